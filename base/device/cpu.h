@@ -1,0 +1,36 @@
+/* What this CPU offers, and its floating-point mode. */
+#pragma once
+
+#include <stddef.h>
+
+#include "base/buf.h"
+
+enum {
+    CPU_AVX2 = 1 << 0,   /* with FMA and F16C */
+    CPU_AVX512 = 1 << 1, /* F, BW, DQ and VL */
+    CPU_NEON = 1 << 2,
+};
+
+unsigned cpu_features(void);
+
+/* Appends the names of those features, separated by spaces. */
+void cpu_describe_features(buf *out);
+
+/* The cores that this process may use: its affinity mask, narrowed by its cgroup's CPU quota. */
+int cpu_usable_cores(void);
+
+/* The memory that this process may use: the machine's, narrowed by its cgroup's limit. */
+size_t cpu_usable_memory(void);
+
+/* Round to nearest even and keep subnormals, on the calling thread. A host program may have
+ * turned flush-to-zero on, so every thread that computes calls this first. */
+void cpu_set_ieee_mode(void);
+
+static inline void cpu_pause(void)
+{
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}

@@ -1,0 +1,122 @@
+#include "base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/mem.h"
+
+static status read_open_file(int fd, const char *path, size_t limit, buf *out, diag *err)
+{
+    struct stat info;
+    size_t start = out->n;
+    bool too_long = fstat(fd, &info) == 0 && S_ISREG(info.st_mode) && (size_t)info.st_size > limit;
+    while (!too_long) {
+        char piece[1 << 16];
+        ssize_t got = read(fd, piece, sizeof piece);
+        if (got < 0 && errno == EINTR)
+            continue;
+        if (got < 0)
+            return diag_errno(err, ERR_BAD_INPUT, "cannot read %s", path);
+        buf_add(out, piece, (size_t)got);
+        if (got == 0)
+            return OK;
+        too_long = out->n - start > limit;
+    }
+    return diag_set(err, ERR_BAD_INPUT, "%s is larger than the limit of %zu bytes", path, limit);
+}
+
+status file_read(const char *path, size_t limit, buf *out, diag *err)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return diag_errno(err, ERR_BAD_INPUT, "cannot open %s", path);
+    status s = read_open_file(fd, path, limit, out, err);
+    close(fd);
+    return s;
+}
+
+bool write_all(int fd, span bytes)
+{
+    for (size_t done = 0; done < bytes.n;) {
+        ssize_t wrote = write(fd, bytes.at + done, bytes.n - done);
+        if (wrote < 0 && errno != EINTR)
+            return false;
+        done += wrote < 0 ? 0 : (size_t)wrote;
+    }
+    return true;
+}
+
+static bool sync_parent(const char *path)
+{
+    char *copy = str_copy(path);
+    int fd = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    free(copy);
+    if (fd < 0)
+        return false;
+    bool ok = fsync(fd) == 0;
+    close(fd);
+    return ok;
+}
+
+status file_write(const char *path, span bytes, mode_t mode, diag *err)
+{
+    char *draft = str_format("%s.%d.tmp", path, (int)gettid());
+    int fd = open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOFOLLOW, mode);
+    bool ok = fd >= 0 && write_all(fd, bytes) && fsync(fd) == 0 && rename(draft, path) == 0 &&
+              sync_parent(path);
+    status s = ok ? OK : diag_errno(err, ERR_UNAVAILABLE, "cannot write %s", path);
+    if (fd >= 0)
+        close(fd);
+    if (!ok)
+        unlink(draft);
+    free(draft);
+    return s;
+}
+
+status make_folders(const char *path, mode_t mode, diag *err)
+{
+    if (is_folder(path))
+        return OK;
+    char *copy = str_copy(path);
+    const char *parent = dirname(copy);
+    status s = strcmp(parent, path) == 0 ? OK : make_folders(parent, mode, err);
+    free(copy);
+    if (s == OK && mkdir(path, mode) != 0 && !(errno == EEXIST && is_folder(path)))
+        return diag_errno(err, ERR_UNAVAILABLE, "cannot create the folder %s", path);
+    return s;
+}
+
+static int remove_entry(const char *path, const struct stat *info, int kind, struct FTW *place)
+{
+    (void)info, (void)kind, (void)place;
+    return remove(path);
+}
+
+status remove_tree(const char *path, diag *err)
+{
+    if (nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS) != 0 && errno != ENOENT)
+        return diag_errno(err, ERR_UNAVAILABLE, "cannot remove %s", path);
+    return OK;
+}
+
+bool is_file(const char *path)
+{
+    struct stat info;
+    return stat(path, &info) == 0 && S_ISREG(info.st_mode);
+}
+
+bool is_folder(const char *path)
+{
+    struct stat info;
+    return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
+}
+
+span skip_byte_order_mark(span text)
+{
+    return span_starts_with(text, span_of("\xef\xbb\xbf")) ? (span){text.at + 3, text.n - 3} : text;
+}

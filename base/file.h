@@ -1,0 +1,30 @@
+/* Whole files and folders. Every message names the path. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/buf.h"
+#include "base/diag.h"
+
+/* Appends the file's bytes to `out`. A file that is missing, unreadable or longer than `limit`
+ * is ERR_BAD_INPUT. */
+status file_read(const char *path, size_t limit, buf *out, diag *err);
+
+/* Replaces the file atomically and durably: a reader, or a crash, sees the old bytes or the new.
+ * `mode` is narrowed by the umask. Failure is ERR_UNAVAILABLE. */
+status file_write(const char *path, span bytes, mode_t mode, diag *err);
+
+/* Writes all of `bytes` to `fd`, or returns false with errno set. */
+bool write_all(int fd, span bytes);
+
+/* Creates the folder and its missing parents. */
+status make_folders(const char *path, mode_t mode, diag *err);
+
+/* Removes the file or folder and all in it, following no link. */
+status remove_tree(const char *path, diag *err);
+
+bool is_file(const char *path);
+bool is_folder(const char *path);
+
+/* The text without a leading UTF-8 byte-order mark. */
+span skip_byte_order_mark(span text);

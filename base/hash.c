@@ -1,0 +1,106 @@
+#include "base/hash.h"
+
+#include <openssl/evp.h>
+#include <pthread.h>
+#include <sodium.h>
+
+#include "base/mem.h"
+
+#define LABEL "sha256:"
+
+static EVP_MD *algorithm;
+
+/* Fetched once: OpenSSL's implicit look-up costs more than hashing a short record. */
+static void fetch_algorithm(void)
+{
+    algorithm = EVP_MD_fetch(NULL, "SHA256", NULL);
+}
+
+sha256_stream *sha256_begin(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, fetch_algorithm);
+    EVP_MD_CTX *context = EVP_MD_CTX_new();
+    if (!context || !EVP_DigestInit_ex(context, algorithm, NULL))
+        abort();
+    return (sha256_stream *)context;
+}
+
+void sha256_add(sha256_stream *stream, const void *bytes, size_t n)
+{
+    EVP_DigestUpdate((EVP_MD_CTX *)stream, bytes, n);
+}
+
+digest sha256_end(sha256_stream *stream)
+{
+    digest d;
+    EVP_DigestFinal_ex((EVP_MD_CTX *)stream, d.bytes, NULL);
+    EVP_MD_CTX_free((EVP_MD_CTX *)stream);
+    return d;
+}
+
+digest sha256(span bytes)
+{
+    sha256_stream *stream = sha256_begin();
+    sha256_add(stream, bytes.at, bytes.n);
+    return sha256_end(stream);
+}
+
+bool digest_equal(digest a, digest b)
+{
+    return memcmp(a.bytes, b.bytes, sizeof a.bytes) == 0;
+}
+
+digest_text digest_hex(digest d)
+{
+    digest_text out;
+    sodium_bin2hex(out.text, sizeof out.text, d.bytes, sizeof d.bytes);
+    return out;
+}
+
+digest_text digest_label(digest d)
+{
+    digest_text out = {LABEL};
+    sodium_bin2hex(out.text + strlen(LABEL), sizeof out.text - strlen(LABEL), d.bytes,
+                   sizeof d.bytes);
+    return out;
+}
+
+bool digest_parse(span text, digest *out)
+{
+    if (span_starts_with(text, span_of(LABEL)))
+        text = (span){text.at + strlen(LABEL), text.n - strlen(LABEL)};
+    return text.n == 2 * sizeof out->bytes &&
+           sodium_hex2bin(out->bytes, sizeof out->bytes, text.at, text.n, NULL, NULL, NULL) == 0;
+}
+
+void hex_encode(buf *out, span bytes)
+{
+    sodium_bin2hex(buf_extend(out, 2 * bytes.n), 2 * bytes.n + 1, (const uint8_t *)bytes.at,
+                   bytes.n);
+}
+
+void base64_encode(buf *out, span bytes)
+{
+    char *text = buf_extend(out, 4 * CEIL_DIV(bytes.n, 3));
+    EVP_EncodeBlock((uint8_t *)text, (const uint8_t *)bytes.at, (int)bytes.n);
+}
+
+bool hex_decode(buf *out, span text)
+{
+    size_t before = out->n, n = text.n / 2;
+    uint8_t *room = (uint8_t *)buf_extend(out, n);
+    bool ok = text.n == 0 || sodium_hex2bin(room, n, text.at, text.n, NULL, NULL, NULL) == 0;
+    buf_truncate(out, ok ? out->n : before);
+    return ok;
+}
+
+bool base64_decode(buf *out, span text)
+{
+    size_t before = out->n, n = 0;
+    uint8_t *room = (uint8_t *)buf_extend(out, text.n);
+    bool ok = text.n == 0 || sodium_base642bin(room, text.n, text.at, text.n, NULL, &n, NULL,
+                                               sodium_base64_VARIANT_ORIGINAL) == 0;
+    buf_truncate(out, ok ? before + n : before);
+    return ok;
+}

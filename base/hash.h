@@ -1,0 +1,34 @@
+/* SHA-256, and the text forms of bytes: hex and base64. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/buf.h"
+
+typedef struct {
+    uint8_t bytes[32];
+} digest;
+
+/* Returned by value, so that `digest_hex(d).text` can be an argument. */
+typedef struct {
+    char text[72];
+} digest_text;
+
+digest sha256(span bytes);
+
+typedef struct sha256_stream sha256_stream;
+sha256_stream *sha256_begin(void);
+void sha256_add(sha256_stream *stream, const void *bytes, size_t n);
+digest sha256_end(sha256_stream *stream); /* frees the stream */
+
+bool digest_equal(digest a, digest b);
+digest_text digest_hex(digest d);   /* 64 lower-case digits */
+digest_text digest_label(digest d); /* "sha256:" and those digits */
+/* Reads either form. */
+bool digest_parse(span text, digest *out);
+
+void hex_encode(buf *out, span bytes);
+void base64_encode(buf *out, span bytes); /* standard alphabet, padded */
+/* Each appends, or returns false and leaves `out` as it was. */
+bool hex_decode(buf *out, span text);
+bool base64_decode(buf *out, span text);

@@ -1,0 +1,52 @@
+/* Memory for bookkeeping, and growable arrays.
+ *
+ * These never return NULL: they abort when the heap is exhausted. So use them only for sizes that
+ * a stated limit bounds. Weights, the KV cache and whole files come from calls that can fail with
+ * a message (device_alloc, file_read). Release everything here with free(). */
+#pragma once
+
+#include <stddef.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+#ifndef MIN
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
+#endif
+#define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
+#define ROUND_UP(a, b) (CEIL_DIV(a, b) * (b))
+
+void *mem_new(size_t count, size_t size); /* zeroed */
+void *mem_resize(void *old, size_t count, size_t size);
+void *mem_copy(const void *bytes, size_t n); /* with a NUL after the n bytes */
+char *str_copy(const char *text);            /* NULL gives NULL */
+char *str_format(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* Returns `items`, moved if need be so that it holds `wanted` items. */
+void *mem_grow(void *items, size_t *capacity, size_t wanted, size_t size);
+
+/* A growable array. All zeros is empty. Pointers into it last until it grows. */
+#define VEC(type)                                                                                  \
+    struct {                                                                                       \
+        type *at; /* NOLINT(bugprone-macro-parentheses) */                                         \
+        size_t n, capacity;                                                                        \
+    }
+#define vec_reserve(v, wanted)                                                                     \
+    ((v)->at = mem_grow((v)->at, &(v)->capacity, (wanted), sizeof *(v)->at))
+#define vec_push(v, ...)                                                                           \
+    do {                                                                                           \
+        __typeof__(*(v)->at) vec_item = (__VA_ARGS__);                                             \
+        if ((v)->n == (v)->capacity)                                                               \
+            vec_reserve(v, (v)->n + 1);                                                            \
+        (v)->at[(v)->n++] = vec_item;                                                              \
+    } while (0)
+#define vec_append(v, items, count)                                                                \
+    do {                                                                                           \
+        size_t vec_count = (count);                                                                \
+        vec_reserve(v, (v)->n + vec_count);                                                        \
+        if (vec_count)                                                                             \
+            memcpy((v)->at + (v)->n, (items), vec_count * sizeof *(v)->at);                        \
+        (v)->n += vec_count;                                                                       \
+    } while (0)
+#define vec_free(v) (free((v)->at), (v)->at = NULL, (v)->n = (v)->capacity = 0)

@@ -1,0 +1,17 @@
+sources += files(
+  'buf.c',
+  'clock.c',
+  'device/cpu.c',
+  'device/cpu_device.c',
+  'device/device.c',
+  'diag.c',
+  'file.c',
+  'hash.c',
+  'json_read.c',
+  'json_write.c',
+  'mem.c',
+  'number.c',
+  'pool.c',
+  'utf8.c',
+)
+subdir('http')

@@ -1,0 +1,4 @@
+sources += files(
+)
+subdir('vocab')
+subdir('grammar')

@@ -1,0 +1,30 @@
+/* Choosing where and how to compute: a device, and a kernel table for it. */
+#pragma once
+
+#include "kernels_invariant/table.h"
+
+/* All zeros asks for the defaults. */
+typedef struct {
+    const char *device;     /* "auto", "cpu", "cuda" or "cuda:N" */
+    const char *arithmetic; /* a profile's name; by default the device's own */
+    const char *isa;        /* an instruction set's name, or "reference"; by default the fastest */
+    int threads;            /* by default, every usable core */
+} backend_options;
+
+typedef struct {
+    device *device;
+    const profile *profile;
+    const kernel_set *set;
+} backend;
+
+/* `weights` is the type of the model's matrices, which some profiles restrict. A name that is
+ * unknown is ERR_BAD_INPUT; one that this machine cannot run is ERR_UNAVAILABLE. */
+status backend_open(const backend_options *options, dtype weights, backend *out, diag *err);
+void backend_close(backend *b);
+
+/* Every kernel set in this build, slowest first. */
+extern const kernel_set *const kernel_sets[];
+extern const size_t n_kernel_sets;
+
+/* Whether `set` can run `p` on `d`. */
+bool kernel_set_runs(const kernel_set *set, const device *d, const profile *p);

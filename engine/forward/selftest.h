@@ -1,0 +1,14 @@
+/* The self-test: a backend's kernels against the reference's, bit for bit. */
+#pragma once
+
+#include "engine/forward/backend.h"
+
+typedef struct {
+    /* Called after each kernel's cases, with whether all of them matched. May be NULL. */
+    void (*on_kernel)(void *user, const char *kernel, int cases, bool matched);
+    void *user;
+    bool thorough; /* more and larger cases than the few milliseconds' worth run at start-up */
+} selftest_options;
+
+/* ERR_CHECK_FAILED, naming the first kernel that differs. */
+status selftest_run(const backend *b, dtype weights, const selftest_options *options, diag *err);

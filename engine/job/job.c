@@ -1,0 +1,138 @@
+#include "engine/job/job.h"
+
+#include <float.h>
+
+job job_defaults(const arch *model)
+{
+    return (job){.model = *model,
+                 .samples = 1,
+                 .sampling = {.top_p = 1, .repetition_penalty = 1},
+                 .stop = {.max_tokens = 16},
+                 .reasoning = {.start_token = -1, .end_token = -1, .budget = -1},
+                 .logprobs = -1,
+                 .prompt_logprobs = -1};
+}
+
+void job_free(job *j)
+{
+    for (size_t i = 0; i < j->prompts.n; i++)
+        vec_free(&j->prompts.at[i]);
+    for (size_t i = 0; i < j->stop.strings.n; i++)
+        buf_free(&j->stop.strings.at[i]);
+    vec_free(&j->prompts);
+    vec_free(&j->sampling.bias);
+    vec_free(&j->sampling.allowed);
+    vec_free(&j->stop.tokens);
+    vec_free(&j->stop.strings);
+    buf_free(&j->grammar);
+}
+
+size_t job_choices(const job *j)
+{
+    return j->prompts.n * (size_t)j->samples;
+}
+
+static status check_range(const char *field, double value, double least, double most, diag *err)
+{
+    if (value >= least && value <= most)
+        return OK;
+    return diag_field(err, field, "%s is %.7g, but must be from %.7g to %.7g", field, value, least,
+                      most);
+}
+
+static status check_token(const job *j, const char *field, int32_t token, diag *err)
+{
+    if (token >= 0 && token < j->model.vocab)
+        return OK;
+    return diag_field(err, field, "%s has the token id %d, but the model's ids run from 0 to %d",
+                      field, token, j->model.vocab - 1);
+}
+
+static status check_tokens(const job *j, const char *field, const token_list *list, diag *err)
+{
+    for (size_t i = 0; i < list->n; i++)
+        TRY(check_token(j, field, list->at[i], err));
+    return OK;
+}
+
+static status check_sampling(const job *j, diag *err)
+{
+    const sampling *s = &j->sampling;
+    TRY(check_range("temperature", s->temperature, 0, FLT_MAX, err));
+    TRY(check_range("top_p", s->top_p, 0, 1, err));
+    TRY(check_range("min_p", s->min_p, 0, 1, err));
+    TRY(check_range("top_k", s->top_k, 0, INT32_MAX, err));
+    TRY(check_range("repetition_penalty", s->repetition_penalty, 0.01f, 100, err));
+    TRY(check_range("frequency_penalty", s->frequency_penalty, -2, 2, err));
+    TRY(check_range("presence_penalty", s->presence_penalty, -2, 2, err));
+    for (size_t i = 0; i < s->bias.n; i++) {
+        TRY(check_token(j, "logit_bias", s->bias.at[i].token, err));
+        TRY(check_range("logit_bias", s->bias.at[i].bias, -100, 100, err));
+        if (i && s->bias.at[i].token <= s->bias.at[i - 1].token)
+            return diag_field(err, "logit_bias", "logit_bias has token %d twice, or out of order",
+                              s->bias.at[i].token);
+    }
+    return check_tokens(j, "allowed_token_ids", &s->allowed, err);
+}
+
+static status check_stopping(const job *j, diag *err)
+{
+    const stopping *s = &j->stop;
+    TRY(check_range("max_tokens", s->max_tokens, 0, INT32_MAX, err));
+    TRY(check_range("min_tokens", s->min_tokens, 0, s->max_tokens, err));
+    TRY(check_tokens(j, "stop_token_ids", &s->tokens, err));
+    if (s->tokens.n > JOB_MAX_STOP_TOKENS)
+        return diag_field(err, "stop_token_ids", "there are %zu stop tokens; the limit is %d",
+                          s->tokens.n, JOB_MAX_STOP_TOKENS);
+    size_t bytes = 0;
+    for (size_t i = 0; i < s->strings.n; i++) {
+        if (s->strings.at[i].n == 0)
+            return diag_field(err, "stop", "stop has an empty string");
+        bytes += s->strings.at[i].n;
+    }
+    if (s->strings.n > JOB_MAX_STOP_STRINGS || bytes > JOB_MAX_STOP_BYTES)
+        return diag_field(err, "stop",
+                          "stop has %zu strings of %zu bytes in all; the limits are %d and %d",
+                          s->strings.n, bytes, JOB_MAX_STOP_STRINGS, JOB_MAX_STOP_BYTES);
+    return OK;
+}
+
+static status check_prompts(const job *j, int32_t context, diag *err)
+{
+    if (j->prompts.n < 1 || j->prompts.n > JOB_MAX_PROMPTS)
+        return diag_field(err, "prompt", "there are %zu prompts, but there must be from 1 to %d",
+                          j->prompts.n, JOB_MAX_PROMPTS);
+    double items = (double)job_choices(j) * MAX(j->stop.max_tokens, 1) * (1 + MAX(j->logprobs, 0));
+    for (size_t i = 0; i < j->prompts.n; i++) {
+        const token_list *prompt = &j->prompts.at[i];
+        if (prompt->n == 0)
+            return diag_field(err, "prompt", "the prompt has no tokens");
+        if (prompt->n + (size_t)j->stop.max_tokens > (size_t)context)
+            return diag_field(err, prompt->n >= (size_t)context ? "prompt" : "max_tokens",
+                              "the prompt's %zu tokens and max_tokens of %d pass the context "
+                              "length of %d; shorten the prompt or lower max_tokens",
+                              prompt->n, j->stop.max_tokens, context);
+        TRY(check_tokens(j, "prompt", prompt, err));
+        items += (double)prompt->n * (1 + j->prompt_logprobs);
+    }
+    if (items > JOB_MAX_OUTPUT_ITEMS)
+        return diag_field(err, "max_tokens",
+                          "the output could hold %.0f tokens and logprobs, and the limit is %d; "
+                          "lower n, max_tokens or the number of logprobs",
+                          items, JOB_MAX_OUTPUT_ITEMS);
+    return OK;
+}
+
+status job_check(const job *j, int32_t context, diag *err)
+{
+    int32_t last = j->model.vocab - 1;
+    TRY(check_range("n", j->samples, 1, JOB_MAX_SAMPLES, err));
+    TRY(check_range("logprobs", j->logprobs, -1, JOB_MAX_TOP_LOGPROBS, err));
+    TRY(check_range("prompt_logprobs", j->prompt_logprobs, -1, JOB_MAX_TOP_LOGPROBS, err));
+    TRY(check_range("reasoning.end_token", j->reasoning.end_token, -1, last, err));
+    TRY(check_range("reasoning.start_token", j->reasoning.start_token, -1, last, err));
+    TRY(check_range("thinking_token_budget", j->reasoning.budget, -1, INT32_MAX, err));
+    TRY(check_sampling(j, err));
+    TRY(check_stopping(j, err));
+    return check_prompts(j, context, err);
+}

@@ -1,0 +1,78 @@
+/* The job: everything that decides an output, and nothing else. All that comes before a job is
+ * free to improve; all that comes after it is frozen. A plain value, which owns its arrays. */
+#pragma once
+
+#include "base/buf.h"
+#include "base/mem.h"
+#include "engine/job/arch.h"
+
+enum {
+    JOB_MAX_PROMPTS = 2048,
+    JOB_MAX_SAMPLES = 128,
+    JOB_MAX_TOP_LOGPROBS = 20,
+    JOB_MAX_STOP_STRINGS = 1024,
+    JOB_MAX_STOP_BYTES = 1 << 16, /* all stop strings together */
+    JOB_MAX_STOP_TOKENS = 1024,
+    /* Choices x tokens x (1 + top logprobs), and the same for scored prompts. */
+    JOB_MAX_OUTPUT_ITEMS = 1 << 24,
+};
+
+typedef VEC(int32_t) token_list;
+
+typedef struct {
+    int32_t token;
+    float bias; /* -100 to 100 */
+} token_bias;
+
+typedef struct {
+    float temperature;        /* 0 is greedy */
+    float top_p;              /* 0 to 1; 1 is off */
+    float min_p;              /* 0 to 1; 0 is off */
+    int32_t top_k;            /* 0 is off */
+    float repetition_penalty; /* 0.01 to 100; 1 is off */
+    float frequency_penalty;  /* -2 to 2 */
+    float presence_penalty;   /* -2 to 2 */
+    VEC(token_bias) bias;     /* by rising token, none twice */
+    token_list allowed;       /* if not empty, no other token is drawn */
+    uint64_t seed;
+} sampling;
+
+typedef struct {
+    int32_t max_tokens; /* 0 only scores the prompt */
+    int32_t min_tokens; /* until then, stop tokens are masked and stop strings do not count */
+    token_list tokens;  /* EOS, unless it is ignored, and the request's own */
+    VEC(buf) strings;   /* none is empty */
+    bool keep_string;   /* the text includes the stop string */
+} stopping;
+
+/* Reasoning runs from the start of the output if `open`, or if the first token is `start_token`,
+ * up to and including `end_token`. A grammar starts after it. */
+typedef struct {
+    int32_t start_token; /* -1 if the output cannot open it */
+    int32_t end_token;   /* -1 if the model does not reason */
+    bool open;           /* the prompt has opened it */
+    int32_t budget;      /* after this many tokens inside it, `end_token` is forced; -1 for none */
+} reasoning;
+
+typedef struct {
+    arch model;
+    VEC(token_list) prompts;
+    int32_t samples; /* choices for each prompt; choice = prompt x samples + sample */
+    sampling sampling;
+    stopping stop;
+    reasoning reasoning;
+    buf grammar;             /* compiled; empty for none */
+    bool keep_special;       /* special tokens add their bytes to the text */
+    int32_t logprobs;        /* alternatives to report for each output token; -1 for no logprobs */
+    int32_t prompt_logprobs; /* the same for prompt tokens; -1 leaves prompts unscored */
+} job;
+
+/* One greedy sample of 16 tokens, with every option off and no prompt yet. */
+job job_defaults(const arch *model);
+void job_free(job *j); /* the contents */
+
+size_t job_choices(const job *j);
+
+/* ERR_BAD_INPUT, naming the request's field, unless every value is in its range and each prompt
+ * with `max_tokens` fits in `context` positions. */
+status job_check(const job *j, int32_t context, diag *err);

@@ -1,0 +1,5 @@
+sources += files(
+  'arch.c',
+  'job.c',
+  'outcome.c',
+)

@@ -1,0 +1,5 @@
+subdir('job')
+subdir('model')
+subdir('decode')
+subdir('forward')
+subdir('schedule')

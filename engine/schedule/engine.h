@@ -1,0 +1,89 @@
+/* The engine: jobs in, outcomes out. Its own thread owns all of its state. Any thread may call
+ * these functions, which only send it messages. */
+#pragma once
+
+#include "engine/decode/vocab/vocab.h"
+#include "engine/forward/backend.h"
+#include "engine/job/outcome.h"
+#include "engine/model/weights.h"
+
+typedef struct engine engine;
+
+typedef enum { LOOK_AHEAD_AUTO, LOOK_AHEAD_ON, LOOK_AHEAD_OFF } look_ahead_mode;
+
+/* None of these but the backend's arithmetic changes a bit of any output. Zeros are defaults. */
+typedef struct {
+    backend_options backend;
+    int32_t max_batch;     /* sequences in one step */
+    int32_t prefill_chunk; /* prompt tokens in one step */
+    int32_t kv_tokens;     /* the KV cache's size, rounded up to whole pages */
+    int32_t max_context;   /* by default, the lesser of the model's and the cache's */
+    bool no_prefix_cache;
+    int32_t speculate;          /* the longest draft; 0 is off */
+    look_ahead_mode look_ahead; /* prepare a step while the last one runs; by default on a GPU */
+    bool poison_pages;          /* fill each KV page with NaN before it is used, for tests */
+} engine_config;
+
+/* Opens the backend, runs its self-test, and loads the weights. Borrows `v` until engine_close. */
+status engine_open(const arch *a, const weight_source *weights, const vocab *v,
+                   const engine_config *config, engine **out, diag *err);
+
+/* Cancels what is still running, and returns after the last `on_done`. Accepts NULL. */
+void engine_close(engine *e);
+
+/* The configuration in force, with defaults resolved, and the backend. Constant while it is open.
+ */
+const engine_config *engine_settings(const engine *e);
+const backend *engine_backend(const engine *e);
+
+/* Whether the engine would take `j`: job_check, the architecture, and the KV budget. */
+status engine_check(const engine *e, const job *j, diag *err);
+
+typedef struct {
+    const job *job; /* borrowed until `on_done` */
+
+    /* If set, each choice's `rows.tokens` go through as one prefill, and the real sampler checks
+     * every one; so do its `rows.hashes`, where it has them. Borrowed until `on_done`. The choice
+     * ends at the first row that differs, or where its tokens run out, unless `generate_on`. */
+    const outcome *proposed;
+    bool generate_on;
+
+    digest cache_scope; /* the prefix cache is shared only among equal scopes */
+
+    /* Both run on the engine's thread, so they must be quick and must not wait. `on_progress`
+     * may be NULL; it follows each step in which the choice gained tokens or ended. `on_done`
+     * comes exactly once, last, and the callee owns the outcome's contents. */
+    void (*on_progress)(void *user, const outcome *so_far, size_t choice_index);
+    void (*on_done)(void *user, outcome *result);
+    void *user;
+} submission;
+
+typedef uint64_t engine_ticket;
+
+/* Queues the job, or fails as engine_check does and calls nothing. `ticket` may be NULL. */
+status engine_submit(engine *e, const submission *s, engine_ticket *ticket, diag *err);
+
+/* Ends the job's open choices before the next step. Does nothing if it has ended. */
+void engine_cancel(engine *e, engine_ticket ticket);
+
+/* While held, no step starts: jobs submitted in between arrive together. */
+void engine_hold(engine *e, bool held);
+
+typedef struct {
+    uint64_t steps;
+    uint64_t max_batch;        /* the most sequences in one step */
+    uint64_t mixed_steps;      /* steps with both prefill and decode */
+    uint64_t overlapped_steps; /* steps prepared while the one before was under way */
+    uint64_t prefill_chunks;   /* runs of prompt tokens; one for each prompt if none is cut */
+    uint64_t cache_hits;       /* sequences that started from cached tokens */
+    uint64_t cache_queried_tokens, cache_hit_tokens;
+    uint64_t preemptions;
+    uint64_t drafts, accepted_drafts; /* tokens */
+    uint64_t prefill_tokens, decode_tokens;
+    double prefill_seconds, decode_seconds; /* a mixed step's time is shared by rows */
+    uint64_t running, waiting;              /* sequences, now */
+    uint64_t pages, pages_in_use, peak_pages_in_use;
+    uint64_t page_bytes;
+} engine_stats;
+
+engine_stats engine_get_stats(engine *e);

@@ -1,0 +1,4 @@
+sources += files(
+  'profile.c',
+)
+subdir('cuda')

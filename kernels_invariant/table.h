@@ -1,0 +1,191 @@
+/* The kernel table: every operation of the forward pass, for one profile on one device.
+ * docs/arithmetic.md gives each one's bits, and reference/ is that text as plain C.
+ *
+ * Entries are called by one thread, in order, and queue work on the device; device_ops.wait
+ * reports failure. They allocate nothing. Pointers in arguments are device memory, unless marked.
+ * What an entry queues may depend on the arguments' values but not on what they point to, so a
+ * recorded step can be replayed on new inputs.
+ *
+ * Three layouts belong to the table: packed matrices, KV pages, and operands. An operand is the
+ * input of a matmul: [rows][columns] values, written by `norm`, `attention` or a gated matmul.
+ * All else is row-major binary32. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/device/device.h"
+#include "kernels_invariant/profile.h"
+
+enum {
+    PAGE_TOKENS = 64, /* positions in a KV page, and keys in a block of attention */
+    SEGMENT_PAGES = 4,
+    HASH_TILE = 1024, /* logits */
+    MAX_TOP_LOGPROBS = 20,
+};
+
+/* The sizes that a table reserves its scratch memory for. */
+typedef struct {
+    int32_t max_rows, max_spans, max_positions;
+    int32_t heads, kv_heads, head_dim, vocab;
+} kernel_limits;
+
+/* Weights for y = W x + bias, with W [outputs][inputs]. A gated matrix has two such parts, the
+ * gate and then the up projection, and gives silu(gate) * up. */
+typedef struct {
+    dtype type;
+    int32_t outputs, inputs;
+    bool gated;
+    void *packed;
+    float *bias; /* [parts][outputs], or NULL */
+} matrix;
+
+typedef struct {
+    const matrix *into; /* host */
+    int32_t part, first_row, n_rows;
+    const void *rows; /* host: [n_rows][inputs], of the matrix's type */
+} pack_args;
+
+/* Rows of one sequence, at consecutive positions. */
+typedef struct {
+    int32_t first_row, n_rows, first_position;
+    int32_t first_page; /* the sequence's page i is step_rows.pages[first_page + i] */
+} row_span;
+
+typedef struct {
+    int32_t n_rows, n_spans;
+    int32_t n_decodes;        /* this many spans come first, and have one row each */
+    const int32_t *positions; /* [n_rows] */
+    const int32_t *slots;     /* [n_rows]: page x PAGE_TOKENS + position % PAGE_TOKENS */
+    const row_span *spans;    /* [n_spans], in order of rows */
+    const int32_t *pages;
+} step_rows;
+
+/* One layer's keys and values: page p has kv_layer_bytes at base + p x stride. Slots that no row
+ * of the sequence has written may hold anything. */
+typedef struct {
+    void *base;
+    size_t stride;
+} kv_layer;
+
+/* A token whose logit one draw alters. Each token appears once in a draw's list. */
+typedef struct {
+    int32_t token;
+    float bias;     /* -infinity bans the token */
+    int32_t count;  /* in the output so far */
+    int32_t repeat; /* 1 if it is in the prompt or the output */
+} adjustment;
+
+/* What to do with one row of logits. */
+typedef struct {
+    uint64_t random;
+    float temperature, min_p, top_p;
+    int32_t top_k;
+    float repetition, frequency, presence;
+    int32_t first_adjustment, n_adjustments;
+    int32_t mask;      /* which mask applies, or -1 */
+    int32_t given;     /* a prompt token, to be scored with no draw; or -1 */
+    int32_t top_count; /* alternatives to report, at most the vocabulary; -1 for no logprobs */
+} draw;
+
+enum { DRAW_OK, DRAW_NOT_FINITE, DRAW_NOTHING_ALLOWED };
+
+typedef struct {
+    uint64_t hash; /* hash_rows sets this, `fault` and, if there is none, `peak` and `margin` */
+    int32_t fault;
+    float peak, margin; /* the largest logit, and its lead over the next */
+    int32_t token;      /* sample sets this, to 0 after a fault */
+    float logprob;      /* logprobs sets the rest, if they are wanted and there is no fault */
+    int32_t rank;
+    int32_t top_tokens[MAX_TOP_LOGPROBS];
+    float top_logprobs[MAX_TOP_LOGPROBS];
+} draw_result;
+
+typedef struct {
+    const matrix *table; /* host */
+    int32_t n_rows;
+    const int32_t *tokens;       /* t < 0 stands for previous[-1 - t].token */
+    const draw_result *previous; /* the last step's */
+    float *out;                  /* [n_rows][inputs] */
+} embed_args;
+
+typedef struct {
+    int32_t n_rows, width;
+    const float *in;     /* [][width] */
+    const int32_t *pick; /* the row of `in` for each row of `out`; NULL for the same row */
+    const float *weight; /* [width] */
+    float eps;
+    void *out; /* operand */
+} norm_args;
+
+typedef struct {
+    const matrix *weights; /* host */
+    int32_t n_rows;
+    const void *in;  /* operand */
+    void *out;       /* [n_rows][outputs]; an operand if the matrix is gated */
+    bool accumulate; /* out += the result */
+} matmul_args;
+
+/* Normalises and rotates q and k, and writes k and v to the cache. It may overwrite `qkv`, in any
+ * form that the table's `attention` reads. */
+typedef struct {
+    step_rows rows;
+    float *qkv;                   /* [n_rows][heads + 2 kv_heads][head_dim] */
+    const float *q_norm, *k_norm; /* [head_dim], or NULL */
+    float eps;
+    const float *rotations; /* [position][head_dim]: the cosines, then the sines */
+    kv_layer cache;
+    int32_t *faults; /* [n_rows]: set to 1 where q, k or v has a NaN, else left alone */
+} rope_args;
+
+typedef struct {
+    step_rows rows;
+    const float *qkv; /* as rope_store_kv left it */
+    kv_layer cache;
+    int32_t window; /* 0 for none */
+    void *out;      /* operand, of heads x head_dim columns */
+} attention_args;
+
+typedef struct {
+    int32_t n_rows;      /* at most the table's logit_rows */
+    const float *logits; /* [n_rows][vocab], never changed */
+    const draw *draws;   /* [n_rows] */
+    const adjustment *adjustments;
+    const uint32_t *masks; /* [][(vocab + 31) / 32]: bit t % 32 of word t / 32 allows token t */
+    draw_result *results;  /* [n_rows] */
+} logit_args;
+
+typedef struct kernel_table kernel_table;
+
+/* An implementation embeds this first in a struct of its own. */
+struct kernel_table {
+    const profile *profile;
+    device *device;
+    kernel_limits limits;
+    int32_t logit_rows; /* logits are computed in slabs of this many rows */
+    size_t kv_layer_bytes;
+
+    size_t (*packed_bytes)(const matrix *m);
+    size_t (*operand_bytes)(int32_t rows, int32_t columns);
+
+    /* `packed` starts zeroed. Rows may come in any order. */
+    void (*pack_weights)(kernel_table *t, const pack_args *a);
+    void (*embed)(kernel_table *t, const embed_args *a);
+    void (*norm)(kernel_table *t, const norm_args *a);
+    void (*matmul)(kernel_table *t, const matmul_args *a);
+    void (*rope_store_kv)(kernel_table *t, const rope_args *a);
+    void (*attention)(kernel_table *t, const attention_args *a);
+    void (*hash_rows)(kernel_table *t, const logit_args *a);
+    void (*sample)(kernel_table *t, const logit_args *a);   /* after hash_rows */
+    void (*logprobs)(kernel_table *t, const logit_args *a); /* after sample */
+    void (*close)(kernel_table *t);
+};
+
+/* One implementation of the table. */
+typedef struct {
+    const char *name; /* as --isa spells it */
+    device_kind device;
+    unsigned needs; /* CPU features */
+    status (*open)(const profile *p, device *d, const kernel_limits *limits, kernel_table **out,
+                   diag *err);
+} kernel_set;

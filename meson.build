@@ -1,0 +1,36 @@
+project('verbatim', 'c', version: '0.1.0', meson_version: '>=0.61',
+        default_options: ['c_std=c11', 'warning_level=2', 'optimization=2', 'debug=false'])
+
+cc = meson.get_compiler('c')
+
+# Bits must not depend on the compiler: every fused multiply-add is written out.
+add_project_arguments('-D_GNU_SOURCE', '-ffp-contract=off', '-fno-math-errno', language: 'c')
+source_warnings = ['-Wshadow', '-Wstrict-prototypes', '-Wmissing-prototypes', '-Wvla']
+if get_option('strict')
+  source_warnings += '-Werror'
+endif
+
+libraries = [dependency('threads'), cc.find_library('m')]
+foreach name : ['jansson', 'libcrypto', 'libcurl', 'libpcre2-8', 'libsodium', 'libutf8proc',
+                'libxxhash', 'sqlite3']
+  libraries += dependency(name, include_type: 'system')
+endforeach
+
+# Each folder adds its files to `sources`, or a library with flags of its own to `parts`.
+root = include_directories('.')
+sources = []
+parts = []
+subdir('base')
+subdir('kernels_invariant')
+subdir('engine')
+subdir('audit')
+subdir('pipeline')
+
+core = static_library('core', sources, c_args: source_warnings, link_whole: parts,
+                      dependencies: libraries)
+core_dep = declare_dependency(link_with: core, include_directories: root, dependencies: libraries)
+
+subdir('app')
+if get_option('tests')
+  subdir('tests')
+endif

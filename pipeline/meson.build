@@ -1,0 +1,4 @@
+subdir('text')
+subdir('policy')
+subdir('api')
+subdir('run')

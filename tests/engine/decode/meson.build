@@ -1,0 +1,4 @@
+check_tests += [
+]
+subdir('vocab')
+subdir('grammar')

@@ -1,0 +1,3 @@
+check_tests += [
+]
+subdir('cuda')

@@ -1,0 +1,25 @@
+check = dependency('check', include_type: 'system')
+subdir('support')
+
+# Each folder adds to `check_tests`: 'a/b' builds tests/a/b_test.c as one program. A test with more
+# sources or libraries than that lists them in `check_extras`, as a dependency under the same name.
+# Those in `threaded_tests` also run under ThreadSanitizer.
+check_tests = []
+check_extras = {}
+threaded_tests = []
+subdir('base')
+subdir('kernels_invariant')
+subdir('engine')
+subdir('audit')
+subdir('pipeline')
+
+threaded_programs = []
+foreach name : check_tests
+  program = executable(name.underscorify(), name + '_test.c',
+                       dependencies: [support_dep, check_extras.get(name, [])])
+  test(name, program, suite: name in threaded_tests ? ['unit', 'threaded'] : ['unit'], timeout: 900)
+  if name in threaded_tests
+    threaded_programs += program
+  endif
+endforeach
+alias_target('threaded-tests', threaded_programs)

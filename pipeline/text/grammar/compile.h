@@ -1,0 +1,54 @@
+/* Compiles schemas, regular expressions, choices and GBNF to the form that a job stores.
+ *
+ * Any thread may call; a builder belongs to one. A refusal is ERR_BAD_INPUT with a message that
+ * names the keyword and its place; the caller fills in err->param. Each compile_* appends to
+ * `out`. The limits are in pipeline/text/grammar/limits.h. */
+#pragma once
+
+#include <jansson.h>
+#include <stdint.h>
+
+#include "base/buf.h"
+#include "base/diag.h"
+
+status compile_schema(const json_t *schema, buf *out, diag *err);
+status compile_json_object(buf *out, diag *err);
+/* The whole output matches `pattern`. */
+status compile_regex(span pattern, buf *out, diag *err);
+status compile_choices(const span *choices, size_t n, buf *out, diag *err);
+status compile_gbnf(span text, buf *out, diag *err);
+
+/* For composing a grammar from parts. A part may be used any number of times, within its builder.
+ * Calls that return no status cannot fail: a limit that they pass is reported by grammar_finish. */
+typedef struct grammar_builder grammar_builder;
+typedef uint32_t grammar_part;
+
+#define GRAMMAR_UNBOUNDED UINT32_MAX
+
+grammar_builder *grammar_builder_new(void);
+void grammar_builder_free(grammar_builder *b);
+
+grammar_part grammar_literal(grammar_builder *b, span bytes);
+grammar_part grammar_sequence(grammar_builder *b, const grammar_part *parts, size_t n);
+grammar_part grammar_choice(grammar_builder *b, const grammar_part *parts, size_t n);
+grammar_part grammar_repeat(grammar_builder *b, grammar_part part, uint32_t min, uint32_t max);
+/* JSON whitespace, possibly none, and too little to stall in. */
+grammar_part grammar_space(grammar_builder *b);
+/* Any UTF-8 text, the empty one too, that does not contain `marker`. */
+grammar_part grammar_text_without(grammar_builder *b, span marker);
+/* Any UTF-8 text, the empty one too, that does not start with `marker`. */
+grammar_part grammar_text_not_starting(grammar_builder *b, span marker);
+/* One JSON value that `schema` accepts, with no whitespace around it. `$ref`s are resolved
+ * within `schema`. If `only_objects`, values of other types are left out. */
+status grammar_schema(grammar_builder *b, const json_t *schema, bool only_objects,
+                      grammar_part *out, diag *err);
+
+/* Appends the stored form of `root`. The builder must still be freed. */
+status grammar_finish(grammar_builder *b, grammar_part root, buf *out, diag *err);
+
+/* grammar_sequence and grammar_choice, of the parts listed. */
+#define GRAMMAR_PARTS(...)                                                                         \
+    (const grammar_part[]){__VA_ARGS__},                                                           \
+        sizeof((const grammar_part[]){__VA_ARGS__}) / sizeof(grammar_part)
+#define GRAMMAR_SEQUENCE(b, ...) grammar_sequence(b, GRAMMAR_PARTS(__VA_ARGS__))
+#define GRAMMAR_CHOICE(b, ...) grammar_choice(b, GRAMMAR_PARTS(__VA_ARGS__))

@@ -20,17 +20,20 @@ endforeach
 root = include_directories('.')
 sources = []
 parts = []
+core_args = []
 subdir('base')
 subdir('kernels_invariant')
 subdir('engine')
 subdir('audit')
 subdir('pipeline')
 
-core = static_library('core', sources, c_args: source_warnings, link_whole: parts,
+core = static_library('core', sources, c_args: source_warnings + core_args, link_whole: parts,
                       dependencies: libraries)
 core_dep = declare_dependency(link_with: core, include_directories: root, dependencies: libraries)
 
 subdir('app')
+program = executable('verbatim', app_sources, c_args: source_warnings,
+                     dependencies: [core_dep, app_libraries])
 if get_option('tests')
   subdir('tests')
 endif

@@ -15,3 +15,7 @@ sources += files(
   'utf8.c',
 )
 subdir('http')
+
+core_args += '-DVERBATIM_VERSION="@0@"'.format(meson.project_version())
+sources += vcs_tag(input: 'version.c.in', output: 'version.c', fallback: 'unknown',
+                   command: ['git', 'describe', '--always', '--dirty', '--abbrev=40', '--exclude=*'])

@@ -15,11 +15,11 @@ subdir('pipeline')
 
 threaded_programs = []
 foreach name : check_tests
-  program = executable(name.underscorify(), name + '_test.c',
+  built = executable(name.underscorify(), name + '_test.c',
                        dependencies: [support_dep, check_extras.get(name, [])])
-  test(name, program, suite: name in threaded_tests ? ['unit', 'threaded'] : ['unit'], timeout: 900)
+  test(name, built, suite: name in threaded_tests ? ['unit', 'threaded'] : ['unit'], timeout: 900)
   if name in threaded_tests
-    threaded_programs += program
+    threaded_programs += built
   endif
 endforeach
 alias_target('threaded-tests', threaded_programs)

@@ -9,6 +9,13 @@
 
 typedef struct engine engine;
 
+enum {
+    ENGINE_MAX_BATCH = 4096,
+    ENGINE_MAX_CHUNK = 1 << 20,
+    ENGINE_MAX_KV_TOKENS = 1 << 26,
+    ENGINE_MAX_DRAFT = 64,
+};
+
 typedef enum { LOOK_AHEAD_AUTO, LOOK_AHEAD_ON, LOOK_AHEAD_OFF } look_ahead_mode;
 
 /* None of these but the backend's arithmetic changes a bit of any output. Zeros are defaults. */

@@ -1,0 +1,69 @@
+#include "app/cli/command.h"
+
+enum { HELP_COLUMN = 30, HELP_WIDTH = 100 };
+
+static void add_lines(buf *out, const char *first, const char *rest, const char *text)
+{
+    const char *prefix = first;
+    do {
+        size_t n = strcspn(text, "\n");
+        buf_printf(out, "%s%.*s\n", prefix, (int)n, text);
+        text += n + (text[n] == '\n');
+        prefix = rest;
+    } while (*text);
+}
+
+/* A term, and its meaning wrapped in a column beside it. */
+static void add_entry(buf *out, const char *term, const char *meaning)
+{
+    size_t column = 2 + strlen(term);
+    buf_printf(out, "  %s", term);
+    while (*meaning) {
+        size_t word = strcspn(meaning, " ");
+        if (column + 1 + word > HELP_WIDTH) {
+            buf_add_char(out, '\n');
+            column = 0;
+        }
+        size_t gap = column < HELP_COLUMN ? HELP_COLUMN - column : 1;
+        buf_printf(out, "%*s%.*s", (int)gap, "", (int)word, meaning);
+        column += gap + word;
+        meaning += word + (meaning[word] == ' ');
+    }
+    buf_add_char(out, '\n');
+}
+
+static void add_flag(buf *out, const flag *f)
+{
+    buf term = {0};
+    if (f->letter)
+        buf_printf(&term, "-%c, ", f->letter);
+    buf_printf(&term, "--%s", f->name);
+    if (f->value)
+        buf_printf(&term, " %s", f->value);
+    add_entry(out, term.at, f->help);
+    buf_free(&term);
+}
+
+void command_help(const command *c, const char *path, buf *out)
+{
+    char *first = str_format("Usage: %s ", path), *rest = str_format("       %s ", path);
+    add_lines(out, first, rest, c->usage ? c->usage : "");
+    free(first);
+    free(rest);
+    buf_printf(out, "\n%s\n", c->summary);
+    if (c->details)
+        buf_printf(out, "\n%s\n", c->details);
+    if (c->subcommands)
+        buf_add_text(out, "\nCommands:\n");
+    for (const command *const *sub = c->subcommands; sub && *sub; sub++)
+        add_entry(out, (*sub)->name, (*sub)->summary);
+    if (c->flags[0])
+        buf_add_text(out, "\nFlags:\n");
+    for (size_t i = 0; i < MAX_FLAG_LISTS && c->flags[i]; i++)
+        for (const flag *f = c->flags[i]; f->name; f++)
+            add_flag(out, f);
+    if (c->examples) {
+        buf_add_text(out, "\nExamples:\n");
+        add_lines(out, "  ", "  ", c->examples);
+    }
+}

@@ -1,0 +1,116 @@
+#include "app/cli/flags.h"
+
+#include "base/number.h"
+
+static const flag *find_flag(const flag *const *lists, span word)
+{
+    for (size_t i = 0; i < MAX_FLAG_LISTS && lists[i]; i++)
+        for (const flag *f = lists[i]; f->name; f++)
+            if (word.at[1] == '-' ? span_is((span){word.at + 2, word.n - 2}, f->name)
+                                  : word.n == 2 && word.at[1] == f->letter)
+                return f;
+    return NULL;
+}
+
+/* Takes the flag at argv[*at], and its value. */
+static status take_flag(const flag *const *lists, int argc, char **argv, int *at, args *out,
+                        diag *err)
+{
+    span word = {argv[*at], strcspn(argv[*at], "=")};
+    const char *value = word.at[word.n] ? word.at + word.n + 1 : NULL;
+    const flag *f = find_flag(lists, word);
+    if (!f)
+        return diag_set(err, ERR_BAD_INPUT, "unknown flag %.*s", (int)word.n, word.at);
+    if (!f->value && value)
+        return diag_set(err, ERR_BAD_INPUT, "--%s takes no value", f->name);
+    if (f->value && !value) {
+        if (++*at == argc)
+            return diag_set(err, ERR_BAD_INPUT, "--%s needs a value: %s", f->name, f->value);
+        value = argv[*at];
+    }
+    if (f->value && !f->repeats && args_has(out, f->name))
+        return diag_set(err, ERR_BAD_INPUT, "--%s is given twice", f->name);
+    vec_push(&out->given, (given_flag){f, value ? value : ""});
+    return OK;
+}
+
+status args_parse(const flag *const *lists, int argc, char **argv, args *out, diag *err)
+{
+    bool flags_ended = false;
+    for (int at = 0; at < argc; at++) {
+        const char *word = argv[at];
+        if (flags_ended || word[0] != '-' || !word[1])
+            vec_push(&out->operands, word);
+        else if (strcmp(word, "--") == 0)
+            flags_ended = true;
+        else if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0)
+            out->wants_help = true;
+        else
+            TRY(take_flag(lists, argc, argv, &at, out, err));
+    }
+    return OK;
+}
+
+void args_free(args *a)
+{
+    vec_free(&a->operands);
+    vec_free(&a->given);
+}
+
+const char *args_nth(const args *a, const char *name, size_t n)
+{
+    for (size_t i = 0; i < a->given.n; i++)
+        if (strcmp(a->given.at[i].flag->name, name) == 0 && n-- == 0)
+            return a->given.at[i].value;
+    return NULL;
+}
+
+const char *args_text(const args *a, const char *name)
+{
+    return args_nth(a, name, 0);
+}
+
+bool args_has(const args *a, const char *name)
+{
+    return args_text(a, name) != NULL;
+}
+
+status args_int(const args *a, const char *name, int32_t least, int32_t most, int32_t *out,
+                diag *err)
+{
+    const char *text = args_text(a, name);
+    if (!text)
+        return OK;
+    char *end;
+    long long value = strtoll(text, &end, 10);
+    if (end == text || *end || value < least || value > most)
+        return diag_set(err, ERR_BAD_INPUT,
+                        "--%s is \"%s\", but must be a whole number from %d to %d", name, text,
+                        least, most);
+    *out = (int32_t)value;
+    return OK;
+}
+
+status args_u64(const args *a, const char *name, uint64_t *out, diag *err)
+{
+    const char *text = args_text(a, name);
+    if (text && !decimal_parse(span_of(text), out))
+        return diag_set(err, ERR_BAD_INPUT,
+                        "--%s is \"%s\", but must be a whole number from 0 to 2^64 - 1", name,
+                        text);
+    return OK;
+}
+
+status args_real(const args *a, const char *name, double least, double most, double *out, diag *err)
+{
+    const char *text = args_text(a, name);
+    if (!text)
+        return OK;
+    char *end;
+    double value = strtod(text, &end);
+    if (end == text || *end || !(value >= least && value <= most))
+        return diag_set(err, ERR_BAD_INPUT, "--%s is \"%s\", but must be a number from %g to %g",
+                        name, text, least, most);
+    *out = value;
+    return OK;
+}

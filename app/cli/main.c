@@ -1,0 +1,121 @@
+#include <signal.h>
+#include <stdio.h>
+
+#include "app/cli/command.h"
+#include "base/version.h"
+
+/* BEGIN commands still to land */
+#pragma weak run_command
+#pragma weak serve_command
+#pragma weak pull_command
+#pragma weak verify_command
+#pragma weak replay_command
+#pragma weak log_command
+#pragma weak golden_command
+#pragma weak ab_command
+#pragma weak policy_command
+#pragma weak grammar_command
+#pragma weak bench_command
+#pragma weak selftest_command
+/* END */
+
+static const command *commands[] = {
+    &run_command,   &serve_command,    &pull_command, &verify_command, &replay_command,
+    &log_command,   &golden_command,   &ab_command,   &policy_command, &grammar_command,
+    &bench_command, &selftest_command, NULL,
+};
+
+static const command program = {
+    .name = "verbatim",
+    .summary = "Runs language models so that an answer never depends on load, and signs each one.",
+    .usage = "COMMAND [FLAGS]\nCOMMAND --help\n--version",
+    .details = "Exit status: 0 holds; 1 a check failed; 2 bad usage or input; 3 could not be done.",
+    .examples = "verbatim run -m HuggingFaceTB/SmolLM2-135M-Instruct \"Why is the sky blue?\"\n"
+                "verbatim verify\n"
+                "verbatim replay --all",
+    .subcommands = commands,
+};
+
+static void print_help(const command *c, const char *path, FILE *to)
+{
+    buf help = {0};
+    command_help(c, path, &help);
+    fputs(help.at, to);
+    buf_free(&help);
+}
+
+static const command *find_subcommand(const command *c, const char *name)
+{
+    for (const command *const *sub = c->subcommands; *sub; sub++)
+        if (strcmp((*sub)->name, name) == 0)
+            return *sub;
+    return NULL;
+}
+
+static status parse(const command *c, int argc, char **argv, args *a, diag *err)
+{
+    if (c->subcommands && argc && argv[0][0] != '-')
+        return diag_set(err, ERR_BAD_INPUT, "unknown command \"%s\"", argv[0]);
+    TRY(args_parse(c->flags, argc, argv, a, err));
+    if (!a->wants_help && c->max_operands >= 0 && a->operands.n > (size_t)c->max_operands)
+        return diag_set(err, ERR_BAD_INPUT, "unexpected argument \"%s\"",
+                        a->operands.at[c->max_operands]);
+    return OK;
+}
+
+/* `path` holds the words that led to `c`. */
+static status dispatch(const command *c, buf *path, int argc, char **argv, diag *err)
+{
+    const command *sub = c->subcommands && argc ? find_subcommand(c, argv[0]) : NULL;
+    if (sub) {
+        buf_printf(path, " %s", sub->name);
+        return dispatch(sub, path, argc - 1, argv + 1, err);
+    }
+    args a = {0};
+    status s = parse(c, argc, argv, &a, err);
+    if (s != OK) {
+        diag cause = *err;
+        diag_set(err, s, "%s; see `%s --help`", cause.message, path->at);
+    } else if (a.wants_help) {
+        print_help(c, path->at, stdout);
+    } else if (c->run) {
+        s = c->run(&a, err);
+    } else {
+        print_help(c, path->at, stderr);
+        s = ERR_BAD_INPUT;
+    }
+    args_free(&a);
+    return s;
+}
+
+int main(int argc, char **argv)
+{
+    /* BEGIN commands still to land */
+    size_t present = 0;
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        const command *c = commands[i];
+        commands[i] = NULL;
+        if (c)
+            commands[present++] = c;
+    }
+    /* END */
+    /* A closed pipe or a file size limit is an error to report, with every receipt written. */
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    diag err = {0};
+    buf path = {0};
+    buf_add_text(&path, program.name);
+    status s = OK;
+    if (argc == 2 && strcmp(argv[1], "--version") == 0)
+        printf("verbatim %s (%s)\n", product_version, product_commit);
+    else
+        s = dispatch(&program, &path, argc - 1, argv + 1, &err);
+    buf_free(&path);
+    if (s == OK && (fflush(stdout) != 0 || ferror(stdout)))
+        s = diag_errno(&err, ERR_UNAVAILABLE, "cannot write the output");
+    if (s != OK && err.message[0]) {
+        fflush(stdout);
+        fprintf(stderr, "verbatim: %s\n", err.message);
+    }
+    return status_exit_code(s);
+}

@@ -1,2 +1,5 @@
 sources += files(
+  'decoder.c',
+  'spellings.c',
+  'vocab.c',
 )

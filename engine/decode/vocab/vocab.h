@@ -1,5 +1,5 @@
 /* The bytes that each token id stands for. The rule is frozen, since stop strings, grammars and
- * signed text depend on it (docs/arithmetic.md). Immutable, so any thread may read one. */
+ * signed text depend on it (docs/tokenizers.md). Immutable, so any thread may read one. */
 #pragma once
 
 #include <jansson.h>

@@ -1,0 +1,53 @@
+/* Text to token ids and back, as the `tokenizers` library reads a tokenizer.json
+ * (docs/tokenizers.md). Immutable once made, so any number of threads may call one at once. */
+#pragma once
+
+#include <jansson.h>
+#include <stdint.h>
+
+#include "base/buf.h"
+#include "base/diag.h"
+#include "engine/job/job.h"
+
+enum { TOKENIZER_MAX_TEXT = 256 << 20 }; /* bytes in one call to tokenizer_encode */
+
+typedef struct tokenizer tokenizer;
+
+/* From a parsed tokenizer.json, which the caller may free afterwards. A step or option that is not
+ * supported is ERR_BAD_MODEL, and is named. */
+status tokenizer_new(const json_t *file, tokenizer **out, diag *err);
+void tokenizer_free(tokenizer *t);
+
+/* Appends the ids of `text` to `out`. With `add_special`, they go between the tokens that the
+ * post-processor adds, such as BOS. An added token that `text` spells is recognised either way.
+ * Text may encode to no tokens at all, since some vocabularies lack some bytes.
+ *
+ * ERR_BAD_INPUT leaves `out` as it was. Its causes are text that is not UTF-8, and text that makes
+ * more than `max_tokens` tokens (SIZE_MAX for any number), which is refused without encoding all of
+ * it. The message reads well after diag_prefix(err, "prompt"). */
+status tokenizer_encode(const tokenizer *t, span text, bool add_special, size_t max_tokens,
+                        token_list *out, diag *err);
+
+/* Appends the text of `ids`, as the library's decode does: always UTF-8, less the leading space
+ * that the decoder strips, and skipping ids that have no token. Generated text does not come from
+ * here but from the frozen rule in engine/decode/vocab. */
+void tokenizer_decode(const tokenizer *t, const int32_t *ids, size_t n, bool skip_special,
+                      buf *out);
+
+/* One more than the highest id. A model may have more logits than this, or fewer. */
+int32_t tokenizer_size(const tokenizer *t);
+
+/* The id of a token as tokenizer.json spells it, such as "</think>" or "Ġthe"; -1 if it has none.
+ */
+int32_t tokenizer_find(const tokenizer *t, span spelling);
+
+/* The reverse; empty for an id that has no token. Lasts as long as `t`. */
+span tokenizer_spelling(const tokenizer *t, int32_t id);
+
+/* The libraries whose character tables decide how text is split, for the runtime manifest. */
+typedef struct {
+    char pcre2[32], pcre2_unicode[32];
+    char utf8proc[32], utf8proc_unicode[32];
+} tokenizer_versions;
+
+tokenizer_versions tokenizer_library_versions(void);

@@ -1,0 +1,44 @@
+/* The front end: what a model brings to making a job and showing its outcome. Immutable, so any
+ * thread may use one. */
+#pragma once
+
+#include "engine/decode/vocab/vocab.h"
+#include "engine/job/job.h"
+#include "pipeline/text/jinja/chat_template.h"
+#include "pipeline/text/tokenizer/tokenizer.h"
+
+/* Raise this with any change to the job that a request gives, or the message that an outcome gives:
+ * in this folder, the tokenizer, the template interpreter or the grammar compilers. Replay uses it
+ * to tell a later fix from tampering. */
+enum { FRONT_END_REVISION = 1 };
+
+/* How the model's template asks it to write a tool call (docs/tools.md). */
+typedef enum {
+    TOOLS_UNTAUGHT, /* the template ignores tools, so the front end teaches Qwen's format */
+    TOOLS_QWEN,
+    TOOLS_LLAMA3,
+    TOOLS_FOREIGN, /* some other way, which has no parser here */
+} tool_format;
+
+typedef struct {
+    arch model;
+    const vocab *vocab;
+    tokenizer *tokenizer;
+    chat_template *chat_template;
+    json_t *defaults; /* from generation_config.json, as request fields */
+    token_list eos;
+    int32_t think_start, think_end; /* both -1 if the model does not reason */
+    tool_format tools;
+} front_end;
+
+/* A model's files, parsed. Only `vocab` must outlive the front end. */
+typedef struct {
+    const arch *model;
+    const vocab *vocab;
+    const json_t *tokenizer;
+    const json_t *config, *generation_config, *tokenizer_config; /* each may be NULL */
+    span chat_template; /* chat_template.jinja; `at` is NULL if there is none */
+} front_end_files;
+
+status front_end_new(const front_end_files *files, front_end **out, diag *err);
+void front_end_free(front_end *f);

@@ -1,0 +1,31 @@
+/* Openings: the content that a record commits to but does not hold.
+ *
+ * An opening is the line "verbatim/NAME/v1", a line with a fresh 32-byte salt in hex, and then the
+ * content. A record names its plain SHA-256, so nobody can guess a short content from the record,
+ * and the content can be erased while the log stays whole. */
+#pragma once
+
+#include "base/hash.h"
+
+enum {
+    OPENING_MAX_NAME = 15,
+    OPENING_MAX_BYTES = 512 << 20, /* of one content */
+};
+
+/* Content under its subject's name, such as "request". Borrowed. */
+typedef struct {
+    const char *name;
+    span content;
+} opening;
+
+typedef struct {
+    char hex[65];
+} salt;
+
+salt salt_new(void);
+
+/* Appends the opening's bytes. */
+void opening_write(buf *out, opening o, salt s);
+
+/* Finds the content in an opening's bytes. False unless they are an opening named `name`. */
+bool opening_content(span bytes, const char *name, span *content);

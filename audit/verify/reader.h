@@ -1,0 +1,88 @@
+/* Receipts from stores and bundles, behind one interface: select them, then load each, verified.
+ *
+ * A reader appends nothing, holds no transaction between calls, and works beside running writers.
+ * One thread at a time may use a reader and its selections. */
+#pragma once
+
+#include <jansson.h>
+
+#include "base/diag.h"
+#include "base/hash.h"
+
+typedef struct audit_reader audit_reader;
+
+/* Each path is a store or a bundle. With no `trust_file` (NULL), a store is checked against the
+ * keys that it names itself, and a bundle can be listed but not loaded. */
+status audit_reader_open(const char *const *paths, size_t n_paths, const char *trust_file,
+                         audit_reader **out, diag *err);
+void audit_reader_free(audit_reader *reader);
+
+/* Which receipts. All zeros selects every one; each part that is set must hold. Borrowed. */
+typedef struct {
+    const char *const *ids;
+    size_t n_ids;
+    int64_t since_ms, until_ms; /* since <= the receipt's time < until; 0 for no bound */
+    const char *policy;         /* a name, or name@version */
+    const char *model;          /* a digest or its first digits, or the predicate's model.name */
+    const char *status, *caller;
+    const char *const *where; /* each KEY=VALUE: user, request_id, prompt_version or in metadata */
+    size_t n_where;
+} audit_filter;
+
+/* Where a receipt lies. A plain value, which lasts as long as its reader. */
+typedef struct {
+    uint32_t source, log;
+    uint64_t index;
+} audit_place;
+
+/* A receipt as a list shows it: read, but not verified. Strings are never NULL. */
+typedef struct {
+    audit_place place;
+    const char *id, *time, *status, *policy, *model_digest, *mode, *arithmetic;
+    const char *caller, *prompt_version; /* "" if there is none, or it was erased */
+    const json_t *references;            /* a flat object: user, request_id and metadata's members */
+    const json_t *predicate;
+    bool erased;
+} audit_listing;
+
+typedef struct audit_selection audit_selection;
+
+/* The filter must outlive the selection. */
+audit_selection *audit_select(audit_reader *reader, const audit_filter *filter);
+void audit_selection_free(audit_selection *selection);
+
+/* Sets *out to the next receipt, which lasts until the next call, or to NULL at the end. The order
+ * is that of the filter's ids, or else of the paths and then of writing. After the end, a later call
+ * goes on with receipts written since. An id that is nowhere is ERR_BAD_INPUT, and a record that
+ * cannot be read is ERR_CHECK_FAILED; the next call carries on past either. */
+status audit_selection_next(audit_selection *selection, const audit_listing **out, diag *err);
+
+/* Why a sound receipt cannot be replayed. */
+typedef enum {
+    RECEIPT_REPLAYABLE,
+    RECEIPT_ERASED,
+    RECEIPT_INTERRUPTED,
+    RECEIPT_FAST_MODE,
+} receipt_obstacle;
+
+/* "erased", "interrupted" or "fast"; and a sentence that says why it cannot be replayed. */
+const char *receipt_obstacle_name(receipt_obstacle obstacle);
+const char *receipt_obstacle_text(receipt_obstacle obstacle);
+
+/* A verified receipt. It owns all that it points to, and may move to another thread. */
+typedef struct {
+    const char *id, *status;
+    const char *source; /* the path of its store or bundle; a bundle may have model/ in it */
+    span envelope;
+    const json_t *predicate, *admitted, *start; /* the predicates of its three records */
+    /* Contents, without label and salt. Empty where erased or never written. */
+    span request, context, job, trace, output, manifest;
+    receipt_obstacle obstacle;
+} audit_receipt;
+
+/* Checks the signatures of the receipt and of its `admitted` and `start` records, the trust in
+ * their key, their inclusion in the log, the links between them, and every opening.
+ * ERR_CHECK_FAILED names what was tampered with; ERR_UNAVAILABLE means that it could not be checked
+ * (a bundle with no trust file, or a record of a later version). */
+status audit_load(audit_reader *reader, audit_place place, audit_receipt **out, diag *err);
+void audit_receipt_free(audit_receipt *receipt);

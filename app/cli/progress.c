@@ -1,0 +1,116 @@
+#include "app/cli/progress.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/utf8.h"
+
+#define WIPE_LINE "\r\033[K"
+
+static const double first_bar_after = 0.3, bar_every = 0.1, line_every = 5; /* seconds */
+enum { BAR_CELLS = 20 };
+
+/* The terminal's columns, or 0 if stderr is no terminal that can redraw a line. */
+static size_t terminal_width(void)
+{
+    const char *term = getenv("TERM");
+    struct winsize size;
+    if ((term && strcmp(term, "dumb") == 0) || ioctl(STDERR_FILENO, TIOCGWINSZ, &size) != 0)
+        return 0;
+    return size.ws_col ? size.ws_col : 80;
+}
+
+static void add_amount(buf *line, progress_unit unit, uint64_t amount)
+{
+    if (unit == PROGRESS_ITEMS)
+        buf_printf(line, "%" PRIu64, amount);
+    else if (amount < 1000000000)
+        buf_printf(line, "%.1f MB", (double)amount / 1e6);
+    else
+        buf_printf(line, "%.2f GB", (double)amount / 1e9);
+}
+
+static void add_bar(buf *line, double share)
+{
+    buf_add_char(line, '[');
+    for (int cell = 1; cell <= BAR_CELLS; cell++)
+        buf_add_char(line, cell <= share * BAR_CELLS ? '#' : ' ');
+    buf_add_text(line, "] ");
+}
+
+static void add_counts(buf *line, const progress *p, progress_unit unit, uint64_t done,
+                       uint64_t total)
+{
+    add_amount(line, unit, done);
+    if (!total)
+        return;
+    buf_add_text(line, " of ");
+    add_amount(line, unit, total);
+    if (done > p->first_done && done < total) {
+        double rate = (double)(done - p->first_done) / (p->shown_at - p->started);
+        uint64_t left = (uint64_t)((double)(total - done) / rate) + 1;
+        buf_printf(line, ", %" PRIu64 ":%02d left", left / 60, (int)(left % 60));
+    }
+}
+
+static void show(progress *p, const char *label, progress_unit unit, uint64_t done, uint64_t total)
+{
+    size_t width = terminal_width();
+    buf line = {0};
+    if (width && total)
+        add_bar(&line, (double)done / (double)total);
+    buf_printf(&line, "%s: ", label);
+    add_counts(&line, p, unit, done, total);
+    if (width) /* a line that wraps could not be redrawn */
+        fprintf(stderr, WIPE_LINE "%.*s", (int)utf8_valid_prefix(line.at, MIN(line.n, width - 1)),
+                line.at);
+    else
+        fprintf(stderr, "%s\n", line.at);
+    buf_free(&line);
+    p->shown = true;
+}
+
+void progress_update(progress *p, const char *label, progress_unit unit, uint64_t done,
+                     uint64_t total)
+{
+    double now = clock_seconds();
+    if (p->started == 0 || done < p->first_done)
+        *p = (progress){.started = now, .shown_at = now, .first_done = done, .shown = p->shown};
+    if (total && done >= total) {
+        if (p->shown && !terminal_width())
+            show(p, label, unit, done, total);
+        progress_clear(p);
+        *p = (progress){0};
+        return;
+    }
+    double waited = now - p->shown_at;
+    if (waited < bar_every || now - p->started < first_bar_after)
+        return;
+    if (waited >= line_every || terminal_width()) {
+        p->shown_at = now;
+        show(p, label, unit, done, total);
+    }
+}
+
+void progress_clear(progress *p)
+{
+    if (p->shown && terminal_width())
+        fputs(WIPE_LINE, stderr);
+    p->shown = false;
+}
+
+static void report_file(void *user, const char *action, const char *file, uint64_t done,
+                        uint64_t total)
+{
+    char label[MODEL_MAX_NAME + 32];
+    snprintf(label, sizeof label, "%s %s", action, file);
+    progress_update(user, label, PROGRESS_BYTES, done, total);
+}
+
+hub_progress progress_of_hub(progress *p)
+{
+    return (hub_progress){report_file, p};
+}

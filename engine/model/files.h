@@ -1,0 +1,40 @@
+/* The files that make up a model, and the digest that names it.
+ *
+ * They are config.json and tokenizer.json; generation_config.json, tokenizer_config.json and
+ * chat_template.jinja where present; and model.safetensors, or else its index and the shards that
+ * the index names. A file that differs from a list, or is missing, is ERR_UNAVAILABLE. */
+#pragma once
+
+#include <jansson.h>
+
+#include "base/diag.h"
+#include "base/hash.h"
+#include "base/mem.h"
+
+enum { MODEL_MAX_FILES = 1024, MODEL_MAX_NAME = 200 };
+
+typedef struct {
+    char name[MODEL_MAX_NAME + 1]; /* a plain name, with no folder */
+    digest sha256;
+} model_file;
+
+/* Sorted by name. All zeros is empty; release with vec_free. */
+typedef VEC(model_file) model_files;
+
+/* in-toto's dirHash: the SHA-256 of what `sha256sum` prints for the files. */
+digest model_files_digest(const model_files *files);
+
+/* As a JSON object, {"config.json":"HEX",...}, in the manner of base/json_write.h. */
+void model_files_write(buf *out, const char *key, const model_files *files);
+/* Reads that object. Anything else, or a name that is not plain, is ERR_BAD_INPUT. */
+status model_files_read(const json_t *object, model_files *out, diag *err);
+
+/* Lists and hashes the model in `folder`, without loading it. */
+status model_files_hash(const char *folder, model_files *out, diag *err);
+
+/* Whether `folder` holds exactly these bytes under these names. Weights are read last. */
+status model_files_verify(const char *folder, const model_files *files, diag *err);
+
+/* Copies the listed files into the folder `to`, creating it, and checks the bytes as they are
+ * copied. A file appears there only whole, checked and durable. */
+status model_files_copy(const char *from, const model_files *files, const char *to, diag *err);

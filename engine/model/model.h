@@ -1,0 +1,60 @@
+/* A Hugging Face model folder, opened for loading. One thread at a time may call.
+ *
+ * Every byte is hashed from the same private memory that it is used from, so the digest describes
+ * what was loaded even if the files change meanwhile. A model that is damaged or unsupported is
+ * ERR_BAD_MODEL; a folder that is missing is ERR_UNAVAILABLE. */
+#pragma once
+
+#include "engine/model/files.h"
+#include "engine/model/weights.h"
+
+enum { MODEL_MAX_EOS = 32 };
+
+typedef struct checkpoint checkpoint;
+
+/* Callers read these fields, and change none. */
+typedef struct {
+    char *folder;     /* absolute */
+    char *hub_name;   /* "org/name" for a snapshot in a Hugging Face cache, else NULL */
+    char *hub_commit; /* likewise */
+
+    arch arch;
+
+    /* Those of config.json, generation_config.json and tokenizer_config.json together. */
+    int32_t eos[MODEL_MAX_EOS];
+    size_t n_eos;
+
+    /* generation_config.json's settings, as an object with a request's field names and valid
+     * values: temperature, top_p, top_k, min_p, repetition_penalty and max_tokens, where it sets
+     * them. `"do_sample": false` is temperature 0. Never NULL. */
+    json_t *sampling_defaults;
+
+    /* These four are NULL after model_release_text. */
+    json_t *tokenizer;        /* tokenizer.json */
+    json_t *tokenizer_config; /* {} if there is none; every number in it is a real */
+    char *chat_template;      /* chat_template.jinja, else the config's default one, else NULL */
+    char *tool_template; /* the config's one named tool_use, for requests with tools; or NULL */
+
+    /* Streams under any architecture that the tensors fit, not only `arch`. Each stream reads
+     * each file once, in order, on a thread of its own, with a few megabytes of buffers. */
+    weight_source weights;
+
+    /* The names are there from the start; the digests once `weights` has streamed. */
+    model_files files;
+    digest digest;
+
+    checkpoint *checkpoint; /* private */
+} model;
+
+status model_open(const char *folder, model **out, diag *err);
+
+/* Opens the model that a receipt names: the `listed` files alone, whatever else the folder holds.
+ * One that is missing or differs is named, with ERR_UNAVAILABLE: here for the small files, before
+ * any weight is read, and by the stream for the weights. */
+status model_open_listed(const char *folder, const model_files *listed, model **out, diag *err);
+
+/* Frees the parsed tokenizer files and the templates, which can take a hundred megabytes. */
+void model_release_text(model *m);
+
+/* Accepts NULL. */
+void model_close(model *m);

@@ -1,0 +1,74 @@
+"""Fixtures for every test of the program. Helpers that tests import are in harness.py."""
+
+import functools
+import os
+from pathlib import Path
+
+import pytest
+
+from tests import harness
+from tools.tiny_models import write_model
+
+
+@pytest.fixture(scope="session")
+def build_dir():
+    """$VERBATIM_BUILD, or build/."""
+    return harness.BUILD_DIR
+
+
+@pytest.fixture(scope="session")
+def soaking():
+    """Whether tools/soak asked for the full-size form of each test."""
+    return harness.SOAKING
+
+
+@pytest.fixture
+def verbatim(tmp_path):
+    """The program, with an empty store: `status, stdout, stderr = verbatim("verify")`."""
+    return harness.Verbatim(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def tiny_models(tmp_path_factory):
+    """`tiny_models(family, seed=0, **config)` is a model's folder; tools/tiny_models.py lists the
+    families. Tests share these folders, so copy one before changing it."""
+
+    @functools.cache
+    def folder(family="default", seed=0, **settings):
+        return write_model(tmp_path_factory.mktemp(family), family, seed, **settings)
+
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tiny_models):
+    """A two-layer bf16 Llama with 500 tokens, a ChatML template and a context of 4,096."""
+    return tiny_models()
+
+
+@pytest.fixture(scope="session")
+def pulled_model(tmp_path_factory):
+    """As `real_model`, for fixtures of a wider scope."""
+    if "VERBATIM_NO_REAL_MODEL" in os.environ:
+        pytest.skip("VERBATIM_NO_REAL_MODEL is set")
+    program = harness.Verbatim(tmp_path_factory.mktemp("pull"))
+    return Path(program("pull", harness.REAL_MODEL).ok().stdout.rstrip("\n"))
+
+
+@pytest.fixture
+def real_model(pulled_model):
+    """The folder of SmolLM2-135M-Instruct, downloaded if need be."""
+    return pulled_model
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """`shared("data/audit")` is that path in ../shared. The test is skipped where it is absent."""
+
+    def path(relative):
+        found = harness.ROOT.parent / "shared" / relative
+        if not found.exists():
+            pytest.skip(f"../shared/{relative} is absent")
+        return found
+
+    return path

@@ -1,4 +1,9 @@
 sources += files(
   'profile.c',
+  'reference/attention.c',
+  'reference/dense.c',
+  'reference/logits.c',
+  'reference/reference.c',
+  'reference/tensor_step.c',
 )
 subdir('cuda')

@@ -4,6 +4,18 @@
 
 const profile profiles[] = {
     {.name = "portable-1", .cache_type = DTYPE_F16, .limit = 65504.0f},
+    {.name = "hopper-1",
+     .block = 16,
+     .kept_bits = 25,
+     .floor = -133,
+     .cache_type = DTYPE_BF16,
+     .limit = 0x1p40f},
+    {.name = "ampere-1",
+     .block = 8,
+     .kept_bits = 24,
+     .floor = -132,
+     .cache_type = DTYPE_BF16,
+     .limit = 0x1p40f},
 };
 const size_t n_profiles = COUNT_OF(profiles);
 

@@ -59,6 +59,11 @@ typedef struct {
     status (*stream)(void *self, const arch *a, weight_sink *sink, void *context, diag *err);
 } weight_source;
 
+typedef struct {
+    uint64_t seed;
+    dtype type;
+} weight_recipe;
+
 /* Seeded weights, scaled like a trained model's, and the same on every machine. The source
- * borrows `seed`. */
-weight_source random_weights(uint64_t *seed, dtype type);
+ * borrows `recipe`. */
+weight_source random_weights(const weight_recipe *recipe);

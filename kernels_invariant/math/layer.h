@@ -1,0 +1,53 @@
+/* The per-element steps of a layer. Shared by C and CUDA. */
+#pragma once
+
+#include "kernels_invariant/math/elementary.h"
+
+enum {
+    PRODUCT_CHUNK = 256, /* products in one chain of fused multiply-adds */
+    SUM_LANES = 32,
+};
+
+/* The largest score of a row that has seen no key. Saturation keeps real scores above it. */
+#define EMPTY_PEAK (-0x1p100f)
+
+MATH_FN float rms_factor(float sum_of_squares, int32_t width, float eps)
+{
+    return 1.0f / sqrtf(sum_of_squares / (float)width + eps);
+}
+
+MATH_FN float silu_gate(float gate, float up)
+{
+    return gate / (1.0f + exp_f32(-gate)) * up;
+}
+
+/* Turns the pair (low, high), which are half a head apart. */
+MATH_FN void rotate_pair(float *low, float *high, float cosine, float sine)
+{
+    float a = *low, b = *high;
+    *low = fmaf(a, cosine, -(b * sine));
+    *high = fmaf(b, cosine, a * sine);
+}
+
+/* A NaN gives +0. */
+MATH_FN float saturate_to(float x, float limit)
+{
+    return x != x ? 0.0f : x > limit ? limit : x < -limit ? -limit : x;
+}
+
+/* What a difference of scores is multiplied by, before exp_f32 or else exp2_cubic. */
+MATH_FN float attention_scale(int base_two, int32_t head_dim)
+{
+    return (float)((base_two ? F64_LOG2E : 1.0) / sqrt((double)head_dim));
+}
+
+MATH_FN float fold_value(float total, float total_factor, float part, float part_factor)
+{
+    return fmaf(part, part_factor, total * total_factor);
+}
+
+/* Adding +0 erases the sign of a zero, the only trace that an empty block or segment leaves. */
+MATH_FN float normalise(float total, float sum)
+{
+    return fmaf(total, 1.0f / sum, 0.0f);
+}

@@ -1,0 +1,98 @@
+/* Embedding, norms and matrix products. */
+#include "base/mem.h"
+#include "kernels_invariant/math/layer.h"
+#include "kernels_invariant/reference/entries.h"
+#include "kernels_invariant/reference/tensor_step.h"
+
+float reference_chain(const profile *p, const float *x, const float *y, size_t n, float c)
+{
+    if (!p->block) {
+        for (size_t i = 0; i < n; i++)
+            c = fmaf(x[i], y[i], c);
+        return c;
+    }
+    uint16_t a[PRODUCT_CHUNK], b[PRODUCT_CHUNK];
+    for (size_t start = 0; start < n; start += PRODUCT_CHUNK) {
+        size_t count = MIN(n - start, PRODUCT_CHUNK);
+        for (size_t i = 0; i < count; i++) {
+            a[i] = bf16_round(x[start + i]);
+            b[i] = bf16_round(y[start + i]);
+        }
+        c = tensor_chain(p, a, b, count, c);
+    }
+    return c;
+}
+
+float reference_tree(float *lanes, int n)
+{
+    for (int w = n / 2; w >= 1; w /= 2)
+        for (int j = 0; j < w; j++)
+            lanes[j] += lanes[j + w];
+    return lanes[0];
+}
+
+void reference_embed(kernel_table *t, const embed_args *a)
+{
+    (void)t;
+    size_t width = (size_t)a->table->inputs;
+    for (int32_t row = 0; row < a->n_rows; row++) {
+        int32_t token =
+            a->tokens[row] < 0 ? a->previous[-1 - a->tokens[row]].token : a->tokens[row];
+        for (size_t i = 0; i < width; i++)
+            a->out[row * width + i] =
+                dtype_load(a->table->type, a->table->packed, token * width + i);
+    }
+}
+
+void reference_rms_norm(const float *x, const float *weight, int32_t width, float eps, float *out)
+{
+    float lanes[SUM_LANES] = {0};
+    for (int32_t i = 0; i < width; i++)
+        lanes[i % SUM_LANES] = fmaf(x[i], x[i], lanes[i % SUM_LANES]);
+    float factor = rms_factor(reference_tree(lanes, SUM_LANES), width, eps);
+    for (int32_t i = 0; i < width; i++)
+        out[i] = x[i] * factor * weight[i];
+}
+
+void reference_norm(kernel_table *t, const norm_args *a)
+{
+    (void)t;
+    size_t width = (size_t)a->width;
+    for (int32_t row = 0; row < a->n_rows; row++)
+        reference_rms_norm(a->in + (a->pick ? a->pick[row] : row) * width, a->weight, a->width,
+                           a->eps, (float *)a->out + row * width);
+}
+
+/* Row `output` of the weights times x, plus its bias. Fused multiply-adds start afresh for each
+ * chunk, and the chunks are added in order. Tensor steps make one chain. */
+static float dot(const profile *p, const matrix *m, size_t output, const float *x)
+{
+    size_t inputs = (size_t)m->inputs;
+    float total = 0.0f, w[PRODUCT_CHUNK];
+    for (size_t start = 0; start < inputs; start += PRODUCT_CHUNK) {
+        size_t count = MIN(inputs - start, PRODUCT_CHUNK);
+        for (size_t i = 0; i < count; i++)
+            w[i] = dtype_load(m->type, m->packed, output * inputs + start + i);
+        if (p->block || start == 0)
+            total = reference_chain(p, x + start, w, count, total);
+        else
+            total += reference_chain(p, x + start, w, count, 0.0f);
+    }
+    return m->bias ? total + m->bias[output] : total;
+}
+
+void reference_matmul(kernel_table *t, const matmul_args *a)
+{
+    const matrix *m = a->weights;
+    size_t outputs = (size_t)m->outputs;
+    for (size_t row = 0; row < (size_t)a->n_rows; row++) {
+        const float *x = (const float *)a->in + row * (size_t)m->inputs;
+        float *out = (float *)a->out + row * outputs;
+        for (size_t j = 0; j < outputs; j++) {
+            float y = dot(t->profile, m, j, x);
+            if (m->gated)
+                y = silu_gate(y, dot(t->profile, m, outputs + j, x));
+            out[j] = a->accumulate ? out[j] + y : y;
+        }
+    }
+}

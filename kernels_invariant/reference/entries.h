@@ -1,0 +1,35 @@
+/* What the reference's own files share. */
+#pragma once
+
+#include "kernels_invariant/table.h"
+
+enum { MAX_HEAD_DIM = 256 };
+
+typedef struct {
+    uint64_t key, weight;
+} ranked_token;
+
+typedef struct {
+    kernel_table base;
+    float *logits;        /* [vocab] */
+    uint64_t *weights;    /* [vocab] */
+    ranked_token *ranked; /* [vocab] */
+} reference_table;
+
+/* c + the sum of x[i] y[i], as the profile's one chain in rising i. A tensor profile first rounds
+ * both factors to bf16. */
+float reference_chain(const profile *p, const float *x, const float *y, size_t n, float c);
+
+/* For w = n/2, n/4, ..., 1, each lane j < w adds lane j + w. Returns lane 0. */
+float reference_tree(float *lanes, int n);
+
+void reference_rms_norm(const float *x, const float *weight, int32_t width, float eps, float *out);
+
+void reference_embed(kernel_table *t, const embed_args *a);
+void reference_norm(kernel_table *t, const norm_args *a);
+void reference_matmul(kernel_table *t, const matmul_args *a);
+void reference_rope_store_kv(kernel_table *t, const rope_args *a);
+void reference_attention(kernel_table *t, const attention_args *a);
+void reference_hash_rows(kernel_table *t, const logit_args *a);
+void reference_sample(kernel_table *t, const logit_args *a);
+void reference_logprobs(kernel_table *t, const logit_args *a);

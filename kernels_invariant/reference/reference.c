@@ -1,0 +1,71 @@
+#include "kernels_invariant/reference/reference.h"
+
+#include "base/mem.h"
+#include "kernels_invariant/reference/entries.h"
+
+static size_t row_bytes(const matrix *m)
+{
+    return (size_t)m->inputs * dtype_size(m->type);
+}
+
+static size_t packed_bytes(const matrix *m)
+{
+    return (m->gated ? 2 : 1) * (size_t)m->outputs * row_bytes(m);
+}
+
+static size_t operand_bytes(int32_t rows, int32_t columns)
+{
+    return (size_t)rows * (size_t)columns * sizeof(float);
+}
+
+static void pack_weights(kernel_table *t, const pack_args *a)
+{
+    (void)t;
+    size_t first = (size_t)a->part * (size_t)a->into->outputs + (size_t)a->first_row;
+    memcpy((char *)a->into->packed + first * row_bytes(a->into), a->rows,
+           (size_t)a->n_rows * row_bytes(a->into));
+}
+
+static void close_table(kernel_table *table)
+{
+    reference_table *t = (reference_table *)table;
+    free(t->logits);
+    free(t->weights);
+    free(t->ranked);
+    free(t);
+}
+
+static status open_table(const profile *p, device *d, const kernel_limits *limits,
+                         kernel_table **out, diag *err)
+{
+    (void)err;
+    reference_table *t = mem_new(1, sizeof *t);
+    t->base = (kernel_table){
+        .profile = p,
+        .device = d,
+        .limits = *limits,
+        .logit_rows = 64,
+        .kv_layer_bytes = (size_t)limits->kv_heads * 2 * PAGE_TOKENS * (size_t)limits->head_dim *
+                          dtype_size(p->cache_type),
+        .packed_bytes = packed_bytes,
+        .operand_bytes = operand_bytes,
+        .pack_weights = pack_weights,
+        .embed = reference_embed,
+        .norm = reference_norm,
+        .matmul = reference_matmul,
+        .rope_store_kv = reference_rope_store_kv,
+        .attention = reference_attention,
+        .hash_rows = reference_hash_rows,
+        .sample = reference_sample,
+        .logprobs = reference_logprobs,
+        .close = close_table,
+    };
+    t->logits = mem_new((size_t)limits->vocab, sizeof *t->logits);
+    t->weights = mem_new((size_t)limits->vocab, sizeof *t->weights);
+    t->ranked = mem_new((size_t)limits->vocab, sizeof *t->ranked);
+    *out = &t->base;
+    return OK;
+}
+
+const kernel_set reference_kernels = {
+    .name = "reference", .device = DEVICE_CPU, .open = open_table};

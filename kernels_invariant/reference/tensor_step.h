@@ -1,0 +1,12 @@
+/* The tensor-core step, as scalar C: the definition for every tensor profile. */
+#pragma once
+
+#include <stdint.h>
+
+#include "kernels_invariant/profile.h"
+
+/* c + the sum of a[i] b[i] over one block of n <= p->block pairs of bf16 bits. */
+float tensor_step(const profile *p, const uint16_t *a, const uint16_t *b, int n, float c);
+
+/* One step for each block of the n pairs, in rising order, starting from c. */
+float tensor_chain(const profile *p, const uint16_t *a, const uint16_t *b, size_t n, float c);

@@ -1,5 +1,8 @@
 sources += files(
   'arch.c',
   'job.c',
+  'job_encoding.c',
   'outcome.c',
+  'trace_encoding.c',
+  'value_encoding.c',
 )

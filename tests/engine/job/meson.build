@@ -1,2 +1,1 @@
-check_tests += [
-]
+check_tests += ['engine/job/encoding']

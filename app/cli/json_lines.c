@@ -1,0 +1,344 @@
+#include "app/cli/json_lines.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/json_read.h"
+#include "base/json_write.h"
+#include "base/mem.h"
+
+enum { END = -1, READ_BYTES = 1 << 16 };
+
+struct json_lines {
+    char *name;
+    int fd;
+    int read_errno; /* a failure that has yet to be reported */
+    bool ended, begun, in_array;
+    char ahead[READ_BYTES]; /* bytes `at` to `filled` are read but not taken */
+    size_t at, filled;
+    size_t line;
+    int last; /* the byte taken last */
+
+    buf text; /* the request in hand */
+    bool too_long;
+    buf body, custom_id, url;
+};
+
+/* ---- Bytes ---- */
+
+static void fill(json_lines *r)
+{
+    memmove(r->ahead, r->ahead + r->at, r->filled - r->at);
+    r->filled -= r->at;
+    r->at = 0;
+    ssize_t n = read(r->fd, r->ahead + r->filled, READ_BYTES - r->filled);
+    if (n > 0) {
+        r->filled += (size_t)n;
+    } else if (n == 0 || errno != EINTR) {
+        r->ended = true;
+        r->read_errno = n ? errno : 0;
+    }
+}
+
+/* The byte `offset` places ahead; END past the input, or past what can be looked at. */
+static int peek(json_lines *r, size_t offset)
+{
+    while (r->at + offset >= r->filled && offset < READ_BYTES && !r->ended)
+        fill(r);
+    return r->at + offset < r->filled ? (unsigned char)r->ahead[r->at + offset] : END;
+}
+
+static void skip(json_lines *r)
+{
+    int c = (unsigned char)r->ahead[r->at++];
+    r->line += c == '\r' || (c == '\n' && r->last != '\r');
+    r->last = c;
+}
+
+static void take(json_lines *r)
+{
+    r->too_long |= r->text.n == JSON_LINE_MAX_BYTES;
+    if (!r->too_long)
+        buf_add_char(&r->text, r->ahead[r->at]);
+    skip(r);
+}
+
+static bool is_space(int c)
+{
+    return c == ' ' || c == '\t' || c == '\r' || c == '\n';
+}
+
+static bool ends_line(int c)
+{
+    return c == '\r' || c == '\n' || c == END;
+}
+
+static size_t past_spaces(json_lines *r, size_t offset)
+{
+    while (is_space(peek(r, offset)))
+        offset++;
+    return offset;
+}
+
+/* Byte-order marks count as blank, since joined files have them between requests. */
+static void skip_blanks(json_lines *r)
+{
+    for (;;) {
+        if (is_space(peek(r, 0)))
+            skip(r);
+        else if (peek(r, 0) == 0xef && peek(r, 1) == 0xbb && peek(r, 2) == 0xbf)
+            r->at += 3;
+        else
+            return;
+    }
+}
+
+/* ---- Where a JSON value ends ---- */
+
+typedef struct {
+    int depth;
+    bool quoted, escaped;
+} nesting;
+
+/* Feeds one byte. True if it lies outside the value, and separates it from what follows. */
+static bool ends_value(nesting *n, int c)
+{
+    if (n->quoted) {
+        /* No string spans lines, so an unclosed one spoils only its own. */
+        n->quoted = !ends_line(c) && (n->escaped || c != '"');
+        n->escaped = n->quoted && !n->escaped && c == '\\';
+        return false;
+    }
+    if (n->depth == 0 && (c == ',' || c == ':' || c == ']' || c == '}'))
+        return true;
+    n->quoted = c == '"';
+    n->depth += (c == '[' || c == '{') - (c == ']' || c == '}');
+    return false;
+}
+
+static span trimmed(span s)
+{
+    while (s.n && is_space(s.at[0]))
+        s = (span){s.at + 1, s.n - 1};
+    while (s.n && is_space(s.at[s.n - 1]))
+        s.n--;
+    return s;
+}
+
+/* Cuts a key or a value, and the separator after it, from the inside of a valid object. */
+static span cut_value(span *rest)
+{
+    nesting n = {0};
+    size_t length = 0;
+    while (!ends_value(&n, rest->at[length]))
+        length++;
+    span value = trimmed((span){rest->at, length});
+    *rest = (span){rest->at + length + 1, rest->n - length - 1};
+    return value;
+}
+
+/* ---- Taking one request's text ---- */
+
+/* A list of anything but objects is a bad first line, not the file's layout. */
+static bool opens_array(json_lines *r)
+{
+    if (peek(r, 0) != '[')
+        return false;
+    size_t first = past_spaces(r, 1);
+    return peek(r, first) == '{' ||
+           (peek(r, first) == ']' && peek(r, past_spaces(r, first + 1)) == END);
+}
+
+static void take_element(json_lines *r)
+{
+    nesting n = {0};
+    for (int c; (c = peek(r, 0)) != END; take(r)) {
+        if (ends_value(&n, c) && (c == ',' || c == ']')) {
+            r->in_array = c == ',';
+            skip(r);
+            return;
+        }
+    }
+}
+
+static void take_rest_of_line(json_lines *r)
+{
+    while (!ends_line(peek(r, 0)))
+        take(r);
+}
+
+/* A brace alone on its line opens an indented object, which lasts while lines are indented. */
+static void take_line(json_lines *r)
+{
+    take_rest_of_line(r);
+    bool indented = span_is(trimmed(buf_span(&r->text)), "{");
+    while (indented) {
+        while (peek(r, 0) != END && ends_line(peek(r, 0)))
+            take(r);
+        int first = peek(r, 0);
+        indented = is_space(first);
+        if (indented || first == '}')
+            take_rest_of_line(r);
+    }
+}
+
+/* ---- Batch lines ---- */
+
+/* The body's own bytes: the member "body" of a Batch line, else every member but "custom_id". */
+static void extract_body(json_lines *r, json_t *object)
+{
+    span rest = trimmed(buf_span(&r->text));
+    rest = (span){rest.at + 1, rest.n - 1};
+    bool wrapped = json_object_get(object, "body") != NULL;
+    const char *name;
+    json_t *member;
+    if (!wrapped)
+        jw_object(&r->body, NULL);
+    json_object_foreach (object, name, member) { /* in the order of the text */
+        cut_value(&rest);
+        span value = cut_value(&rest);
+        if (wrapped && strcmp(name, "body") == 0)
+            buf_add_span(&r->body, value);
+        else if (strcmp(name, "custom_id") == 0 && json_is_number(member))
+            buf_add_span(&r->custom_id, value);
+        else if (strcmp(name, "custom_id") == 0 && !json_is_null(member))
+            jw_value(&r->custom_id, NULL, member);
+        else if (!wrapped && strcmp(name, "custom_id") != 0)
+            jw_raw(&r->body, name, value);
+    }
+    if (!wrapped)
+        jw_object_end(&r->body);
+}
+
+static status unwrap(json_lines *r, json_t *object, json_line *out, diag *err)
+{
+    if (!json_is_object(object))
+        return diag_set(err, ERR_BAD_INPUT, "a request must be a JSON object");
+    json_t *body = json_object_get(object, "body");
+    out->body = trimmed(buf_span(&r->text));
+    if (!body && !json_object_get(object, "custom_id"))
+        return OK;
+
+    extract_body(r, object);
+    buf_add_span(&r->url, json_span(body ? json_member(object, "url") : NULL));
+    out->body = buf_span(&r->body);
+    out->custom_id = buf_span(&r->custom_id);
+    out->url = buf_span(&r->url);
+    if (body && !json_is_object(body))
+        return diag_field(err, "body", "body must be a JSON object");
+    return OK;
+}
+
+static status interpret(json_lines *r, json_line *out, diag *err)
+{
+    if (r->too_long)
+        return diag_set(err, ERR_BAD_INPUT, "the request is longer than the limit of %d MiB",
+                        JSON_LINE_MAX_BYTES >> 20);
+    json_t *value;
+    /* Numbers are the request parser's to judge, however large. */
+    TRY(json_parse(buf_span(&r->text), JSON_DECODE_INT_AS_REAL, &value, err));
+    status s = unwrap(r, value, out, err);
+    json_decref(value);
+    return s;
+}
+
+/* ---- The reader ---- */
+
+status json_lines_open(const char *path, json_lines **out, diag *err)
+{
+    bool piped = strcmp(path, "-") == 0;
+    if (!piped && is_folder(path))
+        return diag_set(err, ERR_BAD_INPUT, "%s is a folder, not a file of requests", path);
+    int fd = piped ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return diag_errno(err, ERR_BAD_INPUT, "cannot read %s", path);
+    json_lines *r = *out = mem_new(1, sizeof *r);
+    r->name = str_copy(piped ? "standard input" : path);
+    r->fd = fd;
+    r->line = 1;
+    return OK;
+}
+
+void json_lines_close(json_lines *r)
+{
+    if (!r)
+        return;
+    close(r->fd);
+    buf_free(&r->text);
+    buf_free(&r->body);
+    buf_free(&r->custom_id);
+    buf_free(&r->url);
+    free(r->name);
+    free(r);
+}
+
+const char *json_lines_name(const json_lines *r)
+{
+    return r->name;
+}
+
+/* Moves to the next request's first byte, or to the end. */
+static void find_request(json_lines *r)
+{
+    skip_blanks(r);
+    if (!r->begun && opens_array(r)) {
+        r->in_array = true;
+        skip(r);
+        skip_blanks(r);
+    }
+    r->begun = true;
+    if (r->in_array && peek(r, 0) == ']') {
+        r->in_array = false;
+        skip(r);
+        skip_blanks(r);
+    }
+}
+
+/* Reports, once, an end that is not the input's proper one. */
+static bool ended_badly(json_lines *r, diag *err)
+{
+    errno = r->read_errno;
+    if (r->read_errno)
+        diag_errno(err, ERR_UNAVAILABLE, "cannot read on");
+    else if (r->in_array)
+        diag_set(err, ERR_BAD_INPUT, "the array of requests is not closed; is the file cut short?");
+    r->read_errno = 0;
+    r->in_array = false;
+    return err->code != OK;
+}
+
+bool json_lines_next(json_lines *r, json_line *out)
+{
+    buf *scratch[] = {&r->text, &r->body, &r->custom_id, &r->url};
+    for (size_t i = 0; i < COUNT_OF(scratch); i++)
+        buf_truncate(scratch[i], 0);
+    r->too_long = false;
+
+    find_request(r);
+    span none = span_of("");
+    *out = (json_line){.line = r->line, .body = none, .custom_id = none, .url = none};
+    if (peek(r, 0) == END)
+        return ended_badly(r, &out->error);
+    if (r->in_array)
+        take_element(r);
+    else
+        take_line(r);
+    interpret(r, out, &out->error);
+    return true;
+}
+
+int json_lines_waits_on(json_lines *r)
+{
+    for (;;) {
+        while (r->at < r->filled && is_space(r->ahead[r->at]))
+            skip(r);
+        if (r->at < r->filled || r->ended)
+            return -1;
+        if (poll(&(struct pollfd){.fd = r->fd, .events = POLLIN}, 1, 0) <= 0)
+            return r->fd;
+        fill(r);
+    }
+}

@@ -1,0 +1,114 @@
+/* The pipeline: a request's body in, its response and its receipt out.
+ *
+ *   body -prepare-> job -submit: `admitted`-> engine -> outcome -`result`-> response
+ *
+ * Computing starts at once, and output waits for the disk: nothing leaves before the request's
+ * `admitted` record is durable, and no response or last event before its `result` is. If either
+ * cannot be written, the caller gets an error in place of the answer. Any thread may call. */
+#pragma once
+
+#include "audit/store/writer.h"
+#include "pipeline/api/request.h"
+#include "pipeline/run/loaded_model.h"
+#include "pipeline/run/manifest.h"
+
+typedef struct pipeline pipeline;
+typedef struct pipeline_request pipeline_request;
+
+/* Borrowed only while the pipeline opens. Every pointer but `model_folder` may be NULL. */
+typedef struct {
+    const char *model_folder;
+    const char *model_name; /* in responses; by default the hub's name, else the folder's */
+    engine_config engine;
+    int32_t max_tokens; /* a ceiling on each choice; 0 for none */
+    policy_file *policies;
+    container_image container;
+
+    const char *store; /* with none, nothing is recorded and responses have no `audit` */
+    const char *signing_key;
+    const char *model_archive; /* keeps a copy of the model, under its digest */
+} pipeline_config;
+
+status pipeline_open(const pipeline_config *config, pipeline **out, diag *err);
+
+/* Cancels what is in flight, and returns after the last `on_done`. Accepts NULL. */
+void pipeline_close(pipeline *p);
+
+/* Each lasts, unchanged, as long as the pipeline. */
+const loaded_model *pipeline_model(const pipeline *p);
+const char *pipeline_model_name(const pipeline *p);
+audit_writer *pipeline_recorder(const pipeline *p); /* NULL with no store */
+
+/* Puts `file` in force for requests prepared from now on, after making a signed record of it and
+ * of `why`. A requirement that this process does not meet, or a policy that has changed under its
+ * old version, is ERR_BAD_INPUT. Any failure leaves the previous file in force. */
+status pipeline_set_policies(pipeline *p, policy_file *file, const char *why, diag *err);
+
+/* The file in force, which the caller releases; or NULL. */
+policy_file *pipeline_policies(pipeline *p);
+
+/* Borrowed only for the call. Every pointer but the body's may be NULL. */
+typedef struct {
+    span body;
+    api_endpoint endpoint;
+    const char *caller; /* the API key's name; callers never share cached prefixes */
+    const char *route, *request_id;
+    const json_t *custom_id;        /* goes into the response, and into an error */
+    const request_context *context; /* in place of a fresh one, to fix the seed, date and policy */
+} pipeline_input;
+
+/* Parses the body, applies its policy and makes its job, all on the calling thread. Nothing is
+ * recorded yet. *out is set even on failure, so that its summary can name the policy. */
+status pipeline_prepare(pipeline *p, const pipeline_input *input, pipeline_request **out,
+                        diag *err);
+
+/* The caller's hold on a request, which it may give up at any time; one in flight runs on. It must
+ * be released before the pipeline closes. Accepts NULL. */
+void pipeline_request_release(pipeline_request *r);
+
+const api_request *pipeline_request_parsed(const pipeline_request *r);
+
+/* For logs and metrics. Strings last as long as the request, and are NULL where unknown. */
+typedef struct {
+    /* From pipeline_prepare. */
+    const char *policy, *prompt_version, *route;
+    uint64_t seed;
+    size_t prompt_tokens;
+    /* From pipeline_submit. */
+    const char *id;
+    /* From `on_done`. */
+    const char *status;                   /* "completed", "cancelled" or "failed" */
+    size_t finishes[FINISH_DIVERGED + 1]; /* choices, by finish_reason */
+    size_t completion_tokens, cached_tokens;
+    size_t json_parsed, json_unparsed; /* ended choices of a request that expects JSON */
+    double queue_seconds, first_token_seconds, total_seconds; /* since pipeline_prepare began */
+} pipeline_summary;
+
+const pipeline_summary *pipeline_request_summary(const pipeline_request *r);
+
+/* Borrowed for the call. */
+typedef struct {
+    const diag *error; /* NULL unless the answer failed, or could not be recorded */
+    bool streamed;     /* `body` is the last events of a stream, not one JSON object */
+    span body; /* the response; or the error, which is an event only if a stream had begun */
+    const outcome *outcome; /* NULL if it could not be recorded */
+    const pipeline_summary *summary;
+} pipeline_result;
+
+/* One request's callbacks come one at a time and in order, on the pipeline's threads, perhaps
+ * before pipeline_submit returns. They must be quick, and must not wait. */
+typedef struct {
+    /* Whole server-sent events, if the body asks for a stream. With NULL, nothing is streamed. */
+    void (*on_events)(void *user, span events);
+    /* Exactly once, last. */
+    void (*on_done)(void *user, const pipeline_result *result);
+    void *user;
+} pipeline_listener;
+
+/* Starts a request that was prepared without failure. Once only. */
+void pipeline_submit(pipeline_request *r, const pipeline_listener *listener);
+
+/* Ends the request's open choices within one step; its receipt says `cancelled`. Does nothing if
+ * it has ended. A callback may call either. */
+void pipeline_cancel(pipeline_request *r);
+void pipeline_cancel_all(pipeline *p);

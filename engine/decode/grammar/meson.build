@@ -1,2 +1,1 @@
-sources += files(
-)
+sources += files('constraint.c', 'form.c', 'intern.c', 'mask.c', 'parser.c', 'trie.c')

@@ -1,0 +1,325 @@
+#include "engine/decode/grammar/constraint.h"
+
+#include <pthread.h>
+
+#include "engine/decode/grammar/mask.h"
+
+enum {
+    KEPT_GRAMMARS = 64,             /* that no constraint is using */
+    KEPT_GRAMMAR_BYTES = 256 << 20, /* and their memory */
+    KEPT_PARSER_BYTES = 32 << 20,   /* for one grammar, beyond what its outputs so far need */
+    KEPT_MASKS = 256,
+    NODES_WORTH_KEEPING = 1024, /* a shorter walk costs about as much as copying its mask */
+    LONGEST_PROPOSAL = 256,     /* bytes */
+};
+
+typedef struct {
+    buf bytes;
+    form form;
+    masker masker;
+    parser parser;
+    uint64_t edition; /* of the parser, whose place numbers mean nothing to another */
+    size_t retraced;  /* the parser's bytes that its constraints needed to find their places */
+    size_t users;
+} loaded_grammar;
+
+typedef struct {
+    uint64_t edition;
+    place_id at;
+    uint32_t *words;
+} kept_mask;
+
+struct constraint_cache {
+    const vocab *vocab;
+    pthread_mutex_t lock; /* guards the building of `index` */
+    token_index *index;
+    VEC(loaded_grammar *) grammars; /* the least recently asked for first */
+    uint64_t editions;
+    kept_mask masks[KEPT_MASKS];
+    size_t masks_kept;
+};
+
+typedef struct {
+    size_t end; /* in the text */
+    place_id at;
+} stop_point;
+
+typedef struct {
+    uint64_t edition;
+    buf text;
+    VEC(stop_point) stops; /* the start, then one for each advance */
+} trail;
+
+struct constraint {
+    constraint_cache *cache;
+    loaded_grammar *grammar;
+    trail *trail; /* apart, since even a question may have to retrace it */
+};
+
+status grammar_check(span grammar, diag *err)
+{
+    form f;
+    TRY(form_decode(grammar, &f, err));
+    form_free(&f);
+    return OK;
+}
+
+/* The cache. */
+
+constraint_cache *constraint_cache_new(const vocab *v)
+{
+    constraint_cache *cache = mem_new(1, sizeof *cache);
+    cache->vocab = v;
+    pthread_mutex_init(&cache->lock, NULL);
+    return cache;
+}
+
+void constraint_cache_prepare(constraint_cache *cache)
+{
+    pthread_mutex_lock(&cache->lock);
+    if (!cache->index)
+        cache->index = token_index_new(cache->vocab);
+    pthread_mutex_unlock(&cache->lock);
+}
+
+static void unload(loaded_grammar *g)
+{
+    parser_free(&g->parser);
+    masker_free(&g->masker);
+    form_free(&g->form);
+    buf_free(&g->bytes);
+    free(g);
+}
+
+void constraint_cache_free(constraint_cache *cache)
+{
+    if (!cache)
+        return;
+    for (size_t i = 0; i < cache->grammars.n; i++)
+        unload(cache->grammars.at[i]);
+    for (size_t i = 0; i < KEPT_MASKS; i++)
+        free(cache->masks[i].words);
+    vec_free(&cache->grammars);
+    token_index_free(cache->index);
+    pthread_mutex_destroy(&cache->lock);
+    free(cache);
+}
+
+static loaded_grammar *take_grammar(constraint_cache *cache, size_t i)
+{
+    loaded_grammar **at = cache->grammars.at, *g = at[i];
+    memmove(at + i, at + i + 1, (--cache->grammars.n - i) * sizeof *at);
+    return g;
+}
+
+static void unload_stale_grammars(constraint_cache *cache)
+{
+    size_t idle = 0, bytes = 0;
+    for (size_t i = cache->grammars.n; i-- > 0;) {
+        const loaded_grammar *g = cache->grammars.at[i];
+        if (g->users)
+            continue;
+        bytes += g->bytes.n + parser_bytes(&g->parser) + g->form.states.n * sizeof(form_state) +
+                 g->form.edges.n * sizeof(form_edge) + g->form.sets.n * sizeof(form_set);
+        if (++idle > KEPT_GRAMMARS || bytes > KEPT_GRAMMAR_BYTES)
+            unload(take_grammar(cache, i));
+    }
+}
+
+static void renew_parser(constraint_cache *cache, loaded_grammar *g)
+{
+    parser_free(&g->parser);
+    g->parser = parser_for(&g->form);
+    g->edition = ++cache->editions;
+    g->retraced = 0;
+}
+
+static status load(constraint_cache *cache, span bytes, loaded_grammar **out, diag *err)
+{
+    for (size_t i = cache->grammars.n; i-- > 0;) {
+        if (span_equal(buf_span(&cache->grammars.at[i]->bytes), bytes)) {
+            *out = take_grammar(cache, i);
+            return OK;
+        }
+    }
+    form f;
+    TRY(form_decode(bytes, &f, err));
+    loaded_grammar *g = *out = mem_new(1, sizeof *g);
+    buf_add_span(&g->bytes, bytes);
+    g->form = f;
+    g->masker = masker_for(&g->form);
+    renew_parser(cache, g);
+    return OK;
+}
+
+/* One constraint. */
+
+status constraint_new(constraint_cache *cache, span grammar, constraint **out, diag *err)
+{
+    loaded_grammar *g;
+    TRY(load(cache, grammar, &g, err));
+    vec_push(&cache->grammars, g);
+    g->users++;
+    constraint *c = *out = mem_new(1, sizeof *c);
+    *c = (constraint){cache, g, mem_new(1, sizeof *c->trail)};
+    vec_push(&c->trail->stops, (stop_point){0, PLACE_START});
+    return OK;
+}
+
+void constraint_free(constraint *c)
+{
+    if (!c)
+        return;
+    if (--c->grammar->users == 0)
+        unload_stale_grammars(c->cache);
+    buf_free(&c->trail->text);
+    vec_free(&c->trail->stops);
+    free(c->trail);
+    free(c);
+}
+
+static place_id follow(parser *p, place_id at, span bytes)
+{
+    for (size_t i = 0; i < bytes.n && at != PLACE_DEAD; i++)
+        at = parser_step(p, at, (uint8_t)bytes.at[i]);
+    return at;
+}
+
+/* The current place, found again if the parser has been renewed. */
+static place_id current(const constraint *c)
+{
+    loaded_grammar *g = c->grammar;
+    trail *t = c->trail;
+    if (t->edition != g->edition) {
+        size_t before = parser_bytes(&g->parser);
+        for (stop_point *s = t->stops.at; s + 1 < t->stops.at + t->stops.n; s++)
+            s[1].at = follow(&g->parser, s->at,
+                             (span){buf_span(&t->text).at + s->end, s[1].end - s->end});
+        g->retraced += parser_bytes(&g->parser) - before;
+        t->edition = g->edition;
+    }
+    return t->stops.at[t->stops.n - 1].at;
+}
+
+static const place *open_current(const constraint *c)
+{
+    return parser_open(&c->grammar->parser, current(c));
+}
+
+static const uint32_t *find_mask(const constraint_cache *cache, uint64_t edition, place_id at)
+{
+    for (size_t i = 0; i < KEPT_MASKS; i++)
+        if (cache->masks[i].edition == edition && cache->masks[i].at == at)
+            return cache->masks[i].words;
+    return NULL;
+}
+
+static void keep_mask(constraint_cache *cache, uint64_t edition, place_id at, const uint32_t *words)
+{
+    kept_mask *slot = &cache->masks[cache->masks_kept++ % KEPT_MASKS];
+    size_t n = cache->index->words;
+    *slot = (kept_mask){edition, at, mem_resize(slot->words, n, sizeof *words)};
+    memcpy(slot->words, words, n * sizeof *words);
+}
+
+status constraint_mask(constraint *c, uint32_t *words, diag *err)
+{
+    constraint_cache *cache = c->cache;
+    loaded_grammar *g = c->grammar;
+    constraint_cache_prepare(cache);
+    if (parser_bytes(&g->parser) > KEPT_PARSER_BYTES + 2 * g->retraced)
+        renew_parser(cache, g);
+
+    place_id at = masker_simplify(&g->masker, &g->parser, cache->index, current(c));
+    const uint32_t *kept = find_mask(cache, g->edition, at);
+    size_t nodes = 0;
+    if (kept)
+        memcpy(words, kept, cache->index->words * sizeof *words);
+    else if (!masker_walk(&g->masker, &g->parser, cache->index, at, words, &nodes))
+        return diag_set(err, ERR_BAD_INPUT,
+                        "the grammar is too ambiguous to follow after %zu bytes of output; "
+                        "rewrite it so that fewer alternatives match the same text",
+                        c->trail->text.n);
+    if (nodes >= NODES_WORTH_KEEPING)
+        keep_mask(cache, g->edition, at, words);
+    return OK;
+}
+
+bool constraint_is_complete(const constraint *c)
+{
+    return open_current(c)->accepts;
+}
+
+bool constraint_can_continue(const constraint *c)
+{
+    const place *at = open_current(c);
+    return at->n_moves > 0 || !at->accepts;
+}
+
+bool constraint_advance_bytes(constraint *c, span bytes)
+{
+    if (open_current(c)->overflows)
+        return false;
+    place_id at = follow(&c->grammar->parser, current(c), bytes);
+    if (at == PLACE_DEAD)
+        return false;
+    buf_add_span(&c->trail->text, bytes);
+    vec_push(&c->trail->stops, (stop_point){c->trail->text.n, at});
+    return true;
+}
+
+bool constraint_advance(constraint *c, int32_t token)
+{
+    const vocab *v = c->cache->vocab;
+    return token >= 0 && token < vocab_size(v) && !vocab_is_special(v, token) &&
+           vocab_bytes(v, token).n > 0 && constraint_advance_bytes(c, vocab_bytes(v, token));
+}
+
+size_t constraint_position(const constraint *c)
+{
+    return c->trail->stops.n - 1;
+}
+
+void constraint_rewind(constraint *c, size_t position)
+{
+    if (position >= constraint_position(c))
+        return;
+    c->trail->stops.n = position + 1;
+    buf_truncate(&c->trail->text, c->trail->stops.at[position].end);
+}
+
+/* The one byte that must follow, or -1. */
+static int forced_byte(parser *p, place_id at)
+{
+    int forced = -1;
+    if (parser_open(p, at)->accepts)
+        return -1;
+    for (int byte = 0; byte < 256; byte++) {
+        if (parser_step(p, at, (uint8_t)byte) == PLACE_DEAD)
+            continue;
+        if (forced >= 0)
+            return -1;
+        forced = byte;
+    }
+    return forced;
+}
+
+size_t constraint_propose(constraint *c, int32_t *tokens, size_t max)
+{
+    parser *p = &c->grammar->parser;
+    char bytes[LONGEST_PROPOSAL];
+    span rest = {bytes, 0};
+    place_id at = current(c);
+    for (int byte; rest.n < sizeof bytes && (byte = forced_byte(p, at)) >= 0;) {
+        bytes[rest.n++] = (char)byte;
+        at = parser_step(p, at, (uint8_t)byte);
+    }
+    constraint_cache_prepare(c->cache);
+    size_t n = 0;
+    for (int32_t token; n < max && (token = token_index_longest(c->cache->index, rest)) >= 0;) {
+        size_t length = vocab_bytes(c->cache->vocab, token).n;
+        rest = (span){rest.at + length, rest.n - length};
+        tokens[n++] = token;
+    }
+    return n;
+}

@@ -5,7 +5,7 @@
 
 #include "base/dtype.h"
 
-typedef struct {
+typedef struct profile {
     const char *name;
     /* The tensor-core step: products in a block, bits kept below the largest exponent, and that
      * exponent's floor. With no block, products are IEEE fused multiply-adds. */

@@ -159,8 +159,8 @@ typedef struct kernel_table kernel_table;
 
 /* An implementation embeds this first in a struct of its own. */
 struct kernel_table {
-    const profile *profile;
-    device *device;
+    const struct profile *profile;
+    struct device *device;
     kernel_limits limits;
     int32_t logit_rows; /* logits are computed in slabs of this many rows */
     size_t kv_layer_bytes;
@@ -186,6 +186,6 @@ typedef struct {
     const char *name; /* as --isa spells it */
     device_kind device;
     unsigned needs; /* CPU features */
-    status (*open)(const profile *p, device *d, const kernel_limits *limits, kernel_table **out,
-                   diag *err);
+    status (*open)(const profile *p, struct device *d, const kernel_limits *limits,
+                   kernel_table **out, diag *err);
 } kernel_set;

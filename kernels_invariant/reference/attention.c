@@ -89,7 +89,7 @@ static float cached(const query *q, int32_t block, int32_t j, int which, int32_t
 
 static void add_block(const query *q, int32_t block, partial *p)
 {
-    const profile *profile = q->t->profile;
+    const profile *rules = q->t->profile;
     int32_t dim = q->t->limits.head_dim;
     float weights[PAGE_TOKENS], key[MAX_HEAD_DIM], column[PAGE_TOKENS], peak = p->peak;
     for (int32_t j = 0; j < PAGE_TOKENS; j++) {
@@ -98,7 +98,7 @@ static void add_block(const query *q, int32_t block, partial *p)
             continue;
         for (int32_t d = 0; d < dim; d++)
             key[d] = cached(q, block, j, KEYS, d);
-        weights[j] = reference_chain(profile, q->q, key, (size_t)dim, 0.0f);
+        weights[j] = reference_chain(rules, q->q, key, (size_t)dim, 0.0f);
         peak = MAX(peak, weights[j]);
     }
     for (int32_t j = 0; j < PAGE_TOKENS; j++)
@@ -109,12 +109,12 @@ static void add_block(const query *q, int32_t block, partial *p)
     for (int32_t d = 0; d < dim; d++) {
         for (int32_t j = 0; j < PAGE_TOKENS; j++)
             column[j] = cached(q, block, j, VALUES, d);
-        p->out[d] = reference_chain(profile, weights, column, PAGE_TOKENS, p->out[d] * factor);
+        p->out[d] = reference_chain(rules, weights, column, PAGE_TOKENS, p->out[d] * factor);
     }
-    if (profile->block) {
+    if (rules->block) {
         for (int32_t j = 0; j < PAGE_TOKENS; j++)
             column[j] = 1.0f;
-        p->sum = reference_chain(profile, weights, column, PAGE_TOKENS, p->sum * factor);
+        p->sum = reference_chain(rules, weights, column, PAGE_TOKENS, p->sum * factor);
     } else {
         p->sum = fmaf(p->sum, factor, reference_tree(weights, PAGE_TOKENS));
     }

@@ -61,13 +61,12 @@ static void adjust(const reference_table *t, const logit_args *a, const draw *d,
 /* From the ranked, adjusted logits, whose best is `peak`. */
 static int32_t draw_token(const reference_table *t, const draw *d, float peak)
 {
-    int32_t vocab = t->base.limits.vocab, survivors = 0;
+    int32_t vocab = t->base.limits.vocab;
     uint64_t total = 0;
     for (int32_t i = 0; i < vocab; i++) {
-        bool in_top_k = !d->top_k || survivors < d->top_k;
+        bool in_top_k = !d->top_k || i < d->top_k;
         float logit = t->logits[rank_key_token(t->ranked[i].key)];
         t->ranked[i].weight = in_top_k ? token_weight(logit, peak, d) : 0;
-        survivors += t->ranked[i].weight > 0;
         total += t->ranked[i].weight;
     }
     uint64_t wanted = nucleus_weight(total, d->top_p), kept = 0;

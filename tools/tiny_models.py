@@ -191,8 +191,9 @@ def noise(label: str, shape: tuple[int, ...], deviation: float) -> Floats:
 
 
 def tensors(config: Json, seed: int) -> Iterator[tuple[str, Floats]]:
-    """Attention scores and logits get a deviation of about 2, and the layers outweigh the
-    embedding. So the answer depends on every earlier token and on its position."""
+    """Attention scores and logits get a deviation of about 2, and each sum to the residual
+    counts. So an answer depends on every earlier token and on its position. The layers far
+    outweigh the embedding, or a tied model would keep repeating its last token."""
     kind, hidden, mlp = config["model_type"], config["hidden_size"], config["intermediate_size"]
     heads = config["num_attention_heads"]
     head_dim = config.get("head_dim", hidden // heads)
@@ -214,17 +215,20 @@ def tensors(config: Json, seed: int) -> Iterator[tuple[str, Floats]]:
     for layer in range(config["num_hidden_layers"]):
         at = f"model.layers.{layer}"
         yield from norm(f"{at}.input_layernorm", hidden)
-        yield from linear(f"{at}.self_attn.q_proj", q, hidden, 1.4, qkv_bias)
+        # Qwen2's queries are smaller, since its YaRN scales the scores up.
+        yield from linear(
+            f"{at}.self_attn.q_proj", q, hidden, 1 if kind == "qwen2" else 1.4, qkv_bias
+        )
         yield from linear(f"{at}.self_attn.k_proj", kv, hidden, 1.3, qkv_bias)
         yield from linear(f"{at}.self_attn.v_proj", kv, hidden, 1, qkv_bias)
-        yield from linear(f"{at}.self_attn.o_proj", hidden, q, 0.5, out_bias)
+        yield from linear(f"{at}.self_attn.o_proj", hidden, q, 2 if layer else 0.5, out_bias)
         if kind == "qwen3":
             yield from norm(f"{at}.self_attn.q_norm", head_dim, 1.4)
             yield from norm(f"{at}.self_attn.k_norm", head_dim, 1.3)
         yield from norm(f"{at}.post_attention_layernorm", hidden)
         yield from linear(f"{at}.mlp.gate_proj", mlp, hidden, 1, mlp_bias)
         yield from linear(f"{at}.mlp.up_proj", mlp, hidden, 1, mlp_bias)
-        yield from linear(f"{at}.mlp.down_proj", hidden, mlp, 1, mlp_bias)
+        yield from linear(f"{at}.mlp.down_proj", hidden, mlp, 4, mlp_bias)
     yield from norm("model.norm", hidden)
     if not config.get("tie_word_embeddings"):
         yield from linear("lm_head", config["vocab_size"], hidden, 2)

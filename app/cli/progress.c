@@ -110,7 +110,13 @@ static void report_file(void *user, const char *action, const char *file, uint64
     progress_update(user, label, PROGRESS_BYTES, done, total);
 }
 
+static void print_note(void *user, const char *text)
+{
+    progress_clear(user);
+    fprintf(stderr, "verbatim: %s\n", text);
+}
+
 hub_progress progress_of_hub(progress *p)
 {
-    return (hub_progress){report_file, p};
+    return (hub_progress){report_file, p, print_note};
 }

@@ -1,3 +1,16 @@
 sources += files(
+  'cache.c',
+  'checkpoint.c',
+  'config.c',
+  'download.c',
+  'files.c',
+  'folder.c',
+  'generation.c',
+  'hub.c',
+  'model.c',
+  'random_weights.c',
+  'remote.c',
+  'safetensors.c',
+  'stream.c',
   'weights.c',
 )

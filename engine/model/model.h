@@ -36,7 +36,7 @@ typedef struct {
     char *tool_template; /* the config's one named tool_use, for requests with tools; or NULL */
 
     /* Streams under any architecture that the tensors fit, not only `arch`. Each stream reads
-     * each file once, in order, on a thread of its own, with a few megabytes of buffers. */
+     * each file once, in order, on threads of its own, with a few megabytes of buffers. */
     weight_source weights;
 
     /* The names are there from the start; the digests once `weights` has streamed. */

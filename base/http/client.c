@@ -1,0 +1,207 @@
+#include "base/http/client.h"
+
+#include <curl/curl.h>
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdio.h>
+
+#include "base/mem.h"
+#include "base/version.h"
+
+enum { CONNECT_SECONDS = 15, MAX_REDIRECTS = 10, MAX_HEADER_BYTES = 256 << 10 };
+
+struct http_client {
+    CURL *curl;
+    char *agent;
+};
+
+typedef struct {
+    CURL *curl;
+    const http_request *request;
+    http_response *response;
+    status failure; /* of a callback */
+    diag *err;
+} exchange;
+
+static void start_library(void)
+{
+    if (curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
+        abort();
+}
+
+http_client *http_client_new(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, start_library);
+    http_client *client = mem_new(1, sizeof *client);
+    client->curl = curl_easy_init();
+    if (!client->curl)
+        abort();
+    client->agent = str_format("verbatim/%s", product_version);
+    return client;
+}
+
+void http_client_free(http_client *client)
+{
+    if (!client)
+        return;
+    curl_easy_cleanup(client->curl);
+    free(client->agent);
+    free(client);
+}
+
+/* Returns what a libcurl callback must: n, or 0 to stop. */
+static size_t keep(exchange *x, buf *out, span bytes, size_t limit)
+{
+    if (out->n + bytes.n > limit) {
+        x->failure = diag_set(x->err, ERR_UNAVAILABLE, "%s answered with more than %zu bytes",
+                              x->request->url, limit);
+        return 0;
+    }
+    buf_add_span(out, bytes);
+    return bytes.n;
+}
+
+static size_t take_header(char *line, size_t size, size_t count, void *context)
+{
+    exchange *x = context;
+    span bytes = {line, size * count};
+    if (span_starts_with(bytes, span_of("HTTP/"))) {
+        long code = 0;
+        curl_easy_getinfo(x->curl, CURLINFO_RESPONSE_CODE, &code);
+        x->response->code = (int)code;
+        buf_truncate(&x->response->headers, 0);
+    }
+    return keep(x, &x->response->headers, bytes, MAX_HEADER_BYTES);
+}
+
+static size_t take_body(char *data, size_t size, size_t count, void *context)
+{
+    exchange *x = context;
+    span bytes = {data, size * count};
+    if (!x->request->on_body || x->response->code / 100 != 2)
+        return keep(x, &x->response->body, bytes, HTTP_MAX_BODY_BYTES);
+    x->failure = x->request->on_body(x->request->user, x->response, bytes, x->err);
+    return x->failure == OK ? bytes.n : 0;
+}
+
+static status add_header(struct curl_slist **list, const char *line, diag *err)
+{
+    if (strpbrk(line, "\r\n"))
+        return diag_set(err, ERR_BAD_INPUT, "the value for the %.*s header holds a line break",
+                        (int)strcspn(line, ":\r\n"), line);
+    *list = curl_slist_append(*list, line);
+    if (!*list)
+        abort();
+    return OK;
+}
+
+static status list_headers(const http_request *r, struct curl_slist **list, diag *err)
+{
+    TRY(add_header(list, "Accept-Encoding: identity", err));
+    if (r->json.n) {
+        TRY(add_header(list, "Content-Type: application/json", err));
+        TRY(add_header(list, "Expect:", err)); /* no wait for a 100 Continue */
+    }
+    for (const char *const *line = r->headers; line && *line; line++)
+        TRY(add_header(list, *line, err));
+    if (!r->bearer)
+        return OK;
+    /* libcurl drops this header when a redirect leaves the origin. */
+    char *line = str_format("Authorization: Bearer %s", r->bearer);
+    status s = add_header(list, line, err);
+    free(line);
+    return s;
+}
+
+static void set_transport(const http_client *client)
+{
+    CURL *curl = client->curl;
+    curl_easy_setopt(curl, CURLOPT_USERAGENT, client->agent);
+    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(curl, CURLOPT_TCP_KEEPALIVE, 1L);
+    curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_SECONDS);
+    curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
+    curl_easy_setopt(curl, CURLOPT_MAXREDIRS, (long)MAX_REDIRECTS);
+    curl_easy_setopt(curl, CURLOPT_POSTREDIR, (long)(CURL_REDIR_POST_301 | CURL_REDIR_POST_302));
+#if CURL_AT_LEAST_VERSION(7, 85, 0)
+    curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
+#else
+    curl_easy_setopt(curl, CURLOPT_PROTOCOLS, (long)(CURLPROTO_HTTP | CURLPROTO_HTTPS));
+#endif
+    static const char *const bundles[] = {"CURL_CA_BUNDLE", "SSL_CERT_FILE"}; /* the last wins */
+    for (size_t i = 0; i < COUNT_OF(bundles); i++) {
+        const char *path = getenv(bundles[i]);
+        if (path && *path)
+            curl_easy_setopt(curl, CURLOPT_CAINFO, path);
+    }
+}
+
+static void set_request(exchange *x)
+{
+    const http_request *r = x->request;
+    curl_easy_setopt(x->curl, CURLOPT_URL, r->url);
+    curl_easy_setopt(x->curl, CURLOPT_HEADERFUNCTION, take_header);
+    curl_easy_setopt(x->curl, CURLOPT_HEADERDATA, x);
+    curl_easy_setopt(x->curl, CURLOPT_WRITEFUNCTION, take_body);
+    curl_easy_setopt(x->curl, CURLOPT_WRITEDATA, x);
+    curl_easy_setopt(x->curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
+    curl_easy_setopt(x->curl, CURLOPT_LOW_SPEED_TIME, (long)r->stall_seconds);
+    if (r->json.n) {
+        curl_easy_setopt(x->curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)r->json.n);
+        curl_easy_setopt(x->curl, CURLOPT_POSTFIELDS, r->json.at);
+    }
+    if (r->from) {
+        char range[32];
+        snprintf(range, sizeof range, "%" PRIu64 "-", r->from);
+        curl_easy_setopt(x->curl, CURLOPT_RANGE, range);
+    }
+}
+
+status http_send(http_client *client, const http_request *request, http_response *out, diag *err)
+{
+    *out = (http_response){0};
+    struct curl_slist *headers = NULL;
+    char reason[CURL_ERROR_SIZE] = "";
+    exchange x = {client->curl, request, out, list_headers(request, &headers, err), err};
+    if (x.failure == OK) {
+        set_transport(client);
+        set_request(&x);
+        curl_easy_setopt(x.curl, CURLOPT_HTTPHEADER, headers);
+        curl_easy_setopt(x.curl, CURLOPT_ERRORBUFFER, reason);
+        CURLcode result = curl_easy_perform(x.curl);
+        if (result != CURLE_OK && x.failure == OK)
+            x.failure = diag_set(err, ERR_UNAVAILABLE, "the request to %s failed: %s", request->url,
+                                 reason[0] ? reason : curl_easy_strerror(result));
+        curl_easy_reset(x.curl);
+    }
+    curl_slist_free_all(headers);
+    return x.failure;
+}
+
+void http_response_free(http_response *response)
+{
+    buf_free(&response->headers);
+    buf_free(&response->body);
+}
+
+span http_header(const http_response *response, const char *name)
+{
+    size_t n = strlen(name);
+    for (const char *line = buf_span(&response->headers).at; (line = strchr(line, '\n'));) {
+        if (strncasecmp(++line, name, n) == 0 && line[n] == ':') {
+            const char *value = line + n + 1 + strspn(line + n + 1, " \t");
+            return (span){value, strcspn(value, "\r\n")};
+        }
+    }
+    return span_of("");
+}
+
+void http_escape(buf *out, const char *text)
+{
+    char *escaped = curl_easy_escape(NULL, text, 0);
+    if (!escaped)
+        abort();
+    buf_add_text(out, escaped);
+    curl_free(escaped);
+}

@@ -1,0 +1,46 @@
+/* A small blocking HTTP client, through libcurl. It follows redirects, and honours the usual proxy
+ * variables, and SSL_CERT_FILE or CURL_CA_BUNDLE. One thread at a time may use each client. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/buf.h"
+#include "base/diag.h"
+
+enum { HTTP_MAX_BODY_BYTES = 256 << 20 };
+
+/* Keeps its connections open between requests. */
+typedef struct http_client http_client;
+
+typedef struct {
+    int code;
+    buf headers; /* those of the last response, after any redirects; read with http_header */
+    buf body;    /* all that did not go to `on_body` */
+} http_response;
+
+typedef struct {
+    const char *url;
+    const char *bearer;         /* a token, sent to the URL's own origin only; or NULL */
+    const char *const *headers; /* "Name: value" each, and then NULL; or NULL */
+    span json;                  /* if not empty, it is sent by POST */
+    uint64_t from;              /* asks for the bytes from this offset on */
+    int stall_seconds;          /* gives up after so long without a byte; 0 waits for ever */
+
+    /* If set, takes the body of a 2xx response as it arrives. Its failure ends the request. */
+    status (*on_body)(void *user, const http_response *response, span bytes, diag *err);
+    void *user;
+} http_request;
+
+http_client *http_client_new(void);
+void http_client_free(http_client *client);
+
+/* OK for any whole response, whatever its code; ERR_UNAVAILABLE if none came, or it was cut off.
+ * Free `out` in either case. */
+status http_send(http_client *client, const http_request *request, http_response *out, diag *err);
+void http_response_free(http_response *response);
+
+/* The first header of that name, in any case; empty if there is none. */
+span http_header(const http_response *response, const char *name);
+
+/* Appends `text`, percent-encoded to be one segment of a path. */
+void http_escape(buf *out, const char *text);

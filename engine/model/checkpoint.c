@@ -1,0 +1,201 @@
+#include "engine/model/checkpoint.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "engine/model/stream.h"
+
+static const struct {
+    const char *name; /* after "model.layers.N.", for a layer's */
+    bool matrix;
+} roles[WEIGHT_ROLES] = {
+    [WEIGHT_EMBED] = {"model.embed_tokens.weight", true},
+    [WEIGHT_FINAL_NORM] = {"model.norm.weight", false},
+    [WEIGHT_HEAD] = {"lm_head.weight", true},
+    [WEIGHT_ATTENTION_NORM] = {"input_layernorm.weight", false},
+    [WEIGHT_Q] = {"self_attn.q_proj.weight", true},
+    [WEIGHT_K] = {"self_attn.k_proj.weight", true},
+    [WEIGHT_V] = {"self_attn.v_proj.weight", true},
+    [WEIGHT_OUT] = {"self_attn.o_proj.weight", true},
+    [WEIGHT_MLP_NORM] = {"post_attention_layernorm.weight", false},
+    [WEIGHT_GATE] = {"mlp.gate_proj.weight", true},
+    [WEIGHT_UP] = {"mlp.up_proj.weight", true},
+    [WEIGHT_DOWN] = {"mlp.down_proj.weight", true},
+    [WEIGHT_Q_NORM] = {"self_attn.q_norm.weight", false},
+    [WEIGHT_K_NORM] = {"self_attn.k_norm.weight", false},
+    [WEIGHT_Q_BIAS] = {"self_attn.q_proj.bias", false},
+    [WEIGHT_K_BIAS] = {"self_attn.k_proj.bias", false},
+    [WEIGHT_V_BIAS] = {"self_attn.v_proj.bias", false},
+    [WEIGHT_OUT_BIAS] = {"self_attn.o_proj.bias", false},
+    [WEIGHT_GATE_BIAS] = {"mlp.gate_proj.bias", false},
+    [WEIGHT_UP_BIAS] = {"mlp.up_proj.bias", false},
+    [WEIGHT_DOWN_BIAS] = {"mlp.down_proj.bias", false},
+};
+
+typedef struct {
+    const char *name;
+    const shard *shard;
+    size_t index;
+} tensor_place;
+
+struct checkpoint {
+    model_folder folder;
+    VEC(shard) shards;
+    VEC(tensor_place) places; /* sorted by name */
+};
+
+static status open_shard(const model_folder *f, shard *s, diag *err)
+{
+    uint64_t size;
+    uint8_t prefix[SAFETENSORS_PREFIX_BYTES] = {0};
+    size_t length;
+    TRY(folder_open(f, s->name, &s->fd, &size, err));
+    TRY(folder_read_at(f, s->name, s->fd, 0, prefix, MIN(size, sizeof prefix), err));
+    if (safetensors_header_length(prefix, size, &length, err) != OK)
+        return folder_blame(f, s->name, err);
+    buf_add(&s->head, prefix, sizeof prefix);
+    char *header = buf_extend(&s->head, length);
+    TRY(folder_read_at(f, s->name, s->fd, sizeof prefix, header, length, err));
+    if (safetensors_parse((span){header, length}, size - s->head.n, &s->tensors, err) != OK)
+        return folder_blame(f, s->name, err);
+    s->uses = mem_new(s->tensors.n, sizeof *s->uses);
+    return OK;
+}
+
+static int by_name(const void *a, const void *b)
+{
+    return strcmp(((const tensor_place *)a)->name, ((const tensor_place *)b)->name);
+}
+
+static status index_tensors(checkpoint *c, diag *err)
+{
+    for (size_t s = 0; s < c->shards.n; s++) {
+        const shard *file = &c->shards.at[s];
+        for (size_t i = 0; i < file->tensors.n; i++)
+            vec_push(&c->places, (tensor_place){file->tensors.at[i].name, file, i});
+    }
+    if (!c->places.n)
+        return diag_set(err, ERR_BAD_MODEL, "%s holds no tensors", c->folder.path);
+    qsort(c->places.at, c->places.n, sizeof *c->places.at, by_name);
+    for (const tensor_place *p = c->places.at + 1; p < c->places.at + c->places.n; p++)
+        if (by_name(p - 1, p) == 0)
+            return diag_set(err, ERR_BAD_MODEL, "%s: tensor %s is in both %s and %s",
+                            c->folder.path, p->name, p[-1].shard->name, p->shard->name);
+    return OK;
+}
+
+status checkpoint_open(const model_folder *folder, checkpoint **out, diag *err)
+{
+    checkpoint *c = *out = mem_new(1, sizeof *c);
+    c->folder = *folder;
+    for (size_t i = 0; i < folder->files->n; i++) {
+        const char *name = folder->files->at[i].name;
+        if (!is_weights_name(name))
+            continue;
+        vec_push(&c->shards, (shard){.name = str_copy(name), .fd = -1});
+        TRY(open_shard(folder, &c->shards.at[c->shards.n - 1], err));
+    }
+    return index_tensors(c, err);
+}
+
+void checkpoint_close(checkpoint *c)
+{
+    if (!c)
+        return;
+    for (size_t i = 0; i < c->shards.n; i++) {
+        shard *s = &c->shards.at[i];
+        if (s->fd >= 0)
+            close(s->fd);
+        free(s->name);
+        free(s->uses);
+        buf_free(&s->head);
+        stored_tensors_free(&s->tensors);
+    }
+    vec_free(&c->shards);
+    vec_free(&c->places);
+    free(c);
+}
+
+static const tensor_place *find_tensor(const checkpoint *c, const char *name)
+{
+    return bsearch(&(tensor_place){.name = name}, c->places.at, c->places.n, sizeof *c->places.at,
+                   by_name);
+}
+
+dtype checkpoint_matrix_type(const checkpoint *c)
+{
+    const tensor_place *p = find_tensor(c, roles[WEIGHT_EMBED].name);
+    return p ? p->shard->tensors.at[p->index].type : DTYPE_BF16;
+}
+
+typedef struct {
+    char text[64];
+} shape_text;
+
+static shape_text describe_shape(size_t rank, const uint64_t shape[2])
+{
+    shape_text out = {"[]"};
+    if (rank == 1)
+        snprintf(out.text, sizeof out.text, "[%" PRIu64 "]", shape[0]);
+    else if (rank)
+        snprintf(out.text, sizeof out.text, "[%" PRIu64 ", %" PRIu64 "%s]", shape[0], shape[1],
+                 rank > 2 ? ", ..." : "");
+    return out;
+}
+
+static status check_tensor(const stored_tensor *t, const weight_shape *use, dtype matrix_type,
+                           diag *err)
+{
+    bool matrix = roles[use->role].matrix;
+    size_t rank = matrix ? 2 : 1;
+    const uint64_t shape[2] = {(uint64_t)(matrix ? use->rows : use->columns),
+                               (uint64_t)(matrix ? use->columns : 0)};
+    if (!t->readable)
+        return diag_set(err, ERR_BAD_MODEL,
+                        "tensor %s has the type %s; only BF16, F16 and F32 are supported", t->name,
+                        t->type_name);
+    if (t->rank != rank || memcmp(t->shape, shape, sizeof shape) != 0)
+        return diag_set(err, ERR_BAD_MODEL,
+                        "tensor %s has the shape %s, but " FILE_CONFIG " implies %s", t->name,
+                        describe_shape(t->rank, t->shape).text, describe_shape(rank, shape).text);
+    if (matrix && t->type != matrix_type)
+        return diag_set(err, ERR_BAD_MODEL,
+                        "tensor %s is %s, but the embedding is %s; matrices of mixed types are "
+                        "not supported",
+                        t->name, t->type_name, dtype_name(matrix_type));
+    return OK;
+}
+
+status checkpoint_fit(checkpoint *c, const arch *a, diag *err)
+{
+    for (size_t i = 0; i < c->shards.n; i++)
+        memset(c->shards.at[i].uses, 0, c->shards.at[i].tensors.n * sizeof(weight_shape));
+    dtype matrix_type = checkpoint_matrix_type(c);
+    weight_shape use;
+    for (size_t i = 0; weight_at(a, i, &use); i++) {
+        char name[96];
+        if (use.role < WEIGHT_ATTENTION_NORM)
+            snprintf(name, sizeof name, "%s", roles[use.role].name);
+        else
+            snprintf(name, sizeof name, "model.layers.%d.%s", use.layer, roles[use.role].name);
+        const tensor_place *p = find_tensor(c, name);
+        if (!p)
+            return diag_set(err, ERR_BAD_MODEL, "%s/%s: tensor %s is missing", c->folder.path,
+                            c->shards.n == 1 ? c->shards.at[0].name : "*.safetensors", name);
+        if (check_tensor(&p->shard->tensors.at[p->index], &use, matrix_type, err) != OK)
+            return folder_blame(&c->folder, p->shard->name, err);
+        p->shard->uses[p->index] = use;
+    }
+    return OK;
+}
+
+status checkpoint_stream(checkpoint *c, const arch *a, weight_sink *sink, void *context, diag *err)
+{
+    TRY(checkpoint_fit(c, a, err));
+    TRY(stream_shards(&c->folder, c->shards.at, c->shards.n, sink, context, err));
+    for (size_t i = 0; i < c->shards.n; i++)
+        TRY(folder_record(&c->folder, c->shards.at[i].name, c->shards.at[i].sha256, err));
+    c->folder.settled = true;
+    return OK;
+}

@@ -1,0 +1,76 @@
+/* Reading a model's folder: which files count, and the digest of each one that is read. */
+#pragma once
+
+#include <stdint.h>
+
+#include "engine/model/files.h"
+
+#define FILE_CONFIG "config.json"
+#define FILE_GENERATION "generation_config.json"
+#define FILE_TOKENIZER "tokenizer.json"
+#define FILE_TOKENIZER_CONFIG "tokenizer_config.json"
+#define FILE_TEMPLATE "chat_template.jinja"
+#define FILE_WEIGHTS "model.safetensors"
+#define FILE_INDEX "model.safetensors.index.json"
+
+/* Every file but the weights and their index. The optional ones come first, so that a download in
+ * this order never looks complete before it is. */
+typedef struct {
+    const char *name;
+    bool required;
+} text_file;
+enum { N_TEXT_FILES = 5 };
+extern const text_file text_files[N_TEXT_FILES];
+
+/* Not hidden, with no folder in it, and nothing that a URL or sha256sum would escape. */
+bool is_plain_name(span name);
+bool is_weights_name(const char *name);
+
+/* The entry for `name`, or NULL. */
+model_file *files_find(const model_files *files, const char *name);
+/* The entry for the plain `name`, added in its place if need be. */
+model_file *files_add(model_files *files, const char *name);
+
+/* Borrows `path` and `files`. */
+typedef struct {
+    const char *path;
+    model_files *files;
+    /* Whether `files` is settled: then those files alone count, and each must match. Otherwise it
+     * gains the files that are read. */
+    bool settled;
+} model_folder;
+
+/* ERR_UNAVAILABLE unless the folder exists. */
+status folder_check(const model_folder *f, diag *err);
+
+bool folder_has(const model_folder *f, const char *name);
+
+/* Opens a regular file for reading. */
+status folder_open(const model_folder *f, const char *name, int *fd, uint64_t *size, diag *err);
+
+/* Takes note of the digest that a file turned out to have. */
+status folder_record(model_folder *f, const char *name, digest found, diag *err);
+
+/* Each reads a whole file that is not weights, and records its digest. */
+status folder_read(model_folder *f, const char *name, buf *out, diag *err);
+status folder_read_json(model_folder *f, const char *name, size_t flags, json_t **object,
+                        diag *err);
+
+/* Adds the names of the weights' files to the list, from their index if they have one. */
+status folder_add_weights(model_folder *f, diag *err);
+
+/* Adds the names of all the files that the model needs, to a list that is not settled. */
+status folder_list(model_folder *f, diag *err);
+
+/* Reads a file in pieces and records its digest. Writes it to `copy` too, unless that is -1. */
+status folder_hash(model_folder *f, const char *name, int copy, diag *err);
+
+/* Calls folder_hash for each listed file that is weights, or for each that is not. */
+status folder_hash_all(model_folder *f, bool weights, diag *err);
+
+/* Reads exactly n bytes at `offset` of the open file `name`. */
+status folder_read_at(const model_folder *f, const char *name, int fd, uint64_t offset, void *out,
+                      size_t n, diag *err);
+
+/* Puts the file's path before the message in `err`, and makes it ERR_BAD_MODEL. */
+status folder_blame(const model_folder *f, const char *name, diag *err);

@@ -1,0 +1,13 @@
+/* What a model's files say about generating: its end tokens, and its default settings. */
+#pragma once
+
+#include "engine/model/model.h"
+
+/* Adds the `eos_token_id` of a config.json or a generation_config.json to m->eos. */
+status generation_add_eos(model *m, const json_t *config, diag *err);
+
+/* Adds the id of m->tokenizer_config's `eos_token`, if m->tokenizer has that token. */
+status generation_add_tokenizer_eos(model *m, diag *err);
+
+/* Fills the object m->sampling_defaults from a generation_config.json. */
+status generation_read_defaults(model *m, const json_t *config, diag *err);

@@ -1,0 +1,210 @@
+#include "engine/model/remote.h"
+
+#include "base/file.h"
+#include "base/json_read.h"
+
+#define DEFAULT_ENDPOINT "https://huggingface.co"
+
+enum { STALL_SECONDS = 60, MAX_PAGES = 100, MAX_TOKEN_BYTES = 1 << 14, MAX_QUOTED_BYTES = 200 };
+
+/* HF_TOKEN, or else the one that `hf auth login` saved; NULL if there is neither. */
+static char *find_token(void)
+{
+    buf saved = {0};
+    const char *text = hub_setting("HF_TOKEN");
+    char *home = cache_home();
+    if (!text && home) {
+        char *path = str_format("%s/token", home);
+        diag absent;
+        text = file_read(path, MAX_TOKEN_BYTES, &saved, &absent) == OK ? buf_span(&saved).at : NULL;
+        free(path);
+    }
+    text = text ? text + strspn(text, " \t\r\n") : "";
+    char *token = *text ? mem_copy(text, strcspn(text, " \t\r\n")) : NULL;
+    buf_free(&saved);
+    free(home);
+    return token;
+}
+
+static const char *advice(const remote *hub, const http_response *response)
+{
+    span cause = http_header(response, "X-Error-Code");
+    if (span_is(cause, "GatedRepo"))
+        return "it is gated: accept its terms on the hub, and set HF_TOKEN";
+    if (span_is(cause, "RevisionNotFound"))
+        return "it has no such revision";
+    if (response->code == 401 || response->code == 403)
+        return hub->token ? "check the name, and that HF_TOKEN may read it"
+                          : "check the name; a private or gated model needs HF_TOKEN";
+    return response->code == 404 ? "check the name and the revision" : "try again later";
+}
+
+static status explain_refusal(const remote *hub, const char *what, const http_response *response,
+                              diag *err)
+{
+    span said = http_header(response, "X-Error-Message");
+    if (!said.n && span_starts_with(http_header(response, "Content-Type"), span_of("text/plain")))
+        said = buf_span(&response->body);
+    size_t n = 0;
+    while (n < MIN(said.n, MAX_QUOTED_BYTES) && said.at[n] >= ' ' && said.at[n] <= '~')
+        n++;
+    return diag_set(err, ERR_UNAVAILABLE, "%s answered %d%s%.*s%s for %s of %s@%s; %s",
+                    hub->endpoint, response->code, n ? " (" : "", (int)n, said.at, n ? ")" : "",
+                    what, hub->repo->name, hub->repo->revision, advice(hub, response));
+}
+
+/* `what` names the thing asked for, in a refusal. */
+static status ask(const remote *hub, const char *what, http_request request, http_response *out,
+                  diag *err)
+{
+    request.bearer = hub->token;
+    request.stall_seconds = STALL_SECONDS;
+    TRY(http_send(hub->client, &request, out, err));
+    return out->code / 100 == 2 ? OK : explain_refusal(hub, what, out, err);
+}
+
+/* Puts the query of the Link to the next page in `query`, or empties it. The rest of that link is
+ * not used, so the token goes to the endpoint alone, whatever a mirror's links say. */
+static void read_next_query(const http_response *response, buf *query)
+{
+    span header = http_header(response, "Link");
+    char *links = mem_copy(header.at, header.n), *end = strstr(links, "rel=\"next\"");
+    buf_truncate(query, 0);
+    if (end) {
+        *end = '\0';
+        const char *link = strrchr(links, '<'), *mark = link ? strchr(link, '?') : NULL;
+        if (mark)
+            buf_add(query, mark, strcspn(mark, ">"));
+    }
+    free(links);
+}
+
+/* Gets /api/models/NAME/ROUTE/REVISION with `query`, which then becomes the next page's. */
+static status get_json(const remote *hub, const char *route, const char *revision, buf *query,
+                       json_t **out, diag *err)
+{
+    buf url = {0};
+    buf_printf(&url, "%s/api/models/%s/%s/", hub->endpoint, hub->repo->name, route);
+    http_escape(&url, revision);
+    buf_add_span(&url, buf_span(query));
+    http_response response;
+    *out = NULL;
+    status s = ask(hub, "the listing", (http_request){.url = url.at}, &response, err);
+    if (s == OK && json_parse(buf_span(&response.body), JSON_DECODE_INT_AS_REAL, out, err) != OK) {
+        err->code = ERR_UNAVAILABLE;
+        s = diag_prefix(err, "%s did not answer as a model hub does", url.at);
+    }
+    read_next_query(&response, query);
+    http_response_free(&response);
+    buf_free(&url);
+    return s;
+}
+
+static status find_commit(remote *hub, diag *err)
+{
+    json_t *info;
+    buf query = {0};
+    const char *revision = hub->repo->revision;
+    status s = get_json(hub, "revision", revision, &query, &info, err);
+    span commit = json_span(json_member(info, "sha"));
+    if (s == OK && !is_commit(commit))
+        s = diag_set(err, ERR_UNAVAILABLE, "%s named no commit for %s@%s", hub->endpoint,
+                     hub->repo->name, revision);
+    if (s == OK && is_commit(span_of(revision)) && !span_is(commit, revision))
+        s = diag_set(err, ERR_UNAVAILABLE, "%s offered the commit %s in place of %s@%s",
+                     hub->endpoint, commit.at, hub->repo->name, revision);
+    if (s == OK)
+        memcpy(hub->commit, commit.at, commit.n);
+    buf_free(&query);
+    json_decref(info);
+    return s;
+}
+
+static status list_files(remote *hub, diag *err)
+{
+    buf query = {0};
+    status s = OK;
+    for (int pages = 0; s == OK && (pages == 0 || query.n); pages++) {
+        json_t *page = NULL;
+        s = pages == MAX_PAGES
+                ? diag_set(err, ERR_UNAVAILABLE, "the listing of %s runs past %d pages",
+                           hub->repo->name, MAX_PAGES)
+                : get_json(hub, "tree", hub->commit, &query, &page, err);
+        for (size_t i = 0; i < json_array_size(page); i++) {
+            json_t *entry = json_array_get(page, i);
+            const char *path = json_member_text(entry, "path");
+            if (path)
+                json_object_set(hub->listing, path, entry);
+        }
+        json_decref(page);
+    }
+    buf_free(&query);
+    return s;
+}
+
+static bool is_offline(void)
+{
+    static const char *const yes[] = {"1", "on", "yes", "true"};
+    const char *value = hub_setting("HF_HUB_OFFLINE");
+    for (size_t i = 0; value && i < COUNT_OF(yes); i++)
+        if (strcasecmp(value, yes[i]) == 0)
+            return true;
+    return false;
+}
+
+status remote_open(const cached_repo *repo, remote *out, diag *err)
+{
+    *out = (remote){.repo = repo};
+    if (is_offline())
+        return diag_set(err, ERR_UNAVAILABLE, "HF_HUB_OFFLINE is set");
+    const char *endpoint = hub_setting("HF_ENDPOINT");
+    out->endpoint = str_copy(endpoint ? endpoint : DEFAULT_ENDPOINT);
+    for (size_t n = strlen(out->endpoint); n && out->endpoint[n - 1] == '/';)
+        out->endpoint[--n] = '\0';
+    out->token = find_token();
+    out->client = http_client_new();
+    out->listing = json_object();
+    TRY(find_commit(out, err));
+    return list_files(out, err);
+}
+
+void remote_close(remote *hub)
+{
+    http_client_free(hub->client);
+    json_decref(hub->listing);
+    free(hub->endpoint);
+    free(hub->token);
+}
+
+bool remote_has(const remote *hub, const char *name)
+{
+    return json_object_get(hub->listing, name) != NULL;
+}
+
+status remote_describe(const remote *hub, const char *name, remote_file *out, diag *err)
+{
+    const json_t *entry = json_object_get(hub->listing, name), *lfs = json_member(entry, "lfs");
+    if (!entry)
+        return diag_set(err, ERR_BAD_MODEL, "%s@%s has no %s", hub->repo->name, hub->repo->revision,
+                        name);
+    const char *blob_digest = json_span(json_member(lfs ? lfs : entry, "oid")).at;
+    int64_t size;
+    if (!is_blob_digest(blob_digest) || !json_whole(json_member(entry, "size"), &size) || size < 0)
+        return diag_set(err, ERR_UNAVAILABLE, "%s gave no valid digest and size for %s of %s",
+                        hub->endpoint, name, hub->repo->name);
+    *out = (remote_file){name, blob_digest, (uint64_t)size};
+    return OK;
+}
+
+status remote_get(const remote *hub, const char *name, http_request request, int *code, diag *err)
+{
+    char *url =
+        str_format("%s/%s/resolve/%s/%s", hub->endpoint, hub->repo->name, hub->commit, name);
+    http_response response;
+    request.url = url;
+    status s = ask(hub, name, request, &response, err);
+    *code = response.code;
+    http_response_free(&response);
+    free(url);
+    return s;
+}

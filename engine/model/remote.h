@@ -1,0 +1,30 @@
+/* Asking the hub, or a mirror of it, about one model. It uses only what both offer. */
+#pragma once
+
+#include "base/http/client.h"
+#include "engine/model/cache.h"
+
+typedef struct {
+    const cached_repo *repo;
+    http_client *client;
+    char *endpoint, *token;
+    char commit[COMMIT_DIGITS + 1];
+    json_t *listing; /* from each file's path to its entry in the commit's tree */
+} remote;
+
+/* Its strings last as long as the `remote`. */
+typedef struct {
+    const char *name, *blob_digest;
+    uint64_t size;
+} remote_file;
+
+/* Finds the revision's commit and its files. Close `out` even after a failure. */
+status remote_open(const cached_repo *repo, remote *out, diag *err);
+void remote_close(remote *hub);
+
+bool remote_has(const remote *hub, const char *name);
+status remote_describe(const remote *hub, const char *name, remote_file *out, diag *err);
+
+/* Sends `request` for a file, filling in its URL and token. Any code but 2xx is a failure. `code`
+ * is the response's, or 0 if none came. */
+status remote_get(const remote *hub, const char *name, http_request request, int *code, diag *err);

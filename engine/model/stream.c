@@ -1,0 +1,202 @@
+#include "engine/model/stream.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+
+#include "base/device/cpu.h"
+
+enum {
+    PIECE_BYTES = 512 << 10, /* small enough to stay in cache from the read to the sink */
+    MAX_READERS = 4,
+    SLOTS_PER_READER = 3,
+    MAX_SLOTS = MAX_READERS * SLOTS_PER_READER,
+};
+
+typedef enum { SLOT_FREE, SLOT_READING, SLOT_READY } slot_state;
+
+typedef struct {
+    slot_state state;
+    uint64_t order; /* the sink takes the oldest, so that it writes its memory in sequence */
+    char *bytes;
+    weight_piece piece;
+} slot;
+
+typedef struct {
+    const model_folder *folder;
+    shard *shards;
+    size_t n_shards, n_slots;
+
+    pthread_mutex_t lock; /* guards all below, but for a slot's contents while it is claimed */
+    pthread_cond_t freed, ready;
+    slot slots[MAX_SLOTS];
+    uint64_t next_order;
+    size_t next_shard, shards_done;
+    diag failure; /* the first one stops every thread */
+} relay;
+
+static size_t row_bytes(const stored_tensor *t, const weight_shape *use)
+{
+    return (size_t)use->columns * dtype_size(t->type);
+}
+
+static size_t largest_piece(const shard *shards, size_t n_shards)
+{
+    size_t bytes = PIECE_BYTES;
+    for (const shard *s = shards; s < shards + n_shards; s++)
+        for (size_t i = 0; i < s->tensors.n; i++)
+            bytes = MAX(bytes, WEIGHT_PIECE_ROWS * row_bytes(&s->tensors.at[i], &s->uses[i]));
+    return bytes;
+}
+
+static void stop(relay *r, const diag *why)
+{
+    pthread_mutex_lock(&r->lock);
+    if (r->failure.code == OK)
+        r->failure = *why;
+    pthread_cond_broadcast(&r->freed);
+    pthread_cond_broadcast(&r->ready);
+    pthread_mutex_unlock(&r->lock);
+}
+
+static slot *oldest(relay *r, slot_state state)
+{
+    slot *found = NULL;
+    for (slot *s = r->slots; s < r->slots + r->n_slots; s++)
+        if (s->state == state && (!found || s->order < found->order))
+            found = s;
+    return found;
+}
+
+/* Waits for a slot to read into; NULL after a failure. */
+static slot *claim_free(relay *r)
+{
+    slot *found = NULL;
+    pthread_mutex_lock(&r->lock);
+    while (r->failure.code == OK && !(found = oldest(r, SLOT_FREE)))
+        pthread_cond_wait(&r->freed, &r->lock);
+    if (found)
+        found->state = SLOT_READING;
+    pthread_mutex_unlock(&r->lock);
+    return found;
+}
+
+/* Waits for a piece; NULL at the end, or after a failure. */
+static slot *await_ready(relay *r)
+{
+    slot *found = NULL;
+    pthread_mutex_lock(&r->lock);
+    while (r->failure.code == OK && !(found = oldest(r, SLOT_READY)) &&
+           r->shards_done < r->n_shards)
+        pthread_cond_wait(&r->ready, &r->lock);
+    pthread_mutex_unlock(&r->lock);
+    return found;
+}
+
+static void hand_over(relay *r, slot *s, slot_state state)
+{
+    pthread_mutex_lock(&r->lock);
+    s->state = state;
+    s->order = r->next_order++;
+    pthread_cond_signal(state == SLOT_READY ? &r->ready : &r->freed);
+    pthread_mutex_unlock(&r->lock);
+}
+
+/* False after a failure, here or elsewhere. */
+static bool read_tensor(relay *r, const shard *file, size_t index, sha256_stream *hash)
+{
+    const stored_tensor *t = &file->tensors.at[index];
+    const weight_shape *use = &file->uses[index];
+    size_t row = use->rows ? row_bytes(t, use) : 1, group = WEIGHT_PIECE_ROWS * row;
+    size_t step = MAX(PIECE_BYTES / group, 1) * group;
+    for (uint64_t at = t->begin; at < t->end; at += step) {
+        slot *s = claim_free(r);
+        if (!s)
+            return false;
+        diag err;
+        size_t n = MIN(step, t->end - at);
+        if (folder_read_at(r->folder, file->name, file->fd, file->head.n + at, s->bytes, n, &err)) {
+            stop(r, &err);
+            return false;
+        }
+        sha256_add(hash, s->bytes, n);
+        s->piece = (weight_piece){*use, t->type, (int32_t)((at - t->begin) / row),
+                                  (int32_t)(n / row), s->bytes};
+        hand_over(r, s, use->rows ? SLOT_READY : SLOT_FREE);
+    }
+    return true;
+}
+
+static bool read_shard(relay *r, shard *file)
+{
+    posix_fadvise(file->fd, 0, 0, POSIX_FADV_SEQUENTIAL);
+    sha256_stream *hash = sha256_begin();
+    sha256_add(hash, file->head.at, file->head.n);
+    bool ok = true;
+    for (size_t i = 0; ok && i < file->tensors.n; i++)
+        ok = read_tensor(r, file, i, hash);
+    file->sha256 = sha256_end(hash);
+    return ok;
+}
+
+/* Counts the caller's last shard as done, if it had one, and gives it the next, or NULL. */
+static shard *next_shard(relay *r, const shard *last)
+{
+    pthread_mutex_lock(&r->lock);
+    r->shards_done += last != NULL;
+    shard *next = r->next_shard < r->n_shards ? &r->shards[r->next_shard++] : NULL;
+    pthread_cond_signal(&r->ready);
+    pthread_mutex_unlock(&r->lock);
+    return next;
+}
+
+static void *run_reader(void *context)
+{
+    shard *file = next_shard(context, NULL);
+    while (file && read_shard(context, file))
+        file = next_shard(context, file);
+    return NULL;
+}
+
+static void run_sink(relay *r, weight_sink *sink, void *context)
+{
+    for (slot *s; (s = await_ready(r));) {
+        diag err = {0};
+        if ((err.code = sink(context, &s->piece, &err)) != OK)
+            stop(r, &err);
+        hand_over(r, s, SLOT_FREE);
+    }
+}
+
+status stream_shards(const model_folder *folder, shard *shards, size_t n_shards, weight_sink *sink,
+                     void *context, diag *err)
+{
+    size_t wanted = MIN(MIN(n_shards, MAX_READERS), (size_t)cpu_usable_cores());
+    relay r = {.folder = folder,
+               .shards = shards,
+               .n_shards = n_shards,
+               .n_slots = wanted * SLOTS_PER_READER,
+               .lock = PTHREAD_MUTEX_INITIALIZER,
+               .freed = PTHREAD_COND_INITIALIZER,
+               .ready = PTHREAD_COND_INITIALIZER};
+    size_t slot_bytes = largest_piece(shards, n_shards);
+    for (size_t i = 0; i < r.n_slots; i++)
+        r.slots[i].bytes = mem_new(slot_bytes, 1);
+
+    pthread_t readers[MAX_READERS];
+    size_t started = 0;
+    while (started < wanted && !(errno = pthread_create(&readers[started], NULL, run_reader, &r)))
+        started++;
+    if (started)
+        run_sink(&r, sink, context);
+    else
+        diag_errno(&r.failure, ERR_UNAVAILABLE, "cannot start a thread to read the weights");
+    for (size_t i = 0; i < started; i++)
+        pthread_join(readers[i], NULL);
+
+    for (size_t i = 0; i < r.n_slots; i++)
+        free(r.slots[i].bytes);
+    if (r.failure.code != OK)
+        *err = r.failure;
+    return r.failure.code;
+}

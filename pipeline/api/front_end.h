@@ -4,6 +4,7 @@
 
 #include "engine/decode/vocab/vocab.h"
 #include "engine/job/job.h"
+#include "engine/model/model.h"
 #include "pipeline/text/jinja/chat_template.h"
 #include "pipeline/text/tokenizer/tokenizer.h"
 
@@ -31,14 +32,6 @@ typedef struct {
     tool_format tools;
 } front_end;
 
-/* A model's files, parsed. Only `vocab` must outlive the front end. */
-typedef struct {
-    const arch *model;
-    const vocab *vocab;
-    const json_t *tokenizer;
-    const json_t *config, *generation_config, *tokenizer_config; /* each may be NULL */
-    span chat_template; /* chat_template.jinja; `at` is NULL if there is none */
-} front_end_files;
-
-status front_end_new(const front_end_files *files, front_end **out, diag *err);
+/* Call it before model_release_text. Borrows `v`, and keeps nothing of `m`. */
+status front_end_open(const model *m, const vocab *v, front_end **out, diag *err);
 void front_end_free(front_end *f);

@@ -26,6 +26,7 @@ const char *policy_id(const policy *p); /* name@version */
  * numbers in the file do not change it. The digest is its SHA-256. */
 span policy_content(const policy *p);
 digest policy_digest(const policy *p);
+const json_t *policy_resolved(const policy *p); /* the same content, parsed */
 
 /* What the policy says of a request field. Each gives NULL or false where it says nothing. */
 const json_t *policy_setting(const policy *p, const char *field);

@@ -35,3 +35,9 @@ typedef struct {
 /* Call it before model_release_text. Borrows `v`, and keeps nothing of `m`. */
 status front_end_open(const model *m, const vocab *v, front_end **out, diag *err);
 void front_end_free(front_end *f);
+
+/* Whether the chat template's source holds `text`: the sign that it reads a variable. */
+bool front_end_template_has(const front_end *f, bool with_tools, const char *text);
+
+/* The context length: the model's own, or `limit` if that is less and not 0. */
+int32_t front_end_positions(const front_end *f, int32_t limit);

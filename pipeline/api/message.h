@@ -9,7 +9,7 @@
 #include "pipeline/api/request.h"
 
 typedef struct {
-    char id[32]; /* a function of the prompt and the call's place */
+    char id[64]; /* a function of the prompt and the call's place */
     buf name;    /* complete from the start */
     buf arguments;
 } tool_call;
@@ -22,6 +22,8 @@ typedef struct {
     const char *finish; /* as the response spells it; NULL until the choice ends */
 } message;
 
+void message_free(message *m); /* the contents */
+
 typedef struct message_reader message_reader;
 
 /* Borrows `r`. */
@@ -30,3 +32,6 @@ void message_reader_free(message_reader *m);
 
 /* Takes in what the choice has gained. The message belongs to the reader. */
 const message *message_read(message_reader *m, const choice *so_far);
+
+/* The bytes that a token adds to a choice's text, unless it stops the choice. */
+span message_token_text(const api_request *r, int32_t token);

@@ -8,11 +8,13 @@
  * Choices are in order of index. Text that is absent or null is "". */
 #pragma once
 
-#include "engine/job/outcome.h"
-#include "pipeline/api/request.h"
+#include "pipeline/api/message.h"
 
 /* Appends the canonical form. */
 void output_write(buf *out, const api_request *r, const outcome *o);
+
+/* The same, from messages that are at hand. */
+void output_write_messages(buf *out, const message *messages, size_t n, bool chat);
 
 typedef struct {
     buf output;    /* the canonical form */
@@ -22,6 +24,7 @@ typedef struct {
 
 /* Reads a response as an application saved it: one JSON object in any layout, or a stream's chunks
  * as server-sent events, JSON Lines or a JSON array. Needs no model. What is no response is
- * ERR_BAD_INPUT, and leaves `out` empty. */
+ * ERR_BAD_INPUT; one that this program cannot have sent is ERR_CHECK_FAILED. Both leave `out`
+ * empty. */
 status saved_response_read(span text, saved_response *out, diag *err);
 void saved_response_free(saved_response *s); /* the contents */

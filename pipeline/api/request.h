@@ -20,7 +20,7 @@ typedef struct {
     bool return_token_ids, tokens_as_ids;
     int32_t prompt_logprobs; /* alternatives in the `prompt_logprobs` member; -1 for no member */
     bool echo;
-    VEC(buf) echoed; /* with `echo`, each prompt's text */
+    VEC(buf) echoed;  /* with `echo`, each prompt's text */
     bool constrained; /* the answer follows a grammar of the caller's, so it is never trimmed */
     bool expects_json;
     call_placement calls;

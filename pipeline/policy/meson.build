@@ -1,2 +1,6 @@
 sources += files(
+  'field.c',
+  'policy.c',
+  'policy_file.c',
+  'setting.c',
 )

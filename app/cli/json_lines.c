@@ -24,7 +24,8 @@ struct json_lines {
 
     buf text; /* the request in hand */
     bool too_long;
-    buf body, custom_id, url;
+    buf body;
+    json_t *custom_id;
 };
 
 /* ---- Bytes ---- */
@@ -187,12 +188,12 @@ static void take_line(json_lines *r)
 
 /* ---- Batch lines ---- */
 
-/* The body's own bytes: the member "body" of a Batch line, else every member but "custom_id". */
-static void extract_body(json_lines *r, json_t *object)
+/* The body's own bytes: the member "body" of a Batch line, else every member but "custom_id".
+ * Returns the text of that one. */
+static span extract_body(json_lines *r, json_t *object, bool wrapped)
 {
-    span rest = trimmed(buf_span(&r->text));
+    span rest = trimmed(buf_span(&r->text)), custom_id = span_of("null");
     rest = (span){rest.at + 1, rest.n - 1};
-    bool wrapped = json_object_get(object, "body") != NULL;
     const char *name;
     json_t *member;
     if (!wrapped)
@@ -200,17 +201,29 @@ static void extract_body(json_lines *r, json_t *object)
     json_object_foreach (object, name, member) { /* in the order of the text */
         cut_value(&rest);
         span value = cut_value(&rest);
-        if (wrapped && strcmp(name, "body") == 0)
-            buf_add_span(&r->body, value);
-        else if (strcmp(name, "custom_id") == 0 && json_is_number(member))
-            buf_add_span(&r->custom_id, value);
-        else if (strcmp(name, "custom_id") == 0 && !json_is_null(member))
-            jw_value(&r->custom_id, NULL, member);
-        else if (!wrapped && strcmp(name, "custom_id") != 0)
+        if (strcmp(name, "custom_id") == 0)
+            custom_id = value;
+        else if (!wrapped)
             jw_raw(&r->body, name, value);
+        else if (strcmp(name, "body") == 0)
+            buf_add_span(&r->body, value);
     }
     if (!wrapped)
         jw_object_end(&r->body);
+    return custom_id;
+}
+
+static status read_url(const json_t *url, api_endpoint *out, diag *err)
+{
+    if (span_is(json_span(url), "/v1/chat/completions"))
+        *out = ENDPOINT_CHAT;
+    else if (span_is(json_span(url), "/v1/completions"))
+        *out = ENDPOINT_COMPLETIONS;
+    else if (url)
+        return diag_field(err, "url",
+                          "url is \"%.80s\", but must be /v1/chat/completions or /v1/completions",
+                          json_span(url).at);
+    return OK;
 }
 
 static status unwrap(json_lines *r, json_t *object, json_line *out, diag *err)
@@ -222,14 +235,13 @@ static status unwrap(json_lines *r, json_t *object, json_line *out, diag *err)
     if (!body && !json_object_get(object, "custom_id"))
         return OK;
 
-    extract_body(r, object);
-    buf_add_span(&r->url, json_span(body ? json_member(object, "url") : NULL));
+    if (json_parse(extract_body(r, object, body != NULL), 0, &r->custom_id, err) != OK)
+        return diag_prefix(err, "custom_id");
     out->body = buf_span(&r->body);
-    out->custom_id = buf_span(&r->custom_id);
-    out->url = buf_span(&r->url);
+    out->custom_id = json_is_null(r->custom_id) ? NULL : r->custom_id;
     if (body && !json_is_object(body))
         return diag_field(err, "body", "body must be a JSON object");
-    return OK;
+    return body ? read_url(json_member(object, "url"), &out->endpoint, err) : OK;
 }
 
 static status interpret(json_lines *r, json_line *out, diag *err)
@@ -269,8 +281,7 @@ void json_lines_close(json_lines *r)
     close(r->fd);
     buf_free(&r->text);
     buf_free(&r->body);
-    buf_free(&r->custom_id);
-    buf_free(&r->url);
+    json_decref(r->custom_id);
     free(r->name);
     free(r);
 }
@@ -312,14 +323,14 @@ static bool ended_badly(json_lines *r, diag *err)
 
 bool json_lines_next(json_lines *r, json_line *out)
 {
-    buf *scratch[] = {&r->text, &r->body, &r->custom_id, &r->url};
-    for (size_t i = 0; i < COUNT_OF(scratch); i++)
-        buf_truncate(scratch[i], 0);
+    buf_truncate(&r->text, 0);
+    buf_truncate(&r->body, 0);
+    json_decref(r->custom_id);
+    r->custom_id = NULL;
     r->too_long = false;
 
     find_request(r);
-    span none = span_of("");
-    *out = (json_line){.line = r->line, .body = none, .custom_id = none, .url = none};
+    *out = (json_line){.line = r->line, .body = span_of("")};
     if (peek(r, 0) == END)
         return ended_badly(r, &out->error);
     if (r->in_array)

@@ -5,20 +5,19 @@
  * missing last newline change nothing. */
 #pragma once
 
-#include "base/buf.h"
-#include "base/diag.h"
+#include "pipeline/api/context.h"
 
-enum { JSON_LINE_MAX_BYTES = 64 << 20 };
+enum { JSON_LINE_MAX_BYTES = API_MAX_BODY_BYTES };
 
 typedef struct json_lines json_lines;
 
-/* Its spans last until the next call. */
+/* What it points to lasts until the next call. */
 typedef struct {
-    size_t line;    /* where the request starts, from 1 */
-    span body;      /* the bytes as they were written */
-    span custom_id; /* as compact JSON; empty if there is none */
-    span url;       /* a Batch line's; empty if there is none */
-    diag error;     /* why this one is no request, without its line; else its code is OK */
+    size_t line;             /* where the request starts, from 1 */
+    span body;               /* the bytes as they were written */
+    const json_t *custom_id; /* or NULL */
+    api_endpoint endpoint;   /* from a Batch line's `url` */
+    diag error;              /* why this one is no request, without its line; else its code is OK */
 } json_line;
 
 /* "-" is standard input. */

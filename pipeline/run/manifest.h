@@ -11,7 +11,7 @@ typedef struct {
     const char *source; /* "flag" or "environment" */
 } container_image;
 
-/* Appends one JSON object. */
+/* Appends one JSON object. With no model (NULL), it describes the program and the machine alone. */
 void manifest_write(buf *out, const loaded_model *m, container_image container);
 
 /* Appends members to an open object: model, container, cuda, mode and arithmetic. */
@@ -20,3 +20,15 @@ void provenance_write(buf *out, const loaded_model *m, container_image container
 /* The same facts, to hold against a policy's requirements. Borrows from all three arguments. */
 policy_runtime provenance_runtime(const loaded_model *m, container_image container,
                                   digest_text *model_digest);
+
+typedef struct {
+    const char *field; /* such as "cuda.driver"; static */
+    char *recorded, *now;
+} provenance_change;
+
+typedef VEC(provenance_change) provenance_changes;
+
+/* Where two parsed manifests differ in what could explain a mismatch, though none of it may cause
+ * one. The caller frees the result. */
+provenance_changes manifest_compare(const json_t *recorded, const json_t *now);
+void provenance_changes_free(provenance_changes *changes);

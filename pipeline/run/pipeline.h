@@ -11,6 +11,7 @@
 #include "pipeline/api/request.h"
 #include "pipeline/run/loaded_model.h"
 #include "pipeline/run/manifest.h"
+#include "pipeline/run/tally.h"
 
 typedef struct pipeline pipeline;
 typedef struct pipeline_request pipeline_request;
@@ -77,9 +78,8 @@ typedef struct {
     /* From pipeline_submit. */
     const char *id;
     /* From `on_done`. */
-    const char *status;                   /* "completed", "cancelled" or "failed" */
-    size_t finishes[FINISH_DIVERGED + 1]; /* choices, by finish_reason */
-    size_t completion_tokens, cached_tokens;
+    tally tally;
+    size_t cached_tokens;
     size_t json_parsed, json_unparsed; /* ended choices of a request that expects JSON */
     double queue_seconds, first_token_seconds, total_seconds; /* since pipeline_prepare began */
 } pipeline_summary;

@@ -1,0 +1,169 @@
+/* A request from its outcome on: the `result` record, and then the response. */
+#include "base/clock.h"
+#include "base/json_read.h"
+#include "base/json_write.h"
+#include "engine/job/trace_encoding.h"
+#include "pipeline/api/error.h"
+#include "pipeline/api/message.h"
+#include "pipeline/api/output.h"
+#include "pipeline/run/pipeline_state.h"
+
+/* ---- The receipt ---- */
+
+static void write_audit(buf *out, const pipeline_request *r, const audit_written *written)
+{
+    const policy_runtime *runtime = &r->pipeline->runtime;
+    jw_object(out, NULL);
+    jw_text(out, "id", r->id);
+    jw_raw(out, "receipt", span_of("\""));
+    base64_encode(out, written->envelope);
+    buf_add_char(out, '"');
+    jw_object(out, "salts");
+    jw_text(out, "request", written->request_salt.hex);
+    jw_text(out, "output", written->output_salt.hex);
+    jw_object_end(out);
+    jw_text(out, "policy", r->summary.policy);
+    jw_decimal(out, "seed", r->summary.seed);
+    jw_text(out, "mode", runtime->mode);
+    jw_text(out, "arithmetic", runtime->arithmetic);
+    jw_text(out, "model_digest", runtime->model_digest);
+    jw_object_end(out);
+}
+
+static void on_recorded(void *user, const audit_written *written)
+{
+    pipeline_request *r = user;
+    if (written->failure) {
+        r->record_error = *written->failure;
+        diag_prefix(&r->record_error,
+                    "the answer is withheld, since its receipt cannot be written");
+    } else {
+        write_audit(&r->audit, r, written);
+    }
+    r->recorded = true;
+    finisher_take(r);
+}
+
+static void record_result(pipeline_request *r)
+{
+    buf fields = {0}, output = {0}, encoded = {0};
+    result_fields_write(&fields, &r->parsed.job, &r->outcome);
+    output_write(&output, &r->parsed, &r->outcome);
+    trace_encode(&r->outcome, &encoded);
+    opening openings[] = {{"output", buf_span(&output)}, {"trace", buf_span(&encoded)}};
+    audit_finish(r->pipeline->recorder, r->record, tally_of(&r->outcome).status, buf_span(&fields),
+                 openings, COUNT_OF(openings), on_recorded, r);
+    buf_free(&fields);
+    buf_free(&output);
+    buf_free(&encoded);
+}
+
+/* ---- The response ---- */
+
+static void count_json(pipeline_request *r, size_t index)
+{
+    const choice *c = &r->outcome.choices.at[index];
+    if (c->finish != FINISH_STOP && c->finish != FINISH_LENGTH)
+        return;
+    message_reader *reader = message_reader_new(&r->parsed, index);
+    const message *m = message_read(reader, c);
+    json_t *value = NULL;
+    diag ignored;
+    if (m->calls.n == 0) {
+        bool parsed =
+            json_parse(buf_span(&m->content), JSON_DECODE_INT_AS_REAL, &value, &ignored) == OK;
+        r->summary.json_parsed += parsed;
+        r->summary.json_unparsed += !parsed;
+    }
+    json_decref(value);
+    message_reader_free(reader);
+}
+
+static void summarise(pipeline_request *r)
+{
+    const outcome *o = &r->outcome;
+    pipeline_summary *s = &r->summary;
+    s->tally = tally_of(o);
+    if (r->record_error.code != OK)
+        s->tally.status = "failed";
+    s->cached_tokens = o->cached_tokens;
+    s->queue_seconds = MAX(o->started_at - r->prepared_at, 0);
+    s->first_token_seconds = MAX(o->first_token_at - r->prepared_at, 0);
+    s->total_seconds = clock_seconds() - r->prepared_at;
+    for (size_t i = 0; r->parsed.delivery.expects_json && i < o->choices.n; i++)
+        count_json(r, i);
+}
+
+static void write_failure(buf *out, const pipeline_request *r, const diag *cause)
+{
+    api_error e = api_error_from(cause);
+    if (r->events_sent)
+        api_error_write_event(out, &e);
+    else
+        api_error_write(out, &e, r->custom_id);
+}
+
+/* The engine and the writer are done with `r`, so its stream needs no lock. */
+static void respond(pipeline_request *r)
+{
+    summarise(r);
+    pipeline_result result = {.summary = &r->summary, .outcome = &r->outcome};
+    if (r->record_error.code != OK) {
+        result.error = &r->record_error;
+        result.outcome = NULL;
+    } else if (r->outcome.error.code != OK) {
+        result.error = &r->outcome.error;
+    }
+    result.streamed = result.error ? r->events_sent : r->stream != NULL;
+
+    buf body = {0};
+    if (result.error)
+        write_failure(&body, r, result.error);
+    else if (r->stream)
+        response_stream_end(r->stream, &r->outcome, buf_span(&r->audit), &body);
+    else
+        response_write(&body, &r->parsed, &r->outcome, &r->head, buf_span(&r->audit));
+    result.body = buf_span(&body);
+    r->listener.on_done(r->listener.user, &result);
+    buf_free(&body);
+}
+
+/* ---- The thread ---- */
+
+void finisher_take(pipeline_request *r)
+{
+    pipeline *p = r->pipeline;
+    pthread_mutex_lock(&p->lock);
+    STAILQ_INSERT_TAIL(&p->work, r, work);
+    pthread_cond_signal(&p->has_work);
+    pthread_mutex_unlock(&p->lock);
+}
+
+static pipeline_request *wait_for_work(pipeline *p)
+{
+    pthread_mutex_lock(&p->lock);
+    while (STAILQ_EMPTY(&p->work) && !(p->closing && LIST_EMPTY(&p->in_flight)))
+        pthread_cond_wait(&p->has_work, &p->lock);
+    pipeline_request *r = STAILQ_FIRST(&p->work);
+    if (r)
+        STAILQ_REMOVE_HEAD(&p->work, work);
+    pthread_mutex_unlock(&p->lock);
+    return r;
+}
+
+void *finisher_main(void *self)
+{
+    pipeline *p = self;
+    for (pipeline_request *r; (r = wait_for_work(p));) {
+        if (p->recorder && !r->recorded) {
+            record_result(r);
+            continue;
+        }
+        respond(r);
+        pthread_mutex_lock(&p->lock);
+        LIST_REMOVE(r, in_flight);
+        pthread_mutex_unlock(&p->lock);
+        pipeline_request_release(r);
+    }
+    return NULL;
+}

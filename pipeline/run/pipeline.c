@@ -1,0 +1,155 @@
+/* Opening and closing a pipeline, and changing its policies. */
+#include "pipeline/run/pipeline.h"
+
+#include <errno.h>
+#include <stdio.h>
+
+#include "base/json_write.h"
+#include "pipeline/run/model_search.h"
+#include "pipeline/run/pipeline_state.h"
+
+static void describe(pipeline *p, const pipeline_config *config)
+{
+    const model *m = p->loaded.model;
+    const char *own_name = m->hub_name ? m->hub_name : strrchr(m->folder, '/') + 1;
+    p->model_name = str_copy(config->model_name ? config->model_name : own_name);
+    p->container_digest = str_copy(config->container.digest);
+    container_image container = {p->container_digest, config->container.source};
+    p->runtime = provenance_runtime(&p->loaded, container, &p->model_digest);
+    jw_object(&p->provenance, NULL);
+    provenance_write(&p->provenance, &p->loaded, container);
+    snprintf(p->system_fingerprint, sizeof p->system_fingerprint, "%s-%.12s", p->runtime.arithmetic,
+             digest_hex(m->digest).text);
+    p->limits = (api_limits){engine_settings(p->loaded.engine)->max_context, config->max_tokens};
+}
+
+static status open_recorder(pipeline *p, const pipeline_config *config, diag *err)
+{
+    buf manifest = {0};
+    manifest_write(&manifest, &p->loaded, config->container);
+    audit_options options = {.folder = config->store,
+                             .signing_key = config->signing_key,
+                             .manifest = buf_span(&manifest)};
+    status s = audit_writer_open(&options, &p->recorder, err);
+    buf_free(&manifest);
+    return s;
+}
+
+static status open_parts(pipeline *p, const pipeline_config *config, diag *err)
+{
+    TRY(loaded_model_open(config->model_folder, &config->engine, &p->loaded, err));
+    describe(p, config);
+    if (config->model_archive)
+        TRY(model_archive_add(config->model_archive, p->loaded.model, err));
+    if (config->store)
+        TRY(open_recorder(p, config, err));
+    if (config->policies)
+        TRY(pipeline_set_policies(p, config->policies, "given at start", err));
+    errno = pthread_create(&p->finisher, NULL, finisher_main, p);
+    p->finisher_runs = errno == 0;
+    return p->finisher_runs ? OK : diag_errno(err, ERR_UNAVAILABLE, "cannot start a thread");
+}
+
+status pipeline_open(const pipeline_config *config, pipeline **out, diag *err)
+{
+    pipeline *p = mem_new(1, sizeof *p);
+    pthread_mutex_init(&p->changing_policies, NULL);
+    pthread_mutex_init(&p->lock, NULL);
+    pthread_cond_init(&p->has_work, NULL);
+    LIST_INIT(&p->in_flight);
+    STAILQ_INIT(&p->work);
+    status s = open_parts(p, config, err);
+    if (s != OK)
+        pipeline_close(p);
+    *out = s == OK ? p : NULL;
+    return s;
+}
+
+static void stop_finisher(pipeline *p)
+{
+    pipeline_cancel_all(p);
+    engine_hold(p->loaded.engine, false);
+    pthread_mutex_lock(&p->lock);
+    p->closing = true;
+    pthread_cond_signal(&p->has_work);
+    pthread_mutex_unlock(&p->lock);
+    pthread_join(p->finisher, NULL);
+}
+
+void pipeline_close(pipeline *p)
+{
+    if (!p)
+        return;
+    if (p->finisher_runs)
+        stop_finisher(p);
+    audit_writer_close(p->recorder);
+    loaded_model_close(&p->loaded);
+    policy_file_release(p->policies);
+    pthread_cond_destroy(&p->has_work);
+    pthread_mutex_destroy(&p->lock);
+    pthread_mutex_destroy(&p->changing_policies);
+    buf_free(&p->provenance);
+    free(p->container_digest);
+    free(p->model_name);
+    free(p);
+}
+
+const loaded_model *pipeline_model(const pipeline *p)
+{
+    return &p->loaded;
+}
+
+const char *pipeline_model_name(const pipeline *p)
+{
+    return p->model_name;
+}
+
+audit_writer *pipeline_recorder(const pipeline *p)
+{
+    return p->recorder;
+}
+
+static status record_policies(pipeline *p, const policy_file *file, const char *why, diag *err)
+{
+    VEC(audit_policy) defined = {0};
+    for (size_t i = 0; i < policy_file_count(file); i++) {
+        const policy *each = policy_file_at(file, i);
+        vec_push(&defined, (audit_policy){policy_id(each), policy_digest(each)});
+    }
+    status s =
+        audit_record_policies(p->recorder, policy_file_text(file), defined.at, defined.n, why, err);
+    vec_free(&defined);
+    return s;
+}
+
+/* Only the holder of `changing_policies` writes p->policies, so it may read that unlocked. */
+static status swap_policies(pipeline *p, policy_file *file, const char *why, diag *err)
+{
+    policy_file *previous = p->policies;
+    TRY(policy_file_check_runtime(file, &p->runtime, err));
+    if (previous)
+        TRY(policy_file_check_versions(previous, file, err));
+    if (p->recorder)
+        TRY(record_policies(p, file, why, err));
+    pthread_mutex_lock(&p->lock);
+    p->policies = policy_file_retain(file);
+    pthread_mutex_unlock(&p->lock);
+    policy_file_release(previous);
+    return OK;
+}
+
+status pipeline_set_policies(pipeline *p, policy_file *file, const char *why, diag *err)
+{
+    pthread_mutex_lock(&p->changing_policies);
+    status s = swap_policies(p, file, why, err);
+    pthread_mutex_unlock(&p->changing_policies);
+    return s;
+}
+
+policy_file *pipeline_policies(pipeline *p)
+{
+    pthread_mutex_lock(&p->lock);
+    policy_file *file = p->policies ? policy_file_retain(p->policies) : NULL;
+    pthread_mutex_unlock(&p->lock);
+    return file;
+}

@@ -1,2 +1,1 @@
-check_tests += [
-]
+executable('jinja_render_driver', 'render_driver.c', dependencies: core_dep)

@@ -1,0 +1,269 @@
+#include "pipeline/text/jinja/unicode.h"
+
+#include <utf8proc.h>
+
+#include "base/mem.h"
+#include "base/utf8.h"
+
+enum {
+    SHARP_S = 0xdf,
+    APOSTROPHE_N = 0x149,
+    DOTTED_CAPITAL_I = 0x130,
+    DOT_ABOVE = 0x307,
+    IOTA_SUBSCRIPT_FIRST = 0x1f80,
+    IOTA_SUBSCRIPT_LAST = 0x1fff,
+    CAPITAL_SIGMA = 0x3a3,
+    FINAL_SIGMA = 0x3c2,
+    LINE_SEPARATOR = 0x2028,
+    PARAGRAPH_SEPARATOR = 0x2029,
+    NEXT_LINE = 0x85,
+};
+
+int32_t jinja_next_char(span text, size_t *at)
+{
+    const uint8_t *bytes = (const uint8_t *)text.at + *at;
+    int32_t c = bytes[0];
+    ssize_t n = c < 0x80 ? 1 : utf8proc_iterate(bytes, (ssize_t)(text.n - *at), &c);
+    *at += (size_t)MAX(n, 1);
+    return c;
+}
+
+int32_t jinja_previous_char(span text, size_t *at)
+{
+    do
+        --*at;
+    while (*at > 0 && (text.at[*at] & 0xc0) == 0x80);
+    size_t start = *at;
+    return jinja_next_char(text, &start);
+}
+
+void jinja_add_char(jinja_state *s, value *string, int32_t c)
+{
+    uint8_t bytes[4];
+    size_t n = (size_t)utf8proc_encode_char(c, bytes);
+    jv_add_span(s, string, (span){(const char *)bytes, n});
+}
+
+size_t jinja_length(jinja_state *s, span text)
+{
+    jinja_spend_bytes(s, text.n);
+    return utf8_length(text);
+}
+
+size_t jinja_offset(jinja_state *s, span text, int64_t index)
+{
+    size_t origin = index < 0 ? text.n : 0, at = origin;
+    for (; index > 0 && at < text.n; index--)
+        jinja_next_char(text, &at);
+    for (; index < 0 && at > 0; index++)
+        jinja_previous_char(text, &at);
+    jinja_spend_bytes(s, origin ? origin - at : at);
+    return at;
+}
+
+static bool has_category(int32_t c, utf8proc_category_t first, utf8proc_category_t last)
+{
+    utf8proc_category_t category = utf8proc_category(c);
+    return category >= first && category <= last;
+}
+
+bool jinja_is_space(int32_t c)
+{
+    if (c < 0x80)
+        return (c >= '\t' && c <= '\r') || (c >= 0x1c && c <= ' ');
+    return c == NEXT_LINE || has_category(c, UTF8PROC_CATEGORY_ZS, UTF8PROC_CATEGORY_ZP);
+}
+
+bool jinja_is_letter(int32_t c)
+{
+    return has_category(c, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_LO);
+}
+
+bool jinja_is_digit(int32_t c)
+{
+    return utf8proc_category(c) == UTF8PROC_CATEGORY_ND;
+}
+
+bool jinja_is_alphanumeric(int32_t c)
+{
+    return jinja_is_letter(c) || has_category(c, UTF8PROC_CATEGORY_ND, UTF8PROC_CATEGORY_NO);
+}
+
+/* Python also escapes what its Unicode version has not assigned. Printing those keeps the text
+ * of a new emoji the same under every version of utf8proc. */
+bool jinja_is_printable(int32_t c)
+{
+    bool noncharacter = (c & 0xfffe) == 0xfffe || (c >= 0xfdd0 && c <= 0xfdef);
+    return c == ' ' ||
+           !(noncharacter || has_category(c, UTF8PROC_CATEGORY_ZS, UTF8PROC_CATEGORY_CO));
+}
+
+const char *jinja_find(jinja_state *s, span text, span part)
+{
+    if (part.n > text.n)
+        return NULL;
+    const char *found = part.n ? memmem(text.at, text.n, part.at, part.n) : text.at;
+    jinja_spend_bytes(s, found ? (size_t)(found - text.at) + part.n : text.n);
+    return found;
+}
+
+const char *jinja_find_last(jinja_state *s, span text, span part)
+{
+    for (size_t end = text.n + 1; end-- > part.n;) {
+        const char *start = text.at + end - part.n;
+        if (part.n && *start != *part.at) {
+            jinja_spend(s, end % JINJA_BYTES_PER_STEP == 0);
+            continue;
+        }
+        jinja_spend_bytes(s, part.n);
+        if (span_equal((span){start, part.n}, part))
+            return start;
+    }
+    return NULL;
+}
+
+/* Whether the character in text[start, end) is one to strip. */
+static bool is_stripped(jinja_state *s, span text, size_t start, size_t end, const span *set)
+{
+    jinja_spend(s, 1);
+    if (set)
+        return jinja_find(s, *set, jinja_between(text, start, end)) != NULL;
+    return jinja_is_space(jinja_next_char(text, &start));
+}
+
+span jinja_strip(jinja_state *s, span text, text_side side, const span *set)
+{
+    size_t start = 0, end = text.n;
+    for (size_t next = start; (side & SIDE_LEFT) && start < end; start = next) {
+        jinja_next_char(text, &next);
+        if (!is_stripped(s, text, start, next, set))
+            break;
+    }
+    for (size_t previous = end; (side & SIDE_RIGHT) && start < end; end = previous) {
+        jinja_previous_char(text, &previous);
+        if (!is_stripped(s, text, previous, end, set))
+            break;
+    }
+    return jinja_between(text, start, end);
+}
+
+static bool ends_line(int32_t c)
+{
+    return (c >= '\n' && c <= '\r') || (c >= 0x1c && c <= 0x1e) || c == NEXT_LINE ||
+           c == LINE_SEPARATOR || c == PARAGRAPH_SEPARATOR;
+}
+
+value jinja_lines(jinja_state *s, span text, bool keep_ends)
+{
+    value lines = jv_empty(s, V_LIST);
+    size_t start = 0;
+    jinja_spend_bytes(s, text.n);
+    for (size_t at = 0; at < text.n;) {
+        size_t end = at;
+        int32_t c = jinja_next_char(text, &at);
+        if (!ends_line(c))
+            continue;
+        if (c == '\r' && at < text.n && text.at[at] == '\n')
+            at++;
+        jv_push(s, lines, jv_string(jinja_between(text, start, keep_ends ? at : end)));
+        start = at;
+    }
+    if (start < text.n)
+        jv_push(s, lines, jv_string(jinja_between(text, start, text.n)));
+    return lines;
+}
+
+static bool is_cased(int32_t c)
+{
+    return has_category(c, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_LT);
+}
+
+static bool is_case_ignorable(int32_t c)
+{
+    utf8proc_category_t category = utf8proc_category(c);
+    return c == '\'' || c == '.' || c == ':' || c == 0xb7 || c == 0x2018 || c == 0x2019 ||
+           category == UTF8PROC_CATEGORY_MN || category == UTF8PROC_CATEGORY_ME ||
+           category == UTF8PROC_CATEGORY_CF || category == UTF8PROC_CATEGORY_LM ||
+           category == UTF8PROC_CATEGORY_SK;
+}
+
+/* Whether text[start, end) follows a cased letter, and comes before none. */
+static bool ends_word(span text, size_t start, size_t end)
+{
+    int32_t before = '.', after = '.';
+    while (start > 0 && is_case_ignorable(before))
+        before = jinja_previous_char(text, &start);
+    while (end < text.n && is_case_ignorable(after))
+        after = jinja_next_char(text, &end);
+    return is_cased(before) && !is_cased(after);
+}
+
+/* utf8proc maps one character to one. Those whose capital is several (the sharp s, ligatures) are
+ * those that fold to several, and the capital is made from that folding. */
+static void add_capital(jinja_state *s, value *out, int32_t c, bool title)
+{
+    int32_t folded[4];
+    ssize_t n = 1;
+    if (c >= SHARP_S && utf8proc_category(c) != UTF8PROC_CATEGORY_LU)
+        n = utf8proc_decompose_char(c, folded, COUNT_OF(folded), UTF8PROC_CASEFOLD, NULL);
+    if (n <= 1) {
+        jinja_add_char(s, out, title ? utf8proc_totitle(c) : utf8proc_toupper(c));
+        return;
+    }
+    if (title && (c == APOSTROPHE_N || (c >= IOTA_SUBSCRIPT_FIRST && c <= IOTA_SUBSCRIPT_LAST)))
+        jinja_refuse(s, "the title case of U+%04X", (unsigned)c);
+    for (ssize_t i = 0; i < n; i++)
+        jinja_add_char(s, out, title && i ? folded[i] : utf8proc_toupper(folded[i]));
+}
+
+static bool wants_capital(text_case to, int32_t previous)
+{
+    bool first = previous < 0;
+    switch (to) {
+    case CASE_CAPITALIZE:
+        return first;
+    case CASE_TITLE:
+        return first || !is_cased(previous);
+    case CASE_TITLE_WORDS:
+        return first || jinja_is_space(previous) ||
+               (previous > 0 && previous < 0x80 && strchr("-({[<", previous));
+    default:
+        return to == CASE_UPPER;
+    }
+}
+
+value jinja_recase(jinja_state *s, span text, text_case to)
+{
+    value out = jv_literal("");
+    int32_t previous = -1;
+    for (size_t at = 0; at < text.n;) {
+        size_t start = at;
+        int32_t c = jinja_next_char(text, &at);
+        if (wants_capital(to, previous)) {
+            add_capital(s, &out, c, to == CASE_CAPITALIZE || to == CASE_TITLE);
+        } else if (c == CAPITAL_SIGMA && ends_word(text, start, at)) {
+            jinja_add_char(s, &out, FINAL_SIGMA);
+        } else {
+            jinja_add_char(s, &out, utf8proc_tolower(c));
+            if (c == DOTTED_CAPITAL_I)
+                jinja_add_char(s, &out, DOT_ABOVE);
+        }
+        previous = c;
+    }
+    return out;
+}
+
+bool jinja_has_case(jinja_state *s, span text, text_case wanted)
+{
+    utf8proc_category_t category =
+        wanted == CASE_LOWER ? UTF8PROC_CATEGORY_LL : UTF8PROC_CATEGORY_LU;
+    bool any = false;
+    jinja_spend(s, text.n);
+    for (size_t at = 0; at < text.n;) {
+        int32_t c = jinja_next_char(text, &at);
+        if (is_cased(c) && utf8proc_category(c) != category)
+            return false;
+        any |= is_cased(c);
+    }
+    return any;
+}

@@ -1,2 +1,6 @@
 check_tests += [
+  'engine/model/config',
+  'engine/model/http',
+  'engine/model/model',
 ]
+threaded_tests += ['engine/model/model']

@@ -1,0 +1,244 @@
+/* Real configs, and the variants that a loader meets. The expected values are transformers'. */
+#include "engine/model/config.h"
+
+#include "base/json_read.h"
+#include "base/mem.h"
+#include "tests/support/support.h"
+
+#define LLAMA3(times) {ROPE_LLAMA3, 5e5, times, 8192, .low_freq_factor = 1, .high_freq_factor = 4}
+#define QWEN2 .norm_eps = 1e-6f, .qkv_bias = true, .rope.theta = 1e6
+#define QWEN3 .norm_eps = 1e-6f, .qk_norm = true, .rope.theta = 1e6
+#define MISTRAL(vocab) 32, 4096, 14336, vocab, 32768, 32, 8, 128, 1e-5f
+
+static const struct {
+    const char *folder, *resaved;
+    arch want; /* layers, hidden, mlp, vocab, positions, heads, kv_heads, head_dim, eps */
+} published[] = {
+    {"Qwen2.5-7B-Instruct",
+     "resaved-v5-Qwen2.5-7B-Instruct",
+     {28, 3584, 18944, 152064, 32768, 28, 4, 128, QWEN2}},
+    {"Qwen2.5-0.5B", NULL, {24, 896, 4864, 151936, 32768, 14, 2, 64, QWEN2, .tied = true}},
+    {"Qwen3-0.6B",
+     "resaved-v5-Qwen3-0.6B",
+     {28, 1024, 3072, 151936, 40960, 16, 8, 128, QWEN3, .tied = true}},
+    {"Qwen3-4B", NULL, {36, 2560, 9728, 151936, 40960, 32, 8, 128, QWEN3, .tied = true}},
+    {"Qwen3-8B", NULL, {36, 4096, 12288, 151936, 40960, 32, 8, 128, QWEN3}},
+    {"Llama-3.1-8B", NULL, {32, 4096, 14336, 128256, 131072, 32, 8, 128, 1e-5f, .rope = LLAMA3(8)}},
+    {"Llama-3.2-1B-Instruct",
+     "resaved-v5-Llama-3.2-1B-Instruct",
+     {16, 2048, 8192, 128256, 131072, 32, 8, 64, 1e-5f, .tied = true, .rope = LLAMA3(32)}},
+    {"Llama-3.2-3B-Instruct",
+     NULL,
+     {28, 3072, 8192, 128256, 131072, 24, 8, 128, 1e-5f, .tied = true, .rope = LLAMA3(32)}},
+    {"Mistral-7B-v0.1", NULL, {MISTRAL(32000), .rope.theta = 1e4, .window = 4096}},
+    {"Mistral-7B-Instruct-v0.2", NULL, {MISTRAL(32000), .rope.theta = 1e6}},
+    {"Mistral-7B-Instruct-v0.3", NULL, {MISTRAL(32768), .rope.theta = 1e6}},
+};
+
+static const struct {
+    const char *folder, *words;
+} published_but_refused[] = {
+    {"Qwen3-8B-FP8", "fp8 quantisation"},
+    {"Qwen3-30B-A3B-moe", "Qwen3MoeForCausalLM"},
+    {"Qwen3.5-27B", "Qwen3_5ForConditionalGeneration"},
+    {"Qwen3.6-27B", "Qwen3_5ForConditionalGeneration"},
+    {"e5-mistral-7b", "MistralModel"},
+};
+
+static status resolve_published(const char *folder, arch *out, diag *err)
+{
+    char *path = str_format("%s/%s/config.json", shared_path("data/model-configs"), folder);
+    json_t *config;
+    ck_assert_msg(json_parse_file(path, 1 << 20, JSON_DECODE_INT_AS_REAL, &config, err) == OK, "%s",
+                  err->message);
+    status s = config_resolve(config, out, err);
+    json_decref(config);
+    free(path);
+    return s;
+}
+
+START_TEST(published_configs_resolve)
+{
+    diag err;
+    arch want = published[_i].want, got;
+    memset(want.slides, want.window != 0, (size_t)want.layers);
+    assert_ok(resolve_published(published[_i].folder, &got, &err));
+    ck_assert_msg(arch_equal(&got, &want), "%s", published[_i].folder);
+    if (published[_i].resaved) {
+        assert_ok(resolve_published(published[_i].resaved, &got, &err));
+        ck_assert_msg(arch_equal(&got, &want), "%s", published[_i].resaved);
+    }
+}
+END_TEST
+
+START_TEST(other_published_configs_are_refused_by_name)
+{
+    diag err;
+    arch got;
+    assert_fails(resolve_published(published_but_refused[_i].folder, &got, &err), ERR_BAD_MODEL,
+                 published_but_refused[_i].words);
+}
+END_TEST
+
+/* A three-layer config of this type, with the `members` (quoted with ') put over it. */
+static status resolve(const char *type, const char *members, arch *out, diag *err)
+{
+    char *text = str_format("{%s}", members);
+    for (char *quote = text; (quote = strchr(quote, '\''));)
+        *quote = '"';
+    json_t *changes,
+        *config = json_pack("{ss si si si si si}", "model_type", type, "num_hidden_layers", 3,
+                            "hidden_size", 2048, "intermediate_size", 96, "vocab_size", 50,
+                            "num_attention_heads", 64);
+    ck_assert_msg(json_parse(span_of(text), 0, &changes, err) == OK, "%s", err->message);
+    json_object_update_new(config, changes);
+    status s = config_resolve(config, out, err);
+    json_decref(config);
+    free(text);
+    return s;
+}
+
+static arch resolved(const char *type, const char *members)
+{
+    diag err;
+    arch a;
+    assert_ok(resolve(type, members, &a, &err));
+    return a;
+}
+
+START_TEST(absent_and_null_members_take_each_familys_defaults)
+{
+    arch llama = resolved("llama", "'head_dim':null,'rope_scaling':null");
+    arch want = {3, 2048, 96, 50, 2048, 64, 64, 32, 1e-6f, .rope.theta = 1e4};
+    ck_assert(arch_equal(&llama, &want));
+    ck_assert_int_eq(resolved("qwen3", "").head_dim, 128);
+    ck_assert_int_eq(resolved("mistral", "").kv_heads, 8);
+    ck_assert_int_eq(resolved("qwen2", "").kv_heads, 32);
+    ck_assert_int_eq(resolved("qwen2", "'num_key_value_heads':null").kv_heads, 64);
+}
+END_TEST
+
+START_TEST(each_family_has_its_own_biases)
+{
+    const char *both = "'attention_bias':true,'mlp_bias':true";
+    arch llama = resolved("llama", both), mistral = resolved("mistral", both);
+    arch qwen2 = resolved("qwen2", "'attention_bias':false"), qwen3 = resolved("qwen3", both);
+    ck_assert(llama.qkv_bias && llama.out_bias && llama.mlp_bias);
+    ck_assert(!mistral.qkv_bias && !mistral.out_bias && !mistral.mlp_bias);
+    ck_assert(qwen2.qkv_bias && !qwen2.out_bias && !qwen2.mlp_bias);
+    ck_assert(qwen3.qkv_bias && qwen3.out_bias && !qwen3.mlp_bias);
+}
+END_TEST
+
+static const struct {
+    const char *type, *members;
+    int32_t window;
+    bool slides[3];
+} windows[] = {
+    {"llama", "'sliding_window':8", 0, {0}},
+    {"mistral", "", 4096, {1, 1, 1}},
+    {"mistral", "'sliding_window':null", 0, {0}},
+    {"qwen2", "'sliding_window':8,'max_window_layers':0", 0, {0}},
+    {"qwen2", "'use_sliding_window':true,'sliding_window':8", 0, {0}},
+    {"qwen2", "'use_sliding_window':true,'sliding_window':8,'max_window_layers':1", 8, {0, 1, 1}},
+    {"qwen2", "'use_sliding_window':true,'sliding_window':null,'max_window_layers':1", 0, {0}},
+    {"qwen3",
+     "'use_sliding_window':true,'max_window_layers':2,"
+     "'layer_types':['sliding_attention','full_attention','full_attention']",
+     4096,
+     {1, 0, 0}},
+};
+
+START_TEST(the_right_layers_slide)
+{
+    arch a = resolved(windows[_i].type, windows[_i].members);
+    ck_assert_int_eq(a.window, windows[_i].window);
+    ck_assert_mem_eq(a.slides, windows[_i].slides, sizeof windows[_i].slides);
+}
+END_TEST
+
+START_TEST(rope_settings_take_precedence_as_in_transformers)
+{
+    const char *inner = "'rope_theta':100,'rope_parameters':{'rope_theta':200}";
+    ck_assert(resolved("llama", inner).rope.theta == 200);
+    rope_spec r = resolved("llama", "'rope_theta':100,'rope_parameters':{'rope_theta':200},"
+                                    "'rope_scaling':{'type':'dynamic','rope_type':'linear',"
+                                    "'factor':2}")
+                      .rope;
+    ck_assert(r.kind == ROPE_LINEAR && r.factor == 2 && r.theta == 100);
+}
+END_TEST
+
+START_TEST(yarn_has_its_defaults_and_lengthens_the_context)
+{
+    arch a = resolved("qwen2", "'rope_scaling':{'type':'yarn','factor':4}");
+    rope_spec r = a.rope;
+    ck_assert(r.kind == ROPE_YARN && r.factor == 4 && r.original_positions == 32768);
+    ck_assert(r.beta_fast == 32 && r.beta_slow == 1 && r.attention_factor == 0 && r.truncate);
+    ck_assert_int_eq(a.max_positions, 131072);
+
+    r = resolved("qwen2", "'rope_scaling':{'type':'yarn','original_max_position_embeddings':4096,"
+                          "'beta_fast':16,'beta_slow':2,'attention_factor':1.5,'truncate':false}")
+            .rope;
+    ck_assert(r.factor == 8 && r.beta_fast == 16 && r.beta_slow == 2);
+    ck_assert(r.attention_factor == 1.5 && !r.truncate);
+}
+END_TEST
+
+static const struct {
+    const char *members, *words;
+} refused[] = {
+    {"'model_type':'gemma2'", "model_type gemma2"},
+    {"'model_type':null", "model_type is missing"},
+    {"'architectures':['Qwen2ForSequenceClassification']", "Qwen2ForSequenceClassification"},
+    {"'quantization_config':{'quant_method':'awq'}", "awq quantisation"},
+    {"'quantization':{'bits':4}", "quantisation"},
+    {"'hidden_act':'gelu'", "\"gelu\""},
+    {"'is_causal':false", "is_causal"},
+    {"'dual_chunk_attention_config':{}", "dual_chunk_attention_config"},
+    {"'rope_scaling':{'type':'dynamic','factor':2}", "\"dynamic\""},
+    {"'rope_parameters':{'rope_type':'longrope'}", "\"longrope\""},
+    {"'rope_parameters':{'rope_type':'proportional'}", "\"proportional\""},
+    {"'rope_parameters':{'full_attention':{}}", "full_attention"},
+    {"'rope_scaling':'linear'", "rope_scaling"},
+    {"'rope_scaling':{'type':'linear'}", "factor is missing"},
+    {"'rope_scaling':{'type':'llama3','factor':8}", "low_freq_factor is missing"},
+    {"'rope_scaling':{'type':'yarn','factor':2,'mscale':1,'mscale_all_dim':1}", "mscale_all_dim"},
+    {"'rope_scaling':{'type':'yarn','factor':2,'attention_factor':0}", "attention_factor"},
+    {"'partial_rotary_factor':0.5", "partial_rotary_factor"},
+    {"'layer_types':['full_attention','linear_attention','full_attention']", "linear_attention"},
+    {"'layer_types':['full_attention']", "layer_types"},
+    {"'layer_types':['full_attention','sliding_attention','full_attention']", "sliding_window"},
+    {"'hidden_size':null", "hidden_size is missing"},
+    {"'hidden_size':'2048'", "hidden_size must be a whole number"},
+    {"'hidden_size':20.5", "hidden_size must be a whole number"},
+    {"'vocab_size':1e12", "vocab_size"},
+    {"'num_hidden_layers':100000", "num_hidden_layers"},
+    {"'num_attention_heads':0", "num_attention_heads"},
+    {"'num_key_value_heads':7", "num_key_value_heads"},
+    {"'tie_word_embeddings':'true'", "tie_word_embeddings"},
+    {"'rope_theta':'big'", "rope_theta"},
+};
+
+START_TEST(what_would_run_wrongly_is_refused_by_name)
+{
+    diag err;
+    arch a;
+    assert_fails(resolve("qwen2", refused[_i].members, &a, &err), ERR_BAD_MODEL, refused[_i].words);
+}
+END_TEST
+
+void add_tests(TCase *tests)
+{
+    if (shared_path("data/model-configs")) {
+        tcase_add_loop_test(tests, published_configs_resolve, 0, COUNT_OF(published));
+        tcase_add_loop_test(tests, other_published_configs_are_refused_by_name, 0,
+                            COUNT_OF(published_but_refused));
+    }
+    tcase_add_test(tests, absent_and_null_members_take_each_familys_defaults);
+    tcase_add_test(tests, each_family_has_its_own_biases);
+    tcase_add_loop_test(tests, the_right_layers_slide, 0, COUNT_OF(windows));
+    tcase_add_test(tests, rope_settings_take_precedence_as_in_transformers);
+    tcase_add_test(tests, yarn_has_its_defaults_and_lengthens_the_context);
+    tcase_add_loop_test(tests, what_would_run_wrongly_is_refused_by_name, 0, COUNT_OF(refused));
+}

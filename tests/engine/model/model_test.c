@@ -1,0 +1,386 @@
+/* Opening, streaming, hashing and finding models. bad_files_test.py has the damaged ones. */
+#include "engine/model/model.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/json_read.h"
+#include "engine/model/hub.h"
+#include "tests/support/support.h"
+
+#define COMMIT "0123456789abcdef0123456789abcdef01234567"
+#define LAYER "model.layers.0."
+
+/* The embedding is several pieces long, and ends in a ragged one. */
+enum { VOCAB = 9001, HIDDEN = 64, MLP = 40 };
+
+static const struct {
+    const char *name;
+    weight_role role;
+    int rows, columns; /* no rows: a vector, which is F32 among BF16 matrices */
+} tensors[] = {
+    {LAYER "self_attn.rotary_emb.inv_freq", WEIGHT_ROLES, 0, 3}, /* not used */
+    {"model.embed_tokens.weight", WEIGHT_EMBED, VOCAB, HIDDEN},
+    {"lm_head.weight", WEIGHT_HEAD, VOCAB, HIDDEN},
+    {"model.norm.weight", WEIGHT_FINAL_NORM, 0, HIDDEN},
+    {LAYER "input_layernorm.weight", WEIGHT_ATTENTION_NORM, 0, HIDDEN},
+    {LAYER "self_attn.q_proj.weight", WEIGHT_Q, HIDDEN, HIDDEN},
+    {LAYER "self_attn.k_proj.weight", WEIGHT_K, HIDDEN / 2, HIDDEN},
+    {LAYER "self_attn.v_proj.weight", WEIGHT_V, HIDDEN / 2, HIDDEN},
+    {LAYER "self_attn.o_proj.weight", WEIGHT_OUT, HIDDEN, HIDDEN},
+    {LAYER "post_attention_layernorm.weight", WEIGHT_MLP_NORM, 0, HIDDEN},
+    {LAYER "mlp.gate_proj.weight", WEIGHT_GATE, MLP, HIDDEN},
+    {LAYER "mlp.up_proj.weight", WEIGHT_UP, MLP, HIDDEN},
+    {LAYER "mlp.down_proj.weight", WEIGHT_DOWN, HIDDEN, MLP},
+};
+
+static const char *folder;
+
+static char byte_of(weight_role role, size_t offset)
+{
+    return (char)((offset * 2654435761u >> 13) + role);
+}
+
+static void put_bytes(const char *name, span bytes)
+{
+    diag err;
+    char *path = str_format("%s/%s", folder, name);
+    assert_ok(make_folders(folder, 0700, &err));
+    assert_ok(file_write(path, bytes, 0600, &err));
+    free(path);
+}
+
+/* Writes JSON that is quoted with '. */
+static void put(const char *name, const char *json)
+{
+    char *text = str_copy(json);
+    for (char *quote = text; (quote = strchr(quote, '\''));)
+        *quote = '"';
+    put_bytes(name, span_of(text));
+    free(text);
+}
+
+static void put_shard(const char *name, size_t first, size_t stride)
+{
+    buf header = {0}, data = {0}, file = {0};
+    for (size_t i = first; i < COUNT_OF(tensors); i += stride) {
+        int rows = tensors[i].rows, columns = tensors[i].columns;
+        size_t begin = data.n, bytes = (size_t)(rows ? 2 * rows * columns : 4 * columns);
+        char *values = buf_extend(&data, bytes);
+        for (size_t at = 0; at < bytes; at++)
+            values[at] = byte_of(tensors[i].role, at);
+        buf_printf(&header, "%c\"%s\":{\"dtype\":\"%s\",\"shape\":[", header.n ? ',' : '{',
+                   tensors[i].name, rows ? "BF16" : "F32");
+        if (rows)
+            buf_printf(&header, "%d,", rows);
+        buf_printf(&header, "%d],\"data_offsets\":[%zu,%zu]}", columns, begin, data.n);
+    }
+    buf_add_text(&header, header.n % 2 ? "} " : "}"); /* an odd length misaligns the data */
+    buf_add(&file, &(uint64_t){header.n}, sizeof(uint64_t));
+    buf_add_span(&file, buf_span(&header));
+    buf_add_span(&file, buf_span(&data));
+    put_bytes(name, buf_span(&file));
+    buf_free(&header);
+    buf_free(&data);
+    buf_free(&file);
+}
+
+static void make_model(const char *place, bool sharded)
+{
+    folder = scratch_path(place);
+    put("config.json", "{'model_type':'llama','num_hidden_layers':1,'hidden_size':64,"
+                       "'intermediate_size':40,'vocab_size':9001,'num_attention_heads':2,"
+                       "'num_key_value_heads':1,'tie_word_embeddings':true,'eos_token_id':7}");
+    put("tokenizer.json", "{'added_tokens':[{'id':9,'content':'<end>'}]}");
+    if (!sharded) {
+        put_shard("model.safetensors", 0, 1);
+        return;
+    }
+    put("model.safetensors.index.json",
+        "{'weight_map':{'x':'c.safetensors','y':'a.safetensors','z':'b.safetensors'}}");
+    put_shard("a.safetensors", 0, 3);
+    put_shard("b.safetensors", 1, 3);
+    put_shard("c.safetensors", 2, 3);
+}
+
+static model *open_model(void)
+{
+    diag err;
+    model *m;
+    assert_ok(model_open(folder, &m, &err));
+    return m;
+}
+
+static model_files hash_model(void)
+{
+    diag err;
+    model_files files;
+    assert_ok(model_files_hash(folder, &files, &err));
+    return files;
+}
+
+static void change_last_byte(const char *name)
+{
+    char *path = str_format("%s/%s", folder, name);
+    int fd = open(path, O_WRONLY);
+    ck_assert_int_eq(pwrite(fd, "?", 1, lseek(fd, 0, SEEK_END) - 1), 1);
+    close(fd);
+    free(path);
+}
+
+typedef struct {
+    int32_t rows[WEIGHT_ROLES];
+    size_t wrong_bytes, pieces, fail_at;
+} tally;
+
+static status count_piece(void *context, const weight_piece *p, diag *err)
+{
+    tally *t = context;
+    if (++t->pieces == t->fail_at)
+        return diag_set(err, ERR_UNAVAILABLE, "the sink is full");
+    size_t row = (size_t)p->tensor.columns * dtype_size(p->type);
+    ck_assert(p->first_row % WEIGHT_PIECE_ROWS == 0 && (uintptr_t)p->data % sizeof(float) == 0);
+    ck_assert_int_eq(p->first_row, t->rows[p->tensor.role]);
+    t->rows[p->tensor.role] += p->n_rows;
+    for (size_t at = 0; at < row * (size_t)p->n_rows; at++)
+        t->wrong_bytes +=
+            ((const char *)p->data)[at] != byte_of(p->tensor.role, row * (size_t)p->first_row + at);
+    return OK;
+}
+
+static status stream(model *m, const arch *a, tally *t, diag *err)
+{
+    return m->weights.stream(m->weights.self, a, count_piece, t, err);
+}
+
+START_TEST(every_row_streams_once_and_every_byte_is_hashed)
+{
+    diag err;
+    make_model("m", _i);
+    model *m = open_model();
+    model_files files = hash_model();
+    ck_assert_int_eq(m->weights.matrix_type, DTYPE_BF16);
+    arch a = m->arch;
+    for (int pass = 0; pass < 2; pass++, a.tied = false) { /* then under a job's own arch */
+        tally t = {0};
+        assert_ok(stream(m, &a, &t, &err));
+        ck_assert_uint_eq(t.wrong_bytes, 0);
+        weight_shape shape;
+        for (size_t i = 0; weight_at(&a, i, &shape); i++)
+            ck_assert_int_eq(t.rows[shape.role], shape.rows);
+        ck_assert_int_eq(t.rows[WEIGHT_HEAD], a.tied ? 0 : VOCAB);
+        ck_assert_uint_eq(m->files.n, _i ? 6 : 3);
+        ck_assert(digest_equal(m->digest, model_files_digest(&files)));
+    }
+    vec_free(&files);
+    model_close(m);
+}
+END_TEST
+
+START_TEST(a_stream_fails_cleanly)
+{
+    diag err;
+    make_model("m", true);
+    model *m = open_model();
+    tally t = {.fail_at = 2};
+    assert_fails(stream(m, &m->arch, &t, &err), ERR_UNAVAILABLE, "the sink is full");
+    ck_assert_uint_eq(t.pieces, 2);
+
+    arch deeper = m->arch;
+    deeper.layers = 2;
+    t = (tally){0};
+    assert_fails(stream(m, &deeper, &t, &err), ERR_BAD_MODEL, "model.layers.1.");
+    ck_assert_uint_eq(t.pieces, 0);
+
+    ck_assert_int_eq(truncate(scratch_path("m/b.safetensors"), 700000), 0);
+    assert_fails(stream(m, &m->arch, &t, &err), ERR_BAD_MODEL, "b.safetensors was cut short");
+    model_close(m);
+}
+END_TEST
+
+START_TEST(the_digest_describes_the_bytes_that_were_used)
+{
+    diag err;
+    make_model("m", false);
+    model *m = open_model();
+    change_last_byte("model.safetensors"); /* not yet read, so this is what is loaded */
+    model_files loaded = hash_model();
+    put("config.json", "{}"); /* read already, so this is not */
+    tally t = {0};
+    assert_ok(stream(m, &m->arch, &t, &err));
+    ck_assert_uint_eq(t.wrong_bytes, 1);
+    ck_assert(digest_equal(m->digest, model_files_digest(&loaded)));
+    vec_free(&loaded);
+    model_close(m);
+}
+END_TEST
+
+START_TEST(a_list_opens_its_own_files_and_names_one_that_differs)
+{
+    diag err;
+    model *m;
+    make_model("m", true);
+    model_files listed = hash_model();
+    put("generation_config.json", "{'eos_token_id':8}");
+    put("model.safetensors", "not these");
+    assert_ok(model_open_listed(folder, &listed, &m, &err));
+    assert_ok(stream(m, &m->arch, &(tally){0}, &err));
+    ck_assert(m->n_eos == 1 && digest_equal(m->digest, model_files_digest(&listed)));
+    model_close(m);
+
+    change_last_byte("c.safetensors");
+    assert_ok(model_open_listed(folder, &listed, &m, &err));
+    assert_fails(stream(m, &m->arch, &(tally){0}, &err), ERR_UNAVAILABLE, "c.safetensors has SHA");
+    model_close(m);
+    put("b.safetensors", "not even safetensors");
+    assert_fails(model_open_listed(folder, &listed, &m, &err), ERR_UNAVAILABLE,
+                 "b.safetensors has SHA");
+    unlink(scratch_path("m/a.safetensors"));
+    assert_fails(model_open_listed(folder, &listed, &m, &err), ERR_UNAVAILABLE, "a.safetensors");
+    change_last_byte("model.safetensors.index.json");
+    assert_fails(model_open_listed(folder, &listed, &m, &err), ERR_UNAVAILABLE,
+                 "index.json has SHA");
+    vec_free(&listed);
+}
+END_TEST
+
+START_TEST(a_copy_holds_only_checked_files)
+{
+    diag err;
+    make_model("m", true);
+    model_files files = hash_model();
+    assert_ok(model_files_copy(folder, &files, scratch_path("new/copy"), &err));
+    assert_ok(model_files_verify(scratch_path("new/copy"), &files, &err));
+
+    change_last_byte("a.safetensors");
+    assert_fails(model_files_verify(folder, &files, &err), ERR_UNAVAILABLE, "a.safetensors");
+    assert_fails(model_files_copy(folder, &files, scratch_path("bad"), &err), ERR_UNAVAILABLE,
+                 "a.safetensors");
+    ck_assert_msg(rmdir(scratch_path("bad")) == 0, "the failed copy left something behind");
+    vec_free(&files);
+}
+END_TEST
+
+START_TEST(a_list_survives_json_and_cannot_leave_its_folder)
+{
+    diag err;
+    make_model("m", true);
+    model_files files = hash_model(), again;
+    buf text = {0};
+    json_t *object;
+    model_files_write(&text, NULL, &files);
+    assert_ok(json_parse(buf_span(&text), 0, &object, &err));
+    assert_ok(model_files_read(object, &again, &err));
+    ck_assert(digest_equal(model_files_digest(&again), model_files_digest(&files)));
+    vec_free(&again);
+
+    json_object_set(object, "../config.json", json_object_get(object, "config.json"));
+    assert_fails(model_files_read(object, &again, &err), ERR_BAD_INPUT, "../config.json");
+    json_object_set_new(object, "config.json", json_string("abc"));
+    assert_fails(model_files_read(object, &again, &err), ERR_BAD_INPUT, "\"config.json");
+    assert_fails(model_files_read(NULL, &again, &err), ERR_BAD_INPUT, "object");
+    json_decref(object);
+    buf_free(&text);
+    vec_free(&files);
+}
+END_TEST
+
+START_TEST(the_cache_is_searched_by_content)
+{
+    diag err;
+    char *found;
+    setenv("HF_HUB_CACHE", scratch_path("hub"), 1);
+    make_model("hub/models--a--tuned/snapshots/" COMMIT, false);
+    change_last_byte("model.safetensors");
+    make_model("hub/models--org--the-name/snapshots/" COMMIT, false);
+    model_files files = hash_model();
+    assert_ok(hub_find(&files, &found, &err));
+    ck_assert_str_eq(found, folder);
+    free(found);
+
+    model *m = open_model();
+    ck_assert_str_eq(m->hub_name, "org/the-name");
+    ck_assert_str_eq(m->hub_commit, COMMIT);
+    model_close(m);
+
+    /* As the hub's clients leave it: a link to a blob that is named by its SHA-256. */
+    char *weights = str_format("%s/model.safetensors", folder);
+    const char *blob = scratch_path(digest_hex(files.at[1].sha256).text);
+    ck_assert(link(weights, blob) == 0 && unlink(weights) == 0 && symlink(blob, weights) == 0);
+    assert_ok(hub_find(&files, &found, &err));
+    free(found);
+    unlink(blob);
+    assert_fails(hub_find(&files, &found, &err), ERR_UNAVAILABLE, "not in the Hugging Face cache");
+    free(weights);
+    vec_free(&files);
+}
+END_TEST
+
+static void assert_defaults(const model *m, json_t *want)
+{
+    ck_assert(json_equal(m->sampling_defaults, want));
+    json_decref(want);
+}
+
+START_TEST(end_tokens_and_defaults_come_from_every_file)
+{
+    make_model("m", false);
+    model *m = open_model();
+    assert_defaults(m, json_object());
+    ck_assert(!m->chat_template && !m->hub_name && json_is_object(m->tokenizer_config));
+    model_close(m);
+
+    put("generation_config.json", "{'eos_token_id':[8,7,9001],'temperature':0.7,'top_k':20,"
+                                  "'top_p':1,'max_new_tokens':64,'num_beams':1}");
+    put("tokenizer_config.json", "{'eos_token':{'content':'<end>'},"
+                                 "'model_max_length':1000000000000000019884624838656}");
+    m = open_model();
+    ck_assert(m->n_eos == 3 && m->eos[0] == 7 && m->eos[1] == 8 && m->eos[2] == 9);
+    assert_defaults(m, json_pack("{sf si sf si}", "temperature", 0.7, "top_k", 20, "top_p", 1.0,
+                                 "max_tokens", 64));
+    model_close(m);
+
+    put("generation_config.json", "\xef\xbb\xbf{'do_sample':false,\r\n'temperature':0.7}\r\n");
+    m = open_model();
+    assert_defaults(m, json_pack("{sf}", "temperature", 0.0));
+    model_close(m);
+}
+END_TEST
+
+START_TEST(the_template_file_wins_over_the_config)
+{
+    make_model("m", false);
+    put("tokenizer_config.json", "{'chat_template':'only'}");
+    model *m = open_model();
+    ck_assert(strcmp(m->chat_template, "only") == 0 && !m->tool_template);
+    model_close(m);
+
+    put("tokenizer_config.json", "{'chat_template':[{'name':'tool_use','template':'tools'},"
+                                 "{'name':'default','template':'plain'}]}");
+    m = open_model();
+    ck_assert(strcmp(m->chat_template, "plain") == 0 && strcmp(m->tool_template, "tools") == 0);
+    model_close(m);
+
+    put("chat_template.jinja", "\xef\xbb\xbf"
+                               "file");
+    m = open_model();
+    ck_assert(strcmp(m->chat_template, "file") == 0 && !m->tool_template);
+    model_release_text(m);
+    ck_assert(!m->chat_template && !m->tokenizer);
+    model_close(m);
+}
+END_TEST
+
+void add_tests(TCase *tests)
+{
+    tcase_add_loop_test(tests, every_row_streams_once_and_every_byte_is_hashed, 0, 2);
+    tcase_add_test(tests, a_stream_fails_cleanly);
+    tcase_add_test(tests, the_digest_describes_the_bytes_that_were_used);
+    tcase_add_test(tests, a_list_opens_its_own_files_and_names_one_that_differs);
+    tcase_add_test(tests, a_copy_holds_only_checked_files);
+    tcase_add_test(tests, a_list_survives_json_and_cannot_leave_its_folder);
+    tcase_add_test(tests, the_cache_is_searched_by_content);
+    tcase_add_test(tests, end_tokens_and_defaults_come_from_every_file);
+    tcase_add_test(tests, the_template_file_wins_over_the_config);
+}

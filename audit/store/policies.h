@@ -9,9 +9,9 @@
 typedef struct {
     time_text time;
     buf file; /* as it was recorded */
-} policy_file;
+} recorded_policies;
 
-typedef VEC(policy_file) policy_history;
+typedef VEC(recorded_policies) policy_history;
 
 /* Reads the last `limit` files, newest first, each checked against its signed record. A file that
  * was recorded several times in a row is given once. */

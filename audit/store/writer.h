@@ -8,8 +8,8 @@
  *
  * `fields` is always the text of a JSON object, whose members go into the record's predicate. They
  * can never be erased, so they hold no content and no free text. The writer adds `origin`, `index`
- * and `time` to every predicate, and `id`, `start`, `admitted`, `admitted_time` and `status` where
- * they apply: leave those out. All arguments are copied before a call returns. */
+ * and `time` to every predicate, and `id`, `start`, `policy_file`, `admitted`, `admitted_time` and
+ * `status` where they apply: leave those out. All arguments are copied before a call returns. */
 #pragma once
 
 #include "audit/record/opening.h"
@@ -50,10 +50,9 @@ typedef void audit_done(void *context, const audit_written *written);
  *   arithmetic, container.{digest,source}, cuda.{runtime,driver}, and anything else.
  * Lists and selections read the first five.
  *
- * The openings are `request`, `context` and `job`. Of their contents this layer reads only three
- * members of `context`, which is a JSON object:
- *   "caller": a string or null;  "prompt_version": a string or null;
- *   "references": {"user": …, "request_id": …, "metadata": {KEY: VALUE, …}}, each optional.
+ * The openings are `request`, `context` and `job`. Of their contents this layer reads only these
+ * members of `context`, which is a JSON object: the strings "caller", "user", "request_id" and
+ * "prompt_version", and the object "metadata". Each may be absent or null.
  *
  * Pass the returned request to audit_finish exactly once, even if admission fails. */
 audit_request *audit_admit(audit_writer *w, span fields, const opening *openings, size_t n_openings,

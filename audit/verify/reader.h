@@ -40,7 +40,7 @@ typedef struct {
     audit_place place;
     const char *id, *time, *status, *policy, *model_digest, *mode, *arithmetic;
     const char *caller, *prompt_version; /* "" if there is none, or it was erased */
-    const json_t *references;            /* a flat object: user, request_id and metadata's members */
+    const json_t *references; /* a flat object: user, request_id and metadata's members */
     const json_t *predicate;
     bool erased;
 } audit_listing;
@@ -52,9 +52,9 @@ audit_selection *audit_select(audit_reader *reader, const audit_filter *filter);
 void audit_selection_free(audit_selection *selection);
 
 /* Sets *out to the next receipt, which lasts until the next call, or to NULL at the end. The order
- * is that of the filter's ids, or else of the paths and then of writing. After the end, a later call
- * goes on with receipts written since. An id that is nowhere is ERR_BAD_INPUT, and a record that
- * cannot be read is ERR_CHECK_FAILED; the next call carries on past either. */
+ * is that of the filter's ids, or else of the paths and then of writing. After the end, a later
+ * call goes on with receipts written since. An id that is nowhere is ERR_BAD_INPUT, and a record
+ * that cannot be read is ERR_CHECK_FAILED; the next call carries on past either. */
 status audit_selection_next(audit_selection *selection, const audit_listing **out, diag *err);
 
 /* Why a sound receipt cannot be replayed. */

@@ -1,0 +1,75 @@
+/* Records: in-toto statements about openings, as docs/audit-format.md defines them. */
+#pragma once
+
+#include <jansson.h>
+
+#include "audit/record/key.h"
+#include "audit/record/opening.h"
+
+typedef enum {
+    RECORD_START,
+    RECORD_ADMITTED,
+    RECORD_RESULT,
+    RECORD_POLICY,
+    RECORD_REPLAY,
+    RECORD_ERASURE,
+    RECORD_HOLD,
+    RECORD_CLOSE,
+    RECORD_KINDS,
+} record_kind;
+
+extern const char *const record_kind_names[RECORD_KINDS];
+
+enum { RECORD_MAX_SUBJECTS = 8, RECEIPT_ID_MAX_BYTES = 63 };
+
+typedef struct {
+    char name[OPENING_MAX_NAME + 1];
+    digest digest; /* of the opening */
+} subject;
+
+/* All zeros is empty. */
+typedef struct {
+    record_kind kind;
+    subject subjects[RECORD_MAX_SUBJECTS];
+    size_t n_subjects;
+    json_t *predicate; /* owned */
+
+    /* From the predicate, in a record that was read. `id` is "" unless it is of a request. */
+    const char *origin, *time, *id;
+    uint64_t index;
+} record;
+
+/* Appends the signed envelope. */
+void record_sign(buf *envelope, const record *r, const signing_key *key);
+
+/* Verifies the envelope, unless `key` is NULL, and then reads the bytes that were verified. A kind
+ * or version that this release does not know is ERR_UNAVAILABLE; anything else wrong is
+ * ERR_CHECK_FAILED. On failure `out` is empty. */
+status record_read(span envelope, const public_key *key, record *out, diag *err);
+void record_free(record *r); /* the contents */
+
+/* The predicate's string `name`, or the string `inner` inside it; "" if there is none. */
+const char *predicate_text(const json_t *predicate, const char *name, const char *inner);
+
+/* Reads the index of the record that the predicate's member `name` points to. */
+bool record_link(const record *r, const char *name, uint64_t *index);
+
+const subject *record_subject(const record *r, const char *name); /* or NULL */
+
+/* Whether the opening belongs to the `admitted` record, and `r` only repeats its digest. */
+bool record_inherits(const record *r, const subject *s);
+
+/* Whether an erasure or a hold lists the receipt. */
+bool record_lists(const record *r, const char *id);
+
+/* Whether a member of an `admitted` predicate is provenance, which its result must repeat. */
+bool is_provenance(const char *name);
+
+/* ERR_CHECK_FAILED unless the record says that it is number `index` of the log `origin`. */
+status record_check_place(const record *r, const char *origin, uint64_t index, diag *err);
+
+/* ERR_CHECK_FAILED unless `result` ends `admitted`, and repeats its subjects and provenance. */
+status record_check_result(const record *result, const record *admitted, diag *err);
+
+/* Finds the content in `bytes`. ERR_CHECK_FAILED unless they are the subject's opening. */
+status subject_open(const subject *s, span bytes, span *content, diag *err);

@@ -1,0 +1,334 @@
+#include "audit/store/appender.h"
+
+#include <assert.h>
+#include <inttypes.h>
+#include <pwd.h>
+#include <unistd.h>
+
+#include "audit/record/envelope.h"
+#include "base/json_read.h"
+#include "base/json_write.h"
+
+static status open_parts(appender *a, const char *folder, const char *key_file, diag *err)
+{
+    if (key_file)
+        TRY(signing_key_read(key_file, &a->key, err));
+    a->key_file = str_copy(key_file);
+    TRY(store_folder_open(folder, &a->folder, err));
+    TRY(store_folder_lock(&a->folder, err));
+    status s = store_open_to_write(folder, &a->db, err);
+    if (s == OK)
+        s = store_folder_announce(&a->folder, err);
+    store_folder_unlock(&a->folder);
+    return s;
+}
+
+status appender_open(const char *folder, const char *key_file, span manifest, appender **out,
+                     diag *err)
+{
+    appender *a = mem_new(1, sizeof *a);
+    a->folder.lock = a->folder.presence = -1;
+    a->start.log = -1;
+    buf_add_span(&a->manifest, manifest);
+    status s = open_parts(a, folder, key_file, err);
+    if (s != OK)
+        appender_close(a);
+    *out = s == OK ? a : NULL;
+    return s;
+}
+
+static void keep_tails(appender *a, size_t n)
+{
+    while (a->tails.n > n)
+        signing_key_forget(&a->tails.at[--a->tails.n].key);
+    while (a->tails.n < n)
+        vec_push(&a->tails, (log_tail){0});
+}
+
+void appender_close(appender *a)
+{
+    if (!a)
+        return;
+    diag ignored;
+    if (a->db) /* closing may move the write-ahead log into the database, which is a write */
+        store_folder_lock(&a->folder, &ignored);
+    sql_close(a->db);
+    store_folder_close(&a->folder);
+    keep_tails(a, 0);
+    vec_free(&a->tails);
+    stored_logs_free(&a->logs);
+    signing_key_forget(&a->key);
+    buf_free(&a->manifest);
+    free(a->key_file);
+    free(a);
+}
+
+status append_begin(appender *a, diag *err)
+{
+    a->pending_start = a->start;
+    TRY(store_folder_lock(&a->folder, err));
+    sql_run(a->db, "BEGIN IMMEDIATE", "");
+    a->last_opening = sql_int(a->db, "SELECT max(n) FROM openings", "");
+    TRY(store_read_logs(a->db, &a->logs, err));
+    keep_tails(a, a->logs.n);
+    return OK;
+}
+
+static void sign_checkpoint(appender *a, int64_t log)
+{
+    const log_tail *tail = &a->tails.at[log];
+    buf note = {0};
+    checkpoint_sign(&note, frontier_head(&tail->tree), &a->logs.at[log].identity, &tail->key);
+    sql_run(a->db, "UPDATE logs SET checkpoint = ? WHERE log = ?", "bi", buf_span(&note), log);
+    buf_free(&note);
+}
+
+status append_end(appender *a, status s, diag *err)
+{
+    for (size_t log = 0; log < a->tails.n; log++) {
+        log_tail *tail = &a->tails.at[log];
+        if (s == OK && tail->grew)
+            sign_checkpoint(a, (int64_t)log);
+        tail->has_tree = tail->grew = false;
+    }
+    s = sql_finish(a->db, s, err);
+    store_folder_unlock(&a->folder);
+    if (s == OK)
+        a->start = a->pending_start;
+    else
+        keep_tails(a, 0); /* a log that was rolled back leaves its number to another */
+    return s;
+}
+
+int64_t append_active_log(const appender *a)
+{
+    return (int64_t)a->logs.n - 1;
+}
+
+/* A key that the store made is named relative to it, so that the folder can move. */
+static char *key_path(const appender *a, const char *key_file)
+{
+    return key_file[0] == '/' ? str_copy(key_file) : str_format("%s/%s", a->folder.path, key_file);
+}
+
+static status make_key(const appender *a, const char *given, const char *name, signing_key *key,
+                       char **key_file, diag *err)
+{
+    if (given) {
+        if (!(*key_file = realpath(given, NULL)))
+            *key_file = str_copy(given); /* a pipe: it must be named every time */
+        if (a->key_file && strcmp(given, a->key_file) == 0) {
+            *key = a->key;
+            return OK;
+        }
+        return signing_key_read(given, key, err);
+    }
+    *key_file = str_format("key-%s.pem", name);
+    char *path = key_path(a, *key_file);
+    status s = signing_key_create(path, key, err);
+    free(path);
+    return s;
+}
+
+static status insert_log(appender *a, const char *name, const log_tail *tail, const char *key_file,
+                         diag *err)
+{
+    for (size_t i = 0; i < a->logs.n; i++)
+        if (key_equal(&a->logs.at[i].identity.key, &tail->key.public))
+            return diag_set(err, ERR_BAD_INPUT,
+                            "the key %s has signed the log %s; a new log needs a new key", key_file,
+                            a->logs.at[i].identity.origin);
+    char *origin = str_format("verbatim/%s", name);
+    stored_log log = {.identity = identity_make(origin, &tail->key.public)};
+    buf vkey = {0};
+    identity_write(&vkey, &log.identity);
+    sql_run(a->db, "INSERT INTO logs (log, vkey, key_file) VALUES (?, ?, ?)", "itt",
+            (int64_t)a->logs.n, vkey.at, key_file);
+    vec_push(&a->logs, log);
+    vec_push(&a->tails, *tail);
+    buf_free(&vkey);
+    free(origin);
+    return OK;
+}
+
+status append_new_log(appender *a, const char *key_file, diag *err)
+{
+    random_name name = random_name_new();
+    log_tail tail = {.has_key = true, .has_tree = true};
+    char *remembered = NULL;
+    status s = make_key(a, key_file, name.text, &tail.key, &remembered, err);
+    if (s == OK)
+        s = insert_log(a, name.text, &tail, remembered, err);
+    signing_key_forget(&tail.key);
+    free(remembered);
+    return s;
+}
+
+static status load_key(appender *a, int64_t log, signing_key *key, diag *err)
+{
+    const log_identity *identity = &a->logs.at[log].identity;
+    if (a->key_file && key_equal(&a->key.public, &identity->key)) {
+        *key = a->key;
+        return OK;
+    }
+    buf key_file = {0};
+    sql_bytes(a->db, &key_file, "SELECT key_file FROM logs WHERE log = ?", "i", log);
+    char *path = key_path(a, buf_span(&key_file).at);
+    status s = signing_key_read(path, key, err);
+    if (s == OK && !key_equal(&key->public, &identity->key))
+        s = diag_set(err, ERR_BAD_INPUT, "%s now holds another key", path);
+    if (s != OK) {
+        diag_prefix(err, "the log %s needs its key (%s), which --signing-key can name",
+                    identity->origin, identity->key.id);
+        s = err->code = ERR_UNAVAILABLE;
+    }
+    free(path);
+    buf_free(&key_file);
+    return s;
+}
+
+/* Signing on top of a changed tree would vouch for the change, so the tree is checked first. */
+static status load_tree(appender *a, int64_t log, frontier *tree, diag *err)
+{
+    const stored_log *stored = &a->logs.at[log];
+    stored_tree nodes = {a->db, log};
+    checkpoint latest;
+    if (checkpoint_open(buf_span(&stored->note), &stored->identity, &latest, err) != OK)
+        return diag_prefix(err, "cannot append to %s", stored->identity.origin);
+    if (!frontier_load(store_nodes(&nodes), latest.head.size, tree) ||
+        !digest_equal(frontier_head(tree).root, latest.head.root))
+        return diag_set(err, ERR_CHECK_FAILED,
+                        "cannot append to %s: its records do not match its checkpoint; run "
+                        "`verbatim verify`",
+                        stored->identity.origin);
+    return OK;
+}
+
+static status load_tail(appender *a, int64_t log, diag *err)
+{
+    log_tail *tail = &a->tails.at[log];
+    if (!tail->has_key)
+        TRY(load_key(a, log, &tail->key, err));
+    tail->has_key = true;
+    if (!tail->has_tree)
+        TRY(load_tree(a, log, &tail->tree, err));
+    tail->has_tree = true;
+    return OK;
+}
+
+json_t *json_index(uint64_t index)
+{
+    return json_sprintf("%" PRIu64, index);
+}
+
+/* Salts the openings into `bytes`, and lists all the subjects in `out`. */
+static status make_subjects(const record_draft *draft, buf *bytes, appended *out, diag *err)
+{
+    assert(draft->n_inherited + draft->n_openings <= RECORD_MAX_SUBJECTS);
+    for (size_t i = 0; i < draft->n_inherited; i++)
+        out->subjects[out->n_subjects++] = draft->inherited[i];
+    for (size_t i = 0; i < draft->n_openings; i++) {
+        opening o = draft->openings[i];
+        if (o.content.n > OPENING_MAX_BYTES)
+            return diag_set(err, ERR_BAD_INPUT, "the %s is larger than the limit of %d bytes",
+                            o.name, OPENING_MAX_BYTES);
+        subject *s = &out->subjects[out->n_subjects];
+        opening_write(&bytes[i], o, out->salts[out->n_subjects++] = salt_new());
+        snprintf(s->name, sizeof s->name, "%s", o.name);
+        s->digest = sha256(buf_span(&bytes[i]));
+    }
+    return OK;
+}
+
+static status sign(appender *a, const record_draft *draft, json_t *start, appended *out, diag *err)
+{
+    record r = {.kind = draft->kind, .n_subjects = out->n_subjects};
+    memcpy(r.subjects, out->subjects, sizeof r.subjects);
+    r.predicate =
+        json_pack("{ss so ss sO*}", "origin", a->logs.at[out->place.log].identity.origin, "index",
+                  json_index(out->place.index), "time", out->time.text, "start", start);
+    json_object_update_missing(r.predicate, draft->fields);
+    record_sign(&out->envelope, &r, &a->tails.at[out->place.log].key);
+    record_free(&r);
+    if (out->envelope.n > ENVELOPE_MAX_BYTES)
+        return diag_set(err, ERR_BAD_INPUT, "the `%s` record is larger than the limit of %d bytes",
+                        record_kind_names[draft->kind], ENVELOPE_MAX_BYTES);
+    return OK;
+}
+
+static void insert(appender *a, const record_draft *draft, const buf *bytes, const appended *r)
+{
+    log_tail *tail = &a->tails.at[r->place.log];
+    hash_list nodes;
+    frontier_push(&tail->tree, merkle_leaf(buf_span(&r->envelope)), &nodes);
+    tail->grew = true;
+    int64_t first_opening = a->last_opening + 1;
+    for (size_t i = 0; i < draft->n_openings; i++)
+        sql_run(a->db, "INSERT INTO openings VALUES (?, ?, ?)", "itb", ++a->last_opening,
+                draft->openings[i].name, buf_span(&bytes[i]));
+    bool of_request = draft->kind == RECORD_ADMITTED || draft->kind == RECORD_RESULT;
+    sql_run(a->db, "INSERT INTO records VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", "iittttiibb",
+            r->place.log, r->place.index, record_kind_names[draft->kind],
+            of_request ? json_member_text(draft->fields, "id") : NULL,
+            json_member_text(draft->fields, "admitted"), r->time.text, first_opening,
+            a->last_opening, (span){(const char *)nodes.at, nodes.n * sizeof *nodes.at},
+            buf_span(&r->envelope));
+}
+
+static status append(appender *a, int64_t log, const record_draft *draft, json_t *start,
+                     appended *out, diag *err)
+{
+    TRY(sql_check(a->db, load_tail(a, log, err), err));
+    buf bytes[RECORD_MAX_SUBJECTS] = {0};
+    appended r = {.place = {log, a->tails.at[log].tree.size}, .time = time_format(clock_unix_ms())};
+    status s = make_subjects(draft, bytes, &r, err);
+    if (s == OK && (s = sign(a, draft, start, &r, err)) == OK)
+        insert(a, draft, bytes, &r);
+    for (size_t i = 0; i < draft->n_openings; i++)
+        buf_free(&bytes[i]);
+    if (out)
+        *out = r;
+    else
+        buf_free(&r.envelope);
+    return sql_check(a->db, s, err);
+}
+
+status append_to_log(appender *a, int64_t log, const record_draft *draft, appended *out, diag *err)
+{
+    return append(a, log, draft, NULL, out, err);
+}
+
+status append_start(appender *a, diag *err)
+{
+    int64_t log = append_active_log(a);
+    if (log < 0)
+        return diag_set(err, ERR_BAD_INPUT, "the store %s has no log yet", a->folder.path);
+    if (a->pending_start.log == log)
+        return OK;
+    opening manifest = {"manifest", buf_span(&a->manifest)};
+    record_draft draft = {.kind = RECORD_START, .openings = &manifest, .n_openings = 1};
+    TRY(append_to_log(a, log, &draft, NULL, err));
+    a->pending_start = (record_place){log, a->tails.at[log].tree.size - 1};
+    return OK;
+}
+
+status append_record(appender *a, const record_draft *draft, appended *out, diag *err)
+{
+    TRY(append_start(a, err));
+    json_t *start = json_index(a->pending_start.index);
+    status s = append(a, a->pending_start.log, draft, start, out, err);
+    json_decref(start);
+    return s;
+}
+
+void reason_write(buf *out, const char *why)
+{
+    char room[4096];
+    struct passwd entry, *user = NULL;
+    getpwuid_r(getuid(), &entry, room, sizeof room, &user);
+    jw_object(out, NULL);
+    jw_text(out, "who", user ? user->pw_name : NULL);
+    jw_int(out, "uid", getuid());
+    jw_text(out, "why", why);
+    jw_object_end(out);
+}

@@ -1,0 +1,83 @@
+/* Appending to a store, in transactions that one process at a time may hold. One thread may call.
+ *
+ * Each transaction reads the logs afresh, so it builds on whatever other processes have done, and
+ * its commit signs a checkpoint for every log that grew. */
+#pragma once
+
+#include "audit/store/folder.h"
+#include "audit/store/store.h"
+#include "base/clock.h"
+
+/* The growing end of a log. */
+typedef struct {
+    signing_key key;
+    frontier tree;
+    bool has_key; /* from one transaction to the next */
+    bool has_tree, grew;
+} log_tail;
+
+typedef struct {
+    store_folder folder;
+    sql *db;
+    buf manifest;
+    char *key_file; /* the key that the user named, or NULL */
+    signing_key key;
+    /* This process's latest `start`, as committed and as of this transaction. log is -1 for none.
+     */
+    record_place start, pending_start;
+
+    stored_logs logs;
+    VEC(log_tail) tails; /* one for each log */
+    int64_t last_opening;
+} appender;
+
+/* `key_file` may be NULL. `manifest` goes into this process's `start` records. */
+status appender_open(const char *folder, const char *key_file, span manifest, appender **out,
+                     diag *err);
+void appender_close(appender *a);
+
+/* Waits for the lock and begins a transaction. Call append_end whatever it returns. */
+status append_begin(appender *a, diag *err);
+/* Commits if `s` is OK, and otherwise rolls back. Returns the first failure. */
+status append_end(appender *a, status s, diag *err);
+
+/* The log that takes new requests; -1 in a store that has none yet. */
+int64_t append_active_log(const appender *a);
+
+/* Starts a new active log, with the key in `key_file`, or with a fresh one if that is NULL. */
+status append_new_log(appender *a, const char *key_file, diag *err);
+
+/* Writes this process's `start` into the active log, unless it is there already. */
+status append_start(appender *a, diag *err);
+
+typedef struct {
+    record_kind kind;
+    json_t *fields; /* borrowed; they follow origin, index, time and start */
+    const subject *inherited;
+    size_t n_inherited;
+    const opening *openings;
+    size_t n_openings;
+} record_draft;
+
+/* All zeros is empty. The caller frees `envelope`. */
+typedef struct {
+    record_place place;
+    time_text time;
+    subject subjects[RECORD_MAX_SUBJECTS];
+    salt salts[RECORD_MAX_SUBJECTS]; /* by subject; empty for an inherited one */
+    size_t n_subjects;
+    buf envelope;
+} appended;
+
+/* Appends to `log`. If it fails but sql_failed is false, nothing was written, and the transaction
+ * can go on. `out` may be NULL. */
+status append_to_log(appender *a, int64_t log, const record_draft *draft, appended *out, diag *err);
+
+/* Likewise, to the active log, after this process's `start` and pointing to it. */
+status append_record(appender *a, const record_draft *draft, appended *out, diag *err);
+
+/* The content of a `reason` opening: who acted (the system's user name) and why. */
+void reason_write(buf *out, const char *why);
+
+/* An index as predicates hold it. A new reference. */
+json_t *json_index(uint64_t index);

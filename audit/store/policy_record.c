@@ -1,0 +1,42 @@
+#include "audit/store/policy_record.h"
+
+/* Whether the active log's latest `policy` record holds this file. If so, notes its place. */
+static bool is_latest_policy(appender *a, policy_record *p)
+{
+    record_place place = {-1, 0};
+    store_place(a->db, "SELECT log, idx FROM records WHERE kind = 'policy' ORDER BY seq DESC", NULL,
+                &place);
+    buf bytes = {0};
+    span file;
+    bool same =
+        place.log == append_active_log(a) && store_opening(a->db, place, "policy", &bytes) &&
+        opening_content(buf_span(&bytes), "policy", &file) && span_equal(file, buf_span(&p->file));
+    if (same)
+        p->place = place;
+    buf_free(&bytes);
+    return same;
+}
+
+status policy_record_write(appender *a, policy_record *p, diag *err)
+{
+    if (is_latest_policy(a, p))
+        return OK;
+    opening openings[] = {{"policy", buf_span(&p->file)},
+                          {"policy_digests", buf_span(&p->listing)},
+                          {"reason", buf_span(&p->reason)}};
+    record_draft draft = {
+        .kind = RECORD_POLICY, .openings = openings, .n_openings = COUNT_OF(openings)};
+    appended written = {0};
+    status s = append_record(a, &draft, &written, err);
+    if (s == OK)
+        p->place = written.place;
+    buf_free(&written.envelope);
+    return s;
+}
+
+void policy_record_free(policy_record *p)
+{
+    buf_free(&p->file);
+    buf_free(&p->listing);
+    buf_free(&p->reason);
+}

@@ -1,0 +1,166 @@
+#include "audit/store/requests.h"
+
+status policy_check_known(appender *a, const char *id, const char *digest_label, diag *err)
+{
+    if (sql_int(a->db, "SELECT 1 FROM policies WHERE id = ? AND digest != ?", "tt", id,
+                digest_label))
+        return diag_set(err, ERR_BAD_INPUT,
+                        "the store already has the policy %s with other content; a changed policy "
+                        "needs a new version",
+                        id);
+    return OK;
+}
+
+void policy_remember(appender *a, const char *id, const char *digest_label)
+{
+    sql_run(a->db, "INSERT OR IGNORE INTO policies VALUES (?, ?)", "tt", id, digest_label);
+}
+
+status request_admit(appender *a, admission *request, const uint64_t *policy_file,
+                     const opening *openings, size_t n_openings, appended *out, diag *err)
+{
+    const char *policy = predicate_text(request->provenance, "policy", "id");
+    const char *policy_digest = predicate_text(request->provenance, "policy", "digest");
+    TRY(policy_check_known(a, policy, policy_digest, err));
+    record_draft draft = {.kind = RECORD_ADMITTED, .openings = openings, .n_openings = n_openings};
+    draft.fields = json_pack("{ss so*}", "id", request->id, "policy_file",
+                             policy_file ? json_index(*policy_file) : NULL);
+    json_object_update_missing(draft.fields, request->provenance);
+    status s = append_record(a, &draft, out, err);
+    json_decref(draft.fields);
+    TRY(s);
+    policy_remember(a, policy, policy_digest);
+    sql_run(a->db, "INSERT INTO open_requests VALUES (?, ?, ?, ?)", "tiit", request->id,
+            out->place.log, out->place.index, a->folder.owner.text);
+    request->place = out->place;
+    request->time = out->time;
+    request->n_subjects = out->n_subjects;
+    memcpy(request->subjects, out->subjects, sizeof request->subjects);
+    memcpy(request->salts, out->salts, sizeof request->salts);
+    return OK;
+}
+
+static bool find_open(appender *a, const char *id, record_place *place)
+{
+    return store_place(a->db, "SELECT log, idx FROM open_requests WHERE id = ?", id, place) &&
+           place->log >= 0 && place->log <= append_active_log(a);
+}
+
+bool request_is_open(appender *a, const char *id)
+{
+    record_place place;
+    return find_open(a, id, &place);
+}
+
+status request_finish(appender *a, const admission *request, const char *ending, json_t *fields,
+                      const opening *openings, size_t n_openings, appended *out, diag *err)
+{
+    record_place place;
+    if (!find_open(a, request->id, &place))
+        return diag_set(err, ERR_UNAVAILABLE, "the request %s is not open in the store",
+                        request->id);
+    record_draft draft = {RECORD_RESULT,       NULL,     request->subjects,
+                          request->n_subjects, openings, n_openings};
+    draft.fields =
+        json_pack("{ss so ss ss}", "id", request->id, "admitted", json_index(request->place.index),
+                  "admitted_time", request->time.text, "status", ending);
+    json_object_update_missing(draft.fields, request->provenance);
+    json_object_update_missing(draft.fields, fields);
+    status s = append_to_log(a, place.log, &draft, out, err);
+    json_decref(draft.fields);
+    if (s == OK)
+        sql_run(a->db, "DELETE FROM open_requests WHERE id = ?", "t", request->id);
+    return s;
+}
+
+static admission admission_of(const record *admitted, record_place place)
+{
+    admission request = {
+        .provenance = json_object(), .place = place, .n_subjects = admitted->n_subjects};
+    snprintf(request.id, sizeof request.id, "%s", admitted->id);
+    snprintf(request.time.text, sizeof request.time.text, "%s", admitted->time);
+    memcpy(request.subjects, admitted->subjects, sizeof request.subjects);
+    const char *name;
+    json_t *value;
+    json_object_foreach (admitted->predicate, name, value)
+        if (is_provenance(name))
+            json_object_set(request.provenance, name, value);
+    return request;
+}
+
+status request_interrupt(appender *a, const char *id, diag *err)
+{
+    record_place place;
+    record admitted;
+    if (!find_open(a, id, &place))
+        return OK;
+    TRY(store_record(a->db, &a->logs.at[place.log].identity, place, &admitted, err));
+    admission request = admission_of(&admitted, place);
+    status s =
+        admitted.kind == RECORD_ADMITTED && strcmp(admitted.id, id) == 0
+            ? request_finish(a, &request, "interrupted", NULL, NULL, 0, NULL, err)
+            : diag_set(err, ERR_CHECK_FAILED,
+                       "the store lists %s as open, but has no `admitted` record for it", id);
+    json_decref(request.provenance);
+    record_free(&admitted);
+    return s;
+}
+
+status requests_recover(appender *a, diag *err)
+{
+    store_folder_sweep(&a->folder);
+    VEC(char *) orphans = {0};
+    sqlite3_stmt *q =
+        sql_query(a->db, "SELECT id, owner FROM open_requests WHERE owner != ? ORDER BY log, idx",
+                  "t", a->folder.owner.text);
+    while (sql_row(a->db, q))
+        if (!store_folder_has_owner(&a->folder, sql_text(q, 1)))
+            vec_push(&orphans, str_copy(sql_text(q, 0)));
+    status s = OK;
+    for (size_t i = 0; i < orphans.n; i++) {
+        if (s == OK)
+            s = request_interrupt(a, orphans.at[i], err);
+        free(orphans.at[i]);
+    }
+    vec_free(&orphans);
+    return s;
+}
+
+static status close_log(appender *a, int64_t log, span reason, diag *err)
+{
+    opening why = {"reason", reason};
+    record_draft draft = {.kind = RECORD_CLOSE, .openings = &why, .n_openings = 1};
+    buf successor = {0}, note = {0};
+    identity_write(&successor, &a->logs.at[log + 1].identity);
+    draft.fields = json_pack("{ss}", "successor", successor.at);
+    status s = append_to_log(a, log, &draft, NULL, err);
+    json_decref(draft.fields);
+    if (s == OK) {
+        /* Ed25519 is deterministic, so the commit will sign this very checkpoint. */
+        const log_tail *tail = &a->tails.at[log];
+        checkpoint_sign(&note, frontier_head(&tail->tree), &a->logs.at[log].identity, &tail->key);
+        draft.fields = json_pack("{ss}", "closed", note.at);
+        s = append_record(a, &draft, NULL, err);
+        json_decref(draft.fields);
+        sql_run(a->db, "UPDATE logs SET closed = 1 WHERE log = ?", "i", log);
+        a->logs.at[log].closed = true;
+    }
+    buf_free(&successor);
+    buf_free(&note);
+    return s;
+}
+
+status close_drained_logs(appender *a, diag *err)
+{
+    status s = OK;
+    for (int64_t log = 0; s == OK && log < append_active_log(a); log++) {
+        if (a->logs.at[log].closed ||
+            sql_int(a->db, "SELECT 1 FROM open_requests WHERE log = ?", "i", log))
+            continue;
+        buf reason = {0};
+        sql_bytes(a->db, &reason, "SELECT closing_reason FROM logs WHERE log = ?", "i", log);
+        s = close_log(a, log, buf_span(&reason), err);
+        buf_free(&reason);
+    }
+    return s;
+}

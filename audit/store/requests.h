@@ -1,0 +1,41 @@
+/* The life of a request in the log: one `admitted`, then exactly one `result`, in the same log.
+ * Every call is inside an appender's transaction. */
+#pragma once
+
+#include "audit/store/appender.h"
+
+/* What a result repeats of its `admitted` record. */
+typedef struct {
+    char id[RECEIPT_ID_MAX_BYTES + 1];
+    json_t *provenance; /* owned */
+    record_place place;
+    time_text time;
+    subject subjects[RECORD_MAX_SUBJECTS];
+    salt salts[RECORD_MAX_SUBJECTS];
+    size_t n_subjects;
+} admission;
+
+/* ERR_BAD_INPUT if the store knows this policy id with another digest. */
+status policy_check_known(appender *a, const char *id, const char *digest_label, diag *err);
+void policy_remember(appender *a, const char *id, const char *digest_label);
+
+/* Needs the id and provenance of `request`, and fills in the rest. `policy_file` is the index of
+ * this process's `policy` record, or NULL. */
+status request_admit(appender *a, admission *request, const uint64_t *policy_file,
+                     const opening *openings, size_t n_openings, appended *out, diag *err);
+
+/* `fields` may be NULL. */
+status request_finish(appender *a, const admission *request, const char *ending, json_t *fields,
+                      const opening *openings, size_t n_openings, appended *out, diag *err);
+
+bool request_is_open(appender *a, const char *id);
+
+/* Writes `interrupted` for the request, if it is open. */
+status request_interrupt(appender *a, const char *id, diag *err);
+
+/* Writes `interrupted` for every open request whose process is dead. */
+status requests_recover(appender *a, diag *err);
+
+/* Closes each retired log that has no open request, and records its last checkpoint in the active
+ * one. */
+status close_drained_logs(appender *a, diag *err);

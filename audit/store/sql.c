@@ -1,0 +1,199 @@
+#include "audit/store/sql.h"
+
+#include <stdarg.h>
+
+#include "base/mem.h"
+
+/* Writers take turns by a lock of their own, so only recovery after a crash makes anyone wait. */
+enum { BUSY_MS = 30000, EMPTY_WAL_BUSY_MS = 20 };
+
+typedef struct {
+    const char *text;
+    sqlite3_stmt *statement;
+} cached_statement;
+
+struct sql {
+    sqlite3 *handle;
+    char *path;
+    VEC(cached_statement) cache;
+    diag failure;
+};
+
+/* Whether all is still well after a call that returned `code`. */
+static bool note(sql *db, int code)
+{
+    if (db->failure.code != OK || code == SQLITE_OK || code == SQLITE_ROW || code == SQLITE_DONE)
+        return db->failure.code == OK;
+    int kind = code & 0xff;
+    const char *why = sqlite3_errmsg(db->handle);
+    if (kind == SQLITE_CORRUPT || kind == SQLITE_NOTADB || kind == SQLITE_ERROR ||
+        kind == SQLITE_CONSTRAINT)
+        diag_set(&db->failure, ERR_CHECK_FAILED, "the store %s is damaged: %s", db->path, why);
+    else
+        diag_set(&db->failure, ERR_UNAVAILABLE, "cannot use the store %s: %s", db->path, why);
+    return false;
+}
+
+status sql_open(const char *path, int flags, sql **out, diag *err)
+{
+    sql *db = mem_new(1, sizeof *db);
+    db->path = str_copy(path);
+    if (note(db, sqlite3_open_v2(path, &db->handle, flags | SQLITE_OPEN_NOMUTEX, NULL))) {
+        sqlite3_busy_timeout(db->handle, BUSY_MS);
+        /* A store may come from the party under audit, so its schema gets to run nothing. */
+        sqlite3_db_config(db->handle, SQLITE_DBCONFIG_ENABLE_VIEW, 0, NULL);
+        sqlite3_db_config(db->handle, SQLITE_DBCONFIG_ENABLE_TRIGGER, 0, NULL);
+        sql_script(db, "PRAGMA trusted_schema = OFF; PRAGMA cell_size_check = ON;"
+                       "PRAGMA temp_store = MEMORY");
+    }
+    status s = sql_check(db, OK, err);
+    if (s != OK)
+        sql_close(db);
+    *out = s == OK ? db : NULL;
+    return s;
+}
+
+void sql_close(sql *db)
+{
+    if (!db)
+        return;
+    for (size_t i = 0; i < db->cache.n; i++)
+        sqlite3_finalize(db->cache.at[i].statement);
+    sqlite3_close(db->handle);
+    vec_free(&db->cache);
+    free(db->path);
+    free(db);
+}
+
+void sql_script(sql *db, const char *text)
+{
+    if (!sql_failed(db))
+        note(db, sqlite3_exec(db->handle, text, NULL, NULL, NULL));
+}
+
+static sqlite3_stmt *prepare(sql *db, const char *text)
+{
+    for (size_t i = 0; i < db->cache.n; i++)
+        if (db->cache.at[i].text == text)
+            return db->cache.at[i].statement;
+    sqlite3_stmt *statement = NULL;
+    if (note(db,
+             sqlite3_prepare_v3(db->handle, text, -1, SQLITE_PREPARE_PERSISTENT, &statement, NULL)))
+        vec_push(&db->cache, (cached_statement){text, statement});
+    return statement;
+}
+
+static sqlite3_stmt *start(sql *db, const char *text, const char *types, va_list values)
+{
+    sqlite3_stmt *query = sql_failed(db) ? NULL : prepare(db, text);
+    for (int i = 0; query && types[i]; i++) {
+        if (types[i] == 'i') {
+            note(db, sqlite3_bind_int64(query, i + 1, va_arg(values, int64_t)));
+        } else if (types[i] == 't') {
+            note(db, sqlite3_bind_text(query, i + 1, va_arg(values, const char *), -1, NULL));
+        } else {
+            span bytes = va_arg(values, span);
+            note(db, sqlite3_bind_blob64(query, i + 1, bytes.at, bytes.n, NULL));
+        }
+    }
+    return query;
+}
+
+/* Declares `query`, started with the calling function's own arguments. */
+#define START_QUERY(query)                                                                         \
+    va_list values;                                                                                \
+    va_start(values, types);                                                                       \
+    sqlite3_stmt *query = start(db, text, types, values); /* NOLINT(bugprone-macro-parentheses) */ \
+    va_end(values)
+
+sqlite3_stmt *sql_query(sql *db, const char *text, const char *types, ...)
+{
+    START_QUERY(query);
+    return query;
+}
+
+bool sql_row(sql *db, sqlite3_stmt *query)
+{
+    int code = sql_failed(db) ? SQLITE_DONE : sqlite3_step(query);
+    if (code == SQLITE_ROW)
+        return true;
+    note(db, code);
+    sql_stop(query);
+    return false;
+}
+
+void sql_stop(sqlite3_stmt *query)
+{
+    sqlite3_reset(query);
+}
+
+span sql_span(sqlite3_stmt *query, int column)
+{
+    const char *bytes = sqlite3_column_blob(query, column);
+    return bytes ? (span){bytes, (size_t)sqlite3_column_bytes(query, column)} : span_of("");
+}
+
+const char *sql_text(sqlite3_stmt *query, int column)
+{
+    const char *text = (const char *)sqlite3_column_text(query, column);
+    return text ? text : "";
+}
+
+int sql_run(sql *db, const char *text, const char *types, ...)
+{
+    START_QUERY(query);
+    if (sql_row(db, query))
+        sql_stop(query);
+    return sql_failed(db) ? 0 : sqlite3_changes(db->handle);
+}
+
+int64_t sql_int(sql *db, const char *text, const char *types, ...)
+{
+    START_QUERY(query);
+    int64_t value = sql_row(db, query) ? sqlite3_column_int64(query, 0) : 0;
+    sql_stop(query);
+    return value;
+}
+
+bool sql_bytes(sql *db, buf *out, const char *text, const char *types, ...)
+{
+    START_QUERY(query);
+    bool found = sql_row(db, query) && sqlite3_column_type(query, 0) != SQLITE_NULL;
+    if (found)
+        buf_add_span(out, sql_span(query, 0));
+    sql_stop(query);
+    return found;
+}
+
+bool sql_empty_wal(sql *db)
+{
+    sqlite3_busy_timeout(db->handle, EMPTY_WAL_BUSY_MS);
+    int code = sqlite3_wal_checkpoint_v2(db->handle, NULL, SQLITE_CHECKPOINT_TRUNCATE, NULL, NULL);
+    bool emptied = code != SQLITE_BUSY && note(db, code);
+    sqlite3_busy_timeout(db->handle, BUSY_MS);
+    return emptied;
+}
+
+bool sql_failed(const sql *db)
+{
+    return db->failure.code != OK;
+}
+
+status sql_check(const sql *db, status s, diag *err)
+{
+    if (!sql_failed(db))
+        return s;
+    *err = db->failure;
+    return err->code;
+}
+
+status sql_finish(sql *db, status s, diag *err)
+{
+    if (s == OK && !sqlite3_get_autocommit(db->handle))
+        sql_run(db, "COMMIT", "");
+    s = sql_check(db, s, err);
+    db->failure.code = OK;
+    if (!sqlite3_get_autocommit(db->handle))
+        sqlite3_exec(db->handle, "ROLLBACK", NULL, NULL, NULL);
+    return s;
+}

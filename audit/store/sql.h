@@ -1,0 +1,50 @@
+/* One SQLite connection, with cached statements and a sticky error: after a failure every call does
+ * nothing and finds nothing, until sql_finish reports it. One thread at a time may call.
+ *
+ * A statement's `text` must be a literal. `types` has a letter for each parameter that follows:
+ * i int64_t or uint64_t, t a C string (NULL for null), b a span. Bound bytes are borrowed. */
+#pragma once
+
+#include <sqlite3.h>
+#include <stdint.h>
+
+#include "base/buf.h"
+#include "base/diag.h"
+
+typedef struct sql sql;
+
+/* `flags` are SQLite's. */
+status sql_open(const char *path, int flags, sql **out, diag *err);
+void sql_close(sql *db);
+
+/* Runs statements that have no parameters, and drops their rows. `text` may be any string. */
+void sql_script(sql *db, const char *text);
+
+/* Starts a query. Step it with sql_row until that is false, or leave it early with sql_stop. */
+sqlite3_stmt *sql_query(sql *db, const char *text, const char *types, ...);
+bool sql_row(sql *db, sqlite3_stmt *query);
+void sql_stop(sqlite3_stmt *query);
+
+/* Columns last until the next step. A null is empty. */
+span sql_span(sqlite3_stmt *query, int column);
+const char *sql_text(sqlite3_stmt *query, int column);
+
+/* Runs one statement, and returns the number of rows that it changed. */
+int sql_run(sql *db, const char *text, const char *types, ...);
+/* The first column of the first row; 0 if there is none. */
+int64_t sql_int(sql *db, const char *text, const char *types, ...);
+/* Appends the first column of the first row. False if there is none, or it is null. */
+bool sql_bytes(sql *db, buf *out, const char *text, const char *types, ...);
+
+/* Moves the write-ahead log into the database and empties it. False if a reader is in the way. */
+bool sql_empty_wal(sql *db);
+
+bool sql_failed(const sql *db);
+
+/* Returns the connection's failure if there is one, since it explains whatever followed, and
+ * otherwise `s`. A corrupt database is ERR_CHECK_FAILED. The failure stays. */
+status sql_check(const sql *db, status s, diag *err);
+
+/* Ends a piece of work whose status so far is `s`, as sql_check does, and clears the failure. An
+ * open transaction is committed if all is well, and otherwise rolled back. */
+status sql_finish(sql *db, status s, diag *err);

@@ -1,0 +1,259 @@
+#include "audit/store/store.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <unistd.h>
+
+#include "base/file.h"
+
+/* migrations[v] takes a store from format v to v + 1. Add to the list; never change an entry. */
+static const char *const migrations[] = {
+    "CREATE TABLE seal (time TEXT NOT NULL);" /* has a row in a backup */
+    "CREATE TABLE logs (log INTEGER PRIMARY KEY, vkey TEXT NOT NULL, key_file TEXT NOT NULL,"
+    "  checkpoint BLOB, closing_reason BLOB, closed INTEGER NOT NULL DEFAULT 0);"
+    /* `hashes` holds the tree's nodes that the record completes, from its leaf upwards. */
+    "CREATE TABLE records (seq INTEGER PRIMARY KEY, log INTEGER NOT NULL, idx INTEGER NOT NULL,"
+    "  kind TEXT NOT NULL, id TEXT, admitted INTEGER, time TEXT NOT NULL,"
+    "  first_opening INTEGER NOT NULL, last_opening INTEGER NOT NULL, hashes BLOB NOT NULL,"
+    "  envelope BLOB NOT NULL, UNIQUE (log, idx));"
+    "CREATE UNIQUE INDEX receipts ON records (id) WHERE kind = 'result';"
+    "CREATE INDEX policy_records ON records (seq) WHERE kind = 'policy';"
+    /* The only table with content. It must have no index: see retention.c. */
+    "CREATE TABLE openings (n INTEGER PRIMARY KEY, name TEXT, bytes BLOB);"
+    "CREATE TABLE open_requests (id TEXT PRIMARY KEY, log INTEGER NOT NULL, idx INTEGER NOT NULL,"
+    "  owner TEXT NOT NULL) WITHOUT ROWID;"
+    "CREATE TABLE erased (id TEXT PRIMARY KEY, log INTEGER NOT NULL, idx INTEGER NOT NULL)"
+    "  WITHOUT ROWID;"
+    "CREATE TABLE holds (id TEXT PRIMARY KEY) WITHOUT ROWID;"
+    "CREATE TABLE policies (id TEXT PRIMARY KEY, digest TEXT NOT NULL) WITHOUT ROWID;",
+};
+
+static char *database_path(const char *folder)
+{
+    return str_format("%s/" STORE_DATABASE, folder);
+}
+
+bool is_store(const char *folder)
+{
+    char *path = database_path(folder);
+    bool found = is_file(path);
+    free(path);
+    return found;
+}
+
+static status read_format(sql *db, const char *folder, size_t *format, diag *err)
+{
+    *format = (size_t)sql_int(db, "PRAGMA user_version", "");
+    if (*format > COUNT_OF(migrations))
+        return diag_set(err, ERR_UNAVAILABLE,
+                        "the store %s has format %zu, and this release knows formats up to %zu; "
+                        "use a later one",
+                        folder, *format, COUNT_OF(migrations));
+    return OK;
+}
+
+static status no_store(const char *folder, diag *err)
+{
+    return diag_set(err, ERR_BAD_INPUT,
+                    "there is no store in %s; name one with --store or VERBATIM_STORE", folder);
+}
+
+static status prepare_to_read(sql *db, const char *folder, diag *err)
+{
+    size_t format;
+    TRY(read_format(db, folder, &format, err));
+    return format == 0 ? no_store(folder, err) : OK;
+}
+
+static status prepare_to_write(sql *db, const char *folder, diag *err)
+{
+    size_t format;
+    TRY(read_format(db, folder, &format, err));
+    if (format > 0 && sql_int(db, "SELECT count(*) FROM seal", ""))
+        return diag_set(err, ERR_UNAVAILABLE,
+                        "%s is a backup, sealed against writing, since a second writer would fork "
+                        "its log; write to a new store",
+                        folder);
+    if (format == 0)
+        sql_script(db, "PRAGMA auto_vacuum = INCREMENTAL");
+    sql_script(db, "PRAGMA synchronous = FULL; PRAGMA journal_mode = WAL;"
+                   "PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 8388608");
+    for (; format < COUNT_OF(migrations); format++) {
+        char *step = str_format("BEGIN IMMEDIATE; %s PRAGMA user_version = %zu; COMMIT",
+                                migrations[format], format + 1);
+        sql_script(db, step);
+        free(step);
+    }
+    return OK;
+}
+
+static status open_database(const char *folder, int flags, sql **out, diag *err)
+{
+    char *path = database_path(folder);
+    status s = sql_open(path, flags, out, err);
+    free(path);
+    TRY(s);
+    s = (flags == SQLITE_OPEN_READONLY ? prepare_to_read : prepare_to_write)(*out, folder, err);
+    if ((s = sql_finish(*out, s, err)) != OK) {
+        sql_close(*out);
+        *out = NULL;
+    }
+    return s;
+}
+
+status store_open_to_read(const char *folder, sql **out, diag *err)
+{
+    *out = NULL;
+    if (!is_store(folder))
+        return no_store(folder, err);
+    return open_database(folder, SQLITE_OPEN_READONLY, out, err);
+}
+
+status store_open_to_write(const char *folder, sql **out, diag *err)
+{
+    /* SQLite gives its other files the database's permissions. */
+    char *path = database_path(folder);
+    int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (fd >= 0)
+        close(fd);
+    free(path);
+    return open_database(folder, SQLITE_OPEN_READWRITE, out, err);
+}
+
+status store_read_logs(sql *db, stored_logs *logs, diag *err)
+{
+    stored_logs_free(logs);
+    sqlite3_stmt *q =
+        sql_query(db, "SELECT log, vkey, checkpoint, closed FROM logs ORDER BY log", "");
+    while (sql_row(db, q)) {
+        stored_log log = {.closed = sqlite3_column_int(q, 3)};
+        if (sqlite3_column_int64(q, 0) != (int64_t)logs->n ||
+            !identity_parse(sql_span(q, 1), &log.identity)) {
+            sql_stop(q);
+            return diag_set(err, ERR_CHECK_FAILED, "the store's log %zu, or its key, is missing",
+                            logs->n);
+        }
+        buf_add_span(&log.note, sql_span(q, 2));
+        vec_push(logs, log);
+    }
+    return sql_check(db, OK, err);
+}
+
+void stored_logs_free(stored_logs *logs)
+{
+    for (size_t i = 0; i < logs->n; i++)
+        buf_free(&logs->at[i].note);
+    vec_free(logs);
+}
+
+bool store_envelope(sql *db, record_place place, buf *out)
+{
+    return sql_bytes(db, out, "SELECT envelope FROM records WHERE log = ? AND idx = ?", "ii",
+                     place.log, place.index);
+}
+
+bool store_opening(sql *db, record_place place, const char *name, buf *out)
+{
+    return sql_bytes(db, out,
+                     "SELECT bytes FROM records CROSS JOIN openings"
+                     " ON n BETWEEN first_opening AND last_opening"
+                     " WHERE log = ? AND idx = ? AND name = ?",
+                     "iit", place.log, place.index, name);
+}
+
+bool store_place(sql *db, const char *query, const char *id, record_place *out)
+{
+    sqlite3_stmt *q = sql_query(db, query, id ? "t" : "", id);
+    bool found = sql_row(db, q);
+    if (found)
+        *out = (record_place){sqlite3_column_int64(q, 0), (uint64_t)sqlite3_column_int64(q, 1)};
+    sql_stop(q);
+    return found;
+}
+
+bool store_find_receipt(sql *db, const char *id, record_place *out)
+{
+    return store_place(db, "SELECT log, idx FROM records WHERE id = ? AND kind = 'result'", id,
+                       out);
+}
+
+bool store_find_erasure(sql *db, const char *id, record_place *out)
+{
+    return store_place(db, "SELECT log, idx FROM erased WHERE id = ?", id, out);
+}
+
+record_place store_admission_of(sql *db, record_place result)
+{
+    int64_t index = sql_int(db, "SELECT admitted FROM records WHERE log = ? AND idx = ?", "ii",
+                            result.log, result.index);
+    return (record_place){result.log, (uint64_t)index};
+}
+
+status store_record(sql *db, const log_identity *identity, record_place place, record *out,
+                    diag *err)
+{
+    buf envelope = {0};
+    *out = (record){0};
+    status s = store_envelope(db, place, &envelope)
+                   ? record_read(buf_span(&envelope), &identity->key, out, err)
+                   : diag_set(err, ERR_CHECK_FAILED, "it is missing");
+    if (s == OK)
+        s = record_check_place(out, identity->origin, place.index, err);
+    buf_free(&envelope);
+    if (s != OK) {
+        record_free(out);
+        diag_prefix(err, "record %" PRIu64 " of %s", place.index, identity->origin);
+    }
+    return sql_check(db, s, err);
+}
+
+status store_content(sql *db, record_place place, const record *r, const char *name, buf *out,
+                     diag *err)
+{
+    buf bytes = {0};
+    span content = {0};
+    const subject *named = record_subject(r, name);
+    status s = named && store_opening(db, place, name, &bytes)
+                   ? subject_open(named, buf_span(&bytes), &content, err)
+                   : diag_set(err, ERR_CHECK_FAILED, "its `%s` opening is missing", name);
+    if (s == OK)
+        buf_add_span(out, content);
+    else
+        diag_prefix(err, "record %" PRIu64 " of %s", place.index, r->origin);
+    buf_free(&bytes);
+    return sql_check(db, s, err);
+}
+
+static bool read_node(void *self, int level, uint64_t last, digest *out)
+{
+    const stored_tree *tree = self;
+    sqlite3_stmt *q = sql_query(tree->db, "SELECT hashes FROM records WHERE log = ? AND idx = ?",
+                                "ii", tree->log, last);
+    span hashes = sql_row(tree->db, q) ? sql_span(q, 0) : span_of("");
+    bool found = hashes.n >= (size_t)(level + 1) * sizeof *out;
+    if (found)
+        memcpy(out, hashes.at + (size_t)level * sizeof *out, sizeof *out);
+    sql_stop(q);
+    return found;
+}
+
+node_source store_nodes(stored_tree *tree)
+{
+    return (node_source){read_node, tree};
+}
+
+status store_checkpoint(sql *db, const char *origin, buf *note, diag *err)
+{
+    stored_logs logs = {0};
+    const stored_log *found = NULL;
+    status s = store_read_logs(db, &logs, err);
+    for (size_t i = 0; i < logs.n; i++)
+        if (!origin || strcmp(logs.at[i].identity.origin, origin) == 0)
+            found = &logs.at[i];
+    if (s == OK && found)
+        buf_add_span(note, buf_span(&found->note));
+    else if (s == OK)
+        s = diag_set(err, ERR_BAD_INPUT, "the store has no log %s", origin ? origin : "yet");
+    stored_logs_free(&logs);
+    return sql_finish(db, s, err);
+}

@@ -1,0 +1,68 @@
+/* A store's files and tables, and the reads that writers and readers share.
+ *
+ * The folder holds audit.db, the keys that it made (key-*.pem), write.lock, and in live/ one locked
+ * file for each running writer. Nothing here verifies what it reads. Errors stay in `db`. */
+#pragma once
+
+#include "audit/log/checkpoint.h"
+#include "audit/record/record.h"
+#include "audit/store/sql.h"
+#include "base/mem.h"
+
+#define STORE_DATABASE "audit.db"
+
+bool is_store(const char *folder);
+
+/* Opens a connection that cannot write. */
+status store_open_to_read(const char *folder, sql **out, diag *err);
+
+/* Opens a connection for writing, creating or migrating the tables. Refuses a sealed backup. The
+ * caller holds the store's write lock. */
+status store_open_to_write(const char *folder, sql **out, diag *err);
+
+/* One of the store's logs. They are numbered from 0, and the last takes new requests. */
+typedef struct {
+    log_identity identity;
+    buf note; /* its latest checkpoint */
+    bool closed;
+} stored_log;
+
+typedef VEC(stored_log) stored_logs;
+
+/* Replaces `logs` with all of them. */
+status store_read_logs(sql *db, stored_logs *logs, diag *err);
+void stored_logs_free(stored_logs *logs);
+
+typedef struct {
+    int64_t log;
+    uint64_t index;
+} record_place;
+
+/* Each is false if there is no such thing. Bytes are appended. */
+bool store_envelope(sql *db, record_place place, buf *out);
+bool store_opening(sql *db, record_place place, const char *name, buf *out);
+bool store_find_receipt(sql *db, const char *id, record_place *out);
+bool store_find_erasure(sql *db, const char *id, record_place *out);
+/* The place in the first row of `query`, whose only parameter is `id`, unless that is NULL. */
+bool store_place(sql *db, const char *query, const char *id, record_place *out);
+
+record_place store_admission_of(sql *db, record_place result);
+
+/* Reads a record, checking it against the log's key and its place. */
+status store_record(sql *db, const log_identity *identity, record_place place, record *out,
+                    diag *err);
+
+/* Appends the content of one of the record's own openings, checked against its digest. */
+status store_content(sql *db, record_place place, const record *r, const char *name, buf *out,
+                     diag *err);
+
+typedef struct {
+    sql *db;
+    int64_t log;
+} stored_tree;
+
+/* Borrows `tree`. */
+node_source store_nodes(stored_tree *tree);
+
+/* Appends the checkpoint of the log `origin`; with NULL, of the one that takes new requests. */
+status store_checkpoint(sql *db, const char *origin, buf *note, diag *err);

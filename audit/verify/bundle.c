@@ -1,0 +1,258 @@
+#include "audit/verify/bundle.h"
+
+#include <dirent.h>
+#include <inttypes.h>
+
+#include "audit/record/envelope.h"
+#include "base/file.h"
+#include "base/json_read.h"
+#include "base/number.h"
+
+char *bundle_record_path(const char *folder, uint64_t index)
+{
+    return str_format("%s/records/%" PRIu64 ".json", folder, index);
+}
+
+char *bundle_proof_path(const char *folder, proof_kind kind, uint64_t number)
+{
+    return str_format("%s/%s/%" PRIu64, folder, kind == PROOF_INCLUSION ? "proofs" : "consistency",
+                      number);
+}
+
+char *bundle_opening_path(const char *folder, digest d)
+{
+    return str_format("%s/openings/%s", folder, digest_hex(d).text);
+}
+
+char *bundle_log_path(const char *bundle, size_t log)
+{
+    return str_format("%s/log-%zu", bundle, log + 1);
+}
+
+static bool holds_a_log(const char *folder)
+{
+    char *records = str_format("%s/records", folder), *note = str_format("%s/checkpoint", folder);
+    bool found = is_folder(records) || is_file(note);
+    free(records);
+    free(note);
+    return found;
+}
+
+static int is_visible(const struct dirent *entry)
+{
+    return entry->d_name[0] != '.';
+}
+
+name_list bundle_list(const char *folder, const char *part)
+{
+    name_list names = {0};
+    struct dirent **entries = NULL;
+    char *path = str_format("%s/%s", folder, part);
+    int n = scandir(path, &entries, is_visible, versionsort);
+    for (int i = 0; i < n; i++) {
+        vec_push(&names, str_copy(entries[i]->d_name));
+        free(entries[i]);
+    }
+    free(entries);
+    free(path);
+    return names;
+}
+
+void name_list_free(name_list *names)
+{
+    for (size_t i = 0; i < names->n; i++)
+        free(names->at[i]);
+    vec_free(names);
+}
+
+static name_list find_log_folders(const char *path)
+{
+    name_list folders = {0}, names = bundle_list(path, "");
+    if (holds_a_log(path))
+        vec_push(&folders, str_copy(path));
+    for (size_t i = 0; i < names.n; i++) {
+        char *folder = str_format("%s/%s", path, names.at[i]);
+        if (span_starts_with(span_of(names.at[i]), span_of("log-")) && holds_a_log(folder))
+            vec_push(&folders, folder);
+        else
+            free(folder);
+    }
+    name_list_free(&names);
+    return folders;
+}
+
+bool is_bundle(const char *path)
+{
+    name_list folders = find_log_folders(path);
+    bool found = folders.n > 0;
+    name_list_free(&folders);
+    return found;
+}
+
+/* Frees `path`. Whatever is wrong with a bundle's own file is a failed check. */
+static status read_part(char *path, size_t limit, buf *out, diag *err)
+{
+    status s = is_file(path) ? file_read(path, limit, out, err)
+                             : diag_set(err, ERR_CHECK_FAILED, "%s is missing", path);
+    free(path);
+    return s == OK ? OK : (err->code = ERR_CHECK_FAILED);
+}
+
+static const char *folder_of(const source *src, int64_t log)
+{
+    return ((const bundle_files *)src->self)->folders.at[log];
+}
+
+static status refresh(source *src, diag *err)
+{
+    (void)src, (void)err; /* a bundle does not grow */
+    return OK;
+}
+
+static status next(source *src, const receipt_hint *hint, int64_t *cursor, record_place *out,
+                   bool *found, diag *err)
+{
+    (void)hint, (void)err;
+    const bundle_files *files = src->self;
+    if ((*found = (size_t)*cursor < files->places.n))
+        *out = files->places.at[(*cursor)++];
+    return OK;
+}
+
+static status envelope(source *src, record_place place, buf *out, diag *err)
+{
+    return read_part(bundle_record_path(folder_of(src, place.log), place.index), ENVELOPE_MAX_BYTES,
+                     out, err);
+}
+
+static void index_record(bundle_files *files, const record *r, size_t position)
+{
+    if (r->kind == RECORD_RESULT)
+        json_object_set_new(files->receipts, r->id, json_integer((json_int_t)position));
+    const json_t *id,
+        *ids = r->kind == RECORD_ERASURE ? json_member(r->predicate, "receipts") : NULL;
+    size_t i;
+    json_array_foreach (ids, i, id)
+        json_object_set_new(files->erasures, json_span(id).at, json_integer((json_int_t)position));
+}
+
+static void make_index(source *src)
+{
+    bundle_files *files = src->self;
+    files->receipts = json_object();
+    files->erasures = json_object();
+    for (size_t i = 0; i < files->places.n; i++) {
+        diag ignored;
+        buf bytes = {0};
+        record r = {0};
+        if (envelope(src, files->places.at[i], &bytes, &ignored) == OK &&
+            record_read(buf_span(&bytes), NULL, &r, &ignored) == OK)
+            index_record(files, &r, i);
+        else
+            files->n_unreadable++;
+        record_free(&r);
+        buf_free(&bytes);
+    }
+}
+
+static status find(source *src, record_kind kind, const char *id, record_place *out, bool *found,
+                   diag *err)
+{
+    bundle_files *files = src->self;
+    if (!files->receipts)
+        make_index(src);
+    const json_t *position =
+        json_object_get(kind == RECORD_RESULT ? files->receipts : files->erasures, id);
+    if ((*found = position != NULL))
+        *out = files->places.at[json_integer_value(position)];
+    else if (kind == RECORD_RESULT && files->n_unreadable)
+        return diag_set(err, ERR_CHECK_FAILED,
+                        "%s is not among the readable records of %s; run `verbatim verify` on it",
+                        id, src->path);
+    return OK;
+}
+
+static status fetch_opening(source *src, record_place owner, const subject *s, buf *out,
+                            bool *found, diag *err)
+{
+    enum { LABEL_AND_SALT_BYTES = 128 };
+    char *path = bundle_opening_path(folder_of(src, owner.log), s->digest);
+    if ((*found = is_file(path)))
+        return read_part(path, OPENING_MAX_BYTES + LABEL_AND_SALT_BYTES, out, err);
+    free(path);
+    return OK;
+}
+
+static status proof(source *src, int64_t log, proof_kind kind, uint64_t number, hash_list *out,
+                    diag *err)
+{
+    buf text = {0};
+    char *path = bundle_proof_path(folder_of(src, log), kind, number);
+    status s = kind == PROOF_CONSISTENCY && !is_file(path)
+                   ? diag_set(err, ERR_UNAVAILABLE,
+                              "the bundle has no proof from the checkpoint of size %" PRIu64
+                              "; have it exported with --checkpoint FILE",
+                              number)
+                   : read_part(str_copy(path), 2 * NOTE_MAX_BYTES, &text, err);
+    if (s == OK &&
+        !proof_parse(buf_span(&text), kind, number, buf_span(&src->logs.at[log].note), out))
+        s = diag_set(err, ERR_CHECK_FAILED,
+                     "the proof %s is malformed, or is for another record or checkpoint", path);
+    free(path);
+    buf_free(&text);
+    return s;
+}
+
+static void close_bundle(source *src)
+{
+    bundle_files *files = src->self;
+    name_list_free(&files->folders);
+    vec_free(&files->places);
+    json_decref(files->receipts);
+    json_decref(files->erasures);
+    free(files);
+}
+
+static bool read_index(const char *name, uint64_t *index)
+{
+    size_t digits = strspn(name, "0123456789");
+    return decimal_parse((span){name, digits}, index) && (digits == 1 || name[0] != '0') &&
+           strcmp(name + digits, ".json") == 0;
+}
+
+static status open_log(source *src, size_t log, diag *err)
+{
+    bundle_files *files = src->self;
+    const char *folder = files->folders.at[log];
+    buf note = {0};
+    status s = read_part(str_format("%s/checkpoint", folder), NOTE_MAX_BYTES, &note, err);
+    if (s == OK)
+        s = source_set_log(src, log, NULL, buf_span(&note), err);
+    buf_free(&note);
+    name_list names = bundle_list(folder, "records");
+    for (size_t i = 0; s == OK && i < names.n; i++) {
+        record_place place = {.log = (int64_t)log};
+        if (read_index(names.at[i], &place.index))
+            vec_push(&files->places, place);
+        else
+            s = diag_set(err, ERR_CHECK_FAILED, "%s/records/%s is not named for a record's index",
+                         folder, names.at[i]);
+    }
+    if (s == OK && names.n == 0)
+        s = diag_set(err, ERR_CHECK_FAILED, "the records of %s are missing", folder);
+    name_list_free(&names);
+    return s;
+}
+
+status bundle_source_open(source *src, diag *err)
+{
+    static const source_methods methods = {refresh,       next,  find,        envelope,
+                                           fetch_opening, proof, close_bundle};
+    bundle_files *files = mem_new(1, sizeof *files);
+    src->methods = &methods;
+    src->self = files;
+    files->folders = find_log_folders(src->path);
+    for (size_t log = 0; log < files->folders.n; log++)
+        TRY(open_log(src, log, err));
+    return OK;
+}

@@ -1,0 +1,31 @@
+/* Bundles: plain folders with some records of a log, and all that is needed to check them.
+ *
+ *   checkpoint  records/N.json  proofs/N  openings/HEX  consistency/SIZE
+ *
+ * A bundle that draws on several logs has one such folder for each: log-1, log-2 and so on. */
+#pragma once
+
+#include "audit/verify/source.h"
+
+bool is_bundle(const char *path);
+
+/* Paths within one log's folder, which the caller frees. */
+char *bundle_record_path(const char *folder, uint64_t index);
+char *bundle_proof_path(const char *folder, proof_kind kind, uint64_t number);
+char *bundle_opening_path(const char *folder, digest d);
+char *bundle_log_path(const char *bundle, size_t log);
+
+typedef VEC(char *) name_list;
+
+/* The names in folder/part, sorted, without the hidden files that file managers leave. */
+name_list bundle_list(const char *folder, const char *part);
+void name_list_free(name_list *names);
+
+/* What an open bundle's `self` points to. */
+typedef struct {
+    name_list folders; /* one for each log */
+    VEC(record_place) places;
+    /* Made when first needed, from records that are not verified. Ids lead into `places`. */
+    json_t *receipts, *erasures;
+    size_t n_unreadable;
+} bundle_files;

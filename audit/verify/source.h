@@ -1,0 +1,99 @@
+/* A store or a bundle, as a place from which records, openings and proofs can be fetched, and the
+ * checks that can be made on one record. One thread at a time may use a source. */
+#pragma once
+
+#include "audit/store/store.h"
+#include "audit/verify/trust.h"
+
+typedef struct {
+    /* A store's own claim, or for a bundle what the trust file says. Without `has_key`, only the
+     * origin is known. */
+    log_identity identity;
+    bool has_key;
+    const trusted_log *trusted; /* or NULL */
+    buf note;                   /* the checkpoint that proofs lead to */
+    tree_head head;             /* what that says */
+    bool vouched;               /* source_vouch_for_log has passed for this checkpoint */
+} source_log;
+
+/* Narrows a search for receipts. A source may ignore it, so the caller checks again. */
+typedef struct {
+    const char *since, *until; /* times as records hold them */
+    const char *in_context;    /* bytes of the `context` opening, or NULL */
+} receipt_hint;
+
+typedef struct source source;
+
+/* Nothing that these fetch is verified. Bytes are appended. A missing record or proof is
+ * ERR_CHECK_FAILED. */
+typedef struct {
+    /* Reads the logs and their checkpoints again. */
+    status (*refresh)(source *src, diag *err);
+    /* The next place after `cursor`, which starts at 0, that may hold a receipt. */
+    status (*next)(source *src, const receipt_hint *hint, int64_t *cursor, record_place *out,
+                   bool *found, diag *err);
+    /* The RECORD_RESULT or RECORD_ERASURE of a receipt. */
+    status (*find)(source *src, record_kind kind, const char *id, record_place *out, bool *found,
+                   diag *err);
+    status (*envelope)(source *src, record_place place, buf *out, diag *err);
+    /* `owner` is the record that brought the opening. */
+    status (*opening)(source *src, record_place owner, const subject *s, buf *out, bool *found,
+                      diag *err);
+    /* A proof that leads to the log's `head`. */
+    status (*proof)(source *src, int64_t log, proof_kind kind, uint64_t number, hash_list *out,
+                    diag *err);
+    void (*close)(source *src);
+} source_methods;
+
+struct source {
+    const source_methods *methods;
+    void *self;
+    char *path;
+    bool is_bundle;
+    const trust_list *trust; /* borrowed; NULL if there is no trust file */
+    VEC(source_log) logs;
+    record erasure; /* the last one read, since each lists many receipts */
+    record_place erasure_place;
+};
+
+status source_open(const char *path, const trust_list *trust, source **out, diag *err);
+void source_free(source *src);
+
+/* For the two kinds of source. Each sets `methods` and `self` even if it fails. */
+status store_source_open(source *src, diag *err);
+status bundle_source_open(source *src, diag *err);
+/* Sets the checkpoint of a log, which is new if it is one past the last. `claimed` may be NULL. */
+status source_set_log(source *src, size_t log, const log_identity *claimed, span note, diag *err);
+
+/* Makes sure that the place lies within a known log, which a live store may have added since. */
+status source_reach(source *src, record_place place, diag *err);
+
+/* Puts "record N of ORIGIN" before the message, unless `s` is OK. Returns `s`. */
+status source_blame(const source *src, record_place place, status s, diag *err);
+
+/* Whether the trust file has this log with this key. With no trust file, a store passes and a
+ * bundle is ERR_UNAVAILABLE. */
+status source_check_key(const source *src, int64_t log, diag *err);
+/* Whether the log's checkpoint is signed with its key. */
+status source_check_checkpoint(const source *src, int64_t log, diag *err);
+/* Whether the log's checkpoint extends `old`. ERR_UNAVAILABLE if a bundle has no proof of that. */
+status source_check_extends(source *src, int64_t log, tree_head old, diag *err);
+/* For a retired key: whether the log extends its cut-off; and whether a record lies before it. */
+status source_check_retirement(source *src, int64_t log, diag *err);
+status source_check_cut_off(const source *src, record_place place, diag *err);
+/* All the checks on a log, remembered. */
+status source_vouch_for_log(source *src, int64_t log, diag *err);
+
+status source_check_inclusion(source *src, record_place place, span envelope, diag *err);
+
+/* Fetches a record, and makes every check on it and its log. The envelope is appended. */
+status source_read_verified(source *src, record_place place, buf *envelope, record *out, diag *err);
+
+/* Whether a signed erasure lists the receipt, which is what excuses a missing opening. On success
+ * its place is src->erasure_place. */
+status source_check_erased(source *src, const char *id, diag *err);
+
+/* Fetches and checks one opening of `r`, into the empty `bytes`. If it was erased, *content has a
+ * NULL `at`. */
+status source_content(source *src, record_place place, const record *r, const subject *s,
+                      buf *bytes, span *content, diag *err);

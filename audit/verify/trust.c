@@ -1,0 +1,93 @@
+#include "audit/verify/trust.h"
+
+#include "base/file.h"
+#include "base/json_read.h"
+#include "base/json_write.h"
+
+const trusted_log *trust_find(const trust_list *trust, const char *origin)
+{
+    for (size_t i = 0; i < trust->n; i++)
+        if (strcmp(trust->at[i].identity.origin, origin) == 0)
+            return &trust->at[i];
+    return NULL;
+}
+
+static status read_entry(const json_t *entry, trusted_log *out, diag *err)
+{
+    if (!identity_parse(json_span(json_member(entry, "vkey")), &out->identity))
+        return diag_set(err, ERR_BAD_INPUT,
+                        "\"vkey\" is not a verifier key, as `verbatim log key` prints one");
+    if (!span_is(json_span(json_member(entry, "origin")), out->identity.origin))
+        return diag_set(err, ERR_BAD_INPUT, "\"origin\" is not the name in \"vkey\"");
+    const json_t *until = json_member(entry, "until");
+    checkpoint cut_off = {0};
+    if (until && checkpoint_open(json_span(until), &out->identity, &cut_off, err) != OK) {
+        err->code = ERR_BAD_INPUT;
+        return diag_prefix(err, "\"until\"");
+    }
+    out->retired = until != NULL;
+    out->until = cut_off.head;
+    return OK;
+}
+
+static status add_entry(trust_list *trust, const trusted_log *entry, diag *err)
+{
+    trusted_log *known = (trusted_log *)trust_find(trust, entry->identity.origin);
+    if (!known && trust->n == TRUST_MAX_LOGS)
+        return diag_set(err, ERR_BAD_INPUT, "more than %d logs are listed", TRUST_MAX_LOGS);
+    if (!known)
+        vec_push(trust, *entry);
+    else if (!key_equal(&known->identity.key, &entry->identity.key))
+        return diag_set(err, ERR_BAD_INPUT, "the log %s is listed with two keys",
+                        entry->identity.origin);
+    else if (entry->retired && (!known->retired || entry->until.size < known->until.size))
+        *known = *entry;
+    return OK;
+}
+
+static status read_line(span line, trust_list *trust, diag *err)
+{
+    line = skip_byte_order_mark(line);
+    if (strspn(line.at, " \t\r") >= line.n)
+        return OK;
+    json_t *entry;
+    trusted_log log;
+    TRY(json_parse(line, 0, &entry, err));
+    status s = read_entry(entry, &log, err);
+    json_decref(entry);
+    return s == OK ? add_entry(trust, &log, err) : s;
+}
+
+status trust_read(const char *path, trust_list *out, diag *err)
+{
+    buf text = {0};
+    *out = (trust_list){0};
+    status s = file_read(path, TRUST_FILE_MAX_BYTES, &text, err);
+    for (size_t start = 0, number = 1; s == OK && start < text.n; number++) {
+        const char *line = text.at + start, *end = memchr(line, '\n', text.n - start);
+        size_t length = end ? (size_t)(end - line) : text.n - start;
+        if ((s = read_line((span){line, length}, out, err)) != OK)
+            diag_prefix(err, "%s, line %zu", path, number);
+        start += length + 1;
+    }
+    if (s == OK && out->n == 0)
+        s = diag_set(err, ERR_BAD_INPUT, "the trust file %s lists no log", path);
+    if (s != OK)
+        vec_free(out);
+    buf_free(&text);
+    return s;
+}
+
+void trust_write_line(buf *out, const log_identity *identity, span until)
+{
+    buf vkey = {0};
+    identity_write(&vkey, identity);
+    jw_object(out, NULL);
+    jw_text(out, "origin", identity->origin);
+    jw_text(out, "vkey", vkey.at);
+    if (until.n)
+        jw_span(out, "until", until);
+    jw_object_end(out);
+    buf_add_char(out, '\n');
+    buf_free(&vkey);
+}

@@ -186,8 +186,9 @@ def noise(label: str, shape: tuple[int, ...], deviation: float) -> Floats:
     z = start + np.arange(math.prod(shape), dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     z = (z ^ z >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ z >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    whole = (z >> np.uint64(40)).astype(np.float32) - np.float32(2**23)
-    return (whole * np.float32(deviation * math.sqrt(3) / 2**23)).reshape(shape)
+    whole: Floats = (z >> np.uint64(40)).astype(np.float32) - np.float32(2**23)
+    whole *= np.float32(deviation * math.sqrt(3) / 2**23)
+    return whole.reshape(shape)
 
 
 def tensors(config: Json, seed: int) -> Iterator[tuple[str, Floats]]:

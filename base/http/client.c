@@ -189,7 +189,8 @@ span http_header(const http_response *response, const char *name)
 {
     size_t n = strlen(name);
     for (const char *line = buf_span(&response->headers).at; (line = strchr(line, '\n'));) {
-        if (strncasecmp(++line, name, n) == 0 && line[n] == ':') {
+        line++;
+        if (strncasecmp(line, name, n) == 0 && line[n] == ':') {
             const char *value = line + n + 1 + strspn(line + n + 1, " \t");
             return (span){value, strcspn(value, "\r\n")};
         }

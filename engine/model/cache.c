@@ -316,8 +316,8 @@ void cache_identify(const char *folder, char **name, char **commit)
         return;
     char *path = mem_copy(folder, before - n);
     const char *org = strrchr(path, '/');
-    if (org && span_starts_with(span_of(++org), span_of(REPO_PREFIX))) {
-        org += strlen(REPO_PREFIX);
+    if (org && span_starts_with(span_of(org), span_of("/" REPO_PREFIX))) {
+        org += strlen("/" REPO_PREFIX);
         const char *dashes = strstr(org, "--");
         *name =
             dashes ? str_format("%.*s/%s", (int)(dashes - org), org, dashes + 2) : str_copy(org);

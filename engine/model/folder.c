@@ -46,8 +46,9 @@ model_file *files_add(model_files *files, const char *name)
     if (entry)
         return entry;
     vec_reserve(files, files->n + 1);
-    for (entry = files->at + files->n++; entry > files->at && strcmp(entry[-1].name, name) > 0;)
-        entry[0] = entry[-1], entry--;
+    entry = files->at + files->n++;
+    for (; entry > files->at && strcmp(entry[-1].name, name) > 0; entry--)
+        entry[0] = entry[-1];
     *entry = (model_file){0};
     snprintf(entry->name, sizeof entry->name, "%s", name);
     return entry;

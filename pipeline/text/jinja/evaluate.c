@@ -1,6 +1,5 @@
 #include "pipeline/text/jinja/evaluate.h"
 
-#include "base/mem.h"
 #include "pipeline/text/jinja/access.h"
 #include "pipeline/text/jinja/compare.h"
 #include "pipeline/text/jinja/loop.h"

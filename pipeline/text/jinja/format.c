@@ -1,6 +1,5 @@
 #include "pipeline/text/jinja/format.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 #include <math.h>
 

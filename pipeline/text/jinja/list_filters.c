@@ -69,7 +69,7 @@ static value run_end(jinja_state *s, const arguments *a)
 {
     bool first = a->callee->variant == SIDE_LEFT;
     if (a->self.kind == V_STRING)
-        return jv_item(s, jv_string(a->self.text), jv_int(first ? 0 : -1));
+        return jv_item(s, first ? jv_string(a->self.text) : a->self, jv_int(first ? 0 : -1));
     if (a->self.kind == V_ITERATOR && !first)
         jv_mismatch(s, "something that can be reversed", a->self);
     sequence q = jv_iterate(s, a->self);

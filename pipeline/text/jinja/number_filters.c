@@ -2,8 +2,9 @@
 #include <ctype.h>
 #include <errno.h>
 #include <math.h>
+#include <stdlib.h>
+#include <string.h>
 
-#include "base/mem.h"
 #include "pipeline/text/jinja/builtin.h"
 #include "pipeline/text/jinja/operators.h"
 #include "pipeline/text/jinja/unicode.h"

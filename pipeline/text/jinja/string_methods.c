@@ -151,7 +151,7 @@ static value run_partition(jinja_state *s, const arguments *a)
     }
     value parts = jv_empty(s, V_TUPLE);
     jv_push(s, parts, jv_string(before(text, found)));
-    jv_push(s, parts, jv_string(separator));
+    jv_push(s, parts, separator.n ? a->at[0] : jv_string(separator));
     jv_push(s, parts, jv_string(after(text, found, separator)));
     return parts;
 }

@@ -6,4 +6,5 @@ sources += files(
   'reference/reference.c',
   'reference/tensor_step.c',
 )
+subdir('cpu')
 subdir('cuda')

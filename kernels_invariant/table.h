@@ -71,7 +71,7 @@ typedef struct {
 /* A token whose logit one draw alters. Each token appears once in a draw's list. */
 typedef struct {
     int32_t token;
-    float bias;     /* -infinity bans the token */
+    float bias;
     int32_t count;  /* in the output so far */
     int32_t repeat; /* 1 if it is in the prompt or the output */
 } adjustment;

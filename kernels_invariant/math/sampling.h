@@ -6,11 +6,9 @@
 #include "kernels_invariant/math/layer.h"
 #include "kernels_invariant/table.h"
 
-/* Bias, then the penalties. The result is finite, or -infinity for a banned token. */
+/* Bias, then the penalties. The result is finite. */
 MATH_FN float adjusted_logit(float logit, const adjustment *a, const draw *d)
 {
-    if (a->bias < -FLT_MAX)
-        return a->bias;
     logit += a->bias;
     if (a->repeat)
         logit = logit > 0.0f ? logit / d->repetition : logit * d->repetition;
@@ -52,8 +50,8 @@ MATH_FN uint64_t multiply_high(uint64_t a, uint64_t b)
 /* The weight that top-p keeps at least, of `total`; 1 or more, so that the best token stays. */
 MATH_FN uint64_t nucleus_weight(uint64_t total, float top_p)
 {
-    unsigned __int128 product = (unsigned __int128)total * whole_weight(top_p);
-    uint64_t wanted = (uint64_t)((product + (((uint64_t)1 << 40) - 1)) >> 40);
+    unsigned __int128 exact = (unsigned __int128)total * whole_weight(top_p);
+    uint64_t wanted = (uint64_t)((exact + (((uint64_t)1 << 40) - 1)) >> 40);
     return wanted ? wanted : 1;
 }
 

@@ -1,0 +1,345 @@
+/* Attention. The queries that share a KV head, across heads and rows, go through each page
+ * together as a tile, so a block is two small panel products with a softmax between them. */
+#include "kernels_invariant/cpu/entries.h"
+#include "kernels_invariant/cpu/simd_math.h"
+
+enum {
+    TILE_QUERIES = 48,
+    BLOCK_VECTORS = PAGE_TOKENS / LANES,
+    /* With fewer tiles than this for each thread, segments become tasks of their own. */
+    TILES_PER_THREAD = 4,
+    MAX_SPLITS = 4096,
+    SPLIT_FLOATS = 1 << 20,
+};
+
+/* Query i of a span and KV head is row i / group, and head i % group of the group. */
+typedef struct {
+    const row_span *span;
+    int32_t kv_head, first_query, n_queries;
+    int32_t first_block, last_block;
+    float *partials; /* if it is split: a state for each of its segments */
+} tile;
+
+typedef struct {
+    const tile *tile;
+    int32_t segment;
+} split;
+
+typedef struct {
+    split splits[MAX_SPLITS];
+    float partials[SPLIT_FLOATS];
+    tile tiles[];
+} plan;
+
+/* A tile's state has a row for each query: its output, in whole panels; a panel whose first
+ * column is its sum; and then its peak. */
+static size_t sum_at(int32_t head_dim)
+{
+    return (size_t)ROUND_UP(head_dim, PANEL);
+}
+
+static size_t peak_at(int32_t head_dim)
+{
+    return sum_at(head_dim) + PANEL;
+}
+
+static size_t state_stride(int32_t head_dim)
+{
+    return peak_at(head_dim) + HALF_PANEL;
+}
+
+typedef struct {
+    float weights[TILE_QUERIES][PAGE_TOKENS];
+    uint16_t ones[PAGE_TOKENS * PANEL];
+    int32_t first_key[TILE_QUERIES], last_key[TILE_QUERIES];
+    float areas[]; /* the queries, a segment's state, and the total's: TILE_QUERIES rows each */
+} workspace;
+
+/* One thread's view of one tile. */
+typedef struct {
+    const attention_args *args;
+    const profile *rules;
+    const tile *tile;
+    int32_t dim, group;
+    size_t stride;
+    float scale;
+    workspace *w;
+    float *queries, *segment, *total;
+} view;
+
+size_t cpu_attention_scratch(const kernel_limits *limits)
+{
+    return sizeof(workspace) + 3 * TILE_QUERIES * state_stride(limits->head_dim) * sizeof(float);
+}
+
+size_t cpu_attention_plan_bytes(const kernel_limits *limits)
+{
+    size_t tiles = (size_t)limits->max_rows * (size_t)limits->heads / TILE_QUERIES +
+                   (size_t)limits->max_spans * (size_t)limits->kv_heads;
+    return sizeof(plan) + tiles * sizeof(tile);
+}
+
+static int32_t first_visible(const attention_args *a, int32_t position)
+{
+    return a->window ? MAX(position - a->window + 1, 0) : 0;
+}
+
+static view view_of(const call *c, const tile *t, int thread)
+{
+    const kernel_table *table = &c->table->base;
+    view v = {.args = c->args,
+              .rules = table->profile,
+              .tile = t,
+              .dim = table->limits.head_dim,
+              .group = table->limits.heads / table->limits.kv_heads,
+              .stride = state_stride(table->limits.head_dim),
+              .scale = attention_scale(table->profile->block, table->limits.head_dim),
+              .w = thread_scratch(c->table, thread)};
+    v.queries = v.w->areas;
+    v.segment = v.queries + TILE_QUERIES * v.stride;
+    v.total = v.segment + TILE_QUERIES * v.stride;
+    return v;
+}
+
+static void gather_queries(const view *v, const kernel_limits *shape)
+{
+    const tile *t = v->tile;
+    size_t width = (size_t)(shape->heads + 2 * shape->kv_heads) * (size_t)v->dim;
+    for (int32_t i = 0; i < t->n_queries; i++) {
+        int32_t row = (t->first_query + i) / v->group;
+        int32_t head = t->kv_head * v->group + (t->first_query + i) % v->group;
+        memcpy(v->queries + i * v->stride,
+               v->args->qkv + (size_t)(t->span->first_row + row) * width + head * v->dim,
+               (size_t)v->dim * sizeof(float));
+        v->w->last_key[i] = t->span->first_position + row;
+        v->w->first_key[i] = first_visible(v->args, v->w->last_key[i]);
+    }
+    for (size_t i = 0; v->rules->block && i < COUNT_OF(v->w->ones); i++)
+        v->w->ones[i] = bf16_round(1.0f);
+}
+
+static void clear_state(const view *v, float *state)
+{
+    memset(state, 0, (size_t)v->tile->n_queries * v->stride * sizeof(float));
+    for (int32_t i = 0; i < v->tile->n_queries; i++)
+        state[i * v->stride + peak_at(v->dim)] = EMPTY_PEAK;
+}
+
+INLINE vf weigh(bool tensor, vf score, float peak, float scale)
+{
+    return tensor ? vexp2_cubic((score - peak) * scale) : vexp((score - peak) * scale);
+}
+
+/* Hides the keys that query i does not see, which may be anything. Returns the largest score. */
+INLINE float mask_scores(const view *v, int32_t i, int32_t start)
+{
+    int32_t first = v->w->first_key[i] - start, last = v->w->last_key[i] - start;
+    float *scores = v->w->weights[i];
+    if (first > 0 || last < PAGE_TOKENS - 1)
+        for (int j = 0; j < PAGE_TOKENS; j += LANES) {
+            vi seen = (vlanes() + j >= first) & (vlanes() + j <= last);
+            vstore(scores + j, vselect(seen, vload(scores + j), vsplat(-INFINITY)));
+        }
+    vf largest = vload(scores);
+    UNROLL
+    for (int j = LANES; j < PAGE_TOKENS; j += LANES)
+        largest = vmax(largest, vload(scores + j));
+    return vlargest(largest);
+}
+
+/* Turns a block's scores into weights, and rescales what came before. `tensor` is a constant. */
+INLINE void softmax_block(bool tensor, const view *v, int32_t start, float *state)
+{
+    int32_t n = v->tile->n_queries;
+    size_t sum = sum_at(v->dim), peak = peak_at(v->dim);
+    _Alignas(64) float peaks[TILE_QUERIES], factors[TILE_QUERIES];
+    for (int32_t i = 0; i < n; i++) {
+        float before = state[i * v->stride + peak], largest = mask_scores(v, i, start);
+        state[i * v->stride + peak] = peaks[i] = MAX(before, largest);
+        factors[i] = before - peaks[i];
+    }
+    for (int32_t i = 0; i < n; i += LANES)
+        vstore(factors + i, weigh(tensor, vload_some(factors + i, n - i, 0), 0.0f, v->scale));
+
+    for (int32_t i = 0; i < n; i++) {
+        float *row = state + i * v->stride, *scores = v->w->weights[i];
+        vf weights[BLOCK_VECTORS];
+        UNROLL
+        for (int j = 0; j < BLOCK_VECTORS; j++) {
+            weights[j] = weigh(tensor, vload(scores + j * LANES), peaks[i], v->scale);
+            vstore(scores + j * LANES, weights[j]);
+        }
+        row[sum] = tensor ? row[sum] * factors[i]
+                          : fmaf(row[sum], factors[i], vtree_of(weights, BLOCK_VECTORS));
+        for (size_t d = 0; factors[i] != 1.0f && d < sum; d += LANES)
+            vstore(row + d, vload(row + d) * factors[i]);
+    }
+}
+
+static const uint16_t *block_cache(const view *v, int32_t block)
+{
+    const int32_t *pages = v->args->rows.pages + v->tile->span->first_page;
+    return head_cache(v->args->cache, pages[MIN(block, v->tile->last_block)], v->tile->kv_head,
+                      v->dim);
+}
+
+static void add_block(const view *v, int32_t block, float *state)
+{
+    const uint16_t *keys = block_cache(v, block), *values = keys + head_keys_size(v->dim);
+    const uint16_t *next_keys = block_cache(v, block + 1);
+    int32_t start = block * PAGE_TOKENS, n = v->tile->n_queries;
+    int32_t written = MIN(v->w->last_key[n - 1] + 1 - start, PAGE_TOKENS);
+
+    product p = {.mode = PRODUCT_SET,
+                 .rows = n,
+                 .k = v->dim,
+                 .a = v->queries,
+                 .a_stride = v->stride,
+                 .type = v->rules->cache_type,
+                 .c_stride = PAGE_TOKENS};
+    for (int32_t j = 0; j < written; j += PANEL) {
+        p.panel = keys + j * v->dim;
+        p.next = values + j * v->dim;
+        p.c = v->w->weights[0] + j;
+        panel_product(v->rules, &p);
+    }
+    if (v->rules->block)
+        softmax_block(true, v, start, state);
+    else
+        softmax_block(false, v, start, state);
+
+    p.mode = PRODUCT_CHAIN;
+    p.k = written;
+    p.a = v->w->weights[0];
+    p.a_stride = PAGE_TOKENS;
+    p.c_stride = v->stride;
+    /* A tensor profile sums the weights as one more product, with ones. */
+    for (int32_t d = 0; d < v->dim + (v->rules->block ? PANEL : 0); d += PANEL) {
+        p.panel = d < v->dim ? values + d * PAGE_TOKENS : v->w->ones;
+        p.next = next_keys + MIN(d, v->dim) * PAGE_TOKENS;
+        p.c = state + d;
+        panel_product(v->rules, &p);
+    }
+}
+
+static void run_segment(const view *v, int32_t segment, float *state)
+{
+    clear_state(v, state);
+    int32_t last = MIN((segment + 1) * SEGMENT_PAGES - 1, v->tile->last_block);
+    for (int32_t block = MAX(segment * SEGMENT_PAGES, v->tile->first_block); block <= last; block++)
+        add_block(v, block, state);
+}
+
+static void fold_segment(const view *v, const float *state)
+{
+    size_t peak = peak_at(v->dim);
+    for (int32_t i = 0; i < v->tile->n_queries; i++) {
+        float *total = v->total + i * v->stride;
+        const float *part = state + i * v->stride;
+        vf both = vsplat(part[peak]);
+        both[0] = total[peak];
+        total[peak] = MAX(total[peak], part[peak]);
+        vf factors = weigh(v->rules->block, both, total[peak], v->scale);
+        for (size_t d = 0; d <= sum_at(v->dim); d += LANES)
+            vstore(total + d,
+                   vfma(vload(part + d), vsplat(factors[1]), vload(total + d) * factors[0]));
+    }
+}
+
+static void write_output(const view *v)
+{
+    const tile *t = v->tile;
+    for (int32_t i = 0; i < t->n_queries; i++) {
+        float *total = v->total + i * v->stride;
+        vf inverse = vsplat(1.0f / total[sum_at(v->dim)]);
+        for (int32_t d = 0; d < v->dim; d += LANES)
+            vstore(total + d, vfma(vload(total + d), inverse, vsplat(0.0f)));
+
+        int32_t row = t->span->first_row + (t->first_query + i) / v->group;
+        int32_t column = (t->kv_head * v->group + (t->first_query + i) % v->group) * v->dim;
+        for (int32_t d = 0, n; d < v->dim; d += n) {
+            n = MIN(v->dim - d, PRODUCT_CHUNK - (column + d) % PRODUCT_CHUNK);
+            memcpy((float *)v->args->out + operand_index(v->args->rows.n_rows, row, column + d),
+                   total + d, (size_t)n * sizeof(float));
+        }
+    }
+}
+
+static float *partial_of(const tile *t, int32_t segment, size_t stride)
+{
+    return t->partials +
+           (size_t)(segment - t->first_block / SEGMENT_PAGES) * (size_t)t->n_queries * stride;
+}
+
+static void split_task(void *context, size_t index, int thread)
+{
+    const call *c = context;
+    const split *s = &((const plan *)c->table->attention_plan)->splits[index];
+    view v = view_of(c, s->tile, thread);
+    gather_queries(&v, &c->table->base.limits);
+    run_segment(&v, s->segment, partial_of(s->tile, s->segment, v.stride));
+}
+
+/* Folds a tile's segments in rising order, computing them unless split_task has. */
+static void tile_task(void *context, size_t index, int thread)
+{
+    const call *c = context;
+    const tile *t = &((const plan *)c->table->attention_plan)->tiles[index];
+    view v = view_of(c, t, thread);
+    if (!t->partials)
+        gather_queries(&v, &c->table->base.limits);
+    clear_state(&v, v.total);
+    for (int32_t s = t->first_block / SEGMENT_PAGES; s <= t->last_block / SEGMENT_PAGES; s++) {
+        if (!t->partials)
+            run_segment(&v, s, v.segment);
+        fold_segment(&v, t->partials ? partial_of(t, s, v.stride) : v.segment);
+    }
+    write_output(&v);
+}
+
+static size_t plan_tiles(const kernel_limits *shape, const attention_args *a, plan *p)
+{
+    int32_t group = shape->heads / shape->kv_heads;
+    size_t n = 0;
+    for (const row_span *s = a->rows.spans; s < a->rows.spans + a->rows.n_spans; s++)
+        for (int32_t kv_head = 0; kv_head < shape->kv_heads; kv_head++)
+            for (int32_t i = 0; i < s->n_rows * group; i += TILE_QUERIES) {
+                int32_t count = MIN(s->n_rows * group - i, TILE_QUERIES);
+                p->tiles[n++] = (tile){
+                    .span = s,
+                    .kv_head = kv_head,
+                    .first_query = i,
+                    .n_queries = count,
+                    .first_block = first_visible(a, s->first_position + i / group) / PAGE_TOKENS,
+                    .last_block = (s->first_position + (i + count - 1) / group) / PAGE_TOKENS};
+            }
+    return n;
+}
+
+/* Splits the tiles that have several segments, while there is room for their states. */
+static size_t plan_splits(int32_t head_dim, plan *p, size_t n_tiles)
+{
+    size_t n = 0, floats = 0;
+    for (tile *t = p->tiles; t < p->tiles + n_tiles; t++) {
+        int32_t first = t->first_block / SEGMENT_PAGES, last = t->last_block / SEGMENT_PAGES;
+        size_t count = (size_t)(last - first) + 1;
+        size_t size = count * (size_t)t->n_queries * state_stride(head_dim);
+        if (count == 1 || n + count > MAX_SPLITS || floats + size > SPLIT_FLOATS)
+            continue;
+        t->partials = p->partials + floats;
+        floats += size;
+        for (int32_t segment = first; segment <= last; segment++)
+            p->splits[n++] = (split){t, segment};
+    }
+    return n;
+}
+
+void cpu_attention(kernel_table *t, const attention_args *a)
+{
+    plan *p = ((cpu_table *)t)->attention_plan;
+    size_t n_tiles = plan_tiles(&t->limits, a, p);
+    size_t threads = (size_t)pool_threads(t->device->threads);
+    if (threads > 1 && n_tiles < TILES_PER_THREAD * threads)
+        run_tasks(t, plan_splits(t->limits.head_dim, p, n_tiles), split_task, a);
+    run_tasks(t, n_tiles, tile_task, a);
+}

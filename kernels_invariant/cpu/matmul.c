@@ -1,0 +1,155 @@
+/* Packed matrices: writing them, reading a row back, and multiplying by them. */
+#include "kernels_invariant/cpu/entries.h"
+#include "kernels_invariant/cpu/simd_math.h"
+
+enum {
+    BLOCK_ROWS = 22 * 6, /* rows in one task: their sums and a chunk of the panel share L1 */
+    EMBED_ROWS = 16,
+    STREAM_AHEAD = 2048, /* bytes between a lone pass over weights and its prefetch */
+};
+
+static int32_t outputs_per_panel(const matrix *m)
+{
+    return m->gated ? HALF_PANEL : PANEL;
+}
+
+static int32_t panels_of(const matrix *m)
+{
+    return CEIL_DIV(m->outputs, outputs_per_panel(m));
+}
+
+static size_t panel_bytes(const matrix *m)
+{
+    return (size_t)m->inputs * PANEL * dtype_size(m->type);
+}
+
+size_t cpu_packed_bytes(const matrix *m)
+{
+    return (size_t)panels_of(m) * panel_bytes(m);
+}
+
+/* Where one row of the checkpoint starts in `packed`, in values. It goes on at steps of PANEL. */
+static size_t packed_row(const matrix *m, int32_t part, int32_t row)
+{
+    int32_t width = outputs_per_panel(m);
+    return panel_index(m->type, (size_t)(row / width) * (size_t)m->inputs,
+                       (size_t)(part * HALF_PANEL + row % width));
+}
+
+/* In runs of k short enough for a panel's part to stay in L1 while its rows arrive. */
+static void pack_task(void *context, size_t index, int thread)
+{
+    (void)thread;
+    const pack_args *a = ((const call *)context)->args;
+    const matrix *m = a->into;
+    size_t inputs = (size_t)m->inputs;
+    int32_t first = (int32_t)index * PANEL, end = MIN(first + PANEL, a->n_rows);
+    for (size_t start = 0; start < inputs; start += PRODUCT_CHUNK) {
+        size_t n = MIN(inputs - start, PRODUCT_CHUNK);
+        for (int32_t row = first; row < end; row++) {
+            size_t to = packed_row(m, a->part, a->first_row + row) + start * PANEL;
+            size_t from = (size_t)row * inputs + start;
+            if (m->type == DTYPE_F32)
+                for (size_t k = 0; k < n; k++)
+                    ((uint32_t *)m->packed)[to + k * PANEL] = ((const uint32_t *)a->rows)[from + k];
+            else
+                for (size_t k = 0; k < n; k++)
+                    ((uint16_t *)m->packed)[to + k * PANEL] = ((const uint16_t *)a->rows)[from + k];
+        }
+    }
+}
+
+void cpu_pack_weights(kernel_table *t, const pack_args *a)
+{
+    run_tasks(t, (size_t)CEIL_DIV(a->n_rows, PANEL), pack_task, a);
+}
+
+static void embed_task(void *context, size_t index, int thread)
+{
+    (void)thread;
+    const embed_args *a = ((const call *)context)->args;
+    const matrix *m = a->table;
+    size_t width = (size_t)m->inputs;
+    for (size_t row = index * EMBED_ROWS; row < MIN((index + 1) * EMBED_ROWS, (size_t)a->n_rows);
+         row++) {
+        int32_t token =
+            a->tokens[row] < 0 ? a->previous[-1 - a->tokens[row]].token : a->tokens[row];
+        size_t from = packed_row(m, 0, token);
+        for (size_t k = 0; k < width; k++)
+            a->out[row * width + k] = dtype_load(m->type, m->packed, from + k * PANEL);
+    }
+}
+
+void cpu_embed(kernel_table *t, const embed_args *a)
+{
+    run_tasks(t, (size_t)CEIL_DIV(a->n_rows, EMBED_ROWS), embed_task, a);
+}
+
+static vf biased(const matrix *m, const float *sums, int32_t part, int32_t column)
+{
+    if (!m->bias)
+        return vload(sums);
+    return vload(sums) + vload_some(m->bias + part * m->outputs + column, m->outputs - column, 0);
+}
+
+/* Writes out one row of a panel's sums. */
+static void finish_row(const matmul_args *a, int32_t row, int32_t panel, const float *sums)
+{
+    const matrix *m = a->weights;
+    int32_t first = panel * outputs_per_panel(m);
+    for (int32_t j = 0; j < outputs_per_panel(m) && first + j < m->outputs; j += LANES) {
+        int32_t column = first + j, left = m->outputs - column;
+        vf y = biased(m, sums + j, 0, column);
+        if (m->gated) {
+            y = vsilu_gate(y, biased(m, sums + HALF_PANEL + j, 1, column));
+            vstore((float *)a->out + operand_index(a->n_rows, row, column), y);
+        } else {
+            float *out = (float *)a->out + (size_t)row * (size_t)m->outputs + column;
+            vstore_some(out, left, a->accumulate ? vload_some(out, left, 0) + y : y);
+        }
+    }
+}
+
+/* Equal blocks, of whole tiles where they can be. */
+static int32_t block_rows(int32_t n_rows)
+{
+    return MIN(ROUND_UP(CEIL_DIV(n_rows, CEIL_DIV(n_rows, BLOCK_ROWS)), TILE_ROWS), BLOCK_ROWS);
+}
+
+/* One block of rows times one panel. Neighbouring tasks read neighbouring weights. */
+static void matmul_task(void *context, size_t index, int thread)
+{
+    (void)thread;
+    const call *c = context;
+    const matmul_args *a = c->args;
+    const matrix *m = a->weights;
+    const profile *rules = c->table->base.profile;
+    int32_t panel = (int32_t)index % panels_of(m);
+    int32_t first_row = (int32_t)index / panels_of(m) * block_rows(a->n_rows);
+    _Alignas(64) float sums[BLOCK_ROWS][PANEL];
+    product p = {.mode = PRODUCT_SET,
+                 .rows = MIN(block_rows(a->n_rows), a->n_rows - first_row),
+                 .a_stride = PRODUCT_CHUNK,
+                 .type = m->type,
+                 .panel = (const char *)m->packed + (size_t)panel * panel_bytes(m),
+                 .c = sums[0],
+                 .c_stride = PANEL};
+    size_t row_bytes = PANEL * dtype_size(m->type);
+    size_t ahead = p.rows <= WIDE_ROWS ? STREAM_AHEAD : PRODUCT_CHUNK * row_bytes;
+    for (int32_t k = 0; k < m->inputs; k += PRODUCT_CHUNK) {
+        p.k = MIN(m->inputs - k, PRODUCT_CHUNK);
+        p.a = (const float *)a->in + operand_index(a->n_rows, first_row, k);
+        p.next = (const void *)((uintptr_t)p.panel + ahead);
+        panel_product(rules, &p);
+        p.panel = (const char *)p.panel + (size_t)p.k * row_bytes;
+        p.mode = rules->block ? PRODUCT_CHAIN : PRODUCT_ADD;
+    }
+    for (int32_t row = 0; row < p.rows; row++)
+        finish_row(a, first_row + row, panel, sums[row]);
+}
+
+void cpu_matmul(kernel_table *t, const matmul_args *a)
+{
+    size_t blocks = (size_t)CEIL_DIV(a->n_rows, block_rows(a->n_rows));
+    run_tasks(t, blocks * (size_t)panels_of(a->weights), matmul_task, a);
+}

@@ -1,0 +1,22 @@
+simd_sources = files(
+  'attention.c',
+  'cpu.c',
+  'fma_product.c',
+  'logits.c',
+  'matmul.c',
+  'rows.c',
+  'tensor_product.c',
+)
+
+avx2_args = ['-mavx2', '-mfma', '-mf16c']
+simd_sets = {
+  'x86_64': {
+    'avx2': avx2_args,
+    'avx512': avx2_args + ['-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl'],
+  },
+  'aarch64': {'neon': []},
+}
+foreach name, flags : simd_sets.get(host_machine.cpu_family(), {})
+  parts += static_library(name, simd_sources, include_directories: root, dependencies: libraries,
+                          c_args: source_warnings + flags + ['-DSIMD_' + name.to_upper()])
+endforeach

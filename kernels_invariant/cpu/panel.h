@@ -1,0 +1,55 @@
+/* Panels: the one layout behind every product on the CPU, and the two kernels that read it.
+ *
+ * A panel is [k][32 columns]. In bf16, columns j and j + 16 share a 32-bit word, low half first,
+ * so that a shift and a mask widen both. Other types keep their columns in order.
+ *
+ *   matrix    [outputs / 32] panels of k = inputs. A gated panel has 16 gate columns, then 16 up.
+ *   keys      a page's head is 2 panels of k = head_dim, with a key for each column
+ *   values    and then [head_dim / 32] panels of k = 64 keys */
+#pragma once
+
+#include "kernels_invariant/cpu/simd.h"
+#include "kernels_invariant/math/layer.h"
+#include "kernels_invariant/profile.h"
+
+enum { PANEL = 32, HALF_PANEL = 16, PANEL_WORDS = HALF_PANEL / LANES };
+
+static inline size_t panel_index(dtype type, size_t k, size_t column)
+{
+    return k * PANEL +
+           (type == DTYPE_BF16 ? column % HALF_PANEL * 2 + column / HALF_PANEL : column);
+}
+
+typedef enum {
+    PRODUCT_SET,   /* c = the chain from +0 */
+    PRODUCT_ADD,   /* c += the chain from +0; fused multiply-adds only */
+    PRODUCT_CHAIN, /* c = the chain from c */
+} product_mode;
+
+/* c[rows][32] from a[rows][k] and one panel, each element a chain in rising k. */
+typedef struct {
+    product_mode mode;
+    int32_t rows, k;
+    const float *a;
+    size_t a_stride;
+    dtype type;
+    const void *panel;
+    float *c;
+    size_t c_stride;
+    const void *next; /* as many bytes as the panel has, to prefetch meanwhile; any address */
+} product;
+
+#define fma_product SIMD_NAME(fma_product)
+void fma_product(const product *p);
+
+/* Rounds `a` to bf16, which the panel must be. */
+#define tensor_product SIMD_NAME(tensor_product)
+void tensor_product(const profile *rules, const product *p);
+
+static inline void panel_product(const profile *rules, const product *p)
+{
+    if (rules->block)
+        tensor_product(rules, p);
+    else
+        fma_product(p);
+}

@@ -1,0 +1,140 @@
+/* The entries that work a row at a time: norms, RoPE and writing the KV cache. */
+#include "kernels_invariant/cpu/entries.h"
+#include "kernels_invariant/cpu/simd_math.h"
+
+/* Rows in one task. Fewer than this cost less than waking another thread. */
+enum { TASK_ROWS = 16 };
+
+static int32_t task_end(size_t index, int32_t n_rows)
+{
+    return MIN(((int32_t)index + 1) * TASK_ROWS, n_rows);
+}
+
+static float norm_factor(const float *x, int32_t width, float eps)
+{
+    vf lanes[SUM_LANES / LANES] = {0};
+    for (int32_t i = 0; i < width; i += SUM_LANES) {
+        UNROLL
+        for (int v = 0; v < SUM_LANES / LANES; v++) {
+            int32_t at = MIN(i + v * LANES, width);
+            vf value = vload_some(x + at, width - at, 0.0f);
+            lanes[v] = vfma(value, value, lanes[v]);
+        }
+    }
+    return rms_factor(vtree_of(lanes, SUM_LANES / LANES), width, eps);
+}
+
+INLINE vf normed(const float *x, const float *weight, int32_t left, float factor)
+{
+    return vload_some(x, left, 0.0f) * factor * vload_some(weight, left, 0.0f);
+}
+
+static void norm_task(void *context, size_t index, int thread)
+{
+    (void)thread;
+    const norm_args *a = ((const call *)context)->args;
+    for (int32_t row = (int32_t)index * TASK_ROWS; row < task_end(index, a->n_rows); row++) {
+        const float *x = a->in + (size_t)(a->pick ? a->pick[row] : row) * (size_t)a->width;
+        float factor = norm_factor(x, a->width, a->eps);
+        for (int32_t i = 0; i < a->width; i += LANES)
+            vstore((float *)a->out + operand_index(a->n_rows, row, i),
+                   normed(x + i, a->weight + i, a->width - i, factor));
+    }
+}
+
+void cpu_norm(kernel_table *t, const norm_args *a)
+{
+    run_tasks(t, (size_t)CEIL_DIV(a->n_rows, TASK_ROWS), norm_task, a);
+}
+
+static void rotate_head(float *x, int32_t dim, const float *weight, float eps, const float *turn)
+{
+    float factor = weight ? norm_factor(x, dim, eps) : 0.0f;
+    for (int32_t i = 0; weight && i < dim; i += LANES)
+        vstore_some(x + i, dim - i, normed(x + i, weight + i, dim - i, factor));
+    int32_t half = dim / 2;
+    for (int32_t i = 0; i < half; i += LANES) {
+        int32_t left = half - i;
+        vf low = vload_some(x + i, left, 0), high = vload_some(x + half + i, left, 0);
+        vf cosine = vload_some(turn + i, left, 0), sine = vload_some(turn + half + i, left, 0);
+        vstore_some(x + i, left, vfma(low, cosine, -(high * sine)));
+        vstore_some(x + half + i, left, vfma(high, cosine, low * sine));
+    }
+}
+
+/* Returns whether there was a NaN. */
+static bool saturate_all(float *x, int32_t n, float limit)
+{
+    vi any_nan = {0};
+    for (int32_t i = 0; i < n; i += LANES) {
+        vf value = vload_some(x + i, n - i, 0);
+        vi is_nan = value != value; // NOLINT(misc-redundant-expression)
+        any_nan |= is_nan;
+        value = (vf)((vi)value & ~is_nan);
+        vstore_some(x + i, n - i, vmin(vmax(value, vsplat(-limit)), vsplat(limit)));
+    }
+    return vany(any_nan);
+}
+
+/* LANES values in the cache's type. */
+INLINE void narrow(dtype type, vf x, uint16_t *to)
+{
+    if (type == DTYPE_F16) {
+        vstore_f16(to, x);
+        return;
+    }
+    vu rounded = (vu)vround_bf16(x) >> 16;
+    for (int i = 0; i < LANES; i++)
+        to[i] = (uint16_t)rounded[i];
+}
+
+/* `type` is a constant. */
+INLINE void store_head(dtype type, const float *k, const float *v, int32_t dim, size_t offset,
+                       uint16_t *cache)
+{
+    uint16_t *keys = cache + panel_index(type, offset / PANEL * (size_t)dim, offset % PANEL);
+    uint16_t *values = cache + head_keys_size(dim), narrow_k[LANES], narrow_v[LANES];
+    for (size_t d = 0; d < (size_t)dim; d += LANES) {
+        int32_t left = dim - (int32_t)d;
+        narrow(type, vload_some(k + d, left, 0), narrow_k);
+        narrow(type, vload_some(v + d, left, 0), narrow_v);
+        for (size_t i = 0; i < (size_t)MIN(left, LANES); i++) {
+            keys[(d + i) * PANEL] = narrow_k[i];
+            values[panel_index(type, d / PANEL * PAGE_TOKENS + offset, d % PANEL + i)] =
+                narrow_v[i];
+        }
+    }
+}
+
+static void rope_task(void *context, size_t index, int thread)
+{
+    (void)thread;
+    const call *c = context;
+    const rope_args *a = c->args;
+    const profile *rules = c->table->base.profile;
+    const kernel_limits *shape = &c->table->base.limits;
+    int32_t dim = shape->head_dim, width = (shape->heads + 2 * shape->kv_heads) * dim;
+    for (int32_t row = (int32_t)index * TASK_ROWS; row < task_end(index, a->rows.n_rows); row++) {
+        float *q = a->qkv + (size_t)row * (size_t)width;
+        const float *turn = a->rotations + (size_t)a->rows.positions[row] * (size_t)dim;
+        for (int32_t head = 0; head < shape->heads + shape->kv_heads; head++)
+            rotate_head(q + head * dim, dim, head < shape->heads ? a->q_norm : a->k_norm, a->eps,
+                        turn);
+        if (saturate_all(q, width, rules->limit))
+            a->faults[row] = 1;
+        size_t offset = (size_t)a->rows.slots[row] % PAGE_TOKENS;
+        for (int32_t head = 0; head < shape->kv_heads; head++) {
+            const float *k = q + (shape->heads + head) * dim, *v = k + shape->kv_heads * dim;
+            uint16_t *cache = head_cache(a->cache, a->rows.slots[row] / PAGE_TOKENS, head, dim);
+            if (rules->cache_type == DTYPE_F16)
+                store_head(DTYPE_F16, k, v, dim, offset, cache);
+            else
+                store_head(DTYPE_BF16, k, v, dim, offset, cache);
+        }
+    }
+}
+
+void cpu_rope_store_kv(kernel_table *t, const rope_args *a)
+{
+    run_tasks(t, (size_t)CEIL_DIV(a->rows.n_rows, TASK_ROWS), rope_task, a);
+}

@@ -1,0 +1,153 @@
+/* Vectors of the instruction set being compiled. Operators come from the compiler's vector
+ * extension; each instruction that it cannot spell is wrapped here, once. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+#include "base/device/cpu.h"
+
+/* A tile of products keeps rows x 2 x words accumulators in registers: up to WIDE_ROWS rows take
+ * a panel's whole width at once, and up to TILE_ROWS take TILE_WORDS vectors of it. */
+#if defined(SIMD_AVX512) || defined(SIMD_AVX512_ON_AVX2)
+#include <immintrin.h>
+#define SIMD_SET avx512
+#define LANES 16
+enum { WIDE_ROWS = 12, TILE_ROWS = 12, TILE_WORDS = 1 };
+#elif defined(SIMD_AVX2)
+#include <immintrin.h>
+#define SIMD_SET avx2
+#define LANES 8
+enum { WIDE_ROWS = 2, TILE_ROWS = 6, TILE_WORDS = 1 };
+#elif defined(SIMD_NEON)
+#include <arm_neon.h>
+#define SIMD_SET neon
+#define LANES 4
+enum { WIDE_ROWS = 2, TILE_ROWS = 5, TILE_WORDS = 2 };
+#endif
+
+#define SIMD_JOIN_(a, b) a##_##b
+#define SIMD_JOIN(a, b) SIMD_JOIN_(a, b)
+/* The sets share one program, so each external name carries its set's. */
+#define SIMD_NAME(name) SIMD_JOIN(SIMD_SET, name)
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 16")
+
+typedef float vf __attribute__((vector_size(4 * LANES)));
+typedef int32_t vi __attribute__((vector_size(4 * LANES))); /* also the result of a comparison */
+typedef uint32_t vu __attribute__((vector_size(4 * LANES)));
+typedef int16_t vs __attribute__((vector_size(4 * LANES)));
+
+/* The maxima and minima are unspecified for NaN, and in the sign of zero. `vtruncate` is
+ * unspecified outside the range of int32. `vtree` adds lane j + w to lane j, for w = LANES / 2
+ * down to 1. */
+#if defined(SIMD_AVX2) || defined(SIMD_AVX512) || defined(SIMD_AVX512_ON_AVX2)
+INLINE float tree_of_8(__m256 x)
+{
+    __m128 y = _mm256_castps256_ps128(x) + _mm256_extractf128_ps(x, 1);
+    y += _mm_movehl_ps(y, y);
+    return y[0] + y[1];
+}
+
+INLINE float largest_of_8(__m256 x)
+{
+    __m128 y = _mm_max_ps(_mm256_castps256_ps128(x), _mm256_extractf128_ps(x, 1));
+    y = _mm_max_ps(y, _mm_movehl_ps(y, y));
+    return y[0] > y[1] ? y[0] : y[1];
+}
+#endif
+
+#if defined(SIMD_AVX2)
+#define SIMD_NEEDS CPU_AVX2
+#define vsplat(x) ((vf)_mm256_set1_ps(x))
+#define vfma(a, b, c) ((vf)_mm256_fmadd_ps(a, b, c))
+#define vmax(a, b) ((vf)_mm256_max_ps(a, b))
+#define vmin(a, b) ((vf)_mm256_min_ps(a, b))
+#define vtree tree_of_8
+#define vlargest largest_of_8
+#define vtruncate(x) ((vi)_mm256_cvttps_epi32(x))
+#define vmax_int(a, b) ((vi)_mm256_max_epi32((__m256i)(a), (__m256i)(b)))
+#define vabs_int(x) ((vu)_mm256_abs_epi32((__m256i)(x)))
+#define vmax_short(a, b) ((vs)_mm256_max_epi16((__m256i)(a), (__m256i)(b)))
+#define vany(mask) (_mm256_movemask_ps((__m256)(mask)) != 0)
+#define vload_f16(from) ((vf)_mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)(from))))
+#define vstore_f16(to, x) _mm_storeu_si128((__m128i *)(to), _mm256_cvtps_ph(x, 0))
+#elif defined(SIMD_AVX512)
+#define SIMD_NEEDS (CPU_AVX2 | CPU_AVX512)
+#define vsplat(x) ((vf)_mm512_set1_ps(x))
+#define vfma(a, b, c) ((vf)_mm512_fmadd_ps(a, b, c))
+#define vmax(a, b) ((vf)_mm512_max_ps(a, b))
+#define vmin(a, b) ((vf)_mm512_min_ps(a, b))
+#define vtree(x) tree_of_8(_mm512_castps512_ps256(x) + _mm512_extractf32x8_ps(x, 1))
+#define vlargest _mm512_reduce_max_ps
+#define vtruncate(x) ((vi)_mm512_cvttps_epi32(x))
+#define vmax_int(a, b) ((vi)_mm512_max_epi32((__m512i)(a), (__m512i)(b)))
+#define vabs_int(x) ((vu)_mm512_abs_epi32((__m512i)(x)))
+#define vmax_short(a, b) ((vs)_mm512_max_epi16((__m512i)(a), (__m512i)(b)))
+#define vany(mask) (_mm512_movepi32_mask((__m512i)(mask)) != 0)
+#define vload_f16(from) ((vf)_mm512_cvtph_ps(_mm256_loadu_si256((const __m256i *)(from))))
+#define vstore_f16(to, x) _mm256_storeu_si256((__m256i *)(to), _mm512_cvtps_ph(x, 0))
+#elif defined(SIMD_NEON)
+#define SIMD_NEEDS CPU_NEON
+#define vsplat(x) ((vf)vdupq_n_f32(x))
+#define vfma(a, b, c) ((vf)vfmaq_f32(c, a, b))
+#define vmax(a, b) ((vf)vmaxq_f32(a, b))
+#define vmin(a, b) ((vf)vminq_f32(a, b))
+#define vtree(x) vaddv_f32(vadd_f32(vget_low_f32(x), vget_high_f32(x)))
+#define vlargest vmaxvq_f32
+#define vtruncate(x) ((vi)vcvtq_s32_f32(x))
+#define vmax_int(a, b) ((vi)vmaxq_s32(a, b))
+#define vabs_int(x) ((vu)vabsq_s32(x))
+#define vmax_short(a, b) ((vs)vmaxq_s16(a, b))
+#define vany(mask) (vmaxvq_u32((uint32x4_t)(mask)) != 0)
+#define vload_f16(from) ((vf)vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from))))
+#define vstore_f16(to, x) vst1_u16(to, vreinterpret_u16_f16(vcvt_f16_f32(x)))
+#else
+#include SIMD_AVX512_ON_AVX2 /* the tests' stand-in, for machines without the instructions */
+#endif
+
+INLINE vf vload(const void *from)
+{
+    vf x;
+    memcpy(&x, from, sizeof x);
+    return x;
+}
+
+INLINE void vstore(void *to, vf x)
+{
+    memcpy(to, &x, sizeof x);
+}
+
+/* The first n values, or all LANES if n is larger; the other lanes are `fill`. */
+INLINE vf vload_some(const float *from, int32_t n, float fill)
+{
+    if (n >= LANES)
+        return vload(from);
+    vf x = vsplat(fill);
+    for (int32_t i = 0; i < n; i++)
+        x[i] = from[i];
+    return x;
+}
+
+INLINE void vstore_some(float *to, int32_t n, vf x)
+{
+    if (n >= LANES)
+        vstore(to, x);
+    else
+        for (int32_t i = 0; i < n; i++)
+            to[i] = x[i];
+}
+
+INLINE vf vselect(vi mask, vf yes, vf no)
+{
+    return (vf)((mask & (vi)yes) | (~mask & (vi)no));
+}
+
+/* 0, 1, 2, ... */
+INLINE vi vlanes(void)
+{
+    static const int32_t indices[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return (vi)vload(indices);
+}

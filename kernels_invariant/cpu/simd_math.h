@@ -1,0 +1,56 @@
+/* The functions of math/, lane by lane with the same bits. */
+#pragma once
+
+#include "kernels_invariant/cpu/simd.h"
+#include "kernels_invariant/math/layer.h"
+
+/* exp_f32, for x <= 64 or NaN. */
+INLINE vf vexp(vf x)
+{
+    const float c[] = EXP_POLYNOMIAL;
+    vi in_range = x >= -EXP_RANGE;
+    x = (vf)((vi)x & in_range);
+    vf rounded = vfma(x, vsplat(EXP_LOG2E), vsplat(ROUNDER_F32)), n = rounded - ROUNDER_F32;
+    vf r = vfma(n, vsplat(-EXP_LN2_LOW), vfma(n, vsplat(-EXP_LN2_HIGH), x)), p = vsplat(c[0]);
+    UNROLL
+    for (int i = 1; i < 7; i++)
+        p = vfma(p, r, vsplat(c[i]));
+    return (vf)(((vu)p + ((vu)rounded << 23)) & (vu)in_range);
+}
+
+/* exp2_cubic, for x that is not NaN. */
+INLINE vf vexp2_cubic(vf x)
+{
+    const float c[] = EXP2_POLYNOMIAL;
+    x = vmax(x, vsplat(-127.0f));
+    vf rounded = x + ROUNDER_F32, f = x - (rounded - ROUNDER_F32);
+    vf p = vfma(vfma(vfma(vsplat(c[0]), f, vsplat(c[1])), f, vsplat(c[2])), f, vsplat(c[3]));
+    return (vf)((vu)p + ((vu)rounded << 23));
+}
+
+/* A NaN gate gives NaN whichever operand the minimum picks. */
+INLINE vf vsilu_gate(vf gate, vf up)
+{
+    return gate / (1.0f + vexp(vmin(-gate, vsplat(EXP_RANGE)))) * up;
+}
+
+/* bf16_round, left in the high half. */
+INLINE vf vround_bf16(vf x)
+{
+    vu u = (vu)x;
+    vf rounded = (vf)((u + 0x7fff + (u >> 16 & 1)) & 0xffff0000);
+    return vselect(x == x, rounded,
+                   vsplat(f32_from_bits(0x7fff0000))); // NOLINT(misc-redundant-expression)
+}
+
+/* The halving tree over `count` vectors, a power of two, which it overwrites. */
+INLINE float vtree_of(vf *vectors, int count)
+{
+    UNROLL
+    for (int w = count / 2; w >= 1; w /= 2) {
+        UNROLL
+        for (int j = 0; j < w; j++)
+            vectors[j] += vectors[j + w];
+    }
+    return vtree(vectors[0]);
+}

@@ -28,3 +28,10 @@ extern const size_t n_kernel_sets;
 
 /* Whether `set` can run `p` on `d`. */
 bool kernel_set_runs(const kernel_set *set, const device *d, const profile *p);
+
+typedef void kernel_report(void *user, const char *kernel, int cases, bool matched);
+
+/* Reports the comparisons that the set made for itself when it opened `t`. One that did not match
+ * is a variant that the table leaves unused. */
+void backend_report_checks(const backend *b, const kernel_table *t, kernel_report *report,
+                           void *user);

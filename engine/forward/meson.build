@@ -1,2 +1,8 @@
 sources += files(
+  'backend.c',
+  'forward.c',
+  'parameters.c',
+  'rope.c',
+  'selftest.c',
+  'trials.c',
 )

@@ -5,8 +5,9 @@
 
 typedef struct {
     /* Called after each kernel's cases, with whether all of them matched. May be NULL. */
-    void (*on_kernel)(void *user, const char *kernel, int cases, bool matched);
+    kernel_report *on_kernel;
     void *user;
+    int32_t head_dim, group; /* the attention shape to cover; zeros for the common ones */
     bool thorough; /* more and larger cases than the few milliseconds' worth run at start-up */
 } selftest_options;
 

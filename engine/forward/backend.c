@@ -1,0 +1,160 @@
+#include "engine/forward/backend.h"
+
+#include "base/device/cpu.h"
+#include "base/mem.h"
+#include "base/number.h"
+#include "kernels_invariant/cpu/cpu.h"
+#include "kernels_invariant/reference/reference.h"
+#ifdef VERBATIM_CUDA
+#include "base/device/cuda.h"
+#include "kernels_invariant/cuda/kernels.h"
+#endif
+
+const kernel_set *const kernel_sets[] = {
+    &reference_kernels,
+#if defined(__x86_64__)
+    &avx2_kernels,
+    &avx512_kernels,
+#elif defined(__aarch64__)
+    &neon_kernels,
+#endif
+#ifdef VERBATIM_CUDA
+    &cuda_kernels,
+#endif
+};
+const size_t n_kernel_sets = COUNT_OF(kernel_sets);
+
+#ifndef VERBATIM_CUDA
+static status cuda_count(int *count, diag *err)
+{
+    *count = 0;
+    return diag_set(err, OK, "this build has no CUDA kernels");
+}
+
+static status cuda_device_open(int index, device **out, diag *err)
+{
+    (void)index, (void)out;
+    return diag_set(err, ERR_UNAVAILABLE, "this build has no CUDA kernels");
+}
+#endif
+
+/* The profile that the device runs at full speed. */
+static const profile *native_profile(const device *d)
+{
+#ifdef VERBATIM_CUDA
+    if (d->kind == DEVICE_CUDA)
+        return cuda_native_profile(d);
+#endif
+    (void)d;
+    return &profiles[0];
+}
+
+bool kernel_set_runs(const kernel_set *set, const device *d, const profile *p)
+{
+    if (set->device != d->kind)
+        return false;
+    if (d->kind == DEVICE_CUDA)
+        return !p->block || p == native_profile(d);
+    return (cpu_features() & set->needs) == set->needs;
+}
+
+void backend_report_checks(const backend *b, const kernel_table *t, kernel_report *report,
+                           void *user)
+{
+#ifdef VERBATIM_CUDA
+    const cuda_check *checks = NULL;
+    size_t n = b->set == &cuda_kernels ? cuda_checks(t, &checks) : 0;
+    for (size_t i = 0; i < n; i++)
+        report(user, checks[i].kernel, checks[i].cases, checks[i].matched);
+#endif
+    (void)b, (void)t, (void)report, (void)user;
+}
+
+/* "auto" takes the CPU only where there is no GPU at all, or --isa asks for it. */
+static status open_device(const backend_options *options, device **out, diag *err)
+{
+    const char *name = options->device ? options->device : "auto";
+    bool automatic = strcmp(name, "auto") == 0;
+    uint64_t index = 0;
+    bool cuda = strcmp(name, "cuda") == 0 ||
+                (strncmp(name, "cuda:", 5) == 0 && decimal_parse(span_of(name + 5), &index));
+    if (!cuda && !automatic && strcmp(name, "cpu") != 0)
+        return diag_set(err, ERR_BAD_INPUT, "unknown device \"%s\"; use auto, cpu, cuda or cuda:N",
+                        name);
+    if (cuda && options->isa)
+        return diag_set(err, ERR_BAD_INPUT, "--isa picks CPU kernels, but the device is %s", name);
+
+    int count = 0;
+    if (cuda || (automatic && !options->isa))
+        TRY(cuda_count(&count, err));
+    if (cuda && count == 0) {
+        err->code = ERR_UNAVAILABLE;
+        return diag_prefix(err, "cannot use --device %s", name);
+    }
+    if (count == 0) {
+        *out = cpu_device_new(options->threads);
+        return OK;
+    }
+    if (index >= (uint64_t)count)
+        return diag_set(err, ERR_UNAVAILABLE, "cannot use --device %s: the last GPU is cuda:%d",
+                        name, count - 1);
+    return cuda_device_open((int)index, out, err);
+}
+
+static status choose_profile(const char *name, dtype weights, backend *b, diag *err)
+{
+    const profile *fallback = weights == DTYPE_BF16 ? native_profile(b->device) : &profiles[0];
+    b->profile = name ? profile_named(name) : fallback;
+    if (!b->profile) {
+        buf known = {0};
+        for (size_t i = 0; i < n_profiles; i++)
+            buf_printf(&known, "%s%s", i ? ", " : "", profiles[i].name);
+        diag_set(err, ERR_BAD_INPUT, "unknown arithmetic profile \"%s\"; this release has %s", name,
+                 known.at);
+        buf_free(&known);
+        return err->code;
+    }
+    if (b->profile->block && weights != DTYPE_BF16)
+        return diag_set(err, ERR_BAD_MODEL,
+                        "%s takes bf16 checkpoints only, and this one is %s; use --arithmetic %s",
+                        b->profile->name, dtype_name(weights), profiles[0].name);
+    return OK;
+}
+
+static status choose_set(const char *isa, backend *b, diag *err)
+{
+    static const char *const known[] = {"reference", "avx2", "avx512", "neon"};
+    for (size_t i = 0; i < n_kernel_sets; i++)
+        if ((!isa || strcmp(isa, kernel_sets[i]->name) == 0) &&
+            kernel_set_runs(kernel_sets[i], b->device, b->profile))
+            b->set = kernel_sets[i];
+    if (b->set)
+        return OK;
+    if (!isa)
+        return diag_set(err, ERR_UNAVAILABLE, "%s runs %s and %s, but not %s; use --device cpu",
+                        b->device->name, native_profile(b->device)->name, profiles[0].name,
+                        b->profile->name);
+    for (size_t i = 0; i < COUNT_OF(known); i++)
+        if (strcmp(isa, known[i]) == 0)
+            return diag_set(err, ERR_UNAVAILABLE, "this CPU cannot run --isa %s", isa);
+    return diag_set(err, ERR_BAD_INPUT,
+                    "unknown instruction set \"%s\"; use reference, avx2, avx512 or neon", isa);
+}
+
+status backend_open(const backend_options *options, dtype weights, backend *out, diag *err)
+{
+    *out = (backend){0};
+    TRY(open_device(options, &out->device, err));
+    status s = choose_profile(options->arithmetic, weights, out, err);
+    if (s == OK)
+        s = choose_set(options->isa, out, err);
+    if (s != OK)
+        backend_close(out);
+    return s;
+}
+
+void backend_close(backend *b)
+{
+    device_close(b->device);
+    *b = (backend){0};
+}

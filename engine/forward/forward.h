@@ -1,0 +1,47 @@
+/* The forward pass: a model on a device, run a step at a time. All the memory that a step needs is
+ * reserved when it opens. One thread at a time may call. */
+#pragma once
+
+#include "engine/forward/backend.h"
+#include "engine/model/weights.h"
+
+/* The most that one step can hold of each. A step has at most one draw a row. */
+typedef struct {
+    int32_t rows, spans, positions, adjustments, masks;
+} step_limits;
+
+/* A step's inputs and results, in host memory. kernels_invariant/table.h describes the arrays. */
+typedef struct {
+    int32_t n_rows, n_spans, n_decodes, n_pages, n_draws, n_adjustments, n_masks;
+    int32_t *tokens, *positions, *slots, *pages;
+    row_span *spans;
+    int32_t *picks; /* the row behind each draw */
+    draw *draws;
+    adjustment *adjustments;
+    uint32_t *masks;
+
+    int32_t *faults;      /* for each row, after forward_wait */
+    draw_result *results; /* for each draw, likewise */
+} step;
+
+typedef struct forward forward;
+
+/* Borrows the backend. */
+status forward_open(const arch *a, const backend *b, const weight_source *weights,
+                    const step_limits *limits, forward **out, diag *err);
+void forward_close(forward *f);
+
+size_t forward_weight_bytes(const forward *f);
+size_t forward_page_bytes(const forward *f);
+/* Once, before the first step. */
+status forward_reserve_pages(forward *f, size_t n_pages, diag *err);
+
+/* Both take effect after the steps that have been started. */
+void forward_copy_page(forward *f, int32_t to, int32_t from);
+void forward_poison_page(forward *f, int32_t page);
+
+/* An empty step to fill and start. A second may start before the first is waited for, and can
+ * name that one's draws as its tokens. */
+step *forward_next_step(forward *f);
+void forward_start(forward *f, step *s);
+status forward_wait(forward *f, const step *s, diag *err);

@@ -1,0 +1,8 @@
+/* RoPE's angles, from the project's own functions. docs/arithmetic.md gives every rounding. */
+#pragma once
+
+#include "engine/job/arch.h"
+
+/* Writes out[count][head_dim] for the positions from `first`: the cosines, then the sines. */
+void rope_rotations(const rope_spec *spec, int32_t head_dim, int32_t first, int32_t count,
+                    float *out);

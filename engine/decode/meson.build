@@ -1,4 +1,8 @@
 sources += files(
+  'drafts.c',
+  'emit.c',
+  'guide.c',
+  'stops.c',
 )
 subdir('vocab')
 subdir('grammar')

@@ -1,0 +1,236 @@
+#include "engine/decode/guide.h"
+
+#include <xxhash.h>
+
+#define NEVER SIZE_MAX
+
+struct guide {
+    const job *job;
+    uint64_t prompt_hash, sample;
+    token_list output;
+
+    /* Every token that is biased or, under a penalty, has been seen. */
+    bool penalises;
+    VEC(adjustment) adjustments; /* `repeat` says only whether the prompt has it */
+    int32_t *index;              /* open addressing: 1 + a place in `adjustments`, or 0 */
+    size_t index_size;
+
+    size_t answer_start; /* the first token after the reasoning; NEVER while that is open */
+    constraint *grammar; /* has taken the tokens from answer_start */
+    size_t complete_at;
+};
+
+static int32_t *index_slot(const guide *g, int32_t token)
+{
+    size_t at = (size_t)token * 0x9e3779b1u % g->index_size;
+    while (g->index[at] && g->adjustments.at[g->index[at] - 1].token != token)
+        at = (at + 1) % g->index_size;
+    return &g->index[at];
+}
+
+static adjustment *adjustment_for(guide *g, int32_t token)
+{
+    if (2 * g->adjustments.n >= g->index_size) {
+        free(g->index);
+        g->index_size = 4 * g->adjustments.n + 61;
+        g->index = mem_new(g->index_size, sizeof *g->index);
+        for (size_t i = 0; i < g->adjustments.n; i++)
+            *index_slot(g, g->adjustments.at[i].token) = (int32_t)i + 1;
+    }
+    int32_t *slot = index_slot(g, token);
+    if (!*slot) {
+        vec_push(&g->adjustments, (adjustment){.token = token});
+        *slot = (int32_t)g->adjustments.n;
+    }
+    return &g->adjustments.at[*slot - 1];
+}
+
+static bool starts_reasoning(const job *j)
+{
+    return j->reasoning.end_token >= 0 && j->reasoning.open;
+}
+
+/* Whether the next token, being the first, may open the reasoning. */
+static bool may_open_reasoning(const guide *g)
+{
+    const reasoning *r = &g->job->reasoning;
+    return g->output.n == 0 && r->end_token >= 0 && r->start_token >= 0 && !r->open;
+}
+
+status guide_new(const job *j, size_t choice_index, constraint_cache *grammars, guide **out,
+                 diag *err)
+{
+    constraint *grammar = NULL;
+    if (j->grammar.n)
+        TRY(constraint_new(grammars, buf_span(&j->grammar), &grammar, err));
+    const sampling *s = &j->sampling;
+    const token_list *prompt = &j->prompts.at[choice_index / (size_t)j->samples];
+    guide *g = *out = mem_new(1, sizeof *g);
+    *g = (guide){
+        .job = j,
+        .prompt_hash = XXH64(prompt->at, prompt->n * sizeof *prompt->at, 0),
+        .sample = choice_index % (size_t)j->samples,
+        .penalises =
+            s->repetition_penalty != 1 || s->frequency_penalty != 0 || s->presence_penalty != 0,
+        .answer_start = starts_reasoning(j) ? NEVER : 0,
+        .grammar = grammar,
+        .complete_at = NEVER,
+    };
+    for (size_t i = 0; i < s->bias.n; i++)
+        adjustment_for(g, s->bias.at[i].token)->bias = s->bias.at[i].bias;
+    for (size_t i = 0; s->repetition_penalty != 1 && i < prompt->n; i++)
+        adjustment_for(g, prompt->at[i])->repeat = 1;
+    return OK;
+}
+
+void guide_free(guide *g)
+{
+    if (!g)
+        return;
+    constraint_free(g->grammar);
+    vec_free(&g->output);
+    vec_free(&g->adjustments);
+    free(g->index);
+    free(g);
+}
+
+size_t guide_length(const guide *g)
+{
+    return g->output.n;
+}
+
+bool guide_push(guide *g, int32_t token)
+{
+    const reasoning *r = &g->job->reasoning;
+    if (token < 0 || token >= g->job->model.vocab || g->complete_at != NEVER)
+        return false;
+    if (may_open_reasoning(g) && token == r->start_token) {
+        g->answer_start = NEVER;
+    } else if (g->answer_start == NEVER) {
+        if (token == r->end_token)
+            g->answer_start = g->output.n + 1;
+    } else if (g->grammar) {
+        if (!constraint_advance(g->grammar, token))
+            return false;
+        if (!constraint_can_continue(g->grammar))
+            g->complete_at = g->output.n + 1;
+    }
+    vec_push(&g->output, token);
+    if (g->penalises)
+        adjustment_for(g, token)->count++;
+    return true;
+}
+
+void guide_truncate(guide *g, size_t length)
+{
+    if (length >= g->output.n)
+        return;
+    for (size_t i = length; g->penalises && i < g->output.n; i++)
+        adjustment_for(g, g->output.at[i])->count--;
+    g->output.n = length;
+    g->complete_at = NEVER;
+    if (length < g->answer_start)
+        g->answer_start = length || starts_reasoning(g->job) ? NEVER : 0;
+    if (g->grammar)
+        constraint_rewind(g->grammar, g->answer_start == NEVER ? 0 : length - g->answer_start);
+}
+
+bool guide_completes_at(const guide *g, size_t length)
+{
+    return g->complete_at == length;
+}
+
+bool guide_is_blind(const guide *g)
+{
+    return !g->penalises && !g->grammar && g->job->reasoning.budget < 0;
+}
+
+size_t guide_adjustments(const guide *g)
+{
+    return g->adjustments.n;
+}
+
+static void set_bits(uint32_t *mask, const int32_t *tokens, size_t n, bool allowed)
+{
+    for (size_t i = 0; i < n; i++) {
+        uint32_t bit = (uint32_t)1 << tokens[i] % 32, *word = &mask[tokens[i] / 32];
+        *word = allowed ? *word | bit : *word & ~bit;
+    }
+}
+
+static bool reasoning_is_spent(const guide *g)
+{
+    const reasoning *r = &g->job->reasoning;
+    return g->answer_start == NEVER && r->budget >= 0 &&
+           g->output.n >= (size_t)r->budget + !r->open;
+}
+
+/* Clears every bit but those of `tokens`. */
+static void keep_only(uint32_t *mask, size_t words, const token_list *tokens)
+{
+    uint32_t *kept = mem_new(words, sizeof *kept);
+    set_bits(kept, tokens->at, tokens->n, true);
+    for (size_t i = 0; i < words; i++)
+        mask[i] &= kept[i];
+    free(kept);
+}
+
+static status fill_mask(guide *g, bool too_early, uint32_t *mask, diag *err)
+{
+    const job *j = g->job;
+    const token_list *stops = &j->stop.tokens;
+    size_t words = (size_t)CEIL_DIV(j->model.vocab, 32);
+    if (reasoning_is_spent(g)) {
+        memset(mask, 0, words * sizeof *mask);
+        set_bits(mask, &j->reasoning.end_token, 1, true);
+        return OK;
+    }
+    if (g->grammar && g->answer_start != NEVER) {
+        TRY(constraint_mask(g->grammar, mask, err));
+        set_bits(mask, stops->at, constraint_is_complete(g->grammar) ? stops->n : 0, true);
+        set_bits(mask, &j->reasoning.start_token, may_open_reasoning(g), true);
+    } else {
+        memset(mask, 0xff, words * sizeof *mask);
+        too_early |= g->grammar != NULL; /* the answer is still to come */
+    }
+    set_bits(mask, stops->at, too_early ? stops->n : 0, false);
+    if (j->sampling.allowed.n)
+        keep_only(mask, words, &j->sampling.allowed);
+    return OK;
+}
+
+status guide_draw(guide *g, size_t position, draw *out, adjustment *adjustments, uint32_t *mask,
+                  diag *err)
+{
+    const job *j = g->job;
+    const sampling *s = &j->sampling;
+    const uint64_t counter[] = {s->seed, g->prompt_hash, g->sample, position};
+    *out = (draw){.random = XXH64(counter, sizeof counter, 0),
+                  .temperature = s->temperature,
+                  .min_p = s->min_p,
+                  .top_p = s->top_p,
+                  .top_k = s->top_k,
+                  .repetition = s->repetition_penalty,
+                  .frequency = s->frequency_penalty,
+                  .presence = s->presence_penalty,
+                  .n_adjustments = (int32_t)g->adjustments.n,
+                  .mask = -1,
+                  .given = -1,
+                  .top_count = MIN(j->logprobs, j->model.vocab)};
+    for (size_t i = 0; i < g->adjustments.n; i++) {
+        adjustments[i] = g->adjustments.at[i];
+        adjustments[i].repeat |= adjustments[i].count > 0;
+    }
+    bool too_early = position < (size_t)j->stop.min_tokens && j->stop.tokens.n;
+    if (!too_early && !g->grammar && !s->allowed.n && !reasoning_is_spent(g))
+        return OK;
+    out->mask = 0;
+    return fill_mask(g, too_early, mask, err);
+}
+
+size_t guide_propose(guide *g, int32_t *tokens, size_t max)
+{
+    if (!g->grammar || g->answer_start == NEVER || may_open_reasoning(g))
+        return 0;
+    return constraint_propose(g->grammar, tokens, max);
+}

@@ -1,2 +1,11 @@
 sources += files(
+  'admit.c',
+  'commit.c',
+  'engine.c',
+  'kv.c',
+  'page_pool.c',
+  'plan.c',
+  'prefix_cache.c',
+  'sequence.c',
+  'setup.c',
 )

@@ -1,0 +1,107 @@
+/* Which waiting sequences start to run, and from how much cached work. */
+#include "base/clock.h"
+#include "engine/schedule/scheduler.h"
+
+/* A prefix this long is worth waiting a step for, while another sequence computes it. */
+enum { WORTH_WAITING = 32 };
+
+static const token_list *prompt_of(const sequence *q)
+{
+    return &job_of(q)->prompts.at[q->index / (size_t)job_of(q)->samples];
+}
+
+/* A prompt's first choice goes ahead of the others, which then share its pages and follow its
+ * scores. */
+static bool waits_for_first_choice(const sequence *q)
+{
+    const sequence *first = q - q->index % (size_t)job_of(q)->samples;
+    if (first == q || first->state == ENDED || q->guide)
+        return false;
+    const row_trace *scores = sequence_scores(first);
+    size_t shared = prompt_of(q)->n - 1;
+    if (scores && scores->tokens.n < shared)
+        return true;
+    return first->state == RUNNING && (size_t)first->kv.n_published < shared;
+}
+
+static bool waits_for_prefix(const scheduler *s, const sequence *q)
+{
+    const token_list *prompt = prompt_of(q);
+    if (s->config.no_prefix_cache || sequence_scores(q))
+        return false;
+    for (size_t i = 0; i < s->allotments.n; i++) {
+        const sequence *other = s->allotments.at[i].sequence;
+        size_t n = (size_t)other->n_planned + WORTH_WAITING;
+        if (n < prompt->n && n <= (size_t)other->n_prompt &&
+            digest_equal(other->request->scope, q->request->scope) &&
+            memcmp(other->tokens.at, prompt->at, n * sizeof *prompt->at) == 0)
+            return true;
+    }
+    return false;
+}
+
+static void count_start(scheduler *s, sequence *q)
+{
+    outcome *o = &q->request->outcome;
+    if (!o->started_at)
+        o->started_at = clock_seconds();
+    if (q->counted || s->config.no_prefix_cache || q->index % (size_t)job_of(q)->samples)
+        return;
+    q->counted = true;
+    o->cached_tokens += (size_t)q->n_planned;
+    s->stats.cache_hits += q->n_planned > 0;
+    s->stats.cache_hit_tokens += (uint64_t)q->n_planned;
+    s->stats.cache_queried_tokens += (uint64_t)q->n_prompt;
+}
+
+/* Takes pages for all the tokens that it has, so that a prefill never stalls halfway. */
+static bool acquire_pages(scheduler *s, sequence *q)
+{
+    const row_trace *scores = sequence_scores(q);
+    bool scoring = scores && (int32_t)scores->tokens.n < q->n_prompt - 1;
+    kv_request wanted = {.scope = &q->request->scope,
+                         .tokens = q->tokens.at,
+                         .reusable = scoring ? (int32_t)scores->tokens.n : q->n_known - 1,
+                         .positions = sequence_rows_end(q),
+                         .spare = (int32_t)s->stats.running / 8};
+    q->n_planned = kv_acquire(s->kv, &q->kv, &wanted);
+    return q->n_planned >= 0;
+}
+
+/* Returns false if there is no room for it. It may end at once, with nothing to compute. */
+static bool admit(scheduler *s, sequence *q, int32_t *budget)
+{
+    diag why;
+    if (!q->guide && sequence_start(s, q, &why) != OK) {
+        sequence_end(s, q, FINISH_FAILED, &why);
+        return true;
+    }
+    if (sequence_is_spent(q)) {
+        sequence_end(s, q, sequence_spent_reason(q), NULL);
+        return true;
+    }
+    if (!acquire_pages(s, q))
+        return false;
+    sequence_move(s, q, RUNNING);
+    count_start(s, q);
+    int32_t n_rows = MIN(sequence_rows_end(q) - q->n_planned, *budget);
+    vec_push(&s->allotments, (allotment){q, n_rows, 0});
+    *budget -= n_rows;
+    return true;
+}
+
+void admit_sequences(scheduler *s, int32_t budget)
+{
+    int32_t passed_over = 0;
+    sequence *next;
+    for (sequence *q = TAILQ_FIRST(&s->waiting); q; q = next) {
+        if (budget <= 0 || s->stats.running >= (uint64_t)s->config.max_batch ||
+            passed_over > s->config.max_batch)
+            return;
+        next = TAILQ_NEXT(q, queue);
+        if (waits_for_first_choice(q) || waits_for_prefix(s, q))
+            passed_over++;
+        else if (!admit(s, q, &budget))
+            return;
+    }
+}

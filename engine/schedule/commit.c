@@ -1,0 +1,139 @@
+/* Committing a step: each drawn token is emitted, and checked against the one proposed for its
+ * place. Replay, speculation and forced tokens differ only in what follows a mismatch. */
+#include "base/clock.h"
+#include "engine/schedule/scheduler.h"
+
+/* The verdict on one row. */
+typedef enum { GO_ON, DROP_THE_REST, FAILED } verdict;
+
+static verdict fault(const draw_result *result, int32_t position, diag *why)
+{
+    if (result && result->fault == DRAW_NOTHING_ALLOWED)
+        diag_set(why, ERR_BAD_INPUT,
+                 "no token is allowed at position %d: min_tokens, allowed_token_ids and the "
+                 "grammar leave none between them",
+                 position + 1);
+    else
+        diag_set(why, ERR_UNAVAILABLE,
+                 "the model computed a non-finite %s at position %d; its weights may be damaged",
+                 result ? "logit" : "query, key or value", position);
+    return FAILED;
+}
+
+static bool matches_proposal(const sequence *q, const draw_result *result)
+{
+    size_t index = (size_t)(q->n_known - q->n_prompt);
+    if ((size_t)q->n_known == q->tokens.n || q->tokens.at[q->n_known] != result->token)
+        return false;
+    const row_trace *record = q->replaying ? sequence_record(q) : NULL;
+    return !record || index >= record->hashes.n || record->hashes.at[index] == result->hash;
+}
+
+static verdict take_token(sequence *q, const draw_result *result)
+{
+    size_t length = (size_t)(q->n_known - q->n_prompt) + 1;
+    bool matched = matches_proposal(q, result);
+    bool diverged = q->replaying && !matched && !q->request->given.generate_on;
+    if (!matched) {
+        q->tokens.n = (size_t)q->n_known;
+        vec_push(&q->tokens, result->token);
+        guide_truncate(q->guide, length - 1);
+    }
+    q->n_known++;
+    if (guide_length(q->guide) < length)
+        guide_push(q->guide, result->token); /* refuses only a stop token, which ends the choice */
+    emit_token(&q->emitter, result, guide_completes_at(q->guide, length));
+    if (diverged)
+        choice_end(q->emitter.choice, FINISH_DIVERGED);
+    if (q->request->given.generate_on && (size_t)q->n_known == q->tokens.n)
+        q->replaying = false;
+    return matched && q->emitter.choice->finish == FINISH_NONE ? GO_ON : DROP_THE_REST;
+}
+
+/* `result` is NULL for a row with no draw. */
+static verdict commit_row(sequence *q, int32_t position, bool flagged, const draw_result *result,
+                          diag *why)
+{
+    if (flagged || (result && result->fault))
+        return fault(flagged ? NULL : result, position, why);
+    if (result && position >= q->n_prompt - 1)
+        return take_token(q, result);
+    if (result)
+        trace_add(sequence_scores(q), result, true);
+    return GO_ON;
+}
+
+static void count_span(engine_stats *stats, const planned_span *planned, const row_span *rows,
+                       int32_t emitted)
+{
+    if (!planned->decodes) {
+        stats->prefill_chunks++;
+        stats->prefill_tokens += (uint64_t)rows->n_rows;
+        return;
+    }
+    stats->decode_tokens += (uint64_t)emitted;
+    stats->drafts += (uint64_t)planned->n_drafts;
+    stats->accepted_drafts += (uint64_t)MAX(emitted - 1, 0);
+}
+
+static void commit_span(scheduler *s, const step *st, const row_span *rows,
+                        const planned_span *planned)
+{
+    sequence *q = planned->sequence;
+    request *r = q->request;
+    int32_t known_before = q->n_known, undrawn = rows->n_rows - planned->n_draws, done = 0;
+    verdict last = GO_ON;
+    diag why;
+    for (; done < rows->n_rows && last == GO_ON; done++)
+        last = commit_row(
+            q, rows->first_position + done, st->faults[rows->first_row + done],
+            done < undrawn ? NULL : &st->results[planned->first_draw + done - undrawn], &why);
+
+    int32_t emitted = q->n_known - known_before;
+    int32_t valid = rows->first_position + done - (last == FAILED);
+    if (done < rows->n_rows)
+        q->n_planned = valid;
+    if (!s->config.no_prefix_cache || job_of(q)->samples > 1)
+        kv_publish(s->kv, &q->kv, &r->scope, q->tokens.at, valid);
+    count_span(&s->stats, planned, rows, emitted);
+    if (planned->n_drafts)
+        drafter_learn(&q->drafter, (size_t)q->n_known, emitted > 1);
+    if (emitted && !r->outcome.first_token_at)
+        r->outcome.first_token_at = clock_seconds();
+
+    if (last == FAILED)
+        sequence_end(s, q, FINISH_FAILED, &why);
+    else if (q->emitter.choice->finish != FINISH_NONE || sequence_is_spent(q))
+        sequence_end(s, q, sequence_spent_reason(q), NULL);
+    else if (emitted && r->given.on_progress)
+        r->given.on_progress(r->given.user, &r->outcome, q->index);
+}
+
+static void count_step(scheduler *s, const plan *p)
+{
+    engine_stats *stats = &s->stats;
+    int32_t decode_rows = 0, n_rows = p->step->n_rows;
+    for (size_t i = 0; i < p->spans.n; i++)
+        decode_rows += p->spans.at[i].decodes ? p->step->spans[i].n_rows : 0;
+    double now = clock_seconds(), seconds = now - MAX(p->started_at, s->last_step_ended);
+    s->last_step_ended = now;
+    stats->steps++;
+    stats->max_batch = MAX(stats->max_batch, p->spans.n);
+    stats->mixed_steps += decode_rows && decode_rows < n_rows;
+    stats->decode_seconds += seconds * decode_rows / n_rows;
+    stats->prefill_seconds += seconds * (n_rows - decode_rows) / n_rows;
+}
+
+void commit_step(scheduler *s, plan *p, const diag *failure)
+{
+    count_step(s, p);
+    for (size_t i = 0; i < p->spans.n; i++) {
+        sequence *q = p->spans.at[i].sequence;
+        if (q->state != ENDED && failure)
+            sequence_end(s, q, FINISH_FAILED, failure);
+        else if (q->state != ENDED)
+            commit_span(s, p->step, &p->step->spans[i], &p->spans.at[i]);
+        request_release(q->request);
+    }
+    p->step = NULL;
+}

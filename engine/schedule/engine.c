@@ -1,0 +1,225 @@
+/* The engine's thread, and its mailbox. */
+#include <pthread.h>
+
+#include "base/clock.h"
+#include "base/device/cpu.h"
+#include "engine/schedule/setup.h"
+
+struct engine {
+    scheduler scheduler; /* the thread's own */
+    backend backend;
+    arch arch;
+    pthread_t thread;
+
+    pthread_mutex_t lock; /* guards the rest, and is never held in a callback */
+    pthread_cond_t mail;
+    request_queue arrivals;
+    VEC(engine_ticket) cancellations;
+    engine_ticket last_ticket;
+    bool held, closing;
+    engine_stats stats;
+};
+
+static void publish_stats(scheduler *s)
+{
+    engine *e = (engine *)s;
+    s->stats.pages_in_use = s->stats.pages - (uint64_t)kv_available(s->kv);
+    s->stats.peak_pages_in_use = MAX(s->stats.peak_pages_in_use, s->stats.pages_in_use);
+    pthread_mutex_lock(&e->lock);
+    e->stats = s->stats;
+    pthread_mutex_unlock(&e->lock);
+}
+
+static int by_ticket(const void *a, const void *b)
+{
+    engine_ticket x = *(const engine_ticket *)a, y = *(const engine_ticket *)b;
+    return (x > y) - (x < y);
+}
+
+/* Cancels the n listed requests, or with `all`, every one. Requests are in order of tickets. */
+static void cancel_requests(scheduler *s, engine_ticket *tickets, size_t n, bool all)
+{
+    if (n)
+        qsort(tickets, n, sizeof *tickets, by_ticket);
+    size_t i = 0;
+    for (request *r = TAILQ_FIRST(&s->requests), *next; r && (all || i < n); r = next) {
+        next = TAILQ_NEXT(r, queue);
+        while (i < n && tickets[i] < r->ticket)
+            i++;
+        if (all || (i < n && tickets[i] == r->ticket))
+            request_end(s, r, FINISH_CANCELLED, NULL);
+    }
+}
+
+typedef enum { RUN, HOLD, CLOSE } order;
+
+/* Takes in the mail. If `idle`, first waits until there is something to do. */
+static order read_mail(engine *e, bool idle)
+{
+    scheduler *s = &e->scheduler;
+    pthread_mutex_lock(&e->lock);
+    while (idle && !e->closing && !e->cancellations.n && TAILQ_EMPTY(&e->arrivals) &&
+           (e->held || TAILQ_EMPTY(&s->requests)))
+        pthread_cond_wait(&e->mail, &e->lock);
+    for (request *r; (r = TAILQ_FIRST(&e->arrivals));) {
+        TAILQ_REMOVE(&e->arrivals, r, queue);
+        scheduler_add(s, r);
+    }
+    __typeof__(e->cancellations) cancelled = e->cancellations;
+    memset(&e->cancellations, 0, sizeof e->cancellations);
+    order next = e->closing ? CLOSE : e->held ? HOLD : RUN;
+    pthread_mutex_unlock(&e->lock);
+
+    cancel_requests(s, cancelled.at, cancelled.n, next == CLOSE);
+    vec_free(&cancelled);
+    return next;
+}
+
+static void finish_step(scheduler *s, plan *p)
+{
+    diag failure;
+    commit_step(s, p, forward_wait(s->forward, p->step, &failure) == OK ? NULL : &failure);
+}
+
+static void *engine_main(void *argument)
+{
+    engine *e = argument;
+    scheduler *s = &e->scheduler;
+    plan plans[DEVICE_MARKS] = {0}, *last = &plans[0], *next = &plans[1];
+    cpu_set_ieee_mode();
+    for (order now = RUN; now != CLOSE || last->step;) {
+        if (last->step && !plan_can_overlap(s, last))
+            finish_step(s, last);
+        publish_stats(s);
+        now = read_mail(e, !last->step);
+        if (now == RUN)
+            plan_step(s, next, last->step != NULL);
+        publish_stats(s);
+        if (next->step) {
+            s->stats.overlapped_steps += last->step != NULL;
+            next->started_at = clock_seconds();
+            forward_start(s->forward, next->step);
+        }
+        if (last->step)
+            finish_step(s, last);
+        plan *emptied = last;
+        last = next;
+        next = emptied;
+    }
+    vec_free(&plans[0].spans);
+    vec_free(&plans[1].spans);
+    return NULL;
+}
+
+static void engine_free(engine *e)
+{
+    scheduler_close(&e->scheduler);
+    backend_close(&e->backend);
+    pthread_cond_destroy(&e->mail);
+    pthread_mutex_destroy(&e->lock);
+    free(e);
+}
+
+status engine_open(const arch *a, const weight_source *weights, const vocab *v,
+                   const engine_config *config, engine **out, diag *err)
+{
+    TRY(arch_check(a, err));
+    engine *e = mem_new(1, sizeof *e);
+    e->arch = *a;
+    pthread_mutex_init(&e->lock, NULL);
+    pthread_cond_init(&e->mail, NULL);
+    TAILQ_INIT(&e->arrivals);
+    status s = backend_open(&config->backend, weights->matrix_type, &e->backend, err);
+    if (s == OK)
+        s = scheduler_open(&e->scheduler, a, weights, v, &e->backend, config, err);
+    e->scheduler.publish_stats = publish_stats;
+    e->stats = e->scheduler.stats;
+    if (s == OK && pthread_create(&e->thread, NULL, engine_main, e) != 0)
+        s = diag_set(err, ERR_UNAVAILABLE, "cannot start the engine's thread");
+    if (s != OK)
+        engine_free(e);
+    *out = s == OK ? e : NULL;
+    return s;
+}
+
+/* The second half of changing the mailbox. */
+static void post(engine *e)
+{
+    pthread_cond_signal(&e->mail);
+    pthread_mutex_unlock(&e->lock);
+}
+
+void engine_close(engine *e)
+{
+    if (!e)
+        return;
+    pthread_mutex_lock(&e->lock);
+    e->closing = true;
+    post(e);
+    pthread_join(e->thread, NULL);
+    vec_free(&e->cancellations);
+    engine_free(e);
+}
+
+const engine_config *engine_settings(const engine *e)
+{
+    return &e->scheduler.config;
+}
+
+const backend *engine_backend(const engine *e)
+{
+    return &e->backend;
+}
+
+status engine_check(const engine *e, const job *j, diag *err)
+{
+    const engine_config *config = engine_settings(e);
+    if (!arch_equal(&j->model, &e->arch))
+        return diag_set(err, ERR_BAD_INPUT,
+                        "the job is for another architecture than the engine's");
+    if (job_check(j, config->max_context, err) != OK) {
+        diag roomier;
+        if (config->max_context == config->kv_tokens &&
+            job_check(j, e->arch.max_positions, &roomier) == OK)
+            diag_prefix(err, "the KV cache is too small for this request (raise --kv-tokens)");
+        return err->code;
+    }
+    return j->grammar.n ? grammar_check(buf_span(&j->grammar), err) : OK;
+}
+
+status engine_submit(engine *e, const submission *s, engine_ticket *ticket, diag *err)
+{
+    TRY(engine_check(e, s->job, err));
+    if (s->job->grammar.n)
+        constraint_cache_prepare(e->scheduler.grammars);
+    request *r = request_new(s);
+    pthread_mutex_lock(&e->lock);
+    r->ticket = ++e->last_ticket;
+    if (ticket)
+        *ticket = r->ticket;
+    TAILQ_INSERT_TAIL(&e->arrivals, r, queue);
+    post(e);
+    return OK;
+}
+
+void engine_cancel(engine *e, engine_ticket ticket)
+{
+    pthread_mutex_lock(&e->lock);
+    vec_push(&e->cancellations, ticket);
+    post(e);
+}
+
+void engine_hold(engine *e, bool held)
+{
+    pthread_mutex_lock(&e->lock);
+    e->held = held;
+    post(e);
+}
+
+engine_stats engine_get_stats(engine *e)
+{
+    pthread_mutex_lock(&e->lock);
+    engine_stats stats = e->stats;
+    pthread_mutex_unlock(&e->lock);
+    return stats;
+}

@@ -1,0 +1,80 @@
+#include "engine/schedule/page_pool.h"
+
+#include <assert.h>
+
+#include "base/mem.h"
+
+typedef struct {
+    int32_t holders;
+    int32_t older, newer; /* among the idle */
+} page_entry;
+
+struct page_pool {
+    int32_t n_pages, n_touched, n_idle, most_idle;
+    VEC(int32_t) free;
+    page_entry *pages; /* and one more, which closes the ring of idle pages */
+};
+
+page_pool *page_pool_new(int32_t n_pages, int32_t most_idle)
+{
+    page_pool *p = mem_new(1, sizeof *p);
+    p->n_pages = n_pages;
+    p->most_idle = most_idle;
+    p->pages = mem_new((size_t)n_pages + 1, sizeof *p->pages);
+    p->pages[n_pages].older = p->pages[n_pages].newer = n_pages;
+    return p;
+}
+
+void page_pool_free(page_pool *p)
+{
+    if (!p)
+        return;
+    vec_free(&p->free);
+    free(p->pages);
+    free(p);
+}
+
+int32_t page_pool_available(const page_pool *p)
+{
+    return (int32_t)p->free.n + p->n_idle + p->n_pages - p->n_touched;
+}
+
+void page_pool_hold(page_pool *p, int32_t page)
+{
+    page_entry *entry = &p->pages[page];
+    if (entry->holders++)
+        return;
+    p->pages[entry->older].newer = entry->newer;
+    p->pages[entry->newer].older = entry->older;
+    p->n_idle--;
+}
+
+int32_t page_pool_take(page_pool *p)
+{
+    assert(page_pool_available(p) > 0);
+    if (!p->free.n && (p->n_idle > p->most_idle || p->n_touched == p->n_pages)) {
+        int32_t oldest = p->pages[p->n_pages].newer;
+        page_pool_hold(p, oldest);
+        return oldest;
+    }
+    int32_t page = p->free.n ? p->free.at[--p->free.n] : p->n_touched++;
+    p->pages[page].holders = 1;
+    return page;
+}
+
+void page_pool_release(page_pool *p, int32_t page, bool keep)
+{
+    page_entry *entry = &p->pages[page], *ring = &p->pages[p->n_pages];
+    assert(entry->holders > 0);
+    if (--entry->holders)
+        return;
+    if (!keep) {
+        vec_push(&p->free, page);
+        return;
+    }
+    entry->older = ring->older;
+    entry->newer = p->n_pages;
+    p->pages[ring->older].newer = page;
+    ring->older = page;
+    p->n_idle++;
+}

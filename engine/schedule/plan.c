@@ -1,0 +1,200 @@
+/* Planning a step: how many rows each sequence gets, and then the rows and their draws. */
+#include "engine/schedule/scheduler.h"
+
+/* Its next row takes a token that a step under way is still to draw. */
+static bool awaits_token(const sequence *q)
+{
+    return q->n_planned == (int32_t)q->tokens.n;
+}
+
+static bool is_decoding(const sequence *q)
+{
+    return !q->replaying && q->n_known > q->n_prompt && q->n_planned >= q->n_known - 1;
+}
+
+/* Rows that the job still allows. */
+static int32_t rows_left(const sequence *q)
+{
+    return q->n_prompt + job_of(q)->stop.max_tokens - 1 - q->n_planned;
+}
+
+static bool is_crowded(const scheduler *s)
+{
+    return 2 * s->stats.running > (uint64_t)s->cheap_rows;
+}
+
+bool plan_can_overlap(scheduler *s, const plan *under_way)
+{
+    if (s->config.look_ahead != LOOK_AHEAD_ON || s->starved)
+        return false;
+    for (size_t i = 0; i < under_way->spans.n; i++) {
+        const planned_span *rows = &under_way->spans.at[i];
+        sequence *q = rows->sequence;
+        int32_t guess;
+        if (q->state == ENDED || q->last_draw < 0)
+            continue;
+        /* A step is worth waiting for if a draft could follow it. */
+        if (q->replaying || rows->n_drafts || !guide_is_blind(q->guide) ||
+            (s->config.speculate && drafter_propose(&q->drafter, &q->tokens, true, &guess, 1)))
+            return false;
+    }
+    return true;
+}
+
+/* Appends at most `most` guesses to the sequence's tokens, and returns how many. */
+static int32_t add_drafts(scheduler *s, sequence *q, int32_t most)
+{
+    int32_t drafts[ENGINE_MAX_DRAFT];
+    most = MIN(MIN(most, s->config.speculate), rows_left(q) - 1);
+    if (most <= 0)
+        return 0;
+    size_t n = guide_propose(q->guide, drafts, (size_t)most);
+    if (!n)
+        n = drafter_propose(&q->drafter, &q->tokens, is_crowded(s), drafts, (size_t)most);
+    if (!kv_extend(s->kv, &q->kv, q->n_planned + 1 + (int32_t)n))
+        return 0;
+    vec_append(&q->tokens, drafts, n);
+    return (int32_t)n;
+}
+
+/* Finds a page for its next row, at the cost of younger sequences or, at last, of itself. */
+static bool find_page(scheduler *s, sequence *q, bool overlapping)
+{
+    while (q->state == RUNNING && !kv_extend(s->kv, &q->kv, q->n_planned + 1)) {
+        s->starved = true;
+        if (overlapping)
+            return false;
+        sequence_move(s, TAILQ_LAST(&s->running, sequence_queue), WAITING);
+        s->stats.preemptions++;
+    }
+    return q->state == RUNNING;
+}
+
+/* Every decoding sequence gets a row, and the others share the prefill chunk, the oldest first.
+ * Returns what is left of the chunk. */
+static int32_t allot_running(scheduler *s, bool overlapping)
+{
+    int32_t budget = s->config.prefill_chunk;
+    for (sequence *q = TAILQ_FIRST(&s->running); q; q = TAILQ_NEXT(q, queue)) {
+        int32_t n_rows = MIN(sequence_rows_end(q) - q->n_planned, budget);
+        if (is_decoding(q) || (overlapping && awaits_token(q)))
+            n_rows = rows_left(q) > 0 && find_page(s, q, overlapping);
+        else
+            budget -= n_rows;
+        if (q->state != RUNNING)
+            break; /* it gave way itself, so it was the last */
+        if (n_rows)
+            vec_push(&s->allotments, (allotment){q, n_rows, 0});
+    }
+    return budget;
+}
+
+static void allot_drafts(scheduler *s)
+{
+    int32_t budget = s->limits.rows - s->config.prefill_chunk - s->config.max_batch;
+    for (allotment *a = s->allotments.at; a < s->allotments.at + s->allotments.n; a++) {
+        if (!is_decoding(a->sequence) || awaits_token(a->sequence))
+            continue;
+        a->n_drafts = add_drafts(s, a->sequence, budget);
+        a->n_rows += a->n_drafts;
+        budget -= a->n_drafts;
+    }
+}
+
+/* Adds the draw of output token `index`, if the step has room for it and `why` stays OK. */
+static bool add_output_draw(const scheduler *s, step *st, sequence *q, int32_t index, diag *why)
+{
+    size_t words = (size_t)CEIL_DIV(job_of(q)->model.vocab, 32);
+    if (st->n_masks == s->limits.masks ||
+        guide_adjustments(q->guide) > (size_t)(s->limits.adjustments - st->n_adjustments))
+        return false;
+    draw *d = &st->draws[st->n_draws];
+    if (guide_draw(q->guide, (size_t)index, d, st->adjustments + st->n_adjustments,
+                   st->masks + (size_t)st->n_masks * words, why) != OK)
+        return false;
+    d->first_adjustment = st->n_adjustments;
+    st->n_adjustments += d->n_adjustments;
+    if (d->mask == 0)
+        d->mask = st->n_masks++;
+    q->last_draw = st->n_draws;
+    return true;
+}
+
+/* Adds the sequence's next row, unless its token cannot be followed or the step is full. */
+static bool add_row(const scheduler *s, step *st, sequence *q, int32_t drawn_by, diag *why)
+{
+    int32_t position = q->n_planned, index = position + 1 - q->n_prompt;
+    int32_t token = awaits_token(q) ? -1 - drawn_by : q->tokens.at[position];
+    const row_trace *scores = sequence_scores(q);
+    bool proposed = position >= q->n_known && !awaits_token(q);
+    if (proposed && (!guide_push(q->guide, token) || guide_completes_at(q->guide, (size_t)index)))
+        return false;
+
+    bool draws = position >= q->n_known - 1;
+    if (draws && !add_output_draw(s, st, q, index, why))
+        return false;
+    if (scores && index < 0 && position >= (int32_t)scores->tokens.n) {
+        st->draws[st->n_draws] =
+            (draw){.mask = -1, .given = q->tokens.at[position + 1], .top_count = scores->top_count};
+        draws = true;
+    }
+    if (draws)
+        st->picks[st->n_draws++] = st->n_rows;
+    st->tokens[st->n_rows] = token;
+    st->positions[st->n_rows] = position;
+    st->slots[st->n_rows++] =
+        q->kv.pages.at[position / PAGE_TOKENS] * PAGE_TOKENS + position % PAGE_TOKENS;
+    q->n_planned++;
+    return true;
+}
+
+static void add_span(scheduler *s, plan *p, step *st, const allotment *a)
+{
+    sequence *q = a->sequence;
+    row_span rows = {st->n_rows, 0, q->n_planned, st->n_pages};
+    planned_span planned = {q, st->n_draws, 0, 0, is_decoding(q) || awaits_token(q)};
+    int32_t drawn_by = q->last_draw;
+    diag why;
+    why.code = OK;
+    q->last_draw = -1;
+    while (rows.n_rows < a->n_rows && add_row(s, st, q, drawn_by, &why))
+        rows.n_rows++;
+    if (a->n_drafts) {
+        planned.n_drafts = MAX(rows.n_rows - 1, 0);
+        q->tokens.n = (size_t)q->n_known + (size_t)planned.n_drafts;
+    }
+    if (!rows.n_rows) {
+        /* A draw that cannot be made counts only now, when every token before it is confirmed. */
+        if (why.code != OK)
+            sequence_end(s, q, FINISH_FAILED, &why);
+        return;
+    }
+
+    int32_t n_pages = CEIL_DIV(q->n_planned, PAGE_TOKENS);
+    memcpy(st->pages + st->n_pages, q->kv.pages.at, (size_t)n_pages * sizeof *st->pages);
+    st->n_pages += n_pages;
+    st->n_decodes += rows.n_rows == 1 && st->n_decodes == st->n_spans;
+    st->spans[st->n_spans++] = rows;
+    planned.n_draws = st->n_draws - planned.first_draw;
+    vec_push(&p->spans, planned);
+    q->request->n_spans++;
+}
+
+void plan_step(scheduler *s, plan *p, bool overlapping)
+{
+    s->allotments.n = 0;
+    s->starved = false;
+    int32_t budget = allot_running(s, overlapping);
+    if (!s->starved)
+        admit_sequences(s, budget);
+    allot_drafts(s);
+
+    /* Kernels want the spans of one row first. */
+    step *st = forward_next_step(s->forward);
+    p->spans.n = 0;
+    for (int single = 1; single >= 0; single--)
+        for (size_t i = 0; i < s->allotments.n; i++)
+            if ((s->allotments.at[i].n_rows == 1) == single)
+                add_span(s, p, st, &s->allotments.at[i]);
+    p->step = st->n_rows ? st : NULL;
+}

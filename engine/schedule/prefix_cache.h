@@ -1,0 +1,28 @@
+/* Which tokens each KV page holds, so that a sequence can start from another's work, to the token.
+ * A hash only finds a candidate: its scope, the history before it and its tokens are compared. */
+#pragma once
+
+#include "base/hash.h"
+
+typedef struct prefix_cache prefix_cache;
+
+/* Where a page sits: after page `before` (-1 at the start), which is full and still recorded. */
+typedef struct {
+    const digest *scope;
+    int32_t before;
+} page_place;
+
+prefix_cache *prefix_cache_new(int32_t n_pages, size_t n_buckets);
+void prefix_cache_free(prefix_cache *c);
+
+/* The page at `place` that starts with the most of the n <= PAGE_TOKENS `tokens`. Returns how many
+ * it has, and if any, sets *page. */
+int32_t prefix_cache_find(const prefix_cache *c, page_place place, const int32_t *tokens, int32_t n,
+                          int32_t *page);
+
+/* `page` now holds `tokens`, which continue those recorded for it before. */
+void prefix_cache_record(prefix_cache *c, int32_t page, page_place place, const int32_t *tokens,
+                         int32_t n);
+
+bool prefix_cache_has(const prefix_cache *c, int32_t page);
+void prefix_cache_forget(prefix_cache *c, int32_t page);

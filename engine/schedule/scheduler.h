@@ -1,0 +1,141 @@
+/* The scheduler's state, shared by the files that plan steps, commit them and run the loop. Only
+ * the engine's thread touches it.
+ *
+ * Nothing here can change a result, because a row's logits depend only on the tokens up to its
+ * position, and a draw only on those and the job. The scheduler decides when rows run. */
+#pragma once
+
+#include <sys/queue.h>
+
+#include "engine/decode/drafts.h"
+#include "engine/decode/emit.h"
+#include "engine/decode/guide.h"
+#include "engine/schedule/engine.h"
+#include "engine/schedule/kv.h"
+
+typedef struct request request;
+
+typedef enum { WAITING, RUNNING, ENDED } sequence_state;
+
+/* One choice of one request. Row p takes token p, and its draw gives token p + 1. */
+typedef struct sequence {
+    TAILQ_ENTRY(sequence) queue;
+    sequence_state state;
+    request *request;
+    size_t index; /* of its choice */
+
+    /* From when it first runs: */
+    token_list tokens; /* the prompt, the output, and then any proposed tokens */
+    int32_t n_prompt;
+    int32_t n_known;   /* the prompt and the output */
+    int32_t n_planned; /* rows whose keys and values are, or will be, in `kv` */
+    bool replaying;    /* its proposed tokens are the submission's, not drafts */
+    kv_lease kv;
+    guide *guide;
+    emitter emitter;
+    drafter drafter;
+    bool counted; /* in the prefix cache's figures */
+
+    int32_t last_draw; /* its output draw in the step last planned, or -1 */
+} sequence;
+
+struct request {
+    TAILQ_ENTRY(request) queue;
+    submission given;
+    engine_ticket ticket;
+    digest scope;
+    stop_matcher *stops;
+    outcome outcome;
+    sequence *sequences;
+    size_t first_failed; /* the choice whose error the outcome has */
+    size_t n_open;       /* sequences that have not ended */
+    size_t n_spans;      /* in steps under way, which keep the request alive after it has ended */
+};
+
+/* A span of a step. Its draws belong to its last rows. */
+typedef struct {
+    sequence *sequence;
+    int32_t first_draw, n_draws;
+    int32_t n_drafts;
+    bool decodes; /* it starts at the last known token, after the prompt */
+} planned_span;
+
+typedef struct {
+    step *step; /* NULL if there is none */
+    VEC(planned_span) spans;
+    double started_at;
+} plan;
+
+typedef TAILQ_HEAD(sequence_queue, sequence) sequence_queue;
+typedef TAILQ_HEAD(request_queue, request) request_queue;
+
+typedef struct {
+    sequence *sequence;
+    int32_t n_rows, n_drafts;
+} allotment;
+
+typedef struct scheduler {
+    engine_config config;
+    step_limits limits;
+    int32_t cheap_rows; /* a step of up to this many rows costs little more than one row */
+    const vocab *vocab;
+    forward *forward;
+    kv_cache *kv;
+    constraint_cache *grammars;
+
+    request_queue requests;
+    sequence_queue waiting, running; /* the oldest first */
+    VEC(allotment) allotments;       /* of the step being planned */
+    bool starved;                    /* a sequence lacked a page while a step was under way */
+    double last_step_ended;
+    engine_stats stats;
+    void (*publish_stats)(struct scheduler *s); /* so that they are current when a job ends */
+} scheduler;
+
+/* sequence.c */
+
+/* Any thread may make a request; the scheduler then owns it. */
+request *request_new(const submission *s);
+void scheduler_add(scheduler *s, request *r);
+/* Ends every open choice. `why` is for FINISH_FAILED. This may free `r`. */
+void request_end(scheduler *s, request *r, finish_reason finish, const diag *why);
+/* Lets go of one of `n_spans`. This may free `r`. */
+void request_release(request *r);
+
+/* Prepares a waiting sequence for its first row. */
+status sequence_start(scheduler *s, sequence *q, diag *err);
+/* Ends it with `finish`, unless its choice has ended already. This may free its request. */
+void sequence_end(scheduler *s, sequence *q, finish_reason finish, const diag *why);
+void sequence_move(scheduler *s, sequence *q, sequence_state to);
+
+static inline const job *job_of(const sequence *q)
+{
+    return q->request->given.job;
+}
+
+/* The trace that it must fill by scoring its prompt, or NULL. */
+row_trace *sequence_scores(const sequence *q);
+/* The submission's record of its choice, or NULL. */
+const row_trace *sequence_record(const sequence *q);
+/* One past the last row worth running, on the tokens that it has now. */
+int32_t sequence_rows_end(const sequence *q);
+/* Whether it has nothing left to score or draw, and how it then ends. */
+bool sequence_is_spent(const sequence *q);
+finish_reason sequence_spent_reason(const sequence *q);
+
+/* admit.c */
+
+/* Moves waiting sequences to the running ones, while `budget` rows and the KV cache allow. */
+void admit_sequences(scheduler *s, int32_t budget);
+
+/* plan.c */
+
+/* Whether the next step can be planned before the results of `under_way` are known. */
+bool plan_can_overlap(scheduler *s, const plan *under_way);
+/* Fills `p`, and sets p->step unless there is nothing to run. */
+void plan_step(scheduler *s, plan *p, bool overlapping);
+
+/* commit.c */
+
+/* Takes the results of a step that has ended, or with `failure`, fails its sequences. */
+void commit_step(scheduler *s, plan *p, const diag *failure);

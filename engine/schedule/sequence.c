@@ -1,0 +1,150 @@
+/* The lives of requests and their sequences. */
+#include "base/clock.h"
+#include "engine/schedule/scheduler.h"
+
+request *request_new(const submission *s)
+{
+    const job *j = s->job;
+    request *r = mem_new(1, sizeof *r);
+    r->given = *s;
+    r->scope = s->cache_scope;
+    r->stops = stop_matcher_new(j->stop.strings.at, j->stop.strings.n);
+    r->outcome = outcome_for(j);
+    r->outcome.queued_at = clock_seconds();
+    r->n_open = r->first_failed = job_choices(j);
+    r->sequences = mem_new(r->n_open, sizeof *r->sequences);
+    return r;
+}
+
+void scheduler_add(scheduler *s, request *r)
+{
+    /* With no prefix cache, a request's choices still share their prompt with each other. */
+    if (s->config.no_prefix_cache)
+        r->scope = sha256((span){(const char *)&r->ticket, sizeof r->ticket});
+    TAILQ_INSERT_TAIL(&s->requests, r, queue);
+    for (size_t i = 0; i < r->n_open; i++) {
+        r->sequences[i] = (sequence){.state = WAITING, .request = r, .index = i};
+        TAILQ_INSERT_TAIL(&s->waiting, &r->sequences[i], queue);
+    }
+    s->stats.waiting += r->n_open;
+}
+
+void request_release(request *r)
+{
+    if (--r->n_spans || r->n_open)
+        return;
+    stop_matcher_free(r->stops);
+    free(r->sequences);
+    free(r);
+}
+
+void request_end(scheduler *s, request *r, finish_reason finish, const diag *why)
+{
+    r->n_spans++;
+    for (size_t i = 0; r->n_open; i++)
+        if (r->sequences[i].state != ENDED)
+            sequence_end(s, &r->sequences[i], finish, why);
+    request_release(r);
+}
+
+row_trace *sequence_scores(const sequence *q)
+{
+    size_t samples = (size_t)job_of(q)->samples;
+    if (job_of(q)->prompt_logprobs < 0 || q->index % samples)
+        return NULL;
+    return &q->request->outcome.prompts.at[q->index / samples];
+}
+
+const row_trace *sequence_record(const sequence *q)
+{
+    static const row_trace nothing = {0};
+    const outcome *proposed = q->request->given.proposed;
+    if (!proposed)
+        return NULL;
+    return q->index < proposed->choices.n ? &proposed->choices.at[q->index].rows : &nothing;
+}
+
+int32_t sequence_rows_end(const sequence *q)
+{
+    /* No row follows the last token, whether the job or the record sets it. */
+    int32_t n = (int32_t)q->tokens.n;
+    bool record_ends = q->replaying && !q->request->given.generate_on;
+    return MIN(n - record_ends, q->n_prompt + job_of(q)->stop.max_tokens - 1);
+}
+
+bool sequence_is_spent(const sequence *q)
+{
+    const row_trace *scores = sequence_scores(q);
+    if (scores && (int32_t)scores->tokens.n < q->n_prompt - 1)
+        return false;
+    return sequence_rows_end(q) < q->n_known;
+}
+
+finish_reason sequence_spent_reason(const sequence *q)
+{
+    return job_of(q)->stop.max_tokens ? FINISH_CANCELLED : FINISH_LENGTH;
+}
+
+status sequence_start(scheduler *s, sequence *q, diag *err)
+{
+    request *r = q->request;
+    const job *j = job_of(q);
+    const token_list *prompt = &j->prompts.at[q->index / (size_t)j->samples];
+    const row_trace *record = sequence_record(q);
+    vec_append(&q->tokens, prompt->at, prompt->n);
+    if (record)
+        vec_append(&q->tokens, record->tokens.at,
+                   MIN(record->tokens.n, (size_t)j->stop.max_tokens));
+    q->n_prompt = q->n_known = (int32_t)prompt->n;
+    q->replaying = record && (record->tokens.n || !r->given.generate_on);
+    q->emitter = (emitter){j, s->vocab, r->stops, &r->outcome.choices.at[q->index], 0};
+    return guide_new(j, q->index, s->grammars, &q->guide, err);
+}
+
+/* A sequence that goes back to wait goes to the front, with its tokens and without its pages. */
+void sequence_move(scheduler *s, sequence *q, sequence_state to)
+{
+    if (q->state == RUNNING) {
+        TAILQ_REMOVE(&s->running, q, queue);
+        s->stats.running--;
+        kv_release(s->kv, &q->kv);
+    } else {
+        TAILQ_REMOVE(&s->waiting, q, queue);
+        s->stats.waiting--;
+    }
+    q->state = to;
+    if (to == RUNNING) {
+        TAILQ_INSERT_TAIL(&s->running, q, queue);
+        s->stats.running++;
+    } else if (to == WAITING) {
+        TAILQ_INSERT_HEAD(&s->waiting, q, queue);
+        s->stats.waiting++;
+    }
+}
+
+void sequence_end(scheduler *s, sequence *q, finish_reason finish, const diag *why)
+{
+    request *r = q->request;
+    choice *c = &r->outcome.choices.at[q->index];
+    if (c->finish == FINISH_NONE)
+        choice_end(c, finish);
+    if (c->finish == FINISH_FAILED && q->index < r->first_failed) {
+        r->first_failed = q->index;
+        r->outcome.error = *why;
+    }
+    sequence_move(s, q, ENDED);
+    vec_free(&q->tokens);
+    guide_free(q->guide);
+    drafter_free(&q->drafter);
+
+    if (r->given.on_progress)
+        r->given.on_progress(r->given.user, &r->outcome, q->index);
+    if (--r->n_open)
+        return;
+    TAILQ_REMOVE(&s->requests, r, queue);
+    r->outcome.ended_at = clock_seconds();
+    r->n_spans++;
+    s->publish_stats(s);
+    r->given.on_done(r->given.user, &r->outcome);
+    request_release(r);
+}

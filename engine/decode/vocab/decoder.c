@@ -29,12 +29,16 @@ static int byte_of_character(unsigned c)
     return c == MOVED_HYPHEN ? 0xad : -1;
 }
 
-void byte_level_add_character(buf *out, uint8_t byte)
+void byte_level_spell(span bytes, buf *out)
 {
-    unsigned c = character_of_byte(byte);
-    if (c >= 0x80)
-        buf_add_char(out, (char)(0xc0 | c >> 6));
-    buf_add_char(out, (char)(c < 0x80 ? c : 0x80 | (c & 0x3f)));
+    char *end = buf_extend(out, 2 * bytes.n);
+    for (size_t i = 0; i < bytes.n; i++) {
+        unsigned c = character_of_byte((uint8_t)bytes.at[i]);
+        if (c >= 0x80)
+            *end++ = (char)(0xc0 | c >> 6);
+        *end++ = (char)(c < 0x80 ? c : 0x80 | (c & 0x3f));
+    }
+    buf_truncate(out, (size_t)(end - out->at));
 }
 
 /* A spelling with a character outside the alphabet stands for itself. */

@@ -26,5 +26,5 @@ void decoder_add_bytes(const decoder *d, span spelling, buf *out);
 /* The byte that a spelling such as <0x0A> names, or -1. */
 int fallback_byte(span spelling);
 
-/* Appends the character that a byte-level vocabulary writes for `byte`. */
-void byte_level_add_character(buf *out, uint8_t byte);
+/* Appends `bytes` as a byte-level vocabulary spells them. */
+void byte_level_spell(span bytes, buf *out);

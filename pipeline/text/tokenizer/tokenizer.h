@@ -9,7 +9,7 @@
 #include "base/diag.h"
 #include "engine/job/job.h"
 
-enum { TOKENIZER_MAX_TEXT = 256 << 20 }; /* bytes in one call to tokenizer_encode */
+enum { TOKENIZER_MAX_TEXT = 64 << 20 }; /* bytes in one call to tokenizer_encode */
 
 typedef struct tokenizer tokenizer;
 

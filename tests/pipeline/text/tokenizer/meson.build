@@ -1,2 +1,1 @@
-check_tests += [
-]
+executable('driver', 'driver.c', dependencies: core_dep)

@@ -32,14 +32,24 @@ static status refuse_members(const json_t *object, const char *keys, diag *err)
     return OK;
 }
 
-static status add_call(const json_t *item, size_t place, message *m, diag *err)
+/* Only in a stream do pieces join up: in a whole response, an item is where it stands. */
+static status read_index(const json_t *item, size_t place, size_t most, bool streamed, size_t *out,
+                         diag *err)
+{
+    int32_t index = (int32_t)place;
+    TRY(field_int(item, "index", 0, (int32_t)most, &index, err));
+    *out = (size_t)index;
+    return streamed || *out == place ? OK : diag_set(err, ERR_CHECK_FAILED, "it is out of order");
+}
+
+static status add_call(const json_t *item, size_t place, bool streamed, message *m, diag *err)
 {
     const json_t *function = json_member(item, "function");
     const char *id = NULL, *type;
-    int32_t index = (int32_t)place;
-    TRY(field_int(item, "index", 0, (int32_t)m->calls.n, &index, err));
+    size_t index;
+    TRY(read_index(item, place, m->calls.n, streamed, &index, err));
     TRY(field_word(item, "type", "function", &type, err));
-    while (m->calls.n <= (size_t)index)
+    while (m->calls.n <= index)
         vec_push(&m->calls, (tool_call){0});
     tool_call *call = &m->calls.at[index];
     TRY(field_text(item, "id", sizeof call->id - 1, &id, err));
@@ -51,7 +61,7 @@ static status add_call(const json_t *item, size_t place, message *m, diag *err)
     return add_text(function, "arguments", &call->arguments, err);
 }
 
-static status add_message(const json_t *part, message *m, diag *err)
+static status add_message(const json_t *part, bool streamed, message *m, diag *err)
 {
     const json_t *thought = json_member(part, "reasoning");
     const json_t *renamed = json_member(part, "reasoning_content"); /* by some gateways */
@@ -66,33 +76,33 @@ static status add_message(const json_t *part, message *m, diag *err)
     TRY(add_text(part, thought ? "reasoning" : "reasoning_content", &m->reasoning, err));
     TRY(field_typed(part, "tool_calls", JSON_ARRAY, &calls, err));
     json_array_foreach (calls, i, item)
-        TRY(field_within(add_call(item, i, m, err), err, "tool_calls[%zu]", i));
+        TRY(field_within(add_call(item, i, streamed, m, err), err, "tool_calls[%zu]", i));
     return OK;
 }
 
 static status add_choice(assembly *a, const json_t *item, size_t place, diag *err)
 {
-    const char *key = json_member(item, "message") ? "message"
-                      : json_member(item, "delta") ? "delta"
-                                                   : "text";
-    api_endpoint endpoint = strcmp(key, "text") == 0 ? ENDPOINT_COMPLETIONS : ENDPOINT_CHAT;
-    int32_t index = (int32_t)place;
-    if (!json_member(item, key) || (a->endpoint != ENDPOINT_BY_BODY && a->endpoint != endpoint))
+    const json_t *whole = json_member(item, "message"), *delta = json_member(item, "delta");
+    api_endpoint endpoint = whole || delta ? ENDPOINT_CHAT : ENDPOINT_COMPLETIONS;
+    size_t index;
+    if ((endpoint == ENDPOINT_COMPLETIONS && !json_member(item, "text")) ||
+        (a->endpoint != ENDPOINT_BY_BODY && a->endpoint != endpoint))
         return diag_set(err, ERR_BAD_INPUT, "it needs text, or a message, as the others have");
     a->endpoint = endpoint;
-    TRY(field_int(item, "index", 0, JOB_MAX_PROMPTS * JOB_MAX_SAMPLES - 1, &index, err));
-    if (strcmp(key, "message") == 0 && (size_t)index != place)
-        return diag_set(err, ERR_CHECK_FAILED, "it is out of order");
-    while (a->choices.n <= (size_t)index)
+    /* A completion's chunk looks like a whole response. */
+    bool streamed = !whole && (delta || json_array_size(a->parts) > 1);
+    TRY(read_index(item, place, JOB_MAX_PROMPTS * JOB_MAX_SAMPLES - 1, streamed, &index, err));
+    while (a->choices.n <= index)
         vec_push(&a->choices, (message){0});
     message *m = &a->choices.at[index];
     if (m->finish)
-        return diag_set(err, ERR_CHECK_FAILED, "choice %d goes on after it has finished", index);
+        return diag_set(err, ERR_CHECK_FAILED, "choice %zu goes on after it has finished", index);
     TRY(field_text(item, "finish_reason", SIZE_MAX, &m->finish, err));
     if (endpoint == ENDPOINT_COMPLETIONS)
         return add_text(item, "text", &m->content, err);
-    TRY(refuse_members(item, strcmp(key, "message") == 0 ? "delta, text" : "text", err));
-    return field_within(add_message(json_member(item, key), m, err), err, "%s", key);
+    TRY(refuse_members(item, whole ? "delta, text" : "text", err));
+    return field_within(add_message(whole ? whole : delta, streamed, m, err), err, "%s",
+                        whole ? "message" : "delta");
 }
 
 static status add_part(assembly *a, const json_t *part, diag *err)

@@ -89,7 +89,7 @@ status fields_only(const json_t *object, const char *keys, diag *err)
     return OK;
 }
 
-bool is_plain_name(span name, size_t limit, const char *others)
+bool is_simple_name(span name, size_t limit, const char *others)
 {
     if (name.n < 1 || name.n > limit)
         return false;

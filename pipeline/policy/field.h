@@ -23,7 +23,7 @@ status fields_only(const json_t *object, const char *keys, diag *err);
 bool word_listed(const char *words, span word);
 
 /* Whether it is from 1 to `limit` letters, digits and characters of `others`. */
-bool is_plain_name(span name, size_t limit, const char *others);
+bool is_simple_name(span name, size_t limit, const char *others);
 
 /* If `s` is a failure, puts the place of the object that was read before its message and `param`.
  * Returns `s`. */

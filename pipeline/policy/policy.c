@@ -23,8 +23,8 @@ struct policy {
 static status check_id(const char *id, diag *err)
 {
     const char *at = strchr(id, '@');
-    if (at && is_plain_name((span){id, (size_t)(at - id)}, POLICY_MAX_NAME, "._-") &&
-        is_plain_name(span_of(at + 1), POLICY_MAX_NAME, "._-"))
+    if (at && is_simple_name((span){id, (size_t)(at - id)}, POLICY_MAX_NAME, "._-") &&
+        is_simple_name(span_of(at + 1), POLICY_MAX_NAME, "._-"))
         return OK;
     return diag_set(err, ERR_BAD_INPUT,
                     "a policy's ID is name@version, each of 1 to %d letters, digits and ._-",

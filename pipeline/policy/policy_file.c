@@ -67,7 +67,7 @@ static uint64_t weight_of(const json_t *variant)
 
 static status add_route(policy_file *f, const char *name, const json_t *given, diag *err)
 {
-    if (!is_plain_name(span_of(name), POLICY_MAX_NAME, "._-"))
+    if (!is_simple_name(span_of(name), POLICY_MAX_NAME, "._-"))
         return diag_set(err, ERR_BAD_INPUT, "a route's name is 1 to %d letters, digits and ._-",
                         POLICY_MAX_NAME);
     if (json_array_size(given) < 1 || json_array_size(given) > MAX_VARIANTS)

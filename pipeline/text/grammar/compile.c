@@ -1,0 +1,83 @@
+#include "pipeline/text/grammar/compile.h"
+
+#include "pipeline/text/grammar/gbnf.h"
+#include "pipeline/text/grammar/parts.h"
+#include "pipeline/text/grammar/regex.h"
+#include "pipeline/text/grammar/scanner.h"
+#include "pipeline/text/grammar/schema/strings.h"
+
+static grammar_part part_of_dfa(grammar_builder *b, const dfa *d)
+{
+    return part_new(b, PART_CALL, dfa_rule(b, d));
+}
+
+grammar_part grammar_space(grammar_builder *b)
+{
+    return part_new(b, PART_CALL, space_rule(b));
+}
+
+static grammar_part texts_unmatched(grammar_builder *b, grammar_part expression)
+{
+    return part_of_dfa(b, dfa_minus(b, &dfa_all, regex_anywhere(b, expression)));
+}
+
+grammar_part grammar_text_without(grammar_builder *b, span marker)
+{
+    return texts_unmatched(b, grammar_literal(b, marker));
+}
+
+grammar_part grammar_text_not_starting(grammar_builder *b, span marker)
+{
+    grammar_part start = part_new(b, PART_AT_START, 0), literal = grammar_literal(b, marker);
+    return texts_unmatched(b, GRAMMAR_SEQUENCE(b, start, literal));
+}
+
+static status finish_and_free(grammar_builder *b, grammar_part root, buf *out, diag *err)
+{
+    status result = grammar_finish(b, root, out, err);
+    grammar_builder_free(b);
+    return result;
+}
+
+static status compile_values(const json_t *schema, bool only_objects, buf *out, diag *err)
+{
+    grammar_builder *b = grammar_builder_new();
+    grammar_part root = 0;
+    grammar_schema(b, schema, only_objects, &root, err); /* its failure stays with the builder */
+    return finish_and_free(b, root, out, err);
+}
+
+status compile_schema(const json_t *schema, buf *out, diag *err)
+{
+    return compile_values(schema, false, out, err);
+}
+
+status compile_json_object(buf *out, diag *err)
+{
+    return compile_values(json_true(), true, out, err);
+}
+
+status compile_regex(span pattern, buf *out, diag *err)
+{
+    grammar_builder *b = grammar_builder_new();
+    return finish_and_free(b, part_of_dfa(b, regex_whole(b, regex_parse(b, pattern))), out, err);
+}
+
+status compile_choices(const span *choices, size_t n, buf *out, diag *err)
+{
+    grammar_builder *b = grammar_builder_new();
+    span_list texts = {0};
+    size_t bytes = 0;
+    for (size_t i = 0; i < n && !builder_failed(b); i++) {
+        list_push(b, &texts, scanner_for(b, choices[i]).text);
+        if ((bytes += choices[i].n) > GRAMMAR_MAX_TEXT)
+            builder_fail(b, "the choices are longer than the limit of %d bytes", GRAMMAR_MAX_TEXT);
+    }
+    return finish_and_free(b, part_of_dfa(b, dfa_of_texts(b, &texts)), out, err);
+}
+
+status compile_gbnf(span text, buf *out, diag *err)
+{
+    grammar_builder *b = grammar_builder_new();
+    return finish_and_free(b, gbnf_parse(b, text), out, err);
+}

@@ -1,0 +1,101 @@
+#include "pipeline/text/grammar/schema/emit.h"
+
+#include "pipeline/text/grammar/parts.h"
+#include "pipeline/text/grammar/schema/strings.h"
+
+uint32_t state_map_get(state_map *map, word_span key)
+{
+    uint32_t i = intern(&map->keys, key.at, key.n);
+    if (i == map->states.n)
+        vec_push(&map->states, builder_state(map->b));
+    return map->states.at[i];
+}
+
+uint32_t state_map_read(const state_map *map, uint32_t i, uint32_t *key)
+{
+    word_span words = intern_get(&map->keys, i);
+    memcpy(key, words.at, words.n * sizeof *key);
+    return map->states.at[i];
+}
+
+void state_map_free(state_map *map)
+{
+    intern_free(&map->keys);
+    vec_free(&map->states);
+}
+
+uint32_t emit_after_char(grammar_builder *b, uint32_t from, char c)
+{
+    uint32_t to = builder_state(b);
+    builder_char(b, from, (uint32_t)c, to);
+    return to;
+}
+
+uint32_t emit_after_space(grammar_builder *b, uint32_t from)
+{
+    uint32_t to = builder_state(b);
+    builder_call(b, from, space_rule(b), to);
+    return to;
+}
+
+uint32_t emit_value(emitter *e, term t)
+{
+    while (e->rules.n <= t)
+        list_push(e->b, &e->rules, 0);
+    if (!e->rules.at[t]) {
+        e->rules.at[t] = builder_rule(e->b, FORM_UNLIMITED).id + 1;
+        list_push(e->b, &e->todo, t);
+    }
+    return e->rules.at[t] - 1;
+}
+
+static uint32_t container_rule(emitter *e, case_kind kind, const shape_case *c)
+{
+    memo *m = MEMO(e->b, (uintptr_t)c, kind);
+    if (!m->known)
+        *m = (memo){.number = kind == ARRAYS ? emit_array(e, c) : emit_object(e, c), .known = true};
+    return m->number;
+}
+
+static void lay_shape(emitter *e, shape s, rule r)
+{
+    static const char *const constants[] = {"null", "true", "false"};
+    grammar_builder *b = e->b;
+    for (size_t i = 0; i < COUNT_OF(constants); i++)
+        if (s.constants >> i & 1)
+            part_lay(b, &b->graph, grammar_literal(b, span_of(constants[i])), r.start, r.end);
+    if (s.numbers.sure != &dfa_none)
+        builder_call(b, r.start, dfa_rule(b, numbers_spellings(b, s.numbers)), r.end);
+    uint32_t quoted = s.cases[STRINGS].n ? emit_after_char(b, r.start, '"') : 0;
+    for (size_t i = 0; i < s.cases[STRINGS].n; i++) {
+        const shape_case *c = s.cases[STRINGS].at[i];
+        builder_call(b, quoted, string_rule(b, c->text.sure, c->min, c->max), r.end);
+    }
+    for (case_kind k = ARRAYS; k <= OBJECTS; k++)
+        for (size_t i = 0; i < s.cases[k].n && !builder_failed(b); i++)
+            builder_call(b, r.start, container_rule(e, k, s.cases[k].at[i]), r.end);
+}
+
+status grammar_schema(grammar_builder *b, const json_t *schema, bool only_objects,
+                      grammar_part *out, diag *err)
+{
+    TRY(builder_status(b, err));
+    algebra a = algebra_for(b, schema);
+    emitter e = {.a = &a, .b = b};
+    rule root = builder_rule(b, FORM_UNLIMITED);
+    shape s = term_shape(&a, term_of_schema(&a, schema));
+    if (only_objects)
+        s = (shape){.numbers = language_none, .cases[OBJECTS] = s.cases[OBJECTS]};
+    if (shape_is_empty(&s))
+        builder_fail(b, "no %s can satisfy it", only_objects ? "object" : "value");
+    lay_shape(&e, s, root);
+    algebra_blame(&a, (origin){schema, NULL});
+    for (size_t i = 0; i < e.todo.n && !builder_failed(b); i++) {
+        term t = e.todo.at[i];
+        lay_shape(&e, term_shape(&a, t), builder_rule_at(b, emit_value(&e, t)));
+        algebra_blame(&a, (origin){term_schema(&a, t), NULL});
+    }
+    algebra_free(&a);
+    *out = part_new(b, PART_CALL, root.id);
+    return builder_status(b, err);
+}

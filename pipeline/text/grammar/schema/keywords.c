@@ -1,0 +1,553 @@
+/* What each keyword of JSON Schema means, as a shape. */
+#include <math.h>
+
+#include "base/hash.h"
+#include "base/json_read.h"
+#include "pipeline/text/grammar/parts.h"
+#include "pipeline/text/grammar/regex.h"
+#include "pipeline/text/grammar/schema/shape.h"
+
+/* One keyword of one subschema. */
+typedef struct {
+    algebra *a;
+    grammar_builder *b;
+    const json_t *schema, *value;
+    const char *name;
+    int detail; /* from the table below */
+} use;
+
+/* Narrows `s`, which is what the keywords before it have left. */
+typedef shape keyword_fn(const use *u, shape s);
+
+static shape refuse(const use *u, const char *why)
+{
+    builder_fail(u->b, "%s", why);
+    return shape_none();
+}
+
+static shape narrow(const use *u, shape s, case_kind kind, shape_case c)
+{
+    return shape_and(u->a, s, shape_where(u->a, kind, c));
+}
+
+static shape subschema_shape(const use *u, const json_t *schema)
+{
+    return term_shape(u->a, term_of_schema(u->a, schema));
+}
+
+static const json_t *sibling(const use *u, const char *name)
+{
+    return json_object_get(u->schema, name);
+}
+
+/* Any type. */
+
+static shape type_shape(const use *u, span name)
+{
+    static const char *const kinds[] = {[STRINGS] = "string", [ARRAYS] = "array", [OBJECTS] = "object"};
+    shape s = shape_none();
+    for (case_kind k = 0; k < CASE_KINDS; k++)
+        if (span_is(name, kinds[k]))
+            s.cases[k] = shape_all().cases[k];
+    if (span_is(name, "null") || span_is(name, "boolean"))
+        s.constants = span_is(name, "null") ? HAS_NULL : HAS_TRUE | HAS_FALSE;
+    if (span_is(name, "number") || span_is(name, "integer"))
+        s.numbers = span_is(name, "number") ? language_all : numbers_whole(u->b);
+    if (shape_is_empty(&s))
+        return refuse(u, "a type is null, boolean, integer, number, string, array or object");
+    return s;
+}
+
+static shape on_type(const use *u, shape s)
+{
+    shape types = json_is_array(u->value) ? shape_none() : type_shape(u, json_span(u->value));
+    for (size_t i = 0; i < json_array_size(u->value); i++)
+        types = shape_or(u->a, types, type_shape(u, json_span(json_array_get(u->value, i))));
+    return shape_and(u->a, s, types);
+}
+
+static shape on_const(const use *u, shape s)
+{
+    return shape_and(u->a, s, shape_of_constants(u->a, &u->value, 1));
+}
+
+static shape on_enum(const use *u, shape s)
+{
+    size_t n = json_array_size(u->value);
+    const json_t **values = builder_alloc(u->b, n * sizeof *values);
+    for (size_t i = 0; i < n; i++)
+        values[i] = json_array_get(u->value, i);
+    return shape_and(u->a, s, shape_of_constants(u->a, values, n));
+}
+
+static uint32_t read_count(const use *u, const json_t *value)
+{
+    double count = json_number_value(value);
+    if (json_is_number(value) && count >= 0 && count == floor(count))
+        return (uint32_t)MIN(count, FORM_MAX_LIMIT); /* no output is longer */
+    refuse(u, "a count must be a whole number, 0 or more");
+    return 0;
+}
+
+static shape on_least(const use *u, shape s)
+{
+    shape_case c = any_case;
+    c.min = read_count(u, u->value);
+    c.counted = (origin){u->schema, u->name};
+    return narrow(u, s, u->detail, c);
+}
+
+static shape on_most(const use *u, shape s)
+{
+    shape_case c = any_case;
+    c.max = read_count(u, u->value);
+    return narrow(u, s, u->detail, c);
+}
+
+/* Numbers. Draft 4 spells an exclusive bound as a flag beside the bound. */
+
+enum { UPPER = 1, EXCLUSIVE = 2 };
+
+static shape on_bound(const use *u, shape s)
+{
+    bound_kind kind = {u->detail & UPPER, u->detail & EXCLUSIVE};
+    if (kind.exclusive && json_is_boolean(u->value))
+        return s;
+    if (!json_is_number(u->value))
+        return refuse(u, "it must be a number");
+    kind.exclusive |= json_is_true(sibling(u, kind.upper ? "exclusiveMaximum" : "exclusiveMinimum"));
+    s.numbers = language_and(u->b, s.numbers, numbers_bounded(u->b, u->value, kind));
+    return s;
+}
+
+static shape on_multiple(const use *u, shape s)
+{
+    s.numbers = language_and(u->b, s.numbers, numbers_multiple_of(u->b, u->value));
+    return s;
+}
+
+/* Strings. */
+
+/* The repetition in ^[...]{m,n}$, or NULL. Its counts are better kept as lengths than as states. */
+static const part *anchored_run(const grammar_builder *b, grammar_part expression)
+{
+    const part *const *parts = b->parts.at, *p = parts[expression];
+    if (p->kind != PART_SEQUENCE || p->n != 3 || parts[p->inside[0]]->kind != PART_AT_START ||
+        parts[p->inside[2]]->kind != PART_AT_END)
+        return NULL;
+    p = parts[p->inside[1]];
+    return p->kind == PART_REPEAT && parts[p->label]->kind == PART_SET ? p : NULL;
+}
+
+/* Schemas repeat their patterns, and equal automata make equal rules. */
+static grammar_part parse_pattern(const use *u, span pattern)
+{
+    digest d = sha256(pattern);
+    uint64_t key[4];
+    memcpy(key, d.bytes, sizeof key);
+    memo *m = MEMO(u->b, key[0], key[1], key[2], key[3]);
+    if (!m->known)
+        *m = (memo){.number = regex_parse(u->b, pattern), .known = true};
+    builder_spend(u->b, 32 + pattern.n / 16);
+    return m->number;
+}
+
+static shape on_pattern(const use *u, shape s)
+{
+    if (!s.cases[STRINGS].n)
+        return s;
+    shape_case c = any_case;
+    grammar_part expression = parse_pattern(u, json_span(u->value));
+    const part *run = anchored_run(u->b, expression);
+    if (run) {
+        c.min = run->min;
+        c.max = run->max;
+        expression = grammar_repeat(u->b, run->label, 0, GRAMMAR_UNBOUNDED);
+    }
+    c.text = language_exact(run ? regex_whole(u->b, expression) : regex_anywhere(u->b, expression));
+    return narrow(u, s, STRINGS, c);
+}
+
+static shape on_format(const use *u, shape s)
+{
+    shape_case c = any_case;
+    if (!s.cases[STRINGS].n || !format_language(u->b, json_span(u->value), &c.text, &c.max))
+        return s;
+    return narrow(u, s, STRINGS, c);
+}
+
+/* Arrays. */
+
+static shape on_prefix(const use *u, shape s)
+{
+    shape_case c = any_case;
+    for (size_t i = 0; i < json_array_size(u->value); i++)
+        list_push(u->b, &c.prefix, term_of_schema(u->a, json_array_get(u->value, i)));
+    return narrow(u, s, ARRAYS, c);
+}
+
+static shape narrow_items_from(const use *u, shape s, size_t first)
+{
+    shape_case c = any_case;
+    while (c.prefix.n < first)
+        list_push(u->b, &c.prefix, TERM_ANY);
+    c.rest = term_of_schema(u->a, u->value);
+    if (c.rest == TERM_NONE) {
+        c.rest = TERM_ANY;
+        c.max = (uint32_t)first;
+    }
+    return narrow(u, s, ARRAYS, c);
+}
+
+static shape on_items(const use *u, shape s)
+{
+    if (json_is_array(u->value))
+        return on_prefix(u, s);
+    /* Before `prefixItems` existed, `items` covered every item. */
+    bool has_prefix = u->a->document.draft == 2020;
+    return narrow_items_from(u, s, has_prefix ? json_array_size(sibling(u, "prefixItems")) : 0);
+}
+
+static shape on_additional_items(const use *u, shape s)
+{
+    const json_t *items = sibling(u, "items");
+    return json_is_array(items) ? narrow_items_from(u, s, json_array_size(items)) : s;
+}
+
+static shape on_contains(const use *u, shape s)
+{
+    const json_t *min = sibling(u, "minContains"), *max = sibling(u, "maxContains");
+    shape_case c = any_case;
+    list_push(u->b, &c.tallies,
+              (tally){0, term_of_schema(u->a, u->value), min ? read_count(u, min) : 1,
+                      max ? read_count(u, max) : GRAMMAR_UNBOUNDED});
+    return narrow(u, s, ARRAYS, c);
+}
+
+static shape on_unique(const use *u, shape s)
+{
+    shape_case c = any_case;
+    c.unique = (origin){u->schema, u->name};
+    return json_is_true(u->value) ? narrow(u, s, ARRAYS, c) : s;
+}
+
+/* Objects. */
+
+static shape on_properties(const use *u, shape s)
+{
+    shape_case c = any_case;
+    span name;
+    json_t *schema;
+    json_object_keylen_foreach ((json_t *)u->value, name.at, name.n, schema)
+        list_push(u->b, &c.members, (member){name, term_of_schema(u->a, schema), false, true});
+    return narrow(u, s, OBJECTS, c);
+}
+
+static shape with_names(const use *u, const json_t *names)
+{
+    shape_case c = any_case;
+    json_t *seen = json_object();
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        span name = json_span(json_array_get(names, i));
+        if (!json_is_string(json_array_get(names, i)))
+            refuse(u, "it must list names, as strings");
+        else if (!json_object_getn(seen, name.at, name.n))
+            list_push(u->b, &c.members, (member){name, TERM_ANY, true, false});
+        json_object_setn_new(seen, name.at, name.n, json_null());
+    }
+    json_decref(seen);
+    return shape_where(u->a, OBJECTS, c);
+}
+
+static shape on_required(const use *u, shape s)
+{
+    return shape_and(u->a, s, with_names(u, u->value));
+}
+
+static shape narrow_keys(const use *u, shape s, const dfa *keys, term value)
+{
+    if (keys == &dfa_none || value == TERM_ANY)
+        return s;
+    shape_case c = any_case;
+    list_push(u->b, &c.rules, (key_rule){keys, value});
+    return narrow(u, s, OBJECTS, c);
+}
+
+static shape on_pattern_properties(const use *u, shape s)
+{
+    span pattern;
+    json_t *schema;
+    json_object_keylen_foreach ((json_t *)u->value, pattern.at, pattern.n, schema)
+        s = narrow_keys(u, s, regex_anywhere(u->b, parse_pattern(u, pattern)),
+                        term_of_schema(u->a, schema));
+    return s;
+}
+
+/* The keys that `properties` and `patternProperties` speak of. */
+static const dfa *named_keys(const use *u, const json_t *schema)
+{
+    span_list names = {0};
+    span key;
+    json_t *unused;
+    json_object_keylen_foreach (json_object_get(schema, "properties"), key.at, key.n, unused)
+        list_push(u->b, &names, key);
+    const dfa *keys = dfa_of_texts(u->b, &names);
+    json_object_keylen_foreach (json_object_get(schema, "patternProperties"), key.at, key.n, unused)
+        keys = dfa_or(u->b, keys, regex_anywhere(u->b, parse_pattern(u, key)));
+    return keys;
+}
+
+static shape on_additional_properties(const use *u, shape s)
+{
+    term value = term_of_schema(u->a, u->value);
+    if (value == TERM_ANY || !s.cases[OBJECTS].n)
+        return s;
+    return narrow_keys(u, s, dfa_minus(u->b, &dfa_all, named_keys(u, u->schema)), value);
+}
+
+static shape on_property_names(const use *u, shape s)
+{
+    case_list names = subschema_shape(u, u->value).cases[STRINGS];
+    const dfa *others = &dfa_all;
+    for (size_t i = 0; i < names.n; i++) {
+        const shape_case *c = names.at[i];
+        if (c->text.sure != c->text.maybe)
+            return refuse(u, "this format cannot be enforced on names");
+        others = dfa_minus(u->b, others,
+                           dfa_and(u->b, c->text.sure, dfa_of_lengths(u->b, c->min, c->max)));
+    }
+    return narrow_keys(u, s, others, TERM_NONE);
+}
+
+/* Schemas that apply to the same value. */
+
+static shape on_ref(const use *u, shape s)
+{
+    return shape_and(u->a, s, subschema_shape(u, document_follow(&u->a->document, u->schema)));
+}
+
+static shape on_all_of(const use *u, shape s)
+{
+    for (size_t i = 0; i < json_array_size(u->value); i++)
+        s = shape_and(u->a, s, subschema_shape(u, json_array_get(u->value, i)));
+    return s;
+}
+
+static shape on_any_of(const use *u, shape s)
+{
+    shape any = shape_none();
+    for (size_t i = 0; i < json_array_size(u->value) && !algebra_halted(u->a); i++)
+        any = shape_or(u->a, any, subschema_shape(u, json_array_get(u->value, i)));
+    return shape_and(u->a, s, any);
+}
+
+
+static shape on_one_of(const use *u, shape s)
+{
+    size_t n = json_array_size(u->value);
+    shape *branches = builder_alloc(u->b, n * sizeof *branches), one = shape_none();
+    for (size_t i = 0; i < n; i++)
+        branches[i] = subschema_shape(u, json_array_get(u->value, i));
+    for (size_t i = 0; i < n && !algebra_halted(u->a); i++) {
+        shape only = shape_and(u->a, s, branches[i]);
+        for (size_t j = 0; j < n && builder_spend(u->b, 4); j++)
+            if (j != i)
+                only = shape_minus(u->a, only, branches[j]);
+        one = shape_or(u->a, one, only);
+    }
+    return one;
+}
+
+static shape on_not(const use *u, shape s)
+{
+    return shape_minus(u->a, s, subschema_shape(u, u->value));
+}
+
+static shape conditional(const use *u, shape s, shape condition, shape then, shape otherwise)
+{
+    shape met = shape_and(u->a, shape_and(u->a, s, condition), then);
+    return shape_or(u->a, met, shape_minus(u->a, shape_and(u->a, s, otherwise), condition));
+}
+
+static shape on_if(const use *u, shape s)
+{
+    const json_t *then = sibling(u, "then"), *otherwise = sibling(u, "else");
+    if (!then && !otherwise)
+        return s;
+    shape condition = subschema_shape(u, u->value);
+    shape if_met = subschema_shape(u, then ? then : json_true());
+    return conditional(u, s, condition, if_met,
+                       subschema_shape(u, otherwise ? otherwise : json_true()));
+}
+
+static shape on_dependencies(const use *u, shape s)
+{
+    span name;
+    json_t *needs;
+    json_object_keylen_foreach ((json_t *)u->value, name.at, name.n, needs) {
+        shape present = shape_none();
+        shape_case c = any_case;
+        list_push(u->b, &c.members, (member){name, TERM_ANY, true, false});
+        shape_add_case(u->a, &present, OBJECTS, c);
+        shape then = json_is_array(needs) ? with_names(u, needs) : subschema_shape(u, needs);
+        s = conditional(u, s, present, then, shape_all());
+    }
+    return s;
+}
+
+/* unevaluated*: supported where what is evaluated does not depend on the value. */
+
+typedef struct {
+    const dfa *keys;
+    size_t items; /* SIZE_MAX for all */
+} evaluated;
+
+static void add_evaluated(const use *u, const json_t *schema, evaluated *e, int depth)
+{
+    static const char *const varying[] = {"anyOf",    "oneOf",        "if",
+                                          "contains", "dependencies", "dependentSchemas"};
+    for (size_t i = 0; i < COUNT_OF(varying); i++)
+        if (json_object_get(schema, varying[i]))
+            builder_fail(u->b, "it cannot be enforced together with \"%s\"", varying[i]);
+    if (depth > SCHEMA_MAX_CHAIN)
+        refuse(u, "the schemas beside it refer to themselves");
+    if (!builder_spend(u->b, 32))
+        return;
+    const json_t *items = json_object_get(schema, "items"), *all = json_object_get(schema, "allOf");
+    e->keys = dfa_or(u->b, e->keys, named_keys(u, schema));
+    if (json_object_get(schema, "additionalProperties") ||
+        (depth && json_object_get(schema, "unevaluatedProperties")))
+        e->keys = &dfa_all;
+    e->items = MAX(e->items, json_array_size(json_object_get(schema, "prefixItems")));
+    e->items = MAX(e->items, json_array_size(items));
+    if ((items && (!json_is_array(items) || json_object_get(schema, "additionalItems"))) ||
+        (depth && json_object_get(schema, "unevaluatedItems")))
+        e->items = SIZE_MAX;
+    for (size_t i = 0; i < json_array_size(all); i++)
+        add_evaluated(u, json_array_get(all, i), e, depth + 1);
+    if (json_object_get(schema, "$ref"))
+        add_evaluated(u, document_follow(&u->a->document, schema), e, depth + 1);
+}
+
+static shape on_unevaluated(const use *u, shape s)
+{
+    term value = term_of_schema(u->a, u->value);
+    if (value == TERM_ANY)
+        return s;
+    evaluated e = {&dfa_none, 0};
+    add_evaluated(u, u->schema, &e, 0);
+    if (u->detail == OBJECTS)
+        return narrow_keys(u, s, dfa_minus(u->b, &dfa_all, e.keys), value);
+    return e.items == SIZE_MAX ? s : narrow_items_from(u, s, e.items);
+}
+
+static shape on_unsupported(const use *u, shape s)
+{
+    (void)s;
+    return refuse(u, "it is not supported");
+}
+
+/* Types go first, since they spare the rest work. Differences go last, when there is least to
+ * split. Within a stage keywords apply as written, which gives members their order. */
+typedef enum { FIRST, MIDDLE, LAST, STAGES } stage;
+
+typedef struct {
+    const char *name;
+    keyword_fn *apply;
+    stage stage;
+    char takes; /* a list '[', an object '{', a string '"', a flag '?', or 0 to check it itself */
+    int detail;
+} keyword;
+
+/* By name, for bsearch. Every other key is an annotation, or is read beside one of these. */
+static const keyword keywords[] = {
+    {"$dynamicRef", on_unsupported, FIRST, 0, 0},
+    {"$recursiveRef", on_unsupported, FIRST, 0, 0},
+    {"$ref", on_ref, MIDDLE, '"', 0},
+    {"additionalItems", on_additional_items, MIDDLE, 0, 0},
+    {"additionalProperties", on_additional_properties, MIDDLE, 0, 0},
+    {"allOf", on_all_of, MIDDLE, '[', 0},
+    {"anyOf", on_any_of, MIDDLE, '[', 0},
+    {"const", on_const, FIRST, 0, 0},
+    {"contains", on_contains, MIDDLE, 0, 0},
+    {"dependencies", on_dependencies, LAST, '{', 0},
+    {"dependentRequired", on_dependencies, LAST, '{', 0},
+    {"dependentSchemas", on_dependencies, LAST, '{', 0},
+    {"disallow", on_unsupported, FIRST, 0, 0},
+    {"divisibleBy", on_unsupported, FIRST, 0, 0},
+    {"enum", on_enum, FIRST, '[', 0},
+    {"exclusiveMaximum", on_bound, MIDDLE, 0, UPPER | EXCLUSIVE},
+    {"exclusiveMinimum", on_bound, MIDDLE, 0, EXCLUSIVE},
+    {"format", on_format, MIDDLE, '"', 0},
+    {"if", on_if, LAST, 0, 0},
+    {"items", on_items, MIDDLE, 0, 0},
+    {"maxItems", on_most, MIDDLE, 0, ARRAYS},
+    {"maxLength", on_most, MIDDLE, 0, STRINGS},
+    {"maxProperties", on_most, MIDDLE, 0, OBJECTS},
+    {"maximum", on_bound, MIDDLE, 0, UPPER},
+    {"minItems", on_least, MIDDLE, 0, ARRAYS},
+    {"minLength", on_least, MIDDLE, 0, STRINGS},
+    {"minProperties", on_least, MIDDLE, 0, OBJECTS},
+    {"minimum", on_bound, MIDDLE, 0, 0},
+    {"multipleOf", on_multiple, MIDDLE, 0, 0},
+    {"not", on_not, LAST, 0, 0},
+    {"oneOf", on_one_of, LAST, '[', 0},
+    {"pattern", on_pattern, MIDDLE, '"', 0},
+    {"patternProperties", on_pattern_properties, MIDDLE, '{', 0},
+    {"prefixItems", on_prefix, MIDDLE, '[', 0},
+    {"properties", on_properties, MIDDLE, '{', 0},
+    {"propertyNames", on_property_names, MIDDLE, 0, 0},
+    {"required", on_required, MIDDLE, '[', 0},
+    {"type", on_type, FIRST, 0, 0},
+    {"unevaluatedItems", on_unevaluated, MIDDLE, 0, ARRAYS},
+    {"unevaluatedProperties", on_unevaluated, MIDDLE, 0, OBJECTS},
+    {"uniqueItems", on_unique, MIDDLE, '?', 0},
+};
+
+static int compare_names(const void *name, const void *entry)
+{
+    return strcmp(name, ((const keyword *)entry)->name);
+}
+
+static const keyword *find_keyword(const char *name)
+{
+    return bsearch(name, keywords, COUNT_OF(keywords), sizeof *keywords, compare_names);
+}
+
+size_t schema_constraints(const json_t *schema)
+{
+    size_t n = 0;
+    for (size_t i = 0; i < COUNT_OF(keywords); i++)
+        n += json_object_get(schema, keywords[i].name) != NULL;
+    return n;
+}
+
+static shape apply(const use *u, const keyword *k, shape s)
+{
+    if (k->takes == '[' && !json_is_array(u->value))
+        return refuse(u, "it must be a list");
+    if (k->takes == '{' && !json_is_object(u->value))
+        return refuse(u, "it must be an object");
+    if (k->takes == '"' && !json_is_string(u->value))
+        return refuse(u, "it must be a string");
+    if (k->takes == '?' && !json_is_boolean(u->value))
+        return refuse(u, "it must be true or false");
+    return k->apply(u, s);
+}
+
+shape schema_shape(algebra *a, const json_t *schema)
+{
+    shape s = shape_all();
+    for (stage now = FIRST; now < STAGES; now++) {
+        const char *name;
+        json_t *value;
+        json_object_foreach ((json_t *)schema, name, value) {
+            const keyword *k = find_keyword(name);
+            if (!builder_spend(a->b, 2) || a->stalled || !k || k->stage != now)
+                continue;
+            s = apply(&(use){a, a->b, schema, value, k->name, k->detail}, k, s);
+            algebra_blame(a, (origin){schema, k->name});
+        }
+    }
+    return s;
+}

@@ -240,12 +240,25 @@ static status compose(draft *d, const answer_form *form, grammar_builder *b, dia
                         d->tools.callables.n ? "tools" : form->field);
 }
 
+/* The model sees its tools, and must not begin a call. */
+static status forbid_calls(draft *d, diag *err)
+{
+    const call_syntax *syntax = call_syntax_of(d->front->tools);
+    if (!syntax->after_text)
+        return OK; /* any JSON would look like one */
+    grammar_builder *b = grammar_builder_new();
+    grammar_part text = grammar_text_without(b, span_of(syntax->trigger));
+    status s = grammar_finish(b, text, &d->job->grammar, err);
+    grammar_builder_free(b);
+    return s;
+}
+
 static status compile_answer(draft *d, answer_form *form, diag *err)
 {
     TRY(read_form(d->body, form, err));
     TRY(impose_policy_schema(d, form, err));
     if (form->kind == FORM_FREE && !d->tools.callables.n)
-        return OK;
+        return d->tools.tools ? forbid_calls(d, err) : OK;
     TRY(check_tools_beside(d, form, err));
     TRY(check_stopping_beside(d, form, err));
     if (form->kind != FORM_FREE && !is_json(form)) {

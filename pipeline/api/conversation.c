@@ -4,6 +4,8 @@
 #include "pipeline/api/tools.h"
 #include "pipeline/policy/field.h"
 
+enum { MAX_MESSAGES = 1 << 16 };
+
 static void set_text(json_t *object, const char *key, span text)
 {
     json_object_set_new(object, key, json_stringn_nocheck(text.at, text.n));
@@ -193,8 +195,10 @@ status conversation_render(const front_end *f, const json_t *body, const json_t 
                            const json_t *kwargs, int64_t clock_ms, buf *out, diag *err)
 {
     chat_input input = {.tools = tools, .kwargs = kwargs, .clock_unix_ms = clock_ms};
-    if (!json_array_size(json_member(body, "messages")))
-        return diag_field(err, "messages", "messages must be a list of one or more messages");
+    size_t count = json_array_size(json_member(body, "messages"));
+    if (count < 1 || count > MAX_MESSAGES)
+        return diag_field(err, "messages", "messages must be a list of 1 to %d messages",
+                          MAX_MESSAGES);
     TRY(read_options(f, body, &input, err));
     json_t *messages = json_deep_copy(json_member(body, "messages"));
     status s = render(f, messages, &input, out, err);

@@ -101,11 +101,13 @@ static status read_choice_object(json_t *chosen, tool_plan *plan, diag *err)
         return s;
     }
     const json_t *allowed = json_member(chosen, "allowed_tools");
-    if (!json_is_array(json_member(allowed, "tools")))
-        return diag_set(err, ERR_BAD_INPUT, "allowed_tools.tools must be a list");
+    const json_t *named = json_member(allowed, "tools");
+    if (!json_is_array(named) || json_array_size(named) > TOOLS_MAX)
+        return diag_set(err, ERR_BAD_INPUT, "allowed_tools.tools must list at most %d tools",
+                        TOOLS_MAX);
     TRY(field_word(allowed, "mode", "auto, required", &mode, err));
     plan->required = strcmp(mode, "required") == 0;
-    return narrow(plan, json_member(allowed, "tools"), err);
+    return narrow(plan, named, err);
 }
 
 status tool_plan_read(const json_t *body, tool_plan *out, diag *err)

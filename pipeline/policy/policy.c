@@ -89,6 +89,9 @@ static status check_ceilings(const json_t *resolved, diag *err)
         const json_t *value = json_member(json_member(resolved, "defaults"), name);
         if (!json_is_number(ceiling) || setting_exceeds(s, ceiling, ceiling))
             return diag_set(err, ERR_BAD_INPUT, "ceilings: %s sets no upper limit", name);
+        if (strcmp(name, "truncate_prompt_tokens") == 0)
+            return diag_set(err, ERR_BAD_INPUT,
+                            "ceilings: %s would cut prompts unasked; give it a default", name);
         if (value && setting_exceeds(s, value, ceiling))
             return diag_set(err, ERR_BAD_INPUT, "the default of %s is above its ceiling", name);
     }
@@ -146,6 +149,17 @@ static status read_requirements(const json_t *given, json_t *out, diag *err)
     return OK;
 }
 
+/* Otherwise every request under the policy would be refused. */
+static status check_schema_can_end(const json_t *defaults, diag *err)
+{
+    if (json_array_size(json_member(defaults, "stop")) ||
+        json_integer_value(json_member(defaults, "min_tokens")) ||
+        json_is_true(json_member(defaults, "ignore_eos")))
+        return diag_set(err, ERR_BAD_INPUT,
+                        "a schema cannot be combined with stop, min_tokens or ignore_eos");
+    return OK;
+}
+
 static void drop_empty_members(json_t *resolved)
 {
     static const char *const keys[] = {"defaults", "locked", "ceilings", "require"};
@@ -180,8 +194,10 @@ static status resolve(const json_t *entry, json_t *out, diag *err)
                          err, "require"));
     /* A schema keeps its order, since that is the order of the answer's properties. */
     TRY(field_typed(entry, "schema", JSON_OBJECT, &schema, err));
-    if (schema)
+    if (schema) {
+        TRY(check_schema_can_end(json_member(out, "defaults"), err));
         add_member(out, "schema", json_deep_copy(schema));
+    }
     drop_empty_members(out);
     return OK;
 }

@@ -44,6 +44,7 @@ static const struct {
     {QWEN, TOOLS ",`parallel_tool_calls`:false", NULL, "So " FG, F "\n" F},
     {QWEN, REQUIRED, NULL, "\n\n" F "\n" FG, "So " F},
     {QWEN, REQUIRED, NULL, FG, ""},
+    {QWEN, TOOLS ",`tool_choice`:`none`", NULL, "Text {}", F},
     {QWEN, NAMED, NULL, F, FG},
     {QWEN, NAMED, NULL, F, F "\n" F},
     {QWEN, ALLOWED, NULL, "So " FG, F},
@@ -74,13 +75,6 @@ START_TEST(the_grammar_allows_what_was_asked_for_and_no_more)
     ck_assert_msg(!in_language(c, cases[_i].forbidden), "allowed %s", cases[_i].forbidden);
     constraint_free(c);
     constraint_cache_free(cache);
-}
-END_TEST
-
-START_TEST(tool_choice_none_constrains_nothing)
-{
-    const char *body = "{" TOOLS ",`tool_choice`:`none`}";
-    ck_assert_int_eq(request_for(test_front(QWEN, NULL), body, NULL)->job.grammar.n, 0);
 }
 END_TEST
 
@@ -128,6 +122,5 @@ void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, the_grammar_allows_what_was_asked_for_and_no_more, 0,
                         COUNT_OF(cases));
-    tcase_add_test(tests, tool_choice_none_constrains_nothing);
     tcase_add_loop_test(tests, whatever_the_grammar_allows_parses_as_calls, 0, 2);
 }

@@ -47,7 +47,7 @@ static const struct {
     {HI ",`user`:`a\\u0000`", "user", "NUL", NULL, PLAIN},
     {HI ",`metadata`:[]", "metadata", "an object", NULL, PLAIN},
     {HI, "messages", "template", NULL, NO_TEMPLATE},
-    {"`messages`:[]", "messages", "one or more", NULL, PLAIN},
+    {"`messages`:[]", "messages", "1 to 65536", NULL, PLAIN},
     {"`messages`:[3]", "messages[0].role", "object", NULL, PLAIN},
     {"`messages`:[{`role`:`robot`}]", "messages[0].role", "robot", NULL, PLAIN},
     {"`messages`:[{`role`:`user`}]", "messages[0].content", "needs content", NULL, PLAIN},

@@ -152,6 +152,8 @@ static const struct {
     {POLICY("`require`:{`model_digest`:`abc`}"), "64 hex"},
     {POLICY("`require`:{`gpu`:`H100`}"), "\"gpu\""},
     {POLICY("`schema`:{`$ref`:`#/none`}"), "policy p@1: schema"},
+    {POLICY("`schema`:{},`defaults`:{`stop`:`a`}"), "cannot be combined"},
+    {POLICY("`ceilings`:{`truncate_prompt_tokens`:9}"), "cut prompts"},
     {ROUTE("[]"), "route r: it must list"},
     {ROUTE("[{`policy`:`p@4`}]"), "route r: variant 1: policy \"p@4\""},
     {ROUTE("[{`policy`:`p@1`,`weight`:0.5}]"), "whole number"},

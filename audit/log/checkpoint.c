@@ -102,7 +102,7 @@ void checkpoint_sign(buf *note, tree_head head, const log_identity *identity,
     buf_free(&text);
 }
 
-bool checkpoint_parse(span note, checkpoint *out)
+bool checkpoint_parse(span note, log_checkpoint *out)
 {
     span text, signatures, origin, size, root;
     *out = (checkpoint){0};
@@ -114,7 +114,7 @@ bool checkpoint_parse(span note, checkpoint *out)
            read_hash(root, &out->head.root);
 }
 
-status checkpoint_open(span note, const log_identity *identity, checkpoint *out, diag *err)
+status checkpoint_open(span note, const log_identity *identity, log_checkpoint *out, diag *err)
 {
     if (!checkpoint_parse(note, out))
         return diag_set(err, ERR_CHECK_FAILED, "the checkpoint is malformed");
@@ -144,7 +144,7 @@ static void add_tidied(buf *note, span saved)
     buf_add_char(note, '\n');
 }
 
-status checkpoint_read_file(const char *path, buf *note, checkpoint *out, diag *err)
+status checkpoint_read_file(const char *path, buf *note, log_checkpoint *out, diag *err)
 {
     buf saved = {0};
     size_t start = note->n;

@@ -17,20 +17,20 @@ note_signature note_verify(span note, const log_identity *identity);
 typedef struct {
     char origin[ORIGIN_MAX_BYTES + 1];
     tree_head head;
-} checkpoint;
+} log_checkpoint;
 
 void checkpoint_sign(buf *note, tree_head head, const log_identity *identity,
                      const signing_key *key);
 
 /* Reads what the note says, and verifies nothing. */
-bool checkpoint_parse(span note, checkpoint *out);
+bool checkpoint_parse(span note, log_checkpoint *out);
 
 /* ERR_CHECK_FAILED unless the note is a checkpoint of this log, signed with its key. */
-status checkpoint_open(span note, const log_identity *identity, checkpoint *out, diag *err);
+status checkpoint_open(span note, const log_identity *identity, log_checkpoint *out, diag *err);
 
 /* Appends the note in a file that a person saved, with its line ends as they were signed.
  * ERR_BAD_INPUT if it is no checkpoint. */
-status checkpoint_read_file(const char *path, buf *note, checkpoint *out, diag *err);
+status checkpoint_read_file(const char *path, buf *note, log_checkpoint *out, diag *err);
 
 typedef enum {
     PROOF_INCLUSION,   /* c2sp.org/tlog-proof; its number is the leaf's index */

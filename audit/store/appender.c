@@ -192,7 +192,7 @@ static status load_tree(appender *a, int64_t log, frontier *tree, diag *err)
 {
     const stored_log *stored = &a->logs.at[log];
     stored_tree nodes = {a->db, log};
-    checkpoint latest;
+    log_checkpoint latest;
     if (checkpoint_open(buf_span(&stored->note), &stored->identity, &latest, err) != OK)
         return diag_prefix(err, "cannot append to %s", stored->identity.origin);
     if (!frontier_load(store_nodes(&nodes), latest.head.size, tree) ||

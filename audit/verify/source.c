@@ -32,7 +32,7 @@ void source_free(source *src)
 
 status source_set_log(source *src, size_t log, const log_identity *claimed, span note, diag *err)
 {
-    checkpoint said;
+    log_checkpoint said;
     if (!checkpoint_parse(note, &said))
         return diag_set(err, ERR_CHECK_FAILED, "a checkpoint in %s is malformed", src->path);
     if (log == src->logs.n)
@@ -94,7 +94,7 @@ status source_check_key(const source *src, int64_t log, diag *err)
 status source_check_checkpoint(const source *src, int64_t log, diag *err)
 {
     const source_log *l = &src->logs.at[log];
-    checkpoint said;
+    log_checkpoint said;
     if (checkpoint_open(buf_span(&l->note), &l->identity, &said, err) != OK)
         return diag_prefix(err, "%s", l->identity.origin);
     return OK;

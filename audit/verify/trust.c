@@ -20,7 +20,7 @@ static status read_entry(const json_t *entry, trusted_log *out, diag *err)
     if (!span_is(json_span(json_member(entry, "origin")), out->identity.origin))
         return diag_set(err, ERR_BAD_INPUT, "\"origin\" is not the name in \"vkey\"");
     const json_t *until = json_member(entry, "until");
-    checkpoint cut_off = {0};
+    log_checkpoint cut_off = {0};
     if (until && checkpoint_open(json_span(until), &out->identity, &cut_off, err) != OK) {
         err->code = ERR_BAD_INPUT;
         return diag_prefix(err, "\"until\"");

@@ -1,0 +1,222 @@
+#include "app/cli/selection.h"
+
+#include <time.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/number.h"
+
+const flag store_flags[] = {
+    {"store", "DIR", .help = "the store (default: $VERBATIM_STORE, or under $XDG_DATA_HOME)"},
+    {0},
+};
+
+const flag stores_flags[] = {
+    {"store", "DIR", .repeats = true,
+     .help = "a store; may be repeated (default: $VERBATIM_STORE, or under $XDG_DATA_HOME)"},
+    {0},
+};
+
+const flag trust_flags[] = {
+    {"trust", "FILE", .help = "the keys to trust, as `verbatim log key` prints them"},
+    {0},
+};
+
+const flag selection_flags[] = {
+    {"since", "TIME", .help = "receipts from this time on: RFC 3339, a date (UTC), or an age (7d)"},
+    {"until", "TIME", .help = "receipts before this time"},
+    {"policy", "ID", .help = "receipts under this policy: NAME or NAME@VERSION"},
+    {"model-digest", "DIGEST", .help = "receipts of this model: its digest, a prefix, or its name"},
+    {"status", "STATUS", .help = "completed, cancelled, failed or interrupted"},
+    {"caller", "NAME", .help = "receipts of the API key with this name"},
+    {"where", "KEY=VALUE", .repeats = true,
+     .help = "by user, request_id, prompt_version or a key of metadata; may be repeated"},
+    {0},
+};
+
+static const char *environment(const char *name)
+{
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}
+
+status store_folder_from_args(const args *a, char **out, diag *err)
+{
+    const char *named =
+        args_has(a, "store") ? args_text(a, "store") : environment("VERBATIM_STORE");
+    *out = NULL;
+    if (named && *named)
+        *out = str_copy(named);
+    else if (!named && environment("XDG_DATA_HOME"))
+        *out = str_format("%s/verbatim/store", environment("XDG_DATA_HOME"));
+    else if (!named && environment("HOME"))
+        *out = str_format("%s/.local/share/verbatim/store", environment("HOME"));
+    else
+        return diag_set(err, ERR_BAD_INPUT,
+                        "name the store's folder with --store or VERBATIM_STORE");
+    return OK;
+}
+
+status store_paths_from_args(const args *a, path_list *out, diag *err)
+{
+    char *first;
+    TRY(store_folder_from_args(a, &first, err));
+    vec_push(out, first);
+    for (size_t i = 1; args_nth(a, "store", i); i++)
+        vec_push(out, str_copy(args_nth(a, "store", i)));
+    return OK;
+}
+
+void path_list_free(path_list *paths)
+{
+    for (size_t i = 0; i < paths->n; i++)
+        free(paths->at[i]);
+    vec_free(paths);
+}
+
+static bool read_age(const char *text, int64_t *unix_ms)
+{
+    static const char units[] = "smhdw";
+    static const int64_t seconds[] = {1, 60, 3600, 86400, 604800};
+    size_t n = strlen(text);
+    const char *unit = n > 1 ? strchr(units, text[n - 1]) : NULL;
+    uint64_t count;
+    if (!unit || !decimal_parse((span){text, n - 1}, &count) || count > INT32_MAX)
+        return false;
+    *unix_ms = clock_unix_ms() - (int64_t)count * seconds[unit - units] * 1000;
+    return true;
+}
+
+/* Reads what follows a date: nothing, or a time of day with an optional zone. */
+static bool read_time_of_day(const char *text, int64_t *ms)
+{
+    struct tm parts = {0};
+    *ms = 0;
+    if (!*text)
+        return true;
+    if (!strchr("Tt ", *text) || !(text = strptime(text + 1, "%H:%M", &parts)))
+        return false;
+    if (*text == ':' && !(text = strptime(text + 1, "%S", &parts)))
+        return false;
+    if (*text == '.')
+        for (int scale = 100; *++text >= '0' && *text <= '9'; scale /= 10)
+            *ms += (*text - '0') * scale;
+    if (*text && !(text = strptime(text, "%z", &parts)))
+        return false;
+    *ms += 1000 * (parts.tm_hour * 3600 + parts.tm_min * 60 + parts.tm_sec - parts.tm_gmtoff);
+    return !*text;
+}
+
+static bool read_date(const char *text, int64_t *unix_ms)
+{
+    struct tm parts = {0};
+    const char *rest = strptime(text, "%Y-%m-%d", &parts);
+    if (!rest || !read_time_of_day(rest, unix_ms))
+        return false;
+    int day = parts.tm_mday;
+    *unix_ms += 1000 * (int64_t)timegm(&parts);
+    return parts.tm_mday == day; /* timegm turns 30 February into March */
+}
+
+status args_time(const args *a, const char *name, int64_t *unix_ms, diag *err)
+{
+    const int64_t end_of_9999 = 253402300799999;
+    const char *text = args_text(a, name);
+    if (!text)
+        return OK;
+    if (!read_age(text, unix_ms) && !read_date(text, unix_ms))
+        return diag_set(err, ERR_BAD_INPUT,
+                        "--%s takes a time such as 2026-01-31T09:30:00Z, a date, or an age such as "
+                        "90d, not \"%s\"",
+                        name, text);
+    *unix_ms = MIN(MAX(*unix_ms, 1), end_of_9999);
+    return OK;
+}
+
+static status check_status(const char *name, diag *err)
+{
+    static const char *const known[] = {"completed", "cancelled", "failed", "interrupted"};
+    for (size_t i = 0; name && i < COUNT_OF(known); i++)
+        if (strcmp(name, known[i]) == 0)
+            return OK;
+    return name ? diag_set(err, ERR_BAD_INPUT,
+                           "--status takes completed, cancelled, failed or interrupted, not \"%s\"",
+                           name)
+                : OK;
+}
+
+static status read_filter(const args *a, selection *s, diag *err)
+{
+    for (const char *condition; (condition = args_nth(a, "where", s->where.n));) {
+        if (!strchr(condition, '=') || condition[0] == '=')
+            return diag_set(err, ERR_BAD_INPUT, "--where takes KEY=VALUE, not \"%s\"", condition);
+        vec_push(&s->where, condition);
+    }
+    s->filter = (audit_filter){.ids = s->ids.at,
+                               .n_ids = s->ids.n,
+                               .policy = args_text(a, "policy"),
+                               .model = args_text(a, "model-digest"),
+                               .status = args_text(a, "status"),
+                               .caller = args_text(a, "caller"),
+                               .where = s->where.at,
+                               .n_where = s->where.n};
+    s->narrowed = s->ids.n > 0;
+    for (const flag *f = selection_flags; f->name; f++)
+        s->narrowed |= args_has(a, f->name);
+    TRY(check_status(s->filter.status, err));
+    TRY(args_time(a, "since", &s->filter.since_ms, err));
+    return args_time(a, "until", &s->filter.until_ms, err);
+}
+
+static status read_operands(const args *a, selection *s, diag *err)
+{
+    json_t *seen = json_object();
+    status got = OK;
+    for (size_t i = 0; got == OK && i < a->operands.n; i++) {
+        const char *operand = a->operands.at[i];
+        if (json_object_get(seen, operand))
+            continue;
+        json_object_set_nocheck(seen, operand, json_true());
+        if (is_folder(operand))
+            vec_push(&s->paths, str_copy(operand));
+        else if (strchr(operand, '/') || is_file(operand))
+            got = diag_set(err, ERR_BAD_INPUT, "%s is neither a receipt's id nor a bundle's folder",
+                           operand);
+        else
+            vec_push(&s->ids, operand);
+    }
+    json_decref(seen);
+    s->has_bundle = s->paths.n > 0;
+    return got;
+}
+
+status selection_open(const args *a, selection *out, diag *err)
+{
+    *out = (selection){0};
+    TRY(read_operands(a, out, err));
+    TRY(read_filter(a, out, err));
+    if (!out->has_bundle)
+        TRY(store_paths_from_args(a, &out->paths, err));
+    return audit_reader_open((const char *const *)out->paths.at, out->paths.n,
+                             args_text(a, "trust"), &out->reader, err);
+}
+
+void selection_close(selection *s)
+{
+    audit_reader_free(s->reader);
+    path_list_free(&s->paths);
+    vec_free(&s->ids);
+    vec_free(&s->where);
+}
+
+status selection_each(selection *s, receipt_visitor *visit, void *context, diag *err)
+{
+    audit_selection *receipts = audit_select(s->reader, &s->filter);
+    const audit_listing *receipt;
+    status got;
+    while ((got = audit_selection_next(receipts, &receipt, err)) == OK && receipt &&
+           (got = visit(context, receipt, err)) == OK)
+        ;
+    audit_selection_free(receipts);
+    return got;
+}

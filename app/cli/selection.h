@@ -1,0 +1,44 @@
+/* The one way in which commands name stores and bundles, and choose receipts in them. */
+#pragma once
+
+#include "app/cli/flags.h"
+#include "audit/verify/reader.h"
+
+/* A command takes one of the first two: --store once, to write; or several times, to read. */
+extern const flag store_flags[];
+extern const flag stores_flags[];
+extern const flag trust_flags[];     /* --trust */
+extern const flag selection_flags[]; /* --since, --until, --policy, --where and the rest */
+
+/* The first --store, else VERBATIM_STORE, else the default under XDG_DATA_HOME. The caller frees
+ * *out. */
+status store_folder_from_args(const args *a, char **out, diag *err);
+
+typedef VEC(char *) path_list;
+
+/* Appends every --store, or else the folder above. */
+status store_paths_from_args(const args *a, path_list *out, diag *err);
+void path_list_free(path_list *paths);
+
+/* Reads an RFC 3339 time, a date (midnight, UTC), or an age such as 90d, 12h or 30m. Leaves
+ * *unix_ms alone if the flag is absent. */
+status args_time(const args *a, const char *name, int64_t *unix_ms, diag *err);
+
+/* Borrows from the command line. */
+typedef struct {
+    path_list paths; /* the stores and bundles */
+    audit_reader *reader;
+    audit_filter filter;
+    bool has_bundle; /* an operand named a folder */
+    bool narrowed;   /* by an id or a flag; otherwise the filter accepts everything */
+    VEC(const char *) ids, where;
+} selection;
+
+/* Each operand is a receipt's id, or the folder of a bundle or store. With no folder, the stores
+ * are those of store_paths_from_args. Call selection_close whatever this returns. */
+status selection_open(const args *a, selection *out, diag *err);
+void selection_close(selection *s);
+
+/* Calls `visit` for each receipt that is selected, and stops at the first failure. */
+typedef status receipt_visitor(void *context, const audit_listing *receipt, diag *err);
+status selection_each(selection *s, receipt_visitor *visit, void *context, diag *err);

@@ -1,0 +1,246 @@
+#include "app/cli/verify_report.h"
+
+#include <inttypes.h>
+
+#include "app/report/html.h"
+#include "base/json_write.h"
+
+static const char *const meanings[N_CHECKS] = {
+    [CHECK_SIGNATURE] = "every record is exactly as its key signed it",
+    [CHECK_TRUSTED_KEY] = "the trust file has that key, and it was not yet retired",
+    [CHECK_INCLUSION] = "every record has its place in the log that the checkpoint signs",
+    [CHECK_CONSISTENCY] = "the log only grew since the checkpoint that was kept elsewhere",
+    [CHECK_COMPLETENESS] = "no record is missing, repeated or out of order",
+    [CHECK_CONTENT] = "the content is what was signed, or a signed erasure accounts for it",
+};
+
+static const char *plural(uint64_t n)
+{
+    return n == 1 ? "" : "s";
+}
+
+static table checks_table(const verdict *v)
+{
+    static const column columns[] = {
+        {.title = "Check"}, {.title = "Result"}, {.title = "Meaning"}, {0}};
+    table t = {.columns = columns};
+    for (check c = 0; c < N_CHECKS; c++) {
+        uint64_t n = v->checks[c].n_findings;
+        table_add(&t, check_names[c]);
+        table_add(&t, check_state_names[v->checks[c].state]);
+        if (n > VERDICT_MAX_FINDINGS)
+            table_printf(&t, "%" PRIu64 " findings; the first %d are below", n,
+                         VERDICT_MAX_FINDINGS);
+        else if (n)
+            table_printf(&t, "%" PRIu64 " finding%s, below", n, plural(n));
+        else
+            table_add(&t, v->checks[c].state == CHECK_PASSED ? meanings[c]
+                                                             : v->checks[c].why_unchecked);
+    }
+    return t;
+}
+
+static char *describe_extent(const verdict *v)
+{
+    buf text = {0};
+    buf_printf(&text, "%" PRIu64 " receipt%s in %" PRIu64 " record%s", v->receipts,
+               plural(v->receipts), v->records, plural(v->records));
+    if (v->erased)
+        buf_printf(&text, "; %" PRIu64 " erased, which can no longer be replayed", v->erased);
+    if (v->damaged)
+        buf_printf(&text, "; %" PRIu64 " with damaged content", v->damaged);
+    if (v->open_requests)
+        buf_printf(&text, "; %" PRIu64 " request%s admitted with no result yet", v->open_requests,
+                   plural(v->open_requests));
+    buf_add_char(&text, '.');
+    return buf_release(&text);
+}
+
+static const char *headline(const verdict *v)
+{
+    status s = verdict_status(v);
+    if (s != OK)
+        return s == ERR_CHECK_FAILED ? "Verification failed" : "Could not be checked";
+    return v->checks[CHECK_TRUSTED_KEY].state == CHECK_PASSED ? "Verified"
+                                                              : "Intact under the store's own keys";
+}
+
+void verdict_write_text(const verdict *v, buf *out)
+{
+    table checks = checks_table(v);
+    table_write_text(&checks, out);
+    table_clear(&checks);
+    buf_add_char(out, '\n');
+    for (size_t i = 0; i < v->findings.n; i++) {
+        buf_printf(out, "%s: ", check_names[v->findings.at[i].check]);
+        terminal_text(out, span_of(v->findings.at[i].message), false);
+        buf_add_char(out, '\n');
+    }
+    for (size_t i = 0; i < v->logs.n; i++) {
+        const log_summary *log = &v->logs.at[i];
+        uint64_t after = log->head.size - log->held_size;
+        if (log->has_held)
+            buf_printf(out, "%s: %" PRIu64 " record%s came after the checkpoint.\n",
+                       log->identity.origin, after, plural(after));
+    }
+    char *extent = describe_extent(v);
+    buf_printf(out, "%s: %s\n", headline(v), extent);
+    free(extent);
+}
+
+static void write_logs_json(const verdict *v, buf *out)
+{
+    jw_array(out, "logs");
+    for (size_t i = 0; i < v->logs.n; i++) {
+        const log_summary *log = &v->logs.at[i];
+        jw_object(out, NULL);
+        jw_text(out, "origin", log->identity.origin);
+        jw_text(out, "source", log->source);
+        jw_text(out, "key", log->identity.key.id[0] ? log->identity.key.id : NULL);
+        jw_bool(out, "retired", log->retired);
+        jw_int(out, "size", (int64_t)log->head.size);
+        jw_text(out, "root", digest_hex(log->head.root).text);
+        if (log->has_held)
+            jw_int(out, "records_after_checkpoint", (int64_t)(log->head.size - log->held_size));
+        jw_object_end(out);
+    }
+    jw_array_end(out);
+}
+
+void verdict_write_json(const verdict *v, buf *out)
+{
+    jw_object(out, NULL);
+    jw_bool(out, "ok", verdict_status(v) == OK);
+    jw_object(out, "checks");
+    for (check c = 0; c < N_CHECKS; c++)
+        jw_text(out, check_names[c], check_state_names[v->checks[c].state]);
+    jw_object_end(out);
+    jw_object(out, "why_unchecked");
+    for (check c = 0; c < N_CHECKS; c++)
+        if (v->checks[c].state == CHECK_UNCHECKED && !v->checks[c].n_findings)
+            jw_text(out, check_names[c], v->checks[c].why_unchecked);
+    jw_object_end(out);
+    jw_array(out, "findings");
+    for (size_t i = 0; i < v->findings.n; i++) {
+        const finding *f = &v->findings.at[i];
+        jw_object(out, NULL);
+        jw_text(out, "check", check_names[f->check]);
+        jw_text(out, "result", check_state_names[f->failed ? CHECK_FAILED : CHECK_UNCHECKED]);
+        jw_text(out, "message", f->message);
+        jw_object_end(out);
+    }
+    jw_array_end(out);
+    jw_int(out, "records", (int64_t)v->records);
+    jw_int(out, "receipts", (int64_t)v->receipts);
+    jw_int(out, "open_requests", (int64_t)v->open_requests);
+    jw_object(out, "content");
+    jw_int(out, "present", (int64_t)v->present);
+    jw_int(out, "erased", (int64_t)v->erased);
+    jw_int(out, "damaged", (int64_t)v->damaged);
+    jw_object_end(out);
+    jw_value(out, "statuses", v->statuses);
+    jw_value(out, "policies", v->policies);
+    jw_value(out, "models", v->models);
+    write_logs_json(v, out);
+    jw_object_end(out);
+    buf_add_char(out, '\n');
+}
+
+/* Clears the table, and leaves out one that is empty. */
+static void add_section(buf *out, const char *heading, table *t)
+{
+    if (table_rows(t)) {
+        html_heading(out, heading);
+        html_table(out, t);
+    }
+    table_clear(t);
+}
+
+static void add_findings(const verdict *v, buf *out)
+{
+    static const column columns[] = {{.title = "Check"}, {.title = "Finding"}, {0}};
+    table t = {.columns = columns};
+    for (size_t i = 0; i < v->findings.n; i++) {
+        table_add(&t, check_names[v->findings.at[i].check]);
+        table_add(&t, v->findings.at[i].message);
+    }
+    add_section(out, "Findings", &t);
+}
+
+static void add_logs(const verdict *v, buf *out)
+{
+    static const column columns[] = {{.title = "Log"},
+                                     {.title = "Key"},
+                                     {.title = "Root"},
+                                     {"Records", true},
+                                     {"After the checkpoint", true},
+                                     {0}};
+    table t = {.columns = columns};
+    for (size_t i = 0; i < v->logs.n; i++) {
+        const log_summary *log = &v->logs.at[i];
+        table_add(&t, log->identity.origin);
+        table_printf(&t, "%s%s", log->identity.key.id[0] ? log->identity.key.id : "unknown",
+                     log->retired ? " (retired)" : "");
+        table_add(&t, digest_hex(log->head.root).text);
+        table_printf(&t, "%" PRIu64, log->head.size);
+        if (log->has_held)
+            table_printf(&t, "%" PRIu64, log->head.size - log->held_size);
+        else
+            table_add(&t, "–");
+    }
+    add_section(out, "Logs", &t);
+}
+
+static void add_counts(const verdict *v, buf *out)
+{
+    static const column columns[] = {{.title = "By"}, {.title = "Value"}, {"Receipts", true}, {0}};
+    const struct {
+        const char *title;
+        json_t *counts;
+    } groups[] = {{"Status", v->statuses}, {"Policy", v->policies}, {"Model", v->models}};
+    table t = {.columns = columns};
+    for (size_t i = 0; i < COUNT_OF(groups); i++) {
+        const char *name;
+        json_t *count;
+        json_object_foreach (groups[i].counts, name, count) {
+            table_add(&t, groups[i].title);
+            table_add(&t, name);
+            table_printf(&t, "%" JSON_INTEGER_FORMAT, json_integer_value(count));
+        }
+    }
+    add_section(out, "Receipts", &t);
+    if (v->receipts)
+        html_paragraph(out, "They were signed from %s to %s, by the operator's clock.",
+                       v->first_time.text, v->last_time.text);
+}
+
+void verdict_write_html(const verdict *v, const table *inputs, const table *receipts, buf *out)
+{
+    status s = verdict_status(v);
+    bool trusted = v->checks[CHECK_TRUSTED_KEY].state == CHECK_PASSED;
+    char *extent = describe_extent(v);
+    html_begin(out, "Verification report");
+    html_banner(out,
+                s == ERR_CHECK_FAILED ? TONE_BAD
+                : s == OK && trusted  ? TONE_GOOD
+                                      : TONE_UNSURE,
+                headline(v), extent);
+    free(extent);
+    html_table(out, inputs);
+    table checks = checks_table(v);
+    add_section(out, "Checks", &checks);
+    add_findings(v, out);
+    add_counts(v, out);
+    if (table_rows(receipts))
+        html_table(out, receipts);
+    if (table_rows(receipts) && table_rows(receipts) < v->receipts)
+        html_paragraph(out, "These are the first %zu. `verbatim log list --csv` gives them all.",
+                       table_rows(receipts));
+    add_logs(v, out);
+    html_heading(out, "What this shows");
+    html_paragraph(out, "A signature shows who recorded an answer, with which request, model and "
+                        "policy, and that none of it has changed since. No model was run for this "
+                        "report: that the model gives this answer is shown by a replay. Neither "
+                        "shows that the answer is right.");
+    html_end(out);
+}

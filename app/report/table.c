@@ -1,0 +1,124 @@
+#include "app/report/table.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "base/utf8.h"
+
+void table_add(table *t, const char *text)
+{
+    vec_push(&t->cells, str_copy(text ? text : ""));
+}
+
+void table_printf(table *t, const char *format, ...)
+{
+    char *text;
+    va_list values;
+    va_start(values, format);
+    if (vasprintf(&text, format, values) < 0)
+        abort();
+    va_end(values);
+    vec_push(&t->cells, text);
+}
+
+size_t table_width(const table *t)
+{
+    size_t n = 0;
+    while (t->columns[n].title)
+        n++;
+    return n;
+}
+
+size_t table_rows(const table *t)
+{
+    return t->cells.n / table_width(t);
+}
+
+void table_clear(table *t)
+{
+    for (size_t i = 0; i < t->cells.n; i++)
+        free(t->cells.at[i]);
+    vec_free(&t->cells);
+}
+
+void terminal_text(buf *out, span text, bool multiline)
+{
+    buf valid = {0};
+    utf8_add_lossy(&valid, text, true);
+    for (size_t i = 0; i < valid.n; i++) {
+        unsigned char c = (unsigned char)valid.at[i];
+        if (c == 0xc2 && (unsigned char)valid.at[i + 1] < 0xa0) /* the C1 controls */
+            buf_printf(out, "\\u%04x", (unsigned char)valid.at[++i]);
+        else if ((c >= ' ' && c != 0x7f) || (multiline && (c == '\n' || c == '\t')))
+            buf_add_char(out, (char)c);
+        else if (c == '\n')
+            buf_add_text(out, "\\n");
+        else
+            buf_printf(out, "\\u%04x", c);
+    }
+    buf_free(&valid);
+}
+
+/* Row 0 is the titles. */
+static const char *cell_at(const table *t, size_t width, size_t row, size_t place)
+{
+    return row == 0 ? t->columns[place].title : t->cells.at[(row - 1) * width + place];
+}
+
+static size_t show_cell(buf *shown, const char *text)
+{
+    buf_truncate(shown, 0);
+    terminal_text(shown, span_of(text), false);
+    return utf8_length(buf_span(shown));
+}
+
+void table_write_text(const table *t, buf *out)
+{
+    enum { WIDEST_ALIGNED = 80 }; /* one long cell must not stretch every row */
+    size_t width = table_width(t), rows = table_rows(t), *widths = mem_new(width, sizeof *widths);
+    buf shown = {0};
+    for (size_t row = 0; row <= rows; row++)
+        for (size_t i = 0; i < width; i++) {
+            size_t length = show_cell(&shown, cell_at(t, width, row, i));
+            widths[i] = MAX(widths[i], MIN(length, WIDEST_ALIGNED));
+        }
+    for (size_t row = 0; row <= rows; row++) {
+        for (size_t i = 0; i < width; i++) {
+            size_t length = show_cell(&shown, cell_at(t, width, row, i));
+            int gap = length < widths[i] ? (int)(widths[i] - length) : 0;
+            int before = t->columns[i].numeric ? gap : 0;
+            buf_printf(out, "%*s%s%*s", before, "", buf_span(&shown).at, gap - before + 2, "");
+        }
+        while (out->n && out->at[out->n - 1] == ' ')
+            buf_truncate(out, out->n - 1);
+        buf_add_char(out, '\n');
+    }
+    buf_free(&shown);
+    free(widths);
+}
+
+static void add_csv_cell(buf *out, const char *text, bool numeric)
+{
+    bool quoted = strpbrk(text, "\",;\r\n\t") != NULL;
+    if (quoted)
+        buf_add_char(out, '"');
+    if (!numeric && *text && strchr("=+-@\t\r", *text))
+        buf_add_char(out, '\'');
+    for (; *text; text++) {
+        if (*text == '"')
+            buf_add_char(out, '"');
+        buf_add_char(out, *text);
+    }
+    if (quoted)
+        buf_add_char(out, '"');
+}
+
+void table_write_csv(const table *t, bool with_titles, buf *out)
+{
+    size_t width = table_width(t), rows = table_rows(t);
+    for (size_t row = with_titles ? 0 : 1; row <= rows; row++)
+        for (size_t i = 0; i < width; i++) {
+            add_csv_cell(out, cell_at(t, width, row, i), row > 0 && t->columns[i].numeric);
+            buf_add_text(out, i + 1 < width ? "," : "\r\n");
+        }
+}

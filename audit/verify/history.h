@@ -1,0 +1,25 @@
+/* The rules that a store's records must keep among themselves, applied in the order of writing:
+ * one result for each admission, one content for each policy, no erasure under a hold, and an
+ * unbroken chain of logs. Memory follows what is open, not what has been. */
+#pragma once
+
+#include "audit/verify/scan.h"
+
+typedef struct {
+    json_t *open; /* id to the position of its admission in `admissions` */
+    VEC(struct open_admission) admissions;
+    json_t *policies; /* id to digest */
+    json_t *holds;    /* the ids under a hold */
+    json_t *closed;   /* the origins that have a `close` record */
+} history;
+
+history history_new(void);
+void history_free(history *h);
+
+/* Takes the record over, with the state of its own openings. ERR_CHECK_FAILED if it breaks a rule.
+ */
+status history_add(history *h, const source *src, record *r, content_state content, verdict *v,
+                   diag *err);
+
+/* Call at the end. ERR_CHECK_FAILED if a request was left open in a closed log. */
+status history_end(const history *h, verdict *v, diag *err);

@@ -1,0 +1,150 @@
+#include <inttypes.h>
+
+#include "audit/verify/bundle.h"
+#include "audit/verify/scan.h"
+#include "base/file.h"
+
+typedef struct {
+    source *src;
+    verdict *verdict;
+    json_t *used;       /* the paths of the proofs and openings that some record needs */
+    json_t *unanswered; /* the ids of admissions whose result has not come yet */
+    bool read_all;
+} scan;
+
+/* Frees `path`. */
+static void mark_used(scan *s, char *path)
+{
+    json_object_set_nocheck(s->used, path, json_true());
+    free(path);
+}
+
+static const char *folder_of(const scan *s, int64_t log)
+{
+    return ((const bundle_files *)s->src->self)->folders.at[log];
+}
+
+static content_state check_openings(scan *s, record_place place, const record *r)
+{
+    content_state state = CONTENT_PRESENT;
+    for (size_t i = 0; i < r->n_subjects; i++) {
+        const subject *named = &r->subjects[i];
+        diag err;
+        buf bytes = {0};
+        span content;
+        mark_used(s, bundle_opening_path(folder_of(s, place.log), named->digest));
+        status got = source_content(s->src, place, r, named, &bytes, &content, &err);
+        if (!record_inherits(r, named)) /* or it was reported with its own record */
+            take_at(s->verdict, CHECK_CONTENT, s->src, place, got, &err);
+        state = MAX(state, got != OK    ? CONTENT_DAMAGED
+                           : content.at ? CONTENT_PRESENT
+                                        : CONTENT_ERASED);
+        buf_free(&bytes);
+    }
+    return state;
+}
+
+/* The record that is pointed to is verified in its own turn. */
+static status check_link(scan *s, record_place place, const record *r, const char *name,
+                         record_kind kind, diag *err)
+{
+    buf envelope = {0};
+    record other = {0};
+    bool present = record_link(r, name, &place.index) &&
+                   s->src->methods->envelope(s->src, place, &envelope, err) == OK;
+    bool readable = present && record_read(buf_span(&envelope), NULL, &other, err) == OK;
+    status got = OK;
+    if (!present || (readable && other.kind != kind))
+        got = diag_set(err, ERR_CHECK_FAILED, "its `%s` record is missing from the bundle",
+                       record_kind_names[kind]);
+    else if (readable && kind == RECORD_ADMITTED)
+        got = record_check_result(r, &other, err);
+    record_free(&other);
+    buf_free(&envelope);
+    return got;
+}
+
+static status check_links(scan *s, record_place place, const record *r, diag *err)
+{
+    TRY(record_check_place(r, s->src->logs.at[place.log].identity.origin, place.index, err));
+    if (r->kind == RECORD_RESULT) {
+        json_object_del(s->unanswered, r->id);
+        return check_link(s, place, r, "admitted", RECORD_ADMITTED, err);
+    }
+    if (r->kind != RECORD_ADMITTED)
+        return OK;
+    json_object_set(s->unanswered, r->id, json_true());
+    if (json_object_get(r->predicate, "policy_file"))
+        TRY(check_link(s, place, r, "policy_file", RECORD_POLICY, err));
+    return check_link(s, place, r, "start", RECORD_START, err);
+}
+
+static void check_record(scan *s, record_place place)
+{
+    source *src = s->src;
+    verdict *v = s->verdict;
+    const source_log *log = &src->logs.at[place.log];
+    diag err;
+    buf envelope = {0};
+    record r = {0};
+    mark_used(s, bundle_proof_path(folder_of(s, place.log), PROOF_INCLUSION, place.index));
+    take_at(v, CHECK_TRUSTED_KEY, src, place, source_check_cut_off(src, place, &err), &err);
+    status got = src->methods->envelope(src, place, &envelope, &err);
+    if (got == OK)
+        got = record_read(buf_span(&envelope), log->has_key ? &log->identity.key : NULL, &r, &err);
+    if (take_at(v, CHECK_SIGNATURE, src, place, got, &err)) {
+        verdict_count(v, &r);
+        take_at(v, CHECK_COMPLETENESS, src, place, check_links(s, place, &r, &err), &err);
+        content_state content = check_openings(s, place, &r);
+        if (r.kind == RECORD_RESULT)
+            count_content(v, content);
+    } else {
+        s->read_all = false;
+        verdict_skip(v, CHECK_CONTENT, BEHIND_UNREADABLE_RECORD);
+    }
+    take_at(v, CHECK_INCLUSION, src, place,
+            source_check_inclusion(src, place, buf_span(&envelope), &err), &err);
+    record_free(&r);
+    buf_free(&envelope);
+}
+
+static void check_leftovers(scan *s, int64_t log, const char *part, check c)
+{
+    name_list names = bundle_list(folder_of(s, log), part);
+    for (size_t i = 0; i < names.n; i++) {
+        char *path = str_format("%s/%s/%s", folder_of(s, log), part, names.at[i]);
+        if (!json_object_get(s->used, path))
+            verdict_fail(s->verdict, c,
+                         "%s belongs to no record: it was added, or its record is missing", path);
+        free(path);
+    }
+    name_list_free(&names);
+}
+
+void scan_bundle(source *src, verdict *v)
+{
+    const bundle_files *files = src->self;
+    scan s = {src, v, json_object(), json_object(), true};
+    diag err;
+    verdict_skip(v, CHECK_COMPLETENESS, "a bundle cannot show that no receipt was left out");
+    for (size_t log = 0; log < src->logs.n; log++)
+        if (src->logs.at[log].has_key)
+            verdict_take(v, CHECK_SIGNATURE, source_check_checkpoint(src, (int64_t)log, &err),
+                         &err);
+        else
+            verdict_skip(v, CHECK_SIGNATURE, "there is no trusted key to check with");
+    for (size_t i = 0; i < files->places.n; i++)
+        check_record(&s, files->places.at[i]);
+    if (s.read_all) {
+        const char *id;
+        json_t *unused;
+        json_object_foreach (s.unanswered, id, unused)
+            verdict_fail(v, CHECK_COMPLETENESS, "the result of %s is missing from the bundle", id);
+        for (size_t log = 0; log < src->logs.n; log++) {
+            check_leftovers(&s, (int64_t)log, "proofs", CHECK_COMPLETENESS);
+            check_leftovers(&s, (int64_t)log, "openings", CHECK_CONTENT);
+        }
+    }
+    json_decref(s.used);
+    json_decref(s.unanswered);
+}

@@ -1,0 +1,301 @@
+/* A store is read in pages. Each is fetched in one short transaction; its signatures and digests
+ * are checked on every thread; and then the checks that depend on order are made on one. */
+#include <inttypes.h>
+
+#include "audit/verify/history.h"
+
+enum { PAGE_MAX_RECORDS = 512, PAGE_MAX_BYTES = 8 << 20 };
+
+typedef struct {
+    size_t start, n; /* in the page's bytes */
+} extent;
+
+typedef struct {
+    /* As stored. */
+    record_place place;
+    extent envelope, hashes, kind, id, time;
+    uint64_t admitted;
+    struct {
+        extent name, bytes;
+    } openings[RECORD_MAX_SUBJECTS];
+    size_t n_openings;
+    bool marked_erased, findable;
+
+    /* As checked. */
+    digest leaf;
+    record record;
+    diag signature, content;
+    const char *missing; /* the name of an opening that is not there, or NULL */
+    bool has_content;
+} row;
+
+typedef struct {
+    frontier tree;
+    tree_head signed_head;
+    uint64_t next_index, known_start;
+    bool broken; /* a failure was reported that makes the rest of the tree differ */
+} log_progress;
+
+typedef struct {
+    source *src;
+    sql *db;
+    verdict *verdict;
+    int64_t cursor, last;
+    log_progress *logs;
+    size_t n_logs;
+    history history;
+
+    row *rows;
+    size_t n_rows;
+    buf bytes;
+} scan;
+
+static extent keep(scan *s, span bytes)
+{
+    extent e = {s->bytes.n, bytes.n};
+    buf_add_span(&s->bytes, bytes);
+    return e;
+}
+
+static span kept(const scan *s, extent e)
+{
+    return (span){s->bytes.at + e.start, e.n};
+}
+
+static void fetch_openings(scan *s, row *r, int64_t first, int64_t last)
+{
+    sqlite3_stmt *q = sql_query(s->db,
+                                "SELECT name, bytes FROM openings WHERE n BETWEEN ? AND ?"
+                                " AND bytes IS NOT NULL LIMIT ?",
+                                "iii", first, last, (int64_t)RECORD_MAX_SUBJECTS);
+    for (; sql_row(s->db, q); r->n_openings++) {
+        r->openings[r->n_openings].name = keep(s, sql_span(q, 0));
+        r->openings[r->n_openings].bytes = keep(s, sql_span(q, 1));
+    }
+}
+
+/* Whether the indexes by which other commands look a record up lead to it. */
+static bool is_findable(scan *s, const row *r, int64_t seq, const char *kind, const char *id)
+{
+    record_place by_id;
+    return sql_int(s->db, "SELECT seq FROM records WHERE log = ? AND idx = ?", "ii", r->place.log,
+                   r->place.index) == seq &&
+           (strcmp(kind, record_kind_names[RECORD_RESULT]) != 0 ||
+            (store_find_receipt(s->db, id, &by_id) && by_id.index == r->place.index));
+}
+
+static status fetch_page(scan *s, diag *err)
+{
+    s->n_rows = 0;
+    buf_truncate(&s->bytes, 0);
+    sqlite3_stmt *q =
+        sql_query(s->db,
+                  "SELECT seq, log, idx, envelope, hashes, kind, id, time, admitted, first_opening,"
+                  " last_opening FROM records WHERE seq > ? AND seq <= ? ORDER BY seq",
+                  "ii", s->cursor, s->last);
+    while (s->n_rows < PAGE_MAX_RECORDS && s->bytes.n < PAGE_MAX_BYTES && sql_row(s->db, q)) {
+        row *r = &s->rows[s->n_rows++];
+        int64_t seq = sqlite3_column_int64(q, 0);
+        s->cursor = MAX(seq, s->cursor + 1); /* even a damaged file must come to an end */
+        *r = (row){.place = {sqlite3_column_int64(q, 1), (uint64_t)sqlite3_column_int64(q, 2)},
+                   .admitted = (uint64_t)sqlite3_column_int64(q, 8)};
+        extent *columns[] = {&r->envelope, &r->hashes, &r->kind, &r->id, &r->time};
+        for (size_t i = 0; i < COUNT_OF(columns); i++)
+            *columns[i] = keep(s, sql_span(q, 3 + (int)i));
+        fetch_openings(s, r, sqlite3_column_int64(q, 9), sqlite3_column_int64(q, 10));
+        record_place erasure;
+        r->marked_erased = r->id.n && store_find_erasure(s->db, sql_text(q, 6), &erasure);
+        r->findable = is_findable(s, r, seq, sql_text(q, 5), sql_text(q, 6));
+    }
+    sql_stop(q);
+    return sql_finish(s->db, OK, err);
+}
+
+static void check_opening(const scan *s, row *r, const subject *named)
+{
+    span content;
+    for (size_t i = 0; i < r->n_openings; i++)
+        if (span_is(kept(s, r->openings[i].name), named->name)) {
+            r->has_content = true;
+            subject_open(named, kept(s, r->openings[i].bytes), &content, &r->content);
+            return;
+        }
+    r->missing = named->name;
+}
+
+static void check_alone(void *context, size_t index, int thread)
+{
+    (void)thread;
+    const scan *s = context;
+    row *r = &s->rows[index];
+    if ((size_t)r->place.log >= s->n_logs)
+        return;
+    span envelope = kept(s, r->envelope);
+    r->leaf = merkle_leaf(envelope);
+    record_read(envelope, &s->src->logs.at[r->place.log].identity.key, &r->record, &r->signature);
+    for (size_t i = 0; i < r->record.n_subjects; i++)
+        if (!record_inherits(&r->record, &r->record.subjects[i]))
+            check_opening(s, r, &r->record.subjects[i]);
+}
+
+static void check_order(scan *s, const row *r)
+{
+    log_progress *log = &s->logs[r->place.log];
+    const char *origin = s->src->logs.at[r->place.log].identity.origin;
+    if (r->place.index > log->next_index)
+        verdict_fail(s->verdict, CHECK_COMPLETENESS,
+                     "record %" PRIu64
+                     " of %s is missing (deleted or reordered): the next is %" PRIu64,
+                     log->next_index, origin, r->place.index);
+    else if (r->place.index < log->next_index)
+        verdict_fail(s->verdict, CHECK_COMPLETENESS,
+                     "record %" PRIu64 " of %s is out of order: it was reordered or duplicated",
+                     r->place.index, origin);
+    log->broken |= r->place.index != log->next_index;
+    log->next_index = MAX(log->next_index, r->place.index + 1);
+}
+
+static status check_tree(scan *s, const row *r, diag *err)
+{
+    log_progress *log = &s->logs[r->place.log];
+    hash_list nodes;
+    frontier_push(&log->tree, r->leaf, &nodes);
+    if (r->place.index >= log->signed_head.size)
+        return diag_set(err, ERR_CHECK_FAILED, "it lies beyond the log's checkpoint");
+    if (log->broken ||
+        span_equal(kept(s, r->hashes), (span){(const char *)nodes.at, nodes.n * sizeof *nodes.at}))
+        return OK;
+    log->broken = true;
+    return diag_set(err, ERR_CHECK_FAILED, "it does not match the hashes of the log's tree");
+}
+
+/* The columns that selections go by are not signed, so they must agree with what is. */
+static status check_filing(scan *s, const row *r, diag *err)
+{
+    const record *said = &r->record;
+    log_progress *log = &s->logs[r->place.log];
+    uint64_t admitted = 0, start = 0;
+    TRY(record_check_place(said, s->src->logs.at[r->place.log].identity.origin, r->place.index,
+                           err));
+    record_link(said, "admitted", &admitted);
+    if (!span_is(kept(s, r->kind), record_kind_names[said->kind]) ||
+        !span_is(kept(s, r->id), said->id) || !span_is(kept(s, r->time), said->time) ||
+        r->admitted != admitted || !r->findable)
+        return diag_set(err, ERR_CHECK_FAILED,
+                        "the store files it under another kind, id or time than was signed, which "
+                        "would hide it from a search");
+    if (said->kind != RECORD_ADMITTED)
+        return OK;
+    bool has_start = record_link(said, "start", &start) && start < said->index &&
+                     (start == log->known_start ||
+                      sql_int(s->db, "SELECT kind = 'start' FROM records WHERE log = ? AND idx = ?",
+                              "ii", r->place.log, start));
+    if (has_start)
+        log->known_start = start;
+    return sql_finish(
+        s->db, has_start ? OK : diag_set(err, ERR_CHECK_FAILED, "its `start` record is missing"),
+        err);
+}
+
+static status check_content(scan *s, const row *r, diag *err)
+{
+    if (r->content.code != OK)
+        return (*err = r->content).code;
+    if (r->missing && !r->marked_erased)
+        return diag_set(err, ERR_CHECK_FAILED,
+                        "its `%s` opening is missing, and no signed erasure accounts for that",
+                        r->missing);
+    if (!r->marked_erased)
+        return OK;
+    TRY(source_check_erased(s->src, r->record.id, err));
+    if (r->has_content)
+        return diag_set(err, ERR_CHECK_FAILED, "it was erased, but its content is still here");
+    return OK;
+}
+
+static void check_in_order(scan *s, row *r)
+{
+    verdict *v = s->verdict;
+    diag err;
+    if ((size_t)r->place.log >= s->n_logs) {
+        verdict_fail(v, CHECK_COMPLETENESS, "%s has a record of a log that is missing",
+                     s->src->path);
+        return;
+    }
+    check_order(s, r);
+    take_at(v, CHECK_INCLUSION, s->src, r->place, check_tree(s, r, &err), &err);
+    take_at(v, CHECK_TRUSTED_KEY, s->src, r->place, source_check_cut_off(s->src, r->place, &err),
+            &err);
+    if (!take_at(v, CHECK_SIGNATURE, s->src, r->place, r->signature.code, &r->signature)) {
+        verdict_skip(v, CHECK_COMPLETENESS, BEHIND_UNREADABLE_RECORD);
+        verdict_skip(v, CHECK_CONTENT, BEHIND_UNREADABLE_RECORD);
+        return;
+    }
+    verdict_count(v, &r->record);
+    take_at(v, CHECK_COMPLETENESS, s->src, r->place, check_filing(s, r, &err), &err);
+    content_state content = r->marked_erased ? CONTENT_ERASED : CONTENT_PRESENT;
+    if (!take_at(v, CHECK_CONTENT, s->src, r->place, check_content(s, r, &err), &err))
+        content = CONTENT_DAMAGED;
+    status broke = history_add(&s->history, s->src, &r->record, content, v, &err);
+    if (v->checks[CHECK_SIGNATURE].n_findings == 0) /* or the history has a gap that explains it */
+        take_at(v, CHECK_COMPLETENESS, s->src, r->place, broke, &err);
+}
+
+static void check_end(scan *s, size_t which)
+{
+    const log_progress *log = &s->logs[which];
+    const char *origin = s->src->logs.at[which].identity.origin;
+    if (log->next_index < log->signed_head.size)
+        verdict_fail(s->verdict, CHECK_COMPLETENESS,
+                     "%s ends after %" PRIu64 " records, but its checkpoint has %" PRIu64
+                     ": the rest are missing",
+                     origin, log->next_index, log->signed_head.size);
+    if (!digest_equal(frontier_head(&log->tree).root, log->signed_head.root))
+        verdict_fail(s->verdict, CHECK_INCLUSION,
+                     "the records of %s do not give the root that its checkpoint signs", origin);
+}
+
+/* Takes the checkpoints and the last record from one moment, as writers may be running. */
+static status take_snapshot(scan *s, diag *err)
+{
+    sql_run(s->db, "BEGIN", "");
+    s->last = sql_int(s->db, "SELECT max(seq) FROM records", "");
+    TRY(s->src->methods->refresh(s->src, err));
+    s->n_logs = s->src->logs.n;
+    s->logs = mem_new(s->n_logs + 1, sizeof *s->logs);
+    for (size_t i = 0; i < s->n_logs; i++) {
+        s->logs[i].signed_head = s->src->logs.at[i].head;
+        s->logs[i].known_start = UINT64_MAX;
+        verdict_take(s->verdict, CHECK_SIGNATURE, source_check_checkpoint(s->src, (int64_t)i, err),
+                     err);
+    }
+    return OK;
+}
+
+static status scan_pages(scan *s, pool *threads, diag *err)
+{
+    TRY(take_snapshot(s, err));
+    do {
+        TRY(fetch_page(s, err));
+        pool_run(threads, s->n_rows, check_alone, s);
+        for (size_t i = 0; i < s->n_rows; i++)
+            check_in_order(s, &s->rows[i]);
+    } while (s->n_rows);
+    for (size_t i = 0; i < s->n_logs; i++)
+        check_end(s, i);
+    verdict_take(s->verdict, CHECK_COMPLETENESS, history_end(&s->history, s->verdict, err), err);
+    return OK;
+}
+
+void scan_store(source *src, pool *threads, verdict *v)
+{
+    diag err;
+    scan s = {.src = src, .db = src->self, .verdict = v, .history = history_new()};
+    s.rows = mem_new(PAGE_MAX_RECORDS, sizeof *s.rows);
+    if (!verdict_take(v, CHECK_COMPLETENESS, scan_pages(&s, threads, &err), &err))
+        verdict_skip_all(v, "not every record could be read");
+    history_free(&s.history);
+    buf_free(&s.bytes);
+    free(s.rows);
+    free(s.logs);
+}

@@ -1,0 +1,102 @@
+#include "audit/verify/verdict.h"
+
+#include <stdarg.h>
+
+const char *const check_names[N_CHECKS] = {
+    "signature", "trusted_key", "inclusion", "consistency", "completeness", "content",
+};
+const char *const check_state_names[CHECK_FAILED + 1] = {"pass", "unchecked", "fail"};
+
+verdict *verdict_new(void)
+{
+    verdict *v = mem_new(1, sizeof *v);
+    v->statuses = json_object();
+    v->policies = json_object();
+    v->models = json_object();
+    return v;
+}
+
+void verdict_free(verdict *v)
+{
+    if (!v)
+        return;
+    for (size_t i = 0; i < v->findings.n; i++)
+        free(v->findings.at[i].message);
+    for (size_t i = 0; i < v->logs.n; i++)
+        free(v->logs.at[i].source);
+    vec_free(&v->findings);
+    vec_free(&v->logs);
+    json_decref(v->statuses);
+    json_decref(v->policies);
+    json_decref(v->models);
+    free(v);
+}
+
+bool verdict_take(verdict *v, check c, status s, const diag *err)
+{
+    if (s == OK)
+        return true;
+    bool failed = s == ERR_CHECK_FAILED;
+    v->checks[c].state = MAX(v->checks[c].state, failed ? CHECK_FAILED : CHECK_UNCHECKED);
+    v->undecided |= !failed;
+    if (v->checks[c].n_findings++ < VERDICT_MAX_FINDINGS)
+        vec_push(&v->findings, (finding){c, failed, str_copy(err->message)});
+    return false;
+}
+
+void verdict_fail(verdict *v, check c, const char *format, ...)
+{
+    diag why;
+    char text[sizeof why.message];
+    va_list values;
+    va_start(values, format);
+    vsnprintf(text, sizeof text, format, values);
+    va_end(values);
+    verdict_take(v, c, diag_set(&why, ERR_CHECK_FAILED, "%s", text), &why);
+}
+
+void verdict_skip(verdict *v, check c, const char *why)
+{
+    v->checks[c].state = MAX(v->checks[c].state, CHECK_UNCHECKED);
+    if (!v->checks[c].why_unchecked)
+        v->checks[c].why_unchecked = why;
+}
+
+void verdict_skip_all(verdict *v, const char *why)
+{
+    for (check c = 0; c < N_CHECKS; c++)
+        verdict_skip(v, c, why);
+}
+
+static void count_name(json_t *counts, const char *name)
+{
+    if (!json_object_get(counts, name) && json_object_size(counts) >= VERDICT_MAX_NAMES)
+        name = "others";
+    json_t *count = json_object_get(counts, name);
+    if (count)
+        json_integer_set(count, json_integer_value(count) + 1);
+    else
+        json_object_set_new(counts, name, json_integer(1));
+}
+
+void verdict_count(verdict *v, const record *r)
+{
+    v->records++;
+    if (r->kind != RECORD_RESULT)
+        return;
+    if (v->receipts++ == 0 || strcmp(r->time, v->first_time.text) < 0)
+        snprintf(v->first_time.text, sizeof v->first_time.text, "%s", r->time);
+    if (strcmp(r->time, v->last_time.text) > 0)
+        snprintf(v->last_time.text, sizeof v->last_time.text, "%s", r->time);
+    count_name(v->statuses, predicate_text(r->predicate, "status", NULL));
+    count_name(v->policies, predicate_text(r->predicate, "policy", "id"));
+    count_name(v->models, predicate_text(r->predicate, "model", "digest"));
+}
+
+status verdict_status(const verdict *v)
+{
+    for (check c = 0; c < N_CHECKS; c++)
+        if (v->checks[c].state == CHECK_FAILED)
+            return ERR_CHECK_FAILED;
+    return v->undecided ? ERR_UNAVAILABLE : OK;
+}

@@ -1,0 +1,74 @@
+/* What a verification found: each property apart, the findings behind it, and what was seen. */
+#pragma once
+
+#include "audit/log/checkpoint.h"
+#include "audit/record/record.h"
+#include "base/clock.h"
+#include "base/mem.h"
+
+typedef enum {
+    CHECK_SIGNATURE,
+    CHECK_TRUSTED_KEY,
+    CHECK_INCLUSION,
+    CHECK_CONSISTENCY,
+    CHECK_COMPLETENESS,
+    CHECK_CONTENT,
+    N_CHECKS,
+} check;
+
+typedef enum { CHECK_PASSED, CHECK_UNCHECKED, CHECK_FAILED } check_state;
+
+extern const char *const check_names[N_CHECKS];
+extern const char *const check_state_names[CHECK_FAILED + 1];
+
+enum { VERDICT_MAX_FINDINGS = 20 /* for each check */, VERDICT_MAX_NAMES = 100 };
+
+typedef struct {
+    check check;
+    bool failed; /* otherwise, something that was asked for could not be checked */
+    char *message;
+} finding;
+
+typedef struct {
+    char *source;
+    log_identity identity; /* key.id is "" if the key is unknown */
+    tree_head head;
+    bool retired;
+    bool has_held;      /* it was found to extend a checkpoint that the auditor holds */
+    uint64_t held_size; /* the largest such */
+} log_summary;
+
+typedef struct {
+    struct {
+        check_state state;
+        const char *why_unchecked; /* a literal, or NULL */
+        uint64_t n_findings;       /* those that were not kept included */
+    } checks[N_CHECKS];
+    VEC(finding) findings;
+    bool undecided;
+
+    VEC(log_summary) logs;
+    uint64_t records, receipts, open_requests;
+    uint64_t present, erased, damaged;    /* receipts, by the state of their content */
+    time_text first_time, last_time;      /* of receipts */
+    json_t *statuses, *policies, *models; /* receipts, counted by each */
+} verdict;
+
+/* Every check starts as passed. */
+verdict *verdict_new(void);
+void verdict_free(verdict *v);
+
+/* Takes the outcome of one test. ERR_CHECK_FAILED fails the check; any other failure leaves it
+ * unchecked, and the verdict undecided. Returns whether `s` is OK. */
+bool verdict_take(verdict *v, check c, status s, const diag *err);
+void verdict_fail(verdict *v, check c, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+/* Marks a check that does not apply here, or that another failure stands in the way of. */
+void verdict_skip(verdict *v, check c, const char *why);
+void verdict_skip_all(verdict *v, const char *why);
+
+void verdict_count(verdict *v, const record *r);
+
+/* OK, ERR_CHECK_FAILED, or ERR_UNAVAILABLE if it is undecided. */
+status verdict_status(const verdict *v);

@@ -1,0 +1,168 @@
+#include "audit/verify/verify.h"
+
+#include "audit/verify/scan.h"
+
+typedef struct {
+    const char *path;
+    buf note;
+    log_checkpoint said;
+    bool met; /* its log was among the sources */
+} held_checkpoint;
+
+typedef struct {
+    trust_list trust;
+    VEC(held_checkpoint) held;
+    VEC(source *) sources;
+    verdict *verdict;
+} audit;
+
+static status read_inputs(audit *a, const verify_options *options, diag *err)
+{
+    if (options->trust_file)
+        TRY(trust_read(options->trust_file, &a->trust, err));
+    for (size_t i = 0; i < options->n_checkpoints; i++) {
+        vec_push(&a->held, (held_checkpoint){.path = options->checkpoint_files[i]});
+        held_checkpoint *h = &a->held.at[i];
+        TRY(checkpoint_read_file(h->path, &h->note, &h->said, err));
+    }
+    return OK;
+}
+
+static status open_source(audit *a, const char *path, diag *err)
+{
+    source *src;
+    status s = source_open(path, a->trust.n ? &a->trust : NULL, &src, err);
+    if (s == OK)
+        vec_push(&a->sources, src);
+    if (s != ERR_CHECK_FAILED)
+        return s;
+    verdict_take(a->verdict, CHECK_COMPLETENESS, s, err);
+    verdict_skip_all(a->verdict, "not every record could be read");
+    return OK;
+}
+
+static status check_held(source *src, int64_t log, const held_checkpoint *h, diag *err)
+{
+    log_checkpoint said;
+    const source_log *l = &src->logs.at[log];
+    if (l->has_key && checkpoint_open(buf_span(&h->note), &l->identity, &said, err) != OK)
+        return diag_prefix(err, "%s", h->path);
+    if (source_check_extends(src, log, h->said.head, err) != OK)
+        return diag_prefix(err, "%s", h->path);
+    return OK;
+}
+
+static void check_log(audit *a, source *src, int64_t log)
+{
+    verdict *v = a->verdict;
+    const source_log *l = &src->logs.at[log];
+    log_summary summary = {str_copy(src->path), l->identity, l->head,
+                           .retired = l->trusted && l->trusted->retired};
+    diag err;
+    if (verdict_take(v, CHECK_TRUSTED_KEY, source_check_key(src, log, &err), &err))
+        verdict_take(v, CHECK_TRUSTED_KEY, source_check_retirement(src, log, &err), &err);
+    for (size_t i = 0; i < a->held.n; i++) {
+        held_checkpoint *h = &a->held.at[i];
+        if (strcmp(h->said.origin, l->identity.origin) != 0)
+            continue;
+        h->met = true;
+        if (verdict_take(v, CHECK_CONSISTENCY, check_held(src, log, h, &err), &err)) {
+            summary.has_held = true;
+            summary.held_size = MAX(summary.held_size, h->said.head.size);
+        }
+    }
+    vec_push(&v->logs, summary);
+}
+
+/* Two copies of one log, such as a store and its backup, must tell one story. */
+static void compare_copies(verdict *v, source *store, const source *other)
+{
+    diag err;
+    for (size_t i = 0; i < store->logs.n; i++)
+        for (size_t j = 0; j < other->logs.n; j++) {
+            const source_log *mine = &store->logs.at[i], *theirs = &other->logs.at[j];
+            if (strcmp(mine->identity.origin, theirs->identity.origin) == 0 &&
+                theirs->head.size <= mine->head.size &&
+                source_check_extends(store, (int64_t)i, theirs->head, &err) != OK)
+                verdict_take(v, CHECK_CONSISTENCY,
+                             diag_prefix(&err, "%s and %s disagree", store->path, other->path),
+                             &err);
+        }
+}
+
+static bool stores_have(const audit *a, const trusted_log *wanted)
+{
+    for (size_t i = 0; i < a->sources.n; i++) {
+        const source *src = a->sources.at[i];
+        for (size_t log = 0; !src->is_bundle && log < src->logs.n; log++)
+            if (src->logs.at[log].trusted == wanted)
+                return true;
+    }
+    return false;
+}
+
+static void check_nothing_is_hidden(audit *a, bool has_store)
+{
+    diag err;
+    for (size_t i = 0; has_store && i < a->trust.n; i++)
+        if (!stores_have(a, &a->trust.at[i]))
+            verdict_fail(a->verdict, CHECK_COMPLETENESS,
+                         "the trust file lists the log %s, which is missing from these stores",
+                         a->trust.at[i].identity.origin);
+    for (size_t i = 0; i < a->held.n; i++)
+        if (!a->held.at[i].met)
+            verdict_take(a->verdict, CHECK_CONSISTENCY,
+                         diag_set(&err, has_store ? ERR_CHECK_FAILED : ERR_UNAVAILABLE,
+                                  "%s is a checkpoint of the log %s, which is missing here",
+                                  a->held.at[i].path, a->held.at[i].said.origin),
+                         &err);
+}
+
+static void check_sources(audit *a, int n_threads)
+{
+    verdict *v = a->verdict;
+    pool *threads = pool_new(MAX(n_threads, 1));
+    bool has_store = false;
+    for (size_t i = 0; i < a->sources.n; i++) {
+        source *src = a->sources.at[i];
+        has_store |= !src->is_bundle;
+        for (size_t log = 0; log < src->logs.n; log++)
+            check_log(a, src, (int64_t)log);
+        for (size_t other = 0; !src->is_bundle && other < a->sources.n; other++)
+            if (other != i)
+                compare_copies(v, src, a->sources.at[other]);
+        if (src->is_bundle)
+            scan_bundle(src, v);
+        else
+            scan_store(src, threads, v);
+    }
+    pool_free(threads);
+    check_nothing_is_hidden(a, has_store);
+    if (a->trust.n == 0)
+        verdict_skip(v, CHECK_TRUSTED_KEY, "no --trust file, so the store's own keys were used");
+    if (a->held.n == 0)
+        verdict_skip(v, CHECK_CONSISTENCY,
+                     "no --checkpoint, so a cut tail or a rewritten log would not show");
+}
+
+status verify_logs(const char *const *paths, size_t n_paths, const verify_options *options,
+                   verdict **out, diag *err)
+{
+    audit a = {.verdict = verdict_new()};
+    status s = read_inputs(&a, options, err);
+    for (size_t i = 0; s == OK && i < n_paths; i++)
+        s = open_source(&a, paths[i], err);
+    if (s == OK)
+        check_sources(&a, options->threads);
+    else
+        verdict_free(a.verdict);
+    *out = s == OK ? a.verdict : NULL;
+    for (size_t i = 0; i < a.sources.n; i++)
+        source_free(a.sources.at[i]);
+    for (size_t i = 0; i < a.held.n; i++)
+        buf_free(&a.held.at[i].note);
+    vec_free(&a.sources);
+    vec_free(&a.held);
+    vec_free(&a.trust);
+    return s;
+}

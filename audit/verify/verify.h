@@ -1,0 +1,29 @@
+/* Verifying stores, bundles and saved responses, with no model. Nothing is appended anywhere.
+ *
+ * Tampering is no error here: it goes into the verdict. A failure that is returned means that the
+ * inputs could not be used, and leaves *out NULL. The caller frees *out. */
+#pragma once
+
+#include "audit/verify/verdict.h"
+
+typedef struct {
+    const char *trust_file;              /* or NULL */
+    const char *const *checkpoint_files; /* checkpoints that the auditor holds */
+    size_t n_checkpoints;
+    int threads; /* for the records of a store */
+} verify_options;
+
+/* Each path is a store or a bundle. Every record of a store is read once, in flat memory, while
+ * writers go on. If any is a store, every log in the trust file must be among the stores. */
+status verify_logs(const char *const *paths, size_t n_paths, const verify_options *options,
+                   verdict **out, diag *err);
+
+typedef struct {
+    const char *id;      /* the response's own, or NULL */
+    const json_t *audit; /* its `audit` object */
+    span output;         /* its choices, in the canonical form */
+    const span *request; /* the body that was sent, or NULL */
+} response_claim;
+
+status verify_response(const response_claim *claim, const verify_options *options, verdict **out,
+                       diag *err);

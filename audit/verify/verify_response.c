@@ -1,0 +1,142 @@
+/* A response carries its receipt and two salts, which is enough to rebuild two of its openings. */
+#include "audit/record/envelope.h"
+#include "audit/verify/scan.h"
+#include "audit/verify/verify.h"
+#include "base/file.h"
+#include "base/json_read.h"
+
+static const public_key *find_key(const trust_list *trust, span id)
+{
+    for (size_t i = 0; i < trust->n; i++)
+        if (span_is(id, trust->at[i].identity.key.id))
+            return &trust->at[i].identity.key;
+    return NULL;
+}
+
+static status check_trust(const trust_list *trust, const public_key *key, const record *r,
+                          diag *err)
+{
+    if (trust->n == 0)
+        return diag_set(err, ERR_UNAVAILABLE,
+                        "a response is checked only against a trust file, since anyone can sign "
+                        "one; get it from the operator (`verbatim log key`) and pass --trust FILE");
+    const trusted_log *log = trust_find(trust, r->origin);
+    if (!key || !log || !key_equal(key, &log->identity.key))
+        return diag_set(err, ERR_CHECK_FAILED,
+                        "the receipt is not signed with a key that the trust file has for %s",
+                        r->origin);
+    if (log->retired)
+        return diag_set(
+            err, ERR_CHECK_FAILED,
+            "the key of %s is retired, and trusted only with a proof up to its `until`; "
+            "ask for a bundle (`verbatim log export %s`)",
+            r->origin, r->id);
+    return OK;
+}
+
+static bool opens(const response_claim *claim, const record *r, const char *name, span content)
+{
+    const subject *named = record_subject(r, name);
+    span hex = json_span(json_member(json_member(claim->audit, "salts"), name));
+    salt s;
+    if (!named || hex.n != sizeof s.hex - 1)
+        return false;
+    memcpy(s.hex, hex.at, sizeof s.hex);
+    buf bytes = {0};
+    opening_write(&bytes, (opening){name, content}, s);
+    bool same = digest_equal(sha256(buf_span(&bytes)), named->digest);
+    buf_free(&bytes);
+    return same;
+}
+
+/* Saving a body tends to add a byte-order mark or a line end, which were not sent. */
+static bool request_opens(const response_claim *claim, const record *r)
+{
+    span body = skip_byte_order_mark(*claim->request);
+    while (body.n && (body.at[body.n - 1] == '\n' || body.at[body.n - 1] == '\r'))
+        body.n--;
+    return opens(claim, r, "request", *claim->request) || opens(claim, r, "request", body);
+}
+
+static status check_content(const response_claim *claim, const record *r, diag *err)
+{
+    static const struct {
+        const char *shown, *name, *inner;
+    } repeated[] = {{"id", "id", NULL},
+                    {"policy", "policy", "id"},
+                    {"mode", "mode", NULL},
+                    {"arithmetic", "arithmetic", NULL},
+                    {"model_digest", "model", "digest"},
+                    {"seed", "seed", NULL}};
+    if (!opens(claim, r, "output", claim->output))
+        return diag_set(err, ERR_CHECK_FAILED,
+                        "the response's text is not the output that was signed");
+    if (claim->id && strcmp(claim->id, r->id) != 0)
+        return diag_set(err, ERR_CHECK_FAILED, "the response's id is not the signed one, %s",
+                        r->id);
+    for (size_t i = 0; i < COUNT_OF(repeated); i++) {
+        const json_t *shown = json_member(claim->audit, repeated[i].shown);
+        const char *said = predicate_text(r->predicate, repeated[i].name, repeated[i].inner);
+        if (shown && *said && !span_is(json_span(shown), said))
+            return diag_set(err, ERR_CHECK_FAILED,
+                            "the response's audit.%s is not the signed one, %s", repeated[i].shown,
+                            said);
+    }
+    if (claim->request && !request_opens(claim, r))
+        return diag_set(err, ERR_CHECK_FAILED,
+                        "the request file is not, byte for byte, the request that was signed");
+    return OK;
+}
+
+static status read_receipt(const response_claim *claim, const trust_list *trust,
+                           const public_key **key, record *r, diag *err)
+{
+    buf envelope = {0};
+    base64_decode(&envelope, json_span(json_member(claim->audit, "receipt")));
+    *key = find_key(trust, envelope_key_id(buf_span(&envelope)));
+    status s = record_read(buf_span(&envelope), *key, r, err);
+    if (s == OK && r->kind != RECORD_RESULT)
+        s = diag_set(err, ERR_CHECK_FAILED, "the record is no `result`");
+    buf_free(&envelope);
+    return s == OK ? OK : diag_prefix(err, "the response's receipt");
+}
+
+static void check_response(const response_claim *claim, const trust_list *trust, verdict *v)
+{
+    diag err;
+    record r = {0};
+    const public_key *key;
+    verdict_skip(v, CHECK_INCLUSION, "a response has no proof; a bundle has");
+    verdict_skip(v, CHECK_CONSISTENCY, "a response has no checkpoint; a bundle has");
+    verdict_skip(v, CHECK_COMPLETENESS, "a response cannot show that no receipt was left out");
+    if (verdict_take(v, CHECK_SIGNATURE, read_receipt(claim, trust, &key, &r, &err), &err)) {
+        if (!key)
+            verdict_skip(v, CHECK_SIGNATURE, "there is no trusted key to check with");
+        verdict_count(v, &r);
+        verdict_take(v, CHECK_TRUSTED_KEY, check_trust(trust, key, &r, &err), &err);
+        bool intact = verdict_take(v, CHECK_CONTENT, check_content(claim, &r, &err), &err);
+        count_content(v, intact ? CONTENT_PRESENT : CONTENT_DAMAGED);
+    } else {
+        verdict_skip_all(v, BEHIND_UNREADABLE_RECORD);
+    }
+    record_free(&r);
+}
+
+status verify_response(const response_claim *claim, const verify_options *options, verdict **out,
+                       diag *err)
+{
+    trust_list trust = {0};
+    *out = NULL;
+    if (!json_member(claim->audit, "receipt"))
+        return diag_set(err, ERR_BAD_INPUT,
+                        "the response has no audit.receipt; if a gateway dropped it, export the "
+                        "receipt by the response's id (`verbatim log export ID`)");
+    if (options->n_checkpoints)
+        return diag_set(err, ERR_BAD_INPUT,
+                        "a response has no proof to hold against a checkpoint; verify a bundle");
+    if (options->trust_file)
+        TRY(trust_read(options->trust_file, &trust, err));
+    check_response(claim, &trust, *out = verdict_new());
+    vec_free(&trust);
+    return OK;
+}

@@ -105,7 +105,7 @@ void checkpoint_sign(buf *note, tree_head head, const log_identity *identity,
 bool checkpoint_parse(span note, log_checkpoint *out)
 {
     span text, signatures, origin, size, root;
-    *out = (checkpoint){0};
+    *out = (log_checkpoint){0};
     if (!split_note(note, &text, &signatures) || !take_line(&text, &origin) ||
         !take_line(&text, &size) || !take_line(&text, &root) || !origin_is_valid(origin))
         return false;

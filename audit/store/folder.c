@@ -36,7 +36,7 @@ static bool is_remote(const char *path)
     return false;
 }
 
-static bool is_empty(const char *path)
+bool is_empty_folder(const char *path)
 {
     size_t entries = 0;
     DIR *folder = opendir(path);
@@ -44,7 +44,7 @@ static bool is_empty(const char *path)
         entries++;
     if (folder)
         closedir(folder);
-    return entries <= 2;
+    return folder && entries <= 2;
 }
 
 status store_folder_open(const char *path, store_folder *out, diag *err)
@@ -57,7 +57,7 @@ status store_folder_open(const char *path, store_folder *out, diag *err)
                         "store whole; put the store on a local disk",
                         path);
     /* A folder that is in other use keeps its permissions. The files are private in any case. */
-    if (is_empty(path))
+    if (is_empty_folder(path))
         chmod(path, 0700);
     char *lock = str_format("%s/write.lock", path);
     out->lock = open(lock, O_RDWR | O_CREAT | O_CLOEXEC, 0600);

@@ -58,6 +58,11 @@ static status no_store(const char *folder, diag *err)
                     "there is no store in %s; name one with --store or VERBATIM_STORE", folder);
 }
 
+status store_require(const char *folder, diag *err)
+{
+    return is_store(folder) ? OK : no_store(folder, err);
+}
+
 static status prepare_to_read(sql *db, const char *folder, diag *err)
 {
     size_t format;
@@ -104,8 +109,7 @@ static status open_database(const char *folder, int flags, sql **out, diag *err)
 status store_open_to_read(const char *folder, sql **out, diag *err)
 {
     *out = NULL;
-    if (!is_store(folder))
-        return no_store(folder, err);
+    TRY(store_require(folder, err));
     return open_database(folder, SQLITE_OPEN_READONLY, out, err);
 }
 

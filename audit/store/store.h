@@ -12,6 +12,8 @@
 #define STORE_DATABASE "audit.db"
 
 bool is_store(const char *folder);
+/* ERR_BAD_INPUT unless it is one. */
+status store_require(const char *folder, diag *err);
 
 /* Opens a connection that cannot write. */
 status store_open_to_read(const char *folder, sql **out, diag *err);

@@ -1,0 +1,200 @@
+#include "audit/verify/export.h"
+
+#include <fcntl.h>
+#include <libgen.h>
+#include <unistd.h>
+
+#include "audit/verify/bundle.h"
+#include "audit/verify/bundle_guide.h"
+#include "audit/verify/reader_state.h"
+#include "base/file.h"
+#include "base/json_read.h"
+
+/* What goes into the bundle from one log. */
+typedef struct {
+    source *src;
+    int64_t log;
+    VEC(uint64_t) records, old_sizes;
+} part;
+
+struct bundle_writer {
+    audit_reader *reader;
+    VEC(part) parts;
+};
+
+bundle_writer *bundle_writer_new(audit_reader *reader)
+{
+    bundle_writer *b = mem_new(1, sizeof *b);
+    b->reader = reader;
+    return b;
+}
+
+void bundle_writer_free(bundle_writer *b)
+{
+    if (!b)
+        return;
+    for (size_t i = 0; i < b->parts.n; i++) {
+        vec_free(&b->parts.at[i].records);
+        vec_free(&b->parts.at[i].old_sizes);
+    }
+    vec_free(&b->parts);
+    free(b);
+}
+
+static void add_record(bundle_writer *b, source *src, record_place place)
+{
+    size_t i = 0;
+    while (i < b->parts.n && (b->parts.at[i].src != src || b->parts.at[i].log != place.log))
+        i++;
+    if (i == b->parts.n)
+        vec_push(&b->parts, (part){.src = src, .log = place.log});
+    vec_push(&b->parts.at[i].records, place.index);
+}
+
+static void add_linked(bundle_writer *b, source *src, int64_t log, const json_t *predicate,
+                       const char *name)
+{
+    record_place place = {.log = log};
+    if (json_decimal(json_member(predicate, name), &place.index))
+        add_record(b, src, place);
+}
+
+status bundle_add(bundle_writer *b, audit_place place, audit_receipt **receipt, diag *err)
+{
+    source *src = b->reader->sources.at[place.source];
+    TRY(audit_load(b->reader, place, receipt, err));
+    const audit_receipt *r = *receipt;
+    add_record(b, src, place_in_source(place));
+    add_linked(b, src, place.log, r->predicate, "admitted");
+    add_linked(b, src, place.log, r->admitted, "start");
+    add_linked(b, src, place.log, r->admitted, "policy_file");
+    if (r->obstacle == RECEIPT_ERASED)
+        add_record(b, src, src->erasure_place);
+    return OK;
+}
+
+static status prove_from(bundle_writer *b, span note, log_checkpoint held, diag *err)
+{
+    for (size_t i = 0; i < b->parts.n; i++) {
+        part *p = &b->parts.at[i];
+        const log_identity *identity = &p->src->logs.at[p->log].identity;
+        if (strcmp(identity->origin, held.origin) != 0)
+            continue;
+        TRY(checkpoint_open(note, identity, &held, err));
+        TRY(source_check_extends(p->src, p->log, held.head, err));
+        vec_push(&p->old_sizes, held.head.size);
+        return OK;
+    }
+    return diag_set(err, ERR_BAD_INPUT, "none of these receipts is in its log, %s", held.origin);
+}
+
+status bundle_prove_from(bundle_writer *b, const char *checkpoint_file, diag *err)
+{
+    buf note = {0};
+    log_checkpoint held;
+    status s = checkpoint_read_file(checkpoint_file, &note, &held, err);
+    if (s == OK && (s = prove_from(b, buf_span(&note), held, err)) != OK)
+        diag_prefix(err, "%s", checkpoint_file);
+    buf_free(&note);
+    return s;
+}
+
+/* Frees `path`. */
+static status write_part(char *path, span bytes, diag *err)
+{
+    char *copy = str_copy(path);
+    status s = make_folders(dirname(copy), 0777, err);
+    int fd = s == OK ? open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666) : -1;
+    bool written = fd >= 0 && write_all(fd, bytes);
+    if (s == OK && !written)
+        s = diag_errno(err, ERR_UNAVAILABLE, "cannot write %s", path);
+    if (fd >= 0)
+        close(fd);
+    free(copy);
+    free(path);
+    return s;
+}
+
+static status write_proof(const part *p, const char *folder, proof_kind kind, uint64_t number,
+                          diag *err)
+{
+    hash_list proof;
+    buf text = {0};
+    TRY(p->src->methods->proof(p->src, p->log, kind, number, &proof, err));
+    proof_write(&text, kind, number, &proof, buf_span(&p->src->logs.at[p->log].note));
+    status s = write_part(bundle_proof_path(folder, kind, number), buf_span(&text), err);
+    buf_free(&text);
+    return s;
+}
+
+static status write_opening(const part *p, const char *folder, const record *r, const subject *s,
+                            diag *err)
+{
+    buf bytes = {0};
+    span content;
+    record_place place = {p->log, r->index};
+    status got = source_content(p->src, place, r, s, &bytes, &content, err);
+    if (source_blame(p->src, place, got, err) == OK && content.at)
+        got = write_part(bundle_opening_path(folder, s->digest), buf_span(&bytes), err);
+    buf_free(&bytes);
+    return got;
+}
+
+static status write_record(const part *p, const char *folder, uint64_t index, diag *err)
+{
+    buf envelope = {0};
+    record r;
+    status s = source_read_verified(p->src, (record_place){p->log, index}, &envelope, &r, err);
+    if (s == OK)
+        s = write_part(bundle_record_path(folder, index), buf_span(&envelope), err);
+    for (size_t i = 0; s == OK && i < r.n_subjects; i++)
+        if (!record_inherits(&r, &r.subjects[i]))
+            s = write_opening(p, folder, &r, &r.subjects[i], err);
+    record_free(&r);
+    buf_free(&envelope);
+    return s;
+}
+
+static int compare_indices(const void *a, const void *b)
+{
+    uint64_t x = *(const uint64_t *)a, y = *(const uint64_t *)b;
+    return (x > y) - (x < y);
+}
+
+static void sort_without_repeats(part *p)
+{
+    qsort(p->records.at, p->records.n, sizeof *p->records.at, compare_indices);
+    size_t kept = 1;
+    for (size_t i = 1; i < p->records.n; i++)
+        if (p->records.at[i] != p->records.at[kept - 1])
+            p->records.at[kept++] = p->records.at[i];
+    p->records.n = kept;
+}
+
+static status write_log(part *p, const char *folder, diag *err)
+{
+    sort_without_repeats(p);
+    for (size_t i = 0; i < p->records.n; i++)
+        TRY(write_record(p, folder, p->records.at[i], err));
+    /* Reading records may move a live store's checkpoint on. Making proofs does not. */
+    const source_log *log = &p->src->logs.at[p->log];
+    for (size_t i = 0; i < p->records.n; i++)
+        TRY(write_proof(p, folder, PROOF_INCLUSION, p->records.at[i], err));
+    if (log->trusted && log->trusted->retired)
+        vec_push(&p->old_sizes, log->trusted->until.size);
+    for (size_t i = 0; i < p->old_sizes.n; i++)
+        if (p->old_sizes.at[i] < log->head.size)
+            TRY(write_proof(p, folder, PROOF_CONSISTENCY, p->old_sizes.at[i], err));
+    return write_part(str_format("%s/checkpoint", folder), buf_span(&log->note), err);
+}
+
+status bundle_write(bundle_writer *b, const char *folder, diag *err)
+{
+    for (size_t i = 0; i < b->parts.n; i++) {
+        char *path = b->parts.n == 1 ? str_copy(folder) : bundle_log_path(folder, i);
+        status s = write_log(&b->parts.at[i], path, err);
+        free(path);
+        TRY(s);
+    }
+    return write_part(str_format("%s/README.txt", folder), span_of(bundle_guide), err);
+}

@@ -1,2 +1,3 @@
 check_tests += [
+  'engine/decode/vocab/vocab',
 ]

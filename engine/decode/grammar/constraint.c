@@ -112,7 +112,7 @@ static loaded_grammar *take_grammar(constraint_cache *cache, size_t i)
     return g;
 }
 
-static void unload_stale_grammars(constraint_cache *cache)
+static void unload_idle_grammars(constraint_cache *cache, size_t kept)
 {
     size_t idle = 0, bytes = 0;
     for (size_t i = cache->grammars.n; i-- > 0;) {
@@ -121,7 +121,7 @@ static void unload_stale_grammars(constraint_cache *cache)
             continue;
         bytes += g->bytes.n + parser_bytes(&g->parser) + g->form.states.n * sizeof(form_state) +
                  g->form.edges.n * sizeof(form_edge) + g->form.sets.n * sizeof(form_set);
-        if (++idle > KEPT_GRAMMARS || bytes > KEPT_GRAMMAR_BYTES)
+        if (++idle > kept || bytes > KEPT_GRAMMAR_BYTES)
             unload(take_grammar(cache, i));
     }
 }
@@ -132,6 +132,13 @@ static void renew_parser(constraint_cache *cache, loaded_grammar *g)
     g->parser = parser_for(&g->form);
     g->edition = ++cache->editions;
     g->retraced = 0;
+}
+
+void constraint_cache_forget(constraint_cache *cache)
+{
+    unload_idle_grammars(cache, 0);
+    for (size_t i = 0; i < cache->grammars.n; i++)
+        renew_parser(cache, cache->grammars.at[i]);
 }
 
 static status load(constraint_cache *cache, span bytes, loaded_grammar **out, diag *err)
@@ -171,7 +178,7 @@ void constraint_free(constraint *c)
     if (!c)
         return;
     if (--c->grammar->users == 0)
-        unload_stale_grammars(c->cache);
+        unload_idle_grammars(c->cache, KEPT_GRAMMARS);
     buf_free(&c->trail->text);
     vec_free(&c->trail->stops);
     free(c->trail);

@@ -25,6 +25,8 @@ constraint_cache *constraint_cache_new(const vocab *v);
 /* Builds the trie now (tens of milliseconds). Any thread may call this, at any time, so that the
  * cache's own thread need not: call it when a job with a grammar is submitted. */
 void constraint_cache_prepare(constraint_cache *cache);
+/* Drops all but the trie, as the cache does by itself when it is full. Constraints carry on. */
+void constraint_cache_forget(constraint_cache *cache);
 /* Free its constraints first. */
 void constraint_cache_free(constraint_cache *cache);
 

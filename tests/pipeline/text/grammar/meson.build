@@ -1,2 +1,1 @@
-check_tests += [
-]
+executable('grammar_driver', 'driver.c', dependencies: core_dep)

@@ -6,7 +6,7 @@
 typedef struct bpe bpe;
 
 /* From the `model` of a tokenizer.json. Borrows `words`. */
-status bpe_new(const json_t *model, const lexicon *words, bpe **out, diag *err);
+status bpe_new(const json_t *json, const lexicon *words, bpe **out, diag *err);
 void bpe_free(bpe *model);
 
 /* Appends the ids of `word`, which is UTF-8. Returns false, with `out` half done, as soon as it is

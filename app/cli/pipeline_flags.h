@@ -6,7 +6,7 @@
 
 /* --model and --policies. */
 extern const flag model_flags[];
-/* --store, --signing-key, --model-archive and --container-digest. */
+/* --signing-key, --model-archive and --container-digest; they go with selection.h's store_flags. */
 extern const flag recorder_flags[];
 
 /* Opens a pipeline from those flags and the engine's, downloading the model if need be. `config`

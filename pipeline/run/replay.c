@@ -3,6 +3,7 @@
 #include <semaphore.h>
 #include <sys/queue.h>
 
+#include "audit/record/record.h"
 #include "base/json_read.h"
 #include "pipeline/run/replay_case.h"
 
@@ -99,12 +100,12 @@ static void bench_clear(bench *b)
 
 static const char *model_digest_of(const audit_receipt *receipt)
 {
-    return json_span(json_member(json_member(receipt->predicate, "model"), "digest")).at;
+    return predicate_text(receipt->predicate, "model", "digest");
 }
 
 static const char *arithmetic_of(const audit_receipt *receipt)
 {
-    return json_span(json_member(receipt->predicate, "arithmetic")).at;
+    return predicate_text(receipt->predicate, "arithmetic", NULL);
 }
 
 /* Another source may hold a model that this one lacked. */
@@ -176,7 +177,7 @@ static void start(const bench *b, entry *e)
     diag err;
     e->computing = engine_submit(b->loaded.engine, &s, NULL, &err) == OK;
     if (!e->computing)
-        verdict_set(&result->verdicts[ON_BITS], VERDICT_UNCHECKED, "%s", err.message);
+        replay_verdict_set(&result->verdicts[ON_BITS], VERDICT_UNCHECKED, "%s", err.message);
     case_judge_request(&e->c, &b->loaded);
 }
 
@@ -187,7 +188,7 @@ static bool lists_its_model(replay_result *result)
     status s = receipt_model_files(result->receipt, &files, &err);
     vec_free(&files);
     if (s != OK)
-        verdict_set(&result->verdicts[ON_RECORD], VERDICT_FAIL, "%s", err.message);
+        replay_verdict_set(&result->verdicts[ON_RECORD], VERDICT_FAIL, "%s", err.message);
     return s == OK;
 }
 
@@ -206,7 +207,7 @@ static status examine(replayer *r, entry *e, diag *err)
         start(b, e);
         return OK;
     }
-    verdict_set(&e->c.result.verdicts[ON_BITS], VERDICT_UNCHECKED, "%s", b->failure.message);
+    replay_verdict_set(&e->c.result.verdicts[ON_BITS], VERDICT_UNCHECKED, "%s", b->failure.message);
     *err = b->failure;
     return err->code == ERR_BAD_INPUT ? ERR_BAD_INPUT : OK;
 }
@@ -224,9 +225,9 @@ status replayer_add(replayer *r, audit_receipt *receipt, diag *err)
 void replayer_add_unverified(replayer *r, const char *id, const diag *why)
 {
     entry *e = entry_new(id);
-    verdict_set(&e->c.result.verdicts[ON_RECORD],
-                why->code == ERR_CHECK_FAILED ? VERDICT_FAIL : VERDICT_UNCHECKED, "%s",
-                why->message);
+    replay_verdict_set(&e->c.result.verdicts[ON_RECORD],
+                       why->code == ERR_CHECK_FAILED ? VERDICT_FAIL : VERDICT_UNCHECKED, "%s",
+                       why->message);
     enter(r, e);
 }
 

@@ -43,40 +43,42 @@ static status decode(replay_case *c, diag *err)
 
 bool case_read(replay_case *c)
 {
-    verdict *verdicts = c->result.verdicts;
+    replay_verdict *verdicts = c->result.verdicts;
     receipt_obstacle obstacle = c->result.receipt->obstacle;
     diag err;
     verdicts[ON_RECORD].value = VERDICT_PASS;
     if (obstacle != RECEIPT_REPLAYABLE) {
-        verdict_set(&verdicts[ON_BITS], VERDICT_UNCHECKED, "%s", receipt_obstacle_text(obstacle));
+        replay_verdict_set(&verdicts[ON_BITS], VERDICT_UNCHECKED, "%s",
+                           receipt_obstacle_text(obstacle));
         return false;
     }
     if (decode(c, &err) != OK) {
         verdict_value value = err.code == ERR_UNAVAILABLE ? VERDICT_UNCHECKED : VERDICT_FAIL;
-        verdict_set(&verdicts[ON_RECORD], value, "%s", err.message);
+        replay_verdict_set(&verdicts[ON_RECORD], value, "%s", err.message);
         return false;
     }
     if (check_claims(c, &err) != OK)
-        verdict_set(&verdicts[ON_RECORD], VERDICT_FAIL, "%s", err.message);
+        replay_verdict_set(&verdicts[ON_RECORD], VERDICT_FAIL, "%s", err.message);
     if (trace_check(&c->trace, &c->job, &err) != OK)
-        verdict_set(&verdicts[ON_BITS], VERDICT_FAIL, "%s", err.message);
+        replay_verdict_set(&verdicts[ON_BITS], VERDICT_FAIL, "%s", err.message);
     return verdicts[ON_BITS].value != VERDICT_FAIL;
 }
 
 /* ---- The request ---- */
 
 /* What this front end gives differently may be a later fix, if another one made the receipt. */
-static void blame_front_end(const replay_case *c, verdict *v, const char *what)
+static void blame_front_end(const replay_case *c, replay_verdict *v, const char *what)
 {
     json_t *revision = json_member(c->manifest, "front_end_revision");
     if (!json_is_integer(revision) || json_integer_value(revision) == FRONT_END_REVISION)
-        verdict_set(v, VERDICT_FAIL, "%s", what);
+        replay_verdict_set(v, VERDICT_FAIL, "%s", what);
     else
-        verdict_set(v, VERDICT_UNCHECKED,
-                    "%s. The receipt is from front-end revision %lld and this is revision %d, "
-                    "which may explain it; replay it with release %.40s",
-                    what, json_integer_value(revision), FRONT_END_REVISION,
-                    json_span(json_member(c->manifest, "version")).at);
+        replay_verdict_set(
+            v, VERDICT_UNCHECKED,
+            "%s. The receipt is from front-end revision %lld and this is revision %d, "
+            "which may explain it; replay it with release %.40s",
+            what, json_integer_value(revision), FRONT_END_REVISION,
+            json_span(json_member(c->manifest, "version")).at);
 }
 
 static void add_excerpt(buf *out, const token_list *prompt, size_t around, const tokenizer *t)
@@ -127,9 +129,9 @@ static status rebuild(replay_case *c, const front_end *front, diag *err)
 
 void case_judge_request(replay_case *c, const loaded_model *m)
 {
-    verdict *v = &c->result.verdicts[ON_REQUEST];
+    replay_verdict *v = &c->result.verdicts[ON_REQUEST];
     if (!m->front) {
-        verdict_set(v, VERDICT_UNCHECKED, "%s", m->front_error.message);
+        replay_verdict_set(v, VERDICT_UNCHECKED, "%s", m->front_error.message);
         return;
     }
     diag err;
@@ -145,7 +147,7 @@ void case_judge_request(replay_case *c, const loaded_model *m)
     else if (s != ERR_CHECK_FAILED)
         diag_prefix(&err, "the request gives no job");
     if (s == ERR_CHECK_FAILED)
-        verdict_set(v, VERDICT_FAIL, "%s", err.message);
+        replay_verdict_set(v, VERDICT_FAIL, "%s", err.message);
     else
         blame_front_end(c, v, err.message);
     show_prompts(c, m->front->tokenizer);
@@ -154,23 +156,26 @@ void case_judge_request(replay_case *c, const loaded_model *m)
 
 /* ---- The outcome ---- */
 
-static bool raw_text_holds(replay_case *c, verdict *v)
+static bool raw_text_holds(replay_case *c, replay_verdict *v)
 {
     const outcome *recorded = &c->trace.outcome;
     for (size_t i = 0; i < recorded->choices.n; i++) {
         const choice *want = &recorded->choices.at[i], *got = &c->computed.choices.at[i];
         if (!span_equal(buf_span(&want->text), buf_span(&got->text)))
-            verdict_set(v, VERDICT_FAIL, "the text of choice %zu is not what its tokens spell", i);
+            replay_verdict_set(v, VERDICT_FAIL,
+                               "the text of choice %zu is not what its tokens spell", i);
         else if (!digest_equal(c->trace.choice_logprobs.at[i],
                                logprobs_digest(&got->rows, want->rows.tokens.n)))
-            verdict_set(v, VERDICT_FAIL, "the logprobs of choice %zu are not the model's", i);
+            replay_verdict_set(v, VERDICT_FAIL, "the logprobs of choice %zu are not the model's",
+                               i);
         if (v->value == VERDICT_FAIL)
             return false;
     }
     for (size_t i = 0; i < recorded->prompts.n; i++) {
         digest got = logprobs_digest(&c->computed.prompts.at[i], recorded->prompts.at[i].hashes.n);
         if (!digest_equal(c->trace.prompt_logprobs.at[i], got)) {
-            verdict_set(v, VERDICT_FAIL, "the logprobs of prompt %zu are not the model's", i);
+            replay_verdict_set(v, VERDICT_FAIL, "the logprobs of prompt %zu are not the model's",
+                               i);
             return false;
         }
     }
@@ -178,7 +183,7 @@ static bool raw_text_holds(replay_case *c, verdict *v)
 }
 
 /* The message as the request asks to see it, made from the recorded job and ends. */
-static void judge_message(replay_case *c, verdict *v)
+static void judge_message(replay_case *c, replay_verdict *v)
 {
     if (!c->rebuilt.front || c->rebuilt.job.prompts.n != c->job.prompts.n)
         return;
@@ -219,13 +224,14 @@ static bool has_recorded_tokens(const replay_case *c)
 void case_judge_outcome(replay_case *c, const vocab *v)
 {
     replay_result *r = &c->result;
-    verdict *bits = &r->verdicts[ON_BITS], *text = &r->verdicts[ON_TEXT];
-    if (c->computed.error.code == ERR_UNAVAILABLE) { /* this machine's fault, not the receipt's */
-        verdict_set(bits, VERDICT_UNCHECKED, "%s", c->computed.error.message);
-        return;
-    }
+    replay_verdict *bits = &r->verdicts[ON_BITS], *text = &r->verdicts[ON_TEXT];
     r->tokens = tally_of(&c->computed).completion_tokens;
     r->first_diff = first_difference(&c->trace.outcome, &c->computed, v);
+    if (r->first_diff.kind != DIFFER_NOWHERE && c->computed.error.code == ERR_UNAVAILABLE) {
+        /* It may be this machine that failed. */
+        replay_verdict_set(bits, VERDICT_UNCHECKED, "%s", c->computed.error.message);
+        return;
+    }
     bits->value = r->first_diff.kind == DIFFER_NOWHERE ? VERDICT_PASS : VERDICT_FAIL;
     if (bits->value == VERDICT_FAIL)
         difference_describe(&bits->why, &r->first_diff);

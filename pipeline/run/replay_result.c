@@ -17,7 +17,7 @@ void replay_result_free(replay_result *r)
     free(r->id);
 }
 
-void verdict_set(verdict *v, verdict_value value, const char *format, ...)
+void replay_verdict_set(replay_verdict *v, verdict_value value, const char *format, ...)
 {
     char text[1024];
     va_list arguments;
@@ -28,16 +28,24 @@ void verdict_set(verdict *v, verdict_value value, const char *format, ...)
     buf_add_text(&v->why, text);
 }
 
-const char *verdict_subject(size_t index)
+const char *replay_verdict_subject(size_t index)
 {
     static const char *const names[] = {
         [ON_RECORD] = "record", [ON_BITS] = "bits", [ON_TEXT] = "text", [ON_REQUEST] = "request"};
     return names[index];
 }
 
-const char *verdict_name(verdict_value value)
+const char *replay_verdict_name(verdict_value value)
 {
     return value == VERDICT_PASS ? "pass" : value == VERDICT_FAIL ? "fail" : "unchecked";
+}
+
+span replay_first_reason(const replay_result *r)
+{
+    size_t first = 0;
+    while (first + 1 < VERDICTS && r->verdicts[first].why.n == 0)
+        first++;
+    return buf_span(&r->verdicts[first].why);
 }
 
 replay_standing replay_standing_of(const replay_result *r)
@@ -69,7 +77,7 @@ void replay_verdicts_write(buf *out, const replay_result *r)
     jw_text(out, "result", replay_standing_name(r));
     jw_text(out, "status", r->receipt ? r->receipt->status : NULL);
     for (size_t i = 0; i < VERDICTS; i++)
-        jw_text(out, verdict_subject(i), verdict_name(r->verdicts[i].value));
+        jw_text(out, replay_verdict_subject(i), replay_verdict_name(r->verdicts[i].value));
 }
 
 static void write_provenance(buf *out, const provenance_changes *changes)
@@ -93,7 +101,7 @@ void replay_result_write(buf *out, const replay_result *r)
     jw_object(out, "reasons");
     for (size_t i = 0; i < VERDICTS; i++)
         if (r->verdicts[i].why.n)
-            jw_span(out, verdict_subject(i), buf_span(&r->verdicts[i].why));
+            jw_span(out, replay_verdict_subject(i), buf_span(&r->verdicts[i].why));
     jw_object_end(out);
     if (r->recorded_prompt.n)
         jw_span(out, "recorded_prompt", buf_span(&r->recorded_prompt));

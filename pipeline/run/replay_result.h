@@ -10,7 +10,7 @@ typedef enum { VERDICT_UNCHECKED, VERDICT_PASS, VERDICT_FAIL } verdict_value;
 typedef struct {
     verdict_value value;
     buf why; /* empty for a pass, and where another verdict's reason covers this one */
-} verdict;
+} replay_verdict;
 
 enum {
     ON_RECORD,  /* signatures, log and openings, and whether this release can read them */
@@ -30,7 +30,7 @@ typedef enum {
 typedef struct {
     char *id;               /* NULL for a record too damaged to have one */
     audit_receipt *receipt; /* NULL unless it verified */
-    verdict verdicts[VERDICTS];
+    replay_verdict verdicts[VERDICTS];
     difference first_diff;
     buf recorded_prompt, requested_prompt; /* decoded around where they differ, if they do */
     provenance_changes provenance;
@@ -41,11 +41,14 @@ typedef struct {
 void replay_result_free(replay_result *r); /* the contents */
 
 /* Sets a verdict that is not a pass, and its reason. */
-void verdict_set(verdict *v, verdict_value value, const char *format, ...)
+void replay_verdict_set(replay_verdict *v, verdict_value value, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
-const char *verdict_subject(size_t index);     /* "record", "bits", "text" or "request" */
-const char *verdict_name(verdict_value value); /* "unchecked", "pass" or "fail" */
+const char *replay_verdict_subject(size_t index);     /* "record", "bits", "text" or "request" */
+const char *replay_verdict_name(verdict_value value); /* "unchecked", "pass" or "fail" */
+
+/* Empty if it matched. */
+span replay_first_reason(const replay_result *r);
 
 replay_standing replay_standing_of(const replay_result *r);
 

@@ -1,0 +1,101 @@
+#include "app/cli/pipeline_flags.h"
+
+#include "app/cli/engine_flags.h"
+#include "app/cli/progress.h"
+#include "app/cli/selection.h"
+
+const flag model_flags[] = {
+    {.name = "model",
+     .letter = 'm',
+     .value = "MODEL",
+     .help = "a folder, or org/name[@revision] on the Hugging Face hub"},
+    {.name = "policies", .value = "FILE", .help = "sampling policies, and the routes to them"},
+    {0},
+};
+
+const flag recorder_flags[] = {
+    {.name = "signing-key",
+     .value = "FILE",
+     .help = "an Ed25519 private key in PEM (default: one that the store makes)"},
+    {.name = "model-archive",
+     .value = "DIR",
+     .help = "keep a copy of the model there, by digest (default: $VERBATIM_MODEL_ARCHIVE)"},
+    {.name = "container-digest",
+     .value = "DIGEST",
+     .help = "this container's image, for receipts (default: $VERBATIM_CONTAINER_DIGEST)"},
+    {0},
+};
+
+/* An empty variable counts as unset. */
+static const char *flag_or_variable(const args *a, const char *name, const char *variable)
+{
+    const char *value = args_has(a, name) ? args_text(a, name) : getenv(variable);
+    return value && *value ? value : NULL;
+}
+
+const char *model_archive_from_args(const args *a)
+{
+    return flag_or_variable(a, "model-archive", "VERBATIM_MODEL_ARCHIVE");
+}
+
+status container_from_args(const args *a, container_image *out, diag *err)
+{
+    *out = (container_image){0};
+    const char *given = flag_or_variable(a, "container-digest", "VERBATIM_CONTAINER_DIGEST");
+    if (!given)
+        return OK;
+    /* Runtimes report an image as NAME@sha256:HEX. */
+    const char *at = strrchr(given, '@'), *text = at ? at + 1 : given;
+    bool from_flag = args_has(a, "container-digest");
+    digest parsed;
+    if (!digest_parse(span_of(text), &parsed) || strcmp(text, digest_label(parsed).text) != 0)
+        return diag_set(err, ERR_BAD_INPUT,
+                        "%s is \"%s\", but must be sha256: and 64 lower-case hex digits",
+                        from_flag ? "--container-digest" : "VERBATIM_CONTAINER_DIGEST", given);
+    *out = (container_image){text, from_flag ? "flag" : "environment"};
+    return OK;
+}
+
+status model_folder_from_name(const char *name, char **folder, diag *err)
+{
+    progress bar = {0};
+    hub_progress downloads = progress_of_hub(&bar);
+    status s = hub_resolve(name, &downloads, folder, err);
+    progress_clear(&bar);
+    return s;
+}
+
+static status read_flags(const args *a, pipeline_config *config, diag *err)
+{
+    if (!args_has(a, "model"))
+        return diag_set(err, ERR_BAD_INPUT, "name a model with -m: a folder, or org/name");
+    int32_t max_context = config->engine.max_context;
+    TRY(engine_config_from_args(a, &config->engine, err));
+    config->engine.max_context = max_context;
+    TRY(container_from_args(a, &config->container, err));
+    config->signing_key = args_text(a, "signing-key");
+    const char *policies = args_text(a, "policies");
+    return policies ? policy_file_read(policies, &config->policies, err) : OK;
+}
+
+status pipeline_from_args(const args *a, pipeline_config config, bool recorded, pipeline **out,
+                          diag *err)
+{
+    char *folder = NULL, *store = NULL;
+    *out = NULL;
+    status s = read_flags(a, &config, err);
+    if (s == OK && recorded)
+        s = store_folder_from_args(a, &store, err);
+    if (s == OK)
+        s = model_folder_from_name(args_text(a, "model"), &folder, err);
+    if (s == OK) {
+        config.model_folder = folder;
+        config.store = store;
+        config.model_archive = recorded ? model_archive_from_args(a) : NULL;
+        s = pipeline_open(&config, out, err);
+    }
+    policy_file_release(config.policies);
+    free(folder);
+    free(store);
+    return s;
+}

@@ -1,0 +1,123 @@
+#include "app/cli/run.h"
+
+#include <stdio.h>
+
+#include "app/cli/command.h"
+#include "app/cli/engine_flags.h"
+#include "app/cli/pipeline_flags.h"
+#include "app/cli/selection.h"
+#include "app/cli/wakeup.h"
+#include "base/json_write.h"
+
+static const flag run_flags[] = {
+    {.name = "input",
+     .value = "FILE",
+     .help = "answer a file of requests, one a line; - is standard input"},
+    {.name = "route", .value = "NAME", .help = "the route in --policies to run under"},
+    {.name = "json", .help = "print the whole response, with its receipt"},
+    {.name = "stats", .value = "FILE", .help = "write the engine's counters there, as JSON"},
+    {0},
+};
+
+static double rate(uint64_t tokens, double seconds)
+{
+    return seconds > 0 ? (double)tokens / seconds : 0;
+}
+
+static void stats_write(buf *out, engine_stats s)
+{
+    const struct {
+        const char *name;
+        uint64_t value;
+    } counters[] = {
+        {"steps", s.steps},
+        {"mixed_steps", s.mixed_steps},
+        {"max_batch", s.max_batch},
+        {"prefill_chunks", s.prefill_chunks},
+        {"cache_hits", s.cache_hits},
+        {"cache_hit_tokens", s.cache_hit_tokens},
+        {"preemptions", s.preemptions},
+        {"drafts", s.drafts},
+        {"accepted_drafts", s.accepted_drafts},
+        {"prefill_tokens", s.prefill_tokens},
+        {"decode_tokens", s.decode_tokens},
+        {"peak_kv_bytes", s.peak_pages_in_use * s.page_bytes},
+    };
+    jw_object(out, NULL);
+    for (size_t i = 0; i < COUNT_OF(counters); i++)
+        jw_int(out, counters[i].name, (int64_t)counters[i].value);
+    jw_real(out, "prefill_tokens_per_s", rate(s.prefill_tokens, s.prefill_seconds));
+    jw_real(out, "decode_tokens_per_s", rate(s.decode_tokens, s.decode_seconds));
+    jw_object_end(out);
+}
+
+/* Written in place, since it may be a pipe or /dev/stderr. */
+static status save_stats(pipeline *p, const char *path, diag *err)
+{
+    FILE *file = fopen(path, "we");
+    if (!file)
+        return diag_errno(err, ERR_UNAVAILABLE, "cannot write %s", path);
+    buf text = {0};
+    stats_write(&text, engine_get_stats(pipeline_model(p)->engine));
+    fprintf(file, "%s\n", text.at);
+    buf_free(&text);
+    return fclose(file) == 0 ? OK : diag_errno(err, ERR_UNAVAILABLE, "cannot write %s", path);
+}
+
+static status open_input(const args *a, json_lines **out, diag *err)
+{
+    if (a->operands.n)
+        return diag_set(err, ERR_BAD_INPUT, "give a prompt or --input, not both");
+    for (const flag *f = turn_flags; f->name; f++)
+        if (args_has(a, f->name))
+            return diag_set(err, ERR_BAD_INPUT,
+                            "--%s is for a single prompt; with --input, set it in each request "
+                            "or in a policy",
+                            f->name);
+    return json_lines_open(args_text(a, "input"), out, err);
+}
+
+static status answer(const args *a, pipeline *p, json_lines *input, span body, diag *err)
+{
+    TRY(wakeup_start(err));
+    const char *route = args_text(a, "route"), *stats = args_text(a, "stats");
+    status s = input ? run_requests(p, input, route, err) : run_turn(p, body, route, err);
+    diag later;
+    status saved = stats ? save_stats(p, stats, s == OK ? err : &later) : OK;
+    return s == OK ? saved : s;
+}
+
+static status run(const args *a, diag *err)
+{
+    json_lines *input = NULL;
+    pipeline *p = NULL;
+    buf body = {0};
+    status s = args_has(a, "input") ? open_input(a, &input, err) : turn_body(a, &body, err);
+    if (s == OK)
+        s = pipeline_from_args(a, (pipeline_config){0}, true, &p, err);
+    if (s == OK)
+        s = answer(a, p, input, buf_span(&body), err);
+    pipeline_close(p);
+    json_lines_close(input);
+    buf_free(&body);
+    return s;
+}
+
+const command run_command = {
+    .name = "run",
+    .summary = "Answers one prompt, or a file of requests, and signs a receipt for each answer.",
+    .usage = "-m MODEL [FLAGS] PROMPT\n-m MODEL [FLAGS] --input FILE",
+    .details =
+        "A prompt is one chat turn; - reads it from standard input. The answer streams to stdout,\n"
+        "and its receipt's id goes to stderr.\n\n"
+        "Each line of --input is an OpenAI request body, with `messages` or `prompt`, or a Batch\n"
+        "line. Each gives one line of output, in order: a response, or an error. A bad line costs\n"
+        "only itself, and makes the status 2.",
+    .examples = "verbatim run -m HuggingFaceTB/SmolLM2-135M-Instruct \"Why is the sky blue?\"\n"
+                "verbatim run -m ./model --temperature 0.8 --seed 7 --json \"Name a colour.\"\n"
+                "verbatim run -m ./model --input requests.jsonl > responses.jsonl",
+    .flags = {model_flags, run_flags, turn_flags, store_flags, recorder_flags, arithmetic_flags,
+              engine_flags},
+    .max_operands = 1,
+    .run = run,
+};

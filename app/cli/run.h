@@ -1,0 +1,18 @@
+/* The two forms of `run`. Each needs wakeup_start, and returns with nothing in flight. */
+#pragma once
+
+#include "app/cli/flags.h"
+#include "app/cli/json_lines.h"
+#include "pipeline/run/pipeline.h"
+
+/* The flags that make one chat turn. */
+extern const flag turn_flags[];
+
+/* Appends the request that the operand and those flags ask for. */
+status turn_body(const args *a, buf *out, diag *err);
+
+/* Prints the answer as it comes, or the whole response if the body asks for no stream. */
+status run_turn(pipeline *p, span body, const char *route, diag *err);
+
+/* Prints a line for each request. */
+status run_requests(pipeline *p, json_lines *input, const char *route, diag *err);

@@ -1,0 +1,163 @@
+/* `run --input`: a window of requests in flight, and their responses in the order of the input. */
+#include <stdatomic.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "app/cli/progress.h"
+#include "app/cli/run.h"
+#include "app/cli/wakeup.h"
+#include "pipeline/api/error.h"
+
+/* Several batches wide, so that the engine stays full while one long answer holds up the output. */
+enum { WINDOW_BATCHES = 4, WINDOW_LEAST = 256, WINDOW_BYTES = 64 << 20 };
+
+typedef struct {
+    size_t line, request_bytes;
+    atomic_bool done; /* until then, the rest is the pipeline's to fill */
+    buf response;
+    char *complaint; /* or NULL */
+    bool refused;    /* the line's fault, not the engine's or the store's */
+} slot;
+
+typedef struct {
+    pipeline *pipeline;
+    json_lines *input;
+    const char *route;
+    slot *slots;
+    size_t width, bytes;
+    size_t taken, given; /* request i has slot i % width */
+    size_t refused, failed;
+    bool input_ended, stopped;
+    progress bar;
+} window;
+
+static void blame(slot *s, const diag *cause)
+{
+    s->complaint = str_copy(cause->message);
+    s->refused = cause->code != ERR_UNAVAILABLE;
+}
+
+static void on_done(void *user, const pipeline_result *result)
+{
+    slot *s = user;
+    buf_add_span(&s->response, result->body);
+    if (result->error)
+        blame(s, result->error);
+    s->done = true;
+    wakeup_send();
+}
+
+static void refuse(slot *s, json_line *line)
+{
+    blame(s, &line->error);
+    diag_prefix(&line->error, "line %zu", line->line);
+    api_error e = api_error_from(&line->error);
+    api_error_write(&s->response, &e, line->custom_id);
+    s->done = true;
+}
+
+static void take(window *w, json_line *line)
+{
+    slot *s = &w->slots[w->taken++ % w->width];
+    *s = (slot){.line = line->line, .request_bytes = line->body.n};
+    w->bytes += s->request_bytes;
+    pipeline_input input = {.body = line->body,
+                            .endpoint = line->endpoint,
+                            .route = w->route,
+                            .custom_id = line->custom_id};
+    pipeline_request *r = NULL;
+    if (line->error.code == OK && pipeline_prepare(w->pipeline, &input, &r, &line->error) == OK)
+        pipeline_submit(r, &(pipeline_listener){.on_done = on_done, .user = s});
+    else
+        refuse(s, line);
+    pipeline_request_release(r);
+}
+
+/* Takes the requests that have arrived and fit. Returns what to wait on for more, or -1. */
+static int fill(window *w)
+{
+    while (!w->input_ended && w->taken - w->given < w->width && w->bytes < WINDOW_BYTES &&
+           !stop_was_asked()) {
+        int fd = json_lines_waits_on(w->input);
+        if (fd >= 0)
+            return fd;
+        json_line line;
+        if (json_lines_next(w->input, &line))
+            take(w, &line);
+        else
+            w->input_ended = true;
+    }
+    return -1;
+}
+
+static void give(window *w, slot *s)
+{
+    if (s->complaint) {
+        progress_clear(&w->bar);
+        fprintf(stderr, "verbatim: %s, line %zu: %s\n", json_lines_name(w->input), s->line,
+                s->complaint);
+        w->refused += s->refused;
+        w->failed += !s->refused;
+    }
+    puts(s->response.at);
+    buf_free(&s->response);
+    free(s->complaint);
+    w->bytes -= s->request_bytes;
+    w->given++;
+}
+
+/* Prints the responses whose turn has come. False if there were none. */
+static bool empty(window *w)
+{
+    size_t before = w->given;
+    while (w->given < w->taken && w->slots[w->given % w->width].done)
+        give(w, &w->slots[w->given % w->width]);
+    if (!w->stopped && (fflush(stdout) != 0 || ferror(stdout) || stop_was_asked())) {
+        w->stopped = w->input_ended = true;
+        pipeline_cancel_all(w->pipeline);
+    }
+    if (!isatty(STDOUT_FILENO))
+        progress_update(&w->bar, "answering", PROGRESS_ITEMS, w->given,
+                        w->input_ended ? w->taken : 0);
+    return w->given > before;
+}
+
+static status conclude(const window *w, diag *err)
+{
+    if (ferror(stdout))
+        return diag_set(err, ERR_UNAVAILABLE, "cannot write the output");
+    if (w->stopped)
+        return diag_set(err, ERR_UNAVAILABLE,
+                        "stopped after %zu requests; those that were running are cancelled",
+                        w->given);
+    if (w->refused + w->failed)
+        return diag_set(err, w->refused ? ERR_BAD_INPUT : ERR_UNAVAILABLE,
+                        "%zu of %zu requests got an error in place of an answer",
+                        w->refused + w->failed, w->given);
+    if (w->given == 0)
+        fprintf(stderr, "verbatim: %s has no requests\n", json_lines_name(w->input));
+    return OK;
+}
+
+status run_requests(pipeline *p, json_lines *input, const char *route, diag *err)
+{
+    engine *e = pipeline_model(p)->engine;
+    window w = {.pipeline = p, .input = input, .route = route};
+    w.width = MAX(WINDOW_BATCHES * (size_t)engine_settings(e)->max_batch, WINDOW_LEAST);
+    w.slots = mem_new(w.width, sizeof *w.slots);
+
+    engine_hold(e, true);
+    fill(&w);
+    engine_hold(e, false);
+    for (;;) {
+        int awaited = fill(&w);
+        bool gave = empty(&w);
+        if (w.input_ended && w.given == w.taken)
+            break;
+        if (!gave)
+            wakeup_wait(awaited, -1);
+    }
+    progress_clear(&w.bar);
+    free(w.slots);
+    return conclude(&w, err);
+}

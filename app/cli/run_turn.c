@@ -1,0 +1,272 @@
+/* `run PROMPT`: one chat turn. */
+#include <float.h>
+#include <pthread.h>
+#include <stdio.h>
+
+#include "app/cli/run.h"
+#include "app/cli/wakeup.h"
+#include "base/file.h"
+#include "base/json_read.h"
+#include "base/json_write.h"
+#include "base/utf8.h"
+
+const flag turn_flags[] = {
+    {.name = "system", .value = "TEXT", .help = "a system message"},
+    {.name = "max-tokens", .value = "N", .help = "the longest answer (default: all that fits)"},
+    {.name = "temperature", .value = "X", .help = "0 always takes the likeliest token"},
+    {.name = "top-p", .value = "X", .help = "keep the likeliest tokens up to this probability"},
+    {.name = "top-k", .value = "N", .help = "keep this many of the likeliest tokens"},
+    {.name = "min-p", .value = "X", .help = "drop tokens below this share of the likeliest"},
+    {.name = "repetition-penalty", .value = "X", .help = "above 1 discourages tokens seen before"},
+    {.name = "frequency-penalty", .value = "X", .help = "from -2 to 2, for each use of a token"},
+    {.name = "presence-penalty", .value = "X", .help = "from -2 to 2, once a token is used"},
+    {.name = "seed", .value = "N", .help = "the sampler's seed (default: drawn, and recorded)"},
+    {.name = "stop", .value = "TEXT", .help = "end the answer at this text", .repeats = true},
+    {.name = "metadata",
+     .value = "KEY=VALUE",
+     .help = "a reference of your own, to find the receipt by",
+     .repeats = true},
+    {0},
+};
+
+/* ---- The request ---- */
+
+static status check_text(const char *what, span text, diag *err)
+{
+    size_t valid = utf8_valid_prefix(text.at, text.n);
+    if (valid < text.n)
+        return diag_set(err, ERR_BAD_INPUT, "%s is not UTF-8 (byte 0x%02x at offset %zu)", what,
+                        (uint8_t)text.at[valid], valid);
+    return OK;
+}
+
+static status write_message(buf *out, const char *role, const char *what, span text, diag *err)
+{
+    jw_object(out, NULL);
+    jw_text(out, "role", role);
+    jw_span(out, "content", text);
+    jw_object_end(out);
+    return check_text(what, text, err);
+}
+
+static status write_messages(const args *a, buf *out, diag *err)
+{
+    const char *system = args_text(a, "system"), *prompt = a->operands.at[0];
+    jw_array(out, "messages");
+    if (system)
+        TRY(write_message(out, "system", "--system", span_of(system), err));
+    buf piped = {0};
+    bool is_piped = strcmp(prompt, "-") == 0;
+    status s = is_piped ? file_read("/dev/stdin", API_MAX_BODY_BYTES, &piped, err) : OK;
+    span text = is_piped ? skip_byte_order_mark(buf_span(&piped)) : span_of(prompt);
+    if (s == OK)
+        s = write_message(out, "user", "the prompt", text, err);
+    jw_array_end(out);
+    buf_free(&piped);
+    return s;
+}
+
+/* Ranges are the request parser's to judge. */
+static status write_numbers(const args *a, buf *out, diag *err)
+{
+    static const struct {
+        const char *flag, *field;
+        bool whole;
+    } settings[] = {
+        {"max-tokens", "max_tokens", true},
+        {"temperature", "temperature", false},
+        {"top-p", "top_p", false},
+        {"top-k", "top_k", true},
+        {"min-p", "min_p", false},
+        {"repetition-penalty", "repetition_penalty", false},
+        {"frequency-penalty", "frequency_penalty", false},
+        {"presence-penalty", "presence_penalty", false},
+    };
+    for (size_t i = 0; i < COUNT_OF(settings); i++) {
+        int32_t whole = 0;
+        double real = 0;
+        if (!args_has(a, settings[i].flag))
+            continue;
+        if (settings[i].whole) {
+            TRY(args_int(a, settings[i].flag, 0, INT32_MAX, &whole, err));
+            jw_int(out, settings[i].field, whole);
+        } else {
+            TRY(args_real(a, settings[i].flag, -FLT_MAX, FLT_MAX, &real, err));
+            jw_real(out, settings[i].field, real);
+        }
+    }
+    uint64_t seed = 0;
+    TRY(args_u64(a, "seed", &seed, err));
+    if (args_has(a, "seed"))
+        jw_decimal(out, "seed", seed);
+    return OK;
+}
+
+static status write_stops(const args *a, buf *out, diag *err)
+{
+    jw_array(out, "stop");
+    for (size_t i = 0; args_nth(a, "stop", i); i++) {
+        TRY(check_text("--stop", span_of(args_nth(a, "stop", i)), err));
+        jw_text(out, NULL, args_nth(a, "stop", i));
+    }
+    jw_array_end(out);
+    return OK;
+}
+
+static status write_metadata(const args *a, buf *out, diag *err)
+{
+    jw_object(out, "metadata");
+    for (size_t i = 0; args_nth(a, "metadata", i); i++) {
+        const char *pair = args_nth(a, "metadata", i), *equals = strchr(pair, '=');
+        TRY(check_text("--metadata", span_of(pair), err));
+        if (!equals || equals == pair)
+            return diag_set(err, ERR_BAD_INPUT, "--metadata is \"%s\", but must be KEY=VALUE",
+                            pair);
+        jw_key(out, (span){pair, (size_t)(equals - pair)});
+        jw_text(out, NULL, equals + 1);
+    }
+    jw_object_end(out);
+    return OK;
+}
+
+status turn_body(const args *a, buf *out, diag *err)
+{
+    if (a->operands.n == 0)
+        return diag_set(err, ERR_BAD_INPUT, "give a prompt, or a file of requests with --input");
+    jw_object(out, NULL);
+    TRY(write_messages(a, out, err));
+    TRY(write_numbers(a, out, err));
+    if (args_has(a, "stop"))
+        TRY(write_stops(a, out, err));
+    if (args_has(a, "metadata"))
+        TRY(write_metadata(a, out, err));
+    jw_bool(out, "stream", !args_has(a, "json"));
+    jw_object_end(out);
+    return OK;
+}
+
+/* ---- The answer ---- */
+
+/* What the pipeline's threads leave for the main one, which alone may wait on the terminal. */
+typedef struct {
+    pthread_mutex_t lock;
+    buf arrived;
+    bool done, signed_for;
+    diag error;
+} mailbox;
+
+static void on_events(void *user, span events)
+{
+    mailbox *box = user;
+    pthread_mutex_lock(&box->lock);
+    buf_add_span(&box->arrived, events);
+    pthread_mutex_unlock(&box->lock);
+    wakeup_send();
+}
+
+static void on_done(void *user, const pipeline_result *result)
+{
+    mailbox *box = user;
+    pthread_mutex_lock(&box->lock);
+    if (result->error)
+        box->error = *result->error;
+    else
+        buf_add_span(&box->arrived, result->body);
+    box->signed_for = result->outcome != NULL;
+    box->done = true;
+    pthread_mutex_unlock(&box->lock);
+    wakeup_send();
+}
+
+/* A stream of text, and whether its last line is open. */
+typedef struct {
+    FILE *file;
+    bool mid_line;
+} printer;
+
+static void print(printer *to, span text)
+{
+    fwrite(text.at, 1, text.n, to->file);
+    if (text.n)
+        to->mid_line = text.at[text.n - 1] != '\n';
+}
+
+static void end_line(printer *to)
+{
+    print(to, span_of(to->mid_line ? "\n" : ""));
+}
+
+/* The answer goes to stdout, and the model's reasoning to stderr. */
+static void print_events(const char *events, printer *answer, printer *thoughts)
+{
+    for (const char *at = events; (at = strstr(at, "data: {"));) {
+        at += strlen("data: ");
+        span line = {at, strcspn(at, "\n")};
+        at += line.n;
+        json_t *chunk;
+        diag ignored;
+        json_parse(line, 0, &chunk, &ignored);
+        json_t *delta = json_member(json_array_get(json_member(chunk, "choices"), 0), "delta");
+        span content = json_span(json_member(delta, "content"));
+        print(thoughts, json_span(json_member(delta, "reasoning")));
+        if (content.n)
+            end_line(thoughts);
+        print(answer, content);
+        json_decref(chunk);
+    }
+}
+
+static void follow(pipeline_request *r, mailbox *box)
+{
+    printer answer = {.file = stdout}, thoughts = {.file = stderr};
+    for (bool done = false; !done;) {
+        wakeup_wait(-1, -1);
+        pthread_mutex_lock(&box->lock);
+        buf arrived = box->arrived;
+        box->arrived = (buf){0};
+        done = box->done;
+        pthread_mutex_unlock(&box->lock);
+
+        if (pipeline_request_parsed(r)->delivery.stream)
+            print_events(buf_span(&arrived).at, &answer, &thoughts);
+        else
+            print(&answer, buf_span(&arrived));
+        buf_free(&arrived);
+        if (fflush(stdout) != 0 || stop_was_asked())
+            pipeline_cancel(r);
+    }
+    end_line(&thoughts);
+    end_line(&answer);
+    fflush(stdout);
+}
+
+static status conclude(const pipeline_summary *summary, const mailbox *box, diag *err)
+{
+    if (summary->tally.finishes[FINISH_LENGTH])
+        fputs("The answer stopped at the token limit.\n", stderr);
+    if (box->signed_for)
+        fprintf(stderr, "receipt %s\n", summary->id);
+    if (box->error.code != OK) {
+        *err = box->error;
+        return err->code;
+    }
+    if (ferror(stdout))
+        return diag_set(err, ERR_UNAVAILABLE, "cannot write the output");
+    if (summary->tally.finishes[FINISH_CANCELLED])
+        return diag_set(err, ERR_UNAVAILABLE, "cancelled; the receipt covers the answer so far");
+    return OK;
+}
+
+status run_turn(pipeline *p, span body, const char *route, diag *err)
+{
+    pipeline_request *r;
+    mailbox box = {.lock = PTHREAD_MUTEX_INITIALIZER};
+    status s = pipeline_prepare(p, &(pipeline_input){.body = body, .route = route}, &r, err);
+    if (s == OK) {
+        pipeline_submit(r, &(pipeline_listener){on_events, on_done, &box});
+        follow(r, &box);
+        s = conclude(pipeline_request_summary(r), &box, err);
+    }
+    pipeline_request_release(r);
+    return s;
+}

@@ -1,6 +1,5 @@
 sources += files(
   'cache.c',
-  'checkpoint.c',
   'config.c',
   'download.c',
   'files.c',
@@ -11,6 +10,7 @@ sources += files(
   'random_weights.c',
   'remote.c',
   'safetensors.c',
+  'shards.c',
   'stream.c',
   'weights.c',
 )

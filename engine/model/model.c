@@ -4,9 +4,9 @@
 #include "base/json_read.h"
 #include "base/utf8.h"
 #include "engine/model/cache.h"
-#include "engine/model/checkpoint.h"
 #include "engine/model/config.h"
 #include "engine/model/generation.h"
+#include "engine/model/shards.h"
 
 typedef status settings_reader(model *m, json_t *settings, diag *err);
 
@@ -85,7 +85,7 @@ static status read_text_files(model *m, model_folder *f, diag *err)
 static status stream_weights(void *self, const arch *a, weight_sink *sink, void *context, diag *err)
 {
     model *m = self;
-    TRY(checkpoint_stream(m->checkpoint, a, sink, context, err));
+    TRY(shards_stream(m->shards, a, sink, context, err));
     m->digest = model_files_digest(&m->files);
     return OK;
 }
@@ -97,9 +97,9 @@ static status load(model *m, bool listed, diag *err)
         TRY(folder_hash_all(&f, false, err));
     TRY(read_text_files(m, &f, err));
     TRY(folder_add_weights(&f, err));
-    TRY(checkpoint_open(&f, &m->checkpoint, err));
-    TRY(checkpoint_fit(m->checkpoint, &m->arch, err));
-    m->weights = (weight_source){m, checkpoint_matrix_type(m->checkpoint), stream_weights};
+    TRY(shards_open(&f, &m->shards, err));
+    TRY(shards_fit(m->shards, &m->arch, err));
+    m->weights = (weight_source){m, shards_matrix_type(m->shards), stream_weights};
     return OK;
 }
 
@@ -158,7 +158,7 @@ void model_close(model *m)
         return;
     model_release_text(m);
     json_decref(m->sampling_defaults);
-    checkpoint_close(m->checkpoint);
+    shards_close(m->shards);
     vec_free(&m->files);
     free(m->folder);
     free(m->hub_name);

@@ -10,7 +10,7 @@
 
 enum { MODEL_MAX_EOS = 32 };
 
-typedef struct checkpoint checkpoint;
+typedef struct shard_set shard_set;
 
 /* Callers read these fields, and change none. */
 typedef struct {
@@ -43,7 +43,7 @@ typedef struct {
     model_files files;
     digest digest;
 
-    checkpoint *checkpoint; /* private */
+    shard_set *shards; /* private */
 } model;
 
 status model_open(const char *folder, model **out, diag *err);

@@ -1,4 +1,4 @@
-#include "engine/model/checkpoint.h"
+#include "engine/model/shards.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -39,7 +39,7 @@ typedef struct {
     size_t index;
 } tensor_place;
 
-struct checkpoint {
+struct shard_set {
     model_folder folder;
     VEC(shard) shards;
     VEC(tensor_place) places; /* sorted by name */
@@ -68,43 +68,43 @@ static int by_name(const void *a, const void *b)
     return strcmp(((const tensor_place *)a)->name, ((const tensor_place *)b)->name);
 }
 
-static status index_tensors(checkpoint *c, diag *err)
+static status index_tensors(shard_set *set, diag *err)
 {
-    for (size_t s = 0; s < c->shards.n; s++) {
-        const shard *file = &c->shards.at[s];
+    for (size_t s = 0; s < set->shards.n; s++) {
+        const shard *file = &set->shards.at[s];
         for (size_t i = 0; i < file->tensors.n; i++)
-            vec_push(&c->places, (tensor_place){file->tensors.at[i].name, file, i});
+            vec_push(&set->places, (tensor_place){file->tensors.at[i].name, file, i});
     }
-    if (!c->places.n)
-        return diag_set(err, ERR_BAD_MODEL, "%s holds no tensors", c->folder.path);
-    qsort(c->places.at, c->places.n, sizeof *c->places.at, by_name);
-    for (const tensor_place *p = c->places.at + 1; p < c->places.at + c->places.n; p++)
+    if (!set->places.n)
+        return diag_set(err, ERR_BAD_MODEL, "%s holds no tensors", set->folder.path);
+    qsort(set->places.at, set->places.n, sizeof *set->places.at, by_name);
+    for (const tensor_place *p = set->places.at + 1; p < set->places.at + set->places.n; p++)
         if (by_name(p - 1, p) == 0)
             return diag_set(err, ERR_BAD_MODEL, "%s: tensor %s is in both %s and %s",
-                            c->folder.path, p->name, p[-1].shard->name, p->shard->name);
+                            set->folder.path, p->name, p[-1].shard->name, p->shard->name);
     return OK;
 }
 
-status checkpoint_open(const model_folder *folder, checkpoint **out, diag *err)
+status shards_open(const model_folder *folder, shard_set **out, diag *err)
 {
-    checkpoint *c = *out = mem_new(1, sizeof *c);
-    c->folder = *folder;
+    shard_set *set = *out = mem_new(1, sizeof *set);
+    set->folder = *folder;
     for (size_t i = 0; i < folder->files->n; i++) {
         const char *name = folder->files->at[i].name;
         if (!is_weights_name(name))
             continue;
-        vec_push(&c->shards, (shard){.name = str_copy(name), .fd = -1});
-        TRY(open_shard(folder, &c->shards.at[c->shards.n - 1], err));
+        vec_push(&set->shards, (shard){.name = str_copy(name), .fd = -1});
+        TRY(open_shard(folder, &set->shards.at[set->shards.n - 1], err));
     }
-    return index_tensors(c, err);
+    return index_tensors(set, err);
 }
 
-void checkpoint_close(checkpoint *c)
+void shards_close(shard_set *set)
 {
-    if (!c)
+    if (!set)
         return;
-    for (size_t i = 0; i < c->shards.n; i++) {
-        shard *s = &c->shards.at[i];
+    for (size_t i = 0; i < set->shards.n; i++) {
+        shard *s = &set->shards.at[i];
         if (s->fd >= 0)
             close(s->fd);
         free(s->name);
@@ -112,20 +112,20 @@ void checkpoint_close(checkpoint *c)
         buf_free(&s->head);
         stored_tensors_free(&s->tensors);
     }
-    vec_free(&c->shards);
-    vec_free(&c->places);
-    free(c);
+    vec_free(&set->shards);
+    vec_free(&set->places);
+    free(set);
 }
 
-static const tensor_place *find_tensor(const checkpoint *c, const char *name)
+static const tensor_place *find_tensor(const shard_set *set, const char *name)
 {
-    return bsearch(&(tensor_place){.name = name}, c->places.at, c->places.n, sizeof *c->places.at,
-                   by_name);
+    return bsearch(&(tensor_place){.name = name}, set->places.at, set->places.n,
+                   sizeof *set->places.at, by_name);
 }
 
-dtype checkpoint_matrix_type(const checkpoint *c)
+dtype shards_matrix_type(const shard_set *set)
 {
-    const tensor_place *p = find_tensor(c, roles[WEIGHT_EMBED].name);
+    const tensor_place *p = find_tensor(set, roles[WEIGHT_EMBED].name);
     return p ? p->shard->tensors.at[p->index].type : DTYPE_BF16;
 }
 
@@ -167,11 +167,11 @@ static status check_tensor(const stored_tensor *t, const weight_shape *use, dtyp
     return OK;
 }
 
-status checkpoint_fit(checkpoint *c, const arch *a, diag *err)
+status shards_fit(shard_set *set, const arch *a, diag *err)
 {
-    for (size_t i = 0; i < c->shards.n; i++)
-        memset(c->shards.at[i].uses, 0, c->shards.at[i].tensors.n * sizeof(weight_shape));
-    dtype matrix_type = checkpoint_matrix_type(c);
+    for (size_t i = 0; i < set->shards.n; i++)
+        memset(set->shards.at[i].uses, 0, set->shards.at[i].tensors.n * sizeof(weight_shape));
+    dtype matrix_type = shards_matrix_type(set);
     weight_shape use;
     for (size_t i = 0; weight_at(a, i, &use); i++) {
         char name[96];
@@ -179,23 +179,23 @@ status checkpoint_fit(checkpoint *c, const arch *a, diag *err)
             snprintf(name, sizeof name, "%s", roles[use.role].name);
         else
             snprintf(name, sizeof name, "model.layers.%d.%s", use.layer, roles[use.role].name);
-        const tensor_place *p = find_tensor(c, name);
+        const tensor_place *p = find_tensor(set, name);
         if (!p)
-            return diag_set(err, ERR_BAD_MODEL, "%s/%s: tensor %s is missing", c->folder.path,
-                            c->shards.n == 1 ? c->shards.at[0].name : "*.safetensors", name);
+            return diag_set(err, ERR_BAD_MODEL, "%s/%s: tensor %s is missing", set->folder.path,
+                            set->shards.n == 1 ? set->shards.at[0].name : "*.safetensors", name);
         if (check_tensor(&p->shard->tensors.at[p->index], &use, matrix_type, err) != OK)
-            return folder_blame(&c->folder, p->shard->name, err);
+            return folder_blame(&set->folder, p->shard->name, err);
         p->shard->uses[p->index] = use;
     }
     return OK;
 }
 
-status checkpoint_stream(checkpoint *c, const arch *a, weight_sink *sink, void *context, diag *err)
+status shards_stream(shard_set *set, const arch *a, weight_sink *sink, void *context, diag *err)
 {
-    TRY(checkpoint_fit(c, a, err));
-    TRY(stream_shards(&c->folder, c->shards.at, c->shards.n, sink, context, err));
-    for (size_t i = 0; i < c->shards.n; i++)
-        TRY(folder_record(&c->folder, c->shards.at[i].name, c->shards.at[i].sha256, err));
-    c->folder.settled = true;
+    TRY(shards_fit(set, a, err));
+    TRY(stream_shards(&set->folder, set->shards.at, set->shards.n, sink, context, err));
+    for (size_t i = 0; i < set->shards.n; i++)
+        TRY(folder_record(&set->folder, set->shards.at[i].name, set->shards.at[i].sha256, err));
+    set->folder.settled = true;
     return OK;
 }

@@ -4,18 +4,18 @@
 #include "engine/model/folder.h"
 #include "engine/model/weights.h"
 
-typedef struct checkpoint checkpoint;
+typedef struct shard_set shard_set;
 
 /* Reads the headers of the weights that `folder` lists. Keeps a copy of `folder`, so it goes on
  * borrowing the path and the list. Close *out even after a failure. */
-status checkpoint_open(const model_folder *folder, checkpoint **out, diag *err);
-void checkpoint_close(checkpoint *c);
+status shards_open(const model_folder *folder, shard_set **out, diag *err);
+void shards_close(shard_set *set);
 
 /* The embedding's type, which every matrix must share. */
-dtype checkpoint_matrix_type(const checkpoint *c);
+dtype shards_matrix_type(const shard_set *set);
 
 /* Whether every tensor of `a` is there, with the right shape and type. Others are ignored. */
-status checkpoint_fit(checkpoint *c, const arch *a, diag *err);
+status shards_fit(shard_set *set, const arch *a, diag *err);
 
 /* As weight_source's `stream`. The first one to end settles the folder's list of digests. */
-status checkpoint_stream(checkpoint *c, const arch *a, weight_sink *sink, void *context, diag *err);
+status shards_stream(shard_set *set, const arch *a, weight_sink *sink, void *context, diag *err);

@@ -1,0 +1,185 @@
+/* One block of 64 keys under a tensor profile: the steps that prefill and decode share, so that
+ * they cannot differ in a bit.
+ *
+ * A warp holds 16 query rows as fragments. A lane's "half" 0 is row lane / 4, in values 0 and 1 of
+ * each fragment; half 1 is eight rows on, in values 2 and 3. */
+#pragma once
+
+#include "kernels_invariant/cuda/launch.cuh"
+#include "kernels_invariant/math/layer.h"
+
+constexpr int KEY_FRAGMENTS = PAGE_TOKENS / 8, KEY_STEPS = PAGE_TOKENS / 16;
+constexpr int SEGMENT_KEYS = SEGMENT_PAGES * PAGE_TOKENS;
+static_assert((int)PAGE_TOKENS == (int)TILE, "a page's keys are the rows of its tiles");
+
+struct attention_job {
+    attention_args a;
+    int heads, kv_heads, group; /* query heads for each KV head */
+    float scale;
+    /* Decode only: its first span, and [span][head][segment][head_dim + PARTIAL_EXTRA]. */
+    int first_span, segments;
+    float *partials;
+};
+
+/* A stage is one KV head's part of a page: the keys' tiles, then the values'. */
+template <int DIM> constexpr int VALUES_OFFSET = DIM / TILE * TILE_BYTES;
+template <int DIM> constexpr int KV_STAGE_BYTES = 2 * VALUES_OFFSET<DIM>;
+
+/* The keys from `begin` up to `end` of one head of one sequence. */
+struct key_range {
+    const int32_t *pages;
+    int kv_head, begin, end;
+};
+
+/* Starts one group of copies, which is empty past the end. Slots outside the range may hold
+ * anything, and 0 x NaN is NaN, so they are loaded as zeros. */
+template <int DIM, int THREADS>
+DEVICE void load_block(uint32_t stage, const attention_job &job, const key_range &keys, int block)
+{
+    if (block * PAGE_TOKENS < keys.end) {
+        const char *from = (char *)job.a.cache.base + keys.pages[block] * job.a.cache.stride +
+                           keys.kv_head * KV_STAGE_BYTES<DIM>;
+        UNROLL
+        for (int first = 0; first < TILE_BYTES; first += THREADS * 16) {
+            int at = first + (int)threadIdx.x * 16, key = block * PAGE_TOKENS + at / LINE_BYTES;
+            UNROLL
+            for (int tile = 0; tile < KV_STAGE_BYTES<DIM>; tile += TILE_BYTES)
+                copy_async_or_zero(stage + tile + at, from + tile + at,
+                                   key >= keys.begin && key < keys.end);
+        }
+    }
+    copy_commit();
+}
+
+template <int DIM>
+DEVICE void load_query(uint32_t (&q)[DIM / 16][4], int half, const attention_job &job, int row,
+                       int head)
+{
+    auto *pairs =
+        (const float2 *)(job.a.qkv + ((size_t)row * (job.heads + 2 * job.kv_heads) + head) * DIM);
+    UNROLL
+    for (int i = 0; i < DIM / 8; i++) {
+        float2 pair = pairs[4 * i + lane() % 4];
+        q[i / 2][i % 2 * 2 + half] = bf16_pair(pair.x, pair.y);
+    }
+}
+
+/* For ldmatrix: key `key` + `lane_key`, from dimension `d` + `lane_d`. */
+DEVICE uint32_t kv_address(uint32_t tiles, int key, int lane_key, int d, int lane_d)
+{
+    return tiles + d / TILE * TILE_BYTES + key * LINE_BYTES +
+           2 * index_in_tile(lane_key, d % TILE + lane_d);
+}
+
+/* Scores the 8 N keys from `first` on. */
+template <int DIM, int N>
+DEVICE void score_keys(float (&scores)[N][4], const uint32_t (&q)[DIM / 16][4], uint32_t keys,
+                       int first)
+{
+    UNROLL
+    for (int step = 0; step < DIM / 16; step++) {
+        UNROLL
+        for (int j = 0; j < N; j += 2) {
+            uint32_t k[4];
+            load_matrices(k, kv_address(keys, first + j * 8, lane() / 16 * 8 + lane() % 8,
+                                        step * 16, lane() / 8 % 2 * 8));
+            mma(scores[j], q[step], k[0], k[1]);
+            mma(scores[j + 1], q[step], k[2], k[3]);
+        }
+    }
+}
+
+/* The state of a segment, over 8 N dimensions. Every column of `sum` is its row's sum. */
+template <int N> struct softmax_state {
+    float peak[2] = {EMPTY_PEAK, EMPTY_PEAK};
+    float sum[4] = {};
+    float out[N][4] = {};
+};
+
+DEVICE float weigh(float score, float peak, float scale)
+{
+    return exp2_cubic((score - peak) * scale);
+}
+
+DEVICE void hide_unseen_keys(float (&scores)[KEY_FRAGMENTS][4], int half, int block, int position,
+                             int window)
+{
+    unsigned seen = window ? window : INT32_MAX;
+    int distance = position - block * PAGE_TOKENS; /* back to the block's first key */
+    if (!__any_sync(ALL_LANES, distance < PAGE_TOKENS - 1 || (unsigned)distance >= seen))
+        return;
+    UNROLL
+    for (int i = 0; i < 2 * KEY_FRAGMENTS; i++)
+        if ((unsigned)(distance - (i / 2 * 8 + lane() % 4 * 2 + i % 2)) >= seen)
+            scores[i / 2][2 * half + i % 2] = -INFINITY;
+}
+
+/* Raises one half's peaks to cover the block, and turns its scores into weights, laid out as the
+ * next product's left operand. */
+template <int N>
+DEVICE void weigh_block(softmax_state<N> &state, uint32_t (&weights)[KEY_STEPS][4],
+                        const float (&scores)[KEY_FRAGMENTS][4], int half, float scale)
+{
+    float peak = state.peak[half];
+    UNROLL
+    for (int j = 0; j < KEY_FRAGMENTS; j++)
+        peak = max(peak, max(scores[j][2 * half], scores[j][2 * half + 1]));
+    peak = warp_max(peak, 4);
+    if (__any_sync(ALL_LANES, peak != state.peak[half])) { /* else every factor is exactly 1 */
+        float factor = weigh(state.peak[half], peak, scale);
+        state.peak[half] = peak;
+        UNROLL
+        for (int i = 2 * half; i < 2 * half + 2; i++) {
+            state.sum[i] *= factor;
+            UNROLL
+            for (int j = 0; j < N; j++)
+                state.out[j][i] *= factor;
+        }
+    }
+    UNROLL
+    for (int j = 0; j < KEY_FRAGMENTS; j++)
+        weights[j / 2][j % 2 * 2 + half] = bf16_pair(weigh(scores[j][2 * half], peak, scale),
+                                                     weigh(scores[j][2 * half + 1], peak, scale));
+}
+
+/* Adds weights x values, for the 8 N dimensions from `first_d` on. */
+template <int N>
+DEVICE void add_values(softmax_state<N> &state, const uint32_t (&weights)[KEY_STEPS][4],
+                       uint32_t values, int first_d)
+{
+    constexpr uint32_t TWO_ONES = 0x3f803f80;
+    UNROLL
+    for (int step = 0; step < KEY_STEPS; step++) {
+        mma(state.sum, weights[step], TWO_ONES, TWO_ONES);
+        UNROLL
+        for (int j = 0; j < N; j += 2) {
+            uint32_t v[4];
+            load_matrices_transposed(
+                v, kv_address(values, step * 16, lane() % 16, first_d + j * 8, lane() / 16 * 8));
+            mma(state.out[j], weights[step], v[0], v[1]);
+            mma(state.out[j + 1], weights[step], v[2], v[3]);
+        }
+    }
+}
+
+/* Writes one half's finished outputs into the operand, from `first_column` on. */
+template <int N>
+DEVICE void store_half(const softmax_state<N> &state, int half, void *out, int columns, int row,
+                       int first_column)
+{
+    float sum = state.sum[2 * half];
+    UNROLL
+    for (int j = 0; j < N; j++)
+        *(uint32_t *)((uint16_t *)out +
+                      tiled_index(columns, row, first_column + j * 8 + lane() % 4 * 2)) =
+            bf16_pair(normalise(state.out[j][2 * half], sum),
+                      normalise(state.out[j][2 * half + 1], sum));
+}
+
+/* Raises `total` to cover `part`, and gives the factors that fold the two. */
+DEVICE float2 fold_factors(float &total, float part, float scale)
+{
+    float before = total;
+    total = max(total, part);
+    return {weigh(before, total, scale), weigh(part, total, scale)};
+}

@@ -1,0 +1,171 @@
+/* One matmul by one variant, against the scalar step.
+ *
+ * The scalar step is slow, and this runs at every start. So ordinary rows repeat, with prime
+ * periods that no tile's size shares: few chains need computing, and every output is compared. */
+#include "kernels_invariant/cuda/check.h"
+#include "kernels_invariant/cuda/check_values.h"
+#include "kernels_invariant/math/layer.h"
+#include "kernels_invariant/reference/tensor_step.h"
+
+enum { WEIGHT_PERIOD = 13, TOKEN_PERIOD = 7 };
+enum { WEIGHTS, TOKENS, BIAS, OUT, BUFFERS };
+
+typedef struct {
+    const matmul_case *c;
+    matrix m;
+    int32_t weight_period, token_period;
+    float *chains; /* [weight_period][token_period] */
+    size_t bytes[BUFFERS];
+    void *host[BUFFERS], *on_device[BUFFERS];
+} trial;
+
+static int32_t parts(const trial *x)
+{
+    return x->c->gated ? 2 : 1;
+}
+
+static int32_t distinct_weight_row(const trial *x, int32_t part, int32_t output)
+{
+    return (part * x->c->outputs + output) % x->weight_period;
+}
+
+static float starting_output(int32_t row, int32_t output)
+{
+    return (float)(row - output) * 0.37f;
+}
+
+static uint16_t *random_rows(const trial *x, int32_t count, step_operand operand, rng *r)
+{
+    size_t inputs = (size_t)x->c->inputs;
+    uint16_t *rows = mem_new((size_t)count * inputs, sizeof *rows);
+    for (size_t i = 0; i < (size_t)count * inputs; i++)
+        rows[i] =
+            family_value(x->c->extreme ? (int)(i / inputs % STEP_FAMILIES) : 0, operand, r) >> 16;
+    return rows;
+}
+
+static void lay_out(trial *x, const uint16_t *weights, const uint16_t *tokens)
+{
+    const matmul_case *c = x->c;
+    for (int32_t i = 0; i < parts(x) * c->outputs; i++) {
+        int32_t part = i / c->outputs, output = i % c->outputs;
+        const uint16_t *from = weights + distinct_weight_row(x, part, output) * c->inputs;
+        for (int32_t k = 0; k < c->inputs; k++)
+            ((uint16_t *)x->host[WEIGHTS])[weight_index(&x->m, true, part, output, k)] = from[k];
+    }
+    for (int32_t row = 0; row < c->rows; row++) {
+        const uint16_t *from = tokens + row % x->token_period * c->inputs;
+        for (int32_t k = 0; k < c->inputs; k++)
+            ((uint16_t *)x->host[TOKENS])[tiled_index(c->inputs, row, k)] = from[k];
+        for (int32_t output = 0; c->accumulate && output < c->outputs; output++)
+            ((float *)x->host[OUT])[(size_t)row * c->outputs + output] =
+                starting_output(row, output);
+    }
+}
+
+static void prepare(trial *x, const profile *p)
+{
+    const matmul_case *c = x->c;
+    rng r = {(uint64_t)c->outputs << 32 | (uint64_t)c->inputs};
+    size_t rows = ROUND_UP((size_t)c->rows, TILE), inputs = (size_t)c->inputs;
+    x->m =
+        (matrix){.type = DTYPE_BF16, .outputs = c->outputs, .inputs = c->inputs, .gated = c->gated};
+    x->weight_period = c->extreme ? parts(x) * c->outputs : WEIGHT_PERIOD;
+    x->token_period = c->extreme ? c->rows : TOKEN_PERIOD;
+    x->bytes[WEIGHTS] = (size_t)packed_rows(&x->m) * ROUND_UP(inputs, TILE) * 2;
+    x->bytes[TOKENS] = rows * ROUND_UP(inputs, TILE) * 2;
+    x->bytes[BIAS] = (size_t)parts(x) * c->outputs * sizeof(float);
+    x->bytes[OUT] = c->gated ? rows * ROUND_UP(c->outputs, TILE) * 2
+                             : (size_t)c->rows * c->outputs * sizeof(float);
+    for (int i = 0; i < BUFFERS; i++)
+        x->host[i] = mem_new(x->bytes[i], 1);
+    memset(x->host[OUT], 0x55, x->bytes[OUT]);
+    for (int32_t i = 0; i < parts(x) * c->outputs; i++)
+        ((float *)x->host[BIAS])[i] = rng_signed(&r);
+
+    uint16_t *weights = random_rows(x, x->weight_period, LEFT_FACTOR, &r);
+    uint16_t *tokens = random_rows(x, x->token_period, RIGHT_FACTOR, &r);
+    lay_out(x, weights, tokens);
+    x->chains = mem_new((size_t)x->weight_period * x->token_period, sizeof(float));
+    for (int32_t i = 0; i < x->weight_period * x->token_period; i++)
+        x->chains[i] = tensor_chain(p, weights + i / x->token_period * inputs,
+                                    tokens + i % x->token_period * inputs, inputs, 0.0f);
+    free(weights);
+    free(tokens);
+}
+
+static status run(cuda_table *t, const matmul_variant *v, trial *x, diag *err)
+{
+    device *d = t->base.device;
+    for (int i = 0; i < BUFFERS; i++) {
+        TRY(d->ops->alloc(d, x->bytes[i], "the self-test", &x->on_device[i], err));
+        d->ops->upload(d, x->on_device[i], x->host[i], x->bytes[i]);
+    }
+    x->m.packed = x->on_device[WEIGHTS];
+    x->m.bias = x->c->biased ? x->on_device[BIAS] : NULL;
+    v->launch(t, v,
+              &(matmul_args){.weights = &x->m,
+                             .n_rows = x->c->rows,
+                             .in = x->on_device[TOKENS],
+                             .out = x->on_device[OUT],
+                             .accumulate = x->c->accumulate});
+    d->ops->download(d, x->host[OUT], x->on_device[OUT], x->bytes[OUT]);
+    status result = device_finish(d, err);
+    if (result == OK || t->gpu->failure.code != OK)
+        return result;
+    *t->gpu->stalled = 0; /* the fault is the variant's, and the device is still sound */
+    return err->code = ERR_CHECK_FAILED;
+}
+
+static float biased_sum(const trial *x, int32_t part, int32_t row, int32_t output)
+{
+    float sum =
+        x->chains[distinct_weight_row(x, part, output) * x->token_period + row % x->token_period];
+    return x->c->biased ? sum + ((float *)x->host[BIAS])[part * x->c->outputs + output] : sum;
+}
+
+static float expected(const trial *x, int32_t row, int32_t output)
+{
+    if (output >= x->c->outputs)
+        return 0.0f;
+    float y = biased_sum(x, 0, row, output);
+    if (x->c->gated)
+        return bf16_value(bf16_round(silu_gate(y, biased_sum(x, 1, row, output))));
+    return x->c->accumulate ? starting_output(row, output) + y : y;
+}
+
+static status compare(const trial *x, diag *err)
+{
+    const matmul_case *c = x->c;
+    int32_t columns = c->gated ? ROUND_UP(c->outputs, TILE) : c->outputs;
+    for (int32_t row = 0; row < c->rows; row++)
+        for (int32_t output = 0; output < columns; output++) {
+            float want = expected(x, row, output);
+            float got =
+                c->gated ? dtype_load(DTYPE_BF16, x->host[OUT], tiled_index(columns, row, output))
+                         : ((float *)x->host[OUT])[(size_t)row * columns + output];
+            if (f32_bits(got) != f32_bits(want) && !(got != got && want != want))
+                return diag_set(err, ERR_CHECK_FAILED,
+                                "row %d, output %d is %08x, and the reference's is %08x", row,
+                                output, f32_bits(got), f32_bits(want));
+        }
+    return OK;
+}
+
+status cuda_check_matmul(cuda_table *t, const matmul_variant *v, const matmul_case *c, diag *err)
+{
+    trial x = {.c = c};
+    prepare(&x, t->base.profile);
+    status result = run(t, v, &x, err);
+    if (result == OK)
+        result = compare(&x, err);
+    if (result != OK)
+        diag_prefix(err, "matmul %s, on %d rows of %d inputs and %d outputs", v->name, c->rows,
+                    c->inputs, c->outputs);
+    for (int i = 0; i < BUFFERS; i++) {
+        t->base.device->ops->release(t->base.device, x.on_device[i], x.bytes[i]);
+        free(x.host[i]);
+    }
+    free(x.chains);
+    return result;
+}

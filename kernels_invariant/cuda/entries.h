@@ -1,0 +1,92 @@
+/* What the CUDA table's own files share: its state, and the launchers in the .cu files. */
+#pragma once
+
+#include <math.h> /* in C++ these have templates, so they cannot be included below */
+#include <stdlib.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#include "base/device/cuda_stream.h"
+#include "kernels_invariant/cuda/kernels.h"
+#include "kernels_invariant/cuda/layout.h"
+
+enum {
+    CUDA_MAX_HEAD_DIM = 256,
+    MAX_MATMUL_VARIANTS = 64,
+    /* Decode attention leaves, for each head and segment, the output, its peak and its sum. */
+    PARTIAL_EXTRA = 2,
+    TILE_SUMMARY_BYTES = 16, /* what hash_rows keeps of each tile of logits */
+};
+
+typedef struct {
+    kernel_table base;
+    cuda_device *gpu;
+    /* Any entry may use this, and none may expect to find it as it left it. */
+    void *scratch;
+    size_t scratch_bytes;
+    uint64_t usable_variants; /* bit i stands for matmul_variants[i] */
+    cuda_check checks[1 + MAX_MATMUL_VARIANTS];
+    size_t n_checks;
+} cuda_table;
+
+static inline bool uses_tiles(const kernel_table *t)
+{
+    return t->profile->block != 0;
+}
+
+static inline int32_t max_segments(const kernel_limits *limits)
+{
+    return CEIL_DIV(MAX(limits->max_positions, 1), SEGMENT_PAGES * PAGE_TOKENS);
+}
+
+/* The scratch memory that one decoding sequence needs. */
+static inline size_t partials_bytes(const kernel_limits *limits)
+{
+    return (size_t)limits->heads * (size_t)max_segments(limits) *
+           (size_t)(limits->head_dim + PARTIAL_EXTRA) * sizeof(float);
+}
+
+/* One way to do a tensor profile's matmul. All give the same bits. */
+typedef struct matmul_variant matmul_variant;
+struct matmul_variant {
+    const char *name;
+    int32_t weight_rows, token_rows; /* of a thread block's tile */
+    int32_t inputs_in_flight;        /* what its stages hold in all */
+    int32_t shared_bytes;
+    int32_t cluster; /* blocks that share one tile of tokens */
+    bool wgmma;
+    void (*launch)(cuda_table *t, const matmul_variant *v, const matmul_args *a);
+};
+
+extern const matmul_variant matmul_variants[];
+extern const size_t n_matmul_variants;
+
+bool variant_fits(const matmul_variant *v, const cuda_device *gpu);
+
+/* The usable variant that should be fastest. */
+const matmul_variant *choose_variant(const cuda_table *t, const matmul_args *a);
+
+/* One mma instruction's operands, and room for its result. */
+typedef struct {
+    uint16_t a[16][16], b[8][16];
+    float c[16][8], d[16][8];
+} step_case;
+
+void cuda_run_steps(cuda_table *t, step_case *cases, int count);
+
+void cuda_pack_weights(kernel_table *t, const pack_args *a);
+void cuda_embed(kernel_table *t, const embed_args *a);
+void cuda_norm(kernel_table *t, const norm_args *a);
+void cuda_rope_store_kv(kernel_table *t, const rope_args *a);
+void cuda_tensor_attention(kernel_table *t, const attention_args *a);
+void cuda_portable_matmul(kernel_table *t, const matmul_args *a);
+void cuda_portable_attention(kernel_table *t, const attention_args *a);
+void cuda_hash_rows(kernel_table *t, const logit_args *a);
+void cuda_sample(kernel_table *t, const logit_args *a);
+void cuda_logprobs(kernel_table *t, const logit_args *a);
+
+#ifdef __cplusplus
+}
+#endif

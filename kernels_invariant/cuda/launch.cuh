@@ -1,0 +1,111 @@
+/* What every kernel and launcher uses.
+ *
+ * From sm_90 on, a kernel starts while the one before it still runs, which hides the gap between
+ * launches. So each thread must call follow_previous_kernel, or wait_for_previous_kernel, before
+ * it touches global memory and before it ends. */
+#pragma once
+
+#include "kernels_invariant/cuda/ptx.cuh"
+
+#include "kernels_invariant/cuda/entries.h"
+
+constexpr int WARP = 32;
+constexpr unsigned ALL_LANES = ~0u;
+
+DEVICE int lane()
+{
+    return (int)(threadIdx.x % WARP);
+}
+
+DEVICE int warp()
+{
+    return (int)(threadIdx.x / WARP);
+}
+
+DEVICE void follow_previous_kernel()
+{
+    let_next_kernel_start();
+    wait_for_previous_kernel();
+}
+
+/* The contract's tree: for w = 16 down to 1, lane j adds lane j + w. Addition commutes, so every
+ * lane ends with lane 0's bits. */
+template <class T> DEVICE T warp_sum(T value)
+{
+    UNROLL
+    for (int w = WARP / 2; w >= 1; w /= 2)
+        value += __shfl_xor_sync(ALL_LANES, value, w);
+    return value;
+}
+
+/* Over each run of `width` lanes. No value may be a NaN. */
+template <class T> DEVICE T warp_max(T value, int width = WARP)
+{
+    UNROLL
+    for (int w = width / 2; w >= 1; w /= 2)
+        value = max(value, __shfl_xor_sync(ALL_LANES, value, w));
+    return value;
+}
+
+/* The last of spans `low` to `high` - 1 for which `starts_by` holds; it must for the first. */
+template <class Test> DEVICE int last_span_that(int low, int high, Test starts_by)
+{
+    while (high - low > 1) {
+        int middle = (low + high) / 2;
+        (starts_by(middle) ? low : high) = middle;
+    }
+    return low;
+}
+
+/* The first key that a query sees. */
+DEVICE int first_key(int position, int window)
+{
+    return window ? max(position - window + 1, 0) : 0;
+}
+
+struct launch_shape {
+    dim3 grid;
+    int threads;
+    int shared_bytes = 0;
+    int cluster = 1;
+};
+
+/* A power of two from two warps to `most`, that gives each thread about `each` of the items. */
+static inline int threads_for(int items, int each, int most)
+{
+    int threads = 2 * WARP;
+    while (threads < most && threads * each < items)
+        threads *= 2;
+    return threads;
+}
+
+/* Queues a kernel. An empty grid is no work. */
+template <class Args>
+static void launch(kernel_table *t, const char *name, void (*kernel)(Args), launch_shape shape,
+                   const Args &args)
+{
+    constexpr int SHARED_BYTES_UNASKED = 48 << 10;
+    cuda_device *gpu = ((cuda_table *)t)->gpu;
+    if (!shape.grid.x || !shape.grid.y || !shape.grid.z || !cuda_enter(gpu))
+        return;
+    if (shape.shared_bytes > SHARED_BYTES_UNASKED &&
+        !cuda_ok(gpu,
+                 cudaFuncSetAttribute((const void *)kernel,
+                                      cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                      shape.shared_bytes),
+                 name))
+        return;
+    cudaLaunchAttribute attributes[2] = {};
+    attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[0].val.programmaticStreamSerializationAllowed = 1;
+    attributes[1].id = cudaLaunchAttributeClusterDimension;
+    attributes[1].val.clusterDim = {(unsigned)shape.cluster, 1, 1};
+    cudaLaunchConfig_t config = {};
+    config.gridDim = shape.grid;
+    config.blockDim = dim3(shape.threads);
+    config.dynamicSmemBytes = shape.shared_bytes;
+    config.stream = gpu->stream;
+    config.attrs = attributes;
+    config.numAttrs = gpu->base.capability < 90 ? 0 : shape.cluster > 1 ? 2 : 1;
+    cuda_ok(gpu, cudaLaunchKernelEx(&config, kernel, args), name);
+}

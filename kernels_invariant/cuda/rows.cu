@@ -1,0 +1,181 @@
+/* The kernels that work on one row at a time, for every profile: packing, embedding, norms, RoPE.
+ */
+#include "kernels_invariant/cuda/launch.cuh"
+#include "kernels_invariant/math/layer.h"
+
+constexpr int ROW_THREADS = 256;
+
+/* ---- Packing ---- */
+
+struct pack_job {
+    matrix into;
+    bool tiled;
+    int part;
+    size_t first, count; /* values, counted along the part's rows */
+    const void *values;
+};
+
+template <class Value> static __global__ void pack(pack_job job)
+{
+    follow_previous_kernel();
+    for (size_t i = blockIdx.x * blockDim.x + threadIdx.x; i < job.count;
+         i += gridDim.x * blockDim.x) {
+        size_t row = (job.first + i) / job.into.inputs, k = (job.first + i) % job.into.inputs;
+        ((Value *)job.into.packed)[weight_index(&job.into, job.tiled, job.part, row, k)] =
+            ((const Value *)job.values)[i];
+    }
+}
+
+void cuda_pack_weights(kernel_table *t, const pack_args *a)
+{
+    const cuda_table *own = (cuda_table *)t;
+    size_t size = dtype_size(a->into->type), inputs = a->into->inputs;
+    size_t total = a->n_rows * inputs, piece = own->scratch_bytes / size;
+    for (size_t done = 0; done < total; done += piece) {
+        size_t count = MIN(piece, total - done);
+        t->device->ops->upload(t->device, own->scratch, (const char *)a->rows + done * size,
+                               count * size);
+        launch(
+            t, "pack_weights", size == 4 ? pack<uint32_t> : pack<uint16_t>,
+            {dim3(CEIL_DIV(count, 32 * ROW_THREADS)), ROW_THREADS},
+            {*a->into, uses_tiles(t), a->part, a->first_row * inputs + done, count, own->scratch});
+    }
+}
+
+/* ---- Embedding ---- */
+
+struct embed_job {
+    embed_args a;
+    matrix table;
+    bool tiled;
+};
+
+static __global__ void embed(embed_job job)
+{
+    follow_previous_kernel();
+    int token = job.a.tokens[blockIdx.x], k = (int)(blockIdx.y * blockDim.x + threadIdx.x);
+    if (token < 0)
+        token = job.a.previous[-1 - token].token;
+    if (k < job.table.inputs)
+        job.a.out[(size_t)blockIdx.x * job.table.inputs + k] = dtype_load(
+            job.table.type, job.table.packed, weight_index(&job.table, job.tiled, 0, token, k));
+}
+
+void cuda_embed(kernel_table *t, const embed_args *a)
+{
+    int width = a->table->inputs, threads = threads_for(width, 1, ROW_THREADS);
+    launch(t, "embed", embed, {dim3(a->n_rows, CEIL_DIV(width, threads)), threads},
+           {*a, *a->table, uses_tiles(t)});
+}
+
+/* ---- Norms ---- */
+
+static_assert(SUM_LANES == WARP);
+
+/* By a whole warp, whose lanes are the contract's. */
+DEVICE float norm_factor(const float *x, int width, float eps)
+{
+    float sum = 0.0f;
+    UNROLL_BY(8)
+    for (int i = lane(); i < width; i += WARP)
+        sum = fmaf(x[i], x[i], sum);
+    return rms_factor(warp_sum(sum), width, eps);
+}
+
+/* One block a row. The row goes through shared memory so that all its loads are in flight at once;
+ * each warp then sums it for itself, which is quicker than a second barrier. */
+template <bool TILED> static __global__ void norm_rows(norm_args a)
+{
+    follow_previous_kernel();
+    float *x = (float *)shared_memory();
+    int row = (int)blockIdx.x, threads = (int)blockDim.x;
+    const float *in = a.in + (size_t)(a.pick ? a.pick[row] : row) * a.width;
+    UNROLL_BY(16)
+    for (int i = (int)threadIdx.x; i < a.width; i += threads)
+        x[i] = in[i];
+    __syncthreads();
+    float factor = norm_factor(x, a.width, a.eps);
+    auto normed = [&](int i) { return i < a.width ? x[i] * factor * a.weight[i] : 0.0f; };
+    if (!TILED)
+        for (int i = (int)threadIdx.x; i < a.width; i += threads)
+            ((float *)a.out)[(size_t)row * a.width + i] = normed(i);
+    else
+        for (int i = 8 * (int)threadIdx.x; i < ROUND_UP(a.width, TILE); i += 8 * threads)
+            *(uint4 *)((uint16_t *)a.out + tiled_index(a.width, row, i)) = {
+                bf16_pair(normed(i), normed(i + 1)), bf16_pair(normed(i + 2), normed(i + 3)),
+                bf16_pair(normed(i + 4), normed(i + 5)), bf16_pair(normed(i + 6), normed(i + 7))};
+}
+
+void cuda_norm(kernel_table *t, const norm_args *a)
+{
+    launch(t, "norm", uses_tiles(t) ? norm_rows<true> : norm_rows<false>,
+           {dim3(a->n_rows), threads_for(a->width, 8, ROW_THREADS), a->width * (int)sizeof(float)},
+           *a);
+}
+
+/* ---- RoPE and the cache ---- */
+
+constexpr int ROPE_WARPS = 4;
+
+struct rope_job {
+    rope_args a;
+    int heads, kv_heads, head_dim;
+    float limit;
+};
+
+/* A query stays in `qkv`, and attention rounds it. */
+template <bool TILED>
+DEVICE void store_head_value(const rope_job &job, int head, float *x, int d, float value)
+{
+    int row = (int)blockIdx.x, kv = head - job.heads;
+    if (value != value)
+        job.a.faults[row] = 1;
+    value = saturate_to(value, job.limit);
+    if (kv < 0) {
+        x[d] = value;
+        return;
+    }
+    unsigned slot = job.a.rows.slots[row];
+    bool is_value = kv >= job.kv_heads;
+    dtype_store(TILED ? DTYPE_BF16 : DTYPE_F16,
+                (char *)job.a.cache.base + slot / PAGE_TOKENS * job.a.cache.stride,
+                kv_index(TILED, job.head_dim, is_value ? kv - job.kv_heads : kv, is_value,
+                         slot % PAGE_TOKENS, d),
+                value);
+}
+
+/* One warp for each head of each row. */
+template <bool TILED> static __global__ void rope_store_kv(rope_job job)
+{
+    follow_previous_kernel();
+    const rope_args &a = job.a;
+    int head = (int)blockIdx.y * ROPE_WARPS + warp(), all_heads = job.heads + 2 * job.kv_heads;
+    if (head >= all_heads)
+        return;
+    int half = job.head_dim / 2;
+    float *x = a.qkv + ((size_t)blockIdx.x * all_heads + head) * job.head_dim;
+    bool turned = head < job.heads + job.kv_heads;
+    const float *weight = head < job.heads ? a.q_norm : turned ? a.k_norm : nullptr;
+    const float *turn = a.rotations + (size_t)a.rows.positions[blockIdx.x] * job.head_dim;
+    float factor = weight ? norm_factor(x, job.head_dim, a.eps) : 1.0f;
+    for (int d = lane(); d < half; d += WARP) {
+        float low = x[d], high = x[half + d];
+        if (weight) {
+            low = low * factor * weight[d];
+            high = high * factor * weight[half + d];
+        }
+        if (turned)
+            rotate_pair(&low, &high, turn[d], turn[half + d]);
+        store_head_value<TILED>(job, head, x, d, low);
+        store_head_value<TILED>(job, head, x, half + d, high);
+    }
+}
+
+void cuda_rope_store_kv(kernel_table *t, const rope_args *a)
+{
+    const kernel_limits &shape = t->limits;
+    dim3 grid(a->rows.n_rows, CEIL_DIV(shape.heads + 2 * shape.kv_heads, ROPE_WARPS));
+    launch(t, "rope_store_kv", uses_tiles(t) ? rope_store_kv<true> : rope_store_kv<false>,
+           {grid, ROPE_WARPS * WARP},
+           {*a, shape.heads, shape.kv_heads, shape.head_dim, t->profile->limit});
+}

@@ -1,0 +1,123 @@
+#include <assert.h>
+
+#include "kernels_invariant/cuda/check.h"
+
+enum {
+    /* Each slab reads the whole output matrix again, so one should hold a large batch. */
+    LOGIT_ROWS = 256,
+    /* Weights are packed through the scratch memory, a piece at a time. */
+    LEAST_SCRATCH = 2 << 20,
+    /* More sequences than this has room for are decoded by several launches. */
+    MOST_PARTIALS = 256 << 20,
+};
+
+static size_t tiled_matrix_bytes(const matrix *m)
+{
+    assert(m->type == DTYPE_BF16);
+    return (size_t)packed_rows(m) * CEIL_DIV(m->inputs, TILE) * LINE_BYTES;
+}
+
+static size_t tiled_operand_bytes(int32_t rows, int32_t columns)
+{
+    return (size_t)CEIL_DIV(rows, TILE) * CEIL_DIV(columns, TILE) * TILE_BYTES;
+}
+
+static size_t panel_matrix_bytes(const matrix *m)
+{
+    return (size_t)packed_rows(m) * m->inputs * dtype_size(m->type);
+}
+
+static size_t plain_operand_bytes(int32_t rows, int32_t columns)
+{
+    return (size_t)rows * columns * sizeof(float);
+}
+
+static void tensor_matmul(kernel_table *table, const matmul_args *a)
+{
+    cuda_table *t = (cuda_table *)table;
+    const matmul_variant *v = choose_variant(t, a);
+    v->launch(t, v, a);
+}
+
+static void close_table(kernel_table *table)
+{
+    cuda_table *t = (cuda_table *)table;
+    table->device->ops->release(table->device, t->scratch, t->scratch_bytes);
+    free(t);
+}
+
+static size_t scratch_needed(const kernel_table *t)
+{
+    const kernel_limits *limits = &t->limits;
+    size_t row_bytes = MAX(limits->vocab * sizeof(float), TILE_SUMMARY_BYTES);
+    size_t logits = (size_t)t->logit_rows * row_bytes;
+    size_t one = uses_tiles(t) ? partials_bytes(limits) : 0;
+    size_t partials = MAX(one, MIN(one * limits->max_spans, MOST_PARTIALS));
+    return MAX(MAX(logits, partials), LEAST_SCRATCH);
+}
+
+static status refuse_shape(const profile *p, const kernel_limits *limits, diag *err)
+{
+    if (p->block && limits->head_dim != 64 && limits->head_dim != 128)
+        return diag_set(err, ERR_BAD_MODEL,
+                        "%s attention on a GPU takes a head_dim of 64 or 128, and this model's is "
+                        "%d; use --arithmetic portable-1 or --device cpu",
+                        p->name, limits->head_dim);
+    if (limits->head_dim > CUDA_MAX_HEAD_DIM)
+        return diag_set(err, ERR_BAD_MODEL,
+                        "attention on a GPU takes a head_dim of at most %d, and this model's is %d",
+                        CUDA_MAX_HEAD_DIM, limits->head_dim);
+    return OK;
+}
+
+static status open_table(const profile *p, device *d, const kernel_limits *limits,
+                         kernel_table **out, diag *err)
+{
+    TRY(refuse_shape(p, limits, err));
+    cuda_table *t = mem_new(1, sizeof *t);
+    t->gpu = (cuda_device *)d;
+    t->base = (kernel_table){
+        .profile = p,
+        .device = d,
+        .limits = *limits,
+        .logit_rows = MIN(limits->max_rows, LOGIT_ROWS),
+        .kv_layer_bytes = (size_t)limits->kv_heads * 2 * PAGE_TOKENS * limits->head_dim *
+                          dtype_size(p->cache_type),
+        .packed_bytes = p->block ? tiled_matrix_bytes : panel_matrix_bytes,
+        .operand_bytes = p->block ? tiled_operand_bytes : plain_operand_bytes,
+        .pack_weights = cuda_pack_weights,
+        .embed = cuda_embed,
+        .norm = cuda_norm,
+        .matmul = p->block ? tensor_matmul : cuda_portable_matmul,
+        .rope_store_kv = cuda_rope_store_kv,
+        .attention = p->block ? cuda_tensor_attention : cuda_portable_attention,
+        .hash_rows = cuda_hash_rows,
+        .sample = cuda_sample,
+        .logprobs = cuda_logprobs,
+        .close = close_table,
+    };
+    t->scratch_bytes = scratch_needed(&t->base);
+    status result = d->ops->alloc(d, t->scratch_bytes, "the kernels' scratch", &t->scratch, err);
+    if (result == OK && p->block)
+        result = cuda_check_tensor_cores(t, err);
+    if (result == ERR_CHECK_FAILED)
+        diag_prefix(err, "%s does not reproduce %s", d->name, p->name);
+    if (result == OK)
+        *out = &t->base;
+    else
+        close_table(&t->base);
+    return result;
+}
+
+const kernel_set cuda_kernels = {.name = "cuda", .device = DEVICE_CUDA, .open = open_table};
+
+const profile *cuda_native_profile(const device *d)
+{
+    return profile_named(d->capability >= 90 ? "hopper-1" : "ampere-1");
+}
+
+size_t cuda_checks(const kernel_table *t, const cuda_check **checks)
+{
+    *checks = ((const cuda_table *)t)->checks;
+    return ((const cuda_table *)t)->n_checks;
+}

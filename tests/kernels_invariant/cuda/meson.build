@@ -1,0 +1,35 @@
+# The shim needs no CUDA toolkit, but a C++ compiler, and x86-64 with AVX2.
+if host_machine.cpu_family() != 'x86_64' or not add_languages('cpp', native: false, required: false)
+  subdir_done()
+endif
+
+# Linked ahead of the core library, this takes the place of its CUDA files, if it has any.
+shim_includes = [include_directories('shim'), root]
+shim = static_library(
+  'shim',
+  files(
+    'shim/kernels.cpp',
+    'shim/matrices.cpp',
+    'shim/memory.cpp',
+    'shim/runtime.cpp',
+    'shim/scheduler.cpp',
+    'shim/tensor_core.cpp',
+  ),
+  cuda_host_sources,
+  files('../../../engine/forward/backend.c'),
+  include_directories: shim_includes,
+  c_args: source_warnings + ['-DVERBATIM_CUDA'],
+  cpp_args: ['-mavx2', '-mfma', '-ffp-contract=off', '-fno-strict-aliasing', '-fno-math-errno',
+             '-fcf-protection=none'],
+  override_options: ['cpp_std=c++17'],
+)
+shim_dep = declare_dependency(link_whole: shim, include_directories: shim_includes)
+
+executable('verbatim-shim', app_sources, c_args: source_warnings,
+           dependencies: [shim_dep, core_dep, app_libraries])
+
+foreach name : ['device', 'kernels', 'matmul', 'waits']
+  check_tests += 'kernels_invariant/cuda/' + name
+  check_extras += {'kernels_invariant/cuda/' + name: declare_dependency(
+    sources: files('shim_table.c'), dependencies: shim_dep)}
+endforeach

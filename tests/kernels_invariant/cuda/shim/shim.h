@@ -1,0 +1,55 @@
+/* The SIMT shim: a simulated GPU, on which the product's .cu files and CUDA device code run as they
+ * are. It checks their logic against one reading of the PTX manual, and says nothing of speed.
+ *
+ * It is as unkind as the manual allows. Each warp runs until it blocks, in an order that changes
+ * from block to block. Memory starts as NaNs. An asynchronous copy spoils its target at once, and
+ * lands only when waited for; so does work on the stream. What would be undefined on a GPU ends the
+ * process with a message and the status SHIM_EXIT. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum { SHIM_EXIT = 70, SHIM_MAX_WAITS = 64 };
+
+/* A program takes these from the environment, as named. A test may set them directly. */
+typedef struct {
+    /* VERBATIM_SHIM_GPU: 90 by default, for sm_90. */
+    int capability;
+    /* VERBATIM_SHIM_MIB: device memory. */
+    size_t memory;
+    /* VERBATIM_SHIM_FAULT, or "" for none:
+     *   no-driver, old-driver, no-gpu   what the machine lacks
+     *   mma, wgmma, shuffle             that instruction gets some low bits wrong
+     *   subnormals                      tensor cores take subnormal operands as zero
+     *   ldmatrix                        it swaps two values
+     *   stall                           bulk copies never land
+     *   graph                           a kernel crashes in the first graph that is launched */
+    const char *fault;
+    /* Turns the order of warps round. */
+    bool reversed;
+    /* The entry of shim_seen.waits that does nothing, as if its line were deleted; or -1. */
+    int dropped_wait;
+} shim_settings;
+
+typedef struct {
+    long kernels, graphs_recorded, graphs_launched, graphs_alive;
+    /* Each line of source with a barrier or a wait that has run so far. One that serves
+     * mbarriers of different counts has an entry for each. */
+    struct {
+        const char *file;
+        int line, arrivals;
+    } waits[SHIM_MAX_WAITS];
+    int n_waits;
+} shim_record;
+
+extern shim_settings shim;
+extern shim_record shim_seen;
+
+#ifdef __cplusplus
+}
+#endif

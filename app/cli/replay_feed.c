@@ -1,0 +1,190 @@
+#include "app/cli/replay_feed.h"
+
+#include <inttypes.h>
+
+enum { ROUND_RECEIPTS = 1 << 14 };
+
+typedef struct {
+    audit_place place;
+    char *id;
+    size_t group, order;
+} planned;
+
+struct replay_feed {
+    audit_reader *reader;
+    audit_selection *selection;
+    sampling_rule rule;
+    uint64_t highest_rank; /* that is in the sample */
+    size_t total, picked;
+
+    VEC(planned) round;
+    VEC(char *) groups; /* the round's models and profiles, as they first appear */
+    size_t given;
+    bool last_round; /* else a busy store would never end */
+};
+
+/* Uniform, and independent of where the receipt lies. */
+static uint64_t rank_of(const replay_feed *f, const char *id)
+{
+    char *text = str_format("%" PRIu64 " %s", f->rule.seed, id);
+    digest d = sha256(span_of(text));
+    free(text);
+    uint64_t rank;
+    memcpy(&rank, d.bytes, sizeof rank);
+    return rank;
+}
+
+static bool in_sample(const replay_feed *f, const char *id)
+{
+    return f->highest_rank == UINT64_MAX || rank_of(f, id) <= f->highest_rank;
+}
+
+/* ---- The first reading ---- */
+
+typedef VEC(uint64_t) rank_list;
+
+static int by_rank(const void *a, const void *b)
+{
+    uint64_t x = *(const uint64_t *)a, y = *(const uint64_t *)b;
+    return (x > y) - (x < y);
+}
+
+static void keep_lowest(rank_list *ranks, uint64_t count)
+{
+    qsort(ranks->at, ranks->n, sizeof *ranks->at, by_rank);
+    ranks->n = MIN(ranks->n, count);
+}
+
+static status survey(replay_feed *f, audit_selection *selection, rank_list *ranks, diag *err)
+{
+    for (;;) {
+        const audit_listing *next;
+        status s = audit_selection_next(selection, &next, err);
+        if (s != OK && s != ERR_BAD_INPUT) { /* it gets a result, whatever the sample */
+            f->total++;
+            continue;
+        }
+        if (s != OK || !next)
+            return s;
+        if (!f->rule.count) {
+            f->total += in_sample(f, next->id);
+            continue;
+        }
+        vec_push(ranks, rank_of(f, next->id));
+        if (ranks->n / 2 >= f->rule.count)
+            keep_lowest(ranks, f->rule.count);
+    }
+}
+
+status replay_feed_open(audit_reader *reader, const audit_filter *filter, sampling_rule rule,
+                        replay_feed **out, diag *err)
+{
+    replay_feed *f = mem_new(1, sizeof *f);
+    *f = (replay_feed){.reader = reader, .rule = rule, .highest_rank = UINT64_MAX};
+    if (rule.share > 0 && rule.share < 1)
+        f->highest_rank = (uint64_t)(rule.share * 0x1p64);
+    rank_list ranks = {0};
+    audit_selection *first = audit_select(reader, filter);
+    status s = survey(f, first, &ranks, err);
+    audit_selection_free(first);
+    if (ranks.n) {
+        keep_lowest(&ranks, rule.count);
+        f->highest_rank = ranks.at[ranks.n - 1];
+        f->total += ranks.n;
+    }
+    vec_free(&ranks);
+    f->selection = audit_select(reader, filter);
+    if (s != OK)
+        replay_feed_close(f);
+    *out = s == OK ? f : NULL;
+    return s;
+}
+
+size_t replay_feed_total(const replay_feed *f)
+{
+    return f->total;
+}
+
+/* ---- Rounds ---- */
+
+static void clear_round(replay_feed *f)
+{
+    for (size_t i = 0; i < f->round.n; i++)
+        free(f->round.at[i].id);
+    for (size_t i = 0; i < f->groups.n; i++)
+        free(f->groups.at[i]);
+    vec_free(&f->round);
+    vec_free(&f->groups);
+    f->given = 0;
+}
+
+void replay_feed_close(replay_feed *f)
+{
+    if (!f)
+        return;
+    clear_round(f);
+    audit_selection_free(f->selection);
+    free(f);
+}
+
+static size_t group_of(replay_feed *f, const audit_listing *listing)
+{
+    char *key = str_format("%s %s", listing->model_digest, listing->arithmetic);
+    size_t group = 0;
+    while (group < f->groups.n && strcmp(f->groups.at[group], key) != 0)
+        group++;
+    if (group == f->groups.n)
+        vec_push(&f->groups, key);
+    else
+        free(key);
+    return group;
+}
+
+static int by_group(const void *a, const void *b)
+{
+    const planned *x = a, *y = b;
+    if (x->group != y->group)
+        return x->group < y->group ? -1 : 1;
+    return (x->order > y->order) - (x->order < y->order);
+}
+
+static status plan_round(replay_feed *f, replayer *to, diag *err)
+{
+    clear_round(f);
+    while (f->round.n < ROUND_RECEIPTS) {
+        const audit_listing *next;
+        status s = audit_selection_next(f->selection, &next, err);
+        if (s != OK && s != ERR_BAD_INPUT) {
+            replayer_add_unverified(to, NULL, err);
+            continue;
+        }
+        TRY(s);
+        f->last_round = !next;
+        if (!next)
+            break;
+        if (in_sample(f, next->id) && (!f->rule.count || f->picked++ < f->rule.count))
+            vec_push(&f->round,
+                     (planned){next->place, str_copy(next->id), group_of(f, next), f->round.n});
+    }
+    if (f->round.n)
+        qsort(f->round.at, f->round.n, sizeof *f->round.at, by_group);
+    return OK;
+}
+
+status replay_feed_next(replay_feed *f, replayer *to, bool *ended, diag *err)
+{
+    if (f->given == f->round.n && !f->last_round)
+        TRY(plan_round(f, to, err));
+    *ended = f->given == f->round.n;
+    if (*ended) {
+        f->last_round = false;
+        return OK;
+    }
+    const planned *next = &f->round.at[f->given++];
+    audit_receipt *receipt;
+    diag why;
+    if (audit_load(f->reader, next->place, &receipt, &why) == OK)
+        return replayer_add(to, receipt, err);
+    replayer_add_unverified(to, next->id, &why);
+    return OK;
+}

@@ -1,0 +1,41 @@
+/* Showing replay's results as they come: lines for a person or JSON on stdout, and an HTML page.
+ * All of it stays in bounded memory. */
+#pragma once
+
+#include "app/report/table.h"
+#include "pipeline/run/replay_result.h"
+
+/* What is known once every result is in. */
+typedef struct {
+    replay_counts counts;
+    replay_verdict log; /* of the whole stores or bundles, where they were verified */
+    bool sampled;
+    uint64_t seed;
+} replay_summary;
+
+/* Set the first two members, and zero the rest. */
+typedef struct {
+    bool json;
+    bool each; /* a line for every result, not only for those that need attention */
+
+    size_t printed;
+    buf last_excuse;
+    VEC(char *) changes; /* differences in provenance, each once */
+} replay_printer;
+
+void replay_print_result(replay_printer *p, const replay_result *r);
+void replay_print_summary(replay_printer *p, const replay_summary *s);
+void replay_printer_free(replay_printer *p); /* the contents */
+
+/* Appends "12 matched, 0 mismatched, 1 skipped (1 erased)". */
+void replay_counts_describe(buf *out, const replay_counts *counts);
+
+typedef struct replay_page replay_page;
+
+replay_page *replay_page_new(void);
+void replay_page_free(replay_page *page);
+
+/* A line in the page's account of what was replayed. */
+void replay_page_note(replay_page *page, const char *what, const char *value);
+void replay_page_add(replay_page *page, const replay_result *r);
+void replay_page_write(const replay_page *page, const replay_summary *s, buf *out);

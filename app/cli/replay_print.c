@@ -1,0 +1,157 @@
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "app/cli/replay_output.h"
+#include "base/json_write.h"
+
+enum { MOST_CHANGES = 40 };
+
+/* Receipts hold other people's text, which must not reach a terminal as commands. */
+static void print_line(const char *lead, span text)
+{
+    buf line = {0};
+    terminal_text(&line, text, false);
+    printf("%s%s\n", lead, buf_span(&line).at);
+    buf_free(&line);
+}
+
+static char *describe_change(const provenance_change *change)
+{
+    return str_format("%s was %s, and is %s here", change->field, change->recorded, change->now);
+}
+
+static void remember_changes(replay_printer *p, const provenance_changes *changes)
+{
+    for (size_t i = 0; i < changes->n && p->changes.n < MOST_CHANGES; i++) {
+        char *text = describe_change(&changes->at[i]);
+        size_t known = 0;
+        while (known < p->changes.n && strcmp(p->changes.at[known], text) != 0)
+            known++;
+        if (known == p->changes.n)
+            vec_push(&p->changes, text);
+        else
+            free(text);
+    }
+}
+
+static void print_details(const replay_result *r)
+{
+    for (size_t i = 0; i < VERDICTS; i++) {
+        if (r->verdicts[i].why.n) {
+            printf("  %s: ", replay_verdict_subject(i));
+            print_line("", buf_span(&r->verdicts[i].why));
+        }
+    }
+    if (r->recorded_prompt.n)
+        print_line("  the model saw:     ", buf_span(&r->recorded_prompt));
+    if (r->requested_prompt.n)
+        print_line("  the request gives: ", buf_span(&r->requested_prompt));
+    for (size_t i = 0; replay_standing_of(r) == REPLAY_MISMATCHED && i < r->provenance.n; i++) {
+        char *text = describe_change(&r->provenance.at[i]);
+        print_line("  provenance: ", span_of(text));
+        free(text);
+    }
+}
+
+/* A missing model is told once, not for each of its receipts. */
+static bool needs_attention(replay_printer *p, const replay_result *r)
+{
+    replay_standing standing = replay_standing_of(r);
+    span excuse = buf_span(&r->verdicts[ON_BITS].why);
+    if (standing != REPLAY_UNCHECKED || excuse.n == 0)
+        return standing == REPLAY_UNCHECKED || standing == REPLAY_MISMATCHED;
+    bool repeated = span_equal(excuse, buf_span(&p->last_excuse));
+    buf_truncate(&p->last_excuse, 0);
+    buf_add_span(&p->last_excuse, excuse);
+    return !repeated;
+}
+
+static void print_text(replay_printer *p, const replay_result *r)
+{
+    bool matched = replay_standing_of(r) == REPLAY_MATCHED;
+    if (matched)
+        remember_changes(p, &r->provenance);
+    if (!p->each && !needs_attention(p, r))
+        return;
+    buf line = {0};
+    buf_printf(&line, "%s %s", r->id ? r->id : "an unreadable record", replay_standing_name(r));
+    if (matched)
+        buf_printf(&line, ": bits, text and request, over %zu tokens", r->tokens);
+    if (matched && strcmp(r->receipt->status, "completed") != 0)
+        buf_printf(&line, ", up to where it was %s", r->receipt->status);
+    print_line("", buf_span(&line));
+    print_details(r);
+    buf_free(&line);
+}
+
+void replay_print_result(replay_printer *p, const replay_result *r)
+{
+    if (!p->json) {
+        print_text(p, r);
+        return;
+    }
+    buf text = {0};
+    replay_result_write(&text, r);
+    printf("%s\n%s", p->printed++ ? "," : "{\"results\":[", text.at);
+    buf_free(&text);
+}
+
+typedef struct {
+    size_t count;
+    const char *name;
+} part;
+
+static void describe_parts(buf *out, const part *parts, size_t n)
+{
+    bool any = false;
+    for (size_t i = 0; i < n; i++) {
+        if (parts[i].count)
+            buf_printf(out, "%s%zu %s", any ? ", " : " (", parts[i].count, parts[i].name);
+        any |= parts[i].count > 0;
+    }
+    buf_add_text(out, any ? ")" : "");
+}
+
+void replay_counts_describe(buf *out, const replay_counts *counts)
+{
+    part early[] = {{counts->cancelled, "cancelled"}, {counts->failed, "failed"}};
+    part skipped[] = {{counts->unchecked, "unchecked"},
+                      {counts->erased, "erased"},
+                      {counts->interrupted, "interrupted"},
+                      {counts->fast, "in fast mode"}};
+    buf_printf(out, "%zu matched", counts->matched);
+    describe_parts(out, early, COUNT_OF(early));
+    buf_printf(out, ", %zu mismatched, %zu skipped", counts->mismatched, replay_skipped(counts));
+    describe_parts(out, skipped, COUNT_OF(skipped));
+}
+
+void replay_print_summary(replay_printer *p, const replay_summary *s)
+{
+    buf text = {0};
+    if (p->json) {
+        buf_add_text(&text, p->printed ? "\n]" : "{\"results\":[]");
+        replay_counts_write(&text, &s->counts);
+        jw_text(&text, "log", replay_verdict_name(s->log.value));
+        if (s->sampled)
+            jw_decimal(&text, "seed", s->seed);
+        jw_object_end(&text);
+    } else {
+        if (p->changes.n)
+            puts("The bits matched across these differences:");
+        for (size_t i = 0; i < p->changes.n; i++)
+            print_line("  ", span_of(p->changes.at[i]));
+        replay_counts_describe(&text, &s->counts);
+        if (s->sampled)
+            buf_printf(&text, ", in a sample with --seed %" PRIu64, s->seed);
+    }
+    puts(text.at);
+    buf_free(&text);
+}
+
+void replay_printer_free(replay_printer *p)
+{
+    for (size_t i = 0; i < p->changes.n; i++)
+        free(p->changes.at[i]);
+    vec_free(&p->changes);
+    buf_free(&p->last_excuse);
+}

@@ -109,6 +109,8 @@ def test_constraints_start_after_the_reasoning_and_replay(verbatim, tiny_model, 
 
 
 def test_a_cut_off_answer_says_length(verbatim, tiny_model):
-    bodies = [chat(max_tokens=3, **DIRECT, **how) for how in ({"response_format": FORMAT}, ONE_CALL)]
+    bodies = [
+        chat(max_tokens=3, **DIRECT, **how) for how in ({"response_format": FORMAT}, ONE_CALL)
+    ]
     for response in verbatim.answers(tiny_model, bodies):
         assert response["choices"][0]["finish_reason"] == "length"

@@ -100,12 +100,13 @@ def test_constraints_start_after_the_reasoning_and_replay(verbatim, tiny_model, 
         jsonschema.validate(json.loads(call["function"]["arguments"]), SCHEMA)
     assert verbatim("replay", "--all", "-m", tiny_model, "--json").ok().json()["matched"] == 3
 
-    saved = tmp_path / "response.json"
+    saved, trust = tmp_path / "response.json", tmp_path / "trust.jsonl"
+    trust.write_text(verbatim("log", "key").ok().stdout)
     saved.write_text(json.dumps(required, indent=2, sort_keys=True))
-    verbatim("verify", saved).ok()
+    verbatim("verify", saved, "--trust", trust).ok()
     required["choices"][1]["message"]["tool_calls"][0]["function"]["arguments"] += " "
     saved.write_text(json.dumps(required))
-    verbatim("verify", saved).fails(1)
+    verbatim("verify", saved, "--trust", trust).fails(1)
 
 
 def test_a_cut_off_answer_says_length(verbatim, tiny_model):

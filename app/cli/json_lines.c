@@ -346,7 +346,9 @@ int json_lines_waits_on(json_lines *r)
     for (;;) {
         while (r->at < r->filled && is_space(r->ahead[r->at]))
             skip(r);
-        if (r->at < r->filled || r->ended)
+        size_t n = r->filled - r->at;
+        if (r->ended || n == READ_BYTES || memchr(r->ahead + r->at, '\n', n) ||
+            memchr(r->ahead + r->at, '\r', n))
             return -1;
         if (poll(&(struct pollfd){.fd = r->fd, .events = POLLIN}, 1, 0) <= 0)
             return r->fd;

@@ -30,6 +30,6 @@ bool json_lines_next(json_lines *r, json_line *out);
 /* The path, or "standard input". */
 const char *json_lines_name(const json_lines *r);
 
-/* -1 if the next request has begun to arrive, or the input has ended. Otherwise json_lines_next
- * would wait, and this is the descriptor to poll. */
+/* -1 if the next request's first line has arrived, or the input has ended. Otherwise
+ * json_lines_next would wait, and this is the descriptor to poll. */
 int json_lines_waits_on(json_lines *r);

@@ -1,5 +1,6 @@
 #include <sodium.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "app/cli/command.h"
 #include "app/cli/engine_flags.h"
@@ -201,7 +202,7 @@ static void on_result(void *user, const replay_result *r)
     if (!s->excuse.n &&
         (standing == REPLAY_UNCHECKED || (standing == REPLAY_EXEMPT && s->chosen.ids.n)))
         terminal_text(&s->excuse, replay_first_reason(r), false);
-    if (s->printer.each || s->printer.json || standing != REPLAY_MATCHED)
+    if ((s->printer.each || s->printer.json || standing != REPLAY_MATCHED) && isatty(STDOUT_FILENO))
         progress_clear(&s->bar);
     replay_print_result(&s->printer, r);
     fflush(stdout);

@@ -182,12 +182,21 @@ static void on_computed(void *user, outcome *result)
     finisher_take(r);
 }
 
+/* A stream's first event has its prompt's logprobs. Writing many would hold up every other request,
+ * so such a stream is left to the finisher, whole. */
+static bool streams_as_it_goes(const pipeline_request *r)
+{
+    enum { MOST_PROMPT_LOGPROBS = 4096 };
+    size_t logprobs = r->summary.prompt_tokens * (size_t)(1 + r->parsed.job.prompt_logprobs);
+    return r->stream && logprobs <= MOST_PROMPT_LOGPROBS;
+}
+
 static void start_computing(pipeline_request *r)
 {
     engine *e = r->pipeline->loaded.engine;
     submission s = {.job = &r->parsed.job,
                     .cache_scope = r->cache_scope,
-                    .on_progress = r->stream ? on_progress : NULL,
+                    .on_progress = streams_as_it_goes(r) ? on_progress : NULL,
                     .on_done = on_computed,
                     .user = r};
     diag refusal;

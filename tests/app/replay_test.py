@@ -137,6 +137,10 @@ def test_a_moved_model_is_found_by_flag_or_in_the_archive(verbatim, own_model, t
     missing = verbatim("replay", "--all").fails(3)
     assert digest in missing.stdout and "-m" in missing.stdout
     verbatim("replay", "--all", "-m", moved).ok()
+
+    change_a_weight(next(archive.iterdir()))
+    verbatim("replay", "--all", "--model-archive", archive).fails(3, "model.safetensors")
+    verbatim.answers(moved, short(1), "--model-archive", archive)  # which mends the copy
     shutil.rmtree(moved)
     verbatim("replay", "--all", "--model-archive", archive).ok()
 
@@ -186,6 +190,24 @@ def test_a_receipt_is_verified_before_it_is_replayed(verbatim, tiny_model):
     (damaged,) = (result for result in report["results"] if result["result"] == "mismatched")
     assert (report["matched"], damaged["record"], damaged["bits"]) == (1, "fail", "unchecked")
     assert "request" in damaged["reasons"]["record"]
+
+
+def test_a_deleted_receipt_fails_a_replay_of_all(verbatim, tiny_model):
+    gone, _ = verbatim.answers(tiny_model, short(2))
+    verbatim.answers(tiny_model, short(1))
+    with sqlite3.connect(verbatim.store / "audit.db") as db:
+        db.execute("DELETE FROM records WHERE kind = 'result' AND id = ?", [gone["id"]])
+    assert verbatim("replay", "--all", "--json").fails(1, "the log").json()["log"] == "fail"
+
+
+def test_several_stores_replay_together_under_their_trusted_keys(verbatim, tiny_model, tmp_path):
+    stores = [("--store", tmp_path / name) for name in ("a", "b")]
+    answered = [verbatim.answers(tiny_model, short(1), *store)[0] for store in stores]
+    assert replayed_ids(verbatim, "--all", *stores[0], *stores[1]) == ids(answered)
+    trust = tmp_path / "trust.jsonl"
+    trust.write_text(verbatim("log", "key", *stores[0]).ok().stdout)
+    verbatim("replay", "--all", *stores[0], "--trust", trust).ok()
+    verbatim("replay", "--all", *stores[1], "--trust", trust).fails(1)
 
 
 def test_erased_and_interrupted_receipts_are_counted_apart(verbatim, tiny_model, tmp_path):

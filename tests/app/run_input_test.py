@@ -1,11 +1,12 @@
 """`verbatim run --input`: files as people save them, bad lines, and pipes."""
 
 import json
-import os
+import subprocess
+import sys
 
 import pytest
 
-from tests.harness import Verbatim, write_json_lines
+from tests.harness import SOAKING, Verbatim, write_json_lines
 
 BODIES = [
     {"prompt": 'He said "é\\", {[', "max_tokens": 4, "seed": 1},
@@ -89,34 +90,47 @@ def test_a_receipt_keeps_the_bytes_of_the_body(verbatim, tiny_model, tmp_path):
     assert body in contents and '{"prompt":"\\u0042"}' in contents
 
 
-def test_each_line_of_a_pipe_is_answered_before_the_next_is_written(verbatim, tiny_model):
-    with verbatim.start("run", "-m", tiny_model, "--input", "-", stdin=-1) as process:
+def test_each_line_of_a_pipe_is_answered_before_the_next_has_arrived(verbatim, tiny_model):
+    with verbatim.start("run", "-m", tiny_model, "--input", "-", stdin=subprocess.PIPE) as process:
+        process.stdin.write(b"{")
         for line in LINES:
-            process.stdin.write(line.encode() + b"\n\n")
+            process.stdin.write(line[1:].encode() + b"\n\n{")
             process.stdin.flush()
             assert "choices" in json.loads(process.stdout.readline())
+        process.stdin.write(LINES[0][1:].encode())
         process.stdin.close()
+        assert "choices" in json.loads(process.stdout.read())
     assert process.returncode == 0
 
 
-def peak_memory(verbatim, *arguments):
-    """In bytes, of one run that succeeds, whose output goes to a file."""
-    with (verbatim.folder / "out").open("wb") as out:
-        process = verbatim.start(*arguments, stdout=out, stderr=None)
-        _, process.returncode, usage = os.wait4(process.pid, 0)
-    assert process.returncode == 0
-    return usage.ru_maxrss * 1024
+def numbered(count):
+    return [{"custom_id": i, "prompt": [9], "max_tokens": 1 + i * 7 % 3} for i in range(count)]
 
 
-def test_many_requests_come_out_in_order_and_in_flat_memory(verbatim, tiny_model, soaking):
-    peaks = []
-    for count in (10_000, 100_000) if soaking else (600,):
-        bodies = [
-            {"custom_id": i, "prompt": [9], "max_tokens": 1 + i * 7 % 3} for i in range(count)
-        ]
-        requests = write_json_lines(verbatim.folder / "many.jsonl", bodies)
-        run = peak_memory(verbatim, "run", "-m", tiny_model, "--input", requests, "--max-batch", 64)
-        with (verbatim.folder / "out").open() as lines:
-            assert [json.loads(line)["custom_id"] for line in lines] == list(range(count))
-        peaks.append((run, peak_memory(verbatim, "replay", "--all", "--json")))
-    assert all(large < small + (16 << 20) for small, large in zip(peaks[0], peaks[-1], strict=True))
+def test_more_requests_than_the_window_holds_come_out_in_order(verbatim, tiny_model):
+    responses = verbatim.answers(tiny_model, numbered(600), "--max-batch", 64)
+    assert [response["custom_id"] for response in responses] == list(range(600))
+    assert verbatim("replay", "--all", "--json").ok().json()["matched"] == 600
+
+
+# A child's peak starts from its parent's, so a small process stands between.
+MEASURE = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss // 1024)
+"""
+
+
+@pytest.mark.skipif(not SOAKING, reason="tools/soak runs it")
+def test_memory_is_flat_in_the_number_of_requests(verbatim, tiny_model, tmp_path):
+    def mebibytes(*arguments):
+        python = Verbatim(tmp_path, sys.executable)
+        return int(python("-c", MEASURE, verbatim.program, *arguments).ok().stdout)
+
+    peaks = {}
+    for count in (5_000, 50_000):
+        requests = write_json_lines(tmp_path / "many.jsonl", numbered(count))
+        running = mebibytes("run", "-m", tiny_model, "--input", requests, "--kv-tokens", 16384)
+        peaks[count] = (running, mebibytes("replay", "--all", "--json", "--kv-tokens", 16384))
+    print("MiB to run and to replay:", peaks)
+    assert all(large < small + 10 for small, large in zip(*peaks.values(), strict=True))

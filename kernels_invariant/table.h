@@ -181,6 +181,12 @@ struct kernel_table {
     void (*close)(kernel_table *t);
 };
 
+/* What no kernel can beat on a device. */
+typedef struct {
+    double bytes_per_second; /* read from memory */
+    double fmas_per_second;  /* binary32 */
+} device_peaks;
+
 /* One implementation of the table. */
 typedef struct {
     const char *name; /* as --isa spells it */
@@ -188,4 +194,5 @@ typedef struct {
     unsigned needs; /* CPU features */
     status (*open)(const profile *p, struct device *d, const kernel_limits *limits,
                    kernel_table **out, diag *err);
+    status (*measure_peaks)(struct device *d, device_peaks *out, diag *err); /* may be NULL */
 } kernel_set;

@@ -1,5 +1,6 @@
 sources += files(
   'admit.c',
+  'batch.c',
   'commit.c',
   'engine.c',
   'kv.c',

@@ -66,6 +66,7 @@ static inline void run_tasks(kernel_table *t, size_t count, pool_task *task, con
 #define cpu_hash_rows SIMD_NAME(hash_rows)
 #define cpu_sample SIMD_NAME(sample)
 #define cpu_logprobs SIMD_NAME(logprobs)
+#define cpu_measure_peaks SIMD_NAME(measure_peaks)
 #define cpu_logits_scratch SIMD_NAME(logits_scratch)
 
 size_t cpu_packed_bytes(const matrix *m);
@@ -78,6 +79,8 @@ void cpu_attention(kernel_table *t, const attention_args *a);
 void cpu_hash_rows(kernel_table *t, const logit_args *a);
 void cpu_sample(kernel_table *t, const logit_args *a);
 void cpu_logprobs(kernel_table *t, const logit_args *a);
+
+status cpu_measure_peaks(device *d, device_peaks *out, diag *err);
 
 /* The bytes that those entries need. */
 size_t cpu_attention_scratch(const kernel_limits *limits);

@@ -4,6 +4,7 @@ simd_sources = files(
   'fma_product.c',
   'logits.c',
   'matmul.c',
+  'peaks.c',
   'rows.c',
   'tensor_product.c',
 )

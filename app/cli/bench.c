@@ -1,0 +1,182 @@
+#include <stdio.h>
+
+#include "app/cli/command.h"
+#include "app/cli/engine_flags.h"
+#include "app/cli/progress.h"
+#include "app/eval/bench.h"
+#include "base/json_write.h"
+#include "engine/model/model.h"
+
+static const char *const cpu_workloads[] = {"1x512",    "1x4096",    "1x128+64",  "1x4096+32",
+                                            "4x128+32", "16x128+16", "64x128+16", NULL};
+static const char *const gpu_workloads[] = {"8x2048", "1x512+128", "32x512+128", NULL};
+
+typedef struct {
+    const args *args;
+    model *model; /* NULL for a named shape */
+    weight_recipe recipe;
+    weight_source weights;
+    arch arch;
+    vocab *vocab;
+    engine *engine;
+    device_peaks peaks; /* zeros where they are not measured */
+    int32_t repeats;
+    buf json;
+} session;
+
+static status find_weights(session *s, diag *err)
+{
+    const char *name = args_text(s->args, "model"), *shape = args_text(s->args, "shape");
+    if (name && shape)
+        return diag_set(err, ERR_BAD_INPUT, "give -m MODEL or --shape NAME, not both");
+    if (!name) {
+        s->weights = random_weights(&s->recipe);
+        return named_shape(shape ? shape : "smollm2-135m", &s->arch, err);
+    }
+    progress bar = {0};
+    hub_progress shown = progress_of_hub(&bar);
+    char *folder = NULL;
+    status found = hub_resolve(name, &shown, &folder, err);
+    progress_clear(&bar);
+    if (found == OK)
+        found = model_open(folder, &s->model, err);
+    free(folder);
+    TRY(found);
+    model_release_text(s->model);
+    s->weights = s->model->weights;
+    s->arch = s->model->arch;
+    return OK;
+}
+
+/* The peaks are measured on a device of their own, since the engine's belongs to its thread. */
+static status start(session *s, diag *err)
+{
+    engine_config config;
+    TRY(engine_config_from_args(s->args, &config, err));
+    TRY(args_int(s->args, "repeats", 1, 1000, &s->repeats, err));
+    TRY(find_weights(s, err));
+    if (!args_has(s->args, "speculate"))
+        config.speculate = 0;
+
+    backend b;
+    TRY(backend_open(&config.backend, s->weights.matrix_type, &b, err));
+    status measured = b.set->measure_peaks ? b.set->measure_peaks(b.device, &s->peaks, err) : OK;
+    backend_close(&b);
+    TRY(measured);
+
+    span *no_text = mem_new((size_t)s->arch.vocab, sizeof *no_text);
+    s->vocab = vocab_from_list(no_text, NULL, s->arch.vocab);
+    free(no_text);
+    return engine_open(&s->arch, &s->weights, s->vocab, &config, &s->engine, err);
+}
+
+static void describe(session *s)
+{
+    const backend *b = engine_backend(s->engine);
+    int threads = engine_settings(s->engine)->backend.threads;
+    jw_object(&s->json, NULL);
+    jw_text(&s->json, "device", b->device->name);
+    jw_text(&s->json, "kernels", b->set->name);
+    jw_text(&s->json, "arithmetic", b->profile->name);
+    jw_int(&s->json, "threads", threads);
+    if (s->peaks.bytes_per_second > 0) {
+        jw_real(&s->json, "read_bytes_per_s", s->peaks.bytes_per_second);
+        jw_real(&s->json, "fmas_per_s", s->peaks.fmas_per_second);
+    }
+    jw_array(&s->json, "workloads");
+    if (args_has(s->args, "json"))
+        return;
+    printf("%s, %s kernels, %s", b->device->name, b->set->name, b->profile->name);
+    if (s->peaks.bytes_per_second > 0)
+        printf(", %d threads: reads %.1f GB/s, %.1f billion FMA/s", threads,
+               s->peaks.bytes_per_second / 1e9, s->peaks.fmas_per_second / 1e9);
+    printf("\n\n%-14s %-8s %10s  %s\n", "workload", "times", "tokens/s", "share of its limit");
+}
+
+static status measure(session *s, const char *name, diag *err)
+{
+    workload w;
+    double rate;
+    TRY(workload_parse(name, &w, err));
+    if (workload_time(s->engine, &s->arch, w, s->repeats, &rate, err) != OK)
+        return diag_prefix(err, "workload %s", name);
+    jw_object(&s->json, NULL);
+    jw_text(&s->json, "name", name);
+    jw_real(&s->json, "tokens_per_s", rate);
+    char share[48] = "not measured";
+    if (s->peaks.bytes_per_second > 0) {
+        workload_cost cost = workload_cost_of(&s->arch, s->weights.matrix_type, w);
+        double reads = rate * cost.bytes / s->peaks.bytes_per_second;
+        double fmas = rate * cost.fmas / s->peaks.fmas_per_second;
+        jw_real(&s->json, "share_of_bandwidth", reads);
+        jw_real(&s->json, "share_of_fma_peak", fmas);
+        snprintf(share, sizeof share, "%.0f%% of %s", 100 * MAX(reads, fmas),
+                 reads > fmas ? "read bandwidth" : "FMA peak");
+    }
+    jw_object_end(&s->json);
+    if (!args_has(s->args, "json"))
+        printf("%-14s %-8s %10.1f  %s\n", name, w.new_tokens ? "decode" : "prefill", rate, share);
+    fflush(stdout);
+    return OK;
+}
+
+static status measure_all(session *s, diag *err)
+{
+    const char *name;
+    workload w;
+    for (size_t i = 0; (name = args_nth(s->args, "workload", i)); i++)
+        TRY(workload_parse(name, &w, err));
+    TRY(start(s, err));
+    describe(s);
+    for (size_t i = 0; (name = args_nth(s->args, "workload", i)); i++)
+        TRY(measure(s, name, err));
+    bool gpu = engine_backend(s->engine)->device->kind == DEVICE_CUDA;
+    for (const char *const *usual = gpu ? gpu_workloads : cpu_workloads;
+         *usual && !args_has(s->args, "workload"); usual++) {
+        TRY(workload_parse(*usual, &w, err));
+        if (w.prompt_tokens + w.new_tokens < engine_settings(s->engine)->max_context)
+            TRY(measure(s, *usual, err));
+    }
+    if (args_has(s->args, "json"))
+        printf("%s]}\n", s->json.at);
+    return OK;
+}
+
+static status run_bench(const args *a, diag *err)
+{
+    session s = {.args = a, .recipe = {.seed = 1, .type = DTYPE_BF16}, .repeats = 3};
+    status result = measure_all(&s, err);
+    engine_close(s.engine);
+    vocab_free(s.vocab);
+    model_close(s.model);
+    buf_free(&s.json);
+    return result;
+}
+
+static const flag own_flags[] = {
+    {.name = "model", .letter = 'm', .value = "MODEL", .help = "a folder or a hub name"},
+    {.name = "shape",
+     .value = "NAME",
+     .help = "seeded random weights in the shape of smollm2-135m (the default), smollm2-360m, "
+             "llama-3.2-1b, qwen2.5-7b or tiny"},
+    {.name = "workload",
+     .value = "SPEC",
+     .repeats = true,
+     .help = "8x512 times the prefill of 8 prompts of 512 tokens, and 8x512+32 the decoding of 32 "
+             "tokens after them; may be repeated"},
+    {.name = "repeats", .value = "N", .help = "runs to take the median of (default: 3)"},
+    {.name = "json", .help = "print the results as JSON"},
+    {0},
+};
+
+const command bench_command = {
+    .name = "bench",
+    .summary = "Times the engine, beside this machine's read bandwidth and FMA peak.",
+    .usage = "[-m MODEL | --shape NAME] [FLAGS]",
+    .details = "Prompts are random tokens, and speculation is off unless --speculate is given.\n"
+               "Nothing is written to the store.",
+    .examples = "verbatim bench -m HuggingFaceTB/SmolLM2-135M-Instruct\n"
+                "verbatim bench --shape llama-3.2-1b --workload 1x512 --workload 1x128+16",
+    .flags = {own_flags, engine_flags, arithmetic_flags},
+    .run = run_bench,
+};

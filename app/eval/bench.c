@@ -1,0 +1,141 @@
+#include "app/eval/bench.h"
+
+#include "base/number.h"
+#include "base/random.h"
+#include "engine/schedule/batch.h"
+
+static bool take_count(const char **text, int32_t most, int32_t *out)
+{
+    uint64_t value;
+    span digits = {*text, strspn(*text, "0123456789")};
+    *text += digits.n;
+    if (!decimal_parse(digits, &value) || value < 1 || value > (uint64_t)most)
+        return false;
+    *out = (int32_t)value;
+    return true;
+}
+
+status workload_parse(const char *text, workload *out, diag *err)
+{
+    const char *at = text;
+    *out = (workload){0};
+    bool ok = take_count(&at, JOB_MAX_PROMPTS, &out->sequences) && *at++ == 'x' &&
+              take_count(&at, ARCH_MAX_POSITIONS, &out->prompt_tokens);
+    if (ok && *at)
+        ok = *at++ == '+' && take_count(&at, ARCH_MAX_POSITIONS, &out->new_tokens) && !*at;
+    if (ok)
+        return OK;
+    return diag_set(err, ERR_BAD_INPUT,
+                    "the workload \"%s\" is neither SEQUENCESxPROMPT, such as 1x512, nor "
+                    "SEQUENCESxPROMPT+NEW, such as 16x128+32",
+                    text);
+}
+
+static job job_for(const arch *a, workload w, rng *random)
+{
+    job j = job_defaults(a);
+    j.stop.max_tokens = w.new_tokens + 1;
+    for (int32_t i = 0; i < w.sequences; i++) {
+        token_list prompt = {0};
+        for (int32_t t = 0; t < w.prompt_tokens; t++)
+            vec_push(&prompt, rng_between(random, 0, a->vocab - 1));
+        vec_push(&j.prompts, prompt);
+    }
+    return j;
+}
+
+/* By the clock, so that scheduling and sampling count. */
+static status time_job(engine *e, const job *j, bool decoding, double *seconds, diag *err)
+{
+    outcome result;
+    TRY(engine_run_batch(e, &(submission){.job = j}, 1, &result, err));
+    *seconds = result.ended_at - (decoding ? result.first_token_at : result.queued_at);
+    *err = result.error;
+    outcome_free(&result);
+    return err->code;
+}
+
+static int rising(const void *a, const void *b)
+{
+    double x = *(const double *)a, y = *(const double *)b;
+    return (x > y) - (x < y);
+}
+
+status workload_time(engine *e, const arch *a, workload w, int32_t repeats, double *rate, diag *err)
+{
+    rng random = {engine_get_stats(e).steps}; /* no workload meets another's prompts in the cache */
+    double *seconds = mem_new((size_t)repeats, sizeof *seconds);
+    job j = job_for(a, w, &random);
+    status s = engine_check(e, &j, err);
+    if (s == OK && w.new_tokens) {
+        j.stop.max_tokens = 1;
+        s = time_job(e, &j, false, seconds, err);
+        j.stop.max_tokens = w.new_tokens + 1;
+    }
+    for (int32_t i = 0; s == OK && i < repeats; i++) {
+        s = time_job(e, &j, w.new_tokens, &seconds[i], err);
+        if (!w.new_tokens) {
+            job_free(&j);
+            j = job_for(a, w, &random);
+        }
+    }
+    job_free(&j);
+    qsort(seconds, (size_t)repeats, sizeof *seconds, rising);
+    *rate = (double)w.sequences * (w.new_tokens ? w.new_tokens : w.prompt_tokens) /
+            seconds[repeats / 2];
+    free(seconds);
+    return s;
+}
+
+workload_cost workload_cost_of(const arch *a, dtype weights, workload w)
+{
+    double q = a->heads * a->head_dim, kv = a->kv_heads * a->head_dim;
+    double body = (double)a->layers * a->hidden * (2 * q + 2 * kv + 3.0 * a->mlp);
+    double head = (double)a->hidden * a->vocab, keys = 0;
+    double context = w.new_tokens ? w.prompt_tokens + w.new_tokens / 2.0 : w.prompt_tokens / 2.0;
+    for (int32_t i = 0; i < a->layers; i++)
+        keys += a->slides[i] ? MIN(context, a->window) : context;
+    double weight_bytes = (body + head) * (double)dtype_size(weights) / w.sequences;
+    if (!w.new_tokens)
+        return (workload_cost){weight_bytes / w.prompt_tokens,
+                               body + head / w.prompt_tokens + 2 * q * keys};
+    return (workload_cost){weight_bytes + 2 * kv * keys * sizeof(uint16_t),
+                           body + head + 2 * q * keys};
+}
+
+status named_shape(const char *name, arch *out, diag *err)
+{
+    static const struct {
+        const char *name;
+        int32_t layers, hidden, mlp, vocab, heads, kv_heads, head_dim;
+        bool tied, qkv_bias;
+    } shapes[] = {
+        {"tiny", 2, 128, 256, 512, 2, 1, 64, true, false},
+        {"smollm2-135m", 30, 576, 1536, 49152, 9, 3, 64, true, false},
+        {"smollm2-360m", 32, 960, 2560, 49152, 15, 5, 64, true, false},
+        {"llama-3.2-1b", 16, 2048, 8192, 128256, 32, 8, 64, true, false},
+        {"qwen2.5-7b", 28, 3584, 18944, 152064, 28, 4, 128, false, true},
+    };
+    buf names = {0};
+    size_t i = 0;
+    for (; i < COUNT_OF(shapes) && strcmp(shapes[i].name, name) != 0; i++)
+        buf_printf(&names, "%s%s", i ? ", " : "", shapes[i].name);
+    if (i == COUNT_OF(shapes))
+        diag_set(err, ERR_BAD_INPUT, "unknown shape \"%s\"; use one of %s", name, names.at);
+    buf_free(&names);
+    if (i == COUNT_OF(shapes))
+        return err->code;
+    *out = (arch){.layers = shapes[i].layers,
+                  .hidden = shapes[i].hidden,
+                  .mlp = shapes[i].mlp,
+                  .vocab = shapes[i].vocab,
+                  .max_positions = 1 << 16,
+                  .heads = shapes[i].heads,
+                  .kv_heads = shapes[i].kv_heads,
+                  .head_dim = shapes[i].head_dim,
+                  .norm_eps = 1e-5f,
+                  .tied = shapes[i].tied,
+                  .qkv_bias = shapes[i].qkv_bias,
+                  .rope = {.theta = 1e6}};
+    return OK;
+}

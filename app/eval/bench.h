@@ -1,0 +1,25 @@
+/* Timing an engine on synthetic work, and the least time that the work could take. */
+#pragma once
+
+#include "engine/schedule/engine.h"
+
+/* Sequences of random tokens that arrive together. With no new tokens it times their prefill;
+ * otherwise only the decoding, which starts when every prompt is in the cache. */
+typedef struct {
+    int32_t sequences, prompt_tokens, new_tokens;
+} workload;
+
+/* Reads SEQUENCESxPROMPT or SEQUENCESxPROMPT+NEW. */
+status workload_parse(const char *text, workload *out, diag *err);
+
+/* The median of `repeats` runs, in tokens a second. */
+status workload_time(engine *e, const arch *a, workload w, int32_t repeats, double *rate, diag *err);
+
+typedef struct {
+    double bytes, fmas; /* for each token counted */
+} workload_cost;
+
+workload_cost workload_cost_of(const arch *a, dtype weights, workload w);
+
+/* The architecture of a well-known model, for random weights. */
+status named_shape(const char *name, arch *out, diag *err);

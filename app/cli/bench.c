@@ -57,6 +57,7 @@ static status start(session *s, diag *err)
     TRY(find_weights(s, err));
     if (!args_has(s->args, "speculate"))
         config.speculate = 0;
+    config.fill_cache = true; /* decoding is timed from cached prompts */
 
     backend b;
     TRY(backend_open(&config.backend, s->weights.matrix_type, &b, err));

@@ -51,6 +51,10 @@ static status time_job(engine *e, const job *j, bool decoding, double *seconds, 
     TRY(engine_run_batch(e, &(submission){.job = j}, 1, &result, err));
     *seconds = result.ended_at - (decoding ? result.first_token_at : result.queued_at);
     *err = result.error;
+    if (decoding && result.cached_tokens < j->prompts.n * (j->prompts.at[0].n - 1))
+        diag_set(err, ERR_BAD_INPUT,
+                 "decoding is timed from the prefix cache, which did not hold the prompts; raise "
+                 "--kv-tokens, and leave out --no-prefix-cache");
     outcome_free(&result);
     return err->code;
 }

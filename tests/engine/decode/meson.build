@@ -1,4 +1,6 @@
 check_tests += [
+  'engine/decode/emit',
+  'engine/decode/guide',
 ]
 subdir('vocab')
 subdir('grammar')

@@ -1,0 +1,177 @@
+/* The promise, as a property: under any load and schedule, on any kernels, a job gets the bits that
+ * it gets alone on the reference. A failure prints the seeds that reproduce it. */
+#include <stdio.h>
+
+#include "pipeline/text/grammar/compile.h"
+#include "tests/engine/schedule/tiny.h"
+
+enum { JOBS = 12, LONGEST_PROMPT = 560, LONGEST_OUTPUT = 70 };
+
+static bool one_in(rng *r, int32_t n)
+{
+    return rng_between(r, 1, n) == 1;
+}
+
+static void random_sampling(rng *r, job *j)
+{
+    sampling *s = &j->sampling;
+    s->seed = rng_next(r);
+    s->temperature = one_in(r, 3) ? 0 : 0.2f * (float)rng_between(r, 1, 8);
+    s->top_k = one_in(r, 3) ? rng_between(r, 1, 50) : 0;
+    s->top_p = one_in(r, 3) ? 0.1f * (float)rng_between(r, 3, 9) : 1;
+    s->min_p = one_in(r, 4) ? 0.05f : 0;
+    s->repetition_penalty = one_in(r, 5) ? 1.3f : 1;
+    s->frequency_penalty = one_in(r, 6) ? 0.5f : 0;
+    s->presence_penalty = one_in(r, 6) ? -0.5f : 0;
+    if (one_in(r, 3))
+        vec_push(&s->bias, (token_bias){TINY_EOS, 3});
+    /* With few tokens to choose from, the output repeats itself, and drafts are often right. */
+    for (int32_t i = one_in(r, 2) ? 0 : 3; i < 3; i++)
+        vec_push(&s->allowed, 'a' + i);
+}
+
+static void random_ending(rng *r, job *j)
+{
+    vec_push(&j->stop.tokens, TINY_EOS);
+    j->stop.min_tokens = one_in(r, 3) ? j->stop.max_tokens / 2 : 0;
+    if (one_in(r, 4)) {
+        buf stop = {0};
+        buf_add_text(&stop, "abca");
+        vec_push(&j->stop.strings, stop);
+    }
+    diag err;
+    if (!j->sampling.allowed.n && one_in(r, 2))
+        assert_ok(compile_regex(span_of("(first [a-d]{2,9}, then [0-9]+; ){1,2}end"), &j->grammar, &err));
+    if (one_in(r, 4) && !j->sampling.allowed.n)
+        j->reasoning = (reasoning){.start_token = 'z', .end_token = '!', .open = one_in(r, 2), .budget = 5};
+}
+
+/* The first job crosses two segments' ends, and the next few share parts of its prompt. */
+static job random_job(const tiny *m, rng *r, size_t index, const job *first)
+{
+    int32_t length = index == 0 ? LONGEST_PROMPT - 30 : index < 3 ? rng_between(r, 150, 270) : rng_between(r, 1, 100);
+    job j = tiny_job(m, r, length, rng_between(r, index < 8 ? 40 : 0, LONGEST_OUTPUT));
+    if (index && index % 3 != 0)
+        memcpy(j.prompts.at[0].at, first->prompts.at[0].at, (size_t)rng_between(r, length / 2, length) * sizeof(int32_t));
+    random_sampling(r, &j);
+    random_ending(r, &j);
+    j.samples = index % 5 == 4 ? 3 : 1;
+    j.logprobs = rng_between(r, -1, 2);
+    j.prompt_logprobs = index > 2 && one_in(r, 3) ? rng_between(r, 0, 2) : -1;
+    return j;
+}
+
+/* Rounds take turns at the extremes, so that a few of them reach every mechanism. */
+static engine_config random_config(rng *r, int round, const profile *p)
+{
+    engine_config c = {
+        .backend = {.arithmetic = p->name, .threads = rng_between(r, 1, 4)},
+        .max_batch = round % 4 == 3 ? rng_between(r, 1, 4) : rng_between(r, 8, 24),
+        .prefill_chunk = round % 2 ? rng_between(r, 1, 70) : rng_between(r, 70, 700),
+        .kv_tokens = round % 3 ? 4096 : LONGEST_PROMPT + LONGEST_OUTPUT + rng_between(r, 0, 200),
+        .no_prefix_cache = round % 5 == 4,
+        .speculate = round % 4 == 2 ? 0 : rng_between(r, 1, 12),
+        .look_ahead = round % 3 == 1 || one_in(r, 2) ? LOOK_AHEAD_ON : LOOK_AHEAD_OFF,
+    };
+    const kernel_set *set = kernel_sets[rng_between(r, soaking() ? 0 : 1, (int32_t)n_kernel_sets - 1)];
+    if (!getenv("VERBATIM_TEST_DEVICE") && kernel_set_runs(set, &(device){.kind = DEVICE_CPU}, p))
+        c.backend.isa = set->name;
+    return c;
+}
+
+static void add_stats(engine_stats *total, engine_stats s)
+{
+    total->max_batch = MAX(total->max_batch, s.max_batch);
+    total->mixed_steps += s.mixed_steps;
+    total->overlapped_steps += s.overlapped_steps;
+    total->prefill_chunks = MAX(total->prefill_chunks, s.prefill_chunks);
+    total->cache_hits += s.cache_hits;
+    total->preemptions += s.preemptions;
+    total->drafts += s.drafts;
+    total->accepted_drafts += s.accepted_drafts;
+}
+
+/* Every job, in a random order, and replays of some. */
+static engine_stats run_mix(const tiny *m, engine_config config, rng *r, const job *jobs,
+                            const outcome *alone, const char *label)
+{
+    submission batch[2 * JOBS] = {0};
+    size_t n = 0;
+    for (size_t i = 0; i < JOBS; i++)
+        for (int replay = one_in(r, 3); replay >= 0; replay--) {
+            size_t place = (size_t)rng_between(r, 0, (int32_t)n);
+            submission s = {.job = &jobs[i], .proposed = replay ? &alone[i] : NULL};
+            batch[n++] = batch[place];
+            batch[place] = s;
+        }
+    diag err;
+    outcome got[2 * JOBS];
+    engine *e = tiny_engine(m, config);
+    assert_ok(engine_run_batch(e, batch, n, got, &err));
+    engine_stats stats = engine_get_stats(e);
+    ck_assert_msg(!stats.pages_in_use && !stats.running && !stats.waiting, "%s: a leak", label);
+    engine_close(e);
+    for (size_t i = 0; i < n; i++) {
+        char *which = str_format("%s, job %td", label, batch[i].job - jobs);
+        expect_same_outcome(&got[i], &alone[batch[i].job - jobs], which);
+        outcome_free(&got[i]);
+        free(which);
+    }
+    return stats;
+}
+
+static const profile *profile_for(int seed)
+{
+    if (!getenv("VERBATIM_TEST_DEVICE"))
+        return &profiles[seed % 4 < 2 ? 0 : seed % 4 - 1];
+    diag err;
+    backend b;
+    assert_ok(backend_open(&(backend_options){.device = getenv("VERBATIM_TEST_DEVICE")}, DTYPE_BF16, &b, &err));
+    const profile *p = seed % 4 ? b.profile : &profiles[0];
+    backend_close(&b);
+    return p;
+}
+
+START_TEST(a_job_gets_the_bits_that_it_gets_alone_on_the_reference)
+{
+    rng r = {(uint64_t)_i};
+    const profile *p = profile_for(_i);
+    tiny *m = tiny_new(_i % 2);
+    job jobs[JOBS];
+    outcome alone[JOBS];
+    engine *reference = tiny_engine(m, (engine_config){.backend = {.arithmetic = p->name, .isa = "reference"}, .max_batch = 1, .no_prefix_cache = true});
+    for (size_t i = 0; i < JOBS; i++) {
+        jobs[i] = random_job(m, &r, i, jobs);
+        alone[i] = run_one(reference, (submission){.job = &jobs[i]});
+        ck_assert_msg(alone[i].error.code == OK, "job %zu: %s", i, alone[i].error.message);
+    }
+    engine_close(reference);
+
+    engine_stats seen = {0};
+    for (int round = 0; round < (soaking() ? 24 : 8); round++) {
+        char label[64];
+        snprintf(label, sizeof label, "%s, seed %d, round %d", p->name, _i, round);
+        add_stats(&seen, run_mix(m, random_config(&r, round, p), &r, jobs, alone, label));
+    }
+    ck_assert_uint_ge(seen.max_batch, 8);
+    ck_assert_uint_gt(seen.prefill_chunks, 2 * JOBS);
+    ck_assert_uint_gt(seen.mixed_steps, 0);
+    ck_assert_uint_gt(seen.overlapped_steps, 0);
+    ck_assert_uint_gt(seen.cache_hits, 0);
+    ck_assert_uint_gt(seen.preemptions, 0);
+    ck_assert_uint_gt(seen.accepted_drafts, 0);
+    ck_assert_uint_gt(seen.drafts, seen.accepted_drafts);
+
+    for (size_t i = 0; i < JOBS; i++) {
+        outcome_free(&alone[i]);
+        job_free(&jobs[i]);
+    }
+    tiny_free(m);
+}
+END_TEST
+
+void add_tests(TCase *tests)
+{
+    tcase_add_loop_test(tests, a_job_gets_the_bits_that_it_gets_alone_on_the_reference, 0,
+                        soaking() ? 24 : 4);
+}

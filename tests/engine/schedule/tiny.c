@@ -1,0 +1,106 @@
+#include "tests/engine/schedule/tiny.h"
+
+static vocab *tiny_vocab(void)
+{
+    char text[TINY_VOCAB][4];
+    span tokens[TINY_VOCAB];
+    bool special[TINY_VOCAB] = {[TINY_EOS] = true};
+    for (int t = 0; t < TINY_VOCAB; t++) {
+        int word = t - 256;
+        tokens[t] = (span){text[t], word < 0 ? 1 : word < 16 ? 2 : 3};
+        for (size_t i = 0; i < tokens[t].n; i++)
+            text[t][i] = (char)(word < 0 ? t : 'a' + (word >> 2 * i & 3));
+    }
+    return vocab_from_list(tokens, special, TINY_VOCAB);
+}
+
+tiny *tiny_new(int variant)
+{
+    tiny *m = mem_new(1, sizeof *m);
+    m->arch = (arch){.layers = 2,
+                     .hidden = variant == 2 ? 32 : 24,
+                     .mlp = variant == 2 ? 32 : 520,
+                     .vocab = TINY_VOCAB,
+                     .max_positions = 2048,
+                     .heads = variant == 1 ? 3 : 2,
+                     .kv_heads = 1,
+                     .head_dim = getenv("VERBATIM_TEST_DEVICE") ? 64 : 16,
+                     .norm_eps = 1e-5f,
+                     .rope = {.theta = 1e4}};
+    if (variant == 1) {
+        m->arch.qkv_bias = m->arch.out_bias = m->arch.mlp_bias = m->arch.qk_norm = true;
+        m->arch.tied = m->arch.slides[0] = true;
+        m->arch.window = 77;
+    }
+    m->recipe = (weight_recipe){.seed = (uint64_t)variant, .type = DTYPE_BF16};
+    m->weights = random_weights(&m->recipe);
+    m->vocab = tiny_vocab();
+    return m;
+}
+
+void tiny_free(tiny *m)
+{
+    vocab_free(m->vocab);
+    free(m);
+}
+
+engine *tiny_engine(const tiny *m, engine_config config)
+{
+    const char *wanted = getenv("VERBATIM_TEST_DEVICE");
+    if (!config.backend.device)
+        config.backend.device = wanted && !config.backend.isa ? wanted : "cpu";
+    config.backend.threads = MAX(config.backend.threads, 1);
+    config.kv_tokens = config.kv_tokens ? config.kv_tokens : 8192;
+    config.poison_pages = true;
+    diag err;
+    engine *e;
+    assert_ok(engine_open(&m->arch, &m->weights, m->vocab, &config, &e, &err));
+    return e;
+}
+
+job tiny_job(const tiny *m, rng *r, int32_t prompt_tokens, int32_t max_tokens)
+{
+    job j = job_defaults(&m->arch);
+    token_list prompt = {0};
+    for (int32_t i = 0; i < prompt_tokens; i++)
+        vec_push(&prompt, rng_between(r, 1, TINY_VOCAB - 2));
+    vec_push(&j.prompts, prompt);
+    j.stop.max_tokens = max_tokens;
+    return j;
+}
+
+outcome run_one(engine *e, submission s)
+{
+    diag err;
+    outcome o;
+    assert_ok(engine_run_batch(e, &s, 1, &o, &err));
+    return o;
+}
+
+#define SAME(a, b) ((a).n == (b).n && (!(a).n || !memcmp((a).at, (b).at, (a).n * sizeof *(a).at)))
+
+void expect_same_rows(const row_trace *got, const row_trace *want, const char *label)
+{
+    ck_assert_msg(SAME(got->tokens, want->tokens), "%s: the tokens differ (%zu, not %zu)", label,
+                  got->tokens.n, want->tokens.n);
+    ck_assert_msg(SAME(got->hashes, want->hashes), "%s: the logits differ", label);
+    // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): bits are what is compared
+    ck_assert_msg(SAME(got->logprobs, want->logprobs) && SAME(got->ranks, want->ranks) && SAME(got->top, want->top),
+                  "%s: the logprobs differ", label);
+}
+
+void expect_same_outcome(const outcome *got, const outcome *want, const char *label)
+{
+    ck_assert_msg(got->choices.n == want->choices.n && got->prompts.n == want->prompts.n &&
+                      got->error.code == want->error.code,
+                  "%s: the outcomes differ: %s", label, got->error.message);
+    for (size_t i = 0; i < want->prompts.n; i++)
+        expect_same_rows(&got->prompts.at[i], &want->prompts.at[i], label);
+    for (size_t i = 0; i < want->choices.n; i++) {
+        const choice *a = &got->choices.at[i], *b = &want->choices.at[i];
+        expect_same_rows(&a->rows, &b->rows, label);
+        ck_assert_msg(SAME(a->text, b->text) && a->finish == b->finish &&
+                          a->stop_token == b->stop_token && a->stop_string == b->stop_string,
+                      "%s: choice %zu ends differently", label, i);
+    }
+}

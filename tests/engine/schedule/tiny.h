@@ -1,0 +1,34 @@
+/* A tiny model with seeded weights, and what the engine's tests do with it. */
+#pragma once
+
+#include "base/random.h"
+#include "engine/schedule/batch.h"
+#include "tests/support/support.h"
+
+/* Token 0 is special, 1 to 255 are those bytes, and the rest are short words over a to d. */
+enum { TINY_VOCAB = 300, TINY_EOS = 0 };
+
+typedef struct {
+    arch arch;
+    weight_recipe recipe;
+    weight_source weights;
+    vocab *vocab;
+} tiny;
+
+/* Variant 0 is plain. 1 has biases, head norms and a sliding layer; 2 is small and fast. The first
+ * two have products longer than 512 that are no multiple of 256. */
+tiny *tiny_new(int variant);
+void tiny_free(tiny *m);
+
+/* Runs on the CPU, or on the device that VERBATIM_TEST_DEVICE names unless `config` names one or
+ * an instruction set. Free pages hold NaN. */
+engine *tiny_engine(const tiny *m, engine_config config);
+
+/* A greedy job with one random prompt. */
+job tiny_job(const tiny *m, rng *r, int32_t prompt_tokens, int32_t max_tokens);
+
+outcome run_one(engine *e, submission s);
+
+/* Fails the test unless all that is signed is equal. */
+void expect_same_rows(const row_trace *got, const row_trace *want, const char *label);
+void expect_same_outcome(const outcome *got, const outcome *want, const char *label);

@@ -1,0 +1,126 @@
+#include <stdio.h>
+
+#include "base/mem.h"
+#include "base/random.h"
+#include "engine/forward/selftest.h"
+#include "kernels_invariant/math/bits.h"
+#include "kernels_invariant/reference/reference.h"
+#include "tests/support/support.h"
+
+static bool runs_here(const kernel_set *set)
+{
+    device cpu = {.kind = DEVICE_CPU};
+    return kernel_set_runs(set, &cpu, &profiles[0]);
+}
+
+START_TEST(every_kernel_matches_the_reference_bit_for_bit)
+{
+    diag err;
+    for (size_t p = 0; p < n_profiles; p++)
+        for (dtype type = DTYPE_BF16; type <= (profiles[p].block ? DTYPE_BF16 : DTYPE_F32); type++) {
+            backend b = {cpu_device_new(1 + (int)(p + type) % 3), &profiles[p], kernel_sets[_i]};
+            assert_ok(selftest_run(&b, type, &(selftest_options){.thorough = true}, &err));
+            backend_close(&b);
+        }
+}
+END_TEST
+
+/* A bf16 value near 2^centre, or now and then a zero, a subnormal, or the largest significand. */
+static uint16_t wide_value(rng *r, int centre, int spread, bool specials)
+{
+    int field = 127 + centre + rng_between(r, -spread, spread), kind = rng_between(r, 0, 40);
+    uint16_t h = (uint16_t)(rng_next(r) & 0x807f) | (uint16_t)(MIN(MAX(field, 0), 254) << 7);
+    if (kind == 0 && specials && rng_between(r, 0, 9) == 0)
+        return h % 2 ? h | 0x7f80 : (h & 0x8000) | 0x7f80;
+    return kind == 1 ? h & 0x8000 : kind == 2 ? h & 0x807f : h;
+}
+
+enum { OUTPUTS = 64, INPUTS = 88 };
+
+/* Rows of ones have a norm of 1, so the norm's weights become the matmul's operand. */
+static void multiply(const kernel_set *set, const profile *p, const uint16_t *w, const float *x,
+                     float *y)
+{
+    diag err;
+    device *d = cpu_device_new(1);
+    kernel_table *t;
+    assert_ok(set->open(p, d, &(kernel_limits){1, 1, 64, 1, 1, 16, 32}, &t, &err));
+    float ones[INPUTS];
+    for (int i = 0; i < INPUTS; i++)
+        ones[i] = 1;
+    matrix m = {.type = DTYPE_BF16, .outputs = OUTPUTS, .inputs = INPUTS};
+    m.packed = mem_new(t->packed_bytes(&m), 1);
+    void *operand = mem_new(t->operand_bytes(1, INPUTS), 1);
+    t->pack_weights(t, &(pack_args){&m, 0, 0, OUTPUTS, w});
+    t->norm(t, &(norm_args){.n_rows = 1, .width = INPUTS, .in = ones, .weight = x, .out = operand});
+    t->matmul(t, &(matmul_args){&m, 1, operand, y, false});
+    free(operand);
+    free(m.packed);
+    t->close(t);
+    device_close(d);
+}
+
+START_TEST(products_match_the_reference_over_the_whole_range_of_bf16)
+{
+    for (uint64_t seed = 0; seed < (soaking() ? 30000 : 600); seed++) {
+        rng r = {seed};
+        const profile *p = &profiles[seed % n_profiles];
+        int centre = rng_between(&r, -80, 70), spread = 1 << rng_between(&r, 0, 7);
+        bool largest_sums = seed % 50 < 3;
+        uint16_t w[OUTPUTS * INPUTS];
+        float x[INPUTS], got[OUTPUTS], want[OUTPUTS];
+        for (size_t i = 0; i < COUNT_OF(w); i++)
+            w[i] = largest_sums ? 0x3fff - i % 3 : wide_value(&r, centre, spread, seed % 4 == 0);
+        for (size_t i = 0; i < INPUTS; i++)
+            x[i] = bf16_value(largest_sums ? 0x3fff + i / 16 * 0x280 : wide_value(&r, centre, spread, false));
+        multiply(kernel_sets[_i], p, w, x, got);
+        multiply(&reference_kernels, p, w, x, want);
+        for (int j = 0; j < OUTPUTS; j++)
+            if (f32_bits(got[j]) != f32_bits(want[j]) && !(isnan(got[j]) && isnan(want[j])))
+                ck_abort_msg("%s, %s, seed %llu, column %d: got %a, want %a", kernel_sets[_i]->name,
+                             p->name, (unsigned long long)seed, j, got[j], want[j]);
+    }
+}
+END_TEST
+
+static void (*true_attention)(kernel_table *, const attention_args *);
+
+static void attention_one_key_short(kernel_table *t, const attention_args *a)
+{
+    attention_args wrong = *a;
+    wrong.window -= wrong.window > 1;
+    true_attention(t, &wrong);
+}
+
+static status open_faulty(const profile *p, device *d, const kernel_limits *limits,
+                          kernel_table **out, diag *err)
+{
+    TRY(reference_kernels.open(p, d, limits, out, err));
+    true_attention = (*out)->attention;
+    (*out)->attention = attention_one_key_short;
+    return OK;
+}
+
+START_TEST(the_start_up_self_test_names_a_kernel_that_differs)
+{
+    diag err;
+    backend b = {cpu_device_new(1), &profiles[_i], &(kernel_set){.name = "faulty", .open = open_faulty}};
+    assert_fails(selftest_run(&b, DTYPE_BF16, &(selftest_options){.head_dim = 64, .group = 2}, &err),
+                 ERR_CHECK_FAILED, "attention differs");
+    backend_close(&b);
+}
+END_TEST
+
+void add_tests(TCase *tests)
+{
+    for (int i = 1; i < (int)n_kernel_sets; i++) {
+        if (!runs_here(kernel_sets[i])) {
+            printf("skipped: the %s kernels, which this CPU cannot run\n", kernel_sets[i]->name);
+            continue;
+        }
+        tcase_add_loop_test(tests, every_kernel_matches_the_reference_bit_for_bit, i, i + 1);
+        tcase_add_loop_test(tests, products_match_the_reference_over_the_whole_range_of_bf16, i, i + 1);
+    }
+    fflush(stdout);
+    tcase_add_loop_test(tests, the_start_up_self_test_names_a_kernel_that_differs, 0, (int)n_profiles);
+}

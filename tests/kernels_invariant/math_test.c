@@ -1,0 +1,104 @@
+/* The project's own functions against libm's long double ones. Each test prints the error that it
+ * measured, which docs/arithmetic.md quotes from a soak run. */
+#include <stdio.h>
+
+#include "base/random.h"
+#include "kernels_invariant/math/elementary.h"
+#include "tests/support/support.h"
+
+static void expect_below(const char *what, long double error, long double bound)
+{
+    printf("%s: %.3Lg\n", what, error);
+    fflush(stdout);
+    ck_assert_msg(error < bound, "%s is %Lg, not below %Lg", what, error, bound);
+}
+
+static long double ulps(long double got, long double want, int precision)
+{
+    return fabsl(got - want) / ldexpl(1, ilogbl(want) - precision + 1);
+}
+
+static int samples(void)
+{
+    return soaking() ? 10000000 : 100000;
+}
+
+static double uniform(rng *r, double low, double high)
+{
+    return low + (high - low) * (double)(rng_next(r) >> 11) * 0x1p-53;
+}
+
+START_TEST(exp_f32_is_within_about_an_ulp)
+{
+    long double worst = 0;
+    /* Below 2^-26 the result is 1. */
+    for (uint32_t u = f32_bits(0x1p-26f); u <= f32_bits(EXP_RANGE); u += soaking() ? 1 : 997) {
+        float x = f32_from_bits(u);
+        worst = fmaxl(worst, fmaxl(ulps(exp_f32(x), exp(x), 24), ulps(exp_f32(-x), exp(-x), 24)));
+        if (exp_f32(-x) > 1)
+            ck_abort_msg("exp_f32(%a) is above 1", -x);
+    }
+    expect_below("exp_f32, ulps", worst, 1.1);
+    ck_assert(exp_f32(0.0f) == 1 && exp_f32(-0.0f) == 1 && exp_f32(INFINITY) == exp_f32(64));
+    ck_assert(!f32_bits(exp_f32(-64.001f)) && !f32_bits(exp_f32(NAN)) &&
+              !f32_bits(exp_f32(-INFINITY)));
+}
+END_TEST
+
+START_TEST(exp2_cubic_is_closer_than_bf16_can_tell)
+{
+    rng r = {1};
+    long double worst = 0;
+    for (int i = 0; i < samples(); i++) {
+        float x = (float)uniform(&r, -125, 0);
+        worst = fmaxl(worst, fabsl(exp2_cubic(x) / exp2l(x) - 1));
+    }
+    expect_below("exp2_cubic, relative", worst, 1.1e-4);
+    ck_assert(exp2_cubic(0) == 1 && !f32_bits(exp2_cubic(-127)) && !f32_bits(exp2_cubic(-INFINITY)));
+}
+END_TEST
+
+START_TEST(the_binary64_functions_are_within_a_few_ulps)
+{
+    rng r = {2};
+    long double exp_error = 0, log_error = 0, sincos_error = 0;
+    for (int i = 0; i < samples(); i++) {
+        double x = uniform(&r, -700, 700), y = i % 2 ? exp(x) : uniform(&r, 0.5, 2), sine, cosine;
+        double angle = uniform(&r, 0, i % 2 ? 0x1p22 : 7);
+        exp_error = fmaxl(exp_error, ulps(exp_f64(x), expl(x), 53));
+        log_error = fmaxl(log_error, ulps(log_f64(y), logl(y), 53));
+        sincos_f64(angle, &sine, &cosine);
+        sincos_error =
+            fmaxl(sincos_error, fmaxl(fabsl(sine - sinl(angle)), fabsl(cosine - cosl(angle))));
+    }
+    expect_below("exp_f64, ulps", exp_error, 2);
+    expect_below("log_f64, ulps", log_error, 4);
+    expect_below("sincos_f64, absolute", sincos_error, 3e-16);
+    ck_assert(f64_bits(log_f64(1)) == 0);
+}
+END_TEST
+
+START_TEST(narrow_floats_round_to_nearest_even)
+{
+    for (uint16_t h = 0; h < 0x7bff; h++) {
+        float low = f16_value(h), high = f16_value(h + 1), middle = (low + high) / 2;
+        float want = h < 0x400 ? ldexpf(h, -24) : ldexpf((float)(0x400 | (h & 0x3ff)), (h >> 10) - 25);
+        if (low != want || f16_round(low) != h || f16_round(-low) != (h | 0x8000) ||
+            f16_round(middle) != h + (h & 1) || f16_round(nextafterf(middle, 0)) != h ||
+            f16_round(nextafterf(middle, INFINITY)) != h + 1)
+            ck_abort_msg("f16 %04x", h);
+    }
+    ck_assert(isinf(f16_value(0x7c00)) && isnan(f16_value(0x7e00)));
+    ck_assert_uint_eq(bf16_round(f32_from_bits(0x3f808000)), 0x3f80);
+    ck_assert_uint_eq(bf16_round(f32_from_bits(0x3f818000)), 0x3f82);
+    ck_assert_uint_eq(bf16_round(f32_from_bits(0xffffffff)), 0x7fff);
+}
+END_TEST
+
+void add_tests(TCase *tests)
+{
+    tcase_add_test(tests, exp_f32_is_within_about_an_ulp);
+    tcase_add_test(tests, exp2_cubic_is_closer_than_bf16_can_tell);
+    tcase_add_test(tests, the_binary64_functions_are_within_a_few_ulps);
+    tcase_add_test(tests, narrow_floats_round_to_nearest_even);
+}

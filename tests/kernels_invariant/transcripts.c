@@ -1,0 +1,58 @@
+/* Prints a hash of what one kernel set gives for every trial, under each profile, and of RoPE's
+ * angles. It needs only libc, so tools/cross-check can build it with any compiler, for any CPU. */
+#include <stdio.h>
+#include <xxhash.h>
+
+#include "base/device/cpu.h"
+#include "base/mem.h"
+#include "engine/forward/rope.h"
+#include "engine/forward/trials.h"
+#include "kernels_invariant/cpu/cpu.h"
+#include "kernels_invariant/reference/reference.h"
+
+static status print_trials(const profile *p, dtype type, device *d, diag *err)
+{
+    kernel_limits limits = trial_limits(type == DTYPE_F16 ? 42 : 64, 3, 1100);
+    kernel_table *t;
+    TRY(KERNELS.open(p, d, &limits, &t, err));
+    status s = OK;
+    for (const trial *which = trials; which < trials + n_trials; which++) {
+        buf transcript = {0};
+        for (int number = 0; s == OK && number < which->cases; number++)
+            s = trial_run(which, number, t, type, &transcript, err);
+        printf("%016llx %s %s %s\n", (unsigned long long)XXH64(transcript.at, transcript.n, 0),
+               p->name, dtype_name(type), which->kernel);
+        buf_free(&transcript);
+    }
+    t->close(t);
+    return s;
+}
+
+static void print_rotations(void)
+{
+    static float angles[64][128];
+    rope_spec spec = {.theta = 5e5, .factor = 8, .original_positions = 8192, .low_freq_factor = 1,
+                      .high_freq_factor = 4, .beta_fast = 32, .beta_slow = 1, .truncate = true};
+    for (spec.kind = ROPE_DEFAULT; spec.kind <= ROPE_YARN; spec.kind++) {
+        rope_rotations(&spec, 128, 131000, 64, angles[0]);
+        printf("%016llx rotations %d\n", (unsigned long long)XXH64(angles, sizeof angles, 0),
+               spec.kind);
+    }
+}
+
+int main(void)
+{
+    if ((cpu_features() & KERNELS.needs) != KERNELS.needs)
+        return 77;
+    diag err;
+    status s = OK;
+    device *d = cpu_device_new(2);
+    for (const profile *p = profiles; p < profiles + n_profiles; p++)
+        for (dtype type = DTYPE_BF16; s == OK && type <= (p->block ? DTYPE_BF16 : DTYPE_F32); type++)
+            s = print_trials(p, type, d, &err);
+    device_close(d);
+    print_rotations();
+    if (s != OK)
+        fprintf(stderr, "%s\n", err.message);
+    return s != OK;
+}

@@ -74,7 +74,8 @@ static status run_selftest(const args *a, diag *err)
     status s = OK;
     for (size_t i = 0; s == OK && i < n_kernel_sets; i++) {
         backend b = {chosen.device, chosen.profile, kernel_sets[i]};
-        /* The first set is the reference, which is compared with itself only if it is the choice. */
+        /* The first set is the reference, which is compared with itself only if it is the choice.
+         */
         if (b.set == chosen.set || (i > 0 && !config.backend.isa))
             s = test_set(&t, b, !config.backend.arithmetic, err);
     }
@@ -89,7 +90,8 @@ static status run_selftest(const args *a, diag *err)
     return s;
 }
 
-static const flag own_flags[] = {{.name = "json", .help = "print each kernel's result as JSON"}, {0}};
+static const flag own_flags[] = {{.name = "json", .help = "print each kernel's result as JSON"},
+                                 {0}};
 
 const command selftest_command = {
     .name = "selftest",

@@ -13,7 +13,8 @@ typedef struct {
 status workload_parse(const char *text, workload *out, diag *err);
 
 /* The median of `repeats` runs, in tokens a second. */
-status workload_time(engine *e, const arch *a, workload w, int32_t repeats, double *rate, diag *err);
+status workload_time(engine *e, const arch *a, workload w, int32_t repeats, double *rate,
+                     diag *err);
 
 typedef struct {
     double bytes, fmas; /* for each token counted */

@@ -26,7 +26,8 @@ typedef struct {
     int32_t kv_tokens;     /* the KV cache's size, rounded up to whole pages */
     int32_t max_context;   /* by default, the lesser of the model's and the cache's */
     bool no_prefix_cache;
-    bool fill_cache; /* cached prefixes may fill a CPU's cache of default size, as they may others */
+    bool
+        fill_cache; /* cached prefixes may fill a CPU's cache of default size, as they may others */
     int32_t speculate;          /* the longest draft; 0 is off */
     look_ahead_mode look_ahead; /* prepare a step while the last one runs; by default on a GPU */
     bool poison_pages;          /* fill each KV page with NaN before it is used, for tests */

@@ -54,7 +54,8 @@ static status reserve_cache(scheduler *s, device *d, diag *err)
     TRY(forward_reserve_pages(s->forward, n_pages, err));
 
     size_t idle_bytes = MAX(forward_weight_bytes(s->forward) / 8, LEAST_IDLE_BYTES);
-    size_t most_idle = gpu || c->kv_tokens || c->fill_cache ? n_pages : MIN(idle_bytes / page_bytes, n_pages);
+    size_t most_idle =
+        gpu || c->kv_tokens || c->fill_cache ? n_pages : MIN(idle_bytes / page_bytes, n_pages);
     s->kv = kv_new(s->forward, (int32_t)n_pages, (int32_t)most_idle, c->poison_pages);
     c->kv_tokens = (int32_t)n_pages * PAGE_TOKENS;
     c->max_context = MIN(c->max_context, c->kv_tokens);

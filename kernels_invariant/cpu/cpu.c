@@ -59,5 +59,8 @@ static status open_table(const profile *p, device *d, const kernel_limits *limit
     return s;
 }
 
-const kernel_set SIMD_NAME(kernels) = {
-    .name = QUOTE(SIMD_SET), .device = DEVICE_CPU, .needs = SIMD_NEEDS, .open = open_table, .measure_peaks = cpu_measure_peaks};
+const kernel_set SIMD_NAME(kernels) = {.name = QUOTE(SIMD_SET),
+                                       .device = DEVICE_CPU,
+                                       .needs = SIMD_NEEDS,
+                                       .open = open_table,
+                                       .measure_peaks = cpu_measure_peaks};

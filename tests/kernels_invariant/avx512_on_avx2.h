@@ -11,10 +11,11 @@ typedef union {
 #define SIMD_NEEDS CPU_AVX2
 #define HALF(x, view, i) ((halves){(vf)(x)}.view[i])
 #define BOTH(view, low, high) ((halves){.view = {low, high}}.whole)
-#define PAIRED(name, type, view, instruction) \
-    INLINE type name(type a, type b) \
-    { \
-        return (type)BOTH(view, instruction(HALF(a, view, 0), HALF(b, view, 0)), instruction(HALF(a, view, 1), HALF(b, view, 1))); \
+#define PAIRED(name, type, view, instruction)                                                      \
+    INLINE type name(type a, type b)                                                               \
+    {                                                                                              \
+        return (type)BOTH(view, instruction(HALF(a, view, 0), HALF(b, view, 0)),                   \
+                          instruction(HALF(a, view, 1), HALF(b, view, 1)));                        \
     }
 
 PAIRED(vmax, vf, floats, _mm256_max_ps)
@@ -45,7 +46,8 @@ INLINE float vlargest(vf x)
 
 INLINE vi vtruncate(vf x)
 {
-    return (vi)BOTH(ints, _mm256_cvttps_epi32(HALF(x, floats, 0)), _mm256_cvttps_epi32(HALF(x, floats, 1)));
+    return (vi)BOTH(ints, _mm256_cvttps_epi32(HALF(x, floats, 0)),
+                    _mm256_cvttps_epi32(HALF(x, floats, 1)));
 }
 
 INLINE vu vabs_int(vi x)
@@ -61,7 +63,8 @@ INLINE bool vany(vi mask)
 INLINE vf vload_f16(const uint16_t *from)
 {
     const __m128i *narrow = (const __m128i *)from;
-    return BOTH(floats, _mm256_cvtph_ps(_mm_loadu_si128(narrow)), _mm256_cvtph_ps(_mm_loadu_si128(narrow + 1)));
+    return BOTH(floats, _mm256_cvtph_ps(_mm_loadu_si128(narrow)),
+                _mm256_cvtph_ps(_mm_loadu_si128(narrow + 1)));
 }
 
 INLINE void vstore_f16(uint16_t *to, vf x)

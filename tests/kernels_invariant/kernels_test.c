@@ -17,7 +17,8 @@ START_TEST(every_kernel_matches_the_reference_bit_for_bit)
 {
     diag err;
     for (size_t p = 0; p < n_profiles; p++)
-        for (dtype type = DTYPE_BF16; type <= (profiles[p].block ? DTYPE_BF16 : DTYPE_F32); type++) {
+        for (dtype type = DTYPE_BF16; type <= (profiles[p].block ? DTYPE_BF16 : DTYPE_F32);
+             type++) {
             backend b = {cpu_device_new(1 + (int)(p + type) % 3), &profiles[p], kernel_sets[_i]};
             assert_ok(selftest_run(&b, type, &(selftest_options){.thorough = true}, &err));
             backend_close(&b);
@@ -72,7 +73,8 @@ START_TEST(products_match_the_reference_over_the_whole_range_of_bf16)
         for (size_t i = 0; i < COUNT_OF(w); i++)
             w[i] = largest_sums ? 0x3fff - i % 3 : wide_value(&r, centre, spread, seed % 4 == 0);
         for (size_t i = 0; i < INPUTS; i++)
-            x[i] = bf16_value(largest_sums ? 0x3fff + i / 16 * 0x280 : wide_value(&r, centre, spread, false));
+            x[i] = bf16_value(largest_sums ? 0x3fff + i / 16 * 0x280
+                                           : wide_value(&r, centre, spread, false));
         multiply(kernel_sets[_i], p, w, x, got);
         multiply(&reference_kernels, p, w, x, want);
         for (int j = 0; j < OUTPUTS; j++)
@@ -104,9 +106,11 @@ static status open_faulty(const profile *p, device *d, const kernel_limits *limi
 START_TEST(the_start_up_self_test_names_a_kernel_that_differs)
 {
     diag err;
-    backend b = {cpu_device_new(1), &profiles[_i], &(kernel_set){.name = "faulty", .open = open_faulty}};
-    assert_fails(selftest_run(&b, DTYPE_BF16, &(selftest_options){.head_dim = 64, .group = 2}, &err),
-                 ERR_CHECK_FAILED, "attention differs");
+    backend b = {cpu_device_new(1), &profiles[_i],
+                 &(kernel_set){.name = "faulty", .open = open_faulty}};
+    assert_fails(
+        selftest_run(&b, DTYPE_BF16, &(selftest_options){.head_dim = 64, .group = 2}, &err),
+        ERR_CHECK_FAILED, "attention differs");
     backend_close(&b);
 }
 END_TEST
@@ -119,8 +123,10 @@ void add_tests(TCase *tests)
             continue;
         }
         tcase_add_loop_test(tests, every_kernel_matches_the_reference_bit_for_bit, i, i + 1);
-        tcase_add_loop_test(tests, products_match_the_reference_over_the_whole_range_of_bf16, i, i + 1);
+        tcase_add_loop_test(tests, products_match_the_reference_over_the_whole_range_of_bf16, i,
+                            i + 1);
     }
     fflush(stdout);
-    tcase_add_loop_test(tests, the_start_up_self_test_names_a_kernel_that_differs, 0, (int)n_profiles);
+    tcase_add_loop_test(tests, the_start_up_self_test_names_a_kernel_that_differs, 0,
+                        (int)n_profiles);
 }

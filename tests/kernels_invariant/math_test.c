@@ -54,7 +54,8 @@ START_TEST(exp2_cubic_is_closer_than_bf16_can_tell)
         worst = fmaxl(worst, fabsl(exp2_cubic(x) / exp2l(x) - 1));
     }
     expect_below("exp2_cubic, relative", worst, 1.1e-4);
-    ck_assert(exp2_cubic(0) == 1 && !f32_bits(exp2_cubic(-127)) && !f32_bits(exp2_cubic(-INFINITY)));
+    ck_assert(exp2_cubic(0) == 1 && !f32_bits(exp2_cubic(-127)) &&
+              !f32_bits(exp2_cubic(-INFINITY)));
 }
 END_TEST
 
@@ -82,7 +83,8 @@ START_TEST(narrow_floats_round_to_nearest_even)
 {
     for (uint16_t h = 0; h < 0x7bff; h++) {
         float low = f16_value(h), high = f16_value(h + 1), middle = (low + high) / 2;
-        float want = h < 0x400 ? ldexpf(h, -24) : ldexpf((float)(0x400 | (h & 0x3ff)), (h >> 10) - 25);
+        float want =
+            h < 0x400 ? ldexpf(h, -24) : ldexpf((float)(0x400 | (h & 0x3ff)), (h >> 10) - 25);
         if (low != want || f16_round(low) != h || f16_round(-low) != (h | 0x8000) ||
             f16_round(middle) != h + (h & 1) || f16_round(nextafterf(middle, 0)) != h ||
             f16_round(nextafterf(middle, INFINITY)) != h + 1)

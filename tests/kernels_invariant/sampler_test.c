@@ -5,7 +5,8 @@
 #include "tests/support/support.h"
 
 enum { VOCAB = 6 };
-static const draw plain = {.temperature = 1, .top_p = 1, .repetition = 1, .mask = -1, .given = -1, .top_count = -1};
+static const draw plain = {
+    .temperature = 1, .top_p = 1, .repetition = 1, .mask = -1, .given = -1, .top_count = -1};
 
 static device *cpu;
 static kernel_table *table;
@@ -122,8 +123,10 @@ void add_tests(TCase *tests)
     for (int i = 0; i < (int)n_kernel_sets; i++) {
         if (!kernel_set_runs(kernel_sets[i], &(device){.kind = DEVICE_CPU}, &profiles[0]))
             continue;
-        tcase_add_loop_test(tests, filters_keep_the_tokens_that_they_should_and_ties_go_to_the_lower_id, i, i + 1);
+        tcase_add_loop_test(
+            tests, filters_keep_the_tokens_that_they_should_and_ties_go_to_the_lower_id, i, i + 1);
         tcase_add_loop_test(tests, penalties_follow_the_bias_and_logprobs_ignore_both, i, i + 1);
-        tcase_add_loop_test(tests, an_empty_mask_and_a_non_finite_logit_are_faults_and_zero_has_one_hash, i, i + 1);
+        tcase_add_loop_test(
+            tests, an_empty_mask_and_a_non_finite_logit_are_faults_and_zero_has_one_hash, i, i + 1);
     }
 }

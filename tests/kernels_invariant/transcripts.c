@@ -31,8 +31,14 @@ static status print_trials(const profile *p, dtype type, device *d, diag *err)
 static void print_rotations(void)
 {
     static float angles[64][128];
-    rope_spec spec = {.theta = 5e5, .factor = 8, .original_positions = 8192, .low_freq_factor = 1,
-                      .high_freq_factor = 4, .beta_fast = 32, .beta_slow = 1, .truncate = true};
+    rope_spec spec = {.theta = 5e5,
+                      .factor = 8,
+                      .original_positions = 8192,
+                      .low_freq_factor = 1,
+                      .high_freq_factor = 4,
+                      .beta_fast = 32,
+                      .beta_slow = 1,
+                      .truncate = true};
     for (spec.kind = ROPE_DEFAULT; spec.kind <= ROPE_YARN; spec.kind++) {
         rope_rotations(&spec, 128, 131000, 64, angles[0]);
         printf("%016llx rotations %d\n", (unsigned long long)XXH64(angles, sizeof angles, 0),
@@ -48,7 +54,8 @@ int main(void)
     status s = OK;
     device *d = cpu_device_new(2);
     for (const profile *p = profiles; p < profiles + n_profiles; p++)
-        for (dtype type = DTYPE_BF16; s == OK && type <= (p->block ? DTYPE_BF16 : DTYPE_F32); type++)
+        for (dtype type = DTYPE_BF16; s == OK && type <= (p->block ? DTYPE_BF16 : DTYPE_F32);
+             type++)
             s = print_trials(p, type, d, &err);
     device_close(d);
     print_rotations();

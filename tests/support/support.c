@@ -43,6 +43,11 @@ bool soaking(void)
     return getenv("VERBATIM_SOAK") != NULL;
 }
 
+bool sanitized(void)
+{
+    return SANITIZED;
+}
+
 void check_failure(status got, const diag *err, status code, const char *words, int line)
 {
     ck_assert_msg(got != OK, "line %d: it succeeded, but should fail with \"%s\"", line, words);

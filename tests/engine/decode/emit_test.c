@@ -44,7 +44,8 @@ static outcome emit_all(const job *j, const int32_t *tokens, size_t n)
     return o;
 }
 
-static void expect(const job *j, const int32_t *tokens, size_t n, const char *text, finish_reason finish, size_t used)
+static void expect(const job *j, const int32_t *tokens, size_t n, const char *text,
+                   finish_reason finish, size_t used)
 {
     outcome o = emit_all(j, tokens, n);
     ck_assert_str_eq(buf_span(&o.choices.at[0].text).at, text);

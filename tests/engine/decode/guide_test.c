@@ -14,7 +14,8 @@ static job the_job;
 
 static void set_up(void)
 {
-    span bytes[] = {span_of("<eos>"), span_of("<think>"), span_of("</think>"), span_of("a"), span_of("b"), span_of("c")};
+    span bytes[] = {span_of("<eos>"), span_of("<think>"), span_of("</think>"),
+                    span_of("a"),     span_of("b"),       span_of("c")};
     words = vocab_from_list(bytes, (bool[WORDS]){true}, WORDS);
     grammars = constraint_cache_new(words);
     the_job = job_defaults(&(arch){.vocab = WORDS});
@@ -61,7 +62,8 @@ START_TEST(a_grammar_starts_after_the_reasoning_which_a_budget_ends)
     the_job.reasoning = (reasoning){.start_token = THINK, .end_token = END_THINK, .budget = 2};
     guide *g = start(0);
     const int32_t tokens[] = {THINK, C, C, END_THINK, A};
-    const uint32_t masks[] = {BIT(THINK) | BIT(A), ALL & ~BIT(EOS), ALL & ~BIT(EOS), BIT(END_THINK), BIT(A), BIT(B) | BIT(EOS)};
+    const uint32_t masks[] = {BIT(THINK) | BIT(A), ALL & ~BIT(EOS), ALL & ~BIT(EOS),
+                              BIT(END_THINK),      BIT(A),          BIT(B) | BIT(EOS)};
     for (size_t i = 0; i < COUNT_OF(tokens); i++) {
         ck_assert_uint_eq(allowed(g), masks[i]);
         ck_assert(guide_push(g, tokens[i]));

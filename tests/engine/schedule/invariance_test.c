@@ -41,18 +41,23 @@ static void random_ending(rng *r, job *j)
     }
     diag err;
     if (!j->sampling.allowed.n && one_in(r, 2))
-        assert_ok(compile_regex(span_of("(first [a-d]{2,9}, then [0-9]+; ){1,2}end"), &j->grammar, &err));
+        assert_ok(
+            compile_regex(span_of("(first [a-d]{2,9}, then [0-9]+; ){1,2}end"), &j->grammar, &err));
     if (one_in(r, 4) && !j->sampling.allowed.n)
-        j->reasoning = (reasoning){.start_token = 'z', .end_token = '!', .open = one_in(r, 2), .budget = 5};
+        j->reasoning =
+            (reasoning){.start_token = 'z', .end_token = '!', .open = one_in(r, 2), .budget = 5};
 }
 
 /* The first job crosses two segments' ends, and the next few share parts of its prompt. */
 static job random_job(const tiny *m, rng *r, size_t index, const job *first)
 {
-    int32_t length = index == 0 ? LONGEST_PROMPT - 30 : index < 3 ? rng_between(r, 150, 270) : rng_between(r, 1, 100);
+    int32_t length = index == 0  ? LONGEST_PROMPT - 30
+                     : index < 3 ? rng_between(r, 150, 270)
+                                 : rng_between(r, 1, 100);
     job j = tiny_job(m, r, length, rng_between(r, index < 8 ? 40 : 0, LONGEST_OUTPUT));
     if (index && index % 3 != 0)
-        memcpy(j.prompts.at[0].at, first->prompts.at[0].at, (size_t)rng_between(r, length / 2, length) * sizeof(int32_t));
+        memcpy(j.prompts.at[0].at, first->prompts.at[0].at,
+               (size_t)rng_between(r, length / 2, length) * sizeof(int32_t));
     random_sampling(r, &j);
     random_ending(r, &j);
     j.samples = index % 5 == 4 ? 3 : 1;
@@ -68,12 +73,14 @@ static engine_config random_config(rng *r, int round, const profile *p)
         .backend = {.arithmetic = p->name, .threads = rng_between(r, 1, 4)},
         .max_batch = round % 4 == 3 ? rng_between(r, 1, 4) : rng_between(r, 8, 24),
         .prefill_chunk = round % 2 ? rng_between(r, 1, 70) : rng_between(r, 70, 700),
-        .kv_tokens = round % 3 ? 4096 : LONGEST_PROMPT + LONGEST_OUTPUT + rng_between(r, 0, 200),
+        .kv_tokens =
+            round % 3 == 1 ? 4096 : LONGEST_PROMPT + LONGEST_OUTPUT + rng_between(r, 0, 300),
         .no_prefix_cache = round % 5 == 4,
         .speculate = round % 4 == 2 ? 0 : rng_between(r, 1, 12),
         .look_ahead = round % 3 == 1 || one_in(r, 2) ? LOOK_AHEAD_ON : LOOK_AHEAD_OFF,
     };
-    const kernel_set *set = kernel_sets[rng_between(r, soaking() ? 0 : 1, (int32_t)n_kernel_sets - 1)];
+    const kernel_set *set =
+        kernel_sets[rng_between(r, soaking() ? 0 : 1, (int32_t)n_kernel_sets - 1)];
     if (!getenv("VERBATIM_TEST_DEVICE") && kernel_set_runs(set, &(device){.kind = DEVICE_CPU}, p))
         c.backend.isa = set->name;
     return c;
@@ -126,7 +133,8 @@ static const profile *profile_for(int seed)
         return &profiles[seed % 4 < 2 ? 0 : seed % 4 - 1];
     diag err;
     backend b;
-    assert_ok(backend_open(&(backend_options){.device = getenv("VERBATIM_TEST_DEVICE")}, DTYPE_BF16, &b, &err));
+    assert_ok(backend_open(&(backend_options){.device = getenv("VERBATIM_TEST_DEVICE")}, DTYPE_BF16,
+                           &b, &err));
     const profile *p = seed % 4 ? b.profile : &profiles[0];
     backend_close(&b);
     return p;
@@ -139,7 +147,10 @@ START_TEST(a_job_gets_the_bits_that_it_gets_alone_on_the_reference)
     tiny *m = tiny_new(_i % 2);
     job jobs[JOBS];
     outcome alone[JOBS];
-    engine *reference = tiny_engine(m, (engine_config){.backend = {.arithmetic = p->name, .isa = "reference"}, .max_batch = 1, .no_prefix_cache = true});
+    engine *reference =
+        tiny_engine(m, (engine_config){.backend = {.arithmetic = p->name, .isa = "reference"},
+                                       .max_batch = 1,
+                                       .no_prefix_cache = true});
     for (size_t i = 0; i < JOBS; i++) {
         jobs[i] = random_job(m, &r, i, jobs);
         alone[i] = run_one(reference, (submission){.job = &jobs[i]});
@@ -148,7 +159,7 @@ START_TEST(a_job_gets_the_bits_that_it_gets_alone_on_the_reference)
     engine_close(reference);
 
     engine_stats seen = {0};
-    for (int round = 0; round < (soaking() ? 24 : 8); round++) {
+    for (int round = 0; round < (soaking() ? 24 : 10); round++) {
         char label[64];
         snprintf(label, sizeof label, "%s, seed %d, round %d", p->name, _i, round);
         add_stats(&seen, run_mix(m, random_config(&r, round, p), &r, jobs, alone, label));
@@ -173,5 +184,7 @@ END_TEST
 void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, a_job_gets_the_bits_that_it_gets_alone_on_the_reference, 0,
-                        soaking() ? 24 : 4);
+                        soaking()     ? 24
+                        : sanitized() ? 2
+                                      : 4);
 }

@@ -14,7 +14,9 @@ START_TEST(colliding_hashes_never_share_a_page)
     prefix_cache_record(c, 2, (page_place){&scope, 0}, tail, 2);
     prefix_cache_record(c, 3, (page_place){&scope, -1}, a, PAGE_TOKENS);
 
-    ck_assert(prefix_cache_find(c, (page_place){&scope, -1}, b, PAGE_TOKENS, &page) == PAGE_TOKENS && page == 1);
+    ck_assert(prefix_cache_find(c, (page_place){&scope, -1}, b, PAGE_TOKENS, &page) ==
+                  PAGE_TOKENS &&
+              page == 1);
     ck_assert(prefix_cache_find(c, (page_place){&scope, 0}, tail, 3, &page) == 2 && page == 2);
     ck_assert_int_eq(prefix_cache_find(c, (page_place){&scope, 3}, tail, 3, &page), 2);
     ck_assert_int_eq(prefix_cache_find(c, (page_place){&scope, 1}, tail, 3, &page), 0);

@@ -85,7 +85,8 @@ void expect_same_rows(const row_trace *got, const row_trace *want, const char *l
                   got->tokens.n, want->tokens.n);
     ck_assert_msg(SAME(got->hashes, want->hashes), "%s: the logits differ", label);
     // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): bits are what is compared
-    ck_assert_msg(SAME(got->logprobs, want->logprobs) && SAME(got->ranks, want->ranks) && SAME(got->top, want->top),
+    ck_assert_msg(SAME(got->logprobs, want->logprobs) && SAME(got->ranks, want->ranks) &&
+                      SAME(got->top, want->top),
                   "%s: the logprobs differ", label);
 }
 

@@ -166,7 +166,7 @@ def test_a_full_disk_is_reported_and_loses_nothing(verbatim, hub, tiny_model):
 @pytest.mark.parametrize("victim", [WEIGHTS, "config.json"])
 @pytest.mark.parametrize("kept", [-1, None], ids=["changed", "longer"])
 def test_wrong_bytes_are_never_kept(verbatim, hub, cache, victim, kept):
-    hub.serve_as = lambda name, data: data[:kept] + b"?" if name == victim else data
+    hub.serve_as = lambda name, data: data[:kept] + b"!" if name == victim else data
     verbatim("pull", NAME).fails(1, victim)
     verbatim("run", "-m", NAME, "Hi").fails(3, victim)
     for pattern in [f"snapshots/*/{victim}", "blobs/*.incomplete", "refs/*"]:

@@ -186,6 +186,13 @@ static status call_part(grammar_builder *b, const call_syntax *syntax, const cal
     return OK;
 }
 
+/* A model that never learned to call tools repeats itself, so it gets one call unless asked. */
+static bool allows_several_calls(const draft *d)
+{
+    const json_t *source = d->front->tools == TOOLS_UNTAUGHT ? d->asked : d->settings;
+    return !d->tools.just_once && json_is_true(json_member(source, "parallel_tool_calls"));
+}
+
 /* One call or more. */
 static status calls_part(const draft *d, grammar_builder *b, grammar_part *out, diag *err)
 {
@@ -197,8 +204,7 @@ static status calls_part(const draft *d, grammar_builder *b, grammar_part *out, 
     *out =
         GRAMMAR_SEQUENCE(b, text_part(b, syntax->open), grammar_choice(b, each, tools->callables.n),
                          text_part(b, syntax->close));
-    if (syntax->between && !tools->just_once &&
-        json_is_true(json_member(d->settings, "parallel_tool_calls"))) {
+    if (syntax->between && allows_several_calls(d)) {
         grammar_part another = GRAMMAR_SEQUENCE(b, text_part(b, syntax->between), *out);
         *out = GRAMMAR_SEQUENCE(b, *out, grammar_repeat(b, another, 0, GRAMMAR_UNBOUNDED));
     }

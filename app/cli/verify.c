@@ -42,6 +42,11 @@ static status check_saved_response(const args *a, verification *v, diag *err)
                             request_path ? &body : NULL};
     if (s == OK)
         s = verify_response(&claim, &v->options, &v->verdict, err);
+    if (s == ERR_CHECK_FAILED) { /* it has a form that no signed response has */
+        verdict_take(v->verdict = verdict_new(), CHECK_CONTENT, s, err);
+        verdict_skip_all(v->verdict, "the response could not be read");
+        s = OK;
+    }
     note_input(v, "Response", path);
     note_input(v, "Receipt", saved.id);
     note_input(v, "Request", request_path);

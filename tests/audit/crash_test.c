@@ -1,0 +1,267 @@
+/* Whatever happens to a writer or its disk, what it reported durable is there, and the store
+ * verifies. A child process writes, and notes each promise in a file before going on. */
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "audit/store/store.h"
+#include "base/file.h"
+#include "base/random.h"
+#include "tests/audit/faulty_disk.h"
+#include "tests/audit/fixture.h"
+
+typedef struct {
+    enum { PROMISED_ADMITTED, PROMISED_RECEIPT, PROMISED_ERASED, COUNTED_OPERATIONS } kind;
+    char id[RECEIPT_ID_MAX_BYTES + 1];
+    digest envelope;
+    int64_t operations;
+} promise;
+
+static const char *store, *promises_path;
+
+static void make_promise(promise p, const exchange *x)
+{
+    if (x) {
+        memcpy(p.id, x->id, sizeof p.id);
+        p.envelope = x->envelope;
+    }
+    int fd = open(promises_path, O_WRONLY | O_APPEND | O_CREAT, 0600);
+    if (fd < 0 || !write_all(fd, (span){(const char *)&p, sizeof p}))
+        abort();
+    close(fd);
+}
+
+static void start_afresh(void)
+{
+    diag err;
+    store = scratch_path("store");
+    promises_path = scratch_path("promises");
+    assert_ok(remove_tree(store, &err));
+    assert_ok(remove_tree(promises_path, &err));
+}
+
+/* An envelope holds its index, so one that is still there, byte for byte, has not lost its place.
+ */
+static void check_promise(sql *db, const promise *p)
+{
+    record_place place, erasure;
+    ck_assert_msg(store_find_receipt(db, p->id, &place), "%s has no receipt", p->id);
+    if (p->kind == PROMISED_ERASED) {
+        ck_assert(store_find_erasure(db, p->id, &erasure));
+        return;
+    }
+    buf envelope = {0};
+    if (p->kind == PROMISED_ADMITTED)
+        place = store_admission_of(db, place);
+    ck_assert(store_envelope(db, place, &envelope));
+    ck_assert_msg(digest_equal(sha256(buf_span(&envelope)), p->envelope), "%s changed", p->id);
+    buf_free(&envelope);
+}
+
+typedef struct {
+    size_t receipts, interrupted;
+    int64_t operations;
+} tally;
+
+static tally recover_and_check(void)
+{
+    diag err;
+    audit_writer_close(open_writer(store));
+    verdict *v = verdict_of((target){store, .trust = save_trust(store, "trust")});
+    ck_assert_msg(verdict_status(v) == OK, "%s", v->findings.at[0].message);
+    ck_assert_uint_eq(v->open_requests, 0);
+    tally t = {.interrupted = json_integer_value(json_object_get(v->statuses, "interrupted"))};
+    verdict_free(v);
+
+    buf bytes = {0};
+    sql *db;
+    if (is_file(promises_path))
+        assert_ok(file_read(promises_path, SIZE_MAX, &bytes, &err));
+    assert_ok(store_open_to_read(store, &db, &err));
+    for (size_t at = 0; at + sizeof(promise) <= bytes.n; at += sizeof(promise)) {
+        promise p;
+        memcpy(&p, bytes.at + at, sizeof p);
+        if (p.kind == COUNTED_OPERATIONS)
+            t.operations = p.operations;
+        else
+            check_promise(db, &p);
+        t.receipts += p.kind == PROMISED_RECEIPT;
+    }
+    sql_close(db);
+    buf_free(&bytes);
+    return t;
+}
+
+static void await_promise(exchange *x, int kind)
+{
+    diag err;
+    if (wait_for_record(x, &err) == OK)
+        make_promise((promise){.kind = kind}, x);
+}
+
+static void answer_one(audit_writer *w, exchange *x)
+{
+    send_admission(w, (question){0}, x);
+    await_promise(x, PROMISED_ADMITTED);
+    send_result(w, x);
+    await_promise(x, PROMISED_RECEIPT);
+}
+
+static void erase_one(const exchange *x)
+{
+    diag err;
+    upkeep_counts counts;
+    upkeep_options o = upkeep_of(store);
+    if (store_erase(&o, &(const char *){x->id}, 1, &counts, &err) == OK)
+        make_promise((promise){.kind = PROMISED_ERASED}, x);
+}
+
+static void try_rotating(void)
+{
+    diag err;
+    int64_t open_requests;
+    upkeep_options o = upkeep_of(store);
+    store_rotate(&o, NULL, &open_requests, &err);
+}
+
+static audit_writer *try_opening(void)
+{
+    diag err;
+    audit_writer *w;
+    audit_writer_open(&(audit_options){.folder = store}, &w, &err);
+    return w;
+}
+
+/* A store's whole life, one step at a time, so that its disk operations are the same each time. */
+static void live_a_short_life(void)
+{
+    audit_writer *w = try_opening();
+    if (!w)
+        return;
+    exchange first, slow, last;
+    answer_one(w, &first);
+    send_admission(w, (question){0}, &slow);
+    await_promise(&slow, PROMISED_ADMITTED);
+    try_rotating();
+    send_result(w, &slow);
+    await_promise(&slow, PROMISED_RECEIPT);
+    erase_one(&first);
+    answer_one(w, &last);
+    audit_writer_close(w);
+}
+
+static tally live_with_fault(disk_fault fault, int64_t at)
+{
+    start_afresh();
+    pid_t child = fork();
+    if (child == 0) {
+        faulty_disk_install(fault, at);
+        live_a_short_life();
+        make_promise((promise){COUNTED_OPERATIONS, .operations = faulty_disk_operations()}, NULL);
+        _exit(0);
+    }
+    int result;
+    ck_assert_int_eq(waitpid(child, &result, 0), child);
+    int wanted = fault >= FAULT_POWER_LOSS && at < INT64_MAX ? EXIT_POWER_LOST : 0;
+    ck_assert_msg(WIFEXITED(result) && WEXITSTATUS(result) == wanted,
+                  "fault %d at %ld: ended with %x", fault, (long)at, result);
+    return recover_and_check();
+}
+
+START_TEST(a_fault_at_any_disk_operation_breaks_no_promise)
+{
+    tally whole = live_with_fault(_i, INT64_MAX);
+    ck_assert_uint_eq(whole.receipts, 3);
+    size_t points = 0, cut_short = 0, interrupted = 0;
+    for (int64_t at = soaking() ? 1 : 1 + 3 * _i; at <= whole.operations;
+         at += soaking() ? 1 : 13) {
+        tally t = live_with_fault(_i, at);
+        points++;
+        cut_short += t.receipts < whole.receipts;
+        interrupted += t.interrupted;
+    }
+    ck_assert_uint_gt(cut_short, 0);
+    ck_assert_uint_gt(interrupted, 0);
+    if (soaking())
+        printf("fault %d: %zu points, %zu cut short\n", _i, points, cut_short);
+}
+END_TEST
+
+static void serve_until_killed(int ready, bool does_upkeep)
+{
+    enum { AT_ONCE = 8 };
+    audit_writer *w = try_opening();
+    if (!w || write(ready, "", 1) != 1)
+        _exit(1);
+    for (int turn = 0;; turn++) {
+        exchange x[AT_ONCE];
+        for (size_t i = 0; i < AT_ONCE; i++)
+            send_admission(w, (question){0}, &x[i]);
+        if (does_upkeep && turn == 1)
+            try_rotating();
+        for (size_t i = 0; i < AT_ONCE; i++) {
+            await_promise(&x[i], PROMISED_ADMITTED);
+            send_result(w, &x[i]);
+        }
+        for (size_t i = 0; i < AT_ONCE; i++)
+            await_promise(&x[i], PROMISED_RECEIPT);
+        if (does_upkeep)
+            erase_one(&x[0]);
+    }
+}
+
+static pid_t start_server(bool does_upkeep)
+{
+    int ready[2];
+    char byte;
+    ck_assert_int_eq(pipe(ready), 0);
+    pid_t child = fork();
+    if (child == 0)
+        serve_until_killed(ready[1], does_upkeep);
+    close(ready[1]);
+    ck_assert_int_eq(read(ready[0], &byte, 1), 1);
+    close(ready[0]);
+    return child;
+}
+
+static void kill_server(pid_t child)
+{
+    int result;
+    kill(child, SIGKILL);
+    ck_assert_int_eq(waitpid(child, &result, 0), child);
+    ck_assert(WIFSIGNALED(result) && WTERMSIG(result) == SIGKILL);
+}
+
+/* Two processes write at once. One dies while the other goes on, and then that dies too. */
+START_TEST(killing_writers_under_load_breaks_no_promise)
+{
+    start_afresh();
+    rng random = {6};
+    int rounds = soaking() ? 200 : 8;
+    for (int round = 0; round < rounds || !is_file(promises_path); round++) {
+        pid_t first = start_server(round % 4 == 3), second = start_server(false);
+        usleep(rng_between(&random, 0, 30000));
+        kill_server(first);
+        usleep(rng_between(&random, 0, 10000));
+        kill_server(second);
+        const char *before = save_checkpoint(store, "checkpoint");
+        if (round % 50 == 5) {
+            recover_and_check();
+            assert_verifies((target){store, .checkpoint = before});
+        }
+    }
+    tally t = recover_and_check();
+    ck_assert_uint_gt(t.receipts + t.interrupted, 0);
+    if (soaking())
+        printf("%d rounds: %zu receipts delivered, %zu interrupted\n", rounds, t.receipts,
+               t.interrupted);
+}
+END_TEST
+
+void add_tests(TCase *tests)
+{
+    tcase_add_loop_test(tests, a_fault_at_any_disk_operation_breaks_no_promise, 0, N_FAULTS);
+    tcase_add_test(tests, killing_writers_under_load_breaks_no_promise);
+}

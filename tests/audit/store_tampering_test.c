@@ -1,0 +1,200 @@
+/* Changes to a store, by someone who has its files, and by someone who has its key too. */
+#include "audit/store/requests.h"
+#include "base/file.h"
+#include "tests/audit/fixture.h"
+
+static exchange second;
+
+/* Record 0 is the start; then come three pairs of `admitted` and `result`. */
+static target make_store(void)
+{
+    const char *store = scratch_path("store");
+    audit_writer *w = open_writer(store);
+    answer(w, (question){0});
+    second = answer(w, (question){.text = "Approved, unless"});
+    answer(w, (question){0});
+    audit_writer_close(w);
+    return (target){store, .trust = save_trust(store, "trust")};
+}
+
+static const struct {
+    const char *sql;
+    check check;
+    const char *words;
+    bool stops_loading; /* the second receipt */
+} changes[] = {
+    {"UPDATE records SET envelope = replace(envelope, 'eyJfdHlw', 'eyJfdHlx') WHERE idx = 3",
+     CHECK_SIGNATURE, "record 3 of", true},
+    {"UPDATE records SET envelope = envelope || ' ' WHERE idx = 4", CHECK_INCLUSION, "record 4 of",
+     true},
+    {"UPDATE records SET hashes = zeroblob(32) WHERE idx = 2", CHECK_INCLUSION, "record 2 of",
+     true},
+    {"UPDATE openings SET bytes = replace(bytes, ', unless', '') WHERE name = 'output'",
+     CHECK_CONTENT, "`output` opening is damaged", true},
+    {"DELETE FROM openings WHERE name = 'request'", CHECK_CONTENT, "no signed erasure", true},
+    {"DELETE FROM openings WHERE name = 'manifest'", CHECK_CONTENT, "`manifest` opening is missing",
+     true},
+    {"DELETE FROM openings WHERE n > 1; INSERT INTO erased SELECT id, 0, 0 FROM records"
+     " WHERE kind = 'result'",
+     CHECK_CONTENT, "no signed erasure", true},
+    {"DELETE FROM records WHERE idx IN (3, 4)", CHECK_COMPLETENESS, "record 3 of", true},
+    {"DELETE FROM records WHERE idx > 4", CHECK_COMPLETENESS, "ends after 5 records", true},
+    {"DELETE FROM records WHERE idx IN (1, 2); UPDATE records SET idx = idx - 2 WHERE idx > 2",
+     CHECK_COMPLETENESS, "signed as record 3", true},
+    {"UPDATE records SET seq = 100 WHERE idx = 2", CHECK_COMPLETENESS, "out of order", false},
+    {"UPDATE records SET idx = -idx WHERE idx IN (2, 4); UPDATE records SET idx = 6 + idx"
+     " WHERE idx < 0",
+     CHECK_COMPLETENESS, "reordered", true},
+    {"INSERT INTO records SELECT NULL, log, 7, kind, 'copy', admitted, time, first_opening,"
+     " last_opening, hashes, envelope FROM records WHERE idx = 4",
+     CHECK_COMPLETENESS, "duplicated", false},
+    {"UPDATE records SET time = '2000' WHERE idx = 4", CHECK_COMPLETENESS, "would hide it", false},
+    {"UPDATE records SET kind = 'policy' WHERE idx = 4", CHECK_COMPLETENESS, "would hide it", true},
+    {"UPDATE logs SET checkpoint = replace(checkpoint, char(10) || '7' || char(10),"
+     " char(10) || '5' || char(10))",
+     CHECK_SIGNATURE, "checkpoint's signature", true},
+    {"DELETE FROM logs", CHECK_COMPLETENESS, "a log that is missing", true},
+    {"DROP TABLE records", CHECK_COMPLETENESS, "is damaged", true},
+};
+
+START_TEST(a_changed_store_is_caught_and_the_change_named)
+{
+    diag err;
+    target t = make_store();
+    ck_assert_uint_eq(assert_verifies(t), 3);
+    run_sql(t.path, changes[_i].sql);
+    assert_caught(t, changes[_i].check, changes[_i].words);
+    audit_receipt *receipt;
+    ck_assert_int_eq(load_receipt(t, second.id, &receipt, &err) != OK, changes[_i].stops_loading);
+    audit_receipt_free(receipt);
+}
+END_TEST
+
+static void copy_file(const char *from, const char *to)
+{
+    diag err;
+    buf bytes = {0};
+    assert_ok(file_read(scratch_path(from), SIZE_MAX, &bytes, &err));
+    assert_ok(file_write(scratch_path(to), buf_span(&bytes), 0600, &err));
+    buf_free(&bytes);
+}
+
+static void add_answers(const char *store, int n)
+{
+    audit_writer *w = open_writer(store);
+    while (n--)
+        answer(w, (question){0});
+    audit_writer_close(w);
+}
+
+START_TEST(a_restored_copy_and_a_fork_show_against_a_checkpoint)
+{
+    diag err;
+    target t = make_store();
+    copy_file("store/audit.db", "old.db");
+    t.checkpoint = save_checkpoint(t.path, "early");
+    add_answers(t.path, 2);
+    verdict *v = verdict_of(t);
+    ck_assert(v->checks[CHECK_CONSISTENCY].state == CHECK_PASSED);
+    ck_assert_uint_eq(v->logs.at[0].head.size - v->logs.at[0].held_size, 5);
+    verdict_free(v);
+    t.checkpoint = save_checkpoint(t.path, "late");
+    assert_ok(store_backup(t.path, scratch_path("backup"), &err));
+
+    assert_ok(remove_tree(scratch_path("store/audit.db-wal"), &err));
+    copy_file("old.db", "store/audit.db");
+    ck_assert_uint_eq(assert_verifies((target){t.path, .trust = t.trust}), 3);
+    assert_caught(t, CHECK_CONSISTENCY, "tail was cut off, or a backup was restored");
+    add_answers(t.path, 4);
+    assert_caught(t, CHECK_CONSISTENCY, "forked or rewritten");
+
+    const char *copies[] = {t.path, scratch_path("backup")};
+    assert_ok(verify_logs(copies, 2, &(verify_options){0}, &v, &err));
+    ck_assert(v->findings.n == 1 && strstr(v->findings.at[0].message, "disagree"));
+    verdict_free(v);
+}
+END_TEST
+
+START_TEST(a_hidden_log_or_an_unknown_one_fails)
+{
+    target t = make_store();
+    const char *replica = scratch_path("replica");
+    add_answers(replica, 1);
+    assert_caught((target){replica, .trust = t.trust}, CHECK_TRUSTED_KEY, "has no key for the log");
+    assert_caught((target){replica, .trust = t.trust}, CHECK_COMPLETENESS,
+                  "missing from these stores");
+    assert_caught((target){t.path, .checkpoint = save_checkpoint(replica, "checkpoint")},
+                  CHECK_CONSISTENCY, "which is missing here");
+
+    rotate_key(t.path);
+    run_sql(t.path, _i ? "DELETE FROM records WHERE log = 1; DELETE FROM logs WHERE log = 1"
+                       : "DELETE FROM records WHERE log = 0; DELETE FROM logs WHERE log = 0;"
+                         "UPDATE records SET log = 0; UPDATE logs SET log = 0");
+    assert_caught((target){.path = t.path}, CHECK_COMPLETENESS,
+                  _i ? "that follows" : "the earlier log");
+}
+END_TEST
+
+/* Signs one record into log 0 with the store's own key, keeping none of the writer's rules. */
+static void sign_into(const char *store, record_kind kind, const char *fields)
+{
+    diag err;
+    appender *a;
+    opening content = {"output", span_of("made up")};
+    record_draft draft = {kind, json_loads(fields, 0, NULL), .openings = &content, .n_openings = 1};
+    assert_ok(appender_open(store, NULL, span_of(""), &a, &err));
+    assert_ok(append_begin(a, &err));
+    assert_ok(append_end(a, append_to_log(a, 0, &draft, NULL, &err), &err));
+    appender_close(a);
+    json_decref(draft.fields);
+}
+
+START_TEST(signed_records_that_break_the_rules_are_caught)
+{
+    target t = make_store();
+    sign_into(t.path, RECORD_RESULT, "{\"id\":\"a\",\"admitted\":\"1\"}");
+    assert_caught(t, CHECK_COMPLETENESS, "a has no open `admitted`");
+
+    sign_into(t.path, RECORD_ADMITTED, "{\"id\":\"b\",\"start\":\"0\",\"mode\":\"fast\"}");
+    sign_into(t.path, RECORD_RESULT, "{\"id\":\"b\",\"admitted\":\"8\",\"mode\":\"invariant\"}");
+    assert_caught(t, CHECK_COMPLETENESS, "its mode is not the one that was admitted");
+
+    sign_into(t.path, RECORD_ADMITTED,
+              "{\"id\":\"c\",\"start\":\"2\",\"policy\":{\"id\":\"default@1\",\"digest\":\"x\"}}");
+    assert_caught(t, CHECK_COMPLETENESS, "its `start` record is missing");
+    assert_caught(t, CHECK_COMPLETENESS, "default@1 had other content");
+
+    sign_into(t.path, RECORD_HOLD, "{\"action\":\"place\",\"receipts\":[\"d\"]}");
+    sign_into(t.path, RECORD_ERASURE, "{\"receipts\":[\"d\"]}");
+    assert_caught(t, CHECK_COMPLETENESS, "erases d, which was under a hold");
+
+    rotate_key(t.path);
+    assert_caught(t, CHECK_COMPLETENESS, "the result of c is missing");
+}
+END_TEST
+
+START_TEST(a_retired_key_signs_nothing_more)
+{
+    diag err;
+    target t = make_store();
+    rotate_key(t.path);
+    t.trust = save_trust(t.path, "trust");
+    assert_verifies(t);
+    sign_into(t.path, RECORD_RESULT, "{\"id\":\"late\",\"admitted\":\"1\"}");
+    assert_caught(t, CHECK_TRUSTED_KEY, "signed after its key was retired");
+    assert_caught(t, CHECK_COMPLETENESS, "appended after its log was closed");
+    audit_receipt *receipt;
+    assert_fails(load_receipt(t, "late", &receipt, &err), ERR_CHECK_FAILED, "key was retired");
+    assert_loads(t, second.id, "completed", RECEIPT_REPLAYABLE);
+}
+END_TEST
+
+void add_tests(TCase *tests)
+{
+    tcase_add_loop_test(tests, a_changed_store_is_caught_and_the_change_named, 0,
+                        COUNT_OF(changes));
+    tcase_add_test(tests, a_restored_copy_and_a_fork_show_against_a_checkpoint);
+    tcase_add_loop_test(tests, a_hidden_log_or_an_unknown_one_fails, 0, 2);
+    tcase_add_test(tests, signed_records_that_break_the_rules_are_caught);
+    tcase_add_test(tests, a_retired_key_signs_nothing_more);
+}

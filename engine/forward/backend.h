@@ -1,6 +1,7 @@
 /* Choosing where and how to compute: a device, and a kernel table for it. */
 #pragma once
 
+#include "kernels_fast/fast.h"
 #include "kernels_invariant/table.h"
 
 /* All zeros asks for the defaults. */
@@ -9,6 +10,7 @@ typedef struct {
     const char *arithmetic; /* a profile's name; by default the device's own */
     const char *isa;        /* an instruction set's name, or "reference"; by default the fastest */
     int threads;            /* by default, every usable core */
+    unsigned fast;          /* the operations that fast kernels take over; none is invariant mode */
 } backend_options;
 
 typedef struct {

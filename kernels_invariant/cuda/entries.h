@@ -58,6 +58,7 @@ struct matmul_variant {
     int32_t cluster; /* blocks that share one tile of tokens */
     bool wgmma;
     void (*launch)(cuda_table *t, const matmul_variant *v, const matmul_args *a);
+    bool candidate; /* for the sweep alone: dispatch never picks it */
 };
 
 extern const matmul_variant matmul_variants[];

@@ -9,6 +9,12 @@
     wgmma_variant<wgmma_shape<weights, tokens, stages, cluster>>("wgmma-" #weights "x" #tokens     \
                                                                  "-s" #stages "-c" #cluster)
 
+[[maybe_unused]] static constexpr matmul_variant candidate(matmul_variant v) noexcept
+{
+    v.candidate = true;
+    return v;
+}
+
 /* Dispatch, the self-test and the sweep all read this list. Between equals, the earlier is chosen.
  * Up to 96 KiB of stages fit every GPU, and let an H100 hold the next kernel's block as well. */
 /* clang-format off */
@@ -24,23 +30,23 @@ const matmul_variant matmul_variants[] = {
     MMA(64, 64, 2, 4, 2, 3),
     MMA(128, 128, 2, 2, 1, 3),
     MMA(128, 256, 2, 4, 1, 3),
-#ifdef VERBATIM_SWEEP /* candidates, which only the sweep is built with */
-    MMA(16, 8, 1, 1, 4, 4),
-    MMA(32, 8, 2, 1, 2, 8),
-    MMA(32, 8, 2, 1, 4, 8),
-    MMA(64, 8, 4, 1, 2, 4),
-    MMA(64, 16, 4, 2, 2, 4),
-    MMA(32, 32, 2, 4, 4, 6),
-    MMA(128, 32, 4, 2, 1, 5),
-    MMA(32, 64, 2, 4, 2, 4),
-    MMA(128, 64, 4, 2, 1, 4),
-    MMA(128, 128, 2, 4, 1, 3),
-    MMA(128, 256, 2, 4, 1, 4),
-    WGMMA(64, 64, 13, 1),
-    WGMMA(64, 128, 9, 2),
-    WGMMA(128, 64, 9, 1),
-    WGMMA(128, 128, 3, 2),
-    WGMMA(128, 128, 7, 2),
+#ifdef VERBATIM_SWEEP
+    candidate(MMA(16, 8, 1, 1, 4, 4)),
+    candidate(MMA(32, 8, 2, 1, 2, 8)),
+    candidate(MMA(32, 8, 2, 1, 4, 8)),
+    candidate(MMA(64, 8, 4, 1, 2, 4)),
+    candidate(MMA(64, 16, 4, 2, 2, 4)),
+    candidate(MMA(32, 32, 2, 4, 4, 6)),
+    candidate(MMA(128, 32, 4, 2, 1, 5)),
+    candidate(MMA(32, 64, 2, 4, 2, 4)),
+    candidate(MMA(128, 64, 4, 2, 1, 4)),
+    candidate(MMA(128, 128, 2, 4, 1, 3)),
+    candidate(MMA(128, 256, 2, 4, 1, 4)),
+    candidate(WGMMA(64, 64, 13, 1)),
+    candidate(WGMMA(64, 128, 9, 2)),
+    candidate(WGMMA(128, 64, 9, 1)),
+    candidate(WGMMA(128, 128, 3, 2)),
+    candidate(WGMMA(128, 128, 7, 2)),
 #endif
 };
 /* clang-format on */

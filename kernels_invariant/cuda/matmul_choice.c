@@ -33,7 +33,7 @@ const matmul_variant *choose_variant(const cuda_table *t, const matmul_args *a)
     int64_t least = INT64_MAX;
     for (size_t i = 0; i < n_matmul_variants; i++) {
         int64_t cycles = estimated_cycles(&matmul_variants[i], a, t->gpu->multiprocessors);
-        if (t->usable_variants >> i & 1 && cycles < least) {
+        if (t->usable_variants >> i & 1 && !matmul_variants[i].candidate && cycles < least) {
             best = &matmul_variants[i];
             least = cycles;
         }

@@ -120,6 +120,13 @@ static void launch_mma(cuda_table *t, const matmul_variant *v, const matmul_args
 
 template <class S> constexpr matmul_variant mma_variant(const char *name) noexcept
 {
-    return {name, S::WEIGHTS, S::TOKENS,    S::STAGES * S::DEPTH * TILE, S::SHARED_BYTES,
-            1,    false,      launch_mma<S>};
+    matmul_variant v = {};
+    v.name = name;
+    v.weight_rows = S::WEIGHTS;
+    v.token_rows = S::TOKENS;
+    v.inputs_in_flight = S::STAGES * S::DEPTH * TILE;
+    v.shared_bytes = S::SHARED_BYTES;
+    v.cluster = 1;
+    v.launch = launch_mma<S>;
+    return v;
 }

@@ -206,6 +206,14 @@ static void launch_wgmma(cuda_table *t, const matmul_variant *v, const matmul_ar
 
 template <class S> constexpr matmul_variant wgmma_variant(const char *name) noexcept
 {
-    return {name,       S::WEIGHTS, S::TOKENS,      S::STAGES * TILE, S::SHARED_BYTES,
-            S::CLUSTER, true,       launch_wgmma<S>};
+    matmul_variant v = {};
+    v.name = name;
+    v.weight_rows = S::WEIGHTS;
+    v.token_rows = S::TOKENS;
+    v.inputs_in_flight = S::STAGES * TILE;
+    v.shared_bytes = S::SHARED_BYTES;
+    v.cluster = S::CLUSTER;
+    v.wgmma = true;
+    v.launch = launch_wgmma<S>;
+    return v;
 }

@@ -1,3 +1,11 @@
+if nvcc.found()
+  # Its own object comes first, so the core library's list of variants is never linked.
+  executable('sweep_bench', 'sweep_bench.c',
+             custom_target(input: cuda_matmul_source, output: 'sweep.o', depfile: 'sweep.o.d',
+                           command: nvcc_command + '-DVERBATIM_SWEEP'),
+             dependencies: core_dep, build_by_default: false)
+endif
+
 # The shim needs no CUDA toolkit, but a C++ compiler, and x86-64 with AVX2.
 if host_machine.cpu_family() != 'x86_64' or not add_languages('cpp', native: false, required: false)
   subdir_done()
@@ -27,6 +35,9 @@ shim_dep = declare_dependency(link_whole: shim, include_directories: shim_includ
 
 executable('verbatim-shim', app_sources, c_args: source_warnings,
            dependencies: [shim_dep, core_dep, app_libraries])
+executable('sweep_bench-shim', 'sweep_bench.c', dependencies: [shim_dep, core_dep])
+executable('invariance-shim', '../../engine/schedule/invariance_test.c',
+           '../../engine/schedule/tiny.c', dependencies: [shim_dep, support_dep])
 
 foreach name : ['device', 'kernels', 'matmul', 'waits']
   check_tests += 'kernels_invariant/cuda/' + name

@@ -37,7 +37,8 @@ static void add_compactly(buf *out, span json)
         size_t start = i++;
         while (json.at[i] != '"')
             i += json.at[i] == '\\' ? 2 : 1;
-        json_t *text = json_loadb(json.at + start, i + 1 - start, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
+        json_t *text =
+            json_loadb(json.at + start, i + 1 - start, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
         json_quote(out, json_span(text));
         json_decref(text);
     }

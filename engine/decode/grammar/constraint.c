@@ -7,7 +7,7 @@
 enum {
     KEPT_GRAMMARS = 64,             /* that no constraint is using */
     KEPT_GRAMMAR_BYTES = 256 << 20, /* and their memory */
-    KEPT_PARSER_BYTES = 32 << 20,   /* for one grammar, beyond what its outputs so far need */
+    KEPT_PARSER_BYTES = 16 << 20,   /* for one grammar, beyond what its outputs so far need */
     KEPT_MASKS = 256,
     NODES_WORTH_KEEPING = 1024, /* a shorter walk costs about as much as copying its mask */
     LONGEST_PROPOSAL = 256,     /* bytes */
@@ -119,8 +119,9 @@ static void unload_idle_grammars(constraint_cache *cache, size_t kept)
         const loaded_grammar *g = cache->grammars.at[i];
         if (g->users)
             continue;
-        bytes += g->bytes.n + parser_bytes(&g->parser) + g->form.states.n * sizeof(form_state) +
-                 g->form.edges.n * sizeof(form_edge) + g->form.sets.n * sizeof(form_set);
+        bytes += g->bytes.n + parser_open_bytes(&g->parser) + parser_name_bytes(&g->parser) +
+                 g->form.states.n * sizeof(form_state) + g->form.edges.n * sizeof(form_edge) +
+                 g->form.sets.n * sizeof(form_set);
         if (++idle > kept || bytes > KEPT_GRAMMAR_BYTES)
             unload(take_grammar(cache, i));
     }
@@ -187,8 +188,10 @@ void constraint_free(constraint *c)
 
 static place_id follow(parser *p, place_id at, span bytes)
 {
-    for (size_t i = 0; i < bytes.n && at != PLACE_DEAD; i++)
+    for (size_t i = 0; i < bytes.n && at != PLACE_DEAD; i++) {
+        parser_trim(p);
         at = parser_step(p, at, (uint8_t)bytes.at[i]);
+    }
     return at;
 }
 
@@ -198,11 +201,11 @@ static place_id current(const constraint *c)
     loaded_grammar *g = c->grammar;
     trail *t = c->trail;
     if (t->edition != g->edition) {
-        size_t before = parser_bytes(&g->parser);
+        size_t before = parser_name_bytes(&g->parser);
         for (stop_point *s = t->stops.at; s + 1 < t->stops.at + t->stops.n; s++)
             s[1].at = follow(&g->parser, s->at,
                              (span){buf_span(&t->text).at + s->end, s[1].end - s->end});
-        g->retraced += parser_bytes(&g->parser) - before;
+        g->retraced += parser_name_bytes(&g->parser) - before;
         t->edition = g->edition;
     }
     return t->stops.at[t->stops.n - 1].at;
@@ -234,8 +237,9 @@ status constraint_mask(constraint *c, uint32_t *words, diag *err)
     constraint_cache *cache = c->cache;
     loaded_grammar *g = c->grammar;
     constraint_cache_prepare(cache);
-    if (parser_bytes(&g->parser) > KEPT_PARSER_BYTES + 2 * g->retraced)
+    if (parser_name_bytes(&g->parser) > KEPT_PARSER_BYTES + 2 * g->retraced)
         renew_parser(cache, g);
+    parser_trim(&g->parser);
 
     place_id at = masker_simplify(&g->masker, &g->parser, cache->index, current(c));
     const uint32_t *kept = find_mask(cache, g->edition, at);

@@ -105,8 +105,8 @@ static bool has_trait(masker *m, uint32_t state, trait wanted)
     m->reached.n = 0;
     reach(m, state, wanted);
     for (size_t i = 0; i < m->reached.n && holds; i++)
-        holds = !(m->traits[m->reached.at[i]] & lacks) &&
-                edges_have_trait(m, m->reached.at[i], wanted);
+        holds =
+            !(m->traits[m->reached.at[i]] & lacks) && edges_have_trait(m, m->reached.at[i], wanted);
     for (size_t i = 0; i < m->reached.n; i++)
         m->traits[m->reached.at[i]] ^= REACHED | (holds ? wanted : 0);
     if (!holds)

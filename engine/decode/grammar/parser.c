@@ -1,6 +1,7 @@
 #include "engine/decode/grammar/parser.h"
 
 enum { ITEM_WORDS = 3, CALL_WORDS = 1 + ITEM_WORDS, PARTIAL_WORDS = 4 };
+enum { MOST_OPEN_BYTES = 16 << 20 };
 
 /* Values of an item's `callers` that are no list: the grammar's root, and the place being opened
  * (or, in a list, that same list). */
@@ -55,10 +56,19 @@ parser parser_for(const form *f)
     return p;
 }
 
+static void close_places(parser *p)
+{
+    for (size_t i = 0; i < p->open.n; i++) {
+        free(p->places.at[p->open.at[i]].next);
+        p->places.at[p->open.at[i]] = (place){0};
+    }
+    p->open.n = p->moves.n = 0;
+}
+
 void parser_free(parser *p)
 {
-    for (size_t i = 0; i < p->places.n; i++)
-        free(p->places.at[i].next);
+    close_places(p);
+    vec_free(&p->open);
     vec_free(&p->places);
     vec_free(&p->moves);
     intern_free(&p->keys);
@@ -70,10 +80,20 @@ void parser_free(parser *p)
     vec_free(&p->key);
 }
 
-size_t parser_bytes(const parser *p)
+size_t parser_name_bytes(const parser *p)
 {
-    return p->places.n * sizeof(place) + p->n_opened * 256 * sizeof(place_id) +
-           p->moves.n * sizeof(parser_move) + intern_bytes(&p->keys) + intern_bytes(&p->callers);
+    return p->places.n * sizeof(place) + intern_bytes(&p->keys) + intern_bytes(&p->callers);
+}
+
+size_t parser_open_bytes(const parser *p)
+{
+    return p->open.n * 256 * sizeof(place_id) + p->moves.n * sizeof(parser_move);
+}
+
+void parser_trim(parser *p)
+{
+    if (parser_open_bytes(p) > MOST_OPEN_BYTES)
+        close_places(p);
 }
 
 /* Opening a place: Earley's predictions and completions. Each pair of an item and an edge, or of
@@ -221,6 +241,7 @@ place *parser_open(parser *p, place_id id)
         return at;
     at->next = mem_new(256, sizeof *at->next);
     p->n_opened++;
+    vec_push(&p->open, id);
     word_span key = intern_get(&p->keys, id);
     if (key.n == PARTIAL_WORDS)
         fill_range(at->next, key.at[3] % 256, key.at[3] / 256, PLACE_UNKNOWN);

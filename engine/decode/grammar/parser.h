@@ -44,7 +44,8 @@ typedef struct {
     const form *form;
     VEC(place) places;
     VEC(parser_move) moves;
-    size_t n_opened;
+    word_list open;       /* the places that are */
+    size_t n_opened;      /* ever */
     intern_table keys;    /* of the places */
     intern_table callers; /* sorted lists of (rule, item to resume) */
     /* Scratch space. */
@@ -56,9 +57,15 @@ typedef struct {
 /* Borrows a decoded form. */
 parser parser_for(const form *f);
 void parser_free(parser *p); /* the contents */
-size_t parser_bytes(const parser *p);
 
-/* Works out what may follow. The result lasts until the next call on `p`; its `next` for good. */
+/* The memory that names its places, and the memory of the open ones. */
+size_t parser_name_bytes(const parser *p);
+size_t parser_open_bytes(const parser *p);
+/* Closes every place if they take too much memory. Their ids stay good. */
+void parser_trim(parser *p);
+
+/* Works out what may follow. The result lasts until the next call on `p`, and its `next` until
+ * parser_trim. */
 place *parser_open(parser *p, place_id id);
 /* Where `byte` leads; PLACE_DEAD if no text of the language goes that way. */
 place_id parser_step(parser *p, place_id from, uint8_t byte);

@@ -48,7 +48,7 @@ status builder_status(const grammar_builder *b, diag *err);
 /* Charges steps of about 20 ns, or 4 bytes. False once the builder has failed. */
 bool builder_spend(grammar_builder *b, size_t work);
 
-void *builder_alloc(grammar_builder *b, size_t bytes); /* zeroed */
+void *builder_alloc(grammar_builder *b, size_t bytes);               /* zeroed */
 void *builder_copy(grammar_builder *b, const void *bytes, size_t n); /* with a NUL after them */
 void *builder_grow(grammar_builder *b, void *items, size_t *capacity, size_t size);
 

@@ -19,7 +19,8 @@ status compile_choices(const span *choices, size_t n, buf *out, diag *err);
 status compile_gbnf(span text, buf *out, diag *err);
 
 /* For composing a grammar from parts. A part may be used any number of times, within its builder.
- * Calls that return no status cannot fail: a limit that they pass is reported by grammar_finish. */
+ * Calls that return no status cannot fail: a limit that they pass is reported by grammar_finish.
+ * After any refusal, the builder can only be freed. */
 typedef struct grammar_builder grammar_builder;
 typedef uint32_t grammar_part;
 

@@ -179,8 +179,8 @@ static grammar_part read_alternatives(reader *r)
 
 static void fail_on(reader *r, const symbol *which, const char *problem)
 {
-    char *message = str_format("the rule %.*s %s", (int)MIN(which->name.n, 80), which->name.at,
-                               problem);
+    char *message =
+        str_format("the rule %.*s %s", (int)MIN(which->name.n, 80), which->name.at, problem);
     scan_fail(&r->s, message);
     free(message);
 }

@@ -4,9 +4,9 @@
 enum {
     /* Time, as steps that are the same on every machine, and memory with it. */
     GRAMMAR_MAX_WORK = 60 * 1000 * 1000,
-    GRAMMAR_MAX_TEXT = 1 << 20,     /* bytes of a regular expression, GBNF, or all choices */
-    GRAMMAR_MAX_NESTING = 100,      /* groups inside groups */
-    GRAMMAR_MAX_PART_DEPTH = 512,   /* parts inside parts */
+    GRAMMAR_MAX_TEXT = 1 << 20,   /* bytes of a regular expression, GBNF, or all choices */
+    GRAMMAR_MAX_NESTING = 100,    /* groups inside groups */
+    GRAMMAR_MAX_PART_DEPTH = 512, /* parts inside parts */
     GRAMMAR_MAX_DFA_STATES = 1 << 18,
     SCHEMA_MAX_VALUES = 200 * 1000, /* JSON values in one schema */
     SCHEMA_MAX_CHAIN = 128,         /* schemas that apply to one value, through one another */

@@ -27,7 +27,8 @@ grammar_part part_char(grammar_builder *b, uint32_t c)
     return part_new(b, PART_SET, builder_range(b, c, c));
 }
 
-static grammar_part add_list(grammar_builder *b, part_kind kind, const grammar_part *parts, size_t n)
+static grammar_part add_list(grammar_builder *b, part_kind kind, const grammar_part *parts,
+                             size_t n)
 {
     if (n == 1)
         return parts[0];

@@ -3,7 +3,7 @@
 #include "pipeline/text/grammar/parts.h"
 #include "pipeline/text/grammar/regex.h"
 
-enum { START, END };   /* states of the graph */
+enum { START, END };    /* states of the graph */
 enum { NO_DUTIES = 0 }; /* the empty list */
 #define BROKEN UINT32_MAX
 
@@ -93,7 +93,8 @@ static bool close_threads(subsets *s, bool at_start)
 {
     bool accepts = false;
     for (uint32_t t = 0; t < intern_count(&s->threads); t++) {
-        uint32_t state = intern_get(&s->threads, t).at[0], duties = intern_get(&s->threads, t).at[1];
+        uint32_t state = intern_get(&s->threads, t).at[0],
+                 duties = intern_get(&s->threads, t).at[1];
         const form_state *from = &s->nfa.states.at[state];
         accepts |= state == END && duties_done(s, duties);
         for (uint32_t i = 0; i < from->n && builder_spend(s->b, 2); i++) {
@@ -134,7 +135,8 @@ static void step_threads(subsets *s, uint32_t c, uint32_t *last)
 static bool has_matched(const subsets *s)
 {
     for (uint32_t t = 0; t < intern_count(&s->threads); t++)
-        if (intern_get(&s->threads, t).at[0] == END && intern_get(&s->threads, t).at[1] == NO_DUTIES)
+        if (intern_get(&s->threads, t).at[0] == END &&
+            intern_get(&s->threads, t).at[1] == NO_DUTIES)
             return true;
     return false;
 }

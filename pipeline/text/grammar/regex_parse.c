@@ -11,17 +11,32 @@
 static const char_range digits[] = {{'0', '9'}, {0}};
 static const char_range word_chars[] = {{'0', '9'}, {'A', 'Z'}, {'_', '_'}, {'a', 'z'}, {0}};
 static const char_range line_ends[] = {{'\n', '\n'}, {'\r', '\r'}, {0x2028, 0x2029}, {0}};
-static const char_range spaces[] = {
-    {'\t', '\r'},     {' ', ' '},       {0xa0, 0xa0},     {0x1680, 0x1680},
-    {0x2000, 0x200a}, {0x2028, 0x2029}, {0x202f, 0x202f}, {0x205f, 0x205f},
-    {0x3000, 0x3000}, {0xfeff, 0xfeff}, {0}};
+static const char_range spaces[] = {{'\t', '\r'},
+                                    {' ', ' '},
+                                    {0xa0, 0xa0},
+                                    {0x1680, 0x1680},
+                                    {0x2000, 0x200a},
+                                    {0x2028, 0x2029},
+                                    {0x202f, 0x202f},
+                                    {0x205f, 0x205f},
+                                    {0x3000, 0x3000},
+                                    {0xfeff, 0xfeff},
+                                    {0}};
 
 static const struct {
     const char *name, *category;
 } category_names[] = {
-    {"Letter", "L"},      {"Lowercase_Letter", "Ll"}, {"Uppercase_Letter", "Lu"}, {"Mark", "M"},
-    {"Number", "N"},      {"Decimal_Number", "Nd"},   {"digit", "Nd"},            {"Symbol", "S"},
-    {"Punctuation", "P"}, {"Separator", "Z"},         {"Control", "Cc"},
+    {"Letter", "L"},
+    {"Lowercase_Letter", "Ll"},
+    {"Uppercase_Letter", "Lu"},
+    {"Mark", "M"},
+    {"Number", "N"},
+    {"Decimal_Number", "Nd"},
+    {"digit", "Nd"},
+    {"Symbol", "S"},
+    {"Punctuation", "P"},
+    {"Separator", "Z"},
+    {"Control", "Cc"},
 };
 
 /* Frees `members`. */
@@ -203,7 +218,8 @@ static grammar_part read_group(scanner *s)
     grammar_part inside = scan_enter(s) ? read_alternatives(s) : grammar_sequence(s->b, NULL, 0);
     s->depth--;
     scan_expect(s, ")");
-    return ahead || not_ahead ? part_new(s->b, ahead ? PART_AHEAD : PART_NOT_AHEAD, inside) : inside;
+    return ahead || not_ahead ? part_new(s->b, ahead ? PART_AHEAD : PART_NOT_AHEAD, inside)
+                              : inside;
 }
 
 /* Takes a quantifier if one comes next. Braces that make none are ordinary characters. */

@@ -133,7 +133,8 @@ static void violate_by_tally(algebra *a, case_list *list, tally t)
 static void violate_items(algebra *a, const shape_case *c, case_list *list)
 {
     if (c->unique.schema && c->max > 1) {
-        builder_fail(a->b, "it cannot be enforced under \"not\", \"if\" or an overlapping \"oneOf\"");
+        builder_fail(a->b,
+                     "it cannot be enforced under \"not\", \"if\" or an overlapping \"oneOf\"");
         algebra_blame(a, c->unique);
     }
     for (uint32_t i = 0; i < c->prefix.n && !builder_failed(a->b); i++) {
@@ -145,8 +146,8 @@ static void violate_items(algebra *a, const shape_case *c, case_list *list)
             list_push(a->b, &v->prefix, j < i ? TERM_ANY : term_not(a, c->prefix.at[i]));
     }
     if (c->rest != TERM_ANY)
-        violate_by_tally(a, list,
-                         (tally){(uint32_t)c->prefix.n, term_not(a, c->rest), 1, GRAMMAR_UNBOUNDED});
+        violate_by_tally(
+            a, list, (tally){(uint32_t)c->prefix.n, term_not(a, c->rest), 1, GRAMMAR_UNBOUNDED});
     for (size_t i = 0; i < c->tallies.n; i++) {
         tally t = c->tallies.at[i];
         if (t.min > 0)
@@ -156,19 +157,28 @@ static void violate_items(algebra *a, const shape_case *c, case_list *list)
     }
 }
 
-static void violate_by_member(algebra *a, case_list *list, member m)
+/* Adds a case that meets the required members before `end`. Were the cases left to overlap, each
+ * would be split again by every other branch of a union that one such member tells apart. */
+static shape_case *violation_after(algebra *a, case_list *list, const shape_case *c, size_t end)
 {
     shape_case *v = violation(a, list);
-    list_push(a->b, &v->members, m);
+    for (size_t i = 0; i < end && builder_spend(a->b, 1); i++) {
+        member m = c->members.at[i];
+        if (m.required)
+            list_push(a->b, &v->members, (member){m.name, m.value, true, false});
+    }
+    return v;
 }
 
 static void violate_members(algebra *a, const shape_case *c, case_list *list)
 {
     for (size_t i = 0; i < c->members.n; i++) {
         member m = c->members.at[i];
+        if (!m.required && m.value == TERM_ANY)
+            continue;
         /* Absent or wrong, in one case, if it is required; else present and wrong. */
-        if (m.required || m.value != TERM_ANY)
-            violate_by_member(a, list, (member){m.name, term_not(a, m.value), !m.required, false});
+        shape_case *v = violation_after(a, list, c, m.required ? i : c->members.n);
+        list_push(a->b, &v->members, (member){m.name, term_not(a, m.value), !m.required, false});
     }
     for (size_t i = 0; i < c->rules.n + c->witnesses.n; i++) {
         bool is_rule = i < c->rules.n;

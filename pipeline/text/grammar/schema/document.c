@@ -115,7 +115,8 @@ static role role_under(role parent, span key)
     return A_SCHEMA;
 }
 
-static void index_value(document *d, const json_t *value, site here, role r, int depth, size_t *seen)
+static void index_value(document *d, const json_t *value, site here, role r, int depth,
+                        size_t *seen)
 {
     if (++*seen > SCHEMA_MAX_VALUES)
         builder_fail(d->b, "the schema has more than the limit of %d values", SCHEMA_MAX_VALUES);
@@ -140,8 +141,8 @@ static int draft_of(grammar_builder *b, const json_t *root)
     static const struct {
         const char *mark;
         int draft;
-    } drafts[] = {{"draft-04", 4}, {"draft-05", 4}, {"draft-06", 6},
-                  {"draft-07", 7}, {"2019-09", 2019}};
+    } drafts[] = {
+        {"draft-04", 4}, {"draft-05", 4}, {"draft-06", 6}, {"draft-07", 7}, {"2019-09", 2019}};
     const char *uri = json_member_text(root, "$schema");
     for (size_t i = 0; uri && i < COUNT_OF(drafts); i++)
         if (strstr(uri, drafts[i].mark))

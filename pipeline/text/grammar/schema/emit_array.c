@@ -63,7 +63,8 @@ static void find_choices(array_layout *l)
     if (fits) {
         const shape_case *s = strings.at[0];
         buf text = {0};
-        fits = list_choices(l, dfa_and(b, s->text.sure, dfa_of_lengths(b, s->min, s->max)), 0, &text);
+        fits =
+            list_choices(l, dfa_and(b, s->text.sure, dfa_of_lengths(b, s->min, s->max)), 0, &text);
         buf_free(&text);
     }
     if (!fits || l->choices.n == 0) {

@@ -5,46 +5,57 @@
 #include "base/json_read.h"
 #include "pipeline/text/grammar/parts.h"
 #include "pipeline/text/grammar/regex.h"
-#include "pipeline/text/grammar/schema/shape.h"
+#include "pipeline/text/grammar/schema/keywords.h"
 
-/* One keyword of one subschema. */
-typedef struct {
-    algebra *a;
-    grammar_builder *b;
-    const json_t *schema, *value;
-    const char *name;
-    int detail; /* from the table below */
-} use;
-
-/* Narrows `s`, which is what the keywords before it have left. */
-typedef shape keyword_fn(const use *u, shape s);
-
-static shape refuse(const use *u, const char *why)
+shape use_refuse(const use *u, const char *why)
 {
     builder_fail(u->b, "%s", why);
     return shape_none();
 }
 
-static shape narrow(const use *u, shape s, case_kind kind, shape_case c)
+shape use_narrow(const use *u, shape s, case_kind kind, shape_case c)
 {
     return shape_and(u->a, s, shape_where(u->a, kind, c));
 }
 
-static shape subschema_shape(const use *u, const json_t *schema)
+shape use_subschema(const use *u, const json_t *schema)
 {
     return term_shape(u->a, term_of_schema(u->a, schema));
 }
 
-static const json_t *sibling(const use *u, const char *name)
+const json_t *use_sibling(const use *u, const char *name)
 {
     return json_object_get(u->schema, name);
+}
+
+uint32_t use_count(const use *u, const json_t *value)
+{
+    double count = json_number_value(value);
+    if (json_is_number(value) && count >= 0 && count == floor(count))
+        return (uint32_t)MIN(count, FORM_MAX_LIMIT); /* no output is longer */
+    use_refuse(u, "a count must be a whole number, 0 or more");
+    return 0;
+}
+
+/* Schemas repeat their patterns, and equal automata make equal rules. */
+grammar_part use_pattern(const use *u, span pattern)
+{
+    digest d = sha256(pattern);
+    uint64_t key[4];
+    memcpy(key, d.bytes, sizeof key);
+    memo *m = MEMO(u->b, key[0], key[1], key[2], key[3]);
+    if (!m->known)
+        *m = (memo){.number = regex_parse(u->b, pattern), .known = true};
+    builder_spend(u->b, 32 + pattern.n / 16);
+    return m->number;
 }
 
 /* Any type. */
 
 static shape type_shape(const use *u, span name)
 {
-    static const char *const kinds[] = {[STRINGS] = "string", [ARRAYS] = "array", [OBJECTS] = "object"};
+    static const char *const kinds[] = {
+        [STRINGS] = "string", [ARRAYS] = "array", [OBJECTS] = "object"};
     shape s = shape_none();
     for (case_kind k = 0; k < CASE_KINDS; k++)
         if (span_is(name, kinds[k]))
@@ -54,7 +65,7 @@ static shape type_shape(const use *u, span name)
     if (span_is(name, "number") || span_is(name, "integer"))
         s.numbers = span_is(name, "number") ? language_all : numbers_whole(u->b);
     if (shape_is_empty(&s))
-        return refuse(u, "a type is null, boolean, integer, number, string, array or object");
+        return use_refuse(u, "a type is null, boolean, integer, number, string, array or object");
     return s;
 }
 
@@ -80,28 +91,19 @@ static shape on_enum(const use *u, shape s)
     return shape_and(u->a, s, shape_of_constants(u->a, values, n));
 }
 
-static uint32_t read_count(const use *u, const json_t *value)
-{
-    double count = json_number_value(value);
-    if (json_is_number(value) && count >= 0 && count == floor(count))
-        return (uint32_t)MIN(count, FORM_MAX_LIMIT); /* no output is longer */
-    refuse(u, "a count must be a whole number, 0 or more");
-    return 0;
-}
-
 static shape on_least(const use *u, shape s)
 {
     shape_case c = any_case;
-    c.min = read_count(u, u->value);
+    c.min = use_count(u, u->value);
     c.counted = (origin){u->schema, u->name};
-    return narrow(u, s, u->detail, c);
+    return use_narrow(u, s, u->detail, c);
 }
 
 static shape on_most(const use *u, shape s)
 {
     shape_case c = any_case;
-    c.max = read_count(u, u->value);
-    return narrow(u, s, u->detail, c);
+    c.max = use_count(u, u->value);
+    return c.max == FORM_MAX_LIMIT ? s : use_narrow(u, s, u->detail, c);
 }
 
 /* Numbers. Draft 4 spells an exclusive bound as a flag beside the bound. */
@@ -114,8 +116,9 @@ static shape on_bound(const use *u, shape s)
     if (kind.exclusive && json_is_boolean(u->value))
         return s;
     if (!json_is_number(u->value))
-        return refuse(u, "it must be a number");
-    kind.exclusive |= json_is_true(sibling(u, kind.upper ? "exclusiveMaximum" : "exclusiveMinimum"));
+        return use_refuse(u, "it must be a number");
+    kind.exclusive |=
+        json_is_true(use_sibling(u, kind.upper ? "exclusiveMaximum" : "exclusiveMinimum"));
     s.numbers = language_and(u->b, s.numbers, numbers_bounded(u->b, u->value, kind));
     return s;
 }
@@ -139,25 +142,12 @@ static const part *anchored_run(const grammar_builder *b, grammar_part expressio
     return p->kind == PART_REPEAT && parts[p->label]->kind == PART_SET ? p : NULL;
 }
 
-/* Schemas repeat their patterns, and equal automata make equal rules. */
-static grammar_part parse_pattern(const use *u, span pattern)
-{
-    digest d = sha256(pattern);
-    uint64_t key[4];
-    memcpy(key, d.bytes, sizeof key);
-    memo *m = MEMO(u->b, key[0], key[1], key[2], key[3]);
-    if (!m->known)
-        *m = (memo){.number = regex_parse(u->b, pattern), .known = true};
-    builder_spend(u->b, 32 + pattern.n / 16);
-    return m->number;
-}
-
 static shape on_pattern(const use *u, shape s)
 {
     if (!s.cases[STRINGS].n)
         return s;
     shape_case c = any_case;
-    grammar_part expression = parse_pattern(u, json_span(u->value));
+    grammar_part expression = use_pattern(u, json_span(u->value));
     const part *run = anchored_run(u->b, expression);
     if (run) {
         c.min = run->min;
@@ -165,7 +155,7 @@ static shape on_pattern(const use *u, shape s)
         expression = grammar_repeat(u->b, run->label, 0, GRAMMAR_UNBOUNDED);
     }
     c.text = language_exact(run ? regex_whole(u->b, expression) : regex_anywhere(u->b, expression));
-    return narrow(u, s, STRINGS, c);
+    return use_narrow(u, s, STRINGS, c);
 }
 
 static shape on_format(const use *u, shape s)
@@ -173,163 +163,20 @@ static shape on_format(const use *u, shape s)
     shape_case c = any_case;
     if (!s.cases[STRINGS].n || !format_language(u->b, json_span(u->value), &c.text, &c.max))
         return s;
-    return narrow(u, s, STRINGS, c);
-}
-
-/* Arrays. */
-
-static shape on_prefix(const use *u, shape s)
-{
-    shape_case c = any_case;
-    for (size_t i = 0; i < json_array_size(u->value); i++)
-        list_push(u->b, &c.prefix, term_of_schema(u->a, json_array_get(u->value, i)));
-    return narrow(u, s, ARRAYS, c);
-}
-
-static shape narrow_items_from(const use *u, shape s, size_t first)
-{
-    shape_case c = any_case;
-    while (c.prefix.n < first)
-        list_push(u->b, &c.prefix, TERM_ANY);
-    c.rest = term_of_schema(u->a, u->value);
-    if (c.rest == TERM_NONE) {
-        c.rest = TERM_ANY;
-        c.max = (uint32_t)first;
-    }
-    return narrow(u, s, ARRAYS, c);
-}
-
-static shape on_items(const use *u, shape s)
-{
-    if (json_is_array(u->value))
-        return on_prefix(u, s);
-    /* Before `prefixItems` existed, `items` covered every item. */
-    bool has_prefix = u->a->document.draft == 2020;
-    return narrow_items_from(u, s, has_prefix ? json_array_size(sibling(u, "prefixItems")) : 0);
-}
-
-static shape on_additional_items(const use *u, shape s)
-{
-    const json_t *items = sibling(u, "items");
-    return json_is_array(items) ? narrow_items_from(u, s, json_array_size(items)) : s;
-}
-
-static shape on_contains(const use *u, shape s)
-{
-    const json_t *min = sibling(u, "minContains"), *max = sibling(u, "maxContains");
-    shape_case c = any_case;
-    list_push(u->b, &c.tallies,
-              (tally){0, term_of_schema(u->a, u->value), min ? read_count(u, min) : 1,
-                      max ? read_count(u, max) : GRAMMAR_UNBOUNDED});
-    return narrow(u, s, ARRAYS, c);
-}
-
-static shape on_unique(const use *u, shape s)
-{
-    shape_case c = any_case;
-    c.unique = (origin){u->schema, u->name};
-    return json_is_true(u->value) ? narrow(u, s, ARRAYS, c) : s;
-}
-
-/* Objects. */
-
-static shape on_properties(const use *u, shape s)
-{
-    shape_case c = any_case;
-    span name;
-    json_t *schema;
-    json_object_keylen_foreach ((json_t *)u->value, name.at, name.n, schema)
-        list_push(u->b, &c.members, (member){name, term_of_schema(u->a, schema), false, true});
-    return narrow(u, s, OBJECTS, c);
-}
-
-static shape with_names(const use *u, const json_t *names)
-{
-    shape_case c = any_case;
-    json_t *seen = json_object();
-    for (size_t i = 0; i < json_array_size(names); i++) {
-        span name = json_span(json_array_get(names, i));
-        if (!json_is_string(json_array_get(names, i)))
-            refuse(u, "it must list names, as strings");
-        else if (!json_object_getn(seen, name.at, name.n))
-            list_push(u->b, &c.members, (member){name, TERM_ANY, true, false});
-        json_object_setn_new(seen, name.at, name.n, json_null());
-    }
-    json_decref(seen);
-    return shape_where(u->a, OBJECTS, c);
-}
-
-static shape on_required(const use *u, shape s)
-{
-    return shape_and(u->a, s, with_names(u, u->value));
-}
-
-static shape narrow_keys(const use *u, shape s, const dfa *keys, term value)
-{
-    if (keys == &dfa_none || value == TERM_ANY)
-        return s;
-    shape_case c = any_case;
-    list_push(u->b, &c.rules, (key_rule){keys, value});
-    return narrow(u, s, OBJECTS, c);
-}
-
-static shape on_pattern_properties(const use *u, shape s)
-{
-    span pattern;
-    json_t *schema;
-    json_object_keylen_foreach ((json_t *)u->value, pattern.at, pattern.n, schema)
-        s = narrow_keys(u, s, regex_anywhere(u->b, parse_pattern(u, pattern)),
-                        term_of_schema(u->a, schema));
-    return s;
-}
-
-/* The keys that `properties` and `patternProperties` speak of. */
-static const dfa *named_keys(const use *u, const json_t *schema)
-{
-    span_list names = {0};
-    span key;
-    json_t *unused;
-    json_object_keylen_foreach (json_object_get(schema, "properties"), key.at, key.n, unused)
-        list_push(u->b, &names, key);
-    const dfa *keys = dfa_of_texts(u->b, &names);
-    json_object_keylen_foreach (json_object_get(schema, "patternProperties"), key.at, key.n, unused)
-        keys = dfa_or(u->b, keys, regex_anywhere(u->b, parse_pattern(u, key)));
-    return keys;
-}
-
-static shape on_additional_properties(const use *u, shape s)
-{
-    term value = term_of_schema(u->a, u->value);
-    if (value == TERM_ANY || !s.cases[OBJECTS].n)
-        return s;
-    return narrow_keys(u, s, dfa_minus(u->b, &dfa_all, named_keys(u, u->schema)), value);
-}
-
-static shape on_property_names(const use *u, shape s)
-{
-    case_list names = subschema_shape(u, u->value).cases[STRINGS];
-    const dfa *others = &dfa_all;
-    for (size_t i = 0; i < names.n; i++) {
-        const shape_case *c = names.at[i];
-        if (c->text.sure != c->text.maybe)
-            return refuse(u, "this format cannot be enforced on names");
-        others = dfa_minus(u->b, others,
-                           dfa_and(u->b, c->text.sure, dfa_of_lengths(u->b, c->min, c->max)));
-    }
-    return narrow_keys(u, s, others, TERM_NONE);
+    return use_narrow(u, s, STRINGS, c);
 }
 
 /* Schemas that apply to the same value. */
 
 static shape on_ref(const use *u, shape s)
 {
-    return shape_and(u->a, s, subschema_shape(u, document_follow(&u->a->document, u->schema)));
+    return shape_and(u->a, s, use_subschema(u, document_follow(&u->a->document, u->schema)));
 }
 
 static shape on_all_of(const use *u, shape s)
 {
     for (size_t i = 0; i < json_array_size(u->value); i++)
-        s = shape_and(u->a, s, subschema_shape(u, json_array_get(u->value, i)));
+        s = shape_and(u->a, s, use_subschema(u, json_array_get(u->value, i)));
     return s;
 }
 
@@ -337,17 +184,16 @@ static shape on_any_of(const use *u, shape s)
 {
     shape any = shape_none();
     for (size_t i = 0; i < json_array_size(u->value) && !algebra_halted(u->a); i++)
-        any = shape_or(u->a, any, subschema_shape(u, json_array_get(u->value, i)));
+        any = shape_or(u->a, any, use_subschema(u, json_array_get(u->value, i)));
     return shape_and(u->a, s, any);
 }
-
 
 static shape on_one_of(const use *u, shape s)
 {
     size_t n = json_array_size(u->value);
     shape *branches = builder_alloc(u->b, n * sizeof *branches), one = shape_none();
     for (size_t i = 0; i < n; i++)
-        branches[i] = subschema_shape(u, json_array_get(u->value, i));
+        branches[i] = use_subschema(u, json_array_get(u->value, i));
     for (size_t i = 0; i < n && !algebra_halted(u->a); i++) {
         shape only = shape_and(u->a, s, branches[i]);
         for (size_t j = 0; j < n && builder_spend(u->b, 4); j++)
@@ -360,7 +206,7 @@ static shape on_one_of(const use *u, shape s)
 
 static shape on_not(const use *u, shape s)
 {
-    return shape_minus(u->a, s, subschema_shape(u, u->value));
+    return shape_minus(u->a, s, use_subschema(u, u->value));
 }
 
 static shape conditional(const use *u, shape s, shape condition, shape then, shape otherwise)
@@ -371,13 +217,13 @@ static shape conditional(const use *u, shape s, shape condition, shape then, sha
 
 static shape on_if(const use *u, shape s)
 {
-    const json_t *then = sibling(u, "then"), *otherwise = sibling(u, "else");
+    const json_t *then = use_sibling(u, "then"), *otherwise = use_sibling(u, "else");
     if (!then && !otherwise)
         return s;
-    shape condition = subschema_shape(u, u->value);
-    shape if_met = subschema_shape(u, then ? then : json_true());
+    shape condition = use_subschema(u, u->value);
+    shape if_met = use_subschema(u, then ? then : json_true());
     return conditional(u, s, condition, if_met,
-                       subschema_shape(u, otherwise ? otherwise : json_true()));
+                       use_subschema(u, otherwise ? otherwise : json_true()));
 }
 
 static shape on_dependencies(const use *u, shape s)
@@ -389,62 +235,16 @@ static shape on_dependencies(const use *u, shape s)
         shape_case c = any_case;
         list_push(u->b, &c.members, (member){name, TERM_ANY, true, false});
         shape_add_case(u->a, &present, OBJECTS, c);
-        shape then = json_is_array(needs) ? with_names(u, needs) : subschema_shape(u, needs);
+        shape then = json_is_array(needs) ? use_names(u, needs) : use_subschema(u, needs);
         s = conditional(u, s, present, then, shape_all());
     }
     return s;
 }
 
-/* unevaluated*: supported where what is evaluated does not depend on the value. */
-
-typedef struct {
-    const dfa *keys;
-    size_t items; /* SIZE_MAX for all */
-} evaluated;
-
-static void add_evaluated(const use *u, const json_t *schema, evaluated *e, int depth)
-{
-    static const char *const varying[] = {"anyOf",    "oneOf",        "if",
-                                          "contains", "dependencies", "dependentSchemas"};
-    for (size_t i = 0; i < COUNT_OF(varying); i++)
-        if (json_object_get(schema, varying[i]))
-            builder_fail(u->b, "it cannot be enforced together with \"%s\"", varying[i]);
-    if (depth > SCHEMA_MAX_CHAIN)
-        refuse(u, "the schemas beside it refer to themselves");
-    if (!builder_spend(u->b, 32))
-        return;
-    const json_t *items = json_object_get(schema, "items"), *all = json_object_get(schema, "allOf");
-    e->keys = dfa_or(u->b, e->keys, named_keys(u, schema));
-    if (json_object_get(schema, "additionalProperties") ||
-        (depth && json_object_get(schema, "unevaluatedProperties")))
-        e->keys = &dfa_all;
-    e->items = MAX(e->items, json_array_size(json_object_get(schema, "prefixItems")));
-    e->items = MAX(e->items, json_array_size(items));
-    if ((items && (!json_is_array(items) || json_object_get(schema, "additionalItems"))) ||
-        (depth && json_object_get(schema, "unevaluatedItems")))
-        e->items = SIZE_MAX;
-    for (size_t i = 0; i < json_array_size(all); i++)
-        add_evaluated(u, json_array_get(all, i), e, depth + 1);
-    if (json_object_get(schema, "$ref"))
-        add_evaluated(u, document_follow(&u->a->document, schema), e, depth + 1);
-}
-
-static shape on_unevaluated(const use *u, shape s)
-{
-    term value = term_of_schema(u->a, u->value);
-    if (value == TERM_ANY)
-        return s;
-    evaluated e = {&dfa_none, 0};
-    add_evaluated(u, u->schema, &e, 0);
-    if (u->detail == OBJECTS)
-        return narrow_keys(u, s, dfa_minus(u->b, &dfa_all, e.keys), value);
-    return e.items == SIZE_MAX ? s : narrow_items_from(u, s, e.items);
-}
-
 static shape on_unsupported(const use *u, shape s)
 {
     (void)s;
-    return refuse(u, "it is not supported");
+    return use_refuse(u, "it is not supported");
 }
 
 /* Types go first, since they spare the rest work. Differences go last, when there is least to
@@ -525,13 +325,13 @@ size_t schema_constraints(const json_t *schema)
 static shape apply(const use *u, const keyword *k, shape s)
 {
     if (k->takes == '[' && !json_is_array(u->value))
-        return refuse(u, "it must be a list");
+        return use_refuse(u, "it must be a list");
     if (k->takes == '{' && !json_is_object(u->value))
-        return refuse(u, "it must be an object");
+        return use_refuse(u, "it must be an object");
     if (k->takes == '"' && !json_is_string(u->value))
-        return refuse(u, "it must be a string");
+        return use_refuse(u, "it must be a string");
     if (k->takes == '?' && !json_is_boolean(u->value))
-        return refuse(u, "it must be true or false");
+        return use_refuse(u, "it must be true or false");
     return k->apply(u, s);
 }
 

@@ -22,7 +22,8 @@ language language_not(grammar_builder *b, language x);
 bool format_language(grammar_builder *b, span name, language *out, uint32_t *max_length);
 
 /* Numbers. Unless a language is all numbers, its spellings have no exponent. Its `maybe` is only
- * sure to cover those of up to 15 digits, and numbers_minus keeps no longer one where it matters. */
+ * sure to cover those of up to 15 digits, and numbers_minus keeps no longer one where it matters.
+ */
 
 typedef struct {
     bool upper, exclusive;

@@ -12,6 +12,8 @@
 #define INTEGER "-?(0|[1-9]\\d*)"
 #define DECIMAL INTEGER "(\\.\\d+)?"
 #define EXACT_IN_A_DOUBLE "(?=-?(\\d\\.?){1,15}$)" DECIMAL
+#define SMALL_PLAIN "0\\.0{1,38}[1-9]\\d*"
+#define SMALL_SCALED "[1-9](\\.\\d+)?[eE]-(0?[2-9]|[1-3]\\d)"
 #define EXPONENT "[eE][+-]?([0-2]?\\d?\\d|30[0-7])"
 
 /* In place of the least double, whose 324 digits nobody writes. */
@@ -29,7 +31,8 @@ static decimal decimal_of_text(grammar_builder *b, const char *text)
     bool negative = *text == '-';
     text += negative;
     size_t length = strcspn(text, "e");
-    long point = (long)strcspn(text, ".e") + (text[length] ? strtol(text + length + 1, NULL, 10) : 0);
+    long point =
+        (long)strcspn(text, ".e") + (text[length] ? strtol(text + length + 1, NULL, 10) : 0);
     buf digits = {0};
     for (; point < 0; point++)
         buf_add_char(&digits, '0');
@@ -75,7 +78,8 @@ static decimal decimal_of(grammar_builder *b, const json_t *number)
 /* The automata below read any run of these characters, and are then cut down to DECIMAL. */
 static const char number_chars[] = "-.0123456789";
 
-static const dfa *decimals_of(grammar_builder *b, word_span start, dfa_visitor *visit, void *context)
+static const dfa *decimals_of(grammar_builder *b, word_span start, dfa_visitor *visit,
+                              void *context)
 {
     const dfa *loose = dfa_explore(b, start, visit, context);
     return dfa_minimal(b, dfa_and(b, loose, regex_constant(b, DECIMAL)));
@@ -268,5 +272,15 @@ language numbers_minus(grammar_builder *b, language x, language y)
 
 const dfa *numbers_spellings(grammar_builder *b, language numbers)
 {
-    return numbers.sure == &dfa_all ? regex_constant(b, DECIMAL "(" EXPONENT ")?") : numbers.sure;
+    /* Small numbers may have an exponent wherever all of them are allowed without one. */
+    static const char *const small[][2] = {{SMALL_PLAIN, SMALL_SCALED},
+                                           {"-" SMALL_PLAIN, "-" SMALL_SCALED}};
+    if (numbers.sure == &dfa_all)
+        return regex_constant(b, DECIMAL "(" EXPONENT ")?");
+    const dfa *spellings = numbers.sure;
+    for (size_t i = 0; i < COUNT_OF(small); i++)
+        if (dfa_matches(spellings, span_of(i ? "-0.01" : "0.01")) &&
+            dfa_minus(b, regex_constant(b, small[i][0]), numbers.sure) == &dfa_none)
+            spellings = dfa_or(b, spellings, regex_constant(b, small[i][1]));
+    return spellings;
 }

@@ -150,7 +150,9 @@ shape shape_of_constants(algebra *a, const json_t *const *values, size_t n)
         else if (json_is_object(value))
             shape_add_case(a, &s, OBJECTS, constant_object(a, value));
         else if (!json_is_number(value))
-            s.constants |= json_is_null(value) ? HAS_NULL : json_is_true(value) ? HAS_TRUE : HAS_FALSE;
+            s.constants |= json_is_null(value)   ? HAS_NULL
+                           : json_is_true(value) ? HAS_TRUE
+                                                 : HAS_FALSE;
     }
     shape_case strings = any_case;
     strings.text = language_exact(dfa_of_texts(a->b, &texts));

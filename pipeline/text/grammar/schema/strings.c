@@ -38,7 +38,8 @@ static const dfa *escapes_of(grammar_builder *b, uint32_t set)
             continue;
         buf quoted = {0};
         json_quote(&quoted, (span){&c, 1});
-        list_push(b, &spellings, (span){builder_copy(b, quoted.at + 2, quoted.n - 3), quoted.n - 3});
+        list_push(b, &spellings,
+                  (span){builder_copy(b, quoted.at + 2, quoted.n - 3), quoted.n - 3});
         buf_free(&quoted);
     }
     return m->pointer = dfa_minimal(b, dfa_of_texts(b, &spellings));
@@ -63,7 +64,8 @@ static uint32_t unescaped(grammar_builder *b, uint32_t set)
     return m->number;
 }
 
-static void lay_character(grammar_builder *b, uint32_t from, uint32_t set, bool counted, uint32_t to)
+static void lay_character(grammar_builder *b, uint32_t from, uint32_t set, bool counted,
+                          uint32_t to)
 {
     graph_add(b, &b->graph, from, (form_edge){to, unescaped(b, set), EDGE_CHAR, counted});
     const dfa *escapes = escapes_of(b, set);

@@ -93,9 +93,10 @@ static void report(const char *name, timings *t)
     for (size_t i = 0; i < t->n; i++)
         sum += t->at[i];
     qsort(t->at, t->n, sizeof *t->at, compare_times);
-    printf("%-15s %7zu times, in microseconds: mean %.1f, median %.1f, p90 %.1f, p99 %.1f, max %.1f\n",
-           name, t->n, sum / (double)t->n * 1e6, t->at[t->n / 2] * 1e6, t->at[t->n * 9 / 10] * 1e6,
-           t->at[t->n * 99 / 100] * 1e6, t->at[t->n - 1] * 1e6);
+    printf(
+        "%-15s %7zu times, in microseconds: mean %.1f, median %.1f, p90 %.1f, p99 %.1f, max %.1f\n",
+        name, t->n, sum / (double)t->n * 1e6, t->at[t->n / 2] * 1e6, t->at[t->n * 9 / 10] * 1e6,
+        t->at[t->n * 99 / 100] * 1e6, t->at[t->n - 1] * 1e6);
     vec_free(t);
 }
 

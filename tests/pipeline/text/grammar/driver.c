@@ -15,8 +15,8 @@ enum { WANDER = 60, LONGEST_WALK = 3000, MOST_TOKENS = 320 };
 
 /* The first few tend to end what is open. */
 static const char *const pieces[] = {
-    "\"",   "}",   "]",   "@",  ":",  ",",  ".",   "\",\"", "\":",    "\"}", "[{\"", "true",
-    "null", "\\n", "\\u", "d8", "dc", "00", "12",  "99",    "0.",     "é",   "日本", "😀",
+    "\"",   "}",   "]",   "@",  ":",  ",",  ".",    "\",\"", "\":",     "\"}",      "[{\"", "true",
+    "null", "\\n", "\\u", "d8", "dc", "00", "12",   "99",    "0.",      "é",        "日本", "😀",
     "foo",  "bar", "a",   "b",  " ",  "\n", "\\\"", "e-",    "\\ud83d", "\xe6\x97",
 };
 enum { CLOSERS = 7 };
@@ -57,7 +57,8 @@ static bool walk(constraint *c, const vocab *v, rng *r, buf *out)
         uint32_t mask[MOST_TOKENS / 32] = {0};
         diag err;
         alive = constraint_mask(c, mask, &err) == OK;
-        int32_t token = rng_between(r, 0, 9) < (step < WANDER ? 2 : 8) ? pick(mask, CLOSERS, r) : -1;
+        int32_t token =
+            rng_between(r, 0, 9) < (step < WANDER ? 2 : 8) ? pick(mask, CLOSERS, r) : -1;
         if (token < 0 && rng_next(r) % 3 == 0)
             token = pick(mask, COUNT_OF(pieces), r);
         if (token < 0)
@@ -94,7 +95,8 @@ static void exercise(constraint *c, const vocab *v, const json_t *request, buf *
     jw_array(out, "accepted");
     json_array_foreach (json_member(request, "texts"), i, text) {
         constraint_rewind(c, 0);
-        jw_bool(out, NULL, constraint_advance_bytes(c, json_span(text)) && constraint_is_complete(c));
+        jw_bool(out, NULL,
+                constraint_advance_bytes(c, json_span(text)) && constraint_is_complete(c));
     }
     jw_array_end(out);
     rng r = {(uint64_t)json_integer_value(json_member(request, "seed"))};

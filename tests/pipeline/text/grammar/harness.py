@@ -1,5 +1,6 @@
 """Runs driver.c, and judges its outputs with python-jsonschema."""
 
+import functools
 import json
 import re
 import subprocess
@@ -10,6 +11,8 @@ import jsonschema
 from tests.harness import BUILD_DIR, TIME_LIMIT
 
 DRIVER = BUILD_DIR / "tests/pipeline/text/grammar/grammar_driver"
+# Escapes in patterns that Python lacks, or reads otherwise than ECMA-262, JSON Schema's dialect.
+_OTHER_DIALECT = re.compile(r"\\\\[pcWD]|\^\\\\[sS]\$")
 
 
 def compact(value):
@@ -51,13 +54,17 @@ class _Real(float):
         self.written = written
 
 
+@functools.cache
+def _exact(draft):
+    return jsonschema.validators.extend(draft, {"multipleOf": _exact_multiple})
+
+
 def errors(schema, text):
     """What python-jsonschema holds against a JSON text, with formats checked where it can."""
     draft = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
-    exact = jsonschema.validators.extend(draft, {"multipleOf": _exact_multiple})
     if isinstance(schema, dict):  # else a reference to the root would switch back to the library's
         schema = {key: value for key, value in schema.items() if key != "$schema"}
-    validator = exact(schema, format_checker=draft.FORMAT_CHECKER)
+    validator = _exact(draft)(schema, format_checker=draft.FORMAT_CHECKER)
     return list(validator.iter_errors(json.loads(text, parse_float=_Real)))
 
 
@@ -66,11 +73,10 @@ def assert_walks_are_valid(schemas, results):
     judged = 0
     for schema, result in zip(schemas, results, strict=True):
         assert result.get("error") or result["dead_ends"] == 0, schema
+        if _OTHER_DIALECT.search(json.dumps(schema)):
+            continue
         for text in filter(None, result.get("walks", [])):
-            try:
-                found = errors(schema, text)
-            except re.error:  # Python has no \\p or \\c
-                continue
+            found = errors(schema, text)
             assert not found, f"{text!r}\n{found[0].message}\n{compact(found[0].schema)[:500]}"
             judged += 1
     return judged

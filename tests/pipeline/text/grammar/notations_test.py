@@ -1,0 +1,131 @@
+"""Regular expressions against Python's `re`, and GBNF against the languages that it derives."""
+
+import itertools
+import random
+import re
+
+import pytest
+
+from tests.pipeline.text.grammar.harness import drive
+
+LONGEST = 5
+TEXTS = ["".join(t) for n in range(LONGEST + 1) for t in itertools.product("abé", repeat=n)]
+
+
+def random_regex(r, depth):
+    if depth == 0:
+        return r.choice(["a", "b", "é", "[^a]", "[a-b]", ".", r"\w", "", "^", r"\Z"])
+    x, y = random_regex(r, depth - 1), random_regex(r, r.randrange(depth))
+    repeat = r.choice(["*", "+", "?", "{2}", "{1,3}", "{2,}", "*?"])
+    return r.choice([x + y, x + y, f"(?:{x}|{y})", f"({x}){repeat}", f"(?={y}){x}", f"{x}(?!{y})"])
+
+
+def test_random_regexes_match_as_pythons_do(soaking):
+    r = random.Random(1)
+    patterns = [random_regex(r, 4) for _ in range(5000 if soaking else 300)]
+    results = drive([{"kind": "regex", "source": p, "texts": TEXTS, "walks": 2} for p in patterns])
+    for pattern, result in zip(patterns, results, strict=True):
+        matches = re.compile(pattern, re.ASCII).fullmatch
+        expected = [bool(matches(text)) for text in TEXTS]
+        if "error" in result:
+            assert "can satisfy" in result["error"] and not any(expected), pattern
+        else:
+            assert result["accepted"] == expected and result["dead_ends"] == 0, pattern
+
+
+def joined(left, right):
+    return {x + y for x in left for y in right if len(x + y) <= LONGEST}
+
+
+def random_item(r):
+    """Its GBNF, and its short texts given those of the rules."""
+    name = r.choice(["root", "x", "y", '"a"', '"b"', '"é"', '""'])
+    low, high = r.choice([(1, 1)] * 4 + [(0, 1), (0, 2), (2, 4), (1, None)])
+
+    def texts(known):
+        one, run, found = known.get(name, {name.strip('"')}), {""}, set()
+        for count in range((high or LONGEST + 1) + 1):
+            found |= run if count >= low else set()
+            run = joined(run, one)
+        return found
+
+    return name + ("" if low == high else f"{{{low},{high or ''}}}"), texts
+
+
+def random_grammar(r):
+    rules = {
+        name: [[random_item(r) for _ in range(r.randint(1, 3))] for _ in range(r.randint(1, 3))]
+        for name in ["root", "x", "y"]
+    }
+    known, before = {name: set() for name in rules}, None
+    while before != (before := sum(map(len, known.values()))):
+        for name, choices in rules.items():
+            for items in choices:
+                found = {""}
+                for _, texts in items:
+                    found = joined(found, texts(known))
+                known[name] |= found
+    lines = [
+        f"{name} ::= " + " | ".join(" ".join(text for text, _ in items) for items in choices)
+        for name, choices in rules.items()
+    ]
+    return "\n".join(lines), known["root"]
+
+
+def test_random_ambiguous_and_recursive_grammars_derive_their_languages(soaking):
+    r = random.Random(1)
+    grammars = [random_grammar(r) for _ in range(1000 if soaking else 60)]
+    results = drive([{"kind": "gbnf", "source": source, "texts": TEXTS} for source, _ in grammars])
+    for (source, language), result in zip(grammars, results, strict=True):
+        accepted = result.get("accepted", [False] * len(TEXTS))
+        assert set(itertools.compress(TEXTS, accepted)) == language, source
+
+
+SUMS = r"""
+# Sums, with a comment.
+root  ::= term (" "? [-+] term)*   # another
+term  ::= digit+ | "(" root ")"
+        | "\x41\u00e9\U0001F600\"#"
+digit ::=
+    [0-9] [^\x00-\x7f\]]?
+"""
+
+
+@pytest.mark.parametrize("source", [SUMS, "\ufeff" + SUMS.replace("\n", "\r\n"), SUMS.strip()])
+def test_gbnf_as_people_save_it(source):
+    texts = ["12 +(3é-4)", 'Aé😀"#', "1+", "(1", "1a"]
+    (result,) = drive([{"kind": "gbnf", "source": source, "texts": texts}])
+    assert result["accepted"] == [True, True, False, False, False]
+
+
+@pytest.mark.parametrize(
+    ("kind", "source", "words"),
+    [
+        ("regex", "a(b", "')' is missing (line 1, column 4)"),
+        ("regex", "a)", "closes no group"),
+        ("regex", "[b-a]", "out of order"),
+        ("regex", "a**", "nothing to repeat"),
+        ("regex", "(?<=a)b", "lookbehind"),
+        ("regex", r"\bword", "word boundaries"),
+        ("regex", "(?i)a", "flags"),
+        ("regex", "[[:alpha:]]", "POSIX"),
+        ("regex", "a{,3}", "write {0,n}"),
+        ("regex", r"\p{Greek}", "general categories"),
+        ("regex", "a(?!)", "no output can satisfy"),
+        pytest.param("regex", "(" * 5000, "nest deeper", id="deep-regex"),
+        pytest.param("regex", "a" * (2**20 + 1), "longer than the limit", id="long-regex"),
+        ("regex", "((a{999}){999}){999}", "limit"),
+        ("gbnf", 'root ::= "a"\n  other', "the rule other is not defined (line 2, column 3)"),
+        ("gbnf", 'start ::= "a"', "the rule root is not defined"),
+        ("gbnf", 'root ::= "a"\nroot ::= "b"', "defined twice (line 2"),
+        ("gbnf", 'root ::= "a', "'\"' is missing"),
+        ("gbnf", 'root ::= "a" )', "expected a rule"),
+        ("gbnf", "root ::= <think>", "references to tokens"),
+        ("gbnf", 'root ::= "a" root', "no output can satisfy"),
+        pytest.param("gbnf", "root ::= " + "(" * 5000, "nest deeper", id="deep-gbnf"),
+        pytest.param("gbnf", 'root ::= "a"' + "?" * 5000, "nests deeper", id="many-repeats"),
+    ],
+)
+def test_refusals(kind, source, words):
+    (result,) = drive([{"kind": kind, "source": source}])
+    assert words in result["error"]

@@ -1,8 +1,10 @@
 #include "audit/record/envelope.h"
 
-#include <string.h>
+#include "base/mem.h"
 
 #define PAYLOAD_TYPE "application/vnd.in-toto+json"
+
+enum { BYTES_BESIDE_PAYLOAD = 256 };
 
 static const char before_payload[] = "{\"payload\":\"";
 static const char before_key_id[] =
@@ -24,6 +26,7 @@ void envelope_write(buf *out, span payload, const signing_key *key)
     key_sign(key, buf_span(&message), signature);
     buf_free(&message);
 
+    vec_reserve(out, out->n + 4 * CEIL_DIV(payload.n, 3) + BYTES_BESIDE_PAYLOAD);
     buf_add_text(out, before_payload);
     base64_encode(out, payload);
     buf_add_text(out, before_key_id);

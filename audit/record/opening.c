@@ -1,7 +1,9 @@
 #include "audit/record/opening.h"
 
 #include <sodium.h>
-#include <string.h>
+#include <stdio.h>
+
+#include "base/mem.h"
 
 salt salt_new(void)
 {
@@ -12,27 +14,37 @@ salt salt_new(void)
     return s;
 }
 
-static void write_label(buf *out, const char *name)
+typedef struct {
+    char text[OPENING_MAX_NAME + sizeof "verbatim//v1\n"];
+} label;
+
+static label label_of(const char *name)
 {
-    buf_printf(out, "verbatim/%s/v1\n", name);
+    label l;
+    snprintf(l.text, sizeof l.text, "verbatim/%s/v1\n", name);
+    return l;
 }
 
-void opening_write(buf *out, opening o, salt s)
+salted_opening opening_salt(opening o, salt s)
 {
-    write_label(out, o.name);
-    buf_printf(out, "%s\n", s.hex);
-    buf_add_span(out, o.content);
+    salted_opening out = {.salt = s};
+    label l = label_of(o.name);
+    vec_reserve(&out.bytes, sizeof l + sizeof s + o.content.n);
+    buf_add_text(&out.bytes, l.text);
+    buf_add_text(&out.bytes, s.hex);
+    buf_add_char(&out.bytes, '\n');
+    buf_add_span(&out.bytes, o.content);
+    snprintf(out.subject.name, sizeof out.subject.name, "%s", o.name);
+    out.subject.digest = sha256(buf_span(&out.bytes));
+    return out;
 }
 
 bool opening_content(span bytes, const char *name, span *content)
 {
-    buf label = {0};
-    write_label(&label, name);
-    size_t head = label.n + sizeof(salt); /* the salt's NUL stands for its newline */
-    bool ok =
-        bytes.n >= head && span_starts_with(bytes, buf_span(&label)) && bytes.at[head - 1] == '\n';
-    if (ok)
-        *content = (span){bytes.at + head, bytes.n - head};
-    buf_free(&label);
-    return ok;
+    label l = label_of(name);
+    size_t head = strlen(l.text) + sizeof(salt); /* the salt's NUL stands for its newline */
+    if (bytes.n < head || !span_starts_with(bytes, span_of(l.text)) || bytes.at[head - 1] != '\n')
+        return false;
+    *content = (span){bytes.at + head, bytes.n - head};
+    return true;
 }

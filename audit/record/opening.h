@@ -9,7 +9,7 @@
 
 enum {
     OPENING_MAX_NAME = 15,
-    OPENING_MAX_BYTES = 512 << 20, /* of one content */
+    OPENING_MAX_BYTES = 512 << 20,
 };
 
 /* Content under its subject's name, such as "request". Borrowed. */
@@ -22,10 +22,21 @@ typedef struct {
     char hex[65];
 } salt;
 
-salt salt_new(void);
+/* How a record names an opening. */
+typedef struct {
+    char name[OPENING_MAX_NAME + 1];
+    digest digest;
+} subject;
 
-/* Appends the opening's bytes. */
-void opening_write(buf *out, opening o, salt s);
+/* An opening as it is stored. The caller frees `bytes`. */
+typedef struct {
+    subject subject;
+    salt salt;
+    buf bytes;
+} salted_opening;
+
+salt salt_new(void);
+salted_opening opening_salt(opening o, salt s);
 
 /* Finds the content in an opening's bytes. False unless they are an opening named `name`. */
 bool opening_content(span bytes, const char *name, span *content);

@@ -22,11 +22,6 @@ extern const char *const record_kind_names[RECORD_KINDS];
 
 enum { RECORD_MAX_SUBJECTS = 8, RECEIPT_ID_MAX_BYTES = 63 };
 
-typedef struct {
-    char name[OPENING_MAX_NAME + 1];
-    digest digest; /* of the opening */
-} subject;
-
 /* All zeros is empty. */
 typedef struct {
     record_kind kind;
@@ -34,13 +29,14 @@ typedef struct {
     size_t n_subjects;
     json_t *predicate; /* owned */
 
-    /* From the predicate, in a record that was read. `id` is "" unless it is of a request. */
+    /* From the predicate. `id` is "" unless the record is of a request. */
     const char *origin, *time, *id;
     uint64_t index;
 } record;
 
-/* Appends the signed envelope. */
-void record_sign(buf *envelope, const record *r, const signing_key *key);
+/* Appends the signed envelope. `predicate` is the text of a JSON object. */
+void record_sign(buf *envelope, record_kind kind, const subject *subjects, size_t n_subjects,
+                 span predicate, const signing_key *key);
 
 /* Verifies the envelope, unless `key` is NULL, and then reads the bytes that were verified. A kind
  * or version that this release does not know is ERR_UNAVAILABLE; anything else wrong is

@@ -1,12 +1,10 @@
 #include "audit/store/appender.h"
 
 #include <assert.h>
-#include <inttypes.h>
 #include <pwd.h>
 #include <unistd.h>
 
 #include "audit/record/envelope.h"
-#include "base/json_read.h"
 #include "base/json_write.h"
 
 static status open_parts(appender *a, const char *folder, const char *key_file, diag *err)
@@ -59,6 +57,7 @@ void appender_close(appender *a)
     stored_logs_free(&a->logs);
     signing_key_forget(&a->key);
     buf_free(&a->manifest);
+    buf_free(&a->scratch);
     free(a->key_file);
     free(a);
 }
@@ -216,76 +215,78 @@ static status load_tail(appender *a, int64_t log, diag *err)
     return OK;
 }
 
-json_t *json_index(uint64_t index)
+void members_add(buf *out, span members)
 {
-    return json_sprintf("%" PRIu64, index);
+    if (members.n)
+        jw_raw(out, NULL, members);
 }
 
-/* Salts the openings into `bytes`, and lists all the subjects in `out`. */
-static status make_subjects(const record_draft *draft, buf *bytes, appended *out, diag *err)
+static status sign(appender *a, const record_draft *draft, const uint64_t *start, appended *out,
+                   diag *err)
 {
-    assert(draft->n_inherited + draft->n_openings <= RECORD_MAX_SUBJECTS);
+    subject subjects[RECORD_MAX_SUBJECTS];
+    size_t n = 0;
     for (size_t i = 0; i < draft->n_inherited; i++)
-        out->subjects[out->n_subjects++] = draft->inherited[i];
-    for (size_t i = 0; i < draft->n_openings; i++) {
-        opening o = draft->openings[i];
-        if (o.content.n > OPENING_MAX_BYTES)
+        subjects[n++] = draft->inherited[i];
+    for (size_t i = 0; i < draft->n_salted; i++) {
+        subjects[n++] = draft->salted[i].subject;
+        if (draft->salted[i].bytes.n > OPENING_MAX_BYTES)
             return diag_set(err, ERR_BAD_INPUT, "the %s is larger than the limit of %d bytes",
-                            o.name, OPENING_MAX_BYTES);
-        subject *s = &out->subjects[out->n_subjects];
-        opening_write(&bytes[i], o, out->salts[out->n_subjects++] = salt_new());
-        snprintf(s->name, sizeof s->name, "%s", o.name);
-        s->digest = sha256(buf_span(&bytes[i]));
+                            draft->salted[i].subject.name, OPENING_MAX_BYTES);
     }
-    return OK;
-}
-
-static status sign(appender *a, const record_draft *draft, json_t *start, appended *out, diag *err)
-{
-    record r = {.kind = draft->kind, .n_subjects = out->n_subjects};
-    memcpy(r.subjects, out->subjects, sizeof r.subjects);
-    r.predicate =
-        json_pack("{ss so ss sO*}", "origin", a->logs.at[out->place.log].identity.origin, "index",
-                  json_index(out->place.index), "time", out->time.text, "start", start);
-    json_object_update_missing(r.predicate, draft->fields);
-    record_sign(&out->envelope, &r, &a->tails.at[out->place.log].key);
-    record_free(&r);
+    buf *predicate = &a->scratch;
+    buf_truncate(predicate, 0);
+    jw_object(predicate, NULL);
+    jw_text(predicate, "origin", a->logs.at[out->place.log].identity.origin);
+    jw_decimal(predicate, "index", out->place.index);
+    jw_text(predicate, "time", out->time.text);
+    if (start)
+        jw_decimal(predicate, "start", *start);
+    members_add(predicate, draft->fields);
+    jw_object_end(predicate);
+    record_sign(&out->envelope, draft->kind, subjects, n, buf_span(predicate),
+                &a->tails.at[out->place.log].key);
     if (out->envelope.n > ENVELOPE_MAX_BYTES)
         return diag_set(err, ERR_BAD_INPUT, "the `%s` record is larger than the limit of %d bytes",
                         record_kind_names[draft->kind], ENVELOPE_MAX_BYTES);
     return OK;
 }
 
-static void insert(appender *a, const record_draft *draft, const buf *bytes, const appended *r)
+static void insert(appender *a, const record_draft *draft, const appended *r)
 {
     log_tail *tail = &a->tails.at[r->place.log];
     hash_list nodes;
     frontier_push(&tail->tree, merkle_leaf(buf_span(&r->envelope)), &nodes);
     tail->grew = true;
     int64_t first_opening = a->last_opening + 1;
-    for (size_t i = 0; i < draft->n_openings; i++)
+    for (size_t i = 0; i < draft->n_salted; i++)
         sql_run(a->db, "INSERT INTO openings VALUES (?, ?, ?)", "itb", ++a->last_opening,
-                draft->openings[i].name, buf_span(&bytes[i]));
-    bool of_request = draft->kind == RECORD_ADMITTED || draft->kind == RECORD_RESULT;
-    sql_run(a->db, "INSERT INTO records VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", "iittttiibb",
-            r->place.log, r->place.index, record_kind_names[draft->kind],
-            of_request ? json_member_text(draft->fields, "id") : NULL,
-            json_member_text(draft->fields, "admitted"), r->time.text, first_opening,
-            a->last_opening, (span){(const char *)nodes.at, nodes.n * sizeof *nodes.at},
-            buf_span(&r->envelope));
+                draft->salted[i].subject.name, buf_span(&draft->salted[i].bytes));
+    sql_run(a->db, "INSERT INTO records VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", "iittitiibb",
+            r->place.log, r->place.index, record_kind_names[draft->kind], draft->id,
+            draft->admitted, r->time.text, first_opening, a->last_opening,
+            (span){(const char *)nodes.at, nodes.n * sizeof *nodes.at}, buf_span(&r->envelope));
 }
 
-static status append(appender *a, int64_t log, const record_draft *draft, json_t *start,
+static status append(appender *a, int64_t log, const record_draft *draft, const uint64_t *start,
                      appended *out, diag *err)
 {
+    assert(draft->n_inherited + draft->n_salted + draft->n_openings <= RECORD_MAX_SUBJECTS);
     TRY(sql_check(a->db, load_tail(a, log, err), err));
-    buf bytes[RECORD_MAX_SUBJECTS] = {0};
-    appended r = {.place = {log, a->tails.at[log].tree.size}, .time = time_format(clock_unix_ms())};
-    status s = make_subjects(draft, bytes, &r, err);
-    if (s == OK && (s = sign(a, draft, start, &r, err)) == OK)
-        insert(a, draft, bytes, &r);
+    salted_opening salted[RECORD_MAX_SUBJECTS];
+    record_draft whole = *draft;
+    whole.salted = salted;
+    for (size_t i = 0; i < draft->n_salted; i++)
+        salted[i] = draft->salted[i];
     for (size_t i = 0; i < draft->n_openings; i++)
-        buf_free(&bytes[i]);
+        salted[whole.n_salted++] = opening_salt(draft->openings[i], salt_new());
+
+    appended r = {.place = {log, a->tails.at[log].tree.size}, .time = time_format(clock_unix_ms())};
+    status s = sign(a, &whole, start, &r, err);
+    if (s == OK)
+        insert(a, &whole, &r);
+    for (size_t i = draft->n_salted; i < whole.n_salted; i++)
+        buf_free(&salted[i].bytes);
     if (out)
         *out = r;
     else
@@ -315,10 +316,7 @@ status append_start(appender *a, diag *err)
 status append_record(appender *a, const record_draft *draft, appended *out, diag *err)
 {
     TRY(append_start(a, err));
-    json_t *start = json_index(a->pending_start.index);
-    status s = append(a, a->pending_start.log, draft, start, out, err);
-    json_decref(start);
-    return s;
+    return append(a, a->pending_start.log, draft, &a->pending_start.index, out, err);
 }
 
 void reason_write(buf *out, const char *why)

@@ -29,6 +29,7 @@ typedef struct {
     stored_logs logs;
     VEC(log_tail) tails; /* one for each log */
     int64_t last_opening;
+    buf scratch;
 } appender;
 
 /* `key_file` may be NULL. `manifest` goes into this process's `start` records. */
@@ -50,22 +51,29 @@ status append_new_log(appender *a, const char *key_file, diag *err);
 /* Writes this process's `start` into the active log, unless it is there already. */
 status append_start(appender *a, diag *err);
 
+/* All of it is borrowed. */
 typedef struct {
     record_kind kind;
-    json_t *fields; /* borrowed; they follow origin, index, time and start */
+    span fields; /* JSON members with no braces, to follow origin, index, time and start */
+
+    /* The subjects, in this order. Busy callers salt their openings beforehand, on other threads.
+     */
     const subject *inherited;
     size_t n_inherited;
+    const salted_opening *salted;
+    size_t n_salted;
     const opening *openings;
     size_t n_openings;
+
+    /* What the store files a request's records under; otherwise NULL and 0. */
+    const char *id;
+    uint64_t admitted;
 } record_draft;
 
 /* All zeros is empty. The caller frees `envelope`. */
 typedef struct {
     record_place place;
     time_text time;
-    subject subjects[RECORD_MAX_SUBJECTS];
-    salt salts[RECORD_MAX_SUBJECTS]; /* by subject; empty for an inherited one */
-    size_t n_subjects;
     buf envelope;
 } appended;
 
@@ -79,5 +87,5 @@ status append_record(appender *a, const record_draft *draft, appended *out, diag
 /* The content of a `reason` opening: who acted (the system's user name) and why. */
 void reason_write(buf *out, const char *why);
 
-/* An index as predicates hold it. A new reference. */
-json_t *json_index(uint64_t index);
+/* Appends JSON members to others, with a comma if both have some. */
+void members_add(buf *out, span members);

@@ -5,7 +5,7 @@
 #include <semaphore.h>
 
 /* Bounds how long other processes wait for their turn. */
-enum { GROUP_MAX_TASKS = 512 };
+enum { GROUP_MAX_TASKS = 1024 };
 
 struct group_commit {
     appender *appender;

@@ -1,5 +1,16 @@
 #include "audit/store/requests.h"
 
+#include "base/json_write.h"
+
+void members_add_provenance(buf *out, json_t *object, const json_t *except)
+{
+    const char *name;
+    json_t *value;
+    json_object_foreach (object, name, value)
+        if (is_provenance(name) && !json_object_get(except, name))
+            jw_value(out, name, value);
+}
+
 status policy_check_known(appender *a, const char *id, const char *digest_label, diag *err)
 {
     if (sql_int(a->db, "SELECT 1 FROM policies WHERE id = ? AND digest != ?", "tt", id,
@@ -17,26 +28,24 @@ void policy_remember(appender *a, const char *id, const char *digest_label)
 }
 
 status request_admit(appender *a, admission *request, const uint64_t *policy_file,
-                     const opening *openings, size_t n_openings, appended *out, diag *err)
+                     const salted_opening *openings, size_t n_openings, appended *out, diag *err)
 {
-    const char *policy = predicate_text(request->provenance, "policy", "id");
-    const char *policy_digest = predicate_text(request->provenance, "policy", "digest");
-    TRY(policy_check_known(a, policy, policy_digest, err));
-    record_draft draft = {.kind = RECORD_ADMITTED, .openings = openings, .n_openings = n_openings};
-    draft.fields = json_pack("{ss so*}", "id", request->id, "policy_file",
-                             policy_file ? json_index(*policy_file) : NULL);
-    json_object_update_missing(draft.fields, request->provenance);
+    buf fields = {0};
+    jw_text(&fields, "id", request->id);
+    if (policy_file)
+        jw_decimal(&fields, "policy_file", *policy_file);
+    members_add(&fields, buf_span(&request->provenance));
+    record_draft draft = {RECORD_ADMITTED, buf_span(&fields), .salted = openings,
+                          .n_salted = n_openings, .id = request->id};
     status s = append_record(a, &draft, out, err);
-    json_decref(draft.fields);
+    buf_free(&fields);
     TRY(s);
-    policy_remember(a, policy, policy_digest);
     sql_run(a->db, "INSERT INTO open_requests VALUES (?, ?, ?, ?)", "tiit", request->id,
             out->place.log, out->place.index, a->folder.owner.text);
     request->place = out->place;
     request->time = out->time;
-    request->n_subjects = out->n_subjects;
-    memcpy(request->subjects, out->subjects, sizeof request->subjects);
-    memcpy(request->salts, out->salts, sizeof request->salts);
+    for (size_t i = 0; i < n_openings; i++)
+        request->subjects[request->n_subjects++] = openings[i].subject;
     return OK;
 }
 
@@ -52,22 +61,30 @@ bool request_is_open(appender *a, const char *id)
     return find_open(a, id, &place);
 }
 
-status request_finish(appender *a, const admission *request, const char *ending, json_t *fields,
-                      const opening *openings, size_t n_openings, appended *out, diag *err)
+status request_finish(appender *a, const admission *request, const char *ending, span fields,
+                      const salted_opening *openings, size_t n_openings, appended *out, diag *err)
 {
     record_place place;
     if (!find_open(a, request->id, &place))
         return diag_set(err, ERR_UNAVAILABLE, "the request %s is not open in the store",
                         request->id);
-    record_draft draft = {RECORD_RESULT,       NULL,     request->subjects,
-                          request->n_subjects, openings, n_openings};
-    draft.fields =
-        json_pack("{ss so ss ss}", "id", request->id, "admitted", json_index(request->place.index),
-                  "admitted_time", request->time.text, "status", ending);
-    json_object_update_missing(draft.fields, request->provenance);
-    json_object_update_missing(draft.fields, fields);
+    buf all = {0};
+    jw_text(&all, "id", request->id);
+    jw_decimal(&all, "admitted", request->place.index);
+    jw_text(&all, "admitted_time", request->time.text);
+    jw_text(&all, "status", ending);
+    members_add(&all, buf_span(&request->provenance));
+    members_add(&all, fields);
+    record_draft draft = {.kind = RECORD_RESULT,
+                          .fields = buf_span(&all),
+                          .inherited = request->subjects,
+                          .n_inherited = request->n_subjects,
+                          .salted = openings,
+                          .n_salted = n_openings,
+                          .id = request->id,
+                          .admitted = request->place.index};
     status s = append_to_log(a, place.log, &draft, out, err);
-    json_decref(draft.fields);
+    buf_free(&all);
     if (s == OK)
         sql_run(a->db, "DELETE FROM open_requests WHERE id = ?", "t", request->id);
     return s;
@@ -75,16 +92,11 @@ status request_finish(appender *a, const admission *request, const char *ending,
 
 static admission admission_of(const record *admitted, record_place place)
 {
-    admission request = {
-        .provenance = json_object(), .place = place, .n_subjects = admitted->n_subjects};
+    admission request = {.place = place, .n_subjects = admitted->n_subjects};
     snprintf(request.id, sizeof request.id, "%s", admitted->id);
     snprintf(request.time.text, sizeof request.time.text, "%s", admitted->time);
     memcpy(request.subjects, admitted->subjects, sizeof request.subjects);
-    const char *name;
-    json_t *value;
-    json_object_foreach (admitted->predicate, name, value)
-        if (is_provenance(name))
-            json_object_set(request.provenance, name, value);
+    members_add_provenance(&request.provenance, admitted->predicate, NULL);
     return request;
 }
 
@@ -98,10 +110,10 @@ status request_interrupt(appender *a, const char *id, diag *err)
     admission request = admission_of(&admitted, place);
     status s =
         admitted.kind == RECORD_ADMITTED && strcmp(admitted.id, id) == 0
-            ? request_finish(a, &request, "interrupted", NULL, NULL, 0, NULL, err)
+            ? request_finish(a, &request, "interrupted", span_of(""), NULL, 0, NULL, err)
             : diag_set(err, ERR_CHECK_FAILED,
                        "the store lists %s as open, but has no `admitted` record for it", id);
-    json_decref(request.provenance);
+    buf_free(&request.provenance);
     record_free(&admitted);
     return s;
 }
@@ -126,22 +138,30 @@ status requests_recover(appender *a, diag *err)
     return s;
 }
 
+/* A `close` record with one field: in the log that closes, or with -1 in the active one. */
+static status append_close(appender *a, int64_t log, const char *name, span value, span reason,
+                           diag *err)
+{
+    buf fields = {0};
+    jw_span(&fields, name, value);
+    opening why = {"reason", reason};
+    record_draft draft = {RECORD_CLOSE, buf_span(&fields), .openings = &why, .n_openings = 1};
+    status s =
+        log < 0 ? append_record(a, &draft, NULL, err) : append_to_log(a, log, &draft, NULL, err);
+    buf_free(&fields);
+    return s;
+}
+
 static status close_log(appender *a, int64_t log, span reason, diag *err)
 {
-    opening why = {"reason", reason};
-    record_draft draft = {.kind = RECORD_CLOSE, .openings = &why, .n_openings = 1};
     buf successor = {0}, note = {0};
     identity_write(&successor, &a->logs.at[log + 1].identity);
-    draft.fields = json_pack("{ss}", "successor", successor.at);
-    status s = append_to_log(a, log, &draft, NULL, err);
-    json_decref(draft.fields);
+    status s = append_close(a, log, "successor", buf_span(&successor), reason, err);
     if (s == OK) {
         /* Ed25519 is deterministic, so the commit will sign this very checkpoint. */
         const log_tail *tail = &a->tails.at[log];
         checkpoint_sign(&note, frontier_head(&tail->tree), &a->logs.at[log].identity, &tail->key);
-        draft.fields = json_pack("{ss}", "closed", note.at);
-        s = append_record(a, &draft, NULL, err);
-        json_decref(draft.fields);
+        s = append_close(a, -1, "closed", buf_span(&note), reason, err);
         sql_run(a->db, "UPDATE logs SET closed = 1 WHERE log = ?", "i", log);
         a->logs.at[log].closed = true;
     }

@@ -7,13 +7,15 @@
 /* What a result repeats of its `admitted` record. */
 typedef struct {
     char id[RECEIPT_ID_MAX_BYTES + 1];
-    json_t *provenance; /* owned */
+    buf provenance; /* JSON members; the owner frees it */
     record_place place;
     time_text time;
     subject subjects[RECORD_MAX_SUBJECTS];
-    salt salts[RECORD_MAX_SUBJECTS];
     size_t n_subjects;
 } admission;
+
+/* Appends those members of `object` that are provenance, and that `except` does not have. */
+void members_add_provenance(buf *out, json_t *object, const json_t *except);
 
 /* ERR_BAD_INPUT if the store knows this policy id with another digest. */
 status policy_check_known(appender *a, const char *id, const char *digest_label, diag *err);
@@ -22,11 +24,11 @@ void policy_remember(appender *a, const char *id, const char *digest_label);
 /* Needs the id and provenance of `request`, and fills in the rest. `policy_file` is the index of
  * this process's `policy` record, or NULL. */
 status request_admit(appender *a, admission *request, const uint64_t *policy_file,
-                     const opening *openings, size_t n_openings, appended *out, diag *err);
+                     const salted_opening *openings, size_t n_openings, appended *out, diag *err);
 
-/* `fields` may be NULL. */
-status request_finish(appender *a, const admission *request, const char *ending, json_t *fields,
-                      const opening *openings, size_t n_openings, appended *out, diag *err);
+/* `fields` are JSON members. */
+status request_finish(appender *a, const admission *request, const char *ending, span fields,
+                      const salted_opening *openings, size_t n_openings, appended *out, diag *err);
 
 bool request_is_open(appender *a, const char *id);
 

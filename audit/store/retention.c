@@ -8,6 +8,7 @@
 
 #include "audit/store/requests.h"
 #include "audit/store/upkeep.h"
+#include "base/json_write.h"
 
 enum {
     /* One record lists a batch, and the disk's reserve covers it. */
@@ -57,12 +58,14 @@ static status record_batch(chore *c, record_kind kind, const char *name, const c
     if (json_array_size(c->batch) == 0)
         return OK;
     opening reason = {"reason", buf_span(&c->reason)};
-    record_draft draft = {.kind = kind, .openings = &reason, .n_openings = 1};
-    draft.fields = json_pack("{ss sO}", name, value, "receipts", c->batch);
+    buf fields = {0};
+    jw_text(&fields, name, value);
+    jw_value(&fields, "receipts", c->batch);
+    record_draft draft = {kind, buf_span(&fields), .openings = &reason, .n_openings = 1};
     appended written = {0};
     status s = append_record(c->appender, &draft, &written, err);
     *place = written.place;
-    json_decref(draft.fields);
+    buf_free(&fields);
     buf_free(&written.envelope);
     return s;
 }

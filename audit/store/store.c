@@ -82,7 +82,8 @@ static status prepare_to_write(sql *db, const char *folder, diag *err)
     if (format == 0)
         sql_script(db, "PRAGMA auto_vacuum = INCREMENTAL");
     sql_script(db, "PRAGMA synchronous = FULL; PRAGMA journal_mode = WAL;"
-                   "PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 8388608");
+                   "PRAGMA secure_delete = ON; PRAGMA wal_autocheckpoint = 3000;"
+                   "PRAGMA journal_size_limit = 16777216; PRAGMA cache_size = -16000");
     for (; format < COUNT_OF(migrations); format++) {
         char *step = str_format("BEGIN IMMEDIATE; %s PRAGMA user_version = %zu; COMMIT",
                                 migrations[format], format + 1);

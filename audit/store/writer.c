@@ -5,7 +5,7 @@
 
 enum {
     /* Covers the write-ahead log and one batch of erasures. */
-    DEFAULT_RESERVE_BYTES = 32 << 20,
+    DEFAULT_RESERVE_BYTES = 48 << 20,
     /* Leaves room in an envelope for what an `interrupted` result adds. */
     FIELDS_MAX_BYTES = 40000,
     RECOVERY_PERIOD_SECONDS = 5,
@@ -203,10 +203,15 @@ status audit_record_replay(audit_writer *w, span fields, span report, const char
         .task = {.write = write_replay, .settle = settle_replay},
         .writer = w,
         .draft = {.kind = RECORD_REPLAY, .openings = openings, .n_openings = COUNT_OF(openings)}};
-    status s = writer_parse_fields(fields, &t.draft.fields, err);
+    json_t *parsed = NULL;
+    buf members = {0};
+    status s = writer_parse_fields(fields, &parsed, err);
+    members_add_provenance(&members, parsed, NULL);
+    t.draft.fields = buf_span(&members);
     if (s == OK)
         s = group_commit_wait(w->commits, &t.task, err);
-    json_decref(t.draft.fields);
+    json_decref(parsed);
+    buf_free(&members);
     buf_free(&reason);
     return s;
 }

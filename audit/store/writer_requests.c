@@ -8,6 +8,8 @@ enum { RESERVE_BYTES_PER_OPEN_REQUEST = 256 << 10 };
 
 struct audit_request {
     admission admission;
+    json_t *provenance;
+    salt request_salt;
     diag failure; /* of the admission */
 };
 
@@ -16,8 +18,8 @@ typedef struct {
     audit_writer *writer;
     audit_request *request;
     diag refusal; /* what was wrong with the arguments */
-    json_t *fields;
-    opening openings[RECORD_MAX_SUBJECTS]; /* names and contents are owned */
+    buf fields;
+    salted_opening openings[RECORD_MAX_SUBJECTS / 2];
     size_t n_openings;
     char *ending;
     appended written;
@@ -36,7 +38,7 @@ static status take_room(audit_writer *w, const request_task *t, diag *err)
     }
     int64_t needed = RESERVE_BYTES_PER_OPEN_REQUEST;
     for (size_t i = 0; i < t->n_openings; i++)
-        needed += 2 * (int64_t)t->openings[i].content.n; /* it passes through the write-ahead log */
+        needed += 2 * (int64_t)t->openings[i].bytes.n; /* it passes through the write-ahead log */
     if (needed > w->room)
         return diag_set(err, ERR_UNAVAILABLE,
                         "the disk of the store %s is full, down to its reserve; free some space, "
@@ -46,24 +48,31 @@ static status take_room(audit_writer *w, const request_task *t, diag *err)
     return OK;
 }
 
+static status admit(audit_writer *w, request_task *t, diag *err)
+{
+    appender *a = w->appender;
+    const char *policy = predicate_text(t->request->provenance, "policy", "id");
+    const char *content = predicate_text(t->request->provenance, "policy", "digest");
+    bool has_file = w->policy.file.at != NULL;
+    if (t->refusal.code != OK)
+        return (*err = t->refusal).code;
+    TRY(policy_check_known(a, policy, content, err));
+    TRY(take_room(w, t, err));
+    /* Each log holds the policy file of its own receipts. */
+    if (has_file && w->policy.place.log != append_active_log(a))
+        TRY(policy_record_write(a, &w->policy, err));
+    TRY(request_admit(a, &t->request->admission, has_file ? &w->policy.place.index : NULL,
+                      t->openings, t->n_openings, &t->written, err));
+    policy_remember(a, policy, content);
+    return OK;
+}
+
 static status write_admitted(commit_task *task, diag *err)
 {
     request_task *t = (request_task *)task;
-    audit_writer *w = t->writer;
-    diag *failure = &t->request->failure;
-    bool has_policy = w->policy.file.at != NULL;
-    status s = (*failure = t->refusal).code;
-    if (s == OK)
-        s = take_room(w, t, failure);
-    /* Each log holds the policy file of its own receipts. */
-    if (s == OK && has_policy && w->policy.place.log != append_active_log(w->appender))
-        s = policy_record_write(w->appender, &w->policy, failure);
-    if (s == OK)
-        s = request_admit(w->appender, &t->request->admission,
-                          has_policy ? &w->policy.place.index : NULL, t->openings, t->n_openings,
-                          &t->written, failure);
-    if (s != OK)
-        *err = *failure;
+    status s = admit(t->writer, t, err);
+    if (s != OK) /* its result may be in this very group */
+        t->request->failure = *err;
     return s;
 }
 
@@ -73,35 +82,29 @@ static status write_result(commit_task *task, diag *err)
     const diag *earlier = t->request->failure.code != OK ? &t->request->failure : &t->refusal;
     if (earlier->code != OK)
         return (*err = *earlier).code;
-    return request_finish(t->writer->appender, &t->request->admission, t->ending, t->fields,
-                          t->openings, t->n_openings, &t->written, err);
+    return request_finish(t->writer->appender, &t->request->admission, t->ending,
+                          buf_span(&t->fields), t->openings, t->n_openings, &t->written, err);
 }
 
-static salt find_salt(const subject *subjects, const salt *salts, size_t n, const char *name)
+static salt find_salt(const request_task *t, const char *name)
 {
-    for (size_t i = 0; i < n; i++)
-        if (strcmp(subjects[i].name, name) == 0)
-            return salts[i];
+    for (size_t i = 0; i < t->n_openings; i++)
+        if (strcmp(t->openings[i].subject.name, name) == 0)
+            return t->openings[i].salt;
     return (salt){""};
 }
 
 static void report_and_free(request_task *t, const diag *failure)
 {
     audit_written written = {.failure = failure, .envelope = span_of("")};
-    if (!failure) {
-        const admission *a = &t->request->admission;
-        const appended *r = &t->written;
-        written.envelope = buf_span(&r->envelope);
-        written.request_salt = find_salt(a->subjects, a->salts, a->n_subjects, "request");
-        written.output_salt = find_salt(r->subjects, r->salts, r->n_subjects, "output");
-    }
+    if (!failure)
+        written = (audit_written){NULL, buf_span(&t->written.envelope), t->request->request_salt,
+                                  find_salt(t, "output")};
     if (t->done)
         t->done(t->context, &written);
-    for (size_t i = 0; i < t->n_openings; i++) {
-        free((char *)t->openings[i].name);
-        free((char *)t->openings[i].content.at);
-    }
-    json_decref(t->fields);
+    for (size_t i = 0; i < t->n_openings; i++)
+        buf_free(&t->openings[i].bytes);
+    buf_free(&t->fields);
     buf_free(&t->written.envelope);
     free(t->ending);
     free(t);
@@ -124,24 +127,21 @@ static void settle_result(commit_task *task, const diag *failure)
     if (failure && request->failure.code == OK)
         vec_push(&t->writer->abandoned, str_copy(request->admission.id));
     report_and_free(t, failure);
-    json_decref(request->admission.provenance);
+    buf_free(&request->admission.provenance);
+    json_decref(request->provenance);
     free(request);
 }
 
-static request_task *new_request_task(audit_writer *w, audit_request *request, span fields,
+/* All that needs no place in the log is done here, on the caller's thread. */
+static request_task *new_request_task(audit_writer *w, audit_request *request,
                                       const opening *openings, size_t n_openings)
 {
-    assert(n_openings <= RECORD_MAX_SUBJECTS / 2);
     request_task *t = mem_new(1, sizeof *t);
+    assert(n_openings <= COUNT_OF(t->openings));
     t->writer = w;
     t->request = request;
-    t->refusal.code = writer_parse_fields(fields, &t->fields, &t->refusal);
-    t->n_openings = n_openings;
-    for (size_t i = 0; i < n_openings; i++) {
-        span content = openings[i].content.n ? openings[i].content : span_of("");
-        t->openings[i] =
-            (opening){str_copy(openings[i].name), {mem_copy(content.at, content.n), content.n}};
-    }
+    for (; t->n_openings < n_openings; t->n_openings++)
+        t->openings[t->n_openings] = opening_salt(openings[t->n_openings], salt_new());
     return t;
 }
 
@@ -152,8 +152,10 @@ audit_request *audit_admit(audit_writer *w, span fields, const opening *openings
     /* The time comes first so that new ids are neighbours in the store's index. */
     snprintf(request->admission.id, sizeof request->admission.id, "rcpt-%012" PRIx64 "%s",
              (uint64_t)clock_unix_ms(), random_name_new().text);
-    request_task *t = new_request_task(w, request, fields, openings, n_openings);
-    request->admission.provenance = json_incref(t->fields);
+    request_task *t = new_request_task(w, request, openings, n_openings);
+    t->refusal.code = writer_parse_fields(fields, &request->provenance, &t->refusal);
+    members_add_provenance(&request->admission.provenance, request->provenance, NULL);
+    request->request_salt = find_salt(t, "request");
     t->task = (commit_task){.write = write_admitted, .settle = settle_admitted};
     t->done = done;
     t->context = context;
@@ -169,7 +171,11 @@ const char *audit_request_id(const audit_request *request)
 void audit_finish(audit_writer *w, audit_request *request, const char *ending, span fields,
                   const opening *openings, size_t n_openings, audit_done *done, void *context)
 {
-    request_task *t = new_request_task(w, request, fields, openings, n_openings);
+    request_task *t = new_request_task(w, request, openings, n_openings);
+    json_t *parsed = NULL;
+    t->refusal.code = writer_parse_fields(fields, &parsed, &t->refusal);
+    members_add_provenance(&t->fields, parsed, request->provenance);
+    json_decref(parsed);
     t->task = (commit_task){.write = write_result, .settle = settle_result};
     t->ending = str_copy(ending);
     t->done = done;

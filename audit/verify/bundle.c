@@ -175,10 +175,9 @@ static status find(source *src, record_kind kind, const char *id, record_place *
 static status fetch_opening(source *src, record_place owner, const subject *s, buf *out,
                             bool *found, diag *err)
 {
-    enum { LABEL_AND_SALT_BYTES = 128 };
     char *path = bundle_opening_path(folder_of(src, owner.log), s->digest);
     if ((*found = is_file(path)))
-        return read_part(path, OPENING_MAX_BYTES + LABEL_AND_SALT_BYTES, out, err);
+        return read_part(path, OPENING_MAX_BYTES, out, err);
     free(path);
     return OK;
 }

@@ -42,11 +42,9 @@ static bool opens(const response_claim *claim, const record *r, const char *name
     if (!named || hex.n != sizeof s.hex - 1)
         return false;
     memcpy(s.hex, hex.at, sizeof s.hex);
-    buf bytes = {0};
-    opening_write(&bytes, (opening){name, content}, s);
-    bool same = digest_equal(sha256(buf_span(&bytes)), named->digest);
-    buf_free(&bytes);
-    return same;
+    salted_opening rebuilt = opening_salt((opening){name, content}, s);
+    buf_free(&rebuilt.bytes);
+    return digest_equal(rebuilt.subject.digest, named->digest);
 }
 
 /* Saving a body tends to add a byte-order mark or a line end, which were not sent. */

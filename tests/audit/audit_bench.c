@@ -8,7 +8,6 @@
 #include <semaphore.h>
 #include <spawn.h>
 #include <stdio.h>
-#include <sys/resource.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -72,6 +71,17 @@ static void append(const char *folder, long receipts)
            1e6 * (processor_seconds() - processor) / (double)receipts);
 }
 
+/* getrusage would count the parent's memory too. */
+static long peak_megabytes(void)
+{
+    diag err;
+    buf text = {0};
+    must(file_read("/proc/self/status", 1 << 16, &text, &err), &err);
+    long kilobytes = strtol(strstr(text.at, "VmHWM:") + strlen("VmHWM:"), NULL, 10);
+    buf_free(&text);
+    return kilobytes / 1024;
+}
+
 static void verify(const char *folder, int threads)
 {
     diag err;
@@ -80,11 +90,9 @@ static void verify(const char *folder, int threads)
     must(verify_logs(&folder, 1, &(verify_options){.threads = threads}, &v, &err), &err);
     double seconds = clock_seconds() - start;
     must(verdict_status(v), &(diag){.message = "the store does not verify"});
-    struct rusage usage;
-    getrusage(RUSAGE_SELF, &usage);
     printf("verify %8ld records on %d threads: %6.0f a second, %.2f cores busy, peak %ld MB\n",
            (long)v->records, threads, (double)v->records / seconds, processor_seconds() / seconds,
-           usage.ru_maxrss / 1024);
+           peak_megabytes());
     verdict_free(v);
 }
 

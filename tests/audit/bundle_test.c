@@ -149,7 +149,9 @@ static log_identity sign_again(const char *bundle, const signing_key *key)
         assert_ok(record_read(buf_span(&bytes), NULL, &r, &err));
         forger = identity_make(r.origin, &key->public);
         buf_free(&bytes);
-        record_sign(&bytes, &r, key);
+        char *predicate = json_dumps(r.predicate, JSON_COMPACT);
+        record_sign(&bytes, r.kind, r.subjects, r.n_subjects, span_of(predicate), key);
+        free(predicate);
         put(path, &bytes);
         frontier_push(&tree, merkle_leaf(buf_span(&bytes)), &nodes[i]);
         buf_free(&bytes);

@@ -1,6 +1,7 @@
 /* Changes to a store, by someone who has its files, and by someone who has its key too. */
 #include "audit/store/requests.h"
 #include "base/file.h"
+#include "base/json_read.h"
 #include "tests/audit/fixture.h"
 
 static exchange second;
@@ -141,12 +142,18 @@ static void sign_into(const char *store, record_kind kind, const char *fields)
     diag err;
     appender *a;
     opening content = {"output", span_of("made up")};
-    record_draft draft = {kind, json_loads(fields, 0, NULL), .openings = &content, .n_openings = 1};
+    json_t *parsed = json_loads(fields, 0, NULL);
+    record_draft draft = {kind,
+                          {fields + 1, strlen(fields) - 2},
+                          .openings = &content,
+                          .n_openings = 1,
+                          .id = json_member_text(parsed, "id")};
+    json_decimal(json_member(parsed, "admitted"), &draft.admitted);
     assert_ok(appender_open(store, NULL, span_of(""), &a, &err));
     assert_ok(append_begin(a, &err));
     assert_ok(append_end(a, append_to_log(a, 0, &draft, NULL, &err), &err));
     appender_close(a);
-    json_decref(draft.fields);
+    json_decref(parsed);
 }
 
 START_TEST(signed_records_that_break_the_rules_are_caught)

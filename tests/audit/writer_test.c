@@ -210,7 +210,7 @@ START_TEST(a_full_disk_stops_admissions_but_not_results_or_erasure)
     send_result(w, &open);
     assert_ok(wait_for_record(&open, &err));
     erase_receipt(store, open.id);
-    disk_free = 40 << 20;
+    disk_free = 60 << 20;
     answer(w, (question){0});
     audit_writer_close(w);
     ck_assert_uint_eq(assert_verifies((target){.path = store}), 2);

@@ -1,0 +1,56 @@
+import shutil
+from typing import NamedTuple
+
+import pytest
+
+from tests import harness
+
+POLICIES = """{"format": 1,
+ "policies": {"extract@2": {"owner": "risk", "defaults": {"temperature": 0}}},
+ "routes": {"extract": [{"policy": "extract@2", "weight": 100}]}}
+"""
+HOSTILE = '=1+1,"<script>alert(1)</script>"\x1b[2J'
+
+
+def question(text, **more):
+    return {"messages": [{"role": "user", "content": text}], "max_tokens": 6, **more}
+
+
+QUESTIONS = [
+    question("Approve the loan of Zebulon?", route="extract", metadata={"case": "4711"}),
+    question("And this one?", user="ann", metadata={"case": "4712", "note": HOSTILE}),
+    {"prompt": "Once", "max_tokens": 4, "n": 2, "request_id": "r-3"},
+]
+
+
+class Audited(NamedTuple):
+    """A store with the answers to QUESTIONS, its trust file, and a checkpoint from after the
+    first of them."""
+
+    responses: list
+    trust: object
+    checkpoint: object
+
+    def id(self, number):
+        return self.responses[number]["id"]
+
+
+@pytest.fixture(scope="session")
+def first_store(tmp_path_factory, tiny_model):
+    folder = tmp_path_factory.mktemp("audited")
+    program = harness.Verbatim(folder)
+    (folder / "policies.json").write_text(POLICIES)
+    flags = ("--policies", folder / "policies.json")
+    responses = program.answers(tiny_model, QUESTIONS[:1], *flags)
+    (folder / "checkpoint").write_text(program("log", "checkpoint").ok().stdout)
+    responses += program.answers(tiny_model, QUESTIONS[1:], *flags)
+    (folder / "trust.jsonl").write_text(program("log", "key").ok().stdout)
+    return program.store, Audited(responses, folder / "trust.jsonl", folder / "checkpoint")
+
+
+@pytest.fixture
+def audited(verbatim, first_store):
+    """Puts a copy of that store where `verbatim` looks for it."""
+    store, facts = first_store
+    shutil.copytree(store, verbatim.store)
+    return facts

@@ -1,6 +1,7 @@
 sources += files(
   'buf.c',
   'clock.c',
+  'device/cgroup.c',
   'device/cpu.c',
   'device/cpu_device.c',
   'device/device.c',

@@ -8,7 +8,7 @@
 #include <cpuid.h>
 #endif
 
-#include "base/file.h"
+#include "base/device/cgroup.h"
 #include "base/mem.h"
 
 unsigned cpu_features(void)
@@ -37,37 +37,20 @@ void cpu_describe_features(buf *out)
             buf_printf(out, "%s%s", out->n > start ? " " : "", names[i]);
 }
 
-/* The first number in one of this cgroup's files, divided by the second if there is one and
- * rounded up. UINT64_MAX where the file is absent or says "max". */
-static uint64_t cgroup_limit(const char *path)
-{
-    buf text = {0};
-    diag ignored;
-    uint64_t limit = UINT64_MAX;
-    if (file_read(path, 256, &text, &ignored) == OK) {
-        char *rest;
-        uint64_t amount = strtoull(text.at, &rest, 10), period = strtoull(rest, NULL, 10);
-        if (amount)
-            limit = period ? CEIL_DIV(amount, period) : amount;
-    }
-    buf_free(&text);
-    return limit;
-}
-
 int cpu_usable_cores(void)
 {
     cpu_set_t allowed;
     uint64_t cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0
                          ? (uint64_t)CPU_COUNT(&allowed)
                          : (uint64_t)sysconf(_SC_NPROCESSORS_ONLN);
-    uint64_t quota = cgroup_limit("/sys/fs/cgroup/cpu.max");
+    uint64_t quota = cgroup_read_limits("").cores;
     return (int)MIN(cores, quota);
 }
 
 size_t cpu_usable_memory(void)
 {
     uint64_t installed = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
-    uint64_t limit = cgroup_limit("/sys/fs/cgroup/memory.max");
+    uint64_t limit = cgroup_read_limits("").bytes;
     return MIN(installed, limit);
 }
 

@@ -1,4 +1,5 @@
 check_tests += [
+  'base/cgroup',
   'base/json',
   'base/pool',
   'base/text',

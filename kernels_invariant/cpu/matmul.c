@@ -3,7 +3,8 @@
 #include "kernels_invariant/cpu/simd_math.h"
 
 enum {
-    BLOCK_ROWS = 22 * 6, /* rows in one task: their sums and a chunk of the panel share L1 */
+    BLOCK_ROWS =
+        72, /* in one task: their sums share L1 with the weights, and their inputs fit L2 */
     EMBED_ROWS = 16,
     STREAM_AHEAD = 2048, /* bytes between a lone pass over weights and its prefetch */
 };
@@ -36,32 +37,71 @@ static size_t packed_row(const matrix *m, int32_t part, int32_t row)
                        (size_t)(part * HALF_PANEL + row % width));
 }
 
-/* In runs of k short enough for a panel's part to stay in L1 while its rows arrive. */
-static void pack_task(void *context, size_t index, int thread)
+static void pack_row(const pack_args *a, int32_t row, size_t first_input)
 {
-    (void)thread;
-    const pack_args *a = ((const call *)context)->args;
     const matrix *m = a->into;
-    size_t inputs = (size_t)m->inputs;
-    int32_t first = (int32_t)index * PANEL, end = MIN(first + PANEL, a->n_rows);
-    for (size_t start = 0; start < inputs; start += PRODUCT_CHUNK) {
-        size_t n = MIN(inputs - start, PRODUCT_CHUNK);
-        for (int32_t row = first; row < end; row++) {
-            size_t to = packed_row(m, a->part, a->first_row + row) + start * PANEL;
-            size_t from = (size_t)row * inputs + start;
-            if (m->type == DTYPE_F32)
-                for (size_t k = 0; k < n; k++)
-                    ((uint32_t *)m->packed)[to + k * PANEL] = ((const uint32_t *)a->rows)[from + k];
-            else
-                for (size_t k = 0; k < n; k++)
-                    ((uint16_t *)m->packed)[to + k * PANEL] = ((const uint16_t *)a->rows)[from + k];
+    size_t to = packed_row(m, a->part, a->first_row + row), from = (size_t)row * (size_t)m->inputs;
+    for (size_t k = first_input; k < (size_t)m->inputs; k++)
+        if (m->type == DTYPE_F32)
+            ((uint32_t *)m->packed)[to + k * PANEL] = ((const uint32_t *)a->rows)[from + k];
+        else
+            ((uint16_t *)m->packed)[to + k * PANEL] = ((const uint16_t *)a->rows)[from + k];
+}
+
+/* Three rounds of interleaving transpose 8 x 8 values. */
+INLINE void transpose(eight *rows)
+{
+    UNROLL
+    for (int round = 0; round < 3; round++) {
+        eight mixed[8];
+        UNROLL
+        for (int i = 0; i < 8; i++)
+            mixed[i] = i % 2 ? zip_high(rows[i / 2], rows[4 + i / 2])
+                             : zip_low(rows[i / 2], rows[4 + i / 2]);
+        memcpy(rows, mixed, sizeof mixed);
+    }
+}
+
+/* Packs eight rows of 16-bit values, as far as whole eights of inputs go. */
+static void pack_eight_rows(const pack_args *a, int32_t row)
+{
+    const matrix *m = a->into;
+    size_t inputs = (size_t)m->inputs, start = packed_row(m, a->part, a->first_row + row);
+    const uint16_t *from = (const uint16_t *)a->rows + (size_t)row * inputs;
+    eight *to = (eight *)m->packed + start / 8, zeros = {0};
+    for (size_t k = 0; k + 8 <= inputs; k += 8) {
+        eight values[8];
+        UNROLL
+        for (size_t i = 0; i < 8; i++)
+            memcpy(&values[i], from + i * inputs + k, sizeof values[i]);
+        transpose(values);
+        UNROLL
+        for (size_t i = 0; i < 8; i++, to += PANEL / 8) {
+            if (m->type == DTYPE_F16) {
+                to[0] = values[i];
+                continue;
+            }
+            /* Other rows fill the other half of each word. */
+            eight low = start % 2 ? zeros : values[i], high = start % 2 ? values[i] : zeros;
+            to[0] |= zip_low(low, high);
+            to[1] |= zip_high(low, high);
         }
     }
 }
 
+/* On the calling thread alone, which keeps up with the threads that read and hash the files. */
 void cpu_pack_weights(kernel_table *t, const pack_args *a)
 {
-    run_tasks(t, (size_t)CEIL_DIV(a->n_rows, PANEL), pack_task, a);
+    (void)t;
+    const matrix *m = a->into;
+    for (int32_t row = 0; row < a->n_rows;) {
+        bool by_eight =
+            m->type != DTYPE_F32 && (a->first_row + row) % 8 == 0 && row + 8 <= a->n_rows;
+        if (by_eight)
+            pack_eight_rows(a, row);
+        for (int32_t end = row + (by_eight ? 8 : 1); row < end; row++)
+            pack_row(a, row, by_eight ? (size_t)m->inputs / 8 * 8 : 0);
+    }
 }
 
 static void embed_task(void *context, size_t index, int thread)
@@ -110,6 +150,21 @@ static void finish_row(const matmul_args *a, int32_t row, int32_t panel, const f
     }
 }
 
+/* The rows lie far apart, so nothing else would fetch them before they are written. */
+static void prefetch_outputs(const matmul_args *a, int32_t first_row, int32_t rows, int32_t panel)
+{
+    const matrix *m = a->weights;
+    int32_t column = panel * outputs_per_panel(m);
+    for (int32_t row = first_row; row < first_row + rows; row++) {
+        const float *out =
+            (const float *)a->out + (m->gated ? operand_index(a->n_rows, row, column)
+                                              : (size_t)row * (size_t)m->outputs + (size_t)column);
+        __builtin_prefetch(out, 1, 2);
+        if (!m->gated)
+            __builtin_prefetch(out + HALF_PANEL, 1, 2);
+    }
+}
+
 /* Equal blocks, of whole tiles where they can be. */
 static int32_t block_rows(int32_t n_rows)
 {
@@ -140,6 +195,8 @@ static void matmul_task(void *context, size_t index, int thread)
         p.k = MIN(m->inputs - k, PRODUCT_CHUNK);
         p.a = (const float *)a->in + operand_index(a->n_rows, first_row, k);
         p.next = (const void *)((uintptr_t)p.panel + ahead);
+        if (k + PRODUCT_CHUNK >= m->inputs)
+            prefetch_outputs(a, first_row, p.rows, panel);
         panel_product(rules, &p);
         p.panel = (const char *)p.panel + (size_t)p.k * row_bytes;
         p.mode = rules->block ? PRODUCT_CHAIN : PRODUCT_ADD;

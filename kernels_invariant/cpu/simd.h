@@ -108,6 +108,16 @@ INLINE float largest_of_8(__m256 x)
 #include SIMD_AVX512_ON_AVX2 /* the tests' stand-in, for machines without the instructions */
 #endif
 
+/* Eight 16-bit values, at any width. The zips interleave the first or the last four of two. */
+typedef uint16_t eight __attribute__((vector_size(16), may_alias));
+#if defined(SIMD_NEON)
+#define zip_low(a, b) ((eight)vzip1q_u16(a, b))
+#define zip_high(a, b) ((eight)vzip2q_u16(a, b))
+#else
+#define zip_low(a, b) ((eight)_mm_unpacklo_epi16((__m128i)(a), (__m128i)(b)))
+#define zip_high(a, b) ((eight)_mm_unpackhi_epi16((__m128i)(a), (__m128i)(b)))
+#endif
+
 INLINE vf vload(const void *from)
 {
     vf x;

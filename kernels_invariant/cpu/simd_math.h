@@ -9,7 +9,6 @@ INLINE vf vexp(vf x)
 {
     const float c[] = EXP_POLYNOMIAL;
     vi in_range = x >= -EXP_RANGE;
-    x = (vf)((vi)x & in_range);
     vf rounded = vfma(x, vsplat(EXP_LOG2E), vsplat(ROUNDER_F32)), n = rounded - ROUNDER_F32;
     vf r = vfma(n, vsplat(-EXP_LN2_LOW), vfma(n, vsplat(-EXP_LN2_HIGH), x)), p = vsplat(c[0]);
     UNROLL

@@ -69,6 +69,10 @@ static void pack_eight_rows(const pack_args *a, int32_t row)
     size_t inputs = (size_t)m->inputs, start = packed_row(m, a->part, a->first_row + row);
     const uint16_t *from = (const uint16_t *)a->rows + (size_t)row * inputs;
     eight *to = (eight *)m->packed + start / 8, zeros = {0};
+    /* Each page is written before it is read: a read would map the system's shared page of zeros,
+     * and replacing that can split a huge page. */
+    for (size_t k = 0; k < inputs + 63; k += 64)
+        ((volatile uint16_t *)m->packed)[start + MIN(k, inputs - 1) * PANEL] = 0;
     for (size_t k = 0; k + 8 <= inputs; k += 8) {
         eight values[8];
         UNROLL

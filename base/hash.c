@@ -1,5 +1,6 @@
 #include "base/hash.h"
 
+#include <limits.h>
 #include <openssl/evp.h>
 #include <pthread.h>
 #include <sodium.h>
@@ -95,12 +96,19 @@ bool hex_decode(buf *out, span text)
     return ok;
 }
 
+/* OpenSSL's decoder is fast but lenient, so the result must encode to the same text again. */
 bool base64_decode(buf *out, span text)
 {
-    size_t before = out->n, n = 0;
-    uint8_t *room = (uint8_t *)buf_extend(out, text.n);
-    bool ok = text.n == 0 || sodium_base642bin(room, text.n, text.at, text.n, NULL, &n, NULL,
-                                               sodium_base64_VARIANT_ORIGINAL) == 0;
+    if (text.n == 0 || text.n % 4 || text.n > INT_MAX)
+        return text.n == 0;
+    size_t before = out->n;
+    size_t n = text.n / 4 * 3 - (text.at[text.n - 1] == '=') - (text.at[text.n - 2] == '=');
+    char *room = buf_extend(out, text.n);
+    buf again = {0};
+    if (EVP_DecodeBlock((uint8_t *)room, (const uint8_t *)text.at, (int)text.n) >= 0)
+        base64_encode(&again, (span){room, n});
+    bool ok = span_equal(buf_span(&again), text);
+    buf_free(&again);
     buf_truncate(out, ok ? before + n : before);
     return ok;
 }

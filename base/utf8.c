@@ -1,6 +1,7 @@
 #include "base/utf8.h"
 
 #include <stdint.h>
+#include <string.h>
 
 /* How many of the n > 0 bytes at `s` could begin one character; *wanted is its full length. */
 static size_t character_prefix(const uint8_t *s, size_t n, size_t *wanted)
@@ -20,9 +21,16 @@ static size_t character_prefix(const uint8_t *s, size_t n, size_t *wanted)
 
 size_t utf8_valid_prefix(const char *text, size_t n)
 {
-    size_t at = 0, wanted;
-    while (at < n && character_prefix((const uint8_t *)text + at, n - at, &wanted) == wanted)
-        at += wanted;
+    size_t at = 0, wanted = 0;
+    for (; at < n; at += wanted) {
+        uint64_t word = UINT64_MAX;
+        if (n - at >= sizeof word)
+            memcpy(&word, text + at, sizeof word);
+        if (!(word & 0x8080808080808080))
+            wanted = sizeof word;
+        else if (character_prefix((const uint8_t *)text + at, n - at, &wanted) != wanted)
+            break;
+    }
     return at;
 }
 

@@ -57,7 +57,7 @@ static status test_set(tally *t, backend b, bool every_profile, diag *err)
     for (const profile *p = profiles; p < profiles + n_profiles; p++) {
         if ((!every_profile && p != b.profile) || !kernel_set_runs(b.set, b.device, p))
             continue;
-        backend one = {b.device, p, b.set};
+        backend one = {.device = b.device, .profile = p, .set = b.set};
         for (dtype type = DTYPE_BF16; type <= (p->block ? DTYPE_BF16 : DTYPE_F32); type++)
             TRY(test_backend(t, &one, type, err));
     }
@@ -73,7 +73,7 @@ static status run_selftest(const args *a, diag *err)
     tally t = {.json = args_has(a, "json")};
     status s = OK;
     for (size_t i = 0; s == OK && i < n_kernel_sets; i++) {
-        backend b = {chosen.device, chosen.profile, kernel_sets[i]};
+        backend b = {.device = chosen.device, .profile = chosen.profile, .set = kernel_sets[i]};
         /* The first set is the reference, which is compared with itself only if it is the choice.
          */
         if (b.set == chosen.set || (i > 0 && !config.backend.isa))

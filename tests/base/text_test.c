@@ -28,6 +28,7 @@ START_TEST(digests_and_encodings_have_their_standard_forms)
     base64_encode(&text, span_of("hi"));
     ck_assert_str_eq(text.at, "aGk=");
     ck_assert(!base64_decode(&bytes, span_of("aGk")) && !hex_decode(&bytes, span_of("686")));
+    ck_assert(!base64_decode(&bytes, span_of("aGl=")) && !base64_decode(&bytes, span_of("aG=k")));
     ck_assert(base64_decode(&bytes, buf_span(&text)) && hex_decode(&bytes, span_of("21")));
     ck_assert_str_eq(bytes.at, "hi!");
     buf_free(&text);

@@ -19,7 +19,9 @@ START_TEST(every_kernel_matches_the_reference_bit_for_bit)
     for (size_t p = 0; p < n_profiles; p++)
         for (dtype type = DTYPE_BF16; type <= (profiles[p].block ? DTYPE_BF16 : DTYPE_F32);
              type++) {
-            backend b = {cpu_device_new(1 + (int)(p + type) % 3), &profiles[p], kernel_sets[_i]};
+            backend b = {.device = cpu_device_new(1 + (int)(p + type) % 3),
+                         .profile = &profiles[p],
+                         .set = kernel_sets[_i]};
             assert_ok(selftest_run(&b, type, &(selftest_options){.thorough = true}, &err));
             backend_close(&b);
         }
@@ -106,8 +108,9 @@ static status open_faulty(const profile *p, device *d, const kernel_limits *limi
 START_TEST(the_start_up_self_test_names_a_kernel_that_differs)
 {
     diag err;
-    backend b = {cpu_device_new(1), &profiles[_i],
-                 &(kernel_set){.name = "faulty", .open = open_faulty}};
+    backend b = {.device = cpu_device_new(1),
+                 .profile = &profiles[_i],
+                 .set = &(kernel_set){.name = "faulty", .open = open_faulty}};
     assert_fails(
         selftest_run(&b, DTYPE_BF16, &(selftest_options){.head_dim = 64, .group = 2}, &err),
         ERR_CHECK_FAILED, "attention differs");

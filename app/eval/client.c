@@ -37,7 +37,7 @@ void client_free(client *c)
 {
     if (!c)
         return;
-    remote_close(c);
+    client_remote_close(c);
     pthread_cond_destroy(&c->has_landed);
     pthread_cond_destroy(&c->has_unsent);
     pthread_mutex_destroy(&c->lock);

@@ -12,8 +12,8 @@ typedef struct client client;
 client *client_local(pipeline *p);
 
 /* Reaches an OpenAI-compatible server at `url`, given with or without its /v1. The API key is
- * $VERBATIM_API_KEY, else $OPENAI_API_KEY. With no `model`, it asks the server for its first. */
-status client_remote(const char *url, const char *model, client **out, diag *err);
+ * $VERBATIM_API_KEY, else $OPENAI_API_KEY. With no name, it asks the server for its first. */
+status client_remote(const char *url, const char *model_name, client **out, diag *err);
 
 void client_free(client *c);
 

@@ -168,7 +168,7 @@ static const char *key_from_environment(void)
     return NULL;
 }
 
-status client_remote(const char *url, const char *model, client **out, diag *err)
+status client_remote(const char *url, const char *model_name, client **out, diag *err)
 {
     *out = NULL;
     if (!span_starts_with(span_of(url), span_of("http://")) &&
@@ -178,8 +178,8 @@ status client_remote(const char *url, const char *model, client **out, diag *err
     client *c = client_new();
     c->base_url = base_of(url);
     c->api_key = str_copy(key_from_environment());
-    c->model_name = str_copy(model);
-    if (!model && ask_for_model(c, err) != OK) {
+    c->model_name = str_copy(model_name);
+    if (!model_name && ask_for_model(c, err) != OK) {
         client_free(c);
         return err->code;
     }
@@ -187,7 +187,7 @@ status client_remote(const char *url, const char *model, client **out, diag *err
     return OK;
 }
 
-void remote_close(client *c)
+void client_remote_close(client *c)
 {
     pthread_mutex_lock(&c->lock);
     c->closing = true;

@@ -39,4 +39,4 @@ void flight_land(flight *f);
 
 /* Queues `f` for a sender. `in_flight` counts it too. On failure, `f` is still the caller's. */
 status remote_send(flight *f, size_t in_flight, diag *err);
-void remote_close(client *c);
+void client_remote_close(client *c);

@@ -33,11 +33,11 @@ static const dfa *escapes_of(grammar_builder *b, uint32_t set)
     if (m->pointer)
         return m->pointer;
     span_list spellings = {0};
-    for (char c = 0; c <= '\\'; c++) {
+    for (int c = 0; c <= '\\'; c++) {
         if (!(members >> c & 1))
             continue;
         buf quoted = {0};
-        json_quote(&quoted, (span){&c, 1});
+        json_quote(&quoted, (span){&(char){(char)c}, 1});
         list_push(b, &spellings,
                   (span){builder_copy(b, quoted.at + 2, quoted.n - 3), quoted.n - 3});
         buf_free(&quoted);

@@ -1,5 +1,6 @@
 #include "app/cli/selection.h"
 
+#include <ctype.h>
 #include <time.h>
 
 #include "base/clock.h"
@@ -99,7 +100,7 @@ static bool read_time_of_day(const char *text, int64_t *ms)
     if (*text == ':' && !(text = strptime(text + 1, "%S", &parts)))
         return false;
     if (*text == '.')
-        for (int scale = 100; *++text >= '0' && *text <= '9'; scale /= 10)
+        for (int scale = 100; isdigit((unsigned char)*++text); scale /= 10)
             *ms += (*text - '0') * scale;
     if (*text && !(text = strptime(text, "%z", &parts)))
         return false;

@@ -24,7 +24,8 @@ static const char style[] =
     "pre{white-space:pre-wrap;overflow-wrap:anywhere;background:#f4f6f8;padding:.6rem .8rem;"
     "border-radius:4px;font-size:.88em}svg{max-width:100%;height:auto}"
     "footer{margin-top:2.5rem;color:#59636d;font-size:.85em}"
-    "@media print{body{margin:0;max-width:none;font-size:10pt}*{print-color-adjust:exact}}";
+    "@media print{body{margin:0;max-width:none;font-size:10pt}table{font-size:8pt}"
+    "th,td{padding:.25rem .4rem}*{print-color-adjust:exact}}";
 
 static const char *const tone_classes[] = {"good", "unsure", "bad"};
 

@@ -3,7 +3,7 @@
  *   audit_bench NEW_FOLDER [RECORDS]
  *
  * The store grows to RECORDS (50,000 by default; a million takes about 4 GB) in three doublings,
- * with 256 requests in flight and every commit flushed. After each, it is verified in a fresh
+ * with the writer's queue kept full and every commit flushed. After each, it is verified in a fresh
  * process. */
 #include <semaphore.h>
 #include <spawn.h>
@@ -17,7 +17,7 @@
 #include "base/device/cpu.h"
 #include "base/file.h"
 
-enum { IN_FLIGHT = 256 };
+enum { IN_FLIGHT = 2048 };
 
 #define DIGEST "\"sha256:0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef\""
 

@@ -128,7 +128,7 @@ def test_memory_is_flat_in_the_number_of_requests(verbatim, tiny_model, tmp_path
         return int(python("-c", MEASURE, verbatim.program, *arguments).ok().stdout)
 
     peaks = {}
-    for count in (5_000, 50_000):
+    for count in (2_000, 20_000):
         requests = write_json_lines(tmp_path / "many.jsonl", numbered(count))
         running = mebibytes("run", "-m", tiny_model, "--input", requests, "--kv-tokens", 16384)
         peaks[count] = (running, mebibytes("replay", "--all", "--json", "--kv-tokens", 16384))

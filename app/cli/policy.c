@@ -1,6 +1,6 @@
 #include <stdio.h>
 
-#include "app/cli/command.h"
+#include "app/cli/policy_log.h"
 #include "base/json_read.h"
 #include "base/json_write.h"
 #include "pipeline/policy/diff.h"
@@ -272,11 +272,13 @@ static const command diff_command = {
     .run = diff,
 };
 
-static const command *const subcommands[] = {&check_command, &show_command, &diff_command, NULL};
+static const command *const subcommands[] = {
+    &check_command,           &show_command, &diff_command, &policy_status_command,
+    &policy_rollback_command, NULL};
 
 const command policy_command = {
     .name = "policy",
-    .summary = "Checks, shows and compares files of sampling policies.",
+    .summary = "Checks, compares and rolls back files of sampling policies.",
     .usage = "COMMAND [FLAGS]",
     .examples = "verbatim policy check policies/example.json\n"
                 "verbatim policy show policies/example.json extraction\n"

@@ -1,0 +1,175 @@
+/* `serve`: opens the parts, and then keeps house on the main thread, which may wait for the disk:
+ * signals, the policy and key files, and checkpoints. */
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "app/cli/command.h"
+#include "app/cli/engine_flags.h"
+#include "app/cli/pipeline_flags.h"
+#include "app/cli/selection.h"
+#include "app/cli/serve_flags.h"
+#include "app/cli/wakeup.h"
+#include "app/server/checkpoint_drop.h"
+#include "app/server/http/address.h"
+#include "base/clock.h"
+
+enum {
+    POLL_MS = 200,
+    SPARE_FILES = 192, /* for the store, a GPU's driver, and connections being turned away */
+};
+
+typedef struct {
+    serve_settings settings;
+    http_address address;
+    server_config parts;
+    server *server;
+} service;
+
+static atomic_bool reload_asked;
+
+static void on_hangup(int number)
+{
+    (void)number;
+    reload_asked = true; /* the next poll sees it */
+}
+
+/* ---- Opening ---- */
+
+static status bind_address(const args *a, service *v, diag *err)
+{
+    bool loopback_only = !v->parts.keys && !args_has(a, "allow-remote-without-keys");
+    const char *host = v->settings.host;
+    status s = http_address_bind(host, v->settings.port, loopback_only, &v->address, err);
+    if (s != ERR_CHECK_FAILED)
+        return s;
+    return diag_set(err, ERR_BAD_INPUT,
+                    "--host %s is not loopback, so other machines could use this server; give "
+                    "--api-keys FILE, or --allow-remote-without-keys",
+                    host);
+}
+
+static void fit_connections(service *v)
+{
+    int32_t *connections = &v->parts.limits.http.connections;
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) != 0)
+        return;
+    rlim_t wanted = (rlim_t)*connections + SPARE_FILES;
+    files.rlim_cur = MAX(files.rlim_cur, MIN(wanted, files.rlim_max));
+    setrlimit(RLIMIT_NOFILE, &files);
+    if (files.rlim_cur >= wanted)
+        return;
+    *connections = MAX((int32_t)files.rlim_cur - SPARE_FILES, 1);
+    char *note = str_format("the limit on open files allows only %d connections", *connections);
+    journal_note(v->parts.journal, "warning", note);
+    free(note);
+}
+
+static status watch_policies(const args *a, service *v, diag *err)
+{
+    const char *path = args_text(a, "policies");
+    char *store;
+    if (!path)
+        return OK;
+    TRY(store_folder_from_args(a, &store, err));
+    status s = policy_watch_open(v->parts.pipeline, v->parts.journal, path, store, v->address.url,
+                                 &v->parts.policies, err);
+    free(store);
+    return s;
+}
+
+static status drop_checkpoint(const service *v, diag *err)
+{
+    const char *folder = v->settings.checkpoint_folder;
+    return folder ? checkpoint_drop(pipeline_recorder(v->parts.pipeline), folder, err) : OK;
+}
+
+/* What can be refused at once is, before the model loads. */
+static status open_service(const args *a, service *v, diag *err)
+{
+    TRY(serve_settings_from_args(a, &v->settings, err));
+    v->parts.limits = v->settings.limits;
+    v->parts.model_root = args_text(a, "model");
+    if (args_has(a, "api-keys"))
+        TRY(api_keys_open(args_text(a, "api-keys"), &v->parts.keys, err));
+    TRY(bind_address(a, v, err));
+    TRY(pipeline_from_args(a, v->settings.pipeline, true, &v->parts.pipeline, err));
+    TRY(drop_checkpoint(v, err));
+    TRY(journal_open(&v->parts.journal, err));
+    TRY(watch_policies(a, v, err));
+    fit_connections(v);
+    TRY(wakeup_start(err));
+    return server_start(&v->parts, &v->address.fd, &v->server, err);
+}
+
+/* ---- Running ---- */
+
+static void reload_keys(const service *v)
+{
+    diag err;
+    if (api_keys_reload(v->parts.keys, &err) == OK)
+        journal_note(v->parts.journal, "keys_in_force", "the API keys were read again");
+    else
+        journal_note(v->parts.journal, "keys_refused", err.message);
+}
+
+static void keep_house(const service *v)
+{
+    double dropped_at = clock_seconds();
+    while (!stop_was_asked()) {
+        wakeup_wait(-1, POLL_MS);
+        bool reload = atomic_exchange(&reload_asked, false);
+        if (v->parts.policies)
+            policy_watch_poll(v->parts.policies, reload);
+        if (v->parts.keys && reload)
+            reload_keys(v);
+        if (clock_seconds() - dropped_at < v->settings.checkpoint_seconds)
+            continue;
+        dropped_at = clock_seconds();
+        diag err;
+        if (drop_checkpoint(v, &err) != OK)
+            journal_note(v->parts.journal, "error", err.message);
+    }
+}
+
+static status serve(const args *a, diag *err)
+{
+    sigaction(SIGHUP, &(struct sigaction){.sa_handler = on_hangup, .sa_flags = SA_RESTART}, NULL);
+    service v = {.address.fd = -1};
+    status s = open_service(a, &v, err);
+    if (s == OK) {
+        printf("listening on %s\n", v.address.url);
+        fflush(stdout);
+        keep_house(&v);
+        journal_note(v.parts.journal, "draining", "finishing the requests in flight");
+        server_stop(v.server);
+        s = drop_checkpoint(&v, err);
+    }
+    policy_watch_close(v.parts.policies);
+    pipeline_close(v.parts.pipeline);
+    journal_close(v.parts.journal);
+    api_keys_free(v.parts.keys);
+    if (v.address.fd >= 0)
+        close(v.address.fd);
+    return s;
+}
+
+const command serve_command = {
+    .name = "serve",
+    .summary = "Serves a model over OpenAI's API, and signs a receipt for each answer.",
+    .usage = "-m MODEL [FLAGS]",
+    .details =
+        "When it is ready, it prints `listening on URL`. Give clients URL/v1 as their base URL,\n"
+        "or URL/routes/NAME/v1 for a route in --policies. Log lines go to stderr, as JSON.\n\n"
+        "A changed policy file takes effect within a second. SIGHUP reads it and the API keys\n"
+        "again. SIGTERM lets the requests in flight end; a second one stops at once.",
+    .examples = "verbatim serve -m HuggingFaceTB/SmolLM2-135M-Instruct\n"
+                "verbatim serve -m ./model --policies policies/example.json --api-keys keys.txt "
+                "--host 0.0.0.0",
+    .flags = {model_flags, serve_flags, serve_limit_flags, store_flags, recorder_flags,
+              arithmetic_flags, engine_flags},
+    .run = serve,
+};

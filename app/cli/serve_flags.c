@@ -1,0 +1,100 @@
+#include "app/cli/serve_flags.h"
+
+static const double LEAST_SECONDS = 0.01, MOST_SECONDS = 30 * 24 * 3600;
+enum { MOST_REQUESTS = 1 << 20 };
+
+const flag serve_flags[] = {
+    {.name = "host", .value = "ADDRESS", .help = "where to listen (default: 127.0.0.1)"},
+    {.name = "port", .value = "N", .help = "0 picks one (default: 8000)"},
+    {.name = "api-keys",
+     .value = "FILE",
+     .help = "one NAME KEY or NAME sha256:HEX a line; read again on SIGHUP"},
+    {.name = "allow-remote-without-keys",
+     .help = "let anyone who can reach a --host other than loopback use the server"},
+    {.name = "served-model-name",
+     .value = "NAME",
+     .help = "the model's name in the API (default: its hub name, or its folder's)"},
+    {.name = "checkpoint-dir",
+     .value = "DIR",
+     .help = "drop the log's checkpoints there, each as a new file"},
+    {.name = "checkpoint-every",
+     .value = "SECONDS",
+     .help = "how often, if the log has grown (default: 10)"},
+    {0},
+};
+
+const flag serve_limit_flags[] = {
+    {.name = "max-model-len",
+     .value = "N",
+     .help = "tokens in a prompt and its output (default: the model's, if the KV cache holds it)"},
+    {.name = "max-tokens", .value = "N", .help = "a ceiling on each choice (default: none)"},
+    {.name = "max-body-bytes", .value = "N", .help = "of a request (default, and at most: 32 MiB)"},
+    {.name = "max-connections", .value = "N", .help = "more get a 503 (default: 4096)"},
+    {.name = "max-queue",
+     .value = "N",
+     .help = "requests in flight beyond --max-batch; more get a 429 (default: 1024)"},
+    {.name = "max-backlog-bytes",
+     .value = "N",
+     .help = "how far a stream's reader may fall behind (default: 8 MiB)"},
+    {.name = "request-timeout",
+     .value = "SECONDS",
+     .help = "then a request is cancelled (default: 600)"},
+    {.name = "read-timeout",
+     .value = "SECONDS",
+     .help = "for a request's head, and again for its body (default: 30)"},
+    {.name = "write-timeout",
+     .value = "SECONDS",
+     .help = "for a client that does not read (default: 60)"},
+    {.name = "idle-timeout",
+     .value = "SECONDS",
+     .help = "for a connection with no request (default: 75)"},
+    {.name = "drain-timeout",
+     .value = "SECONDS",
+     .help = "for requests in flight after SIGTERM (default: 25)"},
+    {0},
+};
+
+static status read_seconds(const args *a, const char *name, double *out, diag *err)
+{
+    return args_real(a, name, LEAST_SECONDS, MOST_SECONDS, out, err);
+}
+
+static status read_limits(const args *a, server_limits *l, diag *err)
+{
+    *l = (server_limits){.http = {.connections = 4096,
+                                  .body_bytes = API_MAX_BODY_BYTES,
+                                  .backlog_bytes = 8 << 20,
+                                  .read_seconds = 30,
+                                  .write_seconds = 60,
+                                  .idle_seconds = 75},
+                         .queue = 1024,
+                         .request_seconds = 600,
+                         .drain_seconds = 25};
+    TRY(args_int(a, "max-body-bytes", 1, API_MAX_BODY_BYTES, &l->http.body_bytes, err));
+    TRY(args_int(a, "max-connections", 1, MOST_REQUESTS, &l->http.connections, err));
+    TRY(args_int(a, "max-queue", 0, MOST_REQUESTS, &l->queue, err));
+    TRY(args_int(a, "max-backlog-bytes", 1 << 16, INT32_MAX, &l->http.backlog_bytes, err));
+    TRY(read_seconds(a, "request-timeout", &l->request_seconds, err));
+    TRY(read_seconds(a, "read-timeout", &l->http.read_seconds, err));
+    TRY(read_seconds(a, "write-timeout", &l->http.write_seconds, err));
+    TRY(read_seconds(a, "idle-timeout", &l->http.idle_seconds, err));
+    return args_real(a, "drain-timeout", 0, MOST_SECONDS, &l->drain_seconds, err);
+}
+
+status serve_settings_from_args(const args *a, serve_settings *out, diag *err)
+{
+    *out = (serve_settings){.host = args_has(a, "host") ? args_text(a, "host") : "127.0.0.1",
+                            .port = 8000,
+                            .checkpoint_folder = args_text(a, "checkpoint-dir"),
+                            .checkpoint_seconds = 10,
+                            .pipeline = {.model_name = args_text(a, "served-model-name")}};
+    if (out->pipeline.model_name && !*out->pipeline.model_name)
+        return diag_set(err, ERR_BAD_INPUT, "--served-model-name is empty");
+    if (args_has(a, "checkpoint-every") && !out->checkpoint_folder)
+        return diag_set(err, ERR_BAD_INPUT, "--checkpoint-every needs --checkpoint-dir");
+    TRY(args_int(a, "port", 0, UINT16_MAX, &out->port, err));
+    TRY(read_seconds(a, "checkpoint-every", &out->checkpoint_seconds, err));
+    TRY(args_int(a, "max-model-len", 1, INT32_MAX, &out->pipeline.engine.max_context, err));
+    TRY(args_int(a, "max-tokens", 1, INT32_MAX, &out->pipeline.max_tokens, err));
+    return read_limits(a, &out->limits, err);
+}

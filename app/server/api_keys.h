@@ -1,0 +1,25 @@
+/* API keys, from a file of names and keys (docs/serving.md). Only their digests are kept, and no
+ * message quotes one. Any thread may call. */
+#pragma once
+
+#include "base/diag.h"
+
+enum {
+    API_KEYS_MAX_FILE_BYTES = 4 << 20,
+    API_KEYS_MAX = 10000,
+    API_KEY_MIN_BYTES = 8,
+    API_KEY_MAX_NAME = 128,
+};
+
+typedef struct api_keys api_keys;
+
+/* Failure is ERR_BAD_INPUT, naming the line. */
+status api_keys_open(const char *path, api_keys **out, diag *err);
+void api_keys_free(api_keys *k);
+
+/* Reads the file again. Failure leaves the previous keys in force. */
+status api_keys_reload(api_keys *k, diag *err);
+
+/* The name of `key`, which the caller frees, or NULL. Its time does not depend on which of the
+ * keys, or how much of one, matches. */
+char *api_keys_name_of(api_keys *k, const char *key);

@@ -1,0 +1,140 @@
+/* Writing responses: whole, as errors, and as streams. */
+#include <stdarg.h>
+#include <stdio.h>
+#include <time.h>
+
+#include "app/server/http/state.h"
+
+#define JSON_TYPE "Content-Type: application/json\r\n"
+#define RETRY_SOON "Retry-After: 1\r\n"
+
+typedef struct {
+    int status;
+    const char *reason, *headers;
+} status_line;
+
+static const status_line status_lines[] = {
+    {200, "OK", ""},
+    {400, "Bad Request", ""},
+    {401, "Unauthorized", "WWW-Authenticate: Bearer\r\n"},
+    {404, "Not Found", ""},
+    {405, "Method Not Allowed", ""},
+    {408, "Request Timeout", ""},
+    {413, "Content Too Large", ""},
+    {415, "Unsupported Media Type", ""},
+    {429, "Too Many Requests", RETRY_SOON},
+    {431, "Request Header Fields Too Large", ""},
+    {501, "Not Implemented", ""},
+    {503, "Service Unavailable", RETRY_SOON},
+    {504, "Gateway Timeout", "X-Should-Retry: false\r\n"}, /* OpenAI's clients heed it */
+    {505, "HTTP Version Not Supported", ""},
+    {500, "Internal Server Error", ""},
+};
+
+static const status_line *status_line_of(int http_status)
+{
+    size_t i = 0;
+    while (i + 1 < COUNT_OF(status_lines) && status_lines[i].status != http_status)
+        i++;
+    return &status_lines[i];
+}
+
+/* Leaves the head open for more lines. */
+static struct evbuffer *begin_response(http_exchange *x, int http_status, const char *headers)
+{
+    struct evbuffer *out = bufferevent_get_output(x->connection->socket);
+    const status_line *line = status_line_of(http_status);
+    char date[40];
+    time_t now = time(NULL);
+    strftime(date, sizeof date, "%a, %d %b %Y %T GMT", gmtime_r(&now, &(struct tm){0}));
+    x->status = http_status;
+    evbuffer_add_printf(out, "HTTP/1.1 %d %s\r\nDate: %s\r\nCache-Control: no-store\r\n%s%s%s",
+                        http_status, line->reason, date, line->headers, headers,
+                        connection_will_close(x->connection) ? "Connection: close\r\n" : "");
+    if (x->allow)
+        evbuffer_add_printf(out, "Allow: %s\r\n", x->allow);
+    return out;
+}
+
+void http_respond(http_exchange *x, int http_status, const char *headers, span body)
+{
+    if (x->connection) {
+        struct evbuffer *out = begin_response(x, http_status, headers);
+        evbuffer_add_printf(out, "Content-Length: %zu\r\n\r\n", body.n);
+        if (!x->request.method || strcmp(x->request.method, "HEAD") != 0)
+            evbuffer_add(out, body.at, body.n);
+    }
+    exchange_end(x);
+}
+
+void http_respond_json(http_exchange *x, span body)
+{
+    http_respond(x, 200, JSON_TYPE, body);
+}
+
+void http_refuse(http_exchange *x, const api_error *e)
+{
+    buf body = {0};
+    if (!x->error_code)
+        x->error_code = e->code ? e->code : e->type;
+    if (x->status) {
+        api_error_write_event(&body, e);
+        http_stream_end(x, buf_span(&body));
+    } else {
+        api_error_write(&body, e, NULL);
+        http_respond(x, e->http_status, JSON_TYPE, buf_span(&body));
+    }
+    buf_free(&body);
+}
+
+void http_refuse_with(http_exchange *x, int http_status, const char *code, const char *format, ...)
+{
+    char message[512];
+    va_list values;
+    va_start(values, format);
+    vsnprintf(message, sizeof message, format, values);
+    va_end(values);
+    const char *type = http_status == 429  ? "rate_limit_error"
+                       : http_status < 500 ? "invalid_request_error"
+                                      : "server_error";
+    http_refuse(
+        x, &(api_error){.http_status = http_status, .type = type, .message = message, .code = code});
+}
+
+static struct evbuffer *add_events(http_exchange *x, span events)
+{
+    struct evbuffer *out = bufferevent_get_output(x->connection->socket);
+    bool chunked = !x->request.old_version;
+    if (!x->status) {
+        begin_response(x, 200, "Content-Type: text/event-stream\r\nX-Accel-Buffering: no\r\n");
+        evbuffer_add_printf(out, "%s\r\n", chunked ? "Transfer-Encoding: chunked\r\n" : "");
+    }
+    if (events.n && chunked)
+        evbuffer_add_printf(out, "%zx\r\n", events.n);
+    evbuffer_add(out, events.at, events.n);
+    if (events.n && chunked)
+        evbuffer_add(out, "\r\n", 2);
+    return out;
+}
+
+void http_stream(http_exchange *x, span events)
+{
+    http_connection *c = x->connection;
+    if (!c)
+        return;
+    size_t backlog = evbuffer_get_length(bufferevent_get_output(c->socket));
+    if (backlog > (size_t)x->server->limits.backlog_bytes)
+        connection_close(c, "slow_reader");
+    else
+        add_events(x, events);
+}
+
+void http_stream_end(http_exchange *x, span events)
+{
+    if (x->connection) {
+        struct evbuffer *out = add_events(x, events);
+        if (!x->request.old_version)
+            evbuffer_add_printf(out, "0\r\n\r\n");
+    }
+    exchange_end(x);
+}

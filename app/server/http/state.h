@@ -1,0 +1,55 @@
+/* The insides of the HTTP layer, shared by its files and by nothing else. */
+#pragma once
+
+#include <event2/buffer.h>
+#include <event2/bufferevent.h>
+#include <sys/queue.h>
+
+#include "app/server/http/http.h"
+
+struct http_server {
+    struct event_base *base;
+    http_limits limits;
+    http_handlers handlers;
+    struct evconnlistener *listener; /* NULL once it drains */
+    struct event *resume;            /* ends a pause in accepting */
+    LIST_HEAD(, http_connection) connections;
+    size_t n_connections, n_turned_away; /* the second are among the first */
+    size_t n_exchanges;
+    size_t body_bytes; /* held by all exchanges */
+};
+
+/* Each but ANSWERING has a deadline. */
+typedef enum {
+    IDLE,
+    READING,
+    ANSWERING, /* the handler has the exchange */
+    FLUSHING,  /* the response is whole, and not all sent */
+    LINGERING, /* discarding input, since a close with input unread could destroy the response */
+} connection_phase;
+
+struct http_connection {
+    http_server *server;
+    struct bufferevent *socket;
+    struct event *deadline;
+    connection_phase phase;
+    http_parser parser;
+    http_exchange *exchange; /* while READING or ANSWERING */
+    bool turned_away;        /* it came past the limit, and gets only an error */
+    bool closing;            /* this response is its last */
+    bool input_lost;         /* the client has sent, or will send, bytes that are not read */
+    LIST_ENTRY(http_connection) link;
+};
+
+void connection_open(http_server *h, int fd, bool turned_away);
+/* `why` is static, and becomes the error code of an exchange that is under way. */
+void connection_close(http_connection *c, const char *why);
+
+/* Decides whether the response that is beginning is the connection's last. */
+bool connection_will_close(http_connection *c);
+
+/* Reports and frees the exchange, once its response is wholly queued. */
+void exchange_end(http_exchange *x);
+
+/* Ends the loop if a drain is complete. */
+void http_server_check_drained(http_server *h);

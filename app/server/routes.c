@@ -1,0 +1,223 @@
+/* From a request's path and key to its endpoint; the endpoints that answer at once; and the log
+ * line that every request ends with. */
+#include <math.h>
+#include <strings.h>
+
+#include "app/server/state.h"
+#include "base/clock.h"
+#include "base/json_write.h"
+#include "pipeline/api/tokenize.h"
+
+enum { LOGGED_PATH_BYTES = 256 };
+
+/* ---- Answered on the loop ---- */
+
+static void respond_and_free(http_exchange *x, buf *body)
+{
+    http_respond_json(x, buf_span(body));
+    buf_free(body);
+}
+
+static void write_model(const server *s, buf *out)
+{
+    jw_object(out, NULL);
+    jw_text(out, "id", pipeline_model_name(s->config.pipeline));
+    jw_text(out, "object", "model");
+    jw_int(out, "created", s->started);
+    jw_text(out, "owned_by", "verbatim");
+    jw_text(out, "root", s->config.model_root);
+    jw_int(out, "max_model_len", server_api_limits(s).context);
+    jw_text(out, "digest", digest_label(pipeline_model(s->config.pipeline)->model->digest).text);
+    jw_object_end(out);
+}
+
+static void serve_models(server *s, http_exchange *x, const target *t)
+{
+    (void)t;
+    buf body = {0};
+    buf_add_text(&body, "{\"object\":\"list\",\"data\":[");
+    write_model(s, &body);
+    buf_add_text(&body, "]}");
+    respond_and_free(x, &body);
+}
+
+static void serve_model(server *s, http_exchange *x, const target *t)
+{
+    if (!server_has_model(s, t->name)) {
+        server_refuse_model(s, x, t->name);
+        return;
+    }
+    buf body = {0};
+    write_model(s, &body);
+    respond_and_free(x, &body);
+}
+
+static void serve_tokenizer_info(server *s, http_exchange *x, const target *t)
+{
+    (void)t;
+    buf body = {0};
+    api_limits limits = server_api_limits(s);
+    api_tokenizer_info(pipeline_model(s->config.pipeline)->front, &limits, &body);
+    respond_and_free(x, &body);
+}
+
+static void serve_health(server *s, http_exchange *x, const target *t)
+{
+    (void)t;
+    if (s->draining)
+        http_refuse_with(x, 503, "shutting_down", "the server is shutting down");
+    else
+        http_respond_json(x, span_of("{\"status\":\"ok\"}"));
+}
+
+static void serve_metrics(server *s, http_exchange *x, const target *t)
+{
+    (void)t;
+    const server_config *c = &s->config;
+    policy_file *policies = pipeline_policies(c->pipeline);
+    server_readings now = {.engine = engine_get_stats(pipeline_model(c->pipeline)->engine),
+                           .policies = policies,
+                           .policies_refused = c->policies && policy_watch_refused(c->policies),
+                           .connections = http_server_connections(s->http),
+                           .requests = s->in_flight,
+                           .dropped_log_lines = journal_dropped(c->journal)};
+    buf body = {0};
+    metrics_write(s->metrics, &now, &body);
+    http_respond(x, 200, "Content-Type: text/plain; version=0.0.4; charset=utf-8\r\n",
+                 buf_span(&body));
+    buf_free(&body);
+    policy_file_release(policies);
+}
+
+/* ---- Paths ---- */
+
+typedef struct {
+    const char *path; /* one that ends in a slash is followed by a name */
+    endpoint_handler *serve;
+    bool post;
+    bool open; /* it needs no key, and its successes are not logged */
+} endpoint;
+
+static const endpoint endpoints[] = {
+    {"/v1/chat/completions", serve_chat, .post = true},
+    {"/v1/completions", serve_completion, .post = true},
+    {"/tokenize", serve_tokenize, .post = true},
+    {"/detokenize", serve_detokenize, .post = true},
+    {"/tokenizer_info", serve_tokenizer_info, .post = false},
+    {"/v1/models", serve_models, .post = false},
+    {"/v1/models/", serve_model, .post = false},
+    {"/v1/receipts/", serve_receipt, .post = false},
+    {"/v1/checkpoint", serve_checkpoint, .open = true},
+    {"/health", serve_health, .open = true},
+    {"/metrics", serve_metrics, .open = true},
+};
+
+/* Borrows from the path. */
+typedef struct {
+    const endpoint *endpoint; /* or NULL */
+    span route;               /* from /routes/NAME, or empty */
+    const char *name;
+} parsed_path;
+
+static parsed_path parse_path(const char *path)
+{
+    parsed_path p = {0};
+    span prefix = span_of("/routes/");
+    if (span_starts_with(span_of(path), prefix)) {
+        p.route = (span){path + prefix.n, strcspn(path + prefix.n, "/")};
+        path = p.route.n ? p.route.at + p.route.n : "";
+    }
+    for (size_t i = 0; i < COUNT_OF(endpoints); i++) {
+        span known = span_of(endpoints[i].path);
+        if (span_starts_with(span_of(path), known) &&
+            (known.at[known.n - 1] == '/' || !path[known.n])) {
+            p.endpoint = &endpoints[i];
+            p.name = path + known.n;
+        }
+    }
+    return p;
+}
+
+static bool authenticate(const server *s, http_exchange *x)
+{
+    const char *given = http_message_header(&x->request, "Authorization"), *scheme = "Bearer ";
+    bool has_key = given && strncasecmp(given, scheme, strlen(scheme)) == 0;
+    if (has_key) {
+        const char *key = given + strlen(scheme);
+        x->caller = api_keys_name_of(s->config.keys, key + strspn(key, " "));
+    }
+    if (x->caller)
+        return true;
+    http_refuse_with(x, 401, "invalid_api_key", "%s",
+                     has_key ? "the API key is not one that this server knows"
+                             : "send an API key, as Authorization: Bearer KEY");
+    return false;
+}
+
+static bool on_head(void *self, http_exchange *x)
+{
+    const server *s = self;
+    const char *method = x->request.method;
+    const endpoint *e = parse_path(x->request.path).endpoint;
+    if (s->config.keys && !(e && e->open) && !authenticate(s, x))
+        return false;
+    if (!e) {
+        http_refuse_with(x, 404, "unknown_path",
+                         "there is nothing at %.200s; a client's base URL should end in /v1",
+                         x->request.path);
+        return false;
+    }
+    if (e->post ? strcmp(method, "POST") == 0
+                : strcmp(method, "GET") == 0 || strcmp(method, "HEAD") == 0)
+        return true;
+    x->allow = e->post ? "POST" : "GET, HEAD";
+    http_refuse_with(x, 405, "method_not_allowed", "%s takes %s", e->path, x->allow);
+    return false;
+}
+
+static void on_request(void *self, http_exchange *x)
+{
+    parsed_path p = parse_path(x->request.path);
+    const char *by_header = http_message_header(&x->request, "X-Verbatim-Route");
+    char *by_url = p.route.n ? mem_copy(p.route.at, p.route.n) : NULL;
+    if (by_url && by_header && strcmp(by_url, by_header) != 0) {
+        diag err;
+        diag_field(&err, "route", "the URL asks for route \"%s\", and X-Verbatim-Route for \"%s\"",
+                   by_url, by_header);
+        api_error e = api_error_from(&err);
+        http_refuse(x, &e);
+    } else {
+        p.endpoint->serve(self, x, &(target){by_url ? by_url : by_header, p.name});
+    }
+    free(by_url);
+}
+
+/* ---- The log line ---- */
+
+static void on_end(void *self, const http_exchange *x)
+{
+    const server *s = self;
+    const char *path = x->request.path ? x->request.path : "";
+    const char *method = x->request.method ? x->request.method : "";
+    const endpoint *e = parse_path(path).endpoint;
+    if (x->error_code)
+        metrics_count_error(s->metrics, x->policy, x->error_code);
+    else if (e && e->open)
+        return;
+    buf line = journal_line("request");
+    jw_span(&line, "method", (span){method, strnlen(method, LOGGED_PATH_BYTES)});
+    jw_span(&line, "path", (span){path, strnlen(path, LOGGED_PATH_BYTES)});
+    jw_int(&line, "status", x->status ? x->status : 499); /* nginx's, for a client that left */
+    jw_text(&line, "error", x->error_code);
+    jw_real(&line, "seconds", round((clock_seconds() - x->started_at) * 1e4) / 1e4);
+    jw_text(&line, "caller", x->caller);
+    jw_text(&line, "policy", x->policy);
+    if (x->log_fields.n)
+        jw_raw(&line, NULL, buf_span(&x->log_fields));
+    journal_write(s->config.journal, &line);
+}
+
+http_handlers routes_handlers(server *s)
+{
+    return (http_handlers){on_head, on_request, on_end, s};
+}

@@ -1,0 +1,36 @@
+/* The OpenAI-compatible server over a pipeline (docs/serving.md).
+ *
+ * One thread runs the event loop, and owns every connection, the queue's count and the metrics.
+ * Workers parse, tokenize, compile and read the store. They and the pipeline's threads reach the
+ * loop through its mailbox. */
+#pragma once
+
+#include "app/server/api_keys.h"
+#include "app/server/http/http.h"
+#include "app/server/policy_watch.h"
+
+typedef struct server server;
+
+typedef struct {
+    http_limits http;
+    int32_t queue;          /* requests in flight beyond the engine's batch */
+    double request_seconds; /* from a whole request to its last token */
+    double drain_seconds;
+} server_limits;
+
+/* All of it is borrowed until server_stop returns. */
+typedef struct {
+    pipeline *pipeline;
+    journal *journal;
+    api_keys *keys;         /* NULL lets anyone in */
+    policy_watch *policies; /* or NULL */
+    const char *model_root; /* the model as the operator named it */
+    server_limits limits;
+} server_config;
+
+/* Starts serving on the bound socket, as http_server_open does. */
+status server_start(const server_config *config, int *fd, server **out, diag *err);
+
+/* Stops listening, lets requests in flight end, and cancels those that outlast `drain_seconds`.
+ * Returns after the last receipt. Accepts NULL. */
+void server_stop(server *s);

@@ -1,0 +1,55 @@
+/* The server's insides, shared by its files and by nothing else. Other threads may read only what
+ * is constant while it runs: `config` and `mail`. */
+#pragma once
+
+#include <sys/queue.h>
+
+#include "app/server/mailbox.h"
+#include "app/server/metrics.h"
+#include "app/server/server.h"
+#include "app/server/workers.h"
+
+typedef struct generation generation;
+
+struct server {
+    server_config config;
+    int64_t started; /* seconds since 1970 */
+    struct event_base *base;
+    struct event *drain_timer;
+    http_server *http;
+    mailbox *mail;
+    registry *metrics;
+    workers *loop, *quick, *slow, *readers;
+    LIST_HEAD(, generation) generations;
+    size_t in_flight, most_in_flight;
+    bool draining, out_of_time;
+};
+
+/* What a path says beyond its endpoint. Both are borrowed for the call, and may be NULL. */
+typedef struct {
+    const char *route; /* from the base URL or the header */
+    const char *name;  /* what follows the endpoint's prefix */
+} target;
+
+/* Each takes the exchange over, and ends it now or later. */
+typedef void endpoint_handler(server *s, http_exchange *x, const target *t);
+endpoint_handler serve_completion, serve_chat; /* generation.c */
+endpoint_handler serve_tokenize, serve_detokenize, serve_receipt, serve_checkpoint; /* errands.c */
+
+/* routes.c */
+http_handlers routes_handlers(server *s);
+
+/* Counts the request in, or refuses it and returns false. The handler counts it out. */
+bool server_admit(server *s, http_exchange *x);
+
+/* Who should read this body, so that one that takes long never holds up one that does not. */
+workers *server_workers_for(const server *s, span body);
+
+/* Any thread may call these two. */
+api_limits server_api_limits(const server *s);
+bool server_has_model(const server *s, const char *name);
+
+void server_refuse_model(const server *s, http_exchange *x, const char *name);
+
+/* Cancels every generation, since the server is stopping. */
+void generations_cut_short(server *s);

@@ -1,0 +1,105 @@
+"""API keys, and what each may see."""
+
+import base64
+import hashlib
+import signal
+
+import pytest
+
+from tests.app.server.harness import SHORT, wait_for
+
+ALICE, BOB = "sk-alice-0123456789", "c2stYm9iLTAxMjM0NQ=="
+
+
+def bearing(key):
+    return {"Authorization": f"Bearer {key}"}
+
+
+@pytest.fixture
+def keys(tmp_path):
+    path = tmp_path / "keys.txt"
+    hashed = hashlib.sha256(BOB.encode()).hexdigest()
+    path.write_bytes(
+        f"\ufeff# staff\r\n\r\n alice\t{ALICE} # hers\r\nbob: sha256:{hashed}".encode()
+    )
+    return path
+
+
+def test_only_a_known_key_is_served_and_only_its_name_is_kept(serve, verbatim, keys):
+    server = serve("--api-keys", keys)
+    hashed = "sha256:" + hashlib.sha256(BOB.encode()).hexdigest()
+    for headers in (
+        {},
+        bearing(ALICE[:-1]),
+        bearing(""),
+        bearing(hashed),
+        {"Authorization": ALICE},
+    ):
+        server.complete(SHORT, headers).error(401, "invalid_api_key")
+    for path in ("/v1/models", "/tokenizer_info", "/v1/receipts/x", "/routes/a/v1/models"):
+        assert server(path).headers["WWW-Authenticate"] == "Bearer"
+    assert {server(path).status for path in ("/health", "/metrics", "/v1/checkpoint")} == {200}
+
+    ids = [server.complete(SHORT, bearing(key)).json()["id"] for key in (ALICE, BOB)]
+    assert server.stop() == 0
+    listed = verbatim("log", "list", "--caller", "bob", "--json").ok().json()
+    assert [receipt["id"] for receipt in listed] == ids[1:]
+    assert [line["caller"] for line in server.log() if "id" in line] == ["alice", "bob"]
+    for path in (server.log_path, *filter(lambda p: p.is_file(), verbatim.store.rglob("*"))):
+        assert (
+            ALICE[:-1].encode() not in path.read_bytes() and BOB.encode() not in path.read_bytes()
+        )
+
+
+def test_a_receipt_is_served_only_to_its_own_key(serve, keys):
+    server = serve("--api-keys", keys)
+    answer = server.complete(SHORT, bearing(ALICE)).json()
+    path = f"/v1/receipts/{answer['id']}"
+    assert server(path, headers=bearing(ALICE)).body == base64.b64decode(answer["audit"]["receipt"])
+    server(path, headers=bearing(BOB)).error(404, "receipt_not_found")
+    server(path + "0", headers=bearing(ALICE)).error(404, "receipt_not_found")
+
+    keyless = serve()
+    keyless(path).error(404, "receipt_not_found")
+    unowned = f"/v1/receipts/{keyless.complete(SHORT).json()['id']}"
+    assert keyless(unowned).json()["signatures"]
+    server(unowned, headers=bearing(ALICE)).error(404, "receipt_not_found")
+
+
+def test_sighup_revokes_a_key_and_a_bad_file_changes_nothing(serve, keys):
+    server = serve("--api-keys", keys)
+    for text, event, statuses in (
+        ("", "refused", [200, 200]),
+        (f"bob={BOB}", "in_force", [401, 200]),
+    ):
+        keys.write_text(text)
+        server.process.send_signal(signal.SIGHUP)
+        wait_for(lambda event=event: server.log(f"keys_{event}"))
+        assert [server("/v1/models", headers=bearing(k)).status for k in (ALICE, BOB)] == statuses
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("# nobody\n", "no keys"),
+        (f"\n{ALICE}\n", "line 2: write NAME KEY"),
+        (f'alice "{ALICE}"', "unquoted"),
+        (f"alice smith {ALICE}", "NAME KEY"),
+        ("sha256:" + "0" * 64, "NAME KEY"),
+        ("name,key", "at least 8"),
+        ("alice sha256:abc", "64"),
+        (f"alice {ALICE}\r\nbob {ALICE}", "line 2: line 1 has the same key"),
+    ],
+)
+def test_a_bad_key_file_is_named_without_its_keys(verbatim, keys, text, cause):
+    keys.write_text(text)
+    result = verbatim("serve", "-m", "unread", "--api-keys", keys).fails(2, keys, cause)
+    assert ALICE not in result.stderr
+
+
+def test_with_no_keys_only_loopback_is_allowed(verbatim, keys, tmp_path):
+    """The model is missing, so that no case gets as far as listening."""
+    command = ("serve", "-m", tmp_path / "absent", "--host", "0.0.0.0", "--port", 0)
+    verbatim(*command).fails(2, "--api-keys", "--allow-remote-without-keys")
+    for permission in (("--api-keys", keys), ("--allow-remote-without-keys",)):
+        assert "absent" in verbatim(*command, *permission).stderr

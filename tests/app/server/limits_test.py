@@ -1,0 +1,182 @@
+"""Limits that hold whatever a client does, and what is left afterwards."""
+
+import json
+import select
+import signal
+import socket
+import struct
+import subprocess
+
+import pytest
+
+from tests.app.server.harness import (
+    ENDLESS,
+    HELLO,
+    SHORT,
+    begin_reply,
+    encode,
+    end_reply,
+    predicate,
+    read_reply,
+    wait_for,
+)
+
+STREAM = {"stream": True}
+
+
+def test_token_ceilings_and_the_context_are_enforced(serve):
+    server = serve("--max-model-len", 64, "--max-tokens", 8)
+    assert server.complete(SHORT | {"max_tokens": 9}).error(400)["param"] == "max_tokens"
+    server.complete({"prompt": [5] * 60, "max_tokens": 5}).error(400, "context_length_exceeded")
+    answer = server.complete({"messages": HELLO, "ignore_eos": True}).json()
+    assert answer["usage"]["completion_tokens"] == 8
+
+
+def test_a_client_that_sends_all_of_a_large_body_still_reads_its_413(serve):
+    server = serve("--max-body-bytes", 1000)
+    error = server.complete({"prompt": "a" * (8 << 20)}).error(413, "request_too_large")
+    assert "1000 bytes" in error["message"]
+    assert server("/v1/completions", json.dumps(SHORT).ljust(1000).encode()).status == 200
+
+
+def test_connections_past_the_limit_get_a_503(serve):
+    server = serve("--max-connections", 3)
+    held = [server.connect() for _ in range(3)]
+    for _ in range(100):
+        refused = server("/health")
+        refused.error(503, "too_many_connections")
+    assert refused.headers["Retry-After"] == "1"
+    for connection in held:
+        connection.close()
+    wait_for(lambda: server("/health").status == 200)
+
+
+def test_slow_senders_and_idle_connections_are_ended(serve):
+    server = serve("--read-timeout", 0.3, "--idle-timeout", 0.3)
+    with server.connect() as idle, server.connect(b"GET /health HTTP/1.1\r\nA: ") as dripping:
+        while not select.select([dripping], [], [], 0.05)[0]:
+            dripping.send(b"a")
+        assert "head" in read_reply(dripping).error(408, "read_timeout")["message"]
+        assert idle.recv(1) == b""
+    cut = server.raw(encode("/v1/completions", SHORT)[:-1])
+    assert "body" in cut.error(408, "read_timeout")["message"]
+
+
+def test_a_full_queue_gives_429_and_then_recovers(serve):
+    server = serve("--max-batch", 2, "--max-queue", 1)
+    held = [server.start(ENDLESS) for _ in range(3)]
+    server.wait_for_metric("verbatim_requests_in_flight", 3)
+    refused = server.complete(SHORT)
+    assert refused.error(429, "queue_full") and refused.headers["Retry-After"] == "1"
+    assert server("/health").status == 200
+    for connection in held:
+        connection.close()
+    server.wait_until_empty()
+    assert server.complete(SHORT).status == 200
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_client_that_leaves_frees_its_slot_and_its_receipt_replays(serve, verbatim, stream):
+    server = serve("--max-batch", 1)
+    for way in ("close", "reset", "pipeline"):
+        with server.start(ENDLESS | {"stream": stream}) as connection:
+            server.wait_for_metric("vllm:num_requests_running", 1)
+            if way == "reset":
+                connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            if way == "pipeline":
+                connection.sendall(encode("/health") * 10000)
+        server.wait_until_empty()
+    assert [receipt["status"] for receipt in server.receipts()] == ["cancelled"] * 3
+    assert server.metrics()("verbatim_errors_total", **{"class": "client_gone"}) == 3
+    results = verbatim("replay", "--all", "--json").ok().json()["results"]
+    assert len(results) == 3 and all(result["bits"] == "match" for result in results), results
+
+
+def test_a_timeout_is_an_error_with_a_cancelled_receipt(serve):
+    server = serve("--request-timeout", 1, "--max-batch", 2)
+    with server.start(ENDLESS | STREAM) as connection:
+        *_, last, error = read_reply(connection).events()
+    assert error["error"]["code"] == "request_timeout"
+    assert predicate(last["audit"]["receipt"])["status"] == "cancelled"
+    reply = server.complete(ENDLESS)
+    receipt = server.receipts()[1]
+    assert receipt["id"] in reply.error(504, "request_timeout")["message"]
+    assert receipt["status"] == "cancelled" and reply.headers["X-Should-Retry"] == "false"
+    server.wait_until_empty()
+
+
+@pytest.mark.parametrize(
+    "limit",
+    [("--max-backlog-bytes", 65536), ("--max-backlog-bytes", 2**30, "--write-timeout", 0.3)],
+)
+def test_a_client_that_stops_reading_delays_nobody_and_is_dropped(serve, limit):
+    server = serve(*limit)
+    with server.start(ENDLESS | STREAM | {"logprobs": 20}, window=1024):
+        server.wait_for_metric("vllm:num_requests_running", 128)
+        assert server.complete(SHORT | STREAM).events()[-1] == "[DONE]"
+        server.wait_for_metric("verbatim_errors_total", 1, **{"class": "slow_reader"})
+        server.wait_until_empty()
+    assert sorted(receipt["status"] for receipt in server.receipts()) == ["cancelled", "completed"]
+
+
+def test_slow_parsing_and_compiling_hold_up_no_other_request(serve):
+    server = serve()
+    blowing_up = SHORT | {"structured_outputs": {"regex": "(a|b)*a(a|b){40}"}}
+    slow = [server.start(blowing_up) for _ in range(12)]
+    assert server.complete(SHORT).status == 200
+    for connection in slow:
+        with connection:
+            assert read_reply(connection).status in (200, 400)
+    assert server.stop() == 0
+    assert server.log()[-1]["status"] == 400, "the plain request was answered last"
+
+
+def test_a_log_that_nobody_reads_holds_up_nothing(serve):
+    server = serve(stderr=subprocess.PIPE)
+    with server.connect() as connection:
+        for _ in range(500):  # several times what a pipe holds
+            connection.sendall(encode("/" + "a" * 250))
+            assert read_reply(connection).status == 404
+    assert server.complete(SHORT).status == 200
+
+
+def refuses_connections(server):
+    try:
+        server.connect().close()
+    except ConnectionError:
+        return True
+    return False
+
+
+def test_sigterm_lets_requests_in_flight_end(serve):
+    server = serve("--max-batch", 1, "--drain-timeout", 600)
+    with server.start(ENDLESS) as blocker, server.connect() as idle:
+        server.wait_for_metric("vllm:num_requests_running", 1)
+        with server.start(SHORT) as plain, server.start(SHORT | STREAM) as streamed:
+            stream = begin_reply(streamed)  # a queued stream gets its head
+            server.wait_for_metric("verbatim_requests_in_flight", 3)
+            server.process.send_signal(signal.SIGTERM)
+            assert idle.recv(1) == b"" and refuses_connections(server)
+            blocker.close()
+            assert read_reply(plain).json()["audit"] and end_reply(stream).events()[-1] == "[DONE]"
+    server.process.wait()
+    assert server.stop() == 0
+    assert [r["status"] for r in server.receipts()] == ["cancelled", "completed", "completed"]
+
+
+def test_a_drain_that_runs_out_of_time_cancels_with_receipts(serve, verbatim):
+    server = serve("--max-batch", 1, "--drain-timeout", 0.1)
+    with server.start(ENDLESS) as connection:
+        server.wait_for_metric("vllm:num_requests_running", 1)
+        assert server.stop() == 0
+        message = read_reply(connection).error(503, "shutting_down")["message"]
+    (receipt,) = server.receipts()
+    assert receipt["status"] == "cancelled" and receipt["id"] in message
+    verbatim("verify").ok()
+
+
+def test_bad_flags_and_a_taken_port_are_named(serve, verbatim, tiny_model):
+    verbatim("serve", "-m", tiny_model, "--port", 70000).fails(2, "--port")
+    verbatim("serve", "-m", tiny_model, "--checkpoint-every", 1).fails(2, "--checkpoint-dir")
+    port = serve().port
+    verbatim("serve", "-m", tiny_model, "--port", port).fails(3, port, "in use")

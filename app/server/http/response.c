@@ -96,9 +96,9 @@ void http_refuse_with(http_exchange *x, int http_status, const char *code, const
     va_end(values);
     const char *type = http_status == 429  ? "rate_limit_error"
                        : http_status < 500 ? "invalid_request_error"
-                                      : "server_error";
-    http_refuse(
-        x, &(api_error){.http_status = http_status, .type = type, .message = message, .code = code});
+                                           : "server_error";
+    http_refuse(x, &(api_error){
+                       .http_status = http_status, .type = type, .message = message, .code = code});
 }
 
 static struct evbuffer *add_events(http_exchange *x, span events)

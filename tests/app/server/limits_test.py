@@ -89,7 +89,7 @@ def test_a_client_that_leaves_frees_its_slot_and_its_receipt_replays(serve, verb
     assert [receipt["status"] for receipt in server.receipts()] == ["cancelled"] * 3
     assert server.metrics()("verbatim_errors_total", **{"class": "client_gone"}) == 3
     results = verbatim("replay", "--all", "--json").ok().json()["results"]
-    assert len(results) == 3 and all(result["bits"] == "match" for result in results), results
+    assert len(results) == 3 and all(result["result"] == "matched" for result in results), results
 
 
 def test_a_timeout_is_an_error_with_a_cancelled_receipt(serve):

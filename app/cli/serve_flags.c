@@ -61,15 +61,7 @@ static status read_seconds(const args *a, const char *name, double *out, diag *e
 
 static status read_limits(const args *a, server_limits *l, diag *err)
 {
-    *l = (server_limits){.http = {.connections = 4096,
-                                  .body_bytes = API_MAX_BODY_BYTES,
-                                  .backlog_bytes = 8 << 20,
-                                  .read_seconds = 30,
-                                  .write_seconds = 60,
-                                  .idle_seconds = 75},
-                         .queue = 1024,
-                         .request_seconds = 600,
-                         .drain_seconds = 25};
+    *l = server_default_limits;
     TRY(args_int(a, "max-body-bytes", 1, API_MAX_BODY_BYTES, &l->http.body_bytes, err));
     TRY(args_int(a, "max-connections", 1, MOST_REQUESTS, &l->http.connections, err));
     TRY(args_int(a, "max-queue", 0, MOST_REQUESTS, &l->queue, err));

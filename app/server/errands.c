@@ -101,6 +101,15 @@ static status find_checkpoint(errand *e, diag *err)
     return audit_latest_checkpoint(pipeline_recorder(e->server->config.pipeline), &e->body, err);
 }
 
+static void read_store(server *s, http_exchange *x, const target *t,
+                       status (*work)(errand *e, diag *err))
+{
+    if (pipeline_recorder(s->config.pipeline))
+        send_errand(s, x, t, s->readers, work);
+    else
+        http_refuse_with(x, 404, "unknown_path", "this server keeps no log");
+}
+
 void serve_tokenize(server *s, http_exchange *x, const target *t)
 {
     send_errand(s, x, t, server_workers_for(s, buf_span(&x->request.body)), tokenize);
@@ -113,10 +122,10 @@ void serve_detokenize(server *s, http_exchange *x, const target *t)
 
 void serve_receipt(server *s, http_exchange *x, const target *t)
 {
-    send_errand(s, x, t, s->readers, find_receipt);
+    read_store(s, x, t, find_receipt);
 }
 
 void serve_checkpoint(server *s, http_exchange *x, const target *t)
 {
-    send_errand(s, x, t, s->readers, find_checkpoint);
+    read_store(s, x, t, find_checkpoint);
 }

@@ -125,6 +125,7 @@ status policy_watch_open(pipeline *p, journal *j, const char *path, const char *
     policy_watch *w = *out = mem_new(1, sizeof *w);
     *w = (policy_watch){
         .pipeline = p, .journal = j, .board = board, .url = url, .path = absolute_path(path)};
+    w->pending = true; /* it may have changed while the model loaded */
     policy_file *file = pipeline_policies(p);
     note_in_force(w, file);
     policy_file_release(file);

@@ -80,7 +80,7 @@ static void serve_metrics(server *s, http_exchange *x, const target *t)
                            .policies_refused = c->policies && policy_watch_refused(c->policies),
                            .connections = http_server_connections(s->http),
                            .requests = s->in_flight,
-                           .dropped_log_lines = journal_dropped(c->journal)};
+                           .dropped_log_lines = c->journal ? journal_dropped(c->journal) : 0};
     buf body = {0};
     metrics_write(s->metrics, &now, &body);
     http_respond(x, 200, "Content-Type: text/plain; version=0.0.4; charset=utf-8\r\n",
@@ -202,7 +202,7 @@ static void on_end(void *self, const http_exchange *x)
     const endpoint *e = parse_path(path).endpoint;
     if (x->error_code)
         metrics_count_error(s->metrics, x->policy, x->error_code);
-    else if (e && e->open)
+    if (!s->config.journal || (e && e->open && !x->error_code))
         return;
     buf line = journal_line("request");
     jw_span(&line, "method", (span){method, strnlen(method, LOGGED_PATH_BYTES)});

@@ -9,6 +9,16 @@ enum {
     FAREWELL_SECONDS = 5, /* for the requests that a drain cancels to be told so */
 };
 
+const server_limits server_default_limits = {.http = {.connections = 4096,
+                                                      .body_bytes = API_MAX_BODY_BYTES,
+                                                      .backlog_bytes = 8 << 20,
+                                                      .read_seconds = 30,
+                                                      .write_seconds = 60,
+                                                      .idle_seconds = 75},
+                                             .queue = 1024,
+                                             .request_seconds = 600,
+                                             .drain_seconds = 25};
+
 bool server_admit(server *s, http_exchange *x)
 {
     if (s->draining) {
@@ -107,6 +117,8 @@ status server_start(const server_config *config, int *fd, server **out, diag *er
                   .started = clock_unix_ms() / 1000,
                   .metrics = metrics_new(pipeline_model_name(config->pipeline)),
                   .most_in_flight = (size_t)batch + (size_t)config->limits.queue};
+    if (!config->model_root)
+        s->config.model_root = pipeline_model_name(config->pipeline);
     status opened = open_parts(s, fd, err);
     if (opened != OK)
         server_stop(s);

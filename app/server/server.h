@@ -18,13 +18,15 @@ typedef struct {
     double drain_seconds;
 } server_limits;
 
+extern const server_limits server_default_limits;
+
 /* All of it is borrowed until server_stop returns. */
 typedef struct {
-    pipeline *pipeline;
-    journal *journal;
+    pipeline *pipeline;     /* perhaps with no store */
+    journal *journal;       /* NULL logs nothing */
     api_keys *keys;         /* NULL lets anyone in */
     policy_watch *policies; /* or NULL */
-    const char *model_root; /* the model as the operator named it */
+    const char *model_root; /* the model as the operator named it, or NULL */
     server_limits limits;
 } server_config;
 

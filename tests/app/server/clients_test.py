@@ -14,6 +14,9 @@ from tests.app.server.harness import HELLO, SHORT
 from tests.harness import TIME_LIMIT, write_json_lines
 from tests.pipeline.api.openai_test import validate  # noqa: F401 (a fixture)
 
+# The client has deprecated its `completions`, which people still use.
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+
 
 class Trip(pydantic.BaseModel):
     city: Literal["Oslo", "Lima", "Pune"]

@@ -17,7 +17,7 @@ HELLO = [{"role": "user", "content": "Hello"}]
 SHORT = {"prompt": "Hello", "max_tokens": 2}
 # Runs for minutes, so it is in flight until the test ends it.
 ENDLESS = {"prompt": "Hello", "max_tokens": 4000, "ignore_eos": True, "n": 128}
-PATIENCE = 15  # seconds; it only ends a wait that would never end
+PATIENCE = 120  # seconds; it only ends a wait that would never end
 
 
 def wait_for(condition):

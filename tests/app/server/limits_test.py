@@ -122,13 +122,14 @@ def test_a_client_that_stops_reading_delays_nobody_and_is_dropped(serve, limit):
 def test_slow_parsing_and_compiling_hold_up_no_other_request(serve):
     server = serve()
     blowing_up = SHORT | {"structured_outputs": {"regex": "(a|b)*a(a|b){40}"}}
-    slow = [server.start(blowing_up) for _ in range(12)]
+    slow = [server.start(blowing_up) for _ in range(4)]  # as many as there are quick threads
+    server.wait_for_metric("verbatim_requests_in_flight", 4)
+    assert server("/tokenize", {"prompt": "a"}).status == 200
+    assert select.select(slow, [], [], 0)[0] == []
     assert server.complete(SHORT).status == 200
     for connection in slow:
         with connection:
-            assert read_reply(connection).status in (200, 400)
-    assert server.stop() == 0
-    assert server.log()[-1]["status"] == 400, "the plain request was answered last"
+            assert "limit" in read_reply(connection).error(400)["message"]
 
 
 def test_a_log_that_nobody_reads_holds_up_nothing(serve):

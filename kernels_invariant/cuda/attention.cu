@@ -268,9 +268,9 @@ template <int DIM> static __global__ void __launch_bounds__(DIM) attention_fold(
 
 template <int DIM> static void launch_decodes(kernel_table *t, attention_job job)
 {
-    /* Enough blocks to fill the GPU twice over. One for every segment that a sequence might have
+    /* Enough blocks to fill the GPU once. One for every segment that a sequence might have
      * would mostly be empty, and those take time too. */
-    constexpr int BLOCKS_A_MULTIPROCESSOR = 4;
+    constexpr int BLOCKS_A_MULTIPROCESSOR = 2;
     const cuda_table *own = (cuda_table *)t;
     int at_once = (int)(own->scratch_bytes / partials_bytes(&t->limits));
     int head_blocks = job.kv_heads * CEIL_DIV(job.group, DECODE_HEADS);

@@ -69,7 +69,8 @@ def generation(host: Host, store: Path, family: str, count: int, *flags: str) ->
     requests.write_text("".join(json.dumps(body) + "\n" for body in bodies))
     model = host.bundle / "models" / family
     return host.program(
-        *["verbatim", "run", "-m", model, "--input", requests, "--store", store],
+        "verbatim",
+        *["run", "-m", model, "--input", requests, "--store", store],
         *["--prefill-chunk", 100, "--kv-tokens", 4096, *flags],
     )
 

@@ -3,11 +3,11 @@
 #include "kernels_invariant/cuda/matmul_wgmma.cuh"
 
 #define MMA(weights, tokens, warps_down, warps_across, depth, stages)                              \
-    mma_variant<mma_shape<weights, tokens, warps_down, warps_across, depth, stages>>(              \
+    mma_variant<mma_shape<(weights), (tokens), (warps_down), (warps_across), (depth), (stages)>>(  \
         "mma-" #weights "x" #tokens "-w" #warps_down "x" #warps_across "-d" #depth "-s" #stages)
 #define WGMMA(weights, tokens, stages, cluster)                                                    \
-    wgmma_variant<wgmma_shape<weights, tokens, stages, cluster>>("wgmma-" #weights "x" #tokens     \
-                                                                 "-s" #stages "-c" #cluster)
+    wgmma_variant<wgmma_shape<(weights), (tokens), (stages), (cluster)>>(                          \
+        "wgmma-" #weights "x" #tokens "-s" #stages "-c" #cluster)
 
 [[maybe_unused]] static constexpr matmul_variant candidate(matmul_variant v) noexcept
 {

@@ -81,7 +81,7 @@ DEVICE void draw_token(const float *logits, int vocab, const draw &d, float peak
     walk_to_token(logits, vocab, d.random, weigh, token);
 }
 
-static __global__ void __launch_bounds__(MAX_RANKING_THREADS) sample_rows(sample_job job)
+static __global__ void __launch_bounds__(MAX_RANKING_THREADS, 1) sample_rows(sample_job job)
 {
     follow_previous_kernel();
     const draw d = job.a.draws[blockIdx.x];
@@ -127,7 +127,7 @@ DEVICE void report_leaders(const float *raw, int vocab, int count, float log_of_
     result.top_logprobs[place] = logprob_of(raw[token], result.peak, log_of_total);
 }
 
-static __global__ void __launch_bounds__(MAX_RANKING_THREADS) logprob_rows(sample_job job)
+static __global__ void __launch_bounds__(MAX_RANKING_THREADS, 1) logprob_rows(sample_job job)
 {
     follow_previous_kernel();
     int count = job.a.draws[blockIdx.x].top_count;

@@ -23,6 +23,7 @@ parts = []
 core_args = []
 subdir('base')
 subdir('kernels_invariant')
+subdir('kernels_fast')
 subdir('engine')
 subdir('audit')
 subdir('pipeline')

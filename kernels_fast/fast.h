@@ -1,6 +1,9 @@
-/* The fast kernel set: the entries of a table that it replaces. Their results may depend on load.
- */
+/* The fast kernels: entries that replace some of a table's, and keep its layouts. They add in
+ * whatever order suits the step, so their results depend on load. They add no noise: the same step
+ * on the same machine gives the same bits. docs/fast-mode.md states their tolerances. */
 #pragma once
+
+#include "kernels_invariant/table.h"
 
 /* Bit i of a mask is fast_operations[i]. */
 enum {
@@ -11,3 +14,13 @@ enum {
 };
 
 static const char *const fast_operations[FAST_OPERATIONS] = {"matmul", "attention"};
+
+typedef struct {
+    const kernel_set *invariant;
+    /* Replaces those operations in a table that `invariant` has just opened. `*table` may change,
+     * and is the caller's to close whether or not this succeeds. */
+    status (*take_over)(unsigned operations, kernel_table **table, diag *err);
+} fast_set;
+
+/* A build has those of its own architecture, and the last if it defines VERBATIM_CUDA. */
+extern const fast_set avx2_fast_set, avx512_fast_set, neon_fast_set, cuda_fast_set;

@@ -9,6 +9,7 @@ check_extras = {}
 threaded_tests = []
 subdir('base')
 subdir('kernels_invariant')
+subdir('kernels_fast')
 subdir('engine')
 subdir('audit')
 subdir('pipeline')

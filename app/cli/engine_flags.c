@@ -24,7 +24,9 @@ const flag arithmetic_flags[] = {
     {.name = "arithmetic",
      .value = "NAME",
      .help = "portable-1, hopper-1 or ampere-1 (default: the device's own)"},
-    {.name = "mode", .value = "NAME", .help = "invariant (the default)"},
+    {.name = "mode", 
+     .value = "NAME",
+     .help = "invariant (the default), or fast: answers then depend on load, and cannot be replayed"},
     {0},
 };
 
@@ -36,9 +38,10 @@ status engine_config_from_args(const args *a, engine_config *out, diag *err)
                            .no_prefix_cache = args_has(a, "no-prefix-cache"),
                            .speculate = 8};
     const char *mode = args_text(a, "mode");
-    if (mode && strcmp(mode, "invariant") != 0)
-        return diag_set(err, ERR_BAD_INPUT, "--mode is \"%s\", but this build has only invariant",
-                        mode);
+    if (mode && strcmp(mode, "fast") == 0)
+        out->backend.fast = FAST_ALL;
+    else if (mode && strcmp(mode, "invariant") != 0)
+        return diag_set(err, ERR_BAD_INPUT, "unknown mode \"%s\"; use invariant or fast", mode);
     TRY(args_int(a, "threads", 1, POOL_MAX_THREADS, &out->backend.threads, err));
     TRY(args_int(a, "max-batch", 1, ENGINE_MAX_BATCH, &out->max_batch, err));
     TRY(args_int(a, "prefill-chunk", 1, ENGINE_MAX_CHUNK, &out->prefill_chunk, err));

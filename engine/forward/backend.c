@@ -24,6 +24,25 @@ const kernel_set *const kernel_sets[] = {
 };
 const size_t n_kernel_sets = COUNT_OF(kernel_sets);
 
+static const fast_set *const fast_sets[] = {
+#if defined(__x86_64__)
+    &avx2_fast_set,
+    &avx512_fast_set,
+#elif defined(__aarch64__)
+    &neon_fast_set,
+#endif
+    NULL,
+};
+
+/* NULL if `set` has no fast kernels. */
+static const fast_set *fast_set_for(const kernel_set *set)
+{
+    const fast_set *const *found = fast_sets;
+    while (*found && (*found)->invariant != set)
+        found++;
+    return *found;
+}
+
 #ifndef VERBATIM_CUDA
 static status cuda_count(int *count, diag *err)
 {
@@ -143,11 +162,15 @@ static status choose_set(const char *isa, backend *b, diag *err)
 
 status backend_open(const backend_options *options, dtype weights, backend *out, diag *err)
 {
-    *out = (backend){0};
+    *out = (backend){.fast = options->fast};
     TRY(open_device(options, &out->device, err));
     status s = choose_profile(options->arithmetic, weights, out, err);
     if (s == OK)
         s = choose_set(options->isa, out, err);
+    if (s == OK && out->fast && !fast_set_for(out->set))
+        s = diag_set(err, options->isa ? ERR_BAD_INPUT : ERR_UNAVAILABLE,
+                     "the %s kernels have no fast mode; it needs avx2, avx512, neon or a GPU",
+                     out->set->name);
     if (s != OK)
         backend_close(out);
     return s;
@@ -157,4 +180,22 @@ void backend_close(backend *b)
 {
     device_close(b->device);
     *b = (backend){0};
+}
+
+const char *backend_mode(const backend *b)
+{
+    return b->fast ? "fast" : "invariant";
+}
+
+status backend_open_table(const backend *b, const kernel_limits *limits, kernel_table **out,
+                          diag *err)
+{
+    kernel_table *t;
+    TRY(b->set->open(b->profile, b->device, limits, &t, err));
+    status s = b->fast ? fast_set_for(b->set)->take_over(b->fast, &t, err) : OK;
+    if (s == OK)
+        *out = t;
+    else
+        t->close(t);
+    return s;
 }

@@ -17,12 +17,20 @@ typedef struct {
     device *device;
     const profile *profile;
     const kernel_set *set;
+    unsigned fast; /* as in the options */
 } backend;
 
 /* `weights` is the type of the model's matrices, which some profiles restrict. A name that is
  * unknown is ERR_BAD_INPUT; one that this machine cannot run is ERR_UNAVAILABLE. */
 status backend_open(const backend_options *options, dtype weights, backend *out, diag *err);
 void backend_close(backend *b);
+
+/* "fast" if any operation is, and otherwise "invariant". */
+const char *backend_mode(const backend *b);
+
+/* The set's table, with the backend's fast operations in it. */
+status backend_open_table(const backend *b, const kernel_limits *limits, kernel_table **out,
+                          diag *err);
 
 /* Every kernel set in this build, slowest first. */
 extern const kernel_set *const kernel_sets[];

@@ -97,7 +97,7 @@ status forward_open(const arch *a, const backend *b, const weight_source *weight
                            .kv_heads = a->kv_heads,
                            .head_dim = a->head_dim,
                            .vocab = a->vocab};
-    status s = b->set->open(b->profile, b->device, &sizes, &f->table, err);
+    status s = backend_open_table(b, &sizes, &f->table, err);
     if (s == OK)
         s = parameters_load(a, f->table, weights, &f->weights, err);
     if (s == OK)

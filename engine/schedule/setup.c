@@ -21,7 +21,8 @@ static void resolve_defaults(scheduler *s, const arch *a, const backend *b)
     c->backend = (backend_options){.device = gpu ? "cuda" : "cpu",
                                    .arithmetic = b->profile->name,
                                    .isa = gpu ? NULL : b->set->name,
-                                   .threads = gpu ? 0 : pool_threads(b->device->threads)};
+                                   .threads = gpu ? 0 : pool_threads(b->device->threads),
+                                   .fast = b->fast};
     c->max_batch = c->max_batch ? c->max_batch : DEFAULT_BATCH;
     c->prefill_chunk = c->prefill_chunk ? MIN(c->prefill_chunk, LARGEST_CHUNK) : gpu ? 4096 : 512;
     c->max_context = c->max_context ? c->max_context : a->max_positions;

@@ -79,11 +79,6 @@ size_t cpu_attention_plan_bytes(const kernel_limits *limits)
     return sizeof(plan) + tiles * sizeof(tile);
 }
 
-static int32_t first_visible(const attention_args *a, int32_t position)
-{
-    return a->window ? MAX(position - a->window + 1, 0) : 0;
-}
-
 static view view_of(const call *c, const tile *t, int thread)
 {
     const kernel_table *table = &c->table->base;

@@ -13,6 +13,55 @@ static inline size_t operand_index(int32_t n_rows, int32_t row, int32_t column)
            (size_t)(column % PRODUCT_CHUNK);
 }
 
+enum { STREAM_AHEAD = 2048 }; /* bytes between a lone pass over weights and its prefetch */
+
+static inline int32_t outputs_per_panel(const matrix *m)
+{
+    return m->gated ? HALF_PANEL : PANEL;
+}
+
+static inline int32_t panels_of(const matrix *m)
+{
+    return CEIL_DIV(m->outputs, outputs_per_panel(m));
+}
+
+static inline size_t panel_bytes(const matrix *m)
+{
+    return (size_t)m->inputs * PANEL * dtype_size(m->type);
+}
+
+static inline vf biased(const matrix *m, const float *sums, int32_t part, int32_t column)
+{
+    if (!m->bias)
+        return vload(sums);
+    return vload(sums) + vload_some(m->bias + part * m->outputs + column, m->outputs - column, 0);
+}
+
+/* Writes out one row of a panel's sums. `gate` is a constant. */
+INLINE void finish_row(vf (*gate)(vf, vf), const matmul_args *a, int32_t row, int32_t panel,
+                       const float *sums)
+{
+    const matrix *m = a->weights;
+    int32_t first = panel * outputs_per_panel(m);
+    for (int32_t j = 0; j < outputs_per_panel(m) && first + j < m->outputs; j += LANES) {
+        int32_t column = first + j, left = m->outputs - column;
+        vf y = biased(m, sums + j, 0, column);
+        if (m->gated) {
+            y = gate(y, biased(m, sums + HALF_PANEL + j, 1, column));
+            vstore((float *)a->out + operand_index(a->n_rows, row, column), y);
+        } else {
+            float *out = (float *)a->out + (size_t)row * (size_t)m->outputs + column;
+            vstore_some(out, left, a->accumulate ? vload_some(out, left, 0) + y : y);
+        }
+    }
+}
+
+/* The first key that a query sees. */
+static inline int32_t first_visible(const attention_args *a, int32_t position)
+{
+    return a->window ? MAX(position - a->window + 1, 0) : 0;
+}
+
 /* In a KV page, in 16-bit values: the size of one head's keys, and of its keys and values. */
 static inline size_t head_keys_size(int32_t head_dim)
 {

@@ -6,23 +6,7 @@ enum {
     BLOCK_ROWS =
         72, /* in one task: their sums share L1 with the weights, and their inputs fit L2 */
     EMBED_ROWS = 16,
-    STREAM_AHEAD = 2048, /* bytes between a lone pass over weights and its prefetch */
 };
-
-static int32_t outputs_per_panel(const matrix *m)
-{
-    return m->gated ? HALF_PANEL : PANEL;
-}
-
-static int32_t panels_of(const matrix *m)
-{
-    return CEIL_DIV(m->outputs, outputs_per_panel(m));
-}
-
-static size_t panel_bytes(const matrix *m)
-{
-    return (size_t)m->inputs * PANEL * dtype_size(m->type);
-}
 
 size_t cpu_packed_bytes(const matrix *m)
 {
@@ -129,31 +113,6 @@ void cpu_embed(kernel_table *t, const embed_args *a)
     run_tasks(t, (size_t)CEIL_DIV(a->n_rows, EMBED_ROWS), embed_task, a);
 }
 
-static vf biased(const matrix *m, const float *sums, int32_t part, int32_t column)
-{
-    if (!m->bias)
-        return vload(sums);
-    return vload(sums) + vload_some(m->bias + part * m->outputs + column, m->outputs - column, 0);
-}
-
-/* Writes out one row of a panel's sums. */
-static void finish_row(const matmul_args *a, int32_t row, int32_t panel, const float *sums)
-{
-    const matrix *m = a->weights;
-    int32_t first = panel * outputs_per_panel(m);
-    for (int32_t j = 0; j < outputs_per_panel(m) && first + j < m->outputs; j += LANES) {
-        int32_t column = first + j, left = m->outputs - column;
-        vf y = biased(m, sums + j, 0, column);
-        if (m->gated) {
-            y = vsilu_gate(y, biased(m, sums + HALF_PANEL + j, 1, column));
-            vstore((float *)a->out + operand_index(a->n_rows, row, column), y);
-        } else {
-            float *out = (float *)a->out + (size_t)row * (size_t)m->outputs + column;
-            vstore_some(out, left, a->accumulate ? vload_some(out, left, 0) + y : y);
-        }
-    }
-}
-
 /* The rows lie far apart, so nothing else would fetch them before they are written. */
 static void prefetch_outputs(const matmul_args *a, int32_t first_row, int32_t rows, int32_t panel)
 {
@@ -206,7 +165,7 @@ static void matmul_task(void *context, size_t index, int thread)
         p.mode = rules->block ? PRODUCT_CHAIN : PRODUCT_ADD;
     }
     for (int32_t row = 0; row < p.rows; row++)
-        finish_row(a, first_row + row, panel, sums[row]);
+        finish_row(vsilu_gate, a, first_row + row, panel, sums[row]);
 }
 
 void cpu_matmul(kernel_table *t, const matmul_args *a)

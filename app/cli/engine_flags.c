@@ -24,9 +24,10 @@ const flag arithmetic_flags[] = {
     {.name = "arithmetic",
      .value = "NAME",
      .help = "portable-1, hopper-1 or ampere-1 (default: the device's own)"},
-    {.name = "mode", 
+    {.name = "mode",
      .value = "NAME",
-     .help = "invariant (the default), or fast: answers then depend on load, and cannot be replayed"},
+     .help =
+         "invariant (the default), or fast: answers then depend on load, and cannot be replayed"},
     {0},
 };
 

@@ -53,7 +53,8 @@ static plan plan_for(const kernel_limits *shape)
                   .stride = out + PANEL};
 }
 
-/* A tile that is cut costs more than a share, so it has fewer than twice as many pieces as shares. */
+/* A tile that is cut costs more than a share, so it has fewer than twice as many pieces as shares.
+ */
 static size_t most_cut_pieces(int threads)
 {
     return 2 * PIECES_A_THREAD * (size_t)threads;
@@ -73,11 +74,6 @@ arena fast_attention_needs(const kernel_limits *limits, int threads)
                    (size_t)limits->max_spans * (size_t)limits->kv_heads;
     return (arena){.shared_bytes = cut * state_bytes + (tiles + cut) * sizeof(piece),
                    .thread_bytes = sizeof(workspace) + 2 * state_bytes};
-}
-
-static int32_t first_seen(const plan *p, int32_t position)
-{
-    return p->args->window ? MAX(position + 1 - p->args->window, 0) : 0;
 }
 
 /* ---- One piece ---- */
@@ -149,7 +145,8 @@ static void weigh_block(const plan *p, int32_t n, int32_t start, int32_t keys, w
                         float *state)
 {
     for (int32_t i = 0; i < n; i++) {
-        int32_t first = first_seen(p, w->positions[i]) - start, last = w->positions[i] - start;
+        int32_t first = first_visible(p->args, w->positions[i]) - start,
+                last = w->positions[i] - start;
         if (keys > PANEL)
             weigh(PAGE_TOKENS, p, first, last, w->scores[i], state + i * p->stride);
         else
@@ -242,7 +239,7 @@ static piece whole_tile(const plan *p, const row_span *s, int32_t first_query)
     return (piece){.span = s,
                    .first_query = first_query,
                    .n_queries = n,
-                   .first_block = first_seen(p, low) / PAGE_TOKENS,
+                   .first_block = first_visible(p->args, low) / PAGE_TOKENS,
                    .end_block = high / PAGE_TOKENS + 1};
 }
 

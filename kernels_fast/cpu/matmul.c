@@ -4,10 +4,7 @@
 #include "kernels_fast/cpu/entries.h"
 #include "kernels_invariant/cpu/simd_math.h"
 
-enum {
-    MOST_ROWS = 48,      /* above this, a split's partial sums cost more than it gains */
-    STREAM_AHEAD = 2048, /* bytes between a lone pass over weights and its prefetch */
-};
+enum { MOST_ROWS = 48 }; /* above this, a split's partial sums cost more than it gains */
 
 /* What one task has added up. A panel's first counts the arrivals of them all. */
 typedef struct {
@@ -17,9 +14,9 @@ typedef struct {
 
 typedef struct {
     const matmul_args *args;
-    int32_t width, chunks; /* outputs in a panel; chunks of k */
-    int32_t ways;          /* tasks for each panel */
-    partial *partials;     /* one for each task, if there are several ways */
+    int32_t chunks;    /* of k */
+    int32_t ways;      /* tasks for each panel */
+    partial *partials; /* one for each task, if there are several ways */
 } plan;
 
 arena fast_matmul_needs(int threads)
@@ -27,35 +24,9 @@ arena fast_matmul_needs(int threads)
     return (arena){.shared_bytes = 2 * PIECES_A_THREAD * (size_t)threads * sizeof(partial)};
 }
 
-INLINE vf approximate_silu(vf gate)
+INLINE vf approximate_gate(vf gate, vf up)
 {
-    return gate / (1.0f + vexp2_cubic(vmin(gate * -EXP_LOG2E, vsplat(EXP_RANGE))));
-}
-
-static void add_bias(const matrix *m, int32_t first, int32_t width, float *sums)
-{
-    for (int32_t j = 0; j < PANEL; j += LANES) {
-        int32_t column = MIN(first + j % width, m->outputs);
-        const float *bias = m->bias + j / width * m->outputs + column;
-        vstore(sums + j, vload(sums + j) + vload_some(bias, m->outputs - column, 0));
-    }
-}
-
-static void store_row(const plan *how, int32_t row, int32_t panel, float *sums)
-{
-    const matmul_args *a = how->args;
-    const matrix *m = a->weights;
-    int32_t first = panel * how->width, count = MIN(how->width, m->outputs - first);
-    if (m->bias)
-        add_bias(m, first, how->width, sums);
-    for (int32_t j = 0; m->gated && j < count; j += LANES)
-        vstore((float *)a->out + operand_index(a->n_rows, row, first + j),
-               approximate_silu(vload(sums + j)) * vload(sums + HALF_PANEL + j));
-    for (int32_t j = 0; !m->gated && j < count; j += LANES) {
-        float *out = (float *)a->out + (size_t)row * (size_t)m->outputs + first + j;
-        vf before = a->accumulate ? vload_some(out, count - j, 0) : vsplat(0.0f);
-        vstore_some(out, count - j, before + vload(sums + j));
-    }
+    return gate / (1.0f + vexp2_cubic(vmin(gate * -EXP_LOG2E, vsplat(EXP_RANGE)))) * up;
 }
 
 static void multiply_part(const plan *how, int32_t panel, int32_t way, partial *into)
@@ -67,7 +38,7 @@ static void multiply_part(const plan *how, int32_t panel, int32_t way, partial *
     int32_t first = way * how->chunks / how->ways, end = (way + 1) * how->chunks / how->ways;
     for (int32_t chunk = first; chunk < end; chunk++) {
         int32_t k = chunk * PRODUCT_CHUNK;
-        const char *weights = (const char *)m->packed + ((size_t)panel * m->inputs + k) * row_bytes;
+        const char *weights = (const char *)m->packed + panel * panel_bytes(m) + k * row_bytes;
         split_product(&(product){.mode = chunk == first ? PRODUCT_SET : PRODUCT_CHAIN,
                                  .rows = a->n_rows,
                                  .k = MIN(m->inputs - k, PRODUCT_CHUNK),
@@ -96,7 +67,7 @@ static void panel_task(void *context, size_t index, int thread)
         for (int32_t other = 1; other < how->ways; other++)
             for (int j = 0; j < PANEL; j += LANES)
                 vstore(total + j, vload(total + j) + vload(parts[other].sums[row] + j));
-        store_row(how, row, panel, total);
+        finish_row(approximate_gate, how->args, row, panel, total);
     }
 }
 
@@ -106,11 +77,10 @@ void fast_matmul(kernel_table *table, const matmul_args *a)
     const matrix *m = a->weights;
     pool *threads = table->device->threads;
     plan how = {.args = a,
-                .width = m->gated ? HALF_PANEL : PANEL,
                 .chunks = CEIL_DIV(m->inputs, PRODUCT_CHUNK),
                 .ways = 1,
                 .partials = (partial *)t->matmul.base};
-    int32_t panels = CEIL_DIV(m->outputs, how.width);
+    int32_t panels = panels_of(m);
     if (pool_threads(threads) > 1 && a->n_rows <= MOST_ROWS)
         how.ways = MIN(CEIL_DIV(PIECES_A_THREAD * pool_threads(threads), panels), how.chunks);
     if (how.ways == 1 && a->n_rows > FEW_ROWS)

@@ -115,7 +115,7 @@ static void compare_attentions(rig *r)
 {
     static const struct {
         int32_t spans, rows, keys;
-    } steps[] = {{1, 1, 150},  {1, 1, 1000},  {1, 1, 4096},  {4, 1, 150},  {4, 1, 4096},
+    } steps[] = {{1, 1, 150},  {1, 1, 1000},  {1, 1, 4096},  {4, 1, 150},   {4, 1, 4096},
                  {64, 1, 150}, {1, 128, 128}, {1, 512, 512}, {1, 512, 4096}};
     struct lists {
         row_span spans[MAX_SPANS];
@@ -126,7 +126,8 @@ static void compare_attentions(rig *r)
     for (size_t i = 0; i < COUNT_OF(steps); i++) {
         int32_t spans = steps[i].spans, rows = steps[i].rows, keys = steps[i].keys;
         for (int32_t s = 0; s < spans; s++)
-            host.spans[s] = (row_span){s * rows, rows, keys - rows, s * CEIL_DIV(keys, PAGE_TOKENS)};
+            host.spans[s] =
+                (row_span){s * rows, rows, keys - rows, s * CEIL_DIV(keys, PAGE_TOKENS)};
         r->device->ops->upload(r->device, lists, &host, sizeof host);
         r->attention = (attention_args){.qkv = r->in, .out = r->out};
         r->attention.rows = (step_rows){spans * rows, spans, rows == 1 ? spans : 0,

@@ -22,7 +22,7 @@ policy_runtime provenance_runtime(const loaded_model *m, container_image contain
 {
     const backend *b = engine_backend(m->engine);
     *model_digest = digest_label(m->model->digest);
-    return (policy_runtime){.mode = "invariant",
+    return (policy_runtime){.mode = backend_mode(b),
                             .arithmetic = b->profile->name,
                             .model_digest = model_digest->text,
                             .container = container.digest,

@@ -67,8 +67,9 @@ static void panel_task(void *context, size_t index, int thread)
         for (int32_t other = 1; other < how->ways; other++)
             for (int j = 0; j < PANEL; j += LANES)
                 vstore(total + j, vload(total + j) + vload(parts[other].sums[row] + j));
-        finish_row(approximate_gate, how->args, row, panel, total);
     }
+    finish_rows(approximate_gate, how->args, outputs_of(how->args, 0, panel), how->args->n_rows,
+                parts->sums);
 }
 
 void fast_matmul(kernel_table *table, const matmul_args *a)

@@ -4,21 +4,6 @@
 
 enum { MOST_WAYS = 4, ACCUMULATORS = 2 * TILE_WORDS * TILE_ROWS };
 
-INLINE void load_columns(dtype type, const char *row, int word, vf *low, vf *high)
-{
-    if (type == DTYPE_BF16) {
-        vu both = (vu)vload(row + word * sizeof(vu));
-        *low = (vf)(both << 16);
-        *high = (vf)(both & 0xffff0000);
-    } else if (type == DTYPE_F16) {
-        *low = vload_f16((const uint16_t *)row + word * LANES);
-        *high = vload_f16((const uint16_t *)row + word * LANES + HALF_PANEL);
-    } else {
-        *low = vload((const float *)row + word * LANES);
-        *high = vload((const float *)row + word * LANES + HALF_PANEL);
-    }
-}
-
 /* Constants, so that the accumulators stay in registers. */
 typedef struct {
     dtype type;

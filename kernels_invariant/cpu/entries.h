@@ -30,28 +30,45 @@ static inline size_t panel_bytes(const matrix *m)
     return (size_t)m->inputs * PANEL * dtype_size(m->type);
 }
 
-static inline vf biased(const matrix *m, const float *sums, int32_t part, int32_t column)
-{
-    if (!m->bias)
-        return vload(sums);
-    return vload(sums) + vload_some(m->bias + part * m->outputs + column, m->outputs - column, 0);
-}
+/* Where a panel's outputs go, for rows from `first_row`. */
+typedef struct {
+    float *first;
+    size_t stride;
+    int32_t column, width;
+} panel_outputs;
 
-/* Writes out one row of a panel's sums. `gate` is a constant. */
-INLINE void finish_row(vf (*gate)(vf, vf), const matmul_args *a, int32_t row, int32_t panel,
-                       const float *sums)
+INLINE panel_outputs outputs_of(const matmul_args *a, int32_t first_row, int32_t panel)
 {
     const matrix *m = a->weights;
-    int32_t first = panel * outputs_per_panel(m);
-    for (int32_t j = 0; j < outputs_per_panel(m) && first + j < m->outputs; j += LANES) {
-        int32_t column = first + j, left = m->outputs - column;
-        vf y = biased(m, sums + j, 0, column);
-        if (m->gated) {
-            y = gate(y, biased(m, sums + HALF_PANEL + j, 1, column));
-            vstore((float *)a->out + operand_index(a->n_rows, row, column), y);
-        } else {
-            float *out = (float *)a->out + (size_t)row * (size_t)m->outputs + column;
-            vstore_some(out, left, a->accumulate ? vload_some(out, left, 0) + y : y);
+    int32_t column = panel * outputs_per_panel(m);
+    size_t stride = m->gated ? PRODUCT_CHUNK : (size_t)m->outputs;
+    size_t index = m->gated ? operand_index(a->n_rows, first_row, column)
+                            : (size_t)first_row * stride + (size_t)column;
+    return (panel_outputs){(float *)a->out + index, stride, column,
+                           MIN(m->outputs - column, outputs_per_panel(m))};
+}
+
+/* Adds the bias to n rows of a panel's sums, and writes them out. `gate` is a constant. */
+INLINE void finish_rows(vf (*gate)(vf, vf), const matmul_args *a, panel_outputs to, int32_t n,
+                        float (*sums)[PANEL])
+{
+    const matrix *m = a->weights;
+    for (int32_t part = 0; m->bias && part <= m->gated; part++)
+        for (int32_t j = 0; j < to.width; j += LANES) {
+            vf bias = vload_some(m->bias + part * m->outputs + to.column + j, to.width - j, 0);
+            for (int32_t row = 0, at = part * HALF_PANEL + j; row < n; row++)
+                vstore(sums[row] + at, vload(sums[row] + at) + bias);
+        }
+    bool gated = m->gated, accumulate = a->accumulate;
+    for (int32_t row = 0; row < n; row++) {
+        float *out = to.first + (size_t)row * to.stride;
+        for (int32_t j = 0; j < to.width; j += LANES) {
+            vf y = vload(sums[row] + j);
+            if (gated)
+                vstore(out + j, gate(y, vload(sums[row] + HALF_PANEL + j)));
+            else
+                vstore_some(out + j, to.width - j,
+                            accumulate ? vload_some(out + j, to.width - j, 0) + y : y);
         }
     }
 }

@@ -2,22 +2,6 @@
 #include "base/mem.h"
 #include "kernels_invariant/cpu/panel.h"
 
-/* Vector `word` of a panel's row: its columns in the first half, and those 16 further on. */
-INLINE void load_columns(dtype type, const char *row, int word, vf *low, vf *high)
-{
-    if (type == DTYPE_BF16) {
-        vu both = (vu)vload(row + word * sizeof(vu));
-        *low = (vf)(both << 16);
-        *high = (vf)(both & 0xffff0000);
-    } else if (type == DTYPE_F16) {
-        *low = vload_f16((const uint16_t *)row + word * LANES);
-        *high = vload_f16((const uint16_t *)row + word * LANES + HALF_PANEL);
-    } else {
-        *low = vload((const float *)row + word * LANES);
-        *high = vload((const float *)row + word * LANES + HALF_PANEL);
-    }
-}
-
 /* One pass over the panel. Between them, the passes prefetch the next one at an even pace, which
  * lets memory and arithmetic overlap at any number of rows. */
 typedef struct {

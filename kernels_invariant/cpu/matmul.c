@@ -3,8 +3,8 @@
 #include "kernels_invariant/cpu/simd_math.h"
 
 enum {
-    BLOCK_ROWS =
-        72, /* in one task: their sums share L1 with the weights, and their inputs fit L2 */
+    /* In one task: their sums share L1 with the weights, and their inputs fit L2. */
+    BLOCK_ROWS = 72,
     EMBED_ROWS = 16,
 };
 
@@ -113,19 +113,13 @@ void cpu_embed(kernel_table *t, const embed_args *a)
     run_tasks(t, (size_t)CEIL_DIV(a->n_rows, EMBED_ROWS), embed_task, a);
 }
 
-/* The rows lie far apart, so nothing else would fetch them before they are written. */
-static void prefetch_outputs(const matmul_args *a, int32_t first_row, int32_t rows, int32_t panel)
+/* The rows lie far apart, so nothing else would fetch them before they are written.
+ * Inlined, since gcc drops a call to a function that only prefetches. */
+INLINE void prefetch_outputs(panel_outputs to, int32_t rows)
 {
-    const matrix *m = a->weights;
-    int32_t column = panel * outputs_per_panel(m);
-    for (int32_t row = first_row; row < first_row + rows; row++) {
-        const float *out =
-            (const float *)a->out + (m->gated ? operand_index(a->n_rows, row, column)
-                                              : (size_t)row * (size_t)m->outputs + (size_t)column);
-        __builtin_prefetch(out, 1, 2);
-        if (!m->gated)
-            __builtin_prefetch(out + HALF_PANEL, 1, 2);
-    }
+    for (int32_t row = 0; row < rows; row++)
+        for (int32_t j = 0; j < to.width; j += HALF_PANEL)
+            __builtin_prefetch(to.first + (size_t)row * to.stride + j, 1);
 }
 
 /* Equal blocks, of whole tiles where they can be. */
@@ -152,6 +146,7 @@ static void matmul_task(void *context, size_t index, int thread)
                  .panel = (const char *)m->packed + (size_t)panel * panel_bytes(m),
                  .c = sums[0],
                  .c_stride = PANEL};
+    panel_outputs to = outputs_of(a, first_row, panel);
     size_t row_bytes = PANEL * dtype_size(m->type);
     size_t ahead = p.rows <= WIDE_ROWS ? STREAM_AHEAD : PRODUCT_CHUNK * row_bytes;
     for (int32_t k = 0; k < m->inputs; k += PRODUCT_CHUNK) {
@@ -159,13 +154,12 @@ static void matmul_task(void *context, size_t index, int thread)
         p.a = (const float *)a->in + operand_index(a->n_rows, first_row, k);
         p.next = (const void *)((uintptr_t)p.panel + ahead);
         if (k + PRODUCT_CHUNK >= m->inputs)
-            prefetch_outputs(a, first_row, p.rows, panel);
+            prefetch_outputs(to, p.rows);
         panel_product(rules, &p);
         p.panel = (const char *)p.panel + (size_t)p.k * row_bytes;
         p.mode = rules->block ? PRODUCT_CHAIN : PRODUCT_ADD;
     }
-    for (int32_t row = 0; row < p.rows; row++)
-        finish_row(vsilu_gate, a, first_row + row, panel, sums[row]);
+    finish_rows(vsilu_gate, a, to, p.rows, sums);
 }
 
 void cpu_matmul(kernel_table *t, const matmul_args *a)

@@ -9,11 +9,13 @@ simd_sources = files(
   'tensor_product.c',
 )
 
-avx2_args = ['-mavx2', '-mfma', '-mf16c']
+avx2_args = ['-mavx2', '-mfma', '-mf16c', '-mprfchw']
 simd_sets = {
   'x86_64': {
     'avx2': avx2_args,
-    'avx512': avx2_args + ['-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl'],
+    'avx512': avx2_args + ['-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl',
+                           # Instrumenting its large tiles takes minutes; AVX2 has the same source.
+                           '-fno-sanitize=all'],
   },
   'aarch64': {'neon': []},
 }

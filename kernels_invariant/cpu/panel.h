@@ -20,6 +20,22 @@ static inline size_t panel_index(dtype type, size_t k, size_t column)
            (type == DTYPE_BF16 ? column % HALF_PANEL * 2 + column / HALF_PANEL : column);
 }
 
+/* Vector `word` of a panel's row: its columns in the first half, and those 16 further on. */
+INLINE void load_columns(dtype type, const char *row, int word, vf *low, vf *high)
+{
+    if (type == DTYPE_BF16) {
+        vu both = (vu)vload(row + word * sizeof(vu));
+        *low = (vf)(both << 16);
+        *high = (vf)(both & 0xffff0000);
+    } else if (type == DTYPE_F16) {
+        *low = vload_f16((const uint16_t *)row + word * LANES);
+        *high = vload_f16((const uint16_t *)row + word * LANES + HALF_PANEL);
+    } else {
+        *low = vload((const float *)row + word * LANES);
+        *high = vload((const float *)row + word * LANES + HALF_PANEL);
+    }
+}
+
 typedef enum {
     PRODUCT_SET,   /* c = the chain from +0 */
     PRODUCT_ADD,   /* c += the chain from +0; fused multiply-adds only */

@@ -94,9 +94,8 @@ static void on_done(void *user, const pipeline_result *result)
 
 static void local_send(flight *f)
 {
-    pipeline_input input = {.body = f->request->body,
-                            .endpoint = f->request->endpoint,
-                            .context = f->request->context};
+    pipeline_input input = {
+        .body = f->request->body, .endpoint = f->request->endpoint, .context = f->request->context};
     pipeline_request *r;
     if (pipeline_prepare(f->client->pipeline, &input, &r, &f->reply.error) == OK) {
         pipeline_submit(r, &(pipeline_listener){on_events, on_done, f});

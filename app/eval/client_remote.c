@@ -54,8 +54,6 @@ static const char *path_for(const client_request *r)
 static status take_bytes(void *user, const http_response *response, span bytes, diag *err)
 {
     flight *f = user;
-    if (f->client->ending)
-        return diag_set(err, ERR_UNAVAILABLE, "cancelled");
     if (f->reply.body.n + bytes.n > HTTP_MAX_BODY_BYTES)
         return diag_set(err, ERR_UNAVAILABLE, "the answer has more than %d bytes",
                         HTTP_MAX_BODY_BYTES);
@@ -73,6 +71,7 @@ static void send_one(http_client *http, flight *f)
                             .bearer = f->client->api_key,
                             .json = f->request->body,
                             .stall_seconds = ANSWER_STALL_SECONDS,
+                            .cancelled = &f->client->ending,
                             .on_body = take_bytes,
                             .user = f};
     http_response response;

@@ -85,6 +85,14 @@ static size_t take_body(char *data, size_t size, size_t count, void *context)
     return x->failure == OK ? bytes.n : 0;
 }
 
+static int is_cancelled(void *context, curl_off_t download, curl_off_t downloaded,
+                        curl_off_t upload, curl_off_t uploaded)
+{
+    (void)download, (void)downloaded, (void)upload, (void)uploaded;
+    const exchange *x = context;
+    return *x->request->cancelled;
+}
+
 static status add_header(struct curl_slist **list, const char *line, diag *err)
 {
     if (strpbrk(line, "\r\n"))
@@ -147,6 +155,11 @@ static void set_request(exchange *x)
     curl_easy_setopt(x->curl, CURLOPT_WRITEDATA, x);
     curl_easy_setopt(x->curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
     curl_easy_setopt(x->curl, CURLOPT_LOW_SPEED_TIME, (long)r->stall_seconds);
+    if (r->cancelled) {
+        curl_easy_setopt(x->curl, CURLOPT_XFERINFOFUNCTION, is_cancelled);
+        curl_easy_setopt(x->curl, CURLOPT_XFERINFODATA, x);
+        curl_easy_setopt(x->curl, CURLOPT_NOPROGRESS, 0L);
+    }
     if (r->json.n) {
         curl_easy_setopt(x->curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)r->json.n);
         curl_easy_setopt(x->curl, CURLOPT_POSTFIELDS, r->json.at);

@@ -2,6 +2,7 @@
  * variables, and SSL_CERT_FILE or CURL_CA_BUNDLE. One thread at a time may use each client. */
 #pragma once
 
+#include <stdatomic.h>
 #include <stdint.h>
 
 #include "base/buf.h"
@@ -20,11 +21,12 @@ typedef struct {
 
 typedef struct {
     const char *url;
-    const char *bearer;         /* a token, sent to the URL's own origin only; or NULL */
-    const char *const *headers; /* "Name: value" each, and then NULL; or NULL */
-    span json;                  /* if not empty, it is sent by POST */
-    uint64_t from;              /* asks for the bytes from this offset on */
-    int stall_seconds;          /* gives up after so long without a byte; 0 waits for ever */
+    const char *bearer;           /* a token, sent to the URL's own origin only; or NULL */
+    const char *const *headers;   /* "Name: value" each, and then NULL; or NULL */
+    span json;                    /* if not empty, it is sent by POST */
+    uint64_t from;                /* asks for the bytes from this offset on */
+    int stall_seconds;            /* gives up after so long without a byte; 0 waits for ever */
+    const atomic_bool *cancelled; /* another thread sets it to give up within a second; or NULL */
 
     /* If set, takes the body of a 2xx response as it arrives. Its failure ends the request. */
     status (*on_body)(void *user, const http_response *response, span bytes, diag *err);

@@ -29,6 +29,7 @@ static const flag replay_flags[] = {
     {"model-archive", "DIR",
      .help = "look for models there too (default: $VERBATIM_MODEL_ARCHIVE)"},
     {.name = "json", .help = "print every result, and the counts, as JSON"},
+    {.name = "merge", .help = "join the JSON reports of a replay's shards, given in place of ids"},
     {"report", "FILE", .help = "write an HTML page, for reading and printing"},
     {.name = "attest", .help = "sign a record of what matched on this machine, into the store"},
     {"signing-key", "FILE", .help = "the store's key, for --attest, if it has moved"},
@@ -41,6 +42,7 @@ typedef struct {
     const args *args;
     selection chosen;
     sampling_rule rule;
+    shard part;
     path_list models;
     replay_config config;
     replay_feed *feed;
@@ -75,6 +77,16 @@ static status read_sample(const args *a, sampling_rule *rule, diag *err)
         return diag_set(err, ERR_BAD_INPUT, "with --follow, give --sample as a percentage");
     randombytes_buf(&rule->seed, sizeof rule->seed);
     return args_u64(a, "seed", &rule->seed, err);
+}
+
+static status read_shard(const args *a, shard *part, diag *err)
+{
+    TRY(shard_from_args(a, part, err));
+    if (part->count && args_has(a, "follow"))
+        return diag_set(err, ERR_BAD_INPUT, "--shard needs a selection that ends, not --follow");
+    if (part->count && args_has(a, "sample") && !args_has(a, "seed"))
+        return diag_set(err, ERR_BAD_INPUT, "shards must draw the same sample, so give --seed");
+    return OK;
 }
 
 static status check_choice(const args *a, const selection *chosen, diag *err)
@@ -145,6 +157,7 @@ static status open_session(session *s, diag *err)
 {
     const args *a = s->args;
     TRY(read_sample(a, &s->rule, err));
+    TRY(read_shard(a, &s->part, err));
     TRY(engine_config_from_args(a, &s->config.engine, err));
     TRY(container_from_args(a, &s->config.container, err));
     TRY(selection_open(a, &s->chosen, err));
@@ -157,7 +170,10 @@ static status open_session(session *s, diag *err)
     TRY(read_models(s, err));
     if (args_has(a, "attest"))
         TRY(open_attestation(s, err));
-    return replay_feed_open(s->chosen.reader, &s->chosen.filter, s->rule, &s->feed, err);
+    TRY(replay_feed_open(s->chosen.reader, &s->chosen.filter, s->rule, &s->feed, err));
+    if (s->part.count)
+        s->summary.shard = replay_feed_shard(s->feed, &s->part);
+    return OK;
 }
 
 static void close_session(session *s)
@@ -168,6 +184,8 @@ static void close_session(session *s)
     replay_feed_close(s->feed);
     path_list_free(&s->models);
     selection_close(&s->chosen);
+    shard_free(&s->part);
+    json_decref(s->summary.shard);
     buf_free(&s->summary.log.why);
     buf_free(&s->excuse);
 }
@@ -266,14 +284,24 @@ static status conclude(const session *s, diag *err)
                         unchecked, s->results, buf_span(&s->excuse).at);
     if (log->why.n)
         return diag_set(err, ERR_UNAVAILABLE, "the log could not be verified: %s", log->why.at);
-    if (s->results == 0 && !args_has(s->args, "follow"))
+    if (s->results + s->part.total == 0 && !args_has(s->args, "follow"))
         return diag_set(err, ERR_UNAVAILABLE, "no receipt was selected, so nothing was replayed");
     return OK;
 }
 
+/* For --merge, which has no other way to know. */
+static void note_shard_ending(const session *s)
+{
+    diag ending = {0};
+    int exit = status_exit_code(conclude(s, &ending));
+    json_object_set_new(s->summary.shard, "status", json_integer(exit));
+    json_object_set_new(s->summary.shard, "message", json_string(ending.message));
+}
+
 static status replay_selection(session *s, diag *err)
 {
-    if (!s->chosen.narrowed && !s->summary.sampled && !args_has(s->args, "follow"))
+    if (s->part.index == 0 && !s->chosen.narrowed && !s->summary.sampled &&
+        !args_has(s->args, "follow"))
         TRY(verify_whole_logs(s, err));
     s->config.on_result = on_result;
     s->config.user = s;
@@ -283,6 +311,8 @@ static status replay_selection(session *s, diag *err)
         trouble = *err;
     replayer_free(r);
     progress_clear(&s->bar);
+    if (s->summary.shard)
+        note_shard_ending(s);
     replay_print_summary(&s->printer, &s->summary);
     attest(s);
     if (trouble.code == OK)
@@ -302,6 +332,10 @@ static status replay_selection(session *s, diag *err)
 
 static status replay(const args *a, diag *err)
 {
+    if (args_has(a, "merge") && a->given.n > 1 + (size_t)args_has(a, "json"))
+        return diag_set(err, ERR_BAD_INPUT, "--merge takes no flag but --json");
+    if (args_has(a, "merge"))
+        return replay_merge(a->operands.at, a->operands.n, args_has(a, "json"), err);
     session s = {.args = a};
     status ended = open_session(&s, err);
     if (ended == OK)
@@ -313,7 +347,8 @@ static status replay(const args *a, diag *err)
 const command replay_command = {
     .name = "replay",
     .summary = "Verifies receipts, recomputes them, and compares every bit.",
-    .usage = "ID... [FLAGS]\n--all [FLAGS]\nBUNDLE --trust FILE [FLAGS]",
+    .usage =
+        "ID... [FLAGS]\n--all [FLAGS]\nBUNDLE --trust FILE [FLAGS]\n--merge REPORT... [--json]",
     .details =
         "A receipt matches if its record verifies, its job gives its tokens and logits, its "
         "tokens\n"
@@ -325,7 +360,7 @@ const command replay_command = {
                 "verbatim replay --where case=4711 -m ./model\n"
                 "verbatim replay bundle/ --trust trust.jsonl\n"
                 "verbatim replay --follow --sample 2% --attest",
-    .flags = {replay_flags, selection_flags, stores_flags, trust_flags, engine_flags},
+    .flags = {replay_flags, selection_flags, stores_flags, trust_flags, shard_flags, engine_flags},
     .max_operands = -1,
     .run = replay,
 };

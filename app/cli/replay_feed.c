@@ -1,6 +1,9 @@
 #include "app/cli/replay_feed.h"
 
 #include <inttypes.h>
+#include <stdio.h>
+
+#include "base/json_write.h"
 
 enum { ROUND_RECEIPTS = 1 << 14 };
 
@@ -12,10 +15,13 @@ typedef struct {
 
 struct replay_feed {
     audit_reader *reader;
+    const audit_filter *filter;
     audit_selection *selection;
     sampling_rule rule;
     uint64_t highest_rank; /* that is in the sample */
     size_t total, picked;
+    json_t *dealt; /* a shard's receipts, by place_key; or NULL for all */
+    bool leaves_unreadable;
 
     VEC(planned) round;
     VEC(char *) groups; /* the round's models and profiles, as they first appear */
@@ -80,7 +86,8 @@ status replay_feed_open(audit_reader *reader, const audit_filter *filter, sampli
                         replay_feed **out, diag *err)
 {
     replay_feed *f = mem_new(1, sizeof *f);
-    *f = (replay_feed){.reader = reader, .rule = rule, .highest_rank = UINT64_MAX};
+    *f =
+        (replay_feed){.reader = reader, .filter = filter, .rule = rule, .highest_rank = UINT64_MAX};
     if (rule.share > 0 && rule.share < 1)
         f->highest_rank = (uint64_t)(rule.share * 0x1p64);
     rank_list ranks = {0};
@@ -105,6 +112,79 @@ size_t replay_feed_total(const replay_feed *f)
     return f->total;
 }
 
+/* ---- Shards ---- */
+
+typedef struct {
+    char text[48];
+} place_key;
+
+static place_key key_of(audit_place place)
+{
+    place_key key;
+    snprintf(key.text, sizeof key.text, "%" PRIu32 " %" PRIu32 " %" PRIu64, place.source, place.log,
+             place.index);
+    return key;
+}
+
+typedef struct {
+    VEC(audit_place) places;
+    VEC(size_t) tokens;
+    json_t *ids;
+    size_t unreadable;
+} roster;
+
+/* Never 0, so that receipts with no tokens are spread too. */
+static size_t tokens_of(const audit_listing *listing)
+{
+    const json_t *usage = json_member(listing->predicate, "usage");
+    return (size_t)1 + (uint32_t)json_integer_value(json_member(usage, "prompt_tokens")) +
+           (uint32_t)json_integer_value(json_member(usage, "completion_tokens"));
+}
+
+static void call_roll(const replay_feed *f, roster *all)
+{
+    audit_selection *selection = audit_select(f->reader, f->filter);
+    for (;;) {
+        const audit_listing *next;
+        diag ignored; /* plan_round meets it again */
+        if (audit_selection_next(selection, &next, &ignored) != OK) {
+            all->unreadable++;
+        } else if (!next) {
+            break;
+        } else if (in_sample(f, next->id)) {
+            vec_push(&all->places, next->place);
+            vec_push(&all->tokens, tokens_of(next));
+            json_array_append_new(all->ids, json_string(next->id));
+        }
+    }
+    audit_selection_free(selection);
+}
+
+json_t *replay_feed_shard(replay_feed *f, shard *part)
+{
+    roster all = {.ids = json_array()};
+    call_roll(f, &all);
+    shard_deal(part, all.tokens.at, all.tokens.n);
+    json_t *names = json_array();
+    f->dealt = json_object();
+    for (size_t i = 0; i < part->places.n; i++) {
+        size_t place = part->places.at[i];
+        json_object_set_new(f->dealt, key_of(all.places.at[place]).text, json_true());
+        json_array_append(names, json_array_get(all.ids, place));
+    }
+    f->leaves_unreadable = part->index != 0;
+    f->total = part->places.n + (f->leaves_unreadable ? 0 : all.unreadable);
+
+    buf ids = {0};
+    jw_value(&ids, NULL, all.ids);
+    json_t *about = shard_describe(part, sha256(buf_span(&ids)), names);
+    buf_free(&ids);
+    vec_free(&all.places);
+    vec_free(&all.tokens);
+    json_decref(all.ids);
+    return about;
+}
+
 /* ---- Rounds ---- */
 
 static void clear_round(replay_feed *f)
@@ -124,6 +204,7 @@ void replay_feed_close(replay_feed *f)
         return;
     clear_round(f);
     audit_selection_free(f->selection);
+    json_decref(f->dealt);
     free(f);
 }
 
@@ -155,13 +236,16 @@ static status plan_round(replay_feed *f, replayer *to, diag *err)
         const audit_listing *next;
         status s = audit_selection_next(f->selection, &next, err);
         if (s != OK && s != ERR_BAD_INPUT) {
-            replayer_add_unverified(to, NULL, err);
+            if (!f->leaves_unreadable)
+                replayer_add_unverified(to, NULL, err);
             continue;
         }
         TRY(s);
         f->last_round = !next;
         if (!next)
             break;
+        if (f->dealt && !json_object_get(f->dealt, key_of(next->place).text))
+            continue;
         if (in_sample(f, next->id) && (!f->rule.count || f->picked++ < f->rule.count))
             vec_push(&f->round,
                      (planned){next->place, str_copy(next->id), group_of(f, next), f->round.n});

@@ -2,6 +2,7 @@
  * fixed size, and grouped by model and profile within each, so that engines are seldom reopened. */
 #pragma once
 
+#include "app/cli/shard.h"
 #include "pipeline/run/replay.h"
 
 /* All zeros takes every receipt. */
@@ -18,6 +19,10 @@ typedef struct replay_feed replay_feed;
 status replay_feed_open(audit_reader *reader, const audit_filter *filter, sampling_rule rule,
                         replay_feed **out, diag *err);
 void replay_feed_close(replay_feed *f);
+
+/* Narrows it, before it has given any, to the receipts that are dealt to `part`. Records that
+ * cannot be read go to shard 0. The caller owns the result, from shard_describe. */
+json_t *replay_feed_shard(replay_feed *f, shard *part);
 
 /* The receipts that it would give, as the selection stood when it opened. */
 size_t replay_feed_total(const replay_feed *f);

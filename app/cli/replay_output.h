@@ -11,6 +11,7 @@ typedef struct {
     replay_verdict log; /* of the whole stores or bundles, where they were verified */
     bool sampled;
     uint64_t seed;
+    json_t *shard; /* from shard_describe, or NULL */
 } replay_summary;
 
 /* Set the first two members, and zero the rest. */
@@ -29,6 +30,9 @@ void replay_printer_free(replay_printer *p); /* the contents */
 
 /* Appends "12 matched, 0 mismatched, 1 skipped (1 erased)". */
 void replay_counts_describe(buf *out, const replay_counts *counts);
+
+/* Prints the shards' JSON reports as one, and returns the status of the whole replay. */
+status replay_merge(const char *const *paths, size_t n, bool as_json, diag *err);
 
 typedef struct replay_page replay_page;
 

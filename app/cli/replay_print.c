@@ -134,6 +134,8 @@ void replay_print_summary(replay_printer *p, const replay_summary *s)
         jw_text(&text, "log", replay_verdict_name(s->log.value));
         if (s->sampled)
             jw_decimal(&text, "seed", s->seed);
+        if (s->shard)
+            jw_value(&text, "shard", s->shard);
         jw_object_end(&text);
     } else {
         if (p->changes.n)

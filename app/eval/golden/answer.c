@@ -1,0 +1,289 @@
+#include "app/eval/golden/answer.h"
+
+#include "app/eval/golden/suite.h"
+#include "base/json_write.h"
+#include "base/utf8.h"
+#include "engine/job/job_encoding.h"
+#include "engine/job/trace_encoding.h"
+#include "pipeline/policy/field.h"
+
+enum { PIN_DIGITS = 16 };
+
+static void set_pin(json_t *object, const char *name, digest d)
+{
+    json_object_set_new(object, name, json_stringn(digest_hex(d).text, PIN_DIGITS));
+}
+
+static digest digest_of_value(const json_t *value)
+{
+    buf text = {0};
+    jw_value(&text, NULL, value);
+    digest d = sha256(buf_span(&text));
+    buf_free(&text);
+    return d;
+}
+
+static void copy_member(json_t *to, const char *name, const json_t *from, const char *key)
+{
+    if (json_member(from, key))
+        json_object_set(to, name, json_member(from, key));
+}
+
+/* ---- Pins ---- */
+
+json_t *answer_new(const json_t *body)
+{
+    json_t *answer = json_object(), *essential = body_without_references(body);
+    set_pin(answer, "request", digest_of_value(essential));
+    json_decref(essential);
+    return answer;
+}
+
+/* The model's digest covers its template too, so the files that decide the logits of a given
+ * prompt have a pin of their own. */
+static void pin_weights(json_t *answer, const json_t *files)
+{
+    json_t *weights = json_object(), *sha;
+    const char *name;
+    json_object_foreach ((json_t *)files, name, sha)
+        if (strstr(name, ".safetensors") || strcmp(name, "config.json") == 0)
+            json_object_set(weights, name, sha);
+    set_pin(answer, "weights", digest_of_value(weights));
+    json_decref(weights);
+}
+
+void answer_pin_origin(json_t *answer, const json_t *origin)
+{
+    const json_t *named = json_member(origin, "model");
+    copy_member(answer, "arithmetic", origin, "arithmetic");
+    copy_member(answer, "model", named, "digest");
+    copy_member(answer, "model_name", named, "name");
+    if (json_member(named, "files"))
+        pin_weights(answer, json_member(named, "files"));
+}
+
+void answer_pin_policy(json_t *answer, const char *id, digest content)
+{
+    json_object_set_new(answer, "policy", json_string(id));
+    set_pin(answer, "policy_digest", content);
+}
+
+static json_t *token_array(const token_list *tokens)
+{
+    json_t *array = json_array();
+    for (size_t i = 0; i < tokens->n; i++)
+        json_array_append_new(array, json_integer(tokens->at[i]));
+    return array;
+}
+
+/* `prompts` has each choice's prompt, as a response does. */
+static void pin_prompts(json_t *answer, const json_t *prompts)
+{
+    size_t tokens = 0;
+    for (size_t i = 0; i < json_array_size(prompts); i++)
+        if (i == 0 || !json_equal(json_array_get(prompts, i), json_array_get(prompts, i - 1)))
+            tokens += json_array_size(json_array_get(prompts, i));
+    set_pin(answer, "prompt", digest_of_value(prompts));
+    json_object_set_new(answer, "prompt_tokens", json_integer((json_int_t)tokens));
+}
+
+void answer_pin_job(json_t *answer, const job *j, int32_t context)
+{
+    json_t *prompts = json_array();
+    size_t longest = 0;
+    for (size_t i = 0; i < j->prompts.n; i++) {
+        json_t *prompt = token_array(&j->prompts.at[i]);
+        for (int32_t sample = 0; sample < j->samples; sample++)
+            json_array_append(prompts, prompt);
+        json_decref(prompt);
+        longest = MAX(longest, j->prompts.at[i].n);
+    }
+    pin_prompts(answer, prompts);
+    json_decref(prompts);
+
+    /* "The rest of the context" depends on the machine's memory, and a pin must not. */
+    job pinned = *j;
+    if (longest + (size_t)j->stop.max_tokens == (size_t)context)
+        pinned.stop.max_tokens = -1;
+    buf encoded = {0};
+    job_encode(&pinned, &encoded);
+    set_pin(answer, "job", sha256(buf_span(&encoded)));
+    buf_free(&encoded);
+}
+
+/* ---- What came out ---- */
+
+/* A call's id follows from the prompt, so it would make every edit a change of text. */
+static json_t *readable_choice(const json_t *canonical)
+{
+    const json_t *message = json_member(canonical, "message");
+    json_t *shown = json_object(), *calls = json_member(message, "tool_calls");
+    if (json_span(json_member(message, "reasoning")).n)
+        copy_member(shown, "reasoning", message, "reasoning");
+    copy_member(shown, "text", message ? message : canonical, message ? "content" : "text");
+    for (size_t i = 0; i < json_array_size(calls); i++)
+        json_object_del(json_array_get(calls, i), "id");
+    if (json_array_size(calls))
+        json_object_set(shown, "tool_calls", calls);
+    copy_member(shown, "finish_reason", canonical, "finish_reason");
+    return shown;
+}
+
+static status add_output(json_t *answer, span output, diag *err)
+{
+    json_t *canonical, *each;
+    TRY(json_parse(output, 0, &canonical, err));
+    json_t *shown = json_array();
+    size_t i;
+    json_array_foreach (json_member(canonical, "choices"), i, each)
+        json_array_append_new(shown, readable_choice(each));
+    json_object_set_new(answer, "output", shown);
+    json_decref(canonical);
+    return OK;
+}
+
+static json_t *fingerprint_of(const row_trace *rows)
+{
+    return json_string(digest_hex(trace_fingerprint(rows)).text);
+}
+
+static json_t *bits_of(const row_trace *rows, const row_trace *scored_prompt)
+{
+    json_t *bits = json_pack("{so}", "fingerprint", fingerprint_of(rows));
+    if (scored_prompt)
+        json_object_set_new(bits, "prompt_fingerprint", fingerprint_of(scored_prompt));
+    if (rows->logprobs.n)
+        set_pin(bits, "logprobs", logprobs_digest(rows, SIZE_MAX));
+    json_object_set_new(bits, "tokens", token_array(&rows->tokens));
+    buf marks = {0};
+    for (size_t i = 0; i < rows->hashes.n; i++)
+        buf_printf(&marks, "%0*x", ANSWER_ROW_DIGITS,
+                   (unsigned)(rows->hashes.at[i] % (1U << 4 * ANSWER_ROW_DIGITS)));
+    json_object_set_new(bits, "rows", json_string(buf_span(&marks).at));
+    buf_free(&marks);
+    return bits;
+}
+
+status answer_add_outcome(json_t *answer, const job *j, const outcome *o, span output, diag *err)
+{
+    json_t *choices = json_array();
+    for (size_t i = 0; i < o->choices.n; i++) {
+        const row_trace *scored = o->prompts.n ? &o->prompts.at[i / (size_t)j->samples] : NULL;
+        json_array_append_new(choices, bits_of(&o->choices.at[i].rows, scored));
+    }
+    json_object_set_new(answer, "choices", choices);
+    return add_output(answer, output, err);
+}
+
+status answer_add_response(json_t *answer, const json_t *response, span output, diag *err)
+{
+    json_t *choices = json_array(), *prompts = json_array(), *each;
+    size_t i;
+    json_array_foreach (json_member(response, "choices"), i, each) {
+        json_t *bits = json_object();
+        copy_member(bits, "fingerprint", each, "fingerprint");
+        copy_member(bits, "prompt_fingerprint", each, "prompt_fingerprint");
+        copy_member(bits, "tokens", each, "token_ids");
+        json_array_append_new(choices, bits);
+        json_array_append(prompts, json_member(each, "prompt_token_ids"));
+    }
+    pin_prompts(answer, prompts);
+    json_decref(prompts);
+    json_object_set_new(answer, "choices", choices);
+    TRY(add_output(answer, output, err));
+    return answer_check(answer, err);
+}
+
+/* ---- Reading ---- */
+
+static status require(const json_t *object, const char *key, json_type type, diag *err)
+{
+    json_t *value = NULL;
+    TRY(field_typed(object, key, type, &value, err));
+    return value ? OK : diag_set(err, ERR_BAD_INPUT, "%s is missing", key);
+}
+
+static status check_choice(const json_t *shown, const json_t *bits, diag *err)
+{
+    TRY(require(shown, "text", JSON_STRING, err));
+    TRY(require(shown, "finish_reason", JSON_STRING, err));
+    TRY(require(bits, "fingerprint", JSON_STRING, err));
+    TRY(require(bits, "tokens", JSON_ARRAY, err));
+    const json_t *tokens = json_member(bits, "tokens");
+    for (size_t i = 0; i < json_array_size(tokens); i++)
+        if (!json_is_integer(json_array_get(tokens, i)))
+            return diag_set(err, ERR_BAD_INPUT, "token %zu is not a whole number", i);
+    return OK;
+}
+
+status answer_check(const json_t *answer, diag *err)
+{
+    static const char *const pins[] = {"policy", "policy_digest", "arithmetic",
+                                       "model",  "request",       "prompt"};
+    for (size_t i = 0; i < COUNT_OF(pins); i++)
+        TRY(require(answer, pins[i], JSON_STRING, err));
+    int32_t prompt_tokens;
+    TRY(field_int(answer, "prompt_tokens", 0, INT32_MAX, &prompt_tokens, err));
+    TRY(require(answer, "output", JSON_ARRAY, err));
+    TRY(require(answer, "choices", JSON_ARRAY, err));
+    const json_t *output = json_member(answer, "output"), *choices = json_member(answer, "choices");
+    for (size_t i = 0; i < MAX(MAX(json_array_size(output), json_array_size(choices)), 1); i++)
+        if (check_choice(json_array_get(output, i), json_array_get(choices, i), err) != OK)
+            return diag_prefix(err, "choice %zu", i);
+    return OK;
+}
+
+bool answers_share(const json_t *a, const json_t *b, const char *pin)
+{
+    return json_equal(json_member(a, pin), json_member(b, pin));
+}
+
+bool answers_differ(const json_t *a, const json_t *b, const char *pin)
+{
+    return json_member(a, pin) && json_member(b, pin) && !answers_share(a, b, pin);
+}
+
+size_t answer_tokens(const json_t *answer)
+{
+    size_t tokens = (size_t)json_integer_value(json_member(answer, "prompt_tokens")), i;
+    json_t *bits;
+    json_array_foreach (json_member(answer, "choices"), i, bits)
+        tokens += json_array_size(json_member(bits, "tokens"));
+    return tokens;
+}
+
+outcome answer_proposal(const json_t *answer, int32_t vocab_size)
+{
+    outcome proposal = {0};
+    json_t *bits, *token;
+    size_t i, k;
+    json_array_foreach (json_member(answer, "choices"), i, bits) {
+        choice c = {0};
+        json_array_foreach (json_member(bits, "tokens"), k, token) {
+            json_int_t id = json_integer_value(token);
+            if (id < 0 || id >= vocab_size)
+                break;
+            vec_push(&c.rows.tokens, (int32_t)id);
+        }
+        vec_push(&proposal.choices, c);
+    }
+    return proposal;
+}
+
+json_t *json_lossy(span bytes)
+{
+    buf text = {0};
+    utf8_add_lossy(&text, bytes, true);
+    json_t *string = json_stringn(buf_span(&text).at, text.n);
+    buf_free(&text);
+    return string;
+}
+
+json_t *runtime_note(const json_t *origin)
+{
+    return json_pack("{s:s?, s:s?, s:s?, s:s?}", "container",
+                     json_member_text(json_member(origin, "container"), "digest"), "cuda",
+                     json_member_text(json_member(origin, "cuda"), "runtime"), "version",
+                     json_member_text(origin, "version"), "executable",
+                     json_member_text(origin, "executable"));
+}

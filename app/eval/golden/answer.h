@@ -1,0 +1,50 @@
+/* An answer: what one case gave under one policy, and the pins that say what it was made from. It
+ * is a JSON object, the same in a golden file as in memory (docs/goldens.md):
+ *
+ *   output    for each choice: text, reasoning, tool_calls, finish_reason
+ *   choices   for each choice: tokens, fingerprint; and perhaps rows, logprobs, prompt_fingerprint
+ *   pins      policy, policy_digest, arithmetic, model, request, prompt, prompt_tokens; and
+ *             perhaps model_name, weights, job
+ *
+ * A server's response gives no rows, logprobs, weights or job. */
+#pragma once
+
+#include "base/json_read.h"
+#include "engine/job/outcome.h"
+#include "pipeline/policy/policy.h"
+
+/* `rows` has this many hex digits of each row's hash: enough to place a difference, which the
+ * fingerprint has found. */
+enum { ANSWER_ROW_DIGITS = 4 };
+
+/* An answer with only the pin of its request. The caller owns it. */
+json_t *answer_new(const json_t *body);
+
+/* Each adds to an answer. `origin` is a parsed manifest, or a receipt's predicate. */
+void answer_pin_origin(json_t *answer, const json_t *origin);
+void answer_pin_policy(json_t *answer, const char *id, digest content);
+/* `context` is the length that an open-ended request was given to fill. */
+void answer_pin_job(json_t *answer, const job *j, int32_t context);
+
+/* `output` is in the canonical form of pipeline/api/output.h. */
+status answer_add_outcome(json_t *answer, const job *j, const outcome *o, span output, diag *err);
+status answer_add_response(json_t *answer, const json_t *response, span output, diag *err);
+
+/* ERR_BAD_INPUT, naming the member, unless the answer is whole and well formed. */
+status answer_check(const json_t *answer, diag *err);
+
+/* Whether both have the pin, with equal values; and with different ones. */
+bool answers_share(const json_t *a, const json_t *b, const char *pin);
+bool answers_differ(const json_t *a, const json_t *b, const char *pin);
+
+/* Those of its prompts and of its choices. */
+size_t answer_tokens(const json_t *answer);
+
+/* The choices' tokens, as far as they lie in a vocabulary of this size. The caller frees it. */
+outcome answer_proposal(const json_t *answer, int32_t vocab_size);
+
+/* A JSON string, with U+FFFD for what is not UTF-8. The caller owns it. */
+json_t *json_lossy(span bytes);
+
+/* Where and by what `origin` says that it ran: noted, and never compared. The caller owns it. */
+json_t *runtime_note(const json_t *origin);

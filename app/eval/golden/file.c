@@ -1,0 +1,212 @@
+#include "app/eval/golden/file.h"
+
+#include <time.h>
+#include <unistd.h>
+
+#include "app/cli/json_lines.h"
+#include "app/eval/golden/answer.h"
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/json_write.h"
+
+enum { DATE_LENGTH = 10, DEFAULT_SEED = 1 };
+
+bool template_date_read(const json_t *object, int64_t *unix_ms)
+{
+    const json_t *date = json_member(object, "template_date");
+    if (!date)
+        return true;
+    struct tm parts = {0};
+    if (json_span(date).n != DATE_LENGTH || !strptime(json_span(date).at, "%Y-%m-%d", &parts))
+        return false;
+    *unix_ms = 1000 * (int64_t)timegm(&parts);
+    return *unix_ms >= 0 && span_starts_with(span_of(time_format(*unix_ms).text), json_span(date));
+}
+
+void template_date_write(json_t *object, int64_t unix_ms)
+{
+    json_object_set_new(object, "template_date",
+                        json_stringn(time_format(unix_ms).text, DATE_LENGTH));
+}
+
+static json_t *child(json_t *parent, const char *key)
+{
+    if (!json_object_get(parent, key))
+        json_object_set_new(parent, key, json_object());
+    return json_object_get(parent, key);
+}
+
+void golden_file_put(golden_file *f, const char *id, json_t *answer)
+{
+    json_object_set(child(f->cases, id), json_member_text(answer, "policy"), answer);
+}
+
+void golden_file_drop(golden_file *f, const char *id, const char *under)
+{
+    json_object_del(json_object_get(f->cases, id), under);
+}
+
+void golden_file_note(golden_file *f, const json_t *runtime, bool all)
+{
+    json_t *note = json_deep_copy(runtime);
+    if (!all && !answers_share(note, f->recorded_with, "executable"))
+        json_object_set_new(note, "executable", json_null());
+    json_decref(f->recorded_with);
+    f->recorded_with = note;
+}
+
+/* ---- Reading ---- */
+
+static status read_head(golden_file *f, const json_t *head, diag *err)
+{
+    int64_t format;
+    if (!json_whole(json_member(head, "format"), &format))
+        return diag_set(err, ERR_BAD_INPUT, "a golden file starts with a line that has its format");
+    if (format != GOLDEN_FORMAT)
+        return diag_set(err, ERR_UNAVAILABLE, "this release reads only format %d", GOLDEN_FORMAT);
+    f->arithmetic = str_copy(json_member_text(head, "arithmetic"));
+    if (!f->arithmetic || !json_decimal(json_member(head, "seed"), &f->seed) ||
+        !json_member(head, "template_date") || !template_date_read(head, &f->date_ms))
+        return diag_set(err, ERR_BAD_INPUT,
+                        "it needs an arithmetic, a seed in quotes, and a template_date as "
+                        "YYYY-MM-DD");
+    f->recorded_with = json_incref(json_member(head, "recorded_with"));
+    return OK;
+}
+
+static status read_half(golden_file *f, const char *id, json_t *half, diag *err)
+{
+    const char *under = json_member_text(half, "policy"), *name;
+    int64_t date_ms;
+    if (!id || !under)
+        return diag_set(err, ERR_BAD_INPUT, "it needs a custom_id and a policy");
+    if (!template_date_read(half, &date_ms))
+        return diag_set(err, ERR_BAD_INPUT, "template_date must be a day, as YYYY-MM-DD");
+    json_t *answer = child(child(f->cases, id), under), *value;
+    json_object_foreach (half, name, value)
+        if (strcmp(name, "policy") != 0 && json_object_get(answer, name))
+            return diag_set(err, ERR_BAD_INPUT, "\"%s\" under %s is recorded twice", id, under);
+    json_object_update(answer, half);
+    return OK;
+}
+
+static status read_line(golden_file *f, const json_line *line, diag *err)
+{
+    if (line->error.code != OK) {
+        *err = line->error;
+        return err->code;
+    }
+    json_t *object;
+    TRY(json_parse(line->body, 0, &object, err));
+    status s = f->arithmetic ? read_half(f, json_string_value(line->custom_id), object, err)
+                             : read_head(f, object, err);
+    json_decref(object);
+    return s;
+}
+
+static status read_lines(golden_file *f, json_lines *input, diag *err)
+{
+    size_t bytes = 0;
+    for (json_line line; json_lines_next(input, &line);) {
+        if ((bytes += line.body.n) > GOLDEN_MAX_BYTES)
+            return diag_set(err, ERR_BAD_INPUT, "%s: a golden file may have %d MiB",
+                            json_lines_name(input), GOLDEN_MAX_BYTES >> 20);
+        if (read_line(f, &line, err) != OK)
+            return diag_prefix(err, "%s, line %zu", json_lines_name(input), line.line);
+    }
+    const char *id, *under;
+    json_t *answers, *answer;
+    json_object_foreach (f->cases, id, answers)
+        json_object_foreach (answers, under, answer)
+            if (answer_check(answer, err) != OK)
+                return diag_prefix(err, "%s: \"%s\" under %s", json_lines_name(input), id, under);
+    return OK;
+}
+
+status golden_file_read(const char *path, golden_file *out, diag *err)
+{
+    *out = (golden_file){.seed = DEFAULT_SEED,
+                         .date_ms = clock_unix_ms() / GOLDEN_DAY_MS * GOLDEN_DAY_MS,
+                         .cases = json_object()};
+    if (access(path, F_OK) != 0)
+        return OK;
+    json_lines *input;
+    TRY(json_lines_open(path, &input, err));
+    status s = read_lines(out, input, err);
+    json_lines_close(input);
+    return s;
+}
+
+void golden_file_free(golden_file *f)
+{
+    free(f->arithmetic);
+    json_decref(f->recorded_with);
+    json_decref(f->cases);
+    *f = (golden_file){0};
+}
+
+/* ---- Writing ---- */
+
+static int by_text(const void *a, const void *b)
+{
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+/* Ends in NULL. The caller frees the array. */
+static const char **sorted_keys(json_t *object)
+{
+    const char **keys = mem_new(json_object_size(object) + 1, sizeof *keys), *key;
+    size_t n = 0;
+    json_t *value;
+    json_object_foreach (object, key, value)
+        keys[n++] = key;
+    qsort(keys, n, sizeof *keys, by_text);
+    return keys;
+}
+
+static void write_half(buf *out, const char *id, const json_t *answer, const char *const *members)
+{
+    jw_object(out, NULL);
+    jw_text(out, "custom_id", id);
+    for (; *members; members++)
+        if (json_member(answer, *members))
+            jw_value(out, *members, json_member(answer, *members));
+    buf_add_text(out, "}\n");
+}
+
+static void write_case(buf *out, const char *id, json_t *answers)
+{
+    static const char *const readable[] = {"policy", "output", NULL};
+    static const char *const exact[] = {
+        "policy",        "policy_digest", "arithmetic", "model", "model_name",
+        "weights",       "request",       "prompt",     "job",   "template_date",
+        "promoted_from", "prompt_tokens", "choices",    NULL};
+    const char **policies = sorted_keys(answers);
+    for (const char **under = policies; *under; under++) {
+        write_half(out, id, json_object_get(answers, *under), readable);
+        write_half(out, id, json_object_get(answers, *under), exact);
+    }
+    free(policies);
+}
+
+status golden_file_write(const golden_file *f, const char *path, diag *err)
+{
+    buf text = {0};
+    jw_object(&text, NULL);
+    jw_int(&text, "format", GOLDEN_FORMAT);
+    jw_text(&text, "arithmetic", f->arithmetic);
+    jw_decimal(&text, "seed", f->seed);
+    jw_span(&text, "template_date", (span){time_format(f->date_ms).text, DATE_LENGTH});
+    jw_value(&text, "recorded_with", f->recorded_with);
+    buf_add_text(&text, "}\n");
+    const char **ids = sorted_keys(f->cases);
+    for (const char **id = ids; *id; id++)
+        write_case(&text, *id, json_object_get(f->cases, *id));
+    free(ids);
+    status s = text.n > GOLDEN_MAX_BYTES
+                   ? diag_set(err, ERR_BAD_INPUT, "%s would pass %d MiB; split the suite", path,
+                              GOLDEN_MAX_BYTES >> 20)
+                   : file_write(path, buf_span(&text), 0666, err);
+    buf_free(&text);
+    return s;
+}

@@ -1,0 +1,262 @@
+#include <math.h>
+#include <stdio.h>
+
+#include "app/eval/golden/answer.h"
+#include "app/eval/golden/compare.h"
+#include "app/eval/golden/runner.h"
+#include "audit/verify/verify.h"
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/json_write.h"
+#include "pipeline/api/output.h"
+#include "pipeline/policy/field.h"
+
+enum { MOST_USERS_TRIED = 1 << 16 };
+
+typedef struct {
+    golden_plan *plan;
+    const golden_server *server;
+    const golden_watcher *watcher;
+    json_t **runtime;
+    VEC(golden_item *) items;
+    VEC(client_request) requests; /* which own their bodies */
+    size_t tokens, tokens_done;
+    double began;
+    bool estimated;
+} run;
+
+/* ---- Requests ---- */
+
+/* A route picks its variant by a hash of `user`, so some user leads to each that has any weight. */
+static json_t *user_for(const run *r, const golden_item *item)
+{
+    char user[32] = "golden";
+    policy_query query = {
+        .route = json_member_text(item->asked->body, "route"),
+        .caller = json_string_value(json_array_get(json_member(item->variant, "callers"), 0)),
+        .user = user};
+    for (int n = 1; item->variant && n < MOST_USERS_TRIED; n++) {
+        policy *chosen;
+        diag ignored;
+        policy_choose(r->plan->policies, &query, &chosen, &ignored);
+        bool reached = chosen == item->policy;
+        policy_release(chosen);
+        if (reached)
+            break;
+        snprintf(user, sizeof user, "golden-%d", n);
+    }
+    return json_string(user);
+}
+
+static void fix_seed(const run *r, const golden_item *item, json_t *body)
+{
+    const json_t *own = json_member(body, "seed");
+    if ((own && json_number_value(own) != -1) ||
+        (item->policy && policy_setting(item->policy, "seed")))
+        return;
+    json_object_set_new(body, "seed",
+                        json_sprintf("%llu", (unsigned long long)r->plan->expected->seed));
+}
+
+/* The two likeliest tokens give the margin. With `echo`, asking would score the prompt too. */
+static void ask_for_margins(json_t *body, api_endpoint endpoint)
+{
+    if (json_member(body, "logprobs") || json_member(body, "top_logprobs") ||
+        json_is_true(json_member(body, "echo")))
+        return;
+    if (endpoint == ENDPOINT_CHAT)
+        json_object_set_new(body, "logprobs", json_true());
+    json_object_set_new(body, endpoint == ENDPOINT_CHAT ? "top_logprobs" : "logprobs",
+                        json_integer(2));
+}
+
+static void add_request(run *r, golden_item *item)
+{
+    json_t *body = body_without_references(item->asked->body);
+    json_object_set_new(body, "model", json_string(client_model_name(r->server->client)));
+    json_object_set_new(body, "user", user_for(r, item));
+    json_object_set_new(body, "return_token_ids", json_true());
+    fix_seed(r, item, body);
+    ask_for_margins(body, item->asked->endpoint);
+    buf text = {0};
+    jw_value(&text, NULL, body);
+    json_decref(body);
+    vec_push(&r->requests,
+             (client_request){.body = buf_span(&text), .endpoint = item->asked->endpoint});
+    vec_push(&r->items, item);
+    item->answer = answer_new(item->asked->body);
+    r->tokens += golden_item_tokens(item);
+}
+
+/* ---- Responses ---- */
+
+/* With no trust file, the text and the request are still held against the receipt. */
+static status check_receipt(const run *r, const saved_response *saved, span request, diag *err)
+{
+    response_claim claim = {saved->id, saved->audit, buf_span(&saved->output), &request};
+    verdict *v;
+    TRY(verify_response(&claim, &(verify_options){.trust_file = r->server->trust_file}, &v, err));
+    status s = verdict_status(v);
+    if (s == ERR_UNAVAILABLE && !r->server->trust_file)
+        s = OK;
+    for (size_t i = 0; s != OK && i < v->findings.n; i++)
+        if (i == 0 || v->findings.at[i].failed)
+            diag_set(err, s, "%s", v->findings.at[i].message);
+    verdict_free(v);
+    return s;
+}
+
+static status pin_predicate(const run *r, golden_item *item, const json_t *predicate, diag *err)
+{
+    const char *ran_under = predicate_text(predicate, "policy", "id");
+    digest content = {0};
+    digest_parse(span_of(predicate_text(predicate, "policy", "digest")), &content);
+    if (strcmp(predicate_text(predicate, "mode", NULL), "invariant") != 0)
+        return diag_set(err, ERR_UNAVAILABLE, "the server is not in invariant mode");
+    if (item->variant && strcmp(ran_under, policy_id(item->policy)) != 0)
+        return diag_set(err, ERR_UNAVAILABLE,
+                        "the server ran it under %s: this variant has no weight for this API key, "
+                        "or --policies is not the server's file",
+                        ran_under);
+    answer_pin_origin(item->answer, predicate);
+    answer_pin_policy(item->answer, ran_under, content);
+    if (!*r->runtime)
+        *r->runtime = runtime_note(predicate);
+    return OK;
+}
+
+static status pin_receipt(const run *r, golden_item *item, const json_t *audit, diag *err)
+{
+    buf envelope = {0};
+    base64_decode(&envelope, json_span(json_member(audit, "receipt")));
+    record receipt = {0};
+    status s = record_read(buf_span(&envelope), NULL, &receipt, err);
+    if (s == OK)
+        s = pin_predicate(r, item, receipt.predicate, err);
+    record_free(&receipt);
+    buf_free(&envelope);
+    return s;
+}
+
+/* `alternatives` is a chat's list of objects, or a completion's object of numbers. */
+static float margin_among(json_t *alternatives)
+{
+    double best = -INFINITY, second = -INFINITY;
+    void *member = json_object_iter(alternatives);
+    for (size_t i = 0; member || i < json_array_size(alternatives); i++) {
+        double logprob =
+            json_number_value(member ? json_object_iter_value(member)
+                                     : json_member(json_array_get(alternatives, i), "logprob"));
+        second = MAX(second, MIN(best, logprob));
+        best = MAX(best, logprob);
+        member = json_object_iter_next(alternatives, member);
+    }
+    return (float)(best - second);
+}
+
+static void explain(const golden_item *item, const json_t *response)
+{
+    size_t index, position;
+    if (!first_diff_place(item->first_diff, &index, &position) ||
+        json_is_true(json_member(item->asked->body, "echo")))
+        return;
+    const json_t *logprobs =
+        json_member(json_array_get(json_member(response, "choices"), index), "logprobs");
+    const json_t *entry = json_array_get(json_member(logprobs, "content"), position);
+    json_t *spelling = entry ? json_member(entry, "token")
+                             : json_array_get(json_member(logprobs, "tokens"), position);
+    first_diff_set_margin(
+        item->first_diff,
+        margin_among(entry ? json_member(entry, "top_logprobs")
+                           : json_array_get(json_member(logprobs, "top_logprobs"), position)));
+    if (spelling)
+        json_object_set(json_member(item->first_diff, "computed"), "text", spelling);
+}
+
+static status read_answer(const run *r, const client_reply *reply, const saved_response *saved,
+                          diag *err)
+{
+    golden_item *item = r->items.at[reply->index];
+    TRY(check_receipt(r, saved, r->requests.at[reply->index].body, err));
+    TRY(pin_receipt(r, item, saved->audit, err));
+    json_t *response;
+    TRY(json_parse(buf_span(&reply->body), 0, &response, err));
+    status s = answer_add_response(item->answer, response, buf_span(&saved->output), err);
+    if (s == OK) {
+        item->first_diff = first_diff_find(item->recorded, item->answer);
+        explain(item, response);
+    }
+    json_decref(response);
+    return s;
+}
+
+static status keep_evidence(const run *r, const client_reply *reply, const char *id, diag *err)
+{
+    golden_item *item = r->items.at[reply->index];
+    char *request = str_format("%s/%s.request.json", r->server->evidence, id);
+    item->evidence = str_format("%s/%s.response.json", r->server->evidence, id);
+    status s = file_write(request, r->requests.at[reply->index].body, 0666, err);
+    free(request);
+    return s == OK ? file_write(item->evidence, buf_span(&reply->body), 0666, err) : s;
+}
+
+static status take_response(const run *r, const client_reply *reply, diag *err)
+{
+    diag *flaw = &r->items.at[reply->index]->error, why;
+    saved_response saved;
+    status kept = OK, s = saved_response_read(buf_span(&reply->body), &saved, &why);
+    if (s == OK && (!json_member(saved.audit, "receipt") || !saved.id ||
+                    !is_simple_name(span_of(saved.id), RECEIPT_ID_MAX_BYTES, "_-")))
+        s = diag_set(&why, ERR_UNAVAILABLE,
+                     "it has no receipt; --url needs `verbatim serve`, and no gateway that drops "
+                     "`audit`");
+    if (s == OK) {
+        kept = keep_evidence(r, reply, saved.id, err);
+        s = read_answer(r, reply, &saved, &why);
+    }
+    if (s != OK) /* a bad response is never the suite's fault */
+        diag_set(flaw, s == ERR_CHECK_FAILED ? s : ERR_UNAVAILABLE, "the server's response: %s",
+                 why.message);
+    saved_response_free(&saved);
+    return kept;
+}
+
+/* A server's speed shows only once it has answered about as many as it was first sent. */
+static void watch(run *r, const client_reply *reply)
+{
+    r->tokens_done += golden_item_tokens(r->items.at[reply->index]);
+    if (!r->estimated && reply->index + 1 >= r->server->load && r->tokens_done) {
+        double spent = clock_seconds() - r->began;
+        double seconds = spent * (double)r->tokens / (double)r->tokens_done;
+        r->estimated = true;
+        if (seconds - spent >= GOLDEN_LONG_SECONDS)
+            r->watcher->on_estimate(r->watcher->user, r->items.n, r->tokens, seconds);
+    }
+    r->watcher->on_progress(r->watcher->user, r->tokens_done, r->tokens);
+}
+
+static status on_reply(void *user, client_reply *reply, diag *err)
+{
+    run *r = user;
+    watch(r, reply);
+    r->items.at[reply->index]->error = reply->error;
+    return reply->error.code == OK ? take_response(r, reply, err) : OK;
+}
+
+status golden_run_remote(golden_plan *plan, const golden_server *server,
+                         const golden_watcher *watcher, json_t **runtime, diag *err)
+{
+    TRY(make_folders(server->evidence, 0777, err));
+    run r = {.plan = plan, .server = server, .watcher = watcher, .runtime = runtime};
+    for (size_t i = 0; i < plan->items.n; i++)
+        if (golden_item_is_due(&plan->items.at[i]))
+            add_request(&r, &plan->items.at[i]);
+    r.began = clock_seconds();
+    status s = client_run(server->client, r.requests.at, r.requests.n,
+                          &(client_plan){server->load, on_reply, &r}, err);
+    for (size_t i = 0; i < r.requests.n; i++)
+        free((char *)r.requests.at[i].body.at);
+    vec_free(&r.requests);
+    vec_free(&r.items);
+    return s;
+}

@@ -1,0 +1,94 @@
+# Two replicas, each with a store that outlives its pod (docs/scaling.md). Before applying it, set
+# the image, the model and the arithmetic, and create what it mounts:
+#
+#   kubectl create secret generic verbatim-api-keys --from-file=api-keys
+#   kubectl create configmap verbatim-policies --from-file=policies.json
+apiVersion: v1
+kind: Service
+metadata:
+  name: verbatim-replicas
+spec:
+  clusterIP: None
+  selector: {app: verbatim}
+  ports: [{name: http, port: 8000}]
+---
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  name: verbatim
+spec:
+  serviceName: verbatim-replicas
+  replicas: 2
+  podManagementPolicy: Parallel
+  # A store is evidence: it stays when its replica is scaled away or deleted.
+  persistentVolumeClaimRetentionPolicy: {whenDeleted: Retain, whenScaled: Retain}
+  selector:
+    matchLabels: {app: verbatim}
+  template:
+    metadata:
+      labels: {app: verbatim}
+    spec:
+      # The Service named verbatim would otherwise add VERBATIM_ variables.
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 120
+      securityContext: {runAsNonRoot: true, runAsUser: 1000, runAsGroup: 1000}
+      initContainers:
+        # fsGroup would open the signing key to the group at every mount.
+        - name: own-volume
+          image: &image registry.example/verbatim@sha256:0000000000000000000000000000000000000000000000000000000000000000
+          command: [chown, "1000:1000", /data]
+          securityContext: {runAsNonRoot: false, runAsUser: 0}
+          volumeMounts: [{name: data, mountPath: /data}]
+      containers:
+        - name: verbatim
+          image: *image
+          command: [verbatim, serve]
+          args:
+            - --model=Qwen/Qwen2.5-7B-Instruct
+            # Pinned, so that a node with other hardware cannot serve other bits.
+            - --arithmetic=hopper-1
+            - --device=cuda
+            - --store=/data/store
+            - --host=0.0.0.0
+            - --port=8000
+            - --api-keys=/etc/verbatim/keys/api-keys
+            - --policies=/etc/verbatim/policies/policies.json
+            - --drain-timeout=100
+          env:
+            - {name: VERBATIM_CONTAINER_DIGEST, value: *image}
+            - {name: HF_HOME, value: /data/models}
+          ports: [{name: http, containerPort: 8000}]
+          startupProbe:
+            httpGet: {path: /health, port: http}
+            periodSeconds: 5
+            failureThreshold: 360
+          readinessProbe:
+            httpGet: {path: /health, port: http}
+            periodSeconds: 2
+          resources:
+            requests: {cpu: "4", memory: 16Gi}
+            limits: {nvidia.com/gpu: 1}
+          volumeMounts:
+            - {name: data, mountPath: /data}
+            - {name: keys, mountPath: /etc/verbatim/keys, readOnly: true}
+            - {name: policies, mountPath: /etc/verbatim/policies, readOnly: true}
+      volumes:
+        - {name: keys, secret: {secretName: verbatim-api-keys}}
+        - {name: policies, configMap: {name: verbatim-policies}}
+  volumeClaimTemplates:
+    - metadata:
+        name: data
+      spec:
+        # Block storage: a store needs file locks and fsync that work.
+        accessModes: [ReadWriteOnce]
+        resources:
+          requests: {storage: 200Gi}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: verbatim
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {app: verbatim}

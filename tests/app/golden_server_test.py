@@ -1,0 +1,236 @@
+"""`golden` through a server, and replicas behind HAProxy. Every server is the test's own."""
+
+import contextlib
+import http.client
+import http.server
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.app.golden_harness import CASES, CHAT, Suite, causes
+from tests.app.server.harness import Server, background, wait_for
+from tests.harness import ROOT, TIME_LIMIT, Verbatim
+
+HAPROXY = shutil.which("haproxy", path=f"{os.environ['PATH']}:/usr/sbin")
+
+
+@pytest.fixture
+def suite(verbatim, tiny_model):
+    return Suite(verbatim, tiny_model)
+
+
+@contextlib.contextmanager
+def staging(suite, *flags, arithmetic="portable-1"):
+    flags = ["--policies", suite.policies, "--arithmetic", arithmetic, *flags]
+    server = Server(suite.verbatim, suite.model, *flags)
+    try:
+        yield server.url
+    finally:
+        assert server.stop() == 0
+
+
+def test_a_local_record_checks_through_a_server_which_leaves_signed_evidence(suite, verbatim):
+    suite.route({"policy": "extract@1", "weight": 99}, {"policy": "extract@2", "weight": 1})
+    suite.write({**CASES, "scored": {"prompt": "Hello you", "echo": True, "logprobs": 1}})
+    suite.record()
+    recorded = suite.lines()
+    trust = verbatim.folder / "trust.jsonl"
+    with staging(suite) as url:
+        trust.write_text(verbatim("log", "key").ok().stdout)
+        report = suite("check", "--url", url, "--trust", trust, "--json").ok().json()
+        verbatim("golden", "check", suite.path, "--url", url).fails(2, "--policies")
+        suite("check", "--url", url, "--changed-only").fails(2, "local model")
+        suite.check("--url", url + "/v1/", "--update", "--concurrency", 1)
+    assert report["passed"] == 6 and suite.lines()[1:] == recorded[1:]
+    for row in report["cases"]:
+        assert row["evidence"].startswith(str(verbatim.folder / "x.evidence"))
+        request = row["evidence"].replace(".response.", ".request.")
+        verbatim("verify", row["evidence"], "--request", request, "--trust", trust).ok()
+
+
+def test_a_servers_record_checks_locally(suite, verbatim):
+    with staging(suite, arithmetic="hopper-1") as url:
+        record = ["golden", "record", suite.path, "--url", url, "--arithmetic"]
+        verbatim(*record, "portable-1").fails(2, "the server runs hopper-1")
+        verbatim(*record, "hopper-1").ok()
+    assert causes(suite.check()) == {}
+
+
+@pytest.mark.parametrize(
+    "change, blamed",
+    [
+        (Suite.change_a_weight, dict.fromkeys(CASES, "model")),
+        (Suite.change_the_template, {"chat": "prompt", "routed": "prompt"}),
+        (lambda suite: suite.route("extract@2"), {"routed": "policy"}),
+        (None, dict.fromkeys(CASES, "arithmetic")),
+    ],
+)
+def test_a_change_on_the_server_is_blamed_rightly(suite, change, blamed):
+    suite.record()
+    if change:
+        change(suite)
+    with staging(suite, arithmetic="portable-1" if change else "ampere-1") as url:
+        assert causes(suite.check("--url", url, status=1)) == blamed
+
+
+def test_a_server_gives_the_first_token_and_margin_that_the_engine_does(suite):
+    suite.route("extract@1")
+    suite.write({"chat": {**CHAT, "route": "extract"}, "text": {"prompt": "a", "route": "extract"}})
+    suite.record()
+    suite.route("extract@2")
+    with staging(suite) as url:
+        remote = suite.check("--url", url, status=1)
+    for name, row in suite.check(status=1).items():
+        here, there = row["first_diff"], remote[name]["first_diff"]
+        assert (there["position"], remote[name]["diff"]) == (here["position"], row["diff"])
+        assert there["margin"] == pytest.approx(here["margin"], abs=1e-4)
+
+
+def test_keys_and_reach_are_reported(suite, verbatim, tiny_model):
+    key, keys, trust = "k" * 40, verbatim.folder / "keys", verbatim.folder / "trust.jsonl"
+    keys.write_text(f"ci {key}\n")
+    suite.route("extract@1", {"policy": "extract@2", "callers": ["another"]})
+    suite.record()
+    verbatim.answers(tiny_model, [CHAT], "--store", verbatim.folder / "stranger")
+    trust.write_text(verbatim("log", "key", "--store", verbatim.folder / "stranger").ok().stdout)
+    with staging(suite, "--api-keys", keys) as url:
+        none = {"VERBATIM_API_KEY": None, "OPENAI_API_KEY": None}
+        suite("check", "--url", url, env=none).fails(3, "401", "VERBATIM_API_KEY")
+        known = {"env": {"VERBATIM_API_KEY": key}}
+        shown = suite("check", "--url", url, **known).fails(3).stdout
+        assert "routed under extract@2: unchecked" in shown and "4 passed" in shown
+        shown = suite("check", "chat", "--url", url, "--trust", trust, **known).fails(1).stdout
+        assert "not signed with a key that the trust file has" in shown
+    suite("check", "--url", url).fails(3, url)
+
+
+@pytest.mark.parametrize(
+    "spoil, status, words",
+    [
+        (lambda body: body.pop("audit"), 3, "no receipt"),
+        (lambda body: body.update(id="../escape"), 3, "no receipt"),
+        (lambda body: body["choices"][0].pop("token_ids"), 3, "tokens is missing"),
+        (
+            lambda body: body["choices"][0].update(text="edited"),
+            1,
+            "not the output that was signed",
+        ),
+    ],
+)
+def test_a_gateway_that_spoils_a_response_never_passes(suite, spoil, status, words):
+    class Gateway(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = server(self.path, self.rfile.read(int(self.headers["Content-Length"]))).json()
+            spoil(body)
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps(body).encode())
+
+    suite.record()
+    server = Server(suite.verbatim, suite.model, "--served-model-name", "tiny")
+    with http.server.HTTPServer(("127.0.0.1", 0), Gateway) as gateway:
+        threading.Thread(target=gateway.handle_request, daemon=True).start()
+        try:
+            url = f"http://127.0.0.1:{gateway.server_port}"
+            assert (
+                words in suite("check", "greedy", "--url", url, "-m", "tiny").fails(status).stdout
+            )
+        finally:
+            server.stop()
+
+
+# ---- Replicas ----
+
+
+class Balancer:
+    """deploy/haproxy/haproxy.cfg as it is shipped, on a socket that the test has opened."""
+
+    def __init__(self, replicas):
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            self.port = listener.getsockname()[1]
+            listener.setblocking(False)
+            env = {f"VERBATIM_REPLICA_{i}": f"127.0.0.1:{r.port}" for i, r in enumerate(replicas)}
+            self.process = subprocess.Popen(
+                [HAPROXY, "-db", "-n", "64", "-f", ROOT / "deploy/haproxy/haproxy.cfg"],
+                env={**env, "VERBATIM_BIND": f"fd@{listener.fileno()}"},
+                pass_fds=[listener.fileno()],
+            )
+
+    def __call__(self, path, body=None):
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=TIME_LIMIT)
+        with contextlib.closing(connection):
+            data = body and json.dumps(body).encode()
+            connection.request("POST" if body else "GET", path, data)
+            response = connection.getresponse()
+            return response.status, response.read()
+
+    def answer(self, body):
+        status, data = self("/v1/completions", body)
+        assert status == 200, data
+        return json.loads(data)
+
+
+@pytest.fixture
+def cluster(tmp_path, tiny_model):
+    if not HAPROXY:
+        pytest.skip("haproxy is not installed")
+    with contextlib.ExitStack() as cleanup:
+        replicas = []
+        for threads, batch in ((1, 2), (3, 64)):
+            own = Verbatim(tmp_path / f"replica-{threads}")
+            own.folder.mkdir()
+            flags = ["--threads", threads, "--max-batch", batch, "--arithmetic", "hopper-1"]
+            replicas.append(Server(own, tiny_model, *flags))
+            cleanup.callback(replicas[-1].stop)
+        balancer = Balancer(replicas)
+        cleanup.callback(balancer.process.wait)
+        cleanup.callback(balancer.process.kill)
+        yield balancer, replicas
+
+
+def test_unlike_replicas_give_the_same_fingerprints(cluster, suite):
+    balancer, replicas = cluster
+    bodies = [{"prompt": "Hello", "seed": 5, "temperature": t, "max_tokens": 16} for t in (0, 1)]
+    with ThreadPoolExecutor(8) as pool:
+        answers = list(pool.map(balancer.answer, [bodies[0]] * 12 + [bodies[1]] * 12))
+    signed = [{receipt["id"] for receipt in replica.receipts()} for replica in replicas]
+    for same in (answers[:12], answers[12:]):
+        assert len({answer["choices"][0]["fingerprint"] for answer in same}) == 1
+        assert all(ids & {answer["id"] for answer in same} for ids in signed)
+    assert {balancer(f"/v1/receipts/{answer['id']}")[0] for answer in answers} == {200}
+    assert balancer("/metrics")[0] == 404
+
+    suite.write({name: CASES[name] for name in ("greedy", "sampled", "chat")})
+    suite("record", "--arithmetic", "hopper-1").ok()
+    assert causes(suite.check("--url", f"http://127.0.0.1:{balancer.port}")) == {}
+
+
+def test_killing_a_replica_loses_no_receipt(cluster, verbatim):
+    balancer, (victim, survivor) = cluster
+    answers = []
+    body = {"prompt": "Hello", "seed": 5, "max_tokens": 24, "ignore_eos": True}
+    with background(lambda: answers.append(balancer.answer(body)), threads=6):
+        wait_for(lambda: len(victim.log()) >= 3)
+        assert victim.stop(signal.SIGKILL) == -signal.SIGKILL
+        until = len(answers) + 12
+        wait_for(lambda: len(answers) >= until)
+    assert len({answer["choices"][0]["fingerprint"] for answer in answers}) == 1
+
+    restarted = Server(victim.verbatim, victim.process.args[3])  # it closes what was in flight
+    assert restarted.stop() == 0 and survivor.stop() == 0
+    stores = ["--store", victim.verbatim.store, "--store", survivor.verbatim.store]
+    trust = verbatim.folder / "trust.jsonl"
+    trust.write_text(verbatim("log", "key", *stores).ok().stdout)
+    checks = verbatim("verify", *stores, "--trust", trust, "--json").ok().json()["checks"]
+    assert checks["completeness"] == "pass"
+    verbatim("verify", *stores[2:], "--trust", trust).fails(1)  # a store that is left out shows
+    status = {r["id"]: r["status"] for r in verbatim("log", "list", *stores, "--json").ok().json()}
+    assert {status[answer["id"]] for answer in answers} == {"completed"}
+    assert verbatim("replay", "--all", *stores, "--json").ok().json()["matched"] >= len(answers)

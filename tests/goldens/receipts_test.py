@@ -1,0 +1,42 @@
+"""This build opens, verifies and replays what every release has written."""
+
+import shutil
+
+import pytest
+
+from tests.harness import ROOT
+
+RELEASES = sorted(folder.name for folder in (ROOT / "goldens/receipts").iterdir())
+
+
+@pytest.fixture(params=RELEASES)
+def kept(request, tmp_path):
+    folder = shutil.copytree(ROOT / "goldens/receipts" / request.param, tmp_path / "kept")
+    for key in folder.glob("store/*.pem"):
+        key.chmod(0o600)  # git does not keep this
+    return folder
+
+
+def test_this_release_has_left_its_own(verbatim):
+    assert verbatim("--version").ok().stdout.split()[1] in RELEASES
+
+
+@pytest.mark.parametrize("source", ["store", "bundle"])
+def test_it_verifies_and_replays(verbatim, tiny_model, kept, source):
+    named = [kept / source, "--trust", kept / "trust.jsonl"]
+    verdict = verbatim("verify", *named, "--checkpoint", kept / "checkpoint", "--json").ok().json()
+    for check in ("signature", "trusted_key", "inclusion", "consistency", "content"):
+        assert verdict["checks"][check] == "pass"
+    replayed = verbatim("replay", *named, "-m", tiny_model, "--json").ok().json()
+    assert (replayed["matched"], replayed["skipped_as"]["erased"]) == (6, 1)
+
+
+def test_the_store_takes_new_receipts_and_keeps_its_hold(verbatim, tiny_model, kept):
+    store = ["--store", kept / "store"]
+    verbatim.answers(tiny_model, [{"prompt": "Hello", "max_tokens": 2}], *store)
+    verbatim(
+        "verify", *store, "--trust", kept / "trust.jsonl", "--checkpoint", kept / "checkpoint"
+    ).ok()
+    *_, held, _, new = verbatim("log", "list", *store, "--json").ok().json()
+    assert "hold" in verbatim("log", "erase", held["id"], "--reason", "test", *store).stderr
+    verbatim("replay", held["id"], new["id"], *store, "-m", tiny_model).ok()

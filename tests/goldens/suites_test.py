@@ -1,0 +1,37 @@
+"""This build gives the recorded bits for every suite in goldens/, under every profile."""
+
+import pytest
+
+from tests.harness import ROOT
+from tools.tiny_models import FAMILIES
+
+GOLDENS = ROOT / "goldens"
+PROFILES = ["portable-1", "hopper-1", "ampere-1"]
+TINY = [
+    ("features" if name == "default" else "families", name, profile)
+    for name, family in FAMILIES.items()
+    for profile in (PROFILES if family.dtype == "bfloat16" else PROFILES[:1])
+]
+
+
+def check(verbatim, suite, name, profile, model):
+    cases = GOLDENS / f"{suite}.jsonl"
+    golden = GOLDENS / "expected" / f"{suite}.{name}.{profile}.golden.jsonl"
+    flags = ["--golden", golden, "--policies", GOLDENS / "policies.json", "--device", "cpu"]
+    report = verbatim("golden", "check", cases, "-m", model, *flags, "--json").ok().json()
+    assert report["arithmetic"] == profile
+    assert report["passed"] >= cases.read_text().count("\n")
+
+
+@pytest.mark.parametrize("suite, family, profile", TINY)
+def test_a_tiny_model_gives_its_recorded_bits(verbatim, tiny_models, suite, family, profile):
+    check(verbatim, suite, family, profile, tiny_models(family))
+
+
+@pytest.mark.parametrize("profile", PROFILES)
+def test_the_real_model_gives_its_recorded_bits(verbatim, real_model, profile):
+    check(verbatim, "real", "smollm2", profile, real_model)
+
+
+def test_no_golden_file_goes_unchecked():
+    assert len(list((GOLDENS / "expected").iterdir())) == len(TINY) + len(PROFILES)

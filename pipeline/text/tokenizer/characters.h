@@ -27,3 +27,9 @@ static inline int32_t character_previous(span text, size_t *at)
         ;
     return character_next(text, &(size_t){*at});
 }
+
+static inline void character_add(buf *out, int32_t c)
+{
+    uint8_t bytes[4];
+    buf_add(out, bytes, (size_t)utf8proc_encode_char(c, bytes));
+}

@@ -1,5 +1,6 @@
 sources += files(
   'added.c',
+  'bert.c',
   'bpe.c',
   'component.c',
   'detokenize.c',
@@ -11,4 +12,5 @@ sources += files(
   'steps.c',
   'steps_read.c',
   'tokenizer.c',
+  'wordpiece.c',
 )

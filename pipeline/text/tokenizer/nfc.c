@@ -94,3 +94,19 @@ void nfc_add(buf *out, span text)
     vec_free(&s.characters);
     vec_free(&s.keys);
 }
+
+void nfd_add(buf *out, span text)
+{
+    segment s = {0};
+    for (size_t at = 0; at < text.n;) {
+        decompose(&s, character_next(text, &at));
+        if (!is_plain(text, at))
+            continue;
+        order_marks(&s);
+        for (size_t i = 0; i < s.characters.n; i++)
+            character_add(out, s.characters.at[i]);
+        s.characters.n = 0;
+    }
+    vec_free(&s.characters);
+    vec_free(&s.keys);
+}

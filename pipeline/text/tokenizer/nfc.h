@@ -5,3 +5,6 @@
 
 /* Appends `text`, which is UTF-8, in NFC. */
 void nfc_add(buf *out, span text);
+
+/* Likewise in NFD, which stops before composing. */
+void nfd_add(buf *out, span text);

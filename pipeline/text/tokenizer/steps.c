@@ -34,6 +34,8 @@ static void rewrite(const text_step *step, piece p, buf *out)
     buf_truncate(out, 0);
     if (step->kind == STEP_NFC)
         nfc_add(out, p.text);
+    else if (step->kind == STEP_BERT)
+        bert_normalize(out, p.text, &step->bert);
     else if (step->kind == STEP_PREFIX)
         add_prefixed(step, p, out);
     else if (step->kind == STEP_REPLACE)

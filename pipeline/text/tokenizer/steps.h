@@ -4,6 +4,7 @@
 
 #include <jansson.h>
 
+#include "pipeline/text/tokenizer/bert.h"
 #include "pipeline/text/tokenizer/characters.h"
 #include "pipeline/text/tokenizer/pattern.h"
 
@@ -15,6 +16,7 @@ enum {
 
 typedef enum {
     STEP_NFC,
+    STEP_BERT,
     STEP_PREFIX,     /* puts `text` in front */
     STEP_REPLACE,    /* puts `text` in the place of each `target` */
     STEP_BYTE_LEVEL, /* writes each byte as its character in the byte-level alphabet */
@@ -32,6 +34,7 @@ typedef struct {
     bool unless_present, only_at_start; /* of a prefix */
     pattern *pattern;
     bool drops_matches, drops_gaps; /* of a split */
+    bert_options bert;
 } text_step;
 
 /* All zeros leaves text as it is. Immutable once read. */

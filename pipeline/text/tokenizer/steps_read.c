@@ -9,13 +9,19 @@
 #define BYTE_LEVEL_REGEX                                                                           \
     "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
 
+/* To BERT, every ASCII symbol is punctuation. */
+#define BERT_PUNCTUATION "!-/:-@\\[-`{-~\\p{P}"
+#define BERT_WORD_REGEX "[" BERT_PUNCTUATION "]|[^\\s" BERT_PUNCTUATION "]+"
+
 static const step_text space = {" ", 1}, space_mark = {SPACE_MARK, sizeof SPACE_MARK - 1};
 
 static size_t growth_of(const text_step *step)
 {
     if (step->kind == STEP_REPLACE)
         return MAX(1, CEIL_DIV(step->text.n, step->target.n));
-    return step->kind == STEP_NFC ? 3 : step->kind == STEP_BYTE_LEVEL ? 2 : 1;
+    if (step->kind == STEP_NFC || step->kind == STEP_BERT)
+        return 3;
+    return step->kind == STEP_BYTE_LEVEL ? 2 : 1;
 }
 
 static status add_step(step_list *steps, text_step step, diag *err)
@@ -55,6 +61,18 @@ static status read_nfc(const json_t *json, void *steps, diag *err)
     return add_step(steps, (text_step){.kind = STEP_NFC}, err);
 }
 
+static status read_bert_normalizer(const json_t *json, void *steps, diag *err)
+{
+    const json_t *lowercase = json_member(json, "lowercase");
+    const json_t *accents = json_member(json, "strip_accents");
+    bert_options options = {.cleans = json_is_true(json_member(json, "clean_text")),
+                            .spaces_han = json_is_true(json_member(json, "handle_chinese_chars")),
+                            .strips_accents =
+                                accents ? json_is_true(accents) : json_is_true(lowercase),
+                            .lowercases = json_is_true(lowercase)};
+    return add_step(steps, (text_step){.kind = STEP_BERT, .bert = options}, err);
+}
+
 static status read_prepend(const json_t *json, void *steps, diag *err)
 {
     text_step step = {.kind = STEP_PREFIX};
@@ -87,6 +105,15 @@ static status read_digits(const json_t *json, void *steps, diag *err)
 {
     bool individual = json_is_true(json_member(json, "individual_digits"));
     return add_split(steps, span_of(individual ? "\\p{N}" : "\\p{N}+"), false, err);
+}
+
+static status read_bert_words(const json_t *json, void *out, diag *err)
+{
+    (void)json;
+    step_list *steps = out;
+    TRY(add_split(steps, span_of(BERT_WORD_REGEX), false, err));
+    steps->at[steps->n - 1].drops_gaps = true;
+    return OK;
 }
 
 static status read_split(const json_t *json, void *out, diag *err)
@@ -129,6 +156,7 @@ static status read_metaspace(const json_t *json, void *steps, diag *err)
 status steps_read_normalizer(const json_t *json, step_list *out, diag *err)
 {
     static const component_kind kinds[] = {
+        {"BertNormalizer", read_bert_normalizer},
         {"NFC", read_nfc},
         {"Prepend", read_prepend},
         {"Replace", read_replace},
@@ -140,6 +168,7 @@ status steps_read_normalizer(const json_t *json, step_list *out, diag *err)
 status steps_read_pre_tokenizer(const json_t *json, step_list *out, diag *err)
 {
     static const component_kind kinds[] = {
+        {"BertPreTokenizer", read_bert_words},
         {"ByteLevel", read_byte_level},
         {"Digits", read_digits},
         {"Metaspace", read_metaspace},

@@ -2,7 +2,7 @@
  *
  *   added tokens -> normalizer -> normalized added tokens -> pre-tokenizer -> model
  *
- * Only read_model and encode_word know that the model is BPE. */
+ * Only read_model, encode_word and tokenizer_decode know which kind the model is. */
 #include "pipeline/text/tokenizer/tokenizer.h"
 
 #include <stdio.h>
@@ -13,6 +13,7 @@
 #include "pipeline/text/tokenizer/bpe.h"
 #include "pipeline/text/tokenizer/detokenize.h"
 #include "pipeline/text/tokenizer/frame.h"
+#include "pipeline/text/tokenizer/wordpiece.h"
 
 /* Merging counts places in 32 bits. */
 _Static_assert((uint64_t)TOKENIZER_MAX_TEXT * STEPS_MAX_GROWTH * STEPS_MAX_GROWTH < 3ULL << 30,
@@ -22,19 +23,25 @@ struct tokenizer {
     lexicon *words;
     added_set *raw_added, *normalized_added;
     step_list normalizer, pre_tokenizer;
-    bpe *model;
     token_frame frame;
+    bpe *model; /* with `decoder`; or else `pieces` */
     decoder decoder;
+    wordpiece *pieces;
 };
 
 static status read_model(tokenizer *t, const json_t *file, diag *err)
 {
     const json_t *model = json_member(file, "model");
     const char *type = json_member_text(model, "type"); /* the oldest files have none */
-    if (type && strcmp(type, "BPE") != 0)
-        return diag_set(err, ERR_BAD_MODEL, "model %.80s is not supported; BPE is", type);
+    bool pieces = type && strcmp(type, "WordPiece") == 0;
+    if (type && !pieces && strcmp(type, "BPE") != 0)
+        return diag_set(err, ERR_BAD_MODEL, "model %.80s is not supported; BPE and WordPiece are",
+                        type);
     TRY(lexicon_new(file, &t->words, err));
-    return bpe_new(model, t->words, &t->model, err);
+    if (pieces)
+        return wordpiece_new(file, t->words, &t->pieces, err);
+    TRY(bpe_new(model, t->words, &t->model, err));
+    return decoder_read(file, &t->decoder, err);
 }
 
 static status read_parts(tokenizer *t, const json_t *file, diag *err)
@@ -44,8 +51,7 @@ static status read_parts(tokenizer *t, const json_t *file, diag *err)
     TRY(steps_read_pre_tokenizer(json_member(file, "pre_tokenizer"), &t->pre_tokenizer, err));
     TRY(added_sets_new(json_member(file, "added_tokens"), t->words, &t->normalizer, &t->raw_added,
                        &t->normalized_added, err));
-    TRY(frame_read(json_member(file, "post_processor"), t->words, &t->frame, err));
-    return decoder_read(file, &t->decoder, err);
+    return frame_read(json_member(file, "post_processor"), t->words, &t->frame, err);
 }
 
 status tokenizer_new(const json_t *file, tokenizer **out, diag *err)
@@ -68,6 +74,7 @@ void tokenizer_free(tokenizer *t)
     steps_free(&t->normalizer);
     steps_free(&t->pre_tokenizer);
     bpe_free(t->model);
+    wordpiece_free(t->pieces);
     frame_free(&t->frame);
     free(t);
 }
@@ -95,6 +102,10 @@ static status add_ids(encoding *e, const int32_t *ids, size_t n, diag *err)
 static status encode_word(void *context, piece word, diag *err)
 {
     encoding *e = context;
+    if (e->t->pieces) {
+        wordpiece_encode(e->t->pieces, word.text, e->out);
+        return e->out->n <= e->limit ? OK : too_many_tokens(e, err);
+    }
     bool fits = bpe_encode(e->t->model, word.text, e->limit, &e->scratch, e->out);
     return fits ? OK : too_many_tokens(e, err);
 }
@@ -162,7 +173,10 @@ status tokenizer_encode(const tokenizer *t, span text, bool add_special, size_t 
 
 void tokenizer_decode(const tokenizer *t, const int32_t *ids, size_t n, bool skip_special, buf *out)
 {
-    detokenize(t->words, &t->decoder, ids, n, skip_special, out);
+    if (t->pieces)
+        wordpiece_decode(t->pieces, ids, n, skip_special, out);
+    else
+        detokenize(t->words, &t->decoder, ids, n, skip_special, out);
 }
 
 int32_t tokenizer_size(const tokenizer *t)

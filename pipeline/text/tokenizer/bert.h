@@ -1,0 +1,15 @@
+/* BERT's normalizer. */
+#pragma once
+
+#include "base/buf.h"
+
+/* Applied in this order. */
+typedef struct {
+    bool cleans;         /* drops control characters, and makes all white space plain */
+    bool spaces_han;     /* puts a space on each side of a Chinese character */
+    bool strips_accents; /* decomposes, and drops non-spacing marks */
+    bool lowercases;
+} bert_options;
+
+/* Appends `text`, which is UTF-8, normalized. It can grow to three times its length. */
+void bert_normalize(buf *out, span text, const bert_options *options);

@@ -85,13 +85,13 @@ static status require(const json_t *object, const char *key, diag *err)
     return json_member(object, key) ? OK : diag_set(err, ERR_BAD_MODEL, "%s is missing", key);
 }
 
-static status require_size(const json_t *object, const char *key, int32_t *out, diag *err)
+status config_require_size(const json_t *object, const char *key, int32_t *out, diag *err)
 {
     TRY(require(object, key, err));
     return read_size(object, key, out, err);
 }
 
-static status require_real(const json_t *object, const char *key, double *out, diag *err)
+status config_require_real(const json_t *object, const char *key, double *out, diag *err)
 {
     TRY(require(object, key, err));
     return read_real(object, key, out, err);
@@ -147,11 +147,11 @@ static status refuse_variants(const json_t *config, diag *err)
 
 static status read_shape(const json_t *config, const family *f, arch *a, diag *err)
 {
-    TRY(require_size(config, "num_hidden_layers", &a->layers, err));
-    TRY(require_size(config, "hidden_size", &a->hidden, err));
-    TRY(require_size(config, "intermediate_size", &a->mlp, err));
-    TRY(require_size(config, "vocab_size", &a->vocab, err));
-    TRY(require_size(config, "num_attention_heads", &a->heads, err));
+    TRY(config_require_size(config, "num_hidden_layers", &a->layers, err));
+    TRY(config_require_size(config, "hidden_size", &a->hidden, err));
+    TRY(config_require_size(config, "intermediate_size", &a->mlp, err));
+    TRY(config_require_size(config, "vocab_size", &a->vocab, err));
+    TRY(config_require_size(config, "num_attention_heads", &a->heads, err));
     /* Null means one for each query head, even where absence means the family's default. */
     bool absent = !json_object_get(config, "num_key_value_heads");
     a->kv_heads = absent && f->kv_heads ? f->kv_heads : a->heads;
@@ -295,10 +295,10 @@ static status read_rope(const json_t *config, arch *a, diag *err)
         TRY(read_size(config, "original_max_position_embeddings", &r->original_positions, err));
     }
     if (r->kind == ROPE_LINEAR || r->kind == ROPE_LLAMA3)
-        TRY(require_real(settings, "factor", &r->factor, err));
+        TRY(config_require_real(settings, "factor", &r->factor, err));
     if (r->kind == ROPE_LLAMA3) {
-        TRY(require_real(settings, "low_freq_factor", &r->low_freq_factor, err));
-        TRY(require_real(settings, "high_freq_factor", &r->high_freq_factor, err));
+        TRY(config_require_real(settings, "low_freq_factor", &r->low_freq_factor, err));
+        TRY(config_require_real(settings, "high_freq_factor", &r->high_freq_factor, err));
     }
     return r->kind == ROPE_YARN ? read_yarn(settings, a, err) : OK;
 }
@@ -314,4 +314,9 @@ status config_resolve(const json_t *config, arch *out, diag *err)
     TRY(read_rope(config, out, err));
     TRY(arch_check(out, err));
     return read_windows(config, f->window, out, err);
+}
+
+bool config_is_encoder(const json_t *config)
+{
+    return span_is(json_span(json_member(config, "model_type")), "bert");
 }

@@ -7,3 +7,10 @@
 
 /* What the engine would not run as transformers does is ERR_BAD_MODEL, and is named. */
 status config_resolve(const json_t *config, arch *out, diag *err);
+
+/* Whether it describes a BERT encoder, which config_resolve refuses and engine/encoder runs. */
+bool config_is_encoder(const json_t *config);
+
+/* The member `key`, which must be there: a size, or a positive number. */
+status config_require_size(const json_t *object, const char *key, int32_t *out, diag *err);
+status config_require_real(const json_t *object, const char *key, double *out, diag *err);

@@ -10,7 +10,7 @@ static status check_config(model_folder *f, diag *err)
     json_t *config;
     arch shape;
     TRY(folder_read_json(f, FILE_CONFIG, JSON_DECODE_INT_AS_REAL, &config, err));
-    status s = config_resolve(config, &shape, err);
+    status s = config_is_encoder(config) ? OK : config_resolve(config, &shape, err);
     json_decref(config);
     return s == OK ? OK : folder_blame(f, FILE_CONFIG, err);
 }

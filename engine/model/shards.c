@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "engine/model/stream.h"
+#include "kernels_invariant/math/bits.h"
 
 static const struct {
     const char *name; /* after "model.layers.N.", for a layer's */
@@ -144,13 +145,11 @@ static shape_text describe_shape(size_t rank, const uint64_t shape[2])
     return out;
 }
 
-static status check_tensor(const stored_tensor *t, const weight_shape *use, dtype matrix_type,
-                           diag *err)
+/* With no rows, it must be a vector. */
+static status check_shape(const stored_tensor *t, int32_t rows, int32_t columns, diag *err)
 {
-    bool matrix = roles[use->role].matrix;
-    size_t rank = matrix ? 2 : 1;
-    const uint64_t shape[2] = {(uint64_t)(matrix ? use->rows : use->columns),
-                               (uint64_t)(matrix ? use->columns : 0)};
+    size_t rank = rows ? 2 : 1;
+    const uint64_t shape[2] = {(uint64_t)(rows ? rows : columns), (uint64_t)(rows ? columns : 0)};
     if (!t->readable)
         return diag_set(err, ERR_BAD_MODEL,
                         "tensor %s has the type %s; only BF16, F16 and F32 are supported", t->name,
@@ -159,12 +158,26 @@ static status check_tensor(const stored_tensor *t, const weight_shape *use, dtyp
         return diag_set(err, ERR_BAD_MODEL,
                         "tensor %s has the shape %s, but " FILE_CONFIG " implies %s", t->name,
                         describe_shape(t->rank, t->shape).text, describe_shape(rank, shape).text);
+    return OK;
+}
+
+static status check_tensor(const stored_tensor *t, const weight_shape *use, dtype matrix_type,
+                           diag *err)
+{
+    bool matrix = roles[use->role].matrix;
+    TRY(check_shape(t, matrix ? use->rows : 0, use->columns, err));
     if (matrix && t->type != matrix_type)
         return diag_set(err, ERR_BAD_MODEL,
                         "tensor %s is %s, but the embedding is %s; matrices of mixed types are "
                         "not supported",
                         t->name, t->type_name, dtype_name(matrix_type));
     return OK;
+}
+
+static status missing_tensor(const shard_set *set, const char *name, diag *err)
+{
+    return diag_set(err, ERR_BAD_MODEL, "%s/%s: tensor %s is missing", set->folder.path,
+                    set->shards.n == 1 ? set->shards.at[0].name : "*.safetensors", name);
 }
 
 status shards_fit(shard_set *set, const arch *a, diag *err)
@@ -181,8 +194,7 @@ status shards_fit(shard_set *set, const arch *a, diag *err)
             snprintf(name, sizeof name, "model.layers.%d.%s", use.layer, roles[use.role].name);
         const tensor_place *p = find_tensor(set, name);
         if (!p)
-            return diag_set(err, ERR_BAD_MODEL, "%s/%s: tensor %s is missing", set->folder.path,
-                            set->shards.n == 1 ? set->shards.at[0].name : "*.safetensors", name);
+            return missing_tensor(set, name, err);
         if (check_tensor(&p->shard->tensors.at[p->index], &use, matrix_type, err) != OK)
             return folder_blame(&set->folder, p->shard->name, err);
         p->shard->uses[p->index] = use;
@@ -198,4 +210,27 @@ status shards_stream(shard_set *set, const arch *a, weight_sink *sink, void *con
         TRY(folder_record(&set->folder, set->shards.at[i].name, set->shards.at[i].sha256, err));
     set->folder.settled = true;
     return OK;
+}
+
+status shards_read(const shard_set *set, const char *name, int32_t rows, int32_t columns,
+                   float *out, diag *err)
+{
+    const tensor_place *p = find_tensor(set, name);
+    if (!p)
+        return missing_tensor(set, name, err);
+    const shard *file = p->shard;
+    const stored_tensor *t = &file->tensors.at[p->index];
+    if (check_shape(t, rows, columns, err) != OK)
+        return folder_blame(&set->folder, file->name, err);
+    size_t width = (size_t)columns, row_bytes = width * dtype_size(t->type);
+    void *stored = mem_new(row_bytes, 1);
+    status s = OK;
+    for (size_t row = 0; s == OK && row < (size_t)MAX(rows, 1); row++) {
+        s = folder_read_at(&set->folder, file->name, file->fd,
+                           file->head.n + t->begin + row * row_bytes, stored, row_bytes, err);
+        for (size_t i = 0; i < width; i++)
+            out[row * width + i] = dtype_load(t->type, stored, i);
+    }
+    free(stored);
+    return s;
 }

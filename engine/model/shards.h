@@ -19,3 +19,7 @@ status shards_fit(shard_set *set, const arch *a, diag *err);
 
 /* As weight_source's `stream`. The first one to end settles the folder's list of digests. */
 status shards_stream(shard_set *set, const arch *a, weight_sink *sink, void *context, diag *err);
+
+/* Reads one whole tensor as binary32, outside any digest. With `rows` of 0 it is a vector. */
+status shards_read(const shard_set *set, const char *name, int32_t rows, int32_t columns,
+                   float *out, diag *err);

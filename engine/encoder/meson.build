@@ -1,0 +1,5 @@
+sources += files(
+  'encoder.c',
+  'load.c',
+  'rows.c',
+)

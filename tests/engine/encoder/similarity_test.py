@@ -1,0 +1,93 @@
+"""all-MiniLM-L6-v2 in this engine, against sentence-transformers and `tokenizers`."""
+
+import json
+import os
+import random
+from pathlib import Path
+
+import pytest
+import tokenizers
+
+from tests import harness
+from tests.pipeline.text.tokenizer.tokenizer_test import nasty_text
+
+DRIVER = harness.BUILD_DIR / "tests/engine/encoder/driver"
+REFERENCE = json.loads((Path(__file__).parent / "reference.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def encoder(tmp_path_factory):
+    if "VERBATIM_NO_REAL_MODEL" in os.environ:
+        pytest.skip("VERBATIM_NO_REAL_MODEL is set")
+    driver = harness.Verbatim(tmp_path_factory.mktemp("pull"), DRIVER)
+    return Path(driver("folder", REFERENCE["model"]).ok().json())
+
+
+@pytest.fixture
+def ask(tmp_path):
+    driver = harness.Verbatim(tmp_path, DRIVER)
+
+    def run(question, path, texts, *rest):
+        (tmp_path / "texts.json").write_text(json.dumps(texts))
+        return driver(question, path, tmp_path / "texts.json", *rest)
+
+    return run
+
+
+def test_cosines_match_sentence_transformers(encoder, ask):
+    cosines = ask("cosines", encoder, REFERENCE["texts"], 2).ok().json()
+    errors = [abs(a - b) for a, b in zip(cosines, REFERENCE["cosines"], strict=True)]
+    print(f"largest error of {len(errors)}: {max(errors):.1e}")
+    assert max(errors) < 1e-5
+
+
+def test_the_bits_depend_on_neither_threads_nor_instruction_set(encoder, ask):
+    texts = ["Blue light scatters.", "The sky is blue."]
+    reference = ask("cosines", encoder, texts, 1, "reference").ok().json()
+    assert ask("cosines", encoder, texts, 3).ok().json() == reference
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"strip_accents": False},
+        {"lowercase": False, "clean_text": False, "handle_chinese_chars": False},
+    ],
+)
+def test_wordpiece_agrees_with_the_library(options, encoder, ask, tmp_path):
+    file = json.loads((encoder / "tokenizer.json").read_bytes())
+    file.update(truncation=None, padding=None)
+    file["normalizer"].update(options)
+    path = tmp_path / "tokenizer.json"
+    path.write_text(json.dumps(file))
+    library = tokenizers.Tokenizer.from_file(str(path))
+    if hasattr(library, "compile"):  # from version 1
+        library = library.compile()
+
+    rng = random.Random(1)
+    added = [token["content"] for token in file["added_tokens"]]
+    texts = [nasty_text(rng, added) for _ in range(50_000 if harness.SOAKING else 2_000)]
+    texts += [*REFERENCE["texts"], "a" * 100, "a" * 101, "".join(map(chr, range(0x250)))]
+    for text, answer in zip(texts, ask("tokens", path, texts).ok().json(), strict=True):
+        ids = list(library.encode(text).ids)
+        assert answer == [ids, library.decode(ids)], ascii(text)
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"model_type": "llama"}, 'model_type is not "bert"'),
+        ({"hidden_act": "relu"}, "hidden_act"),
+        ({"num_attention_heads": 7}, "the heads must divide"),
+        ({"max_position_embeddings": 10**6}, "max_position_embeddings is not from 1"),
+        ({"vocab_size": 100}, "word_embeddings.weight has the shape [30522, 384]"),
+        ({"num_hidden_layers": 7}, "encoder.layer.6.attention.self.query.bias is missing"),
+    ],
+)
+def test_another_config_is_refused_by_name(change, words, encoder, ask, tmp_path):
+    config = json.loads((encoder / "config.json").read_bytes())
+    (tmp_path / "config.json").write_text(json.dumps(config | change))
+    (tmp_path / "model.safetensors").symlink_to(encoder / "model.safetensors")
+    result = ask("cosines", tmp_path, ["a", "b"], 1)
+    assert result.status != 0 and words in result.stderr, result.stderr

@@ -1,0 +1,230 @@
+#include "app/cli/ab_design.h"
+
+#include "app/cli/json_lines.h"
+#include "app/cli/selection.h"
+#include "base/json_read.h"
+#include "base/number.h"
+#include "base/utf8.h"
+
+#define CONTROL_PROMPT "The most surprising thing about artificial intelligence is that"
+#define QUICK_TIERS "1,8,64"
+
+/* The published experiment's. */
+enum { TIERS = 30, HIGHEST_LOAD = 250, REPEATS = 20, CONTROL_TOKENS = 10, SEED = 42 };
+
+enum {
+    QUICK_REPEATS = 6,
+    OWN_PROMPT_REPEATS = 2,
+    FILLER_TOKENS = 48,
+    TRAFFIC_PROMPTS = 100,
+    LEAST_PAIRS = 6, /* of timed loads, for an interval worth reading */
+};
+
+const flag ab_design_flags[] = {
+    {"quick", .help = "a short form: tiers " QUICK_TIERS ", with 6 repeats"},
+    {"tiers", "N,N...", .help = "the loads, as requests in flight (default: 30 from 1 to 250)"},
+    {"repeats", "N", .help = "answers to each prompt in each tier (default: 20)"},
+    {"rounds", "N",
+     .help = "running loads that share a tier's repeats (default: 6 in all, or 1 a tier)"},
+    {"prompt", "TEXT", .help = "the control prompt"},
+    {"chat", .help = "send the control and the fillers as chat messages"},
+    {"input", "FILE", .help = "measure these requests, one a line, in place of the control"},
+    {"traffic", .help = "measure requests from the store; the selection flags choose them"},
+    {"limit", "N", .help = "take only the first N requests (default for --traffic: 100)"},
+    {"max-tokens", "N", .help = "the length of each measured answer (default for the control: 10)"},
+    {"temperature", "T", .help = "for each measured request (default: its own, else 0)"},
+    {"seed", "N", .help = "for the fillers, and for requests that have none (default: 42)"},
+    {"filler-tokens", "N", .help = "the longest answer to a filler (default: 48)"},
+    {"no-logprobs", .help = "ask for no logprobs, for a server that refuses them"},
+    {0},
+};
+
+/* ---- Loads ---- */
+
+static status read_tiers(const char *text, ab_design *d, diag *err)
+{
+    bool wanted[CLIENT_MAX_LOAD + 1] = {0};
+    for (const char *at = text;; at++) {
+        at += strspn(at, " ");
+        size_t n = strcspn(at, ",");
+        uint64_t load;
+        if (!decimal_parse((span){at, n}, &load) || load < 1 || load > CLIENT_MAX_LOAD)
+            return diag_set(err, ERR_BAD_INPUT,
+                            "--tiers is \"%s\", but must be loads from 1 to %d, such as %s", text,
+                            CLIENT_MAX_LOAD, QUICK_TIERS);
+        wanted[load] = true;
+        if (!*(at += n))
+            break;
+    }
+    for (int32_t load = 1; load <= CLIENT_MAX_LOAD; load++)
+        if (wanted[load])
+            vec_push(&d->tiers, load);
+    if (d->tiers.n > AB_MAX_TIERS)
+        return diag_set(err, ERR_BAD_INPUT, "--tiers has more than %d loads", AB_MAX_TIERS);
+    return OK;
+}
+
+static status read_loads(const args *a, ab_design *d, diag *err)
+{
+    bool own = args_has(a, "input") || args_has(a, "traffic"), quick = args_has(a, "quick");
+    if (args_has(a, "tiers") || own || quick)
+        TRY(read_tiers(args_has(a, "tiers") ? args_text(a, "tiers") : QUICK_TIERS, d, err));
+    else
+        for (int32_t i = 0; i < TIERS; i++)
+            vec_push(&d->tiers, 1 + i * (HIGHEST_LOAD - 1) / (TIERS - 1));
+    d->repeats = own ? OWN_PROMPT_REPEATS : quick ? QUICK_REPEATS : REPEATS;
+    TRY(args_int(a, "repeats", 1, AB_MAX_REPEATS, &d->repeats, err));
+    d->rounds = MIN(d->repeats, CEIL_DIV(LEAST_PAIRS, (int32_t)d->tiers.n));
+    TRY(args_int(a, "rounds", 1, d->repeats, &d->rounds, err));
+    return args_int(a, "filler-tokens", 1, AB_MAX_FILLER_TOKENS, &d->filler_tokens, err);
+}
+
+/* ---- Prompts ---- */
+
+static json_t *greedy(void)
+{
+    return json_pack("{s:i}", "temperature", 0);
+}
+
+static status add_control(const args *a, ab_design *d, diag *err)
+{
+    const char *text = args_has(a, "prompt") ? args_text(a, "prompt") : CONTROL_PROMPT;
+    if (utf8_valid_prefix(text, strlen(text)) < strlen(text))
+        return diag_set(err, ERR_BAD_INPUT, "--prompt is not UTF-8");
+    api_endpoint endpoint = args_has(a, "chat") ? ENDPOINT_CHAT : ENDPOINT_COMPLETIONS;
+    json_t *body = ab_body_of(text, endpoint);
+    json_object_set_new(body, "max_tokens", json_integer(CONTROL_TOKENS));
+    return ab_design_add(d, "control", body, greedy(), endpoint, err);
+}
+
+static status add_line(const json_line *line, ab_design *d, diag *err)
+{
+    json_t *body;
+    if (line->error.code != OK) {
+        *err = line->error;
+        return err->code;
+    }
+    TRY(json_parse(line->body, 0, &body, err));
+    char *place = str_format("line %zu", line->line);
+    const char *id = json_string_value(line->custom_id);
+    status s = ab_design_add(d, id ? id : place, body, greedy(), line->endpoint, err);
+    free(place);
+    return s;
+}
+
+static status add_input(const char *path, size_t limit, ab_design *d, diag *err)
+{
+    json_lines *input;
+    TRY(json_lines_open(path, &input, err));
+    status s = OK;
+    for (json_line line; s == OK && d->prompts.n < limit && json_lines_next(input, &line);)
+        if (add_line(&line, d, err) != OK)
+            s = diag_prefix(err, "%s, line %zu", json_lines_name(input), line.line);
+    if (s == OK && !d->prompts.n)
+        s = diag_set(err, ERR_BAD_INPUT, "%s holds no requests", json_lines_name(input));
+    json_lines_close(input);
+    return s;
+}
+
+/* The request runs as it did: with its policy's settings, and the seed that it drew. */
+static status add_recorded(const audit_receipt *receipt, ab_design *d, diag *err)
+{
+    request_context context;
+    json_t *body;
+    TRY(context_decode(receipt->context, &context, err));
+    status s = json_parse(receipt->request, 0, &body, err);
+    if (s == OK) {
+        json_t *settings = json_pack("{s:I}", "seed", (json_int_t)context.drawn_seed);
+        json_object_update_new(
+            settings, json_deep_copy(json_member(policy_resolved(context.policy), "defaults")));
+        s = ab_design_add(d, receipt->id, body, settings, context.endpoint, err);
+    }
+    context_free(&context);
+    return s;
+}
+
+typedef struct {
+    selection receipts;
+    ab_design *design;
+    size_t limit;
+} traffic;
+
+static status add_receipt(void *context, const audit_listing *listed, diag *err)
+{
+    traffic *t = context;
+    if (t->design->prompts.n == t->limit || listed->erased ||
+        strcmp(listed->status, "completed") != 0)
+        return OK;
+    audit_receipt *receipt = NULL;
+    status s = audit_load(t->receipts.reader, listed->place, &receipt, err);
+    if (s == OK && receipt->request.n && receipt->context.n)
+        s = add_recorded(receipt, t->design, err);
+    audit_receipt_free(receipt);
+    return s == OK ? OK : diag_prefix(err, "receipt %s", listed->id);
+}
+
+static status add_traffic(const args *a, size_t limit, ab_design *d, diag *err)
+{
+    traffic t = {.design = d, .limit = limit};
+    status s = selection_open(a, &t.receipts, err);
+    if (s == OK)
+        s = selection_each(&t.receipts, add_receipt, &t, err);
+    selection_close(&t.receipts);
+    if (s == ERR_CHECK_FAILED) /* status 1 is kept for an invariant arm that diverges */
+        return err->code = ERR_UNAVAILABLE;
+    if (s == OK && !d->prompts.n)
+        return diag_set(err, ERR_BAD_INPUT, "--traffic selects no completed request");
+    return s;
+}
+
+static status check_sources(const args *a, diag *err)
+{
+    bool control = args_has(a, "prompt") || args_has(a, "chat");
+    if (control + args_has(a, "input") + args_has(a, "traffic") > 1)
+        return diag_set(err, ERR_BAD_INPUT,
+                        "choose one of --input, --traffic, and the control (--prompt, --chat)");
+    for (const flag *f = selection_flags; f->name; f++)
+        if (args_has(a, f->name) && !args_has(a, "traffic"))
+            return diag_set(err, ERR_BAD_INPUT, "--%s selects receipts, so it needs --traffic",
+                            f->name);
+    return OK;
+}
+
+static status read_prompts(const args *a, ab_design *d, diag *err)
+{
+    int32_t limit = args_has(a, "traffic") ? TRAFFIC_PROMPTS : INT32_MAX, max_tokens = 0;
+    double temperature = -1;
+    TRY(check_sources(a, err));
+    TRY(args_int(a, "limit", 1, AB_MAX_PROMPTS, &limit, err));
+    TRY(args_int(a, "max-tokens", 1, INT32_MAX, &max_tokens, err));
+    TRY(args_real(a, "temperature", 0, 2, &temperature, err));
+    if (args_has(a, "input"))
+        TRY(add_input(args_text(a, "input"), (size_t)limit, d, err));
+    else
+        TRY(args_has(a, "traffic") ? add_traffic(a, (size_t)limit, d, err)
+                                   : add_control(a, d, err));
+    for (ab_prompt *p = d->prompts.at; p < d->prompts.at + d->prompts.n; p++) {
+        if (max_tokens) {
+            json_object_del(p->body, "max_completion_tokens");
+            json_object_set_new(p->body, "max_tokens", json_integer(max_tokens));
+        }
+        if (temperature >= 0)
+            json_object_set_new(p->body, "temperature", json_real(temperature));
+    }
+    return OK;
+}
+
+status ab_design_from_args(const args *a, ab_design *out, diag *err)
+{
+    int32_t seed = SEED;
+    *out = (ab_design){.filler_tokens = FILLER_TOKENS, .logprobs = !args_has(a, "no-logprobs")};
+    TRY(args_int(a, "seed", 0, INT32_MAX, &seed, err));
+    out->seed = (uint64_t)seed;
+    TRY(read_loads(a, out, err));
+    TRY(read_prompts(a, out, err));
+    if (out->prompts.n * out->tiers.n * (size_t)out->repeats > AB_MAX_ANSWERS)
+        return diag_set(err, ERR_BAD_INPUT,
+                        "prompts times tiers times repeats is past the limit of %d answers",
+                        AB_MAX_ANSWERS);
+    return OK;
+}

@@ -1,0 +1,10 @@
+/* The flags that say what `ab` sends, and under which loads. */
+#pragma once
+
+#include "app/cli/flags.h"
+#include "app/eval/ab/workload.h"
+
+extern const flag ab_design_flags[];
+
+/* Reads the prompts too. Free `out` even after a failure. */
+status ab_design_from_args(const args *a, ab_design *out, diag *err);

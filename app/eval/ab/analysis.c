@@ -1,0 +1,334 @@
+#include "app/eval/ab/analysis.h"
+
+#include <math.h>
+
+#include "app/eval/ab/statistics.h"
+#include "base/json_read.h"
+
+/* ---- Each answer ---- */
+
+typedef struct {
+    ab_cosine *cosine;
+    void *user;
+} judge;
+
+static double similarity_of(const judge *j, span a, span b)
+{
+    return span_equal(a, b) ? 1 : j->cosine(j->user, a, b);
+}
+
+static void find_first_diff(ab_verdict *v, const ab_answer *unloaded)
+{
+    const json_t *ours = v->answer->tokens, *theirs = unloaded->tokens;
+    size_t i = 0;
+    while (json_equal(json_array_get(ours, i), json_array_get(theirs, i)))
+        i++;
+    if (i == json_array_size(ours) && i == json_array_size(theirs))
+        return;
+    const json_t *margin = json_array_get(unloaded->margins, i);
+    v->first_diff = (double)i;
+    v->margin = json_is_number(margin) ? json_number_value(margin) : NAN;
+}
+
+static void judge_answers(ab_arm_analysis *a, const judge *j)
+{
+    const ab_results *results = &a->arm->results;
+    for (const ab_round *r = results->rounds.at; r < results->rounds.at + results->rounds.n; r++)
+        for (const ab_answer *x = r->answers.at; x < r->answers.at + r->answers.n; x++) {
+            const ab_answer *unloaded = &results->rounds.at[0].answers.at[x->prompt];
+            ab_verdict v = {.answer = x,
+                            .round = r,
+                            .text_differs = !span_equal(x->text, unloaded->text),
+                            .bits_differ = !span_equal(x->fingerprint, unloaded->fingerprint),
+                            .first_diff = NAN,
+                            .margin = NAN,
+                            .similarity = similarity_of(j, x->text, unloaded->text)};
+            find_first_diff(&v, unloaded);
+            a->diverged |= v.text_differs || v.bits_differ;
+            vec_push(&a->verdicts, v);
+        }
+}
+
+/* ---- Groups of equal answers ---- */
+
+typedef VEC(const ab_verdict *) verdict_list;
+
+static int compare_within_prompt(const ab_answer *x, const ab_answer *y, span a, span b)
+{
+    if (x->prompt != y->prompt)
+        return x->prompt < y->prompt ? -1 : 1;
+    return a.n != b.n ? (a.n < b.n ? -1 : 1) : memcmp(a.at, b.at, a.n);
+}
+
+static const ab_answer *answer_at(const void *entry)
+{
+    return (*(const ab_verdict *const *)entry)->answer;
+}
+
+static int by_text(const void *a, const void *b)
+{
+    const ab_answer *x = answer_at(a), *y = answer_at(b);
+    return compare_within_prompt(x, y, x->text, y->text);
+}
+
+static int by_fingerprint(const void *a, const void *b)
+{
+    const ab_answer *x = answer_at(a), *y = answer_at(b);
+    return compare_within_prompt(x, y, x->fingerprint, y->fingerprint);
+}
+
+typedef int verdict_order(const void *a, const void *b);
+
+/* Where the run of equal answers that starts at `start` ends, in a sorted list. */
+static size_t group_end(const verdict_list *list, size_t start, verdict_order *order)
+{
+    size_t end = start + 1;
+    while (end < list->n && order(&list->at[start], &list->at[end]) == 0)
+        end++;
+    return end;
+}
+
+typedef struct {
+    size_t most_distinct; /* for any one prompt */
+    size_t modal;         /* answers that are their prompt's commonest */
+} variety;
+
+static variety variety_of(verdict_list *list, verdict_order *order)
+{
+    variety v = {0};
+    size_t distinct = 0, largest = 0;
+    qsort(list->at, list->n, sizeof *list->at, order);
+    for (size_t start = 0, end; start < list->n; start = end) {
+        end = group_end(list, start, order);
+        distinct++;
+        largest = MAX(largest, end - start);
+        if (end < list->n && list->at[end]->answer->prompt == list->at[start]->answer->prompt)
+            continue;
+        v = (variety){MAX(v.most_distinct, distinct), v.modal + largest};
+        distinct = largest = 0;
+    }
+    return v;
+}
+
+static int by_prominence(const void *a, const void *b)
+{
+    const ab_wording *x = a, *y = b;
+    if (x->first->answer->prompt != y->first->answer->prompt)
+        return x->first->answer->prompt < y->first->answer->prompt ? -1 : 1;
+    if (x->first->text_differs != y->first->text_differs)
+        return x->first->text_differs ? 1 : -1;
+    if (x->count != y->count)
+        return x->count > y->count ? -1 : 1;
+    return (x->first > y->first) - (x->first < y->first);
+}
+
+static void list_wordings(ab_arm_analysis *a)
+{
+    verdict_list all = {0};
+    for (size_t i = 0; i < a->verdicts.n; i++)
+        vec_push(&all, &a->verdicts.at[i]);
+    qsort(all.at, all.n, sizeof *all.at, by_text);
+    for (size_t start = 0, end; start < all.n; start = end) {
+        ab_wording w = {.first = all.at[start], .least_load = INT32_MAX};
+        end = group_end(&all, start, by_text);
+        for (size_t i = start; i < end; i++) {
+            w.first = MIN(w.first, all.at[i]);
+            w.count += all.at[i]->round->place.load > 0;
+            w.least_load = MIN(w.least_load, all.at[i]->round->place.load);
+        }
+        vec_push(&a->wordings, w);
+    }
+    qsort(a->wordings.at, a->wordings.n, sizeof *a->wordings.at, by_prominence);
+    vec_free(&all);
+}
+
+/* ---- Each tier ---- */
+
+enum { EVERY_LOAD = -1 };
+
+static bool is_in(const ab_round *r, int32_t load)
+{
+    return load == EVERY_LOAD ? r->place.load > 0 : r->place.load == load;
+}
+
+static void measure_answers(ab_figures *f, const verdict_list *list)
+{
+    static const ab_measure means[] = {MEASURE_BATCH, MEASURE_OFF_UNLOADED,
+                                       MEASURE_BITS_OFF_UNLOADED, MEASURE_VALID_JSON,
+                                       MEASURE_TOKENS_SPENT};
+    sample values[MEASURES] = {0};
+    for (size_t i = 0; i < list->n; i++) {
+        const ab_verdict *v = list->at[i];
+        const ab_answer *x = v->answer;
+        sample_add(&values[MEASURE_BATCH], x->batch);
+        sample_add(&values[MEASURE_OFF_UNLOADED], v->text_differs);
+        sample_add(&values[MEASURE_BITS_OFF_UNLOADED], x->fingerprint.n ? v->bits_differ : NAN);
+        sample_add(&values[MEASURE_VALID_JSON], x->valid_json);
+        sample_add(&values[MEASURE_TOKENS_SPENT], x->completion_tokens);
+        sample_add(&values[MEASURE_SIMILARITY], v->similarity);
+        sample_add(&values[MEASURE_P50], x->latency_ms);
+        if (!isnan(v->first_diff) && !(f->of[MEASURE_FIRST_DIFF] <= v->first_diff)) {
+            f->of[MEASURE_FIRST_DIFF] = v->first_diff;
+            f->of[MEASURE_MARGIN] = v->margin;
+        }
+        json_int_t seen = json_integer_value(json_object_get(f->finish_reasons, x->finish_reason));
+        json_object_set_new(f->finish_reasons, x->finish_reason, json_integer(seen + 1));
+    }
+    for (size_t i = 0; i < COUNT_OF(means); i++)
+        f->of[means[i]] = sample_mean(&values[means[i]]);
+    /* Without the encoder, a mean over the equal answers alone would claim a perfect 1. */
+    if (values[MEASURE_SIMILARITY].n == list->n) {
+        f->of[MEASURE_SIMILARITY] = sample_mean(&values[MEASURE_SIMILARITY]);
+        f->of[MEASURE_LEAST_SIMILARITY] = sample_quantile(&values[MEASURE_SIMILARITY], 0);
+    }
+    f->of[MEASURE_P50] = sample_quantile(&values[MEASURE_P50], 0.5);
+    f->of[MEASURE_P90] = sample_quantile(&values[MEASURE_P50], 0.9);
+    f->of[MEASURE_P99] = sample_quantile(&values[MEASURE_P50], 0.99);
+    for (size_t i = 0; i < MEASURES; i++)
+        vec_free(&values[i]);
+}
+
+static void measure_rounds(ab_figures *f, const ab_results *results)
+{
+    sample rates = {0};
+    for (const ab_round *r = results->rounds.at; r < results->rounds.at + results->rounds.n; r++)
+        if (is_in(r, f->load)) {
+            sample_add(&rates, r->tokens_per_s);
+            f->of[MEASURE_PEAK_KV] = fmax(f->of[MEASURE_PEAK_KV], r->peak_kv_bytes);
+        }
+    f->of[MEASURE_TOKENS_PER_S] = sample_mean(&rates);
+    vec_free(&rates);
+}
+
+static ab_figures figures_at(const ab_arm_analysis *a, int32_t load)
+{
+    ab_figures f = {.load = load, .finish_reasons = json_object()};
+    for (size_t i = 0; i < MEASURES; i++)
+        f.of[i] = NAN;
+    verdict_list list = {0};
+    for (size_t i = 0; i < a->verdicts.n; i++)
+        if (is_in(a->verdicts.at[i].round, load))
+            vec_push(&list, &a->verdicts.at[i]);
+    measure_answers(&f, &list);
+    measure_rounds(&f, &a->arm->results);
+    variety texts = variety_of(&list, by_text);
+    f.of[MEASURE_ANSWERS] = (double)list.n;
+    f.of[MEASURE_OUTPUTS] = (double)texts.most_distinct;
+    f.of[MEASURE_OFF_MODAL] = (double)(list.n - texts.modal) / (double)list.n;
+    if (!isnan(f.of[MEASURE_BITS_OFF_UNLOADED]))
+        f.of[MEASURE_FINGERPRINTS] = (double)variety_of(&list, by_fingerprint).most_distinct;
+    vec_free(&list);
+    return f;
+}
+
+static void measure_tiers(ab_arm_analysis *a)
+{
+    bool present[CLIENT_MAX_LOAD + 1] = {0};
+    for (size_t i = 0; i < a->arm->results.rounds.n; i++)
+        present[a->arm->results.rounds.at[i].place.load] = true;
+    for (int32_t load = 1; load <= CLIENT_MAX_LOAD; load++)
+        if (present[load])
+            vec_push(&a->tiers, figures_at(a, load));
+    a->overall = figures_at(a, EVERY_LOAD);
+}
+
+/* ---- Each arm ---- */
+
+static ab_correlation load_with(const ab_arm_analysis *a, ab_measure measure)
+{
+    sample loads = {0}, values = {0};
+    for (const ab_figures *f = a->tiers.at; f < a->tiers.at + a->tiers.n; f++)
+        if (!isnan(f->of[measure])) {
+            sample_add(&loads, f->load);
+            sample_add(&values, f->of[measure]);
+        }
+    ab_correlation c = {pearson(&loads, &values), spearman(&loads, &values)};
+    vec_free(&loads);
+    vec_free(&values);
+    return c;
+}
+
+/* The tokens a second of `a` over those of `b`. */
+static ab_ratio speed_ratio(const ab_arm *a, const ab_arm *b)
+{
+    sample logs = {0};
+    for (size_t i = 1; i < a->results.rounds.n; i++) {
+        const ab_round *ours = &a->results.rounds.at[i];
+        const ab_round *theirs = ab_results_find(&b->results, ours->place);
+        if (theirs)
+            sample_add(&logs, log(ours->tokens_per_s / theirs->tokens_per_s));
+    }
+    double mean = sample_mean(&logs), margin = sample_margin(&logs);
+    ab_ratio r = {exp(mean), exp(mean - margin), exp(mean + margin), logs.n};
+    vec_free(&logs);
+    return r;
+}
+
+static void compare_with_first(ab_arm_analysis *a, const ab_arm *first, const judge *j)
+{
+    const ab_round *ours = a->arm->results.rounds.at, *theirs = first->results.rounds.at;
+    for (size_t i = 0; i < ours->answers.n; i++) {
+        a->same_text += span_equal(ours->answers.at[i].text, theirs->answers.at[i].text);
+        a->similarity += similarity_of(j, ours->answers.at[i].text, theirs->answers.at[i].text);
+    }
+    a->same_text /= (double)ours->answers.n;
+    a->similarity /= (double)ours->answers.n;
+    a->speed = speed_ratio(a->arm, first);
+}
+
+static char *shown_name(const ab_arm *arm)
+{
+    const char *label = arm->label ? arm->label : ab_results_fact(&arm->results, "label");
+    if (*label)
+        return str_copy(label);
+    return str_format("%s%s", ab_results_fact(&arm->results, "name"),
+                      arm->kind == ARM_SAVED ? " (saved)" : "");
+}
+
+static ab_arm_analysis analyse_arm(const ab_arm *arm, const ab_arm *first, const judge *j)
+{
+    ab_arm_analysis a = {.arm = arm};
+    a.name = shown_name(arm);
+    judge_answers(&a, j);
+    list_wordings(&a);
+    measure_tiers(&a);
+    a.load_with_divergence = load_with(&a, MEASURE_OFF_UNLOADED);
+    a.load_with_bits = load_with(&a, MEASURE_BITS_OFF_UNLOADED);
+    a.load_with_latency = load_with(&a, MEASURE_P50);
+    compare_with_first(&a, first, j);
+    return a;
+}
+
+ab_analysis ab_analyse(const ab_design *d, const ab_arm *arms, size_t n, ab_cosine *cosine,
+                       void *user)
+{
+    ab_analysis all = {.design = d};
+    for (size_t i = 0; i < n; i++)
+        vec_push(&all.arms, analyse_arm(&arms[i], &arms[0], &(judge){cosine, user}));
+    for (size_t i = n; i-- > 0;) {
+        const ab_arm_analysis *a = &all.arms.at[i];
+        bool invariant = ab_arm_is_invariant(a->arm);
+        *(invariant ? &all.invariant : &all.rival) = a;
+        if (invariant && a->diverged)
+            all.broken = a;
+    }
+    if (all.invariant && all.rival)
+        all.cost = speed_ratio(all.rival->arm, all.invariant->arm);
+    else
+        all.invariant = all.rival = NULL;
+    return all;
+}
+
+void ab_analysis_free(ab_analysis *a)
+{
+    for (ab_arm_analysis *arm = a->arms.at; arm < a->arms.at + a->arms.n; arm++) {
+        for (size_t i = 0; i < arm->tiers.n; i++)
+            json_decref(arm->tiers.at[i].finish_reasons);
+        json_decref(arm->overall.finish_reasons);
+        vec_free(&arm->tiers);
+        vec_free(&arm->wordings);
+        vec_free(&arm->verdicts);
+        free(arm->name);
+    }
+    vec_free(&a->arms);
+}

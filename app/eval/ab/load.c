@@ -1,0 +1,134 @@
+#include "app/eval/ab/load.h"
+
+#include <math.h>
+
+#include "app/eval/ab/response.h"
+#include "base/json_read.h"
+#include "base/json_write.h"
+
+/* The engine's counters at one moment. */
+typedef struct {
+    uint64_t steps, turns; /* a turn is one sequence's part in one step */
+} tick;
+
+typedef struct {
+    const ab_arm *arm;
+    const ab_design *design;
+    ab_schedule schedule;
+    size_t load;
+    ab_answer_hook *hook;
+    void *user;
+
+    size_t n_answered;
+    buf answers;
+    char *system_fingerprint;
+    double tokens, seconds; /* summed over every request that ended, fillers too */
+
+    /* One before the start, and one for each reply, which lets the next request in. */
+    VEC(tick) ticks;
+    uint64_t earlier_peak_pages;
+    double peak_kv_bytes;
+} running_load;
+
+static void read_counters(running_load *l)
+{
+    if (!l->arm->pipeline)
+        return;
+    engine_stats s = engine_get_stats(pipeline_model(l->arm->pipeline)->engine);
+    if (!l->ticks.n)
+        l->earlier_peak_pages = s.peak_pages_in_use;
+    vec_push(&l->ticks, (tick){s.steps, s.prefill_chunks + s.decode_tokens - s.accepted_drafts});
+    /* The engine's own peak spans its whole life, so it counts only if this load raised it. */
+    uint64_t pages =
+        s.peak_pages_in_use > l->earlier_peak_pages ? s.peak_pages_in_use : s.pages_in_use;
+    l->peak_kv_bytes = fmax(l->peak_kv_bytes, (double)(pages * s.page_bytes));
+}
+
+static double mean_batch(const running_load *l, size_t request)
+{
+    if (!l->ticks.n)
+        return NAN;
+    tick sent = l->ticks.at[request < l->load ? 0 : request - l->load + 1];
+    tick ended = l->ticks.at[l->ticks.n - 1];
+    return (double)(ended.turns - sent.turns) / (double)(ended.steps - sent.steps);
+}
+
+static void keep_answer(running_load *l, const client_reply *reply, const json_t *response)
+{
+    jw_object(&l->answers, NULL);
+    jw_int(&l->answers, "prompt", l->schedule.prompts.at[reply->index]);
+    ab_response_write(&l->answers, response);
+    jw_f32(&l->answers, "latency_ms", (float)((reply->ended_at - reply->sent_at) * 1e3));
+    jw_f32(&l->answers, "batch", (float)mean_batch(l, reply->index));
+    jw_object_end(&l->answers);
+    if (!l->system_fingerprint)
+        l->system_fingerprint = str_copy(json_member_text(response, "system_fingerprint"));
+    l->n_answered++;
+    l->hook(l->user);
+}
+
+static bool is_done(const running_load *l)
+{
+    return l->n_answered == l->schedule.n_measured;
+}
+
+static status on_reply(void *user, client_reply *reply, diag *err)
+{
+    running_load *l = user;
+    int32_t prompt = l->schedule.prompts.at[reply->index];
+    json_t *response = NULL;
+    read_counters(l);
+    *err = reply->error;
+    if (err->code != OK || ab_response_parse(buf_span(&reply->body), &response, err) != OK)
+        return diag_prefix(err, "%s",
+                           prompt < 0 ? "a filler" : l->design->prompts.at[prompt].label);
+    l->tokens += (double)ab_response_tokens(response);
+    l->seconds += reply->ended_at - reply->sent_at;
+    if (prompt >= 0)
+        keep_answer(l, reply, response);
+    json_decref(response);
+    /* Only a failure ends a run early, and the fillers that are left are of no use. */
+    return is_done(l) ? diag_set(err, ERR_UNAVAILABLE, "done") : OK;
+}
+
+static status add_round(const running_load *l, ab_place place, ab_results *to, diag *err)
+{
+    /* Every place in the load is always taken, so it yields that many times one place's rate. */
+    double rate = l->tokens ? (double)l->load * l->tokens / l->seconds : NAN;
+    buf line = {0};
+    jw_object(&line, NULL);
+    jw_int(&line, "load", place.load);
+    jw_int(&line, "round", place.round);
+    jw_f32(&line, "tokens_per_s", (float)rate);
+    jw_real(&line, "peak_kv_bytes", l->peak_kv_bytes > 0 ? l->peak_kv_bytes : NAN);
+    jw_text(&line, "system_fingerprint", l->system_fingerprint);
+    jw_array(&line, "answers");
+    buf_add_span(&line, buf_span(&l->answers));
+    buf_add_text(&line, "]}\n");
+    status s = ab_results_add(to, buf_span(&line), l->design, err);
+    buf_free(&line);
+    return s;
+}
+
+status ab_run_load(ab_arm *arm, const ab_design *d, ab_place place, ab_answer_hook *hook,
+                   void *user, diag *err)
+{
+    running_load l = {
+        .arm = arm,
+        .design = d,
+        .schedule = ab_schedule_for(d, place, client_model_name(arm->client), arm->rules),
+        .load = (size_t)MAX(place.load, 1),
+        .hook = hook,
+        .user = user,
+    };
+    read_counters(&l);
+    client_plan plan = {.load = l.load, .on_reply = on_reply, .user = &l};
+    status s = client_run(arm->client, l.schedule.requests.at, l.schedule.requests.n, &plan, err);
+    if (is_done(&l))
+        s = add_round(&l, place, &arm->results, err);
+    ab_schedule_free(&l.schedule);
+    buf_free(&l.answers);
+    vec_free(&l.ticks);
+    free(l.system_fingerprint);
+    return s;
+}

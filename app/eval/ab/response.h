@@ -1,0 +1,18 @@
+/* What an experiment keeps of a response, from this engine or any other. */
+#pragma once
+
+#include <jansson.h>
+
+#include "base/buf.h"
+#include "base/diag.h"
+
+/* Anything but a response with choices is ERR_UNAVAILABLE. The caller owns *out. */
+status ab_response_parse(span body, json_t **out, diag *err);
+
+/* The output tokens that its `usage` counts; 0 if it has none. */
+size_t ab_response_tokens(const json_t *response);
+
+/* Appends members to an open object: text, fingerprint, tokens, margins, finish_reason,
+ * completion_tokens and valid_json. Several choices are joined. Where a server gives no
+ * fingerprint, a digest of its logprobs stands in. */
+void ab_response_write(buf *out, const json_t *response);

@@ -1,0 +1,236 @@
+#include "app/eval/ab/summary.h"
+
+#include <math.h>
+
+#include "app/eval/ab/report.h"
+
+const ab_measure_form ab_measure_forms[MEASURES] = {
+    [MEASURE_ANSWERS] = {"answers", "answers", 0, 1, ""},
+    [MEASURE_BATCH] = {"mean_batch", "batch", 1, 1, ""},
+    [MEASURE_OUTPUTS] = {"distinct_outputs", "texts", 0, 1, ""},
+    [MEASURE_FINGERPRINTS] = {"distinct_fingerprints", "fingerprints", 0, 1, ""},
+    [MEASURE_OFF_MODAL] = {"off_modal", "off modal", 0, 100, "%"},
+    [MEASURE_OFF_UNLOADED] = {"off_unloaded", "off unloaded", 0, 100, "%"},
+    [MEASURE_BITS_OFF_UNLOADED] = {"fingerprint_off_unloaded", "bits off", 0, 100, "%"},
+    [MEASURE_FIRST_DIFF] = {"first_diff", "first diff", 0, 1, ""},
+    [MEASURE_MARGIN] = {"first_diff_margin", "margin", 4, 1, ""},
+    [MEASURE_SIMILARITY] = {"similarity", "cosine", 3, 1, ""},
+    [MEASURE_LEAST_SIMILARITY] = {"least_similarity", "least", 3, 1, ""},
+    [MEASURE_P50] = {"p50_ms", "p50 ms", 1, 1, ""},
+    [MEASURE_P90] = {"p90_ms", "p90 ms", 1, 1, ""},
+    [MEASURE_P99] = {"p99_ms", "p99 ms", 1, 1, ""},
+    [MEASURE_TOKENS_PER_S] = {"tokens_per_s", "tokens/s", 0, 1, ""},
+    [MEASURE_PEAK_KV] = {"peak_kv_bytes", "KV MiB", 1, 0x1p-20, ""},
+    [MEASURE_VALID_JSON] = {"valid_json", "valid JSON", 0, 100, "%"},
+    [MEASURE_TOKENS_SPENT] = {"mean_completion_tokens", "tokens an answer", 1, 1, ""},
+};
+
+#define BIT(measure) (1u << (measure))
+#define RANGE(first, last) (2 * BIT(last) - BIT(first))
+
+static const unsigned shown_in[] = {
+    [VIEW_BRIEF] =
+        RANGE(MEASURE_BATCH, MEASURE_PEAK_KV) &
+        ~(BIT(MEASURE_BITS_OFF_UNLOADED) | BIT(MEASURE_LEAST_SIMILARITY) | BIT(MEASURE_P90)),
+    [VIEW_DIVERGENCE] = RANGE(MEASURE_OUTPUTS, MEASURE_LEAST_SIMILARITY),
+    [VIEW_SPEED] = RANGE(MEASURE_ANSWERS, MEASURE_BATCH) | RANGE(MEASURE_P50, MEASURE_PEAK_KV),
+    [VIEW_POLICY] = RANGE(MEASURE_VALID_JSON, MEASURE_TOKENS_SPENT),
+};
+
+void ab_add_number(table *t, double value, int decimals, const char *unit)
+{
+    if (isnan(value))
+        table_add(t, "-");
+    else
+        table_printf(t, "%.*f%s", decimals, value, unit);
+}
+
+static void add_finish_reasons(table *t, json_t *counts)
+{
+    buf text = {0};
+    const char *reason;
+    json_t *count;
+    json_object_foreach (counts, reason, count)
+        buf_printf(&text, "%s%s %lld", text.n ? ", " : "", *reason ? reason : "none",
+                   (long long)json_integer_value(count));
+    table_add(t, text.at);
+    buf_free(&text);
+}
+
+static void add_figures(table *t, const ab_figures *f, ab_view view)
+{
+    for (size_t m = 0; m < MEASURES; m++) {
+        const ab_measure_form *form = &ab_measure_forms[m];
+        double value = f->of[m] * form->scale;
+        bool hidden_by_rounding = *form->unit && value > 0 && value < 1;
+        if (shown_in[view] & BIT(m))
+            ab_add_number(t, value, hidden_by_rounding ? 2 : form->decimals, form->unit);
+    }
+    if (view == VIEW_POLICY)
+        add_finish_reasons(t, f->finish_reasons);
+}
+
+void ab_tier_table(ab_table *t, const ab_arm_analysis *arm, ab_view view)
+{
+    *t = (ab_table){.cells.columns = t->columns, .columns = {{"load", true}}};
+    size_t width = 1;
+    for (size_t m = 0; m < MEASURES; m++)
+        if (shown_in[view] & BIT(m))
+            t->columns[width++] = (column){ab_measure_forms[m].title, true};
+    if (view == VIEW_POLICY)
+        t->columns[width] = (column){"finish reasons", false};
+    for (size_t i = 0; i < arm->tiers.n; i++) {
+        table_printf(&t->cells, "%d", arm->tiers.at[i].load);
+        add_figures(&t->cells, &arm->tiers.at[i], view);
+    }
+    table_add(&t->cells, "all");
+    add_figures(&t->cells, &arm->overall, view);
+}
+
+static void add_correlation(table *t, ab_correlation c)
+{
+    if (isnan(c.pearson))
+        table_add(t, "-");
+    else
+        table_printf(t, "%.2f (%.2f)", c.pearson, c.spearman);
+}
+
+void ab_correlation_table(ab_table *t, const ab_analysis *a)
+{
+    *t = (ab_table){.cells.columns = t->columns,
+                    .columns = {{"Pearson (Spearman) of load with", false},
+                                {"text off unloaded", true},
+                                {"bits off unloaded", true},
+                                {"p50 latency", true}}};
+    for (const ab_arm_analysis *arm = a->arms.at; arm < a->arms.at + a->arms.n; arm++) {
+        table_add(&t->cells, arm->name);
+        add_correlation(&t->cells, arm->load_with_divergence);
+        add_correlation(&t->cells, arm->load_with_bits);
+        add_correlation(&t->cells, arm->load_with_latency);
+    }
+}
+
+bool ab_compares_policies(const ab_analysis *a)
+{
+    for (size_t i = 0; i < a->arms.n; i++)
+        if (*ab_results_fact(&a->arms.at[i].arm->results, "policy"))
+            return true;
+    return false;
+}
+
+/* ---- Sentences ---- */
+
+static void add_count(buf *out, double n, const char *noun)
+{
+    buf_printf(out, "%.0f %s%s", n, noun, n == 1 ? "" : "s");
+}
+
+static void add_onset(buf *out, const ab_arm_analysis *arm, ab_measure share, const char *what)
+{
+    const ab_figures *f = arm->tiers.at, *end = f + arm->tiers.n;
+    while (f < end && !(f->of[share] > 0))
+        f++;
+    if (f < end)
+        buf_printf(out, " %s from the unloaded answer's in %.0f, first at a load of %d.", what,
+                   arm->overall.of[share] * arm->overall.of[MEASURE_ANSWERS], f->load);
+}
+
+static void add_variety(buf *out, const ab_arm_analysis *arm, bool several_prompts)
+{
+    const double *all = arm->overall.of;
+    buf_printf(out, "%s: %s", arm->name, several_prompts && arm->diverged ? "up to " : "");
+    add_count(out, all[MEASURE_OUTPUTS], "text");
+    if (!isnan(all[MEASURE_FINGERPRINTS])) {
+        buf_add_text(out, " and ");
+        add_count(out, all[MEASURE_FINGERPRINTS], "fingerprint");
+    }
+    buf_add_text(out, several_prompts ? " a prompt, in " : " in ");
+    add_count(out, all[MEASURE_ANSWERS], "answer");
+    buf_add_char(out, '.');
+    add_onset(out, arm, MEASURE_BITS_OFF_UNLOADED, "The bits differ");
+    add_onset(out, arm, MEASURE_OFF_UNLOADED, "The text differs");
+    buf_add_char(out, '\n');
+}
+
+static void add_interval(buf *out, ab_ratio r, const ab_arm *a, const ab_arm *b)
+{
+    buf_add_text(out, " (");
+    if (r.pairs > 1)
+        buf_printf(out, "95%% interval %.3f to %.3f, ", r.low, r.high);
+    buf_add_text(out, "from ");
+    add_count(out, (double)r.pairs, "pair");
+    bool apart = a->kind == ARM_SAVED || b->kind == ARM_SAVED;
+    buf_printf(out, " of loads%s).\n", apart ? ", not timed in this run" : "");
+}
+
+static void add_comparison(buf *out, const ab_analysis *a, const ab_arm_analysis *arm)
+{
+    const ab_arm_analysis *first = a->arms.at;
+    buf_printf(out, "Unloaded, %s and %s agree on %.0f of ", first->name, arm->name,
+               arm->same_text * (double)a->design->prompts.n);
+    add_count(out, (double)a->design->prompts.n, "text");
+    if (arm->same_text < 1 && !isnan(arm->similarity))
+        buf_printf(out, ", at a mean cosine of %.3f", arm->similarity);
+    buf_add_text(out, ".\n");
+    bool is_the_cost =
+        (arm == a->rival && first == a->invariant) || (arm == a->invariant && first == a->rival);
+    if (!arm->speed.pairs || is_the_cost)
+        return;
+    buf_printf(out, "%s gives %.3f times the tokens a second of %s", arm->name, arm->speed.ratio,
+               first->name);
+    add_interval(out, arm->speed, arm->arm, first->arm);
+}
+
+static void add_ablation(buf *out, const ab_arm_analysis *arm)
+{
+    const char *operation = ab_arm_operation(arm->arm);
+    if (operation)
+        buf_printf(out, "The fast %s alone %s.\n", operation,
+                   arm->diverged ? "makes the answer depend on load"
+                                 : "changed nothing under load");
+}
+
+void ab_write_findings(buf *out, const ab_analysis *a)
+{
+    for (size_t i = 0; i < a->arms.n; i++)
+        add_variety(out, &a->arms.at[i], a->design->prompts.n > 1);
+    for (size_t i = 0; i < a->arms.n; i++)
+        add_ablation(out, &a->arms.at[i]);
+    if (a->cost.pairs) {
+        buf_printf(out, "The cost of invariance: %s takes %.3f times as long for a token as %s",
+                   a->invariant->name, a->cost.ratio, a->rival->name);
+        add_interval(out, a->cost, a->invariant->arm, a->rival->arm);
+    }
+    for (size_t i = 1; i < a->arms.n; i++)
+        add_comparison(out, a, &a->arms.at[i]);
+}
+
+/* ---- The terminal ---- */
+
+static void add_table(buf *out, ab_table *t)
+{
+    table_write_text(&t->cells, out);
+    table_clear(&t->cells);
+    buf_add_char(out, '\n');
+}
+
+void ab_write_text(buf *out, const ab_analysis *a)
+{
+    ab_table t;
+    for (const ab_arm_analysis *arm = a->arms.at; arm < a->arms.at + a->arms.n; arm++) {
+        terminal_text(out, span_of(arm->name), false);
+        buf_add_char(out, '\n');
+        ab_tier_table(&t, arm, VIEW_BRIEF);
+        add_table(out, &t);
+        if (ab_compares_policies(a)) {
+            ab_tier_table(&t, arm, VIEW_POLICY);
+            add_table(out, &t);
+        }
+    }
+    ab_correlation_table(&t, a);
+    add_table(out, &t);
+    buf findings = {0};
+    ab_write_findings(&findings, a);
+    terminal_text(out, buf_span(&findings), true);
+    buf_free(&findings);
+}

@@ -1,0 +1,64 @@
+/* What an experiment sends: the prompts that it measures, the fillers around them, and the order
+ * of both. All of it follows from the design, so every arm and every run gets the same. */
+#pragma once
+
+#include "app/eval/client.h"
+
+enum {
+    AB_MAX_PROMPTS = 100000,
+    AB_MAX_REPEATS = 10000,
+    AB_MAX_TIERS = 256,
+    AB_MAX_ANSWERS = 1 << 22, /* of one arm */
+    AB_MAX_FILLER_TOKENS = 1 << 16,
+};
+
+typedef struct {
+    char *label;
+    json_t *body;
+    json_t *fallbacks; /* settings for where the body is silent, unless the arm is a policy */
+    api_endpoint endpoint;
+} ab_prompt;
+
+/* Owns its members. */
+typedef struct {
+    VEC(ab_prompt) prompts;
+    VEC(int32_t) tiers; /* each one's load: the requests in flight */
+    int32_t repeats;    /* of each prompt in each tier */
+    int32_t rounds;     /* running loads, which share a tier's repeats */
+    int32_t filler_tokens;
+    uint64_t seed;
+    bool logprobs;
+} ab_design;
+
+void ab_design_free(ab_design *d);
+
+/* Adds a prompt, and takes over `body` and `fallbacks` even on failure. */
+status ab_design_add(ab_design *d, const char *label, json_t *body, json_t *fallbacks,
+                     api_endpoint endpoint, diag *err);
+
+/* A body with nothing but this text, as a prompt or as a user's message. */
+json_t *ab_body_of(const char *text, api_endpoint endpoint);
+
+/* Answers can be compared where this is equal. */
+digest ab_prompts_digest(const ab_design *d);
+
+/* Where a running load stands in the experiment. A load of 0 sends each prompt once, alone. */
+typedef struct {
+    int32_t load, round;
+} ab_place;
+
+/* The repeats of a tier that fall to this round. */
+size_t ab_repeats_at(const ab_design *d, ab_place place);
+
+/* One running load's requests, in order. Fillers go on long after the last measured request. */
+typedef struct {
+    VEC(client_request) requests;
+    VEC(int32_t) prompts; /* each request's index among the prompts, or -1 for a filler */
+    size_t n_measured;
+    VEC(buf) bodies;
+} ab_schedule;
+
+/* With a policy, bodies lose the settings that it locks, and are lowered to its ceilings. */
+ab_schedule ab_schedule_for(const ab_design *d, ab_place place, const char *model_name,
+                            const policy *rules);
+void ab_schedule_free(ab_schedule *s);

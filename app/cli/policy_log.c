@@ -24,8 +24,8 @@ typedef struct {
     char *store;
     const char *path; /* the file that the user named, or NULL */
     policy_history history;
-    json_t *servers; /* those that run, and follow that file */
-    size_t current;  /* in `history`: what the first of them has in force, else the latest */
+    json_t *servers;          /* those that run, and follow that file */
+    size_t current, previous; /* in `history`, or past its end */
 } policy_state;
 
 static bool same_file(const char *a, const char *b)
@@ -61,6 +61,14 @@ static digest_text digest_of(const recorded_policies *r)
     return digest_label(sha256(buf_span(&r->file)));
 }
 
+static size_t find_recorded(const policy_history *history, const char *label, size_t otherwise)
+{
+    for (size_t i = 0; i < history->n; i++)
+        if (strcmp(digest_of(&history->at[i]).text, label) == 0)
+            return i;
+    return otherwise;
+}
+
 static status state_read(const args *a, policy_state *p, diag *err)
 {
     if (a->operands.n && args_has(a, "policies"))
@@ -70,9 +78,10 @@ static status state_read(const args *a, policy_state *p, diag *err)
     /* A server records a file before it posts it, so the history has whatever the board says. */
     p->servers = servers_following(p->store, p->path);
     TRY(policy_history_read(p->store, HISTORY_DEPTH, &p->history, err));
-    for (size_t i = p->history.n; i-- > 0;)
-        if (strcmp(digest_of(&p->history.at[i]).text, server_text(p->servers, 0, "digest")) == 0)
-            p->current = i;
+    /* Other processes may have recorded other files in between, so a server's word comes first. */
+    p->current = find_recorded(&p->history, server_text(p->servers, 0, "digest"), 0);
+    p->previous =
+        find_recorded(&p->history, server_text(p->servers, 0, "previous"), p->current + 1);
     return OK;
 }
 
@@ -212,7 +221,7 @@ static status restore(const policy_state *p, const char *path, size_t *restored,
         TRY(file_read(path, SIZE_MAX / 2, &disk, err));
     bool in_force =
         p->history.n && span_equal(buf_span(&disk), buf_span(&p->history.at[p->current].file));
-    *restored = p->current + in_force;
+    *restored = in_force ? p->previous : p->current;
     status s = OK;
     if (*restored >= p->history.n)
         s = diag_set(err, ERR_UNAVAILABLE, "the log has no earlier policy file");

@@ -22,6 +22,7 @@ struct policy_watch {
     file_stamp seen;
     bool pending; /* the file with that stamp is yet to be judged */
     digest in_force;
+    digest_text previous; /* empty until the first change */
     time_text since, refused_at;
     diag refusal;
     atomic_bool refused;
@@ -40,6 +41,7 @@ static void write_state(const policy_watch *w, buf *out)
 {
     jw_text(out, "file", w->path);
     jw_text(out, "digest", digest_label(w->in_force).text);
+    jw_text(out, "previous", w->previous.text[0] ? w->previous.text : NULL);
     jw_text(out, "since", w->since.text);
     if (!w->refused) {
         jw_null(out, "refused");
@@ -80,8 +82,10 @@ static status take_file(policy_watch *w, const char *why, bool *changed, diag *e
     TRY(policy_file_read(w->path, &file, err));
     *changed = !digest_equal(sha256(policy_file_text(file)), w->in_force);
     status s = *changed ? pipeline_set_policies(w->pipeline, file, why, err) : OK;
-    if (s == OK && *changed)
+    if (s == OK && *changed) {
+        w->previous = digest_label(w->in_force);
         note_in_force(w, file);
+    }
     policy_file_release(file);
     return s;
 }

@@ -8,6 +8,7 @@ import signal
 import pytest
 
 from tests.app.server.harness import SHORT, background, predicate, wait_for
+from tests.harness import ROOT
 
 LENGTHS = {"extract@1": 2, "extract@2": 3}  # so that an answer shows which policy it ran under
 ASK = {"prompt": "Hello", "ignore_eos": True}
@@ -111,7 +112,7 @@ def test_a_bad_file_leaves_the_old_one_in_force_and_status_says_why(serve, verba
 
     for text, cause in (
         (None, "No such file"),
-        (policy_file(2)[:-9], "line 1"),
+        (policy_file(2)[:-9], "invalid JSON"),
         (policy_file(2, require={"arithmetic": "hopper-1"}), "hopper-1"),
         (policy_file(1, owner="someone else"), "extract@1"),
     ):
@@ -157,3 +158,15 @@ def test_a_swapped_link_is_a_change_and_rollback_keeps_the_link(
     wait_for(lambda: digest(policy_file(2)) in verbatim("policy", "status").stdout.split("has")[-1])
     verbatim("policy", "rollback", link).ok()
     assert link.is_symlink() and extract(server)["audit"]["policy"] == "extract@1"
+
+
+def test_rollback_passes_over_a_file_that_another_process_recorded(
+    serve, verbatim, policies, tiny_model
+):
+    server = serve("--policies", policies)
+    verbatim.answers(tiny_model, [SHORT], "--policies", ROOT / "policies/example.json")
+    policies.write_text(policy_file(2))
+    wait_for(lambda: extract(server)["audit"]["policy"] == "extract@2")
+    wait_for(lambda: verbatim("policy", "status", "--json").json()["servers"][0]["previous"])
+    verbatim("policy", "rollback").ok()
+    assert policies.read_text() == policy_file(1)

@@ -13,6 +13,10 @@ enum {
     LONGEST_PROPOSAL = 256,     /* bytes */
 };
 
+/* An output keeps every place that it has passed, and finds them again in a renewed parser. Each
+ * distinct one is charged for its work beyond what any grammar needs. Both may only rise. */
+enum { OUTPUT_MAX_WORK = 1 << 24, FREE_PLACE_WORK = 128 };
+
 typedef struct {
     buf bytes;
     form form;
@@ -42,12 +46,15 @@ struct constraint_cache {
 typedef struct {
     size_t end; /* in the text */
     place_id at;
+    uint32_t n_charged; /* places, up to here */
+    size_t work;
 } stop_point;
 
 typedef struct {
     uint64_t edition;
     buf text;
     VEC(stop_point) stops; /* the start, then one for each advance */
+    intern_table charged;
 } trail;
 
 struct constraint {
@@ -170,7 +177,7 @@ status constraint_new(constraint_cache *cache, span grammar, constraint **out, d
     g->users++;
     constraint *c = *out = mem_new(1, sizeof *c);
     *c = (constraint){cache, g, mem_new(1, sizeof *c->trail)};
-    vec_push(&c->trail->stops, (stop_point){0, PLACE_START});
+    vec_push(&c->trail->stops, (stop_point){.at = PLACE_START});
     return OK;
 }
 
@@ -182,38 +189,47 @@ void constraint_free(constraint *c)
         unload_idle_grammars(c->cache, KEPT_GRAMMARS);
     buf_free(&c->trail->text);
     vec_free(&c->trail->stops);
+    intern_free(&c->trail->charged);
     free(c->trail);
     free(c);
 }
 
-static place_id follow(parser *p, place_id at, span bytes)
+/* The stop that `bytes` lead to from `s`. Charges after `s`, if any, are dropped first. */
+static stop_point follow(parser *p, intern_table *charged, stop_point s, span bytes)
 {
-    for (size_t i = 0; i < bytes.n && at != PLACE_DEAD; i++) {
+    intern_truncate(charged, s.n_charged);
+    for (size_t i = 0; i < bytes.n && s.at != PLACE_DEAD; i++) {
         parser_trim(p);
-        at = parser_step(p, at, (uint8_t)bytes.at[i]);
+        uint32_t work = parser_open(p, s.at)->work;
+        if (work > FREE_PLACE_WORK && INTERN(charged, s.at) == s.n_charged) {
+            s.n_charged++;
+            s.work += work - FREE_PLACE_WORK;
+        }
+        s.at = parser_step(p, s.at, (uint8_t)bytes.at[i]);
     }
-    return at;
+    s.end += bytes.n;
+    return s;
 }
 
-/* The current place, found again if the parser has been renewed. */
-static place_id current(const constraint *c)
+/* The last stop, found again if the parser has been renewed. */
+static stop_point current(const constraint *c)
 {
     loaded_grammar *g = c->grammar;
     trail *t = c->trail;
     if (t->edition != g->edition) {
         size_t before = parser_name_bytes(&g->parser);
         for (stop_point *s = t->stops.at; s + 1 < t->stops.at + t->stops.n; s++)
-            s[1].at = follow(&g->parser, s->at,
-                             (span){buf_span(&t->text).at + s->end, s[1].end - s->end});
+            s[1] = follow(&g->parser, &t->charged, *s,
+                          (span){buf_span(&t->text).at + s->end, s[1].end - s->end});
         g->retraced += parser_name_bytes(&g->parser) - before;
         t->edition = g->edition;
     }
-    return t->stops.at[t->stops.n - 1].at;
+    return t->stops.at[t->stops.n - 1];
 }
 
 static const place *open_current(const constraint *c)
 {
-    return parser_open(&c->grammar->parser, current(c));
+    return parser_open(&c->grammar->parser, current(c).at);
 }
 
 static const uint32_t *find_mask(const constraint_cache *cache, uint64_t edition, place_id at)
@@ -232,6 +248,14 @@ static void keep_mask(constraint_cache *cache, uint64_t edition, place_id at, co
     memcpy(slot->words, words, n * sizeof *words);
 }
 
+static status too_ambiguous(const constraint *c, diag *err)
+{
+    return diag_set(err, ERR_BAD_INPUT,
+                    "the grammar is too ambiguous to follow after %zu bytes of output; "
+                    "rewrite it so that fewer alternatives match the same text",
+                    c->trail->text.n);
+}
+
 status constraint_mask(constraint *c, uint32_t *words, diag *err)
 {
     constraint_cache *cache = c->cache;
@@ -240,17 +264,16 @@ status constraint_mask(constraint *c, uint32_t *words, diag *err)
     if (parser_name_bytes(&g->parser) > KEPT_PARSER_BYTES + 2 * g->retraced)
         renew_parser(cache, g);
     parser_trim(&g->parser);
+    if (open_current(c)->overflows || current(c).work > OUTPUT_MAX_WORK)
+        return too_ambiguous(c, err);
 
-    place_id at = masker_simplify(&g->masker, &g->parser, cache->index, current(c));
+    place_id at = masker_simplify(&g->masker, &g->parser, cache->index, current(c).at);
     const uint32_t *kept = find_mask(cache, g->edition, at);
     size_t nodes = 0;
     if (kept)
         memcpy(words, kept, cache->index->words * sizeof *words);
     else if (!masker_walk(&g->masker, &g->parser, cache->index, at, words, &nodes))
-        return diag_set(err, ERR_BAD_INPUT,
-                        "the grammar is too ambiguous to follow after %zu bytes of output; "
-                        "rewrite it so that fewer alternatives match the same text",
-                        c->trail->text.n);
+        return too_ambiguous(c, err);
     if (nodes >= NODES_WORTH_KEEPING)
         keep_mask(cache, g->edition, at, words);
     return OK;
@@ -271,11 +294,11 @@ bool constraint_advance_bytes(constraint *c, span bytes)
 {
     if (open_current(c)->overflows)
         return false;
-    place_id at = follow(&c->grammar->parser, current(c), bytes);
-    if (at == PLACE_DEAD)
+    stop_point next = follow(&c->grammar->parser, &c->trail->charged, current(c), bytes);
+    if (next.at == PLACE_DEAD)
         return false;
     buf_add_span(&c->trail->text, bytes);
-    vec_push(&c->trail->stops, (stop_point){c->trail->text.n, at});
+    vec_push(&c->trail->stops, next);
     return true;
 }
 
@@ -320,9 +343,13 @@ size_t constraint_propose(constraint *c, int32_t *tokens, size_t max)
     parser *p = &c->grammar->parser;
     char bytes[LONGEST_PROPOSAL];
     span rest = {bytes, 0};
-    place_id at = current(c);
-    for (int byte; rest.n < sizeof bytes && (byte = forced_byte(p, at)) >= 0;) {
+    place_id at = current(c).at;
+    for (size_t work = 0; rest.n < sizeof bytes && work < PARSER_MAX_PLACE_WORK;) {
+        int byte = forced_byte(p, at);
+        if (byte < 0)
+            break;
         bytes[rest.n++] = (char)byte;
+        work += parser_open(p, at)->work;
         at = parser_step(p, at, (uint8_t)byte);
     }
     constraint_cache_prepare(c->cache);

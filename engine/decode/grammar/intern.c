@@ -50,6 +50,19 @@ size_t intern_bytes(const intern_table *t)
     return (t->words.n + t->n_slots) * sizeof(uint32_t) + t->entries.n * sizeof(intern_entry);
 }
 
+/* Slots are filled in the order of ids, so no earlier list's search passes the last one's slot. */
+void intern_truncate(intern_table *t, uint32_t count)
+{
+    for (; t->entries.n > count; t->entries.n--) {
+        const intern_entry *last = &t->entries.at[t->entries.n - 1];
+        size_t slot = last->hash;
+        while (t->slots[slot &= t->n_slots - 1] != t->entries.n)
+            slot++;
+        t->slots[slot] = 0;
+        t->words.n = last->first;
+    }
+}
+
 void intern_clear(intern_table *t)
 {
     t->words.n = t->entries.n = 0;

@@ -43,6 +43,8 @@ static inline uint32_t intern_count(const intern_table *t)
 }
 
 size_t intern_bytes(const intern_table *t);
+/* Forgets all but the first `count` lists. */
+void intern_truncate(intern_table *t, uint32_t count);
 void intern_clear(intern_table *t);
 void intern_free(intern_table *t); /* the contents */
 

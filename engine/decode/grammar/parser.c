@@ -286,7 +286,7 @@ static void step_ascii(parser *p, place_id from, uint8_t byte)
 /* Where the characters from `low` to `high` lead, or PLACE_UNKNOWN unless they all agree. */
 static place_id step_chars(parser *p, place_id from, uint32_t low, uint32_t high)
 {
-    const place *at = &p->places.at[from];
+    const place *at = parser_open(p, from); /* it may have been trimmed since the lead byte */
     p->key.n = 0;
     for (uint32_t i = 0; i < at->n_moves; i++) {
         const parser_move *move = &p->moves.at[at->first_move + i];

@@ -290,6 +290,75 @@ START_TEST(long_outputs_of_recursive_rules_and_counts_go_on)
 }
 END_TEST
 
+/* Each count is a new place, so the parser closes its places several times, some of them between
+ * the bytes of a character. */
+START_TEST(a_character_goes_on_after_the_parser_has_been_trimmed_inside_it)
+{
+    constraint *c = start(cache, "root ::= [日x]{0,1000000}");
+    rng r = {1};
+    for (int i = 0; i < 40000; i++)
+        if (!constraint_advance_bytes(c, span_of(rng_between(&r, 0, 3) ? "日" : "x")))
+            ck_abort_msg("stopped after %d characters", i);
+    ck_assert(constraint_is_complete(c));
+    constraint_free(c);
+}
+END_TEST
+
+/* A repeated choice between "!" and 30,000 copies of `other`. */
+static constraint *start_wide(const char *other, const char *repetition)
+{
+    buf source = {0};
+    buf_add_text(&source, "root ::= ([!]");
+    for (int i = 0; i < 30000; i++)
+        buf_printf(&source, "|%s", other);
+    buf_printf(&source, ")%s", repetition);
+    constraint *c = start(cache, source.at);
+    buf_free(&source);
+    return c;
+}
+
+/* Takes "!" until the mask fails or `most` are taken. Only every 64th mask is asked for. */
+static size_t follow_marks(constraint *c, size_t most)
+{
+    uint32_t mask[WORDS];
+    while (constraint_position(c) < most &&
+           (constraint_position(c) % 64 || constraint_mask(c, mask, &err) == OK))
+        ck_assert(constraint_advance(c, '!'));
+    return constraint_position(c);
+}
+
+START_TEST(an_output_may_not_fill_memory_with_ever_new_places)
+{
+    constraint *c = start_wide("[?]", "{0,1000000}");
+    size_t cold = follow_marks(c, 1000);
+    ck_assert(cold > 500 && cold < 1000 && strstr(err.message, "too ambiguous"));
+    constraint_rewind(c, cold - 128);
+    ck_assert_uint_eq(follow_marks(c, 1000), cold);
+    constraint_rewind(c, cold - 128);
+    constraint_cache_forget(cache);
+    ck_assert_uint_eq(follow_marks(c, 1000), cold);
+    constraint_free(c);
+}
+END_TEST
+
+START_TEST(a_wide_grammar_whose_places_repeat_goes_on)
+{
+    constraint *c = start_wide("[?]", "*");
+    ck_assert_uint_eq(follow_marks(c, 5000), 5000);
+    constraint_free(c);
+}
+END_TEST
+
+START_TEST(proposals_stop_where_they_would_take_long)
+{
+    constraint *c = start_wide("[!]", "{200}");
+    int32_t proposed[200];
+    size_t n = constraint_propose(c, proposed, COUNT_OF(proposed));
+    ck_assert(n > 0 && n < 10);
+    constraint_free(c);
+}
+END_TEST
+
 static void *prepare(void *shared)
 {
     constraint_cache_prepare(shared);
@@ -320,5 +389,9 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_damaged_grammar_is_refused_or_still_exact);
     tcase_add_test(tests, too_much_ambiguity_fails_at_the_same_token_cold_or_warm);
     tcase_add_loop_test(tests, long_outputs_of_recursive_rules_and_counts_go_on, 0, 3);
+    tcase_add_test(tests, a_character_goes_on_after_the_parser_has_been_trimmed_inside_it);
+    tcase_add_test(tests, an_output_may_not_fill_memory_with_ever_new_places);
+    tcase_add_test(tests, a_wide_grammar_whose_places_repeat_goes_on);
+    tcase_add_test(tests, proposals_stop_where_they_would_take_long);
     tcase_add_test(tests, another_thread_may_build_the_trie);
 }

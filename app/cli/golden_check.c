@@ -12,6 +12,7 @@
 #include "app/eval/golden/judge.h"
 #include "app/eval/golden/runner.h"
 #include "audit/verify/trust.h"
+#include "base/file.h"
 #include "base/json_write.h"
 
 enum { DEFAULT_LOAD = 16 };
@@ -222,7 +223,9 @@ static status run_through_server(session *s, const golden_watcher *watcher, diag
     if (server.trust_file) /* a bad file is reported before the server does any work */
         TRY(trust_read(server.trust_file, &trust, err));
     vec_free(&trust);
-    TRY(client_remote(s->url, args_text(a, "model"), &server.client, err));
+    /* A command that works locally keeps working when --url is added to it. */
+    const char *name = args_text(a, "model");
+    TRY(client_remote(s->url, name && !is_folder(name) ? name : NULL, &server.client, err));
     char *beside = suite_neighbour(a->operands.at[0], ".evidence");
     server.evidence = args_has(a, "evidence") ? args_text(a, "evidence") : beside;
     server.load = (size_t)load;

@@ -1,6 +1,8 @@
 """`golden record`, `check` and `promote`, on a local model."""
 
 import json
+import os
+import re
 import shutil
 from xml.etree import ElementTree
 
@@ -274,6 +276,22 @@ def test_a_users_text_stays_text_in_every_report(fresh, tmp_path):
     assert [line.count("|") for line in outside_code if "|" in line] == [4] * 4
 
 
+def test_long_work_starts_with_an_estimate_and_shows_progress(fresh):
+    fresh.write({i: {"prompt": "a", "max_tokens": 256, "ignore_eos": True} for i in range(8000)})
+    terminal, attached = os.openpty()
+    words, shown = fresh.words("record", "--arithmetic", "hopper-1"), b""
+    with fresh.verbatim.start(*words, stderr=attached, env={"TERM": "xterm"}) as process:
+        os.close(attached)
+        try:
+            while not re.search(rb"tokens: [1-9]\d* of \d+, \d+:\d\d left", shown):
+                shown += os.read(terminal, 4096)
+        finally:
+            process.kill()
+            os.close(terminal)
+    assert re.match(rb"verbatim: 8000 cases, with about \d+ tokens, should take about \d", shown)
+    assert not fresh.golden.exists()
+
+
 # ---- Files ----
 
 
@@ -281,9 +299,9 @@ def test_files_as_people_save_them_read_like_clean_ones(suite):
     for path in (suite.path, suite.golden):
         path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().strip().replace(b"\n", b"\r\n\r\n"))
     assert len(suite.check()) == 4
-    batch = [{"custom_id": name, "body": body} for name, body in CASES.items()]
-    suite.path.write_text(json.dumps(batch, indent=2))
-    assert len(suite.check()) == 4
+    batch = [{"custom_id": k, "body": {**body, "max_tokens": 12.0}} for k, body in CASES.items()]
+    suite.path.write_text(json.dumps(batch, indent=2, sort_keys=True))
+    assert [row["changes"] for row in suite.check().values()] == [[]] * 4
 
 
 @pytest.mark.parametrize(
@@ -302,7 +320,7 @@ def test_a_bad_case_is_named_and_nothing_is_written(suite, line, words):
     suite.path.write_text(suite.path.read_text() + line)
     suite("record").fails(2, "line 5", words)
     suite("check", "--update").fails(2, "line 5", words)
-    suite("check").fails(2)
+    suite("check").fails(2, "line 5", words)
     assert suite.golden.read_bytes() == before
 
 

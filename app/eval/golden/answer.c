@@ -31,10 +31,49 @@ static void copy_member(json_t *to, const char *name, const json_t *from, const 
 
 /* ---- Pins ---- */
 
+static int by_text(const void *a, const void *b)
+{
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+const char **sorted_keys(json_t *object)
+{
+    const char **keys = mem_new(json_object_size(object) + 1, sizeof *keys), *key;
+    size_t n = 0;
+    json_t *value;
+    json_object_foreach (object, key, value)
+        keys[n++] = key;
+    qsort(keys, n, sizeof *keys, by_text);
+    return keys;
+}
+
+/* A body or a message, without what a formatter may change: the order of its own members, its
+ * nulls, and 3.0 for 3. Deeper order stays, since a schema's decides the answer's. */
+static json_t *normalised(json_t *object)
+{
+    json_t *copy = json_object();
+    const char **keys = sorted_keys(object);
+    for (const char **key = keys; *key; key++) {
+        int64_t whole;
+        if (json_whole(json_member(object, *key), &whole))
+            json_object_set_new(copy, *key, json_integer(whole));
+        else
+            copy_member(copy, *key, object, *key);
+    }
+    free(keys);
+    return copy;
+}
+
 json_t *answer_new(const json_t *body)
 {
     json_t *answer = json_object(), *essential = body_without_references(body);
-    set_pin(answer, "request", digest_of_value(essential));
+    json_t *request = normalised(essential), *messages = json_array(), *each;
+    size_t i;
+    json_array_foreach (json_member(request, "messages"), i, each)
+        json_array_append_new(messages, normalised(each));
+    json_object_set_new(request, "messages", messages);
+    set_pin(answer, "request", digest_of_value(request));
+    json_decref(request);
     json_decref(essential);
     return answer;
 }

@@ -43,6 +43,9 @@ size_t answer_tokens(const json_t *answer);
 /* The choices' tokens, as far as they lie in a vocabulary of this size. The caller frees it. */
 outcome answer_proposal(const json_t *answer, int32_t vocab_size);
 
+/* Ends in NULL. The caller frees the array. */
+const char **sorted_keys(json_t *object);
+
 /* A JSON string, with U+FFFD for what is not UTF-8. The caller owns it. */
 json_t *json_lossy(span bytes);
 

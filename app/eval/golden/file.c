@@ -147,23 +147,6 @@ void golden_file_free(golden_file *f)
 
 /* ---- Writing ---- */
 
-static int by_text(const void *a, const void *b)
-{
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
-/* Ends in NULL. The caller frees the array. */
-static const char **sorted_keys(json_t *object)
-{
-    const char **keys = mem_new(json_object_size(object) + 1, sizeof *keys), *key;
-    size_t n = 0;
-    json_t *value;
-    json_object_foreach (object, key, value)
-        keys[n++] = key;
-    qsort(keys, n, sizeof *keys, by_text);
-    return keys;
-}
-
 static void write_half(buf *out, const char *id, const json_t *answer, const char *const *members)
 {
     jw_object(out, NULL);

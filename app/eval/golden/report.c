@@ -72,11 +72,17 @@ status golden_report_status(const json_t *report, diag *err)
     }
     if (worst == OK)
         return OK;
-    return diag_set(err, worst, "%lld of %zu cases did not pass%s", wrong,
-                    json_array_size(json_member(report, "cases")),
-                    worst == ERR_CHECK_FAILED
-                        ? "; to accept a change, run `golden check` with --update and the case's id"
-                        : "");
+    const json_t *rows = json_member(report, "cases");
+    const char *why = "to accept a change, run `golden check` with --update and the case's id";
+    for (size_t i = json_array_size(rows); worst != ERR_CHECK_FAILED && i--;)
+        if (standing_of(json_array_get(rows, i))->exit == worst)
+            why = text_of(json_array_get(rows, i), "message").at;
+    buf safe = {0};
+    terminal_text(&safe, span_of(why), false);
+    diag_set(err, worst, "%lld of %zu cases did not pass: %s", wrong, json_array_size(rows),
+             buf_span(&safe).at);
+    buf_free(&safe);
+    return worst;
 }
 
 /* ---- Pieces ---- */

@@ -47,7 +47,7 @@ def test_a_local_record_checks_through_a_server_which_leaves_signed_evidence(sui
         report = suite("check", "--url", url, "--trust", trust, "--json").ok().json()
         verbatim("golden", "check", suite.path, "--url", url).fails(2, "--policies")
         suite("check", "--url", url, "--changed-only").fails(2, "local model")
-        suite.check("--url", url + "/v1/", "--update", "--concurrency", 1)
+        suite.check("--url", url + "/v1/", "--update", "--concurrency", 1, "-m", suite.model)
     assert report["passed"] == 6 and suite.lines()[1:] == recorded[1:]
     for row in report["cases"]:
         assert row["evidence"].startswith(str(verbatim.folder / "x.evidence"))
@@ -149,6 +149,21 @@ def test_a_gateway_that_spoils_a_response_never_passes(suite, spoil, status, wor
 # ---- Replicas ----
 
 
+class Machine(Verbatim):
+    """A replica's own store, and its thread count in place of the one that Server gives."""
+
+    def __init__(self, folder, threads):
+        super().__init__(folder)
+        self.threads = threads
+        folder.mkdir()
+
+    def start(self, *args, **options):
+        words = list(args)
+        if "--threads" in words:
+            words[words.index("--threads") + 1] = self.threads
+        return super().start(*words, **options)
+
+
 class Balancer:
     """deploy/haproxy/haproxy.cfg as it is shipped, on a socket that the test has opened."""
 
@@ -184,9 +199,8 @@ def cluster(tmp_path, tiny_model):
     with contextlib.ExitStack() as cleanup:
         replicas = []
         for threads, batch in ((1, 2), (3, 64)):
-            own = Verbatim(tmp_path / f"replica-{threads}")
-            own.folder.mkdir()
-            flags = ["--threads", threads, "--max-batch", batch, "--arithmetic", "hopper-1"]
+            own = Machine(tmp_path / f"replica-{threads}", threads)
+            flags = ["--max-batch", batch, "--arithmetic", "hopper-1"]
             replicas.append(Server(own, tiny_model, *flags))
             cleanup.callback(replicas[-1].stop)
         balancer = Balancer(replicas)

@@ -31,7 +31,12 @@ bool plan_can_overlap(scheduler *s, const plan *under_way)
         const planned_span *rows = &under_way->spans.at[i];
         sequence *q = rows->sequence;
         int32_t guess;
-        if (q->state == ENDED || q->last_draw < 0)
+        if (q->state == ENDED)
+            continue;
+        /* A grammar may refuse the first draw, which ends the choice before its scores are in. */
+        if (sequence_scores(q) && job_of(q)->grammar.n)
+            return false;
+        if (q->last_draw < 0)
             continue;
         /* A step is worth waiting for if a draft could follow it. */
         if (q->replaying || rows->n_drafts || !guide_is_blind(q->guide) ||

@@ -1,6 +1,7 @@
 /* Faults that other engines have shipped, and those that this design invites. */
 #include <fenv.h>
 
+#include "pipeline/text/grammar/compile.h"
 #include "tests/engine/schedule/tiny.h"
 
 static tiny *model;
@@ -183,6 +184,25 @@ START_TEST(a_mask_that_leaves_nothing_is_an_error)
 }
 END_TEST
 
+START_TEST(a_first_draw_that_fails_leaves_the_prompts_scores_whole_under_look_ahead)
+{
+    diag err;
+    job j = sampled_job(30, 5);
+    j.prompt_logprobs = 0;
+    buf text = {0};
+    buf_add_text(&text, "r ::= (\"a\" r \"b\")?\nroot ::=");
+    for (int i = 0; i < 30000; i++)
+        buf_add_text(&text, " r");
+    assert_ok(compile_gbnf(buf_span(&text), &j.grammar, &err));
+    outcome o = run_alone(&j);
+    ck_assert_ptr_nonnull(strstr(o.error.message, "too ambiguous to follow after 0 bytes"));
+    ck_assert_uint_eq(o.prompts.at[0].tokens.n, 29);
+    expect_unchanged((engine_config){.look_ahead = LOOK_AHEAD_ON}, &j, 1);
+    outcome_free(&o);
+    buf_free(&text);
+}
+END_TEST
+
 START_TEST(what_cannot_fit_is_refused_and_never_shortened)
 {
     diag err;
@@ -321,6 +341,72 @@ START_TEST(a_cancelled_request_ends_within_a_step_and_frees_its_pages)
 }
 END_TEST
 
+enum { CROWD = 12 };
+
+/* Odd tickets belong to the jobs at even places. */
+static void cancel_now_and_then(void *user, const outcome *so_far, size_t index)
+{
+    (void)user, (void)so_far, (void)index;
+    if (rng_between(&generator, 1, 40) == 1)
+        engine_cancel(running, 1 + 2 * (engine_ticket)rng_between(&generator, 0, CROWD / 2 - 1));
+}
+
+/* Two prompts and two samples of each, all starting alike, with outputs that repeat themselves. */
+static job crowd_job(size_t index)
+{
+    job j = sampled_job(0, 50);
+    vec_push(&j.prompts, (token_list){0});
+    for (size_t p = 0; p < 2; p++)
+        for (int32_t i = 0, n = rng_between(&generator, 40, 130); i < n; i++)
+            vec_push(&j.prompts.at[p], i < 70 ? 1 + i : rng_between(&generator, 1, 200));
+    for (int32_t token = 'a'; index % 3 == 0 && token < 'c'; token++)
+        vec_push(&j.sampling.allowed, token);
+    j.samples = 2;
+    j.prompt_logprobs = index % 5 == 1 ? 0 : -1;
+    return j;
+}
+
+START_TEST(cancellations_in_a_crowd_cut_their_own_answers_and_change_no_other)
+{
+    diag err;
+    job jobs[CROWD];
+    submission batch[CROWD];
+    outcome got[CROWD];
+    generator = (rng){(uint64_t)_i};
+    for (size_t i = 0; i < CROWD; i++) {
+        jobs[i] = crowd_job(i);
+        batch[i] = (submission){.job = &jobs[i], .on_progress = cancel_now_and_then};
+    }
+    running = tiny_engine(model, (engine_config){.kv_tokens = 1024,
+                                                 .prefill_chunk = 50,
+                                                 .speculate = 4,
+                                                 .look_ahead = LOOK_AHEAD_ON});
+    assert_ok(engine_run_batch(running, batch, CROWD, got, &err));
+    engine_stats stats = engine_get_stats(running);
+    ck_assert(stats.preemptions && stats.cache_hits && stats.overlapped_steps && stats.drafts);
+    ck_assert(!stats.pages_in_use && !stats.running && !stats.waiting);
+    engine_close(running);
+
+    size_t cut_short = 0;
+    for (size_t i = 0; i < CROWD; i++) {
+        outcome want = run_alone(&jobs[i]);
+        for (size_t k = 0; i % 2 == 0 && k < want.choices.n; k++) {
+            const row_trace *rows = &got[i].choices.at[k].rows;
+            row_trace *start = &want.choices.at[k].rows;
+            cut_short += rows->tokens.n && rows->tokens.n < start->tokens.n;
+            start->tokens.n = start->hashes.n = rows->tokens.n;
+            expect_same_rows(rows, start, "cancelled");
+        }
+        if (i % 2)
+            expect_same_outcome(&got[i], &want, "beside cancellations");
+        outcome_free(&want);
+        outcome_free(&got[i]);
+        job_free(&jobs[i]);
+    }
+    ck_assert_uint_gt(cut_short, 0);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
@@ -332,10 +418,13 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, choices_share_one_prefill_in_replay_too);
     tcase_add_loop_test(tests, a_replay_stops_at_the_first_difference_or_generates_on, 0, 4);
     tcase_add_test(tests, a_mask_that_leaves_nothing_is_an_error);
+    tcase_add_test(tests, a_first_draw_that_fails_leaves_the_prompts_scores_whole_under_look_ahead);
     tcase_add_test(tests, what_cannot_fit_is_refused_and_never_shortened);
     tcase_add_loop_test(
         tests, a_nan_fails_its_own_request_from_its_own_position_and_is_never_cached, 0, 2);
     tcase_add_test(tests, a_rejected_proposal_with_a_nan_costs_nothing);
     tcase_add_test(tests, the_host_programs_rounding_mode_changes_nothing);
     tcase_add_loop_test(tests, a_cancelled_request_ends_within_a_step_and_frees_its_pages, 0, 2);
+    tcase_add_loop_test(tests, cancellations_in_a_crowd_cut_their_own_answers_and_change_no_other,
+                        0, 3);
 }

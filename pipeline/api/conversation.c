@@ -67,6 +67,18 @@ static void drop_empty_members(json_t *message)
     }
 }
 
+/* Clients have three names for earlier reasoning, and templates read one of the first two. */
+static void alias_reasoning(json_t *message)
+{
+    static const char *const names[] = {"reasoning_content", "thinking", "reasoning"};
+    json_t *thought = NULL;
+    for (size_t i = 0; !thought && i < COUNT_OF(names); i++)
+        thought = json_member(message, names[i]);
+    for (size_t i = 0; thought && i < 2; i++)
+        if (!json_member(message, names[i]))
+            json_object_set(message, names[i], thought);
+}
+
 static status tidy_message(const front_end *f, json_t *message, diag *err)
 {
     const char *role = NULL;
@@ -82,8 +94,7 @@ static status tidy_message(const front_end *f, json_t *message, diag *err)
     if (strcmp(role, "developer") == 0 && !front_end_template_has(f, false, "developer"))
         set_text(message, "role", span_of("system"));
     drop_empty_members(message);
-    if (json_member(message, "reasoning") && !json_member(message, "reasoning_content"))
-        json_object_set(message, "reasoning_content", json_member(message, "reasoning"));
+    alias_reasoning(message);
 
     TRY(field_typed(message, "tool_calls", JSON_ARRAY, &calls, err));
     json_array_foreach (calls, i, call)

@@ -4,6 +4,8 @@
 
 #include "base/json_write.h"
 
+const char api_context_exceeded[] = "context_length_exceeded";
+
 api_error api_error_from(const diag *err)
 {
     api_error e = {.http_status = err->code == ERR_UNAVAILABLE ? 503 : 500,
@@ -16,7 +18,7 @@ api_error api_error_from(const diag *err)
     e.param = err->param[0] ? err->param : NULL;
     /* Clients shorten their history when they see this code. */
     if (strstr(err->message, "the context length of"))
-        e.code = "context_length_exceeded";
+        e.code = api_context_exceeded;
     return e;
 }
 

@@ -4,6 +4,7 @@
 
 #include "pipeline/api/body.h"
 #include "pipeline/api/draft.h"
+#include "pipeline/api/error.h"
 #include "pipeline/api/resolve.h"
 #include "pipeline/policy/field.h"
 #include "pipeline/policy/setting.h"
@@ -254,6 +255,17 @@ static void blame_field_as_written(const draft *d, diag *err)
     }
 }
 
+/* The request might fit, were it not for how this process was started. */
+static void blame_short_context(const draft *d, diag *err)
+{
+    diag cause = *err;
+    if (d->positions < d->front->model.max_positions &&
+        api_error_from(err).code == api_context_exceeded)
+        diag_field(err, cause.param,
+                   "%s (the model's own is %d, and --kv-tokens or --max-model-len lowers it)",
+                   cause.message, d->front->model.max_positions);
+}
+
 status api_request_parse(const front_end *front, span body, const request_context *context,
                          api_request *out, diag *err)
 {
@@ -275,6 +287,7 @@ status api_request_parse(const front_end *front, span body, const request_contex
     status s = make_job(&d, err);
     if (s != OK) {
         blame_field_as_written(&d, err);
+        blame_short_context(&d, err);
         api_request_free(out);
     }
     tool_plan_free(&d.tools);

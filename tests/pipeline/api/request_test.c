@@ -161,6 +161,9 @@ static const struct {
      "`messages`:[{`role`:`assistant`,`content`:null,`refusal`:null,`reasoning`:`hm`,`tool_calls`:"
      "[{`id`:`1`,`type`:`function`,`function`:{`name`:`f`,`arguments`:`{\\`x\\`:1}`}}]}]",
      "<s>assistant:hm<tool_call>{`x`: 1}</s><s>assistant:"},
+    {QWEN,
+     "`messages`:[{`role`:`assistant`,`reasoning`:`c`,`thinking`:`b`,`reasoning_content`:null}]",
+     "<s>assistant:b</s><s>assistant:"},
     {PLAIN,
      "`tools`:[{`type`:`function`,`function`:{`name`:`f`}}],`messages`:[{`role`:`assistant`,"
      "`tool_calls`:[{`function`:{`name`:`f`,`arguments`:``}}]},{`role`:`tool`,`content`:`7`}]",

@@ -10,7 +10,7 @@
 
 #include "base/mem.h"
 
-static status read_open_file(int fd, const char *path, size_t limit, buf *out, diag *err)
+status file_read_open(int fd, const char *path, size_t limit, buf *out, diag *err)
 {
     struct stat info;
     size_t start = out->n;
@@ -35,7 +35,7 @@ status file_read(const char *path, size_t limit, buf *out, diag *err)
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return diag_errno(err, ERR_BAD_INPUT, "cannot open %s", path);
-    status s = read_open_file(fd, path, limit, out, err);
+    status s = file_read_open(fd, path, limit, out, err);
     close(fd);
     return s;
 }

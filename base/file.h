@@ -9,6 +9,8 @@
 /* Appends the file's bytes to `out`. A file that is missing, unreadable or longer than `limit`
  * is ERR_BAD_INPUT. */
 status file_read(const char *path, size_t limit, buf *out, diag *err);
+/* The same, from an open descriptor, which `path` names in messages. */
+status file_read_open(int fd, const char *path, size_t limit, buf *out, diag *err);
 
 /* Replaces the file atomically and durably: a reader, or a crash, sees the old bytes or the new.
  * `mode` is narrowed by the umask. Failure is ERR_UNAVAILABLE. */

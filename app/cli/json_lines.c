@@ -129,13 +129,16 @@ static span trimmed(span s)
     return s;
 }
 
-/* Cuts a key or a value, and the separator after it, from the inside of a valid object. */
+/* Cuts a key or a value, and the separator after it, from the inside of an object. One with no
+ * separator may have been cut short, so it counts as empty. */
 static span cut_value(span *rest)
 {
     nesting n = {0};
     size_t length = 0;
-    while (!ends_value(&n, rest->at[length]))
+    while (length < rest->n && !ends_value(&n, rest->at[length]))
         length++;
+    if (length == rest->n)
+        return *rest = span_of("");
     span value = trimmed((span){rest->at, length});
     *rest = (span){rest->at + length + 1, rest->n - length - 1};
     return value;
@@ -244,6 +247,20 @@ static status unwrap(json_lines *r, json_t *object, json_line *out, diag *err)
     return body ? read_url(json_member(object, "url"), &out->endpoint, err) : OK;
 }
 
+/* A line that does not parse may still say whose it is. */
+static void salvage_custom_id(json_lines *r, json_line *out)
+{
+    if (!span_starts_with(buf_span(&r->text), span_of("{")))
+        return;
+    diag ignored;
+    for (span rest = {r->text.at + 1, r->text.n - 1}; rest.n && !r->custom_id;) {
+        span key = cut_value(&rest), value = cut_value(&rest);
+        if (span_is(key, "\"custom_id\""))
+            json_parse(value, 0, &r->custom_id, &ignored);
+    }
+    out->custom_id = json_is_null(r->custom_id) ? NULL : r->custom_id;
+}
+
 static status interpret(json_lines *r, json_line *out, diag *err)
 {
     if (r->too_long)
@@ -251,7 +268,7 @@ static status interpret(json_lines *r, json_line *out, diag *err)
                         JSON_LINE_MAX_BYTES >> 20);
     json_t *value;
     /* Numbers are the request parser's to judge, however large. */
-    TRY(json_parse(buf_span(&r->text), JSON_DECODE_INT_AS_REAL, &value, err));
+    TRY(json_parse(trimmed(buf_span(&r->text)), JSON_DECODE_INT_AS_REAL, &value, err));
     status s = unwrap(r, value, out, err);
     json_decref(value);
     return s;
@@ -337,7 +354,8 @@ bool json_lines_next(json_lines *r, json_line *out)
         take_element(r);
     else
         take_line(r);
-    interpret(r, out, &out->error);
+    if (interpret(r, out, &out->error) != OK && !out->body.n)
+        salvage_custom_id(r, out);
     return true;
 }
 

@@ -2,6 +2,7 @@
 #include <float.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "app/cli/run.h"
 #include "app/cli/wakeup.h"
@@ -57,7 +58,9 @@ static status write_messages(const args *a, buf *out, diag *err)
         TRY(write_message(out, "system", "--system", span_of(system), err));
     buf piped = {0};
     bool is_piped = strcmp(prompt, "-") == 0;
-    status s = is_piped ? file_read("/dev/stdin", API_MAX_BODY_BYTES, &piped, err) : OK;
+    status s = is_piped
+                   ? file_read_open(STDIN_FILENO, "standard input", API_MAX_BODY_BYTES, &piped, err)
+                   : OK;
     span text = is_piped ? skip_byte_order_mark(buf_span(&piped)) : span_of(prompt);
     if (s == OK)
         s = write_message(out, "user", "the prompt", text, err);

@@ -44,7 +44,11 @@ def test_every_layout_reads_like_the_clean_file(verbatim, tiny_model, clean_choi
 BAD_LINES = [
     (b"[1, 2]", "must be a JSON object"),
     (b'{"prompt": "cut', "invalid JSON"),
-    (b"{", "invalid JSON"),
+    (b"{", "invalid JSON at column 1"),
+    (b'{"custom_id": "latin", "body": {"prompt": "caf\xe9"}}', "not UTF-8"),
+    (b'{"body": {"custom_id": 1, "prompt": "\\ud83d"}, "custom_id": "half"}', "Unicode"),
+    (b'{"custom_id": "cut", "body": {"prompt": "a', "invalid JSON"),
+    (b'{"custom_id": 12', "invalid JSON"),
     (b'{"prompt": "caf\xe9"}', "not UTF-8"),
     (b"[" * 5000, "nests deeper"),
     (b"{}", "prompt"),
@@ -70,7 +74,8 @@ def test_a_bad_line_costs_only_itself(verbatim, tiny_model, tmp_path, clean_choi
         assert message.startswith(f"line {3 * i + 1}: ") and words in message
         assert f"mixed.jsonl, {message}" in result.stderr
         assert output[2 * i + 1]["choices"] == clean_choices[0]
-    assert [line["custom_id"] for line in output if "custom_id" in line] == [7, "e", "c"]
+    named = [line["custom_id"] for line in output if "custom_id" in line]
+    assert named == ["latin", "half", "cut", 7, "e", "c"]
     assert verbatim("replay", "--all", "--json").ok().json()["matched"] == len(BAD_LINES)
 
 

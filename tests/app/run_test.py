@@ -8,6 +8,7 @@ import random
 import re
 import shutil
 import signal
+import socket
 
 import pytest
 
@@ -67,6 +68,17 @@ def test_flags_give_the_answer_of_the_request_with_those_fields(verbatim, tiny_m
     turn = verbatim("run", "-m", tiny_model, "--json", *flags, "-", stdin="Hi").ok().json()
     body = {"messages": [{"role": "user", "content": "Hi"}], **fields}
     assert turn["choices"] == verbatim.answers(tiny_model, [body])[0]["choices"]
+
+
+def test_a_prompt_is_read_from_a_socket_too(verbatim, tiny_model):
+    """Node and systemd give a child sockets, which /dev/stdin cannot open."""
+    flags = ["run", "-m", tiny_model, "--max-tokens", 8, "--seed", 1]
+    ours, theirs = socket.socketpair()
+    with ours, theirs, verbatim.start(*flags, "-", stdin=theirs) as process:
+        ours.sendall(b"Hello")
+        ours.shutdown(socket.SHUT_WR)
+        answer, complaint = process.communicate()
+    assert answer.decode() == verbatim(*flags, "Hello").ok().stdout, complaint
 
 
 def test_a_drawn_seed_is_reported_and_gives_the_answer_again(verbatim, tiny_model):
@@ -219,6 +231,8 @@ def test_no_answer_leaves_without_a_store(verbatim, tiny_model, tmp_path):
         (["Hi", "--container-digest", "latest"], "--container-digest"),
         (["Hi", "--route", "nowhere"], "nowhere"),
         (["Hello " * 5000], "context length"),
+        (["Hello " * 100, "--kv-tokens", "64"], "--kv-tokens"),
+        (["Hi", "--max-tokens", "100", "--kv-tokens", "64"], "the model's own is 4096"),
     ],
 )
 def test_bad_usage_is_named(verbatim, tiny_model, arguments, words):

@@ -1,0 +1,297 @@
+"""docs/arithmetic.md, written out again in numpy, gives the program's tokens, logprobs and
+fingerprints. Infinities, NaN and saturation are left to the kernels' own tests."""
+
+import ctypes
+import ctypes.util
+import hashlib
+import json
+import math
+import struct
+
+import numpy as np
+import pytest
+
+from tools.tiny_models import tensors
+
+F32, F64, HEX = np.float32, np.float64, float.fromhex
+TENSOR_STEPS = {"hopper-1": (16, 25, -133), "ampere-1": (8, 24, -132)}
+R, LOG2E = HEX("1.8p52"), HEX("1.71547652b82fep0")
+L1, L2 = HEX("1.62e42fefa39efp-1"), HEX("1.abc9e3b39803fp-56")
+H1, H2 = HEX("1.921fb54442d18p0"), HEX("1.1a62633145c07p-54")
+
+
+def c_function(library, name, result, *arguments):
+    return ctypes.CFUNCTYPE(result, *arguments)(
+        (name, ctypes.CDLL(ctypes.util.find_library(library)))
+    )
+
+
+fma64 = c_function("m", "fma", *[ctypes.c_double] * 4)
+XXH64 = c_function(
+    "xxhash", "XXH64", ctypes.c_uint64, ctypes.c_char_p, ctypes.c_size_t, ctypes.c_uint64
+)
+
+
+def xxh64(values, layout):
+    data = np.asarray(values, layout).tobytes()
+    return XXH64(data, len(data), 0)
+
+
+def fma(a, b, c):
+    """The product is exact in f64, and a sum that is rounded to odd can be rounded again."""
+    p, c = np.asarray(a, F32).astype(F64) * np.asarray(b, F32), np.asarray(c, F32).astype(F64)
+    s = np.asarray(p + c)
+    lost = (p - (s - (s - p))) + (c - (s - p))
+    toward_zero = s.view(np.int64) - (lost * s < 0)
+    return np.asarray(toward_zero | (lost != 0)).view(F64).astype(F32)
+
+
+def bf16(x):
+    bits = np.asarray(x, F32).view(np.uint32)
+    return ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16 << 16).view(F32)
+
+
+def tree(v):
+    while v.shape[-1] > 1:
+        v = np.add(*np.split(v, 2, axis=-1))
+    return v[..., 0]
+
+
+def scaled_polynomial(coefficients, r, t):
+    p = F32(HEX(coefficients[0]))
+    for c in coefficients[1:]:
+        p = fma(p, r, HEX(c))
+    return (p.view(np.uint32) + (t.view(np.uint32) << 23)).view(F32)
+
+
+def exp(y):
+    x = np.clip(y, -64, 64)
+    t = fma(x, HEX("1.715476p0"), HEX("1.8p23"))
+    n = t - F32(HEX("1.8p23"))
+    r = fma(n, HEX("1.05c610p-29"), fma(n, HEX("-1.62e430p-1"), x))
+    c = ["1.6a23fp-10", "1.123a0cp-7", "1.5558f2p-5", "1.555492p-3", "1.fffffcp-2", "1", "1"]
+    return np.where(y < -64, F32(0), scaled_polynomial(c, r, t))
+
+
+def exp2c(y):
+    x, rounder = np.maximum(y, F32(-127)), F32(HEX("1.8p23"))
+    t = x + rounder
+    return scaled_polynomial(["1.c2a3p-5", "1.f00dp-3", "1.62f6p-1", "1"], x - (t - rounder), t)
+
+
+def exp64(x):
+    n = fma64(x, LOG2E, R) - R
+    r, p = fma64(n, -L2, fma64(n, -L1, x)), 1.0
+    for i in range(13, 0, -1):
+        p = fma64(r / i, p, 1)
+    return math.ldexp(p, int(n))
+
+
+def log64(x):
+    m, e = math.frexp(x)
+    m, e = (2 * m, e - 1) if m < HEX("1.6a09e667f3bcdp-1") else (m, e)
+    s, p = (m - 1) / (m + 1), 0.0
+    for i in range(21, 0, -2):
+        p = fma64(p, s * s, 2 / i)
+    return fma64(e, L1, fma64(e, L2, s * p))
+
+
+def sincos(x):
+    n = (x / H1 + R) - R
+    r, s, c = fma64(n, -H2, fma64(n, -H1, x)), 1.0, 1.0
+    for i in range(16, 0, -2):
+        s, c = fma64(-(r * r) / (i * (i + 1)), s, 1), fma64(-(r * r) / (i * (i - 1)), c, 1)
+    s *= r
+    return [(s, c), (c, -s), (-s, -c), (-c, s)][int(n) % 4]
+
+
+def exponent(x):
+    return np.where(x == 0, -999, np.maximum(np.frexp(x)[1] - 1, -126))
+
+
+def chain(profile, x, y, c):
+    """Each row of x with each row of y."""
+    if profile not in TENSOR_STEPS:
+        for i in range(x.shape[1]):
+            c = fma(x[:, i, None], y[:, i], c)
+        return c
+    size, kept, floor = TENSOR_STEPS[profile]
+    for i in range(0, x.shape[1], size):
+        a, b = bf16(x)[:, None, i : i + size].astype(F64), bf16(y)[None, :, i : i + size]
+        largest = np.maximum((exponent(a) + exponent(b)).max(-1, initial=floor), exponent(c))
+        unit = np.ldexp(1.0, largest - kept)
+        total = (np.trunc(a * b / unit[..., None]).sum(-1) + np.trunc(c / unit)) * unit + 0
+        near = total.astype(F32)
+        c = np.where(abs(near) > abs(total), np.nextafter(near, F32(0)), near)
+    return c
+
+
+def frequency(config, i, size):
+    rope = config.get("rope_scaling") or config["rope_parameters"]
+    log_theta = log64(config.get("rope_theta") or rope["rope_theta"])
+    g, kind = exp64(-2 * i / size * log_theta), rope.get("rope_type") or rope["type"]
+    if kind == "default":
+        return g, 1
+    original, gain = rope["original_max_position_embeddings"], 1
+    if kind == "llama3":
+        high, low = rope["high_freq_factor"], rope["low_freq_factor"]
+        s = (high - original * g / (4 * H1)) / (high - low)
+    else:
+        a, b = (size * log64(original / (beta * 4 * H1)) / (2 * log_theta) for beta in (32, 1))
+        a, b = max(math.floor(a), 0), min(math.ceil(b), size - 1)
+        s, gain = (i - a) / (b - a or 0.001), 0.1 * log64(rope["factor"]) + 1
+    s = min(max(s, 0), 1)
+    return g / rope["factor"] * s + g * (1 - s), gain
+
+
+class Model:
+    def __init__(self, folder, profile):
+        self.config = json.loads((folder / "config.json").read_text())
+        self.weights = {name: bf16(values) for name, values in tensors(self.config, 0)}
+        self.profile, self.tensor = profile, profile in TENSOR_STEPS
+        self.size = self.config["head_dim"]
+
+    def product(self, name, x):
+        w, total = self.weights[f"{name}.weight"], None
+        chunk = w.shape[1] if self.tensor else 256
+        for k in range(0, w.shape[1], chunk):
+            part = chain(self.profile, x[:, k : k + chunk], w[:, k : k + chunk], F32(0))
+            total = part if total is None else total + part
+        return total + self.weights[f"{name}.bias"] if f"{name}.bias" in self.weights else total
+
+    def norm(self, name, x):
+        lanes, n = np.zeros((*x.shape[:-1], 32), F32), x.shape[-1]
+        for i in range(n):
+            lanes[..., i % 32] = fma(x[..., i], x[..., i], lanes[..., i % 32])
+        f = F32(1) / np.sqrt(tree(lanes) / F32(n) + F32(self.config["rms_norm_eps"]))
+        return x * f[..., None] * self.weights[f"{name}.weight"]
+
+    def rotations(self, n):
+        pairs = [frequency(self.config, i, self.size) for i in range(self.size // 2)]
+        turns = [[sincos(float(F32(p) * F32(g))) for g, _ in pairs] for p in range(n)]
+        return np.moveaxis((np.array(turns) * pairs[0][1]).astype(F32), -1, 0)
+
+    def heads(self, at, letter, x, rotations):
+        y = self.product(f"{at}.{letter}_proj", x).reshape(len(x), -1, self.size).swapaxes(0, 1)
+        if f"{at}.{letter}_norm.weight" in self.weights:
+            y = self.norm(f"{at}.{letter}_norm", y)
+        if letter != "v":
+            (a, b), (sin, cos) = np.split(y, 2, axis=-1), rotations
+            y = np.concatenate([fma(a, cos, -(b * sin)), fma(b, cos, a * sin)], axis=-1)
+        return y if letter == "q" else bf16(y) if self.tensor else y.astype(np.float16).astype(F32)
+
+    def weigh(self, s, m):
+        scale = F32((LOG2E if self.tensor else 1) / math.sqrt(self.size))
+        return (exp2c if self.tensor else exp)((s - m) * scale)
+
+    def attend(self, q, k, v, window):
+        n = len(q)
+        k, v = (np.pad(each, ((0, -n % 64), (0, 0))) for each in (k, v))
+        back = np.arange(n)[:, None] - np.arange(len(k))
+        empty = np.full((n, 1), -(2.0**100), F32), np.zeros((n, 1), F32), np.zeros_like(q)
+        total_m, total_sum, total_out = empty
+        for segment in range(0, n, 256):
+            m, weight, out = empty
+            for keys in (slice(j, j + 64) for j in range(segment, min(segment + 256, n), 64)):
+                seen = (back[:, keys] >= 0) & (back[:, keys] < window)
+                s = np.where(seen, chain(self.profile, q, k[keys], F32(0)), F32(-np.inf))
+                peak = np.maximum(m, s.max(-1, keepdims=True))
+                f, w, m = self.weigh(m, peak), self.weigh(s, peak), peak
+                out = chain(self.profile, w, v[keys].T, out * f)
+                if self.tensor:
+                    weight = chain(self.profile, w, np.ones((1, 64), F32), weight * f)
+                else:
+                    weight = fma(weight, f, tree(w)[:, None])
+            peak = np.maximum(total_m, m)
+            a, b, total_m = self.weigh(total_m, peak), self.weigh(m, peak), peak
+            total_sum, total_out = fma(weight, b, total_sum * a), fma(out, b, total_out * a)
+        return fma(total_out, F32(1) / total_sum, 0)
+
+    def logits(self, tokens, first_row):
+        x, n = self.weights["model.embed_tokens.weight"][tokens], len(tokens)
+        rotations = self.rotations(n)
+        for layer in range(self.config["num_hidden_layers"]):
+            at, slides = f"model.layers.{layer}", layer >= self.config.get("max_window_layers", 99)
+            normed = self.norm(f"{at}.input_layernorm", x)
+            q, k, v = (self.heads(f"{at}.self_attn", letter, normed, rotations) for letter in "qkv")
+            window, group = self.config["sliding_window"] if slides else n, len(q) // len(k)
+            mixed = [self.attend(q[h], k[h // group], v[h // group], window) for h in range(len(q))]
+            x = x + self.product(f"{at}.self_attn.o_proj", np.hstack(mixed))
+            normed = self.norm(f"{at}.post_attention_layernorm", x)
+            g, u = (self.product(f"{at}.mlp.{part}_proj", normed) for part in ("gate", "up"))
+            x = x + self.product(f"{at}.mlp.down_proj", g / (F32(1) + exp(-g)) * u)
+        head = "lm_head" if "lm_head.weight" in self.weights else "model.embed_tokens"
+        return self.product(head, self.norm("model.norm", x[first_row:]))
+
+
+def whole(share):
+    return (np.asarray(share, F32).astype(F64) * 2**40).astype(np.int64)
+
+
+def logprob(row, token):
+    total = int(whole(exp(row - row.max())).sum())
+    return (row[token] - row.max()) - F32(log64(total * 2.0**-40))
+
+
+def draw(row, body, sample, output):
+    row = row.copy()
+    for token, bias in body["logit_bias"].items():
+        row[int(token)] += F32(bias)
+    for token in {*body["prompt"], *output}:
+        penalty, n = F32(body["repetition_penalty"]), output.count(token)
+        row[token] = row[token] / penalty if row[token] > 0 else row[token] * penalty
+        if n:
+            row[token] -= F32(body["frequency_penalty"]) * F32(n)
+            row[token] -= F32(body["presence_penalty"])
+    weights = whole(exp((row - row.max()) / F32(body["temperature"])))
+    weights[weights < whole(body["min_p"])] = 0
+    best = np.argsort(-row, kind="stable")[: body["top_k"]]
+    wanted = -(-int(weights[best].sum()) * int(whole(body["top_p"])) >> 40)
+    kept = np.sort(best[: np.searchsorted(weights[best].cumsum(), wanted) + 1])
+    u = xxh64([body["seed"], xxh64(body["prompt"], "<i4"), sample, len(output)], "<u8")
+    point = u * int(weights[kept].sum()) >> 64
+    return kept[np.searchsorted(weights[kept].cumsum(), point, side="right")]
+
+
+def fingerprint(rows):
+    tiles = [
+        [xxh64(row[i : i + 1024] + 0, "<f4") for i in range(0, len(row), 1024)] for row in rows
+    ]
+    return hashlib.sha256(b"".join(struct.pack("<Q", xxh64(t, "<u8")) for t in tiles)).hexdigest()
+
+
+@pytest.mark.parametrize(
+    ("family", "profile", "settings"),
+    [
+        ("qwen2", "portable-1", {"num_hidden_layers": 2, "sliding_window": 70}),
+        ("qwen3", "hopper-1", {"num_hidden_layers": 1}),
+        ("llama3", "ampere-1", {"num_hidden_layers": 1}),
+    ],
+)
+def test_the_page_is_enough_to_reproduce_the_bits(verbatim, tiny_models, family, profile, settings):
+    shape = {"hidden_size": 40, "intermediate_size": 264, "vocab_size": 1100, "head_dim": 16}
+    folder = tiny_models(family, num_attention_heads=2, num_key_value_heads=1, **shape, **settings)
+    body = {
+        "prompt": [i * i % 499 for i in range(246)],
+        "max_tokens": 20,  # past the first segment
+        "n": 2,
+        "seed": 7,
+        "logit_bias": {"17": 7.3},
+        "repetition_penalty": 1.2,
+        "frequency_penalty": 0.3,
+        "presence_penalty": -0.7,
+        "temperature": 1.3,
+        "min_p": 0.03,
+        "top_k": 40,
+        "top_p": 0.9,
+        "ignore_eos": True,
+        "logprobs": 0,
+        "return_token_ids": True,
+    }
+    [response] = verbatim.answers(folder, [body], "--device", "cpu", "--arithmetic", profile)
+    choice = response["choices"][1]
+    output = choice["token_ids"]
+    rows = Model(folder, profile).logits(body["prompt"] + output[:-1], len(body["prompt"]) - 1)
+    assert fingerprint(rows) == choice["fingerprint"]
+    assert [draw(row, body, 1, output[:i]) for i, row in enumerate(rows)] == output
+    assert list(map(logprob, rows, output)) == list(map(F32, choice["logprobs"]["token_logprobs"]))

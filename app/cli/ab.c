@@ -155,6 +155,17 @@ typedef struct {
 
 typedef VEC(errand) errand_list;
 
+/* An arm warms up before its first. */
+static void add_errand(errand_list *list, errand next)
+{
+    size_t i = 0;
+    while (i < list->n && list->at[i].arm != next.arm)
+        i++;
+    if (i == list->n)
+        vec_push(list, (errand){next.arm, {0, AB_WARM_UP}});
+    vec_push(list, next);
+}
+
 /* The arms take turns at each load, in an order that reverses every time, so that a machine's
  * drift favours none of them. */
 static errand_list list_errands(experiment *e, size_t *resumed)
@@ -171,7 +182,7 @@ static errand_list list_errands(experiment *e, size_t *resumed)
             if (arm->kind != ARM_SAVED && ab_results_find(&arm->results, place))
                 ++*resumed;
             else if (arm->kind != ARM_SAVED)
-                vec_push(&list, (errand){arm, place});
+                add_errand(&list, (errand){arm, place});
         }
     }
     return list;
@@ -194,8 +205,8 @@ static status measure(experiment *e, diag *err)
     size_t resumed = 0;
     errand_list errands = list_errands(e, &resumed);
     if (resumed)
-        fprintf(stderr, "verbatim: resuming from %s, with %zu of %zu loads done\n", e->setting.out,
-                resumed, resumed + errands.n);
+        fprintf(stderr, "verbatim: resuming from %s, with %zu loads done\n", e->setting.out,
+                resumed);
     meter m = {0};
     for (size_t i = 0; i < errands.n; i++)
         m.total += e->design.prompts.n * ab_repeats_at(&e->design, errands.at[i].place);

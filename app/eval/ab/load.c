@@ -30,7 +30,8 @@ typedef struct {
     double peak_kv_bytes;
 } running_load;
 
-static void read_counters(running_load *l)
+/* A request that has just ended held `positions_freed` a moment ago. */
+static void read_counters(running_load *l, size_t positions_freed)
 {
     if (!l->arm->pipeline)
         return;
@@ -39,8 +40,9 @@ static void read_counters(running_load *l)
         l->earlier_peak_pages = s.peak_pages_in_use;
     vec_push(&l->ticks, (tick){s.steps, s.prefill_chunks + s.decode_tokens - s.accepted_drafts});
     /* The engine's own peak spans its whole life, so it counts only if this load raised it. */
-    uint64_t pages =
-        s.peak_pages_in_use > l->earlier_peak_pages ? s.peak_pages_in_use : s.pages_in_use;
+    uint64_t pages = MAX(s.pages_in_use, CEIL_DIV(positions_freed, PAGE_TOKENS));
+    if (s.peak_pages_in_use > l->earlier_peak_pages)
+        pages = s.peak_pages_in_use;
     l->peak_kv_bytes = fmax(l->peak_kv_bytes, (double)(pages * s.page_bytes));
 }
 
@@ -77,12 +79,12 @@ static status on_reply(void *user, client_reply *reply, diag *err)
     running_load *l = user;
     int32_t prompt = l->schedule.prompts.at[reply->index];
     json_t *response = NULL;
-    read_counters(l);
     *err = reply->error;
     if (err->code != OK || ab_response_parse(buf_span(&reply->body), &response, err) != OK)
         return diag_prefix(err, "%s",
                            prompt < 0 ? "a filler" : l->design->prompts.at[prompt].label);
-    l->tokens += (double)ab_response_tokens(response);
+    read_counters(l, ab_response_usage(response, "total_tokens"));
+    l->tokens += (double)ab_response_usage(response, "completion_tokens");
     l->seconds += reply->ended_at - reply->sent_at;
     if (prompt >= 0)
         keep_answer(l, reply, response);
@@ -121,11 +123,11 @@ status ab_run_load(ab_arm *arm, const ab_design *d, ab_place place, ab_answer_ho
         .hook = hook,
         .user = user,
     };
-    read_counters(&l);
+    read_counters(&l, 0);
     client_plan plan = {.load = l.load, .on_reply = on_reply, .user = &l};
     status s = client_run(arm->client, l.schedule.requests.at, l.schedule.requests.n, &plan, err);
     if (is_done(&l))
-        s = add_round(&l, place, &arm->results, err);
+        s = place.round == AB_WARM_UP ? OK : add_round(&l, place, &arm->results, err);
     ab_schedule_free(&l.schedule);
     buf_free(&l.answers);
     vec_free(&l.ticks);

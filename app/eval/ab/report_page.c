@@ -45,10 +45,10 @@ void ab_write_chart(buf *out, const ab_analysis *a)
 static void add_banner(buf *out, const ab_analysis *a)
 {
     buf moved = {0};
-    for (size_t i = 0; i < a->arms.n; i++)
-        if (a->arms.at[i].diverged)
-            buf_printf(&moved, "%s%s", moved.n ? ", " : "Load changed the answers of ",
-                       a->arms.at[i].name);
+    for (const ab_arm_analysis *arm = a->arms.at; arm < a->arms.at + a->arms.n; arm++)
+        if (arm->diverged)
+            buf_printf(&moved, "%s the %s of %s", moved.n ? "," : "Load changed",
+                       arm->overall.of[MEASURE_OFF_UNLOADED] > 0 ? "text" : "bits", arm->name);
     const char *detail = "Each answer is compared with the one that the same arm gave to the same "
                          "request with nothing else running.";
     if (a->broken)

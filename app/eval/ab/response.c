@@ -17,10 +17,10 @@ status ab_response_parse(span body, json_t **out, diag *err)
                     body.n < MOST_QUOTED_BYTES ? (int)body.n : MOST_QUOTED_BYTES, body.at);
 }
 
-size_t ab_response_tokens(const json_t *response)
+size_t ab_response_usage(const json_t *response, const char *key)
 {
     int64_t n = 0;
-    json_whole(json_member(json_member(response, "usage"), "completion_tokens"), &n);
+    json_whole(json_member(json_member(response, "usage"), key), &n);
     return n > 0 ? (size_t)n : 0;
 }
 
@@ -123,7 +123,7 @@ void ab_response_write(buf *out, const json_t *response)
     jw_raw(out, "tokens", buf_span(&x.tokens));
     jw_raw(out, "margins", buf_span(&x.margins));
     jw_text(out, "finish_reason", json_member_text(json_array_get(choices, 0), "finish_reason"));
-    jw_int(out, "completion_tokens", (int64_t)ab_response_tokens(response));
+    jw_int(out, "completion_tokens", (int64_t)ab_response_usage(response, "completion_tokens"));
     jw_bool(out, "valid_json", x.valid_json);
     buf_free(&x.text);
     buf_free(&x.fingerprints);

@@ -9,8 +9,8 @@
 /* Anything but a response with choices is ERR_UNAVAILABLE. The caller owns *out. */
 status ab_response_parse(span body, json_t **out, diag *err);
 
-/* The output tokens that its `usage` counts; 0 if it has none. */
-size_t ab_response_tokens(const json_t *response);
+/* That count in its `usage`; 0 if it has none. */
+size_t ab_response_usage(const json_t *response, const char *key);
 
 /* Appends members to an open object: text, fingerprint, tokens, margins, finish_reason,
  * completion_tokens and valid_json. Several choices are joined. Where a server gives no

@@ -30,8 +30,7 @@ const ab_measure_form ab_measure_forms[MEASURES] = {
 
 static const unsigned shown_in[] = {
     [VIEW_BRIEF] =
-        RANGE(MEASURE_BATCH, MEASURE_PEAK_KV) &
-        ~(BIT(MEASURE_BITS_OFF_UNLOADED) | BIT(MEASURE_LEAST_SIMILARITY) | BIT(MEASURE_P90)),
+        RANGE(MEASURE_BATCH, MEASURE_PEAK_KV) & ~(BIT(MEASURE_LEAST_SIMILARITY) | BIT(MEASURE_P90)),
     [VIEW_DIVERGENCE] = RANGE(MEASURE_OUTPUTS, MEASURE_LEAST_SIMILARITY),
     [VIEW_SPEED] = RANGE(MEASURE_ANSWERS, MEASURE_BATCH) | RANGE(MEASURE_P50, MEASURE_PEAK_KV),
     [VIEW_POLICY] = RANGE(MEASURE_VALID_JSON, MEASURE_TOKENS_SPENT),
@@ -202,7 +201,8 @@ void ab_write_findings(buf *out, const ab_analysis *a)
         add_interval(out, a->cost, a->invariant->arm, a->rival->arm);
     }
     for (size_t i = 1; i < a->arms.n; i++)
-        add_comparison(out, a, &a->arms.at[i]);
+        if (!ab_arm_operation(a->arms.at[i].arm))
+            add_comparison(out, a, &a->arms.at[i]);
 }
 
 /* ---- The terminal ---- */

@@ -47,6 +47,10 @@ typedef struct {
     int32_t load, round;
 } ab_place;
 
+/* The round, at a load of 0, whose answers are not kept. It fills prefix caches, so that a cold
+ * one does not pass for an effect of load. */
+enum { AB_WARM_UP = -1 };
+
 /* The repeats of a tier that fall to this round. */
 size_t ab_repeats_at(const ab_design *d, ab_place place);
 

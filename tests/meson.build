@@ -13,6 +13,7 @@ subdir('kernels_fast')
 subdir('engine')
 subdir('audit')
 subdir('pipeline')
+subdir('app/ab')
 
 threaded_programs = []
 foreach name : check_tests

@@ -7,6 +7,7 @@ sources += files(
   'record/record.c',
   'store/appender.c',
   'store/backup.c',
+  'store/draft.c',
   'store/draft_folder.c',
   'store/folder.c',
   'store/group_commit.c',

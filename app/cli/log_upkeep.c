@@ -54,22 +54,37 @@ static void print_counts(const args *a, const char *key, const char *verb, upkee
     print_and_clear(&out);
 }
 
+typedef struct {
+    path_list *ids;
+    bool skips_erased;
+} gathering;
+
 static status gather_id(void *context, const audit_listing *receipt, diag *err)
 {
     (void)err;
-    vec_push((path_list *)context, str_copy(receipt->id));
+    const gathering *g = context;
+    if (!(g->skips_erased && receipt->erased))
+        vec_push(g->ids, str_copy(receipt->id));
     return OK;
 }
 
-static status gather_ids(const args *a, path_list *ids, diag *err)
+static status gather_ids(const args *a, const upkeep_options *o, path_list *ids, diag *err)
 {
     selection s;
+    int64_t running = 0;
     status got = selection_open(a, &s, err);
     if (got == OK && (s.has_bundle || !s.narrowed))
         got = diag_set(err, ERR_BAD_INPUT,
                        "name the receipts: by id, or with a flag such as --where");
     if (got == OK)
-        got = selection_each(&s, gather_id, ids, err);
+        got = store_recover(o, &running, err);
+    if (got == OK)
+        got = selection_each(&s, gather_id, &(gathering){ids, s.ids.n == 0}, err);
+    if (got == OK && running && s.ids.n == 0)
+        fprintf(stderr,
+                "verbatim: requests that are still running (%" PRId64 ") have no receipt yet; if "
+                "one may match, run this again when they have ended\n",
+                running);
     selection_close(&s);
     return got;
 }
@@ -78,7 +93,7 @@ static status erase(const args *a, const upkeep_options *o, diag *err)
 {
     path_list ids = {0};
     upkeep_counts counts;
-    status s = gather_ids(a, &ids, err);
+    status s = gather_ids(a, o, &ids, err);
     /* Even with no receipt, this finishes an earlier erasure that a reader held up. */
     if (s == OK && (s = store_erase(o, (const char *const *)ids.at, ids.n, &counts, err)) == OK)
         print_counts(a, "erased", "Erased", counts);
@@ -91,7 +106,7 @@ static status hold(const args *a, const upkeep_options *o, diag *err)
     path_list ids = {0};
     upkeep_counts counts;
     bool release = args_has(a, "release");
-    status s = gather_ids(a, &ids, err);
+    status s = gather_ids(a, o, &ids, err);
     if (s == OK && ids.n == 0)
         s = diag_set(err, ERR_BAD_INPUT, "no receipt matches");
     if (s == OK &&
@@ -111,6 +126,9 @@ static status expire(const args *a, const upkeep_options *o, diag *err)
         return diag_set(err, ERR_BAD_INPUT,
                         "give the retention period, as --older-than 180d or as --until TIME");
     TRY(args_time(a, args_has(a, "until") ? "until" : "older-than", &before, err));
+    int64_t running;
+    if (!dry_run)
+        TRY(store_recover(o, &running, err));
     TRY(store_expire(o, before, dry_run, &counts, err));
     print_counts(a, dry_run ? "would_erase" : "erased", dry_run ? "Would erase" : "Erased", counts);
     return OK;

@@ -83,6 +83,8 @@ void verdict_write_text(const verdict *v, buf *out)
             buf_printf(out, "%s: %" PRIu64 " record%s came after the checkpoint.\n",
                        log->identity.origin, after, plural(after));
     }
+    for (size_t i = 0; i < v->not_covered.n; i++)
+        buf_printf(out, "Not covered: %s.\n", v->not_covered.at[i]);
     char *extent = describe_extent(v);
     buf_printf(out, "%s: %s\n", headline(v), extent);
     free(extent);
@@ -129,6 +131,10 @@ void verdict_write_json(const verdict *v, buf *out)
         jw_text(out, "message", f->message);
         jw_object_end(out);
     }
+    jw_array_end(out);
+    jw_array(out, "not_covered");
+    for (size_t i = 0; i < v->not_covered.n; i++)
+        jw_text(out, NULL, v->not_covered.at[i]);
     jw_array_end(out);
     jw_int(out, "records", (int64_t)v->records);
     jw_int(out, "receipts", (int64_t)v->receipts);
@@ -229,6 +235,8 @@ void verdict_write_html(const verdict *v, const table *inputs, const table *rece
     html_table(out, inputs);
     table checks = checks_table(v);
     add_section(out, "Checks", &checks);
+    for (size_t i = 0; i < v->not_covered.n; i++)
+        html_paragraph(out, "Not covered: %s.", v->not_covered.at[i]);
     add_findings(v, out);
     add_counts(v, out);
     if (table_rows(receipts))

@@ -151,6 +151,12 @@ status checkpoint_read_file(const char *path, buf *note, log_checkpoint *out, di
     status s = file_read(path, NOTE_MAX_BYTES, &saved, err);
     add_tidied(note, buf_span(&saved));
     buf_free(&saved);
+    const char *gap = strstr(note->at + start, "\n\n");
+    if (s == OK && gap && strstr(gap + 1, "\n\n"))
+        return diag_set(err, ERR_BAD_INPUT,
+                        "%s holds more than one checkpoint, or blank lines within one; keep each "
+                        "in its own file, as it was printed",
+                        path);
     if (s == OK && !checkpoint_parse((span){note->at + start, note->n - start}, out))
         return diag_set(err, ERR_BAD_INPUT,
                         "%s is not a checkpoint, as `verbatim log checkpoint` prints one", path);

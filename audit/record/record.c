@@ -25,21 +25,18 @@ static type_text predicate_type(record_kind kind)
 }
 
 /* Spliced from text, since this is the writer's busiest path. No name needs escaping. */
-void record_sign(buf *envelope, record_kind kind, const subject *subjects, size_t n_subjects,
-                 span predicate, const signing_key *key)
+void statement_begin(buf *out, record_kind kind, const subject *subjects, size_t n_subjects)
 {
-    enum { ROOM_BESIDE_PREDICATE = 1024 };
-    buf payload = {0};
-    vec_reserve(&payload, predicate.n + ROOM_BESIDE_PREDICATE);
-    buf_add_text(&payload, "{\"_type\":\"" STATEMENT_TYPE "\",\"subject\":[");
-    for (size_t i = 0; i < n_subjects; i++)
-        buf_printf(&payload, "%s{\"name\":\"%s\",\"digest\":{\"sha256\":\"%s\"}}", i ? "," : "",
-                   subjects[i].name, digest_hex(subjects[i].digest).text);
-    buf_printf(&payload, "],\"predicateType\":\"%s\",\"predicate\":", predicate_type(kind).text);
-    buf_add_span(&payload, predicate);
-    buf_add_char(&payload, '}');
-    envelope_write(envelope, buf_span(&payload), key);
-    buf_free(&payload);
+    buf_add_text(out, "{\"_type\":\"" STATEMENT_TYPE "\",\"subject\":[");
+    for (size_t i = 0; i < n_subjects; i++) {
+        buf_add_text(out, i ? ",{\"name\":\"" : "{\"name\":\"");
+        buf_add_text(out, subjects[i].name);
+        buf_add_text(out, "\",\"digest\":{\"sha256\":\"");
+        buf_add_text(out, digest_hex(subjects[i].digest).text);
+        buf_add_text(out, "\"}}");
+    }
+    buf_printf(
+        out, "],\"predicateType\":\"" PREDICATE_TYPE "\",\"predicate\":", record_kind_names[kind]);
 }
 
 static status malformed(diag *err, const char *what)
@@ -202,6 +199,15 @@ static status check_inherited_subjects(const record *result, const record *admit
     return OK;
 }
 
+status record_check_ending(const record *result, diag *err)
+{
+    if (strcmp(predicate_text(result->predicate, "status", NULL), "interrupted") == 0 &&
+        (record_subject(result, "output") || record_subject(result, "trace")))
+        return diag_set(err, ERR_CHECK_FAILED,
+                        "it says `interrupted`, which no replay checks, yet signs an answer");
+    return OK;
+}
+
 status record_check_result(const record *result, const record *admitted, diag *err)
 {
     uint64_t link;
@@ -215,6 +221,7 @@ status record_check_result(const record *result, const record *admitted, diag *e
     json_object_foreach (admitted->predicate, name, value)
         if (is_provenance(name) && !json_equal(value, json_object_get(result->predicate, name)))
             return diag_set(err, ERR_CHECK_FAILED, "its %s is not the one that was admitted", name);
+    TRY(record_check_ending(result, err));
     return check_inherited_subjects(result, admitted, err);
 }
 

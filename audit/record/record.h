@@ -34,9 +34,9 @@ typedef struct {
     uint64_t index;
 } record;
 
-/* Appends the signed envelope. `predicate` is the text of a JSON object. */
-void record_sign(buf *envelope, record_kind kind, const subject *subjects, size_t n_subjects,
-                 span predicate, const signing_key *key);
+/* Appends a statement up to its predicate. That follows as a JSON object, and then a closing brace.
+ */
+void statement_begin(buf *out, record_kind kind, const subject *subjects, size_t n_subjects);
 
 /* Verifies the envelope, unless `key` is NULL, and then reads the bytes that were verified. A kind
  * or version that this release does not know is ERR_UNAVAILABLE; anything else wrong is
@@ -64,7 +64,10 @@ bool is_provenance(const char *name);
 /* ERR_CHECK_FAILED unless the record says that it is number `index` of the log `origin`. */
 status record_check_place(const record *r, const char *origin, uint64_t index, diag *err);
 
-/* ERR_CHECK_FAILED unless `result` ends `admitted`, and repeats its subjects and provenance. */
+/* ERR_CHECK_FAILED if an `interrupted` result, which no replay checks, vouches for an answer. */
+status record_check_ending(const record *result, diag *err);
+
+/* That too, and that `result` ends `admitted`, and repeats its subjects and provenance. */
 status record_check_result(const record *result, const record *admitted, diag *err);
 
 /* Finds the content in `bytes`. ERR_CHECK_FAILED unless they are the subject's opening. */

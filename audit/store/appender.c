@@ -57,7 +57,6 @@ void appender_close(appender *a)
     stored_logs_free(&a->logs);
     signing_key_forget(&a->key);
     buf_free(&a->manifest);
-    buf_free(&a->scratch);
     free(a->key_file);
     free(a);
 }
@@ -215,44 +214,19 @@ static status load_tail(appender *a, int64_t log, diag *err)
     return OK;
 }
 
-void members_add(buf *out, span members)
+static status check_sizes(const record_draft *draft, const signed_record *r, diag *err)
 {
-    if (members.n)
-        jw_raw(out, NULL, members);
-}
-
-static status sign(appender *a, const record_draft *draft, const uint64_t *start, appended *out,
-                   diag *err)
-{
-    subject subjects[RECORD_MAX_SUBJECTS];
-    size_t n = 0;
-    for (size_t i = 0; i < draft->n_inherited; i++)
-        subjects[n++] = draft->inherited[i];
-    for (size_t i = 0; i < draft->n_salted; i++) {
-        subjects[n++] = draft->salted[i].subject;
+    for (size_t i = 0; i < draft->n_salted; i++)
         if (draft->salted[i].bytes.n > OPENING_MAX_BYTES)
             return diag_set(err, ERR_BAD_INPUT, "the %s is larger than the limit of %d bytes",
                             draft->salted[i].subject.name, OPENING_MAX_BYTES);
-    }
-    buf *predicate = &a->scratch;
-    buf_truncate(predicate, 0);
-    jw_object(predicate, NULL);
-    jw_text(predicate, "origin", a->logs.at[out->place.log].identity.origin);
-    jw_decimal(predicate, "index", out->place.index);
-    jw_text(predicate, "time", out->time.text);
-    if (start)
-        jw_decimal(predicate, "start", *start);
-    members_add(predicate, draft->fields);
-    jw_object_end(predicate);
-    record_sign(&out->envelope, draft->kind, subjects, n, buf_span(predicate),
-                &a->tails.at[out->place.log].key);
-    if (out->envelope.n > ENVELOPE_MAX_BYTES)
+    if (r->envelope.n > ENVELOPE_MAX_BYTES)
         return diag_set(err, ERR_BAD_INPUT, "the `%s` record is larger than the limit of %d bytes",
                         record_kind_names[draft->kind], ENVELOPE_MAX_BYTES);
     return OK;
 }
 
-static void insert(appender *a, const record_draft *draft, const appended *r)
+static void insert(appender *a, const record_draft *draft, const signed_record *r)
 {
     log_tail *tail = &a->tails.at[r->place.log];
     hash_list nodes;
@@ -269,7 +243,7 @@ static void insert(appender *a, const record_draft *draft, const appended *r)
 }
 
 static status append(appender *a, int64_t log, const record_draft *draft, const uint64_t *start,
-                     appended *out, diag *err)
+                     signed_record *out, diag *err)
 {
     assert(draft->n_inherited + draft->n_salted + draft->n_openings <= RECORD_MAX_SUBJECTS);
     TRY(sql_check(a->db, load_tail(a, log, err), err));
@@ -281,20 +255,21 @@ static status append(appender *a, int64_t log, const record_draft *draft, const 
     for (size_t i = 0; i < draft->n_openings; i++)
         salted[whole.n_salted++] = opening_salt(draft->openings[i], salt_new());
 
-    appended r = {.place = {log, a->tails.at[log].tree.size}, .time = time_format(clock_unix_ms())};
-    status s = sign(a, &whole, start, &r, err);
+    const log_tail *tail = &a->tails.at[log];
+    record_slot slot = {{log, tail->tree.size}, a->logs.at[log].identity.origin, &tail->key, start};
+    signed_record unwanted = {0}, *r = out ? out : &unwanted;
+    draft_sign(&whole, slot, r);
+    status s = check_sizes(&whole, r, err);
     if (s == OK)
-        insert(a, &whole, &r);
+        insert(a, &whole, r);
     for (size_t i = draft->n_salted; i < whole.n_salted; i++)
         buf_free(&salted[i].bytes);
-    if (out)
-        *out = r;
-    else
-        buf_free(&r.envelope);
+    buf_free(&unwanted.envelope);
     return sql_check(a->db, s, err);
 }
 
-status append_to_log(appender *a, int64_t log, const record_draft *draft, appended *out, diag *err)
+status append_to_log(appender *a, int64_t log, const record_draft *draft, signed_record *out,
+                     diag *err)
 {
     return append(a, log, draft, NULL, out, err);
 }
@@ -313,7 +288,7 @@ status append_start(appender *a, diag *err)
     return OK;
 }
 
-status append_record(appender *a, const record_draft *draft, appended *out, diag *err)
+status append_record(appender *a, const record_draft *draft, signed_record *out, diag *err)
 {
     TRY(append_start(a, err));
     return append(a, a->pending_start.log, draft, &a->pending_start.index, out, err);

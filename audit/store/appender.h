@@ -4,9 +4,8 @@
  * its commit signs a checkpoint for every log that grew. */
 #pragma once
 
+#include "audit/store/draft.h"
 #include "audit/store/folder.h"
-#include "audit/store/store.h"
-#include "base/clock.h"
 
 /* The growing end of a log. */
 typedef struct {
@@ -29,7 +28,6 @@ typedef struct {
     stored_logs logs;
     VEC(log_tail) tails; /* one for each log */
     int64_t last_opening;
-    buf scratch;
 } appender;
 
 /* `key_file` may be NULL. `manifest` goes into this process's `start` records. */
@@ -51,41 +49,13 @@ status append_new_log(appender *a, const char *key_file, diag *err);
 /* Writes this process's `start` into the active log, unless it is there already. */
 status append_start(appender *a, diag *err);
 
-/* All of it is borrowed. */
-typedef struct {
-    record_kind kind;
-    span fields; /* JSON members with no braces, to follow origin, index, time and start */
-
-    /* The subjects, in this order. Busy callers salt their openings beforehand, on other threads.
-     */
-    const subject *inherited;
-    size_t n_inherited;
-    const salted_opening *salted;
-    size_t n_salted;
-    const opening *openings;
-    size_t n_openings;
-
-    /* What the store files a request's records under; otherwise NULL and 0. */
-    const char *id;
-    uint64_t admitted;
-} record_draft;
-
-/* All zeros is empty. The caller frees `envelope`. */
-typedef struct {
-    record_place place;
-    time_text time;
-    buf envelope;
-} appended;
-
 /* Appends to `log`. If it fails but sql_failed is false, nothing was written, and the transaction
- * can go on. `out` may be NULL. */
-status append_to_log(appender *a, int64_t log, const record_draft *draft, appended *out, diag *err);
+ * can go on. `out` is NULL, empty, or signed ahead as draft_sign allows. */
+status append_to_log(appender *a, int64_t log, const record_draft *draft, signed_record *out,
+                     diag *err);
 
 /* Likewise, to the active log, after this process's `start` and pointing to it. */
-status append_record(appender *a, const record_draft *draft, appended *out, diag *err);
+status append_record(appender *a, const record_draft *draft, signed_record *out, diag *err);
 
 /* The content of a `reason` opening: who acted (the system's user name) and why. */
 void reason_write(buf *out, const char *why);
-
-/* Appends JSON members to others, with a comma if both have some. */
-void members_add(buf *out, span members);

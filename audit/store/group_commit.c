@@ -4,36 +4,112 @@
 #include <pthread.h>
 #include <semaphore.h>
 
-/* Bounds how long other processes wait for their turn. */
-enum { GROUP_MAX_TASKS = 1024 };
+enum {
+    GROUP_MAX_TASKS = 1024, /* bounds how long other processes wait for their turn */
+    SIGNING_MAX_TASKS = 32,
+};
+
+typedef struct {
+    pthread_mutex_t lock;
+    pthread_cond_t wake;
+    commit_task *first, *last;
+    bool closed;
+    pthread_t taker;
+    bool has_taker;
+} task_queue;
+
+/* The active log as the latest transaction left it. */
+typedef struct {
+    bool known;
+    log_identity identity;
+    signing_key key;
+    record_place start;
+    uint64_t other_records; /* those that are no task's: the next index, less the tasks written */
+    bool has_policy_file;
+    uint64_t policy_file;
+} log_view;
 
 struct group_commit {
     appender *appender;
-    status (*upkeep)(void *context, diag *err);
-    void *context;
-    pthread_t thread;
+    commit_hooks hooks;
+    task_queue to_sign, to_write, to_release;
 
     pthread_mutex_t lock; /* guards the rest */
-    pthread_cond_t wake;
-    commit_task *first, *last;
-    bool stopping;
+    pthread_cond_t settled;
+    uint64_t unsettled, written; /* tasks */
+    log_view view;
 };
 
-/* Waits for tasks, and takes some as a list. NULL means stop. */
-static commit_task *take_group(group_commit *g)
+static void put_tasks(task_queue *q, commit_task *first, commit_task *last)
 {
-    pthread_mutex_lock(&g->lock);
-    while (!g->first && !g->stopping)
-        pthread_cond_wait(&g->wake, &g->lock);
-    commit_task *group = g->first, *end = group;
+    last->next = NULL;
+    pthread_mutex_lock(&q->lock);
+    *(q->first ? &q->last->next : &q->first) = first;
+    q->last = last;
+    pthread_cond_signal(&q->wake);
+    pthread_mutex_unlock(&q->lock);
+}
+
+/* Waits for tasks, and takes some as a list. NULL means stop. */
+static commit_task *take_tasks(task_queue *q, int most)
+{
+    pthread_mutex_lock(&q->lock);
+    while (!q->first && !q->closed)
+        pthread_cond_wait(&q->wake, &q->lock);
+    commit_task *group = q->first, *end = group;
     if (group) {
-        for (int n = 1; n < GROUP_MAX_TASKS && end->next; n++)
+        for (int n = 1; n < most && end->next; n++)
             end = end->next;
-        g->first = end->next;
+        q->first = end->next;
         end->next = NULL;
     }
-    pthread_mutex_unlock(&g->lock);
+    pthread_mutex_unlock(&q->lock);
     return group;
+}
+
+static void *sign_groups(void *self)
+{
+    group_commit *g = self;
+    uint64_t n_tasks = 0;
+    for (commit_task *group; (group = take_tasks(&g->to_sign, SIGNING_MAX_TASKS));) {
+        pthread_mutex_lock(&g->lock);
+        log_view view = g->view;
+        pthread_mutex_unlock(&g->lock);
+        forecast guess = {{view.start, view.identity.origin, &view.key, &view.start.index},
+                          view.has_policy_file ? &view.policy_file : NULL};
+        commit_task *last = group;
+        for (commit_task *task = group; task; task = task->next) {
+            guess.slot.place.index = view.other_records + n_tasks++;
+            if (view.known && task->sign_ahead)
+                task->sign_ahead(task, &guess);
+            last = task;
+        }
+        signing_key_forget(&view.key);
+        put_tasks(&g->to_write, group, last);
+    }
+    return NULL;
+}
+
+/* Counts more tasks as settled, and tells the signing thread where they left the log. */
+static void advance(group_commit *g, uint64_t n_tasks)
+{
+    const appender *a = g->appender;
+    const uint64_t *policy_file = g->hooks.policy_file(g->hooks.context);
+    size_t log = (size_t)a->start.log;
+    pthread_mutex_lock(&g->lock);
+    g->written += n_tasks;
+    g->unsettled -= n_tasks;
+    pthread_cond_signal(&g->settled);
+    g->view.known = log < a->tails.n && a->tails.at[log].has_key;
+    if (g->view.known)
+        g->view = (log_view){.known = true,
+                             .identity = a->logs.at[log].identity,
+                             .key = a->tails.at[log].key,
+                             .start = a->start,
+                             .other_records = a->tails.at[log].tree.size - g->written,
+                             .has_policy_file = policy_file != NULL,
+                             .policy_file = policy_file ? *policy_file : 0};
+    pthread_mutex_unlock(&g->lock);
 }
 
 static status write_group(group_commit *g, commit_task *group, diag *err)
@@ -43,42 +119,84 @@ static status write_group(group_commit *g, commit_task *group, diag *err)
         task->failure.code = task->write(task, &task->failure);
         TRY(sql_check(g->appender->db, OK, err));
     }
-    return g->upkeep(g->context, err);
+    return g->hooks.upkeep(g->hooks.context, err);
+}
+
+static void settle_group(group_commit *g, commit_task *group, const diag *failure)
+{
+    commit_task *first_spent = NULL, *last_spent = NULL;
+    uint64_t n_tasks = 0;
+    for (commit_task *task = group, *next; task; task = next, n_tasks++) {
+        next = task->next;
+        if (task->release) {
+            *(last_spent ? &last_spent->next : &first_spent) = task;
+            last_spent = task;
+        }
+        if (failure)
+            task->failure = *failure;
+        task->settle(task, task->failure.code == OK ? NULL : &task->failure);
+    }
+    if (last_spent)
+        put_tasks(&g->to_release, first_spent, last_spent);
+    advance(g, n_tasks);
 }
 
 static void *commit_groups(void *self)
 {
     group_commit *g = self;
-    for (commit_task *group; (group = take_group(g));) {
+    for (commit_task *group; (group = take_tasks(&g->to_write, GROUP_MAX_TASKS));) {
         diag err = {0};
         status s = append_end(g->appender, write_group(g, group, &err), &err);
-        for (commit_task *task = group, *next; task; task = next) {
-            next = task->next;
-            if (s != OK)
-                task->failure = err;
-            task->settle(task, task->failure.code == OK ? NULL : &task->failure);
-        }
+        settle_group(g, group, s == OK ? NULL : &err);
     }
     return NULL;
 }
 
-static void release(group_commit *g)
+static void *release_groups(void *self)
 {
-    pthread_mutex_destroy(&g->lock);
-    pthread_cond_destroy(&g->wake);
-    free(g);
+    group_commit *g = self;
+    for (commit_task *task; (task = take_tasks(&g->to_release, GROUP_MAX_TASKS));)
+        for (commit_task *next; task; task = next) {
+            next = task->next;
+            task->release(task);
+        }
+    return NULL;
 }
 
-status group_commit_start(appender *a, status (*upkeep)(void *context, diag *err), void *context,
-                          group_commit **out, diag *err)
+static int start_taker(task_queue *q, void *(*take)(void *), group_commit *g)
 {
+    int failure = pthread_create(&q->taker, NULL, take, g);
+    q->has_taker = failure == 0;
+    return failure;
+}
+
+static void stop_taker(task_queue *q)
+{
+    pthread_mutex_lock(&q->lock);
+    q->closed = true;
+    pthread_cond_signal(&q->wake);
+    pthread_mutex_unlock(&q->lock);
+    if (q->has_taker)
+        pthread_join(q->taker, NULL);
+}
+
+status group_commit_start(appender *a, commit_hooks hooks, group_commit **out, diag *err)
+{
+    const task_queue empty = {.lock = PTHREAD_MUTEX_INITIALIZER, .wake = PTHREAD_COND_INITIALIZER};
     group_commit *g = mem_new(1, sizeof *g);
-    *g = (group_commit){.appender = a, .upkeep = upkeep, .context = context};
-    pthread_mutex_init(&g->lock, NULL);
-    pthread_cond_init(&g->wake, NULL);
-    if ((errno = pthread_create(&g->thread, NULL, commit_groups, g)) != 0) {
-        status s = diag_errno(err, ERR_UNAVAILABLE, "cannot start the store's thread");
-        release(g);
+    *g = (group_commit){a,
+                        hooks,
+                        empty,
+                        empty,
+                        empty,
+                        .lock = PTHREAD_MUTEX_INITIALIZER,
+                        .settled = PTHREAD_COND_INITIALIZER};
+    advance(g, 0);
+    if ((errno = start_taker(&g->to_release, release_groups, g)) != 0 ||
+        (errno = start_taker(&g->to_write, commit_groups, g)) != 0 ||
+        (errno = start_taker(&g->to_sign, sign_groups, g)) != 0) {
+        status s = diag_errno(err, ERR_UNAVAILABLE, "cannot start the store's threads");
+        group_commit_stop(g);
         return s;
     }
     *out = g;
@@ -90,21 +208,22 @@ void group_commit_stop(group_commit *g)
     if (!g)
         return;
     pthread_mutex_lock(&g->lock);
-    g->stopping = true;
-    pthread_cond_signal(&g->wake);
+    while (g->unsettled) /* a task that settles may submit another */
+        pthread_cond_wait(&g->settled, &g->lock);
     pthread_mutex_unlock(&g->lock);
-    pthread_join(g->thread, NULL);
-    release(g);
+    stop_taker(&g->to_sign);
+    stop_taker(&g->to_write);
+    stop_taker(&g->to_release);
+    signing_key_forget(&g->view.key);
+    free(g);
 }
 
 void group_commit_submit(group_commit *g, commit_task *task)
 {
-    task->next = NULL;
     pthread_mutex_lock(&g->lock);
-    *(g->first ? &g->last->next : &g->first) = task;
-    g->last = task;
-    pthread_cond_signal(&g->wake);
+    g->unsettled++;
     pthread_mutex_unlock(&g->lock);
+    put_tasks(&g->to_sign, task, task);
 }
 
 typedef struct {

@@ -26,7 +26,7 @@ status policy_record_write(appender *a, policy_record *p, diag *err)
                           {"reason", buf_span(&p->reason)}};
     record_draft draft = {
         .kind = RECORD_POLICY, .openings = openings, .n_openings = COUNT_OF(openings)};
-    appended written = {0};
+    signed_record written = {0};
     status s = append_record(a, &draft, &written, err);
     if (s == OK)
         p->place = written.place;

@@ -27,16 +27,62 @@ void policy_remember(appender *a, const char *id, const char *digest_label)
     sql_run(a->db, "INSERT OR IGNORE INTO policies VALUES (?, ?)", "tt", id, digest_label);
 }
 
-status request_admit(appender *a, admission *request, const uint64_t *policy_file,
-                     const salted_opening *openings, size_t n_openings, appended *out, diag *err)
+/* The draft borrows `fields`, which the caller frees. */
+static record_draft admitted_draft(const admission *request, const uint64_t *policy_file,
+                                   request_part part, buf *fields)
+{
+    jw_text(fields, "id", request->id);
+    if (policy_file)
+        jw_decimal(fields, "policy_file", *policy_file);
+    members_add(fields, buf_span(&request->provenance));
+    return (record_draft){RECORD_ADMITTED, buf_span(fields), .salted = part.openings,
+                          .n_salted = part.n_openings, .id = request->id};
+}
+
+static record_draft result_draft(const admission *request, request_part part, buf *fields)
+{
+    jw_text(fields, "id", request->id);
+    jw_decimal(fields, "admitted", request->place.index);
+    jw_text(fields, "admitted_time", request->time.text);
+    jw_text(fields, "status", part.ending);
+    members_add(fields, buf_span(&request->provenance));
+    members_add(fields, part.fields);
+    return (record_draft){.kind = RECORD_RESULT,
+                          .fields = buf_span(fields),
+                          .inherited = request->subjects,
+                          .n_inherited = request->n_subjects,
+                          .salted = part.openings,
+                          .n_salted = part.n_openings,
+                          .id = request->id,
+                          .admitted = request->place.index};
+}
+
+void request_sign_admitted(record_slot slot, admission *request, const uint64_t *policy_file,
+                           request_part part, signed_record *out)
 {
     buf fields = {0};
-    jw_text(&fields, "id", request->id);
-    if (policy_file)
-        jw_decimal(&fields, "policy_file", *policy_file);
-    members_add(&fields, buf_span(&request->provenance));
-    record_draft draft = {RECORD_ADMITTED, buf_span(&fields), .salted = openings,
-                          .n_salted = n_openings, .id = request->id};
+    record_draft draft = admitted_draft(request, policy_file, part, &fields);
+    draft_sign(&draft, slot, out);
+    buf_free(&fields);
+    request->place = out->place;
+    request->time = out->time;
+}
+
+void request_sign_result(record_slot slot, const admission *request, request_part part,
+                         signed_record *out)
+{
+    buf fields = {0};
+    record_draft draft = result_draft(request, part, &fields);
+    slot.start = NULL;
+    draft_sign(&draft, slot, out);
+    buf_free(&fields);
+}
+
+status request_admit(appender *a, admission *request, const uint64_t *policy_file,
+                     request_part part, signed_record *out, diag *err)
+{
+    buf fields = {0};
+    record_draft draft = admitted_draft(request, policy_file, part, &fields);
     status s = append_record(a, &draft, out, err);
     buf_free(&fields);
     TRY(s);
@@ -44,8 +90,6 @@ status request_admit(appender *a, admission *request, const uint64_t *policy_fil
             out->place.log, out->place.index, a->folder.owner.text);
     request->place = out->place;
     request->time = out->time;
-    for (size_t i = 0; i < n_openings; i++)
-        request->subjects[request->n_subjects++] = openings[i].subject;
     return OK;
 }
 
@@ -61,30 +105,17 @@ bool request_is_open(appender *a, const char *id)
     return find_open(a, id, &place);
 }
 
-status request_finish(appender *a, const admission *request, const char *ending, span fields,
-                      const salted_opening *openings, size_t n_openings, appended *out, diag *err)
+status request_finish(appender *a, const admission *request, request_part part, signed_record *out,
+                      diag *err)
 {
     record_place place;
     if (!find_open(a, request->id, &place))
         return diag_set(err, ERR_UNAVAILABLE, "the request %s is not open in the store",
                         request->id);
-    buf all = {0};
-    jw_text(&all, "id", request->id);
-    jw_decimal(&all, "admitted", request->place.index);
-    jw_text(&all, "admitted_time", request->time.text);
-    jw_text(&all, "status", ending);
-    members_add(&all, buf_span(&request->provenance));
-    members_add(&all, fields);
-    record_draft draft = {.kind = RECORD_RESULT,
-                          .fields = buf_span(&all),
-                          .inherited = request->subjects,
-                          .n_inherited = request->n_subjects,
-                          .salted = openings,
-                          .n_salted = n_openings,
-                          .id = request->id,
-                          .admitted = request->place.index};
+    buf fields = {0};
+    record_draft draft = result_draft(request, part, &fields);
     status s = append_to_log(a, place.log, &draft, out, err);
-    buf_free(&all);
+    buf_free(&fields);
     if (s == OK)
         sql_run(a->db, "DELETE FROM open_requests WHERE id = ?", "t", request->id);
     return s;
@@ -110,7 +141,7 @@ status request_interrupt(appender *a, const char *id, diag *err)
     admission request = admission_of(&admitted, place);
     status s =
         admitted.kind == RECORD_ADMITTED && strcmp(admitted.id, id) == 0
-            ? request_finish(a, &request, "interrupted", span_of(""), NULL, 0, NULL, err)
+            ? request_finish(a, &request, (request_part){.ending = "interrupted"}, NULL, err)
             : diag_set(err, ERR_CHECK_FAILED,
                        "the store lists %s as open, but has no `admitted` record for it", id);
     buf_free(&request.provenance);

@@ -1,5 +1,5 @@
 /* The life of a request in the log: one `admitted`, then exactly one `result`, in the same log.
- * Every call is inside an appender's transaction. */
+ * A call that takes an appender is inside its transaction. */
 #pragma once
 
 #include "audit/store/appender.h"
@@ -21,14 +21,26 @@ void members_add_provenance(buf *out, json_t *object, const json_t *except);
 status policy_check_known(appender *a, const char *id, const char *digest_label, diag *err);
 void policy_remember(appender *a, const char *id, const char *digest_label);
 
-/* Needs the id and provenance of `request`, and fills in the rest. `policy_file` is the index of
- * this process's `policy` record, or NULL. */
-status request_admit(appender *a, admission *request, const uint64_t *policy_file,
-                     const salted_opening *openings, size_t n_openings, appended *out, diag *err);
+/* What one of a request's records adds. All of it is borrowed. */
+typedef struct {
+    const char *ending; /* for a result, as are `fields`, which are JSON members */
+    span fields;
+    const salted_opening *openings;
+    size_t n_openings;
+} request_part;
 
-/* `fields` are JSON members. */
-status request_finish(appender *a, const admission *request, const char *ending, span fields,
-                      const salted_opening *openings, size_t n_openings, appended *out, diag *err);
+/* Fills in the place and time of `request`. `policy_file` is the index of this process's `policy`
+ * record, or NULL. */
+status request_admit(appender *a, admission *request, const uint64_t *policy_file,
+                     request_part part, signed_record *out, diag *err);
+status request_finish(appender *a, const admission *request, request_part part, signed_record *out,
+                      diag *err);
+
+/* Likewise, but they only sign, for a slot that the record may get. These need no transaction. */
+void request_sign_admitted(record_slot slot, admission *request, const uint64_t *policy_file,
+                           request_part part, signed_record *out);
+void request_sign_result(record_slot slot, const admission *request, request_part part,
+                         signed_record *out);
 
 bool request_is_open(appender *a, const char *id);
 

@@ -14,8 +14,7 @@ enum {
     /* One record lists a batch, and the disk's reserve covers it. */
     BATCH_MAX_RECEIPTS = 256,
     BATCH_MAX_BYTES = 8 << 20,
-    /* Deleting a row can move those of three pages, which hold fewer empty rows than this. */
-    GUARD_ROWS = 2048,
+    EMPTY_ROW_MIN_BYTES = 6,
     ROWS_PER_DELETION = 16384,
     READERS_PATIENCE_SECONDS = 60,
     /* Locks are not handed out in order, so without a pause a waiting writer could starve. */
@@ -27,7 +26,7 @@ typedef struct {
     buf reason;
     upkeep_counts *counts;
     json_t *batch; /* the ids for this transaction's record */
-    int64_t batch_bytes;
+    int64_t batch_bytes, page_bytes;
 } chore;
 
 static status chore_open(const upkeep_options *o, upkeep_counts *counts, chore *c, diag *err)
@@ -36,7 +35,9 @@ static status chore_open(const upkeep_options *o, upkeep_counts *counts, chore *
     *c = (chore){.counts = counts, .batch = json_array()};
     reason_write(&c->reason, o->reason);
     TRY(store_require(o->folder, err));
-    return appender_open(o->folder, o->signing_key, o->manifest, &c->appender, err);
+    TRY(appender_open(o->folder, o->signing_key, o->manifest, &c->appender, err));
+    c->page_bytes = sql_int(c->appender->db, "PRAGMA page_size", "");
+    return sql_finish(c->appender->db, OK, err);
 }
 
 static void chore_close(chore *c)
@@ -44,6 +45,27 @@ static void chore_close(chore *c)
     appender_close(c->appender);
     buf_free(&c->reason);
     json_decref(c->batch);
+}
+
+static status recover(appender *a, diag *err)
+{
+    TRY(append_begin(a, err));
+    TRY(requests_recover(a, err));
+    return close_drained_logs(a, err);
+}
+
+status store_recover(const upkeep_options *o, int64_t *open_requests, diag *err)
+{
+    chore c;
+    upkeep_counts none;
+    status s = chore_open(o, &none, &c, err);
+    if (s == OK) {
+        s = recover(c.appender, err);
+        *open_requests = sql_int(c.appender->db, "SELECT count(*) FROM open_requests", "");
+        s = append_end(c.appender, s, err);
+    }
+    chore_close(&c);
+    return s;
 }
 
 static bool batch_is_full(const chore *c)
@@ -62,7 +84,7 @@ static status record_batch(chore *c, record_kind kind, const char *name, const c
     jw_text(&fields, name, value);
     jw_value(&fields, "receipts", c->batch);
     record_draft draft = {kind, buf_span(&fields), .openings = &reason, .n_openings = 1};
-    appended written = {0};
+    signed_record written = {0};
     status s = append_record(c->appender, &draft, &written, err);
     *place = written.place;
     buf_free(&fields);
@@ -169,9 +191,8 @@ status store_hold(const upkeep_options *o, const char *const *ids, size_t n, boo
 static void empty_openings(chore *c, record_place place)
 {
     sql *db = c->appender->db;
-    enum { PAGE_BYTES = 4096 };
     c->batch_bytes += sql_int(db, "SELECT sum(length(bytes) + ?3) FROM openings" OF_RECORD, "iii",
-                              place.log, place.index, (int64_t)PAGE_BYTES);
+                              place.log, place.index, c->page_bytes);
     sql_run(db, "UPDATE openings SET name = NULL, bytes = NULL" OF_RECORD, "ii", place.log,
             place.index);
 }
@@ -209,14 +230,16 @@ static status delete_empty_rows(chore *c, int64_t *cursor, int64_t *run_start, i
 {
     sql *db = c->appender->db;
     TRY(append_begin(c->appender, err));
+    /* Deleting a row can move those of three pages. */
+    int64_t guard = 3 * c->page_bytes / EMPTY_ROW_MIN_BYTES;
     int64_t stop = MIN(*cursor + ROWS_PER_DELETION, end);
     while (*cursor < stop) {
         int64_t kept =
             sql_int(db, "SELECT n FROM openings WHERE n > ? AND n <= ? AND name NOT NULL", "ii",
                     *cursor, stop);
-        int64_t last = (kept ? kept : stop) - GUARD_ROWS;
-        if (*run_start + GUARD_ROWS < last)
-            sql_run(db, "DELETE FROM openings WHERE n > ? AND n < ?", "ii", *run_start + GUARD_ROWS,
+        int64_t last = (kept ? kept : stop) - guard;
+        if (*run_start + guard < last)
+            sql_run(db, "DELETE FROM openings WHERE n > ? AND n < ?", "ii", *run_start + guard,
                     last);
         *cursor = kept ? kept : stop;
         *run_start = kept ? kept : *run_start;

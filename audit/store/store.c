@@ -28,6 +28,34 @@ static const char *const migrations[] = {
     "CREATE TABLE policies (id TEXT PRIMARY KEY, digest TEXT NOT NULL) WITHOUT ROWID;",
 };
 
+static void read_schema(sql *db, buf *out)
+{
+    sqlite3_stmt *q = sql_query(
+        db, "SELECT sql FROM sqlite_schema WHERE name NOT GLOB 'sqlite_*' ORDER BY name", "");
+    while (sql_row(db, q))
+        buf_printf(out, "%s;", sql_text(q, 0));
+}
+
+status store_check_tables(sql *db, diag *err)
+{
+    sql *fresh;
+    TRY(sql_open(":memory:", SQLITE_OPEN_READWRITE, &fresh, err));
+    size_t format = (size_t)sql_int(db, "PRAGMA user_version", "");
+    for (size_t i = 0; i < MIN(format, COUNT_OF(migrations)); i++)
+        sql_script(fresh, migrations[i]);
+    buf expected = {0}, found = {0};
+    read_schema(fresh, &expected);
+    read_schema(db, &found);
+    bool same = span_equal(buf_span(&expected), buf_span(&found));
+    buf_free(&expected);
+    buf_free(&found);
+    sql_close(fresh);
+    if (!same)
+        diag_set(err, ERR_CHECK_FAILED,
+                 "the store's tables were redefined, which could hide records from a search");
+    return sql_finish(db, same ? OK : ERR_CHECK_FAILED, err);
+}
+
 static char *database_path(const char *folder)
 {
     return str_format("%s/" STORE_DATABASE, folder);
@@ -80,9 +108,9 @@ static status prepare_to_write(sql *db, const char *folder, diag *err)
                         "its log; write to a new store",
                         folder);
     if (format == 0)
-        sql_script(db, "PRAGMA auto_vacuum = INCREMENTAL");
+        sql_script(db, "PRAGMA page_size = 8192; PRAGMA auto_vacuum = INCREMENTAL");
     sql_script(db, "PRAGMA synchronous = FULL; PRAGMA journal_mode = WAL;"
-                   "PRAGMA secure_delete = ON; PRAGMA wal_autocheckpoint = 3000;"
+                   "PRAGMA secure_delete = ON; PRAGMA wal_autocheckpoint = 1500;"
                    "PRAGMA journal_size_limit = 16777216; PRAGMA cache_size = -16000");
     for (; format < COUNT_OF(migrations); format++) {
         char *step = str_format("BEGIN IMMEDIATE; %s PRAGMA user_version = %zu; COMMIT",

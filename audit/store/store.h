@@ -22,6 +22,9 @@ status store_open_to_read(const char *folder, sql **out, diag *err);
  * caller holds the store's write lock. */
 status store_open_to_write(const char *folder, sql **out, diag *err);
 
+/* ERR_CHECK_FAILED unless the tables and indexes are defined as this program defines them. */
+status store_check_tables(sql *db, diag *err);
+
 /* One of the store's logs. They are numbered from 0, and the last takes new requests. */
 typedef struct {
     log_identity identity;

@@ -22,6 +22,10 @@ typedef struct {
     uint64_t held;               /* passed over by an expiry */
 } upkeep_counts;
 
+/* Gives the open requests of dead processes their `interrupted` receipts, without which no
+ * selection finds their content. *open_requests says how many are still running. */
+status store_recover(const upkeep_options *o, int64_t *open_requests, diag *err);
+
 /* Places or releases a legal hold. No receipt is changed unless all are in the store. */
 status store_hold(const upkeep_options *o, const char *const *ids, size_t n, bool release,
                   upkeep_counts *counts, diag *err);

@@ -37,6 +37,12 @@ static status upkeep(void *self, diag *err)
     return close_drained_logs(w->appender, err);
 }
 
+const uint64_t *writer_policy_file(void *writer)
+{
+    const audit_writer *w = writer;
+    return w->policy.file.at ? &w->policy.place.index : NULL;
+}
+
 void writer_settle(audit_writer *w, const diag *failure)
 {
     if (failure)
@@ -95,7 +101,8 @@ static status open_parts(audit_writer *w, const audit_options *o, diag *err)
     TRY(appender_open(o->folder, o->signing_key, o->manifest, &w->appender, err));
     TRY(append_end(w->appender, write_first_records(w->appender, err), err));
     TRY(store_open_to_read(o->folder, &w->reader, err));
-    return group_commit_start(w->appender, upkeep, w, &w->commits, err);
+    commit_hooks hooks = {upkeep, writer_policy_file, w};
+    return group_commit_start(w->appender, hooks, &w->commits, err);
 }
 
 status audit_writer_open(const audit_options *options, audit_writer **out, diag *err)

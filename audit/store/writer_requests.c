@@ -8,7 +8,9 @@ enum { RESERVE_BYTES_PER_OPEN_REQUEST = 256 << 10 };
 
 struct audit_request {
     admission admission;
-    json_t *provenance;
+    admission guess;    /* the signing thread's copy, which borrows the provenance */
+    json_t *provenance; /* for the callers' threads */
+    char *policy, *policy_digest;
     salt request_salt;
     diag failure; /* of the admission */
 };
@@ -22,10 +24,28 @@ typedef struct {
     salted_opening openings[RECORD_MAX_SUBJECTS / 2];
     size_t n_openings;
     char *ending;
-    appended written;
+    signed_record written;
     audit_done *done;
     void *context;
 } request_task;
+
+static request_part part_of(const request_task *t)
+{
+    return (request_part){t->ending, buf_span(&t->fields), t->openings, t->n_openings};
+}
+
+static void sign_admitted(commit_task *task, const forecast *guess)
+{
+    request_task *t = (request_task *)task;
+    request_sign_admitted(guess->slot, &t->request->guess, guess->policy_file, part_of(t),
+                          &t->written);
+}
+
+static void sign_result(commit_task *task, const forecast *guess)
+{
+    request_task *t = (request_task *)task;
+    request_sign_result(guess->slot, &t->request->guess, part_of(t), &t->written);
+}
 
 static status take_room(audit_writer *w, const request_task *t, diag *err)
 {
@@ -51,18 +71,16 @@ static status take_room(audit_writer *w, const request_task *t, diag *err)
 static status admit(audit_writer *w, request_task *t, diag *err)
 {
     appender *a = w->appender;
-    const char *policy = predicate_text(t->request->provenance, "policy", "id");
-    const char *content = predicate_text(t->request->provenance, "policy", "digest");
-    bool has_file = w->policy.file.at != NULL;
+    const char *policy = t->request->policy, *content = t->request->policy_digest;
     if (t->refusal.code != OK)
         return (*err = t->refusal).code;
     TRY(policy_check_known(a, policy, content, err));
     TRY(take_room(w, t, err));
     /* Each log holds the policy file of its own receipts. */
-    if (has_file && w->policy.place.log != append_active_log(a))
+    if (writer_policy_file(w) && w->policy.place.log != append_active_log(a))
         TRY(policy_record_write(a, &w->policy, err));
-    TRY(request_admit(a, &t->request->admission, has_file ? &w->policy.place.index : NULL,
-                      t->openings, t->n_openings, &t->written, err));
+    TRY(request_admit(a, &t->request->admission, writer_policy_file(w), part_of(t), &t->written,
+                      err));
     policy_remember(a, policy, content);
     return OK;
 }
@@ -82,8 +100,8 @@ static status write_result(commit_task *task, diag *err)
     const diag *earlier = t->request->failure.code != OK ? &t->request->failure : &t->refusal;
     if (earlier->code != OK)
         return (*err = *earlier).code;
-    return request_finish(t->writer->appender, &t->request->admission, t->ending,
-                          buf_span(&t->fields), t->openings, t->n_openings, &t->written, err);
+    return request_finish(t->writer->appender, &t->request->admission, part_of(t), &t->written,
+                          err);
 }
 
 static salt find_salt(const request_task *t, const char *name)
@@ -94,7 +112,7 @@ static salt find_salt(const request_task *t, const char *name)
     return (salt){""};
 }
 
-static void report_and_free(request_task *t, const diag *failure)
+static void report(const request_task *t, const diag *failure)
 {
     audit_written written = {.failure = failure, .envelope = span_of("")};
     if (!failure)
@@ -102,6 +120,11 @@ static void report_and_free(request_task *t, const diag *failure)
                                   find_salt(t, "output")};
     if (t->done)
         t->done(t->context, &written);
+}
+
+static void release_task(commit_task *task)
+{
+    request_task *t = (request_task *)task;
     for (size_t i = 0; i < t->n_openings; i++)
         buf_free(&t->openings[i].bytes);
     buf_free(&t->fields);
@@ -116,7 +139,7 @@ static void settle_admitted(commit_task *task, const diag *failure)
     writer_settle(t->writer, failure);
     if (failure)
         t->request->failure = *failure;
-    report_and_free(t, failure);
+    report(t, failure);
 }
 
 static void settle_result(commit_task *task, const diag *failure)
@@ -126,9 +149,16 @@ static void settle_result(commit_task *task, const diag *failure)
     writer_settle(t->writer, failure);
     if (failure && request->failure.code == OK)
         vec_push(&t->writer->abandoned, str_copy(request->admission.id));
-    report_and_free(t, failure);
+    report(t, failure);
+}
+
+static void release_result(commit_task *task)
+{
+    audit_request *request = ((request_task *)task)->request;
+    release_task(task);
     buf_free(&request->admission.provenance);
-    json_decref(request->provenance);
+    free(request->policy);
+    free(request->policy_digest);
     free(request);
 }
 
@@ -155,8 +185,14 @@ audit_request *audit_admit(audit_writer *w, span fields, const opening *openings
     request_task *t = new_request_task(w, request, openings, n_openings);
     t->refusal.code = writer_parse_fields(fields, &request->provenance, &t->refusal);
     members_add_provenance(&request->admission.provenance, request->provenance, NULL);
+    request->policy = str_copy(predicate_text(request->provenance, "policy", "id"));
+    request->policy_digest = str_copy(predicate_text(request->provenance, "policy", "digest"));
     request->request_salt = find_salt(t, "request");
-    t->task = (commit_task){.write = write_admitted, .settle = settle_admitted};
+    for (size_t i = 0; i < n_openings; i++)
+        request->admission.subjects[request->admission.n_subjects++] = t->openings[i].subject;
+    request->guess = request->admission;
+    t->task =
+        (commit_task){sign_admitted, write_admitted, settle_admitted, .release = release_task};
     t->done = done;
     t->context = context;
     group_commit_submit(w->commits, &t->task);
@@ -176,7 +212,8 @@ void audit_finish(audit_writer *w, audit_request *request, const char *ending, s
     t->refusal.code = writer_parse_fields(fields, &parsed, &t->refusal);
     members_add_provenance(&t->fields, parsed, request->provenance);
     json_decref(parsed);
-    t->task = (commit_task){.write = write_result, .settle = settle_result};
+    json_decref(request->provenance);
+    t->task = (commit_task){sign_result, write_result, settle_result, .release = release_result};
     t->ending = str_copy(ending);
     t->done = done;
     t->context = context;

@@ -27,5 +27,8 @@ struct audit_writer {
 /* Parses the `fields` of a record, which may be empty. The caller owns *out, even on failure. */
 status writer_parse_fields(span text, json_t **out, diag *err);
 
+/* The index of the `policy` record of the file in force; NULL if there is no file. */
+const uint64_t *writer_policy_file(void *writer);
+
 /* Every task calls this as it settles: it forgets what was true only inside the transaction. */
 void writer_settle(audit_writer *w, const diag *failure);

@@ -89,6 +89,19 @@ bool is_bundle(const char *path)
     return found;
 }
 
+bool has_bundled_records(const char *path)
+{
+    name_list folders = find_log_folders(path);
+    bool found = false;
+    for (size_t i = 0; i < folders.n; i++) {
+        char *records = str_format("%s/records", folders.at[i]);
+        found |= is_folder(records);
+        free(records);
+    }
+    name_list_free(&folders);
+    return found;
+}
+
 /* Frees `path`. Whatever is wrong with a bundle's own file is a failed check. */
 static status read_part(char *path, size_t limit, buf *out, diag *err)
 {

@@ -8,6 +8,8 @@
 #include "audit/verify/source.h"
 
 bool is_bundle(const char *path);
+/* Whether it has a bundle's records, and not merely a file that is named checkpoint. */
+bool has_bundled_records(const char *path);
 
 /* Paths within one log's folder, which the caller frees. */
 char *bundle_record_path(const char *folder, uint64_t index);

@@ -8,8 +8,9 @@
 /* Rebuilds each log's tree from its envelopes, up to the checkpoints that the source holds now. */
 void scan_store(source *src, pool *threads, verdict *v);
 
-/* Checks each record by its own proof, and that nothing it points to is missing. */
-void scan_bundle(source *src, verdict *v);
+/* Checks each record by its own proof, and that nothing it points to is missing. `leaves` is an
+ * object that lasts from one bundle to the next, to show two records at one index. */
+void scan_bundle(source *src, json_t *leaves, verdict *v);
 
 typedef enum { CONTENT_PRESENT, CONTENT_ERASED, CONTENT_DAMAGED } content_state;
 

@@ -3,12 +3,14 @@
 #include "audit/verify/bundle.h"
 #include "audit/verify/scan.h"
 #include "base/file.h"
+#include "base/json_read.h"
 
 typedef struct {
     source *src;
     verdict *verdict;
     json_t *used;       /* the paths of the proofs and openings that some record needs */
     json_t *unanswered; /* the ids of admissions whose result has not come yet */
+    json_t *leaves;     /* from an origin and index to the digest of the record signed there */
     bool read_all;
 } scan;
 
@@ -79,6 +81,20 @@ static status check_links(scan *s, record_place place, const record *r, diag *er
     return check_link(s, place, r, "start", RECORD_START, err);
 }
 
+static status check_no_fork(scan *s, const record *r, span envelope, diag *err)
+{
+    char *place = str_format("%s %" PRIu64, r->origin, r->index);
+    digest_text leaf = digest_hex(merkle_leaf(envelope));
+    const char *earlier = json_member_text(s->leaves, place);
+    if (!earlier)
+        json_object_set_new(s->leaves, place, json_string(leaf.text));
+    free(place);
+    if (earlier && strcmp(earlier, leaf.text) != 0)
+        return diag_set(err, ERR_CHECK_FAILED,
+                        "another record was signed at the same index: the log was forked");
+    return OK;
+}
+
 static void check_record(scan *s, record_place place)
 {
     source *src = s->src;
@@ -94,6 +110,8 @@ static void check_record(scan *s, record_place place)
         got = record_read(buf_span(&envelope), log->has_key ? &log->identity.key : NULL, &r, &err);
     if (take_at(v, CHECK_SIGNATURE, src, place, got, &err)) {
         verdict_count(v, &r);
+        take_at(v, CHECK_CONSISTENCY, src, place, check_no_fork(s, &r, buf_span(&envelope), &err),
+                &err);
         take_at(v, CHECK_COMPLETENESS, src, place, check_links(s, place, &r, &err), &err);
         content_state content = check_openings(s, place, &r);
         if (r.kind == RECORD_RESULT)
@@ -121,10 +139,11 @@ static void check_leftovers(scan *s, int64_t log, const char *part, check c)
     name_list_free(&names);
 }
 
-void scan_bundle(source *src, verdict *v)
+void scan_bundle(source *src, json_t *leaves, verdict *v)
 {
     const bundle_files *files = src->self;
-    scan s = {src, v, json_object(), json_object(), true};
+    scan s = {src, v, json_object(), json_object(), leaves, true};
+    uint64_t receipts_before = v->receipts;
     diag err;
     verdict_skip(v, CHECK_COMPLETENESS, "a bundle cannot show that no receipt was left out");
     for (size_t log = 0; log < src->logs.n; log++)
@@ -140,6 +159,8 @@ void scan_bundle(source *src, verdict *v)
         json_t *unused;
         json_object_foreach (s.unanswered, id, unused)
             verdict_fail(v, CHECK_COMPLETENESS, "the result of %s is missing from the bundle", id);
+        if (v->receipts == receipts_before)
+            verdict_fail(v, CHECK_COMPLETENESS, "%s has no receipt: they are missing", src->path);
         for (size_t log = 0; log < src->logs.n; log++) {
             check_leftovers(&s, (int64_t)log, "proofs", CHECK_COMPLETENESS);
             check_leftovers(&s, (int64_t)log, "openings", CHECK_CONTENT);

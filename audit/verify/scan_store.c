@@ -1,10 +1,11 @@
 /* A store is read in pages. Each is fetched in one short transaction; its signatures and digests
- * are checked on every thread; and then the checks that depend on order are made on one. */
+ * are checked on every thread; and then the checks that depend on order are made on one. That one
+ * finishes the page before, and fetches the page after, while the others are at work. */
 #include <inttypes.h>
 
 #include "audit/verify/history.h"
 
-enum { PAGE_MAX_RECORDS = 512, PAGE_MAX_BYTES = 8 << 20 };
+enum { PAGE_MAX_RECORDS = 512, PAGE_MAX_BYTES = 4 << 20 };
 
 typedef struct {
     size_t start, n; /* in the page's bytes */
@@ -19,7 +20,7 @@ typedef struct {
         extent name, bytes;
     } openings[RECORD_MAX_SUBJECTS];
     size_t n_openings;
-    bool marked_erased, findable;
+    bool marked_erased, findable; /* by the searches of other commands */
 
     /* As checked. */
     digest leaf;
@@ -30,6 +31,13 @@ typedef struct {
 } row;
 
 typedef struct {
+    row rows[PAGE_MAX_RECORDS];
+    size_t n_rows;
+    buf bytes;
+} page;
+
+typedef struct {
+    public_key key; /* a copy, since the source's logs may move while other threads check */
     frontier tree;
     tree_head signed_head;
     uint64_t next_index, known_start;
@@ -45,21 +53,21 @@ typedef struct {
     size_t n_logs;
     history history;
 
-    row *rows;
-    size_t n_rows;
-    buf bytes;
+    page *checking; /* on every thread */
+    page *turning;  /* on one, which alone uses all of the above */
+    diag failure;
 } scan;
 
-static extent keep(scan *s, span bytes)
+static extent keep(page *p, span bytes)
 {
-    extent e = {s->bytes.n, bytes.n};
-    buf_add_span(&s->bytes, bytes);
+    extent e = {p->bytes.n, bytes.n};
+    buf_add_span(&p->bytes, bytes);
     return e;
 }
 
-static span kept(const scan *s, extent e)
+static span kept(const page *p, extent e)
 {
-    return (span){s->bytes.at + e.start, e.n};
+    return (span){p->bytes.at + e.start, e.n};
 }
 
 static void fetch_openings(scan *s, row *r, int64_t first, int64_t last)
@@ -69,9 +77,25 @@ static void fetch_openings(scan *s, row *r, int64_t first, int64_t last)
                                 " AND bytes IS NOT NULL LIMIT ?",
                                 "iii", first, last, (int64_t)RECORD_MAX_SUBJECTS);
     for (; sql_row(s->db, q); r->n_openings++) {
-        r->openings[r->n_openings].name = keep(s, sql_span(q, 0));
-        r->openings[r->n_openings].bytes = keep(s, sql_span(q, 1));
+        r->findable &= sqlite3_column_type(q, 0) == SQLITE_TEXT;
+        r->openings[r->n_openings].name = keep(s->turning, sql_span(q, 0));
+        r->openings[r->n_openings].bytes = keep(s->turning, sql_span(q, 1));
     }
+}
+
+/* A search compares types too: the same time, stored as a blob, lies in no range of times. */
+static bool has_usual_types(sqlite3_stmt *q)
+{
+    static const char *const types[] = {"i", "i", "i", "tb", "b", "t", "tn", "t", "i", "i", "i"};
+    static const char letters[] = {[SQLITE_INTEGER] = 'i',
+                                   [SQLITE_FLOAT] = 'f',
+                                   [SQLITE_TEXT] = 't',
+                                   [SQLITE_BLOB] = 'b',
+                                   [SQLITE_NULL] = 'n'};
+    for (size_t i = 0; i < COUNT_OF(types); i++)
+        if (!strchr(types[i], letters[sqlite3_column_type(q, (int)i)]))
+            return false;
+    return true;
 }
 
 /* Whether the indexes by which other commands look a record up lead to it. */
@@ -86,56 +110,58 @@ static bool is_findable(scan *s, const row *r, int64_t seq, const char *kind, co
 
 static status fetch_page(scan *s, diag *err)
 {
-    s->n_rows = 0;
-    buf_truncate(&s->bytes, 0);
+    page *p = s->turning;
+    p->n_rows = 0;
+    buf_truncate(&p->bytes, 0);
     sqlite3_stmt *q =
         sql_query(s->db,
                   "SELECT seq, log, idx, envelope, hashes, kind, id, time, admitted, first_opening,"
                   " last_opening FROM records WHERE seq > ? AND seq <= ? ORDER BY seq",
                   "ii", s->cursor, s->last);
-    while (s->n_rows < PAGE_MAX_RECORDS && s->bytes.n < PAGE_MAX_BYTES && sql_row(s->db, q)) {
-        row *r = &s->rows[s->n_rows++];
+    while (p->n_rows < PAGE_MAX_RECORDS && p->bytes.n < PAGE_MAX_BYTES && sql_row(s->db, q)) {
+        row *r = &p->rows[p->n_rows++];
+        bool typed = has_usual_types(q); /* first, as reading a column may convert it */
         int64_t seq = sqlite3_column_int64(q, 0);
         s->cursor = MAX(seq, s->cursor + 1); /* even a damaged file must come to an end */
         *r = (row){.place = {sqlite3_column_int64(q, 1), (uint64_t)sqlite3_column_int64(q, 2)},
-                   .admitted = (uint64_t)sqlite3_column_int64(q, 8)};
+                   .admitted = (uint64_t)sqlite3_column_int64(q, 8),
+                   .findable = typed};
         extent *columns[] = {&r->envelope, &r->hashes, &r->kind, &r->id, &r->time};
         for (size_t i = 0; i < COUNT_OF(columns); i++)
-            *columns[i] = keep(s, sql_span(q, 3 + (int)i));
+            *columns[i] = keep(p, sql_span(q, 3 + (int)i));
         fetch_openings(s, r, sqlite3_column_int64(q, 9), sqlite3_column_int64(q, 10));
         record_place erasure;
         r->marked_erased = r->id.n && store_find_erasure(s->db, sql_text(q, 6), &erasure);
-        r->findable = is_findable(s, r, seq, sql_text(q, 5), sql_text(q, 6));
+        r->findable &= is_findable(s, r, seq, sql_text(q, 5), sql_text(q, 6));
     }
     sql_stop(q);
+    if (sql_failed(s->db))
+        p->n_rows = 0;
     return sql_finish(s->db, OK, err);
 }
 
-static void check_opening(const scan *s, row *r, const subject *named)
+static void check_opening(const page *p, row *r, const subject *named)
 {
     span content;
     for (size_t i = 0; i < r->n_openings; i++)
-        if (span_is(kept(s, r->openings[i].name), named->name)) {
+        if (span_is(kept(p, r->openings[i].name), named->name)) {
             r->has_content = true;
-            subject_open(named, kept(s, r->openings[i].bytes), &content, &r->content);
+            subject_open(named, kept(p, r->openings[i].bytes), &content, &r->content);
             return;
         }
     r->missing = named->name;
 }
 
-static void check_alone(void *context, size_t index, int thread)
+static void check_alone(const scan *s, row *r)
 {
-    (void)thread;
-    const scan *s = context;
-    row *r = &s->rows[index];
     if ((size_t)r->place.log >= s->n_logs)
         return;
-    span envelope = kept(s, r->envelope);
+    span envelope = kept(s->checking, r->envelope);
     r->leaf = merkle_leaf(envelope);
-    record_read(envelope, &s->src->logs.at[r->place.log].identity.key, &r->record, &r->signature);
+    record_read(envelope, &s->logs[r->place.log].key, &r->record, &r->signature);
     for (size_t i = 0; i < r->record.n_subjects; i++)
         if (!record_inherits(&r->record, &r->record.subjects[i]))
-            check_opening(s, r, &r->record.subjects[i]);
+            check_opening(s->checking, r, &r->record.subjects[i]);
 }
 
 static void check_order(scan *s, const row *r)
@@ -162,8 +188,8 @@ static status check_tree(scan *s, const row *r, diag *err)
     frontier_push(&log->tree, r->leaf, &nodes);
     if (r->place.index >= log->signed_head.size)
         return diag_set(err, ERR_CHECK_FAILED, "it lies beyond the log's checkpoint");
-    if (log->broken ||
-        span_equal(kept(s, r->hashes), (span){(const char *)nodes.at, nodes.n * sizeof *nodes.at}))
+    if (log->broken || span_equal(kept(s->turning, r->hashes),
+                                  (span){(const char *)nodes.at, nodes.n * sizeof *nodes.at}))
         return OK;
     log->broken = true;
     return diag_set(err, ERR_CHECK_FAILED, "it does not match the hashes of the log's tree");
@@ -178,9 +204,9 @@ static status check_filing(scan *s, const row *r, diag *err)
     TRY(record_check_place(said, s->src->logs.at[r->place.log].identity.origin, r->place.index,
                            err));
     record_link(said, "admitted", &admitted);
-    if (!span_is(kept(s, r->kind), record_kind_names[said->kind]) ||
-        !span_is(kept(s, r->id), said->id) || !span_is(kept(s, r->time), said->time) ||
-        r->admitted != admitted || !r->findable)
+    if (!span_is(kept(s->turning, r->kind), record_kind_names[said->kind]) ||
+        !span_is(kept(s->turning, r->id), said->id) ||
+        !span_is(kept(s->turning, r->time), said->time) || r->admitted != admitted || !r->findable)
         return diag_set(err, ERR_CHECK_FAILED,
                         "the store files it under another kind, id or time than was signed, which "
                         "would hide it from a search");
@@ -264,6 +290,7 @@ static status take_snapshot(scan *s, diag *err)
     s->n_logs = s->src->logs.n;
     s->logs = mem_new(s->n_logs + 1, sizeof *s->logs);
     for (size_t i = 0; i < s->n_logs; i++) {
+        s->logs[i].key = s->src->logs.at[i].identity.key;
         s->logs[i].signed_head = s->src->logs.at[i].head;
         s->logs[i].known_start = UINT64_MAX;
         verdict_take(s->verdict, CHECK_SIGNATURE, source_check_checkpoint(s->src, (int64_t)i, err),
@@ -272,15 +299,38 @@ static status take_snapshot(scan *s, diag *err)
     return OK;
 }
 
+static void work_on_pages(void *context, size_t task, int thread)
+{
+    (void)thread;
+    scan *s = context;
+    if (task > 0) {
+        check_alone(s, &s->checking->rows[task - 1]);
+        return;
+    }
+    for (size_t i = 0; i < s->turning->n_rows; i++)
+        check_in_order(s, &s->turning->rows[i]);
+    s->turning->n_rows = 0;
+    diag err;
+    if (s->failure.code == OK && fetch_page(s, &err) != OK)
+        s->failure = err;
+}
+
 static status scan_pages(scan *s, pool *threads, diag *err)
 {
     TRY(take_snapshot(s, err));
+    verdict_take(s->verdict, CHECK_COMPLETENESS, store_check_tables(s->db, err), err);
+    if (sql_int(s->db, "SELECT 1 FROM records WHERE seq < 1", ""))
+        verdict_fail(s->verdict, CHECK_COMPLETENESS,
+                     "%s has a record before its first, where no search would find it",
+                     s->src->path);
     do {
-        TRY(fetch_page(s, err));
-        pool_run(threads, s->n_rows, check_alone, s);
-        for (size_t i = 0; i < s->n_rows; i++)
-            check_in_order(s, &s->rows[i]);
-    } while (s->n_rows);
+        pool_run(threads, 1 + s->checking->n_rows, work_on_pages, s);
+        page *checked = s->checking;
+        s->checking = s->turning;
+        s->turning = checked;
+    } while (s->checking->n_rows || s->turning->n_rows);
+    if (s->failure.code != OK)
+        return (*err = s->failure).code;
     for (size_t i = 0; i < s->n_logs; i++)
         check_end(s, i);
     verdict_take(s->verdict, CHECK_COMPLETENESS, history_end(&s->history, s->verdict, err), err);
@@ -291,11 +341,14 @@ void scan_store(source *src, pool *threads, verdict *v)
 {
     diag err;
     scan s = {.src = src, .db = src->self, .verdict = v, .history = history_new()};
-    s.rows = mem_new(PAGE_MAX_RECORDS, sizeof *s.rows);
+    page *pages = mem_new(2, sizeof *pages);
+    s.checking = &pages[0];
+    s.turning = &pages[1];
     if (!verdict_take(v, CHECK_COMPLETENESS, scan_pages(&s, threads, &err), &err))
         verdict_skip_all(v, "not every record could be read");
     history_free(&s.history);
-    buf_free(&s.bytes);
-    free(s.rows);
+    buf_free(&pages[0].bytes);
+    buf_free(&pages[1].bytes);
+    free(pages);
     free(s.logs);
 }

@@ -80,7 +80,9 @@ status source_check_key(const source *src, int64_t log, diag *err)
     if (!src->trust)
         return OK;
     if (!l->trusted)
-        return diag_set(err, ERR_CHECK_FAILED, "the trust file has no key for the log %s",
+        return diag_set(err, ERR_CHECK_FAILED,
+                        "the trust file has no key for the log %s; if the operator has changed "
+                        "keys, get the current trust file",
                         l->identity.origin);
     const log_identity *trusted = &l->trusted->identity;
     if (!key_equal(&l->identity.key, &trusted->key) ||
@@ -126,7 +128,12 @@ status source_check_retirement(source *src, int64_t log, diag *err)
     const trusted_log *trusted = src->logs.at[log].trusted;
     if (!trusted || !trusted->retired || source_check_extends(src, log, trusted->until, err) == OK)
         return OK;
-    err->code = ERR_CHECK_FAILED;
+    if (src->is_bundle && err->code == ERR_UNAVAILABLE)
+        return diag_set(err, ERR_UNAVAILABLE,
+                        "the key of %s is retired, and trusted only with a proof up to its "
+                        "`until`, which this bundle lacks, as those from before a rotation do; ask "
+                        "for it again (`verbatim log export --trust FILE`, with this trust file)",
+                        trusted->identity.origin);
     return diag_prefix(err, "the key is retired, and trusted only with a proof up to its `until`");
 }
 
@@ -164,12 +171,15 @@ status source_check_inclusion(source *src, record_place place, span envelope, di
     return OK;
 }
 
-static status read_signed(source *src, record_place place, buf *envelope, record *out, diag *err)
+/* Every check on a record, but none on its log. */
+static status read_proved(source *src, record_place place, buf *envelope, record *out, diag *err)
 {
     const source_log *l = &src->logs.at[place.log];
     TRY(src->methods->envelope(src, place, envelope, err));
     TRY(record_read(buf_span(envelope), l->has_key ? &l->identity.key : NULL, out, err));
-    return record_check_place(out, l->identity.origin, place.index, err);
+    TRY(record_check_place(out, l->identity.origin, place.index, err));
+    TRY(source_check_cut_off(src, place, err));
+    return source_check_inclusion(src, place, buf_span(envelope), err);
 }
 
 status source_read_verified(source *src, record_place place, buf *envelope, record *out, diag *err)
@@ -177,11 +187,7 @@ status source_read_verified(source *src, record_place place, buf *envelope, reco
     *out = (record){0};
     TRY(source_reach(src, place, err));
     TRY(source_vouch_for_log(src, place.log, err));
-    status s = read_signed(src, place, envelope, out, err);
-    if (s == OK)
-        s = source_check_cut_off(src, place, err);
-    if (s == OK)
-        s = source_check_inclusion(src, place, buf_span(envelope), err);
+    status s = read_proved(src, place, envelope, out, err);
     if (s != OK)
         record_free(out);
     return source_blame(src, place, s, err);
@@ -196,7 +202,7 @@ static status read_erasure(source *src, record_place place, diag *err)
     src->erasure_place = place;
     TRY(source_reach(src, place, err));
     buf envelope = {0};
-    status s = read_signed(src, place, &envelope, &src->erasure, err);
+    status s = read_proved(src, place, &envelope, &src->erasure, err);
     if (s != OK)
         record_free(&src->erasure);
     buf_free(&envelope);

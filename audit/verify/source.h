@@ -78,7 +78,8 @@ status source_check_key(const source *src, int64_t log, diag *err);
 status source_check_checkpoint(const source *src, int64_t log, diag *err);
 /* Whether the log's checkpoint extends `old`. ERR_UNAVAILABLE if a bundle has no proof of that. */
 status source_check_extends(source *src, int64_t log, tree_head old, diag *err);
-/* For a retired key: whether the log extends its cut-off; and whether a record lies before it. */
+/* For a retired key: whether the log extends its cut-off; and whether a record lies before it. A
+ * bundle with no proof either way is ERR_UNAVAILABLE. */
 status source_check_retirement(source *src, int64_t log, diag *err);
 status source_check_cut_off(const source *src, record_place place, diag *err);
 /* All the checks on a log, remembered. */
@@ -89,8 +90,8 @@ status source_check_inclusion(source *src, record_place place, span envelope, di
 /* Fetches a record, and makes every check on it and its log. The envelope is appended. */
 status source_read_verified(source *src, record_place place, buf *envelope, record *out, diag *err);
 
-/* Whether a signed erasure lists the receipt, which is what excuses a missing opening. On success
- * its place is src->erasure_place. */
+/* Whether an erasure in the log lists the receipt, which is what excuses a missing opening. On
+ * success its place is src->erasure_place. */
 status source_check_erased(source *src, const char *id, diag *err);
 
 /* Fetches and checks one opening of `r`, into the empty `bytes`. If it was erased, *content has a

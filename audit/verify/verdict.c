@@ -25,6 +25,7 @@ void verdict_free(verdict *v)
     for (size_t i = 0; i < v->logs.n; i++)
         free(v->logs.at[i].source);
     vec_free(&v->findings);
+    vec_free(&v->not_covered);
     vec_free(&v->logs);
     json_decref(v->statuses);
     json_decref(v->policies);

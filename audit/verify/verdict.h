@@ -46,6 +46,7 @@ typedef struct {
     } checks[N_CHECKS];
     VEC(finding) findings;
     bool undecided;
+    VEC(const char *) not_covered; /* literals: what a reader might wrongly take as verified */
 
     VEC(log_summary) logs;
     uint64_t records, receipts, open_requests;

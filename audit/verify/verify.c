@@ -1,5 +1,6 @@
 #include "audit/verify/verify.h"
 
+#include "audit/verify/bundle.h"
 #include "audit/verify/scan.h"
 
 typedef struct {
@@ -30,6 +31,11 @@ static status read_inputs(audit *a, const verify_options *options, diag *err)
 
 static status open_source(audit *a, const char *path, diag *err)
 {
+    if (is_store(path) && has_bundled_records(path))
+        return diag_set(err, ERR_BAD_INPUT,
+                        "%s holds both a bundle's records and a store (" STORE_DATABASE
+                        "), and a verdict on one would pass for the other's; move them apart",
+                        path);
     source *src;
     status s = source_open(path, a->trust.n ? &a->trust : NULL, &src, err);
     if (s == OK)
@@ -122,20 +128,25 @@ static void check_sources(audit *a, int n_threads)
 {
     verdict *v = a->verdict;
     pool *threads = pool_new(MAX(n_threads, 1));
+    json_t *leaves = json_object();
     bool has_store = false;
     for (size_t i = 0; i < a->sources.n; i++) {
         source *src = a->sources.at[i];
         has_store |= !src->is_bundle;
-        for (size_t log = 0; log < src->logs.n; log++)
+        size_t log = 0;
+        for (; log < src->logs.n; log++)
             check_log(a, src, (int64_t)log);
         for (size_t other = 0; !src->is_bundle && other < a->sources.n; other++)
             if (other != i)
                 compare_copies(v, src, a->sources.at[other]);
         if (src->is_bundle)
-            scan_bundle(src, v);
+            scan_bundle(src, leaves, v);
         else
             scan_store(src, threads, v);
+        for (; log < src->logs.n; log++) /* a live store may have been rotated meanwhile */
+            check_log(a, src, (int64_t)log);
     }
+    json_decref(leaves);
     pool_free(threads);
     check_nothing_is_hidden(a, has_store);
     if (a->trust.n == 0)

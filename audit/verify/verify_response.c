@@ -25,12 +25,14 @@ static status check_trust(const trust_list *trust, const public_key *key, const 
         return diag_set(err, ERR_CHECK_FAILED,
                         "the receipt is not signed with a key that the trust file has for %s",
                         r->origin);
+    if (log->retired && r->index >= log->until.size)
+        return diag_set(err, ERR_CHECK_FAILED, "the receipt was signed after its key was retired");
     if (log->retired)
-        return diag_set(
-            err, ERR_CHECK_FAILED,
-            "the key of %s is retired, and trusted only with a proof up to its `until`; "
-            "ask for a bundle (`verbatim log export %s`)",
-            r->origin, r->id);
+        return diag_set(err, ERR_UNAVAILABLE,
+                        "the key of %s is retired, and a response cannot show that it was signed "
+                        "before that; ask for its bundle (`verbatim log export %s`), and verify "
+                        "that",
+                        r->origin, r->id);
     return OK;
 }
 
@@ -95,6 +97,8 @@ static status read_receipt(const response_claim *claim, const trust_list *trust,
     status s = record_read(buf_span(&envelope), *key, r, err);
     if (s == OK && r->kind != RECORD_RESULT)
         s = diag_set(err, ERR_CHECK_FAILED, "the record is no `result`");
+    if (s == OK)
+        s = record_check_ending(r, err);
     buf_free(&envelope);
     return s == OK ? OK : diag_prefix(err, "the response's receipt");
 }
@@ -107,6 +111,12 @@ static void check_response(const response_claim *claim, const trust_list *trust,
     verdict_skip(v, CHECK_INCLUSION, "a response has no proof; a bundle has");
     verdict_skip(v, CHECK_CONSISTENCY, "a response has no checkpoint; a bundle has");
     verdict_skip(v, CHECK_COMPLETENESS, "a response cannot show that no receipt was left out");
+    vec_push(&v->not_covered, "the response's logprobs, token ids and fingerprints: replay its "
+                              "bundle, which holds the signed ones");
+    vec_push(&v->not_covered, "its `model`, `usage`, `created` and other members beside the "
+                              "choices' text, tool calls and finish reasons");
+    if (!claim->request)
+        vec_push(&v->not_covered, "which question it answers: pass --request FILE");
     if (verdict_take(v, CHECK_SIGNATURE, read_receipt(claim, trust, &key, &r, &err), &err)) {
         if (!key)
             verdict_skip(v, CHECK_SIGNATURE, "there is no trusted key to check with");

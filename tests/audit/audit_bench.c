@@ -4,7 +4,7 @@
  *
  * The store grows to RECORDS (50,000 by default; a million takes about 4 GB) in three doublings,
  * with the writer's queue kept full and every commit flushed. After each, it is verified in a fresh
- * process. */
+ * process; the first time, also on one thread. */
 #include <semaphore.h>
 #include <spawn.h>
 #include <stdio.h>
@@ -124,8 +124,9 @@ int main(int argc, char **argv)
     for (long done = 0, share = 4; share >= 1; done = receipts / share, share /= 2) {
         append(argv[1], receipts / share - done);
         verify_in_new_process(argv[1], "--verify");
+        if (done == 0)
+            verify_in_new_process(argv[1], "--verify-on-one-thread");
     }
-    verify_in_new_process(argv[1], "--verify-on-one-thread");
     diag err;
     must(remove_tree(argv[1], &err), &err);
     return 0;

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "audit/record/envelope.h"
 #include "audit/verify/bundle.h"
 #include "base/file.h"
 #include "tests/audit/fixture.h"
@@ -148,10 +149,11 @@ static log_identity sign_again(const char *bundle, const signing_key *key)
         assert_ok(file_read(path, SIZE_MAX, &bytes, &err));
         assert_ok(record_read(buf_span(&bytes), NULL, &r, &err));
         forger = identity_make(r.origin, &key->public);
+        buf statement = {0};
+        assert_ok(envelope_open(buf_span(&bytes), NULL, &statement, &err));
         buf_free(&bytes);
-        char *predicate = json_dumps(r.predicate, JSON_COMPACT);
-        record_sign(&bytes, r.kind, r.subjects, r.n_subjects, span_of(predicate), key);
-        free(predicate);
+        envelope_write(&bytes, buf_span(&statement), key);
+        buf_free(&statement);
         put(path, &bytes);
         frontier_push(&tree, merkle_leaf(buf_span(&bytes)), &nodes[i]);
         buf_free(&bytes);
@@ -193,7 +195,10 @@ START_TEST(a_retired_key_needs_a_proof_up_to_its_cut_off)
     target before = make_bundle();
     rotate_key(store);
     before.trust = save_trust(store, "trust");
-    assert_caught(before, CHECK_TRUSTED_KEY, "trusted only with a proof");
+    verdict *v = verdict_of(before);
+    ck_assert_int_eq(verdict_status(v), ERR_UNAVAILABLE);
+    ck_assert(strstr(v->findings.at[0].message, "ask for it again"));
+    verdict_free(v);
     assert_verifies(
         (target){export_all(store, "after", before.checkpoint), before.trust, before.checkpoint});
 
@@ -208,11 +213,28 @@ START_TEST(a_retired_key_needs_a_proof_up_to_its_cut_off)
 }
 END_TEST
 
+START_TEST(a_bundle_emptied_of_its_receipts_fails)
+{
+    diag err;
+    target t = make_bundle();
+    for (uint64_t i = 1; i < 4; i++) {
+        char *paths[] = {bundle_record_path(t.path, i),
+                         bundle_proof_path(t.path, PROOF_INCLUSION, i)};
+        for (size_t j = 0; j < COUNT_OF(paths); j++) {
+            assert_ok(remove_tree(paths[j], &err));
+            free(paths[j]);
+        }
+    }
+    assert_caught(t, CHECK_COMPLETENESS, "has no receipt");
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, any_changed_byte_or_missing_file_fails_its_check, 0,
                         COUNT_OF(parts));
     tcase_add_test(tests, a_record_or_proof_under_another_index_is_caught);
+    tcase_add_test(tests, a_bundle_emptied_of_its_receipts_fails);
     tcase_add_test(tests, a_bundle_counts_only_against_a_trusted_key);
     tcase_add_test(tests, a_bundle_signed_again_with_another_key_is_caught);
     tcase_add_test(tests, a_retired_key_needs_a_proof_up_to_its_cut_off);

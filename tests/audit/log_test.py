@@ -5,6 +5,10 @@ import io
 import shutil
 from datetime import datetime, timedelta, timezone
 
+import pytest
+
+from tests import harness
+from tests.app.server.harness import ENDLESS, wait_for
 from tests.audit.conftest import HOSTILE, QUESTIONS
 
 
@@ -107,6 +111,32 @@ def test_an_erased_receipt_verifies_and_says_that_it_cannot_be_replayed(verbatim
     assert "can no longer be replayed" in verbatim("log", "show", audited.id(0)).ok().stdout
     verbatim("replay", audited.id(0)).fails(3)
     assert verbatim("replay", "--all", "--json").ok().json()["matched"] == 2
+
+
+@pytest.mark.parametrize(
+    "command", [("erase", "--where", "user=gone"), ("expire", "--until", "9999-01-01")]
+)
+def test_erasure_reaches_the_request_of_a_dead_process(verbatim, audited, tiny_model, command):
+    body = {**ENDLESS, "user": "gone", "prompt": "Quixotic"}
+    requests = harness.write_json_lines(verbatim.folder / "endless.jsonl", [body])
+    with verbatim.start("run", "-m", tiny_model, "--input", requests, "--threads", 1) as run:
+        try:
+            wait_for(lambda: verbatim("verify", "--json").json()["open_requests"])
+            early = verbatim("log", "erase", "--where", "user=gone", "--reason", "asked").ok()
+        finally:
+            run.kill()
+    assert "still running (1)" in early.stderr
+    assert store_holds(verbatim, b"Quixotic")
+    verbatim("log", *command, "--reason", "asked").ok()
+    assert not store_holds(verbatim, b"Quixotic")
+    verbatim("verify").ok()
+
+
+def test_a_hold_on_a_selection_passes_over_what_was_erased(verbatim, audited):
+    verbatim("log", "erase", audited.id(0), "--reason", "asked").ok()
+    hold = ("log", "hold", "--reason", "lawsuit", "--json")
+    verbatim(*hold, audited.id(0)).fails(3, "erased already")
+    assert verbatim(*hold, "--since", "1d").ok().json()["held"] == 2
 
 
 def test_expiry_keeps_what_is_recent_or_held(verbatim, audited):

@@ -150,7 +150,7 @@ END_TEST
 
 START_TEST(expiry_gives_space_back_and_keeps_holds_policies_and_the_recent)
 {
-    enum { OLD = 1500 };
+    enum { OLD = 2000 };
     diag err;
     upkeep_counts counts;
     const char *store = scratch_path("store");

@@ -50,6 +50,17 @@ static const struct {
      " last_opening, hashes, envelope FROM records WHERE idx = 4",
      CHECK_COMPLETENESS, "duplicated", false},
     {"UPDATE records SET time = '2000' WHERE idx = 4", CHECK_COMPLETENESS, "would hide it", false},
+    {"UPDATE records SET time = CAST(time AS BLOB) WHERE idx = 4", CHECK_COMPLETENESS,
+     "would hide it", false},
+    {"UPDATE records SET admitted = 3.5 WHERE idx = 4", CHECK_COMPLETENESS, "would hide it", false},
+    {"UPDATE openings SET name = CAST(name AS BLOB) WHERE name = 'context'", CHECK_COMPLETENESS,
+     "would hide it", true},
+    {"CREATE TABLE copy AS SELECT * FROM records; DROP TABLE records;"
+     "ALTER TABLE copy RENAME TO records; UPDATE records SET seq = 3 WHERE idx IN (3, 4)",
+     CHECK_COMPLETENESS, "tables were redefined", false},
+    {"INSERT INTO records SELECT -1, log, 7, kind, 'copy', admitted, time, first_opening,"
+     " last_opening, hashes, envelope FROM records WHERE idx = 4",
+     CHECK_COMPLETENESS, "before its first", false},
     {"UPDATE records SET kind = 'policy' WHERE idx = 4", CHECK_COMPLETENESS, "would hide it", true},
     {"UPDATE logs SET checkpoint = replace(checkpoint, char(10) || '7' || char(10),"
      " char(10) || '5' || char(10))",
@@ -180,6 +191,78 @@ START_TEST(signed_records_that_break_the_rules_are_caught)
 }
 END_TEST
 
+START_TEST(an_interrupted_receipt_cannot_sign_an_answer)
+{
+    diag err;
+    target t = make_store();
+    audit_writer *w = open_writer(t.path);
+    exchange x = answer(w, (question){.ending = "interrupted"});
+    audit_writer_close(w);
+    assert_caught(t, CHECK_COMPLETENESS, "yet signs an answer");
+    audit_receipt *receipt;
+    assert_fails(load_receipt(t, x.id, &receipt, &err), ERR_CHECK_FAILED, "yet signs an answer");
+}
+END_TEST
+
+START_TEST(an_erasure_outside_the_log_excuses_nothing)
+{
+    diag err;
+    target t = make_store();
+    run_sql(t.path, "CREATE TABLE earlier AS SELECT checkpoint FROM logs");
+    erase_receipt(t.path, second.id);
+    run_sql(t.path, "UPDATE logs SET checkpoint = (SELECT * FROM earlier); DROP TABLE earlier;"
+                    "UPDATE records SET seq = -seq WHERE idx > 6");
+    assert_caught(t, CHECK_CONTENT, "beyond the log's checkpoint");
+    audit_receipt *receipt;
+    assert_fails(load_receipt(t, second.id, &receipt, &err), ERR_CHECK_FAILED, "beyond");
+}
+END_TEST
+
+START_TEST(two_bundles_show_a_fork_between_them)
+{
+    diag err;
+    target t = make_store();
+    copy_file("store/audit.db", "old.db");
+    add_answers(t.path, 1);
+    const char *bundles[] = {export_all(t.path, "a", NULL), NULL};
+    assert_ok(remove_tree(scratch_path("store/audit.db-wal"), &err));
+    copy_file("old.db", "store/audit.db");
+    if (_i)
+        add_answers(t.path, 2);
+    bundles[1] = export_all(t.path, "b", NULL);
+    verdict *v;
+    assert_ok(verify_logs(bundles, 2, &(verify_options){.trust_file = t.trust}, &v, &err));
+    ck_assert_int_eq(verdict_status(v), _i ? ERR_CHECK_FAILED : OK);
+    ck_assert(!_i || strstr(v->findings.at[0].message, "the log was forked"));
+    verdict_free(v);
+}
+END_TEST
+
+static int connections_until_rotation;
+
+static int rotate_on_cue(void)
+{
+    if (--connections_until_rotation == 0)
+        rotate_key(scratch_path("store"));
+    return SQLITE_OK;
+}
+
+START_TEST(a_log_that_starts_during_verification_needs_trust_too)
+{
+    diag err;
+    target t = make_store();
+    const char *copies[] = {t.path, scratch_path("backup")};
+    assert_ok(store_backup(t.path, copies[1], &err));
+    connections_until_rotation = 2; /* after the store was opened, as the backup is */
+    sqlite3_auto_extension((void (*)(void))rotate_on_cue);
+    verdict *v;
+    assert_ok(verify_logs(copies, 2, &(verify_options){.trust_file = t.trust}, &v, &err));
+    sqlite3_reset_auto_extension();
+    ck_assert(v->findings.n == 1 && strstr(v->findings.at[0].message, "has no key for the log"));
+    verdict_free(v);
+}
+END_TEST
+
 START_TEST(a_retired_key_signs_nothing_more)
 {
     diag err;
@@ -203,5 +286,9 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_restored_copy_and_a_fork_show_against_a_checkpoint);
     tcase_add_loop_test(tests, a_hidden_log_or_an_unknown_one_fails, 0, 2);
     tcase_add_test(tests, signed_records_that_break_the_rules_are_caught);
+    tcase_add_test(tests, an_interrupted_receipt_cannot_sign_an_answer);
+    tcase_add_test(tests, an_erasure_outside_the_log_excuses_nothing);
+    tcase_add_loop_test(tests, two_bundles_show_a_fork_between_them, 0, 2);
+    tcase_add_test(tests, a_log_that_starts_during_verification_needs_trust_too);
     tcase_add_test(tests, a_retired_key_signs_nothing_more);
 }

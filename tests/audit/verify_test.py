@@ -3,6 +3,7 @@
 import base64
 import copy
 import json
+import shutil
 import signal
 import sqlite3
 import time
@@ -11,6 +12,7 @@ from contextlib import closing
 import pytest
 
 from tests import harness
+from tests.app.server.harness import Server
 from tests.audit.conftest import QUESTIONS, question
 
 CHECKS = ["signature", "trusted_key", "inclusion", "consistency", "completeness", "content"]
@@ -43,6 +45,8 @@ def test_files_as_people_save_them_read_alike_and_wrong_ones_are_named(verbatim,
     verbatim("verify", "--trust", saved["trust"], "--checkpoint", saved["checkpoint"]).ok()
     verbatim("verify", "--trust", saved["checkpoint"]).fails(2, "line 1")
     verbatim("verify", "--checkpoint", saved["trust"]).fails(2, "is not a checkpoint")
+    saved["checkpoint"].write_text(audited.checkpoint.read_text() * 2)
+    verbatim("verify", "--checkpoint", saved["checkpoint"]).fails(2, "more than one checkpoint")
     verbatim("verify", "--store", tmp_path / "none").fails(2, "no store")
     verbatim("verify", tmp_path / "none").fails(2, "none")
     assert not (tmp_path / "none").exists()
@@ -83,6 +87,16 @@ def test_a_bundle_needs_a_trust_file_and_cannot_show_completeness(verbatim, audi
     assert "no proof" in verbatim(*trusted, "--checkpoint", audited.checkpoint).fails(3).stdout
 
 
+def test_a_store_placed_in_a_bundle_does_not_vouch_for_it(verbatim, audited, tmp_path):
+    bundle = tmp_path / "bundle"
+    verbatim("log", "export", "--all", "-o", bundle).ok()
+    next((bundle / "openings").iterdir()).write_text("forged")
+    shutil.copy(verbatim.store / "audit.db", bundle)
+    verbatim("verify", bundle, "--trust", audited.trust).fails(2, "holds both")
+    shutil.copy(audited.checkpoint, verbatim.store)
+    verbatim("verify").ok()
+
+
 @pytest.fixture
 def verify_response(verbatim, audited, tmp_path):
     def verify(response, *flags, trust=audited.trust):
@@ -103,6 +117,52 @@ def test_a_saved_response_verifies_with_its_request(verify_response, audited, tm
     assert "the request file is not" in other.stdout
     verify_response(audited.responses[0], trust=None).fails(3)
     verify_response({**audited.responses[0], "audit": None}).fails(2, "audit.receipt")
+
+
+def test_a_verified_response_says_what_is_not_covered(verify_response, audited, tmp_path):
+    report = tmp_path / "report.html"
+    text = verify_response(audited.responses[0], "--report", report).ok().stdout
+    for words in ["logprobs, token ids and fingerprints", "pass --request"]:
+        assert words in text
+        assert words in report.read_text()
+    request = harness.write_json_lines(tmp_path / "request.json", QUESTIONS[:1])
+    found = verify_response(audited.responses[0], "--request", request, "--json").ok().json()
+    assert "logprobs" in found["not_covered"][0]
+    assert "--request" not in str(found["not_covered"])
+
+
+def test_a_saved_stream_verifies_only_whole_and_unchanged(verbatim, tiny_model, tmp_path):
+    more = {"stream": True, "n": 2, "max_tokens": 8, "ignore_eos": True, "seed": 1}
+    bodies = {
+        "/v1/chat/completions": question("Hi", **more, stream_options={"include_usage": True}),
+        "/v1/completions": {"prompt": "Once", **more},
+    }
+    server = Server(verbatim, tiny_model)
+    try:
+        replies = [server(path, body) for path, body in bodies.items()]
+    finally:
+        server.stop()
+    trust, saved = tmp_path / "trust.jsonl", tmp_path / "stream"
+    trust.write_text(verbatim("log", "key").ok().stdout)
+
+    def verify(data):
+        saved.write_bytes(data if isinstance(data, bytes) else json.dumps(data, indent=1).encode())
+        return verbatim("verify", saved, "--trust", trust)
+
+    def text_of(chunk):
+        choice = (chunk["choices"] or [{}])[0]
+        return choice.get("text") or choice.get("delta", {}).get("content")
+
+    for reply in replies:
+        chunks = reply.events()[:-1]
+        verify(reply.body).ok()
+        verify(b"\xef\xbb\xbf" + reply.body.replace(b"\n", b"\r\n").rstrip()).ok()
+        verify(chunks).ok()
+        at = next(i for i, chunk in enumerate(chunks) if text_of(chunk))
+        assert "not the output" in verify(chunks[:at] + chunks[at + 1 :]).fails(1).stdout
+        verify(chunks[: at + 1] + chunks[at:]).fails(1)
+        verify([*chunks, chunks[at]]).fails(1)
+        verify(chunks[:-1]).fails(2, "no audit.receipt")
 
 
 def another_signature(response):
@@ -130,13 +190,31 @@ def test_a_changed_response_fails(verify_response, audited, change, check):
     assert verify_response(response, "--json").fails(1).json()["checks"][check] == "fail"
 
 
-def test_a_response_under_a_retired_or_unknown_key_fails(verbatim, verify_response, audited):
+def test_a_rotation_makes_nothing_older_look_tampered(verbatim, verify_response, audited, tmp_path):
+    older, trust = tmp_path / "older", tmp_path / "trust.jsonl"
+    verbatim("log", "export", "--all", "-o", older).ok()
     verbatim("log", "rotate").ok()
-    retired, new = verbatim("log", "key").ok().stdout.splitlines()
-    trust = verbatim.folder / "trust.jsonl"
-    for line, words in [(retired, "is retired"), (new, "not signed with a key")]:
-        trust.write_text(line)
-        assert words in verify_response(audited.responses[0], trust=trust).fails(1).stdout
+    trust.write_text(verbatim("log", "key").ok().stdout)
+    response = verify_response(audited.responses[0], trust=trust).fails(3).stdout
+    assert f"verbatim log export {audited.id(0)}" in response
+    assert "ask for it again" in verbatim("verify", older, "--trust", trust).fails(3).stdout
+    verbatim("replay", older, "--trust", trust).fails(3, "ask for it again")
+    verify_response({**audited.responses[0], "id": "rcpt-other"}, trust=trust).fails(1)
+    assert "current trust file" in verbatim("verify", "--trust", audited.trust).fails(1).stdout
+
+    trust.write_text(trust.read_text().splitlines()[1])
+    unknown = verify_response(audited.responses[0], trust=trust).fails(1)
+    assert "not signed with a key" in unknown.stdout
+
+
+def test_a_stolen_key_counts_only_up_to_its_cut_off(verbatim, verify_response, audited, tmp_path):
+    entry = {**json.loads(audited.trust.read_text()), "until": audited.checkpoint.read_text()}
+    trust = harness.write_json_lines(tmp_path / "trust.jsonl", [entry])
+    assert "after its key" in verify_response(audited.responses[1], trust=trust).fails(1).stdout
+    verbatim("log", "export", audited.id(1), "-o", tmp_path / "late").ok()
+    verbatim("verify", tmp_path / "late", "--trust", trust).fails(1)
+    verbatim("log", "export", audited.id(0), "-o", tmp_path / "early", "--trust", trust).ok()
+    verbatim("verify", tmp_path / "early", "--trust", trust).ok()
 
 
 def test_the_report_stands_alone_and_keeps_users_text_as_text(verbatim, audited, tmp_path):

@@ -8,7 +8,7 @@
  * Version 1 is frozen. Every number is unsigned LEB128, below 2^32:
  *
  *   grammar = "VBG" version  n_sets set...  n_rules rule...
- *   set     = n_ranges (gap width)...   low = end of the last range + gap; high = low + width
+ *   set     = n_ranges (gap width)...   low = the last high + 1 (or 0) + gap; high = low + width
  *   rule    = (limit + 1, or 0 for none)  n_states state...        the first state is the start
  *   state   = (2 n_edges + accepts)  edge...
  *   edge    = (8 label + 2 kind + counted)  target                 a state of the same rule */

@@ -129,7 +129,7 @@ static bool any_plain_text_fits(masker *m, const parser_move *moves, size_t n)
 /* The k such that plain text goes on from `at` exactly if it has at most k characters; else 0. */
 static size_t plain_room(masker *m, const parser *p, const place *at)
 {
-    if (at->n_moves == 0)
+    if (at->n_moves == 0 || at->mid_char)
         return 0;
     const parser_move *moves = p->moves.at + at->first_move;
     m->sets.n = 0;

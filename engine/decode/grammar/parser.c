@@ -11,7 +11,7 @@ enum { MOST_OPEN_BYTES = 16 << 20 };
 /* Between characters, a place's key is the sorted items that the last character led to. Inside
  * one, it is this. */
 typedef struct {
-    place_id base;  /* where the character began; where it ends, if `bits` is DECIDED */
+    place_id base;  /* one byte earlier; where the character ends, if `bits` is DECIDED */
     uint32_t bits;  /* of the code point, so far */
     uint32_t left;  /* bytes to come */
     uint32_t bound; /* the next byte's least value, and its greatest times 256 */
@@ -234,6 +234,37 @@ static void open_items(parser *p, place_id id, word_span key)
     fill_range(at->next, 0, 255, id);
 }
 
+/* The code points that an undecided character may turn out to be. */
+static char_range completions(partial_char c)
+{
+    char_range all = {c.bits, c.bits};
+    for (uint32_t i = 0; i < c.left; i++) {
+        all.low = all.low << 6 | (i ? 0 : c.bound & 63);
+        all.high = all.high << 6 | (i ? 63 : c.bound >> 8 & 63);
+    }
+    return all;
+}
+
+/* Keeps only the moves that can still be taken, or a long list of words in one script would be
+ * searched again for each character of the vocabulary. */
+static void open_partial(parser *p, place *at, partial_char c)
+{
+    at->mid_char = true;
+    fill_range(at->next, c.bound % 256, c.bound / 256, PLACE_UNKNOWN);
+    if (c.bits == DECIDED)
+        return;
+    const place *before = parser_open(p, c.base); /* it may have been trimmed since */
+    char_range possible = completions(c);
+    at->first_move = (uint32_t)p->moves.n;
+    for (uint32_t i = 0; i < before->n_moves; i++) {
+        parser_move move = p->moves.at[before->first_move + i];
+        const char_range *r = form_find(p->form, move.set, possible.low);
+        if (r && r->low <= possible.high)
+            vec_push(&p->moves, move);
+    }
+    at->n_moves = (uint32_t)p->moves.n - at->first_move;
+}
+
 place *parser_open(parser *p, place_id id)
 {
     place *at = &p->places.at[id];
@@ -244,7 +275,7 @@ place *parser_open(parser *p, place_id id)
     vec_push(&p->open, id);
     word_span key = intern_get(&p->keys, id);
     if (key.n == PARTIAL_WORDS)
-        fill_range(at->next, key.at[3] % 256, key.at[3] / 256, PLACE_UNKNOWN);
+        open_partial(p, at, (partial_char){key.at[0], key.at[1], key.at[2], key.at[3]});
     else
         open_items(p, id, key);
     return at;
@@ -283,17 +314,17 @@ static void step_ascii(parser *p, place_id from, uint8_t byte)
     fill_ascii(at.next, alike, place_of_items(p));
 }
 
-/* Where the characters from `low` to `high` lead, or PLACE_UNKNOWN unless they all agree. */
-static place_id step_chars(parser *p, place_id from, uint32_t low, uint32_t high)
+/* Where the characters in `chars` lead, or PLACE_UNKNOWN unless they all agree. */
+static place_id step_chars(parser *p, place_id from, char_range chars)
 {
-    const place *at = parser_open(p, from); /* it may have been trimmed since the lead byte */
+    const place *at = &p->places.at[from];
     p->key.n = 0;
     for (uint32_t i = 0; i < at->n_moves; i++) {
         const parser_move *move = &p->moves.at[at->first_move + i];
-        const char_range *r = form_find(p->form, move->set, low);
-        if (!r || r->low > high)
+        const char_range *r = form_find(p->form, move->set, chars.low);
+        if (!r || r->low > chars.high)
             continue;
-        if (r->low > low || r->high < high)
+        if (r->low > chars.low || r->high < chars.high)
             return PLACE_UNKNOWN;
         push_item(&p->key, move->item);
     }
@@ -303,12 +334,7 @@ static place_id step_chars(parser *p, place_id from, uint32_t low, uint32_t high
 static place_id place_of_partial(parser *p, partial_char c)
 {
     if (c.bits != DECIDED) {
-        uint32_t low = c.bits, high = c.bits;
-        for (uint32_t i = 0; i < c.left; i++) {
-            low = low << 6 | (i ? 0 : c.bound & 63);
-            high = high << 6 | (i ? 63 : c.bound >> 8 & 63);
-        }
-        place_id end = step_chars(p, c.base, low, high);
+        place_id end = step_chars(p, c.base, completions(c));
         if (end != PLACE_UNKNOWN)
             c = (partial_char){end, DECIDED, c.left, c.bound};
     }
@@ -326,13 +352,16 @@ static partial_char after_lead(place_id from, uint8_t byte)
     return (partial_char){from, byte & 63u >> left, left, low | high << 8};
 }
 
-static void step_continuation(parser *p, place_id *next, const uint32_t *key, uint8_t byte)
+static void step_continuation(parser *p, place_id from, uint8_t byte)
 {
+    place_id *next = p->places.at[from].next;
+    const uint32_t *key = intern_get(&p->keys, from).at;
     partial_char c = {key[0], key[1], key[2] - 1, ANY_CONTINUATION};
     if (c.bits == DECIDED) {
         uint32_t bound = key[3];
         fill_range(next, bound % 256, bound / 256, place_of_partial(p, c));
     } else {
+        c.base = from;
         c.bits = c.bits << 6 | (byte & 63);
         next[byte] = place_of_partial(p, c);
     }
@@ -346,7 +375,7 @@ place_id parser_step(parser *p, place_id from, uint8_t byte)
     if (byte < 0x80)
         step_ascii(p, from, byte);
     else if (byte < 0xc0)
-        step_continuation(p, next, intern_get(&p->keys, from).at, byte);
+        step_continuation(p, from, byte);
     else
         next[byte] = place_of_partial(p, after_lead(from, byte));
     return next[byte];

@@ -35,6 +35,7 @@ typedef struct {
     uint32_t work;
     uint64_t visit; /* for whoever walks the places */
     bool accepts;
+    bool mid_char;  /* its moves are those that the character's first bytes have left possible */
     bool overflows; /* too ambiguous: every byte leads back here */
 } place;
 

@@ -33,6 +33,22 @@ def test_random_regexes_match_as_pythons_do(soaking):
             assert result["accepted"] == expected and result["dead_ends"] == 0, pattern
 
 
+def test_classes_that_split_the_bytes_of_a_character_match_as_pythons_do():
+    r = random.Random(2)
+    marks = [0x80, 0xC0, 0x800, 0x1000, 0x1040, 0xD7FE, 0xE001, 0x10000, 0x11000, 0x10FFFE]
+    texts = [chr(mark + step) + end for mark in marks for step in (-1, 0, 1) for end in "xy"]
+
+    def some_class():
+        a, b, c, d = sorted(r.sample([text[0] for text in texts[::2]], 4))
+        return f"[{a}-{b}{c}-{d}]"
+
+    patterns = [f"{some_class()}x|{some_class()}y" for _ in range(100)]
+    results = drive([{"kind": "regex", "source": p, "texts": texts, "walks": 2} for p in patterns])
+    for pattern, result in zip(patterns, results, strict=True):
+        assert result["accepted"] == [bool(re.fullmatch(pattern, text)) for text in texts], pattern
+        assert result["dead_ends"] == 0
+
+
 def joined(left, right):
     return {x + y for x in left for y in right if len(x + y) <= LONGEST}
 

@@ -105,6 +105,7 @@ const shape_case *case_and(algebra *a, const shape_case *x, const shape_case *y)
 {
     if (x == y || x == &any_case || y == &any_case)
         return x == &any_case ? y : x;
+    builder_spend(a->b, 1);
     shape_case c = {.min = MAX(x->min, y->min),
                     .max = MIN(x->max, y->max),
                     .text = language_and(a->b, x->text, y->text)};

@@ -76,6 +76,43 @@ static void lay_shape(emitter *e, shape s, rule r)
             builder_call(b, r.start, container_rule(e, k, s.cases[k].at[i]), r.end);
 }
 
+/* Whether all of a shape's values are in one case of `kind`. */
+static bool is_one_case(shape s, case_kind kind)
+{
+    size_t n = s.cases[kind].n;
+    s.cases[kind].n = 0;
+    return n == 1 && shape_is_empty(&s);
+}
+
+/* Adds the terms that every value of `s` has a member or an item of. */
+static void add_needed(algebra *a, shape s, intern_table *needed)
+{
+    const shape_case *c = is_one_case(s, OBJECTS) ? s.cases[OBJECTS].at[0] : NULL;
+    for (size_t i = 0; c && i < c->members.n && builder_spend(a->b, 1); i++)
+        if (c->members.at[i].required)
+            INTERN(needed, c->members.at[i].value);
+    c = is_one_case(s, ARRAYS) ? s.cases[ARRAYS].at[0] : NULL;
+    for (size_t i = 0; c && i < c->min && i <= c->prefix.n && builder_spend(a->b, 1); i++)
+        INTERN(needed, case_item(c, i));
+}
+
+/* Names a part that has no value although the whole needs one. Left to pruning, it would take the
+ * whole away without a word of where. */
+static void check_needed_parts(algebra *a, shape whole)
+{
+    intern_table needed = {0};
+    add_needed(a, whole, &needed);
+    for (uint32_t i = 0; i < intern_count(&needed) && !builder_failed(a->b); i++) {
+        term t = intern_get(&needed, i).at[0];
+        shape s = term_shape(a, t);
+        if (shape_is_empty(&s))
+            builder_fail(a->b, "it is required, and no value can satisfy it");
+        algebra_blame(a, (origin){term_schema(a, t), NULL});
+        add_needed(a, s, &needed);
+    }
+    intern_free(&needed);
+}
+
 status grammar_schema(grammar_builder *b, const json_t *schema, bool only_objects,
                       grammar_part *out, diag *err)
 {
@@ -88,6 +125,7 @@ status grammar_schema(grammar_builder *b, const json_t *schema, bool only_object
         s = (shape){.numbers = language_none, .cases[OBJECTS] = s.cases[OBJECTS]};
     if (shape_is_empty(&s))
         builder_fail(b, "no %s can satisfy it", only_objects ? "object" : "value");
+    check_needed_parts(&a, s);
     lay_shape(&e, s, root);
     algebra_blame(&a, (origin){schema, NULL});
     for (size_t i = 0; i < e.todo.n && !builder_failed(b); i++) {

@@ -115,7 +115,7 @@ static void add_named_member(object_layout *l, uint32_t from, progress p)
 {
     member m = l->c->members.at[p.next];
     region r = {NULL, m.value, 0};
-    for (size_t i = 0; i < l->c->witnesses.n; i++)
+    for (size_t i = 0; i < l->c->witnesses.n && builder_spend(l->b, m.name.n / 2); i++)
         r.witnesses |= (uint32_t)dfa_matches(l->c->witnesses.at[i].keys, m.name) << i;
     progress after = {AFTER_MEMBER, p.next + 1, p.count + 1, p.unmet};
     uint32_t open = r.witnesses & p.unmet & ~l->by_key, shown = 0;

@@ -70,7 +70,11 @@ language language_not(grammar_builder *b, language x)
 #define ATOM "[\\w!#$%&'*+/=?^`{|}~-]+"
 #define EMAIL ATOM "(\\." ATOM ")*@" LABEL("*") "(\\." LABEL("*") ")+"
 
+#define UUID(version, variant)                                                                     \
+    HEX "{8}-" HEX "{4}-" version HEX "{3}-" variant HEX "{3}-" HEX "{12}"
 #define POINTER "(/([^~/]|~[01])*)*"
+#define IPV4_INTERFACE IPV4 "(/([12]?\\d|3[0-2]))?"
+#define IPV6_INTERFACE IPV6 "(/([1-9]?\\d|1[01]\\d|12[0-8]))?"
 #define ANYTHING "[^]*"
 
 /* Where `maybe` is NULL it equals `sure`. Where `sure` is NULL, the format is refused. */
@@ -93,10 +97,22 @@ static const struct {
     {"uri-reference", URI_REFERENCE, "[!-~]*", 0},
     {"iri-reference", URI_REFERENCE, ANYTHING, 0},
     {"uri-template", URI_TEMPLATE, ANYTHING, 0},
-    {"uuid", HEX "{8}(-" HEX "{4}){3}-" HEX "{12}", NULL, 0},
+    {"uuid", UUID(HEX, HEX), NULL, 0},
     {"json-pointer", POINTER, NULL, 0},
     {"relative-json-pointer", "(0|[1-9]\\d*)(#|" POINTER ")", "\\d" ANYTHING, 0},
     {"regex", NULL, NULL, 0},
+    /* Pydantic's own, which it gives no pattern. Validators of schemas let anything pass. */
+    {"uuid1", UUID("1", "[89ABab]"), ANYTHING, 0},
+    {"uuid3", UUID("3", "[89ABab]"), ANYTHING, 0},
+    {"uuid4", UUID("4", "[89ABab]"), ANYTHING, 0},
+    {"uuid5", UUID("5", "[89ABab]"), ANYTHING, 0},
+    {"uuid6", UUID("6", "[89ABab]"), ANYTHING, 0},
+    {"uuid7", UUID("7", "[89ABab]"), ANYTHING, 0},
+    {"uuid8", UUID("8", "[89ABab]"), ANYTHING, 0},
+    {"ipvanyaddress", IPV4 "|" IPV6, ANYTHING, 0},
+    {"ipv4interface", IPV4_INTERFACE, ANYTHING, 0},
+    {"ipv6interface", IPV6_INTERFACE, ANYTHING, 0},
+    {"ipvanyinterface", IPV4_INTERFACE "|" IPV6_INTERFACE, ANYTHING, 0},
 };
 
 bool format_language(grammar_builder *b, span name, language *out, uint32_t *max_length)

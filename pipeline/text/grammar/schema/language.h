@@ -18,7 +18,7 @@ language language_and(grammar_builder *b, language x, language y);
 language language_or(grammar_builder *b, language x, language y);
 language language_not(grammar_builder *b, language x);
 
-/* Strings of a format, and their greatest length. False for a format that no draft defines. */
+/* Strings of a format, and their greatest length. False for a format that is not known. */
 bool format_language(grammar_builder *b, span name, language *out, uint32_t *max_length);
 
 /* Numbers. Unless a language is all numbers, its spellings have no exponent. Its `maybe` is only

@@ -112,7 +112,7 @@ shape shape_minus(algebra *a, shape x, shape y)
     x.constants &= ~y.constants;
     x.numbers = numbers_minus(a->b, x.numbers, y.numbers);
     for (case_kind k = 0; k < CASE_KINDS; k++)
-        for (size_t i = 0; i < y.cases[k].n; i++)
+        for (size_t i = 0; i < y.cases[k].n && x.cases[k].n && !algebra_halted(a); i++)
             x.cases[k] = cases_minus(a, k, x.cases[k], y.cases[k].at[i]);
     return x;
 }

@@ -173,6 +173,9 @@ class Card(pydantic.BaseModel):
 class Transfer(pydantic.BaseModel):
     kind: Literal["transfer"]
     reference: uuid.UUID
+    batch: pydantic.UUID4
+    sender: pydantic.IPvAnyAddress
+    gateway: pydantic.IPvAnyInterface
 
 
 class Invoice(pydantic.BaseModel):
@@ -217,6 +220,35 @@ def test_zod_style_schemas_with_lookahead():
         accepted(schema, [*good, '{"to":"a..b@c.de","age":3}', '{"to":"a@c.de","age":0}']) == good
     )
     assert assert_walks_are_valid([schema], drive([schema_request(schema, walks=20)])) > 15
+
+
+def test_formats_meet_the_patterns_and_bounds_that_zod_writes_beside_them():
+    clock = r"(?:[01]\d|2[0-3]):[0-5]\d(?::[0-5]\d(?:\.\d+)?)?"
+    moment = {"format": "date-time", "pattern": rf"^\d{{4}}-\d\d-\d\dT(?:{clock}(?:Z))$"}
+    good = ['"2024-02-29T10:00:00Z"']
+    bad = ['"2023-02-29T10:00:00Z"', '"2024-02-29T10:00Z"', '"2024-02-29T10:00:00+01:00"']
+    assert accepted(moment, good + bad) == good
+    safe = 2**53 - 1
+    texts = [str(n) for n in (-safe, safe, -safe - 1, safe + 1)]
+    assert accepted({"type": "integer", "minimum": -safe, "maximum": safe}, texts) == texts[:2]
+
+
+def test_a_required_part_that_nothing_satisfies_is_named():
+    nothing = {"type": "integer", "minimum": 3, "maximum": 2}
+    rows = {"type": "array", "minItems": 1, "items": nothing}
+    schema = {"type": "object", "properties": {"rows": rows}}
+    assert accepted(schema, ["{}", '{"rows":[3]}']) == ["{}"]
+    (result,) = drive([schema_request({**schema, "required": ["rows"]})])
+    assert "#/properties/rows/items: it is required" in result["error"]
+
+
+def test_alternatives_that_come_to_nothing_count_as_steps():
+    long = {"type": "array", "anyOf": [{"minItems": 2000 + i} for i in range(1000)]}
+    short = {"anyOf": [{"maxItems": i} for i in range(1000)]}
+    both = {"$ref": "#/$defs/long", "allOf": [{"$ref": "#/$defs/short"}]}
+    schema = {"$defs": {"long": long, "short": short}, "anyOf": [both] * 100 + [{"type": "null"}]}
+    (result,) = drive([schema_request(schema)])
+    assert "limit of 60000000 steps" in result["error"]
 
 
 CHAIN = {str(i): {"allOf": [{"$ref": f"#/$defs/{i + 1}"}]} for i in range(200)}

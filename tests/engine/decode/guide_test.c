@@ -78,6 +78,19 @@ START_TEST(a_grammar_starts_after_the_reasoning_which_a_budget_ends)
 }
 END_TEST
 
+START_TEST(a_stop_token_that_the_grammar_could_take_cannot_cut_it_short)
+{
+    diag err;
+    assert_ok(compile_regex(span_of("[ab]c+"), &the_job.grammar, &err));
+    vec_push(&the_job.stop.tokens, A);
+    guide *g = start(0);
+    ck_assert_uint_eq(allowed(g), BIT(B));
+    ck_assert(guide_push(g, B) && guide_push(g, C));
+    ck_assert_uint_eq(allowed(g), BIT(C) | BIT(A) | BIT(EOS));
+    guide_free(g);
+}
+END_TEST
+
 START_TEST(repetition_counts_the_prompt_and_frequency_only_the_output)
 {
     the_job.sampling.repetition_penalty = 2;
@@ -133,6 +146,7 @@ void add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_test(tests, a_grammar_starts_after_the_reasoning_which_a_budget_ends);
+    tcase_add_test(tests, a_stop_token_that_the_grammar_could_take_cannot_cut_it_short);
     tcase_add_test(tests, repetition_counts_the_prompt_and_frequency_only_the_output);
     tcase_add_test(tests, the_random_word_depends_on_seed_prompt_sample_and_position);
     tcase_add_test(tests, drafts_continue_an_earlier_passage_and_pause_after_misses);

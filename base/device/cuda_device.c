@@ -104,9 +104,16 @@ static void transfer(device *base, void *to, const void *from, size_t bytes,
         cuda_ok(d, cudaMemcpyAsync(to, from, bytes, direction, d->stream), "a copy");
 }
 
-static void gpu_upload(device *d, void *to, const void *from, size_t bytes)
+/* The caller may reuse ordinary memory at once, and CUDA does not promise to have read it by then:
+ * a GPU that can reach pageable memory needs no staging copy. */
+static void gpu_upload(device *base, void *to, const void *from, size_t bytes)
 {
-    transfer(d, to, from, bytes, cudaMemcpyHostToDevice);
+    cuda_device *d = (cuda_device *)base;
+    struct cudaPointerAttributes source;
+    transfer(base, to, from, bytes, cudaMemcpyHostToDevice);
+    if (bytes && cuda_ok(d, cudaPointerGetAttributes(&source, from), "a copy") &&
+        source.type != cudaMemoryTypeHost)
+        cuda_ok(d, cudaStreamSynchronize(d->stream), "its queued work");
 }
 
 static void gpu_download(device *d, void *to, const void *from, size_t bytes)

@@ -165,6 +165,20 @@ START_TEST(waiting_for_one_step_does_not_wait_for_the_next)
 }
 END_TEST
 
+START_TEST(ordinary_memory_may_be_reused_as_soon_as_it_is_uploaded)
+{
+    diag err;
+    echo e = open_echo();
+    int32_t word = 5;
+    e.d->ops->upload(e.d, e.on_device, &word, sizeof word);
+    word = 6;
+    e.d->ops->download(e.d, &word, e.on_device, sizeof word);
+    assert_ok(device_finish(e.d, &err));
+    ck_assert_int_eq(word, 5);
+    close_echo(&e);
+}
+END_TEST
+
 START_TEST(the_first_failure_is_kept_and_nothing_runs_after_it)
 {
     diag err;
@@ -200,6 +214,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, the_graph_unused_for_longest_makes_room);
     tcase_add_test(tests, no_graph_outlives_the_memory_that_it_may_use);
     tcase_add_test(tests, waiting_for_one_step_does_not_wait_for_the_next);
+    tcase_add_test(tests, ordinary_memory_may_be_reused_as_soon_as_it_is_uploaded);
     tcase_add_test(tests, the_first_failure_is_kept_and_nothing_runs_after_it);
     tcase_add_test(tests, a_crash_inside_a_graph_is_reported_by_the_wait);
 }

@@ -220,6 +220,13 @@ cudaError_t cudaFreeHost(void *memory)
     return deallocate(locked()->pinned, memory);
 }
 
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes *out, const void *host_memory)
+{
+    bool pinned = contains(locked()->pinned, host_memory, 1);
+    out->type = pinned ? cudaMemoryTypeHost : cudaMemoryTypeUnregistered;
+    return cudaSuccess;
+}
+
 cudaError_t cudaMemsetAsync(void *to, int byte, size_t bytes, cudaStream_t stream)
 {
     if (!contains(locked()->on_device, to, bytes))
@@ -234,13 +241,8 @@ cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpy
     bool up = direction == cudaMemcpyHostToDevice, down = direction == cudaMemcpyDeviceToHost;
     if (contains(all->on_device, to, bytes) == down || contains(all->on_device, from, bytes) == up)
         return cudaErrorInvalidValue;
-    if ((!up && !down) || contains(all->pinned, up ? from : to, bytes))
-        return enqueue(stream, [=] { memcpy(to, from, bytes); });
-    /* Ordinary host memory is done with on return. */
-    cudaError_t result = cudaStreamSynchronize(stream);
-    if (result == cudaSuccess)
-        memcpy(to, from, bytes);
-    return result;
+    /* Even with ordinary host memory, CUDA only says that the call might wait. */
+    return enqueue(stream, [=] { memcpy(to, from, bytes); });
 }
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t *out, unsigned /* flags */)

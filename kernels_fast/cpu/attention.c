@@ -5,7 +5,6 @@
  * Weights are a cubic's approximation of 2^(score - level). A query's level follows its largest
  * score lazily, so most blocks need no maximum across lanes and no rescaling. */
 #include "kernels_fast/cpu/entries.h"
-#include "kernels_invariant/cpu/simd_math.h"
 
 enum {
     TILE_QUERIES = 48,

@@ -1,10 +1,12 @@
-/* The matmul, by the shape of the batch. Few rows split k within a thread. A matrix with too few
- * panels for the threads has k split among them too. A large batch gains from neither, and takes
- * the invariant kernel's tiles. */
+/* The matmul, by the shape of the batch. Two rows split k within a thread. A matrix with too few
+ * panels for the threads has k split among them too. A large batch gains from neither: it takes
+ * narrower operands where those are faster, and otherwise the invariant kernel's tiles. */
 #include "kernels_fast/cpu/entries.h"
-#include "kernels_invariant/cpu/simd_math.h"
 
-enum { MOST_ROWS = 48 }; /* above this, a split's partial sums cost more than it gains */
+enum {
+    CHAIN_ROWS = 2, /* one row waits for memory alone, and three gain nothing from more chains */
+    MOST_ROWS = 48, /* above this, a split's partial sums cost more than it gains */
+};
 
 /* What one task has added up. A panel's first counts the arrivals of them all. */
 typedef struct {
@@ -22,11 +24,6 @@ typedef struct {
 arena fast_matmul_needs(int threads)
 {
     return (arena){.shared_bytes = 2 * PIECES_A_THREAD * (size_t)threads * sizeof(partial)};
-}
-
-INLINE vf approximate_gate(vf gate, vf up)
-{
-    return gate / (1.0f + vexp2_cubic(vmin(gate * -EXP_LOG2E, vsplat(EXP_RANGE)))) * up;
 }
 
 static void multiply_part(const plan *how, int32_t panel, int32_t way, partial *into)
@@ -84,7 +81,13 @@ void fast_matmul(kernel_table *table, const matmul_args *a)
     int32_t panels = panels_of(m);
     if (pool_threads(threads) > 1 && a->n_rows <= MOST_ROWS)
         how.ways = MIN(CEIL_DIV(PIECES_A_THREAD * pool_threads(threads), panels), how.chunks);
-    if (how.ways == 1 && a->n_rows > FEW_ROWS)
+#ifdef SIMD_AVX2
+    if (panels >= pool_threads(threads) && narrow_matmul_suits(a)) {
+        narrow_matmul(t, a);
+        return;
+    }
+#endif
+    if (how.ways == 1 && a->n_rows != CHAIN_ROWS)
         cpu_matmul(&t->plain.base, a);
     else
         pool_run(threads, (size_t)panels * (size_t)how.ways, panel_task, &how);

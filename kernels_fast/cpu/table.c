@@ -25,6 +25,7 @@ static void close_table(kernel_table *table)
 {
     fast_table *t = (fast_table *)table;
     release(table->device, &t->matmul);
+    release(table->device, &t->narrow);
     release(table->device, &t->attention);
     t->original->close(t->original);
     free(t);
@@ -44,6 +45,9 @@ static status take_over(unsigned operations, kernel_table **table, diag *err)
     if (operations & FAST_MATMUL) {
         base->matmul = fast_matmul;
         TRY(reserve(d, fast_matmul_needs(threads), &t->matmul, err));
+#ifdef SIMD_AVX2
+        TRY(reserve(d, narrow_matmul_needs(), &t->narrow, err));
+#endif
     }
     if (operations & FAST_ATTENTION) {
         base->attention = fast_attention;

@@ -2,7 +2,9 @@
 #include <stdio.h>
 
 #include "base/mem.h"
+#include "base/random.h"
 #include "engine/forward/backend.h"
+#include "kernels_invariant/math/bits.h"
 #include "tests/kernels_fast/tolerance.h"
 #include "tests/support/support.h"
 
@@ -103,9 +105,57 @@ START_TEST(a_mask_replaces_only_its_own_entries)
 }
 END_TEST
 
+enum { WIDE_ROWS = 200, WIDE_INPUTS = 16384 + 3, WIDE_OUTPUTS = 65 };
+
+/* So wide that it goes through in slabs of rows. Row 0 is zeros and row 1 has a NaN. Row 2 and
+ * output 0 are constant, which gives the largest sum that any two chunks can have. */
+static float *wide_product(unsigned operations)
+{
+    kernel_table *t = threaded_table(2, operations);
+    rng random = {1};
+    matrix m = {.type = DTYPE_BF16, .outputs = WIDE_OUTPUTS, .inputs = WIDE_INPUTS};
+    uint16_t *weights = mem_new((size_t)WIDE_OUTPUTS * WIDE_INPUTS, sizeof *weights);
+    float *x = mem_new((size_t)WIDE_ROWS * WIDE_INPUTS, sizeof *x);
+    float *constant = x + 2 * (size_t)WIDE_INPUTS;
+    for (size_t i = 0; i < (size_t)WIDE_OUTPUTS * WIDE_INPUTS; i++)
+        weights[i] = bf16_round(i < WIDE_INPUTS ? 0.00761f : rng_signed(&random));
+    for (size_t i = WIDE_INPUTS; i < (size_t)WIDE_ROWS * WIDE_INPUTS; i++)
+        x[i] = i / WIDE_INPUTS == 2 ? 1.0f : rng_signed(&random);
+    x[WIDE_INPUTS + 700] = NAN;
+
+    void *operand = mem_new(t->operand_bytes(WIDE_ROWS, WIDE_INPUTS), 1);
+    float *out = mem_new((size_t)WIDE_ROWS * WIDE_OUTPUTS, sizeof *out);
+    m.packed = aligned_alloc(256, ROUND_UP(t->packed_bytes(&m), 256));
+    memset(m.packed, 0, t->packed_bytes(&m));
+    t->pack_weights(t, &(pack_args){&m, 0, 0, WIDE_OUTPUTS, weights});
+    t->norm(t, &(norm_args){WIDE_ROWS, WIDE_INPUTS, x, NULL, constant, 1e-6f, operand});
+    t->matmul(t, &(matmul_args){&m, WIDE_ROWS, operand, out, false});
+    free(m.packed);
+    free(operand);
+    free(x);
+    free(weights);
+    close_table(t);
+    return out;
+}
+
+START_TEST(a_large_batch_neither_overflows_nor_hides_nor_spreads_a_nan)
+{
+    float *got = wide_product(FAST_MATMUL), *want = wide_product(0);
+    double typical = sqrt(WIDE_INPUTS / 3.0);
+    for (size_t i = 0; i < (size_t)WIDE_ROWS * WIDE_OUTPUTS; i++)
+        if (i / WIDE_OUTPUTS == 1)
+            ck_assert(isnan(got[i]));
+        else if (!(fabsf(got[i] - want[i]) <= TOLERANCE_F32 * typical))
+            ck_abort_msg("result %zu is %g, not %g", i, got[i], want[i]);
+    free(got);
+    free(want);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, each_kernel_is_within_its_tolerance, 0, COUNT_OF(settings));
+    tcase_add_test(tests, a_large_batch_neither_overflows_nor_hides_nor_spreads_a_nan);
     tcase_add_loop_test(tests, how_the_work_is_split_changes_bits, 0, FAST_OPERATIONS);
     tcase_add_loop_test(tests, which_thread_finishes_first_changes_nothing, 0, FAST_OPERATIONS);
     tcase_add_loop_test(tests, a_mask_replaces_only_its_own_entries, 0, FAST_ALL + 1);

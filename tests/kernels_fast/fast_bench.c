@@ -10,7 +10,7 @@
 #include "base/random.h"
 #include "engine/forward/backend.h"
 
-enum { ROUNDS = 15, MAX_ROWS = 512, MAX_SPANS = 64, MAX_PAGES = 256, POOL_BYTES = 512 << 20 };
+enum { ROUNDS = 31, MAX_ROWS = 512, MAX_SPANS = 64, MAX_PAGES = 256, POOL_BYTES = 512 << 20 };
 
 #define ROUND_SECONDS 0.002
 
@@ -83,19 +83,28 @@ static double seconds_each(rig *r, void (*run)(rig *, kernel_table *), int mode,
     return (clock_seconds() - start) / calls;
 }
 
-/* The best round of each, which is the one that other programs disturbed least. */
+static int by_ratio(const void *a, const void *b)
+{
+    const double *x = a, *y = b;
+    return (x[0] * y[1] > y[0] * x[1]) - (x[0] * y[1] < y[0] * x[1]);
+}
+
+/* Prints the round whose ratio is the median. */
 static void compare(rig *r, void (*run)(rig *, kernel_table *))
 {
     int calls = (int)ceil(ROUND_SECONDS / seconds_each(r, run, 0, 2));
-    double best[2] = {INFINITY, INFINITY};
-    for (int turn = 0; turn < 2 * ROUNDS; turn++)
-        best[turn % 2] = fmin(best[turn % 2], seconds_each(r, run, turn % 2, calls));
-    printf("%12.1f %10.1f %8.2f\n", best[0] * 1e6, best[1] * 1e6, best[0] / best[1]);
+    double rounds[ROUNDS][2], *middle = rounds[ROUNDS / 2];
+    for (int turn = 0; turn < 2 * ROUNDS; turn++) {
+        int mode = (turn + turn / 2) % 2;
+        rounds[turn / 2][mode] = seconds_each(r, run, mode, calls);
+    }
+    qsort(rounds, ROUNDS, sizeof rounds[0], by_ratio);
+    printf("%12.1f %10.1f %8.2f\n", middle[0] * 1e6, middle[1] * 1e6, middle[0] / middle[1]);
 }
 
 static void compare_matmuls(rig *r, const model_shape *s)
 {
-    static const int32_t rows[] = {1, 2, 3, 4, 8, 16, 48, 128, MAX_ROWS};
+    static const int32_t rows[] = {1, 2, 3, 4, 8, 16, 40, 64, 128, MAX_ROWS};
     const matrix matrices[] = {
         {.outputs = (s->heads + 2 * s->kv_heads) * s->head_dim, .inputs = s->hidden},
         {.outputs = s->mlp, .inputs = s->hidden, .gated = true},

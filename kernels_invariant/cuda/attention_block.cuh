@@ -5,8 +5,7 @@
  * each fragment; half 1 is eight rows on, in values 2 and 3. */
 #pragma once
 
-#include "kernels_invariant/cuda/launch.cuh"
-#include "kernels_invariant/math/layer.h"
+#include "kernels_invariant/cuda/exact_math.cuh"
 
 constexpr int KEY_FRAGMENTS = PAGE_TOKENS / 8, KEY_STEPS = PAGE_TOKENS / 16;
 constexpr int SEGMENT_KEYS = SEGMENT_PAGES * PAGE_TOKENS;
@@ -96,9 +95,9 @@ template <int N> struct softmax_state {
     float out[N][4] = {};
 };
 
-DEVICE float weigh(float score, float peak, float scale)
+template <class Math> DEVICE float weigh(float score, float peak, float scale)
 {
-    return exp2_cubic((score - peak) * scale);
+    return Math::power_of_two((score - peak) * scale);
 }
 
 DEVICE void hide_unseen_keys(float (&scores)[KEY_FRAGMENTS][4], int half, int block, int position,
@@ -116,7 +115,7 @@ DEVICE void hide_unseen_keys(float (&scores)[KEY_FRAGMENTS][4], int half, int bl
 
 /* Raises one half's peaks to cover the block, and turns its scores into weights, laid out as the
  * next product's left operand. */
-template <int N>
+template <class Math, int N>
 DEVICE void weigh_block(softmax_state<N> &state, uint32_t (&weights)[KEY_STEPS][4],
                         const float (&scores)[KEY_FRAGMENTS][4], int half, float scale)
 {
@@ -126,7 +125,7 @@ DEVICE void weigh_block(softmax_state<N> &state, uint32_t (&weights)[KEY_STEPS][
         peak = max(peak, max(scores[j][2 * half], scores[j][2 * half + 1]));
     peak = warp_max(peak, 4);
     if (__any_sync(ALL_LANES, peak != state.peak[half])) { /* else every factor is exactly 1 */
-        float factor = weigh(state.peak[half], peak, scale);
+        float factor = weigh<Math>(state.peak[half], peak, scale);
         state.peak[half] = peak;
         UNROLL
         for (int i = 2 * half; i < 2 * half + 2; i++) {
@@ -138,8 +137,9 @@ DEVICE void weigh_block(softmax_state<N> &state, uint32_t (&weights)[KEY_STEPS][
     }
     UNROLL
     for (int j = 0; j < KEY_FRAGMENTS; j++)
-        weights[j / 2][j % 2 * 2 + half] = bf16_pair(weigh(scores[j][2 * half], peak, scale),
-                                                     weigh(scores[j][2 * half + 1], peak, scale));
+        weights[j / 2][j % 2 * 2 + half] =
+            bf16_pair(weigh<Math>(scores[j][2 * half], peak, scale),
+                      weigh<Math>(scores[j][2 * half + 1], peak, scale));
 }
 
 /* Adds weights x values, for the 8 N dimensions from `first_d` on. */
@@ -177,9 +177,9 @@ DEVICE void store_half(const softmax_state<N> &state, int half, void *out, int c
 }
 
 /* Raises `total` to cover `part`, and gives the factors that fold the two. */
-DEVICE float2 fold_factors(float &total, float part, float scale)
+template <class Math> DEVICE float2 fold_factors(float &total, float part, float scale)
 {
     float before = total;
     total = max(total, part);
-    return {weigh(before, total, scale), weigh(part, total, scale)};
+    return {weigh<Math>(before, total, scale), weigh<Math>(part, total, scale)};
 }

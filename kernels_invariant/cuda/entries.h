@@ -66,6 +66,9 @@ extern const size_t n_matmul_variants;
 
 bool variant_fits(const matmul_variant *v, const cuda_device *gpu);
 
+/* An estimate of what the busiest multiprocessor spends on each 64 of k. */
+int64_t variant_cycles(const matmul_variant *v, const matmul_args *a, int multiprocessors);
+
 /* The usable variant that should be fastest. */
 const matmul_variant *choose_variant(const cuda_table *t, const matmul_args *a);
 

@@ -15,8 +15,7 @@ bool variant_fits(const matmul_variant *v, const cuda_device *gpu)
     return v->shared_bytes <= gpu->shared_bytes && (!v->wgmma || gpu->base.capability == 90);
 }
 
-/* What the busiest multiprocessor spends on each 64 of k. */
-static int64_t estimated_cycles(const matmul_variant *v, const matmul_args *a, int multiprocessors)
+int64_t variant_cycles(const matmul_variant *v, const matmul_args *a, int multiprocessors)
 {
     int64_t tiles = (int64_t)CEIL_DIV(packed_rows(a->weights), v->weight_rows * v->cluster) *
                     v->cluster * CEIL_DIV(a->n_rows, v->token_rows);
@@ -32,7 +31,7 @@ const matmul_variant *choose_variant(const cuda_table *t, const matmul_args *a)
     const matmul_variant *best = NULL;
     int64_t least = INT64_MAX;
     for (size_t i = 0; i < n_matmul_variants; i++) {
-        int64_t cycles = estimated_cycles(&matmul_variants[i], a, t->gpu->multiprocessors);
+        int64_t cycles = variant_cycles(&matmul_variants[i], a, t->gpu->multiprocessors);
         if (t->usable_variants >> i & 1 && !matmul_variants[i].candidate && cycles < least) {
             best = &matmul_variants[i];
             least = cycles;

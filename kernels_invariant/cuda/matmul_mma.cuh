@@ -9,6 +9,7 @@
 /* The block's warps form a grid over the tile. A stage holds DEPTH tiles of k. */
 template <int WEIGHTS_, int TOKENS_, int WARPS_DOWN_, int WARPS_ACROSS, int DEPTH_, int STAGES_>
 struct mma_shape {
+    using math = exact_math;
     static constexpr int WEIGHTS = WEIGHTS_, TOKENS = TOKENS_, WARPS_DOWN = WARPS_DOWN_;
     static constexpr int DEPTH = DEPTH_, STAGES = STAGES_;
     static constexpr int THREADS = WARPS_DOWN * WARPS_ACROSS * WARP;
@@ -21,13 +22,13 @@ struct mma_shape {
 
 /* Copies up to ROWS lines. What the others hold reaches only sums that are never stored. */
 template <int ROWS, int THREADS>
-DEVICE void copy_lines(uint32_t to, const char *from, int k_tiles, int rows_left)
+DEVICE void copy_lines(uint32_t to, const char *from, int k_stride, int rows_left)
 {
     int bytes = min(ROWS, rows_left) * LINE_BYTES, mine = (int)threadIdx.x * 16;
     UNROLL
     for (int at = 0; at < ROWS * LINE_BYTES; at += THREADS * 16)
         if (at + mine < bytes)
-            copy_async(to + at + mine, from + (size_t)(at / TILE_BYTES * TILE_BYTES) * k_tiles +
+            copy_async(to + at + mine, from + (size_t)(at / TILE_BYTES * TILE_BYTES) * k_stride +
                                            at % TILE_BYTES + mine);
 }
 
@@ -45,10 +46,10 @@ template <class S> DEVICE void load_stage(const product &p, corner at, int first
         if (k >= p.k_tiles)
             break;
         uint32_t to = slice_of<S>(first_k_tile) + i * S::SLICE_BYTES;
-        copy_lines<S::WEIGHTS, S::THREADS>(to, line_at(p.weights, p, at.weight, k), p.k_tiles,
+        copy_lines<S::WEIGHTS, S::THREADS>(to, line_at(p.weights, p, at.weight, k), p.k_stride,
                                            p.weight_rows - at.weight);
         copy_lines<S::TOKENS, S::THREADS>(to + S::WEIGHTS * LINE_BYTES,
-                                          line_at(p.tokens, p, at.token, k), p.k_tiles,
+                                          line_at(p.tokens, p, at.token, k), p.k_stride,
                                           p.token_rows - at.token);
     }
     copy_commit();
@@ -81,7 +82,7 @@ DEVICE void multiply_slice(float (&sums)[DOWN][ACROSS][4], uint32_t weights, uin
     }
 }
 
-template <class S> static __global__ void __launch_bounds__(S::THREADS, 1) matmul_mma(product p)
+template <class S> DEVICE void multiply_block(const product &p)
 {
     corner at = corner_of<S::WEIGHTS, S::TOKENS>(p, (int)blockIdx.x);
     corner mine = {warp() % S::WARPS_DOWN * S::DOWN * 16, warp() / S::WARPS_DOWN * S::ACROSS * 8};
@@ -107,15 +108,26 @@ template <class S> static __global__ void __launch_bounds__(S::THREADS, 1) matmu
     }
     UNROLL
     for (int i = 0; i < S::DOWN; i++)
-        store_strip(p, {at.weight + mine.weight + i * 16, at.token + mine.token}, sums[i]);
+        store_strip<typename S::math>(p, {at.weight + mine.weight + i * 16, at.token + mine.token},
+                                      sums[i]);
+}
+
+template <class S> static __global__ void __launch_bounds__(S::THREADS, 1) matmul_mma(product p)
+{
+    multiply_block<S>(p);
+}
+
+template <class S> static launch_shape mma_launch_shape(const product &p)
+{
+    dim3 grid(CEIL_DIV(p.weight_rows, S::WEIGHTS) * CEIL_DIV(p.token_rows, S::TOKENS));
+    return {grid, S::THREADS, S::SHARED_BYTES};
 }
 
 template <class S>
 static void launch_mma(cuda_table *t, const matmul_variant *v, const matmul_args *a)
 {
     product p = product_for(t, a);
-    dim3 grid(CEIL_DIV(p.weight_rows, S::WEIGHTS) * CEIL_DIV(p.token_rows, S::TOKENS));
-    launch(&t->base, v->name, matmul_mma<S>, {grid, S::THREADS, S::SHARED_BYTES}, p);
+    launch(&t->base, v->name, matmul_mma<S>, mma_launch_shape<S>(p), p);
 }
 
 template <class S> constexpr matmul_variant mma_variant(const char *name) noexcept

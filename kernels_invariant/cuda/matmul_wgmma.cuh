@@ -9,6 +9,7 @@
 #include "kernels_invariant/cuda/product.cuh"
 
 template <int WEIGHTS_, int TOKENS_, int STAGES_, int CLUSTER_> struct wgmma_shape {
+    using math = exact_math;
     static constexpr int WEIGHTS = WEIGHTS_, TOKENS = TOKENS_, STAGES = STAGES_, CLUSTER = CLUSTER_;
     static constexpr int MULTIPLYING_WARPS = WEIGHTS / 16;
     /* 128 sums and an epilogue do not fit the 168 registers that nine or more warps get each. Then
@@ -138,7 +139,7 @@ template <class S> DEVICE void multiply_tile(const product &p, corner at, ring<S
     wgmma_wait<0>();
     pin(sums);
     release_stage(r, previous);
-    store_strip(p, {at.weight + warp() * 16, at.token}, sums);
+    store_strip<typename S::math>(p, {at.weight + warp() * 16, at.token}, sums);
 }
 
 template <class S> DEVICE corner corner_in_cluster(const product &p, int index)
@@ -195,13 +196,18 @@ template <class S> static __global__ void __launch_bounds__(S::THREADS, 1) matmu
         follow_previous_kernel();
 }
 
+template <class S> static launch_shape wgmma_launch_shape(const cuda_table *t, const product &p)
+{
+    int resident = t->gpu->multiprocessors * (t->gpu->shared_bytes / (S::SHARED_BYTES + 512));
+    dim3 grid(MIN(cluster_tiles<S>(p), MAX(resident / S::CLUSTER, 1)) * S::CLUSTER);
+    return {grid, S::THREADS, S::SHARED_BYTES, S::CLUSTER};
+}
+
 template <class S>
 static void launch_wgmma(cuda_table *t, const matmul_variant *v, const matmul_args *a)
 {
     product p = product_for(t, a);
-    int resident = t->gpu->multiprocessors * (t->gpu->shared_bytes / (S::SHARED_BYTES + 512));
-    dim3 grid(MIN(cluster_tiles<S>(p), MAX(resident / S::CLUSTER, 1)) * S::CLUSTER);
-    launch(&t->base, v->name, matmul_wgmma<S>, {grid, S::THREADS, S::SHARED_BYTES, S::CLUSTER}, p);
+    launch(&t->base, v->name, matmul_wgmma<S>, wgmma_launch_shape<S>(t, p), p);
 }
 
 template <class S> constexpr matmul_variant wgmma_variant(const char *name) noexcept

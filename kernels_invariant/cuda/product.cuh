@@ -4,13 +4,12 @@
  * weights are always the instruction's tall operand: then a batch of 8 wastes no tensor work. */
 #pragma once
 
-#include "kernels_invariant/cuda/launch.cuh"
-#include "kernels_invariant/math/layer.h"
+#include "kernels_invariant/cuda/exact_math.cuh"
 
 struct product {
     const char *weights, *tokens; /* tiled */
     int weight_rows, token_rows;  /* the weights' are padded to whole tiles */
-    int k_tiles;
+    int k_tiles, k_stride;        /* tiles of k: those to multiply, and those in a whole row */
     int outputs;
     const float *bias;
     void *out;
@@ -27,7 +26,7 @@ static inline product product_for(const cuda_table *t, const matmul_args *a)
     p.tokens = (const char *)a->in;
     p.weight_rows = packed_rows(m);
     p.token_rows = a->n_rows;
-    p.k_tiles = CEIL_DIV(m->inputs, TILE);
+    p.k_tiles = p.k_stride = CEIL_DIV(m->inputs, TILE);
     p.outputs = m->outputs;
     p.bias = m->bias;
     p.out = a->out;
@@ -56,7 +55,7 @@ template <int WEIGHTS, int TOKENS> DEVICE corner corner_of(const product &p, int
 /* The lines from `row` to the end of its tile are contiguous. */
 DEVICE const char *line_at(const char *tiled, const product &p, unsigned row, int k_tile)
 {
-    return tiled + ((size_t)(row / TILE) * p.k_tiles + k_tile) * TILE_BYTES +
+    return tiled + ((size_t)(row / TILE) * p.k_stride + k_tile) * TILE_BYTES +
            row % TILE * LINE_BYTES;
 }
 
@@ -82,7 +81,8 @@ DEVICE float bias_at(const product &p, int part, int output)
 }
 
 /* A fragment's upper rows are gates, and its lower rows their up projections. */
-template <int N> DEVICE void store_gated(const product &p, corner at, const float (&sums)[N][4])
+template <class Math, int N>
+DEVICE void store_gated(const product &p, corner at, const float (&sums)[N][4])
 {
     int output = at.weight / 2 + lane() / 4;
     float gate_bias = bias_at(p, 0, output), up_bias = bias_at(p, 1, output);
@@ -91,8 +91,8 @@ template <int N> DEVICE void store_gated(const product &p, corner at, const floa
         int token = at.token + j * 8 + lane() % 4 * 2;
         if (token >= p.token_rows)
             return;
-        uint32_t pair = bf16_pair(silu_gate(sums[j][0] + gate_bias, sums[j][2] + up_bias),
-                                  silu_gate(sums[j][1] + gate_bias, sums[j][3] + up_bias));
+        uint32_t pair = bf16_pair(Math::gate(sums[j][0] + gate_bias, sums[j][2] + up_bias),
+                                  Math::gate(sums[j][1] + gate_bias, sums[j][3] + up_bias));
         if (output >= p.outputs)
             pair = 0;
         ((uint16_t *)p.out)[tiled_index(p.outputs, token, output)] = (uint16_t)pair;
@@ -130,12 +130,13 @@ template <int N> DEVICE void store_plain(const product &p, corner at, const floa
 }
 
 /* Stores a warp's 16 weight rows by 8 N tokens. */
-template <int N> DEVICE void store_strip(const product &p, corner at, const float (&sums)[N][4])
+template <class Math, int N>
+DEVICE void store_strip(const product &p, corner at, const float (&sums)[N][4])
 {
     if (at.weight >= p.weight_rows)
         return;
     if (p.gated)
-        store_gated(p, at, sums);
+        store_gated<Math>(p, at, sums);
     else
         store_plain(p, at, sums);
 }

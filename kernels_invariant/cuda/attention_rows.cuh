@@ -1,0 +1,200 @@
+/* Which queries a thread block of attention takes, how it adds a block of keys to them, and where
+ * their results go. How the keys are divided is left to the kernel. */
+#pragma once
+
+#include "kernels_invariant/cuda/attention_block.cuh"
+
+static inline attention_job attention_job_for(const kernel_table *t, const attention_args *a)
+{
+    const kernel_limits &shape = t->limits;
+    float scale = attention_scale(1, shape.head_dim);
+    return {*a, shape.heads, shape.kv_heads, shape.heads / shape.kv_heads, scale, 0, 0, nullptr};
+}
+
+/* ---- Prefill ---- */
+
+/* A block's rows are (token, head) pairs of one KV head, so that the whole group shares its loads.
+ */
+constexpr int PREFILL_WARPS = 4, PREFILL_ROWS = PREFILL_WARPS * 16;
+
+/* Numbers the tiles of rows, without a running sum: this leaves each span enough, and at most one
+ * to spare. For the span after the last, it is their count. */
+MATH_FN int first_tile_of(int span, int first_row, int n_decodes, int group)
+{
+    return (first_row - n_decodes) * group / PREFILL_ROWS + span - n_decodes;
+}
+
+/* Empty if every span decodes. */
+static inline dim3 prefill_grid(const attention_job &job)
+{
+    const step_rows &rows = job.a.rows;
+    if (rows.n_spans == rows.n_decodes)
+        return dim3(0);
+    return dim3(first_tile_of(rows.n_spans, rows.n_rows, rows.n_decodes, job.group) * job.kv_heads);
+}
+
+template <int DIM, class Math>
+DEVICE void add_prefill_block(softmax_state<DIM / 8> &state, const attention_job &job,
+                              const uint32_t (&q)[DIM / 16][4], uint32_t stage, int block,
+                              const int positions[2])
+{
+    float scores[KEY_FRAGMENTS][4] = {};
+    uint32_t weights[KEY_STEPS][4];
+    score_keys<DIM>(scores, q, stage, 0);
+    UNROLL
+    for (int half = 0; half < 2; half++) {
+        hide_unseen_keys(scores, half, block, positions[half], job.a.window);
+        weigh_block<Math>(state, weights, scores, half, job.scale);
+    }
+    add_values(state, weights, stage + VALUES_OFFSET<DIM>, 0);
+}
+
+/* A prefill kernel's whole body. WALK(job, keys, q, positions) gives the state of all the keys, for
+ * two halves at those positions. The tiles with most keys start first, so that short ones fill the
+ * end. */
+template <int DIM, auto WALK> DEVICE void prefill_tile(const attention_job &job)
+{
+    follow_previous_kernel();
+    const step_rows &rows = job.a.rows;
+    int tile = (int)(gridDim.x - 1 - blockIdx.x) / job.kv_heads,
+        kv_head = (int)blockIdx.x % job.kv_heads;
+    auto first_tile = [&](int s) {
+        return first_tile_of(s, rows.spans[s].first_row, rows.n_decodes, job.group);
+    };
+    int s =
+        last_span_that(rows.n_decodes, rows.n_spans, [&](int i) { return first_tile(i) <= tile; });
+    row_span span = rows.spans[s];
+    int first = (tile - first_tile(s)) * PREFILL_ROWS, count = span.n_rows * job.group;
+    if (first >= count)
+        return;
+
+    uint32_t q[DIM / 16][4];
+    int pairs[2], positions[2];
+    UNROLL
+    for (int half = 0; half < 2; half++) {
+        pairs[half] = first + warp() * 16 + half * 8 + lane() / 4;
+        int token = min(pairs[half], count - 1) / job.group;
+        positions[half] = span.first_position + token;
+        load_query<DIM>(q, half, job, span.first_row + token,
+                        kv_head * job.group + pairs[half] % job.group);
+    }
+    key_range keys = {rows.pages + span.first_page, kv_head,
+                      first_key(span.first_position + first / job.group, job.a.window),
+                      span.first_position + (min(first + PREFILL_ROWS, count) - 1) / job.group + 1};
+    softmax_state<DIM / 8> state = WALK(job, keys, q, positions);
+    UNROLL
+    for (int half = 0; half < 2; half++)
+        if (pairs[half] < count)
+            store_half(state, half, job.a.out, job.heads * DIM,
+                       span.first_row + pairs[half] / job.group,
+                       (kv_head * job.group + pairs[half] % job.group) * DIM);
+}
+
+/* ---- Decode: the grid is heads, spans, and parts of the keys ---- */
+
+/* A block takes up to eight heads of one KV head, as the rows of half 0. A chain over keys cannot
+ * be split, so its warps share out the keys only to score them. Each then weighs them all, and
+ * adds up a quarter of the dimensions. */
+constexpr int DECODE_WARPS = KEY_STEPS, DECODE_STAGES = 3, DECODE_HEADS = 8;
+
+template <int DIM>
+constexpr int DECODE_SHARED_BYTES = DECODE_STAGES * KV_STAGE_BYTES<DIM> + KEY_FRAGMENTS * WARP * 8;
+
+static inline int decode_head_blocks(const attention_job &job)
+{
+    return job.kv_heads * CEIL_DIV(job.group, DECODE_HEADS);
+}
+
+/* The parts that make enough blocks to fill the GPU twice over. One for every part that a sequence
+ * might have would mostly be empty, and those take time too. */
+static inline int ways_to_fill(const cuda_table *t, int blocks)
+{
+    constexpr int BLOCKS_A_MULTIPROCESSOR = 4;
+    return CEIL_DIV(BLOCKS_A_MULTIPROCESSOR * t->gpu->multiprocessors, blocks);
+}
+
+/* A lane past the end of the group repeats its last head, and is not `wanted`. */
+struct decode_rows {
+    int row, position, head;
+    bool wanted;
+    key_range keys;
+};
+
+DEVICE decode_rows decode_rows_of(const attention_job &job)
+{
+    row_span span = job.a.rows.spans[job.first_span + blockIdx.y];
+    int kv_head = (int)blockIdx.x % job.kv_heads, position = span.first_position;
+    int in_group = (int)blockIdx.x / job.kv_heads * DECODE_HEADS + lane() / 4;
+    int head = kv_head * job.group + min(in_group, job.group - 1);
+    key_range keys = {job.a.rows.pages + span.first_page, kv_head,
+                      first_key(position, job.a.window), position + 1};
+    return {span.first_row, position, head, in_group < job.group, keys};
+}
+
+template <int DIM>
+DEVICE float *partial_of(const attention_job &job, int span, int head, int segment)
+{
+    return job.partials +
+           (((size_t)span * job.heads + head) * job.segments + segment) * (DIM + PARTIAL_EXTRA);
+}
+
+template <int DIM, int N> DEVICE void store_partial(const softmax_state<N> &state, float *partial)
+{
+    if (warp() == 0 && lane() % 4 == 0)
+        *(float2 *)(partial + DIM) = {state.peak[0], state.sum[0]};
+    UNROLL
+    for (int j = 0; j < N; j++)
+        ((float2 *)partial)[(warp() * N + j) * 4 + lane() % 4] = {state.out[j][0], state.out[j][1]};
+}
+
+template <int DIM, class Math, int N>
+DEVICE void add_decode_block(softmax_state<N> &state, const attention_job &job,
+                             const uint32_t (&q)[DIM / 16][4], uint32_t stage, int block,
+                             int position)
+{
+    auto *exchange = (float2 *)(shared_memory() + DECODE_STAGES * KV_STAGE_BYTES<DIM>)+lane();
+    float mine[2][4] = {}, scores[KEY_FRAGMENTS][4] = {};
+    uint32_t weights[KEY_STEPS][4] = {};
+    score_keys<DIM>(mine, q, stage, warp() * 16);
+    UNROLL
+    for (int j = 0; j < 2; j++)
+        exchange[(2 * warp() + j) * WARP] = {mine[j][0], mine[j][1]};
+    __syncthreads();
+    UNROLL
+    for (int j = 0; j < KEY_FRAGMENTS; j++) {
+        float2 pair = exchange[j * WARP];
+        scores[j][0] = pair.x, scores[j][1] = pair.y;
+    }
+    hide_unseen_keys(scores, 0, block, position, job.a.window);
+    weigh_block<Math>(state, weights, scores, 0, job.scale);
+    add_values(state, weights, stage + VALUES_OFFSET<DIM>, warp() * N * 8);
+}
+
+/* Into the operand if the state is `whole`, and otherwise as that partial. */
+template <int DIM, int N>
+DEVICE void store_decoded(const softmax_state<N> &state, const attention_job &job,
+                          const decode_rows &mine, bool whole, int segment)
+{
+    if (mine.wanted && whole)
+        store_half(state, 0, job.a.out, job.heads * DIM, mine.row,
+                   mine.head * DIM + warp() * N * 8);
+    else if (mine.wanted)
+        store_partial<DIM>(state, partial_of<DIM>(job, (int)blockIdx.y, mine.head, segment));
+}
+
+/* Folds partials in rising order, on a grid of heads and spans with one thread a dimension. */
+template <int DIM, class Math>
+DEVICE void fold_partials(const attention_job &job, int row, int first, int last)
+{
+    int head = (int)blockIdx.x;
+    float peak = EMPTY_PEAK, sum = 0.0f, out = 0.0f;
+    UNROLL_BY(8)
+    for (int segment = first; segment <= last; segment++) {
+        const float *partial = partial_of<DIM>(job, (int)blockIdx.y, head, segment);
+        float2 f = fold_factors<Math>(peak, partial[DIM], job.scale);
+        sum = fold_value(sum, f.x, partial[DIM + 1], f.y);
+        out = fold_value(out, f.x, partial[threadIdx.x], f.y);
+    }
+    ((uint16_t *)job.a.out)[tiled_index(job.heads * DIM, row, head * DIM + threadIdx.x)] =
+        bf16_round(normalise(out, sum));
+}

@@ -31,6 +31,9 @@ static const fast_set *const fast_sets[] = {
 #elif defined(__aarch64__)
     &neon_fast_set,
 #endif
+#ifdef VERBATIM_CUDA
+    &cuda_fast_set,
+#endif
     NULL,
 };
 

@@ -1,0 +1,144 @@
+/* Attention with no fixed segments, and the hardware's exp. Prefill keeps one running softmax.
+ * Decode cuts each sequence into equal pieces, as many as it takes to fill the GPU at this load. */
+#include "kernels_fast/cuda/approximate.cuh"
+#include "kernels_fast/cuda/entries.h"
+#include "kernels_invariant/cuda/attention_rows.cuh"
+
+/* In prefill, the third takes the shared memory that the invariant kernel keeps its fold in. */
+constexpr int RING_STAGES = 3;
+static_assert(RING_STAGES == DECODE_STAGES, "decode's warps exchange scores after the last stage");
+
+template <int DIM> constexpr int RING_BYTES = RING_STAGES * KV_STAGE_BYTES<DIM>;
+
+/* Calls add(stage, block) for each block of the keys, with the next two on their way. */
+template <int DIM, int THREADS, class Add>
+DEVICE void stream_blocks(const attention_job &job, const key_range &keys, Add add)
+{
+    auto stage_of = [](unsigned block) {
+        return shared_address(shared_memory()) + block % RING_STAGES * KV_STAGE_BYTES<DIM>;
+    };
+    int first = keys.begin / PAGE_TOKENS;
+    for (int block = first; block < first + RING_STAGES - 1; block++)
+        load_block<DIM, THREADS>(stage_of(block), job, keys, block);
+    for (int block = first; block * PAGE_TOKENS < keys.end; block++) {
+        copy_wait<RING_STAGES - 2>();
+        __syncthreads(); /* this block has arrived, and every warp has left the one before */
+        int ahead = block + RING_STAGES - 1;
+        load_block<DIM, THREADS>(stage_of(ahead), job, keys, ahead);
+        add(stage_of(block), block);
+    }
+}
+
+/* ---- Prefill ---- */
+
+template <int DIM>
+DEVICE softmax_state<DIM / 8> walk_unfolded(const attention_job &job, const key_range &keys,
+                                            const uint32_t (&q)[DIM / 16][4],
+                                            const int positions[2])
+{
+    softmax_state<DIM / 8> state;
+    stream_blocks<DIM, PREFILL_WARPS * WARP>(job, keys, [&](uint32_t stage, int block) {
+        add_prefill_block<DIM, approximate_math>(state, job, q, stage, block, positions);
+    });
+    return state;
+}
+
+template <int DIM>
+static __global__ void __launch_bounds__(PREFILL_WARPS *WARP, 2) fast_prefill(attention_job job)
+{
+    prefill_tile<DIM, walk_unfolded<DIM>>(job);
+}
+
+/* ---- Decode ---- */
+
+struct split_job {
+    attention_job job; /* its `segments` is the most pieces that a sequence may have */
+    int least_blocks;  /* in a piece */
+};
+
+struct key_cut {
+    int first_block, blocks, pieces;
+};
+
+DEVICE key_cut cut_keys(const split_job &s, int position)
+{
+    int first = first_key(position, s.job.a.window) / PAGE_TOKENS;
+    int blocks = position / PAGE_TOKENS + 1 - first;
+    return {first, blocks, min(max(blocks / s.least_blocks, 1), s.job.segments)};
+}
+
+/* Grid: heads, spans, pieces. */
+template <int DIM>
+static __global__ void __launch_bounds__(DECODE_WARPS *WARP) fast_decode(split_job s)
+{
+    constexpr int N = DIM / DECODE_WARPS / 8;
+    follow_previous_kernel();
+    const attention_job &job = s.job;
+    decode_rows mine = decode_rows_of(job);
+    key_cut cut = cut_keys(s, mine.position);
+    int piece = (int)blockIdx.z;
+    if (piece >= cut.pieces)
+        return;
+    auto start_of = [&](int i) {
+        return (cut.first_block + i * cut.blocks / cut.pieces) * PAGE_TOKENS;
+    };
+    key_range keys = mine.keys;
+    keys.begin = max(keys.begin, start_of(piece));
+    keys.end = min(keys.end, start_of(piece + 1));
+
+    uint32_t q[DIM / 16][4] = {};
+    load_query<DIM>(q, 0, job, mine.row, mine.head);
+    softmax_state<N> state;
+    stream_blocks<DIM, DECODE_WARPS * WARP>(job, keys, [&](uint32_t stage, int block) {
+        add_decode_block<DIM, approximate_math>(state, job, q, stage, block, mine.position);
+    });
+    store_decoded<DIM>(state, job, mine, cut.pieces == 1, piece);
+}
+
+/* Grid: heads, spans; one thread a dimension. */
+template <int DIM> static __global__ void __launch_bounds__(DIM) fast_fold(split_job s)
+{
+    follow_previous_kernel();
+    row_span span = s.job.a.rows.spans[blockIdx.y];
+    int pieces = cut_keys(s, span.first_position).pieces;
+    if (pieces > 1)
+        fold_partials<DIM, approximate_math>(s.job, span.first_row, 0, pieces - 1);
+}
+
+/* ---- Launchers ---- */
+
+template <int DIM> static void launch_split_decodes(kernel_table *t, const attention_job &job)
+{
+    /* A GPU that is full already still cuts a long sequence, or all would wait for that one. */
+    constexpr int MOST_PIECES = 64, LEAST_BLOCKS_IF_IDLE = 2, LEAST_BLOCKS_IF_FULL = 8;
+    const cuda_table *own = (cuda_table *)t;
+    int spans = job.a.rows.n_decodes, head_blocks = decode_head_blocks(job);
+    int to_fill = ways_to_fill(own, head_blocks * spans);
+    size_t piece_bytes = (size_t)spans * job.heads * (DIM + PARTIAL_EXTRA) * sizeof(float);
+    int room = (int)MIN(own->scratch_bytes / piece_bytes, MOST_PIECES);
+
+    split_job s = {job, to_fill > 1 ? LEAST_BLOCKS_IF_IDLE : LEAST_BLOCKS_IF_FULL};
+    int longest = CEIL_DIV(t->limits.max_positions, PAGE_TOKENS) / s.least_blocks;
+    s.job.segments = MAX(MIN(MAX(to_fill, 2), MIN(room, longest)), 1);
+    s.job.partials = (float *)own->scratch;
+    launch(
+        t, "fast decode attention", fast_decode<DIM>,
+        {dim3(head_blocks, spans, s.job.segments), DECODE_WARPS * WARP, DECODE_SHARED_BYTES<DIM>},
+        s);
+    if (s.job.segments > 1)
+        launch(t, "the fast attention fold", fast_fold<DIM>, {dim3(job.heads, spans), DIM}, s);
+}
+
+template <int DIM> static void launch_fast_attention(kernel_table *t, const attention_args *a)
+{
+    attention_job job = attention_job_for(t, a);
+    if (a->rows.n_decodes)
+        launch_split_decodes<DIM>(t, job);
+    launch(t, "fast prefill attention", fast_prefill<DIM>,
+           {prefill_grid(job), PREFILL_WARPS * WARP, RING_BYTES<DIM>}, job);
+}
+
+void cuda_fast_attention(kernel_table *t, const attention_args *a)
+{
+    (t->limits.head_dim == 64 ? launch_fast_attention<64> : launch_fast_attention<128>)(t, a);
+}

@@ -16,6 +16,7 @@ PASS, FAIL, SKIPPED, MEASURED = "pass", "FAIL", "skipped", "measured"
 # Workloads of `verbatim bench` on Qwen2.5-7B's shape, and the tokens a second aimed at on an H100.
 H100_TARGETS = {"1x512+128": 180, "32x512+128": 5200, "8x2048": 45000}
 SHIM_WORKLOADS = ["1x16+4", "2x70"]
+SHIM_LOADS = ["--tiers", "1,4", "--repeats", "2", "--rounds", "1", "--filler-tokens", "4"]
 LAYERS = 28
 
 
@@ -122,17 +123,44 @@ def speed(host: Host, check: str, detail: str) -> Row:
     return Row(check, *(("ran", "the shim has no speed") if host.shim else (MEASURED, detail)))
 
 
-def bench(host: Host) -> Iterator[Row]:
+def bench_in(host: Host, mode: str) -> Iterator[Row]:
     flags = [word for workload in workloads(host) for word in ("--workload", workload)]
     command = host.program("verbatim", "bench", "--device", "cuda", "--shape", shape(host))
-    outcome = host.run("bench", 150, [*command, "--json", *flags])
+    outcome = host.run("bench", 150, [*command, "--mode", mode, "--json", *flags])
     if outcome.status != 0:
-        yield verdict("bench", outcome)
+        yield verdict(f"bench, {mode}", outcome)
         return
     for result in json.loads(outcome.stdout)["workloads"]:
-        target = H100_TARGETS.get(result["name"], 0)
-        detail = f"{result['tokens_per_s']:,.0f} tokens/s (the H100 target is {target:,})"
-        yield speed(host, f"bench {shape(host)} {result['name']}", detail)
+        detail = f"{result['tokens_per_s']:,.0f} tokens/s"
+        if mode == "invariant":
+            detail += f" (the H100 target is {H100_TARGETS.get(result['name'], 0):,})"
+        yield speed(host, f"bench {shape(host)} {result['name']}, {mode}", detail)
+
+
+def bench(host: Host) -> Iterator[Row]:
+    yield from bench_in(host, "invariant")
+    yield from bench_in(host, "fast")
+
+
+def ab(host: Host) -> Iterator[Row]:
+    """A tiny model shows divergence but not cost, which is `bench`'s to show."""
+    command = host.program(
+        "verbatim",
+        *["ab", "-m", host.bundle / "models" / "qwen3", "--device", "cuda", "--json"],
+        *["--similarity", "none", *(SHIM_LOADS if host.shim else ["--quick"])],
+    )
+    outcome = host.run("ab", 40, command)
+    for report in json_lines(outcome):
+        for arm in report["arms"]:
+            figures = arm["overall"]
+            detail = (
+                f"{figures['answers']} answers; distinct texts: {figures['distinct_outputs']}, "
+                f"fingerprints: {figures['distinct_fingerprints']}"
+            )
+            result = (FAIL if arm["diverged"] else PASS) if arm["invariant"] else "ran"
+            yield Row(f"quick A/B, {arm['name']}", result, detail)
+    if outcome.status != 0:
+        yield verdict("quick A/B", outcome)
 
 
 def pytorch(host: Host) -> Iterator[Row]:
@@ -206,7 +234,8 @@ def sanitizer(host: Host) -> Iterator[Row]:
 
 # The sanitizer's time is the hardest to foresee, so it comes last.
 STEPS = {
-    step.__name__: step for step in [selftest, invariance, replay, bench, pytorch, sweep, sanitizer]
+    step.__name__: step
+    for step in [selftest, invariance, replay, ab, bench, pytorch, sweep, sanitizer]
 }
 
 

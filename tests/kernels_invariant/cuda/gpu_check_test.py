@@ -33,7 +33,10 @@ def gpu_check(bundle, tmp_path):
 
 
 def test_a_sound_device_passes_and_the_shim_is_not_called_a_gpu(gpu_check):
-    table = gpu_check(*([] if SOAKING else ["bench", "sweep"])).ok().stdout
+    table = gpu_check(*([] if SOAKING else ["ab", "bench", "sweep"])).ok().stdout
+    assert re.search(r"A/B, invariant +pass +4 answers; distinct texts: 1, fingerprints: 1", table)
+    assert re.search(r"A/B, fast +ran +4 answers", table)
+    assert re.search(r"bench tiny \S+, fast +ran", table)
     assert re.search(r"variants and candidates +pass +\d+ match", table)
     assert "0 failed" in table and "not on a GPU" in table
     assert "tokens/s" not in table
@@ -45,9 +48,9 @@ def test_one_variant_that_differs_fails_the_check(gpu_check):
 
 
 def test_a_host_with_no_gpu_fails_each_step_and_says_why(gpu_check):
-    steps = ["selftest", "replay", "bench", "sweep"]
+    steps = ["selftest", "replay", "ab", "bench", "sweep"]
     result = gpu_check(*steps, VERBATIM_SHIM_FAULT="no-gpu").fails(1)
-    assert len(re.findall(r"FAIL .*sees no GPU", result.stdout)) == len(steps)
+    assert len(re.findall(r"FAIL .*sees no GPU", result.stdout)) == len(steps) + 1  # two benches
 
 
 @pytest.mark.parametrize(

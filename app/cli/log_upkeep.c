@@ -145,6 +145,7 @@ static status rotate(const args *a, const upkeep_options *o, diag *err)
     else
         printf("New requests go to a new log, and the old one is closed.\n"
                "Give auditors the new trust file (`verbatim log key`).\n");
+    printf("Under it, bundles made before then must be exported again.\n");
     return OK;
 }
 

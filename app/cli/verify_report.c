@@ -220,6 +220,18 @@ static void add_counts(const verdict *v, buf *out)
                        v->first_time.text, v->last_time.text);
 }
 
+/* Last, since in print it runs over pages. */
+static void add_list(const verdict *v, const table *receipts, buf *out)
+{
+    if (table_rows(receipts) == 0)
+        return;
+    html_heading(out, "List of receipts");
+    if (table_rows(receipts) < v->receipts)
+        html_paragraph(out, "These are the first %zu. `verbatim log list --csv` gives them all.",
+                       table_rows(receipts));
+    html_table(out, receipts);
+}
+
 void verdict_write_html(const verdict *v, const table *inputs, const table *receipts, buf *out)
 {
     status s = verdict_status(v);
@@ -239,16 +251,12 @@ void verdict_write_html(const verdict *v, const table *inputs, const table *rece
         html_paragraph(out, "Not covered: %s.", v->not_covered.at[i]);
     add_findings(v, out);
     add_counts(v, out);
-    if (table_rows(receipts))
-        html_table(out, receipts);
-    if (table_rows(receipts) && table_rows(receipts) < v->receipts)
-        html_paragraph(out, "These are the first %zu. `verbatim log list --csv` gives them all.",
-                       table_rows(receipts));
     add_logs(v, out);
     html_heading(out, "What this shows");
     html_paragraph(out, "A signature shows who recorded an answer, with which request, model and "
                         "policy, and that none of it has changed since. No model was run for this "
                         "report: that the model gives this answer is shown by a replay. Neither "
                         "shows that the answer is right.");
+    add_list(v, receipts, out);
     html_end(out);
 }

@@ -30,8 +30,8 @@ static status check_trust(const trust_list *trust, const public_key *key, const 
     if (log->retired)
         return diag_set(err, ERR_UNAVAILABLE,
                         "the key of %s is retired, and a response cannot show that it was signed "
-                        "before that; ask for its bundle (`verbatim log export %s`), and verify "
-                        "that",
+                        "before that; ask for its bundle (`verbatim log export %s`), and compare "
+                        "the response with what `verbatim log show` prints of that",
                         r->origin, r->id);
     return OK;
 }

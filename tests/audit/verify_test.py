@@ -197,6 +197,9 @@ def test_a_rotation_makes_nothing_older_look_tampered(verbatim, verify_response,
     trust.write_text(verbatim("log", "key").ok().stdout)
     response = verify_response(audited.responses[0], trust=trust).fails(3).stdout
     assert f"verbatim log export {audited.id(0)}" in response
+    verbatim("log", "export", audited.id(0), "-o", tmp_path / "again").ok()
+    shown = verbatim("log", "show", tmp_path / "again", "--trust", trust, "--json").ok().json()
+    assert shown["receipt"] == audited.responses[0]["audit"]["receipt"]
     assert "ask for it again" in verbatim("verify", older, "--trust", trust).fails(3).stdout
     verbatim("replay", older, "--trust", trust).fails(3, "ask for it again")
     verify_response({**audited.responses[0], "id": "rcpt-other"}, trust=trust).fails(1)

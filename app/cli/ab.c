@@ -140,8 +140,8 @@ static status open_experiment(const args *a, experiment *e, diag *err)
                               .out = args_text(a, "out")};
     TRY(engine_config_from_args(a, &e->setting.engine, err));
     TRY(read_arms(a, e, err));
-    if (e->setting.out)
-        TRY(make_folders(e->setting.out, 0777, err));
+    if (e->setting.out) /* a store's content stays as private as it was */
+        TRY(make_folders(e->setting.out, args_has(a, "traffic") ? 0700 : 0777, err));
     allow_many_files();
     return open_arms(a, e, err);
 }

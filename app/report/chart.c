@@ -111,7 +111,7 @@ static void add_panel(buf *out, const chart *c, size_t n_series)
             right = fmax(right, p->x);
             top = fmax(top, p->y);
         }
-    axis x = axis_to(right), y = axis_to(top > 0 ? top : 1);
+    axis x = axis_to(right), y = axis_to(top > 1e-9 ? top : 1);
     add_axes(out, c, x, y);
     for (size_t series = 0; series < n_series; series++) {
         VEC(chart_point) line = {0};

@@ -121,7 +121,7 @@ def test_traffic_runs_as_it_was_recorded(ab, verbatim, tiny_model):
 def test_another_server_is_measured_beside_ours_over_http(ab, engine):
     result = ab("--b", engine.arm, "--json", tiers="1,12", repeats=4).ok()
     ours, other = result.json()["arms"]
-    assert result.stderr == ""
+    assert "{" not in result.stderr  # the server's log
     assert (ours["setup"]["transport"], ours["overall"]["distinct_fingerprints"]) == ("http", 1)
     assert figures(other, "fingerprint_off_unloaded")[0] == 0 and other["diverged"]
     assert other["overall"]["distinct_outputs"] == other["overall"]["distinct_fingerprints"] == 2

@@ -9,7 +9,8 @@ simd_sources = files(
   'tensor_product.c',
 )
 
-avx2_args = ['-mavx2', '-mfma', '-mf16c', '-mprfchw']
+# Under generic tuning, gcc rebuilds vector constants from integer registers inside hot loops.
+avx2_args = ['-mavx2', '-mfma', '-mf16c', '-mprfchw', '-mtune=znver2']
 simd_sets = {
   'x86_64': {
     'avx2': avx2_args,

@@ -9,7 +9,8 @@
 #include "kernels_invariant/reference/tensor_step.h"
 
 enum {
-    SLICE = 64, /* of k: widened at a time, and a multiple of every block */
+    SLICE = 64,    /* of k: widened at a time, and a multiple of every block */
+    ROW_GROUP = 4, /* rows that take turns, since each step waits on its row's last */
     /* Stand-ins for exponents. A sum with the first loses every maximum, and one with the second
      * is out of range even beside the first. */
     ZERO_EXPONENT = -4000,
@@ -38,7 +39,8 @@ INLINE vs exponents_of(vu words)
            ((field == 0xff) & SPECIAL_EXPONENT);
 }
 
-static void widen_panel(const product *p, int32_t first, int32_t n, int32_t padded, wide_panel *to)
+__attribute__((noinline)) static void widen_panel(const product *p, int32_t first, int32_t n,
+                                                  int32_t padded, wide_panel *to)
 {
     for (int32_t k = 0; k < padded; k++) {
         size_t offset = (size_t)(first + k) * PANEL * sizeof(uint16_t);
@@ -54,17 +56,23 @@ static void widen_panel(const product *p, int32_t first, int32_t n, int32_t padd
     }
 }
 
-static void widen_row(const float *a, int32_t n, int32_t padded, wide_row *to)
+/* Out of line, where its constants have registers to themselves. */
+__attribute__((noinline)) static void widen_row(const float *a, int32_t n, wide_row *to)
 {
-    for (int32_t k = 0; k < padded; k += LANES) {
-        vf x = vround_bf16(k < n ? vload_some(a + k, n - k, 0.0f) : vsplat(0.0f));
+    if (n < SLICE) {
+        memset(to->values, 0, sizeof to->values);
+        a = memcpy(to->values, a, (size_t)n * sizeof *a);
+    }
+    for (int32_t k = 0; k < SLICE; k += LANES) {
+        vf x = vround_bf16(vload(a + k));
         vstore(to->values + k, x);
         vstore(to->exponents + k, (vf)exponents_of((vu)x | (vu)x >> 16));
     }
 }
 
-static void scalar_steps(const profile *rules, const wide_row *a, const wide_panel *b, int32_t k,
-                         int word, int half, float *c)
+__attribute__((cold, noinline)) static void scalar_steps(const profile *rules, const wide_row *a,
+                                                         const wide_panel *b, int32_t k, int word,
+                                                         int half, float *c)
 {
     for (int lane = 0; lane < LANES; lane++) {
         uint16_t x[SLICE], y[SLICE];
@@ -89,69 +97,82 @@ INLINE vf truncated_float(vi whole)
     return (vf)((vu)rounded | ((vu)whole & 0x80000000));
 }
 
-/* One step for the 2 x LANES columns of `word`. `block` is a constant. */
-INLINE void step(const profile *rules, int block, const wide_row *a, const wide_panel *b, int32_t k,
+/* The columns that one step takes at once: as many as leave its sums and scales in registers. */
+enum { STEP_WORDS = PANEL_WORDS < 2 ? PANEL_WORDS : 2, STEP_VECTORS = 2 * STEP_WORDS };
+
+/* One step for the columns from `word`. Its loops over k stay loops: unrolled in full, their
+ * integer sums get reordered, and the terms spill. */
+INLINE void step(const profile *rules, const wide_row *a, const wide_panel *b, int32_t first,
                  int word, float *c)
 {
-    vs tops = b->exponents[k][word] + (vs)vsplat(a->exponents[k]);
+    int32_t end = first + rules->block;
+    vs tops[STEP_WORDS];
     UNROLL
-    for (int i = 1; i < block; i++)
-        tops = vmax_short(tops, b->exponents[k + i][word] + (vs)vsplat(a->exponents[k + i]));
-
-    vf before[2], scale[2];
-    vi top[2], extreme[2], sum[2] = {{0}, {0}};
-    UNROLL
-    for (int half = 0; half < 2; half++) {
-        before[half] = vload(c + half * HALF_PANEL);
-        vi own = (vi)((vu)before[half] << 1 >> 24) - 127 + ((before[half] == 0) & ZERO_EXPONENT);
-        vi largest = vmax_int((vi)((vu)tops << (half ? 0 : 16)) >> 16, own);
-        top[half] = vmax_int(largest, (vi){0} + LEAST_TOP);
-        extreme[half] =
-            (largest > GREATEST_TOP) | ((top[half] > largest) & (largest > ZERO_EXPONENT / 2));
-        scale[half] = power_of_two(rules->kept_bits - top[half]);
-    }
-    UNROLL
-    for (int i = 0; i < block; i++) {
-        vf x = vsplat(a->values[k + i]);
+    for (int w = 0; w < STEP_WORDS; w++)
+        tops[w] = (vs){0} + 2 * ZERO_EXPONENT;
+    for (int32_t k = first; k < end; k += 4) {
         UNROLL
-        for (int half = 0; half < 2; half++)
-            sum[half] =
-                (vi)((vu)sum[half] + (vu)vtruncate(x * b->values[k + i][word][half] * scale[half]));
+        for (int i = 0; i < 4 * STEP_WORDS; i++) {
+            int32_t at = k + i / STEP_WORDS, w = i % STEP_WORDS;
+            tops[w] =
+                vmax_short(tops[w], b->exponents[at][word + w] + (vs)vsplat(a->exponents[at]));
+        }
+    }
+
+#define C_AT(v) (c + (word + (v) / 2) * LANES + (v) % 2 * HALF_PANEL)
+    vf scale[STEP_VECTORS];
+    vu sum[STEP_VECTORS] = {0};
+    vi extreme = {0};
+    UNROLL
+    for (int v = 0; v < STEP_VECTORS; v++) {
+        vf before = vload(C_AT(v));
+        vi own = (vi)((vu)before << 1 >> 24) - 127 + ((before == 0) & ZERO_EXPONENT);
+        vi largest = vmax_int((vi)((vu)tops[v / 2] << (v % 2 ? 0 : 16)) >> 16, own);
+        vi top = vmax_int(largest, (vi){0} + LEAST_TOP);
+        extreme |= (largest > GREATEST_TOP) | ((top > largest) & (largest > ZERO_EXPONENT / 2));
+        scale[v] = power_of_two(rules->kept_bits - top);
+    }
+    for (int32_t k = first; k < end; k += 2) {
+        UNROLL
+        for (int i = 0; i < 2 * STEP_VECTORS; i++) {
+            int32_t at = k + i / STEP_VECTORS, v = i % STEP_VECTORS;
+            sum[v] += (vu)vtruncate(a->values[at] * b->values[at][word + v / 2][v % 2] * scale[v]);
+        }
     }
     UNROLL
-    for (int half = 0; half < 2; half++) {
-        vi total = (vi)((vu)sum[half] + (vu)vtruncate(before[half] * scale[half]));
-        if (__builtin_expect(vany(extreme[half] | ((vi)vabs_int(sum[half]) > GREATEST_SUM)), 0))
-            scalar_steps(rules, a, b, k, word, half, c + half * HALF_PANEL);
-        else
-            vstore(c + half * HALF_PANEL,
-                   truncated_float(total) * power_of_two(top[half] - rules->kept_bits));
+    for (int v = 0; v < STEP_VECTORS; v++)
+        extreme |= (vi)vabs_int((vi)sum[v]) > GREATEST_SUM;
+    if (__builtin_expect(vany(extreme), 0)) {
+        for (int v = 0; v < STEP_VECTORS; v++)
+            scalar_steps(rules, a, b, first, word + v / 2, v % 2, C_AT(v));
+        return;
     }
+    UNROLL
+    for (int v = 0; v < STEP_VECTORS; v++) {
+        vi total = (vi)(sum[v] + (vu)vtruncate(vload(C_AT(v)) * scale[v]));
+        vstore(C_AT(v), truncated_float(total) * (vf)((254u << 23) - (vu)scale[v]));
+    }
+#undef C_AT
 }
 
-INLINE void steps(const profile *rules, int block, const wide_row *a, const wide_panel *b,
-                  int32_t padded, float *c)
+void tensor_product(const profile *given, const product *p)
 {
-    for (int32_t k = 0; k < padded; k += block)
-        for (int word = 0; word < PANEL_WORDS; word++)
-            step(rules, block, a, b, k, word, c + word * LANES);
-}
-
-void tensor_product(const profile *rules, const product *p)
-{
+    const profile rules = *given; /* a copy that no store to c can change */
     wide_panel b;
-    wide_row a;
+    wide_row a[ROW_GROUP];
     for (int32_t row = 0; p->mode == PRODUCT_SET && row < p->rows; row++)
         memset(p->c + row * p->c_stride, 0, PANEL * sizeof(float));
     for (int32_t first = 0; first < p->k; first += SLICE) {
-        int32_t n = MIN(p->k - first, SLICE), padded = ROUND_UP(n, rules->block);
+        int32_t n = MIN(p->k - first, SLICE), padded = ROUND_UP(n, rules.block);
         widen_panel(p, first, n, padded, &b);
-        for (int32_t row = 0; row < p->rows; row++) {
-            widen_row(p->a + row * p->a_stride + first, n, padded, &a);
-            if (rules->block == 16)
-                steps(rules, 16, &a, &b, padded, p->c + row * p->c_stride);
-            else
-                steps(rules, 8, &a, &b, padded, p->c + row * p->c_stride);
+        for (int32_t row = 0; row < p->rows; row += ROW_GROUP) {
+            int32_t rows = MIN(p->rows - row, ROW_GROUP);
+            for (int32_t r = 0; r < rows; r++)
+                widen_row(p->a + (row + r) * p->a_stride + first, n, &a[r]);
+            for (int32_t k = 0; k < padded; k += rules.block)
+                for (int32_t r = 0; r < rows; r++)
+                    for (int word = 0; word < PANEL_WORDS; word += STEP_WORDS)
+                        step(&rules, &a[r], &b, k, word, p->c + (row + r) * p->c_stride);
         }
     }
 }

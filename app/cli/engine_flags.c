@@ -12,7 +12,8 @@ const flag engine_flags[] = {
      .help = "prompt tokens in one step (default: 512, or 4096 on a GPU)"},
     {.name = "kv-tokens",
      .value = "N",
-     .help = "the KV cache's size (default: half of free memory, or most of a GPU's)"},
+     .help = "the KV cache's size (default: half of the memory left by the weights, or most of a "
+             "GPU's)"},
     {.name = "no-prefix-cache", .help = "share no prompt prefixes between requests"},
     {.name = "speculate",
      .value = "N",

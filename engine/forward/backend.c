@@ -1,5 +1,7 @@
 #include "engine/forward/backend.h"
 
+#include <stdio.h>
+
 #include "base/device/cpu.h"
 #include "base/mem.h"
 #include "base/number.h"
@@ -143,6 +145,19 @@ static status choose_profile(const char *name, dtype weights, backend *b, diag *
     return OK;
 }
 
+/* Another generation's tensor profile runs only on a CPU. "auto" goes there, and says so. */
+static void leave_unfit_gpu(const backend_options *options, backend *b)
+{
+    bool automatic = !options->device || strcmp(options->device, "auto") == 0;
+    if (!automatic || b->device->kind != DEVICE_CUDA || !b->profile->block ||
+        b->profile == native_profile(b->device))
+        return;
+    fprintf(stderr, "verbatim: %s does not run %s, so the CPU does\n", b->device->name,
+            b->profile->name);
+    device_close(b->device);
+    b->device = cpu_device_new(options->threads);
+}
+
 static status choose_set(const char *isa, backend *b, diag *err)
 {
     static const char *const known[] = {"reference", "avx2", "avx512", "neon"};
@@ -168,6 +183,8 @@ status backend_open(const backend_options *options, dtype weights, backend *out,
     *out = (backend){.fast = options->fast};
     TRY(open_device(options, &out->device, err));
     status s = choose_profile(options->arithmetic, weights, out, err);
+    if (s == OK)
+        leave_unfit_gpu(options, out);
     if (s == OK)
         s = choose_set(options->isa, out, err);
     if (s == OK && out->fast && !fast_set_for(out->set))

@@ -68,6 +68,14 @@ def test_a_receipt_names_the_gpu_and_its_software(verbatim, on_shim, tiny_model)
     assert recorded["cuda.runtime"] == recorded["cuda.driver"] == "13.0"
 
 
+def test_another_generations_receipt_replays_on_the_cpu_of_a_gpu_host(
+    verbatim, on_shim, tiny_model
+):
+    verbatim("run", "-m", tiny_model, "--device", "cpu", "--arithmetic", "ampere-1", *HELLO).ok()
+    assert "does not run ampere-1, so the CPU does" in on_shim("replay", "--all").ok().stderr
+    assert on_shim("replay", "--all", "--device", "cuda").status == 3
+
+
 def statuses(verbatim):
     return [row["status"] for row in verbatim("log", "list", "--json").ok().json()]
 

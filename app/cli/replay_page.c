@@ -207,7 +207,7 @@ void replay_page_write(const replay_page *page, const replay_summary *s, buf *ou
     html_heading(out, "What was replayed");
     html_table(out, &page->notes);
     if (s->log.value == VERDICT_PASS)
-        html_paragraph(out, "The log was verified as a whole, too.");
+        html_paragraph(out, "Every record given was verified, too.");
     if (s->sampled)
         html_paragraph(out, "The receipts are a random sample, drawn with the seed %" PRIu64 ".",
                        s->seed);

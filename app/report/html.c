@@ -19,13 +19,13 @@ static const char style[] =
     "table{border-collapse:collapse;width:100%;margin:.5rem 0;font-size:.92em}"
     "th,td{text-align:left;vertical-align:top;padding:.35rem .6rem;border-bottom:1px solid #d8dde2}"
     "th{border-bottom:2px solid #8a949e}tr{break-inside:avoid}"
-    ".short{white-space:nowrap}.long{overflow-wrap:anywhere}"
+    ".short{white-space:nowrap}.long{min-width:14em;overflow-wrap:anywhere}"
     ".number{text-align:right;font-variant-numeric:tabular-nums}"
     "pre{white-space:pre-wrap;overflow-wrap:anywhere;background:#f4f6f8;padding:.6rem .8rem;"
     "border-radius:4px;font-size:.88em}svg{max-width:100%;height:auto}"
     "footer{margin-top:2.5rem;color:#59636d;font-size:.85em}"
     "@media print{body{margin:0;max-width:none;font-size:10pt}table{font-size:8pt}"
-    "th,td{padding:.25rem .4rem}*{print-color-adjust:exact}}";
+    "th,td{padding:.25rem .4rem}.short{white-space:normal}*{print-color-adjust:exact}}";
 
 static const char *const tone_classes[] = {"good", "unsure", "bad"};
 

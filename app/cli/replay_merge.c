@@ -12,9 +12,10 @@ static void add_counts(json_t *to, json_t *from)
     json_t *value;
     json_object_foreach (from, name, value) {
         json_t *sum = json_object_get(to, name);
-        if (json_is_integer(value))
-            json_integer_set(sum, (json_int_t)((uint64_t)json_integer_value(sum) +
-                                               (uint64_t)json_integer_value(value)));
+        json_int_t total;
+        if (json_is_integer(value) &&
+            !__builtin_add_overflow(json_integer_value(sum), json_integer_value(value), &total))
+            json_integer_set(sum, total);
         else if (json_is_object(value) && strcmp(name, "shard") != 0)
             add_counts(sum, value);
     }

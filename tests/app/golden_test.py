@@ -196,7 +196,8 @@ def test_the_json_level_names_the_fields_and_the_diff_shows_only_lines_near_a_ch
         {"choice": 0, "path": "/a~1b/new", "computed": [3]},
     ]
     assert rows["case"]["diff"] == (
-        '...\n ],\n "a/b": {\n-"total": 1,\n-"gone": null\n+"total": 2,\n+"new": [\n+3\n+]\n }\n }\n'
+        '...\n ],\n "a/b": {\n-"total": 1,\n-"gone": null\n'
+        '+"total": 2,\n+"new": [\n+3\n+]\n }\n }\n'
     )
     assert rows["prose"]["fields"] == [
         {"choice": 0, "path": "", "recorded": "yes", "computed": "no"}

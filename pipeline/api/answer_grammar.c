@@ -134,13 +134,27 @@ static status check_tools_beside(const draft *d, const answer_form *form, diag *
     return OK;
 }
 
+/* Clients often list the model's own end tokens, which no form can hold. */
+static bool stops_at_text(const draft *d)
+{
+    const json_t *ids = json_member(d->settings, "stop_token_ids"), *id;
+    size_t i;
+    json_array_foreach (ids, i, id)
+        if (!vocab_is_special(d->front->vocab, (int32_t)json_integer_value(id)))
+            return true;
+    return false;
+}
+
 /* These would end an answer in mid-form, or forbid its end. */
 static status check_stopping_beside(const draft *d, const answer_form *form, diag *err)
 {
     const char *cause = form->kind != FORM_FREE ? "a constraint on the output" : "tool calls";
     const char *field = NULL;
-    if (d->job->stop.strings.n && (form->kind != FORM_FREE || d->tools.required))
+    bool has_form = form->kind != FORM_FREE || d->tools.required;
+    if (has_form && d->job->stop.strings.n)
         field = "stop";
+    else if (has_form && stops_at_text(d))
+        field = "stop_token_ids";
     else if (d->job->stop.min_tokens)
         field = "min_tokens";
     else if (json_is_true(json_member(d->settings, "ignore_eos")))

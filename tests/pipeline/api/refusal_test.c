@@ -91,6 +91,7 @@ static const struct {
      "not supported", NULL, PLAIN},
     {HI "," OBJECT ",`guided_regex`:`a`", "guided_regex", "only one", NULL, PLAIN},
     {HI "," OBJECT ",`stop`:`}`", "stop", "cannot be combined", NULL, PLAIN},
+    {HI "," OBJECT ",`stop_token_ids`:[100]", "stop_token_ids", "cannot be combined", NULL, PLAIN},
     {HI "," OBJECT ",`min_tokens`:1", "min_tokens", "cannot be combined", NULL, PLAIN},
     {HI "," TOOL ",`ignore_eos`:true", "ignore_eos", "cannot be combined", NULL, QWEN},
     {HI "," TOOL ",`guided_regex`:`a`", "guided_regex", "with tools", NULL, QWEN},

@@ -108,11 +108,14 @@ static void respond(pipeline_request *r)
 {
     summarise(r);
     pipeline_result result = {.summary = &r->summary, .outcome = &r->outcome};
+    diag failure = r->outcome.error;
     if (r->record_error.code != OK) {
         result.error = &r->record_error;
         result.outcome = NULL;
-    } else if (r->outcome.error.code != OK) {
-        result.error = &r->outcome.error;
+    } else if (failure.code != OK) {
+        if (r->pipeline->recorder) /* an error body has no `id` or `audit` */
+            diag_prefix(&failure, "the request failed, and its receipt is %s", r->id);
+        result.error = &failure;
     }
     result.streamed = result.error ? r->events_sent : r->stream != NULL;
 

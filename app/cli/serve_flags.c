@@ -29,6 +29,9 @@ const flag serve_limit_flags[] = {
      .help = "tokens in a prompt and its output (default: the model's, if the KV cache holds it)"},
     {.name = "max-tokens", .value = "N", .help = "a ceiling on each choice (default: none)"},
     {.name = "max-body-bytes", .value = "N", .help = "of a request (default, and at most: 32 MiB)"},
+    {.name = "max-held-bytes",
+     .value = "N",
+     .help = "of all request bodies at once; more get a 429 (default: 1 GiB)"},
     {.name = "max-connections", .value = "N", .help = "more get a 503 (default: 4096)"},
     {.name = "max-queue",
      .value = "N",
@@ -63,6 +66,7 @@ static status read_limits(const args *a, server_limits *l, diag *err)
 {
     *l = server_default_limits;
     TRY(args_int(a, "max-body-bytes", 1, API_MAX_BODY_BYTES, &l->http.body_bytes, err));
+    TRY(args_int(a, "max-held-bytes", l->http.body_bytes, INT32_MAX, &l->http.held_bytes, err));
     TRY(args_int(a, "max-connections", 1, MOST_REQUESTS, &l->http.connections, err));
     TRY(args_int(a, "max-queue", 0, MOST_REQUESTS, &l->queue, err));
     TRY(args_int(a, "max-backlog-bytes", 1 << 16, INT32_MAX, &l->http.backlog_bytes, err));

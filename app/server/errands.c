@@ -6,6 +6,7 @@
 typedef struct errand errand;
 struct errand {
     server *server;
+    quota *quota;
     http_exchange *exchange;
     status (*work)(errand *e, diag *err); /* fills `body` */
     const char *headers;                  /* NULL for JSON */
@@ -29,7 +30,7 @@ static void answer(void *self, span nothing)
         http_respond(e->exchange, 200, e->headers, buf_span(&e->body));
     else
         http_respond_json(e->exchange, buf_span(&e->body));
-    e->server->in_flight--;
+    e->quota->in_flight--;
     buf_free(&e->body);
     free(e->route);
     free(e->name);
@@ -46,10 +47,12 @@ static void run_errand(void *self)
 static void send_errand(server *s, http_exchange *x, const target *t, workers *to,
                         status (*work)(errand *e, diag *err))
 {
-    if (!server_admit(s, x))
+    quota *q = to == s->readers ? &s->store_reads : &s->requests;
+    if (!server_admit(s, q, x))
         return;
     errand *e = mem_new(1, sizeof *e);
     *e = (errand){.server = s,
+                  .quota = q,
                   .exchange = x,
                   .work = work,
                   .route = str_copy(t->route),

@@ -8,7 +8,9 @@
 
 #include "app/server/state.h"
 #include "base/clock.h"
+#include "base/json_read.h"
 #include "base/json_write.h"
+#include "pipeline/api/body.h"
 
 /* A stream's head waits this long for its first event, so that a prompt failure gets its own
  * status, and no longer, so that a proxy does not give up on one that is queued. */
@@ -162,7 +164,7 @@ static void on_ended(void *self, span body)
         metrics_count_answer(g->server->metrics, summary);
     respond(g, body, summary);
 
-    g->server->in_flight--;
+    g->server->requests.in_flight--;
     LIST_REMOVE(g, link);
     pipeline_request_release(g->request);
     event_free(g->deadline);
@@ -215,11 +217,35 @@ static void prepare(void *self)
     pipeline_submit(g->request, &(pipeline_listener){post_events, post_end, g});
 }
 
+static bool may_meet_schema(const generation *g)
+{
+    policy_file *policies = pipeline_policies(g->server->config.pipeline);
+    json_t *body = NULL;
+    diag ignored; /* `prepare` reports it */
+    if (policies && !g->route)
+        body_parse(buf_span(&g->exchange->request.body), &body, &ignored);
+    const char *route = g->route ? g->route : json_member_text(body, "route");
+    bool may = policies && policy_file_route_has_schema(policies, route);
+    json_decref(body);
+    policy_file_release(policies);
+    return may;
+}
+
+/* A body that looks quick may name a route whose policy brings a schema to compile. */
+static void prepare_if_quick(void *self)
+{
+    generation *g = self;
+    if (may_meet_schema(g))
+        workers_run(g->server->slow, prepare, g);
+    else
+        prepare(g);
+}
+
 /* ---- Beginning ---- */
 
 static void begin(server *s, http_exchange *x, const char *route, api_endpoint endpoint)
 {
-    if (!server_admit(s, x))
+    if (!server_admit(s, &s->requests, x))
         return;
     generation *g = mem_new(1, sizeof *g);
     *g = (generation){.server = s, .exchange = x, .endpoint = endpoint, .route = str_copy(route)};
@@ -230,7 +256,8 @@ static void begin(server *s, http_exchange *x, const char *route, api_endpoint e
     LIST_INSERT_HEAD(&s->generations, g, link);
     x->on_abandoned = on_abandoned;
     x->user = g;
-    workers_run(server_workers_for(s, buf_span(&x->request.body)), prepare, g);
+    workers *to = server_workers_for(s, buf_span(&x->request.body));
+    workers_run(to, to == s->quick ? prepare_if_quick : prepare, g);
 }
 
 void serve_completion(server *s, http_exchange *x, const target *t)

@@ -79,7 +79,7 @@ static void serve_metrics(server *s, http_exchange *x, const target *t)
                            .policies = policies,
                            .policies_refused = c->policies && policy_watch_refused(c->policies),
                            .connections = http_server_connections(s->http),
-                           .requests = s->in_flight,
+                           .requests = s->requests.in_flight,
                            .dropped_log_lines = c->journal ? journal_dropped(c->journal) : 0};
     buf body = {0};
     metrics_write(s->metrics, &now, &body);
@@ -175,19 +175,33 @@ static bool on_head(void *self, http_exchange *x)
     return false;
 }
 
+/* Every header counts, or a client could put its own before the one that a proxy adds. */
+static status add_header_route(const http_message *m, const char **route, diag *err)
+{
+    for (size_t i = 0; i < m->headers.n; i++) {
+        const http_header *h = &m->headers.at[i];
+        if (strcasecmp(h->name, "X-Verbatim-Route") != 0)
+            continue;
+        if (*route && strcmp(*route, h->value) != 0)
+            return diag_field(err, "route",
+                              "the request asks for route \"%s\", and X-Verbatim-Route for \"%s\"",
+                              *route, h->value);
+        *route = h->value;
+    }
+    return OK;
+}
+
 static void on_request(void *self, http_exchange *x)
 {
     parsed_path p = parse_path(x->request.path);
-    const char *by_header = http_message_header(&x->request, "X-Verbatim-Route");
     char *by_url = p.route.n ? mem_copy(p.route.at, p.route.n) : NULL;
-    if (by_url && by_header && strcmp(by_url, by_header) != 0) {
-        diag err;
-        diag_field(&err, "route", "the URL asks for route \"%s\", and X-Verbatim-Route for \"%s\"",
-                   by_url, by_header);
+    target t = {by_url, p.name};
+    diag err;
+    if (add_header_route(&x->request, &t.route, &err) == OK) {
+        p.endpoint->serve(self, x, &t);
+    } else {
         api_error e = api_error_from(&err);
         http_refuse(x, &e);
-    } else {
-        p.endpoint->serve(self, x, &(target){by_url ? by_url : by_header, p.name});
     }
     free(by_url);
 }

@@ -6,11 +6,13 @@ enum {
     QUICK_THREADS = 4,
     SLOW_THREADS = 8,
     QUICK_BODY_BYTES = 64 << 10,
+    MOST_STORE_READS = 1024,
     FAREWELL_SECONDS = 5, /* for the requests that a drain cancels to be told so */
 };
 
 const server_limits server_default_limits = {.http = {.connections = 4096,
                                                       .body_bytes = API_MAX_BODY_BYTES,
+                                                      .held_bytes = 1 << 30,
                                                       .backlog_bytes = 8 << 20,
                                                       .read_seconds = 30,
                                                       .write_seconds = 60,
@@ -19,18 +21,18 @@ const server_limits server_default_limits = {.http = {.connections = 4096,
                                              .request_seconds = 600,
                                              .drain_seconds = 25};
 
-bool server_admit(server *s, http_exchange *x)
+bool server_admit(const server *s, quota *q, http_exchange *x)
 {
     if (s->draining) {
         http_refuse_with(x, 503, "shutting_down", "the server is shutting down");
         return false;
     }
-    if (s->in_flight >= s->most_in_flight) {
+    if (q->in_flight >= q->most) {
         http_refuse_with(x, 429, "queue_full", "the server has its limit of %zu requests in flight",
-                         s->most_in_flight);
+                         q->most);
         return false;
     }
-    s->in_flight++;
+    q->in_flight++;
     return true;
 }
 
@@ -116,7 +118,8 @@ status server_start(const server_config *config, int *fd, server **out, diag *er
     *s = (server){.config = *config,
                   .started = clock_unix_ms() / 1000,
                   .metrics = metrics_new(pipeline_model_name(config->pipeline)),
-                  .most_in_flight = (size_t)batch + (size_t)config->limits.queue};
+                  .requests.most = (size_t)batch + (size_t)config->limits.queue,
+                  .store_reads.most = MOST_STORE_READS};
     if (!config->model_root)
         s->config.model_root = pipeline_model_name(config->pipeline);
     status opened = open_parts(s, fd, err);

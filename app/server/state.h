@@ -1,5 +1,5 @@
 /* The server's insides, shared by its files and by nothing else. Other threads may read only what
- * is constant while it runs: `config` and `mail`. */
+ * is constant while it runs: `config`, `mail` and the workers. */
 #pragma once
 
 #include <sys/queue.h>
@@ -11,6 +11,10 @@
 
 typedef struct generation generation;
 
+typedef struct {
+    size_t in_flight, most;
+} quota;
+
 struct server {
     server_config config;
     int64_t started; /* seconds since 1970 */
@@ -21,7 +25,8 @@ struct server {
     registry *metrics;
     workers *loop, *quick, *slow, *readers;
     LIST_HEAD(, generation) generations;
-    size_t in_flight, most_in_flight;
+    quota requests;
+    quota store_reads; /* apart, since some need no key, and a full queue must not hide the log */
     bool draining, out_of_time;
 };
 
@@ -40,7 +45,7 @@ endpoint_handler serve_tokenize, serve_detokenize, serve_receipt, serve_checkpoi
 http_handlers routes_handlers(server *s);
 
 /* Counts the request in, or refuses it and returns false. The handler counts it out. */
-bool server_admit(server *s, http_exchange *x);
+bool server_admit(const server *s, quota *q, http_exchange *x);
 
 /* Who should read this body, so that one that takes long never holds up one that does not. */
 workers *server_workers_for(const server *s, span body);

@@ -188,6 +188,16 @@ static policy *policy_of(const policy_file *f, const json_t *variant)
     return policy_file_find(f, json_member_text(variant, "policy"));
 }
 
+bool policy_file_route_has_schema(const policy_file *f, const char *route)
+{
+    const json_t *variants = json_member(f->routes, route ? route : "default"), *variant;
+    size_t i;
+    json_array_foreach (variants, i, variant)
+        if (policy_schema(policy_of(f, variant)))
+            return true;
+    return false;
+}
+
 status policy_file_check_runtime(const policy_file *f, const policy_runtime *runtime, diag *err)
 {
     const char *name;

@@ -26,6 +26,9 @@ policy *policy_file_find(const policy_file *f, const char *id);
 /* Its "routes" object, which has been checked. */
 const json_t *policy_file_routes(const policy_file *f);
 
+/* Whether any variant of the route has a schema. NULL is the route "default". */
+bool policy_file_route_has_schema(const policy_file *f, const char *route);
+
 /* policy_check_runtime, for each policy that a route leads to. */
 status policy_file_check_runtime(const policy_file *f, const policy_runtime *runtime, diag *err);
 

@@ -9,7 +9,6 @@
 
 enum {
     MOST_EARLY_BYTES = 256 << 10, /* of later requests, sent before this one is answered */
-    MOST_BODIES_BYTES = 1 << 30,
     WRITE_BYTES = 1 << 20,
     LINGER_SECONDS = 5,
 };
@@ -91,7 +90,7 @@ static void read_piece(http_connection *c, struct evbuffer *input)
         bool too_large = c->parser.status == 413 || c->parser.status == 431;
         http_refuse_with(x, c->parser.status, too_large ? "request_too_large" : "malformed_http",
                          "%s", c->parser.message);
-    } else if (x->request.body.n > before && h->body_bytes > MOST_BODIES_BYTES) {
+    } else if (x->request.body.n > before && h->body_bytes > (size_t)h->limits.held_bytes) {
         http_refuse_with(x, 429, "queue_full", "the server holds all the request bodies it can");
     } else if (c->parser.stage > PARSE_HEADER && (!in_head || accept_head(c)) &&
                c->parser.stage == PARSE_DONE) {
@@ -100,10 +99,20 @@ static void read_piece(http_connection *c, struct evbuffer *input)
     }
 }
 
+/* Some clients end a body with a line break that its length leaves out. It begins no request. */
+static void skip_line_breaks(struct evbuffer *input)
+{
+    char first;
+    while (evbuffer_copyout(input, &first, 1) == 1 && (first == '\r' || first == '\n'))
+        evbuffer_drain(input, 1);
+}
+
 static void on_input(struct bufferevent *socket, void *self)
 {
     http_connection *c = self;
     struct evbuffer *input = bufferevent_get_input(socket);
+    if (c->phase == IDLE)
+        skip_line_breaks(input);
     if (c->phase == IDLE && evbuffer_get_length(input))
         exchange_begin(c);
     while (c->phase == READING && evbuffer_get_length(input))

@@ -77,8 +77,6 @@ static char *path_of(const char *target)
 
 static parse_stage read_request_line(http_parser *p, char *line, http_message *r)
 {
-    if (!*line)
-        return PARSE_REQUEST_LINE;
     size_t method = token_length(line);
     char *version = method && line[method] == ' ' ? strchr(line + method + 1, ' ') : NULL;
     if (!version || strncmp(version, " HTTP/", 6) != 0)
@@ -113,6 +111,8 @@ static parse_stage end_head(http_parser *p, http_message *r)
     const char *compression = http_message_header(r, "Content-Encoding");
     r->keep_alive = !r->old_version && !header_has(r, "Connection", "close");
     r->expects_continue = !r->old_version && header_has(r, "Expect", "100-continue");
+    if (strcmp(r->method, "GET") == 0 || strcmp(r->method, "HEAD") == 0)
+        p->max_body = MIN(p->max_body, HTTP_MAX_UNUSED_BODY_BYTES);
     if (count_headers(r, "Transfer-Encoding") + count_headers(r, "Content-Length") > 1)
         return refuse(p, 400, "give one Content-Length or one Transfer-Encoding, and not both");
     if (compression && strcasecmp(compression, "identity") != 0)

@@ -7,7 +7,11 @@
 #include "base/buf.h"
 #include "base/mem.h"
 
-enum { HTTP_MAX_HEAD_BYTES = 64 << 10, HTTP_MAX_HEADERS = 256 };
+enum {
+    HTTP_MAX_HEAD_BYTES = 64 << 10,
+    HTTP_MAX_HEADERS = 256,
+    HTTP_MAX_UNUSED_BODY_BYTES = 4 << 10, /* with GET or HEAD, which may come with no key */
+};
 
 typedef struct {
     char *name, *value;

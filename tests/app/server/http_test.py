@@ -44,6 +44,7 @@ BAD = {
     "long chunk": (CHUNKED + b"1\r\n{}\r\n", 400),
     "huge chunk": (CHUNKED + b"f" * 20 + b"\r\n", 413),
     "huge length": (POST + b"Content-Length: 99999999999\r\n\r\n", 413),
+    "get with a body": (b"GET /health HTTP/1.1\r\nContent-Length: 4097\r\n\r\n" + b"a" * 4097, 413),
     "long head": (POST + b"A: " + b"a" * 70000, 431),
     "many headers": (POST + b"A: a\r\n" * 300, 431),
     "endless trailers": (CHUNKED + b"0\r\n" + b"A: a\r\n" * 12000, 431),

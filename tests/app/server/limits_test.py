@@ -1,6 +1,7 @@
 """Limits that hold whatever a client does, and what is left afterwards."""
 
 import json
+import resource
 import select
 import signal
 import socket
@@ -39,6 +40,17 @@ def test_a_client_that_sends_all_of_a_large_body_still_reads_its_413(serve):
     assert server("/v1/completions", json.dumps(SHORT).ljust(1000).encode()).status == 200
 
 
+def test_bodies_held_at_once_are_bounded_and_their_room_comes_back(serve):
+    server = serve("--max-body-bytes", 1000, "--max-held-bytes", 1500)
+    short, endless = (json.dumps(body).ljust(1000).encode() for body in (SHORT, ENDLESS))
+    with server.start(endless):
+        server.wait_for_metric("verbatim_requests_in_flight", 1)
+        assert "bodies" in server("/v1/completions", short).error(429, "queue_full")["message"]
+        assert server("/tokenize", {"prompt": "a"}).status == 200
+    server.wait_until_empty()
+    assert server("/v1/completions", short).status == 200
+
+
 def test_connections_past_the_limit_get_a_503(serve):
     server = serve("--max-connections", 3)
     held = [server.connect() for _ in range(3)]
@@ -64,11 +76,13 @@ def test_slow_senders_and_idle_connections_are_ended(serve):
 
 def test_a_full_queue_gives_429_and_then_recovers(serve):
     server = serve("--max-batch", 2, "--max-queue", 1)
+    earlier = server.complete(SHORT).json()["id"]
     held = [server.start(ENDLESS) for _ in range(3)]
     server.wait_for_metric("verbatim_requests_in_flight", 3)
     refused = server.complete(SHORT)
     assert refused.error(429, "queue_full") and refused.headers["Retry-After"] == "1"
-    assert server("/health").status == 200
+    for path in ("/health", "/v1/checkpoint", f"/v1/receipts/{earlier}"):
+        assert server(path).status == 200
     for connection in held:
         connection.close()
     server.wait_until_empty()
@@ -132,6 +146,31 @@ def test_slow_parsing_and_compiling_hold_up_no_other_request(serve):
             assert "limit" in read_reply(connection).error(400)["message"]
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_request_that_fails_names_its_receipt(server, stream):
+    stuck = SHORT | {"allowed_token_ids": [2], "min_tokens": 2, "stream": stream}  # 2 ends a turn
+    reply = server.complete(stuck)
+    receipt = server.receipts()[-1]
+    assert receipt["status"] == "failed" and receipt["id"].encode() in reply.body
+    assert server(f"/v1/receipts/{receipt['id']}").status == 200
+
+
+def test_a_full_disk_withholds_answers_until_there_is_room(serve, verbatim):
+    server = serve(stderr=subprocess.DEVNULL)
+    usual = resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE)
+    resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (1, usual[1]))
+    for body in (SHORT, SHORT | STREAM, ENDLESS):
+        reply = server.complete(body)
+        assert b"withheld" in reply.body and b"choices" not in reply.body
+    reply.error(503)
+    server.wait_until_empty()
+    resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, usual)
+    answer = server.complete(SHORT).json()
+    assert server.stop() == 0
+    assert [receipt["id"] for receipt in server.receipts()] == [answer["id"]]
+    verbatim("verify").ok()
+
+
 def test_a_log_that_nobody_reads_holds_up_nothing(serve):
     server = serve(stderr=subprocess.PIPE)
     with server.connect() as connection:
@@ -139,6 +178,13 @@ def test_a_log_that_nobody_reads_holds_up_nothing(serve):
             connection.sendall(encode("/" + "a" * 250))
             assert read_reply(connection).status == 404
     assert server.complete(SHORT).status == 200
+
+
+def test_a_line_break_after_a_body_leaves_the_connection_idle(serve):
+    server = serve("--read-timeout", 1, "--idle-timeout", 1)
+    with server.connect(b"\r\n" + encode("/v1/completions", SHORT) + b"\r\n") as connection:
+        assert read_reply(connection).status == 200
+        assert connection.recv(100) == b""
 
 
 def refuses_connections(server):

@@ -1,7 +1,9 @@
 """Log lines, metrics, the alert rules and published checkpoints."""
 
+import json
 import re
 import shutil
+import signal
 import subprocess
 
 import pytest
@@ -72,6 +74,28 @@ def test_requests_cannot_add_series_and_labels_are_escaped(serve):
     # vLLM's names have a colon, which promtool's style check dislikes.
     checked = promtool("check", "metrics", text=after.replace("vllm:", "vllm_"))
     assert checked.returncode == 0, checked.stderr
+
+
+def test_series_past_the_limit_are_added_up_as_one(serve, tmp_path):
+    path = tmp_path / "policies.json"
+
+    def write_version(version):
+        policies = {f"p{i}@{version}": {"owner": "risk"} for i in range(3000)}
+        routes = {"default": [{"policy": f"p2999@{version}"}]}
+        path.write_text(json.dumps({"format": 1, "policies": policies, "routes": routes}))
+
+    write_version(1)
+    server = serve("--policies", path)
+    for version in (2, 3):
+        server("/metrics")  # a scrape starts a series for each policy in force
+        write_version(version)
+        server.process.send_signal(signal.SIGHUP)
+        wait_for(lambda version=version: len(server.log("policies_in_force")) == version)
+    server("/metrics")
+    assert server.complete(SHORT | {"response_format": {"type": "json_object"}}).status == 200
+    name = "verbatim_json_answers_total"
+    assert server("/metrics").body.count(f"\n{name}{{".encode()) == 8192 + 1
+    assert server.metrics()(name, overflow="true") == 1
 
 
 def test_the_alerts_fire_when_they_should_and_only_then():

@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import json
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -51,10 +52,28 @@ def test_a_route_comes_by_body_header_or_url(serve, policies):
         server("/routes/other/v1/completions", ASK),
         server("/routes/other/v1/completions", ASK, header),
         server.complete(ASK | {"route": "other"}, header),
+        server.complete(ASK, {"x-verbatim-route": "default"} | header),  # as a proxy adds one
     ):
         assert refused.error(400)["param"] == "route"
     assert server.complete(ASK | {"temperature": 1}, header).error(400)["param"] == "temperature"
     assert server.metrics()("verbatim_errors_total", policy="extract@1") == 1
+
+
+def nanoseconds_run(server, thread_name):
+    tasks = Path(f"/proc/{server.process.pid}/task").iterdir()
+    named = [task for task in tasks if (task / "comm").read_text().strip() == thread_name]
+    return sum(int((task / "schedstat").read_text().split()[0]) for task in named)
+
+
+def test_a_policys_schema_is_compiled_apart_from_unconstrained_requests(serve, policies):
+    policies.write_text(policy_file(1, schema={"type": "string", "pattern": "^[ab]*a[ab]{10}$"}))
+    server = serve("--policies", policies)
+    ask = {"prompt": "Hello"}
+    for body, headers in ((ask | {"route": "extract"}, {}), (ask, {"X-Verbatim-Route": "extract"})):
+        before = {name: nanoseconds_run(server, f"{name}-requests") for name in ("quick", "slow")}
+        assert server.complete(body, headers).status == 200
+        quick, slow = (nanoseconds_run(server, f"{n}-requests") - t for n, t in before.items())
+        assert slow > quick
 
 
 def test_a_policy_goes_to_version_2_and_back_under_load_and_across_a_restart(

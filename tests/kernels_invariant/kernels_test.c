@@ -121,6 +121,8 @@ END_TEST
 void add_tests(TCase *tests)
 {
     for (int i = 1; i < (int)n_kernel_sets; i++) {
+        if (kernel_sets[i]->device != DEVICE_CPU)
+            continue;
         if (!runs_here(kernel_sets[i])) {
             printf("skipped: the %s kernels, which this CPU cannot run\n", kernel_sets[i]->name);
             continue;

@@ -167,7 +167,7 @@ static status make_plan(session *s, diag *err)
         TRY(policy_file_read(args_text(a, "policies"), &s->policies, err));
     TRY(golden_plan_make(&s->cases, &s->expected, s->policies, s->url && !s->policies, &s->plan,
                          err));
-    if (s->plan.items.n == 0 || (s->recording && s->cases.cases.n == 0))
+    if (s->plan.items.n == 0 || (s->accepting && s->cases.cases.n == 0))
         return diag_set(err, ERR_BAD_INPUT, "%s has no cases", a->operands.at[0]);
     TRY(keep_chosen(s, err));
     if (s->part.count)
@@ -195,6 +195,14 @@ static void on_progress(void *user, size_t done, size_t tokens)
     progress_update(&s->bar, "tokens", PROGRESS_ITEMS, done, tokens);
 }
 
+/* Else a report left by a check of another model would merge with this one's. */
+static void add_model_to_work(session *s, const model *m)
+{
+    char *both = str_format("%s %s", digest_hex(s->work).text, digest_hex(m->digest).text);
+    s->work = sha256(span_of(both));
+    free(both);
+}
+
 static status run_here(session *s, const golden_watcher *watcher, diag *err)
 {
     engine_config config;
@@ -206,8 +214,10 @@ static status run_here(session *s, const golden_watcher *watcher, diag *err)
     TRY(container_from_args(s->args, &local.container, err));
     TRY(model_folder_from_name(args_text(s->args, "model"), &folder, err));
     status ran = loaded_model_open(folder, &config, &loaded, err);
-    if (ran == OK)
+    if (ran == OK) {
+        add_model_to_work(s, loaded.model);
         ran = golden_run_local(&s->plan, &local, watcher, &s->runtime, err);
+    }
     loaded_model_close(&loaded);
     free(folder);
     return ran;

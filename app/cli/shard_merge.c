@@ -28,8 +28,8 @@ static status place_part(json_t *parts, json_t *part, const json_t *first, const
         if (!json_equal(json_member(json_member(part, "shard"), shared[i]),
                         json_member(json_member(first, "shard"), shared[i])))
             return diag_set(err, ERR_CHECK_FAILED,
-                            "%s is a shard of other work: every shard needs the same N, files and "
-                            "flags, and a store that is still growing needs --until",
+                            "%s is a shard of other work: every shard needs the same N, model, "
+                            "files and flags, and a store that is still growing needs --until",
                             path);
     while (json_array_size(parts) < (size_t)number(part, "count"))
         json_array_append_new(parts, json_null());

@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.app.golden_harness import CASES, CHAT, Suite, causes
+from tests.app.golden_harness import CASES, CHAT, POLICIES, Suite, causes
 from tests.app.server.harness import Server, background, wait_for
 from tests.harness import ROOT, TIME_LIMIT, Verbatim
 
@@ -78,6 +78,16 @@ def test_a_change_on_the_server_is_blamed_rightly(suite, change, blamed):
         change(suite)
     with staging(suite, arithmetic="portable-1" if change else "ampere-1") as url:
         assert causes(suite.check("--url", url, status=1)) == blamed
+
+
+def test_a_server_that_lacks_a_policys_change_does_not_pass_it(suite):
+    suite.record()
+    with staging(suite) as url:
+        suite.policies = suite.policies.with_name("edited.json")
+        suite.route("extract@2")
+        assert causes(suite.check("--url", url, status=3)) == {"routed": "unchecked"}
+        suite.route("extract@1", policies={"extract@1": POLICIES["extract@2"]})
+        suite("check", "--url", url).fails(3, "still runs extract@1")
 
 
 def test_a_server_gives_the_first_token_and_margin_that_the_engine_does(suite):
@@ -219,7 +229,8 @@ def test_unlike_replicas_give_the_same_fingerprints(cluster, suite):
         assert len({answer["choices"][0]["fingerprint"] for answer in same}) == 1
         assert all(ids & {answer["id"] for answer in same} for ids in signed)
     assert {balancer(f"/v1/receipts/{answer['id']}")[0] for answer in answers} == {200}
-    assert balancer("/metrics")[0] == 404
+    for path in ("/metrics", "/routes/default/metrics", "/metric%73"):
+        assert balancer(path)[0] == 404, path
 
     suite.write({name: CASES[name] for name in ("greedy", "sampled", "chat")})
     suite("record", "--arithmetic", "hopper-1").ok()

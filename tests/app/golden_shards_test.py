@@ -133,6 +133,15 @@ def test_shards_of_different_runs_do_not_merge(work):
     assert len(merged[work.rows]) == (19 if work.rows == "cases" else 9)
 
 
+def test_shards_that_checked_different_models_do_not_merge(verbatim, tiny_model):
+    suite = Suite(verbatim, tiny_model)
+    suite.record()
+    old = Work(verbatim, suite.words("check"), ["golden", "merge"], "cases").shards(2)
+    suite.change_the_template()
+    work = Work(verbatim, suite.words("check"), ["golden", "merge"], "cases")
+    work.merge([old[0], work.shards(2)[1]]).fails(1, "other work")
+
+
 def test_an_empty_shard_passes_and_a_merged_replay_keeps_a_shards_failure(verbatim, tiny_model):
     model = shutil.copytree(tiny_model, verbatim.folder / "model")
     verbatim.answers(model, [CHAT])

@@ -148,6 +148,12 @@ def test_an_edited_request_is_blamed_on_the_prompt_and_a_harmless_edit_is_not(su
     assert [c["cause"] for c in rows["chat"]["changes"]] == ["model"]
 
 
+def test_a_request_that_changes_the_text_but_not_the_job_is_blamed_and_never_skipped(suite):
+    suite.write({**CASES, "greedy": {**CASES["greedy"], "echo": True}})
+    assert causes(suite.check(status=1)) == {"greedy": "prompt"}
+    assert suite.check("--changed-only", status=1)["greedy"]["status"] == "fail"
+
+
 def test_other_sampling_defaults_are_blamed_on_the_model(suite):
     (suite.own_model() / "generation_config.json").write_text('{"temperature": 0.01}')
     assert causes(suite.check(status=1)) == {"sampled": "model", "chat": "model"}
@@ -204,7 +210,22 @@ def test_the_json_level_names_the_fields_and_the_diff_shows_only_lines_near_a_ch
     ]
 
 
+def test_the_json_level_tells_a_json_string_from_plain_text(fresh):
+    fresh.write({"bare": only('"yes"'), "escaped": only('"yes"')})
+    fresh.record()
+    fresh.write({"bare": only("yes"), "escaped": only(' "\\u0079es"')})
+    assert causes(fresh.check("--level", "json", status=1)) == {"bare": "prompt"}
+
+
 # ---- The suite changes ----
+
+
+def test_an_emptied_suite_does_not_erase_its_goldens(suite):
+    before = suite.golden.read_bytes()
+    suite.path.write_text("")
+    suite("check", "--update").fails(2, "no cases")
+    assert causes(suite.check(status=1)) == dict.fromkeys(CASES, "vanished")
+    assert suite.golden.read_bytes() == before
 
 
 def test_new_and_vanished_cases_fail_until_each_is_accepted(suite):

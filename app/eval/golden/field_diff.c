@@ -1,4 +1,5 @@
 #include "app/eval/golden/compare.h"
+#include "base/json_write.h"
 #include "base/mem.h"
 
 enum { MOST_FIELDS = 50 };
@@ -9,11 +10,20 @@ typedef struct {
     buf path; /* a JSON Pointer */
 } search;
 
+/* A lone JSON string keeps its quotes, or it would equal the same words as plain text. */
 static json_t *parsed_or_text(json_t *text)
 {
     json_t *value;
     diag ignored;
-    return json_parse(json_span(text), 0, &value, &ignored) == OK ? value : json_incref(text);
+    if (json_parse(json_span(text), 0, &value, &ignored) != OK)
+        return json_incref(text);
+    if (json_is_string(value)) {
+        buf quoted = {0};
+        json_quote(&quoted, json_span(value));
+        json_string_setn(value, quoted.at, quoted.n);
+        buf_free(&quoted);
+    }
+    return value;
 }
 
 static json_t *value_of(const json_t *shown)

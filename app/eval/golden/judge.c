@@ -82,9 +82,12 @@ static void add_last_suspect(json_t *changes, const golden_item *item)
                    json_string("the request, policy, model and arithmetic are all as recorded"));
 }
 
+/* Where every bit held and only the text moved, a request can be to blame for the same job: `echo`
+ * and the choice of parsers are no part of one. */
 static void blame(json_t *row, const golden_item *item)
 {
-    json_t *changes = changes_between(item->recorded, item->answer, true);
+    bool only_text = item->error.code == OK && !item->first_diff;
+    json_t *changes = changes_between(item->recorded, item->answer, !only_text);
     if (!json_array_size(changes))
         add_last_suspect(changes, item);
     json_object_set(row, "cause", json_member(json_array_get(changes, 0), "cause"));

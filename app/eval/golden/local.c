@@ -65,9 +65,11 @@ static status make_job(const run *r, golden_item *item, api_request *out)
     return engine_check(r->engine, &out->job, &item->error);
 }
 
+/* The request counts too, since it says how a job's tokens become a message. */
 static bool is_unchanged(const run *r, const golden_item *item)
 {
     return !item->is_new && answers_share(item->recorded, item->answer, "job") &&
+           answers_share(item->recorded, item->answer, "request") &&
            answers_share(item->recorded, item->answer, "model") &&
            answers_share(item->recorded, item->answer, "arithmetic") &&
            answers_share(r->plan->expected->recorded_with, r->manifest, "executable");

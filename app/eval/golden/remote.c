@@ -106,6 +106,23 @@ static status check_receipt(const run *r, const saved_response *saved, span requ
     return s;
 }
 
+static bool have_same_policy(const json_t *a, const json_t *b)
+{
+    return answers_share(a, b, "policy") && answers_share(a, b, "policy_digest");
+}
+
+/* A server that has not yet loaded an edited policy would pass the edit without having run it. */
+static bool server_lags(const run *r, const golden_item *item)
+{
+    if (!r->plan->policies || !have_same_policy(item->recorded, item->answer))
+        return false;
+    json_t *planned = json_object();
+    answer_pin_policy(planned, policy_id(item->policy), policy_digest(item->policy));
+    bool lags = !have_same_policy(planned, item->answer);
+    json_decref(planned);
+    return lags;
+}
+
 static status pin_predicate(const run *r, golden_item *item, const json_t *predicate, diag *err)
 {
     const char *ran_under = predicate_text(predicate, "policy", "id");
@@ -120,6 +137,10 @@ static status pin_predicate(const run *r, golden_item *item, const json_t *predi
                         ran_under);
     answer_pin_origin(item->answer, predicate);
     answer_pin_policy(item->answer, ran_under, content);
+    if (server_lags(r, item))
+        return diag_set(err, ERR_UNAVAILABLE,
+                        "the server still runs %s as it was recorded, and not what --policies has",
+                        ran_under);
     if (!*r->runtime)
         *r->runtime = runtime_note(predicate);
     return OK;

@@ -172,6 +172,15 @@ def test_what_no_pin_explains_is_blamed_on_the_engine(suite, token):
     assert "the cuda was 12.8" in suite("check").stdout
 
 
+def test_a_runner_with_too_little_room_blames_nothing_and_cuts_no_golden_short(fresh):
+    endless = {"messages": CHAT["messages"], "ignore_eos": True}
+    fresh.write({"long": {**endless, "max_tokens": 300}, "open-ended": endless, "short": CHAT})
+    fresh.record("--kv-tokens", 384)
+    rows = fresh.check("--kv-tokens", 256, status=3)
+    assert causes(rows) == {"long": "unchecked", "open-ended": "unchecked"}
+    fresh("check", "open-ended", "--update", "--kv-tokens", 256).fails(3, "--kv-tokens")
+
+
 # ---- Levels ----
 
 

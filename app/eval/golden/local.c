@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/json_write.h"
 #include "engine/schedule/batch.h"
+#include "pipeline/api/error.h"
 #include "pipeline/api/output.h"
 
 enum { PROBE_LEAST = 16, PROBE_MOST = 256, PROBE_SHARE = 16, POLL_NS = 100000000 };
@@ -75,6 +76,26 @@ static bool is_unchanged(const run *r, const golden_item *item)
            answers_share(r->plan->expected->recorded_with, r->manifest, "executable");
 }
 
+/* Whether an unchanged case is refused, or would be cut off, only because this machine has less
+ * room than the one that recorded it. That says nothing about its answer. */
+static bool lacks_room(const run *r, const task *t)
+{
+    const golden_item *item = t->item;
+    if (engine_settings(r->engine)->max_context >= r->local->model->model->arch.max_positions)
+        return false;
+    if (item->error.code != OK)
+        return api_error_from(&item->error).code == api_context_exceeded &&
+               answers_share(item->recorded, item->answer, "request") &&
+               answers_share(item->recorded, item->answer, "model") &&
+               answers_share(item->recorded, item->answer, "policy_digest");
+    json_t *bits;
+    size_t i;
+    json_array_foreach (json_member(item->recorded, "choices"), i, bits)
+        if (json_array_size(json_member(bits, "tokens")) > (size_t)t->request.job.stop.max_tokens)
+            return answers_share(item->recorded, item->answer, "job");
+    return false;
+}
+
 static void add_task(run *r, golden_item *item)
 {
     task t = {.item = item};
@@ -83,6 +104,11 @@ static void add_task(run *r, golden_item *item)
         item->error = (diag){0};
         item->skipped = r->local->changed_only && is_unchanged(r, item);
     }
+    if (!item->skipped && lacks_room(r, &t))
+        diag_set(&item->error, ERR_UNAVAILABLE,
+                 "it needs a longer context than the %d tokens that this run has; raise "
+                 "--kv-tokens or --max-model-len",
+                 engine_settings(r->engine)->max_context);
     if (!golden_item_is_due(item)) {
         api_request_free(&t.request);
         return;

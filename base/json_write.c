@@ -149,7 +149,8 @@ void jw_value(buf *out, const char *key, const json_t *value)
     const char *name;
     size_t i;
     json_t *item;
-    switch (value ? json_typeof(value) : JSON_NULL) {
+    json_type type = value ? json_typeof(value) : JSON_NULL;
+    switch (type) {
     case JSON_OBJECT:
         jw_object(out, key);
         json_object_foreach ((json_t *)value, name, item)

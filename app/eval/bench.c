@@ -4,8 +4,11 @@
 #include "base/random.h"
 #include "engine/schedule/batch.h"
 
-static bool take_count(const char **text, int32_t most, int32_t *out)
+static bool take_count(const char **text, const char *before, int32_t most, int32_t *out)
 {
+    if (!span_starts_with(span_of(*text), span_of(before)))
+        return false;
+    *text += strlen(before);
     uint64_t value;
     span digits = {*text, strspn(*text, "0123456789")};
     *text += digits.n;
@@ -19,11 +22,9 @@ status workload_parse(const char *text, workload *out, diag *err)
 {
     const char *at = text;
     *out = (workload){0};
-    bool ok = take_count(&at, JOB_MAX_PROMPTS, &out->sequences) && *at++ == 'x' &&
-              take_count(&at, ARCH_MAX_POSITIONS, &out->prompt_tokens);
-    if (ok && *at)
-        ok = *at++ == '+' && take_count(&at, ARCH_MAX_POSITIONS, &out->new_tokens) && !*at;
-    if (ok)
+    if (take_count(&at, "", JOB_MAX_PROMPTS, &out->sequences) &&
+        take_count(&at, "x", ARCH_MAX_POSITIONS, &out->prompt_tokens) &&
+        (!*at || (take_count(&at, "+", ARCH_MAX_POSITIONS, &out->new_tokens) && !*at)))
         return OK;
     return diag_set(err, ERR_BAD_INPUT,
                     "the workload \"%s\" is neither SEQUENCESxPROMPT, such as 1x512, nor "

@@ -188,7 +188,7 @@ static status fill_mask(guide *g, bool too_early, uint32_t *mask, diag *err)
     if (g->grammar && g->answer_start != NEVER) {
         TRY(constraint_mask(g->grammar, mask, err));
         set_bits(mask, stops->at, stops->n, constraint_is_complete(g->grammar));
-        set_bits(mask, &j->reasoning.start_token, may_open_reasoning(g), true);
+        set_bits(mask, &j->reasoning.start_token, may_open_reasoning(g) ? 1 : 0, true);
     } else {
         memset(mask, 0xff, words * sizeof *mask);
         too_early |= g->grammar != NULL; /* the answer is still to come */

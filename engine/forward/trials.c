@@ -79,7 +79,7 @@ static void record_floats(trial_rig *r, const float *memory, size_t n)
     float *values = mem_new(n, sizeof *values);
     download(r, values, memory, n * sizeof *values);
     for (size_t i = 0; i < n; i++)
-        values[i] = values[i] == values[i] ? values[i] : f32_from_bits(0x7fffffff);
+        values[i] = isnan(values[i]) ? f32_from_bits(0x7fffffff) : values[i];
     buf_add(r->transcript, values, n * sizeof *values);
     free(values);
 }

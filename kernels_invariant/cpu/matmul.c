@@ -18,7 +18,7 @@ static size_t packed_row(const matrix *m, int32_t part, int32_t row)
 {
     int32_t width = outputs_per_panel(m);
     return panel_index(m->type, (size_t)(row / width) * (size_t)m->inputs,
-                       (size_t)(part * HALF_PANEL + row % width));
+                       (size_t)part * HALF_PANEL + (size_t)(row % width));
 }
 
 static void pack_row(const pack_args *a, int32_t row, size_t first_input)

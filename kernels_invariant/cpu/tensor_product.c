@@ -155,24 +155,24 @@ INLINE void step(const profile *rules, const wide_row *a, const wide_panel *b, i
 #undef C_AT
 }
 
-void tensor_product(const profile *given, const product *p)
+void tensor_product(const profile *rules, const product *p)
 {
-    const profile rules = *given; /* a copy that no store to c can change */
+    const profile own = *rules; /* a copy that no store to c can change */
     wide_panel b;
     wide_row a[ROW_GROUP];
     for (int32_t row = 0; p->mode == PRODUCT_SET && row < p->rows; row++)
         memset(p->c + row * p->c_stride, 0, PANEL * sizeof(float));
     for (int32_t first = 0; first < p->k; first += SLICE) {
-        int32_t n = MIN(p->k - first, SLICE), padded = ROUND_UP(n, rules.block);
+        int32_t n = MIN(p->k - first, SLICE), padded = ROUND_UP(n, own.block);
         widen_panel(p, first, n, padded, &b);
         for (int32_t row = 0; row < p->rows; row += ROW_GROUP) {
             int32_t rows = MIN(p->rows - row, ROW_GROUP);
             for (int32_t r = 0; r < rows; r++)
                 widen_row(p->a + (row + r) * p->a_stride + first, n, &a[r]);
-            for (int32_t k = 0; k < padded; k += rules.block)
+            for (int32_t k = 0; k < padded; k += own.block)
                 for (int32_t r = 0; r < rows; r++)
                     for (int word = 0; word < PANEL_WORDS; word += STEP_WORDS)
-                        step(&rules, &a[r], &b, k, word, p->c + (row + r) * p->c_stride);
+                        step(&own, &a[r], &b, k, word, p->c + (row + r) * p->c_stride);
         }
     }
 }

@@ -33,7 +33,7 @@ static void prepare_head(const kernel_table *t, const rope_args *a, int32_t row,
             rotate_pair(&x[i], &x[half + i], turn[i], turn[half + i]);
     }
     for (int32_t i = 0; i < dim; i++) {
-        if (x[i] != x[i])
+        if (isnan(x[i]))
             a->faults[row] = 1;
         x[i] = saturate_to(x[i], t->profile->limit);
     }

@@ -34,7 +34,8 @@ START_TEST(exp_f32_is_within_about_an_ulp)
     /* Below 2^-26 the result is 1. */
     for (uint32_t u = f32_bits(0x1p-26f); u <= f32_bits(EXP_RANGE); u += soaking() ? 1 : 997) {
         float x = f32_from_bits(u);
-        worst = fmaxl(worst, fmaxl(ulps(exp_f32(x), exp(x), 24), ulps(exp_f32(-x), exp(-x), 24)));
+        worst = fmaxl(worst, fmaxl(ulps(exp_f32(x), exp((double)x), 24),
+                                   ulps(exp_f32(-x), exp((double)-x), 24)));
         if (exp_f32(-x) > 1)
             ck_abort_msg("exp_f32(%a) is above 1", -x);
     }

@@ -109,8 +109,9 @@ static const struct {
     {read_request, QWEN,
      "{`prompt`:[`a`,[1]],`echo`:true,`logprobs`:1,`n`:2,`best_of`:2,`seed`:`1`,`stop`:[],`top_k`:"
      "1,"
-     "`logit_bias`:{`1`:1},`stop_token_ids`:[1],`truncate_prompt_tokens`:1,`max_tokens`:1,`user`:"
+     "`logit_bias`:{`1`:1},`truncate_prompt_tokens`:1,`max_tokens`:1,`user`:"
      "`u`,`prompt_version`:`1`,`thinking_token_budget`:1,`structured_outputs`:{`choice`:[`a`]}}"},
+    {read_request, QWEN, "{`prompt`:`a`,`stop_token_ids`:[1]}"},
     {read_context, PLAIN,
      "{`format`:1,`endpoint`:`chat`,`caller`:`c`,`metadata`:{},`policy`:{`id`:`p@1`,`content`:"
      "{`owner`:`me`}},`clock_ms`:`1`,`drawn_seed`:`1`,`limits`:{`context`:1}}"},

@@ -19,7 +19,7 @@ typedef struct {
     arch arch;
     vocab *vocab;
     engine *engine;
-    device_peaks peaks; /* zeros where they are not measured */
+    device_peaks peaks; /* as last measured; zeros where they cannot be */
     int32_t repeats;
     buf json;
 } session;
@@ -48,7 +48,6 @@ static status find_weights(session *s, diag *err)
     return OK;
 }
 
-/* The peaks are measured on a device of their own, since the engine's belongs to its thread. */
 static status start(session *s, diag *err)
 {
     engine_config config;
@@ -59,16 +58,39 @@ static status start(session *s, diag *err)
         config.speculate = 0;
     config.fill_cache = true; /* decoding is timed from cached prompts */
 
-    backend b;
-    TRY(backend_open(&config.backend, s->weights.matrix_type, &b, err));
-    status measured = b.set->measure_peaks ? b.set->measure_peaks(b.device, &s->peaks, err) : OK;
-    backend_close(&b);
-    TRY(measured);
-
     span *no_text = mem_new((size_t)s->arch.vocab, sizeof *no_text);
     s->vocab = vocab_from_list(no_text, NULL, s->arch.vocab);
     free(no_text);
     return engine_open(&s->arch, &s->weights, s->vocab, &config, &s->engine, err);
+}
+
+/* On a device of their own, since the engine's belongs to its thread. */
+static status measure_peaks(session *s, diag *err)
+{
+    const kernel_set *set = engine_backend(s->engine)->set;
+    if (!set->measure_peaks)
+        return OK;
+    device *cpu = cpu_device_new(engine_settings(s->engine)->backend.threads);
+    status measured = set->measure_peaks(cpu, &s->peaks, err);
+    device_close(cpu);
+    return measured;
+}
+
+/* A shared machine's limits drift, so they are the best from just before and just after. */
+static void add_share(session *s, workload w, double rate, device_peaks before, buf *text)
+{
+    double bandwidth = MAX(before.bytes_per_second, s->peaks.bytes_per_second);
+    double peak = MAX(before.fmas_per_second, s->peaks.fmas_per_second);
+    workload_cost cost = workload_cost_of(&s->arch, s->weights.matrix_type, w);
+    double reads = rate * cost.bytes / bandwidth, fmas = rate * cost.fmas / peak;
+    jw_real(&s->json, "read_bytes_per_s", bandwidth);
+    jw_real(&s->json, "fmas_per_s", peak);
+    jw_real(&s->json, "share_of_bandwidth", reads);
+    jw_real(&s->json, "share_of_fma_peak", fmas);
+    if (reads > fmas)
+        buf_printf(text, "%.0f%% of %.1f GB/s of reads", 100 * reads, bandwidth / 1e9);
+    else
+        buf_printf(text, "%.0f%% of %.1f billion FMA/s", 100 * fmas, peak / 1e9);
 }
 
 static void describe(session *s)
@@ -80,17 +102,12 @@ static void describe(session *s)
     jw_text(&s->json, "kernels", b->set->name);
     jw_text(&s->json, "arithmetic", b->profile->name);
     jw_int(&s->json, "threads", threads);
-    if (s->peaks.bytes_per_second > 0) {
-        jw_real(&s->json, "read_bytes_per_s", s->peaks.bytes_per_second);
-        jw_real(&s->json, "fmas_per_s", s->peaks.fmas_per_second);
-    }
     jw_array(&s->json, "workloads");
     if (args_has(s->args, "json"))
         return;
     printf("%s, %s kernels, %s", b->device->name, b->set->name, b->profile->name);
-    if (s->peaks.bytes_per_second > 0)
-        printf(", %d threads: reads %.1f GB/s, %.1f billion FMA/s", threads,
-               s->peaks.bytes_per_second / 1e9, s->peaks.fmas_per_second / 1e9);
+    if (threads)
+        printf(", %d threads", threads);
     printf("\n\n%-14s %-8s %10s  %s\n", "workload", "times", "tokens/s", "share of its limit");
 }
 
@@ -101,22 +118,19 @@ static status measure(session *s, const char *name, diag *err)
     TRY(workload_parse(name, &w, err));
     if (workload_time(s->engine, &s->arch, w, s->repeats, &rate, err) != OK)
         return diag_prefix(err, "workload %s", name);
+    device_peaks before = s->peaks;
+    TRY(measure_peaks(s, err));
     jw_object(&s->json, NULL);
     jw_text(&s->json, "name", name);
     jw_real(&s->json, "tokens_per_s", rate);
-    char share[48] = "not measured";
-    if (s->peaks.bytes_per_second > 0) {
-        workload_cost cost = workload_cost_of(&s->arch, s->weights.matrix_type, w);
-        double reads = rate * cost.bytes / s->peaks.bytes_per_second;
-        double fmas = rate * cost.fmas / s->peaks.fmas_per_second;
-        jw_real(&s->json, "share_of_bandwidth", reads);
-        jw_real(&s->json, "share_of_fma_peak", fmas);
-        snprintf(share, sizeof share, "%.0f%% of %s", 100 * MAX(reads, fmas),
-                 reads > fmas ? "read bandwidth" : "FMA peak");
-    }
+    buf share = {0};
+    if (before.bytes_per_second > 0)
+        add_share(s, w, rate, before, &share);
     jw_object_end(&s->json);
     if (!args_has(s->args, "json"))
-        printf("%-14s %-8s %10.1f  %s\n", name, w.new_tokens ? "decode" : "prefill", rate, share);
+        printf("%-14s %-8s %10.1f  %s\n", name, w.new_tokens ? "decode" : "prefill", rate,
+               share.n ? share.at : "not measured");
+    buf_free(&share);
     fflush(stdout);
     return OK;
 }
@@ -128,6 +142,7 @@ static status measure_all(session *s, diag *err)
     for (size_t i = 0; (name = args_nth(s->args, "workload", i)); i++)
         TRY(workload_parse(name, &w, err));
     TRY(start(s, err));
+    TRY(measure_peaks(s, err));
     describe(s);
     for (size_t i = 0; (name = args_nth(s->args, "workload", i)); i++)
         TRY(measure(s, name, err));

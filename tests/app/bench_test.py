@@ -1,0 +1,38 @@
+"""`bench` and `selftest`: what they report and refuse. No test depends on a timing."""
+
+import pytest
+
+CPU = ["--device", "cpu", "--threads", 1]
+
+
+def test_bench_gives_each_workload_as_a_share_of_the_limits_beside_it(verbatim):
+    flags = ["--shape", "tiny", "--workload", "3x40+4", "--repeats", 1, "--json", *CPU]
+    (row,) = verbatim("bench", *flags).ok().json()["workloads"]
+    # Two layers of 128 x (2 x 128 + 2 x 64 + 3 x 256), a head of 128 x 512, and 42 keys a layer.
+    weights, keys = 2 * 128 * 1152 + 128 * 512, 2 * 42
+    fmas, reads = weights + 2 * 128 * keys, 2 * weights / 3 + 4 * 64 * keys
+    rate = row["tokens_per_s"]
+    assert row["name"] == "3x40+4"
+    assert row["share_of_fma_peak"] == pytest.approx(rate * fmas / row["fmas_per_s"])
+    assert row["share_of_bandwidth"] == pytest.approx(rate * reads / row["read_bytes_per_s"])
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--workload", "4x"], "SEQUENCESxPROMPT"),
+        (["--workload", "4x8+"], "SEQUENCESxPROMPT"),
+        (["--shape", "huge"], "qwen2.5-7b"),
+        (["--shape", "tiny", "--isa", "mmx"], "unknown instruction set"),
+        (["--shape", "tiny", "--arithmetic", "x"], "portable-1, hopper-1, ampere-1"),
+    ],
+)
+def test_bench_names_what_it_cannot_take(verbatim, flags, words):
+    verbatim("bench", *flags, *CPU).fails(2, words)
+
+
+def test_selftest_compares_every_kernel(verbatim):
+    report = verbatim("selftest", "--arithmetic", "portable-1", "--json", *CPU).ok().json()
+    assert report["ok"] and all(k["matched"] and k["cases"] for k in report["kernels"])
+    assert {k["weights"] for k in report["kernels"]} == {"BF16", "F16", "F32"}
+    assert {"matmul", "norm", "sample"} <= {k["kernel"] for k in report["kernels"]}

@@ -4,22 +4,7 @@
 #include "app/cli/command.h"
 #include "base/version.h"
 
-/* BEGIN commands still to land */
-#pragma weak run_command
-#pragma weak serve_command
-#pragma weak pull_command
-#pragma weak verify_command
-#pragma weak replay_command
-#pragma weak log_command
-#pragma weak golden_command
-#pragma weak ab_command
-#pragma weak policy_command
-#pragma weak grammar_command
-#pragma weak bench_command
-#pragma weak selftest_command
-/* END */
-
-static const command *commands[] = {
+static const command *const commands[] = {
     &run_command,   &serve_command,    &pull_command, &verify_command, &replay_command,
     &log_command,   &golden_command,   &ab_command,   &policy_command, &grammar_command,
     &bench_command, &selftest_command, NULL,
@@ -90,15 +75,6 @@ static status dispatch(const command *c, buf *path, int argc, char **argv, diag 
 
 int main(int argc, char **argv)
 {
-    /* BEGIN commands still to land */
-    size_t present = 0;
-    for (size_t i = 0; i < COUNT_OF(commands); i++) {
-        const command *c = commands[i];
-        commands[i] = NULL;
-        if (c)
-            commands[present++] = c;
-    }
-    /* END */
     /* A closed pipe or a file size limit is an error to report, with every receipt written. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);

@@ -1,6 +1,6 @@
 #include <stdio.h>
 
-#include "app/cli/policy_log.h"
+#include "app/cli/policy/log.h"
 #include "base/json_read.h"
 #include "base/json_write.h"
 #include "pipeline/policy/diff.h"

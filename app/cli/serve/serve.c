@@ -10,7 +10,7 @@
 #include "app/cli/engine_flags.h"
 #include "app/cli/pipeline_flags.h"
 #include "app/cli/selection.h"
-#include "app/cli/serve_flags.h"
+#include "app/cli/serve/flags.h"
 #include "app/cli/wakeup.h"
 #include "app/server/checkpoint_drop.h"
 #include "app/server/http/address.h"

@@ -1,5 +1,5 @@
 /* The `log` commands that change a store, or copy it. */
-#include "app/cli/log.h"
+#include "app/cli/log/log.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "app/cli/replay_output.h"
+#include "app/cli/replay/output.h"
 #include "base/json_write.h"
 
 enum { MOST_CHANGES = 40 };

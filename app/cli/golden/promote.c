@@ -1,7 +1,7 @@
 /* `golden promote`: receipts from production become cases. */
 #include <stdio.h>
 
-#include "app/cli/golden.h"
+#include "app/cli/golden/golden.h"
 #include "app/cli/selection.h"
 #include "app/eval/golden/promote.h"
 #include "app/eval/golden/suite.h"

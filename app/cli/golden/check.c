@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "app/cli/engine_flags.h"
-#include "app/cli/golden.h"
+#include "app/cli/golden/golden.h"
 #include "app/cli/pipeline_flags.h"
 #include "app/cli/progress.h"
 #include "app/cli/selection.h"

@@ -1,4 +1,4 @@
-#include "app/cli/policy_log.h"
+#include "app/cli/policy/log.h"
 
 #include <stdio.h>
 #include <sys/stat.h>

@@ -1,4 +1,4 @@
-#include "app/cli/log_columns.h"
+#include "app/cli/log/columns.h"
 
 #include "base/json_read.h"
 #include "base/json_write.h"

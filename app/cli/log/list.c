@@ -1,6 +1,6 @@
-#include "app/cli/log.h"
+#include "app/cli/log/log.h"
 
-#include "app/cli/log_columns.h"
+#include "app/cli/log/columns.h"
 #include "base/json_read.h"
 #include "base/json_write.h"
 

@@ -1,5 +1,5 @@
 /* The `golden` command, what its subcommands share, and `golden merge`. */
-#include "app/cli/golden.h"
+#include "app/cli/golden/golden.h"
 
 #include <stdio.h>
 

@@ -1,7 +1,7 @@
 /* `replay --report`: a page for a reader who is no engineer. */
 #include <inttypes.h>
 
-#include "app/cli/replay_output.h"
+#include "app/cli/replay/output.h"
 #include "app/report/html.h"
 #include "audit/record/record.h"
 #include "base/json_read.h"

@@ -1,7 +1,7 @@
 /* `replay --merge`: the reports of a sharded replay, as one. */
 #include <stdio.h>
 
-#include "app/cli/replay_output.h"
+#include "app/cli/replay/output.h"
 #include "app/cli/shard.h"
 #include "base/json_write.h"
 

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "app/cli/progress.h"
-#include "app/cli/run.h"
+#include "app/cli/run/run.h"
 #include "app/cli/wakeup.h"
 #include "pipeline/api/error.h"
 

@@ -1,4 +1,4 @@
-#include "app/cli/run.h"
+#include "app/cli/run/run.h"
 
 #include <stdio.h>
 

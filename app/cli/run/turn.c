@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "app/cli/run.h"
+#include "app/cli/run/run.h"
 #include "app/cli/wakeup.h"
 #include "base/file.h"
 #include "base/json_read.h"

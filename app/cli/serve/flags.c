@@ -1,4 +1,4 @@
-#include "app/cli/serve_flags.h"
+#include "app/cli/serve/flags.h"
 
 static const double LEAST_SECONDS = 0.01, MOST_SECONDS = 30 * 24 * 3600;
 enum { MOST_REQUESTS = 1 << 20 };

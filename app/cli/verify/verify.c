@@ -1,9 +1,9 @@
 #include <stdio.h>
 
 #include "app/cli/command.h"
-#include "app/cli/log_columns.h"
+#include "app/cli/log/columns.h"
 #include "app/cli/selection.h"
-#include "app/cli/verify_report.h"
+#include "app/cli/verify/report.h"
 #include "audit/verify/verify.h"
 #include "base/device/cpu.h"
 #include "base/file.h"

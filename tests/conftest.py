@@ -47,18 +47,12 @@ def tiny_model(tiny_models):
 
 
 @pytest.fixture(scope="session")
-def pulled_model(tmp_path_factory):
-    """As `real_model`, for fixtures of a wider scope."""
+def real_model(tmp_path_factory):
+    """The folder of SmolLM2-135M-Instruct, downloaded if need be."""
     if "VERBATIM_NO_REAL_MODEL" in os.environ:
         pytest.skip("VERBATIM_NO_REAL_MODEL is set")
     program = harness.Verbatim(tmp_path_factory.mktemp("pull"))
     return Path(program("pull", harness.REAL_MODEL).ok().stdout.rstrip("\n"))
-
-
-@pytest.fixture
-def real_model(pulled_model):
-    """The folder of SmolLM2-135M-Instruct, downloaded if need be."""
-    return pulled_model
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """What the tests of the program share, beside the fixtures in conftest.py."""
 
+import base64
 import json
 import os
 import subprocess
@@ -42,6 +43,34 @@ def write_json_lines(path, values):
     return path
 
 
+def write_policies(path, policies, route="r"):
+    """The route leads to the last policy."""
+    routes = {route: [{"policy": list(policies)[-1]}]}
+    entries = {name: {"owner": "risk", **entry} for name, entry in policies.items()}
+    path.write_text(json.dumps({"format": 1, "policies": entries, "routes": routes}))
+    return path
+
+
+def predicate(response):
+    """What the receipt in a response, or in a stream's last chunk, signs."""
+    envelope = json.loads(base64.b64decode(response["audit"]["receipt"]))
+    return json.loads(base64.b64decode(envelope["payload"]))["predicate"]
+
+
+def change_a_weight(folder):
+    """Flips the last bit of one bf16, on which every logit depends."""
+    path = folder / "model.safetensors"
+    data = bytearray(path.read_bytes())
+    size = int.from_bytes(data[:8], "little")
+    start = json.loads(data[8 : 8 + size])["model.norm.weight"]["data_offsets"][0]
+    data[8 + size + start] ^= 1
+    path.write_bytes(data)
+
+
+def has_sanitizer_report(stderr):
+    return "Sanitizer:" in stderr or ": runtime error: " in stderr
+
+
 class Verbatim:
     """Runs the program, with a store of its own inside `folder`. Arguments may be paths or
     numbers. `env` adds to the environment, and a value of None there removes a variable."""
@@ -74,7 +103,7 @@ class Verbatim:
         result = Result(
             process.returncode, (out or b"").decode(), (err or b"").decode(errors="replace")
         )
-        reported = "Sanitizer:" in result.stderr or ": runtime error: " in result.stderr
+        reported = has_sanitizer_report(result.stderr)
         assert result.status >= 0 and not reported, f"status {result.status}\n{result.stderr}"
         return result
 
@@ -82,3 +111,9 @@ class Verbatim:
         """The responses of `run --input` to these request bodies, which must all succeed."""
         requests = write_json_lines(self.folder / "requests.jsonl", bodies)
         return self("run", "-m", model, "--input", requests, *flags, **options).ok().json_lines()
+
+    def trust_file(self, *flags):
+        """Saves what `log key` prints now, always under the same name, and returns that."""
+        path = self.folder / "trust.jsonl"
+        path.write_text(self("log", "key", *flags).ok().stdout)
+        return path

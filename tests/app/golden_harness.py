@@ -3,7 +3,7 @@
 import json
 import shutil
 
-from tests.harness import write_json_lines
+from tests.harness import change_a_weight, write_json_lines
 
 CHAT = {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 12}
 CASES = {
@@ -64,12 +64,7 @@ class Suite:
         return self.model
 
     def change_a_weight(self):
-        path = self.own_model() / "model.safetensors"
-        data = bytearray(path.read_bytes())
-        size = int.from_bytes(data[:8], "little")
-        start = json.loads(data[8 : 8 + size])["model.norm.weight"]["data_offsets"][0]
-        data[8 + size + start] ^= 1  # the last bit of one bf16
-        path.write_bytes(data)
+        change_a_weight(self.own_model())
 
     def change_the_template(self, old="<|im_start|>assistant", new="<|im_start|>the assistant"):
         path = self.own_model() / "tokenizer_config.json"

@@ -29,11 +29,8 @@ def suite(verbatim, tiny_model):
 @contextlib.contextmanager
 def staging(suite, *flags, arithmetic="portable-1"):
     flags = ["--policies", suite.policies, "--arithmetic", arithmetic, *flags]
-    server = Server(suite.verbatim, suite.model, *flags)
-    try:
+    with Server(suite.verbatim, suite.model, *flags) as server:
         yield server.url
-    finally:
-        assert server.stop() == 0
 
 
 def test_a_local_record_checks_through_a_server_which_leaves_signed_evidence(suite, verbatim):
@@ -41,9 +38,8 @@ def test_a_local_record_checks_through_a_server_which_leaves_signed_evidence(sui
     suite.write({**CASES, "scored": {"prompt": "Hello you", "echo": True, "logprobs": 1}})
     suite.record()
     recorded = suite.lines()
-    trust = verbatim.folder / "trust.jsonl"
     with staging(suite) as url:
-        trust.write_text(verbatim("log", "key").ok().stdout)
+        trust = verbatim.trust_file()
         report = suite("check", "--url", url, "--trust", trust, "--json").ok().json()
         verbatim("golden", "check", suite.path, "--url", url).fails(2, "--policies")
         suite("check", "--url", url, "--changed-only").fails(2, "local model")
@@ -104,12 +100,12 @@ def test_a_server_gives_the_first_token_and_margin_that_the_engine_does(suite):
 
 
 def test_keys_and_reach_are_reported(suite, verbatim, tiny_model):
-    key, keys, trust = "k" * 40, verbatim.folder / "keys", verbatim.folder / "trust.jsonl"
+    key, keys = "k" * 40, verbatim.folder / "keys"
     keys.write_text(f"ci {key}\n")
     suite.route("extract@1", {"policy": "extract@2", "callers": ["another"]})
     suite.record()
     verbatim.answers(tiny_model, [CHAT], "--store", verbatim.folder / "stranger")
-    trust.write_text(verbatim("log", "key", "--store", verbatim.folder / "stranger").ok().stdout)
+    trust = verbatim.trust_file("--store", verbatim.folder / "stranger")
     with staging(suite, "--api-keys", keys) as url:
         none = {"VERBATIM_API_KEY": None, "OPENAI_API_KEY": None}
         suite("check", "--url", url, env=none).fails(3, "401", "VERBATIM_API_KEY")
@@ -145,33 +141,13 @@ def test_a_gateway_that_spoils_a_response_never_passes(suite, spoil, status, wor
 
     suite.record()
     server = Server(suite.verbatim, suite.model, "--served-model-name", "tiny")
-    with http.server.HTTPServer(("127.0.0.1", 0), Gateway) as gateway:
+    with server, http.server.HTTPServer(("127.0.0.1", 0), Gateway) as gateway:
         threading.Thread(target=gateway.handle_request, daemon=True).start()
-        try:
-            url = f"http://127.0.0.1:{gateway.server_port}"
-            assert (
-                words in suite("check", "greedy", "--url", url, "-m", "tiny").fails(status).stdout
-            )
-        finally:
-            server.stop()
+        url = f"http://127.0.0.1:{gateway.server_port}"
+        assert words in suite("check", "greedy", "--url", url, "-m", "tiny").fails(status).stdout
 
 
 # ---- Replicas ----
-
-
-class Machine(Verbatim):
-    """A replica's own store, and its thread count in place of the one that Server gives."""
-
-    def __init__(self, folder, threads):
-        super().__init__(folder)
-        self.threads = threads
-        folder.mkdir()
-
-    def start(self, *args, **options):
-        words = list(args)
-        if "--threads" in words:
-            words[words.index("--threads") + 1] = self.threads
-        return super().start(*words, **options)
 
 
 class Balancer:
@@ -209,9 +185,10 @@ def cluster(tmp_path, tiny_model):
     with contextlib.ExitStack() as cleanup:
         replicas = []
         for threads, batch in ((1, 2), (3, 64)):
-            own = Machine(tmp_path / f"replica-{threads}", threads)
+            own = Verbatim(tmp_path / f"replica-{threads}")
+            own.folder.mkdir()
             flags = ["--max-batch", batch, "--arithmetic", "hopper-1"]
-            replicas.append(Server(own, tiny_model, *flags))
+            replicas.append(Server(own, tiny_model, *flags, threads=threads))
             cleanup.callback(replicas[-1].stop)
         balancer = Balancer(replicas)
         cleanup.callback(balancer.process.wait)
@@ -251,8 +228,7 @@ def test_killing_a_replica_loses_no_receipt(cluster, verbatim):
     restarted = Server(victim.verbatim, victim.process.args[3])  # it closes what was in flight
     assert restarted.stop() == 0 and survivor.stop() == 0
     stores = ["--store", victim.verbatim.store, "--store", survivor.verbatim.store]
-    trust = verbatim.folder / "trust.jsonl"
-    trust.write_text(verbatim("log", "key", *stores).ok().stdout)
+    trust = verbatim.trust_file(*stores)
     checks = verbatim("verify", *stores, "--trust", trust, "--json").ok().json()["checks"]
     assert checks["completeness"] == "pass"
     verbatim("verify", *stores[2:], "--trust", trust).fails(1)  # a store that is left out shows

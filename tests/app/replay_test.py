@@ -8,7 +8,7 @@ import sqlite3
 
 import pytest
 
-from tests.harness import write_json_lines
+from tests.harness import change_a_weight, write_json_lines
 
 SCHEMA = {"type": "object", "properties": {"ok": {"type": "boolean"}}, "required": ["ok"]}
 CHAT = [{"role": "user", "content": "Hello there"}]
@@ -40,13 +40,6 @@ def ids(items):
 
 def replayed_ids(verbatim, *arguments):
     return ids(verbatim("replay", "--json", *arguments).ok().json()["results"])
-
-
-def change_a_weight(folder):
-    path = folder / "model.safetensors"
-    weights = bytearray(path.read_bytes())
-    weights[len(weights) // 2] ^= 1
-    path.write_bytes(weights)
 
 
 @pytest.fixture
@@ -166,9 +159,9 @@ def test_a_case_replays_from_its_bundle_alone_after_a_rotation(verbatim, own_mod
     verbatim("log", "rotate").ok()
     verbatim.answers(own_model, short(1))
     (found,) = verbatim("log", "list", "--where", "case=4711", "--json").ok().json()
-    bundle, trust = tmp_path / "bundle", tmp_path / "trust.jsonl"
+    bundle = tmp_path / "bundle"
     verbatim("log", "export", found["id"], "-o", bundle, "--with-model").ok()
-    trust.write_text(verbatim("log", "key").ok().stdout)
+    trust = verbatim.trust_file()
     shutil.rmtree(verbatim.store)
     shutil.rmtree(own_model)
     verbatim.env |= {"HF_HUB_CACHE": tmp_path / "no-cache", "HF_HUB_OFFLINE": 1}
@@ -204,8 +197,7 @@ def test_several_stores_replay_together_under_their_trusted_keys(verbatim, tiny_
     stores = [("--store", tmp_path / name) for name in ("a", "b")]
     answered = [verbatim.answers(tiny_model, short(1), *store)[0] for store in stores]
     assert replayed_ids(verbatim, "--all", *stores[0], *stores[1]) == ids(answered)
-    trust = tmp_path / "trust.jsonl"
-    trust.write_text(verbatim("log", "key", *stores[0]).ok().stdout)
+    trust = verbatim.trust_file(*stores[0])
     verbatim("replay", "--all", *stores[0], "--trust", trust).ok()
     verbatim("replay", "--all", *stores[1], "--trust", trust).fails(1)
 

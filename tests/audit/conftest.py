@@ -44,8 +44,7 @@ def first_store(tmp_path_factory, tiny_model):
     responses = program.answers(tiny_model, QUESTIONS[:1], *flags)
     (folder / "checkpoint").write_text(program("log", "checkpoint").ok().stdout)
     responses += program.answers(tiny_model, QUESTIONS[1:], *flags)
-    (folder / "trust.jsonl").write_text(program("log", "key").ok().stdout)
-    return program.store, Audited(responses, folder / "trust.jsonl", folder / "checkpoint")
+    return program.store, Audited(responses, program.trust_file(), folder / "checkpoint")
 
 
 @pytest.fixture

@@ -21,13 +21,13 @@ def store_holds(verbatim, text):
 
 
 def test_a_decision_replays_from_its_bundle_alone_after_a_rotation(verbatim, tiny_model, tmp_path):
-    model, bundle, trust = tmp_path / "model", tmp_path / "case-4711", tmp_path / "trust.jsonl"
+    model, bundle = tmp_path / "model", tmp_path / "case-4711"
     shutil.copytree(tiny_model, model)
     wanted = {**QUESTIONS[1], "metadata": {"case": "4711"}}
     decision, _ = verbatim.answers(model, [wanted, QUESTIONS[2]])
     verbatim("log", "rotate", "--reason", "yearly").ok()
     verbatim.answers(model, QUESTIONS[1:])
-    trust.write_text(verbatim("log", "key").ok().stdout)
+    trust = verbatim.trust_file()
     verbatim("log", "export", "--where", "case=4711", "-o", bundle, "--with-model").ok()
 
     shutil.rmtree(verbatim.store)

@@ -3,6 +3,7 @@
 import base64
 import copy
 import json
+import re
 import shutil
 import signal
 import sqlite3
@@ -55,8 +56,7 @@ def test_files_as_people_save_them_read_alike_and_wrong_ones_are_named(verbatim,
 def test_a_missing_replica_fails_completeness(verbatim, audited, tiny_model, tmp_path):
     stores = ("--store", verbatim.store, "--store", tmp_path / "replica")
     verbatim.answers(tiny_model, QUESTIONS[2:], "--store", tmp_path / "replica")
-    trust = tmp_path / "both.jsonl"
-    trust.write_text(verbatim("log", "key", *stores).ok().stdout)
+    trust = verbatim.trust_file(*stores)
     assert verbatim("verify", *stores, "--trust", trust, "--json").ok().json()["receipts"] == 4
     assert len(verbatim("log", "list", *stores, "--json").ok().json()) == 4
     found = verbatim("verify", "--trust", trust, "--json").fails(1).json()
@@ -137,13 +137,10 @@ def test_a_saved_stream_verifies_only_whole_and_unchanged(verbatim, tiny_model, 
         "/v1/chat/completions": question("Hi", **more, stream_options={"include_usage": True}),
         "/v1/completions": {"prompt": "Once", **more},
     }
-    server = Server(verbatim, tiny_model)
-    try:
+    with Server(verbatim, tiny_model) as server:
         replies = [server(path, body) for path, body in bodies.items()]
-    finally:
-        server.stop()
-    trust, saved = tmp_path / "trust.jsonl", tmp_path / "stream"
-    trust.write_text(verbatim("log", "key").ok().stdout)
+    trust, saved = verbatim.trust_file(), tmp_path / "stream"
+    shutil.rmtree(verbatim.store)  # the trust file is enough
 
     def verify(data):
         saved.write_bytes(data if isinstance(data, bytes) else json.dumps(data, indent=1).encode())
@@ -162,6 +159,7 @@ def test_a_saved_stream_verifies_only_whole_and_unchanged(verbatim, tiny_model, 
         assert "not the output" in verify(chunks[:at] + chunks[at + 1 :]).fails(1).stdout
         verify(chunks[: at + 1] + chunks[at:]).fails(1)
         verify([*chunks, chunks[at]]).fails(1)
+        verify(re.sub(rb'"(content|text)":"', rb"\g<0>not ", reply.body, count=1)).fails(1)
         verify(chunks[:-1]).fails(2, "no audit.receipt")
 
 
@@ -191,10 +189,10 @@ def test_a_changed_response_fails(verify_response, audited, change, check):
 
 
 def test_a_rotation_makes_nothing_older_look_tampered(verbatim, verify_response, audited, tmp_path):
-    older, trust = tmp_path / "older", tmp_path / "trust.jsonl"
+    older = tmp_path / "older"
     verbatim("log", "export", "--all", "-o", older).ok()
     verbatim("log", "rotate").ok()
-    trust.write_text(verbatim("log", "key").ok().stdout)
+    trust = verbatim.trust_file()
     response = verify_response(audited.responses[0], trust=trust).fails(3).stdout
     assert f"verbatim log export {audited.id(0)}" in response
     verbatim("log", "export", audited.id(0), "-o", tmp_path / "again").ok()

@@ -38,5 +38,5 @@ def test_the_store_takes_new_receipts_and_keeps_its_hold(verbatim, tiny_model, k
         "verify", *store, "--trust", kept / "trust.jsonl", "--checkpoint", kept / "checkpoint"
     ).ok()
     *_, held, _, new = verbatim("log", "list", *store, "--json").ok().json()
-    assert "hold" in verbatim("log", "erase", held["id"], "--reason", "test", *store).stderr
+    verbatim("log", "erase", held["id"], "--reason", "test", *store).fails(3, "legal hold")
     verbatim("replay", held["id"], new["id"], *store, "-m", tiny_model).ok()

@@ -12,7 +12,7 @@ import pytest
 
 from tests.app.server.harness import HELLO, SHORT
 from tests.harness import TIME_LIMIT, write_json_lines
-from tests.pipeline.api.openai_test import validate  # noqa: F401 (a fixture)
+from tests.pipeline.api.openai_schemas import validator
 
 # The client has deprecated its `completions`, which people still use.
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -86,7 +86,8 @@ def test_the_client_raises_its_own_errors(client):
     assert raised.value.param == "suffix"
 
 
-def test_responses_fit_openais_schemas(server, validate):  # noqa: F811
+def test_responses_fit_openais_schemas(server, shared):
+    validate = validator(shared)
     chat = {"messages": HELLO, "max_tokens": 6, "n": 2, "logprobs": True, "top_logprobs": 2}
     validate("ListModelsResponse", server("/v1/models").json())
     validate("Model", server("/v1/models/tiny").json())

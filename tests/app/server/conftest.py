@@ -22,6 +22,5 @@ def serve(verbatim, tiny_model):
 def server(tmp_path_factory, tiny_model):
     """One that a file's tests share, with the model's name `tiny`."""
     verbatim = Verbatim(tmp_path_factory.mktemp("server"))
-    running = Server(verbatim, tiny_model, "--served-model-name", "tiny")
-    yield running
-    assert running.stop() == 0
+    with Server(verbatim, tiny_model, "--served-model-name", "tiny") as running:
+        yield running

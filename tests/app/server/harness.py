@@ -1,6 +1,5 @@
 """A server of the test's own on 127.0.0.1, and plain clients for it."""
 
-import base64
 import contextlib
 import http.client
 import json
@@ -11,7 +10,7 @@ import threading
 import time
 from typing import NamedTuple
 
-from tests.harness import TIME_LIMIT
+from tests.harness import TIME_LIMIT, has_sanitizer_report
 
 HELLO = [{"role": "user", "content": "Hello"}]
 SHORT = {"prompt": "Hello", "max_tokens": 2}
@@ -27,12 +26,6 @@ def wait_for(condition):
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.02)
     return value
-
-
-def predicate(envelope):
-    """Of a receipt, from a response's `audit.receipt`."""
-    payload = json.loads(base64.b64decode(envelope))["payload"]
-    return json.loads(base64.b64decode(payload))["predicate"]
 
 
 class Reply(NamedTuple):
@@ -83,13 +76,14 @@ def encode(path, body=None, headers=None, method=None):
 
 
 class Server:
-    """Its log lines go to a file, unless `stderr` says otherwise."""
+    """Its log lines go to a file, unless `stderr` says otherwise. At the end of a `with`
+    block it must stop cleanly."""
 
-    def __init__(self, verbatim, model, *flags, **options):
+    def __init__(self, verbatim, model, *flags, threads=1, **options):
         self.verbatim = verbatim
         self.log_path = verbatim.folder / f"serve-{time.monotonic_ns()}.log"
         with self.log_path.open("wb") as log:
-            command = ("serve", "-m", model, "--port", 0, "--threads", 1, *flags)
+            command = ("serve", "-m", model, "--port", 0, "--threads", threads, *flags)
             self.process = verbatim.start(*command, **{"stderr": log, **options})
         ready = self.process.stdout.readline().decode()
         found = re.fullmatch(r"listening on (http://127\.0\.0\.1:(\d+))\n", ready)
@@ -97,6 +91,12 @@ class Server:
             self.stop(signal.SIGKILL)
             raise AssertionError(ready + self.log_path.read_text())
         self.url, self.port = found[1], int(found[2])
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        assert self.stop() == 0
 
     def stop(self, how=signal.SIGTERM):
         """Returns the exit status, after checking that no sanitizer spoke."""
@@ -107,7 +107,7 @@ class Server:
             finally:
                 self.process.kill()
         text = self.log_path.read_text()
-        assert "Sanitizer:" not in text and ": runtime error: " not in text, text[-6000:]
+        assert not has_sanitizer_report(text), text[-6000:]
         return self.process.returncode
 
     def connect(self, data=b"", window=None):

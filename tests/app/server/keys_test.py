@@ -102,4 +102,4 @@ def test_with_no_keys_only_loopback_is_allowed(verbatim, keys, tmp_path):
     command = ("serve", "-m", tmp_path / "absent", "--host", "0.0.0.0", "--port", 0)
     verbatim(*command).fails(2, "--api-keys", "--allow-remote-without-keys")
     for permission in (("--api-keys", keys), ("--allow-remote-without-keys",)):
-        assert "absent" in verbatim(*command, *permission).stderr
+        verbatim(*command, *permission).fails(3, "absent")

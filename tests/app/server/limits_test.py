@@ -17,10 +17,10 @@ from tests.app.server.harness import (
     begin_reply,
     encode,
     end_reply,
-    predicate,
     read_reply,
     wait_for,
 )
+from tests.harness import predicate
 
 STREAM = {"stream": True}
 
@@ -111,7 +111,7 @@ def test_a_timeout_is_an_error_with_a_cancelled_receipt(serve):
     with server.start(ENDLESS | STREAM) as connection:
         *_, last, error = read_reply(connection).events()
     assert error["error"]["code"] == "request_timeout"
-    assert predicate(last["audit"]["receipt"])["status"] == "cancelled"
+    assert predicate(last)["status"] == "cancelled"
     reply = server.complete(ENDLESS)
     receipt = server.receipts()[1]
     assert receipt["id"] in reply.error(504, "request_timeout")["message"]

@@ -5,7 +5,6 @@ import http.client
 import json
 import random
 import resource
-import shutil
 import signal
 import time
 from collections import Counter
@@ -17,9 +16,9 @@ from tests.app.server.harness import (
     SHORT,
     background,
     begin_reply,
-    predicate,
     wait_for,
 )
+from tests.harness import predicate
 
 
 def in_parallel(work, items, threads):
@@ -132,7 +131,7 @@ def test_every_answer_received_whole_survives_sigkill(serve, verbatim, soaking):
             return False
         if reply.body:  # a head that is cut short reads as an empty response
             answer = reply.events()[-2] if body.get("stream") else reply.json()
-            whole[answer["id"]] = answer["audit"]["receipt"]
+            whole[answer["id"]] = answer
         return True
 
     for _ in range(200 if soaking else 4):
@@ -145,22 +144,8 @@ def test_every_answer_received_whole_survives_sigkill(serve, verbatim, soaking):
     statuses = {receipt["id"]: receipt["status"] for receipt in server.receipts()}
     assert {statuses.get(receipt) for receipt in whole} == {"completed"}
     assert set(statuses.values()) == {"completed", "interrupted"}
-    envelopes = [envelope for envelope in whole.values() if envelope]
-    assert len({predicate(envelope)["index"] for envelope in envelopes}) == len(envelopes)
+    indices = [predicate(answer)["index"] for answer in whole.values() if answer]
+    assert len(set(indices)) == len(indices)
     checks = verbatim("verify", "--json").ok().json()["checks"]
     assert checks["completeness"] == checks["inclusion"] == checks["content"] == "pass"
     print(f"{len(whole)} answers received whole; receipts: {Counter(statuses.values())}")
-
-
-def test_a_saved_stream_verifies_with_the_trust_file_alone(serve, verbatim, tmp_path):
-    server = serve()
-    body = {"messages": HELLO, "n": 2, "max_tokens": 9, "stream": True, "seed": 1}
-    stream = server.complete(body | {"allowed_token_ids": [100]}).body
-    saved, trust = tmp_path / "stream.txt", tmp_path / "trust.jsonl"
-    trust.write_text(verbatim("log", "key").ok().stdout)
-    assert server.stop() == 0
-    shutil.rmtree(verbatim.store)
-    saved.write_bytes(stream)
-    verbatim("verify", saved, "--trust", trust).ok()
-    saved.write_bytes(stream.replace(b'"content":"', b'"content":"not ', 1))
-    assert verbatim("verify", saved, "--trust", trust).status == 1

@@ -8,8 +8,8 @@ import subprocess
 
 import pytest
 
-from tests.app.server.harness import SHORT, predicate, wait_for
-from tests.harness import ROOT
+from tests.app.server.harness import SHORT, wait_for
+from tests.harness import ROOT, predicate
 
 ALERTS = ROOT / "deploy/prometheus"
 POLICIES = ROOT / "policies/example.json"
@@ -30,7 +30,7 @@ def test_a_log_line_says_how_an_answer_was_made_and_not_what_it_says(serve):
     wanted = {"id": answer["id"], "seed": answer["audit"]["seed"], "policy": "chat@1"}
     wanted |= {"model": "tiny", "prompt_version": 'v"7\n', "finish_reason": "length", "status": 200}
     assert wanted.items() <= line.items() and "secret" not in server.log_path.read_text()
-    assert predicate(answer["audit"]["receipt"])["seed"] == line["seed"]
+    assert predicate(answer)["seed"] == line["seed"]
     assert server.verbatim("log", "list", "--where", "request_id=case-4711", "--json").json()
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.app.server.harness import SHORT, background, predicate, wait_for
-from tests.harness import ROOT
+from tests.app.server.harness import SHORT, background, wait_for
+from tests.harness import ROOT, predicate
 
 LENGTHS = {"extract@1": 2, "extract@2": 3}  # so that an answer shows which policy it ran under
 ASK = {"prompt": "Hello", "ignore_eos": True}
@@ -111,7 +111,7 @@ def test_a_policy_goes_to_version_2_and_back_under_load_and_across_a_restart(
 
     receipts = {receipt["id"]: receipt["policy"] for receipt in second.receipts()}
     for answer in answers:
-        named = predicate(answer["audit"]["receipt"])["policy"]["id"]
+        named = predicate(answer)["policy"]["id"]
         assert named == receipts[answer["id"]] == answer["audit"]["policy"]
         assert answer["usage"]["completion_tokens"] == LENGTHS[named]
     taken = [line["digest"] for s in (first, second) for line in s.log("policies_in_force")]

@@ -6,10 +6,9 @@ import random
 from pathlib import Path
 
 import pytest
-import tokenizers
 
 from tests import harness
-from tests.pipeline.text.tokenizer.tokenizer_test import nasty_text
+from tests.pipeline.text.tokenizer.oracle import library_tokenizer, nasty_text
 
 DRIVER = harness.BUILD_DIR / "tests/engine/encoder/driver"
 REFERENCE = json.loads((Path(__file__).parent / "reference.json").read_text())
@@ -61,9 +60,7 @@ def test_wordpiece_agrees_with_the_library(options, encoder, ask, tmp_path):
     file["normalizer"].update(options)
     path = tmp_path / "tokenizer.json"
     path.write_text(json.dumps(file))
-    library = tokenizers.Tokenizer.from_file(str(path))
-    if hasattr(library, "compile"):  # from version 1
-        library = library.compile()
+    library = library_tokenizer(path)
 
     rng = random.Random(1)
     added = [token["content"] for token in file["added_tokens"]]

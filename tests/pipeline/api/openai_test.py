@@ -6,6 +6,7 @@ import jsonschema
 import pytest
 
 from tests.harness import write_json_lines
+from tests.pipeline.api.openai_schemas import validator
 
 HELLO = [{"role": "user", "content": "Hello"}]
 SCHEMA = {
@@ -26,28 +27,8 @@ def chat(**fields):
     return {"messages": HELLO, "seed": 1, "max_tokens": 250, **fields}
 
 
-def allow_nulls(schema):
-    """OpenAI's file says `nullable`, which is not JSON Schema."""
-    if isinstance(schema, list):
-        return [allow_nulls(item) for item in schema]
-    if not isinstance(schema, dict):
-        return schema
-    converted = {key: allow_nulls(value) for key, value in schema.items()}
-    return {"anyOf": [converted, {"type": "null"}]} if schema.get("nullable") is True else converted
-
-
-@pytest.fixture(scope="module")
-def validate(shared):
-    document = allow_nulls(json.loads(shared("data/openai/schemas.json").read_text()))
-
-    def check(name, value):
-        schema = {**document, "$ref": f"#/components/schemas/{name}"}
-        jsonschema.Draft202012Validator(schema).validate(value)
-
-    return check
-
-
-def test_responses_fit_openais_schemas(verbatim, tiny_model, tmp_path, validate):
+def test_responses_fit_openais_schemas(verbatim, tiny_model, tmp_path, shared):
+    validate = validator(shared)
     cases = [
         ("CreateCompletionResponse", {"prompt": ["a", "b"], "n": 2, "logprobs": 5}),
         ("CreateCompletionResponse", {"prompt": [5, 6], "echo": True, "prompt_logprobs": 1}),
@@ -100,8 +81,7 @@ def test_constraints_start_after_the_reasoning_and_replay(verbatim, tiny_model, 
         jsonschema.validate(json.loads(call["function"]["arguments"]), SCHEMA)
     assert verbatim("replay", "--all", "-m", tiny_model, "--json").ok().json()["matched"] == 3
 
-    saved, trust = tmp_path / "response.json", tmp_path / "trust.jsonl"
-    trust.write_text(verbatim("log", "key").ok().stdout)
+    saved, trust = tmp_path / "response.json", verbatim.trust_file()
     saved.write_text(json.dumps(required, indent=2, sort_keys=True))
     verbatim("verify", saved, "--trust", trust).ok()
     required["choices"][1]["message"]["tool_calls"][0]["function"]["arguments"] += " "

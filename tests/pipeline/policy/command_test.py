@@ -5,18 +5,10 @@ import json
 
 import pytest
 
-from tests.harness import ROOT, write_json_lines
+from tests.harness import ROOT, write_json_lines, write_policies
 
 EXAMPLE = ROOT / "policies" / "example.json"
 HELLO = [{"role": "user", "content": "Hello"}]
-
-
-def write_policies(path, policies):
-    """The route "r" leads to the last policy."""
-    routes = {"r": [{"policy": list(policies)[-1]}]}
-    entries = {name: {"owner": "risk", **entry} for name, entry in policies.items()}
-    path.write_text(json.dumps({"format": 1, "policies": entries, "routes": routes}))
-    return path
 
 
 def test_the_shipped_policies(verbatim):

@@ -22,9 +22,8 @@ typedef struct {
 
 typedef struct {
     cpu_table table;        /* a copy of the original, with entries replaced */
-    cpu_table plain;        /* another, that multiplies by FMA under any profile */
-    kernel_table *original; /* owns what the copies point to */
-    arena matmul, narrow, attention;
+    kernel_table *original; /* owns what the copy points to */
+    arena matmul, attention;
 } fast_table;
 
 static inline void *own_part(const arena *a, int thread)
@@ -42,11 +41,6 @@ static inline bool arrives_last(atomic_int *arrived, int32_t count)
     return true;
 }
 
-INLINE vf approximate_gate(vf gate, vf up)
-{
-    return gate / (1.0f + vexp2_cubic(vmin(gate * -EXP_LOG2E, vsplat(EXP_RANGE)))) * up;
-}
-
 #define split_product SIMD_NAME(split_product)
 #define fast_matmul SIMD_NAME(fast_matmul)
 #define fast_matmul_needs SIMD_NAME(fast_matmul_needs)
@@ -62,8 +56,3 @@ void fast_attention(kernel_table *t, const attention_args *a);
 /* The sizes of each entry's arena, which must start zeroed. */
 arena fast_matmul_needs(int threads);
 arena fast_attention_needs(const kernel_limits *limits, int threads);
-
-/* Built for AVX2 alone. The other sets' integer products are no faster than their FMAs. */
-bool narrow_matmul_suits(const matmul_args *a);
-void narrow_matmul(fast_table *t, const matmul_args *a);
-arena narrow_matmul_needs(void);

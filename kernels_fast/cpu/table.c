@@ -25,7 +25,6 @@ static void close_table(kernel_table *table)
 {
     fast_table *t = (fast_table *)table;
     release(table->device, &t->matmul);
-    release(table->device, &t->narrow);
     release(table->device, &t->attention);
     t->original->close(t->original);
     free(t);
@@ -35,8 +34,7 @@ static status take_over(unsigned operations, kernel_table **table, diag *err)
 {
     fast_table *t = mem_new(1, sizeof *t);
     t->original = *table;
-    t->table = t->plain = *(cpu_table *)*table;
-    t->plain.base.profile = profile_named("portable-1");
+    t->table = *(cpu_table *)*table;
 
     kernel_table *base = *table = &t->table.base;
     device *d = base->device;
@@ -45,9 +43,6 @@ static status take_over(unsigned operations, kernel_table **table, diag *err)
     if (operations & FAST_MATMUL) {
         base->matmul = fast_matmul;
         TRY(reserve(d, fast_matmul_needs(threads), &t->matmul, err));
-#ifdef SIMD_AVX2
-        TRY(reserve(d, narrow_matmul_needs(), &t->narrow, err));
-#endif
     }
     if (operations & FAST_ATTENTION) {
         base->attention = fast_attention;

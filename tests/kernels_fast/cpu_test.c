@@ -105,57 +105,81 @@ START_TEST(a_mask_replaces_only_its_own_entries)
 }
 END_TEST
 
-enum { WIDE_ROWS = 200, WIDE_INPUTS = 16384 + 3, WIDE_OUTPUTS = 65 };
+/* SmolLM2-135M's attention output, whose panels are too many for two threads to split k. */
+enum { WIDTH = 576, MOST_ROWS = 200 };
 
-/* So wide that it goes through in slabs of rows. Row 0 is zeros and row 1 has a NaN. Row 2 and
- * output 0 are constant, which gives the largest sum that any two chunks can have. */
-static float *wide_product(unsigned operations)
+static const int32_t batches[] = {1, 2, 3, 4, 64, MOST_ROWS};
+
+/* The first row of x[n_rows][WIDTH] times the weights. */
+static void first_row_of_product(unsigned operations, const uint16_t *weights, const float *x,
+                                 int32_t n_rows, float *row)
 {
     kernel_table *t = threaded_table(2, operations);
-    rng random = {1};
-    matrix m = {.type = DTYPE_BF16, .outputs = WIDE_OUTPUTS, .inputs = WIDE_INPUTS};
-    uint16_t *weights = mem_new((size_t)WIDE_OUTPUTS * WIDE_INPUTS, sizeof *weights);
-    float *x = mem_new((size_t)WIDE_ROWS * WIDE_INPUTS, sizeof *x);
-    float *constant = x + 2 * (size_t)WIDE_INPUTS;
-    for (size_t i = 0; i < (size_t)WIDE_OUTPUTS * WIDE_INPUTS; i++)
-        weights[i] = bf16_round(i < WIDE_INPUTS ? 0.00761f : rng_signed(&random));
-    for (size_t i = WIDE_INPUTS; i < (size_t)WIDE_ROWS * WIDE_INPUTS; i++)
-        x[i] = i / WIDE_INPUTS == 2 ? 1.0f : rng_signed(&random);
-    x[WIDE_INPUTS + 700] = NAN;
-
-    void *operand = mem_new(t->operand_bytes(WIDE_ROWS, WIDE_INPUTS), 1);
-    float *out = mem_new((size_t)WIDE_ROWS * WIDE_OUTPUTS, sizeof *out);
-    m.packed = aligned_alloc(256, ROUND_UP(t->packed_bytes(&m), 256));
+    matrix m = {.type = DTYPE_BF16, .outputs = WIDTH, .inputs = WIDTH};
+    float *operand = mem_new(t->operand_bytes(n_rows, WIDTH), 1), ones[WIDTH];
+    float *out = mem_new((size_t)n_rows * WIDTH, sizeof *out);
+    for (size_t i = 0; i < WIDTH; i++)
+        ones[i] = 1;
+    m.packed = aligned_alloc(256, t->packed_bytes(&m));
     memset(m.packed, 0, t->packed_bytes(&m));
-    t->pack_weights(t, &(pack_args){&m, 0, 0, WIDE_OUTPUTS, weights});
-    t->norm(t, &(norm_args){WIDE_ROWS, WIDE_INPUTS, x, NULL, constant, 1e-6f, operand});
-    t->matmul(t, &(matmul_args){&m, WIDE_ROWS, operand, out, false});
+    t->pack_weights(t, &(pack_args){&m, 0, 0, WIDTH, weights});
+    t->norm(t, &(norm_args){n_rows, WIDTH, x, NULL, ones, 1e-6f, operand});
+    t->matmul(t, &(matmul_args){&m, n_rows, operand, out, false});
+    memcpy(row, out, WIDTH * sizeof *row);
     free(m.packed);
     free(operand);
-    free(x);
-    free(weights);
+    free(out);
     close_table(t);
-    return out;
 }
 
-START_TEST(a_large_batch_neither_overflows_nor_hides_nor_spreads_a_nan)
+/* Their sizes span six powers of ten. */
+static const uint16_t *random_weights(rng *random)
 {
-    float *got = wide_product(FAST_MATMUL), *want = wide_product(0);
-    double typical = sqrt(WIDE_INPUTS / 3.0);
-    for (size_t i = 0; i < (size_t)WIDE_ROWS * WIDE_OUTPUTS; i++)
-        if (i / WIDE_OUTPUTS == 1)
-            ck_assert(isnan(got[i]));
-        else if (!(fabsf(got[i] - want[i]) <= TOLERANCE_F32 * typical))
-            ck_abort_msg("result %zu is %g, not %g", i, got[i], want[i]);
-    free(got);
-    free(want);
+    static uint16_t weights[WIDTH * WIDTH];
+    for (size_t i = 0; i < COUNT_OF(weights); i++)
+        weights[i] = bf16_round(ldexpf(rng_signed(random), -rng_between(random, 0, 20)));
+    return weights;
+}
+
+static bool same_row(const float *a, const float *b)
+{
+    size_t bytes = WIDTH * sizeof *a;
+    return span_equal((span){(const char *)a, bytes}, (span){(const char *)b, bytes});
+}
+
+START_TEST(the_batch_chooses_the_order_of_a_sum)
+{
+    static float x[MOST_ROWS * WIDTH];
+    rng random = {1};
+    const uint16_t *weights = random_weights(&random);
+    for (size_t i = 0; i < COUNT_OF(x); i++)
+        x[i] = rng_signed(&random);
+    float alone[WIDTH], crowded[WIDTH];
+    for (unsigned operations = 0; operations <= FAST_MATMUL; operations++) {
+        first_row_of_product(operations, weights, x, 1, alone);
+        first_row_of_product(operations, weights, x, batches[_i], crowded);
+        ck_assert_int_eq(same_row(alone, crowded), !operations);
+    }
+}
+END_TEST
+
+/* With one input that is not zero, each sum is one product, and no order can change it. */
+START_TEST(every_weight_is_used_exactly)
+{
+    static float x[MOST_ROWS * WIDTH] = {[300] = 1};
+    const uint16_t *weights = random_weights(&(rng){2});
+    float got[WIDTH], want[WIDTH];
+    first_row_of_product(FAST_MATMUL, weights, x, batches[_i], got);
+    first_row_of_product(0, weights, x, batches[_i], want);
+    ck_assert(want[0] != 0 && same_row(got, want));
 }
 END_TEST
 
 void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, each_kernel_is_within_its_tolerance, 0, COUNT_OF(settings));
-    tcase_add_test(tests, a_large_batch_neither_overflows_nor_hides_nor_spreads_a_nan);
+    tcase_add_loop_test(tests, the_batch_chooses_the_order_of_a_sum, 1, COUNT_OF(batches));
+    tcase_add_loop_test(tests, every_weight_is_used_exactly, 0, COUNT_OF(batches));
     tcase_add_loop_test(tests, how_the_work_is_split_changes_bits, 0, FAST_OPERATIONS);
     tcase_add_loop_test(tests, which_thread_finishes_first_changes_nothing, 0, FAST_OPERATIONS);
     tcase_add_loop_test(tests, a_mask_replaces_only_its_own_entries, 0, FAST_ALL + 1);

@@ -4,7 +4,7 @@
 #include "engine/forward/trials.h"
 
 /* The largest error in a case, as a share of the root mean square of its results. */
-#define TOLERANCE_F32 3e-3  /* where operands are binary32: portable-1 */
+#define TOLERANCE_F32 1e-3  /* where operands are binary32: portable-1 */
 #define TOLERANCE_BF16 3e-2 /* where the reference rounds them to bf16: the tensor profiles */
 
 /* The trial whose name holds `kernel`. */

@@ -1,5 +1,6 @@
 /* The reports for people: the page, and its chart. */
 #include <math.h>
+#include <stdio.h>
 
 #include "app/eval/ab/report.h"
 #include "app/eval/ab/summary.h"
@@ -11,35 +12,53 @@
 
 enum { MOST_PROMPTS = 50, MOST_WORDINGS = 8, MOST_QUOTED_BYTES = 2000 };
 
+typedef struct {
+    const char *title;
+    double scale;
+    ab_measure measure;
+    ab_measure kinds; /* for a share of answers: how many different ones there were */
+    const char *noun; /* of those; NULL for any other measure */
+} panel;
+
+static const panel panels[] = {
+    {"Answers whose bits changed under load", 1, MEASURE_BITS_OFF_UNLOADED, MEASURE_FINGERPRINTS,
+     "fingerprint"},
+    {"Answers whose text changed under load", 1, MEASURE_OFF_UNLOADED, MEASURE_OUTPUTS, "text"},
+    {"Median latency, in seconds", 1e-3, .measure = MEASURE_P50},
+    {"Output tokens a second", 1, .measure = MEASURE_TOKENS_PER_S},
+};
+
+static chart_series series_of(const panel *p, const ab_arm_analysis *arm)
+{
+    chart_series s = {.name = arm->name};
+    for (const ab_figures *f = arm->tiers.at; f < arm->tiers.at + arm->tiers.n; f++)
+        vec_push(&s.points, (chart_point){f->load, f->of[p->measure] * p->scale});
+    const double *all = arm->overall.of;
+    if (isnan(all[p->measure]))
+        snprintf(s.note, sizeof s.note, "unknown");
+    else if (p->noun)
+        snprintf(s.note, sizeof s.note, "%.0f of %.0f; %.0f %s%s",
+                 all[p->measure] * all[MEASURE_ANSWERS], all[MEASURE_ANSWERS], all[p->kinds],
+                 p->noun, all[p->kinds] == 1 ? "" : "s");
+    return s;
+}
+
+static void add_charts(buf *out, const ab_analysis *a, const panel *first, size_t n)
+{
+    chart charts[COUNT_OF(panels)];
+    for (size_t i = 0; i < n; i++) {
+        charts[i] = (chart){first[i].title, "requests in flight", .shares = first[i].noun != NULL};
+        for (size_t arm = 0; arm < a->arms.n; arm++)
+            vec_push(&charts[i].series, series_of(&first[i], &a->arms.at[arm]));
+    }
+    charts_write(out, charts, n);
+    for (size_t i = 0; i < n; i++)
+        chart_free(&charts[i]);
+}
+
 void ab_write_chart(buf *out, const ab_analysis *a)
 {
-    static const struct {
-        ab_measure measure;
-        const char *title;
-        double scale, least_top;
-    } panels[] = {
-        {MEASURE_BITS_OFF_UNLOADED, "Answers whose bits changed under load (%)", 100, 100},
-        {MEASURE_OFF_UNLOADED, "Answers whose text changed under load (%)", 100, 100},
-        {MEASURE_P50, "Median latency (s)", 1e-3, 0},
-        {MEASURE_TOKENS_PER_S, "Output tokens a second", 1, 0},
-    };
-    chart charts[COUNT_OF(panels)];
-    const char *names[AB_MAX_ARMS];
-    for (size_t arm = 0; arm < a->arms.n; arm++)
-        names[arm] = a->arms.at[arm].name;
-    for (size_t i = 0; i < COUNT_OF(panels); i++) {
-        charts[i] =
-            (chart){panels[i].title, "requests in flight", .least_top = panels[i].least_top};
-        for (size_t arm = 0; arm < a->arms.n; arm++)
-            for (size_t t = 0; t < a->arms.at[arm].tiers.n; t++) {
-                const ab_figures *f = &a->arms.at[arm].tiers.at[t];
-                vec_push(&charts[i].points,
-                         (chart_point){arm, f->load, f->of[panels[i].measure] * panels[i].scale});
-            }
-    }
-    charts_write(out, charts, COUNT_OF(charts), names, a->arms.n);
-    for (size_t i = 0; i < COUNT_OF(charts); i++)
-        vec_free(&charts[i].points);
+    add_charts(out, a, panels, COUNT_OF(panels));
 }
 
 static void add_banner(buf *out, const ab_analysis *a)
@@ -81,7 +100,7 @@ static void add_quote(buf *out, span text)
 static void add_wording(buf *out, const ab_wording *w)
 {
     const ab_verdict *v = w->first;
-    buf_printf(out, "<p><strong>%zu under load</strong>", w->count);
+    buf_printf(out, "<p>%zu under load", w->count);
     if (v->text_differs)
         buf_printf(out, ", from %d in flight", w->least_load);
     else
@@ -129,22 +148,20 @@ static void add_prompt(buf *out, const ab_analysis *a, const ab_prompt *p, const
     add_quote(out, json_is_string(asked) ? json_span(asked) : buf_span(&written));
     buf_free(&written);
 
-    buf_add_text(out, "<table style=\"table-layout:fixed\"><tr>");
-    for (size_t i = 0; i < a->arms.n; i++) {
-        buf_add_text(out, "<th class=\"long\">");
-        html_text(out, span_of(a->arms.at[i].name));
-        buf_add_text(out, "</th>");
-    }
-    buf_add_text(out, "</tr>\n<tr>");
-    for (const wording_run *r = runs; r < runs + a->arms.n; r++) {
-        buf_add_text(out, "<td>");
+    buf_add_text(out, "<div style=\"display:grid;gap:0 1rem;"
+                      "grid-template-columns:repeat(auto-fit,minmax(13rem,1fr))\">");
+    for (size_t arm = 0; arm < a->arms.n; arm++) {
+        const wording_run *r = &runs[arm];
+        buf_add_text(out, "<div><p style=\"border-bottom:2px solid #8a949e\"><strong>");
+        html_text(out, span_of(a->arms.at[arm].name));
+        buf_add_text(out, "</strong></p>");
         for (size_t i = 0; i < MIN(r->n, MOST_WORDINGS); i++)
             add_wording(out, &r->at[i]);
         if (r->n > MOST_WORDINGS)
             html_paragraph(out, "The CSV has %zu more.", r->n - MOST_WORDINGS);
-        buf_add_text(out, "</td>");
+        buf_add_text(out, "</div>");
     }
-    buf_add_text(out, "</tr></table>\n");
+    buf_add_text(out, "</div>\n");
 }
 
 static void add_answers(buf *out, const ab_analysis *a)
@@ -211,7 +228,8 @@ void ab_write_page(buf *out, const ab_analysis *a)
     add_banner(out, a);
     add_findings(out, a);
     html_heading(out, "Divergence and latency against load");
-    ab_write_chart(out, a);
+    for (size_t i = 0; i < COUNT_OF(panels); i++) /* apart, so that a narrow page stacks them */
+        add_charts(out, a, &panels[i], 1);
     ab_table correlations;
     ab_correlation_table(&correlations, a);
     add_table(out, &correlations.cells);

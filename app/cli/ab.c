@@ -17,6 +17,8 @@
 /* A GPU's cache would take nearly all of its memory, and leave none for the next arm. */
 enum { SHARED_GPU_KV_TOKENS = 32768, DEFAULT_BATCH = 256 };
 
+enum { LONG_RUN_ANSWERS = 500 };
+
 static const flag ab_flags[] = {
     {"a", "ARM", .help = "the first arm (default: invariant)"},
     {"b", "ARM", .repeats = true, .help = "another arm, or none; may be repeated (default: fast)"},
@@ -46,6 +48,14 @@ static status add_arm(experiment *e, const char *text, diag *err)
     return ab_arm_parse(text, &e->setting, &e->arms[e->n_arms++], err);
 }
 
+static bool has_arm(const experiment *e, const char *name)
+{
+    for (size_t i = 0; i < e->n_arms; i++)
+        if (strcmp(e->arms[i].name, name) == 0)
+            return true;
+    return false;
+}
+
 static status read_arms(const args *a, experiment *e, diag *err)
 {
     TRY(add_arm(e, args_has(a, "a") ? args_text(a, "a") : "invariant", err));
@@ -57,7 +67,8 @@ static status read_arms(const args *a, experiment *e, diag *err)
     for (size_t i = 0; args_has(a, "ablate") && i < FAST_OPERATIONS; i++) {
         char name[64];
         snprintf(name, sizeof name, "fast=%s", fast_operations[i]);
-        TRY(add_arm(e, name, err));
+        if (!has_arm(e, name))
+            TRY(add_arm(e, name, err));
     }
     return OK;
 }
@@ -210,6 +221,9 @@ static status measure(experiment *e, diag *err)
     meter m = {0};
     for (size_t i = 0; i < errands.n; i++)
         m.total += e->design.prompts.n * ab_repeats_at(&e->design, errands.at[i].place);
+    if (!e->setting.out && m.total > LONG_RUN_ANSWERS)
+        fprintf(stderr,
+                "verbatim: without --out DIR, this run makes no report and cannot resume\n");
     status s = OK;
     for (const errand *x = errands.at; s == OK && x < errands.at + errands.n; x++) {
         snprintf(m.label, sizeof m.label, "%.120s at load %d", x->arm->name, MAX(x->place.load, 1));

@@ -118,9 +118,14 @@ typedef struct {
     double began;
 } run;
 
+static bool has_more(const run *r)
+{
+    return r->sent < r->n && !(r->plan->enough && *r->plan->enough);
+}
+
 static bool has_room(const run *r)
 {
-    return r->sent < r->n && r->in_flight < r->plan->load;
+    return has_more(r) && r->in_flight < r->plan->load;
 }
 
 static double seconds_to_next(const run *r)
@@ -183,7 +188,7 @@ static status drive(run *r, diag *err)
     hold_engine(r->client, true);
     status s = send_due(r, err);
     hold_engine(r->client, false);
-    while (s == OK && (r->in_flight || r->sent < r->n)) {
+    while (s == OK && (r->in_flight || has_more(r))) {
         if (r->client->cancelled)
             return diag_set(err, ERR_UNAVAILABLE, "stopped after %zu of %zu requests",
                             r->sent - r->in_flight, r->n);

@@ -47,6 +47,9 @@ typedef struct {
      * body, by leaving an empty one in its place. Its failure ends the run. */
     status (*on_reply)(void *user, client_reply *reply, diag *err);
     void *user;
+
+    /* Once on_reply has set it, no more are sent, and those in flight end as usual. May be NULL. */
+    const bool *enough;
 } client_plan;
 
 /* Sends requests[n], each as soon as there is room, and returns when none is in flight. A request

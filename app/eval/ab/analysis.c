@@ -248,11 +248,21 @@ static ab_correlation load_with(const ab_arm_analysis *a, ab_measure measure)
     return c;
 }
 
+const char *ab_timing_difference(const ab_arm *a, const ab_arm *b)
+{
+    static const char *const keys[] = {"filler_tokens", "repeats", "rounds", "transport"};
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        if (!json_equal(json_member(a->results.header, keys[i]),
+                        json_member(b->results.header, keys[i])))
+            return keys[i];
+    return NULL;
+}
+
 /* The tokens a second of `a` over those of `b`. */
 static ab_ratio speed_ratio(const ab_arm *a, const ab_arm *b)
 {
     sample logs = {0};
-    for (size_t i = 1; i < a->results.rounds.n; i++) {
+    for (size_t i = 1; i < a->results.rounds.n && !ab_timing_difference(a, b); i++) {
         const ab_round *ours = &a->results.rounds.at[i];
         const ab_round *theirs = ab_results_find(&b->results, ours->place);
         if (theirs)

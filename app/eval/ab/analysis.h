@@ -73,6 +73,10 @@ typedef struct {
     double same_text, similarity; /* of the unloaded answers */
 } ab_arm_analysis;
 
+/* A saved arm may have been timed under other conditions, and then makes no pairs with the other.
+ * Returns the first member in which their setups differ so, or NULL. */
+const char *ab_timing_difference(const ab_arm *a, const ab_arm *b);
+
 /* The cosine between two texts that differ, or NaN. */
 typedef double ab_cosine(void *user, span a, span b);
 

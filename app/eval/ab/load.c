@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "app/eval/ab/response.h"
+#include "base/clock.h"
 #include "base/json_read.h"
 #include "base/json_write.h"
 
@@ -10,6 +11,11 @@
 typedef struct {
     uint64_t steps, turns; /* a turn is one sequence's part in one step */
 } tick;
+
+/* Summed over requests that have ended, fillers too. */
+typedef struct {
+    double tokens, seconds;
+} work;
 
 typedef struct {
     const ab_arm *arm;
@@ -20,9 +26,11 @@ typedef struct {
     void *user;
 
     size_t n_answered;
+    bool done; /* with the measured requests */
     buf answers;
     char *system_fingerprint;
-    double tokens, seconds; /* summed over every request that ended, fillers too */
+    double began_at, done_at;
+    work all, later; /* the second leaves out the requests that opened the load */
 
     /* One before the start, and one for each reply, which lets the next request in. */
     VEC(tick) ticks;
@@ -65,18 +73,13 @@ static void keep_answer(running_load *l, const client_reply *reply, const json_t
     jw_object_end(&l->answers);
     if (!l->system_fingerprint)
         l->system_fingerprint = str_copy(json_member_text(response, "system_fingerprint"));
-    l->n_answered++;
+    l->done = ++l->n_answered == l->schedule.n_measured;
+    l->done_at = reply->ended_at;
     l->hook(l->user);
 }
 
-static bool is_done(const running_load *l)
+static status take_reply(running_load *l, const client_reply *reply, diag *err)
 {
-    return l->n_answered == l->schedule.n_measured;
-}
-
-static status on_reply(void *user, client_reply *reply, diag *err)
-{
-    running_load *l = user;
     int32_t prompt = l->schedule.prompts.at[reply->index];
     json_t *response = NULL;
     *err = reply->error;
@@ -84,24 +87,46 @@ static status on_reply(void *user, client_reply *reply, diag *err)
         return diag_prefix(err, "%s",
                            prompt < 0 ? "a filler" : l->design->prompts.at[prompt].label);
     read_counters(l, ab_response_usage(response, "total_tokens"));
-    l->tokens += (double)ab_response_usage(response, "completion_tokens");
-    l->seconds += reply->ended_at - reply->sent_at;
+    double tokens = (double)ab_response_usage(response, "completion_tokens");
+    double seconds = reply->ended_at - reply->sent_at;
+    l->all = (work){l->all.tokens + tokens, l->all.seconds + seconds};
+    if (reply->index >= l->load)
+        l->later = (work){l->later.tokens + tokens, l->later.seconds + seconds};
     if (prompt >= 0)
         keep_answer(l, reply, response);
     json_decref(response);
-    /* Only a failure ends a run early, and the fillers that are left are of no use. */
-    return is_done(l) ? diag_set(err, ERR_UNAVAILABLE, "done") : OK;
+    return OK;
+}
+
+/* The fillers that are left are of no use, but must have ended before the next load is timed.
+ * Another server may go on with a request after a hang-up, so its fillers are waited for. */
+static status on_reply(void *user, client_reply *reply, diag *err)
+{
+    running_load *l = user;
+    if (!l->done)
+        TRY(take_reply(l, reply, err));
+    if (l->done && l->arm->pipeline)
+        pipeline_cancel_all(l->arm->pipeline);
+    return OK;
+}
+
+/* Unfinished fillers have tokens that no reply shows. But every place in the load is always taken,
+ * so it yields that many times one request's pace. The opening requests find no queue, which would
+ * flatter a server that has one: the pace is at most that of the later ones. */
+static double tokens_per_s(const running_load *l)
+{
+    double pace = fmin(l->all.tokens / l->all.seconds, l->later.tokens / l->later.seconds);
+    double delivered = l->all.tokens / (l->done_at - l->began_at);
+    return l->all.tokens ? fmax((double)l->load * pace, delivered) : NAN;
 }
 
 static status add_round(const running_load *l, ab_place place, ab_results *to, diag *err)
 {
-    /* Every place in the load is always taken, so it yields that many times one place's rate. */
-    double rate = l->tokens ? (double)l->load * l->tokens / l->seconds : NAN;
     buf line = {0};
     jw_object(&line, NULL);
     jw_int(&line, "load", place.load);
     jw_int(&line, "round", place.round);
-    jw_f32(&line, "tokens_per_s", (float)rate);
+    jw_f32(&line, "tokens_per_s", (float)tokens_per_s(l));
     jw_real(&line, "peak_kv_bytes", l->peak_kv_bytes > 0 ? l->peak_kv_bytes : NAN);
     jw_text(&line, "system_fingerprint", l->system_fingerprint);
     jw_array(&line, "answers");
@@ -124,10 +149,11 @@ status ab_run_load(ab_arm *arm, const ab_design *d, ab_place place, ab_answer_ho
         .user = user,
     };
     read_counters(&l, 0);
-    client_plan plan = {.load = l.load, .on_reply = on_reply, .user = &l};
+    client_plan plan = {.load = l.load, .on_reply = on_reply, .user = &l, .enough = &l.done};
+    l.began_at = clock_seconds();
     status s = client_run(arm->client, l.schedule.requests.at, l.schedule.requests.n, &plan, err);
-    if (is_done(&l))
-        s = place.round == AB_WARM_UP ? OK : add_round(&l, place, &arm->results, err);
+    if (s == OK && place.round != AB_WARM_UP)
+        s = add_round(&l, place, &arm->results, err);
     ab_schedule_free(&l.schedule);
     buf_free(&l.answers);
     vec_free(&l.ticks);

@@ -60,6 +60,7 @@ static void write_arm(buf *out, const ab_design *d, const ab_arm_analysis *arm)
 {
     jw_object(out, NULL);
     jw_text(out, "name", arm->arm->name);
+    jw_text(out, "label", arm->name);
     jw_bool(out, "invariant", ab_arm_is_invariant(arm->arm));
     jw_bool(out, "diverged", arm->diverged);
     jw_value(out, "setup", arm->arm->results.header);

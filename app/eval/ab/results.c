@@ -123,6 +123,16 @@ static status append(const ab_results *r, span bytes, diag *err)
     return OK;
 }
 
+/* As a run leaves it whose first request was refused. It must not bar the corrected command. */
+static bool is_header_alone(span text)
+{
+    ab_results probe = {0};
+    diag ignored;
+    bool alone = take_header(&probe, text, &ignored) == OK;
+    json_decref(probe.header);
+    return alone;
+}
+
 static status resume(ab_results *r, json_t *header, const ab_design *d, buf *text, diag *err)
 {
     r->file = fopen(r->path, "ae");
@@ -132,6 +142,8 @@ static status resume(ab_results *r, json_t *header, const ab_design *d, buf *tex
         return diag_errno(err, ERR_UNAVAILABLE, "another run may be writing %s", r->path);
     size_t kept;
     TRY(file_read(r->path, AB_MAX_RESULTS_BYTES, text, err));
+    if (is_header_alone(buf_span(text)))
+        buf_truncate(text, 0);
     if (take_lines(r, buf_span(text), header, d, &kept, err) != OK)
         return diag_prefix(err, "cannot resume %s, so choose another --out", r->path);
     if (ftruncate(fileno(r->file), (off_t)kept) != 0)

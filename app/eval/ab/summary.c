@@ -36,7 +36,7 @@ static const unsigned shown_in[] = {
     [VIEW_POLICY] = RANGE(MEASURE_VALID_JSON, MEASURE_TOKENS_SPENT),
 };
 
-void ab_add_number(table *t, double value, int decimals, const char *unit)
+static void add_number(table *t, double value, int decimals, const char *unit)
 {
     if (isnan(value))
         table_add(t, "-");
@@ -63,7 +63,7 @@ static void add_figures(table *t, const ab_figures *f, ab_view view)
         double value = f->of[m] * form->scale;
         bool hidden_by_rounding = *form->unit && value > 0 && value < 1;
         if (shown_in[view] & BIT(m))
-            ab_add_number(t, value, hidden_by_rounding ? 2 : form->decimals, form->unit);
+            add_number(t, value, hidden_by_rounding ? 2 : form->decimals, form->unit);
     }
     if (view == VIEW_POLICY)
         add_finish_reasons(t, f->finish_reasons);
@@ -130,8 +130,8 @@ static void add_onset(buf *out, const ab_arm_analysis *arm, ab_measure share, co
     while (f < end && !(f->of[share] > 0))
         f++;
     if (f < end)
-        buf_printf(out, " %s from the unloaded answer's in %.0f, first at a load of %d.", what,
-                   arm->overall.of[share] * arm->overall.of[MEASURE_ANSWERS], f->load);
+        buf_printf(out, " %s from the unloaded answer's in %.0f of them, first at a load of %d.",
+                   what, arm->overall.of[share] * arm->overall.of[MEASURE_ANSWERS], f->load);
 }
 
 static void add_variety(buf *out, const ab_arm_analysis *arm, bool several_prompts)
@@ -171,6 +171,11 @@ static void add_comparison(buf *out, const ab_analysis *a, const ab_arm_analysis
     if (arm->same_text < 1 && !isnan(arm->similarity))
         buf_printf(out, ", at a mean cosine of %.3f", arm->similarity);
     buf_add_text(out, ".\n");
+    const char *unlike = ab_timing_difference(arm->arm, first->arm);
+    if (unlike)
+        buf_printf(out,
+                   "Their speeds are not compared, as they were timed with different \"%s\".\n",
+                   unlike);
     bool is_the_cost =
         (arm == a->rival && first == a->invariant) || (arm == a->invariant && first == a->rival);
     if (!arm->speed.pairs || is_the_cost)

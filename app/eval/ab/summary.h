@@ -26,9 +26,6 @@ typedef enum { VIEW_BRIEF, VIEW_DIVERGENCE, VIEW_SPEED, VIEW_POLICY } ab_view;
 void ab_tier_table(ab_table *t, const ab_arm_analysis *arm, ab_view view);
 void ab_correlation_table(ab_table *t, const ab_analysis *a);
 
-/* Adds `value` as a cell, or "-" if it is NaN. */
-void ab_add_number(table *t, double value, int decimals, const char *unit);
-
 /* Whether any arm is a policy, so that VIEW_POLICY is worth showing. */
 bool ab_compares_policies(const ab_analysis *a);
 

@@ -274,7 +274,7 @@ status golden_run_remote(golden_plan *plan, const golden_server *server,
             add_request(&r, &plan->items.at[i]);
     r.began = clock_seconds();
     status s = client_run(server->client, r.requests.at, r.requests.n,
-                          &(client_plan){server->load, on_reply, &r}, err);
+                          &(client_plan){server->load, on_reply, .user = &r}, err);
     for (size_t i = 0; i < r.requests.n; i++)
         free((char *)r.requests.at[i].body.at);
     vec_free(&r.requests);

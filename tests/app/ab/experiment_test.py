@@ -2,10 +2,12 @@
 
 import csv
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests import harness
+from tests.app.ab.mock_engine import CALM, SECONDS
 
 PUBLISHED_TIERS = [1, 9, 18, 26, 35, 43, 52]
 
@@ -53,9 +55,10 @@ def test_an_order_dependent_kernel_is_caught(ab, tmp_path):
 
 
 def test_ablation_runs_each_fast_operation_alone(ab):
-    report = ab("--ablate", "--json", tiers="1,24", threads=2).ok().json()
+    named = ["--b", "fast", "--b", "fast=matmul"]
+    report = ab(*named, "--ablate", "--json", tiers="1,24", threads=2).ok().json()
     arms = {arm["name"]: arm for arm in report["arms"]}
-    assert list(arms) == ["invariant", "fast", "fast=matmul", "fast=attention"]
+    assert [arm["name"] for arm in report["arms"]] == ["invariant", "fast", "fast=matmul", "fast=attention"]
     assert [arm["invariant"] for arm in arms.values()] == [True, False, False, False]
     assert report["ablation"] == {n: arms[f"fast={n}"]["diverged"] for n in ("matmul", "attention")}
     assert report["ablation"]["matmul"] and not arms["invariant"]["diverged"]
@@ -152,6 +155,19 @@ def test_fillers_follow_the_seed_and_keep_to_the_load(ab, engine):
     assert len(first & first_fillers(7)) > 5 > len(first & first_fillers(8))
 
 
+def test_no_filler_is_still_running_when_the_next_load_starts(ab, engine):
+    delays = iter([2.5])
+    engine.seconds_for = lambda body: SECONDS if "logprobs" in body else next(delays, SECONDS)
+    ab("--a", engine.arm, "--b", "none", tiers="2", rounds=2).ok()
+    assert (engine.peak, engine.in_flight) == (2, 0)
+
+
+def test_a_server_that_queues_is_credited_with_no_more_than_it_can_do(ab, engine):
+    engine.slots = ThreadPoolExecutor(1)
+    [arm] = ab("--a", engine.arm, "--b", "none", "--json", tiers="16", rounds=1).ok().json()["arms"]
+    assert 0 < arm["overall"]["tokens_per_s"] < 1.15 * len(CALM) / SECONDS
+
+
 def test_arms_take_turns_in_reversing_order(ab, engine):
     other = engine.arm + "/second"
     ab("--a", engine.arm, "--b", other, tiers="1", repeats=3, model=None).ok()
@@ -175,6 +191,21 @@ def test_a_run_that_failed_resumes_where_it_stopped(ab, engine, tmp_path):
     kept = (tmp_path / "out/a.jsonl").read_bytes()
     ab(*flags, tiers="1", repeats=6).fails(2, "a.jsonl", 'differs in "repeats"')
     assert (tmp_path / "out/a.jsonl").read_bytes() == kept
+
+
+def test_a_run_that_measured_nothing_leaves_its_folder_free(ab, tmp_path):
+    ab("--b", "none", out=tmp_path, max_tokens=5000).fails(2, "control: ")
+    ab("--b", "none", out=tmp_path).ok()
+
+    (tmp_path / "a.jsonl").write_text('{"prompt": "mine"}\n')
+    ab("--b", "none", out=tmp_path).fails(2, "a.jsonl", "line 1")
+    assert (tmp_path / "a.jsonl").read_text() == '{"prompt": "mine"}\n'
+
+
+def test_a_long_run_warns_if_it_keeps_nothing(ab, tmp_path):
+    long = {"tiers": "1", "repeats": 600, "max_tokens": 1}
+    assert "--out DIR" in ab("--b", "none", **long).ok().stderr
+    assert "--out DIR" not in ab("--b", "none", out=tmp_path, **long).ok().stderr
 
 
 def test_a_saved_arm_stands_in_for_its_engine(ab, engine, tmp_path):

@@ -3,11 +3,13 @@
 import json
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 CALM = ["The", " sky", " is", " blue"]
 CROWDED = ["The", " sky", "</pre><script>", ', "so" blue']
 CROWD = 3  # requests in flight, from which the wording changes
+SECONDS = 0.03  # for each answer
 MARGINS = [4.0, 2.0, 0.125, 1.0]
 
 
@@ -51,7 +53,7 @@ class Handler(BaseHTTPRequestHandler):
             engine.peak = max(engine.peak, engine.in_flight)
             failing = len(engine.bodies) > engine.fails_after
             load = engine.in_flight
-        time.sleep(0.03)
+        engine.slots.submit(time.sleep, engine.seconds_for(body)).result()
         with engine.lock:
             load = max(load, engine.in_flight)
             engine.in_flight -= 1
@@ -70,12 +72,14 @@ class MockEngine(ThreadingHTTPServer):
         self.arm = f"url=http://127.0.0.1:{self.server_port}"
         self.lock = threading.Lock()
         self.bodies, self.paths, self.in_flight, self.peak = [], [], 0, 0
+        self.slots, self.seconds_for = ThreadPoolExecutor(64), lambda _: SECONDS
         self.fails_after, self.override = float("inf"), None
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
     def handle_error(self, *_):
-        """The experiment hangs up on the fillers that it no longer needs."""
+        """The experiment hangs up on its other requests when one fails."""
 
     def __exit__(self, *_):
         self.shutdown()
         self.server_close()
+        self.slots.shutdown()

@@ -135,21 +135,44 @@ def test_reports_stand_alone_and_keep_answers_as_text(ab, saved, tmp_path):
 def test_a_label_names_an_arm(ab, saved):
     *flags, last = saved()
     assert "\ntheir engine: 2 texts" in ab(*flags, f"their engine:{last}").ok().stdout
+    assert ab(*flags, f"theirs:{last}", "--json").ok().json()["arms"][1]["label"] == "theirs"
+
+
+@pytest.mark.parametrize(
+    "change", [{"filler_tokens": 9}, {"repeats": 9}, {"rounds": 9}, {"transport": "http"}]
+)
+def test_arms_that_were_timed_differently_make_no_ratio(change, ab, saved, tmp_path):
+    flags, path = saved(), tmp_path / "b.jsonl"
+    header, *loads = map(json.loads, path.read_text().splitlines())
+    harness.write_json_lines(path, [header | change, *loads])
+    assert ab(*flags, "--json").ok().json()["cost_of_invariance"] is None
+    assert f'timed with different "{next(iter(change))}"' in ab(*flags).ok().stdout
+
+
+def chart_panel(folder, title):
+    """Its texts, and the points of each line."""
+    root = ElementTree.parse(folder / "chart.svg").getroot()
+    [panel] = [g for g in root if g.get("transform") and title in g[0].text]
+    return [text.text for text in panel.findall("{*}text")], [
+        np.array(re.findall(r"[\d.]+", line.get("points")), float).reshape(-1, 2)
+        for line in panel.findall(".//{*}polyline")
+    ]
 
 
 def test_the_chart_draws_the_figures(ab, saved, tmp_path):
     ab(*saved(), out=tmp_path / "out").ok()
-    panels = [
-        g for g in ElementTree.parse(tmp_path / "out/chart.svg").getroot() if g.get("transform")
-    ]
-    [texts] = [panel for panel in panels if "text changed" in panel[0].text]
-    steady, rival = (
-        np.array(re.findall(r"[\d.]+", line.get("points")), float).reshape(-1, 2)
-        for line in texts.findall(".//{*}polyline")
-    )
-    heights, across = steady[:, 1] - rival[:, 1], rival[:, 0] - rival[0, 0]
-    assert heights / heights[2] == pytest.approx([0, 1 / 3, 1], abs=0.01)
+    texts, (_, rival) = chart_panel(tmp_path / "out", "text changed")
+    across, heights = (rival - rival[0]).T
+    assert heights / heights[2] == pytest.approx([0, 1 / 3, 1], abs=0.01) and heights[2] < 0
     assert across / across[2] == pytest.approx([0, 7 / 63, 1], abs=0.01)
+    assert {"0 of 12; 1 text", "4 of 12; 2 texts"} < set(texts)
+
+
+def test_arms_that_never_diverge_do_not_hide_each_other(ab, saved, tmp_path):
+    ab(*saved(FIRST), out=tmp_path / "out").ok()
+    texts, (steady, rival) = chart_panel(tmp_path / "out", "text changed")
+    assert texts.count("0 of 12; 1 text") == 2 and min(rival[:, 1]) > max(steady[:, 1])
+    assert "6 of 12; 4 fingerprints" in chart_panel(tmp_path / "out", "bits changed")[0]
 
 
 @pytest.mark.parametrize(

@@ -181,3 +181,21 @@ void jw_value(buf *out, const char *key, const json_t *value)
         break;
     }
 }
+
+void json_add_plain(buf *out, const json_t *value)
+{
+    buf written = {0};
+    if (!json_is_string(value))
+        jw_value(&written, NULL, value);
+    buf_add_span(out, written.n ? buf_span(&written) : json_span(value));
+    buf_free(&written);
+}
+
+json_t *json_string_lossy(span bytes)
+{
+    buf text = {0};
+    utf8_add_lossy(&text, bytes, true);
+    json_t *string = json_stringn(buf_span(&text).at, text.n);
+    buf_free(&text);
+    return string;
+}

@@ -33,3 +33,9 @@ void jw_key(buf *out, span key);
 
 /* Appends `text` as a JSON string, with no comma. */
 void json_quote(buf *out, span text);
+
+/* Appends a string's own bytes, or any other value as JSON, with no comma: for people to read. */
+void json_add_plain(buf *out, const json_t *value);
+
+/* A JSON string, with U+FFFD for what is not UTF-8. The caller owns it. */
+json_t *json_string_lossy(span bytes);

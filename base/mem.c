@@ -1,6 +1,5 @@
 #include "base/mem.h"
 
-#include <stdarg.h>
 #include <stdio.h>
 
 static void *or_abort(void *memory)
@@ -36,14 +35,19 @@ char *str_copy(const char *text)
     return text ? mem_copy(text, strlen(text)) : NULL;
 }
 
-char *str_format(const char *format, ...)
+char *str_vformat(const char *format, va_list args)
 {
     char *text;
+    return or_abort(vasprintf(&text, format, args) < 0 ? NULL : text);
+}
+
+char *str_format(const char *format, ...)
+{
     va_list args;
     va_start(args, format);
-    int n = vasprintf(&text, format, args);
+    char *text = str_vformat(format, args);
     va_end(args);
-    return or_abort(n < 0 ? NULL : text);
+    return text;
 }
 
 void *mem_grow(void *items, size_t *capacity, size_t wanted, size_t size)
@@ -52,4 +56,23 @@ void *mem_grow(void *items, size_t *capacity, size_t wanted, size_t size)
         return items;
     *capacity = MAX(wanted, MAX(2 * *capacity, 8));
     return mem_resize(items, *capacity, size);
+}
+
+size_t str_list_intern(str_list *list, char *text)
+{
+    size_t place = 0;
+    while (place < list->n && strcmp(list->at[place], text) != 0)
+        place++;
+    if (place == list->n)
+        vec_push(list, text);
+    else
+        free(text);
+    return place;
+}
+
+void str_list_free(str_list *list)
+{
+    for (size_t i = 0; i < list->n; i++)
+        free(list->at[i]);
+    vec_free(list);
 }

@@ -5,6 +5,7 @@
  * a message (device_alloc, file_read). Release everything here with free(). */
 #pragma once
 
+#include <stdarg.h>
 #include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
@@ -22,6 +23,7 @@ void *mem_resize(void *old, size_t count, size_t size);
 void *mem_copy(const void *bytes, size_t n); /* with a NUL after the n bytes */
 char *str_copy(const char *text);            /* NULL gives NULL */
 char *str_format(const char *format, ...) __attribute__((format(printf, 1, 2)));
+char *str_vformat(const char *format, va_list args) __attribute__((format(printf, 1, 0)));
 
 /* Returns `items`, moved if need be so that it holds `wanted` items. */
 void *mem_grow(void *items, size_t *capacity, size_t wanted, size_t size);
@@ -50,3 +52,10 @@ void *mem_grow(void *items, size_t *capacity, size_t wanted, size_t size);
         (v)->n += vec_count;                                                                       \
     } while (0)
 #define vec_free(v) (free((v)->at), (v)->at = NULL, (v)->n = (v)->capacity = 0)
+
+/* Owns its strings. */
+typedef VEC(char *) str_list;
+
+/* Takes `text` over, adds it unless the list has its like, and returns its place. */
+size_t str_list_intern(str_list *list, char *text);
+void str_list_free(str_list *list); /* the contents */

@@ -152,7 +152,7 @@ status request_interrupt(appender *a, const char *id, diag *err)
 status requests_recover(appender *a, diag *err)
 {
     store_folder_sweep(&a->folder);
-    VEC(char *) orphans = {0};
+    str_list orphans = {0};
     sqlite3_stmt *q =
         sql_query(a->db, "SELECT id, owner FROM open_requests WHERE owner != ? ORDER BY log, idx",
                   "t", a->folder.owner.text);
@@ -160,12 +160,9 @@ status requests_recover(appender *a, diag *err)
         if (!store_folder_has_owner(&a->folder, sql_text(q, 1)))
             vec_push(&orphans, str_copy(sql_text(q, 0)));
     status s = OK;
-    for (size_t i = 0; i < orphans.n; i++) {
-        if (s == OK)
-            s = request_interrupt(a, orphans.at[i], err);
-        free(orphans.at[i]);
-    }
-    vec_free(&orphans);
+    for (size_t i = 0; s == OK && i < orphans.n; i++)
+        s = request_interrupt(a, orphans.at[i], err);
+    str_list_free(&orphans);
     return s;
 }
 

@@ -93,11 +93,9 @@ static bool predicate_matches(const audit_selection *s)
 /* A value that is no string is compared as JSON, so case=4711 finds the number too. */
 static bool value_is(const json_t *value, const char *wanted)
 {
-    if (!value || json_is_string(value))
-        return value && span_is(json_span(value), wanted);
     buf text = {0};
-    jw_value(&text, NULL, value);
-    bool same = span_is(buf_span(&text), wanted);
+    json_add_plain(&text, value);
+    bool same = value && span_is(buf_span(&text), wanted);
     buf_free(&text);
     return same;
 }

@@ -147,7 +147,8 @@ status source_check_cut_off(const source *src, record_place place, diag *err)
     return OK;
 }
 
-status source_vouch_for_log(source *src, int64_t log, diag *err)
+/* All the checks on a log, remembered. */
+static status vouch_for_log(source *src, int64_t log, diag *err)
 {
     if (src->logs.at[log].vouched)
         return OK;
@@ -186,7 +187,7 @@ status source_read_verified(source *src, record_place place, buf *envelope, reco
 {
     *out = (record){0};
     TRY(source_reach(src, place, err));
-    TRY(source_vouch_for_log(src, place.log, err));
+    TRY(vouch_for_log(src, place.log, err));
     status s = read_proved(src, place, envelope, out, err);
     if (s != OK)
         record_free(out);

@@ -13,7 +13,7 @@ typedef struct {
     const trusted_log *trusted; /* or NULL */
     buf note;                   /* the checkpoint that proofs lead to */
     tree_head head;             /* what that says */
-    bool vouched;               /* source_vouch_for_log has passed for this checkpoint */
+    bool vouched;               /* every check on the log has passed for this checkpoint */
 } source_log;
 
 /* Narrows a search for receipts. A source may ignore it, so the caller checks again. */
@@ -82,8 +82,6 @@ status source_check_extends(source *src, int64_t log, tree_head old, diag *err);
  * bundle with no proof either way is ERR_UNAVAILABLE. */
 status source_check_retirement(source *src, int64_t log, diag *err);
 status source_check_cut_off(const source *src, record_place place, diag *err);
-/* All the checks on a log, remembered. */
-status source_vouch_for_log(source *src, int64_t log, diag *err);
 
 status source_check_inclusion(source *src, record_place place, span envelope, diag *err);
 

@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <stdio.h>
 
+#include "base/env.h"
 #include "base/mem.h"
 #include "base/version.h"
 
@@ -138,11 +139,9 @@ static void set_transport(const http_client *client)
     curl_easy_setopt(curl, CURLOPT_PROTOCOLS, (long)(CURLPROTO_HTTP | CURLPROTO_HTTPS));
 #endif
     static const char *const bundles[] = {"CURL_CA_BUNDLE", "SSL_CERT_FILE"}; /* the last wins */
-    for (size_t i = 0; i < COUNT_OF(bundles); i++) {
-        const char *path = getenv(bundles[i]);
-        if (path && *path)
-            curl_easy_setopt(curl, CURLOPT_CAINFO, path);
-    }
+    for (size_t i = 0; i < COUNT_OF(bundles); i++)
+        if (env_text(bundles[i]))
+            curl_easy_setopt(curl, CURLOPT_CAINFO, env_text(bundles[i]));
 }
 
 static void set_request(exchange *x)

@@ -22,5 +22,6 @@ typedef struct {
     status (*take_over)(unsigned operations, kernel_table **table, diag *err);
 } fast_set;
 
-/* A build has those of its own architecture, and the last if it defines VERBATIM_CUDA. */
-extern const fast_set avx2_fast_set, avx512_fast_set, neon_fast_set, cuda_fast_set;
+/* A build has those of its own architecture, and the last two if it defines VERBATIM_CUDA. */
+extern const fast_set avx2_fast_set, avx512_fast_set, neon_fast_set, cuda_mma_fast_set,
+    cuda_fast_set;

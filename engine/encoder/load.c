@@ -154,7 +154,9 @@ static status load_weights(encoder *e, const shard_set *shards, diag *err)
 
 static status open_table(encoder *e, const backend_options *options, diag *err)
 {
-    backend_options on_cpu = {.device = "cpu", .isa = options->isa, .threads = options->threads};
+    backend_options on_cpu = {.device = "cpu",
+                              .isa = isa_is_for_gpu(options->isa) ? NULL : options->isa,
+                              .threads = options->threads};
     TRY(backend_open(&on_cpu, DTYPE_F32, &e->backend, err));
     /* The table's own attention and sampler go unused, so they get the least room. */
     kernel_limits limits = {.max_rows = e->shape.positions,

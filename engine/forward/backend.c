@@ -15,13 +15,12 @@
 const kernel_set *const kernel_sets[] = {
     &reference_kernels,
 #if defined(__x86_64__)
-    &avx2_kernels,
-    &avx512_kernels,
+    &avx2_kernels,      &avx512_kernels,
 #elif defined(__aarch64__)
     &neon_kernels,
 #endif
 #ifdef VERBATIM_CUDA
-    &cuda_kernels,
+    &cuda_mma_kernels,  &cuda_kernels,
 #endif
 };
 const size_t n_kernel_sets = COUNT_OF(kernel_sets);
@@ -34,6 +33,7 @@ static const fast_set *const fast_sets[] = {
     &neon_fast_set,
 #endif
 #ifdef VERBATIM_CUDA
+    &cuda_mma_fast_set,
     &cuda_fast_set,
 #endif
     NULL,
@@ -87,17 +87,41 @@ void backend_report_checks(const backend *b, const kernel_table *t, kernel_repor
 {
 #ifdef VERBATIM_CUDA
     const cuda_check *checks = NULL;
-    size_t n = b->set == &cuda_kernels ? cuda_checks(t, &checks) : 0;
+    size_t n = b->device->kind == DEVICE_CUDA ? cuda_checks(t, &checks) : 0;
     for (size_t i = 0; i < n; i++)
         report(user, checks[i].kernel, checks[i].cases, checks[i].matched);
 #endif
     (void)b, (void)t, (void)report, (void)user;
 }
 
-/* "auto" takes the CPU only where there is no GPU at all, or --isa asks for it. */
+bool isa_is_for_gpu(const char *isa)
+{
+    return isa && span_starts_with(span_of(isa), span_of("cuda"));
+}
+
+/* A name that only other builds have is no mistake of the user's. */
+static status check_isa(const char *isa, diag *err)
+{
+    static const char *const known[] = {"reference", "avx2", "avx512", "neon", "cuda-mma", "cuda"};
+    for (size_t i = 0; i < COUNT_OF(known); i++)
+        if (strcmp(isa, known[i]) == 0)
+            return OK;
+    return diag_set(
+        err, ERR_BAD_INPUT,
+        "unknown instruction set \"%s\"; use reference, avx2, avx512, neon, cuda-mma or cuda", isa);
+}
+
+/* "auto" follows --isa, and without that takes the CPU only where there is no GPU at all. */
+static const char *device_name(const backend_options *options)
+{
+    if (options->device && strcmp(options->device, "auto") != 0)
+        return options->device;
+    return !options->isa ? "auto" : isa_is_for_gpu(options->isa) ? "cuda" : "cpu";
+}
+
 static status open_device(const backend_options *options, device **out, diag *err)
 {
-    const char *name = options->device ? options->device : "auto";
+    const char *name = device_name(options);
     bool automatic = strcmp(name, "auto") == 0;
     uint64_t index = 0;
     bool cuda = strcmp(name, "cuda") == 0 ||
@@ -105,11 +129,12 @@ static status open_device(const backend_options *options, device **out, diag *er
     if (!cuda && !automatic && strcmp(name, "cpu") != 0)
         return diag_set(err, ERR_BAD_INPUT, "unknown device \"%s\"; use auto, cpu, cuda or cuda:N",
                         name);
-    if (cuda && options->isa)
-        return diag_set(err, ERR_BAD_INPUT, "--isa picks CPU kernels, but the device is %s", name);
+    if (options->isa && cuda != isa_is_for_gpu(options->isa))
+        return diag_set(err, ERR_BAD_INPUT, "--isa %s picks %s kernels, but the device is %s",
+                        options->isa, cuda ? "CPU" : "GPU", name);
 
     int count = 0;
-    if (cuda || (automatic && !options->isa))
+    if (cuda || automatic)
         TRY(cuda_count(&count, err));
     if (cuda && count == 0) {
         err->code = ERR_UNAVAILABLE;
@@ -148,7 +173,7 @@ static status choose_profile(const char *name, dtype weights, backend *b, diag *
 /* Another generation's tensor profile runs only on a CPU. "auto" goes there, and says so. */
 static void leave_unfit_gpu(const backend_options *options, backend *b)
 {
-    bool automatic = !options->device || strcmp(options->device, "auto") == 0;
+    bool automatic = strcmp(device_name(options), "auto") == 0;
     if (!automatic || b->device->kind != DEVICE_CUDA || !b->profile->block ||
         b->profile == native_profile(b->device))
         return;
@@ -160,27 +185,24 @@ static void leave_unfit_gpu(const backend_options *options, backend *b)
 
 static status choose_set(const char *isa, backend *b, diag *err)
 {
-    static const char *const known[] = {"reference", "avx2", "avx512", "neon"};
     for (size_t i = 0; i < n_kernel_sets; i++)
         if ((!isa || strcmp(isa, kernel_sets[i]->name) == 0) &&
             kernel_set_runs(kernel_sets[i], b->device, b->profile))
             b->set = kernel_sets[i];
     if (b->set)
         return OK;
-    if (!isa)
+    if (b->device->kind == DEVICE_CUDA)
         return diag_set(err, ERR_UNAVAILABLE, "%s runs %s and %s, but not %s; use --device cpu",
                         b->device->name, native_profile(b->device)->name, profiles[0].name,
                         b->profile->name);
-    for (size_t i = 0; i < COUNT_OF(known); i++)
-        if (strcmp(isa, known[i]) == 0)
-            return diag_set(err, ERR_UNAVAILABLE, "this CPU cannot run --isa %s", isa);
-    return diag_set(err, ERR_BAD_INPUT,
-                    "unknown instruction set \"%s\"; use reference, avx2, avx512 or neon", isa);
+    return diag_set(err, ERR_UNAVAILABLE, "this CPU cannot run --isa %s", isa);
 }
 
 status backend_open(const backend_options *options, dtype weights, backend *out, diag *err)
 {
     *out = (backend){.fast = options->fast};
+    if (options->isa)
+        TRY(check_isa(options->isa, err));
     TRY(open_device(options, &out->device, err));
     status s = choose_profile(options->arithmetic, weights, out, err);
     if (s == OK)

@@ -8,7 +8,7 @@
 typedef struct {
     const char *device;     /* "auto", "cpu", "cuda" or "cuda:N" */
     const char *arithmetic; /* a profile's name; by default the device's own */
-    const char *isa;        /* an instruction set's name, or "reference"; by default the fastest */
+    const char *isa;        /* a kernel set's name; by default the fastest */
     int threads;            /* by default, every usable core */
     unsigned fast;          /* the operations that fast kernels take over; none is invariant mode */
 } backend_options;
@@ -36,6 +36,8 @@ status backend_open_table(const backend *b, const kernel_limits *limits, kernel_
 extern const kernel_set *const kernel_sets[];
 extern const size_t n_kernel_sets;
 
+/* Whether `isa`, which may be NULL, names a GPU's set. */
+bool isa_is_for_gpu(const char *isa);
 /* Whether `set` can run `p` on `d`. */
 bool kernel_set_runs(const kernel_set *set, const device *d, const profile *p);
 

@@ -20,7 +20,7 @@ static void resolve_defaults(scheduler *s, const arch *a, const backend *b)
     bool gpu = b->device->kind == DEVICE_CUDA;
     c->backend = (backend_options){.device = gpu ? "cuda" : "cpu",
                                    .arithmetic = b->profile->name,
-                                   .isa = gpu ? NULL : b->set->name,
+                                   .isa = b->set->name,
                                    .threads = gpu ? 0 : pool_threads(b->device->threads),
                                    .fast = b->fast};
     c->max_batch = c->max_batch ? c->max_batch : DEFAULT_BATCH;

@@ -28,4 +28,5 @@ static status take_over(unsigned operations, kernel_table **table, diag *err)
     return OK;
 }
 
+const fast_set cuda_mma_fast_set = {&cuda_mma_kernels, take_over};
 const fast_set cuda_fast_set = {&cuda_kernels, take_over};

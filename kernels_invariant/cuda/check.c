@@ -61,18 +61,21 @@ static status check_variant(cuda_table *t, const matmul_variant *v, diag *err)
     return result;
 }
 
-status cuda_check_tensor_cores(cuda_table *t, diag *err)
+status cuda_check_tensor_cores(cuda_table *t, bool with_wgmma, diag *err)
 {
     TRY(check_steps(t, err));
     for (size_t i = 0; i < n_matmul_variants; i++) {
         const matmul_variant *v = &matmul_variants[i];
-        if (!variant_fits(v, t->gpu))
+        if (!variant_fits(v, t->gpu) || (v->wgmma && !with_wgmma))
             continue;
         status result = check_variant(t, v, err);
         if (result == OK)
             t->usable_variants |= (uint64_t)1 << i;
-        else if (result != ERR_CHECK_FAILED || !v->wgmma)
+        else if (!v->wgmma)
             return result;
+        else if (result != ERR_CHECK_FAILED) /* it took the device down with it */
+            return diag_prefix(err, "a wgmma kernel failed, and --isa %s does without them",
+                               cuda_mma_kernels.name);
     }
     return OK;
 }

@@ -14,4 +14,4 @@ typedef struct {
 status cuda_check_matmul(cuda_table *t, const matmul_variant *v, const matmul_case *c, diag *err);
 
 /* Fills in the table's `checks` and `usable_variants`. */
-status cuda_check_tensor_cores(cuda_table *t, diag *err);
+status cuda_check_tensor_cores(cuda_table *t, bool with_wgmma, diag *err);

@@ -8,6 +8,8 @@
 #include "kernels_invariant/table.h"
 
 extern const kernel_set cuda_kernels;
+/* The same without the wgmma variants, which it never launches, not even to compare them. */
+extern const kernel_set cuda_mma_kernels;
 
 /* The tensor profile that this GPU's generation should reproduce. It runs portable-1 too. */
 const profile *cuda_native_profile(const device *d);
@@ -18,5 +20,5 @@ typedef struct {
     bool matched; /* false only for a variant that was dropped, which the user should be told */
 } cuda_check;
 
-/* What `open` compared, for a table of cuda_kernels. The list lasts as long as the table. */
+/* What `open` compared, for a table of either set. The list lasts as long as the table. */
 size_t cuda_checks(const kernel_table *t, const cuda_check **checks);

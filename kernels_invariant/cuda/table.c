@@ -70,7 +70,7 @@ static status refuse_shape(const profile *p, const kernel_limits *limits, diag *
     return OK;
 }
 
-static status open_table(const profile *p, device *d, const kernel_limits *limits,
+static status open_table(const profile *p, device *d, const kernel_limits *limits, bool with_wgmma,
                          kernel_table **out, diag *err)
 {
     TRY(refuse_shape(p, limits, err));
@@ -99,7 +99,7 @@ static status open_table(const profile *p, device *d, const kernel_limits *limit
     t->scratch_bytes = scratch_needed(&t->base);
     status result = d->ops->alloc(d, t->scratch_bytes, "the kernels' scratch", &t->scratch, err);
     if (result == OK && p->block)
-        result = cuda_check_tensor_cores(t, err);
+        result = cuda_check_tensor_cores(t, with_wgmma, err);
     if (result == ERR_CHECK_FAILED)
         diag_prefix(err, "%s does not reproduce %s", d->name, p->name);
     if (result == OK)
@@ -109,7 +109,20 @@ static status open_table(const profile *p, device *d, const kernel_limits *limit
     return result;
 }
 
-const kernel_set cuda_kernels = {.name = "cuda", .device = DEVICE_CUDA, .open = open_table};
+static status open_all(const profile *p, device *d, const kernel_limits *limits, kernel_table **out,
+                       diag *err)
+{
+    return open_table(p, d, limits, true, out, err);
+}
+
+static status open_mma(const profile *p, device *d, const kernel_limits *limits, kernel_table **out,
+                       diag *err)
+{
+    return open_table(p, d, limits, false, out, err);
+}
+
+const kernel_set cuda_kernels = {.name = "cuda", .device = DEVICE_CUDA, .open = open_all};
+const kernel_set cuda_mma_kernels = {.name = "cuda-mma", .device = DEVICE_CUDA, .open = open_mma};
 
 const profile *cuda_native_profile(const device *d)
 {

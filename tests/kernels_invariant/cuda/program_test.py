@@ -111,6 +111,30 @@ def test_without_its_wgmma_variants_a_gpu_still_answers_and_says_so(verbatim, on
     verbatim("replay", "--all", "--device", "cpu").ok()
 
 
+def test_a_gpu_that_wgmma_crashes_answers_on_mma_sync_alone(verbatim, on_shim, tiny_model):
+    on_shim.env["VERBATIM_SHIM_FAULT"] = "cluster"
+    on_shim("run", "-m", tiny_model, *HELLO).fails(3, "wgmma-", "--isa cuda-mma does without")
+    result = on_shim("run", "-m", tiny_model, "--isa", "cuda-mma", "--json", *HELLO).ok()
+    assert "wgmma" not in result.stderr and result.json()["audit"]["arithmetic"] == "hopper-1"
+    replayed = verbatim("replay", "--all", "--device", "cpu", "--json").ok().json()["results"][0]
+    recorded = {change["field"]: change["recorded"] for change in replayed["provenance"]}
+    assert recorded["configuration.kernels"] == "cuda-mma"
+
+
+def test_fast_mode_does_without_wgmma_too(on_shim, tiny_model):
+    flags = ["--isa", "cuda-mma", "--mode", "fast", *SMALL_CACHE]
+    on_shim.env["VERBATIM_SHIM_FAULT"] = "cluster"
+    on_shim.answers(tiny_model, [{"prompt": prompt(140), "max_tokens": 1}], *flags)
+
+
+def test_isa_and_device_must_agree(on_shim, tiny_model):
+    run = ["run", "-m", tiny_model, *HELLO]
+    on_shim(*run, "--isa", "cuda-mma", "--device", "cpu").fails(2, "picks GPU kernels")
+    on_shim(*run, "--isa", "reference", "--device", "cuda").fails(2, "picks CPU kernels")
+    on_shim(*run, "--isa", "mma", "--device", "cuda").fails(2, "unknown", "cuda-mma")
+    on_shim(*run, "--isa", "cuda-mma", env={"VERBATIM_SHIM_FAULT": "no-gpu"}).fails(3, "no GPU")
+
+
 @pytest.mark.parametrize("lack", ["no-driver", "no-gpu"])
 def test_with_no_gpu_auto_takes_the_cpu_and_cuda_is_refused(on_shim, tiny_model, lack):
     on_shim.env["VERBATIM_SHIM_FAULT"] = lack

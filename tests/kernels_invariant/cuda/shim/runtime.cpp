@@ -352,5 +352,7 @@ cudaError_t shim_launch(const cudaLaunchConfig_t &config, const void *kernel, co
     if (!grid.x || !grid.y || !grid.z || grid.x > INT32_MAX || grid.y > 65535 || grid.z > 65535 ||
         grid.x % launch.cluster || !launch.threads || launch.threads > 1024)
         return cudaErrorInvalidConfiguration;
+    if (launch.cluster > 1 && has_fault("cluster"))
+        enqueue(config.stream, [=] { config.stream->error = cudaErrorIllegalAddress; });
     return enqueue(config.stream, [=] { run_kernel(launch); });
 }

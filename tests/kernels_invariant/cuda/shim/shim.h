@@ -28,6 +28,7 @@ typedef struct {
      *   subnormals                      tensor cores take subnormal operands as zero
      *   ldmatrix                        it swaps two values
      *   stall                           bulk copies never land
+     *   cluster                         a kernel crashes if its blocks form clusters
      *   graph                           a kernel crashes in the first graph that is launched */
     const char *fault;
     /* Turns the order of warps round. */

@@ -229,11 +229,20 @@ const char *backend_mode(const backend *b)
     return b->fast ? "fast" : "invariant";
 }
 
+static void warn_of_dropped_variant(void *gpu, const char *kernel, int cases, bool matched)
+{
+    (void)cases;
+    if (!matched)
+        fprintf(stderr, "verbatim: %s failed its self-test on %s, and is not used\n", kernel,
+                ((const device *)gpu)->name);
+}
+
 status backend_open_table(const backend *b, const kernel_limits *limits, kernel_table **out,
                           diag *err)
 {
     kernel_table *t;
     TRY(b->set->open(b->profile, b->device, limits, &t, err));
+    backend_report_checks(b, t, warn_of_dropped_variant, b->device);
     status s = b->fast ? fast_set_for(b->set)->take_over(b->fast, &t, err) : OK;
     if (s == OK)
         *out = t;

@@ -1,7 +1,5 @@
 #include "engine/schedule/setup.h"
 
-#include <stdio.h>
-
 #include "engine/forward/selftest.h"
 
 enum {
@@ -65,15 +63,6 @@ static status reserve_cache(scheduler *s, device *d, diag *err)
     return OK;
 }
 
-static void warn_of_dropped_variant(void *user, const char *kernel, int cases, bool matched)
-{
-    (void)cases;
-    const backend *b = user;
-    if (!matched && b->device->kind == DEVICE_CUDA)
-        fprintf(stderr, "verbatim: %s failed its self-test on %s, and is not used\n", kernel,
-                b->device->name);
-}
-
 status scheduler_open(scheduler *s, const arch *a, const weight_source *weights, const vocab *v,
                       const backend *b, const engine_config *config, diag *err)
 {
@@ -87,10 +76,7 @@ status scheduler_open(scheduler *s, const arch *a, const weight_source *weights,
     TAILQ_INIT(&s->waiting);
     TAILQ_INIT(&s->running);
     resolve_defaults(s, a, b);
-    selftest_options quick = {.on_kernel = warn_of_dropped_variant,
-                              .user = (void *)b,
-                              .head_dim = a->head_dim,
-                              .group = a->heads / a->kv_heads};
+    selftest_options quick = {.head_dim = a->head_dim, .group = a->heads / a->kv_heads};
     TRY(selftest_run(b, weights->matrix_type, &quick, err));
     TRY(forward_open(a, b, weights, &s->limits, &s->forward, err));
     return reserve_cache(s, b->device, err);

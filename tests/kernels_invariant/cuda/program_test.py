@@ -95,6 +95,7 @@ def test_a_faulty_gpu_signs_nothing_and_is_not_left_for_the_cpu(
     verbatim("run", "-m", tiny_model, "--device", "cpu", *HELLO).ok()
     result = on_shim("run", "-m", tiny_model, *HELLO, env={"VERBATIM_SHIM_FAULT": fault})
     assert result.fails(status, words).stdout == ""
+    assert "is not used" not in result.stderr
     assert statuses(verbatim) == ["completed"]
 
 

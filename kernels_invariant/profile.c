@@ -2,6 +2,12 @@
 
 #include "base/mem.h"
 
+/* The self-test could miss these, since they change the reference too. */
+#if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || defined(__RECIPROCAL_MATH__) ||     \
+    defined(__NO_SIGNED_ZEROS__) || __FINITE_MATH_ONLY__
+#error "the profiles need IEEE arithmetic: build without -Ofast, -ffast-math or any part of it"
+#endif
+
 const profile profiles[] = {
     {.name = "portable-1", .cache_type = DTYPE_F16, .limit = 65504.0f},
     {.name = "hopper-1",

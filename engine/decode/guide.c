@@ -2,6 +2,8 @@
 
 #include <xxhash.h>
 
+#include "engine/decode/grammar/intern.h"
+
 #define NEVER SIZE_MAX
 
 struct guide {
@@ -12,37 +14,19 @@ struct guide {
     /* Every token that is biased or, under a penalty, has been seen. */
     bool penalises;
     VEC(adjustment) adjustments; /* `repeat` says only whether the prompt has it */
-    int32_t *index;              /* open addressing: 1 + a place in `adjustments`, or 0 */
-    size_t index_size;
+    intern_table places;         /* numbers their tokens */
 
     size_t answer_start; /* the first token after the reasoning; NEVER while that is open */
     constraint *grammar; /* has taken the tokens from answer_start */
     size_t complete_at;
 };
 
-static int32_t *index_slot(const guide *g, int32_t token)
-{
-    size_t at = (size_t)token * 0x9e3779b1u % g->index_size;
-    while (g->index[at] && g->adjustments.at[g->index[at] - 1].token != token)
-        at = (at + 1) % g->index_size;
-    return &g->index[at];
-}
-
 static adjustment *adjustment_for(guide *g, int32_t token)
 {
-    if (2 * g->adjustments.n >= g->index_size) {
-        free(g->index);
-        g->index_size = 4 * g->adjustments.n + 61;
-        g->index = mem_new(g->index_size, sizeof *g->index);
-        for (size_t i = 0; i < g->adjustments.n; i++)
-            *index_slot(g, g->adjustments.at[i].token) = (int32_t)i + 1;
-    }
-    int32_t *slot = index_slot(g, token);
-    if (!*slot) {
+    uint32_t at = INTERN(&g->places, (uint32_t)token);
+    if (at == g->adjustments.n)
         vec_push(&g->adjustments, (adjustment){.token = token});
-        *slot = (int32_t)g->adjustments.n;
-    }
-    return &g->adjustments.at[*slot - 1];
+    return &g->adjustments.at[at];
 }
 
 static bool starts_reasoning(const job *j)
@@ -90,7 +74,7 @@ void guide_free(guide *g)
     constraint_free(g->grammar);
     vec_free(&g->output);
     vec_free(&g->adjustments);
-    free(g->index);
+    intern_free(&g->places);
     free(g);
 }
 

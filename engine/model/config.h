@@ -11,6 +11,6 @@ status config_resolve(const json_t *config, arch *out, diag *err);
 /* Whether it describes a BERT encoder, which config_resolve refuses and engine/encoder runs. */
 bool config_is_encoder(const json_t *config);
 
-/* The member `key`, which must be there: a size, or a positive number. */
+/* The member `key`, which must be there: a whole number from 0, or any number. */
 status config_require_size(const json_t *object, const char *key, int32_t *out, diag *err);
 status config_require_real(const json_t *object, const char *key, double *out, diag *err);

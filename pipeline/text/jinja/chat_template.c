@@ -3,7 +3,7 @@
 #include "base/file.h"
 #include "base/json_read.h"
 #include "base/mem.h"
-#include "pipeline/text/jinja/evaluate.h"
+#include "pipeline/text/jinja/render.h"
 #include "pipeline/text/jinja/unicode.h"
 
 /* transformers' own marker, so that a template which measures or cuts the text does the same. */

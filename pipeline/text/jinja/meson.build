@@ -1,6 +1,7 @@
 sources += files(
   'access.c',
   'builtin.c',
+  'call.c',
   'chat_template.c',
   'compare.c',
   'evaluate.c',
@@ -16,6 +17,8 @@ sources += files(
   'parse_statement.c',
   'predicates.c',
   'print.c',
+  'render.c',
+  'scope.c',
   'state.c',
   'string_methods.c',
   'text_filters.c',

@@ -1,6 +1,6 @@
 #include "pipeline/text/grammar/dfa.h"
 
-#include "pipeline/text/grammar/scanner.h"
+#include "pipeline/text/characters.h"
 
 enum { MINIMISING_WORK = 400 * 1000 };
 
@@ -35,8 +35,8 @@ static bool accepts_at(const dfa *d, uint32_t state)
 bool dfa_matches(const dfa *d, span text)
 {
     uint32_t state = 0, last = 0;
-    while (text.n && state != DFA_DEAD)
-        state = dfa_next(d, state, take_char(&text), &last);
+    for (size_t at = 0; at < text.n && state != DFA_DEAD;)
+        state = dfa_next(d, state, (uint32_t)character_next(text, &at), &last);
     return accepts_at(d, state);
 }
 
@@ -259,14 +259,6 @@ static int compare_texts(const void *left, const void *right)
     return order ? order : (x->n > y->n) - (x->n < y->n);
 }
 
-static uint32_t char_at(span text, uint32_t offset, uint32_t *after)
-{
-    span rest = {text.at + offset, text.n - offset};
-    uint32_t c = take_char(&rest);
-    *after = (uint32_t)(text.n - rest.n);
-    return c;
-}
-
 /* The key is a run of the sorted texts, and the length of the prefix that they share. */
 static bool visit_texts(void *context, dfa_draft *draft, word_span key)
 {
@@ -277,10 +269,11 @@ static bool visit_texts(void *context, dfa_draft *draft, word_span key)
         first++;
     bool accepts = first > key.at[0];
     for (uint32_t next = first; first < end; first = next) {
-        uint32_t after, other, c = char_at(texts[first], shared, &after);
-        while (next < end && char_at(texts[next], shared, &other) == c)
+        size_t after = shared;
+        int32_t c = character_next(texts[first], &after);
+        while (next < end && character_next(texts[next], &(size_t){shared}) == c)
             next++;
-        dfa_add_arc(draft, c, c, WORDS(first, next, after));
+        dfa_add_arc(draft, (uint32_t)c, (uint32_t)c, WORDS(first, next, (uint32_t)after));
     }
     return accepts;
 }

@@ -1,9 +1,9 @@
 #include "pipeline/text/grammar/scanner.h"
 
 #include <stdio.h>
-#include <utf8proc.h>
 
 #include "base/utf8.h"
+#include "pipeline/text/characters.h"
 
 scanner scanner_for(grammar_builder *b, span text)
 {
@@ -13,14 +13,6 @@ scanner scanner_for(grammar_builder *b, span text)
         builder_fail(b, "the text is not UTF-8");
     builder_spend(b, text.n);
     return (scanner){.b = b, .text = text};
-}
-
-uint32_t take_char(span *text)
-{
-    utf8proc_int32_t c;
-    size_t n = (size_t)utf8proc_iterate((const uint8_t *)text->at, (utf8proc_ssize_t)text->n, &c);
-    *text = (span){text->at + n, text->n - n};
-    return (uint32_t)c;
 }
 
 static span rest_of(const scanner *s)
@@ -61,10 +53,7 @@ uint32_t scan_char(scanner *s)
         scan_fail(s, "the text ends too early");
         return 0;
     }
-    span rest = rest_of(s);
-    uint32_t c = take_char(&rest);
-    s->at = s->text.n - rest.n;
-    return c;
+    return (uint32_t)character_next(s->text, &s->at);
 }
 
 uint32_t scan_hex(scanner *s, int fewest, int most)

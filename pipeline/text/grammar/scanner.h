@@ -13,9 +13,6 @@ typedef struct {
 /* Text that is too long, or not UTF-8, fails the builder. */
 scanner scanner_for(grammar_builder *b, span text);
 
-/* Takes the first character of well-formed text that is not empty. */
-uint32_t take_char(span *text);
-
 /* True at the end, and once the builder has failed. */
 bool scan_done(const scanner *s);
 /* The next byte, or -1 if done. */

@@ -39,7 +39,7 @@ value jv_attribute(jinja_state *s, value v, span name)
 
 static value substring(value string, size_t start, size_t end)
 {
-    string.text = jinja_between(string.text, start, end);
+    string.text = span_between(string.text, start, end);
     return string;
 }
 

@@ -146,9 +146,9 @@ static span cut_at_mark(jinja_state *s, span prompt, span final_text)
     const char *mark = jinja_find_last(s, prompt, span_of(CONTINUE_MARK));
     if (!mark || !jinja_find(s, prompt, jinja_strip(s, final_text, SIDE_BOTH, NULL)))
         cannot_continue(s, "the chat template drops or changes its text");
-    span kept = jinja_between(prompt, 0, (size_t)(mark - prompt.at));
+    span kept = span_between(prompt, 0, (size_t)(mark - prompt.at));
     /* A template that trimmed the marker's space would have trimmed the message's too. */
-    if (span_starts_with(jinja_between(prompt, kept.n, prompt.n), span_of(CONTINUE_MARK " ")))
+    if (span_starts_with(span_between(prompt, kept.n, prompt.n), span_of(CONTINUE_MARK " ")))
         return kept;
     return jinja_strip(s, kept, SIDE_RIGHT, NULL);
 }

@@ -27,9 +27,9 @@ void jinja_add_padded(jinja_state *s, value *out, span text, int64_t width, char
                      : align == 'c' ? missing / 2 + (missing & width & 1)
                                     : missing;
     size_t sign = align == '=' && text.n && (*text.at == '-' || *text.at == '+');
-    jv_add_span(s, out, jinja_between(text, 0, sign));
+    jv_add_span(s, out, span_between(text, 0, sign));
     jv_add_repeated(s, out, fill, before);
-    jv_add_span(s, out, jinja_between(text, sign, text.n));
+    jv_add_span(s, out, span_between(text, sign, text.n));
     jv_add_repeated(s, out, fill, missing - before);
 }
 
@@ -62,7 +62,7 @@ static span take_until(span *rest, const char *stops)
     span taken = {rest->at, 0};
     while (taken.n < rest->n && !is_one_of(rest->at[taken.n], stops))
         taken.n++;
-    *rest = jinja_between(*rest, taken.n, rest->n);
+    *rest = span_between(*rest, taken.n, rest->n);
     return taken;
 }
 
@@ -101,7 +101,7 @@ static span number_text(jinja_state *s, value number, const field_format *f)
 
 static span cut_to_precision(jinja_state *s, span text, const field_format *f)
 {
-    return f->precision < 0 ? text : jinja_between(text, 0, jinja_offset(s, text, f->precision));
+    return f->precision < 0 ? text : span_between(text, 0, jinja_offset(s, text, f->precision));
 }
 
 static field_format take_percent_format(jinja_state *s, span *rest)
@@ -189,8 +189,8 @@ static field_format read_brace_format(jinja_state *s, span spec, bool for_number
     span rest = spec;
     size_t first = jinja_offset(s, rest, 1);
     if (first < rest.n && is_one_of(rest.at[first], "<>^")) {
-        f.fill = jinja_between(rest, 0, first);
-        rest = jinja_between(rest, first, rest.n);
+        f.fill = span_between(rest, 0, first);
+        rest = span_between(rest, first, rest.n);
     }
     f.align = take(&rest, "<>^");
     f.sign = for_number ? take(&rest, "+") : 0;

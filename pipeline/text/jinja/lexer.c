@@ -192,7 +192,7 @@ static size_t name_length(span text)
 {
     size_t n = 0;
     for (size_t next = 0; n < text.n; n = next) {
-        int32_t c = jinja_next_char(text, &next);
+        int32_t c = character_next(text, &next);
         if (c != '_' && !jinja_is_alphanumeric(c))
             break;
     }

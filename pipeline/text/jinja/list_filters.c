@@ -14,8 +14,8 @@ static bool take_part(jinja_state *s, span *rest, const char *separator, span *p
     if (!rest->at)
         return false;
     const char *found = jinja_find(s, *rest, span_of(separator));
-    *part = found ? jinja_between(*rest, 0, (size_t)(found - rest->at)) : *rest;
-    *rest = found ? jinja_between(*rest, part->n + 1, rest->n) : (span){0};
+    *part = found ? span_between(*rest, 0, (size_t)(found - rest->at)) : *rest;
+    *rest = found ? span_between(*rest, part->n + 1, rest->n) : (span){0};
     return true;
 }
 

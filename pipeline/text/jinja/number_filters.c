@@ -18,7 +18,7 @@ static const char *numeral(jinja_state *s, span text)
     buf_truncate(&s->scratch, 0);
     for (size_t at = 0; at < text.n; jinja_spend(s, 1)) {
         bool after_digit = at && isdigit((unsigned char)text.at[at - 1]);
-        int32_t c = jinja_next_char(text, &at);
+        int32_t c = character_next(text, &at);
         if (c >= 0x80 && jinja_is_digit(c))
             jinja_refuse(s, "reading a number with the digit U+%04X", (unsigned)c);
         if (c == '_' && after_digit && at < text.n && isdigit((unsigned char)text.at[at]))

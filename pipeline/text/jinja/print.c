@@ -39,7 +39,7 @@ static void add_string_repr(jinja_state *s, value *out, span text)
     char quote = memchr(text.at, '\'', text.n) && !memchr(text.at, '"', text.n) ? '"' : '\'';
     jinja_add_char(s, out, quote);
     for (size_t at = 0; at < text.n;) {
-        int32_t c = jinja_next_char(text, &at);
+        int32_t c = character_next(text, &at);
         if (c == quote || c == '\\')
             jv_add_text(s, out, "\\");
         if (jinja_is_printable(c))
@@ -171,7 +171,7 @@ static void add_json_string(json_printer *p, span text)
         return;
     }
     for (size_t at = 0; at < quoted.n;) {
-        int32_t c = jinja_next_char(quoted, &at);
+        int32_t c = character_next(quoted, &at);
         if (c < 0x7f) {
             jinja_add_char(s, &p->out, c);
         } else if (c < 0x10000) {

@@ -43,12 +43,12 @@ static uint64_t limit_of(jinja_state *s, value count)
 
 static span before(span text, const char *place)
 {
-    return jinja_between(text, 0, (size_t)(place - text.at));
+    return span_between(text, 0, (size_t)(place - text.at));
 }
 
 static span after(span text, const char *place, span part)
 {
-    return jinja_between(text, (size_t)(place - text.at) + part.n, text.n);
+    return span_between(text, (size_t)(place - text.at) + part.n, text.n);
 }
 
 value jinja_replace(jinja_state *s, span text, span old, span replacement, value count)
@@ -65,8 +65,8 @@ value jinja_replace(jinja_state *s, span text, span old, span replacement, value
         if (!text.n)
             break;
         size_t first = jinja_offset(s, text, 1);
-        jv_add_span(s, &out, jinja_between(text, 0, first));
-        text = jinja_between(text, first, text.n);
+        jv_add_span(s, &out, span_between(text, 0, first));
+        text = span_between(text, first, text.n);
     }
     return jv_binary(s, OP_ADD, out, jv_string(text));
 }
@@ -107,9 +107,9 @@ static span take_word(span *text, text_side side)
     bool left = side == SIDE_LEFT;
     size_t cut = left ? 0 : text->n;
     for (size_t at = cut; at != (left ? text->n : 0); cut = at)
-        if (jinja_is_space(left ? jinja_next_char(*text, &at) : jinja_previous_char(*text, &at)))
+        if (jinja_is_space(left ? character_next(*text, &at) : character_previous(*text, &at)))
             break;
-    span head = jinja_between(*text, 0, cut), tail = jinja_between(*text, cut, text->n);
+    span head = span_between(*text, 0, cut), tail = span_between(*text, cut, text->n);
     *text = left ? tail : head;
     return left ? head : tail;
 }
@@ -193,7 +193,7 @@ static value run_remove_affix(jinja_state *s, const arguments *a)
     if (!has_affix(s, text, affix, a->callee->variant))
         return a->self;
     return jv_string(a->callee->variant == SIDE_LEFT ? after(text, text.at, affix)
-                                                     : jinja_between(text, 0, text.n - affix.n));
+                                                     : span_between(text, 0, text.n - affix.n));
 }
 
 static value run_find(jinja_state *s, const arguments *a)
@@ -248,7 +248,7 @@ static value run_is_all(jinja_state *s, const arguments *a)
     span text = a->self.text;
     bool all = text.n > 0;
     for (size_t at = 0; all && at < text.n; jinja_spend(s, 1)) {
-        int32_t c = jinja_next_char(text, &at);
+        int32_t c = character_next(text, &at);
         all = classes[a->callee->variant](c);
         /* Python counts some other numerals, such as superscripts, by a table of its own. */
         if (!all && a->callee->variant == ALL_DIGITS && jinja_is_alphanumeric(c) &&

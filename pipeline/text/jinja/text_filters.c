@@ -99,7 +99,7 @@ static value run_wordcount(jinja_state *s, const arguments *a)
     bool in_word = false;
     jinja_spend(s, text.n);
     for (size_t at = 0; at < text.n;) {
-        int32_t c = jinja_next_char(text, &at);
+        int32_t c = character_next(text, &at);
         bool is_word = c == '_' || jinja_is_alphanumeric(c);
         count += is_word && !in_word;
         in_word = is_word;

@@ -1,7 +1,5 @@
 #include "pipeline/text/jinja/unicode.h"
 
-#include <utf8proc.h>
-
 #include "base/mem.h"
 #include "base/utf8.h"
 
@@ -18,24 +16,6 @@ enum {
     PARAGRAPH_SEPARATOR = 0x2029,
     NEXT_LINE = 0x85,
 };
-
-int32_t jinja_next_char(span text, size_t *at)
-{
-    const uint8_t *bytes = (const uint8_t *)text.at + *at;
-    int32_t c = bytes[0];
-    ssize_t n = c < 0x80 ? 1 : utf8proc_iterate(bytes, (ssize_t)(text.n - *at), &c);
-    *at += (size_t)MAX(n, 1);
-    return c;
-}
-
-int32_t jinja_previous_char(span text, size_t *at)
-{
-    do
-        --*at;
-    while (*at > 0 && (text.at[*at] & 0xc0) == 0x80);
-    size_t start = *at;
-    return jinja_next_char(text, &start);
-}
 
 void jinja_add_char(jinja_state *s, value *string, int32_t c)
 {
@@ -54,9 +34,9 @@ size_t jinja_offset(jinja_state *s, span text, int64_t index)
 {
     size_t origin = index < 0 ? text.n : 0, at = origin;
     for (; index > 0 && at < text.n; index--)
-        jinja_next_char(text, &at);
+        character_next(text, &at);
     for (; index < 0 && at > 0; index++)
-        jinja_previous_char(text, &at);
+        character_previous(text, &at);
     jinja_spend_bytes(s, origin ? origin - at : at);
     return at;
 }
@@ -127,24 +107,24 @@ static bool is_stripped(jinja_state *s, span text, size_t start, size_t end, con
 {
     jinja_spend(s, 1);
     if (set)
-        return jinja_find(s, *set, jinja_between(text, start, end)) != NULL;
-    return jinja_is_space(jinja_next_char(text, &start));
+        return jinja_find(s, *set, span_between(text, start, end)) != NULL;
+    return jinja_is_space(character_next(text, &start));
 }
 
 span jinja_strip(jinja_state *s, span text, text_side side, const span *set)
 {
     size_t start = 0, end = text.n;
     for (size_t next = start; (side & SIDE_LEFT) && start < end; start = next) {
-        jinja_next_char(text, &next);
+        character_next(text, &next);
         if (!is_stripped(s, text, start, next, set))
             break;
     }
     for (size_t previous = end; (side & SIDE_RIGHT) && start < end; end = previous) {
-        jinja_previous_char(text, &previous);
+        character_previous(text, &previous);
         if (!is_stripped(s, text, previous, end, set))
             break;
     }
-    return jinja_between(text, start, end);
+    return span_between(text, start, end);
 }
 
 static bool ends_line(int32_t c)
@@ -160,16 +140,16 @@ value jinja_lines(jinja_state *s, span text, bool keep_ends)
     jinja_spend_bytes(s, text.n);
     for (size_t at = 0; at < text.n;) {
         size_t end = at;
-        int32_t c = jinja_next_char(text, &at);
+        int32_t c = character_next(text, &at);
         if (!ends_line(c))
             continue;
         if (c == '\r' && at < text.n && text.at[at] == '\n')
             at++;
-        jv_push(s, lines, jv_string(jinja_between(text, start, keep_ends ? at : end)));
+        jv_push(s, lines, jv_string(span_between(text, start, keep_ends ? at : end)));
         start = at;
     }
     if (start < text.n)
-        jv_push(s, lines, jv_string(jinja_between(text, start, text.n)));
+        jv_push(s, lines, jv_string(span_between(text, start, text.n)));
     return lines;
 }
 
@@ -192,9 +172,9 @@ static bool ends_word(span text, size_t start, size_t end)
 {
     int32_t before = '.', after = '.';
     while (start > 0 && is_case_ignorable(before))
-        before = jinja_previous_char(text, &start);
+        before = character_previous(text, &start);
     while (end < text.n && is_case_ignorable(after))
-        after = jinja_next_char(text, &end);
+        after = character_next(text, &end);
     return is_cased(before) && !is_cased(after);
 }
 
@@ -238,7 +218,7 @@ value jinja_recase(jinja_state *s, span text, text_case to)
     int32_t previous = -1;
     for (size_t at = 0; at < text.n;) {
         size_t start = at;
-        int32_t c = jinja_next_char(text, &at);
+        int32_t c = character_next(text, &at);
         if (wants_capital(to, previous)) {
             add_capital(s, &out, c, to == CASE_CAPITALIZE || to == CASE_TITLE);
         } else if (c == CAPITAL_SIGMA && ends_word(text, start, at)) {
@@ -260,7 +240,7 @@ bool jinja_has_case(jinja_state *s, span text, text_case wanted)
     bool any = false;
     jinja_spend(s, text.n);
     for (size_t at = 0; at < text.n;) {
-        int32_t c = jinja_next_char(text, &at);
+        int32_t c = character_next(text, &at);
         if (is_cased(c) && utf8proc_category(c) != category)
             return false;
         any |= is_cased(c);

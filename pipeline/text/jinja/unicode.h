@@ -1,22 +1,15 @@
 /* Python's view of well-formed UTF-8: characters, their classes, case, trimming and searching. */
 #pragma once
 
+#include "pipeline/text/characters.h"
 #include "pipeline/text/jinja/value.h"
 
-/* Return the character after or before the byte offset *at, and move *at past it. */
-int32_t jinja_next_char(span text, size_t *at);
-int32_t jinja_previous_char(span text, size_t *at);
 void jinja_add_char(jinja_state *s, value *string, int32_t c);
 
 size_t jinja_length(jinja_state *s, span text);
 /* The byte offset of character `index`, which counts from the end if negative. Stops at the ends,
  * and reads only the characters that it passes. */
 size_t jinja_offset(jinja_state *s, span text, int64_t index);
-
-static inline span jinja_between(span text, size_t start, size_t end)
-{
-    return (span){text.at + start, end > start ? end - start : 0};
-}
 
 bool jinja_is_space(int32_t c);
 bool jinja_is_letter(int32_t c);

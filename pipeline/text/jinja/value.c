@@ -4,8 +4,8 @@
 
 #include "base/json_read.h"
 #include "base/mem.h"
+#include "pipeline/text/characters.h"
 #include "pipeline/text/jinja/compare.h"
-#include "pipeline/text/jinja/unicode.h"
 
 enum { SMALL_DICT = 8 }; /* up to this many entries are searched in order */
 
@@ -144,7 +144,7 @@ static sequence characters_of(jinja_state *s, span text)
     value list = jv_empty(s, V_LIST);
     for (size_t at = 0; at < text.n;) {
         size_t start = at;
-        jinja_next_char(text, &at);
+        character_next(text, &at);
         jv_push(s, list, jv_string((span){text.at + start, at - start}));
     }
     return *list.seq;

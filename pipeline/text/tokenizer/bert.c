@@ -1,7 +1,7 @@
 #include "pipeline/text/tokenizer/bert.h"
 
 #include "base/mem.h"
-#include "pipeline/text/tokenizer/characters.h"
+#include "pipeline/text/characters.h"
 #include "pipeline/text/tokenizer/nfc.h"
 
 enum { REPLACEMENT = 0xfffd, CAPITAL_I_WITH_DOT = 0x130, DOT_ABOVE = 0x307 };

@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "base/json_read.h"
-#include "pipeline/text/tokenizer/characters.h"
+#include "pipeline/text/characters.h"
 
 enum { QUICK_CHARACTERS = 0x180 }; /* covers ASCII and the byte-level alphabet */
 

@@ -3,7 +3,7 @@
 #include "pipeline/text/tokenizer/nfc.h"
 
 #include "base/mem.h"
-#include "pipeline/text/tokenizer/characters.h"
+#include "pipeline/text/characters.h"
 
 enum {
     FIRST_MARK = 0x300, /* every character below is normalized, and joins nothing before it */

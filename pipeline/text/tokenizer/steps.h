@@ -4,8 +4,8 @@
 
 #include <jansson.h>
 
+#include "pipeline/text/characters.h"
 #include "pipeline/text/tokenizer/bert.h"
-#include "pipeline/text/tokenizer/characters.h"
 #include "pipeline/text/tokenizer/pattern.h"
 
 enum {

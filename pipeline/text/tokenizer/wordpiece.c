@@ -2,7 +2,7 @@
 
 #include "base/json_read.h"
 #include "base/utf8.h"
-#include "pipeline/text/tokenizer/characters.h"
+#include "pipeline/text/characters.h"
 
 /* A word costs up to the square of its length in look-ups. */
 enum { MAX_WORD_CHARACTERS = 200, MAX_PREFIX_BYTES = 16 };

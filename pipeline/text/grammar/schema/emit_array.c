@@ -1,7 +1,6 @@
 /* An array's rule has a state after each item. It remembers the number of items, as far as that
  * matters, and what has been counted. The greatest number is the rule's limit. */
-#include <utf8proc.h>
-
+#include "pipeline/text/characters.h"
 #include "pipeline/text/grammar/schema/emit.h"
 #include "pipeline/text/grammar/schema/strings.h"
 
@@ -44,8 +43,7 @@ static bool list_choices(array_layout *l, const dfa *d, uint32_t state, buf *tex
         dfa_arc arc = d->arcs[d->states[state].first + i];
         fits = arc.high < FIRST_SURROGATE || arc.low > LAST_SURROGATE;
         for (uint32_t c = arc.low; c <= arc.high && fits; c++) {
-            uint8_t bytes[4];
-            buf_add(text, bytes, (size_t)utf8proc_encode_char((utf8proc_int32_t)c, bytes));
+            character_add(text, (int32_t)c);
             fits = list_choices(l, d, arc.target, text);
             buf_truncate(text, length);
         }

@@ -6,9 +6,10 @@
 
 #include "base/buf.h"
 
+/* Empty if `end` comes before `start`. */
 static inline span span_between(span text, size_t start, size_t end)
 {
-    return (span){text.at + start, end - start};
+    return (span){text.at + start, end > start ? end - start : 0};
 }
 
 /* The character at *at, which moves past it. */
@@ -16,15 +17,18 @@ static inline int32_t character_next(span text, size_t *at)
 {
     const uint8_t *bytes = (const uint8_t *)text.at + *at;
     int32_t c = *bytes;
-    *at += c < 0x80 ? 1 : (size_t)utf8proc_iterate(bytes, (utf8proc_ssize_t)(text.n - *at), &c);
+    utf8proc_ssize_t n =
+        c < 0x80 ? 1 : utf8proc_iterate(bytes, (utf8proc_ssize_t)(text.n - *at), &c);
+    *at += n > 0 ? (size_t)n : 1;
     return c;
 }
 
 /* The character before *at, which moves to its start. */
 static inline int32_t character_previous(span text, size_t *at)
 {
-    while ((text.at[--*at] & 0xc0) == 0x80)
-        ;
+    do
+        --*at;
+    while (*at > 0 && (text.at[*at] & 0xc0) == 0x80);
     return character_next(text, &(size_t){*at});
 }
 

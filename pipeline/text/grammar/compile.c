@@ -4,16 +4,10 @@
 #include "pipeline/text/grammar/parts.h"
 #include "pipeline/text/grammar/regex.h"
 #include "pipeline/text/grammar/scanner.h"
-#include "pipeline/text/grammar/schema/strings.h"
 
 static grammar_part part_of_dfa(grammar_builder *b, const dfa *d)
 {
     return part_new(b, PART_CALL, dfa_rule(b, d));
-}
-
-grammar_part grammar_space(grammar_builder *b)
-{
-    return part_new(b, PART_CALL, space_rule(b));
 }
 
 static grammar_part texts_unmatched(grammar_builder *b, grammar_part expression)
@@ -39,22 +33,12 @@ static status finish_and_free(grammar_builder *b, grammar_part root, buf *out, d
     return result;
 }
 
-static status compile_values(const json_t *schema, bool only_objects, buf *out, diag *err)
+status compile_schema(const json_t *schema, buf *out, diag *err)
 {
     grammar_builder *b = grammar_builder_new();
     grammar_part root = 0;
-    grammar_schema(b, schema, only_objects, &root, err); /* its failure stays with the builder */
+    grammar_schema(b, schema, false, &root, err); /* its failure stays with the builder */
     return finish_and_free(b, root, out, err);
-}
-
-status compile_schema(const json_t *schema, buf *out, diag *err)
-{
-    return compile_values(schema, false, out, err);
-}
-
-status compile_json_object(buf *out, diag *err)
-{
-    return compile_values(json_true(), true, out, err);
 }
 
 status compile_regex(span pattern, buf *out, diag *err)

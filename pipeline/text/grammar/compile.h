@@ -12,7 +12,6 @@
 #include "base/diag.h"
 
 status compile_schema(const json_t *schema, buf *out, diag *err);
-status compile_json_object(buf *out, diag *err);
 /* The whole output matches `pattern`. */
 status compile_regex(span pattern, buf *out, diag *err);
 status compile_choices(const span *choices, size_t n, buf *out, diag *err);
@@ -33,8 +32,6 @@ grammar_part grammar_literal(grammar_builder *b, span bytes);
 grammar_part grammar_sequence(grammar_builder *b, const grammar_part *parts, size_t n);
 grammar_part grammar_choice(grammar_builder *b, const grammar_part *parts, size_t n);
 grammar_part grammar_repeat(grammar_builder *b, grammar_part part, uint32_t min, uint32_t max);
-/* JSON whitespace, possibly none, and too little to stall in. */
-grammar_part grammar_space(grammar_builder *b);
 /* Any UTF-8 text, the empty one too, that does not contain `marker`. */
 grammar_part grammar_text_without(grammar_builder *b, span marker);
 /* Any UTF-8 text, the empty one too, that does not start with `marker`. */

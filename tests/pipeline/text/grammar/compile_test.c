@@ -44,14 +44,14 @@ START_TEST(parts_compose_and_each_schema_keeps_its_own_references)
     assert_ok(add_schema(b, "{\"$ref\":\"#/x\",\"x\":{\"const\":{\"a\":1}}}", &first));
     assert_ok(add_schema(b, "{\"$ref\":\"#/x\",\"x\":{\"enum\":[{\"b\":2},3]}}", &second));
     grammar_part call =
-        GRAMMAR_SEQUENCE(b, grammar_literal(b, span_of("<c>")), grammar_space(b),
-                         GRAMMAR_CHOICE(b, first, second), grammar_literal(b, span_of("</c>")));
+        GRAMMAR_SEQUENCE(b, grammar_literal(b, span_of("<c>")), GRAMMAR_CHOICE(b, first, second),
+                         grammar_literal(b, span_of("</c>")));
     grammar_part root =
         GRAMMAR_SEQUENCE(b, grammar_text_without(b, span_of("<c>")), grammar_repeat(b, call, 0, 2));
     buf grammar = {0};
     assert_ok(grammar_finish(b, root, &grammar, &err));
     grammar_builder_free(b);
-    assert_language(&grammar, TEXTS("", "é <c <", "<<c>\n{\"a\":1}</c><c>{\"b\": 2}</c>"),
+    assert_language(&grammar, TEXTS("", "é <c <", "<<c>{\"a\":1}</c><c>{\"b\": 2}</c>"),
                     TEXTS("<c>", "<c>3</c>", "<c>{\"a\":2}</c>", "<c>  {\"a\":1}</c>",
                           "<c>{\"a\":1}</c><c>{\"a\":1}</c><c>{\"a\":1}</c>"));
 }
@@ -70,7 +70,9 @@ END_TEST
 START_TEST(a_json_object_is_any_object_and_nothing_else)
 {
     buf grammar = {0};
-    assert_ok(compile_json_object(&grammar, &err));
+    json_t *schema = json_pack("{ss}", "type", "object");
+    assert_ok(compile_schema(schema, &grammar, &err));
+    json_decref(schema);
     assert_language(&grammar,
                     TEXTS("{}", "{\n  \"a\": [\n    -1.5e+3,\n    {\"\\u00e9\": null}\n  ]\n}"),
                     TEXTS("[]", "1", "{,}", "{\"a\":01}", "{\"a\":1,}", "{\"\t\":1}", " {}", "{} ",

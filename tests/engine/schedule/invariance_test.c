@@ -66,7 +66,10 @@ static job random_job(const tiny *m, rng *r, size_t index, const job *first)
     return j;
 }
 
-/* Rounds take turns at the extremes, so that a few of them reach every mechanism. */
+/* Rounds take turns at the extremes, so that a few of them reach every mechanism, and this many
+ * reach every combination. */
+enum { FEW_ROUNDS = 10, ALL_ROUNDS = 60 };
+
 static engine_config random_config(rng *r, int round, const profile *p)
 {
     engine_config c = {
@@ -79,8 +82,9 @@ static engine_config random_config(rng *r, int round, const profile *p)
         .speculate = round % 4 == 2 ? 0 : rng_between(r, 1, 12),
         .look_ahead = round % 3 == 1 || one_in(r, 2) ? LOOK_AHEAD_ON : LOOK_AHEAD_OFF,
     };
-    const kernel_set *set =
-        kernel_sets[rng_between(r, soaking() ? 0 : 1, (int32_t)n_kernel_sets - 1)];
+    /* One round on the reference costs as much as ten to thirty others. */
+    int32_t pick = soaking() && round == 0 ? 0 : rng_between(r, 1, (int32_t)n_kernel_sets - 1);
+    const kernel_set *set = kernel_sets[pick];
     if (!getenv("VERBATIM_TEST_DEVICE") && kernel_set_runs(set, &(device){.kind = DEVICE_CPU}, p))
         c.backend.isa = set->name;
     return c;
@@ -144,7 +148,7 @@ START_TEST(a_job_gets_the_bits_that_it_gets_alone_on_the_reference)
 {
     rng r = {(uint64_t)_i};
     const profile *p = profile_for(_i);
-    tiny *m = tiny_new(_i % 2);
+    tiny *m = tiny_new((_i + _i / 4) % 2);
     job jobs[JOBS];
     outcome alone[JOBS];
     engine *reference =
@@ -159,7 +163,9 @@ START_TEST(a_job_gets_the_bits_that_it_gets_alone_on_the_reference)
     engine_close(reference);
 
     engine_stats seen = {0};
-    for (int round = 0; round < (soaking() ? 24 : 10); round++) {
+    /* A CPU is ten times as slow under a tensor profile, whose seeds share the rounds out. */
+    int first = _i / 4 * FEW_ROUNDS, rounds = soaking() && !p->block ? ALL_ROUNDS : FEW_ROUNDS;
+    for (int round = first; round < first + rounds; round++) {
         char label[64];
         snprintf(label, sizeof label, "%s, seed %d, round %d", p->name, _i, round);
         add_stats(&seen, run_mix(m, random_config(&r, round, p), &r, jobs, alone, label));

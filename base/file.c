@@ -9,11 +9,24 @@
 #include <unistd.h>
 
 #include "base/mem.h"
+#include "base/utf8.h"
+
+/* Unlike a buf's own growth, this can fail, and never asks for more than `most` bytes and a NUL. */
+static bool make_room(buf *b, size_t more, size_t most)
+{
+    if (b->n + more < b->capacity)
+        return true;
+    size_t capacity = MIN(MAX(b->n + more, 2 * b->capacity), most) + 1;
+    char *grown = realloc(b->at, capacity);
+    if (grown)
+        *b = (buf){grown, b->n, capacity};
+    return grown != NULL;
+}
 
 status file_read_open(int fd, const char *path, size_t limit, buf *out, diag *err)
 {
     struct stat info;
-    size_t start = out->n;
+    size_t most = out->n + limit;
     bool too_long = fstat(fd, &info) == 0 && S_ISREG(info.st_mode) && (size_t)info.st_size > limit;
     while (!too_long) {
         char piece[1 << 16];
@@ -22,10 +35,13 @@ status file_read_open(int fd, const char *path, size_t limit, buf *out, diag *er
             continue;
         if (got < 0)
             return diag_errno(err, ERR_BAD_INPUT, "cannot read %s", path);
+        if (out->n + (size_t)got > most)
+            break;
+        if (!make_room(out, (size_t)got, most))
+            return diag_errno(err, ERR_UNAVAILABLE, "cannot read %s", path);
         buf_add(out, piece, (size_t)got);
         if (got == 0)
             return OK;
-        too_long = out->n - start > limit;
     }
     return diag_set(err, ERR_BAD_INPUT, "%s is larger than the limit of %zu bytes", path, limit);
 }
@@ -38,6 +54,12 @@ status file_read(const char *path, size_t limit, buf *out, diag *err)
     status s = file_read_open(fd, path, limit, out, err);
     close(fd);
     return s;
+}
+
+status file_read_text(const char *path, size_t limit, buf *out, diag *err)
+{
+    TRY(file_read(path, limit, out, err));
+    return utf8_check(path, buf_span(out), err);
 }
 
 bool write_all(int fd, span bytes)

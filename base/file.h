@@ -11,6 +11,8 @@
 status file_read(const char *path, size_t limit, buf *out, diag *err);
 /* The same, from an open descriptor, which `path` names in messages. */
 status file_read_open(int fd, const char *path, size_t limit, buf *out, diag *err);
+/* As file_read, into an empty `out`, for a file that must be UTF-8 text. */
+status file_read_text(const char *path, size_t limit, buf *out, diag *err);
 
 /* Replaces the file atomically and durably: a reader, or a crash, sees the old bytes or the new.
  * `mode` is narrowed by the umask. Failure is ERR_UNAVAILABLE. */

@@ -1,6 +1,7 @@
 #include "base/utf8.h"
 
 #include <stdint.h>
+#include <stdio.h>
 #include <string.h>
 
 /* How many of the n > 0 bytes at `s` could begin one character; *wanted is its full length. */
@@ -32,6 +33,21 @@ size_t utf8_valid_prefix(const char *text, size_t n)
             break;
     }
     return at;
+}
+
+status utf8_check(const char *what, span text, diag *err)
+{
+    size_t at = text.n ? strnlen(text.at, utf8_valid_prefix(text.at, text.n)) : 0, line = 1;
+    if (at == text.n)
+        return OK;
+    for (size_t i = 0; i < at; i++)
+        line += text.at[i] == '\n';
+    char place[48] = "";
+    if (memchr(text.at, '\n', text.n))
+        snprintf(place, sizeof place, ", in its line %zu", line);
+    return diag_set(err, ERR_BAD_INPUT,
+                    "%s is not UTF-8 (byte 0x%02x at offset %zu%s); convert it to UTF-8", what,
+                    (uint8_t)text.at[at], at, place);
 }
 
 size_t utf8_add_lossy(buf *out, span bytes, bool final)

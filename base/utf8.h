@@ -2,9 +2,14 @@
 #pragma once
 
 #include "base/buf.h"
+#include "base/diag.h"
 
 /* The length of the longest prefix that is whole, well-formed UTF-8. */
 size_t utf8_valid_prefix(const char *text, size_t n);
+
+/* ERR_BAD_INPUT, with the place, unless this is UTF-8 text, which has no NUL. The message starts
+ * with `what`. */
+status utf8_check(const char *what, span text, diag *err);
 
 /* Appends `bytes`, with U+FFFD for each maximal ill-formed part (Unicode's recommended practice,
  * and Python's). Unless `final`, it stops before a trailing character that more bytes could

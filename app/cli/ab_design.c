@@ -89,22 +89,21 @@ static json_t *greedy(void)
 static status add_control(const args *a, ab_design *d, diag *err)
 {
     const char *text = args_has(a, "prompt") ? args_text(a, "prompt") : CONTROL_PROMPT;
-    if (utf8_valid_prefix(text, strlen(text)) < strlen(text))
-        return diag_set(err, ERR_BAD_INPUT, "--prompt is not UTF-8");
+    TRY(utf8_check("--prompt", span_of(text), err));
     api_endpoint endpoint = args_has(a, "chat") ? ENDPOINT_CHAT : ENDPOINT_COMPLETIONS;
     json_t *body = ab_body_of(text, endpoint);
     json_object_set_new(body, "max_tokens", json_integer(CONTROL_TOKENS));
     return ab_design_add(d, "control", body, greedy(), endpoint, err);
 }
 
-static status add_line(const json_line *line, ab_design *d, diag *err)
+static status add_line(const json_line *line, json_allowance *room, ab_design *d, diag *err)
 {
     json_t *body;
     if (line->error.code != OK) {
         *err = line->error;
         return err->code;
     }
-    TRY(json_parse(line->body, 0, &body, err));
+    TRY(json_parse_within(room, line->body, 0, &body, err));
     char *place = str_format("line %zu", line->line);
     const char *id = json_string_value(line->custom_id);
     status s = ab_design_add(d, id ? id : place, body, greedy(), line->endpoint, err);
@@ -117,8 +116,9 @@ static status add_input(const char *path, size_t limit, ab_design *d, diag *err)
     json_lines *input;
     TRY(json_lines_open(path, &input, err));
     status s = OK;
+    json_allowance room = {.mebibytes = JSON_MAX_TREE_MIB};
     for (json_line line; s == OK && d->prompts.n < limit && json_lines_next(input, &line);)
-        if (add_line(&line, d, err) != OK)
+        if (add_line(&line, &room, d, err) != OK)
             s = diag_prefix(err, "%s, line %zu", json_lines_name(input), line.line);
     if (s == OK && !d->prompts.n)
         s = diag_set(err, ERR_BAD_INPUT, "%s holds no requests", json_lines_name(input));

@@ -15,7 +15,8 @@ enum { END = -1, READ_BYTES = 1 << 16 };
 struct json_lines {
     char *name;
     int fd;
-    int read_errno; /* a failure that has yet to be reported */
+    int read_errno;  /* a failure that has yet to be reported */
+    size_t unbroken; /* bytes read since the last request ended */
     bool ended, begun, in_array;
     char ahead[READ_BYTES]; /* bytes `at` to `filled` are read but not taken */
     size_t at, filled;
@@ -38,6 +39,8 @@ static void fill(json_lines *r)
     ssize_t n = read(r->fd, r->ahead + r->filled, READ_BYTES - r->filled);
     if (n > 0) {
         r->filled += (size_t)n;
+        r->unbroken += (size_t)n;
+        r->ended = r->unbroken > JSON_LINE_MAX_SKIPPED_BYTES;
     } else if (n == 0 || errno != EINTR) {
         r->ended = true;
         r->read_errno = n ? errno : 0;
@@ -59,12 +62,19 @@ static void skip(json_lines *r)
     r->last = c;
 }
 
+/* Takes n bytes that have been read. Only the last may end a line. */
+static void take_bytes(json_lines *r, size_t n)
+{
+    size_t kept = MIN(n, JSON_LINE_MAX_BYTES - r->text.n);
+    r->too_long |= kept < n;
+    buf_add(&r->text, r->ahead + r->at, kept);
+    r->at += n - 1;
+    skip(r);
+}
+
 static void take(json_lines *r)
 {
-    r->too_long |= r->text.n == JSON_LINE_MAX_BYTES;
-    if (!r->too_long)
-        buf_add_char(&r->text, r->ahead[r->at]);
-    skip(r);
+    take_bytes(r, 1);
 }
 
 static bool is_space(int c)
@@ -170,8 +180,12 @@ static void take_element(json_lines *r)
 
 static void take_rest_of_line(json_lines *r)
 {
-    while (!ends_line(peek(r, 0)))
-        take(r);
+    while (!ends_line(peek(r, 0))) {
+        size_t n = 1;
+        while (r->at + n < r->filled && !ends_line((unsigned char)r->ahead[r->at + n]))
+            n++;
+        take_bytes(r, n);
+    }
 }
 
 /* A brace alone on its line opens an indented object, which lasts while lines are indented. */
@@ -253,22 +267,41 @@ static void salvage_custom_id(json_lines *r, json_line *out)
     if (!span_starts_with(buf_span(&r->text), span_of("{")))
         return;
     diag ignored;
+    json_allowance room = {.mebibytes = API_MAX_TREE_MIB};
     for (span rest = {r->text.at + 1, r->text.n - 1}; rest.n && !r->custom_id;) {
         span key = cut_value(&rest), value = cut_value(&rest);
         if (span_is(key, "\"custom_id\""))
-            json_parse(value, 0, &r->custom_id, &ignored);
+            json_parse_within(&room, value, 0, &r->custom_id, &ignored);
     }
     out->custom_id = json_is_null(r->custom_id) ? NULL : r->custom_id;
 }
 
+/* Reports, once, that reading ended for want of a request's end. */
+static status check_not_endless(json_lines *r, diag *err)
+{
+    size_t unbroken = r->unbroken;
+    r->unbroken = 0;
+    if (unbroken <= JSON_LINE_MAX_SKIPPED_BYTES)
+        return OK;
+    r->at = r->filled;
+    r->in_array = false;
+    return diag_set(err, ERR_BAD_INPUT,
+                    "a request has a limit of %d MiB, and none ends within %d MiB; the rest of "
+                    "the input is not read",
+                    JSON_LINE_MAX_BYTES >> 20, JSON_LINE_MAX_SKIPPED_BYTES >> 20);
+}
+
 static status interpret(json_lines *r, json_line *out, diag *err)
 {
+    TRY(check_not_endless(r, err));
     if (r->too_long)
         return diag_set(err, ERR_BAD_INPUT, "the request is longer than the limit of %d MiB",
                         JSON_LINE_MAX_BYTES >> 20);
     json_t *value;
+    json_allowance room = {.mebibytes = API_MAX_TREE_MIB};
     /* Numbers are the request parser's to judge, however large. */
-    TRY(json_parse(trimmed(buf_span(&r->text)), JSON_DECODE_INT_AS_REAL, &value, err));
+    TRY(json_parse_within(&room, trimmed(buf_span(&r->text)), JSON_DECODE_INT_AS_REAL, &value,
+                          err));
     status s = unwrap(r, value, out, err);
     json_decref(value);
     return s;
@@ -328,6 +361,8 @@ static void find_request(json_lines *r)
 /* Reports, once, an end that is not the input's proper one. */
 static bool ended_badly(json_lines *r, diag *err)
 {
+    if (check_not_endless(r, err) != OK)
+        return true;
     errno = r->read_errno;
     if (r->read_errno)
         diag_errno(err, ERR_UNAVAILABLE, "cannot read on");

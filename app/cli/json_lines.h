@@ -7,7 +7,11 @@
 
 #include "pipeline/api/context.h"
 
-enum { JSON_LINE_MAX_BYTES = API_MAX_BODY_BYTES };
+enum {
+    JSON_LINE_MAX_BYTES = API_MAX_BODY_BYTES,
+    /* A longer request is passed over. But past this the input may be endless, and reading ends. */
+    JSON_LINE_MAX_SKIPPED_BYTES = 128 << 20,
+};
 
 typedef struct json_lines json_lines;
 

@@ -115,7 +115,7 @@ status api_keys_reload(api_keys *k, diag *err)
 {
     buf text = {0};
     key_list keys = {0};
-    status s = file_read(k->path, API_KEYS_MAX_FILE_BYTES, &text, err);
+    status s = file_read_text(k->path, API_KEYS_MAX_FILE_BYTES, &text, err);
     if (s == OK)
         s = read_keys(k->path, skip_byte_order_mark(buf_span(&text)), &keys, err);
     if (text.n)

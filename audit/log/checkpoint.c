@@ -148,7 +148,7 @@ status checkpoint_read_file(const char *path, buf *note, log_checkpoint *out, di
 {
     buf saved = {0};
     size_t start = note->n;
-    status s = file_read(path, NOTE_MAX_BYTES, &saved, err);
+    status s = file_read_text(path, NOTE_MAX_BYTES, &saved, err);
     add_tidied(note, buf_span(&saved));
     buf_free(&saved);
     const char *gap = strstr(note->at + start, "\n\n");

@@ -61,10 +61,11 @@ status signing_key_read(const char *path, signing_key *out, diag *err)
     uint8_t seed[SEED_BYTES];
     status s = file_read(path, KEY_FILE_MAX_BYTES, &pem, err);
     if (s == OK && !read_seed(buf_span(&pem), seed))
-        s = diag_set(err, ERR_BAD_INPUT,
-                     "%s is not an unencrypted Ed25519 private key in PEM form; make one with "
-                     "`openssl genpkey -algorithm ed25519`",
-                     path);
+        s = diag_set(
+            err, ERR_BAD_INPUT,
+            "%s is not an unencrypted Ed25519 private key in PEM form, as UTF-8 text; make "
+            "one with `openssl genpkey -algorithm ed25519`",
+            path);
     if (s == OK)
         *out = signing_key_from_seed(seed);
     sodium_memzero(seed, sizeof seed);

@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <inttypes.h>
+#include <sys/stat.h>
 
 #include "audit/record/envelope.h"
 #include "base/file.h"
@@ -256,6 +257,42 @@ static status open_log(source *src, size_t log, diag *err)
     return s;
 }
 
+/* Whether anything reads this entry of a bundle's top folder. */
+static bool is_part(const char *name)
+{
+    static const char *const parts[] = {"checkpoint", "records",     "proofs",
+                                        "openings",   "consistency", "model"};
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        if (strcmp(name, parts[i]) == 0)
+            return true;
+    return span_starts_with(span_of(name), span_of("log-"));
+}
+
+/* A bundle comes from someone else, and a link in it would make the reader open its own files. */
+static status check_plain(const char *folder, int depth, diag *err)
+{
+    enum { DEEPEST_PART = 2 }; /* log-1/records/N.json, and model/DIGEST/NAME */
+    name_list names = bundle_list(folder, "");
+    status s = OK;
+    for (size_t i = 0; s == OK && i < names.n; i++) {
+        if (depth == 0 && !is_part(names.at[i]))
+            continue;
+        char *path = str_format("%s/%s", folder, names.at[i]);
+        struct stat info;
+        if (lstat(path, &info) != 0)
+            s = diag_errno(err, ERR_UNAVAILABLE, "cannot read %s", path);
+        else if (!S_ISREG(info.st_mode) && !S_ISDIR(info.st_mode))
+            s = diag_set(err, ERR_CHECK_FAILED,
+                         "%s is %s, but a bundle holds only plain files and folders", path,
+                         S_ISLNK(info.st_mode) ? "a link" : "a special file");
+        else if (S_ISDIR(info.st_mode) && depth < DEEPEST_PART)
+            s = check_plain(path, depth + 1, err);
+        free(path);
+    }
+    name_list_free(&names);
+    return s;
+}
+
 status bundle_source_open(source *src, diag *err)
 {
     static const source_methods methods = {refresh,       next,  find,        envelope,
@@ -263,6 +300,7 @@ status bundle_source_open(source *src, diag *err)
     bundle_files *files = mem_new(1, sizeof *files);
     src->methods = &methods;
     src->self = files;
+    TRY(check_plain(src->path, 0, err));
     files->folders = find_log_folders(src->path);
     for (size_t log = 0; log < files->folders.n; log++)
         TRY(open_log(src, log, err));

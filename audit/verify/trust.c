@@ -45,31 +45,57 @@ static status add_entry(trust_list *trust, const trusted_log *entry, diag *err)
     return OK;
 }
 
+static status add_listed(trust_list *trust, const json_t *entry, diag *err)
+{
+    trusted_log log;
+    TRY(read_entry(entry, &log, err));
+    return add_entry(trust, &log, err);
+}
+
+/* One entry, or an array of them. Takes `value` over. */
+static status add_value(trust_list *trust, json_t *value, diag *err)
+{
+    status s = json_is_array(value) ? OK : add_listed(trust, value, err);
+    for (size_t i = 0; s == OK && i < json_array_size(value); i++)
+        if ((s = add_listed(trust, json_array_get(value, i), err)) != OK)
+            diag_prefix(err, "entry %zu", i + 1);
+    json_decref(value);
+    return s;
+}
+
 static status read_line(span line, trust_list *trust, diag *err)
 {
     line = skip_byte_order_mark(line);
     if (strspn(line.at, " \t\r") >= line.n)
         return OK;
-    json_t *entry;
-    trusted_log log;
-    TRY(json_parse(line, 0, &entry, err));
-    status s = read_entry(entry, &log, err);
-    json_decref(entry);
-    return s == OK ? add_entry(trust, &log, err) : s;
+    json_t *value;
+    TRY(json_parse(line, 0, &value, err));
+    return add_value(trust, value, err);
+}
+
+static status read_text(const char *path, span text, trust_list *trust, diag *err)
+{
+    json_t *whole; /* indented, perhaps */
+    diag not_whole;
+    if (json_parse(text, 0, &whole, &not_whole) == OK)
+        return add_value(trust, whole, err) == OK ? OK : diag_prefix(err, "%s", path);
+    for (size_t start = 0, number = 1; start < text.n; number++) {
+        const char *line = text.at + start, *end = memchr(line, '\n', text.n - start);
+        size_t length = end ? (size_t)(end - line) : text.n - start;
+        if (read_line((span){line, length}, trust, err) != OK)
+            return diag_prefix(err, "%s, line %zu", path, number);
+        start += length + 1;
+    }
+    return OK;
 }
 
 status trust_read(const char *path, trust_list *out, diag *err)
 {
     buf text = {0};
     *out = (trust_list){0};
-    status s = file_read(path, TRUST_FILE_MAX_BYTES, &text, err);
-    for (size_t start = 0, number = 1; s == OK && start < text.n; number++) {
-        const char *line = text.at + start, *end = memchr(line, '\n', text.n - start);
-        size_t length = end ? (size_t)(end - line) : text.n - start;
-        if ((s = read_line((span){line, length}, out, err)) != OK)
-            diag_prefix(err, "%s, line %zu", path, number);
-        start += length + 1;
-    }
+    status s = file_read_text(path, TRUST_FILE_MAX_BYTES, &text, err);
+    if (s == OK)
+        s = read_text(path, buf_span(&text), out, err);
     if (s == OK && out->n == 0)
         s = diag_set(err, ERR_BAD_INPUT, "the trust file %s lists no log", path);
     if (s != OK)

@@ -49,13 +49,26 @@ static bool opens(const response_claim *claim, const record *r, const char *name
     return digest_equal(rebuilt.subject.digest, named->digest);
 }
 
-/* Saving a body tends to add a byte-order mark or a line end, which were not sent. */
+/* Saving a body tends to add a byte-order mark, carriage returns or blanks around it, or to drop
+ * its last newline. None of these can change what valid JSON says. */
 static bool request_opens(const response_claim *claim, const record *r)
 {
-    span body = skip_byte_order_mark(*claim->request);
-    while (body.n && (body.at[body.n - 1] == '\n' || body.at[body.n - 1] == '\r'))
-        body.n--;
-    return opens(claim, r, "request", *claim->request) || opens(claim, r, "request", body);
+    span saved = skip_byte_order_mark(*claim->request);
+    while (saved.n && strchr(" \t\r\n", saved.at[0]))
+        saved = (span){saved.at + 1, saved.n - 1};
+    while (saved.n && strchr(" \t\r\n", saved.at[saved.n - 1]))
+        saved.n--;
+    buf plain = {0};
+    for (size_t i = 0; i < saved.n; i++)
+        if (saved.at[i] != '\r' || saved.at[i + 1] != '\n')
+            buf_add_char(&plain, saved.at[i]);
+    buf_add_char(&plain, '\n');
+    span forms[] = {*claim->request, saved, buf_span(&plain), {plain.at, plain.n - 1}};
+    bool found = false;
+    for (size_t i = 0; i < COUNT_OF(forms) && !found; i++)
+        found = opens(claim, r, "request", forms[i]);
+    buf_free(&plain);
+    return found;
 }
 
 static status check_content(const response_claim *claim, const record *r, diag *err)

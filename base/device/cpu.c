@@ -3,6 +3,7 @@
 #include <fenv.h>
 #include <sched.h>
 #include <stdint.h>
+#include <sys/resource.h>
 #include <unistd.h>
 #if defined(__x86_64__)
 #include <cpuid.h>
@@ -52,6 +53,14 @@ size_t cpu_usable_memory(void)
     uint64_t installed = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
     uint64_t limit = cgroup_read_limits("").bytes;
     return MIN(installed, limit);
+}
+
+size_t cpu_reservable_memory(void)
+{
+    struct rlimit space = {.rlim_cur = RLIM_INFINITY}, data = space;
+    getrlimit(RLIMIT_AS, &space);
+    getrlimit(RLIMIT_DATA, &data);
+    return MIN(space.rlim_cur, data.rlim_cur);
 }
 
 void cpu_set_ieee_mode(void)

@@ -22,6 +22,10 @@ int cpu_usable_cores(void);
 /* The memory that this process may use: the machine's, narrowed by its cgroup's limit. */
 size_t cpu_usable_memory(void);
 
+/* The lower of `ulimit -v` and `ulimit -d`, or SIZE_MAX. They count memory that is only reserved.
+ */
+size_t cpu_reservable_memory(void);
+
 /* Round to nearest even and keep subnormals, on the calling thread. A host program may have
  * turned flush-to-zero on, so every thread that computes calls this first. */
 void cpu_set_ieee_mode(void);

@@ -55,10 +55,12 @@ static void cpu_release_staging(device *d, void *memory, size_t bytes)
     free(memory);
 }
 
+/* Half of what can still be reserved is left to threads' stacks and heaps. */
 static size_t cpu_free_bytes(device *d)
 {
-    size_t usable = cpu_usable_memory();
-    return usable - MIN(usable, ((cpu_device *)d)->allocated);
+    size_t usable = cpu_usable_memory(), reservable = cpu_reservable_memory();
+    size_t allocated = ((cpu_device *)d)->allocated;
+    return MIN(usable - MIN(usable, allocated), (reservable - MIN(reservable, allocated)) / 2);
 }
 
 static void cpu_copy(device *d, void *to, const void *from, size_t bytes)

@@ -226,7 +226,10 @@ static status take_version(const document_format *format, json_t *json, diag *er
 status document_read(const document_format *format, span text, void *value, diag *err)
 {
     json_t *json;
-    status s = json_parse(text, 0, &json, err);
+    /* Above the largest job and the largest trace, so that whatever was signed can be read. */
+    enum { STORED_MAX_TREE_MIB = 2048 };
+    json_allowance room = {.mebibytes = STORED_MAX_TREE_MIB};
+    status s = json_parse_within(&room, text, 0, &json, err);
     if (s == OK)
         s = take_version(format, json, err);
     if (s == OK)

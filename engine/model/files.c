@@ -37,11 +37,12 @@ status model_files_read(const json_t *object, model_files *out, diag *err)
     const char *name;
     json_t *value;
     json_object_foreach ((json_t *)object, name, value) {
-        if (!is_plain_name(span_of(name)) ||
+        if (!is_model_file_name(name) ||
             !digest_parse(json_span(value), &files_add(out, name)->sha256)) {
             vec_free(out);
             return diag_set(err, ERR_BAD_INPUT,
-                            "the model's file \"%s\" needs a plain name and a SHA-256", name);
+                            "the model's file \"%s\" needs a name that a model uses, and a SHA-256",
+                            name);
         }
     }
     return OK;

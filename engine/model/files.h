@@ -26,7 +26,7 @@ digest model_files_digest(const model_files *files);
 
 /* As a JSON object, {"config.json":"HEX",...}, in the manner of base/json_write.h. */
 void model_files_write(buf *out, const char *key, const model_files *files);
-/* Reads that object. Anything else, or a name that is not plain, is ERR_BAD_INPUT. */
+/* Reads that object. Anything else, or a name that no model uses, is ERR_BAD_INPUT. */
 status model_files_read(const json_t *object, model_files *out, diag *err);
 
 /* Lists and hashes the model in `folder`, without loading it. */

@@ -8,8 +8,9 @@
 
 #include "base/file.h"
 #include "base/json_read.h"
+#include "engine/model/cache.h"
 
-enum { MAX_TEXT_FILE_BYTES = 64 << 20, HASH_PIECE_BYTES = 256 << 10 };
+enum { MAX_TEXT_FILE_BYTES = 128 << 20, HASH_PIECE_BYTES = 256 << 10 };
 
 const text_file text_files[N_TEXT_FILES] = {
     {FILE_GENERATION, false}, {FILE_TOKENIZER_CONFIG, false}, {FILE_TEMPLATE, false},
@@ -30,6 +31,14 @@ bool is_weights_name(const char *name)
 {
     const char *dot = strrchr(name, '.');
     return dot && strcmp(dot, ".safetensors") == 0;
+}
+
+bool is_model_file_name(const char *name)
+{
+    for (size_t i = 0; i < N_TEXT_FILES; i++)
+        if (strcmp(name, text_files[i].name) == 0)
+            return true;
+    return strcmp(name, FILE_INDEX) == 0 || (is_plain_name(span_of(name)) && is_weights_name(name));
 }
 
 model_file *files_find(const model_files *files, const char *name)
@@ -79,13 +88,45 @@ bool folder_has(const model_folder *f, const char *name)
     return found;
 }
 
+/* Whether the file `name` may really be `target`. A link may stay in its folder, as a Kubernetes
+ * volume's do, or lead to a blob of the hub's cache, which is named by its digest. A file whose
+ * name is fixed, and not chosen by an index, may also be its namesake in another folder. */
+static bool may_lead_to(const char *folder, const char *name, const char *target)
+{
+    const char *last = strrchr(target, '/') + 1;
+    bool is_shard = is_weights_name(name) && strcmp(name, FILE_WEIGHTS) != 0;
+    bool inside =
+        span_starts_with(span_of(target), span_of(folder)) && target[strlen(folder)] == '/';
+    return inside || is_blob_digest(last) || (!is_shard && strcmp(last, name) == 0);
+}
+
+/* A model may come from someone else, and its files are served to clients and copied to bundles. */
+static status check_link(const model_folder *f, const char *name, const char *path, diag *err)
+{
+    struct stat info;
+    if (lstat(path, &info) != 0 || !S_ISLNK(info.st_mode))
+        return OK;
+    char *folder = realpath(f->path, NULL), *target = realpath(path, NULL);
+    status s = OK; /* opening a broken link reports it */
+    if (folder && target && !may_lead_to(folder, name, target))
+        s = diag_set(err, ERR_BAD_MODEL,
+                     "%s is a link out of the model's folder, to %s; put the file itself there",
+                     path, target);
+    free(folder);
+    free(target);
+    return s;
+}
+
 status folder_open(const model_folder *f, const char *name, int *fd, uint64_t *size, diag *err)
 {
     char *path = str_format("%s/%s", f->path, name);
     status s = OK, code = f->settled ? ERR_UNAVAILABLE : ERR_BAD_MODEL;
     struct stat info = {0};
-    *fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a FIFO must not block */
-    if (*fd < 0) {
+    *fd = -1;
+    if (check_link(f, name, path, err) != OK) {
+        s = err->code = code;
+    } else if ((*fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)) <
+               0) { /* a FIFO must not block */
         s = diag_errno(err, code, "cannot open %s", path);
     } else if (fstat(*fd, &info) != 0 || !S_ISREG(info.st_mode)) {
         s = diag_set(err, code, "%s is not a regular file", path);

@@ -25,6 +25,8 @@ extern const text_file text_files[N_TEXT_FILES];
 /* Not hidden, with no folder in it, and nothing that a URL or sha256sum would escape. */
 bool is_plain_name(span name);
 bool is_weights_name(const char *name);
+/* One of the names above, or the plain name of a shard. */
+bool is_model_file_name(const char *name);
 
 /* The entry for `name`, or NULL. */
 model_file *files_find(const model_files *files, const char *name);
@@ -45,7 +47,7 @@ status folder_check(const model_folder *f, diag *err);
 
 bool folder_has(const model_folder *f, const char *name);
 
-/* Opens a regular file for reading. */
+/* Opens a regular file for reading. Refuses a link that leaves the folder (docs/limits.md). */
 status folder_open(const model_folder *f, const char *name, int *fd, uint64_t *size, diag *err);
 
 /* Takes note of the digest that a file turned out to have. */

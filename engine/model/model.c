@@ -61,8 +61,8 @@ static status read_template_file(model *m, model_folder *f, diag *err)
     buf file = {0};
     status s = folder_read(f, FILE_TEMPLATE, &file, err);
     span text = skip_byte_order_mark(buf_span(&file));
-    if (s == OK && utf8_valid_prefix(text.at, strlen(text.at)) < text.n)
-        s = diag_set(err, ERR_BAD_MODEL, "%s/" FILE_TEMPLATE " is not UTF-8 text", f->path);
+    if (s == OK && utf8_check("the text", text, err) != OK)
+        s = folder_blame(f, FILE_TEMPLATE, err);
     if (s == OK)
         m->chat_template = str_copy(text.at);
     buf_free(&file);

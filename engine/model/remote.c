@@ -80,7 +80,7 @@ static void read_next_query(const http_response *response, buf *query)
 }
 
 /* Gets /api/models/NAME/ROUTE/REVISION with `query`, which then becomes the next page's. */
-static status get_json(const remote *hub, const char *route, const char *revision, buf *query,
+static status get_json(remote *hub, const char *route, const char *revision, buf *query,
                        json_t **out, diag *err)
 {
     buf url = {0};
@@ -90,7 +90,8 @@ static status get_json(const remote *hub, const char *route, const char *revisio
     http_response response;
     *out = NULL;
     status s = ask(hub, "the listing", (http_request){.url = url.at}, &response, err);
-    if (s == OK && json_parse(buf_span(&response.body), JSON_DECODE_INT_AS_REAL, out, err) != OK) {
+    if (s == OK && json_parse_within(&hub->room, buf_span(&response.body), JSON_DECODE_INT_AS_REAL,
+                                     out, err) != OK) {
         err->code = ERR_UNAVAILABLE;
         s = diag_prefix(err, "%s did not answer as a model hub does", url.at);
     }
@@ -154,7 +155,7 @@ static bool is_offline(void)
 
 status remote_open(const cached_repo *repo, remote *out, diag *err)
 {
-    *out = (remote){.repo = repo};
+    *out = (remote){.repo = repo, .room = {.mebibytes = JSON_MAX_TREE_MIB}};
     if (is_offline())
         return diag_set(err, ERR_UNAVAILABLE, "HF_HUB_OFFLINE is set");
     const char *endpoint = hub_setting("HF_ENDPOINT");

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/http/client.h"
+#include "base/json_read.h"
 #include "engine/model/cache.h"
 
 typedef struct {
@@ -9,7 +10,8 @@ typedef struct {
     http_client *client;
     char *endpoint, *token;
     char commit[COMMIT_DIGITS + 1];
-    json_t *listing; /* from each file's path to its entry in the commit's tree */
+    json_t *listing;     /* from each file's path to its entry in the commit's tree */
+    json_allowance room; /* for all the listing's pages */
 } remote;
 
 /* Its strings last as long as the `remote`. */

@@ -7,6 +7,8 @@
 #include "engine/model/stream.h"
 #include "kernels_invariant/math/bits.h"
 
+enum { MAX_ALL_HEADERS_BYTES = 64 << 20 }; /* they stay in memory until the weights are read */
+
 static const struct {
     const char *name; /* after "model.layers.N.", for a layer's */
     bool matrix;
@@ -90,12 +92,18 @@ status shards_open(const model_folder *folder, shard_set **out, diag *err)
 {
     shard_set *set = *out = mem_new(1, sizeof *set);
     set->folder = *folder;
+    size_t header_bytes = 0;
     for (size_t i = 0; i < folder->files->n; i++) {
         const char *name = folder->files->at[i].name;
         if (!is_weights_name(name))
             continue;
         vec_push(&set->shards, (shard){.name = str_copy(name), .fd = -1});
-        TRY(open_shard(folder, &set->shards.at[set->shards.n - 1], err));
+        shard *added = &set->shards.at[set->shards.n - 1];
+        TRY(open_shard(folder, added, err));
+        if ((header_bytes += added->head.n) > MAX_ALL_HEADERS_BYTES)
+            return diag_set(err, ERR_BAD_MODEL,
+                            "%s: the shards' headers together pass the limit of %d bytes",
+                            folder->path, MAX_ALL_HEADERS_BYTES);
     }
     return index_tensors(set, err);
 }

@@ -28,10 +28,12 @@ static status set_form(answer_form *form, form_kind kind, const char *field, jso
         return diag_field(err, field, "%s and %s both constrain the output; give only one",
                           form->field, field);
     *form = (answer_form){kind, field, NULL};
+    json_allowance room = {.mebibytes = API_MAX_TREE_MIB};
     if (kind == FORM_OBJECT)
         form->value = json_pack("{ss}", "type", "object");
     else if (kind == FORM_SCHEMA && json_is_string(value))
-        return field_within(json_parse(json_span(value), 0, &form->value, err), err, "%s", field);
+        return field_within(json_parse_within(&room, json_span(value), 0, &form->value, err), err,
+                            "%s", field);
     else
         form->value = json_incref(value);
     return OK;

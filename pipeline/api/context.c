@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/json_write.h"
 #include "base/mem.h"
+#include "base/utf8.h"
 #include "pipeline/api/body.h"
 #include "pipeline/policy/field.h"
 
@@ -52,6 +53,8 @@ static status add_arrival(const json_t *body, const api_arrival *a, request_cont
     if (a->route && c->route && strcmp(a->route, c->route) != 0)
         return diag_field(err, "route", "the body asks for route \"%s\", but it came by \"%s\"",
                           c->route, a->route);
+    if (a->request_id)
+        TRY(utf8_check("the request's id", span_of(a->request_id), err));
     if (a->request_id && strlen(a->request_id) > API_MAX_REFERENCE_BYTES)
         return diag_field(err, "request_id", "the request's id is longer than %d bytes",
                           API_MAX_REFERENCE_BYTES);

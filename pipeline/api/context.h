@@ -7,6 +7,7 @@
 
 enum {
     API_MAX_BODY_BYTES = 32 << 20,
+    API_MAX_TREE_MIB = 256,         /* a body once parsed; and again, the JSON inside its strings */
     API_MAX_REFERENCE_BYTES = 1024, /* user, request_id, prompt_version, cache_salt */
     API_MAX_METADATA_BYTES = 1 << 16,
 };

@@ -1,6 +1,7 @@
 #include "pipeline/api/conversation.h"
 
 #include "base/json_write.h"
+#include "pipeline/api/context.h"
 #include "pipeline/api/tools.h"
 #include "pipeline/policy/field.h"
 
@@ -37,7 +38,7 @@ static status join_content(const json_t *content, buf *out, diag *err)
 }
 
 /* The API sends arguments as JSON text, and templates want the object. */
-static status parse_arguments(json_t *call, diag *err)
+static status parse_arguments(json_t *call, json_allowance *room, diag *err)
 {
     json_t *function = json_member(call, "function"), *parsed;
     const json_t *arguments = json_member(function, "arguments");
@@ -48,7 +49,7 @@ static status parse_arguments(json_t *call, diag *err)
     if (arguments && !json_is_string(arguments))
         return diag_field(err, "function.arguments", "function.arguments must be JSON text");
     span text = json_span(arguments);
-    TRY(field_within(json_parse(text.n ? text : span_of("{}"), 0, &parsed, err), err,
+    TRY(field_within(json_parse_within(room, text.n ? text : span_of("{}"), 0, &parsed, err), err,
                      "function.arguments"));
     json_object_set_new(function, "arguments", parsed);
     return OK;
@@ -79,7 +80,7 @@ static void alias_reasoning(json_t *message)
             json_object_set(message, names[i], thought);
 }
 
-static status tidy_message(const front_end *f, json_t *message, diag *err)
+static status tidy_message(const front_end *f, json_t *message, json_allowance *room, diag *err)
 {
     const char *role = NULL;
     json_t *calls = NULL, *call;
@@ -98,7 +99,7 @@ static status tidy_message(const front_end *f, json_t *message, diag *err)
 
     TRY(field_typed(message, "tool_calls", JSON_ARRAY, &calls, err));
     json_array_foreach (calls, i, call)
-        TRY(field_within(parse_arguments(call, err), err, "tool_calls[%zu]", i));
+        TRY(field_within(parse_arguments(call, room, err), err, "tool_calls[%zu]", i));
     buf text = {0};
     status s = join_content(json_member(message, "content"), &text, err);
     set_text(message, "content", buf_span(&text));
@@ -185,8 +186,9 @@ static status render(const front_end *f, json_t *messages, chat_input *input, bu
 {
     json_t *message;
     size_t i;
+    json_allowance room = {.mebibytes = API_MAX_TREE_MIB};
     json_array_foreach (messages, i, message) {
-        TRY(field_within(tidy_message(f, message, err), err, "messages[%zu]", i));
+        TRY(field_within(tidy_message(f, message, &room, err), err, "messages[%zu]", i));
         if (f->tools == TOOLS_UNTAUGHT)
             spell_out_tool_use(message);
     }

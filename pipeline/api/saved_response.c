@@ -153,6 +153,7 @@ static span chunk_text(span line)
 
 static status parse_lines(span text, json_t *parts, diag *err)
 {
+    json_allowance room = {.mebibytes = JSON_MAX_TREE_MIB};
     for (size_t at = 0, number = 1; at < text.n; number++) {
         const char *end = memchr(text.at + at, '\n', text.n - at);
         span line = {text.at + at, end ? (size_t)(end - text.at) - at : text.n - at};
@@ -161,7 +162,7 @@ static status parse_lines(span text, json_t *parts, diag *err)
         at += line.n + 1;
         if (!chunk.n)
             continue;
-        if (json_parse(chunk, 0, &part, err) != OK)
+        if (json_parse_within(&room, chunk, 0, &part, err) != OK)
             return diag_prefix(err, "line %zu", number);
         json_array_append_new(parts, part);
     }

@@ -3,7 +3,7 @@
 
 #include "pipeline/api/front_end.h"
 
-enum { TOOLS_MAX = 512, TOOL_MAX_NAME = 64 };
+enum { TOOLS_MAX = 2048, TOOL_MAX_NAME = 128 };
 
 /* A call is `open`, the name, `middle`, the arguments as a JSON object, and `close`. The grammar
  * and the parser both read this, so they cannot disagree. */

@@ -32,22 +32,13 @@ const flag turn_flags[] = {
 
 /* ---- The request ---- */
 
-static status check_text(const char *what, span text, diag *err)
-{
-    size_t valid = utf8_valid_prefix(text.at, text.n);
-    if (valid < text.n)
-        return diag_set(err, ERR_BAD_INPUT, "%s is not UTF-8 (byte 0x%02x at offset %zu)", what,
-                        (uint8_t)text.at[valid], valid);
-    return OK;
-}
-
 static status write_message(buf *out, const char *role, const char *what, span text, diag *err)
 {
     jw_object(out, NULL);
     jw_text(out, "role", role);
     jw_span(out, "content", text);
     jw_object_end(out);
-    return check_text(what, text, err);
+    return utf8_check(what, text, err);
 }
 
 static status write_messages(const args *a, buf *out, diag *err)
@@ -109,7 +100,7 @@ static status write_stops(const args *a, buf *out, diag *err)
 {
     jw_array(out, "stop");
     for (size_t i = 0; args_nth(a, "stop", i); i++) {
-        TRY(check_text("--stop", span_of(args_nth(a, "stop", i)), err));
+        TRY(utf8_check("--stop", span_of(args_nth(a, "stop", i)), err));
         jw_text(out, NULL, args_nth(a, "stop", i));
     }
     jw_array_end(out);
@@ -121,7 +112,7 @@ static status write_metadata(const args *a, buf *out, diag *err)
     jw_object(out, "metadata");
     for (size_t i = 0; args_nth(a, "metadata", i); i++) {
         const char *pair = args_nth(a, "metadata", i), *equals = strchr(pair, '=');
-        TRY(check_text("--metadata", span_of(pair), err));
+        TRY(utf8_check("--metadata", span_of(pair), err));
         if (!equals || equals == pair)
             return diag_set(err, ERR_BAD_INPUT, "--metadata is \"%s\", but must be KEY=VALUE",
                             pair);

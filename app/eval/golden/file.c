@@ -107,11 +107,12 @@ static status read_line(golden_file *f, const json_line *line, diag *err)
 static status read_lines(golden_file *f, json_lines *input, diag *err)
 {
     size_t bytes = 0;
+    json_allowance room = {.mebibytes = JSON_MAX_TREE_MIB};
     for (json_line line; json_lines_next(input, &line);) {
         if ((bytes += line.body.n) > GOLDEN_MAX_BYTES)
             return diag_set(err, ERR_BAD_INPUT, "%s: a golden file may have %d MiB",
                             json_lines_name(input), GOLDEN_MAX_BYTES >> 20);
-        if (read_line(f, &line, err) != OK)
+        if (json_allow(&room, line.body, err) != OK || read_line(f, &line, err) != OK)
             return diag_prefix(err, "%s, line %zu", json_lines_name(input), line.line);
     }
     const char *id, *under;
@@ -186,9 +187,11 @@ status golden_file_write(const golden_file *f, const char *path, diag *err)
     for (const char **id = ids; *id; id++)
         write_case(&text, *id, json_object_get(f->cases, *id));
     free(ids);
-    status s = text.n > GOLDEN_MAX_BYTES
-                   ? diag_set(err, ERR_BAD_INPUT, "%s would pass %d MiB; split the suite", path,
-                              GOLDEN_MAX_BYTES >> 20)
+    json_allowance room = {.mebibytes = JSON_MAX_TREE_MIB};
+    status s = text.n > GOLDEN_MAX_BYTES || json_allow(&room, buf_span(&text), err) != OK
+                   ? diag_set(err, ERR_BAD_INPUT,
+                              "%s would pass %d MiB, or %d MiB once parsed; split the suite", path,
+                              GOLDEN_MAX_BYTES >> 20, JSON_MAX_TREE_MIB)
                    : file_write(path, buf_span(&text), 0666, err);
     buf_free(&text);
     return s;

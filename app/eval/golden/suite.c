@@ -40,13 +40,14 @@ static status add_case(suite *s, const json_line *line, diag *err)
 static status read_cases(json_lines *input, suite *s, diag *err)
 {
     size_t bytes = 0;
+    json_allowance room = {.mebibytes = JSON_MAX_TREE_MIB};
     for (json_line line; json_lines_next(input, &line);) {
         bytes += line.body.n;
         if (s->cases.n == SUITE_MAX_CASES || bytes > SUITE_MAX_BYTES)
             return diag_set(err, ERR_BAD_INPUT,
                             "%s: a suite may have %d cases and %d MiB; split it",
                             json_lines_name(input), SUITE_MAX_CASES, SUITE_MAX_BYTES >> 20);
-        if (add_case(s, &line, err) != OK)
+        if (json_allow(&room, line.body, err) != OK || add_case(s, &line, err) != OK)
             return diag_prefix(err, "%s, line %zu", json_lines_name(input), line.line);
     }
     return OK;

@@ -2,12 +2,13 @@
 
 #include "base/json_read.h"
 
+/* A default must be a value that a request could give. */
 static const struct {
     const char *key, *field;
     double least, most;
     bool whole;
 } settings[] = {
-    {"temperature", "temperature", 0, 100, false},
+    {"temperature", "temperature", 0, 2, false},
     {"top_p", "top_p", 0, 1, false},
     {"top_k", "top_k", -1, INT32_MAX, true},
     {"min_p", "min_p", 0, 1, false},
@@ -60,9 +61,11 @@ status generation_add_tokenizer_eos(model *m, diag *err)
 
 status generation_read_defaults(model *m, const json_t *config, diag *err)
 {
+    if (json_is_false(json_member(config, "do_sample")))
+        json_object_set_new(m->sampling_defaults, "temperature", json_real(0));
     for (size_t i = 0; i < COUNT_OF(settings); i++) {
         const json_t *value = json_member(config, settings[i].key);
-        if (!value)
+        if (!value || json_member(m->sampling_defaults, settings[i].field))
             continue;
         double real = json_number_value(value);
         int64_t whole = 0;
@@ -75,7 +78,5 @@ status generation_read_defaults(model *m, const json_t *config, diag *err)
         json_object_set_new(m->sampling_defaults, settings[i].field,
                             settings[i].whole ? json_integer(MAX(whole, 0)) : json_real(real));
     }
-    if (json_is_false(json_member(config, "do_sample")))
-        json_object_set_new(m->sampling_defaults, "temperature", json_real(0));
     return OK;
 }

@@ -17,7 +17,7 @@ static void on_done(void *user, outcome *result)
 status engine_run_batch(engine *e, submission *batch, size_t n, outcome *outcomes, diag *err)
 {
     for (size_t i = 0; i < n; i++)
-        TRY(engine_check(e, batch[i].job, err));
+        TRY(engine_check_submission(e, &batch[i], err));
     sem_t done;
     sem_init(&done, 0, 0);
     waiter *waiters = mem_new(n, sizeof *waiters);

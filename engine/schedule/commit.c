@@ -63,6 +63,19 @@ static verdict commit_row(sequence *q, int32_t position, bool flagged, const dra
     return GO_ON;
 }
 
+/* The job's own limit ends a choice as its token is emitted, so only the cache's leaves it open. */
+static bool outgrew_cache(const scheduler *s, const sequence *q, diag *why)
+{
+    if (q->n_known == q->n_prompt || q->n_known < q->n_most ||
+        q->emitter.choice->finish != FINISH_NONE)
+        return false;
+    diag_set(why, ERR_UNAVAILABLE,
+             "the answer outgrew the KV cache of %d tokens; raise --kv-tokens, or set max_tokens "
+             "or --max-model-len",
+             s->config.kv_tokens);
+    return true;
+}
+
 static void count_span(engine_stats *stats, const planned_span *planned, const row_span *rows,
                        int32_t emitted)
 {
@@ -101,7 +114,7 @@ static void commit_span(scheduler *s, const step *st, const row_span *rows,
     if (emitted && !r->outcome.first_token_at)
         r->outcome.first_token_at = clock_seconds();
 
-    if (last == FAILED)
+    if (last == FAILED || outgrew_cache(s, q, &why))
         sequence_end(s, q, FINISH_FAILED, &why);
     else if (q->emitter.choice->finish != FINISH_NONE || sequence_is_spent(q))
         sequence_end(s, q, sequence_spent_reason(q), NULL);

@@ -171,25 +171,44 @@ const backend *engine_backend(const engine *e)
     return &e->backend;
 }
 
-status engine_check(const engine *e, const job *j, diag *err)
+int32_t engine_context(const engine *e)
 {
-    const engine_config *config = engine_settings(e);
+    return e->scheduler.limits.positions;
+}
+
+static status check_room(const engine *e, const submission *s, diag *err)
+{
+    job least = *s->job;
+    if (s->open_ended) {
+        least.stop.max_tokens = MIN(least.stop.max_tokens, 1 + SPARE_POSITIONS);
+        least.stop.min_tokens = 0;
+    }
+    if (job_check(&least, engine_settings(e)->max_context, err) == OK)
+        return OK;
+    return diag_prefix(err, "the KV cache is too small for this request (raise --kv-tokens)");
+}
+
+status engine_check_submission(const engine *e, const submission *s, diag *err)
+{
+    const job *j = s->job;
     if (!arch_equal(&j->model, &e->arch))
         return diag_set(err, ERR_BAD_INPUT,
                         "the job is for another architecture than the engine's");
-    if (job_check(j, config->max_context, err) != OK) {
-        diag roomier;
-        if (config->max_context == config->kv_tokens &&
-            job_check(j, e->arch.max_positions, &roomier) == OK)
-            diag_prefix(err, "the KV cache is too small for this request (raise --kv-tokens)");
-        return err->code;
-    }
-    return j->grammar.n ? grammar_check(buf_span(&j->grammar), err) : OK;
+    TRY(job_check(j, engine_context(e), err));
+    TRY(check_room(e, s, err));
+    if (!j->grammar.n)
+        return OK;
+    return constraint_cache_load(e->scheduler.grammars, buf_span(&j->grammar), err);
+}
+
+status engine_check(const engine *e, const job *j, diag *err)
+{
+    return engine_check_submission(e, &(submission){.job = j}, err);
 }
 
 status engine_submit(engine *e, const submission *s, engine_ticket *ticket, diag *err)
 {
-    TRY(engine_check(e, s->job, err));
+    TRY(engine_check_submission(e, s, err));
     if (s->job->grammar.n)
         constraint_cache_prepare(e->scheduler.grammars);
     request *r = request_new(s);

@@ -45,8 +45,9 @@ void engine_close(engine *e);
 const engine_config *engine_settings(const engine *e);
 const backend *engine_backend(const engine *e);
 
-/* Whether the engine would take `j`: job_check, the architecture, and the KV budget. */
-status engine_check(const engine *e, const job *j, diag *err);
+/* The context length that was asked for, or else the model's. The settings' `max_context` is
+ * shorter if the KV cache is, which depends on the machine, so no job may be derived from that. */
+int32_t engine_context(const engine *e);
 
 typedef struct {
     const job *job; /* borrowed until `on_done` */
@@ -56,6 +57,10 @@ typedef struct {
      * ends at the first row that differs, or where its tokens run out, unless `generate_on`. */
     const outcome *proposed;
     bool generate_on;
+
+    /* Its `max_tokens` is a bound that nobody asked to reach, so only the prompts must fit in the
+     * KV cache. A choice that then outgrows the cache fails, and never passes for a whole one. */
+    bool open_ended;
 
     digest cache_scope; /* the prefix cache is shared only among equal scopes */
 
@@ -69,7 +74,13 @@ typedef struct {
 
 typedef uint64_t engine_ticket;
 
-/* Queues the job, or fails as engine_check does and calls nothing. `ticket` may be NULL. */
+/* Whether the engine would take the job: job_check, the architecture, the KV budget and the
+ * grammar, which is decoded here so that the engine's thread need not. */
+status engine_check_submission(const engine *e, const submission *s, diag *err);
+status engine_check(const engine *e, const job *j, diag *err); /* for one that is not open-ended */
+
+/* Queues the job, or fails as engine_check_submission does and calls nothing. `ticket` may be NULL.
+ */
 status engine_submit(engine *e, const submission *s, engine_ticket *ticket, diag *err);
 
 /* Ends the job's open choices before the next step. Does nothing if it has ended. */

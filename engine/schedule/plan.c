@@ -12,10 +12,10 @@ static bool is_decoding(const sequence *q)
     return !q->replaying && q->n_known > q->n_prompt && q->n_planned >= q->n_known - 1;
 }
 
-/* Rows that the job still allows. */
+/* Rows that it may still have. */
 static int32_t rows_left(const sequence *q)
 {
-    return q->n_prompt + job_of(q)->stop.max_tokens - 1 - q->n_planned;
+    return q->n_most - 1 - q->n_planned;
 }
 
 static bool is_crowded(const scheduler *s)

@@ -15,6 +15,10 @@
 
 typedef struct request request;
 
+/* A choice that outgrows the KV cache stops this far short of its end, since a replay asks for one
+ * token more than was recorded, and should fit on the same machine. */
+enum { SPARE_POSITIONS = 1 };
+
 typedef enum { WAITING, RUNNING, ENDED } sequence_state;
 
 /* One choice of one request. Row p takes token p, and its draw gives token p + 1. */
@@ -28,6 +32,7 @@ typedef struct sequence {
     token_list tokens; /* the prompt, the output, and then any proposed tokens */
     int32_t n_prompt;
     int32_t n_known;   /* the prompt and the output */
+    int32_t n_most;    /* what n_known may reach: the job's limit, or the KV cache's */
     int32_t n_planned; /* rows whose keys and values are, or will be, in `kv` */
     bool replaying;    /* its proposed tokens are the submission's, not drafts */
     kv_lease kv;

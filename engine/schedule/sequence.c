@@ -69,7 +69,7 @@ int32_t sequence_rows_end(const sequence *q)
     /* No row follows the last token, whether the job or the record sets it. */
     int32_t n = (int32_t)q->tokens.n;
     bool record_ends = q->replaying && !q->request->given.generate_on;
-    return MIN(n - record_ends, q->n_prompt + job_of(q)->stop.max_tokens - 1);
+    return MIN(n - record_ends, q->n_most - 1);
 }
 
 bool sequence_is_spent(const sequence *q)
@@ -91,11 +91,14 @@ status sequence_start(scheduler *s, sequence *q, diag *err)
     const job *j = job_of(q);
     const token_list *prompt = &j->prompts.at[q->index / (size_t)j->samples];
     const row_trace *record = sequence_record(q);
+    q->n_prompt = q->n_known = (int32_t)prompt->n;
+    q->n_most = q->n_prompt + j->stop.max_tokens;
+    if (q->n_most > s->config.max_context)
+        q->n_most = s->config.max_context - SPARE_POSITIONS;
     vec_append(&q->tokens, prompt->at, prompt->n);
     if (record)
         vec_append(&q->tokens, record->tokens.at,
-                   MIN(record->tokens.n, (size_t)j->stop.max_tokens));
-    q->n_prompt = q->n_known = (int32_t)prompt->n;
+                   MIN(record->tokens.n, (size_t)(q->n_most - q->n_prompt)));
     q->replaying = record && (record->tokens.n || !r->given.generate_on);
     q->emitter = (emitter){j, s->vocab, r->stops, &r->outcome.choices.at[q->index], 0};
     return guide_new(j, q->index, s->grammars, &q->guide, err);

@@ -195,6 +195,7 @@ static status set_max_tokens(draft *d, size_t longest_prompt, diag *err)
         j->stop.max_tokens = (int32_t)limit;
         return OK;
     }
+    d->delivery->open_ended = true;
     if (!d->chat && !policy_setting(p, "max_tokens") &&
         !json_member(d->front->defaults, "max_tokens"))
         limit = MIN(limit, MAX(COMPLETION_MAX_TOKENS, j->stop.min_tokens));
@@ -261,8 +262,7 @@ static void blame_short_context(const draft *d, diag *err)
     diag cause = *err;
     if (d->positions < d->front->model.max_positions &&
         api_error_from(err).code == api_context_exceeded)
-        diag_field(err, cause.param,
-                   "%s (the model's own is %d, and --kv-tokens or --max-model-len lowers it)",
+        diag_field(err, cause.param, "%s (the model's own is %d, and --max-model-len lowers it)",
                    cause.message, d->front->model.max_positions);
 }
 

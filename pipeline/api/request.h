@@ -23,6 +23,7 @@ typedef struct {
     VEC(buf) echoed;  /* with `echo`, each prompt's text */
     bool constrained; /* the answer follows a grammar of the caller's, so it is never trimmed */
     bool expects_json;
+    bool open_ended; /* the request itself sets no max_tokens */
     call_placement calls;
     char *model;      /* the body's `model`, or NULL; a server checks it */
     char *cache_salt; /* or NULL */

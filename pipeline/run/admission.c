@@ -28,7 +28,8 @@ static status make_job(pipeline_request *r, span body, const request_context *co
 
     TRY(api_request_parse(p->loaded.front, body, context, &r->parsed, err));
     const job *j = &r->parsed.job;
-    TRY(engine_check(p->loaded.engine, j, err));
+    submission planned = {.job = j, .open_ended = r->parsed.delivery.open_ended};
+    TRY(engine_check_submission(p->loaded.engine, &planned, err));
     r->summary.seed = j->sampling.seed;
     r->summary.prompt_tokens = count_prompt_tokens(j);
     r->cache_scope = scope_of(context->caller, r->parsed.delivery.cache_salt);
@@ -195,6 +196,7 @@ static void start_computing(pipeline_request *r)
 {
     engine *e = r->pipeline->loaded.engine;
     submission s = {.job = &r->parsed.job,
+                    .open_ended = r->parsed.delivery.open_ended,
                     .cache_scope = r->cache_scope,
                     .on_progress = streams_as_it_goes(r) ? on_progress : NULL,
                     .on_done = on_computed,

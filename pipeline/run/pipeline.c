@@ -20,7 +20,7 @@ static void describe(pipeline *p, const pipeline_config *config)
     provenance_write(&p->provenance, &p->loaded, container);
     snprintf(p->system_fingerprint, sizeof p->system_fingerprint, "%s-%.12s", p->runtime.arithmetic,
              digest_hex(m->digest).text);
-    p->limits = (api_limits){engine_settings(p->loaded.engine)->max_context, config->max_tokens};
+    p->limits = (api_limits){engine_context(p->loaded.engine), config->max_tokens};
 }
 
 static status open_recorder(pipeline *p, const pipeline_config *config, diag *err)

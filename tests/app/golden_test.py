@@ -174,7 +174,9 @@ def test_what_no_pin_explains_is_blamed_on_the_engine(suite, token):
 
 def test_a_runner_with_too_little_room_blames_nothing_and_cuts_no_golden_short(fresh):
     endless = {"messages": CHAT["messages"], "ignore_eos": True}
-    fresh.write({"long": {**endless, "max_tokens": 300}, "open-ended": endless, "short": CHAT})
+    fresh.route("long@1", policies={"long@1": {"owner": "me", "defaults": {"max_tokens": 300}}})
+    cases = {"long": {"max_tokens": 300}, "open-ended": {"route": "extract"}, "short": CHAT}
+    fresh.write({name: endless | body for name, body in cases.items()})
     fresh.record("--kv-tokens", 384)
     rows = fresh.check("--kv-tokens", 256, status=3)
     assert causes(rows) == {"long": "unchecked", "open-ended": "unchecked"}

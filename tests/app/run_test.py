@@ -232,11 +232,39 @@ def test_no_answer_leaves_without_a_store(verbatim, tiny_model, tmp_path):
         (["Hi", "--route", "nowhere"], "nowhere"),
         (["Hello " * 5000], "context length"),
         (["Hello " * 100, "--kv-tokens", "64"], "--kv-tokens"),
-        (["Hi", "--max-tokens", "100", "--kv-tokens", "64"], "the model's own is 4096"),
+        (["Hi", "--max-tokens", "100", "--kv-tokens", "64"], "--kv-tokens"),
     ],
 )
 def test_bad_usage_is_named(verbatim, tiny_model, arguments, words):
     assert verbatim("run", "-m", tiny_model, *arguments).fails(2, words).stdout == ""
+
+
+@pytest.mark.parametrize("drafts", [0, 8])
+def test_a_small_cache_gives_the_same_answer_or_none(verbatim, tiny_model, drafts):
+    def answer(*flags, **more):
+        body = {"messages": [{"role": "user", "content": "Hi"}], "temperature": 0, **more}
+        words = ("run", "-m", tiny_model, "--input", "-", "--speculate", drafts, *flags)
+        return verbatim(*words, stdin=json.dumps(body))
+
+    small = ("--kv-tokens", 64)
+    (start,) = answer(max_tokens=8, return_token_ids=True).ok().json()["choices"]
+    ends_soon = {"stop_token_ids": start["token_ids"][-1:]}
+    roomy, cramped = (answer(*flags, **ends_soon).ok().json() for flags in ((), small))
+    assert roomy["choices"] == cramped["choices"]
+    outgrown = answer(*small, ignore_eos=True).fails(3).json()
+    assert "outgrew the KV cache of 64" in outgrown["error"]["message"]
+    assert verbatim("log", "list", "--json").ok().json()[-1]["status"] == "failed"
+    results = verbatim("replay", "--all", *small, "--json").ok().json()["results"]
+    assert [result["result"] for result in results] == ["matched"] * 4
+
+
+def test_pull_and_run_refuse_the_same_default_temperatures(verbatim, tiny_model, tmp_path):
+    model = shutil.copytree(tiny_model, tmp_path / "model")
+    for temperature, status in ((2, 0), (2.5, 2)):
+        (model / "generation_config.json").write_text(json.dumps({"temperature": temperature}))
+        words = ("generation_config.json", "from 0 to 2") if status else ()
+        verbatim("pull", model).fails(status, *words)
+        verbatim("run", "-m", model, "Hi", "--max-tokens", 1).fails(status, *words)
 
 
 def test_a_truncated_model_is_named(verbatim, tiny_model, tmp_path):

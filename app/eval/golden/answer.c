@@ -140,7 +140,7 @@ void answer_pin_job(json_t *answer, const job *j, int32_t context)
     pin_prompts(answer, prompts);
     json_decref(prompts);
 
-    /* "The rest of the context" depends on the machine's memory, and a pin must not. */
+    /* "The rest of the context" depends on a server's --max-model-len, and a pin must not. */
     job pinned = *j;
     if (longest + (size_t)j->stop.max_tokens == (size_t)context)
         pinned.stop.max_tokens = -1;

@@ -7,7 +7,6 @@
 #include "base/clock.h"
 #include "base/json_write.h"
 #include "engine/schedule/batch.h"
-#include "pipeline/api/error.h"
 #include "pipeline/api/output.h"
 
 enum { PROBE_LEAST = 16, PROBE_MOST = 256, PROBE_SHARE = 16, POLL_NS = 100000000 };
@@ -45,7 +44,7 @@ static status check_requirements(const run *r, const policy *p, diag *err)
 
 static status make_job(const run *r, golden_item *item, api_request *out)
 {
-    int32_t positions = engine_settings(r->engine)->max_context;
+    int32_t positions = engine_context(r->engine);
     request_context context = {.endpoint = item->asked->endpoint,
                                .clock_ms = item->date_ms,
                                .policy = item->policy,
@@ -63,7 +62,11 @@ static status make_job(const run *r, golden_item *item, api_request *out)
     buf_free(&body);
     TRY(s);
     answer_pin_job(item->answer, &out->job, positions);
-    return engine_check(r->engine, &out->job, &item->error);
+    submission planned = {.job = &out->job, .open_ended = out->delivery.open_ended};
+    if (engine_check_submission(r->engine, &planned, &item->error) == OK)
+        return OK;
+    /* The front end has checked all but this machine's room, which says nothing of the answer. */
+    return item->error.code = ERR_UNAVAILABLE;
 }
 
 /* The request counts too, since it says how a job's tokens become a message. */
@@ -76,26 +79,6 @@ static bool is_unchanged(const run *r, const golden_item *item)
            answers_share(r->plan->expected->recorded_with, r->manifest, "executable");
 }
 
-/* Whether an unchanged case is refused, or would be cut off, only because this machine has less
- * room than the one that recorded it. That says nothing about its answer. */
-static bool lacks_room(const run *r, const task *t)
-{
-    const golden_item *item = t->item;
-    if (engine_settings(r->engine)->max_context >= r->local->model->model->arch.max_positions)
-        return false;
-    if (item->error.code != OK)
-        return api_error_from(&item->error).code == api_context_exceeded &&
-               answers_share(item->recorded, item->answer, "request") &&
-               answers_share(item->recorded, item->answer, "model") &&
-               answers_share(item->recorded, item->answer, "policy_digest");
-    json_t *bits;
-    size_t i;
-    json_array_foreach (json_member(item->recorded, "choices"), i, bits)
-        if (json_array_size(json_member(bits, "tokens")) > (size_t)t->request.job.stop.max_tokens)
-            return answers_share(item->recorded, item->answer, "job");
-    return false;
-}
-
 static void add_task(run *r, golden_item *item)
 {
     task t = {.item = item};
@@ -104,11 +87,6 @@ static void add_task(run *r, golden_item *item)
         item->error = (diag){0};
         item->skipped = r->local->changed_only && is_unchanged(r, item);
     }
-    if (!item->skipped && lacks_room(r, &t))
-        diag_set(&item->error, ERR_UNAVAILABLE,
-                 "it needs a longer context than the %d tokens that this run has; raise "
-                 "--kv-tokens or --max-model-len",
-                 engine_settings(r->engine)->max_context);
     if (!golden_item_is_due(item)) {
         api_request_free(&t.request);
         return;
@@ -191,6 +169,7 @@ static void compute(run *r)
         submission s = {.job = &t->request.job,
                         .proposed = &t->proposed,
                         .generate_on = true,
+                        .open_ended = t->request.delivery.open_ended,
                         .on_done = on_done,
                         .user = t};
         running += engine_submit(r->engine, &s, NULL, &t->computed.error) == OK;

@@ -1,6 +1,7 @@
 #include "engine/decode/grammar/constraint.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 #include "engine/decode/grammar/mask.h"
 
@@ -37,8 +38,10 @@ struct constraint_cache {
     const vocab *vocab;
     pthread_mutex_t lock; /* guards the building of `index` */
     token_index *index;
+    pthread_mutex_t listing;        /* guards `grammars`, their `users`, and those with none */
     VEC(loaded_grammar *) grammars; /* the least recently asked for first */
-    uint64_t editions;
+    atomic_size_t decodings;
+    _Atomic uint64_t editions;
     kept_mask masks[KEPT_MASKS];
     size_t masks_kept;
 };
@@ -63,14 +66,6 @@ struct constraint {
     trail *trail; /* apart, since even a question may have to retrace it */
 };
 
-status grammar_check(span grammar, diag *err)
-{
-    form f;
-    TRY(form_decode(grammar, &f, err));
-    form_free(&f);
-    return OK;
-}
-
 /* The cache. */
 
 constraint_cache *constraint_cache_new(const vocab *v)
@@ -78,6 +73,7 @@ constraint_cache *constraint_cache_new(const vocab *v)
     constraint_cache *cache = mem_new(1, sizeof *cache);
     cache->vocab = v;
     pthread_mutex_init(&cache->lock, NULL);
+    pthread_mutex_init(&cache->listing, NULL);
     return cache;
 }
 
@@ -109,6 +105,7 @@ void constraint_cache_free(constraint_cache *cache)
     vec_free(&cache->grammars);
     token_index_free(cache->index);
     pthread_mutex_destroy(&cache->lock);
+    pthread_mutex_destroy(&cache->listing);
     free(cache);
 }
 
@@ -144,27 +141,65 @@ static void renew_parser(constraint_cache *cache, loaded_grammar *g)
 
 void constraint_cache_forget(constraint_cache *cache)
 {
+    pthread_mutex_lock(&cache->listing);
     unload_idle_grammars(cache, 0);
     for (size_t i = 0; i < cache->grammars.n; i++)
         renew_parser(cache, cache->grammars.at[i]);
+    pthread_mutex_unlock(&cache->listing);
 }
 
-static status load(constraint_cache *cache, span bytes, loaded_grammar **out, diag *err)
+/* Counts a user of the kept grammar with these bytes, or else of `fresh`, which may be NULL. */
+static loaded_grammar *use_kept(constraint_cache *cache, span bytes, loaded_grammar *fresh)
 {
-    for (size_t i = cache->grammars.n; i-- > 0;) {
-        if (span_equal(buf_span(&cache->grammars.at[i]->bytes), bytes)) {
-            *out = take_grammar(cache, i);
-            return OK;
-        }
+    pthread_mutex_lock(&cache->listing);
+    size_t i = cache->grammars.n;
+    while (i && !span_equal(buf_span(&cache->grammars.at[i - 1]->bytes), bytes))
+        i--;
+    loaded_grammar *g = i ? take_grammar(cache, i - 1) : fresh;
+    if (g) {
+        vec_push(&cache->grammars, g);
+        g->users++;
     }
+    pthread_mutex_unlock(&cache->listing);
+    return g;
+}
+
+static status use_grammar(constraint_cache *cache, span bytes, loaded_grammar **out, diag *err)
+{
+    if ((*out = use_kept(cache, bytes, NULL)))
+        return OK;
     form f;
+    cache->decodings++;
     TRY(form_decode(bytes, &f, err));
-    loaded_grammar *g = *out = mem_new(1, sizeof *g);
-    buf_add_span(&g->bytes, bytes);
-    g->form = f;
-    g->masker = masker_for(&g->form);
-    renew_parser(cache, g);
+    loaded_grammar *fresh = mem_new(1, sizeof *fresh);
+    buf_add_span(&fresh->bytes, bytes);
+    fresh->form = f;
+    fresh->masker = masker_for(&fresh->form);
+    renew_parser(cache, fresh);
+    if ((*out = use_kept(cache, bytes, fresh)) != fresh) /* another thread was quicker */
+        unload(fresh);
     return OK;
+}
+
+static void release_grammar(constraint_cache *cache, loaded_grammar *g)
+{
+    pthread_mutex_lock(&cache->listing);
+    if (--g->users == 0)
+        unload_idle_grammars(cache, KEPT_GRAMMARS);
+    pthread_mutex_unlock(&cache->listing);
+}
+
+status constraint_cache_load(constraint_cache *cache, span grammar, diag *err)
+{
+    loaded_grammar *g;
+    TRY(use_grammar(cache, grammar, &g, err));
+    release_grammar(cache, g);
+    return OK;
+}
+
+size_t constraint_cache_decodings(const constraint_cache *cache)
+{
+    return cache->decodings;
 }
 
 /* One constraint. */
@@ -172,9 +207,7 @@ static status load(constraint_cache *cache, span bytes, loaded_grammar **out, di
 status constraint_new(constraint_cache *cache, span grammar, constraint **out, diag *err)
 {
     loaded_grammar *g;
-    TRY(load(cache, grammar, &g, err));
-    vec_push(&cache->grammars, g);
-    g->users++;
+    TRY(use_grammar(cache, grammar, &g, err));
     constraint *c = *out = mem_new(1, sizeof *c);
     *c = (constraint){cache, g, mem_new(1, sizeof *c->trail)};
     vec_push(&c->trail->stops, (stop_point){.at = PLACE_START});
@@ -185,8 +218,7 @@ void constraint_free(constraint *c)
 {
     if (!c)
         return;
-    if (--c->grammar->users == 0)
-        unload_idle_grammars(c->cache, KEPT_GRAMMARS);
+    release_grammar(c->cache, c->grammar);
     buf_free(&c->trail->text);
     vec_free(&c->trail->stops);
     intern_free(&c->trail->charged);

@@ -5,7 +5,7 @@
  * Every answer here, a failure too, depends only on the grammar, the vocabulary and the tokens so
  * far; never on what is cached.
  *
- * A cache and its constraints belong to one thread at a time. */
+ * A cache and its constraints belong to one thread at a time, except where noted. */
 #pragma once
 
 #include <stdint.h>
@@ -13,9 +13,6 @@
 #include "base/buf.h"
 #include "base/diag.h"
 #include "engine/decode/vocab/vocab.h"
-
-/* ERR_BAD_INPUT unless `grammar` is a well-formed compiled grammar with no dead end. Any thread. */
-status grammar_check(span grammar, diag *err);
 
 /* The token trie, and a bounded store of loaded grammars and masks that requests share. */
 typedef struct constraint_cache constraint_cache;
@@ -25,6 +22,12 @@ constraint_cache *constraint_cache_new(const vocab *v);
 /* Builds the trie now (tens of milliseconds). Any thread may call this, at any time, so that the
  * cache's own thread need not: call it when a job with a grammar is submitted. */
 void constraint_cache_prepare(constraint_cache *cache);
+/* Decodes `grammar` and keeps it for a while, unless it is kept already. Any thread may call this
+ * too, for the same reason. ERR_BAD_INPUT unless it is well formed and has no dead end;
+ * ERR_UNAVAILABLE if it is of a later version. */
+status constraint_cache_load(constraint_cache *cache, span grammar, diag *err);
+/* How many grammars it has had to decode. */
+size_t constraint_cache_decodings(const constraint_cache *cache);
 /* Drops all but the trie, as the cache does by itself when it is full. Constraints carry on. */
 void constraint_cache_forget(constraint_cache *cache);
 /* Free its constraints first. */
@@ -33,7 +36,7 @@ void constraint_cache_free(constraint_cache *cache);
 /* One choice's place in one grammar. */
 typedef struct constraint constraint;
 
-/* At the start of `grammar`, which is copied. Fails as grammar_check does. */
+/* At the start of `grammar`, which is copied. Fails as constraint_cache_load does. */
 status constraint_new(constraint_cache *cache, span grammar, constraint **out, diag *err);
 void constraint_free(constraint *c);
 

@@ -1,5 +1,6 @@
 #include "engine/decode/grammar/form.h"
 
+#include "base/format.h"
 #include "engine/decode/grammar/intern.h"
 
 enum { MEASURE_VISITS_PER_EDGE = 32 };
@@ -310,7 +311,10 @@ status form_decode(span bytes, form *f, diag *err)
         return diag_set(err, ERR_BAD_INPUT, "the job's grammar is not a compiled grammar");
     decoder r = {.rest = {bytes.at + 3, bytes.n - 3}, .f = f};
     require(&r, bytes.n <= FORM_MAX_BYTES, "it is too long");
-    require(&r, get_number(&r, UINT32_MAX) == FORM_VERSION, "this release lacks its version");
+    uint32_t version = get_number(&r, UINT32_MAX);
+    if (version > FORM_VERSION)
+        return format_too_new(err, ERR_UNAVAILABLE, "the job's grammar", version, FORM_VERSION);
+    require(&r, version > 0, "it has no version");
     for (uint32_t n = get_number(&r, FORM_MAX_EDGES); f->sets.n < n && !r.fault;)
         get_set(&r);
     r.n_rules = get_number(&r, FORM_MAX_STATES);

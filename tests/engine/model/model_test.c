@@ -341,7 +341,7 @@ START_TEST(end_tokens_and_defaults_come_from_every_file)
                                  "max_tokens", 64));
     model_close(m);
 
-    put("generation_config.json", "\xef\xbb\xbf{'do_sample':false,\r\n'temperature':0.7}\r\n");
+    put("generation_config.json", "\xef\xbb\xbf{'do_sample':false,\r\n'temperature':7}\r\n");
     m = open_model();
     assert_defaults(m, json_pack("{sf}", "temperature", 0.0));
     model_close(m);

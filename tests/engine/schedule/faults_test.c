@@ -203,6 +203,27 @@ START_TEST(a_first_draw_that_fails_leaves_the_prompts_scores_whole_under_look_ah
 }
 END_TEST
 
+START_TEST(an_open_ended_choice_that_outgrows_the_cache_fails_and_is_never_cut_short)
+{
+    engine_config config = {.kv_tokens = 128, .look_ahead = _i ? LOOK_AHEAD_ON : LOOK_AHEAD_OFF};
+    engine *e = tiny_engine(model, config);
+    job j = sampled_job(100, 200);
+    j.samples = 3;
+    outcome whole = run_alone(&j), cut = run_one(e, (submission){.job = &j, .open_ended = true});
+    ck_assert_int_eq(cut.error.code, ERR_UNAVAILABLE);
+    for (size_t i = 0; i < cut.choices.n; i++) {
+        const choice *c = &cut.choices.at[i];
+        ck_assert(c->finish == FINISH_FAILED && c->rows.tokens.n == 27);
+        ck_assert_mem_eq(c->rows.hashes.at, whole.choices.at[i].rows.hashes.at,
+                         c->rows.hashes.n * sizeof *c->rows.hashes.at);
+    }
+    outcome_free(&whole);
+    outcome_free(&cut);
+    job_free(&j);
+    engine_close(e);
+}
+END_TEST
+
 START_TEST(what_cannot_fit_is_refused_and_never_shortened)
 {
     diag err;
@@ -419,6 +440,8 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, a_replay_stops_at_the_first_difference_or_generates_on, 0, 4);
     tcase_add_test(tests, a_mask_that_leaves_nothing_is_an_error);
     tcase_add_test(tests, a_first_draw_that_fails_leaves_the_prompts_scores_whole_under_look_ahead);
+    tcase_add_loop_test(
+        tests, an_open_ended_choice_that_outgrows_the_cache_fails_and_is_never_cut_short, 0, 2);
     tcase_add_test(tests, what_cannot_fit_is_refused_and_never_shortened);
     tcase_add_loop_test(
         tests, a_nan_fails_its_own_request_from_its_own_position_and_is_never_cached, 0, 2);

@@ -219,16 +219,19 @@ START_TEST(version_1_keeps_its_meaning)
 }
 END_TEST
 
+static status load(const char *bytes, size_t n)
+{
+    return constraint_cache_load(cache, (span){bytes, n}, &err);
+}
+
 START_TEST(a_stored_grammar_is_checked)
 {
     for (size_t n = 0; n <= sizeof version_1; n++)
-        ck_assert((grammar_check((span){version_1, n}, &err) == OK) == (n == sizeof version_1 - 1));
-    assert_fails(grammar_check(span_of("VBG\2"), &err), ERR_BAD_INPUT, "version");
+        ck_assert((load(version_1, n) == OK) == (n == sizeof version_1 - 1));
+    assert_fails(load("VBG\2", 4), ERR_UNAVAILABLE, "use a later release");
     /* A rule that only calls itself, and one whose only path passes its limit. */
-    assert_fails(grammar_check((span){"VBG\1\0\1\0\2\2\4\1\1", 12}, &err), ERR_BAD_INPUT,
-                 "dead end");
-    assert_fails(grammar_check((span){"VBG\1\0\1\1\2\2\1\1\1", 12}, &err), ERR_BAD_INPUT,
-                 "nothing");
+    assert_fails(load("VBG\1\0\1\0\2\2\4\1\1", 12), ERR_BAD_INPUT, "dead end");
+    assert_fails(load("VBG\1\0\1\1\2\2\1\1\1", 12), ERR_BAD_INPUT, "nothing");
 }
 END_TEST
 
@@ -376,6 +379,42 @@ START_TEST(another_thread_may_build_the_trie)
 }
 END_TEST
 
+enum { MANY_GRAMMARS = 200 }; /* more than a cache keeps */
+
+static void *load_many(void *shared)
+{
+    for (int i = 0; i < MANY_GRAMMARS; i++) {
+        buf grammar = {0};
+        diag own;
+        char *choice = str_format("%d", i);
+        compile_choices((span[]){span_of(choice)}, 1, &grammar, &own);
+        constraint_cache_load(shared, buf_span(&grammar), &own);
+        buf_free(&grammar);
+        free(choice);
+    }
+    return NULL;
+}
+
+START_TEST(a_loaded_grammar_is_not_decoded_again_while_other_threads_load_theirs)
+{
+    pthread_t thread;
+    constraint *c;
+    span stored = {version_1, sizeof version_1 - 1};
+    assert_ok(load(stored.at, stored.n));
+    assert_ok(constraint_new(cache, stored, &c, &err));
+    ck_assert_int_eq(pthread_create(&thread, NULL, load_many, cache), 0);
+    for (int i = 0; i < MANY_GRAMMARS; i++) {
+        constraint *another;
+        assert_ok(constraint_new(cache, stored, &another, &err));
+        ck_assert(constraint_advance_bytes(another, span_of("(ab)")));
+        constraint_free(another);
+    }
+    pthread_join(thread, NULL);
+    ck_assert_uint_eq(constraint_cache_decodings(cache), 1 + MANY_GRAMMARS);
+    constraint_free(c);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, make_vocab, free_vocab);
@@ -394,4 +433,5 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_wide_grammar_whose_places_repeat_goes_on);
     tcase_add_test(tests, proposals_stop_where_they_would_take_long);
     tcase_add_test(tests, another_thread_may_build_the_trie);
+    tcase_add_test(tests, a_loaded_grammar_is_not_decoded_again_while_other_threads_load_theirs);
 }

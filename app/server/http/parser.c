@@ -34,16 +34,16 @@ void http_parser_free(http_parser *p)
     buf_free(&p->line);
 }
 
-static parse_stage refuse(http_parser *p, int status, const char *message)
+static parse_stage refuse(http_parser *p, int code, const char *message)
 {
-    p->status = status;
+    p->status = code;
     snprintf(p->message, sizeof p->message, "%s", message);
     return PARSE_FAILED;
 }
 
-static parse_stage refuse_size(http_parser *p, int status, const char *what, uint64_t limit)
+static parse_stage refuse_size(http_parser *p, int code, const char *what, uint64_t limit)
 {
-    p->status = status;
+    p->status = code;
     snprintf(p->message, sizeof p->message, "%s is larger than the limit of %" PRIu64 " bytes",
              what, limit);
     return PARSE_FAILED;

@@ -32,6 +32,7 @@ sources += files(
   'verify/store_source.c',
   'verify/trust.c',
   'verify/verdict.c',
+  'verify/verdict_json.c',
   'verify/verify.c',
   'verify/verify_response.c',
 )

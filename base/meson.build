@@ -13,6 +13,7 @@ sources += files(
   'mem.c',
   'number.c',
   'pool.c',
+  'terminal.c',
   'utf8.c',
 )
 subdir('http')

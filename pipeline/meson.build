@@ -1,4 +1,5 @@
 subdir('text')
 subdir('policy')
 subdir('api')
+subdir('options')
 subdir('run')

@@ -4,15 +4,15 @@
 
 #include "app/cli/ab_design.h"
 #include "app/cli/command.h"
-#include "app/cli/engine_flags.h"
-#include "app/cli/pipeline_flags.h"
 #include "app/cli/progress.h"
-#include "app/cli/selection.h"
 #include "app/eval/ab/load.h"
 #include "app/eval/ab/report.h"
 #include "app/eval/similarity.h"
 #include "base/file.h"
 #include "kernels_fast/fast.h"
+#include "pipeline/options/engine_flags.h"
+#include "pipeline/options/pipeline_flags.h"
+#include "pipeline/options/selection.h"
 
 /* A GPU's cache would take nearly all of its memory, and leave none for the next arm. */
 enum { SHARED_GPU_KV_TOKENS = 32768, DEFAULT_BATCH = 256 };

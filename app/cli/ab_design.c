@@ -1,10 +1,10 @@
 #include "app/cli/ab_design.h"
 
 #include "app/cli/json_lines.h"
-#include "app/cli/selection.h"
 #include "base/json_read.h"
 #include "base/number.h"
 #include "base/utf8.h"
+#include "pipeline/options/selection.h"
 
 #define CONTROL_PROMPT "The most surprising thing about artificial intelligence is that"
 #define QUICK_TIERS "1,8,64"

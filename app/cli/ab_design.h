@@ -1,8 +1,8 @@
 /* The flags that say what `ab` sends, and under which loads. */
 #pragma once
 
-#include "app/cli/flags.h"
 #include "app/eval/ab/workload.h"
+#include "pipeline/options/flags.h"
 
 extern const flag ab_design_flags[];
 

@@ -1,13 +1,3 @@
-/* The flags that configure an engine, shared by every command that computes. */
 #pragma once
 
-#include "app/cli/flags.h"
-#include "engine/schedule/engine.h"
-
-/* Where and how to compute: all that `replay` leaves to the user. */
-extern const flag engine_flags[];
-/* What to compute: --arithmetic and --mode. */
-extern const flag arithmetic_flags[];
-
-/* Reads both lists. The result borrows from `a`. */
-status engine_config_from_args(const args *a, engine_config *out, diag *err);
+#include "pipeline/options/engine_flags.h"

@@ -120,3 +120,12 @@ hub_progress progress_of_hub(progress *p)
 {
     return (hub_progress){report_file, p, print_note};
 }
+
+status model_folder_from_name(const char *name, char **folder, diag *err)
+{
+    progress bar = {0};
+    hub_progress downloads = progress_of_hub(&bar);
+    status s = hub_resolve(name, &downloads, folder, err);
+    progress_clear(&bar);
+    return s;
+}

@@ -26,3 +26,6 @@ void progress_clear(progress *p);
 
 /* Shows downloads through `p`. */
 hub_progress progress_of_hub(progress *p);
+
+/* The folder of a model that the user named, with progress on stderr. The caller frees it. */
+status model_folder_from_name(const char *name, char **folder, diag *err);

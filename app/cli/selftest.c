@@ -1,9 +1,9 @@
 #include <stdio.h>
 
 #include "app/cli/command.h"
-#include "app/cli/engine_flags.h"
 #include "base/json_write.h"
 #include "engine/forward/selftest.h"
+#include "pipeline/options/engine_flags.h"
 
 typedef struct {
     bool json;

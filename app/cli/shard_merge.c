@@ -1,4 +1,4 @@
-#include "app/cli/shard.h"
+#include "app/cli/shard_merge.h"
 
 static json_int_t number(const json_t *part, const char *name)
 {

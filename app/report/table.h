@@ -4,6 +4,7 @@
 
 #include "base/buf.h"
 #include "base/mem.h"
+#include "base/terminal.h"
 
 typedef struct {
     const char *title; /* NULL ends a list */
@@ -31,7 +32,3 @@ void table_write_text(const table *t, buf *out);
 
 /* RFC 4180. Text that a spreadsheet would run as a formula gets an apostrophe before it. */
 void table_write_csv(const table *t, bool with_titles, buf *out);
-
-/* Appends `text`, with escapes for the control characters that a terminal would act on. Newlines
- * and tabs are kept if `multiline`. */
-void terminal_text(buf *out, span text, bool multiline);

@@ -73,3 +73,6 @@ void verdict_count(verdict *v, const record *r);
 
 /* OK, ERR_CHECK_FAILED, or ERR_UNAVAILABLE if it is undecided. */
 status verdict_status(const verdict *v);
+
+/* Appends one JSON object. */
+void verdict_write_json(const verdict *v, buf *out);

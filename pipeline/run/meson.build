@@ -9,6 +9,10 @@ sources += files(
   'pipeline.c',
   'replay.c',
   'replay_case.c',
+  'replay_feed.c',
   'replay_result.c',
+  'replay_session.c',
+  'replay_summary.c',
   'tally.c',
+  'verification.c',
 )

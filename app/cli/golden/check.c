@@ -2,18 +2,18 @@
 #include <fnmatch.h>
 #include <stdio.h>
 
-#include "app/cli/engine_flags.h"
 #include "app/cli/golden/golden.h"
-#include "app/cli/pipeline_flags.h"
 #include "app/cli/progress.h"
-#include "app/cli/selection.h"
-#include "app/cli/shard.h"
 #include "app/eval/golden/answer.h"
 #include "app/eval/golden/judge.h"
 #include "app/eval/golden/runner.h"
 #include "audit/verify/trust.h"
 #include "base/file.h"
 #include "base/json_write.h"
+#include "pipeline/options/engine_flags.h"
+#include "pipeline/options/pipeline_flags.h"
+#include "pipeline/options/selection.h"
+#include "pipeline/options/shard.h"
 
 enum { DEFAULT_LOAD = 16 };
 

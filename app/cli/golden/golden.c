@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "app/cli/shard.h"
+#include "app/cli/shard_merge.h"
 #include "app/eval/golden/report.h"
 #include "app/eval/golden/suite.h"
 

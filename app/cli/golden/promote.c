@@ -2,10 +2,10 @@
 #include <stdio.h>
 
 #include "app/cli/golden/golden.h"
-#include "app/cli/selection.h"
 #include "app/eval/golden/promote.h"
 #include "app/eval/golden/suite.h"
 #include "base/file.h"
+#include "pipeline/options/selection.h"
 
 typedef struct {
     selection chosen;

@@ -2,10 +2,11 @@
 
 #include <stdio.h>
 
-#include "app/cli/pipeline_flags.h"
+#include "app/cli/progress.h"
 #include "audit/record/record.h"
 #include "audit/store/draft_folder.h"
 #include "audit/verify/export.h"
+#include "pipeline/options/pipeline_flags.h"
 #include "pipeline/run/model_search.h"
 
 typedef struct {

@@ -4,12 +4,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "app/cli/selection.h"
 #include "app/server/status_board.h"
 #include "audit/store/policies.h"
 #include "base/file.h"
 #include "base/json_read.h"
 #include "base/json_write.h"
+#include "pipeline/options/selection.h"
 #include "pipeline/policy/policy_file.h"
 
 enum { HISTORY_DEPTH = 32, WAIT_STEPS = 200, WAIT_STEP_MICROSECONDS = 50000 };

@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "app/cli/replay/output.h"
-#include "app/cli/shard.h"
+#include "app/cli/shard_merge.h"
 #include "base/json_write.h"
 
 /* Adds each count in `from` to its namesake. */

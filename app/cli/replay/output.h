@@ -3,16 +3,7 @@
 #pragma once
 
 #include "app/report/table.h"
-#include "pipeline/run/replay_result.h"
-
-/* What is known once every result is in. */
-typedef struct {
-    replay_counts counts;
-    replay_verdict log; /* of the whole stores or bundles, where they were verified */
-    bool sampled;
-    uint64_t seed;
-    json_t *shard; /* from shard_describe, or NULL */
-} replay_summary;
+#include "pipeline/run/replay_summary.h"
 
 /* Set the first two members, and zero the rest. */
 typedef struct {

@@ -2,7 +2,6 @@
 #include <stdio.h>
 
 #include "app/cli/replay/output.h"
-#include "base/json_write.h"
 
 enum { MOST_CHANGES = 40 };
 
@@ -91,8 +90,8 @@ void replay_print_result(replay_printer *p, const replay_result *r)
         return;
     }
     buf text = {0};
-    replay_result_write(&text, r);
-    printf("%s\n%s", p->printed++ ? "," : "{\"results\":[", text.at);
+    replay_report_add(&text, p->printed++, r);
+    fputs(text.at, stdout);
     buf_free(&text);
 }
 
@@ -129,14 +128,7 @@ void replay_print_summary(replay_printer *p, const replay_summary *s)
 {
     buf text = {0};
     if (p->json) {
-        buf_add_text(&text, p->printed ? "\n]" : "{\"results\":[]");
-        replay_counts_write(&text, &s->counts);
-        jw_text(&text, "log", replay_verdict_name(s->log.value));
-        if (s->sampled)
-            jw_decimal(&text, "seed", s->seed);
-        if (s->shard)
-            jw_value(&text, "shard", s->shard);
-        jw_object_end(&text);
+        replay_report_end(&text, p->printed, s);
     } else {
         if (p->changes.n)
             puts("The bits matched across these differences:");

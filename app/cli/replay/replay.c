@@ -1,114 +1,36 @@
-#include <sodium.h>
 #include <stdio.h>
 #include <unistd.h>
 
 #include "app/cli/command.h"
-#include "app/cli/engine_flags.h"
-#include "app/cli/pipeline_flags.h"
 #include "app/cli/progress.h"
-#include "app/cli/replay/feed.h"
 #include "app/cli/replay/output.h"
-#include "app/cli/selection.h"
 #include "app/cli/wakeup.h"
-#include "audit/store/store.h"
-#include "audit/verify/verify.h"
-#include "base/device/cpu.h"
 #include "base/file.h"
-#include "base/number.h"
-#include "pipeline/run/attestation.h"
+#include "pipeline/options/engine_flags.h"
+#include "pipeline/run/replay_session.h"
 
-enum { FOLLOW_POLL_MS = 500, FOLLOW_ATTEST_SECONDS = 60 };
+enum { FOLLOW_POLL_MS = 500 };
 
 static const flag replay_flags[] = {
-    {.name = "all", .help = "every receipt in the store"},
-    {"sample", "N|P%", .help = "a random N receipts of the selection, or each with a chance of P%"},
-    {"seed", "N", .help = "the sample's seed (default: drawn, and printed)"},
     {.name = "follow", .help = "keep replaying new receipts, until Ctrl-C"},
-    {"model", "MODEL", .letter = 'm', .repeats = true,
-     .help = "where the model is, if it has moved; may be repeated"},
-    {"model-archive", "DIR",
-     .help = "look for models there too (default: $VERBATIM_MODEL_ARCHIVE)"},
     {.name = "json", .help = "print every result, and the counts, as JSON"},
     {.name = "merge", .help = "join the JSON reports of a replay's shards, given in place of ids"},
     {"report", "FILE", .help = "write an HTML page, for reading and printing"},
-    {.name = "attest", .help = "sign a record of what matched on this machine, into the store"},
-    {"signing-key", "FILE", .help = "the store's key, for --attest, if it has moved"},
-    {"container-digest", "DIGEST",
-     .help = "this container's image (default: $VERBATIM_CONTAINER_DIGEST)"},
     {0},
 };
 
+/* A session, and where its results go. */
 typedef struct {
     const args *args;
-    selection chosen;
-    sampling_rule rule;
-    shard part;
-    path_list models;
-    replay_config config;
-    replay_feed *feed;
-
+    replay_session session;
     replay_printer printer;
-    replay_page *page;        /* or NULL */
-    attestation *attestation; /* or NULL */
-    diag attestation_error;
-    double attested_at;
+    replay_page *page; /* or NULL */
     progress bar;
-    replay_summary summary;
-    size_t results;
-    buf excuse; /* why the first receipt that should have replayed did not */
-} session;
+} display;
 
-/* ---- The command line ---- */
-
-static status read_sample(const args *a, sampling_rule *rule, diag *err)
+static void open_page(display *d)
 {
-    const char *text = args_text(a, "sample");
-    if (!text)
-        return args_has(a, "seed") ? diag_set(err, ERR_BAD_INPUT, "--seed goes with --sample") : OK;
-    char *end;
-    double percent = strtod(text, &end);
-    if (strcmp(end, "%") == 0 && percent > 0 && percent <= 100)
-        rule->share = percent / 100;
-    else if (!decimal_parse(span_of(text), &rule->count) || rule->count == 0)
-        return diag_set(
-            err, ERR_BAD_INPUT,
-            "--sample is \"%s\", but must be a number of receipts, or a share such as 2%%", text);
-    if (rule->count && args_has(a, "follow"))
-        return diag_set(err, ERR_BAD_INPUT, "with --follow, give --sample as a percentage");
-    randombytes_buf(&rule->seed, sizeof rule->seed);
-    return args_u64(a, "seed", &rule->seed, err);
-}
-
-static status read_shard(const args *a, shard *part, diag *err)
-{
-    TRY(shard_from_args(a, part, err));
-    if (part->count && args_has(a, "follow"))
-        return diag_set(err, ERR_BAD_INPUT, "--shard needs a selection that ends, not --follow");
-    if (part->count && args_has(a, "sample") && !args_has(a, "seed"))
-        return diag_set(err, ERR_BAD_INPUT, "shards must draw the same sample, so give --seed");
-    return OK;
-}
-
-static status check_choice(const args *a, const selection *chosen, diag *err)
-{
-    if (chosen->ids.n && (args_has(a, "all") || args_has(a, "follow")))
-        return diag_set(err, ERR_BAD_INPUT, "give ids or --%s, not both",
-                        args_has(a, "all") ? "all" : "follow");
-    if (!chosen->narrowed && !chosen->has_bundle && !args_has(a, "all") && !args_has(a, "sample") &&
-        !args_has(a, "follow"))
-        return diag_set(err, ERR_BAD_INPUT,
-                        "name receipts by id, a bundle, a selection such as --since, or --all");
-    for (size_t i = 0; i < chosen->paths.n; i++)
-        if (!args_has(a, "trust") && !is_store(chosen->paths.at[i]))
-            return diag_set(
-                err, ERR_UNAVAILABLE,
-                "a bundle cannot vouch for its own key; name a trust file with --trust");
-    return OK;
-}
-
-static void open_page(session *s)
-{
-    const args *a = s->args;
+    const args *a = d->args;
     buf asked = {0};
     buf_add_text(&asked, "verbatim replay");
     for (size_t i = 0; i < a->operands.n; i++)
@@ -118,216 +40,67 @@ static void open_page(session *s)
         buf_printf(&asked, " --%s%s%s", given->flag->name, given->flag->value ? " " : "",
                    given->value);
     }
-    s->page = replay_page_new();
-    replay_page_note(s->page, "Command", asked.at);
-    for (size_t i = 0; i < s->chosen.paths.n; i++)
-        replay_page_note(s->page, "Receipts from", s->chosen.paths.at[i]);
-    replay_page_note(s->page, "Keys trusted",
+    d->page = replay_page_new();
+    replay_page_note(d->page, "Command", asked.at);
+    for (size_t i = 0; i < d->session.chosen.paths.n; i++)
+        replay_page_note(d->page, "Receipts from", d->session.chosen.paths.at[i]);
+    replay_page_note(d->page, "Keys trusted",
                      args_has(a, "trust") ? args_text(a, "trust")
                                           : "the store's own, since no trust file was given");
     buf_free(&asked);
 }
 
-static status read_models(session *s, diag *err)
-{
-    for (const char *name; (name = args_nth(s->args, "model", s->models.n));) {
-        char *folder;
-        TRY(model_folder_from_name(name, &folder, err));
-        vec_push(&s->models, folder);
-    }
-    s->config.places = (model_places){(const char *const *)s->models.at, s->models.n,
-                                      model_archive_from_args(s->args)};
-    return OK;
-}
-
-static status open_attestation(session *s, diag *err)
-{
-    char *store;
-    TRY(store_folder_from_args(s->args, &store, err));
-    /* Not the command line, since its --where may hold content, and a reason is never erased. */
-    const char *why = s->summary.sampled ? "a random sample" : "asked for";
-    status opened = attestation_open(store, args_text(s->args, "signing-key"), s->config.container,
-                                     why, &s->attestation, err);
-    s->attested_at = clock_seconds();
-    free(store);
-    return opened;
-}
-
-static status open_session(session *s, diag *err)
-{
-    const args *a = s->args;
-    TRY(read_sample(a, &s->rule, err));
-    TRY(read_shard(a, &s->part, err));
-    TRY(engine_config_from_args(a, &s->config.engine, err));
-    TRY(container_from_args(a, &s->config.container, err));
-    TRY(selection_open(a, &s->chosen, err));
-    TRY(check_choice(a, &s->chosen, err));
-    s->summary = (replay_summary){.sampled = args_has(a, "sample"), .seed = s->rule.seed};
-    s->printer = (replay_printer){.json = args_has(a, "json"),
-                                  .each = s->chosen.ids.n || args_has(a, "follow")};
-    if (args_has(a, "report"))
-        open_page(s);
-    TRY(read_models(s, err));
-    if (args_has(a, "attest"))
-        TRY(open_attestation(s, err));
-    TRY(replay_feed_open(s->chosen.reader, &s->chosen.filter, s->rule, &s->feed, err));
-    if (s->part.count)
-        s->summary.shard = replay_feed_shard(s->feed, &s->part);
-    return OK;
-}
-
-static void close_session(session *s)
-{
-    attestation_close(s->attestation);
-    replay_page_free(s->page);
-    replay_printer_free(&s->printer);
-    replay_feed_close(s->feed);
-    path_list_free(&s->models);
-    selection_close(&s->chosen);
-    shard_free(&s->part);
-    json_decref(s->summary.shard);
-    buf_free(&s->summary.log.why);
-    buf_free(&s->excuse);
-}
-
-/* ---- Replaying ---- */
-
-/* Each receipt is verified as it is loaded, which cannot show that one is missing. A store is held
- * to its own keys here, so that the trust file may list other replicas' logs. */
-static status verify_whole_logs(session *s, diag *err)
-{
-    verify_options options = {.trust_file =
-                                  s->chosen.has_bundle ? args_text(s->args, "trust") : NULL,
-                              .threads = cpu_usable_cores()};
-    verdict *v;
-    TRY(verify_logs((const char *const *)s->chosen.paths.at, s->chosen.paths.n, &options, &v, err));
-    status found = verdict_status(v);
-    if (found == OK)
-        s->summary.log.value = VERDICT_PASS;
-    else
-        replay_verdict_set(&s->summary.log,
-                           found == ERR_CHECK_FAILED ? VERDICT_FAIL : VERDICT_UNCHECKED, "%s",
-                           v->findings.n ? v->findings.at[0].message : "no verdict");
-    verdict_free(v);
-    return OK;
-}
-
-static void on_result(void *user, const replay_result *r)
-{
-    session *s = user;
-    replay_standing standing = replay_standing_of(r);
-    replay_count(&s->summary.counts, r);
-    if (!s->excuse.n &&
-        (standing == REPLAY_UNCHECKED || (standing == REPLAY_EXEMPT && s->chosen.ids.n)))
-        terminal_text(&s->excuse, replay_first_reason(r), false);
-    if ((s->printer.each || s->printer.json || standing != REPLAY_MATCHED) && isatty(STDOUT_FILENO))
-        progress_clear(&s->bar);
-    replay_print_result(&s->printer, r);
-    fflush(stdout);
-    if (s->page)
-        replay_page_add(s->page, r);
-    if (s->attestation && s->attestation_error.code == OK)
-        attestation_add(s->attestation, r, &s->attestation_error);
-    size_t total = replay_feed_total(s->feed);
-    if (++s->results <= total)
-        progress_update(&s->bar, "replaying", PROGRESS_ITEMS, s->results, total);
-}
-
-static void attest(session *s)
-{
-    if (s->attestation && s->attestation_error.code == OK)
-        attestation_sign(s->attestation, &s->attestation_error);
-    s->attested_at = clock_seconds();
-}
-
-static status feed_all(session *s, replayer *r, diag *err)
-{
-    bool follows = args_has(s->args, "follow");
-    if (follows)
-        TRY(wakeup_start(err));
-    while (!stop_was_asked() && !ferror(stdout) && s->attestation_error.code == OK) {
-        bool ended;
-        TRY(replay_feed_next(s->feed, r, &ended, err));
-        if (ended && !follows)
-            break;
-        if (ended) {
-            replayer_drain(r);
-            wakeup_wait(-1, FOLLOW_POLL_MS);
-        }
-        if (follows && clock_seconds() - s->attested_at > FOLLOW_ATTEST_SECONDS)
-            attest(s);
-    }
-    return OK;
-}
-
-static status save_page(const session *s, diag *err)
+static status save_page(const display *d, diag *err)
 {
     buf html = {0};
-    replay_page_write(s->page, &s->summary, &html);
-    status saved = file_write(args_text(s->args, "report"), buf_span(&html), 0666, err);
+    replay_page_write(d->page, &d->session.summary, &html);
+    status saved = file_write(args_text(d->args, "report"), buf_span(&html), 0666, err);
     buf_free(&html);
     return saved;
 }
 
-static status conclude(const session *s, diag *err)
+static void show_result(void *user, const replay_result *r)
 {
-    const replay_counts *c = &s->summary.counts;
-    const replay_verdict *log = &s->summary.log;
-    size_t unchecked = s->chosen.ids.n ? replay_skipped(c) : c->unchecked;
-    if (log->value == VERDICT_FAIL)
-        return diag_set(err, ERR_CHECK_FAILED, "the log does not verify: %s", log->why.at);
-    if (c->mismatched)
-        return diag_set(err, ERR_CHECK_FAILED, "%zu of %zu receipts did not match", c->mismatched,
-                        s->results);
-    if (unchecked)
-        return diag_set(err, ERR_UNAVAILABLE, "%zu of %zu receipts could not be checked: %s",
-                        unchecked, s->results, buf_span(&s->excuse).at);
-    if (log->why.n)
-        return diag_set(err, ERR_UNAVAILABLE, "the log could not be verified: %s", log->why.at);
-    if (s->results + s->part.total == 0 && !args_has(s->args, "follow"))
-        return diag_set(err, ERR_UNAVAILABLE, "no receipt was selected, so nothing was replayed");
-    return OK;
+    display *d = user;
+    bool prints = d->printer.each || d->printer.json || replay_standing_of(r) != REPLAY_MATCHED;
+    if (prints && isatty(STDOUT_FILENO))
+        progress_clear(&d->bar);
+    replay_print_result(&d->printer, r);
+    fflush(stdout);
+    if (d->page)
+        replay_page_add(d->page, r);
+    size_t total = replay_feed_total(d->session.feed);
+    if (d->session.results <= total)
+        progress_update(&d->bar, "replaying", PROGRESS_ITEMS, d->session.results, total);
 }
 
-/* For --merge, which has no other way to know. */
-static void note_shard_ending(const session *s)
+static bool carries_on(void *user, bool idle)
 {
-    diag ending = {0};
-    int exit = status_exit_code(conclude(s, &ending));
-    json_object_set_new(s->summary.shard, "status", json_integer(exit));
-    json_object_set_new(s->summary.shard, "message", json_string(ending.message));
+    (void)user;
+    if (idle)
+        wakeup_wait(-1, FOLLOW_POLL_MS);
+    return !stop_was_asked() && !ferror(stdout);
 }
 
-static status replay_selection(session *s, diag *err)
+static status show_session(display *d, diag *err)
 {
-    if (s->part.index == 0 && !s->chosen.narrowed && !s->summary.sampled &&
-        !args_has(s->args, "follow"))
-        TRY(verify_whole_logs(s, err));
-    s->config.on_result = on_result;
-    s->config.user = s;
-    replayer *r = replayer_new(&s->config);
-    diag trouble = {0};
-    if (feed_all(s, r, err) != OK)
-        trouble = *err;
-    replayer_free(r);
-    progress_clear(&s->bar);
-    if (s->summary.shard)
-        note_shard_ending(s);
-    replay_print_summary(&s->printer, &s->summary);
-    attest(s);
-    if (trouble.code == OK)
-        trouble = s->attestation_error;
-    if (trouble.code == OK && s->page)
-        save_page(s, &trouble);
-
-    /* A mismatch outranks whatever else went wrong, which is still told. */
-    if (conclude(s, err) == OK)
-        *err = (diag){0};
-    if (trouble.code != OK && err->code == ERR_CHECK_FAILED)
-        fprintf(stderr, "verbatim: %s\n", trouble.message);
-    else if (trouble.code != OK)
-        *err = trouble;
-    return err->code;
+    replay_session *s = &d->session;
+    bool follows = args_has(d->args, "follow");
+    d->printer =
+        (replay_printer){.json = args_has(d->args, "json"), .each = s->chosen.ids.n || follows};
+    if (args_has(d->args, "report"))
+        open_page(d);
+    if (follows)
+        TRY(wakeup_start(err));
+    TRY(replay_session_run(s, err));
+    progress_clear(&d->bar);
+    replay_print_summary(&d->printer, &s->summary);
+    if (s->trouble.code == OK && d->page)
+        save_page(d, &s->trouble);
+    status ended = replay_session_conclude(s, err);
+    if (ended == ERR_CHECK_FAILED && s->trouble.code != OK) /* outranked, but still told */
+        fprintf(stderr, "verbatim: %s\n", s->trouble.message);
+    return ended;
 }
 
 static status replay(const args *a, diag *err)
@@ -336,11 +109,14 @@ static status replay(const args *a, diag *err)
         return diag_set(err, ERR_BAD_INPUT, "--merge takes no flag but --json");
     if (args_has(a, "merge"))
         return replay_merge(a->operands.at, a->operands.n, args_has(a, "json"), err);
-    session s = {.args = a};
-    status ended = open_session(&s, err);
+    display d = {.args = a};
+    replay_host host = {model_folder_from_name, show_result, carries_on, &d};
+    status ended = replay_session_open(a, &host, &d.session, err);
     if (ended == OK)
-        ended = replay_selection(&s, err);
-    close_session(&s);
+        ended = show_session(&d, err);
+    replay_page_free(d.page);
+    replay_printer_free(&d.printer);
+    replay_session_close(&d.session);
     return ended;
 }
 
@@ -360,7 +136,8 @@ const command replay_command = {
                 "verbatim replay --where case=4711 -m ./model\n"
                 "verbatim replay bundle/ --trust trust.jsonl\n"
                 "verbatim replay --follow --sample 2% --attest",
-    .flags = {replay_flags, selection_flags, stores_flags, trust_flags, shard_flags, engine_flags},
+    .flags = {replay_session_flags, replay_flags, selection_flags, stores_flags, trust_flags,
+              shard_flags, engine_flags},
     .max_operands = -1,
     .run = replay,
 };

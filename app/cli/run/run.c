@@ -3,11 +3,12 @@
 #include <stdio.h>
 
 #include "app/cli/command.h"
-#include "app/cli/engine_flags.h"
-#include "app/cli/pipeline_flags.h"
-#include "app/cli/selection.h"
+#include "app/cli/progress.h"
 #include "app/cli/wakeup.h"
 #include "base/json_write.h"
+#include "pipeline/options/engine_flags.h"
+#include "pipeline/options/pipeline_flags.h"
+#include "pipeline/options/selection.h"
 
 static const flag run_flags[] = {
     {.name = "input",
@@ -94,7 +95,7 @@ static status run(const args *a, diag *err)
     buf body = {0};
     status s = args_has(a, "input") ? open_input(a, &input, err) : turn_body(a, &body, err);
     if (s == OK)
-        s = pipeline_from_args(a, (pipeline_config){0}, true, &p, err);
+        s = pipeline_from_args(a, (pipeline_config){0}, model_folder_from_name, &p, err);
     if (s == OK)
         s = answer(a, p, input, buf_span(&body), err);
     pipeline_close(p);

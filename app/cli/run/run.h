@@ -1,8 +1,8 @@
 /* The two forms of `run`. Each needs wakeup_start, and returns with nothing in flight. */
 #pragma once
 
-#include "app/cli/flags.h"
 #include "app/cli/json_lines.h"
+#include "pipeline/options/flags.h"
 #include "pipeline/run/pipeline.h"
 
 /* The flags that make one chat turn. */

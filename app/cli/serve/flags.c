@@ -1,5 +1,7 @@
 #include "app/cli/serve/flags.h"
 
+#include "pipeline/options/pipeline_flags.h"
+
 static const double LEAST_SECONDS = 0.01, MOST_SECONDS = 30 * 24 * 3600;
 enum { MOST_REQUESTS = 1 << 20 };
 
@@ -11,9 +13,6 @@ const flag serve_flags[] = {
      .help = "one NAME KEY or NAME sha256:HEX a line; read again on SIGHUP"},
     {.name = "allow-remote-without-keys",
      .help = "let anyone who can reach a --host other than loopback use the server"},
-    {.name = "served-model-name",
-     .value = "NAME",
-     .help = "the model's name in the API (default: its hub name, or its folder's)"},
     {.name = "checkpoint-dir",
      .value = "DIR",
      .help = "drop the log's checkpoints there, each as a new file"},
@@ -24,10 +23,6 @@ const flag serve_flags[] = {
 };
 
 const flag serve_limit_flags[] = {
-    {.name = "max-model-len",
-     .value = "N",
-     .help = "tokens in a prompt and its output (default: the model's, if the KV cache holds it)"},
-    {.name = "max-tokens", .value = "N", .help = "a ceiling on each choice (default: none)"},
     {.name = "max-body-bytes", .value = "N", .help = "of a request (default, and at most: 32 MiB)"},
     {.name = "max-held-bytes",
      .value = "N",
@@ -82,15 +77,11 @@ status serve_settings_from_args(const args *a, serve_settings *out, diag *err)
     *out = (serve_settings){.host = args_has(a, "host") ? args_text(a, "host") : "127.0.0.1",
                             .port = 8000,
                             .checkpoint_folder = args_text(a, "checkpoint-dir"),
-                            .checkpoint_seconds = 10,
-                            .pipeline = {.model_name = args_text(a, "served-model-name")}};
-    if (out->pipeline.model_name && !*out->pipeline.model_name)
-        return diag_set(err, ERR_BAD_INPUT, "--served-model-name is empty");
+                            .checkpoint_seconds = 10};
     if (args_has(a, "checkpoint-every") && !out->checkpoint_folder)
         return diag_set(err, ERR_BAD_INPUT, "--checkpoint-every needs --checkpoint-dir");
     TRY(args_int(a, "port", 0, UINT16_MAX, &out->port, err));
     TRY(read_seconds(a, "checkpoint-every", &out->checkpoint_seconds, err));
-    TRY(args_int(a, "max-model-len", 1, INT32_MAX, &out->pipeline.engine.max_context, err));
-    TRY(args_int(a, "max-tokens", 1, INT32_MAX, &out->pipeline.max_tokens, err));
+    TRY(serving_from_args(a, &out->pipeline, err));
     return read_limits(a, &out->limits, err);
 }

@@ -1,8 +1,8 @@
 /* The flags of `serve`, and the settings that they give. */
 #pragma once
 
-#include "app/cli/flags.h"
 #include "app/server/server.h"
+#include "pipeline/options/flags.h"
 
 extern const flag serve_flags[], serve_limit_flags[];
 

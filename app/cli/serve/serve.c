@@ -7,14 +7,15 @@
 #include <unistd.h>
 
 #include "app/cli/command.h"
-#include "app/cli/engine_flags.h"
-#include "app/cli/pipeline_flags.h"
-#include "app/cli/selection.h"
+#include "app/cli/progress.h"
 #include "app/cli/serve/flags.h"
 #include "app/cli/wakeup.h"
 #include "app/server/checkpoint_drop.h"
 #include "app/server/http/address.h"
 #include "base/clock.h"
+#include "pipeline/options/engine_flags.h"
+#include "pipeline/options/pipeline_flags.h"
+#include "pipeline/options/selection.h"
 
 enum {
     POLL_MS = 200,
@@ -96,7 +97,8 @@ static status open_service(const args *a, service *v, diag *err)
     if (args_has(a, "api-keys"))
         TRY(api_keys_open(args_text(a, "api-keys"), &v->parts.keys, err));
     TRY(bind_address(a, v, err));
-    TRY(pipeline_from_args(a, v->settings.pipeline, true, &v->parts.pipeline, err));
+    TRY(pipeline_from_args(a, v->settings.pipeline, model_folder_from_name, &v->parts.pipeline,
+                           err));
     TRY(drop_checkpoint(v, err));
     TRY(journal_open(&v->parts.journal, err));
     TRY(watch_policies(a, v, err));
@@ -169,7 +171,7 @@ const command serve_command = {
     .examples = "verbatim serve -m HuggingFaceTB/SmolLM2-135M-Instruct\n"
                 "verbatim serve -m ./model --policies policies/example.json --api-keys keys.txt "
                 "--host 0.0.0.0",
-    .flags = {model_flags, serve_flags, serve_limit_flags, store_flags, recorder_flags,
-              arithmetic_flags, engine_flags},
+    .flags = {model_flags, serve_flags, serving_flags, serve_limit_flags, store_flags,
+              recorder_flags, arithmetic_flags, engine_flags},
     .run = serve,
 };

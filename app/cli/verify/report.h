@@ -1,11 +1,10 @@
-/* A verdict, written for a terminal, a program or a printed page. Each appends to `out`. */
+/* A verdict, written for a terminal or a printed page. Each appends to `out`. */
 #pragma once
 
 #include "app/report/table.h"
 #include "audit/verify/verdict.h"
 
 void verdict_write_text(const verdict *v, buf *out);
-void verdict_write_json(const verdict *v, buf *out);
 
 /* `inputs` is a table of two columns that says what was checked, and against what. `receipts` may
  * be empty. */

@@ -2,71 +2,63 @@
 
 #include "app/cli/command.h"
 #include "app/cli/log/columns.h"
-#include "app/cli/selection.h"
 #include "app/cli/verify/report.h"
-#include "audit/verify/verify.h"
-#include "base/device/cpu.h"
 #include "base/file.h"
-#include "base/pool.h"
-#include "pipeline/api/output.h"
+#include "pipeline/run/verification.h"
 
 enum { SAVED_FILE_MAX_BYTES = 1 << 30, REPORT_MAX_RECEIPTS = 100 };
-
-typedef struct {
-    verify_options options;
-    path_list paths; /* stores and bundles; empty for a response */
-    verdict *verdict;
-    table inputs; /* for the report */
-} verification;
-
-static void note_input(verification *v, const char *what, const char *value)
-{
-    if (value) {
-        table_add(&v->inputs, what);
-        table_add(&v->inputs, value);
-    }
-}
 
 static status check_saved_response(const args *a, verification *v, diag *err)
 {
     const char *path = a->operands.at[0], *request_path = args_text(a, "request");
     buf text = {0}, request = {0};
-    saved_response saved = {0};
     status s = file_read(path, SAVED_FILE_MAX_BYTES, &text, err);
-    if (s == OK && (s = saved_response_read(buf_span(&text), &saved, err)) != OK)
-        diag_prefix(err, "%s", path);
     if (s == OK && request_path)
         s = file_read(request_path, SAVED_FILE_MAX_BYTES, &request, err);
     span body = buf_span(&request);
-    response_claim claim = {saved.id, saved.audit, buf_span(&saved.output),
-                            request_path ? &body : NULL};
     if (s == OK)
-        s = verify_response(&claim, &v->options, &v->verdict, err);
-    if (s == ERR_CHECK_FAILED) { /* it has a form that no signed response has */
-        verdict_take(v->verdict = verdict_new(), CHECK_CONTENT, s, err);
-        verdict_skip_all(v->verdict, "the response could not be read");
-        s = OK;
-    }
-    note_input(v, "Response", path);
-    note_input(v, "Receipt", saved.id);
-    note_input(v, "Request", request_path);
-    saved_response_free(&saved);
+        s = verification_check_response(v, path, buf_span(&text), request_path ? &body : NULL, err);
     buf_free(&text);
     buf_free(&request);
     return s;
 }
 
-static status check_logs(const args *a, verification *v, diag *err)
+static bool names_response(const args *a)
 {
+    return a->operands.n == 1 && !is_folder(a->operands.at[0]);
+}
+
+static status check_operands(const args *a, verification *v, diag *err)
+{
+    TRY(verification_open(a, v, err));
+    if (names_response(a))
+        return check_saved_response(a, v, err);
     if (args_has(a, "request"))
         return diag_set(err, ERR_BAD_INPUT, "--request goes with a saved response");
-    for (size_t i = 0; i < a->operands.n; i++)
-        vec_push(&v->paths, str_copy(a->operands.at[i]));
-    if (v->paths.n == 0)
-        TRY(store_paths_from_args(a, &v->paths, err));
+    return verification_check_logs(v, a, err);
+}
+
+static void note_input(table *inputs, const char *what, const char *value)
+{
+    if (value) {
+        table_add(inputs, what);
+        table_add(inputs, value);
+    }
+}
+
+static table list_inputs(const args *a, const verification *v)
+{
+    static const column columns[] = {{.title = ""}, {.title = ""}, {0}};
+    table inputs = {.columns = columns};
+    note_input(&inputs, "Response", names_response(a) ? a->operands.at[0] : NULL);
+    note_input(&inputs, "Receipt", v->receipt_id);
+    note_input(&inputs, "Request", args_text(a, "request"));
     for (size_t i = 0; i < v->paths.n; i++)
-        note_input(v, "Checked", v->paths.at[i]);
-    return verify_logs((const char *const *)v->paths.at, v->paths.n, &v->options, &v->verdict, err);
+        note_input(&inputs, "Checked", v->paths.at[i]);
+    note_input(&inputs, "Trust file", v->options.trust_file);
+    for (size_t i = 0; i < v->checkpoints.n; i++)
+        note_input(&inputs, "Checkpoint", v->checkpoints.at[i]);
+    return inputs;
 }
 
 /* Only receipts that verified are listed, since the page lends them its authority. */
@@ -87,60 +79,50 @@ static void list_receipts(const verification *v, table *rows)
     audit_reader_free(reader);
 }
 
-static status write_report(verification *v, const char *path, diag *err)
+static status write_report(const args *a, const verification *v, diag *err)
 {
-    note_input(v, "Trust file", v->options.trust_file);
-    for (size_t i = 0; i < v->options.n_checkpoints; i++)
-        note_input(v, "Checkpoint", v->options.checkpoint_files[i]);
-    table receipts = {.columns = brief_columns};
+    table inputs = list_inputs(a, v), receipts = {.columns = brief_columns};
     buf page = {0};
     list_receipts(v, &receipts);
-    verdict_write_html(v->verdict, &v->inputs, &receipts, &page);
-    status s = file_write(path, buf_span(&page), 0666, err);
+    verdict_write_html(v->verdict, &inputs, &receipts, &page);
+    status s = file_write(args_text(a, "report"), buf_span(&page), 0666, err);
+    table_clear(&inputs);
     table_clear(&receipts);
     buf_free(&page);
     return s;
 }
 
-static status check_and_report(const args *a, verification *v, diag *err)
+static status report(const args *a, const verification *v, diag *err)
 {
-    TRY(args_int(a, "threads", 1, POOL_MAX_THREADS, &v->options.threads, err));
-    bool is_response = a->operands.n == 1 && !is_folder(a->operands.at[0]);
-    TRY((is_response ? check_saved_response : check_logs)(a, v, err));
     buf out = {0};
-    (args_has(a, "json") ? verdict_write_json : verdict_write_text)(v->verdict, &out);
+    if (args_has(a, "json")) {
+        verdict_write_json(v->verdict, &out);
+        buf_add_char(&out, '\n');
+    } else {
+        verdict_write_text(v->verdict, &out);
+    }
     fputs(out.at, stdout);
     buf_free(&out);
     status found = verdict_status(v->verdict);
     err->message[0] = '\0';
-    status written = args_has(a, "report") ? write_report(v, args_text(a, "report"), err) : OK;
+    status written = args_has(a, "report") ? write_report(a, v, err) : OK;
     return found != OK ? found : written;
 }
 
 static status run_verify(const args *a, diag *err)
 {
-    static const column input_columns[] = {{.title = ""}, {.title = ""}, {0}};
-    VEC(const char *) checkpoints = {0};
-    for (const char *path; (path = args_nth(a, "checkpoint", checkpoints.n));)
-        vec_push(&checkpoints, path);
-    verification v = {
-        .options = {args_text(a, "trust"), checkpoints.at, checkpoints.n, cpu_usable_cores()},
-        .inputs = {.columns = input_columns}};
-    status s = check_and_report(a, &v, err);
-    verdict_free(v.verdict);
-    path_list_free(&v.paths);
-    table_clear(&v.inputs);
-    vec_free(&checkpoints);
+    verification v;
+    status s = check_operands(a, &v, err);
+    if (s == OK)
+        s = report(a, &v, err);
+    verification_close(&v);
     return s;
 }
 
 static const flag verify_flags[] = {
-    {"checkpoint", "FILE", .repeats = true,
-     .help = "a checkpoint kept elsewhere, which the log must extend; may be repeated"},
     {"request", "FILE", .help = "the body that a saved response answers, byte for byte"},
     {"report", "FILE", .help = "also write the verdict as one HTML page"},
     {"json", .help = "print the verdict as JSON"},
-    {"threads", "N", .help = "threads that check a store's records (default: every core)"},
     {0},
 };
 
@@ -157,7 +139,7 @@ const command verify_command = {
                 "verbatim verify --store a --store b --trust trust.jsonl --checkpoint january\n"
                 "verbatim verify case-4711 --trust trust.jsonl --report case-4711.html\n"
                 "verbatim verify response.json --trust trust.jsonl --request request.json",
-    .flags = {stores_flags, trust_flags, verify_flags},
+    .flags = {stores_flags, trust_flags, verification_flags, verify_flags},
     .max_operands = -1,
     .run = run_verify,
 };

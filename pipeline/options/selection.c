@@ -1,4 +1,4 @@
-#include "app/cli/selection.h"
+#include "pipeline/options/selection.h"
 
 #include <ctype.h>
 #include <time.h>

@@ -1,13 +1,23 @@
-#include "app/cli/flags.h"
+#include "pipeline/options/flags.h"
 
 #include "base/number.h"
 
-static const flag *find_flag(const flag *const *lists, span word)
+const flag *flag_named(const flag *const *lists, span name)
 {
     for (size_t i = 0; i < MAX_FLAG_LISTS && lists[i]; i++)
         for (const flag *f = lists[i]; f->name; f++)
-            if (word.at[1] == '-' ? span_is((span){word.at + 2, word.n - 2}, f->name)
-                                  : word.n == 2 && word.at[1] == f->letter)
+            if (span_is(name, f->name))
+                return f;
+    return NULL;
+}
+
+static const flag *find_flag(const flag *const *lists, span word)
+{
+    if (word.at[1] == '-')
+        return flag_named(lists, (span){word.at + 2, word.n - 2});
+    for (size_t i = 0; word.n == 2 && i < MAX_FLAG_LISTS && lists[i]; i++)
+        for (const flag *f = lists[i]; f->name; f++)
+            if (word.at[1] == f->letter)
                 return f;
     return NULL;
 }

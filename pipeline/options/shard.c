@@ -1,4 +1,4 @@
-#include "app/cli/shard.h"
+#include "pipeline/options/shard.h"
 
 #include "base/number.h"
 

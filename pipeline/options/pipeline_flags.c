@@ -1,8 +1,7 @@
-#include "app/cli/pipeline_flags.h"
+#include "pipeline/options/pipeline_flags.h"
 
-#include "app/cli/engine_flags.h"
-#include "app/cli/progress.h"
-#include "app/cli/selection.h"
+#include "pipeline/options/engine_flags.h"
+#include "pipeline/options/selection.h"
 
 const flag model_flags[] = {
     {.name = "model",
@@ -23,6 +22,17 @@ const flag recorder_flags[] = {
     {.name = "container-digest",
      .value = "DIGEST",
      .help = "this container's image, for receipts (default: $VERBATIM_CONTAINER_DIGEST)"},
+    {0},
+};
+
+const flag serving_flags[] = {
+    {.name = "served-model-name",
+     .value = "NAME",
+     .help = "the model's name in the API (default: its hub name, or its folder's)"},
+    {.name = "max-model-len",
+     .value = "N",
+     .help = "tokens in a prompt and its output (default: the model's, if the KV cache holds it)"},
+    {.name = "max-tokens", .value = "N", .help = "a ceiling on each choice (default: none)"},
     {0},
 };
 
@@ -56,13 +66,13 @@ status container_from_args(const args *a, container_image *out, diag *err)
     return OK;
 }
 
-status model_folder_from_name(const char *name, char **folder, diag *err)
+status serving_from_args(const args *a, pipeline_config *config, diag *err)
 {
-    progress bar = {0};
-    hub_progress downloads = progress_of_hub(&bar);
-    status s = hub_resolve(name, &downloads, folder, err);
-    progress_clear(&bar);
-    return s;
+    config->model_name = args_text(a, "served-model-name");
+    if (config->model_name && !*config->model_name)
+        return diag_set(err, ERR_BAD_INPUT, "--served-model-name is empty");
+    TRY(args_int(a, "max-model-len", 1, INT32_MAX, &config->engine.max_context, err));
+    return args_int(a, "max-tokens", 1, INT32_MAX, &config->max_tokens, err);
 }
 
 static status read_flags(const args *a, pipeline_config *config, diag *err)
@@ -78,20 +88,20 @@ static status read_flags(const args *a, pipeline_config *config, diag *err)
     return policies ? policy_file_read(policies, &config->policies, err) : OK;
 }
 
-status pipeline_from_args(const args *a, pipeline_config config, bool recorded, pipeline **out,
-                          diag *err)
+status pipeline_from_args(const args *a, pipeline_config config, model_resolver *resolve,
+                          pipeline **out, diag *err)
 {
     char *folder = NULL, *store = NULL;
     *out = NULL;
     status s = read_flags(a, &config, err);
-    if (s == OK && recorded)
+    if (s == OK)
         s = store_folder_from_args(a, &store, err);
     if (s == OK)
-        s = model_folder_from_name(args_text(a, "model"), &folder, err);
+        s = resolve(args_text(a, "model"), &folder, err);
     if (s == OK) {
         config.model_folder = folder;
         config.store = store;
-        config.model_archive = recorded ? model_archive_from_args(a) : NULL;
+        config.model_archive = model_archive_from_args(a);
         s = pipeline_open(&config, out, err);
     }
     policy_file_release(config.policies);

@@ -2,7 +2,7 @@
  * fixed size, and grouped by model and profile within each, so that engines are seldom reopened. */
 #pragma once
 
-#include "app/cli/shard.h"
+#include "pipeline/options/shard.h"
 #include "pipeline/run/replay.h"
 
 /* All zeros takes every receipt. */

@@ -1,4 +1,4 @@
-#include "app/cli/replay/feed.h"
+#include "pipeline/run/replay_feed.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -4,11 +4,11 @@
  * was dealt, so that merging can show that every case was done exactly once. */
 #pragma once
 
-#include "app/cli/flags.h"
 #include "base/hash.h"
 #include "base/json_read.h"
+#include "pipeline/options/flags.h"
 
-enum { SHARD_MAX_COUNT = 4096, SHARD_MAX_REPORT_BYTES = 1 << 30 };
+enum { SHARD_MAX_COUNT = 4096 };
 
 extern const flag shard_flags[]; /* --shard */
 
@@ -32,9 +32,3 @@ json_t *shard_describe(const shard *s, digest work, json_t *names);
 
 /* A row's `custom_id` and `policy`, or else its `id`; NULL if it has neither. */
 json_t *shard_row_name(const json_t *row);
-
-/* Reads the shards' reports into the array *parts, by index, and gives the rows of their member
- * `key` in the order of the whole list. A shard or a case that is missing or repeated is
- * ERR_CHECK_FAILED, and so are shards of different work. The caller owns both, in any event. */
-status shard_merge(const char *const *paths, size_t n, const char *key, json_t **parts,
-                   json_t **rows, diag *err);

@@ -1,4 +1,5 @@
-/* A command line, parsed against the flags that its command declares. */
+/* Options, parsed against the flags that a command declares. They come from a command line here,
+ * and from a library call in json_options.h; all that reads them is shared. */
 #pragma once
 
 #include <stdint.h>
@@ -15,7 +16,10 @@ typedef struct {
     bool repeats; /* it may be given more than once */
 } flag;
 
-enum { MAX_FLAG_LISTS = 8 };
+enum { MAX_FLAG_LISTS = 10 };
+
+/* The flag of that name in any of MAX_FLAG_LISTS lists, or NULL. */
+const flag *flag_named(const flag *const *lists, span name);
 
 typedef struct {
     const flag *flag;

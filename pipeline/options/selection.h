@@ -1,8 +1,8 @@
 /* The one way in which commands name stores and bundles, and choose receipts in them. */
 #pragma once
 
-#include "app/cli/flags.h"
 #include "audit/verify/reader.h"
+#include "pipeline/options/flags.h"
 
 /* A command takes one of the first two: --store once, to write; or several times, to read. */
 extern const flag store_flags[];

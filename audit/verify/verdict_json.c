@@ -1,0 +1,64 @@
+/* A verdict, for a program to read (docs/auditing.md). */
+#include "audit/verify/verdict.h"
+#include "base/json_write.h"
+
+static void write_logs_json(const verdict *v, buf *out)
+{
+    jw_array(out, "logs");
+    for (size_t i = 0; i < v->logs.n; i++) {
+        const log_summary *log = &v->logs.at[i];
+        jw_object(out, NULL);
+        jw_text(out, "origin", log->identity.origin);
+        jw_text(out, "source", log->source);
+        jw_text(out, "key", log->identity.key.id[0] ? log->identity.key.id : NULL);
+        jw_bool(out, "retired", log->retired);
+        jw_int(out, "size", (int64_t)log->head.size);
+        jw_text(out, "root", digest_hex(log->head.root).text);
+        if (log->has_held)
+            jw_int(out, "records_after_checkpoint", (int64_t)(log->head.size - log->held_size));
+        jw_object_end(out);
+    }
+    jw_array_end(out);
+}
+
+void verdict_write_json(const verdict *v, buf *out)
+{
+    jw_object(out, NULL);
+    jw_bool(out, "ok", verdict_status(v) == OK);
+    jw_object(out, "checks");
+    for (check c = 0; c < N_CHECKS; c++)
+        jw_text(out, check_names[c], check_state_names[v->checks[c].state]);
+    jw_object_end(out);
+    jw_object(out, "why_unchecked");
+    for (check c = 0; c < N_CHECKS; c++)
+        if (v->checks[c].state == CHECK_UNCHECKED && !v->checks[c].n_findings)
+            jw_text(out, check_names[c], v->checks[c].why_unchecked);
+    jw_object_end(out);
+    jw_array(out, "findings");
+    for (size_t i = 0; i < v->findings.n; i++) {
+        const finding *f = &v->findings.at[i];
+        jw_object(out, NULL);
+        jw_text(out, "check", check_names[f->check]);
+        jw_text(out, "result", check_state_names[f->failed ? CHECK_FAILED : CHECK_UNCHECKED]);
+        jw_text(out, "message", f->message);
+        jw_object_end(out);
+    }
+    jw_array_end(out);
+    jw_array(out, "not_covered");
+    for (size_t i = 0; i < v->not_covered.n; i++)
+        jw_text(out, NULL, v->not_covered.at[i]);
+    jw_array_end(out);
+    jw_int(out, "records", (int64_t)v->records);
+    jw_int(out, "receipts", (int64_t)v->receipts);
+    jw_int(out, "open_requests", (int64_t)v->open_requests);
+    jw_object(out, "content");
+    jw_int(out, "present", (int64_t)v->present);
+    jw_int(out, "erased", (int64_t)v->erased);
+    jw_int(out, "damaged", (int64_t)v->damaged);
+    jw_object_end(out);
+    jw_value(out, "statuses", v->statuses);
+    jw_value(out, "policies", v->policies);
+    jw_value(out, "models", v->models);
+    write_logs_json(v, out);
+    jw_object_end(out);
+}

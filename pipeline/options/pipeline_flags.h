@@ -1,0 +1,31 @@
+/* The flags that open a pipeline, shared by every command that answers requests. */
+#pragma once
+
+#include "pipeline/options/flags.h"
+#include "pipeline/run/pipeline.h"
+
+/* --model and --policies. */
+extern const flag model_flags[];
+/* --signing-key, --model-archive and --container-digest; they go with selection.h's store_flags. */
+extern const flag recorder_flags[];
+
+/* --served-model-name, --max-model-len and --max-tokens, for what answers other programs. */
+extern const flag serving_flags[];
+
+/* Sets what `serving_flags` name in `config`, which then borrows from `a`. */
+status serving_from_args(const args *a, pipeline_config *config, diag *err);
+
+/* Gives the folder of a model that the user named, which the caller frees. It may download. */
+typedef status model_resolver(const char *name, char **folder, diag *err);
+
+/* Opens a pipeline from the model's, the store's, the recorder's and the engine's flags. `config`
+ * brings what serving_from_args sets. Bad flags and a bad policy file are reported before any
+ * loading. */
+status pipeline_from_args(const args *a, pipeline_config config, model_resolver *resolve,
+                          pipeline **out, diag *err);
+
+/* --container-digest, else VERBATIM_CONTAINER_DIGEST. The result borrows from `a`. */
+status container_from_args(const args *a, container_image *out, diag *err);
+
+/* --model-archive, else VERBATIM_MODEL_ARCHIVE, else NULL. */
+const char *model_archive_from_args(const args *a);

@@ -1,23 +1,13 @@
 /* The run, which is the same for both transports; and the local transport. */
 #include "app/eval/client.h"
 
-#include <time.h>
-
 #include "app/eval/client_state.h"
 #include "base/clock.h"
-#include "pipeline/api/error.h"
-
-/* A signal handler cannot wake a waiting thread, so a run looks for client_cancel this often. */
-static const double POLL_SECONDS = 0.1;
 
 client *client_new(void)
 {
     client *c = mem_new(1, sizeof *c);
-    pthread_condattr_t steady;
-    pthread_condattr_init(&steady);
-    pthread_condattr_setclock(&steady, CLOCK_MONOTONIC);
-    pthread_cond_init(&c->has_landed, &steady);
-    pthread_condattr_destroy(&steady);
+    pthread_cond_init(&c->has_landed, NULL);
     pthread_cond_init(&c->has_unsent, NULL);
     pthread_mutex_init(&c->lock, NULL);
     STAILQ_INIT(&c->landed);
@@ -50,18 +40,6 @@ const char *client_model_name(const client *c)
     return c->model_name;
 }
 
-bool client_stats(const client *c, engine_stats *out)
-{
-    if (c->pipeline)
-        *out = engine_get_stats(pipeline_model(c->pipeline)->engine);
-    return c->pipeline != NULL;
-}
-
-void client_cancel(client *c)
-{
-    c->cancelled = true;
-}
-
 void flight_land(flight *f)
 {
     client *c = f->client;
@@ -74,37 +52,23 @@ void flight_land(flight *f)
 
 /* ---- The local transport ---- */
 
-static void on_events(void *user, span events)
-{
-    flight *f = user;
-    buf_add_span(&f->reply.body, events);
-}
-
 static void on_done(void *user, const pipeline_result *result)
 {
     flight *f = user;
     buf_add_span(&f->reply.body, result->body);
-    f->reply.http_status = result->error ? api_error_from(result->error).http_status : 200;
     if (result->error)
         f->reply.error = *result->error;
-    if (result->outcome)
-        f->reply.first_token_at = result->outcome->first_token_at;
     flight_land(f);
 }
 
 static void local_send(flight *f)
 {
-    pipeline_input input = {
-        .body = f->request->body, .endpoint = f->request->endpoint, .context = f->request->context};
+    pipeline_input input = {.body = f->request->body, .endpoint = f->request->endpoint};
     pipeline_request *r;
-    if (pipeline_prepare(f->client->pipeline, &input, &r, &f->reply.error) == OK) {
-        pipeline_submit(r, &(pipeline_listener){on_events, on_done, f});
-    } else {
-        api_error e = api_error_from(&f->reply.error);
-        api_error_write(&f->reply.body, &e, NULL);
-        f->reply.http_status = e.http_status;
+    if (pipeline_prepare(f->client->pipeline, &input, &r, &f->reply.error) == OK)
+        pipeline_submit(r, &(pipeline_listener){.on_done = on_done, .user = f});
+    else
         flight_land(f);
-    }
     pipeline_request_release(r);
 }
 
@@ -115,7 +79,6 @@ typedef struct {
     const client_request *requests;
     const client_plan *plan;
     size_t n, sent, in_flight;
-    double began;
 } run;
 
 static bool has_more(const run *r)
@@ -123,19 +86,9 @@ static bool has_more(const run *r)
     return r->sent < r->n && !(r->plan->enough && *r->plan->enough);
 }
 
-static bool has_room(const run *r)
+static status send_more(run *r, diag *err)
 {
-    return has_more(r) && r->in_flight < r->plan->load;
-}
-
-static double seconds_to_next(const run *r)
-{
-    return r->began + r->requests[r->sent].not_before - clock_seconds();
-}
-
-static status send_due(run *r, diag *err)
-{
-    for (; has_room(r) && seconds_to_next(r) <= 0; r->sent++, r->in_flight++) {
+    for (; has_more(r) && r->in_flight < r->plan->load; r->sent++, r->in_flight++) {
         flight *f = mem_new(1, sizeof *f);
         *f = (flight){.client = r->client,
                       .request = &r->requests[r->sent],
@@ -150,28 +103,19 @@ static status send_due(run *r, diag *err)
     return OK;
 }
 
-/* NULL if none lands in time. */
-static flight *wait_for_landing(client *c, double seconds)
+static flight *wait_for_landing(client *c)
 {
-    struct timespec until;
-    clock_gettime(CLOCK_MONOTONIC, &until);
-    long nanoseconds = until.tv_nsec + (long)(MAX(seconds, 0) * 1e9);
-    until = (struct timespec){until.tv_sec + nanoseconds / 1000000000, nanoseconds % 1000000000};
-
     pthread_mutex_lock(&c->lock);
-    if (STAILQ_EMPTY(&c->landed))
-        pthread_cond_timedwait(&c->has_landed, &c->lock, &until);
+    while (STAILQ_EMPTY(&c->landed))
+        pthread_cond_wait(&c->has_landed, &c->lock);
     flight *f = STAILQ_FIRST(&c->landed);
-    if (f)
-        STAILQ_REMOVE_HEAD(&c->landed, queue);
+    STAILQ_REMOVE_HEAD(&c->landed, queue);
     pthread_mutex_unlock(&c->lock);
     return f;
 }
 
 static void retire(run *r, flight *f)
 {
-    if (!f)
-        return;
     r->in_flight--;
     buf_free(&f->reply.body);
     free(f);
@@ -186,19 +130,14 @@ static void hold_engine(const client *c, bool held)
 static status drive(run *r, diag *err)
 {
     hold_engine(r->client, true);
-    status s = send_due(r, err);
+    status s = send_more(r, err);
     hold_engine(r->client, false);
-    while (s == OK && (r->in_flight || has_more(r))) {
-        if (r->client->cancelled)
-            return diag_set(err, ERR_UNAVAILABLE, "stopped after %zu of %zu requests",
-                            r->sent - r->in_flight, r->n);
-        double wait = has_room(r) ? MIN(seconds_to_next(r), POLL_SECONDS) : POLL_SECONDS;
-        flight *f = wait_for_landing(r->client, wait);
-        if (f)
-            s = r->plan->on_reply(r->plan->user, &f->reply, err);
+    while (s == OK && r->in_flight) {
+        flight *f = wait_for_landing(r->client);
+        s = r->plan->on_reply(r->plan->user, &f->reply, err);
         retire(r, f);
         if (s == OK)
-            s = send_due(r, err);
+            s = send_more(r, err);
     }
     return s;
 }
@@ -209,14 +148,14 @@ status client_run(client *c, const client_request *requests, size_t n, const cli
     if (plan->load < 1 || plan->load > CLIENT_MAX_LOAD)
         return diag_set(err, ERR_BAD_INPUT, "a load of %zu requests is not from 1 to %d",
                         plan->load, CLIENT_MAX_LOAD);
-    run r = {.client = c, .requests = requests, .plan = plan, .n = n, .began = clock_seconds()};
+    run r = {.client = c, .requests = requests, .plan = plan, .n = n};
     status s = drive(&r, err);
 
     c->ending = true;
     if (r.in_flight && c->pipeline)
         pipeline_cancel_all(c->pipeline);
     while (r.in_flight)
-        retire(&r, wait_for_landing(c, POLL_SECONDS));
+        retire(&r, wait_for_landing(c));
     c->ending = false;
     return s;
 }

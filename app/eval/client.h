@@ -1,5 +1,5 @@
 /* One client for a local engine or a URL: request bodies in, response bodies and timings out, with
- * a bound on how many are in flight. One thread at a time may call, except where noted. */
+ * a bound on how many are in flight. One thread at a time may call. */
 #pragma once
 
 #include "pipeline/run/pipeline.h"
@@ -20,24 +20,17 @@ void client_free(client *c);
 /* What a body's `model` should say. Bodies are sent as they are given. */
 const char *client_model_name(const client *c);
 
-/* The local engine's counters, since it opened. False for a URL. */
-bool client_stats(const client *c, engine_stats *out);
-
-/* Borrowed until client_run returns. */
+/* Borrowed until client_run returns. The body must not ask for a stream. */
 typedef struct {
     span body;
     api_endpoint endpoint;
-    const request_context *context; /* fixes a local request's seed, date and policy; or NULL */
-    double not_before;              /* seconds into the run; requests start in the order given */
 } client_request;
 
 typedef struct {
-    size_t index;    /* of the request */
-    diag error;      /* its code is OK if the request was answered; ERR_BAD_INPUT if refused */
-    int http_status; /* 0 if no response came */
-    buf body;        /* the response, or the server's error; events, if the body asks to stream */
-    /* clock_seconds. From a URL, only a stream has a `first_token_at`; otherwise it is 0. */
-    double sent_at, first_token_at, ended_at;
+    size_t index; /* of the request */
+    diag error;   /* its code is OK if the request was answered; ERR_BAD_INPUT if refused */
+    buf body;     /* the response */
+    double sent_at, ended_at; /* clock_seconds */
 } client_reply;
 
 typedef struct {
@@ -52,12 +45,8 @@ typedef struct {
     const bool *enough;
 } client_plan;
 
-/* Sends requests[n], each as soon as there is room, and returns when none is in flight. A request
- * that fails is a reply with an error, and is not tried again. Locally, the requests that start
- * the run reach the engine together. */
+/* Sends requests[n] in order, each as soon as there is room, and returns when none is in flight. A
+ * request that fails is a reply with an error, and is not tried again. Locally, the requests that
+ * start the run reach the engine together. */
 status client_run(client *c, const client_request *requests, size_t n, const client_plan *plan,
                   diag *err);
-
-/* Makes the run under way, and every later one, cancel what is in flight and fail with
- * ERR_UNAVAILABLE. Any thread may call, and so may a signal handler. */
-void client_cancel(client *c);

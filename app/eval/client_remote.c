@@ -3,6 +3,7 @@
 
 #include "app/eval/client_state.h"
 #include "base/clock.h"
+#include "base/env.h"
 #include "base/http/client.h"
 #include "base/json_read.h"
 
@@ -51,19 +52,6 @@ static const char *path_for(const client_request *r)
     return chat ? "chat/completions" : "completions";
 }
 
-static status take_bytes(void *user, const http_response *response, span bytes, diag *err)
-{
-    flight *f = user;
-    if (f->reply.body.n + bytes.n > HTTP_MAX_BODY_BYTES)
-        return diag_set(err, ERR_UNAVAILABLE, "the answer has more than %d bytes",
-                        HTTP_MAX_BODY_BYTES);
-    if (f->reply.body.n == 0 &&
-        span_starts_with(http_header(response, "Content-Type"), span_of("text/event-stream")))
-        f->reply.first_token_at = clock_seconds();
-    buf_add_span(&f->reply.body, bytes);
-    return OK;
-}
-
 static void send_one(http_client *http, flight *f)
 {
     char *url = str_format("%s/%s", f->client->base_url, path_for(f->request));
@@ -71,13 +59,10 @@ static void send_one(http_client *http, flight *f)
                             .bearer = f->client->api_key,
                             .json = f->request->body,
                             .stall_seconds = ANSWER_STALL_SECONDS,
-                            .cancelled = &f->client->ending,
-                            .on_body = take_bytes,
-                            .user = f};
+                            .cancelled = &f->client->ending};
     http_response response;
     f->reply.sent_at = clock_seconds();
     exchange(http, &request, &response, &f->reply.error);
-    f->reply.http_status = response.code;
     buf_add_span(&f->reply.body, buf_span(&response.body));
     http_response_free(&response);
     free(url);
@@ -156,17 +141,6 @@ static char *base_of(const char *url)
     return str_format("%.*s%s", (int)n, url, has_version ? "" : "/v1");
 }
 
-static const char *key_from_environment(void)
-{
-    static const char *const names[] = {"VERBATIM_API_KEY", "OPENAI_API_KEY"};
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
-        const char *key = getenv(names[i]);
-        if (key && *key)
-            return key;
-    }
-    return NULL;
-}
-
 status client_remote(const char *url, const char *model_name, client **out, diag *err)
 {
     *out = NULL;
@@ -176,7 +150,8 @@ status client_remote(const char *url, const char *model_name, client **out, diag
                         url);
     client *c = client_new();
     c->base_url = base_of(url);
-    c->api_key = str_copy(key_from_environment());
+    const char *key = env_text("VERBATIM_API_KEY");
+    c->api_key = str_copy(key ? key : env_text("OPENAI_API_KEY"));
     c->model_name = str_copy(model_name);
     if (!model_name && ask_for_model(c, err) != OK) {
         client_free(c);

@@ -20,8 +20,7 @@ typedef STAILQ_HEAD(, flight) flight_queue;
 struct client {
     pipeline *pipeline; /* NULL for a URL */
     char *model_name;
-    atomic_bool cancelled; /* for good */
-    atomic_bool ending;    /* this run gives up on what is in flight */
+    atomic_bool ending; /* this run gives up on what is in flight */
 
     char *base_url, *api_key;
     VEC(pthread_t) senders; /* one for each request in flight; each keeps its connection */

@@ -1,6 +1,5 @@
 #include "app/cli/log/columns.h"
 
-#include "base/json_read.h"
 #include "base/json_write.h"
 
 const column brief_columns[] = {
@@ -29,16 +28,16 @@ void add_brief_row(table *t, const audit_listing *receipt)
     table_add(t, receipt->policy);
     table_printf(t, "%.*s", DIGITS_SHOWN, colon ? colon + 1 : "");
 
-    buf references = {0}, json = {0};
+    buf references = {0}, plain = {0};
     json_t *value;
     if (*receipt->caller)
         add_reference(&references, "caller", span_of(receipt->caller));
     json_object_foreach ((json_t *)receipt->references, key, value) {
-        buf_truncate(&json, 0);
-        jw_value(&json, NULL, value);
-        add_reference(&references, key, json_is_string(value) ? json_span(value) : buf_span(&json));
+        buf_truncate(&plain, 0);
+        json_add_plain(&plain, value);
+        add_reference(&references, key, buf_span(&plain));
     }
     table_add(t, receipt->erased ? "(erased)" : references.at);
     buf_free(&references);
-    buf_free(&json);
+    buf_free(&plain);
 }

@@ -100,10 +100,8 @@ static status gather_keys(void *context, const audit_listing *r, diag *err)
 static void add_value(table *t, const json_t *value)
 {
     buf text = {0};
-    if (json_is_string(value))
-        buf_add_span(&text, json_span(value));
-    else if (value)
-        jw_value(&text, NULL, value);
+    if (value)
+        json_add_plain(&text, value);
     table_add(t, text.at);
     buf_free(&text);
 }

@@ -52,10 +52,7 @@ static void write_field(buf *out, const char *outer, const char *name, const jso
     buf line = {0};
     buf_printf(&line, "%s%s%s", outer, *outer ? "." : "", name);
     buf_printf(&line, "%*s", line.n < NAME_WIDTH ? NAME_WIDTH - (int)line.n : 1, "");
-    if (json_is_string(value))
-        buf_add_span(&line, json_span(value));
-    else
-        jw_value(&line, NULL, value);
+    json_add_plain(&line, value);
     terminal_text(out, buf_span(&line), false);
     buf_add_char(out, '\n');
     buf_free(&line);

@@ -3,13 +3,18 @@
 Run with `pytest tests/accuracy -rP` to see the measured errors.
 """
 
-import json
-from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
 import pytest
 
+from tests.accuracy.harness import (
+    PORTABLE,
+    completion,
+    greedy_errors,
+    load_reference,
+    prompt_errors,
+)
 from tools.tiny_models import FAMILIES
 
 
@@ -19,7 +24,6 @@ class Bounds(NamedTuple):
     margin: float  # greedy decoding may pick another token only where the lead is smaller
 
 
-PORTABLE = "portable-1"
 TENSOR_BOUNDS = Bounds(mean=0.025, worst=0.4, margin=0.4)
 BOUNDS = {
     PORTABLE: Bounds(mean=0.002, worst=0.03, margin=0.02),
@@ -34,32 +38,6 @@ TINY_CASES = [
 ]
 # Just past the first attention segment, for the profiles that a CPU must simulate.
 SHORT_TOKENS = 270
-
-
-def load_reference(name):
-    return json.loads((Path(__file__).parent / "references" / f"{name}.json").read_text())
-
-
-def completion(prompt, max_tokens, **settings):
-    plain = {"temperature": 0, "logprobs": 0, "ignore_eos": True, "return_token_ids": True}
-    return {"prompt": prompt, "max_tokens": max_tokens, **plain, **settings}
-
-
-def prompt_errors(reference, n, response):
-    found = response["choices"][0]["logprobs"]["token_logprobs"][1:n]
-    return [abs(a - b) for a, b in zip(found, reference["logprobs"][: n - 1], strict=True)]
-
-
-def greedy_errors(case, response, least_margin):
-    """The errors of the tokens that agree. The first that does not must have been a near tie."""
-    choice = response["choices"][0]
-    errors = []
-    for i, token in enumerate(choice["token_ids"]):
-        if token != case["tokens"][i]:
-            assert case["margins"][i] < least_margin, f"token {i}: {token}, not {case['tokens'][i]}"
-            break
-        errors.append(abs(choice["logprobs"]["token_logprobs"][i] - case["logprobs"][i]))
-    return errors
 
 
 def compare(verbatim, name, folder, profile, short):

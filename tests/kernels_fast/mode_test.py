@@ -10,15 +10,14 @@ from statistics import fmean
 
 import pytest
 
-from tests.accuracy.transformers_test import (
+from tests.accuracy.harness import (
     PORTABLE,
     completion,
     greedy_errors,
     load_reference,
     prompt_errors,
 )
-from tests.harness import ROOT, Verbatim
-from tests.pipeline.policy.command_test import write_policies
+from tests.harness import ROOT, Verbatim, write_policies
 from tools.tiny_models import FAMILIES
 
 FAST = ("--mode", "fast")
@@ -97,8 +96,7 @@ def test_a_fast_receipt_is_signed_says_so_and_is_not_replayed(verbatim, tiny_mod
 
     saved = tmp_path / "response.json"
     saved.write_text(json.dumps(fast))
-    trust = tmp_path / "trust"
-    trust.write_text(verbatim("log", "key").ok().stdout)
+    trust = verbatim.trust_file()
     verbatim("verify").ok()
     verbatim("verify", saved, "--trust", trust).ok()
     saved.write_text(json.dumps({**fast, "audit": {**fast["audit"], "mode": "invariant"}}))

@@ -1,6 +1,5 @@
 #include "app/eval/golden/file.h"
 
-#include <time.h>
 #include <unistd.h>
 
 #include "app/cli/json_lines.h"
@@ -16,11 +15,8 @@ bool template_date_read(const json_t *object, int64_t *unix_ms)
     const json_t *date = json_member(object, "template_date");
     if (!date)
         return true;
-    struct tm parts = {0};
-    if (json_span(date).n != DATE_LENGTH || !strptime(json_span(date).at, "%Y-%m-%d", &parts))
-        return false;
-    *unix_ms = 1000 * (int64_t)timegm(&parts);
-    return *unix_ms >= 0 && span_starts_with(span_of(time_format(*unix_ms).text), json_span(date));
+    return json_span(date).n == DATE_LENGTH && time_parse(json_span(date).at, unix_ms) &&
+           *unix_ms >= 0 && span_starts_with(span_of(time_format(*unix_ms).text), json_span(date));
 }
 
 void template_date_write(json_t *object, int64_t unix_ms)

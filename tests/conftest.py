@@ -66,3 +66,18 @@ def shared():
         return found
 
     return path
+
+
+@pytest.fixture(scope="session")
+def shim_program():
+    """The program with its CUDA kernels on the SIMT shim. Without it, the test is skipped."""
+    program = harness.BUILD_DIR / "tests/kernels_invariant/cuda/verbatim-shim"
+    if not program.exists():
+        pytest.skip("this build has no SIMT shim")
+    return program
+
+
+@pytest.fixture
+def on_shim(verbatim, shim_program):
+    """As `verbatim`, and with the same store, but on the SIMT shim."""
+    return harness.Verbatim(verbatim.folder, shim_program)

@@ -17,7 +17,7 @@ from tests.accuracy.harness import (
     load_reference,
     prompt_errors,
 )
-from tests.harness import ROOT, Verbatim, write_policies
+from tests.harness import ROOT, write_policies
 from tools.tiny_models import FAMILIES
 
 FAST = ("--mode", "fast")
@@ -61,11 +61,7 @@ def test_the_real_model_is_as_accurate_as_bf16(verbatim, real_model, soaking):
     assert_within_bf16(verbatim, "real", real_model, tokens=None if soaking else 300)
 
 
-def test_the_gpu_kernels_are_as_accurate_as_bf16(verbatim, tiny_models, build_dir, soaking):
-    program = build_dir / "tests/kernels_invariant/cuda/verbatim-shim"
-    if not program.exists():
-        pytest.skip("this build has no SIMT shim")
-    on_shim = Verbatim(verbatim.folder, program)
+def test_the_gpu_kernels_are_as_accurate_as_bf16(on_shim, tiny_models, soaking):
     flags = ("--device", "cuda", "--kv-tokens", 4096)
     assert_within_bf16(
         on_shim, "qwen3", tiny_models("qwen3"), *flags, tokens=None if soaking else 140

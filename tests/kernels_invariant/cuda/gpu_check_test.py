@@ -11,9 +11,7 @@ from tests.harness import ROOT, SOAKING, Verbatim
 
 
 @pytest.fixture(scope="module")
-def bundle(tmp_path_factory, build_dir):
-    if not (build_dir / "tests/kernels_invariant/cuda/verbatim-shim").exists():
-        pytest.skip("this build has no SIMT shim")
+def bundle(tmp_path_factory, build_dir, shim_program):
     folder = tmp_path_factory.mktemp("bundle")
     archive = folder / ("bundle.tar.xz" if SOAKING else "bundle.tar.gz")
     python = Verbatim(folder, sys.executable)

@@ -4,19 +4,10 @@ import json
 
 import pytest
 
-from tests.harness import SOAKING, Verbatim
+from tests.harness import SOAKING
 
 SMALL_CACHE = ["--kv-tokens", 4096]
 HELLO = ["--max-tokens", 3, "--seed", 1, *SMALL_CACHE, "Hello"]
-
-
-@pytest.fixture
-def on_shim(verbatim, build_dir):
-    """Shares the store of `verbatim`."""
-    program = build_dir / "tests/kernels_invariant/cuda/verbatim-shim"
-    if not program.exists():
-        pytest.skip("this build has no SIMT shim")
-    return Verbatim(verbatim.folder, program)
 
 
 def prompt(length):

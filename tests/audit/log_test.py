@@ -145,6 +145,7 @@ def test_expiry_keeps_what_is_recent_or_held(verbatim, audited):
 
     verbatim("log", "hold", audited.id(0), "--reason", "appeal").ok()
     assert expire("--older-than", "30d")["erased"] == 0
+    verbatim("log", "expire", "--older-than", "0m").fails(2, "minutes or months")
     assert expire("--older-than", "0d", "--dry-run")["would_erase"] == 2
     assert expire("--older-than", "0d") == {"erased": 2, "unchanged": 0, "kept_by_hold": 1}
     assert store_holds(verbatim, b"Zebulon")

@@ -117,6 +117,19 @@ static status hold(const args *a, const upkeep_options *o, diag *err)
     return s;
 }
 
+/* Someone who means six months would erase all but the last six minutes. */
+static status read_cut_off(const args *a, const char *name, int64_t *unix_ms, diag *err)
+{
+    TRY(args_time(a, name, unix_ms, err));
+    const char *text = args_text(a, name);
+    if (text[strlen(text) - 1] != 'm')
+        return OK;
+    return diag_set(err, ERR_BAD_INPUT,
+                    "--%s %s could mean minutes or months, and erasure is for good; give days "
+                    "(180d) or seconds (360s)",
+                    name, text);
+}
+
 static status expire(const args *a, const upkeep_options *o, diag *err)
 {
     int64_t before = 0;
@@ -125,7 +138,7 @@ static status expire(const args *a, const upkeep_options *o, diag *err)
     if (args_has(a, "older-than") == args_has(a, "until"))
         return diag_set(err, ERR_BAD_INPUT,
                         "give the retention period, as --older-than 180d or as --until TIME");
-    TRY(args_time(a, args_has(a, "until") ? "until" : "older-than", &before, err));
+    TRY(read_cut_off(a, args_has(a, "until") ? "until" : "older-than", &before, err));
     int64_t running;
     if (!dry_run)
         TRY(store_recover(o, &running, err));

@@ -171,7 +171,8 @@ static json_t *canonical(const setting *s, const json_t *value)
     return canonical_object(s, value);
 }
 
-status setting_read(const setting *s, const json_t *value, json_t **out, diag *err)
+/* Checks `value`, and gives its canonical form. The caller owns *out. */
+static status setting_read(const setting *s, const json_t *value, json_t **out, diag *err)
 {
     static const char *const wanted[] = {
         [SETTING_REAL] = "a number",

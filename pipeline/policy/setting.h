@@ -32,11 +32,8 @@ extern const size_t n_settings;
 /* NULL if there is none of that name. */
 const setting *setting_named(const char *name);
 
-/* Checks `value`, and gives its canonical form, so that equal settings are json_equal. The caller
- * owns *out. */
-status setting_read(const setting *s, const json_t *value, json_t **out, diag *err);
-
-/* Adds to `into` the canonical form of each setting that `from` has. */
+/* Adds to `into` the canonical form of each setting that `from` has, so that equal settings are
+ * json_equal. */
 status settings_read(const json_t *from, json_t *into, diag *err);
 
 /* The canonical form of `fallback`, or NULL. The caller owns it. */

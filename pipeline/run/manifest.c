@@ -173,10 +173,8 @@ static char *fact(const json_t *manifest, const char *path)
         return fact(value, path + n + 1);
     if (!value || json_is_null(value))
         return str_copy("none");
-    if (json_is_string(value))
-        return str_copy(json_string_value(value));
     buf text = {0};
-    jw_value(&text, NULL, value);
+    json_add_plain(&text, value);
     return buf_release(&text);
 }
 

@@ -54,10 +54,8 @@ status receipt_model_files(const audit_receipt *receipt, model_files *out, diag 
     return OK;
 }
 
-typedef VEC(char *) folder_list;
-
 /* Takes `folder` over. */
-static void add_if_there(folder_list *list, char *folder)
+static void add_if_there(str_list *list, char *folder)
 {
     if (folder && is_folder(folder))
         vec_push(list, folder);
@@ -65,7 +63,7 @@ static void add_if_there(folder_list *list, char *folder)
         free(folder);
 }
 
-static void list_bundled(folder_list *list, const audit_receipt *receipt, const model_files *files)
+static void list_bundled(str_list *list, const audit_receipt *receipt, const model_files *files)
 {
     char *bundled = str_format("%s/model", receipt->source);
     add_if_there(list, folder_by_digest(bundled, files));
@@ -74,7 +72,7 @@ static void list_bundled(folder_list *list, const audit_receipt *receipt, const 
     free(bundled);
 }
 
-static void list_candidates(folder_list *list, const audit_receipt *receipt,
+static void list_candidates(str_list *list, const audit_receipt *receipt,
                             const model_places *places, const model_files *files)
 {
     for (size_t i = 0; i < places->n_folders; i++)
@@ -112,7 +110,7 @@ static status not_found(const audit_receipt *receipt, diag *err)
                     wanted);
 }
 
-static status try_each(const folder_list *list, const model_files *files, model_attempt *attempt,
+static status try_each(const str_list *list, const model_files *files, model_attempt *attempt,
                        void *context, diag *err)
 {
     status first = attempt(context, list->at[0], files, err);
@@ -128,7 +126,7 @@ status receipt_model_search(const audit_receipt *receipt, const model_places *pl
                             model_attempt *attempt, void *context, diag *err)
 {
     model_files files;
-    folder_list list = {0};
+    str_list list = {0};
     status s = receipt_model_files(receipt, &files, err);
     if (s == OK) {
         list_candidates(&list, receipt, places, &files);
@@ -136,9 +134,7 @@ status receipt_model_search(const audit_receipt *receipt, const model_places *pl
     }
     if (s != OK && list.n)
         diag_prefix(err, "cannot use the receipt's model, %s", signed_fact(receipt, "digest"));
-    for (size_t i = 0; i < list.n; i++)
-        free(list.at[i]);
-    vec_free(&list);
+    str_list_free(&list);
     vec_free(&files);
     return s;
 }

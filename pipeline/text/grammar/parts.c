@@ -68,6 +68,20 @@ static void lay_empty(grammar_builder *b, graph *g, uint32_t from, uint32_t to)
     graph_add(b, g, from, (form_edge){.target = to, .kind = EDGE_EMPTY});
 }
 
+/* A rule that matches `p`. */
+static uint32_t part_rule(grammar_builder *b, grammar_part p)
+{
+    if (b->parts.at[p]->kind == PART_CALL)
+        return b->parts.at[p]->label;
+    memo *m = MEMO(b, p);
+    if (!m->known) {
+        rule r = builder_rule(b, FORM_UNLIMITED);
+        *m = (memo){.number = r.id, .known = true};
+        part_lay(b, &b->graph, p, r.start, r.end);
+    }
+    return m->number;
+}
+
 /* A rule for up to `most` of a set or a call. */
 static uint32_t counting_rule(grammar_builder *b, const part *one, uint32_t most)
 {
@@ -147,19 +161,6 @@ void part_lay(grammar_builder *b, graph *g, grammar_part id, uint32_t from, uint
     default:
         graph_add(b, g, from, (form_edge){to, id, EDGE_ASSERTION, false});
     }
-}
-
-uint32_t part_rule(grammar_builder *b, grammar_part p)
-{
-    if (b->parts.at[p]->kind == PART_CALL)
-        return b->parts.at[p]->label;
-    memo *m = MEMO(b, p);
-    if (!m->known) {
-        rule r = builder_rule(b, FORM_UNLIMITED);
-        *m = (memo){.number = r.id, .known = true};
-        part_lay(b, &b->graph, p, r.start, r.end);
-    }
-    return m->number;
 }
 
 status grammar_finish(grammar_builder *b, grammar_part root, buf *out, diag *err)

@@ -34,5 +34,3 @@ grammar_part part_char(grammar_builder *b, uint32_t c);
 /* Adds paths that match `id`, and no edge into `from` or out of `to`, so they may be one state.
  * In the builder's own graph long repetitions become rules; in any other they are written out. */
 void part_lay(grammar_builder *b, graph *g, grammar_part id, uint32_t from, uint32_t to);
-/* A rule that matches `p`. */
-uint32_t part_rule(grammar_builder *b, grammar_part p);

@@ -123,14 +123,6 @@ value jv_empty(jinja_state *s, value_kind kind)
     return jv_sequence(s, kind, (sequence){.stride = 1});
 }
 
-value jv_pair(jinja_state *s, value first, value second)
-{
-    value *items = jinja_new(s, 2, sizeof *items);
-    items[0] = first;
-    items[1] = second;
-    return jv_sequence(s, V_TUPLE, (sequence){.items = items, .stride = 1, .n = 2});
-}
-
 void jv_push(jinja_state *s, value list, value item)
 {
     sequence *q = list.seq;
@@ -255,11 +247,19 @@ void jv_store(jinja_state *s, dict *d, value key, value item)
         index_entries(s, d);
 }
 
+static value pair_of(jinja_state *s, value first, value second)
+{
+    value *items = jinja_new(s, 2, sizeof *items);
+    items[0] = first;
+    items[1] = second;
+    return jv_sequence(s, V_TUPLE, (sequence){.items = items, .stride = 1, .n = 2});
+}
+
 sequence jv_entries(jinja_state *s, const dict *d)
 {
     value list = jv_empty(s, V_LIST);
     for (size_t i = 0; i < d->n; i++)
-        jv_push(s, list, jv_pair(s, d->entries[i].key, d->entries[i].item));
+        jv_push(s, list, pair_of(s, d->entries[i].key, d->entries[i].item));
     return *list.seq;
 }
 

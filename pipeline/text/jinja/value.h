@@ -176,7 +176,6 @@ void jv_add_repeated(jinja_state *s, value *string, span more, int64_t times);
 /* A value of any kind that has a sequence, with the items of `q`, or with none. */
 value jv_sequence(jinja_state *s, value_kind kind, sequence q);
 value jv_empty(jinja_state *s, value_kind kind);
-value jv_pair(jinja_state *s, value first, value second);
 /* Only for a list that the caller is still building. */
 void jv_push(jinja_state *s, value list, value item);
 /* What a for loop would visit. Uses up an iterator. */

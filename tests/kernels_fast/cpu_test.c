@@ -49,7 +49,7 @@ START_TEST(each_kernel_is_within_its_tolerance)
         for (int i = 0; i < FAST_OPERATIONS; i++) {
             kernel_table *t = open_table(kernel_sets[set]->name, s, 1u << i);
             printf("%s %s, %s: off by at most %.1e\n", kernel_sets[set]->name, fast_operations[i],
-                   s->profile, assert_all_close(t, trial_of(fast_operations[i]), s->weights));
+                   s->profile, assert_all_close(t, trial_named(fast_operations[i]), s->weights));
             close_table(t);
         }
     }
@@ -60,7 +60,7 @@ END_TEST
 /* How many of the trial's cases differ in any bit. Closes both tables. */
 static int cases_that_differ(kernel_table *a, kernel_table *b, const char *kernel)
 {
-    const trial *which = trial_of(kernel);
+    const trial *which = trial_named(kernel);
     int count = 0;
     for (int number = 0; number < which->cases; number++) {
         buf first = transcript_of(a, which, number, DTYPE_BF16);

@@ -39,8 +39,8 @@ START_TEST(each_matmul_variant_is_within_its_tolerance)
         for (size_t i = soaking() ? 0 : v % 2; i < COUNT_OF(cases); i += soaking() ? 1 : 2) {
             forced =
                 (split_choice){&split_variants[v], MIN(cases[i].ways, split_variants[v].most_ways)};
-            worst = fmax(worst,
-                         assert_close(&t->base, trial_of("matmul"), cases[i].number, DTYPE_BF16));
+            worst = fmax(
+                worst, assert_close(&t->base, trial_named("matmul"), cases[i].number, DTYPE_BF16));
         }
     }
     printf("cuda matmul: off by at most %.1e\n", worst);
@@ -57,7 +57,7 @@ START_TEST(attention_is_within_its_tolerance)
     cuda_table *t = open_fast(heads[_i].capability, heads[_i].head_dim, heads[_i].group);
     t->gpu->multiprocessors = heads[_i].multiprocessors;
     printf("cuda attention: off by at most %.1e\n",
-           assert_all_close(&t->base, trial_of("attention"), DTYPE_BF16));
+           assert_all_close(&t->base, trial_named("attention"), DTYPE_BF16));
     close_with_device(t);
 }
 END_TEST
@@ -67,9 +67,9 @@ START_TEST(how_a_sequence_is_cut_changes_bits)
 {
     cuda_table *t = open_fast(90, 64, 1);
     size_t room = t->scratch_bytes;
-    buf cut = transcript_of(&t->base, trial_of("attention"), 1, DTYPE_BF16);
+    buf cut = transcript_of(&t->base, trial_named("attention"), 1, DTYPE_BF16);
     t->scratch_bytes = 512;
-    buf whole = transcript_of(&t->base, trial_of("attention"), 1, DTYPE_BF16);
+    buf whole = transcript_of(&t->base, trial_named("attention"), 1, DTYPE_BF16);
     t->scratch_bytes = room;
     ck_assert_double_gt(error_between(cut, whole), 0);
     ck_assert_double_le(error_between(cut, whole), TOLERANCE_BF16);

@@ -1,12 +1,13 @@
 executable('fast_bench', 'fast_bench.c', dependencies: core_dep, build_by_default: false)
 
 check_tests += 'kernels_fast/cpu'
-check_extras += {'kernels_fast/cpu': declare_dependency(sources: files('tolerance.c'))}
+check_extras += {'kernels_fast/cpu': declare_dependency(
+  sources: files('tolerance.c') + trial_runs)}
 threaded_tests += 'kernels_fast/cpu'
 
 if is_variable('shim_dep')
   check_tests += 'kernels_fast/cuda'
   check_extras += {'kernels_fast/cuda': declare_dependency(
-    sources: files('tolerance.c', '../kernels_invariant/cuda/shim_table.c'),
+    sources: files('tolerance.c', '../kernels_invariant/cuda/shim_table.c') + trial_runs,
     dependencies: shim_dep)}
 endif

@@ -4,25 +4,7 @@
 
 #include "base/mem.h"
 #include "kernels_invariant/math/bits.h"
-#include "kernels_invariant/reference/reference.h"
 #include "tests/support/support.h"
-
-const trial *trial_of(const char *kernel)
-{
-    for (size_t i = 0; i < n_trials; i++)
-        if (strstr(trials[i].kernel, kernel))
-            return &trials[i];
-    ck_abort_msg("no trial of %s", kernel);
-    return NULL;
-}
-
-buf transcript_of(kernel_table *t, const trial *which, int number, dtype weights)
-{
-    diag err;
-    buf transcript = {0};
-    assert_ok(trial_run(which, number, t, weights, &transcript, &err));
-    return transcript;
-}
 
 double error_between(buf got, buf want)
 {
@@ -39,20 +21,14 @@ double error_between(buf got, buf want)
 
 double assert_close(kernel_table *t, const trial *which, int number, dtype weights)
 {
-    diag err;
-    kernel_table *reference;
-    device *cpu = cpu_device_new(1);
-    assert_ok(reference_kernels.open(t->profile, cpu, &t->limits, &reference, &err));
     buf got = transcript_of(t, which, number, weights);
-    buf want = transcript_of(reference, which, number, weights);
+    buf want = reference_transcript(t, which, number, weights);
     double error = error_between(got, want);
     ck_assert_msg(error <= (t->profile->block ? TOLERANCE_BF16 : TOLERANCE_F32),
                   "%s, %s, %s weights, head size %d: case %d is off by %g", which->kernel,
                   t->profile->name, dtype_name(weights), t->limits.head_dim, number, error);
     buf_free(&got);
     buf_free(&want);
-    reference->close(reference);
-    device_close(cpu);
     return error;
 }
 

@@ -1,17 +1,11 @@
 /* Comparing a table's fast entries with the reference, on the self-test's ragged cases. */
 #pragma once
 
-#include "engine/forward/trials.h"
+#include "tests/kernels_invariant/trial_runs.h"
 
 /* The largest error in a case, as a share of the root mean square of its results. */
 #define TOLERANCE_F32 1e-3  /* where operands are binary32: portable-1 */
 #define TOLERANCE_BF16 3e-2 /* where the reference rounds them to bf16: the tensor profiles */
-
-/* The trial whose name holds `kernel`. */
-const trial *trial_of(const char *kernel);
-
-/* The caller frees it. */
-buf transcript_of(kernel_table *t, const trial *which, int number, dtype weights);
 
 /* Infinite if any result is not finite. */
 double error_between(buf got, buf want);

@@ -1,3 +1,5 @@
+trial_runs = files('trial_runs.c')
+
 check_tests += [
   'kernels_invariant/kernels',
   'kernels_invariant/math',

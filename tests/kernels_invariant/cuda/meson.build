@@ -43,5 +43,5 @@ executable('invariance-shim', '../../engine/schedule/invariance_test.c',
 foreach name : ['device', 'kernels', 'matmul', 'waits']
   check_tests += 'kernels_invariant/cuda/' + name
   check_extras += {'kernels_invariant/cuda/' + name: declare_dependency(
-    sources: files('shim_table.c'), dependencies: shim_dep)}
+    sources: files('shim_table.c') + trial_runs, dependencies: shim_dep)}
 endforeach

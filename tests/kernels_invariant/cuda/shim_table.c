@@ -3,7 +3,6 @@
 #include "base/device/cuda.h"
 #include "base/random.h"
 #include "kernels_invariant/reference/entries.h"
-#include "kernels_invariant/reference/reference.h"
 #include "tests/support/support.h"
 
 const kernel_limits small_limits = {.max_rows = 8,
@@ -44,28 +43,14 @@ void close_with_device(cuda_table *t)
     device_close(d);
 }
 
-const trial *trial_named(const char *kernel)
-{
-    const trial *which = trials;
-    while (!strstr(which->kernel, kernel))
-        ck_assert(++which < trials + n_trials);
-    return which;
-}
-
 bool case_matches(kernel_table *t, const trial *which, int number, dtype weights)
 {
     diag err;
-    kernel_table *reference;
-    buf got = {0}, want = {0};
-    device *cpu = cpu_device_new(1);
-    assert_ok(reference_kernels.open(t->profile, cpu, &t->limits, &reference, &err));
-    assert_ok(trial_run(which, number, reference, weights, &want, &err));
+    buf got = {0}, want = reference_transcript(t, which, number, weights);
     bool same = trial_run(which, number, t, weights, &got, &err) == OK &&
                 span_equal(buf_span(&got), buf_span(&want));
     buf_free(&got);
     buf_free(&want);
-    reference->close(reference);
-    device_close(cpu);
     return same;
 }
 

@@ -1,9 +1,9 @@
 /* Opening the CUDA kernels on the shim, and comparing them with the reference. */
 #pragma once
 
-#include "engine/forward/trials.h"
 #include "kernels_invariant/cuda/entries.h"
 #include "tests/kernels_invariant/cuda/shim/shim.h"
+#include "tests/kernels_invariant/trial_runs.h"
 
 /* The shim, as a GPU of that capability. */
 device *open_shim(int capability);
@@ -14,9 +14,6 @@ cuda_table *open_table(int capability, const char *profile_name, kernel_limits l
 /* A small table of the GPU's own tensor profile. */
 cuda_table *open_tensor_table(int capability);
 void close_with_device(cuda_table *t);
-
-/* One of the self-test's trials. */
-const trial *trial_named(const char *kernel);
 
 /* Whether the table's transcript of that case is the reference's. */
 bool case_matches(kernel_table *t, const trial *which, int number, dtype weights);

@@ -169,12 +169,12 @@ static void add_block(const plan *p, const piece *at, int32_t block, const uint1
     int32_t written = MIN(w->positions[n - 1] + 1 - start, PAGE_TOKENS);
     for (int32_t j = 0; j < written; j += PANEL)
         split_product(&(product){PRODUCT_SET, n, p->dim, w->rows, p->stride, type,
-                                 keys + j * p->dim, w->scores[0] + j, PAGE_TOKENS,
+                                 keys + j * p->dim, .c = w->scores[0] + j, PAGE_TOKENS,
                                  .next = values + j * p->dim});
     weigh_block(p, n, start, written, w, state);
     for (int32_t d = 0; d < p->dim; d += PANEL)
         split_product(&(product){PRODUCT_CHAIN, n, written, w->scores[0], PAGE_TOKENS, type,
-                                 values + d * PAGE_TOKENS, state + d, p->stride,
+                                 values + d * PAGE_TOKENS, .c = state + d, p->stride,
                                  .next = then + d * PAGE_TOKENS});
 }
 

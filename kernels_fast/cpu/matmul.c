@@ -1,24 +1,10 @@
-/* The matmul, in the order that suits the batch. One row adds up chunks of k, two or three deal k
- * out among several chains, and more make one chain of all of it. A matrix with too few panels for
- * the threads has k split among them too. */
+/* The matmul, in the order that suits the batch: one chain over all of k, or two where the rows
+ * are too few to keep the FMA units busy. A matrix with too few panels for the threads has k split
+ * among them too. */
 #include "kernels_fast/cpu/entries.h"
+#include "kernels_invariant/cpu/matrix.h"
 
 enum { MOST_SPLIT_ROWS = 48 }; /* above this, a split's partial sums cost more than it gains */
-
-enum { BLOCK_ROWS = 72 }; /* in one task, as in the invariant kernel */
-
-/* Inlined, since gcc drops a call to a function that only prefetches. */
-INLINE void prefetch_outputs(panel_outputs to, int32_t rows)
-{
-    for (int32_t row = 0; row < rows; row++)
-        for (int32_t j = 0; j < to.width; j += HALF_PANEL)
-            __builtin_prefetch(to.first + (size_t)row * to.stride + j, 1);
-}
-
-static int32_t block_rows(int32_t n_rows)
-{
-    return MIN(ROUND_UP(CEIL_DIV(n_rows, CEIL_DIV(n_rows, BLOCK_ROWS)), TILE_ROWS), BLOCK_ROWS);
-}
 
 /* What one task has added up. A panel's first counts the arrivals of them all. */
 typedef struct {
@@ -50,30 +36,15 @@ INLINE vf approximate_gate(vf gate, vf up)
 
 static void multiply_part(const plan *how, const task *at, partial *into)
 {
-    const matmul_args *a = how->args;
-    const matrix *m = a->weights;
-    size_t row_bytes = PANEL * dtype_size(m->type);
-    bool one_pass = at->n_rows <= ((int)TILE_WORDS == PANEL_WORDS ? WIDE_ROWS : 1);
-    size_t ahead = one_pass ? STREAM_AHEAD : PRODUCT_CHUNK * row_bytes;
-    const char *panel = (const char *)m->packed + (size_t)at->panel * panel_bytes(m);
-    product p = {.mode = PRODUCT_SET,
-                 .rows = at->n_rows,
-                 .a_stride = PRODUCT_CHUNK,
-                 .type = m->type,
-                 .c = into->sums[0],
-                 .c_stride = PANEL};
-    int32_t end = (at->way + 1) * how->chunks / how->ways;
-    for (int32_t chunk = at->way * how->chunks / how->ways; chunk < end; chunk++) {
-        int32_t k = chunk * PRODUCT_CHUNK;
-        p.k = MIN(m->inputs - k, PRODUCT_CHUNK);
-        p.a = (const float *)a->in + operand_index(a->n_rows, at->first_row, k);
-        p.panel = panel + (size_t)k * row_bytes;
-        p.next = (const void *)((uintptr_t)p.panel + ahead);
+    int32_t first = at->way * how->chunks / how->ways,
+            end = (at->way + 1) * how->chunks / how->ways;
+    for (int32_t chunk = first; chunk < end; chunk++) {
+        product p = chunk_product(how->args, at->first_row, at->n_rows, at->panel,
+                                  chunk * PRODUCT_CHUNK, into->sums);
+        p.mode = chunk == first ? PRODUCT_SET : PRODUCT_CHAIN;
         if (chunk + 1 == end)
             prefetch_outputs(at->to, p.rows);
-        /* One row waits for memory, and streams it best as the invariant kernel does. */
-        (p.rows == 1 ? fma_product : split_product)(&p);
-        p.mode = p.rows == 1 ? PRODUCT_ADD : PRODUCT_CHAIN;
+        split_product(&p);
     }
 }
 

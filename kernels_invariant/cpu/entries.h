@@ -13,66 +13,6 @@ static inline size_t operand_index(int32_t n_rows, int32_t row, int32_t column)
            (size_t)(column % PRODUCT_CHUNK);
 }
 
-enum { STREAM_AHEAD = 2048 }; /* bytes between a lone pass over weights and its prefetch */
-
-static inline int32_t outputs_per_panel(const matrix *m)
-{
-    return m->gated ? HALF_PANEL : PANEL;
-}
-
-static inline int32_t panels_of(const matrix *m)
-{
-    return CEIL_DIV(m->outputs, outputs_per_panel(m));
-}
-
-static inline size_t panel_bytes(const matrix *m)
-{
-    return (size_t)m->inputs * PANEL * dtype_size(m->type);
-}
-
-/* Where a panel's outputs go, for rows from `first_row`. */
-typedef struct {
-    float *first;
-    size_t stride;
-    int32_t column, width;
-} panel_outputs;
-
-INLINE panel_outputs outputs_of(const matmul_args *a, int32_t first_row, int32_t panel)
-{
-    const matrix *m = a->weights;
-    int32_t column = panel * outputs_per_panel(m);
-    size_t stride = m->gated ? PRODUCT_CHUNK : (size_t)m->outputs;
-    size_t index = m->gated ? operand_index(a->n_rows, first_row, column)
-                            : (size_t)first_row * stride + (size_t)column;
-    return (panel_outputs){(float *)a->out + index, stride, column,
-                           MIN(m->outputs - column, outputs_per_panel(m))};
-}
-
-/* Adds the bias to n rows of a panel's sums, and writes them out. `gate` is a constant. */
-INLINE void finish_rows(vf (*gate)(vf, vf), const matmul_args *a, panel_outputs to, int32_t n,
-                        float (*sums)[PANEL])
-{
-    const matrix *m = a->weights;
-    for (int32_t part = 0; m->bias && part <= m->gated; part++)
-        for (int32_t j = 0; j < to.width; j += LANES) {
-            vf bias = vload_some(m->bias + part * m->outputs + to.column + j, to.width - j, 0);
-            for (int32_t row = 0, at = part * HALF_PANEL + j; row < n; row++)
-                vstore(sums[row] + at, vload(sums[row] + at) + bias);
-        }
-    bool gated = m->gated, accumulate = a->accumulate;
-    for (int32_t row = 0; row < n; row++) {
-        float *out = to.first + (size_t)row * to.stride;
-        for (int32_t j = 0; j < to.width; j += LANES) {
-            vf y = vload(sums[row] + j);
-            if (gated)
-                vstore(out + j, gate(y, vload(sums[row] + HALF_PANEL + j)));
-            else
-                vstore_some(out + j, to.width - j,
-                            accumulate ? vload_some(out + j, to.width - j, 0) + y : y);
-        }
-    }
-}
-
 /* The first key that a query sees. */
 static inline int32_t first_visible(const attention_args *a, int32_t position)
 {

@@ -1,35 +1,43 @@
 /* Packed matrices: writing them, reading a row back, and multiplying by them. */
-#include "kernels_invariant/cpu/entries.h"
+#include "kernels_invariant/cpu/matrix.h"
 #include "kernels_invariant/cpu/simd_math.h"
 
 enum {
-    /* In one task: their sums share L1 with the weights, and their inputs fit L2. */
-    BLOCK_ROWS = 72,
     EMBED_ROWS = 16,
+    PAGE_VALUES = 2048, /* of 16 bits, in the smallest page of memory */
 };
 
 size_t cpu_packed_bytes(const matrix *m)
 {
-    return (size_t)panels_of(m) * panel_bytes(m);
+    return PLANES * plane_size(m) * dtype_size(m->type);
 }
 
-/* Where one row of the checkpoint starts in `packed`, in values. It goes on at steps of PANEL. */
+/* Where one row of the checkpoint starts in `packed`, in values. */
 static size_t packed_row(const matrix *m, int32_t part, int32_t row)
 {
     int32_t width = outputs_per_panel(m);
-    return panel_index(m->type, (size_t)(row / width) * (size_t)m->inputs,
-                       (size_t)part * HALF_PANEL + (size_t)(row % width));
+    return (size_t)(row / width) * panel_share(m) +
+           panel_index(m->type, 0, (size_t)part * HALF_PANEL + (size_t)(row % width));
+}
+
+/* How far a row's input k lies from its start. */
+static size_t packed_input(size_t plane, size_t k)
+{
+    return k % PLANES * plane + k / PLANES * PANEL;
 }
 
 static void pack_row(const pack_args *a, int32_t row, size_t first_input)
 {
     const matrix *m = a->into;
     size_t to = packed_row(m, a->part, a->first_row + row), from = (size_t)row * (size_t)m->inputs;
+    size_t plane = plane_size(m);
     for (size_t k = first_input; k < (size_t)m->inputs; k++)
         if (m->type == DTYPE_F32)
-            ((uint32_t *)m->packed)[to + k * PANEL] = ((const uint32_t *)a->rows)[from + k];
+            ((uint32_t *)m->packed)[to + packed_input(plane, k)] =
+                ((const uint32_t *)a->rows)[from + k];
         else
-            ((uint16_t *)m->packed)[to + k * PANEL] = ((const uint16_t *)a->rows)[from + k];
+            ((uint16_t *)m->packed)[to + packed_input(plane, k)] =
+                ((const uint16_t *)a->rows)[from + k];
 }
 
 /* Three rounds of interleaving transpose 8 x 8 values. */
@@ -52,11 +60,14 @@ static void pack_eight_rows(const pack_args *a, int32_t row)
     const matrix *m = a->into;
     size_t inputs = (size_t)m->inputs, start = packed_row(m, a->part, a->first_row + row);
     const uint16_t *from = (const uint16_t *)a->rows + (size_t)row * inputs;
-    eight *to = (eight *)m->packed + start / 8, zeros = {0};
+    size_t plane = plane_size(m);
+    eight *packed = (eight *)m->packed + start / 8, zeros = {0};
     /* Each page is written before it is read: a read would map the system's shared page of zeros,
      * and replacing that can split a huge page. */
-    for (size_t k = 0; k < inputs + 63; k += 64)
-        ((volatile uint16_t *)m->packed)[start + MIN(k, inputs - 1) * PANEL] = 0;
+    for (size_t at = 0; at < panel_share(m) + PAGE_VALUES; at += PAGE_VALUES)
+        for (size_t k = 0; k < PLANES; k++)
+            ((volatile uint16_t *)m->packed)[start + k * plane + MIN(at, panel_share(m) - PANEL)] =
+                0;
     for (size_t k = 0; k + 8 <= inputs; k += 8) {
         eight values[8];
         UNROLL
@@ -64,7 +75,8 @@ static void pack_eight_rows(const pack_args *a, int32_t row)
             memcpy(&values[i], from + i * inputs + k, sizeof values[i]);
         transpose(values);
         UNROLL
-        for (size_t i = 0; i < 8; i++, to += PANEL / 8) {
+        for (size_t i = 0; i < 8; i++) {
+            eight *to = packed + packed_input(plane, k + i) / 8;
             if (m->type == DTYPE_F16) {
                 to[0] = values[i];
                 continue;
@@ -97,35 +109,20 @@ static void embed_task(void *context, size_t index, int thread)
     (void)thread;
     const embed_args *a = ((const call *)context)->args;
     const matrix *m = a->table;
-    size_t width = (size_t)m->inputs;
+    size_t width = (size_t)m->inputs, plane = plane_size(m);
     for (size_t row = index * EMBED_ROWS; row < MIN((index + 1) * EMBED_ROWS, (size_t)a->n_rows);
          row++) {
         int32_t token =
             a->tokens[row] < 0 ? a->previous[-1 - a->tokens[row]].token : a->tokens[row];
         size_t from = packed_row(m, 0, token);
         for (size_t k = 0; k < width; k++)
-            a->out[row * width + k] = dtype_load(m->type, m->packed, from + k * PANEL);
+            a->out[row * width + k] = dtype_load(m->type, m->packed, from + packed_input(plane, k));
     }
 }
 
 void cpu_embed(kernel_table *t, const embed_args *a)
 {
     run_tasks(t, (size_t)CEIL_DIV(a->n_rows, EMBED_ROWS), embed_task, a);
-}
-
-/* The rows lie far apart, so nothing else would fetch them before they are written.
- * Inlined, since gcc drops a call to a function that only prefetches. */
-INLINE void prefetch_outputs(panel_outputs to, int32_t rows)
-{
-    for (int32_t row = 0; row < rows; row++)
-        for (int32_t j = 0; j < to.width; j += HALF_PANEL)
-            __builtin_prefetch(to.first + (size_t)row * to.stride + j, 1);
-}
-
-/* Equal blocks, of whole tiles where they can be. */
-static int32_t block_rows(int32_t n_rows)
-{
-    return MIN(ROUND_UP(CEIL_DIV(n_rows, CEIL_DIV(n_rows, BLOCK_ROWS)), TILE_ROWS), BLOCK_ROWS);
 }
 
 /* One block of rows times one panel. Neighbouring tasks read neighbouring weights. */
@@ -139,27 +136,16 @@ static void matmul_task(void *context, size_t index, int thread)
     int32_t panel = (int32_t)index % panels_of(m);
     int32_t first_row = (int32_t)index / panels_of(m) * block_rows(a->n_rows);
     _Alignas(64) float sums[BLOCK_ROWS][PANEL];
-    product p = {.mode = PRODUCT_SET,
-                 .rows = MIN(block_rows(a->n_rows), a->n_rows - first_row),
-                 .a_stride = PRODUCT_CHUNK,
-                 .type = m->type,
-                 .panel = (const char *)m->packed + (size_t)panel * panel_bytes(m),
-                 .c = sums[0],
-                 .c_stride = PANEL};
+    int32_t rows = MIN(block_rows(a->n_rows), a->n_rows - first_row);
     panel_outputs to = outputs_of(a, first_row, panel);
-    size_t row_bytes = PANEL * dtype_size(m->type);
-    size_t ahead = p.rows <= WIDE_ROWS ? STREAM_AHEAD : PRODUCT_CHUNK * row_bytes;
     for (int32_t k = 0; k < m->inputs; k += PRODUCT_CHUNK) {
-        p.k = MIN(m->inputs - k, PRODUCT_CHUNK);
-        p.a = (const float *)a->in + operand_index(a->n_rows, first_row, k);
-        p.next = (const void *)((uintptr_t)p.panel + ahead);
+        product p = chunk_product(a, first_row, rows, panel, k, sums);
+        p.mode = !k ? PRODUCT_SET : rules->block ? PRODUCT_CHAIN : PRODUCT_ADD;
         if (k + PRODUCT_CHUNK >= m->inputs)
-            prefetch_outputs(to, p.rows);
+            prefetch_outputs(to, rows);
         panel_product(rules, &p);
-        p.panel = (const char *)p.panel + (size_t)p.k * row_bytes;
-        p.mode = rules->block ? PRODUCT_CHAIN : PRODUCT_ADD;
     }
-    finish_rows(vsilu_gate, a, to, p.rows, sums);
+    finish_rows(vsilu_gate, a, to, rows, sums);
 }
 
 void cpu_matmul(kernel_table *t, const matmul_args *a)

@@ -5,14 +5,17 @@
  *
  *   matrix    [outputs / 32] panels of k = inputs. A gated panel has 16 gate columns, then 16 up.
  *   keys      a page's head is 2 panels of k = head_dim, with a key for each column
- *   values    and then [head_dim / 32] panels of k = 64 keys */
+ *   values    and then [head_dim / 32] panels of k = 64 keys
+ *
+ * A matrix is dealt out among planes, [k % 4][panel][k / 4][32], so that a thread going through
+ * its panels reads four long streams, which memory delivers much faster than one. */
 #pragma once
 
 #include "kernels_invariant/cpu/simd.h"
 #include "kernels_invariant/math/layer.h"
 #include "kernels_invariant/profile.h"
 
-enum { PANEL = 32, HALF_PANEL = 16, PANEL_WORDS = HALF_PANEL / LANES };
+enum { PANEL = 32, HALF_PANEL = 16, PANEL_WORDS = HALF_PANEL / LANES, PLANES = 4 };
 
 static inline size_t panel_index(dtype type, size_t k, size_t column)
 {
@@ -26,7 +29,7 @@ INLINE void load_columns(dtype type, const char *row, int word, vf *low, vf *hig
     if (type == DTYPE_BF16) {
         vu both = (vu)vload(row + word * sizeof(vu));
         *low = (vf)(both << 16);
-        *high = (vf)(both & 0xffff0000);
+        *high = vhigh_halves(both);
     } else if (type == DTYPE_F16) {
         *low = vload_f16((const uint16_t *)row + word * LANES);
         *high = vload_f16((const uint16_t *)row + word * LANES + HALF_PANEL);
@@ -50,10 +53,19 @@ typedef struct {
     size_t a_stride;
     dtype type;
     const void *panel;
+    size_t plane; /* bytes from one plane to the next, or 0 if the panel's rows lie in order */
     float *c;
     size_t c_stride;
-    const void *next; /* as many bytes as the panel has, to prefetch meanwhile; any address */
+    const void *next;    /* a panel of the same form, to prefetch meanwhile; any address */
+    const float *next_a; /* likewise rows of k values with no gaps, or NULL */
 } product;
+
+/* The bytes from the start of the panel to its row k. */
+INLINE size_t panel_row(const product *p, dtype type, size_t k)
+{
+    size_t row_bytes = PANEL * dtype_size(type);
+    return p->plane ? k % PLANES * p->plane + k / PLANES * row_bytes : k * row_bytes;
+}
 
 #define fma_product SIMD_NAME(fma_product)
 void fma_product(const product *p);

@@ -108,6 +108,32 @@ INLINE float largest_of_8(__m256 x)
 #include SIMD_AVX512_ON_AVX2 /* the tests' stand-in, for machines without the instructions */
 #endif
 
+/* vfma, with the result in c's register. Free to choose among x86's forms, gcc moves the sums of an
+ * unrolled tile from register to register, and runs out. */
+INLINE vf vaccumulate(vf a, vf b, vf c)
+{
+#if defined(SIMD_AVX2) || defined(SIMD_AVX512)
+    __asm__("vfmadd231ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(b));
+    return c;
+#else
+    return vfma(a, b, c);
+#endif
+}
+
+/* With AVX2 the mask stays in memory, since a tile needs every register. */
+INLINE vf vhigh_halves(vu words)
+{
+#if defined(SIMD_AVX2)
+    static const vu mask = {~0xffffu, ~0xffffu, ~0xffffu, ~0xffffu,
+                            ~0xffffu, ~0xffffu, ~0xffffu, ~0xffffu};
+    vf high;
+    __asm__("vpand %2, %1, %0" : "=x"(high) : "x"(words), "m"(mask));
+    return high;
+#else
+    return (vf)(words & 0xffff0000);
+#endif
+}
+
 /* Eight 16-bit values, at any width. The zips interleave the first or the last four of two. */
 typedef uint16_t eight __attribute__((vector_size(16), may_alias));
 #if defined(SIMD_NEON)

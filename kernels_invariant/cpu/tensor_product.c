@@ -43,7 +43,7 @@ __attribute__((noinline)) static void widen_panel(const product *p, int32_t firs
                                                   int32_t padded, wide_panel *to)
 {
     for (int32_t k = 0; k < padded; k++) {
-        size_t offset = (size_t)(first + k) * PANEL * sizeof(uint16_t);
+        size_t offset = panel_row(p, DTYPE_BF16, (size_t)first + (size_t)k);
         __builtin_prefetch((const void *)((uintptr_t)p->next + offset), 0, 2);
         UNROLL
         for (int w = 0; w < PANEL_WORDS; w++) {

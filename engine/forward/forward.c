@@ -164,18 +164,24 @@ void forward_poison_page(forward *f, int32_t page)
 
 /* ---- The model, as its formula ---- */
 
-static void norm(const forward *f, int32_t n_rows, const int32_t *pick, const float *weight)
+static void norm(const forward *f, const float *x, int32_t n_rows, const int32_t *pick,
+                 const float *weight)
 {
     f->table->norm(f->table, &(norm_args){.n_rows = n_rows,
                                           .width = f->arch.hidden,
-                                          .in = f->x,
+                                          .in = x,
                                           .pick = pick,
                                           .weight = weight,
                                           .eps = f->arch.norm_eps,
                                           .out = f->normed});
 }
 
-static void run_layer(const forward *f, int32_t index, const step_rows *rows)
+typedef struct {
+    int32_t first, n;
+} row_range;
+
+/* Every row gets its keys and values; only the `wanted` ones are sure to get the layer's output. */
+static void run_layer(const forward *f, int32_t index, const step_rows *rows, row_range wanted)
 {
     kernel_table *t = f->table;
     const layer_parameters *w = &f->weights.layers[index];
@@ -183,7 +189,7 @@ static void run_layer(const forward *f, int32_t index, const step_rows *rows)
     int32_t n = rows->n_rows, window = f->arch.slides[index] ? f->arch.window : 0;
 
     /* x += out(attention(rope(qkv(norm(x))))) */
-    norm(f, n, NULL, w->attention_norm);
+    norm(f, f->x, n, NULL, w->attention_norm);
     t->matmul(t, &(matmul_args){&w->qkv, n, f->normed, f->qkv, .accumulate = false});
     t->rope_store_kv(t, &(rope_args){.rows = *rows,
                                      .qkv = f->qkv,
@@ -193,13 +199,33 @@ static void run_layer(const forward *f, int32_t index, const step_rows *rows)
                                      .rotations = f->rotations,
                                      .cache = cache,
                                      .faults = f->inputs.faults});
+    if (!wanted.n)
+        return;
     t->attention(t, &(attention_args){*rows, f->qkv, cache, window, f->mixed});
     t->matmul(t, &(matmul_args){&w->out, n, f->mixed, f->x, .accumulate = true});
 
     /* x += down(silu(gate(norm(x))) * up(norm(x))) */
-    norm(f, n, NULL, w->mlp_norm);
-    t->matmul(t, &(matmul_args){&w->gate_up, n, f->normed, f->gated, .accumulate = false});
-    t->matmul(t, &(matmul_args){&w->down, n, f->gated, f->x, .accumulate = true});
+    float *x = f->x + (size_t)wanted.first * (size_t)f->arch.hidden;
+    norm(f, x, wanted.n, NULL, w->mlp_norm);
+    t->matmul(t, &(matmul_args){&w->gate_up, wanted.n, f->normed, f->gated, .accumulate = false});
+    t->matmul(t, &(matmul_args){&w->down, wanted.n, f->gated, x, .accumulate = true});
+}
+
+/* Steps that only decode recur, and their launches are recorded. */
+static bool recurs(const step *s)
+{
+    return s->n_decodes == s->n_rows;
+}
+
+/* The last layer's output is read only where a token is drawn. */
+static row_range drawn_rows(const step *s)
+{
+    int32_t first = s->n_rows, end = 0;
+    for (int32_t i = 0; i < s->n_draws; i++) {
+        first = MIN(first, s->picks[i]);
+        end = MAX(end, s->picks[i] + 1);
+    }
+    return (row_range){first, MAX(end - first, 0)};
 }
 
 typedef struct {
@@ -218,13 +244,15 @@ static void run_model(void *context)
                       in->slots,    in->spans,     in->pages};
 
     t->embed(t, &(embed_args){&f->weights.embedding, rows.n_rows, in->tokens, in->results, f->x});
-    for (int32_t layer = 0; layer < f->arch.layers; layer++)
-        run_layer(f, layer, &rows);
+    row_range all = {0, rows.n_rows};
+    for (int32_t layer = 0; layer < f->arch.layers - 1; layer++)
+        run_layer(f, layer, &rows, all);
+    run_layer(f, f->arch.layers - 1, &rows, recurs(p->s) ? all : drawn_rows(p->s));
     for (int32_t first = 0; first < p->s->n_draws; first += t->logit_rows) {
         int32_t n = MIN(p->s->n_draws - first, t->logit_rows);
         logit_args slab = {n,         f->logits,          in->draws + first, in->adjustments,
                            in->masks, in->results + first};
-        norm(f, n, in->picks + first, f->weights.final_norm);
+        norm(f, f->x, n, in->picks + first, f->weights.final_norm);
         t->matmul(t,
                   &(matmul_args){&f->weights.head, n, f->normed, f->logits, .accumulate = false});
         t->hash_rows(t, &slab);
@@ -286,9 +314,8 @@ void forward_start(forward *f, step *s)
     extend_rotations(f, s);
     upload_step(f, s);
 
-    /* Steps that only decode recur, with the same launches. */
     uint64_t shape = (uint64_t)s->n_rows << 32 | (uint64_t)s->n_draws << 1 | p.logprobs;
-    d->ops->run(d, s->n_decodes == s->n_rows ? shape : 0, run_model, &p);
+    d->ops->run(d, recurs(s) ? shape : 0, run_model, &p);
 
     d->ops->download(d, s->faults, f->inputs.faults, (size_t)s->n_rows * sizeof *s->faults);
     if (s->n_draws)

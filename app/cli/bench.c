@@ -19,7 +19,6 @@ typedef struct {
     arch arch;
     vocab *vocab;
     engine *engine;
-    device_peaks peaks; /* as last measured; zeros where they cannot be */
     int32_t repeats;
     buf json;
 } session;
@@ -64,23 +63,10 @@ static status start(session *s, diag *err)
     return engine_open(&s->arch, &s->weights, s->vocab, &config, &s->engine, err);
 }
 
-/* On a device of their own, since the engine's belongs to its thread. */
-static status measure_peaks(session *s, diag *err)
+static void add_share(session *s, workload w, workload_timing timing, buf *text)
 {
-    const kernel_set *set = engine_backend(s->engine)->set;
-    if (!set->measure_peaks)
-        return OK;
-    device *cpu = cpu_device_new(engine_settings(s->engine)->backend.threads);
-    status measured = set->measure_peaks(cpu, &s->peaks, err);
-    device_close(cpu);
-    return measured;
-}
-
-/* A shared machine's limits drift, so they are the best from just before and just after. */
-static void add_share(session *s, workload w, double rate, device_peaks before, buf *text)
-{
-    double bandwidth = MAX(before.bytes_per_second, s->peaks.bytes_per_second);
-    double peak = MAX(before.fmas_per_second, s->peaks.fmas_per_second);
+    double rate = timing.rate;
+    double bandwidth = timing.peaks.bytes_per_second, peak = timing.peaks.fmas_per_second;
     workload_cost cost = workload_cost_of(&s->arch, s->weights.matrix_type, w);
     double reads = rate * cost.bytes / bandwidth, fmas = rate * cost.fmas / peak;
     jw_real(&s->json, "read_bytes_per_s", bandwidth);
@@ -114,21 +100,19 @@ static void describe(session *s)
 static status measure(session *s, const char *name, diag *err)
 {
     workload w;
-    double rate;
+    workload_timing timing;
     TRY(workload_parse(name, &w, err));
-    if (workload_time(s->engine, &s->arch, w, s->repeats, &rate, err) != OK)
+    if (workload_time(s->engine, &s->arch, w, s->repeats, &timing, err) != OK)
         return diag_prefix(err, "workload %s", name);
-    device_peaks before = s->peaks;
-    TRY(measure_peaks(s, err));
     jw_object(&s->json, NULL);
     jw_text(&s->json, "name", name);
-    jw_real(&s->json, "tokens_per_s", rate);
+    jw_real(&s->json, "tokens_per_s", timing.rate);
     buf share = {0};
-    if (before.bytes_per_second > 0)
-        add_share(s, w, rate, before, &share);
+    if (timing.peaks.bytes_per_second > 0)
+        add_share(s, w, timing, &share);
     jw_object_end(&s->json);
     if (!args_has(s->args, "json"))
-        printf("%-14s %-8s %10.1f  %s\n", name, w.new_tokens ? "decode" : "prefill", rate,
+        printf("%-14s %-8s %10.1f  %s\n", name, w.new_tokens ? "decode" : "prefill", timing.rate,
                share.n ? share.at : "not measured");
     buf_free(&share);
     fflush(stdout);
@@ -142,7 +126,6 @@ static status measure_all(session *s, diag *err)
     for (size_t i = 0; (name = args_nth(s->args, "workload", i)); i++)
         TRY(workload_parse(name, &w, err));
     TRY(start(s, err));
-    TRY(measure_peaks(s, err));
     describe(s);
     for (size_t i = 0; (name = args_nth(s->args, "workload", i)); i++)
         TRY(measure(s, name, err));

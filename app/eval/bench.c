@@ -1,5 +1,6 @@
 #include "app/eval/bench.h"
 
+#include "app/eval/ab/statistics.h"
 #include "base/number.h"
 #include "base/random.h"
 #include "engine/schedule/batch.h"
@@ -60,35 +61,65 @@ static status time_job(engine *e, const job *j, bool decoding, double *seconds, 
     return err->code;
 }
 
-static int rising(const void *a, const void *b)
+typedef struct {
+    sample seconds, bandwidths, fma_peaks;
+} measurements;
+
+/* On a device of their own, since the engine's belongs to its thread. */
+static status measure_peaks(engine *e, measurements *into, diag *err)
 {
-    double x = *(const double *)a, y = *(const double *)b;
-    return (x > y) - (x < y);
+    const kernel_set *set = engine_backend(e)->set;
+    device_peaks peaks = {0};
+    status s = OK;
+    if (set->measure_peaks) {
+        device *cpu = cpu_device_new(engine_settings(e)->backend.threads);
+        s = set->measure_peaks(cpu, &peaks, err);
+        device_close(cpu);
+    }
+    sample_add(&into->bandwidths, peaks.bytes_per_second);
+    sample_add(&into->fma_peaks, peaks.fmas_per_second);
+    return s;
 }
 
-status workload_time(engine *e, const arch *a, workload w, int32_t repeats, double *rate, diag *err)
+/* Decoding runs on the same prompts each time, which a first run leaves in the cache. */
+static status measure(engine *e, const arch *a, workload w, int32_t repeats, job *j,
+                      measurements *into, diag *err)
 {
     rng random = {engine_get_stats(e).steps}; /* no workload meets another's prompts in the cache */
-    double *seconds = mem_new((size_t)repeats, sizeof *seconds);
-    job j = job_for(a, w, &random);
-    status s = engine_check(e, &j, err);
-    if (s == OK && w.new_tokens) {
-        j.stop.max_tokens = 1;
-        s = time_job(e, &j, false, seconds, err);
-        j.stop.max_tokens = w.new_tokens + 1;
+    double seconds;
+    *j = job_for(a, w, &random);
+    TRY(engine_check(e, j, err));
+    if (w.new_tokens) {
+        j->stop.max_tokens = 1;
+        TRY(time_job(e, j, false, &seconds, err));
+        j->stop.max_tokens = w.new_tokens + 1;
     }
-    for (int32_t i = 0; s == OK && i < repeats; i++) {
-        s = time_job(e, &j, w.new_tokens, &seconds[i], err);
+    for (int32_t i = 0; i < repeats; i++) {
+        TRY(measure_peaks(e, into, err));
+        TRY(time_job(e, j, w.new_tokens, &seconds, err));
+        sample_add(&into->seconds, seconds);
         if (!w.new_tokens) {
-            job_free(&j);
-            j = job_for(a, w, &random);
+            job_free(j);
+            *j = job_for(a, w, &random);
         }
     }
+    return measure_peaks(e, into, err);
+}
+
+status workload_time(engine *e, const arch *a, workload w, int32_t repeats, workload_timing *out,
+                     diag *err)
+{
+    job j;
+    measurements m = {0};
+    status s = measure(e, a, w, repeats, &j, &m, err);
+    double tokens = (double)w.sequences * (w.new_tokens ? w.new_tokens : w.prompt_tokens);
+    *out = (workload_timing){
+        tokens / sample_quantile(&m.seconds, 0.5),
+        {sample_quantile(&m.bandwidths, 0.5), sample_quantile(&m.fma_peaks, 0.5)}};
     job_free(&j);
-    qsort(seconds, (size_t)repeats, sizeof *seconds, rising);
-    *rate = (double)w.sequences * (w.new_tokens ? w.new_tokens : w.prompt_tokens) /
-            seconds[repeats / 2];
-    free(seconds);
+    vec_free(&m.seconds);
+    vec_free(&m.bandwidths);
+    vec_free(&m.fma_peaks);
     return s;
 }
 
@@ -101,9 +132,12 @@ workload_cost workload_cost_of(const arch *a, dtype weights, workload w)
     for (int32_t i = 0; i < a->layers; i++)
         keys += a->slides[i] ? MIN(context, a->window) : context;
     double weight_bytes = (body + head) * (double)dtype_size(weights) / w.sequences;
+    /* Of a prompt, only the last row needs more of the last layer than its q, k and v. */
+    double spared = a->hidden * (q + 3.0 * a->mlp), spared_keys = keys / a->layers;
     if (!w.new_tokens)
         return (workload_cost){weight_bytes / w.prompt_tokens,
-                               body + head / w.prompt_tokens + 2 * q * keys};
+                               body - spared + (spared + head) / w.prompt_tokens +
+                                   2 * q * (keys - spared_keys)};
     return (workload_cost){weight_bytes + 2 * kv * keys * sizeof(uint16_t),
                            body + head + 2 * q * keys};
 }

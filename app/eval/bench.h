@@ -12,8 +12,14 @@ typedef struct {
 /* Reads SEQUENCESxPROMPT or SEQUENCESxPROMPT+NEW. */
 status workload_parse(const char *text, workload *out, diag *err);
 
-/* The median of `repeats` runs, in tokens a second. */
-status workload_time(engine *e, const arch *a, workload w, int32_t repeats, double *rate,
+typedef struct {
+    double rate;        /* tokens a second */
+    device_peaks peaks; /* zeros where they cannot be measured */
+} workload_timing;
+
+/* Medians of `repeats` runs, and of the device's limits, which drift on a shared machine and so are
+ * measured before and after each run. */
+status workload_time(engine *e, const arch *a, workload w, int32_t repeats, workload_timing *out,
                      diag *err);
 
 typedef struct {

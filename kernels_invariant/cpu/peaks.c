@@ -7,12 +7,10 @@ enum {
     PIECES = 512, /* well past the largest last-level caches' share of a core */
     CHAINS = 12,  /* enough to hide a fused multiply-add's latency on two pipes */
     CHAIN_STEPS = 1 << 17,
-    ROUNDS = 5,
 };
 
 typedef struct {
     char *memory;
-    size_t streams; /* read side by side: some memory systems go faster with several */
     volatile float sink[POOL_MAX_THREADS];
 } probe;
 
@@ -22,19 +20,37 @@ static void fill_task(void *context, size_t index, int thread)
     memset(((probe *)context)->memory + index * PIECE, 1, PIECE);
 }
 
-static void read_task(void *context, size_t index, int thread)
+/* `streams` and `ahead` are constants. */
+INLINE void read_piece(size_t streams, size_t ahead, probe *p, size_t index, int thread)
 {
-    probe *p = context;
-    const char *piece = p->memory + index * PIECE;
-    size_t length = PIECE / p->streams;
+    size_t length = PIECE / streams, apart = PIECES * length;
+    const char *first = p->memory + index * length;
     vi seen = {0};
-    for (size_t at = 0; at < length; at += 64)
-        for (const char *line = piece + at; line < piece + PIECE; line += length) {
-            __builtin_prefetch((const void *)((uintptr_t)line + 2048), 0, 2);
-            seen |= (vi)vload(line);
+    for (size_t at = 0; at < length; at += 64) {
+        UNROLL
+        for (size_t stream = 0; stream < streams; stream++) {
+            const char *line = first + stream * apart + at;
+            if (ahead)
+                __builtin_prefetch((const void *)((uintptr_t)line + ahead), 0, 2);
+            UNROLL
+            for (size_t part = 0; part < 64; part += sizeof(vi))
+                seen |= (vi)vload(line + part);
         }
+    }
     p->sink[thread] = (float)seen[0];
 }
+
+/* Memory systems differ in how many streams they like, and in how far ahead to prefetch. */
+#define EACH_READER(X) X(1, 2048) X(4, 0) X(4, 512) X(8, 256)
+#define DEFINE_READER(streams, ahead)                                                              \
+    static void read_##streams##_##ahead(void *context, size_t index, int thread)                  \
+    {                                                                                              \
+        read_piece(streams, ahead, context, index, thread);                                        \
+    }
+#define LIST_READER(streams, ahead) read_##streams##_##ahead,
+
+EACH_READER(DEFINE_READER)
+static pool_task *const readers[] = {EACH_READER(LIST_READER)};
 
 static void fma_task(void *context, size_t index, int thread)
 {
@@ -53,16 +69,18 @@ static void fma_task(void *context, size_t index, int thread)
     ((probe *)context)->sink[thread] = vtree(chains[0]);
 }
 
-static double best_rate(device *d, size_t tasks, pool_task *task, probe *p, double work_per_task)
+/* The median of three rounds. */
+static double sustained_rate(device *d, size_t tasks, pool_task *task, probe *p,
+                             double work_per_task)
 {
-    double best = 0;
-    for (int round = 0; round < ROUNDS; round++) {
+    double seconds[3];
+    for (size_t round = 0; round < COUNT_OF(seconds); round++) {
         double start = clock_seconds();
         pool_run(d->threads, tasks, task, p);
-        double rate = (double)tasks * work_per_task / (clock_seconds() - start);
-        best = MAX(best, rate);
+        seconds[round] = clock_seconds() - start;
     }
-    return best;
+    double low = MIN(seconds[0], seconds[1]), high = MAX(seconds[0], seconds[1]);
+    return (double)tasks * work_per_task / MAX(low, MIN(high, seconds[2]));
 }
 
 status cpu_measure_peaks(device *d, device_peaks *out, diag *err)
@@ -71,12 +89,12 @@ status cpu_measure_peaks(device *d, device_peaks *out, diag *err)
     TRY(d->ops->alloc(d, (size_t)PIECES * PIECE, "measuring bandwidth", (void **)&p.memory, err));
     pool_run(d->threads, PIECES, fill_task, &p);
     *out = (device_peaks){0};
-    for (p.streams = 1; p.streams <= 4; p.streams *= 2) {
-        double rate = best_rate(d, PIECES, read_task, &p, PIECE);
+    for (size_t i = 0; i < COUNT_OF(readers); i++) {
+        double rate = sustained_rate(d, PIECES, readers[i], &p, PIECE);
         out->bytes_per_second = MAX(out->bytes_per_second, rate);
     }
     d->ops->release(d, p.memory, (size_t)PIECES * PIECE);
-    out->fmas_per_second = best_rate(d, 64 * (size_t)pool_threads(d->threads), fma_task, &p,
-                                     (double)CHAIN_STEPS * CHAINS * LANES);
+    out->fmas_per_second = sustained_rate(d, 64 * (size_t)pool_threads(d->threads), fma_task, &p,
+                                          (double)CHAIN_STEPS * CHAINS * LANES);
     return OK;
 }

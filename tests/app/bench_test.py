@@ -17,6 +17,14 @@ def test_bench_gives_each_workload_as_a_share_of_the_limits_beside_it(verbatim):
     assert row["share_of_bandwidth"] == pytest.approx(rate * reads / row["read_bytes_per_s"])
 
 
+def test_a_prefill_is_credited_only_with_the_work_that_it_needs(verbatim):
+    flags = ["--shape", "tiny", "--workload", "1x40", "--repeats", 1, "--json", *CPU]
+    (row,) = verbatim("bench", *flags).ok().json()["workloads"]
+    # Every row: a layer with 20 keys, and the last layer's q, k and v. One row: the rest.
+    fmas = 128 * (1152 + 2 * 20 + 256) + 128 * (896 + 512) / 40
+    assert row["share_of_fma_peak"] == pytest.approx(row["tokens_per_s"] * fmas / row["fmas_per_s"])
+
+
 @pytest.mark.parametrize(
     ("flags", "words"),
     [

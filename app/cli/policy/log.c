@@ -1,4 +1,5 @@
-#include "app/cli/policy/log.h"
+/* `policy status` and `policy rollback`. */
+#include "app/cli/policy/policy.h"
 
 #include <stdio.h>
 #include <sys/stat.h>
@@ -13,12 +14,6 @@
 #include "pipeline/policy/policy_file.h"
 
 enum { HISTORY_DEPTH = 32, WAIT_STEPS = 200, WAIT_STEP_MICROSECONDS = 50000 };
-
-static const flag log_flags[] = {
-    {.name = "policies", .value = "FILE", .help = "the policy file, in place of the operand"},
-    {.name = "json", .help = "print one JSON object"},
-    {0},
-};
 
 typedef struct {
     char *store;
@@ -294,7 +289,7 @@ const command policy_status_command = {
                "those that follow that file count.",
     .examples = "verbatim policy status\n"
                 "verbatim policy status --store /var/lib/verbatim --json",
-    .flags = {log_flags, store_flags},
+    .flags = {policy_file_flags, policy_json_flags, store_flags},
     .max_operands = 1,
     .run = run_status,
 };
@@ -308,7 +303,7 @@ const command policy_rollback_command = {
                "force, that one is restored, and the edit is kept as FILE.refused.",
     .examples = "verbatim policy rollback\n"
                 "verbatim policy rollback policies.json --store /var/lib/verbatim",
-    .flags = {log_flags, store_flags},
+    .flags = {policy_file_flags, policy_json_flags, store_flags},
     .max_operands = 1,
     .run = run_rollback,
 };

@@ -1,16 +1,18 @@
+/* The `policy` command, and those of its subcommands that read only files. */
+#include "app/cli/policy/policy.h"
+
 #include <stdio.h>
 
-#include "app/cli/policy/log.h"
 #include "base/json_read.h"
 #include "base/json_write.h"
 #include "pipeline/policy/diff.h"
 
-static const flag json_flag[] = {
+const flag policy_json_flags[] = {
     {.name = "json", .help = "print one JSON object"},
     {0},
 };
 
-static const flag file_flag[] = {
+const flag policy_file_flags[] = {
     {.name = "policies", .value = "FILE", .help = "the policy file, in place of the operand"},
     {0},
 };
@@ -243,7 +245,7 @@ static const command check_command = {
                "put in force.",
     .examples = "verbatim policy check policies/example.json\n"
                 "verbatim policy check policies.json --previous deployed.json",
-    .flags = {file_flag, check_flags, json_flag},
+    .flags = {policy_file_flags, check_flags, policy_json_flags},
     .max_operands = 1,
     .run = check,
 };
@@ -255,7 +257,7 @@ static const command show_command = {
     .details = "NAME is a route, a policy's name, or name@version.",
     .examples = "verbatim policy show policies/example.json\n"
                 "verbatim policy show policies/example.json chat@1 --json",
-    .flags = {file_flag, json_flag},
+    .flags = {policy_file_flags, policy_json_flags},
     .max_operands = 2,
     .run = show,
 };
@@ -267,7 +269,7 @@ static const command diff_command = {
     .details = "A new version is compared with the last one of its name in OLD. The status is 2\n"
                "if a policy has changed and its version has not.",
     .examples = "verbatim policy diff deployed.json policies.json",
-    .flags = {json_flag},
+    .flags = {policy_json_flags},
     .max_operands = 2,
     .run = diff,
 };

@@ -1,7 +1,6 @@
 #include "app/report/html.h"
 
 #include <stdarg.h>
-#include <stdio.h>
 
 #include "base/clock.h"
 #include "base/version.h"
@@ -80,11 +79,9 @@ void html_heading(buf *out, const char *text)
 
 void html_paragraph(buf *out, const char *format, ...)
 {
-    char *text;
     va_list values;
     va_start(values, format);
-    if (vasprintf(&text, format, values) < 0)
-        abort();
+    char *text = str_vformat(format, values);
     va_end(values);
     element(out, "p", span_of(text));
     free(text);

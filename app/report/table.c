@@ -1,7 +1,6 @@
 #include "app/report/table.h"
 
 #include <stdarg.h>
-#include <stdio.h>
 
 #include "base/utf8.h"
 
@@ -12,13 +11,10 @@ void table_add(table *t, const char *text)
 
 void table_printf(table *t, const char *format, ...)
 {
-    char *text;
     va_list values;
     va_start(values, format);
-    if (vasprintf(&text, format, values) < 0)
-        abort();
+    vec_push(&t->cells, str_vformat(format, values));
     va_end(values);
-    vec_push(&t->cells, text);
 }
 
 size_t table_width(const table *t)
@@ -36,9 +32,7 @@ size_t table_rows(const table *t)
 
 void table_clear(table *t)
 {
-    for (size_t i = 0; i < t->cells.n; i++)
-        free(t->cells.at[i]);
-    vec_free(&t->cells);
+    str_list_free(&t->cells);
 }
 
 /* Row 0 is the titles. */

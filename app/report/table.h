@@ -14,7 +14,7 @@ typedef struct {
 /* Set `columns`, which is borrowed, and leave the rest zero. */
 typedef struct {
     const column *columns;
-    VEC(char *) cells;
+    str_list cells;
 } table;
 
 /* Each adds the next cell; a full row wraps. */

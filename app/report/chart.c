@@ -13,7 +13,7 @@ enum {
     ROW_HEIGHT = 20, /* of a name */
     PLOT_HEIGHT = 160,
     STRIP_HEIGHT = 44,
-    GAP = 12,
+    GAP = 11,
     X_AXIS_HEIGHT = 52,
     LETTER_WIDTH = 7, /* a little over the mean */
     MOST_STEPS = 6,
@@ -169,7 +169,7 @@ static void add_strips(buf *out, const chart *c, plot *p)
 {
     for (size_t i = 0; i < c->series.n; i++) {
         const chart_series *s = &c->series.at[i];
-        int top = i ? p->bottom + GAP : TITLE_HEIGHT;
+        int top = i ? p->bottom + 2 * GAP : TITLE_HEIGHT;
         char *name = fitted(s->name, PLOT_WIDTH - GAP - LETTER_WIDTH * (int)strlen(s->note));
         add_text(out, LEFT, top + GAP, "font-weight=\"600\"", name);
         add_text(out, LEFT + PLOT_WIDTH, top + GAP, "text-anchor=\"end\"", s->note);

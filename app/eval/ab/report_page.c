@@ -28,18 +28,21 @@ static const panel panels[] = {
     {"Output tokens a second", 1, .measure = MEASURE_TOKENS_PER_S},
 };
 
-static chart_series series_of(const panel *p, const ab_arm_analysis *arm)
+static chart_series series_of(const panel *p, const ab_arm_analysis *arm, bool one_prompt)
 {
     chart_series s = {.name = arm->name};
     for (const ab_figures *f = arm->tiers.at; f < arm->tiers.at + arm->tiers.n; f++)
         vec_push(&s.points, (chart_point){f->load, f->of[p->measure] * p->scale});
     const double *all = arm->overall.of;
-    if (isnan(all[p->measure]))
+    if (isnan(all[p->measure])) {
         snprintf(s.note, sizeof s.note, "unknown");
-    else if (p->noun)
-        snprintf(s.note, sizeof s.note, "%.0f of %.0f; %.0f %s%s",
-                 all[p->measure] * all[MEASURE_ANSWERS], all[MEASURE_ANSWERS], all[p->kinds],
-                 p->noun, all[p->kinds] == 1 ? "" : "s");
+    } else if (p->noun) {
+        int n = snprintf(s.note, sizeof s.note, "%.0f of %.0f",
+                         all[p->measure] * all[MEASURE_ANSWERS], all[MEASURE_ANSWERS]);
+        if (one_prompt)
+            snprintf(s.note + n, sizeof s.note - (size_t)n, "; %.0f %s%s", all[p->kinds], p->noun,
+                     all[p->kinds] == 1 ? "" : "s");
+    }
     return s;
 }
 
@@ -49,7 +52,8 @@ static void add_charts(buf *out, const ab_analysis *a, const panel *first, size_
     for (size_t i = 0; i < n; i++) {
         charts[i] = (chart){first[i].title, "requests in flight", .shares = first[i].noun != NULL};
         for (size_t arm = 0; arm < a->arms.n; arm++)
-            vec_push(&charts[i].series, series_of(&first[i], &a->arms.at[arm]));
+            vec_push(&charts[i].series,
+                     series_of(&first[i], &a->arms.at[arm], a->design->prompts.n == 1));
     }
     charts_write(out, charts, n);
     for (size_t i = 0; i < n; i++)
@@ -61,13 +65,27 @@ void ab_write_chart(buf *out, const ab_analysis *a)
     add_charts(out, a, panels, COUNT_OF(panels));
 }
 
+/* Names the arms whose text changed, or else those whose bits alone did. */
+static void add_moved(buf *out, const ab_analysis *a, bool text)
+{
+    size_t before = out->n;
+    for (const ab_arm_analysis *arm = a->arms.at; arm < a->arms.at + a->arms.n; arm++) {
+        if (!arm->diverged || text != (arm->overall.of[MEASURE_OFF_UNLOADED] > 0))
+            continue;
+        if (out->n == before)
+            buf_printf(out, "%s the %s of ", before ? "; and" : "Load changed",
+                       text ? "text" : "bits, but not the text,");
+        else
+            buf_add_text(out, ", ");
+        buf_add_text(out, arm->name);
+    }
+}
+
 static void add_banner(buf *out, const ab_analysis *a)
 {
     buf moved = {0};
-    for (const ab_arm_analysis *arm = a->arms.at; arm < a->arms.at + a->arms.n; arm++)
-        if (arm->diverged)
-            buf_printf(&moved, "%s the %s of %s", moved.n ? "," : "Load changed",
-                       arm->overall.of[MEASURE_OFF_UNLOADED] > 0 ? "text" : "bits", arm->name);
+    add_moved(&moved, a, true);
+    add_moved(&moved, a, false);
     const char *detail = "Each answer is compared with the one that the same arm gave to the same "
                          "request with nothing else running.";
     if (a->broken)

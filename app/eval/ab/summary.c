@@ -188,10 +188,11 @@ static void add_comparison(buf *out, const ab_analysis *a, const ab_arm_analysis
 static void add_ablation(buf *out, const ab_arm_analysis *arm)
 {
     const char *operation = ab_arm_operation(arm->arm);
-    if (operation)
-        buf_printf(out, "The fast %s alone %s.\n", operation,
-                   arm->diverged ? "makes the answer depend on load"
-                                 : "changed nothing under load");
+    if (operation && arm->diverged)
+        buf_printf(out, "The fast %s alone makes the %s depend on load.\n", operation,
+                   arm->overall.of[MEASURE_OFF_UNLOADED] > 0 ? "text" : "bits");
+    else if (operation)
+        buf_printf(out, "The fast %s alone changed nothing under load.\n", operation);
 }
 
 void ab_write_findings(buf *out, const ab_analysis *a)

@@ -58,7 +58,12 @@ def test_ablation_runs_each_fast_operation_alone(ab):
     named = ["--b", "fast", "--b", "fast=matmul"]
     report = ab(*named, "--ablate", "--json", tiers="1,24", threads=2).ok().json()
     arms = {arm["name"]: arm for arm in report["arms"]}
-    assert [arm["name"] for arm in report["arms"]] == ["invariant", "fast", "fast=matmul", "fast=attention"]
+    assert [arm["name"] for arm in report["arms"]] == [
+        "invariant",
+        "fast",
+        "fast=matmul",
+        "fast=attention",
+    ]
     assert [arm["invariant"] for arm in arms.values()] == [True, False, False, False]
     assert report["ablation"] == {n: arms[f"fast={n}"]["diverged"] for n in ("matmul", "attention")}
     assert report["ablation"]["matmul"] and not arms["invariant"]["diverged"]

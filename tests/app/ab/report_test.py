@@ -132,6 +132,13 @@ def test_reports_stand_alone_and_keep_answers_as_text(ab, saved, tmp_path):
     assert json.loads((out / "summary.json").read_text())["arms"][1]["diverged"]
 
 
+@pytest.mark.parametrize(("second", "what"), [(FIRST, "bits"), (SECOND, "text")])
+def test_findings_tell_bits_from_text(second, what, ab, saved, tmp_path):
+    result = ab(*saved(second, name="fast=matmul"), out=tmp_path / "out").ok()
+    assert f"The fast matmul alone makes the {what} depend on load." in result.stdout
+    assert f"Load changed the {what}" in (tmp_path / "out/report.html").read_text()
+
+
 def test_a_label_names_an_arm(ab, saved):
     *flags, last = saved()
     assert "\ntheir engine: 2 texts" in ab(*flags, f"their engine:{last}").ok().stdout

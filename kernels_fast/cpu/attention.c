@@ -114,42 +114,44 @@ static void raise_level(const plan *p, float *row, float level)
     row[p->level_at] = level;
 }
 
-/* Turns one query's scores into weights. It sees `first` to `last` of them, and the others may be
- * anything. `count` is a constant. */
-INLINE void weigh(int count, const plan *p, int32_t first, int32_t last, float *scores, float *row)
+/* Hides all but `first` to `last` of one query's scores, since the others may be anything, and
+ * brings its level near enough to the largest. `count` is a constant. */
+INLINE void level_scores(int count, const plan *p, int32_t first, int32_t last, float *scores,
+                         float *row)
 {
-    for (int j = 0; (first > 0 || last < count - 1) && j < count; j += LANES) {
-        vi key = vlanes() + j;
-        vf score = vload(scores + j);
-        vstore(scores + j, vselect((key >= first) & (key <= last), score, vsplat(-INFINITY)));
-    }
-    vf top = vload(scores), sum = vsplat(0.0f);
-    UNROLL
-    for (int j = LANES; j < count; j += LANES)
-        top = vmax(top, vload(scores + j));
-    if (vany(top - row[p->level_at] > HEADROOM))
-        raise_level(p, row, vlargest(top));
-
-    vf level = vsplat(row[p->level_at]);
+    bool partial = first > 0 || last < count - 1;
+    vf top = vsplat(-INFINITY);
     UNROLL
     for (int j = 0; j < count; j += LANES) {
-        vf weight = vexp2_cubic(vload(scores + j) - level);
-        vstore(scores + j, weight);
-        sum += weight;
+        vf score = vload(scores + j);
+        if (partial) {
+            vi key = vlanes() + j;
+            score = vselect((key >= first) & (key <= last), score, vsplat(-INFINITY));
+            vstore(scores + j, score);
+        }
+        top = vmax(top, score);
     }
-    vstore(row + p->sum_at, vload(row + p->sum_at) + sum);
+    if (row[p->level_at] == EMPTY_PEAK) /* there is nothing to rescale yet */
+        row[p->level_at] = MAX(vlargest(top), EMPTY_PEAK);
+    else if (vany(top - row[p->level_at] > HEADROOM))
+        raise_level(p, row, vlargest(top));
 }
 
-static void weigh_block(const plan *p, int32_t n, int32_t start, int32_t keys, workspace *w,
-                        float *state)
+/* Turns a block's scores into weights, in two passes, so that no exp waits for a maximum. */
+INLINE void weigh(int count, const plan *p, int32_t n, int32_t start, workspace *w, float *state)
 {
-    for (int32_t i = 0; i < n; i++) {
-        int32_t first = first_visible(p->args, w->positions[i]) - start,
-                last = w->positions[i] - start;
-        if (keys > PANEL)
-            weigh(PAGE_TOKENS, p, first, last, w->scores[i], state + i * p->stride);
-        else
-            weigh(PANEL, p, first, last, w->scores[i], state + i * p->stride);
+    for (int32_t i = 0; i < n; i++)
+        level_scores(count, p, first_visible(p->args, w->positions[i]) - start,
+                     w->positions[i] - start, w->scores[i], state + i * p->stride);
+    for (int32_t i = 0; i < n; i++, state += p->stride) {
+        vf level = vsplat(state[p->level_at]), sum = vsplat(0.0f);
+        UNROLL
+        for (int j = 0; j < count; j += LANES) {
+            vf weight = vexp2_cubic(vload(w->scores[i] + j) - level);
+            vstore(w->scores[i] + j, weight);
+            sum += weight;
+        }
+        vstore(state + p->sum_at, vload(state + p->sum_at) + sum);
     }
 }
 
@@ -171,7 +173,10 @@ static void add_block(const plan *p, const piece *at, int32_t block, const uint1
         split_product(&(product){PRODUCT_SET, n, p->dim, w->rows, p->stride, type,
                                  keys + j * p->dim, .c = w->scores[0] + j, PAGE_TOKENS,
                                  .next = values + j * p->dim});
-    weigh_block(p, n, start, written, w, state);
+    if (written > PANEL)
+        weigh(PAGE_TOKENS, p, n, start, w, state);
+    else
+        weigh(PANEL, p, n, start, w, state);
     for (int32_t d = 0; d < p->dim; d += PANEL)
         split_product(&(product){PRODUCT_CHAIN, n, written, w->scores[0], PAGE_TOKENS, type,
                                  values + d * PAGE_TOKENS, .c = state + d, p->stride,
@@ -199,10 +204,12 @@ static void store_outputs(const plan *p, const piece *at, const float *state)
         place to = place_of(p, at, i);
         float inverse = 1.0f / vtree(vload(state + p->sum_at));
         for (int32_t d = 0, n; d < p->dim; d += n) {
-            int32_t column = to.column + d; /* no store may cross a chunk of the operand */
-            n = MIN(MIN(p->dim - d, LANES), PRODUCT_CHUNK - column % PRODUCT_CHUNK);
-            vstore_some((float *)p->args->out + operand_index(p->args->rows.n_rows, to.row, column),
-                        n, vload(state + d) * inverse);
+            int32_t column = to.column + d; /* a run ends with a chunk of the operand */
+            float *out =
+                (float *)p->args->out + operand_index(p->args->rows.n_rows, to.row, column);
+            n = MIN(p->dim - d, PRODUCT_CHUNK - column % PRODUCT_CHUNK);
+            for (int32_t j = 0; j < n; j += LANES)
+                vstore_some(out + j, n - j, vload(state + d + j) * inverse);
         }
     }
 }

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/format.h"
 #include "base/json_read.h"
 #include "base/json_write.h"
 
@@ -79,7 +80,10 @@ static status take_round(ab_results *r, span line, const ab_design *d, diag *err
 static status take_header(ab_results *r, span line, diag *err)
 {
     TRY(json_parse(line, 0, &r->header, err));
-    if (json_integer_value(json_member(r->header, "format")) != 1 || !*ab_results_fact(r, "name"))
+    json_int_t format = json_integer_value(json_member(r->header, "format"));
+    if (format > 1)
+        return format_too_new(err, ERR_UNAVAILABLE, "it", format, 1);
+    if (format != 1 || !*ab_results_fact(r, "name"))
         return diag_set(err, ERR_BAD_INPUT, "it does not describe an arm, in format 1");
     return OK;
 }

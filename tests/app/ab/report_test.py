@@ -188,7 +188,7 @@ def test_arms_that_never_diverge_do_not_hide_each_other(ab, saved, tmp_path):
         ('"prompt": 0', '"prompt": 1', "line 2"),
         ('"load": 8', '"load": 99999', "line 4"),
         ('"load": 0', '"load": 5', "line 2"),
-        ('"format": 1', '"format": 2', "line 1"),
+        ('"format": 1', '"format": 0', "line 1"),
         ('"load": 1,', '"load": 1,,', "line 3"),
     ],
 )
@@ -196,6 +196,12 @@ def test_damaged_results_are_refused_by_line(old, new, words, ab, saved, tmp_pat
     flags, path = saved(), tmp_path / "b.jsonl"
     path.write_text(path.read_text().replace(old, new))
     ab(*flags).fails(2, "b.jsonl", words)
+
+
+def test_a_later_release_s_results_are_refused_as_such(ab, saved, tmp_path):
+    flags, path = saved(), tmp_path / "b.jsonl"
+    path.write_text(path.read_text().replace('"format": 1', '"format": 2'))
+    ab(*flags).fails(3, "b.jsonl", "a later release")
 
 
 def test_results_read_the_same_as_an_editor_saves_them(ab, saved, tmp_path):

@@ -7,10 +7,12 @@ static size_t arena_bytes(const device *d, const arena *a)
     return a->shared_bytes + (size_t)pool_threads(d->threads) * a->thread_bytes;
 }
 
-/* Threads share no cache line. */
+/* A gap follows each thread's part, or a core's prefetcher would take its neighbour's lines. */
 static status reserve(device *d, arena needs, arena *out, diag *err)
 {
-    *out = (arena){NULL, ROUND_UP(needs.shared_bytes, 256), ROUND_UP(needs.thread_bytes, 256)};
+    enum { LINES = 256, GAP = 8192 };
+    *out = (arena){NULL, ROUND_UP(needs.shared_bytes, LINES),
+                   ROUND_UP(needs.thread_bytes, LINES) + GAP};
     return d->ops->alloc(d, arena_bytes(d, out), "the fast kernels' scratch memory",
                          (void **)&out->base, err);
 }

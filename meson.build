@@ -1,4 +1,4 @@
-project('verbatim', 'c', version: '0.1.0', meson_version: '>=0.61',
+project('verbatim', 'c', version: '0.1.0', license: 'Apache-2.0', meson_version: '>=0.61',
         default_options: ['c_std=c11', 'warning_level=2', 'optimization=2', 'debug=false'])
 
 cc = meson.get_compiler('c')
@@ -32,9 +32,14 @@ core = static_library('core', sources, c_args: source_warnings + core_args, link
                       dependencies: libraries)
 core_dep = declare_dependency(link_with: core, include_directories: root, dependencies: libraries)
 
+subdir('pipeline/library')
 subdir('app')
 program = executable('verbatim', app_sources, c_args: source_warnings,
-                     dependencies: [core_dep, app_libraries])
+                     dependencies: [core_dep, app_libraries], install: true)
+subdir('app/man')
+install_data('LICENSE', install_dir: get_option('datadir') / 'doc/verbatim')
+meson.add_dist_script('tools/stamp-commit')
+
 if get_option('tests')
   subdir('tests')
 endif

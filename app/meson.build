@@ -1,4 +1,4 @@
-app_sources = files(
+command_sources = files(
   'cli/ab.c',
   'cli/ab_design.c',
   'cli/bench.c',
@@ -14,9 +14,9 @@ app_sources = files(
   'cli/log/log.c',
   'cli/log/show.c',
   'cli/log/upkeep.c',
-  'cli/main.c',
   'cli/policy/log.c',
   'cli/policy/policy.c',
+  'cli/program.c',
   'cli/progress.c',
   'cli/pull.c',
   'cli/replay/merge.c',
@@ -82,5 +82,6 @@ app_sources = files(
   'server/status_board.c',
   'server/workers.c',
 )
+app_sources = command_sources + files('cli/main.c')
 app_libraries = [dependency('libevent', include_type: 'system'),
                  dependency('libevent_pthreads', include_type: 'system')]

@@ -11,6 +11,7 @@ sources += files(
   'json_read.c',
   'json_write.c',
   'mem.c',
+  'note.c',
   'number.c',
   'pool.c',
   'terminal.c',

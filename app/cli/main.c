@@ -2,24 +2,8 @@
 #include <stdio.h>
 
 #include "app/cli/command.h"
+#include "base/note.h"
 #include "base/version.h"
-
-static const command *const commands[] = {
-    &run_command,   &serve_command,    &pull_command, &verify_command, &replay_command,
-    &log_command,   &golden_command,   &ab_command,   &policy_command, &grammar_command,
-    &bench_command, &selftest_command, NULL,
-};
-
-static const command program = {
-    .name = "verbatim",
-    .summary = "Runs language models so that an answer never depends on load, and signs each one.",
-    .usage = "COMMAND [FLAGS]\nCOMMAND --help\n--version",
-    .details = "Exit status: 0 holds; 1 a check failed; 2 bad usage or input; 3 could not be done.",
-    .examples = "verbatim run -m HuggingFaceTB/SmolLM2-135M-Instruct \"Why is the sky blue?\"\n"
-                "verbatim verify\n"
-                "verbatim replay --all",
-    .subcommands = commands,
-};
 
 static void print_help(const command *c, const char *path, FILE *to)
 {
@@ -73,25 +57,31 @@ static status dispatch(const command *c, buf *path, int argc, char **argv, diag 
     return s;
 }
 
+static void tell(const char *text)
+{
+    fprintf(stderr, "verbatim: %s\n", text);
+}
+
 int main(int argc, char **argv)
 {
     /* A closed pipe or a file size limit is an error to report, with every receipt written. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
+    notes_go_to(tell);
     diag err = {0};
     buf path = {0};
-    buf_add_text(&path, program.name);
+    buf_add_text(&path, program_command.name);
     status s = OK;
     if (argc == 2 && strcmp(argv[1], "--version") == 0)
         printf("verbatim %s (%s)\n", product_version, product_commit);
     else
-        s = dispatch(&program, &path, argc - 1, argv + 1, &err);
+        s = dispatch(&program_command, &path, argc - 1, argv + 1, &err);
     buf_free(&path);
     if (s == OK && (fflush(stdout) != 0 || ferror(stdout)))
         s = diag_errno(&err, ERR_UNAVAILABLE, "cannot write the output");
     if (s != OK && err.message[0]) {
         fflush(stdout);
-        fprintf(stderr, "verbatim: %s\n", err.message);
+        tell(err.message);
     }
     return status_exit_code(s);
 }

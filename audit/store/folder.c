@@ -59,6 +59,11 @@ status store_folder_open(const char *path, store_folder *out, diag *err)
     /* A folder that is in other use keeps its permissions. The files are private in any case. */
     if (is_empty_folder(path))
         chmod(path, 0700);
+    char *absolute = realpath(path, NULL); /* the library's host may change its working folder */
+    if (absolute) {
+        free(out->path);
+        out->path = absolute;
+    }
     char *lock = str_format("%s/write.lock", path);
     out->lock = open(lock, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     status s = out->lock < 0 ? diag_errno(err, ERR_UNAVAILABLE, "cannot open %s", lock) : OK;

@@ -1,9 +1,8 @@
 #include "engine/forward/backend.h"
 
-#include <stdio.h>
-
 #include "base/device/cpu.h"
 #include "base/mem.h"
+#include "base/note.h"
 #include "base/number.h"
 #include "kernels_invariant/cpu/cpu.h"
 #include "kernels_invariant/reference/reference.h"
@@ -177,8 +176,7 @@ static void leave_unfit_gpu(const backend_options *options, backend *b)
     if (!automatic || b->device->kind != DEVICE_CUDA || !b->profile->block ||
         b->profile == native_profile(b->device))
         return;
-    fprintf(stderr, "verbatim: %s does not run %s, so the CPU does\n", b->device->name,
-            b->profile->name);
+    note_printf("%s does not run %s, so the CPU does", b->device->name, b->profile->name);
     device_close(b->device);
     b->device = cpu_device_new(options->threads);
 }
@@ -233,8 +231,8 @@ static void warn_of_dropped_variant(void *gpu, const char *kernel, int cases, bo
 {
     (void)cases;
     if (!matched)
-        fprintf(stderr, "verbatim: %s failed its self-test on %s, and is not used\n", kernel,
-                ((const device *)gpu)->name);
+        note_printf("%s failed its self-test on %s, and is not used", kernel,
+                    ((const device *)gpu)->name);
 }
 
 status backend_open_table(const backend *b, const kernel_limits *limits, kernel_table **out,

@@ -1,5 +1,7 @@
 #include "pipeline/run/manifest.h"
 
+#include <dlfcn.h>
+#include <link.h>
 #include <openssl/crypto.h>
 #include <sodium.h>
 #include <sqlite3.h>
@@ -65,10 +67,19 @@ void provenance_write(buf *out, const loaded_model *m, container_image container
     write_arithmetic(out, m);
 }
 
+/* The file that holds this code: the program, or inside another program the library. */
+static const char *own_file(void)
+{
+    Dl_info symbol;
+    struct link_map *object = NULL;
+    dladdr1(product_version, &symbol, (void **)&object, RTLD_DL_LINKMAP);
+    return object && object->l_name[0] ? object->l_name : "/proc/self/exe";
+}
+
 /* Null where the program may be run but not read. */
 static void write_executable(buf *out)
 {
-    FILE *file = fopen("/proc/self/exe", "rbe");
+    FILE *file = fopen(own_file(), "rbe");
     if (!file) {
         jw_null(out, "executable");
         return;

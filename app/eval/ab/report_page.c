@@ -161,9 +161,9 @@ static void add_prompt(buf *out, const ab_analysis *a, const ab_prompt *p, const
     const json_t *last = json_array_get(messages, json_array_size(messages) - 1);
     const json_t *asked = last ? json_member(last, "content") : json_member(p->body, "prompt");
     buf written = {0};
-    jw_value(&written, NULL, asked);
+    json_add_plain(&written, asked);
     html_paragraph(out, "Prompt (%s):", p->label);
-    add_quote(out, json_is_string(asked) ? json_span(asked) : buf_span(&written));
+    add_quote(out, buf_span(&written));
     buf_free(&written);
 
     buf_add_text(out, "<div style=\"display:grid;gap:0 1rem;"
@@ -218,9 +218,9 @@ static void add_setup(buf *out, const ab_results *results)
         if (json_is_null(value))
             continue;
         buf written = {0};
-        jw_value(&written, NULL, value);
+        json_add_plain(&written, value);
         table_add(&t, key);
-        table_add(&t, json_is_string(value) ? json_string_value(value) : written.at);
+        table_add(&t, written.at);
         buf_free(&written);
     }
     buf_add_text(out, "<details><summary>Setup and versions</summary>\n");

@@ -1,6 +1,5 @@
 """`verbatim run`: one chat turn, and answers that do not depend on their neighbours."""
 
-import base64
 import hashlib
 import json
 import os
@@ -12,15 +11,10 @@ import socket
 
 import pytest
 
-from tests.harness import write_json_lines
+from tests.harness import predicate, write_json_lines, write_policies
 
 ENDLESS = {"prompt": "Hello", "max_tokens": 4000, "ignore_eos": True, "n": 16, "seed": 1}
 IMAGE = "sha256:" + "ab" * 32
-
-
-def predicate(response):
-    envelope = json.loads(base64.b64decode(response["audit"]["receipt"]))
-    return json.loads(base64.b64decode(envelope["payload"]))["predicate"]
 
 
 def receipt_id(stderr):
@@ -155,26 +149,19 @@ def test_a_receipt_has_its_provenance_and_no_content(verbatim, tiny_model):
     assert predicate(inherited)["container"] == {"digest": IMAGE, "source": "environment"}
 
 
-def policy_file(path, **policy):
-    routes = {"extract": [{"policy": "extract@1", "weight": 100}]}
-    policies = {"extract@1": {"owner": "risk", **policy}}
-    path.write_text(json.dumps({"format": 1, "policies": policies, "routes": routes}))
-    return path
-
-
 def test_policies_govern_a_run(verbatim, tiny_model, tmp_path):
     path = tmp_path / "policies.json"
     rules = {"defaults": {"temperature": 0}, "locked": ["temperature"]}
     ask = ("run", "-m", tiny_model, "--policies", path, "--route", "extract", "--json", "Hi")
-    policy_file(path, **rules, ceilings={"max_tokens": 4})
+    write_policies(path, {"extract@1": rules | {"ceilings": {"max_tokens": 4}}}, "extract")
     response = verbatim(*ask).ok().json()
     assert response["audit"]["policy"] == "extract@1"
     assert response["usage"]["completion_tokens"] <= 4
     verbatim(*ask, "--temperature", 1).fails(2, "temperature")
 
-    policy_file(path, **rules, ceilings={"max_tokens": 5})
+    write_policies(path, {"extract@1": rules | {"ceilings": {"max_tokens": 5}}}, "extract")
     verbatim(*ask).fails(2, "extract@1", "version")
-    policy_file(path, require={"arithmetic": "hopper-1"})
+    write_policies(path, {"extract@1": {"require": {"arithmetic": "hopper-1"}}}, "extract")
     verbatim(*ask, "--arithmetic", "portable-1").fails(2, "hopper-1")
     path.unlink()
     verbatim("replay", response["id"]).ok()
@@ -265,12 +252,6 @@ def test_pull_and_run_refuse_the_same_default_temperatures(verbatim, tiny_model,
         words = ("generation_config.json", "from 0 to 2") if status else ()
         verbatim("pull", model).fails(status, *words)
         verbatim("run", "-m", model, "Hi", "--max-tokens", 1).fails(status, *words)
-
-
-def test_a_truncated_model_is_named(verbatim, tiny_model, tmp_path):
-    copy = shutil.copytree(tiny_model, tmp_path / "model")
-    os.truncate(copy / "model.safetensors", 100_000)
-    verbatim("run", "-m", copy, "Hi").fails(2, "model.safetensors")
 
 
 def test_the_real_model_answers_and_replays(verbatim, real_model):

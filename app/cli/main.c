@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "app/cli/command.h"
+#include "app/report/table.h"
 #include "base/note.h"
 #include "base/version.h"
 
@@ -59,7 +60,10 @@ static status dispatch(const command *c, buf *path, int argc, char **argv, diag 
 
 static void tell(const char *text)
 {
-    fprintf(stderr, "verbatim: %s\n", text);
+    buf shown = {0}; /* it may quote a file or a server */
+    terminal_text(&shown, span_of(text), true);
+    fprintf(stderr, "verbatim: %s\n", buf_span(&shown).at);
+    buf_free(&shown);
 }
 
 int main(int argc, char **argv)

@@ -182,7 +182,7 @@ def test_arms_take_turns_in_reversing_order(ab, engine):
 def test_a_run_that_failed_resumes_where_it_stopped(ab, engine, tmp_path):
     flags = ["--a", engine.arm, "--b", "none", "--json", "--out", tmp_path / "out"]
     engine.fails_after = 4
-    ab(*flags, tiers="1", repeats=5).fails(3, "at load 1", "control", "out of memory")
+    ab(*flags, tiers="1", repeats=5).fails(3, "at load 1", "control", r"out of memory\u001b")
     with (tmp_path / "out/a.jsonl").open("a") as file:
         file.write('{"load":1,"round":2,"answ')  # as a crash would leave it
 

@@ -58,7 +58,7 @@ class Handler(BaseHTTPRequestHandler):
             load = max(load, engine.in_flight)
             engine.in_flight -= 1
         if failing:
-            self.reply(500, {"error": {"message": "out of memory"}})
+            self.reply(500, {"error": {"message": "out of memory\x1b[2J"}})
         else:
             usual = {"choices": [choice_for(body, load)], "usage": {"completion_tokens": 4}}
             self.reply(200, engine.override or usual | {"system_fingerprint": "other-1.2"})

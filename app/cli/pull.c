@@ -1,8 +1,13 @@
+#include <limits.h>
 #include <stdio.h>
 
 #include "app/cli/command.h"
 #include "app/cli/progress.h"
+#include "app/eval/similarity.h"
 #include "base/json_write.h"
+#include "engine/model/cache.h"
+#include "engine/model/config.h"
+#include "engine/model/folder.h"
 #include "engine/model/model.h"
 
 static const flag pull_flags[] = {
@@ -10,21 +15,62 @@ static const flag pull_flags[] = {
     {0},
 };
 
-static status print_json(const model *m, diag *err)
+static status print_json(const char *folder, diag *err)
 {
     model_files files;
-    TRY(model_files_hash(m->folder, &files, err));
+    TRY(model_files_hash(folder, &files, err));
+    char *name = NULL, *commit = NULL;
+    cache_identify(folder, &name, &commit);
     buf out = {0};
     jw_object(&out, NULL);
-    jw_text(&out, "folder", m->folder);
-    jw_text(&out, "name", m->hub_name);
-    jw_text(&out, "commit", m->hub_commit);
+    jw_text(&out, "folder", folder);
+    jw_text(&out, "name", name);
+    jw_text(&out, "commit", commit);
     jw_text(&out, "model_digest", digest_label(model_files_digest(&files)).text);
     model_files_write(&out, "files", &files);
     jw_object_end(&out);
     puts(out.at);
     buf_free(&out);
     vec_free(&files);
+    free(name);
+    free(commit);
+    return OK;
+}
+
+static bool is_encoder(const char *folder)
+{
+    model_files files = {0};
+    json_t *config = NULL;
+    diag ignored; /* model_open reports it */
+    bool found = folder_read_json(&(model_folder){folder, &files, false}, FILE_CONFIG,
+                                  JSON_DECODE_INT_AS_REAL, &config, &ignored) == OK &&
+                 config_is_encoder(config);
+    json_decref(config);
+    vec_free(&files);
+    return found;
+}
+
+/* Opens it as the commands that use it will. */
+static status check_model(const char *folder, diag *err)
+{
+    similarity *measure = NULL;
+    model *m = NULL;
+    status s = is_encoder(folder) ? similarity_open(folder, &(backend_options){0}, &measure, err)
+                                  : model_open(folder, &m, err);
+    similarity_close(measure);
+    model_close(m);
+    return s;
+}
+
+static status print_folder(const args *a, const char *folder, diag *err)
+{
+    char absolute[PATH_MAX];
+    if (!realpath(folder, absolute))
+        return diag_errno(err, ERR_UNAVAILABLE, "cannot open %s", folder);
+    TRY(check_model(absolute, err));
+    if (args_has(a, "json"))
+        return print_json(absolute, err);
+    puts(absolute);
     return OK;
 }
 
@@ -35,16 +81,10 @@ static status pull(const args *a, diag *err)
     progress bar = {0};
     hub_progress shown = progress_of_hub(&bar);
     char *folder;
-    model *m = NULL;
     status s = hub_pull(a->operands.at[0], &shown, &folder, err);
     progress_clear(&bar);
     if (s == OK)
-        s = model_open(folder, &m, err);
-    if (s == OK && args_has(a, "json"))
-        s = print_json(m, err);
-    else if (s == OK)
-        puts(m->folder);
-    model_close(m);
+        s = print_folder(a, folder, err);
     free(folder);
     return s;
 }

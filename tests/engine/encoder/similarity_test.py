@@ -33,6 +33,15 @@ def ask(tmp_path):
     return run
 
 
+def test_pull_fetches_and_checks_the_encoder(encoder, verbatim, tmp_path):
+    assert verbatim("pull", REFERENCE["model"]).ok().stdout == f"{encoder.resolve()}\n"
+    assert verbatim("pull", encoder, "--json").ok().json()["name"] == REFERENCE["model"]
+    (tmp_path / "cut").mkdir()
+    for name in ("config.json", "tokenizer.json", "model.safetensors"):
+        (tmp_path / "cut" / name).write_bytes((encoder / name).read_bytes()[: 1 << 20])
+    verbatim("pull", tmp_path / "cut").fails(2, "model.safetensors")
+
+
 def test_cosines_match_sentence_transformers(encoder, ask):
     cosines = ask("cosines", encoder, REFERENCE["texts"], 2).ok().json()
     errors = [abs(a - b) for a, b in zip(cosines, REFERENCE["cosines"], strict=True)]

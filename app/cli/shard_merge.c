@@ -1,5 +1,7 @@
 #include "app/cli/shard_merge.h"
 
+#include "base/format.h"
+
 static json_int_t number(const json_t *part, const char *name)
 {
     return json_integer_value(json_member(json_member(part, "shard"), name));
@@ -9,6 +11,8 @@ static status read_part(const char *path, const char *key, json_t **out, diag *e
 {
     TRY(json_parse_file(path, SHARD_MAX_REPORT_BYTES, 0, out, err));
     const json_t *about = json_member(*out, "shard");
+    if (number(*out, "format") > SHARD_FORMAT)
+        return format_too_new(err, ERR_UNAVAILABLE, path, number(*out, "format"), SHARD_FORMAT);
     if (json_is_array(json_member(*out, key)) && json_member_text(about, "work") &&
         number(*out, "index") >= 0 && number(*out, "index") < number(*out, "count") &&
         number(*out, "count") <= SHARD_MAX_COUNT &&

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/format.h"
 
 /* migrations[v] takes a store from format v to v + 1. Add to the list; never change an entry. */
 static const char *const migrations[] = {
@@ -72,12 +73,9 @@ bool is_store(const char *folder)
 static status read_format(sql *db, const char *folder, size_t *format, diag *err)
 {
     *format = (size_t)sql_int(db, "PRAGMA user_version", "");
-    if (*format > COUNT_OF(migrations))
-        return diag_set(err, ERR_UNAVAILABLE,
-                        "the store %s has format %zu, and this release knows formats up to %zu; "
-                        "use a later one",
-                        folder, *format, COUNT_OF(migrations));
-    return OK;
+    if (*format <= COUNT_OF(migrations))
+        return OK;
+    return format_too_new(err, ERR_UNAVAILABLE, folder, (long long)*format, COUNT_OF(migrations));
 }
 
 static status no_store(const char *folder, diag *err)

@@ -6,6 +6,7 @@
 
 #include "audit/record/envelope.h"
 #include "base/file.h"
+#include "base/format.h"
 #include "base/json_read.h"
 #include "base/number.h"
 
@@ -85,7 +86,9 @@ static name_list find_log_folders(const char *path)
 bool is_bundle(const char *path)
 {
     name_list folders = find_log_folders(path);
-    bool found = folders.n > 0;
+    char *format = str_format("%s/format", path); /* all that a later layout is sure to have */
+    bool found = folders.n > 0 || is_file(format);
+    free(format);
     name_list_free(&folders);
     return found;
 }
@@ -260,8 +263,8 @@ static status open_log(source *src, size_t log, diag *err)
 /* Whether anything reads this entry of a bundle's top folder. */
 static bool is_part(const char *name)
 {
-    static const char *const parts[] = {"checkpoint", "records",     "proofs",
-                                        "openings",   "consistency", "model"};
+    static const char *const parts[] = {"checkpoint",  "records", "proofs", "openings",
+                                        "consistency", "model",   "format"};
     for (size_t i = 0; i < COUNT_OF(parts); i++)
         if (strcmp(name, parts[i]) == 0)
             return true;
@@ -293,6 +296,23 @@ static status check_plain(const char *folder, int depth, diag *err)
     return s;
 }
 
+static status check_format(const char *bundle, diag *err)
+{
+    enum { MOST_BYTES = 16 };
+    char *path = str_format("%s/format", bundle);
+    buf text = {0};
+    uint64_t format = 1;
+    status s = is_file(path) ? read_part(str_copy(path), MOST_BYTES, &text, err) : OK;
+    span line = {buf_span(&text).at, strcspn(buf_span(&text).at, "\r\n")};
+    if (s == OK && is_file(path) && (!decimal_parse(line, &format) || format < 1))
+        s = diag_set(err, ERR_CHECK_FAILED, "%s is damaged: it must hold a format's number", path);
+    if (s == OK && format > BUNDLE_FORMAT)
+        s = format_too_new(err, ERR_UNAVAILABLE, bundle, (long long)format, BUNDLE_FORMAT);
+    buf_free(&text);
+    free(path);
+    return s;
+}
+
 status bundle_source_open(source *src, diag *err)
 {
     static const source_methods methods = {refresh,       next,  find,        envelope,
@@ -301,7 +321,10 @@ status bundle_source_open(source *src, diag *err)
     src->methods = &methods;
     src->self = files;
     TRY(check_plain(src->path, 0, err));
+    TRY(check_format(src->path, err));
     files->folders = find_log_folders(src->path);
+    if (!files->folders.n)
+        return diag_set(err, ERR_CHECK_FAILED, "the records of %s are missing", src->path);
     for (size_t log = 0; log < files->folders.n; log++)
         TRY(open_log(src, log, err));
     return OK;

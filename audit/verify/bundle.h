@@ -7,6 +7,10 @@
 
 #include "audit/verify/source.h"
 
+/* The top folder's file `format` holds this number and a newline. A bundle with none has format 1.
+ */
+enum { BUNDLE_FORMAT = 1 };
+
 bool is_bundle(const char *path);
 /* Whether it has a bundle's records, and not merely a file that is named checkpoint. */
 bool has_bundled_records(const char *path);

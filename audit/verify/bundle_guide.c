@@ -11,6 +11,7 @@ const char bundle_guide[] =
     "  consistency/SIZE  if asked for: the proof that the log only grew from that size\n"
     "  model/            if asked for: the model\n"
     "  log-1/, log-2/    if the receipts come from several logs: all of that, for each\n"
+    "  format            the version of this layout\n"
     "\n"
     "It holds no key, on purpose. Get the trust file from the operator, by a way that you trust.\n"
     "\n"

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <libgen.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #include "audit/verify/bundle.h"
@@ -196,5 +197,8 @@ status bundle_write(bundle_writer *b, const char *folder, diag *err)
         free(path);
         TRY(s);
     }
+    char format[16];
+    snprintf(format, sizeof format, "%d\n", BUNDLE_FORMAT);
+    TRY(write_part(str_format("%s/format", folder), span_of(format), err));
     return write_part(str_format("%s/README.txt", folder), span_of(bundle_guide), err);
 }

@@ -1,8 +1,11 @@
 #include "audit/verify/trust.h"
 
 #include "base/file.h"
+#include "base/format.h"
 #include "base/json_read.h"
 #include "base/json_write.h"
+
+enum { TRUST_FORMAT = 1 }; /* which an entry need not state */
 
 const trusted_log *trust_find(const trust_list *trust, const char *origin)
 {
@@ -14,6 +17,10 @@ const trusted_log *trust_find(const trust_list *trust, const char *origin)
 
 static status read_entry(const json_t *entry, trusted_log *out, diag *err)
 {
+    /* A later format may limit a key in ways that this release would pass over. */
+    json_int_t format = json_integer_value(json_member(entry, "format"));
+    if (format > TRUST_FORMAT)
+        return format_too_new(err, ERR_BAD_INPUT, "the entry", format, TRUST_FORMAT);
     if (!identity_parse(json_span(json_member(entry, "vkey")), &out->identity))
         return diag_set(err, ERR_BAD_INPUT,
                         "\"vkey\" is not a verifier key, as `verbatim log key` prints one");

@@ -3,6 +3,7 @@
 #include <float.h>
 #include <math.h>
 
+#include "base/format.h"
 #include "base/hash.h"
 #include "base/json_write.h"
 #include "base/mem.h"
@@ -212,13 +213,11 @@ void document_write(const document_format *format, const void *value, buf *out)
 
 static status take_version(const document_format *format, json_t *json, diag *err)
 {
-    json_t *version = json_member(json, "version");
-    if (!json_is_integer(version))
+    json_int_t version = json_integer_value(json_member(json, "version"));
+    if (version < 1)
         return diag_set(err, ERR_BAD_INPUT, "it has no version");
-    if (json_integer_value(version) != format->version)
-        return diag_set(err, ERR_UNAVAILABLE,
-                        "it has version %lld, and this release reads version %d; use a later one",
-                        json_integer_value(version), format->version);
+    if (version > format->version)
+        return format_too_new(err, ERR_UNAVAILABLE, "it", version, format->version);
     json_object_del(json, "version");
     return OK;
 }

@@ -3,11 +3,14 @@
 #include <sodium.h>
 
 #include "base/clock.h"
+#include "base/format.h"
 #include "base/json_write.h"
 #include "base/mem.h"
 #include "base/utf8.h"
 #include "pipeline/api/body.h"
 #include "pipeline/policy/field.h"
+
+enum { CONTEXT_FORMAT = 1 };
 
 static const char *const endpoint_names[] = {[ENDPOINT_COMPLETIONS] = "completions",
                                              [ENDPOINT_CHAT] = "chat"};
@@ -117,7 +120,7 @@ void context_free(request_context *c)
 void context_encode(const request_context *c, buf *out)
 {
     buf_add_char(out, '{');
-    jw_int(out, "format", 1);
+    jw_int(out, "format", CONTEXT_FORMAT);
     jw_text(out, "endpoint", endpoint_names[c->endpoint]);
     jw_text(out, "caller", c->caller);
     jw_text(out, "user", c->user);
@@ -143,8 +146,11 @@ static status decode(const json_t *from, request_context *c, diag *err)
     const json_t *limits = json_member(from, "limits"), *entry = json_member(from, "policy");
     const char *endpoint = NULL, *id = "";
     uint64_t clock_ms;
-    if (json_integer_value(json_member(from, "format")) != 1)
-        return diag_set(err, ERR_BAD_INPUT, "this release reads only format 1");
+    json_int_t format = json_integer_value(json_member(from, "format"));
+    if (format > CONTEXT_FORMAT)
+        return format_too_new(err, ERR_UNAVAILABLE, "it", format, CONTEXT_FORMAT);
+    if (format < 1)
+        return diag_set(err, ERR_BAD_INPUT, "it has no format");
     TRY(field_word(from, "endpoint", "completions, chat", &endpoint, err));
     if (!endpoint || !json_decimal(json_member(from, "drawn_seed"), &c->drawn_seed) ||
         !json_decimal(json_member(from, "clock_ms"), &clock_ms) || clock_ms > INT64_MAX)

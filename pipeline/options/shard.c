@@ -71,10 +71,10 @@ json_t *shard_describe(const shard *s, digest work, json_t *names)
     json_t *places = json_array();
     for (size_t i = 0; i < s->places.n; i++)
         json_array_append_new(places, json_integer((json_int_t)s->places.at[i]));
-    return json_pack("{sI, sI, ss, sI, sI, so, so}", "index", (json_int_t)s->index, "count",
-                     (json_int_t)s->count, "work", digest_label(work).text, "total",
-                     (json_int_t)s->total, "tokens", (json_int_t)s->tokens, "places", places,
-                     "names", names);
+    return json_pack("{si, sI, sI, ss, sI, sI, so, so}", "format", SHARD_FORMAT, "index",
+                     (json_int_t)s->index, "count", (json_int_t)s->count, "work",
+                     digest_label(work).text, "total", (json_int_t)s->total, "tokens",
+                     (json_int_t)s->tokens, "places", places, "names", names);
 }
 
 json_t *shard_row_name(const json_t *row)

@@ -8,7 +8,7 @@
 #include "base/json_read.h"
 #include "pipeline/options/flags.h"
 
-enum { SHARD_MAX_COUNT = 4096 };
+enum { SHARD_FORMAT = 1, SHARD_MAX_COUNT = 4096 };
 
 extern const flag shard_flags[]; /* --shard */
 

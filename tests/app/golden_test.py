@@ -365,7 +365,7 @@ def test_a_bad_case_is_named_and_nothing_is_written(suite, line, words):
         (lambda lines: [*lines, lines[1]], 2, "recorded twice"),
         (lambda lines: [*lines, "<<<<<<< HEAD"], 2, "line 10"),
         (lambda lines: [{**lines[0], "template_date": "2026-02-30"}], 2, "template_date"),
-        (lambda lines: [{**lines[0], "format": 2}], 3, "format 1"),
+        (lambda lines: [{**lines[0], "format": 2}], 3, "use a later release"),
     ],
 )
 def test_a_damaged_golden_file_is_named(suite, damage, status, words):

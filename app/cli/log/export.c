@@ -78,7 +78,9 @@ static status export_selection(const args *a, selection *s, diag *err)
     TRY(draft_folder_begin(args_text(a, "output"), &draft, err));
     export e = {.bundle = bundle_writer_new(s->reader)};
     status got = draft_folder_end(&draft, fill(a, s, &e, draft.path, err), err);
-    if (got == OK)
+    if (got == OK && args_has(a, "json"))
+        printf("{\"exported\":%zu}\n", e.count);
+    else if (got == OK)
         printf("Exported %zu receipt%s to %s.\n", e.count, e.count == 1 ? "" : "s",
                args_text(a, "output"));
     for (size_t i = 0; i < e.by_model.n; i++)
@@ -115,7 +117,7 @@ const command log_export_command = {
         "the trust file too.",
     .examples = "verbatim log export --where case=4711 -o case-4711 --with-model\n"
                 "verbatim log export --since 2026-01-01 -o january --checkpoint december",
-    .flags = {stores_flags, trust_flags, selection_flags, all_flags, export_flags},
+    .flags = {stores_flags, trust_flags, selection_flags, all_flags, export_flags, log_json_flags},
     .max_operands = -1,
     .run = run_export,
 };

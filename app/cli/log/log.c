@@ -4,6 +4,7 @@
 
 #include "audit/store/store.h"
 #include "audit/verify/trust.h"
+#include "base/json_write.h"
 
 const flag all_flags[] = {{"all", .help = "every receipt"}, {0}};
 const flag log_json_flags[] = {{"json", .help = "print JSON"}, {0}};
@@ -64,6 +65,9 @@ static status run_key(const args *a, diag *err)
     return print_stores(a, write_trust_lines, err);
 }
 
+static const flag key_flags[] = {{"json", .help = "the same, since a trust file is JSON Lines"},
+                                 {0}};
+
 static const command log_key_command = {
     .name = "key",
     .summary = "Print the trust file: each log's public key, and where a retired one ends.",
@@ -71,13 +75,23 @@ static const command log_key_command = {
     .details = "Give it to auditors by a way that they trust, and again after each rotation.\n"
                "Trust files of several stores can be concatenated.",
     .examples = "verbatim log key > trust.jsonl",
-    .flags = {stores_flags},
+    .flags = {stores_flags, key_flags},
     .run = run_key,
 };
 
 static status write_checkpoint(const args *a, sql *db, buf *out, diag *err)
 {
-    return store_checkpoint(db, args_text(a, "origin"), out, err);
+    buf note = {0};
+    status s = store_checkpoint(db, args_text(a, "origin"), &note, err);
+    if (args_has(a, "json")) {
+        jw_object(out, NULL);
+        jw_span(out, "checkpoint", buf_span(&note));
+        buf_add_text(out, "}\n");
+    } else {
+        buf_add_span(out, buf_span(&note));
+    }
+    buf_free(&note);
+    return s;
 }
 
 static status run_checkpoint(const args *a, diag *err)
@@ -97,7 +111,7 @@ static const command log_checkpoint_command = {
     .details = "Keep checkpoints where the operator cannot change them. With one,\n"
                "`verbatim verify --checkpoint` shows that the log has only grown since.",
     .examples = "verbatim log checkpoint > /mnt/write-once/$(date +%F).checkpoint",
-    .flags = {store_flags, checkpoint_flags},
+    .flags = {store_flags, checkpoint_flags, log_json_flags},
     .run = run_checkpoint,
 };
 

@@ -151,6 +151,10 @@ static status rotate(const args *a, const upkeep_options *o, diag *err)
 {
     int64_t open_requests;
     TRY(store_rotate(o, args_text(a, "signing-key"), &open_requests, err));
+    if (args_has(a, "json")) {
+        printf("{\"open_requests\":%" PRId64 "}\n", open_requests);
+        return OK;
+    }
     if (open_requests)
         printf("New requests go to a new log. The old one closes after its %" PRId64
                " open requests;\nthen give auditors the new trust file (`verbatim log key`).\n",
@@ -190,7 +194,9 @@ static status run_backup(const args *a, diag *err)
     char *folder;
     TRY(store_folder_from_args(a, &folder, err));
     status s = store_backup(folder, to, err);
-    if (s == OK)
+    if (s == OK && args_has(a, "json"))
+        puts("{\"ok\":true}");
+    else if (s == OK)
         printf("Backed up %s to %s.\n", folder, to);
     free(folder);
     return s;
@@ -264,7 +270,7 @@ const command log_rotate_command = {
         "A running server follows at its next request. The old log is closed after its last\n"
         "open request, and the new one records its last checkpoint.",
     .examples = "verbatim log rotate --reason \"yearly change\" && verbatim log key > trust.jsonl",
-    .flags = {store_flags, rotate_flags, reason_flags},
+    .flags = {store_flags, rotate_flags, reason_flags, log_json_flags},
     .run = run_rotate,
 };
 
@@ -279,7 +285,7 @@ const command log_backup_command = {
     .usage = "-o DIR [--store DIR]",
     .details = "Every command that reads a store can read the backup. It holds no private key.",
     .examples = "verbatim log backup -o /mnt/backups/$(date +%F)",
-    .flags = {store_flags, backup_flags},
+    .flags = {store_flags, backup_flags, log_json_flags},
     .max_operands = 1,
     .run = run_backup,
 };

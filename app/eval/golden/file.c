@@ -6,6 +6,7 @@
 #include "app/eval/golden/answer.h"
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/format.h"
 #include "base/json_write.h"
 
 enum { DATE_LENGTH = 10, DEFAULT_SEED = 1 };
@@ -56,10 +57,10 @@ void golden_file_note(golden_file *f, const json_t *runtime, bool all)
 static status read_head(golden_file *f, const json_t *head, diag *err)
 {
     int64_t format;
-    if (!json_whole(json_member(head, "format"), &format))
+    if (!json_whole(json_member(head, "format"), &format) || format < 1)
         return diag_set(err, ERR_BAD_INPUT, "a golden file starts with a line that has its format");
-    if (format != GOLDEN_FORMAT)
-        return diag_set(err, ERR_UNAVAILABLE, "this release reads only format %d", GOLDEN_FORMAT);
+    if (format > GOLDEN_FORMAT)
+        return format_too_new(err, ERR_UNAVAILABLE, "it", format, GOLDEN_FORMAT);
     f->arithmetic = str_copy(json_member_text(head, "arithmetic"));
     if (!f->arithmetic || !json_decimal(json_member(head, "seed"), &f->seed) ||
         !json_member(head, "template_date") || !template_date_read(head, &f->date_ms))

@@ -143,7 +143,7 @@ typedef struct {
 } damage;
 
 static const damage job_damage[] = {
-    {"\"version\":1", "\"version\":2", ERR_UNAVAILABLE, "version 2"},
+    {"\"version\":1", "\"version\":2", ERR_UNAVAILABLE, "format 2"},
     {"\"top_k\"", "\"typical_p\":0.5,\"top_k\"", ERR_UNAVAILABLE,
      "sampling: the field \"typical_p"},
     {"yarn", "longrope", ERR_UNAVAILABLE, "\"longrope\" is unknown"},
@@ -195,7 +195,7 @@ START_TEST(version_1_of_a_trace_is_written_and_read_as_documented)
 END_TEST
 
 static const damage trace_damage[] = {
-    {"\"version\":1", "\"version\":7", ERR_UNAVAILABLE, "version 7"},
+    {"\"version\":1", "\"version\":7", ERR_UNAVAILABLE, "format 7"},
     {"\"stop\"", "\"diverged\"", ERR_UNAVAILABLE, "\"diverged\" is unknown"},
     {"[5]", "[5,6]", ERR_BAD_INPUT, "2 tokens and 1 row hashes"},
     {"efcdab", "ef", ERR_BAD_INPUT, "16 hex digits"},

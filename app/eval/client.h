@@ -20,6 +20,9 @@ void client_free(client *c);
 /* What a body's `model` should say. Bodies are sent as they are given. */
 const char *client_model_name(const client *c);
 
+/* Appends what a remote client's server has at /v1/`path`. */
+status client_get(const client *c, const char *path, buf *body, diag *err);
+
 /* Borrowed until client_run returns. The body must not ask for a stream. */
 typedef struct {
     span body;

@@ -111,24 +111,34 @@ status remote_send(flight *f, size_t in_flight, diag *err)
 
 /* ---- Opening and closing ---- */
 
-static status ask_for_model(client *c, diag *err)
+status client_get(const client *c, const char *path, buf *body, diag *err)
 {
-    char *url = str_format("%s/models", c->base_url);
+    char *url = str_format("%s/%s", c->base_url, path);
     http_request request = {
         .url = url, .bearer = c->api_key, .stall_seconds = LISTING_STALL_SECONDS};
     http_client *http = http_client_new();
     http_response response;
-    json_t *list = NULL;
     status s = exchange(http, &request, &response, err);
-    if (s == OK && json_parse(buf_span(&response.body), 0, &list, err) == OK)
-        c->model_name =
-            str_copy(json_member_text(json_array_get(json_member(list, "data"), 0), "id"));
-    if (s == OK && !c->model_name)
-        s = diag_set(err, ERR_UNAVAILABLE, "%s lists no model", url);
-    json_decref(list);
+    if (s == OK)
+        buf_add_span(body, buf_span(&response.body));
     http_response_free(&response);
     http_client_free(http);
     free(url);
+    return s;
+}
+
+static status ask_for_model(client *c, diag *err)
+{
+    buf body = {0};
+    json_t *list = NULL;
+    status s = client_get(c, "models", &body, err);
+    if (s == OK && json_parse(buf_span(&body), 0, &list, err) == OK)
+        c->model_name =
+            str_copy(json_member_text(json_array_get(json_member(list, "data"), 0), "id"));
+    if (s == OK && !c->model_name)
+        s = diag_set(err, ERR_UNAVAILABLE, "%s/models lists no model", c->base_url);
+    json_decref(list);
+    buf_free(&body);
     return s;
 }
 

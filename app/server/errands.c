@@ -30,7 +30,7 @@ static void answer(void *self, span nothing)
         http_respond(e->exchange, 200, e->headers, buf_span(&e->body));
     else
         http_respond_json(e->exchange, buf_span(&e->body));
-    e->quota->in_flight--;
+    e->quota->taken--;
     buf_free(&e->body);
     free(e->route);
     free(e->name);
@@ -47,8 +47,8 @@ static void run_errand(void *self)
 static void send_errand(server *s, http_exchange *x, const target *t, workers *to,
                         status (*work)(errand *e, diag *err))
 {
-    quota *q = to == s->readers ? &s->store_reads : &s->requests;
-    if (!server_admit(s, q, x))
+    quota *q = server_admit(s, to, x);
+    if (!q)
         return;
     errand *e = mem_new(1, sizeof *e);
     *e = (errand){.server = s,

@@ -4,13 +4,9 @@
  *
  * The worker posts `on_submitted` before it submits, so the loop hears all in that order. A request
  * that is refused, or cut short before the worker gets to it, goes straight to `on_ended`. */
-#include <stdatomic.h>
-
 #include "app/server/state.h"
 #include "base/clock.h"
-#include "base/json_read.h"
 #include "base/json_write.h"
-#include "pipeline/api/body.h"
 
 /* A stream's head waits this long for its first event, so that a prompt failure gets its own
  * status, and no longer, so that a proxy does not give up on one that is queued. */
@@ -23,12 +19,15 @@ struct generation {
     http_exchange *exchange;
     api_endpoint endpoint;
     char *route;
+    workers *readers;
     _Atomic cut_cause cut;
 
     /* Written off the loop, before the letter that tells of them. */
     pipeline_request *request;
     diag error;
-    bool wrong_model;
+    quota *quota; /* in which it holds `places` */
+    size_t places;
+    bool wrong_model, found_no_room;
     bool streamed; /* the last letter holds events */
 
     /* The loop's own. */
@@ -40,12 +39,16 @@ struct generation {
 
 /* ---- Cutting short ---- */
 
+static void on_ended(void *self, span body);
+
 static void cut_short(generation *g, cut_cause cause)
 {
     if (g->cut == CUT_NOT)
         g->cut = cause;
     if (g->submitted)
         pipeline_cancel(g->request);
+    else if (workers_withdraw(g->readers, g))
+        mailbox_post(g->server->mail, on_ended, g, span_of(""));
 }
 
 static void on_abandoned(void *self)
@@ -144,6 +147,8 @@ static void respond(generation *g, span body, const pipeline_summary *summary)
     else if (g->wrong_model)
         server_refuse_model(g->server, g->exchange,
                             pipeline_request_parsed(g->request)->delivery.model);
+    else if (g->found_no_room)
+        server_refuse_full(&g->server->queue, g->exchange);
     else if (!g->submitted || summary->tally.finishes[FINISH_CANCELLED])
         refuse_cut(g, body, g->submitted ? summary->id : NULL);
     else if (g->streamed)
@@ -164,7 +169,8 @@ static void on_ended(void *self, span body)
         metrics_count_answer(g->server->metrics, summary);
     respond(g, body, summary);
 
-    g->server->requests.in_flight--;
+    g->quota->taken -= g->places;
+    g->server->n_generations--;
     LIST_REMOVE(g, link);
     pipeline_request_release(g->request);
     event_free(g->deadline);
@@ -206,10 +212,26 @@ static bool make_job(generation *g)
     return !g->wrong_model;
 }
 
+/* Only now is it known how many sequences it has. */
+static bool take_places(generation *g)
+{
+    quota *queue = &g->server->queue;
+    size_t held = g->quota == queue,
+           wanted = job_choices(&pipeline_request_parsed(g->request)->job);
+    g->found_no_room = wanted > held && !quota_take(queue, held, wanted - held);
+    if (g->found_no_room)
+        return false;
+    if (!held)
+        g->quota->taken--;
+    g->quota = queue;
+    g->places = wanted;
+    return true;
+}
+
 static void prepare(void *self)
 {
     generation *g = self;
-    if (g->cut != CUT_NOT || !make_job(g)) {
+    if (g->cut != CUT_NOT || !make_job(g) || !take_places(g)) {
         mailbox_post(g->server->mail, on_ended, g, span_of(""));
         return;
     }
@@ -217,47 +239,31 @@ static void prepare(void *self)
     pipeline_submit(g->request, &(pipeline_listener){post_events, post_end, g});
 }
 
-static bool may_meet_schema(const generation *g)
-{
-    policy_file *policies = pipeline_policies(g->server->config.pipeline);
-    json_t *body = NULL;
-    diag ignored; /* `prepare` reports it */
-    if (policies && !g->route)
-        body_parse(buf_span(&g->exchange->request.body), &body, &ignored);
-    const char *route = g->route ? g->route : json_member_text(body, "route");
-    bool may = policies && policy_file_route_has_schema(policies, route);
-    json_decref(body);
-    policy_file_release(policies);
-    return may;
-}
-
-/* A body that looks quick may name a route whose policy brings a schema to compile. */
-static void prepare_if_quick(void *self)
-{
-    generation *g = self;
-    if (may_meet_schema(g))
-        workers_run(g->server->slow, prepare, g);
-    else
-        prepare(g);
-}
-
 /* ---- Beginning ---- */
 
 static void begin(server *s, http_exchange *x, const char *route, api_endpoint endpoint)
 {
-    if (!server_admit(s, &s->requests, x))
+    workers *readers = server_workers_for(s, buf_span(&x->request.body));
+    quota *q = server_admit(s, readers, x);
+    if (!q)
         return;
     generation *g = mem_new(1, sizeof *g);
-    *g = (generation){.server = s, .exchange = x, .endpoint = endpoint, .route = str_copy(route)};
+    *g = (generation){.server = s,
+                      .exchange = x,
+                      .endpoint = endpoint,
+                      .route = str_copy(route),
+                      .readers = readers,
+                      .quota = q,
+                      .places = 1};
     g->deadline = evtimer_new(s->base, on_deadline, g);
     g->head_timer = evtimer_new(s->base, send_head, g);
     struct timeval limit = timeval_of(s->config.limits.request_seconds);
     evtimer_add(g->deadline, &limit);
     LIST_INSERT_HEAD(&s->generations, g, link);
+    s->n_generations++;
     x->on_abandoned = on_abandoned;
     x->user = g;
-    workers *to = server_workers_for(s, buf_span(&x->request.body));
-    workers_run(to, to == s->quick ? prepare_if_quick : prepare, g);
+    workers_run(readers, prepare, g);
 }
 
 void serve_completion(server *s, http_exchange *x, const target *t)

@@ -61,11 +61,24 @@ static void serve_tokenizer_info(server *s, http_exchange *x, const target *t)
     respond_and_free(x, &body);
 }
 
+static void serve_policies(server *s, http_exchange *x, const target *t)
+{
+    (void)t;
+    buf body = {0};
+    policy_file *policies = pipeline_policies(s->config.pipeline);
+    policy_file_write_view(policies, x->caller, &body);
+    policy_file_release(policies);
+    respond_and_free(x, &body);
+}
+
 static void serve_health(server *s, http_exchange *x, const target *t)
 {
     (void)t;
     if (s->draining)
         http_refuse_with(x, 503, "shutting_down", "the server is shutting down");
+    else if (s->store_full)
+        http_refuse_with(x, 503, "store_unwritable",
+                         "receipts cannot be written, as on a full disk; see the server's log");
     else
         http_respond_json(x, span_of("{\"status\":\"ok\"}"));
 }
@@ -79,7 +92,7 @@ static void serve_metrics(server *s, http_exchange *x, const target *t)
                            .policies = policies,
                            .policies_refused = c->policies && policy_watch_refused(c->policies),
                            .connections = http_server_connections(s->http),
-                           .requests = s->requests.in_flight,
+                           .requests = s->n_generations,
                            .dropped_log_lines = c->journal ? journal_dropped(c->journal) : 0};
     buf body = {0};
     metrics_write(s->metrics, &now, &body);
@@ -106,6 +119,7 @@ static const endpoint endpoints[] = {
     {"/tokenizer_info", serve_tokenizer_info, .post = false},
     {"/v1/models", serve_models, .post = false},
     {"/v1/models/", serve_model, .post = false},
+    {"/v1/policies", serve_policies, .post = false},
     {"/v1/receipts/", serve_receipt, .post = false},
     {"/v1/checkpoint", serve_checkpoint, .open = true},
     {"/health", serve_health, .open = true},
@@ -154,12 +168,23 @@ static bool authenticate(const server *s, http_exchange *x)
     return false;
 }
 
+static bool admit_without_key(const server *s, http_exchange *x)
+{
+    diag why;
+    if (host_check(&s->config.hosts, &x->request, &why) == OK)
+        return true;
+    http_refuse_with(x, 403, "host_not_allowed", "%s", why.message);
+    return false;
+}
+
 static bool on_head(void *self, http_exchange *x)
 {
     const server *s = self;
     const char *method = x->request.method;
     const endpoint *e = parse_path(x->request.path).endpoint;
     if (s->config.keys && !(e && e->open) && !authenticate(s, x))
+        return false;
+    if (!s->config.keys && !admit_without_key(s, x))
         return false;
     if (!e) {
         http_refuse_with(x, 404, "unknown_path",

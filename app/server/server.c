@@ -14,6 +14,7 @@ const server_limits server_default_limits = {.http = {.connections = 4096,
                                                       .body_bytes = API_MAX_BODY_BYTES,
                                                       .held_bytes = 1 << 30,
                                                       .backlog_bytes = 8 << 20,
+                                                      .unread_bytes = 512 << 20,
                                                       .read_seconds = 30,
                                                       .write_seconds = 60,
                                                       .idle_seconds = 75},
@@ -21,19 +22,44 @@ const server_limits server_default_limits = {.http = {.connections = 4096,
                                              .request_seconds = 600,
                                              .drain_seconds = 25};
 
-bool server_admit(const server *s, quota *q, http_exchange *x)
+bool quota_take(quota *q, size_t held, size_t more)
 {
-    if (s->draining) {
+    size_t taken = q->taken;
+    while (taken - held < q->most)
+        if (atomic_compare_exchange_weak(&q->taken, &taken, taken + more))
+            return true;
+    return false;
+}
+
+void server_refuse_full(const quota *q, http_exchange *x)
+{
+    http_refuse_with(x, 429, "queue_full", "the server has its limit of %zu %s in flight", q->most,
+                     q->unit);
+}
+
+static quota *quota_for(server *s, const workers *readers)
+{
+    if (readers == s->readers)
+        return &s->store_reads;
+    /* A full queue refuses a slow body too, before the work of reading it. */
+    return readers == s->slow && s->queue.taken < s->queue.most ? &s->slow_bodies : &s->queue;
+}
+
+quota *server_admit(server *s, const workers *readers, http_exchange *x)
+{
+    quota *q = quota_for(s, readers);
+    if (s->draining)
         http_refuse_with(x, 503, "shutting_down", "the server is shutting down");
-        return false;
-    }
-    if (q->in_flight >= q->most) {
-        http_refuse_with(x, 429, "queue_full", "the server has its limit of %zu requests in flight",
-                         q->most);
-        return false;
-    }
-    q->in_flight++;
-    return true;
+    else if (quota_take(q, 0, 1))
+        return q;
+    else
+        server_refuse_full(q, x);
+    return NULL;
+}
+
+void server_set_store_full(server *s, bool full)
+{
+    s->store_full = full;
 }
 
 /* A guess from the bytes, since parsing them is itself the work. A wrong one costs only time. */
@@ -115,11 +141,13 @@ status server_start(const server_config *config, int *fd, server **out, diag *er
 {
     server *s = mem_new(1, sizeof *s);
     int32_t batch = engine_settings(pipeline_model(config->pipeline)->engine)->max_batch;
+    size_t places = (size_t)batch + (size_t)config->limits.queue;
     *s = (server){.config = *config,
                   .started = clock_unix_ms() / 1000,
                   .metrics = metrics_new(pipeline_model_name(config->pipeline)),
-                  .requests.most = (size_t)batch + (size_t)config->limits.queue,
-                  .store_reads.most = MOST_STORE_READS};
+                  .queue = {.most = places, .unit = "sequences"},
+                  .slow_bodies = {.most = places, .unit = "large or constrained requests"},
+                  .store_reads = {.most = MOST_STORE_READS, .unit = "reads of its store"}};
     if (!config->model_root)
         s->config.model_root = pipeline_model_name(config->pipeline);
     status opened = open_parts(s, fd, err);

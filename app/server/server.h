@@ -1,11 +1,12 @@
 /* The OpenAI-compatible server over a pipeline (docs/serving.md).
  *
- * One thread runs the event loop, and owns every connection, the queue's count and the metrics.
+ * One thread runs the event loop, and owns every connection and the metrics.
  * Workers parse, tokenize, compile and read the store. They and the pipeline's threads reach the
  * loop through its mailbox. */
 #pragma once
 
 #include "app/server/api_keys.h"
+#include "app/server/http/address.h"
 #include "app/server/http/http.h"
 #include "app/server/policy_watch.h"
 
@@ -13,7 +14,7 @@ typedef struct server server;
 
 typedef struct {
     http_limits http;
-    int32_t queue;          /* requests in flight beyond the engine's batch */
+    int32_t queue;          /* sequences in flight beyond the engine's batch */
     double request_seconds; /* from a whole request to its last token */
     double drain_seconds;
 } server_limits;
@@ -24,7 +25,8 @@ extern const server_limits server_default_limits;
 typedef struct {
     pipeline *pipeline;     /* perhaps with no store */
     journal *journal;       /* NULL logs nothing */
-    api_keys *keys;         /* NULL lets anyone in */
+    api_keys *keys;         /* NULL lets in anyone but a foreign web page */
+    host_rules hosts;       /* with no keys */
     policy_watch *policies; /* or NULL */
     const char *model_root; /* the model as the operator named it, or NULL */
     server_limits limits;
@@ -32,6 +34,9 @@ typedef struct {
 
 /* Starts serving on the bound socket, as http_server_open does. */
 status server_start(const server_config *config, int *fd, server **out, diag *err);
+
+/* While the store cannot take receipts, /health fails. Any thread may call. */
+void server_set_store_full(server *s, bool full);
 
 /* Stops listening, lets requests in flight end, and cancels those that outlast `drain_seconds`.
  * Returns after the last receipt. Accepts NULL. */

@@ -1,7 +1,8 @@
 /* The server's insides, shared by its files and by nothing else. Other threads may read only what
- * is constant while it runs: `config`, `mail` and the workers. */
+ * is constant while it runs: `config`, `mail` and the workers; and the quotas, which are atomic. */
 #pragma once
 
+#include <stdatomic.h>
 #include <sys/queue.h>
 
 #include "app/server/mailbox.h"
@@ -12,7 +13,9 @@
 typedef struct generation generation;
 
 typedef struct {
-    size_t in_flight, most;
+    atomic_size_t taken;
+    size_t most;
+    const char *unit; /* what a place is for, in a refusal */
 } quota;
 
 struct server {
@@ -25,9 +28,12 @@ struct server {
     registry *metrics;
     workers *loop, *quick, *slow, *readers;
     LIST_HEAD(, generation) generations;
-    quota requests;
+    size_t n_generations;
+    quota queue;       /* a place for each sequence, or for a quick body that is still to be read */
+    quota slow_bodies; /* apart, so that those waiting to be compiled keep no others out */
     quota store_reads; /* apart, since some need no key, and a full queue must not hide the log */
     bool draining, out_of_time;
+    atomic_bool store_full;
 };
 
 /* What a path says beyond its endpoint. Both are borrowed for the call, and may be NULL. */
@@ -44,8 +50,14 @@ endpoint_handler serve_tokenize, serve_detokenize, serve_receipt, serve_checkpoi
 /* routes.c */
 http_handlers routes_handlers(server *s);
 
-/* Counts the request in, or refuses it and returns false. The handler counts it out. */
-bool server_admit(const server *s, quota *q, http_exchange *x);
+/* Takes `more` places beside the `held` ones, unless others hold them all. So the last taker may
+ * pass the limit, and a large request is never kept out by small ones. Any thread may call. */
+bool quota_take(quota *q, size_t held, size_t more);
+void server_refuse_full(const quota *q, http_exchange *x);
+
+/* Takes a place for a request that `readers` will read, and returns whose it is; or refuses the
+ * request, and returns NULL. The handler gives the place back. */
+quota *server_admit(server *s, const workers *readers, http_exchange *x);
 
 /* Who should read this body, so that one that takes long never holds up one that does not. */
 workers *server_workers_for(const server *s, span body);

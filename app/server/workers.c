@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <pthread.h>
-#include <stdbool.h>
 #include <sys/queue.h>
 
 #include "base/mem.h"
@@ -84,4 +83,18 @@ void workers_run(workers *w, void (*task)(void *user), void *user)
     STAILQ_INSERT_TAIL(&w->chores, c, link);
     pthread_cond_signal(&w->changed);
     pthread_mutex_unlock(&w->lock);
+}
+
+bool workers_withdraw(workers *w, const void *user)
+{
+    pthread_mutex_lock(&w->lock);
+    chore *c = STAILQ_FIRST(&w->chores);
+    while (c && c->user != user)
+        c = STAILQ_NEXT(c, link);
+    bool waiting = c != NULL;
+    if (waiting)
+        STAILQ_REMOVE(&w->chores, c, chore, link);
+    pthread_mutex_unlock(&w->lock);
+    free(c);
+    return waiting;
 }

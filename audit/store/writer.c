@@ -45,8 +45,10 @@ const uint64_t *writer_policy_file(void *writer)
 
 void writer_settle(audit_writer *w, const diag *failure)
 {
-    if (failure)
+    if (failure) {
         w->policy.place.log = -1;
+        w->troubled = true;
+    }
     w->knows_room = false;
 }
 

@@ -70,6 +70,10 @@ void audit_finish(audit_writer *w, audit_request *request, const char *ending, s
 
 /* The calls below wait until they are done. */
 
+/* Whether a request would be admitted now: the disk is above its reserve, and takes writes. It
+ * appends nothing, and costs no transaction while all is well. */
+status audit_check_room(audit_writer *w, diag *err);
+
 typedef struct {
     const char *id; /* name@version */
     digest content;

@@ -219,3 +219,32 @@ void audit_finish(audit_writer *w, audit_request *request, const char *ending, s
     t->context = context;
     group_commit_submit(w->commits, &t->task);
 }
+
+/* A quota or a failing disk shows only in a write, so this rewrites the database's header. */
+static status write_probe(commit_task *task, diag *err)
+{
+    const request_task *t = (request_task *)task;
+    sql *db = t->writer->appender->db;
+    TRY(take_room(t->writer, t, err));
+    char *same =
+        str_format("PRAGMA user_version = %" PRId64, sql_int(db, "PRAGMA user_version", ""));
+    sql_script(db, same);
+    free(same);
+    return OK;
+}
+
+static void settle_probe(commit_task *task, const diag *failure)
+{
+    audit_writer *w = ((request_task *)task)->writer;
+    w->troubled = false;
+    writer_settle(w, failure);
+}
+
+status audit_check_room(audit_writer *w, diag *err)
+{
+    uint64_t needed = w->reserve_bytes + RESERVE_BYTES_PER_OPEN_REQUEST;
+    if (!w->troubled && store_folder_free_bytes(&w->appender->folder) >= needed)
+        return OK;
+    request_task probe = {.task = {.write = write_probe, .settle = settle_probe}, .writer = w};
+    return group_commit_wait(w->commits, &probe.task, err);
+}

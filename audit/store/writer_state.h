@@ -2,6 +2,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 #include "audit/store/group_commit.h"
 #include "audit/store/policy_record.h"
@@ -12,6 +13,7 @@ struct audit_writer {
     appender *appender;
     group_commit *commits;
     uint64_t reserve_bytes;
+    atomic_bool troubled; /* a task has failed since audit_check_room last passed */
 
     /* For the committing thread alone. */
     policy_record policy;

@@ -108,7 +108,7 @@ static status impose_policy_schema(const draft *d, answer_form *form, diag *err)
         return diag_field(err, field, "%s would replace the schema that policy %s sets", field,
                           policy_id(p));
     json_decref(form->value);
-    *form = (answer_form){FORM_SCHEMA, "route", json_deep_copy(schema)};
+    *form = (answer_form){FORM_SCHEMA, "route", json_incref((json_t *)schema)};
     return OK;
 }
 
@@ -242,6 +242,12 @@ static grammar_part text_or_calls(draft *d, grammar_builder *b, grammar_part cal
     return GRAMMAR_CHOICE(b, calls, grammar_text_not_starting(b, trigger));
 }
 
+/* The message leaves out the blank line that may then come first. */
+static bool follows_reasoning(const draft *d)
+{
+    return d->chat && d->job->reasoning.end_token >= 0;
+}
+
 static status compose(draft *d, const answer_form *form, grammar_builder *b, diag *err)
 {
     grammar_part answer = 0, calls = 0;
@@ -255,9 +261,8 @@ static status compose(draft *d, const answer_form *form, grammar_builder *b, dia
                  : is_json(form)   ? GRAMMAR_CHOICE(b, calls, answer)
                                    : text_or_calls(d, b, calls);
     }
-    /* Models leave a blank line after their reasoning. The message leaves it out. */
-    if (d->chat && d->job->reasoning.end_token >= 0 && (is_json(form) || d->tools.required))
-        answer = GRAMMAR_SEQUENCE(b, grammar_repeat(b, text_part(b, "\n"), 0, 2), answer);
+    if (follows_reasoning(d) && (is_json(form) || d->tools.required))
+        answer = grammar_after_reasoning(b, answer);
     return field_within(grammar_finish(b, answer, &d->job->grammar, err), err, "%s",
                         d->tools.callables.n ? "tools" : form->field);
 }
@@ -288,6 +293,11 @@ static status compile_answer(draft *d, answer_form *form, diag *err)
         return field_within(compile_exact(form, &d->job->grammar, err), err, "%s", form->field);
     }
     d->delivery->expects_json = is_json(form);
+    span compiled = policy_grammar(d->context->policy, follows_reasoning(d));
+    if (compiled.n) {
+        buf_add_span(&d->job->grammar, compiled);
+        return OK;
+    }
     grammar_builder *b = grammar_builder_new();
     status s = compose(d, form, b, err);
     grammar_builder_free(b);

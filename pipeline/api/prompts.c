@@ -118,12 +118,28 @@ static int32_t last_marker(const front_end *f, const token_list *prompt, bool pa
     return -1;
 }
 
+static int32_t thinking_budget(const draft *d)
+{
+    return (int32_t)json_integer_value(json_member(d->settings, "thinking_token_budget"));
+}
+
+static bool continues_a_message(const draft *d)
+{
+    return json_is_true(json_member(d->body, "continue_final_message"));
+}
+
+/* Under a budget, reasoning that a bare prompt has begun is still open, whatever text follows. */
+static int32_t marker_of(const draft *d, size_t prompt)
+{
+    bool past_text = d->chat ? continues_a_message(d) : thinking_budget(d) >= 0;
+    return last_marker(d->front, &d->job->prompts.at[prompt], past_text);
+}
+
 static void find_reasoning(draft *d)
 {
     const front_end *f = d->front;
-    bool continued = json_is_true(json_member(d->body, "continue_final_message"));
-    int32_t budget = (int32_t)json_integer_value(json_member(d->settings, "thinking_token_budget"));
-    int32_t marker = last_marker(f, &d->job->prompts.at[0], continued);
+    bool continued = continues_a_message(d);
+    int32_t budget = thinking_budget(d), marker = marker_of(d, 0);
     bool open = marker == f->think_start;
     /* A bare prompt says nothing of turns, so there only a budget invites reasoning. */
     bool may_open = marker < 0 && !continued && (d->chat || budget >= 0);
@@ -146,16 +162,38 @@ status draft_prompts(draft *d, diag *err)
     return OK;
 }
 
+/* A budget counts only reasoning that is open from the first token. So where the client, and not
+ * the template, ends the prompt, it could leave the model to open some later on. */
+static status check_budget_binds(const draft *d, diag *err)
+{
+    const policy *p = d->context->policy;
+    const char *name = "thinking_token_budget", *field = NULL;
+    if (thinking_budget(d) < 0 || !(policy_locks(p, name) || policy_ceiling(p, name)) ||
+        d->job->stop.max_tokens == 0 || marker_of(d, 0) >= 0)
+        return OK;
+    if (!d->chat)
+        field = "prompt";
+    else if (continues_a_message(d))
+        field = "continue_final_message";
+    else if (json_is_false(json_member(d->body, "add_generation_prompt")))
+        field = "add_generation_prompt";
+    else
+        return OK;
+    return diag_field(err, field,
+                      "policy %s bounds %s, so with %s the last turn must have <think> or "
+                      "</think>; or send plain chat messages",
+                      policy_id(p), name, field);
+}
+
 status draft_check_reasoning(const draft *d, diag *err)
 {
     const job *j = d->job;
-    if (d->front->think_end < 0 ||
-        (!j->grammar.n &&
-         json_integer_value(json_member(d->settings, "thinking_token_budget")) < 0))
+    if (d->front->think_end < 0 || (!j->grammar.n && thinking_budget(d) < 0))
         return OK;
-    int32_t first = last_marker(d->front, &j->prompts.at[0], false);
+    TRY(check_budget_binds(d, err));
+    int32_t first = marker_of(d, 0);
     for (size_t i = 1; i < j->prompts.n; i++)
-        if (last_marker(d->front, &j->prompts.at[i], false) != first)
+        if (marker_of(d, i) != first)
             return diag_field(err, "prompt",
                               "prompt[0] and prompt[%zu] end in different states of reasoning, so "
                               "they cannot share a constraint or a thinking_token_budget",

@@ -9,6 +9,7 @@
 #include "kernels_invariant/profile.h"
 #include "pipeline/policy/field.h"
 #include "pipeline/policy/setting.h"
+#include "pipeline/text/grammar/compile.h"
 
 enum { MAX_TEXT = 256 }; /* an owner, or a required value */
 
@@ -18,6 +19,7 @@ struct policy {
     json_t *resolved; /* checked and canonical, with no empty member */
     buf content;
     digest digest;
+    buf grammar, grammar_after_reasoning;
 };
 
 static status check_id(const char *id, diag *err)
@@ -226,7 +228,7 @@ policy *policy_default(void)
     policy *p;
     diag err;
     json_t *entry = json_pack("{ss}", "owner", "verbatim");
-    policy_parse("default@1", entry, &p, &err);
+    policy_parse(POLICY_DEFAULT_ID, entry, &p, &err);
     json_decref(entry);
     assert(p);
     return p;
@@ -245,6 +247,8 @@ void policy_release(policy *p)
     free(p->id);
     json_decref(p->resolved);
     buf_free(&p->content);
+    buf_free(&p->grammar);
+    buf_free(&p->grammar_after_reasoning);
     free(p);
 }
 
@@ -291,6 +295,20 @@ bool policy_locks(const policy *p, const char *field)
 const json_t *policy_schema(const policy *p)
 {
     return json_member(p->resolved, "schema");
+}
+
+status policy_compile_schema(policy *p, diag *err)
+{
+    const json_t *schema = policy_schema(p);
+    if (!schema)
+        return OK;
+    TRY(compile_schema(schema, &p->grammar, err));
+    return compile_schema_after_reasoning(schema, &p->grammar_after_reasoning, err);
+}
+
+span policy_grammar(const policy *p, bool after_reasoning)
+{
+    return buf_span(after_reasoning ? &p->grammar_after_reasoning : &p->grammar);
 }
 
 bool policy_template_clock(const policy *p, int64_t *unix_ms)

@@ -9,6 +9,8 @@
 
 enum { POLICY_MAX_NAME = 64 }; /* of a policy, a version or a route */
 
+#define POLICY_DEFAULT_ID "default@1"
+
 typedef struct policy policy;
 
 /* From one entry of a file's "policies", or from parsed policy_content. The caller releases it. */
@@ -35,6 +37,11 @@ bool policy_locks(const policy *p, const char *field);
 
 /* The JSON Schema that every answer must fit, or NULL. */
 const json_t *policy_schema(const policy *p);
+
+/* Compiles that schema once for all its requests. Call it before the policy is shared. */
+status policy_compile_schema(policy *p, diag *err);
+/* What that gave, for an answer that does or does not follow reasoning; else empty. */
+span policy_grammar(const policy *p, bool after_reasoning);
 
 /* Whether the policy pins the template's clock, and to when. */
 bool policy_template_clock(const policy *p, int64_t *unix_ms);

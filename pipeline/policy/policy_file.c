@@ -3,11 +3,14 @@
 #include <stdatomic.h>
 
 #include "base/file.h"
+#include "base/format.h"
+#include "base/json_write.h"
 #include "base/mem.h"
 #include "pipeline/policy/field.h"
-#include "pipeline/text/grammar/compile.h"
 
 enum { MAX_POLICIES = 4096, MAX_VARIANTS = 256, MAX_WEIGHT = 1000000, DEFAULT_WEIGHT = 100 };
+
+enum { FILE_FORMAT = 1 };
 
 struct policy_file {
     atomic_size_t users;
@@ -15,16 +18,6 @@ struct policy_file {
     VEC(policy *) policies;
     json_t *routes; /* name: [{policy, weight, callers?}] */
 };
-
-static status check_schema(const policy *p, diag *err)
-{
-    if (!policy_schema(p))
-        return OK;
-    buf grammar = {0};
-    status s = compile_schema(policy_schema(p), &grammar, err);
-    buf_free(&grammar);
-    return field_within(s, err, "schema");
-}
 
 static status add_policy(policy_file *f, const char *id, const json_t *entry, diag *err)
 {
@@ -37,7 +30,7 @@ static status add_policy(policy_file *f, const char *id, const json_t *entry, di
     policy_release(built_in);
     if (redefines)
         return diag_set(err, ERR_BAD_INPUT, "that ID is built in; give this a new version");
-    return check_schema(p, err);
+    return field_within(policy_compile_schema(p, err), err, "schema");
 }
 
 static status add_variant(const policy_file *f, const json_t *given, json_t *variants, diag *err)
@@ -90,8 +83,10 @@ static status read_file(policy_file *f, const json_t *file, diag *err)
     json_t *policies = NULL, *routes = NULL, *entry;
     const char *name;
     int64_t format;
-    if (!json_whole(json_member(file, "format"), &format) || format != 1)
-        return diag_set(err, ERR_BAD_INPUT, "this release reads only files with \"format\": 1");
+    if (!json_whole(json_member(file, "format"), &format) || format < 1)
+        return diag_set(err, ERR_BAD_INPUT, "a policy file needs \"format\": %d", FILE_FORMAT);
+    if (format > FILE_FORMAT)
+        return format_too_new(err, ERR_BAD_INPUT, "the policy file", format, FILE_FORMAT);
     TRY(fields_only(file, "format, description, policies, routes", err));
     TRY(field_typed(file, "policies", JSON_OBJECT, &policies, err));
     TRY(field_typed(file, "routes", JSON_OBJECT, &routes, err));
@@ -188,16 +183,6 @@ static policy *policy_of(const policy_file *f, const json_t *variant)
     return policy_file_find(f, json_member_text(variant, "policy"));
 }
 
-bool policy_file_route_has_schema(const policy_file *f, const char *route)
-{
-    const json_t *variants = json_member(f->routes, route ? route : "default"), *variant;
-    size_t i;
-    json_array_foreach (variants, i, variant)
-        if (policy_schema(policy_of(f, variant)))
-            return true;
-    return false;
-}
-
 status policy_file_check_runtime(const policy_file *f, const policy_runtime *runtime, diag *err)
 {
     const char *name;
@@ -277,4 +262,38 @@ status policy_choose(const policy_file *f, const policy_query *q, policy **out, 
         return diag_field(err, "route", "route \"%s\" has no variant for this caller", route);
     *out = policy_retain(policy_of(f, variant));
     return OK;
+}
+
+static void write_route_view(const char *name, const json_t *variants, const char *caller, buf *out)
+{
+    const json_t *variant;
+    size_t i;
+    jw_array(out, name);
+    json_array_foreach (variants, i, variant) {
+        jw_object(out, NULL);
+        jw_value(out, "policy", json_member(variant, "policy"));
+        jw_int(out, "weight", (int64_t)weight_for(variant, caller));
+        jw_object_end(out);
+    }
+    jw_array_end(out);
+}
+
+void policy_file_write_view(const policy_file *f, const char *caller, buf *out)
+{
+    const char *name;
+    json_t *variants;
+    jw_object(out, NULL);
+    jw_int(out, "format", FILE_FORMAT);
+    jw_object(out, "policies");
+    for (size_t i = 0; f && i < f->policies.n; i++)
+        jw_raw(out, policy_id(f->policies.at[i]), policy_content(f->policies.at[i]));
+    jw_object_end(out);
+    jw_object(out, "routes");
+    json_object_foreach (f ? f->routes : NULL, name, variants) {
+        const char *known_as = variant_at(variants, caller, 0) ? caller : NULL;
+        if (variant_at(variants, known_as, 0))
+            write_route_view(name, variants, known_as, out);
+    }
+    jw_object_end(out);
+    jw_object_end(out);
 }

@@ -26,9 +26,6 @@ policy *policy_file_find(const policy_file *f, const char *id);
 /* Its "routes" object, which has been checked. */
 const json_t *policy_file_routes(const policy_file *f);
 
-/* Whether any variant of the route has a schema. NULL is the route "default". */
-bool policy_file_route_has_schema(const policy_file *f, const char *route);
-
 /* policy_check_runtime, for each policy that a route leads to. */
 status policy_file_check_runtime(const policy_file *f, const policy_runtime *runtime, diag *err);
 
@@ -44,3 +41,7 @@ typedef struct {
 /* The policy for a request, which the caller releases. `f` may be NULL. No route gives the file's
  * route "default" or else default@1; an unknown one is ERR_BAD_INPUT. */
 status policy_choose(const policy_file *f, const policy_query *q, policy **out, diag *err);
+
+/* Appends a policy file that routes anyone as `f` routes `caller`, and names no caller: a variant
+ * that this one cannot reach has a weight of 0. Both may be NULL. */
+void policy_file_write_view(const policy_file *f, const char *caller, buf *out);

@@ -41,7 +41,7 @@ def test_a_local_record_checks_through_a_server_which_leaves_signed_evidence(sui
     with staging(suite) as url:
         trust = verbatim.trust_file()
         report = suite("check", "--url", url, "--trust", trust, "--json").ok().json()
-        verbatim("golden", "check", suite.path, "--url", url).fails(2, "--policies")
+        assert "6 passed" in verbatim("golden", "check", suite.path, "--url", url).ok().stdout
         suite("check", "--url", url, "--changed-only").fails(2, "local model")
         suite.check("--url", url + "/v1/", "--update", "--concurrency", 1, "-m", suite.model)
     assert report["passed"] == 6 and suite.lines()[1:] == recorded[1:]
@@ -86,6 +86,32 @@ def test_a_server_that_lacks_a_policys_change_does_not_pass_it(suite):
         suite("check", "--url", url).fails(3, "still runs extract@1")
 
 
+def test_with_no_policy_file_the_server_shows_its_new_variant_and_its_seed(suite, verbatim):
+    seeded = {**POLICIES, "seeded@1": {"owner": "risk", "defaults": {"seed": 77}}}
+    suite.route("seeded@1", policies=seeded)
+    suite.record()
+    suite.route("seeded@1", {"policy": "extract@2", "weight": 1}, policies=seeded)
+    with staging(suite) as url:
+        report = verbatim("golden", "check", suite.path, "routed", "--url", url, "--json")
+    found = {row["policy"]: row["status"] for row in report.fails(1).json()["cases"]}
+    assert found == {"seeded@1": "pass", "extract@2": "new"}
+
+
+def test_a_key_sees_the_routes_as_they_are_for_it_and_no_other_name(suite):
+    keys = suite.verbatim.folder / "keys"
+    keys.write_text("ci ci-key-0123\ncanary canary-key-0123\n")
+    suite.route("extract@1", {"policy": "extract@2", "callers": ["canary"]})
+    server = Server(suite.verbatim, suite.model, "--policies", suite.policies, "--api-keys", keys)
+    try:
+        server("/v1/policies").error(401, "invalid_api_key")
+        for name, weights in (("ci", [100, 0]), ("canary", [0, 100])):
+            seen = server("/v1/policies", headers={"Authorization": f"Bearer {name}-key-0123"})
+            assert [variant["weight"] for variant in seen.json()["routes"]["extract"]] == weights
+            assert b"canary" not in seen.body
+    finally:
+        assert server.stop() == 0
+
+
 def test_a_server_gives_the_first_token_and_margin_that_the_engine_does(suite):
     suite.route("extract@1")
     suite.write({"chat": {**CHAT, "route": "extract"}, "text": {"prompt": "a", "route": "extract"}})
@@ -117,6 +143,36 @@ def test_keys_and_reach_are_reported(suite, verbatim, tiny_model):
     suite("check", "--url", url).fails(3, url)
 
 
+@contextlib.contextmanager
+def gateway(suite, spoil):
+    """The URL of one that passes on only POSTs, and lets `spoil` change each response."""
+
+    class Gateway(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = server(self.path, self.rfile.read(int(self.headers["Content-Length"]))).json()
+            spoil(body)
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps(body).encode())
+
+    flags = ("--served-model-name", "tiny", "--policies", suite.policies)
+    server = Server(suite.verbatim, suite.model, *flags)
+    with http.server.HTTPServer(("127.0.0.1", 0), Gateway) as listener:
+        threading.Thread(target=listener.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{listener.server_port}"
+        finally:
+            listener.shutdown()
+            server.stop()
+
+
+def test_a_gateway_that_hides_the_policies_leaves_their_cases_unchecked(suite, verbatim):
+    suite.record()
+    with gateway(suite, lambda body: None) as url:
+        shown = verbatim("golden", "check", suite.path, "--url", url, "-m", "tiny").fails(3).stdout
+    assert "extract@1: unchecked" in shown and "--policies" in shown and "3 passed" in shown
+
+
 @pytest.mark.parametrize(
     "spoil, status, words",
     [
@@ -131,19 +187,8 @@ def test_keys_and_reach_are_reported(suite, verbatim, tiny_model):
     ],
 )
 def test_a_gateway_that_spoils_a_response_never_passes(suite, spoil, status, words):
-    class Gateway(http.server.BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = server(self.path, self.rfile.read(int(self.headers["Content-Length"]))).json()
-            spoil(body)
-            self.send_response(200)
-            self.end_headers()
-            self.wfile.write(json.dumps(body).encode())
-
     suite.record()
-    server = Server(suite.verbatim, suite.model, "--served-model-name", "tiny")
-    with server, http.server.HTTPServer(("127.0.0.1", 0), Gateway) as gateway:
-        threading.Thread(target=gateway.handle_request, daemon=True).start()
-        url = f"http://127.0.0.1:{gateway.server_port}"
+    with gateway(suite, spoil) as url:
         assert words in suite("check", "greedy", "--url", url, "-m", "tiny").fails(status).stdout
 
 

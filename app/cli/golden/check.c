@@ -28,6 +28,7 @@ typedef struct {
     suite cases;
     char *path;
     golden_file expected;
+    client *server; /* with --url */
     policy_file *policies;
     golden_plan plan;
 
@@ -149,6 +150,20 @@ static void keep_own_shard(session *s)
     free(keep);
 }
 
+static status reach_server(session *s, diag *err)
+{
+    const char *trust_file = args_text(s->args, "trust"), *name = args_text(s->args, "model");
+    trust_list trust = {0};
+    if (trust_file) /* a bad file is reported before the server does any work */
+        TRY(trust_read(trust_file, &trust, err));
+    vec_free(&trust);
+    /* A command that works locally keeps working when --url is added to it. */
+    TRY(client_remote(s->url, name && !is_folder(name) ? name : NULL, &s->server, err));
+    if (!s->policies)
+        s->policies = golden_server_policies(s->server);
+    return OK;
+}
+
 static status make_plan(session *s, diag *err)
 {
     const args *a = s->args;
@@ -165,6 +180,8 @@ static status make_plan(session *s, diag *err)
     s->expected.date_ms -= s->expected.date_ms % GOLDEN_DAY_MS;
     if (args_has(a, "policies"))
         TRY(policy_file_read(args_text(a, "policies"), &s->policies, err));
+    if (s->url)
+        TRY(reach_server(s, err));
     TRY(golden_plan_make(&s->cases, &s->expected, s->policies, s->url && !s->policies, &s->plan,
                          err));
     if (s->plan.items.n == 0 || (s->accepting && s->cases.cases.n == 0))
@@ -227,20 +244,12 @@ static status run_through_server(session *s, const golden_watcher *watcher, diag
 {
     const args *a = s->args;
     int32_t load = DEFAULT_LOAD;
-    golden_server server = {.trust_file = args_text(a, "trust")};
-    trust_list trust = {0};
+    golden_server server = {.client = s->server, .trust_file = args_text(a, "trust")};
     TRY(args_int(a, "concurrency", 1, CLIENT_MAX_LOAD, &load, err));
-    if (server.trust_file) /* a bad file is reported before the server does any work */
-        TRY(trust_read(server.trust_file, &trust, err));
-    vec_free(&trust);
-    /* A command that works locally keeps working when --url is added to it. */
-    const char *name = args_text(a, "model");
-    TRY(client_remote(s->url, name && !is_folder(name) ? name : NULL, &server.client, err));
     char *beside = suite_neighbour(a->operands.at[0], ".evidence");
     server.evidence = args_has(a, "evidence") ? args_text(a, "evidence") : beside;
     server.load = (size_t)load;
     status ran = golden_run_remote(&s->plan, &server, watcher, &s->runtime, err);
-    client_free(server.client);
     free(beside);
     return ran;
 }
@@ -341,6 +350,7 @@ static status run(const args *a, bool recording, diag *err)
     json_decref(s.runtime);
     golden_plan_free(&s.plan);
     policy_file_release(s.policies);
+    client_free(s.server);
     golden_file_free(&s.expected);
     suite_free(&s.cases);
     shard_free(&s.part);

@@ -13,6 +13,11 @@ const flag serve_flags[] = {
      .help = "one NAME KEY or NAME sha256:HEX a line; read again on SIGHUP"},
     {.name = "allow-remote-without-keys",
      .help = "let anyone who can reach a --host other than loopback use the server"},
+    {.name = "allow-host",
+     .value = "NAME",
+     .help = "with no keys, also take this name, or any for *, as a request's Host or Origin; "
+             "may be repeated",
+     .repeats = true},
     {.name = "checkpoint-dir",
      .value = "DIR",
      .help = "drop the log's checkpoints there, each as a new file"},
@@ -30,10 +35,13 @@ const flag serve_limit_flags[] = {
     {.name = "max-connections", .value = "N", .help = "more get a 503 (default: 4096)"},
     {.name = "max-queue",
      .value = "N",
-     .help = "requests in flight beyond --max-batch; more get a 429 (default: 1024)"},
+     .help = "sequences in flight beyond --max-batch; more get a 429 (default: 1024)"},
     {.name = "max-backlog-bytes",
      .value = "N",
      .help = "how far a stream's reader may fall behind (default: 8 MiB)"},
+    {.name = "max-unread-bytes",
+     .value = "N",
+     .help = "of all responses at once; then the stalest readers are dropped (default: 512 MiB)"},
     {.name = "request-timeout",
      .value = "SECONDS",
      .help = "then a request is cancelled (default: 600)"},
@@ -65,6 +73,7 @@ static status read_limits(const args *a, server_limits *l, diag *err)
     TRY(args_int(a, "max-connections", 1, MOST_REQUESTS, &l->http.connections, err));
     TRY(args_int(a, "max-queue", 0, MOST_REQUESTS, &l->queue, err));
     TRY(args_int(a, "max-backlog-bytes", 1 << 16, INT32_MAX, &l->http.backlog_bytes, err));
+    TRY(args_int(a, "max-unread-bytes", 1 << 16, INT32_MAX, &l->http.unread_bytes, err));
     TRY(read_seconds(a, "request-timeout", &l->request_seconds, err));
     TRY(read_seconds(a, "read-timeout", &l->http.read_seconds, err));
     TRY(read_seconds(a, "write-timeout", &l->http.write_seconds, err));

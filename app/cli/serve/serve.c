@@ -1,5 +1,5 @@
 /* `serve`: opens the parts, and then keeps house on the main thread, which may wait for the disk:
- * signals, the policy and key files, and checkpoints. */
+ * signals, the policy and key files, the store's room, and checkpoints. */
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -27,6 +27,7 @@ typedef struct {
     http_address address;
     server_config parts;
     server *server;
+    bool store_full;
 } service;
 
 static atomic_bool reload_asked;
@@ -50,6 +51,19 @@ static status bind_address(const args *a, service *v, diag *err)
                     "--host %s is not loopback, so other machines could use this server; give "
                     "--api-keys FILE, or --allow-remote-without-keys",
                     host);
+}
+
+static status read_host_rules(const args *a, host_rules *rules, diag *err)
+{
+    rules->any_host = args_has(a, "allow-remote-without-keys");
+    for (const char *name; (name = args_nth(a, "allow-host", rules->allowed.n));) {
+        if (!*name || (strpbrk(name, "/:") && strchr(name, ':') == strrchr(name, ':')))
+            return diag_set(err, ERR_BAD_INPUT,
+                            "--allow-host is \"%s\", but must be a name with no scheme or port",
+                            name);
+        vec_push(&rules->allowed, name);
+    }
+    return OK;
 }
 
 static void fit_connections(service *v)
@@ -96,6 +110,7 @@ static status open_service(const args *a, service *v, diag *err)
     v->parts.model_root = args_text(a, "model");
     if (args_has(a, "api-keys"))
         TRY(api_keys_open(args_text(a, "api-keys"), &v->parts.keys, err));
+    TRY(read_host_rules(a, &v->parts.hosts, err));
     TRY(bind_address(a, v, err));
     TRY(pipeline_from_args(a, v->settings.pipeline, model_folder_from_name, &v->parts.pipeline,
                            err));
@@ -118,7 +133,18 @@ static void reload_keys(const service *v)
         journal_note(v->parts.journal, "keys_refused", err.message);
 }
 
-static void keep_house(const service *v)
+static void watch_store(service *v)
+{
+    diag err;
+    bool full = audit_check_room(pipeline_recorder(v->parts.pipeline), &err) != OK;
+    if (full != v->store_full)
+        journal_note(v->parts.journal, full ? "store_unwritable" : "store_writable",
+                     full ? err.message : "receipts can be written again");
+    v->store_full = full;
+    server_set_store_full(v->server, full);
+}
+
+static void keep_house(service *v)
 {
     double dropped_at = clock_seconds();
     while (!stop_was_asked()) {
@@ -128,6 +154,7 @@ static void keep_house(const service *v)
             policy_watch_poll(v->parts.policies, reload);
         if (v->parts.keys && reload)
             reload_keys(v);
+        watch_store(v);
         if (clock_seconds() - dropped_at < v->settings.checkpoint_seconds)
             continue;
         dropped_at = clock_seconds();
@@ -154,6 +181,7 @@ static status serve(const args *a, diag *err)
     pipeline_close(v.parts.pipeline);
     journal_close(v.parts.journal);
     api_keys_free(v.parts.keys);
+    vec_free(&v.parts.hosts.allowed);
     if (v.address.fd >= 0)
         close(v.address.fd);
     return s;

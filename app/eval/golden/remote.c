@@ -27,6 +27,17 @@ typedef struct {
 
 /* ---- Requests ---- */
 
+policy_file *golden_server_policies(const client *c)
+{
+    buf text = {0};
+    policy_file *file = NULL;
+    diag ignored; /* each case that turns out to need them says so */
+    if (client_get(c, "policies", &text, &ignored) == OK)
+        policy_file_parse(buf_span(&text), &file, &ignored);
+    buf_free(&text);
+    return file;
+}
+
 /* A route picks its variant by a hash of `user`, so some user leads to each that has any weight. */
 static json_t *user_for(const run *r, const golden_item *item)
 {
@@ -130,6 +141,11 @@ static status pin_predicate(const run *r, golden_item *item, const json_t *predi
     digest_parse(span_of(predicate_text(predicate, "policy", "digest")), &content);
     if (strcmp(predicate_text(predicate, "mode", NULL), "invariant") != 0)
         return diag_set(err, ERR_UNAVAILABLE, "the server is not in invariant mode");
+    if (!r->plan->policies && strcmp(ran_under, POLICY_DEFAULT_ID) != 0)
+        return diag_set(err, ERR_UNAVAILABLE,
+                        "it ran under %s, whose seed and variants are unknown, since /v1/policies "
+                        "could not be read; give the server's file with --policies",
+                        ran_under);
     if (item->variant && strcmp(ran_under, policy_id(item->policy)) != 0)
         return diag_set(err, ERR_UNAVAILABLE,
                         "the server ran it under %s: this variant has no weight for this API key, "

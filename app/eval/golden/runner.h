@@ -31,6 +31,10 @@ typedef struct {
     const char *trust_file; /* or NULL, which leaves signatures unchecked */
 } golden_server;
 
+/* The policies and routes in force, as they are for the client's key; or NULL if they cannot be
+ * had, as through some gateways. The caller releases the file. */
+policy_file *golden_server_policies(const client *c);
+
 /* *runtime stays NULL if no response came. */
 status golden_run_remote(golden_plan *plan, const golden_server *server,
                          const golden_watcher *watcher, json_t **runtime, diag *err);

@@ -1,8 +1,10 @@
 #include "app/server/http/address.h"
 
+#include <arpa/inet.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <stdio.h>
+#include <strings.h>
 #include <sys/socket.h>
 
 static bool is_loopback(const struct addrinfo *a)
@@ -59,5 +61,64 @@ status http_address_bind(const char *host, int port, bool loopback_only, http_ad
             s = diag_errno(err, ERR_UNAVAILABLE, "cannot listen on %s, port %d", host, port);
     }
     freeaddrinfo(found);
+    return s;
+}
+
+/* ---- Names ---- */
+
+/* The host in "HOST:PORT", with an IPv6 address out of its brackets. The caller frees it. */
+static char *host_in(const char *authority)
+{
+    bool bracketed = *authority == '[';
+    authority += bracketed;
+    return mem_copy(authority, strcspn(authority, bracketed ? "]" : ":"));
+}
+
+static bool is_listed(const host_rules *rules, const char *host)
+{
+    for (size_t i = 0; i < rules->allowed.n; i++)
+        if (strcasecmp(rules->allowed.at[i], host) == 0 || strcmp(rules->allowed.at[i], "*") == 0)
+            return true;
+    return false;
+}
+
+static bool is_this_machine(const char *host)
+{
+    const char *last_dot = strrchr(host, '.');
+    struct in_addr address;
+    if (inet_pton(AF_INET, host, &address) == 1)
+        return ntohl(address.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+    return strcasecmp(last_dot ? last_dot + 1 : host, "localhost") == 0 || strcmp(host, "::1") == 0;
+}
+
+/* Nobody can register an address, or a name with no dot, such as a container's. */
+static bool is_public_name(const char *host)
+{
+    return strchr(host, '.') && inet_pton(AF_INET, host, &(struct in_addr){0}) != 1 &&
+           !is_this_machine(host);
+}
+
+static status refuse(const char *header, const char *host, diag *err)
+{
+    return diag_set(err, ERR_BAD_INPUT,
+                    "this server has no API keys, so it refuses the %s \"%.200s\", which may be a "
+                    "web page's; start it with --api-keys FILE or --allow-host NAME",
+                    header, host);
+}
+
+status host_check(const host_rules *rules, const http_message *request, diag *err)
+{
+    const char *authority = http_message_header(request, "Host");
+    const char *origin = http_message_header(request, "Origin");
+    const char *past_scheme = origin ? strstr(origin, "://") : NULL;
+    char *host = host_in(authority ? authority : "");
+    char *page = past_scheme ? host_in(past_scheme + strlen("://")) : str_copy(origin);
+    status s = OK;
+    if (page && !is_this_machine(page) && !is_listed(rules, page))
+        s = refuse("Origin", page, err);
+    else if (!rules->any_host && is_public_name(host) && !is_listed(rules, host))
+        s = refuse("Host", host, err);
+    free(host);
+    free(page);
     return s;
 }

@@ -23,6 +23,40 @@ static void enter(http_connection *c, connection_phase phase, double seconds)
         evtimer_add(c->deadline, &limit);
 }
 
+/* ---- Unread output ---- */
+
+static size_t unread_by(const http_connection *c)
+{
+    return evbuffer_get_length(bufferevent_get_output(c->socket));
+}
+
+static void count_output(struct evbuffer *output, const struct evbuffer_cb_info *change, void *self)
+{
+    (void)output;
+    http_connection *c = self;
+    c->server->unread_bytes += change->n_added;
+    c->server->unread_bytes -= change->n_deleted;
+    if (change->n_deleted || !change->orig_size)
+        c->stalled_since = clock_seconds();
+}
+
+static http_connection *stalest_beside(const http_connection *spared)
+{
+    http_connection *stalest = NULL;
+    for (http_connection *c = LIST_FIRST(&spared->server->connections); c; c = LIST_NEXT(c, link))
+        if (c != spared && unread_by(c) && (!stalest || c->stalled_since < stalest->stalled_since))
+            stalest = c;
+    return stalest;
+}
+
+void connection_make_room(const http_connection *c)
+{
+    const http_server *h = c->server;
+    http_connection *stalest;
+    while (h->unread_bytes > (size_t)h->limits.unread_bytes && (stalest = stalest_beside(c)))
+        connection_close(stalest, "slow_reader");
+}
+
 /* ---- Exchanges ---- */
 
 static void exchange_begin(http_connection *c)
@@ -40,6 +74,7 @@ void exchange_end(http_exchange *x)
 {
     http_server *h = x->server;
     if (x->connection) {
+        connection_make_room(x->connection);
         x->connection->exchange = NULL;
         enter(x->connection, FLUSHING, h->limits.write_seconds);
     }
@@ -169,6 +204,8 @@ void connection_close(http_connection *c, const char *why)
     LIST_REMOVE(c, link);
     h->n_connections--;
     h->n_turned_away -= c->turned_away;
+    h->unread_bytes -= unread_by(c);
+    evbuffer_remove_cb(bufferevent_get_output(c->socket), count_output, c);
     bufferevent_free(c->socket);
     event_free(c->deadline);
     http_parser_free(&c->parser);
@@ -204,6 +241,7 @@ void connection_open(http_server *h, int fd, bool turned_away)
     bufferevent_set_timeouts(socket, NULL, &stalled);
     bufferevent_set_max_single_write(socket, WRITE_BYTES);
     bufferevent_setcb(socket, on_input, on_sent, on_trouble, c);
+    evbuffer_add_cb(bufferevent_get_output(socket), count_output, c);
     bufferevent_enable(socket, EV_READ);
     enter(c, IDLE, h->limits.idle_seconds);
     if (turned_away) {

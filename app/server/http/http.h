@@ -15,9 +15,10 @@ typedef struct {
     int32_t body_bytes;
     int32_t held_bytes;    /* of all bodies at once */
     int32_t backlog_bytes; /* of a stream, written and not yet taken by its reader */
-    double read_seconds;   /* for a whole head, and again for a whole body */
-    double write_seconds;  /* for a stream's reader to take a byte, or anyone to take the end */
-    double idle_seconds;   /* between requests */
+    int32_t unread_bytes; /* of all responses at once; the stalest readers are dropped to keep it */
+    double read_seconds;  /* for a whole head, and again for a whole body */
+    double write_seconds; /* for a stream's reader to take a byte, or anyone to take the end */
+    double idle_seconds;  /* between requests */
 } http_limits;
 
 typedef struct http_server http_server;

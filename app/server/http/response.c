@@ -17,6 +17,7 @@ static const status_line status_lines[] = {
     {200, "OK", ""},
     {400, "Bad Request", ""},
     {401, "Unauthorized", "WWW-Authenticate: Bearer\r\n"},
+    {403, "Forbidden", ""},
     {404, "Not Found", ""},
     {405, "Method Not Allowed", ""},
     {408, "Request Timeout", ""},
@@ -123,10 +124,12 @@ void http_stream(http_exchange *x, span events)
     if (!c)
         return;
     size_t backlog = evbuffer_get_length(bufferevent_get_output(c->socket));
-    if (backlog > (size_t)x->server->limits.backlog_bytes)
+    if (backlog > (size_t)x->server->limits.backlog_bytes) {
         connection_close(c, "slow_reader");
-    else
-        add_events(x, events);
+        return;
+    }
+    add_events(x, events);
+    connection_make_room(c);
 }
 
 void http_stream_end(http_exchange *x, span events)

@@ -16,7 +16,8 @@ struct http_server {
     LIST_HEAD(, http_connection) connections;
     size_t n_connections, n_turned_away; /* the second are among the first */
     size_t n_exchanges;
-    size_t body_bytes; /* held by all exchanges */
+    size_t body_bytes;   /* held by all exchanges */
+    size_t unread_bytes; /* in the output of all connections */
 };
 
 /* Each but ANSWERING has a deadline. */
@@ -38,12 +39,16 @@ struct http_connection {
     bool turned_away;        /* it came past the limit, and gets only an error */
     bool closing;            /* this response is its last */
     bool input_lost;         /* the client has sent, or will send, bytes that are not read */
+    double stalled_since;    /* when it last took some output, or had none */
     LIST_ENTRY(http_connection) link;
 };
 
 void connection_open(http_server *h, int fd, bool turned_away);
 /* `why` is static, and becomes the error code of an exchange that is under way. */
 void connection_close(http_connection *c, const char *why);
+
+/* Follows each write to `c`: drops other connections until the unread bytes are in their limit. */
+void connection_make_room(const http_connection *c);
 
 /* Decides whether the response that is beginning is the connection's last. */
 bool connection_will_close(http_connection *c);

@@ -10,6 +10,11 @@ static grammar_part part_of_dfa(grammar_builder *b, const dfa *d)
     return part_new(b, PART_CALL, dfa_rule(b, d));
 }
 
+grammar_part grammar_after_reasoning(grammar_builder *b, grammar_part answer)
+{
+    return GRAMMAR_SEQUENCE(b, grammar_repeat(b, grammar_literal(b, span_of("\n")), 0, 2), answer);
+}
+
 static grammar_part texts_unmatched(grammar_builder *b, grammar_part expression)
 {
     return part_of_dfa(b, dfa_minus(b, &dfa_all, regex_anywhere(b, expression)));
@@ -38,6 +43,15 @@ status compile_schema(const json_t *schema, buf *out, diag *err)
     grammar_builder *b = grammar_builder_new();
     grammar_part root = 0;
     grammar_schema(b, schema, false, &root, err); /* its failure stays with the builder */
+    return finish_and_free(b, root, out, err);
+}
+
+status compile_schema_after_reasoning(const json_t *schema, buf *out, diag *err)
+{
+    grammar_builder *b = grammar_builder_new();
+    grammar_part root = 0;
+    if (grammar_schema(b, schema, false, &root, err) == OK)
+        root = grammar_after_reasoning(b, root);
     return finish_and_free(b, root, out, err);
 }
 

@@ -12,6 +12,8 @@
 #include "base/diag.h"
 
 status compile_schema(const json_t *schema, buf *out, diag *err);
+/* The same, inside grammar_after_reasoning. */
+status compile_schema_after_reasoning(const json_t *schema, buf *out, diag *err);
 /* The whole output matches `pattern`. */
 status compile_regex(span pattern, buf *out, diag *err);
 status compile_choices(const span *choices, size_t n, buf *out, diag *err);
@@ -32,6 +34,8 @@ grammar_part grammar_literal(grammar_builder *b, span bytes);
 grammar_part grammar_sequence(grammar_builder *b, const grammar_part *parts, size_t n);
 grammar_part grammar_choice(grammar_builder *b, const grammar_part *parts, size_t n);
 grammar_part grammar_repeat(grammar_builder *b, grammar_part part, uint32_t min, uint32_t max);
+/* `answer`, after the blank line that models may leave after their reasoning. */
+grammar_part grammar_after_reasoning(grammar_builder *b, grammar_part answer);
 /* Any UTF-8 text, the empty one too, that does not contain `marker`. */
 grammar_part grammar_text_without(grammar_builder *b, span marker);
 /* Any UTF-8 text, the empty one too, that does not start with `marker`. */

@@ -103,3 +103,37 @@ def test_with_no_keys_only_loopback_is_allowed(verbatim, keys, tmp_path):
     verbatim(*command).fails(2, "--api-keys", "--allow-remote-without-keys")
     for permission in (("--api-keys", keys), ("--allow-remote-without-keys",)):
         verbatim(*command, *permission).fails(3, "absent")
+
+
+FOREIGN_PAGES = [
+    {"Origin": "https://page.example"},
+    {"Origin": "http://192.0.2.1"},
+    {"Origin": "http://localhost.page.example"},
+    {"Origin": "null"},
+    {"Host": "page.example:8000"},
+    {"Host": "127.0.0.1.page.example"},
+]
+
+
+def test_with_no_keys_a_web_page_is_refused(server):
+    before = len(server.receipts())
+    for headers in FOREIGN_PAGES:
+        for reply in (server.complete(SHORT, headers), server("/v1/models", headers=headers)):
+            assert "--allow-host" in reply.error(403, "host_not_allowed")["message"]
+    assert len(server.receipts()) == before
+    for host in ("localhost:8000", "app.localhost", "192.0.2.1:80", "[::1]:8000", "container"):
+        assert server("/health", headers={"Host": host}).status == 200
+    for origin in ("http://localhost:3000", "http://127.0.0.1", "http://[::1]:3000"):
+        assert server.complete(SHORT, {"Origin": origin}).status == 200
+
+
+def test_a_proxy_or_a_page_can_be_allowed(serve, keys):
+    def statuses(*flags):
+        server = serve(*flags)
+        key = {"Authorization": f"Bearer {ALICE}"}
+        return [server("/v1/models", headers=page | key).status for page in FOREIGN_PAGES]
+
+    named = ("--allow-host", "other.example", "--allow-host", "PAGE.example")
+    assert statuses(*named) == [200, 403, 403, 403, 200, 403]
+    assert statuses("--allow-remote-without-keys") == [403] * 4 + [200] * 2
+    assert statuses("--allow-host", "*") == statuses("--api-keys", keys) == [200] * 6

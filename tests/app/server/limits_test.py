@@ -1,5 +1,6 @@
 """Limits that hold whatever a client does, and what is left afterwards."""
 
+import http.client
 import json
 import resource
 import select
@@ -7,6 +8,7 @@ import signal
 import socket
 import struct
 import subprocess
+import time
 
 import pytest
 
@@ -23,6 +25,7 @@ from tests.app.server.harness import (
 from tests.harness import predicate
 
 STREAM = {"stream": True}
+BLOWING_UP = SHORT | {"structured_outputs": {"regex": "(a|b)*a(a|b){40}"}}
 
 
 def test_token_ceilings_and_the_context_are_enforced(serve):
@@ -77,8 +80,8 @@ def test_slow_senders_and_idle_connections_are_ended(serve):
 def test_a_full_queue_gives_429_and_then_recovers(serve):
     server = serve("--max-batch", 2, "--max-queue", 1)
     earlier = server.complete(SHORT).json()["id"]
-    held = [server.start(ENDLESS) for _ in range(3)]
-    server.wait_for_metric("verbatim_requests_in_flight", 3)
+    held = [server.start(ENDLESS)]  # one request, whose choices take every place
+    server.wait_for_metric("vllm:num_requests_running", 2)
     refused = server.complete(SHORT)
     assert refused.error(429, "queue_full") and refused.headers["Retry-After"] == "1"
     for path in ("/health", "/v1/checkpoint", f"/v1/receipts/{earlier}"):
@@ -87,6 +90,43 @@ def test_a_full_queue_gives_429_and_then_recovers(serve):
         connection.close()
     server.wait_until_empty()
     assert server.complete(SHORT).status == 200
+
+
+def test_the_queue_counts_each_choice_of_each_prompt(serve):
+    server = serve("--max-batch", 1, "--max-queue", 128 + 5)
+    with server.start(ENDLESS):
+        server.wait_for_metric("vllm:num_requests_waiting", 127)
+        with server.start(SHORT | {"prompt": ["a", "b", "c"], "n": 2}):
+            server.wait_for_metric("vllm:num_requests_waiting", 127 + 6)
+            for body in (SHORT, SHORT | {"guided_choice": ["a"]}):
+                assert "134 sequences" in server.complete(body).error(429, "queue_full")["message"]
+    server.wait_until_empty()
+    assert len(server.complete(SHORT | {"n": 128, "prompt": ["a", "b"]}).json()["choices"]) == 256
+
+
+def test_bodies_that_wait_to_be_compiled_keep_nobody_out_and_leave_with_their_clients(serve):
+    server = serve("--max-batch", 1, "--max-queue", 15)
+    slow = [server.start(BLOWING_UP) for _ in range(16)]  # twice as many as there are threads
+    server.wait_for_metric("verbatim_requests_in_flight", 16)
+    assert "constrained" in server.complete(BLOWING_UP).error(429, "queue_full")["message"]
+    assert server("/tokenize", {"prompt": "a"}).status == 200
+    for connection in slow[8:]:
+        connection.close()
+    server.wait_for_metric("verbatim_errors_total", 8, **{"class": "client_gone"})
+    assert select.select(slow[:8], [], [], 0)[0] == []
+    server.stop(signal.SIGKILL)  # a drain would wait for the compilers
+    for connection in slow[:8]:
+        connection.close()
+
+
+def test_unread_responses_are_bounded_by_dropping_the_stalest_reader(serve):
+    server = serve("--max-unread-bytes", 1 << 20)
+    large = {"prompt": ["\1" * 4000] * 4, "n": 128, "echo": True, "max_tokens": 0}  # gives 12 MB
+    with server.start(large, window=1024) as stale:
+        dropped = begin_reply(stale)
+        assert len(server.complete(large).json()["choices"]) == 512
+        with pytest.raises((http.client.IncompleteRead, ConnectionError)):
+            end_reply(dropped)
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -135,8 +175,7 @@ def test_a_client_that_stops_reading_delays_nobody_and_is_dropped(serve, limit):
 
 def test_slow_parsing_and_compiling_hold_up_no_other_request(serve):
     server = serve()
-    blowing_up = SHORT | {"structured_outputs": {"regex": "(a|b)*a(a|b){40}"}}
-    slow = [server.start(blowing_up) for _ in range(4)]  # as many as there are quick threads
+    slow = [server.start(BLOWING_UP) for _ in range(4)]  # as many as there are quick threads
     server.wait_for_metric("verbatim_requests_in_flight", 4)
     assert server("/tokenize", {"prompt": "a"}).status == 200
     assert select.select(slow, [], [], 0)[0] == []
@@ -164,7 +203,11 @@ def test_a_full_disk_withholds_answers_until_there_is_room(serve, verbatim):
         assert b"withheld" in reply.body and b"choices" not in reply.body
     reply.error(503)
     server.wait_until_empty()
+    wait_for(lambda: server("/health").status != 200)
+    time.sleep(0.5)  # it must stay so through later probes
+    server("/health").error(503, "store_unwritable")
     resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, usual)
+    wait_for(lambda: server("/health").status == 200)  # with no request to show it
     answer = server.complete(SHORT).json()
     assert server.stop() == 0
     assert [receipt["id"] for receipt in server.receipts()] == [answer["id"]]

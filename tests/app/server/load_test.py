@@ -68,7 +68,7 @@ def test_open_streams_overload_and_mass_disconnects_leave_nothing(serve, verbati
     streams, batch, excess = (1000, 256, 1000) if soaking else (200, 8, 50)
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    server = serve("--max-batch", batch, "--max-queue", streams - batch, "--kv-tokens", 8192)
+    server = serve("--max-batch", batch, "--max-queue", 2 * streams - batch, "--kv-tokens", 8192)
     connections = [server.start(ENDLESS | {"n": 2, "stream": True}) for _ in range(streams)]
     opened = [begin_reply(connection) for connection in connections]
     assert {response.status for response in opened} == {200}

@@ -1,5 +1,6 @@
 """Log lines, metrics, the alert rules and published checkpoints."""
 
+import base64
 import json
 import re
 import shutil
@@ -125,3 +126,18 @@ def test_checkpoints_are_published_and_dropped_once_each(serve, verbatim, tiny_m
     origin, size = last.stem.split("-")
     (folder / f"{origin}-{int(size) + 1:012}.checkpoint").write_bytes(published)
     verbatim("serve", "-m", tiny_model, "--port", 0, "--checkpoint-dir", folder).fails(1, "forked")
+
+
+def test_a_prompt_version_is_signed_by_the_receipt_and_can_be_erased(serve, verbatim, tmp_path):
+    answer = serve().complete(SHORT | {"prompt_version": "for Ann"}).json()
+    statement = base64.b64decode(
+        json.loads(base64.b64decode(answer["audit"]["receipt"]))["payload"]
+    )
+    assert b"for Ann" not in statement  # free text would stay in the log for good
+    signed = {s["name"]: s["digest"]["sha256"] for s in json.loads(statement)["subject"]}
+    verbatim("log", "export", answer["id"], "-o", tmp_path / "bundle").ok()
+    opening = (tmp_path / "bundle/openings" / signed["context"]).read_bytes()
+    assert json.loads(opening.split(b"\n", 2)[2])["prompt_version"] == "for Ann"
+    assert verbatim("log", "list", "--json").ok().json()[0]["prompt_version"] == "for Ann"
+    verbatim("log", "erase", answer["id"], "--reason", "asked").ok()
+    assert verbatim("log", "list", "--json").ok().json()[0]["prompt_version"] is None

@@ -119,8 +119,25 @@ START_TEST(whatever_the_grammar_allows_parses_as_calls)
 }
 END_TEST
 
+START_TEST(a_policy_file_holds_the_grammar_that_each_request_would_compile)
+{
+    const char *schema = "{`type`:`object`,`properties`:{`a`:{`type`:`integer`}}}";
+    policy_file *file;
+    diag err;
+    const char *text = quoted("{`format`:1,`policies`:{`p@1`:{`owner`:`o`,`schema`:%s}}}", schema);
+    assert_ok(policy_file_parse(span_of(text), &file, &err));
+    const api_request *r = request_for(test_front(_i ? QWEN : PLAIN, NULL),
+                                       quoted("{" HI ",`guided_json`:%s}", schema), NULL);
+    span kept = policy_grammar(policy_file_at(file, 0), _i);
+    ck_assert(kept.n && span_equal(kept, buf_span(&r->job.grammar)));
+    policy_file_release(file);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
+    tcase_add_loop_test(tests, a_policy_file_holds_the_grammar_that_each_request_would_compile, 0,
+                        2);
     tcase_add_loop_test(tests, the_grammar_allows_what_was_asked_for_and_no_more, 0,
                         COUNT_OF(cases));
     tcase_add_loop_test(tests, whatever_the_grammar_allows_parses_as_calls, 0, 2);

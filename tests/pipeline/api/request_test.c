@@ -197,6 +197,11 @@ START_TEST(reasoning_follows_how_the_prompt_ends)
         !job_for(f, "`messages`:[{`role`:`user`,`content`:`<think>`}]", NULL)->reasoning.open);
     ck_assert(job_for(f, "`prompt`:`a<think>\\n`", NULL)->reasoning.open);
     ck_assert_int_eq(job_for(f, "`prompt`:`a`", NULL)->reasoning.end_token, -1);
+    const char *bounded = "`ceilings`:{`thinking_token_budget`:8}";
+    r = job_for(f, "`prompt`:`a<think>\\nWell, `", bounded)->reasoning;
+    ck_assert(r.open && r.end_token == END_THINK && r.budget == 8);
+    ck_assert(!job_for(f, "`prompt`:`a<think></think>So`", bounded)->reasoning.open);
+    ck_assert_int_eq(job_for(f, "`prompt`:`a`,`max_tokens`:0", bounded)->stop.max_tokens, 0);
     ck_assert_int_eq(job_for(test_front(PLAIN, NULL), HI, NULL)->reasoning.end_token, -1);
 }
 END_TEST

@@ -131,7 +131,8 @@ static const struct {
     const char *text, *words;
 } faults[] = {
     {"{`format`:1,\n`policies`:{,}}", "line 2"},
-    {"{`format`:2}", "\"format\": 1"},
+    {"{}", "\"format\": 1"},
+    {"{`format`:2}", "use a later release"},
     {"{`format`:1,`route`:{}}", "\"route\" is not one of"},
     {"{`format`:1,`policies`:{`p`:{`owner`:`me`}}}", "name@version"},
     {"{`format`:1,`policies`:{`p@1`:{}}}", "policy p@1: it needs an owner"},

@@ -138,9 +138,13 @@ static void add_tidied(buf *note, span saved)
         saved = (span){saved.at + 1, saved.n - 1};
     while (saved.n && strchr(" \r\n", saved.at[saved.n - 1]))
         saved.n--;
-    for (size_t i = 0; i < saved.n; i++)
+    for (size_t i = 0; i < saved.n; i++) {
+        /* A copy from a terminal has spaces at the ends of its lines. */
+        while (saved.at[i] == '\n' && note->at[note->n - 1] == ' ')
+            buf_truncate(note, note->n - 1);
         if (saved.at[i] != '\r')
             buf_add_char(note, saved.at[i]);
+    }
     buf_add_char(note, '\n');
 }
 
@@ -149,7 +153,7 @@ status checkpoint_read_file(const char *path, buf *note, log_checkpoint *out, di
     buf saved = {0};
     size_t start = note->n;
     status s = file_read_text(path, NOTE_MAX_BYTES, &saved, err);
-    add_tidied(note, buf_span(&saved));
+    add_tidied(note, s == OK ? buf_span(&saved) : span_of(""));
     buf_free(&saved);
     const char *gap = strstr(note->at + start, "\n\n");
     if (s == OK && gap && strstr(gap + 1, "\n\n"))

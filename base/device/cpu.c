@@ -1,6 +1,7 @@
 #include "base/device/cpu.h"
 
 #include <fenv.h>
+#include <malloc.h>
 #include <sched.h>
 #include <stdint.h>
 #include <sys/resource.h>
@@ -61,6 +62,14 @@ size_t cpu_reservable_memory(void)
     getrlimit(RLIMIT_AS, &space);
     getrlimit(RLIMIT_DATA, &data);
     return MIN(space.rlim_cur, data.rlim_cur);
+}
+
+void cpu_fit_heaps_to_limit(void)
+{
+#ifdef M_ARENA_MAX
+    if (cpu_reservable_memory() != SIZE_MAX)
+        mallopt(M_ARENA_MAX, 1);
+#endif
 }
 
 void cpu_set_ieee_mode(void)

@@ -26,6 +26,10 @@ size_t cpu_usable_memory(void);
  */
 size_t cpu_reservable_memory(void);
 
+/* The C library reserves 64 MiB of heap for each thread, which would use up such a limit. Under
+ * one, this makes threads share a heap. It is for `main` to call, before any thread starts. */
+void cpu_fit_heaps_to_limit(void);
+
 /* Round to nearest even and keep subnormals, on the calling thread. A host program may have
  * turned flush-to-zero on, so every thread that computes calls this first. */
 void cpu_set_ieee_mode(void);

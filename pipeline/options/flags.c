@@ -1,6 +1,7 @@
 #include "pipeline/options/flags.h"
 
 #include "base/number.h"
+#include "base/utf8.h"
 
 const flag *flag_named(const flag *const *lists, span name)
 {
@@ -22,6 +23,19 @@ static const flag *find_flag(const flag *const *lists, span word)
     return NULL;
 }
 
+/* A path is bytes. Any other value may be signed, stored or compared, as UTF-8. */
+static status check_encoding(const flag *f, const char *value, diag *err)
+{
+    static const char *const paths[] = {"FILE", "DIR", "MODEL", "BUNDLE"};
+    for (size_t i = 0; i < COUNT_OF(paths); i++)
+        if (strcmp(f->value, paths[i]) == 0)
+            return OK;
+    char *name = str_format("--%s", f->name);
+    status s = utf8_check(name, span_of(value), err);
+    free(name);
+    return s;
+}
+
 /* Takes the flag at argv[*at], and its value. */
 static status take_flag(const flag *const *lists, int argc, char **argv, int *at, args *out,
                         diag *err)
@@ -38,6 +52,8 @@ static status take_flag(const flag *const *lists, int argc, char **argv, int *at
             return diag_set(err, ERR_BAD_INPUT, "--%s needs a value: %s", f->name, f->value);
         value = argv[*at];
     }
+    if (f->value)
+        TRY(check_encoding(f, value, err));
     if (f->value && !f->repeats && args_has(out, f->name))
         return diag_set(err, ERR_BAD_INPUT, "--%s is given twice", f->name);
     vec_push(&out->given, (given_flag){f, value ? value : ""});

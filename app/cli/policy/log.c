@@ -207,13 +207,16 @@ static status keep_refused(const char *path, span bytes, diag *err)
     return s;
 }
 
+/* A refused file is kept, and may have been refused for its size. */
+enum { MAX_REFUSED_FILE_BYTES = 256 << 20 };
+
 /* One step back from the file on disk: to the file in force if that differs, else the one before.
  */
 static status restore(const policy_state *p, const char *path, size_t *restored, diag *err)
 {
     buf disk = {0};
     if (is_file(path))
-        TRY(file_read(path, SIZE_MAX / 2, &disk, err));
+        TRY(file_read(path, MAX_REFUSED_FILE_BYTES, &disk, err));
     bool in_force =
         p->history.n && span_equal(buf_span(&disk), buf_span(&p->history.at[p->current].file));
     *restored = in_force ? p->previous : p->current;

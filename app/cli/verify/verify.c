@@ -6,7 +6,11 @@
 #include "base/file.h"
 #include "pipeline/run/verification.h"
 
-enum { SAVED_FILE_MAX_BYTES = 1 << 30, REPORT_MAX_RECEIPTS = 100 };
+enum {
+    SAVED_FILE_MAX_BYTES = 512 << 20,
+    SAVED_REQUEST_MAX_BYTES = 64 << 20, /* the largest body, and its carriage returns */
+    REPORT_MAX_RECEIPTS = 100
+};
 
 static status check_saved_response(const args *a, verification *v, diag *err)
 {
@@ -14,7 +18,7 @@ static status check_saved_response(const args *a, verification *v, diag *err)
     buf text = {0}, request = {0};
     status s = file_read(path, SAVED_FILE_MAX_BYTES, &text, err);
     if (s == OK && request_path)
-        s = file_read(request_path, SAVED_FILE_MAX_BYTES, &request, err);
+        s = file_read_text(request_path, SAVED_REQUEST_MAX_BYTES, &request, err);
     span body = buf_span(&request);
     if (s == OK)
         s = verification_check_response(v, path, buf_span(&text), request_path ? &body : NULL, err);

@@ -4,6 +4,7 @@
 #include "app/cli/command.h"
 #include "app/report/table.h"
 #include "base/note.h"
+#include "base/device/cpu.h"
 #include "base/version.h"
 
 static void print_help(const command *c, const char *path, FILE *to)
@@ -72,6 +73,7 @@ int main(int argc, char **argv)
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     notes_go_to(tell);
+    cpu_fit_heaps_to_limit();
     diag err = {0};
     buf path = {0};
     buf_add_text(&path, program_command.name);

@@ -7,7 +7,6 @@ command_sources = files(
   'cli/golden/golden.c',
   'cli/golden/promote.c',
   'cli/grammar.c',
-  'cli/json_lines.c',
   'cli/log/columns.c',
   'cli/log/export.c',
   'cli/log/list.c',
@@ -83,5 +82,4 @@ command_sources = files(
   'server/workers.c',
 )
 app_sources = command_sources + files('cli/main.c')
-app_libraries = [dependency('libevent', include_type: 'system'),
-                 dependency('libevent_pthreads', include_type: 'system')]
+app_libraries = [dependency('libevent', include_type: 'system')]

@@ -1,9 +1,9 @@
 #include "app/cli/ab_design.h"
 
-#include "app/cli/json_lines.h"
 #include "base/json_read.h"
 #include "base/number.h"
 #include "base/utf8.h"
+#include "pipeline/api/json_lines.h"
 #include "pipeline/options/selection.h"
 
 #define CONTROL_PROMPT "The most surprising thing about artificial intelligence is that"

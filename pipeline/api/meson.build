@@ -1,5 +1,6 @@
 sources += files(
   'answer_grammar.c',
+  'batch_line.c',
   'body.c',
   'call_parser.c',
   'choice_writer.c',
@@ -7,6 +8,7 @@ sources += files(
   'conversation.c',
   'error.c',
   'front_end.c',
+  'json_lines.c',
   'logprobs.c',
   'message.c',
   'output.c',

@@ -1,7 +1,7 @@
 /* The two forms of `run`. Each needs wakeup_start, and returns with nothing in flight. */
 #pragma once
 
-#include "app/cli/json_lines.h"
+#include "pipeline/api/json_lines.h"
 #include "pipeline/options/flags.h"
 #include "pipeline/run/pipeline.h"
 

@@ -2,12 +2,12 @@
 
 #include <unistd.h>
 
-#include "app/cli/json_lines.h"
 #include "app/eval/golden/answer.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/format.h"
 #include "base/json_write.h"
+#include "pipeline/api/json_lines.h"
 
 enum { DATE_LENGTH = 10, DEFAULT_SEED = 1 };
 

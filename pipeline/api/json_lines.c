@@ -1,4 +1,4 @@
-#include "app/cli/json_lines.h"
+#include "pipeline/api/json_lines.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -6,11 +6,11 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "base/json_read.h"
-#include "base/json_write.h"
 #include "base/mem.h"
+#include "pipeline/api/batch_line.h"
+#include "pipeline/api/json_extent.h"
 
-enum { END = -1, READ_BYTES = 1 << 16 };
+enum { READ_BYTES = 1 << 16 };
 
 struct json_lines {
     char *name;
@@ -25,8 +25,7 @@ struct json_lines {
 
     buf text; /* the request in hand */
     bool too_long;
-    buf body;
-    json_t *custom_id;
+    batch_line unwrapped;
 };
 
 /* ---- Bytes ---- */
@@ -47,12 +46,12 @@ static void fill(json_lines *r)
     }
 }
 
-/* The byte `offset` places ahead; END past the input, or past what can be looked at. */
+/* The byte `offset` places ahead; EOF past the input, or past what can be looked at. */
 static int peek(json_lines *r, size_t offset)
 {
     while (r->at + offset >= r->filled && offset < READ_BYTES && !r->ended)
         fill(r);
-    return r->at + offset < r->filled ? (unsigned char)r->ahead[r->at + offset] : END;
+    return r->at + offset < r->filled ? (unsigned char)r->ahead[r->at + offset] : EOF;
 }
 
 static void skip(json_lines *r)
@@ -77,16 +76,6 @@ static void take(json_lines *r)
     take_bytes(r, 1);
 }
 
-static bool is_space(int c)
-{
-    return c == ' ' || c == '\t' || c == '\r' || c == '\n';
-}
-
-static bool ends_line(int c)
-{
-    return c == '\r' || c == '\n' || c == END;
-}
-
 static size_t past_spaces(json_lines *r, size_t offset)
 {
     while (is_space(peek(r, offset)))
@@ -107,53 +96,6 @@ static void skip_blanks(json_lines *r)
     }
 }
 
-/* ---- Where a JSON value ends ---- */
-
-typedef struct {
-    int depth;
-    bool quoted, escaped;
-} nesting;
-
-/* Feeds one byte. True if it lies outside the value, and separates it from what follows. */
-static bool ends_value(nesting *n, int c)
-{
-    if (n->quoted) {
-        /* No string spans lines, so an unclosed one spoils only its own. */
-        n->quoted = !ends_line(c) && (n->escaped || c != '"');
-        n->escaped = n->quoted && !n->escaped && c == '\\';
-        return false;
-    }
-    if (n->depth == 0 && (c == ',' || c == ':' || c == ']' || c == '}'))
-        return true;
-    n->quoted = c == '"';
-    n->depth += (c == '[' || c == '{') - (c == ']' || c == '}');
-    return false;
-}
-
-static span trimmed(span s)
-{
-    while (s.n && is_space(s.at[0]))
-        s = (span){s.at + 1, s.n - 1};
-    while (s.n && is_space(s.at[s.n - 1]))
-        s.n--;
-    return s;
-}
-
-/* Cuts a key or a value, and the separator after it, from the inside of an object. One with no
- * separator may have been cut short, so it counts as empty. */
-static span cut_value(span *rest)
-{
-    nesting n = {0};
-    size_t length = 0;
-    while (length < rest->n && !ends_value(&n, rest->at[length]))
-        length++;
-    if (length == rest->n)
-        return *rest = span_of("");
-    span value = trimmed((span){rest->at, length});
-    *rest = (span){rest->at + length + 1, rest->n - length - 1};
-    return value;
-}
-
 /* ---- Taking one request's text ---- */
 
 /* A list of anything but objects is a bad first line, not the file's layout. */
@@ -163,13 +105,13 @@ static bool opens_array(json_lines *r)
         return false;
     size_t first = past_spaces(r, 1);
     return peek(r, first) == '{' ||
-           (peek(r, first) == ']' && peek(r, past_spaces(r, first + 1)) == END);
+           (peek(r, first) == ']' && peek(r, past_spaces(r, first + 1)) == EOF);
 }
 
 static void take_element(json_lines *r)
 {
     nesting n = {0};
-    for (int c; (c = peek(r, 0)) != END; take(r)) {
+    for (int c; (c = peek(r, 0)) != EOF; take(r)) {
         if (ends_value(&n, c) && (c == ',' || c == ']')) {
             r->in_array = c == ',';
             skip(r);
@@ -194,7 +136,7 @@ static void take_line(json_lines *r)
     take_rest_of_line(r);
     bool indented = span_is(trimmed(buf_span(&r->text)), "{");
     while (indented) {
-        while (peek(r, 0) != END && ends_line(peek(r, 0)))
+        while (peek(r, 0) != EOF && ends_line(peek(r, 0)))
             take(r);
         int first = peek(r, 0);
         indented = is_space(first);
@@ -203,78 +145,7 @@ static void take_line(json_lines *r)
     }
 }
 
-/* ---- Batch lines ---- */
-
-/* The body's own bytes: the member "body" of a Batch line, else every member but "custom_id".
- * Returns the text of that one. */
-static span extract_body(json_lines *r, json_t *object, bool wrapped)
-{
-    span rest = trimmed(buf_span(&r->text)), custom_id = span_of("null");
-    rest = (span){rest.at + 1, rest.n - 1};
-    const char *name;
-    json_t *member;
-    if (!wrapped)
-        jw_object(&r->body, NULL);
-    json_object_foreach (object, name, member) { /* in the order of the text */
-        cut_value(&rest);
-        span value = cut_value(&rest);
-        if (strcmp(name, "custom_id") == 0)
-            custom_id = value;
-        else if (!wrapped)
-            jw_raw(&r->body, name, value);
-        else if (strcmp(name, "body") == 0)
-            buf_add_span(&r->body, value);
-    }
-    if (!wrapped)
-        jw_object_end(&r->body);
-    return custom_id;
-}
-
-static status read_url(const json_t *url, api_endpoint *out, diag *err)
-{
-    if (span_is(json_span(url), "/v1/chat/completions"))
-        *out = ENDPOINT_CHAT;
-    else if (span_is(json_span(url), "/v1/completions"))
-        *out = ENDPOINT_COMPLETIONS;
-    else if (url)
-        return diag_field(err, "url",
-                          "url is \"%.80s\", but must be /v1/chat/completions or /v1/completions",
-                          json_span(url).at);
-    return OK;
-}
-
-static status unwrap(json_lines *r, json_t *object, json_line *out, diag *err)
-{
-    if (!json_is_object(object))
-        return diag_set(err, ERR_BAD_INPUT, "a request must be a JSON object");
-    json_t *body = json_object_get(object, "body");
-    out->body = trimmed(buf_span(&r->text));
-    if (!body && !json_object_get(object, "custom_id"))
-        return OK;
-
-    if (json_parse(extract_body(r, object, body != NULL), 0, &r->custom_id, err) != OK)
-        return diag_prefix(err, "custom_id");
-    out->body = buf_span(&r->body);
-    out->custom_id = json_is_null(r->custom_id) ? NULL : r->custom_id;
-    if (body && !json_is_object(body))
-        return diag_field(err, "body", "body must be a JSON object");
-    return body ? read_url(json_member(object, "url"), &out->endpoint, err) : OK;
-}
-
-/* A line that does not parse may still say whose it is. */
-static void salvage_custom_id(json_lines *r, json_line *out)
-{
-    if (!span_starts_with(buf_span(&r->text), span_of("{")))
-        return;
-    diag ignored;
-    json_allowance room = {.mebibytes = API_MAX_TREE_MIB};
-    for (span rest = {r->text.at + 1, r->text.n - 1}; rest.n && !r->custom_id;) {
-        span key = cut_value(&rest), value = cut_value(&rest);
-        if (span_is(key, "\"custom_id\""))
-            json_parse_within(&room, value, 0, &r->custom_id, &ignored);
-    }
-    out->custom_id = json_is_null(r->custom_id) ? NULL : r->custom_id;
-}
+/* ---- Reading it ---- */
 
 /* Reports, once, that reading ended for want of a request's end. */
 static status check_not_endless(json_lines *r, diag *err)
@@ -297,14 +168,7 @@ static status interpret(json_lines *r, json_line *out, diag *err)
     if (r->too_long)
         return diag_set(err, ERR_BAD_INPUT, "the request is longer than the limit of %d MiB",
                         JSON_LINE_MAX_BYTES >> 20);
-    json_t *value;
-    json_allowance room = {.mebibytes = API_MAX_TREE_MIB};
-    /* Numbers are the request parser's to judge, however large. */
-    TRY(json_parse_within(&room, trimmed(buf_span(&r->text)), JSON_DECODE_INT_AS_REAL, &value,
-                          err));
-    status s = unwrap(r, value, out, err);
-    json_decref(value);
-    return s;
+    return batch_line_read(&r->unwrapped, buf_span(&r->text), out, err);
 }
 
 /* ---- The reader ---- */
@@ -330,8 +194,7 @@ void json_lines_close(json_lines *r)
         return;
     close(r->fd);
     buf_free(&r->text);
-    buf_free(&r->body);
-    json_decref(r->custom_id);
+    batch_line_clear(&r->unwrapped);
     free(r->name);
     free(r);
 }
@@ -376,21 +239,19 @@ static bool ended_badly(json_lines *r, diag *err)
 bool json_lines_next(json_lines *r, json_line *out)
 {
     buf_truncate(&r->text, 0);
-    buf_truncate(&r->body, 0);
-    json_decref(r->custom_id);
-    r->custom_id = NULL;
+    batch_line_clear(&r->unwrapped);
     r->too_long = false;
 
     find_request(r);
     *out = (json_line){.line = r->line, .body = span_of("")};
-    if (peek(r, 0) == END)
+    if (peek(r, 0) == EOF)
         return ended_badly(r, &out->error);
     if (r->in_array)
         take_element(r);
     else
         take_line(r);
     if (interpret(r, out, &out->error) != OK && !out->body.n)
-        salvage_custom_id(r, out);
+        batch_line_salvage(&r->unwrapped, buf_span(&r->text), out);
     return true;
 }
 

@@ -6,6 +6,7 @@ command_sources = files(
   'cli/golden/check.c',
   'cli/golden/golden.c',
   'cli/golden/promote.c',
+  'cli/golden/session.c',
   'cli/grammar.c',
   'cli/log/columns.c',
   'cli/log/export.c',

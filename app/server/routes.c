@@ -204,7 +204,7 @@ static bool on_head(void *self, http_exchange *x)
 static status add_header_route(const http_message *m, const char **route, diag *err)
 {
     for (size_t i = 0; i < m->headers.n; i++) {
-        const http_header *h = &m->headers.at[i];
+        const http_field *h = &m->headers.at[i];
         if (strcasecmp(h->name, "X-Verbatim-Route") != 0)
             continue;
         if (*route && strcmp(*route, h->value) != 0)

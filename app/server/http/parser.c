@@ -139,7 +139,7 @@ static parse_stage read_header(http_parser *p, const char *line, http_message *r
     size_t n = strlen(value);
     while (n && isblank((unsigned char)value[n - 1]))
         n--;
-    vec_push(&r->headers, (http_header){mem_copy(line, name), mem_copy(value, n)});
+    vec_push(&r->headers, (http_field){mem_copy(line, name), mem_copy(value, n)});
     return PARSE_HEADER;
 }
 

@@ -15,11 +15,11 @@ enum {
 
 typedef struct {
     char *name, *value;
-} http_header;
+} http_field;
 
 typedef struct {
     char *method, *path; /* NULL until read; the path is decoded, and has no query */
-    VEC(http_header) headers;
+    VEC(http_field) headers;
     bool old_version; /* HTTP/1.0, which has no chunks */
     bool keep_alive, expects_continue;
     buf body;

@@ -124,7 +124,7 @@ static json_t *make_report(golden_session *s)
         json_array_append_new(rows, row);
     }
     json_t *report = json_pack(
-        "{so, ss, ss, sO?, sO?, so}", "suite", json_lossy(span_of(s->args->operands.at[0])),
+        "{so, ss, ss, sO?, sO?, so}", "suite", json_string_lossy(span_of(s->args->operands.at[0])),
         "level", golden_level_names[s->level], "arithmetic", s->arithmetic, "recorded_with",
         s->expected.recorded_with, "checked_with", s->runtime, "cases", rows);
     if (s->part.count)

@@ -2,7 +2,6 @@
 
 #include "app/eval/golden/suite.h"
 #include "base/json_write.h"
-#include "base/utf8.h"
 #include "engine/job/job_encoding.h"
 #include "engine/job/trace_encoding.h"
 #include "pipeline/policy/field.h"
@@ -307,15 +306,6 @@ outcome answer_proposal(const json_t *answer, int32_t vocab_size)
         vec_push(&proposal.choices, c);
     }
     return proposal;
-}
-
-json_t *json_lossy(span bytes)
-{
-    buf text = {0};
-    utf8_add_lossy(&text, bytes, true);
-    json_t *string = json_stringn(buf_span(&text).at, text.n);
-    buf_free(&text);
-    return string;
 }
 
 json_t *runtime_note(const json_t *origin)

@@ -46,8 +46,5 @@ outcome answer_proposal(const json_t *answer, int32_t vocab_size);
 /* Ends in NULL. The caller frees the array. */
 const char **sorted_keys(json_t *object);
 
-/* A JSON string, with U+FFFD for what is not UTF-8. The caller owns it. */
-json_t *json_lossy(span bytes);
-
 /* Where and by what `origin` says that it ran: noted, and never compared. The caller owns it. */
 json_t *runtime_note(const json_t *origin);

@@ -2,6 +2,7 @@
 
 #include "app/eval/golden/answer.h"
 #include "app/eval/golden/compare.h"
+#include "base/json_write.h"
 
 const char *const golden_level_names[LEVELS] = {"bits", "tokens", "text", "json"};
 
@@ -216,7 +217,7 @@ json_t *golden_judge(const golden_item *item, golden_level level)
                             "policy", golden_item_policy(item), "status", "cause", "changes",
                             "message", "first_diff", "diff", "fields", "evidence");
     if (item->evidence)
-        json_object_set_new(row, "evidence", json_lossy(span_of(item->evidence)));
+        json_object_set_new(row, "evidence", json_string_lossy(span_of(item->evidence)));
     json_object_set_new(row, "status", json_string(judge(row, item, level)));
     return row;
 }

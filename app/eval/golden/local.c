@@ -1,5 +1,4 @@
 #include <semaphore.h>
-#include <time.h>
 
 #include "app/eval/golden/answer.h"
 #include "app/eval/golden/compare.h"
@@ -9,7 +8,8 @@
 #include "engine/schedule/batch.h"
 #include "pipeline/api/output.h"
 
-enum { PROBE_LEAST = 16, PROBE_MOST = 256, PROBE_SHARE = 16, POLL_NS = 100000000 };
+enum { PROBE_LEAST = 16, PROBE_MOST = 256, PROBE_SHARE = 16 };
+static const double POLL_SECONDS = 0.1;
 
 typedef struct {
     golden_item *item;
@@ -149,10 +149,7 @@ static uint64_t tokens_computed(engine *e)
 
 static bool wait_briefly(sem_t *finished)
 {
-    struct timespec until;
-    clock_gettime(CLOCK_REALTIME, &until);
-    long ns = until.tv_nsec + POLL_NS;
-    until = (struct timespec){until.tv_sec + ns / 1000000000, ns % 1000000000};
+    struct timespec until = clock_deadline(CLOCK_REALTIME, POLL_SECONDS);
     return sem_timedwait(finished, &until) == 0;
 }
 
@@ -196,7 +193,7 @@ static void explain(json_t *first_diff, const outcome *o, const vocab *v, int32_
         json_t *side = json_member(first_diff, sides[i]);
         json_int_t token = json_integer_value(json_member(side, "token"));
         if (side && token >= 0 && token < vocab_size)
-            json_object_set_new(side, "text", json_lossy(vocab_bytes(v, (int32_t)token)));
+            json_object_set_new(side, "text", json_string_lossy(vocab_bytes(v, (int32_t)token)));
     }
 }
 

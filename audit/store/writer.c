@@ -132,9 +132,7 @@ void audit_writer_close(audit_writer *w)
     }
     sql_close(w->reader);
     appender_close(w->appender);
-    for (size_t i = 0; i < w->abandoned.n; i++)
-        free(w->abandoned.at[i]);
-    vec_free(&w->abandoned);
+    str_list_free(&w->abandoned);
     policy_record_free(&w->policy);
     pthread_mutex_destroy(&w->reading);
     free(w);

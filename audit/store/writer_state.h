@@ -17,7 +17,7 @@ struct audit_writer {
 
     /* For the committing thread alone. */
     policy_record policy;
-    VEC(char *) abandoned; /* requests whose result could not be written */
+    str_list abandoned; /* requests whose result could not be written */
     double last_recovery;
     bool knows_room; /* in this transaction */
     int64_t room;    /* free bytes above the reserve */

@@ -1,5 +1,6 @@
 #include "base/file.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
@@ -8,7 +9,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/mem.h"
 #include "base/utf8.h"
 
 /* Unlike a buf's own growth, this can fail, and never asks for more than `most` bytes and a NUL. */
@@ -100,6 +100,15 @@ status file_write(const char *path, span bytes, mode_t mode, diag *err)
     return s;
 }
 
+status file_overwrite(const char *path, span bytes, diag *err)
+{
+    int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    bool ok = fd >= 0 && write_all(fd, bytes);
+    if (fd >= 0)
+        ok &= close(fd) == 0;
+    return ok ? OK : diag_errno(err, ERR_UNAVAILABLE, "cannot write %s", path);
+}
+
 status make_folders(const char *path, mode_t mode, diag *err)
 {
     if (is_folder(path))
@@ -136,6 +145,35 @@ bool is_folder(const char *path)
 {
     struct stat info;
     return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
+}
+
+bool is_empty_folder(const char *path)
+{
+    size_t entries = 0;
+    DIR *folder = opendir(path);
+    while (folder && entries <= 2 && readdir(folder))
+        entries++;
+    if (folder)
+        closedir(folder);
+    return folder && entries <= 2;
+}
+
+static int is_visible(const struct dirent *entry)
+{
+    return entry->d_name[0] != '.';
+}
+
+str_list list_folder(const char *path)
+{
+    str_list names = {0};
+    struct dirent **entries = NULL;
+    int n = scandir(path, &entries, is_visible, versionsort);
+    for (int i = 0; i < n; i++) {
+        vec_push(&names, str_copy(entries[i]->d_name));
+        free(entries[i]);
+    }
+    free(entries);
+    return names;
 }
 
 span skip_byte_order_mark(span text)

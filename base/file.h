@@ -5,6 +5,7 @@
 
 #include "base/buf.h"
 #include "base/diag.h"
+#include "base/mem.h"
 
 /* Appends the file's bytes to `out`. A file that is missing, unreadable or longer than `limit`
  * is ERR_BAD_INPUT. */
@@ -18,6 +19,9 @@ status file_read_text(const char *path, size_t limit, buf *out, diag *err);
  * `mode` is narrowed by the umask. Failure is ERR_UNAVAILABLE. */
 status file_write(const char *path, span bytes, mode_t mode, diag *err);
 
+/* Writes in place and flushes nothing, so the path may be a pipe, a device or a mounted file. */
+status file_overwrite(const char *path, span bytes, diag *err);
+
 /* Writes all of `bytes` to `fd`, or returns false with errno set. */
 bool write_all(int fd, span bytes);
 
@@ -29,6 +33,11 @@ status remove_tree(const char *path, diag *err);
 
 bool is_file(const char *path);
 bool is_folder(const char *path);
+bool is_empty_folder(const char *path);
+
+/* The names in a folder that are not hidden, with numbers in order: 9 before 10. Empty if it cannot
+ * be read. */
+str_list list_folder(const char *path);
 
 /* The text without a leading UTF-8 byte-order mark. */
 span skip_byte_order_mark(span text);

@@ -1,6 +1,5 @@
 #include "app/server/status_board.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <sys/file.h>
 #include <unistd.h>
@@ -52,16 +51,13 @@ static json_t *read_board(const char *store, bool sweep)
 {
     json_t *living = json_array();
     char *board = str_format("%s/serving", store);
-    struct dirent **entries = NULL;
-    int n = scandir(board, &entries, NULL, alphasort);
-    for (int i = 0; i < n; i++) {
-        char *folder = str_format("%s/%s", board, entries[i]->d_name);
-        if (entries[i]->d_name[0] != '.')
-            visit(folder, sweep, living);
+    str_list names = list_folder(board);
+    for (size_t i = 0; i < names.n; i++) {
+        char *folder = str_format("%s/%s", board, names.at[i]);
+        visit(folder, sweep, living);
         free(folder);
-        free(entries[i]);
     }
-    free(entries);
+    str_list_free(&names);
     free(board);
     return living;
 }

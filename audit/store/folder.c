@@ -36,17 +36,6 @@ static bool is_remote(const char *path)
     return false;
 }
 
-bool is_empty_folder(const char *path)
-{
-    size_t entries = 0;
-    DIR *folder = opendir(path);
-    while (folder && entries <= 2 && readdir(folder))
-        entries++;
-    if (folder)
-        closedir(folder);
-    return folder && entries <= 2;
-}
-
 status store_folder_open(const char *path, store_folder *out, diag *err)
 {
     *out = (store_folder){str_copy(path), -1, -1, random_name_new()};

@@ -14,8 +14,6 @@ typedef struct {
 /* Sixteen random hex digits. */
 random_name random_name_new(void);
 
-bool is_empty_folder(const char *path);
-
 typedef struct {
     char *path;
     int lock, presence; /* file descriptors, or -1 */

@@ -1,6 +1,5 @@
 #include "audit/verify/bundle.h"
 
-#include <dirent.h>
 #include <inttypes.h>
 #include <sys/stat.h>
 
@@ -40,36 +39,17 @@ static bool holds_a_log(const char *folder)
     return found;
 }
 
-static int is_visible(const struct dirent *entry)
+str_list bundle_list(const char *folder, const char *part)
 {
-    return entry->d_name[0] != '.';
-}
-
-name_list bundle_list(const char *folder, const char *part)
-{
-    name_list names = {0};
-    struct dirent **entries = NULL;
     char *path = str_format("%s/%s", folder, part);
-    int n = scandir(path, &entries, is_visible, versionsort);
-    for (int i = 0; i < n; i++) {
-        vec_push(&names, str_copy(entries[i]->d_name));
-        free(entries[i]);
-    }
-    free(entries);
+    str_list names = list_folder(path);
     free(path);
     return names;
 }
 
-void name_list_free(name_list *names)
+static str_list find_log_folders(const char *path)
 {
-    for (size_t i = 0; i < names->n; i++)
-        free(names->at[i]);
-    vec_free(names);
-}
-
-static name_list find_log_folders(const char *path)
-{
-    name_list folders = {0}, names = bundle_list(path, "");
+    str_list folders = {0}, names = list_folder(path);
     if (holds_a_log(path))
         vec_push(&folders, str_copy(path));
     for (size_t i = 0; i < names.n; i++) {
@@ -79,30 +59,30 @@ static name_list find_log_folders(const char *path)
         else
             free(folder);
     }
-    name_list_free(&names);
+    str_list_free(&names);
     return folders;
 }
 
 bool is_bundle(const char *path)
 {
-    name_list folders = find_log_folders(path);
+    str_list folders = find_log_folders(path);
     char *format = str_format("%s/format", path); /* all that a later layout is sure to have */
     bool found = folders.n > 0 || is_file(format);
     free(format);
-    name_list_free(&folders);
+    str_list_free(&folders);
     return found;
 }
 
 bool has_bundled_records(const char *path)
 {
-    name_list folders = find_log_folders(path);
+    str_list folders = find_log_folders(path);
     bool found = false;
     for (size_t i = 0; i < folders.n; i++) {
         char *records = str_format("%s/records", folders.at[i]);
         found |= is_folder(records);
         free(records);
     }
-    name_list_free(&folders);
+    str_list_free(&folders);
     return found;
 }
 
@@ -115,7 +95,7 @@ static status read_part(char *path, size_t limit, buf *out, diag *err)
     return s == OK ? OK : (err->code = ERR_CHECK_FAILED);
 }
 
-static const char *folder_of(const source *src, int64_t log)
+const char *bundle_folder_of(const source *src, int64_t log)
 {
     return ((const bundle_files *)src->self)->folders.at[log];
 }
@@ -138,8 +118,8 @@ static status next(source *src, const receipt_hint *hint, int64_t *cursor, recor
 
 static status envelope(source *src, record_place place, buf *out, diag *err)
 {
-    return read_part(bundle_record_path(folder_of(src, place.log), place.index), ENVELOPE_MAX_BYTES,
-                     out, err);
+    return read_part(bundle_record_path(bundle_folder_of(src, place.log), place.index),
+                     ENVELOPE_MAX_BYTES, out, err);
 }
 
 static void index_record(bundle_files *files, const record *r, size_t position)
@@ -160,15 +140,12 @@ static void make_index(source *src)
     files->erasures = json_object();
     for (size_t i = 0; i < files->places.n; i++) {
         diag ignored;
-        buf bytes = {0};
         record r = {0};
-        if (envelope(src, files->places.at[i], &bytes, &ignored) == OK &&
-            record_read(buf_span(&bytes), NULL, &r, &ignored) == OK)
+        if (source_read_unverified(src, files->places.at[i], &r, &ignored) == OK)
             index_record(files, &r, i);
         else
             files->n_unreadable++;
         record_free(&r);
-        buf_free(&bytes);
     }
 }
 
@@ -192,7 +169,7 @@ static status find(source *src, record_kind kind, const char *id, record_place *
 static status fetch_opening(source *src, record_place owner, const subject *s, buf *out,
                             bool *found, diag *err)
 {
-    char *path = bundle_opening_path(folder_of(src, owner.log), s->digest);
+    char *path = bundle_opening_path(bundle_folder_of(src, owner.log), s->digest);
     if ((*found = is_file(path)))
         return read_part(path, OPENING_MAX_BYTES, out, err);
     free(path);
@@ -203,7 +180,7 @@ static status proof(source *src, int64_t log, proof_kind kind, uint64_t number, 
                     diag *err)
 {
     buf text = {0};
-    char *path = bundle_proof_path(folder_of(src, log), kind, number);
+    char *path = bundle_proof_path(bundle_folder_of(src, log), kind, number);
     status s = kind == PROOF_CONSISTENCY && !is_file(path)
                    ? diag_set(err, ERR_UNAVAILABLE,
                               "the bundle has no proof from the checkpoint of size %" PRIu64
@@ -222,7 +199,7 @@ static status proof(source *src, int64_t log, proof_kind kind, uint64_t number, 
 static void close_bundle(source *src)
 {
     bundle_files *files = src->self;
-    name_list_free(&files->folders);
+    str_list_free(&files->folders);
     vec_free(&files->places);
     json_decref(files->receipts);
     json_decref(files->erasures);
@@ -245,7 +222,7 @@ static status open_log(source *src, size_t log, diag *err)
     if (s == OK)
         s = source_set_log(src, log, NULL, buf_span(&note), err);
     buf_free(&note);
-    name_list names = bundle_list(folder, "records");
+    str_list names = bundle_list(folder, "records");
     for (size_t i = 0; s == OK && i < names.n; i++) {
         record_place place = {.log = (int64_t)log};
         if (read_index(names.at[i], &place.index))
@@ -256,7 +233,7 @@ static status open_log(source *src, size_t log, diag *err)
     }
     if (s == OK && names.n == 0)
         s = diag_set(err, ERR_CHECK_FAILED, "the records of %s are missing", folder);
-    name_list_free(&names);
+    str_list_free(&names);
     return s;
 }
 
@@ -275,7 +252,7 @@ static bool is_part(const char *name)
 static status check_plain(const char *folder, int depth, diag *err)
 {
     enum { DEEPEST_PART = 2 }; /* log-1/records/N.json, and model/DIGEST/NAME */
-    name_list names = bundle_list(folder, "");
+    str_list names = bundle_list(folder, "");
     status s = OK;
     for (size_t i = 0; s == OK && i < names.n; i++) {
         if (depth == 0 && !is_part(names.at[i]))
@@ -292,7 +269,7 @@ static status check_plain(const char *folder, int depth, diag *err)
             s = check_plain(path, depth + 1, err);
         free(path);
     }
-    name_list_free(&names);
+    str_list_free(&names);
     return s;
 }
 

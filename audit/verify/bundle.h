@@ -15,21 +15,21 @@ bool is_bundle(const char *path);
 /* Whether it has a bundle's records, and not merely a file that is named checkpoint. */
 bool has_bundled_records(const char *path);
 
+/* The folder of one log of an open bundle. */
+const char *bundle_folder_of(const source *src, int64_t log);
+
 /* Paths within one log's folder, which the caller frees. */
 char *bundle_record_path(const char *folder, uint64_t index);
 char *bundle_proof_path(const char *folder, proof_kind kind, uint64_t number);
 char *bundle_opening_path(const char *folder, digest d);
 char *bundle_log_path(const char *bundle, size_t log);
 
-typedef VEC(char *) name_list;
-
 /* The names in folder/part, sorted, without the hidden files that file managers leave. */
-name_list bundle_list(const char *folder, const char *part);
-void name_list_free(name_list *names);
+str_list bundle_list(const char *folder, const char *part);
 
 /* What an open bundle's `self` points to. */
 typedef struct {
-    name_list folders; /* one for each log */
+    str_list folders; /* one for each log */
     VEC(record_place) places;
     /* Made when first needed, from records that are not verified. Ids lead into `places`. */
     json_t *receipts, *erasures;

@@ -1,9 +1,7 @@
 #include "audit/verify/export.h"
 
-#include <fcntl.h>
 #include <libgen.h>
 #include <stdio.h>
-#include <unistd.h>
 
 #include "audit/verify/bundle.h"
 #include "audit/verify/bundle_guide.h"
@@ -105,12 +103,8 @@ static status write_part(char *path, span bytes, diag *err)
 {
     char *copy = str_copy(path);
     status s = make_folders(dirname(copy), 0777, err);
-    int fd = s == OK ? open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666) : -1;
-    bool written = fd >= 0 && write_all(fd, bytes);
-    if (s == OK && !written)
-        s = diag_errno(err, ERR_UNAVAILABLE, "cannot write %s", path);
-    if (fd >= 0)
-        close(fd);
+    if (s == OK)
+        s = file_overwrite(path, bytes, err);
     free(copy);
     free(path);
     return s;

@@ -21,11 +21,6 @@ static void mark_used(scan *s, char *path)
     free(path);
 }
 
-static const char *folder_of(const scan *s, int64_t log)
-{
-    return ((const bundle_files *)s->src->self)->folders.at[log];
-}
-
 static content_state check_openings(scan *s, record_place place, const record *r)
 {
     content_state state = CONTENT_PRESENT;
@@ -34,7 +29,7 @@ static content_state check_openings(scan *s, record_place place, const record *r
         diag err;
         buf bytes = {0};
         span content;
-        mark_used(s, bundle_opening_path(folder_of(s, place.log), named->digest));
+        mark_used(s, bundle_opening_path(bundle_folder_of(s->src, place.log), named->digest));
         status got = source_content(s->src, place, r, named, &bytes, &content, &err);
         if (!record_inherits(r, named)) /* or it was reported with its own record */
             take_at(s->verdict, CHECK_CONTENT, s->src, place, got, &err);
@@ -103,7 +98,8 @@ static void check_record(scan *s, record_place place)
     diag err;
     buf envelope = {0};
     record r = {0};
-    mark_used(s, bundle_proof_path(folder_of(s, place.log), PROOF_INCLUSION, place.index));
+    mark_used(s,
+              bundle_proof_path(bundle_folder_of(s->src, place.log), PROOF_INCLUSION, place.index));
     take_at(v, CHECK_TRUSTED_KEY, src, place, source_check_cut_off(src, place, &err), &err);
     status got = src->methods->envelope(src, place, &envelope, &err);
     if (got == OK)
@@ -128,15 +124,15 @@ static void check_record(scan *s, record_place place)
 
 static void check_leftovers(scan *s, int64_t log, const char *part, check c)
 {
-    name_list names = bundle_list(folder_of(s, log), part);
+    str_list names = bundle_list(bundle_folder_of(s->src, log), part);
     for (size_t i = 0; i < names.n; i++) {
-        char *path = str_format("%s/%s/%s", folder_of(s, log), part, names.at[i]);
+        char *path = str_format("%s/%s/%s", bundle_folder_of(s->src, log), part, names.at[i]);
         if (!json_object_get(s->used, path))
             verdict_fail(s->verdict, c,
                          "%s belongs to no record: it was added, or its record is missing", path);
         free(path);
     }
-    name_list_free(&names);
+    str_list_free(&names);
 }
 
 void scan_bundle(source *src, json_t *leaves, verdict *v)

@@ -165,16 +165,6 @@ static status list_context(audit_selection *s, source *src, record_place place, 
     return OK;
 }
 
-static status read_unverified(source *src, record_place place, record *out, diag *err)
-{
-    buf envelope = {0};
-    status s = src->methods->envelope(src, place, &envelope, err);
-    if (s == OK)
-        s = record_read(buf_span(&envelope), NULL, out, err);
-    buf_free(&envelope);
-    return s;
-}
-
 /* Lists the record at `place`, if it is a receipt that the filter accepts. `id` may be NULL. */
 static status consider(audit_selection *s, size_t which, record_place place, const char *id,
                        const audit_listing **out, diag *err)
@@ -182,7 +172,7 @@ static status consider(audit_selection *s, size_t which, record_place place, con
     source *src = s->reader->sources.at[which];
     forget_current(s);
     TRY(source_reach(src, place, err));
-    TRY(source_blame(src, place, read_unverified(src, place, &s->current, err), err));
+    TRY(source_blame(src, place, source_read_unverified(src, place, &s->current, err), err));
     bool is_receipt = s->current.kind == RECORD_RESULT && (!id || strcmp(id, s->current.id) == 0);
     if (!is_receipt && src->is_bundle)
         return OK;

@@ -172,6 +172,16 @@ status source_check_inclusion(source *src, record_place place, span envelope, di
     return OK;
 }
 
+status source_read_unverified(source *src, record_place place, record *out, diag *err)
+{
+    buf envelope = {0};
+    status s = src->methods->envelope(src, place, &envelope, err);
+    if (s == OK)
+        s = record_read(buf_span(&envelope), NULL, out, err);
+    buf_free(&envelope);
+    return s;
+}
+
 /* Every check on a record, but none on its log. */
 static status read_proved(source *src, record_place place, buf *envelope, record *out, diag *err)
 {

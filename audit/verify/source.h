@@ -85,6 +85,9 @@ status source_check_cut_off(const source *src, record_place place, diag *err);
 
 status source_check_inclusion(source *src, record_place place, span envelope, diag *err);
 
+/* Fetches and reads a record, and checks nothing. */
+status source_read_unverified(source *src, record_place place, record *out, diag *err);
+
 /* Fetches a record, and makes every check on it and its log. The envelope is appended. */
 status source_read_verified(source *src, record_place place, buf *envelope, record *out, diag *err);
 

@@ -1,9 +1,7 @@
 #include "pipeline/options/selection.h"
 
-#include <ctype.h>
-#include <time.h>
-
 #include "base/clock.h"
+#include "base/env.h"
 #include "base/file.h"
 #include "base/number.h"
 
@@ -35,30 +33,23 @@ const flag selection_flags[] = {
     {0},
 };
 
-static const char *environment(const char *name)
-{
-    const char *value = getenv(name);
-    return value && *value ? value : NULL;
-}
-
 status store_folder_from_args(const args *a, char **out, diag *err)
 {
-    const char *named =
-        args_has(a, "store") ? args_text(a, "store") : environment("VERBATIM_STORE");
+    const char *named = args_has(a, "store") ? args_text(a, "store") : env_text("VERBATIM_STORE");
     *out = NULL;
     if (named && *named)
         *out = str_copy(named);
-    else if (!named && environment("XDG_DATA_HOME"))
-        *out = str_format("%s/verbatim/store", environment("XDG_DATA_HOME"));
-    else if (!named && environment("HOME"))
-        *out = str_format("%s/.local/share/verbatim/store", environment("HOME"));
+    else if (!named && env_text("XDG_DATA_HOME"))
+        *out = str_format("%s/verbatim/store", env_text("XDG_DATA_HOME"));
+    else if (!named && env_text("HOME"))
+        *out = str_format("%s/.local/share/verbatim/store", env_text("HOME"));
     else
         return diag_set(err, ERR_BAD_INPUT,
                         "name the store's folder with --store or VERBATIM_STORE");
     return OK;
 }
 
-status store_paths_from_args(const args *a, path_list *out, diag *err)
+status store_paths_from_args(const args *a, str_list *out, diag *err)
 {
     char *first;
     TRY(store_folder_from_args(a, &first, err));
@@ -66,13 +57,6 @@ status store_paths_from_args(const args *a, path_list *out, diag *err)
     for (size_t i = 1; args_nth(a, "store", i); i++)
         vec_push(out, str_copy(args_nth(a, "store", i)));
     return OK;
-}
-
-void path_list_free(path_list *paths)
-{
-    for (size_t i = 0; i < paths->n; i++)
-        free(paths->at[i]);
-    vec_free(paths);
 }
 
 static bool read_age(const char *text, int64_t *unix_ms)
@@ -88,44 +72,13 @@ static bool read_age(const char *text, int64_t *unix_ms)
     return true;
 }
 
-/* Reads what follows a date: nothing, or a time of day with an optional zone. */
-static bool read_time_of_day(const char *text, int64_t *ms)
-{
-    struct tm parts = {0};
-    *ms = 0;
-    if (!*text)
-        return true;
-    if (!strchr("Tt ", *text) || !(text = strptime(text + 1, "%H:%M", &parts)))
-        return false;
-    if (*text == ':' && !(text = strptime(text + 1, "%S", &parts)))
-        return false;
-    if (*text == '.')
-        for (int scale = 100; isdigit((unsigned char)*++text); scale /= 10)
-            *ms += (*text - '0') * scale;
-    if (*text && !(text = strptime(text, "%z", &parts)))
-        return false;
-    *ms += 1000 * (parts.tm_hour * 3600 + parts.tm_min * 60 + parts.tm_sec - parts.tm_gmtoff);
-    return !*text;
-}
-
-static bool read_date(const char *text, int64_t *unix_ms)
-{
-    struct tm parts = {0};
-    const char *rest = strptime(text, "%Y-%m-%d", &parts);
-    if (!rest || !read_time_of_day(rest, unix_ms))
-        return false;
-    int day = parts.tm_mday;
-    *unix_ms += 1000 * (int64_t)timegm(&parts);
-    return parts.tm_mday == day; /* timegm turns 30 February into March */
-}
-
 status args_time(const args *a, const char *name, int64_t *unix_ms, diag *err)
 {
     const int64_t end_of_9999 = 253402300799999;
     const char *text = args_text(a, name);
     if (!text)
         return OK;
-    if (!read_age(text, unix_ms) && !read_date(text, unix_ms))
+    if (!read_age(text, unix_ms) && !time_parse(text, unix_ms))
         return diag_set(err, ERR_BAD_INPUT,
                         "--%s takes a time such as 2026-01-31T09:30:00Z, a date, or an age such as "
                         "90d, not \"%s\"",
@@ -205,7 +158,7 @@ status selection_open(const args *a, selection *out, diag *err)
 void selection_close(selection *s)
 {
     audit_reader_free(s->reader);
-    path_list_free(&s->paths);
+    str_list_free(&s->paths);
     vec_free(&s->ids);
     vec_free(&s->where);
 }

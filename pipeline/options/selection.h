@@ -14,11 +14,8 @@ extern const flag selection_flags[]; /* --since, --until, --policy, --where and 
  * *out. */
 status store_folder_from_args(const args *a, char **out, diag *err);
 
-typedef VEC(char *) path_list;
-
 /* Appends every --store, or else the folder above. */
-status store_paths_from_args(const args *a, path_list *out, diag *err);
-void path_list_free(path_list *paths);
+status store_paths_from_args(const args *a, str_list *out, diag *err);
 
 /* Reads an RFC 3339 time, a date (midnight, UTC), or an age such as 90d, 12h or 30m. Leaves
  * *unix_ms alone if the flag is absent. */
@@ -26,7 +23,7 @@ status args_time(const args *a, const char *name, int64_t *unix_ms, diag *err);
 
 /* Borrows from the command line. */
 typedef struct {
-    path_list paths; /* the stores and bundles */
+    str_list paths; /* the stores and bundles */
     audit_reader *reader;
     audit_filter filter;
     bool has_bundle; /* an operand named a folder */

@@ -24,7 +24,7 @@ struct replay_feed {
     bool leaves_unreadable;
 
     VEC(planned) round;
-    VEC(char *) groups; /* the round's models and profiles, as they first appear */
+    str_list groups; /* the round's models and profiles, as they first appear */
     size_t given;
     bool last_round; /* else a busy store would never end */
 };
@@ -191,10 +191,8 @@ static void clear_round(replay_feed *f)
 {
     for (size_t i = 0; i < f->round.n; i++)
         free(f->round.at[i].id);
-    for (size_t i = 0; i < f->groups.n; i++)
-        free(f->groups.at[i]);
     vec_free(&f->round);
-    vec_free(&f->groups);
+    str_list_free(&f->groups);
     f->given = 0;
 }
 
@@ -210,15 +208,8 @@ void replay_feed_close(replay_feed *f)
 
 static size_t group_of(replay_feed *f, const audit_listing *listing)
 {
-    char *key = str_format("%s %s", listing->model_digest, listing->arithmetic);
-    size_t group = 0;
-    while (group < f->groups.n && strcmp(f->groups.at[group], key) != 0)
-        group++;
-    if (group == f->groups.n)
-        vec_push(&f->groups, key);
-    else
-        free(key);
-    return group;
+    return str_list_intern(&f->groups,
+                           str_format("%s %s", listing->model_digest, listing->arithmetic));
 }
 
 static int by_group(const void *a, const void *b)

@@ -126,7 +126,7 @@ void replay_session_close(replay_session *s)
 {
     attestation_close(s->attestation);
     replay_feed_close(s->feed);
-    path_list_free(&s->models);
+    str_list_free(&s->models);
     selection_close(&s->chosen);
     shard_free(&s->part);
     json_decref(s->summary.shard);

@@ -35,7 +35,7 @@ typedef struct {
     replay_host host;
     sampling_rule rule;
     shard part;
-    path_list models;
+    str_list models;
     replay_config config;
     attestation *attestation; /* or NULL */
     diag attestation_error;

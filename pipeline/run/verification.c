@@ -24,7 +24,7 @@ status verification_open(const args *a, verification *out, diag *err)
 void verification_close(verification *v)
 {
     verdict_free(v->verdict);
-    path_list_free(&v->paths);
+    str_list_free(&v->paths);
     vec_free(&v->checkpoints);
     free(v->receipt_id);
 }

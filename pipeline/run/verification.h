@@ -12,7 +12,7 @@ extern const flag verification_flags[];
 typedef struct {
     verify_options options;
     VEC(const char *) checkpoints;
-    path_list paths;  /* the stores and bundles; empty for a response */
+    str_list paths;   /* the stores and bundles; empty for a response */
     char *receipt_id; /* a response's, or NULL */
     verdict *verdict; /* once a check has returned OK */
 } verification;

@@ -32,7 +32,7 @@ typedef status store_printer(const args *a, sql *db, buf *out, diag *err);
 
 static status print_stores(const args *a, store_printer *print, diag *err)
 {
-    path_list paths = {0};
+    str_list paths = {0};
     buf out = {0};
     status s = store_paths_from_args(a, &paths, err);
     for (size_t i = 0; s == OK && i < paths.n; i++) {
@@ -44,7 +44,7 @@ static status print_stores(const args *a, store_printer *print, diag *err)
     if (s == OK)
         print_and_clear(&out);
     buf_free(&out);
-    path_list_free(&paths);
+    str_list_free(&paths);
     return s;
 }
 

@@ -55,7 +55,7 @@ static void print_counts(const args *a, const char *key, const char *verb, upkee
 }
 
 typedef struct {
-    path_list *ids;
+    str_list *ids;
     bool skips_erased;
 } gathering;
 
@@ -68,7 +68,7 @@ static status gather_id(void *context, const audit_listing *receipt, diag *err)
     return OK;
 }
 
-static status gather_ids(const args *a, const upkeep_options *o, path_list *ids, diag *err)
+static status gather_ids(const args *a, const upkeep_options *o, str_list *ids, diag *err)
 {
     selection s;
     int64_t running = 0;
@@ -91,19 +91,19 @@ static status gather_ids(const args *a, const upkeep_options *o, path_list *ids,
 
 static status erase(const args *a, const upkeep_options *o, diag *err)
 {
-    path_list ids = {0};
+    str_list ids = {0};
     upkeep_counts counts;
     status s = gather_ids(a, o, &ids, err);
     /* Even with no receipt, this finishes an earlier erasure that a reader held up. */
     if (s == OK && (s = store_erase(o, (const char *const *)ids.at, ids.n, &counts, err)) == OK)
         print_counts(a, "erased", "Erased", counts);
-    path_list_free(&ids);
+    str_list_free(&ids);
     return s;
 }
 
 static status hold(const args *a, const upkeep_options *o, diag *err)
 {
-    path_list ids = {0};
+    str_list ids = {0};
     upkeep_counts counts;
     bool release = args_has(a, "release");
     status s = gather_ids(a, o, &ids, err);
@@ -113,7 +113,7 @@ static status hold(const args *a, const upkeep_options *o, diag *err)
         (s = store_hold(o, (const char *const *)ids.at, ids.n, release, &counts, err)) == OK)
         print_counts(a, release ? "released" : "held", release ? "Released" : "Put a hold on",
                      counts);
-    path_list_free(&ids);
+    str_list_free(&ids);
     return s;
 }
 

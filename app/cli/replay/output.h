@@ -12,7 +12,7 @@ typedef struct {
 
     size_t printed;
     buf last_excuse;
-    VEC(char *) changes; /* differences in provenance, each once */
+    str_list changes; /* differences in provenance, each once */
 } replay_printer;
 
 void replay_print_result(replay_printer *p, const replay_result *r);

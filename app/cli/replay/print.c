@@ -21,16 +21,8 @@ static char *describe_change(const provenance_change *change)
 
 static void remember_changes(replay_printer *p, const provenance_changes *changes)
 {
-    for (size_t i = 0; i < changes->n && p->changes.n < MOST_CHANGES; i++) {
-        char *text = describe_change(&changes->at[i]);
-        size_t known = 0;
-        while (known < p->changes.n && strcmp(p->changes.at[known], text) != 0)
-            known++;
-        if (known == p->changes.n)
-            vec_push(&p->changes, text);
-        else
-            free(text);
-    }
+    for (size_t i = 0; i < changes->n && p->changes.n < MOST_CHANGES; i++)
+        str_list_intern(&p->changes, describe_change(&changes->at[i]));
 }
 
 static void print_details(const replay_result *r)
@@ -144,8 +136,6 @@ void replay_print_summary(replay_printer *p, const replay_summary *s)
 
 void replay_printer_free(replay_printer *p)
 {
-    for (size_t i = 0; i < p->changes.n; i++)
-        free(p->changes.at[i]);
-    vec_free(&p->changes);
+    str_list_free(&p->changes);
     buf_free(&p->last_excuse);
 }

@@ -392,6 +392,8 @@ def test_receipts_become_cases_that_check(fresh, verbatim):
     flags = ["--policies", fresh.policies, "--arithmetic", "portable-1"]
     first, second, _ = (a["id"] for a in verbatim.answers(fresh.model, bodies, *flags))
     promote = ["golden", "promote", fresh.path, "--where", "case=4711"]
+    piped = ["golden", "promote", "-", "--all", "--golden", fresh.golden]
+    verbatim(*piped, cwd=verbatim.folder).fails(2, "standard input")
     assert "Added 2 cases" in verbatim(*promote).ok().stdout
     assert "had 2 already" in verbatim(*promote).ok().stdout
     assert "ada" not in fresh.path.read_text().replace(first, "").replace(second, "")

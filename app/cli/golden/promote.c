@@ -18,6 +18,8 @@ typedef struct {
 
 static status read_suite(promotion *p, const char *path, diag *err)
 {
+    if (strcmp(path, "-") == 0)
+        return diag_set(err, ERR_BAD_INPUT, "cases are added to a file, not to standard input");
     if (!is_file(path)) {
         p->cases.lines = json_object();
         return OK;

@@ -59,6 +59,7 @@ command_sources = files(
   'eval/golden/report.c',
   'eval/golden/suite.c',
   'eval/golden/text_diff.c',
+  'eval/margin.c',
   'eval/similarity.c',
   'report/chart.c',
   'report/html.c',

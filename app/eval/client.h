@@ -26,7 +26,7 @@ status client_get(const client *c, const char *path, buf *body, diag *err);
 /* Borrowed until client_run returns. The body must not ask for a stream. */
 typedef struct {
     span body;
-    api_endpoint endpoint;
+    api_endpoint endpoint; /* never ENDPOINT_BY_BODY */
 } client_request;
 
 typedef struct {

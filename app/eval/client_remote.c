@@ -40,21 +40,10 @@ static status exchange(http_client *http, const http_request *request, http_resp
 
 /* ---- Sending ---- */
 
-static const char *path_for(const client_request *r)
-{
-    bool chat = r->endpoint == ENDPOINT_CHAT;
-    json_t *body = NULL;
-    diag ignored; /* the server says what is wrong with it */
-    if (r->endpoint == ENDPOINT_BY_BODY &&
-        json_parse(r->body, JSON_DECODE_INT_AS_REAL, &body, &ignored) == OK)
-        chat = json_member(body, "messages") != NULL;
-    json_decref(body);
-    return chat ? "chat/completions" : "completions";
-}
-
 static void send_one(http_client *http, flight *f)
 {
-    char *url = str_format("%s/%s", f->client->base_url, path_for(f->request));
+    const char *path = f->request->endpoint == ENDPOINT_CHAT ? "chat/completions" : "completions";
+    char *url = str_format("%s/%s", f->client->base_url, path);
     http_request request = {.url = url,
                             .bearer = f->client->api_key,
                             .json = f->request->body,

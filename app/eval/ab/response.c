@@ -1,7 +1,6 @@
 #include "app/eval/ab/response.h"
 
-#include <math.h>
-
+#include "app/eval/margin.h"
 #include "base/hash.h"
 #include "base/json_read.h"
 #include "base/json_write.h"
@@ -63,26 +62,10 @@ static void add_text(extract *x, const json_t *given)
     }
 }
 
-static void rank(double best[2], const json_t *logprob)
-{
-    double value = json_is_number(logprob) ? json_number_value(logprob) : -INFINITY;
-    best[1] = fmax(best[1], fmin(best[0], value));
-    best[0] = fmax(best[0], value);
-}
-
-/* The alternatives come as a list for chat, and as a map for completions. Logprobs differ as
- * their logits do. */
 static void add_token(extract *x, const json_t *token, json_t *alternatives)
 {
-    double best[2] = {-INFINITY, -INFINITY};
-    for (size_t i = 0; i < json_array_size(alternatives); i++)
-        rank(best, json_member(json_array_get(alternatives, i), "logprob"));
-    const char *key;
-    json_t *logprob;
-    json_object_foreach (alternatives, key, logprob)
-        rank(best, logprob);
     jw_span(&x->tokens, NULL, json_span(token));
-    jw_f32(&x->margins, NULL, (float)(best[0] - best[1]));
+    jw_f32(&x->margins, NULL, logprob_margin(alternatives));
 }
 
 static void add_choice(extract *x, const json_t *given)

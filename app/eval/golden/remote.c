@@ -1,9 +1,9 @@
-#include <math.h>
 #include <stdio.h>
 
 #include "app/eval/golden/answer.h"
 #include "app/eval/golden/compare.h"
 #include "app/eval/golden/runner.h"
+#include "app/eval/margin.h"
 #include "audit/verify/verify.h"
 #include "base/clock.h"
 #include "base/file.h"
@@ -175,22 +175,6 @@ static status pin_receipt(const run *r, golden_item *item, const json_t *audit, 
     return s;
 }
 
-/* `alternatives` is a chat's list of objects, or a completion's object of numbers. */
-static float margin_among(json_t *alternatives)
-{
-    double best = -INFINITY, second = -INFINITY;
-    void *member = json_object_iter(alternatives);
-    for (size_t i = 0; member || i < json_array_size(alternatives); i++) {
-        double logprob =
-            json_number_value(member ? json_object_iter_value(member)
-                                     : json_member(json_array_get(alternatives, i), "logprob"));
-        second = MAX(second, MIN(best, logprob));
-        best = MAX(best, logprob);
-        member = json_object_iter_next(alternatives, member);
-    }
-    return (float)(best - second);
-}
-
 static void explain(const golden_item *item, const json_t *response)
 {
     size_t index, position;
@@ -204,8 +188,8 @@ static void explain(const golden_item *item, const json_t *response)
                              : json_array_get(json_member(logprobs, "tokens"), position);
     first_diff_set_margin(
         item->first_diff,
-        margin_among(entry ? json_member(entry, "top_logprobs")
-                           : json_array_get(json_member(logprobs, "top_logprobs"), position)));
+        logprob_margin(entry ? json_member(entry, "top_logprobs")
+                             : json_array_get(json_member(logprobs, "top_logprobs"), position)));
     if (spelling)
         json_object_set(json_member(item->first_diff, "computed"), "text", spelling);
 }

@@ -1,0 +1,9 @@
+/* How near a response came to another token. */
+#pragma once
+
+#include <jansson.h>
+
+/* The likeliest token's lead over the next, among one position's `top_logprobs`: a chat's list of
+ * objects, or a completion's object of numbers. Logprobs differ as their logits do. It is not
+ * finite if there are fewer than two. */
+float logprob_margin(json_t *alternatives);

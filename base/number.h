@@ -13,3 +13,9 @@ bool decimal_parse(span text, uint64_t *out);
 void number_format(buf *out, double value);
 /* The same, with the fewest digits that read back as this binary32 value. */
 void number_format_f32(buf *out, float value);
+
+/* The ending of a noun that follows this count. */
+static inline const char *plural(uint64_t n)
+{
+    return n == 1 ? "" : "s";
+}

@@ -8,6 +8,7 @@
 #include "app/eval/golden/judge.h"
 #include "app/eval/golden/runner.h"
 #include "base/json_write.h"
+#include "base/number.h"
 #include "pipeline/options/engine_flags.h"
 #include "pipeline/options/pipeline_flags.h"
 #include "pipeline/options/shard.h"
@@ -143,8 +144,7 @@ static void summarise_record(const golden_session *s)
         changed += item->asked && !item->is_new && !golden_item_holds(item, LEVEL_BITS);
     }
     printf("Recorded %zu answer%s in %s, under %s: %zu new, %zu changed, %zu dropped.\n", answers,
-           answers == 1 ? "" : "s", s->path, s->arithmetic, fresh, changed,
-           s->plan.items.n - answers);
+           plural(answers), s->path, s->arithmetic, fresh, changed, s->plan.items.n - answers);
 }
 
 static status run_session(golden_session *s, diag *err)

@@ -5,6 +5,7 @@
 #include "app/eval/golden/promote.h"
 #include "app/eval/golden/suite.h"
 #include "base/file.h"
+#include "base/number.h"
 #include "pipeline/options/selection.h"
 
 typedef struct {
@@ -76,7 +77,7 @@ static status promote_selection(const args *a, promotion *p, diag *err)
         TRY(golden_file_write(&p->expected, p->path, err));
         TRY(file_write(suite_path, buf_span(&p->text), 0666, err));
     }
-    printf("Added %zu case%s to %s", p->added, p->added == 1 ? "" : "s", suite_path);
+    printf("Added %zu case%s to %s", p->added, plural(p->added), suite_path);
     if (p->known)
         printf(", which had %zu already", p->known);
     puts(".");

@@ -6,6 +6,7 @@
 #include "audit/record/record.h"
 #include "audit/store/draft_folder.h"
 #include "audit/verify/export.h"
+#include "base/number.h"
 #include "pipeline/options/pipeline_flags.h"
 #include "pipeline/run/model_search.h"
 
@@ -81,8 +82,7 @@ static status export_selection(const args *a, selection *s, diag *err)
     if (got == OK && args_has(a, "json"))
         printf("{\"exported\":%zu}\n", e.count);
     else if (got == OK)
-        printf("Exported %zu receipt%s to %s.\n", e.count, e.count == 1 ? "" : "s",
-               args_text(a, "output"));
+        printf("Exported %zu receipt%s to %s.\n", e.count, plural(e.count), args_text(a, "output"));
     for (size_t i = 0; i < e.by_model.n; i++)
         audit_receipt_free(e.by_model.at[i]);
     vec_free(&e.by_model);

@@ -6,6 +6,7 @@
 
 #include "audit/store/upkeep.h"
 #include "base/json_write.h"
+#include "base/number.h"
 #include "base/version.h"
 
 typedef status upkeep_action(const args *a, const upkeep_options *o, diag *err);
@@ -42,8 +43,7 @@ static void print_counts(const args *a, const char *key, const char *verb, upkee
         jw_int(&out, "kept_by_hold", (int64_t)counts.held);
         jw_object_end(&out);
     } else {
-        buf_printf(&out, "%s %" PRIu64 " receipt%s", verb, counts.changed,
-                   counts.changed == 1 ? "" : "s");
+        buf_printf(&out, "%s %" PRIu64 " receipt%s", verb, counts.changed, plural(counts.changed));
         if (counts.unchanged)
             buf_printf(&out, "; %" PRIu64 " needed no change", counts.unchanged);
         if (counts.held)

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "app/report/html.h"
+#include "base/number.h"
 
 static const char *const meanings[N_CHECKS] = {
     [CHECK_SIGNATURE] = "every record is exactly as its key signed it",
@@ -12,11 +13,6 @@ static const char *const meanings[N_CHECKS] = {
     [CHECK_COMPLETENESS] = "no record is missing, repeated or out of order",
     [CHECK_CONTENT] = "the content is what was signed, or a signed erasure accounts for it",
 };
-
-static const char *plural(uint64_t n)
-{
-    return n == 1 ? "" : "s";
-}
 
 static table checks_table(const verdict *v)
 {

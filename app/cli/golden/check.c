@@ -210,7 +210,7 @@ static const flag check_only_flags[] = {
 
 const command golden_record_command = {
     .name = "record",
-    .summary = "Answer every case of a suite, and write the answers beside it.",
+    .summary = "Answers every case of a suite, and writes the answers beside it.",
     .usage = "SUITE -m MODEL --arithmetic NAME [FLAGS]\nSUITE --url URL --arithmetic NAME [FLAGS]",
     .details =
         "A suite is a file of requests, as for `run --input`, each with a custom_id. The first\n"
@@ -224,7 +224,8 @@ const command golden_record_command = {
 
 const command golden_check_command = {
     .name = "check",
-    .summary = "Compare a suite's answers with the recorded ones, and name the cause of a change.",
+    .summary =
+        "Compares a suite's answers with the recorded ones, and names the cause of a change.",
     .usage = "SUITE [ID...] -m MODEL [FLAGS]\nSUITE [ID...] --url URL [FLAGS]",
     .details =
         "It runs under the recorded arithmetic, on any machine, unless --arithmetic says\n"

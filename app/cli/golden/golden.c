@@ -79,7 +79,7 @@ static status merge(const args *a, diag *err)
 
 static const command merge_command = {
     .name = "merge",
-    .summary = "Join the reports of a sharded check into one.",
+    .summary = "Joins the reports of a sharded check into one.",
     .usage = "REPORT... [FLAGS]",
     .details = "Each REPORT is what `golden check --shard I/N --json` printed. The status is the\n"
                "whole check's, and 1 if a shard or a case is missing or repeated.",

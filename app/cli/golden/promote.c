@@ -100,7 +100,7 @@ static const flag promote_flags[] = {{"all", .help = "every receipt"}, {0}};
 
 const command golden_promote_command = {
     .name = "promote",
-    .summary = "Add receipts to a suite as cases, with their signed answers as the expected ones.",
+    .summary = "Adds receipts to a suite as cases, with their signed answers as the expected ones.",
     .usage = "SUITE ID... [FLAGS]\nSUITE --where KEY=VALUE [FLAGS]\nSUITE BUNDLE --trust FILE",
     .details = "It needs no model. A case has its receipt's id, seed, route and date, and not its\n"
                "user or metadata. The prompt and the answer are copied, and erasing the receipt\n"

@@ -109,7 +109,7 @@ static const flag export_flags[] = {
 
 const command log_export_command = {
     .name = "export",
-    .summary = "Write receipts as a bundle, which can be checked offline.",
+    .summary = "Writes receipts as a bundle, which can be checked offline.",
     .usage = "ID... -o BUNDLE [FLAGS]\n--where KEY=VALUE -o BUNDLE [FLAGS]",
     .details =
         "A bundle is a plain folder with the receipts, their content and policy files, their\n"

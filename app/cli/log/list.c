@@ -171,7 +171,7 @@ static const flag csv_flags[] = {
 
 const command log_list_command = {
     .name = "list",
-    .summary = "List receipts, with their policies and the caller's references.",
+    .summary = "Lists receipts, with their policies and the caller's references.",
     .usage = "[ID... | BUNDLE] [FLAGS]",
     .details = "Receipts are listed as they are stored, oldest first. To check them, use\n"
                "`verbatim verify`.",

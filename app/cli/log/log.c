@@ -70,7 +70,7 @@ static const flag key_flags[] = {{"json", .help = "the same, since a trust file 
 
 static const command log_key_command = {
     .name = "key",
-    .summary = "Print the trust file: each log's public key, and where a retired one ends.",
+    .summary = "Prints the trust file: each log's public key, and where a retired one ends.",
     .usage = "[--store DIR]...",
     .details = "Give it to auditors by a way that they trust, and again after each rotation.\n"
                "Trust files of several stores can be concatenated.",
@@ -106,7 +106,7 @@ static const flag checkpoint_flags[] = {
 
 static const command log_checkpoint_command = {
     .name = "checkpoint",
-    .summary = "Print the log's latest signed checkpoint.",
+    .summary = "Prints the log's latest signed checkpoint.",
     .usage = "[--store DIR] [--origin NAME]",
     .details = "Keep checkpoints where the operator cannot change them. With one,\n"
                "`verbatim verify --checkpoint` shows that the log has only grown since.",
@@ -131,7 +131,7 @@ static const command *const subcommands[] = {
 
 const command log_command = {
     .name = "log",
-    .summary = "Find, export, retain and erase the receipts in a store.",
+    .summary = "Finds, exports, retains and erases the receipts in a store.",
     .usage = "COMMAND [FLAGS]\nCOMMAND --help",
     .details = "Every command works while a server is writing to the store.",
     .examples = "verbatim log list --where case=4711\n"

@@ -120,7 +120,7 @@ static status run_show(const args *a, diag *err)
 
 const command log_show_command = {
     .name = "show",
-    .summary = "Verify receipts, and print what was asked and answered.",
+    .summary = "Verifies receipts, and prints what was asked and answered.",
     .usage = "ID... [FLAGS]\nBUNDLE --trust FILE [FLAGS]\n--where KEY=VALUE [FLAGS]",
     .details = "With --json, each receipt is one line.",
     .examples = "verbatim log show --where case=4711\n"

@@ -214,7 +214,7 @@ static const flag key_flags[] = {
 
 const command log_erase_command = {
     .name = "erase",
-    .summary = "Erase the content of receipts, for good.",
+    .summary = "Erases the content of receipts, for good.",
     .usage = "ID... --reason TEXT\n--where KEY=VALUE --reason TEXT",
     .details = "The request, the answer and the references go from every file of the store. The\n"
                "receipt still verifies, but can no longer be replayed. If any of the receipts is\n"
@@ -229,7 +229,7 @@ static const flag hold_flags[] = {{"release", .help = "end the hold"}, {0}};
 
 const command log_hold_command = {
     .name = "hold",
-    .summary = "Put receipts under a legal hold, which blocks erasure and expiry.",
+    .summary = "Puts receipts under a legal hold, which blocks erasure and expiry.",
     .usage = "ID... [--release] --reason TEXT\n--where KEY=VALUE [--release] --reason TEXT",
     .details = "A hold covers the receipts that are selected now, not later ones.",
     .examples = "verbatim log hold --where case=4711 --reason \"appeal filed\"\n"
@@ -248,7 +248,7 @@ static const flag expire_flags[] = {
 
 const command log_expire_command = {
     .name = "expire",
-    .summary = "Erase the content of receipts that are past their retention period.",
+    .summary = "Erases the content of receipts that are past their retention period.",
     .usage = "--older-than AGE [FLAGS]\n--until TIME [FLAGS]",
     .details = "Receipts under a hold are kept, and so are policy files. The space is given back.",
     .examples = "verbatim log expire --older-than 180d --dry-run",
@@ -264,7 +264,7 @@ static const flag rotate_flags[] = {
 
 const command log_rotate_command = {
     .name = "rotate",
-    .summary = "Change the signing key, by starting a new log.",
+    .summary = "Changes the signing key, by starting a new log.",
     .usage = "[--signing-key FILE] [--reason TEXT]",
     .details =
         "A running server follows at its next request. The old log is closed after its last\n"
@@ -281,7 +281,7 @@ static const flag backup_flags[] = {
 
 const command log_backup_command = {
     .name = "backup",
-    .summary = "Copy a live store into a new folder, sealed against writing.",
+    .summary = "Copies a live store into a new folder, sealed against writing.",
     .usage = "-o DIR [--store DIR]",
     .details = "Every command that reads a store can read the backup. It holds no private key.",
     .examples = "verbatim log backup -o /mnt/backups/$(date +%F)",

@@ -132,7 +132,7 @@ static const flag verify_flags[] = {
 
 const command verify_command = {
     .name = "verify",
-    .summary = "Check the signatures, log and content of stores, a bundle or a response.",
+    .summary = "Checks the signatures, log and content of stores, a bundle or a response.",
     .usage = "[--store DIR]... [FLAGS]\nBUNDLE --trust FILE [FLAGS]\n"
              "RESPONSE --trust FILE [--request FILE]",
     .details =

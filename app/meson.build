@@ -1,6 +1,6 @@
 command_sources = files(
-  'cli/ab.c',
-  'cli/ab_design.c',
+  'cli/ab/ab.c',
+  'cli/ab/design.c',
   'cli/bench.c',
   'cli/command.c',
   'cli/golden/check.c',

@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <sys/resource.h>
 
-#include "app/cli/ab_design.h"
+#include "app/cli/ab/design.h"
 #include "app/cli/command.h"
 #include "app/cli/progress.h"
 #include "app/eval/ab/load.h"

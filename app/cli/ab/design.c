@@ -1,4 +1,4 @@
-#include "app/cli/ab_design.h"
+#include "app/cli/ab/design.h"
 
 #include "base/json_read.h"
 #include "base/number.h"

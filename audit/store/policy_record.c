@@ -40,3 +40,19 @@ void policy_record_free(policy_record *p)
     buf_free(&p->listing);
     buf_free(&p->reason);
 }
+
+status policy_check_known(appender *a, const char *id, const char *digest_label, diag *err)
+{
+    if (sql_int(a->db, "SELECT 1 FROM policies WHERE id = ? AND digest != ?", "tt", id,
+                digest_label))
+        return diag_set(err, ERR_BAD_INPUT,
+                        "the store already has the policy %s with other content; a changed policy "
+                        "needs a new version",
+                        id);
+    return OK;
+}
+
+void policy_remember(appender *a, const char *id, const char *digest_label)
+{
+    sql_run(a->db, "INSERT OR IGNORE INTO policies VALUES (?, ?)", "tt", id, digest_label);
+}

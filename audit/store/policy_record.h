@@ -1,4 +1,5 @@
-/* `policy` records: a policy file, as one process has it in force. */
+/* Policies in a store: `policy` records, each a file as one process has it in force, and the one
+ * content that each policy id may ever have. */
 #pragma once
 
 #include "audit/store/appender.h"
@@ -13,3 +14,7 @@ typedef struct {
  * the same file, and notes its place. */
 status policy_record_write(appender *a, policy_record *p, diag *err);
 void policy_record_free(policy_record *p); /* the contents */
+
+/* ERR_BAD_INPUT if the store knows this policy id with another digest. */
+status policy_check_known(appender *a, const char *id, const char *digest_label, diag *err);
+void policy_remember(appender *a, const char *id, const char *digest_label);

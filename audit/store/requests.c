@@ -11,22 +11,6 @@ void members_add_provenance(buf *out, json_t *object, const json_t *except)
             jw_value(out, name, value);
 }
 
-status policy_check_known(appender *a, const char *id, const char *digest_label, diag *err)
-{
-    if (sql_int(a->db, "SELECT 1 FROM policies WHERE id = ? AND digest != ?", "tt", id,
-                digest_label))
-        return diag_set(err, ERR_BAD_INPUT,
-                        "the store already has the policy %s with other content; a changed policy "
-                        "needs a new version",
-                        id);
-    return OK;
-}
-
-void policy_remember(appender *a, const char *id, const char *digest_label)
-{
-    sql_run(a->db, "INSERT OR IGNORE INTO policies VALUES (?, ?)", "tt", id, digest_label);
-}
-
 /* The draft borrows `fields`, which the caller frees. */
 static record_draft admitted_draft(const admission *request, const uint64_t *policy_file,
                                    request_part part, buf *fields)
@@ -163,52 +147,5 @@ status requests_recover(appender *a, diag *err)
     for (size_t i = 0; s == OK && i < orphans.n; i++)
         s = request_interrupt(a, orphans.at[i], err);
     str_list_free(&orphans);
-    return s;
-}
-
-/* A `close` record with one field: in the log that closes, or with -1 in the active one. */
-static status append_close(appender *a, int64_t log, const char *name, span value, span reason,
-                           diag *err)
-{
-    buf fields = {0};
-    jw_span(&fields, name, value);
-    opening why = {"reason", reason};
-    record_draft draft = {RECORD_CLOSE, buf_span(&fields), .openings = &why, .n_openings = 1};
-    status s =
-        log < 0 ? append_record(a, &draft, NULL, err) : append_to_log(a, log, &draft, NULL, err);
-    buf_free(&fields);
-    return s;
-}
-
-static status close_log(appender *a, int64_t log, span reason, diag *err)
-{
-    buf successor = {0}, note = {0};
-    identity_write(&successor, &a->logs.at[log + 1].identity);
-    status s = append_close(a, log, "successor", buf_span(&successor), reason, err);
-    if (s == OK) {
-        /* Ed25519 is deterministic, so the commit will sign this very checkpoint. */
-        const log_tail *tail = &a->tails.at[log];
-        checkpoint_sign(&note, frontier_head(&tail->tree), &a->logs.at[log].identity, &tail->key);
-        s = append_close(a, -1, "closed", buf_span(&note), reason, err);
-        sql_run(a->db, "UPDATE logs SET closed = 1 WHERE log = ?", "i", log);
-        a->logs.at[log].closed = true;
-    }
-    buf_free(&successor);
-    buf_free(&note);
-    return s;
-}
-
-status close_drained_logs(appender *a, diag *err)
-{
-    status s = OK;
-    for (int64_t log = 0; s == OK && log < append_active_log(a); log++) {
-        if (a->logs.at[log].closed ||
-            sql_int(a->db, "SELECT 1 FROM open_requests WHERE log = ?", "i", log))
-            continue;
-        buf reason = {0};
-        sql_bytes(a->db, &reason, "SELECT closing_reason FROM logs WHERE log = ?", "i", log);
-        s = close_log(a, log, buf_span(&reason), err);
-        buf_free(&reason);
-    }
     return s;
 }

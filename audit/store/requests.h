@@ -17,10 +17,6 @@ typedef struct {
 /* Appends those members of `object` that are provenance, and that `except` does not have. */
 void members_add_provenance(buf *out, json_t *object, const json_t *except);
 
-/* ERR_BAD_INPUT if the store knows this policy id with another digest. */
-status policy_check_known(appender *a, const char *id, const char *digest_label, diag *err);
-void policy_remember(appender *a, const char *id, const char *digest_label);
-
 /* What one of a request's records adds. All of it is borrowed. */
 typedef struct {
     const char *ending; /* for a result, as are `fields`, which are JSON members */
@@ -49,7 +45,3 @@ status request_interrupt(appender *a, const char *id, diag *err);
 
 /* Writes `interrupted` for every open request whose process is dead. */
 status requests_recover(appender *a, diag *err);
-
-/* Closes each retired log that has no open request, and records its last checkpoint in the active
- * one. */
-status close_drained_logs(appender *a, diag *err);

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "audit/store/requests.h"
+#include "audit/store/rotate.h"
 #include "audit/store/upkeep.h"
 #include "base/json_write.h"
 

@@ -1,5 +1,6 @@
 #include "audit/store/writer_state.h"
 
+#include "audit/store/rotate.h"
 #include "base/json_read.h"
 #include "base/json_write.h"
 

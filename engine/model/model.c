@@ -22,26 +22,9 @@ static status read_generation_config(model *m, json_t *config, diag *err)
     return generation_read_defaults(m, config, err);
 }
 
-/* The template of this name, from a chat_template that is one string or a list of named ones. */
-static char *copy_template(const json_t *templates, const char *name)
-{
-    if (json_is_string(templates) && strcmp(name, "default") == 0)
-        return str_copy(json_string_value(templates));
-    for (size_t i = 0; i < json_array_size(templates); i++) {
-        const json_t *entry = json_array_get(templates, i);
-        if (span_is(json_span(json_member(entry, "name")), name))
-            return str_copy(json_member_text(entry, "template"));
-    }
-    return NULL;
-}
-
 static status read_tokenizer_config(model *m, json_t *config, diag *err)
 {
     json_object_update(m->tokenizer_config, config);
-    if (!m->chat_template) {
-        m->chat_template = copy_template(json_member(config, "chat_template"), "default");
-        m->tool_template = copy_template(json_member(config, "chat_template"), "tool_use");
-    }
     return generation_add_tokenizer_eos(m, err);
 }
 
@@ -64,7 +47,7 @@ static status read_template_file(model *m, model_folder *f, diag *err)
     if (s == OK && utf8_check("the text", text, err) != OK)
         s = folder_blame(f, FILE_TEMPLATE, err);
     if (s == OK)
-        m->chat_template = str_copy(text.at);
+        m->template_file = str_copy(text.at);
     buf_free(&file);
     return s;
 }
@@ -146,10 +129,9 @@ void model_release_text(model *m)
 {
     json_decref(m->tokenizer);
     json_decref(m->tokenizer_config);
-    free(m->chat_template);
-    free(m->tool_template);
+    free(m->template_file);
     m->tokenizer = m->tokenizer_config = NULL;
-    m->chat_template = m->tool_template = NULL;
+    m->template_file = NULL;
 }
 
 void model_close(model *m)

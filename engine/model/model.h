@@ -29,11 +29,10 @@ typedef struct {
      * them. `"do_sample": false` is temperature 0. Never NULL. */
     json_t *sampling_defaults;
 
-    /* These four are NULL after model_release_text. */
+    /* These three are NULL after model_release_text. */
     json_t *tokenizer;        /* tokenizer.json */
     json_t *tokenizer_config; /* {} if there is none; every number in it is a real */
-    char *chat_template;      /* chat_template.jinja, else the config's default one, else NULL */
-    char *tool_template; /* the config's one named tool_use, for requests with tools; or NULL */
+    char *template_file;      /* chat_template.jinja's text, if there is one */
 
     /* Streams under any architecture that the tensors fit, not only `arch`. Each stream reads
      * each file once, in order, on threads of its own, with a few megabytes of buffers. */
@@ -53,7 +52,7 @@ status model_open(const char *folder, model **out, diag *err);
  * any weight is read, and by the stream for the weights. */
 status model_open_listed(const char *folder, const model_files *listed, model **out, diag *err);
 
-/* Frees the parsed tokenizer files and the templates, which can take a hundred megabytes. */
+/* Frees the parsed tokenizer files and the template, which can take a hundred megabytes. */
 void model_release_text(model *m);
 
 /* Accepts NULL. */

@@ -2,22 +2,6 @@
 
 #include "pipeline/policy/setting.h"
 
-static chat_template *open_template(const model *m)
-{
-    json_t *config = m->tokenizer_config ? json_copy(m->tokenizer_config) : json_object();
-    span only = {0};
-    if (m->tool_template)
-        json_object_set_new(config, "chat_template",
-                            json_pack("[{ss ss*} {ss ss}]", "name", "default", "template",
-                                      m->chat_template, "name", "tool_use", "template",
-                                      m->tool_template));
-    else if (m->chat_template)
-        only = span_of(m->chat_template);
-    chat_template *t = chat_template_new(config, only);
-    json_decref(config);
-    return t;
-}
-
 bool front_end_template_has(const front_end *f, bool with_tools, const char *text)
 {
     const char *source = chat_template_source(f->chat_template, with_tools);
@@ -63,7 +47,8 @@ status front_end_open(const model *m, const vocab *v, front_end **out, diag *err
         return s;
     }
     vec_append(&f->eos, m->eos, m->n_eos);
-    f->chat_template = open_template(m);
+    f->chat_template = chat_template_new(m->tokenizer_config,
+                                         m->template_file ? span_of(m->template_file) : (span){0});
     f->tools = recognise_tools(f);
     find_reasoning_tokens(f);
     *out = f;

@@ -328,7 +328,7 @@ START_TEST(end_tokens_and_defaults_come_from_every_file)
     make_model("m", false);
     model *m = open_model();
     assert_defaults(m, json_object());
-    ck_assert(!m->chat_template && !m->hub_name && json_is_object(m->tokenizer_config));
+    ck_assert(!m->template_file && !m->hub_name && json_is_object(m->tokenizer_config));
     model_close(m);
 
     put("generation_config.json", "{'eos_token_id':[8,7,9001],'temperature':0.7,'top_k':20,"
@@ -348,26 +348,15 @@ START_TEST(end_tokens_and_defaults_come_from_every_file)
 }
 END_TEST
 
-START_TEST(the_template_file_wins_over_the_config)
+START_TEST(the_template_file_is_kept_until_the_text_is_released)
 {
     make_model("m", false);
-    put("tokenizer_config.json", "{'chat_template':'only'}");
-    model *m = open_model();
-    ck_assert(strcmp(m->chat_template, "only") == 0 && !m->tool_template);
-    model_close(m);
-
-    put("tokenizer_config.json", "{'chat_template':[{'name':'tool_use','template':'tools'},"
-                                 "{'name':'default','template':'plain'}]}");
-    m = open_model();
-    ck_assert(strcmp(m->chat_template, "plain") == 0 && strcmp(m->tool_template, "tools") == 0);
-    model_close(m);
-
     put("chat_template.jinja", "\xef\xbb\xbf"
                                "file");
-    m = open_model();
-    ck_assert(strcmp(m->chat_template, "file") == 0 && !m->tool_template);
+    model *m = open_model();
+    ck_assert_str_eq(m->template_file, "file");
     model_release_text(m);
-    ck_assert(!m->chat_template && !m->tokenizer);
+    ck_assert(!m->template_file && !m->tokenizer);
     model_close(m);
 }
 END_TEST
@@ -382,5 +371,5 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_list_survives_json_and_cannot_leave_its_folder);
     tcase_add_test(tests, the_cache_is_searched_by_content);
     tcase_add_test(tests, end_tokens_and_defaults_come_from_every_file);
-    tcase_add_test(tests, the_template_file_wins_over_the_config);
+    tcase_add_test(tests, the_template_file_is_kept_until_the_text_is_released);
 }

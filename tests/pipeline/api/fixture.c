@@ -106,7 +106,7 @@ const front_end *test_front(template_kind kind, const char *defaults)
                .sampling_defaults = (json_t *)parsed(quoted("%s", defaults ? defaults : "{}")),
                .tokenizer = byte_tokenizer(kind == QWEN),
                .tokenizer_config = (json_t *)parsed(quoted("{`bos_token`:`<s>`}")),
-               .chat_template = (char *)templates[kind]};
+               .template_file = (char *)templates[kind]};
     vocab *v;
     front_end *f;
     diag err;

@@ -197,7 +197,7 @@ static status render(const front_end *f, json_t *messages, chat_input *input, bu
         input->tools = NULL;
     }
     input->messages = messages;
-    if (chat_template_render(f->chat_template, input, out, NULL, err) == OK)
+    if (chat_template_render(f->chat_template, input, out, err) == OK)
         return OK;
     /* A model with no usable template still serves completions, so the fault is the request's. */
     diag cause = *err;

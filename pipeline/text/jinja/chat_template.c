@@ -198,12 +198,9 @@ static void render_task(jinja_state *s, void *context)
         job->prompt = cut_at_mark(s, job->prompt, final_text);
 }
 
-status chat_template_render(const chat_template *t, const chat_input *input, buf *out,
-                            bool *read_clock, diag *err)
+status chat_template_render(const chat_template *t, const chat_input *input, buf *out, diag *err)
 {
     rendering job = {choose(t, json_is_array(input->tools)), t->special_tokens, input, {0}};
-    if (read_clock)
-        *read_clock = false;
     if (job.parsed->problem.code != OK) {
         *err = job.parsed->problem;
         return err->code;
@@ -215,8 +212,6 @@ status chat_template_render(const chat_template *t, const chat_input *input, buf
     status result = jinja_guard(&s, render_task, &job, err);
     if (result == OK)
         buf_add_span(out, job.prompt);
-    if (read_clock)
-        *read_clock = s.read_clock;
     jinja_state_free(&s);
     return result;
 }

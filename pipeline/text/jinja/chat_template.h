@@ -33,14 +33,12 @@ chat_template *chat_template_new(const json_t *tokenizer_config, span jinja_file
 void chat_template_free(chat_template *t);
 
 /* Appends the prompt to `out`, as valid UTF-8, or leaves `out` as it was. The text holds every
- * special token that it needs, so tokenize it without adding any. Sets *read_clock (which may be
- * NULL) to whether the template looked at the clock.
+ * special token that it needs, so tokenize it without adding any.
  *
  * ERR_BAD_INPUT: the template refused the conversation (with the words that it gave to
  * raise_exception), failed on it, or passed a limit.
  * ERR_BAD_MODEL: there is no template, or it uses what this interpreter does not support. */
-status chat_template_render(const chat_template *t, const chat_input *input, buf *out,
-                            bool *read_clock, diag *err);
+status chat_template_render(const chat_template *t, const chat_input *input, buf *out, diag *err);
 
 /* The source of the template that a request with or without tools gets; NULL if there is none.
  * The two differ only where the config lists a template named "tool_use". */

@@ -84,7 +84,6 @@ static value run_strftime_now(jinja_state *s, const arguments *a)
 {
     span format = jv_as_text(s, a->at[0]);
     value out = jv_literal("");
-    s->read_clock = true;
     for (size_t at = 0, n; at < format.n; at += n) {
         const char *next = format.at + at;
         size_t left = format.n - at;

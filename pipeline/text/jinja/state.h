@@ -32,7 +32,6 @@ typedef struct {
     int line;    /* of the template, for messages; 0 outside it */
     buf scratch; /* for base's writers; holds nothing between calls */
     int64_t clock_unix_ms;
-    bool read_clock;
     diag *err;
     jmp_buf way_out;
 } jinja_state;

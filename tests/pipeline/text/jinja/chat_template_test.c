@@ -12,7 +12,6 @@ static diag err;
 static buf out;
 static chat_input input;
 static chat_template *loaded;
-static bool read_clock;
 static json_t *parsed_so_far;
 
 static void set_up(void)
@@ -49,7 +48,7 @@ static status render_loaded(void)
     if (!input.messages)
         input.messages = parsed("[{\"role\": \"user\", \"content\": \"Hi \"}]");
     buf_truncate(&out, 0);
-    return chat_template_render(loaded, &input, &out, &read_clock, &err);
+    return chat_template_render(loaded, &input, &out, &err);
 }
 
 static status render(const char *source)
@@ -108,9 +107,9 @@ END_TEST
 START_TEST(rendering_appends_and_a_failure_adds_nothing)
 {
     assert_text(render("a{{ raise_exception('Roles must alternate') if tools }}"), "a");
-    assert_text(chat_template_render(loaded, &input, &out, NULL, &err), "aa");
+    assert_text(chat_template_render(loaded, &input, &out, &err), "aa");
     input.tools = parsed("[1]");
-    assert_fails(chat_template_render(loaded, &input, &out, NULL, &err), ERR_BAD_INPUT,
+    assert_fails(chat_template_render(loaded, &input, &out, &err), ERR_BAD_INPUT,
                  "Roles must alternate");
     ck_assert_str_eq(out.at, "aa");
     assert_fails(render("\n{{ 'a' + messages[0].name }}"), ERR_BAD_INPUT,
@@ -126,9 +125,7 @@ START_TEST(the_clock_is_the_given_one_in_utc)
     tzset();
     input.clock_unix_ms = 1709251199250;
     assert_text(render("{{ strftime_now('%d %b %Y %H:%M %s') }}"), "29 Feb 2024 23:59 1709251199");
-    ck_assert(read_clock);
     assert_text(render("{{ strftime_now is defined }}"), "True");
-    ck_assert(!read_clock);
 }
 END_TEST
 
@@ -252,7 +249,7 @@ static void *count_differences(void *differences)
     for (int i = 0; i < 200; i++) {
         buf text = {0};
         diag problem;
-        *(int *)differences += chat_template_render(loaded, &input, &text, NULL, &problem) != OK ||
+        *(int *)differences += chat_template_render(loaded, &input, &text, &problem) != OK ||
                                !span_equal(buf_span(&text), buf_span(&out));
         buf_free(&text);
     }

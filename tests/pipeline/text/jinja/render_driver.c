@@ -1,7 +1,7 @@
 /* Renders chat templates for the tests that compare them with Jinja2.
  *
  * Reads a JSON array of {config, inputs: [{messages, tools, ...}]} from the file named, and prints
- * one line for each input: {text, read_clock} or {error, unsupported}. */
+ * one line for each input: {text} or {error, unsupported}. */
 #include <stdio.h>
 
 #include "base/json_read.h"
@@ -20,12 +20,10 @@ static void print_rendering(const chat_template *t, const json_t *request)
         .clock_unix_ms = json_integer_value(json_member(request, "clock")),
     };
     buf text = {0}, line = {0};
-    bool read_clock;
     diag err;
     jw_object(&line, NULL);
-    if (chat_template_render(t, &input, &text, &read_clock, &err) == OK) {
+    if (chat_template_render(t, &input, &text, &err) == OK) {
         jw_span(&line, "text", buf_span(&text));
-        jw_bool(&line, "read_clock", read_clock);
     } else {
         jw_text(&line, "error", err.message);
         jw_bool(&line, "unsupported", err.code == ERR_BAD_MODEL);

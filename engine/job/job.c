@@ -32,6 +32,14 @@ size_t job_choices(const job *j)
     return j->prompts.n * (size_t)j->samples;
 }
 
+size_t job_prompt_tokens(const job *j)
+{
+    size_t tokens = 0;
+    for (size_t i = 0; i < j->prompts.n; i++)
+        tokens += j->prompts.at[i].n;
+    return tokens;
+}
+
 static status check_range(const char *field, double value, double least, double most, diag *err)
 {
     if (value >= least && value <= most)

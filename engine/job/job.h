@@ -72,6 +72,7 @@ job job_defaults(const arch *model);
 void job_free(job *j); /* the contents */
 
 size_t job_choices(const job *j);
+size_t job_prompt_tokens(const job *j); /* of all its prompts */
 
 /* ERR_BAD_INPUT, naming the request's field, unless every value is in its range and each prompt
  * with `max_tokens` fits in `context` positions. */

@@ -10,6 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/env.h"
 #include "base/file.h"
 #include "engine/model/folder.h"
 
@@ -17,17 +18,11 @@
 
 enum { SHA256_DIGITS = 64, MAX_REF_BYTES = 256, CHECK_PIECE_BYTES = 256 << 10 };
 
-const char *hub_setting(const char *variable)
-{
-    const char *value = getenv(variable);
-    return value && *value ? value : NULL;
-}
-
 /* The folder that a variable names, with `below` appended; NULL if it is unset. A leading ~ is
  * expanded, as huggingface_hub does, since a Dockerfile's ENV leaves it as it is. */
 static char *folder_from(const char *variable, const char *below)
 {
-    const char *value = hub_setting(variable), *home = hub_setting("HOME");
+    const char *value = env_text(variable), *home = env_text("HOME");
     if (value && home && strncmp(value, "~/", 2) == 0)
         return str_format("%s%s%s", home, value + 1, below);
     return value ? str_format("%s%s", value, below) : NULL;

@@ -19,9 +19,6 @@ typedef struct {
     const hub_progress *progress; /* may be NULL */
 } cached_repo;
 
-/* The variable's value; NULL if it is unset or empty. */
-const char *hub_setting(const char *variable);
-
 /* HF_HOME, or its default; NULL if there is no home folder either. The caller frees it. */
 char *cache_home(void);
 

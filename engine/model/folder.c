@@ -41,7 +41,7 @@ bool is_model_file_name(const char *name)
     return strcmp(name, FILE_INDEX) == 0 || (is_plain_name(span_of(name)) && is_weights_name(name));
 }
 
-model_file *files_find(const model_files *files, const char *name)
+static model_file *files_find(const model_files *files, const char *name)
 {
     for (size_t i = 0; i < files->n; i++)
         if (strcmp(files->at[i].name, name) == 0)

@@ -28,8 +28,6 @@ bool is_weights_name(const char *name);
 /* One of the names above, or the plain name of a shard. */
 bool is_model_file_name(const char *name);
 
-/* The entry for `name`, or NULL. */
-model_file *files_find(const model_files *files, const char *name);
 /* The entry for the plain `name`, added in its place if need be. */
 model_file *files_add(model_files *files, const char *name);
 

@@ -1,5 +1,6 @@
 #include "engine/model/remote.h"
 
+#include "base/env.h"
 #include "base/file.h"
 #include "base/json_read.h"
 
@@ -11,7 +12,7 @@ enum { STALL_SECONDS = 60, MAX_PAGES = 100, MAX_TOKEN_BYTES = 1 << 14, MAX_QUOTE
 static char *find_token(void)
 {
     buf saved = {0};
-    const char *text = hub_setting("HF_TOKEN");
+    const char *text = env_text("HF_TOKEN");
     char *home = cache_home();
     if (!text && home) {
         char *path = str_format("%s/token", home);
@@ -146,7 +147,7 @@ static status list_files(remote *hub, diag *err)
 static bool is_offline(void)
 {
     static const char *const yes[] = {"1", "on", "yes", "true"};
-    const char *value = hub_setting("HF_HUB_OFFLINE");
+    const char *value = env_text("HF_HUB_OFFLINE");
     for (size_t i = 0; value && i < COUNT_OF(yes); i++)
         if (strcasecmp(value, yes[i]) == 0)
             return true;
@@ -158,7 +159,7 @@ status remote_open(const cached_repo *repo, remote *out, diag *err)
     *out = (remote){.repo = repo, .room = {.mebibytes = JSON_MAX_TREE_MIB}};
     if (is_offline())
         return diag_set(err, ERR_UNAVAILABLE, "HF_HUB_OFFLINE is set");
-    const char *endpoint = hub_setting("HF_ENDPOINT");
+    const char *endpoint = env_text("HF_ENDPOINT");
     out->endpoint = str_copy(endpoint ? endpoint : DEFAULT_ENDPOINT);
     for (size_t n = strlen(out->endpoint); n && out->endpoint[n - 1] == '/';)
         out->endpoint[--n] = '\0';

@@ -5,11 +5,6 @@
 /* A prefix this long is worth waiting a step for, while another sequence computes it. */
 enum { WORTH_WAITING = 32 };
 
-static const token_list *prompt_of(const sequence *q)
-{
-    return &job_of(q)->prompts.at[q->index / (size_t)job_of(q)->samples];
-}
-
 /* A prompt's first choice goes ahead of the others, which then share its pages and follow its
  * scores. */
 static bool waits_for_first_choice(const sequence *q)

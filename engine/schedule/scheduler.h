@@ -118,6 +118,11 @@ static inline const job *job_of(const sequence *q)
     return q->request->given.job;
 }
 
+static inline const token_list *prompt_of(const sequence *q)
+{
+    return &job_of(q)->prompts.at[q->index / (size_t)job_of(q)->samples];
+}
+
 /* The trace that it must fill by scoring its prompt, or NULL. */
 row_trace *sequence_scores(const sequence *q);
 /* The submission's record of its choice, or NULL. */

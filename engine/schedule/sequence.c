@@ -89,7 +89,7 @@ status sequence_start(scheduler *s, sequence *q, diag *err)
 {
     request *r = q->request;
     const job *j = job_of(q);
-    const token_list *prompt = &j->prompts.at[q->index / (size_t)j->samples];
+    const token_list *prompt = prompt_of(q);
     const row_trace *record = sequence_record(q);
     q->n_prompt = q->n_known = (int32_t)prompt->n;
     q->n_most = q->n_prompt + j->stop.max_tokens;

@@ -210,11 +210,9 @@ static status fit_sizes(draft *d, diag *err)
 {
     const job *j = d->job;
     const delivery *shown = d->delivery;
-    size_t longest = 0, total = 0;
-    for (size_t i = 0; i < j->prompts.n; i++) {
+    size_t longest = 0, total = job_prompt_tokens(j);
+    for (size_t i = 0; i < j->prompts.n; i++)
         longest = MAX(longest, j->prompts.at[i].n);
-        total += j->prompts.at[i].n;
-    }
     /* Each choice repeats its prompt. */
     size_t repeated = total * (size_t)j->samples * (size_t)(1 + MAX(j->prompt_logprobs, 0));
     if ((shown->echo || shown->return_token_ids || j->prompt_logprobs >= 0) &&

@@ -26,9 +26,7 @@ static void write_head(buf *out, const api_request *r, const response_head *head
 /* Cached tokens are left out, since they depend on load. */
 static void write_usage(buf *out, const api_request *r, const outcome *o, size_t reasoning_tokens)
 {
-    size_t prompt = 0, completion = 0;
-    for (size_t i = 0; i < r->job.prompts.n; i++)
-        prompt += r->job.prompts.at[i].n;
+    size_t prompt = job_prompt_tokens(&r->job), completion = 0;
     for (size_t i = 0; i < o->choices.n; i++)
         completion += o->choices.at[i].rows.tokens.n;
     jw_object(out, "usage");

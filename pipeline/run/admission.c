@@ -31,7 +31,7 @@ static status make_job(pipeline_request *r, span body, const request_context *co
     submission planned = {.job = j, .open_ended = r->parsed.delivery.open_ended};
     TRY(engine_check_submission(p->loaded.engine, &planned, err));
     r->summary.seed = j->sampling.seed;
-    r->summary.prompt_tokens = count_prompt_tokens(j);
+    r->summary.prompt_tokens = job_prompt_tokens(j);
     r->cache_scope = scope_of(context->caller, r->parsed.delivery.cache_salt);
     if (p->recorder) {
         buf_add_span(&r->body, body);

@@ -15,21 +15,13 @@ tally tally_of(const outcome *o)
     return t;
 }
 
-size_t count_prompt_tokens(const job *j)
-{
-    size_t tokens = 0;
-    for (size_t i = 0; i < j->prompts.n; i++)
-        tokens += j->prompts.at[i].n;
-    return tokens;
-}
-
 void result_fields_write(buf *out, const job *j, const outcome *o)
 {
     tally t = tally_of(o);
     jw_object(out, NULL);
     jw_decimal(out, "seed", j->sampling.seed);
     jw_object(out, "usage");
-    jw_int(out, "prompt_tokens", (int64_t)count_prompt_tokens(j));
+    jw_int(out, "prompt_tokens", (int64_t)job_prompt_tokens(j));
     jw_int(out, "completion_tokens", (int64_t)t.completion_tokens);
     jw_object_end(out);
     jw_object(out, "finish_reasons");

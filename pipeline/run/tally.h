@@ -11,7 +11,5 @@ typedef struct {
 
 tally tally_of(const outcome *o);
 
-size_t count_prompt_tokens(const job *j);
-
 /* Appends the object that a `result` adds to its predicate: seed, usage and finish_reasons. */
 void result_fields_write(buf *out, const job *j, const outcome *o);

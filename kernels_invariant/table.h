@@ -22,6 +22,7 @@ enum {
     SEGMENT_PAGES = 4,
     HASH_TILE = 1024, /* logits */
     MAX_TOP_LOGPROBS = 20,
+    MAX_HEAD_DIM = 256,
 };
 
 /* The sizes that a table reserves its scratch memory for. */

@@ -6,6 +6,7 @@
 
 #include "base/diag.h"
 
+/* A recorded job must pass these in every later release, so they may only rise. */
 enum {
     ARCH_MAX_LAYERS = 256,
     ARCH_MAX_HEAD_DIM = 256,

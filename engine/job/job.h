@@ -6,6 +6,7 @@
 #include "base/mem.h"
 #include "engine/job/arch.h"
 
+/* A recorded job must pass these in every later release, so they may only rise. */
 enum {
     JOB_MAX_PROMPTS = 2048,
     JOB_MAX_SAMPLES = 128,

@@ -12,6 +12,8 @@ enum {
     LEAST_IDLE_BYTES = 48 << 20,
 };
 
+_Static_assert((int)ARCH_MAX_HEAD_DIM <= (int)MAX_HEAD_DIM, "the kernels have room for any head");
+
 static void resolve_defaults(scheduler *s, const arch *a, const backend *b)
 {
     engine_config *c = &s->config;

@@ -13,7 +13,6 @@ extern "C" {
 #include "kernels_invariant/cuda/layout.h"
 
 enum {
-    CUDA_MAX_HEAD_DIM = 256,
     MAX_MATMUL_VARIANTS = 64,
     /* Decode attention leaves, for each head and segment, the output, its peak and its sum. */
     PARTIAL_EXTRA = 2,

@@ -126,7 +126,7 @@ void cuda_portable_matmul(kernel_table *t, const matmul_args *a)
 
 /* ---- Attention: one warp for each head of each row ---- */
 
-constexpr int HEAD_WARPS = 4, LANE_DIMS = CUDA_MAX_HEAD_DIM / WARP;
+constexpr int HEAD_WARPS = 4, LANE_DIMS = MAX_HEAD_DIM / WARP;
 
 struct portable_attention {
     attention_args a;

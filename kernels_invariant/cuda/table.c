@@ -63,10 +63,6 @@ static status refuse_shape(const profile *p, const kernel_limits *limits, diag *
                         "%s attention on a GPU takes a head_dim of 64 or 128, and this model's is "
                         "%d; use --arithmetic portable-1 or --device cpu",
                         p->name, limits->head_dim);
-    if (limits->head_dim > CUDA_MAX_HEAD_DIM)
-        return diag_set(err, ERR_BAD_MODEL,
-                        "attention on a GPU takes a head_dim of at most %d, and this model's is %d",
-                        CUDA_MAX_HEAD_DIM, limits->head_dim);
     return OK;
 }
 

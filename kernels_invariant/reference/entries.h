@@ -3,8 +3,6 @@
 
 #include "kernels_invariant/table.h"
 
-enum { MAX_HEAD_DIM = 256 };
-
 typedef struct {
     uint64_t key, weight;
 } ranked_token;

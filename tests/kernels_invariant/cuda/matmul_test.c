@@ -129,9 +129,6 @@ START_TEST(a_head_size_with_no_kernel_is_refused_by_name)
     limits.head_dim = 96;
     assert_fails(cuda_kernels.open(profile_named("hopper-1"), d, &limits, &t, &err), ERR_BAD_MODEL,
                  "head_dim of 64 or 128, and this model's is 96");
-    limits.head_dim = 512;
-    assert_fails(cuda_kernels.open(profile_named("portable-1"), d, &limits, &t, &err),
-                 ERR_BAD_MODEL, "head_dim of at most 256");
     device_close(d);
 }
 END_TEST

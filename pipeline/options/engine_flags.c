@@ -4,7 +4,8 @@ const flag engine_flags[] = {
     {.name = "device", .value = "NAME", .help = "auto (the default), cpu, cuda or cuda:N"},
     {.name = "isa",
      .value = "NAME",
-     .help = "the CPU kernels: reference, avx2, avx512 or neon (default: the fastest)"},
+     .help = "the kernels: reference, avx2, avx512 or neon on a CPU; cuda, or cuda-mma to do "
+             "without wgmma, on a GPU (default: the fastest)"},
     {.name = "threads", .value = "N", .help = "compute threads (default: the usable cores)"},
     {.name = "max-batch", .value = "N", .help = "sequences in one step (default: 256)"},
     {.name = "prefill-chunk",

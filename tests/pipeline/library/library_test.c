@@ -358,7 +358,7 @@ START_TEST(a_response_verifies_until_it_or_its_request_changes)
     succeeds(verbatim_verify_response(response, body, trust, NULL, &error));
     fails(verbatim_verify_response(response, "{}", trust, NULL, &error), VERBATIM_CHECK_FAILED,
           "request");
-    memcpy(strstr(response, "\"length\""), "\"stop\"  ", 8);
+    strstr(response, "\"length\"")[1] = 'L';
     fails(verbatim_verify_response(response, body, trust, NULL, &error), VERBATIM_CHECK_FAILED,
           "content: ");
     free(response);

@@ -232,12 +232,15 @@ START_TEST(a_full_disk_stops_admissions_but_not_results_or_erasure)
     exchange open, refused;
     send_admission(w, (question){0}, &open);
     assert_ok(wait_for_record(&open, &err));
+    assert_ok(audit_check_room(w, &err));
     disk_free = 30 << 20;
+    assert_fails(audit_check_room(w, &err), ERR_UNAVAILABLE, "is full");
     assert_fails(try_answer(w, (question){0}, &refused, &err), ERR_UNAVAILABLE, "is full");
     send_result(w, &open);
     assert_ok(wait_for_record(&open, &err));
     erase_receipt(store, open.id);
     disk_free = 60 << 20;
+    assert_ok(audit_check_room(w, &err));
     answer(w, (question){0});
     audit_writer_close(w);
     ck_assert_uint_eq(assert_verifies((target){.path = store}), 2);

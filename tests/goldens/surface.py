@@ -1,0 +1,210 @@
+"""Lists the names that a program can depend on, one a line, by using each of them.
+
+`python -m tests.goldens.surface` prints the list, for tools/record-goldens.
+"""
+
+import base64
+import json
+import re
+import tempfile
+from pathlib import Path
+
+from tests.app.server.harness import HELLO, SHORT, Server
+from tests.harness import ROOT, Verbatim, write_json_lines, write_policies
+from tools.tiny_models import write_model
+
+HEADER = ROOT / "pipeline/verbatim.h"
+# Objects whose members are tokens, or the libraries of one build.
+KEYED_BY_DATA = ("top_logprobs", "prompt_logprobs", "libraries", "unicode")
+KEY = "a-key-for-the-surface"
+SCHEMA = {"type": "object", "properties": {"a": {"type": "boolean"}}}
+TOOLS = [{"type": "function", "function": {"name": "f"}}]
+CHAT = {"messages": HELLO, "max_tokens": 2}
+TRACED = {"return_token_ids": True, "prompt_logprobs": 0, "seed": 1}
+STREAMED = {"stream": True, "stream_options": {"include_usage": True}, "seed": 1}
+
+# A value that each member of a chat request takes.
+FIELDS = {
+    **dict.fromkeys(("temperature", "top_p", "min_p", "repetition_penalty"), 0.5),
+    **dict.fromkeys(("frequency_penalty", "presence_penalty"), 0.5),
+    **dict.fromkeys(("top_k", "seed", "n", "best_of", "max_tokens", "max_completion_tokens"), 2),
+    **dict.fromkeys(("min_tokens", "thinking_token_budget", "truncate_prompt_tokens"), 2),
+    **dict.fromkeys(("ignore_eos", "include_stop_str_in_output", "skip_special_tokens"), True),
+    **dict.fromkeys(("parallel_tool_calls", "add_special_tokens", "add_generation_prompt"), True),
+    **dict.fromkeys(("return_token_ids", "return_tokens_as_token_ids", "logprobs"), True),
+    **dict.fromkeys(("user", "request_id", "prompt_version", "cache_salt", "stop"), "a"),
+    **dict.fromkeys(("allowed_token_ids", "stop_token_ids"), (9,)),
+    **dict.fromkeys(("metadata", "chat_template_kwargs"), {"a": "b"}),
+    **{"logit_bias": {"9": 1}, "route": "r", "reasoning_effort": "none", "tools": TOOLS},
+    **{"guided_json": SCHEMA, "guided_regex": "a", "guided_choice": ["a"]},
+    **{"guided_grammar": 'root ::= "a"', "structured_outputs": {"regex": "a"}},
+    **{"response_format": {"type": "json_object"}, "continue_final_message": True},
+}
+
+
+def paths_in(value, path=""):
+    """Every member at any depth, as in `choices[].message.content`."""
+    if isinstance(value, list):
+        for item in value:
+            yield from paths_in(item, path + "[]")
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            member = f"{path}.{key}" if path else key
+            if re.fullmatch(r"[a-z_][A-Za-z0-9_]*", key):  # any other is a datum, such as a file
+                yield member
+                if key not in KEYED_BY_DATA or path.endswith("content[]"):
+                    yield from paths_in(item, member)
+
+
+def members(where, value):
+    return [f"json {where}: {path}" for path in paths_in(value)]
+
+
+def commands_and_flags(verbatim, *words):
+    text = verbatim(*words, "--help").ok().stdout
+    name = " ".join(("verbatim", *words))
+    yield f"command {name}"
+    for letter, flag, value in re.findall(r"^  (?:(-\w), )?(--[\w-]+)( [A-Z]\S*)?", text, re.M):
+        for spelling in filter(None, (letter, flag)):
+            yield f"flag {name} {spelling}{' VALUE' if value else ''}"
+    yield from (f"variable {found}" for found in re.findall(r"(?:VERBATIM|HF|XDG)_\w+", text))
+    listed = text.partition("\nCommands:\n")[2].partition("\n\n")[0]
+    for command in re.findall(r"^  (\S+)", listed, re.M):
+        yield from commands_and_flags(verbatim, *words, command)
+
+
+def functions():
+    """The public header's declarations, less their comments and layout."""
+    text = re.sub(r"/\*.*?\*/|^#[^\n]*", "", HEADER.read_text(), flags=re.S | re.M)
+    for declaration in re.findall(r"[^;{}]*\bverbatim_\w+\)?\([^;{}]*\);", text):
+        yield "function " + " ".join(declaration.split())
+    yield from (f"constant {found}" for found in re.findall(r"VERBATIM_\w+ = \d+", text))
+
+
+def policy_file(folder, version):
+    entry = {"defaults": {"temperature": version}, "ceilings": {"n": 4}}
+    return write_policies(folder / f"policies-{version}.json", {f"p@{version}": entry})
+
+
+def routes(server):
+    def ask(path, body=None, label=None, key=KEY):
+        reply = server(path, body, {"Authorization": f"Bearer {key}"})
+        route = label or f"{'GET' if body is None else 'POST'} {path}"
+        yield f"route {route}: {reply.status} {reply.headers['Content-Type'].split(';')[0]}"
+        if reply.headers["Content-Type"] == "text/event-stream":
+            yield from members(route, reply.events()[:-1])
+        elif reply.headers["Content-Type"] == "application/json":
+            yield from members(route, value := json.loads(reply.body))
+            if "error" in value:
+                yield f"error {route}: {value['error']['type']} {value['error']['code']}"
+
+    chat = "/v1/chat/completions"
+    yield from ask("/v1/completions", SHORT | TRACED | {"logprobs": 1, "echo": True})
+    yield from ask("/v1/completions", SHORT | STREAMED, "a streamed completion")
+    yield from ask(chat, CHAT | TRACED | {"logprobs": True, "top_logprobs": 1})
+    yield from ask(chat, CHAT | STREAMED, "a streamed chat")
+    call = {"tools": TOOLS, "tool_choice": "required", "max_tokens": 99, "seed": 1}
+    yield from ask(chat, CHAT | call, "a tool call")
+    yield from ask(f"/routes/r{chat}", CHAT)
+    yield from ask("/tokenize", {"prompt": "a"})
+    yield from ask("/detokenize", {"tokens": [9]})
+    for path in ("models", "models/tiny", "policies", "checkpoint"):
+        yield from ask(f"/v1/{path}")
+    for path in ("/tokenizer_info", "/health", "/metrics"):
+        yield from ask(path)
+    yield from ask(f"/v1/receipts/{server.receipts()[0]['id']}", label="GET /v1/receipts/ID")
+    yield from ask("/v1/receipts/none", label="no such receipt")
+    yield from ask("/v1/models", label="a wrong key", key="a-wrong-key")
+    yield from ask(chat, CHAT | {"model": "none"}, "no such model")
+    yield from ask(chat, CHAT | {"max_tokens": 10**6}, "too long a request")
+    for field, value in FIELDS.items():
+        body = CHAT | {field: value} | ({"n": 2} if field == "best_of" else {})
+        if server(chat, body, {"Authorization": f"Bearer {KEY}"}).status == 200:
+            yield f"field {field}"
+
+
+def metrics(text):
+    yield from (f"metric {found}" for found in re.findall(r"^# TYPE (.*)", text, re.M))
+    for name, labels in re.findall(r"^([\w:]+)\{(.*)\}", text, re.M):
+        yield from (f"label {name} {label}" for label in re.findall(r'(\w+)="', labels))
+
+
+def served(verbatim, model):
+    keys = verbatim.folder / "keys"
+    keys.write_text(f"surface {KEY}\n")
+    policies = policy_file(verbatim.folder, 1)
+    flags = ("--api-keys", keys, "--policies", policies, "--served-model-name", "tiny")
+    with Server(verbatim, model, *flags) as server:
+        yield from routes(server)
+        yield from metrics(server("/metrics").body.decode())
+        yield from members("policy status", verbatim("policy", "status", "--json").ok().json())
+    yield from members("a request's log line", server.log())
+
+
+def outputs(verbatim, model):
+    """Follows `served`, whose receipts it uses."""
+
+    def run(name, *words, case=""):
+        result = verbatim(*name.split(), *words, "--json", cwd=folder)
+        yield f"status {name}{case}: {result.status}"
+        text = result.stdout.strip()
+        while text:  # one value, or one a line
+            value, end = json.JSONDecoder().raw_decode(text)
+            text = text[end:].strip()
+            yield from members(name, value)
+
+    folder, engine = verbatim.folder, ("-m", model, "--threads", 1)
+    old, new = policy_file(folder, 1), policy_file(folder, 2)
+    first = verbatim("log", "list", "--json").ok().json()[0]["id"]
+    suite = write_json_lines(folder / "x.jsonl", [SHORT | {"custom_id": "a"}])
+    (folder / "schema.json").write_text(json.dumps(SCHEMA))
+    yield from run("pull", model)
+    yield from run("run", *engine, "Hi", "--max-tokens=2", "--stats=stats.json", "--policies", new)
+    yield from members("run --stats", json.loads((folder / "stats.json").read_text()))
+    yield from run("replay", first, "--attest", "--threads", 1)
+    yield from run("replay", first, "--shard=0/1", "--threads", 1)
+    for command in ("verify", "log list", "log key", "log checkpoint"):
+        yield from run(command)
+    yield from run("log show", first)
+    yield from run("log export", first, "-o", "bundle")
+    yield from run("verify", "bundle", case=" with no trust file")
+    yield from run("verify", "absent", case=" of nothing")
+    yield from run("log hold", first, "--reason=why")
+    yield from run("log hold", first, "--reason=why", "--release")
+    yield from run("log erase", first, "--reason=why")
+    yield from run("replay", first, case=" of an erased receipt")
+    yield from run("log expire", "--older-than=180d")
+    yield from run("log backup", "-o", "backup")
+    yield from run("log rotate")
+    yield from run("policy check", old)
+    yield from run("policy show", old)
+    yield from run("policy diff", old, new)
+    yield from run("policy rollback", new)
+    yield from run("grammar check", "schema.json", "schema.json")
+    yield from run("golden record", suite, *engine, "--arithmetic=portable-1")
+    write_json_lines(suite, [SHORT | {"custom_id": "a", "prompt": "Another"}])
+    yield from run("golden check", suite, *engine, "--shard=0/1", case=" of a changed case")
+    small = ("--tiers=1,2", "--repeats=2", "--filler-tokens=2", "--max-tokens=2")
+    yield from run("ab", *engine, *small, "--b=invariant", "--similarity=none")
+    yield from run("bench", "--shape=tiny", "--workload=1x8+2", "--repeats=1", "--threads=1")
+    yield from run("selftest", "--isa=reference", "--arithmetic=portable-1", "--threads=1")
+
+
+def records(bundle):
+    for path in bundle.glob("records/*.json"):
+        statement = json.loads(base64.b64decode(json.loads(path.read_text())["payload"]))
+        kind = statement["predicateType"]
+        yield from members(kind, statement["predicate"])
+        yield from (f"subject {kind}: {subject['name']}" for subject in statement["subject"])
+
+
+def observe(verbatim, model):
+    names = {*commands_and_flags(verbatim), *functions()}
+    names.update(served(verbatim, model), outputs(verbatim, model))
+    return names | set(records(verbatim.folder / "bundle"))
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        found = observe(Verbatim(Path(scratch)), write_model(Path(scratch) / "model"))
+    print(*sorted(found), sep="\n")

@@ -43,26 +43,31 @@ static void relax(unsigned spins)
         sched_yield();
 }
 
-/* The owner takes from the front and helpers from the back, which keeps the owner's reads in one
- * stream. */
-static bool take(worker *from, bool own, size_t *index)
+/* The owner takes from the front and helpers from the back, which keeps the owner's reads in
+ * order. Taking waits for the last task's stores, so the owner takes several while many are left.
+ * Returns how many it took, from *first. */
+static size_t take(worker *from, bool own, size_t *first)
 {
+    enum { MOST_AT_ONCE = 8, LEFT_FOR_EACH = 12 };
     uint64_t share = atomic_load(&from->share);
     while ((uint32_t)share < share >> 32) {
-        *index = own ? (uint32_t)share : (share >> 32) - 1;
-        uint64_t rest = own ? share + 1 : share - ((uint64_t)1 << 32);
+        size_t left = (share >> 32) - (uint32_t)share;
+        size_t n = own ? MIN(CEIL_DIV(left, LEFT_FOR_EACH), MOST_AT_ONCE) : 1;
+        *first = own ? (uint32_t)share : (share >> 32) - 1;
+        uint64_t rest = own ? share + n : share - ((uint64_t)1 << 32);
         if (atomic_compare_exchange_weak(&from->share, &share, rest))
-            return true;
+            return n;
     }
-    return false;
+    return 0;
 }
 
 static void work(pool *p, int thread)
 {
-    size_t done = 0, index;
+    size_t done = 0, first, n;
     for (int i = 0; i < p->threads; i++)
-        for (; take(&p->workers[(thread + i) % p->threads], i == 0, &index); done++)
-            p->task(p->context, index, thread);
+        for (; (n = take(&p->workers[(thread + i) % p->threads], i == 0, &first)); done += n)
+            for (size_t index = first; index < first + n; index++)
+                p->task(p->context, index, thread);
     if (done)
         atomic_fetch_sub(&p->unfinished, done);
 }

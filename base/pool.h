@@ -17,5 +17,5 @@ int pool_threads(const pool *p);
 
 /* Runs task(context, i, thread) for each i below `count`, and returns when all have ended. Each
  * thread starts on its own run of neighbouring indices, then helps with the others', so a thread
- * that the system has set aside delays only the task in its hands. */
+ * that the system has set aside delays only the few tasks in its hands. */
 void pool_run(pool *p, size_t count, pool_task *task, void *context);

@@ -2,10 +2,7 @@
 #include "kernels_invariant/cpu/matrix.h"
 #include "kernels_invariant/cpu/simd_math.h"
 
-enum {
-    EMBED_ROWS = 16,
-    PAGE_VALUES = 2048, /* of 16 bits, in the smallest page of memory */
-};
+enum { EMBED_ROWS = 16 };
 
 size_t cpu_packed_bytes(const matrix *m)
 {

@@ -3,7 +3,10 @@
 
 #include "kernels_invariant/cpu/entries.h"
 
-enum { BLOCK_ROWS = 72 }; /* in one task: their sums share L1 with the weights */
+enum {
+    BLOCK_ROWS = 72,    /* in one task: their sums share L1 with the weights */
+    PAGE_VALUES = 2048, /* of 16 bits, in the smallest page of memory */
+};
 
 static inline int32_t outputs_per_panel(const matrix *m)
 {
@@ -23,7 +26,8 @@ static inline size_t panel_share(const matrix *m)
 
 static inline size_t plane_size(const matrix *m)
 {
-    return (size_t)panels_of(m) * panel_share(m);
+    enum { STAGGER = 17 * PANEL }; /* or the streams would meet in one set of a cache */
+    return ROUND_UP((size_t)panels_of(m) * panel_share(m), PAGE_VALUES) + STAGGER;
 }
 
 /* The product of some rows with the chunk of a panel that starts at input k, into `sums`. */

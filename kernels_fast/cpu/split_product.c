@@ -9,9 +9,12 @@ enum { BUSY_CHAINS = 8 }; /* two units, with a latency of four */
 INLINE void passes(dtype type, int rows, const product *p)
 {
     int words = words_for(rows);
-    form f = {type, rows, words, rows == 1 || 2 * rows * words < BUSY_CHAINS ? MOST_WAYS : 1};
+    int ways = rows == 1 || 2 * rows * words < BUSY_CHAINS ? MOST_WAYS : 1;
     for (pass at = first_pass(p, 1); at.word < PANEL_WORDS; at.word += words)
-        tile(f, p, &at);
+        if (p->plane)
+            tile((form){OVER_MATRIX, type, rows, words, ways}, p, &at);
+        else
+            tile((form){OVER_CACHE, type, rows, words, ways}, p, &at);
 }
 
 INLINE void few_rows(dtype type, const product *p)

@@ -122,31 +122,16 @@ void cpu_embed(kernel_table *t, const embed_args *a)
     run_tasks(t, (size_t)CEIL_DIV(a->n_rows, EMBED_ROWS), embed_task, a);
 }
 
-/* One block of rows times one panel. Neighbouring tasks read neighbouring weights. */
 static void matmul_task(void *context, size_t index, int thread)
 {
     (void)thread;
-    const call *c = context;
-    const matmul_args *a = c->args;
-    const matrix *m = a->weights;
-    const profile *rules = c->table->base.profile;
-    int32_t panel = (int32_t)index % panels_of(m);
-    int32_t first_row = (int32_t)index / panels_of(m) * block_rows(a->n_rows);
-    _Alignas(64) float sums[BLOCK_ROWS][PANEL];
-    int32_t rows = MIN(block_rows(a->n_rows), a->n_rows - first_row);
-    panel_outputs to = outputs_of(a, first_row, panel);
-    for (int32_t k = 0; k < m->inputs; k += PRODUCT_CHUNK) {
-        product p = chunk_product(a, first_row, rows, panel, k, sums);
-        p.mode = !k ? PRODUCT_SET : rules->block ? PRODUCT_CHAIN : PRODUCT_ADD;
-        if (k + PRODUCT_CHUNK >= m->inputs)
-            prefetch_outputs(to, rows);
-        panel_product(rules, &p);
-    }
-    finish_rows(vsilu_gate, a, to, rows, sums);
+    const matmul_plan *plan = context;
+    product_mode later = plan->rules->block ? PRODUCT_CHAIN : PRODUCT_ADD;
+    multiply_block(panel_product, vsilu_gate, later, plan, index);
 }
 
 void cpu_matmul(kernel_table *t, const matmul_args *a)
 {
-    size_t blocks = (size_t)CEIL_DIV(a->n_rows, block_rows(a->n_rows));
-    run_tasks(t, blocks * (size_t)panels_of(a->weights), matmul_task, a);
+    matmul_plan plan = plan_matmul(t, a);
+    pool_run(t->device->threads, plan.n_tasks, matmul_task, &plan);
 }

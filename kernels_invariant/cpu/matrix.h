@@ -4,8 +4,10 @@
 #include "kernels_invariant/cpu/entries.h"
 
 enum {
-    BLOCK_ROWS = 72,    /* in one task: their sums share L1 with the weights */
-    PAGE_VALUES = 2048, /* of 16 bits, in the smallest page of memory */
+    BLOCK_ROWS = 72,         /* in one task: their sums share L1 with the weights */
+    MOST_PANELS = 4,         /* in one task */
+    CACHED_INPUTS = 1 << 16, /* values that stay in L2 from one panel to the next */
+    PAGE_VALUES = 2048,      /* of 16 bits, in the smallest page of memory */
 };
 
 static inline int32_t outputs_per_panel(const matrix *m)
@@ -30,15 +32,20 @@ static inline size_t plane_size(const matrix *m)
     return ROUND_UP((size_t)panels_of(m) * panel_share(m), PAGE_VALUES) + STAGGER;
 }
 
+/* In the first plane: where the chunk of a panel that starts at input k lies. */
+static inline const char *chunk_of(const matrix *m, int32_t panel, int32_t k)
+{
+    size_t values = (size_t)panel * panel_share(m) + (size_t)k / PLANES * PANEL;
+    return (const char *)m->packed + values * dtype_size(m->type);
+}
+
 /* The product of some rows with the chunk of a panel that starts at input k, into `sums`. */
 INLINE product chunk_product(const matmul_args *a, int32_t first_row, int32_t rows, int32_t panel,
                              int32_t k, float (*sums)[PANEL])
 {
-    enum { CACHED_INPUTS = 1 << 16 }; /* values that stay in L2 from one panel to the next */
     const matrix *m = a->weights;
     size_t row_bytes = PANEL * dtype_size(m->type);
-    const char *weights = (const char *)m->packed + panel * panel_share(m) * dtype_size(m->type) +
-                          k / PLANES * row_bytes;
+    const char *weights = chunk_of(m, panel, k);
     /* The fewer the passes over a chunk, the sooner what they prefetch is wanted. */
     int32_t k_ahead = rows <= WIDE_ROWS ? 32 : rows <= TILE_ROWS ? 128 : PRODUCT_CHUNK;
     int32_t next_k = k + PRODUCT_CHUNK < m->inputs ? k + PRODUCT_CHUNK : 0;
@@ -108,8 +115,58 @@ INLINE void prefetch_outputs(panel_outputs to, int32_t rows)
             __builtin_prefetch(to.first + (size_t)row * to.stride + j, 1);
 }
 
-/* Equal blocks, of whole tiles where they can be. */
-static inline int32_t block_rows(int32_t n_rows)
+/* How a matmul is cut into tasks, each a block of rows times a few panels. */
+typedef struct {
+    const matmul_args *args;
+    const profile *rules;
+    int32_t block_rows, task_panels, tasks_across;
+    size_t n_tasks;
+} matmul_plan;
+
+/* Blocks are equal, and of whole tiles where they can be. Where a block's inputs are too many for
+ * L2, and there are tasks to spare, several panels share each chunk of them. */
+static inline matmul_plan plan_matmul(const kernel_table *t, const matmul_args *a)
 {
-    return MIN(ROUND_UP(CEIL_DIV(n_rows, CEIL_DIV(n_rows, BLOCK_ROWS)), TILE_ROWS), BLOCK_ROWS);
+    enum { TASKS_A_THREAD = 32 };
+    int32_t even = CEIL_DIV(a->n_rows, CEIL_DIV(a->n_rows, BLOCK_ROWS));
+    int32_t rows = MIN(ROUND_UP(even, TILE_ROWS), BLOCK_ROWS), blocks = CEIL_DIV(a->n_rows, rows);
+    int32_t panels = panels_of(a->weights), each = 1;
+    if ((int64_t)rows * a->weights->inputs > CACHED_INPUTS)
+        each = blocks * panels / (TASKS_A_THREAD * pool_threads(t->device->threads));
+    each = MIN(MAX(each, 1), MOST_PANELS);
+    int32_t across = CEIL_DIV(panels, each);
+    return (matmul_plan){a, t->profile, rows, each, across, (size_t)blocks * (size_t)across};
+}
+
+/* One task; its neighbours read neighbouring weights. `later` is the mode of every chunk but the
+ * first, and `multiply` and `gate` are constants. */
+INLINE void multiply_block(void (*multiply)(const profile *, const product *), vf (*gate)(vf, vf),
+                           product_mode later, const matmul_plan *plan, size_t index)
+{
+    const matmul_args *a = plan->args;
+    int32_t first_row = (int32_t)index / plan->tasks_across * plan->block_rows;
+    int32_t rows = MIN(plan->block_rows, a->n_rows - first_row), inputs = a->weights->inputs;
+    int32_t first = (int32_t)index % plan->tasks_across * plan->task_panels;
+    int32_t end = MIN(first + plan->task_panels, panels_of(a->weights));
+    _Alignas(64) float sums[MOST_PANELS][BLOCK_ROWS][PANEL];
+    for (int32_t k = 0; k < inputs; k += PRODUCT_CHUNK)
+        for (int32_t panel = first; panel < end; panel++) {
+            product p = chunk_product(a, first_row, rows, panel, k, sums[panel - first]);
+            p.mode = k ? later : PRODUCT_SET;
+            bool last = k + PRODUCT_CHUNK >= inputs;
+            if (panel + 1 < end) {
+                p.next = chunk_of(a->weights, panel + 1, k);
+                p.next_a = NULL;
+            } else if (panel > first && !last) {
+                p.next = chunk_of(a->weights, first, k + PRODUCT_CHUNK);
+            }
+            if (!last) {
+                multiply(plan->rules, &p);
+                continue;
+            }
+            panel_outputs to = outputs_of(a, first_row, panel);
+            prefetch_outputs(to, rows);
+            multiply(plan->rules, &p);
+            finish_rows(gate, a, to, rows, sums[panel - first]);
+        }
 }

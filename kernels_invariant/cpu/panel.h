@@ -53,7 +53,7 @@ typedef struct {
     size_t a_stride;
     dtype type;
     const void *panel;
-    size_t plane; /* bytes from one plane to the next, or 0 if the panel's rows lie in order */
+    size_t plane; /* bytes between a matrix's planes, where `a` is an operand; else 0 */
     float *c;
     size_t c_stride;
     const void *next;    /* a panel of the same form, to prefetch meanwhile; any address */

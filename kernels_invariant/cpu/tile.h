@@ -4,7 +4,7 @@
 #include "base/mem.h"
 #include "kernels_invariant/cpu/panel.h"
 
-/* Goes `step` bytes further for every PLANES values of k. */
+/* A prefetch, and how many bytes further the next one goes. */
 typedef struct {
     uintptr_t at, step;
 } cursor;
@@ -16,8 +16,15 @@ typedef struct {
     cursor next, next_a;
 } pass;
 
+typedef enum {
+    OVER_CACHE,  /* keys or values */
+    OVER_MATRIX, /* prefetches from every plane */
+    ONE_OF_MANY, /* over a matrix too, but from one plane: little is left to issue but arithmetic */
+} pass_kind;
+
 /* Constants, so that the accumulators stay in registers. */
 typedef struct {
+    pass_kind kind;
     dtype type;
     int rows, words;
     int ways; /* chains for each output, which take turns along k: 1, but in fast mode */
@@ -30,8 +37,8 @@ static inline int words_for(int rows)
     return rows <= WIDE_ROWS ? PANEL_WORDS : TILE_WORDS;
 }
 
-/* Adds column i of the rows of `a`, times one row of the panel. */
-INLINE void add_products(form f, const float **a, size_t i, const char *b,
+/* Adds one column of `a` times one row of the panel. `unrolled` is a constant. */
+INLINE void add_products(form f, bool unrolled, const float *a, size_t a_stride, const char *b,
                          vf (*sum)[2 * PANEL_WORDS])
 {
     vf w[2 * PANEL_WORDS];
@@ -40,10 +47,10 @@ INLINE void add_products(form f, const float **a, size_t i, const char *b,
         load_columns(f.type, b, v, &w[2 * v], &w[2 * v + 1]);
     UNROLL
     for (int r = 0; r < f.rows; r++) {
-        vf x = vsplat(a[r][i]);
+        vf x = vsplat(a[r * a_stride]);
         UNROLL
         for (int v = 0; v < 2 * f.words; v++)
-            sum[r][v] = vaccumulate(x, w[v], sum[r][v]);
+            sum[r][v] = unrolled ? vaccumulate(x, w[v], sum[r][v]) : vfma(x, w[v], sum[r][v]);
     }
 }
 
@@ -59,12 +66,12 @@ INLINE void prefetch(cursor *c, size_t streams, size_t apart, size_t bytes)
 INLINE void tile(form f, const product *p, pass *at)
 {
     vf sum[MOST_WAYS][TILE_ROWS][2 * PANEL_WORDS];
-    const float *a[TILE_ROWS];
+    const size_t a_stride = f.kind == OVER_CACHE ? p->a_stride : PRODUCT_CHUNK;
+    const float *a = p->a + at->row * a_stride, *end = a + p->k;
     float *c = p->c + at->row * p->c_stride + at->word * LANES;
 #define C_AT(r, v) (c + (r) * p->c_stride + (v) / 2 * LANES + (v) % 2 * HALF_PANEL)
     UNROLL
     for (int r = 0; r < f.rows; r++) {
-        a[r] = p->a + (at->row + r) * p->a_stride;
         UNROLL
         for (int v = 0; v < 2 * f.words; v++) {
             sum[0][r][v] = p->mode == PRODUCT_CHAIN ? vload(C_AT(r, v)) : vsplat(0.0f);
@@ -72,24 +79,31 @@ INLINE void tile(form f, const product *p, pass *at)
         }
     }
 
-    const size_t plane = panel_row(p, f.type, 1), b_step = panel_row(p, f.type, PLANES);
+    const size_t row_bytes = PANEL * dtype_size(f.type);
+    const size_t plane = f.kind == OVER_CACHE ? row_bytes : p->plane;
     const char *b = (const char *)p->panel + at->word * (f.type == DTYPE_F16 ? 2 : 4) * LANES;
     cursor next = at->next, next_a = at->next_a;
-    for (const float *end = a[0] + p->k / PLANES * PLANES; a[0] < end; b += b_step) {
-        prefetch(&next, PLANES, plane, PANEL * dtype_size(f.type));
-        if (f.rows == TILE_ROWS)
+    for (; f.kind != OVER_CACHE && end - a >= PLANES; a += PLANES, b += row_bytes) {
+        prefetch(&next, f.kind == OVER_MATRIX ? PLANES : 1, plane, row_bytes);
+        if (f.kind == ONE_OF_MANY)
             prefetch(&next_a, 1, 0, TILE_ROWS * PLANES * sizeof(float) * TILE_WORDS / PANEL_WORDS);
         UNROLL
         for (size_t i = 0; i < PLANES; i++)
-            add_products(f, a, i, b + i * plane, sum[i % f.ways]);
+            add_products(f, true, a + i, a_stride, b + i * plane, sum[i % f.ways]);
+    }
+    for (; f.kind == OVER_CACHE && f.ways > 1 && end - a >= 2; a += 2, b += 2 * plane) {
         UNROLL
-        for (int r = 0; r < f.rows; r++) {
-            a[r] += PLANES;
-            __asm__("" : "+r"(a[r])); /* or gcc spends a register on every row and column */
+        for (size_t i = 0; i < 2; i++) {
+            prefetch(&next, 1, 0, row_bytes);
+            add_products(f, false, a + i, a_stride, b + i * plane, sum[i]);
         }
     }
-    for (size_t i = 0; i < (size_t)p->k % PLANES; i++)
-        add_products(f, a, i, b + i * plane, sum[0]);
+#pragma GCC unroll 2
+    for (; a < end; a++, b += plane) {
+        if (f.kind == OVER_CACHE)
+            prefetch(&next, 1, 0, row_bytes);
+        add_products(f, false, a, a_stride, b, sum[0]);
+    }
     at->next = next;
     at->next_a = next_a;
 
@@ -108,8 +122,6 @@ INLINE void tile(form f, const product *p, pass *at)
 INLINE pass first_pass(const product *p, int32_t n_tiles)
 {
     uint32_t passes = (uint32_t)(n_tiles * (PANEL_WORDS / words_for(p->rows / n_tiles)));
-    uint32_t panel_step = (uint32_t)panel_row(p, p->type, PLANES);
-    uint32_t a_step = p->next_a ? (uint32_t)p->rows * PLANES * sizeof(float) : 0;
-    return (pass){.next = {(uintptr_t)p->next, CEIL_DIV(panel_step, passes)},
-                  .next_a = {(uintptr_t)(a_step ? p->next_a : p->a), CEIL_DIV(a_step, passes)}};
+    uint32_t row_bytes = PANEL * (uint32_t)dtype_size(p->type);
+    return (pass){.next = {(uintptr_t)p->next, CEIL_DIV(row_bytes, passes)}};
 }

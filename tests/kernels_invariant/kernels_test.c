@@ -87,6 +87,45 @@ START_TEST(products_match_the_reference_over_the_whole_range_of_bf16)
 }
 END_TEST
 
+/* Large enough for several panels to share a task, which no case of the self-test is. */
+START_TEST(a_wide_batch_gives_each_row_the_bits_that_it_has_alone)
+{
+    enum { ROWS = 71, WIDE = 1030, TALL = 3112 };
+    diag err;
+    rng r = {1};
+    device *d = cpu_device_new(1);
+    kernel_table *t;
+    assert_ok(kernel_sets[_i]->open(&profiles[0], d, &(kernel_limits){ROWS, 1, 64, 1, 1, 16, 32},
+                                    &t, &err));
+    static uint16_t w[TALL * WIDE];
+    static float x[ROWS * WIDE], together[ROWS][TALL], alone[TALL];
+    for (size_t i = 0; i < COUNT_OF(w); i++)
+        w[i] = bf16_round(rng_signed(&r));
+    for (size_t i = 0; i < COUNT_OF(x); i++)
+        x[i] = rng_signed(&r);
+    matrix m = {.type = DTYPE_BF16, .outputs = TALL, .inputs = WIDE};
+    m.packed = mem_new(t->packed_bytes(&m), 1);
+    t->pack_weights(t, &(pack_args){&m, 0, 0, TALL, w});
+
+    void *operand = mem_new(t->operand_bytes(ROWS, WIDE), 1);
+    norm_args rows = {.n_rows = ROWS, .width = WIDE, .in = x, .weight = x, .out = operand};
+    t->norm(t, &rows);
+    t->matmul(t, &(matmul_args){&m, ROWS, operand, together, false});
+    rows.n_rows = 1;
+    for (size_t row = 0; row < ROWS; row += 5) {
+        rows.in = x + row * WIDE;
+        t->norm(t, &rows);
+        t->matmul(t, &(matmul_args){&m, 1, operand, alone, false});
+        ck_assert(alone[TALL - 1] != 0);
+        ck_assert_mem_eq(alone, together[row], sizeof alone);
+    }
+    free(operand);
+    free(m.packed);
+    t->close(t);
+    device_close(d);
+}
+END_TEST
+
 static void (*true_attention)(kernel_table *, const attention_args *);
 
 static void attention_one_key_short(kernel_table *t, const attention_args *a)
@@ -128,6 +167,8 @@ void add_tests(TCase *tests)
             continue;
         }
         tcase_add_loop_test(tests, every_kernel_matches_the_reference_bit_for_bit, i, i + 1);
+        tcase_add_loop_test(tests, a_wide_batch_gives_each_row_the_bits_that_it_has_alone, i,
+                            i + 1);
         tcase_add_loop_test(tests, products_match_the_reference_over_the_whole_range_of_bf16, i,
                             i + 1);
     }

@@ -1,3 +1,0 @@
-#pragma once
-
-#include "pipeline/options/engine_flags.h"

@@ -1,5 +1,7 @@
 #include "app/cli/command.h"
 
+#include <stdio.h>
+
 enum { HELP_COLUMN = 30, HELP_WIDTH = 100 };
 
 static void add_lines(buf *out, const char *first, const char *rest, const char *text)
@@ -66,4 +68,10 @@ void command_help(const command *c, const char *path, buf *out)
         buf_add_text(out, "\nExamples:\n");
         add_lines(out, "  ", "  ", c->examples);
     }
+}
+
+void print_and_clear(buf *out)
+{
+    fwrite(buf_span(out).at, 1, out->n, stdout);
+    buf_free(out);
 }

@@ -21,6 +21,9 @@ struct command {
     const command *const *subcommands;
 };
 
+/* Writes `out` to stdout, and empties it. */
+void print_and_clear(buf *out);
+
 /* Appends the help for `c`, which the user reaches by typing `path`. */
 void command_help(const command *c, const char *path, buf *out);
 

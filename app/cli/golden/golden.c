@@ -1,11 +1,10 @@
 /* The `golden` command, what its subcommands share, and `golden merge`. */
 #include "app/cli/golden/golden.h"
 
-#include <stdio.h>
-
 #include "app/cli/shard_merge.h"
 #include "app/eval/golden/report.h"
 #include "app/eval/golden/suite.h"
+#include "base/file.h"
 
 const flag golden_file_flags[] = {
     {"golden", "FILE", .help = "the expected answers (default: x.golden.jsonl, for x.jsonl)"},
@@ -38,16 +37,12 @@ static status save(const char *path, golden_report_writer *write, const json_t *
 {
     if (!path)
         return OK;
-    /* Written in place, since CI may hand over a file that is mounted, or a device. */
-    FILE *file = fopen(path, "we");
-    if (!file)
-        return diag_errno(err, ERR_UNAVAILABLE, "cannot write %s", path);
     buf text = {0};
     write(&text, report);
-    bool whole = fwrite(text.at, 1, text.n, file) == text.n;
+    /* In place, since CI may hand over a file that is mounted, or a device. */
+    status s = file_overwrite(path, buf_span(&text), err);
     buf_free(&text);
-    return fclose(file) == 0 && whole ? OK
-                                      : diag_errno(err, ERR_UNAVAILABLE, "cannot write %s", path);
+    return s;
 }
 
 status golden_report_show(const args *a, json_t *report, diag *err)
@@ -55,8 +50,7 @@ status golden_report_show(const args *a, json_t *report, diag *err)
     golden_report_count(report);
     buf text = {0};
     (args_has(a, "json") ? golden_report_json : golden_report_text)(&text, report);
-    fputs(text.at, stdout);
-    buf_free(&text);
+    print_and_clear(&text);
     TRY(save(args_text(a, "junit"), golden_report_junit, report, err));
     TRY(save(args_text(a, "markdown"), golden_report_markdown, report, err));
     return golden_report_status(report, err);

@@ -9,12 +9,6 @@
 const flag all_flags[] = {{"all", .help = "every receipt"}, {0}};
 const flag log_json_flags[] = {{"json", .help = "print JSON"}, {0}};
 
-void print_and_clear(buf *out)
-{
-    fwrite(buf_span(out).at, 1, out->n, stdout);
-    buf_free(out);
-}
-
 status with_selection(const args *a, bool needs_choice, selection_action *action, diag *err)
 {
     selection s;

@@ -7,9 +7,6 @@
 extern const command log_list_command, log_show_command, log_export_command, log_erase_command,
     log_hold_command, log_expire_command, log_rotate_command, log_backup_command;
 
-/* Writes `out` to stdout, and empties it. */
-void print_and_clear(buf *out);
-
 /* Opens the selection, runs `action` on it and closes it. With `needs_choice`, a command line that
  * would select every receipt without saying --all is refused. */
 typedef status selection_action(const args *a, selection *s, diag *err);

@@ -88,8 +88,7 @@ static status with_state(const args *a, status (*act)(policy_state *, bool, buf 
     status s = state_read(a, &p, err);
     if (s == OK)
         s = act(&p, args_has(a, "json"), &out, err);
-    fputs(buf_span(&out).at, stdout);
-    buf_free(&out);
+    print_and_clear(&out);
     json_decref(p.servers);
     policy_history_free(&p.history);
     free(p.store);

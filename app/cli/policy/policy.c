@@ -1,8 +1,6 @@
 /* The `policy` command, and those of its subcommands that read only files. */
 #include "app/cli/policy/policy.h"
 
-#include <stdio.h>
-
 #include "base/json_read.h"
 #include "base/json_write.h"
 #include "pipeline/policy/diff.h"
@@ -23,12 +21,6 @@ static const flag check_flags[] = {
      .help = "also refuse a policy that differs from the one with its ID in this file"},
     {0},
 };
-
-static void print(buf *out)
-{
-    fputs(buf_span(out).at, stdout);
-    buf_free(out);
-}
 
 /* Reads the file that --policies or the first operand names. At most `others` operands may remain,
  * and *next is the first of them, or NULL. */
@@ -144,7 +136,7 @@ static status show(const args *a, diag *err)
     } else {
         write_selection(f, name, &out);
     }
-    print(&out);
+    print_and_clear(&out);
     policy_file_release(f);
     return found ? OK
                  : diag_set(err, ERR_BAD_INPUT, "the file has no policy or route \"%s\"", name);
@@ -180,7 +172,7 @@ static status check(const args *a, diag *err)
         buf_printf(&out, "ok: %zu %s, %zu %s\n", policies, policies == 1 ? "policy" : "policies",
                    routes, routes == 1 ? "route" : "routes");
     }
-    print(&out);
+    print_and_clear(&out);
     policy_file_release(f);
     return s;
 }
@@ -218,7 +210,7 @@ static status print_diff(const policy_file *before, const policy_file *after, bo
             write_change(json_array_get(changes, i), &out);
         buf_add_text(&out, json_array_size(changes) ? "" : "no changes\n");
     }
-    print(&out);
+    print_and_clear(&out);
     json_decref(changes);
     return s;
 }

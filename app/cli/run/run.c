@@ -1,10 +1,9 @@
 #include "app/cli/run/run.h"
 
-#include <stdio.h>
-
 #include "app/cli/command.h"
 #include "app/cli/progress.h"
 #include "app/cli/wakeup.h"
+#include "base/file.h"
 #include "base/json_write.h"
 #include "pipeline/options/engine_flags.h"
 #include "pipeline/options/pipeline_flags.h"
@@ -55,14 +54,12 @@ static void stats_write(buf *out, engine_stats s)
 /* Written in place, since it may be a pipe or /dev/stderr. */
 static status save_stats(pipeline *p, const char *path, diag *err)
 {
-    FILE *file = fopen(path, "we");
-    if (!file)
-        return diag_errno(err, ERR_UNAVAILABLE, "cannot write %s", path);
     buf text = {0};
     stats_write(&text, engine_get_stats(pipeline_model(p)->engine));
-    fprintf(file, "%s\n", text.at);
+    buf_add_char(&text, '\n');
+    status s = file_overwrite(path, buf_span(&text), err);
     buf_free(&text);
-    return fclose(file) == 0 ? OK : diag_errno(err, ERR_UNAVAILABLE, "cannot write %s", path);
+    return s;
 }
 
 static status open_input(const args *a, json_lines **out, diag *err)

@@ -1,5 +1,6 @@
 #include "pipeline/options/pipeline_flags.h"
 
+#include "base/env.h"
 #include "pipeline/options/engine_flags.h"
 #include "pipeline/options/selection.h"
 
@@ -36,11 +37,11 @@ const flag serving_flags[] = {
     {0},
 };
 
-/* An empty variable counts as unset. */
+/* An empty flag counts as unset, and hides the variable. */
 static const char *flag_or_variable(const args *a, const char *name, const char *variable)
 {
-    const char *value = args_has(a, name) ? args_text(a, name) : getenv(variable);
-    return value && *value ? value : NULL;
+    const char *given = args_text(a, name);
+    return !given ? env_text(variable) : *given ? given : NULL;
 }
 
 const char *model_archive_from_args(const args *a)

@@ -2,7 +2,6 @@
 
 #include "audit/verify/bundle.h"
 #include "audit/verify/scan.h"
-#include "base/file.h"
 #include "base/json_read.h"
 
 typedef struct {

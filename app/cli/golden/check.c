@@ -4,7 +4,6 @@
 #include "app/cli/golden/golden.h"
 #include "app/cli/golden/session.h"
 #include "app/cli/progress.h"
-#include "app/eval/golden/answer.h"
 #include "app/eval/golden/judge.h"
 #include "app/eval/golden/runner.h"
 #include "base/json_write.h"

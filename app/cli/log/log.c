@@ -1,7 +1,5 @@
 #include "app/cli/log/log.h"
 
-#include <stdio.h>
-
 #include "audit/store/store.h"
 #include "audit/verify/trust.h"
 #include "base/json_write.h"

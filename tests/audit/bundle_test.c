@@ -64,7 +64,7 @@ START_TEST(any_changed_byte_or_missing_file_fails_its_check)
 {
     target t = make_bundle();
     const char *aside = scratch_path("aside");
-    name_list names = bundle_list(t.path, parts[_i].folder);
+    str_list names = bundle_list(t.path, parts[_i].folder);
     size_t files = 0;
     for (size_t i = 0; i < names.n; i++) {
         char *path = str_format("%s/%s/%s", t.path, parts[_i].folder, names.at[i]);
@@ -83,7 +83,7 @@ START_TEST(any_changed_byte_or_missing_file_fails_its_check)
     }
     ck_assert_uint_gt(files, 0);
     assert_verifies(t);
-    name_list_free(&names);
+    str_list_free(&names);
 }
 END_TEST
 

@@ -1,0 +1,43 @@
+"""A server for a benchmark, on 127.0.0.1, with a store that lasts as long as it does."""
+
+import contextlib
+import http.client
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+Json = dict[str, Any]
+BUILT = Path(__file__).resolve().parent.parent / "build" / "verbatim"
+
+
+class Server:
+    def __init__(self, pid: int, address: str) -> None:
+        self.pid = pid
+        self.address = address
+
+    def lines(self, path: str, body: Json | None = None) -> Iterator[str]:
+        with contextlib.closing(http.client.HTTPConnection(self.address)) as connection:
+            connection.request("POST" if body else "GET", path, json.dumps(body) if body else None)
+            response = connection.getresponse()
+            if response.status != 200:
+                sys.exit(response.read().decode())
+            yield from (line.decode() for line in response)
+
+
+@contextlib.contextmanager
+def serving(program: Path, model: str, *flags: str) -> Iterator[Server]:
+    with tempfile.TemporaryDirectory() as store, tempfile.TemporaryFile("w+") as log:
+        command = [str(program), "serve", "-m", model, "--port", "0", "--store", store, *flags]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True) as process:
+            try:
+                ready = process.stdout.readline() if process.stdout else ""
+                if not ready:
+                    log.seek(0)
+                    sys.exit(log.read())
+                yield Server(process.pid, ready.strip().removeprefix("listening on http://"))
+            finally:
+                process.terminate()

@@ -84,7 +84,8 @@ static status read_text(const char *path, span text, trust_list *trust, diag *er
 {
     json_t *whole; /* indented, perhaps */
     diag not_whole;
-    if (json_parse(text, 0, &whole, &not_whole) == OK)
+    bool several_lines = text.n && memchr(text.at, '\n', text.n - 1);
+    if (several_lines && json_parse(text, 0, &whole, &not_whole) == OK)
         return add_value(trust, whole, err) == OK ? OK : diag_prefix(err, "%s", path);
     for (size_t start = 0, number = 1; start < text.n; number++) {
         const char *line = text.at + start, *end = memchr(line, '\n', text.n - start);

@@ -65,15 +65,19 @@ def nanoseconds_run(server, thread_name):
     return sum(int((task / "schedstat").read_text().split()[0]) for task in named)
 
 
-def test_a_policys_schema_is_compiled_apart_from_unconstrained_requests(serve, policies):
-    policies.write_text(policy_file(1, schema={"type": "string", "pattern": "^[ab]*a[ab]{10}$"}))
+def test_a_policys_schema_is_not_compiled_for_each_request(serve, policies):
+    schema = {"type": "string", "pattern": "^[ab]*a[ab]{10}$"}
+    policies.write_text(policy_file(1, schema=schema))
     server = serve("--policies", policies)
-    ask = {"prompt": "Hello"}
-    for body, headers in ((ask | {"route": "extract"}, {}), (ask, {"X-Verbatim-Route": "extract"})):
-        before = {name: nanoseconds_run(server, f"{name}-requests") for name in ("quick", "slow")}
-        assert server.complete(body, headers).status == 200
-        quick, slow = (nanoseconds_run(server, f"{n}-requests") - t for n, t in before.items())
-        assert slow > quick
+
+    def cost(**asked):
+        names = ("quick-requests", "slow-requests")
+        before = sum(nanoseconds_run(server, name) for name in names)
+        assert server.complete(SHORT | asked).status == 200
+        return sum(nanoseconds_run(server, name) for name in names) - before
+
+    cost(guided_json=schema)  # the first decodes the grammar, for both ways of asking
+    assert 3 * min(cost(route="extract") for _ in range(3)) < cost(guided_json=schema)
 
 
 def test_a_policy_goes_to_version_2_and_back_under_load_and_across_a_restart(

@@ -215,8 +215,8 @@ static status add_shards(model_files *files, json_t *weight_map, diag *err)
         if (!is_plain_name(name) || !is_weights_name(name.at))
             return diag_set(err, ERR_BAD_MODEL,
                             "weight_map puts %s in \"%s\", which is not the plain name of a "
-                            ".safetensors file in this folder",
-                            tensor, name.at);
+                            ".safetensors file in this folder, of at most %d bytes",
+                            tensor, name.at, MODEL_MAX_NAME);
         files_add(files, name.at);
         if (files->n > MODEL_MAX_FILES)
             return diag_set(err, ERR_BAD_MODEL, "the model has more than %d files",

@@ -47,8 +47,22 @@ START_TEST(bad_json_is_refused_with_its_cause)
 }
 END_TEST
 
+START_TEST(texts_are_charged_as_documented_until_their_allowance_is_spent)
+{
+    diag err;
+    span text = span_of("{\"k\": [1, \"{,\\\"\"]}");
+    size_t cost = 256 + 160 + 40 + (80 + 2) + (80 + 5);
+    json_allowance room = {.mebibytes = 1, .used = (1 << 20) - 2 * cost};
+    assert_ok(json_allow(&room, text, &err));
+    assert_ok(json_allow(&room, text, &err));
+    ck_assert_uint_eq(room.used, 1 << 20);
+    assert_fails(json_allow(&room, text, &err), ERR_BAD_INPUT, "limit of 1 MiB");
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
+    tcase_add_test(tests, texts_are_charged_as_documented_until_their_allowance_is_spent);
     tcase_add_test(tests, values_are_written_back_compactly_and_in_order);
     tcase_add_test(tests, floats_read_back_exactly);
     tcase_add_test(tests, bad_json_is_refused_with_its_cause);

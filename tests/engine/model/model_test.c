@@ -275,6 +275,9 @@ START_TEST(a_list_survives_json_and_cannot_leave_its_folder)
     ck_assert(digest_equal(model_files_digest(&again), model_files_digest(&files)));
     vec_free(&again);
 
+    json_object_set(object, "id_rsa", json_object_get(object, "config.json"));
+    assert_fails(model_files_read(object, &again, &err), ERR_BAD_INPUT, "id_rsa");
+    json_object_del(object, "id_rsa");
     json_object_set(object, "../config.json", json_object_get(object, "config.json"));
     assert_fails(model_files_read(object, &again, &err), ERR_BAD_INPUT, "../config.json");
     json_object_set_new(object, "config.json", json_string("abc"));

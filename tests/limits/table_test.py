@@ -1,0 +1,96 @@
+"""docs/limits.md agrees with the code, leaves out no limit, and has a test for each."""
+
+import functools
+import re
+from pathlib import Path
+
+from tests.harness import ROOT
+from tests.limits.harness import LIMIT
+
+NAME = r"\b(?:[A-Z_]+_)?(?:MAX|MOST)(?:_[A-Z_]+|\b(?!\())"
+REFUSALS = "diag_set|diag_field|builder_fail|jinja_fail|refuse_size|check_size|check_range|"
+REFUSALS += r"file_read\w*|json_parse_file|read_part|args_int|field_int|field_text"
+
+# Named in a refusal, and yet no limit that a user's input meets.
+INTERNAL = {
+    "FIELDS_MAX_BYTES": "of what the program itself puts in a record",
+    "MAX_REF_BYTES": "the hub cache's own file, which holds 40 digits",
+    "MAX_TOKEN_BYTES": "the hub client's own file",
+    "STATUS_MAX_BYTES": "a server's own note in the store",
+    "MOST_BYTES": "a bundle's format, which is one number",
+    "PAGE_MAX_BYTES": "the man page's source, at build time",
+    "MAX_QUOTED_BYTES": "of an answer, in a message",
+    "MOST_QUOTED_BYTES": "likewise",
+}
+
+# Limits that a test in another folder passes.
+ELSEWHERE = {
+    "PARSER_MAX_PLACE_WORK": "too_much_ambiguity_fails_at_the_same_token_cold_or_warm",
+    "MASK_MAX_WORK": "too_much_ambiguity_fails_at_the_same_token_cold_or_warm",
+    "OUTPUT_MAX_WORK": "an_output_may_not_fill_memory_with_ever_new_places",
+    "METRIC_MAX_SERIES": "test_series_past_the_limit_are_added_up_as_one",
+    ".held_bytes": "test_bodies_held_at_once_are_bounded_and_their_room_comes_back",
+    ".connections": "test_connections_past_the_limit_get_a_503",
+    ".queue": "test_a_full_queue_gives_429_and_then_recovers",
+    ".backlog_bytes": "test_a_client_that_stops_reading_delays_nobody_and_is_dropped",
+    ".unread_bytes": "test_unread_responses_are_bounded_by_dropping_the_stalest_reader",
+    ".write_seconds": "test_a_client_that_stops_reading_delays_nobody_and_is_dropped",
+    ".request_seconds": "test_a_timeout_is_an_error_with_a_cancelled_receipt",
+    ".read_seconds": "test_slow_senders_and_idle_connections_are_ended",
+    ".idle_seconds": "test_slow_senders_and_idle_connections_are_ended",
+    ".drain_seconds": "test_a_drain_that_runs_out_of_time_cancels_with_receipts",
+}
+
+# Limits that no test passes.
+UNREACHED = {
+    "FORM_MAX_EDGES": "in every grammar tried, the limit on states comes first",
+    "FORM_MAX_BYTES": "likewise",
+    "TOKENIZER_MAX_TEXT": "a body's limit and a template's come first",
+    "MOST_STORE_READS": "reads end faster than a test can start them",
+    "MOST_WAITING_BYTES": "only a shorter stall is tested",
+    "CONNECT_SECONDS": "it needs a host that does not answer",
+    "STALL_SECONDS": "minutes",
+    "ANSWER_STALL_SECONDS": "an hour",
+}
+
+
+@functools.cache
+def text_of(*folders):
+    files = [path for folder in folders for path in (ROOT / folder).rglob("*")]
+    return "\n".join(path.read_text() for path in files if path.suffix in (".c", ".h", ".py"))
+
+
+def source():
+    return text_of("app", "pipeline", "engine", "audit", "base")
+
+
+@functools.cache
+def definitions():
+    """From each name to the arithmetic that files give it, since two may share a name."""
+    found = {}
+    for name, value in re.findall(r"(\b[A-Z_]+|\.[a-z_]+) = ([\d(][\d <*()-]*)[,}\n/]", source()):
+        found.setdefault(name, []).append(value)
+    return found
+
+
+def test_each_value_is_its_constants():
+    assert len(LIMIT) == (ROOT / "docs/limits.md").read_text().count("` |\n")
+    for name, stated in LIMIT.items():
+        values = [eval(value) << 20 * name.endswith("_MIB") for value in definitions()[name]]
+        assert stated in values, name
+
+
+def test_each_limit_that_a_refusal_names_is_in_the_table():
+    calls = re.findall(rf"\b(?:{REFUSALS})\((?:\"(?:\\.|[^\"\\])*\"|[^;\"])*;", source())
+    named = {name for call in calls for name in re.findall(NAME, call)} & set(definitions())
+    assert len(named) > 80
+    assert named - set(LIMIT) - set(INTERNAL) == set()
+
+
+def test_each_row_has_a_test_or_a_reason():
+    here = Path(__file__)
+    cases = "".join(path.read_text() for path in here.parent.glob("*_test.py") if path != here)
+    passed = {name for name in LIMIT if re.search(rf'"{re.escape(name)}\b', cases)}
+    assert set(LIMIT) - passed == set(ELSEWHERE) | set(UNREACHED)
+    for test in ELSEWHERE.values():
+        assert re.search(rf"(def |START_TEST\(){test}\b", text_of("tests")), test

@@ -3,8 +3,8 @@
 
 #include "app/cli/command.h"
 #include "app/report/table.h"
-#include "base/note.h"
 #include "base/device/cpu.h"
+#include "base/note.h"
 #include "base/version.h"
 
 static void print_help(const command *c, const char *path, FILE *to)
@@ -23,11 +23,29 @@ static const command *find_subcommand(const command *c, const char *name)
     return NULL;
 }
 
+/* Every command takes --store, so that a script can give them all the same one. */
+static status parse_flags(const command *c, int argc, char **argv, args *a, diag *err)
+{
+    static const flag unused[] = {{.name = "store", .value = "DIR"}, {0}};
+    const flag *lists[MAX_FLAG_LISTS];
+    memcpy(lists, c->flags, sizeof lists);
+    bool has_no_store = !flag_named(lists, span_of("store"));
+    for (size_t i = 0; has_no_store && i < MAX_FLAG_LISTS; i++)
+        if (!lists[i]) {
+            lists[i] = unused;
+            break;
+        }
+    TRY(args_parse(lists, argc, argv, a, err));
+    if (has_no_store && args_has(a, "store"))
+        note_printf("--store is ignored, since this command uses no store");
+    return OK;
+}
+
 static status parse(const command *c, int argc, char **argv, args *a, diag *err)
 {
     if (c->subcommands && argc && argv[0][0] != '-')
         return diag_set(err, ERR_BAD_INPUT, "unknown command \"%s\"", argv[0]);
-    TRY(args_parse(c->flags, argc, argv, a, err));
+    TRY(parse_flags(c, argc, argv, a, err));
     if (!a->wants_help && c->max_operands >= 0 && a->operands.n > (size_t)c->max_operands)
         return diag_set(err, ERR_BAD_INPUT, "unexpected argument \"%s\"",
                         a->operands.at[c->max_operands]);

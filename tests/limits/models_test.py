@@ -223,8 +223,8 @@ def test_a_tokenizer_twice_the_size_of_the_largest_published_runs(verbatim, tiny
     vocab |= {token["content"]: token["id"] for token in file["added_tokens"]}
     level = letters = list("ĀāĂăĄąĆćĈĉĊċČčĎďĐđĒēĔĕĖėĘęĚě")
     while len(vocab) < size:
-        level = [word + c for word in level for c in letters if word + c not in vocab]
-        for word in level[: size - len(vocab)]:
+        level = [word + c for word in level for c in letters]
+        for word in [word for word in level if word not in vocab][: size - len(vocab)]:
             vocab[word] = len(vocab)
             merges += [[word[:i], word[i:]] for i in {1, len(word) - 1}]
     wide = tiny_models(vocab_size=size)

@@ -4,8 +4,10 @@
 
 enum {
     PIECE = 1 << 20,
-    PIECES = 512, /* well past the largest last-level caches' share of a core */
-    CHAINS = 12,  /* enough to hide a fused multiply-add's latency on two pipes */
+    PIECES = 512,      /* well past the largest last-level caches' share of a core */
+    STAGGER = 17 * 64, /* between streams, as between a matrix's planes */
+    /* Enough to hide a fused multiply-add's latency: on two pipes, and on Arm's four. */
+    CHAINS = LANES == 4 ? 16 : 12,
     CHAIN_STEPS = 1 << 17,
 };
 
@@ -23,7 +25,7 @@ static void fill_task(void *context, size_t index, int thread)
 /* `streams` and `ahead` are constants. */
 INLINE void read_piece(size_t streams, size_t ahead, probe *p, size_t index, int thread)
 {
-    size_t length = PIECE / streams, apart = PIECES * length;
+    size_t length = PIECE / streams, apart = PIECES * length + STAGGER;
     const char *first = p->memory + index * length;
     vi seen = {0};
     for (size_t at = 0; at < length; at += 64) {
@@ -52,6 +54,7 @@ INLINE void read_piece(size_t streams, size_t ahead, probe *p, size_t index, int
 EACH_READER(DEFINE_READER)
 static pool_task *const readers[] = {EACH_READER(LIST_READER)};
 
+/* Each chain is the addend, which NEON overwrites: any other form needs copies, and reads low. */
 static void fma_task(void *context, size_t index, int thread)
 {
     vf chains[CHAINS], factor = vsplat(1.0f / (float)(index + 2));
@@ -61,7 +64,7 @@ static void fma_task(void *context, size_t index, int thread)
     for (int step = 0; step < CHAIN_STEPS; step++) {
         UNROLL
         for (int i = 0; i < CHAINS; i++)
-            chains[i] = vfma(chains[i], factor, factor);
+            chains[i] = vaccumulate(factor, factor, chains[i]);
     }
     UNROLL
     for (int i = 1; i < CHAINS; i++)
@@ -86,14 +89,15 @@ static double sustained_rate(device *d, size_t tasks, pool_task *task, probe *p,
 status cpu_measure_peaks(device *d, device_peaks *out, diag *err)
 {
     probe p = {0};
-    TRY(d->ops->alloc(d, (size_t)PIECES * PIECE, "measuring bandwidth", (void **)&p.memory, err));
-    pool_run(d->threads, PIECES, fill_task, &p);
+    size_t pieces = PIECES + 1; /* staggered streams run into one more */
+    TRY(d->ops->alloc(d, pieces * PIECE, "measuring bandwidth", (void **)&p.memory, err));
+    pool_run(d->threads, pieces, fill_task, &p);
     *out = (device_peaks){0};
     for (size_t i = 0; i < COUNT_OF(readers); i++) {
         double rate = sustained_rate(d, PIECES, readers[i], &p, PIECE);
         out->bytes_per_second = MAX(out->bytes_per_second, rate);
     }
-    d->ops->release(d, p.memory, (size_t)PIECES * PIECE);
+    d->ops->release(d, p.memory, pieces * PIECE);
     out->fmas_per_second = sustained_rate(d, 64 * (size_t)pool_threads(d->threads), fma_task, &p,
                                           (double)CHAIN_STEPS * CHAINS * LANES);
     return OK;

@@ -172,8 +172,8 @@ const command bench_command = {
     .name = "bench",
     .summary = "Times the engine, beside this machine's read bandwidth and FMA peak.",
     .usage = "[-m MODEL | --shape NAME] [FLAGS]",
-    .details = "Prompts are random tokens, and speculation is off unless --speculate is given.\n"
-               "Nothing is written to the store.",
+    .details = "Prompts are random tokens, decoding is greedy, and speculation is off unless\n"
+               "--speculate is given. Nothing is signed or written to the store.",
     .examples = "verbatim bench -m HuggingFaceTB/SmolLM2-135M-Instruct\n"
                 "verbatim bench --shape llama-3.2-1b --workload 1x512 --workload 1x128+16",
     .flags = {own_flags, engine_flags, arithmetic_flags},

@@ -81,6 +81,16 @@ static status measure_peaks(engine *e, measurements *into, diag *err)
     return s;
 }
 
+/* On one sequence, since all of a workload that is too long might not fit in memory. */
+static status check_length(engine *e, const arch *a, workload w, diag *err)
+{
+    w.sequences = 1;
+    job one = job_for(a, w, &(rng){0});
+    status s = engine_check(e, &one, err);
+    job_free(&one);
+    return s;
+}
+
 /* Decoding runs on the same prompts each time, which a first run leaves in the cache. */
 static status measure(engine *e, const arch *a, workload w, int32_t repeats, job *j,
                       measurements *into, diag *err)
@@ -109,6 +119,7 @@ static status measure(engine *e, const arch *a, workload w, int32_t repeats, job
 status workload_time(engine *e, const arch *a, workload w, int32_t repeats, workload_timing *out,
                      diag *err)
 {
+    TRY(check_length(e, a, w, err));
     job j;
     measurements m = {0};
     status s = measure(e, a, w, repeats, &j, &m, err);
@@ -123,23 +134,31 @@ status workload_time(engine *e, const arch *a, workload w, int32_t repeats, work
     return s;
 }
 
+/* The keys that a timed token attends to in that layer, on average. */
+static double mean_keys(const arch *a, int32_t layer, workload w)
+{
+    double first = w.new_tokens ? w.prompt_tokens : 0, last = w.prompt_tokens + w.new_tokens;
+    double most = a->slides[layer] ? MIN(a->window, last) : last;
+    double growing = MAX(most - first, 0); /* tokens whose window is not yet full */
+    return most - growing * growing / 2 / (last - first);
+}
+
 workload_cost workload_cost_of(const arch *a, dtype weights, workload w)
 {
     double q = a->heads * a->head_dim, kv = a->kv_heads * a->head_dim;
     double body = (double)a->layers * a->hidden * (2 * q + 2 * kv + 3.0 * a->mlp);
     double head = (double)a->hidden * a->vocab, keys = 0;
-    double context = w.new_tokens ? w.prompt_tokens + w.new_tokens / 2.0 : w.prompt_tokens / 2.0;
     for (int32_t i = 0; i < a->layers; i++)
-        keys += a->slides[i] ? MIN(context, a->window) : context;
+        keys += mean_keys(a, i, w);
     double weight_bytes = (body + head) * (double)dtype_size(weights) / w.sequences;
+    if (w.new_tokens)
+        return (workload_cost){weight_bytes + 2 * kv * keys * sizeof(uint16_t),
+                               body + head + 2 * q * keys};
     /* Of a prompt, only the last row needs more of the last layer than its q, k and v. */
-    double spared = a->hidden * (q + 3.0 * a->mlp), spared_keys = keys / a->layers;
-    if (!w.new_tokens)
-        return (workload_cost){weight_bytes / w.prompt_tokens,
-                               body - spared + (spared + head) / w.prompt_tokens +
-                                   2 * q * (keys - spared_keys)};
-    return (workload_cost){weight_bytes + 2 * kv * keys * sizeof(uint16_t),
-                           body + head + 2 * q * keys};
+    double spared = a->hidden * (q + 3.0 * a->mlp), spared_keys = mean_keys(a, a->layers - 1, w);
+    return (workload_cost){weight_bytes / w.prompt_tokens, body - spared +
+                                                               (spared + head) / w.prompt_tokens +
+                                                               2 * q * (keys - spared_keys)};
 }
 
 status named_shape(const char *name, arch *out, diag *err)

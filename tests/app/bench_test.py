@@ -25,11 +25,24 @@ def test_a_prefill_is_credited_only_with_the_work_that_it_needs(verbatim):
     assert row["share_of_fma_peak"] == pytest.approx(row["tokens_per_s"] * fmas / row["fmas_per_s"])
 
 
+def test_a_sliding_window_is_credited_only_with_the_keys_in_it(verbatim, tiny_models):
+    work = []
+    for window in (None, 100):
+        model = tiny_models("mistral", sliding_window=window)
+        flags = ["-m", model, "--workload", "1x200", "--repeats", 1, "--json", *CPU]
+        (row,) = verbatim("bench", *flags).ok().json()["workloads"]
+        work.append(row["share_of_fma_peak"] * row["fmas_per_s"] / row["tokens_per_s"])
+    # The first 100 rows see 50 keys on average and the rest see 100: 75, in place of 100.
+    # That counts in one layer, whose queries have 192 values.
+    assert work[0] - work[1] == pytest.approx(2 * 192 * 25, rel=1e-3)
+
+
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
         (["--workload", "4x"], "SEQUENCESxPROMPT"),
         (["--workload", "4x8+"], "SEQUENCESxPROMPT"),
+        (["--shape", "tiny", "--workload", "2048x4000000"], "workload 2048x4000000"),
         (["--shape", "huge"], "qwen2.5-7b"),
         (["--shape", "tiny", "--isa", "mmx"], "unknown instruction set"),
         (["--shape", "tiny", "--arithmetic", "x"], "portable-1, hopper-1, ampere-1"),

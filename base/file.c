@@ -85,10 +85,20 @@ static bool sync_parent(const char *path)
     return ok;
 }
 
-status file_write(const char *path, span bytes, mode_t mode, diag *err)
+/* Only root can give a file away, and not every file system has modes, so neither must succeed. */
+static void take_after(int fd, const struct stat *old)
+{
+    (void)!fchown(fd, old->st_uid, old->st_gid);
+    fchmod(fd, old->st_mode & 0777);
+}
+
+static status write_draft_and_rename(const char *path, span bytes, mode_t mode,
+                                     const struct stat *old, diag *err)
 {
     char *draft = str_format("%s.%d.tmp", path, (int)gettid());
     int fd = open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOFOLLOW, mode);
+    if (fd >= 0 && old)
+        take_after(fd, old);
     bool ok = fd >= 0 && write_all(fd, bytes) && fsync(fd) == 0 && rename(draft, path) == 0 &&
               sync_parent(path);
     status s = ok ? OK : diag_errno(err, ERR_UNAVAILABLE, "cannot write %s", path);
@@ -97,6 +107,22 @@ status file_write(const char *path, span bytes, mode_t mode, diag *err)
     if (!ok)
         unlink(draft);
     free(draft);
+    return s;
+}
+
+status file_write(const char *path, span bytes, mode_t mode, diag *err)
+{
+    return write_draft_and_rename(path, bytes, mode, NULL, err);
+}
+
+status file_replace(const char *path, span bytes, diag *err)
+{
+    struct stat old;
+    char *real = realpath(path, NULL);
+    status s = real && stat(real, &old) == 0
+                   ? write_draft_and_rename(real, bytes, old.st_mode & 0777, &old, err)
+                   : file_write(path, bytes, 0666, err);
+    free(real);
     return s;
 }
 

@@ -18,6 +18,8 @@ status file_read_text(const char *path, size_t limit, buf *out, diag *err);
 /* Replaces the file atomically and durably: a reader, or a crash, sees the old bytes or the new.
  * `mode` is narrowed by the umask. Failure is ERR_UNAVAILABLE. */
 status file_write(const char *path, span bytes, mode_t mode, diag *err);
+/* The same, but through a link, and a file that is there keeps its permissions and its owner. */
+status file_replace(const char *path, span bytes, diag *err);
 
 /* Writes in place and flushes nothing, so the path may be a pipe, a device or a mounted file. */
 status file_overwrite(const char *path, span bytes, diag *err);

@@ -1,5 +1,8 @@
 #include "audit/store/rotate.h"
 
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include "audit/store/requests.h"
 #include "audit/store/upkeep.h"
 #include "base/json_write.h"
@@ -70,10 +73,27 @@ static status rotate(appender *a, const char *why, const char *new_key, int64_t 
     return close_drained_logs(a, err);
 }
 
+/* Root could start a log whose key the store's owner cannot read, and so stop the owner's server.
+ */
+static status refuse_root_on_anothers_store(const char *folder, diag *err)
+{
+    struct stat info;
+    char *path = str_format("%s/" STORE_DATABASE, folder);
+    bool anothers = geteuid() == 0 && stat(path, &info) == 0 && info.st_uid != 0;
+    free(path);
+    if (!anothers)
+        return OK;
+    return diag_set(err, ERR_BAD_INPUT,
+                    "the store in %s belongs to user %u, who must be able to read the new key; "
+                    "rotate as that user, not as root",
+                    folder, (unsigned)info.st_uid);
+}
+
 status store_rotate(const upkeep_options *o, const char *new_key, int64_t *open_requests, diag *err)
 {
     appender *a;
     TRY(store_require(o->folder, err));
+    TRY(refuse_root_on_anothers_store(o->folder, err));
     TRY(appender_open(o->folder, o->signing_key, o->manifest, &a, err));
     status s = append_end(a, rotate(a, o->reason, new_key, open_requests, err), err);
     appender_close(a);

@@ -1,5 +1,6 @@
 #include "audit/store/store.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <unistd.h>
@@ -86,7 +87,12 @@ static status no_store(const char *folder, diag *err)
 
 status store_require(const char *folder, diag *err)
 {
-    return is_store(folder) ? OK : no_store(folder, err);
+    errno = 0;
+    if (is_store(folder))
+        return OK;
+    if (errno && errno != ENOENT && errno != ENOTDIR)
+        return diag_errno(err, ERR_BAD_INPUT, "cannot open the store in %s", folder);
+    return no_store(folder, err);
 }
 
 static status prepare_to_read(sql *db, const char *folder, diag *err)

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import os
 import shutil
 from datetime import datetime, timedelta, timezone
 
@@ -38,6 +39,13 @@ def test_a_decision_replays_from_its_bundle_alone_after_a_rotation(verbatim, tin
     replayed = verbatim("replay", bundle, "--trust", trust, "--json").ok().json()
     assert (replayed["matched"], replayed["results"][0]["id"]) == (1, decision["id"])
     assert not verbatim.store.exists()
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
+def test_root_does_not_rotate_to_a_key_that_the_stores_owner_could_not_read(verbatim, audited):
+    os.chown(verbatim.store / "audit.db", 4711, 4711)
+    verbatim("log", "rotate").fails(2, "user 4711", "not as root")
+    assert verbatim("log", "key").ok().stdout.count("\n") == 1
 
 
 def test_a_bundle_carries_each_of_its_models(verbatim, audited, tiny_models, tmp_path):

@@ -49,6 +49,8 @@ def test_files_as_people_save_them_read_alike_and_wrong_ones_are_named(verbatim,
     saved["checkpoint"].write_text(audited.checkpoint.read_text() * 2)
     verbatim("verify", "--checkpoint", saved["checkpoint"]).fails(2, "more than one checkpoint")
     verbatim("verify", "--store", tmp_path / "none").fails(2, "no store")
+    (tmp_path / "loop").symlink_to("loop")  # unlike a closed folder, this stops root too
+    verbatim("verify", "--store", tmp_path / "loop").fails(2, "cannot open", "symbolic links")
     verbatim("verify", tmp_path / "none").fails(2, "none")
     assert not (tmp_path / "none").exists()
 

@@ -184,17 +184,6 @@ static status choose_file(const policy_state *p, const char **path, diag *err)
     return OK;
 }
 
-/* Writes through a link, and keeps the permissions. */
-static status replace_file(const char *path, span bytes, diag *err)
-{
-    struct stat old;
-    char *real = realpath(path, NULL);
-    status s = file_write(real ? real : path, bytes,
-                          stat(path, &old) == 0 ? old.st_mode & 0777 : 0666, err);
-    free(real);
-    return s;
-}
-
 /* What the log does not have would otherwise be lost. */
 static status keep_refused(const char *path, span bytes, diag *err)
 {
@@ -225,7 +214,7 @@ static status restore(const policy_state *p, const char *path, size_t *restored,
     else if (!in_force && disk.n)
         s = keep_refused(path, buf_span(&disk), err);
     buf_free(&disk);
-    return s == OK ? replace_file(path, buf_span(&p->history.at[*restored].file), err) : s;
+    return s == OK ? file_replace(path, buf_span(&p->history.at[*restored].file), err) : s;
 }
 
 static status check_servers(const json_t *servers, const char *wanted, diag *err)

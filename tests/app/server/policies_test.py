@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import json
+import os
 import signal
 from pathlib import Path
 
@@ -181,6 +182,18 @@ def test_a_swapped_link_is_a_change_and_rollback_keeps_the_link(
     wait_for(lambda: digest(policy_file(2)) in verbatim("policy", "status").stdout.split("has")[-1])
     verbatim("policy", "rollback", link).ok()
     assert link.is_symlink() and extract(server)["audit"]["policy"] == "extract@1"
+
+
+def test_rollback_keeps_the_files_owner_and_permissions(verbatim, policies, tiny_model):
+    verbatim.answers(tiny_model, [SHORT], "--policies", policies)
+    policies.write_text(policy_file(2))
+    policies.chmod(0o640)
+    owner = (4711, 4712) if os.geteuid() == 0 else (os.geteuid(), os.getegid())
+    os.chown(policies, *owner)
+    verbatim("policy", "rollback", policies, umask=0o077).ok()
+    now = policies.stat()
+    assert policies.read_text() == policy_file(1)
+    assert (now.st_uid, now.st_gid, now.st_mode & 0o777) == (*owner, 0o640)
 
 
 def test_rollback_passes_over_a_file_that_another_process_recorded(

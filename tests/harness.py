@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 from typing import NamedTuple
@@ -65,6 +66,15 @@ def change_a_weight(folder):
     start = json.loads(data[8 : 8 + size])["model.norm.weight"]["data_offsets"][0]
     data[8 + size + start] ^= 1
     path.write_bytes(data)
+
+
+def helps(verbatim, *path):
+    """Each command's words and its --help."""
+    text = verbatim(*path, "--help").ok().stdout
+    yield path, text
+    commands = text.partition("\nCommands:\n")[2].partition("\n\n")[0]
+    for name in re.findall(r"^  (\S+)", commands, re.M):
+        yield from helps(verbatim, *path, name)
 
 
 def has_sanitizer_report(stderr):

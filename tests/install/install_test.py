@@ -167,22 +167,13 @@ def test_nothing_installed_looks_for_the_checkout(installed):
         assert not re.search(r"R(UN)?PATH +\S", run("objdump", "-p", binary))
 
 
-def helps(verbatim, *path):
-    """Each command's words and its --help."""
-    text = verbatim(*path, "--help").ok().stdout
-    yield path, text
-    commands = text.partition("\nCommands:\n")[2].partition("\n\n")[0]
-    for name in re.findall(r"^  (\S+)", commands, re.M):
-        yield from helps(verbatim, *path, name)
-
-
 def test_the_man_page_has_every_command_flag_and_variable(installed):
     page = installed.find("man1/verbatim.1")
     run("mandoc", "-T", "lint", "-W", "error", page)
     text = re.sub(".\b", "", run("mandoc", "-T", "ascii", page))
     sections = dict(re.findall(r"^   verbatim ([\w -]+)\n((?:\n|    .*\n)+)", text, re.M))
     shared = text.partition("\nSHARED FLAGS\n")[2]
-    _, *commands = helps(installed.verbatim)
+    _, *commands = harness.helps(installed.verbatim)
     assert len(commands) > 20 and list(sections) == [" ".join(path) for path, _ in commands]
     for (path, help_text), section in zip(commands, sections.values(), strict=True):
         for flag in re.findall(r"^  (?:-\w, )?(--[\w-]+)", help_text, re.M):

@@ -264,36 +264,54 @@ status policy_choose(const policy_file *f, const policy_query *q, policy **out, 
     return OK;
 }
 
-static void write_route_view(const char *name, const json_t *variants, const char *caller, buf *out)
+/* Notes in `reached` each policy that it lists: true if it has any weight, here or elsewhere. */
+static void write_route_view(const char *name, const json_t *variants, const char *caller,
+                             json_t *reached, buf *out)
 {
     const json_t *variant;
     size_t i;
     jw_array(out, name);
     json_array_foreach (variants, i, variant) {
+        const char *id = json_member_text(variant, "policy");
+        uint64_t weight = weight_for(variant, caller);
         jw_object(out, NULL);
-        jw_value(out, "policy", json_member(variant, "policy"));
-        jw_int(out, "weight", (int64_t)weight_for(variant, caller));
+        jw_text(out, "policy", id);
+        jw_int(out, "weight", (int64_t)weight);
         jw_object_end(out);
+        if (weight || !json_member(reached, id))
+            json_object_set_new(reached, id, json_boolean(weight));
     }
     jw_array_end(out);
+}
+
+/* The built-in policy is no secret, and a file that changed its content would be refused. */
+static void write_policy_view(const policy *p, const json_t *reached, buf *out)
+{
+    const char *id = policy_id(p);
+    const json_t *listed = json_member(reached, id);
+    if (!listed)
+        return;
+    bool shown = json_is_true(listed) || strcmp(id, POLICY_DEFAULT_ID) == 0;
+    jw_raw(out, id, shown ? policy_content(p) : span_of("{\"owner\":\"withheld\"}"));
 }
 
 void policy_file_write_view(const policy_file *f, const char *caller, buf *out)
 {
     const char *name;
-    json_t *variants;
+    json_t *variants, *reached = json_object();
     jw_object(out, NULL);
     jw_int(out, "format", FILE_FORMAT);
-    jw_object(out, "policies");
-    for (size_t i = 0; f && i < f->policies.n; i++)
-        jw_raw(out, policy_id(f->policies.at[i]), policy_content(f->policies.at[i]));
-    jw_object_end(out);
     jw_object(out, "routes");
     json_object_foreach (f ? f->routes : NULL, name, variants) {
         const char *known_as = variant_at(variants, caller, 0) ? caller : NULL;
         if (variant_at(variants, known_as, 0))
-            write_route_view(name, variants, known_as, out);
+            write_route_view(name, variants, known_as, reached, out);
     }
     jw_object_end(out);
+    jw_object(out, "policies");
+    for (size_t i = 0; f && i < f->policies.n; i++)
+        write_policy_view(f->policies.at[i], reached, out);
     jw_object_end(out);
+    jw_object_end(out);
+    json_decref(reached);
 }

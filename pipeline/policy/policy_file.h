@@ -43,5 +43,6 @@ typedef struct {
 status policy_choose(const policy_file *f, const policy_query *q, policy **out, diag *err);
 
 /* Appends a policy file that routes anyone as `f` routes `caller`, and names no caller: a variant
- * that this one cannot reach has a weight of 0. Both may be NULL. */
+ * that this one cannot reach has a weight of 0. A policy may be another caller's secret, so only
+ * those that this one can reach have their content. Both may be NULL. */
 void policy_file_write_view(const policy_file *f, const char *caller, buf *out);

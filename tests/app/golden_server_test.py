@@ -112,6 +112,40 @@ def test_a_key_sees_the_routes_as_they_are_for_it_and_no_other_name(suite):
         assert server.stop() == 0
 
 
+def test_a_key_reads_only_the_policies_that_it_can_reach(suite, verbatim):
+    keys, view = verbatim.folder / "keys", verbatim.folder / "view.json"
+    keys.write_text("ci ci-key-0123\nbank bank-key-0123\n")
+    policies = {f"{name}@1": {"owner": name} for name in ("open", "trial", "own", "draft")}
+    routes = {
+        "extract": [
+            {"policy": "open@1"},
+            {"policy": "trial@1", "callers": ["bank"]},
+            {"policy": "open@1", "weight": 0},
+            {"policy": "default@1", "weight": 0},
+        ],
+        "private": [{"policy": "own@1", "callers": ["bank"]}],
+    }
+    policies["default@1"] = {"owner": "verbatim"}
+    suite.policies.write_text(json.dumps({"format": 1, "policies": policies, "routes": routes}))
+    suite.record()
+
+    def owners(name):
+        seen = server("/v1/policies", headers={"Authorization": f"Bearer {name}-key-0123"})
+        view.write_bytes(seen.body)
+        verbatim("policy", "check", view).ok()
+        shown = {id: content["owner"] for id, content in seen.json()["policies"].items()}
+        assert shown.pop("default@1") == "verbatim"
+        return shown
+
+    with Server(verbatim, suite.model, "--policies", suite.policies, "--api-keys", keys) as server:
+        assert owners("ci") == {"open@1": "open", "trial@1": "withheld"}
+        assert owners("bank") == {"open@1": "withheld", "trial@1": "trial", "own@1": "own"}
+        check = ("golden", "check", suite.path, "routed", "--url", server.url, "--json")
+        rows = verbatim(*check, env={"VERBATIM_API_KEY": "ci-key-0123"}).fails(3).json()["cases"]
+    found = {row["policy"]: row["status"] for row in rows}
+    assert found == {"open@1": "pass", "trial@1": "unchecked", "default@1": "unchecked"}
+
+
 def test_a_server_gives_the_first_token_and_margin_that_the_engine_does(suite):
     suite.route("extract@1")
     suite.write({"chat": {**CHAT, "route": "extract"}, "text": {"prompt": "a", "route": "extract"}})

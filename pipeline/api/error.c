@@ -11,6 +11,11 @@ api_error api_error_from(const diag *err)
     api_error e = {.http_status = err->code == ERR_UNAVAILABLE ? 503 : 500,
                    .type = "server_error",
                    .message = err->message};
+    /* Clients and balancers try a 503 again, and each try would fill the whole cache. */
+    if (err->code == ERR_UNAVAILABLE && strstr(err->message, "outgrew the KV cache")) {
+        e.http_status = 507;
+        e.code = "kv_cache_exceeded";
+    }
     if (err->code != ERR_BAD_INPUT)
         return e;
     e.http_status = 400;

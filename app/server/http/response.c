@@ -7,6 +7,7 @@
 
 #define JSON_TYPE "Content-Type: application/json\r\n"
 #define RETRY_SOON "Retry-After: 1\r\n"
+#define NO_RETRY "X-Should-Retry: false\r\n" /* OpenAI's clients heed it */
 
 typedef struct {
     int status;
@@ -27,8 +28,9 @@ static const status_line status_lines[] = {
     {431, "Request Header Fields Too Large", ""},
     {501, "Not Implemented", ""},
     {503, "Service Unavailable", RETRY_SOON},
-    {504, "Gateway Timeout", "X-Should-Retry: false\r\n"}, /* OpenAI's clients heed it */
+    {504, "Gateway Timeout", NO_RETRY},
     {505, "HTTP Version Not Supported", ""},
+    {507, "Insufficient Storage", NO_RETRY},
     {500, "Internal Server Error", ""},
 };
 

@@ -36,6 +36,16 @@ def test_token_ceilings_and_the_context_are_enforced(serve):
     assert answer["usage"]["completion_tokens"] == 8
 
 
+def test_an_answer_that_outgrows_the_cache_is_not_to_be_tried_again(serve):
+    server, body = serve("--kv-tokens", 64), {"messages": HELLO, "ignore_eos": True}
+    reply = server.complete(body)
+    assert "--kv-tokens" in reply.error(507, "kv_cache_exceeded")["message"]
+    assert reply.headers["X-Should-Retry"] == "false" and "Retry-After" not in reply.headers
+    streamed = server.complete(body | STREAM)
+    assert b'"code":"kv_cache_exceeded"' in streamed.body and b"[DONE]" not in streamed.body
+    server.wait_until_empty()
+
+
 def test_a_client_that_sends_all_of_a_large_body_still_reads_its_413(serve):
     server = serve("--max-body-bytes", 1000)
     error = server.complete({"prompt": "a" * (8 << 20)}).error(413, "request_too_large")

@@ -8,7 +8,6 @@
 
 #include "base/file.h"
 #include "base/json_read.h"
-#include "engine/model/cache.h"
 
 enum { MAX_TEXT_FILE_BYTES = 128 << 20, HASH_PIECE_BYTES = 256 << 10 };
 
@@ -88,16 +87,32 @@ bool folder_has(const model_folder *f, const char *name)
     return found;
 }
 
+/* As in the hub's cache, git-annex and DVC, which moves two of an MD5's digits to a folder. */
+static bool holds_a_digest(const char *name)
+{
+    enum { FEWEST_DIGITS = 30 };
+    for (; *name; name++)
+        if (strspn(name, "0123456789abcdef") >= FEWEST_DIGITS)
+            return true;
+    return false;
+}
+
+/* Nix puts a hash and a dash before a file's name. */
+static bool is_namesake(const char *other, const char *name)
+{
+    const char *found = other + strlen(other) - MIN(strlen(other), strlen(name));
+    return strcmp(found, name) == 0 && (found == other || found[-1] == '-');
+}
+
 /* Whether the file `name` may really be `target`. A link may stay in its folder, as a Kubernetes
- * volume's do, or lead to a blob of the hub's cache, which is named by its digest. A file whose
- * name is fixed, and not chosen by an index, may also be its namesake in another folder. */
+ * volume's do; or lead to a file named by its digest, which a stranger cannot guess; or to its
+ * namesake, which is then a model's file too. */
 static bool may_lead_to(const char *folder, const char *name, const char *target)
 {
     const char *last = strrchr(target, '/') + 1;
-    bool is_shard = is_weights_name(name) && strcmp(name, FILE_WEIGHTS) != 0;
     bool inside =
         span_starts_with(span_of(target), span_of(folder)) && target[strlen(folder)] == '/';
-    return inside || is_blob_digest(last) || (!is_shard && strcmp(last, name) == 0);
+    return inside || holds_a_digest(last) || is_namesake(last, name);
 }
 
 /* A model may come from someone else, and its files are served to clients and copied to bundles. */
@@ -110,7 +125,8 @@ static status check_link(const model_folder *f, const char *name, const char *pa
     status s = OK; /* opening a broken link reports it */
     if (folder && target && !may_lead_to(folder, name, target))
         s = diag_set(err, ERR_BAD_MODEL,
-                     "%s is a link out of the model's folder, to %s; put the file itself there",
+                     "%s is a link out of the model's folder, to %s; put the file itself there, "
+                     "or give both the same name",
                      path, target);
     free(folder);
     free(target);

@@ -1,5 +1,5 @@
-"""No name or link in a model or a bundle leads out of its folder. What lies outside is always the
-right file, so a reader that followed the path would succeed. pull_test.py covers a hub's names."""
+"""No name or link in a model or a bundle leads to the reader's other files. What lies outside is
+always the right file, so following the path would succeed. pull_test.py covers a hub's names."""
 
 import hashlib
 import json
@@ -50,17 +50,19 @@ def test_an_index_names_only_plain_files_beside_it(verbatim, sharded, tmp_path, 
     verbatim("pull", sharded).fails(2, INDEX, "not the plain name")
 
 
-@pytest.mark.parametrize("place", ["outside", "model-twin"])
-def test_a_shard_may_not_link_out(verbatim, sharded, tmp_path, place):
+@pytest.mark.parametrize(
+    "place", ["outside/x", "model-twin/x.safetensors", "my{}", "{}.old", "{}/x", "a" * 29]
+)
+def test_a_shard_may_not_link_out_to_another_name(verbatim, sharded, tmp_path, place):
     shard = first_shard(sharded)
-    move_and_link(shard, tmp_path / place / shard.name)
+    move_and_link(shard, tmp_path / place.format(shard.name))
     verbatim("pull", sharded).fails(2, shard, "link out of")
     verbatim("run", "-m", sharded, "Hi").fails(2, shard, "link out of")
 
 
 def test_a_link_may_not_leave_by_way_of_another(verbatim, sharded, tmp_path):
     shard = first_shard(sharded)
-    move_and_link(shard, sharded / "data" / shard.name)
+    move_and_link(shard, sharded / "data" / "x")
     verbatim("pull", sharded).ok()
     move_and_link(sharded / "data", tmp_path / "outside")
     verbatim("pull", sharded).fails(2, shard, "link out of")
@@ -79,17 +81,27 @@ def test_a_shard_is_a_regular_file(verbatim, sharded, make):
     verbatim("pull", sharded).fails(2, shard)
 
 
-def test_the_links_that_people_have_are_followed(verbatim, sharded, tiny_model, tmp_path):
-    def digest(folder):
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "blobs/{sha256}",  # the Hugging Face cache
+        ".git/annex/objects/Xy/zW/SHA256E-s1--{sha256}.json",
+        ".dvc/cache/files/md5/ab/{sha256:.30}",
+        "nix/store/0c0fnkfpxbmq6s5x8ynvk3zq1g7w9ihr-{name}",
+        "another-disk/{name}",
+        "model/..2026_01_31/{name}",  # a Kubernetes volume
+    ],
+)
+def test_the_links_that_people_have_are_followed(verbatim, sharded, tmp_path, layout):
+    def digests(folder):
         return verbatim("pull", "--json", folder).ok().json()["files"]
 
-    clean = digest(sharded)
+    clean = digests(sharded)
     for path in list(sharded.iterdir()):
-        move_and_link(path, tmp_path / "blobs" / hashlib.sha256(path.read_bytes()).hexdigest())
+        sha256 = hashlib.sha256(path.read_bytes()).hexdigest()
+        move_and_link(path, tmp_path / layout.format(sha256=sha256, name=path.name))
     (tmp_path / "current").symlink_to(sharded)
-    assert digest(tmp_path / "current") == clean
-    namesakes = shutil.copytree(tiny_model, tmp_path / "namesakes", copy_function=os.symlink)
-    assert digest(namesakes) == digest(tiny_model)
+    assert digests(tmp_path / "current") == clean
 
 
 PARTS = ["checkpoint", "records", "records/*", "proofs/*", "openings", "openings/*", "model"]

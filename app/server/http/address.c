@@ -82,20 +82,26 @@ static bool is_listed(const host_rules *rules, const char *host)
     return false;
 }
 
-static bool is_this_machine(const char *host)
+static bool has_last_label(const char *host, const char *label)
 {
     const char *last_dot = strrchr(host, '.');
+    return strcasecmp(last_dot ? last_dot + 1 : host, label) == 0;
+}
+
+static bool is_this_machine(const char *host)
+{
     struct in_addr address;
     if (inet_pton(AF_INET, host, &address) == 1)
         return ntohl(address.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
-    return strcasecmp(last_dot ? last_dot + 1 : host, "localhost") == 0 || strcmp(host, "::1") == 0;
+    return has_last_label(host, "localhost") || strcmp(host, "::1") == 0;
 }
 
-/* Nobody can register an address, or a name with no dot, such as a container's. */
+/* Nobody can register an address, a name with no dot, such as a container's, or one in the reserved
+ * domain of host.docker.internal. */
 static bool is_public_name(const char *host)
 {
     return strchr(host, '.') && inet_pton(AF_INET, host, &(struct in_addr){0}) != 1 &&
-           !is_this_machine(host);
+           !is_this_machine(host) && !has_last_label(host, "internal");
 }
 
 static status refuse(const char *header, const char *host, diag *err)

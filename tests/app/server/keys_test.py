@@ -123,6 +123,8 @@ def test_with_no_keys_a_web_page_is_refused(server):
     assert len(server.receipts()) == before
     for host in ("localhost:8000", "app.localhost", "192.0.2.1:80", "[::1]:8000", "container"):
         assert server("/health", headers={"Host": host}).status == 200
+    assert server("/health", headers={"Host": "host.docker.internal:8000"}).status == 200
+    assert server("/health", headers={"Host": "internal.page.example"}).status == 403
     for origin in ("http://localhost:3000", "http://127.0.0.1", "http://[::1]:3000"):
         assert server.complete(SHORT, {"Origin": origin}).status == 200
 

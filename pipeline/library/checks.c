@@ -10,7 +10,8 @@
 static const flag bundle_flags[] = {{"bundle", "DIR", .repeats = true}, {0}};
 static const flag id_flags[] = {{"id", "ID", .repeats = true}, {0}};
 
-/* The same options, with those as operands. The caller frees `out->operands` in any event. */
+/* The same options, with those as operands. An id may come from the host's own users, so it must
+ * not pass for a folder. The caller frees `out->operands` in any event. */
 static status with_operands(const args *a, args *out, diag *err)
 {
     *out = *a;
@@ -18,6 +19,8 @@ static status with_operands(const args *a, args *out, diag *err)
         const given_flag *given = &a->given.at[i];
         if (given->flag == bundle_flags && !is_folder(given->value))
             return diag_field(err, "bundle", "the bundle %s is not a folder", given->value);
+        if (given->flag == id_flags && (strchr(given->value, '/') || is_folder(given->value)))
+            return diag_field(err, "id", "\"%.200s\" is not a receipt's id", given->value);
         if (given->flag == bundle_flags || given->flag == id_flags)
             vec_push(&out->operands, given->value);
     }

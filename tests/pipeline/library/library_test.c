@@ -275,6 +275,7 @@ START_TEST(bad_calls_cost_only_themselves)
     fails(verbatim_read(NULL, 0, NULL, &error), VERBATIM_BAD_INPUT, "a request");
     fails(verbatim_replay("{\"id\":[]}", &report, &error), VERBATIM_BAD_INPUT, "0 values");
     ck_assert_ptr_null(report);
+    fails(verbatim_replay("{\"id\":\"store\"}", NULL, &error), VERBATIM_BAD_INPUT, "receipt's id");
     fails(verbatim_replay("{\"follow\":true}", NULL, &error), VERBATIM_BAD_INPUT, "unknown");
     fails(verbatim_verify("{\"bundle\":\"no\"}", NULL, &error), VERBATIM_BAD_INPUT, "not a folder");
     fails(verbatim_verify_response("{", NULL, NULL, NULL, &error), VERBATIM_BAD_INPUT, "response");

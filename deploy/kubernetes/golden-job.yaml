@@ -16,6 +16,8 @@ spec:
   template:
     spec:
       restartPolicy: Never
+      # The image runs as user 1000, who must be able to write to the claim.
+      securityContext: {fsGroup: 1000, fsGroupChangePolicy: OnRootMismatch}
       containers:
         - name: check
           image: &image registry.example/verbatim@sha256:0000000000000000000000000000000000000000000000000000000000000000

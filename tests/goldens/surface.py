@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 from tests.app.server.harness import HELLO, SHORT, Server
-from tests.harness import ROOT, Verbatim, write_json_lines, write_policies
+from tests.harness import ROOT, Verbatim, helps, write_json_lines, write_policies
 from tools.tiny_models import write_model
 
 HEADER = ROOT / "pipeline/verbatim.h"
@@ -60,17 +60,15 @@ def members(where, value):
     return [f"json {where}: {path}" for path in paths_in(value)]
 
 
-def commands_and_flags(verbatim, *words):
-    text = verbatim(*words, "--help").ok().stdout
-    name = " ".join(("verbatim", *words))
-    yield f"command {name}"
-    for letter, flag, value in re.findall(r"^  (?:(-\w), )?(--[\w-]+)( [A-Z]\S*)?", text, re.M):
-        for spelling in filter(None, (letter, flag)):
-            yield f"flag {name} {spelling}{' VALUE' if value else ''}"
-    yield from (f"variable {found}" for found in re.findall(r"(?:VERBATIM|HF|XDG)_\w+", text))
-    listed = text.partition("\nCommands:\n")[2].partition("\n\n")[0]
-    for command in re.findall(r"^  (\S+)", listed, re.M):
-        yield from commands_and_flags(verbatim, *words, command)
+def commands_and_flags(verbatim):
+    for words, text in helps(verbatim):
+        name = " ".join(("verbatim", *words))
+        yield f"command {name}"
+        flags = re.findall(r"^  (?:(-\w), )?(--[\w-]+)( [A-Z]\S*)?", text, re.M)
+        for letter, flag, value in flags:
+            for spelling in filter(None, (letter, flag)):
+                yield f"flag {name} {spelling}{' VALUE' if value else ''}"
+        yield from (f"variable {found}" for found in re.findall(r"(?:VERBATIM|HF|XDG)_\w+", text))
 
 
 def functions():

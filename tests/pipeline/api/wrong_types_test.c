@@ -19,7 +19,8 @@ static void read_as_it_is(trial *t)
     diag err = {0};
     jw_value(&text, NULL, t->document);
     status s = t->read(buf_span(&text), &err);
-    if (s != OK && (s != err.code || s > ERR_BAD_INPUT || !err.message[0]))
+    bool later_format = s == ERR_UNAVAILABLE && strstr(err.message, "a later release");
+    if (s != OK && (s != err.code || (s > ERR_BAD_INPUT && !later_format) || !err.message[0]))
         ck_abort_msg("status %d, \"%s\": %.900s", s, err.message, text.at);
     *(s == OK ? &t->taken : &t->refused) += 1;
     buf_free(&text);

@@ -62,6 +62,8 @@ static status compare_kernel(const comparison *c, const trial *which, diag *err)
     for (size_t pair = 0; pair < (which->shaped ? c->tables.n : 1); pair += 2)
         for (int number = 0; s == OK && number < cases; number++, done++)
             s = compare_case(c, which, number, pair, err);
+    if (s == OK && which->tall_case >= cases && c->backend->device->kind == DEVICE_CPU)
+        s = compare_case(c, which, which->tall_case, 0, err);
     if (c->options->on_kernel)
         c->options->on_kernel(c->options->user, which->kernel, done, s == OK);
     return s;

@@ -337,13 +337,13 @@ static void try_logprobs(trial_rig *r, int number)
 }
 
 const trial trials[] = {
-    {"embed", try_embed, 2, 1, false},
-    {"matmul", try_matmul, 12, 2, false},
-    {"norm", try_norm, 4, 1, false},
-    {"rope_store_kv and attention", try_attention, 6, 1, true},
-    {"hash_rows", try_hash_rows, 4, 1, true},
-    {"sample", try_sample, 4, 1, true},
-    {"logprobs", try_logprobs, 4, 1, true},
+    {"embed", try_embed, 2, 1, .shaped = false},
+    {"matmul", try_matmul, 12, 2, false, .tall_case = 9},
+    {"norm", try_norm, 4, 1, .shaped = false},
+    {"rope_store_kv and attention", try_attention, 6, 1, .shaped = true},
+    {"hash_rows", try_hash_rows, 4, 1, .shaped = true},
+    {"sample", try_sample, 4, 1, .shaped = true},
+    {"logprobs", try_logprobs, 4, 1, .shaped = true},
 };
 const size_t n_trials = COUNT_OF(trials);
 

@@ -13,6 +13,7 @@ typedef struct {
     int cases;
     int quick_cases; /* the first ones, which are small */
     bool shaped;     /* it depends on the heads or the vocabulary of the table */
+    int tall_case;   /* if not 0, a CPU's quick test has this one too, for its prefill kernels */
 } trial;
 
 extern const trial trials[];

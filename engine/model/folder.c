@@ -209,13 +209,19 @@ static status parse_object(span text, size_t flags, json_t **object, diag *err)
     return diag_set(err, ERR_BAD_MODEL, "it must hold a JSON object");
 }
 
+status folder_parse_json(const model_folder *f, const char *name, span text, size_t flags,
+                         json_t **object, diag *err)
+{
+    return parse_object(text, flags, object, err) == OK ? OK : folder_blame(f, name, err);
+}
+
 status folder_read_json(model_folder *f, const char *name, size_t flags, json_t **object, diag *err)
 {
     buf text = {0};
     *object = NULL;
     status s = folder_read(f, name, &text, err);
-    if (s == OK && parse_object(buf_span(&text), flags, object, err) != OK)
-        s = folder_blame(f, name, err);
+    if (s == OK)
+        s = folder_parse_json(f, name, buf_span(&text), flags, object, err);
     buf_free(&text);
     return s;
 }

@@ -56,6 +56,11 @@ status folder_read(model_folder *f, const char *name, buf *out, diag *err);
 status folder_read_json(model_folder *f, const char *name, size_t flags, json_t **object,
                         diag *err);
 
+/* The second half of folder_read_json, for what folder_read gave. It uses only the folder's path.
+ */
+status folder_parse_json(const model_folder *f, const char *name, span text, size_t flags,
+                         json_t **object, diag *err);
+
 /* Adds the names of the weights' files to the list, from their index if they have one. */
 status folder_add_weights(model_folder *f, diag *err);
 

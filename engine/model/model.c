@@ -24,8 +24,9 @@ static status read_generation_config(model *m, json_t *config, diag *err)
 
 static status read_tokenizer_config(model *m, json_t *config, diag *err)
 {
+    (void)err;
     json_object_update(m->tokenizer_config, config);
-    return generation_add_tokenizer_eos(m, err);
+    return OK;
 }
 
 static status read_settings(model *m, model_folder *f, const char *name, settings_reader *reader,
@@ -57,7 +58,7 @@ static status read_text_files(model *m, model_folder *f, diag *err)
     TRY(read_settings(m, f, FILE_CONFIG, read_config, err));
     if (folder_has(f, FILE_GENERATION))
         TRY(read_settings(m, f, FILE_GENERATION, read_generation_config, err));
-    TRY(folder_read_json(f, FILE_TOKENIZER, 0, &m->tokenizer, err));
+    TRY(folder_read(f, FILE_TOKENIZER, &m->tokenizer_text, err));
     if (folder_has(f, FILE_TEMPLATE))
         TRY(read_template_file(m, f, err));
     if (folder_has(f, FILE_TOKENIZER_CONFIG))
@@ -108,25 +109,43 @@ static status open_folder(const char *folder, const model_files *listed, model *
     return s;
 }
 
-status model_open(const char *folder, model **out, diag *err)
-{
-    return open_folder(folder, NULL, out, err);
-}
-
-status model_open_listed(const char *folder, const model_files *listed, model **out, diag *err)
+status model_begin(const char *folder, const model_files *listed, model **out, diag *err)
 {
     status s = open_folder(folder, listed, out, err);
     /* Weights that do not even fit are most likely other weights: say that, if it is so. */
     diag difference;
-    if (s == ERR_BAD_MODEL && model_files_verify(folder, listed, &difference) != OK) {
+    if (listed && s == ERR_BAD_MODEL && model_files_verify(folder, listed, &difference) != OK) {
         *err = difference;
         return difference.code;
     }
     return s;
 }
 
+status model_parse_tokenizer(model *m, diag *err)
+{
+    model_folder f = {.path = m->folder};
+    status s =
+        folder_parse_json(&f, FILE_TOKENIZER, buf_span(&m->tokenizer_text), 0, &m->tokenizer, err);
+    buf_free(&m->tokenizer_text);
+    if (s == OK && generation_add_tokenizer_eos(m, err) != OK)
+        s = folder_blame(&f, FILE_TOKENIZER_CONFIG, err);
+    return s;
+}
+
+status model_open(const char *folder, model **out, diag *err)
+{
+    TRY(model_begin(folder, NULL, out, err));
+    status s = model_parse_tokenizer(*out, err);
+    if (s != OK) {
+        model_close(*out);
+        *out = NULL;
+    }
+    return s;
+}
+
 void model_release_text(model *m)
 {
+    buf_free(&m->tokenizer_text);
     json_decref(m->tokenizer);
     json_decref(m->tokenizer_config);
     free(m->template_file);

@@ -42,15 +42,21 @@ typedef struct {
     model_files files;
     digest digest;
 
-    shard_set *shards; /* private */
+    /* Private. */
+    shard_set *shards;
+    buf tokenizer_text;
 } model;
 
 status model_open(const char *folder, model **out, diag *err);
 
-/* Opens the model that a receipt names: the `listed` files alone, whatever else the folder holds.
- * One that is missing or differs is named, with ERR_UNAVAILABLE: here for the small files, before
- * any weight is read, and by the stream for the weights. */
-status model_open_listed(const char *folder, const model_files *listed, model **out, diag *err);
+/* The quick half of model_open. With `listed` files, it opens the model that a receipt names: those
+ * files alone, whatever else the folder holds. One that is missing or differs is named, with
+ * ERR_UNAVAILABLE: here for the small files, and by the stream for the weights. */
+status model_begin(const char *folder, const model_files *listed, model **out, diag *err);
+
+/* The slow half, which sets `tokenizer` and completes `eos`. It and model_release_text may run
+ * while another thread streams the weights. */
+status model_parse_tokenizer(model *m, diag *err);
 
 /* Frees the parsed tokenizer files and the template, which can take a hundred megabytes. */
 void model_release_text(model *m);

@@ -120,8 +120,8 @@ static void engine_free(engine *e)
     free(e);
 }
 
-status engine_open(const arch *a, const weight_source *weights, const vocab *v,
-                   const engine_config *config, engine **out, diag *err)
+status engine_open_awaiting(const arch *a, const weight_source *weights, vocab_source *await,
+                            void *user, const engine_config *config, engine **out, diag *err)
 {
     TRY(arch_check(a, err));
     engine *e = mem_new(1, sizeof *e);
@@ -131,7 +131,10 @@ status engine_open(const arch *a, const weight_source *weights, const vocab *v,
     TAILQ_INIT(&e->arrivals);
     status s = backend_open(&config->backend, weights->matrix_type, &e->backend, err);
     if (s == OK)
-        s = scheduler_open(&e->scheduler, a, weights, v, &e->backend, config, err);
+        s = scheduler_open(&e->scheduler, a, weights, &e->backend, config, err);
+    const vocab *v = NULL;
+    if (s == OK && (s = await(user, &v, err)) == OK)
+        scheduler_set_vocab(&e->scheduler, v);
     e->scheduler.publish_stats = publish_stats;
     e->stats = e->scheduler.stats;
     if (s == OK && pthread_create(&e->thread, NULL, engine_main, e) != 0)
@@ -140,6 +143,19 @@ status engine_open(const arch *a, const weight_source *weights, const vocab *v,
         engine_free(e);
     *out = s == OK ? e : NULL;
     return s;
+}
+
+static status ready_vocab(void *user, const vocab **out, diag *err)
+{
+    (void)err;
+    *out = user;
+    return OK;
+}
+
+status engine_open(const arch *a, const weight_source *weights, const vocab *v,
+                   const engine_config *config, engine **out, diag *err)
+{
+    return engine_open_awaiting(a, weights, ready_vocab, (void *)v, config, out, err);
 }
 
 /* The second half of changing the mailbox. */

@@ -37,6 +37,12 @@ typedef struct {
 status engine_open(const arch *a, const weight_source *weights, const vocab *v,
                    const engine_config *config, engine **out, diag *err);
 
+/* The same, for a vocabulary that is being made meanwhile: `await` is called for it once the
+ * weights are loaded. */
+typedef status vocab_source(void *user, const vocab **out, diag *err);
+status engine_open_awaiting(const arch *a, const weight_source *weights, vocab_source *await,
+                            void *user, const engine_config *config, engine **out, diag *err);
+
 /* Cancels what is still running, and returns after the last `on_done`. Accepts NULL. */
 void engine_close(engine *e);
 

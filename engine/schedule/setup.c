@@ -65,15 +65,13 @@ static status reserve_cache(scheduler *s, device *d, diag *err)
     return OK;
 }
 
-status scheduler_open(scheduler *s, const arch *a, const weight_source *weights, const vocab *v,
-                      const backend *b, const engine_config *config, diag *err)
+status scheduler_open(scheduler *s, const arch *a, const weight_source *weights, const backend *b,
+                      const engine_config *config, diag *err)
 {
     if (config->max_context > a->max_positions)
         return diag_set(err, ERR_BAD_INPUT, "a context of %d tokens is past the model's own, of %d",
                         config->max_context, a->max_positions);
     s->config = *config;
-    s->vocab = v;
-    s->grammars = constraint_cache_new(v);
     TAILQ_INIT(&s->requests);
     TAILQ_INIT(&s->waiting);
     TAILQ_INIT(&s->running);
@@ -82,6 +80,12 @@ status scheduler_open(scheduler *s, const arch *a, const weight_source *weights,
     TRY(selftest_run(b, weights->matrix_type, &quick, err));
     TRY(forward_open(a, b, weights, &s->limits, &s->forward, err));
     return reserve_cache(s, b->device, err);
+}
+
+void scheduler_set_vocab(scheduler *s, const vocab *v)
+{
+    s->vocab = v;
+    s->grammars = constraint_cache_new(v);
 }
 
 void scheduler_close(scheduler *s)

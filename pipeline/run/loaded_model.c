@@ -1,40 +1,91 @@
 #include "pipeline/run/loaded_model.h"
 
 #include <malloc.h>
+#include <pthread.h>
+#include <stdatomic.h>
 
-/* The parsed tokenizer files are given back before the weights take their memory. */
-static status open_text(loaded_model *m, const arch *a, diag *err)
+/* The tokenizer is made on a thread of its own while the weights load, since for a small model the
+ * two take about as long. */
+typedef struct {
+    loaded_model *into;
+    bool needs_front;
+    pthread_t thread;
+    bool joined;
+    diag failure;       /* the thread's, until `failed` is set or it is joined */
+    atomic_bool failed; /* stops the weights, so that a bad tokenizer is refused at once */
+    weight_sink *sink;
+    void *sink_context;
+} loading;
+
+static status open_text(loaded_model *m, bool needs_front, diag *err)
 {
-    if (a->vocab != m->model->arch.vocab)
-        return diag_set(err, ERR_BAD_MODEL, "%s has %d tokens, not %d", m->model->folder,
-                        m->model->arch.vocab, a->vocab);
-    TRY(vocab_from_tokenizer(m->model->tokenizer, a->vocab, &m->vocab, err));
-    if (front_end_open(m->model, m->vocab, &m->front, &m->front_error) != OK)
-        m->front = NULL;
-    model_release_text(m->model);
+    TRY(model_parse_tokenizer(m->model, err));
+    TRY(vocab_from_tokenizer(m->model->tokenizer, m->model->arch.vocab, &m->vocab, err));
+    if (front_end_open(m->model, m->vocab, &m->front, &m->front_error) == OK || !needs_front)
+        return OK;
+    *err = m->front_error;
+    return err->code;
+}
+
+/* The parsed tokenizer files are given back as the weights take their memory. */
+static void *text_main(void *context)
+{
+    loading *l = context;
+    atomic_store(&l->failed, open_text(l->into, l->needs_front, &l->failure) != OK);
+    model_release_text(l->into->model);
     malloc_trim(0);
+    return NULL;
+}
+
+static status await_text(loading *l, diag *err)
+{
+    if (!l->joined)
+        pthread_join(l->thread, NULL);
+    l->joined = true;
+    if (!atomic_load(&l->failed))
+        return OK;
+    *err = l->failure;
+    return err->code;
+}
+
+static status await_vocab(void *context, const vocab **out, diag *err)
+{
+    loading *l = context;
+    TRY(await_text(l, err));
+    *out = l->into->vocab;
     return OK;
 }
 
-static status open_for_answers(loaded_model *m, const char *folder, const engine_config *config,
-                               diag *err)
+static status take_piece(void *context, const weight_piece *piece, diag *err)
 {
-    TRY(model_open(folder, &m->model, err));
-    TRY(open_text(m, &m->model->arch, err));
-    if (!m->front) {
-        *err = m->front_error;
-        return err->code;
-    }
-    return engine_open(&m->model->arch, &m->model->weights, m->vocab, config, &m->engine, err);
+    loading *l = context;
+    return atomic_load(&l->failed) ? await_text(l, err) : l->sink(l->sink_context, piece, err);
 }
 
-status loaded_model_open(const char *folder, const engine_config *config, loaded_model *out,
-                         diag *err)
+static status stream_weights(void *self, const arch *a, weight_sink *sink, void *context, diag *err)
 {
-    *out = (loaded_model){0};
-    status s = open_for_answers(out, folder, config, err);
-    if (s != OK)
-        loaded_model_close(out);
+    loading *l = self;
+    const weight_source *weights = &l->into->model->weights;
+    l->sink = sink;
+    l->sink_context = context;
+    return weights->stream(weights->self, a, take_piece, l, err);
+}
+
+/* With no `listed` files, `a` is NULL too. */
+static status load(loaded_model *m, const char *folder, const model_files *listed, const arch *a,
+                   const engine_config *config, diag *err)
+{
+    TRY(model_begin(folder, listed, &m->model, err));
+    a = a ? a : &m->model->arch;
+    if (a->vocab != m->model->arch.vocab)
+        return diag_set(err, ERR_BAD_MODEL, "%s has %d tokens, not %d", m->model->folder,
+                        m->model->arch.vocab, a->vocab);
+    loading l = {.into = m, .needs_front = !listed};
+    if (pthread_create(&l.thread, NULL, text_main, &l) != 0)
+        return diag_set(err, ERR_UNAVAILABLE, "cannot start a thread to read the tokenizer");
+    weight_source weights = {&l, m->model->weights.matrix_type, stream_weights};
+    status s = engine_open_awaiting(a, &weights, await_vocab, &l, config, &m->engine, err);
+    TRY(await_text(&l, err)); /* whichever failed first, the tokenizer's fault is named */
     return s;
 }
 
@@ -42,14 +93,16 @@ status loaded_model_open_listed(const char *folder, const model_files *listed, c
                                 const engine_config *config, loaded_model *out, diag *err)
 {
     *out = (loaded_model){0};
-    status s = model_open_listed(folder, listed, &out->model, err);
-    if (s == OK)
-        s = open_text(out, a, err);
-    if (s == OK)
-        s = engine_open(a, &out->model->weights, out->vocab, config, &out->engine, err);
+    status s = load(out, folder, listed, a, config, err);
     if (s != OK)
         loaded_model_close(out);
     return s;
+}
+
+status loaded_model_open(const char *folder, const engine_config *config, loaded_model *out,
+                         diag *err)
+{
+    return loaded_model_open_listed(folder, NULL, NULL, config, out, err);
 }
 
 void loaded_model_close(loaded_model *m)

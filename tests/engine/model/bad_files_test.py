@@ -129,6 +129,12 @@ def test_what_is_no_ordinary_file_is_named(verbatim, folder):
     verbatim("pull", folder).fails(2, "tokenizer.json", "limit")
 
 
+@pytest.mark.parametrize("content", [b'{"model": ', b"{}"])
+def test_a_bad_tokenizer_is_named_although_the_weights_load_beside_it(verbatim, folder, content):
+    (folder / "tokenizer.json").write_bytes(content)
+    verbatim("run", "-m", folder, "Hello").fails(2, "tokenizer.json")
+
+
 def test_a_missing_or_repeated_shard_is_named(verbatim, sharded):
     first, second = sorted(sharded.glob("*.safetensors"))
     second.unlink()

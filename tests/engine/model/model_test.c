@@ -224,23 +224,21 @@ START_TEST(a_list_opens_its_own_files_and_names_one_that_differs)
     model_files listed = hash_model();
     put("generation_config.json", "{'eos_token_id':8}");
     put("model.safetensors", "not these");
-    assert_ok(model_open_listed(folder, &listed, &m, &err));
+    assert_ok(model_begin(folder, &listed, &m, &err));
     assert_ok(stream(m, &m->arch, &(tally){0}, &err));
     ck_assert(m->n_eos == 1 && digest_equal(m->digest, model_files_digest(&listed)));
     model_close(m);
 
     change_last_byte("c.safetensors");
-    assert_ok(model_open_listed(folder, &listed, &m, &err));
+    assert_ok(model_begin(folder, &listed, &m, &err));
     assert_fails(stream(m, &m->arch, &(tally){0}, &err), ERR_UNAVAILABLE, "c.safetensors has SHA");
     model_close(m);
     put("b.safetensors", "not even safetensors");
-    assert_fails(model_open_listed(folder, &listed, &m, &err), ERR_UNAVAILABLE,
-                 "b.safetensors has SHA");
+    assert_fails(model_begin(folder, &listed, &m, &err), ERR_UNAVAILABLE, "b.safetensors has SHA");
     unlink(scratch_path("m/a.safetensors"));
-    assert_fails(model_open_listed(folder, &listed, &m, &err), ERR_UNAVAILABLE, "a.safetensors");
+    assert_fails(model_begin(folder, &listed, &m, &err), ERR_UNAVAILABLE, "a.safetensors");
     change_last_byte("model.safetensors.index.json");
-    assert_fails(model_open_listed(folder, &listed, &m, &err), ERR_UNAVAILABLE,
-                 "index.json has SHA");
+    assert_fails(model_begin(folder, &listed, &m, &err), ERR_UNAVAILABLE, "index.json has SHA");
     vec_free(&listed);
 }
 END_TEST

@@ -14,6 +14,7 @@ subdir('engine')
 subdir('audit')
 subdir('pipeline')
 subdir('app/ab')
+subdir('fuzz')
 
 threaded_programs = []
 foreach name : check_tests

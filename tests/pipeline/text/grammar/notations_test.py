@@ -6,18 +6,10 @@ import re
 
 import pytest
 
+from tests.pipeline.text.grammar.generators import LONGEST, random_grammar, random_regex
 from tests.pipeline.text.grammar.harness import drive
 
-LONGEST = 5
 TEXTS = ["".join(t) for n in range(LONGEST + 1) for t in itertools.product("abé", repeat=n)]
-
-
-def random_regex(r, depth):
-    if depth == 0:
-        return r.choice(["a", "b", "é", "[^a]", "[a-b]", ".", r"\w", "", "^", r"\Z"])
-    x, y = random_regex(r, depth - 1), random_regex(r, r.randrange(depth))
-    repeat = r.choice(["*", "+", "?", "{2}", "{1,3}", "{2,}", "*?"])
-    return r.choice([x + y, x + y, f"(?:{x}|{y})", f"({x}){repeat}", f"(?={y}){x}", f"{x}(?!{y})"])
 
 
 def test_random_regexes_match_as_pythons_do(soaking):
@@ -47,45 +39,6 @@ def test_classes_that_split_the_bytes_of_a_character_match_as_pythons_do():
     for pattern, result in zip(patterns, results, strict=True):
         assert result["accepted"] == [bool(re.fullmatch(pattern, text)) for text in texts], pattern
         assert result["dead_ends"] == 0
-
-
-def joined(left, right):
-    return {x + y for x in left for y in right if len(x + y) <= LONGEST}
-
-
-def random_item(r):
-    """Its GBNF, and its short texts given those of the rules."""
-    name = r.choice(["root", "x", "y", '"a"', '"b"', '"é"', '""'])
-    low, high = r.choice([(1, 1)] * 4 + [(0, 1), (0, 2), (2, 4), (1, None)])
-
-    def texts(known):
-        one, run, found = known.get(name, {name.strip('"')}), {""}, set()
-        for count in range((high or LONGEST + 1) + 1):
-            found |= run if count >= low else set()
-            run = joined(run, one)
-        return found
-
-    return name + ("" if low == high else f"{{{low},{high or ''}}}"), texts
-
-
-def random_grammar(r):
-    rules = {
-        name: [[random_item(r) for _ in range(r.randint(1, 3))] for _ in range(r.randint(1, 3))]
-        for name in ["root", "x", "y"]
-    }
-    known, before = {name: set() for name in rules}, None
-    while before != (before := sum(map(len, known.values()))):
-        for name, choices in rules.items():
-            for items in choices:
-                found = {""}
-                for _, texts in items:
-                    found = joined(found, texts(known))
-                known[name] |= found
-    lines = [
-        f"{name} ::= " + " | ".join(" ".join(text for text, _ in items) for items in choices)
-        for name, choices in rules.items()
-    ]
-    return "\n".join(lines), known["root"]
 
 
 def test_random_ambiguous_and_recursive_grammars_derive_their_languages(soaking):

@@ -12,6 +12,7 @@ from typing import Annotated, Literal
 import pydantic
 import pytest
 
+from tests.pipeline.text.grammar.generators import random_schema, random_value
 from tests.pipeline.text.grammar.harness import (
     assert_walks_are_valid,
     compact,
@@ -19,58 +20,6 @@ from tests.pipeline.text.grammar.harness import (
     errors,
     schema_request,
 )
-
-TYPES = ["null", "boolean", "integer", "number", "string", "array", "object"]
-SCALARS = [None, True, False, 0, 1, 2, -3, 2.5, 10, "", "a", "b", "ab", "foo", "é\n"]
-NAMES = ["a", "b", "foo"]
-
-
-def random_value(r, depth=2):
-    """Objects have one member at most, so that order plays no part."""
-    kind = r.randrange(4) if depth else 0
-    if kind == 2:
-        return [random_value(r, depth - 1) for _ in range(r.randrange(4))]
-    if kind == 3:
-        return {r.choice([*NAMES, "x"]): random_value(r, depth - 1) for _ in range(r.randrange(2))}
-    return r.choice(SCALARS)
-
-
-def random_schema(r, depth):
-    def sub():
-        return random_schema(r, depth - 1)
-
-    def inner():
-        return {"$ref": "#"} if r.random() < 0.08 else sub()
-
-    def several():
-        return [sub() for _ in range(r.randint(2, 3))]
-
-    leaves = {
-        "type": lambda: r.sample(TYPES, r.randint(1, 3)),
-        "enum": lambda: [random_value(r, 1) for _ in range(3)],
-        "required": lambda: r.sample(NAMES, r.randint(1, 2)),
-        "pattern": lambda: r.choice(["^a", "o+", "^[ab]{1,2}", "^(?!f)"]),
-        "multipleOf": lambda: r.choice([2, 0.5, 5]),
-        "dependentRequired": lambda: {"a": ["b"]},
-        "minProperties": lambda: 1,
-    }
-    for name in ["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"]:
-        leaves[name] = lambda: r.choice([0, 1, -3, 2.5])
-    for name in ["minLength", "maxLength", "minItems", "maxItems", "maxProperties", "maxContains"]:
-        leaves[name] = lambda: r.randrange(3)
-    branches = {
-        **dict.fromkeys(["not", "if", "then", "else"], sub),
-        **dict.fromkeys(["items", "contains", "additionalProperties"], inner),
-        **dict.fromkeys(["allOf", "anyOf", "oneOf", "prefixItems"], several),
-        "properties": lambda: {name: inner() for name in r.sample(NAMES, 2)},
-        "patternProperties": lambda: {r.choice(["^f", "a|x"]): inner()},
-        "propertyNames": lambda: r.choice([{"maxLength": 1}, {"pattern": "^[af]"}]),
-    }
-    if r.random() < 0.08:
-        return r.random() < 0.6
-    makers = [r.choice([leaves, branches, branches]) if depth else leaves for _ in range(3)]
-    picked = [r.choice(list(maker.items())) for maker in makers[: r.randint(1, 3)]]
-    return {name: make() for name, make in picked}
 
 
 def test_random_schemas_mean_what_python_jsonschema_says(soaking):

@@ -1,0 +1,145 @@
+"""Seeds for what the program signs and saves. Each is a list of the parts that its target takes."""
+
+import base64
+import json
+
+from tests.harness import ROOT
+
+RELEASE = ROOT / "goldens/receipts/0.1.0"
+BUNDLE = RELEASE / "bundle"
+STATEMENTS = {
+    int(path.stem): json.loads(base64.b64decode(json.loads(path.read_text())["payload"]))
+    for path in BUNDLE.glob("records/*")
+}
+
+
+def of_kind(kind):
+    kept = [STATEMENTS[index] for index in sorted(STATEMENTS)]
+    return [each for each in kept if each["predicateType"] == f"urn:verbatim:{kind}:v1"]
+
+
+def openings_of(statement):
+    """The name, salt and content of each that was not erased."""
+    for subject in statement["subject"]:
+        path = BUNDLE / "openings" / subject["digest"]["sha256"]
+        if path.exists():
+            yield subject["name"], *path.read_text().split("\n", 2)[1:]
+
+
+def golden_openings(wanted):
+    return [
+        text for each in of_kind("result") for name, _, text in openings_of(each) if name == wanted
+    ]
+
+
+def log_of(indexes):
+    """These records, numbered from 0, each after its openings."""
+    written = set()
+    for index in indexes:
+        statement = STATEMENTS[index]
+        for name, _, content in openings_of(statement):
+            if name not in written:
+                written.add(name)
+                yield f"{name}\n{content}"
+        predicate = dict(statement["predicate"])
+        for link in {"index", "start", "admitted", "policy_file"} & predicate.keys():
+            old = int(predicate[link])
+            predicate[link] = str(indexes.index(old) if old in indexes else 0)
+        subjects = [
+            {"name": each["name"]} if each["name"] in written else each
+            for each in statement["subject"]
+        ]
+        yield statement | {"subject": subjects, "predicate": predicate}
+
+
+def bundles():
+    [erasure] = of_kind("erasure")
+    for result in of_kind("result"):
+        admitted = STATEMENTS[int(result["predicate"]["admitted"])]["predicate"]
+        indexes = [admitted["start"], admitted["policy_file"], admitted["index"]]
+        indexes.append(result["predicate"]["index"])
+        if admitted["id"] in erasure["predicate"]["receipts"]:
+            indexes.append(erasure["predicate"]["index"])
+        parts = list(log_of(sorted(map(int, indexes))))
+        yield parts
+    references = '"user":"u","request_id":"r","prompt_version":"1","metadata":{"case":"4711"}'
+    unknown = '"user":null,"request_id":null,"prompt_version":null,"metadata":null'
+    first = list(log_of([0, 1, 3, 6]))
+    yield [part.replace(unknown, references) if isinstance(part, str) else part for part in first]
+    yield *first, "!0"
+
+
+def checkpoints():
+    for name in ["checkpoint", "proofs/0", "proofs/21", "consistency/10", "records/0.json"]:
+        yield [(BUNDLE / name).read_bytes()]
+    note, trust = (RELEASE / "checkpoint").read_text(), (RELEASE / "trust.jsonl").read_text()
+    yield ["\ufeff" + note.replace("\n", "\r\n")]
+    yield ["fuzz\n" + note.split("\n\n")[0].split("\n", 1)[1] + "\nan extension\n"]
+    yield [trust + json.dumps(json.loads(trust) | {"until": note})]
+    zeros = base64.b64encode(bytes.fromhex("302e020100300506032b657004220420") + bytes(32)).decode()
+    yield [f"-----BEGIN PRIVATE KEY-----\n{zeros}\n-----END PRIVATE KEY-----\n"]
+
+
+def responses():
+    for result in of_kind("result")[:-1]:
+        opened = {name: (salt, text) for name, salt, text in openings_of(result)}
+        if "output" not in opened:
+            continue
+        signed = result | {"predicate": result["predicate"] | {"origin": "fuzz"}}
+        audit = {"receipt": "@RECEIPT@", "salts": {"output": opened["output"][0]}}
+        audit |= {key: result["predicate"][key] for key in ["id", "mode", "seed"]}
+        head = {"id": audit["id"], "usage": {"completion_tokens": 2}}
+        scores = {"tokens": ["a"], "top_logprobs": [{"a": -1, "b": -2}]}
+        bits = {"fingerprint": "ab" * 32, "token_ids": [1], "prompt_token_ids": [2]}
+        choices = json.loads(opened["output"][1])["choices"]
+        choices = [each | bits | {"logprobs": scores} for each in choices]
+        yield "response", head | {"choices": choices, "audit": audit}, signed
+    call = {"index": 0, "id": "c", "type": "function", "function": {"name": "f", "arguments": "{"}}
+    scores = {"content": [{"token": "a", "top_logprobs": [{"logprob": -1}, {"logprob": -2}]}]}
+    deltas = [{"role": "assistant", "reasoning": "r"}, {"content": "a", "tool_calls": [call]}]
+    chunks = [head | {"choices": [{"index": 0, "delta": delta}]} for delta in deltas]
+    chunks.append(head | {"choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}]})
+    chunks[-1]["audit"] = audit
+    events = "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks)
+    yield "response", f": a comment\n{events}data: [DONE]\n\n", signed
+    yield "response", "\n".join(map(json.dumps, chunks)), signed
+    yield "response", chunks, signed
+    yield "response", {"choices": [{"index": 0, "message": deltas[1], "logprobs": scores}]}
+
+
+def shard_report(index, key, row, name):
+    shard = {"format": 1, "index": index, "count": 2, "work": "w", "total": 2, "places": [index]}
+    counts = {"matched": 1, "mismatched": 1, "skipped_as": {"erased": 0}, "level": "bits"}
+    return {key: [row], "shard": shard | {"names": [name], "status": index}} | counts
+
+
+def shard_reports():
+    token = {"token": 1, "text": "a"}
+    first_diff = {"kind": "token", "choice": 0, "position": 7, "margin": 0.4, "recorded": token}
+    case = {"policy": "p@1", "status": "fail", "cause": "model", "message": "m", "diff": "-a\n+b\n"}
+    case |= {"first_diff": first_diff, "evidence": "e", "changes": [{"what": "model"}]}
+    case["fields"] = [{"choice": 0, "path": "a", "recorded": 1, "computed": [2]}]
+    result = {"result": "mismatched", "reasons": {"bits": "at token 7"}}
+    cases = [(case | {"custom_id": name}, f"{name} under p@1") for name in "ab"]
+    results = [(result | {"id": name}, name) for name in "ab"]
+    for key, rows in [("cases", cases), ("results", results)]:
+        yield "shards", *(shard_report(i, key, *row) for i, row in enumerate(rows))
+
+
+def arm_results(mode, texts):
+    def answer(text):
+        figures = {"completion_tokens": 2, "latency_ms": 2.5 * len(text), "batch": 3}
+        bits = {"fingerprint": text, "tokens": list(text), "margins": [0.5] * len(text)}
+        return {"prompt": 0, "text": text, "finish_reason": "length"} | figures | bits
+
+    lines = [{"format": 1, "name": mode, "mode": mode, "policy": "p@1", "transport": "http"}]
+    for load, count in [(0, 1), (1, 2), (4, 2), (8, 2)]:
+        figures = {"load": load, "round": 0, "tokens_per_s": 9.5 + load, "peak_kv_bytes": 64}
+        lines.append(figures | {"answers": [answer(text) for text in texts[:count]]})
+    return "".join(json.dumps(line) + "\n" for line in lines)
+
+
+def saved_files():
+    yield from responses()
+    yield from shard_reports()
+    yield "ab", arm_results("invariant", ["ab", "ab"]), arm_results("fast", ["ab", "acd"])

@@ -1,0 +1,170 @@
+/* The files of a model's folder. */
+#include <unistd.h>
+
+#include "engine/forward/rope.h"
+#include "engine/model/folder.h"
+#include "engine/model/safetensors.h"
+#include "pipeline/api/front_end.h"
+#include "tests/fuzz/fuzz.h"
+
+enum { MAX_TENSOR_BYTES = 1 << 20 };
+
+/* ---- Weights and settings ---- */
+
+/* As many bytes as the header claims, so that it is not always refused for its length. */
+static off_t claimed_bytes(span header)
+{
+    json_int_t end = 0;
+    const char *name;
+    json_t *tensors = next_json(&header), *tensor;
+    json_object_foreach (tensors, name, tensor)
+        end = MAX(end, json_integer_value(json_array_get(json_member(tensor, "data_offsets"), 1)));
+    return MIN(end, MAX_TENSOR_BYTES);
+}
+
+/* A part that is no JSON object is the whole file. */
+static void write_weights(const char *name, span part)
+{
+    if (!span_starts_with(part, span_of("{"))) {
+        scratch_file(name, part);
+        return;
+    }
+    buf file = {0};
+    buf_add(&file, &(uint64_t){part.n}, SAFETENSORS_PREFIX_BYTES);
+    buf_add_span(&file, part);
+    const char *path = scratch_file(name, buf_span(&file));
+    require(truncate(path, (off_t)file.n + claimed_bytes(part)) == 0);
+    buf_free(&file);
+}
+
+static const char *write_folder(span input)
+{
+    static const char tokenizer_file[] =
+        "{\"added_tokens\":[{\"id\":0,\"content\":\"<end>\",\"special\":true}],"
+        "\"decoder\":{\"type\":\"ByteLevel\"},"
+        "\"model\":{\"type\":\"BPE\",\"merges\":[],\"vocab\":{\"<end>\":0,\"a\":1}}}";
+    const char *folder = scratch_folder("model");
+    scratch_file("model/" FILE_TOKENIZER, span_of(tokenizer_file));
+    scratch_file("model/" FILE_CONFIG, next_part(&input));
+    scratch_file("model/" FILE_GENERATION, next_part(&input));
+    scratch_file("model/" FILE_TOKENIZER_CONFIG, next_part(&input));
+    span first = next_part(&input), index = next_part(&input);
+    write_weights(index.n ? "model/1.safetensors" : "model/" FILE_WEIGHTS, first);
+    if (index.n) {
+        scratch_file("model/" FILE_INDEX, index);
+        write_weights("model/2.safetensors", next_part(&input));
+    }
+    return folder;
+}
+
+static status count_values(void *total, const weight_piece *piece, diag *err)
+{
+    (void)err;
+    size_t values = (size_t)piece->n_rows * (size_t)piece->tensor.columns;
+    require(piece->first_row + piece->n_rows <= piece->tensor.rows);
+    sha256((span){piece->data, values * dtype_size(piece->type)}); /* it must all be readable */
+    *(size_t *)total += values;
+    return OK;
+}
+
+static void stream_every_weight(model *m)
+{
+    size_t wanted = 0, got = 0;
+    weight_shape tensor;
+    for (size_t i = 0; weight_at(&m->arch, i, &tensor); i++)
+        wanted += (size_t)tensor.rows * (size_t)tensor.columns;
+    require_ok(m->weights.stream(m->weights.self, &m->arch, count_values, &got, &err));
+    require(got == wanted);
+}
+
+/* Parts: config.json, generation_config.json, tokenizer_config.json, a safetensors header; and
+ * perhaps an index, and a second header. */
+void fuzz_safetensors(span input)
+{
+    model *m;
+    if (!accepted(model_open(write_folder(input), &m, &err)))
+        return;
+    require_ok(arch_check(&m->arch, &err));
+    float rotations[ARCH_MAX_HEAD_DIM];
+    rope_rotations(&m->arch.rope, m->arch.head_dim, m->arch.max_positions - 1, 1, rotations);
+    stream_every_weight(m);
+    front_end *front;
+    if (accepted(front_end_open(m, NULL, &front, &err)))
+        front_end_free(front);
+    model_close(m);
+}
+
+/* ---- Tokenizers ---- */
+
+static void encode_and_decode(const tokenizer *t, span text, bool special)
+{
+    token_list ids = {0}, again = {0};
+    buf decoded = {0};
+    if (accepted(tokenizer_encode(t, text, special, SIZE_MAX, &ids, &err)) && ids.n) {
+        for (size_t i = 0; i < ids.n; i++)
+            require(ids.at[i] >= 0 && ids.at[i] < tokenizer_size(t));
+        require(!accepted(tokenizer_encode(t, text, special, ids.n - 1, &again, &err)));
+        require_ok(tokenizer_encode(t, text, special, ids.n, &again, &err));
+        require(again.n == ids.n && memcmp(again.at, ids.at, ids.n * sizeof *ids.at) == 0);
+    }
+    /* Any ids may be asked for, in any order. */
+    for (size_t i = 0; i < MIN(text.n, 64); i++)
+        vec_push(&ids, (int32_t)(uint8_t)text.at[i] - ' ');
+    tokenizer_decode(t, ids.at, ids.n, special, &decoded);
+    require(is_utf8(buf_span(&decoded)));
+    vec_free(&ids);
+    vec_free(&again);
+    buf_free(&decoded);
+}
+
+/* Parts: tokenizer.json, and a text. */
+void fuzz_tokenizer(span input)
+{
+    const json_t *file = next_json(&input);
+    span text = next_part(&input);
+    tokenizer *t;
+    vocab *v;
+    if (file && accepted(vocab_from_tokenizer(file, 64, &v, &err)))
+        vocab_free(v);
+    if (!file || !accepted(tokenizer_new(file, &t, &err)))
+        return;
+    encode_and_decode(t, text, text.n % 2);
+    tokenizer_free(t);
+}
+
+/* ---- Chat templates ---- */
+
+static const json_t *member_of_type(const json_t *object, const char *key, json_type type)
+{
+    const json_t *value = json_member(object, key);
+    return value && json_typeof(value) == type ? value : NULL;
+}
+
+static bool is_conversation(const json_t *messages)
+{
+    for (size_t i = 0; i < json_array_size(messages); i++)
+        if (!json_is_object(json_array_get(messages, i)))
+            return false;
+    return messages != NULL;
+}
+
+/* Parts: a template, and an object with what it is given. */
+void fuzz_template(span input)
+{
+    span source = next_part(&input);
+    const json_t *given = next_json(&input);
+    chat_input chat = {.messages = member_of_type(given, "messages", JSON_ARRAY),
+                       .tools = member_of_type(given, "tools", JSON_ARRAY),
+                       .documents = member_of_type(given, "documents", JSON_ARRAY),
+                       .kwargs = member_of_type(given, "kwargs", JSON_OBJECT),
+                       .add_generation_prompt = !json_member(given, "continue"),
+                       .continue_final_message = json_member(given, "continue")};
+    if (!is_conversation(chat.messages))
+        return;
+    chat_template *t = chat_template_new(given, source);
+    buf prompt = {0};
+    bool rendered = accepted(chat_template_render(t, &chat, &prompt, &err));
+    require(rendered ? is_utf8(buf_span(&prompt)) : prompt.n == 0);
+    buf_free(&prompt);
+    chat_template_free(t);
+}

@@ -1,0 +1,109 @@
+"""Seeds for what users write and send. Each is a list of the parts that its target takes."""
+
+import json
+import re
+
+from tests.harness import ROOT
+
+GOLDENS = ROOT / "goldens"
+CASES = [
+    case
+    for case in map(json.loads, (GOLDENS / "features.jsonl").read_text().splitlines())
+    if case["custom_id"] != "long-prompt"
+]
+POLICIES = json.loads((GOLDENS / "policies.json").read_text())
+DOCUMENTED_POLICIES = json.loads(
+    re.search(r"```json\n(.*?)```", (ROOT / "docs/policies.md").read_text(), re.DOTALL)[1]
+)
+SETTINGS = {
+    "temperature": 0.5,
+    "top_k": -1,
+    "logit_bias": {"5": -1.5},
+    "allowed_token_ids": [5, 6],
+    "seed": "7",
+    "stop": ["\n"],
+    "ignore_eos": True,
+    "truncate_prompt_tokens": 9,
+    "chat_template_kwargs": {"enable_thinking": False},
+}
+
+
+def requests():
+    for case in CASES:
+        yield case, "é😀 the", "1", POLICIES if "route" in case else ""
+    tools = [{"type": "function", "function": {"name": "f", "description": "d", "strict": True}}]
+    call = {"id": "c", "type": "function", "function": {"name": "f", "arguments": '{"x":1}'}}
+    messages = [
+        {"role": "developer", "content": [{"type": "text", "text": "Be brief."}], "name": "n"},
+        {"role": "assistant", "reasoning_content": "r", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "c", "content": "2"},
+    ]
+    chat = {"messages": messages, "max_completion_tokens": 200, "logprobs": True, "top_logprobs": 1}
+    chat |= {"stream": True, "stream_options": {"include_usage": True}}
+    qwen = '<think>a</think>b <tool_call>\n{"name": "f", "arguments": {"x": "}"}}\n</tool_call>'
+    for tool_format in "0123":
+        answer = '{"name": "f", "parameters": {}}' if tool_format == "2" else qwen
+        yield chat | {"tools": tools, "parallel_tool_calls": False}, answer, tool_format
+    yield (
+        chat | {"tools": tools, "tool_choice": {"type": "function", "function": {"name": "f"}}},
+        qwen,
+    )
+    yield chat | SETTINGS | {"documents": [{"text": "t"}], "reasoning_effort": "low"}, "a"
+    yield chat | {"response_format": {"type": "json_object"}, "metadata": {"case": "1"}}, "{}"
+    yield (
+        {"prompt": [[5, 6], [7]], "prompt_logprobs": 1, "return_token_ids": True, "user": "u"},
+        "a",
+    )
+    yield (
+        {"prompt": "a", "guided_choice": ["yes", "no"], "request_id": "r", "cache_salt": "s"},
+        "no",
+    )
+    yield {"prompt": "a", "route": "extract", "guided_json": '{"maxLength":2}'}, "", "1", POLICIES
+    yield {"prompt": "a", "route": "extract"}, "{}", "1", DOCUMENTED_POLICIES
+    yield [{"tokens": [5, 300]}]
+
+
+def policy_files():
+    yield POLICIES, DOCUMENTED_POLICIES
+    yield DOCUMENTED_POLICIES, DOCUMENTED_POLICIES
+    yield (ROOT / "policies/example.json").read_text(), POLICIES
+    policy = {"owner": "o", "description": "d", "defaults": SETTINGS, "locked": ["stop", "seed"]}
+    full = {"format": 1, "policies": {"p@1": policy}, "routes": {"default": [{"policy": "p@1"}]}}
+    yield full, full
+
+
+def lines_of(values, end="\n"):
+    return "".join(json.dumps(value) + end for value in values)
+
+
+def suites():
+    recorded = GOLDENS / "expected/features.default.portable-1.golden.jsonl"
+    head, *halves = map(json.loads, recorded.read_text().splitlines())
+    for cases in zip(CASES, CASES[1:], strict=False):
+        names = [case["custom_id"] for case in cases]
+        golden = lines_of([head, *(half for half in halves if half["custom_id"] in names)])
+        yield lines_of(cases), golden, POLICIES if "route" in cases[1] else ""
+    batch = {"custom_id": "b", "method": "POST", "url": "/v1/completions", "body": CASES[0]}
+    yield ["\ufeff" + lines_of([batch, CASES[1]], "\r\n\r\n")]
+    yield [json.dumps([batch, CASES[1]], indent=1)]
+    yield [json.dumps(batch, indent=1) + "\n{broken\n" + json.dumps(CASES[1])]
+
+
+def connections():
+    post = "POST /v1/completions?a=b HTTP/1.1\r\nHost: [::1]:80\r\nOrigin: http://localhost:1\r\n"
+    yield ["GET http://h/a%20%C3%A9 HTTP/1.0\nHost: 127.0.0.1\nConnection: close\n\n"]
+    yield [post + "Content-Length: 2\r\nExpect: 100-continue\r\n\r\n{}HEAD / HTTP/1.1\r\n\r\n"]
+    yield [
+        post + "Transfer-Encoding: chunked\r\n\r\n1;x\r\n{\r\nA\r\n0123456789\r\n0\r\nT: v\r\n\r\n"
+    ]
+
+
+def command_lines():
+    keys = f"\ufeff# keys\r\nalice: not-a-real-key # hers\r\n\r\nbob=sha256:{'ab' * 32}"
+    options = {"threads": 2, "no-prefix-cache": True, "where": ["a=b"], "since": None}
+    for line in [
+        "--since 2026-01-31T09:30:00.25+01:00 --shard=1/4 org/name@refs/pr/1",
+        "--since=90d --threads 2 --mode fast --kv-tokens 64 -- label:fast=matmul url=x",
+        "--tiers 1,8 --repeats 2 --temperature 0.5 --prompt hi --chat --seed 1 arithmetic=a",
+    ]:
+        yield keys, options, *line.split()

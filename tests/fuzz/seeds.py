@@ -1,0 +1,71 @@
+"""Prepares a folder for the fuzz targets: the tiny model, and each one's seeds and dictionary.
+
+    python -m tests.fuzz.seeds FOLDER
+
+Seeds come from goldens/, from other tests' cases, and from faults/, which keeps each input that
+once showed a fault. A dictionary has the short strings in the sources of the target's parsers.
+"""
+
+import json
+import re
+import sys
+from pathlib import Path
+
+from tests.fuzz import audit_seeds, model_seeds, request_seeds
+from tests.harness import ROOT
+from tools.tiny_models import write_model
+
+# For each target: what makes its seeds, and the sources that hold its words.
+TARGETS = {
+    "bundle": (audit_seeds.bundles, "audit/record audit/verify pipeline/api/context.c"),
+    "checkpoint": (audit_seeds.checkpoints, "audit/log audit/record audit/verify/trust.c"),
+    "flags": (request_seeds.command_lines, "pipeline/options app/cli/ab app/eval/ab/arm.c"),
+    "grammar": (model_seeds.grammars, "pipeline/text/grammar"),
+    "http": (request_seeds.connections, "app/server/http"),
+    "policy": (request_seeds.policy_files, "pipeline/policy"),
+    "replay": (audit_seeds.bundles, "engine/job pipeline/run pipeline/policy"),
+    "request": (request_seeds.requests, "pipeline/api pipeline/policy"),
+    "safetensors": (model_seeds.folders, "engine/model base/dtype.h"),
+    "saved": (audit_seeds.saved_files, "app/eval pipeline/api/saved_response.c"),
+    "schema": (model_seeds.schemas, "pipeline/text/grammar/schema"),
+    "suite": (request_seeds.suites, "app/eval/golden pipeline/api/json_lines.c"),
+    "template": (model_seeds.templates, "pipeline/text/jinja"),
+    "tokenizer": (model_seeds.tokenizers, "pipeline/text/tokenizer engine/decode/vocab"),
+}
+
+
+def words_in(sources):
+    found = set()
+    for source in map(ROOT.joinpath, sources.split()):
+        assert source.exists(), source
+        for path in [source] if source.is_file() else source.rglob("*.[ch]"):
+            for literal in re.findall(r'"((?:[^"\\\n]|\\.)*)"', path.read_text()):
+                if re.fullmatch(r"(\w+, ?)+\w*", literal):
+                    found.update(re.findall(r"\w+", literal))
+                elif re.fullmatch(r"[!#$&-\[\]-~]{1,40}", literal) and literal[-2:] != ".h":
+                    found.add(literal)
+    return sorted(found)
+
+
+def encode(part):
+    """Text and bytes stand as they are, and anything else is one line of JSON."""
+    if not isinstance(part, str | bytes):
+        part = json.dumps(part, ensure_ascii=False, separators=(",", ":"))
+    return part.encode() if isinstance(part, str) else part
+
+
+def prepare(folder):
+    write_model(folder / "model")
+    for target, (make_seeds, sources) in TARGETS.items():
+        (folder / target / "seeds").mkdir(parents=True)
+        seeds = [b"\f".join(map(encode, parts)) for parts in make_seeds()]
+        seeds += map(Path.read_bytes, sorted(ROOT.glob(f"tests/fuzz/faults/{target}-*")))
+        for number, seed in enumerate(seeds):
+            (folder / target / f"seeds/{number:04}").write_bytes(seed)
+        words = words_in(sources)
+        (folder / target / "words.json").write_text(json.dumps(words))
+        (folder / target / "dictionary").write_text("".join(f'"{word}"\n' for word in words))
+
+
+if __name__ == "__main__":
+    prepare(Path(sys.argv[1]))

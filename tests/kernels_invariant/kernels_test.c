@@ -87,40 +87,66 @@ START_TEST(products_match_the_reference_over_the_whole_range_of_bf16)
 }
 END_TEST
 
+static matrix random_matrix(kernel_table *t, rng *r, matrix m)
+{
+    size_t values = (size_t)m.outputs * (size_t)m.inputs;
+    void *rows = mem_new(values, dtype_size(m.type));
+    m.packed = mem_new(t->packed_bytes(&m), 1);
+    for (int32_t part = 0; part <= m.gated; part++) {
+        for (size_t i = 0; i < values; i++)
+            dtype_store(m.type, rows, i, rng_signed(r));
+        t->pack_weights(t, &(pack_args){&m, part, 0, m.outputs, rows});
+    }
+    free(rows);
+    return m;
+}
+
+/* A gated matrix writes an operand, which only another matmul can read. */
+static void project(kernel_table *t, const matrix *m, const matrix *down, norm_args rows, float *y)
+{
+    rows.out = mem_new(t->operand_bytes(rows.n_rows, m->inputs), 1);
+    void *hidden = mem_new(t->operand_bytes(rows.n_rows, m->outputs), 1);
+    t->norm(t, &rows);
+    t->matmul(t, &(matmul_args){m, rows.n_rows, rows.out, m->gated ? hidden : y, false});
+    if (m->gated)
+        t->matmul(t, &(matmul_args){down, rows.n_rows, hidden, y, false});
+    free(hidden);
+    free(rows.out);
+}
+
 /* Large enough for several panels to share a task, which no case of the self-test is. */
 START_TEST(a_wide_batch_gives_each_row_the_bits_that_it_has_alone)
 {
-    enum { ROWS = 71, WIDE = 1030, TALL = 3112 };
+    enum { ROWS = 71, WIDE = 1030, TALL = 3112, DOWN = 64 };
     diag err;
     rng r = {1};
     device *d = cpu_device_new(1);
     kernel_table *t;
     assert_ok(kernel_sets[_i]->open(&profiles[0], d, &(kernel_limits){ROWS, 1, 64, 1, 1, 16, 32},
                                     &t, &err));
-    static uint16_t w[TALL * WIDE];
-    static float x[ROWS * WIDE], together[ROWS][TALL], alone[TALL];
-    for (size_t i = 0; i < COUNT_OF(w); i++)
-        w[i] = bf16_round(rng_signed(&r));
+    static float x[ROWS * WIDE], together[ROWS * TALL], alone[TALL];
     for (size_t i = 0; i < COUNT_OF(x); i++)
         x[i] = rng_signed(&r);
-    matrix m = {.type = DTYPE_BF16, .outputs = TALL, .inputs = WIDE};
-    m.packed = mem_new(t->packed_bytes(&m), 1);
-    t->pack_weights(t, &(pack_args){&m, 0, 0, TALL, w});
-
-    void *operand = mem_new(t->operand_bytes(ROWS, WIDE), 1);
-    norm_args rows = {.n_rows = ROWS, .width = WIDE, .in = x, .weight = x, .out = operand};
-    t->norm(t, &rows);
-    t->matmul(t, &(matmul_args){&m, ROWS, operand, together, false});
-    rows.n_rows = 1;
-    for (size_t row = 0; row < ROWS; row += 5) {
-        rows.in = x + row * WIDE;
-        t->norm(t, &rows);
-        t->matmul(t, &(matmul_args){&m, 1, operand, alone, false});
-        ck_assert(alone[TALL - 1] != 0);
-        ck_assert_mem_eq(alone, together[row], sizeof alone);
-    }
-    free(operand);
-    free(m.packed);
+    for (dtype type = DTYPE_BF16; type <= DTYPE_F32; type++)
+        for (int gated = 0; gated <= 1; gated++) {
+            int32_t tall = gated ? TALL / 2 : TALL;
+            size_t width = gated ? DOWN : TALL;
+            matrix m = random_matrix(
+                t, &r, (matrix){.type = type, .outputs = tall, .inputs = WIDE, .gated = gated});
+            matrix down =
+                random_matrix(t, &r, (matrix){.type = type, .outputs = DOWN, .inputs = tall});
+            norm_args rows = {.n_rows = ROWS, .width = WIDE, .in = x, .weight = x};
+            project(t, &m, &down, rows, together);
+            rows.n_rows = 1;
+            for (size_t row = 0; row < ROWS; row += 5) {
+                rows.in = x + row * WIDE;
+                project(t, &m, &down, rows, alone);
+                ck_assert(isnormal(alone[width - 1]));
+                ck_assert_mem_eq(alone, together + row * width, width * sizeof *alone);
+            }
+            free(m.packed);
+            free(down.packed);
+        }
     t->close(t);
     device_close(d);
 }

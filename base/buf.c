@@ -16,6 +16,12 @@ bool span_equal(span a, span b)
     return a.n == b.n && span_starts_with(a, b);
 }
 
+int span_compare(span a, span b)
+{
+    int order = a.n && b.n ? memcmp(a.at, b.at, MIN(a.n, b.n)) : 0;
+    return order ? order : (a.n > b.n) - (a.n < b.n);
+}
+
 bool span_is(span a, const char *text)
 {
     return span_equal(a, span_of(text));

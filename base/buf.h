@@ -17,6 +17,7 @@ typedef struct {
 
 span span_of(const char *text);
 bool span_equal(span a, span b);
+int span_compare(span a, span b); /* as strcmp orders them */
 bool span_is(span a, const char *text);
 bool span_starts_with(span a, span prefix);
 

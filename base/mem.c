@@ -76,3 +76,15 @@ void str_list_free(str_list *list)
         free(list->at[i]);
     vec_free(list);
 }
+
+static int by_value(const void *a, const void *b)
+{
+    uint64_t x = *(const uint64_t *)a, y = *(const uint64_t *)b;
+    return (x > y) - (x < y);
+}
+
+void sort_numbers(uint64_t *numbers, size_t n)
+{
+    if (n)
+        qsort(numbers, n, sizeof *numbers, by_value);
+}

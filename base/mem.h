@@ -7,6 +7,7 @@
 
 #include <stdarg.h>
 #include <stddef.h>
+#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -51,7 +52,12 @@ void *mem_grow(void *items, size_t *capacity, size_t wanted, size_t size);
             memcpy((v)->at + (v)->n, (items), vec_count * sizeof *(v)->at);                        \
         (v)->n += vec_count;                                                                       \
     } while (0)
+/* An empty array may have no address, and C allows no arithmetic on NULL. */
+#define vec_foreach(type, item, v) /* NOLINTNEXTLINE(bugprone-macro-parentheses) */                \
+    for (type *item = (v)->at; (item) && (item) < (v)->at + (v)->n; (item)++)
 #define vec_free(v) (free((v)->at), (v)->at = NULL, (v)->n = (v)->capacity = 0)
+
+void sort_numbers(uint64_t *numbers, size_t n); /* the least first */
 
 /* Owns its strings. */
 typedef VEC(char *) str_list;

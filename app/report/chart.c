@@ -70,8 +70,8 @@ static bool is_drawn(chart_point p)
 static plot plot_for(const chart *c)
 {
     chart_point far = {MOST_STEPS - 1, 0};
-    for (const chart_series *s = c->series.at; s < c->series.at + c->series.n; s++)
-        for (const chart_point *p = s->points.at; p < s->points.at + s->points.n; p++)
+    vec_foreach (const chart_series, s, &c->series)
+        vec_foreach (const chart_point, p, &s->points)
             if (is_drawn(*p))
                 far = (chart_point){fmax(far.x, p->x), fmax(far.y, p->y)};
     return (plot){axis_to(far.x), c->shares ? (axis){1, 1} : axis_to(far.y > 1e-9 ? far.y : 1),

@@ -150,15 +150,9 @@ static status write_record(const part *p, const char *folder, uint64_t index, di
     return s;
 }
 
-static int compare_indices(const void *a, const void *b)
-{
-    uint64_t x = *(const uint64_t *)a, y = *(const uint64_t *)b;
-    return (x > y) - (x < y);
-}
-
 static void sort_without_repeats(part *p)
 {
-    qsort(p->records.at, p->records.n, sizeof *p->records.at, compare_indices);
+    sort_numbers(p->records.at, p->records.n);
     size_t kept = 1;
     for (size_t i = 1; i < p->records.n; i++)
         if (p->records.at[i] != p->records.at[kept - 1])

@@ -30,17 +30,10 @@ static void publish_stats(scheduler *s)
     pthread_mutex_unlock(&e->lock);
 }
 
-static int by_ticket(const void *a, const void *b)
-{
-    engine_ticket x = *(const engine_ticket *)a, y = *(const engine_ticket *)b;
-    return (x > y) - (x < y);
-}
-
 /* Cancels the n listed requests, or with `all`, every one. Requests are in order of tickets. */
 static void cancel_requests(scheduler *s, engine_ticket *tickets, size_t n, bool all)
 {
-    if (n)
-        qsort(tickets, n, sizeof *tickets, by_ticket);
+    sort_numbers(tickets, n);
     size_t i = 0;
     for (request *r = TAILQ_FIRST(&s->requests), *next; r && (all || i < n); r = next) {
         next = TAILQ_NEXT(r, queue);

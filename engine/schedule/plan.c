@@ -97,7 +97,7 @@ static int32_t allot_running(scheduler *s, bool overlapping)
 static void allot_drafts(scheduler *s)
 {
     int32_t budget = s->limits.rows - s->config.prefill_chunk - s->config.max_batch;
-    for (allotment *a = s->allotments.at; a < s->allotments.at + s->allotments.n; a++) {
+    vec_foreach (allotment, a, &s->allotments) {
         if (!is_decoding(a->sequence) || awaits_token(a->sequence))
             continue;
         a->n_drafts = add_drafts(s, a->sequence, budget);

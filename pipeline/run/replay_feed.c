@@ -49,15 +49,9 @@ static bool in_sample(const replay_feed *f, const char *id)
 
 typedef VEC(uint64_t) rank_list;
 
-static int by_rank(const void *a, const void *b)
-{
-    uint64_t x = *(const uint64_t *)a, y = *(const uint64_t *)b;
-    return (x > y) - (x < y);
-}
-
 static void keep_lowest(rank_list *ranks, uint64_t count)
 {
-    qsort(ranks->at, ranks->n, sizeof *ranks->at, by_rank);
+    sort_numbers(ranks->at, ranks->n);
     ranks->n = MIN(ranks->n, count);
 }
 

@@ -225,10 +225,12 @@ static status measure(experiment *e, diag *err)
         fprintf(stderr,
                 "verbatim: without --out DIR, this run makes no report and cannot resume\n");
     status s = OK;
-    for (const errand *x = errands.at; s == OK && x < errands.at + errands.n; x++) {
+    vec_foreach (const errand, x, &errands) {
         snprintf(m.label, sizeof m.label, "%.120s at load %d", x->arm->name, MAX(x->place.load, 1));
-        if (ab_run_load(x->arm, &e->design, x->place, on_answer, &m, err) != OK)
+        if (ab_run_load(x->arm, &e->design, x->place, on_answer, &m, err) != OK) {
             s = diag_prefix(err, "arm %s", m.label);
+            break;
+        }
     }
     progress_clear(&m.bar);
     vec_free(&errands);

@@ -203,7 +203,7 @@ static status read_prompts(const args *a, ab_design *d, diag *err)
     else
         TRY(args_has(a, "traffic") ? add_traffic(a, (size_t)limit, d, err)
                                    : add_control(a, d, err));
-    for (ab_prompt *p = d->prompts.at; p < d->prompts.at + d->prompts.n; p++) {
+    vec_foreach (ab_prompt, p, &d->prompts) {
         if (max_tokens) {
             json_object_del(p->body, "max_completion_tokens");
             json_object_set_new(p->body, "max_tokens", json_integer(max_tokens));

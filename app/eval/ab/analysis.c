@@ -33,8 +33,8 @@ static void find_first_diff(ab_verdict *v, const ab_answer *unloaded)
 static void judge_answers(ab_arm_analysis *a, const judge *j)
 {
     const ab_results *results = &a->arm->results;
-    for (const ab_round *r = results->rounds.at; r < results->rounds.at + results->rounds.n; r++)
-        for (const ab_answer *x = r->answers.at; x < r->answers.at + r->answers.n; x++) {
+    vec_foreach (const ab_round, r, &results->rounds)
+        vec_foreach (const ab_answer, x, &r->answers) {
             const ab_answer *unloaded = &results->rounds.at[0].answers.at[x->prompt];
             ab_verdict v = {.answer = x,
                             .round = r,
@@ -57,7 +57,7 @@ static int compare_within_prompt(const ab_answer *x, const ab_answer *y, span a,
 {
     if (x->prompt != y->prompt)
         return x->prompt < y->prompt ? -1 : 1;
-    return a.n != b.n ? (a.n < b.n ? -1 : 1) : memcmp(a.at, b.at, a.n);
+    return span_compare(a, b);
 }
 
 static const ab_answer *answer_at(const void *entry)
@@ -191,7 +191,7 @@ static void measure_answers(ab_figures *f, const verdict_list *list)
 static void measure_rounds(ab_figures *f, const ab_results *results)
 {
     sample rates = {0};
-    for (const ab_round *r = results->rounds.at; r < results->rounds.at + results->rounds.n; r++)
+    vec_foreach (const ab_round, r, &results->rounds)
         if (is_in(r, f->load)) {
             sample_add(&rates, r->tokens_per_s);
             f->of[MEASURE_PEAK_KV] = fmax(f->of[MEASURE_PEAK_KV], r->peak_kv_bytes);
@@ -237,7 +237,7 @@ static void measure_tiers(ab_arm_analysis *a)
 static ab_correlation load_with(const ab_arm_analysis *a, ab_measure measure)
 {
     sample loads = {0}, values = {0};
-    for (const ab_figures *f = a->tiers.at; f < a->tiers.at + a->tiers.n; f++)
+    vec_foreach (const ab_figures, f, &a->tiers)
         if (!isnan(f->of[measure])) {
             sample_add(&loads, f->load);
             sample_add(&values, f->of[measure]);
@@ -331,7 +331,7 @@ ab_analysis ab_analyse(const ab_design *d, const ab_arm *arms, size_t n, ab_cosi
 
 void ab_analysis_free(ab_analysis *a)
 {
-    for (ab_arm_analysis *arm = a->arms.at; arm < a->arms.at + a->arms.n; arm++) {
+    vec_foreach (ab_arm_analysis, arm, &a->arms) {
         for (size_t i = 0; i < arm->tiers.n; i++)
             json_decref(arm->tiers.at[i].finish_reasons);
         json_decref(arm->overall.finish_reasons);

@@ -42,7 +42,7 @@ static void write_ratio(buf *out, const char *key, ab_ratio r)
 static void write_wordings(buf *out, const ab_design *d, const ab_arm_analysis *arm)
 {
     jw_array(out, "wordings");
-    for (const ab_wording *w = arm->wordings.at; w < arm->wordings.at + arm->wordings.n; w++) {
+    vec_foreach (const ab_wording, w, &arm->wordings) {
         jw_object(out, NULL);
         jw_text(out, "prompt", d->prompts.at[w->first->answer->prompt].label);
         jw_span(out, "text", w->first->answer->text);
@@ -184,7 +184,7 @@ void ab_write_csv(buf *out, const ab_analysis *a)
 {
     table t = {.columns = csv_columns};
     table_write_csv(&t, true, out);
-    for (const ab_arm_analysis *arm = a->arms.at; arm < a->arms.at + a->arms.n; arm++)
+    vec_foreach (const ab_arm_analysis, arm, &a->arms)
         for (size_t i = 0; i < arm->verdicts.n; i++) {
             add_inference(&t, a->design, arm, &arm->verdicts.at[i]);
             table_write_csv(&t, false, out);

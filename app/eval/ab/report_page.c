@@ -31,7 +31,7 @@ static const panel panels[] = {
 static chart_series series_of(const panel *p, const ab_arm_analysis *arm, bool one_prompt)
 {
     chart_series s = {.name = arm->name};
-    for (const ab_figures *f = arm->tiers.at; f < arm->tiers.at + arm->tiers.n; f++)
+    vec_foreach (const ab_figures, f, &arm->tiers)
         vec_push(&s.points, (chart_point){f->load, f->of[p->measure] * p->scale});
     const double *all = arm->overall.of;
     if (isnan(all[p->measure])) {
@@ -69,7 +69,7 @@ void ab_write_chart(buf *out, const ab_analysis *a)
 static void add_moved(buf *out, const ab_analysis *a, bool text)
 {
     size_t before = out->n;
-    for (const ab_arm_analysis *arm = a->arms.at; arm < a->arms.at + a->arms.n; arm++) {
+    vec_foreach (const ab_arm_analysis, arm, &a->arms) {
         if (!arm->diverged || text != (arm->overall.of[MEASURE_OFF_UNLOADED] > 0))
             continue;
         if (out->n == before)

@@ -101,7 +101,7 @@ void ab_correlation_table(ab_table *t, const ab_analysis *a)
                                 {"text off unloaded", true},
                                 {"bits off unloaded", true},
                                 {"p50 latency", true}}};
-    for (const ab_arm_analysis *arm = a->arms.at; arm < a->arms.at + a->arms.n; arm++) {
+    vec_foreach (const ab_arm_analysis, arm, &a->arms) {
         table_add(&t->cells, arm->name);
         add_correlation(&t->cells, arm->load_with_divergence);
         add_correlation(&t->cells, arm->load_with_bits);
@@ -223,7 +223,7 @@ static void add_table(buf *out, ab_table *t)
 void ab_write_text(buf *out, const ab_analysis *a)
 {
     ab_table t;
-    for (const ab_arm_analysis *arm = a->arms.at; arm < a->arms.at + a->arms.n; arm++) {
+    vec_foreach (const ab_arm_analysis, arm, &a->arms) {
         terminal_text(out, span_of(arm->name), false);
         buf_add_char(out, '\n');
         ab_tier_table(&t, arm, VIEW_BRIEF);

@@ -87,7 +87,8 @@ static void pair_up(golden_plan *p, size_t first, const char *id)
         for (size_t i = first; i < p->items.n; i++)
             if (!p->items.at[i].recorded)
                 claim(&p->items.at[i], unclaimed, wanted);
-    for (golden_item *item = p->items.at + first; item < p->items.at + p->items.n; item++) {
+    for (size_t i = first; i < p->items.n; i++) {
+        golden_item *item = &p->items.at[i];
         item->is_new = !item->recorded;
         if (item->is_new)
             item->recorded = json_incref(json_object_iter_value(json_object_iter(answers)));
@@ -101,7 +102,7 @@ status golden_plan_make(const suite *cases, const golden_file *expected,
                         diag *err)
 {
     *out = (golden_plan){.expected = expected, .policies = policies};
-    for (const suite_case *c = cases->cases.at; c && c < cases->cases.at + cases->cases.n; c++) {
+    vec_foreach (const suite_case, c, &cases->cases) {
         if (server_chooses && json_object_size(json_object_get(expected->cases, c->id)) > 1)
             return diag_set(err, ERR_BAD_INPUT,
                             "\"%s\" is recorded under several variants; to reach each through a "

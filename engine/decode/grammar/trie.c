@@ -60,12 +60,8 @@ static size_t plain_length(span bytes)
 static int compare_tokens(const void *left, const void *right)
 {
     const token *a = left, *b = right;
-    int order = memcmp(a->bytes.at, b->bytes.at, MIN(a->bytes.n, b->bytes.n));
-    if (order)
-        return order;
-    if (a->bytes.n != b->bytes.n)
-        return a->bytes.n < b->bytes.n ? -1 : 1;
-    return a->id < b->id ? -1 : 1;
+    int order = span_compare(a->bytes, b->bytes);
+    return order ? order : a->id < b->id ? -1 : 1;
 }
 
 /* The tokens that a grammar can allow, sorted, each spelling once. */

@@ -254,9 +254,7 @@ const dfa *dfa_minus(grammar_builder *b, const dfa *x, const dfa *y)
 
 static int compare_texts(const void *left, const void *right)
 {
-    const span *x = left, *y = right;
-    int order = x->n && y->n ? memcmp(x->at, y->at, MIN(x->n, y->n)) : 0;
-    return order ? order : (x->n > y->n) - (x->n < y->n);
+    return span_compare(*(const span *)left, *(const span *)right);
 }
 
 /* The key is a run of the sorted texts, and the length of the prefix that they share. */

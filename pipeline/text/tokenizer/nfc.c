@@ -22,12 +22,6 @@ static int combining_class(int32_t c)
     return utf8proc_get_property(c)->combining_class;
 }
 
-static int compare_keys(const void *a, const void *b)
-{
-    uint64_t x = *(const uint64_t *)a, y = *(const uint64_t *)b;
-    return (x > y) - (x < y);
-}
-
 /* By class, then by place, which makes the sort stable. */
 static void sort_marks(segment *s, int32_t *marks, size_t n)
 {
@@ -35,7 +29,7 @@ static void sort_marks(segment *s, int32_t *marks, size_t n)
     for (size_t i = 0; i < n; i++)
         s->keys.at[i] =
             (uint64_t)combining_class(marks[i]) << 56 | i << CHARACTER_BITS | (uint64_t)marks[i];
-    qsort(s->keys.at, n, sizeof *s->keys.at, compare_keys);
+    sort_numbers(s->keys.at, n);
     for (size_t i = 0; i < n; i++)
         marks[i] = (int32_t)(s->keys.at[i] & ((1 << CHARACTER_BITS) - 1));
 }

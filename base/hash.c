@@ -99,11 +99,13 @@ bool hex_decode(buf *out, span text)
 /* OpenSSL's decoder is fast but lenient, so the result must encode to the same text again. */
 bool base64_decode(buf *out, span text)
 {
-    if (text.n == 0 || text.n % 4 || text.n > INT_MAX)
-        return text.n == 0;
+    if (text.n % 4 || text.n > INT_MAX)
+        return false;
     size_t before = out->n;
-    size_t n = text.n / 4 * 3 - (text.at[text.n - 1] == '=') - (text.at[text.n - 2] == '=');
     char *room = buf_extend(out, text.n);
+    if (text.n == 0)
+        return true;
+    size_t n = text.n / 4 * 3 - (text.at[text.n - 1] == '=') - (text.at[text.n - 2] == '=');
     buf again = {0};
     if (EVP_DecodeBlock((uint8_t *)room, (const uint8_t *)text.at, (int)text.n) >= 0)
         base64_encode(&again, (span){room, n});

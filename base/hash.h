@@ -29,6 +29,6 @@ bool digest_parse(span text, digest *out);
 
 void hex_encode(buf *out, span bytes);
 void base64_encode(buf *out, span bytes); /* standard alphabet, padded */
-/* Each appends, or returns false and leaves `out` as it was. */
+/* Each appends, and then out->at is not NULL; or returns false, with `out`'s bytes as they were. */
 bool hex_decode(buf *out, span text);
 bool base64_decode(buf *out, span text);

@@ -2,7 +2,7 @@
  *
  * These never return NULL: they abort when the heap is exhausted. So use them only for sizes that
  * a stated limit bounds. Weights, the KV cache and whole files come from calls that can fail with
- * a message (device_alloc, file_read). Release everything here with free(). */
+ * a message (a device's alloc, file_read). Release everything here with free(). */
 #pragma once
 
 #include <stdarg.h>

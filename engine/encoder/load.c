@@ -96,7 +96,9 @@ static matrix load_matrix(const loader *l, const char *name, int32_t outputs, in
     matrix m = {.type = DTYPE_F32, .outputs = outputs, .inputs = inputs};
     m.bias = load_plain(l, name, "bias", 0, outputs);
     m.packed = block_take(&l->e->memory, t->packed_bytes(&m), 1);
-    float *rows = m.packed ? mem_new((size_t)outputs * (size_t)inputs, sizeof *rows) : NULL;
+    if (!m.packed || l->err->code != OK)
+        return m;
+    float *rows = mem_new((size_t)outputs * (size_t)inputs, sizeof *rows);
     if (read_tensor(l, name, "weight", outputs, inputs, rows))
         t->pack_weights(t, &(pack_args){.into = &m, .n_rows = outputs, .rows = rows});
     free(rows);

@@ -27,5 +27,5 @@ status hub_resolve(const char *name, const hub_progress *progress, char **folder
 status hub_pull(const char *name, const hub_progress *progress, char **folder, diag *err);
 
 /* Searches every snapshot in the cache for these files. It reads no weights whose blob's name
- * gives their digest, so open the folder with model_open_listed, which checks them. */
+ * gives their digest, so give the same files to model_begin, whose model checks them. */
 status hub_find(const model_files *files, char **folder, diag *err);

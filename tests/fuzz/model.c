@@ -1,6 +1,7 @@
 /* The files of a model's folder. */
 #include <unistd.h>
 
+#include "app/eval/similarity.h"
 #include "engine/forward/rope.h"
 #include "engine/model/folder.h"
 #include "engine/model/safetensors.h"
@@ -92,6 +93,17 @@ void fuzz_safetensors(span input)
     if (accepted(front_end_open(m, NULL, &front, &err)))
         front_end_free(front);
     model_close(m);
+}
+
+/* The same parts, as the model that measures similarity. */
+void fuzz_encoder(span input)
+{
+    similarity *s;
+    double cosine;
+    if (!accepted(similarity_open(write_folder(input), &(backend_options){.threads = 1}, &s, &err)))
+        return;
+    require_ok(similarity_between(s, span_of("a"), span_of("a<end>aaaa"), &cosine, &err));
+    similarity_close(s);
 }
 
 /* ---- Tokenizers ---- */

@@ -5,6 +5,8 @@ import json
 import random
 import struct
 
+import numpy as np
+
 from tests.fuzz.audit_seeds import golden_openings
 from tests.harness import ROOT
 from tests.pipeline.text.grammar.generators import random_grammar, random_regex, random_schema
@@ -40,6 +42,22 @@ def folders():
     config["layer_types"] = ["full_attention"]
     yield config, {}, {}, header(named[::2]), {"weight_map": places}, header(named[1::2])
     yield config, {}, {}, struct.pack("<Q", 2) + b"{}"
+
+
+def encoders():
+    config = {"model_type": "bert", "hidden_act": "gelu", "layer_norm_eps": 1e-12}
+    config |= {"num_hidden_layers": 1, "num_attention_heads": 2, "hidden_size": 32}
+    config |= {"intermediate_size": 32, "position_embedding_type": "absolute"}
+    config |= dict.fromkeys(["vocab_size", "max_position_embeddings", "type_vocab_size"], 4)
+    tables = ["word", "position", "token_type"]
+    shapes = {f"embeddings.{name}_embeddings.weight": (4, 32) for name in tables}
+    layer = ["attention.self.query", "attention.self.key", "attention.self.value"]
+    layer += ["attention.output.dense", "intermediate.dense", "output.dense"]
+    layer += ["attention.output.LayerNorm", "output.LayerNorm"]
+    for name in ["embeddings.LayerNorm", *(f"encoder.layer.0.{name}" for name in layer)]:
+        shapes[f"{name}.weight"] = (32,) if name.endswith("Norm") else (32, 32)
+        shapes[f"{name}.bias"] = (32,)
+    yield config, {}, {}, header((name, np.empty(shape)) for name, shape in shapes.items())
 
 
 def tokenizer(model, decoder, **steps):

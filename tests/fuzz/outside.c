@@ -83,7 +83,8 @@ static void read_flags(const args *a)
         accepted(ab_arm_parse(a->operands.at[i], &(ab_setting){0}, &arm, &err));
         ab_arm_close(&arm);
         if (accepted(cache_open(a->operands.at[i], NULL, &repo, &err)))
-            require(!strstr(repo.folder, "/../") && !strstr(repo.revision, "../"));
+            require(!strstr(repo.folder, "/../") && repo.revision[0] != '.' &&
+                    !strstr(repo.revision, "/."));
         cache_close(&repo);
     }
 }

@@ -102,7 +102,7 @@ def command_lines():
     keys = f"\ufeff# keys\r\nalice: not-a-real-key # hers\r\n\r\nbob=sha256:{'ab' * 32}"
     options = {"threads": 2, "no-prefix-cache": True, "where": ["a=b"], "since": None}
     for line in [
-        "--since 2026-01-31T09:30:00.25+01:00 --shard=1/4 org/name@refs/pr/1",
+        "--since 2026-01-31T09:30:00.25+01:00 --shard=1/4 org/name@refs/pr/1 a../b..@c../d",
         "--since=90d --threads 2 --mode fast --kv-tokens 64 -- label:fast=matmul url=x",
         "--tiers 1,8 --repeats 2 --temperature 0.5 --prompt hi --chat --seed 1 arithmetic=a",
     ]:

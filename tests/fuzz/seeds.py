@@ -19,6 +19,7 @@ from tools.tiny_models import write_model
 TARGETS = {
     "bundle": (audit_seeds.bundles, "audit/record audit/verify pipeline/api/context.c"),
     "checkpoint": (audit_seeds.checkpoints, "audit/log audit/record audit/verify/trust.c"),
+    "encoder": (model_seeds.encoders, "engine/encoder"),
     "flags": (request_seeds.command_lines, "pipeline/options app/cli/ab app/eval/ab/arm.c"),
     "grammar": (model_seeds.grammars, "pipeline/text/grammar"),
     "http": (request_seeds.connections, "app/server/http"),

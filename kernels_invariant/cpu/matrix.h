@@ -47,7 +47,7 @@ INLINE product chunk_product(const matmul_args *a, int32_t first_row, int32_t ro
     size_t row_bytes = PANEL * dtype_size(m->type);
     const char *weights = chunk_of(m, panel, k);
     /* The fewer the passes over a chunk, the sooner what they prefetch is wanted. */
-    int32_t k_ahead = rows <= WIDE_ROWS ? 32 : rows <= TILE_ROWS ? 128 : PRODUCT_CHUNK;
+    int32_t k_ahead = rows <= WIDE_ROWS ? WIDE_AHEAD : rows <= TILE_ROWS ? 128 : PRODUCT_CHUNK;
     int32_t next_k = k + PRODUCT_CHUNK < m->inputs ? k + PRODUCT_CHUNK : 0;
     const float *next_a = (const float *)a->in + operand_index(a->n_rows, first_row, next_k);
     return (product){.rows = rows,

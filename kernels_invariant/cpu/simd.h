@@ -9,22 +9,23 @@
 #include "base/device/cpu.h"
 
 /* A tile of products keeps rows x 2 x words accumulators in registers: up to WIDE_ROWS rows take
- * a panel's whole width at once, and up to TILE_ROWS take TILE_WORDS vectors of it. */
+ * a panel's whole width at once, and up to TILE_ROWS take TILE_WORDS vectors of it. A wide tile
+ * prefetches weights WIDE_AHEAD inputs before it needs them. */
 #if defined(SIMD_AVX512) || defined(SIMD_AVX512_ON_AVX2)
 #include <immintrin.h>
 #define SIMD_SET avx512
 #define LANES 16
-enum { WIDE_ROWS = 12, TILE_ROWS = 12, TILE_WORDS = 1 };
+enum { WIDE_ROWS = 12, TILE_ROWS = 12, TILE_WORDS = 1, WIDE_AHEAD = 64 };
 #elif defined(SIMD_AVX2)
 #include <immintrin.h>
 #define SIMD_SET avx2
 #define LANES 8
-enum { WIDE_ROWS = 2, TILE_ROWS = 6, TILE_WORDS = 1 };
+enum { WIDE_ROWS = 2, TILE_ROWS = 6, TILE_WORDS = 1, WIDE_AHEAD = 32 };
 #elif defined(SIMD_NEON)
 #include <arm_neon.h>
 #define SIMD_SET neon
 #define LANES 4
-enum { WIDE_ROWS = 2, TILE_ROWS = 5, TILE_WORDS = 2 };
+enum { WIDE_ROWS = 2, TILE_ROWS = 5, TILE_WORDS = 2, WIDE_AHEAD = 32 };
 #endif
 
 #define SIMD_JOIN_(a, b) a##_##b

@@ -15,8 +15,8 @@ void fuzz_bundle(span input)
 {
     const char *bundle = forge_bundle(input), *trust = forger_trust_file();
     const char *form = input.n % 2 ? "--json" : "--";
-    RUN(verify_command, bundle, "--trust", trust, "--threads", "1", "--report",
-        scratch("report.html"), form);
+    sometimes(RUN(verify_command, bundle, "--trust", trust, "--threads", "1", "--report",
+                  scratch("report.html"), form));
     switch (input.n / 2 % 3) {
     case 0:
         RUN(log_command, "list", bundle, "--where", "case=4711", "--since", "2026-01-01", form);
@@ -35,7 +35,8 @@ static void on_result(void *user, const replay_result *result)
     buf text = {0};
     replay_result_write(&text, result);
     require(is_json(buf_span(&text)));
-    require(replay_standing_of(result) == REPLAY_MATCHED || replay_first_reason(result).n);
+    require(sometimes(replay_standing_of(result) == REPLAY_MATCHED) ||
+            replay_first_reason(result).n);
     buf_free(&text);
 }
 
@@ -60,14 +61,14 @@ void fuzz_replay(span input)
 {
     const char *bundle = forge_bundle(input);
     audit_reader *reader;
-    if (!accepted(audit_reader_open(&bundle, 1, forger_trust_file(), &reader, &err)))
+    if (!sometimes(accepted(audit_reader_open(&bundle, 1, forger_trust_file(), &reader, &err))))
         return;
     audit_filter all = {0};
     audit_selection *receipts = audit_select(reader, &all);
     const audit_listing *listed;
     audit_receipt *receipt;
     while (accepted(audit_selection_next(receipts, &listed, &err)) && listed)
-        if (accepted(audit_load(reader, listed->place, &receipt, &err)))
+        if (sometimes(accepted(audit_load(reader, listed->place, &receipt, &err))))
             require_ok(replayer_add(tiny_replayer(), receipt, &err));
     replayer_drain(tiny_replayer());
     audit_selection_free(receipts);
@@ -79,7 +80,7 @@ void fuzz_replay(span input)
 static void read_trust(span text)
 {
     trust_list trust;
-    if (!accepted(trust_read(scratch_file("trust.jsonl", text), &trust, &err)))
+    if (!sometimes(accepted(trust_read(scratch_file("trust.jsonl", text), &trust, &err))))
         return;
     for (size_t i = 0; i < trust.n; i++)
         require(trust_find(&trust, trust.at[i].identity.origin) == &trust.at[i]);
@@ -90,7 +91,7 @@ static void read_checkpoint(span note)
 {
     log_checkpoint parsed, saved;
     buf tidied = {0};
-    accepted(checkpoint_open(note, forger_identity(), &parsed, &err));
+    sometimes(accepted(checkpoint_open(note, forger_identity(), &parsed, &err)));
     if (accepted(checkpoint_read_file(scratch_file("checkpoint", note), &tidied, &saved, &err)))
         require(checkpoint_parse(buf_span(&tidied), &parsed) &&
                 parsed.head.size == saved.head.size);
@@ -121,7 +122,8 @@ static void read_proof(span text, proof_kind kind)
     span note = {gap + 2, text.n - (size_t)(gap + 2 - copy)};
     hash_list proof;
     log_checkpoint latest;
-    if (!proof_parse(text, kind, number, note, &proof) || !checkpoint_parse(note, &latest))
+    if (!sometimes(proof_parse(text, kind, number, note, &proof)) ||
+        !checkpoint_parse(note, &latest))
         return;
     buf again = {0};
     proof_write(&again, kind, number, &proof, note);
@@ -134,7 +136,7 @@ static void read_proof(span text, proof_kind kind)
 static void read_envelope(span text)
 {
     record r;
-    if (accepted(record_read(text, NULL, &r, &err)))
+    if (sometimes(accepted(record_read(text, NULL, &r, &err))))
         record_free(&r);
     require(!accepted(record_read(text, &forger_key()->public, &r, &err)));
 }
@@ -151,5 +153,5 @@ void fuzz_checkpoint(span input)
         read_signed(input);
     signing_key key;
     if (span_starts_with(input, span_of("-----")))
-        accepted(signing_key_read(scratch_file("key.pem", input), &key, &err));
+        sometimes(accepted(signing_key_read(scratch_file("key.pem", input), &key, &err)));
 }

@@ -107,10 +107,10 @@ def responses():
     yield "response", {"choices": [{"index": 0, "message": deltas[1], "logprobs": scores}]}
 
 
-def shard_report(index, key, row, name):
+def shard_report(index, key, row, name, status):
     shard = {"format": 1, "index": index, "count": 2, "work": "w", "total": 2, "places": [index]}
     counts = {"matched": 1, "mismatched": 1, "skipped_as": {"erased": 0}, "level": "bits"}
-    return {key: [row], "shard": shard | {"names": [name], "status": index}} | counts
+    return {key: [row], "shard": shard | {"names": [name], "status": status}} | counts
 
 
 def shard_reports():
@@ -123,7 +123,9 @@ def shard_reports():
     cases = [(case | {"custom_id": name}, f"{name} under p@1") for name in "ab"]
     results = [(result | {"id": name}, name) for name in "ab"]
     for key, rows in [("cases", cases), ("results", results)]:
-        yield "shards", *(shard_report(i, key, *row) for i, row in enumerate(rows))
+        yield "shards", *(shard_report(i, key, *row, i) for i, row in enumerate(rows))
+        good = [(row | {"status": "pass", "result": "matched"}, name) for row, name in rows]
+        yield "shards", *(shard_report(i, key, *row, 0) for i, row in enumerate(good))
 
 
 def arm_results(mode, texts):

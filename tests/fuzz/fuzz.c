@@ -65,6 +65,36 @@ void broken(const char *what, const char *file, int line)
     abort();
 }
 
+typedef struct {
+    const char *file;
+    int line;
+    bool met;
+} goal;
+static VEC(goal) goals;
+
+bool note_goal(bool held, const char *file, int line)
+{
+    size_t i = 0;
+    while (i < goals.n && (goals.at[i].line != line || strcmp(goals.at[i].file, file) != 0))
+        i++;
+    if (i == goals.n)
+        vec_push(&goals, (goal){file, line, false});
+    goals.at[i].met |= held;
+    return held;
+}
+
+static void require_goals_met(void)
+{
+    size_t unmet = 0;
+    for (size_t i = 0; i < goals.n; i++)
+        if (!goals.at[i].met) {
+            fprintf(stderr, "%s:%d: no input met this\n", goals.at[i].file, goals.at[i].line);
+            unmet++;
+        }
+    if (unmet)
+        _exit(1);
+}
+
 bool is_utf8(span text)
 {
     return utf8_valid_prefix(text.at, text.n) == text.n;
@@ -167,6 +197,8 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
         fputs("tools/fuzz runs this program\n", stderr);
         exit(2);
     }
+    if (getenv("FUZZ_SEEDED"))
+        atexit(require_goals_met);
     json_object_seed(1);
     temporary_values = json_array();
     mutator_read_words(prepared(temporary(str_format("%s/words.json", name))));

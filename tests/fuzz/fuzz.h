@@ -26,6 +26,11 @@ char *temporary(char *text);
 #define require(condition) ((condition) ? (void)0 : broken(#condition, __FILE__, __LINE__))
 _Noreturn void broken(const char *what, const char *file, int line);
 
+/* Gives `condition`, which must hold for some input of a seeded run. So a target whose seeds have
+ * gone stale, and are all refused, fails. */
+#define sometimes(condition) note_goal((condition), __FILE__, __LINE__)
+bool note_goal(bool held, const char *file, int line);
+
 /* Whether `call` succeeded. A refusal must have a message, in UTF-8. Both pass it `&err`, which
  * they declare. */
 #define accepted(call)                                                                             \

@@ -74,7 +74,7 @@ void fuzz_schema(span input)
 {
     const json_t *schema = next_json(&input);
     buf grammar = {0};
-    if (schema && accepted(compile_schema(schema, &grammar, &err)))
+    if (schema && sometimes(accepted(compile_schema(schema, &grammar, &err))))
         walk(buf_span(&grammar), is_json);
     buf_free(&grammar);
 }
@@ -84,11 +84,11 @@ void fuzz_grammar(span input)
 {
     buf grammar = {0};
     if (span_starts_with(input, span_of("VBG"))) {
-        if (accepted(constraint_cache_load(shared_cache(), input, &err)))
+        if (sometimes(accepted(constraint_cache_load(shared_cache(), input, &err))))
             walk(input, is_utf8);
     } else if (memmem(input.at, input.n, "::=", 3)
-                   ? accepted(compile_gbnf(input, &grammar, &err))
-                   : accepted(compile_regex(input, &grammar, &err))) {
+                   ? sometimes(accepted(compile_gbnf(input, &grammar, &err)))
+                   : sometimes(accepted(compile_regex(input, &grammar, &err)))) {
         walk(buf_span(&grammar), is_utf8);
     }
     buf_free(&grammar);

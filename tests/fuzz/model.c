@@ -83,14 +83,14 @@ static void stream_every_weight(model *m)
 void fuzz_safetensors(span input)
 {
     model *m;
-    if (!accepted(model_open(write_folder(input), &m, &err)))
+    if (!sometimes(accepted(model_open(write_folder(input), &m, &err))))
         return;
     require_ok(arch_check(&m->arch, &err));
     float rotations[ARCH_MAX_HEAD_DIM];
     rope_rotations(&m->arch.rope, m->arch.head_dim, m->arch.max_positions - 1, 1, rotations);
     stream_every_weight(m);
     front_end *front;
-    if (accepted(front_end_open(m, NULL, &front, &err)))
+    if (sometimes(accepted(front_end_open(m, NULL, &front, &err))))
         front_end_free(front);
     model_close(m);
 }
@@ -100,7 +100,8 @@ void fuzz_encoder(span input)
 {
     similarity *s;
     double cosine;
-    if (!accepted(similarity_open(write_folder(input), &(backend_options){.threads = 1}, &s, &err)))
+    if (!sometimes(accepted(
+            similarity_open(write_folder(input), &(backend_options){.threads = 1}, &s, &err))))
         return;
     require_ok(similarity_between(s, span_of("a"), span_of("a<end>aaaa"), &cosine, &err));
     similarity_close(s);
@@ -138,7 +139,7 @@ void fuzz_tokenizer(span input)
     vocab *v;
     if (file && accepted(vocab_from_tokenizer(file, 64, &v, &err)))
         vocab_free(v);
-    if (!file || !accepted(tokenizer_new(file, &t, &err)))
+    if (!file || !sometimes(accepted(tokenizer_new(file, &t, &err))))
         return;
     encode_and_decode(t, text, text.n % 2);
     tokenizer_free(t);
@@ -175,7 +176,7 @@ void fuzz_template(span input)
         return;
     chat_template *t = chat_template_new(given, source);
     buf prompt = {0};
-    bool rendered = accepted(chat_template_render(t, &chat, &prompt, &err));
+    bool rendered = sometimes(accepted(chat_template_render(t, &chat, &prompt, &err)));
     require(rendered ? is_utf8(buf_span(&prompt)) : prompt.n == 0);
     buf_free(&prompt);
     chat_template_free(t);

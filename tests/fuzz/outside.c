@@ -17,7 +17,7 @@ enum { MAX_BODY = 8192 };
 static void describe(buf *out, const http_parser *p, const http_message *r)
 {
     buf_printf(out, "stage %d, status %d %s\n", p->stage, p->status, p->message);
-    if (p->stage != PARSE_DONE)
+    if (!sometimes(p->stage == PARSE_DONE))
         return;
     require(r->body.n <= MAX_BODY && is_utf8(span_of(r->path)));
     buf_printf(out, "%s %s %d%d\n", r->method, r->path, r->keep_alive, r->expects_continue);
@@ -95,13 +95,14 @@ void fuzz_flags(span input)
     static const flag *const lists[MAX_FLAG_LISTS] = {selection_flags, shard_flags, engine_flags,
                                                       arithmetic_flags, ab_design_flags};
     api_keys *keys;
-    if (accepted(api_keys_open(scratch_file("keys", next_part(&input)), &keys, &err))) {
+    if (sometimes(accepted(api_keys_open(scratch_file("keys", next_part(&input)), &keys, &err)))) {
         require(!api_keys_name_of(keys, ""));
         api_keys_free(keys);
     }
     span text = next_part(&input);
     json_options options;
-    if (accepted(json_options_parse(lists, temporary(mem_copy(text.at, text.n)), &options, &err)))
+    if (sometimes(accepted(
+            json_options_parse(lists, temporary(mem_copy(text.at, text.n)), &options, &err))))
         read_flags(&options.args);
     json_options_free(&options);
     VEC(char *) words = {0};
@@ -110,7 +111,7 @@ void fuzz_flags(span input)
         vec_push(&words, temporary(mem_copy(word.at, word.n)));
     }
     args a = {0};
-    if (accepted(args_parse(lists, (int)words.n, words.at, &a, &err)))
+    if (sometimes(accepted(args_parse(lists, (int)words.n, words.at, &a, &err))))
         read_flags(&a);
     args_free(&a);
     vec_free(&words);

@@ -129,7 +129,7 @@ static void serve(const front_end *front, span body, const request_context *cont
     api_request r;
     buf out = {0};
     diag refusal = {0};
-    if (is_accepted(api_request_parse(front, body, context, &r, &refusal), &refusal)) {
+    if (sometimes(is_accepted(api_request_parse(front, body, context, &r, &refusal), &refusal))) {
         require_replayable(&r, body, context);
         respond(&r, answered);
         api_request_free(&r);
@@ -151,10 +151,11 @@ void fuzz_request(span input)
     span body = next_part(&input), answered = next_part(&input), format = next_part(&input);
     tool_format tools = format.n ? (uint8_t)format.at[0] % (TOOLS_FOREIGN + 1) : TOOLS_QWEN;
     policy_file *policies = NULL;
-    if (input.n && !accepted(policy_file_parse(next_part(&input), &policies, &err)))
+    if (input.n && !sometimes(accepted(policy_file_parse(next_part(&input), &policies, &err))))
         return;
     request_context context;
-    if (accepted(context_make(body, &(api_arrival){.policies = policies}, &context, &err))) {
+    if (sometimes(
+            accepted(context_make(body, &(api_arrival){.policies = policies}, &context, &err)))) {
         context.drawn_seed = 1; /* so that a run repeats */
         context.clock_ms = 0;
         serve(front_for(tools), body, &context, answered);
@@ -212,7 +213,7 @@ void fuzz_policy(span input)
 {
     span first = next_part(&input), second = next_part(&input);
     policy_file *file;
-    if (!accepted(policy_file_parse(first, &file, &err)))
+    if (!sometimes(accepted(policy_file_parse(first, &file, &err))))
         return;
     use_policies(file);
     policy_file_release(file);

@@ -14,7 +14,7 @@
 static void read_as_goldens_and_ab_do(span body)
 {
     json_t *response;
-    if (!accepted(ab_response_parse(body, &response, &err)))
+    if (!sometimes(accepted(ab_response_parse(body, &response, &err))))
         return;
     buf kept = {0};
     jw_object(&kept, NULL);
@@ -23,7 +23,7 @@ static void read_as_goldens_and_ab_do(span body)
     require(is_json(buf_span(&kept)));
     buf_free(&kept);
     saved_response saved;
-    if (accepted(saved_response_read(body, &saved, &err))) {
+    if (sometimes(accepted(saved_response_read(body, &saved, &err)))) {
         json_t *answer = json_object();
         accepted(answer_add_response(answer, response, buf_span(&saved.output), &err));
         json_decref(answer);
@@ -44,8 +44,8 @@ static void read_response(span input, const char *form)
         base64_encode(&file, buf_span(&envelope));
         buf_add(&file, at + mark.n, (size_t)(body.at + body.n - at) - mark.n);
     }
-    RUN(verify_command, scratch_file("response", buf_span(&file)), "--trust", forger_trust_file(),
-        "--threads", "1", form);
+    sometimes(RUN(verify_command, scratch_file("response", buf_span(&file)), "--trust",
+                  forger_trust_file(), "--threads", "1", form));
     read_as_goldens_and_ab_do(body);
     buf_free(&envelope);
     buf_free(&file);
@@ -58,9 +58,9 @@ static void merge_reports(span input, const char *form)
 {
     const char *first = scratch_file("0.json", next_part(&input));
     const char *second = scratch_file("1.json", next_part(&input));
-    RUN(golden_command, "merge", first, second, "--junit", scratch("junit.xml"), "--markdown",
-        scratch("summary.md"), form);
-    RUN(replay_command, "--merge", first, second, form);
+    sometimes(RUN(golden_command, "merge", first, second, "--junit", scratch("junit.xml"),
+                  "--markdown", scratch("summary.md"), form));
+    sometimes(RUN(replay_command, "--merge", first, second, form));
 }
 
 /* ---- Experiments ---- */
@@ -100,7 +100,7 @@ static void read_results(span input)
         whole = accepted(ab_results_start(&arms[n].results, json_object(), path, &design, &err)) &&
                 arms[n].results.rounds.n > 1;
     }
-    if (n)
+    if (sometimes(n > 0))
         report_on(&design, arms, n);
     for (size_t i = 0; i < COUNT_OF(arms); i++)
         ab_arm_close(&arms[i]);

@@ -81,14 +81,14 @@ void fuzz_suite(span input)
     golden_plan plan = {0};
     policy_file *policies = NULL;
     read_requests(requests);
-    bool has_cases = accepted(suite_read(requests, &cases, &err));
-    bool has_answers = accepted(golden_file_read(answers, &expected, &err));
+    bool has_cases = sometimes(accepted(suite_read(requests, &cases, &err)));
+    bool has_answers = sometimes(accepted(golden_file_read(answers, &expected, &err)));
     if (input.n)
         accepted(policy_file_parse(next_part(&input), &policies, &err));
     if (has_answers && expected.arithmetic)
         require_stable(&expected);
     if (has_cases && has_answers &&
-        accepted(golden_plan_make(&cases, &expected, policies, false, &plan, &err)))
+        sometimes(accepted(golden_plan_make(&cases, &expected, policies, false, &plan, &err))))
         judge(&plan, level);
     golden_plan_free(&plan);
     policy_file_release(policies);

@@ -23,6 +23,7 @@ enum {
     HASH_TILE = 1024, /* logits */
     MAX_TOP_LOGPROBS = 20,
     MAX_HEAD_DIM = 256,
+    MAX_LOGITS = 1 << 20, /* in a row */
 };
 
 /* The sizes that a table reserves its scratch memory for. */
@@ -164,6 +165,9 @@ struct kernel_table {
     struct device *device;
     kernel_limits limits;
     int32_t logit_rows; /* logits are computed in slabs of this many rows */
+    /* Against many keys, a span of up to this many rows is quicker as one span for each row, since
+     * decode attention spreads the keys over the device. 0 where it never is. */
+    int32_t short_span;
     size_t kv_layer_bytes;
 
     size_t (*packed_bytes)(const matrix *m);

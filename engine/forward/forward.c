@@ -37,6 +37,7 @@ static size_t mask_words(const forward *f)
 static void lay_out_step(const forward *f, block *b, step *s)
 {
     size_t rows = (size_t)f->limits.rows, spans = (size_t)f->limits.spans;
+    size_t pages = (size_t)f->limits.sequences * CEIL_DIV(f->limits.positions, PAGE_TOKENS);
     s->tokens = block_take(b, rows, sizeof *s->tokens);
     s->positions = block_take(b, rows, sizeof *s->positions);
     s->slots = block_take(b, rows, sizeof *s->slots);
@@ -45,7 +46,7 @@ static void lay_out_step(const forward *f, block *b, step *s)
     s->picks = block_take(b, rows, sizeof *s->picks);
     s->draws = block_take(b, rows, sizeof *s->draws);
     s->results = block_take(b, rows, sizeof *s->results);
-    s->pages = block_take(b, spans * CEIL_DIV(f->limits.positions, PAGE_TOKENS), sizeof *s->pages);
+    s->pages = block_take(b, pages, sizeof *s->pages);
     s->masks = block_take(b, (size_t)f->limits.masks * mask_words(f), sizeof *s->masks);
     s->adjustments = block_take(b, (size_t)f->limits.adjustments, sizeof *s->adjustments);
 }
@@ -124,6 +125,11 @@ void forward_close(forward *f)
         f->table->close(f->table);
     free(f->new_rotations);
     free(f);
+}
+
+int32_t forward_short_span(const forward *f)
+{
+    return f->table->short_span;
 }
 
 size_t forward_weight_bytes(const forward *f)
@@ -214,7 +220,7 @@ static void run_layer(const forward *f, int32_t index, const step_rows *rows, ro
 /* Steps that only decode recur, and their launches are recorded. */
 static bool recurs(const step *s)
 {
-    return s->n_decodes == s->n_rows;
+    return s->n_decodes == s->n_rows && s->n_draws == s->n_rows;
 }
 
 /* The last layer's output is read only where a token is drawn. */
@@ -314,7 +320,7 @@ void forward_start(forward *f, step *s)
     extend_rotations(f, s);
     upload_step(f, s);
 
-    uint64_t shape = (uint64_t)s->n_rows << 32 | (uint64_t)s->n_draws << 1 | p.logprobs;
+    uint64_t shape = (uint64_t)s->n_rows << 1 | p.logprobs;
     d->ops->run(d, recurs(s) ? shape : 0, run_model, &p);
 
     d->ops->download(d, s->faults, f->inputs.faults, (size_t)s->n_rows * sizeof *s->faults);

@@ -7,7 +7,8 @@
 
 /* The most that one step can hold of each. A step has at most one draw a row. */
 typedef struct {
-    int32_t rows, spans, positions, adjustments, masks;
+    int32_t rows, sequences, positions, adjustments, masks;
+    int32_t spans; /* one for each sequence, and more for those whose rows go singly */
 } step_limits;
 
 /* A step's inputs and results, in host memory. kernels_invariant/table.h describes the arrays. */
@@ -31,6 +32,8 @@ status forward_open(const arch *a, const backend *b, const weight_source *weight
                     const step_limits *limits, forward **out, diag *err);
 void forward_close(forward *f);
 
+/* As kernel_table.short_span. */
+int32_t forward_short_span(const forward *f);
 size_t forward_weight_bytes(const forward *f);
 size_t forward_page_bytes(const forward *f);
 /* Once, before the first step. */

@@ -80,7 +80,7 @@ static bool admit(scheduler *s, sequence *q, int32_t *budget)
     sequence_move(s, q, RUNNING);
     count_start(s, q);
     int32_t n_rows = MIN(sequence_rows_end(q) - q->n_planned, *budget);
-    vec_push(&s->allotments, (allotment){q, n_rows, 0});
+    vec_push(&s->allotments, (allotment){.sequence = q, .n_rows = n_rows});
     *budget -= n_rows;
     return true;
 }

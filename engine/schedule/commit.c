@@ -76,12 +76,11 @@ static bool outgrew_cache(const scheduler *s, const sequence *q, diag *why)
     return true;
 }
 
-static void count_span(engine_stats *stats, const planned_span *planned, const row_span *rows,
-                       int32_t emitted)
+static void count_span(engine_stats *stats, const planned_span *planned, int32_t emitted)
 {
     if (!planned->decodes) {
         stats->prefill_chunks++;
-        stats->prefill_tokens += (uint64_t)rows->n_rows;
+        stats->prefill_tokens += (uint64_t)planned->rows.n_rows;
         return;
     }
     stats->decode_tokens += (uint64_t)emitted;
@@ -89,9 +88,9 @@ static void count_span(engine_stats *stats, const planned_span *planned, const r
     stats->accepted_drafts += (uint64_t)MAX(emitted - 1, 0);
 }
 
-static void commit_span(scheduler *s, const step *st, const row_span *rows,
-                        const planned_span *planned)
+static void commit_span(scheduler *s, const step *st, const planned_span *planned)
 {
+    const row_span *rows = &planned->rows;
     sequence *q = planned->sequence;
     request *r = q->request;
     int32_t known_before = q->n_known, undrawn = rows->n_rows - planned->n_draws, done = 0;
@@ -108,7 +107,7 @@ static void commit_span(scheduler *s, const step *st, const row_span *rows,
         q->n_planned = valid;
     if (!s->config.no_prefix_cache || job_of(q)->samples > 1)
         kv_publish(s->kv, &q->kv, &r->scope, q->tokens.at, valid);
-    count_span(&s->stats, planned, rows, emitted);
+    count_span(&s->stats, planned, emitted);
     if (planned->n_drafts)
         drafter_learn(&q->drafter, (size_t)q->n_known, emitted > 1);
     if (emitted && !r->outcome.first_token_at)
@@ -127,7 +126,7 @@ static void count_step(scheduler *s, const plan *p)
     engine_stats *stats = &s->stats;
     int32_t decode_rows = 0, n_rows = p->step->n_rows;
     for (size_t i = 0; i < p->spans.n; i++)
-        decode_rows += p->spans.at[i].decodes ? p->step->spans[i].n_rows : 0;
+        decode_rows += p->spans.at[i].decodes ? p->spans.at[i].rows.n_rows : 0;
     double now = clock_seconds(), seconds = now - MAX(p->started_at, s->last_step_ended);
     s->last_step_ended = now;
     stats->steps++;
@@ -145,7 +144,7 @@ void commit_step(scheduler *s, plan *p, const diag *failure)
         if (q->state != ENDED && failure)
             sequence_end(s, q, FINISH_FAILED, failure);
         else if (q->state != ENDED)
-            commit_span(s, p->step, &p->step->spans[i], &p->spans.at[i]);
+            commit_span(s, p->step, &p->spans.at[i]);
         request_release(q->request);
     }
     p->step = NULL;

@@ -89,7 +89,7 @@ static int32_t allot_running(scheduler *s, bool overlapping)
         if (q->state != RUNNING)
             break; /* it gave way itself, so it was the last */
         if (n_rows)
-            vec_push(&s->allotments, (allotment){q, n_rows, 0});
+            vec_push(&s->allotments, (allotment){.sequence = q, .n_rows = n_rows});
     }
     return budget;
 }
@@ -103,6 +103,19 @@ static void allot_drafts(scheduler *s)
         a->n_drafts = add_drafts(s, a->sequence, budget);
         a->n_rows += a->n_drafts;
         budget -= a->n_drafts;
+    }
+}
+
+/* A few rows after many keys, such as drafts or the end of a cached prompt, go singly: as one span
+ * they would leave most of a GPU idle, and hold up the whole step. Their bits are the same. */
+static void choose_single_rows(scheduler *s)
+{
+    int32_t spare = s->limits.spans - s->limits.sequences;
+    vec_foreach (allotment, a, &s->allotments) {
+        bool is_short = a->n_rows <= forward_short_span(s->forward) && a->n_rows - 1 <= spare;
+        bool many_keys = a->sequence->n_planned >= SEGMENT_PAGES * PAGE_TOKENS;
+        a->singly = a->n_rows == 1 || (is_short && (many_keys || a->n_drafts));
+        spare -= a->singly ? a->n_rows - 1 : 0;
     }
 }
 
@@ -157,7 +170,8 @@ static void add_span(scheduler *s, plan *p, step *st, const allotment *a)
 {
     sequence *q = a->sequence;
     row_span rows = {st->n_rows, 0, q->n_planned, st->n_pages};
-    planned_span planned = {q, st->n_draws, 0, 0, is_decoding(q) || awaits_token(q)};
+    planned_span planned = {
+        .sequence = q, .first_draw = st->n_draws, .decodes = is_decoding(q) || awaits_token(q)};
     int32_t drawn_by = q->last_draw;
     diag why;
     why.code = OK;
@@ -178,8 +192,12 @@ static void add_span(scheduler *s, plan *p, step *st, const allotment *a)
     int32_t n_pages = CEIL_DIV(q->n_planned, PAGE_TOKENS);
     memcpy(st->pages + st->n_pages, q->kv.pages.at, (size_t)n_pages * sizeof *st->pages);
     st->n_pages += n_pages;
-    st->n_decodes += rows.n_rows == 1 && st->n_decodes == st->n_spans;
-    st->spans[st->n_spans++] = rows;
+    for (int32_t i = 0; a->singly && i < rows.n_rows; i++, st->n_decodes++)
+        st->spans[st->n_spans++] =
+            (row_span){rows.first_row + i, 1, rows.first_position + i, rows.first_page};
+    if (!a->singly)
+        st->spans[st->n_spans++] = rows;
+    planned.rows = rows;
     planned.n_draws = st->n_draws - planned.first_draw;
     vec_push(&p->spans, planned);
     q->request->n_spans++;
@@ -193,13 +211,14 @@ void plan_step(scheduler *s, plan *p, bool overlapping)
     if (!s->starved)
         admit_sequences(s, budget);
     allot_drafts(s);
+    choose_single_rows(s);
 
     /* Kernels want the spans of one row first. */
     step *st = forward_next_step(s->forward);
     p->spans.n = 0;
     for (int single = 1; single >= 0; single--)
         for (size_t i = 0; i < s->allotments.n; i++)
-            if ((s->allotments.at[i].n_rows == 1) == single)
+            if (s->allotments.at[i].singly == single)
                 add_span(s, p, st, &s->allotments.at[i]);
     p->step = st->n_rows ? st : NULL;
 }

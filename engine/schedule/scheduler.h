@@ -57,9 +57,10 @@ struct request {
     size_t n_spans;      /* in steps under way, which keep the request alive after it has ended */
 };
 
-/* A span of a step. Its draws belong to its last rows. */
+/* A sequence's rows in a step. Its draws belong to its last rows. */
 typedef struct {
     sequence *sequence;
+    row_span rows;
     int32_t first_draw, n_draws;
     int32_t n_drafts;
     bool decodes; /* it starts at the last known token, after the prompt */
@@ -77,6 +78,7 @@ typedef TAILQ_HEAD(request_queue, request) request_queue;
 typedef struct {
     sequence *sequence;
     int32_t n_rows, n_drafts;
+    bool singly; /* the kernels get each row as a span of its own */
 } allotment;
 
 typedef struct scheduler {

@@ -6,6 +6,7 @@ enum {
     DEFAULT_BATCH = 256,
     LARGEST_CHUNK = 16384, /* a larger one gains nothing, and costs memory */
     DRAFT_ROWS = 64,
+    SPARE_SPANS = 2 * DRAFT_ROWS,
     SPARE_MASKS = 256,
     ADJUSTMENTS = ARCH_MAX_VOCAB, /* so that one draw always fits */
     DEFAULT_KV_TOKENS = 1 << 21,
@@ -13,6 +14,7 @@ enum {
 };
 
 _Static_assert((int)ARCH_MAX_HEAD_DIM <= (int)MAX_HEAD_DIM, "the kernels have room for any head");
+_Static_assert((int)ARCH_MAX_VOCAB <= (int)MAX_LOGITS, "and for any row of logits");
 
 static void resolve_defaults(scheduler *s, const arch *a, const backend *b)
 {
@@ -31,7 +33,8 @@ static void resolve_defaults(scheduler *s, const arch *a, const backend *b)
     s->cheap_rows = gpu ? 64 : 4;
     s->limits = (step_limits){
         .rows = c->prefill_chunk + c->max_batch + (c->speculate ? DRAFT_ROWS : 0),
-        .spans = c->max_batch,
+        .sequences = c->max_batch,
+        .spans = c->max_batch + (gpu ? SPARE_SPANS : 0),
         .positions = c->max_context,
         .adjustments = ADJUSTMENTS,
         .masks = c->max_batch + SPARE_MASKS,

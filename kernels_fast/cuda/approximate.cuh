@@ -28,8 +28,10 @@ struct approximate_math {
     {
         return approximate_exp2(x);
     }
-    DEVICE float gate(float gate, float up)
+    template <int N> DEVICE void silu(float (&gates)[N])
     {
-        return gate * approximate_reciprocal(1.0f + approximate_exp2(gate * -EXP_LOG2E)) * up;
+        UNROLL
+        for (int i = 0; i < N; i++)
+            gates[i] *= approximate_reciprocal(1.0f + approximate_exp2(gates[i] * -EXP_LOG2E));
     }
 };

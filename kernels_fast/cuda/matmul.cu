@@ -60,9 +60,9 @@ static __global__ void __launch_bounds__(REDUCTION_THREADS) add_parts(reduction 
     int token = (int)blockIdx.x, output = (int)(blockIdx.y * REDUCTION_THREADS + threadIdx.x);
     if (p.gated && output < p.weight_rows / 2) {
         int gate_row = output / 8 * 16 + output % 8;
-        float y =
-            approximate_math::gate(sum_of_parts(r, token, gate_row) + bias_at(p, 0, output),
-                                   sum_of_parts(r, token, gate_row + 8) + bias_at(p, 1, output));
+        float gate[] = {sum_of_parts(r, token, gate_row) + bias_at(p, 0, output)};
+        approximate_math::silu(gate);
+        float y = gate[0] * (sum_of_parts(r, token, gate_row + 8) + bias_at(p, 1, output));
         ((uint16_t *)p.out)[tiled_index(p.outputs, token, output)] =
             output < p.outputs ? (uint16_t)bf16_pair(y, 0.0f) : 0;
     } else if (!p.gated && output < p.outputs) {
@@ -120,7 +120,10 @@ template <class S> constexpr split_variant on_wgmma() noexcept
 const split_variant split_variants[] = {
     on_mma<mma_shape<64, 32, 4, 2, 2, 4>>(),
     on_wgmma<wgmma_shape<64, 64, 7, 1>>(),
+    on_wgmma<wgmma_shape<64, 64, 7, 2>>(),
+    on_wgmma<wgmma_shape<64, 128, 9, 2>>(),
     on_wgmma<wgmma_shape<128, 128, 6, 1>>(),
+    on_wgmma<wgmma_shape<128, 128, 6, 2>>(),
     on_wgmma<wgmma_shape<128, 256, 4, 1>>(),
     on_wgmma<wgmma_shape<128, 256, 4, 2>>(),
     on_mma<mma_shape<64, 64, 2, 4, 2, 3>>(),

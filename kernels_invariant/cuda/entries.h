@@ -16,8 +16,23 @@ enum {
     MAX_MATMUL_VARIANTS = 64,
     /* Decode attention leaves, for each head and segment, the output, its peak and its sum. */
     PARTIAL_EXTRA = 2,
-    TILE_SUMMARY_BYTES = 16, /* what hash_rows keeps of each tile of logits */
+    ROW_PART = 2048, /* logits that one thread block takes */
+    MAX_ROW_PARTS = MAX_LOGITS / ROW_PART,
+    SAMPLE_LEVELS = 512,
 };
+
+/* What the sampler's kernels leave for one another, for one row. */
+typedef struct {
+    uint64_t best_keys[MAX_ROW_PARTS], sure_weights[MAX_ROW_PARTS];
+    unsigned long long levels[SAMPLE_LEVELS]; /* the type that atomicAdd takes */
+    int32_t n_doubtful;
+} sample_notes;
+
+/* The scratch memory that one row of logits needs. The sampler needs the most. */
+static inline size_t logit_row_bytes(const kernel_limits *limits)
+{
+    return sizeof(sample_notes) + (size_t)limits->vocab * (sizeof(float) + sizeof(int32_t));
+}
 
 typedef struct {
     kernel_table base;

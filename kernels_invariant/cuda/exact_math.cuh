@@ -10,8 +10,17 @@ struct exact_math {
     {
         return exp2_cubic(x);
     }
-    DEVICE float gate(float gate, float up)
+    /* Turns each gate into its SiLU. A correctly rounded division has a branch, for rare operands,
+     * that nothing is moved across. So all the divisors come first, and overlap. */
+    template <int N> DEVICE void silu(float (&gates)[N])
     {
-        return silu_gate(gate, up);
+        float divisors[N];
+        UNROLL
+        for (int i = 0; i < N; i++)
+            divisors[i] = silu_divisor(gates[i]);
+        settle(divisors);
+        UNROLL
+        for (int i = 0; i < N; i++)
+            gates[i] /= divisors[i];
     }
 };

@@ -78,7 +78,6 @@ struct tile_summary {
     uint32_t hash[2];
     leaders top;
 };
-static_assert(sizeof(tile_summary) == TILE_SUMMARY_BYTES);
 
 struct hash_job {
     logit_args a;

@@ -24,10 +24,14 @@ const matmul_variant matmul_variants[] = {
     MMA(32, 32, 2, 4, 2, 6),
     MMA(64, 32, 4, 2, 2, 4),
     WGMMA(64, 64, 7, 1),
+    WGMMA(64, 64, 7, 2),
+    WGMMA(64, 128, 9, 2),
     WGMMA(128, 128, 6, 1),
+    WGMMA(128, 128, 6, 2),
     WGMMA(128, 256, 4, 1),
     WGMMA(128, 256, 4, 2),
     MMA(64, 64, 2, 4, 2, 3),
+    MMA(64, 128, 2, 4, 1, 4),
     MMA(128, 128, 2, 2, 1, 3),
     MMA(128, 256, 2, 4, 1, 3),
 #ifdef VERBATIM_SWEEP
@@ -43,10 +47,11 @@ const matmul_variant matmul_variants[] = {
     candidate(MMA(128, 128, 2, 4, 1, 3)),
     candidate(MMA(128, 256, 2, 4, 1, 4)),
     candidate(WGMMA(64, 64, 13, 1)),
-    candidate(WGMMA(64, 128, 9, 2)),
+    candidate(WGMMA(64, 64, 13, 2)),
+    candidate(WGMMA(64, 64, 7, 4)),
+    candidate(WGMMA(64, 128, 9, 4)),
     candidate(WGMMA(128, 64, 9, 1)),
     candidate(WGMMA(128, 128, 3, 2)),
-    candidate(WGMMA(128, 128, 7, 2)),
 #endif
 };
 /* clang-format on */

@@ -5,6 +5,7 @@
  * from measurement. The sweep shows how far the choices are from the best. */
 enum {
     L2_BYTES = 40,
+    ARRIVING_BYTES = 64, /* from L2, and from the rest of its cluster */
     MMA_PRODUCTS = 1300,
     WGMMA_PRODUCTS = 2048,
     CHAIN_CYCLES = 128, /* for four steps that each need the last */
@@ -19,7 +20,8 @@ int64_t variant_cycles(const matmul_variant *v, const matmul_args *a, int multip
 {
     int64_t tiles = (int64_t)CEIL_DIV(packed_rows(a->weights), v->weight_rows * v->cluster) *
                     v->cluster * CEIL_DIV(a->n_rows, v->token_rows);
-    int loading = (v->weight_rows + v->token_rows / v->cluster) * LINE_BYTES / L2_BYTES;
+    int loading = MAX((v->weight_rows + v->token_rows / v->cluster) * LINE_BYTES / L2_BYTES,
+                      (v->weight_rows + v->token_rows) * LINE_BYTES / ARRIVING_BYTES);
     int multiplying =
         v->weight_rows * v->token_rows * TILE / (v->wgmma ? WGMMA_PRODUCTS : MMA_PRODUCTS);
     int64_t busy = CEIL_DIV(tiles, multiprocessors) * MAX(loading, multiplying);

@@ -20,39 +20,33 @@ struct mma_shape {
     static_assert(TILE_BYTES / 16 % THREADS == 0, "one round of copies must stay in one tile");
 };
 
-/* Copies up to ROWS lines. What the others hold reaches only sums that are never stored. */
-template <int ROWS, int THREADS>
-DEVICE void copy_lines(uint32_t to, const char *from, int k_stride, int rows_left)
-{
-    int bytes = min(ROWS, rows_left) * LINE_BYTES, mine = (int)threadIdx.x * 16;
-    UNROLL
-    for (int at = 0; at < ROWS * LINE_BYTES; at += THREADS * 16)
-        if (at + mine < bytes)
-            copy_async(to + at + mine, from + (size_t)(at / TILE_BYTES * TILE_BYTES) * k_stride +
-                                           at % TILE_BYTES + mine);
-}
+/* This thread's share of the copying of one operand's lines, up to ROWS of them. What the others
+ * hold reaches only sums that are never stored. */
+template <int ROWS, int THREADS> struct line_copier {
+    const char *from; /* in the first tile of k */
+    int bytes;        /* of the lines that exist, from this thread's first byte on */
+    size_t tile_stride;
+
+    __device__ __forceinline__ line_copier(const char *tiled, const product &p, int row, int rows)
+        : from(line_at(tiled, p, row, 0) + threadIdx.x * 16),
+          bytes(min(ROWS, rows - row) * LINE_BYTES - (int)threadIdx.x * 16),
+          tile_stride((size_t)p.k_stride * TILE_BYTES)
+    {
+    }
+    __device__ __forceinline__ void copy(uint32_t to, size_t k_tile, bool wanted) const
+    {
+        UNROLL
+        for (int at = 0; at < ROWS * LINE_BYTES; at += THREADS * 16)
+            copy_async_if(to + at + threadIdx.x * 16,
+                          from + k_tile * TILE_BYTES + at / TILE_BYTES * tile_stride +
+                              at % TILE_BYTES,
+                          wanted && at < bytes);
+    }
+};
 
 template <class S> DEVICE uint32_t slice_of(unsigned k_tile)
 {
     return shared_address(shared_memory()) + k_tile % (S::STAGES * S::DEPTH) * S::SLICE_BYTES;
-}
-
-/* Past the end it still commits a group, so that the count of groups in flight stays the same. */
-template <class S> DEVICE void load_stage(const product &p, corner at, int first_k_tile)
-{
-    UNROLL
-    for (int i = 0; i < S::DEPTH; i++) {
-        int k = first_k_tile + i;
-        if (k >= p.k_tiles)
-            break;
-        uint32_t to = slice_of<S>(first_k_tile) + i * S::SLICE_BYTES;
-        copy_lines<S::WEIGHTS, S::THREADS>(to, line_at(p.weights, p, at.weight, k), p.k_stride,
-                                           p.weight_rows - at.weight);
-        copy_lines<S::TOKENS, S::THREADS>(to + S::WEIGHTS * LINE_BYTES,
-                                          line_at(p.tokens, p, at.token, k), p.k_stride,
-                                          p.token_rows - at.token);
-    }
-    copy_commit();
 }
 
 /* Four steps, in two pairs. `weights` and `tokens` are the warp's first lines. */
@@ -90,21 +84,45 @@ template <class S> DEVICE void multiply_block(const product &p)
     if (warp() == 0)
         prefetch_weights<S::WEIGHTS>(p, at.weight);
     wait_for_previous_kernel();
-    for (int stage = 0; stage < S::STAGES - 1; stage++)
-        load_stage<S>(p, at, stage * S::DEPTH);
 
+    line_copier<S::WEIGHTS, S::THREADS> weights(p.weights, p, at.weight, p.weight_rows);
+    line_copier<S::TOKENS, S::THREADS> tokens(p.tokens, p, at.token, p.token_rows);
     float sums[S::DOWN][S::ACROSS][4] = {};
-    for (int k = 0; k < p.k_tiles; k += S::DEPTH) {
+    auto load = [&](int stage_k, int i) {
+        uint32_t slice = slice_of<S>(stage_k) + i * S::SLICE_BYTES;
+        weights.copy(slice, (size_t)stage_k + i, stage_k + i < p.k_tiles);
+        tokens.copy(slice + S::WEIGHTS * LINE_BYTES, (size_t)stage_k + i, stage_k + i < p.k_tiles);
+        if (i == S::DEPTH - 1)
+            copy_commit(); /* also past the end, so that as many groups stay in flight */
+    };
+    auto await_stage = [] {
         copy_wait<S::STAGES - 2>();
-        __syncthreads(); /* this stage has arrived, and every warp has left the one before */
-        load_stage<S>(p, at, k + (S::STAGES - 1) * S::DEPTH);
+        __syncthreads(); /* it has arrived, and every warp has left the one before */
+    };
+    auto multiply = [&](uint32_t slice) {
+        multiply_slice(sums, slice + mine.weight * LINE_BYTES,
+                       slice + (S::WEIGHTS + mine.token) * LINE_BYTES);
+    };
+
+    UNROLL
+    for (int i = 0; i < (S::STAGES - 1) * S::DEPTH; i++)
+        load(i / S::DEPTH * S::DEPTH, i % S::DEPTH);
+    /* A thin tile's products each wait for the last. With no branch inside a stage, the loading of
+     * fragments and the starting of copies fill those waits. */
+    int k = 0;
+    for (; k + S::DEPTH <= p.k_tiles; k += S::DEPTH) {
+        await_stage();
         UNROLL
         for (int i = 0; i < S::DEPTH; i++) {
-            uint32_t slice = slice_of<S>(k) + i * S::SLICE_BYTES;
-            if (k + i < p.k_tiles)
-                multiply_slice(sums, slice + mine.weight * LINE_BYTES,
-                               slice + (S::WEIGHTS + mine.token) * LINE_BYTES);
+            load(k + (S::STAGES - 1) * S::DEPTH, i);
+            multiply(slice_of<S>(k) + i * S::SLICE_BYTES);
         }
+    }
+    if (S::DEPTH > 1 && k < p.k_tiles) {
+        await_stage();
+        UNROLL_BY(1)
+        for (; k < p.k_tiles; k++)
+            multiply(slice_of<S>(k));
     }
     UNROLL
     for (int i = 0; i < S::DOWN; i++)

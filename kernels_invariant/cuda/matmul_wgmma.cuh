@@ -18,6 +18,8 @@ template <int WEIGHTS_, int TOKENS_, int STAGES_, int CLUSTER_> struct wgmma_sha
     static constexpr int THREADS = (MULTIPLYING_WARPS + (MOVES_REGISTERS ? 4 : 1)) * WARP;
     static constexpr int STAGE_BYTES = (WEIGHTS + TOKENS) * LINE_BYTES;
     static constexpr int SHARED_BYTES = STAGES * (STAGE_BYTES + 16); /* and two barriers */
+    /* The blocks of a cluster take turns at copying this many tokens' lines. */
+    static constexpr int TOKENS_A_COPY = MIN(TOKENS / CLUSTER, (int)TILE);
 };
 
 /* A thread's place in the ring. A stage is `full` once its copies have landed, and `empty` once
@@ -84,9 +86,9 @@ template <class S> DEVICE void fill_stage(const product &p, corner at, int k, ui
                       full);
     to += S::WEIGHTS * LINE_BYTES;
     UNROLL
-    for (int first = 0; first < S::TOKENS; first += S::CLUSTER * TILE) {
-        int row = first + (int)(blockIdx.x % S::CLUSTER) * TILE;
-        int bytes = bytes_of_lines(at.token + row, TILE, p.token_rows);
+    for (int first = 0; first < S::TOKENS; first += S::CLUSTER * S::TOKENS_A_COPY) {
+        int row = first + (int)(blockIdx.x % S::CLUSTER) * S::TOKENS_A_COPY;
+        int bytes = bytes_of_lines(at.token + row, S::TOKENS_A_COPY, p.token_rows);
         const char *from = line_at(p.tokens, p, at.token + row, k);
         if (bytes && S::CLUSTER > 1)
             bulk_multicast(to + row * LINE_BYTES, from, bytes, full, (1 << S::CLUSTER) - 1);

@@ -35,7 +35,7 @@ if get_option('strict')
 endif
 
 cuda_objects = {}
-foreach name : ['attention', 'hash', 'matmul', 'portable', 'rows', 'sample']
+foreach name : ['attention', 'hash', 'logprobs', 'matmul', 'portable', 'rows', 'sample']
   cuda_objects += {name: custom_target(input: name + '.cu', output: name + '.o',
                                        depfile: name + '.o.d', command: nvcc_command)}
   sources += cuda_objects[name]

@@ -80,24 +80,40 @@ DEVICE float bias_at(const product &p, int part, int output)
     return p.bias && output < p.outputs ? p.bias[part * p.outputs + output] : -0.0f;
 }
 
-/* A fragment's upper rows are gates, and its lower rows their up projections. */
+/* A fragment's upper rows are gates, and its lower rows their up projections. A lane has two
+ * tokens of each, and takes up to eight at a time. */
 template <class Math, int N>
 DEVICE void store_gated(const product &p, corner at, const float (&sums)[N][4])
 {
-    int output = at.weight / 2 + lane() / 4;
+    constexpr int BATCH = MIN(N, 4), IN_TILE = TILE / 8;
+    int output = at.weight / 2 + lane() / 4, token = at.token + lane() % 4 * 2;
     float gate_bias = bias_at(p, 0, output), up_bias = bias_at(p, 1, output);
+    uint32_t kept = output < p.outputs ? ~0u : 0;
+    /* Lines that are eight apart are permuted alike, and a strip of several tiles starts one. */
+    uint16_t *even = (uint16_t *)p.out + tiled_index(p.outputs, token, output);
+    uint16_t *odd = (uint16_t *)p.out + tiled_index(p.outputs, token + 1, output);
+    size_t to_next_tile = tiled_index(p.outputs, TILE, 0);
+    int tokens_left = p.token_rows - token;
     UNROLL
-    for (int j = 0; j < N; j++) {
-        int token = at.token + j * 8 + lane() % 4 * 2;
-        if (token >= p.token_rows)
+    for (int first = 0; first < N; first += BATCH) {
+        if (at.token + first * 8 >= p.token_rows)
             return;
-        uint32_t pair = bf16_pair(Math::gate(sums[j][0] + gate_bias, sums[j][2] + up_bias),
-                                  Math::gate(sums[j][1] + gate_bias, sums[j][3] + up_bias));
-        if (output >= p.outputs)
-            pair = 0;
-        ((uint16_t *)p.out)[tiled_index(p.outputs, token, output)] = (uint16_t)pair;
-        if (token + 1 < p.token_rows)
-            ((uint16_t *)p.out)[tiled_index(p.outputs, token + 1, output)] = pair >> 16;
+        float gates[2 * BATCH];
+        UNROLL
+        for (int i = 0; i < 2 * BATCH; i++)
+            gates[i] = sums[first + i / 2][i % 2] + gate_bias;
+        Math::silu(gates);
+        UNROLL
+        for (int i = 0, j = first; i < BATCH; i++, j++) {
+            uint32_t pair = kept & bf16_pair(gates[2 * i] * (sums[j][2] + up_bias),
+                                             gates[2 * i + 1] * (sums[j][3] + up_bias));
+            if (j * 8 < tokens_left)
+                even[j % IN_TILE * 8 * TILE] = (uint16_t)pair;
+            if (j * 8 + 1 < tokens_left)
+                odd[j % IN_TILE * 8 * TILE] = (uint16_t)(pair >> 16);
+        }
+        if ((first + BATCH) % IN_TILE == 0)
+            even += to_next_tile, odd += to_next_tile;
     }
 }
 

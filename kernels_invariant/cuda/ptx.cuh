@@ -42,18 +42,27 @@ DEVICE uint32_t shared_address(const void *p)
 
 /* ---- Every architecture ---- */
 
-/* Starts a copy of 16 bytes. */
-DEVICE void copy_async(uint32_t to, const void *from)
+/* Starts a copy of 16 bytes, if it is `wanted`. That takes a predicate, and no branch. */
+DEVICE void copy_async_if(uint32_t to, const void *from, bool wanted)
 {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
+    asm volatile("{ .reg .pred wanted; setp.ne.b32 wanted, %2, 0;"
+                 "@wanted cp.async.cg.shared.global [%0], [%1], 16; }" ::"r"(to),
+                 "l"(from), "r"((int)wanted)
+                 : "memory");
 }
 
-/* The same, but writes zeros and reads nothing unless `wanted`. */
+/* The same, but one that is not wanted writes zeros. */
 DEVICE void copy_async_or_zero(uint32_t to, const void *from, bool wanted)
 {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
                  "r"(wanted ? 16 : 0)
                  : "memory");
+}
+
+/* Starts a copy of 4 bytes. */
+DEVICE void copy_word_async(uint32_t to, const void *from)
+{
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(to), "l"(from) : "memory");
 }
 
 /* Closes a group of this thread's copies. */
@@ -103,6 +112,14 @@ DEVICE uint32_t bf16_pair(float low, float high)
     uint32_t pair;
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
     return pair;
+}
+
+/* No instruction: has the values computed by here, and not later, where each is first used. */
+template <int N> DEVICE void settle(float (&values)[N])
+{
+    UNROLL
+    for (int i = 0; i < N; i++)
+        asm volatile("" : "+f"(values[i]));
 }
 
 /* Exact. */

@@ -1,21 +1,24 @@
-/* Sums, maxima and selection over one row of logits, by one thread block. Every thread must call
- * each function, and gets the same answer. All are on integers, so their order is free. */
+/* Sums, maxima and selection among logits, by one thread block. Every thread must call each
+ * function, and gets the same answer. All are on integers, so their order is free.
+ *
+ * A row is cut into parts of one block each. Kernels that work on the parts leave what they find in
+ * the row's scratch memory, and a last one, with a block for each row, brings it together. */
 #pragma once
 
 #include "kernels_invariant/cuda/launch.cuh"
 #include "kernels_invariant/math/sampling.h"
 
-constexpr int MAX_RANKING_THREADS = 1024, DIGIT_BITS = 11, BINS = 1 << DIGIT_BITS;
+constexpr int RANKING_THREADS = 256, DIGIT_BITS = 11, BINS = 1 << DIGIT_BITS;
 
 struct ranking_memory {
-    uint64_t of_warps[MAX_RANKING_THREADS / WARP];
+    uint64_t of_warps[RANKING_THREADS / WARP];
     /* Shared memory has no quick 64-bit atomic add, so a bin's sum is in two halves. */
     struct bin {
         uint32_t low, high, members;
     } bins[BINS];
-    struct {
-        uint64_t above; /* the sum of the higher bins */
-        uint32_t digit, members;
+    struct choice {
+        uint64_t before; /* the sum of the earlier bins */
+        uint32_t bin, members;
     } chosen;
     uint64_t leaders[MAX_TOP_LOGPROBS];
     uint32_t n_leaders;
@@ -26,21 +29,57 @@ DEVICE ranking_memory &ranking()
     return *(ranking_memory *)shared_memory();
 }
 
-/* Calls visit(token, logit) for this thread's share of the row, with eight loads in flight. */
-template <class Visit> DEVICE void for_each_logit(const float *logits, int vocab, Visit visit)
+/* The grid is rows, and then parts or 1. */
+template <class Job>
+static void launch_ranking(kernel_table *t, const char *name, void (*kernel)(Job), const Job &job,
+                           int parts)
+{
+    launch(t, name, kernel,
+           {dim3(job.a.n_rows, parts), threads_for(t->limits.vocab, 8, RANKING_THREADS),
+            sizeof(ranking_memory)},
+           job);
+}
+
+/* Some tokens of a row: a run of them from `first`, or else those that a list names. */
+struct token_set {
+    const float *logits; /* the whole row's */
+    int first, count;
+    const int32_t *list = nullptr;
+};
+
+DEVICE token_set part_of(const float *logits, int vocab, int part)
+{
+    return {logits, part * ROW_PART, min(vocab - part * ROW_PART, (int)ROW_PART)};
+}
+
+/* Calls visit(token, logit) for this thread's share, with eight loads in flight. */
+template <class Visit> DEVICE void for_each_logit(const token_set &set, Visit visit)
 {
     constexpr int BATCH = 8;
     int stride = (int)blockDim.x;
-    for (int first = (int)threadIdx.x; first < vocab; first += BATCH * stride) {
-        float batch[BATCH];
+    for (int first = (int)threadIdx.x; first < set.count; first += BATCH * stride) {
+        int tokens[BATCH];
+        float logits[BATCH];
+        UNROLL
+        for (int i = 0; i < BATCH; i++) {
+            int index = min(first + i * stride, set.count - 1);
+            tokens[i] = set.list ? set.list[index] : set.first + index;
+        }
         UNROLL
         for (int i = 0; i < BATCH; i++)
-            batch[i] = logits[min(first + i * stride, vocab - 1)];
+            logits[i] = set.logits[tokens[i]];
         UNROLL
         for (int i = 0; i < BATCH; i++)
-            if (first + i * stride < vocab)
-                visit(first + i * stride, batch[i]);
+            if (first + i * stride < set.count)
+                visit(tokens[i], logits[i]);
     }
+}
+
+/* Calls visit(i) for this thread's share of the numbers below `count`. */
+template <class Visit> DEVICE void for_each_below(int count, Visit visit)
+{
+    for (int i = (int)threadIdx.x; i < count; i += (int)blockDim.x)
+        visit(i);
 }
 
 /* Gives lane w the value of warp w's last lane, or 0 if there is no such warp. */
@@ -75,62 +114,79 @@ DEVICE uint64_t warp_running_sum(uint64_t value)
     return value;
 }
 
-DEVICE void add_to_bin(ranking_memory::bin &bin, uint64_t amount)
+DEVICE uint64_t sum_in_bin(int index)
 {
+    return (uint64_t)ranking().bins[index].high << 32 | ranking().bins[index].low;
+}
+
+DEVICE void add_to_bin(int index, uint64_t amount)
+{
+    if (!amount)
+        return;
+    ranking_memory::bin &bin = ranking().bins[index];
     uint32_t low = (uint32_t)amount, carry = atomicAdd(&bin.low, low) + low < low;
     if (amount >> 32 || carry)
         atomicAdd(&bin.high, (uint32_t)(amount >> 32) + carry);
     atomicAdd(&bin.members, 1u);
 }
 
-/* Sets `chosen` to the bin in which the sum from the top reaches `wanted`. It stays as it is if
- * the sum never does. */
-DEVICE void choose_bin(uint64_t wanted)
+/* Leaves in the first `count` bins just what `fill` adds to them. */
+template <class Fill> DEVICE void fill_bins(int count, Fill fill)
+{
+    for_each_below(count, [](int i) { ranking().bins[i] = {}; });
+    __syncthreads(); /* and every thread has read the last choice */
+    if (threadIdx.x == 0)
+        ranking().chosen = {};
+    fill();
+    __syncthreads();
+}
+
+/* Of the `count` bins just filled, the one in which the running sum reaches wanted(total), which is
+ * 1 or more. It has no members if the sum never does. */
+template <class Wanted> DEVICE ranking_memory::choice choose_bin(int count, Wanted wanted_of)
 {
     ranking_memory &m = ranking();
-    int each = BINS / (int)blockDim.x, top = BINS - 1 - (int)threadIdx.x * each;
-    auto sum_of = [&](int digit) { return (uint64_t)m.bins[digit].high << 32 | m.bins[digit].low; };
+    int each = CEIL_DIV(count, (int)blockDim.x), first = (int)threadIdx.x * each;
+    int end = min(first + each, count);
     uint64_t mine = 0;
-    for (int digit = top; digit > top - each; digit--)
-        mine += sum_of(digit);
+    for (int i = first; i < end; i++)
+        mine += sum_in_bin(i);
     uint64_t in_warp = warp_running_sum(mine), of_warp = gather_from_warps(in_warp);
-    uint64_t above = warp_sum(lane() < warp() ? of_warp : 0) + in_warp - mine;
-    for (int digit = top; digit > top - each && above < wanted; above += sum_of(digit--))
-        if (above + sum_of(digit) >= wanted)
-            m.chosen = {above, (uint32_t)digit, m.bins[digit].members};
+    uint64_t wanted = wanted_of(warp_sum(of_warp));
+    uint64_t before = warp_sum(lane() < warp() ? of_warp : 0) + in_warp - mine;
+    for (int i = first; i < end && before < wanted; before += sum_in_bin(i++))
+        if (before + sum_in_bin(i) >= wanted)
+            m.chosen = {before, (uint32_t)i, m.bins[i].members};
     __syncthreads();
+    return m.chosen;
 }
 
 /* A threshold on rank_key that keeps the fewest best tokens whose measure(key, logit) adds up to
  * `wanted`; or 0, if all together fall short. There is no sort: it is found a digit at a time. */
 template <class Measure>
-DEVICE uint64_t select_best(const float *logits, int vocab, uint64_t wanted, Measure measure)
+DEVICE uint64_t select_best(const token_set &set, uint64_t wanted, Measure measure)
 {
-    ranking_memory &m = ranking();
     uint64_t prefix = 0, known = 0; /* the digits found so far, and their mask */
     for (int shift = 64 - DIGIT_BITS;; shift = max(shift - DIGIT_BITS, 0)) {
-        for (int digit = (int)threadIdx.x; digit < BINS; digit += (int)blockDim.x)
-            m.bins[digit] = {};
-        __syncthreads(); /* and every thread has read the last choice */
-        if (threadIdx.x == 0)
-            m.chosen = {};
-        for_each_logit(logits, vocab, [&](int token, float logit) {
-            uint64_t key = rank_key(logit, token);
-            uint64_t amount = (key & known) == prefix ? measure(key, logit) : 0;
-            if (amount)
-                add_to_bin(m.bins[key >> shift & (BINS - 1)], amount);
+        fill_bins(BINS, [&] {
+            for_each_logit(set, [&](int token, float logit) {
+                uint64_t key = rank_key(logit, token);
+                if ((key & known) == prefix)
+                    add_to_bin((int)(~key >> shift & (BINS - 1)), measure(key, logit));
+            });
         });
-        __syncthreads();
-        choose_bin(wanted);
-        prefix |= (uint64_t)m.chosen.digit << shift;
+        auto found = choose_bin(BINS, [=](uint64_t) { return wanted; });
+        if (!found.members)
+            return 0;
+        prefix |= (uint64_t)(BINS - 1 - found.bin) << shift;
         known |= (uint64_t)(BINS - 1) << shift;
-        wanted -= m.chosen.above;
-        if (m.chosen.members <= 1 || shift == 0)
+        wanted -= found.before;
+        if (found.members == 1 || shift == 0)
             return prefix;
     }
 }
 
-DEVICE uint64_t select_top(const float *logits, int vocab, int count)
+DEVICE uint64_t select_top(const token_set &set, int count)
 {
-    return select_best(logits, vocab, count, [](uint64_t, float) { return 1; });
+    return select_best(set, count, [](uint64_t, float) { return 1; });
 }

@@ -82,17 +82,23 @@ DEVICE float norm_factor(const float *x, int width, float eps)
     return rms_factor(warp_sum(sum), width, eps);
 }
 
-/* One block a row. The row goes through shared memory so that all its loads are in flight at once;
- * each warp then sums it for itself, which is quicker than a second barrier. */
+/* One block a row. The row is copied to shared memory with all its loads in flight at once; each
+ * warp then sums it for itself, which is quicker than a second barrier. */
 template <bool TILED> static __global__ void norm_rows(norm_args a)
 {
-    follow_previous_kernel();
+    /* In this order. Otherwise the matmul after it would start as soon as the one before it has,
+     * and the weights that it prefetches would have left L2 again by the time it needs them. */
+    wait_for_previous_kernel();
+    let_next_kernel_start();
     float *x = (float *)shared_memory();
     int row = (int)blockIdx.x, threads = (int)blockDim.x;
     const float *in = a.in + (size_t)(a.pick ? a.pick[row] : row) * a.width;
-    UNROLL_BY(16)
+    if (row == 0 && threadIdx.x == 0 && a.width >= 4)
+        prefetch_to_l2(a.weight, a.width / 4 * 16);
     for (int i = (int)threadIdx.x; i < a.width; i += threads)
-        x[i] = in[i];
+        copy_word_async(shared_address(x + i), in + i);
+    copy_commit();
+    copy_wait<0>();
     __syncthreads();
     float factor = norm_factor(x, a.width, a.eps);
     auto normed = [&](int i) { return i < a.width ? x[i] * factor * a.weight[i] : 0.0f; };

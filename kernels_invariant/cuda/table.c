@@ -5,6 +5,9 @@
 enum {
     /* Each slab reads the whole output matrix again, so one should hold a large batch. */
     LOGIT_ROWS = 256,
+    /* Prefill attention walks all the keys with one block, which by estimate takes as long as
+     * decode attention for about 40 rows. */
+    SHORT_SPAN = 32,
     /* Weights are packed through the scratch memory, a piece at a time. */
     LEAST_SCRATCH = 2 << 20,
     /* More sequences than this has room for are decoded by several launches. */
@@ -49,8 +52,7 @@ static void close_table(kernel_table *table)
 static size_t scratch_needed(const kernel_table *t)
 {
     const kernel_limits *limits = &t->limits;
-    size_t row_bytes = MAX(limits->vocab * sizeof(float), TILE_SUMMARY_BYTES);
-    size_t logits = (size_t)t->logit_rows * row_bytes;
+    size_t logits = (size_t)t->logit_rows * logit_row_bytes(limits);
     size_t one = uses_tiles(t) ? partials_bytes(limits) : 0;
     size_t partials = MAX(one, MIN(one * limits->max_spans, MOST_PARTIALS));
     return MAX(MAX(logits, partials), LEAST_SCRATCH);
@@ -77,6 +79,7 @@ static status open_table(const profile *p, device *d, const kernel_limits *limit
         .device = d,
         .limits = *limits,
         .logit_rows = MIN(limits->max_rows, LOGIT_ROWS),
+        .short_span = p->block ? SHORT_SPAN : 0,
         .kv_layer_bytes = (size_t)limits->kv_heads * 2 * PAGE_TOKENS * limits->head_dim *
                           dtype_size(p->cache_type),
         .packed_bytes = p->block ? tiled_matrix_bytes : panel_matrix_bytes,

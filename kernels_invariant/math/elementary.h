@@ -29,14 +29,14 @@
 MATH_FN float exp_f32(float x)
 {
     const float c[] = EXP_POLYNOMIAL;
-    if (!(x >= -EXP_RANGE))
-        return 0.0f;
+    /* A mask, and not an early return, so that a GPU can interleave several. */
+    uint32_t in_range = x >= -EXP_RANGE ? ~0u : 0;
     x = x < EXP_RANGE ? x : EXP_RANGE;
     float rounded = fmaf(x, EXP_LOG2E, ROUNDER_F32), n = rounded - ROUNDER_F32;
     float r = fmaf(n, -EXP_LN2_LOW, fmaf(n, -EXP_LN2_HIGH, x)), p = c[0];
     for (int i = 1; i < 7; i++)
         p = fmaf(p, r, c[i]);
-    return f32_from_bits(f32_bits(p) + (f32_bits(rounded) << 23));
+    return f32_from_bits((f32_bits(p) + (f32_bits(rounded) << 23)) & in_range);
 }
 
 /* 2^x for x <= 0, as closely as a bf16 weight needs. Exactly 1 at 0, and +0 from -127 down. */

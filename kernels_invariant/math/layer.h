@@ -16,9 +16,14 @@ MATH_FN float rms_factor(float sum_of_squares, int32_t width, float eps)
     return 1.0f / sqrtf(sum_of_squares / (float)width + eps);
 }
 
+MATH_FN float silu_divisor(float gate)
+{
+    return 1.0f + exp_f32(-gate);
+}
+
 MATH_FN float silu_gate(float gate, float up)
 {
-    return gate / (1.0f + exp_f32(-gate)) * up;
+    return gate / silu_divisor(gate) * up;
 }
 
 /* Turns the pair (low, high), which are half a head apart. */

@@ -97,9 +97,9 @@ START_TEST(k_is_split_only_where_tiles_are_too_few)
     h100.scratch_bytes = 64 << 20;
     ck_assert_ptr_null(choice_for(&h100, 1, down).variant); /* memory is the limit already */
     ck_assert_int_gt(choice_for(&h100, 64, down).ways, 1);
-    ck_assert_int_gt(choice_for(&h100, 250, down).ways, 1);
+    ck_assert_int_gt(choice_for(&h100, 128, down).ways, 1);
     ck_assert_int_ne(choice_for(&h100, 64, down).variant->token_rows,
-                     choice_for(&h100, 250, down).variant->token_rows);
+                     choice_for(&h100, 128, down).variant->token_rows);
     ck_assert_ptr_null(choice_for(&h100, 16384, down).variant);
     ck_assert_int_eq(choice_for(&h100, 4096, gate_up).ways, 1);
     h100.scratch_bytes = 1 << 20;

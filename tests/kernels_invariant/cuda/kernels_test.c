@@ -70,12 +70,13 @@ START_TEST(portable_products_add_their_chunks_in_order)
 }
 END_TEST
 
-/* The hash's short tails; and the most threads, with more tiles than a warp has lanes. */
-static const int32_t vocabularies[] = {32, 1024, 1031, 34001};
+/* The hash's short tails; a last part with fewer tokens than there are alternatives; and more tiles
+ * than a warp has lanes. */
+static const int32_t vocabularies[] = {32, 1024, 1031, 2 * ROW_PART + 3, 34001};
 
 START_TEST(logits_match_at_each_vocabulary_size)
 {
-    int32_t vocab = vocabularies[_i] > 2000 && soaking() ? 152064 : vocabularies[_i];
+    int32_t vocab = vocabularies[_i] > 30000 && soaking() ? 152064 : vocabularies[_i];
     cuda_table *t = open_table(90, "portable-1", trial_limits(64, 1, vocab));
     assert_trial_matches(t, trial_named("logprobs"), DTYPE_BF16);
     close_with_device(t);

@@ -64,6 +64,8 @@ START_TEST(dispatch_streams_small_batches_and_tiles_large_ones)
     ck_assert_int_le(choice(t, 3584, false, 32)->weight_rows, 32);
     ck_assert_int_eq(choice(t, 18944, true, 32)->token_rows, 32);
     ck_assert_int_eq(choice(t, 18944, true, 8192)->cluster, 2);
+    ck_assert_str_eq(choice(t, 3584, false, 128)->name, "wgmma-64x64-s7-c2");
+    ck_assert_str_eq(choice(t, 3584, false, 256)->name, "wgmma-64x128-s9-c2");
     close_with_device(t);
 }
 END_TEST

@@ -124,7 +124,8 @@ char *shared_memory();
 uint32_t shared_address(const void *p);
 
 void copy_async_or_zero(uint32_t to, const void *from, bool wanted);
-void copy_async(uint32_t to, const void *from);
+void copy_async_if(uint32_t to, const void *from, bool wanted);
+void copy_word_async(uint32_t to, const void *from);
 void copy_commit();
 void shim_copy_wait(int pending, source_line where);
 template <int PENDING> void copy_wait(source_line where = {})
@@ -136,6 +137,7 @@ void load_matrices(uint32_t r[4], uint32_t row);
 void load_matrices_transposed(uint32_t r[4], uint32_t row);
 void mma(float d[4], const uint32_t a[4], uint32_t b0, uint32_t b1);
 uint32_t bf16_pair(float low, float high);
+template <int N> void settle(float (& /* values */)[N]) {}
 float widen_f16(uint16_t bits);
 
 inline void let_next_kernel_start() {}

@@ -2,6 +2,7 @@
 /* NOLINTBEGIN(bugprone-suspicious-include) */
 #include "kernels_invariant/cuda/attention.cu"
 #include "kernels_invariant/cuda/hash.cu"
+#include "kernels_invariant/cuda/logprobs.cu"
 #include "kernels_invariant/cuda/matmul.cu"
 #include "kernels_invariant/cuda/portable.cu"
 #include "kernels_invariant/cuda/rows.cu"

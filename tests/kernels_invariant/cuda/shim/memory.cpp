@@ -32,19 +32,20 @@ void update(barrier_state *barrier, int arrivals, int bytes)
     note_progress();
 }
 
-void check_source(const void *from, size_t bytes)
+void check_source(const void *from, size_t bytes, size_t unit = 16)
 {
-    require(bytes > 0 && bytes % 16 == 0 && (uintptr_t)from % 16 == 0,
-            "a copy's size or source is not a multiple of 16");
+    require(bytes > 0 && bytes % unit == 0 && (uintptr_t)from % unit == 0,
+            "a copy's size or source is not a multiple of its unit");
     check_device_bytes(from, bytes);
 }
 
-async_copy start_copy(const thread_block *block, uint32_t to, const void *from, size_t bytes)
+async_copy start_copy(const thread_block *block, uint32_t to, const void *from, size_t bytes,
+                      size_t unit = 16)
 {
     require(running->may_read, "a copy started before the previous kernel was waited for");
     if (from)
-        check_source(from, bytes);
-    char *target = shared_bytes_at(block, to, bytes, 16);
+        check_source(from, bytes, unit);
+    char *target = shared_bytes_at(block, to, bytes, unit);
     memset(target, POISON, bytes);
     return {target, from, bytes, 0};
 }
@@ -106,9 +107,15 @@ void copy_async_or_zero(uint32_t to, const void *from, bool wanted)
     running->copies.add(start_copy(running->block, to, wanted ? from : nullptr, 16));
 }
 
-void copy_async(uint32_t to, const void *from)
+void copy_async_if(uint32_t to, const void *from, bool wanted)
 {
-    copy_async_or_zero(to, from, true);
+    if (wanted)
+        copy_async_or_zero(to, from, true);
+}
+
+void copy_word_async(uint32_t to, const void *from)
+{
+    running->copies.add(start_copy(running->block, to, from, 4, 4));
 }
 
 void copy_commit()

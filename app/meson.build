@@ -47,6 +47,7 @@ command_sources = files(
   'eval/bench.c',
   'eval/client.c',
   'eval/client_remote.c',
+  'eval/diagnosis.c',
   'eval/golden/answer.c',
   'eval/golden/field_diff.c',
   'eval/golden/file.c',

@@ -1,4 +1,5 @@
 sources += files(
+  'finding.c',
   'profile.c',
   'reference/attention.c',
   'reference/dense.c',

@@ -14,8 +14,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "base/device/device.h"
-#include "kernels_invariant/profile.h"
+#include "kernels_invariant/finding.h"
 
 enum {
     PAGE_TOKENS = 64, /* positions in a KV page, and keys in a block of attention */
@@ -200,4 +199,8 @@ typedef struct {
     status (*open)(const profile *p, struct device *d, const kernel_limits *limits,
                    kernel_table **out, diag *err);
     status (*measure_peaks)(struct device *d, device_peaks *out, diag *err); /* may be NULL */
+    /* The part of the self-test that a table hides from its callers; may be NULL. Variants that
+     * fail are left unused on that device from then on. `rules` starts as the table's profile, and
+     * ends with the corner rules that the device follows, if they are known. */
+    status (*examine)(kernel_table *t, const examiner *e, profile *rules, diag *err);
 } kernel_set;

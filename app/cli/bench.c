@@ -9,7 +9,10 @@
 
 static const char *const cpu_workloads[] = {"1x512",    "1x4096",    "1x128+64",  "1x4096+32",
                                             "4x128+32", "16x128+16", "64x128+16", NULL};
-static const char *const gpu_workloads[] = {"8x2048", "1x512+128", "32x512+128", NULL};
+static const char *const gpu_workloads[] = {
+    "8x2048",           "1x512+128",  "32x512+128",       "128x512+64",        "256x512+64",
+    "1x8192+64",        "1x32768+64", "1x8192+64,drafts", "1x32768+64,drafts", "1x512+128,top-p",
+    "32x512+128,top-p", NULL};
 
 typedef struct {
     const args *args;
@@ -19,7 +22,7 @@ typedef struct {
     arch arch;
     vocab *vocab;
     engine *engine;
-    int32_t repeats;
+    int32_t repeats, n_measured;
     buf json;
 } session;
 
@@ -53,8 +56,7 @@ static status start(session *s, diag *err)
     TRY(engine_config_from_args(s->args, &config, err));
     TRY(args_int(s->args, "repeats", 1, 1000, &s->repeats, err));
     TRY(find_weights(s, err));
-    if (!args_has(s->args, "speculate"))
-        config.speculate = 0;
+    config.unsigned_work = true;
     config.fill_cache = true; /* decoding is timed from cached prompts */
 
     span *no_text = mem_new((size_t)s->arch.vocab, sizeof *no_text);
@@ -79,6 +81,15 @@ static void add_share(session *s, workload w, workload_timing timing, buf *text)
         buf_printf(text, "%.0f%% of %.1f billion FMA/s", 100 * fmas, peak / 1e9);
 }
 
+/* JSON goes out a line at a time, so that a run that is cut short can still be read. */
+static void end_line(session *s)
+{
+    if (args_has(s->args, "json"))
+        printf("%s\n", s->json.at);
+    buf_truncate(&s->json, 0);
+    fflush(stdout);
+}
+
 static void describe(session *s)
 {
     const backend *b = engine_backend(s->engine);
@@ -88,13 +99,15 @@ static void describe(session *s)
     jw_text(&s->json, "kernels", b->set->name);
     jw_text(&s->json, "arithmetic", b->profile->name);
     jw_int(&s->json, "threads", threads);
+    jw_bool(&s->json, "self_test_passed", !engine_get_stats(s->engine).self_test_failed);
     jw_array(&s->json, "workloads");
+    end_line(s);
     if (args_has(s->args, "json"))
         return;
     printf("%s, %s kernels, %s", b->device->name, b->set->name, b->profile->name);
     if (threads)
         printf(", %d threads", threads);
-    printf("\n\n%-14s %-8s %10s  %s\n", "workload", "times", "tokens/s", "share of its limit");
+    printf("\n\n%-18s %-8s %10s  %s\n", "workload", "times", "tokens/s", "share of its limit");
 }
 
 static status measure(session *s, const char *name, diag *err)
@@ -102,20 +115,25 @@ static status measure(session *s, const char *name, diag *err)
     workload w;
     workload_timing timing;
     TRY(workload_parse(name, &w, err));
+    w.may_draft |= args_has(s->args, "speculate");
     if (workload_time(s->engine, &s->arch, w, s->repeats, &timing, err) != OK)
         return diag_prefix(err, "workload %s", name);
+    buf_add_text(&s->json, s->n_measured++ ? ", " : "");
     jw_object(&s->json, NULL);
     jw_text(&s->json, "name", name);
     jw_real(&s->json, "tokens_per_s", timing.rate);
+    jw_real(&s->json, "share_of_drafts", timing.accepted_drafts);
     buf share = {0};
-    if (timing.peaks.bytes_per_second > 0)
+    if (timing.accepted_drafts > 0)
+        buf_printf(&share, "none: %.0f%% of the tokens were drafts", 100 * timing.accepted_drafts);
+    else if (timing.peaks.bytes_per_second > 0)
         add_share(s, w, timing, &share);
     jw_object_end(&s->json);
     if (!args_has(s->args, "json"))
-        printf("%-14s %-8s %10.1f  %s\n", name, w.new_tokens ? "decode" : "prefill", timing.rate,
+        printf("%-18s %-8s %10.1f  %s\n", name, w.new_tokens ? "decode" : "prefill", timing.rate,
                share.n ? share.at : "not measured");
     buf_free(&share);
-    fflush(stdout);
+    end_line(s);
     return OK;
 }
 
@@ -136,8 +154,6 @@ static status measure_all(session *s, diag *err)
         if (w.prompt_tokens + w.new_tokens < engine_settings(s->engine)->max_context)
             TRY(measure(s, *usual, err));
     }
-    if (args_has(s->args, "json"))
-        printf("%s]}\n", s->json.at);
     return OK;
 }
 
@@ -145,6 +161,8 @@ static status run_bench(const args *a, diag *err)
 {
     session s = {.args = a, .recipe = {.seed = 1, .type = DTYPE_BF16}, .repeats = 3};
     status result = measure_all(&s, err);
+    if (s.engine && args_has(a, "json"))
+        puts("]}");
     engine_close(s.engine);
     vocab_free(s.vocab);
     model_close(s.model);
@@ -162,7 +180,8 @@ static const flag own_flags[] = {
      .value = "SPEC",
      .repeats = true,
      .help = "8x512 times the prefill of 8 prompts of 512 tokens, and 8x512+32 the decoding of 32 "
-             "tokens after them; may be repeated"},
+             "tokens after them; add \",top-p\" to sample, or \",drafts\" for an output that "
+             "speculation guesses; may be repeated"},
     {.name = "repeats", .value = "N", .help = "runs to take the median of (default: 3)"},
     {.name = "json", .help = "print the results as JSON"},
     {0},
@@ -172,8 +191,9 @@ const command bench_command = {
     .name = "bench",
     .summary = "Times the engine, beside this machine's read bandwidth and FMA peak.",
     .usage = "[-m MODEL | --shape NAME] [FLAGS]",
-    .details = "Prompts are random tokens, decoding is greedy, and speculation is off unless\n"
-               "--speculate is given. Nothing is signed or written to the store.",
+    .details = "Prompts are random tokens. Decoding is greedy and makes no drafts, unless a\n"
+               "workload or --speculate says otherwise. Nothing is signed or written to the\n"
+               "store, so it also runs where the self-test fails, and says so.",
     .examples = "verbatim bench -m HuggingFaceTB/SmolLM2-135M-Instruct\n"
                 "verbatim bench --shape llama-3.2-1b --workload 1x512 --workload 1x128+16",
     .flags = {own_flags, engine_flags, arithmetic_flags},

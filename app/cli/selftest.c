@@ -1,104 +1,202 @@
 #include <stdio.h>
 
 #include "app/cli/command.h"
+#include "app/eval/diagnosis.h"
 #include "base/json_write.h"
-#include "engine/forward/selftest.h"
 #include "pipeline/options/engine_flags.h"
+
+enum { WORDS_SHOWN = 16 };
 
 typedef struct {
     bool json;
-    buf entries;
-    const backend *backend;
-    dtype weights;
-    int cases, failures;
+    buf entries, heading;
+    int rows, failures;
 } tally;
 
-static void note_kernel(void *user, const char *kernel, int cases, bool matched)
+static void add_words(buf *out, const operand_bits *o, int32_t most)
+{
+    for (int32_t i = 0; i < MIN(o->n_words, most); i++)
+        buf_printf(out, "%s%0*x", i ? " " : "", o->hex_digits, o->words[i]);
+    if (o->n_words > most)
+        buf_printf(out, " and %d more", o->n_words - most);
+}
+
+static const char *alternative_name(int rule, int alternative)
+{
+    return corner_rules[rule].alternatives[alternative];
+}
+
+/* NULL if the device fits none of the alternatives. */
+static const char *followed(const kernel_finding *f, int rule)
+{
+    return f->corners[rule].misfits ? NULL : alternative_name(rule, f->corners[rule].alternative);
+}
+
+static void write_bits(buf *out, const char *key, uint32_t bits)
+{
+    char text[9];
+    snprintf(text, sizeof text, "%08x", bits);
+    jw_text(out, key, text);
+}
+
+static void write_difference(buf *out, const kernel_finding *f)
+{
+    jw_object(out, "first");
+    jw_text(out, "place", f->place);
+    write_bits(out, "got", f->got);
+    write_bits(out, "want", f->want);
+    jw_object(out, "operands");
+    for (const operand_bits *o = f->operands; o < f->operands + f->n_operands; o++) {
+        buf words = {0};
+        add_words(&words, o, o->n_words);
+        jw_span(out, o->name, buf_span(&words));
+        buf_free(&words);
+    }
+    jw_object_end(out);
+    jw_object_end(out);
+}
+
+static void write_corners(buf *out, const profile *p, const kernel_finding *f)
+{
+    jw_array(out, "corners");
+    for (int rule = 0; rule < CORNER_RULES; rule++) {
+        jw_object(out, NULL);
+        jw_text(out, "rule", corner_rules[rule].name);
+        jw_text(out, "profile", alternative_name(rule, p->corners[rule]));
+        jw_text(out, "device", followed(f, rule));
+        jw_int(out, "cases", f->corners[rule].cases);
+        jw_bool(out, "harmless", rule == RULE_UNDERFLOW);
+        jw_object_end(out);
+    }
+    jw_array_end(out);
+}
+
+static void write_row(buf *out, const diagnosis_row *row)
+{
+    const kernel_finding *f = &row->found;
+    jw_object(out, NULL);
+    jw_text(out, "device", row->device);
+    jw_text(out, "kernels", row->set->name);
+    jw_text(out, "arithmetic", row->profile->name);
+    jw_text(out, "weights", dtype_name(row->weights));
+    jw_text(out, "kernel", f->kernel);
+    jw_int(out, "cases", f->cases);
+    jw_bool(out, "matched", finding_passed(f));
+    jw_bool(out, "needed", !f->optional);
+    jw_int(out, "values", f->values);
+    jw_int(out, "differences", f->differences);
+    jw_int(out, "zero_signs", f->zero_signs);
+    jw_bool(out, "stalled", f->stalled);
+    jw_bool(out, "crashed", f->crashed);
+    if (f->stalled || f->crashed)
+        jw_text(out, "failure", f->failure);
+    if (f->differences)
+        write_difference(out, f);
+    if (f->has_corners)
+        write_corners(out, row->profile, f);
+    jw_object_end(out);
+}
+
+static void add_corners(buf *out, const profile *p, const kernel_finding *f)
+{
+    for (int rule = 0; rule < CORNER_RULES; rule++) {
+        const char *own = alternative_name(rule, p->corners[rule]), *found = followed(f, rule);
+        buf_printf(out, "    the %s rule: %s, by %d steps", corner_rules[rule].name,
+                   found ? found : "none that is known", f->corners[rule].cases);
+        if (found != own)
+            buf_printf(out, "; in %s it is %s%s", p->name, own,
+                       rule == RULE_UNDERFLOW ? ", but the sign of a zero reaches no logit" : "");
+        buf_add_char(out, '\n');
+    }
+    if (f->differences && f->explained)
+        buf_add_text(out, "    These rules explain every step, so this GPU needs a profile with "
+                          "them. The kernels below are compared under them.\n");
+}
+
+static void print_row(tally *t, const diagnosis_row *row)
+{
+    const kernel_finding *f = &row->found;
+    buf out = {0};
+    buf_printf(&out, "%s kernels on %s, %s, %s weights\n", row->set->name, row->device,
+               row->profile->name, dtype_name(row->weights));
+    bool same_heading = span_equal(buf_span(&out), buf_span(&t->heading));
+    buf_truncate(&t->heading, 0);
+    buf_add_span(&t->heading, buf_span(&out));
+    if (same_heading)
+        buf_truncate(&out, 0);
+
+    buf_printf(&out, "  %-28s ", f->kernel);
+    if (finding_passed(f))
+        buf_printf(&out, "matches the reference in %lld values", (long long)f->values);
+    else
+        finding_describe(f, &out);
+    if (f->zero_signs)
+        buf_printf(&out, "; %lld zeros have the other sign", (long long)f->zero_signs);
+    buf_add_text(&out, f->optional && !finding_passed(f) ? "; it is not needed\n" : "\n");
+    for (const operand_bits *o = f->operands; o < f->operands + f->n_operands; o++) {
+        buf_printf(&out, "    %s: ", o->name);
+        add_words(&out, o, WORDS_SHOWN);
+        buf_add_char(&out, '\n');
+    }
+    if (f->has_corners)
+        add_corners(&out, row->profile, f);
+    print_and_clear(&out);
+    fflush(stdout);
+    buf_free(&out);
+}
+
+static void take_row(void *user, const diagnosis_row *row)
 {
     tally *t = user;
-    t->cases += cases;
-    t->failures += !matched;
-    jw_object(&t->entries, NULL);
-    jw_text(&t->entries, "device", t->backend->device->name);
-    jw_text(&t->entries, "kernels", t->backend->set->name);
-    jw_text(&t->entries, "arithmetic", t->backend->profile->name);
-    jw_text(&t->entries, "weights", dtype_name(t->weights));
-    jw_text(&t->entries, "kernel", kernel);
-    jw_int(&t->entries, "cases", cases);
-    jw_bool(&t->entries, "matched", matched);
-    jw_object_end(&t->entries);
-}
-
-/* A difference is counted and shown, and the run goes on. */
-static status test_backend(tally *t, const backend *b, dtype weights, diag *err)
-{
-    int cases = t->cases, failures = t->failures;
-    t->backend = b;
-    t->weights = weights;
-    selftest_options options = {.on_kernel = note_kernel, .user = t, .thorough = true};
-    status s = selftest_run(b, weights, &options, err);
-    if (s != OK && s != ERR_CHECK_FAILED)
-        return s;
-    if (s != OK && t->failures == failures)
-        note_kernel(t, err->message, 0, false);
-    if (t->json)
-        return OK;
-    printf("%-10s %-11s %-5s %4d cases  %s\n", b->set->name, b->profile->name, dtype_name(weights),
-           t->cases - cases,
-           s != OK                  ? err->message
-           : t->failures > failures ? "a variant differs and is not used; --json names it"
-                                    : "match the reference");
-    fflush(stdout);
-    return OK;
-}
-
-static status test_set(tally *t, backend b, bool every_profile, diag *err)
-{
-    for (const profile *p = profiles; p < profiles + n_profiles; p++) {
-        if ((!every_profile && p != b.profile) || !kernel_set_runs(b.set, b.device, p))
-            continue;
-        backend one = {.device = b.device, .profile = p, .set = b.set};
-        for (dtype type = DTYPE_BF16; type <= (p->block ? DTYPE_BF16 : DTYPE_F32); type++)
-            TRY(test_backend(t, &one, type, err));
+    t->rows++;
+    t->failures += !finding_passed(&row->found);
+    if (!t->json) {
+        print_row(t, row);
+        return;
     }
-    return OK;
+    /* A line each, so that a run that is cut short can still be read. */
+    buf_add_text(&t->entries, t->rows > 1 ? ", " : "{\"kernels\":[\n");
+    write_row(&t->entries, row);
+    buf_add_char(&t->entries, '\n');
+    print_and_clear(&t->entries);
+    fflush(stdout);
 }
 
 static status run_selftest(const args *a, diag *err)
 {
     engine_config config;
-    backend chosen;
-    TRY(engine_config_from_args(a, &config, err));
-    TRY(backend_open(&config.backend, DTYPE_BF16, &chosen, err));
     tally t = {.json = args_has(a, "json")};
-    status s = OK;
-    for (size_t i = 0; s == OK && i < n_kernel_sets; i++) {
-        backend b = {.device = chosen.device, .profile = chosen.profile, .set = kernel_sets[i]};
-        /* The first set is the reference, which is compared with itself only if it is the choice.
-         */
-        if (b.set == chosen.set || (i > 0 && !config.backend.isa))
-            s = test_set(&t, b, !config.backend.arithmetic, err);
-    }
-    if (s == OK && t.json)
-        printf("{\"ok\":%s,\"kernels\":[%s]}\n", t.failures ? "false" : "true",
-               buf_span(&t.entries).at);
+    diagnosis_options options = {
+        .patience = 30, .record_path = args_text(a, "record"), .on_row = take_row, .user = &t};
+    TRY(engine_config_from_args(a, &config, err));
+    TRY(args_real(a, "patience", 0.1, 86400, &options.patience, err));
+    options.backend = config.backend;
+    status s = diagnose(&options, err);
+    if (t.json && t.rows)
+        printf("],\"ok\":%s}\n", s != OK || t.failures ? "false" : "true");
     if (s == OK && t.failures)
-        s = diag_set(err, ERR_CHECK_FAILED, "%d kernels on %s differ from the reference",
-                     t.failures, chosen.device->name);
+        s = diag_set(err, ERR_CHECK_FAILED, "%d of %d kernels failed", t.failures, t.rows);
     buf_free(&t.entries);
-    backend_close(&chosen);
+    buf_free(&t.heading);
     return s;
 }
 
-static const flag own_flags[] = {{.name = "json", .help = "print each kernel's result as JSON"},
-                                 {0}};
+static const flag own_flags[] = {
+    {.name = "json", .help = "print each kernel's result as JSON, with its operands in full"},
+    {.name = "record", .value = "FILE", .help = "save the GPU's tensor-core steps, as test data"},
+    {.name = "patience",
+     .value = "SECONDS",
+     .help = "how long one of a GPU's kernels may take before it counts as stalled (default: 30)"},
+    {0},
+};
 
 const command selftest_command = {
     .name = "selftest",
     .summary = "Compares this machine's kernels with the reference, bit for bit.",
     .usage = "[FLAGS]",
-    .details = "Covers every kernel set and profile that the device can run, unless --isa or\n"
-               "--arithmetic names one. Every command that computes runs a short form at start.",
+    .details = "Covers every kernel and profile that the device can run, unless --isa or\n"
+               "--arithmetic names one, and goes on after one differs, stalls or crashes.\n"
+               "Every command that computes runs a short form at start.",
     .examples = "verbatim selftest\nverbatim selftest --device cuda --json",
     .flags = {own_flags, engine_flags, arithmetic_flags},
     .run = run_selftest,

@@ -5,11 +5,19 @@
 #include "base/random.h"
 #include "engine/schedule/batch.h"
 
+enum { REPEATED_TOKENS = 16 }; /* end a prompt, for the first draft to match */
+
+static bool take_word(const char **text, const char *word)
+{
+    bool found = span_starts_with(span_of(*text), span_of(word));
+    *text += found ? strlen(word) : 0;
+    return found;
+}
+
 static bool take_count(const char **text, const char *before, int32_t most, int32_t *out)
 {
-    if (!span_starts_with(span_of(*text), span_of(before)))
+    if (!take_word(text, before))
         return false;
-    *text += strlen(before);
     uint64_t value;
     span digits = {*text, strspn(*text, "0123456789")};
     *text += digits.n;
@@ -23,13 +31,20 @@ status workload_parse(const char *text, workload *out, diag *err)
 {
     const char *at = text;
     *out = (workload){0};
-    if (take_count(&at, "", JOB_MAX_PROMPTS, &out->sequences) &&
-        take_count(&at, "x", ARCH_MAX_POSITIONS, &out->prompt_tokens) &&
-        (!*at || (take_count(&at, "+", ARCH_MAX_POSITIONS, &out->new_tokens) && !*at)))
+    bool valid = take_count(&at, "", JOB_MAX_PROMPTS, &out->sequences) &&
+                 take_count(&at, "x", ARCH_MAX_POSITIONS, &out->prompt_tokens) &&
+                 (!*at || take_count(&at, "+", ARCH_MAX_POSITIONS, &out->new_tokens));
+    while (valid && *at)
+        if (take_word(&at, ",top-p"))
+            out->top_p = true;
+        else
+            valid = out->drafts = out->may_draft = take_word(&at, ",drafts");
+    if (valid)
         return OK;
     return diag_set(err, ERR_BAD_INPUT,
                     "the workload \"%s\" is neither SEQUENCESxPROMPT, such as 1x512, nor "
-                    "SEQUENCESxPROMPT+NEW, such as 16x128+32",
+                    "SEQUENCESxPROMPT+NEW, such as 16x128+32, which \",top-p\" and \",drafts\" may "
+                    "follow",
                     text);
 }
 
@@ -37,20 +52,30 @@ static job job_for(const arch *a, workload w, rng *random)
 {
     job j = job_defaults(a);
     j.stop.max_tokens = w.new_tokens + 1;
+    if (w.top_p) {
+        j.sampling.temperature = 1;
+        j.sampling.top_p = 0.9f;
+    }
+    if (w.drafts)
+        vec_push(&j.sampling.bias, (token_bias){0, 100});
     for (int32_t i = 0; i < w.sequences; i++) {
         token_list prompt = {0};
         for (int32_t t = 0; t < w.prompt_tokens; t++)
             vec_push(&prompt, rng_between(random, 0, a->vocab - 1));
+        for (int32_t t = MAX(w.prompt_tokens - REPEATED_TOKENS, 0); w.drafts && t < w.prompt_tokens;
+             t++)
+            prompt.at[t] = 0;
         vec_push(&j.prompts, prompt);
     }
     return j;
 }
 
 /* By the clock, so that scheduling and sampling count. */
-static status time_job(engine *e, const job *j, bool decoding, double *seconds, diag *err)
+static status time_job(engine *e, const job *j, workload w, double *seconds, diag *err)
 {
     outcome result;
-    TRY(engine_run_batch(e, &(submission){.job = j}, 1, &result, err));
+    bool decoding = j->stop.max_tokens > 1;
+    TRY(engine_run_batch(e, &(submission){.job = j, .no_drafts = !w.may_draft}, 1, &result, err));
     *seconds = result.ended_at - (decoding ? result.first_token_at : result.queued_at);
     *err = result.error;
     if (decoding && result.cached_tokens < j->prompts.n * (j->prompts.at[0].n - 1))
@@ -101,12 +126,12 @@ static status measure(engine *e, const arch *a, workload w, int32_t repeats, job
     TRY(engine_check(e, j, err));
     if (w.new_tokens) {
         j->stop.max_tokens = 1;
-        TRY(time_job(e, j, false, &seconds, err));
+        TRY(time_job(e, j, w, &seconds, err));
         j->stop.max_tokens = w.new_tokens + 1;
     }
     for (int32_t i = 0; i < repeats; i++) {
         TRY(measure_peaks(e, into, err));
-        TRY(time_job(e, j, w.new_tokens, &seconds, err));
+        TRY(time_job(e, j, w, &seconds, err));
         sample_add(&into->seconds, seconds);
         if (!w.new_tokens) {
             job_free(j);
@@ -122,10 +147,12 @@ status workload_time(engine *e, const arch *a, workload w, int32_t repeats, work
     TRY(check_length(e, a, w, err));
     job j;
     measurements m = {0};
+    uint64_t accepted_before = engine_get_stats(e).accepted_drafts;
     status s = measure(e, a, w, repeats, &j, &m, err);
     double tokens = (double)w.sequences * (w.new_tokens ? w.new_tokens : w.prompt_tokens);
     *out = (workload_timing){
         tokens / sample_quantile(&m.seconds, 0.5),
+        (double)(engine_get_stats(e).accepted_drafts - accepted_before) / (tokens * repeats),
         {sample_quantile(&m.bandwidths, 0.5), sample_quantile(&m.fma_peaks, 0.5)}};
     job_free(&j);
     vec_free(&m.seconds);

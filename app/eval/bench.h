@@ -7,14 +7,18 @@
  * otherwise only the decoding, which starts when every prompt is in the cache. */
 typedef struct {
     int32_t sequences, prompt_tokens, new_tokens;
+    bool top_p;  /* it samples at temperature 1 and top_p 0.9, in place of greedily */
+    bool drafts; /* its output repeats one token, so that drafts are made and accepted */
+    bool may_draft;
 } workload;
 
-/* Reads SEQUENCESxPROMPT or SEQUENCESxPROMPT+NEW. */
+/* Reads SEQUENCESxPROMPT, or SEQUENCESxPROMPT+NEW and then any of ",top-p" and ",drafts". */
 status workload_parse(const char *text, workload *out, diag *err);
 
 typedef struct {
-    double rate;        /* tokens a second */
-    device_peaks peaks; /* zeros where they cannot be measured */
+    double rate;            /* tokens a second */
+    double accepted_drafts; /* their share of the tokens */
+    device_peaks peaks;     /* zeros where they cannot be measured */
 } workload_timing;
 
 /* Medians of `repeats` runs, and of the device's limits, which drift on a shared machine and so are

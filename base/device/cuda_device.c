@@ -1,7 +1,10 @@
 #include <stdio.h>
 
+#include "base/buf.h"
 #include "base/device/cuda.h"
 #include "base/device/cuda_graphs.h"
+#include "base/device/cuda_times.h"
+#include "base/env.h"
 #include "base/mem.h"
 
 enum { OLDEST_CAPABILITY = 80, MIB = 1 << 20 };
@@ -131,7 +134,9 @@ static void gpu_run(device *base, uint64_t key, void (*launch)(void *context), v
     cuda_device *d = (cuda_device *)base;
     if (!cuda_enter(d))
         return;
-    if (key)
+    if (d->times)
+        kernel_times_run(d, launch, context);
+    else if (key && !(d->without & WITHOUT_GRAPHS))
         graph_cache_run(d, key, launch, context);
     else
         launch(context);
@@ -150,10 +155,18 @@ static status gpu_wait(device *base, int number, diag *err)
     if (cuda_enter(d))
         cuda_ok(d, cudaEventSynchronize(d->marks[number]), "its queued work");
     TRY(first_failure(d, err));
-    if (*(volatile int32_t *)d->stalled)
-        return diag_set(err, ERR_UNAVAILABLE, "a kernel on GPU %d gave up waiting at a barrier",
+    const char *stalled = *(const char *volatile *)d->stalled;
+    if (stalled)
+        return diag_set(err, ERR_UNAVAILABLE, "%s on GPU %d gave up waiting at a barrier", stalled,
                         d->index);
     return OK;
+}
+
+static bool gpu_forget_stall(device *base)
+{
+    cuda_device *d = (cuda_device *)base;
+    *d->stalled = NULL;
+    return d->failure.code == OK;
 }
 
 static void gpu_close(device *base)
@@ -165,6 +178,7 @@ static void gpu_close(device *base)
             cuda_ok(d, cudaEventDestroy(d->marks[i]), "closing");
     if (d->stream)
         cuda_ok(d, cudaStreamDestroy(d->stream), "closing");
+    kernel_times_close(d);
     free(d->graphs);
     free(d);
 }
@@ -215,9 +229,30 @@ static status describe(cuda_device *d, diag *err)
     return OK;
 }
 
+static status read_environment(cuda_device *d, diag *err)
+{
+    static const char *const features[] = {"wgmma", "overlap", "graphs"}; /* by their bits */
+    for (const char *at = env_text("VERBATIM_CUDA_WITHOUT"); at && *at; at += strspn(at, ", ")) {
+        span word = {at, strcspn(at, ", ")};
+        size_t i = 0;
+        while (i < COUNT_OF(features) && !span_is(word, features[i]))
+            i++;
+        if (i == COUNT_OF(features))
+            return diag_set(
+                err, ERR_BAD_INPUT,
+                "VERBATIM_CUDA_WITHOUT has \"%.*s\"; it takes wgmma, overlap and graphs",
+                (int)word.n, word.at);
+        d->without |= 1u << i;
+        at += word.n;
+    }
+    const char *times = env_text("VERBATIM_CUDA_TIMES");
+    return times ? kernel_times_open(d, times, err) : OK;
+}
+
 static status start(cuda_device *d, diag *err)
 {
     TRY(describe(d, err));
+    TRY(read_environment(d, err));
     cuda_ok(d, cudaStreamCreateWithFlags(&d->stream, cudaStreamNonBlocking), "making a stream");
     for (int i = 0; i < DEVICE_MARKS; i++)
         cuda_ok(d, cudaEventCreateWithFlags(&d->marks[i], cudaEventDisableTiming),
@@ -239,6 +274,7 @@ status cuda_device_open(int index, device **out, diag *err)
         .run = gpu_run,
         .mark = gpu_mark,
         .wait = gpu_wait,
+        .forget_stall = gpu_forget_stall,
         .close = gpu_close,
     };
     int count;

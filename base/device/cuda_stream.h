@@ -6,20 +6,31 @@
 #include "base/device/device.h"
 
 typedef struct graph_cache graph_cache;
+typedef struct kernel_times kernel_times;
+
+/* What VERBATIM_CUDA_WITHOUT can turn off, to find the cause of a fault. None changes a bit. */
+enum { WITHOUT_WGMMA = 1 << 0, WITHOUT_OVERLAP = 1 << 1, WITHOUT_GRAPHS = 1 << 2 };
 
 typedef struct {
     device base;
     int index;
     int multiprocessors;
     int shared_bytes; /* the most that one thread block may have */
+    unsigned without;
+    uint64_t unfit_variants; /* the kernels' own: those that their self-test ruled out here */
+    uint64_t graph_launches, wgmma_launches; /* for checks to know that they reached both */
     cudaStream_t stream;
     cudaEvent_t marks[DEVICE_MARKS];
     graph_cache *graphs;
-    /* Host memory that a kernel sets when it gives up on a barrier. `wait` fails while it is set.
-     */
-    int32_t *stalled;
+    kernel_times *times; /* NULL unless VERBATIM_CUDA_TIMES is set */
+    /* Host memory where a kernel puts its name when it gives up on a barrier. `wait` fails while
+     * one is there. */
+    const char **stalled;
     diag failure; /* the first; its code is OK until then */
 } cuda_device;
+
+/* Follows each launch. `name` must outlast the device. */
+void cuda_note_launch(cuda_device *d, const char *name, long blocks);
 
 /* Whether `result` is success. If not, and nothing has failed before, keeps it for `wait` to
  * report, blamed on `what`. */

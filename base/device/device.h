@@ -42,6 +42,10 @@ typedef struct {
     /* `wait` returns when the work queued before the last `mark` of that number has ended. */
     void (*mark)(device *d, int number);
     status (*wait)(device *d, int number, diag *err);
+    /* After `wait` has failed: whether a kernel only gave up at a barrier. The device then works
+     * again, but nothing that was queued can be trusted. A CPU has no such call, and never fails.
+     */
+    bool (*forget_stall)(device *d);
 
     void (*close)(device *d);
 } device_ops;

@@ -64,12 +64,7 @@ static status cuda_device_open(int index, device **out, diag *err)
 /* The profile that the device runs at full speed. */
 static const profile *native_profile(const device *d)
 {
-#ifdef VERBATIM_CUDA
-    if (d->kind == DEVICE_CUDA)
-        return cuda_native_profile(d);
-#endif
-    (void)d;
-    return &profiles[0];
+    return d->kind == DEVICE_CUDA ? profile_of_gpu(d->capability) : &profiles[0];
 }
 
 bool kernel_set_runs(const kernel_set *set, const device *d, const profile *p)
@@ -79,18 +74,6 @@ bool kernel_set_runs(const kernel_set *set, const device *d, const profile *p)
     if (d->kind == DEVICE_CUDA)
         return !p->block || p == native_profile(d);
     return (cpu_features() & set->needs) == set->needs;
-}
-
-void backend_report_checks(const backend *b, const kernel_table *t, kernel_report *report,
-                           void *user)
-{
-#ifdef VERBATIM_CUDA
-    const cuda_check *checks = NULL;
-    size_t n = b->device->kind == DEVICE_CUDA ? cuda_checks(t, &checks) : 0;
-    for (size_t i = 0; i < n; i++)
-        report(user, checks[i].kernel, checks[i].cases, checks[i].matched);
-#endif
-    (void)b, (void)t, (void)report, (void)user;
 }
 
 bool isa_is_for_gpu(const char *isa)
@@ -227,20 +210,11 @@ const char *backend_mode(const backend *b)
     return b->fast ? "fast" : "invariant";
 }
 
-static void warn_of_dropped_variant(void *gpu, const char *kernel, int cases, bool matched)
-{
-    (void)cases;
-    if (!matched)
-        note_printf("%s failed its self-test on %s, and is not used", kernel,
-                    ((const device *)gpu)->name);
-}
-
 status backend_open_table(const backend *b, const kernel_limits *limits, kernel_table **out,
                           diag *err)
 {
     kernel_table *t;
     TRY(b->set->open(b->profile, b->device, limits, &t, err));
-    backend_report_checks(b, t, warn_of_dropped_variant, b->device);
     status s = b->fast ? fast_set_for(b->set)->take_over(b->fast, &t, err) : OK;
     if (s == OK)
         *out = t;

@@ -28,7 +28,7 @@ void backend_close(backend *b);
 /* "fast" if any operation is, and otherwise "invariant". */
 const char *backend_mode(const backend *b);
 
-/* The set's table, with the backend's fast operations in it. */
+/* The set's table, with the backend's fast operations in it. Run the self-test first. */
 status backend_open_table(const backend *b, const kernel_limits *limits, kernel_table **out,
                           diag *err);
 
@@ -40,10 +40,3 @@ extern const size_t n_kernel_sets;
 bool isa_is_for_gpu(const char *isa);
 /* Whether `set` can run `p` on `d`. */
 bool kernel_set_runs(const kernel_set *set, const device *d, const profile *p);
-
-typedef void kernel_report(void *user, const char *kernel, int cases, bool matched);
-
-/* Reports the comparisons that the set made for itself when it opened `t`. One that did not match
- * is a variant that the table leaves unused. */
-void backend_report_checks(const backend *b, const kernel_table *t, kernel_report *report,
-                           void *user);

@@ -4,5 +4,8 @@ sources += files(
   'parameters.c',
   'rope.c',
   'selftest.c',
-  'trials.c',
+  'trials/layers.c',
+  'trials/logits.c',
+  'trials/rig.c',
+  'trials/trials.c',
 )

@@ -1,15 +1,22 @@
 #include "engine/forward/selftest.h"
 
+#include <stdio.h>
+
 #include "base/device/cpu.h"
-#include "base/mem.h"
-#include "engine/forward/trials.h"
+#include "base/note.h"
+#include "engine/forward/trials/trials.h"
 #include "kernels_invariant/reference/reference.h"
 
 typedef struct {
     const backend *backend;
     const selftest_options *options;
     dtype weights;
+    /* The reference's. Once a GPU is known to follow other corner rules, its kernels are compared
+     * under those, so that one difference does not hide the others. */
+    profile rules;
     VEC(kernel_table *) tables; /* in pairs of one shape: the backend's, then the reference's */
+    const trial *trial;
+    buf refusal, unused;
 } comparison;
 
 static status open_pair(comparison *c, device *cpu, kernel_limits limits, diag *err)
@@ -18,7 +25,7 @@ static status open_pair(comparison *c, device *cpu, kernel_limits limits, diag *
     kernel_table *table;
     TRY(b->set->open(b->profile, b->device, &limits, &table, err));
     vec_push(&c->tables, table);
-    TRY(reference_kernels.open(b->profile, cpu, &limits, &table, err));
+    TRY(reference_kernels.open(&c->rules, cpu, &limits, &table, err));
     vec_push(&c->tables, table);
     return OK;
 }
@@ -26,62 +33,95 @@ static status open_pair(comparison *c, device *cpu, kernel_limits limits, diag *
 static status open_tables(comparison *c, device *cpu, diag *err)
 {
     const selftest_options *o = c->options;
+    bool gpu = c->backend->device->kind == DEVICE_CUDA; /* which cuts rows of logits at 2,048 */
     if (o->head_dim)
-        return open_pair(c, cpu, trial_limits(o->head_dim, o->group, 1100), err);
+        return open_pair(c, cpu, trial_limits(o->head_dim, o->group, gpu ? 2200 : 1100), err);
     TRY(open_pair(c, cpu, trial_limits(64, 3, 2500), err));
     TRY(open_pair(c, cpu, trial_limits(128, 1, 97), err));
     /* Tensor cores have kernels only for those two head sizes. */
-    if (c->backend->device->kind == DEVICE_CUDA && c->backend->profile->block)
+    if (gpu && c->backend->profile->block)
         return OK;
     return open_pair(c, cpu, trial_limits(42, 2, 1024), err);
 }
 
-static status compare_case(const comparison *c, const trial *which, int number, size_t pair,
+static status compare_case(const comparison *c, int number, size_t pair, kernel_finding *f,
                            diag *err)
 {
-    buf got = {0}, want = {0};
-    status s = trial_run(which, number, c->tables.at[pair], c->weights, &got, err);
-    if (s == OK)
-        s = trial_run(which, number, c->tables.at[pair + 1], c->weights, &want, err);
-    if (s == OK && !span_equal(buf_span(&got), buf_span(&want)))
-        s = diag_set(err, ERR_CHECK_FAILED,
-                     "self-test failed: %s differs from the reference (%s kernels on %s, %s "
-                     "weights, head size %d, case %d), so nothing is signed under %s here",
-                     which->kernel, c->backend->set->name, c->backend->device->name,
-                     dtype_name(c->weights), c->tables.at[pair]->limits.head_dim, number,
-                     c->backend->profile->name);
-    buf_free(&got);
-    buf_free(&want);
-    return s;
+    return trial_compare(c->trial, number, c->tables.at[pair], c->tables.at[pair + 1], c->weights,
+                         f, err);
 }
 
-static status compare_kernel(const comparison *c, const trial *which, diag *err)
+static status compare_kernel(void *context, kernel_finding *f, diag *err)
 {
-    int cases = c->options->thorough ? which->cases : which->quick_cases, done = 0;
-    status s = OK;
+    const comparison *c = context;
+    const trial *which = c->trial;
+    int cases = c->options->thorough ? which->cases : which->quick_cases;
     for (size_t pair = 0; pair < (which->shaped ? c->tables.n : 1); pair += 2)
-        for (int number = 0; s == OK && number < cases; number++, done++)
-            s = compare_case(c, which, number, pair, err);
-    if (s == OK && which->tall_case >= cases && c->backend->device->kind == DEVICE_CPU)
-        s = compare_case(c, which, which->tall_case, 0, err);
-    if (c->options->on_kernel)
-        c->options->on_kernel(c->options->user, which->kernel, done, s == OK);
-    return s;
+        for (int number = 0; number < cases; number++)
+            TRY(compare_case(c, number, pair, f, err));
+    if (which->tall_case >= cases && c->backend->device->kind == DEVICE_CPU)
+        return compare_case(c, which->tall_case, 0, f, err);
+    return OK;
+}
+
+static bool recall(void *user, kernel_finding *f)
+{
+    const examiner *e = &((comparison *)user)->options->examiner;
+    return e->recall && e->recall(e->user, f);
+}
+
+static void judge(void *user, const kernel_finding *f)
+{
+    comparison *c = user;
+    const examiner *e = &c->options->examiner;
+    if (e->report)
+        e->report(e->user, f);
+    if (finding_passed(f))
+        return;
+    if (f->optional) {
+        buf_printf(&c->unused, "%s%s", c->unused.n ? ", " : "", f->kernel);
+    } else if (!c->refusal.n) {
+        buf_printf(&c->refusal, "%s ", f->kernel);
+        finding_describe(f, &c->refusal);
+    }
+}
+
+static status examine_all(comparison *c, diag *err)
+{
+    const backend *b = c->backend;
+    examiner e = {recall, judge, c, c->options->examiner.step_cases};
+    if (b->set->examine)
+        TRY(b->set->examine(c->tables.at[0], &e, &c->rules, err));
+    for (c->trial = trials; c->trial < trials + n_trials; c->trial++) {
+        kernel_finding f = {0};
+        snprintf(f.kernel, sizeof f.kernel, "%s", c->trial->kernel);
+        TRY(examine_kernel(&e, b->device, compare_kernel, c, &f, err));
+    }
+    if (c->refusal.n)
+        return diag_set(err, ERR_CHECK_FAILED,
+                        "self-test failed: %s (%s kernels on %s, %s weights), so nothing is signed "
+                        "under %s here; `verbatim selftest` says more",
+                        c->refusal.at, b->set->name, b->device->name, dtype_name(c->weights),
+                        b->profile->name);
+    if (c->unused.n && !c->options->examiner.report)
+        note_printf("not used, after failing the self-test on %s: %s", b->device->name,
+                    c->unused.at);
+    return OK;
 }
 
 status selftest_run(const backend *b, dtype weights, const selftest_options *options, diag *err)
 {
     cpu_set_ieee_mode();
-    comparison c = {.backend = b, .options = options, .weights = weights};
+    comparison c = {.backend = b, .options = options, .weights = weights, .rules = *b->profile};
     device *cpu = cpu_device_new(1);
     status s = open_tables(&c, cpu, err);
-    if (s == OK && options->on_kernel)
-        backend_report_checks(b, c.tables.at[0], options->on_kernel, options->user);
-    for (size_t i = 0; s == OK && i < n_trials; i++)
-        s = compare_kernel(&c, &trials[i], err);
+    if (s == OK)
+        s = examine_all(&c, err);
     for (size_t i = 0; i < c.tables.n; i++)
         c.tables.at[i]->close(c.tables.at[i]);
     vec_free(&c.tables);
+    buf_free(&c.refusal);
+    buf_free(&c.unused);
     device_close(cpu);
     return s;
 }

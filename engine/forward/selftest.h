@@ -4,12 +4,11 @@
 #include "engine/forward/backend.h"
 
 typedef struct {
-    /* Called after each kernel's cases, with whether all of them matched. May be NULL. */
-    kernel_report *on_kernel;
-    void *user;
+    examiner examiner; /* with no `report`, the user is told of variants that are left unused */
     int32_t head_dim, group; /* the attention shape to cover; zeros for the common ones */
     bool thorough; /* more and larger cases than the few milliseconds' worth run at start-up */
 } selftest_options;
 
-/* ERR_CHECK_FAILED, naming the first kernel that differs. */
+/* Runs every kernel, whatever the others did, unless one crashes the device. ERR_CHECK_FAILED names
+ * the first that failed and that the backend cannot do without. */
 status selftest_run(const backend *b, dtype weights, const selftest_options *options, diag *err);

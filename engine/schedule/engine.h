@@ -31,6 +31,8 @@ typedef struct {
     int32_t speculate;          /* the longest draft; 0 is off */
     look_ahead_mode look_ahead; /* prepare a step while the last one runs; by default on a GPU */
     bool poison_pages;          /* fill each KV page with NaN before it is used, for tests */
+    /* Nothing that it gives will be signed, so a kernel that differs only earns a note. */
+    bool unsigned_work;
 } engine_config;
 
 /* Opens the backend, runs its self-test, and loads the weights. Borrows `v` until engine_close. */
@@ -67,6 +69,8 @@ typedef struct {
     /* Its `max_tokens` is a bound that nobody asked to reach, so only the prompts must fit in the
      * KV cache. A choice that then outgrows the cache fails, and never passes for a whole one. */
     bool open_ended;
+
+    bool no_drafts; /* whatever the engine's `speculate` is */
 
     digest cache_scope; /* the prefix cache is shared only among equal scopes */
 
@@ -110,6 +114,7 @@ typedef struct {
     uint64_t running, waiting;              /* sequences, now */
     uint64_t pages, pages_in_use, peak_pages_in_use;
     uint64_t page_bytes;
+    bool self_test_failed; /* which only unsigned work outlives */
 } engine_stats;
 
 engine_stats engine_get_stats(engine *e);

@@ -18,6 +18,11 @@ static int32_t rows_left(const sequence *q)
     return q->n_most - 1 - q->n_planned;
 }
 
+static int32_t longest_draft(const scheduler *s, const sequence *q)
+{
+    return q->request->given.no_drafts ? 0 : s->config.speculate;
+}
+
 static bool is_crowded(const scheduler *s)
 {
     return 2 * s->stats.running > (uint64_t)s->cheap_rows;
@@ -40,7 +45,7 @@ bool plan_can_overlap(scheduler *s, const plan *under_way)
             continue;
         /* A step is worth waiting for if a draft could follow it. */
         if (q->replaying || rows->n_drafts || !guide_is_blind(q->guide) ||
-            (s->config.speculate && drafter_propose(&q->drafter, &q->tokens, true, &guess, 1)))
+            (longest_draft(s, q) && drafter_propose(&q->drafter, &q->tokens, true, &guess, 1)))
             return false;
     }
     return true;
@@ -50,7 +55,7 @@ bool plan_can_overlap(scheduler *s, const plan *under_way)
 static int32_t add_drafts(scheduler *s, sequence *q, int32_t most)
 {
     int32_t drafts[ENGINE_MAX_DRAFT];
-    most = MIN(MIN(most, s->config.speculate), rows_left(q) - 1);
+    most = MIN(MIN(most, longest_draft(s, q)), rows_left(q) - 1);
     if (most <= 0)
         return 0;
     size_t n = guide_propose(q->guide, drafts, (size_t)most);

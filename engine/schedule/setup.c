@@ -1,5 +1,6 @@
 #include "engine/schedule/setup.h"
 
+#include "base/note.h"
 #include "engine/forward/selftest.h"
 
 enum {
@@ -80,7 +81,12 @@ status scheduler_open(scheduler *s, const arch *a, const weight_source *weights,
     TAILQ_INIT(&s->running);
     resolve_defaults(s, a, b);
     selftest_options quick = {.head_dim = a->head_dim, .group = a->heads / a->kv_heads};
-    TRY(selftest_run(b, weights->matrix_type, &quick, err));
+    status tested = selftest_run(b, weights->matrix_type, &quick, err);
+    s->stats.self_test_failed = tested == ERR_CHECK_FAILED && config->unsigned_work;
+    if (s->stats.self_test_failed)
+        note_printf("%s", err->message);
+    else
+        TRY(tested);
     TRY(forward_open(a, b, weights, &s->limits, &s->forward, err));
     return reserve_cache(s, b->device, err);
 }

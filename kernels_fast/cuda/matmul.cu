@@ -76,7 +76,7 @@ static void launch_parts(cuda_table *t, void (*kernel)(product), launch_shape sh
                          const product &p, int ways)
 {
     if (ways == 1) {
-        launch(&t->base, "the fast matmul", kernel, shape, p);
+        launch(&t->base, p.name, kernel, shape, p);
         return;
     }
     product bare = p;
@@ -86,7 +86,7 @@ static void launch_parts(cuda_table *t, void (*kernel)(product), launch_shape sh
     bare.gated = bare.accumulate = false;
     bare.prefetching_blocks /= ways;
     shape.grid.y = ways;
-    launch(&t->base, "the split matmul", kernel, shape, bare);
+    launch(&t->base, p.name, kernel, shape, bare);
     dim3 grid(p.token_rows, CEIL_DIV(p.outputs, REDUCTION_THREADS));
     launch(&t->base, "the sum of a split matmul", add_parts, {grid, REDUCTION_THREADS},
            {p, (const float *)t->scratch, ways});
@@ -94,13 +94,13 @@ static void launch_parts(cuda_table *t, void (*kernel)(product), launch_shape sh
 
 template <class S> static void launch_split_mma(cuda_table *t, const matmul_args *a, int ways)
 {
-    product p = product_for(t, a);
+    product p = product_for(t, "the fast matmul on mma.sync", a);
     launch_parts(t, split_mma<approximating<S>>, mma_launch_shape<S>(p), p, ways);
 }
 
 template <class S> static void launch_split_wgmma(cuda_table *t, const matmul_args *a, int ways)
 {
-    product p = product_for(t, a);
+    product p = product_for(t, "the fast matmul on wgmma", a);
     launch_parts(t, split_wgmma<approximating<S>>, wgmma_launch_shape<S>(t, p), p, ways);
 }
 

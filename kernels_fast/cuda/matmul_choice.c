@@ -19,7 +19,7 @@ const matmul_variant *usable_twin(const cuda_table *t, const split_variant *v)
 {
     for (size_t i = 0; i < n_matmul_variants; i++) {
         const matmul_variant *twin = &matmul_variants[i];
-        if (t->usable_variants >> i & 1 && twin->wgmma == v->wgmma && twin->cluster == v->cluster &&
+        if (variant_is_usable(t, twin) && twin->wgmma == v->wgmma && twin->cluster == v->cluster &&
             twin->weight_rows == v->weight_rows && twin->token_rows == v->token_rows &&
             twin->shared_bytes == v->shared_bytes)
             return twin;

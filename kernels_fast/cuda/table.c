@@ -20,7 +20,7 @@ static status take_over(unsigned operations, kernel_table **table, diag *err)
         return diag_set(err, ERR_UNAVAILABLE,
                         "fast mode on a GPU needs a bf16 checkpoint under %s, and this is %s; use "
                         "--mode invariant or --device cpu",
-                        cuda_native_profile(t->device)->name, t->profile->name);
+                        profile_of_gpu(t->device->capability)->name, t->profile->name);
     if (operations & FAST_MATMUL)
         t->matmul = fast_matmul;
     if (operations & FAST_ATTENTION)

@@ -2,7 +2,8 @@
  *
  * A block's largest exponent comes from 16-bit adds and maxima. A product of two bf16 values is
  * exact in binary32, and so is scaling it by a power of two, so truncating that to an integer
- * gives the step's term. Blocks near the ends of binary32's range go to the scalar definition. */
+ * gives the step's term. Blocks near the ends of binary32's range go to the scalar definition, and
+ * so does every block that a profile's corner rules could bear on. */
 #include "base/mem.h"
 #include "kernels_invariant/cpu/panel.h"
 #include "kernels_invariant/cpu/simd_math.h"
@@ -17,7 +18,6 @@ enum {
     SPECIAL_EXPONENT = 12000,
     LEAST_TOP = -96,
     GREATEST_TOP = 120,
-    GREATEST_SUM = 0x70000000, /* leaves room in 32 bits for c's term */
 };
 
 /* A slice of the panel, padded with zeros, which change no step. */
@@ -31,16 +31,22 @@ typedef struct {
     float exponents[SLICE]; /* not numbers: each holds one exponent in both of its halves */
 } wide_row;
 
-/* The exponents of the two bf16 values in each word. */
-INLINE vs exponents_of(vu words)
+/* What a subnormal factor's exponent is above -127. */
+static int16_t subnormal_rise(const profile *rules)
 {
-    vs magnitude = (vs)words & 0x7fff, field = magnitude >> 7;
-    return (field - 127) - (field == 0) + ((magnitude == 0) & ZERO_EXPONENT) +
+    return rules->corners[RULE_SUBNORMALS] == SUBNORMALS_STORED ? 1 : SPECIAL_EXPONENT;
+}
+
+/* The exponents of the two bf16 values in each word. */
+INLINE vs exponents_of(vu words, int16_t rise)
+{
+    vs magnitude = (vs)words & 0x7fff, field = magnitude >> 7, zero = magnitude == 0;
+    return (field - 127) + ((field == 0) & ~zero & rise) + (zero & ZERO_EXPONENT) +
            ((field == 0xff) & SPECIAL_EXPONENT);
 }
 
 __attribute__((noinline)) static void widen_panel(const product *p, int32_t first, int32_t n,
-                                                  int32_t padded, wide_panel *to)
+                                                  int32_t padded, int16_t rise, wide_panel *to)
 {
     for (int32_t k = 0; k < padded; k++) {
         size_t offset = panel_row(p, DTYPE_BF16, (size_t)first + (size_t)k);
@@ -51,13 +57,14 @@ __attribute__((noinline)) static void widen_panel(const product *p, int32_t firs
                 k < n ? (vu)vload((const char *)p->panel + offset + w * sizeof(vu)) : (vu){0};
             to->values[k][w][0] = (vf)(words << 16);
             to->values[k][w][1] = (vf)(words & 0xffff0000);
-            to->exponents[k][w] = exponents_of(words);
+            to->exponents[k][w] = exponents_of(words, rise);
         }
     }
 }
 
 /* Out of line, where its constants have registers to themselves. */
-__attribute__((noinline)) static void widen_row(const float *a, int32_t n, wide_row *to)
+__attribute__((noinline)) static void widen_row(const float *a, int32_t n, int16_t rise,
+                                                wide_row *to)
 {
     if (n < SLICE) {
         memset(to->values, 0, sizeof to->values);
@@ -66,7 +73,7 @@ __attribute__((noinline)) static void widen_row(const float *a, int32_t n, wide_
     for (int32_t k = 0; k < SLICE; k += LANES) {
         vf x = vround_bf16(vload(a + k));
         vstore(to->values + k, x);
-        vstore(to->exponents + k, (vf)exponents_of((vu)x | (vu)x >> 16));
+        vstore(to->exponents + k, (vf)exponents_of((vu)x | (vu)x >> 16, rise));
     }
 }
 
@@ -139,9 +146,10 @@ INLINE void step(const profile *rules, const wide_row *a, const wide_panel *b, i
             sum[v] += (vu)vtruncate(a->values[at] * b->values[at][word + v / 2][v % 2] * scale[v]);
         }
     }
+    int32_t greatest_sum = (int32_t)(tensor_sum_bound(rules) / 8 * 7); /* leaves room for c */
     UNROLL
     for (int v = 0; v < STEP_VECTORS; v++)
-        extreme |= (vi)vabs_int((vi)sum[v]) > GREATEST_SUM;
+        extreme |= (vi)vabs_int((vi)sum[v]) > greatest_sum;
     if (__builtin_expect(vany(extreme), 0)) {
         for (int v = 0; v < STEP_VECTORS; v++)
             scalar_steps(rules, a, b, first, word + v / 2, v % 2, C_AT(v));
@@ -164,11 +172,11 @@ void tensor_product(const profile *rules, const product *p)
         memset(p->c + row * p->c_stride, 0, PANEL * sizeof(float));
     for (int32_t first = 0; first < p->k; first += SLICE) {
         int32_t n = MIN(p->k - first, SLICE), padded = ROUND_UP(n, own.block);
-        widen_panel(p, first, n, padded, &b);
+        widen_panel(p, first, n, padded, subnormal_rise(&own), &b);
         for (int32_t row = 0; row < p->rows; row += ROW_GROUP) {
             int32_t rows = MIN(p->rows - row, ROW_GROUP);
             for (int32_t r = 0; r < rows; r++)
-                widen_row(p->a + (row + r) * p->a_stride + first, n, &a[r]);
+                widen_row(p->a + (row + r) * p->a_stride + first, n, subnormal_rise(&own), &a[r]);
             for (int32_t k = 0; k < padded; k += own.block)
                 for (int32_t r = 0; r < rows; r++)
                     for (int word = 0; word < PANEL_WORDS; word += STEP_WORDS)

@@ -10,8 +10,10 @@ typedef struct {
     bool extreme; /* subnormals, overflow, infinities and NaNs, in place of ordinary values */
 } matmul_case;
 
-/* ERR_CHECK_FAILED if any output differs from the reference's, or the kernel stalls. */
-status cuda_check_matmul(cuda_table *t, const matmul_variant *v, const matmul_case *c, diag *err);
+/* Each adds to `f` what it compares, and fails only if the device does. */
+status cuda_check_steps(cuda_table *t, buf *recording, kernel_finding *f, diag *err);
+status cuda_check_matmul(cuda_table *t, const profile *rules, const matmul_variant *v,
+                         const matmul_case *c, kernel_finding *f, diag *err);
 
-/* Fills in the table's `checks` and `usable_variants`. */
-status cuda_check_tensor_cores(cuda_table *t, bool with_wgmma, diag *err);
+/* As kernel_set.examine. */
+status cuda_examine(kernel_table *table, const examiner *e, profile *rules, diag *err);

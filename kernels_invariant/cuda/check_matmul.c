@@ -14,7 +14,8 @@ typedef struct {
     const matmul_case *c;
     matrix m;
     int32_t weight_period, token_period;
-    float *chains; /* [weight_period][token_period] */
+    uint16_t *weights, *tokens; /* one period of rows each */
+    float *chains;              /* [weight_period][token_period] */
     size_t bytes[BUFFERS];
     void *host[BUFFERS], *on_device[BUFFERS];
 } trial;
@@ -44,17 +45,27 @@ static uint16_t *random_rows(const trial *x, int32_t count, step_operand operand
     return rows;
 }
 
-static void lay_out(trial *x, const uint16_t *weights, const uint16_t *tokens)
+static const uint16_t *weights_of(const trial *x, int32_t part, int32_t output)
+{
+    return x->weights + distinct_weight_row(x, part, output) * x->c->inputs;
+}
+
+static const uint16_t *tokens_of(const trial *x, int32_t row)
+{
+    return x->tokens + row % x->token_period * x->c->inputs;
+}
+
+static void lay_out(trial *x)
 {
     const matmul_case *c = x->c;
     for (int32_t i = 0; i < parts(x) * c->outputs; i++) {
         int32_t part = i / c->outputs, output = i % c->outputs;
-        const uint16_t *from = weights + distinct_weight_row(x, part, output) * c->inputs;
+        const uint16_t *from = weights_of(x, part, output);
         for (int32_t k = 0; k < c->inputs; k++)
             ((uint16_t *)x->host[WEIGHTS])[weight_index(&x->m, true, part, output, k)] = from[k];
     }
     for (int32_t row = 0; row < c->rows; row++) {
-        const uint16_t *from = tokens + row % x->token_period * c->inputs;
+        const uint16_t *from = tokens_of(x, row);
         for (int32_t k = 0; k < c->inputs; k++)
             ((uint16_t *)x->host[TOKENS])[tiled_index(c->inputs, row, k)] = from[k];
         for (int32_t output = 0; c->accumulate && output < c->outputs; output++)
@@ -83,15 +94,13 @@ static void prepare(trial *x, const profile *p)
     for (int32_t i = 0; i < parts(x) * c->outputs; i++)
         ((float *)x->host[BIAS])[i] = rng_signed(&r);
 
-    uint16_t *weights = random_rows(x, x->weight_period, LEFT_FACTOR, &r);
-    uint16_t *tokens = random_rows(x, x->token_period, RIGHT_FACTOR, &r);
-    lay_out(x, weights, tokens);
+    x->weights = random_rows(x, x->weight_period, LEFT_FACTOR, &r);
+    x->tokens = random_rows(x, x->token_period, RIGHT_FACTOR, &r);
+    lay_out(x);
     x->chains = mem_new((size_t)x->weight_period * x->token_period, sizeof(float));
     for (int32_t i = 0; i < x->weight_period * x->token_period; i++)
-        x->chains[i] = tensor_chain(p, weights + i / x->token_period * inputs,
-                                    tokens + i % x->token_period * inputs, inputs, 0.0f);
-    free(weights);
-    free(tokens);
+        x->chains[i] = tensor_chain(p, x->weights + i / x->token_period * inputs,
+                                    x->tokens + i % x->token_period * inputs, inputs, 0.0f);
 }
 
 static status run(cuda_table *t, const matmul_variant *v, trial *x, diag *err)
@@ -110,11 +119,7 @@ static status run(cuda_table *t, const matmul_variant *v, trial *x, diag *err)
                              .out = x->on_device[OUT],
                              .accumulate = x->c->accumulate});
     d->ops->download(d, x->host[OUT], x->on_device[OUT], x->bytes[OUT]);
-    status result = device_finish(d, err);
-    if (result == OK || t->gpu->failure.code != OK)
-        return result;
-    *t->gpu->stalled = 0; /* the fault is the variant's, and the device is still sound */
-    return err->code = ERR_CHECK_FAILED;
+    return device_finish(d, err);
 }
 
 static float biased_sum(const trial *x, int32_t part, int32_t row, int32_t output)
@@ -134,38 +139,53 @@ static float expected(const trial *x, int32_t row, int32_t output)
     return x->c->accumulate ? starting_output(row, output) + y : y;
 }
 
-static status compare(const trial *x, diag *err)
+static void describe(const trial *x, int32_t row, int32_t output, kernel_finding *f)
+{
+    const matmul_case *c = x->c;
+    finding_set_place(f, "row %d, output %d of %d rows, %d inputs and %d outputs%s%s%s%s", row,
+                      output, c->rows, c->inputs, c->outputs, c->gated ? ", gated" : "",
+                      c->biased ? ", biased" : "", c->accumulate ? ", accumulating" : "",
+                      c->extreme ? ", of extreme values" : "");
+    finding_add_operand(f, "x", tokens_of(x, row), (size_t)c->inputs, sizeof *x->tokens);
+    for (int32_t part = 0; output < c->outputs && part < parts(x); part++)
+        finding_add_operand(f, part ? "up weights" : "weights", weights_of(x, part, output),
+                            (size_t)c->inputs, sizeof *x->weights);
+    if (c->biased && output < c->outputs)
+        finding_add_operand(f, "bias", (float *)x->host[BIAS] + output, 1, sizeof(float));
+    if (c->accumulate)
+        finding_add_operand(f, "added to", &(float){starting_output(row, output)}, 1,
+                            sizeof(float));
+}
+
+static void compare(const trial *x, kernel_finding *f)
 {
     const matmul_case *c = x->c;
     int32_t columns = c->gated ? ROUND_UP(c->outputs, TILE) : c->outputs;
     for (int32_t row = 0; row < c->rows; row++)
         for (int32_t output = 0; output < columns; output++) {
-            float want = expected(x, row, output);
             float got =
                 c->gated ? dtype_load(DTYPE_BF16, x->host[OUT], tiled_index(columns, row, output))
                          : ((float *)x->host[OUT])[(size_t)row * columns + output];
-            if (f32_bits(got) != f32_bits(want) && !(got != got && want != want))
-                return diag_set(err, ERR_CHECK_FAILED,
-                                "row %d, output %d is %08x, and the reference's is %08x", row,
-                                output, f32_bits(got), f32_bits(want));
+            if (finding_count_float(f, got, expected(x, row, output), true))
+                describe(x, row, output, f);
         }
-    return OK;
 }
 
-status cuda_check_matmul(cuda_table *t, const matmul_variant *v, const matmul_case *c, diag *err)
+status cuda_check_matmul(cuda_table *t, const profile *rules, const matmul_variant *v,
+                         const matmul_case *c, kernel_finding *f, diag *err)
 {
     trial x = {.c = c};
-    prepare(&x, t->base.profile);
+    prepare(&x, rules);
+    f->cases++;
     status result = run(t, v, &x, err);
     if (result == OK)
-        result = compare(&x, err);
-    if (result != OK)
-        diag_prefix(err, "matmul %s, on %d rows of %d inputs and %d outputs", v->name, c->rows,
-                    c->inputs, c->outputs);
+        compare(&x, f);
     for (int i = 0; i < BUFFERS; i++) {
         t->base.device->ops->release(t->base.device, x.on_device[i], x.bytes[i]);
         free(x.host[i]);
     }
+    free(x.weights);
+    free(x.tokens);
     free(x.chains);
     return result;
 }

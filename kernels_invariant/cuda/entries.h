@@ -40,9 +40,7 @@ typedef struct {
     /* Any entry may use this, and none may expect to find it as it left it. */
     void *scratch;
     size_t scratch_bytes;
-    uint64_t usable_variants; /* bit i stands for matmul_variants[i] */
-    cuda_check checks[1 + MAX_MATMUL_VARIANTS];
-    size_t n_checks;
+    bool with_wgmma;
 } cuda_table;
 
 static inline bool uses_tiles(const kernel_table *t)
@@ -78,7 +76,10 @@ struct matmul_variant {
 extern const matmul_variant matmul_variants[];
 extern const size_t n_matmul_variants;
 
-bool variant_fits(const matmul_variant *v, const cuda_device *gpu);
+/* Whether it fits the table's GPU, and has not been ruled out there. */
+bool variant_is_usable(const cuda_table *t, const matmul_variant *v);
+/* Leaves it unused on that GPU, unless dispatch would then have none. */
+void rule_out_variant(cuda_table *t, const matmul_variant *v);
 
 /* An estimate of what the busiest multiprocessor spends on each 64 of k. */
 int64_t variant_cycles(const matmul_variant *v, const matmul_args *a, int multiprocessors);

@@ -96,16 +96,20 @@ static void launch(kernel_table *t, const char *name, void (*kernel)(Args), laun
                  name))
         return;
     cudaLaunchAttribute attributes[2] = {};
-    attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    attributes[0].val.programmaticStreamSerializationAllowed = 1;
-    attributes[1].id = cudaLaunchAttributeClusterDimension;
-    attributes[1].val.clusterDim = {(unsigned)shape.cluster, 1, 1};
     cudaLaunchConfig_t config = {};
     config.gridDim = shape.grid;
     config.blockDim = dim3(shape.threads);
     config.dynamicSmemBytes = shape.shared_bytes;
     config.stream = gpu->stream;
     config.attrs = attributes;
-    config.numAttrs = gpu->base.capability < 90 ? 0 : shape.cluster > 1 ? 2 : 1;
-    cuda_ok(gpu, cudaLaunchKernelEx(&config, kernel, args), name);
+    if (gpu->base.capability >= 90 && !(gpu->without & WITHOUT_OVERLAP)) {
+        attributes[config.numAttrs].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+        attributes[config.numAttrs++].val.programmaticStreamSerializationAllowed = 1;
+    }
+    if (shape.cluster > 1) {
+        attributes[config.numAttrs].id = cudaLaunchAttributeClusterDimension;
+        attributes[config.numAttrs++].val.clusterDim = {(unsigned)shape.cluster, 1, 1};
+    }
+    if (cuda_ok(gpu, cudaLaunchKernelEx(&config, kernel, args), name))
+        cuda_note_launch(gpu, name, (long)shape.grid.x * shape.grid.y * shape.grid.z);
 }

@@ -11,9 +11,23 @@ enum {
     CHAIN_CYCLES = 128, /* for four steps that each need the last */
 };
 
-bool variant_fits(const matmul_variant *v, const cuda_device *gpu)
+static uint64_t bit_of(const matmul_variant *v)
 {
-    return v->shared_bytes <= gpu->shared_bytes && (!v->wgmma || gpu->base.capability == 90);
+    return (uint64_t)1 << (v - matmul_variants);
+}
+
+bool variant_is_usable(const cuda_table *t, const matmul_variant *v)
+{
+    return v->shared_bytes <= t->gpu->shared_bytes && (!v->wgmma || t->with_wgmma) &&
+           !(t->gpu->unfit_variants & bit_of(v));
+}
+
+void rule_out_variant(cuda_table *t, const matmul_variant *v)
+{
+    for (const matmul_variant *other = matmul_variants; other < matmul_variants + n_matmul_variants;
+         other++)
+        if (other != v && !other->candidate && variant_is_usable(t, other))
+            t->gpu->unfit_variants |= bit_of(v);
 }
 
 int64_t variant_cycles(const matmul_variant *v, const matmul_args *a, int multiprocessors)
@@ -32,10 +46,10 @@ const matmul_variant *choose_variant(const cuda_table *t, const matmul_args *a)
 {
     const matmul_variant *best = NULL;
     int64_t least = INT64_MAX;
-    for (size_t i = 0; i < n_matmul_variants; i++) {
-        int64_t cycles = variant_cycles(&matmul_variants[i], a, t->gpu->multiprocessors);
-        if (t->usable_variants >> i & 1 && !matmul_variants[i].candidate && cycles < least) {
-            best = &matmul_variants[i];
+    for (const matmul_variant *v = matmul_variants; v < matmul_variants + n_matmul_variants; v++) {
+        int64_t cycles = variant_cycles(v, a, t->gpu->multiprocessors);
+        if (variant_is_usable(t, v) && !v->candidate && cycles < least) {
+            best = v;
             least = cycles;
         }
     }

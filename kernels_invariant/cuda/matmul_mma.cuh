@@ -144,7 +144,7 @@ template <class S> static launch_shape mma_launch_shape(const product &p)
 template <class S>
 static void launch_mma(cuda_table *t, const matmul_variant *v, const matmul_args *a)
 {
-    product p = product_for(t, a);
+    product p = product_for(t, v->name, a);
     launch(&t->base, v->name, matmul_mma<S>, mma_launch_shape<S>(p), p);
 }
 

@@ -56,7 +56,7 @@ template <class S> struct ring {
             deadline = deadline ? deadline : now + PATIENCE_NS;
             stalled = now > deadline;
             if (stalled)
-                *p.stalled = 1;
+                *p.stalled = p.name;
         }
     }
 };
@@ -208,7 +208,8 @@ template <class S> static launch_shape wgmma_launch_shape(const cuda_table *t, c
 template <class S>
 static void launch_wgmma(cuda_table *t, const matmul_variant *v, const matmul_args *a)
 {
-    product p = product_for(t, a);
+    product p = product_for(t, v->name, a);
+    t->gpu->wgmma_launches++;
     launch(&t->base, v->name, matmul_wgmma<S>, wgmma_launch_shape<S>(t, p), p);
 }
 

@@ -2,8 +2,10 @@
 cuda_host_sources = files(
   '../../base/device/cuda_device.c',
   '../../base/device/cuda_graphs.c',
+  '../../base/device/cuda_times.c',
   'check.c',
   'check_matmul.c',
+  'check_steps.c',
   'check_values.c',
   'matmul_choice.c',
   'table.c',

@@ -15,10 +15,10 @@ struct product {
     void *out;
     bool gated, accumulate;
     int prefetching_blocks;
-    int32_t *stalled;
+    const char *name, **stalled; /* of the kernel, and where that goes if it stalls */
 };
 
-static inline product product_for(const cuda_table *t, const matmul_args *a)
+static inline product product_for(const cuda_table *t, const char *name, const matmul_args *a)
 {
     const matrix *m = a->weights;
     product p = {};
@@ -33,6 +33,7 @@ static inline product product_for(const cuda_table *t, const matmul_args *a)
     p.gated = m->gated;
     p.accumulate = a->accumulate;
     p.prefetching_blocks = t->gpu->multiprocessors;
+    p.name = name;
     p.stalled = t->gpu->stalled;
     return p;
 }

@@ -74,6 +74,7 @@ static status open_table(const profile *p, device *d, const kernel_limits *limit
     TRY(refuse_shape(p, limits, err));
     cuda_table *t = mem_new(1, sizeof *t);
     t->gpu = (cuda_device *)d;
+    t->with_wgmma = with_wgmma && d->capability == 90 && !(t->gpu->without & WITHOUT_WGMMA);
     t->base = (kernel_table){
         .profile = p,
         .device = d,
@@ -97,10 +98,6 @@ static status open_table(const profile *p, device *d, const kernel_limits *limit
     };
     t->scratch_bytes = scratch_needed(&t->base);
     status result = d->ops->alloc(d, t->scratch_bytes, "the kernels' scratch", &t->scratch, err);
-    if (result == OK && p->block)
-        result = cuda_check_tensor_cores(t, with_wgmma, err);
-    if (result == ERR_CHECK_FAILED)
-        diag_prefix(err, "%s does not reproduce %s", d->name, p->name);
     if (result == OK)
         *out = &t->base;
     else
@@ -120,16 +117,7 @@ static status open_mma(const profile *p, device *d, const kernel_limits *limits,
     return open_table(p, d, limits, false, out, err);
 }
 
-const kernel_set cuda_kernels = {.name = "cuda", .device = DEVICE_CUDA, .open = open_all};
-const kernel_set cuda_mma_kernels = {.name = "cuda-mma", .device = DEVICE_CUDA, .open = open_mma};
-
-const profile *cuda_native_profile(const device *d)
-{
-    return profile_named(d->capability >= 90 ? "hopper-1" : "ampere-1");
-}
-
-size_t cuda_checks(const kernel_table *t, const cuda_check **checks)
-{
-    *checks = ((const cuda_table *)t)->checks;
-    return ((const cuda_table *)t)->n_checks;
-}
+const kernel_set cuda_kernels = {
+    .name = "cuda", .device = DEVICE_CUDA, .open = open_all, .examine = cuda_examine};
+const kernel_set cuda_mma_kernels = {
+    .name = "cuda-mma", .device = DEVICE_CUDA, .open = open_mma, .examine = cuda_examine};

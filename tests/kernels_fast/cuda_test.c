@@ -111,7 +111,10 @@ END_TEST
 START_TEST(a_variant_that_failed_its_check_is_never_split)
 {
     shim.fault = "wgmma";
+    diag err;
     cuda_table *t = open_fast(90, 64, 1);
+    profile rules = *t->base.profile;
+    assert_ok(cuda_examine(&t->base, &(examiner){0}, &rules, &err));
     for (size_t v = 0; v < n_split_variants; v++)
         ck_assert_int_eq(usable_twin(t, &split_variants[v]) == NULL, split_variants[v].wgmma);
     close_with_device(t);

@@ -63,11 +63,14 @@ static void multiply(const kernel_set *set, const profile *p, const uint16_t *w,
     device_close(d);
 }
 
+/* Half the time under other corner rules, as a later profile may have them. */
 START_TEST(products_match_the_reference_over_the_whole_range_of_bf16)
 {
-    for (uint64_t seed = 0; seed < (soaking() ? 30000 : 600); seed++) {
+    for (uint64_t seed = 0; seed < (soaking() ? 60000 : 1200); seed++) {
         rng r = {seed};
-        const profile *p = &profiles[seed % n_profiles];
+        profile row = profiles[seed % n_profiles], *p = &row;
+        for (int rule = 0; seed / n_profiles % 2 && rule < CORNER_RULES; rule++)
+            row.corners[rule] = rng_between(&r, 0, corner_rules[rule].count - 1);
         int centre = rng_between(&r, -80, 70), spread = 1 << rng_between(&r, 0, 7);
         bool largest_sums = seed % 50 < 3;
         uint16_t w[OUTPUTS * INPUTS];

@@ -6,9 +6,9 @@
 #include "base/device/cpu.h"
 #include "base/mem.h"
 #include "engine/forward/rope.h"
-#include "engine/forward/trials.h"
 #include "kernels_invariant/cpu/cpu.h"
 #include "kernels_invariant/reference/reference.h"
+#include "tests/kernels_invariant/transcript.h"
 
 static status print_trials(const profile *p, dtype type, device *d, diag *err)
 {
@@ -18,8 +18,12 @@ static status print_trials(const profile *p, dtype type, device *d, diag *err)
     status s = OK;
     for (const trial *which = trials; which < trials + n_trials; which++) {
         buf transcript = {0};
-        for (int number = 0; s == OK && number < which->cases; number++)
-            s = trial_run(which, number, t, type, &transcript, err);
+        for (int number = 0; s == OK && number < which->cases; number++) {
+            trial_record record = {0};
+            s = trial_run(which, number, t, type, &record, err);
+            transcript_add(&transcript, &record);
+            trial_record_free(&record);
+        }
         printf("%016llx %s %s %s\n", (unsigned long long)XXH64(transcript.at, transcript.n, 0),
                p->name, dtype_name(type), which->kernel);
         buf_free(&transcript);

@@ -1,6 +1,7 @@
 #include "tests/kernels_invariant/trial_runs.h"
 
 #include "kernels_invariant/reference/reference.h"
+#include "tests/kernels_invariant/transcript.h"
 #include "tests/support/support.h"
 
 const trial *trial_named(const char *kernel)
@@ -15,7 +16,10 @@ buf transcript_of(kernel_table *t, const trial *which, int number, dtype weights
 {
     diag err;
     buf transcript = {0};
-    assert_ok(trial_run(which, number, t, weights, &transcript, &err));
+    trial_record record = {0};
+    assert_ok(trial_run(which, number, t, weights, &record, &err));
+    transcript_add(&transcript, &record);
+    trial_record_free(&record);
     return transcript;
 }
 

@@ -1,7 +1,7 @@
 /* Running the self-test's trials from a test. */
 #pragma once
 
-#include "engine/forward/trials.h"
+#include "engine/forward/trials/trials.h"
 
 /* The trial whose name holds `kernel`. */
 const trial *trial_named(const char *kernel);

@@ -189,8 +189,12 @@ END_TEST
 
 void add_tests(TCase *tests)
 {
-    tcase_add_loop_test(tests, a_job_gets_the_bits_that_it_gets_alone_on_the_reference, 0,
-                        soaking()     ? 24
-                        : sanitized() ? 2
-                                      : 4);
+    int first = 0, end = soaking() ? 24 : sanitized() ? 2 : 4;
+    /* On a GPU seed 0 is portable-1's, and tools/gpu-check runs it apart. */
+    char *seeds = getenv("VERBATIM_TEST_SEEDS");
+    if (seeds) {
+        first = (int)strtol(seeds, &seeds, 10);
+        end = (int)strtol(seeds, NULL, 10);
+    }
+    tcase_add_loop_test(tests, a_job_gets_the_bits_that_it_gets_alone_on_the_reference, first, end);
 }

@@ -42,7 +42,7 @@ START_TEST(a_device_knows_what_a_receipt_says_of_it)
     ck_assert_str_eq(d->name, "SIMT shim as sm_89");
     ck_assert_str_eq(d->runtime, "13.0");
     ck_assert_str_eq(d->driver, "13.0");
-    ck_assert_str_eq(cuda_native_profile(d)->name, "ampere-1");
+    ck_assert_str_eq(profile_of_gpu(d->capability)->name, "ampere-1");
     device_close(d);
 }
 END_TEST

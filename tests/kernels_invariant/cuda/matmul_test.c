@@ -1,6 +1,5 @@
-/* The tensor profiles' matmul variants, their dispatch, and the check that `open` makes of them. */
+/* The tensor profiles' matmul variants, and their dispatch. */
 #include "base/random.h"
-#include "kernels_invariant/cuda/check.h"
 #include "tests/kernels_invariant/cuda/shim_table.h"
 #include "tests/support/support.h"
 
@@ -19,18 +18,23 @@ static matmul_case ragged_case(const matmul_variant *v, int number, rng *r)
     return c;
 }
 
+static void assert_matches(cuda_table *t, const matmul_variant *v, matmul_case c)
+{
+    kernel_finding f = check_variant(t, v, c);
+    ck_assert_msg(finding_passed(&f) && f.values && !f.zero_signs, "%s: %s", v->name, f.place);
+}
+
 START_TEST(every_variant_matches_the_reference_on_ragged_shapes)
 {
-    diag err;
     rng r = {(uint64_t)_i};
     cuda_table *t = open_tensor_table(capabilities[_i]);
     for (size_t i = 0; i < n_matmul_variants; i++) {
         const matmul_variant *v = &matmul_variants[i];
-        ck_assert_int_eq(t->usable_variants >> i & 1, capabilities[_i] == 90 || !v->wgmma);
-        for (int n = 0; t->usable_variants >> i & 1 && n < (soaking() ? 120 : 6); n++) {
+        ck_assert_int_eq(variant_is_usable(t, v), capabilities[_i] == 90 || !v->wgmma);
+        for (int n = 0; variant_is_usable(t, v) && n < (soaking() ? 120 : 6); n++) {
             matmul_case c = ragged_case(v, n, &r);
             shim.reversed = rng_next(&r) & 1;
-            assert_ok(cuda_check_matmul(t, v, &c, &err));
+            assert_matches(t, v, c);
         }
     }
     close_with_device(t);
@@ -39,12 +43,11 @@ END_TEST
 
 START_TEST(tiles_are_all_visited_across_a_band_edge)
 {
-    diag err;
     cuda_table *t = open_tensor_table(90);
     for (const matmul_variant *v = matmul_variants; v < matmul_variants + n_matmul_variants; v++) {
         matmul_case c = {.outputs = 2048 + 300, .rows = v->token_rows + 1, .inputs = 8};
         if (v->token_rows <= 64 || v->cluster > 1)
-            assert_ok(cuda_check_matmul(t, v, &c, &err));
+            assert_matches(t, v, c);
     }
     close_with_device(t);
 }
@@ -80,48 +83,6 @@ START_TEST(a_gpu_with_little_shared_memory_uses_the_variants_that_fit)
 }
 END_TEST
 
-static const char *const wgmma_faults[] = {"wgmma", "stall"};
-
-START_TEST(a_wgmma_variant_that_errs_or_stalls_is_dropped_and_reported)
-{
-    diag err;
-    shim.fault = wgmma_faults[_i];
-    cuda_table *t = open_tensor_table(90);
-    const cuda_check *checks;
-    ck_assert_uint_eq(cuda_checks(&t->base, &checks), 1 + n_matmul_variants);
-    for (size_t i = 0; i < n_matmul_variants; i++) {
-        ck_assert_str_eq(checks[1 + i].kernel, matmul_variants[i].name);
-        ck_assert_int_eq(checks[1 + i].matched, !matmul_variants[i].wgmma);
-    }
-    ck_assert(!choice(t, 18944, true, 8192)->wgmma);
-    assert_ok(device_finish(t->base.device, &err));
-    close_with_device(t);
-}
-END_TEST
-
-static const struct {
-    int capability;
-    const char *fault, *profile, *words;
-} refusals[] = {
-    {90, "mma", "hopper-1", "does not reproduce hopper-1: the tensor-core step"},
-    {90, "subnormals", "hopper-1", "on subnormal factors"},
-    {90, "ldmatrix", "hopper-1", "matmul mma-32x8"},
-    {80, "", "hopper-1", "the tensor-core step"},
-    {90, "", "ampere-1", "the tensor-core step"},
-};
-
-START_TEST(any_other_difference_refuses_the_profile_and_names_the_kernel)
-{
-    diag err;
-    kernel_table *t;
-    shim.fault = refusals[_i].fault;
-    device *d = open_shim(refusals[_i].capability);
-    assert_fails(cuda_kernels.open(profile_named(refusals[_i].profile), d, &small_limits, &t, &err),
-                 ERR_CHECK_FAILED, refusals[_i].words);
-    device_close(d);
-}
-END_TEST
-
 START_TEST(a_head_size_with_no_kernel_is_refused_by_name)
 {
     diag err;
@@ -142,9 +103,5 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, tiles_are_all_visited_across_a_band_edge);
     tcase_add_test(tests, dispatch_streams_small_batches_and_tiles_large_ones);
     tcase_add_test(tests, a_gpu_with_little_shared_memory_uses_the_variants_that_fit);
-    tcase_add_loop_test(tests, a_wgmma_variant_that_errs_or_stalls_is_dropped_and_reported, 0,
-                        COUNT_OF(wgmma_faults));
-    tcase_add_loop_test(tests, any_other_difference_refuses_the_profile_and_names_the_kernel, 0,
-                        COUNT_OF(refusals));
     tcase_add_test(tests, a_head_size_with_no_kernel_is_refused_by_name);
 }

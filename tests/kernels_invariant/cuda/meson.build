@@ -1,4 +1,7 @@
+real_size = files('real_size.c', '../../../app/eval/bench.c', '../../../app/eval/ab/statistics.c')
+
 if nvcc.found()
+  executable('real_size', real_size, dependencies: core_dep, build_by_default: false)
   # Its own object comes first, so the core library's list of variants is never linked.
   executable('sweep_bench', 'sweep_bench.c',
              custom_target(input: cuda_matmul_source, output: 'sweep.o', depfile: 'sweep.o.d',
@@ -37,10 +40,11 @@ shim_dep = declare_dependency(link_whole: shim, include_directories: shim_includ
 executable('verbatim-shim', app_sources, c_args: source_warnings,
            dependencies: [shim_dep, core_dep, app_libraries])
 executable('sweep_bench-shim', 'sweep_bench.c', dependencies: [shim_dep, core_dep])
+executable('real_size-shim', real_size, dependencies: [shim_dep, core_dep])
 executable('invariance-shim', '../../engine/schedule/invariance_test.c',
            '../../engine/schedule/tiny.c', dependencies: [shim_dep, support_dep])
 
-foreach name : ['device', 'kernels', 'matmul', 'waits']
+foreach name : ['device', 'examine', 'kernels', 'matmul', 'waits']
   check_tests += 'kernels_invariant/cuda/' + name
   check_extras += {'kernels_invariant/cuda/' + name: declare_dependency(
     sources: files('shim_table.c') + trial_runs, dependencies: shim_dep)}

@@ -45,13 +45,20 @@ void close_with_device(cuda_table *t)
 
 bool case_matches(kernel_table *t, const trial *which, int number, dtype weights)
 {
-    diag err;
-    buf got = {0}, want = reference_transcript(t, which, number, weights);
-    bool same = trial_run(which, number, t, weights, &got, &err) == OK &&
-                span_equal(buf_span(&got), buf_span(&want));
+    buf got = transcript_of(t, which, number, weights);
+    buf want = reference_transcript(t, which, number, weights);
+    bool same = span_equal(buf_span(&got), buf_span(&want));
     buf_free(&got);
     buf_free(&want);
     return same;
+}
+
+kernel_finding check_variant(cuda_table *t, const matmul_variant *v, matmul_case c)
+{
+    diag err;
+    kernel_finding f = {0};
+    f.stalled = cuda_check_matmul(t, t->base.profile, v, &c, &f, &err) != OK;
+    return f;
 }
 
 /* The trials' own products are too short to fill the portable kernel's warps twice. */

@@ -1,7 +1,7 @@
 /* Opening the CUDA kernels on the shim, and comparing them with the reference. */
 #pragma once
 
-#include "kernels_invariant/cuda/entries.h"
+#include "kernels_invariant/cuda/check.h"
 #include "tests/kernels_invariant/cuda/shim/shim.h"
 #include "tests/kernels_invariant/trial_runs.h"
 
@@ -17,6 +17,9 @@ void close_with_device(cuda_table *t);
 
 /* Whether the table's transcript of that case is the reference's. */
 bool case_matches(kernel_table *t, const trial *which, int number, dtype weights);
+
+/* Any failure of the device counts as a stall. */
+kernel_finding check_variant(cuda_table *t, const matmul_variant *v, matmul_case c);
 
 /* Whether a portable-1 table's matmul of that many inputs is the reference's. */
 bool long_product_matches(kernel_table *t, int32_t inputs);

@@ -5,7 +5,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "kernels_invariant/cuda/check.h"
 #include "tests/kernels_invariant/cuda/shim_table.h"
 #include "tests/support/support.h"
 
@@ -13,10 +12,10 @@ static cuda_table *tensor, *portable;
 
 static bool variant_matches(int index)
 {
-    diag err;
     const matmul_variant *v = &matmul_variants[index];
     matmul_case c = {.outputs = 3 * v->weight_rows, .rows = 3, .inputs = 2 * v->inputs_in_flight};
-    return cuda_check_matmul(tensor, v, &c, &err) == OK;
+    kernel_finding f = check_variant(tensor, v, c);
+    return finding_passed(&f);
 }
 
 static bool norm_matches(int number)

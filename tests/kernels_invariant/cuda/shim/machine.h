@@ -79,6 +79,7 @@ struct fibre {
     void *operands;
     bool may_read; /* it has waited for the kernel before */
     bool fenced;   /* for wgmma */
+    int n_products;
     work_queue<async_copy> copies;
     work_queue<async_product> products;
 };
@@ -92,7 +93,9 @@ struct kernel_launch {
 
 extern fibre *running;
 
-void run_kernel(const kernel_launch &kernel);
+/* False if the kernel crashed, by calling `crash`. */
+bool run_kernel(const kernel_launch &kernel);
+void crash();
 
 /* Returns once all 32 lanes have come to the same operation, and it has run, once. */
 void warp_wide(warp_operation operation, void *operands);

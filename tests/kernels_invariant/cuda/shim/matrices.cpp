@@ -1,11 +1,15 @@
 /* Twins of the matrix instructions, with the fragment layouts of the PTX manual: lane l is in group
  * l / 4, and holds columns 2 (l % 4) and the next. */
+#include <unistd.h>
+
 #include "kernels_invariant/math/bits.h"
 #include "machine.h"
 #include "tensor_core.h"
 
 namespace
 {
+
+constexpr int LONG_RUN = 120;
 
 struct load_operands {
     uint32_t *registers;
@@ -101,6 +105,13 @@ void run_wgmma(fibre *lanes, size_t index)
         read_described(b, lanes->block, p.b, j);
         accumulate(a, b, "wgmma", [&](int l) { return lanes[l].products.items[index].d[j]; });
     }
+    bool at_length = ++lanes->n_products == LONG_RUN && lanes->index == 0;
+    if (at_length && has_fault("long-wgmma") && lanes->block->index.x == 0)
+        p.d[0][0] *= 1.25f;
+    if (has_fault("crash") || (at_length && has_fault("long-crash")))
+        crash();
+    while (has_fault("hang"))
+        pause();
 }
 
 /* Shared memory is read only now, as late as it may be. */

@@ -279,6 +279,15 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event)
     return event->stream ? run_until(event->stream, event->after) : cudaSuccess;
 }
 
+/* The shim has no speed. */
+cudaError_t cudaEventElapsedTime(float *milliseconds, cudaEvent_t start, cudaEvent_t end)
+{
+    *milliseconds = 0;
+    return start->stream && end->stream && end->after <= end->stream->finished
+               ? cudaSuccess
+               : cudaErrorInvalidValue;
+}
+
 cudaError_t cudaEventDestroy(cudaEvent_t event)
 {
     delete event;
@@ -343,16 +352,25 @@ cudaError_t shim_launch(const cudaLaunchConfig_t &config, const void *kernel, co
 {
     dim3 grid = config.gridDim;
     kernel_launch launch = {grid, config.blockDim.x, 1, config.dynamicSmemBytes, body};
+    bool overlaps = false;
     for (unsigned i = 0; i < config.numAttrs; i++)
         if (config.attrs[i].id == cudaLaunchAttributeClusterDimension)
             launch.cluster = config.attrs[i].val.clusterDim.x;
+        else
+            overlaps = true;
     size_t shared_limit = max<size_t>(locked()->shared_limits[kernel], DEFAULT_SHARED_BYTES);
     if (launch.shared_bytes > shared_limit || (config.numAttrs && shim.capability < 90))
         return cudaErrorInvalidValue;
     if (!grid.x || !grid.y || !grid.z || grid.x > INT32_MAX || grid.y > 65535 || grid.z > 65535 ||
         grid.x % launch.cluster || !launch.threads || launch.threads > 1024)
         return cudaErrorInvalidConfiguration;
-    if (launch.cluster > 1 && has_fault("cluster"))
-        enqueue(config.stream, [=] { config.stream->error = cudaErrorIllegalAddress; });
-    return enqueue(config.stream, [=] { run_kernel(launch); });
+    bool doomed =
+        (launch.cluster > 1 && has_fault("cluster")) || (overlaps && has_fault("overlap"));
+    cudaStream_t stream = config.stream;
+    cudaError_t queued = enqueue(stream, [=] {
+        if (doomed || !run_kernel(launch))
+            stream->error = cudaErrorIllegalAddress;
+    });
+    bool blocks = getenv("CUDA_LAUNCH_BLOCKING") && !stream->recording;
+    return blocks ? cudaStreamSynchronize(stream) : queued;
 }

@@ -34,7 +34,7 @@ thread_block blocks[MAX_CLUSTER];
 const kernel_launch *launch;
 int cluster_waiting;
 uint64_t progress, clock_now;
-bool backwards;
+bool backwards, crashed;
 
 struct {
     void *pointer;
@@ -165,6 +165,7 @@ void start_block(unsigned rank, dim3 index)
         f->block = block;
         f->index = i;
         f->may_read = f->fenced = false;
+        f->n_products = 0;
         f->copies.clear();
         f->products.clear();
     }
@@ -198,12 +199,18 @@ void find_scheduler_stack()
 
 } // namespace
 
-void run_kernel(const kernel_launch &kernel)
+void crash()
+{
+    crashed = true;
+}
+
+bool run_kernel(const kernel_launch &kernel)
 {
     require(kernel.cluster <= MAX_CLUSTER && kernel.cluster * kernel.threads <= MAX_FIBRES &&
                 kernel.threads % 32 == 0,
             "the shim has no room for a block or cluster of this shape");
     launch = &kernel;
+    crashed = false;
     gridDim = kernel.grid;
     blockDim = dim3(kernel.threads);
     threadIdx = dim3(0, 0, 0);
@@ -225,6 +232,7 @@ void run_kernel(const kernel_launch &kernel)
     }
     for (unsigned b = 0; b < kernel.cluster; b++)
         free(blocks[b].shared);
+    return !crashed;
 }
 
 void warp_wide(warp_operation operation, void *operands)

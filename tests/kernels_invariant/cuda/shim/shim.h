@@ -25,11 +25,19 @@ typedef struct {
     /* VERBATIM_SHIM_FAULT, or "" for none:
      *   no-driver, old-driver, no-gpu   what the machine lacks
      *   mma, wgmma, shuffle             that instruction gets some low bits wrong
-     *   subnormals                      tensor cores take subnormal operands as zero
+     *   signed, normalised, flushed,    tensor cores follow that alternative of a corner rule
+     *   lost, wraps, saturates
      *   ldmatrix                        it swaps two values
+     *   long-wgmma                      one element goes wrong, in more products than any case
+     *                                   of the self-test has
+     *   long-crash                      the kernel crashes there instead
      *   stall                           bulk copies never land
+     *   hang                            a kernel that uses wgmma never ends
+     *   crash                           a kernel that uses wgmma crashes
      *   cluster                         a kernel crashes if its blocks form clusters
-     *   graph                           a kernel crashes in the first graph that is launched */
+     *   overlap                         a kernel crashes if it may start before the last has ended
+     *   graph                           a kernel crashes in the first graph that is launched
+     * Under CUDA_LAUNCH_BLOCKING, as on a GPU, a launch waits for its kernel. */
     const char *fault;
     /* Turns the order of warps round. */
     bool reversed;

@@ -15,8 +15,17 @@ namespace
 constexpr int FACTOR_RANGE = 40, LEAST_TOP = -100, MOST_TOP = 100, NO_EXPONENT = -1000;
 
 /* The hardware's own, so that a wrong row in the table of profiles would not agree with itself. */
-constexpr profile AMPERE = {"", 8, 24, -132, DTYPE_BF16, 0},
-                  HOPPER = {"", 16, 25, -133, DTYPE_BF16, 0};
+profile simulated_core()
+{
+    profile core = {"", 16, 25, -133, DTYPE_BF16, 0, {}, 0, 0};
+    if (shim.capability < 90)
+        core = {"", 8, 24, -132, DTYPE_BF16, 0, {}, 0, 0};
+    for (int rule = 0; shim.fault[0] && rule < CORNER_RULES; rule++)
+        for (int i = 0; i < corner_rules[rule].count; i++)
+            if (has_fault(corner_rules[rule].alternatives[i]))
+                core.corners[rule] = i;
+    return core;
+}
 
 ints exponents_of(floats x)
 {
@@ -45,7 +54,9 @@ __m128 truncated_sum(__m128i a, __m128i b)
     return _mm256_cvtpd_ps(_mm256_and_pd(_mm256_cvtepi32_pd(a) + _mm256_cvtepi32_pd(b), kept_bits));
 }
 
-floats step(const profile &core, const factors &a, int row, const factors &b, int first, floats c)
+/* Marks as `slow` the sums that come near the last carry. */
+floats step(const profile &core, const factors &a, int row, const factors &b, int first, floats c,
+            ints &slow)
 {
     ints top = larger(exponents_of(c), ints{} + LEAST_TOP);
     for (int k = first; k < first + core.block; k++)
@@ -60,7 +71,10 @@ floats step(const profile &core, const factors &a, int row, const factors &b, in
     __m128 low = truncated_sum(_mm256_castsi256_si128(even), _mm256_castsi256_si128(odd));
     __m128 high =
         truncated_sum(_mm256_extracti128_si256(even, 1), _mm256_extracti128_si256(odd, 1));
-    return _mm256_set_m128(high, low) * power_of_two(top - core.kept_bits);
+    floats total = _mm256_set_m128(high, low);
+    slow |= total * total >=
+            (float)(9 * core.block * core.block) * power_of_two(ints{} + 2 * core.kept_bits);
+    return total * power_of_two(top - core.kept_bits);
 }
 
 floats multiply_row(const profile &core, const factors &a, int row, const factors &b, floats c)
@@ -70,7 +84,7 @@ floats multiply_row(const profile &core, const factors &a, int row, const factor
                         ((exponent < LEAST_TOP) & (c != 0)));
     floats d = (nan | slow) ? floats{} : c;
     for (int first = 0; first < 16 && any(~(nan | slow)); first += core.block)
-        d = step(core, a, row, b, first, d);
+        d = step(core, a, row, b, first, d, slow);
     for (int j = 0; j < 8 && any(slow); j++)
         if (slow[j])
             d[j] = tensor_chain(&core, a.bits[row], b.bits[j], 16, c[j]);
@@ -81,9 +95,6 @@ floats multiply_row(const profile &core, const factors &a, int row, const factor
 
 void factors::decode()
 {
-    if (has_fault("subnormals"))
-        for (auto &row : bits)
-            std::replace_if(row, row + 16, [](uint16_t x) { return !(x & 0x7f80); }, 0);
     extreme = has_nan = ints{};
     for (int k = 0; k < 16; k++) {
         ints column = {bits[0][k], bits[1][k], bits[2][k], bits[3][k],
@@ -100,6 +111,7 @@ void factors::decode()
 
 void multiply_8x8(const factors &a, const factors &b, floats d[8])
 {
+    profile core = simulated_core();
     for (int row = 0; row < 8; row++)
-        d[row] = multiply_row(shim.capability >= 90 ? HOPPER : AMPERE, a, row, b, d[row]);
+        d[row] = multiply_row(core, a, row, b, d[row]);
 }

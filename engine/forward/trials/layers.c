@@ -1,0 +1,253 @@
+/* Trials of the entries that a layer is made of. */
+#include "engine/forward/trials/rig.h"
+#include "kernels_invariant/math/bits.h"
+
+enum { PROBE_OUTPUTS = 8 };
+
+/* Random values on the device. */
+static float *random_input(trial_rig *r, const char *name, input_use use, int32_t rows,
+                           int32_t columns, float scale)
+{
+    size_t n = (size_t)rows * (size_t)columns;
+    float *values = rig_floats(r, n, scale);
+    if (name)
+        rig_input(r, name, use, values, rows, columns);
+    return rig_give(r, values, n);
+}
+
+static void record_array(trial_rig *r, trial_array shape, const void *memory)
+{
+    size_t bytes = (size_t)shape.rows * (size_t)shape.columns * sizeof(uint32_t);
+    void *words = mem_new(bytes, 1);
+    rig_download(r, words, memory, bytes);
+    rig_output(r, shape, words);
+    free(words);
+}
+
+static void record_floats(trial_rig *r, const char *name, const float *memory, int32_t rows,
+                          int32_t columns)
+{
+    record_array(r,
+                 (trial_array){.name = name, .rows = rows, .columns = columns, .activations = true},
+                 memory);
+}
+
+/* Leaves `values` as the matrix's type rounds them. */
+static void pack_part(trial_rig *r, const matrix *m, int32_t part, float *values)
+{
+    size_t n = (size_t)m->outputs * (size_t)m->inputs;
+    void *stored = mem_new(n, dtype_size(m->type));
+    for (size_t i = 0; i < n; i++) {
+        dtype_store(m->type, stored, i, values[i]);
+        values[i] = dtype_load(m->type, stored, i);
+    }
+    r->t->pack_weights(r->t, &(pack_args){m, part, 0, m->outputs, stored});
+    free(stored);
+}
+
+/* `shape` gives its sizes. With `is_input`, its rows are kept as the inputs of each column. */
+static matrix random_matrix(trial_rig *r, matrix shape, bool biased, bool is_input)
+{
+    matrix m = shape;
+    m.type = r->weights;
+    m.packed = rig_blank(r, r->t->packed_bytes(&m));
+    m.bias = biased ? random_input(r, "bias", BY_COLUMN, 2 * m.outputs, 1, 1) : NULL;
+    for (int32_t part = 0; part <= m.gated; part++) {
+        float *values = rig_floats(r, (size_t)m.outputs * (size_t)m.inputs, 0.5f);
+        pack_part(r, &m, part, values);
+        if (is_input)
+            rig_input(r, part ? "up weights" : "weights", BY_COLUMN, values, m.outputs, m.inputs);
+        free(values);
+    }
+    return m;
+}
+
+static matrix identity_matrix(trial_rig *r, int32_t size)
+{
+    matrix m = {.type = r->weights, .outputs = size, .inputs = size};
+    m.packed = rig_blank(r, r->t->packed_bytes(&m));
+    float *values = mem_new((size_t)size * (size_t)size, sizeof *values);
+    for (size_t i = 0; i < (size_t)size; i++)
+        values[i * (size_t)size + i] = 1;
+    pack_part(r, &m, 0, values);
+    free(values);
+    return m;
+}
+
+/* Only a matmul can read an operand. */
+static void record_operand(trial_rig *r, const void *in, int32_t rows, int32_t columns)
+{
+    bool whole = r->record->in_detail;
+    matrix probe = whole ? identity_matrix(r, columns)
+                         : random_matrix(r, (matrix){.outputs = PROBE_OUTPUTS, .inputs = columns},
+                                         false, false);
+    float *out = rig_blank(r, (size_t)rows * (size_t)probe.outputs * sizeof *out);
+    r->t->matmul(r->t, &(matmul_args){&probe, rows, in, out, false});
+    record_floats(r, whole ? "the output" : "sums over the output", out, rows, probe.outputs);
+}
+
+void try_embed(trial_rig *r, int number)
+{
+    int32_t width = number ? 200 : 72, tokens[] = {44, 0, -2, 17, 32};
+    matrix table = random_matrix(r, (matrix){.outputs = 45, .inputs = width}, false, false);
+    draw_result previous[] = {{.token = 3}, {.token = 31}};
+    embed_args a = {.table = &table, .n_rows = COUNT_OF(tokens)};
+    a.tokens = rig_upload(r, tokens, sizeof tokens);
+    a.previous = rig_upload(r, previous, sizeof previous);
+    a.out = rig_blank(r, COUNT_OF(tokens) * width * sizeof(float));
+    r->t->embed(r->t, &a);
+    rig_describe(r, "rows of %d", width);
+    rig_input(r, "token", BY_ROW, tokens, a.n_rows, 1);
+    record_floats(r, "the output", a.out, a.n_rows, width);
+}
+
+/* An operand that owes nothing to the norm's arithmetic: rows of 1 and -1 keep their size. */
+static const void *plain_operand(trial_rig *r, int32_t rows, int32_t width)
+{
+    size_t n = (size_t)rows * (size_t)width;
+    float *signs = rig_floats(r, n, 1);
+    for (size_t i = 0; i < n; i++)
+        signs[i] = signs[i] < 0 ? -1.0f : 1.0f;
+    norm_args a = {.n_rows = rows, .width = width, .in = rig_upload(r, signs, n * sizeof *signs)};
+    float *weight = rig_floats(r, (size_t)width, 2);
+    for (size_t i = 0; i < n; i++)
+        signs[i] *= weight[i % (size_t)width];
+    rig_input(r, "x", BY_ROW, signs, rows, width);
+    free(signs);
+    a.weight = rig_give(r, weight, (size_t)width);
+    a.out = rig_blank(r, r->t->operand_bytes(rows, width));
+    r->t->norm(r->t, &a);
+    return a.out;
+}
+
+void try_matmul(trial_rig *r, int number)
+{
+    static const struct {
+        int32_t rows, outputs, inputs;
+        bool gated, biased, accumulate;
+    } shapes[] = {
+        {7, 35, 280, false, true, true},   {1, 40, 300, true, false, false},
+        {2, 70, 776, false, false, false}, {3, 33, 64, true, true, false},
+        {4, 32, 256, false, false, true},  {5, 9, 18, false, true, false},
+        {12, 50, 520, true, true, false},  {17, 131, 200, false, true, true},
+        {23, 16, 257, true, false, false}, {65, 34, 264, false, false, true},
+        {133, 20, 130, true, true, false}, {290, 33, 72, false, true, false},
+    };
+    int32_t rows = shapes[number].rows, outputs = shapes[number].outputs;
+    matrix m = {.outputs = outputs, .inputs = shapes[number].inputs, .gated = shapes[number].gated};
+    m = random_matrix(r, m, shapes[number].biased, true);
+    rig_describe(r, "%d rows, %d inputs and %d outputs%s%s", rows, m.inputs, outputs,
+                 m.gated ? ", gated" : "", shapes[number].accumulate ? ", accumulating" : "");
+    matmul_args a = {.weights = &m, .n_rows = rows, .accumulate = shapes[number].accumulate};
+    a.in = plain_operand(r, rows, m.inputs);
+    a.out = m.gated ? rig_blank(r, r->t->operand_bytes(rows, outputs))
+                    : random_input(r, shapes[number].accumulate ? "added to" : NULL, BY_ROW, rows,
+                                   outputs, 1);
+    r->t->matmul(r->t, &a);
+    if (m.gated)
+        record_operand(r, a.out, rows, outputs);
+    else
+        record_floats(r, "the output", a.out, rows, outputs);
+}
+
+void try_norm(trial_rig *r, int number)
+{
+    static const int32_t widths[] = {300, 6, 576, 1031}, picks[] = {19, 0, 7};
+    norm_args a = {.n_rows = number % 2 ? 20 : 3, .width = widths[number], .eps = 1e-5f};
+    a.pick = number % 2 ? NULL : rig_upload(r, picks, sizeof picks);
+    size_t width = (size_t)a.width;
+    float *x = rig_floats(r, 20 * width, number == 3 ? 1e-20f : 30);
+    a.in = rig_upload(r, x, 20 * width * sizeof *x);
+    float *read = mem_new((size_t)a.n_rows * width, sizeof *read);
+    for (int32_t row = 0; row < a.n_rows; row++)
+        memcpy(read + row * width, x + (a.pick ? picks[row] : row) * width, width * sizeof *x);
+    rig_input(r, "x", BY_ROW, read, a.n_rows, a.width);
+    free(read);
+    free(x);
+    a.weight = random_input(r, "weight", BY_COLUMN, a.width, 1, 2);
+    rig_describe(r, "%d rows of %d", a.n_rows, a.width);
+    a.out = rig_blank(r, r->t->operand_bytes(a.n_rows, a.width));
+    r->t->norm(r->t, &a);
+    record_operand(r, a.out, a.n_rows, a.width);
+}
+
+typedef enum { EARLIER_ROWS, OWN_ROWS, EXTREME_ROWS } row_kind;
+
+/* Writes the spans' keys and values. Every span reads and writes the same pages. */
+static rope_args store_rows(trial_rig *r, rope_args a, const row_span *spans, int32_t n_spans,
+                            row_kind kind)
+{
+    const kernel_limits *shape = &r->t->limits;
+    int32_t positions[MAX_ROWS], slots[MAX_ROWS], pages[MAX_PAGES], n = 0, n_decodes = 0;
+    for (int32_t i = 0; i < MAX_PAGES; i++)
+        pages[i] = i * 3 % MAX_PAGES;
+    for (int32_t s = 0; s < n_spans; s++) {
+        n_decodes += spans[s].n_rows == 1;
+        for (int32_t i = 0; i < spans[s].n_rows; i++, n++) {
+            positions[n] = spans[s].first_position + i;
+            slots[n] = pages[positions[n] / PAGE_TOKENS] * PAGE_TOKENS + positions[n] % PAGE_TOKENS;
+        }
+    }
+    size_t width = (size_t)(shape->heads + 2 * KV_HEADS) * (size_t)shape->head_dim;
+    float *qkv = rig_floats(r, (size_t)n * width, 4);
+    if (kind == EXTREME_ROWS) {
+        qkv[width + 1] = NAN;
+        qkv[3 * width - 1] = -INFINITY;
+        qkv[3 * width] = 1e30f;
+    }
+    if (kind != EARLIER_ROWS) {
+        rig_input(r, "position", BY_ROW, positions, n, 1);
+        rig_input(r, "q, k and v", BY_ROW, qkv, n, (int32_t)width);
+    }
+    a.qkv = rig_give(r, qkv, (size_t)n * width);
+    a.rows = (step_rows){.n_rows = n, .n_spans = n_spans, .n_decodes = n_decodes};
+    a.rows.positions = rig_upload(r, positions, (size_t)n * sizeof *positions);
+    a.rows.slots = rig_upload(r, slots, (size_t)n * sizeof *slots);
+    a.rows.spans = rig_upload(r, spans, (size_t)n_spans * sizeof *spans);
+    a.rows.pages = rig_upload(r, pages, sizeof pages);
+    a.faults = rig_blank(r, (size_t)n * sizeof *a.faults);
+    r->t->rope_store_kv(r->t, &a);
+    return a;
+}
+
+void try_attention(trial_rig *r, int number)
+{
+    static const struct {
+        int32_t window, n_spans;
+        row_span spans[3];
+    } steps[] = {
+        {20, 2, {{0, 1, 260, 0}, {1, 3, 254, 0}}},
+        {0, 1, {{0, 1, 600, 0}}},
+        {0, 3, {{0, 1, 0, 0}, {1, 1, 511, 0}, {2, 5, 254, 0}}},
+        {0, 1, {{0, 70, 0, 0}}},
+        {37, 2, {{0, 1, 330, 0}, {1, 75, 221, 0}}},
+        {300, 1, {{0, 9, 507, 0}}},
+    };
+    const row_span *spans = steps[number].spans;
+    size_t dim = (size_t)r->t->limits.head_dim, bytes = MAX_PAGES * r->t->kv_layer_bytes;
+    int32_t end = spans[0].first_position + spans[0].n_rows;
+    for (int32_t s = 1; s < steps[number].n_spans; s++)
+        end = MAX(end, spans[s].first_position + spans[s].n_rows);
+
+    void *nans = memset(mem_new(bytes, 1), 0xff, bytes);
+    rope_args a = {.eps = 1e-6f, .cache = {rig_upload(r, nans, bytes), r->t->kv_layer_bytes}};
+    free(nans);
+    a.rotations = random_input(r, NULL, BY_ALL, end, (int32_t)dim, 1.5f);
+    a.q_norm = number % 2 ? NULL : random_input(r, "q_norm", BY_ALL, 1, (int32_t)dim, 3);
+    a.k_norm = number % 2 ? NULL : random_input(r, "k_norm", BY_ALL, 1, (int32_t)dim, 3);
+    int32_t window = steps[number].window;
+    int32_t first =
+        number == 0 ? 3 * PAGE_TOKENS : 0; /* what its window cannot reach is left out */
+    for (; first < end; first += MAX_ROWS)
+        store_rows(r, a, &(row_span){0, MIN(end - first, MAX_ROWS), first, 0}, 1, EARLIER_ROWS);
+    a = store_rows(r, a, spans, steps[number].n_spans, number == 3 ? EXTREME_ROWS : OWN_ROWS);
+    rig_describe(r, "%d heads of %zu, %d decoding rows of %d, a window of %d", r->t->limits.heads,
+                 dim, a.rows.n_decodes, a.rows.n_rows, window);
+    record_array(r, (trial_array){.name = "the fault", .rows = a.rows.n_rows, .columns = 1},
+                 a.faults);
+
+    int32_t columns = r->t->limits.heads * (int32_t)dim;
+    void *out = rig_blank(r, r->t->operand_bytes(a.rows.n_rows, columns));
+    r->t->attention(r->t, &(attention_args){a.rows, a.qkv, a.cache, window, out});
+    record_operand(r, out, a.rows.n_rows, columns);
+}

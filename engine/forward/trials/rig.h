@@ -1,0 +1,41 @@
+/* What a trial works with: one case's random numbers, device memory, and its record. */
+#pragma once
+
+#include "base/random.h"
+#include "engine/forward/block.h"
+#include "engine/forward/trials/trials.h"
+
+enum { KV_HEADS = 2, MAX_ROWS = 320, MAX_SPANS = 8, MAX_PAGES = 10 };
+
+struct trial_rig {
+    kernel_table *t;
+    dtype weights;
+    rng random;
+    block memory;
+    trial_record *record;
+};
+
+/* Device memory, which lasts for the case. */
+void *rig_blank(trial_rig *r, size_t bytes);
+void *rig_upload(trial_rig *r, const void *values, size_t bytes);
+void rig_download(trial_rig *r, void *to, const void *from, size_t bytes);
+
+/* The caller frees them. Sizes vary over several octaves, so that the order of a sum shows. */
+float *rig_floats(trial_rig *r, size_t n, float scale);
+/* Uploads and frees them. */
+float *rig_give(trial_rig *r, float *values, size_t n);
+
+void rig_describe(trial_rig *r, const char *format, ...) __attribute__((format(printf, 2, 3)));
+/* Both copy words from the host. */
+void rig_input(trial_rig *r, const char *name, input_use use, const void *words, int32_t rows,
+               int32_t columns);
+void rig_output(trial_rig *r, trial_array shape, const void *words);
+
+/* The trials, in layers.c and logits.c. */
+void try_embed(trial_rig *r, int number);
+void try_matmul(trial_rig *r, int number);
+void try_norm(trial_rig *r, int number);
+void try_attention(trial_rig *r, int number);
+void try_hash_rows(trial_rig *r, int number);
+void try_sample(trial_rig *r, int number);
+void try_logprobs(trial_rig *r, int number);

@@ -1,0 +1,129 @@
+#include "engine/forward/trials/rig.h"
+#include "kernels_invariant/math/bits.h"
+
+const trial trials[] = {
+    {"embed", try_embed, 2, 1, .shaped = false},
+    {"matmul", try_matmul, 12, 2, false, .tall_case = 9},
+    {"norm", try_norm, 4, 1, .shaped = false},
+    {"rope_store_kv and attention", try_attention, 6, 1, .shaped = true},
+    {"hash_rows", try_hash_rows, 4, 1, .shaped = true},
+    {"sample", try_sample, 4, 1, .shaped = true},
+    {"logprobs", try_logprobs, 4, 1, .shaped = true},
+};
+const size_t n_trials = COUNT_OF(trials);
+
+kernel_limits trial_limits(int32_t head_dim, int32_t group, int32_t vocab)
+{
+    return (kernel_limits){.max_rows = MAX_ROWS,
+                           .max_spans = MAX_SPANS,
+                           .max_positions = MAX_PAGES * PAGE_TOKENS,
+                           .heads = KV_HEADS * group,
+                           .kv_heads = KV_HEADS,
+                           .head_dim = head_dim,
+                           .vocab = vocab};
+}
+
+status trial_run(const trial *which, int number, kernel_table *t, dtype weights, trial_record *out,
+                 diag *err)
+{
+    device *d = t->device;
+    size_t width = (size_t)(t->limits.heads + 2 * KV_HEADS) * (size_t)t->limits.head_dim;
+    size_t widest = MAX(width, 1100); /* of operands, which an identity matrix reads in detail */
+    trial_rig r = {t, weights, {(uint64_t)number}, {0}, out};
+    /* Room for the largest case. Only what a case touches costs a CPU anything. */
+    r.memory.size = (8 << 20) + 8 * MAX_ROWS * width * sizeof(float) +
+                    256 * (size_t)t->limits.vocab +
+                    (out->in_detail ? widest * widest * sizeof(float) : 0);
+    TRY(d->ops->alloc(d, r.memory.size, "the self-test", (void **)&r.memory.base, err));
+    which->run(&r, number);
+    status s = device_finish(d, err);
+    d->ops->release(d, r.memory.base, r.memory.size);
+    return s;
+}
+
+void trial_record_free(trial_record *record)
+{
+    vec_foreach (trial_array, output, &record->outputs)
+        free(output->words);
+    vec_foreach (trial_input, input, &record->inputs)
+        free(input->values.words);
+    vec_free(&record->outputs);
+    vec_free(&record->inputs);
+}
+
+typedef struct {
+    const trial *which;
+    int number;
+    kernel_table *t, *reference;
+    dtype weights;
+} trial_case;
+
+static void describe(const trial_case *c, const trial_record *record, const char *output,
+                     int32_t row, int32_t column, kernel_finding *f)
+{
+    finding_set_place(f, "%s, row %d, column %d of case %d (%s)", output, row, column, c->number,
+                      record->about);
+    vec_foreach (const trial_input, input, &record->inputs) {
+        const trial_array *a = &input->values;
+        int32_t index = input->use == BY_ROW ? row : input->use == BY_COLUMN ? column : 0;
+        if (index < a->rows)
+            finding_add_operand(f, a->name, a->words + (size_t)index * (size_t)a->columns,
+                                (size_t)a->columns, sizeof *a->words);
+    }
+}
+
+/* NULL if a fault that differs, and is counted itself, left it out. */
+static const trial_array *counterpart(const trial_record *in, const trial_array *of)
+{
+    vec_foreach (const trial_array, a, &in->outputs)
+        if (a->first_row == of->first_row && strcmp(a->name, of->name) == 0)
+            return a;
+    return NULL;
+}
+
+static void count_values(const trial_case *c, const trial_record *got, const trial_record *want,
+                         kernel_finding *f)
+{
+    bool any_zero = c->t->profile->block && c->t->device->kind == DEVICE_CUDA;
+    vec_foreach (const trial_array, right, &want->outputs) {
+        const trial_array *given = counterpart(got, right);
+        for (int32_t i = 0; given && i < right->rows * right->columns; i++) {
+            uint32_t x = given->words[i], y = right->words[i];
+            if (right->activations
+                    ? finding_count_float(f, f32_from_bits(x), f32_from_bits(y), any_zero)
+                    : finding_count_bits(f, x, y))
+                describe(c, want, right->name, right->first_row + i / right->columns,
+                         i % right->columns, f);
+        }
+    }
+}
+
+static status compare(const trial_case *c, bool in_detail, kernel_finding *f, diag *err)
+{
+    trial_record got = {.in_detail = in_detail}, want = got;
+    status s = trial_run(c->which, c->number, c->t, c->weights, &got, err);
+    if (s == OK)
+        s = trial_run(c->which, c->number, c->reference, c->weights, &want, err);
+    if (s == OK)
+        count_values(c, &got, &want, f);
+    trial_record_free(&got);
+    trial_record_free(&want);
+    return s;
+}
+
+status trial_compare(const trial *which, int number, kernel_table *t, kernel_table *reference,
+                     dtype weights, kernel_finding *f, diag *err)
+{
+    trial_case c = {which, number, t, reference, weights};
+    f->cases++;
+    if (f->differences)
+        return compare(&c, false, f, err);
+    kernel_finding again = *f;
+    TRY(compare(&c, false, f, err));
+    /* The first case to differ runs again, to find its place. A race may not come again. */
+    if (f->differences)
+        TRY(compare(&c, true, &again, err));
+    if (again.differences)
+        *f = again;
+    return OK;
+}

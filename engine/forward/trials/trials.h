@@ -1,0 +1,57 @@
+/* Seeded trials of a kernel table, through its entries alone. Every correct table of a profile
+ * gives the same results for a case, on any machine. */
+#pragma once
+
+#include "base/mem.h"
+#include "kernels_invariant/table.h"
+
+typedef struct trial_rig trial_rig;
+
+typedef struct {
+    const char *kernel; /* the one at fault if this trial fails and those before it pass */
+    void (*run)(trial_rig *r, int number);
+    int cases;
+    int quick_cases; /* the first ones, which are small */
+    bool shaped;     /* it depends on the heads or the vocabulary of the table */
+    int tall_case;   /* if not 0, a CPU's quick test has this one too, for its prefill kernels */
+} trial;
+
+extern const trial trials[];
+extern const size_t n_trials;
+
+/* What a table must be opened with. `group` query heads share a KV head; `vocab` is 32 or more. */
+kernel_limits trial_limits(int32_t head_dim, int32_t group, int32_t vocab);
+
+/* Rows of 32-bit words. */
+typedef struct {
+    const char *name;
+    int32_t first_row, rows, columns;
+    bool activations; /* floats on their way to a logit; all else is compared as bits */
+    uint32_t *words;
+} trial_array;
+
+/* Which of its rows an output depends on. */
+typedef enum { BY_ROW, BY_COLUMN, BY_ALL } input_use;
+
+typedef struct {
+    trial_array values;
+    input_use use;
+} trial_input;
+
+typedef struct {
+    /* The caller sets this to have the inputs kept, and operands read out value by value, in place
+     * of through a few sums. That is slow. */
+    bool in_detail;
+    char about[128]; /* the case, in words */
+    VEC(trial_array) outputs;
+    VEC(trial_input) inputs;
+} trial_record;
+
+/* Free `out` also after a failure. */
+status trial_run(const trial *which, int number, kernel_table *t, dtype weights, trial_record *out,
+                 diag *err);
+void trial_record_free(trial_record *record);
+
+/* Runs the case on both tables, and adds the comparison to `f`. Fails only if a device does. */
+status trial_compare(const trial *which, int number, kernel_table *t, kernel_table *reference,
+                     dtype weights, kernel_finding *f, diag *err);

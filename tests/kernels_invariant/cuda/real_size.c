@@ -1,0 +1,181 @@
+/* Answers one set of prompts on random weights of Qwen2.5-7B's shape, and prints each row's hash
+ * for tools/gpu-check to compare.
+ *
+ * usage: real_size [--tiny] RUN...      RUN is batch, repeat or alone
+ *        real_size [--tiny] chunks      a batch, in small chunks and with drafts
+ *        real_size [--tiny] cpu PROFILE TOKEN...   replays the first answer, which is short
+ *
+ * Each run is a line of JSON, with the counters that show what it went through. --tiny shrinks
+ * everything, for where there is no GPU. */
+#include <stdio.h>
+
+#include "app/eval/bench.h"
+#include "base/device/cuda_stream.h"
+#include "base/random.h"
+#include "engine/schedule/batch.h"
+
+enum { MOST_JOBS = 32, ALONE_EVERY = 3 };
+
+typedef struct {
+    bool tiny;
+    arch arch;
+    job jobs[MOST_JOBS];
+    size_t n_jobs;
+    engine *engine;
+} subject;
+
+/* Together the real ones fill more than 4 GiB of the KV cache. */
+static int32_t prompt_length(const subject *s, size_t index, rng *r)
+{
+    if (index < 2)
+        return index == 0 ? 9 : s->tiny ? 270 : 9000;
+    return s->tiny ? rng_between(r, 20, 40) : rng_between(r, 1500, 4000);
+}
+
+static job make_job(const subject *s, size_t index)
+{
+    rng r = {index};
+    job j = job_defaults(&s->arch);
+    token_list prompt = {0};
+    for (int32_t i = prompt_length(s, index, &r); i > 0; i--)
+        vec_push(&prompt, rng_between(&r, 0, s->arch.vocab - 1));
+    vec_push(&j.prompts, prompt);
+    j.stop.max_tokens = s->tiny ? 8 : index == 0 ? 32 : 64;
+    j.sampling.seed = index;
+    j.sampling.temperature = index % 4 == 2 ? 0 : 1;
+    j.sampling.top_p = index % 8 < 5 ? 0.9f : 1;
+    j.sampling.top_k = index % 4 == 3 ? 50 : 0;
+    if (index % 4 == 1) { /* it repeats itself, so drafts are accepted */
+        vec_push(&j.sampling.bias, (token_bias){7, 100});
+        for (size_t i = prompt.n - 10; i < prompt.n; i++)
+            prompt.at[i] = 7;
+    }
+    return j;
+}
+
+/* Each row's hash and token. */
+static void print_answer(size_t index, const outcome *o)
+{
+    const row_trace *rows = &o->choices.at[0].rows;
+    printf("%s\"%zu\":[", index ? "," : "", index);
+    for (size_t i = 0; i < rows->tokens.n; i++)
+        printf("%s[\"%016llx\",%d]", i ? "," : "", (unsigned long long)rows->hashes.at[i],
+               rows->tokens.at[i]);
+    printf("]");
+}
+
+typedef struct {
+    engine_stats stats;
+    uint64_t graphs, wgmma;
+} counters;
+
+/* The engine is idle between runs, so its device can be read. */
+static counters read_counters(const subject *s)
+{
+    const device *d = engine_backend(s->engine)->device;
+    const cuda_device *gpu = d->kind == DEVICE_CUDA ? (const cuda_device *)d : &(cuda_device){0};
+    return (counters){engine_get_stats(s->engine), gpu->graph_launches, gpu->wgmma_launches};
+}
+
+static void print_counters(const subject *s, counters before)
+{
+    counters now = read_counters(s);
+#define GAIN(field) (unsigned long long)(now.field - before.field)
+    printf("},\"arithmetic\":\"%s\",\"steps\":%llu,\"chunks\":%llu,\"drafts\":%llu,"
+           "\"cached\":%llu,\"graphs\":%llu,\"wgmma\":%llu,\"capability\":%d,"
+           "\"most_together\":%llu,\"kv_bytes\":%llu}\n",
+           engine_backend(s->engine)->profile->name, GAIN(stats.steps), GAIN(stats.prefill_chunks),
+           GAIN(stats.accepted_drafts), GAIN(stats.cache_hit_tokens), GAIN(graphs), GAIN(wgmma),
+           engine_backend(s->engine)->device->capability, (unsigned long long)now.stats.max_batch,
+           (unsigned long long)(now.stats.peak_pages_in_use * now.stats.page_bytes));
+#undef GAIN
+}
+
+/* `stride` picks the jobs, and unless `together` each runs alone. */
+static status run(subject *s, const char *name, size_t stride, bool together,
+                  const outcome *proposed, diag *err)
+{
+    submission batch[MOST_JOBS];
+    outcome got[MOST_JOBS] = {0};
+    size_t n = 0;
+    for (size_t i = 0; i < s->n_jobs; i += stride)
+        batch[n++] = (submission){.job = &s->jobs[i], .proposed = proposed};
+    counters before = read_counters(s);
+    status result = OK;
+    for (size_t i = 0; result == OK && i < n; i += together ? n : 1)
+        result = engine_run_batch(s->engine, &batch[i], together ? n : 1, &got[i], err);
+    for (size_t i = 0; result == OK && i < n; i++)
+        if (got[i].error.code != OK)
+            result = (*err = got[i].error).code;
+    if (result == OK) {
+        printf("{\"run\":\"%s\",\"answers\":{", name);
+        for (size_t i = 0; i < n; i++)
+            print_answer(i * stride, &got[i]);
+        print_counters(s, before);
+    }
+    for (size_t i = 0; i < n; i++)
+        outcome_free(&got[i]);
+    return result;
+}
+
+static status replay(subject *s, char **tokens, diag *err)
+{
+    outcome proposed = outcome_for(&s->jobs[0]);
+    for (; *tokens; tokens++)
+        vec_push(&proposed.choices.at[0].rows.tokens, (int32_t)strtol(*tokens, NULL, 10));
+    status result = run(s, "cpu", MOST_JOBS, true, &proposed, err);
+    outcome_free(&proposed);
+    return result;
+}
+
+static status run_all(subject *s, const vocab *v, char **words, diag *err)
+{
+    bool cpu = strcmp(*words, "cpu") == 0, chunks = strcmp(*words, "chunks") == 0;
+    weight_recipe recipe = {.seed = 1, .type = DTYPE_BF16};
+    weight_source weights = random_weights(&recipe);
+    engine_config config = {
+        .backend = {.device = cpu ? "cpu" : "cuda", .arithmetic = cpu ? words[1] : NULL},
+        .prefill_chunk = !chunks   ? (s->tiny ? 400 : 0)
+                         : s->tiny ? 100
+                                   : 1111,
+        .kv_tokens = cpu || s->tiny ? 1024 : 0,
+        .max_context = s->tiny ? 1024 : 10000,
+        .no_prefix_cache = true,
+        .speculate = chunks ? 8 : 0,
+        .unsigned_work = true};
+    TRY(engine_open(&s->arch, &weights, v, &config, &s->engine, err));
+    if (cpu)
+        return replay(s, words + 2, err);
+    for (; *words; words++) {
+        bool alone = strcmp(*words, "alone") == 0;
+        TRY(run(s, *words, alone ? ALONE_EVERY : 1, !alone, NULL, err));
+    }
+    return OK;
+}
+
+int main(int argc, char **argv)
+{
+    diag err;
+    static subject s;
+    s.tiny = argc > 1 && strcmp(argv[1], "--tiny") == 0;
+    if (argc < 2 + s.tiny || named_shape(s.tiny ? "tiny" : "qwen2.5-7b", &s.arch, &err) != OK)
+        return 2;
+    if (s.tiny)
+        s.arch.mlp = 1984; /* for chains longer than any of the self-test's */
+    s.n_jobs = s.tiny ? 4 : MOST_JOBS;
+    for (size_t i = 0; i < s.n_jobs; i++)
+        s.jobs[i] = make_job(&s, i);
+    span *no_text = mem_new((size_t)s.arch.vocab, sizeof *no_text);
+    vocab *v = vocab_from_list(no_text, NULL, s.arch.vocab);
+    free(no_text);
+
+    setvbuf(stdout, NULL, _IOLBF, 1 << 20);
+    status result = run_all(&s, v, argv + 1 + s.tiny, &err);
+    engine_close(s.engine);
+    vocab_free(v);
+    for (size_t i = 0; i < s.n_jobs; i++)
+        job_free(&s.jobs[i]);
+    if (result != OK)
+        fprintf(stderr, "%s\n", err.message);
+    return status_exit_code(result);
+}

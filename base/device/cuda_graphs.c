@@ -67,7 +67,7 @@ void graph_cache_run(cuda_device *d, uint64_t key, void (*launch)(void *context)
         *entry = (cached_graph){.key = key, .program = record(d, launch, context)};
     }
     entry->last_use = ++d->graphs->uses;
-    d->graph_launches++;
+    d->base.graph_launches++;
     if (cuda_enter(d))
         cuda_ok(d, cudaGraphLaunch(entry->program, d->stream), "launching a graph");
 }

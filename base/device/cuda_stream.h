@@ -18,7 +18,6 @@ typedef struct {
     int shared_bytes; /* the most that one thread block may have */
     unsigned without;
     uint64_t unfit_variants; /* the kernels' own: those that their self-test ruled out here */
-    uint64_t graph_launches, wgmma_launches; /* for checks to know that they reached both */
     cudaStream_t stream;
     cudaEvent_t marks[DEVICE_MARKS];
     graph_cache *graphs;

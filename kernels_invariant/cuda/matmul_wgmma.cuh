@@ -209,7 +209,7 @@ template <class S>
 static void launch_wgmma(cuda_table *t, const matmul_variant *v, const matmul_args *a)
 {
     product p = product_for(t, v->name, a);
-    t->gpu->wgmma_launches++;
+    t->gpu->base.wgmma_launches++;
     launch(&t->base, v->name, matmul_wgmma<S>, wgmma_launch_shape<S>(t, p), p);
 }
 

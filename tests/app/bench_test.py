@@ -37,9 +37,18 @@ def test_a_sliding_window_is_credited_only_with_the_keys_in_it(verbatim, tiny_mo
     assert work[0] - work[1] == pytest.approx(2 * 192 * 25, rel=1e-3)
 
 
+def test_only_a_workload_that_asks_for_drafts_makes_them(verbatim):
+    workloads = [f"--workload=2x40+64{more}" for more in ("", ",top-p", ",drafts", ",drafts,top-p")]
+    report = verbatim("bench", "--shape", "tiny", *workloads, "--json", *CPU).ok().json()
+    shares = [row["share_of_drafts"] for row in report["workloads"]]
+    assert shares[:2] == [0, 0] and min(shares[2:]) > 0.8
+
+
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
+        (["--workload", "4x8+2,top-k"], '",top-p"'),
+        (["--workload", "4x8,drafts"], "SEQUENCESxPROMPT"),
         (["--workload", "4x"], "SEQUENCESxPROMPT"),
         (["--workload", "4x8+"], "SEQUENCESxPROMPT"),
         (["--shape", "tiny", "--workload", "2048x4000000"], "workload 2048x4000000"),

@@ -2,14 +2,15 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
+import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-TIME_LIMIT = 470  # seconds, for everything
 SHIM_SLOWDOWN = 10
 
 
@@ -17,12 +18,23 @@ class Outcome(NamedTuple):
     status: int | None  # None if it ran out of time
     stdout: str
     stderr: str
+    command: Sequence[object] = ()
+    env: dict[str, str] | None = None
 
     def why(self) -> str:
         if self.status is None:
             return "ran out of time"
         lines = (self.stderr.strip() or self.stdout.strip()).splitlines()
-        return lines[-1] if lines else f"status {self.status}"
+        failures = [line for line in lines if re.search(r"\.c:\d+:[FE]:", line)]  # Check's
+        return (failures or lines)[-1] if lines else f"status {self.status}"
+
+    def says(self, pattern: str) -> re.Match[str] | None:
+        return re.search(pattern, self.stderr + self.stdout)
+
+    def objects(self) -> list[Any]:
+        """The JSON objects that fill a line, also where the program was stopped halfway."""
+        lines = (line.removeprefix(", ") for line in self.stdout.split("\n")[:-1])
+        return [json.loads(line) for line in lines if line.startswith("{") and line.endswith("}")]
 
 
 class Host:
@@ -30,10 +42,13 @@ class Host:
         self.bundle, self.logs, self.scratch = bundle, logs, scratch
         self.shim: bool = json.loads((bundle / "bundle.json").read_text())["shim"]
         self.patience = SHIM_SLOWDOWN if self.shim else 1
-        self.deadline = time.monotonic() + TIME_LIMIT * self.patience
+        self.deadline = float("inf")
+        self.without: frozenset[str] = frozenset()  # for VERBATIM_CUDA_WITHOUT
+        self.rates: dict[str, float] = {}  # invariant mode's tokens a second, by workload
+        self.running: set[int] = set()
         self.libraries = [str(bundle / "lib"), *filter(None, [os.getenv("LD_LIBRARY_PATH")])]
         self.loader: list[object] = []
-        if self.run("start", 10, self.program("verbatim", "--version")).status != 0:
+        if self.run("start", self.program("verbatim", "--version"), 10).status != 0:
             self.libraries.insert(0, str(bundle / "libc"))
             loader = next((bundle / "libc").glob("ld-linux*"))
             self.loader = [loader, "--library-path", ":".join(self.libraries)]
@@ -43,27 +58,48 @@ class Host:
         found = self.loader or ["env", f"LD_LIBRARY_PATH={':'.join(self.libraries)}"]
         return [*found, self.bundle / "bin" / name, *args]
 
-    def run(self, log: str, seconds: float, command: Sequence[object], **env: str) -> Outcome:
+    def new_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self.scratch))
+
+    def seconds_left(self) -> float:
+        return self.deadline - time.monotonic()
+
+    def run(self, log: str, command: Sequence[object], seconds: float, **env: str) -> Outcome:
+        """Any thread may call it. A name in VERBATIM_CUDA_WITHOUT adds to the host's own."""
+        without = {*self.without, *env.get("VERBATIM_CUDA_WITHOUT", "").split(",")} - {""}
+        settings = env | {"VERBATIM_CUDA_WITHOUT": ",".join(sorted(without))}
         words = [str(word) for word in command]
-        left = min(seconds * self.patience, self.deadline - time.monotonic())
-        with subprocess.Popen(
-            words,
-            env={**os.environ, **env},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            text=True,
-            errors="replace",
-            start_new_session=True,
-        ) as process:
+        path = self.logs / f"{log}.log"
+        with path.open("a") as file:
+            file.write(f"$ {' '.join([*map('='.join, settings.items()), *words])}\n")
+        # The output goes to files, so that a program which cannot be killed holds nothing up.
+        with tempfile.TemporaryFile(buffering=0) as out, tempfile.TemporaryFile(buffering=0) as err:
+            process = subprocess.Popen(
+                words,
+                env=os.environ | settings,
+                stdin=subprocess.DEVNULL,
+                stdout=out,
+                stderr=err,
+                start_new_session=True,
+            )
+            self.running.add(process.pid)
             try:
-                out, err = process.communicate(timeout=max(left, 0))
-                outcome = Outcome(process.returncode, out, err)
-            except (subprocess.TimeoutExpired, KeyboardInterrupt) as cause:
-                os.killpg(process.pid, signal.SIGKILL)
-                if isinstance(cause, KeyboardInterrupt):
-                    raise
-                outcome = Outcome(None, *process.communicate())
-        with (self.logs / f"{log}.log").open("a") as file:
-            file.write(f"$ {' '.join(words)}\n{outcome.stdout}{outcome.stderr}\n")
-        return outcome
+                status = process.wait(max(min(seconds * self.patience, self.seconds_left()), 0))
+            except subprocess.TimeoutExpired:
+                status = None
+            finally:
+                self.stop(process.pid)
+                stdout, stderr = (
+                    os.pread(f.fileno(), f.tell(), 0).decode(errors="replace") for f in (out, err)
+                )
+                with path.open("a") as file:
+                    file.write(f"{stdout}{stderr}\n")
+        return Outcome(status, stdout, stderr, command, env)
+
+    def stop(self, *groups: int) -> None:
+        for group in groups:
+            self.running.discard(group)
+            try:
+                os.killpg(group, signal.SIGKILL)
+            except ProcessLookupError:
+                pass

@@ -1,4 +1,5 @@
-"""Writes the bundle: programs, the libraries that they load, tiny models, and these scripts."""
+"""Writes the bundle: programs, the libraries that they load, tiny models, these scripts,
+and what `rebuild` needs."""
 
 import json
 import re
@@ -8,14 +9,17 @@ import sys
 import tempfile
 from pathlib import Path
 
+from gpu_check.recipe import add_recipe
+
 TOOLS = Path(__file__).resolve().parent.parent
-MOST_BYTES = 40 << 20
+MOST_BYTES = 48 << 20
 CUDA_TESTS = "tests/kernels_invariant/cuda"
 # Each program's build target for a GPU, and for the shim.
 PROGRAMS = {
     "verbatim": ("verbatim", f"{CUDA_TESTS}/verbatim-shim"),
     "invariance": ("tests/engine_schedule_invariance", f"{CUDA_TESTS}/invariance-shim"),
     "sweep": (f"{CUDA_TESTS}/sweep_bench", f"{CUDA_TESTS}/sweep_bench-shim"),
+    "real-size": (f"{CUDA_TESTS}/real_size", f"{CUDA_TESTS}/real_size-shim"),
 }
 # Head sizes 64 and 128, with biases, a window and q/k norms between them; and f16 weights.
 MODELS = ["qwen2", "qwen3", "llama2"]
@@ -46,7 +50,8 @@ def assemble(into: Path, build: Path, targets: dict[str, str], shim: bool) -> No
     shutil.copytree(
         TOOLS / "gpu_check", into / "gpu_check", ignore=shutil.ignore_patterns("__pycache__")
     )
-    (into / "bundle.json").write_text(json.dumps({"shim": shim}) + "\n")
+    recipe = add_recipe(into, build.resolve(), targets, shim)
+    (into / "bundle.json").write_text(json.dumps({"shim": shim} | recipe) + "\n")
 
 
 def pack(bundle: Path, build: Path, shim: bool) -> int:
@@ -61,6 +66,6 @@ def pack(bundle: Path, build: Path, shim: bool) -> int:
     size = bundle.stat().st_size
     print(f"{bundle}: {size / 2**20:.1f} MiB")
     if size >= MOST_BYTES:
-        print("that is 40 MiB or more; name a .tar.xz, or lower -Dgpu_archs", file=sys.stderr)
+        print("that is 48 MiB or more; name a .tar.xz, or lower -Dgpu_archs", file=sys.stderr)
         return 1
     return 0

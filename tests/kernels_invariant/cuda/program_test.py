@@ -1,6 +1,7 @@
 """The whole program on the SIMT shim: its receipts and the CPU's replay on each other."""
 
 import json
+import struct
 
 import pytest
 
@@ -74,8 +75,8 @@ def statuses(verbatim):
 @pytest.mark.parametrize(
     ("fault", "status", "words"),
     [
-        ("mma", 1, "the tensor-core step"),
-        ("ldmatrix", 1, "matmul mma-"),
+        ("mma", 1, "tensor-core step differs"),
+        ("ldmatrix", 1, "mma-32x8-w2x1-d4-s4 differs"),
         ("shuffle", 1, "differs from the reference"),
         ("old-driver", 3, "the NVIDIA driver cannot be used"),
     ],
@@ -86,7 +87,7 @@ def test_a_faulty_gpu_signs_nothing_and_is_not_left_for_the_cpu(
     verbatim("run", "-m", tiny_model, "--device", "cpu", *HELLO).ok()
     result = on_shim("run", "-m", tiny_model, *HELLO, env={"VERBATIM_SHIM_FAULT": fault})
     assert result.fails(status, words).stdout == ""
-    assert "is not used" not in result.stderr
+    assert "not used" not in result.stderr
     assert statuses(verbatim) == ["completed"]
 
 
@@ -117,6 +118,62 @@ def test_fast_mode_does_without_wgmma_too(on_shim, tiny_model):
     flags = ["--isa", "cuda-mma", "--mode", "fast", *SMALL_CACHE]
     on_shim.env["VERBATIM_SHIM_FAULT"] = "cluster"
     on_shim.answers(tiny_model, [{"prompt": prompt(140), "max_tokens": 1}], *flags)
+
+
+def test_the_sign_of_an_underflow_refuses_no_gpu(verbatim, on_shim, tiny_model):
+    on_shim.env["VERBATIM_SHIM_FAULT"] = "signed"
+    assert "self-test" not in on_shim("run", "-m", tiny_model, *HELLO).ok().stderr
+    verbatim("replay", "--all", "--device", "cpu").ok()
+    told = on_shim("selftest", "--arithmetic", "hopper-1").ok().stdout
+    assert "156 zeros have the other sign" in told and "the underflow rule: signed" in told
+
+
+def test_the_self_test_gives_operands_from_which_the_difference_can_be_computed(on_shim):
+    flags = ["--arithmetic", "hopper-1", "--json"]
+    report = on_shim("selftest", *flags, env={"VERBATIM_SHIM_FAULT": "lost"}).fails(1).json()
+    step, *others = report["kernels"]
+    assert not report["ok"] and all(kernel["matched"] for kernel in others)
+    assert [corner["device"] for corner in step["corners"]] == ["positive", "stored", "lost"]
+
+    def values(words):
+        return [struct.unpack(">f", bytes.fromhex(w.ljust(8, "0")))[0] for w in words.split()]
+
+    a, b, (c,) = (values(step["first"]["operands"][name]) for name in "abc")
+    exact = c + sum(x * y for x, y in zip(a, b, strict=True))
+    assert values(step["first"]["want"]) == [pytest.approx(exact)]
+    assert values(step["first"]["got"]) == [pytest.approx(exact - 64)]
+
+
+def test_the_self_test_outlives_a_kernel_that_never_ends(on_shim):
+    flags = ["--arithmetic", "hopper-1", "--json", "--patience", 1]
+    report = on_shim("selftest", *flags, env={"VERBATIM_SHIM_FAULT": "hang"}).fails(1).json()
+    hung = [kernel for kernel in report["kernels"] if kernel["kernel"].startswith("wgmma")]
+    assert hung and all(k["stalled"] and k["failure"] == "it had not ended after 1 s" for k in hung)
+    assert report["kernels"][-1]["kernel"] == "logprobs"
+
+
+def test_bench_runs_on_a_gpu_that_may_sign_nothing_and_says_so(on_shim):
+    flags = ["--shape", "tiny", "--workload", "1x8+2", "--repeats", 1, "--json", *SMALL_CACHE]
+    result = on_shim("bench", *flags, env={"VERBATIM_SHIM_FAULT": "lost"}).ok()
+    assert "self-test failed" in result.stderr and result.json()["self_test_passed"] is False
+
+
+def test_drafts_and_the_end_of_a_long_prompt_take_decode_attention(
+    verbatim, on_shim, tiny_model, tmp_path
+):
+    body = {"prompt": prompt(260) + [7] * 10, "max_tokens": 12, "logit_bias": {"7": 100}, "seed": 1}
+    stats, times = tmp_path / "stats.json", tmp_path / "times.jsonl"
+    flags = ["--prefill-chunk", 256, "--stats", stats, *SMALL_CACHE]
+    on_shim.answers(tiny_model, [body], *flags, env={"VERBATIM_CUDA_TIMES": times})
+    assert json.loads(stats.read_text())["accepted_drafts"] >= 8
+    first, *later = ({k[0] for k in json.loads(line)} for line in times.read_text().splitlines())
+    assert "prefill attention" in first and len(later) >= 2
+    assert all("decode attention" in step and "prefill attention" not in step for step in later)
+    assert verbatim("replay", "--all", "--device", "cpu", "--json").ok().json()["matched"] == 1
+
+
+def test_an_unknown_feature_to_do_without_is_refused(on_shim):
+    on_shim("selftest", env={"VERBATIM_CUDA_WITHOUT": "graphs,pdl"}).fails(2, '"pdl"', "overlap")
 
 
 def test_isa_and_device_must_agree(on_shim, tiny_model):

@@ -10,7 +10,6 @@
 #include <stdio.h>
 
 #include "app/eval/bench.h"
-#include "base/device/cuda_stream.h"
 #include "base/random.h"
 #include "engine/schedule/batch.h"
 
@@ -73,8 +72,7 @@ typedef struct {
 static counters read_counters(const subject *s)
 {
     const device *d = engine_backend(s->engine)->device;
-    const cuda_device *gpu = d->kind == DEVICE_CUDA ? (const cuda_device *)d : &(cuda_device){0};
-    return (counters){engine_get_stats(s->engine), gpu->graph_launches, gpu->wgmma_launches};
+    return (counters){engine_get_stats(s->engine), d->graph_launches, d->wgmma_launches};
 }
 
 static void print_counters(const subject *s, counters before)

@@ -1,0 +1,152 @@
+"""The checks of single kernels: the self-test, the sweep and compute-sanitizer."""
+
+import shutil
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+from gpu_check.answers import generation
+from gpu_check.host import Host
+from gpu_check.rows import (
+    CRASH,
+    FAIL,
+    MISMATCH,
+    PASS,
+    SKIPPED,
+    Check,
+    Row,
+    failure,
+    speed,
+    verdict,
+)
+
+LAYERS = 28
+MOST_LEFT_OUT = 2
+
+
+def kernel_row(kernel: Any, explained: bool) -> Row:
+    check = f"{kernel['arithmetic']} {kernel['weights']}: {kernel['kernel']}"
+    if kernel["stalled"] or kernel["crashed"]:
+        what = "stalled" if kernel["stalled"] else "crashed"
+        return Row(check, FAIL, f"{what}: {kernel['failure']}", CRASH if kernel["needed"] else "")
+    if kernel["matched"]:
+        zeros = f"; {kernel['zero_signs']} zeros have the other sign" * bool(kernel["zero_signs"])
+        return Row(check, PASS, f"{kernel['values']} values{zeros}")
+    first = kernel["first"]
+    detail = (
+        f"{kernel['differences']} of {kernel['values']} values differ, first at {first['place']}: "
+        f"{first['got']}, not {first['want']}"
+    )
+    return Row(check, FAIL, detail, MISMATCH if kernel["needed"] and not explained else "")
+
+
+def corner_row(arithmetic: str, corner: Any) -> Row:
+    agrees = corner["device"] == corner["profile"]
+    detail = f"{corner['device'] or 'no known alternative'}, by {corner['cases']} steps"
+    detail += "" if agrees else f"; in {arithmetic} it is {corner['profile']}"
+    result = PASS if agrees or corner["harmless"] else FAIL
+    return Row(f"{arithmetic}: the {corner['rule']} rule", result, detail)
+
+
+def selftest(host: Host) -> Iterator[Row]:
+    command = host.program("verbatim", "selftest", "--device", "cuda", "--json")
+    options = ["--patience", 15 * host.patience, "--record", host.logs / "tensor-core-steps.txt"]
+    outcome = host.run("selftest", [*command, *options], 120)
+    kernels = outcome.objects()
+    if kernels:
+        yield Row("device", "", kernels[0]["device"])
+    for kernel in kernels:
+        corners = kernel.get("corners", [])
+        yield kernel_row(kernel, explained=bool(corners))
+        yield from (corner_row(kernel["arithmetic"], corner) for corner in corners)
+    if outcome.status not in (0, 1):
+        yield failure("self-test", outcome._replace(stdout=""))
+    # One that only differs is left unused by each program itself.
+    if any((k["stalled"] or k["crashed"]) and not k["needed"] for k in kernels):
+        host.without |= {"wgmma"}
+
+
+def step_summary(timings: list[Any]) -> str:
+    """The matmuls of one step: as dispatched, with the best variants, and with no wgmma."""
+    by_matrix = defaultdict(list)
+    for timing in timings:
+        by_matrix[timing["matrix"]].append(timing)
+
+    def milliseconds(wanted: Callable[[Any], bool]) -> float:
+        total = 0.0
+        for matrix, found in by_matrix.items():
+            least = min((t["microseconds"] for t in found if wanted(t)), default=float("nan"))
+            total += least * (1 if matrix == "logits" else LAYERS) / 1000
+        return total
+
+    return (
+        f"{milliseconds(lambda t: t['chosen']):.2f} ms a step; "
+        f"best variants {milliseconds(lambda t: True):.2f}, "
+        f"best on mma.sync {milliseconds(lambda t: t['kernel'].startswith('mma')):.2f}"
+    )
+
+
+def variant_row(kernel: str, lines: list[Any]) -> Row:
+    """A line that blames another variant is a failure of that one."""
+    own = [line for line in lines if line["kernel"] == kernel]
+    faults = [line for line in lines if "failure" in line]
+    faults = [line for line in faults if line.get("blames", line["kernel"]) == kernel]
+    if not faults:
+        whole = sum("hash" in line for line in own)
+        return Row(f"sweep: {kernel}", PASS, f"{whole} whole outputs agree")
+    first = faults[0]
+    where = f"on {first['matrix']}, {first['rows']} rows: " if "matrix" in first else ""
+    against = f"the reference sides with {first['kernel']}, which " if "blames" in first else ""
+    words = first["failure"].replace("the reference", "it" if against else "the reference")
+    return Row(f"sweep: {kernel}", FAIL, where + against + words)
+
+
+def sweep(host: Host) -> Iterator[Row]:
+    """A variant that crashes is left out, and the sweep starts again."""
+    left_out: list[str] = []
+    while True:
+        command = host.program("sweep", *(["--tiny"] if host.shim else []), *left_out)
+        outcome = host.run("sweep", command, 90)
+        lines = outcome.objects()
+        if not (lines and lines[-1].get("crashed")) or len(left_out) == MOST_LEFT_OUT:
+            break
+        left_out.append(lines[-1]["kernel"])
+        yield variant_row(left_out[-1], lines)
+    yield from (variant_row(kernel, lines) for kernel in dict.fromkeys(x["kernel"] for x in lines))
+    timings = [line for line in lines if "microseconds" in line]
+    for rows in sorted({line["rows"] for line in timings}):
+        summary = step_summary([line for line in timings if line["rows"] == rows])
+        yield speed(host, f"matmuls, {rows} rows", summary)
+    if outcome.status not in (0, 1):
+        yield failure("sweep", outcome)._replace(crashed=None)
+
+
+def sanitize(host: Host, tool: str, family: str) -> Iterator[Row]:
+    """Start-up runs every kernel and variant on small cases, so a short answer covers them all."""
+    check = f"compute-sanitizer {tool}, {family}"
+    program = shutil.which("compute-sanitizer") or shutil.which(
+        "/usr/local/cuda/bin/compute-sanitizer"
+    )
+    if not program:
+        yield Row(check, SKIPPED, "this host does not have it")
+        return
+    options = ["--tool", tool, "--error-exitcode", 9, "--target-processes", "all"]
+    command = generation(host, host.new_folder(), family, 2, "--device", "cuda")
+    outcome = host.run("sanitizer", [program, *options, *command], 60)
+    if outcome.says("Device not supported"):
+        yield Row(check, SKIPPED, "it does not support this device")
+    else:
+        shown = outcome if outcome.status == 1 else outcome._replace(stderr="")
+        yield verdict(check, shown)._replace(cause="", crashed=None)
+
+
+SANITIZERS: list[Check] = [
+    partial(sanitize, tool=tool, family=family)
+    for tool, family in [
+        ("memcheck", "qwen3"),
+        ("memcheck", "llama2"),
+        ("synccheck", "qwen2"),
+        ("racecheck", "qwen3"),
+    ]
+]

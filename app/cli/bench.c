@@ -9,10 +9,19 @@
 
 static const char *const cpu_workloads[] = {"1x512",    "1x4096",    "1x128+64",  "1x4096+32",
                                             "4x128+32", "16x128+16", "64x128+16", NULL};
-static const char *const gpu_workloads[] = {
-    "8x2048",           "1x512+128",  "32x512+128",       "128x512+64",        "256x512+64",
-    "1x8192+64",        "1x32768+64", "1x8192+64,drafts", "1x32768+64,drafts", "1x512+128,top-p",
-    "32x512+128,top-p", NULL};
+static const char *const gpu_workloads[] = {"8x2048",
+                                            "1x512+128",
+                                            "32x512+128",
+                                            "128x512+64",
+                                            "256x512+64",
+                                            "1x8192+64",
+                                            "1x32768+64",
+                                            "1x8192+64,drafts",
+                                            "1x32768+64,drafts",
+                                            "32x512+128,drafts",
+                                            "1x512+128,top-p",
+                                            "32x512+128,top-p",
+                                            NULL};
 
 typedef struct {
     const args *args;
@@ -99,7 +108,6 @@ static void describe(session *s)
     jw_text(&s->json, "kernels", b->set->name);
     jw_text(&s->json, "arithmetic", b->profile->name);
     jw_int(&s->json, "threads", threads);
-    jw_bool(&s->json, "self_test_passed", !engine_get_stats(s->engine).self_test_failed);
     jw_array(&s->json, "workloads");
     end_line(s);
     if (args_has(s->args, "json"))
@@ -116,6 +124,8 @@ static status measure(session *s, const char *name, diag *err)
     workload_timing timing;
     TRY(workload_parse(name, &w, err));
     w.may_draft |= args_has(s->args, "speculate");
+    const device *d = engine_backend(s->engine)->device;
+    uint64_t wgmma_before = d->wgmma_launches;
     if (workload_time(s->engine, &s->arch, w, s->repeats, &timing, err) != OK)
         return diag_prefix(err, "workload %s", name);
     buf_add_text(&s->json, s->n_measured++ ? ", " : "");
@@ -123,6 +133,9 @@ static status measure(session *s, const char *name, diag *err)
     jw_text(&s->json, "name", name);
     jw_real(&s->json, "tokens_per_s", timing.rate);
     jw_real(&s->json, "share_of_drafts", timing.accepted_drafts);
+    jw_bool(&s->json, "self_test_passed", !engine_get_stats(s->engine).self_test_failed);
+    if (d->kind == DEVICE_CUDA && d->capability == 90)
+        jw_int(&s->json, "wgmma_launches", (int64_t)(d->wgmma_launches - wgmma_before));
     buf share = {0};
     if (timing.accepted_drafts > 0)
         buf_printf(&share, "none: %.0f%% of the tokens were drafts", 100 * timing.accepted_drafts);

@@ -231,7 +231,8 @@ static status describe(cuda_device *d, diag *err)
 
 static status read_environment(cuda_device *d, diag *err)
 {
-    static const char *const features[] = {"wgmma", "overlap", "graphs"}; /* by their bits */
+    static const char *const features[] = {"wgmma", "overlap", "graphs",
+                                           "clusters"}; /* by their bits */
     for (const char *at = env_text("VERBATIM_CUDA_WITHOUT"); at && *at; at += strspn(at, ", ")) {
         span word = {at, strcspn(at, ", ")};
         size_t i = 0;
@@ -240,7 +241,7 @@ static status read_environment(cuda_device *d, diag *err)
         if (i == COUNT_OF(features))
             return diag_set(
                 err, ERR_BAD_INPUT,
-                "VERBATIM_CUDA_WITHOUT has \"%.*s\"; it takes wgmma, overlap and graphs",
+                "VERBATIM_CUDA_WITHOUT has \"%.*s\"; it takes wgmma, clusters, overlap and graphs",
                 (int)word.n, word.at);
         d->without |= 1u << i;
         at += word.n;

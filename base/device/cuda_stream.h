@@ -9,7 +9,12 @@ typedef struct graph_cache graph_cache;
 typedef struct kernel_times kernel_times;
 
 /* What VERBATIM_CUDA_WITHOUT can turn off, to find the cause of a fault. None changes a bit. */
-enum { WITHOUT_WGMMA = 1 << 0, WITHOUT_OVERLAP = 1 << 1, WITHOUT_GRAPHS = 1 << 2 };
+enum {
+    WITHOUT_WGMMA = 1 << 0,
+    WITHOUT_OVERLAP = 1 << 1,
+    WITHOUT_GRAPHS = 1 << 2,
+    WITHOUT_CLUSTERS = 1 << 3
+};
 
 typedef struct {
     device base;

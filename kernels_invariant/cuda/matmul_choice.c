@@ -19,6 +19,7 @@ static uint64_t bit_of(const matmul_variant *v)
 bool variant_is_usable(const cuda_table *t, const matmul_variant *v)
 {
     return v->shared_bytes <= t->gpu->shared_bytes && (!v->wgmma || t->with_wgmma) &&
+           !(v->cluster > 1 && t->gpu->without & WITHOUT_CLUSTERS) &&
            !(t->gpu->unfit_variants & bit_of(v));
 }
 

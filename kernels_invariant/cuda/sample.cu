@@ -1,10 +1,10 @@
 /* The sampler. Three kernels pass over the parts of a row, and leave the last one little to do:
  *
- *   find_peaks   adjusts the logits, and finds the best
- *   fill_levels  counts the tokens, or adds their weights, in levels by their distance from the
- * best sift_tokens  finds the level where top-k or top-p cuts. Tokens that are sure to stay add
- * their weight to their part's, and those in doubt go on a list draw_tokens  makes the exact cut in
- * that list, and walks to a part and then to a token */
+ * - find_peaks adjusts the logits, and finds the best.
+ * - fill_levels counts the tokens, or adds their weights, in levels by distance from the best.
+ * - sift_tokens finds the level where top-k or top-p cuts. Tokens that are sure to stay add their
+ *   weight to their part's, and those in doubt go on a list.
+ * - draw_tokens makes the exact cut in that list, and walks to a part and then to a token. */
 #include "kernels_invariant/cuda/ranking.cuh"
 
 static_assert((int)ROW_PART <= BINS && (int)MAX_ROW_PARTS <= BINS && (int)SAMPLE_LEVELS <= BINS,

@@ -186,6 +186,47 @@ START_TEST(the_start_up_self_test_names_a_kernel_that_differs)
 }
 END_TEST
 
+static const size_t sampling_settings[] = {
+    offsetof(draw, temperature), offsetof(draw, top_k), offsetof(draw, top_p),
+    offsetof(draw, min_p),       offsetof(draw, mask),  offsetof(draw, n_adjustments)};
+static size_t ignored_setting;
+static __typeof__(((kernel_table *)NULL)->sample) true_sample;
+
+static void sample_without_a_setting(kernel_table *t, const logit_args *a)
+{
+    const draw neutral = {.temperature = 1, .top_p = 1, .mask = -1};
+    draw *draws = mem_copy(a->draws, (size_t)a->n_rows * sizeof *draws);
+    for (int32_t row = 0; row < a->n_rows; row++)
+        memcpy((char *)&draws[row] + ignored_setting, (const char *)&neutral + ignored_setting, 4);
+    logit_args changed = *a;
+    changed.draws = draws;
+    true_sample(t, &changed);
+    free(draws);
+}
+
+static status open_careless(const profile *p, device *d, const kernel_limits *limits,
+                            kernel_table **out, diag *err)
+{
+    TRY(reference_kernels.open(p, d, limits, out, err));
+    true_sample = (*out)->sample;
+    (*out)->sample = sample_without_a_setting;
+    return OK;
+}
+
+START_TEST(the_start_up_self_test_refuses_a_sampler_that_ignores_any_one_setting)
+{
+    diag err;
+    ignored_setting = sampling_settings[_i];
+    backend b = {.device = cpu_device_new(1),
+                 .profile = &profiles[0],
+                 .set = &(kernel_set){.name = "careless", .open = open_careless}};
+    assert_fails(
+        selftest_run(&b, DTYPE_BF16, &(selftest_options){.head_dim = 64, .group = 2}, &err),
+        ERR_CHECK_FAILED, "sample differs");
+    backend_close(&b);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     for (int i = 1; i < (int)n_kernel_sets; i++) {
@@ -204,4 +245,7 @@ void add_tests(TCase *tests)
     fflush(stdout);
     tcase_add_loop_test(tests, the_start_up_self_test_names_a_kernel_that_differs, 0,
                         (int)n_profiles);
+    tcase_add_loop_test(tests,
+                        the_start_up_self_test_refuses_a_sampler_that_ignores_any_one_setting, 0,
+                        (int)COUNT_OF(sampling_settings));
 }

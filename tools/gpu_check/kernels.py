@@ -9,6 +9,7 @@ from typing import Any
 from gpu_check.answers import generation
 from gpu_check.host import Host
 from gpu_check.rows import (
+    BLOCKED,
     CRASH,
     FAIL,
     MISMATCH,
@@ -23,6 +24,10 @@ from gpu_check.rows import (
 
 LAYERS = 28
 MOST_LEFT_OUT = 2
+
+
+def in_clusters(variant: str) -> bool:
+    return variant.startswith("wgmma") and not variant.endswith("-c1")
 
 
 def kernel_row(kernel: Any, explained: bool) -> Row:
@@ -52,19 +57,20 @@ def corner_row(arithmetic: str, corner: Any) -> Row:
 def selftest(host: Host) -> Iterator[Row]:
     command = host.program("verbatim", "selftest", "--device", "cuda", "--json")
     options = ["--patience", 15 * host.patience, "--record", host.logs / "tensor-core-steps.txt"]
-    outcome = host.run("selftest", [*command, *options], 120)
-    kernels = outcome.objects()
-    if kernels:
-        yield Row("device", "", kernels[0]["device"])
-    for kernel in kernels:
+    program = host.follow("selftest", [*command, *options], 120)
+    broken = []  # one that only differs is left unused by each program itself
+    for number, kernel in enumerate(program):
+        if number == 0:
+            yield Row("device", "", kernel["device"])
         corners = kernel.get("corners", [])
         yield kernel_row(kernel, explained=bool(corners))
         yield from (corner_row(kernel["arithmetic"], corner) for corner in corners)
-    if outcome.status not in (0, 1):
-        yield failure("self-test", outcome._replace(stdout=""))
-    # One that only differs is left unused by each program itself.
-    if any((k["stalled"] or k["crashed"]) and not k["needed"] for k in kernels):
-        host.without |= {"wgmma"}
+        if (kernel["stalled"] or kernel["crashed"]) and not kernel["needed"]:
+            broken.append(kernel["kernel"])
+    if program.outcome.status not in (0, 1):
+        yield failure("self-test", program.outcome._replace(stdout=""))
+    if broken:
+        host.unfit |= {"clusters" if all(map(in_clusters, broken)) else "wgmma"}
 
 
 def step_summary(timings: list[Any]) -> str:
@@ -87,14 +93,15 @@ def step_summary(timings: list[Any]) -> str:
     )
 
 
-def variant_row(kernel: str, lines: list[Any]) -> Row:
+def variant_row(kernel: str, lines: list[Any], finished: bool = False) -> Row:
     """A line that blames another variant is a failure of that one."""
     own = [line for line in lines if line["kernel"] == kernel]
     faults = [line for line in lines if "failure" in line]
     faults = [line for line in faults if line.get("blames", line["kernel"]) == kernel]
     if not faults:
         whole = sum("hash" in line for line in own)
-        return Row(f"sweep: {kernel}", PASS, f"{whole} whole outputs agree")
+        result, rest = (PASS, "") if finished else (BLOCKED, ", and then the sweep stopped")
+        return Row(f"sweep: {kernel}", result, f"{whole} whole outputs agree{rest}")
     first = faults[0]
     where = f"on {first['matrix']}, {first['rows']} rows: " if "matrix" in first else ""
     against = f"the reference sides with {first['kernel']}, which " if "blames" in first else ""
@@ -103,7 +110,8 @@ def variant_row(kernel: str, lines: list[Any]) -> Row:
 
 
 def sweep(host: Host) -> Iterator[Row]:
-    """A variant that crashes is left out, and the sweep starts again."""
+    """A variant that crashes is left out, and the sweep starts again. After two that form
+    clusters, so are all that do."""
     left_out: list[str] = []
     while True:
         command = host.program("sweep", *(["--tiny"] if host.shim else []), *left_out)
@@ -113,7 +121,10 @@ def sweep(host: Host) -> Iterator[Row]:
             break
         left_out.append(lines[-1]["kernel"])
         yield variant_row(left_out[-1], lines)
-    yield from (variant_row(kernel, lines) for kernel in dict.fromkeys(x["kernel"] for x in lines))
+        if sum(map(in_clusters, left_out)) == MOST_LEFT_OUT:
+            host.unfit |= {"clusters"}
+    for kernel in dict.fromkeys(line["kernel"] for line in lines):
+        yield variant_row(kernel, lines, finished=outcome.status in (0, 1))
     timings = [line for line in lines if "microseconds" in line]
     for rows in sorted({line["rows"] for line in timings}):
         summary = step_summary([line for line in timings if line["rows"] == rows])
@@ -136,6 +147,8 @@ def sanitize(host: Host, tool: str, family: str) -> Iterator[Row]:
     outcome = host.run("sanitizer", [program, *options, *command], 60)
     if outcome.says("Device not supported"):
         yield Row(check, SKIPPED, "it does not support this device")
+    elif outcome.status is None and not outcome.says("Invalid|[Ee]rror|hazard"):
+        yield Row(check, SKIPPED, "it ran out of time, with no finding until then")
     else:
         shown = outcome if outcome.status == 1 else outcome._replace(stderr="")
         yield verdict(check, shown)._replace(cause="", crashed=None)

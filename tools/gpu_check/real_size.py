@@ -20,7 +20,7 @@ def compare(check: str, base: Any, other: Any, happened: bool, how: str) -> Row:
     """`happened` is whether the counters show that the two runs did differ in that way."""
     check = f"real size: {check}"
     differences = [
-        f"answer {index}, row {place}: hash and token {got}, not {want}"
+        f"answer {index}, row {place}: hash, token and logprobs {got}, not {want}"
         for index, rows in other["answers"].items()
         for place, (got, want) in enumerate(zip(rows, base["answers"][index], strict=False))
         if got != want
@@ -38,7 +38,7 @@ def compare(check: str, base: Any, other: Any, happened: bool, how: str) -> Row:
 
 
 def without_feature(host: Host, base: Any, check: str, counter: str, without: str) -> Row:
-    if counter in host.without or (counter == "wgmma" and base["capability"] != 90):
+    if counter in host.without | host.unfit or (counter == "wgmma" and base["capability"] != 90):
         return Row(f"real size: {check}", SKIPPED, f"every run here is without {counter}")
     outcome = run(host, "batch", without=without)
     if outcome.status != 0:
@@ -65,7 +65,7 @@ def real_size(host: Host) -> Iterator[Row]:
         return
     base, repeat, alone = outcome.objects()
     with ThreadPoolExecutor(1) as pool:  # the CPU takes a while to load the weights
-        tokens = [token for _, token in base["answers"]["0"]]
+        tokens = [token for _, token, _ in base["answers"]["0"]]
         replayed = pool.submit(run, host, "cpu", base["arithmetic"], *tokens)
         try:
             how = f"{base['kv_bytes'] / 2**30:.1f} GiB of the KV cache in use"

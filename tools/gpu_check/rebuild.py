@@ -51,7 +51,7 @@ class Rebuild:
         if not (self.source / "kernels_invariant/table.h").exists():
             raise Failure(f"{self.source} is not a copy of the source")
         now = digests(self.source, list(self.recipe["fixed"]))
-        if stale := [name for name, was in self.recipe["fixed"].items() if now.get(name) != was]:
+        if stale := [name for name, found in now.items() if found != self.recipe["fixed"][name]]:
             raise Failure(
                 f"{', '.join(stale)} changed, and the rest of the program was built with it too; "
                 "pack a new bundle"

@@ -16,6 +16,8 @@ from gpu_check.rebuild import COMPILE, digests, nvcc_version
 
 ROOT = Path(__file__).resolve().parent.parent.parent
 KNOWS_THE_GPU = r"kernels_\w+/cuda/|base/device/cuda|tests/.*/shim/"
+# What a card with other corner rules makes one change.
+DEFINES_A_PROFILE = ["kernels_invariant/profile.c", "kernels_invariant/reference/tensor_step.c"]
 KEPT_FLAGS = r"-(D|O|std=|m|pthread|f(?!diagnostics))"
 
 
@@ -97,7 +99,7 @@ def add_recipe(into: Path, build: Path, targets: dict[str, str], shim: bool) -> 
     for target in sorted(objects):
         copy_into(into / "obj", build, target)
         sources = own_sources(build, target)
-        if is_unit(sources):
+        if is_unit(sources) or set(sources) & set(DEFINES_A_PROFILE):
             units[target] = unit_for(build, target, sources)
         else:
             fixed.update(sources)
@@ -108,5 +110,5 @@ def add_recipe(into: Path, build: Path, targets: dict[str, str], shim: bool) -> 
         "units": units,
         "archives": archives,
         "links": links,
-        "fixed": digests(ROOT, sorted(fixed & carried)),
+        "fixed": digests(ROOT, sorted(fixed)),
     }

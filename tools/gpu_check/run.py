@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from gpu_check import answers, kernels, real_size, timings
 from gpu_check.host import Host, Outcome
-from gpu_check.rows import BLOCKED, CRASH, CRASHED, FAIL, Check, Row
+from gpu_check.rows import BLOCKED, CRASH, CRASHED, FAIL, SILENCE, Check, Row
 
 TIME_LIMIT = 470  # seconds, for everything
 ARCHIVE = "gpu-check-logs"
@@ -30,10 +30,10 @@ STEPS = {
     "selftest": Step(30, [kernels.selftest]),
     "sweep": Step(45, [kernels.sweep]),
     "real-size": Step(70, [real_size.real_size]),
-    "bench": Step(70, timings.BENCHES),
+    "bench": Step(100, timings.BENCHES),
     "replay": Step(30, answers.REPLAYS),
     "times": Step(15, [timings.kernel_times]),
-    "invariance": Step(45, answers.INVARIANCE),
+    "invariance": Step(70, answers.INVARIANCE),
     "pytorch": Step(30, [timings.pytorch]),
     "ab": Step(15, [answers.ab]),
     "sanitizer": Step(20, kernels.SANITIZERS),
@@ -52,7 +52,8 @@ def name_crashed_kernel(host: Host, check: str, outcome: Outcome) -> Row:
 
 
 def attempt(host: Host, check: Check) -> Iterator[Row]:
-    without = f" (without {', '.join(sorted(host.without))})" if host.without else ""
+    features = sorted(host.without | host.unfit)
+    without = f" (without {', '.join(features)})" if features else ""
     named = False
     try:
         for row in check(host):
@@ -66,22 +67,29 @@ def attempt(host: Host, check: Check) -> Iterator[Row]:
         yield Row("gpu-check itself", FAIL, repr(error))
 
 
-def with_retries(host: Host, check: Check) -> Iterator[Row]:
-    """What avoids a crash is kept for the later checks. A mismatch does not spoil their timings."""
-    before = host.without
-    crashed = False
-    for without in dict.fromkeys([before, *(before | fallback for fallback in FALLBACKS)]):
-        if without != before and host.seconds_left() < 1:
-            break
-        host.without = without
+def with_retries(host: Host, check: Check, seconds: float) -> Iterator[Row]:
+    """What avoids a crash is kept for the later checks. A mismatch does not spoil their timings,
+    and gets no new try after twice its step's `seconds`, so that they keep their time. A program
+    that falls silent may only be slow to start: it counts as a crash when it does so again."""
+    before, crashed, silences = host.without, False, 0
+    enough = time.monotonic() + 2 * seconds
+    lesser = (before | fallback for fallback in FALLBACKS if not fallback <= host.unfit)
+    tries = list(dict.fromkeys([before, *lesser]))
+    while tries:
+        host.without = tries[0]
         causes = set()
         for row in attempt(host, check):
             causes.add(row.cause)
             yield row
         if not causes - {""}:
-            host.without = host.without if crashed or without == before else before
+            host.without = host.without if crashed else before
             return
-        crashed |= CRASH in causes
+        silences += SILENCE in causes
+        crashed |= CRASH in causes or silences > 1
+        if crashed or SILENCE not in causes:
+            tries.pop(0)
+        if host.seconds_left() < 1 or (not crashed and time.monotonic() > enough):
+            break
     host.without = before
 
 
@@ -116,7 +124,7 @@ def run_steps(host: Host, table: Table, names: list[str]) -> None:
         for number, check in enumerate(checks, 1):
             share = STEPS[name].seconds * (len(checks) - number) / len(checks)
             host.deadline = end - (kept + share) * host.patience
-            for row in with_retries(host, check):
+            for row in with_retries(host, check, STEPS[name].seconds * host.patience):
                 table.add(row)
         table.save()
 

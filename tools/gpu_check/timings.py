@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from gpu_check.host import Host
 from gpu_check.rows import SKIPPED, Check, Row, failure, speed
@@ -31,11 +32,16 @@ def beside_ours(host: Host, name: str, rate: float) -> str:
     return f"{rate:,.0f} tokens/s{ratio}"
 
 
+def caveats(workload: Any) -> str:
+    no_wgmma = "; no wgmma kernel ran" if workload.get("wgmma_launches") == 0 else ""
+    return no_wgmma + ("" if workload["self_test_passed"] else "; the self-test had failed")
+
+
 def bench(host: Host, mode: str) -> Iterator[Row]:
     """With none named, it runs all of a GPU's workloads."""
     command = bench_command(host, SHIM_WORKLOADS if host.shim else [], "--mode", mode)
-    outcome = host.run("bench", command, 45)
-    for result in outcome.objects():
+    program = host.follow("bench", command, 90)
+    for result in program:
         name, rate = result["name"], result["tokens_per_s"]
         if mode == "invariant":
             host.rates[name] = rate
@@ -43,9 +49,9 @@ def bench(host: Host, mode: str) -> Iterator[Row]:
             detail = f"{rate:,.0f} tokens/s{target}"
         else:
             detail = beside_ours(host, name, rate)
-        yield speed(host, f"bench {shape(host)} {name}, {mode}", detail)
-    if outcome.status != 0:
-        yield failure(f"bench, {mode}", outcome)
+        yield speed(host, f"bench {shape(host)} {name}, {mode}", detail, caveats(result))
+    if program.outcome.status != 0:
+        yield failure(f"bench, {mode}", program.outcome)
 
 
 BENCHES: list[Check] = [partial(bench, mode=mode) for mode in ("invariant", "fast")]

@@ -22,6 +22,31 @@ static draw random_draw(trial_rig *r, int32_t row)
     return d;
 }
 
+/* The start-up case takes every path of a sampler. At a high temperature the weights are nearly
+ * equal, so that a cut in the wrong place moves the token. */
+static const struct {
+    float temperature, top_p, min_p;
+    int32_t top_k;
+    bool restricted; /* by a mask, and adjusted */
+} every_path[] = {
+    {0, 1, 0, 0, false},    {0, 1, 0, 0, true},      {0.7f, 1, 0, 0, false},
+    {30, 1, 0, 40, false},  {30, 1, 0, 700, false},  {30, 0.3f, 0, 700, false},
+    {30, 0.3f, 0, 0, true}, {30, 1, 0.8f, 0, false}, {1, 0.9f, 0.05f, 40, true},
+};
+
+static draw draw_on_path(trial_rig *r, int32_t row)
+{
+    draw d = random_draw(r, 0);
+    d.temperature = every_path[row].temperature;
+    d.top_p = every_path[row].top_p;
+    d.min_p = every_path[row].min_p;
+    d.top_k = every_path[row].top_k;
+    d.mask = every_path[row].restricted ? 0 : -1;
+    d.n_adjustments = every_path[row].restricted ? 8 : 0;
+    d.top_count = row % 3 ? -1 : MAX_TOP_LOGPROBS >> (row / 3);
+    return d;
+}
+
 static void record_words(trial_rig *r, const char *name, int32_t row, const void *words, int32_t n)
 {
     rig_output(r, (trial_array){.name = name, .first_row = row, .rows = 1, .columns = n}, words);
@@ -50,7 +75,8 @@ static void record_result(trial_rig *r, int32_t row, const draw *d, const draw_r
 static void try_logits(trial_rig *r, int number, int depth)
 {
     enum { MOST = 30 };
-    int32_t rows = number ? MOST : 3, vocab = r->t->limits.vocab, words = CEIL_DIV(vocab, 32);
+    int32_t rows = number ? MOST : (int32_t)COUNT_OF(every_path);
+    int32_t vocab = r->t->limits.vocab, words = CEIL_DIV(vocab, 32);
     float *logits = rig_floats(r, (size_t)rows * vocab, number == 3 ? FLT_MAX : 12);
     for (int32_t i = 0; number == 2 && i < rows * vocab; i++)
         logits[i] = (float)(int)logits[i] * (i % 2 ? 0.25f : -0.25f); /* ties, and both zeros */
@@ -58,10 +84,11 @@ static void try_logits(trial_rig *r, int number, int depth)
         logits[14 * vocab - 1] = number % 2 ? INFINITY : NAN;
     draw draws[MOST];
     for (int32_t row = 0; row < rows; row++)
-        draws[row] = random_draw(r, row);
+        draws[row] = number ? random_draw(r, row) : draw_on_path(r, row);
     adjustment changes[8];
     for (int32_t i = 0; i < 8; i++)
-        changes[i] = (adjustment){vocab - 1 - 3 * i, 9 * rng_signed(&r->random), i % 3, i % 2};
+        changes[i] = (adjustment){vocab - 1 - 3 * i,
+                                  (number ? 9.0f : 30.0f) * rng_signed(&r->random), i % 3, i % 2};
     uint32_t *masks = mem_new(2 * (size_t)words, sizeof *masks); /* the second allows nothing */
     for (int32_t i = 0; i < words; i++)
         masks[i] = (uint32_t)rng_next(&r->random);

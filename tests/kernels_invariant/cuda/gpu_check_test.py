@@ -136,6 +136,50 @@ def test_a_wgmma_crash_or_stall_is_named_and_the_rest_runs_without(gpu_check, fa
     assert re.search(r"replay cuda on cpu, hopper-1 \(without wgmma\) +pass", table)
 
 
+def test_a_crash_of_clusters_costs_only_the_variants_that_form_them(gpu_check):
+    table = gpu_check("selftest", "sweep", "bench", VERBATIM_SHIM_FAULT="cluster").fails(1).stdout
+    assert re.search(r"sweep: wgmma-128x256-s4-c1 \(without clusters\) +pass +5 whole", table)
+    assert re.search(r"bench tiny 2x70, invariant \(without clusters\) +ran +[^;]*$", table, re.M)
+
+
+def test_a_timing_says_when_it_had_no_wgmma_or_a_failed_self_test(gpu_check):
+    table = gpu_check("bench", VERBATIM_SHIM_FAULT="wgmma").ok().stdout
+    assert re.search(r"bench tiny 2x70, invariant .*; no wgmma kernel ran", table)
+    table = gpu_check("bench", VERBATIM_SHIM_FAULT="lost").ok().stdout
+    assert re.search(r"bench tiny 2x70, invariant .*; the self-test had failed", table)
+
+
+def test_a_sweep_that_crashes_while_timing_passes_no_variant(gpu_check):
+    table = gpu_check("sweep", VERBATIM_SHIM_FAULT="graph").fails(1).stdout
+    first = table.partition("(without")[0]
+    assert re.search(r"sweep: mma-\S+ +FAIL +on qkv, 9 rows: crashed", first)
+    assert " BLOCKED " in first and " pass " not in first
+
+
+@pytest.mark.parametrize(
+    ("scripts", "tries", "kept"),
+    [
+        (["sleep 9", "true"], ["", ""], ""),
+        (["sleep 9", "sleep 9", "true"], ["", "", "wgmma"], "wgmma"),
+        (["while :; do echo; sleep 0.01; done"], [""], ""),
+    ],
+)
+def test_running_out_of_time_costs_wgmma_only_after_two_silences(
+    bundle, tmp_path, monkeypatch, scripts, tries, kept
+):
+    monkeypatch.syspath_prepend(ROOT / "tools")
+    from gpu_check import host, rows, run
+
+    machine, seen = host.Host(bundle, tmp_path, tmp_path), []
+
+    def check(machine):
+        seen.append(",".join(machine.without))
+        yield rows.verdict("it", machine.run("it", ["sh", "-c", scripts[len(seen) - 1]], 0.3))
+
+    list(run.with_retries(machine, check, 600))
+    assert (seen, ",".join(machine.without)) == (tries, kept)
+
+
 def test_one_wrong_element_in_a_large_matrix_is_found_by_the_sweep_and_at_real_size(gpu_check):
     table = gpu_check(*STEPS, VERBATIM_SHIM_FAULT="long-wgmma").fails(1).stdout
     rows = rows_of(table)
@@ -245,6 +289,12 @@ def test_a_tile_that_is_added_on_the_host_is_checked_by_the_next_run(bundle, tmp
     copy = shutil.copytree(bundle, tmp_path / "copy")
     tile = add_tile(copy)
     checkout = shutil.move(copy / "src", tmp_path / "checkout")
-    assert "1 files compiled" in rebuild(copy, "--source", checkout).ok().stdout
+    (checkout / "engine/schedule").mkdir(parents=True, exist_ok=True)
+    (checkout / "engine/schedule/plan.c").write_text("another\n")
+    rebuild(copy, "--source", checkout).fails(3, "plan.c changed", "pack a new bundle")
+    (checkout / "engine/schedule/plan.c").unlink()
+    with (checkout / "kernels_invariant/profile.c").open("a") as file:
+        file.write("\n")
+    assert "2 files compiled" in rebuild(copy, "--source", checkout).ok().stdout
     table = in_isolation(tmp_path, copy / "gpu-check", "run", "--only", "sweep").ok().stdout
     assert re.search(rf"sweep: {tile} +pass +5 whole outputs agree", table)

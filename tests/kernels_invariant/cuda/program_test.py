@@ -155,7 +155,10 @@ def test_the_self_test_outlives_a_kernel_that_never_ends(on_shim):
 def test_bench_runs_on_a_gpu_that_may_sign_nothing_and_says_so(on_shim):
     flags = ["--shape", "tiny", "--workload", "1x8+2", "--repeats", 1, "--json", *SMALL_CACHE]
     result = on_shim("bench", *flags, env={"VERBATIM_SHIM_FAULT": "lost"}).ok()
-    assert "self-test failed" in result.stderr and result.json()["self_test_passed"] is False
+    assert (
+        "self-test failed" in result.stderr
+        and not result.json()["workloads"][0]["self_test_passed"]
+    )
 
 
 def test_drafts_and_the_end_of_a_long_prompt_take_decode_attention(

@@ -12,6 +12,7 @@
 #include "app/eval/bench.h"
 #include "base/random.h"
 #include "engine/schedule/batch.h"
+#include "kernels_invariant/math/bits.h"
 
 enum { MOST_JOBS = 32, ALONE_EVERY = 3 };
 
@@ -43,7 +44,8 @@ static job make_job(const subject *s, size_t index)
     j.sampling.seed = index;
     j.sampling.temperature = index % 4 == 2 ? 0 : 1;
     j.sampling.top_p = index % 8 < 5 ? 0.9f : 1;
-    j.sampling.top_k = index % 4 == 3 ? 50 : 0;
+    j.sampling.top_k = index == 0 ? s->arch.vocab / 8 : index % 4 == 3 ? 50 : 0;
+    j.logprobs = index % 3 == 0 ? 5 : -1;
     if (index % 4 == 1) { /* it repeats itself, so drafts are accepted */
         vec_push(&j.sampling.bias, (token_bias){7, 100});
         for (size_t i = prompt.n - 10; i < prompt.n; i++)
@@ -52,14 +54,20 @@ static job make_job(const subject *s, size_t index)
     return j;
 }
 
-/* Each row's hash and token. */
+/* Each row's hash and token, and a sum of the bits of its logprobs. */
 static void print_answer(size_t index, const outcome *o)
 {
     const row_trace *rows = &o->choices.at[0].rows;
     printf("%s\"%zu\":[", index ? "," : "", index);
-    for (size_t i = 0; i < rows->tokens.n; i++)
-        printf("%s[\"%016llx\",%d]", i ? "," : "", (unsigned long long)rows->hashes.at[i],
-               rows->tokens.at[i]);
+    for (size_t i = 0; i < rows->tokens.n; i++) {
+        size_t top = rows->top.n / rows->tokens.n;
+        uint32_t sum =
+            rows->logprobs.n ? f32_bits(rows->logprobs.at[i]) + (uint32_t)rows->ranks.at[i] : 0;
+        for (size_t k = i * top; k < (i + 1) * top; k++)
+            sum = 31 * sum + f32_bits(rows->top.at[k].logprob) + (uint32_t)rows->top.at[k].token;
+        printf("%s[\"%016llx\",%d,\"%08x\"]", i ? "," : "", (unsigned long long)rows->hashes.at[i],
+               rows->tokens.at[i], sum);
+    }
     printf("]");
 }
 

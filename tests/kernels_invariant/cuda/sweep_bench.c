@@ -56,6 +56,7 @@ typedef struct {
     const matmul_variant *variant;
     matmul_args args;
     int launches;
+    double microseconds; /* for each of them */
 } sweep;
 
 /* Zeros would draw less power than real weights, and so run faster. */
@@ -169,18 +170,19 @@ static status compute_once(void *context, kernel_finding *f, diag *err)
 }
 
 typedef struct {
-    const char *variant; /* NULL until there is one */
-    uint64_t hash;
+    const char *variant;            /* NULL until there is one */
+    uint64_t hash, overlapped_hash; /* the second is 0 until a variant has been timed */
 } standard_output;
 
-static void judge_output(sweep *s, standard_output *standard, kernel_finding *f, buf *line)
+/* Returns whether the output is the standard, to the bit. */
+static bool judge_output(sweep *s, standard_output *standard, kernel_finding *f, buf *line)
 {
     uint64_t hash = XXH3_64bits(s->output, output_bytes(s));
     buf_printf(line, ",\"hash\":\"%016llx\"", (unsigned long long)hash);
     if (!standard->variant) {
         compare_samples(s, f);
         if (finding_passed(f)) {
-            *standard = (standard_output){s->variant->name, hash};
+            *standard = (standard_output){s->variant->name, hash, 0};
             memcpy(s->standard, s->output, output_bytes(s));
         }
     } else if (hash != standard->hash) {
@@ -189,13 +191,16 @@ static void judge_output(sweep *s, standard_output *standard, kernel_finding *f,
         else if (!f->differences && !f->zero_signs && finding_count_bits(f, 1, 0))
             finding_set_place(f, "the padding after the last row");
     }
+    return hash == standard->hash;
 }
 
 /* ---- Times ---- */
 
 /* The first run records the graph, and is not counted. */
-static status time_variant(sweep *s, buf *line, diag *err)
+static status time_variant(void *context, kernel_finding *f, diag *err)
 {
+    (void)f;
+    sweep *s = context;
     device *d = s->t->base.device;
     size_t fit = s->pool_bytes / s->t->base.packed_bytes(s->args.weights);
     int replays = s->tiny ? 1 : REPLAYS;
@@ -206,9 +211,19 @@ static status time_variant(sweep *s, buf *line, diag *err)
     for (int i = 0; i < replays; i++)
         d->ops->run(d, s->graphs, launch_all, s);
     TRY(device_finish(d, err));
-    buf_printf(line, ",\"microseconds\":%.2f",
-               (clock_seconds() - start) * 1e6 / (replays * s->launches));
-    return OK;
+    s->microseconds = (clock_seconds() - start) * 1e6 / (replays * s->launches);
+    d->ops->download(d, s->output, s->args.out, output_bytes(s));
+    return device_finish(d, err);
+}
+
+/* Every variant is timed on the same launches, so they must leave the same output. */
+static void judge_overlapped(const sweep *s, standard_output *standard, kernel_finding *f)
+{
+    uint64_t hash = XXH3_64bits(s->output, output_bytes(s));
+    if (!standard->overlapped_hash)
+        standard->overlapped_hash = hash;
+    else if (hash != standard->overlapped_hash && finding_count_bits(f, 1, 0))
+        finding_set_place(f, "the output of launches that overlap, against the first one timed");
 }
 
 static bool is_worth_timing(const matmul_variant *v, int32_t rows)
@@ -241,13 +256,17 @@ static status try_variant(sweep *s, const char *matrix_name, standard_output *st
                matrix_name, s->args.n_rows, chosen ? "true" : "false",
                s->t->base.packed_bytes(s->args.weights));
     status result = examine_kernel(&(examiner){0}, s->t->base.device, compute_once, s, &f, err);
+    bool ran = result == OK && !f.stalled,
+         is_standard = ran && judge_output(s, standard, &f, &line);
+    if (ran && (chosen || is_worth_timing(s->variant, s->args.n_rows))) {
+        result = examine_kernel(&(examiner){0}, s->t->base.device, time_variant, s, &f, err);
+        if (result == OK && !f.stalled)
+            buf_printf(&line, ",\"microseconds\":%.2f", s->microseconds);
+        if (result == OK && !f.stalled && is_standard)
+            judge_overlapped(s, standard, &f);
+    }
     if (f.stalled) /* or each of its runs would cost five seconds */
         rule_out_variant(s->t, s->variant);
-    if (result == OK && !f.stalled) {
-        judge_output(s, standard, &f, &line);
-        if (chosen || is_worth_timing(s->variant, s->args.n_rows))
-            result = time_variant(s, &line, err);
-    }
     print_line(s, &f, &line);
     return result == OK ? OK : diag_prefix(err, "%s on %s", f.kernel, matrix_name);
 }

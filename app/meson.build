@@ -9,11 +9,14 @@ command_sources = files(
   'cli/golden/session.c',
   'cli/grammar.c',
   'cli/log/columns.c',
+  'cli/log/erase.c',
   'cli/log/export.c',
+  'cli/log/hold.c',
   'cli/log/list.c',
   'cli/log/log.c',
   'cli/log/show.c',
   'cli/log/upkeep.c',
+  'cli/log/with_store.c',
   'cli/policy/log.c',
   'cli/policy/policy.c',
   'cli/program.c',
@@ -32,6 +35,7 @@ command_sources = files(
   'cli/shard_merge.c',
   'cli/verify/report.c',
   'cli/verify/verify.c',
+  'cli/streams.c',
   'cli/wakeup.c',
   'eval/ab/analysis.c',
   'eval/ab/arm.c',
@@ -74,6 +78,7 @@ command_sources = files(
   'server/http/listener.c',
   'server/http/parser.c',
   'server/http/response.c',
+  'server/health.c',
   'server/journal.c',
   'server/mailbox.c',
   'server/metrics.c',
@@ -82,7 +87,6 @@ command_sources = files(
   'server/routes.c',
   'server/server.c',
   'server/status_board.c',
-  'server/workers.c',
 )
 app_sources = command_sources + files('cli/main.c')
 app_libraries = [dependency('libevent', include_type: 'system')]

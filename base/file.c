@@ -126,9 +126,18 @@ status file_replace(const char *path, span bytes, diag *err)
     return s;
 }
 
-status file_overwrite(const char *path, span bytes, diag *err)
+mode_t mode_like(const char *path)
 {
-    int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    struct stat info;
+    bool is_private = stat(path, &info) == 0 && S_ISREG(info.st_mode) && !(info.st_mode & 0044);
+    return is_private ? MODE_PRIVATE : MODE_SHARED;
+}
+
+status file_overwrite(const char *path, span bytes, mode_t mode, diag *err)
+{
+    int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, mode);
+    if (fd >= 0 && mode == MODE_PRIVATE && is_file(path))
+        fchmod(fd, mode);
     bool ok = fd >= 0 && write_all(fd, bytes);
     if (fd >= 0)
         ok &= close(fd) == 0;

@@ -7,6 +7,9 @@
 #include "base/diag.h"
 #include "base/mem.h"
 
+/* A store's content is its owner's alone, wherever it is written. The umask narrows the other. */
+enum { MODE_PRIVATE = 0600, MODE_SHARED = 0666 };
+
 /* Appends the file's bytes to `out`. A file that is missing, unreadable or longer than `limit`
  * is ERR_BAD_INPUT. */
 status file_read(const char *path, size_t limit, buf *out, diag *err);
@@ -21,8 +24,13 @@ status file_write(const char *path, span bytes, mode_t mode, diag *err);
 /* The same, but through a link, and a file that is there keeps its permissions and its owner. */
 status file_replace(const char *path, span bytes, diag *err);
 
-/* Writes in place and flushes nothing, so the path may be a pipe, a device or a mounted file. */
-status file_overwrite(const char *path, span bytes, diag *err);
+/* Writes in place and flushes nothing, so the path may be a pipe, a device or a mounted file. With
+ * MODE_PRIVATE, a file that is there becomes private too. */
+status file_overwrite(const char *path, span bytes, mode_t mode, diag *err);
+
+/* MODE_PRIVATE if only its owner can read the file, and otherwise MODE_SHARED: what is made from
+ * a private file stays private. */
+mode_t mode_like(const char *path);
 
 /* Writes all of `bytes` to `fd`, or returns false with errno set. */
 bool write_all(int fd, span bytes);

@@ -14,8 +14,10 @@ sources += files(
   'note.c',
   'number.c',
   'pool.c',
+  'shares.c',
   'terminal.c',
   'utf8.c',
+  'workers.c',
 )
 subdir('http')
 

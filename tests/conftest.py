@@ -2,6 +2,7 @@
 
 import functools
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -53,6 +54,15 @@ def real_model(tmp_path_factory):
         pytest.skip("VERBATIM_NO_REAL_MODEL is set")
     program = harness.Verbatim(tmp_path_factory.mktemp("pull"))
     return Path(program("pull", harness.REAL_MODEL).ok().stdout.rstrip("\n"))
+
+
+@pytest.fixture(scope="session")
+def odd_machine(tmp_path_factory):
+    """`odd_machine(clock_shift=-60)` is an environment; support/odd_machine.c lists the names."""
+    library = tmp_path_factory.mktemp("odd") / "odd_machine.so"
+    source = harness.ROOT / "tests/support/odd_machine.c"
+    subprocess.run(["cc", "-shared", "-fPIC", "-D_GNU_SOURCE", source, "-o", library], check=True)
+    return lambda **odd: {"LD_PRELOAD": library} | {f"ODD_{k.upper()}": v for k, v in odd.items()}
 
 
 @pytest.fixture(scope="session")

@@ -3,6 +3,8 @@
 import contextlib
 import http.client
 import json
+import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -18,6 +20,9 @@ class Server:
     def __init__(self, pid: int, address: str) -> None:
         self.pid = pid
         self.address = address
+
+    def kill(self) -> None:
+        os.kill(self.pid, signal.SIGKILL)
 
     def lines(self, path: str, body: Json | None = None) -> Iterator[str]:
         with contextlib.closing(http.client.HTTPConnection(self.address)) as connection:

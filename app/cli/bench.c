@@ -45,7 +45,7 @@ static status find_weights(session *s, diag *err)
         return named_shape(shape ? shape : "smollm2-135m", &s->arch, err);
     }
     progress bar = {0};
-    hub_progress shown = progress_of_hub(&bar);
+    model_progress shown = progress_of_model(&bar);
     char *folder = NULL;
     status found = hub_resolve(name, &shown, &folder, err);
     progress_clear(&bar);

@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "app/cli/command.h"
-#include "app/report/table.h"
+#include "app/cli/streams.h"
 #include "base/device/cpu.h"
 #include "base/note.h"
 #include "base/version.h"
@@ -79,10 +79,7 @@ static status dispatch(const command *c, buf *path, int argc, char **argv, diag 
 
 static void tell(const char *text)
 {
-    buf shown = {0}; /* it may quote a file or a server */
-    terminal_text(&shown, span_of(text), true);
-    fprintf(stderr, "verbatim: %s\n", buf_span(&shown).at);
-    buf_free(&shown);
+    fprintf(stderr, "verbatim: %s\n", text);
 }
 
 int main(int argc, char **argv)
@@ -90,6 +87,7 @@ int main(int argc, char **argv)
     /* A closed pipe or a file size limit is an error to report, with every receipt written. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
+    guard_streams();
     notes_go_to(tell);
     cpu_fit_heaps_to_limit();
     diag err = {0};

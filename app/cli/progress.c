@@ -6,9 +6,8 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/file.h"
 #include "base/utf8.h"
-
-#define WIPE_LINE "\r\033[K"
 
 static const double first_bar_after = 0.3, bar_every = 0.1, line_every = 5; /* seconds */
 enum { BAR_CELLS = 20 };
@@ -21,6 +20,12 @@ static size_t terminal_width(void)
     if ((term && strcmp(term, "dumb") == 0) || ioctl(STDERR_FILENO, TIOCGWINSZ, &size) != 0)
         return 0;
     return size.ws_col ? size.ws_col : 80;
+}
+
+/* Not through the stream, which would show it as text. */
+static void wipe_line(void)
+{
+    write_all(STDERR_FILENO, span_of("\r\033[K"));
 }
 
 static void add_amount(buf *line, progress_unit unit, uint64_t amount)
@@ -64,11 +69,12 @@ static void show(progress *p, const char *label, progress_unit unit, uint64_t do
         add_bar(&line, (double)done / (double)total);
     buf_printf(&line, "%s: ", label);
     add_counts(&line, p, unit, done, total);
-    if (width) /* a line that wraps could not be redrawn */
-        fprintf(stderr, WIPE_LINE "%.*s", (int)utf8_valid_prefix(line.at, MIN(line.n, width - 1)),
-                line.at);
-    else
+    if (width) { /* a line that wraps could not be redrawn */
+        wipe_line();
+        fprintf(stderr, "%.*s", (int)utf8_valid_prefix(line.at, MIN(line.n, width - 1)), line.at);
+    } else {
         fprintf(stderr, "%s\n", line.at);
+    }
     buf_free(&line);
     p->shown = true;
 }
@@ -98,7 +104,7 @@ void progress_update(progress *p, const char *label, progress_unit unit, uint64_
 void progress_clear(progress *p)
 {
     if (p->shown && terminal_width())
-        fputs(WIPE_LINE, stderr);
+        wipe_line();
     p->shown = false;
 }
 
@@ -116,16 +122,26 @@ static void print_note(void *user, const char *text)
     fprintf(stderr, "verbatim: %s\n", text);
 }
 
-hub_progress progress_of_hub(progress *p)
+model_progress progress_of_model(progress *p)
 {
-    return (hub_progress){report_file, p, print_note};
+    return (model_progress){report_file, p, print_note};
 }
 
 status model_folder_from_name(const char *name, char **folder, diag *err)
 {
     progress bar = {0};
-    hub_progress downloads = progress_of_hub(&bar);
+    model_progress downloads = progress_of_model(&bar);
     status s = hub_resolve(name, &downloads, folder, err);
+    progress_clear(&bar);
+    return s;
+}
+
+status pipeline_from_command(const args *a, pipeline_config config, pipeline **out, diag *err)
+{
+    progress bar = {0};
+    model_progress copying = progress_of_model(&bar);
+    config.progress = &copying;
+    status s = pipeline_from_args(a, config, model_folder_from_name, out, err);
     progress_clear(&bar);
     return s;
 }

@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #include "engine/model/hub.h"
+#include "pipeline/options/pipeline_flags.h"
 
 typedef enum { PROGRESS_ITEMS, PROGRESS_BYTES } progress_unit;
 
@@ -24,8 +25,11 @@ void progress_update(progress *p, const char *label, progress_unit unit, uint64_
 /* Wipes the bar, so that other output can take its line. Call it when a task stops early, too. */
 void progress_clear(progress *p);
 
-/* Shows downloads through `p`. */
-hub_progress progress_of_hub(progress *p);
+/* Shows downloads and copies through `p`. */
+model_progress progress_of_model(progress *p);
 
 /* The folder of a model that the user named, with progress on stderr. The caller frees it. */
 status model_folder_from_name(const char *name, char **folder, diag *err);
+
+/* pipeline_from_args, with progress on stderr. */
+status pipeline_from_command(const args *a, pipeline_config config, pipeline **out, diag *err);

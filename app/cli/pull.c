@@ -42,7 +42,7 @@ static bool is_encoder(const char *folder)
     model_files files = {0};
     json_t *config = NULL;
     diag ignored; /* model_open reports it */
-    bool found = folder_read_json(&(model_folder){folder, &files, false}, FILE_CONFIG,
+    bool found = folder_read_json(&(model_folder){folder, &files, false, NULL}, FILE_CONFIG,
                                   JSON_DECODE_INT_AS_REAL, &config, &ignored) == OK &&
                  config_is_encoder(config);
     json_decref(config);
@@ -79,7 +79,7 @@ static status pull(const args *a, diag *err)
     if (!a->operands.n)
         return diag_set(err, ERR_BAD_INPUT, "name the MODEL to pull; see `verbatim pull --help`");
     progress bar = {0};
-    hub_progress shown = progress_of_hub(&bar);
+    model_progress shown = progress_of_model(&bar);
     char *folder;
     status s = hub_pull(a->operands.at[0], &shown, &folder, err);
     progress_clear(&bar);

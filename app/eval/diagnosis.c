@@ -59,7 +59,7 @@ static void save_steps(diagnosis *d)
 {
     const diagnosis_row *row = &d->next.row;
     char *text = str_format("# %s %s\n%s", row->profile->name, row->device, d->step_cases.at);
-    file_overwrite(d->options->record_path, span_of(text), &d->saving);
+    file_overwrite(d->options->record_path, span_of(text), MODE_SHARED, &d->saving);
     free(text);
     buf_free(&d->step_cases);
 }

@@ -30,7 +30,7 @@ status similarity_open(const char *folder, const backend_options *options, simil
     model_files files = {0};
     similarity *s = mem_new(1, sizeof *s);
     s->places = json_object();
-    status result = load(s, &(model_folder){folder, &files, false}, options, err);
+    status result = load(s, &(model_folder){folder, &files, false, NULL}, options, err);
     vec_free(&files);
     if (result != OK)
         similarity_close(s);

@@ -2,6 +2,8 @@
  * message quotes one. Any thread may call. */
 #pragma once
 
+#include <stddef.h>
+
 #include "base/diag.h"
 
 enum {
@@ -17,8 +19,10 @@ typedef struct api_keys api_keys;
 status api_keys_open(const char *path, api_keys **out, diag *err);
 void api_keys_free(api_keys *k);
 
-/* Reads the file again. Failure leaves the previous keys in force. */
-status api_keys_reload(api_keys *k, diag *err);
+/* Reads the file again, and says how many keys are then in force, which may be none. After a
+ * failure they are those of the previous keys that the file may still list. One thread at a time
+ * may call. */
+status api_keys_reload(api_keys *k, size_t *n_keys, diag *err);
 
 /* The name of `key`, which the caller frees, or NULL. Its time does not depend on which of the
  * keys, or how much of one, matches. */

@@ -6,20 +6,20 @@
 typedef struct errand errand;
 struct errand {
     server *server;
-    quota *quota;
-    http_exchange *exchange;
+    admitted request;
+    http_exchange *exchange; /* the loop's own; NULL once it is past its deadline */
+    struct event *deadline;
     status (*work)(errand *e, diag *err); /* fills `body` */
     const char *headers;                  /* NULL for JSON */
     char *route, *name;
     buf body;
+    portion memory; /* for the work, and then for `body` */
     diag error;
     bool not_found;
 };
 
-static void answer(void *self, span nothing)
+static void respond(errand *e)
 {
-    (void)nothing;
-    errand *e = self;
     api_error refusal = api_error_from(&e->error);
     if (e->not_found)
         http_refuse_with(e->exchange, 404, "receipt_not_found", "there is no receipt %.200s",
@@ -29,44 +29,90 @@ static void answer(void *self, span nothing)
     else if (e->headers)
         http_respond(e->exchange, 200, e->headers, buf_span(&e->body));
     else
-        http_respond_json(e->exchange, buf_span(&e->body));
-    e->quota->taken--;
+        http_respond_moved(e->exchange, false, &e->body, &e->memory);
+}
+
+static void answer(void *self, span nothing)
+{
+    (void)nothing;
+    errand *e = self;
+    if (e->exchange)
+        respond(e);
+    admitted_end(e->server, &e->request);
+    event_free(e->deadline);
     buf_free(&e->body);
+    portion_release(&e->memory);
     free(e->route);
     free(e->name);
     free(e);
 }
 
+static void on_abandoned(void *self)
+{
+    ((errand *)self)->request.given_up = true;
+}
+
+static void on_deadline(int fd, short what, void *self)
+{
+    (void)fd, (void)what;
+    errand *e = self;
+    e->request.given_up = true;
+    http_refuse_with(e->exchange, 504, "request_timeout",
+                     "the request was given up at the server's limit of %g seconds",
+                     e->server->config.limits.request_seconds);
+    e->exchange = NULL;
+}
+
 static void run_errand(void *self)
 {
     errand *e = self;
-    e->error.code = e->work(e, &e->error);
+    if (!e->request.given_up)
+        e->error.code = e->work(e, &e->error);
+    else
+        diag_set(&e->error, ERR_UNAVAILABLE, "the request was given up");
+    admitted_drop_body(&e->request);
+    if (e->memory.amount > e->body.capacity)
+        portion_resize(&e->memory, e->body.capacity);
     mailbox_post(e->server->mail, answer, e, span_of(""));
 }
 
 static void send_errand(server *s, http_exchange *x, const target *t, workers *to,
                         status (*work)(errand *e, diag *err))
 {
-    quota *q = server_admit(s, to, x);
-    if (!q)
+    admitted request;
+    if (!server_admit(s, to, x, &request))
         return;
     errand *e = mem_new(1, sizeof *e);
     *e = (errand){.server = s,
-                  .quota = q,
+                  .request = request,
                   .exchange = x,
+                  .deadline = evtimer_new(s->base, on_deadline, e),
                   .work = work,
                   .route = str_copy(t->route),
-                  .name = str_copy(t->name)};
-    workers_run(to, run_errand, e);
+                  .name = str_copy(t->name),
+                  .memory.owner = x->owner};
+    struct timeval limit = timeval_of(s->config.limits.request_seconds);
+    evtimer_add(e->deadline, &limit);
+    x->on_abandoned = on_abandoned;
+    x->user = e;
+    workers_run(to, request.owner, run_errand, e);
+}
+
+static status lease_memory(errand *e, reading_kind kind, diag *err)
+{
+    return memory_lease_reading(pipeline_memory(e->server->config.pipeline),
+                                buf_span(&e->request.body), kind, &e->request.given_up, &e->memory,
+                                err);
 }
 
 static status tokenize(errand *e, diag *err)
 {
     pipeline *p = e->server->config.pipeline;
-    span body = buf_span(&e->exchange->request.body);
+    span body = buf_span(&e->request.body);
+    TRY(lease_memory(e, READ_ALL_TEXT, err));
     policy_file *policies = pipeline_policies(p);
     api_arrival arrival = {.endpoint = ENDPOINT_BY_BODY,
-                           .caller = e->exchange->caller,
+                           .caller = e->request.caller,
                            .route = e->route,
                            .policies = policies,
                            .limits = server_api_limits(e->server)};
@@ -81,14 +127,15 @@ static status tokenize(errand *e, diag *err)
 
 static status detokenize(errand *e, diag *err)
 {
+    TRY(lease_memory(e, READ_TO_SPELL, err));
     return api_detokenize(pipeline_model(e->server->config.pipeline)->front,
-                          buf_span(&e->exchange->request.body), &e->body, err);
+                          buf_span(&e->request.body), &e->body, err);
 }
 
 /* Another caller's receipt looks exactly like one that does not exist. */
 static status find_receipt(errand *e, diag *err)
 {
-    const char *asker = e->exchange->caller;
+    const char *asker = e->request.caller;
     char *owner;
     status s = audit_find_receipt(pipeline_recorder(e->server->config.pipeline), e->name, &e->body,
                                   &owner, err);

@@ -3,7 +3,8 @@
  *   loop: begin -> worker: prepare -> loop: on_submitted, on_events..., on_ended
  *
  * The worker posts `on_submitted` before it submits, so the loop hears all in that order. A request
- * that is refused, or cut short before the worker gets to it, goes straight to `on_ended`. */
+ * that is refused, or cut short before the worker gets to it, goes straight to `on_ended`. One that
+ * is cut short and still does not end, as behind a locked store, is answered without waiting. */
 #include "app/server/state.h"
 #include "base/clock.h"
 #include "base/json_write.h"
@@ -12,43 +13,76 @@
  * status, and no longer, so that a proxy does not give up on one that is queued. */
 static const struct timeval HEAD_DELAY = {.tv_sec = 1};
 
+/* After a cut: how often to look at why it has not ended, and how long a step may take. */
+static const struct timeval LOOK_AGAIN = {.tv_usec = 250000};
+enum { LONGEST_STEP_SECONDS = 30 };
+
 typedef enum { CUT_NOT, CUT_CLIENT_GONE, CUT_TIMEOUT, CUT_SHUTDOWN } cut_cause;
 
 struct generation {
     server *server;
-    http_exchange *exchange;
     api_endpoint endpoint;
-    char *route;
-    workers *readers;
-    _Atomic cut_cause cut;
+    char *route, *request_id;
 
     /* Written off the loop, before the letter that tells of them. */
+    admitted admitted;
     pipeline_request *request;
     diag error;
-    quota *quota; /* in which it holds `places` */
-    size_t places;
-    bool wrong_model, found_no_room;
-    bool streamed; /* the last letter holds events */
+    const shares *lacked; /* what it found no room in, or NULL */
+    bool wrong_model;
+    response_body response;
+    bool streamed; /* that holds events */
 
     /* The loop's own. */
-    bool submitted;
+    http_exchange *exchange; /* NULL once it has been answered without waiting */
+    cut_cause cut;
+    bool submitted, wants_no_response;
     struct event *deadline, *head_timer;
-    double last_event_at;
+    double last_event_at, cut_at;
     LIST_ENTRY(generation) link;
 };
 
 /* ---- Cutting short ---- */
 
-static void on_ended(void *self, span body);
+static void on_ended(void *self, span nothing);
+static void refuse_cut(generation *g, const char *id);
+
+static bool is_stream(const generation *g)
+{
+    return pipeline_request_parsed(g->request)->delivery.stream;
+}
+
+/* Only a stream's reader gets anything of an answer that was cut short. */
+static void cancel(generation *g)
+{
+    g->wants_no_response = !g->exchange || !g->exchange->connection || !is_stream(g);
+    (g->wants_no_response ? pipeline_abandon : pipeline_cancel)(g->request);
+}
 
 static void cut_short(generation *g, cut_cause cause)
 {
-    if (g->cut == CUT_NOT)
+    if (g->cut == CUT_NOT) {
         g->cut = cause;
+        g->cut_at = clock_seconds();
+        g->admitted.given_up = true;
+        evtimer_add(g->deadline, &LOOK_AGAIN);
+    }
     if (g->submitted)
-        pipeline_cancel(g->request);
-    else if (workers_withdraw(g->readers, g))
+        cancel(g);
+    else if (workers_withdraw(g->admitted.readers, g->admitted.owner, g))
         mailbox_post(g->server->mail, on_ended, g, span_of(""));
+}
+
+static void answer_without_waiting(generation *g, bool for_store)
+{
+    if (for_store)
+        health_refuse_for_store(g->exchange);
+    else
+        refuse_cut(g, NULL);
+    g->exchange = NULL;
+    evtimer_del(g->head_timer);
+    if (g->submitted)
+        cancel(g);
 }
 
 static void on_abandoned(void *self)
@@ -59,7 +93,14 @@ static void on_abandoned(void *self)
 static void on_deadline(int fd, short what, void *self)
 {
     (void)fd, (void)what;
-    cut_short(self, CUT_TIMEOUT);
+    generation *g = self;
+    bool for_store = g->submitted && health_store_is_slow(g->server->health);
+    if (g->cut == CUT_NOT)
+        cut_short(g, CUT_TIMEOUT);
+    else if (for_store || !g->submitted || clock_seconds() - g->cut_at > LONGEST_STEP_SECONDS)
+        answer_without_waiting(g, for_store);
+    else
+        evtimer_add(g->deadline, &LOOK_AGAIN);
 }
 
 void generations_cut_short(server *s)
@@ -82,8 +123,8 @@ static void on_submitted(void *self, span nothing)
     generation *g = self;
     g->submitted = true;
     if (g->cut != CUT_NOT)
-        pipeline_cancel(g->request);
-    else if (pipeline_request_parsed(g->request)->delivery.stream)
+        cancel(g);
+    else if (is_stream(g))
         evtimer_add(g->head_timer, &HEAD_DELAY);
 }
 
@@ -94,7 +135,8 @@ static void on_events(void *self, span events)
     if (g->last_event_at > 0)
         metrics_count_token_gap(g->server->metrics, now - g->last_event_at);
     g->last_event_at = now;
-    http_stream(g->exchange, events);
+    if (g->exchange)
+        http_stream(g->exchange, events);
 }
 
 /* ---- Ending ---- */
@@ -123,11 +165,12 @@ static void describe(const generation *g, const pipeline_summary *s, buf *out)
 
 /* Part of an answer must not pass for the whole, so a stream ends in an error in place of [DONE],
  * after the chunk with its receipt. */
-static void refuse_cut(generation *g, span body, const char *id)
+static void refuse_cut(generation *g, const char *id)
 {
     http_exchange *x = g->exchange;
-    if (g->streamed && x->status)
-        http_stream(x, (span){body.at, body.n - strlen("data: [DONE]\n\n")});
+    if (id && g->streamed && x->status && !g->wants_no_response)
+        http_stream(x,
+                    (span){g->response.bytes.at, g->response.bytes.n - strlen("data: [DONE]\n\n")});
     const char *lead = id ? "; its receipt is " : "";
     if (g->cut == CUT_TIMEOUT)
         http_refuse_with(x, 504, "request_timeout",
@@ -139,43 +182,62 @@ static void refuse_cut(generation *g, span body, const char *id)
                          id ? id : "");
 }
 
-static void respond(generation *g, span body, const pipeline_summary *summary)
+static void respond(generation *g, const pipeline_summary *summary)
 {
     api_error refusal = api_error_from(&g->error);
-    if (g->error.code != OK)
-        http_refuse(g->exchange, &refusal);
-    else if (g->wrong_model)
-        server_refuse_model(g->server, g->exchange,
-                            pipeline_request_parsed(g->request)->delivery.model);
-    else if (g->found_no_room)
-        server_refuse_full(&g->server->queue, g->exchange);
-    else if (!g->submitted || summary->tally.finishes[FINISH_CANCELLED])
-        refuse_cut(g, body, g->submitted ? summary->id : NULL);
-    else if (g->streamed)
-        http_stream_end(g->exchange, body);
-    else
-        http_respond_json(g->exchange, body);
-}
-
-static void on_ended(void *self, span body)
-{
-    generation *g = self;
-    const pipeline_summary *summary = g->request ? pipeline_request_summary(g->request) : NULL;
     if (summary) {
         g->exchange->policy = str_copy(summary->policy);
         describe(g, summary, &g->exchange->log_fields);
     }
-    if (g->submitted)
-        metrics_count_answer(g->server->metrics, summary);
-    respond(g, body, summary);
+    if (g->error.code != OK && (g->submitted || g->cut == CUT_NOT))
+        http_refuse(g->exchange, &refusal);
+    else if (g->wrong_model)
+        server_refuse_model(g->server, g->exchange,
+                            pipeline_request_parsed(g->request)->delivery.model);
+    else if (g->lacked)
+        server_refuse_full(g->server, g->lacked, g->exchange);
+    else if (!g->submitted || g->wants_no_response || summary->tally.finishes[FINISH_CANCELLED])
+        refuse_cut(g, g->submitted ? summary->id : NULL);
+    else
+        http_respond_moved(g->exchange, g->streamed, &g->response.bytes, &g->response.memory);
+}
 
-    g->quota->taken -= g->places;
-    g->server->n_generations--;
+/* Its request's own line came before there was a receipt to name. */
+static void log_late_end(const generation *g, const pipeline_summary *summary)
+{
+    if (!g->server->config.journal)
+        return;
+    buf line = journal_line("undelivered");
+    jw_text(&line, "caller", g->admitted.caller);
+    describe(g, summary, &line);
+    journal_write(g->server->config.journal, &line);
+}
+
+static void on_ended(void *self, span nothing)
+{
+    (void)nothing;
+    generation *g = self;
+    server *s = g->server;
+    const pipeline_summary *summary = g->request ? pipeline_request_summary(g->request) : NULL;
+    if (g->submitted)
+        metrics_count_answer(s->metrics, summary);
+    if (g->exchange) {
+        respond(g, summary);
+    } else if (g->submitted) {
+        metrics_count_undelivered(s->metrics);
+        log_late_end(g, summary);
+    }
+
+    s->n_generations--;
     LIST_REMOVE(g, link);
     pipeline_request_release(g->request);
+    buf_free(&g->response.bytes);
+    portion_release(&g->response.memory);
     event_free(g->deadline);
     event_free(g->head_timer);
+    admitted_end(s, &g->admitted);
     free(g->route);
+    free(g->request_id);
     free(g);
 }
 
@@ -193,18 +255,21 @@ static void post_end(void *self, const pipeline_result *result)
     if (result->error)
         g->error = *result->error;
     g->streamed = result->streamed;
-    mailbox_post(g->server->mail, on_ended, g, result->body);
+    g->response = *result->owned;
+    *result->owned = (response_body){0};
+    mailbox_post(g->server->mail, on_ended, g, span_of(""));
 }
 
 static bool make_job(generation *g)
 {
-    const http_message *http = &g->exchange->request;
-    pipeline_input input = {.body = buf_span(&http->body),
+    pipeline_input input = {.body = buf_span(&g->admitted.body),
                             .endpoint = g->endpoint,
-                            .caller = g->exchange->caller,
+                            .caller = g->admitted.caller,
                             .route = g->route,
-                            .request_id = http_message_header(http, "X-Request-Id")};
+                            .request_id = g->request_id,
+                            .gives_up = &g->admitted.given_up};
     g->error.code = pipeline_prepare(g->server->config.pipeline, &input, &g->request, &g->error);
+    admitted_drop_body(&g->admitted);
     if (g->error.code != OK)
         return false;
     const char *name = pipeline_request_parsed(g->request)->delivery.model;
@@ -212,26 +277,28 @@ static bool make_job(generation *g)
     return !g->wrong_model;
 }
 
-/* Only now is it known how many sequences it has. */
-static bool take_places(generation *g)
+/* Only now is it known how many sequences it has, and how much memory they take. */
+static bool take_room(generation *g)
 {
-    quota *queue = &g->server->queue;
-    size_t held = g->quota == queue,
-           wanted = job_choices(&pipeline_request_parsed(g->request)->job);
-    g->found_no_room = wanted > held && !quota_take(queue, held, wanted - held);
-    if (g->found_no_room)
+    const server *s = g->server;
+    portion *place = &g->admitted.place;
+    portion places = place->from == s->queue ? *place : (portion){s->queue, place->owner, 0};
+    if (!portion_resize(&places, job_choices(&pipeline_request_parsed(g->request)->job))) {
+        g->lacked = s->queue;
         return false;
-    if (!held)
-        g->quota->taken--;
-    g->quota = queue;
-    g->places = wanted;
-    return true;
+    }
+    if (place->from != s->queue)
+        portion_release(place);
+    *place = places;
+    if (!pipeline_reserve(g->request, false))
+        g->lacked = pipeline_memory(s->config.pipeline)->held;
+    return !g->lacked;
 }
 
 static void prepare(void *self)
 {
     generation *g = self;
-    if (g->cut != CUT_NOT || !make_job(g) || !take_places(g)) {
+    if (g->admitted.given_up || !make_job(g) || !take_room(g)) {
         mailbox_post(g->server->mail, on_ended, g, span_of(""));
         return;
     }
@@ -243,18 +310,20 @@ static void prepare(void *self)
 
 static void begin(server *s, http_exchange *x, const char *route, api_endpoint endpoint)
 {
-    workers *readers = server_workers_for(s, buf_span(&x->request.body));
-    quota *q = server_admit(s, readers, x);
-    if (!q)
+    admitted request;
+    if (health_store_is_stuck(s->health)) {
+        health_refuse_for_store(x);
+        return;
+    }
+    if (!server_admit(s, server_workers_for(s, buf_span(&x->request.body)), x, &request))
         return;
     generation *g = mem_new(1, sizeof *g);
     *g = (generation){.server = s,
-                      .exchange = x,
                       .endpoint = endpoint,
                       .route = str_copy(route),
-                      .readers = readers,
-                      .quota = q,
-                      .places = 1};
+                      .request_id = str_copy(http_message_header(&x->request, "X-Request-Id")),
+                      .admitted = request,
+                      .exchange = x};
     g->deadline = evtimer_new(s->base, on_deadline, g);
     g->head_timer = evtimer_new(s->base, send_head, g);
     struct timeval limit = timeval_of(s->config.limits.request_seconds);
@@ -263,7 +332,7 @@ static void begin(server *s, http_exchange *x, const char *route, api_endpoint e
     s->n_generations++;
     x->on_abandoned = on_abandoned;
     x->user = g;
-    workers_run(readers, prepare, g);
+    workers_run(request.readers, request.owner, prepare, g);
 }
 
 void serve_completion(server *s, http_exchange *x, const target *t)

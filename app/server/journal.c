@@ -5,11 +5,12 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
-#include "app/server/workers.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/json_write.h"
 #include "base/mem.h"
+#include "base/terminal.h"
+#include "base/workers.h"
 
 enum { MOST_WAITING_BYTES = 4 << 20, PATIENCE_MS = 1000 };
 
@@ -29,7 +30,7 @@ typedef struct {
 status journal_open(journal **out, diag *err)
 {
     *out = mem_new(1, sizeof **out);
-    return workers_start("journal", 1, &(*out)->writer, err);
+    return workers_start("journal", 1, 1, &(*out)->writer, err);
 }
 
 void journal_close(journal *j)
@@ -60,7 +61,10 @@ static bool write_patiently(journal *j, span text)
 static void write_entry(void *self)
 {
     entry *e = self;
-    e->journal->dropped += !write_patiently(e->journal, buf_span(&e->text));
+    buf shown = {0}; /* people read logs on terminals */
+    terminal_text(&shown, buf_span(&e->text), true);
+    e->journal->dropped += !write_patiently(e->journal, buf_span(&shown));
+    buf_free(&shown);
     e->journal->waiting_bytes -= e->text.n;
     buf_free(&e->text);
     free(e);
@@ -87,7 +91,7 @@ void journal_write(journal *j, buf *line)
     entry *e = mem_new(1, sizeof *e);
     *e = (entry){j, *line};
     *line = (buf){0};
-    workers_run(j->writer, write_entry, e);
+    workers_run(j->writer, 0, write_entry, e);
 }
 
 void journal_note(journal *j, const char *event, const char *message)

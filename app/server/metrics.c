@@ -27,6 +27,7 @@ enum {
     POLICY_FIRST_TOKEN_TIME,
     JSON_ANSWERS,
     JSON_FAILURES,
+    UNDELIVERED,
     /* Read afresh for each scrape. */
     RUNNING,
     WAITING,
@@ -42,6 +43,8 @@ enum {
     CONNECTIONS,
     IN_FLIGHT,
     DROPPED_LINES,
+    MEMORY_TAKEN,
+    MEMORY_BOUND,
     N_FAMILIES,
     FIRST_READING = RUNNING,
 };
@@ -105,6 +108,10 @@ static const metric_family families[N_FAMILIES] = {
         GAUGE("verbatim_policy_file_refused", "1 if the policy file on disk was refused.", 0),
     [CONNECTIONS] = GAUGE("verbatim_connections", "Open connections.", 0),
     [IN_FLIGHT] = GAUGE("verbatim_requests_in_flight", "Requests queued or running.", 0),
+    [UNDELIVERED] = COUNTER("verbatim_responses_undelivered_total",
+                            "Responses whose connection ended before their last byte was sent.", 0),
+    [MEMORY_TAKEN] = GAUGE("verbatim_request_memory_bytes", "Charged to requests in flight.", 0),
+    [MEMORY_BOUND] = GAUGE("verbatim_request_memory_limit_bytes", "The bound on that.", 0),
     [DROPPED_LINES] =
         COUNTER("verbatim_log_lines_dropped_total", "Log lines that stderr did not take.", 0),
 };
@@ -174,6 +181,11 @@ void metrics_count_error(registry *r, const char *policy_name, const char *code)
     metric_add(r, POLICY_ERRORS, policy_name ? policy_name : "", code, 1);
 }
 
+void metrics_count_undelivered(registry *r)
+{
+    add(r, UNDELIVERED, 1);
+}
+
 static void read_policies(registry *r, const policy_file *file)
 {
     metric_add(r, FILE_INFO, digest_label(sha256(policy_file_text(file))).text, NULL, 1);
@@ -202,6 +214,9 @@ void metrics_write(registry *r, const server_readings *now, buf *out)
     add(r, FILE_REFUSED, now->policies_refused);
     add(r, CONNECTIONS, (double)now->connections);
     add(r, IN_FLIGHT, (double)now->requests);
+    add(r, MEMORY_TAKEN,
+        (double)(shares_taken(now->memory->held) + shares_taken(now->memory->working)));
+    add(r, MEMORY_BOUND, (double)now->memory->bound);
     add(r, DROPPED_LINES, (double)now->dropped_log_lines);
     if (now->policies)
         read_policies(r, now->policies);

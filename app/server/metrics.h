@@ -14,11 +14,13 @@ void metrics_count_token_gap(registry *r, double gap);
 
 /* `policy_name` may be NULL. */
 void metrics_count_error(registry *r, const char *policy_name, const char *code);
+void metrics_count_undelivered(registry *r);
 
 typedef struct {
     engine_stats engine;
     const policy_file *policies; /* or NULL */
     bool policies_refused;
+    const request_memory *memory;
     size_t connections, requests;
     uint64_t dropped_log_lines;
 } server_readings;

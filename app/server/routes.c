@@ -76,11 +76,8 @@ static void serve_health(server *s, http_exchange *x, const target *t)
     (void)t;
     if (s->draining)
         http_refuse_with(x, 503, "shutting_down", "the server is shutting down");
-    else if (s->store_full)
-        http_refuse_with(x, 503, "store_unwritable",
-                         "receipts cannot be written, as on a full disk; see the server's log");
     else
-        http_respond_json(x, span_of("{\"status\":\"ok\"}"));
+        health_serve(s->health, x);
 }
 
 static void serve_metrics(server *s, http_exchange *x, const target *t)
@@ -91,6 +88,7 @@ static void serve_metrics(server *s, http_exchange *x, const target *t)
     server_readings now = {.engine = engine_get_stats(pipeline_model(c->pipeline)->engine),
                            .policies = policies,
                            .policies_refused = c->policies && policy_watch_refused(c->policies),
+                           .memory = pipeline_memory(c->pipeline),
                            .connections = http_server_connections(s->http),
                            .requests = s->n_generations,
                            .dropped_log_lines = c->journal ? journal_dropped(c->journal) : 0};
@@ -160,6 +158,7 @@ static bool authenticate(const server *s, http_exchange *x)
         const char *key = given + strlen(scheme);
         x->caller = api_keys_name_of(s->config.keys, key + strspn(key, " "));
     }
+    x->owner = owner_of(x->caller);
     if (x->caller)
         return true;
     http_refuse_with(x, 401, "invalid_api_key", "%s",
@@ -216,6 +215,11 @@ static status add_header_route(const http_message *m, const char **route, diag *
     return OK;
 }
 
+static bool on_body(void *self, http_exchange *x)
+{
+    return server_take_body(self, x);
+}
+
 static void on_request(void *self, http_exchange *x)
 {
     parsed_path p = parse_path(x->request.path);
@@ -241,6 +245,8 @@ static void on_end(void *self, const http_exchange *x)
     const endpoint *e = parse_path(path).endpoint;
     if (x->error_code)
         metrics_count_error(s->metrics, x->policy, x->error_code);
+    if (x->undelivered)
+        metrics_count_undelivered(s->metrics);
     if (!s->config.journal || (e && e->open && !x->error_code))
         return;
     buf line = journal_line("request");
@@ -248,6 +254,7 @@ static void on_end(void *self, const http_exchange *x)
     jw_span(&line, "path", (span){path, strnlen(path, LOGGED_PATH_BYTES)});
     jw_int(&line, "status", x->status ? x->status : 499); /* nginx's, for a client that left */
     jw_text(&line, "error", x->error_code);
+    jw_bool(&line, "delivered", !x->undelivered);
     jw_real(&line, "seconds", round((clock_seconds() - x->started_at) * 1e4) / 1e4);
     jw_text(&line, "caller", x->caller);
     jw_text(&line, "policy", x->policy);
@@ -258,5 +265,5 @@ static void on_end(void *self, const http_exchange *x)
 
 http_handlers routes_handlers(server *s)
 {
-    return (http_handlers){on_head, on_request, on_end, s};
+    return (http_handlers){on_head, on_body, on_request, on_end, s};
 }

@@ -1,76 +1,113 @@
 /* Starting and stopping the server, and what it lets in. */
 #include "app/server/state.h"
 #include "base/clock.h"
+#include "base/device/cpu.h"
 
 enum {
     QUICK_THREADS = 4,
     SLOW_THREADS = 8,
-    QUICK_BODY_BYTES = 64 << 10,
+    THREADS_FOR_OTHERS = 4, /* of each kind, for callers that have none yet */
     MOST_STORE_READS = 1024,
     FAREWELL_SECONDS = 5, /* for the requests that a drain cancels to be told so */
 };
 
+enum { BODY_BYTES, BODY_MEMORY }; /* an exchange's portions */
+
 const server_limits server_default_limits = {.http = {.connections = 4096,
                                                       .body_bytes = API_MAX_BODY_BYTES,
-                                                      .held_bytes = 1 << 30,
                                                       .backlog_bytes = 8 << 20,
                                                       .unread_bytes = 512 << 20,
                                                       .read_seconds = 30,
                                                       .write_seconds = 60,
                                                       .idle_seconds = 75},
+                                             .held_bytes = 1 << 30,
                                              .queue = 1024,
                                              .request_seconds = 600,
                                              .drain_seconds = 25};
 
-bool quota_take(quota *q, size_t held, size_t more)
+void server_refuse_full(const server *s, const shares *full, http_exchange *x)
 {
-    size_t taken = q->taken;
-    while (taken - held < q->most)
-        if (atomic_compare_exchange_weak(&q->taken, &taken, taken + more))
-            return true;
-    return false;
+    const char *unit = full == s->queue         ? "sequences"
+                       : full == s->slow_bodies ? "large or constrained requests"
+                       : full == s->store_reads ? "reads of its store"
+                                                : NULL;
+    if (unit)
+        http_refuse_with(x, 429, "queue_full", "the server has its limit of %zu %s in flight",
+                         shares_limit(full), unit);
+    else if (full == s->body_bytes)
+        http_refuse_with(x, 429, "queue_full", "the server holds all the request bodies it can");
+    else
+        http_refuse_with(x, 429, "queue_full",
+                         "the requests in flight have all the memory that this caller can get, "
+                         "under --max-request-memory");
 }
 
-void server_refuse_full(const quota *q, http_exchange *x)
+bool server_take_body(server *s, http_exchange *x)
 {
-    http_refuse_with(x, 429, "queue_full", "the server has its limit of %zu %s in flight", q->most,
-                     q->unit);
+    shares *from[] = {[BODY_BYTES] = s->body_bytes,
+                      [BODY_MEMORY] = pipeline_memory(s->config.pipeline)->held};
+    size_t amounts[] = {[BODY_BYTES] = x->request.body.n, [BODY_MEMORY] = x->request.body.capacity};
+    for (size_t i = 0; i < COUNT_OF(from); i++) {
+        x->body_portions[i].from = from[i];
+        x->body_portions[i].owner = x->owner;
+        if (portion_resize(&x->body_portions[i], amounts[i]))
+            continue;
+        if (i == BODY_MEMORY && amounts[i] > shares_most_for_one(from[i]))
+            http_refuse_with(x, 413, "request_too_large",
+                             "the body is larger than --max-request-memory leaves room for");
+        else
+            server_refuse_full(s, from[i], x);
+        return false;
+    }
+    return true;
 }
 
-static quota *quota_for(server *s, const workers *readers)
+static shares *places_for(const server *s, const workers *readers, uint64_t owner)
 {
     if (readers == s->readers)
-        return &s->store_reads;
+        return s->store_reads;
     /* A full queue refuses a slow body too, before the work of reading it. */
-    return readers == s->slow && s->queue.taken < s->queue.most ? &s->slow_bodies : &s->queue;
+    bool has_room = portion_would_fit(&(portion){s->queue, owner, 0}, 1);
+    return readers == s->slow && has_room ? s->slow_bodies : s->queue;
 }
 
-quota *server_admit(server *s, const workers *readers, http_exchange *x)
+bool server_admit(server *s, workers *readers, http_exchange *x, admitted *out)
 {
-    quota *q = quota_for(s, readers);
-    if (s->draining)
+    portion place = {places_for(s, readers, x->owner), x->owner, 0};
+    if (s->draining) {
         http_refuse_with(x, 503, "shutting_down", "the server is shutting down");
-    else if (quota_take(q, 0, 1))
-        return q;
-    else
-        server_refuse_full(q, x);
-    return NULL;
+        return false;
+    }
+    if (!portion_resize(&place, 1)) {
+        server_refuse_full(s, place.from, x);
+        return false;
+    }
+    *out = (admitted){readers, x->owner, str_copy(x->caller), x->request.body, .place = place};
+    x->request.body = (buf){0};
+    memcpy(out->body_portions, x->body_portions, sizeof out->body_portions);
+    memset(x->body_portions, 0, sizeof x->body_portions);
+    http_server_hold(s->http, 1);
+    return true;
 }
 
-void server_set_store_full(server *s, bool full)
+void admitted_drop_body(admitted *a)
 {
-    s->store_full = full;
+    buf_free(&a->body);
+    portion_release(&a->body_portions[BODY_MEMORY]);
 }
 
-/* A guess from the bytes, since parsing them is itself the work. A wrong one costs only time. */
+void admitted_end(server *s, admitted *a)
+{
+    admitted_drop_body(a);
+    portion_release(&a->body_portions[BODY_BYTES]);
+    portion_release(&a->place);
+    free(a->caller);
+    http_server_hold(s->http, -1);
+}
+
 workers *server_workers_for(const server *s, span body)
 {
-    static const char *const compiled[] = {"\"response_format\"", "\"structured_outputs\"",
-                                           "\"tools\"", "\"guided_"};
-    bool slow = body.n > QUICK_BODY_BYTES;
-    for (size_t i = 0; !slow && i < COUNT_OF(compiled); i++)
-        slow = memmem(body.at, body.n, compiled[i], strlen(compiled[i])) != NULL;
-    return slow ? s->slow : s->quick;
+    return body_is_heavy(body) ? s->slow : s->quick;
 }
 
 api_limits server_api_limits(const server *s)
@@ -112,6 +149,7 @@ static void drain(void *self, span nothing)
     server *s = self;
     struct timeval limit = timeval_of(s->config.limits.drain_seconds);
     s->draining = true;
+    health_stop(s->health);
     evtimer_add(s->drain_timer, &limit);
     http_server_drain(s->http);
 }
@@ -128,12 +166,15 @@ static status open_parts(server *s, int *fd, diag *err)
     s->drain_timer = evtimer_new(s->base, on_drain_timer, s);
     http_handlers handlers = routes_handlers(s);
     TRY(mailbox_open(s->base, &s->mail, err));
-    TRY(workers_start("quick-requests", QUICK_THREADS, &s->quick, err));
-    TRY(workers_start("slow-requests", SLOW_THREADS, &s->slow, err));
-    TRY(workers_start("store-reader", 1, &s->readers, err));
+    int slow = MIN(SLOW_THREADS, cpu_usable_cores());
+    TRY(workers_start("quick-requests", QUICK_THREADS, QUICK_THREADS + THREADS_FOR_OTHERS,
+                      &s->quick, err));
+    TRY(workers_start("slow-requests", slow, slow + THREADS_FOR_OTHERS, &s->slow, err));
+    TRY(workers_start("store-reader", 1, 1, &s->readers, err));
     TRY(http_server_open(s->base, fd, &s->config.limits.http, &handlers, &s->http, err));
-    TRY(workers_start("http", 1, &s->loop, err));
-    workers_run(s->loop, run_loop, s->base);
+    s->health = health_new(s->config.pipeline, s->config.journal, s->base, s->mail, s->http);
+    TRY(workers_start("http", 1, 1, &s->loop, err));
+    workers_run(s->loop, 0, run_loop, s->base);
     return OK;
 }
 
@@ -145,9 +186,11 @@ status server_start(const server_config *config, int *fd, server **out, diag *er
     *s = (server){.config = *config,
                   .started = clock_unix_ms() / 1000,
                   .metrics = metrics_new(pipeline_model_name(config->pipeline)),
-                  .queue = {.most = places, .unit = "sequences"},
-                  .slow_bodies = {.most = places, .unit = "large or constrained requests"},
-                  .store_reads = {.most = MOST_STORE_READS, .unit = "reads of its store"}};
+                  .queue = shares_new(places, SHARE_WHILE_ANY_IS_FREE),
+                  .slow_bodies = shares_new(places, SHARE_WHILE_ANY_IS_FREE),
+                  .store_reads = shares_new(MOST_STORE_READS, SHARE_WHILE_ANY_IS_FREE),
+                  .body_bytes = shares_new((size_t)config->limits.held_bytes, SHARE_WHAT_FITS)};
+    s->config.limits.http.loose_bytes = memory_for_backlogs(pipeline_memory(config->pipeline));
     if (!config->model_root)
         s->config.model_root = pipeline_model_name(config->pipeline);
     status opened = open_parts(s, fd, err);
@@ -167,6 +210,7 @@ void server_stop(server *s)
     workers_stop(s->quick);
     workers_stop(s->slow);
     workers_stop(s->readers);
+    health_free(s->health);
     http_server_free(s->http);
     mailbox_free(s->mail);
     if (s->base) {
@@ -174,5 +218,9 @@ void server_stop(server *s)
         event_base_free(s->base);
     }
     registry_free(s->metrics);
+    shares_free(s->queue);
+    shares_free(s->slow_bodies);
+    shares_free(s->store_reads);
+    shares_free(s->body_bytes);
     free(s);
 }

@@ -14,6 +14,7 @@ typedef struct server server;
 
 typedef struct {
     http_limits http;
+    int32_t held_bytes;     /* of all bodies at once */
     int32_t queue;          /* sequences in flight beyond the engine's batch */
     double request_seconds; /* from a whole request to its last token */
     double drain_seconds;
@@ -34,9 +35,6 @@ typedef struct {
 
 /* Starts serving on the bound socket, as http_server_open does. */
 status server_start(const server_config *config, int *fd, server **out, diag *err);
-
-/* While the store cannot take receipts, /health fails. Any thread may call. */
-void server_set_store_full(server *s, bool full);
 
 /* Stops listening, lets requests in flight end, and cancels those that outlast `drain_seconds`.
  * Returns after the last receipt. Accepts NULL. */

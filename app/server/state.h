@@ -1,22 +1,16 @@
 /* The server's insides, shared by its files and by nothing else. Other threads may read only what
- * is constant while it runs: `config`, `mail` and the workers; and the quotas, which are atomic. */
+ * is constant while it runs: `config`, `mail` and the workers; and the shares, which lock. */
 #pragma once
 
-#include <stdatomic.h>
 #include <sys/queue.h>
 
+#include "app/server/health.h"
 #include "app/server/mailbox.h"
 #include "app/server/metrics.h"
 #include "app/server/server.h"
-#include "app/server/workers.h"
+#include "base/workers.h"
 
 typedef struct generation generation;
-
-typedef struct {
-    atomic_size_t taken;
-    size_t most;
-    const char *unit; /* what a place is for, in a refusal */
-} quota;
 
 struct server {
     server_config config;
@@ -29,11 +23,12 @@ struct server {
     workers *loop, *quick, *slow, *readers;
     LIST_HEAD(, generation) generations;
     size_t n_generations;
-    quota queue;       /* a place for each sequence, or for a quick body that is still to be read */
-    quota slow_bodies; /* apart, so that those waiting to be compiled keep no others out */
-    quota store_reads; /* apart, since some need no key, and a full queue must not hide the log */
+    shares *queue; /* a place for each sequence, or for a quick body that is still to be read */
+    shares *slow_bodies; /* apart, so that those waiting to be compiled keep no others out */
+    shares *store_reads; /* apart, since some need no key, and a full queue must not hide the log */
+    shares *body_bytes;
+    health *health;
     bool draining, out_of_time;
-    atomic_bool store_full;
 };
 
 /* What a path says beyond its endpoint. Both are borrowed for the call, and may be NULL. */
@@ -50,14 +45,30 @@ endpoint_handler serve_tokenize, serve_detokenize, serve_receipt, serve_checkpoi
 /* routes.c */
 http_handlers routes_handlers(server *s);
 
-/* Takes `more` places beside the `held` ones, unless others hold them all. So the last taker may
- * pass the limit, and a large request is never kept out by small ones. Any thread may call. */
-bool quota_take(quota *q, size_t held, size_t more);
-void server_refuse_full(const quota *q, http_exchange *x);
+/* A request on its way to a worker. It has its own copy of what that needs, so its exchange can end
+ * at a deadline whatever the worker is doing. */
+typedef struct {
+    workers *readers;
+    uint64_t owner;
+    char *caller;
+    buf body;
+    portion body_portions[2];
+    portion place;
+    atomic_bool given_up;
+} admitted;
 
-/* Takes a place for a request that `readers` will read, and returns whose it is; or refuses the
- * request, and returns NULL. The handler gives the place back. */
-quota *server_admit(server *s, const workers *readers, http_exchange *x);
+/* Takes a place for a request that `readers` will read, and moves its body; or refuses it, and
+ * returns false. */
+bool server_admit(server *s, workers *readers, http_exchange *x, admitted *out);
+/* Any thread may call the first. The second, on the loop, ends the rest too. */
+void admitted_drop_body(admitted *a);
+void admitted_end(server *s, admitted *a);
+
+/* Refuses with 429, for want of what `full` counts. */
+void server_refuse_full(const server *s, const shares *full, http_exchange *x);
+
+/* Charges the bytes of the body so far, or refuses the request and returns false. */
+bool server_take_body(server *s, http_exchange *x);
 
 /* Who should read this body, so that one that takes long never holds up one that does not. */
 workers *server_workers_for(const server *s, span body);

@@ -182,12 +182,21 @@ void proof_write(buf *out, proof_kind kind, uint64_t number, const hash_list *pr
     buf_add_span(out, note);
 }
 
+/* Either may have gained a witness's line since. */
+static bool is_same_checkpoint(span a, span b)
+{
+    span text_a, text_b, lines_a, lines_b, first_a, first_b;
+    return split_note(a, &text_a, &lines_a) && split_note(b, &text_b, &lines_b) &&
+           span_equal(text_a, text_b) && take_line(&lines_a, &first_a) &&
+           take_line(&lines_b, &first_b) && span_equal(first_a, first_b);
+}
+
 static bool read_hashes(span rest, span note, hash_list *proof)
 {
     span line;
     for (proof->n = 0; take_line(&rest, &line); proof->n++) {
         if (line.n == 0)
-            return span_equal(rest, note);
+            return is_same_checkpoint(rest, note);
         if (proof->n == COUNT_OF(proof->at) || !read_hash(line, &proof->at[proof->n]))
             return false;
     }

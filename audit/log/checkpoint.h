@@ -39,5 +39,6 @@ typedef enum {
 
 void proof_write(buf *out, proof_kind kind, uint64_t number, const hash_list *proof, span note);
 
-/* False unless `text` is exactly what proof_write gives for this kind, number and note. */
+/* False unless `text` is what proof_write gives for this kind, number and note, but for the
+ * signatures that follow the log's own. */
 bool proof_parse(span text, proof_kind kind, uint64_t number, span note, hash_list *proof);

@@ -10,7 +10,7 @@
 #define PREDICATE_TYPE "urn:verbatim:%s:v1"
 
 const char *const record_kind_names[RECORD_KINDS] = {
-    "start", "admitted", "result", "policy", "replay", "erasure", "hold", "close",
+    "start", "admitted", "result", "policy", "replay", "erasure", "hold", "close", "standing_hold",
 };
 
 typedef struct {

@@ -15,6 +15,7 @@ typedef enum {
     RECORD_ERASURE,
     RECORD_HOLD,
     RECORD_CLOSE,
+    RECORD_STANDING_HOLD,
     RECORD_KINDS,
 } record_kind;
 

@@ -7,28 +7,32 @@
 #include "audit/record/envelope.h"
 #include "base/json_write.h"
 
-static status open_parts(appender *a, const char *folder, const char *key_file, diag *err)
+static status open_locked(appender *a, const char *model, diag *err)
 {
-    if (key_file)
-        TRY(signing_key_read(key_file, &a->key, err));
-    a->key_file = str_copy(key_file);
-    TRY(store_folder_open(folder, &a->folder, err));
+    TRY(presence_announce(a->folder.path, model, &a->presence, err));
+    TRY(store_open_to_write(a->folder.path, &a->db, err));
+    return store_folder_note_files(&a->folder, err);
+}
+
+static status open_parts(appender *a, const appender_options *o, diag *err)
+{
+    if (o->key_file)
+        TRY(signing_key_read(o->key_file, &a->key, err));
+    a->key_file = str_copy(o->key_file);
+    TRY(store_folder_open(o->folder, &a->folder, err));
     TRY(store_folder_lock(&a->folder, err));
-    status s = store_open_to_write(folder, &a->db, err);
-    if (s == OK)
-        s = store_folder_announce(&a->folder, err);
+    status s = open_locked(a, o->model, err);
     store_folder_unlock(&a->folder);
     return s;
 }
 
-status appender_open(const char *folder, const char *key_file, span manifest, appender **out,
-                     diag *err)
+status appender_open(const appender_options *o, appender **out, diag *err)
 {
     appender *a = mem_new(1, sizeof *a);
-    a->folder.lock = a->folder.presence = -1;
-    a->start.log = -1;
-    buf_add_span(&a->manifest, manifest);
-    status s = open_parts(a, folder, key_file, err);
+    a->folder.lock = -1;
+    a->start.log = a->end.log = -1;
+    buf_add_span(&a->manifest, o->manifest);
+    status s = open_parts(a, o, err);
     if (s != OK)
         appender_close(a);
     *out = s == OK ? a : NULL;
@@ -47,10 +51,8 @@ void appender_close(appender *a)
 {
     if (!a)
         return;
-    diag ignored;
-    if (a->db) /* closing may move the write-ahead log into the database, which is a write */
-        store_folder_lock(&a->folder, &ignored);
     sql_close(a->db);
+    presence_withdraw(&a->presence);
     store_folder_close(&a->folder);
     keep_tails(a, 0);
     vec_free(&a->tails);
@@ -61,15 +63,30 @@ void appender_close(appender *a)
     free(a);
 }
 
+/* Files that are overwritten in place keep their identity. */
+static status check_not_rewound(const appender *a, diag *err)
+{
+    log_checkpoint latest;
+    if (a->end.log < 0 || (a->end.log < (int64_t)a->logs.n &&
+                           checkpoint_parse(buf_span(&a->logs.at[a->end.log].note), &latest) &&
+                           latest.head.size >= a->end.index))
+        return OK;
+    return diag_set(err, ERR_UNAVAILABLE,
+                    "the store %s has lost records that this process wrote, as if an older copy "
+                    "had been put over it; writing on would fork its log",
+                    a->folder.path);
+}
+
 status append_begin(appender *a, diag *err)
 {
     a->pending_start = a->start;
     TRY(store_folder_lock(&a->folder, err));
+    TRY(store_folder_check_files(&a->folder, err));
     sql_run(a->db, "BEGIN IMMEDIATE", "");
     a->last_opening = sql_int(a->db, "SELECT max(n) FROM openings", "");
     TRY(store_read_logs(a->db, &a->logs, err));
     keep_tails(a, a->logs.n);
-    return OK;
+    return check_not_rewound(a, err);
 }
 
 static void sign_checkpoint(appender *a, int64_t log)
@@ -83,19 +100,24 @@ static void sign_checkpoint(appender *a, int64_t log)
 
 status append_end(appender *a, status s, diag *err)
 {
+    record_place end = a->end;
     for (size_t log = 0; log < a->tails.n; log++) {
         log_tail *tail = &a->tails.at[log];
-        if (s == OK && tail->grew)
+        if (s == OK && tail->grew) {
             sign_checkpoint(a, (int64_t)log);
+            end = (record_place){(int64_t)log, tail->tree.size};
+        }
         tail->has_tree = tail->grew = false;
     }
     s = sql_finish(a->db, s, err);
     store_folder_unlock(&a->folder);
-    if (s == OK)
-        a->start = a->pending_start;
-    else
+    if (s != OK) {
         keep_tails(a, 0); /* a log that was rolled back leaves its number to another */
-    return s;
+        return s;
+    }
+    a->start = a->pending_start;
+    a->end = end;
+    return store_folder_check_files(&a->folder, err);
 }
 
 int64_t append_active_log(const appender *a)
@@ -274,11 +296,17 @@ status append_to_log(appender *a, int64_t log, const record_draft *draft, signed
     return append(a, log, draft, NULL, out, err);
 }
 
+status append_check_ready(appender *a, diag *err)
+{
+    if (a->logs.n == 0)
+        return diag_set(err, ERR_BAD_INPUT, "the store %s has no log yet", a->folder.path);
+    return sql_check(a->db, load_tail(a, append_active_log(a), err), err);
+}
+
 status append_start(appender *a, diag *err)
 {
+    TRY(append_check_ready(a, err));
     int64_t log = append_active_log(a);
-    if (log < 0)
-        return diag_set(err, ERR_BAD_INPUT, "the store %s has no log yet", a->folder.path);
     if (a->pending_start.log == log)
         return OK;
     opening manifest = {"manifest", buf_span(&a->manifest)};

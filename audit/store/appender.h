@@ -6,6 +6,7 @@
 
 #include "audit/store/draft.h"
 #include "audit/store/folder.h"
+#include "audit/store/presence.h"
 
 /* The growing end of a log. */
 typedef struct {
@@ -17,6 +18,7 @@ typedef struct {
 
 typedef struct {
     store_folder folder;
+    presence presence;
     sql *db;
     buf manifest;
     char *key_file; /* the key that the user named, or NULL */
@@ -25,19 +27,28 @@ typedef struct {
      */
     record_place start, pending_start;
 
+    record_place end; /* of the active log, as this process last committed to it */
+
     stored_logs logs;
     VEC(log_tail) tails; /* one for each log */
     int64_t last_opening;
 } appender;
 
-/* `key_file` may be NULL. `manifest` goes into this process's `start` records. */
-status appender_open(const char *folder, const char *key_file, span manifest, appender **out,
-                     diag *err);
+/* Borrowed while it opens. */
+typedef struct {
+    const char *folder;
+    const char *key_file; /* or NULL */
+    span manifest;        /* for this process's `start` records */
+    const char *model;    /* the digest of the one that this process runs, or NULL */
+} appender_options;
+
+status appender_open(const appender_options *o, appender **out, diag *err);
 void appender_close(appender *a);
 
 /* Waits for the lock and begins a transaction. Call append_end whatever it returns. */
 status append_begin(appender *a, diag *err);
-/* Commits if `s` is OK, and otherwise rolls back. Returns the first failure. */
+/* Commits if `s` is OK, and otherwise rolls back. Returns the first failure. OK means that the
+ * records are durable in the store that the folder's path names now. */
 status append_end(appender *a, status s, diag *err);
 
 /* The log that takes new requests; -1 in a store that has none yet. */
@@ -45,6 +56,9 @@ int64_t append_active_log(const appender *a);
 
 /* Starts a new active log, with the key in `key_file`, or with a fresh one if that is NULL. */
 status append_new_log(appender *a, const char *key_file, diag *err);
+
+/* Whether the active log could be appended to: its key is at hand, and its tree is sound. */
+status append_check_ready(appender *a, diag *err);
 
 /* Writes this process's `start` into the active log, unless it is there already. */
 status append_start(appender *a, diag *err);

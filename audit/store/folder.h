@@ -1,9 +1,10 @@
-/* What a writing process holds in a store's folder: the lock by which writers take turns, and the
- * locked file that shows it to be alive. The kernel drops both when the process dies. */
+/* A store's folder as a writing process holds it: the lock by which writers take turns, and the
+ * files that it has open, which must stay the ones that the store's path names. */
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/stat.h>
 
 #include "base/diag.h"
 
@@ -14,10 +15,13 @@ typedef struct {
 /* Sixteen random hex digits. */
 random_name random_name_new(void);
 
+/* How long anything waits for another process to let go of the store. */
+enum { STORE_PATIENCE_SECONDS = 10 };
+
 typedef struct {
-    char *path;
-    int lock, presence; /* file descriptors, or -1 */
-    random_name owner;  /* names this process in live/ */
+    char *path;         /* absolute, with its links as they were given */
+    int lock;           /* a file descriptor, or -1 */
+    struct stat own[4]; /* the lock, and SQLite's three files */
 } store_folder;
 
 /* Creates the folder if need be. Refuses a network file system. Close it even after a failure. */
@@ -28,10 +32,7 @@ void store_folder_close(store_folder *f);
 status store_folder_lock(store_folder *f, diag *err);
 void store_folder_unlock(store_folder *f);
 
-/* These three need the lock. The second removes the files of the dead, which the third relies on.
- */
-status store_folder_announce(store_folder *f, diag *err);
-void store_folder_sweep(const store_folder *f);
-bool store_folder_has_owner(const store_folder *f, const char *owner);
-
-uint64_t store_folder_free_bytes(const store_folder *f);
+/* Call the first once the database is open. The second is then ERR_UNAVAILABLE whenever the path
+ * leads to other files, or to none. */
+status store_folder_note_files(store_folder *f, diag *err);
+status store_folder_check_files(const store_folder *f, diag *err);

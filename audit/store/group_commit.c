@@ -7,6 +7,7 @@
 enum {
     GROUP_MAX_TASKS = 1024, /* bounds how long other processes wait for their turn */
     SIGNING_MAX_TASKS = 32,
+    SLOW_DISK_BYTES_PER_SECOND = 10 << 20,
 };
 
 typedef struct {
@@ -33,6 +34,7 @@ struct group_commit {
     appender *appender;
     commit_hooks hooks;
     task_queue to_sign, to_write, to_release;
+    _Atomic double busy_since; /* 0 between transactions */
 
     pthread_mutex_t lock; /* guards the rest */
     pthread_cond_t settled;
@@ -146,7 +148,12 @@ static void *commit_groups(void *self)
     group_commit *g = self;
     for (commit_task *group; (group = take_tasks(&g->to_write, GROUP_MAX_TASKS));) {
         diag err = {0};
+        size_t bytes = 0;
+        for (const commit_task *task = group; task; task = task->next)
+            bytes += task->bytes;
+        g->busy_since = clock_seconds() + (double)bytes / SLOW_DISK_BYTES_PER_SECOND;
         status s = append_end(g->appender, write_group(g, group, &err), &err);
+        g->busy_since = 0;
         settle_group(g, group, s == OK ? NULL : &err);
     }
     return NULL;
@@ -224,6 +231,12 @@ void group_commit_submit(group_commit *g, commit_task *task)
     g->unsettled++;
     pthread_mutex_unlock(&g->lock);
     put_tasks(&g->to_sign, task, task);
+}
+
+double group_commit_busy_seconds(const group_commit *g)
+{
+    double since = g->busy_since;
+    return since > 0 ? MAX(clock_seconds() - since, 0) : 0;
 }
 
 typedef struct {

@@ -29,6 +29,8 @@ struct commit_task {
      * it is NULL, the task is not touched again once `settle` is called. */
     void (*release)(commit_task *task);
 
+    size_t bytes; /* that it writes, if they are many */
+
     commit_task *next;
     diag failure;
 };
@@ -51,6 +53,10 @@ status group_commit_start(appender *a, commit_hooks hooks, group_commit **out, d
 void group_commit_stop(group_commit *g);
 
 void group_commit_submit(group_commit *g, commit_task *task);
+
+/* For how long the transaction that is under way has run, its wait for the lock included, beyond
+ * what a slow disk would take for its bytes. */
+double group_commit_busy_seconds(const group_commit *g);
 
 /* Submits the task, and waits until it is settled. */
 status group_commit_wait(group_commit *g, commit_task *task, diag *err);

@@ -71,7 +71,7 @@ status request_admit(appender *a, admission *request, const uint64_t *policy_fil
     buf_free(&fields);
     TRY(s);
     sql_run(a->db, "INSERT INTO open_requests VALUES (?, ?, ?, ?)", "tiit", request->id,
-            out->place.log, out->place.index, a->folder.owner.text);
+            out->place.log, out->place.index, a->presence.name);
     request->place = out->place;
     request->time = out->time;
     return OK;
@@ -135,13 +135,13 @@ status request_interrupt(appender *a, const char *id, diag *err)
 
 status requests_recover(appender *a, diag *err)
 {
-    store_folder_sweep(&a->folder);
+    presence_sweep(a->folder.path);
     str_list orphans = {0};
     sqlite3_stmt *q =
         sql_query(a->db, "SELECT id, owner FROM open_requests WHERE owner != ? ORDER BY log, idx",
-                  "t", a->folder.owner.text);
+                  "t", a->presence.name);
     while (sql_row(a->db, q))
-        if (!store_folder_has_owner(&a->folder, sql_text(q, 1)))
+        if (!presence_exists(a->folder.path, sql_text(q, 1)))
             vec_push(&orphans, str_copy(sql_text(q, 0)));
     status s = OK;
     for (size_t i = 0; s == OK && i < orphans.n; i++)

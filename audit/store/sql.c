@@ -2,10 +2,12 @@
 
 #include <stdarg.h>
 
-#include "base/mem.h"
+#include "audit/store/folder.h"
+#include "base/file.h"
 
-/* Writers take turns by a lock of their own, so only recovery after a crash makes anyone wait. */
-enum { BUSY_MS = 30000, EMPTY_WAL_BUSY_MS = 20 };
+/* Writers take turns by a lock of their own, so only recovery after a crash, or another program,
+ * makes anyone wait. */
+enum { BUSY_MS = 1000 * STORE_PATIENCE_SECONDS, EMPTY_WAL_BUSY_MS = 20 };
 
 typedef struct {
     const char *text;
@@ -17,6 +19,8 @@ struct sql {
     char *path;
     VEC(cached_statement) cache;
     diag failure;
+    bool unlocked;     /* it takes no locks, so nothing keeps a writer out */
+    struct stat found; /* the file, when it was opened so */
 };
 
 /* Whether all is still well after a call that returned `code`. */
@@ -29,16 +33,24 @@ static bool note(sql *db, int code)
     if (kind == SQLITE_CORRUPT || kind == SQLITE_NOTADB || kind == SQLITE_ERROR ||
         kind == SQLITE_CONSTRAINT)
         diag_set(&db->failure, ERR_CHECK_FAILED, "the store %s is damaged: %s", db->path, why);
+    else if (kind == SQLITE_BUSY)
+        diag_set(&db->failure, ERR_UNAVAILABLE,
+                 "the store %s is locked: another program has had a transaction open in it for %d "
+                 "seconds",
+                 db->path, STORE_PATIENCE_SECONDS);
     else
         diag_set(&db->failure, ERR_UNAVAILABLE, "cannot use the store %s: %s", db->path, why);
     return false;
 }
 
-status sql_open(const char *path, int flags, sql **out, diag *err)
+static status open_as(const char *path, const char *name, int flags, sql **out, diag *err)
 {
     sql *db = mem_new(1, sizeof *db);
     db->path = str_copy(path);
-    if (note(db, sqlite3_open_v2(path, &db->handle, flags | SQLITE_OPEN_NOMUTEX, NULL))) {
+    db->unlocked = flags & SQLITE_OPEN_URI && stat(path, &db->found) == 0;
+    if (note(db, sqlite3_open_v2(name, &db->handle, flags | SQLITE_OPEN_NOMUTEX, NULL))) {
+        if (db->unlocked) /* the log's index then stays in this process's memory */
+            sql_script(db, "PRAGMA locking_mode = EXCLUSIVE");
         sqlite3_busy_timeout(db->handle, BUSY_MS);
         /* A store may come from the party under audit, so its schema gets to run nothing. */
         sqlite3_db_config(db->handle, SQLITE_DBCONFIG_ENABLE_VIEW, 0, NULL);
@@ -50,6 +62,25 @@ status sql_open(const char *path, int flags, sql **out, diag *err)
     if (s != OK)
         sql_close(db);
     *out = s == OK ? db : NULL;
+    return s;
+}
+
+status sql_open(const char *path, int flags, sql **out, diag *err)
+{
+    return open_as(path, path, flags, out, err);
+}
+
+status sql_open_unlocked(const char *path, sql **out, diag *err)
+{
+    char *wal = str_format("%s-wal", path);
+    buf uri = {0};
+    buf_add_text(&uri, "file:");
+    for (const char *at = path; *at; at++)
+        buf_printf(&uri, "%%%02x", (unsigned char)*at);
+    buf_add_text(&uri, is_file(wal) ? "?vfs=unix-none" : "?immutable=1");
+    status s = open_as(path, uri.at, SQLITE_OPEN_READONLY | SQLITE_OPEN_URI, out, err);
+    buf_free(&uri);
+    free(wal);
     return s;
 }
 
@@ -187,8 +218,20 @@ status sql_check(const sql *db, status s, diag *err)
     return err->code;
 }
 
+/* What was read from a file that changed meanwhile could pass for tampering. */
+static void check_unchanged(sql *db)
+{
+    struct stat now;
+    if (stat(db->path, &now) != 0 ||
+        memcmp(&now.st_mtim, &db->found.st_mtim, sizeof now.st_mtim) != 0)
+        diag_set(&db->failure, ERR_UNAVAILABLE,
+                 "a writer started on %s while it was being read; try again", db->path);
+}
+
 status sql_finish(sql *db, status s, diag *err)
 {
+    if (db->unlocked)
+        check_unchanged(db);
     if (s == OK && !sqlite3_get_autocommit(db->handle))
         sql_run(db, "COMMIT", "");
     s = sql_check(db, s, err);

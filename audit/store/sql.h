@@ -15,6 +15,8 @@ typedef struct sql sql;
 
 /* `flags` are SQLite's. */
 status sql_open(const char *path, int flags, sql **out, diag *err);
+/* To read a database that nobody has open, in a folder where SQLite cannot make its other files. */
+status sql_open_unlocked(const char *path, sql **out, diag *err);
 void sql_close(sql *db);
 
 /* Runs statements that have no parameters, and drops their rows. `text` may be any string. */

@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <unistd.h>
 
+#include "audit/store/presence.h"
 #include "base/file.h"
 #include "base/format.h"
 
@@ -28,6 +29,8 @@ static const char *const migrations[] = {
     "  WITHOUT ROWID;"
     "CREATE TABLE holds (id TEXT PRIMARY KEY) WITHOUT ROWID;"
     "CREATE TABLE policies (id TEXT PRIMARY KEY, digest TEXT NOT NULL) WITHOUT ROWID;",
+    /* This also keeps out the writers of format 1, whose expiry would pass through such a hold. */
+    "CREATE INDEX standing_holds ON records (seq) WHERE kind = 'standing_hold';",
 };
 
 static void read_schema(sql *db, buf *out)
@@ -61,6 +64,11 @@ status store_check_tables(sql *db, diag *err)
 static char *database_path(const char *folder)
 {
     return str_format("%s/" STORE_DATABASE, folder);
+}
+
+char *store_archive_path(const char *folder)
+{
+    return str_format("%s/models", folder);
 }
 
 bool is_store(const char *folder)
@@ -127,8 +135,10 @@ static status prepare_to_write(sql *db, const char *folder, diag *err)
 
 static status open_database(const char *folder, int flags, sql **out, diag *err)
 {
-    char *path = database_path(folder);
-    status s = sql_open(path, flags, out, err);
+    char *path = database_path(folder), *index = str_format("%s-shm", path);
+    bool unlocked = flags == SQLITE_OPEN_READONLY && !is_file(index) && access(folder, W_OK) != 0;
+    status s = unlocked ? sql_open_unlocked(path, out, err) : sql_open(path, flags, out, err);
+    free(index);
     free(path);
     TRY(s);
     s = (flags == SQLITE_OPEN_READONLY ? prepare_to_read : prepare_to_write)(*out, folder, err);
@@ -143,6 +153,7 @@ status store_open_to_read(const char *folder, sql **out, diag *err)
 {
     *out = NULL;
     TRY(store_require(folder, err));
+    TRY(presence_check_host(folder, err));
     return open_database(folder, SQLITE_OPEN_READONLY, out, err);
 }
 

@@ -1,7 +1,8 @@
 /* A store's files and tables, and the reads that writers and readers share.
  *
- * The folder holds audit.db, the keys that it made (key-*.pem), write.lock, and in live/ one locked
- * file for each running writer. Nothing here verifies what it reads. Errors stay in `db`. */
+ * The folder holds audit.db, the keys that it made (key-*.pem), write.lock, in live/ one locked
+ * file for each running writer, and in models/ the models that its receipts need. Nothing here
+ * verifies what it reads. Errors stay in `db`. */
 #pragma once
 
 #include "audit/log/checkpoint.h"
@@ -10,6 +11,9 @@
 #include "base/mem.h"
 
 #define STORE_DATABASE "audit.db"
+
+/* The folder of the store's own archive of models, which the caller frees. */
+char *store_archive_path(const char *folder);
 
 bool is_store(const char *folder);
 /* ERR_BAD_INPUT unless it is one. */

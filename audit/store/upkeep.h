@@ -6,40 +6,62 @@
 
 #include <stdint.h>
 
-#include "base/buf.h"
-#include "base/diag.h"
+#include "audit/record/filter.h"
 
 typedef struct {
     const char *folder;      /* a store that exists */
     const char *signing_key; /* the active log's key, if it is not where the store last saw it */
     const char *reason;
     span manifest; /* for this process's `start` record */
+    bool dry_run;  /* for recovery, erasure and expiry: count, and write nothing */
 } upkeep_options;
 
 /* Receipts, by what became of them. */
 typedef struct {
     uint64_t changed, unchanged; /* `unchanged` ones were as asked already */
-    uint64_t held;               /* passed over by an expiry */
+    uint64_t held;   /* passed over by an expiry; or under another hold, after a release */
+    uint64_t models; /* dropped from the store's archive */
 } upkeep_counts;
 
 /* Gives the open requests of dead processes their `interrupted` receipts, without which no
  * selection finds their content. *open_requests says how many are still running. */
 status store_recover(const upkeep_options *o, int64_t *open_requests, diag *err);
 
-/* Places or releases a legal hold. No receipt is changed unless all are in the store. */
+/* Places or releases a legal hold by id. No receipt is changed unless all are in the store. */
 status store_hold(const upkeep_options *o, const char *const *ids, size_t n, bool release,
                   upkeep_counts *counts, diag *err);
 
-/* Erases the receipts' content. No receipt is changed unless all are in the store, and none is
- * under a hold (ERR_UNAVAILABLE). It succeeds only once the text is in no file of the store; if it
- * fails short of that, calling it again finishes the work. */
-status store_erase(const upkeep_options *o, const char *const *ids, size_t n, upkeep_counts *counts,
-                   diag *err);
+#define HOLD_PREFIX "hold-"
+typedef struct {
+    char text[32];
+} hold_name;
 
-/* Likewise erases every receipt from before a time, but passes over those under a hold. With
- * `dry_run` it only counts them. */
-status store_expire(const upkeep_options *o, int64_t before_ms, bool dry_run, upkeep_counts *counts,
-                    diag *err);
+/* Places a hold that stands for whatever `filter` selects, now or later, unless its like stands
+ * already. `ids` are the receipts that it selects now, and `words` the flags that gave it. */
+status store_hold_standing(const upkeep_options *o, const audit_filter *filter, const char *words,
+                           const char *const *ids, size_t n, hold_name *name, upkeep_counts *counts,
+                           diag *err);
+
+/* Releases each standing hold whose name, or whose words, are `name`, and erases its selector. If
+ * there was any, `ids` are counted as changed, and those that another hold covers as held. */
+status store_release_standing(const upkeep_options *o, const char *name, const char *const *ids,
+                              size_t n, size_t *released, upkeep_counts *counts, diag *err);
+
+/* Appends to the array {hold, time, selector} for each standing hold, then {receipt} for each hold
+ * by id. */
+status store_list_holds(const char *folder, json_t *list, diag *err);
+
+/* Erases the receipts' content. No receipt is changed unless all are in the store, none is under a
+ * hold, and all are older than `before_ms` as an expiry reckons it, unless that is 0 (both
+ * ERR_UNAVAILABLE). It succeeds only once the text is in no file of the store; if it fails short of
+ * that, the erasure is unfinished, and any later one finishes it. */
+status store_erase(const upkeep_options *o, const char *const *ids, size_t n, int64_t before_ms,
+                   upkeep_counts *counts, diag *err);
+bool store_erasure_is_unfinished(const char *folder);
+
+/* Likewise erases every receipt from before a time, but passes over those under a hold. It then
+ * drops the models that nothing needs any more. */
+status store_expire(const upkeep_options *o, int64_t before_ms, upkeep_counts *counts, diag *err);
 
 /* Sends new requests to a new log, signed with the key in `new_key` or, if that is NULL, a fresh
  * one. The old log is closed after its last open request; *open_requests says how many are left. */

@@ -48,7 +48,7 @@ void writer_settle(audit_writer *w, const diag *failure)
 {
     if (failure) {
         w->policy.place.log = -1;
-        w->troubled = true;
+        w->trusted_until = 0;
     }
     w->knows_room = false;
 }
@@ -101,7 +101,8 @@ static status write_first_records(appender *a, diag *err)
 
 static status open_parts(audit_writer *w, const audit_options *o, diag *err)
 {
-    TRY(appender_open(o->folder, o->signing_key, o->manifest, &w->appender, err));
+    TRY(appender_open(&(appender_options){o->folder, o->signing_key, o->manifest, o->model},
+                      &w->appender, err));
     TRY(append_end(w->appender, write_first_records(w->appender, err), err));
     TRY(store_open_to_read(o->folder, &w->reader, err));
     commit_hooks hooks = {upkeep, writer_policy_file, w};
@@ -113,6 +114,8 @@ status audit_writer_open(const audit_options *options, audit_writer **out, diag 
     audit_writer *w = mem_new(1, sizeof *w);
     w->reserve_bytes = options->reserve_bytes ? options->reserve_bytes : DEFAULT_RESERVE_BYTES;
     w->last_recovery = clock_seconds();
+    w->trusted_until = clock_seconds();
+    sem_init(&w->large_turn, 0, 1);
     pthread_mutex_init(&w->reading, NULL);
     status s = open_parts(w, options, err);
     if (s != OK)
@@ -135,8 +138,14 @@ void audit_writer_close(audit_writer *w)
     appender_close(w->appender);
     str_list_free(&w->abandoned);
     policy_record_free(&w->policy);
+    sem_destroy(&w->large_turn);
     pthread_mutex_destroy(&w->reading);
     free(w);
+}
+
+double audit_busy_seconds(const audit_writer *w)
+{
+    return group_commit_busy_seconds(w->commits);
 }
 
 typedef struct {

@@ -22,6 +22,7 @@ typedef struct {
     const char *folder;      /* created, with a log and its key, on first use */
     const char *signing_key; /* a PEM file; NULL for the key that the store made or remembers */
     span manifest;           /* the `manifest` opening of this process's `start` record */
+    const char *model;       /* the digest of the one it runs, which expiry then keeps; or NULL */
     uint64_t reserve_bytes;  /* free space below which nothing is admitted; 0 for the default */
 } audit_options;
 
@@ -43,6 +44,10 @@ typedef struct {
  * must not call a function here that waits. */
 typedef void audit_done(void *context, const audit_written *written);
 
+/* One record with more content than this is queued at a time, and the caller of another waits. So
+ * a small record never has a line of large ones before it. */
+enum { AUDIT_LARGE_BYTES = 4 << 20 };
+
 /* Queues an `admitted` record. It fails when the disk is down to its reserve.
  *
  * `fields` is the provenance, and is repeated in the result, even in one written after a crash:
@@ -51,8 +56,8 @@ typedef void audit_done(void *context, const audit_written *written);
  * Lists and selections read the first five.
  *
  * The openings are `request`, `context` and `job`. Of their contents this layer reads only these
- * members of `context`, which is a JSON object: the strings "caller", "user", "request_id" and
- * "prompt_version", and the object "metadata". Each may be absent or null.
+ * members of `context`, which is a JSON object: the string "caller", the references that
+ * record/filter.h names, and the object "metadata". Each may be absent or null.
  *
  * Pass the returned request to audit_finish exactly once, even if admission fails. */
 audit_request *audit_admit(audit_writer *w, span fields, const opening *openings, size_t n_openings,
@@ -68,11 +73,17 @@ const char *audit_request_id(const audit_request *request);
 void audit_finish(audit_writer *w, audit_request *request, const char *ending, span fields,
                   const opening *openings, size_t n_openings, audit_done *done, void *context);
 
-/* The calls below wait until they are done. */
+/* Finds out whether a request would be admitted now: the store is in its place and not locked, its
+ * key is at hand, and the disk is above its reserve and takes writes. It appends nothing, and
+ * tries a write only after a failure, or if `thorough` and none was tried in the last second. */
+void audit_probe(audit_writer *w, bool thorough, audit_done *done, void *context);
 
-/* Whether a request would be admitted now: the disk is above its reserve, and takes writes. It
- * appends nothing, and costs no transaction while all is well. */
-status audit_check_room(audit_writer *w, diag *err);
+/* For how many seconds the transaction that is under way has run, beyond what its size explains; 0
+ * if there is none. No timeout
+ * can end a write to a disk that has stalled, so a caller with a deadline must look here. */
+double audit_busy_seconds(const audit_writer *w);
+
+/* The calls below wait until they are done. */
 
 typedef struct {
     const char *id; /* name@version */

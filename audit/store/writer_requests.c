@@ -2,6 +2,7 @@
 #include <assert.h>
 #include <inttypes.h>
 
+#include "audit/store/file_system.h"
 #include "audit/store/writer_state.h"
 
 enum { RESERVE_BYTES_PER_OPEN_REQUEST = 256 << 10 };
@@ -24,6 +25,8 @@ typedef struct {
     salted_opening openings[RECORD_MAX_SUBJECTS / 2];
     size_t n_openings;
     char *ending;
+    size_t bytes;  /* past AUDIT_LARGE_BYTES, it holds the writer's `large_turn` */
+    bool thorough; /* of a probe */
     signed_record written;
     audit_done *done;
     void *context;
@@ -52,7 +55,7 @@ static status take_room(audit_writer *w, const request_task *t, diag *err)
     const store_folder *folder = &w->appender->folder;
     if (!w->knows_room) {
         int64_t open = sql_int(w->appender->db, "SELECT count(*) FROM open_requests", "");
-        w->room = (int64_t)MIN(store_folder_free_bytes(folder), INT64_MAX) -
+        w->room = (int64_t)MIN(file_system_of(folder->path).free_bytes, INT64_MAX) -
                   (int64_t)w->reserve_bytes - open * RESERVE_BYTES_PER_OPEN_REQUEST;
         w->knows_room = true;
     }
@@ -127,6 +130,8 @@ static void release_task(commit_task *task)
     request_task *t = (request_task *)task;
     for (size_t i = 0; i < t->n_openings; i++)
         buf_free(&t->openings[i].bytes);
+    if (t->bytes > AUDIT_LARGE_BYTES)
+        sem_post(&t->writer->large_turn);
     buf_free(&t->fields);
     buf_free(&t->written.envelope);
     free(t->ending);
@@ -170,6 +175,10 @@ static request_task *new_request_task(audit_writer *w, audit_request *request,
     assert(n_openings <= COUNT_OF(t->openings));
     t->writer = w;
     t->request = request;
+    for (size_t i = 0; i < n_openings; i++)
+        t->bytes += openings[i].content.n;
+    while (t->bytes > AUDIT_LARGE_BYTES && sem_wait(&w->large_turn) != 0)
+        ; /* a signal interrupted it */
     for (; t->n_openings < n_openings; t->n_openings++)
         t->openings[t->n_openings] = opening_salt(openings[t->n_openings], salt_new());
     return t;
@@ -191,8 +200,8 @@ audit_request *audit_admit(audit_writer *w, span fields, const opening *openings
     for (size_t i = 0; i < n_openings; i++)
         request->admission.subjects[request->admission.n_subjects++] = t->openings[i].subject;
     request->guess = request->admission;
-    t->task =
-        (commit_task){sign_admitted, write_admitted, settle_admitted, .release = release_task};
+    t->task = (commit_task){sign_admitted, write_admitted, settle_admitted, release_task,
+                            .bytes = t->bytes};
     t->done = done;
     t->context = context;
     group_commit_submit(w->commits, &t->task);
@@ -213,7 +222,8 @@ void audit_finish(audit_writer *w, audit_request *request, const char *ending, s
     members_add_provenance(&t->fields, parsed, request->provenance);
     json_decref(parsed);
     json_decref(request->provenance);
-    t->task = (commit_task){sign_result, write_result, settle_result, .release = release_result};
+    t->task =
+        (commit_task){sign_result, write_result, settle_result, release_result, .bytes = t->bytes};
     t->ending = str_copy(ending);
     t->done = done;
     t->context = context;
@@ -223,9 +233,15 @@ void audit_finish(audit_writer *w, audit_request *request, const char *ending, s
 /* A quota or a failing disk shows only in a write, so this rewrites the database's header. */
 static status write_probe(commit_task *task, diag *err)
 {
+    enum { SECONDS_BETWEEN_WRITES = 1 };
     const request_task *t = (request_task *)task;
-    sql *db = t->writer->appender->db;
-    TRY(take_room(t->writer, t, err));
+    audit_writer *w = t->writer;
+    TRY(append_check_ready(w->appender, err));
+    TRY(take_room(w, t, err));
+    if (w->trusted_until > (t->thorough ? clock_seconds() : 0))
+        return OK;
+    w->trusted_until = clock_seconds() + SECONDS_BETWEEN_WRITES;
+    sql *db = w->appender->db;
     char *same =
         str_format("PRAGMA user_version = %" PRId64, sql_int(db, "PRAGMA user_version", ""));
     sql_script(db, same);
@@ -235,16 +251,17 @@ static status write_probe(commit_task *task, diag *err)
 
 static void settle_probe(commit_task *task, const diag *failure)
 {
-    audit_writer *w = ((request_task *)task)->writer;
-    w->troubled = false;
-    writer_settle(w, failure);
+    request_task *t = (request_task *)task;
+    writer_settle(t->writer, failure);
+    t->done(t->context, &(audit_written){.failure = failure, .envelope = span_of("")});
 }
 
-status audit_check_room(audit_writer *w, diag *err)
+void audit_probe(audit_writer *w, bool thorough, audit_done *done, void *context)
 {
-    uint64_t needed = w->reserve_bytes + RESERVE_BYTES_PER_OPEN_REQUEST;
-    if (!w->troubled && store_folder_free_bytes(&w->appender->folder) >= needed)
-        return OK;
-    request_task probe = {.task = {.write = write_probe, .settle = settle_probe}, .writer = w};
-    return group_commit_wait(w->commits, &probe.task, err);
+    request_task *t = new_request_task(w, NULL, NULL, 0);
+    t->thorough = thorough;
+    t->task = (commit_task){NULL, write_probe, settle_probe, .release = release_task};
+    t->done = done;
+    t->context = context;
+    group_commit_submit(w->commits, &t->task);
 }

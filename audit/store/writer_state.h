@@ -2,7 +2,7 @@
 #pragma once
 
 #include <pthread.h>
-#include <stdatomic.h>
+#include <semaphore.h>
 
 #include "audit/store/group_commit.h"
 #include "audit/store/policy_record.h"
@@ -13,14 +13,15 @@ struct audit_writer {
     appender *appender;
     group_commit *commits;
     uint64_t reserve_bytes;
-    atomic_bool troubled; /* a task has failed since audit_check_room last passed */
+    sem_t large_turn;
 
     /* For the committing thread alone. */
     policy_record policy;
     str_list abandoned; /* requests whose result could not be written */
     double last_recovery;
-    bool knows_room; /* in this transaction */
-    int64_t room;    /* free bytes above the reserve */
+    double trusted_until; /* when a probe must next write; 0 after any failure */
+    bool knows_room;      /* in this transaction */
+    int64_t room;         /* free bytes above the reserve */
 
     pthread_mutex_t reading;
     sql *reader;

@@ -106,8 +106,8 @@ static status refresh(source *src, diag *err)
     return OK;
 }
 
-static status next(source *src, const receipt_hint *hint, int64_t *cursor, record_place *out,
-                   bool *found, diag *err)
+static status next(source *src, receipt_hint *hint, int64_t *cursor, record_place *out, bool *found,
+                   diag *err)
 {
     (void)hint, (void)err;
     const bundle_files *files = src->self;

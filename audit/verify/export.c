@@ -102,9 +102,9 @@ status bundle_prove_from(bundle_writer *b, const char *checkpoint_file, diag *er
 static status write_part(char *path, span bytes, diag *err)
 {
     char *copy = str_copy(path);
-    status s = make_folders(dirname(copy), 0777, err);
+    status s = make_folders(dirname(copy), 0700, err);
     if (s == OK)
-        s = file_overwrite(path, bytes, err);
+        s = file_overwrite(path, bytes, MODE_PRIVATE, err);
     free(copy);
     free(path);
     return s;

@@ -12,6 +12,7 @@ history history_new(void)
     return (history){.open = json_object(),
                      .policies = json_object(),
                      .holds = json_object(),
+                     .standing = json_object(),
                      .closed = json_object()};
 }
 
@@ -23,6 +24,7 @@ void history_free(history *h)
     json_decref(h->open);
     json_decref(h->policies);
     json_decref(h->holds);
+    json_decref(h->standing);
     json_decref(h->closed);
 }
 
@@ -69,6 +71,36 @@ static status add_result(history *h, const record *r, content_state content, ver
     return s;
 }
 
+static bool is_held(const history *h, const char *id)
+{
+    const char *name;
+    json_t *listed;
+    json_object_foreach (h->standing, name, listed)
+        if (*id && json_object_get(listed, id))
+            return true;
+    return json_object_get(h->holds, id) != NULL;
+}
+
+static status add_standing_hold(history *h, const record *r, content_state selector, diag *err)
+{
+    const char *name = predicate_text(r->predicate, "hold", NULL);
+    const char *action = predicate_text(r->predicate, "action", NULL);
+    if (strcmp(action, "place") == 0 && !json_object_get(h->standing, name))
+        json_object_set_new(h->standing, name,
+                            selector == CONTENT_PRESENT ? json_pack("{sn}", "") : json_object());
+    json_t *listed = json_object_get(h->standing, name), *id;
+    size_t i;
+    json_array_foreach (json_member(r->predicate, "receipts"), i, id)
+        json_object_set(listed, json_span(id).at, json_true());
+    if (strcmp(action, "release") != 0)
+        return OK;
+    bool kept = json_object_get(listed, "") != NULL;
+    json_object_del(h->standing, name);
+    return kept ? diag_set(err, ERR_CHECK_FAILED,
+                           "it releases %s, but that hold's selector is still here", name)
+                : OK;
+}
+
 static status add_hold_or_erasure(history *h, const record *r, diag *err)
 {
     bool releases = strcmp(predicate_text(r->predicate, "action", NULL), "release") == 0;
@@ -76,7 +108,7 @@ static status add_hold_or_erasure(history *h, const record *r, diag *err)
     size_t i;
     json_array_foreach (list, i, listed) {
         const char *id = json_span(listed).at;
-        if (r->kind == RECORD_ERASURE && json_object_get(h->holds, id))
+        if (r->kind == RECORD_ERASURE && is_held(h, id))
             return diag_set(err, ERR_CHECK_FAILED, "it erases %s, which was under a hold", id);
         if (r->kind == RECORD_HOLD && releases)
             json_object_del(h->holds, id);
@@ -130,6 +162,8 @@ static status apply(history *h, const source *src, record *r, content_state cont
     case RECORD_HOLD:
     case RECORD_ERASURE:
         return add_hold_or_erasure(h, r, err);
+    case RECORD_STANDING_HOLD:
+        return add_standing_hold(h, r, content, err);
     case RECORD_CLOSE:
         return add_close(h, src, r, err);
     default:

@@ -10,7 +10,9 @@ typedef struct {
     VEC(struct open_admission) admissions;
     json_t *policies; /* id to digest */
     json_t *holds;    /* the ids under a hold */
-    json_t *closed;   /* the origins that have a `close` record */
+    /* For each standing hold, the ids that it lists, and "" if its selector is there. */
+    json_t *standing;
+    json_t *closed; /* the origins that have a `close` record */
 } history;
 
 history history_new(void);

@@ -4,9 +4,7 @@
  * One thread at a time may use a reader and its selections. */
 #pragma once
 
-#include <jansson.h>
-
-#include "base/diag.h"
+#include "audit/record/filter.h"
 #include "base/hash.h"
 
 typedef struct audit_reader audit_reader;
@@ -16,18 +14,6 @@ typedef struct audit_reader audit_reader;
 status audit_reader_open(const char *const *paths, size_t n_paths, const char *trust_file,
                          audit_reader **out, diag *err);
 void audit_reader_free(audit_reader *reader);
-
-/* Which receipts. All zeros selects every one; each part that is set must hold. Borrowed. */
-typedef struct {
-    const char *const *ids;
-    size_t n_ids;
-    int64_t since_ms, until_ms; /* since <= the receipt's time < until; 0 for no bound */
-    const char *policy;         /* a name, or name@version */
-    const char *model;          /* a digest or its first digits, or the predicate's model.name */
-    const char *status, *caller;
-    const char *const *where; /* each KEY=VALUE: user, request_id, prompt_version or in metadata */
-    size_t n_where;
-} audit_filter;
 
 /* Where a receipt lies. A plain value, which lasts as long as its reader. */
 typedef struct {
@@ -40,7 +26,7 @@ typedef struct {
     audit_place place;
     const char *id, *time, *status, *policy, *model_digest, *mode, *arithmetic;
     const char *caller, *prompt_version; /* "" if there is none, or it was erased */
-    const json_t *references; /* a flat object: user, request_id and metadata's members */
+    const json_t *references;            /* as context_references gives them */
     const json_t *predicate;
     bool erased;
 } audit_listing;
@@ -53,9 +39,14 @@ void audit_selection_free(audit_selection *selection);
 
 /* Sets *out to the next receipt, which lasts until the next call, or to NULL at the end. The order
  * is that of the filter's ids, or else of the paths and then of writing. After the end, a later
- * call goes on with receipts written since. An id that is nowhere is ERR_BAD_INPUT, and a record
- * that cannot be read is ERR_CHECK_FAILED; the next call carries on past either. */
+ * call goes on with receipts written since. An id that is nowhere, or a filter that a receipt
+ * shows to be ambiguous, is ERR_BAD_INPUT, and a record that cannot be read is ERR_CHECK_FAILED;
+ * the next call carries on past each. */
 status audit_selection_next(audit_selection *selection, const audit_listing **out, diag *err);
+
+/* So far: the erased receipts in the filter's time, which a filter with references cannot search.
+ */
+uint64_t audit_selection_unsearched(const audit_selection *selection);
 
 /* Why a sound receipt cannot be replayed. */
 typedef enum {

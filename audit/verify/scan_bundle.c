@@ -147,8 +147,11 @@ void scan_bundle(source *src, json_t *leaves, verdict *v)
                          &err);
         else
             verdict_skip(v, CHECK_SIGNATURE, "there is no trusted key to check with");
-    for (size_t i = 0; i < files->places.n; i++)
+    for (size_t i = 0; i < files->places.n; i++) {
+        if (i && files->places.at[i].log != files->places.at[i - 1].log)
+            v->previous_ms = 0; /* logs overlap in time around a rotation */
         check_record(&s, files->places.at[i]);
+    }
     if (s.read_all) {
         const char *id;
         json_t *unused;

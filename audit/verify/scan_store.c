@@ -3,6 +3,7 @@
  * finishes the page before, and fetches the page after, while the others are at work. */
 #include <inttypes.h>
 
+#include "audit/store/standing.h"
 #include "audit/verify/history.h"
 
 enum { PAGE_MAX_RECORDS = 512, PAGE_MAX_BYTES = 4 << 20 };
@@ -52,6 +53,7 @@ typedef struct {
     log_progress *logs;
     size_t n_logs;
     history history;
+    standing_holds standing;
 
     page *checking; /* on every thread */
     page *turning;  /* on one, which alone uses all of the above */
@@ -149,7 +151,8 @@ static void check_opening(const page *p, row *r, const subject *named)
             subject_open(named, kept(p, r->openings[i].bytes), &content, &r->content);
             return;
         }
-    r->missing = named->name;
+    if (!r->missing)
+        r->missing = named->name;
 }
 
 static void check_alone(const scan *s, row *r)
@@ -223,10 +226,24 @@ static status check_filing(scan *s, const row *r, diag *err)
         err);
 }
 
-static status check_content(scan *s, const row *r, diag *err)
+/* A release erases its hold's selector. */
+static status check_released(scan *s, row *r, diag *err)
+{
+    TRY(sql_finish(s->db, standing_refresh_ids(s->db, &s->standing, err), err));
+    if (!json_object_get(s->standing.released, predicate_text(r->record.predicate, "hold", NULL)))
+        return diag_set(
+            err, ERR_CHECK_FAILED,
+            "its `selector` opening is missing, and no signed release accounts for that");
+    r->marked_erased = true;
+    return OK;
+}
+
+static status check_content(scan *s, row *r, diag *err)
 {
     if (r->content.code != OK)
         return (*err = r->content).code;
+    if (r->record.kind == RECORD_STANDING_HOLD && r->missing && strcmp(r->missing, "selector") == 0)
+        return check_released(s, r, err);
     if (r->missing && !r->marked_erased)
         return diag_set(err, ERR_CHECK_FAILED,
                         "its `%s` opening is missing, and no signed erasure accounts for that",
@@ -259,9 +276,9 @@ static void check_in_order(scan *s, row *r)
     }
     verdict_count(v, &r->record);
     take_at(v, CHECK_COMPLETENESS, s->src, r->place, check_filing(s, r, &err), &err);
-    content_state content = r->marked_erased ? CONTENT_ERASED : CONTENT_PRESENT;
-    if (!take_at(v, CHECK_CONTENT, s->src, r->place, check_content(s, r, &err), &err))
-        content = CONTENT_DAMAGED;
+    content_state content = CONTENT_DAMAGED;
+    if (take_at(v, CHECK_CONTENT, s->src, r->place, check_content(s, r, &err), &err))
+        content = r->marked_erased ? CONTENT_ERASED : CONTENT_PRESENT;
     status broke = history_add(&s->history, s->src, &r->record, content, v, &err);
     if (v->checks[CHECK_SIGNATURE].n_findings == 0) /* or the history has a gap that explains it */
         take_at(v, CHECK_COMPLETENESS, s->src, r->place, broke, &err);
@@ -347,6 +364,7 @@ void scan_store(source *src, pool *threads, verdict *v)
     if (!verdict_take(v, CHECK_COMPLETENESS, scan_pages(&s, threads, &err), &err))
         verdict_skip_all(v, "not every record could be read");
     history_free(&s.history);
+    standing_free(&s.standing);
     buf_free(&pages[0].bytes);
     buf_free(&pages[1].bytes);
     free(pages);

@@ -3,13 +3,14 @@
 #include "audit/verify/reader_state.h"
 #include "base/clock.h"
 #include "base/json_read.h"
-#include "base/json_write.h"
 
 struct audit_selection {
     audit_reader *reader;
     const audit_filter *filter;
     time_text since, until;
+    buf wanted;
     receipt_hint hint;
+    char *model; /* the digest that the filter's first digits have matched */
 
     size_t next_id, next_source;
     int64_t *cursors; /* one for each source */
@@ -19,21 +20,6 @@ struct audit_selection {
     audit_listing listing;
 };
 
-/* Text that JSON spells in only one way can be looked for in the stored bytes. */
-static bool needs_no_escape(const char *text)
-{
-    for (; *text; text++)
-        if (*text < ' ' || *text > '~' || *text == '"' || *text == '\\')
-            return false;
-    return true;
-}
-
-static const char *where_value(const char *condition)
-{
-    const char *equals = strchr(condition, '=');
-    return equals ? equals + 1 : "";
-}
-
 audit_selection *audit_select(audit_reader *reader, const audit_filter *filter)
 {
     audit_selection *s = mem_new(1, sizeof *s);
@@ -42,9 +28,9 @@ audit_selection *audit_select(audit_reader *reader, const audit_filter *filter)
     s->cursors = mem_new(reader->sources.n + 1, sizeof *s->cursors);
     s->since = filter->since_ms ? time_format(filter->since_ms) : (time_text){""};
     s->until = filter->until_ms ? time_format(filter->until_ms) : (time_text){"~"};
-    const char *wanted = filter->n_where ? where_value(filter->where[0]) : filter->caller;
+    filter_hint(filter, &s->wanted);
     s->hint = (receipt_hint){s->since.text, s->until.text,
-                             wanted && *wanted && needs_no_escape(wanted) ? wanted : NULL};
+                             filter_has_references(filter) ? buf_span(&s->wanted).at : NULL, 0};
     return s;
 }
 
@@ -61,66 +47,15 @@ void audit_selection_free(audit_selection *selection)
     if (!selection)
         return;
     forget_current(selection);
+    buf_free(&selection->wanted);
+    free(selection->model);
     free(selection->cursors);
     free(selection);
 }
 
-static bool policy_matches(const char *id, const char *wanted)
+uint64_t audit_selection_unsearched(const audit_selection *selection)
 {
-    size_t n = strlen(wanted);
-    return strncmp(id, wanted, n) == 0 && (id[n] == '\0' || id[n] == '@');
-}
-
-static bool model_matches(const json_t *predicate, const char *wanted)
-{
-    span label = span_of(predicate_text(predicate, "model", "digest"));
-    const char *colon = strchr(label.at, ':');
-    return span_starts_with(label, span_of(wanted)) ||
-           (colon && span_starts_with(span_of(colon + 1), span_of(wanted))) ||
-           strcmp(predicate_text(predicate, "model", "name"), wanted) == 0;
-}
-
-static bool predicate_matches(const audit_selection *s)
-{
-    const audit_filter *f = s->filter;
-    const audit_listing *l = &s->listing;
-    return strcmp(l->time, s->since.text) >= 0 && strcmp(l->time, s->until.text) < 0 &&
-           (!f->policy || policy_matches(l->policy, f->policy)) &&
-           (!f->model || model_matches(l->predicate, f->model)) &&
-           (!f->status || strcmp(l->status, f->status) == 0);
-}
-
-/* A value that is no string is compared as JSON, so case=4711 finds the number too. */
-static bool value_is(const json_t *value, const char *wanted)
-{
-    buf text = {0};
-    json_add_plain(&text, value);
-    bool same = value && span_is(buf_span(&text), wanted);
-    buf_free(&text);
-    return same;
-}
-
-static const char *const named_references[] = {"user", "request_id"};
-
-static bool condition_holds(const audit_selection *s, const char *condition)
-{
-    char *key = mem_copy(condition, strcspn(condition, "="));
-    const char *wanted = where_value(condition);
-    bool holds =
-        value_is(json_member(s->references, key), wanted) ||
-        value_is(json_member(json_member(s->context, "metadata"), key), wanted) ||
-        (strcmp(key, "prompt_version") == 0 && value_is(json_member(s->context, key), wanted));
-    free(key);
-    return holds;
-}
-
-static bool context_matches(const audit_selection *s)
-{
-    const audit_filter *f = s->filter;
-    for (size_t i = 0; i < f->n_where; i++)
-        if (!condition_holds(s, f->where[i]))
-            return false;
-    return !f->caller || strcmp(s->listing.caller, f->caller) == 0;
+    return selection->hint.erased;
 }
 
 static void list_predicate(audit_selection *s, audit_place place)
@@ -139,6 +74,18 @@ static void list_predicate(audit_selection *s, audit_place place)
     };
 }
 
+static status lift_context(audit_selection *s, source *src, record_place place, diag *err)
+{
+    const subject *named = record_subject(&s->current, "request");
+    buf bytes = {0};
+    span text = {0};
+    status got = named ? source_content(src, place, &s->current, named, &bytes, &text, err) : OK;
+    if (got == OK && text.at)
+        context_lift(s->context, text);
+    buf_free(&bytes);
+    return got;
+}
+
 static status list_context(audit_selection *s, source *src, record_place place, diag *err)
 {
     const subject *named = record_subject(&s->current, "context");
@@ -152,16 +99,41 @@ static status list_context(audit_selection *s, source *src, record_place place, 
         buf_free(&bytes);
         TRY(got);
     }
-    s->references = json_object();
-    for (size_t i = 0; i < COUNT_OF(named_references); i++)
-        if (json_member(s->context, named_references[i]))
-            json_object_set(s->references, named_references[i],
-                            json_member(s->context, named_references[i]));
-    json_object_update_missing(s->references, json_member(s->context, "metadata"));
-    s->listing.references = s->references;
+    if (filter_needs_request(s->filter, s->context))
+        TRY(lift_context(s, src, place, err));
+    s->listing.references = s->references = context_references(s->context);
     s->listing.caller = predicate_text(s->context, "caller", NULL);
     s->listing.prompt_version = predicate_text(s->context, "prompt_version", NULL);
     s->listing.erased = named && !text.at;
+    return OK;
+}
+
+static status check_one_model(audit_selection *s, diag *err)
+{
+    if (!filter_names_model_by_digest(s->filter, s->listing.predicate))
+        return OK;
+    if (!s->model)
+        s->model = str_copy(s->listing.model_digest);
+    if (strcmp(s->model, s->listing.model_digest) == 0)
+        return OK;
+    return diag_set(err, ERR_BAD_INPUT, "\"%s\" begins both %s and %s; give more digits",
+                    s->filter->model, s->model, s->listing.model_digest);
+}
+
+static status judge_context(audit_selection *s, const audit_listing **out, diag *err)
+{
+    const char *name;
+    filter_match match = filter_match_context(s->filter, s->context, &name);
+    s->hint.erased += s->listing.erased && filter_has_references(s->filter);
+    if (match == FILTER_AMBIGUOUS)
+        return diag_set(err, ERR_BAD_INPUT,
+                        "the key %s is ambiguous: %s has that value in its metadata, and no %s of "
+                        "its own; say request.%s or metadata.%s",
+                        name, s->listing.id, name, name, name);
+    if (match == FILTER_MATCHES) {
+        TRY(check_one_model(s, err));
+        *out = &s->listing;
+    }
     return OK;
 }
 
@@ -180,12 +152,10 @@ static status consider(audit_selection *s, size_t which, record_place place, con
         return source_blame(
             src, place, diag_set(err, ERR_CHECK_FAILED, "it is not the receipt filed there"), err);
     list_predicate(s, (audit_place){(uint32_t)which, (uint32_t)place.log, place.index});
-    if (!predicate_matches(s))
+    if (!filter_accepts_predicate(s->filter, s->current.predicate))
         return OK;
     TRY(source_blame(src, place, list_context(s, src, place, err), err));
-    if (context_matches(s))
-        *out = &s->listing;
-    return OK;
+    return judge_context(s, out, err);
 }
 
 static status consider_id(audit_selection *s, const char *id, const audit_listing **out, diag *err)

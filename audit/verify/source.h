@@ -19,7 +19,10 @@ typedef struct {
 /* Narrows a search for receipts. A source may ignore it, so the caller checks again. */
 typedef struct {
     const char *since, *until; /* times as records hold them */
-    const char *in_context;    /* bytes of the `context` opening, or NULL */
+    /* Bytes of the `context` opening, or NULL. With any, even none, erased receipts are passed over
+     * and counted. */
+    const char *in_context;
+    uint64_t erased;
 } receipt_hint;
 
 typedef struct source source;
@@ -30,8 +33,8 @@ typedef struct {
     /* Reads the logs and their checkpoints again. */
     status (*refresh)(source *src, diag *err);
     /* The next place after `cursor`, which starts at 0, that may hold a receipt. */
-    status (*next)(source *src, const receipt_hint *hint, int64_t *cursor, record_place *out,
-                   bool *found, diag *err);
+    status (*next)(source *src, receipt_hint *hint, int64_t *cursor, record_place *out, bool *found,
+                   diag *err);
     /* The RECORD_RESULT or RECORD_ERASURE of a receipt. */
     status (*find)(source *src, record_kind kind, const char *id, record_place *out, bool *found,
                    diag *err);

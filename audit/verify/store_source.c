@@ -11,8 +11,8 @@ static status refresh(source *src, diag *err)
     return sql_finish(src->self, s, err);
 }
 
-static status next(source *src, const receipt_hint *hint, int64_t *cursor, record_place *out,
-                   bool *found, diag *err)
+static status next(source *src, receipt_hint *hint, int64_t *cursor, record_place *out, bool *found,
+                   diag *err)
 {
     enum { PAGE_RECORDS = 4096 };
     sql *db = src->self;
@@ -20,17 +20,22 @@ static status next(source *src, const receipt_hint *hint, int64_t *cursor, recor
     for (*found = false; !*found && *cursor < last && !sql_failed(db);) {
         sqlite3_stmt *q = sql_query(
             db,
-            "SELECT seq, log, idx, kind = 'result' AND time >= ?2 AND time < ?3 AND (?4 IS NULL OR"
-            "  EXISTS (SELECT 1 FROM records a CROSS JOIN openings"
+            /* 0 for a miss, 1 for a candidate, 2 for an erased receipt. */
+            "SELECT seq, log, idx, CASE WHEN NOT (kind = 'result' AND time >= ?2 AND time < ?3)"
+            " THEN 0 WHEN ?4 IS NULL THEN 1 ELSE coalesce("
+            "  (SELECT ?4 = '' OR instr(bytes, CAST(?4 AS BLOB)) > 0 FROM records a CROSS JOIN "
+            "openings"
             "    ON n BETWEEN a.first_opening AND a.last_opening WHERE a.log = r.log"
-            "    AND a.idx = r.admitted AND name = 'context' AND instr(bytes, CAST(?4 AS BLOB))))"
+            "    AND a.idx = r.admitted AND name = 'context'),"
+            "  (SELECT 2 FROM erased WHERE erased.id = r.id), 1) END"
             " FROM records r WHERE seq > ?1 ORDER BY seq LIMIT ?5",
             "ittti", *cursor, hint->since, hint->until, hint->in_context, (int64_t)PAGE_RECORDS);
         int64_t before = *cursor;
         while (!*found && sql_row(db, q)) {
             *cursor = sqlite3_column_int64(q, 0);
             *out = (record_place){sqlite3_column_int64(q, 1), (uint64_t)sqlite3_column_int64(q, 2)};
-            *found = sqlite3_column_int(q, 3);
+            *found = sqlite3_column_int(q, 3) == 1;
+            hint->erased += sqlite3_column_int(q, 3) == 2;
         }
         sql_stop(q);
         if (*cursor <= before) /* only in a damaged file, of which no more can be read */

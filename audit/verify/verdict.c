@@ -1,5 +1,6 @@
 #include "audit/verify/verdict.h"
 
+#include <inttypes.h>
 #include <stdarg.h>
 
 const char *const check_names[N_CHECKS] = {
@@ -27,6 +28,7 @@ void verdict_free(verdict *v)
     vec_free(&v->findings);
     vec_free(&v->not_covered);
     vec_free(&v->logs);
+    str_list_free(&v->clock_jumps);
     json_decref(v->statuses);
     json_decref(v->policies);
     json_decref(v->models);
@@ -80,9 +82,39 @@ static void count_name(json_t *counts, const char *name)
         json_object_set_new(counts, name, json_integer(1));
 }
 
+/* A long gap may be a quiet time, so a jump forward shows only against other times. */
+static void follow_clock(verdict *v, const record *r)
+{
+    enum { TOLERANCE_MS = 60000 }; /* writers sign a little before their turn */
+    int64_t ms, ahead = clock_unix_ms() + TOLERANCE_MS;
+    if (!time_parse(r->time, &ms))
+        return;
+    const char *how = NULL;
+    if (!v->previous_ms)
+        v->was_behind = false;
+    if (ms < v->previous_ms - TOLERANCE_MS) {
+        how = "went back";
+        v->peak_ms = v->was_behind ? MAX(v->peak_ms, v->previous_ms) : v->previous_ms;
+        v->was_behind = true;
+    } else if (ms > ahead && v->previous_ms <= ahead) {
+        how = "jumped forward, to later than it is now,";
+    } else if (v->was_behind && ms >= v->peak_ms) {
+        how = ms > v->previous_ms + TOLERANCE_MS ? "jumped forward again" : NULL;
+        v->was_behind = false;
+    }
+    if (how && v->n_clock_jumps++ < VERDICT_MAX_FINDINGS)
+        vec_push(&v->clock_jumps,
+                 str_format("the clock %s at record %" PRIu64 " of %s: %s follows %s", how,
+                            r->index, r->origin, time_format(ms).text,
+                            v->previous_ms ? time_format(v->previous_ms).text : "nothing"));
+    v->previous_ms = ms;
+}
+
 void verdict_count(verdict *v, const record *r)
 {
     v->records++;
+    follow_clock(v, r);
+    snprintf(v->end_time.text, sizeof v->end_time.text, "%s", r->time);
     if (r->kind != RECORD_RESULT)
         return;
     if (v->receipts++ == 0 || strcmp(r->time, v->first_time.text) < 0)

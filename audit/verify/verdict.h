@@ -34,6 +34,7 @@ typedef struct {
     log_identity identity; /* key.id is "" if the key is unknown */
     tree_head head;
     bool retired;
+    bool is_whole;      /* it came from a store, which claims to have all of it */
     bool has_held;      /* it was found to extend a checkpoint that the auditor holds */
     uint64_t held_size; /* the largest such */
 } log_summary;
@@ -50,8 +51,15 @@ typedef struct {
 
     VEC(log_summary) logs;
     uint64_t records, receipts, open_requests;
-    uint64_t present, erased, damaged;    /* receipts, by the state of their content */
-    time_text first_time, last_time;      /* of receipts */
+    uint64_t present, erased, damaged; /* receipts, by the state of their content */
+    time_text end_time;                /* of the last record */
+    time_text first_time, last_time;   /* of receipts */
+    /* The first few times that the writer's clock went back, or lay ahead of ours. */
+    str_list clock_jumps;
+    uint64_t n_clock_jumps;
+    int64_t previous_ms; /* of the last record counted; 0 at the start of a source */
+    bool was_behind;     /* since a step back, it has not regained `peak_ms` */
+    int64_t peak_ms;
     json_t *statuses, *policies, *models; /* receipts, counted by each */
 } verdict;
 

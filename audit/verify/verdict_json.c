@@ -48,7 +48,12 @@ void verdict_write_json(const verdict *v, buf *out)
     for (size_t i = 0; i < v->not_covered.n; i++)
         jw_text(out, NULL, v->not_covered.at[i]);
     jw_array_end(out);
+    jw_array(out, "clock_jumps");
+    for (size_t i = 0; i < v->clock_jumps.n; i++)
+        jw_text(out, NULL, v->clock_jumps.at[i]);
+    jw_array_end(out);
     jw_int(out, "records", (int64_t)v->records);
+    jw_text(out, "last_record_time", v->records ? v->end_time.text : NULL);
     jw_int(out, "receipts", (int64_t)v->receipts);
     jw_int(out, "open_requests", (int64_t)v->open_requests);
     jw_object(out, "content");

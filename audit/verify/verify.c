@@ -63,7 +63,8 @@ static void check_log(audit *a, source *src, int64_t log)
     verdict *v = a->verdict;
     const source_log *l = &src->logs.at[log];
     log_summary summary = {str_copy(src->path), l->identity, l->head,
-                           .retired = l->trusted && l->trusted->retired};
+                           .retired = l->trusted && l->trusted->retired,
+                           .is_whole = !src->is_bundle};
     diag err;
     if (verdict_take(v, CHECK_TRUSTED_KEY, source_check_key(src, log, &err), &err))
         verdict_take(v, CHECK_TRUSTED_KEY, source_check_retirement(src, log, &err), &err);
@@ -139,6 +140,7 @@ static void check_sources(audit *a, int n_threads)
         for (size_t other = 0; !src->is_bundle && other < a->sources.n; other++)
             if (other != i)
                 compare_copies(v, src, a->sources.at[other]);
+        v->previous_ms = 0;
         if (src->is_bundle)
             scan_bundle(src, leaves, v);
         else

@@ -61,7 +61,7 @@ static size_t count_segments(const char *path)
     }
 }
 
-status cache_open(const char *name, const hub_progress *progress, cached_repo *out, diag *err)
+status cache_open(const char *name, const model_progress *progress, cached_repo *out, diag *err)
 {
     size_t n = strcspn(name, "@");
     *out = (cached_repo){.name = mem_copy(name, n),
@@ -166,7 +166,7 @@ static bool is_complete(const char *snapshot)
 {
     model_files files = {0};
     diag incomplete;
-    bool complete = folder_list(&(model_folder){snapshot, &files, false}, &incomplete) == OK;
+    bool complete = folder_list(&(model_folder){snapshot, &files, false, NULL}, &incomplete) == OK;
     for (size_t i = 0; complete && i < files.n; i++) {
         char *path = str_format("%s/%s", snapshot, files.at[i].name);
         complete = is_file(path);

@@ -16,14 +16,14 @@ enum { COMMIT_DIGITS = 40 };
 typedef struct {
     char *name, *revision;
     char *folder, *locks;
-    const hub_progress *progress; /* may be NULL */
+    const model_progress *progress; /* may be NULL */
 } cached_repo;
 
 /* HF_HOME, or its default; NULL if there is no home folder either. The caller frees it. */
 char *cache_home(void);
 
 /* Parses `org/name[@revision]`, and touches no file. Close `out` even after a failure. */
-status cache_open(const char *name, const hub_progress *progress, cached_repo *out, diag *err);
+status cache_open(const char *name, const model_progress *progress, cached_repo *out, diag *err);
 void cache_close(cached_repo *repo);
 
 void cache_note(const cached_repo *repo, const char *format, ...)

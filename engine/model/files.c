@@ -1,10 +1,5 @@
 #include "engine/model/files.h"
 
-#include <fcntl.h>
-#include <stdio.h>
-#include <unistd.h>
-
-#include "base/file.h"
 #include "base/json_read.h"
 #include "base/json_write.h"
 #include "engine/model/folder.h"
@@ -58,7 +53,7 @@ static status hash_listed(model_folder *f, diag *err)
 status model_files_hash(const char *folder, model_files *out, diag *err)
 {
     *out = (model_files){0};
-    model_folder f = {folder, out, false};
+    model_folder f = {folder, out, false, NULL};
     status s = folder_list(&f, err);
     if (s == OK)
         s = hash_listed(&f, err);
@@ -70,36 +65,5 @@ status model_files_hash(const char *folder, model_files *out, diag *err)
 status model_files_verify(const char *folder, const model_files *files, diag *err)
 {
     model_files list = *files;
-    return hash_listed(&(model_folder){folder, &list, true}, err);
-}
-
-static status copy_file(model_folder *from, const char *name, const char *to, int to_fd, diag *err)
-{
-    char *draft = str_format(".%s.%d.tmp", name, (int)gettid());
-    int fd = openat(to_fd, draft, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOFOLLOW, 0666);
-    status s = fd < 0 ? OK : folder_hash(from, name, fd, err);
-    if (s == OK && (fd < 0 || fsync(fd) || renameat(to_fd, draft, to_fd, name) || fsync(to_fd)))
-        s = diag_errno(err, ERR_UNAVAILABLE, "cannot write %s/%s", to, name);
-    if (s != OK)
-        unlinkat(to_fd, draft, 0);
-    if (fd >= 0)
-        close(fd);
-    free(draft);
-    return s;
-}
-
-status model_files_copy(const char *from, const model_files *files, const char *to, diag *err)
-{
-    model_files list = *files;
-    model_folder source = {from, &list, true};
-    TRY(folder_check(&source, err));
-    TRY(make_folders(to, 0777, err));
-    int to_fd = open(to, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (to_fd < 0)
-        return diag_errno(err, ERR_UNAVAILABLE, "cannot open %s", to);
-    status s = OK;
-    for (size_t i = 0; s == OK && i < files->n; i++)
-        s = copy_file(&source, files->at[i].name, to, to_fd, err);
-    close(to_fd);
-    return s;
+    return hash_listed(&(model_folder){folder, &list, true, NULL}, err);
 }

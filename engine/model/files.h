@@ -21,6 +21,14 @@ typedef struct {
 /* Sorted by name. All zeros is empty; release with vec_free. */
 typedef VEC(model_file) model_files;
 
+/* `report` runs on the calling thread, often, with the bytes of one file: `done` ends at `total`.
+ * `action` is a word such as "downloading". `note`, which may be NULL, has a line for the user. */
+typedef struct {
+    void (*report)(void *user, const char *action, const char *file, uint64_t done, uint64_t total);
+    void *user;
+    void (*note)(void *user, const char *text);
+} model_progress;
+
 /* in-toto's dirHash: the SHA-256 of what `sha256sum` prints for the files. */
 digest model_files_digest(const model_files *files);
 
@@ -34,7 +42,3 @@ status model_files_hash(const char *folder, model_files *out, diag *err);
 
 /* Whether `folder` holds exactly these bytes under these names. Weights are read last. */
 status model_files_verify(const char *folder, const model_files *files, diag *err);
-
-/* Copies the listed files into the folder `to`, creating it, and checks the bytes as they are
- * copied. A file appears there only whole, checked and durable. */
-status model_files_copy(const char *from, const model_files *files, const char *to, diag *err);

@@ -267,11 +267,9 @@ status folder_add_weights(model_folder *f, diag *err)
     return s == OK ? OK : folder_blame(f, FILE_INDEX, err);
 }
 
-status folder_hash(model_folder *f, const char *name, int copy, diag *err)
+status folder_hash_open(model_folder *f, const char *name, int fd, uint64_t size, int copy,
+                        diag *err)
 {
-    int fd;
-    uint64_t size;
-    TRY(folder_open(f, name, &fd, &size, err));
     char *piece = mem_new(HASH_PIECE_BYTES, 1);
     sha256_stream *hash = sha256_begin();
     status s = OK;
@@ -281,18 +279,30 @@ status folder_hash(model_folder *f, const char *name, int copy, diag *err)
         sha256_add(hash, piece, n);
         if (s == OK && copy >= 0 && !write_all(copy, (span){piece, n}))
             s = diag_errno(err, ERR_UNAVAILABLE, "cannot write a copy of %s/%s", f->path, name);
+        if (f->progress)
+            f->progress->report(f->progress->user, copy < 0 ? "checking" : "copying", name, at + n,
+                                size);
     }
     digest found = sha256_end(hash);
     free(piece);
-    close(fd);
     return s == OK ? folder_record(f, name, found, err) : s;
+}
+
+status folder_hash(model_folder *f, const char *name, diag *err)
+{
+    int fd;
+    uint64_t size;
+    TRY(folder_open(f, name, &fd, &size, err));
+    status s = folder_hash_open(f, name, fd, size, -1, err);
+    close(fd);
+    return s;
 }
 
 status folder_hash_all(model_folder *f, bool weights, diag *err)
 {
     for (size_t i = 0; i < f->files->n; i++)
         if (is_weights_name(f->files->at[i].name) == weights)
-            TRY(folder_hash(f, f->files->at[i].name, -1, err));
+            TRY(folder_hash(f, f->files->at[i].name, err));
     return OK;
 }
 

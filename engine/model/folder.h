@@ -38,6 +38,7 @@ typedef struct {
     /* Whether `files` is settled: then those files alone count, and each must match. Otherwise it
      * gains the files that are read. */
     bool settled;
+    const model_progress *progress; /* of hashing; or NULL */
 } model_folder;
 
 /* ERR_UNAVAILABLE unless the folder exists. */
@@ -67,8 +68,11 @@ status folder_add_weights(model_folder *f, diag *err);
 /* Adds the names of all the files that the model needs, to a list that is not settled. */
 status folder_list(model_folder *f, diag *err);
 
-/* Reads a file in pieces and records its digest. Writes it to `copy` too, unless that is -1. */
-status folder_hash(model_folder *f, const char *name, int copy, diag *err);
+/* Reads a file in pieces and records its digest. */
+status folder_hash(model_folder *f, const char *name, diag *err);
+/* The same, from the open `fd`. It writes the bytes to `copy` too, unless that is -1. */
+status folder_hash_open(model_folder *f, const char *name, int fd, uint64_t size, int copy,
+                        diag *err);
 
 /* Calls folder_hash for each listed file that is weights, or for each that is not. */
 status folder_hash_all(model_folder *f, bool weights, diag *err);

@@ -48,7 +48,7 @@ static status download_snapshot(const remote *hub, char **folder, diag *err)
 {
     model_files files = {0};
     *folder = str_format("%s/snapshots/%s", hub->repo->folder, hub->commit);
-    status s = download_files(hub, &(model_folder){*folder, &files, false}, err);
+    status s = download_files(hub, &(model_folder){*folder, &files, false, NULL}, err);
     vec_free(&files);
     return s;
 }
@@ -56,7 +56,7 @@ static status download_snapshot(const remote *hub, char **folder, diag *err)
 static status check_linked_blobs(const cached_repo *repo, const char *snapshot, diag *err)
 {
     model_files files = {0};
-    status s = folder_list(&(model_folder){snapshot, &files, false}, err);
+    status s = folder_list(&(model_folder){snapshot, &files, false, NULL}, err);
     for (size_t i = 0; s == OK && i < files.n; i++) {
         const char *name = files.at[i].name;
         char *path = str_format("%s/%s", snapshot, name);
@@ -93,7 +93,7 @@ static status pull(const cached_repo *repo, char **folder, diag *err)
     return s;
 }
 
-static status locate(const char *name, bool refresh, const hub_progress *progress, char **folder,
+static status locate(const char *name, bool refresh, const model_progress *progress, char **folder,
                      diag *err)
 {
     *folder = NULL;
@@ -117,14 +117,14 @@ static status locate(const char *name, bool refresh, const hub_progress *progres
     return s;
 }
 
-status hub_resolve(const char *name, const hub_progress *progress, char **folder, diag *err)
+status hub_resolve(const char *name, const model_progress *progress, char **folder, diag *err)
 {
     status s = locate(name, false, progress, folder, err);
     /* A bad download is not the verdict of the check that wanted the model. */
     return s == ERR_CHECK_FAILED ? (err->code = ERR_UNAVAILABLE) : s;
 }
 
-status hub_pull(const char *name, const hub_progress *progress, char **folder, diag *err)
+status hub_pull(const char *name, const model_progress *progress, char **folder, diag *err)
 {
     return locate(name, true, progress, folder, err);
 }
@@ -142,7 +142,7 @@ static bool weights_match(model_folder *f, const model_file *file)
     diag differs;
     bool match = blob_digest && digest_parse(span_of(blob_digest), &named)
                      ? digest_equal(named, file->sha256) && is_file(path)
-                     : folder_hash(f, file->name, -1, &differs) == OK;
+                     : folder_hash(f, file->name, &differs) == OK;
     free(path);
     free(blob_digest);
     return match;
@@ -151,7 +151,7 @@ static bool weights_match(model_folder *f, const model_file *file)
 static bool try_snapshot(void *context, const char *folder)
 {
     search *s = context;
-    model_folder f = {folder, &s->wanted, true};
+    model_folder f = {folder, &s->wanted, true, NULL};
     diag differs;
     if (folder_hash_all(&f, false, &differs) != OK)
         return false;

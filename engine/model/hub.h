@@ -9,22 +9,14 @@
 
 #include "engine/model/files.h"
 
-/* `report` runs on the calling thread, often, with the bytes of one file: `done` ends at `total`.
- * `action` is "downloading" or "checking". `note`, which may be NULL, has a line for the user. */
-typedef struct {
-    void (*report)(void *user, const char *action, const char *file, uint64_t done, uint64_t total);
-    void *user;
-    void (*note)(void *user, const char *text);
-} hub_progress;
-
 /* Uses the network only if the cache lacks the model. `progress` may be NULL. */
-status hub_resolve(const char *name, const hub_progress *progress, char **folder, diag *err);
+status hub_resolve(const char *name, const model_progress *progress, char **folder, diag *err);
 
 /* Asks the hub for the revision's present commit, checks each cached file against the hub's
  * digest, and downloads what is missing or damaged, resuming where an earlier try ended. Where the
  * hub is out of reach, a cached model is checked against the digests that name its blobs.
  * Bytes that differ from their digest, and cannot be replaced, are ERR_CHECK_FAILED. */
-status hub_pull(const char *name, const hub_progress *progress, char **folder, diag *err);
+status hub_pull(const char *name, const model_progress *progress, char **folder, diag *err);
 
 /* Searches every snapshot in the cache for these files. It reads no weights whose blob's name
  * gives their digest, so give the same files to model_begin, whose model checks them. */

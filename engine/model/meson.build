@@ -2,6 +2,7 @@ sources += files(
   'cache.c',
   'config.c',
   'download.c',
+  'copy.c',
   'files.c',
   'folder.c',
   'generation.c',

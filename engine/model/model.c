@@ -76,7 +76,7 @@ static status stream_weights(void *self, const arch *a, weight_sink *sink, void 
 
 static status load(model *m, bool listed, diag *err)
 {
-    model_folder f = {m->folder, &m->files, listed};
+    model_folder f = {m->folder, &m->files, listed, NULL};
     if (listed) /* this covers those that nothing below reads, such as the index */
         TRY(folder_hash_all(&f, false, err));
     TRY(read_text_files(m, &f, err));

@@ -28,7 +28,7 @@ static bool waits_for_prefix(const scheduler *s, const sequence *q)
         const sequence *other = s->allotments.at[i].sequence;
         size_t n = (size_t)other->n_planned + WORTH_WAITING;
         if (n < prompt->n && n <= (size_t)other->n_prompt &&
-            digest_equal(other->request->scope, q->request->scope) &&
+            scopes_share(&other->request->scope, &q->request->scope, (int32_t)n) &&
             memcmp(other->tokens.at, prompt->at, n * sizeof *prompt->at) == 0)
             return true;
     }
@@ -59,7 +59,17 @@ static bool acquire_pages(scheduler *s, sequence *q)
                          .reusable = scoring ? (int32_t)scores->tokens.n : q->n_known - 1,
                          .positions = sequence_rows_end(q),
                          .spare = (int32_t)s->stats.running / 8};
-    q->n_planned = kv_acquire(s->kv, &q->kv, &wanted);
+    const owner *o = q->request->owner;
+    int32_t n_pages = CEIL_DIV(wanted.positions, PAGE_TOKENS);
+    bool is_scarce = s->starved || s->reserved;
+    if (is_scarce && !is_within_part(s, o, n_pages))
+        return false;
+    while ((q->n_planned = kv_acquire(s->kv, &q->kv, &wanted)) < 0)
+        if (wanted.spare && is_within_part(s, o, n_pages))
+            wanted.spare = 0; /* which would keep room for others to grow beyond theirs */
+        else if (!take_pages_for(s, o, n_pages))
+            break;
+    s->reserved |= q->n_planned < 0;
     return q->n_planned >= 0;
 }
 
@@ -85,18 +95,20 @@ static bool admit(scheduler *s, sequence *q, int32_t *budget)
     return true;
 }
 
-void admit_sequences(scheduler *s, int32_t budget)
+int32_t admit_sequences(scheduler *s, owner *o, int32_t budget)
 {
     int32_t passed_over = 0;
     sequence *next;
-    for (sequence *q = TAILQ_FIRST(&s->waiting); q; q = next) {
-        if (budget <= 0 || s->stats.running >= (uint64_t)s->config.max_batch ||
-            passed_over > s->config.max_batch)
-            return;
+    for (sequence *q = TAILQ_FIRST(&o->waiting); q; q = next) {
+        bool is_full = s->stats.running >= (uint64_t)s->config.max_batch;
+        if (budget <= 0 || passed_over > s->config.max_batch ||
+            (s->owners.n == 1 && (is_full || s->starved)))
+            break;
         next = TAILQ_NEXT(q, queue);
         if (waits_for_first_choice(q) || waits_for_prefix(s, q))
             passed_over++;
-        else if (!admit(s, q, &budget))
-            return;
+        else if ((is_full && !take_place_for(s, o)) || !admit(s, q, &budget))
+            break;
     }
+    return budget;
 }

@@ -139,6 +139,7 @@ static void count_step(scheduler *s, const plan *p)
 void commit_step(scheduler *s, plan *p, const diag *failure)
 {
     count_step(s, p);
+    s->stats.device_failed = failure != NULL;
     for (size_t i = 0; i < p->spans.n; i++) {
         sequence *q = p->spans.at[i].sequence;
         if (q->state != ENDED && failure)

@@ -6,6 +6,7 @@
 #include "engine/forward/backend.h"
 #include "engine/job/outcome.h"
 #include "engine/model/weights.h"
+#include "engine/schedule/prefix_cache.h"
 
 typedef struct engine engine;
 
@@ -72,7 +73,11 @@ typedef struct {
 
     bool no_drafts; /* whatever the engine's `speculate` is */
 
+    /* Owners take turns for the batch, the prefill chunk and the KV cache. */
+    uint64_t owner;
+
     digest cache_scope; /* the prefix cache is shared only among equal scopes */
+    cache_fence fence;
 
     /* Both run on the engine's thread, so they must be quick and must not wait. `on_progress`
      * may be NULL; it follows each step in which the choice gained tokens or ended. `on_done`
@@ -114,6 +119,7 @@ typedef struct {
     uint64_t running, waiting;              /* sequences, now */
     uint64_t pages, pages_in_use, peak_pages_in_use;
     uint64_t page_bytes;
+    bool device_failed;    /* in the last step; a GPU does not recover */
     bool self_test_failed; /* which only unsigned work outlives */
 } engine_stats;
 

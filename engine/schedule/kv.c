@@ -1,7 +1,6 @@
 #include "engine/schedule/kv.h"
 
 #include "engine/schedule/page_pool.h"
-#include "engine/schedule/prefix_cache.h"
 
 enum { BUCKETS_PER_PAGE = 16 };
 
@@ -34,9 +33,10 @@ int32_t kv_available(const kv_cache *kv)
     return page_pool_available(kv->pool);
 }
 
-static page_place place_after(const kv_lease *lease, const digest *scope, size_t n_pages)
+static page_place place_after(const kv_lease *lease, const cache_scope *scope, size_t n_pages)
 {
-    return (page_place){scope, n_pages ? lease->pages.at[n_pages - 1] : -1};
+    return (page_place){scope, n_pages ? lease->pages.at[n_pages - 1] : -1,
+                        (int32_t)n_pages * PAGE_TOKENS};
 }
 
 /* Adds a page of the lease's own: a copy of `source`, unless that is -1. */
@@ -87,7 +87,7 @@ int32_t kv_acquire(kv_cache *kv, kv_lease *lease, const kv_request *wanted)
     return lease->n_published + found;
 }
 
-void kv_publish(kv_cache *kv, kv_lease *lease, const digest *scope, const int32_t *tokens,
+void kv_publish(kv_cache *kv, kv_lease *lease, const cache_scope *scope, const int32_t *tokens,
                 int32_t n)
 {
     while (lease->n_published < n) {
@@ -97,6 +97,14 @@ void kv_publish(kv_cache *kv, kv_lease *lease, const digest *scope, const int32_
                             place_after(lease, scope, (size_t)index), tokens + start,
                             lease->n_published - start);
     }
+}
+
+double kv_weight(const kv_cache *kv, const kv_lease *lease)
+{
+    double pages = 0;
+    for (size_t i = 0; i < lease->pages.n; i++)
+        pages += 1.0 / page_pool_holders(kv->pool, lease->pages.at[i]);
+    return pages;
 }
 
 /* From the end, so that a page is evicted before the ones that lead to it. */

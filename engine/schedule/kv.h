@@ -1,9 +1,9 @@
 /* The KV cache as the scheduler sees it: the pages that each sequence holds. */
 #pragma once
 
-#include "base/hash.h"
 #include "base/mem.h"
 #include "engine/forward/forward.h"
+#include "engine/schedule/prefix_cache.h"
 
 typedef struct kv_cache kv_cache;
 
@@ -19,7 +19,7 @@ void kv_free(kv_cache *kv);
 int32_t kv_available(const kv_cache *kv);
 
 typedef struct {
-    const digest *scope;
+    const cache_scope *scope;
     const int32_t *tokens;
     int32_t reusable;  /* at most this many of them may come from the cache */
     int32_t positions; /* to hold pages for; more than `reusable` */
@@ -34,7 +34,10 @@ int32_t kv_acquire(kv_cache *kv, kv_lease *lease, const kv_request *wanted);
 bool kv_extend(kv_cache *kv, kv_lease *lease, int32_t positions);
 
 /* Offers the first n positions to other sequences. They must be final, and free of faults. */
-void kv_publish(kv_cache *kv, kv_lease *lease, const digest *scope, const int32_t *tokens,
+void kv_publish(kv_cache *kv, kv_lease *lease, const cache_scope *scope, const int32_t *tokens,
                 int32_t n);
+
+/* The lease's pages, where one that n leases hold counts as 1/n. */
+double kv_weight(const kv_cache *kv, const kv_lease *lease);
 
 void kv_release(kv_cache *kv, kv_lease *lease);

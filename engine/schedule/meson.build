@@ -4,6 +4,7 @@ sources += files(
   'commit.c',
   'engine.c',
   'kv.c',
+  'owners.c',
   'page_pool.c',
   'plan.c',
   'prefix_cache.c',

@@ -39,6 +39,11 @@ int32_t page_pool_available(const page_pool *p)
     return (int32_t)p->free.n + p->n_idle + p->n_pages - p->n_touched;
 }
 
+int32_t page_pool_holders(const page_pool *p, int32_t page)
+{
+    return p->pages[page].holders;
+}
+
 void page_pool_hold(page_pool *p, int32_t page)
 {
     page_entry *entry = &p->pages[page];

@@ -15,6 +15,8 @@ void page_pool_free(page_pool *p);
 /* The pages that nobody holds. */
 int32_t page_pool_available(const page_pool *p);
 
+int32_t page_pool_holders(const page_pool *p, int32_t page);
+
 /* One of those, now held once. Whatever it held before is lost. */
 int32_t page_pool_take(page_pool *p);
 /* Holds a page that is held or idle. */

@@ -67,36 +67,78 @@ static int32_t add_drafts(scheduler *s, sequence *q, int32_t most)
     return (int32_t)n;
 }
 
-/* Finds a page for its next row, at the cost of younger sequences or, at last, of itself. */
-static bool find_page(scheduler *s, sequence *q, bool overlapping)
+static bool decodes_now(const scheduler *s, const sequence *q)
+{
+    return is_decoding(q) || (s->overlapping && awaits_token(q));
+}
+
+/* Finds a page for its next row, at the cost of other sequences or, at last, of itself. */
+static bool find_page(scheduler *s, sequence *q)
 {
     while (q->state == RUNNING && !kv_extend(s->kv, &q->kv, q->n_planned + 1)) {
         s->starved = true;
-        if (overlapping)
+        if (!take_pages(s))
             return false;
-        sequence_move(s, TAILQ_LAST(&s->running, sequence_queue), WAITING);
-        s->stats.preemptions++;
     }
     return q->state == RUNNING;
 }
 
-/* Every decoding sequence gets a row, and the others share the prefill chunk, the oldest first.
- * Returns what is left of the chunk. */
-static int32_t allot_running(scheduler *s, bool overlapping)
+/* Every decoding sequence gets a row. */
+static void allot_decoding(scheduler *s)
 {
-    int32_t budget = s->config.prefill_chunk;
-    for (sequence *q = TAILQ_FIRST(&s->running); q; q = TAILQ_NEXT(q, queue)) {
-        int32_t n_rows = MIN(sequence_rows_end(q) - q->n_planned, budget);
-        if (is_decoding(q) || (overlapping && awaits_token(q)))
-            n_rows = rows_left(q) > 0 && find_page(s, q, overlapping);
-        else
-            budget -= n_rows;
-        if (q->state != RUNNING)
-            break; /* it gave way itself, so it was the last */
+    s->decoding.n = 0;
+    for (sequence *q = TAILQ_FIRST(&s->running); q; q = TAILQ_NEXT(q, queue))
+        if (decodes_now(s, q) && rows_left(q) > 0)
+            vec_push(&s->decoding, q);
+    for (size_t i = 0; i < s->decoding.n; i++)
+        if (find_page(s, s->decoding.at[i]))
+            vec_push(&s->allotments, (allotment){.sequence = s->decoding.at[i], .n_rows = 1});
+}
+
+static int32_t prefill_rows_of(const scheduler *s, const sequence *q)
+{
+    return decodes_now(s, q) ? 0 : sequence_rows_end(q) - q->n_planned;
+}
+
+/* The oldest first. Returns what is left of `budget`. */
+static int32_t allot_prefill_of(scheduler *s, owner *o, int32_t budget)
+{
+    for (sequence *q = TAILQ_FIRST(&s->running); q && o->prefill_rows; q = TAILQ_NEXT(q, queue)) {
+        int32_t n_rows = q->request->owner == o ? MIN(prefill_rows_of(s, q), budget) : 0;
         if (n_rows)
             vec_push(&s->allotments, (allotment){.sequence = q, .n_rows = n_rows});
+        budget -= n_rows;
     }
-    return budget;
+    return admit_sequences(s, o, budget);
+}
+
+static bool wants_rows(const owner *o)
+{
+    return o->prefill_rows || !TAILQ_EMPTY(&o->waiting);
+}
+
+/* Owners share the prefill chunk equally. Every row in a step delays everyone's next token, so
+ * among several the chunk is no longer than a full batch, unless that would waste the device. */
+static void allot_prefill(scheduler *s)
+{
+    enum { CHEAP_STEPS_IN_A_CHUNK = 32 };
+    int32_t budget = s->config.prefill_chunk, wanting = 0;
+    if (s->owners.n > 1)
+        budget = MIN(budget, MAX(s->config.max_batch, CHEAP_STEPS_IN_A_CHUNK * s->cheap_rows));
+    for (size_t i = 0; i < s->owners.n; i++)
+        s->owners.at[i]->prefill_rows = 0;
+    for (sequence *q = TAILQ_FIRST(&s->running); q; q = TAILQ_NEXT(q, queue))
+        q->request->owner->prefill_rows += prefill_rows_of(s, q);
+    owners_order(s);
+    for (size_t i = 0; i < s->owners.n; i++)
+        wanting += wants_rows(s->owners.at[i]);
+    for (size_t i = 0; i < s->owners.n && budget > 0; i++) {
+        if (!wants_rows(s->owners.at[i]))
+            continue;
+        int32_t part = CEIL_DIV(budget, MAX(wanting, 1));
+        budget -= part - allot_prefill_of(s, s->owners.at[i], part);
+        wanting--;
+    }
 }
 
 static void allot_drafts(scheduler *s)
@@ -211,10 +253,11 @@ static void add_span(scheduler *s, plan *p, step *st, const allotment *a)
 void plan_step(scheduler *s, plan *p, bool overlapping)
 {
     s->allotments.n = 0;
-    s->starved = false;
-    int32_t budget = allot_running(s, overlapping);
-    if (!s->starved)
-        admit_sequences(s, budget);
+    s->overlapping = overlapping;
+    s->starved = s->reserved = false;
+    owners_sweep(s);
+    allot_decoding(s);
+    allot_prefill(s);
     allot_drafts(s);
     choose_single_rows(s);
 

@@ -8,7 +8,7 @@
 /* A history names all the tokens up to the end of a full page. Numbers are never reused, and two
  * pages share one only after their own tokens and their parents' histories compared equal. */
 typedef struct {
-    digest scope;
+    cache_scope scope;
     uint64_t parent, history;
     uint64_t hash; /* of the place and the n tokens */
     int32_t n, tokens[PAGE_TOKENS];
@@ -26,6 +26,17 @@ struct prefix_cache {
     size_t n_slots, n_buckets;
     uint64_t histories;
 };
+
+static cache_fence fence_before(const cache_scope *scope, int32_t n)
+{
+    return scope->fence.tag && scope->fence.position < n ? scope->fence : (cache_fence){0};
+}
+
+bool scopes_share(const cache_scope *a, const cache_scope *b, int32_t n)
+{
+    cache_fence x = fence_before(a, n), y = fence_before(b, n);
+    return digest_equal(a->name, b->name) && x.tag == y.tag && x.position == y.position;
+}
 
 prefix_cache *prefix_cache_new(int32_t n_pages, size_t n_buckets)
 {
@@ -53,12 +64,13 @@ static uint64_t parent_of(const prefix_cache *c, page_place place)
 
 static uint64_t place_hash(const prefix_cache *c, page_place place)
 {
-    return XXH64(place.scope, sizeof *place.scope, parent_of(c, place));
+    return XXH64(&place.scope->name, sizeof place.scope->name, parent_of(c, place));
 }
 
-static uint64_t extend_hash(uint64_t hash, int32_t token)
+/* With the token in slot i of the page. */
+static uint64_t extend_hash(uint64_t hash, page_place place, int32_t i, int32_t token)
 {
-    return XXH64(&token, sizeof token, hash);
+    return XXH64(&token, sizeof token, hash + fence_before(place.scope, place.start + i + 1).tag);
 }
 
 static size_t head_of(const prefix_cache *c, uint64_t hash)
@@ -73,7 +85,7 @@ static int32_t find_exactly(const prefix_cache *c, page_place place, const int32
     for (size_t at = c->links[head_of(c, hash)].next; at; at = c->links[at - 1].next) {
         const page_record *page = &c->pages[(at - 1) / PAGE_TOKENS];
         if ((at - 1) % PAGE_TOKENS == (size_t)n - 1 && page->parent == parent_of(c, place) &&
-            digest_equal(page->scope, *place.scope) &&
+            scopes_share(&page->scope, place.scope, place.start + n) &&
             memcmp(page->tokens, tokens, (size_t)n * sizeof *tokens) == 0)
             return (int32_t)(page - c->pages);
     }
@@ -85,7 +97,7 @@ int32_t prefix_cache_find(const prefix_cache *c, page_place place, const int32_t
 {
     uint64_t hashes[PAGE_TOKENS + 1] = {place_hash(c, place)};
     for (int32_t i = 0; i < n; i++)
-        hashes[i + 1] = extend_hash(hashes[i], tokens[i]);
+        hashes[i + 1] = extend_hash(hashes[i], place, i, tokens[i]);
     while (n && (*page = find_exactly(c, place, tokens, n, hashes[n])) < 0)
         n--;
     return n;
@@ -109,7 +121,7 @@ void prefix_cache_record(prefix_cache *c, int32_t page, page_place place, const 
             .scope = *place.scope, .parent = parent_of(c, place), .hash = place_hash(c, place)};
     for (; r->n < n; r->n++) {
         r->tokens[r->n] = tokens[r->n];
-        r->hash = extend_hash(r->hash, tokens[r->n]);
+        r->hash = extend_hash(r->hash, place, r->n, tokens[r->n]);
         if (r->n == PAGE_TOKENS - 1) {
             int32_t twin = find_exactly(c, place, tokens, PAGE_TOKENS, r->hash);
             r->history = twin < 0 ? ++c->histories : c->pages[twin].history;

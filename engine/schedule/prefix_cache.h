@@ -6,10 +6,26 @@
 
 typedef struct prefix_cache prefix_cache;
 
+/* From `position` on, tokens are shared only among equal fences. A `tag` of 0 is no fence. */
+typedef struct {
+    int32_t position;
+    uint64_t tag;
+} cache_fence;
+
+/* Whose tokens they are. */
+typedef struct {
+    digest name;
+    cache_fence fence;
+} cache_scope;
+
+/* Whether the first n positions under one may be shared with the other. */
+bool scopes_share(const cache_scope *a, const cache_scope *b, int32_t n);
+
 /* Where a page sits: after page `before` (-1 at the start), which is full and still recorded. */
 typedef struct {
-    const digest *scope;
+    const cache_scope *scope;
     int32_t before;
+    int32_t start; /* the position of its first token */
 } page_place;
 
 prefix_cache *prefix_cache_new(int32_t n_pages, size_t n_buckets);

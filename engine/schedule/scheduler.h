@@ -14,6 +14,7 @@
 #include "engine/schedule/kv.h"
 
 typedef struct request request;
+typedef struct owner owner;
 
 /* A choice that outgrows the KV cache stops this far short of its end, since a replay asks for one
  * token more than was recorded, and should fit on the same machine. */
@@ -48,7 +49,8 @@ struct request {
     TAILQ_ENTRY(request) queue;
     submission given;
     engine_ticket ticket;
-    digest scope;
+    owner *owner;
+    cache_scope scope;
     stop_matcher *stops;
     outcome outcome;
     sequence *sequences;
@@ -75,6 +77,18 @@ typedef struct {
 typedef TAILQ_HEAD(sequence_queue, sequence) sequence_queue;
 typedef TAILQ_HEAD(request_queue, request) request_queue;
 
+/* Whoever has requests in the scheduler. */
+struct owner {
+    uint64_t name;
+    size_t n_requests;
+    sequence_queue waiting; /* the oldest first */
+    int32_t running;
+    uint64_t last_turn; /* when one of its sequences last began to run */
+    /* While a step is planned: */
+    int64_t prefill_rows; /* that its running sequences have left */
+    double pages;         /* as owners_weigh last found */
+};
+
 typedef struct {
     sequence *sequence;
     int32_t n_rows, n_drafts;
@@ -91,9 +105,14 @@ typedef struct scheduler {
     constraint_cache *grammars;
 
     request_queue requests;
-    sequence_queue waiting, running; /* the oldest first */
-    VEC(allotment) allotments;       /* of the step being planned */
-    bool starved;                    /* a sequence lacked a page while a step was under way */
+    VEC(owner *) owners;
+    uint64_t turns;
+    sequence_queue running;    /* the oldest first */
+    VEC(sequence *) decoding;  /* in the step being planned */
+    VEC(allotment) allotments; /* of the step being planned */
+    bool overlapping;          /* a step is under way meanwhile, so no sequence can be put back */
+    bool starved;              /* a sequence lacked a page, or a place that was its due */
+    bool reserved; /* an owner waits for pages, and others get none beyond their parts */
     double last_step_ended;
     engine_stats stats;
     void (*publish_stats)(struct scheduler *s); /* so that they are current when a job ends */
@@ -135,10 +154,31 @@ int32_t sequence_rows_end(const sequence *q);
 bool sequence_is_spent(const sequence *q);
 finish_reason sequence_spent_reason(const sequence *q);
 
+/* owners.c */
+
+/* Counts one more request of that owner. */
+owner *owner_join(scheduler *s, uint64_t name);
+/* Frees those with no request left. No step may be half planned. */
+void owners_sweep(scheduler *s);
+
+/* Sorts s->owners into the order of their turns for this step. */
+void owners_order(scheduler *s);
+
+/* Each puts back the youngest sequence of the owner that has the most, and returns whether it did.
+ * The first does so only if that owner has two more running than `o`. With the second, `o` may be
+ * the one. The third does so only if `o` would stay within an equal part of the KV cache. */
+bool take_place_for(scheduler *s, const owner *o);
+bool take_pages(scheduler *s);
+bool take_pages_for(scheduler *s, const owner *o, int32_t n_pages);
+
+/* Whether `o` would have no more than an equal part of the KV cache, with `n_pages` more. */
+bool is_within_part(scheduler *s, const owner *o, int32_t n_pages);
+
 /* admit.c */
 
-/* Moves waiting sequences to the running ones, while `budget` rows and the KV cache allow. */
-void admit_sequences(scheduler *s, int32_t budget);
+/* Moves the owner's waiting sequences to the running ones, while `budget` rows, the batch and the
+ * KV cache allow. Returns the rows that are left. */
+int32_t admit_sequences(scheduler *s, owner *o, int32_t budget);
 
 /* plan.c */
 

@@ -7,7 +7,7 @@ request *request_new(const submission *s)
     const job *j = s->job;
     request *r = mem_new(1, sizeof *r);
     r->given = *s;
-    r->scope = s->cache_scope;
+    r->scope = (cache_scope){s->cache_scope, s->fence};
     r->stops = stop_matcher_new(j->stop.strings.at, j->stop.strings.n);
     r->outcome = outcome_for(j);
     r->outcome.queued_at = clock_seconds();
@@ -20,11 +20,12 @@ void scheduler_add(scheduler *s, request *r)
 {
     /* With no prefix cache, a request's choices still share their prompt with each other. */
     if (s->config.no_prefix_cache)
-        r->scope = sha256((span){(const char *)&r->ticket, sizeof r->ticket});
+        r->scope.name = sha256((span){(const char *)&r->ticket, sizeof r->ticket});
+    r->owner = owner_join(s, r->given.owner);
     TAILQ_INSERT_TAIL(&s->requests, r, queue);
     for (size_t i = 0; i < r->n_open; i++) {
         r->sequences[i] = (sequence){.state = WAITING, .request = r, .index = i};
-        TAILQ_INSERT_TAIL(&s->waiting, &r->sequences[i], queue);
+        TAILQ_INSERT_TAIL(&r->owner->waiting, &r->sequences[i], queue);
     }
     s->stats.waiting += r->n_open;
 }
@@ -107,20 +108,23 @@ status sequence_start(scheduler *s, sequence *q, diag *err)
 /* A sequence that goes back to wait goes to the front, with its tokens and without its pages. */
 void sequence_move(scheduler *s, sequence *q, sequence_state to)
 {
+    owner *o = q->request->owner;
+    o->running += (to == RUNNING) - (q->state == RUNNING);
     if (q->state == RUNNING) {
         TAILQ_REMOVE(&s->running, q, queue);
         s->stats.running--;
         kv_release(s->kv, &q->kv);
     } else {
-        TAILQ_REMOVE(&s->waiting, q, queue);
+        TAILQ_REMOVE(&o->waiting, q, queue);
         s->stats.waiting--;
     }
     q->state = to;
     if (to == RUNNING) {
         TAILQ_INSERT_TAIL(&s->running, q, queue);
         s->stats.running++;
+        o->last_turn = ++s->turns;
     } else if (to == WAITING) {
-        TAILQ_INSERT_HEAD(&s->waiting, q, queue);
+        TAILQ_INSERT_HEAD(&o->waiting, q, queue);
         s->stats.waiting++;
     }
 }
@@ -145,6 +149,7 @@ void sequence_end(scheduler *s, sequence *q, finish_reason finish, const diag *w
     if (--r->n_open)
         return;
     TAILQ_REMOVE(&s->requests, r, queue);
+    r->owner->n_requests--;
     r->outcome.ended_at = clock_seconds();
     r->n_spans++;
     s->publish_stats(s);

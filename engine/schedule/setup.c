@@ -77,7 +77,6 @@ status scheduler_open(scheduler *s, const arch *a, const weight_source *weights,
                         config->max_context, a->max_positions);
     s->config = *config;
     TAILQ_INIT(&s->requests);
-    TAILQ_INIT(&s->waiting);
     TAILQ_INIT(&s->running);
     resolve_defaults(s, a, b);
     selftest_options quick = {.head_dim = a->head_dim, .group = a->heads / a->kv_heads};
@@ -99,6 +98,9 @@ void scheduler_set_vocab(scheduler *s, const vocab *v)
 
 void scheduler_close(scheduler *s)
 {
+    owners_sweep(s);
+    vec_free(&s->owners);
+    vec_free(&s->decoding);
     vec_free(&s->allotments);
     constraint_cache_free(s->grammars);
     kv_free(s->kv);

@@ -36,6 +36,8 @@ static status read_references(const json_t *object, size_t limit, request_contex
     TRY(copy_text(object, "route", limit, &c->route, err));
     TRY(field_typed(object, "metadata", JSON_OBJECT, &c->metadata, err));
     json_incref(c->metadata);
+    c->safety_identifier = json_incref(json_member(object, "safety_identifier"));
+    c->custom_id = json_incref(json_member(object, "custom_id"));
     return OK;
 }
 
@@ -65,6 +67,10 @@ static status add_arrival(const json_t *body, const api_arrival *a, request_cont
         c->route = str_copy(a->route);
     if (!c->request_id)
         c->request_id = str_copy(a->request_id);
+    if (a->custom_id) {
+        json_decref(c->custom_id);
+        c->custom_id = json_deep_copy(a->custom_id);
+    }
     c->caller = str_copy(a->caller);
     c->limits = a->limits;
     c->endpoint = a->endpoint;
@@ -113,6 +119,8 @@ void context_free(request_context *c)
     free(c->prompt_version);
     free(c->route);
     json_decref(c->metadata);
+    json_decref(c->safety_identifier);
+    json_decref(c->custom_id);
     policy_release(c->policy);
     *c = (request_context){0};
 }
@@ -124,7 +132,9 @@ void context_encode(const request_context *c, buf *out)
     jw_text(out, "endpoint", endpoint_names[c->endpoint]);
     jw_text(out, "caller", c->caller);
     jw_text(out, "user", c->user);
+    jw_value(out, "safety_identifier", c->safety_identifier);
     jw_text(out, "request_id", c->request_id);
+    jw_value(out, "custom_id", c->custom_id);
     jw_text(out, "prompt_version", c->prompt_version);
     jw_value(out, "metadata", c->metadata);
     jw_text(out, "route", c->route);

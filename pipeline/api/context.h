@@ -26,9 +26,10 @@ typedef struct {
 /* What the program knows of a request besides its body. Each pointer may be NULL. */
 typedef struct {
     api_endpoint endpoint;
-    const char *caller;     /* the API key's name */
-    const char *route;      /* from a header, URL or flag; a body's `route` must agree with it */
-    const char *request_id; /* from a header; a body's `request_id` comes first */
+    const char *caller;      /* the API key's name */
+    const char *route;       /* from a header, URL or flag; a body's `route` must agree with it */
+    const char *request_id;  /* from a header; a body's `request_id` comes first */
+    const json_t *custom_id; /* from a file's line, which comes before a body's */
     const policy_file *policies;
     api_limits limits;
 } api_arrival;
@@ -37,6 +38,7 @@ typedef struct {
     api_endpoint endpoint;
     char *caller, *user, *request_id, *prompt_version, *route; /* each may be NULL */
     json_t *metadata;                                          /* an object, or NULL */
+    json_t *safety_identifier, *custom_id;                     /* any value, or NULL */
     int64_t clock_ms;                                          /* the template's, since 1970 */
     policy *policy;
     uint64_t drawn_seed; /* below 2^53; the job's seed only if neither body nor policy has one */

@@ -16,6 +16,10 @@ api_error api_error_from(const diag *err)
         e.http_status = 507;
         e.code = "kv_cache_exceeded";
     }
+    if (err->code == ERR_UNAVAILABLE && strstr(err->message, "outgrew the memory")) {
+        e.http_status = 507;
+        e.code = "response_too_large";
+    }
     if (err->code != ERR_BAD_INPUT)
         return e;
     e.http_status = 400;

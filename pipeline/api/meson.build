@@ -7,6 +7,7 @@ sources += files(
   'context.c',
   'conversation.c',
   'error.c',
+  'footprint.c',
   'front_end.c',
   'json_lines.c',
   'logprobs.c',

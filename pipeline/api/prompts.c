@@ -82,6 +82,39 @@ static status add_completion_prompts(draft *d, diag *err)
     return OK;
 }
 
+static bool is_instruction(const json_t *message)
+{
+    span role = json_span(json_member(message, "role"));
+    return span_is(role, "system") || span_is(role, "developer");
+}
+
+/* A template may put things anywhere, so this renders the opening instructions before a turn that
+ * nobody wrote, and sees how far the real prompt agrees. Any failure leaves nothing in common. */
+static void find_common_tokens(draft *d, const json_t *kwargs)
+{
+    const json_t *messages = json_member(d->body, "messages");
+    json_t *opening = json_array(), *probe = json_pack("{so}", "messages", opening);
+    for (size_t i = 0; is_instruction(json_array_get(messages, i)); i++)
+        json_array_append(opening, json_array_get(messages, i));
+    json_array_append_new(opening, json_pack("{ss ss}", "role", "user", "content", "\x01"));
+    const token_list *prompt = &d->job->prompts.at[0];
+    token_list tokens = {0};
+    buf text = {0};
+    diag ignored;
+    size_t n = 0;
+    if (conversation_render(d->front, probe, d->tools.tools, kwargs, d->context->clock_ms, &text,
+                            &ignored) == OK &&
+        tokenizer_encode(d->front->tokenizer, buf_span(&text),
+                         json_is_true(json_member(d->body, "add_special_tokens")),
+                         (size_t)d->positions, &tokens, &ignored) == OK)
+        while (n < MIN(tokens.n, prompt->n) && tokens.at[n] == prompt->at[n])
+            n++;
+    d->delivery->common_tokens = (int32_t)n;
+    vec_free(&tokens);
+    buf_free(&text);
+    json_decref(probe);
+}
+
 static status add_chat_prompt(draft *d, diag *err)
 {
     const json_t *kwargs = json_member(d->settings, "chat_template_kwargs");
@@ -98,6 +131,8 @@ static status add_chat_prompt(draft *d, diag *err)
     if (s == OK)
         s = add_text_prompt(d, buf_span(&text), err);
     buf_free(&text);
+    if (s == OK && (d->context->user || d->context->safety_identifier))
+        find_common_tokens(d, kwargs);
     return s;
 }
 

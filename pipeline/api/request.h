@@ -27,6 +27,9 @@ typedef struct {
     call_placement calls;
     char *model;      /* the body's `model`, or NULL; a server checks it */
     char *cache_salt; /* or NULL */
+    /* For a request that names an end user: the tokens at the start of its prompt that are no
+     * user's own, which are its system prompt and tools. */
+    int32_t common_tokens;
 } delivery;
 
 typedef struct {

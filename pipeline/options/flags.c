@@ -1,5 +1,7 @@
 #include "pipeline/options/flags.h"
 
+#include <ctype.h>
+
 #include "base/number.h"
 #include "base/utf8.h"
 
@@ -138,5 +140,26 @@ status args_real(const args *a, const char *name, double least, double most, dou
         return diag_set(err, ERR_BAD_INPUT, "--%s is \"%s\", but must be a number from %g to %g",
                         name, text, least, most);
     *out = value;
+    return OK;
+}
+
+status args_size(const args *a, const char *name, size_t least, size_t *out, diag *err)
+{
+    static const char units[] = "KMGT";
+    const char *text = args_text(a, name);
+    if (!text)
+        return OK;
+    char *end;
+    double bytes = strtod(text, &end);
+    const char *unit = *end ? strchr(units, toupper((unsigned char)*end)) : NULL;
+    if (unit) {
+        bytes *= (double)((uint64_t)1 << 10 * (unit - units + 1));
+        end += 1 + (end[1] == 'i');
+    }
+    if (end[*end == 'B'] || !(bytes >= (double)least && bytes <= 0x1p60))
+        return diag_set(err, ERR_BAD_INPUT,
+                        "--%s is \"%s\", but must be a size such as 512M or 8G, of at least %zuM",
+                        name, text, least >> 20);
+    *out = (size_t)bytes;
     return OK;
 }

@@ -51,3 +51,5 @@ status args_int(const args *a, const char *name, int32_t least, int32_t most, in
 status args_u64(const args *a, const char *name, uint64_t *out, diag *err);
 status args_real(const args *a, const char *name, double least, double most, double *out,
                  diag *err);
+/* Bytes, perhaps with K, M, G or T for powers of 1,024, as in 512M, 1.5G or 2GiB. */
+status args_size(const args *a, const char *name, size_t least, size_t *out, diag *err);

@@ -4,6 +4,8 @@
 #include "pipeline/options/engine_flags.h"
 #include "pipeline/options/selection.h"
 
+enum { LEAST_REQUEST_MEMORY = 16 << 20 };
+
 const flag model_flags[] = {
     {.name = "model",
      .letter = 'm',
@@ -19,10 +21,18 @@ const flag recorder_flags[] = {
      .help = "an Ed25519 private key in PEM (default: one that the store makes)"},
     {.name = "model-archive",
      .value = "DIR",
-     .help = "keep a copy of the model there, by digest (default: $VERBATIM_MODEL_ARCHIVE)"},
+     .help = "keep the model there, not in the store (default: $VERBATIM_MODEL_ARCHIVE)"},
+    {.name = "no-model-archive", .help = "keep no copy of the model, though a replay needs it"},
     {.name = "container-digest",
      .value = "DIGEST",
      .help = "this container's image, for receipts (default: $VERBATIM_CONTAINER_DIGEST)"},
+    {0},
+};
+
+const flag memory_flags[] = {
+    {.name = "max-request-memory",
+     .value = "SIZE",
+     .help = "for all requests in flight, such as 8G (default: up to a third of the machine's)"},
     {0},
 };
 
@@ -84,7 +94,14 @@ static status read_flags(const args *a, pipeline_config *config, diag *err)
     TRY(engine_config_from_args(a, &config->engine, err));
     config->engine.max_context = max_context;
     TRY(container_from_args(a, &config->container, err));
+    TRY(args_size(a, "max-request-memory", LEAST_REQUEST_MEMORY, &config->request_memory, err));
     config->signing_key = args_text(a, "signing-key");
+    if (args_has(a, "no-model-archive") && args_has(a, "model-archive"))
+        return diag_set(err, ERR_BAD_INPUT, "give --model-archive or --no-model-archive, not both");
+    config->keeps = args_has(a, "no-model-archive") ? KEEP_NO_MODEL
+                    : config->keeps                 ? config->keeps
+                                                    : KEEP_MODELS_OUTSIDE_THE_HUB_CACHE;
+    config->model_archive = config->keeps ? model_archive_from_args(a) : NULL;
     const char *policies = args_text(a, "policies");
     return policies ? policy_file_read(policies, &config->policies, err) : OK;
 }
@@ -102,7 +119,6 @@ status pipeline_from_args(const args *a, pipeline_config config, model_resolver 
     if (s == OK) {
         config.model_folder = folder;
         config.store = store;
-        config.model_archive = model_archive_from_args(a);
         s = pipeline_open(&config, out, err);
     }
     policy_file_release(config.policies);

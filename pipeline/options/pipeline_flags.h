@@ -8,6 +8,8 @@
 extern const flag model_flags[];
 /* --signing-key, --model-archive and --container-digest; they go with selection.h's store_flags. */
 extern const flag recorder_flags[];
+/* --max-request-memory. */
+extern const flag memory_flags[];
 
 /* --served-model-name, --max-model-len and --max-tokens, for what answers other programs. */
 extern const flag serving_flags[];
@@ -19,8 +21,8 @@ status serving_from_args(const args *a, pipeline_config *config, diag *err);
 typedef status model_resolver(const char *name, char **folder, diag *err);
 
 /* Opens a pipeline from the model's, the store's, the recorder's and the engine's flags. `config`
- * brings what serving_from_args sets. Bad flags and a bad policy file are reported before any
- * loading. */
+ * brings what serving_from_args sets, `progress`, and KEEP_EVERY_MODEL for a server. Bad flags and
+ * a bad policy file are reported before any loading. */
 status pipeline_from_args(const args *a, pipeline_config config, model_resolver *resolve,
                           pipeline **out, diag *err);
 

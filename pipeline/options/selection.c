@@ -1,9 +1,13 @@
 #include "pipeline/options/selection.h"
 
+#include <inttypes.h>
+
 #include "base/clock.h"
 #include "base/env.h"
 #include "base/file.h"
+#include "base/note.h"
 #include "base/number.h"
+#include "base/utf8.h"
 
 const flag store_flags[] = {
     {"store", "DIR", .help = "the store (default: $VERBATIM_STORE, or under $XDG_DATA_HOME)"},
@@ -29,7 +33,8 @@ const flag selection_flags[] = {
     {"status", "STATUS", .help = "completed, cancelled, failed or interrupted"},
     {"caller", "NAME", .help = "receipts of the API key with this name"},
     {"where", "KEY=VALUE", .repeats = true,
-     .help = "by user, request_id, prompt_version or a key of metadata; may be repeated"},
+     .help = "by user, safety_identifier, request_id, custom_id, prompt_version, or a path in "
+             "metadata; repeat a key for either value"},
     {0},
 };
 
@@ -87,6 +92,48 @@ status args_time(const args *a, const char *name, int64_t *unix_ms, diag *err)
     return OK;
 }
 
+status args_past_time(const args *a, const char *name, int64_t *unix_ms, diag *err)
+{
+    const char *text = args_text(a, name);
+    if (!text)
+        return OK;
+    TRY(args_time(a, name, unix_ms, err));
+    /* Someone who means six months would erase all but the last six minutes. */
+    if (text[strlen(text) - 1] == 'm')
+        return diag_set(err, ERR_BAD_INPUT,
+                        "--%s %s could mean minutes or months, and erasure is for good; give days "
+                        "(180d) or seconds (360s)",
+                        name, text);
+    if (*unix_ms > clock_unix_ms())
+        return diag_set(err, ERR_BAD_INPUT, "--%s %s is in the future; it is now %s", name, text,
+                        time_format(clock_unix_ms()).text);
+    return OK;
+}
+
+static bool is_blank(const char *text)
+{
+    return !text[strspn(text, " \t\r\n")];
+}
+
+/* As a shell's unset variable leaves one. */
+static status check_not_empty(const args *a, diag *err)
+{
+    vec_foreach (const given_flag, given, &a->given) {
+        const char *name = given->flag->name, *equals = strchr(given->value, '=');
+        bool is_selector = flag_named((const flag *[]){selection_flags, NULL}, span_of(name));
+        if ((is_selector || strcmp(name, "store") == 0) &&
+            (is_blank(given->value) ||
+             (strcmp(name, "where") == 0 && equals && is_blank(equals + 1)) ||
+             (strcmp(name, "model-digest") == 0 && strcmp(given->value, "sha256:") == 0)))
+            return diag_set(err, ERR_BAD_INPUT, "--%s \"%s\" has an empty value", name,
+                            given->value);
+    }
+    for (size_t i = 0; i < a->operands.n; i++)
+        if (is_blank(a->operands.at[i]))
+            return diag_set(err, ERR_BAD_INPUT, "a receipt's id is empty");
+    return OK;
+}
+
 static status check_status(const char *name, diag *err)
 {
     static const char *const known[] = {"completed", "cancelled", "failed", "interrupted"};
@@ -119,7 +166,11 @@ static status read_filter(const args *a, selection *s, diag *err)
         s->narrowed |= args_has(a, f->name);
     TRY(check_status(s->filter.status, err));
     TRY(args_time(a, "since", &s->filter.since_ms, err));
-    return args_time(a, "until", &s->filter.until_ms, err);
+    TRY(args_time(a, "until", &s->filter.until_ms, err));
+    if (s->filter.until_ms && s->filter.since_ms >= s->filter.until_ms)
+        return diag_set(err, ERR_BAD_INPUT, "--since %s is not before --until %s",
+                        args_text(a, "since"), args_text(a, "until"));
+    return OK;
 }
 
 static status read_operands(const args *a, selection *s, diag *err)
@@ -147,6 +198,7 @@ static status read_operands(const args *a, selection *s, diag *err)
 status selection_open(const args *a, selection *out, diag *err)
 {
     *out = (selection){0};
+    TRY(check_not_empty(a, err));
     TRY(read_operands(a, out, err));
     TRY(read_filter(a, out, err));
     if (!out->has_bundle)
@@ -171,6 +223,76 @@ status selection_each(selection *s, receipt_visitor *visit, void *context, diag 
     while ((got = audit_selection_next(receipts, &receipt, err)) == OK && receipt &&
            (got = visit(context, receipt, err)) == OK)
         ;
+    if (got == OK && !s->unsearched && (s->unsearched = audit_selection_unsearched(receipts))) {
+        buf text = {0};
+        describe_unsearched(&text, s->unsearched);
+        note_printf("%s", text.at);
+        buf_free(&text);
+    }
     audit_selection_free(receipts);
     return got;
+}
+
+void describe_unsearched(buf *out, uint64_t count)
+{
+    buf_printf(out, "erased receipts cannot be searched, and %" PRIu64 " %s in that time", count,
+               count == 1 ? "lies" : "lie");
+}
+
+static bool any_receipt_has(selection *s, const char *key)
+{
+    audit_filter with_key = {.where = &key, .n_where = 1};
+    audit_selection *receipts = audit_select(s->reader, &with_key);
+    const audit_listing *receipt;
+    diag unreadable;
+    bool found = audit_selection_next(receipts, &receipt, &unreadable) != OK || receipt;
+    audit_selection_free(receipts);
+    return found;
+}
+
+status selection_no_match(selection *s, diag *err)
+{
+    diag_set(err, ERR_BAD_INPUT, "no receipt matches");
+    for (size_t i = 0; i < s->where.n; i++) {
+        char *key = mem_copy(s->where.at[i], strcspn(s->where.at[i], "="));
+        if (!any_receipt_has(s, key))
+            diag_set(err, ERR_BAD_INPUT, "no receipt matches, and none has the key \"%s\"", key);
+        free(key);
+    }
+    return ERR_BAD_INPUT;
+}
+
+static int by_text(const void *a, const void *b)
+{
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+static char *shell_word(const char *flag_name, const char *value)
+{
+    buf composed = {0}, word = {0};
+    utf8_add_composed(&composed, span_of(value));
+    buf_printf(&word, "--%s '", flag_name);
+    for (size_t i = 0; i < composed.n; i++)
+        if (composed.at[i] == '\'')
+            buf_add_text(&word, "'\\''");
+        else
+            buf_add_char(&word, composed.at[i]);
+    buf_add_char(&word, '\'');
+    buf_free(&composed);
+    return buf_release(&word);
+}
+
+char *selection_words(const args *a)
+{
+    str_list words = {0};
+    for (const flag *f = selection_flags; f->name; f++)
+        for (size_t i = 0; args_nth(a, f->name, i); i++)
+            str_list_intern(&words, shell_word(f->name, args_nth(a, f->name, i)));
+    if (words.n)
+        qsort(words.at, words.n, sizeof *words.at, by_text);
+    buf all = {0};
+    for (size_t i = 0; i < words.n; i++)
+        buf_printf(&all, "%s%s", i ? " " : "", words.at[i]);
+    str_list_free(&words);
+    return buf_release(&all);
 }

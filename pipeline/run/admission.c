@@ -18,6 +18,32 @@ static digest scope_of(const char *caller, const char *cache_salt)
     return scope;
 }
 
+static uint64_t number_of(digest d)
+{
+    uint64_t number;
+    memcpy(&number, d.bytes, sizeof number);
+    return number | 1;
+}
+
+uint64_t owner_of(const char *caller)
+{
+    return caller ? number_of(sha256(span_of(caller))) : 0;
+}
+
+/* How fast an answer begins shows whether its prompt was cached, so one end user could otherwise
+ * test guesses at what another had asked. */
+static cache_fence fence_of(const request_context *c, const delivery *d)
+{
+    if (!c->user && !c->safety_identifier)
+        return (cache_fence){0};
+    buf who = {0};
+    jw_text(&who, NULL, c->user);
+    jw_value(&who, NULL, c->safety_identifier);
+    cache_fence fence = {d->common_tokens, number_of(sha256(buf_span(&who)))};
+    buf_free(&who);
+    return fence;
+}
+
 static status make_job(pipeline_request *r, span body, const request_context *context, diag *err)
 {
     const pipeline *p = r->pipeline;
@@ -33,27 +59,43 @@ static status make_job(pipeline_request *r, span body, const request_context *co
     r->summary.seed = j->sampling.seed;
     r->summary.prompt_tokens = job_prompt_tokens(j);
     r->cache_scope = scope_of(context->caller, r->parsed.delivery.cache_salt);
+    r->fence = fence_of(context, &r->parsed.delivery);
     if (p->recorder) {
         buf_add_span(&r->body, body);
         context_encode(context, &r->context);
         job_encode(j, &r->job);
     }
-    return OK;
+    return memory_check_request(&p->memory, &r->parsed,
+                                engine_settings(p->loaded.engine)->max_batch,
+                                r->body.n + r->context.n + r->job.n, &r->bytes_to_hold, err);
 }
 
-static status make_context(pipeline *p, const pipeline_input *input, request_context *out,
-                           diag *err)
+static status read_body(pipeline_request *r, const pipeline_input *input, policy_file *policies,
+                        diag *err)
 {
-    policy_file *policies = pipeline_policies(p);
+    if (input->context)
+        return make_job(r, input->body, input->context, err);
     api_arrival arrival = {.endpoint = input->endpoint,
                            .caller = input->caller,
                            .route = input->route,
                            .request_id = input->request_id,
+                           .custom_id = input->custom_id,
                            .policies = policies,
-                           .limits = p->limits};
-    status s = context_make(input->body, &arrival, out, err);
-    policy_file_release(policies);
+                           .limits = r->pipeline->limits};
+    request_context context;
+    TRY(context_make(input->body, &arrival, &context, err));
+    status s = make_job(r, input->body, &context, err);
+    context_free(&context);
     return s;
+}
+
+static bool may_cut_prompts(const policy_file *policies)
+{
+    for (size_t i = 0; policies && i < policy_file_count(policies); i++)
+        if (json_integer_value(
+                policy_setting(policy_file_at(policies, i), "truncate_prompt_tokens")))
+            return true;
+    return false;
 }
 
 status pipeline_prepare(pipeline *p, const pipeline_input *input, pipeline_request **out, diag *err)
@@ -62,16 +104,30 @@ status pipeline_prepare(pipeline *p, const pipeline_input *input, pipeline_reque
     r->pipeline = p;
     r->holds = 1;
     r->prepared_at = clock_seconds();
+    r->owner = owner_of(input->caller);
     r->custom_id = json_deep_copy(input->custom_id);
     pthread_mutex_init(&r->lock, NULL);
-    if (input->context)
-        return make_job(r, input->body, input->context, err);
 
-    request_context context;
-    TRY(make_context(p, input, &context, err));
-    status s = make_job(r, input->body, &context, err);
-    context_free(&context);
+    policy_file *policies = pipeline_policies(p);
+    portion reading = {.owner = r->owner};
+    status s = OK;
+    if (body_is_heavy(input->body))
+        s = memory_lease_reading(&p->memory, input->body,
+                                 may_cut_prompts(policies) ? READ_ALL_TEXT : READ_AS_ASKED,
+                                 input->gives_up, &reading, err);
+    if (s == OK)
+        s = read_body(r, input, policies, err);
+    portion_release(&reading);
+    policy_file_release(policies);
     return s;
+}
+
+bool pipeline_reserve(pipeline_request *r, bool keeps_response)
+{
+    r->held = (portion){r->pipeline->memory.held, r->owner, 0};
+    size_t bytes =
+        r->bytes_to_hold + (keeps_response ? response_length_roughly(&r->parsed, NULL) : 0);
+    return portion_resize(&r->held, MIN(bytes, shares_most_for_one(r->held.from)));
 }
 
 static void free_openings(pipeline_request *r)
@@ -96,6 +152,7 @@ void pipeline_request_release(pipeline_request *r)
     free(r->prompt_version);
     free(r->route);
     free(r->id);
+    portion_release(&r->held);
     pthread_mutex_destroy(&r->lock);
     free(r);
 }
@@ -125,8 +182,13 @@ static void send_events(pipeline_request *r)
 static void on_progress(void *user, const outcome *so_far, size_t choice_index)
 {
     pipeline_request *r = user;
+    enum { MOST_BYTES_BEFORE_ADMISSION = 64 << 10 };
     pthread_mutex_lock(&r->lock);
-    response_stream_update(r->stream, so_far, choice_index, &r->events);
+    /* While the store is slow, the outcome is the only copy; a later event catches up. */
+    if (r->events.n <= MOST_BYTES_BEFORE_ADMISSION)
+        response_stream_update(r->stream, so_far, choice_index, &r->events);
+    else
+        r->streams_at_its_end = true;
     send_events(r);
     pthread_mutex_unlock(&r->lock);
 }
@@ -183,13 +245,16 @@ static void on_computed(void *user, outcome *result)
     finisher_take(r);
 }
 
-/* A stream's first event has its prompt's logprobs. Writing many would hold up every other request,
- * so such a stream is left to the finisher, whole. */
+/* A choice's first event may have its prompt, or the prompt's logprobs. Writing many would hold up
+ * every other request, so such a stream is left to the finisher, whole. */
 static bool streams_as_it_goes(const pipeline_request *r)
 {
-    enum { MOST_PROMPT_LOGPROBS = 4096 };
-    size_t logprobs = r->summary.prompt_tokens * (size_t)(1 + r->parsed.job.prompt_logprobs);
-    return r->stream && logprobs <= MOST_PROMPT_LOGPROBS;
+    enum { MOST_PROMPT_LOGPROBS = 4096, MOST_PROMPT_TOKENS = 1 << 20 };
+    const api_request *parsed = &r->parsed;
+    size_t shown = r->summary.prompt_tokens * (size_t)parsed->job.samples;
+    bool shows_prompt = parsed->delivery.echo || parsed->delivery.return_token_ids;
+    return r->stream && shown * (size_t)(1 + parsed->job.prompt_logprobs) <= MOST_PROMPT_LOGPROBS &&
+           (!shows_prompt || shown <= MOST_PROMPT_TOKENS);
 }
 
 static void start_computing(pipeline_request *r)
@@ -197,10 +262,13 @@ static void start_computing(pipeline_request *r)
     engine *e = r->pipeline->loaded.engine;
     submission s = {.job = &r->parsed.job,
                     .open_ended = r->parsed.delivery.open_ended,
+                    .owner = r->owner,
                     .cache_scope = r->cache_scope,
+                    .fence = r->fence,
                     .on_progress = streams_as_it_goes(r) ? on_progress : NULL,
                     .on_done = on_computed,
                     .user = r};
+    r->streams_at_its_end = !s.on_progress;
     diag refusal;
     if (engine_submit(e, &s, &r->ticket, &refusal) != OK) { /* what is admitted gets a result */
         outcome failed = outcome_for(s.job);
@@ -246,6 +314,12 @@ void pipeline_cancel(pipeline_request *r)
     r->cancelled = true;
     if (r->has_ticket)
         engine_cancel(r->pipeline->loaded.engine, r->ticket);
+}
+
+void pipeline_abandon(pipeline_request *r)
+{
+    r->abandoned = true;
+    pipeline_cancel(r);
 }
 
 void pipeline_cancel_all(pipeline *p)

@@ -8,6 +8,14 @@
 #include "pipeline/api/output.h"
 #include "pipeline/run/pipeline_state.h"
 
+static void respond(void *self);
+
+static void hand_over(pipeline_request *r, void (*task)(void *self))
+{
+    const pipeline *p = r->pipeline;
+    workers_run(r->is_large ? p->large_finishers : p->small_finishers, r->owner, task, r);
+}
+
 /* ---- The receipt ---- */
 
 static void write_audit(buf *out, const pipeline_request *r, const audit_written *written)
@@ -40,12 +48,17 @@ static void on_recorded(void *user, const audit_written *written)
     } else {
         write_audit(&r->audit, r, written);
     }
-    r->recorded = true;
-    finisher_take(r);
+    portion_release(&r->encoding);
+    hand_over(r, respond);
 }
 
-static void record_result(pipeline_request *r)
+static void record_result(void *self)
 {
+    pipeline_request *r = self;
+    r->encoding = (portion){r->pipeline->memory.working, r->owner, 0};
+    size_t bytes = receipt_footprint(&r->parsed, &r->outcome);
+    if (r->is_large)
+        portion_await(&r->encoding, MIN(bytes, shares_most_for_one(r->encoding.from)), NULL);
     buf fields = {0}, output = {0}, encoded = {0};
     result_fields_write(&fields, &r->parsed.job, &r->outcome);
     output_write(&output, &r->parsed, &r->outcome);
@@ -103,70 +116,75 @@ static void write_failure(buf *out, const pipeline_request *r, const diag *cause
         api_error_write(out, &e, r->custom_id);
 }
 
-/* The engine and the writer are done with `r`, so its stream needs no lock. */
-static void respond(pipeline_request *r)
+static bool leaves_whole_response(const pipeline_request *r)
 {
+    return !r->stream || r->streams_at_its_end;
+}
+
+static status make_room(pipeline_request *r, response_body *body, diag *err)
+{
+    size_t length = response_length(&r->parsed, &r->outcome);
+    size_t bytes = memory_for_response(&r->parsed, length);
+    if (bytes > shares_most_for_one(body->memory.from))
+        return diag_set(err, ERR_UNAVAILABLE,
+                        "its response outgrew the memory that one caller can have, with %zu MiB; "
+                        "set max_tokens, or raise --max-request-memory",
+                        bytes >> 20);
+    if (portion_await(&body->memory, bytes, &r->abandoned))
+        vec_reserve(&body->bytes, length);
+    return OK;
+}
+
+/* The engine and the writer are done with `r`, so its stream needs no lock. */
+static void write_answer(pipeline_request *r, response_body *body)
+{
+    if (r->stream)
+        response_stream_end(r->stream, &r->outcome, buf_span(&r->audit), &body->bytes);
+    else
+        response_write(&body->bytes, &r->parsed, &r->outcome, &r->head, buf_span(&r->audit));
+}
+
+static void respond(void *self)
+{
+    pipeline_request *r = self;
+    pipeline *p = r->pipeline;
     summarise(r);
-    pipeline_result result = {.summary = &r->summary, .outcome = &r->outcome};
+    response_body body = {.memory = {p->memory.working, r->owner, 0}};
+    pipeline_result result = {.summary = &r->summary, .owned = &body, .outcome = &r->outcome};
     diag failure = r->outcome.error;
     if (r->record_error.code != OK) {
         result.error = &r->record_error;
         result.outcome = NULL;
-    } else if (failure.code != OK) {
-        if (r->pipeline->recorder) /* an error body has no `id` or `audit` */
+    } else if (failure.code != OK ||
+               (r->is_large && leaves_whole_response(r) && make_room(r, &body, &failure) != OK)) {
+        if (p->recorder) /* an error body has no `id` or `audit` */
             diag_prefix(&failure, "the request failed, and its receipt is %s", r->id);
         result.error = &failure;
     }
     result.streamed = result.error ? r->events_sent : r->stream != NULL;
-
-    buf body = {0};
     if (result.error)
-        write_failure(&body, r, result.error);
-    else if (r->stream)
-        response_stream_end(r->stream, &r->outcome, buf_span(&r->audit), &body);
-    else
-        response_write(&body, &r->parsed, &r->outcome, &r->head, buf_span(&r->audit));
-    result.body = buf_span(&body);
+        write_failure(&body.bytes, r, result.error);
+    else if (!r->abandoned)
+        write_answer(r, &body);
+    if (body.memory.amount > body.bytes.capacity)
+        portion_resize(&body.memory, body.bytes.capacity);
+    result.body = buf_span(&body.bytes);
     r->listener.on_done(r->listener.user, &result);
-    buf_free(&body);
-}
+    buf_free(&body.bytes);
+    portion_release(&body.memory);
 
-/* ---- The thread ---- */
+    pthread_mutex_lock(&p->lock);
+    LIST_REMOVE(r, in_flight);
+    pthread_cond_signal(&p->emptied);
+    pthread_mutex_unlock(&p->lock);
+    pipeline_request_release(r);
+}
 
 void finisher_take(pipeline_request *r)
 {
-    pipeline *p = r->pipeline;
-    pthread_mutex_lock(&p->lock);
-    STAILQ_INSERT_TAIL(&p->work, r, work);
-    pthread_cond_signal(&p->has_work);
-    pthread_mutex_unlock(&p->lock);
-}
-
-static pipeline_request *wait_for_work(pipeline *p)
-{
-    pthread_mutex_lock(&p->lock);
-    while (STAILQ_EMPTY(&p->work) && !(p->closing && LIST_EMPTY(&p->in_flight)))
-        pthread_cond_wait(&p->has_work, &p->lock);
-    pipeline_request *r = STAILQ_FIRST(&p->work);
-    if (r)
-        STAILQ_REMOVE_HEAD(&p->work, work);
-    pthread_mutex_unlock(&p->lock);
-    return r;
-}
-
-void *finisher_main(void *self)
-{
-    pipeline *p = self;
-    for (pipeline_request *r; (r = wait_for_work(p));) {
-        if (p->recorder && !r->recorded) {
-            record_result(r);
-            continue;
-        }
-        respond(r);
-        pthread_mutex_lock(&p->lock);
-        LIST_REMOVE(r, in_flight);
-        pthread_mutex_unlock(&p->lock);
-        pipeline_request_release(r);
-    }
-    return NULL;
+    enum { SMALL_BYTES = 1 << 20 };
+    r->is_large = receipt_footprint(&r->parsed, &r->outcome) > SMALL_BYTES ||
+                  (leaves_whole_response(r) &&
+                   response_length_roughly(&r->parsed, &r->outcome) > SMALL_BYTES);
+    hand_over(r, r->pipeline->recorder ? record_result : respond);
 }

@@ -5,6 +5,7 @@ sources += files(
   'finisher.c',
   'loaded_model.c',
   'manifest.c',
+  'memory.c',
   'model_search.c',
   'pipeline.c',
   'replay.c',

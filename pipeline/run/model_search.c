@@ -1,5 +1,6 @@
 #include "pipeline/run/model_search.h"
 
+#include "audit/store/store.h"
 #include "base/file.h"
 #include "base/json_read.h"
 #include "engine/model/hub.h"
@@ -9,12 +10,14 @@ static char *folder_by_digest(const char *parent, const model_files *files)
     return str_format("%s/%s", parent, digest_hex(model_files_digest(files)).text);
 }
 
-status model_archive_add(const char *archive, const model *m, diag *err)
+status model_archive_add(const char *archive, const model *m, copy_options options, diag *err)
 {
     char *copy = folder_by_digest(archive, &m->files);
-    status s = model_files_verify(copy, &m->files, err);
-    if (s != OK && (s = model_files_copy(m->folder, &m->files, copy, err)) != OK)
-        diag_prefix(err, "cannot archive the model");
+    options.is_shared = true;
+    status s = model_copy(m->folder, &m->files, copy, options, err);
+    if (s != OK)
+        diag_prefix(err, "cannot keep the model for replay (--model-archive names another place, "
+                         "and --no-model-archive does without)");
     free(copy);
     return s;
 }
@@ -82,6 +85,9 @@ static void list_candidates(str_list *list, const audit_receipt *receipt,
     if (list->n)
         return;
 
+    char *own = store_archive_path(receipt->source);
+    add_if_there(list, folder_by_digest(own, files));
+    free(own);
     if (places->archive)
         add_if_there(list, folder_by_digest(places->archive, files));
     char *cached;

@@ -2,10 +2,11 @@
 #pragma once
 
 #include "audit/verify/reader.h"
+#include "engine/model/copy.h"
 #include "engine/model/model.h"
 
 /* Copies a loaded model to ARCHIVE/HEX, named by its digest, unless an intact copy is there. */
-status model_archive_add(const char *archive, const model *m, diag *err);
+status model_archive_add(const char *archive, const model *m, copy_options options, diag *err);
 
 /* Where the user says that models are. Borrowed; all zeros for nowhere. */
 typedef struct {
@@ -23,9 +24,10 @@ typedef status model_attempt(void *context, const char *folder, const model_file
                              diag *err);
 
 /* Makes attempts until one succeeds: on the user's folders if there are any, and otherwise on the
- * bundle, the archive, the Hugging Face cache and the folder that the receipt was made from. A copy
- * in a bundle is evidence, so no other stands in for a damaged one. Nothing is downloaded. The
- * message of a failure names the model wanted, and what was wrong with the first one found. */
+ * bundle, the store's archive, the user's, the Hugging Face cache and the folder that the receipt
+ * was made from. A copy in a bundle is evidence, so no other stands in for a damaged one. Nothing
+ * is downloaded. The message of a failure names the model wanted, and what was wrong with the first
+ * one found. */
 status receipt_model_search(const audit_receipt *receipt, const model_places *places,
                             model_attempt *attempt, void *context, diag *err);
 

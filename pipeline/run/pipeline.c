@@ -1,12 +1,15 @@
 /* Opening and closing a pipeline, and changing its policies. */
 #include "pipeline/run/pipeline.h"
 
-#include <errno.h>
 #include <stdio.h>
 
+#include "audit/store/store.h"
+#include "base/file.h"
 #include "base/json_write.h"
 #include "pipeline/run/model_search.h"
 #include "pipeline/run/pipeline_state.h"
+
+enum { LARGE_FINISHERS = 4 };
 
 static void describe(pipeline *p, const pipeline_config *config)
 {
@@ -29,9 +32,27 @@ static status open_recorder(pipeline *p, const pipeline_config *config, diag *er
     manifest_write(&manifest, &p->loaded, config->container);
     audit_options options = {.folder = config->store,
                              .signing_key = config->signing_key,
-                             .manifest = buf_span(&manifest)};
+                             .manifest = buf_span(&manifest),
+                             .model = p->model_digest.text};
     status s = audit_writer_open(&options, &p->recorder, err);
     buf_free(&manifest);
+    return s;
+}
+
+/* After the writer has opened, since from then on no expiry drops the model. */
+static status keep_model(const model *m, const pipeline_config *config, diag *err)
+{
+    copy_options options = {.distrusts = config->model_archive, .progress = config->progress};
+    if (config->model_archive)
+        return model_archive_add(config->model_archive, m, options, err);
+    if (!config->store || config->keeps == KEEP_NO_MODEL ||
+        (config->keeps == KEEP_MODELS_OUTSIDE_THE_HUB_CACHE && m->hub_name))
+        return OK;
+    char *own = store_archive_path(config->store);
+    status s = make_folders(own, 0700, err);
+    if (s == OK)
+        s = model_archive_add(own, m, options, err);
+    free(own);
     return s;
 }
 
@@ -39,15 +60,14 @@ static status open_parts(pipeline *p, const pipeline_config *config, diag *err)
 {
     TRY(loaded_model_open(config->model_folder, &config->engine, &p->loaded, err));
     describe(p, config);
-    if (config->model_archive)
-        TRY(model_archive_add(config->model_archive, p->loaded.model, err));
     if (config->store)
         TRY(open_recorder(p, config, err));
+    TRY(keep_model(p->loaded.model, config, err));
     if (config->policies)
         TRY(pipeline_set_policies(p, config->policies, "given at start", err));
-    errno = pthread_create(&p->finisher, NULL, finisher_main, p);
-    p->finisher_runs = errno == 0;
-    return p->finisher_runs ? OK : diag_errno(err, ERR_UNAVAILABLE, "cannot start a thread");
+    p->memory = request_memory_new(&p->loaded, config->request_memory);
+    TRY(workers_start("large-answers", 1, LARGE_FINISHERS, &p->large_finishers, err));
+    return workers_start("answers", 1, 1, &p->small_finishers, err);
 }
 
 status pipeline_open(const pipeline_config *config, pipeline **out, diag *err)
@@ -55,9 +75,8 @@ status pipeline_open(const pipeline_config *config, pipeline **out, diag *err)
     pipeline *p = mem_new(1, sizeof *p);
     pthread_mutex_init(&p->changing_policies, NULL);
     pthread_mutex_init(&p->lock, NULL);
-    pthread_cond_init(&p->has_work, NULL);
+    pthread_cond_init(&p->emptied, NULL);
     LIST_INIT(&p->in_flight);
-    STAILQ_INIT(&p->work);
     status s = open_parts(p, config, err);
     if (s != OK)
         pipeline_close(p);
@@ -65,27 +84,29 @@ status pipeline_open(const pipeline_config *config, pipeline **out, diag *err)
     return s;
 }
 
-static void stop_finisher(pipeline *p)
+static void end_requests(pipeline *p)
 {
     pipeline_cancel_all(p);
     engine_hold(p->loaded.engine, false);
     pthread_mutex_lock(&p->lock);
-    p->closing = true;
-    pthread_cond_signal(&p->has_work);
+    while (!LIST_EMPTY(&p->in_flight))
+        pthread_cond_wait(&p->emptied, &p->lock);
     pthread_mutex_unlock(&p->lock);
-    pthread_join(p->finisher, NULL);
 }
 
 void pipeline_close(pipeline *p)
 {
     if (!p)
         return;
-    if (p->finisher_runs)
-        stop_finisher(p);
+    if (p->small_finishers)
+        end_requests(p);
+    workers_stop(p->small_finishers);
+    workers_stop(p->large_finishers);
     audit_writer_close(p->recorder);
     loaded_model_close(&p->loaded);
+    request_memory_free(&p->memory);
     policy_file_release(p->policies);
-    pthread_cond_destroy(&p->has_work);
+    pthread_cond_destroy(&p->emptied);
     pthread_mutex_destroy(&p->lock);
     pthread_mutex_destroy(&p->changing_policies);
     buf_free(&p->provenance);
@@ -107,6 +128,11 @@ const char *pipeline_model_name(const pipeline *p)
 audit_writer *pipeline_recorder(const pipeline *p)
 {
     return p->recorder;
+}
+
+const request_memory *pipeline_memory(const pipeline *p)
+{
+    return &p->memory;
 }
 
 static status record_policies(pipeline *p, const policy_file *file, const char *why, diag *err)

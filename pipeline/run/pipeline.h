@@ -11,6 +11,7 @@
 #include "pipeline/api/request.h"
 #include "pipeline/run/loaded_model.h"
 #include "pipeline/run/manifest.h"
+#include "pipeline/run/memory.h"
 #include "pipeline/run/tally.h"
 
 typedef struct pipeline pipeline;
@@ -21,13 +22,18 @@ typedef struct {
     const char *model_folder;
     const char *model_name; /* in responses; by default the hub's name, else the folder's */
     engine_config engine;
-    int32_t max_tokens; /* a ceiling on each choice; 0 for none */
+    int32_t max_tokens;    /* a ceiling on each choice; 0 for none */
+    size_t request_memory; /* for all requests in flight; 0 for the default */
     policy_file *policies;
     container_image container;
 
     const char *store; /* with none, nothing is recorded and responses have no `audit` */
     const char *signing_key;
-    const char *model_archive; /* keeps a copy of the model, under its digest */
+    /* Where a copy of the model is kept, under its digest. By default it is the store's own
+     * archive, for the models that `keeps` says. */
+    const char *model_archive;
+    enum { KEEP_NO_MODEL, KEEP_MODELS_OUTSIDE_THE_HUB_CACHE, KEEP_EVERY_MODEL } keeps;
+    const model_progress *progress; /* of that copy */
 } pipeline_config;
 
 status pipeline_open(const pipeline_config *config, pipeline **out, diag *err);
@@ -39,6 +45,10 @@ void pipeline_close(pipeline *p);
 const loaded_model *pipeline_model(const pipeline *p);
 const char *pipeline_model_name(const pipeline *p);
 audit_writer *pipeline_recorder(const pipeline *p); /* NULL with no store */
+const request_memory *pipeline_memory(const pipeline *p);
+
+/* Who takes turns, for memory, threads and the engine. `caller` may be NULL. */
+uint64_t owner_of(const char *caller);
 
 /* Puts `file` in force for requests prepared from now on, after making a signed record of it and
  * of `why`. A requirement that this process does not meet, or a policy that has changed under its
@@ -56,12 +66,19 @@ typedef struct {
     const char *route, *request_id;
     const json_t *custom_id;        /* goes into the response, and into an error */
     const request_context *context; /* in place of a fresh one, to fix the seed, date and policy */
+    const atomic_bool *gives_up;    /* ends a wait for the memory to read it */
 } pipeline_input;
 
-/* Parses the body, applies its policy and makes its job, all on the calling thread. Nothing is
- * recorded yet. *out is set even on failure, so that its summary can name the policy. */
+/* Parses the body, applies its policy and makes its job, all on the calling thread. It refuses
+ * one that could never fit in memory. Nothing is recorded yet. *out is set even on failure, so that
+ * its summary can name the policy. */
 status pipeline_prepare(pipeline *p, const pipeline_input *input, pipeline_request **out,
                         diag *err);
+
+/* Takes the memory that a prepared request holds until it is released, or returns false if other
+ * requests have too much of it now. `keeps_response` adds room for the caller to keep that. A
+ * caller that bounds its requests in another way may leave this out. */
+bool pipeline_reserve(pipeline_request *r, bool keeps_response);
 
 /* The caller's hold on a request, which it may give up at any time; one in flight runs on. It must
  * be released before the pipeline closes. Accepts NULL. */
@@ -86,17 +103,25 @@ typedef struct {
 
 const pipeline_summary *pipeline_request_summary(const pipeline_request *r);
 
+/* A response's bytes, and the working memory that they count against. */
+typedef struct {
+    buf bytes;
+    portion memory;
+} response_body;
+
 /* Borrowed for the call. */
 typedef struct {
     const diag *error; /* NULL unless the answer failed, or could not be recorded */
     bool streamed;     /* `body` is the last events of a stream, not one JSON object */
     span body; /* the response; or the error, which is an event only if a stream had begun */
+    response_body *owned;   /* behind `body`; the callback may move either member out */
     const outcome *outcome; /* NULL if it could not be recorded */
     const pipeline_summary *summary;
 } pipeline_result;
 
 /* One request's callbacks come one at a time and in order, on the pipeline's threads, perhaps
- * before pipeline_submit returns. They must be quick, and must not wait. */
+ * before pipeline_submit returns. Those of different requests may come at once. They must be quick,
+ * and must not wait. */
 typedef struct {
     /* Whole server-sent events, if the body asks for a stream. With NULL, nothing is streamed. */
     void (*on_events)(void *user, span events);
@@ -105,10 +130,14 @@ typedef struct {
     void *user;
 } pipeline_listener;
 
-/* Starts a request that was prepared without failure. Once only. */
+/* Starts a request that was prepared without failure. Once only. A very large one may wait here for
+ * its turn at the store. */
 void pipeline_submit(pipeline_request *r, const pipeline_listener *listener);
 
 /* Ends the request's open choices within one step; its receipt says `cancelled`. Does nothing if
  * it has ended. A callback may call either. */
 void pipeline_cancel(pipeline_request *r);
 void pipeline_cancel_all(pipeline *p);
+
+/* The same, for a caller that wants no response any more. It may then get an empty one. */
+void pipeline_abandon(pipeline_request *r);

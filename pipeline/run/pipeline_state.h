@@ -1,15 +1,16 @@
 /* The pipeline's insides, shared by its files and by nothing else.
  *
- * A request in flight passes between three threads. The engine's streams its progress. The audit
- * writer's reports each durable record. The finisher's, which the pipeline owns, does all that
- * takes time: it encodes the outcome for the `result` record, and once that is durable, the
- * response. */
+ * A request in flight passes between threads. The engine's streams its progress. The audit writer's
+ * reports each durable record. A finisher, which the pipeline owns, does all that takes time: it
+ * encodes the outcome for the `result` record, and once that is durable, the response. Large
+ * outcomes have finishers of their own, so that a small one never waits behind them. */
 #pragma once
 
 #include <pthread.h>
 #include <stdatomic.h>
 #include <sys/queue.h>
 
+#include "base/workers.h"
 #include "pipeline/api/response.h"
 #include "pipeline/run/pipeline.h"
 
@@ -24,15 +25,13 @@ struct pipeline {
     api_limits limits;
 
     pthread_mutex_t changing_policies; /* keeps records in the order of the swaps */
-    pthread_t finisher;
-    bool finisher_runs;
+    request_memory memory;
+    workers *small_finishers, *large_finishers;
 
     pthread_mutex_t lock; /* guards the rest */
-    pthread_cond_t has_work;
+    pthread_cond_t emptied;
     policy_file *policies;
     LIST_HEAD(, pipeline_request) in_flight;
-    STAILQ_HEAD(, pipeline_request) work;
-    bool closing;
 };
 
 struct pipeline_request {
@@ -45,33 +44,36 @@ struct pipeline_request {
     policy *policy;
     char *prompt_version, *route, *id;
     json_t *custom_id;
+    uint64_t owner;
     digest cache_scope;
+    cache_fence fence;
+    size_t bytes_to_hold;
+    portion held;
     double prepared_at;
     response_head head;
     pipeline_listener listener;
     audit_request *record;
 
     engine_ticket ticket;
-    atomic_bool has_ticket, cancelled;
+    atomic_bool has_ticket, cancelled, abandoned;
 
-    pthread_mutex_t lock; /* guards these four, and serialises `on_events` */
+    pthread_mutex_t lock; /* guards these five, and serialises `on_events` */
     response_stream *stream;
     buf events; /* not yet sent */
     bool admitted, events_sent;
+    bool streams_at_its_end; /* some events, or all, are left to the finisher */
 
     /* Each belongs to the thread that has the request, and passes on through the work queue. */
     outcome outcome;
-    bool recorded; /* the `result` is durable, or cannot be */
+    bool is_large;
+    portion encoding; /* of a large receipt, until it is written */
     diag record_error;
     buf audit; /* the response's `audit` object */
     pipeline_summary summary;
 
     LIST_ENTRY(pipeline_request) in_flight;
-    STAILQ_ENTRY(pipeline_request) work;
 };
 
-/* The finisher's thread. It returns once the pipeline is closing and nothing is in flight. */
-void *finisher_main(void *self);
-
-/* Passes the request to the finisher, after which the calling thread must leave it alone. */
+/* Passes a request that has its outcome to a finisher, after which the calling thread must leave
+ * it alone. */
 void finisher_take(pipeline_request *r);

@@ -20,6 +20,7 @@ struct replay_feed {
     sampling_rule rule;
     uint64_t highest_rank; /* that is in the sample */
     size_t total, picked;
+    uint64_t unsearched;
     json_t *dealt; /* a shard's receipts, by place_key; or NULL for all */
     bool leaves_unreadable;
 
@@ -87,6 +88,7 @@ status replay_feed_open(audit_reader *reader, const audit_filter *filter, sampli
     rank_list ranks = {0};
     audit_selection *first = audit_select(reader, filter);
     status s = survey(f, first, &ranks, err);
+    f->unsearched = audit_selection_unsearched(first);
     audit_selection_free(first);
     if (ranks.n) {
         keep_lowest(&ranks, rule.count);
@@ -104,6 +106,11 @@ status replay_feed_open(audit_reader *reader, const audit_filter *filter, sampli
 size_t replay_feed_total(const replay_feed *f)
 {
     return f->total;
+}
+
+uint64_t replay_feed_unsearched(const replay_feed *f)
+{
+    return f->unsearched;
 }
 
 /* ---- Shards ---- */

@@ -26,6 +26,8 @@ json_t *replay_feed_shard(replay_feed *f, shard *part);
 
 /* The receipts that it would give, as the selection stood when it opened. */
 size_t replay_feed_total(const replay_feed *f);
+/* Likewise, the erased ones that its references could not search. */
+uint64_t replay_feed_unsearched(const replay_feed *f);
 
 /* Gives `to` one more receipt, or sets *ended. After the end it goes on with those written since.
  */

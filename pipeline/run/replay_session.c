@@ -117,6 +117,7 @@ status replay_session_open(const args *a, const replay_host *host, replay_sessio
     if (args_has(a, "attest"))
         TRY(open_attestation(s, err));
     TRY(replay_feed_open(s->chosen.reader, &s->chosen.filter, s->rule, &s->feed, err));
+    s->summary.unsearched = s->part.index == 0 ? replay_feed_unsearched(s->feed) : 0;
     if (s->part.count)
         s->summary.shard = replay_feed_shard(s->feed, &s->part);
     return OK;

@@ -13,6 +13,7 @@ void replay_report_end(buf *out, size_t results, const replay_summary *s)
     buf_add_text(out, results ? "\n]" : "{\"results\":[]");
     replay_counts_write(out, &s->counts);
     jw_text(out, "log", replay_verdict_name(s->log.value));
+    jw_int(out, "erased_unsearched", (int64_t)s->unsearched);
     if (s->sampled)
         jw_decimal(out, "seed", s->seed);
     if (s->shard)

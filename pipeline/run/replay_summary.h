@@ -6,7 +6,8 @@
 /* What is known once every result is in. */
 typedef struct {
     replay_counts counts;
-    replay_verdict log; /* of the whole stores or bundles, where they were verified */
+    replay_verdict log;  /* of the whole stores or bundles, where they were verified */
+    uint64_t unsearched; /* erased receipts that a selection by reference may have missed */
     bool sampled;
     uint64_t seed;
     json_t *shard; /* from shard_describe, or NULL */

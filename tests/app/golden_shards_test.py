@@ -144,7 +144,7 @@ def test_shards_that_checked_different_models_do_not_merge(verbatim, tiny_model)
 
 def test_an_empty_shard_passes_and_a_merged_replay_keeps_a_shards_failure(verbatim, tiny_model):
     model = shutil.copytree(tiny_model, verbatim.folder / "model")
-    verbatim.answers(model, [CHAT])
+    verbatim.answers(model, [CHAT], "--no-model-archive")
     work = Work(verbatim, ["replay", "--all"], ["replay", "--merge"], "results")
     verbatim(*work.command, "--shard", "1/2").ok()
     assert work.merge(work.shards(2)).ok().stdout == "1 matched, 0 mismatched, 0 skipped\n"

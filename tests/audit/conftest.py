@@ -23,6 +23,24 @@ QUESTIONS = [
 ]
 
 
+def listed(verbatim, *flags):
+    return [receipt["id"] for receipt in verbatim("log", "list", "--json", *flags).ok().json()]
+
+
+def store_holds(verbatim, text):
+    return any(text in path.read_bytes() for path in verbatim.store.rglob("*") if path.is_file())
+
+
+def ask(verbatim, model, *references, flags=(), **options):
+    """One short answer for each dict of fields. Returns their ids."""
+    bodies = [{"prompt": "Once", "max_tokens": 1, **fields} for fields in references]
+    return [response["id"] for response in verbatim.answers(model, bodies, *flags, **options)]
+
+
+def erased(verbatim):
+    return [r["id"] for r in verbatim("log", "list", "--json").ok().json() if r["erased"]]
+
+
 class Audited(NamedTuple):
     """A store with the answers to QUESTIONS, its trust file, and a checkpoint from after the
     first of them."""

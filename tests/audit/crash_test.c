@@ -114,7 +114,7 @@ static void erase_one(const exchange *x)
     diag err;
     upkeep_counts counts;
     upkeep_options o = upkeep_of(store);
-    if (store_erase(&o, &(const char *){x->id}, 1, &counts, &err) == OK)
+    if (store_erase(&o, &(const char *){x->id}, 1, 0, &counts, &err) == OK)
         make_promise((promise){.kind = PROMISED_ERASED}, x);
 }
 

@@ -48,6 +48,13 @@ void send_result(audit_writer *w, exchange *x)
                  openings, COUNT_OF(openings), on_written, x);
 }
 
+void send_probe(audit_writer *w, exchange *x)
+{
+    *x = (exchange){0};
+    sem_init(&x->settled, 0, 0);
+    audit_probe(w, true, on_written, x);
+}
+
 status wait_for_record(exchange *x, diag *err)
 {
     while (sem_wait(&x->settled) != 0)
@@ -99,7 +106,7 @@ void erase_receipt(const char *folder, const char *id)
     diag err;
     upkeep_counts counts;
     upkeep_options o = upkeep_of(folder);
-    assert_ok(store_erase(&o, &id, 1, &counts, &err));
+    assert_ok(store_erase(&o, &id, 1, 0, &counts, &err));
     ck_assert_uint_eq(counts.changed, 1);
 }
 

@@ -29,6 +29,7 @@ typedef struct {
 /* These assert nothing, so a forked child may call them. Each `send` is followed by one `wait`. */
 void send_admission(audit_writer *w, question q, exchange *x);
 void send_result(audit_writer *w, exchange *x);
+void send_probe(audit_writer *w, exchange *x);
 status wait_for_record(exchange *x, diag *err);
 status try_answer(audit_writer *w, question q, exchange *x, diag *err);
 upkeep_options upkeep_of(const char *folder);

@@ -10,15 +10,7 @@ import pytest
 
 from tests import harness
 from tests.app.server.harness import ENDLESS, wait_for
-from tests.audit.conftest import HOSTILE, QUESTIONS
-
-
-def listed(verbatim, *flags):
-    return [receipt["id"] for receipt in verbatim("log", "list", "--json", *flags).ok().json()]
-
-
-def store_holds(verbatim, text):
-    return any(text in path.read_bytes() for path in verbatim.store.rglob("*") if path.is_file())
+from tests.audit.conftest import HOSTILE, QUESTIONS, listed, store_holds
 
 
 def test_a_decision_replays_from_its_bundle_alone_after_a_rotation(verbatim, tiny_model, tmp_path):
@@ -122,7 +114,7 @@ def test_an_erased_receipt_verifies_and_says_that_it_cannot_be_replayed(verbatim
 
 
 @pytest.mark.parametrize(
-    "command", [("erase", "--where", "user=gone"), ("expire", "--until", "9999-01-01")]
+    "command", [("erase", "--where", "user=gone"), ("expire", "--older-than", "0s")]
 )
 def test_erasure_reaches_the_request_of_a_dead_process(verbatim, audited, tiny_model, command):
     body = {**ENDLESS, "user": "gone", "prompt": "Quixotic"}
@@ -130,7 +122,7 @@ def test_erasure_reaches_the_request_of_a_dead_process(verbatim, audited, tiny_m
     with verbatim.start("run", "-m", tiny_model, "--input", requests, "--threads", 1) as run:
         try:
             wait_for(lambda: verbatim("verify", "--json").json()["open_requests"])
-            early = verbatim("log", "erase", "--where", "user=gone", "--reason", "asked").ok()
+            early = verbatim("log", "erase", "--where", "user=gone", "--reason", "asked").fails(2)
         finally:
             run.kill()
     assert "still running (1)" in early.stderr

@@ -55,7 +55,7 @@ START_TEST(erased_text_is_in_no_file_while_a_writer_runs)
             ids[i] = all[i * CLASSES + class].id;
         upkeep_counts counts;
         ck_assert(folder_holds(store, mark));
-        assert_ok(store_erase(&o, ids, EACH, &counts, &err));
+        assert_ok(store_erase(&o, ids, EACH, 0, &counts, &err));
         ck_assert_uint_eq(counts.changed, EACH);
         ck_assert_msg(!folder_holds(store, mark), "%s is still in a file", mark);
         answer(w, (question){0});
@@ -84,7 +84,7 @@ static void *erase_in_background(void *self)
     diag err;
     upkeep_counts counts;
     upkeep_options o = upkeep_of(e->store);
-    e->result = store_erase(&o, &e->id, 1, &counts, &err);
+    e->result = store_erase(&o, &e->id, 1, 0, &counts, &err);
     e->ended = true;
     return NULL;
 }
@@ -133,15 +133,17 @@ START_TEST(a_hold_blocks_erasure_until_it_is_released)
     assert_ok(store_hold(&o, both + 1, 1, false, &counts, &err));
 
     int64_t records = query_sql(store, "SELECT count(*) FROM records");
-    assert_fails(store_erase(&o, both, 2, &counts, &err), ERR_UNAVAILABLE, "legal hold");
-    assert_fails(store_erase(&o, unknown, 2, &counts, &err), ERR_BAD_INPUT, "no receipt rcpt-0");
-    assert_ok(store_expire(&o, clock_unix_ms() + 1000, true, &counts, &err));
+    assert_fails(store_erase(&o, both, 2, 0, &counts, &err), ERR_UNAVAILABLE, "legal hold");
+    assert_fails(store_erase(&o, unknown, 2, 0, &counts, &err), ERR_BAD_INPUT, "no receipt rcpt-0");
+    upkeep_options dry = o;
+    dry.dry_run = true;
+    assert_ok(store_expire(&dry, clock_unix_ms() + 1000, &counts, &err));
     ck_assert(counts.changed == 1 && counts.held == 1 && folder_holds(store, "plain"));
     ck_assert_int_eq(query_sql(store, "SELECT count(*) FROM records"), records);
 
     assert_ok(store_hold(&o, both + 1, 1, true, &counts, &err));
-    assert_ok(store_erase(&o, both, 2, &counts, &err));
-    assert_ok(store_erase(&o, both, 2, &counts, &err));
+    assert_ok(store_erase(&o, both, 2, 0, &counts, &err));
+    assert_ok(store_erase(&o, both, 2, 0, &counts, &err));
     ck_assert(counts.changed == 0 && counts.unchanged == 2 && !folder_holds(store, "kept"));
     assert_fails(store_hold(&o, both, 1, false, &counts, &err), ERR_UNAVAILABLE, "erased already");
     ck_assert_uint_eq(assert_verifies((target){.path = store}), 2);
@@ -166,7 +168,7 @@ START_TEST(expiry_gives_space_back_and_keeps_holds_policies_and_the_recent)
     upkeep_options o = upkeep_of(store);
     assert_ok(store_hold(&o, &(const char *){held.id}, 1, false, &counts, &err));
     int64_t pages = query_sql(store, "PRAGMA page_count");
-    assert_ok(store_expire(&o, cut_off, false, &counts, &err));
+    assert_ok(store_expire(&o, cut_off, &counts, &err));
     ck_assert(counts.changed == OLD && counts.held == 1);
     ck_assert_int_lt(query_sql(store, "PRAGMA page_count"), pages);
     ck_assert(!folder_holds(store, "secret") && folder_holds(store, "the policy file"));

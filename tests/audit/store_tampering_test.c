@@ -160,7 +160,7 @@ static void sign_into(const char *store, record_kind kind, const char *fields)
                           .n_openings = 1,
                           .id = json_member_text(parsed, "id")};
     json_decimal(json_member(parsed, "admitted"), &draft.admitted);
-    assert_ok(appender_open(store, NULL, span_of(""), &a, &err));
+    assert_ok(appender_open(&(appender_options){store, .manifest = span_of("")}, &a, &err));
     assert_ok(append_begin(a, &err));
     assert_ok(append_end(a, append_to_log(a, 0, &draft, NULL, &err), &err));
     appender_close(a);

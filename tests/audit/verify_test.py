@@ -13,7 +13,7 @@ from contextlib import closing
 import pytest
 
 from tests import harness
-from tests.app.server.harness import Server
+from tests.app.server.harness import SHORT, Server
 from tests.audit.conftest import QUESTIONS, question
 
 CHECKS = ["signature", "trusted_key", "inclusion", "consistency", "completeness", "content"]
@@ -254,3 +254,44 @@ def test_every_answer_from_a_killed_program_has_its_receipt(verbatim, tiny_model
     assert found["statuses"]["interrupted"] > 0
     completed = verbatim("log", "list", "--status", "completed", "--json").ok().json()
     assert delivered and delivered <= {receipt["id"] for receipt in completed}
+
+
+def test_a_verdict_says_where_the_log_ends_and_that_nothing_vouches_for_that(
+    verbatim, audited, tiny_model, tmp_path
+):
+    (tmp_path / "copy").mkdir()
+    with Server(verbatim, tiny_model) as server:
+        server.complete(SHORT).json()
+        shutil.copy(verbatim.store / "audit.db", tmp_path / "copy")
+    check = ("verify", "--store", tmp_path / "copy", "--trust", audited.trust)
+    closing = verbatim(*check, "--report", tmp_path / "page.html").ok().stdout.splitlines()[-1]
+    assert re.search(
+        r"3 receipts .* ends after 9 records, at 20.*Nothing vouches for its end", closing
+    )
+    assert "Nothing vouches for its end" in (tmp_path / "page.html").read_text()
+
+
+@pytest.mark.parametrize("closed", ["cleanly", "by a crash"])
+def test_a_store_verifies_in_a_folder_that_cannot_be_written(verbatim, audited, tiny_model, closed):
+    if closed == "by a crash":
+        server = Server(verbatim, tiny_model)
+        server.complete(SHORT).json()
+        server.stop(signal.SIGKILL)
+    for name in ["audit.db-shm", "audit.db-wal"][: 1 + (closed == "cleanly")]:
+        (verbatim.store / name).unlink(missing_ok=True)
+    mount = 'mount --bind "$0" "$0" && mount -o remount,bind,ro "$0" && exec "$@"'
+    read_only = ["-rm", "sh", "-c", mount, verbatim.store]
+    unshare = harness.Verbatim(verbatim.folder, "unshare")
+    if unshare(*read_only, "true").status:
+        pytest.skip("no folder can be made read-only here")
+    found = unshare(*read_only, verbatim.program, "verify", "--json").ok().json()
+    assert found["receipts"] == 3 + (closed == "by a crash")
+
+
+def test_a_witnesss_line_may_follow_a_bundles_checkpoint(verbatim, audited, tmp_path):
+    bundle = tmp_path / "bundle"
+    verbatim("log", "export", "--all", "-o", bundle).ok()
+    with (bundle / "checkpoint").open("a") as file:
+        file.write(f"— witness.example {base64.b64encode(bytes(76)).decode()}\n")
+    found = verbatim("verify", bundle, "--trust", audited.trust, "--json").ok().json()
+    assert found["checks"]["inclusion"] == "pass"

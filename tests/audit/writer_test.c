@@ -224,6 +224,13 @@ START_TEST(a_policy_id_has_one_content_and_files_have_a_history)
 }
 END_TEST
 
+static status probe(audit_writer *w, diag *err)
+{
+    exchange x;
+    send_probe(w, &x);
+    return wait_for_record(&x, err);
+}
+
 START_TEST(a_full_disk_stops_admissions_but_not_results_or_erasure)
 {
     diag err;
@@ -232,15 +239,15 @@ START_TEST(a_full_disk_stops_admissions_but_not_results_or_erasure)
     exchange open, refused;
     send_admission(w, (question){0}, &open);
     assert_ok(wait_for_record(&open, &err));
-    assert_ok(audit_check_room(w, &err));
+    assert_ok(probe(w, &err));
     disk_free = 30 << 20;
-    assert_fails(audit_check_room(w, &err), ERR_UNAVAILABLE, "is full");
+    assert_fails(probe(w, &err), ERR_UNAVAILABLE, "is full");
     assert_fails(try_answer(w, (question){0}, &refused, &err), ERR_UNAVAILABLE, "is full");
     send_result(w, &open);
     assert_ok(wait_for_record(&open, &err));
     erase_receipt(store, open.id);
     disk_free = 60 << 20;
-    assert_ok(audit_check_room(w, &err));
+    assert_ok(probe(w, &err));
     answer(w, (question){0});
     audit_writer_close(w);
     ck_assert_uint_eq(assert_verifies((target){.path = store}), 2);

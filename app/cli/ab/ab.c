@@ -140,6 +140,13 @@ static status open_arms(const args *a, experiment *e, diag *err)
     return OK;
 }
 
+static mode_t mode_of_results(const args *a)
+{
+    if (args_has(a, "traffic"))
+        return MODE_PRIVATE;
+    return args_has(a, "input") ? mode_like(args_text(a, "input")) : MODE_SHARED;
+}
+
 static status open_experiment(const args *a, experiment *e, diag *err)
 {
     TRY(ab_design_from_args(a, &e->design, err));
@@ -148,11 +155,12 @@ static status open_experiment(const args *a, experiment *e, diag *err)
     e->setting = (ab_setting){.design = &e->design,
                               .policies = e->policies,
                               .remote_model = args_text(a, "remote-model"),
-                              .out = args_text(a, "out")};
+                              .out = args_text(a, "out"),
+                              .out_mode = mode_of_results(a)};
     TRY(engine_config_from_args(a, &e->setting.engine, err));
     TRY(read_arms(a, e, err));
-    if (e->setting.out) /* a store's content stays as private as it was */
-        TRY(make_folders(e->setting.out, args_has(a, "traffic") ? 0700 : 0777, err));
+    if (e->setting.out)
+        TRY(make_folders(e->setting.out, e->setting.out_mode == MODE_PRIVATE ? 0700 : 0777, err));
     allow_many_files();
     return open_arms(a, e, err);
 }
@@ -270,7 +278,7 @@ static double cosine_of(void *user, span a, span b)
     return cosine;
 }
 
-static status save_reports(const char *folder, const ab_analysis *analysis, diag *err)
+static status save_reports(const char *folder, mode_t mode, const ab_analysis *analysis, diag *err)
 {
     static const struct {
         const char *name;
@@ -285,7 +293,7 @@ static status save_reports(const char *folder, const ab_analysis *analysis, diag
         buf text = {0};
         char *path = str_format("%s/%s", folder, reports[i].name);
         reports[i].write(&text, analysis);
-        status s = file_write(path, buf_span(&text), 0666, err);
+        status s = file_write(path, buf_span(&text), mode, err);
         free(path);
         buf_free(&text);
         TRY(s);
@@ -307,7 +315,8 @@ static status report(const args *a, const experiment *e, diag *err)
     fwrite(text.at, 1, text.n, stdout);
     fflush(stdout);
     buf_free(&text);
-    status s = e->setting.out ? save_reports(e->setting.out, &analysis, err) : OK;
+    status s =
+        e->setting.out ? save_reports(e->setting.out, e->setting.out_mode, &analysis, err) : OK;
     if (analysis.broken)
         s = diag_set(err, ERR_CHECK_FAILED,
                      "the answers of the invariant arm \"%s\" depend on load",

@@ -6,6 +6,7 @@
 #include "app/cli/progress.h"
 #include "app/eval/golden/judge.h"
 #include "app/eval/golden/runner.h"
+#include "base/file.h"
 #include "base/json_write.h"
 #include "base/number.h"
 #include "pipeline/options/engine_flags.h"
@@ -70,6 +71,7 @@ static status run_through_server(golden_session *s, const golden_watcher *watche
     TRY(args_int(a, "concurrency", 1, CLIENT_MAX_LOAD, &load, err));
     char *beside = suite_neighbour(a->operands.at[0], ".evidence");
     server.evidence = args_has(a, "evidence") ? args_text(a, "evidence") : beside;
+    server.evidence_mode = mode_like(a->operands.at[0]);
     server.load = (size_t)load;
     status ran = golden_run_remote(&s->plan, &server, watcher, &s->runtime, err);
     free(beside);
@@ -108,7 +110,7 @@ static status accept_answers(golden_session *s, diag *err)
     char *previous = s->expected.arithmetic;
     s->arithmetic = s->expected.arithmetic = str_copy(s->arithmetic);
     free(previous);
-    return golden_file_write(&s->expected, s->path, err);
+    return golden_file_write(&s->expected, s->path, mode_like(s->args->operands.at[0]), err);
 }
 
 /* ---- Reporting ---- */

@@ -33,14 +33,15 @@ status golden_file_from_args(const args *a, char **path, golden_file *out, diag 
     return golden_file_read(*path, out, err);
 }
 
-static status save(const char *path, golden_report_writer *write, const json_t *report, diag *err)
+static status save(const char *path, golden_report_writer *write, const json_t *report, mode_t mode,
+                   diag *err)
 {
     if (!path)
         return OK;
     buf text = {0};
     write(&text, report);
     /* In place, since CI may hand over a file that is mounted, or a device. */
-    status s = file_overwrite(path, buf_span(&text), err);
+    status s = file_overwrite(path, buf_span(&text), mode, err);
     buf_free(&text);
     return s;
 }
@@ -51,8 +52,11 @@ status golden_report_show(const args *a, json_t *report, diag *err)
     buf text = {0};
     (args_has(a, "json") ? golden_report_json : golden_report_text)(&text, report);
     print_and_clear(&text);
-    TRY(save(args_text(a, "junit"), golden_report_junit, report, err));
-    TRY(save(args_text(a, "markdown"), golden_report_markdown, report, err));
+    mode_t mode = MODE_SHARED; /* the operands are a suite, or the reports of its shards */
+    for (size_t i = 0; i < a->operands.n; i++)
+        mode &= mode_like(a->operands.at[i]);
+    TRY(save(args_text(a, "junit"), golden_report_junit, report, mode, err));
+    TRY(save(args_text(a, "markdown"), golden_report_markdown, report, mode, err));
     return golden_report_status(report, err);
 }
 

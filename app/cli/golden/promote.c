@@ -72,10 +72,10 @@ static status promote_selection(const args *a, promotion *p, diag *err)
                         "name receipts by id, a bundle, a selection such as --where, or --all");
     TRY(selection_each(&p->chosen, add_receipt, p, err));
     if (p->added + p->known == 0)
-        return diag_set(err, ERR_BAD_INPUT, "no receipt matches, so there is nothing to promote");
+        return selection_no_match(&p->chosen, err);
     if (p->added) { /* in this order, a second try repairs a failure between the two */
-        TRY(golden_file_write(&p->expected, p->path, err));
-        TRY(file_write(suite_path, buf_span(&p->text), 0666, err));
+        TRY(golden_file_write(&p->expected, p->path, MODE_PRIVATE, err));
+        TRY(file_write(suite_path, buf_span(&p->text), MODE_PRIVATE, err));
     }
     printf("Added %zu case%s to %s", p->added, plural(p->added), suite_path);
     if (p->known)
@@ -104,7 +104,7 @@ const command golden_promote_command = {
     .usage = "SUITE ID... [FLAGS]\nSUITE --where KEY=VALUE [FLAGS]\nSUITE BUNDLE --trust FILE",
     .details = "It needs no model. A case has its receipt's id, seed, route and date, and not its\n"
                "user or metadata. The prompt and the answer are copied, and erasing the receipt\n"
-               "does not reach them.",
+               "does not reach them. Both files become readable by their owner alone.",
     .examples = "verbatim golden promote prompts.jsonl --where case=4711",
     .flags = {promote_flags, golden_file_flags, selection_flags, stores_flags, trust_flags},
     .max_operands = -1,

@@ -51,7 +51,10 @@ static status copy_model(const args *a, const audit_receipt *receipt, const char
         digest_parse(span_of(model_of(receipt)), &d);
         char *to = is_only ? str_format("%s/model", bundle)
                            : str_format("%s/model/%s", bundle, digest_hex(d).text);
-        s = model_files_copy(found, &files, to, err);
+        progress bar = {0};
+        model_progress shown = progress_of_model(&bar);
+        s = model_copy(found, &files, to, (copy_options){.progress = &shown}, err);
+        progress_clear(&bar);
         free(to);
     }
     vec_free(&files);
@@ -64,7 +67,7 @@ static status fill(const args *a, selection *s, export *e, const char *folder, d
 {
     TRY(selection_each(s, add_receipt, e, err));
     if (e->count == 0)
-        return diag_set(err, ERR_BAD_INPUT, "no receipt matches, so there is nothing to export");
+        return selection_no_match(s, err);
     for (size_t i = 0; args_nth(a, "checkpoint", i); i++)
         TRY(bundle_prove_from(e->bundle, args_nth(a, "checkpoint", i), err));
     TRY(bundle_write(e->bundle, folder, err));

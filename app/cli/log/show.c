@@ -110,7 +110,7 @@ static status show(const args *a, selection *s, diag *err)
 {
     showing state = {s->reader, args_has(a, "json"), 0};
     TRY(selection_each(s, show_one, &state, err));
-    return state.count ? OK : diag_set(err, ERR_BAD_INPUT, "no receipt matches");
+    return state.count ? OK : selection_no_match(s, err);
 }
 
 static status run_show(const args *a, diag *err)

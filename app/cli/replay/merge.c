@@ -4,6 +4,7 @@
 #include "app/cli/replay/output.h"
 #include "app/cli/shard_merge.h"
 #include "base/json_write.h"
+#include "pipeline/options/selection.h"
 
 /* Adds each count in `from` to its namesake. */
 static void add_counts(json_t *to, json_t *from)
@@ -39,6 +40,11 @@ static void describe(buf *out, const json_t *report)
                json_integer_value(json_member(report, "matched")),
                json_integer_value(json_member(report, "mismatched")),
                json_integer_value(json_member(report, "skipped")));
+    json_int_t unsearched = json_integer_value(json_member(report, "erased_unsearched"));
+    if (unsearched) {
+        buf_add_text(out, "; ");
+        describe_unsearched(out, (uint64_t)unsearched);
+    }
 }
 
 /* A mismatch in any shard outranks what another could not check. */

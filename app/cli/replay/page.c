@@ -5,6 +5,7 @@
 #include "app/report/html.h"
 #include "audit/record/record.h"
 #include "base/json_read.h"
+#include "pipeline/options/selection.h"
 
 enum { MOST_LISTED = 1000 };
 
@@ -158,6 +159,10 @@ static void add_banner(buf *out, const replay_summary *s)
     const replay_counts *c = &s->counts;
     buf counts = {0};
     replay_counts_describe(&counts, c);
+    if (s->unsearched) {
+        buf_add_text(&counts, "; ");
+        describe_unsearched(&counts, s->unsearched);
+    }
     buf_add_char(&counts, '.');
     if (c->mismatched)
         html_banner(out, TONE_BAD, "Some answers did not replay as they were recorded", counts.at);

@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "app/cli/replay/output.h"
+#include "pipeline/options/selection.h"
 
 enum { MOST_CHANGES = 40 };
 
@@ -129,6 +130,10 @@ void replay_print_summary(replay_printer *p, const replay_summary *s)
         replay_counts_describe(&text, &s->counts);
         if (s->sampled)
             buf_printf(&text, ", in a sample with --seed %" PRIu64, s->seed);
+        if (s->unsearched) {
+            buf_add_text(&text, "; ");
+            describe_unsearched(&text, s->unsearched);
+        }
     }
     puts(text.at);
     buf_free(&text);

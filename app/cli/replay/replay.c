@@ -54,7 +54,7 @@ static status save_page(const display *d, diag *err)
 {
     buf html = {0};
     replay_page_write(d->page, &d->session.summary, &html);
-    status saved = file_write(args_text(d->args, "report"), buf_span(&html), 0666, err);
+    status saved = file_write(args_text(d->args, "report"), buf_span(&html), MODE_PRIVATE, err);
     buf_free(&html);
     return saved;
 }

@@ -9,10 +9,12 @@
 #include "pipeline/api/error.h"
 
 /* Several batches wide, so that the engine stays full while one long answer holds up the output. */
-enum { WINDOW_BATCHES = 4, WINDOW_LEAST = 256, WINDOW_BYTES = 64 << 20 };
+enum { WINDOW_BATCHES = 4, WINDOW_LEAST = 256, WINDOW_BYTES = 64 << 20, MEMORY_POLL_MS = 20 };
 
 typedef struct {
     size_t line, request_bytes;
+    pipeline_request *request; /* with the memory for its response */
+    bool waits_for_memory;
     atomic_bool done; /* until then, the rest is the pipeline's to fill */
     buf response;
     char *complaint; /* or NULL */
@@ -40,7 +42,8 @@ static void blame(slot *s, const diag *cause)
 static void on_done(void *user, const pipeline_result *result)
 {
     slot *s = user;
-    buf_add_span(&s->response, result->body);
+    s->response = result->owned->bytes;
+    result->owned->bytes = (buf){0};
     if (result->error)
         blame(s, result->error);
     s->done = true;
@@ -65,19 +68,38 @@ static void take(window *w, json_line *line)
                             .endpoint = line->endpoint,
                             .route = w->route,
                             .custom_id = line->custom_id};
-    pipeline_request *r = NULL;
-    if (line->error.code == OK && pipeline_prepare(w->pipeline, &input, &r, &line->error) == OK)
-        pipeline_submit(r, &(pipeline_listener){.on_done = on_done, .user = s});
+    if (line->error.code == OK &&
+        pipeline_prepare(w->pipeline, &input, &s->request, &line->error) == OK)
+        s->waits_for_memory = true;
     else
         refuse(s, line);
-    pipeline_request_release(r);
+}
+
+static slot *last_slot(const window *w)
+{
+    return &w->slots[(w->taken + w->width - 1) % w->width];
+}
+
+/* Starts the request that was taken last, unless it has started. False if it must wait. */
+static bool start_last(window *w)
+{
+    slot *s = last_slot(w);
+    if (!s->waits_for_memory)
+        return true;
+    if (!pipeline_reserve(s->request, true))
+        return false;
+    s->waits_for_memory = false;
+    pipeline_submit(s->request, &(pipeline_listener){.on_done = on_done, .user = s});
+    if (w->stopped)
+        pipeline_cancel(s->request);
+    return true;
 }
 
 /* Takes the requests that have arrived and fit. Returns what to wait on for more, or -1. */
 static int fill(window *w)
 {
-    while (!w->input_ended && w->taken - w->given < w->width && w->bytes < WINDOW_BYTES &&
-           !stop_was_asked()) {
+    while (start_last(w) && !w->input_ended && w->taken - w->given < w->width &&
+           w->bytes < WINDOW_BYTES && !stop_was_asked()) {
         int fd = json_lines_waits_on(w->input);
         if (fd >= 0)
             return fd;
@@ -102,6 +124,7 @@ static void give(window *w, slot *s)
     puts(s->response.at);
     buf_free(&s->response);
     free(s->complaint);
+    pipeline_request_release(s->request);
     w->bytes -= s->request_bytes;
     w->given++;
 }
@@ -154,8 +177,9 @@ status run_requests(pipeline *p, json_lines *input, const char *route, diag *err
         bool gave = empty(&w);
         if (w.input_ended && w.given == w.taken)
             break;
+        /* Memory comes back a moment after the response that held it. */
         if (!gave)
-            wakeup_wait(awaited, -1);
+            wakeup_wait(awaited, last_slot(&w)->waits_for_memory ? MEMORY_POLL_MS : -1);
     }
     progress_clear(&w.bar);
     free(w.slots);

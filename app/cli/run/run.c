@@ -57,7 +57,7 @@ static status save_stats(pipeline *p, const char *path, diag *err)
     buf text = {0};
     stats_write(&text, engine_get_stats(pipeline_model(p)->engine));
     buf_add_char(&text, '\n');
-    status s = file_overwrite(path, buf_span(&text), err);
+    status s = file_overwrite(path, buf_span(&text), MODE_SHARED, err);
     buf_free(&text);
     return s;
 }
@@ -92,7 +92,7 @@ static status run(const args *a, diag *err)
     buf body = {0};
     status s = args_has(a, "input") ? open_input(a, &input, err) : turn_body(a, &body, err);
     if (s == OK)
-        s = pipeline_from_args(a, (pipeline_config){0}, model_folder_from_name, &p, err);
+        s = pipeline_from_command(a, (pipeline_config){0}, &p, err);
     if (s == OK)
         s = answer(a, p, input, buf_span(&body), err);
     pipeline_close(p);
@@ -115,7 +115,7 @@ const command run_command = {
                 "verbatim run -m ./model --temperature 0.8 --seed 7 --json \"Name a colour.\"\n"
                 "verbatim run -m ./model --input requests.jsonl > responses.jsonl",
     .flags = {model_flags, run_flags, turn_flags, store_flags, recorder_flags, arithmetic_flags,
-              engine_flags},
+              memory_flags, engine_flags},
     .max_operands = 1,
     .run = run,
 };

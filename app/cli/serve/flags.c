@@ -69,7 +69,7 @@ static status read_limits(const args *a, server_limits *l, diag *err)
 {
     *l = server_default_limits;
     TRY(args_int(a, "max-body-bytes", 1, API_MAX_BODY_BYTES, &l->http.body_bytes, err));
-    TRY(args_int(a, "max-held-bytes", l->http.body_bytes, INT32_MAX, &l->http.held_bytes, err));
+    TRY(args_int(a, "max-held-bytes", l->http.body_bytes, INT32_MAX, &l->held_bytes, err));
     TRY(args_int(a, "max-connections", 1, MOST_REQUESTS, &l->http.connections, err));
     TRY(args_int(a, "max-queue", 0, MOST_REQUESTS, &l->queue, err));
     TRY(args_int(a, "max-backlog-bytes", 1 << 16, INT32_MAX, &l->http.backlog_bytes, err));

@@ -1,5 +1,8 @@
-/* `serve`: opens the parts, and then keeps house on the main thread, which may wait for the disk:
- * signals, the policy and key files, the store's room, and checkpoints. */
+/* `serve`: opens the parts, and waits for signals. Whatever may wait for the store is on other
+ * threads: keeping house (the policy file and checkpoints), and stopping. */
+#include <poll.h>
+#include <pthread.h>
+#include <semaphore.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -13,12 +16,18 @@
 #include "app/server/checkpoint_drop.h"
 #include "app/server/http/address.h"
 #include "base/clock.h"
+#include "base/file.h"
+#include "base/json_write.h"
+#include "base/workers.h"
 #include "pipeline/options/engine_flags.h"
 #include "pipeline/options/pipeline_flags.h"
 #include "pipeline/options/selection.h"
 
 enum {
     POLL_MS = 200,
+    /* Past --drain-timeout, for those that a stuck store holds to be told; and for closing. */
+    LAST_WORDS_SECONDS = 2,
+    CLOSING_SECONDS = 5,
     SPARE_FILES = 192, /* for the store, a GPU's driver, and connections being turned away */
 };
 
@@ -27,15 +36,21 @@ typedef struct {
     http_address address;
     server_config parts;
     server *server;
-    bool store_full;
+    workers *housekeeper, *stopper;
+    sem_t alarm; /* ends the housekeeper's nap */
+    /* How far the stop has come. The lock keeps the pipeline open while the main thread looks. */
+    pthread_mutex_t stopping;
+    double closing_since;
+    atomic_bool closed;
+    diag ending;
 } service;
 
-static atomic_bool reload_asked;
+static atomic_bool keys_asked, policies_asked;
 
 static void on_hangup(int number)
 {
     (void)number;
-    reload_asked = true; /* the next poll sees it */
+    keys_asked = policies_asked = true; /* the next poll sees it */
 }
 
 /* ---- Opening ---- */
@@ -112,13 +127,15 @@ static status open_service(const args *a, service *v, diag *err)
         TRY(api_keys_open(args_text(a, "api-keys"), &v->parts.keys, err));
     TRY(read_host_rules(a, &v->parts.hosts, err));
     TRY(bind_address(a, v, err));
-    TRY(pipeline_from_args(a, v->settings.pipeline, model_folder_from_name, &v->parts.pipeline,
-                           err));
+    v->settings.pipeline.keeps = KEEP_EVERY_MODEL;
+    TRY(pipeline_from_command(a, v->settings.pipeline, &v->parts.pipeline, err));
     TRY(drop_checkpoint(v, err));
     TRY(journal_open(&v->parts.journal, err));
     TRY(watch_policies(a, v, err));
     fit_connections(v);
     TRY(wakeup_start(err));
+    TRY(workers_start("housekeeping", 1, 1, &v->housekeeper, err));
+    TRY(workers_start("stopping", 1, 1, &v->stopper, err));
     return server_start(&v->parts, &v->address.fd, &v->server, err);
 }
 
@@ -127,34 +144,31 @@ static status open_service(const args *a, service *v, diag *err)
 static void reload_keys(const service *v)
 {
     diag err;
-    if (api_keys_reload(v->parts.keys, &err) == OK)
-        journal_note(v->parts.journal, "keys_in_force", "the API keys were read again");
+    size_t n_keys;
+    if (api_keys_reload(v->parts.keys, &n_keys, &err) == OK)
+        journal_note(
+            v->parts.journal, "keys_in_force",
+            n_keys ? "the API keys were read again"
+                   : "the file has no API key now, so every request for an answer is refused");
     else
         journal_note(v->parts.journal, "keys_refused", err.message);
 }
 
-static void watch_store(service *v)
+static void nap(service *v)
 {
-    diag err;
-    bool full = audit_check_room(pipeline_recorder(v->parts.pipeline), &err) != OK;
-    if (full != v->store_full)
-        journal_note(v->parts.journal, full ? "store_unwritable" : "store_writable",
-                     full ? err.message : "receipts can be written again");
-    v->store_full = full;
-    server_set_store_full(v->server, full);
+    struct timespec until = clock_deadline(CLOCK_MONOTONIC, POLL_MS / 1e3);
+    sem_clockwait(&v->alarm, CLOCK_MONOTONIC, &until);
 }
 
-static void keep_house(service *v)
+static void keep_house(void *self)
 {
+    service *v = self;
     double dropped_at = clock_seconds();
     while (!stop_was_asked()) {
-        wakeup_wait(-1, POLL_MS);
-        bool reload = atomic_exchange(&reload_asked, false);
+        nap(v);
+        bool reload = atomic_exchange(&policies_asked, false);
         if (v->parts.policies)
             policy_watch_poll(v->parts.policies, reload);
-        if (v->parts.keys && reload)
-            reload_keys(v);
-        watch_store(v);
         if (clock_seconds() - dropped_at < v->settings.checkpoint_seconds)
             continue;
         dropped_at = clock_seconds();
@@ -164,26 +178,92 @@ static void keep_house(service *v)
     }
 }
 
+/* ---- Stopping ---- */
+
+static void close_service(service *v)
+{
+    policy_watch_close(v->parts.policies);
+    pipeline_close(v->parts.pipeline);
+    journal_close(v->parts.journal);
+    api_keys_free(v->parts.keys);
+    vec_free(&v->parts.hosts.allowed);
+    if (v->address.fd >= 0)
+        close(v->address.fd);
+}
+
+static void stop_service(void *self)
+{
+    service *v = self;
+    journal_note(v->parts.journal, "draining", "finishing the requests in flight");
+    server_stop(v->server);
+    pthread_mutex_lock(&v->stopping);
+    v->closing_since = clock_seconds();
+    pthread_mutex_unlock(&v->stopping);
+    workers_stop(v->housekeeper);
+    v->ending.code = drop_checkpoint(v, &v->ending);
+    close_service(v);
+    v->closed = true;
+    wakeup_send();
+}
+
+static bool is_stuck(service *v)
+{
+    pthread_mutex_lock(&v->stopping);
+    bool stuck = v->closing_since > 0
+                     ? clock_seconds() - v->closing_since > CLOSING_SECONDS
+                     : audit_busy_seconds(pipeline_recorder(v->parts.pipeline)) > 1;
+    pthread_mutex_unlock(&v->stopping);
+    return stuck;
+}
+
+/* No answer has left without its receipt, so nothing is lost: the next writer marks what is open as
+ * interrupted. A thread that is stuck in the kernel cannot be joined. */
+static void leave_at_once(void)
+{
+    buf line = journal_line("error");
+    jw_text(&line, "message",
+            "stopping without the store, which is locked or whose disk has stalled");
+    buf_add_text(&line, "}\n");
+    if (poll(&(struct pollfd){.fd = STDERR_FILENO, .events = POLLOUT}, 1, POLL_MS) > 0)
+        write_all(STDERR_FILENO, buf_span(&line));
+    _exit(status_exit_code(ERR_UNAVAILABLE));
+}
+
+static status run_service(service *v, diag *err)
+{
+    printf("listening on %s\n", v->address.url);
+    fflush(stdout);
+    workers_run(v->housekeeper, 0, keep_house, v);
+    while (!stop_was_asked()) {
+        wakeup_wait(-1, POLL_MS);
+        if (v->parts.keys && atomic_exchange(&keys_asked, false))
+            reload_keys(v);
+    }
+    double deadline = clock_seconds() + v->settings.limits.drain_seconds + LAST_WORDS_SECONDS;
+    sem_post(&v->alarm);
+    workers_run(v->stopper, 0, stop_service, v);
+    while (!v->closed) {
+        wakeup_wait(-1, POLL_MS);
+        if (!v->closed && clock_seconds() > deadline && is_stuck(v))
+            leave_at_once();
+    }
+    *err = v->ending;
+    return err->code;
+}
+
 static status serve(const args *a, diag *err)
 {
     sigaction(SIGHUP, &(struct sigaction){.sa_handler = on_hangup, .sa_flags = SA_RESTART}, NULL);
-    service v = {.address.fd = -1};
+    service v = {.address.fd = -1, .stopping = PTHREAD_MUTEX_INITIALIZER};
+    sem_init(&v.alarm, 0, 0);
     status s = open_service(a, &v, err);
     if (s == OK) {
-        printf("listening on %s\n", v.address.url);
-        fflush(stdout);
-        keep_house(&v);
-        journal_note(v.parts.journal, "draining", "finishing the requests in flight");
-        server_stop(v.server);
-        s = drop_checkpoint(&v, err);
+        s = run_service(&v, err);
+    } else {
+        workers_stop(v.housekeeper);
+        close_service(&v);
     }
-    policy_watch_close(v.parts.policies);
-    pipeline_close(v.parts.pipeline);
-    journal_close(v.parts.journal);
-    api_keys_free(v.parts.keys);
-    vec_free(&v.parts.hosts.allowed);
-    if (v.address.fd >= 0)
-        close(v.address.fd);
+    workers_stop(v.stopper);
     return s;
 }
 
@@ -199,7 +279,7 @@ const command serve_command = {
     .examples = "verbatim serve -m HuggingFaceTB/SmolLM2-135M-Instruct\n"
                 "verbatim serve -m ./model --policies policies/example.json --api-keys keys.txt "
                 "--host 0.0.0.0",
-    .flags = {model_flags, serve_flags, serving_flags, serve_limit_flags, store_flags,
+    .flags = {model_flags, serve_flags, serving_flags, serve_limit_flags, memory_flags, store_flags,
               recorder_flags, arithmetic_flags, engine_flags},
     .run = serve,
 };

@@ -35,6 +35,35 @@ static table checks_table(const verdict *v)
     return t;
 }
 
+/* A store that lost its latest records, as a copy of audit.db alone does, is as sound as one that
+ * has them. Only a retired key's `until` says where a log must end. */
+static void describe_ends(const verdict *v, buf *text)
+{
+    size_t open_ends = 0;
+    const log_summary *last = NULL;
+    vec_foreach (const log_summary, log, &v->logs)
+        if (log->is_whole && !log->retired) {
+            open_ends += !last || strcmp(last->source, log->source) != 0;
+            last = log;
+        }
+    if (open_ends > 1)
+        vec_foreach (const log_summary, log, &v->logs) {
+            if (log->is_whole && !log->retired)
+                buf_printf(text, " The log %s ends after %" PRIu64 " records.",
+                           log->identity.origin, log->head.size);
+        }
+    else if (last)
+        buf_printf(text, " The log ends after %" PRIu64 " record%s, at %s.", last->head.size,
+                   plural(last->head.size), v->end_time.text);
+    if (last)
+        buf_printf(text, " Nothing vouches for %s%s: later records may be missing.",
+                   open_ends > 1 ? "their ends" : "its end",
+                   last->has_held ? " beyond the checkpoint" : "");
+    if (v->n_clock_jumps)
+        buf_printf(text, " The writer's clock jumped %" PRIu64 " time%s.", v->n_clock_jumps,
+                   plural(v->n_clock_jumps));
+}
+
 static char *describe_extent(const verdict *v)
 {
     buf text = {0};
@@ -48,6 +77,7 @@ static char *describe_extent(const verdict *v)
         buf_printf(&text, "; %" PRIu64 " request%s admitted with no result yet", v->open_requests,
                    plural(v->open_requests));
     buf_add_char(&text, '.');
+    describe_ends(v, &text);
     return buf_release(&text);
 }
 
@@ -80,6 +110,8 @@ void verdict_write_text(const verdict *v, buf *out)
     }
     for (size_t i = 0; i < v->not_covered.n; i++)
         buf_printf(out, "Not covered: %s.\n", v->not_covered.at[i]);
+    for (size_t i = 0; i < v->clock_jumps.n; i++)
+        buf_printf(out, "Times are unreliable: %s.\n", v->clock_jumps.at[i]);
     char *extent = describe_extent(v);
     buf_printf(out, "%s: %s\n", headline(v), extent);
     free(extent);
@@ -182,6 +214,8 @@ void verdict_write_html(const verdict *v, const table *inputs, const table *rece
     add_section(out, "Checks", &checks);
     for (size_t i = 0; i < v->not_covered.n; i++)
         html_paragraph(out, "Not covered: %s.", v->not_covered.at[i]);
+    for (size_t i = 0; i < v->clock_jumps.n; i++)
+        html_paragraph(out, "Times are unreliable: %s.", v->clock_jumps.at[i]);
     add_findings(v, out);
     add_counts(v, out);
     add_logs(v, out);

@@ -89,7 +89,7 @@ static status write_report(const args *a, const verification *v, diag *err)
     buf page = {0};
     list_receipts(v, &receipts);
     verdict_write_html(v->verdict, &inputs, &receipts, &page);
-    status s = file_write(args_text(a, "report"), buf_span(&page), 0666, err);
+    status s = file_write(args_text(a, "report"), buf_span(&page), MODE_PRIVATE, err);
     table_clear(&inputs);
     table_clear(&receipts);
     buf_free(&page);

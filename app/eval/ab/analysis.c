@@ -242,7 +242,9 @@ static ab_correlation load_with(const ab_arm_analysis *a, ab_measure measure)
             sample_add(&loads, f->load);
             sample_add(&values, f->of[measure]);
         }
-    ab_correlation c = {pearson(&loads, &values), spearman(&loads, &values)};
+    ab_correlation c = {NAN, NAN};
+    if (loads.n > 2) /* any two points lie on a line */
+        c = (ab_correlation){pearson(&loads, &values), spearman(&loads, &values)};
     vec_free(&loads);
     vec_free(&values);
     return c;
@@ -286,19 +288,34 @@ static void compare_with_first(ab_arm_analysis *a, const ab_arm *first, const ju
     a->speed = speed_ratio(a->arm, first);
 }
 
-static char *shown_name(const ab_arm *arm)
+static bool have_one_model(const ab_arm *a, const ab_arm *b)
 {
-    const char *label = arm->label ? arm->label : ab_results_fact(&arm->results, "label");
-    if (*label)
-        return str_copy(label);
-    return str_format("%s%s", ab_results_fact(&arm->results, "name"),
-                      arm->kind == ARM_SAVED ? " (saved)" : "");
+    bool by_digest = *ab_results_fact(&a->results, "model_digest") &&
+                     *ab_results_fact(&b->results, "model_digest");
+    const char *key = by_digest ? "model_digest" : "model";
+    return strcmp(ab_results_fact(&a->results, key), ab_results_fact(&b->results, key)) == 0;
 }
 
-static ab_arm_analysis analyse_arm(const ab_arm *arm, const ab_arm *first, const judge *j)
+static char *shown_name(const ab_arm *arm, bool with_model)
+{
+    const char *label = arm->label ? arm->label : ab_results_fact(&arm->results, "label");
+    const char *digits = strchr(ab_results_fact(&arm->results, "model_digest"), ':');
+    buf name = {0};
+    buf_add_text(&name, *label ? label : ab_results_fact(&arm->results, "name"));
+    if (!*label && arm->kind == ARM_SAVED)
+        buf_add_text(&name, " (saved)");
+    if (with_model)
+        buf_printf(&name, " on %s", ab_results_fact(&arm->results, "model"));
+    if (with_model && digits)
+        buf_printf(&name, " %.12s", digits + 1);
+    return buf_release(&name);
+}
+
+static ab_arm_analysis analyse_arm(const ab_arm *arm, const ab_arm *first, bool with_model,
+                                   const judge *j)
 {
     ab_arm_analysis a = {.arm = arm};
-    a.name = shown_name(arm);
+    a.name = shown_name(arm, with_model);
     judge_answers(&a, j);
     list_wordings(&a);
     measure_tiers(&a);
@@ -313,8 +330,11 @@ ab_analysis ab_analyse(const ab_design *d, const ab_arm *arms, size_t n, ab_cosi
                        void *user)
 {
     ab_analysis all = {.design = d};
+    for (size_t i = 1; i < n; i++)
+        all.models_differ |= !have_one_model(&arms[0], &arms[i]);
     for (size_t i = 0; i < n; i++)
-        vec_push(&all.arms, analyse_arm(&arms[i], &arms[0], &(judge){cosine, user}));
+        vec_push(&all.arms,
+                 analyse_arm(&arms[i], &arms[0], all.models_differ, &(judge){cosine, user}));
     for (size_t i = n; i-- > 0;) {
         const ab_arm_analysis *a = &all.arms.at[i];
         bool invariant = ab_arm_is_invariant(a->arm);

@@ -83,6 +83,7 @@ typedef double ab_cosine(void *user, span a, span b);
 typedef struct {
     const ab_design *design;
     VEC(ab_arm_analysis) arms;
+    bool models_differ; /* and then each arm's name has its model's */
     /* The first invariant arm, and the first that is not; both NULL unless there is such a pair.
      * The cost is the time that the one takes for a token, over the other's. */
     const ab_arm_analysis *invariant, *rival;

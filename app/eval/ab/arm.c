@@ -178,6 +178,7 @@ static status load_saved(ab_arm *arm, size_t position, const ab_design *d, diag 
 
 status ab_arm_open(ab_arm *arm, size_t position, const ab_setting *setting, diag *err)
 {
+    arm->results.mode = setting->out_mode;
     if (arm->kind == ARM_SAVED)
         return load_saved(arm, position, setting->design, err);
     if (arm->kind == ARM_URL)

@@ -32,6 +32,7 @@ typedef struct {
     const char *model_folder;
     const char *remote_model; /* by default, the first that a server lists */
     const char *out;          /* the folder for results */
+    mode_t out_mode;          /* of the files there */
     bool over_http;           /* local arms are reached through a server of their own */
 } ab_setting;
 

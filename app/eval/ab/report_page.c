@@ -8,6 +8,7 @@
 #include "app/report/html.h"
 #include "base/json_read.h"
 #include "base/json_write.h"
+#include "base/number.h"
 #include "base/utf8.h"
 
 enum { MOST_PROMPTS = 50, MOST_WORDINGS = 8, MOST_QUOTED_BYTES = 2000 };
@@ -81,20 +82,36 @@ static void add_moved(buf *out, const ab_analysis *a, bool text)
     }
 }
 
+static void add_disagreements(buf *out, const ab_analysis *a)
+{
+    size_t n = a->design->prompts.n;
+    vec_foreach (const ab_arm_analysis, arm, &a->arms)
+        if (arm->same_text < 1)
+            buf_printf(out, "%s%s and %s disagree on %.0f of %zu prompt%s", out->n ? "; " : "",
+                       a->arms.at[0].name, arm->name, (1 - arm->same_text) * (double)n, n,
+                       plural(n));
+}
+
 static void add_banner(buf *out, const ab_analysis *a)
 {
-    buf moved = {0};
+    buf moved = {0}, apart = {0};
     add_moved(&moved, a, true);
     add_moved(&moved, a, false);
-    const char *detail = "Each answer is compared with the one that the same arm gave to the same "
+    add_disagreements(&apart, a);
+    const char *method = "Each answer is compared with the one that the same arm gave to the same "
                          "request with nothing else running.";
+    char *both = str_format("With nothing else running, %s.", buf_span(&apart).at);
     if (a->broken)
         html_banner(out, TONE_BAD, "An invariant arm diverged", moved.at);
     else if (moved.n)
-        html_banner(out, TONE_UNSURE, moved.at, detail);
+        html_banner(out, TONE_UNSURE, moved.at, apart.n ? both : method);
+    else if (apart.n)
+        html_banner(out, TONE_UNSURE, apart.at, "Each arm kept its own answers under load.");
     else
-        html_banner(out, TONE_GOOD, "Load changed no answer", detail);
+        html_banner(out, TONE_GOOD, "Load changed no answer", method);
+    free(both);
     buf_free(&moved);
+    buf_free(&apart);
 }
 
 static void add_findings(buf *out, const ab_analysis *a)

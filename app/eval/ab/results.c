@@ -1,5 +1,6 @@
 #include "app/eval/ab/results.h"
 
+#include <fcntl.h>
 #include <math.h>
 #include <sys/file.h>
 #include <unistd.h>
@@ -139,7 +140,8 @@ static bool is_header_alone(span text)
 
 static status resume(ab_results *r, json_t *header, const ab_design *d, buf *text, diag *err)
 {
-    r->file = fopen(r->path, "ae");
+    int fd = open(r->path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, r->mode);
+    r->file = fd < 0 ? NULL : fdopen(fd, "a");
     if (!r->file)
         return diag_errno(err, ERR_UNAVAILABLE, "cannot write %s", r->path);
     if (flock(fileno(r->file), LOCK_EX | LOCK_NB) != 0)

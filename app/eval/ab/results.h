@@ -33,6 +33,7 @@ typedef struct {
     VEC(ab_round) rounds; /* the first is the unloaded one, with an answer for each prompt */
     FILE *file;           /* NULL if they are not being saved */
     char *path;
+    mode_t mode; /* the file's; set it before ab_results_start */
 } ab_results;
 
 /* Starts the results of an arm that is about to run, and takes over `header`. With a `path`, they

@@ -170,7 +170,7 @@ static void write_case(buf *out, const char *id, json_t *answers)
     free(policies);
 }
 
-status golden_file_write(const golden_file *f, const char *path, diag *err)
+status golden_file_write(const golden_file *f, const char *path, mode_t mode, diag *err)
 {
     buf text = {0};
     jw_object(&text, NULL);
@@ -189,7 +189,7 @@ status golden_file_write(const golden_file *f, const char *path, diag *err)
                    ? diag_set(err, ERR_BAD_INPUT,
                               "%s would pass %d MiB, or %d MiB once parsed; split the suite", path,
                               GOLDEN_MAX_BYTES >> 20, JSON_MAX_TREE_MIB)
-                   : file_write(path, buf_span(&text), 0666, err);
+                   : file_write(path, buf_span(&text), mode & mode_like(path), err);
     buf_free(&text);
     return s;
 }

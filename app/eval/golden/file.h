@@ -24,7 +24,7 @@ status golden_file_read(const char *path, golden_file *out, diag *err);
 void golden_file_free(golden_file *f); /* the contents */
 
 /* Replaces the file atomically. */
-status golden_file_write(const golden_file *f, const char *path, diag *err);
+status golden_file_write(const golden_file *f, const char *path, mode_t mode, diag *err);
 
 void golden_file_put(golden_file *f, const char *id, json_t *answer);
 void golden_file_drop(golden_file *f, const char *id, const char *under);

@@ -216,9 +216,12 @@ static status keep_evidence(const run *r, const client_reply *reply, const char 
     golden_item *item = r->items.at[reply->index];
     char *request = str_format("%s/%s.request.json", r->server->evidence, id);
     item->evidence = str_format("%s/%s.response.json", r->server->evidence, id);
-    status s = file_write(request, r->requests.at[reply->index].body, 0666, err);
+    status s =
+        file_write(request, r->requests.at[reply->index].body, r->server->evidence_mode, err);
     free(request);
-    return s == OK ? file_write(item->evidence, buf_span(&reply->body), 0666, err) : s;
+    return s == OK
+               ? file_write(item->evidence, buf_span(&reply->body), r->server->evidence_mode, err)
+               : s;
 }
 
 static status take_response(const run *r, const client_reply *reply, diag *err)

@@ -27,7 +27,8 @@ status golden_run_local(golden_plan *plan, const golden_engine *local,
 typedef struct {
     client *client;
     size_t load;
-    const char *evidence;   /* the folder for each request and its signed response */
+    const char *evidence; /* the folder for each request and its signed response */
+    mode_t evidence_mode;
     const char *trust_file; /* or NULL, which leaves signatures unchecked */
 } golden_server;
 

@@ -40,21 +40,56 @@ static void count_output(struct evbuffer *output, const struct evbuffer_cb_info 
         c->stalled_since = clock_seconds();
 }
 
-static http_connection *stalest_beside(const http_connection *spared)
+static uint64_t owner_at(const http_connection *c)
 {
-    http_connection *stalest = NULL;
-    for (http_connection *c = LIST_FIRST(&spared->server->connections); c; c = LIST_NEXT(c, link))
-        if (c != spared && unread_by(c) && (!stalest || c->stalled_since < stalest->stalled_since))
-            stalest = c;
-    return stalest;
+    return c->exchange ? c->exchange->owner : 0;
+}
+
+static size_t counted(const http_connection *c, bool only_loose)
+{
+    return only_loose && c->output_is_covered ? 0 : unread_by(c);
+}
+
+/* The stalest reader of the owner whose readers have the most unread; NULL if that is `spared`, or
+ * if all is within `limit`. */
+static http_connection *next_to_drop(const http_connection *spared, bool only_loose, size_t limit)
+{
+    typedef struct {
+        uint64_t owner;
+        size_t bytes;
+        http_connection *stalest;
+    } backlog;
+    VEC(backlog) owners = {0};
+    backlog most = {0};
+    size_t total = 0;
+    for (http_connection *c = LIST_FIRST(&spared->server->connections); c; c = LIST_NEXT(c, link)) {
+        size_t bytes = counted(c, only_loose), i = 0;
+        if (!bytes)
+            continue;
+        while (i < owners.n && owners.at[i].owner != owner_at(c))
+            i++;
+        if (i == owners.n)
+            vec_push(&owners, (backlog){owner_at(c), 0, NULL});
+        backlog *b = &owners.at[i];
+        if (c != spared && (!b->stalest || c->stalled_since < b->stalest->stalled_since))
+            b->stalest = c;
+        total += bytes;
+        b->bytes += bytes;
+        most = b->bytes >= most.bytes ? *b : most;
+    }
+    vec_free(&owners);
+    return total > limit ? most.stalest : NULL;
 }
 
 void connection_make_room(const http_connection *c)
 {
     const http_server *h = c->server;
-    http_connection *stalest;
-    while (h->unread_bytes > (size_t)h->limits.unread_bytes && (stalest = stalest_beside(c)))
-        connection_close(stalest, "slow_reader");
+    size_t limits[] = {(size_t)h->limits.unread_bytes, h->limits.loose_bytes};
+    http_connection *dropped;
+    for (int loose = 0; loose < 2; loose++)
+        while (limits[loose] && h->unread_bytes > limits[loose] &&
+               (dropped = next_to_drop(c, loose, limits[loose])))
+            connection_close(dropped, "slow_reader");
 }
 
 /* ---- Exchanges ---- */
@@ -70,16 +105,10 @@ static void exchange_begin(http_connection *c)
     enter(c, READING, h->limits.read_seconds);
 }
 
-void exchange_end(http_exchange *x)
+static void exchange_report(http_exchange *x)
 {
     http_server *h = x->server;
-    if (x->connection) {
-        connection_make_room(x->connection);
-        x->connection->exchange = NULL;
-        enter(x->connection, FLUSHING, h->limits.write_seconds);
-    }
     h->handlers.on_end(h->handlers.user, x);
-    h->body_bytes -= x->request.body.n;
     h->n_exchanges--;
     http_message_free(&x->request);
     buf_free(&x->log_fields);
@@ -87,6 +116,21 @@ void exchange_end(http_exchange *x)
     free(x->policy);
     free(x);
     http_server_check_drained(h);
+}
+
+void exchange_end(http_exchange *x)
+{
+    buf_free(&x->request.body);
+    for (size_t i = 0; i < COUNT_OF(x->body_portions); i++)
+        portion_release(&x->body_portions[i]);
+    if (!x->connection) {
+        exchange_report(x);
+        return;
+    }
+    connection_make_room(x->connection);
+    enter(x->connection, FLUSHING, x->server->limits.write_seconds);
+    if (!unread_by(x->connection)) /* as after a stream that ends with its connection */
+        bufferevent_trigger(x->connection->socket, EV_WRITE, BEV_TRIG_DEFER_CALLBACKS);
 }
 
 bool connection_will_close(http_connection *c)
@@ -119,14 +163,13 @@ static void read_piece(http_connection *c, struct evbuffer *input)
     size_t before = x->request.body.n;
     evbuffer_drain(input,
                    http_parse(&c->parser, (span){piece.iov_base, piece.iov_len}, &x->request));
-    h->body_bytes += x->request.body.n - before;
 
     if (c->parser.stage == PARSE_FAILED) {
         bool too_large = c->parser.status == 413 || c->parser.status == 431;
         http_refuse_with(x, c->parser.status, too_large ? "request_too_large" : "malformed_http",
                          "%s", c->parser.message);
-    } else if (x->request.body.n > before && h->body_bytes > (size_t)h->limits.held_bytes) {
-        http_refuse_with(x, 429, "queue_full", "the server holds all the request bodies it can");
+    } else if (x->request.body.n > before && !h->handlers.on_body(h->handlers.user, x)) {
+        return;
     } else if (c->parser.stage > PARSE_HEADER && (!in_head || accept_head(c)) &&
                c->parser.stage == PARSE_DONE) {
         enter(c, ANSWERING, 0);
@@ -165,8 +208,11 @@ static void on_input(struct bufferevent *socket, void *self)
 static void on_sent(struct bufferevent *socket, void *self)
 {
     http_connection *c = self;
-    if (c->phase != FLUSHING)
+    if (c->phase != FLUSHING || unread_by(c))
         return;
+    exchange_report(c->exchange);
+    c->exchange = NULL;
+    c->output_is_covered = false;
     if (c->closing && c->input_lost) {
         shutdown(bufferevent_getfd(socket), SHUT_WR);
         enter(c, LINGERING, LINGER_SECONDS);
@@ -193,14 +239,14 @@ static void on_deadline(int fd, short what, void *self)
             c->exchange, 408, "read_timeout", "the request's %s did not arrive within %g seconds",
             c->parser.stage <= PARSE_HEADER ? "head" : "body", c->server->limits.read_seconds);
     else
-        connection_close(c, NULL);
+        connection_close(c, "slow_reader");
 }
 
 void connection_close(http_connection *c, const char *why)
 {
     http_server *h = c->server;
     http_exchange *x = c->exchange;
-    bool handled = c->phase == ANSWERING;
+    bool handled = c->phase == ANSWERING, was_sent = c->phase == FLUSHING && !unread_by(c);
     LIST_REMOVE(c, link);
     h->n_connections--;
     h->n_turned_away -= c->turned_away;
@@ -212,7 +258,8 @@ void connection_close(http_connection *c, const char *why)
     free(c);
     if (x) {
         x->connection = NULL;
-        x->error_code = why;
+        x->undelivered = !was_sent;
+        x->error_code = was_sent ? x->error_code : why;
         if (!handled)
             exchange_end(x);
         else if (x->on_abandoned)

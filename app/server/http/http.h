@@ -8,14 +8,15 @@
 #include <event2/event.h>
 
 #include "app/server/http/parser.h"
+#include "base/shares.h"
 #include "pipeline/api/error.h"
 
 typedef struct {
     int32_t connections;
     int32_t body_bytes;
-    int32_t held_bytes;    /* of all bodies at once */
     int32_t backlog_bytes; /* of a stream, written and not yet taken by its reader */
     int32_t unread_bytes; /* of all responses at once; the stalest readers are dropped to keep it */
+    size_t loose_bytes;   /* likewise, of those that no portion of memory covers; 0 for no limit */
     double read_seconds;  /* for a whole head, and again for a whole body */
     double write_seconds; /* for a stream's reader to take a byte, or anyone to take the end */
     double idle_seconds;  /* between requests */
@@ -31,11 +32,15 @@ typedef struct {
     double started_at;
     int status;             /* 0 until the response begins */
     const char *error_code; /* static; why it did not end well, or NULL */
+    bool undelivered;       /* its connection ended before the response's last byte was sent */
 
     /* The handler's own. `caller` and `policy` are freed with the exchange. */
     char *caller, *policy;
-    const char *allow;                /* static; the methods to name with a 405 */
-    buf log_fields;                   /* JSON members, for the request's log line */
+    uint64_t owner;
+    portion
+        body_portions[2]; /* released when the exchange ends, unless the handler has moved them */
+    const char *allow;    /* static; the methods to name with a 405 */
+    buf log_fields;       /* JSON members, for the request's log line */
     void (*on_abandoned)(void *user); /* the client has gone, or was dropped */
     void *user;
 
@@ -46,8 +51,11 @@ typedef struct {
 typedef struct {
     /* Before the body is read. It returns false if it has refused the exchange. */
     bool (*on_head)(void *user, http_exchange *x);
+    /* Likewise, whenever the body has grown. */
+    bool (*on_body)(void *user, http_exchange *x);
     void (*on_request)(void *user, http_exchange *x);
-    /* For every exchange as it ends, those that this layer refuses included. */
+    /* For every exchange, those that this layer refuses included: once its response has been sent,
+     * or cannot be. */
     void (*on_end)(void *user, const http_exchange *x);
     void *user;
 } http_handlers;
@@ -60,6 +68,8 @@ void http_server_free(http_server *h); /* after its loop has ended, or before it
 /* Stops listening, and closes each connection once it is idle. The loop ends after the last
  * connection and the last exchange. */
 void http_server_drain(http_server *h);
+/* Counts work that outlasts its exchange, which the loop then waits for too. */
+void http_server_hold(http_server *h, int change);
 void http_server_drop_connections(http_server *h);
 size_t http_server_connections(const http_server *h);
 
@@ -71,6 +81,8 @@ void http_refuse(http_exchange *x, const api_error *e);
 void http_refuse_with(http_exchange *x, int http_status, const char *code, const char *format, ...)
     __attribute__((format(printf, 4, 5)));
 void http_stream_end(http_exchange *x, span events);
+/* JSON, or a stream's last events, with no copy. It takes `bytes` over, and `memory` with them. */
+void http_respond_moved(http_exchange *x, bool streamed, buf *bytes, portion *memory);
 
 /* Sends server-sent events, after the head if these are the first. They may be empty. */
 void http_stream(http_exchange *x, span events);

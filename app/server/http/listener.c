@@ -82,6 +82,12 @@ void http_server_check_drained(http_server *h)
         event_base_loopexit(h->base, NULL);
 }
 
+void http_server_hold(http_server *h, int change)
+{
+    h->n_exchanges += (size_t)change;
+    http_server_check_drained(h);
+}
+
 static void close_connections(http_server *h, bool only_idle)
 {
     for (http_connection *c = LIST_FIRST(&h->connections), *next; c; c = next) {

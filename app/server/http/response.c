@@ -143,3 +143,42 @@ void http_stream_end(http_exchange *x, span events)
     }
     exchange_end(x);
 }
+
+typedef struct {
+    buf bytes;
+    portion memory;
+} moved_body;
+
+static void free_moved(const void *bytes, size_t n, void *self)
+{
+    (void)bytes, (void)n;
+    moved_body *body = self;
+    buf_free(&body->bytes);
+    portion_release(&body->memory);
+    free(body);
+}
+
+void http_respond_moved(http_exchange *x, bool streamed, buf *bytes, portion *memory)
+{
+    moved_body *body = mem_new(1, sizeof *body);
+    *body = (moved_body){*bytes, *memory};
+    *bytes = (buf){0};
+    memory->amount = 0;
+    if (!x->connection) {
+        free_moved(NULL, 0, body);
+        exchange_end(x);
+        return;
+    }
+    struct evbuffer *out =
+        streamed ? add_events(x, span_of("")) : begin_response(x, 200, JSON_TYPE);
+    bool chunked = streamed && !x->request.old_version;
+    if (chunked || !streamed)
+        evbuffer_add_printf(out, chunked ? "%zx\r\n" : "Content-Length: %zu\r\n\r\n",
+                            body->bytes.n);
+    x->connection->output_is_covered = body->memory.amount > 0;
+    if (evbuffer_add_reference(out, body->bytes.at, body->bytes.n, free_moved, body) != 0)
+        abort(); /* as for any small allocation */
+    if (chunked)
+        evbuffer_add_printf(out, "\r\n0\r\n\r\n");
+    exchange_end(x);
+}

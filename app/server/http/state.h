@@ -16,7 +16,6 @@ struct http_server {
     LIST_HEAD(, http_connection) connections;
     size_t n_connections, n_turned_away; /* the second are among the first */
     size_t n_exchanges;
-    size_t body_bytes;   /* held by all exchanges */
     size_t unread_bytes; /* in the output of all connections */
 };
 
@@ -35,7 +34,8 @@ struct http_connection {
     struct event *deadline;
     connection_phase phase;
     http_parser parser;
-    http_exchange *exchange; /* while READING or ANSWERING */
+    http_exchange *exchange; /* while READING, ANSWERING or FLUSHING */
+    bool output_is_covered;  /* by a share of memory */
     bool turned_away;        /* it came past the limit, and gets only an error */
     bool closing;            /* this response is its last */
     bool input_lost;         /* the client has sent, or will send, bytes that are not read */
@@ -53,7 +53,8 @@ void connection_make_room(const http_connection *c);
 /* Decides whether the response that is beginning is the connection's last. */
 bool connection_will_close(http_connection *c);
 
-/* Reports and frees the exchange, once its response is wholly queued. */
+/* Call it once the response is wholly queued. The exchange is reported and freed when that has been
+ * sent, or at once if it cannot be. */
 void exchange_end(http_exchange *x);
 
 /* Ends the loop if a drain is complete. */

@@ -209,3 +209,17 @@ def test_results_read_the_same_as_an_editor_saves_them(ab, saved, tmp_path):
     clean = ab(*flags).ok().stdout
     path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().strip().replace(b"\n", b"\r\n\r\n"))
     assert ab(*flags).ok().stdout == clean
+
+
+def test_arms_that_disagree_get_no_green_banner_and_two_tiers_no_correlation(
+    ab, tiny_models, tmp_path
+):
+    ab("--b", "none", model=tiny_models(seed=1), tiers="1,2", out=tmp_path / "old").ok()
+    arms = ("--b", f"saved={tmp_path / 'old'}", "--json")
+    report = ab(*arms, tiers="1,2", out=tmp_path / "new").ok().json()
+    banner = re.search(
+        r'class="banner (\w+)">(.*?)</div>', (tmp_path / "new/report.html").read_text(), re.S
+    )
+    assert banner[1] == "unsure" and "disagree on 1 of 1 prompt" in banner[2]
+    assert tiny_models(seed=1).name in banner[2] and tiny_models().name in banner[2]
+    assert report["arms"][0]["load_correlation"]["latency"] == {"pearson": None, "spearman": None}

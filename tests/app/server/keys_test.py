@@ -66,27 +66,49 @@ def test_a_receipt_is_served_only_to_its_own_key(serve, keys):
     server(unowned, headers=bearing(ALICE)).error(404, "receipt_not_found")
 
 
-def test_sighup_revokes_a_key_and_a_bad_file_changes_nothing(serve, keys):
-    server = serve("--api-keys", keys)
-    for text, event, statuses in (
-        ("", "refused", [200, 200]),
+@pytest.mark.parametrize(
+    ("text", "event", "statuses"),
+    [
         (f"bob={BOB}", "in_force", [401, 200]),
-    ):
-        keys.write_text(text)
-        server.process.send_signal(signal.SIGHUP)
-        wait_for(lambda event=event: server.log(f"keys_{event}"))
-        assert [server("/v1/models", headers=bearing(k)).status for k in (ALICE, BOB)] == statuses
+        (f"# alice {ALICE}\n", "in_force", [401, 401]),
+        ("", "in_force", [401, 401]),
+        ("nonsense", "refused", [200, 200]),
+        (f"bob {BOB}\ncarol short", "refused", [401, 200]),
+        (f'alice "{ALICE}"\nbob {BOB}', "refused", [200, 200]),
+    ],
+)
+def test_sighup_revokes_each_key_that_the_file_no_longer_lists(serve, keys, text, event, statuses):
+    server = serve("--api-keys", keys)
+    keys.write_text(text)
+    server.process.send_signal(signal.SIGHUP)
+    wait_for(lambda: server.log(f"keys_{event}"))
+    assert [server("/v1/models", headers=bearing(k)).status for k in (ALICE, BOB)] == statuses
+
+
+@pytest.mark.parametrize("header", ["name,api_token", "Client Name,API Key", "user\tpassword"])
+def test_neither_a_header_nor_a_digest_is_a_key(serve, keys, header):
+    hashed = "SHA256:" + hashlib.sha256(BOB.encode()).hexdigest().upper()
+    keys.write_text(f"{header}\nalice,{ALICE} # the main key\nbob,{hashed}\n")
+    server = serve("--api-keys", keys)
+    tried = (ALICE, BOB, hashed, "api_token", "password")
+    statuses = [server("/v1/models", headers=bearing(key)).status for key in tried]
+    assert statuses == [200, 200, 401, 401, 401]
 
 
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
         ("# nobody\n", "no keys"),
+        (f"alice {ALICE}\nname,api_token", "title of a column"),
+        ("alice ${ALICE_KEY}", "placeholder"),
+        ("alice sha512:" + "0" * 128, "only digest"),
+        ("alice sha256:" + hashlib.sha256(b"").hexdigest(), "empty key"),
         (f"\n{ALICE}\n", "line 2: write NAME KEY"),
         (f'alice "{ALICE}"', "unquoted"),
         (f"alice smith {ALICE}", "NAME KEY"),
         ("sha256:" + "0" * 64, "NAME KEY"),
-        ("name,key", "at least 8"),
+        ("name,key", "no keys"),
+        ("alice short", "at least 8"),
         ("alice sha256:abc", "64"),
         (f"alice {ALICE}\r\nbob {ALICE}", "line 2: line 1 has the same key"),
     ],

@@ -69,8 +69,11 @@ def test_open_streams_overload_and_mass_disconnects_leave_nothing(serve, verbati
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     server = serve("--max-batch", batch, "--max-queue", 2 * streams - batch, "--kv-tokens", 8192)
-    connections = [server.start(ENDLESS | {"n": 2, "stream": True}) for _ in range(streams)]
+    connections = [server.start(ENDLESS | {"n": 2, "stream": True}) for _ in range(streams - 1)]
     opened = [begin_reply(connection) for connection in connections]
+    # The last passes the limit by much, so the queue stays full as the first ones end.
+    connections.append(server.start(ENDLESS | {"prompt": ["a"] * 3, "stream": True}))
+    opened.append(begin_reply(connections[-1]))
     assert {response.status for response in opened} == {200}
     assert server.metrics()("vllm:kv_cache_usage_perc") > 0
 
@@ -136,7 +139,10 @@ def test_every_answer_received_whole_survives_sigkill(serve, verbatim, soaking):
 
     for _ in range(200 if soaking else 4):
         server, enough = serve(), len(whole) + draw.randint(1, 20)
-        with background(lambda server=server: ask(server), 8):
+        with (
+            server.start(ENDLESS | {"n": 1, "prompt": ["a"] * 16}),
+            background(lambda server=server: ask(server), 8),
+        ):
             wait_for(lambda enough=enough: len(whole) >= enough)
             assert server.stop(signal.SIGKILL) == -signal.SIGKILL
 

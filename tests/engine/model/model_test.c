@@ -1,4 +1,5 @@
 /* Opening, streaming, hashing and finding models. bad_files_test.py has the damaged ones. */
+#include "engine/model/copy.h"
 #include "engine/model/model.h"
 
 #include <fcntl.h>
@@ -248,13 +249,13 @@ START_TEST(a_copy_holds_only_checked_files)
     diag err;
     make_model("m", true);
     model_files files = hash_model();
-    assert_ok(model_files_copy(folder, &files, scratch_path("new/copy"), &err));
+    assert_ok(model_copy(folder, &files, scratch_path("new/copy"), (copy_options){0}, &err));
     assert_ok(model_files_verify(scratch_path("new/copy"), &files, &err));
 
     change_last_byte("a.safetensors");
     assert_fails(model_files_verify(folder, &files, &err), ERR_UNAVAILABLE, "a.safetensors");
-    assert_fails(model_files_copy(folder, &files, scratch_path("bad"), &err), ERR_UNAVAILABLE,
-                 "a.safetensors");
+    assert_fails(model_copy(folder, &files, scratch_path("bad"), (copy_options){0}, &err),
+                 ERR_UNAVAILABLE, "a.safetensors");
     ck_assert_msg(rmdir(scratch_path("bad")) == 0, "the failed copy left something behind");
     vec_free(&files);
 }

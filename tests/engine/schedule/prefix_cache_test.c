@@ -7,27 +7,28 @@
 START_TEST(colliding_hashes_never_share_a_page)
 {
     prefix_cache *c = prefix_cache_new(6, 1); /* one bucket: everything collides */
-    digest scope = {{0}}, other_scope = {{1}};
+    cache_scope scope = {0}, other_scope = {.name = {{1}}};
     int32_t a[PAGE_TOKENS] = {1, 2, 3}, b[PAGE_TOKENS] = {1, 2, 4}, tail[] = {7, 8, 9}, page;
-    prefix_cache_record(c, 0, (page_place){&scope, -1}, a, PAGE_TOKENS);
-    prefix_cache_record(c, 1, (page_place){&scope, -1}, b, PAGE_TOKENS);
-    prefix_cache_record(c, 2, (page_place){&scope, 0}, tail, 2);
-    prefix_cache_record(c, 3, (page_place){&scope, -1}, a, PAGE_TOKENS);
+    prefix_cache_record(c, 0, (page_place){&scope, -1, 0}, a, PAGE_TOKENS);
+    prefix_cache_record(c, 1, (page_place){&scope, -1, 0}, b, PAGE_TOKENS);
+    prefix_cache_record(c, 2, (page_place){&scope, 0, PAGE_TOKENS}, tail, 2);
+    prefix_cache_record(c, 3, (page_place){&scope, -1, 0}, a, PAGE_TOKENS);
 
-    ck_assert(prefix_cache_find(c, (page_place){&scope, -1}, b, PAGE_TOKENS, &page) ==
+    ck_assert(prefix_cache_find(c, (page_place){&scope, -1, 0}, b, PAGE_TOKENS, &page) ==
                   PAGE_TOKENS &&
               page == 1);
-    ck_assert(prefix_cache_find(c, (page_place){&scope, 0}, tail, 3, &page) == 2 && page == 2);
-    ck_assert_int_eq(prefix_cache_find(c, (page_place){&scope, 3}, tail, 3, &page), 2);
-    ck_assert_int_eq(prefix_cache_find(c, (page_place){&scope, 1}, tail, 3, &page), 0);
-    ck_assert_int_eq(prefix_cache_find(c, (page_place){&other_scope, -1}, a, 3, &page), 0);
+    ck_assert(prefix_cache_find(c, (page_place){&scope, 0, PAGE_TOKENS}, tail, 3, &page) == 2 &&
+              page == 2);
+    ck_assert_int_eq(prefix_cache_find(c, (page_place){&scope, 3, PAGE_TOKENS}, tail, 3, &page), 2);
+    ck_assert_int_eq(prefix_cache_find(c, (page_place){&scope, 1, PAGE_TOKENS}, tail, 3, &page), 0);
+    ck_assert_int_eq(prefix_cache_find(c, (page_place){&other_scope, -1, 0}, a, 3, &page), 0);
 
     /* Page 0 now holds other tokens, so what followed it must not follow these. */
     prefix_cache_forget(c, 0);
     prefix_cache_forget(c, 1);
-    ck_assert_int_eq(prefix_cache_find(c, (page_place){&scope, -1}, b, PAGE_TOKENS, &page), 2);
-    prefix_cache_record(c, 0, (page_place){&scope, -1}, b, PAGE_TOKENS);
-    ck_assert_int_eq(prefix_cache_find(c, (page_place){&scope, 0}, tail, 3, &page), 0);
+    ck_assert_int_eq(prefix_cache_find(c, (page_place){&scope, -1, 0}, b, PAGE_TOKENS, &page), 2);
+    prefix_cache_record(c, 0, (page_place){&scope, -1, 0}, b, PAGE_TOKENS);
+    ck_assert_int_eq(prefix_cache_find(c, (page_place){&scope, 0, PAGE_TOKENS}, tail, 3, &page), 0);
     prefix_cache_free(c);
 }
 END_TEST

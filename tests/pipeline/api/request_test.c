@@ -229,7 +229,8 @@ START_TEST(a_decoded_context_gives_the_same_job)
     context_encode(&decoded, &again);
     ck_assert_str_eq(encoded.at, again.at);
     ck_assert_ptr_nonnull(
-        strstr(encoded.at, quoted("`caller`:`key`,`user`:`u`,`request_id`:`id`,"
+        strstr(encoded.at, quoted("`caller`:`key`,`user`:`u`,`safety_identifier`:null,"
+                                  "`request_id`:`id`,`custom_id`:null,"
                                   "`prompt_version`:`3`,`metadata`:{`case`:`7`}")));
 
     assert_ok(api_request_parse(f, body, &made, &first, &err));

@@ -1,0 +1,61 @@
+#include "app/cli/log/with_store.h"
+
+#include "base/json_write.h"
+#include "base/version.h"
+
+const flag reason_flags[] = {
+    {"reason", "TEXT", .help = "why; it is signed into the log, and never erased"},
+    {0},
+};
+
+const flag log_key_flags[] = {
+    {"signing-key", "FILE", .help = "the log's key, if it is not where the store last saw it"},
+    {0},
+};
+
+status with_store(const args *a, const char *name, const char *key_flag, const char *default_reason,
+                  upkeep_action *action, diag *err)
+{
+    const char *reason = args_has(a, "reason") ? args_text(a, "reason") : default_reason;
+    if ((!reason || !*reason) && !args_has(a, "dry-run"))
+        return diag_set(err, ERR_BAD_INPUT, "say why with --reason, which is signed into the log");
+    char *folder;
+    TRY(store_folder_from_args(a, &folder, err));
+    buf manifest = {0};
+    jw_object(&manifest, NULL);
+    jw_text(&manifest, "version", product_version);
+    jw_text(&manifest, "commit", product_commit);
+    jw_text(&manifest, "command", name);
+    jw_object_end(&manifest);
+    upkeep_options o = {folder, args_text(a, key_flag), reason, buf_span(&manifest),
+                        args_has(a, "dry-run")};
+    status s = action(a, &o, err);
+    buf_free(&manifest);
+    free(folder);
+    return s;
+}
+
+typedef struct {
+    str_list *ids;
+    bool skips_erased;
+} gathering;
+
+static status gather_id(void *context, const audit_listing *receipt, diag *err)
+{
+    (void)err;
+    const gathering *g = context;
+    if (!(g->skips_erased && receipt->erased))
+        vec_push(g->ids, str_copy(receipt->id));
+    return OK;
+}
+
+status gather_ids(const args *a, const upkeep_options *o, selection *s, str_list *ids,
+                  int64_t *running, diag *err)
+{
+    TRY(selection_open(a, s, err));
+    if (s->has_bundle || !s->narrowed)
+        return diag_set(err, ERR_BAD_INPUT,
+                        "name the receipts: by id, or with a flag such as --where");
+    TRY(store_recover(o, running, err));
+    return selection_each(s, gather_id, &(gathering){ids, s->ids.n == 0}, err);
+}

@@ -1,0 +1,249 @@
+#include "audit/record/filter.h"
+
+#include "audit/record/record.h"
+#include "base/clock.h"
+#include "base/json_read.h"
+#include "base/json_write.h"
+#include "base/mem.h"
+#include "base/utf8.h"
+
+#define OWN_PREFIX "request."
+#define METADATA_PREFIX "metadata."
+
+static const struct {
+    const char *name;
+    bool added_later; /* than release 0.1.0 */
+} references[] = {{"user", false},
+                  {"safety_identifier", true},
+                  {"request_id", false},
+                  {"custom_id", true},
+                  {"prompt_version", false}};
+
+enum { NO_REFERENCE = -1 };
+
+static int reference_named(span name)
+{
+    for (int i = 0; i < (int)COUNT_OF(references); i++)
+        if (span_is(name, references[i].name))
+            return i;
+    return NO_REFERENCE;
+}
+
+static span after(span text, const char *prefix)
+{
+    size_t n = span_starts_with(text, span_of(prefix)) ? strlen(prefix) : 0;
+    return (span){text.at + n, text.n - n};
+}
+
+typedef struct {
+    int reference;
+    bool bare;
+    span path;         /* in metadata */
+    const char *value; /* NULL for any */
+} condition;
+
+static condition condition_of(const char *text)
+{
+    span key = {text, strcspn(text, "=")}, name = after(key, OWN_PREFIX);
+    return (condition){reference_named(name), name.n == key.n, after(key, METADATA_PREFIX),
+                       text[key.n] ? text + key.n + 1 : NULL};
+}
+
+static bool is_ascii(span text)
+{
+    for (size_t i = 0; i < text.n; i++)
+        if ((unsigned char)text.at[i] > 0x7f)
+            return false;
+    return true;
+}
+
+static bool same_text(span a, span b)
+{
+    if (span_equal(a, b) || (is_ascii(a) && is_ascii(b)))
+        return span_equal(a, b);
+    buf x = {0}, y = {0};
+    utf8_add_composed(&x, a);
+    utf8_add_composed(&y, b);
+    bool same = span_equal(buf_span(&x), buf_span(&y));
+    buf_free(&x);
+    buf_free(&y);
+    return same;
+}
+
+static bool same_key(condition a, condition b)
+{
+    return a.reference == b.reference && (a.reference != NO_REFERENCE || same_text(a.path, b.path));
+}
+
+bool filter_has_references(const audit_filter *f)
+{
+    return f->n_where || f->caller;
+}
+
+/* ---- The predicate ---- */
+
+static bool policy_matches(const char *id, const char *wanted)
+{
+    return same_text(span_of(id), span_of(wanted)) ||
+           same_text((span){id, strcspn(id, "@")}, span_of(wanted));
+}
+
+bool filter_names_model_by_digest(const audit_filter *f, const json_t *predicate)
+{
+    span digits = after(span_of(predicate_text(predicate, "model", "digest")), "sha256:");
+    return f->model && span_starts_with(digits, after(span_of(f->model), "sha256:"));
+}
+
+bool filter_accepts_predicate(const audit_filter *f, const json_t *predicate)
+{
+    const char *time = predicate_text(predicate, "time", NULL);
+    return (!f->since_ms || strcmp(time, time_format(f->since_ms).text) >= 0) &&
+           (!f->until_ms || strcmp(time, time_format(f->until_ms).text) < 0) &&
+           (!f->policy || policy_matches(predicate_text(predicate, "policy", "id"), f->policy)) &&
+           (!f->model || filter_names_model_by_digest(f, predicate) ||
+            strcmp(predicate_text(predicate, "model", "name"), f->model) == 0) &&
+           (!f->status || strcmp(predicate_text(predicate, "status", NULL), f->status) == 0);
+}
+
+/* ---- The context ---- */
+
+/* A value that is no string is compared as JSON, so case=4711 finds the number too. */
+static bool value_is(const json_t *value, const char *wanted)
+{
+    if (!value || json_is_null(value) || !wanted)
+        return value && !json_is_null(value);
+    buf text = {0};
+    json_add_plain(&text, value);
+    bool same = same_text(buf_span(&text), span_of(wanted));
+    buf_free(&text);
+    for (size_t i = 0; !same && i < json_array_size(value); i++)
+        same = value_is(json_array_get(value, i), wanted);
+    return same;
+}
+
+static bool has_at(const json_t *within, span path, const char *wanted)
+{
+    for (size_t i = 0; i < json_array_size(within); i++)
+        if (has_at(json_array_get(within, i), path, wanted))
+            return true;
+    const char *key;
+    json_t *value;
+    json_object_foreach ((json_t *)within, key, value)
+        for (size_t n = 0; n <= path.n; n++) /* a key may have dots of its own */
+            if ((n == path.n || path.at[n] == '.') && same_text(span_of(key), (span){path.at, n}) &&
+                (n == path.n ? value_is(value, wanted)
+                             : has_at(value, (span){path.at + n + 1, path.n - n - 1}, wanted)))
+                return true;
+    return false;
+}
+
+static filter_match match_condition(condition c, const json_t *context)
+{
+    const json_t *metadata = json_member(context, "metadata");
+    if (c.reference == NO_REFERENCE)
+        return has_at(metadata, c.path, c.value) ? FILTER_MATCHES : FILTER_MISSES;
+    const json_t *own = json_member(context, references[c.reference].name);
+    if (own)
+        return value_is(own, c.value) ? FILTER_MATCHES : FILTER_MISSES;
+    return c.bare && c.value && has_at(metadata, c.path, c.value) ? FILTER_AMBIGUOUS
+                                                                  : FILTER_MISSES;
+}
+
+filter_match filter_match_context(const audit_filter *f, const json_t *context, const char **name)
+{
+    if (f->caller && !same_text(json_span(json_member(context, "caller")), span_of(f->caller)))
+        return FILTER_MISSES;
+    filter_match all = FILTER_MATCHES;
+    for (size_t i = 0; all != FILTER_MISSES && i < f->n_where; i++) {
+        condition c = condition_of(f->where[i]);
+        filter_match any = match_condition(c, context);
+        for (size_t k = 0; any != FILTER_MATCHES && k < f->n_where; k++) {
+            condition other = condition_of(f->where[k]);
+            filter_match found =
+                k != i && same_key(c, other) ? match_condition(other, context) : FILTER_MISSES;
+            any = MAX(any, found);
+        }
+        if (any == FILTER_AMBIGUOUS)
+            *name = references[c.reference].name;
+        all = MIN(all, any);
+    }
+    return all;
+}
+
+bool filter_needs_request(const audit_filter *f, const json_t *context)
+{
+    for (size_t i = 0; i < f->n_where; i++) {
+        int r = condition_of(f->where[i]).reference;
+        if (r != NO_REFERENCE && references[r].added_later &&
+            !json_object_get(context, references[r].name))
+            return json_is_object(context);
+    }
+    return false;
+}
+
+void context_lift(json_t *context, span request)
+{
+    json_t *body;
+    diag not_json; /* then it has no references */
+    json_parse(request, 0, &body, &not_json);
+    for (size_t i = 0; i < COUNT_OF(references); i++) {
+        json_t *value = json_member(body, references[i].name);
+        if (references[i].added_later && !json_object_get(context, references[i].name))
+            json_object_set(context, references[i].name, value ? value : json_null());
+    }
+    json_decref(body);
+}
+
+/* JSON spells these in one way, and no other character is canonically equal to any. */
+static bool has_one_spelling(char c)
+{
+    return c >= ' ' && c <= '~' && !strchr("\"\\K;`", c);
+}
+
+static void keep_longest_run(span text, buf *longest)
+{
+    buf composed = {0};
+    utf8_add_composed(&composed, text);
+    for (size_t start = 0, end = 0; start < composed.n; start = ++end) {
+        while (has_one_spelling(composed.at[end]))
+            end++;
+        if (end - start > longest->n) {
+            buf_truncate(longest, 0);
+            buf_add(longest, composed.at + start, end - start);
+        }
+    }
+    buf_free(&composed);
+}
+
+void filter_hint(const audit_filter *f, buf *out)
+{
+    for (size_t i = 0; i < f->n_where; i++) {
+        condition c = condition_of(f->where[i]);
+        bool is_sure = c.reference == NO_REFERENCE || !references[c.reference].added_later;
+        for (size_t k = 0; k < f->n_where; k++)
+            is_sure &= k == i || !same_key(c, condition_of(f->where[k]));
+        const char *dot = memrchr(c.path.at, '.', c.path.n), *last = dot ? dot + 1 : c.path.at;
+        if (is_sure)
+            keep_longest_run(c.value ? span_of(c.value) : span_of(last), out);
+    }
+    if (f->caller && !out->n)
+        keep_longest_run(span_of(f->caller), out);
+}
+
+json_t *context_references(const json_t *context)
+{
+    json_t *flat = json_object(), *value;
+    for (size_t i = 0; i < COUNT_OF(references); i++)
+        if ((value = json_member(context, references[i].name)) &&
+            strcmp(references[i].name, "prompt_version") != 0)
+            json_object_set(flat, references[i].name, value);
+    const char *key;
+    json_object_foreach (json_member(context, "metadata"), key, value) {
+        bool is_taken = reference_named(after(span_of(key), OWN_PREFIX)) != NO_REFERENCE ||
+                        span_starts_with(span_of(key), span_of(METADATA_PREFIX));
+        char *name = str_format("%s%s", is_taken ? METADATA_PREFIX : "", key);
+        json_object_set(flat, name, value);
+        free(name);
+    }
+    return flat;
+}

@@ -1,0 +1,57 @@
+/* Which receipts: the one reading of selectors, for searches and for standing holds.
+ *
+ * A condition is KEY=VALUE. Those with one key are alternatives, and each key must be met. Text
+ * that is canonically equal in Unicode is equal. A key is
+ *
+ *   request.NAME    one of the request's own references: user, safety_identifier, request_id,
+ *                   custom_id or prompt_version
+ *   metadata.PATH   a member of its metadata; dots lead into objects, and an array stands for each
+ *                   of its elements too
+ *   NAME            the first, if it is such a name, and otherwise the second */
+#pragma once
+
+#include <jansson.h>
+
+#include "base/buf.h"
+#include "base/diag.h"
+
+/* All zeros selects every receipt; each part that is set must hold. Borrowed. */
+typedef struct {
+    const char *const *ids;
+    size_t n_ids;
+    int64_t since_ms, until_ms; /* since <= the receipt's time < until; 0 for no bound */
+    const char *policy;         /* a name, or name@version */
+    const char *model;          /* a digest or its first digits, or the predicate's model.name */
+    const char *status, *caller;
+    const char *const *where; /* conditions; a key alone is met by any value */
+    size_t n_where;
+} audit_filter;
+
+/* Whether it reads the `context` opening, which an erased receipt no longer has. */
+bool filter_has_references(const audit_filter *f);
+
+/* The parts that a receipt's predicate decides. The ids are the caller's to look up. */
+bool filter_accepts_predicate(const audit_filter *f, const json_t *predicate);
+bool filter_names_model_by_digest(const audit_filter *f, const json_t *predicate);
+
+typedef enum {
+    FILTER_MISSES,
+    /* It would match if a bare NAME meant the member of metadata, and it has no such reference. */
+    FILTER_AMBIGUOUS,
+    FILTER_MATCHES,
+} filter_match;
+
+/* The other parts. With FILTER_AMBIGUOUS, *name is that NAME. */
+filter_match filter_match_context(const audit_filter *f, const json_t *context, const char **name);
+
+/* A context from release 0.1.0 lacks two references, which only its request has. If the first says
+ * so, call the second with the content of that opening before matching. */
+bool filter_needs_request(const audit_filter *f, const json_t *context);
+void context_lift(json_t *context, span request);
+
+/* Appends bytes that the `context` opening of every match holds; perhaps none. */
+void filter_hint(const audit_filter *f, buf *out);
+
+/* A flat object of a context's references but prompt_version, and of its metadata, under the keys
+ * that select them. The caller owns it. */
+json_t *context_references(const json_t *context);

@@ -1,0 +1,121 @@
+#include "audit/store/archive.h"
+
+#include <stdio.h>
+#include <sys/stat.h>
+
+#include "base/file.h"
+
+#define DROPPED ".dropped"
+
+typedef struct {
+    chore *chore;
+    const json_t *gone;
+    char *folder;
+    json_t *unneeded; /* by digest, as far as the records up to `cursor` show */
+    int64_t cursor;
+} survey;
+
+/* A link is someone's own arrangement, and leads to files that other stores may need. */
+static bool is_own_folder(const char *path)
+{
+    struct stat info;
+    return lstat(path, &info) == 0 && S_ISDIR(info.st_mode);
+}
+
+static status note_need(survey *s, const char *id, span envelope, diag *err)
+{
+    if (json_object_get(s->gone, id) || chore_is_erased(s->chore, id))
+        return OK;
+    record admitted;
+    if (record_read(envelope, NULL, &admitted, err) != OK)
+        return diag_prefix(err, "cannot tell which model %s needs", id);
+    json_object_del(s->unneeded, predicate_text(admitted.predicate, "model", "digest"));
+    record_free(&admitted);
+    return OK;
+}
+
+/* Short reads, so that it holds up no erasure. */
+static status read_new_admissions(survey *s, diag *err)
+{
+    enum { RECORDS_PER_QUERY = 1024 };
+    sql *db = s->chore->db;
+    int64_t last = sql_int(db, "SELECT max(seq) FROM records", "");
+    while (s->cursor < last && json_object_size(s->unneeded)) {
+        int64_t stop = MIN(s->cursor + RECORDS_PER_QUERY, last);
+        sqlite3_stmt *q = sql_query(
+            db,
+            "SELECT id, envelope FROM records WHERE seq > ? AND seq <= ? AND +kind = 'admitted'",
+            "ii", s->cursor, stop);
+        status got = OK;
+        while (got == OK && sql_row(db, q))
+            got = note_need(s, sql_text(q, 0), sql_span(q, 1), err);
+        sql_stop(q);
+        TRY(sql_check(db, got, err));
+        s->cursor = stop;
+    }
+    return sql_check(db, OK, err);
+}
+
+/* Under the lock no writer can start, and none can admit. A rename is quick. */
+static status set_aside(survey *s, diag *err)
+{
+    chore *c = s->chore;
+    TRY(chore_begin(c, err));
+    TRY(read_new_admissions(s, err));
+    const char *label;
+    json_t *name;
+    json_object_foreach (s->unneeded, label, name) {
+        if (presence_runs_model(c->folder, label))
+            continue;
+        char *from = str_format("%s/%s", s->folder, json_string_value(name));
+        char *to = str_format("%s.%s" DROPPED, from, random_name_new().text);
+        status moved = !c->appender || rename(from, to) == 0
+                           ? OK
+                           : diag_errno(err, ERR_UNAVAILABLE, "cannot remove %s", from);
+        free(from);
+        free(to);
+        TRY(moved);
+        c->counts->models++;
+    }
+    return OK;
+}
+
+static status remove_set_aside(const survey *s, diag *err)
+{
+    str_list names = list_folder(s->folder);
+    status removed = OK;
+    for (size_t i = 0; removed == OK && i < names.n; i++) {
+        const char *dot = strrchr(names.at[i], '.');
+        char *path = str_format("%s/%s", s->folder, names.at[i]);
+        if (dot && strcmp(dot, DROPPED) == 0)
+            removed = remove_tree(path, err);
+        free(path);
+    }
+    str_list_free(&names);
+    return removed;
+}
+
+static status drop(survey *s, diag *err)
+{
+    str_list names = list_folder(s->folder);
+    vec_foreach (char *, name, &names) {
+        digest d;
+        if (digest_parse(span_of(*name), &d) && strcmp(*name, digest_hex(d).text) == 0 &&
+            !presence_runs_model(s->chore->folder, digest_label(d).text))
+            json_object_set_new(s->unneeded, digest_label(d).text, json_string(*name));
+    }
+    str_list_free(&names);
+    TRY(sql_finish(s->chore->db, read_new_admissions(s, err), err));
+    if (json_object_size(s->unneeded))
+        TRY(chore_end(s->chore, set_aside(s, err), err));
+    return s->chore->appender ? remove_set_aside(s, err) : OK;
+}
+
+status archive_drop_unneeded(chore *c, const json_t *gone, diag *err)
+{
+    survey s = {c, gone, store_archive_path(c->folder), json_object(), 0};
+    status dropped = is_own_folder(s.folder) ? drop(&s, err) : OK;
+    json_decref(s.unneeded);
+    free(s.folder);
+    return dropped;
+}

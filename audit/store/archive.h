@@ -1,0 +1,9 @@
+/* The store's own archive of models: in models/, a folder for each, named by its digest in hex.
+ * Whoever opens a writer for a model may fill its folder, and only expiry removes one. */
+#pragma once
+
+#include "audit/store/chore.h"
+
+/* Removes each model that no running writer has, and no request with content names. In a dry run it
+ * only counts them, as if the receipts in the object `gone` had been erased. */
+status archive_drop_unneeded(chore *c, const json_t *gone, diag *err);

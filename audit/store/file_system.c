@@ -1,0 +1,35 @@
+#include "audit/store/file_system.h"
+
+#include <sys/vfs.h>
+
+#include "base/mem.h"
+
+/* By statfs's f_type. Several are in no header, since their drivers are outside the kernel. */
+static const struct {
+    uint32_t magic;
+    file_system_reach reach;
+    const char *name;
+} known[] = {
+    {0xef53, REACH_LOCAL, "ext4"},         {0x58465342, REACH_LOCAL, "XFS"},
+    {0x9123683e, REACH_LOCAL, "Btrfs"},    {0x2fc12fc1, REACH_LOCAL, "ZFS"},
+    {0xf2f52010, REACH_LOCAL, "F2FS"},     {0xca451a4e, REACH_LOCAL, "bcachefs"},
+    {0x01021994, REACH_LOCAL, "tmpfs"},    {0x794c7630, REACH_LOCAL, "overlay"},
+    {0x6969, REACH_NETWORK, "NFS"},        {0x517b, REACH_NETWORK, "SMB"},
+    {0xff534d42, REACH_NETWORK, "SMB"},    {0xfe534d42, REACH_NETWORK, "SMB"},
+    {0x0bd00bd0, REACH_NETWORK, "Lustre"}, {0x47504653, REACH_NETWORK, "GPFS"},
+    {0x00c36400, REACH_NETWORK, "CephFS"}, {0x19830326, REACH_NETWORK, "BeeGFS"},
+    {0x5346414f, REACH_NETWORK, "AFS"},    {0x6b414653, REACH_NETWORK, "AFS"},
+};
+
+file_system file_system_of(const char *path)
+{
+    struct statfs disk = {0};
+    statfs(path, &disk);
+    file_system found = {REACH_UNKNOWN, NULL, UINT64_MAX};
+    if (disk.f_blocks)
+        found.free_bytes = (uint64_t)disk.f_bavail * (uint64_t)disk.f_bsize;
+    for (size_t i = 0; i < COUNT_OF(known); i++)
+        if ((uint32_t)disk.f_type == known[i].magic)
+            found = (file_system){known[i].reach, known[i].name, found.free_bytes};
+    return found;
+}

@@ -1,0 +1,18 @@
+/* What a store needs to know of the file system under it. */
+#pragma once
+
+#include <stdint.h>
+
+typedef enum {
+    REACH_LOCAL,   /* one kernel has it at a time */
+    REACH_UNKNOWN, /* such as 9p and FUSE, which may lead to a host's disk or to a cluster */
+    REACH_NETWORK,
+} file_system_reach;
+
+typedef struct {
+    file_system_reach reach;
+    const char *name;    /* for REACH_NETWORK */
+    uint64_t free_bytes; /* UINT64_MAX if it does not say */
+} file_system;
+
+file_system file_system_of(const char *path);

@@ -1,0 +1,126 @@
+#include "audit/store/presence.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "audit/store/file_system.h"
+#include "audit/store/folder.h"
+#include "base/file.h"
+#include "base/hash.h"
+
+enum { KERNEL_DIGITS = 16, MOST_BYTES = 4096 };
+
+static char *path_of(const char *folder, const char *name)
+{
+    return str_format("%s/live/%s", folder, name);
+}
+
+static str_list list_names(const char *folder)
+{
+    char *live = path_of(folder, "");
+    str_list names = list_folder(live);
+    free(live);
+    return names;
+}
+
+/* Processes share locks and memory exactly if they share a running kernel. */
+static digest_text this_kernel(void)
+{
+    buf id = {0};
+    diag ignored;
+    file_read("/proc/sys/kernel/random/boot_id", MOST_BYTES, &id, &ignored);
+    digest_text name = digest_hex(sha256(buf_span(&id)));
+    name.text[KERNEL_DIGITS] = '\0';
+    buf_free(&id);
+    return name;
+}
+
+static bool is_elsewhere(const char *folder, const char *name)
+{
+    const char *dash = strchr(name, '-');
+    return dash && file_system_of(folder).reach != REACH_LOCAL &&
+           strcmp(dash + 1, this_kernel().text) != 0;
+}
+
+status presence_check_host(const char *folder, diag *err)
+{
+    str_list names = list_names(folder);
+    status s = OK;
+    for (size_t i = 0; s == OK && i < names.n; i++)
+        if (is_elsewhere(folder, names.at[i]))
+            s = diag_set(err, ERR_UNAVAILABLE,
+                         "another host is writing the store %s, which a second one would corrupt; "
+                         "if that process has died, or this host has restarted since, delete "
+                         "live/%s there",
+                         folder, names.at[i]);
+    str_list_free(&names);
+    return s;
+}
+
+status presence_announce(const char *folder, const char *model, presence *out, diag *err)
+{
+    snprintf(out->name, sizeof out->name, "%s-%.16s", random_name_new().text, this_kernel().text);
+    char *live = path_of(folder, "");
+    status s = make_folders(live, 0700, err);
+    free(live);
+    TRY(s);
+    out->path = path_of(folder, out->name);
+    if ((out->fd = open(out->path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600)) < 0 ||
+        flock(out->fd, LOCK_EX | LOCK_NB) != 0 || !write_all(out->fd, span_of(model ? model : "")))
+        return diag_errno(err, ERR_UNAVAILABLE, "cannot create and lock %s", out->path);
+    return presence_check_host(folder, err);
+}
+
+void presence_withdraw(presence *p)
+{
+    if (p->path && p->fd >= 0) {
+        unlink(p->path);
+        close(p->fd);
+    }
+    free(p->path);
+    p->path = NULL;
+}
+
+void presence_sweep(const char *folder)
+{
+    str_list names = list_names(folder);
+    for (size_t i = 0; i < names.n; i++) {
+        char *path = path_of(folder, names.at[i]);
+        int fd = open(path, O_RDWR | O_CLOEXEC);
+        if (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) == 0 && !is_elsewhere(folder, names.at[i]))
+            unlink(path);
+        if (fd >= 0)
+            close(fd);
+        free(path);
+    }
+    str_list_free(&names);
+}
+
+bool presence_exists(const char *folder, const char *name)
+{
+    char *path = path_of(folder, name);
+    bool gone = access(path, F_OK) != 0 && errno == ENOENT;
+    free(path);
+    return !gone;
+}
+
+bool presence_runs_model(const char *folder, const char *model)
+{
+    str_list names = list_names(folder);
+    bool runs = false;
+    for (size_t i = 0; !runs && i < names.n; i++) {
+        char *path = path_of(folder, names.at[i]);
+        buf models = {0};
+        diag why;
+        runs = file_read(path, MOST_BYTES, &models, &why) == OK
+                   ? strstr(buf_span(&models).at, model) != NULL
+                   : presence_exists(folder, names.at[i]);
+        buf_free(&models);
+        free(path);
+    }
+    str_list_free(&names);
+    return runs;
+}

@@ -1,0 +1,103 @@
+#include "audit/store/scrub.h"
+
+#include <unistd.h>
+
+#include "base/file.h"
+
+enum { EMPTY_ROW_MIN_BYTES = 6, ROWS_PER_DELETION = 16384, READERS_PATIENCE_SECONDS = 60 };
+
+static char *mark_path(const char *folder)
+{
+    return str_format("%s/erasure.unfinished", folder);
+}
+
+bool store_erasure_is_unfinished(const char *folder)
+{
+    char *mark = mark_path(folder);
+    bool marked = is_file(mark);
+    free(mark);
+    return marked;
+}
+
+#define OF_RECORD                                                                                  \
+    " WHERE n BETWEEN (SELECT first_opening FROM records WHERE log = ?1 AND idx = ?2)"             \
+    " AND (SELECT last_opening FROM records WHERE log = ?1 AND idx = ?2)"                          \
+    " AND (?3 IS NULL OR name = ?3)"
+
+status scrub_openings(chore *c, record_place place, const char *name, diag *err)
+{
+    if (c->batch_bytes == 0) {
+        char *mark = mark_path(c->folder);
+        status s = file_overwrite(mark, span_of(""), MODE_PRIVATE, err);
+        free(mark);
+        TRY(s);
+    }
+    c->batch_bytes += sql_int(c->db, "SELECT sum(length(bytes) + ?4) FROM openings" OF_RECORD,
+                              "iiti", place.log, place.index, name, c->page_bytes);
+    sql_run(c->db, "UPDATE openings SET name = NULL, bytes = NULL" OF_RECORD, "iit", place.log,
+            place.index, name);
+    return OK;
+}
+
+/* Deletes some of the empty rows after *cursor, and moves it on; to `end` when none are left. */
+static status delete_empty_rows(chore *c, int64_t *cursor, int64_t *run_start, int64_t end,
+                                diag *err)
+{
+    sql *db = c->db;
+    TRY(chore_begin(c, err));
+    /* Deleting a row can move those of three pages. */
+    int64_t guard = 3 * c->page_bytes / EMPTY_ROW_MIN_BYTES;
+    int64_t stop = MIN(*cursor + ROWS_PER_DELETION, end);
+    while (*cursor < stop) {
+        int64_t kept =
+            sql_int(db, "SELECT n FROM openings WHERE n > ? AND n <= ? AND name NOT NULL", "ii",
+                    *cursor, stop);
+        int64_t last = (kept ? kept : stop) - guard;
+        if (*run_start + guard < last)
+            sql_run(db, "DELETE FROM openings WHERE n > ? AND n < ?", "ii", *run_start + guard,
+                    last);
+        *cursor = kept ? kept : stop;
+        *run_start = kept ? kept : *run_start;
+    }
+    sql_script(db, "PRAGMA incremental_vacuum");
+    return OK;
+}
+
+status scrub_give_pages_back(chore *c, diag *err)
+{
+    int64_t end = sql_int(c->db, "SELECT max(n) FROM openings", ""), cursor = 0, run_start = 0;
+    while (cursor < end)
+        TRY(chore_end(c, delete_empty_rows(c, &cursor, &run_start, end, err), err));
+    return sql_finish(c->db, OK, err);
+}
+
+static bool empty_wal(const chore *c)
+{
+    if (!sql_empty_wal(c->db))
+        return false;
+    char *mark = mark_path(c->folder);
+    unlink(mark);
+    free(mark);
+    return true;
+}
+
+/* Any reader in the middle of a transaction is in the way. Writers get the lock between tries. */
+status scrub_finish(chore *c, diag *err)
+{
+    enum { PAUSES_BETWEEN_TRIES = 50 };
+    store_folder *folder = &c->appender->folder;
+    for (double start = clock_seconds(); clock_seconds() - start < READERS_PATIENCE_SECONDS;) {
+        TRY(store_folder_lock(folder, err));
+        bool emptied = empty_wal(c);
+        store_folder_unlock(folder);
+        TRY(sql_finish(c->db, OK, err));
+        if (emptied)
+            return store_folder_check_files(folder, err);
+        for (int i = 0; i < PAUSES_BETWEEN_TRIES; i++)
+            chore_pause();
+    }
+    return diag_set(err, ERR_UNAVAILABLE,
+                    "the erasure is recorded, but another program is reading %s, so the text is "
+                    "still in its write-ahead log; run this again when that has ended",
+                    c->folder);
+}

@@ -1,0 +1,65 @@
+/* For LD_PRELOAD: a machine with what a test cannot arrange. Each variable is optional.
+ *
+ *   ODD_CLOCK_SHIFT   seconds to add to the time of day
+ *   ODD_FS_TYPE       what statfs gives as f_type
+ *   ODD_FREE_BYTES    what fstatvfs gives as free
+ *   ODD_STALL_WHILE   a file; no flush of a disk ends while it exists */
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <sys/statvfs.h>
+#include <sys/vfs.h>
+#include <time.h>
+#include <unistd.h>
+
+#define REAL(name) ((__typeof__(name) *)dlsym(RTLD_NEXT, #name))
+
+static long long number(const char *variable)
+{
+    const char *text = getenv(variable);
+    return text ? strtoll(text, NULL, 0) : 0;
+}
+
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
+int clock_gettime(clockid_t clock, struct timespec *now)
+{
+    int result = REAL(clock_gettime)(clock, now);
+    if (clock == CLOCK_REALTIME)
+        now->tv_sec += number("ODD_CLOCK_SHIFT");
+    return result;
+}
+
+int statfs64(const char *path, struct statfs64 *disk)
+{
+    int result = REAL(statfs64)(path, disk);
+    if (number("ODD_FS_TYPE"))
+        disk->f_type = number("ODD_FS_TYPE");
+    return result;
+}
+
+int fstatvfs64(int fd, struct statvfs64 *disk)
+{
+    int result = REAL(fstatvfs64)(fd, disk);
+    if (number("ODD_FREE_BYTES"))
+        disk->f_bavail = (unsigned long long)number("ODD_FREE_BYTES") / disk->f_frsize;
+    return result;
+}
+
+static void stall(void)
+{
+    const char *mark = getenv("ODD_STALL_WHILE");
+    while (mark && access(mark, F_OK) == 0)
+        usleep(10000);
+}
+
+int fsync(int fd)
+{
+    stall();
+    return REAL(fsync)(fd);
+}
+
+int fdatasync(int fd)
+{
+    stall();
+    return REAL(fdatasync)(fd);
+}
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <sodium.h>
 #include <strings.h>
+#include <sys/stat.h>
 
 #include "base/file.h"
 #include "base/hash.h"
@@ -23,6 +24,7 @@ struct api_keys {
     char *path;
     pthread_mutex_t lock; /* guards `keys` */
     key_list keys;
+    struct stat read, seen; /* the file when it was last read, and when it was last looked at */
 };
 
 /* Takes the longest start of *text whose bytes all fit. */
@@ -225,8 +227,22 @@ static void put_in_force(api_keys *k, reading *r)
     vec_free(&previous);
 }
 
+static bool same_state(const struct stat *a, const struct stat *b)
+{
+    return a->st_ino == b->st_ino && a->st_size == b->st_size &&
+           memcmp(&a->st_ctim, &b->st_ctim, sizeof a->st_ctim) == 0;
+}
+
+bool api_keys_changed(api_keys *k)
+{
+    struct stat before = k->seen;
+    return stat(k->path, &k->seen) == 0 && S_ISREG(k->seen.st_mode) &&
+           same_state(&k->seen, &before) && !same_state(&k->seen, &k->read);
+}
+
 status api_keys_reload(api_keys *k, size_t *n_keys, diag *err)
 {
+    stat(k->path, &k->read);
     buf text = {0};
     reading r = {0};
     if (file_read_text(k->path, API_KEYS_MAX_FILE_BYTES, &text, &r.failure) == OK)

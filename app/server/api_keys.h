@@ -2,6 +2,7 @@
  * message quotes one. Any thread may call. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 
 #include "base/diag.h"
@@ -18,6 +19,10 @@ typedef struct api_keys api_keys;
 /* Failure is ERR_BAD_INPUT, naming the line. */
 status api_keys_open(const char *path, api_keys **out, diag *err);
 void api_keys_free(api_keys *k);
+
+/* Whether the file has changed since it was read, but not since the last call: so it is not half
+ * written. For the thread that reloads. */
+bool api_keys_changed(api_keys *k);
 
 /* Reads the file again, and says how many keys are then in force, which may be none. After a
  * failure they are those of the previous keys that the file may still list. One thread at a time

@@ -4,6 +4,7 @@
 
 #include "audit/store/requests.h"
 #include "audit/store/rotate.h"
+#include "audit/store/standing.h"
 #include "base/json_write.h"
 
 enum {
@@ -95,25 +96,24 @@ bool chore_is_erased(const chore *c, const char *id)
     return store_find_erasure(c->db, id, &place);
 }
 
-static status recover(chore *c, diag *err)
+static status recover(chore *c, const audit_filter *filter, int64_t *running, diag *err)
 {
     TRY(chore_begin(c, err));
-    if (!c->appender)
-        return OK;
-    TRY(requests_recover(c->appender, err));
-    return close_drained_logs(c->appender, err);
+    if (c->appender) {
+        TRY(requests_recover(c->appender, err));
+        TRY(close_drained_logs(c->appender, err));
+    }
+    return filter ? filter_count_open(c->db, filter, running, err) : OK;
 }
 
-status store_recover(const upkeep_options *o, int64_t *open_requests, diag *err)
+status store_recover(const upkeep_options *o, const audit_filter *filter, int64_t *running,
+                     diag *err)
 {
     chore c;
     upkeep_counts none;
     status s = chore_open(o, &none, &c, err);
-    if (s == OK) {
-        s = recover(&c, err);
-        *open_requests = sql_int(c.db, "SELECT count(*) FROM open_requests", "");
-        s = chore_end(&c, s, err);
-    }
+    if (s == OK)
+        s = chore_end(&c, recover(&c, filter, running, err), err);
     chore_close(&c);
     return s;
 }

@@ -143,25 +143,25 @@ status standing_refresh(sql *db, standing_holds *all, diag *err)
 typedef struct {
     sql *db;
     record_place admitted;
-    record result;
+    record record; /* its result, or its `admitted` while it is open */
     json_t *context;
 } candidate;
 
-static status covers(const standing_hold *h, candidate *c, bool *covered, diag *err)
+static status covers(const audit_filter *filter, candidate *c, bool *covered, diag *err)
 {
-    if (!filter_accepts_predicate(&h->filter, c->result.predicate))
+    if (!filter_accepts_predicate(filter, c->record.predicate))
         return OK;
     if (!c->context)
-        TRY(read_content(c->db, c->admitted, &c->result, "context", &c->context, err));
-    if (filter_needs_request(&h->filter, c->context)) {
+        TRY(read_content(c->db, c->admitted, &c->record, "context", &c->context, err));
+    if (filter_needs_request(filter, c->context)) {
         buf request = {0};
-        status s = store_content(c->db, c->admitted, &c->result, "request", &request, err);
+        status s = store_content(c->db, c->admitted, &c->record, "request", &request, err);
         context_lift(c->context, buf_span(&request));
         buf_free(&request);
         TRY(s);
     }
     const char *unused;
-    *covered = filter_match_context(&h->filter, c->context, &unused) != FILTER_MISSES;
+    *covered = filter_match_context(filter, c->context, &unused) != FILTER_MISSES;
     return OK;
 }
 
@@ -174,17 +174,40 @@ status standing_find_cover(sql *db, const standing_holds *all, record_place resu
     candidate c = {db, store_admission_of(db, result), .context = NULL};
     buf envelope = {0};
     store_envelope(db, result, &envelope);
-    status s = record_read(buf_span(&envelope), NULL, &c.result, err);
+    status s = record_read(buf_span(&envelope), NULL, &c.record, err);
     for (size_t i = 0; s == OK && !*by && i < all->holds.n; i++) {
         bool covered = false;
-        s = covers(&all->holds.at[i], &c, &covered, err);
+        s = covers(&all->holds.at[i].filter, &c, &covered, err);
         *by = covered ? &all->holds.at[i] : NULL;
     }
     if (s != OK)
         diag_prefix(err, "cannot tell whether %s is under a hold",
-                    c.result.id ? c.result.id : "a receipt");
-    record_free(&c.result);
+                    c.record.id ? c.record.id : "a receipt");
+    record_free(&c.record);
     json_decref(c.context);
     buf_free(&envelope);
+    return s;
+}
+
+status filter_count_open(sql *db, const audit_filter *filter, int64_t *count, diag *err)
+{
+    audit_filter any_ending = *filter;
+    any_ending.status = NULL;
+    status s = OK;
+    *count = 0;
+    sqlite3_stmt *q = sql_query(
+        db, "SELECT log, idx, envelope FROM open_requests CROSS JOIN records USING (log, idx)", "");
+    while (s == OK && sql_row(db, q)) {
+        candidate c = {db,
+                       {sqlite3_column_int64(q, 0), (uint64_t)sqlite3_column_int64(q, 1)},
+                       .context = NULL};
+        bool covered = false;
+        if ((s = record_read(sql_span(q, 2), NULL, &c.record, err)) == OK)
+            s = covers(&any_ending, &c, &covered, err);
+        *count += covered;
+        record_free(&c.record);
+        json_decref(c.context);
+    }
+    sql_stop(q);
     return s;
 }

@@ -34,6 +34,9 @@ void standing_free(standing_holds *all);
 status standing_find_cover(sql *db, const standing_holds *all, record_place result,
                            const standing_hold **by, diag *err);
 
+/* Counts the open requests whose receipts a hold with this filter may come to cover. */
+status filter_count_open(sql *db, const audit_filter *filter, int64_t *count, diag *err);
+
 /* The content of a `selector` opening, which the caller owns. `words` are the flags that gave the
  * filter, as a person would type them again. */
 json_t *selector_new(const audit_filter *filter, const char *words);

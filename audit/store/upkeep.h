@@ -24,8 +24,10 @@ typedef struct {
 } upkeep_counts;
 
 /* Gives the open requests of dead processes their `interrupted` receipts, without which no
- * selection finds their content. *open_requests says how many are still running. */
-status store_recover(const upkeep_options *o, int64_t *open_requests, diag *err);
+ * selection finds their content. With a `filter`, *running says how many that it may select are
+ * still running. */
+status store_recover(const upkeep_options *o, const audit_filter *filter, int64_t *running,
+                     diag *err);
 
 /* Places or releases a legal hold by id. No receipt is changed unless all are in the store. */
 status store_hold(const upkeep_options *o, const char *const *ids, size_t n, bool release,

@@ -54,6 +54,8 @@ spec:
             - --api-keys=/etc/verbatim/keys/api-keys
             - --policies=/etc/verbatim/policies/policies.json
             - --drain-timeout=100
+            # Within the memory requested below, since the default is a third of the node's.
+            - --max-request-memory=10G
           env:
             - {name: VERBATIM_CONTAINER_DIGEST, value: *image}
             - {name: HF_HOME, value: /data/models}
@@ -61,10 +63,12 @@ spec:
           startupProbe:
             httpGet: {path: /health, port: http}
             periodSeconds: 5
+            timeoutSeconds: 5
             failureThreshold: 360
           readinessProbe:
             httpGet: {path: /health, port: http}
             periodSeconds: 2
+            timeoutSeconds: 5
           resources:
             requests: {cpu: "4", memory: 16Gi}
             limits: {nvidia.com/gpu: 1}
@@ -81,8 +85,10 @@ spec:
       spec:
         # Block storage: a store needs file locks and fsync that work.
         accessModes: [ReadWriteOnce]
+        # The model twice, in the hub's cache and in the store (2 x 15 GB here), as much again for
+        # each other model that receipts still need, and the rest for receipts.
         resources:
-          requests: {storage: 200Gi}
+          requests: {storage: 250Gi}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

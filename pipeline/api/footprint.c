@@ -134,16 +134,6 @@ size_t running_footprint(const api_request *r, int32_t batch)
            choices * CHOICE_STATE_BYTES + GRAMMAR_COPIES * j->grammar.n + rest;
 }
 
-size_t receipt_footprint(const api_request *r, const outcome *o)
-{
-    enum { COPIES = 3, TOKEN_BYTES = 24 };
-    output_counts output = count_output(r, o);
-    return COPIES * (output.tokens * TOKEN_BYTES + 3 * output.text +
-                     job_choices(&r->job) * CHOICE_TEXT_BYTES);
-}
-
-/* ---- The response ---- */
-
 static size_t escaped_length(span bytes)
 {
     size_t n = bytes.n;
@@ -153,6 +143,25 @@ static size_t escaped_length(span bytes)
     }
     return n;
 }
+
+/* In all the choices. */
+static size_t echoed_length(const api_request *r)
+{
+    size_t n = 0;
+    vec_foreach (const buf, text, &r->delivery.echoed)
+        n += escaped_length(buf_span(text));
+    return n * (size_t)r->job.samples;
+}
+
+size_t receipt_footprint(const api_request *r, const outcome *o)
+{
+    enum { COPIES = 4, TOKEN_BYTES = 24 };
+    output_counts output = count_output(r, o);
+    size_t text = 3 * output.text + echoed_length(r);
+    return COPIES * (output.tokens * TOKEN_BYTES + text + job_choices(&r->job) * CHOICE_TEXT_BYTES);
+}
+
+/* ---- The response ---- */
 
 /* One token with its logprob, in the longest form that the request shows. */
 static size_t entry_length(const api_request *r, bool of_prompt, size_t bytes, size_t escaped)
@@ -188,15 +197,13 @@ static size_t plain_length(const api_request *r, size_t tokens)
 {
     enum { AUDIT_BYTES = 8192, ID_BYTES = 8 };
     const job *j = &r->job;
-    size_t repeated = 0, stop = 0;
-    vec_foreach (const buf, text, &r->delivery.echoed)
-        repeated += escaped_length(buf_span(text));
+    size_t stop = 0;
     vec_foreach (const buf, text, &j->stop.strings)
         stop = MAX(stop, escaped_length(buf_span(text)));
     size_t ids =
         r->delivery.return_token_ids ? tokens + job_prompt_tokens(j) * prompt_showings(r) : 0;
-    return AUDIT_BYTES + job_choices(j) * (CHOICE_TEXT_BYTES + stop) +
-           repeated * (size_t)j->samples + ID_BYTES * ids;
+    return AUDIT_BYTES + job_choices(j) * (CHOICE_TEXT_BYTES + stop) + echoed_length(r) +
+           ID_BYTES * ids;
 }
 
 size_t response_length_roughly(const api_request *r, const outcome *o)

@@ -123,9 +123,11 @@ def test_erasure_reaches_the_request_of_a_dead_process(verbatim, audited, tiny_m
         try:
             wait_for(lambda: verbatim("verify", "--json").json()["open_requests"])
             early = verbatim("log", "erase", "--where", "user=gone", "--reason", "asked").fails(2)
+            other = verbatim("log", "erase", "--where", "user=ann", "--reason", "asked").ok()
+            verbatim("log", "erase", "--policy", "default", "--reason", "asked").fails(3, "running")
         finally:
             run.kill()
-    assert "still running (1)" in early.stderr
+    assert "still running (1)" in early.stderr and "still running" not in other.stderr
     assert store_holds(verbatim, b"Quixotic")
     verbatim("log", *command, "--reason", "asked").ok()
     assert not store_holds(verbatim, b"Quixotic")

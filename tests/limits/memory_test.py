@@ -3,6 +3,7 @@
 import json
 import random
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from tests.app.server.harness import HELLO, SHORT, Server
 from tests.harness import SOAKING
@@ -73,6 +74,8 @@ def test_a_server_answers_or_refuses_a_seeded_mix_of_the_largest_requests(tmp_pa
         with ThreadPoolExecutor(16) as pool:
             results = list(pool.map(send, enumerate(mix(1, (20 if SOAKING else 2) * len(KINDS)))))
         statuses = [status for status, _ in results]
+        peak = Path(f"/proc/{server.process.pid}/status").read_text().partition("VmPeak:")[2]
+        print(f"at most {int(peak.split()[0]) >> 10} MiB of address space")
         print({status: statuses.count(status) for status in sorted(set(statuses))})
         assert {200, 400} <= set(statuses) <= {200, 400, 429, 504, 507}, results
         server.wait_for_metric("verbatim_request_memory_bytes", 0)
@@ -83,7 +86,7 @@ def test_a_file_of_large_requests_waits_for_memory(tmp_path, tiny_model):
     large = {"prompt": ["\1" * 4000] * 4, "n": 128, "echo": True, "max_tokens": 0}  # gives 12 MB
     huge = {"prompt": [9] * 4000, "n": 128, "prompt_logprobs": 20, "max_tokens": 1}
     lines = "".join(json.dumps(body) + "\n" for body in [huge, *[large] * 6])
-    command = ("run", "-m", tiny_model, "--input", "-", "--max-request-memory", "128M")
+    command = ("run", "-m", tiny_model, "--input", "-", "--max-request-memory", "192M")
     first, *rest = Capped(tmp_path)(*command, stdin=lines).fails(2, "1 of 7").json_lines()
     assert "--max-request-memory" in first["error"]["message"]
     assert [len(response["choices"]) for response in rest] == [512] * 6

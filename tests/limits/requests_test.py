@@ -132,9 +132,14 @@ def test_a_huge_prompt_is_refused_for_its_context(server, soaking):
 
 
 @SLOW
-@pytest.mark.parametrize("prompt", ["a" * 30_000_000, [499] * 6_000_000], ids=["word", "ids"])
+@pytest.mark.parametrize("prompt", ["a" * 7_000_000, [499] * 6_000_000], ids=["word", "ids"])
 def test_the_largest_prompts_are_read_and_cut(server, prompt):
     assert server.complete(SHORT | LAST_TOKENS | {"prompt": prompt}).json()["choices"]
+
+
+def test_a_text_that_would_take_more_than_the_machine_has_is_refused(server):
+    body = SHORT | LAST_TOKENS | {"prompt": "a" * 30_000_000}
+    assert "--max-request-memory" in refusal(server, body)
 
 
 def health(*headers):

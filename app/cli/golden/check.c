@@ -8,6 +8,7 @@
 #include "app/eval/golden/runner.h"
 #include "base/file.h"
 #include "base/json_write.h"
+#include "base/note.h"
 #include "base/number.h"
 #include "pipeline/options/engine_flags.h"
 #include "pipeline/options/pipeline_flags.h"
@@ -72,6 +73,8 @@ static status run_through_server(golden_session *s, const golden_watcher *watche
     char *beside = suite_neighbour(a->operands.at[0], ".evidence");
     server.evidence = args_has(a, "evidence") ? args_text(a, "evidence") : beside;
     server.evidence_mode = mode_like(a->operands.at[0]);
+    if (!server.trust_file)
+        note_printf("with no --trust FILE, the responses' signatures are not checked");
     server.load = (size_t)load;
     status ran = golden_run_remote(&s->plan, &server, watcher, &s->runtime, err);
     free(beside);

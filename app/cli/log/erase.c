@@ -52,20 +52,16 @@ static status erase_selection(const args *a, const upkeep_options *o, selection 
     TRY(gather_ids(a, o, s, ids, &running, err));
     TRY(args_past_time(a, "since", &checked, err));
     TRY(args_past_time(a, "until", &checked, err));
-    if (running && s->ids.n == 0)
-        note_printf("requests that are still running (%" PRId64 ") have no receipt yet; if one "
-                    "may match, run this again when they have ended",
-                    running);
     /* The receipts of an erasure that a reader held up match no longer. */
     bool finishes = ids->n == 0 && !o->dry_run && store_erasure_is_unfinished(o->folder);
     if (ids->n == 0 && !finishes)
-        return selection_no_match(s, err);
+        return refuse_no_match(s, running, err);
     TRY(store_erase(o, (const char *const *)ids->at, ids->n, s->ids.n ? 0 : s->filter.until_ms,
                     &counts, err));
     if (finishes)
         note_printf("no receipt matches now, and an earlier erasure is finished");
     print_counts(a, counts, o->dry_run ? ids : NULL);
-    return OK;
+    return check_none_running(running, err);
 }
 
 static status erase(const args *a, const upkeep_options *o, diag *err)
@@ -80,14 +76,14 @@ static status erase(const args *a, const upkeep_options *o, diag *err)
 
 static status expire(const args *a, const upkeep_options *o, diag *err)
 {
-    int64_t before = 0, running;
+    int64_t before = 0;
     upkeep_counts counts;
     if (args_has(a, "older-than") == args_has(a, "until"))
         return diag_set(err, ERR_BAD_INPUT,
                         "give the retention period, as --older-than 180d or as --until TIME");
     const char *cut_off = args_has(a, "until") ? "until" : "older-than";
     TRY(args_past_time(a, cut_off, &before, err));
-    TRY(store_recover(o, &running, err));
+    TRY(store_recover(o, NULL, NULL, err));
     TRY(args_time(a, cut_off, &before, err)); /* an age counts from after those receipts */
     TRY(store_expire(o, before, &counts, err));
     print_counts(a, counts, NULL);

@@ -54,12 +54,10 @@ static void print_outcome(const holding *h)
 static status place(holding *h, int64_t running, diag *err)
 {
     const char *const *ids = (const char *const *)h->ids.at;
-    if (running && !h->chosen.ids.n && (!h->words || !h->ids.n))
-        note_printf("requests that are still running (%" PRId64 ") have no receipt yet; if one "
-                    "may match, run this again when they have ended",
-                    running);
-    if (h->ids.n == 0)
-        return selection_no_match(&h->chosen, err);
+    if (running && !h->words)
+        note_printf("requests that are still running (%" PRId64 ") are not held", running);
+    if (h->ids.n == 0 && !(running && h->words))
+        return refuse_no_match(&h->chosen, running, err);
     if (!h->words)
         return store_hold(h->options, ids, h->ids.n, false, &h->counts, err);
     return store_hold_standing(h->options, &h->chosen.filter, h->words, ids, h->ids.n, &h->placed,

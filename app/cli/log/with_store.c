@@ -1,5 +1,7 @@
 #include "app/cli/log/with_store.h"
 
+#include <inttypes.h>
+
 #include "base/json_write.h"
 #include "base/version.h"
 
@@ -56,6 +58,24 @@ status gather_ids(const args *a, const upkeep_options *o, selection *s, str_list
     if (s->has_bundle || !s->narrowed)
         return diag_set(err, ERR_BAD_INPUT,
                         "name the receipts: by id, or with a flag such as --where");
-    TRY(store_recover(o, running, err));
+    TRY(store_recover(o, s->ids.n ? NULL : &s->filter, running, err));
     return selection_each(s, gather_id, &(gathering){ids, s->ids.n == 0}, err);
+}
+
+status check_none_running(int64_t running, diag *err)
+{
+    if (running == 0)
+        return OK;
+    return diag_set(err, ERR_UNAVAILABLE,
+                    "requests that match are still running (%" PRId64 "), and have no receipt yet; "
+                    "run this again when they have ended",
+                    running);
+}
+
+status refuse_no_match(selection *s, int64_t running, diag *err)
+{
+    if (check_none_running(running, err) == OK)
+        return selection_no_match(s, err);
+    diag_prefix(err, "no receipt matches");
+    return err->code = ERR_BAD_INPUT;
 }

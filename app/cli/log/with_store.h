@@ -11,8 +11,14 @@ status with_store(const args *a, const char *name, const char *key_flag, const c
                   upkeep_action *action, diag *err);
 
 /* Opens the selection, which must be narrowed and in the store, and appends its ids. A selection by
- * flags leaves out what is erased. Close `s` whatever this returns. */
+ * flags leaves out what is erased. *running counts the requests that it may select once they end.
+ * Close `s` whatever this returns. */
 status gather_ids(const args *a, const upkeep_options *o, selection *s, str_list *ids,
                   int64_t *running, diag *err);
 
 extern const flag reason_flags[], log_key_flags[];
+
+/* ERR_UNAVAILABLE if there are any such, since the command has then not done all that was asked. */
+status check_none_running(int64_t running, diag *err);
+/* ERR_BAD_INPUT, for a selection that gave nothing. */
+status refuse_no_match(selection *s, int64_t running, diag *err);

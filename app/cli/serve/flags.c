@@ -10,7 +10,7 @@ const flag serve_flags[] = {
     {.name = "port", .value = "N", .help = "0 picks one (default: 8000)"},
     {.name = "api-keys",
      .value = "FILE",
-     .help = "one NAME KEY or NAME sha256:HEX a line; read again on SIGHUP"},
+     .help = "one NAME KEY or NAME sha256:HEX a line; read again when it changes"},
     {.name = "allow-remote-without-keys",
      .help = "let anyone who can reach a --host other than loopback use the server"},
     {.name = "allow-host",

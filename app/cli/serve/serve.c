@@ -236,7 +236,8 @@ static status run_service(service *v, diag *err)
     workers_run(v->housekeeper, 0, keep_house, v);
     while (!stop_was_asked()) {
         wakeup_wait(-1, POLL_MS);
-        if (v->parts.keys && atomic_exchange(&keys_asked, false))
+        if (v->parts.keys &&
+            (atomic_exchange(&keys_asked, false) || api_keys_changed(v->parts.keys)))
             reload_keys(v);
     }
     double deadline = clock_seconds() + v->settings.limits.drain_seconds + LAST_WORDS_SECONDS;
@@ -274,8 +275,8 @@ const command serve_command = {
     .details =
         "When it is ready, it prints `listening on URL`. Give clients URL/v1 as their base URL,\n"
         "or URL/routes/NAME/v1 for a route in --policies. Log lines go to stderr, as JSON.\n\n"
-        "A changed policy file takes effect within a second. SIGHUP reads it and the API keys\n"
-        "again. SIGTERM lets the requests in flight end; a second one stops at once.",
+        "A changed policy file or key file takes effect within a second, or on SIGHUP.\n"
+        "SIGTERM lets the requests in flight end; a second one stops at once.",
     .examples = "verbatim serve -m HuggingFaceTB/SmolLM2-135M-Instruct\n"
                 "verbatim serve -m ./model --policies policies/example.json --api-keys keys.txt "
                 "--host 0.0.0.0",

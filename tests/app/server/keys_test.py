@@ -85,6 +85,13 @@ def test_sighup_revokes_each_key_that_the_file_no_longer_lists(serve, keys, text
     assert [server("/v1/models", headers=bearing(k)).status for k in (ALICE, BOB)] == statuses
 
 
+def test_a_key_is_revoked_without_a_signal_too(serve, keys):
+    server = serve("--api-keys", keys)
+    keys.write_text(f"bob {BOB}")
+    wait_for(lambda: server.log("keys_in_force"))
+    assert server("/v1/models", headers=bearing(ALICE)).status == 401
+
+
 @pytest.mark.parametrize("header", ["name,api_token", "Client Name,API Key", "user\tpassword"])
 def test_neither_a_header_nor_a_digest_is_a_key(serve, keys, header):
     hashed = "SHA256:" + hashlib.sha256(BOB.encode()).hexdigest().upper()

@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from tests.harness import ROOT
+from tools.tiny_models import FAMILIES
 
 RELEASES = sorted(folder.name for folder in (ROOT / "goldens/receipts").iterdir())
 
@@ -12,7 +13,7 @@ RELEASES = sorted(folder.name for folder in (ROOT / "goldens/receipts").iterdir(
 @pytest.fixture(params=RELEASES)
 def kept(request, tmp_path):
     folder = shutil.copytree(ROOT / "goldens/receipts" / request.param, tmp_path / "kept")
-    for key in folder.glob("store/*.pem"):
+    for key in folder.glob("**/*.pem"):
         key.chmod(0o600)  # git does not keep this
     return folder
 
@@ -29,6 +30,13 @@ def test_it_verifies_and_replays(verbatim, tiny_model, kept, source):
         assert verdict["checks"][check] == "pass"
     replayed = verbatim("replay", *named, "-m", tiny_model, "--json").ok().json()
     assert (replayed["matched"], replayed["skipped_as"]["erased"]) == (6, 1)
+
+
+def test_every_family_and_profile_replays(verbatim, tiny_models, kept):
+    named = [kept / "families/store", "--trust", kept / "families/trust.jsonl"]
+    models = [word for family in FAMILIES for word in ("-m", tiny_models(family))]
+    replayed = verbatim("replay", *named, *models, "--json").ok().json()
+    assert replayed["skipped"] == 0 and replayed["matched"] >= 5 * 17
 
 
 def test_the_store_takes_new_receipts_and_keeps_its_hold(verbatim, tiny_model, kept):

@@ -16,6 +16,7 @@ sources += files(
   'pool.c',
   'shares.c',
   'terminal.c',
+  'unicode/normal.c',
   'utf8.c',
   'workers.c',
 )

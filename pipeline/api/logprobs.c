@@ -163,21 +163,33 @@ static span echoed_part(const vocab *v, int32_t token, span rest)
     return (span){rest.at, bytes.at[0] == ' ' ? MIN(bytes.n - 1, rest.n) : n};
 }
 
+/* For a prompt that is not its text's own encoding: one that came as ids, or was cut. A token that
+ * begins inside a character has that character's offset. */
+static void estimate_offsets(const vocab *v, span rest, const token_list *tokens, uint32_t *offsets)
+{
+    size_t begun = 0; /* characters */
+    for (size_t i = 0; i < tokens->n; i++) {
+        offsets[i] = (uint32_t)begun - (rest.n && (rest.at[0] & 0xc0) == 0x80);
+        span part = echoed_part(v, tokens->at[i], rest);
+        begun += utf8_length(part);
+        rest = (span){rest.at + part.n, rest.n - part.n};
+    }
+}
+
 /* Returns the length of the echoed text, in characters. */
 static size_t add_echoed_rows(parallel_lists *lists, const api_request *r, const outcome *o,
                               size_t prompt)
 {
     const token_list *tokens = &r->job.prompts.at[prompt];
     const row_trace *rows = &o->prompts.at[prompt];
-    span text = buf_span(&r->delivery.echoed.at[prompt]), rest = text;
-    size_t offset = 0;
-    for (size_t i = 0; i <= rows->logprobs.n; i++) {
-        scored_row first = {.chosen.token = tokens->at[0], .top_count = -1};
-        add_row(lists, r, i ? row_at(rows, i - 1, r->job.logprobs) : first, offset);
-        span part = echoed_part(r->front->vocab, tokens->at[i], rest);
-        offset += utf8_length(part);
-        rest = (span){rest.at + part.n, rest.n - part.n};
-    }
+    span text = buf_span(&r->delivery.echoed.at[prompt]);
+    uint32_t *offsets = mem_new(tokens->n, sizeof *offsets);
+    if (!tokenizer_locate(r->front->tokenizer, text, tokens, offsets))
+        estimate_offsets(r->front->vocab, text, tokens, offsets);
+    scored_row first = {.chosen.token = tokens->at[0], .top_count = -1};
+    for (size_t i = 0; i <= rows->logprobs.n; i++)
+        add_row(lists, r, i ? row_at(rows, i - 1, r->job.logprobs) : first, offsets[i]);
+    free(offsets);
     return utf8_length(text);
 }
 

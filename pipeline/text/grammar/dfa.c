@@ -1,6 +1,6 @@
 #include "pipeline/text/grammar/dfa.h"
 
-#include "pipeline/text/characters.h"
+#include "base/unicode/characters.h"
 
 enum { MINIMISING_WORK = 400 * 1000 };
 

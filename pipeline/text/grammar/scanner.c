@@ -2,8 +2,8 @@
 
 #include <stdio.h>
 
+#include "base/unicode/characters.h"
 #include "base/utf8.h"
-#include "pipeline/text/characters.h"
 
 scanner scanner_for(grammar_builder *b, span text)
 {

@@ -1,7 +1,7 @@
 /* Python's view of well-formed UTF-8: characters, their classes, case, trimming and searching. */
 #pragma once
 
-#include "pipeline/text/characters.h"
+#include "base/unicode/characters.h"
 #include "pipeline/text/jinja/value.h"
 
 void jinja_add_char(jinja_state *s, value *string, int32_t c);

@@ -4,7 +4,7 @@
 
 #include "base/json_read.h"
 #include "base/mem.h"
-#include "pipeline/text/characters.h"
+#include "base/unicode/characters.h"
 #include "pipeline/text/jinja/compare.h"
 
 enum { SMALL_DICT = 8 }; /* up to this many entries are searched in order */

@@ -5,6 +5,7 @@
 typedef struct {
     int32_t id;
     bool single_word, lstrip, rstrip;
+    uint16_t lead; /* bytes that the normalizer put before its spelling; any voice may write them */
 } added_token;
 
 /* A trie over bytes. Links are places in `nodes` plus one, so that 0 is none. */
@@ -16,6 +17,7 @@ typedef struct {
 } trie_node;
 
 struct added_set {
+    const lexicon *words;
     uint32_t roots[256]; /* by first byte */
     VEC(trie_node) nodes;
 };
@@ -59,10 +61,12 @@ typedef struct {
 
 static status insert_piece(void *context, piece p, diag *err)
 {
-    const insertion *new = context;
+    insertion *new = context;
     if (p.text.n > ADDED_MAX_BYTES || new->set->nodes.n + p.text.n > ADDED_MAX_TOTAL_BYTES)
         return diag_set(err, ERR_BAD_MODEL, "an added token may have %d bytes, and all of them %d",
                         ADDED_MAX_BYTES, ADDED_MAX_TOTAL_BYTES);
+    while (p.voices && new->token.lead < p.text.n && p.voices[new->token.lead] == VOICE_CONTROL)
+        new->token.lead++;
     insert(new->set, p.text, new->token);
     return OK;
 }
@@ -74,14 +78,17 @@ static status add_token(const json_t *json, int32_t id, const step_list *normali
     new.token.single_word = json_is_true(json_member(json, "single_word"));
     new.token.lstrip = json_is_true(json_member(json, "lstrip"));
     new.token.rstrip = json_is_true(json_member(json, "rstrip"));
-    piece content = {json_span(json_member(json, "content")), true};
+    piece content = {.text = json_span(json_member(json, "content")), .at_start = true};
     if (!json_is_true(json_member(json, "normalized")))
         return insert_piece(&new, content, err);
 
     new.set = normalized;
+    uint8_t *voices = mem_new(content.text.n + 1, 1); /* VOICE_TEXT, which tells a prefix apart */
+    content.voices = voices;
     step_runner runner = {.steps = normalizer, .sink = insert_piece, .context = &new};
     status s = steps_run(&runner, content, err);
     step_runner_free(&runner);
+    free(voices);
     return s;
 }
 
@@ -90,6 +97,7 @@ status added_sets_new(const json_t *list, const lexicon *words, const step_list 
 {
     *raw = mem_new(1, sizeof **raw);
     *normalized = mem_new(1, sizeof **normalized);
+    (*raw)->words = (*normalized)->words = words;
     int32_t next_id = 0;
     for (int32_t id = 0; id < lexicon_size(words); id++)
         next_id += (lexicon_roles(words, id) & TOKEN_IN_MODEL) != 0;
@@ -115,14 +123,21 @@ void added_set_free(added_set *set)
     free(set);
 }
 
-/* The longest token that begins at `start`, or NULL. */
-static const added_token *longest_at(const added_set *set, span text, size_t start, size_t *end)
+static bool may_spell(const added_set *set, const added_token *token, piece p, size_t start,
+                      size_t end)
 {
+    return piece_voice(p, start + token->lead, end) >= lexicon_least_voice(set->words, token->id);
+}
+
+/* The longest token that may be spelled from `start` on, or NULL. */
+static const added_token *longest_at(const added_set *set, piece p, size_t start, size_t *end)
+{
+    span text = p.text;
     const added_token *found = NULL;
     uint32_t link = set->roots[(uint8_t)text.at[start]];
     for (size_t at = start + 1; link; at++) {
         const trie_node *node = node_at(set, link);
-        if (node->ends_token) {
+        if (node->ends_token && may_spell(set, &node->token, p, start, at)) {
             found = &node->token;
             *end = at;
         }
@@ -180,7 +195,7 @@ int32_t added_next(added_search *search, piece *gap)
     span text = search->whole.text;
     while (search->set->nodes.n && search->searched < text.n) {
         size_t start = search->searched, end = start + 1;
-        const added_token *token = longest_at(search->set, text, start, &end);
+        const added_token *token = longest_at(search->set, search->whole, start, &end);
         search->searched = end;
         if (!token || (token->single_word && !stands_alone(text, start, end)))
             continue;
@@ -191,6 +206,7 @@ int32_t added_next(added_search *search, piece *gap)
         if (start >= end) /* the token before has taken all of it */
             continue;
         *gap = piece_part(search->whole, search->taken, MAX(start, search->taken));
+        search->start = start;
         search->taken = end;
         return token->id;
     }

@@ -1,9 +1,5 @@
 #include "pipeline/text/tokenizer/bert.h"
 
-#include "base/mem.h"
-#include "pipeline/text/characters.h"
-#include "pipeline/text/tokenizer/nfc.h"
-
 enum { REPLACEMENT = 0xfffd, CAPITAL_I_WITH_DOT = 0x130, DOT_ABOVE = 0x307 };
 
 static bool is_han(int32_t c)
@@ -37,38 +33,48 @@ static int32_t cleaned(int32_t c)
     }
 }
 
-static void add_spaced(buf *out, span text, const bert_options *options)
+static piece spaced(rewriting *out, piece p, const bert_options *options)
 {
-    for (size_t at = 0; at < text.n;) {
-        int32_t c = character_next(text, &at);
+    rewriting_begin(out, p);
+    for (size_t at = 0; at < p.text.n;) {
+        byte_source source = piece_source(p, at, at + 1);
+        int32_t c = character_next(p.text, &at);
         if (options->cleans && (c = cleaned(c)) < 0)
             continue;
-        bool spaced = options->spaces_han && is_han(c);
-        buf_add(out, " ", spaced);
-        character_add(out, c);
-        buf_add(out, " ", spaced);
+        span gap = {" ", options->spaces_han && is_han(c)};
+        rewriting_add(out, gap, source);
+        rewriting_add_character(out, c, source);
+        rewriting_add(out, gap, source);
     }
+    return rewriting_result(out);
 }
 
-static void add_folded(buf *out, span text, const bert_options *options)
+static piece decomposed(rewriting *out, piece p)
 {
-    for (size_t at = 0; at < text.n;) {
-        int32_t c = character_next(text, &at);
+    rewriting_begin(out, p);
+    rewriting_add_normalized(out, false);
+    return rewriting_result(out);
+}
+
+static void fold(rewriting *out, piece p, const bert_options *options)
+{
+    rewriting_begin(out, p);
+    for (size_t at = 0; at < p.text.n;) {
+        byte_source source = piece_source(p, at, at + 1);
+        int32_t c = character_next(p.text, &at);
         if (options->strips_accents && utf8proc_category(c) == UTF8PROC_CATEGORY_MN)
             continue;
-        character_add(out, options->lowercases ? utf8proc_tolower(c) : c);
+        rewriting_add_character(out, options->lowercases ? utf8proc_tolower(c) : c, source);
         if (options->lowercases && c == CAPITAL_I_WITH_DOT) /* the one that becomes two */
-            character_add(out, DOT_ABOVE);
+            rewriting_add_character(out, DOT_ABOVE, source);
     }
 }
 
-void bert_normalize(buf *out, span text, const bert_options *options)
+void bert_normalize(rewriting *out, piece p, const bert_options *options)
 {
-    buf spaced = {0}, decomposed = {0};
-    add_spaced(&spaced, text, options);
-    if (options->strips_accents)
-        nfd_add(&decomposed, buf_span(&spaced));
-    add_folded(out, buf_span(options->strips_accents ? &decomposed : &spaced), options);
-    buf_free(&spaced);
-    buf_free(&decomposed);
+    rewriting first = {0}, second = {0};
+    p = spaced(&first, p, options);
+    fold(out, options->strips_accents ? decomposed(&second, p) : p, options);
+    rewriting_free(&first);
+    rewriting_free(&second);
 }

@@ -1,7 +1,7 @@
 /* BERT's normalizer. */
 #pragma once
 
-#include "base/buf.h"
+#include "pipeline/text/tokenizer/piece.h"
 
 /* Applied in this order. */
 typedef struct {
@@ -11,5 +11,5 @@ typedef struct {
     bool lowercases;
 } bert_options;
 
-/* Appends `text`, which is UTF-8, normalized. It can grow to three times its length. */
-void bert_normalize(buf *out, span text, const bert_options *options);
+/* Makes `p`, normalized, in `out`. It can grow to three times its length. */
+void bert_normalize(rewriting *out, piece p, const bert_options *options);

@@ -106,7 +106,7 @@ bool merges_may_join(const merges *m, int32_t left, int32_t right)
     return a.n && b.n && m->joins[(uint8_t)a.at[a.n - 1]][(uint8_t)b.at[0]];
 }
 
-/* The tokens still standing form a linked list over their first places in `ids`. */
+/* The tokens still standing form a linked list over their first places in `tokens`. */
 typedef struct merge_symbol {
     uint32_t previous, next;
     uint32_t rank; /* of the merge with the next token */
@@ -116,8 +116,9 @@ typedef struct merge_symbol {
  * broken up, and is known for stale by a rank that its symbol no longer has. */
 typedef struct {
     const merges *table;
-    int32_t *ids;
+    word_token *tokens;
     uint32_t n;
+    voice most;
     merge_symbol *symbols;
     uint64_t *queue;
     size_t queued;
@@ -147,8 +148,13 @@ static void rank_pair(merging *w, uint32_t at)
 {
     merge_symbol *symbol = &w->symbols[at];
     symbol->rank = NO_MERGE;
+    const merges *m = w->table;
     if (symbol->next < w->n)
-        symbol->rank = *slot_for(w->table, pair_key(w->ids[at], w->ids[symbol->next])) & MERGES_MAX;
+        symbol->rank =
+            *slot_for(m, pair_key(w->tokens[at].id, w->tokens[symbol->next].id)) & MERGES_MAX;
+    if (w->most < VOICE_CONTROL &&
+        lexicon_least_voice(m->words, m->results[symbol->rank]) > w->most)
+        symbol->rank = NO_MERGE;
     if (symbol->rank != NO_MERGE)
         queue_raise(w->queue, w->queued++, (uint64_t)symbol->rank << 32 | at);
 }
@@ -156,7 +162,8 @@ static void rank_pair(merging *w, uint32_t at)
 static void merge_with_next(merging *w, uint32_t at)
 {
     merge_symbol *left = &w->symbols[at], *right = &w->symbols[left->next];
-    w->ids[at] = w->table->results[left->rank];
+    w->tokens[at].id = w->table->results[left->rank];
+    w->tokens[at].width += w->tokens[left->next].width;
     right->rank = NO_MERGE;
     left->next = right->next;
     if (left->next < w->n)
@@ -166,13 +173,14 @@ static void merge_with_next(merging *w, uint32_t at)
         rank_pair(w, left->previous);
 }
 
-size_t merges_apply(const merges *m, int32_t *ids, size_t n, merge_scratch *scratch)
+size_t merges_apply(const merges *m, word_token *tokens, size_t n, voice most,
+                    merge_scratch *scratch)
 {
     if (n < 2)
         return n;
     vec_reserve(&scratch->symbols, n);
     vec_reserve(&scratch->queue, 2 * n); /* each merge takes one entry, and adds at most two */
-    merging w = {m, ids, (uint32_t)n, scratch->symbols.at, scratch->queue.at, 0};
+    merging w = {m, tokens, (uint32_t)n, most, scratch->symbols.at, scratch->queue.at, 0};
     for (uint32_t at = 0; at < n; at++) {
         w.symbols[at] = (merge_symbol){.previous = at - 1, .next = at + 1};
         rank_pair(&w, at);
@@ -184,7 +192,7 @@ size_t merges_apply(const merges *m, int32_t *ids, size_t n, merge_scratch *scra
     }
     size_t kept = 0;
     for (uint32_t at = 0; at < n; at = w.symbols[at].next)
-        ids[kept++] = ids[at];
+        tokens[kept++] = tokens[at];
     return kept;
 }
 

@@ -1,8 +1,8 @@
 /* The ranked merges of a BPE model, and the merging itself. Immutable once made. */
 #pragma once
 
-#include "engine/job/job.h"
 #include "pipeline/text/tokenizer/lexicon.h"
+#include "pipeline/text/tokenizer/word.h"
 
 enum { MERGES_MAX = (1 << 22) - 1 };
 
@@ -24,6 +24,7 @@ typedef struct {
 
 void merge_scratch_free(merge_scratch *scratch);
 
-/* Merges ids[n] in place, lowest rank first and leftmost among equals, in O(n log n). Returns how
- * many remain. */
-size_t merges_apply(const merges *m, int32_t *ids, size_t n, merge_scratch *scratch);
+/* Merges tokens[n] in place, lowest rank first and leftmost among equals, in O(n log n), into no
+ * token that needs more voice than `most`. Returns how many remain. */
+size_t merges_apply(const merges *m, word_token *tokens, size_t n, voice most,
+                    merge_scratch *scratch);

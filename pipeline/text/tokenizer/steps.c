@@ -1,47 +1,49 @@
 #include "pipeline/text/tokenizer/steps.h"
 
-#include "base/mem.h"
-#include "engine/decode/vocab/decoder.h"
-#include "pipeline/text/tokenizer/nfc.h"
-
 static span span_of_step(const step_text *text)
 {
     return (span){text->at, text->n};
 }
 
-static void add_prefixed(const text_step *step, piece p, buf *out)
+/* A prefix is the tokenizer's own, and nobody's text. */
+static void add_prefixed(const text_step *step, piece p, rewriting *out)
 {
     span prefix = span_of_step(&step->text);
     if ((p.at_start || !step->only_at_start) &&
         !(step->unless_present && span_starts_with(p.text, prefix)))
-        buf_add_span(out, prefix);
-    buf_add_span(out, p.text);
+        rewriting_add(out, prefix, (byte_source){VOICE_CONTROL, piece_source(p, 0, 1).origin});
+    rewriting_keep(out, 0, p.text.n);
 }
 
-static void add_replaced(const text_step *step, span text, buf *out)
+/* The library places a replacement at the last character of what it replaces. */
+static void add_replaced(const text_step *step, piece p, rewriting *out)
 {
-    const char *at = text.at, *end = text.at + text.n, *found;
-    while ((found = memmem(at, (size_t)(end - at), step->target.at, step->target.n))) {
-        buf_add(out, at, (size_t)(found - at));
-        buf_add_span(out, span_of_step(&step->text));
-        at = found + step->target.n;
+    size_t at = 0;
+    const char *found;
+    while ((found = memmem(p.text.at + at, p.text.n - at, step->target.at, step->target.n))) {
+        size_t start = (size_t)(found - p.text.at);
+        rewriting_keep(out, at, start);
+        at = start + step->target.n;
+        byte_source source = {piece_voice(p, start, at), piece_source(p, at - 1, at).origin};
+        rewriting_add(out, span_of_step(&step->text), source);
     }
-    buf_add(out, at, (size_t)(end - at));
+    rewriting_keep(out, at, p.text.n);
 }
 
-static void rewrite(const text_step *step, piece p, buf *out)
+static piece rewrite(const text_step *step, piece p, rewriting *out)
 {
-    buf_truncate(out, 0);
+    rewriting_begin(out, p);
     if (step->kind == STEP_NFC)
-        nfc_add(out, p.text);
+        rewriting_add_normalized(out, true);
     else if (step->kind == STEP_BERT)
-        bert_normalize(out, p.text, &step->bert);
+        bert_normalize(out, p, &step->bert);
     else if (step->kind == STEP_PREFIX)
         add_prefixed(step, p, out);
     else if (step->kind == STEP_REPLACE)
-        add_replaced(step, p.text, out);
+        add_replaced(step, p, out);
     else
-        byte_level_spell(p.text, out);
+        rewriting_add_byte_level(out);
+    return rewriting_result(out);
 }
 
 static status run_from(step_runner *r, size_t index, piece p, diag *err);
@@ -68,8 +70,7 @@ static status run_from(step_runner *r, size_t index, piece p, diag *err)
     for (; p.text.n && index < r->steps->n; index++) {
         if (r->steps->at[index].kind == STEP_SPLIT)
             return split(r, index, p, err);
-        rewrite(&r->steps->at[index], p, &r->rewritten[index]);
-        p.text = buf_span(&r->rewritten[index]);
+        p = rewrite(&r->steps->at[index], p, &r->rewritten[index]);
     }
     return p.text.n ? r->sink(r->context, p, err) : OK;
 }
@@ -83,7 +84,7 @@ void step_runner_free(step_runner *r)
 {
     matcher_free(r->matcher);
     for (size_t i = 0; i < COUNT_OF(r->rewritten); i++)
-        buf_free(&r->rewritten[i]);
+        rewriting_free(&r->rewritten[i]);
 }
 
 void steps_free(step_list *steps)

@@ -4,7 +4,6 @@
 
 #include <jansson.h>
 
-#include "pipeline/text/characters.h"
 #include "pipeline/text/tokenizer/bert.h"
 #include "pipeline/text/tokenizer/pattern.h"
 
@@ -49,16 +48,6 @@ status steps_read_normalizer(const json_t *json, step_list *out, diag *err);
 status steps_read_pre_tokenizer(const json_t *json, step_list *out, diag *err);
 void steps_free(step_list *steps);
 
-typedef struct {
-    span text;     /* UTF-8 */
-    bool at_start; /* of all the text being encoded */
-} piece;
-
-static inline piece piece_part(piece p, size_t start, size_t end)
-{
-    return (piece){span_between(p.text, start, end), p.at_start && start == 0};
-}
-
 /* Receives pieces in order, none of them empty. A piece lasts until the call returns. */
 typedef status piece_sink(void *context, piece p, diag *err);
 
@@ -68,7 +57,7 @@ typedef struct {
     piece_sink *sink;
     void *context;
     matcher *matcher;
-    buf rewritten[STEPS_MAX];
+    rewriting rewritten[STEPS_MAX];
 } step_runner;
 
 /* Takes `p` through the steps. Stops at the sink's first failure, and returns it. */

@@ -1,8 +1,8 @@
 #include "pipeline/text/tokenizer/wordpiece.h"
 
 #include "base/json_read.h"
+#include "base/unicode/characters.h"
 #include "base/utf8.h"
-#include "pipeline/text/characters.h"
 
 /* A word costs up to the square of its length in look-ups. */
 enum { MAX_WORD_CHARACTERS = 200, MAX_PREFIX_BYTES = 16 };
@@ -52,7 +52,7 @@ void wordpiece_free(wordpiece *model)
 }
 
 /* The longest token at *at, which moves past it; or -1. */
-static int32_t take_longest(const wordpiece *m, span word, size_t *at)
+static int32_t take_longest(const wordpiece *m, span word, voice most, size_t *at)
 {
     char spelling[MAX_PREFIX_BYTES + 4 * MAX_WORD_CHARACTERS];
     size_t start = *at, lead = start ? m->prefix.n : 0;
@@ -60,23 +60,24 @@ static int32_t take_longest(const wordpiece *m, span word, size_t *at)
     memcpy(spelling + lead, word.at + start, word.n - start);
     for (*at = word.n; *at > start; character_previous(word, at)) {
         int32_t id = lexicon_find(m->words, (span){spelling, lead + *at - start}, TOKEN_IN_MODEL);
-        if (id >= 0)
+        if (id >= 0 && lexicon_least_voice(m->words, id) <= most)
             return id;
     }
     return -1;
 }
 
-void wordpiece_encode(const wordpiece *model, span word, token_list *out)
+void wordpiece_encode(const wordpiece *model, span word, voice most, word_tokens *out)
 {
     size_t before = out->n;
     int32_t id = utf8_length(word) > model->longest_word ? -1 : 0;
     for (size_t at = 0; id >= 0 && at < word.n;) {
-        id = take_longest(model, word, &at);
-        vec_push(out, id);
+        size_t start = at;
+        id = take_longest(model, word, most, &at);
+        vec_push(out, (word_token){id, (uint32_t)(at - start)});
     }
     if (id < 0) {
         out->n = before;
-        vec_push(out, model->unknown);
+        vec_push(out, (word_token){model->unknown, (uint32_t)word.n});
     }
 }
 

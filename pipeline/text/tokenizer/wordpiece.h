@@ -2,8 +2,8 @@
  * made. */
 #pragma once
 
-#include "engine/job/job.h"
 #include "pipeline/text/tokenizer/lexicon.h"
+#include "pipeline/text/tokenizer/word.h"
 
 typedef struct wordpiece wordpiece;
 
@@ -11,9 +11,9 @@ typedef struct wordpiece wordpiece;
 status wordpiece_new(const json_t *file, const lexicon *words, wordpiece **out, diag *err);
 void wordpiece_free(wordpiece *model);
 
-/* Appends the ids of `word`, which is UTF-8: the longest token at each place, or else the unknown
- * token for the whole word. */
-void wordpiece_encode(const wordpiece *model, span word, token_list *out);
+/* Appends the tokens of `word`, which is UTF-8: the longest at each place that needs no more voice
+ * than `most`, or else the unknown token for the whole word. */
+void wordpiece_encode(const wordpiece *model, span word, voice most, word_tokens *out);
 
 /* See tokenizer_decode. */
 void wordpiece_decode(const wordpiece *model, const int32_t *ids, size_t n, bool skip_special,

@@ -52,7 +52,7 @@ START_TEST(echo_scores_every_prompt_token_but_the_first)
                 "`token_logprobs`:[null,-0.5,-0.5,-0.5,-0.5,-0.5],"
                 "`top_logprobs`:[null,{`A`:-0.125,`bytes:\\\\xc3`:-0.5},"
                 "{`A`:-0.125,`bytes:\\\\xa9`:-0.5},{`A`:-0.125},{`A`:-0.125,`z`:-0.5},"
-                "{`A`:-0.125,`</s>`:-0.5}],`text_offset`:[0,0,1,1,2,3]}");
+                "{`A`:-0.125,`</s>`:-0.5}],`text_offset`:[0,0,0,1,2,3]}");
     ck_assert_int_eq(json_span(at(got, "prompt_fingerprint")).n, 64);
     assert_json(at(got, "prompt_logprobs"), "absent");
 }

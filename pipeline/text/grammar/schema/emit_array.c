@@ -1,6 +1,6 @@
 /* An array's rule has a state after each item. It remembers the number of items, as far as that
  * matters, and what has been counted. The greatest number is the rule's limit. */
-#include "pipeline/text/characters.h"
+#include "base/unicode/characters.h"
 #include "pipeline/text/grammar/schema/emit.h"
 #include "pipeline/text/grammar/schema/strings.h"
 

@@ -1,7 +1,9 @@
-/* Lets tokenizer_test.py ask the tokenizer questions: driver TOKENIZER.JSON < questions
+/* Lets the tests ask the tokenizer questions: driver TOKENIZER.JSON [MARKER...] < questions
  *
  * Each line in is a JSON object, and each line out is its answer:
  *   {"encode": text, "special": bool}  ->  ids
+ *     with "voices": [[end, voice]...]   ->  ids, with those runs
+ *     with "offsets": true               ->  where each id begins
  *   {"decode": ids, "special": bool}   ->  text
  *   {"bytes": ids}                     ->  the ids' bytes under the frozen rule, in hex */
 #include <stdio.h>
@@ -23,6 +25,28 @@ static void read_ids(const json_t *list, token_list *ids)
         vec_push(ids, (int32_t)json_integer_value(json_array_get(list, i)));
 }
 
+static status encode(const tokenizer *t, const json_t *question, bool special, buf *out, diag *err)
+{
+    span text = json_span(json_member(question, "encode"));
+    const json_t *runs = json_member(question, "voices"), *run;
+    voice_runs voices = {0};
+    size_t i;
+    json_array_foreach (runs, i, run)
+        vec_push(&voices, (voice_run){(size_t)json_integer_value(json_array_get(run, 0)),
+                                      (voice)json_integer_value(json_array_get(run, 1))});
+    token_list ids = {0};
+    status s =
+        tokenizer_encode_voiced(t, text, runs ? &voices : NULL, special, SIZE_MAX, &ids, err);
+    uint32_t *offsets = mem_new(ids.n + 1, sizeof *offsets);
+    if (ids.n && json_member(question, "offsets") && tokenizer_locate(t, text, &ids, offsets))
+        memcpy(ids.at, offsets, ids.n * sizeof *offsets);
+    jw_ints(out, NULL, ids.at, ids.n);
+    free(offsets);
+    vec_free(&ids);
+    vec_free(&voices);
+    return s;
+}
+
 static status answer(const subject *s, const json_t *question, buf *out, diag *err)
 {
     bool special = json_is_true(json_member(question, "special"));
@@ -30,9 +54,7 @@ static status answer(const subject *s, const json_t *question, buf *out, diag *e
     buf text = {0};
     status result = OK;
     if (json_member(question, "encode")) {
-        span prompt = json_span(json_member(question, "encode"));
-        result = tokenizer_encode(s->tokenizer, prompt, special, SIZE_MAX, &ids, err);
-        jw_ints(out, NULL, ids.at, ids.n);
+        result = encode(s->tokenizer, question, special, out, err);
     } else if (json_member(question, "decode")) {
         read_ids(json_member(question, "decode"), &ids);
         tokenizer_decode(s->tokenizer, ids.at, ids.n, !special, &text);
@@ -71,7 +93,8 @@ static status load(const char *path, subject *s, diag *err)
     json_t *file;
     TRY(json_parse_file(path, SIZE_MAX / 2, 0, &file, err));
     status result = tokenizer_new(file, &s->tokenizer, err);
-    if (result == OK)
+    span model = json_span(json_member(json_member(file, "model"), "type"));
+    if (result == OK && !span_is(model, "WordPiece")) /* whose tokens have no bytes */
         result = vocab_from_tokenizer(file, tokenizer_size(s->tokenizer), &s->vocab, err);
     json_decref(file);
     return result;
@@ -81,8 +104,11 @@ int main(int argc, char **argv)
 {
     diag err;
     subject s = {0};
-    status result = argc == 2 ? load(argv[1], &s, &err)
-                              : diag_set(&err, ERR_BAD_INPUT, "usage: driver TOKENIZER.JSON");
+    status result = argc >= 2
+                        ? load(argv[1], &s, &err)
+                        : diag_set(&err, ERR_BAD_INPUT, "usage: driver TOKENIZER.JSON [MARKER...]");
+    for (int i = 2; result == OK && i < argc; i++)
+        tokenizer_set_marker(s.tokenizer, tokenizer_find(s.tokenizer, span_of(argv[i])));
     if (result == OK)
         result = answer_all(&s, &err);
     if (result != OK)

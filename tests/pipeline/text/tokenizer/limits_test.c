@@ -81,24 +81,44 @@ START_TEST(the_cap_is_exact_and_a_refusal_adds_nothing)
 }
 END_TEST
 
-/* The small file has no token for the marks, or for the near miss. */
+START_TEST(a_byte_that_nothing_can_stand_for_is_named)
+{
+    diag err;
+    tokenizer *t;
+    token_list ids = {0};
+    assert_ok(load("{}", &t, &err));
+    assert_fails(tokenizer_encode(t, span_of("1\035a"), true, 9, &ids, &err), ERR_BAD_INPUT,
+                 "byte 0x1d");
+    ck_assert_str_eq(err.param, "prompt");
+    ck_assert_uint_eq(ids.n, 0);
+    vec_free(&ids);
+    tokenizer_free(t);
+}
+END_TEST
+
+enum { UNITS = 1 << 18 };
+
+/* The marks and the near miss have no token, so each of their words is one unknown token. */
 static const struct {
     const char *unit;
-    size_t tokens_in_four;
-} runs[] = {{"a", 1}, {" ", 4}, {"1", 4}, {"\xcc\x81\xcc\xa3", 0}, {"<s", 0}};
+    size_t tokens;
+} runs[] = {{"a", UNITS / 4},
+            {" ", UNITS},
+            {"1", UNITS},
+            {"\xcc\x81\xcc\xa3", 1},
+            {"<s", 2 * (size_t)UNITS}};
 
 START_TEST(a_long_run_meets_no_limit)
 {
-    enum { UNITS = 1 << 18 };
     diag err;
     tokenizer *t;
     token_list ids = {0};
     buf text = {0};
-    assert_ok(load("{}", &t, &err));
+    assert_ok(load("{\"model\":{\"unk_token\":\"1\",\"fuse_unk\":true}}", &t, &err));
     for (int i = 0; i < UNITS; i++)
         buf_add_text(&text, runs[_i].unit);
     assert_ok(tokenizer_encode(t, buf_span(&text), true, SIZE_MAX, &ids, &err));
-    ck_assert_uint_eq(ids.n, UNITS / 4 * runs[_i].tokens_in_four);
+    ck_assert_uint_eq(ids.n, runs[_i].tokens);
     buf_free(&text);
     vec_free(&ids);
     tokenizer_free(t);
@@ -109,5 +129,6 @@ void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, what_is_not_supported_is_refused_by_name, 0, COUNT_OF(refusals));
     tcase_add_test(tests, the_cap_is_exact_and_a_refusal_adds_nothing);
+    tcase_add_test(tests, a_byte_that_nothing_can_stand_for_is_named);
     tcase_add_loop_test(tests, a_long_run_meets_no_limit, 0, COUNT_OF(runs));
 }

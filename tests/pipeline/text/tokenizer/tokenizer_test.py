@@ -1,36 +1,26 @@
 """The same ids and text as the `tokenizers` library, on real files and on variants of them."""
 
-import gzip
-import json
 import random
-import subprocess
 
 import pytest
 
 from tests import harness
 from tests.pipeline.text.tokenizer.oracle import library_tokenizer, nasty_text
+from tests.pipeline.text.tokenizer.ours import ask, saved
 
-DRIVER = harness.BUILD_DIR / "tests/pipeline/text/tokenizer/driver"
-SHARED = {"qwen3": "Qwen3-tokenizer", "mistral": "Mistral-7B-Instruct-v0.2"}
-
-
-def ask(path, questions):
-    lines = "".join(json.dumps(question) + "\n" for question in questions)
-    result = subprocess.run([DRIVER, path], input=lines.encode(), capture_output=True)
-    assert result.returncode == 0, result.stderr
-    return [json.loads(line) for line in result.stdout.splitlines()]
+# SmolLM2 has no token for a byte of each of these. The library drops that byte.
+LACKING = dict.fromkeys(map(ord, "\x04\x06\x13\x1d\U00040000"))
 
 
-def assert_agrees(file, folder, count):
-    path = folder / "tokenizer.json"
-    path.write_text(json.dumps(file))
+def assert_agrees(file, folder, count, lacking=None):
+    path = saved(file, folder)
     library = library_tokenizer(path)
 
     rng = random.Random(1)
     added = [token["content"] for token in file["added_tokens"]]
     cases = []
     for i in range(count):
-        text, special = nasty_text(rng, added), i % 2 == 0
+        text, special = nasty_text(rng, added).translate(lacking or {}), i % 2 == 0
         ids = list(library.encode(text, add_special_tokens=special).ids)
         cases.append(({"encode": text, "special": special}, ids))
         if i % 5 == 0:  # a sample of the ids cuts characters apart
@@ -42,21 +32,25 @@ def assert_agrees(file, folder, count):
         assert answer == wanted, ascii(question)
 
 
-@pytest.fixture
-def published(request, shared):
-    def read(name):
-        if name == "smollm2":
-            folder = request.getfixturevalue("real_model")
-            return json.loads((folder / "tokenizer.json").read_bytes())
-        packed = shared(f"data/model-configs/{SHARED[name]}/tokenizer.json.gz")
-        return json.loads(gzip.decompress(packed.read_bytes()))
-
-    return read
-
-
 @pytest.mark.parametrize("name", ["smollm2", "qwen3", "mistral"])
 def test_published_files_agree_with_the_library(name, published, tmp_path):
-    assert_agrees(published(name), tmp_path, 100_000 if harness.SOAKING else 10_000)
+    count = 100_000 if harness.SOAKING else 10_000
+    assert_agrees(published(name), tmp_path, count, LACKING if name == "smollm2" else None)
+
+
+def test_a_byte_that_has_no_token_becomes_the_replacement_character(published, tmp_path):
+    path = saved(published("smollm2"), tmp_path)
+    wanted = list(library_tokenizer(path).encode("Pay 1\ufffd5").ids)
+    questions = [{"encode": f"Pay 1{c}5"} for c in "\x04\x06\x13\x14\x16\x1d"]
+    assert ask(path, questions) == [wanted] * len(questions)
+
+
+def test_a_character_with_no_fallback_and_no_unknown_token_is_replaced_too(published, tmp_path):
+    file = published("mistral")
+    file["model"].update(byte_fallback=False, unk_token=None)
+    path = saved(file, tmp_path)
+    wanted = list(library_tokenizer(path).encode("a\ufffdb", add_special_tokens=False).ids)
+    assert ask(path, [{"encode": "a\U00020000b"}]) == [wanted]
 
 
 def test_llama_3_style_agrees_with_the_library(published, tmp_path):
@@ -122,8 +116,7 @@ def test_other_options_agree_with_the_library(variant, published, tmp_path):
 
 @pytest.mark.parametrize(("name", "prefix"), [("qwen3", ""), ("mistral", " ")])
 def test_the_bytes_of_a_texts_tokens_are_the_text(name, prefix, published, tmp_path):
-    path = tmp_path / "tokenizer.json"
-    path.write_text(json.dumps(published(name)))
+    path = saved(published(name), tmp_path)
     text = "".join(map(chr, range(0x300))) + " 你好 😀 <think>\U0010ffff"
     [ids] = ask(path, [{"encode": text}])
     assert ask(path, [{"bytes": ids}]) == [(prefix + text).encode().hex()]

@@ -3,6 +3,14 @@
 _Static_assert((int)JOB_MAX_TOP_LOGPROBS == (int)MAX_TOP_LOGPROBS,
                "a result holds what a job asks");
 
+span job_token_text(const job *j, const vocab *v, int32_t token)
+{
+    const respelling *own = respelling_of(&j->respellings, token);
+    if (!j->keep_special && (own ? own->special : vocab_is_special(v, token)))
+        return span_of("");
+    return own ? buf_span(&own->bytes) : vocab_bytes(v, token);
+}
+
 void trace_add(row_trace *rows, const draw_result *result, bool with_logprobs)
 {
     vec_push(&rows->tokens, result->token);
@@ -56,11 +64,10 @@ void emit_token(emitter *e, const draw_result *result, bool completes)
     choice *c = e->choice;
     int32_t token = result->token;
     trace_add(&c->rows, result, j->logprobs >= 0);
-    bool has_text = j->keep_special || !vocab_is_special(e->vocab, token);
     if (is_stop_token(&j->stop, token)) {
         c->stop_token = token;
         choice_end(c, FINISH_STOP);
-    } else if ((has_text && add_text(e, vocab_bytes(e->vocab, token))) || completes) {
+    } else if (add_text(e, job_token_text(j, e->vocab, token)) || completes) {
         choice_end(c, FINISH_STOP);
     } else if (c->rows.tokens.n == (size_t)j->stop.max_tokens) {
         choice_end(c, FINISH_LENGTH);

@@ -15,6 +15,9 @@ typedef struct {
     int32_t stop_state;
 } emitter;
 
+/* The bytes that a token adds to a choice's text, unless it stops the choice. */
+span job_token_text(const job *j, const vocab *v, int32_t token);
+
 void trace_add(row_trace *rows, const draw_result *result, bool with_logprobs);
 
 /* Adds the result's token to the choice, and sets `finish` if that ends it. `completes` says that

@@ -2,12 +2,15 @@
 
 #include <xxhash.h>
 
+#include "engine/decode/budget_watch.h"
+#include "engine/decode/emit.h"
 #include "engine/decode/grammar/intern.h"
 
 #define NEVER SIZE_MAX
 
 struct guide {
     const job *job;
+    const vocab *vocab;
     uint64_t prompt_hash, sample;
     token_list output;
 
@@ -17,8 +20,9 @@ struct guide {
     intern_table places;         /* numbers their tokens */
 
     size_t answer_start; /* the first token after the reasoning; NEVER while that is open */
-    constraint *grammar; /* has taken the tokens from answer_start */
+    constraint *grammar; /* has taken the job's prefix, and the tokens from answer_start */
     size_t complete_at;
+    budget_watch budget;
 };
 
 static adjustment *adjustment_for(guide *g, int32_t token)
@@ -41,17 +45,28 @@ static bool may_open_reasoning(const guide *g)
     return g->output.n == 0 && r->end_token >= 0 && r->start_token >= 0 && !r->open;
 }
 
-status guide_new(const job *j, size_t choice_index, constraint_cache *grammars, guide **out,
-                 diag *err)
+status guide_start_grammar(const job *j, constraint_cache *grammars, constraint **out, diag *err)
+{
+    TRY(constraint_new(grammars, buf_span(&j->grammar), out, err));
+    if (!j->grammar_prefix.n || constraint_advance_bytes(*out, buf_span(&j->grammar_prefix)))
+        return OK;
+    constraint_free(*out);
+    *out = NULL;
+    return diag_set(err, ERR_BAD_INPUT, "no answer that fits the constraint starts with that text");
+}
+
+status guide_new(const job *j, size_t choice_index, const vocab *v, constraint_cache *grammars,
+                 guide **out, diag *err)
 {
     constraint *grammar = NULL;
     if (j->grammar.n)
-        TRY(constraint_new(grammars, buf_span(&j->grammar), &grammar, err));
+        TRY(guide_start_grammar(j, grammars, &grammar, err));
     const sampling *s = &j->sampling;
     const token_list *prompt = &j->prompts.at[choice_index / (size_t)j->samples];
     guide *g = *out = mem_new(1, sizeof *g);
     *g = (guide){
         .job = j,
+        .vocab = v,
         .prompt_hash = XXH64(prompt->at, prompt->n * sizeof *prompt->at, 0),
         .sample = choice_index % (size_t)j->samples,
         .penalises =
@@ -59,6 +74,7 @@ status guide_new(const job *j, size_t choice_index, constraint_cache *grammars, 
         .answer_start = starts_reasoning(j) ? NEVER : 0,
         .grammar = grammar,
         .complete_at = NEVER,
+        .budget = budget_watch_for(&j->text_budget),
     };
     for (size_t i = 0; i < s->bias.n; i++)
         adjustment_for(g, s->bias.at[i].token)->bias = s->bias.at[i].bias;
@@ -72,6 +88,7 @@ void guide_free(guide *g)
     if (!g)
         return;
     constraint_free(g->grammar);
+    budget_watch_free(&g->budget);
     vec_free(&g->output);
     vec_free(&g->adjustments);
     intern_free(&g->places);
@@ -81,6 +98,23 @@ void guide_free(guide *g)
 size_t guide_length(const guide *g)
 {
     return g->output.n;
+}
+
+static bool grammar_takes(guide *g, int32_t token)
+{
+    const respelling *own = respelling_of(&g->job->respellings, token);
+    if (!own)
+        return constraint_advance(g->grammar, token);
+    return !own->special && own->bytes.n &&
+           constraint_advance_bytes(g->grammar, buf_span(&own->bytes));
+}
+
+static bool grammar_allows(guide *g, int32_t token)
+{
+    size_t position = constraint_position(g->grammar);
+    bool allowed = grammar_takes(g, token);
+    constraint_rewind(g->grammar, position);
+    return allowed;
 }
 
 bool guide_push(guide *g, int32_t token)
@@ -94,12 +128,14 @@ bool guide_push(guide *g, int32_t token)
         if (token == r->end_token)
             g->answer_start = g->output.n + 1;
     } else if (g->grammar) {
-        if (!constraint_advance(g->grammar, token))
+        if (!grammar_takes(g, token))
             return false;
         if (!constraint_can_continue(g->grammar))
             g->complete_at = g->output.n + 1;
     }
     vec_push(&g->output, token);
+    if (g->job->text_budget.end.n)
+        budget_watch_push(&g->budget, job_token_text(g->job, g->vocab, token));
     if (g->penalises)
         adjustment_for(g, token)->count++;
     return true;
@@ -115,8 +151,10 @@ void guide_truncate(guide *g, size_t length)
     g->complete_at = NEVER;
     if (length < g->answer_start)
         g->answer_start = length || starts_reasoning(g->job) ? NEVER : 0;
+    size_t taken = g->answer_start == NEVER ? 0 : length - g->answer_start;
     if (g->grammar)
-        constraint_rewind(g->grammar, g->answer_start == NEVER ? 0 : length - g->answer_start);
+        constraint_rewind(g->grammar, (g->job->grammar_prefix.n > 0) + taken);
+    budget_watch_truncate(&g->budget, length);
 }
 
 bool guide_completes_at(const guide *g, size_t length)
@@ -126,7 +164,8 @@ bool guide_completes_at(const guide *g, size_t length)
 
 bool guide_is_blind(const guide *g)
 {
-    return !g->penalises && !g->grammar && g->job->reasoning.budget < 0;
+    return !g->penalises && !g->grammar && g->job->reasoning.budget < 0 &&
+           !g->job->text_budget.end.n;
 }
 
 size_t guide_adjustments(const guide *g)
@@ -142,11 +181,14 @@ static void set_bits(uint32_t *mask, const int32_t *tokens, size_t n, bool allow
     }
 }
 
-static bool reasoning_is_spent(const guide *g)
+/* The one token that a spent budget leaves, or -1. */
+static int32_t forced_token(guide *g)
 {
     const reasoning *r = &g->job->reasoning;
-    return g->answer_start == NEVER && r->budget >= 0 &&
-           g->output.n >= (size_t)r->budget + !r->open;
+    if (g->answer_start == NEVER && r->budget >= 0 && g->output.n >= (size_t)r->budget + !r->open)
+        return r->end_token;
+    int32_t token = budget_watch_forced(&g->budget, &g->output);
+    return token < 0 || !g->grammar || grammar_allows(g, token) ? token : -1;
 }
 
 /* Clears every bit but those of `tokens`. */
@@ -159,18 +201,20 @@ static void keep_only(uint32_t *mask, size_t words, const token_list *tokens)
     free(kept);
 }
 
-static status fill_mask(guide *g, bool too_early, uint32_t *mask, diag *err)
+static status fill_mask(guide *g, int32_t forced, bool too_early, uint32_t *mask, diag *err)
 {
     const job *j = g->job;
     const token_list *stops = &j->stop.tokens;
     size_t words = (size_t)CEIL_DIV(j->model.vocab, 32);
-    if (reasoning_is_spent(g)) {
+    if (forced >= 0) {
         memset(mask, 0, words * sizeof *mask);
-        set_bits(mask, &j->reasoning.end_token, 1, true);
+        set_bits(mask, &forced, 1, true);
         return OK;
     }
     if (g->grammar && g->answer_start != NEVER) {
         TRY(constraint_mask(g->grammar, mask, err));
+        vec_foreach (const respelling, r, &j->respellings)
+            set_bits(mask, &r->token, 1, grammar_allows(g, r->token));
         set_bits(mask, stops->at, stops->n, constraint_is_complete(g->grammar));
         set_bits(mask, &j->reasoning.start_token, may_open_reasoning(g) ? 1 : 0, true);
     } else {
@@ -178,6 +222,7 @@ static status fill_mask(guide *g, bool too_early, uint32_t *mask, diag *err)
         too_early |= g->grammar != NULL; /* the answer is still to come */
     }
     set_bits(mask, stops->at, too_early ? stops->n : 0, false);
+    set_bits(mask, j->sampling.banned.at, j->sampling.banned.n, false);
     if (j->sampling.allowed.n)
         keep_only(mask, words, &j->sampling.allowed);
     return OK;
@@ -206,10 +251,11 @@ status guide_draw(guide *g, size_t position, draw *out, adjustment *adjustments,
         adjustments[i].repeat |= adjustments[i].count > 0;
     }
     bool too_early = position < (size_t)j->stop.min_tokens && j->stop.tokens.n;
-    if (!too_early && !g->grammar && !s->allowed.n && !reasoning_is_spent(g))
+    int32_t forced = forced_token(g);
+    if (!too_early && !g->grammar && !s->allowed.n && !s->banned.n && forced < 0)
         return OK;
     out->mask = 0;
-    return fill_mask(g, too_early, mask, err);
+    return fill_mask(g, forced, too_early, mask, err);
 }
 
 size_t guide_propose(guide *g, int32_t *tokens, size_t max)

@@ -9,9 +9,12 @@
 
 typedef struct guide guide;
 
-/* Borrows `j`. Fails only if the job's grammar is malformed. */
-status guide_new(const job *j, size_t choice_index, constraint_cache *grammars, guide **out,
-                 diag *err);
+/* The job's grammar, past its prefix. Fails if it is malformed, or does not allow the prefix. */
+status guide_start_grammar(const job *j, constraint_cache *grammars, constraint **out, diag *err);
+
+/* Borrows `j` and `v`. Fails only as guide_start_grammar does. */
+status guide_new(const job *j, size_t choice_index, const vocab *v, constraint_cache *grammars,
+                 guide **out, diag *err);
 void guide_free(guide *g);
 
 /* The output tokens taken so far. */

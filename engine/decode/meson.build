@@ -1,4 +1,5 @@
 sources += files(
+  'budget_watch.c',
   'drafts.c',
   'emit.c',
   'guide.c',

@@ -13,6 +13,47 @@ job job_defaults(const arch *model)
                  .prompt_logprobs = -1};
 }
 
+/* Where `token` is, or belongs. */
+static size_t place_of(const respelling_list *list, int32_t token)
+{
+    size_t low = 0, high = list->n;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (list->at[middle].token < token)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+const respelling *respelling_of(const respelling_list *list, int32_t token)
+{
+    size_t at = place_of(list, token);
+    return at < list->n && list->at[at].token == token ? &list->at[at] : NULL;
+}
+
+void respell(respelling_list *list, int32_t token, span bytes, bool special)
+{
+    size_t at = place_of(list, token);
+    respelling fresh = {.token = token, .special = special};
+    buf_add_span(&fresh.bytes, bytes);
+    if (respelling_of(list, token)) {
+        buf_free(&list->at[at].bytes);
+    } else {
+        vec_push(list, fresh);
+        memmove(list->at + at + 1, list->at + at, (list->n - 1 - at) * sizeof fresh);
+    }
+    list->at[at] = fresh;
+}
+
+void respellings_free(respelling_list *list)
+{
+    vec_foreach (respelling, r, list)
+        buf_free(&r->bytes);
+    vec_free(list);
+}
+
 void job_free(job *j)
 {
     for (size_t i = 0; i < j->prompts.n; i++)
@@ -24,7 +65,13 @@ void job_free(job *j)
     vec_free(&j->sampling.allowed);
     vec_free(&j->stop.tokens);
     vec_free(&j->stop.strings);
+    vec_free(&j->sampling.banned);
+    buf_free(&j->text_budget.start);
+    buf_free(&j->text_budget.end);
+    vec_free(&j->text_budget.closing);
+    respellings_free(&j->respellings);
     buf_free(&j->grammar);
+    buf_free(&j->grammar_prefix);
 }
 
 size_t job_choices(const job *j)
@@ -80,6 +127,7 @@ static status check_sampling(const job *j, diag *err)
             return diag_field(err, "logit_bias", "logit_bias has token %d twice, or out of order",
                               s->bias.at[i].token);
     }
+    TRY(check_tokens(j, "suppress_tokens", &s->banned, err));
     return check_tokens(j, "allowed_token_ids", &s->allowed, err);
 }
 
@@ -131,6 +179,33 @@ static status check_prompts(const job *j, int32_t context, diag *err)
     return OK;
 }
 
+static status check_text_budget(const job *j, diag *err)
+{
+    const text_budget *b = &j->text_budget;
+    bool has = b->end.n;
+    TRY(check_range("text_budget.end", (double)b->end.n, 0,
+                    j->reasoning.end_token < 0 ? JOB_MAX_RESPELLED_BYTES : 0, err));
+    TRY(check_range("text_budget.start", (double)b->start.n, 0, has ? JOB_MAX_RESPELLED_BYTES : 0,
+                    err));
+    TRY(check_range("text_budget.tokens", b->tokens, 0, has ? INT32_MAX : 0, err));
+    TRY(check_range("text_budget.closing", (double)b->closing.n, has,
+                    has ? JOB_MAX_RESPELLED_BYTES : 0, err));
+    return check_tokens(j, "text_budget.closing", &b->closing, err);
+}
+
+static status check_respellings(const job *j, diag *err)
+{
+    const respelling_list *list = &j->respellings;
+    TRY(check_range("respellings", (double)list->n, 0, JOB_MAX_RESPELLINGS, err));
+    for (size_t i = 0; i < list->n; i++) {
+        TRY(check_range("respellings.token", list->at[i].token, i ? list->at[i - 1].token + 1 : 0,
+                        j->model.vocab - 1, err));
+        TRY(check_range("respellings.bytes", (double)list->at[i].bytes.n, 0,
+                        JOB_MAX_RESPELLED_BYTES, err));
+    }
+    return OK;
+}
+
 status job_check(const job *j, int32_t context, diag *err)
 {
     int32_t last = j->model.vocab - 1;
@@ -140,6 +215,10 @@ status job_check(const job *j, int32_t context, diag *err)
     TRY(check_range("reasoning.end_token", j->reasoning.end_token, -1, last, err));
     TRY(check_range("reasoning.start_token", j->reasoning.start_token, -1, last, err));
     TRY(check_range("thinking_token_budget", j->reasoning.budget, -1, INT32_MAX, err));
+    if (j->grammar_prefix.n && !j->grammar.n)
+        return diag_field(err, "grammar_prefix", "there is a grammar_prefix, but no grammar");
+    TRY(check_text_budget(j, err));
+    TRY(check_respellings(j, err));
     TRY(check_sampling(j, err));
     TRY(check_stopping(j, err));
     return check_prompts(j, context, err);

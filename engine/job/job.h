@@ -14,6 +14,8 @@ enum {
     JOB_MAX_STOP_STRINGS = 1024,
     JOB_MAX_STOP_BYTES = 1 << 16, /* all stop strings together */
     JOB_MAX_STOP_TOKENS = 1024,
+    JOB_MAX_RESPELLINGS = 1 << 16,
+    JOB_MAX_RESPELLED_BYTES = 512, /* of one token; also of a text budget's tag */
     /* Choices x tokens x (1 + top logprobs), and the same for scored prompts. */
     JOB_MAX_OUTPUT_ITEMS = 1 << 24,
 };
@@ -35,6 +37,7 @@ typedef struct {
     float presence_penalty;   /* -2 to 2 */
     VEC(token_bias) bias;     /* by rising token, none twice */
     token_list allowed;       /* if not empty, no other token is drawn */
+    token_list banned;        /* none of these is drawn */
     uint64_t seed;
 } sampling;
 
@@ -55,6 +58,28 @@ typedef struct {
     int32_t budget;      /* after this many tokens inside it, `end_token` is forced; -1 for none */
 } reasoning;
 
+/* A budget for reasoning whose tags are text. That reasoning is the grammar's own business. */
+typedef struct {
+    buf start;          /* empty if the prompt has opened it */
+    buf end;            /* empty for no budget */
+    int32_t tokens;     /* after this many inside it, `closing` is forced */
+    token_list closing; /* spells `end` */
+} text_budget;
+
+/* What a token is in this job, in place of what tokenizer.json says. */
+typedef struct {
+    int32_t token;
+    buf bytes;
+    bool special;
+} respelling;
+
+typedef VEC(respelling) respelling_list; /* by rising token, none twice */
+
+/* Adds a token, or replaces it. */
+void respell(respelling_list *list, int32_t token, span bytes, bool special);
+const respelling *respelling_of(const respelling_list *list, int32_t token); /* or NULL */
+void respellings_free(respelling_list *list);                                /* the contents */
+
 typedef struct {
     arch model;
     VEC(token_list) prompts;
@@ -62,7 +87,10 @@ typedef struct {
     sampling sampling;
     stopping stop;
     reasoning reasoning;
+    text_budget text_budget;
+    respelling_list respellings;
     buf grammar;             /* compiled; empty for none */
+    buf grammar_prefix;      /* the grammar takes these bytes before the output's */
     bool keep_special;       /* special tokens add their bytes to the text */
     int32_t logprobs;        /* alternatives to report for each output token; -1 for no logprobs */
     int32_t prompt_logprobs; /* the same for prompt tokens; -1 leaves prompts unscored */

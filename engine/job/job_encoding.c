@@ -118,24 +118,58 @@ static const codec_member reasoning_members[] = {
 static const codec reasoning_codec = STRUCT_CODEC(reasoning_members);
 
 static const codec prompts_codec = LIST_CODEC(token_list, &tokens_codec);
-static const codec_member job_members[] = {
-    {"architecture", offsetof(job, model), &arch_codec},
-    {"prompts", offsetof(job, prompts), &prompts_codec},
-    {"samples", offsetof(job, samples), &int32_codec},
-    {"sampling", offsetof(job, sampling), &sampling_codec},
-    {"stop", offsetof(job, stop), &stop_codec},
-    {"reasoning", offsetof(job, reasoning), &reasoning_codec},
-    {"grammar", offsetof(job, grammar), &bytes_codec},
-    {"keep_special", offsetof(job, keep_special), &bool_codec},
-    {"logprobs", offsetof(job, logprobs), &int32_codec},
-    {"prompt_logprobs", offsetof(job, prompt_logprobs), &int32_codec},
+#define VERSION_1_MEMBERS                                                                          \
+    {"architecture", offsetof(job, model), &arch_codec},                                           \
+        {"prompts", offsetof(job, prompts), &prompts_codec},                                       \
+        {"samples", offsetof(job, samples), &int32_codec},                                         \
+        {"sampling", offsetof(job, sampling), &sampling_codec},                                    \
+        {"stop", offsetof(job, stop), &stop_codec},                                                \
+        {"reasoning", offsetof(job, reasoning), &reasoning_codec},                                 \
+        {"grammar", offsetof(job, grammar), &bytes_codec},                                         \
+        {"keep_special", offsetof(job, keep_special), &bool_codec},                                \
+        {"logprobs", offsetof(job, logprobs), &int32_codec},                                       \
+    {                                                                                              \
+        "prompt_logprobs", offsetof(job, prompt_logprobs), &int32_codec                            \
+    }
+
+static const codec_member version_1_members[] = {VERSION_1_MEMBERS, {0}};
+static const document_format version_1 = {"job", 1, version_1_members, NULL};
+
+/* ---- Version 2. A job of version 1 is one in which all that is added here is empty. ---- */
+
+static const codec_member text_budget_members[] = {
+    {"start", offsetof(text_budget, start), &bytes_codec},
+    {"end", offsetof(text_budget, end), &bytes_codec},
+    {"tokens", offsetof(text_budget, tokens), &int32_codec},
+    {"closing", offsetof(text_budget, closing), &tokens_codec},
     {0},
 };
-static const document_format job_format = {"job", JOB_VERSION, job_members};
+static const codec text_budget_codec = STRUCT_CODEC(text_budget_members);
+
+static const codec_member respelling_members[] = {
+    {"token", offsetof(respelling, token), &int32_codec},
+    {"bytes", offsetof(respelling, bytes), &bytes_codec},
+    {"special", offsetof(respelling, special), &bool_codec},
+    {0},
+};
+static const codec respelling_codec = STRUCT_CODEC(respelling_members);
+static const codec respellings_codec = LIST_CODEC(respelling, &respelling_codec);
+
+static const codec_member job_members[] = {
+    VERSION_1_MEMBERS,
+    {"banned", offsetof(job, sampling.banned), &tokens_codec},
+    {"respellings", offsetof(job, respellings), &respellings_codec},
+    {"grammar_prefix", offsetof(job, grammar_prefix), &bytes_codec},
+    {"text_budget", offsetof(job, text_budget), &text_budget_codec},
+    {0},
+};
+static const document_format job_format = {"job", JOB_VERSION, job_members, &version_1};
 
 void job_encode(const job *j, buf *out)
 {
-    document_write(&job_format, j, out);
+    bool needs_2 =
+        j->sampling.banned.n || j->respellings.n || j->grammar_prefix.n || j->text_budget.end.n;
+    document_write(needs_2 ? &job_format : &version_1, j, out);
 }
 
 static status check_values(const job *j, diag *err)

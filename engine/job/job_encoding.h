@@ -3,9 +3,9 @@
 
 #include "engine/job/job.h"
 
-enum { JOB_VERSION = 1 };
+enum { JOB_VERSION = 2 };
 
-/* Appends to `out`. */
+/* Appends the lowest version that can express the job. */
 void job_encode(const job *j, buf *out);
 
 /* Gives a job that passes arch_check and job_check, for the caller to free; or nothing to free. A

@@ -72,7 +72,7 @@ static const codec_member trace_members[] = {
     {"prompt_logprobs", offsetof(trace, prompt_logprobs), &digests_codec},
     {0},
 };
-static const document_format trace_format = {"trace", TRACE_VERSION, trace_members};
+static const document_format trace_format = {"trace", TRACE_VERSION, trace_members, NULL};
 
 digest logprobs_digest(const row_trace *rows, size_t n_rows)
 {

@@ -211,15 +211,17 @@ void document_write(const document_format *format, const void *value, buf *out)
     jw_object_end(out);
 }
 
-static status take_version(const document_format *format, json_t *json, diag *err)
+static status read_by_version(const document_format *format, json_t *json, void *value, diag *err)
 {
     json_int_t version = json_integer_value(json_member(json, "version"));
     if (version < 1)
         return diag_set(err, ERR_BAD_INPUT, "it has no version");
     if (version > format->version)
         return format_too_new(err, ERR_UNAVAILABLE, "it", version, format->version);
+    while (format->version > version)
+        format = format->earlier;
     json_object_del(json, "version");
-    return OK;
+    return read_members(format->members, json, value, err);
 }
 
 status document_read(const document_format *format, span text, void *value, diag *err)
@@ -230,9 +232,7 @@ status document_read(const document_format *format, span text, void *value, diag
     json_allowance room = {.mebibytes = STORED_MAX_TREE_MIB};
     status s = json_parse_within(&room, text, 0, &json, err);
     if (s == OK)
-        s = take_version(format, json, err);
-    if (s == OK)
-        s = read_members(format->members, json, value, err);
+        s = read_by_version(format, json, value, err);
     json_decref(json);
     return s == OK ? OK : diag_prefix(err, "the %s", format->name);
 }

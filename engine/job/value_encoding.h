@@ -49,10 +49,11 @@ void enum_write(const codec *self, const void *value, buf *out);
 status enum_read(const codec *self, const json_t *json, void *value, diag *err);
 
 /* A whole document: an object with "version", then the members. */
-typedef struct {
+typedef struct document_format {
     const char *name; /* for messages */
     int version;
     const codec_member *members;
+    const struct document_format *earlier; /* the version before, which reading falls back to */
 } document_format;
 
 void document_write(const document_format *format, const void *value, buf *out);

@@ -102,7 +102,7 @@ status sequence_start(scheduler *s, sequence *q, diag *err)
                    MIN(record->tokens.n, (size_t)(q->n_most - q->n_prompt)));
     q->replaying = record && (record->tokens.n || !r->given.generate_on);
     q->emitter = (emitter){j, s->vocab, r->stops, &r->outcome.choices.at[q->index], 0};
-    return guide_new(j, q->index, s->grammars, &q->guide, err);
+    return guide_new(j, q->index, s->vocab, s->grammars, &q->guide, err);
 }
 
 /* A sequence that goes back to wait goes to the front, with its tokens and without its pages. */

@@ -1,134 +1,21 @@
 /* The grammar of an answer: the form that the request or its policy asks for, and tool calls. */
-#include "pipeline/api/draft.h"
+#include "engine/decode/guide.h"
+#include "pipeline/api/answer_form.h"
+#include "pipeline/api/call_grammar.h"
 #include "pipeline/policy/field.h"
-#include "pipeline/text/grammar/compile.h"
-
-typedef enum { FORM_FREE, FORM_SCHEMA, FORM_REGEX, FORM_CHOICE, FORM_GBNF, FORM_OBJECT } form_kind;
-
-typedef struct {
-    form_kind kind;
-    const char *field; /* the request field that asked for it */
-    json_t *value;     /* owned */
-} answer_form;
-
-static const struct {
-    const char *key, *field, *old_field; /* in structured_outputs; and as vLLM once spelled it */
-    form_kind kind;
-} structured[] = {
-    {"json", "structured_outputs.json", "guided_json", FORM_SCHEMA},
-    {"regex", "structured_outputs.regex", "guided_regex", FORM_REGEX},
-    {"choice", "structured_outputs.choice", "guided_choice", FORM_CHOICE},
-    {"grammar", "structured_outputs.grammar", "guided_grammar", FORM_GBNF},
-};
-
-static status set_form(answer_form *form, form_kind kind, const char *field, json_t *value,
-                       diag *err)
-{
-    if (form->kind != FORM_FREE)
-        return diag_field(err, field, "%s and %s both constrain the output; give only one",
-                          form->field, field);
-    *form = (answer_form){kind, field, NULL};
-    json_allowance room = {.mebibytes = API_MAX_TREE_MIB};
-    if (kind == FORM_OBJECT)
-        form->value = json_pack("{ss}", "type", "object");
-    else if (kind == FORM_SCHEMA && json_is_string(value))
-        return field_within(json_parse_within(&room, json_span(value), 0, &form->value, err), err,
-                            "%s", field);
-    else
-        form->value = json_incref(value);
-    return OK;
-}
-
-static status read_format_type(const json_t *format, const char **type, json_t **schema, diag *err)
-{
-    TRY(fields_only(format, "type, json_schema", err));
-    TRY(field_word(format, "type", "text, json_object, json_schema", type, err));
-    const json_t *wrapper = json_member(format, "json_schema");
-    if (!*type)
-        return diag_field(err, "type", "type must be one of: text, json_object, json_schema");
-    if (strcmp(*type, "json_schema") != 0)
-        return wrapper ? diag_field(err, "json_schema", "json_schema needs the type json_schema")
-                       : OK;
-    *schema = json_member(wrapper, "schema");
-    return field_within(fields_only(wrapper, "name, description, schema, strict", err), err,
-                        "json_schema");
-}
-
-static status read_response_format(const json_t *format, answer_form *form, diag *err)
-{
-    const char *type = NULL;
-    json_t *schema = NULL;
-    TRY(field_within(read_format_type(format, &type, &schema, err), err, "response_format"));
-    if (strcmp(type, "text") == 0)
-        return OK;
-    return set_form(form, schema ? FORM_SCHEMA : FORM_OBJECT, "response_format", schema, err);
-}
-
-static status check_structured_options(const json_t *options, diag *err)
-{
-    const char *key;
-    json_t *value;
-    json_object_foreach ((json_t *)options, key, value)
-        if (!json_is_null(value) && !json_is_false(value) &&
-            !word_listed("json, regex, choice, grammar, json_object", span_of(key)))
-            return diag_field(err, key, "%.64s is not supported", key);
-    bool wants_object;
-    return field_bool(options, "json_object", &wants_object, err);
-}
-
-static status read_form(const json_t *body, answer_form *form, diag *err)
-{
-    json_t *options = NULL, *value;
-    TRY(field_typed(body, "structured_outputs", JSON_OBJECT, &options, err));
-    TRY(field_within(check_structured_options(options, err), err, "structured_outputs"));
-    if ((value = json_member(body, "response_format")))
-        TRY(read_response_format(value, form, err));
-    if (json_is_true(json_member(options, "json_object")))
-        TRY(set_form(form, FORM_OBJECT, "structured_outputs.json_object", NULL, err));
-    for (size_t i = 0; i < COUNT_OF(structured); i++) {
-        if ((value = json_member(options, structured[i].key)))
-            TRY(set_form(form, structured[i].kind, structured[i].field, value, err));
-        if ((value = json_member(body, structured[i].old_field)))
-            TRY(set_form(form, structured[i].kind, structured[i].old_field, value, err));
-    }
-    return OK;
-}
-
-/* A request may repeat its policy's schema, or just ask for JSON. */
-static status impose_policy_schema(const draft *d, answer_form *form, diag *err)
-{
-    const policy *p = d->context->policy;
-    const json_t *schema = policy_schema(p);
-    if (!schema)
-        return OK;
-    bool agrees = form->kind == FORM_FREE || form->kind == FORM_OBJECT ||
-                  (form->kind == FORM_SCHEMA && json_equal(form->value, schema));
-    const char *field = d->tools.callables.n ? "tools" : agrees ? NULL : form->field;
-    if (field)
-        return diag_field(err, field, "%s would replace the schema that policy %s sets", field,
-                          policy_id(p));
-    json_decref(form->value);
-    *form = (answer_form){FORM_SCHEMA, "route", json_incref((json_t *)schema)};
-    return OK;
-}
-
-static bool is_json(const answer_form *form)
-{
-    return form->kind == FORM_SCHEMA || form->kind == FORM_OBJECT;
-}
 
 static status check_tools_beside(const draft *d, const answer_form *form, diag *err)
 {
     const tool_plan *tools = &d->tools;
     if (!tools->callables.n)
         return OK;
-    if (!tools->required && d->front->tools == TOOLS_FOREIGN)
+    if (!tools->required && d->front->can.tools == TOOLS_FOREIGN)
         return diag_field(err, "tool_choice",
                           "tool_choice \"auto\" needs a parser for this model's own format of "
                           "calls, and there is none; use \"required\", \"none\" or a function");
-    if (form->kind != FORM_FREE && !is_json(form))
+    if (form_is_exact(form))
         return diag_field(err, form->field, "%s cannot be combined with tools", form->field);
-    if (is_json(form) && !tools->required && !call_syntax_of(d->front->tools)->after_text)
+    if (form_is_json(form) && d->delivery->syntax->known_by_name)
         return diag_field(err, form->field,
                           "%s cannot be combined with tool_choice \"auto\", since this model's "
                           "calls are plain JSON too",
@@ -164,82 +51,32 @@ static status check_stopping_beside(const draft *d, const answer_form *form, dia
     return field ? diag_field(err, field, "%s cannot be combined with %s", field, cause) : OK;
 }
 
-static status compile_choice_list(const json_t *list, buf *out, diag *err)
-{
-    VEC(span) choices = {0};
-    while (json_is_string(json_array_get(list, choices.n)))
-        vec_push(&choices, json_span(json_array_get(list, choices.n)));
-    status s = choices.n && choices.n == json_array_size(list)
-                   ? compile_choices(choices.at, choices.n, out, err)
-                   : diag_set(err, ERR_BAD_INPUT, "it must be a list of one or more strings");
-    vec_free(&choices);
-    return s;
-}
-
-static status compile_exact(const answer_form *form, buf *out, diag *err)
-{
-    if (form->kind == FORM_CHOICE)
-        return compile_choice_list(form->value, out, err);
-    if (!json_is_string(form->value))
-        return diag_set(err, ERR_BAD_INPUT, "it must be a string");
-    return (form->kind == FORM_REGEX ? compile_regex : compile_gbnf)(json_span(form->value), out,
-                                                                     err);
-}
-
-static grammar_part text_part(grammar_builder *b, const char *text)
-{
-    return grammar_literal(b, span_of(text));
-}
-
-static status call_part(grammar_builder *b, const call_syntax *syntax, const callable *tool,
-                        grammar_part *out, diag *err)
-{
-    grammar_part arguments = text_part(b, "{}");
-    if (tool->parameters)
-        TRY(field_within(grammar_schema(b, tool->parameters, true, &arguments, err), err,
-                         "tools[%zu].function.parameters", tool->index));
-    *out = GRAMMAR_SEQUENCE(b, text_part(b, tool->name), text_part(b, syntax->middle), arguments);
-    return OK;
-}
-
-/* A model that never learned to call tools repeats itself, so it gets one call unless asked. */
-static bool allows_several_calls(const draft *d)
-{
-    const json_t *source = d->front->tools == TOOLS_UNTAUGHT ? d->asked : d->settings;
-    return !d->tools.just_once && json_is_true(json_member(source, "parallel_tool_calls"));
-}
-
-/* One call or more. */
-static status calls_part(const draft *d, grammar_builder *b, grammar_part *out, diag *err)
-{
-    const call_syntax *syntax = call_syntax_of(d->front->tools);
-    const tool_plan *tools = &d->tools;
-    grammar_part each[TOOLS_MAX];
-    for (size_t i = 0; i < tools->callables.n; i++)
-        TRY(call_part(b, syntax, &tools->callables.at[i], &each[i], err));
-    *out =
-        GRAMMAR_SEQUENCE(b, text_part(b, syntax->open), grammar_choice(b, each, tools->callables.n),
-                         text_part(b, syntax->close));
-    if (syntax->between && allows_several_calls(d)) {
-        grammar_part another = GRAMMAR_SEQUENCE(b, text_part(b, syntax->between), *out);
-        *out = GRAMMAR_SEQUENCE(b, *out, grammar_repeat(b, another, 0, GRAMMAR_UNBOUNDED));
-    }
-    return OK;
-}
-
 /* Free text that cannot begin a call without making a good one. */
 static grammar_part text_or_calls(draft *d, grammar_builder *b, grammar_part calls)
 {
-    const call_syntax *syntax = call_syntax_of(d->front->tools);
-    span trigger = span_of(syntax->trigger);
-    if (syntax->after_text) {
-        d->delivery->calls = CALLS_AFTER_TEXT;
-        return GRAMMAR_SEQUENCE(b, grammar_text_without(b, trigger),
-                                grammar_repeat(b, calls, 0, 1));
+    grammar_part text = callless_text_part(d, b);
+    if (!d->delivery->syntax->after_text)
+        return GRAMMAR_CHOICE(b, calls, text);
+    d->delivery->calls = CALLS_AFTER_TEXT;
+    return GRAMMAR_SEQUENCE(b, text, grammar_repeat(b, calls, 0, 1));
+}
+
+static status add_calls(draft *d, const answer_form *form, grammar_builder *b, grammar_part *answer,
+                        diag *err)
+{
+    grammar_part calls = 0;
+    TRY(calls_part(d, b, &calls, err));
+    respell_call_markers(d);
+    d->delivery->calls = CALLS_OR_TEXT;
+    if (d->delivery->syntax->known_by_name) {
+        d->delivery->callable = json_object();
+        vec_foreach (const callable, tool, &d->tools.callables)
+            json_object_set_new(d->delivery->callable, tool->name, json_true());
     }
-    /* Trimming would let the parser see a call where the grammar saw text. */
-    d->delivery->constrained = true;
-    return GRAMMAR_CHOICE(b, calls, grammar_text_not_starting(b, trigger));
+    *answer = d->tools.required    ? calls
+              : form_is_json(form) ? GRAMMAR_CHOICE(b, calls, *answer)
+                                   : text_or_calls(d, b, calls);
+    return OK;
 }
 
 /* The message leaves out the blank line that may then come first. */
@@ -248,20 +85,41 @@ static bool follows_reasoning(const draft *d)
     return d->chat && d->job->reasoning.end_token >= 0;
 }
 
+/* Whether the grammar has to hold the reasoning too, since its tags are text. */
+static bool holds_thought(const draft *d)
+{
+    return d->delivery->thought == THOUGHT_OPEN ||
+           (d->delivery->thought == THOUGHT_MAY_OPEN &&
+            (d->front->can.think_tags ||
+             (d->tools.callables.n && d->delivery->syntax->known_by_name)));
+}
+
+/* `after` is the answer as it may follow reasoning. */
+static grammar_part with_thought(const draft *d, grammar_builder *b, grammar_part answer,
+                                 grammar_part after)
+{
+    grammar_part thought = grammar_text_without(b, span_of(THINK_END));
+    after = GRAMMAR_SEQUENCE(b, thought, grammar_literal(b, span_of(THINK_END)), after);
+    if (d->delivery->thought == THOUGHT_OPEN)
+        return after;
+    grammar_part space =
+        grammar_repeat(b, grammar_literal(b, span_of(" ")), 0, d->delivery->trims_space);
+    grammar_part start = grammar_literal(b, span_of(THINK_START));
+    return GRAMMAR_CHOICE(b, GRAMMAR_SEQUENCE(b, space, start, after), answer);
+}
+
 static status compose(draft *d, const answer_form *form, grammar_builder *b, diag *err)
 {
-    grammar_part answer = 0, calls = 0;
-    if (is_json(form))
-        TRY(field_within(grammar_schema(b, form->value, false, &answer, err), err, "%s",
-                         form->field));
-    if (d->tools.callables.n) {
-        TRY(calls_part(d, b, &calls, err));
-        d->delivery->calls = CALLS_OR_TEXT;
-        answer = d->tools.required ? calls
-                 : is_json(form)   ? GRAMMAR_CHOICE(b, calls, answer)
-                                   : text_or_calls(d, b, calls);
-    }
-    if (follows_reasoning(d) && (is_json(form) || d->tools.required))
+    grammar_part answer = 0;
+    if (form->kind != FORM_FREE)
+        TRY(field_within(form_part(b, form, &answer, err), err, "%s", form->field));
+    if (d->tools.callables.n)
+        TRY(add_calls(d, form, b, &answer, err));
+    bool may_skip_a_line = d->chat && (form_is_json(form) || d->tools.required);
+    if (holds_thought(d))
+        answer = with_thought(d, b, answer,
+                              may_skip_a_line ? grammar_after_reasoning(b, answer) : answer);
+    else if (follows_reasoning(d) && may_skip_a_line)
         answer = grammar_after_reasoning(b, answer);
     return field_within(grammar_finish(b, answer, &d->job->grammar, err), err, "%s",
                         d->tools.callables.n ? "tools" : form->field);
@@ -270,31 +128,58 @@ static status compose(draft *d, const answer_form *form, grammar_builder *b, dia
 /* The model sees its tools, and must not begin a call. */
 static status forbid_calls(draft *d, diag *err)
 {
-    const call_syntax *syntax = call_syntax_of(d->front->tools);
-    if (!syntax->after_text)
+    if (!d->delivery->syntax->after_text)
         return OK; /* any JSON would look like one */
     grammar_builder *b = grammar_builder_new();
-    grammar_part text = grammar_text_without(b, span_of(syntax->trigger));
-    status s = grammar_finish(b, text, &d->job->grammar, err);
+    status s = grammar_finish(b, callless_text_part(d, b), &d->job->grammar, err);
     grammar_builder_free(b);
     return s;
 }
 
+/* What the prefill has of the answer is the start of its form. */
+static status take_prefill(draft *d, const answer_form *form, diag *err)
+{
+    span begun = draft_begun_answer(d);
+    if (d->tools.callables.n && ends_inside_call(d->delivery->syntax, begun))
+        return diag_field(err, "continue_final_message",
+                          "the final message ends inside a tool call, which cannot be continued; "
+                          "end it before the call, and name the function in tool_choice");
+    if (begun.n && form->kind != FORM_FREE && !d->tools.required) {
+        buf_add_span(&d->job->grammar_prefix, begun);
+        d->tools.callables.n = 0;
+    }
+    return OK;
+}
+
+static status check_prefill_fits(const draft *d, const answer_form *form, diag *err)
+{
+    constraint_cache *cache = constraint_cache_new(d->front->vocab);
+    constraint *started = NULL;
+    status s = guide_start_grammar(d->job, cache, &started, err);
+    constraint_free(started);
+    constraint_cache_free(cache);
+    return s == OK ? OK
+                   : diag_field(err, "continue_final_message",
+                                "the final message is not the start of any answer that %s allows",
+                                form->field);
+}
+
 static status compile_answer(draft *d, answer_form *form, diag *err)
 {
-    TRY(read_form(d->body, form, err));
-    TRY(impose_policy_schema(d, form, err));
+    delivery *shown = d->delivery;
+    shown->syntax = call_syntax_of(d->front->can.tools, !d->tools.required);
+    TRY(form_read(d->body, d->context->policy, d->tools.callables.n, form, err));
     if (form->kind == FORM_FREE && !d->tools.callables.n)
         return d->tools.tools ? forbid_calls(d, err) : OK;
     TRY(check_tools_beside(d, form, err));
     TRY(check_stopping_beside(d, form, err));
-    if (form->kind != FORM_FREE && !is_json(form)) {
-        d->delivery->constrained = true;
-        return field_within(compile_exact(form, &d->job->grammar, err), err, "%s", form->field);
-    }
-    d->delivery->expects_json = is_json(form);
+    TRY(take_prefill(d, form, err));
+    shown->constrained = form_is_exact(form);
+    shown->expects_json = form_is_json(form) && !d->job->grammar_prefix.n;
+    if (shown->constrained && shown->thought == THOUGHT_MAY_OPEN)
+        shown->thought = THOUGHT_NONE; /* the form itself may spell the tags */
     span compiled = policy_grammar(d->context->policy, follows_reasoning(d));
-    if (compiled.n) {
+    if (compiled.n && !holds_thought(d)) {
         buf_add_span(&d->job->grammar, compiled);
         return OK;
     }
@@ -308,6 +193,8 @@ status draft_grammar(draft *d, diag *err)
 {
     answer_form form = {0};
     status s = compile_answer(d, &form, err);
+    if (s == OK && d->job->grammar_prefix.n)
+        s = check_prefill_fits(d, &form, err);
     json_decref(form.value);
     return s;
 }

@@ -9,7 +9,7 @@ static const char shared_fields[] =
     "model, stream, stream_options, logprobs, prompt_logprobs, max_completion_tokens, best_of, "
     "add_special_tokens, return_token_ids, return_tokens_as_token_ids, response_format, "
     "structured_outputs, guided_json, guided_regex, guided_choice, guided_grammar, route, "
-    "prompt_version, user, request_id, metadata, cache_salt";
+    "prompt_version, user, request_id, metadata, cache_salt, include_reasoning";
 static const char completion_fields[] = "prompt, echo";
 static const char chat_fields[] =
     "messages, top_logprobs, tools, tool_choice, parallel_tool_calls, documents, reasoning_effort, "
@@ -36,7 +36,6 @@ static const struct {
     {"length_penalty", "1", NULL},
     {"early_stopping", "false", NULL},
     {"spaces_between_special_tokens", "true", NULL},
-    {"include_reasoning", "true", NULL},
     {"verbosity", "\"medium\"", NULL},
     {"modalities", "[\"text\"]", NULL},
     {"logits_processors", "[]", NULL},

@@ -2,28 +2,52 @@
 
 typedef enum { MATCH_NO, MATCH_SO_FAR, MATCH_WHOLE } match;
 
-/* Moves *at past a whole match. */
-static match match_literal(span text, size_t *at, const char *literal)
+static bool is_blank(char c)
 {
-    size_t n = strlen(literal), have = MIN(n, text.n - *at);
-    if (memcmp(text.at + *at, literal, have) != 0)
-        return MATCH_NO;
-    if (have < n)
-        return MATCH_SO_FAR;
-    *at += n;
+    return c == ' ' || c == '\n';
+}
+
+/* Moves *at past a whole match. */
+static match match_pattern(span text, size_t *at, const char *pattern)
+{
+    size_t next = *at;
+    for (; *pattern; pattern++) {
+        while (*pattern == CALL_BLANKS && next < text.n && is_blank(text.at[next]))
+            next++;
+        if (next == text.n)
+            return MATCH_SO_FAR;
+        if (*pattern != CALL_BLANKS && text.at[next++] != *pattern)
+            return MATCH_NO;
+    }
+    *at = next;
     return MATCH_WHOLE;
 }
 
-/* All of a call that comes before its arguments. */
-static match match_head(const call_syntax *syntax, span text, size_t *at, span *name)
+static match match_any(span text, size_t *at, const char *const patterns[CALL_SPELLINGS])
 {
-    match m = match_literal(text, at, syntax->open);
+    match best = MATCH_NO;
+    for (size_t i = 0; i < CALL_SPELLINGS && patterns[i] && best != MATCH_WHOLE; i++) {
+        match m = match_pattern(text, at, patterns[i]);
+        best = MAX(best, m);
+    }
+    return best;
+}
+
+/* All of a call that comes before its arguments. */
+static match match_head(const delivery *d, span text, size_t *at, span *name)
+{
+    const call_syntax *syntax = d->syntax;
+    if (syntax->known_by_name && match_pattern(text, at, syntax->trigger) == MATCH_SO_FAR)
+        return MATCH_SO_FAR;
+    match m = match_any(text, at, syntax->opens);
     if (m != MATCH_WHOLE)
         return m;
     *name = (span){text.at + *at, 0};
     for (; *at < text.n && text.at[*at] != '"' && name->n < TOOL_MAX_NAME; ++*at)
         name->n++;
-    return match_literal(text, at, syntax->middle);
+    m = match_any(text, at, syntax->middles);
+    bool unlisted = syntax->known_by_name && !json_object_getn(d->callable, name->at, name->n);
+    return m == MATCH_WHOLE && unlisted ? MATCH_NO : m;
 }
 
 static void send_text(call_parser *p, span answer, message *out)
@@ -38,8 +62,8 @@ static bool step_text(call_parser *p, span answer, bool final, message *out)
 {
     size_t end = p->at;
     span name;
-    bool may_open = p->placement == CALLS_AFTER_TEXT || p->at == 0 || out->calls.n;
-    match m = may_open ? match_head(p->syntax, answer, &end, &name) : MATCH_NO;
+    bool may_open = p->delivery->calls == CALLS_AFTER_TEXT || p->at == 0 || out->calls.n;
+    match m = may_open ? match_head(p->delivery, answer, &end, &name) : MATCH_NO;
     if (m == MATCH_SO_FAR && !final)
         return false;
     if (m == MATCH_WHOLE) {
@@ -50,8 +74,7 @@ static bool step_text(call_parser *p, span answer, bool final, message *out)
         p->state = IN_ARGUMENTS;
         return true;
     }
-    char c = answer.at[p->at++];
-    if (c != ' ' && c != '\n')
+    if (!is_blank(answer.at[p->at++]))
         send_text(p, answer, out);
     return true;
 }
@@ -75,7 +98,7 @@ static bool step_arguments(call_parser *p, span answer, message *out)
 
 static bool step_close(call_parser *p, span answer)
 {
-    if (match_literal(answer, &p->at, p->syntax->close) == MATCH_SO_FAR)
+    if (match_pattern(answer, &p->at, p->delivery->syntax->close) == MATCH_SO_FAR)
         return false;
     p->sent = p->at;
     p->state = IN_TEXT;

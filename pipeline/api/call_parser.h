@@ -7,10 +7,9 @@
 
 typedef enum { IN_TEXT, IN_ARGUMENTS, IN_CLOSE } call_state;
 
-/* Set the first two members, and zero the rest. */
+/* Set the first member, and zero the rest. */
 typedef struct {
-    const call_syntax *syntax;
-    call_placement placement;
+    const delivery *delivery;
     call_state state;
     size_t at;   /* the next byte to look at */
     size_t sent; /* in text, the bytes from here to `at` are whitespace that waits */

@@ -73,7 +73,7 @@ static void write_message(choice_writer *w, bool streamed, buf *out)
     span content = unwritten(&w->message->content, &w->content);
     span thought = unwritten(&w->message->reasoning, &w->reasoning);
     jw_object(out, streamed ? "delta" : "message");
-    if (!w->begun)
+    if (!w->begun && !w->introduced)
         jw_text(out, "role", "assistant");
     if (content.n || (!w->begun && !w->message->calls.n))
         jw_span(out, "content", content);
@@ -85,6 +85,18 @@ static void write_message(choice_writer *w, bool streamed, buf *out)
         jw_span(out, "reasoning", thought);
     if (calls_grew(w))
         write_calls(w, streamed, out);
+    jw_object_end(out);
+}
+
+void choice_role_write(buf *out, size_t index)
+{
+    jw_object(out, NULL);
+    jw_int(out, "index", (int64_t)index);
+    jw_object(out, "delta");
+    jw_text(out, "role", "assistant");
+    jw_object_end(out);
+    jw_null(out, "logprobs");
+    jw_null(out, "finish_reason");
     jw_object_end(out);
 }
 

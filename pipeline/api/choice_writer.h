@@ -12,6 +12,7 @@ typedef struct {
     const message *message;
 
     /* What has been written. */
+    bool introduced; /* by choice_role_write */
     bool begun;
     size_t content, reasoning, calls, arguments; /* `arguments` is of the last call */
     size_t tokens;
@@ -26,6 +27,9 @@ bool choice_writer_read(choice_writer *w, const outcome *o);
 
 /* Appends one item of `choices`, after choice_writer_read. */
 void choice_writer_write(choice_writer *w, const outcome *o, bool streamed, buf *out);
+
+/* Appends an item of a chat stream's `choices` that has only the role. */
+void choice_role_write(buf *out, size_t index);
 
 /* Appends the members that describe a prompt. vLLM has them on a chat response itself. */
 void prompt_members_write(buf *out, const api_request *r, const outcome *o, size_t prompt_index);

@@ -2,31 +2,31 @@
 
 #include "pipeline/policy/setting.h"
 
-bool front_end_template_has(const front_end *f, bool with_tools, const char *text)
+static bool template_spells(const front_end *f, bool with_tools, span text)
 {
     const char *source = chat_template_source(f->chat_template, with_tools);
-    return source && strstr(source, text);
+    return source && memmem(source, strlen(source), text.at, text.n);
 }
 
-static tool_format recognise_tools(const front_end *f)
+/* A marker is an added token that is shaped like a tag. Some vocabularies list HTML's tags as added
+ * tokens too, but those are ordinary words, which no template writes. */
+static void find_markers(front_end *f)
 {
-    if (!front_end_template_has(f, true, "tools"))
-        return TOOLS_UNTAUGHT;
-    /* Others wrap XML in the same tags as Qwen's JSON. */
-    if (front_end_template_has(f, true, "<tool_call>") &&
-        !front_end_template_has(f, true, "<function=") &&
-        !front_end_template_has(f, true, "<arg_key>"))
-        return TOOLS_QWEN;
-    if (front_end_template_has(f, true, "ipython") &&
-        front_end_template_has(f, true, "\"parameters\""))
-        return TOOLS_LLAMA3;
-    return TOOLS_FOREIGN;
+    for (int32_t id = 0; id < tokenizer_size(f->tokenizer); id++) {
+        span s = tokenizer_spelling(f->tokenizer, id);
+        if (!tokenizer_is_added(f->tokenizer, id) || s.n < 3 ||
+            !((*s.at == '<' && s.at[s.n - 1] == '>') || (*s.at == '[' && s.at[s.n - 1] == ']')))
+            continue;
+        if (!tokenizer_in_model(f->tokenizer, id) || template_spells(f, false, s) ||
+            template_spells(f, true, s) || id == f->think_start || id == f->think_end)
+            tokenizer_set_marker(f->tokenizer, id);
+    }
 }
 
 static void find_reasoning_tokens(front_end *f)
 {
-    int32_t start = tokenizer_find(f->tokenizer, span_of("<think>"));
-    int32_t end = tokenizer_find(f->tokenizer, span_of("</think>"));
+    int32_t start = tokenizer_find(f->tokenizer, span_of(THINK_START));
+    int32_t end = tokenizer_find(f->tokenizer, span_of(THINK_END));
     bool reasons = MIN(start, end) >= 0 && MAX(start, end) < f->model.vocab;
     f->think_start = reasons ? start : -1;
     f->think_end = reasons ? end : -1;
@@ -49,8 +49,9 @@ status front_end_open(const model *m, const vocab *v, front_end **out, diag *err
     vec_append(&f->eos, m->eos, m->n_eos);
     f->chat_template = chat_template_new(m->tokenizer_config,
                                          m->template_file ? span_of(m->template_file) : (span){0});
-    f->tools = recognise_tools(f);
+    f->can = abilities_learn(f->chat_template);
     find_reasoning_tokens(f);
+    find_markers(f);
     *out = f;
     return OK;
 }
@@ -64,6 +65,11 @@ void front_end_free(front_end *f)
     json_decref(f->defaults);
     vec_free(&f->eos);
     free(f);
+}
+
+bool front_end_reasons(const front_end *f)
+{
+    return f->think_end >= 0 || f->can.think_tags;
 }
 
 int32_t front_end_positions(const front_end *f, int32_t limit)

@@ -57,11 +57,11 @@ static status read_reasoning_effort(draft *d, diag *err)
         return OK;
     bool off = strcmp(effort, "none") == 0;
     json_t *variable;
-    if (front_end_template_has(d->front, false, "reasoning_effort"))
+    if (d->front->can.reasoning_effort)
         variable = json_pack("{ss}", "reasoning_effort", effort);
-    else if (off && front_end_template_has(d->front, false, "enable_thinking"))
+    else if (off && d->front->can.enable_thinking)
         variable = json_pack("{sb}", "enable_thinking", false);
-    else if (strcmp(effort, "medium") == 0 || (off && d->front->think_end < 0))
+    else if (strcmp(effort, "medium") == 0 || (off && !front_end_reasons(d->front)))
         return OK;
     else
         return diag_field(err, "reasoning_effort",
@@ -168,6 +168,9 @@ static status read_delivery(draft *d, diag *err)
     TRY(field_bool(d->body, "stream", &out->stream, err));
     if (options)
         TRY(field_within(read_stream_options(options, out, err), err, "stream_options"));
+    bool shows_reasoning = true;
+    TRY(field_bool(d->body, "include_reasoning", &shows_reasoning, err));
+    out->hides_reasoning = !shows_reasoning;
     TRY(field_bool(d->body, "echo", &out->echo, err));
     TRY(field_bool(d->body, "return_token_ids", &out->return_token_ids, err));
     TRY(field_bool(d->body, "return_tokens_as_token_ids", &out->tokens_as_ids, err));
@@ -233,6 +236,7 @@ static status make_job(draft *d, diag *err)
     TRY(read_delivery(d, err));
     TRY(tool_plan_read(d->body, &d->tools, err));
     TRY(draft_prompts(d, err));
+    TRY(draft_reasoning(d, err));
     TRY(fit_sizes(d, err));
     TRY(job_check(d->job, d->positions, err));
     TRY(draft_grammar(d, err));
@@ -289,6 +293,7 @@ status api_request_parse(const front_end *front, span body, const request_contex
         api_request_free(out);
     }
     tool_plan_free(&d.tools);
+    buf_free(&d.prefill);
     json_decref(d.asked);
     json_decref(d.settings);
     json_decref(parsed);
@@ -301,6 +306,7 @@ void api_request_free(api_request *r)
     for (size_t i = 0; i < r->delivery.echoed.n; i++)
         buf_free(&r->delivery.echoed.at[i]);
     vec_free(&r->delivery.echoed);
+    json_decref(r->delivery.callable);
     free(r->delivery.model);
     free(r->delivery.cache_salt);
     *r = (api_request){0};

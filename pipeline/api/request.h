@@ -13,6 +13,9 @@ typedef enum {
     CALLS_OR_TEXT,    /* calls if the answer starts with one, else text */
 } call_placement;
 
+/* Reasoning whose tags are text. That between tokens is in the job. */
+typedef enum { THOUGHT_NONE, THOUGHT_MAY_OPEN, THOUGHT_OPEN } text_thought;
+
 /* How an outcome is shown. None of it changes a token. */
 typedef struct {
     api_endpoint endpoint;
@@ -23,10 +26,15 @@ typedef struct {
     VEC(buf) echoed;  /* with `echo`, each prompt's text */
     bool constrained; /* the answer follows a grammar of the caller's, so it is never trimmed */
     bool expects_json;
-    bool open_ended; /* the request itself sets no max_tokens */
+    bool open_ended;  /* the request itself sets no max_tokens */
+    bool trims_space; /* the tokenizer's decoder drops a text's first space */
+    text_thought thought;
+    bool hides_reasoning;
     call_placement calls;
-    char *model;      /* the body's `model`, or NULL; a server checks it */
-    char *cache_salt; /* or NULL */
+    const call_syntax *syntax; /* of those calls */
+    json_t *callable;          /* where the syntax needs them, an object with their names as keys */
+    char *model;               /* the body's `model`, or NULL; a server checks it */
+    char *cache_salt;          /* or NULL */
     /* For a request that names an end user: the tokens at the start of its prompt that are no
      * user's own, which are its system prompt and tools. */
     int32_t common_tokens;

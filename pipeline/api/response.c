@@ -33,7 +33,7 @@ static void write_usage(buf *out, const api_request *r, const outcome *o, size_t
     jw_int(out, "prompt_tokens", (int64_t)prompt);
     jw_int(out, "completion_tokens", (int64_t)completion);
     jw_int(out, "total_tokens", (int64_t)(prompt + completion));
-    if (is_chat(r) && r->front->think_end >= 0) {
+    if (is_chat(r) && (front_end_reasons(r->front) || reasoning_tokens)) {
         jw_object(out, "completion_tokens_details");
         jw_int(out, "reasoning_tokens", (int64_t)reasoning_tokens);
         jw_object_end(out);
@@ -116,15 +116,8 @@ static void end_event(buf *out, span audit)
     buf_add_text(out, "\n\n");
 }
 
-static void send_choice(response_stream *s, const outcome *o, size_t index, span audit, buf *out)
+static void end_choice_event(response_stream *s, const outcome *o, span audit, buf *out)
 {
-    streamed_choice *c = &s->choices[index];
-    if (!c->writer.reader)
-        c->writer = choice_writer_for(s->request, index);
-    if (!choice_writer_read(&c->writer, o))
-        return;
-    begin_event(s, out);
-    choice_writer_write(&c->writer, o, true, out);
     jw_array_end(out);
     if (!s->begun && is_chat(s->request))
         prompt_members_write(out, s->request, o, 0);
@@ -132,6 +125,38 @@ static void send_choice(response_stream *s, const outcome *o, size_t index, span
         jw_null(out, "usage");
     end_event(out, audit);
     s->begun = true;
+}
+
+/* OpenAI's client lists the choices in the order in which they first appear, and counts twice the
+ * logprobs that any but the first appears with. */
+static bool introduces_choices(const api_request *r)
+{
+    return is_chat(r) && job_choices(&r->job) > 1;
+}
+
+static void introduce_choices(response_stream *s, const outcome *o, buf *out)
+{
+    for (size_t i = 0; i < job_choices(&s->request->job); i++) {
+        begin_event(s, out);
+        choice_role_write(out, i);
+        end_choice_event(s, o, span_of(""), out);
+    }
+}
+
+static void send_choice(response_stream *s, const outcome *o, size_t index, span audit, buf *out)
+{
+    streamed_choice *c = &s->choices[index];
+    if (!c->writer.reader) {
+        c->writer = choice_writer_for(s->request, index);
+        c->writer.introduced = introduces_choices(s->request);
+    }
+    if (!choice_writer_read(&c->writer, o))
+        return;
+    if (!s->begun && introduces_choices(s->request))
+        introduce_choices(s, o, out);
+    begin_event(s, out);
+    choice_writer_write(&c->writer, o, true, out);
+    end_choice_event(s, o, audit, out);
     if (c->writer.message->finish) {
         s->reasoning_tokens += c->writer.message->reasoning_tokens;
         s->open--;

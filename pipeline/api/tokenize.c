@@ -9,7 +9,7 @@
 #include "pipeline/policy/setting.h"
 
 static status render_chat(const front_end *f, const json_t *body, const request_context *context,
-                          buf *out, diag *err)
+                          chat_prompt *out, diag *err)
 {
     tool_plan plan;
     json_t *asked = json_object(), *resolved = json_object();
@@ -28,7 +28,7 @@ static status render_chat(const front_end *f, const json_t *body, const request_
 }
 
 static status read_text(const front_end *f, const json_t *body, const request_context *context,
-                        buf *out, diag *err)
+                        chat_prompt *out, diag *err)
 {
     if (context->endpoint == ENDPOINT_CHAT) {
         TRY(fields_only(body,
@@ -42,18 +42,20 @@ static status read_text(const front_end *f, const json_t *body, const request_co
                     err));
     if (!json_is_string(json_member(body, "prompt")))
         return diag_field(err, "prompt", "prompt must be a string");
-    buf_add_span(out, json_span(json_member(body, "prompt")));
+    buf_add_span(&out->text, json_span(json_member(body, "prompt")));
     return OK;
 }
 
 static status write_tokens(const front_end *f, const json_t *body, const request_context *context,
-                           span text, buf *out, diag *err)
+                           const chat_prompt *text, buf *out, diag *err)
 {
     bool add_special = context->endpoint != ENDPOINT_CHAT, with_spellings = false;
     token_list tokens = {0};
     TRY(field_bool(body, "add_special_tokens", &add_special, err));
     TRY(field_bool(body, "return_token_strs", &with_spellings, err));
-    TRY(tokenizer_encode(f->tokenizer, text, add_special, SIZE_MAX, &tokens, err));
+    const voice_runs *voices = context->endpoint == ENDPOINT_CHAT ? &text->voices : NULL;
+    TRY(tokenizer_encode_voiced(f->tokenizer, buf_span(&text->text), voices, add_special, SIZE_MAX,
+                                &tokens, err));
     buf_add_char(out, '{');
     jw_int(out, "count", (int64_t)tokens.n);
     jw_int(out, "max_model_len", front_end_positions(f, context->limits.context));
@@ -75,12 +77,12 @@ status api_tokenize(const front_end *f, span body, const request_context *contex
                     diag *err)
 {
     json_t *parsed;
-    buf text = {0};
+    chat_prompt text = {0};
     TRY(body_parse(body, &parsed, err));
     status s = read_text(f, parsed, context, &text, err);
     if (s == OK)
-        s = write_tokens(f, parsed, context, buf_span(&text), out, err);
-    buf_free(&text);
+        s = write_tokens(f, parsed, context, &text, out, err);
+    chat_prompt_free(&text);
     json_decref(parsed);
     return s;
 }

@@ -2,28 +2,6 @@
 
 #include "pipeline/policy/field.h"
 
-const call_syntax *call_syntax_of(tool_format format)
-{
-    static const call_syntax tagged = {.trigger = "<tool_call>",
-                                       .open = "<tool_call>\n{\"name\": \"",
-                                       .middle = "\", \"arguments\": ",
-                                       .close = "}\n</tool_call>",
-                                       .between = "\n",
-                                       .after_text = true};
-    static const call_syntax bare = {
-        .trigger = "{", .open = "{\"name\": \"", .middle = "\", \"parameters\": ", .close = "}"};
-    return format == TOOLS_QWEN || format == TOOLS_UNTAUGHT ? &tagged : &bare;
-}
-
-void call_write(buf *out, const call_syntax *syntax, span name, span arguments)
-{
-    buf_add_text(out, syntax->open);
-    buf_add_span(out, name);
-    buf_add_text(out, syntax->middle);
-    buf_add_span(out, arguments);
-    buf_add_text(out, syntax->close);
-}
-
 /* Tools and the choice of one are both {"type": "function", "function": {"name": ...}}. */
 static status read_function(const json_t *tool, callable *out, diag *err)
 {

@@ -1,8 +1,8 @@
 /* Schemas, regular expressions, GBNF, and the form that they compile to. */
 #include "base/random.h"
 #include "engine/decode/grammar/constraint.h"
-#include "pipeline/text/grammar/compile.h"
 #include "tests/fuzz/fuzz.h"
+#include "tests/support/grammars.h"
 
 enum { WALK_TOKENS = 24 };
 

@@ -175,9 +175,10 @@ void fuzz_template(span input)
     if (!is_conversation(chat.messages))
         return;
     chat_template *t = chat_template_new(given, source);
-    buf prompt = {0};
+    chat_prompt prompt = {0};
     bool rendered = sometimes(accepted(chat_template_render(t, &chat, &prompt, &err)));
-    require(rendered ? is_utf8(buf_span(&prompt)) : prompt.n == 0);
-    buf_free(&prompt);
+    require(rendered ? is_utf8(buf_span(&prompt.text)) : prompt.text.n == 0);
+    require(prompt.text.n == (prompt.voices.n ? prompt.voices.at[prompt.voices.n - 1].end : 0));
+    chat_prompt_free(&prompt);
     chat_template_free(t);
 }

@@ -25,10 +25,10 @@ grammar_part grammar_text_without(grammar_builder *b, span marker)
     return texts_unmatched(b, grammar_literal(b, marker));
 }
 
-grammar_part grammar_text_not_starting(grammar_builder *b, span marker)
+grammar_part grammar_text_avoiding(grammar_builder *b, grammar_part start, span marker)
 {
-    grammar_part start = part_new(b, PART_AT_START, 0), literal = grammar_literal(b, marker);
-    return texts_unmatched(b, GRAMMAR_SEQUENCE(b, start, literal));
+    grammar_part anchored = GRAMMAR_SEQUENCE(b, part_new(b, PART_AT_START, 0), start);
+    return texts_unmatched(b, GRAMMAR_CHOICE(b, anchored, grammar_literal(b, marker)));
 }
 
 static status finish_and_free(grammar_builder *b, grammar_part root, buf *out, diag *err)
@@ -55,15 +55,13 @@ status compile_schema_after_reasoning(const json_t *schema, buf *out, diag *err)
     return finish_and_free(b, root, out, err);
 }
 
-status compile_regex(span pattern, buf *out, diag *err)
+grammar_part grammar_regex(grammar_builder *b, span pattern)
 {
-    grammar_builder *b = grammar_builder_new();
-    return finish_and_free(b, part_of_dfa(b, regex_whole(b, regex_parse(b, pattern))), out, err);
+    return part_of_dfa(b, regex_whole(b, regex_parse(b, pattern)));
 }
 
-status compile_choices(const span *choices, size_t n, buf *out, diag *err)
+grammar_part grammar_choices(grammar_builder *b, const span *choices, size_t n)
 {
-    grammar_builder *b = grammar_builder_new();
     span_list texts = {0};
     size_t bytes = 0;
     for (size_t i = 0; i < n && !builder_failed(b); i++) {
@@ -71,11 +69,10 @@ status compile_choices(const span *choices, size_t n, buf *out, diag *err)
         if ((bytes += choices[i].n) > GRAMMAR_MAX_TEXT)
             builder_fail(b, "the choices are longer than the limit of %d bytes", GRAMMAR_MAX_TEXT);
     }
-    return finish_and_free(b, part_of_dfa(b, dfa_of_texts(b, &texts)), out, err);
+    return part_of_dfa(b, dfa_of_texts(b, &texts));
 }
 
-status compile_gbnf(span text, buf *out, diag *err)
+grammar_part grammar_gbnf(grammar_builder *b, span text)
 {
-    grammar_builder *b = grammar_builder_new();
-    return finish_and_free(b, gbnf_parse(b, text), out, err);
+    return gbnf_parse(b, text);
 }

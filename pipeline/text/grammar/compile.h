@@ -14,10 +14,6 @@
 status compile_schema(const json_t *schema, buf *out, diag *err);
 /* The same, inside grammar_after_reasoning. */
 status compile_schema_after_reasoning(const json_t *schema, buf *out, diag *err);
-/* The whole output matches `pattern`. */
-status compile_regex(span pattern, buf *out, diag *err);
-status compile_choices(const span *choices, size_t n, buf *out, diag *err);
-status compile_gbnf(span text, buf *out, diag *err);
 
 /* For composing a grammar from parts. A part may be used any number of times, within its builder.
  * Calls that return no status cannot fail: a limit that they pass is reported by grammar_finish.
@@ -38,8 +34,12 @@ grammar_part grammar_repeat(grammar_builder *b, grammar_part part, uint32_t min,
 grammar_part grammar_after_reasoning(grammar_builder *b, grammar_part answer);
 /* Any UTF-8 text, the empty one too, that does not contain `marker`. */
 grammar_part grammar_text_without(grammar_builder *b, span marker);
-/* Any UTF-8 text, the empty one too, that does not start with `marker`. */
-grammar_part grammar_text_not_starting(grammar_builder *b, span marker);
+/* The same, less those that start with a match of `start`, which is made of literals. */
+grammar_part grammar_text_avoiding(grammar_builder *b, grammar_part start, span marker);
+/* A match of `pattern` as a whole, one of the choices, and a sentence of a GBNF grammar. */
+grammar_part grammar_regex(grammar_builder *b, span pattern);
+grammar_part grammar_choices(grammar_builder *b, const span *choices, size_t n);
+grammar_part grammar_gbnf(grammar_builder *b, span text);
 /* One JSON value that `schema` accepts, with no whitespace around it. `$ref`s are resolved
  * within `schema`. If `only_objects`, values of other types are left out. */
 status grammar_schema(grammar_builder *b, const json_t *schema, bool only_objects,

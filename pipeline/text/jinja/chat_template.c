@@ -170,11 +170,30 @@ static void set_standard(jinja_state *s, dict *variables, const char *name, valu
     jv_store(s, variables, jv_literal(name), v);
 }
 
+/* A template may build a token around a setting that is one word, as it does around a role. */
+static voice voice_of_variable(span name, span text)
+{
+    span suffix = span_of("_token");
+    bool is_word = true;
+    for (size_t i = 0; i < text.n; i++)
+        is_word &=
+            text.at[i] == '_' || ((uint8_t)text.at[i] < 0x80 && jinja_is_alphanumeric(text.at[i]));
+    return is_word || (name.n > suffix.n &&
+                       span_equal(span_between(name, name.n - suffix.n, name.n), suffix))
+               ? VOICE_CONTROL
+               : VOICE_MARKED;
+}
+
 static void set_members(jinja_state *s, dict *variables, const json_t *object)
 {
     value members = jv_from_json(s, object);
-    for (size_t i = 0; members.kind == V_DICT && i < members.dict->n; i++)
-        jv_store(s, variables, members.dict->entries[i].key, members.dict->entries[i].item);
+    for (size_t i = 0; members.kind == V_DICT && i < members.dict->n; i++) {
+        value name = members.dict->entries[i].key, given = members.dict->entries[i].item;
+        value item = given.kind == V_STRING ? jv_literal("") : given;
+        if (given.kind == V_STRING)
+            jv_add_voiced(s, &item, given.text, voice_of_variable(name.text, given.text));
+        jv_store(s, variables, name, item);
+    }
 }
 
 static void render_task(jinja_state *s, void *context)
@@ -198,7 +217,8 @@ static void render_task(jinja_state *s, void *context)
         job->prompt = cut_at_mark(s, job->prompt, final_text);
 }
 
-status chat_template_render(const chat_template *t, const chat_input *input, buf *out, diag *err)
+status chat_template_render(const chat_template *t, const chat_input *input, chat_prompt *out,
+                            diag *err)
 {
     rendering job = {choose(t, json_is_array(input->tools)), t->special_tokens, input, {0}};
     if (job.parsed->problem.code != OK) {
@@ -208,10 +228,23 @@ status chat_template_render(const chat_template *t, const chat_input *input, buf
     if (!json_is_array(input->messages))
         return diag_field(err, "messages", "messages must be an array");
 
-    jinja_state s = {.clock_unix_ms = input->clock_unix_ms};
+    jinja_state s = {.parsed = &job.parsed->memory,
+                     .steps = input->steps ? *input->steps : 0,
+                     .clock_unix_ms = input->clock_unix_ms};
     status result = jinja_guard(&s, render_task, &job, err);
-    if (result == OK)
-        buf_add_span(out, job.prompt);
+    if (result == OK) {
+        chat_prompt_free(out);
+        buf_add_span(&out->text, job.prompt);
+        jinja_list_voices(&s, job.prompt, &out->voices);
+    }
+    if (input->steps)
+        *input->steps = s.steps;
     jinja_state_free(&s);
     return result;
+}
+
+void chat_prompt_free(chat_prompt *p)
+{
+    buf_free(&p->text);
+    vec_free(&p->voices);
 }

@@ -10,11 +10,12 @@
 
 #include "base/buf.h"
 #include "base/diag.h"
+#include "pipeline/text/voice.h"
 
 typedef struct chat_template chat_template;
 
 /* All borrowed, and only read. Messages reach the template as they are: the caller joins text
- * parts and parses tool-call arguments first. */
+ * parts and parses tool-call arguments first. Any string in them may be voiced (voiced.h). */
 typedef struct {
     const json_t *messages;  /* an array of objects */
     const json_t *tools;     /* an array, or NULL */
@@ -23,7 +24,16 @@ typedef struct {
     bool add_generation_prompt;
     bool continue_final_message; /* end the text where the last message's content ends */
     int64_t clock_unix_ms;       /* what strftime_now reads, in UTC */
+    uint64_t *steps;             /* or NULL; a running count, for renderings that share one limit */
 } chat_input;
+
+/* A prompt, and who wrote each of its bytes. All zeros is empty. */
+typedef struct {
+    buf text;
+    voice_runs voices;
+} chat_prompt;
+
+void chat_prompt_free(chat_prompt *p); /* the contents */
 
 /* `tokenizer_config` is the parsed tokenizer_config.json, and `jinja_file` the text of
  * chat_template.jinja, which wins over the config's template. Either may be absent (NULL, or
@@ -32,13 +42,14 @@ typedef struct {
 chat_template *chat_template_new(const json_t *tokenizer_config, span jinja_file);
 void chat_template_free(chat_template *t);
 
-/* Appends the prompt to `out`, as valid UTF-8, or leaves `out` as it was. The text holds every
+/* Replaces `out` with the prompt, in valid UTF-8, or leaves `out` as it was. The text holds every
  * special token that it needs, so tokenize it without adding any.
  *
  * ERR_BAD_INPUT: the template refused the conversation (with the words that it gave to
  * raise_exception), failed on it, or passed a limit.
  * ERR_BAD_MODEL: there is no template, or it uses what this interpreter does not support. */
-status chat_template_render(const chat_template *t, const chat_input *input, buf *out, diag *err);
+status chat_template_render(const chat_template *t, const chat_input *input, chat_prompt *out,
+                            diag *err);
 
 /* The source of the template that a request with or without tools gets; NULL if there is none.
  * The two differ only where the config lists a template named "tool_use". */

@@ -76,7 +76,6 @@ static void take_sizes(span *rest, field_format *f)
     }
 }
 
-/* The result lasts until the next use of s->scratch. */
 static span number_text(jinja_state *s, value number, const field_format *f)
 {
     if (f->precision > MAX_PRECISION)
@@ -96,7 +95,9 @@ static span number_text(jinja_state *s, value number, const field_format *f)
         buf_printf(text, format, (int)MAX(f->precision, 1), (uintmax_t)(negative ? -bits : bits));
     }
     jinja_spend(s, 64 + text->n);
-    return buf_span(text);
+    value result = jv_literal("");
+    jv_add_voiced(s, &result, buf_span(text), VOICE_CONTROL);
+    return result.text;
 }
 
 static span cut_to_precision(jinja_state *s, span text, const field_format *f)

@@ -24,4 +24,5 @@ sources += files(
   'text_filters.c',
   'unicode.c',
   'value.c',
+  'voiced.c',
 )

@@ -24,7 +24,8 @@ static void add_number(jinja_state *s, value *out, value number, const char *inf
         buf_printf(text, "%s%s", number.real < 0 ? "-" : "", infinity);
     else
         number_format(text, number.real);
-    jv_add_span(s, out, buf_span(text));
+    /* A template may number its tokens, and no token is a number alone. */
+    jv_add_voiced(s, out, buf_span(text), VOICE_CONTROL);
 }
 
 static void add_hex_escape(jinja_state *s, value *out, char letter, int digits, int32_t c)
@@ -37,6 +38,7 @@ static void add_hex_escape(jinja_state *s, value *out, char letter, int digits, 
 static void add_string_repr(jinja_state *s, value *out, span text)
 {
     char quote = memchr(text.at, '\'', text.n) && !memchr(text.at, '"', text.n) ? '"' : '\'';
+    size_t start = out->text.n;
     jinja_add_char(s, out, quote);
     for (size_t at = 0; at < text.n;) {
         int32_t c = character_next(text, &at);
@@ -52,6 +54,7 @@ static void add_string_repr(jinja_state *s, value *out, span text)
             add_hex_escape(s, out, c < 0x10000 ? 'u' : 'U', c < 0x10000 ? 4 : 8, c);
     }
     jinja_add_char(s, out, quote);
+    jv_revoice(s, *out, start, jinja_least_voice(s, text));
 }
 
 static void add_repr(jinja_state *s, value *out, value v);
@@ -166,11 +169,10 @@ static void add_json_string(json_printer *p, span text)
     buf_truncate(&s->scratch, 0);
     json_quote(&s->scratch, text);
     span quoted = buf_span(&s->scratch);
-    if (!p->style->ensure_ascii) {
+    size_t start = p->out.text.n;
+    if (!p->style->ensure_ascii)
         jv_add_span(s, &p->out, quoted);
-        return;
-    }
-    for (size_t at = 0; at < quoted.n;) {
+    for (size_t at = 0; p->style->ensure_ascii && at < quoted.n;) {
         int32_t c = character_next(quoted, &at);
         if (c < 0x7f) {
             jinja_add_char(s, &p->out, c);
@@ -181,6 +183,7 @@ static void add_json_string(json_printer *p, span text)
             add_hex_escape(s, &p->out, 'u', 4, 0xdc00 + (c & 0x3ff));
         }
     }
+    jv_revoice(s, p->out, start, jinja_least_voice(s, text));
 }
 
 static void new_line(json_printer *p)

@@ -9,6 +9,7 @@
 
 #include "base/buf.h"
 #include "base/diag.h"
+#include "pipeline/text/voice.h"
 
 enum {
     JINJA_MAX_SOURCE = 1 << 20,   /* bytes of a template */
@@ -20,11 +21,10 @@ enum {
     JINJA_MAX_RANGE = 100000, /* as in Jinja2's sandbox */
 };
 
-typedef struct jinja_chunk jinja_chunk;
-
 /* Starts as all zeros. */
-typedef struct {
-    jinja_chunk *chunks;
+typedef struct jinja_state {
+    void *chunks;                     /* a tsearch tree, by address */
+    const struct jinja_state *parsed; /* in a rendering, the state that holds the template */
     char *unused;
     size_t n_unused, memory;
     uint64_t steps;
@@ -56,14 +56,26 @@ _Noreturn void jinja_leave(jinja_state *s);
 
 void *jinja_new(jinja_state *s, size_t count, size_t size); /* zeroed */
 
+/* Every byte has a voice, which is found from its address, so a string keeps its voices however it
+ * is cut. What `parsed` holds is VOICE_CONTROL, what this arena holds is as it was last set, and
+ * all else is VOICE_TEXT. A string that is made anew is therefore text until it is given more. */
+
+/* These two set the voices of bytes in this arena. */
+void jinja_set_voice(jinja_state *s, span bytes, voice v);
+void jinja_copy_voices(jinja_state *s, const char *to, span from);
+
+voice jinja_least_voice(const jinja_state *s, span text);
+void jinja_list_voices(const jinja_state *s, span text, voice_runs *out);
+
 /* The free space after some bytes in the arena. */
 typedef struct {
     char *end, *limit;
 } jinja_room;
 
-/* Returns left[n] followed by right[m]. When `left` ends where *room begins, it grows in place;
- * other holders of `left` keep their own length and see no change. So a template that builds a
- * string or list by `x = x + y` takes linear time. *room may be NULL, and is updated. */
+/* Returns left[n] followed by right[m], without their voices. When `left` ends where *room begins,
+ * it grows in place; other holders of `left` keep their own length and see no change. So a template
+ * that builds a string or list by `x = x + y` takes linear time. *room may be NULL, and is updated.
+ */
 const void *jinja_append(jinja_state *s, jinja_room **room, const void *left, size_t n,
                          const void *right, size_t m);
 

@@ -6,6 +6,7 @@
 #include "base/mem.h"
 #include "base/unicode/characters.h"
 #include "pipeline/text/jinja/compare.h"
+#include "pipeline/text/jinja/voiced.h"
 
 enum { SMALL_DICT = 8 }; /* up to this many entries are searched in order */
 
@@ -90,8 +91,23 @@ void jv_add_span(jinja_state *s, value *string, span more)
     span *text = &string->text;
     check_text_size(s, text->n + more.n);
     jinja_spend(s, 1);
-    text->at = jinja_append(s, &string->room, text->at, text->n, more.at, more.n);
-    text->n += more.n;
+    const char *start = jinja_append(s, &string->room, text->at, text->n, more.at, more.n);
+    if (start != text->at)
+        jinja_copy_voices(s, start, *text);
+    if (more.n)
+        jinja_copy_voices(s, start + text->n, more);
+    *text = (span){start, text->n + more.n};
+}
+
+void jv_revoice(jinja_state *s, value string, size_t from, voice v)
+{
+    jinja_set_voice(s, (span){string.text.at + from, string.text.n - from}, v);
+}
+
+void jv_add_voiced(jinja_state *s, value *string, span more, voice v)
+{
+    jv_add_span(s, string, more);
+    jv_revoice(s, *string, string->text.n - more.n, v);
 }
 
 void jv_add_text(jinja_state *s, value *string, const char *more)
@@ -283,6 +299,18 @@ static value dict_from_json(jinja_state *s, json_t *object)
     return result;
 }
 
+static value string_from_json(jinja_state *s, span text)
+{
+    if (!is_voiced(text))
+        return jv_string(text);
+    value result = jv_literal("");
+    for (voice v; text.n;) {
+        span run = voiced_next(&text, &v);
+        jv_add_voiced(s, &result, run, v);
+    }
+    return result;
+}
+
 value jv_from_json(jinja_state *s, const json_t *json)
 {
     value result = jv_none();
@@ -292,7 +320,7 @@ value jv_from_json(jinja_state *s, const json_t *json)
     else if (json_is_array(json))
         result = list_from_json(s, json);
     else if (json_is_string(json))
-        result = jv_string(json_span(json));
+        result = string_from_json(s, json_span(json));
     else if (json_is_integer(json))
         result = jv_int(json_integer_value(json));
     else if (json_is_real(json))

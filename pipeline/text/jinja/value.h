@@ -168,10 +168,13 @@ int64_t jv_as_whole(jinja_state *s, value v);
 double jv_as_real(jinja_state *s, value v);
 span jv_as_text(jinja_state *s, value v);
 
-/* Lengthen a string. */
+/* Lengthen a string. What is added keeps its voices. */
 void jv_add_span(jinja_state *s, value *string, span more);
 void jv_add_text(jinja_state *s, value *string, const char *more);
 void jv_add_repeated(jinja_state *s, value *string, span more, int64_t times);
+void jv_add_voiced(jinja_state *s, value *string, span more, voice v);
+/* Gives a voice to what has just been added, from the byte `from` on. */
+void jv_revoice(jinja_state *s, value string, size_t from, voice v);
 
 /* A value of any kind that has a sequence, with the items of `q`, or with none. */
 value jv_sequence(jinja_state *s, value_kind kind, sequence q);
@@ -189,5 +192,5 @@ void jv_store(jinja_state *s, dict *d, value key, value item);
 /* The (key, item) tuples. */
 sequence jv_entries(jinja_state *s, const dict *d);
 
-/* Borrows the strings in `json`. NULL gives none. */
+/* Borrows the strings in `json`, which may be voiced. NULL gives none. */
 value jv_from_json(jinja_state *s, const json_t *json);

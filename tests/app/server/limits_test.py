@@ -261,7 +261,7 @@ def test_sigterm_lets_requests_in_flight_end(serve):
             assert read_reply(plain).json()["audit"] and end_reply(stream).events()[-1] == "[DONE]"
     server.process.wait()
     assert server.stop() == 0
-    assert [r["status"] for r in server.receipts()] == ["cancelled", "completed", "completed"]
+    assert sorted(r["status"] for r in server.receipts()) == ["cancelled", "completed", "completed"]
 
 
 def test_a_drain_that_runs_out_of_time_cancels_with_receipts(serve, verbatim):

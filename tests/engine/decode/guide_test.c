@@ -1,7 +1,7 @@
 #include "engine/decode/guide.h"
 
 #include "engine/decode/drafts.h"
-#include "pipeline/text/grammar/compile.h"
+#include "tests/support/grammars.h"
 #include "tests/support/support.h"
 
 enum { EOS, THINK, END_THINK, A, B, C, WORDS };
@@ -35,7 +35,7 @@ static guide *start(size_t choice)
 {
     diag err;
     guide *g;
-    assert_ok(guide_new(&the_job, choice, grammars, &g, &err));
+    assert_ok(guide_new(&the_job, choice, words, grammars, &g, &err));
     return g;
 }
 
@@ -88,6 +88,57 @@ START_TEST(a_stop_token_that_the_grammar_could_take_cannot_cut_it_short)
     ck_assert(guide_push(g, B) && guide_push(g, C));
     ck_assert_uint_eq(allowed(g), BIT(C) | BIT(A) | BIT(EOS));
     guide_free(g);
+}
+END_TEST
+
+/* Takes the tokens, and then winds back over them. `masks` has one more item. */
+static void assert_masks(const int32_t *tokens, const uint32_t *masks, size_t n)
+{
+    guide *g = start(0);
+    for (size_t i = 0; i < n; i++) {
+        ck_assert_msg(allowed(g) == masks[i], "token %zu has the mask %x", i, allowed(g));
+        ck_assert(guide_push(g, tokens[i]));
+    }
+    for (size_t length = n + 1; length--;) {
+        guide_truncate(g, length);
+        ck_assert_msg(allowed(g) == masks[length], "back at %zu it is %x", length, allowed(g));
+    }
+    guide_free(g);
+}
+
+START_TEST(a_grammar_takes_its_prefix_first_and_tokens_as_the_job_spells_them)
+{
+    diag err;
+    assert_ok(compile_regex(span_of("xy[abc]<eos>[bc]+"), &the_job.grammar, &err));
+    buf_add_text(&the_job.grammar_prefix, "xy");
+    the_job.stop.tokens.at[0] = THINK;
+    respell(&the_job.respellings, EOS, span_of("<eos>"), false);
+    respell(&the_job.respellings, B, span_of("b"), true);
+    vec_push(&the_job.sampling.banned, A);
+    assert_masks((int32_t[]){C, EOS, C},
+                 (uint32_t[]){BIT(C), BIT(EOS), BIT(C), BIT(C) | BIT(THINK)}, 3);
+    guide *g;
+    buf_add_text(&the_job.grammar_prefix, "z");
+    assert_fails(guide_new(&the_job, 0, words, grammars, &g, &err), ERR_BAD_INPUT, "starts with");
+}
+END_TEST
+
+START_TEST(a_text_budget_forces_its_closing_tokens)
+{
+    diag err;
+    text_budget *b = &the_job.text_budget;
+    buf_add_text(&b->start, "aa");
+    buf_add_text(&b->end, "bc");
+    vec_append(&b->closing, ((int32_t[]){B, C}), 2);
+    b->tokens = 1;
+    assert_masks((int32_t[]){A, A, C, B, C}, (uint32_t[]){ALL, ALL, ALL, BIT(B), BIT(C), ALL}, 5);
+    assert_masks((int32_t[]){A, A, B, C}, (uint32_t[]){ALL, ALL, ALL, BIT(C), ALL}, 4);
+    assert_masks((int32_t[]){C, A, A, A}, (uint32_t[]){ALL, ALL, ALL, ALL, ALL}, 4);
+
+    /* It waits until the grammar allows them. */
+    buf_free(&b->start);
+    assert_ok(compile_regex(span_of("aa[ab]*ca+"), &the_job.grammar, &err));
+    assert_masks((int32_t[]){A, A, B, C}, (uint32_t[]){BIT(A), BIT(A), BIT(B), BIT(C), BIT(A)}, 4);
 }
 END_TEST
 
@@ -147,6 +198,8 @@ void add_tests(TCase *tests)
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_test(tests, a_grammar_starts_after_the_reasoning_which_a_budget_ends);
     tcase_add_test(tests, a_stop_token_that_the_grammar_could_take_cannot_cut_it_short);
+    tcase_add_test(tests, a_grammar_takes_its_prefix_first_and_tokens_as_the_job_spells_them);
+    tcase_add_test(tests, a_text_budget_forces_its_closing_tokens);
     tcase_add_test(tests, repetition_counts_the_prompt_and_frequency_only_the_output);
     tcase_add_test(tests, the_random_word_depends_on_seed_prompt_sample_and_position);
     tcase_add_test(tests, drafts_continue_an_earlier_passage_and_pause_after_misses);

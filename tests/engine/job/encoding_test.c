@@ -114,6 +114,58 @@ START_TEST(version_1_of_a_job_is_written_and_read_as_documented)
 }
 END_TEST
 
+static const char added_by_2[] =
+    ",\"banned\":[4],\"respellings\":[{\"token\":3,\"bytes\":\"eA==\",\"special\":true},"
+    "{\"token\":6,\"bytes\":\"eQ==\",\"special\":false}],\"grammar_prefix\":\"ew==\","
+    "\"text_budget\":{\"start\":\"KA==\",\"end\":\"KQ==\",\"tokens\":9,\"closing\":[41]}}";
+
+static job full_job_2(void)
+{
+    job j = full_job();
+    j.reasoning = job_defaults(&j.model).reasoning;
+    vec_push(&j.sampling.banned, 4);
+    respell(&j.respellings, 6, span_of("old"), true);
+    respell(&j.respellings, 3, span_of("x"), true);
+    respell(&j.respellings, 6, span_of("y"), false);
+    buf_add_text(&j.grammar_prefix, "{");
+    buf_add_text(&j.text_budget.start, "(");
+    buf_add_text(&j.text_budget.end, ")");
+    j.text_budget.tokens = 9;
+    vec_push(&j.text_budget.closing, 41);
+    return j;
+}
+
+START_TEST(version_2_of_a_job_is_written_and_read_as_documented)
+{
+    static const char *const damages[][3] = {
+        {"\"banned\":[4]", "\"banned\":[300]", "token id 300"},
+        {"\"token\":6", "\"token\":3", "respellings.token"},
+        {"\"token\":6", "\"token\":300", "respellings.token"},
+        {"YWJj", "", "no grammar"},
+        {"[41]", "[]", "text_budget.closing"},
+        {"\"tokens\":9", "\"tokens\":-1", "text_budget.tokens"},
+        {"KQ==", "", "text_budget.start"},
+        {"\"end_token\":-1", "\"end_token\":9", "text_budget.end"},
+    };
+    diag err;
+    job j = full_job_2(), back;
+    buf text = {0}, field = {0};
+    job_encode(&j, &text);
+    ck_assert(span_starts_with(buf_span(&text), span_of("{\"version\":2,")));
+    ck_assert_str_eq(strstr(text.at, ",\"banned\""), added_by_2);
+    assert_ok(job_decode(buf_span(&text), &back, &err));
+    ck_assert(!job_difference(&j, &back, &field));
+    job_free(&back);
+    for (size_t i = 0; i < COUNT_OF(damages); i++) {
+        char *damaged = replaced(text.at, damages[i][0], damages[i][1]);
+        assert_fails(job_decode(span_of(damaged), &back, &err), ERR_BAD_INPUT, damages[i][2]);
+        free(damaged);
+    }
+    job_free(&j);
+    buf_free(&text);
+}
+END_TEST
+
 START_TEST(floats_come_back_bit_for_bit)
 {
     diag err;
@@ -143,7 +195,9 @@ typedef struct {
 } damage;
 
 static const damage job_damage[] = {
-    {"\"version\":1", "\"version\":2", ERR_UNAVAILABLE, "format 2"},
+    {"\"version\":1", "\"version\":3", ERR_UNAVAILABLE, "format 3"},
+    {"\"version\":1", "\"version\":2", ERR_BAD_INPUT, "\"banned\" is missing"},
+    {"\"samples\"", "\"banned\":[],\"samples\"", ERR_UNAVAILABLE, "the field \"banned"},
     {"\"top_k\"", "\"typical_p\":0.5,\"top_k\"", ERR_UNAVAILABLE,
      "sampling: the field \"typical_p"},
     {"yarn", "longrope", ERR_UNAVAILABLE, "\"longrope\" is unknown"},
@@ -236,6 +290,7 @@ END_TEST
 void add_tests(TCase *tests)
 {
     tcase_add_test(tests, version_1_of_a_job_is_written_and_read_as_documented);
+    tcase_add_test(tests, version_2_of_a_job_is_written_and_read_as_documented);
     tcase_add_test(tests, floats_come_back_bit_for_bit);
     tcase_add_loop_test(tests, a_job_that_is_damaged_or_newer_is_refused_by_name, 0,
                         COUNT_OF(job_damage));

@@ -1,8 +1,8 @@
 /* Faults that other engines have shipped, and those that this design invites. */
 #include <fenv.h>
 
-#include "pipeline/text/grammar/compile.h"
 #include "tests/engine/schedule/tiny.h"
+#include "tests/support/grammars.h"
 
 static tiny *model;
 static rng generator;

@@ -2,8 +2,8 @@
  * it gets alone on the reference. A failure prints the seeds that reproduce it. */
 #include <stdio.h>
 
-#include "pipeline/text/grammar/compile.h"
 #include "tests/engine/schedule/tiny.h"
+#include "tests/support/grammars.h"
 
 enum { JOBS = 12, LONGEST_PROMPT = 560, LONGEST_OUTPUT = 70 };
 

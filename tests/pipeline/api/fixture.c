@@ -61,15 +61,16 @@ static const char *const templates[] = {
               "{% if add_generation_prompt %}[assistant]{% endif %}",
     [QWEN] = "{% if tools %}{{ tools | tojson }}{% endif %}"
              "{% for m in messages %}<s>{{ m.role }}:{{ m.reasoning_content }}{{ m.content }}"
-             "{% for c in m.tool_calls %}<tool_call>{{ c.function.arguments | tojson }}{% endfor %}"
+             "{% for c in m.tool_calls %}<tool_call>{{ c.function | tojson }}{% endfor %}"
              "</s>{% endfor %}{% if add_generation_prompt %}<s>assistant:"
              "{% if enable_thinking is defined %}"
              "{{ '<think>\\n' if enable_thinking else '<think></think>\\n\\n' }}"
              "{% endif %}{% endif %}",
     [LLAMA] = "<s>{{ date_string or strftime_now('%Y-%m-%d') }}"
-              "{% if tools %} ipython \"parameters\"{% endif %}"
-              "{% for m in messages %} {{ m.content }}{% endfor %}",
-    [FOREIGN] = "{% if tools %}[TOOLS]{% endif %}{{ messages[0].content }}",
+              "{{ tools or '' }}{% for m in messages %} {{ m.content }}{% for c in m.tool_calls %}"
+              "{{ {'name': c.function.name, 'parameters': c.function.arguments} | tojson }}"
+              "{% endfor %}{% endfor %}",
+    [FOREIGN] = "{% if tools %}[TOOLS]{{ tools }}{% endif %}{{ messages[0].content }}",
     [NO_TEMPLATE] = NULL,
 };
 

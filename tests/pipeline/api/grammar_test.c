@@ -54,7 +54,14 @@ static const struct {
     {PLAIN, REQUIRED ",`parallel_tool_calls`:true", NULL, F "\n" FG, "\n" FG},
     {LLAMA, TOOLS, NULL, "{`name`: `fg`, `parameters`: {`x`: 1}}",
      "{`name`: `fg`, `parameters`: {}}"},
-    {LLAMA, TOOLS, NULL, "Text {`a`}", "{`type`: `function`}"},
+    {LLAMA, TOOLS, NULL, "Text {`a`}", "Text <|python_tag|>"},
+    {LLAMA, TOOLS, NULL, "{`total`: 3}", "{`name`:`fg`,`parameters`:3}"},
+    {LLAMA, TOOLS, NULL, "{`name`: `fg`, `age`: 3}", "<|python_tag|>{`name`: `fg`, `age`: 3}"},
+    {LLAMA, TOOLS, NULL,
+     "<|python_tag|>{\n  `type`: `function`,\n  `name`: `f`, `arguments`: {}\n}",
+     " \n{`type`: `function`, `name`: `f`, `parameters`: 3}"},
+    {LLAMA, TOOLS, NULL, "<think>a</think>\n{`name`: `f`, `parameters`: {}}",
+     "<think>a</think>\n{`name`: `f`, `parameters`: 3}"},
     {FOREIGN, REQUIRED, NULL, "{`name`: `f`, `parameters`: {}}", "Text"},
 };
 

@@ -45,6 +45,19 @@ static const struct {
      "tool_calls"},
     {LLAMA, HI "," TOOL, "Use {`name`: `f`, `parameters`: {}}</s>", "",
      "Use {`name`: `f`, `parameters`: {}}", "", "stop"},
+    {LLAMA, HI "," TOOL, "{`name`: `g`, `parameters`: {}}</s>", "",
+     "{`name`: `g`, `parameters`: {}}", "", "stop"},
+    {LLAMA, HI "," TOOL, "<|python_tag|>{\n `type`:`function`, `name`:`f`,`arguments`: {} }</s>",
+     "", "", "f{}", "tool_calls"},
+    {PLAIN, HI, "<think>\nso é</thin\n</think>\n\nYes</think></s>", "so é</thin", "Yes</think>", "",
+     "stop"},
+    {PLAIN, HI, " <think>a</th", "a</th", "", "", "length"},
+    {PLAIN, HI, "<thin", "", "<thin", "", "length"},
+    {PLAIN, HI, "No <think>x</think></s>", "", "No <think>x</think>", "", "stop"},
+    {PLAIN, HI "," TOOL, "<think>a</think>\n" QWEN_CALL("f", "{}"), "a", "", "f{}", "length"},
+    {PLAIN, HI ",`guided_regex`:`.*`", "<think>a</think></s>", "", "<think>a</think>", "", "stop"},
+    {PLAIN, HI ",`include_reasoning`:false", "<think>a</think>b</s>", "", "b", "", "stop"},
+    {QWEN, HI ",`include_reasoning`:false", "<think>a</think>b</s>", "", "b", "", "stop"},
     {LLAMA, HI "," TOOL, "{`name`: `f`, `param", "", "{`name`: `f`, `param", "", "length"},
 };
 
@@ -101,6 +114,8 @@ START_TEST(any_jumble_of_markers_is_the_same_streamed_or_not)
 {
     static const char *const pieces[] = {"<think>",
                                          "</think>",
+                                         "</th",
+                                         "<|python_tag|>",
                                          "\n",
                                          " ",
                                          "a",
@@ -118,10 +133,11 @@ START_TEST(any_jumble_of_markers_is_the_same_streamed_or_not)
         request_for(test_front(QWEN, NULL), "{" HI "," TOOL "}", NULL),
         request_for(test_front(QWEN, NULL), "{" OPENED "," TOOL ",`n`:2}", NULL),
         request_for(test_front(LLAMA, NULL), "{" HI "," TOOL "}", NULL),
+        request_for(test_front(PLAIN, NULL), "{" HI "," TOOL "}", NULL),
     };
     rng random = {7};
     for (int round = 0; round < (soaking() ? 3000 : 300); round++) {
-        const api_request *r = requests[round % 3];
+        const api_request *r = requests[(size_t)round % COUNT_OF(requests)];
         buf script = {0}, output = {0};
         for (int n = rng_between(&random, 1, 12); n--;)
             buf_add_text(&script, pieces[rng_between(&random, 0, COUNT_OF(pieces) - 1)]);

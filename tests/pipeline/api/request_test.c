@@ -160,7 +160,7 @@ static const struct {
     {QWEN,
      "`messages`:[{`role`:`assistant`,`content`:null,`refusal`:null,`reasoning`:`hm`,`tool_calls`:"
      "[{`id`:`1`,`type`:`function`,`function`:{`name`:`f`,`arguments`:`{\\`x\\`:1}`}}]}]",
-     "<s>assistant:hm<tool_call>{`x`: 1}</s><s>assistant:"},
+     "<s>assistant:hm<tool_call>{`name`: `f`, `arguments`: {`x`: 1}}</s><s>assistant:"},
     {QWEN,
      "`messages`:[{`role`:`assistant`,`reasoning`:`c`,`thinking`:`b`,`reasoning_content`:null}]",
      "<s>assistant:b</s><s>assistant:"},

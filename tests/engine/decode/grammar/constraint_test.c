@@ -4,7 +4,7 @@
 #include "base/mem.h"
 #include "base/random.h"
 #include "engine/decode/grammar/constraint.h"
-#include "pipeline/text/grammar/compile.h"
+#include "tests/support/grammars.h"
 #include "tests/support/support.h"
 
 /* Token t is the byte t. After those come these, and then random runs of pieces. */

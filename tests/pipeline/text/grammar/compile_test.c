@@ -1,7 +1,7 @@
 #include "base/json_read.h"
 #include "base/mem.h"
 #include "engine/decode/grammar/constraint.h"
-#include "pipeline/text/grammar/compile.h"
+#include "tests/support/grammars.h"
 #include "tests/support/support.h"
 
 static diag err;
@@ -61,7 +61,9 @@ START_TEST(text_may_be_kept_from_starting_with_a_marker)
 {
     grammar_builder *b = grammar_builder_new();
     buf grammar = {0};
-    assert_ok(grammar_finish(b, grammar_text_not_starting(b, span_of("{\"")), &grammar, &err));
+    assert_ok(grammar_finish(
+        b, grammar_text_avoiding(b, grammar_literal(b, span_of("{\"")), span_of("<|")), &grammar,
+        &err));
     grammar_builder_free(b);
     assert_language(&grammar, TEXTS("", "{", "{x", " {\""), TEXTS("{\"", "{\"a"));
 }

@@ -9,7 +9,7 @@
 #include "base/mem.h"
 #include "base/random.h"
 #include "engine/decode/grammar/constraint.h"
-#include "pipeline/text/grammar/compile.h"
+#include "tests/support/grammars.h"
 
 enum { WANDER = 60, LONGEST_WALK = 3000, MOST_TOKENS = 320 };
 

@@ -9,7 +9,7 @@
 #include "tests/support/support.h"
 
 static diag err;
-static buf out;
+static chat_prompt out;
 static chat_input input;
 static chat_template *loaded;
 static json_t *parsed_so_far;
@@ -21,7 +21,7 @@ static void set_up(void)
 
 static void tear_down(void)
 {
-    buf_free(&out);
+    chat_prompt_free(&out);
     chat_template_free(loaded);
     json_decref(parsed_so_far);
     loaded = NULL;
@@ -47,7 +47,7 @@ static status render_loaded(void)
 {
     if (!input.messages)
         input.messages = parsed("[{\"role\": \"user\", \"content\": \"Hi \"}]");
-    buf_truncate(&out, 0);
+    chat_prompt_free(&out);
     return chat_template_render(loaded, &input, &out, &err);
 }
 
@@ -60,7 +60,7 @@ static status render(const char *source)
 static void assert_text(status result, const char *text)
 {
     ck_assert_msg(result == OK, "%s", err.message);
-    ck_assert_str_eq(buf_span(&out).at, text);
+    ck_assert_str_eq(buf_span(&out.text).at, text);
 }
 
 START_TEST(special_tokens_are_strings_or_objects)
@@ -104,14 +104,14 @@ START_TEST(a_missing_or_broken_template_fails_only_when_rendered)
 }
 END_TEST
 
-START_TEST(rendering_appends_and_a_failure_adds_nothing)
+START_TEST(rendering_replaces_and_a_failure_changes_nothing)
 {
     assert_text(render("a{{ raise_exception('Roles must alternate') if tools }}"), "a");
-    assert_text(chat_template_render(loaded, &input, &out, &err), "aa");
+    assert_text(chat_template_render(loaded, &input, &out, &err), "a");
     input.tools = parsed("[1]");
     assert_fails(chat_template_render(loaded, &input, &out, &err), ERR_BAD_INPUT,
                  "Roles must alternate");
-    ck_assert_str_eq(out.at, "aa");
+    ck_assert_str_eq(out.text.at, "a");
     assert_fails(render("\n{{ 'a' + messages[0].name }}"), ERR_BAD_INPUT,
                  "line 2: 'name' is undefined");
     input.kwargs = parsed("{\"messages\": []}");
@@ -238,7 +238,7 @@ START_TEST(a_damaged_template_renders_or_says_why)
         if (render(source) == OK)
             rendered++;
         else
-            ck_assert_msg(strstr(err.message, "chat template") && !out.n, "%s", source);
+            ck_assert_msg(strstr(err.message, "chat template") && !out.text.n, "%s", source);
     }
     ck_assert_int_gt(rendered, 100);
 }
@@ -247,11 +247,11 @@ END_TEST
 static void *count_differences(void *differences)
 {
     for (int i = 0; i < 200; i++) {
-        buf text = {0};
+        chat_prompt text = {0};
         diag problem;
         *(int *)differences += chat_template_render(loaded, &input, &text, &problem) != OK ||
-                               !span_equal(buf_span(&text), buf_span(&out));
-        buf_free(&text);
+                               !span_equal(buf_span(&text.text), buf_span(&out.text));
+        chat_prompt_free(&text);
     }
     return NULL;
 }
@@ -276,7 +276,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, special_tokens_are_strings_or_objects);
     tcase_add_test(tests, tools_choose_among_named_templates_unless_there_is_a_file);
     tcase_add_test(tests, a_missing_or_broken_template_fails_only_when_rendered);
-    tcase_add_test(tests, rendering_appends_and_a_failure_adds_nothing);
+    tcase_add_test(tests, rendering_replaces_and_a_failure_changes_nothing);
     tcase_add_test(tests, the_clock_is_the_given_one_in_utc);
     tcase_add_test(tests, a_continued_message_ends_the_text);
     tcase_add_loop_test(tests, a_runaway_template_stops_at_a_limit, 0, COUNT_OF(runaways));

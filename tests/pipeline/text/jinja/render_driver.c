@@ -19,18 +19,19 @@ static void print_rendering(const chat_template *t, const json_t *request)
         .continue_final_message = json_is_true(json_member(request, "continue_final_message")),
         .clock_unix_ms = json_integer_value(json_member(request, "clock")),
     };
-    buf text = {0}, line = {0};
+    chat_prompt prompt = {0};
+    buf line = {0};
     diag err;
     jw_object(&line, NULL);
-    if (chat_template_render(t, &input, &text, &err) == OK) {
-        jw_span(&line, "text", buf_span(&text));
+    if (chat_template_render(t, &input, &prompt, &err) == OK) {
+        jw_span(&line, "text", buf_span(&prompt.text));
     } else {
         jw_text(&line, "error", err.message);
         jw_bool(&line, "unsupported", err.code == ERR_BAD_MODEL);
     }
     jw_object_end(&line);
     puts(line.at);
-    buf_free(&text);
+    chat_prompt_free(&prompt);
     buf_free(&line);
 }
 

@@ -1,0 +1,17 @@
+/* The parts of an answer's grammar that concern tool calls. Each reads the delivery's syntax. */
+#pragma once
+
+#include "pipeline/api/draft.h"
+#include "pipeline/text/grammar/compile.h"
+
+/* One call or more. */
+status calls_part(const draft *d, grammar_builder *b, grammar_part *out, diag *err);
+
+/* Free text in which the parser finds no call. */
+grammar_part callless_text_part(const draft *d, grammar_builder *b);
+
+/* Lets the grammar take the syntax's markers where they are special tokens. */
+void respell_call_markers(const draft *d);
+
+/* Whether `text` ends inside a call. */
+bool ends_inside_call(const call_syntax *syntax, span text);

@@ -1,6 +1,9 @@
 #include "base/json_read.h"
 
+#include <math.h>
+
 #include "base/file.h"
+#include "base/json_mend.h"
 #include "base/number.h"
 #include "base/utf8.h"
 
@@ -8,12 +11,14 @@
  */
 enum { OBJECT_BYTES = 256, ARRAY_BYTES = 160, STRING_BYTES = 80, ITEM_BYTES = 40 };
 
-/* The place of the quote that closes the string opened at `at`, or a place past the text. */
-static size_t string_end(span text, size_t at)
+static status check_room(const json_allowance *allowance, size_t used, diag *err)
 {
-    for (at++; at < text.n && text.at[at] != '"'; at++)
-        at += text.at[at] == '\\';
-    return at;
+    if (used <= allowance->mebibytes << 20)
+        return OK;
+    return diag_set(err, ERR_BAD_INPUT,
+                    "the JSON has too many values: once parsed, they would pass the limit of "
+                    "%zu MiB",
+                    allowance->mebibytes);
 }
 
 status json_allow(json_allowance *allowance, span text, diag *err)
@@ -23,7 +28,7 @@ status json_allow(json_allowance *allowance, span text, diag *err)
     for (size_t i = 0; i < text.n && depth <= JSON_MAX_DEPTH && used <= most; i++) {
         char c = text.at[i];
         if (c == '"') {
-            size_t end = string_end(text, i);
+            size_t end = json_string_end(text, i);
             used += STRING_BYTES + end - i;
             i = end;
         } else if (c == ',') {
@@ -37,13 +42,52 @@ status json_allow(json_allowance *allowance, span text, diag *err)
     }
     if (depth > JSON_MAX_DEPTH)
         return diag_set(err, ERR_BAD_INPUT, "the JSON nests deeper than %d levels", JSON_MAX_DEPTH);
-    if (used > most)
-        return diag_set(err, ERR_BAD_INPUT,
-                        "the JSON has too many values: once parsed, they would pass the limit of "
-                        "%zu MiB",
-                        allowance->mebibytes);
+    TRY(check_room(allowance, used, err));
     allowance->used = used;
     return OK;
+}
+
+static status load(span text, size_t flags, json_t **out, diag *err)
+{
+    json_error_t why;
+    flags = (flags & ~(size_t)JSON_AS_SENT) | JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL;
+    *out = json_loadb(text.n ? text.at : "", text.n, flags | JSON_DECODE_ANY, &why);
+    if (*out)
+        return OK;
+    if (!why.text[0]) /* jansson has no words for a failed allocation */
+        return diag_set(err, ERR_UNAVAILABLE, "there is not enough memory to parse the JSON");
+    enum json_error_code code = json_error_code(&why);
+    const char *what = "invalid JSON", *advice = "";
+    if (code == json_error_duplicate_key || code == json_error_null_byte_in_key) {
+        what = "ambiguous JSON";
+        advice = code == json_error_duplicate_key ? "; readers differ on which value counts"
+                                                  : "; readers differ on where the key ends";
+    }
+    if (why.line > 1)
+        return diag_set(err, ERR_BAD_INPUT, "%s at line %d, column %d: %s%s", what, why.line,
+                        why.column, why.text, advice);
+    return diag_set(err, ERR_BAD_INPUT, "%s at column %d: %s%s", what, why.column, why.text,
+                    advice);
+}
+
+/* Follows a refusal by `load`, which stands if there is nothing to mend. */
+static status load_mended(json_allowance *allowance, span text, size_t flags, json_t **out,
+                          diag *err)
+{
+    buf mended = {0};
+    buf_add_span(&mended, text);
+    size_t surrogates = flags & JSON_MEND_SURROGATES ? json_mend_surrogates(&mended) : 0;
+    size_t numbers = flags & JSON_KEEP_LONG ? json_blank_long_numbers(&mended) : 0;
+    size_t used = allowance->used + numbers * STRING_BYTES;
+    status s = surrogates || numbers ? check_room(allowance, used, err) : err->code;
+    if (s == OK)
+        s = load(buf_span(&mended), flags, out, err);
+    buf_free(&mended);
+    if (s == OK && numbers) {
+        allowance->used = used;
+        *out = json_restore_long_numbers(*out, text);
+    }
+    return s;
 }
 
 status json_parse_within(json_allowance *allowance, span text, size_t flags, json_t **out,
@@ -53,18 +97,13 @@ status json_parse_within(json_allowance *allowance, span text, size_t flags, jso
     text = skip_byte_order_mark(text);
     TRY(utf8_check("the text", text, err));
     TRY(json_allow(allowance, text, err));
-
-    json_error_t why;
-    *out = json_loadb(text.n ? text.at : "", text.n,
-                      flags | JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL | JSON_DECODE_ANY, &why);
-    if (*out)
-        return OK;
-    if (!why.text[0]) /* jansson has no words for a failed allocation */
-        return diag_set(err, ERR_UNAVAILABLE, "there is not enough memory to parse the JSON");
-    if (why.line > 1)
-        return diag_set(err, ERR_BAD_INPUT, "invalid JSON at line %d, column %d: %s", why.line,
-                        why.column, why.text);
-    return diag_set(err, ERR_BAD_INPUT, "invalid JSON at column %d: %s", why.column, why.text);
+    diag refusal;
+    status s = load(text, flags, out, &refusal);
+    if (s == ERR_BAD_INPUT && flags & JSON_AS_SENT)
+        s = load_mended(allowance, text, flags, out, &refusal);
+    if (s != OK)
+        *err = refusal;
+    return s;
 }
 
 status json_parse(span text, size_t flags, json_t **out, diag *err)
@@ -82,6 +121,37 @@ status json_parse_file(const char *path, size_t limit, size_t flags, json_t **ou
         diag_prefix(err, "%s", path);
     buf_free(&text);
     return s;
+}
+
+bool json_long_number(const json_t *value, span *digits)
+{
+    const char *stored = (json_string_value)(value);
+    if (!stored || *stored != JSON_LONG_MARK)
+        return false;
+    if (digits)
+        *digits = (span){stored + 1, json_string_length(value) - 1};
+    return true;
+}
+
+const char *json_text(const json_t *value)
+{
+    return json_long_number(value, NULL) ? NULL : (json_string_value)(value);
+}
+
+bool json_is_any_number(const json_t *value)
+{
+    return json_is_number(value) || json_long_number(value, NULL);
+}
+
+double json_nearest_double(const json_t *value)
+{
+    span digits;
+    if (!json_long_number(value, &digits))
+        return json_number_value(value);
+    json_t *real = json_loadb(digits.at, digits.n, JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL, NULL);
+    double nearest = real ? json_real_value(real) : *digits.at == '-' ? -INFINITY : INFINITY;
+    json_decref(real);
+    return nearest;
 }
 
 json_t *json_member(const json_t *object, const char *key)

@@ -149,6 +149,7 @@ void jw_value(buf *out, const char *key, const json_t *value)
     const char *name;
     size_t i;
     json_t *item;
+    span digits;
     json_type type = value ? json_typeof(value) : JSON_NULL;
     switch (type) {
     case JSON_OBJECT:
@@ -164,7 +165,10 @@ void jw_value(buf *out, const char *key, const json_t *value)
         jw_array_end(out);
         break;
     case JSON_STRING:
-        jw_span(out, key, json_span(value));
+        if (json_long_number(value, &digits))
+            jw_raw(out, key, digits);
+        else
+            jw_span(out, key, json_span(value));
         break;
     case JSON_INTEGER:
         jw_int(out, key, json_integer_value(value));

@@ -8,6 +8,7 @@ sources += files(
   'diag.c',
   'file.c',
   'hash.c',
+  'json_mend.c',
   'json_read.c',
   'json_write.c',
   'mem.c',

@@ -18,7 +18,7 @@ static const flag check_flags[] = {
 static status compile_file(const char *path, buf *grammar, diag *err)
 {
     json_t *schema;
-    TRY(json_parse_file(path, MAX_FILE_BYTES, 0, &schema, err));
+    TRY(json_parse_file(path, MAX_FILE_BYTES, JSON_AS_SENT, &schema, err));
     status s = compile_schema(schema, grammar, err);
     json_decref(schema);
     return s == OK ? OK : diag_prefix(err, "%s is refused", path);
@@ -49,7 +49,7 @@ static status read_instance(const char *path, buf *compact, diag *err)
     buf file = {0};
     json_t *value = NULL;
     status s = file_read(path, MAX_FILE_BYTES, &file, err);
-    if (s == OK && json_parse(buf_span(&file), JSON_DECODE_INT_AS_REAL, &value, err) != OK)
+    if (s == OK && json_parse(buf_span(&file), JSON_KEEP_LONG, &value, err) != OK)
         s = diag_prefix(err, "%s", path);
     if (s == OK)
         add_compactly(compact, skip_byte_order_mark(buf_span(&file)));

@@ -185,7 +185,7 @@ void context_lift(json_t *context, span request)
 {
     json_t *body;
     diag not_json; /* then it has no references */
-    json_parse(request, 0, &body, &not_json);
+    json_parse(request, JSON_AS_SENT, &body, &not_json);
     for (size_t i = 0; i < COUNT_OF(references); i++) {
         json_t *value = json_member(body, references[i].name);
         if (references[i].added_later && !json_object_get(context, references[i].name))

@@ -245,7 +245,8 @@ static status read_caller(span bytes, char **caller, diag *err)
 {
     span text;
     json_t *context;
-    if (!opening_content(bytes, "context", &text) || json_parse(text, 0, &context, err) != OK)
+    if (!opening_content(bytes, "context", &text) ||
+        json_parse(text, JSON_AS_SENT, &context, err) != OK)
         return diag_set(err, ERR_CHECK_FAILED, "the receipt's context is damaged");
     *caller = str_copy(json_member_text(context, "caller"));
     json_decref(context);

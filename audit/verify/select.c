@@ -95,7 +95,7 @@ static status list_context(audit_selection *s, source *src, record_place place, 
         status got = source_content(src, place, &s->current, named, &bytes, &text, err);
         diag not_json; /* then it has no references */
         if (got == OK && text.at)
-            json_parse(text, 0, &s->context, &not_json);
+            json_parse(text, JSON_AS_SENT, &s->context, &not_json);
         buf_free(&bytes);
         TRY(got);
     }

@@ -32,8 +32,9 @@ static status set_form(answer_form *form, form_kind kind, const char *field, jso
     if (kind == FORM_OBJECT)
         form->value = json_pack("{ss}", "type", "object");
     else if (kind == FORM_SCHEMA && json_is_string(value))
-        return field_within(json_parse_within(&room, json_span(value), 0, &form->value, err), err,
-                            "%s", field);
+        return field_within(
+            json_parse_within(&room, json_span(value), JSON_AS_SENT, &form->value, err), err, "%s",
+            field);
     else
         form->value = json_incref(value);
     return OK;

@@ -67,7 +67,8 @@ static status unwrap(batch_line *b, span text, json_t *object, json_line *out, d
     if (!body && !json_object_get(object, "custom_id"))
         return OK;
 
-    if (json_parse(extract_body(b, text, object, body != NULL), 0, &b->custom_id, err) != OK)
+    if (json_parse(extract_body(b, text, object, body != NULL), JSON_AS_SENT, &b->custom_id, err) !=
+        OK)
         return diag_prefix(err, "custom_id");
     out->body = buf_span(&b->body);
     out->custom_id = json_is_null(b->custom_id) ? NULL : b->custom_id;
@@ -85,7 +86,7 @@ void batch_line_salvage(batch_line *b, span text, json_line *out)
     for (span rest = {text.at + 1, text.n - 1}; rest.n && !b->custom_id;) {
         span key = cut_value(&rest), value = cut_value(&rest);
         if (span_is(key, "\"custom_id\""))
-            json_parse_within(&room, value, 0, &b->custom_id, &ignored);
+            json_parse_within(&room, value, JSON_AS_SENT, &b->custom_id, &ignored);
     }
     out->custom_id = json_is_null(b->custom_id) ? NULL : b->custom_id;
 }
@@ -94,8 +95,7 @@ status batch_line_read(batch_line *b, span text, json_line *out, diag *err)
 {
     json_t *value;
     json_allowance room = {.mebibytes = API_MAX_TREE_MIB};
-    /* Numbers are the request parser's to judge, however large. */
-    TRY(json_parse_within(&room, trimmed(text), JSON_DECODE_INT_AS_REAL, &value, err));
+    TRY(json_parse_within(&room, trimmed(text), JSON_AS_SENT, &value, err));
     status s = unwrap(b, text, value, out, err);
     json_decref(value);
     return s;

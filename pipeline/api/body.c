@@ -53,7 +53,8 @@ status body_parse(span text, json_t **out, diag *err)
     if (text.n > API_MAX_BODY_BYTES)
         return diag_set(err, ERR_BAD_INPUT, "the request has %zu bytes; the limit is %d", text.n,
                         API_MAX_BODY_BYTES);
-    TRY(json_parse_within(&(json_allowance){.mebibytes = API_MAX_TREE_MIB}, text, 0, out, err));
+    json_allowance room = {.mebibytes = API_MAX_TREE_MIB};
+    TRY(json_parse_within(&room, text, JSON_AS_SENT, out, err));
     if (json_is_object(*out))
         return OK;
     json_decref(*out);

@@ -27,7 +27,10 @@ static status copy_text(const json_t *object, const char *key, size_t limit, cha
 static status read_references(const json_t *object, size_t limit, request_context *c, diag *err)
 {
     const json_t *version = json_member(object, "prompt_version");
-    if (json_is_integer(version))
+    span digits;
+    if (json_long_number(version, &digits) && !strpbrk(digits.at, ".eE") && digits.n <= limit)
+        c->prompt_version = str_copy(digits.at);
+    else if (json_is_integer(version))
         c->prompt_version = str_format("%" JSON_INTEGER_FORMAT, json_integer_value(version));
     else
         TRY(copy_text(object, "prompt_version", limit, &c->prompt_version, err));
@@ -180,7 +183,7 @@ status context_decode(span text, request_context *out, diag *err)
 {
     json_t *parsed;
     *out = (request_context){0};
-    status s = json_parse(text, 0, &parsed, err);
+    status s = json_parse(text, JSON_AS_SENT, &parsed, err);
     if (s == OK)
         s = decode(parsed, out, err);
     json_decref(parsed);

@@ -49,8 +49,9 @@ static status parse_arguments(json_t *call, json_allowance *room, diag *err)
     if (arguments && !json_is_string(arguments))
         return diag_field(err, "function.arguments", "function.arguments must be JSON text");
     span text = json_span(arguments);
-    TRY(field_within(json_parse_within(room, text.n ? text : span_of("{}"), 0, &parsed, err), err,
-                     "function.arguments"));
+    TRY(field_within(
+        json_parse_within(room, text.n ? text : span_of("{}"), JSON_AS_SENT, &parsed, err), err,
+        "function.arguments"));
     json_object_set_new(function, "arguments", parsed);
     return OK;
 }

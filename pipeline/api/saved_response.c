@@ -162,7 +162,7 @@ static status parse_lines(span text, json_t *parts, diag *err)
         at += line.n + 1;
         if (!chunk.n)
             continue;
-        if (json_parse_within(&room, chunk, 0, &part, err) != OK)
+        if (json_parse_within(&room, chunk, JSON_KEEP_LONG, &part, err) != OK)
             return diag_prefix(err, "line %zu", number);
         json_array_append_new(parts, part);
     }
@@ -172,7 +172,7 @@ static status parse_lines(span text, json_t *parts, diag *err)
 static status parse_parts(span text, json_t *parts, diag *err)
 {
     json_t *whole;
-    if (json_parse(text, 0, &whole, err) == OK) {
+    if (json_parse(text, JSON_KEEP_LONG, &whole, err) == OK) {
         if (json_is_array(whole))
             json_array_extend(parts, whole);
         else

@@ -32,7 +32,7 @@ status field_typed(const json_t *object, const char *key, json_type type, json_t
     static const char *const names[] = {
         [JSON_OBJECT] = "an object", [JSON_ARRAY] = "a list", [JSON_STRING] = "a string"};
     json_t *value = json_member(object, key);
-    if (value && json_typeof(value) != type)
+    if (value && (json_typeof(value) != type || json_long_number(value, NULL)))
         return diag_field(err, key, "%s must be %s", key, names[type]);
     if (value)
         *out = value;
@@ -70,6 +70,8 @@ status field_word(const json_t *object, const char *key, const char *words, cons
     const json_t *value = json_member(object, key);
     if (!value)
         return OK;
+    if (!json_is_string(value))
+        return diag_field(err, key, "%s must be a string, one of: %s", key, words);
     if (!word_listed(words, json_span(value)))
         return diag_field(err, key, "%s \"%.64s\" is not supported; it must be one of: %s", key,
                           json_span(value).at, words);

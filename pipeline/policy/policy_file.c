@@ -107,7 +107,7 @@ status policy_file_parse(span text, policy_file **out, diag *err)
         return diag_set(err, ERR_BAD_INPUT, "the file is longer than %d bytes",
                         POLICY_FILE_MAX_BYTES);
     json_t *file;
-    TRY(json_parse(text, 0, &file, err));
+    TRY(json_parse(text, JSON_KEEP_LONG, &file, err));
     policy_file *f = mem_new(1, sizeof *f);
     atomic_init(&f->users, 1);
     buf_add_span(&f->text, text);

@@ -64,6 +64,7 @@ static json_t *canonical_seed(const json_t *value)
     int64_t whole;
     uint64_t seed;
     span text = json_span(value);
+    json_long_number(value, &text);
     if (json_whole(value, &whole))
         seed = (uint64_t)whole;
     else if (text.at[0] == '-' && decimal_parse((span){text.at + 1, text.n - 1}, &seed) &&

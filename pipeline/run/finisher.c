@@ -83,8 +83,7 @@ static void count_json(pipeline_request *r, size_t index)
     json_t *value = NULL;
     diag ignored;
     if (m->calls.n == 0) {
-        bool parsed =
-            json_parse(buf_span(&m->content), JSON_DECODE_INT_AS_REAL, &value, &ignored) == OK;
+        bool parsed = json_parse(buf_span(&m->content), JSON_KEEP_LONG, &value, &ignored) == OK;
         r->summary.json_parsed += parsed;
         r->summary.json_unparsed += !parsed;
     }

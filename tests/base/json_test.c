@@ -1,3 +1,5 @@
+#include <math.h>
+
 #include "base/json_read.h"
 #include "base/json_write.h"
 #include "base/mem.h"
@@ -47,6 +49,92 @@ START_TEST(bad_json_is_refused_with_its_cause)
 }
 END_TEST
 
+static const char *const long_texts[] = {
+    "9223372036854775808",
+    "-1E+999",
+    "[1,-9223372036854775809,\"1e999\\\"\",{\"2\":1.5e309,\"1\":[true,2.5,123456789012345678901]}]",
+};
+
+START_TEST(long_numbers_are_copied_and_written_as_they_came)
+{
+    diag err;
+    json_t *value;
+    buf out = {0};
+    assert_fails(json_parse(span_of(long_texts[_i]), 0, &value, &err), ERR_BAD_INPUT, "near");
+    assert_ok(json_parse(span_of(long_texts[_i]), JSON_KEEP_LONG, &value, &err));
+    json_t *copy = json_deep_copy(value);
+    ck_assert(json_equal(copy, value));
+    jw_value(&out, NULL, copy);
+    ck_assert_str_eq(out.at, long_texts[_i]);
+    json_decref(copy);
+    json_decref(value);
+    buf_free(&out);
+}
+END_TEST
+
+START_TEST(long_numbers_and_strings_are_never_taken_for_each_other)
+{
+    diag err;
+    json_t *list;
+    span digits;
+    assert_ok(json_parse(span_of("[18446744073709551616, -1e999, 9223372036854775807, 1e308,"
+                                 "\"1e999\", \"\\u00ff1e999\", \"\\udcff1e999\"]"),
+                         JSON_AS_SENT, &list, &err));
+    const json_t *first = json_array_get(list, 0);
+    ck_assert(json_long_number(first, &digits) && span_is(digits, "18446744073709551616"));
+    ck_assert(!json_is_string(first) && !json_string_value(first) && !json_span(first).n);
+    ck_assert(json_nearest_double(first) == 0x1p64);
+    ck_assert(json_nearest_double(json_array_get(list, 1)) == -INFINITY);
+    for (size_t i = 2; i < json_array_size(list); i++)
+        ck_assert(!json_long_number(json_array_get(list, i), NULL));
+    json_decref(list);
+}
+END_TEST
+
+START_TEST(only_lone_surrogates_are_replaced)
+{
+    diag err;
+    json_t *value;
+    span text = span_of("\"\\ud83d\\ud83d\\ude00\\uDE00\\\\ud83d\\ud83d\"");
+    assert_fails(json_parse(text, JSON_KEEP_LONG, &value, &err), ERR_BAD_INPUT, "Unicode");
+    assert_ok(json_parse(text, JSON_AS_SENT, &value, &err));
+    ck_assert_str_eq(json_string_value(value), "\ufffd\U0001f600\ufffd\\ud83d\ufffd");
+    json_decref(value);
+}
+END_TEST
+
+static const char *const unmendable[][2] = {
+    {"[1e999, 1e999.5]", "invalid JSON at column 13"},
+    {"[1e999, 0123456789012345678901]", "invalid JSON"},
+    {"[1e999 1]", "invalid JSON at column 8"},
+    {"{1e999: 1}", "invalid JSON"},
+    {"[1e999, \"\\ud83", "invalid JSON"},
+    {"{\"a\": 1e999, \"a\": 1}", "which value counts"},
+    {"{\"\\ud800\": 1, \"\\ud801\": 1}", "which value counts"},
+    {"{\"a\\u0000\": 1}", "where the key ends"},
+};
+
+START_TEST(mending_hides_no_other_fault)
+{
+    diag err;
+    json_t *value;
+    assert_fails(json_parse(span_of(unmendable[_i][0]), JSON_AS_SENT, &value, &err), ERR_BAD_INPUT,
+                 unmendable[_i][1]);
+}
+END_TEST
+
+START_TEST(long_numbers_are_charged_as_strings)
+{
+    diag err;
+    json_t *value;
+    json_allowance room = {.mebibytes = 1, .used = (1 << 20) - 160 - 80};
+    assert_ok(json_parse_within(&room, span_of("[1e999]"), JSON_KEEP_LONG, &value, &err));
+    json_decref(value);
+    assert_fails(json_parse_within(&room, span_of("1e999"), JSON_KEEP_LONG, &value, &err),
+                 ERR_BAD_INPUT, "limit of 1 MiB");
+}
+END_TEST
+
 START_TEST(texts_are_charged_as_documented_until_their_allowance_is_spent)
 {
     diag err;
@@ -64,6 +152,12 @@ void add_tests(TCase *tests)
 {
     tcase_add_test(tests, texts_are_charged_as_documented_until_their_allowance_is_spent);
     tcase_add_test(tests, values_are_written_back_compactly_and_in_order);
+    tcase_add_loop_test(tests, long_numbers_are_copied_and_written_as_they_came, 0,
+                        COUNT_OF(long_texts));
+    tcase_add_test(tests, long_numbers_and_strings_are_never_taken_for_each_other);
+    tcase_add_test(tests, only_lone_surrogates_are_replaced);
+    tcase_add_loop_test(tests, mending_hides_no_other_fault, 0, COUNT_OF(unmendable));
+    tcase_add_test(tests, long_numbers_are_charged_as_strings);
     tcase_add_test(tests, floats_read_back_exactly);
     tcase_add_test(tests, bad_json_is_refused_with_its_cause);
 }

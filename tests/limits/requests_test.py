@@ -58,6 +58,7 @@ EXACT = {
     "SCHEMA_MAX_TALLIES": lambda n: schema(allOf=[{"contains": {"const": i}} for i in range(n)]),
     "MOST_UNIQUE_CHOICES": lambda n: schema(items={"enum": words(n)}, uniqueItems=True),
     "SCHEMA_MAX_DIVISOR": lambda n: schema(type="integer", multipleOf=n),
+    "SCHEMA_MAX_DIGITS": lambda n: constrained(json=f'{{"type":"integer","maximum":1e{n}}}'),
     "GRAMMAR_MAX_TEXT": lambda n: constrained(grammar='root ::= "a" #'.ljust(n, "x")),
     "GRAMMAR_MAX_NESTING": lambda n: constrained(regex="(" * n + "a" + ")" * n),
 }

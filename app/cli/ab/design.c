@@ -103,7 +103,7 @@ static status add_line(const json_line *line, json_allowance *room, ab_design *d
         *err = line->error;
         return err->code;
     }
-    TRY(json_parse_within(room, line->body, 0, &body, err));
+    TRY(json_parse_within(room, line->body, JSON_AS_SENT, &body, err));
     char *place = str_format("line %zu", line->line);
     const char *id = json_string_value(line->custom_id);
     status s = ab_design_add(d, id ? id : place, body, greedy(), line->endpoint, err);
@@ -132,7 +132,7 @@ static status add_recorded(const audit_receipt *receipt, ab_design *d, diag *err
     request_context context;
     json_t *body;
     TRY(context_decode(receipt->context, &context, err));
-    status s = json_parse(receipt->request, 0, &body, err);
+    status s = json_parse(receipt->request, JSON_AS_SENT, &body, err);
     if (s == OK) {
         json_t *settings = json_pack("{s:I}", "seed", (json_int_t)context.drawn_seed);
         json_object_update_new(

@@ -16,7 +16,7 @@ static void add_content(buf *out, const char *key, span content)
 {
     json_t *value;
     diag not_json;
-    if (json_parse(content, 0, &value, &not_json) == OK || content.n == 0)
+    if (json_parse(content, JSON_AS_SENT, &value, &not_json) == OK || content.n == 0)
         jw_value(out, key, value);
     else
         jw_span(out, key, content);

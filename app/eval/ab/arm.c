@@ -154,7 +154,7 @@ static status start_results(ab_arm *arm, const char *path, const ab_design *d, d
         describe_engine(&text, arm);
     jw_object_end(&text);
     json_t *header;
-    status s = json_parse(buf_span(&text), 0, &header, err);
+    status s = json_parse(buf_span(&text), JSON_KEEP_LONG, &header, err);
     buf_free(&text);
     return s == OK ? ab_results_start(&arm->results, header, path, d, err) : s;
 }

@@ -33,7 +33,7 @@ static bool is_json(span text)
 {
     json_t *value = NULL;
     diag ignored;
-    bool parsed = json_parse(text, JSON_DECODE_INT_AS_REAL, &value, &ignored) == OK;
+    bool parsed = json_parse(text, JSON_KEEP_LONG, &value, &ignored) == OK;
     json_decref(value);
     return parsed;
 }

@@ -69,7 +69,7 @@ static void round_free(ab_round *each)
 static status take_round(ab_results *r, span line, const ab_design *d, diag *err)
 {
     ab_round next = {0};
-    TRY(json_parse(line, 0, &next.parsed, err));
+    TRY(json_parse(line, JSON_KEEP_LONG, &next.parsed, err));
     if (!read_round(d, r->rounds.n == 0, &next)) {
         round_free(&next);
         return diag_set(err, ERR_BAD_INPUT, "it is not a load of this experiment");
@@ -80,7 +80,7 @@ static status take_round(ab_results *r, span line, const ab_design *d, diag *err
 
 static status take_header(ab_results *r, span line, diag *err)
 {
-    TRY(json_parse(line, 0, &r->header, err));
+    TRY(json_parse(line, JSON_KEEP_LONG, &r->header, err));
     json_int_t format = json_integer_value(json_member(r->header, "format"));
     if (format > 1)
         return format_too_new(err, ERR_UNAVAILABLE, "it", format, 1);

@@ -15,7 +15,7 @@ static json_t *parsed_or_text(json_t *text)
 {
     json_t *value;
     diag ignored;
-    if (json_parse(json_span(text), 0, &value, &ignored) != OK)
+    if (json_parse(json_span(text), JSON_KEEP_LONG, &value, &ignored) != OK)
         return json_incref(text);
     if (json_is_string(value)) {
         buf quoted = {0};

@@ -94,7 +94,7 @@ static status read_line(golden_file *f, const json_line *line, diag *err)
         return err->code;
     }
     json_t *object;
-    TRY(json_parse(line->body, 0, &object, err));
+    TRY(json_parse(line->body, JSON_AS_SENT, &object, err));
     status s = f->arithmetic ? read_half(f, json_string_value(line->custom_id), object, err)
                              : read_head(f, object, err);
     json_decref(object);

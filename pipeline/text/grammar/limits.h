@@ -14,4 +14,5 @@ enum {
     SCHEMA_MAX_TALLIES = 4,         /* `contains`, and negated `items`, on one array */
     SCHEMA_MAX_WITNESSES = 32,      /* negated key rules on one object */
     SCHEMA_MAX_DIVISOR = 10 * 1000, /* `multipleOf`, read without its point */
+    SCHEMA_MAX_DIGITS = 5000,       /* a number's spelling, and its exponent */
 };

@@ -30,8 +30,8 @@ const json_t *use_sibling(const use *u, const char *name)
 
 uint32_t use_count(const use *u, const json_t *value)
 {
-    double count = json_number_value(value);
-    if (json_is_number(value) && count >= 0 && count == floor(count))
+    double count = json_nearest_double(value);
+    if (json_is_any_number(value) && count >= 0 && count == floor(count))
         return (uint32_t)MIN(count, FORM_MAX_LIMIT); /* no output is longer */
     use_refuse(u, "a count must be a whole number, 0 or more");
     return 0;
@@ -115,7 +115,7 @@ static shape on_bound(const use *u, shape s)
     bound_kind kind = {u->detail & UPPER, u->detail & EXCLUSIVE};
     if (kind.exclusive && json_is_boolean(u->value))
         return s;
-    if (!json_is_number(u->value))
+    if (!json_is_any_number(u->value))
         return use_refuse(u, "it must be a number");
     kind.exclusive |=
         json_is_true(use_sibling(u, kind.upper ? "exclusiveMaximum" : "exclusiveMinimum"));

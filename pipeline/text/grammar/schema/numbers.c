@@ -2,9 +2,12 @@
  *
  * A validator may compare the decimal as written, or round it to a double first. Rounding keeps
  * order, so an inclusive bound that holds for the decimal holds both ways; and an exclusive one is
- * replaced by the inclusive bound at the next double. */
+ * replaced by the inclusive bound at the next double. Whoever writes a bound past 64 bits reads
+ * integers exactly, so those may come right up to it. */
 #include <math.h>
 
+#include "base/hash.h"
+#include "base/json_read.h"
 #include "base/number.h"
 #include "pipeline/text/grammar/regex.h"
 #include "pipeline/text/grammar/schema/language.h"
@@ -30,9 +33,14 @@ static decimal decimal_of_text(grammar_builder *b, const char *text)
 {
     bool negative = *text == '-';
     text += negative;
-    size_t length = strcspn(text, "e");
-    long point =
-        (long)strcspn(text, ".e") + (text[length] ? strtol(text + length + 1, NULL, 10) : 0);
+    size_t length = strcspn(text, "eE");
+    long exponent = text[length] ? strtol(text + length + 1, NULL, 10) : 0;
+    if (length > SCHEMA_MAX_DIGITS || exponent > SCHEMA_MAX_DIGITS ||
+        exponent < -SCHEMA_MAX_DIGITS) {
+        builder_fail(b, "a number has more than the limit of %d digits", SCHEMA_MAX_DIGITS);
+        return (decimal){false, span_of(""), span_of("")};
+    }
+    long point = (long)strcspn(text, ".eE") + exponent;
     buf digits = {0};
     for (; point < 0; point++)
         buf_add_char(&digits, '0');
@@ -67,6 +75,9 @@ static decimal decimal_of_double(grammar_builder *b, double value)
 
 static decimal decimal_of(grammar_builder *b, const json_t *number)
 {
+    span digits;
+    if (json_long_number(number, &digits))
+        return decimal_of_text(b, digits.at);
     if (json_is_real(number))
         return decimal_of_double(b, json_real_value(number));
     char *text = str_format("%" JSON_INTEGER_FORMAT, json_integer_value(number));
@@ -156,21 +167,35 @@ static const dfa *compared(grammar_builder *b, decimal bound, bound_kind kind)
                        &(comparison){bound, kind});
 }
 
+static memo *bound_memo(grammar_builder *b, const json_t *bound, bound_kind kind)
+{
+    span digits;
+    uint64_t key[3] = {(uint64_t)json_integer_value(bound), json_is_real(bound)};
+    double value = json_real_value(bound);
+    if (json_is_real(bound))
+        memcpy(key, &value, sizeof value);
+    if (json_long_number(bound, &digits) && builder_spend(b, 32 + digits.n / 16)) {
+        digest d = sha256(digits);
+        memcpy(key, d.bytes, sizeof key);
+    }
+    return MEMO(b, key[0], key[1], key[2], (uintptr_t)(2 * kind.upper + kind.exclusive));
+}
+
 language numbers_bounded(grammar_builder *b, const json_t *bound, bound_kind kind)
 {
-    double value = json_number_value(bound), inward = kind.upper ? -1 : 1;
-    uint64_t bits = (uint64_t)json_integer_value(bound);
-    if (json_is_real(bound))
-        memcpy(&bits, &value, sizeof bits);
-    memo *m = MEMO(b, bits, json_is_real(bound), kind.upper, kind.exclusive);
+    memo *m = bound_memo(b, bound, kind);
     if (m->pointer)
         return *(const language *)m->pointer;
+    double value = json_nearest_double(bound), inward = kind.upper ? -1 : 1;
     language numbers = language_exact(compared(b, decimal_of(b, bound), kind));
     if (kind.exclusive) {
         double next = value == 0 ? inward * NEAREST_TO_ZERO : nextafter(value, inward * INFINITY);
         numbers.sure = isinf(next) ? &dfa_none
                                    : compared(b, decimal_of_double(b, next),
                                               (bound_kind){.upper = kind.upper});
+        if (json_long_number(bound, NULL))
+            numbers.sure =
+                dfa_or(b, numbers.sure, dfa_and(b, numbers.maybe, regex_constant(b, INTEGER)));
     }
     m->pointer = builder_copy(b, &numbers, sizeof numbers);
     return numbers;
@@ -248,7 +273,7 @@ language numbers_among(grammar_builder *b, const json_t *const *values, size_t n
     enum { PADDING = 14 }; /* up to 15 digits */
     span_list sure = {0}, maybe = {0};
     for (size_t i = 0; i < n && !builder_failed(b); i++) {
-        if (!json_is_number(values[i]))
+        if (!json_is_any_number(values[i]))
             continue;
         decimal d = decimal_of(b, values[i]);
         add_spellings(b, d, json_is_real(values[i]) && d.fraction.n == 0, &sure);

@@ -149,7 +149,7 @@ shape shape_of_constants(algebra *a, const json_t *const *values, size_t n)
             shape_add_case(a, &s, ARRAYS, constant_array(a, value));
         else if (json_is_object(value))
             shape_add_case(a, &s, OBJECTS, constant_object(a, value));
-        else if (!json_is_number(value))
+        else if (!json_is_any_number(value))
             s.constants |= json_is_null(value)   ? HAS_NULL
                            : json_is_true(value) ? HAS_TRUE
                                                  : HAS_FALSE;

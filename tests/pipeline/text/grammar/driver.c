@@ -82,7 +82,7 @@ static status compile(const json_t *request, buf *grammar, diag *err)
     if (!span_is(kind, "schema"))
         return (span_is(kind, "regex") ? compile_regex : compile_gbnf)(source, grammar, err);
     json_t *schema;
-    TRY(json_parse(source, 0, &schema, err));
+    TRY(json_parse(source, JSON_AS_SENT, &schema, err));
     status s = compile_schema(schema, grammar, err);
     json_decref(schema);
     return s;

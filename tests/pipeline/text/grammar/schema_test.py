@@ -102,6 +102,36 @@ def test_spellings(schema, good, bad):
     assert accepted(schema, good + bad) == good
 
 
+@pytest.mark.parametrize("mark", [2**64 - 1, 9223372036854776000, -(2**63) - 1, 10**400])
+@pytest.mark.parametrize(
+    "keyword", ["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "const", "enum"]
+)
+def test_integers_past_64_bits_are_exact(keyword, mark):
+    spellings = [str(n) for n in (0, -mark, mark - 1, mark, mark + 1, 10 * mark)]
+    schema = {keyword: ["a", mark] if keyword == "enum" else mark}
+    for each in (schema, {"type": "integer", **schema}):
+        assert accepted(each, spellings) == [s for s in spellings if not errors(each, s)]
+    assert accepted({"const": [mark]}, [f"[{mark}]", f'["{mark}"]', "[false]"]) == [f"[{mark}]"]
+
+
+def test_reals_past_a_double_are_exact_within_the_limit_on_digits():
+    texts = [str(n) for n in (0, 15 * 10**998, 15 * 10**998 + 1)]
+    sources = ['{"maximum":1.5E+999}', '{"const":1.5e999}', '{"minimum":-1e999,"maxLength":1e999}']
+    results = drive([{"kind": "schema", "source": source, "texts": texts} for source in sources])
+    assert [result["accepted"] for result in results] == [
+        [True, True, False],
+        [False, True, False],
+        [True, True, True],
+    ]
+    for source, why in [
+        ('{"maximum":1e99999999999999999999}', "limit of 5000 digits"),
+        ('{"pattern":1e999}', "must be a string"),
+        ('{"required":[1e999]}', "as strings"),
+        ('{"minLength":-1e999}', "0 or more"),
+    ]:
+        assert why in drive([{"kind": "schema", "source": source}])[0]["error"]
+
+
 def test_what_stands_beside_a_reference_counts_from_2019_on():
     schema = {"$ref": "#/definitions/n", "maximum": 1, "definitions": {"n": {"type": "integer"}}}
     assert accepted(schema, ["1", "2", "null"]) == ["1"]

@@ -1,7 +1,8 @@
 /* The grammar of an answer: the form that the request or its policy asks for, and tool calls. */
+#include "base/json_write.h"
 #include "pipeline/api/draft.h"
 #include "pipeline/policy/field.h"
-#include "pipeline/text/grammar/compile.h"
+#include "pipeline/text/grammar/relax.h"
 
 typedef enum { FORM_FREE, FORM_SCHEMA, FORM_REGEX, FORM_CHOICE, FORM_GBNF, FORM_OBJECT } form_kind;
 
@@ -192,13 +193,15 @@ static grammar_part text_part(grammar_builder *b, const char *text)
     return grammar_literal(b, span_of(text));
 }
 
-static status call_part(grammar_builder *b, const call_syntax *syntax, const callable *tool,
-                        grammar_part *out, diag *err)
+static status call_part(grammar_builder *b, relaxation *r, const call_syntax *syntax,
+                        const callable *tool, grammar_part *out, diag *err)
 {
     grammar_part arguments = text_part(b, "{}");
     if (tool->parameters)
-        TRY(field_within(grammar_schema(b, tool->parameters, true, &arguments, err), err,
-                         "tools[%zu].function.parameters", tool->index));
+        TRY(field_within(tool->strict
+                             ? grammar_schema(b, tool->parameters, true, &arguments, err)
+                             : grammar_schema_relaxed(b, r, tool->parameters, &arguments, err),
+                         err, "tools[%zu].function.parameters", tool->index));
     *out = GRAMMAR_SEQUENCE(b, text_part(b, tool->name), text_part(b, syntax->middle), arguments);
     return OK;
 }
@@ -211,13 +214,14 @@ static bool allows_several_calls(const draft *d)
 }
 
 /* One call or more. */
-static status calls_part(const draft *d, grammar_builder *b, grammar_part *out, diag *err)
+static status calls_part(const draft *d, grammar_builder *b, relaxation *r, grammar_part *out,
+                         diag *err)
 {
     const call_syntax *syntax = call_syntax_of(d->front->tools);
     const tool_plan *tools = &d->tools;
     grammar_part each[TOOLS_MAX];
     for (size_t i = 0; i < tools->callables.n; i++)
-        TRY(call_part(b, syntax, &tools->callables.at[i], &each[i], err));
+        TRY(call_part(b, r, syntax, &tools->callables.at[i], &each[i], err));
     *out =
         GRAMMAR_SEQUENCE(b, text_part(b, syntax->open), grammar_choice(b, each, tools->callables.n),
                          text_part(b, syntax->close));
@@ -249,14 +253,15 @@ static bool follows_reasoning(const draft *d)
     return d->chat && d->job->reasoning.end_token >= 0;
 }
 
-static status compose(draft *d, const answer_form *form, grammar_builder *b, diag *err)
+static status compose(draft *d, const answer_form *form, grammar_builder *b, relaxation *r,
+                      diag *err)
 {
     grammar_part answer = 0, calls = 0;
     if (is_json(form))
         TRY(field_within(grammar_schema(b, form->value, false, &answer, err), err, "%s",
                          form->field));
     if (d->tools.callables.n) {
-        TRY(calls_part(d, b, &calls, err));
+        TRY(calls_part(d, b, r, &calls, err));
         d->delivery->calls = CALLS_OR_TEXT;
         answer = d->tools.required ? calls
                  : is_json(form)   ? GRAMMAR_CHOICE(b, calls, answer)
@@ -266,6 +271,42 @@ static status compose(draft *d, const answer_form *form, grammar_builder *b, dia
         answer = grammar_after_reasoning(b, answer);
     return field_within(grammar_finish(b, answer, &d->job->grammar, err), err, "%s",
                         d->tools.callables.n ? "tools" : form->field);
+}
+
+static void list_unenforced(const draft *d, const relaxation *r)
+{
+    json_t *all = json_array(), *item;
+    size_t i;
+    vec_foreach (const callable, tool, &d->tools.callables) {
+        json_t *list = relaxation_list(r, tool->parameters);
+        json_array_foreach (list, i, item) {
+            json_t *named = json_pack("{ss}", "tool", tool->name);
+            json_object_update(named, item);
+            json_array_append_new(all, named);
+        }
+        json_decref(list);
+    }
+    if (json_array_size(all))
+        jw_value(&d->delivery->unenforced, NULL, all);
+    json_decref(all);
+}
+
+/* A tool that is not strict is enforced as far as it can be. */
+static status compose_relaxed(draft *d, const answer_form *form, diag *err)
+{
+    relaxation *r = relaxation_new();
+    status s;
+    bool again;
+    do {
+        grammar_builder *b = grammar_builder_new();
+        s = compose(d, form, b, r, err);
+        again = s != OK && relaxation_retry(r, b);
+        grammar_builder_free(b);
+    } while (again);
+    if (s == OK)
+        list_unenforced(d, r);
+    relaxation_free(r);
+    return s;
 }
 
 /* The model sees its tools, and must not begin a call. */
@@ -299,10 +340,7 @@ static status compile_answer(draft *d, answer_form *form, diag *err)
         buf_add_span(&d->job->grammar, compiled);
         return OK;
     }
-    grammar_builder *b = grammar_builder_new();
-    status s = compose(d, form, b, err);
-    grammar_builder_free(b);
-    return s;
+    return compose_relaxed(d, form, err);
 }
 
 status draft_grammar(draft *d, diag *err)

@@ -131,7 +131,8 @@ size_t running_footprint(const api_request *r, int32_t batch)
                      sizeof(token_bias) * (j->sampling.bias.n + j->sampling.allowed.n)) +
            MIN(choices, (size_t)batch) * (longest + (size_t)j->stop.max_tokens) *
                SEQUENCE_TOKEN_BYTES +
-           choices * CHOICE_STATE_BYTES + GRAMMAR_COPIES * j->grammar.n + rest;
+           choices * CHOICE_STATE_BYTES + GRAMMAR_COPIES * j->grammar.n +
+           r->delivery.unenforced.capacity + rest;
 }
 
 static size_t escaped_length(span bytes)
@@ -203,7 +204,7 @@ static size_t plain_length(const api_request *r, size_t tokens)
     size_t ids =
         r->delivery.return_token_ids ? tokens + job_prompt_tokens(j) * prompt_showings(r) : 0;
     return AUDIT_BYTES + job_choices(j) * (CHOICE_TEXT_BYTES + stop) + echoed_length(r) +
-           ID_BYTES * ids;
+           ID_BYTES * ids + r->delivery.unenforced.n;
 }
 
 size_t response_length_roughly(const api_request *r, const outcome *o)

@@ -301,6 +301,7 @@ void api_request_free(api_request *r)
     for (size_t i = 0; i < r->delivery.echoed.n; i++)
         buf_free(&r->delivery.echoed.at[i]);
     vec_free(&r->delivery.echoed);
+    buf_free(&r->delivery.unenforced);
     free(r->delivery.model);
     free(r->delivery.cache_salt);
     *r = (api_request){0};

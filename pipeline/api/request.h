@@ -25,6 +25,7 @@ typedef struct {
     bool expects_json;
     bool open_ended; /* the request itself sets no max_tokens */
     call_placement calls;
+    buf unenforced;   /* a JSON list of the tools' keywords that the grammar leaves out, or empty */
     char *model;      /* the body's `model`, or NULL; a server checks it */
     char *cache_salt; /* or NULL */
     /* For a request that names an end user: the tokens at the start of its prompt that are no

@@ -41,6 +41,12 @@ static void write_usage(buf *out, const api_request *r, const outcome *o, size_t
     jw_object_end(out);
 }
 
+static void write_unenforced(buf *out, const api_request *r)
+{
+    if (r->delivery.unenforced.n)
+        jw_raw(out, "unenforced", buf_span(&r->delivery.unenforced));
+}
+
 static void write_tail(buf *out, span audit)
 {
     if (audit.n)
@@ -64,6 +70,7 @@ void response_write(buf *out, const api_request *r, const outcome *o, const resp
     jw_array_end(out);
     if (is_chat(r))
         prompt_members_write(out, r, o, 0);
+    write_unenforced(out, r);
     write_usage(out, r, o, reasoning_tokens);
     write_tail(out, audit);
 }
@@ -128,6 +135,8 @@ static void send_choice(response_stream *s, const outcome *o, size_t index, span
     jw_array_end(out);
     if (!s->begun && is_chat(s->request))
         prompt_members_write(out, s->request, o, 0);
+    if (!s->begun)
+        write_unenforced(out, s->request);
     if (s->request->delivery.include_usage)
         jw_null(out, "usage");
     end_event(out, audit);

@@ -38,6 +38,7 @@ static status read_function(const json_t *tool, callable *out, diag *err)
                      "function"));
     out->name = json_member_text(function, "name");
     out->parameters = parameters;
+    out->strict = json_is_true(json_member(function, "strict"));
     return OK;
 }
 

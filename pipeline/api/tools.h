@@ -23,6 +23,7 @@ typedef struct {
     size_t index; /* in `tools` */
     const char *name;
     const json_t *parameters; /* or NULL */
+    bool strict;              /* parameters that cannot all be enforced are refused */
 } callable;
 
 /* Borrows from the body. */

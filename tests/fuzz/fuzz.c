@@ -52,7 +52,7 @@ span next_part(span *rest)
 json_t *next_json(span *rest)
 {
     json_t *value;
-    if (accepted(json_parse(next_part(rest), 0, &value, &err)))
+    if (accepted(json_parse(next_part(rest), JSON_AS_SENT, &value, &err)))
         json_array_append_new(temporary_values, value);
     return value;
 }

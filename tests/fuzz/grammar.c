@@ -1,7 +1,7 @@
 /* Schemas, regular expressions, GBNF, and the form that they compile to. */
 #include "base/random.h"
 #include "engine/decode/grammar/constraint.h"
-#include "pipeline/text/grammar/compile.h"
+#include "pipeline/text/grammar/relax.h"
 #include "tests/fuzz/fuzz.h"
 
 enum { WALK_TOKENS = 24 };
@@ -69,6 +69,27 @@ static void walk(span grammar, bool (*valid)(span))
     constraint_cache_forget(shared_cache());
 }
 
+/* No schema is refused if it may be relaxed. */
+static void check_relaxed(const json_t *schema)
+{
+    relaxation *r = relaxation_new();
+    buf grammar = {0};
+    for (bool done = false; !done;) {
+        grammar_builder *b = grammar_builder_new();
+        grammar_part root = 0;
+        accepted(grammar_schema_relaxed(b, r, schema, &root, &err));
+        done = accepted(grammar_finish(b, root, &grammar, &err));
+        require(done || relaxation_retry(r, b));
+        grammar_builder_free(b);
+    }
+    json_t *list = relaxation_list(r, schema);
+    if (sometimes(json_array_size(list) > 0))
+        walk(buf_span(&grammar), is_json);
+    json_decref(list);
+    buf_free(&grammar);
+    relaxation_free(r);
+}
+
 /* One part: a JSON Schema. */
 void fuzz_schema(span input)
 {
@@ -76,6 +97,8 @@ void fuzz_schema(span input)
     buf grammar = {0};
     if (schema && sometimes(accepted(compile_schema(schema, &grammar, &err))))
         walk(buf_span(&grammar), is_json);
+    else if (json_is_object(schema))
+        check_relaxed(schema);
     buf_free(&grammar);
 }
 

@@ -20,10 +20,16 @@ void grammar_builder_free(grammar_builder *b)
     intern_free(&b->memo_keys);
     intern_free(&b->set_keys);
     vec_free(&b->memos);
+    vec_free(&b->unsure);
     vec_free(&b->parts);
     form_free(&b->form);
     vec_free(&b->graph.edges);
     free(b);
+}
+
+static bool is_blank(const memo *m)
+{
+    return !m->known && !m->pointer;
 }
 
 void builder_fail(grammar_builder *b, const char *format, ...)
@@ -36,6 +42,29 @@ void builder_fail(grammar_builder *b, const char *format, ...)
     vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
     diag_set(&b->failure, ERR_BAD_INPUT, "%s", message);
+    size_t blanks = 0;
+    for (size_t i = 0; i < b->unsure.n; i++)
+        if (is_blank(b->unsure.at[i]))
+            b->unsure.at[blanks++] = b->unsure.at[i];
+    b->unsure.n = blanks;
+}
+
+static bool is_full(const graph *g)
+{
+    return g->edges.n >= FORM_MAX_EDGES || g->n_states > FORM_MAX_STATES;
+}
+
+bool builder_exhausted(const grammar_builder *b)
+{
+    return b->work > GRAMMAR_MAX_WORK || is_full(&b->graph);
+}
+
+void builder_recover(grammar_builder *b)
+{
+    while (b->unsure.n)
+        *b->unsure.at[--b->unsure.n] = (memo){0};
+    b->failure.code = OK;
+    b->provisional = true;
 }
 
 status builder_status(const grammar_builder *b, diag *err)
@@ -89,6 +118,8 @@ memo *builder_memo(grammar_builder *b, memo_key key)
     builder_spend(b, id == b->memos.n ? 2 * COUNT_OF(words) : 2);
     if (id == b->memos.n)
         vec_push(&b->memos, builder_alloc(b, sizeof(memo)));
+    if (b->recovers && is_blank(b->memos.at[id]))
+        vec_push(&b->unsure, b->memos.at[id]);
     return b->memos.at[id];
 }
 
@@ -155,7 +186,7 @@ uint32_t graph_state(graph *g)
 
 void graph_add(grammar_builder *b, graph *g, uint32_t source, form_edge edge)
 {
-    if (g->edges.n >= FORM_MAX_EDGES || g->n_states > FORM_MAX_STATES)
+    if (is_full(g))
         builder_fail(b, "the grammar needs more than the limit of %d states or %d edges",
                      FORM_MAX_STATES, FORM_MAX_EDGES);
     if (builder_spend(b, 8))
@@ -218,6 +249,8 @@ void builder_call(grammar_builder *b, uint32_t from, uint32_t callee, uint32_t t
 status builder_encode(grammar_builder *b, uint32_t root, buf *out, diag *err)
 {
     TRY(builder_status(b, err));
+    if (b->provisional)
+        return diag_set(err, ERR_BAD_INPUT, "a schema has keywords that cannot be enforced");
     form *f = &b->form;
     graph_to_form(&b->graph, f);
     /* Measuring asks a state for its rule only to see whether it is that rule's start. */

@@ -33,6 +33,10 @@ struct grammar_builder {
     VEC(const part *) parts;
     form form; /* its sets and rules; states and edges come from `graph` at the end */
     graph graph;
+
+    bool recovers;             /* whether builder_recover may be called */
+    bool provisional;          /* its grammar is not to be used, and will not be encoded */
+    VEC(struct memo *) unsure; /* those whose answers a failure may have spoilt */
 };
 
 void builder_fail(grammar_builder *b, const char *format, ...)
@@ -42,6 +46,11 @@ static inline bool builder_failed(const grammar_builder *b)
 {
     return b->failure.code != OK;
 }
+
+/* Whether it has met a limit on the whole grammar, so that nothing more can be built. */
+bool builder_exhausted(const grammar_builder *b);
+/* Forgets a failure, and all that was worked out after it, so that other faults can be found. */
+void builder_recover(grammar_builder *b);
 
 /* OK, or the failure, copied to `err`. */
 status builder_status(const grammar_builder *b, diag *err);

@@ -1,8 +1,8 @@
 sources += files(
   'builder.c', 'compile.c', 'dfa.c', 'gbnf.c', 'parts.c', 'regex_dfa.c', 'regex_parse.c',
-  'scanner.c',
+  'relax.c', 'scanner.c',
   'schema/cases.c', 'schema/containers.c',
   'schema/document.c', 'schema/emit.c', 'schema/emit_array.c',
-  'schema/emit_object.c', 'schema/keywords.c', 'schema/language.c', 'schema/numbers.c',
-  'schema/shape.c', 'schema/strings.c', 'schema/terms.c',
+  'schema/emit_object.c', 'schema/faults.c', 'schema/keywords.c', 'schema/language.c',
+  'schema/numbers.c', 'schema/shape.c', 'schema/strings.c', 'schema/terms.c', 'schema/waivers.c',
 )

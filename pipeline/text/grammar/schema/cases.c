@@ -133,11 +133,9 @@ static void violate_by_tally(algebra *a, case_list *list, tally t)
 
 static void violate_items(algebra *a, const shape_case *c, case_list *list)
 {
-    if (c->unique.schema && c->max > 1) {
-        builder_fail(a->b,
-                     "it cannot be enforced under \"not\", \"if\" or an overlapping \"oneOf\"");
-        algebra_blame(a, c->unique);
-    }
+    if (c->unique.schema && c->max > 1)
+        algebra_refuse(a, c->unique,
+                       "it cannot be enforced under \"not\", \"if\" or an overlapping \"oneOf\"");
     for (uint32_t i = 0; i < c->prefix.n && !builder_failed(a->b); i++) {
         if (c->prefix.at[i] == TERM_ANY)
             continue;

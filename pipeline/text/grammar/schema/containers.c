@@ -45,6 +45,8 @@ shape on_contains(const use *u, shape s)
 {
     const json_t *min = use_sibling(u, "minContains"), *max = use_sibling(u, "maxContains");
     shape_case c = any_case;
+    if (max && use_cannot_negate(u, u->value, "maxContains"))
+        max = NULL;
     list_push(u->b, &c.tallies,
               (tally){0, term_of_schema(u->a, u->value), min ? use_count(u, min) : 1,
                       max ? use_count(u, max) : GRAMMAR_UNBOUNDED});
@@ -155,8 +157,9 @@ typedef struct {
 
 static void add_evaluated(const use *u, const json_t *schema, evaluated *e, int depth)
 {
-    static const char *const varying[] = {"anyOf",    "oneOf",        "if",
-                                          "contains", "dependencies", "dependentSchemas"};
+    static const char *const varying[] = {"anyOf",       "oneOf",        "if",
+                                          "contains",    "dependencies", "dependentSchemas",
+                                          "$dynamicRef", "$recursiveRef"};
     for (size_t i = 0; i < COUNT_OF(varying); i++)
         if (json_object_get(schema, varying[i]))
             builder_fail(u->b, "it cannot be enforced together with \"%s\"", varying[i]);

@@ -32,10 +32,10 @@ static size_t origin_length(const char *uri)
     return strncmp(uri + n, "//", 2) == 0 ? n + 2 + strcspn(uri + n + 2, "/?#") : n;
 }
 
-static void drop_last_segment(buf *uri, size_t origin)
+static void drop_last_segment(buf *uri, size_t path_start)
 {
     size_t n = uri->n;
-    while (n > origin && uri->at[n - 1] != '/')
+    while (n > path_start && uri->at[n - 1] != '/')
         n--;
     buf_truncate(uri, n);
 }
@@ -46,22 +46,22 @@ static const char *resolve(grammar_builder *b, const char *base, const char *ref
     const char *end = reference + strcspn(reference, "#");
     if (end == reference)
         return base;
-    size_t origin = origin_length(base), kept = strcspn(base, "?");
+    size_t path_start = origin_length(base), kept = strcspn(base, "?");
     if (scheme_length(reference))
         kept = 0;
     else if (*reference == '/')
-        kept = reference[1] == '/' ? scheme_length(base) : origin;
+        kept = reference[1] == '/' ? scheme_length(base) : path_start;
     buf uri = {0};
     buf_add(&uri, base, kept);
-    if (kept == origin && origin > scheme_length(base) && *reference != '/')
+    if (kept == path_start && path_start > scheme_length(base) && *reference != '/')
         buf_add_char(&uri, '/');
-    drop_last_segment(&uri, MIN(origin, kept));
+    drop_last_segment(&uri, MIN(path_start, kept));
     for (span segment; reference < end; reference += segment.n) {
         segment = (span){reference, strcspn(reference, "/#")};
         segment.n += reference[segment.n] == '/';
-        if (span_is(segment, "../") && uri.n > origin + 1) {
+        if (span_is(segment, "../") && uri.n > path_start + 1) {
             buf_truncate(&uri, uri.n - 1);
-            drop_last_segment(&uri, origin);
+            drop_last_segment(&uri, path_start);
         } else if (!span_is(segment, "./")) {
             buf_add_span(&uri, segment);
         }
@@ -128,6 +128,8 @@ static void index_value(document *d, const json_t *value, site here, role r, int
     site_of(d, value)->pointer = at;
     if (r == A_SCHEMA && json_is_object(value))
         add_names(d, value, at);
+    if (json_member_text(value, "$ref"))
+        vec_push(&d->referrers, value);
     span key;
     json_t *inside;
     json_object_keylen_foreach ((json_t *)value, key.at, key.n, inside)
@@ -136,7 +138,7 @@ static void index_value(document *d, const json_t *value, site here, role r, int
         index_value(d, json_array_get(value, i), (site){at, {0}, i, at->base}, r, depth + 1, seen);
 }
 
-static int draft_of(grammar_builder *b, const json_t *root)
+int document_draft(grammar_builder *b, const json_t *root)
 {
     static const struct {
         const char *mark;
@@ -147,14 +149,15 @@ static int draft_of(grammar_builder *b, const json_t *root)
     for (size_t i = 0; uri && i < COUNT_OF(drafts); i++)
         if (strstr(uri, drafts[i].mark))
             return drafts[i].draft;
-    if (uri && strstr(uri, "json-schema.org/draft-0"))
-        builder_fail(b, "\"$schema\" at #: only drafts 4 to 2020-12 are supported");
-    return 2020;
+    if (!uri || !strstr(uri, "json-schema.org/draft-0"))
+        return 2020;
+    builder_fail(b, "only drafts 4 to 2020-12 are supported");
+    return 4;
 }
 
-document document_open(grammar_builder *b, const json_t *root)
+document document_open(grammar_builder *b, const json_t *root, int draft)
 {
-    document d = {b, draft_of(b, root), json_object()};
+    document d = {.b = b, .draft = draft, .targets = json_object()};
     size_t seen = 0;
     index_value(&d, root, (site){.base = ""}, A_SCHEMA, 0, &seen);
     return d;
@@ -163,6 +166,7 @@ document document_open(grammar_builder *b, const json_t *root)
 void document_close(document *d)
 {
     json_decref(d->targets);
+    vec_free(&d->referrers);
 }
 
 /* References. */
@@ -199,12 +203,10 @@ static const json_t *follow_pointer(const json_t *value, span pointer)
     return value;
 }
 
-const json_t *document_follow(const document *d, const json_t *schema)
+static const json_t *find_target(const document *d, const json_t *schema)
 {
     const char *reference = json_member_text(schema, "$ref");
     const site *at = site_of(d, schema)->pointer;
-    if (!reference)
-        builder_fail(d->b, "it must be a string");
     if (!reference || !at || !builder_spend(d->b, strlen(reference) + strlen(at->base)))
         return NULL;
     const char *uri = resolve(d->b, at->base, reference), *hash = strchr(reference, '#');
@@ -219,7 +221,16 @@ const json_t *document_follow(const document *d, const json_t *schema)
         free(name);
     }
     buf_free(&fragment);
-    if (!target)
+    return target;
+}
+
+const json_t *document_follow(const document *d, const json_t *schema)
+{
+    const char *reference = json_member_text(schema, "$ref");
+    const json_t *target = find_target(d, schema);
+    if (!reference)
+        builder_fail(d->b, "it must be a string");
+    else if (!target)
         builder_fail(d->b, "\"%.200s\" is not in this schema, and nothing is fetched", reference);
     return target;
 }
@@ -250,4 +261,45 @@ const char *document_place(const document *d, const json_t *value)
     const char *text = builder_copy(d->b, place.at, place.n);
     buf_free(&place);
     return text;
+}
+
+/* Marks. */
+
+typedef struct referrer {
+    const site *at;
+    const struct referrer *next;
+} referrer;
+
+/* `known` if it is marked. `pointer` is the first of its referrers. */
+static memo *mark_of(const document *d, const site *at)
+{
+    return MEMO(d->b, (uintptr_t)at);
+}
+
+void document_mark(document *d, const json_t *const *objects, size_t n)
+{
+    for (size_t i = 0; i < d->referrers.n && !builder_failed(d->b); i++) {
+        memo *target = mark_of(d, site_of(d, find_target(d, d->referrers.at[i]))->pointer);
+        referrer r = {site_of(d, d->referrers.at[i])->pointer, target->pointer};
+        target->pointer = builder_copy(d->b, &r, sizeof r);
+    }
+    VEC(const site *) todo = {0};
+    for (size_t i = 0; i < n; i++)
+        vec_push(&todo, site_of(d, objects[i])->pointer);
+    while (todo.n) {
+        const site *at = todo.at[--todo.n];
+        memo *m = at ? mark_of(d, at) : NULL;
+        if (!m || m->known)
+            continue;
+        m->known = true;
+        vec_push(&todo, at->parent);
+        for (const referrer *r = m->pointer; r; r = r->next)
+            vec_push(&todo, r->at);
+    }
+    vec_free(&todo);
+}
+
+bool document_is_marked(const document *d, const json_t *object)
+{
+    return mark_of(d, site_of(d, object)->pointer)->known;
 }

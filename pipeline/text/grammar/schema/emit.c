@@ -57,6 +57,18 @@ static uint32_t container_rule(emitter *e, case_kind kind, const shape_case *c)
     return m->number;
 }
 
+/* A least count takes states for each character or item, so a large one answers for the work. */
+static uint32_t case_rule(emitter *e, case_kind kind, const shape_case *c)
+{
+    enum { LARGE_COUNT = 64 };
+    attempt begun = algebra_attempt(e->a);
+    uint32_t id = kind == STRINGS ? string_rule(e->b, c->text.sure, c->min, c->max)
+                                  : container_rule(e, kind, c);
+    if (c->min >= LARGE_COUNT && c->counted.schema)
+        algebra_settle(e->a, begun, c->counted);
+    return id;
+}
+
 static void lay_shape(emitter *e, shape s, rule r)
 {
     static const char *const constants[] = {"null", "true", "false"};
@@ -67,13 +79,11 @@ static void lay_shape(emitter *e, shape s, rule r)
     if (s.numbers.sure != &dfa_none)
         builder_call(b, r.start, dfa_rule(b, numbers_spellings(b, s.numbers)), r.end);
     uint32_t quoted = s.cases[STRINGS].n ? emit_after_char(b, r.start, '"') : 0;
-    for (size_t i = 0; i < s.cases[STRINGS].n; i++) {
-        const shape_case *c = s.cases[STRINGS].at[i];
-        builder_call(b, quoted, string_rule(b, c->text.sure, c->min, c->max), r.end);
-    }
+    for (size_t i = 0; i < s.cases[STRINGS].n; i++)
+        builder_call(b, quoted, case_rule(e, STRINGS, s.cases[STRINGS].at[i]), r.end);
     for (case_kind k = ARRAYS; k <= OBJECTS; k++)
         for (size_t i = 0; i < s.cases[k].n && !builder_failed(b); i++)
-            builder_call(b, r.start, container_rule(e, k, s.cases[k].at[i]), r.end);
+            builder_call(b, r.start, case_rule(e, k, s.cases[k].at[i]), r.end);
 }
 
 /* Whether all of a shape's values are in one case of `kind`. */
@@ -104,36 +114,53 @@ static void check_needed_parts(algebra *a, shape whole)
     add_needed(a, whole, &needed);
     for (uint32_t i = 0; i < intern_count(&needed) && !builder_failed(a->b); i++) {
         term t = intern_get(&needed, i).at[0];
+        attempt begun = algebra_attempt(a);
         shape s = term_shape(a, t);
         if (shape_is_empty(&s))
             builder_fail(a->b, "it is required, and no value can satisfy it");
-        algebra_blame(a, (origin){term_schema(a, t), NULL});
+        algebra_settle(a, begun, (origin){term_schema(a, t), NULL});
         add_needed(a, s, &needed);
     }
     intern_free(&needed);
 }
 
-status grammar_schema(grammar_builder *b, const json_t *schema, bool only_objects,
-                      grammar_part *out, diag *err)
+static void lay_schema(algebra *a, const json_t *schema, bool only_objects, rule root)
 {
-    TRY(builder_status(b, err));
-    algebra a = algebra_for(b, schema);
-    emitter e = {.a = &a, .b = b};
-    rule root = builder_rule(b, FORM_UNLIMITED);
-    shape s = term_shape(&a, term_of_schema(&a, schema));
+    grammar_builder *b = a->b;
+    emitter e = {.a = a, .b = b};
+    attempt begun = algebra_attempt(a);
+    shape s = term_shape(a, term_of_schema(a, schema));
     if (only_objects)
         s = (shape){.numbers = language_none, .cases[OBJECTS] = s.cases[OBJECTS]};
     if (shape_is_empty(&s))
         builder_fail(b, "no %s can satisfy it", only_objects ? "object" : "value");
-    check_needed_parts(&a, s);
+    check_needed_parts(a, s);
     lay_shape(&e, s, root);
-    algebra_blame(&a, (origin){schema, NULL});
+    algebra_settle(a, begun, (origin){schema, NULL});
     for (size_t i = 0; i < e.todo.n && !builder_failed(b); i++) {
         term t = e.todo.at[i];
-        lay_shape(&e, term_shape(&a, t), builder_rule_at(b, emit_value(&e, t)));
-        algebra_blame(&a, (origin){term_schema(&a, t), NULL});
+        begun = algebra_attempt(a);
+        lay_shape(&e, term_shape(a, t), builder_rule_at(b, emit_value(&e, t)));
+        algebra_settle(a, begun, (origin){term_schema(a, t), NULL});
     }
+}
+
+status emit_schema(grammar_builder *b, const json_t *schema, bool only_objects, waivers *w,
+                   grammar_part *out, diag *err)
+{
+    TRY(builder_status(b, err));
+    algebra a;
+    bool begun = algebra_begin(&a, b, schema, w);
+    rule root = builder_rule(b, FORM_UNLIMITED);
+    if (begun)
+        lay_schema(&a, schema, only_objects, root);
     algebra_free(&a);
     *out = part_new(b, PART_CALL, root.id);
     return builder_status(b, err);
+}
+
+status grammar_schema(grammar_builder *b, const json_t *schema, bool only_objects,
+                      grammar_part *out, diag *err)
+{
+    return emit_schema(b, schema, only_objects, NULL, out, err);
 }

@@ -11,6 +11,10 @@ typedef struct {
     word_list todo;  /* terms whose rules are still empty */
 } emitter;
 
+/* grammar_schema, with waivers unless `w` is NULL. */
+status emit_schema(grammar_builder *b, const json_t *schema, bool only_objects, waivers *w,
+                   grammar_part *out, diag *err);
+
 /* The rule for a term's values, which may be filled in later. */
 uint32_t emit_value(emitter *e, term t);
 

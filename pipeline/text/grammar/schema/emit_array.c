@@ -55,6 +55,7 @@ static void find_choices(array_layout *l)
 {
     grammar_builder *b = l->e->b;
     shape items = term_shape(l->e->a, l->c->rest);
+    attempt begun = algebra_attempt(l->e->a);
     case_list strings = items.cases[STRINGS];
     items.cases[STRINGS].n = 0;
     bool fits = strings.n == 1 && shape_is_empty(&items) && !l->c->prefix.n && !l->c->tallies.n;
@@ -65,11 +66,11 @@ static void find_choices(array_layout *l)
             list_choices(l, dfa_and(b, s->text.sure, dfa_of_lengths(b, s->min, s->max)), 0, &text);
         buf_free(&text);
     }
-    if (!fits || l->choices.n == 0) {
+    if (!fits || l->choices.n == 0)
         builder_fail(b, "it can be enforced only where the items come from at most %d strings",
                      MOST_UNIQUE_CHOICES);
-        algebra_blame(l->e->a, l->c->unique);
-    }
+    if (!algebra_settle(l->e->a, begun, l->c->unique))
+        l->choices.n = 0;
 }
 
 static void add_item(array_layout *l, uint32_t from, uint32_t item_rule, progress after)

@@ -174,8 +174,8 @@ static void check_least_count(object_layout *l)
         most += l->c->members.at[i].value != TERM_NONE;
     if (l->regions.n == 0 || l->c->min <= most || !l->c->counted.schema)
         return;
-    builder_fail(l->b, "it cannot be enforced, since keys that are not named could repeat");
-    algebra_blame(l->e->a, l->c->counted);
+    algebra_refuse(l->e->a, l->c->counted,
+                   "it cannot be enforced, since keys that are not named could repeat");
 }
 
 uint32_t emit_object(emitter *e, const shape_case *c)

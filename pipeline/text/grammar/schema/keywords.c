@@ -13,6 +13,13 @@ shape use_refuse(const use *u, const char *why)
     return shape_none();
 }
 
+bool use_cannot_negate(const use *u, const json_t *schema, const char *name)
+{
+    return algebra_is_loose(u->a, schema) &&
+           algebra_waive_part(u->a, (origin){u->schema, name},
+                              "it rules values out by a schema that is not wholly enforced");
+}
+
 shape use_narrow(const use *u, shape s, case_kind kind, shape_case c)
 {
     return shape_and(u->a, s, shape_where(u->a, kind, c));
@@ -152,6 +159,7 @@ static shape on_pattern(const use *u, shape s)
     if (run) {
         c.min = run->min;
         c.max = run->max;
+        c.counted = (origin){u->schema, u->name};
         expression = grammar_repeat(u->b, run->label, 0, GRAMMAR_UNBOUNDED);
     }
     c.text = language_exact(run ? regex_whole(u->b, expression) : regex_anywhere(u->b, expression));
@@ -188,8 +196,23 @@ static shape on_any_of(const use *u, shape s)
     return shape_and(u->a, s, any);
 }
 
+/* A loose branch cannot be taken away. That loses nothing where the branches differ anyway. */
+static shape without_branch(const use *u, shape s, shape branch, const json_t *schema)
+{
+    if (!algebra_is_loose(u->a, schema))
+        return shape_minus(u->a, s, branch);
+    if (algebra_waived(u->a, (origin){u->schema, u->name}) == NOT_WAIVED) {
+        shape both = shape_and(u->a, s, branch);
+        if (!shape_is_empty(&both))
+            use_cannot_negate(u, schema, u->name);
+    }
+    return s;
+}
+
 static shape on_one_of(const use *u, shape s)
 {
+    if (algebra_waived(u->a, (origin){u->schema, u->name}) == WAIVED_TO_ANY_OF)
+        return on_any_of(u, s);
     size_t n = json_array_size(u->value);
     shape *branches = builder_alloc(u->b, n * sizeof *branches), one = shape_none();
     for (size_t i = 0; i < n; i++)
@@ -198,7 +221,7 @@ static shape on_one_of(const use *u, shape s)
         shape only = shape_and(u->a, s, branches[i]);
         for (size_t j = 0; j < n && builder_spend(u->b, 4); j++)
             if (j != i)
-                only = shape_minus(u->a, only, branches[j]);
+                only = without_branch(u, only, branches[j], json_array_get(u->value, j));
         one = shape_or(u->a, one, only);
     }
     return one;
@@ -206,6 +229,8 @@ static shape on_one_of(const use *u, shape s)
 
 static shape on_not(const use *u, shape s)
 {
+    if (use_cannot_negate(u, u->value, u->name))
+        return s;
     return shape_minus(u->a, s, use_subschema(u, u->value));
 }
 
@@ -222,8 +247,10 @@ static shape on_if(const use *u, shape s)
         return s;
     shape condition = use_subschema(u, u->value);
     shape if_met = use_subschema(u, then ? then : json_true());
-    return conditional(u, s, condition, if_met,
-                       use_subschema(u, otherwise ? otherwise : json_true()));
+    shape if_not = use_subschema(u, otherwise ? otherwise : json_true());
+    if (use_cannot_negate(u, u->value, u->name))
+        return shape_and(u->a, s, shape_or(u->a, shape_and(u->a, condition, if_met), if_not));
+    return conditional(u, s, condition, if_met, if_not);
 }
 
 static shape on_dependencies(const use *u, shape s)
@@ -314,6 +341,11 @@ static const keyword *find_keyword(const char *name)
     return bsearch(name, keywords, COUNT_OF(keywords), sizeof *keywords, compare_names);
 }
 
+bool schema_is_keyword(const char *name)
+{
+    return find_keyword(name) != NULL;
+}
+
 size_t schema_constraints(const json_t *schema)
 {
     size_t n = 0;
@@ -335,6 +367,23 @@ static shape apply(const use *u, const keyword *k, shape s)
     return k->apply(u, s);
 }
 
+/* `s` as it was, if the keyword is waived. */
+static shape narrowed(algebra *a, const json_t *schema, const json_t *value, const keyword *k,
+                      shape s)
+{
+    origin self = {schema, k->name}, outer = a->applying;
+    if (algebra_waived(a, self) == WAIVED_WHOLLY)
+        return s;
+    attempt begun = algebra_attempt(a);
+    a->applying = self;
+    shape result = apply(&(use){a, a->b, schema, value, k->name, k->detail}, k, s);
+    a->applying = outer;
+    if (!algebra_settle(a, begun, self))
+        return s;
+    algebra_note_result(a, self, &result);
+    return result;
+}
+
 shape schema_shape(algebra *a, const json_t *schema)
 {
     shape s = shape_all();
@@ -343,10 +392,8 @@ shape schema_shape(algebra *a, const json_t *schema)
         json_t *value;
         json_object_foreach ((json_t *)schema, name, value) {
             const keyword *k = find_keyword(name);
-            if (!builder_spend(a->b, 2) || a->stalled || !k || k->stage != now)
-                continue;
-            s = apply(&(use){a, a->b, schema, value, k->name, k->detail}, k, s);
-            algebra_blame(a, (origin){schema, k->name});
+            if (builder_spend(a->b, 2) && !a->stalled && k && k->stage == now)
+                s = narrowed(a, schema, value, k, s);
         }
     }
     return s;

@@ -17,6 +17,9 @@ typedef shape keyword_fn(const use *u, shape s);
 
 /* Fails the builder; the caller's caller names the keyword. */
 shape use_refuse(const use *u, const char *why);
+/* Whether `schema` cannot be negated, for what is waived in it. Then the keyword `name`, which
+ * needs that, is listed as waived. */
+bool use_cannot_negate(const use *u, const json_t *schema, const char *name);
 /* `s`, with its values of `kind` kept to those in `c`. */
 shape use_narrow(const use *u, shape s, case_kind kind, shape_case c);
 shape use_subschema(const use *u, const json_t *schema);

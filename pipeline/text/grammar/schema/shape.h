@@ -6,18 +6,12 @@
  * union and difference of shapes are exact, so `not` and `oneOf` are. */
 #pragma once
 
-#include "pipeline/text/grammar/schema/document.h"
 #include "pipeline/text/grammar/schema/language.h"
+#include "pipeline/text/grammar/schema/waivers.h"
 
 typedef uint32_t term;
 
 enum { TERM_ANY, TERM_NONE };
-
-/* A keyword of a subschema, for messages. */
-typedef struct {
-    const json_t *schema;
-    const char *keyword;
-} origin;
 
 typedef struct {
     span name;
@@ -86,16 +80,19 @@ typedef struct {
     int depth, peeks;
     bool stalled; /* a peek has met a shape that is still being worked out */
     bool blamed;  /* the builder's failure names its keyword */
+
+    waivers *waivers; /* NULL if every keyword must be enforced */
+    origin applying;  /* the innermost keyword at work */
+    size_t billed;    /* the steps that have been put down to some keyword */
 } algebra;
 
 /* terms.c */
 
-algebra algebra_for(grammar_builder *b, const json_t *root);
+/* Opens the document. `w` may be NULL. False if there is nothing more to do with it. */
+bool algebra_begin(algebra *a, grammar_builder *b, const json_t *root, waivers *w);
 void algebra_free(algebra *a); /* the contents */
 /* Whether results have stopped meaning anything. */
 bool algebra_halted(const algebra *a);
-/* If the builder has failed and the message names no keyword yet, names this one. */
-void algebra_blame(algebra *a, origin cause);
 
 term term_of_schema(algebra *a, const json_t *schema);
 term term_of_constant(algebra *a, const json_t *value);
@@ -106,6 +103,30 @@ shape term_shape(algebra *a, term t);
 bool term_is_empty(algebra *a, term t);
 /* The subschema that a term comes from, or the first of them; NULL if none. */
 const json_t *term_schema(const algebra *a, term t);
+
+/* faults.c */
+
+/* Work that one keyword answers for lies between algebra_attempt and algebra_settle. */
+typedef struct {
+    size_t work, billed;
+    bool too_late; /* the builder had failed already */
+} attempt;
+
+attempt algebra_attempt(const algebra *a);
+/* Whether the work succeeded. If not, either the builder's message now names a keyword, which is
+ * this one unless an inner attempt named another, or this one is waived and the builder goes on. */
+bool algebra_settle(algebra *a, attempt begun, origin cause);
+/* An attempt that fails at once. */
+void algebra_refuse(algebra *a, origin cause, const char *why);
+/* Tells what the keywords up to this one leave, so that one that leaves nothing can be waived. */
+void algebra_note_result(algebra *a, origin keyword, const shape *s);
+
+waiver_extent algebra_waived(algebra *a, origin keyword);
+/* Records that a keyword leaves out a part of its work. False if it may not. */
+bool algebra_waive_part(algebra *a, origin keyword, const char *why);
+/* Whether waivers have let its shape take in values that it refuses. Such a shape is never to be
+ * taken away from another, or valid values would go with it. */
+bool algebra_is_loose(const algebra *a, const json_t *schema);
 
 /* shape.c */
 
@@ -137,4 +158,5 @@ case_list case_violations(algebra *a, const shape_case *c);
 
 /* How many of a subschema's keywords constrain anything. */
 size_t schema_constraints(const json_t *schema);
+bool schema_is_keyword(const char *name);
 shape schema_shape(algebra *a, const json_t *schema);

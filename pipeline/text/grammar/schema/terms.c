@@ -8,13 +8,25 @@ static term add_term(algebra *a, term_entry entry)
     return (term)a->terms.n - 1;
 }
 
-algebra algebra_for(grammar_builder *b, const json_t *root)
+bool algebra_begin(algebra *a, grammar_builder *b, const json_t *root, waivers *w)
 {
-    algebra a = {.b = b, .document = document_open(b, root)};
+    *a = (algebra){.b = b, .document.b = b, .waivers = w};
+    origin dialect = {root, "$schema"};
+    attempt begun = algebra_attempt(a);
+    int draft = w && waivers_extent(w, dialect) ? 4 : document_draft(b, root);
+    algebra_settle(a, begun, dialect);
+    a->document = document_open(b, root, draft);
+    if (w && builder_failed(b) && !builder_exhausted(b)) {
+        waivers_abandon(w, b->failure.message);
+        builder_recover(b);
+        return false;
+    }
+    if (w)
+        waivers_apply(w, &a->document);
     shape all = shape_all(), none = shape_none();
-    add_term(&a, (term_entry){.shape = builder_copy(b, &all, sizeof all)});
-    add_term(&a, (term_entry){.shape = builder_copy(b, &none, sizeof none)});
-    return a;
+    add_term(a, (term_entry){.shape = builder_copy(b, &all, sizeof all)});
+    add_term(a, (term_entry){.shape = builder_copy(b, &none, sizeof none)});
+    return !builder_failed(b);
 }
 
 void algebra_free(algebra *a)
@@ -26,18 +38,6 @@ void algebra_free(algebra *a)
 bool algebra_halted(const algebra *a)
 {
     return a->stalled || builder_failed(a->b);
-}
-
-void algebra_blame(algebra *a, origin cause)
-{
-    if (!builder_failed(a->b) || a->blamed || !cause.schema)
-        return;
-    a->blamed = true;
-    const char *place = document_place(&a->document, cause.schema);
-    if (cause.keyword)
-        diag_prefix(&a->b->failure, "\"%s\" at %.300s", cause.keyword, place);
-    else
-        diag_prefix(&a->b->failure, "the schema at %.300s", place);
 }
 
 /* The one term of this kind for `key`. The list of terms tells this algebra from earlier ones. */
@@ -56,21 +56,43 @@ static bool only_refers(const algebra *a, const json_t *schema)
            (a->document.draft <= 7 || schema_constraints(schema) == 1);
 }
 
-term term_of_schema(algebra *a, const json_t *schema)
+static bool is_schema(const json_t *value)
+{
+    return json_is_object(value) || json_is_boolean(value);
+}
+
+static const char not_a_schema[] = "a schema must be an object, true or false";
+
+/* What a chain of bare references ends in. */
+static const json_t *referent(algebra *a, const json_t *schema)
 {
     for (int hops = 0; only_refers(a, schema) && !builder_failed(a->b); hops++) {
-        const json_t *target = document_follow(&a->document, schema);
+        origin reference = {schema, "$ref"};
+        if (algebra_waived(a, reference) == WAIVED_WHOLLY)
+            return json_true();
+        attempt begun = algebra_attempt(a);
+        schema = document_follow(&a->document, schema);
         if (hops == SCHEMA_MAX_CHAIN)
             builder_fail(a->b, "it leads through more than %d references, or back to itself",
                          SCHEMA_MAX_CHAIN);
-        algebra_blame(a, (origin){schema, "$ref"});
-        schema = target;
+        if (!is_schema(schema))
+            builder_fail(a->b, not_a_schema);
+        if (!algebra_settle(a, begun, reference))
+            return json_true();
     }
-    if (!json_is_object(schema) && !json_is_boolean(schema))
-        builder_fail(a->b, "a schema must be an object, true or false");
+    return schema;
+}
+
+term term_of_schema(algebra *a, const json_t *schema)
+{
+    schema = referent(a, schema);
+    if (!is_schema(schema) &&
+        !algebra_waive_part(a, a->applying, "where it holds no schema, any value is allowed"))
+        builder_fail(a->b, not_a_schema);
     if (json_is_false(schema) || builder_failed(a->b))
         return TERM_NONE;
-    if (schema_constraints(schema) == 0)
+    if (schema_constraints(schema) == 0 ||
+        (algebra_is_loose(a, schema) && !waivers_suspect(a->waivers, schema)))
         return TERM_ANY;
     return unique_term(a, (uintptr_t)schema, (term_entry){.kind = OF_SCHEMA, .json = schema});
 }

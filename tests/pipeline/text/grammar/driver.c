@@ -1,15 +1,18 @@
 /* Lets the Python tests use the compilers and the masks.
  *
- * In, a line each: {kind: schema | regex | gbnf, source, texts, walks, seed}.
- * Out: {error} or {accepted: [bool], walks: [text, or null if it grew too long], dead_ends}. */
+ * In, a line each: {kind: schema | relaxed | regex | gbnf, source, texts, walks, seed}.
+ * Out: {error} or {accepted: [bool], walks: [text, or null if it grew too long], dead_ends}.
+ * A relaxed schema is for objects only, and adds {unenforced, tries}. Every grammar adds its
+ * {digest}. */
 #include <stdio.h>
 
+#include "base/hash.h"
 #include "base/json_read.h"
 #include "base/json_write.h"
 #include "base/mem.h"
 #include "base/random.h"
 #include "engine/decode/grammar/constraint.h"
-#include "pipeline/text/grammar/compile.h"
+#include "pipeline/text/grammar/relax.h"
 
 enum { WANDER = 60, LONGEST_WALK = 3000, MOST_TOKENS = 320 };
 
@@ -75,15 +78,37 @@ static bool walk(constraint *c, const vocab *v, rng *r, buf *out)
     return alive;
 }
 
-static status compile(const json_t *request, buf *grammar, diag *err)
+static status compile_relaxed(const json_t *schema, buf *grammar, buf *out, diag *err)
+{
+    relaxation *r = relaxation_new();
+    status s;
+    int tries = 0;
+    for (bool again = true; again; tries++) {
+        grammar_builder *b = grammar_builder_new();
+        grammar_part root = 0;
+        grammar_schema_relaxed(b, r, schema, &root, err);
+        s = grammar_finish(b, root, grammar, err);
+        again = s != OK && relaxation_retry(r, b);
+        grammar_builder_free(b);
+    }
+    json_t *list = relaxation_list(r, schema);
+    jw_value(out, "unenforced", list);
+    jw_int(out, "tries", tries);
+    json_decref(list);
+    relaxation_free(r);
+    return s;
+}
+
+static status compile(const json_t *request, buf *grammar, buf *out, diag *err)
 {
     span kind = json_span(json_member(request, "kind"));
     span source = json_span(json_member(request, "source"));
-    if (!span_is(kind, "schema"))
+    if (!span_is(kind, "schema") && !span_is(kind, "relaxed"))
         return (span_is(kind, "regex") ? compile_regex : compile_gbnf)(source, grammar, err);
     json_t *schema;
     TRY(json_parse(source, JSON_AS_SENT, &schema, err));
-    status s = compile_schema(schema, grammar, err);
+    status s = span_is(kind, "schema") ? compile_schema(schema, grammar, err)
+                                       : compile_relaxed(schema, grammar, out, err);
     json_decref(schema);
     return s;
 }
@@ -118,10 +143,11 @@ int main(void)
         constraint *c = NULL;
         diag err;
         jw_object(&out, NULL);
-        if (compile(request, &grammar, &err) != OK)
+        if (compile(request, &grammar, &out, &err) != OK)
             jw_text(&out, "error", err.message);
         else if (constraint_new(cache, buf_span(&grammar), &c, &err) == OK)
             exercise(c, v, request, &out);
+        jw_text(&out, "digest", digest_label(sha256(buf_span(&grammar))).text);
         jw_object_end(&out);
         puts(out.at);
         constraint_free(c);

@@ -254,7 +254,7 @@ CHAIN = {str(i): {"allOf": [{"$ref": f"#/$defs/{i + 1}"}]} for i in range(200)}
         ({"anyOf": [3]}, '"anyOf" at #/properties/a~1b: a schema must be'),
         ({"$ref": "#/$defs/0"}, "more than 128 schemas"),
         ({"enum": [0] * 200_000}, "limit of 200000 values"),
-        ({"minItems": 10**8}, "the schema at #/properties/a~1b: "),
+        ({"minItems": 10**8}, '"minItems" at #/properties/a~1b: '),
         ({"pattern": "^[ab]*a[ab]{30}$"}, '"pattern" at #/properties/a~1b: '),
         ({"dependentRequired": {f"k{i}": [f"v{i}"] for i in range(30)}}, "1024 alternatives"),
     ],

@@ -25,7 +25,8 @@ api_error api_error_from(const diag *err)
     e.http_status = 400;
     e.type = "invalid_request_error";
     e.param = err->param[0] ? err->param : NULL;
-    /* Clients shorten their history when they see this code. */
+    /* Clients shorten their history when they see this code. LiteLLM looks only at the message, so
+     * each such refusal also says "prompt is too long". */
     if (strstr(err->message, "the context length of"))
         e.code = api_context_exceeded;
     return e;

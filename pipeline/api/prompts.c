@@ -46,9 +46,10 @@ static status add_text_prompt(draft *d, span text, diag *err)
     size_t limit = truncation(d) ? SIZE_MAX : (size_t)d->positions;
     status s = tokenizer_encode(d->front->tokenizer, text, add_special, limit, tokens, err);
     if (s == ERR_BAD_INPUT) /* JSON strings are UTF-8, so that is its length */
-        return diag_field(err, "prompt",
-                          "the prompt has more tokens than the context length of %d; shorten it",
-                          d->positions);
+        return diag_field(
+            err, "prompt",
+            "the prompt is too long: it has more tokens than the context length of %d; shorten it",
+            d->positions);
     TRY(s);
     finish_prompt(d, tokens, text);
     return OK;

@@ -86,6 +86,25 @@ def test_the_client_raises_its_own_errors(client):
     assert raised.value.param == "suffix"
 
 
+@pytest.mark.parametrize(
+    "ask",
+    [
+        {"messages": [{"role": "user", "content": "Hello " * 5000}]},
+        {"messages": HELLO, "max_completion_tokens": 4096, "stream": True},
+        {"prompt": "Hello " * 5000},
+        {"prompt": ["Hello", "Hello " * 5000]},
+        {"prompt": [5] * 4096},
+        {"prompt": [5] * 4000, "max_tokens": 97},
+        {"prompt": "Hello " * 5000, "truncate_prompt_tokens": 4090, "max_tokens": 7},
+    ],
+)
+def test_frameworks_see_an_overflow_wherever_a_prompt_is_too_long(server, ask):
+    """LiteLLM 1.115 (is_error_str_context_window_exceeded) and langchain-openai 1.8
+    (_handle_openai_bad_request) both look for these words."""
+    error = server.complete(ask).error(400, "context_length_exceeded")
+    assert "prompt is too long" in error["message"]
+
+
 def test_responses_fit_openais_schemas(server, shared):
     validate = validator(shared)
     chat = {"messages": HELLO, "max_tokens": 6, "n": 2, "logprobs": True, "top_logprobs": 2}

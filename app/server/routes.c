@@ -128,6 +128,7 @@ static const endpoint endpoints[] = {
 typedef struct {
     const endpoint *endpoint; /* or NULL */
     span route;               /* from /routes/NAME, or empty */
+    const char *rest;         /* all that follows the route */
     const char *name;
 } parsed_path;
 
@@ -139,6 +140,7 @@ static parsed_path parse_path(const char *path)
         p.route = (span){path + prefix.n, strcspn(path + prefix.n, "/")};
         path = p.route.n ? p.route.at + p.route.n : "";
     }
+    p.rest = path;
     for (size_t i = 0; i < COUNT_OF(endpoints); i++) {
         span known = span_of(endpoints[i].path);
         if (span_starts_with(span_of(path), known) &&
@@ -176,19 +178,39 @@ static bool admit_without_key(const server *s, http_exchange *x)
     return false;
 }
 
+/* The base URL is blamed only where another would have led to an endpoint. */
+static void refuse_path(http_exchange *x, const char *path)
+{
+    char *longer = str_format("/v1%s", path);
+    buf advice = {0};
+    if (parse_path(longer).endpoint || span_starts_with(span_of(path), span_of("/v1/v1/"))) {
+        buf_add_text(&advice, "a client's base URL should end in /v1, once");
+    } else {
+        buf_add_text(&advice, "this server has no such endpoint, only");
+        for (size_t i = 0; i < COUNT_OF(endpoints); i++) {
+            span known = span_of(endpoints[i].path);
+            buf_printf(&advice, "%s %s%s", i ? "," : "", known.at,
+                       known.at[known.n - 1] == '/' ? "ID" : "");
+        }
+    }
+    http_refuse_with(x, 404, "unknown_path", "there is nothing at %.200s; %s", x->request.path,
+                     advice.at);
+    buf_free(&advice);
+    free(longer);
+}
+
 static bool on_head(void *self, http_exchange *x)
 {
     const server *s = self;
     const char *method = x->request.method;
-    const endpoint *e = parse_path(x->request.path).endpoint;
+    parsed_path p = parse_path(x->request.path);
+    const endpoint *e = p.endpoint;
     if (s->config.keys && !(e && e->open) && !authenticate(s, x))
         return false;
     if (!s->config.keys && !admit_without_key(s, x))
         return false;
     if (!e) {
-        http_refuse_with(x, 404, "unknown_path",
-                         "there is nothing at %.200s; a client's base URL should end in /v1",
-                         x->request.path);
+        refuse_path(x, p.rest);
         return false;
     }
     if (e->post ? strcmp(method, "POST") == 0

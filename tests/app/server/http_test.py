@@ -72,6 +72,24 @@ def test_wrong_paths_methods_and_bodies_get_json_errors(server):
         server("/v1/completions", body).error(400)
 
 
+@pytest.mark.parametrize("route", ["", "/routes/r"])
+def test_the_base_url_is_blamed_only_where_it_is_wrong(server, route):
+    def message(path):
+        return server(route + path, SHORT).error(404, "unknown_path")["message"]
+
+    for path in (
+        "/v1/embeddings",
+        "/v1/responses",
+        "/v1/tokenize",
+        "/v1/completions/",
+        "/api/chat",
+    ):
+        assert "no such endpoint" in message(path) and "base URL" not in message(path)
+        assert path in message(path) and "/v1/chat/completions" in message(path)
+    for path in ("/chat/completions", "/models", "/v1/v1/completions"):
+        assert "base URL" in message(path)
+
+
 def test_a_chunked_body_sent_a_byte_at_a_time_gives_the_same_answer(server):
     pieces = b"".join(b"%x;note\r\n%s\r\n" % (len(p), p) for p in (BODY[:11], BODY[11:]))
     with server.connect() as connection:

@@ -95,10 +95,21 @@ static status check_content(const response_claim *claim, const record *r, diag *
                             "the response's audit.%s is not the signed one, %s", repeated[i].shown,
                             said);
     }
-    if (claim->request && !request_opens(claim, r))
-        return diag_set(err, ERR_CHECK_FAILED,
-                        "the request file is not, byte for byte, the request that was signed");
     return OK;
+}
+
+/* The receipt holds only a digest, so another request cannot be told from another spelling. */
+static status check_request(const response_claim *claim, const record *r, diag *err)
+{
+    if (!claim->request || request_opens(claim, r))
+        return OK;
+    return diag_set(err, ERR_CHECK_FAILED,
+                    "the request file is not the request that was signed: their bytes differ, as "
+                    "they do even for the same JSON if it is serialised again. Save the body as it "
+                    "was sent (in OpenAI's Python client, with_raw_response gives it as "
+                    "http_request.content), or have the operator run `verbatim log show %s "
+                    "--request-bytes`",
+                    r->id);
 }
 
 static status read_receipt(const response_claim *claim, const trust_list *trust,
@@ -137,6 +148,8 @@ static void check_response(const response_claim *claim, const trust_list *trust,
         verdict_take(v, CHECK_TRUSTED_KEY, check_trust(trust, key, &r, &err), &err);
         bool intact = verdict_take(v, CHECK_CONTENT, check_content(claim, &r, &err), &err);
         count_content(v, intact ? CONTENT_PRESENT : CONTENT_DAMAGED);
+        if (intact)
+            verdict_take(v, CHECK_CONTENT, check_request(claim, &r, &err), &err);
     } else {
         verdict_skip_all(v, BEHIND_UNREADABLE_RECORD);
     }

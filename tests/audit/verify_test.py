@@ -121,6 +121,24 @@ def test_a_saved_response_verifies_with_its_request(verify_response, audited, tm
     verify_response({**audited.responses[0], "audit": None}).fails(2, "audit.receipt")
 
 
+def test_a_request_serialised_again_is_told_how_to_get_its_bytes(verbatim, tiny_model, tmp_path):
+    sent = '{"prompt" :\t"Caf\\u00e9 é",  "max_tokens":1}'
+    responses = verbatim("run", "-m", tiny_model, "--input", "-", stdin=f"{sent}\n{sent}").ok()
+    response = responses.json_lines()[0]
+    saved = harness.write_json_lines(tmp_path / "response.json", [response])
+    request = harness.write_json_lines(tmp_path / "request.json", [json.loads(sent)])
+    verify = ("verify", saved, "--trust", verbatim.trust_file(), "--request", request)
+    told = " ".join(verbatim(*verify).fails(1).stdout.split())
+    assert "bytes differ" in told and "damaged" not in told
+    command = f"log show {response['id']} --request-bytes"
+    assert f"`verbatim {command}`" in told
+    request.write_text(verbatim(*command.split()).ok().stdout)
+    assert request.read_text() == sent
+    verbatim(*verify).ok()
+    verbatim("log", "show", "--all", "--request-bytes").fails(2, "one receipt")
+    verbatim(*command.split(), "--json").fails(2, "not both")
+
+
 def test_a_verified_response_says_what_is_not_covered(verify_response, audited, tmp_path):
     report = tmp_path / "report.html"
     text = verify_response(audited.responses[0], "--report", report).ok().stdout

@@ -1,5 +1,8 @@
 #include "app/cli/log/log.h"
 
+#include <stdio.h>
+#include <unistd.h>
+
 #include "app/report/table.h"
 #include "base/hash.h"
 #include "base/json_read.h"
@@ -8,6 +11,7 @@
 typedef struct {
     audit_reader *reader;
     bool as_json;
+    buf request;
     size_t count;
 } showing;
 
@@ -92,6 +96,33 @@ static void write_text(const audit_listing *l, const audit_receipt *r, buf *out)
         buf_printf(out, "\nThe receipt is sound, but %s.\n", receipt_obstacle_text(r->obstacle));
 }
 
+static status keep_request(void *context, const audit_listing *listed, diag *err)
+{
+    showing *s = context;
+    audit_receipt *receipt;
+    if (s->count++)
+        return diag_set(err, ERR_BAD_INPUT, "--request-bytes takes one receipt; name it by its id");
+    TRY(audit_load(s->reader, listed->place, &receipt, err));
+    status found = receipt->request.n ? OK
+                                      : diag_set(err, ERR_UNAVAILABLE,
+                                                 "the request of %s is not kept", receipt->id);
+    buf_add_span(&s->request, receipt->request);
+    audit_receipt_free(receipt);
+    return found;
+}
+
+/* A terminal is never sent a caller's control characters. */
+static void print_request(span request)
+{
+    buf shown = {0};
+    if (isatty(STDOUT_FILENO))
+        terminal_text(&shown, request, true);
+    else
+        buf_add_span(&shown, request);
+    fwrite(shown.at, 1, shown.n, stdout);
+    buf_free(&shown);
+}
+
 static status show_one(void *context, const audit_listing *listed, diag *err)
 {
     showing *s = context;
@@ -108,15 +139,27 @@ static status show_one(void *context, const audit_listing *listed, diag *err)
 
 static status show(const args *a, selection *s, diag *err)
 {
-    showing state = {s->reader, args_has(a, "json"), 0};
-    TRY(selection_each(s, show_one, &state, err));
+    showing state = {.reader = s->reader, .as_json = args_has(a, "json")};
+    status shown =
+        selection_each(s, args_has(a, "request-bytes") ? keep_request : show_one, &state, err);
+    if (shown == OK && state.request.n)
+        print_request(buf_span(&state.request));
+    buf_free(&state.request);
+    TRY(shown);
     return state.count ? OK : selection_no_match(s, err);
 }
 
 static status run_show(const args *a, diag *err)
 {
+    if (args_has(a, "request-bytes") && args_has(a, "json"))
+        return diag_set(err, ERR_BAD_INPUT, "give --request-bytes or --json, not both");
     return with_selection(a, a->operands.n == 0, show, err);
 }
+
+static const flag show_flags[] = {
+    {"request-bytes", .help = "print only one receipt's request, byte for byte"},
+    {0},
+};
 
 const command log_show_command = {
     .name = "show",
@@ -125,7 +168,7 @@ const command log_show_command = {
     .details = "With --json, each receipt is one line.",
     .examples = "verbatim log show --where case=4711\n"
                 "verbatim log show case-4711 --trust trust.jsonl --json",
-    .flags = {stores_flags, trust_flags, selection_flags, all_flags, log_json_flags},
+    .flags = {stores_flags, trust_flags, selection_flags, all_flags, log_json_flags, show_flags},
     .max_operands = -1,
     .run = run_show,
 };

@@ -92,7 +92,7 @@ def suites():
 def connections():
     post = "POST /v1/completions?a=b HTTP/1.1\r\nHost: [::1]:80\r\nOrigin: http://localhost:1\r\n"
     yield ["GET http://h/a%20%C3%A9 HTTP/1.0\nHost: 127.0.0.1\nConnection: close\n\n"]
-    yield [post + "Content-Length: 2\r\nExpect: 100-continue\r\n\r\n{}HEAD / HTTP/1.1\r\n\r\n"]
+    yield [post + "Content-Length: 2\r\nExpect: 100-continue\r\n\r\n{}HEAD / HTTP/1.0\r\n\r\n"]
     yield [
         post + "Transfer-Encoding: chunked\r\n\r\n1;x\r\n{\r\nA\r\n0123456789\r\n0\r\nT: v\r\n\r\n"
     ]

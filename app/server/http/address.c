@@ -114,7 +114,8 @@ static status refuse(const char *header, const char *host, diag *err)
 
 status host_check(const host_rules *rules, const http_message *request, diag *err)
 {
-    const char *authority = http_message_header(request, "Host");
+    const char *authority =
+        request->authority ? request->authority : http_message_header(request, "Host");
     const char *origin = http_message_header(request, "Origin");
     const char *past_scheme = origin ? strstr(origin, "://") : NULL;
     char *host = host_in(authority ? authority : "");

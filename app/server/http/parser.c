@@ -26,6 +26,7 @@ void http_message_free(http_message *r)
     vec_free(&r->headers);
     free(r->method);
     free(r->path);
+    free(r->authority);
     buf_free(&r->body);
 }
 
@@ -59,12 +60,21 @@ static size_t token_length(const char *text)
     return n;
 }
 
-/* NULL unless it decodes to text. Proxies may send a whole URL. */
+/* A host, perhaps empty, and perhaps a port (RFC 3986). */
+static bool is_authority(const char *text)
+{
+    bool bracketed = *text == '[';
+    for (text += bracketed; *text && *text != (bracketed ? ']' : ':'); text++)
+        if (!isalnum((unsigned char)*text) && !strchr("-._~%!$&'()*+,;=:", *text))
+            return false;
+    if (bracketed && *text++ != ']')
+        return false;
+    return !*text || (*text == ':' && !text[1 + strspn(text + 1, "0123456789")]);
+}
+
+/* NULL unless it decodes to text. */
 static char *path_of(const char *target)
 {
-    const char *scheme_end = strstr(target, "://");
-    if (target[0] != '/' && scheme_end)
-        target = strchrnul(scheme_end + 3, '/');
     char *encoded = mem_copy(target, strcspn(target, "?"));
     size_t n;
     char *path = evhttp_uridecode(encoded, 0, &n);
@@ -75,19 +85,38 @@ static char *path_of(const char *target)
     return NULL;
 }
 
+static parse_stage read_target(http_parser *p, const char *target, http_message *r)
+{
+    for (const char *c = target; *c; c++)
+        if (iscntrl((unsigned char)*c))
+            return refuse(p, 400, "the request's target has a control character");
+    if (strncasecmp(target, "http://", 7) == 0 || strncasecmp(target, "https://", 8) == 0) {
+        const char *host = strchr(target, '/') + 2; /* proxies may send a whole URL */
+        target = host + strcspn(host, "/?");
+        r->authority = mem_copy(host, (size_t)(target - host));
+        if (!*r->authority || !is_authority(r->authority))
+            return refuse(p, 400, "the request's URL has no valid host");
+    } else if (*target != '/' && !(strcmp(target, "*") == 0 && strcmp(r->method, "OPTIONS") == 0)) {
+        return refuse(p, 400, "the request's target is neither a path nor an http URL");
+    }
+    r->path = path_of(target);
+    return r->path ? PARSE_HEADER : refuse(p, 400, "the request's path is not text");
+}
+
 static parse_stage read_request_line(http_parser *p, char *line, http_message *r)
 {
     size_t method = token_length(line);
-    char *version = method && line[method] == ' ' ? strchr(line + method + 1, ' ') : NULL;
-    if (!version || strncmp(version, " HTTP/", 6) != 0)
+    const char *end = method && line[method] == ' ' ? strchr(line + method + 1, ' ') : NULL;
+    const char *version = end && strncmp(end, " HTTP/", 6) == 0 ? end + 6 : "";
+    if (!isdigit((unsigned char)version[0]) || version[1] != '.' ||
+        !isdigit((unsigned char)version[2]) || version[3])
         return refuse(p, 400, "this is not an HTTP request");
-    *version++ = '\0';
-    r->old_version = strcmp(version, "HTTP/1.0") == 0;
-    if (!r->old_version && strcmp(version, "HTTP/1.1") != 0)
+    if (version[0] != '1')
         return refuse(p, 505, "this server speaks HTTP/1.1");
+    r->old_version = version[2] == '0';
+    line[end - line] = '\0';
     r->method = mem_copy(line, method);
-    r->path = path_of(line + method + 1);
-    return r->path ? PARSE_HEADER : refuse(p, 400, "the request's path is not text");
+    return read_target(p, line + method + 1, r);
 }
 
 static size_t count_headers(const http_message *r, const char *name)
@@ -98,14 +127,54 @@ static size_t count_headers(const http_message *r, const char *name)
     return n;
 }
 
+/* Cuts the next item from a list with commas. Empty at the list's end. */
+static span cut_item(const char **list)
+{
+    const char *start = *list + strspn(*list, ", \t");
+    span item = {start, strcspn(start, ",")};
+    *list = start + item.n;
+    while (item.n && isblank((unsigned char)item.at[item.n - 1]))
+        item.n--;
+    return item;
+}
+
+static bool item_is(span item, const char *word)
+{
+    return item.n == strlen(word) && strncasecmp(item.at, word, item.n) == 0;
+}
+
+/* A list may be spread over several headers of one name. */
 static bool header_has(const http_message *r, const char *name, const char *word)
 {
-    const char *value = http_message_header(r, name);
-    return value && strcasestr(value, word);
+    vec_foreach (const http_field, h, &r->headers) {
+        const char *list = strcasecmp(h->name, name) == 0 ? h->value : "";
+        for (span item; (item = cut_item(&list)).n;)
+            if (item_is(item, word))
+                return true;
+    }
+    return false;
+}
+
+static parse_stage read_codings(http_parser *p, const char *list, const http_message *r)
+{
+    size_t n = 0, chunked = 0;
+    bool ends_chunked = false;
+    for (span item; (item = cut_item(&list)).n; n++) {
+        ends_chunked = item_is(item, "chunked");
+        chunked += ends_chunked;
+    }
+    if (r->old_version)
+        return refuse(p, 400, "HTTP/1.0 has no Transfer-Encoding; give a Content-Length");
+    if (!ends_chunked || chunked > 1)
+        return refuse(p, 400,
+                      "Transfer-Encoding must end in chunked, once, or the body has no end");
+    return n == 1 ? PARSE_CHUNK_SIZE
+                  : refuse(p, 501, "the only Transfer-Encoding supported is chunked");
 }
 
 static parse_stage end_head(http_parser *p, http_message *r)
 {
+    const char *host = http_message_header(r, "Host");
     const char *coding = http_message_header(r, "Transfer-Encoding");
     const char *length = http_message_header(r, "Content-Length");
     const char *compression = http_message_header(r, "Content-Encoding");
@@ -113,14 +182,16 @@ static parse_stage end_head(http_parser *p, http_message *r)
     r->expects_continue = !r->old_version && header_has(r, "Expect", "100-continue");
     if (strcmp(r->method, "GET") == 0 || strcmp(r->method, "HEAD") == 0)
         p->max_body = MIN(p->max_body, HTTP_MAX_UNUSED_BODY_BYTES);
+    if (host ? count_headers(r, "Host") > 1 : !r->old_version)
+        return refuse(p, 400, "a request must have exactly one Host header");
+    if (host && !is_authority(host))
+        return refuse(p, 400, "the Host header is not of the form HOST or HOST:PORT");
     if (count_headers(r, "Transfer-Encoding") + count_headers(r, "Content-Length") > 1)
         return refuse(p, 400, "give one Content-Length or one Transfer-Encoding, and not both");
     if (compression && strcasecmp(compression, "identity") != 0)
         return refuse(p, 415, "Content-Encoding is not supported; send the body uncompressed");
     if (coding)
-        return strcasecmp(coding, "chunked") == 0 && !r->old_version
-                   ? PARSE_CHUNK_SIZE
-                   : refuse(p, 501, "the only Transfer-Encoding supported is HTTP/1.1's chunked");
+        return read_codings(p, coding, r);
     if (length && !decimal_parse(span_of(length), &p->remaining))
         return refuse(p, 400, "Content-Length is not a number");
     if (p->remaining > p->max_body)
@@ -148,12 +219,21 @@ static parse_stage read_header(http_parser *p, const char *line, http_message *r
 static parse_stage read_chunk_size(http_parser *p, const char *line, const http_message *r)
 {
     size_t digits = strspn(line, "0123456789abcdefABCDEF");
-    if (!digits || (line[digits] && line[digits] != ';'))
+    const char *extension = line + digits + strspn(line + digits, " \t");
+    if (!digits || (line[digits] && *extension != ';'))
         return refuse(p, 400, "a chunk's size is not a hex number");
     p->remaining = strtoull(line, NULL, 16); /* saturates */
     if (p->remaining > p->max_body - r->body.n)
         return refuse_size(p, 413, "the body", p->max_body);
     return p->remaining ? PARSE_CHUNK : PARSE_TRAILER;
+}
+
+/* Trailers are checked, and dropped. */
+static parse_stage read_trailer(http_parser *p, const char *line)
+{
+    size_t name = token_length(line);
+    return name && line[name] == ':' ? PARSE_TRAILER
+                                     : refuse(p, 400, "a trailer is not of the form Name: value");
 }
 
 static size_t take_body(http_parser *p, span bytes, http_message *r)
@@ -186,7 +266,7 @@ static parse_stage read_line(http_parser *p, http_message *r)
     case PARSE_CHUNK_END:
         return line->n ? refuse(p, 400, "a chunk is longer than its size") : PARSE_CHUNK_SIZE;
     default:
-        return line->n ? PARSE_TRAILER : PARSE_DONE;
+        return line->n ? read_trailer(p, line->at) : PARSE_DONE;
     }
 }
 

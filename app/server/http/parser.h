@@ -19,6 +19,7 @@ typedef struct {
 
 typedef struct {
     char *method, *path; /* NULL until read; the path is decoded, and has no query */
+    char *authority;     /* from a target that is a whole URL, which overrides Host; else NULL */
     VEC(http_field) headers;
     bool old_version; /* HTTP/1.0, which has no chunks */
     bool keep_alive, expects_continue;

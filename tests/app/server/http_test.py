@@ -10,6 +10,7 @@ import pytest
 from tests.app.server.harness import SHORT, encode, read_reply
 
 POST = b"POST /v1/completions HTTP/1.1\r\nHost: test\r\n"
+GET = b"GET /health HTTP/1.1\r\nHost: test\r\n"
 CHUNKED = POST + b"Transfer-Encoding: chunked\r\n\r\n"
 BODY = json.dumps(SHORT | {"seed": 1}).encode()
 
@@ -32,6 +33,25 @@ BAD = {
     "not http": (b"\x16\x03\x01 hello\r\n\r\n", 400),
     "version": (b"GET /health HTTP/2.0\r\n\r\n", 505),
     "nul in path": (b"GET /health%00 HTTP/1.1\r\n\r\n", 400),
+    "malformed version": (b"GET /health HTTP/1.1 \r\nHost: test\r\n\r\n", 400),
+    "no host": (b"GET /health HTTP/1.1\r\n\r\n", 400),
+    "url and no host": (b"GET http://test/health HTTP/1.1\r\n\r\n", 400),
+    "two hosts": (GET + b"host: test\r\n\r\n", 400),
+    "two old hosts": (GET.replace(b"1.1", b"1.0") + b"Host: test\r\n\r\n", 400),
+    **{
+        f"host {host}": (GET.replace(b"test", host.encode()) + b"\r\n", 400)
+        for host in ("a b", "a/b", "me@test", "test:port", "[::1", "[::1]x")
+    },
+    **{
+        f"target {target!r}": (GET.replace(b"/health", target.encode()) + b"\r\n", 400)
+        for target in ("", "health", "*", "/health\t", "http:///health", "http://me@test/health")
+    },
+    "chunks not last": (POST + b"Transfer-Encoding: chunked, gzip\r\n\r\n", 400),
+    "chunks twice": (POST + b"Transfer-Encoding: chunked, chunked\r\n\r\n", 400),
+    "no coding": (POST + b"Transfer-Encoding:\r\n\r\n", 400),
+    "old chunks": (CHUNKED.replace(b"1.1", b"1.0"), 400),
+    "space in a size": (CHUNKED + b"1 2\r\n", 400),
+    "bad trailer": (CHUNKED + b"0\r\nGET /health HTTP/1.1\r\n\r\n", 400),
     "space before colon": (POST + b"Content-Length : 2\r\n\r\n{}", 400),
     "folded header": (POST + b"A: b\r\n c\r\n\r\n", 400),
     "bare cr": (POST + b"A: b\rContent-Length: 2\r\n\r\n", 400),
@@ -44,7 +64,7 @@ BAD = {
     "long chunk": (CHUNKED + b"1\r\n{}\r\n", 400),
     "huge chunk": (CHUNKED + b"f" * 20 + b"\r\n", 413),
     "huge length": (POST + b"Content-Length: 99999999999\r\n\r\n", 413),
-    "get with a body": (b"GET /health HTTP/1.1\r\nContent-Length: 4097\r\n\r\n" + b"a" * 4097, 413),
+    "get with a body": (GET + b"Content-Length: 4097\r\n\r\n" + b"a" * 4097, 413),
     "long head": (POST + b"A: " + b"a" * 70000, 431),
     "many headers": (POST + b"A: a\r\n" * 300, 431),
     "endless trailers": (CHUNKED + b"0\r\n" + b"A: a\r\n" * 12000, 431),
@@ -56,6 +76,36 @@ def test_bad_http_gets_a_json_error_and_a_closed_connection(server, case):
     data, status = BAD[case]
     (reply,) = replies_in(read_to_end(server.connect(data)))
     reply.error(status, "request_too_large" if status in (413, 431) else "malformed_http")
+
+
+GOOD = {
+    "space before an extension": CHUNKED
+    + b"%x \t; a = b\r\n%s\r\n0 ;c\r\n\r\n" % (len(BODY), BODY),
+    "empty list items": CHUNKED.replace(b"chunked", b", Chunked ,")
+    + b"%x\r\n%s\r\n0\r\n\r\n" % (len(BODY), BODY),
+    "blank line first": b"\r\n" + GET + b"\r\n",
+    "later minor version": GET.replace(b"1.1", b"1.2") + b"\r\n",
+    "empty host": GET.replace(b"test", b"") + b"\r\n",
+    "address and port": GET.replace(b"test", b"[::1]:80") + b"\r\n",
+    "whole url": b"GET HTTP://test:80/health?a=b HTTP/1.1\r\nHost: example.com\r\n\r\n",
+}
+
+
+@pytest.mark.parametrize("case", GOOD)
+def test_rare_forms_that_the_standard_allows_are_accepted(server, case):
+    assert server.raw(GOOD[case]).status == 200
+
+
+def test_a_whole_url_names_the_host_and_its_query_is_no_path(server):
+    server("http://example.com/health").error(403, "host_not_allowed")
+    server("http://test?/health").error(404, "unknown_path")
+
+
+def test_close_is_a_whole_word_in_any_connection_header(server):
+    stays = GET + b"Connection: not-close\r\n\r\n"
+    closes = GET + b"Connection: keep-alive\r\nConnection: a, Close\r\n\r\n"
+    replies = replies_in(read_to_end(server.connect(stays + closes + stays)))
+    assert [reply.status for reply in replies] == [200, 200]
 
 
 def test_wrong_paths_methods_and_bodies_get_json_errors(server):

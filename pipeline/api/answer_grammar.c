@@ -61,14 +61,14 @@ static grammar_part text_or_calls(draft *d, grammar_builder *b, grammar_part cal
     return GRAMMAR_SEQUENCE(b, text, grammar_repeat(b, calls, 0, 1));
 }
 
-static status add_calls(draft *d, const answer_form *form, grammar_builder *b, grammar_part *answer,
-                        diag *err)
+static status add_calls(draft *d, const answer_form *form, grammar_builder *b, relaxation *r,
+                        grammar_part *answer, diag *err)
 {
     grammar_part calls = 0;
-    TRY(calls_part(d, b, &calls, err));
+    TRY(calls_part(d, b, r, &calls, err));
     respell_call_markers(d);
     d->delivery->calls = CALLS_OR_TEXT;
-    if (d->delivery->syntax->known_by_name) {
+    if (d->delivery->syntax->known_by_name && !d->delivery->callable) {
         d->delivery->callable = json_object();
         vec_foreach (const callable, tool, &d->tools.callables)
             json_object_set_new(d->delivery->callable, tool->name, json_true());
@@ -108,13 +108,14 @@ static grammar_part with_thought(const draft *d, grammar_builder *b, grammar_par
     return GRAMMAR_CHOICE(b, GRAMMAR_SEQUENCE(b, space, start, after), answer);
 }
 
-static status compose(draft *d, const answer_form *form, grammar_builder *b, diag *err)
+static status compose(draft *d, const answer_form *form, grammar_builder *b, relaxation *r,
+                      diag *err)
 {
     grammar_part answer = 0;
     if (form->kind != FORM_FREE)
         TRY(field_within(form_part(b, form, &answer, err), err, "%s", form->field));
     if (d->tools.callables.n)
-        TRY(add_calls(d, form, b, &answer, err));
+        TRY(add_calls(d, form, b, r, &answer, err));
     bool may_skip_a_line = d->chat && (form_is_json(form) || d->tools.required);
     if (holds_thought(d))
         answer = with_thought(d, b, answer,
@@ -123,6 +124,24 @@ static status compose(draft *d, const answer_form *form, grammar_builder *b, dia
         answer = grammar_after_reasoning(b, answer);
     return field_within(grammar_finish(b, answer, &d->job->grammar, err), err, "%s",
                         d->tools.callables.n ? "tools" : form->field);
+}
+
+/* A tool that is not strict is enforced as far as it can be. */
+static status compose_relaxed(draft *d, const answer_form *form, diag *err)
+{
+    relaxation *r = relaxation_new();
+    status s;
+    bool again;
+    do {
+        grammar_builder *b = grammar_builder_new();
+        s = compose(d, form, b, r, err);
+        again = s != OK && relaxation_retry(r, b);
+        grammar_builder_free(b);
+    } while (again);
+    if (s == OK)
+        list_unenforced(d, r);
+    relaxation_free(r);
+    return s;
 }
 
 /* The model sees its tools, and must not begin a call. */
@@ -183,10 +202,7 @@ static status compile_answer(draft *d, answer_form *form, diag *err)
         buf_add_span(&d->job->grammar, compiled);
         return OK;
     }
-    grammar_builder *b = grammar_builder_new();
-    status s = compose(d, form, b, err);
-    grammar_builder_free(b);
-    return s;
+    return compose_relaxed(d, form, err);
 }
 
 status draft_grammar(draft *d, diag *err)

@@ -1,5 +1,6 @@
 #include "pipeline/api/call_grammar.h"
 
+#include "base/json_write.h"
 #include "pipeline/policy/field.h"
 
 enum { MOST_BLANKS = 16 }; /* in one place in a call */
@@ -31,13 +32,15 @@ static grammar_part any_part(grammar_builder *b, const char *const patterns[CALL
 }
 
 /* From the name to the end of the arguments. */
-static status call_part(const draft *d, grammar_builder *b, const callable *tool, grammar_part *out,
-                        diag *err)
+static status call_part(const draft *d, grammar_builder *b, relaxation *r, const callable *tool,
+                        grammar_part *out, diag *err)
 {
     grammar_part arguments = text_part(b, "{}");
     if (tool->parameters)
-        TRY(field_within(grammar_schema(b, tool->parameters, true, &arguments, err), err,
-                         "tools[%zu].function.parameters", tool->index));
+        TRY(field_within(tool->strict
+                             ? grammar_schema(b, tool->parameters, true, &arguments, err)
+                             : grammar_schema_relaxed(b, r, tool->parameters, &arguments, err),
+                         err, "tools[%zu].function.parameters", tool->index));
     grammar_part name = text_part(b, tool->name);
     *out = GRAMMAR_SEQUENCE(b, name, any_part(b, d->delivery->syntax->middles, MOST_BLANKS),
                             arguments);
@@ -51,13 +54,13 @@ static bool allows_several_calls(const draft *d)
     return !d->tools.just_once && json_is_true(json_member(source, "parallel_tool_calls"));
 }
 
-status calls_part(const draft *d, grammar_builder *b, grammar_part *out, diag *err)
+status calls_part(const draft *d, grammar_builder *b, relaxation *r, grammar_part *out, diag *err)
 {
     const call_syntax *syntax = d->delivery->syntax;
     const tool_plan *tools = &d->tools;
     grammar_part each[TOOLS_MAX];
     for (size_t i = 0; i < tools->callables.n; i++)
-        TRY(call_part(d, b, &tools->callables.at[i], &each[i], err));
+        TRY(call_part(d, b, r, &tools->callables.at[i], &each[i], err));
     grammar_part open = any_part(b, syntax->opens, MOST_BLANKS);
     *out = GRAMMAR_SEQUENCE(b, open, grammar_choice(b, each, tools->callables.n),
                             pattern_part(b, syntax->close, MOST_BLANKS));
@@ -68,6 +71,24 @@ status calls_part(const draft *d, grammar_builder *b, grammar_part *out, diag *e
         *out = GRAMMAR_SEQUENCE(b, *out, grammar_repeat(b, another, 0, GRAMMAR_UNBOUNDED));
     }
     return OK;
+}
+
+void list_unenforced(const draft *d, const relaxation *r)
+{
+    json_t *all = json_array(), *item;
+    size_t i;
+    vec_foreach (const callable, tool, &d->tools.callables) {
+        json_t *list = relaxation_list(r, tool->parameters);
+        json_array_foreach (list, i, item) {
+            json_t *named = json_pack("{ss}", "tool", tool->name);
+            json_object_update(named, item);
+            json_array_append_new(all, named);
+        }
+        json_decref(list);
+    }
+    if (json_array_size(all))
+        jw_value(&d->delivery->unenforced, NULL, all);
+    json_decref(all);
 }
 
 /* All that the parser reads before it takes text for a call. */

@@ -2,10 +2,13 @@
 #pragma once
 
 #include "pipeline/api/draft.h"
-#include "pipeline/text/grammar/compile.h"
+#include "pipeline/text/grammar/relax.h"
 
 /* One call or more. */
-status calls_part(const draft *d, grammar_builder *b, grammar_part *out, diag *err);
+status calls_part(const draft *d, grammar_builder *b, relaxation *r, grammar_part *out, diag *err);
+
+/* Puts into the delivery what those calls leave out of their schemas. */
+void list_unenforced(const draft *d, const relaxation *r);
 
 /* Free text in which the parser finds no call. */
 grammar_part callless_text_part(const draft *d, grammar_builder *b);

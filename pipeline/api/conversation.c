@@ -48,7 +48,7 @@ static status parse_arguments(json_t *call, json_allowance *room, diag *err)
     if (arguments && !json_is_string(arguments))
         return diag_field(err, "function.arguments", "function.arguments must be JSON text");
     span text = json_span(arguments);
-    if (json_parse_within(room, text.n ? text : span_of("{}"), 0, &parsed, err) == OK)
+    if (json_parse_within(room, text.n ? text : span_of("{}"), JSON_AS_SENT, &parsed, err) == OK)
         json_object_set_new(function, "arguments", parsed);
     return OK;
 }

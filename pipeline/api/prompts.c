@@ -48,9 +48,10 @@ static status add_text_prompt(draft *d, span text, const voice_runs *voices, dia
     status s =
         tokenizer_encode_voiced(d->front->tokenizer, text, voices, add_special, limit, tokens, err);
     if (s == ERR_BAD_INPUT && !*err->param) /* JSON strings are UTF-8, so that is its length */
-        return diag_field(err, "prompt",
-                          "the prompt has more tokens than the context length of %d; shorten it",
-                          d->positions);
+        return diag_field(
+            err, "prompt",
+            "the prompt is too long: it has more tokens than the context length of %d; shorten it",
+            d->positions);
     TRY(s);
     finish_prompt(d, tokens, text);
     return OK;

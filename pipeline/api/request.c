@@ -307,6 +307,7 @@ void api_request_free(api_request *r)
         buf_free(&r->delivery.echoed.at[i]);
     vec_free(&r->delivery.echoed);
     json_decref(r->delivery.callable);
+    buf_free(&r->delivery.unenforced);
     free(r->delivery.model);
     free(r->delivery.cache_salt);
     *r = (api_request){0};

@@ -33,8 +33,9 @@ typedef struct {
     call_placement calls;
     const call_syntax *syntax; /* of those calls */
     json_t *callable;          /* where the syntax needs them, an object with their names as keys */
-    char *model;               /* the body's `model`, or NULL; a server checks it */
-    char *cache_salt;          /* or NULL */
+    buf unenforced;   /* a JSON list of the tools' keywords that the grammar leaves out, or empty */
+    char *model;      /* the body's `model`, or NULL; a server checks it */
+    char *cache_salt; /* or NULL */
     /* For a request that names an end user: the tokens at the start of its prompt that are no
      * user's own, which are its system prompt and tools. */
     int32_t common_tokens;

@@ -18,6 +18,8 @@ static void add_number(jinja_state *s, value *out, value number, const char *inf
     jinja_spend(s, number.kind == V_FLOAT ? 64 : 8); /* printf is slow */
     if (number.kind != V_FLOAT)
         buf_printf(text, "%" PRId64, number.whole);
+    else if (number.digits)
+        buf_add_text(text, number.digits);
     else if (isnan(number.real))
         buf_add_text(text, not_a_number);
     else if (isinf(number.real))

@@ -314,6 +314,7 @@ static value string_from_json(jinja_state *s, span text)
 value jv_from_json(jinja_state *s, const json_t *json)
 {
     value result = jv_none();
+    span digits;
     jinja_descend(s);
     if (json_is_object(json))
         result = dict_from_json(s, (json_t *)json); /* jansson's iterators are not const */
@@ -321,6 +322,8 @@ value jv_from_json(jinja_state *s, const json_t *json)
         result = list_from_json(s, json);
     else if (json_is_string(json))
         result = string_from_json(s, json_span(json));
+    else if (json_long_number(json, &digits))
+        result = (value){.kind = V_FLOAT, .real = json_nearest_double(json), .digits = digits.at};
     else if (json_is_integer(json))
         result = jv_int(json_integer_value(json));
     else if (json_is_real(json))

@@ -45,7 +45,10 @@ struct value {
     bool markup; /* a string marked safe, which escapes what is added to it */
     union {
         int64_t whole; /* also a bool's 0 or 1 */
-        double real;
+        struct {
+            double real;
+            const char *digits; /* of an input's long number, which prints as it came; or NULL */
+        };
         struct {
             span text; /* well-formed UTF-8; for an undefined value, the name that was missing */
             jinja_room *room;
@@ -94,7 +97,7 @@ static inline value jv_int(int64_t whole)
 
 static inline value jv_float(double real)
 {
-    return (value){.kind = V_FLOAT, .real = real};
+    return (value){.kind = V_FLOAT, .real = real, .digits = NULL};
 }
 
 static inline value jv_string(span text)

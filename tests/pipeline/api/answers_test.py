@@ -24,7 +24,7 @@ def choices(verbatim, tmp_path):
     def ask(name, *bodies):
         model = odd_models.scripted(tmp_path / "model", **SCRIPTS[name])
         responses = verbatim.answers(model, [GREEDY | body for body in bodies])
-        verbatim("replay", "-m", model).ok()
+        verbatim("replay", "--all", "-m", model).ok()
         return [response["choices"][0] for response in responses]
 
     return ask
@@ -79,7 +79,7 @@ def test_a_budget_ends_reasoning_whose_tags_are_text(verbatim, tmp_path):
         closing_and_character = len("</think>") + 3
         spent = response["usage"]["completion_tokens_details"]["reasoning_tokens"]
         assert 6 < spent <= 6 + closing_and_character
-    verbatim("replay", "-m", model).ok()
+    verbatim("replay", "--all", "-m", model).ok()
 
 
 def prefilled(text, **members):
@@ -98,7 +98,7 @@ def test_a_prefill_and_its_answer_fit_a_constraint_together(verbatim, tiny_model
     for text, response in zip(forms, verbatim.answers(tiny_model, bodies), strict=True):
         whole = text + response["choices"][0]["message"]["content"]
         assert json.loads(whole) == {"colour": "green"}
-    verbatim("replay", "-m", tiny_model).ok()
+    verbatim("replay", "--all", "-m", tiny_model).ok()
 
 
 @pytest.mark.parametrize(

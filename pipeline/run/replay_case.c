@@ -141,16 +141,19 @@ void case_judge_request(replay_case *c, const loaded_model *m)
         v->value = VERDICT_PASS;
         return;
     }
+    show_prompts(c, m->front->tokenizer);
+    span recorded = buf_span(&c->result.recorded_prompt);
+    bool look_alike = recorded.n && span_equal(recorded, buf_span(&c->result.requested_prompt));
     if (s == OK)
         diag_set(&err, ERR_BAD_INPUT,
-                 "the request does not give the recorded job: they differ in %s", field.at);
+                 "the request does not give the recorded job: they differ in %s%s", field.at,
+                 look_alike ? ", which spell the same text in other tokens" : "");
     else if (s != ERR_CHECK_FAILED)
         diag_prefix(&err, "the request gives no job");
     if (s == ERR_CHECK_FAILED)
         replay_verdict_set(v, VERDICT_FAIL, "%s", err.message);
     else
         blame_front_end(c, v, err.message);
-    show_prompts(c, m->front->tokenizer);
     buf_free(&field);
 }
 

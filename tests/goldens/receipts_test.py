@@ -39,6 +39,14 @@ def test_every_family_and_profile_replays(verbatim, tiny_models, kept):
     assert replayed["skipped"] == 0 and replayed["matched"] >= 5 * 17
 
 
+def test_a_receipt_that_a_later_fix_changes_keeps_its_bits_and_is_no_mismatch(verbatim, tiny_model):
+    kept = ROOT / "goldens/receipts/0.1.0/revised"
+    named = [kept / "bundle", "--trust", kept / "trust.jsonl", "-m", tiny_model, "--json"]
+    results = verbatim("replay", *named).fails(3, "front-end revision 1").json()["results"]
+    assert [(r["result"], r["bits"]) for r in results] == [("unchecked", "pass")] * 4
+    assert sum("same text in other tokens" in r["reasons"]["request"] for r in results) == 2
+
+
 def test_the_store_takes_new_receipts_and_keeps_its_hold(verbatim, tiny_model, kept):
     store = ["--store", kept / "store"]
     verbatim.answers(tiny_model, [{"prompt": "Hello", "max_tokens": 2}], *store)

@@ -25,6 +25,8 @@ INTERNAL = {
 
 # Limits that a test in another folder passes.
 ELSEWHERE = {
+    "JOB_MAX_RESPELLINGS": "respellings_have_limits",
+    "JOB_MAX_RESPELLED_BYTES": "respellings_have_limits",
     "PARSER_MAX_PLACE_WORK": "too_much_ambiguity_fails_at_the_same_token_cold_or_warm",
     "MASK_MAX_WORK": "too_much_ambiguity_fails_at_the_same_token_cold_or_warm",
     "OUTPUT_MAX_WORK": "an_output_may_not_fill_memory_with_ever_new_places",

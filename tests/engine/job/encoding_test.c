@@ -166,6 +166,23 @@ START_TEST(version_2_of_a_job_is_written_and_read_as_documented)
 }
 END_TEST
 
+START_TEST(respellings_have_limits)
+{
+    static const char bytes[JOB_MAX_RESPELLED_BYTES + 1];
+    diag err;
+    job j = full_job();
+    j.model.vocab = 2 * JOB_MAX_RESPELLINGS;
+    for (int32_t token = 0; token < JOB_MAX_RESPELLINGS; token++)
+        respell(&j.respellings, token, (span){bytes, token ? 1 : JOB_MAX_RESPELLED_BYTES}, false);
+    assert_ok(job_check(&j, 512, &err));
+    respell(&j.respellings, 0, (span){bytes, sizeof bytes}, false);
+    assert_fails(job_check(&j, 512, &err), ERR_BAD_INPUT, "respellings.bytes is 513");
+    respell(&j.respellings, JOB_MAX_RESPELLINGS, span_of("a"), false);
+    assert_fails(job_check(&j, 512, &err), ERR_BAD_INPUT, "respellings is 65537");
+    job_free(&j);
+}
+END_TEST
+
 START_TEST(floats_come_back_bit_for_bit)
 {
     diag err;
@@ -291,6 +308,7 @@ void add_tests(TCase *tests)
 {
     tcase_add_test(tests, version_1_of_a_job_is_written_and_read_as_documented);
     tcase_add_test(tests, version_2_of_a_job_is_written_and_read_as_documented);
+    tcase_add_test(tests, respellings_have_limits);
     tcase_add_test(tests, floats_come_back_bit_for_bit);
     tcase_add_loop_test(tests, a_job_that_is_damaged_or_newer_is_refused_by_name, 0,
                         COUNT_OF(job_damage));

@@ -7,7 +7,6 @@
 #include "base/json_write.h"
 #include "engine/model/cache.h"
 #include "engine/model/config.h"
-#include "engine/model/folder.h"
 #include "engine/model/model.h"
 
 static const flag pull_flags[] = {
@@ -37,26 +36,14 @@ static status print_json(const char *folder, diag *err)
     return OK;
 }
 
-static bool is_encoder(const char *folder)
-{
-    model_files files = {0};
-    json_t *config = NULL;
-    diag ignored; /* model_open reports it */
-    bool found = folder_read_json(&(model_folder){folder, &files, false, NULL}, FILE_CONFIG,
-                                  JSON_DECODE_INT_AS_REAL, &config, &ignored) == OK &&
-                 config_is_encoder(config);
-    json_decref(config);
-    vec_free(&files);
-    return found;
-}
-
 /* Opens it as the commands that use it will. */
 static status check_model(const char *folder, diag *err)
 {
     similarity *measure = NULL;
     model *m = NULL;
-    status s = is_encoder(folder) ? similarity_open(folder, &(backend_options){0}, &measure, err)
-                                  : model_open(folder, &m, err);
+    status s = config_names_encoder(folder)
+                   ? similarity_open(folder, &(backend_options){0}, &measure, err)
+                   : model_open(folder, &m, err);
     similarity_close(measure);
     model_close(m);
     return s;

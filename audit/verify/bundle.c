@@ -251,7 +251,7 @@ static bool is_part(const char *name)
 /* A bundle comes from someone else, and a link in it would make the reader open its own files. */
 static status check_plain(const char *folder, int depth, diag *err)
 {
-    enum { DEEPEST_PART = 2 }; /* log-1/records/N.json, and model/DIGEST/NAME */
+    enum { DEEPEST_PART = 3 }; /* model/DIGEST/additional_chat_templates/NAME */
     str_list names = bundle_list(folder, "");
     status s = OK;
     for (size_t i = 0; s == OK && i < names.n; i++) {

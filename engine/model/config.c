@@ -4,6 +4,7 @@
 
 #include "base/json_read.h"
 #include "base/mem.h"
+#include "engine/model/folder.h"
 
 typedef enum {
     WINDOW_NONE,
@@ -319,4 +320,17 @@ status config_resolve(const json_t *config, arch *out, diag *err)
 bool config_is_encoder(const json_t *config)
 {
     return span_is(json_span(json_member(config, "model_type")), "bert");
+}
+
+bool config_names_encoder(const char *folder)
+{
+    model_files files = {0};
+    json_t *config = NULL;
+    diag ignored; /* opening the model reports it */
+    bool found = folder_read_json(&(model_folder){folder, &files, false, NULL}, FILE_CONFIG,
+                                  JSON_DECODE_INT_AS_REAL, &config, &ignored) == OK &&
+                 config_is_encoder(config);
+    json_decref(config);
+    vec_free(&files);
+    return found;
 }

@@ -82,6 +82,22 @@ static status fill(copying *c, const char *name, int draft, diag *err)
     return s;
 }
 
+/* Gives the draft its name, which may lie in a folder of its own. */
+static bool put_in_place(const copying *c, const char *name)
+{
+    const char *last = last_name(name);
+    char *inner = last == name ? str_copy(".") : mem_copy(name, (size_t)(last - name - 1));
+    mkdirat(c->to_fd, inner, 0777);
+    int fd = openat(c->to_fd, inner, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    free(inner);
+    if (fd < 0)
+        return false;
+    bool placed =
+        !renameat(c->to_fd, DRAFT, fd, last) && !fsync(fd) && (last == name || !fsync(c->to_fd));
+    close(fd);
+    return placed;
+}
+
 static status copy_file(copying *c, const char *name, diag *err)
 {
     int fd = openat(c->to_fd, DRAFT, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, MODE_SHARED);
@@ -89,7 +105,7 @@ static status copy_file(copying *c, const char *name, diag *err)
         return diag_errno(err, ERR_UNAVAILABLE, "cannot write %s/" DRAFT, c->to.path);
     status s = fill(c, name, fd, err);
     futimens(fd, checked);
-    if (s == OK && (fsync(fd) || renameat(c->to_fd, DRAFT, c->to_fd, name) || fsync(c->to_fd)))
+    if (s == OK && (fsync(fd) || !put_in_place(c, name)))
         s = diag_errno(err, ERR_UNAVAILABLE, "cannot write %s/%s", c->to.path, name);
     if (s != OK)
         unlinkat(c->to_fd, DRAFT, 0);

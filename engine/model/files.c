@@ -43,27 +43,11 @@ status model_files_read(const json_t *object, model_files *out, diag *err)
     return OK;
 }
 
-static status hash_listed(model_folder *f, diag *err)
-{
-    TRY(folder_check(f, err));
-    TRY(folder_hash_all(f, false, err));
-    return folder_hash_all(f, true, err);
-}
-
-status model_files_hash(const char *folder, model_files *out, diag *err)
-{
-    *out = (model_files){0};
-    model_folder f = {folder, out, false, NULL};
-    status s = folder_list(&f, err);
-    if (s == OK)
-        s = hash_listed(&f, err);
-    if (s != OK)
-        vec_free(out);
-    return s;
-}
-
 status model_files_verify(const char *folder, const model_files *files, diag *err)
 {
     model_files list = *files;
-    return hash_listed(&(model_folder){folder, &list, true, NULL}, err);
+    model_folder f = {folder, &list, true, NULL};
+    TRY(folder_check(&f, err));
+    TRY(folder_hash_all(&f, false, err));
+    return folder_hash_all(&f, true, err);
 }

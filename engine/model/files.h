@@ -1,8 +1,9 @@
 /* The files that make up a model, and the digest that names it.
  *
  * They are config.json and tokenizer.json; generation_config.json, tokenizer_config.json and
- * chat_template.jinja where present; and model.safetensors, or else its index and the shards that
- * the index names. A file that differs from a list, or is missing, is ERR_UNAVAILABLE. */
+ * chat_template.jinja where present; the extra files of folder.h where they change something; and
+ * model.safetensors, or else its index and the shards that the index names. A file that differs
+ * from a list, or is missing, is ERR_UNAVAILABLE. */
 #pragma once
 
 #include <jansson.h>
@@ -14,7 +15,7 @@
 enum { MODEL_MAX_FILES = 1024, MODEL_MAX_NAME = 200 };
 
 typedef struct {
-    char name[MODEL_MAX_NAME + 1]; /* a plain name, with no folder */
+    char name[MODEL_MAX_NAME + 1]; /* within the model's folder */
     digest sha256;
 } model_file;
 
@@ -36,9 +37,6 @@ digest model_files_digest(const model_files *files);
 void model_files_write(buf *out, const char *key, const model_files *files);
 /* Reads that object. Anything else, or a name that no model uses, is ERR_BAD_INPUT. */
 status model_files_read(const json_t *object, model_files *out, diag *err);
-
-/* Lists and hashes the model in `folder`, without loading it. */
-status model_files_hash(const char *folder, model_files *out, diag *err);
 
 /* Whether `folder` holds exactly these bytes under these names. Weights are read last. */
 status model_files_verify(const char *folder, const model_files *files, diag *err);

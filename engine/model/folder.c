@@ -16,6 +16,19 @@ const text_file text_files[N_TEXT_FILES] = {
     {FILE_CONFIG, true},      {FILE_TOKENIZER, true},
 };
 
+const char *const extra_files[N_EXTRA_FILES] = {
+    [EXTRA_ADDED_TOKENS] = FILE_ADDED_TOKENS,
+    [EXTRA_SPECIAL_TOKENS] = "special_tokens_map.json",
+    [EXTRA_DEFAULT_TEMPLATE] = FOLDER_TEMPLATES "/default.jinja",
+    [EXTRA_TOOL_TEMPLATE] = FOLDER_TEMPLATES "/tool_use.jinja",
+};
+
+const char *last_name(const char *name)
+{
+    const char *slash = strrchr(name, '/');
+    return slash ? slash + 1 : name;
+}
+
 bool is_plain_name(span name)
 {
     static const char allowed[] =
@@ -36,6 +49,9 @@ bool is_model_file_name(const char *name)
 {
     for (size_t i = 0; i < N_TEXT_FILES; i++)
         if (strcmp(name, text_files[i].name) == 0)
+            return true;
+    for (size_t i = 0; i < N_EXTRA_FILES; i++)
+        if (strcmp(name, extra_files[i]) == 0)
             return true;
     return strcmp(name, FILE_INDEX) == 0 || (is_plain_name(span_of(name)) && is_weights_name(name));
 }
@@ -60,6 +76,15 @@ model_file *files_add(model_files *files, const char *name)
     *entry = (model_file){0};
     snprintf(entry->name, sizeof entry->name, "%s", name);
     return entry;
+}
+
+void files_remove(model_files *files, const char *name)
+{
+    model_file *entry = files_find(files, name);
+    if (!entry)
+        return;
+    files->n--;
+    memmove(entry, entry + 1, (size_t)(files->at + files->n - entry) * sizeof *entry);
 }
 
 status folder_check(const model_folder *f, diag *err)
@@ -109,10 +134,10 @@ static bool is_namesake(const char *other, const char *name)
  * namesake, which is then a model's file too. */
 static bool may_lead_to(const char *folder, const char *name, const char *target)
 {
-    const char *last = strrchr(target, '/') + 1;
+    const char *last = last_name(target);
     bool inside =
         span_starts_with(span_of(target), span_of(folder)) && target[strlen(folder)] == '/';
-    return inside || holds_a_digest(last) || is_namesake(last, name);
+    return inside || holds_a_digest(last) || is_namesake(last, last_name(name));
 }
 
 /* A model may come from someone else, and its files are served to clients and copied to bundles. */

@@ -12,9 +12,11 @@
 #define FILE_TEMPLATE "chat_template.jinja"
 #define FILE_WEIGHTS "model.safetensors"
 #define FILE_INDEX "model.safetensors.index.json"
+#define FILE_ADDED_TOKENS "added_tokens.json"
+#define FILE_ADAPTER "adapter_config.json"
+#define FOLDER_TEMPLATES "additional_chat_templates"
 
-/* Every file but the weights and their index. The optional ones come first, so that a download in
- * this order never looks complete before it is. */
+/* The files that count wherever they are present, but for the weights and their index. */
 typedef struct {
     const char *name;
     bool required;
@@ -22,14 +24,33 @@ typedef struct {
 enum { N_TEXT_FILES = 5 };
 extern const text_file text_files[N_TEXT_FILES];
 
+/* The files that count only where they change something. */
+typedef enum {
+    EXTRA_ADDED_TOKENS,
+    EXTRA_SPECIAL_TOKENS,
+    EXTRA_DEFAULT_TEMPLATE, /* from here on, in FOLDER_TEMPLATES */
+    EXTRA_TOOL_TEMPLATE,
+    N_EXTRA_FILES,
+} extra_file;
+extern const char *const extra_files[N_EXTRA_FILES];
+
+static inline bool is_template_file(extra_file which)
+{
+    return which >= EXTRA_DEFAULT_TEMPLATE;
+}
+
+/* A file's name without its folder. */
+const char *last_name(const char *name);
+
 /* Not hidden, with no folder in it, and nothing that a URL or sha256sum would escape. */
 bool is_plain_name(span name);
 bool is_weights_name(const char *name);
 /* One of the names above, or the plain name of a shard. */
 bool is_model_file_name(const char *name);
 
-/* The entry for the plain `name`, added in its place if need be. */
+/* The entry for `name`, added in its place if need be. */
 model_file *files_add(model_files *files, const char *name);
+void files_remove(model_files *files, const char *name);
 
 /* Borrows `path` and `files`. */
 typedef struct {
@@ -65,7 +86,7 @@ status folder_parse_json(const model_folder *f, const char *name, span text, siz
 /* Adds the names of the weights' files to the list, from their index if they have one. */
 status folder_add_weights(model_folder *f, diag *err);
 
-/* Adds the names of all the files that the model needs, to a list that is not settled. */
+/* Adds the names of the model's files, but for the extra ones, to a list that is not settled. */
 status folder_list(model_folder *f, diag *err);
 
 /* Reads a file in pieces and records its digest. */

@@ -9,5 +9,7 @@ status generation_add_eos(model *m, const json_t *config, diag *err);
 /* Adds the id of m->tokenizer_config's `eos_token`, if m->tokenizer has that token. */
 status generation_add_tokenizer_eos(model *m, diag *err);
 
-/* Fills the object m->sampling_defaults from a generation_config.json. */
+/* Fills m->sampling_defaults and m->generation from a generation_config.json, or from the
+ * config.json of a model that has none. Call it after generation_add_eos. In a model that a receipt
+ * lists, nothing is refused: what cannot be honoured is passed over. */
 status generation_read_defaults(model *m, const json_t *config, diag *err);

@@ -1,4 +1,5 @@
 sources += files(
+  'added_tokens.c',
   'cache.c',
   'config.c',
   'download.c',
@@ -6,6 +7,7 @@ sources += files(
   'files.c',
   'folder.c',
   'generation.c',
+  'generation_limits.c',
   'hub.c',
   'model.c',
   'random_weights.c',
@@ -13,5 +15,9 @@ sources += files(
   'safetensors.c',
   'shards.c',
   'stream.c',
+  'text.c',
+  'tokenizer_class.c',
+  'tokenizer_files.c',
+  'unsupported.c',
   'weights.c',
 )

@@ -1,70 +1,9 @@
 #include "engine/model/model.h"
 
-#include "base/file.h"
-#include "base/json_read.h"
-#include "base/utf8.h"
 #include "engine/model/cache.h"
 #include "engine/model/config.h"
-#include "engine/model/generation.h"
 #include "engine/model/shards.h"
-
-typedef status settings_reader(model *m, json_t *settings, diag *err);
-
-static status read_config(model *m, json_t *config, diag *err)
-{
-    TRY(config_resolve(config, &m->arch, err));
-    return generation_add_eos(m, config, err);
-}
-
-static status read_generation_config(model *m, json_t *config, diag *err)
-{
-    TRY(generation_add_eos(m, config, err));
-    return generation_read_defaults(m, config, err);
-}
-
-static status read_tokenizer_config(model *m, json_t *config, diag *err)
-{
-    (void)err;
-    json_object_update(m->tokenizer_config, config);
-    return OK;
-}
-
-static status read_settings(model *m, model_folder *f, const char *name, settings_reader *reader,
-                            diag *err)
-{
-    json_t *settings;
-    /* As reals, since model_max_length is often past 64 bits. */
-    TRY(folder_read_json(f, name, JSON_DECODE_INT_AS_REAL, &settings, err));
-    status s = reader(m, settings, err);
-    json_decref(settings);
-    return s == OK ? OK : folder_blame(f, name, err);
-}
-
-static status read_template_file(model *m, model_folder *f, diag *err)
-{
-    buf file = {0};
-    status s = folder_read(f, FILE_TEMPLATE, &file, err);
-    span text = skip_byte_order_mark(buf_span(&file));
-    if (s == OK && utf8_check("the text", text, err) != OK)
-        s = folder_blame(f, FILE_TEMPLATE, err);
-    if (s == OK)
-        m->template_file = str_copy(text.at);
-    buf_free(&file);
-    return s;
-}
-
-static status read_text_files(model *m, model_folder *f, diag *err)
-{
-    TRY(read_settings(m, f, FILE_CONFIG, read_config, err));
-    if (folder_has(f, FILE_GENERATION))
-        TRY(read_settings(m, f, FILE_GENERATION, read_generation_config, err));
-    TRY(folder_read(f, FILE_TOKENIZER, &m->tokenizer_text, err));
-    if (folder_has(f, FILE_TEMPLATE))
-        TRY(read_template_file(m, f, err));
-    if (folder_has(f, FILE_TOKENIZER_CONFIG))
-        TRY(read_settings(m, f, FILE_TOKENIZER_CONFIG, read_tokenizer_config, err));
-    return OK;
-}
+#include "engine/model/text.h"
 
 static status stream_weights(void *self, const arch *a, weight_sink *sink, void *context, diag *err)
 {
@@ -74,17 +13,43 @@ static status stream_weights(void *self, const arch *a, weight_sink *sink, void 
     return OK;
 }
 
-static status load(model *m, bool listed, diag *err)
+/* transformers leaves the two apart where the checkpoint gives the head other values. A receipt may
+ * name them as tied all the same, so a listed model opens even if its head is of no use. */
+static status find_own_head(model *m, diag *err)
 {
-    model_folder f = {m->folder, &m->files, listed, NULL};
-    if (listed) /* this covers those that nothing below reads, such as the index */
+    bool differs = false;
+    if (m->arch.tied)
+        TRY(shards_head_differs(m->shards, &differs, err));
+    if (!differs)
+        return OK;
+    m->arch.tied = false;
+    status s = shards_fit(m->shards, &m->arch, err);
+    m->arch.tied = s != OK;
+    return m->listed ? OK : s;
+}
+
+static status load(model *m, diag *err)
+{
+    model_folder f = {m->folder, &m->files, m->listed, NULL};
+    if (m->listed) /* this covers those that nothing below reads, such as the index */
         TRY(folder_hash_all(&f, false, err));
-    TRY(read_text_files(m, &f, err));
+    TRY(text_read(m, &f, err));
     TRY(folder_add_weights(&f, err));
     TRY(shards_open(&f, &m->shards, err));
     TRY(shards_fit(m->shards, &m->arch, err));
+    TRY(find_own_head(m, err));
     m->weights = (weight_source){m, shards_matrix_type(m->shards), stream_weights};
     return OK;
+}
+
+/* Takes `folder` over. */
+static model *model_new(char *folder)
+{
+    model *m = mem_new(1, sizeof *m);
+    m->folder = folder;
+    m->sampling_defaults = json_object();
+    m->tokenizer_config = json_object();
+    return m;
 }
 
 static status open_folder(const char *folder, const model_files *listed, model **out, diag *err)
@@ -94,14 +59,12 @@ static status open_folder(const char *folder, const model_files *listed, model *
     char *absolute = realpath(folder, NULL);
     if (!absolute)
         return diag_errno(err, ERR_UNAVAILABLE, "cannot open %s", folder);
-    model *m = mem_new(1, sizeof *m);
-    m->folder = absolute;
-    m->sampling_defaults = json_object();
-    m->tokenizer_config = json_object();
+    model *m = model_new(absolute);
+    m->listed = listed != NULL;
     cache_identify(m->folder, &m->hub_name, &m->hub_commit);
     if (listed)
         vec_append(&m->files, listed->at, listed->n);
-    status s = load(m, listed != NULL, err);
+    status s = load(m, err);
     if (s == OK)
         *out = m;
     else
@@ -121,21 +84,12 @@ status model_begin(const char *folder, const model_files *listed, model **out, d
     return s;
 }
 
-status model_parse_tokenizer(model *m, diag *err)
-{
-    model_folder f = {.path = m->folder};
-    status s =
-        folder_parse_json(&f, FILE_TOKENIZER, buf_span(&m->tokenizer_text), 0, &m->tokenizer, err);
-    buf_free(&m->tokenizer_text);
-    if (s == OK && generation_add_tokenizer_eos(m, err) != OK)
-        s = folder_blame(&f, FILE_TOKENIZER_CONFIG, err);
-    return s;
-}
-
 status model_open(const char *folder, model **out, diag *err)
 {
     TRY(model_begin(folder, NULL, out, err));
     status s = model_parse_tokenizer(*out, err);
+    if (s == OK)
+        s = model_complete_tokenizer(*out, err);
     if (s != OK) {
         model_close(*out);
         *out = NULL;
@@ -143,14 +97,44 @@ status model_open(const char *folder, model **out, diag *err)
     return s;
 }
 
-void model_release_text(model *m)
+/* Which extra files count shows only when they are read with the rest. An encoder reads none. */
+static status list_extras(model_folder *f, diag *err)
 {
-    buf_free(&m->tokenizer_text);
-    json_decref(m->tokenizer);
-    json_decref(m->tokenizer_config);
-    free(m->template_file);
-    m->tokenizer = m->tokenizer_config = NULL;
-    m->template_file = NULL;
+    bool any = false;
+    for (extra_file which = 0; which < N_EXTRA_FILES; which++)
+        any |= folder_has(f, extra_files[which]);
+    if (!any || config_names_encoder(f->path))
+        return OK;
+    model *m = model_new(str_copy(f->path));
+    status s = text_read(m, &(model_folder){m->folder, &m->files, false, NULL}, err);
+    for (size_t i = 0; i < m->files.n; i++)
+        files_add(f->files, m->files.at[i].name);
+    model_close(m);
+    return s;
+}
+
+status model_files_list(const char *folder, model_files *out, diag *err)
+{
+    *out = (model_files){0};
+    model_folder f = {folder, out, false, NULL};
+    status s = folder_list(&f, err);
+    if (s == OK)
+        s = list_extras(&f, err);
+    if (s != OK)
+        vec_free(out);
+    return s;
+}
+
+status model_files_hash(const char *folder, model_files *out, diag *err)
+{
+    model_folder f = {folder, out, false, NULL};
+    TRY(model_files_list(folder, out, err));
+    status s = folder_hash_all(&f, false, err);
+    if (s == OK)
+        s = folder_hash_all(&f, true, err);
+    if (s != OK)
+        vec_free(out);
+    return s;
 }
 
 void model_close(model *m)

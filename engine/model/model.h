@@ -6,11 +6,13 @@
 #pragma once
 
 #include "engine/model/files.h"
+#include "engine/model/generation_limits.h"
 #include "engine/model/weights.h"
 
 enum { MODEL_MAX_EOS = 32 };
 
 typedef struct shard_set shard_set;
+typedef struct model_text model_text;
 
 /* Callers read these fields, and change none. */
 typedef struct {
@@ -18,21 +20,24 @@ typedef struct {
     char *hub_name;   /* "org/name" for a snapshot in a Hugging Face cache, else NULL */
     char *hub_commit; /* likewise */
 
-    arch arch;
+    arch arch; /* config.json's, but not tied if the weights hold a head of their own */
 
     /* Those of config.json, generation_config.json and tokenizer_config.json together. */
     int32_t eos[MODEL_MAX_EOS];
     size_t n_eos;
 
-    /* generation_config.json's settings, as an object with a request's field names and valid
-     * values: temperature, top_p, top_k, min_p, repetition_penalty and max_tokens, where it sets
-     * them. `"do_sample": false` is temperature 0. Never NULL. */
+    /* The settings of generation_config.json, or with no such file of config.json, as an object
+     * with a request's field names and valid values. Never NULL. */
     json_t *sampling_defaults;
+    generation_limits generation; /* the rest of what that file asks for */
+
+    /* Whether model_complete_tokenizer added a token to tokenizer.json's, or changed one. */
+    bool tokenizer_completed;
 
     /* These three are NULL after model_release_text. */
     json_t *tokenizer;        /* tokenizer.json */
     json_t *tokenizer_config; /* {} if there is none; every number in it is a real */
-    char *template_file;      /* chat_template.jinja's text, if there is one */
+    char *template_file;      /* chat_template.jinja's text, unless the config has all templates */
 
     /* Streams under any architecture that the tensors fit, not only `arch`. Each stream reads
      * each file once, in order, on threads of its own, with a few megabytes of buffers. */
@@ -44,22 +49,32 @@ typedef struct {
 
     /* Private. */
     shard_set *shards;
-    buf tokenizer_text;
+    model_text *text;
+    bool listed;
 } model;
 
+/* model_begin, model_parse_tokenizer and model_complete_tokenizer, in one. */
 status model_open(const char *folder, model **out, diag *err);
 
-/* The quick half of model_open. With `listed` files, it opens the model that a receipt names: those
+/* The quick part of model_open. With `listed` files, it opens the model that a receipt names: those
  * files alone, whatever else the folder holds. One that is missing or differs is named, with
- * ERR_UNAVAILABLE: here for the small files, and by the stream for the weights. */
+ * ERR_UNAVAILABLE: here for the small files, and by the stream for the weights. What unsupported.h
+ * refuses in a folder is then passed over, as it was when the receipt was made. */
 status model_begin(const char *folder, const model_files *listed, model **out, diag *err);
 
-/* The slow half, which sets `tokenizer` and completes `eos`. It and model_release_text may run
+/* The slow part, which sets `tokenizer` to the file as it is written. It and the next two may run
  * while another thread streams the weights. */
 status model_parse_tokenizer(model *m, diag *err);
+
+/* Brings what the other files say into `tokenizer`, `tokenizer_config` and `eos`. */
+status model_complete_tokenizer(model *m, diag *err);
 
 /* Frees the parsed tokenizer files and the template, which can take a hundred megabytes. */
 void model_release_text(model *m);
 
 /* Accepts NULL. */
 void model_close(model *m);
+
+/* Lists the files of the model in `folder`, and opens no weights. The second hashes them too. */
+status model_files_list(const char *folder, model_files *out, diag *err);
+status model_files_hash(const char *folder, model_files *out, diag *err);

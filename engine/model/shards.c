@@ -210,6 +210,51 @@ status shards_fit(shard_set *set, const arch *a, diag *err)
     return OK;
 }
 
+static status read_values(const shard_set *set, const tensor_place *p, uint64_t first, size_t n,
+                          void *out, diag *err)
+{
+    const shard *file = p->shard;
+    const stored_tensor *t = &file->tensors.at[p->index];
+    size_t size = dtype_size(t->type);
+    return folder_read_at(&set->folder, file->name, file->fd,
+                          file->head.n + t->begin + first * size, out, n * size, err);
+}
+
+static bool values_differ(dtype a_type, const void *a, dtype b_type, const void *b, size_t n)
+{
+    if (a_type == b_type && memcmp(a, b, n * dtype_size(a_type)) == 0)
+        return false;
+    for (size_t i = 0; i < n; i++)
+        if (dtype_load(a_type, a, i) != dtype_load(b_type, b, i))
+            return true;
+    return false;
+}
+
+status shards_head_differs(const shard_set *set, bool *out, diag *err)
+{
+    enum { PIECE_VALUES = 64 << 10 };
+    const tensor_place *head = find_tensor(set, roles[WEIGHT_HEAD].name);
+    const tensor_place *embed = find_tensor(set, roles[WEIGHT_EMBED].name);
+    *out = false;
+    if (!head)
+        return OK;
+    const stored_tensor *h = &head->shard->tensors.at[head->index];
+    const stored_tensor *e = &embed->shard->tensors.at[embed->index];
+    *out = !h->readable || h->rank != e->rank || memcmp(h->shape, e->shape, sizeof h->shape) != 0;
+    float *a = mem_new(PIECE_VALUES, sizeof *a), *b = mem_new(PIECE_VALUES, sizeof *b);
+    status s = OK;
+    uint64_t values = e->shape[0] * e->shape[1];
+    for (uint64_t at = 0; s == OK && !*out && at < values; at += PIECE_VALUES) {
+        size_t n = MIN(values - at, PIECE_VALUES);
+        if ((s = read_values(set, head, at, n, a, err)) == OK &&
+            (s = read_values(set, embed, at, n, b, err)) == OK)
+            *out = values_differ(h->type, a, e->type, b, n);
+    }
+    free(a);
+    free(b);
+    return s;
+}
+
 status shards_stream(shard_set *set, const arch *a, weight_sink *sink, void *context, diag *err)
 {
     TRY(shards_fit(set, a, err));
@@ -234,8 +279,7 @@ status shards_read(const shard_set *set, const char *name, int32_t rows, int32_t
     void *stored = mem_new(row_bytes, 1);
     status s = OK;
     for (size_t row = 0; s == OK && row < (size_t)MAX(rows, 1); row++) {
-        s = folder_read_at(&set->folder, file->name, file->fd,
-                           file->head.n + t->begin + row * row_bytes, stored, row_bytes, err);
+        s = read_values(set, p, row * width, width, stored, err);
         for (size_t i = 0; i < width; i++)
             out[row * width + i] = dtype_load(t->type, stored, i);
     }

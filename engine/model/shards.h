@@ -17,6 +17,9 @@ dtype shards_matrix_type(const shard_set *set);
 /* Whether every tensor of `a` is there, with the right shape and type. Others are ignored. */
 status shards_fit(shard_set *set, const arch *a, diag *err);
 
+/* Whether there is an lm_head.weight with other values than the embedding, which must fit. */
+status shards_head_differs(const shard_set *set, bool *out, diag *err);
+
 /* As weight_source's `stream`. The first one to end settles the folder's list of digests. */
 status shards_stream(shard_set *set, const arch *a, weight_sink *sink, void *context, diag *err);
 

@@ -36,6 +36,7 @@ status front_end_open(const model *m, const vocab *v, front_end **out, diag *err
 {
     front_end *f = mem_new(1, sizeof *f);
     *f = (front_end){.model = m->arch, .vocab = v, .defaults = json_object()};
+    f->generation = m->generation;
     *out = NULL;
     status s = settings_read(m->sampling_defaults, f->defaults, err);
     if (s != OK) {

@@ -27,6 +27,7 @@ typedef struct {
     tokenizer *tokenizer;
     chat_template *chat_template;
     json_t *defaults; /* from generation_config.json, as request fields */
+    generation_limits generation;
     token_list eos;
     int32_t think_start, think_end; /* both -1 if the model does not reason */
     tool_format tools;

@@ -89,6 +89,7 @@ static status read_settings(draft *d, diag *err)
     TRY(read_completion_limit(d, err));
     TRY(read_reasoning_effort(d, err));
     TRY(resolve_settings(d->asked, d->context->policy, d->front->defaults, d->settings, err));
+    TRY(resolve_check_model(d->asked, d->context->policy, &d->front->generation, d->settings, err));
     int32_t samples = whole_setting(d, "n"), best_of = samples;
     TRY(field_int(d->body, "best_of", 0, INT32_MAX, &best_of, err));
     if (best_of > 1 && best_of != samples)
@@ -116,6 +117,30 @@ static void set_sampling(draft *d)
                  (token_bias){(int32_t)strtol(token, NULL, 10), (float)json_real_value(bias)});
     d->job->samples = whole_setting(d, "n");
     d->job->keep_special = !switch_setting(d, "skip_special_tokens");
+}
+
+/* A job bans tokens by allowing all the others. Both lists rise. */
+static status suppress_tokens(draft *d, diag *err)
+{
+    token_list banned = {0}, left = {0}, *allowed = &d->job->sampling.allowed;
+    int32_t vocab_size = d->job->model.vocab;
+    status s = body_token_ids(json_member(d->settings, "suppress_tokens"), "suppress_tokens",
+                              vocab_size, &banned, err);
+    if (s == OK && banned.n) {
+        for (size_t i = 0, next = 0; i < (allowed->n ? allowed->n : (size_t)vocab_size); i++) {
+            int32_t token = allowed->n ? allowed->at[i] : (int32_t)i;
+            while (next < banned.n && banned.at[next] < token)
+                next++;
+            if (next == banned.n || banned.at[next] != token)
+                vec_push(&left, token);
+        }
+        vec_free(allowed);
+        *allowed = left;
+        if (!left.n)
+            s = diag_field(err, "suppress_tokens", "suppress_tokens leaves no token to choose");
+    }
+    vec_free(&banned);
+    return s;
 }
 
 static void set_stopping(draft *d)
@@ -199,6 +224,15 @@ static status set_max_tokens(draft *d, size_t longest_prompt, diag *err)
     if (!d->chat && !policy_setting(p, "max_tokens") &&
         !json_member(d->front->defaults, "max_tokens"))
         limit = MIN(limit, MAX(COMPLETION_MAX_TOKENS, j->stop.min_tokens));
+    const generation_limits *asks = &d->front->generation;
+    if (asks->max_length && !json_member(d->settings, "max_tokens")) {
+        if ((size_t)asks->max_length <= longest_prompt)
+            return diag_field(err, "max_tokens",
+                              "the model's %s sets max_length to %d, and the prompt has %zu "
+                              "tokens; give max_tokens to go past it",
+                              asks->file, asks->max_length, longest_prompt);
+        limit = MIN(limit, asks->max_length - (int64_t)longest_prompt);
+    }
     /* Half of the output's limit is left for scored prompts. */
     int64_t items = (int64_t)job_choices(j) * (1 + MAX(j->logprobs, 0));
     int64_t room = MIN(d->positions - (int64_t)longest_prompt, JOB_MAX_OUTPUT_ITEMS / 2 / items);
@@ -221,7 +255,10 @@ static status fit_sizes(draft *d, diag *err)
                           "the choices would repeat %zu prompt tokens and logprobs, and the limit "
                           "is %d; lower n or the number of logprobs, or send fewer prompts",
                           repeated, JOB_MAX_OUTPUT_ITEMS);
-    return set_max_tokens(d, longest, err);
+    TRY(set_max_tokens(d, longest, err));
+    if (!resolve_is_given(d->asked, d->context->policy, "min_tokens")) /* the model's gives way */
+        d->job->stop.min_tokens = MIN(j->stop.min_tokens, j->stop.max_tokens);
+    return OK;
 }
 
 static status make_job(draft *d, diag *err)
@@ -229,6 +266,7 @@ static status make_job(draft *d, diag *err)
     TRY(body_check_fields(d->body, d->context->endpoint, err));
     TRY(read_settings(d, err));
     set_sampling(d);
+    TRY(suppress_tokens(d, err));
     set_stopping(d);
     TRY(read_delivery(d, err));
     TRY(tool_plan_read(d->body, &d->tools, err));

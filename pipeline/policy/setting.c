@@ -29,6 +29,8 @@ const setting settings[] = {
     {"skip_special_tokens", SETTING_BOOL, 0, 0, "true", NULL},
     {"parallel_tool_calls", SETTING_BOOL, 0, 0, "true", NULL},
     {"chat_template_kwargs", SETTING_OBJECT, 0, 0, "{}", NULL},
+    {"suppress_tokens", SETTING_TOKENS, 0, 0, "[]", NULL},
+    {"ignore_model_settings", SETTING_STRINGS, 0, 0, "[]", NULL},
 };
 const size_t n_settings = COUNT_OF(settings);
 

@@ -34,6 +34,7 @@ FIELDS = {
     **dict.fromkeys(("return_token_ids", "return_tokens_as_token_ids", "logprobs"), True),
     **dict.fromkeys(("user", "request_id", "prompt_version", "cache_salt", "stop"), "a"),
     **dict.fromkeys(("allowed_token_ids", "stop_token_ids"), (9,)),
+    **{"suppress_tokens": [9], "ignore_model_settings": ["num_beams"]},
     **dict.fromkeys(("metadata", "chat_template_kwargs"), {"a": "b"}),
     **{"logit_bias": {"9": 1}, "route": "r", "reasoning_effort": "none", "tools": TOOLS},
     **{"guided_json": SCHEMA, "guided_regex": "a", "guided_choice": ["a"]},

@@ -45,16 +45,23 @@ static const json_t *configured_template(const json_t *config, const char *name)
     return json_is_string(found) ? found : NULL;
 }
 
-static json_t *read_special_tokens(const json_t *config)
+static void add_special_tokens(json_t *tokens, const json_t *from, bool any_name)
 {
-    json_t *tokens = json_object(), *member;
+    json_t *member;
     const char *key;
-    json_object_foreach ((json_t *)config, key, member) {
+    json_object_foreach ((json_t *)from, key, member) {
         const char *suffix = strrchr(key, '_');
         const json_t *spelling = json_is_object(member) ? json_member(member, "content") : member;
-        if (suffix && strcmp(suffix, "_token") == 0 && json_is_string(spelling))
+        if ((any_name || (suffix && strcmp(suffix, "_token") == 0)) && json_is_string(spelling))
             json_object_set_new(tokens, key, json_deep_copy(spelling));
     }
+}
+
+static json_t *read_special_tokens(const json_t *config)
+{
+    json_t *tokens = json_object();
+    add_special_tokens(tokens, config, false);
+    add_special_tokens(tokens, json_member(config, "extra_special_tokens"), true);
     return tokens;
 }
 

@@ -1,0 +1,153 @@
+#include "engine/model/tokenizer_class.h"
+
+#include "base/json_read.h"
+#include "base/mem.h"
+#include "engine/decode/vocab/decoder.h"
+
+/* The pattern of Mistral's own Tekken tokenizer, which some converted files lack. */
+#define TEKKEN_REGEX                                                                               \
+    "[^\\r\\n\\p{L}\\p{N}]?[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]*[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]+|"   \
+    "[^\\r\\n\\p{L}\\p{N}]?[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]+[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]*|"   \
+    "\\p{N}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
+
+enum { TEKKEN_FEWEST_TOKENS = 100001 };
+
+static const struct {
+    const char *name, *bos, *eos, *unk, *pad;
+} classes[] = {
+    [CLASS_GENERIC] = {""},
+    [CLASS_LLAMA] = {"LlamaTokenizer", "<s>", "</s>", "<unk>", NULL},
+    [CLASS_QWEN2] = {"Qwen2Tokenizer", NULL, "<|endoftext|>", "<|endoftext|>", "<|endoftext|>"},
+    [CLASS_GPT2] = {"GPT2Tokenizer", "<|endoftext|>", "<|endoftext|>", "<|endoftext|>", NULL},
+};
+
+static bool member_is(const json_t *object, const char *key, const char *text)
+{
+    return span_is(json_span(json_member(object, key)), text);
+}
+
+/* The first step of that type, alone or in a Sequence whose list is `key`; or NULL. */
+static json_t *find_step(json_t *step, const char *key, const char *type)
+{
+    json_t *found = member_is(step, "type", type) ? step : NULL, *list = json_member(step, key);
+    for (size_t i = 0; !found && i < json_array_size(list); i++)
+        found = find_step(json_array_get(list, i), key, type);
+    return found;
+}
+
+static json_t *find_pre_tokenizer(const json_t *tokenizer, const char *type)
+{
+    return find_step(json_member(tokenizer, "pre_tokenizer"), "pretokenizers", type);
+}
+
+tokenizer_class tokenizer_class_of(const json_t *model_config, const json_t *config,
+                                   const json_t *tokenizer)
+{
+    const char *name = json_member_text(config, "tokenizer_class");
+    if (!name)
+        name = json_member_text(model_config, "tokenizer_class");
+    if (member_is(model_config, "model_type", "qwen2") ||
+        (!name && member_is(model_config, "model_type", "qwen3")))
+        return CLASS_QWEN2;
+    if (!name || member_is(model_config, "model_type", "mistral"))
+        return CLASS_GENERIC;
+    for (tokenizer_class kind = CLASS_LLAMA; kind < COUNT_OF(classes); kind++)
+        if (span_starts_with(span_of(name), span_of(classes[kind].name))) /* "Fast" may follow */
+            return kind == CLASS_LLAMA && find_pre_tokenizer(tokenizer, "ByteLevel") ? CLASS_GENERIC
+                                                                                     : kind;
+    return CLASS_GENERIC;
+}
+
+const char *tokenizer_class_default(tokenizer_class kind, const char *name)
+{
+    return strcmp(name, "bos_token") == 0   ? classes[kind].bos
+           : strcmp(name, "eos_token") == 0 ? classes[kind].eos
+           : strcmp(name, "unk_token") == 0 ? classes[kind].unk
+           : strcmp(name, "pad_token") == 0 ? classes[kind].pad
+                                            : NULL;
+}
+
+/* Which runs of text a SentencePiece file puts a space before, in Metaspace's words. */
+static const char *prepend_scheme_of(const json_t *tokenizer)
+{
+    const json_t *metaspace = find_pre_tokenizer(tokenizer, "Metaspace");
+    const char *scheme = json_member_text(metaspace, "prepend_scheme");
+    if (find_step(json_member(tokenizer, "normalizer"), "normalizers", "Prepend"))
+        return "always";
+    if (scheme)
+        return scheme;
+    return metaspace && !json_is_false(json_member(metaspace, "add_prefix_space")) ? "always"
+                                                                                   : "never";
+}
+
+/* /detokenize takes off the space that encoding puts on. */
+static json_t *sentencepiece_decoder(bool strips)
+{
+    json_t *steps = json_pack("[{ss s{ss} ss} {ss} {ss}]", "type", "Replace", "pattern", "String",
+                              SPACE_MARK, "content", " ", "type", "ByteFallback", "type", "Fuse");
+    if (strips)
+        json_array_append_new(steps, json_pack("{ss ss si si}", "type", "Strip", "content", " ",
+                                               "start", 1, "stop", 0));
+    return json_pack("{ss so}", "type", "Sequence", "decoders", steps);
+}
+
+static void apply_llama_spaces(const json_t *config, json_t *tokenizer)
+{
+    const json_t *prefix = json_member(config, "add_prefix_space");
+    const json_t *legacy = json_member(config, "legacy");
+    const char *has = prepend_scheme_of(tokenizer);
+    bool stated = json_is_boolean(legacy) || json_is_false(prefix) ||
+                  (json_is_true(prefix) && strcmp(has, "never") == 0);
+    const char *wanted = json_is_false(prefix)  ? "never"
+                         : json_is_true(legacy) ? "always"
+                                                : "first";
+    if (!stated || strcmp(has, wanted) == 0)
+        return;
+    json_object_set_new(tokenizer, "normalizer", json_null());
+    json_object_set_new(tokenizer, "pre_tokenizer",
+                        json_pack("{ss ss ss sb}", "type", "Metaspace", "replacement", SPACE_MARK,
+                                  "prepend_scheme", wanted, "split", false));
+    json_object_set_new(tokenizer, "decoder", sentencepiece_decoder(!json_is_false(prefix)));
+}
+
+static void apply_byte_level_space(const json_t *config, json_t *tokenizer)
+{
+    json_t *prefix = json_member(config, "add_prefix_space");
+    if (json_is_boolean(prefix))
+        json_object_set(find_pre_tokenizer(tokenizer, "ByteLevel"), "add_prefix_space", prefix);
+}
+
+/* transformers mends only a large Mistral tokenizer that its version 4 saved. */
+static bool asks_for_tekken(const json_t *model_config, const json_t *config,
+                            const json_t *tokenizer)
+{
+    const json_t *vocab = json_member(json_member(tokenizer, "model"), "vocab");
+    const char *saved_by = json_span(json_member(model_config, "transformers_version")).at;
+    return json_is_true(json_member(config, "fix_mistral_regex")) &&
+           member_is(model_config, "model_type", "mistral") && strtol(saved_by, NULL, 10) < 5 &&
+           json_object_size(vocab) >= TEKKEN_FEWEST_TOKENS;
+}
+
+static status apply_tekken(json_t *tokenizer, diag *err)
+{
+    json_t *steps = json_member(json_member(tokenizer, "pre_tokenizer"), "pretokenizers");
+    if (!json_array_size(steps))
+        return diag_set(
+            err, ERR_BAD_MODEL,
+            "fix_mistral_regex is supported only where the pre_tokenizer is a Sequence");
+    json_array_set_new(steps, 0,
+                       json_pack("{ss s{ss} ss}", "type", "Split", "pattern", "Regex", TEKKEN_REGEX,
+                                 "behavior", "Isolated"));
+    return OK;
+}
+
+status tokenizer_class_apply(const json_t *model_config, const json_t *config, json_t *tokenizer,
+                             diag *err)
+{
+    tokenizer_class kind = tokenizer_class_of(model_config, config, tokenizer);
+    if (kind == CLASS_LLAMA)
+        apply_llama_spaces(config, tokenizer);
+    else if (kind != CLASS_GENERIC)
+        apply_byte_level_space(config, tokenizer);
+    return asks_for_tekken(model_config, config, tokenizer) ? apply_tekken(tokenizer, err) : OK;
+}

@@ -1,0 +1,139 @@
+#include "engine/model/unsupported.h"
+
+#include "base/json_read.h"
+
+/* As Python reads a value in an `if`. */
+static bool is_set(const json_t *object, const char *key)
+{
+    const json_t *value = json_member(object, key);
+    return json_is_true(value) || json_number_value(value) != 0 || json_string_length(value) ||
+           json_array_size(value) || json_object_size(value);
+}
+
+static status refuse(const char *key, const char *what, diag *err)
+{
+    return diag_set(err, ERR_BAD_MODEL, "%s is not supported: it asks for %s", key, what);
+}
+
+static status refuse_if_set(const json_t *object, const char *key, const char *what, diag *err)
+{
+    return is_set(object, key) ? refuse(key, what, err) : OK;
+}
+
+static status refuse_unless_one(const json_t *object, const char *key, const char *what, diag *err)
+{
+    const json_t *value = json_member(object, key);
+    return value && json_number_value(value) != 1 ? refuse(key, what, err) : OK;
+}
+
+/* The oldest tokenizers' auto_map is a list. Code for another task changes nothing here. */
+static status refuse_own_code(const json_t *config, diag *err)
+{
+    static const char *const loaders[] = {"AutoConfig", "AutoModel", "AutoModelForCausalLM",
+                                          "AutoTokenizer"};
+    const json_t *map = json_member(config, "auto_map");
+    bool has_code = json_array_size(map);
+    for (size_t i = 0; i < COUNT_OF(loaders); i++)
+        has_code |= is_set(map, loaders[i]);
+    if (has_code)
+        return diag_set(err, ERR_BAD_MODEL,
+                        "auto_map is not supported: it asks for the model's own Python code; if "
+                        "that code is the same as transformers', remove the key");
+    return OK;
+}
+
+static status refuse_other_files(const json_t *config, diag *err)
+{
+    const json_t *weights = json_member(config, "transformers_weights");
+    if (weights && !span_is(json_span(weights), FILE_WEIGHTS))
+        return diag_set(err, ERR_BAD_MODEL,
+                        "transformers_weights is not supported: remove the key, and name the "
+                        "weights " FILE_WEIGHTS " or their index " FILE_INDEX);
+    return refuse_if_set(config, "configuration_files", "another file in place of this one", err);
+}
+
+/* vLLM reads these where transformers does not, so they pass only if they change nothing. */
+static status refuse_other_parts(const json_t *config, const arch *a, diag *err)
+{
+    static const char biases[] = "other biases than this model_type has";
+    const struct {
+        const char *key, *what;
+        bool present;
+    } parts[] = {
+        {"bias", biases, a->qkv_bias},
+        {"attention_bias", biases, a->qkv_bias},
+        {"qkv_bias", biases, a->qkv_bias},
+        {"mlp_bias", biases, a->mlp_bias},
+        {"qk_norm", "norms of q and k, which this model_type lacks", a->qk_norm},
+        {"ada_rms_norm_t_cond", "adaptive norms", false},
+        {"per_layer_config", "layers of different shapes", false},
+        {"is_encoder_decoder", "an encoder", false},
+    };
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        if (!parts[i].present)
+            TRY(refuse_if_set(config, parts[i].key, parts[i].what, err));
+    if (a->out_bias && json_is_false(json_member(config, "qkv_bias")))
+        return refuse("qkv_bias", biases, err);
+    return refuse_unless_one(config, "logit_scale", "scaled logits", err);
+}
+
+static status refuse_other_attention(const json_t *config, const arch *a, diag *err)
+{
+    static const char *const patterns[] = {"attention_chunk_size", "interleaved_sliding_window",
+                                           "sliding_window_pattern", "num_kv_shared_layers",
+                                           "kv_sharing_modes"};
+    for (size_t i = 0; i < COUNT_OF(patterns); i++)
+        TRY(refuse_if_set(config, patterns[i], "another pattern of attention", err));
+    /* transformers applies a Llama's window to new tokens alone, and vLLM to the prompt too. */
+    if (span_is(json_span(json_member(config, "model_type")), "llama") &&
+        is_set(config, "sliding_window") && !json_member(config, "layer_types") &&
+        json_number_value(json_member(config, "sliding_window")) < a->max_positions)
+        return diag_set(err, ERR_BAD_MODEL,
+                        "sliding_window is not supported under the model_type llama; a model that "
+                        "slides is a mistral, and for one that does not, remove the key");
+    return refuse_if_set(config, "llama_4_scaling", "queries scaled by their position", err);
+}
+
+static status refuse_other_rope(const json_t *rope, const arch *a, diag *err)
+{
+    TRY(refuse_if_set(rope, "llama_4_scaling_beta", "queries scaled by their position", err));
+    TRY(refuse_if_set(rope, "use_fope", "Fourier position embeddings", err));
+    if (is_set(rope, "rope_dim") && json_number_value(json_member(rope, "rope_dim")) != a->head_dim)
+        return refuse("rope_dim", "RoPE on a part of each head", err);
+    if (a->rope.kind != ROPE_YARN)
+        return OK;
+    static const char variant[] = "a variant of YaRN";
+    if (json_is_false(json_member(rope, "apply_yarn_scaling")))
+        return refuse("apply_yarn_scaling", variant, err);
+    TRY(refuse_unless_one(rope, "attn_factor", variant, err));
+    return refuse_unless_one(rope, "extrapolation_factor", variant, err);
+}
+
+status unsupported_in_config(const json_t *config, const arch *a, diag *err)
+{
+    TRY(refuse_own_code(config, err));
+    TRY(refuse_other_files(config, err));
+    TRY(refuse_other_parts(config, a, err));
+    TRY(refuse_other_attention(config, a, err));
+    const char *rope = is_set(config, "rope_scaling") ? "rope_scaling" : "rope_parameters";
+    return refuse_other_rope(json_member(config, rope), a, err);
+}
+
+status unsupported_in_tokenizer_config(const json_t *config, diag *err)
+{
+    TRY(refuse_own_code(config, err));
+    TRY(refuse_if_set(config, "fast_tokenizer_files", "another file in place of " FILE_TOKENIZER,
+                      err));
+    return refuse_if_set(config, "split_special_tokens",
+                         "prompts with no special tokens, even from the chat template", err);
+}
+
+status unsupported_in_folder(const model_folder *f, diag *err)
+{
+    if (!folder_has(f, FILE_ADAPTER))
+        return OK;
+    diag_set(err, ERR_BAD_MODEL,
+             "adapters are not supported, and the base model would answer in this one's place; "
+             "merge it into the weights, as PEFT's merge_and_unload does, and save them apart");
+    return folder_blame(f, FILE_ADAPTER, err);
+}

@@ -1,0 +1,16 @@
+/* What makes transformers or vLLM run a folder as another model than its architecture describes.
+ * Each function gives ERR_BAD_MODEL, and names the key or the file.
+ *
+ * A replay asks none of them: a receipt says what ran, whatever is refused since. */
+#pragma once
+
+#include "engine/job/arch.h"
+#include "engine/model/folder.h"
+
+/* `a` is what config_resolve made of `config`. */
+status unsupported_in_config(const json_t *config, const arch *a, diag *err);
+
+status unsupported_in_tokenizer_config(const json_t *config, diag *err);
+
+/* An adapter, with or without base weights beside it. */
+status unsupported_in_folder(const model_folder *f, diag *err);

@@ -1,5 +1,7 @@
 #include "pipeline/api/resolve.h"
 
+#include <string.h>
+
 #include "base/json_read.h"
 #include "base/json_write.h"
 #include "pipeline/policy/setting.h"

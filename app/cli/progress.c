@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/utf8.h"
+#include "pipeline/options/selection.h"
 
 static const double first_bar_after = 0.3, bar_every = 0.1, line_every = 5; /* seconds */
 enum { BAR_CELLS = 20 };
@@ -127,12 +128,21 @@ model_progress progress_of_model(progress *p)
     return (model_progress){report_file, p, print_note};
 }
 
-status model_folder_from_name(const char *name, char **folder, diag *err)
+status model_folder_from_name(const char *name, const known_models *known, char **folder, diag *err)
 {
     progress bar = {0};
     model_progress downloads = progress_of_model(&bar);
-    status s = hub_resolve(name, &downloads, folder, err);
+    status s = known_models_resolve(known, name, &downloads, folder, err);
     progress_clear(&bar);
+    return s;
+}
+
+status model_folder_from_args(const args *a, known_models known, char **folder, diag *err)
+{
+    char *store = default_store_folder();
+    known.store = store;
+    status s = model_folder_from_name(args_text(a, "model"), &known, folder, err);
+    free(store);
     return s;
 }
 

@@ -28,8 +28,12 @@ void progress_clear(progress *p);
 /* Shows downloads and copies through `p`. */
 model_progress progress_of_model(progress *p);
 
-/* The folder of a model that the user named, with progress on stderr. The caller frees it. */
-status model_folder_from_name(const char *name, char **folder, diag *err);
+/* A model_resolver with progress on stderr. */
+status model_folder_from_name(const char *name, const known_models *known, char **folder,
+                              diag *err);
+
+/* That, for -m in a command that keeps no store of its own: the user's counts as known too. */
+status model_folder_from_args(const args *a, known_models known, char **folder, diag *err);
 
 /* pipeline_from_args, with progress on stderr. */
 status pipeline_from_command(const args *a, pipeline_config config, pipeline **out, diag *err);

@@ -85,7 +85,8 @@ const command pull_command = {
         "is only checked. An interrupted download resumes, and a damaged file is fetched\n"
         "again. Other commands download a model on first use, and then never refresh it.\n"
         "\n"
-        "Environment: HF_HOME, HF_HUB_CACHE, HF_TOKEN, HF_ENDPOINT, HF_HUB_OFFLINE.",
+        "Environment: HF_HOME, HF_HUB_CACHE, HF_TOKEN, HF_TOKEN_PATH, HF_ENDPOINT,\n"
+        "HF_HUB_OFFLINE, and others as for huggingface_hub.",
     .examples = "verbatim pull HuggingFaceTB/SmolLM2-135M-Instruct\n"
                 "verbatim pull --json ./my-model",
     .flags = {pull_flags},

@@ -209,6 +209,15 @@ bool store_opening(sql *db, record_place place, const char *name, buf *out)
                      "iit", place.log, place.index, name);
 }
 
+bool store_has_run_model(sql *db, const char *label)
+{
+    return sql_int(db,
+                   "SELECT 1 FROM records CROSS JOIN openings"
+                   " ON n BETWEEN first_opening AND last_opening"
+                   " WHERE kind = 'start' AND name = 'manifest' AND instr(CAST(bytes AS TEXT), ?)",
+                   "t", label);
+}
+
 bool store_place(sql *db, const char *query, const char *id, record_place *out)
 {
     sqlite3_stmt *q = sql_query(db, query, id ? "t" : "", id);

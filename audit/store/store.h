@@ -55,6 +55,9 @@ bool store_find_erasure(sql *db, const char *id, record_place *out);
 /* The place in the first row of `query`, whose only parameter is `id`, unless that is NULL. */
 bool store_place(sql *db, const char *query, const char *id, record_place *out);
 
+/* Whether the manifest of some start names the model "sha256:HEX". */
+bool store_has_run_model(sql *db, const char *label);
+
 record_place store_admission_of(sql *db, record_place result);
 
 /* Reads a record, checking it against the log's key and its place. */

@@ -170,6 +170,19 @@ static void set_request(exchange *x)
     }
 }
 
+static bool is_passing_fault(CURLcode result)
+{
+    static const CURLcode faults[] = {
+        CURLE_COULDNT_RESOLVE_HOST, CURLE_COULDNT_CONNECT, CURLE_OPERATION_TIMEDOUT,
+        CURLE_SSL_CONNECT_ERROR,    CURLE_SEND_ERROR,      CURLE_RECV_ERROR,
+        CURLE_GOT_NOTHING,          CURLE_PARTIAL_FILE,    CURLE_HTTP2,
+        CURLE_HTTP2_STREAM};
+    for (size_t i = 0; i < COUNT_OF(faults); i++)
+        if (result == faults[i])
+            return true;
+    return false;
+}
+
 status http_send(http_client *client, const http_request *request, http_response *out, diag *err)
 {
     *out = (http_response){0};
@@ -182,6 +195,7 @@ status http_send(http_client *client, const http_request *request, http_response
         curl_easy_setopt(x.curl, CURLOPT_HTTPHEADER, headers);
         curl_easy_setopt(x.curl, CURLOPT_ERRORBUFFER, reason);
         CURLcode result = curl_easy_perform(x.curl);
+        out->was_cut = is_passing_fault(result);
         if (result != CURLE_OK && x.failure == OK)
             x.failure = diag_set(err, ERR_UNAVAILABLE, "the request to %s failed: %s", request->url,
                                  reason[0] ? reason : curl_easy_strerror(result));

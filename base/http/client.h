@@ -15,8 +15,9 @@ typedef struct http_client http_client;
 
 typedef struct {
     int code;
-    buf headers; /* those of the last response, after any redirects; read with http_header */
-    buf body;    /* all that did not go to `on_body` */
+    bool was_cut; /* the connection failed, timed out or ended early, which another may not */
+    buf headers;  /* those of the last response, after any redirects; read with http_header */
+    buf body;     /* all that did not go to `on_body` */
 } http_response;
 
 typedef struct {

@@ -136,11 +136,6 @@ static status add_declared(completion *c, const declared *d, diag *err)
                         "\"%.80s\" has the id %" PRId64 ", but " FILE_TOKENIZER
                         " lacks that token, and its next free id is %" PRId64,
                         content, d->id, c->next_id);
-    const json_t *entry = json_member(c->by_content, content);
-    if (entry && same_flags(entry, d->token))
-        return OK;
-    if (json_member(c->named, content))
-        json_object_set_new(d->token, "special", json_true());
     put(c, d->token);
     return OK;
 }
@@ -176,7 +171,7 @@ static void add_special(completion *c, const json_t *token)
         put_special(c, content, NULL);
     else if (!entry)
         put_special(c, content, token);
-    else if (c->from->kind != CLASS_GENERIC && json_member(c->named, content))
+    else if (json_member(c->named, content))
         put_special(c, content, entry);
 }
 

@@ -1,6 +1,7 @@
 #include "engine/model/cache.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
@@ -10,42 +11,19 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/env.h"
 #include "base/file.h"
 #include "engine/model/folder.h"
+#include "engine/model/hub_env.h"
 
 #define REPO_PREFIX "models--"
 
 enum { SHA256_DIGITS = 64, MAX_REF_BYTES = 256, CHECK_PIECE_BYTES = 256 << 10 };
 
-/* The folder that a variable names, with `below` appended; NULL if it is unset. A leading ~ is
- * expanded, as huggingface_hub does, since a Dockerfile's ENV leaves it as it is. */
-static char *folder_from(const char *variable, const char *below)
-{
-    const char *value = env_text(variable), *home = env_text("HOME");
-    if (value && home && strncmp(value, "~/", 2) == 0)
-        return str_format("%s%s%s", home, value + 1, below);
-    return value ? str_format("%s%s", value, below) : NULL;
-}
-
-char *cache_home(void)
-{
-    char *home = folder_from("HF_HOME", "");
-    if (!home)
-        home = folder_from("XDG_CACHE_HOME", "/huggingface");
-    return home ? home : folder_from("HOME", "/.cache/huggingface");
-}
-
 static status find_root(char **root, diag *err)
 {
-    if ((*root = folder_from("HF_HUB_CACHE", "")))
+    if ((*root = hub_env_cache()))
         return OK;
-    char *home = cache_home();
-    if (!home)
-        return diag_set(err, ERR_UNAVAILABLE, "there is no place for models; set HF_HOME or HOME");
-    *root = str_format("%s/hub", home);
-    free(home);
-    return OK;
+    return diag_set(err, ERR_UNAVAILABLE, "there is no place for models; set HF_HOME or HOME");
 }
 
 /* The number of plain names between the slashes, or 0 if any is not plain. */
@@ -81,6 +59,25 @@ status cache_open(const char *name, const model_progress *progress, cached_repo 
     free(entry);
     free(root);
     return OK;
+}
+
+bool cache_open_snapshot(const char *folder, const model_progress *progress, cached_repo *out)
+{
+    *out = (cached_repo){.progress = progress};
+    char *path = realpath(folder, NULL);
+    if (path)
+        cache_identify(path, &out->name, &out->revision);
+    bool found = out->name && count_segments(out->name);
+    if (found) {
+        out->folder = mem_copy(path, strlen(path) - strlen("/snapshots/") - COMMIT_DIGITS);
+        const char *entry = last_name(out->folder);
+        out->locks = str_format("%.*s.locks/%s", (int)(entry - out->folder), out->folder, entry);
+        char *blobs = str_format("%s/blobs", out->folder);
+        found = is_folder(blobs);
+        free(blobs);
+    }
+    free(path);
+    return found;
 }
 
 void cache_close(cached_repo *repo)
@@ -128,8 +125,7 @@ bool is_blob_digest(const char *text)
     return is_commit(span_of(text)) || is_hex(span_of(text), SHA256_DIGITS);
 }
 
-/* The commit that the revision last stood for, or NULL. */
-static char *read_ref(const cached_repo *repo)
+char *cache_read_ref(const cached_repo *repo)
 {
     if (is_commit(span_of(repo->revision)))
         return str_copy(repo->revision);
@@ -147,7 +143,7 @@ static char *read_ref(const cached_repo *repo)
 
 status cache_set_ref(const cached_repo *repo, const char *commit, diag *err)
 {
-    char *old = read_ref(repo);
+    char *old = cache_read_ref(repo);
     bool same = old && strcmp(old, commit) == 0;
     free(old);
     if (same) /* the cache may be read-only */
@@ -160,31 +156,6 @@ status cache_set_ref(const cached_repo *repo, const char *commit, diag *err)
     free(parent);
     free(path);
     return s;
-}
-
-static bool is_complete(const char *snapshot)
-{
-    model_files files = {0};
-    diag incomplete;
-    bool complete = folder_list(&(model_folder){snapshot, &files, false, NULL}, &incomplete) == OK;
-    for (size_t i = 0; complete && i < files.n; i++) {
-        char *path = str_format("%s/%s", snapshot, files.at[i].name);
-        complete = is_file(path);
-        free(path);
-    }
-    vec_free(&files);
-    return complete;
-}
-
-char *cache_complete_snapshot(const cached_repo *repo)
-{
-    char *commit = read_ref(repo);
-    char *snapshot = commit ? str_format("%s/snapshots/%s", repo->folder, commit) : NULL;
-    free(commit);
-    if (snapshot && is_complete(snapshot))
-        return snapshot;
-    free(snapshot);
-    return NULL;
 }
 
 static EVP_MD_CTX *begin_blob_hash(bool git_object, uint64_t size)
@@ -243,20 +214,36 @@ char *cache_linked_digest(const char *snapshot, const char *name)
     return linked && slash && is_blob_digest(slash + 1) ? str_copy(slash + 1) : NULL;
 }
 
+/* Where there can be no symbolic link, the snapshot holds the file itself. */
+static bool make_link(const char *target, const char *blob, const char *draft)
+{
+    if (!hub_env_forbids_links()) {
+        if (symlink(target, draft) == 0)
+            return true;
+        if (errno != EPERM && errno != ENOTSUP && errno != ENOSYS)
+            return false;
+    }
+    return linkat(AT_FDCWD, blob, AT_FDCWD, draft, AT_SYMLINK_FOLLOW) == 0 ||
+           ((errno == EPERM || errno == ENOTSUP) && rename(blob, draft) == 0);
+}
+
 status cache_link(const char *snapshot, const char *name, const char *blob_digest, diag *err)
 {
-    TRY(make_folders(snapshot, 0777, err));
-    char *target = str_format("../../blobs/%s", blob_digest);
-    char *path = str_format("%s/%s", snapshot, name);
-    char *draft = str_format("%s/.%s.%d.tmp", snapshot, name, (int)gettid());
+    const char *last = last_name(name);
+    char *parent = str_format("%s/%.*s", snapshot, (int)(last - name), name);
+    char *target = str_format("%s../../blobs/%s", last == name ? "" : "../", blob_digest);
+    char *blob = str_format("%s%s", parent, target), *path = str_format("%s%s", parent, last);
+    char *draft = str_format("%s.%s.%d.tmp", parent, last, (int)gettid());
+    status s = make_folders(parent, 0777, err);
     unlink(draft);
-    status s = symlink(target, draft) == 0 && rename(draft, path) == 0
-                   ? OK
-                   : diag_errno(err, ERR_UNAVAILABLE, "cannot make the link %s", path);
+    if (s == OK && !(make_link(target, blob, draft) && rename(draft, path) == 0))
+        s = diag_errno(err, ERR_UNAVAILABLE, "cannot make the link %s", path);
     unlink(draft);
     free(draft);
     free(path);
+    free(blob);
     free(target);
+    free(parent);
     return s;
 }
 

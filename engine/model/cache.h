@@ -8,7 +8,7 @@
  * A blob's DIGEST is its SHA-256 if Git LFS holds it, and otherwise its Git object id. */
 #pragma once
 
-#include "engine/model/hub.h"
+#include "engine/model/files.h"
 
 enum { COMMIT_DIGITS = 40 };
 
@@ -19,11 +19,10 @@ typedef struct {
     const model_progress *progress; /* may be NULL */
 } cached_repo;
 
-/* HF_HOME, or its default; NULL if there is no home folder either. The caller frees it. */
-char *cache_home(void);
-
 /* Parses `org/name[@revision]`, and touches no file. Close `out` even after a failure. */
 status cache_open(const char *name, const model_progress *progress, cached_repo *out, diag *err);
+/* The same from a path, if that is a snapshot in some cache which a hub's client has filled. */
+bool cache_open_snapshot(const char *folder, const model_progress *progress, cached_repo *out);
 void cache_close(cached_repo *repo);
 
 void cache_note(const cached_repo *repo, const char *format, ...)
@@ -34,8 +33,8 @@ void cache_report(const cached_repo *repo, const char *action, const char *file,
 bool is_commit(span text);
 bool is_blob_digest(const char *text);
 
-/* The revision's folder, if every file that the model needs is there; else NULL. */
-char *cache_complete_snapshot(const cached_repo *repo);
+/* The commit that the revision last stood for, or NULL. The caller frees it. */
+char *cache_read_ref(const cached_repo *repo);
 status cache_set_ref(const cached_repo *repo, const char *commit, diag *err);
 
 /* Whether the file at `path` has this blob digest. Progress is shown under `label`. */

@@ -9,9 +9,6 @@
 
 #include "base/file.h"
 
-/* Tries in a row that get no further. The pause before each is twice the last. */
-enum { MAX_FRUITLESS_TRIES = 4, FIRST_PAUSE_MICROSECONDS = 100000 };
-
 typedef struct {
     const remote *hub;
     remote_file file;
@@ -66,13 +63,12 @@ static status on_body(void *user, const http_response *response, span bytes, dia
     return s;
 }
 
-static status try_once(transfer *t, diag *err)
+static status try_once(transfer *t, attempt *last, diag *err)
 {
-    int code;
     t->in_body = false;
     http_request request = {.from = t->have, .on_body = on_body, .user = t};
-    status s = remote_get(t->hub, t->file.name, request, &code, err);
-    if (code / 100 == 4 && code != 408 && code != 429)
+    status s = remote_get(t->hub, t->file.name, request, last, err);
+    if (last->code / 100 == 4 && !attempt_met_busy_hub(last))
         t->hopeless = true;
     if (s == OK && t->have < t->file.size)
         return diag_set(err, ERR_UNAVAILABLE, "%s sent %" PRIu64 " of the %" PRIu64 " bytes of %s",
@@ -84,15 +80,14 @@ static status fetch_rest(transfer *t, diag *err)
 {
     uint64_t furthest = t->have;
     for (int fruitless = 0; t->have < t->file.size;) {
-        status s = try_once(t, err);
+        attempt last;
+        status s = try_once(t, &last, err);
         fruitless = t->have > furthest ? 0 : fruitless + 1;
         furthest = MAX(furthest, t->have);
-        if (s != OK && (t->hopeless || fruitless == MAX_FRUITLESS_TRIES))
+        if (s != OK && (t->hopeless || !retry_wait(t->hub->repo, &last, fruitless, err)))
             return t->have && s == ERR_UNAVAILABLE
                        ? diag_prefix(err, "the download stopped, and the next one will resume it")
                        : s;
-        if (s != OK)
-            usleep((useconds_t)FIRST_PAUSE_MICROSECONDS << fruitless);
     }
     return OK;
 }

@@ -1,7 +1,7 @@
 /* From a model's name to its folder, through the standard Hugging Face cache.
  *
- * A name is a folder, or else `org/name[@revision]`. The environment gives HF_HUB_CACHE, HF_HOME,
- * HF_ENDPOINT, HF_TOKEN and HF_HUB_OFFLINE. Several processes may pull one model at once. A model
+ * A name is a folder, or else `org/name[@revision]`. The environment is read as huggingface_hub
+ * reads it (hub_env.h). Several processes may pull one model at once. A model
  * that cannot be had is ERR_UNAVAILABLE. The caller frees each `folder`. */
 #pragma once
 
@@ -9,8 +9,21 @@
 
 #include "engine/model/files.h"
 
-/* Uses the network only if the cache lacks the model. `progress` may be NULL. */
+/* For a caller that knows which files it wants, as a replay does, or that signs nothing. Uses the
+ * network only if the cache lacks a file that every model needs. `progress` may be NULL. */
 status hub_resolve(const char *name, const model_progress *progress, char **folder, diag *err);
+
+/* Says whether something that the user relies on already names the model "sha256:HEX". */
+typedef struct {
+    bool (*names)(const void *user, const char *label);
+    const void *user;
+} hub_witness;
+
+/* For a caller that answers in the model's name. Where the cache cannot show that a snapshot is
+ * whole (snapshot.h), the hub is asked about that commit; if it cannot be, the snapshot is used
+ * only if `witness` names it. With no `witness`, this is hub_resolve. */
+status hub_resolve_whole(const char *name, const model_progress *progress,
+                         const hub_witness *witness, char **folder, diag *err);
 
 /* Asks the hub for the revision's present commit, checks each cached file against the hub's
  * digest, and downloads what is missing or damaged, resuming where an earlier try ended. Where the

@@ -1,31 +1,13 @@
 #include "engine/model/remote.h"
 
 #include "base/env.h"
-#include "base/file.h"
 #include "base/json_read.h"
+#include "engine/model/folder.h"
+#include "engine/model/hub_env.h"
 
 #define DEFAULT_ENDPOINT "https://huggingface.co"
 
-enum { STALL_SECONDS = 60, MAX_PAGES = 100, MAX_TOKEN_BYTES = 1 << 14, MAX_QUOTED_BYTES = 200 };
-
-/* HF_TOKEN, or else the one that `hf auth login` saved; NULL if there is neither. */
-static char *find_token(void)
-{
-    buf saved = {0};
-    const char *text = env_text("HF_TOKEN");
-    char *home = cache_home();
-    if (!text && home) {
-        char *path = str_format("%s/token", home);
-        diag absent;
-        text = file_read(path, MAX_TOKEN_BYTES, &saved, &absent) == OK ? buf_span(&saved).at : NULL;
-        free(path);
-    }
-    text = text ? text + strspn(text, " \t\r\n") : "";
-    char *token = *text ? mem_copy(text, strcspn(text, " \t\r\n")) : NULL;
-    buf_free(&saved);
-    free(home);
-    return token;
-}
+enum { STALL_SECONDS = 60, MAX_PAGES = 100, MAX_QUOTED_BYTES = 200 };
 
 static const char *advice(const remote *hub, const http_response *response)
 {
@@ -59,7 +41,8 @@ static status ask(const remote *hub, const char *what, http_request request, htt
                   diag *err)
 {
     request.bearer = hub->token;
-    request.stall_seconds = STALL_SECONDS;
+    request.stall_seconds = hub_env_seconds(
+        request.on_body ? "HF_HUB_DOWNLOAD_TIMEOUT" : "HF_HUB_ETAG_TIMEOUT", STALL_SECONDS);
     TRY(http_send(hub->client, &request, out, err));
     return out->code / 100 == 2 ? OK : explain_refusal(hub, what, out, err);
 }
@@ -80,17 +63,32 @@ static void read_next_query(const http_response *response, buf *query)
     free(links);
 }
 
-/* Gets /api/models/NAME/ROUTE/REVISION with `query`, which then becomes the next page's. */
-static status get_json(remote *hub, const char *route, const char *revision, buf *query,
-                       json_t **out, diag *err)
+static status ask_for_listing(remote *hub, const char *url, http_response *out, diag *err)
+{
+    for (int failures = 1;; failures++) {
+        status s = ask(hub, "the listing", (http_request){.url = url}, out, err);
+        attempt last = attempt_from(out);
+        hub->revision_is_gone = span_is(http_header(out, "X-Error-Code"), "RevisionNotFound");
+        bool may_pass = attempt_met_busy_hub(&last) || (last.was_cut && !hub->has_fallback);
+        if (s == OK || !may_pass || !retry_wait(hub->repo, &last, failures, err))
+            return s;
+        http_response_free(out);
+    }
+}
+
+/* Gets /api/models/NAME/ROUTE/REVISION and `below` it, with `query`, which then becomes the next
+ * page's. */
+static status get_json(remote *hub, const char *route, const char *revision, const char *below,
+                       buf *query, json_t **out, diag *err)
 {
     buf url = {0};
     buf_printf(&url, "%s/api/models/%s/%s/", hub->endpoint, hub->repo->name, route);
     http_escape(&url, revision);
+    buf_add_text(&url, below);
     buf_add_span(&url, buf_span(query));
     http_response response;
     *out = NULL;
-    status s = ask(hub, "the listing", (http_request){.url = url.at}, &response, err);
+    status s = ask_for_listing(hub, url.at, &response, err);
     if (s == OK && json_parse_within(&hub->room, buf_span(&response.body), JSON_DECODE_INT_AS_REAL,
                                      out, err) != OK) {
         err->code = ERR_UNAVAILABLE;
@@ -107,7 +105,7 @@ static status find_commit(remote *hub, diag *err)
     json_t *info;
     buf query = {0};
     const char *revision = hub->repo->revision;
-    status s = get_json(hub, "revision", revision, &query, &info, err);
+    status s = get_json(hub, "revision", revision, "", &query, &info, err);
     span commit = json_span(json_member(info, "sha"));
     if (s == OK && !is_commit(commit))
         s = diag_set(err, ERR_UNAVAILABLE, "%s named no commit for %s@%s", hub->endpoint,
@@ -122,7 +120,7 @@ static status find_commit(remote *hub, diag *err)
     return s;
 }
 
-static status list_files(remote *hub, diag *err)
+static status list_folder_on_hub(remote *hub, const char *below, diag *err)
 {
     buf query = {0};
     status s = OK;
@@ -131,7 +129,7 @@ static status list_files(remote *hub, diag *err)
         s = pages == MAX_PAGES
                 ? diag_set(err, ERR_UNAVAILABLE, "the listing of %s runs past %d pages",
                            hub->repo->name, MAX_PAGES)
-                : get_json(hub, "tree", hub->commit, &query, &page, err);
+                : get_json(hub, "tree", hub->commit, below, &query, &page, err);
         for (size_t i = 0; i < json_array_size(page); i++) {
             json_t *entry = json_array_get(page, i);
             const char *path = json_member_text(entry, "path");
@@ -144,26 +142,26 @@ static status list_files(remote *hub, diag *err)
     return s;
 }
 
-static bool is_offline(void)
+static status list_files(remote *hub, diag *err)
 {
-    static const char *const yes[] = {"1", "on", "yes", "true"};
-    const char *value = env_text("HF_HUB_OFFLINE");
-    for (size_t i = 0; value && i < COUNT_OF(yes); i++)
-        if (strcasecmp(value, yes[i]) == 0)
-            return true;
-    return false;
+    TRY(list_folder_on_hub(hub, "", err));
+    const json_t *templates = json_member(hub->listing, FOLDER_TEMPLATES);
+    if (!span_is(json_span(json_member(templates, "type")), "directory"))
+        return OK;
+    return list_folder_on_hub(hub, "/" FOLDER_TEMPLATES, err);
 }
 
-status remote_open(const cached_repo *repo, remote *out, diag *err)
+status remote_open(const cached_repo *repo, bool has_fallback, remote *out, diag *err)
 {
-    *out = (remote){.repo = repo, .room = {.mebibytes = JSON_MAX_TREE_MIB}};
-    if (is_offline())
-        return diag_set(err, ERR_UNAVAILABLE, "HF_HUB_OFFLINE is set");
+    *out = (remote){
+        .repo = repo, .room = {.mebibytes = JSON_MAX_TREE_MIB}, .has_fallback = has_fallback};
+    if (hub_env_offline())
+        return diag_set(err, ERR_UNAVAILABLE, "%s is set", hub_env_offline());
     const char *endpoint = env_text("HF_ENDPOINT");
     out->endpoint = str_copy(endpoint ? endpoint : DEFAULT_ENDPOINT);
     for (size_t n = strlen(out->endpoint); n && out->endpoint[n - 1] == '/';)
         out->endpoint[--n] = '\0';
-    out->token = find_token();
+    out->token = hub_env_token();
     out->client = http_client_new();
     out->listing = json_object();
     TRY(find_commit(out, err));
@@ -198,14 +196,15 @@ status remote_describe(const remote *hub, const char *name, remote_file *out, di
     return OK;
 }
 
-status remote_get(const remote *hub, const char *name, http_request request, int *code, diag *err)
+status remote_get(const remote *hub, const char *name, http_request request, attempt *out,
+                  diag *err)
 {
     char *url =
         str_format("%s/%s/resolve/%s/%s", hub->endpoint, hub->repo->name, hub->commit, name);
     http_response response;
     request.url = url;
     status s = ask(hub, name, request, &response, err);
-    *code = response.code;
+    *out = attempt_from(&response);
     http_response_free(&response);
     free(url);
     return s;

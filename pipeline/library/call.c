@@ -6,7 +6,6 @@
 
 #include "base/device/cpu.h"
 #include "base/version.h"
-#include "engine/model/hub.h"
 #include "pipeline/api/error.h"
 #include "pipeline/verbatim.h"
 
@@ -91,9 +90,9 @@ void call_give(char **to, char *text)
         free(text);
 }
 
-status call_resolve_model(const char *name, char **folder, diag *err)
+status call_resolve_model(const char *name, const known_models *known, char **folder, diag *err)
 {
-    return hub_resolve(name, NULL, folder, err);
+    return known_models_resolve(known, name, NULL, folder, err);
 }
 
 void verbatim_free(char *text)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "pipeline/options/json_options.h"
+#include "pipeline/run/known_models.h"
 
 typedef status call_task(const args *options, void *context, diag *err);
 
@@ -20,4 +21,4 @@ int call_end(status s, const diag *err, char **error);
 void call_give(char **to, char *text);
 
 /* A model_resolver that shows no progress. */
-status call_resolve_model(const char *name, char **folder, diag *err);
+status call_resolve_model(const char *name, const known_models *known, char **folder, diag *err);

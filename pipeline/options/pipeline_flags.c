@@ -115,7 +115,8 @@ status pipeline_from_args(const args *a, pipeline_config config, model_resolver 
     if (s == OK)
         s = store_folder_from_args(a, &store, err);
     if (s == OK)
-        s = resolve(args_text(a, "model"), &folder, err);
+        s = resolve(args_text(a, "model"), &(known_models){store, config.policies, NULL}, &folder,
+                    err);
     if (s == OK) {
         config.model_folder = folder;
         config.store = store;

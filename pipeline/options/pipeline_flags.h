@@ -2,6 +2,7 @@
 #pragma once
 
 #include "pipeline/options/flags.h"
+#include "pipeline/run/known_models.h"
 #include "pipeline/run/pipeline.h"
 
 /* --model and --policies. */
@@ -17,8 +18,10 @@ extern const flag serving_flags[];
 /* Sets what `serving_flags` name in `config`, which then borrows from `a`. */
 status serving_from_args(const args *a, pipeline_config *config, diag *err);
 
-/* Gives the folder of a model that the user named, which the caller frees. It may download. */
-typedef status model_resolver(const char *name, char **folder, diag *err);
+/* Gives the folder of a model that the user named, which the caller frees. It may download.
+ * `known` is NULL where nothing is answered in that model's name (engine/model/hub.h). */
+typedef status model_resolver(const char *name, const known_models *known, char **folder,
+                              diag *err);
 
 /* Opens a pipeline from the model's, the store's, the recorder's and the engine's flags. `config`
  * brings what serving_from_args sets, `progress`, and KEEP_EVERY_MODEL for a server. Bad flags and

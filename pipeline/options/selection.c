@@ -38,20 +38,22 @@ const flag selection_flags[] = {
     {0},
 };
 
+char *default_store_folder(void)
+{
+    if (env_text("VERBATIM_STORE"))
+        return str_copy(env_text("VERBATIM_STORE"));
+    if (env_text("XDG_DATA_HOME"))
+        return str_format("%s/verbatim/store", env_text("XDG_DATA_HOME"));
+    return env_text("HOME") ? str_format("%s/.local/share/verbatim/store", env_text("HOME")) : NULL;
+}
+
 status store_folder_from_args(const args *a, char **out, diag *err)
 {
-    const char *named = args_has(a, "store") ? args_text(a, "store") : env_text("VERBATIM_STORE");
-    *out = NULL;
-    if (named && *named)
-        *out = str_copy(named);
-    else if (!named && env_text("XDG_DATA_HOME"))
-        *out = str_format("%s/verbatim/store", env_text("XDG_DATA_HOME"));
-    else if (!named && env_text("HOME"))
-        *out = str_format("%s/.local/share/verbatim/store", env_text("HOME"));
-    else
-        return diag_set(err, ERR_BAD_INPUT,
-                        "name the store's folder with --store or VERBATIM_STORE");
-    return OK;
+    const char *named = args_has(a, "store") ? args_text(a, "store") : NULL;
+    *out = !named ? default_store_folder() : *named ? str_copy(named) : NULL;
+    if (*out)
+        return OK;
+    return diag_set(err, ERR_BAD_INPUT, "name the store's folder with --store or VERBATIM_STORE");
 }
 
 status store_paths_from_args(const args *a, str_list *out, diag *err)

@@ -13,6 +13,8 @@ extern const flag selection_flags[]; /* --since, --until, --policy, --where and 
 /* The first --store, else VERBATIM_STORE, else the default under XDG_DATA_HOME. The caller frees
  * *out. */
 status store_folder_from_args(const args *a, char **out, diag *err);
+/* The one that no flag names, which the caller frees; NULL if there is no home folder either. */
+char *default_store_folder(void);
 
 /* Appends every --store, or else the folder above. */
 status store_paths_from_args(const args *a, str_list *out, diag *err);

@@ -3,6 +3,7 @@ sources += files(
   'attestation.c',
   'difference.c',
   'finisher.c',
+  'known_models.c',
   'loaded_model.c',
   'manifest.c',
   'memory.c',

@@ -81,7 +81,7 @@ static status read_models(replay_session *s, diag *err)
 {
     for (const char *name; (name = args_nth(s->args, "model", s->models.n));) {
         char *folder;
-        TRY(s->host.resolve(name, &folder, err));
+        TRY(s->host.resolve(name, NULL, &folder, err));
         vec_push(&s->models, folder);
     }
     s->config.places = (model_places){(const char *const *)s->models.at, s->models.n,

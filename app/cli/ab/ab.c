@@ -104,7 +104,7 @@ static status find_model(const args *a, experiment *e, diag *err)
     if (!args_has(a, "model"))
         return diag_set(err, ERR_BAD_INPUT, "name a model with -m: a folder, or org/name");
     TRY(size_engines(e, err));
-    TRY(model_folder_from_name(args_text(a, "model"), &e->model_folder, err));
+    TRY(model_folder_from_args(a, (known_models){.policies = e->policies}, &e->model_folder, err));
     e->setting.model_folder = e->model_folder;
     return OK;
 }
@@ -258,7 +258,7 @@ static status try_cosine(lazy_encoder *l, span a, span b, double *cosine, diag *
 {
     if (!l->model) {
         char *folder;
-        TRY(model_folder_from_name(l->name, &folder, err));
+        TRY(model_folder_from_name(l->name, NULL, &folder, err));
         status s = similarity_open(folder, &l->options, &l->model, err);
         free(folder);
         TRY(s);

@@ -53,7 +53,8 @@ static status run_here(golden_session *s, const golden_watcher *watcher, diag *e
     TRY(engine_config_from_args(s->args, &config, err));
     config.backend.arithmetic = s->arithmetic;
     TRY(container_from_args(s->args, &local.container, err));
-    TRY(model_folder_from_name(args_text(s->args, "model"), &folder, err));
+    known_models known = {.policies = s->policies, .golden_cases = s->expected.cases};
+    TRY(model_folder_from_args(s->args, known, &folder, err));
     status ran = loaded_model_open(folder, &config, &loaded, err);
     if (ran == OK) {
         add_model_to_work(s, loaded.model);

@@ -42,7 +42,7 @@ static status copy_model(const args *a, const audit_receipt *receipt, const char
     const char *named = args_text(a, "model");
     char *given = NULL, *found = NULL;
     if (named)
-        TRY(model_folder_from_name(named, &given, err));
+        TRY(model_folder_from_name(named, NULL, &given, err));
     model_places places = {(const char *const *)&given, given ? 1 : 0, model_archive_from_args(a)};
     model_files files = {0};
     status s = receipt_model_find(receipt, &places, &files, &found, err);

@@ -4,3 +4,4 @@ check_tests += [
   'engine/model/model',
 ]
 threaded_tests += ['engine/model/model']
+executable('driver', 'driver.c', dependencies: core_dep)

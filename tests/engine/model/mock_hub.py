@@ -8,6 +8,7 @@ import hashlib
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -29,6 +30,22 @@ def tree_entry(name, data):
         lfs = {"oid": hashlib.sha256(data).hexdigest(), "size": len(data)}
         entry.update(oid=git_id(b"a pointer"), lfs=lfs)
     return entry
+
+
+def tree(files, below):
+    """The entries of one folder, whose name is empty or ends in a slash."""
+    entries = {}
+    for name, data in files.items():
+        if name.startswith(below):
+            first, slash, _ = name.removeprefix(below).partition("/")
+            folder = {"type": "directory", "path": below + first, "size": 0, "oid": git_id(b"")}
+            entries[first] = folder if slash else tree_entry(name, data)
+    return entries.values()
+
+
+def contents(folder):
+    paths = (path for path in Path(folder).rglob("*") if not path.is_dir())
+    return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
 
 
 class Seen(NamedTuple):
@@ -55,6 +72,14 @@ class Handler(BaseHTTPRequestHandler):
         self.begin(code, len(body), headers)
         self.wfile.write(body)
 
+    def fail(self, fault):
+        """A status, a status and headers, or "drop" for no answer."""
+        if fault == "drop":
+            self.close_connection = True
+        else:
+            code, headers = (fault, {}) if isinstance(fault, int) else fault
+            self.answer(code, b"", headers)
+
     def refuse(self, code, cause):
         if not self.server.hub.mirror:
             self.answer(code, b"{}", {"X-Error-Code": cause})
@@ -72,30 +97,32 @@ class Handler(BaseHTTPRequestHandler):
         if hub.down:
             self.close_connection = True
         elif parts[0] == "stored":
-            self.send_file(parts[1], parts[2])
+            self.send_file(parts[1], "/".join(parts[2:]))
         elif f"/{NAME}/" not in path:
             self.refuse(401, "RepoNotFound")
         elif parts[0] == "api":
-            self.send_listing(parts[4], parts[5], query)
+            self.send_listing(parts[4], parts[5], "".join(f"{p}/" for p in parts[6:]), query)
         elif hub.token and authorization != f"Bearer {hub.token}":
             self.refuse(401, "GatedRepo")
         elif hub.mirror:
-            self.send_file(parts[3], parts[4])
+            self.send_file(parts[3], "/".join(parts[4:]))
         else:
             origin = hub.url(hub.cdn) if is_large(parts[4]) else ""
-            self.answer(302, b"Found", {"Location": f"{origin}/stored/{parts[3]}/{parts[4]}"})
+            self.answer(302, b"Found", {"Location": f"{origin}/stored/{'/'.join(parts[3:])}"})
 
-    def send_listing(self, route, revision, query):
+    def send_listing(self, route, revision, below, query):
         hub = self.server.hub
+        if fault := hub.listing_faults and hub.listing_faults.pop(0):
+            return self.fail(fault)
         commit = hub.refs.get(revision, revision)
         if commit not in hub.commits:
             return self.refuse(404, "RevisionNotFound")
         if route == "revision":
             return self.answer(200, json.dumps({"sha": hub.named_commit or commit}).encode())
-        entries = [hub.list_as(tree_entry(*file)) for file in hub.commits[commit].items()]
+        entries = [hub.list_as(entry) for entry in tree(hub.commits[commit], below)]
         start = int(query.removeprefix("cursor=") or 0)
         end = len(entries) if hub.mirror else start + PAGE
-        link = f'<{hub.url()}/api/models/{NAME}/tree/{commit}?cursor={end}>; rel="next"'
+        link = f'<{hub.url()}{self.path.partition("?")[0]}?cursor={end}>; rel="next"'
         headers = {"Link": link} if end < len(entries) else {}
         self.answer(200, json.dumps(entries[start:end]).encode(), headers)
 
@@ -105,8 +132,8 @@ class Handler(BaseHTTPRequestHandler):
         asked = self.headers["Range"] if hub.ranges else None
         start = int(asked.removeprefix("bytes=").rstrip("-")) if asked else 0
         fault = hub.faults.pop(0) if is_large(name) and hub.faults else None
-        if isinstance(fault, int):
-            return self.answer(fault)
+        if fault and not callable(fault):
+            return self.fail(fault)
         if asked and start >= len(data):
             return self.answer(416)
         part = {"Content-Range": f"bytes {start}-{len(data) - 1}/{len(data)}"} if asked else {}
@@ -128,8 +155,9 @@ class MockHub:
         self.named_commit = None
         self.list_as = lambda entry: entry
         self.serve_as = lambda name, data: data
-        # One for each coming request for weights: a status, or a function(socket, body).
-        self.faults = []
+        # One for each coming request for weights: what Handler.fail takes, or a function(socket,
+        # body). And the former, or None, for each coming request for a listing.
+        self.faults, self.listing_faults = [], []
         self.main, self.cdn = self.listen(), self.listen()
 
     def listen(self):
@@ -149,7 +177,7 @@ class MockHub:
 
     def publish(self, folder, revision="main", changes=()):
         """Makes a commit of the folder. `changes` add files, or with None remove them."""
-        files = {path.name: path.read_bytes() for path in folder.iterdir()} | dict(changes)
+        files = contents(folder) | dict(changes)
         commit = git_id(b"%d" % len(self.commits))
         self.commits[commit] = {name: data for name, data in files.items() if data is not None}
         self.refs[revision] = commit

@@ -12,31 +12,10 @@ from pathlib import Path
 import pytest
 
 from tests import harness
-from tests.engine.model.mock_hub import NAME, MockHub, git_id
+from tests.engine.model.mock_hub import NAME, contents, git_id
 
 WEIGHTS = "model.safetensors"
 HI = [{"prompt": "Hi", "max_tokens": 1}]
-
-
-@pytest.fixture
-def cache(verbatim, tmp_path):
-    """An empty cache, with none of the user's settings."""
-    verbatim.env = {k: v for k, v in verbatim.env.items() if not k.startswith("HF_")}
-    verbatim.env["HF_HOME"] = tmp_path / "hf"
-    return tmp_path / "hf" / "hub"
-
-
-@pytest.fixture(params=["hub", "mirror"])
-def hub(request, verbatim, cache, tiny_model):
-    mock = MockHub(mirror=request.param == "mirror")
-    mock.publish(tiny_model)
-    verbatim.env.update(HF_ENDPOINT=mock.url() + "/", no_proxy="*")
-    yield mock
-    mock.close()
-
-
-def contents(folder):
-    return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
 
 
 def pull(verbatim, name=NAME, **options):

@@ -8,6 +8,7 @@ sources += files(
   'diag.c',
   'file.c',
   'hash.c',
+  'json_mend.c',
   'json_read.c',
   'json_write.c',
   'mem.c',
@@ -16,6 +17,7 @@ sources += files(
   'pool.c',
   'shares.c',
   'terminal.c',
+  'unicode/normal.c',
   'utf8.c',
   'workers.c',
 )

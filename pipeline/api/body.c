@@ -9,7 +9,7 @@ static const char shared_fields[] =
     "model, stream, stream_options, logprobs, prompt_logprobs, max_completion_tokens, best_of, "
     "add_special_tokens, return_token_ids, return_tokens_as_token_ids, response_format, "
     "structured_outputs, guided_json, guided_regex, guided_choice, guided_grammar, route, "
-    "prompt_version, user, request_id, metadata, cache_salt";
+    "prompt_version, user, request_id, metadata, cache_salt, include_reasoning";
 static const char completion_fields[] = "prompt, echo";
 static const char chat_fields[] =
     "messages, top_logprobs, tools, tool_choice, parallel_tool_calls, documents, reasoning_effort, "
@@ -36,7 +36,6 @@ static const struct {
     {"length_penalty", "1", NULL},
     {"early_stopping", "false", NULL},
     {"spaces_between_special_tokens", "true", NULL},
-    {"include_reasoning", "true", NULL},
     {"verbosity", "\"medium\"", NULL},
     {"modalities", "[\"text\"]", NULL},
     {"logits_processors", "[]", NULL},
@@ -53,7 +52,8 @@ status body_parse(span text, json_t **out, diag *err)
     if (text.n > API_MAX_BODY_BYTES)
         return diag_set(err, ERR_BAD_INPUT, "the request has %zu bytes; the limit is %d", text.n,
                         API_MAX_BODY_BYTES);
-    TRY(json_parse_within(&(json_allowance){.mebibytes = API_MAX_TREE_MIB}, text, 0, out, err));
+    json_allowance room = {.mebibytes = API_MAX_TREE_MIB};
+    TRY(json_parse_within(&room, text, JSON_AS_SENT, out, err));
     if (json_is_object(*out))
         return OK;
     json_decref(*out);

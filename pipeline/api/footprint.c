@@ -61,7 +61,7 @@ static body_counts count_body(span body)
 
 reading_size reading_footprint(span body, reading_kind kind, size_t longest_token)
 {
-    enum { VALUE_BYTES = 256, COPIES_OF_THE_TEXT = 6, COMPILING_BYTES = 4 * GRAMMAR_MAX_WORK };
+    enum { VALUE_BYTES = 256, COPIES_OF_THE_TEXT = 10, COMPILING_BYTES = 4 * GRAMMAR_MAX_WORK };
     json_allowance tree = {.mebibytes = API_MAX_TREE_MIB};
     diag refused; /* then it is never parsed */
     if (!body_is_heavy(body) || json_allow(&tree, body, &refused) != OK)
@@ -128,10 +128,11 @@ size_t running_footprint(const api_request *r, int32_t batch)
         rest += STOP_BYTES * text->n;
     return GROWTH * (output.tokens * row_bytes(j->logprobs) + output.text +
                      prompts * (4 + (j->prompt_logprobs < 0 ? 0 : row_bytes(j->prompt_logprobs))) +
-                     sizeof(token_bias) * (j->sampling.bias.n + j->sampling.allowed.n)) +
+                     sizeof(token_bias) *
+                         (j->sampling.bias.n + j->sampling.allowed.n + j->sampling.banned.n)) +
            MIN(choices, (size_t)batch) * (longest + (size_t)j->stop.max_tokens) *
                SEQUENCE_TOKEN_BYTES +
-           choices * CHOICE_STATE_BYTES + GRAMMAR_COPIES * j->grammar.n +
+           choices * CHOICE_STATE_BYTES + GRAMMAR_COPIES * (j->grammar.n + j->grammar_prefix.n) +
            r->delivery.unenforced.capacity + rest;
 }
 

@@ -32,6 +32,22 @@ static void find_reasoning_tokens(front_end *f)
     f->think_end = reasons ? end : -1;
 }
 
+static status complete_vocab(front_end *f, const model *m, diag *err)
+{
+    if (!m->tokenizer_completed)
+        return OK;
+    TRY(vocab_from_tokenizer(m->tokenizer, f->model.vocab, &f->own_vocab, err));
+    for (int32_t id = 0; id < f->model.vocab; id++) {
+        span bytes = vocab_bytes(f->own_vocab, id);
+        bool special = vocab_is_special(f->own_vocab, id);
+        if (special != vocab_is_special(f->vocab, id) ||
+            !span_equal(bytes, vocab_bytes(f->vocab, id)))
+            respell(&f->respellings, id, bytes, special);
+    }
+    f->vocab = f->own_vocab;
+    return OK;
+}
+
 status front_end_open(const model *m, const vocab *v, front_end **out, diag *err)
 {
     front_end *f = mem_new(1, sizeof *f);
@@ -43,7 +59,8 @@ status front_end_open(const model *m, const vocab *v, front_end **out, diag *err
         diag_prefix(err, "generation_config.json");
         s = err->code = ERR_BAD_MODEL;
     }
-    if (s != OK || (s = tokenizer_new(m->tokenizer, &f->tokenizer, err)) != OK) {
+    if (s != OK || (s = tokenizer_new(m->tokenizer, &f->tokenizer, err)) != OK ||
+        (s = complete_vocab(f, m, err)) != OK) {
         front_end_free(f);
         return s;
     }
@@ -61,6 +78,8 @@ void front_end_free(front_end *f)
 {
     if (!f)
         return;
+    vocab_free(f->own_vocab);
+    respellings_free(&f->respellings);
     tokenizer_free(f->tokenizer);
     chat_template_free(f->chat_template);
     json_decref(f->defaults);

@@ -15,7 +15,9 @@ enum { FRONT_END_REVISION = 2 };
 
 typedef struct {
     arch model;
-    const vocab *vocab;
+    const vocab *vocab;          /* with the tokens that the tokenizer's config adds or changes */
+    vocab *own_vocab;            /* that one, if there are any; else NULL */
+    respelling_list respellings; /* those tokens, which every job tells the engine of */
     tokenizer *tokenizer;
     chat_template *chat_template;
     json_t *defaults; /* from generation_config.json, as request fields */
@@ -25,7 +27,8 @@ typedef struct {
     abilities can;                  /* the template's */
 } front_end;
 
-/* Call it before model_release_text. Borrows `v`, and keeps nothing of `m`. */
+/* Call it before model_release_text. Borrows `v`, the engine's vocabulary, and keeps nothing of
+ * `m`. */
 status front_end_open(const model *m, const vocab *v, front_end **out, diag *err);
 void front_end_free(front_end *f);
 

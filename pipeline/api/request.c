@@ -108,6 +108,7 @@ static void set_sampling(draft *d)
     s->frequency_penalty = real_setting(d, "frequency_penalty");
     s->presence_penalty = real_setting(d, "presence_penalty");
     add_token_setting(d, "allowed_token_ids", &s->allowed);
+    add_token_setting(d, "suppress_tokens", &s->banned);
     if (!json_decimal(json_member(d->settings, "seed"), &s->seed))
         s->seed = d->context->drawn_seed;
     const char *token;
@@ -119,28 +120,16 @@ static void set_sampling(draft *d)
     d->job->keep_special = !switch_setting(d, "skip_special_tokens");
 }
 
-/* A job bans tokens by allowing all the others. Both lists rise. */
-static status suppress_tokens(draft *d, diag *err)
+/* Both lists rise, with no token twice. */
+static status check_a_token_is_left(const job *j, diag *err)
 {
-    token_list banned = {0}, left = {0}, *allowed = &d->job->sampling.allowed;
-    int32_t vocab_size = d->job->model.vocab;
-    status s = body_token_ids(json_member(d->settings, "suppress_tokens"), "suppress_tokens",
-                              vocab_size, &banned, err);
-    if (s == OK && banned.n) {
-        for (size_t i = 0, next = 0; i < (allowed->n ? allowed->n : (size_t)vocab_size); i++) {
-            int32_t token = allowed->n ? allowed->at[i] : (int32_t)i;
-            while (next < banned.n && banned.at[next] < token)
-                next++;
-            if (next == banned.n || banned.at[next] != token)
-                vec_push(&left, token);
-        }
-        vec_free(allowed);
-        *allowed = left;
-        if (!left.n)
-            s = diag_field(err, "suppress_tokens", "suppress_tokens leaves no token to choose");
-    }
-    vec_free(&banned);
-    return s;
+    const token_list *banned = &j->sampling.banned, *allowed = &j->sampling.allowed;
+    size_t gone = allowed->n ? 0 : banned->n;
+    for (size_t i = 0; i < banned->n && gone < allowed->n; i++)
+        gone += banned->at[i] == allowed->at[gone];
+    if (gone < (allowed->n ? allowed->n : (size_t)j->model.vocab))
+        return OK;
+    return diag_field(err, "suppress_tokens", "suppress_tokens leaves no token to choose");
 }
 
 static void set_stopping(draft *d)
@@ -269,7 +258,9 @@ static status make_job(draft *d, diag *err)
     TRY(body_check_fields(d->body, d->context->endpoint, err));
     TRY(read_settings(d, err));
     set_sampling(d);
-    TRY(suppress_tokens(d, err));
+    TRY(check_a_token_is_left(d->job, err));
+    vec_foreach (const respelling, r, &d->front->respellings)
+        respell(&d->job->respellings, r->token, buf_span(&r->bytes), r->special);
     set_stopping(d);
     TRY(read_delivery(d, err));
     TRY(tool_plan_read(d->body, &d->tools, err));

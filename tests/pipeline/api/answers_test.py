@@ -1,5 +1,6 @@
 """What a model says is what transformers makes it say, and the message reads it as it is meant."""
 
+import copy
 import json
 
 import openai
@@ -79,6 +80,26 @@ def test_a_budget_ends_reasoning_whose_tags_are_text(verbatim, tmp_path):
         closing_and_character = len("</think>") + 3
         spent = response["usage"]["completion_tokens_details"]["reasoning_tokens"]
         assert 6 < spent <= 6 + closing_and_character
+    verbatim("replay", "--all", "-m", model).ok()
+
+
+def test_a_token_that_only_the_config_lists_has_its_text(verbatim, tmp_path):
+    name = "special call markers"
+    model = odd_models.scripted(tmp_path / "model", SCRIPTS[name]["script"])
+    file = json.loads((model / "tokenizer.json").read_text())
+    listed = {token.pop("id"): token for token in copy.deepcopy(file["added_tokens"])}
+    config = {"added_tokens_decoder": listed, "eos_token": "<|im_end|>"}
+    (model / "tokenizer_config.json").write_text(json.dumps(config))
+    (model / "tokenizer.json").write_text(
+        json.dumps(file | {"added_tokens": file["added_tokens"][:3]})
+    )
+    plain, called = verbatim.answers(
+        model, [GREEDY | {"logprobs": True}, GREEDY | {"tools": TOOLS}]
+    )
+    assert plain["choices"][0]["message"]["content"] + "<|im_end|>" == RIGHT[name]["text"]
+    assert plain["choices"][0]["logprobs"]["content"][0]["token"] == "<tool_call>"
+    assert called["choices"][0]["token_ids"] == RIGHT[name]["tokens"]
+    assert called["choices"][0]["finish_reason"] == "tool_calls"
     verbatim("replay", "--all", "-m", model).ok()
 
 

@@ -1,6 +1,7 @@
 #include "app/server/api_keys.h"
 
 #include <ctype.h>
+#include <errno.h>
 #include <pthread.h>
 #include <sodium.h>
 #include <strings.h>
@@ -9,6 +10,7 @@
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/mem.h"
+#include "base/utf8.h"
 
 enum { LONGEST_TITLE = 32 };
 
@@ -22,9 +24,11 @@ typedef VEC(named_key) key_list;
 
 struct api_keys {
     char *path;
+    bool is_pipe;
     pthread_mutex_t lock; /* guards `keys` */
     key_list keys;
-    struct stat read, seen; /* the file when it was last read, and when it was last looked at */
+    /* The file when it was last read, and when it was last looked at; zeros if it was gone. */
+    struct stat read, seen;
 };
 
 /* Takes the longest start of *text whose bytes all fit. */
@@ -82,18 +86,51 @@ static bool is_one_of(span word, const char *const *words)
     return false;
 }
 
-/* Such as api_token, or "API Key" without its space: what heads a column of keys. */
-static bool is_title(span text)
+static const char *const key_titles[] = {"credential", "digest", "hash",   "key",   "passphrase",
+                                         "password",   "secret", "sha256", "token", NULL};
+static const char *const name_titles[] = {
+    "account", "app",   "application", "caller",  "client", "customer", "id",   "label",
+    "name",    "owner", "project",     "service", "team",   "tenant",   "user", NULL};
+
+/* Whether it is made of `words` alone, as api_token is, or "API Key". */
+static bool is_title(span text, const char *const *words)
 {
-    static const char *const words[] = {
-        "access", "api",        "auth",     "bearer", "client", "credential", "digest", "hash",
-        "key",    "passphrase", "password", "secret", "sha256", "string",     "token",  "value",
-        "_",      "-",          ".",        " ",      "s",      NULL};
-    for (size_t n = 1; text.n <= LONGEST_TITLE && n <= text.n; n++)
-        if (is_one_of((span){text.at, n}, words) &&
-            (n == text.n || is_title((span){text.at + n, text.n - n})))
+    static const char *const fillers[] = {"access", "api",   "auth", "bearer", "client",
+                                          "string", "value", "_",    "-",      ".",
+                                          " ",      "s",     NULL};
+    for (size_t n = 1; text.n <= LONGEST_TITLE && n <= text.n; n++) {
+        span word = {text.at, n};
+        if ((is_one_of(word, words) || is_one_of(word, fillers)) &&
+            (n == text.n || is_title((span){text.at + n, text.n - n}, words)))
             return true;
+    }
     return false;
+}
+
+static bool in_phrase(unsigned char c)
+{
+    return isalpha(c) || c == '_' || c == '-' || c == '.';
+}
+
+static bool has_one_of(span text, const char *const *words)
+{
+    for (size_t start = 0; start < text.n; start++)
+        for (size_t n = 1; start + n <= text.n; n++)
+            if (is_one_of((span){text.at + start, n}, words))
+                return true;
+    return false;
+}
+
+/* No list has every title, so a pair such as name,openai_token is judged by both its halves. */
+static bool may_be_header(span name, span key)
+{
+    span rest = key;
+    take(&rest, in_phrase);
+    if (rest.n || key.n > LONGEST_TITLE)
+        return false;
+    if (is_title(name, name_titles))
+        return has_one_of(key, key_titles) || is_one_of(name, (const char *[]){"name", NULL});
+    return is_title(name, key_titles) && has_one_of(key, name_titles);
 }
 
 static status read_digest(span digits, digest *out, diag *err)
@@ -115,23 +152,37 @@ static bool in_scheme(unsigned char c)
     return in_word(c) || c == '-';
 }
 
+static bool is_placeholder(span text)
+{
+    static const char *const words[] = {"deactivated", "disabled",  "inactive", "placeholder",
+                                        "redacted",    "suspended", NULL};
+    char first = text.at[0];
+    size_t variable = strspn(text.at + 1, "ABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789");
+    return (strchr("${<[", first) && strchr("}>])", text.at[text.n - 1])) ||
+           (first == '%' && text.at[text.n - 1] == '%') ||
+           (first == '$' && !isdigit((unsigned char)text.at[1]) && variable == text.n - 1) ||
+           strspn(text.at, "*xX.") == text.n || is_one_of(text, words);
+}
+
 /* What stands for a key must not become one: whoever has seen the file would get in. */
 static status read_key(span text, digest *out, diag *err)
 {
     static const char *const ours[] = {"sha256", "sha-256", NULL};
-    static const char *const others[] = {"md5",     "sha1",   "sha-1",  "sha384", "sha512",
-                                         "sha-512", "bcrypt", "argon2", NULL};
+    static const char *const others[] = {"md5",    "sha1",    "sha-1",    "sha224",  "sha384",
+                                         "sha512", "sha-512", "sha3-256", "blake2b", "blake3",
+                                         "bcrypt", "scrypt",  "argon2",   "pbkdf2",  NULL};
     span rest = text, scheme = take(&rest, in_scheme);
     bool is_labelled = rest.n && strchr(":=", rest.at[0]);
     if (is_labelled && is_one_of(scheme, ours))
         return read_digest((span){rest.at + 1, rest.n - 1}, out, err);
-    bool is_crypt = text.at[0] == '$' && memchr(text.at + 1, '$', MIN(text.n - 1, 9));
+    /* As crypt and htpasswd write them: $2y$..., and {SHA}... */
+    bool is_crypt = (text.at[0] == '$' && memchr(text.at + 1, '$', MIN(text.n - 1, 9))) ||
+                    (text.at[0] == '{' && memchr(text.at, '}', MIN(text.n - 1, 9)));
+    if (is_placeholder(text))
+        return diag_set(err, ERR_BAD_INPUT, "that is a placeholder, and no key");
     if (is_crypt || (is_labelled && is_one_of(scheme, others)))
         return diag_set(err, ERR_BAD_INPUT, "the only digest that is read is sha256:HEX");
-    if ((strchr("${<", text.at[0]) && strchr("}>)", text.at[text.n - 1])) ||
-        (text.at[0] == '$' && strspn(text.at + 1, "ABCDEFGHIJKLMNOPQRSTUVWXYZ_") == text.n - 1))
-        return diag_set(err, ERR_BAD_INPUT, "the key is a placeholder that nothing has filled in");
-    if (is_title(text))
+    if (is_title(text, key_titles))
         return diag_set(err, ERR_BAD_INPUT, "that is the title of a column, and no key");
     if (text.n < API_KEY_MIN_BYTES)
         return diag_set(err, ERR_BAD_INPUT, "a key needs at least %d characters",
@@ -142,20 +193,22 @@ static status read_key(span text, digest *out, diag *err)
 
 typedef struct {
     key_list keys;
-    str_list doubtful; /* the names that begin bad lines */
-    diag failure;      /* the first */
+    key_list misspelt; /* on bad lines that still begin with a name and a key */
+    size_t n_bad;
+    diag failure; /* the first */
 } reading;
 
 /* A table's first line, whose last column is titled as one of keys. */
 static bool is_header(span line)
 {
     const char *comment = memchr(line.at, '#', line.n);
-    line.n = comment ? (size_t)(comment - line.at) : line.n;
+    if (comment && isblank((unsigned char)comment[-1])) /* or it is part of a key */
+        line.n = (size_t)(comment - line.at);
     const char *comma = memrchr(line.at, ',', line.n);
     if (comma)
         line = (span){comma, line.n - (size_t)(comma - line.at)};
     take(&line, in_name);
-    return take(&line, in_separator).n && is_title(line);
+    return take(&line, in_separator).n && is_title(line, key_titles);
 }
 
 static status read_line(span rest, size_t line, key_list *keys, diag *err)
@@ -173,6 +226,10 @@ static status read_line(span rest, size_t line, key_list *keys, diag *err)
     named_key entry = {.line = line};
     memcpy(entry.name, name.at, name.n);
     TRY(read_key(key, &entry.key, err));
+    if (may_be_header(name, key))
+        return diag_set(err, ERR_BAD_INPUT,
+                        "that could be the title of a column; put # before it, or draw a key at "
+                        "random");
     for (size_t i = 0; i < keys->n; i++)
         if (digest_equal(keys->at[i].key, entry.key))
             return diag_set(err, ERR_BAD_INPUT, "line %zu has the same key", keys->at[i].line);
@@ -180,18 +237,42 @@ static status read_line(span rest, size_t line, key_list *keys, diag *err)
     return OK;
 }
 
+static bool in_quote(unsigned char c)
+{
+    return c == '"' || c == '\'';
+}
+
+static bool in_punctuation(unsigned char c)
+{
+    return in_separator(c) || in_quote(c) || c == ';';
+}
+
+/* As a spreadsheet may save a good line: quoted, with semicolons, or with another column. */
+static void note_misspelt(span rest, key_list *misspelt)
+{
+    take(&rest, in_quote);
+    span name = take(&rest, in_name);
+    take(&rest, in_punctuation);
+    span key = take(&rest, in_key);
+    named_key entry = {0};
+    diag no_key;
+    if (name.n && key.n && read_key(key, &entry.key, &no_key) == OK) {
+        memcpy(entry.name, name.at, MIN(name.n, API_KEY_MAX_NAME));
+        vec_push(misspelt, entry);
+    }
+}
+
 static void read_keys(const char *path, span text, reading *r)
 {
-    for (size_t number = 1; text.n && r->doubtful.n < API_KEYS_MAX; number++) {
-        span line = take(&text, in_line), rest;
+    for (size_t number = 1; text.n && r->n_bad < API_KEYS_MAX; number++) {
+        span line = take(&text, in_line);
         diag why;
-        bool is_first = r->keys.n + r->doubtful.n == 0;
+        bool is_first = r->keys.n + r->n_bad == 0;
         take(&line, in_gap);
         if (!is_over(line) && !(is_first && is_header(line)) &&
             read_line(line, number, &r->keys, &why) != OK) {
-            rest = line;
-            span name = take(&rest, in_name);
-            vec_push(&r->doubtful, mem_copy(name.at, name.n));
+            r->n_bad++;
+            note_misspelt(line, &r->misspelt);
             diag_prefix(&why, "%s, line %zu", path, number);
             r->failure = r->failure.code == OK ? why : r->failure;
         }
@@ -200,25 +281,25 @@ static void read_keys(const char *path, span text, reading *r)
     }
 }
 
-static bool may_still_be_listed(const named_key *old, const reading *r)
+static bool is_still_listed(const named_key *old, const reading *r)
 {
     vec_foreach (const named_key, listed, &r->keys)
         if (digest_equal(listed->key, old->key))
             return true;
-    for (size_t i = 0; i < r->doubtful.n; i++)
-        if (strcmp(r->doubtful.at[i], old->name) == 0)
+    vec_foreach (const named_key, listed, &r->misspelt)
+        if (digest_equal(listed->key, old->key) && strcmp(listed->name, old->name) == 0)
             return true;
-    return r->keys.n == 0;
+    return false;
 }
 
-/* A mistake on one line must not keep alive a key that was taken off another. */
+/* No mistake keeps alive a key that was taken off. */
 static void put_in_force(api_keys *k, reading *r)
 {
     key_list next = {0};
     if (r->failure.code == OK)
         vec_append(&next, r->keys.at, r->keys.n);
     for (size_t i = 0; r->failure.code != OK && i < k->keys.n; i++)
-        if (may_still_be_listed(&k->keys.at[i], r))
+        if (is_still_listed(&k->keys.at[i], r))
             vec_push(&next, k->keys.at[i]);
     pthread_mutex_lock(&k->lock);
     key_list previous = k->keys;
@@ -233,29 +314,63 @@ static bool same_state(const struct stat *a, const struct stat *b)
            memcmp(&a->st_ctim, &b->st_ctim, sizeof a->st_ctim) == 0;
 }
 
+/* False if it cannot be told whether the file is there. */
+static bool look_at(const char *path, struct stat *out)
+{
+    *out = (struct stat){0};
+    return stat(path, out) == 0 || errno == ENOENT;
+}
+
+static bool is_gone(const struct stat *file)
+{
+    return file->st_mode == 0;
+}
+
 bool api_keys_changed(api_keys *k)
 {
     struct stat before = k->seen;
-    return stat(k->path, &k->seen) == 0 && S_ISREG(k->seen.st_mode) &&
-           same_state(&k->seen, &before) && !same_state(&k->seen, &k->read);
+    return !k->is_pipe && look_at(k->path, &k->seen) &&
+           (S_ISREG(k->seen.st_mode) || is_gone(&k->seen)) && same_state(&k->seen, &before) &&
+           !same_state(&k->seen, &k->read);
 }
 
-status api_keys_reload(api_keys *k, size_t *n_keys, diag *err)
+static status load(api_keys *k, diag *err)
 {
-    stat(k->path, &k->read);
+    bool is_deleted = look_at(k->path, &k->read) && is_gone(&k->read);
     buf text = {0};
     reading r = {0};
-    if (file_read_text(k->path, API_KEYS_MAX_FILE_BYTES, &text, &r.failure) == OK)
+    status s = file_read(k->path, API_KEYS_MAX_FILE_BYTES, &text, &r.failure);
+    if (s == OK) {
+        utf8_check(k->path, buf_span(&text), &r.failure);
         read_keys(k->path, skip_byte_order_mark(buf_span(&text)), &r);
+    }
     if (text.n)
         sodium_memzero(text.at, text.n);
     buf_free(&text);
-    put_in_force(k, &r);
+    if (s == OK || is_deleted)
+        put_in_force(k, &r);
     vec_free(&r.keys);
-    str_list_free(&r.doubtful);
-    *n_keys = k->keys.n;
+    vec_free(&r.misspelt);
     *err = r.failure;
     return err->code;
+}
+
+status api_keys_reload(api_keys *k, diag *err)
+{
+    /* A pipe has given all that it had: a second reading would find no key, or never end. */
+    struct stat now;
+    if (k->is_pipe || (stat(k->path, &now) == 0 && !S_ISREG(now.st_mode)))
+        return diag_set(err, ERR_BAD_INPUT, "%s is not a plain file, so it is read only once",
+                        k->path);
+    return load(k, err);
+}
+
+size_t api_keys_count(api_keys *k)
+{
+    pthread_mutex_lock(&k->lock);
+    size_t n = k->keys.n;
+    pthread_mutex_unlock(&k->lock);
+    return n;
 }
 
 status api_keys_open(const char *path, api_keys **out, diag *err)
@@ -263,9 +378,9 @@ status api_keys_open(const char *path, api_keys **out, diag *err)
     api_keys *k = mem_new(1, sizeof *k);
     k->path = str_copy(path);
     pthread_mutex_init(&k->lock, NULL);
-    size_t n_keys;
-    status s = api_keys_reload(k, &n_keys, err);
-    if (s == OK && n_keys == 0)
+    status s = load(k, err);
+    k->is_pipe = !S_ISREG(k->read.st_mode);
+    if (s == OK && k->keys.n == 0)
         s = diag_set(err, ERR_BAD_INPUT, "%s has no keys", path);
     if (s != OK)
         api_keys_free(k);

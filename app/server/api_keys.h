@@ -24,10 +24,13 @@ void api_keys_free(api_keys *k);
  * written. For the thread that reloads. */
 bool api_keys_changed(api_keys *k);
 
-/* Reads the file again, and says how many keys are then in force, which may be none. After a
- * failure they are those of the previous keys that the file may still list. One thread at a time
+/* Reads the file again. After a failure, the keys in force are those of the previous ones that it
+ * still lists: none if it is gone, and all if it is there but cannot be read. One thread at a time
  * may call. */
-status api_keys_reload(api_keys *k, size_t *n_keys, diag *err);
+status api_keys_reload(api_keys *k, diag *err);
+
+/* How many are in force, which may be none. */
+size_t api_keys_count(api_keys *k);
 
 /* The name of `key`, which the caller frees, or NULL. Its time does not depend on which of the
  * keys, or how much of one, matches. */

@@ -76,6 +76,9 @@ static void serve_health(server *s, http_exchange *x, const target *t)
     (void)t;
     if (s->draining)
         http_refuse_with(x, 503, "shutting_down", "the server is shutting down");
+    else if (s->config.keys && api_keys_count(s->config.keys) == 0)
+        http_refuse_with(x, 503, "no_api_keys",
+                         "no API key is in force; the server's log says why");
     else
         health_serve(s->health, x);
 }

@@ -144,14 +144,13 @@ static status open_service(const args *a, service *v, diag *err)
 static void reload_keys(const service *v)
 {
     diag err;
-    size_t n_keys;
-    if (api_keys_reload(v->parts.keys, &n_keys, &err) == OK)
-        journal_note(
-            v->parts.journal, "keys_in_force",
-            n_keys ? "the API keys were read again"
-                   : "the file has no API key now, so every request for an answer is refused");
-    else
-        journal_note(v->parts.journal, "keys_refused", err.message);
+    bool taken = api_keys_reload(v->parts.keys, &err) == OK;
+    size_t n = api_keys_count(v->parts.keys);
+    char *message =
+        str_format("%s; %zu key%s in force", taken ? "the API keys were read again" : err.message,
+                   n, n == 1 ? " is" : "s are");
+    journal_note(v->parts.journal, taken ? "keys_in_force" : "keys_refused", message);
+    free(message);
 }
 
 static void nap(service *v)

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import os
 import signal
 
 import pytest
@@ -72,17 +73,48 @@ def test_a_receipt_is_served_only_to_its_own_key(serve, keys):
         (f"bob={BOB}", "in_force", [401, 200]),
         (f"# alice {ALICE}\n", "in_force", [401, 401]),
         ("", "in_force", [401, 401]),
-        ("nonsense", "refused", [200, 200]),
+        ("nonsense", "refused", [401, 401]),
+        *[(f"{mark} alice {ALICE}", "refused", [401, 401]) for mark in ("//", ";", "--", "REM")],
+        *[(f"alice {word}\nbob {BOB}", "refused", [401, 200]) for word in ("revoked", "disabled")],
+        (f"# Jos\udce9 has left\nbob {BOB}", "refused", [401, 200]),
+        (f'"alice";"{ALICE}"\nbob,{BOB},staff', "refused", [200, 200]),
         (f"bob {BOB}\ncarol short", "refused", [401, 200]),
         (f'alice "{ALICE}"\nbob {BOB}', "refused", [200, 200]),
     ],
 )
 def test_sighup_revokes_each_key_that_the_file_no_longer_lists(serve, keys, text, event, statuses):
     server = serve("--api-keys", keys)
-    keys.write_text(text)
+    keys.write_text(text, errors="surrogateescape")
     server.process.send_signal(signal.SIGHUP)
     wait_for(lambda: server.log(f"keys_{event}"))
     assert [server("/v1/models", headers=bearing(k)).status for k in (ALICE, BOB)] == statuses
+    assert server("/health").status == (200 if 200 in statuses else 503)
+
+
+def test_no_key_works_while_the_file_is_gone(serve, keys):
+    server = serve("--api-keys", keys)
+    away = keys.rename(keys.with_name("away"))
+    assert "0 keys are in force" in wait_for(lambda: server.log("keys_refused"))[0]["message"]
+    assert server("/v1/models", headers=bearing(ALICE)).status == 401
+    server("/health").error(503, "no_api_keys")
+    away.rename(keys)
+    wait_for(lambda: server("/v1/models", headers=bearing(ALICE)).status == 200)
+
+
+def test_sighup_keeps_the_keys_that_came_through_a_pipe(serve):
+    reading, writing = os.pipe()
+    with open(reading) as pipe:
+        os.write(writing, f"alice {ALICE}".encode())
+        os.close(writing)
+        server = serve("--api-keys", "/dev/stdin", stdin=pipe)
+    server.process.send_signal(signal.SIGHUP)
+    wait_for(lambda: server.log("keys_refused") or server.log("keys_in_force"))
+    assert server("/v1/models", headers=bearing(ALICE)).status == 200
+
+
+def test_a_first_key_with_a_hash_sign_is_no_header(serve, keys):
+    keys.write_text("alice secret#4711")
+    assert serve("--api-keys", keys)("/v1/models", headers=bearing("secret#4711")).status == 200
 
 
 def test_a_key_is_revoked_without_a_signal_too(serve, keys):
@@ -107,7 +139,20 @@ def test_neither_a_header_nor_a_digest_is_a_key(serve, keys, header):
     [
         ("# nobody\n", "no keys"),
         (f"alice {ALICE}\nname,api_token", "title of a column"),
-        ("alice ${ALICE_KEY}", "placeholder"),
+        *[
+            (f"{header}\nalice,{ALICE}", "title of a column")
+            for header in (
+                "user,openai_api_key",
+                "Team_Name,LLMToken",
+                "name,geheimnis",
+                "key,username",
+            )
+        ],
+        *[
+            (f"alice {word}", "placeholder")
+            for word in ("${ALICE_KEY}", "$ALICE_KEY_2", "%ALICE_KEY%", "[REDACTED]", "********")
+        ],
+        ("alice:{SHA}W6ph5Mm5Pz8GgiULbPgzG37mj9g=", "only digest"),
         ("alice sha512:" + "0" * 128, "only digest"),
         ("alice sha256:" + hashlib.sha256(b"").hexdigest(), "empty key"),
         (f"\n{ALICE}\n", "line 2: write NAME KEY"),

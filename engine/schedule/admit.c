@@ -62,12 +62,12 @@ static bool acquire_pages(scheduler *s, sequence *q)
     const owner *o = q->request->owner;
     int32_t n_pages = CEIL_DIV(wanted.positions, PAGE_TOKENS);
     bool is_scarce = s->starved || s->reserved;
-    if (is_scarce && !is_within_part(s, o, n_pages))
+    if (is_scarce && !is_within_part(s, o, n_pages) && !becomes_guest(s, q, n_pages))
         return false;
     while ((q->n_planned = kv_acquire(s->kv, &q->kv, &wanted)) < 0)
-        if (wanted.spare && is_within_part(s, o, n_pages))
+        if (wanted.spare && (is_within_part(s, o, n_pages) || (o == s->guest && !o->running)))
             wanted.spare = 0; /* which would keep room for others to grow beyond theirs */
-        else if (!take_pages_for(s, o, n_pages))
+        else if (!take_pages_for(s, o, n_pages) && !becomes_guest(s, q, n_pages))
             break;
     s->reserved |= q->n_planned < 0;
     return q->n_planned >= 0;

@@ -42,6 +42,9 @@ typedef struct sequence {
     drafter drafter;
     bool counted; /* in the prefix cache's figures */
 
+    /* As its owner's only one, and too large for that owner's part of the KV cache: */
+    int64_t steps_refused, steps_as_guest; /* since it was last the guest, and for how long */
+
     int32_t last_draw; /* its output draw in the step last planned, or -1 */
 } sequence;
 
@@ -107,6 +110,8 @@ typedef struct scheduler {
     request_queue requests;
     VEC(owner *) owners;
     uint64_t turns;
+    const owner *guest; /* or NULL; nobody takes its last sequence's pages, for this many steps */
+    int64_t guest_steps;
     sequence_queue running;    /* the oldest first */
     VEC(sequence *) decoding;  /* in the step being planned */
     VEC(allotment) allotments; /* of the step being planned */
@@ -158,7 +163,8 @@ finish_reason sequence_spent_reason(const sequence *q);
 
 /* Counts one more request of that owner. */
 owner *owner_join(scheduler *s, uint64_t name);
-/* Frees those with no request left. No step may be half planned. */
+/* Frees those with no request left, and counts a step of the guest's. No step may be half planned.
+ */
 void owners_sweep(scheduler *s);
 
 /* Sorts s->owners into the order of their turns for this step. */
@@ -173,6 +179,10 @@ bool take_pages_for(scheduler *s, const owner *o, int32_t n_pages);
 
 /* Whether `o` would have no more than an equal part of the KV cache, with `n_pages` more. */
 bool is_within_part(scheduler *s, const owner *o, int32_t n_pages);
+
+/* Notes that `q` did not get `n_pages` in this step. Returns whether its owner has now become the
+ * guest, for which take_pages_for goes beyond an equal part. */
+bool becomes_guest(scheduler *s, sequence *q, int32_t n_pages);
 
 /* admit.c */
 

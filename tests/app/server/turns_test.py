@@ -1,12 +1,13 @@
 """Callers take turns, and end users share no cached prompt. Order is checked, and never time."""
 
 import contextlib
+import itertools
 import select
 import signal
 
 import pytest
 
-from tests.app.server.harness import ENDLESS, SHORT, encode, read_reply, wait_for
+from tests.app.server.harness import ENDLESS, HELLO, SHORT, background, encode, read_reply, wait_for
 
 FLOODER, OTHER = ({"Authorization": f"Bearer sk-{name}-0123"} for name in ("flooder", "other"))
 QUESTION = {"prompt": "Hello", "max_tokens": 8, "seed": 1, "ignore_eos": True}
@@ -37,7 +38,9 @@ def bits(response):
 
 
 def test_one_request_that_fills_the_queue_and_the_batch_keeps_nobody_out(keyed):
-    server = keyed()
+    server = keyed(
+        "--max-request-memory", "16G"
+    )  # it is only reckoned, and the machine's may be less
     alone = bits(server.complete(QUESTION, OTHER))
     with flood(server, [ENDLESS | {"prompt": ["Hello"] * 10}]) as held:
         server.wait_for_metric("vllm:num_requests_running", 256)
@@ -57,6 +60,22 @@ def test_a_caller_gets_its_part_of_a_full_cache_and_no_bit_moves(keyed):
         assert bits(server.complete(long | {"cache_salt": "anew"}, OTHER)) == alone[0]
         assert answered(held) < 2 and server.metrics()("vllm:num_preemptions_total") > before
         assert [bits(read_reply(connection)) for connection in held] == alone[1:]
+
+
+def test_a_request_beyond_its_callers_part_of_the_cache_still_gets_a_turn(keyed):
+    server = keyed("--kv-tokens", 4096, "--request-timeout", 60)
+    long = QUESTION | {"prompt": [7] * 3000, "max_tokens": 400}
+    alone = bits(server.complete(long, OTHER))
+    numbers = itertools.count()
+
+    def ask_small():
+        n = next(numbers)
+        small = QUESTION | {"prompt": [10 + n % 400] * 300, "max_tokens": 20 + 37 * n % 180}
+        server.complete(small, FLOODER).json()
+
+    with background(ask_small, 8):
+        wait_for(lambda: server.metrics()("vllm:kv_cache_usage_perc") > 0.4)
+        assert bits(server.complete(long | {"cache_salt": "anew"}, OTHER)) == alone
 
 
 def test_a_short_request_passes_another_callers_line(keyed):
@@ -95,6 +114,15 @@ def test_a_caller_that_has_all_its_memory_leaves_some_for_another(keyed):
         wait_for(lambda: server.metrics()("verbatim_requests_in_flight") + answered(held) == 12)
         assert "memory" in server.complete(ENDLESS, FLOODER).error(429, "queue_full")["message"]
         server.complete(QUESTION, OTHER).json()
+    server.wait_for_metric("verbatim_request_memory_bytes", 0)
+
+
+def test_a_body_or_an_answer_that_outgrows_the_memory_is_refused(serve):
+    server = serve("--max-request-memory", "16M")
+    server.complete(SHORT | {"prompt": "a" * (5 << 20)}).error(413, "request_too_large")
+    open_ended = {"messages": HELLO, "logprobs": True, "top_logprobs": 20, "ignore_eos": True}
+    message = server.complete(open_ended).error(507, "response_too_large")["message"]
+    assert server.receipts()[0]["id"] in message
     server.wait_for_metric("verbatim_request_memory_bytes", 0)
 
 

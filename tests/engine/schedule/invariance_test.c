@@ -102,9 +102,10 @@ static void add_stats(engine_stats *total, engine_stats s)
     total->accepted_drafts += s.accepted_drafts;
 }
 
-/* Every job, in a random order, and replays of some. */
-static engine_stats run_mix(const tiny *m, engine_config config, rng *r, const job *jobs,
-                            const outcome *alone, const char *label)
+/* Every job, in a random order, and replays of some. Several owners take room from each other, and
+ * have end users whose fences lie within the prompts' common parts. */
+static engine_stats run_mix(const tiny *m, engine_config config, size_t n_owners, rng *r,
+                            const job *jobs, const outcome *alone, const char *label)
 {
     submission batch[2 * JOBS] = {0};
     size_t n = 0;
@@ -112,6 +113,9 @@ static engine_stats run_mix(const tiny *m, engine_config config, rng *r, const j
         for (int replay = one_in(r, 3); replay >= 0; replay--) {
             size_t place = (size_t)rng_between(r, 0, (int32_t)n);
             submission s = {.job = &jobs[i], .proposed = replay ? &alone[i] : NULL};
+            s.owner = n % n_owners;
+            if (n_owners > 1)
+                s.fence = (cache_fence){.position = 60 + 4 * (int32_t)n_owners, .tag = i / 4};
             batch[n++] = batch[place];
             batch[place] = s;
         }
@@ -168,7 +172,8 @@ START_TEST(a_job_gets_the_bits_that_it_gets_alone_on_the_reference)
     for (int round = first; round < first + rounds; round++) {
         char label[64];
         snprintf(label, sizeof label, "%s, seed %d, round %d", p->name, _i, round);
-        add_stats(&seen, run_mix(m, random_config(&r, round, p), &r, jobs, alone, label));
+        size_t n_owners = (round + _i) % 2 ? 1 : 2 + (size_t)round % 3;
+        add_stats(&seen, run_mix(m, random_config(&r, round, p), n_owners, &r, jobs, alone, label));
     }
     ck_assert_uint_ge(seen.max_batch, 8);
     ck_assert_uint_gt(seen.prefill_chunks, 2 * JOBS);

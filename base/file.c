@@ -129,15 +129,18 @@ status file_replace(const char *path, span bytes, diag *err)
 mode_t mode_like(const char *path)
 {
     struct stat info;
-    bool is_private = stat(path, &info) == 0 && S_ISREG(info.st_mode) && !(info.st_mode & 0044);
-    return is_private ? MODE_PRIVATE : MODE_SHARED;
+    if (stat(path, &info) != 0 || !S_ISREG(info.st_mode))
+        return MODE_SHARED;
+    return MODE_PRIVATE | (info.st_mode & S_IRGRP ? 0060 : 0) | (info.st_mode & S_IROTH ? 0006 : 0);
 }
 
 status file_overwrite(const char *path, span bytes, mode_t mode, diag *err)
 {
     int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, mode);
-    if (fd >= 0 && mode == MODE_PRIVATE && is_file(path))
-        fchmod(fd, mode);
+    struct stat info;
+    mode_t withheld = MODE_SHARED & ~mode;
+    if (fd >= 0 && fstat(fd, &info) == 0 && S_ISREG(info.st_mode) && info.st_mode & withheld)
+        fchmod(fd, info.st_mode & ~withheld);
     bool ok = fd >= 0 && write_all(fd, bytes);
     if (fd >= 0)
         ok &= close(fd) == 0;

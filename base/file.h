@@ -24,12 +24,12 @@ status file_write(const char *path, span bytes, mode_t mode, diag *err);
 /* The same, but through a link, and a file that is there keeps its permissions and its owner. */
 status file_replace(const char *path, span bytes, diag *err);
 
-/* Writes in place and flushes nothing, so the path may be a pipe, a device or a mounted file. With
- * MODE_PRIVATE, a file that is there becomes private too. */
+/* Writes in place and flushes nothing, so the path may be a pipe, a device or a mounted file. A
+ * file that is there loses what `mode` withholds of MODE_SHARED. */
 status file_overwrite(const char *path, span bytes, mode_t mode, diag *err);
 
-/* MODE_PRIVATE if only its owner can read the file, and otherwise MODE_SHARED: what is made from
- * a private file stays private. */
+/* MODE_SHARED, less the group or the others if they cannot read the file: what is made from a file
+ * is as private as that. */
 mode_t mode_like(const char *path);
 
 /* Writes all of `bytes` to `fd`, or returns false with errno set. */

@@ -80,3 +80,15 @@ def test_what_is_written_from_a_store_is_its_owners_alone(verbatim, tiny_model, 
         verbatim(*command).ok()
     modes = {path: stat.S_IMODE(path.stat().st_mode) for path in out.rglob("*") if path.is_file()}
     assert len(modes) > 20 and {path for path, mode in modes.items() if mode != 0o600} == set()
+
+
+def test_a_suite_that_is_shared_with_a_group_goes_no_further(verbatim, tiny_model, usual_umask):
+    verbatim.answers(tiny_model, [{"prompt": "A secret", "max_tokens": 2}])
+    suite, golden, junit = (verbatim.folder / n for n in ("s.jsonl", "s.golden.jsonl", "junit.xml"))
+    verbatim("golden", "promote", suite, "--all").ok()
+    suite.chmod(0o640)
+    golden.chmod(0o640)
+    junit.touch()
+    verbatim("golden", "record", suite, "-m", tiny_model).ok()
+    verbatim("golden", "check", suite, "-m", tiny_model, "--junit", junit).ok()
+    assert {stat.S_IMODE(path.stat().st_mode) for path in (golden, junit)} == {0o640}

@@ -6,6 +6,7 @@
 #include "audit/store/store.h"
 #include "base/file.h"
 #include "base/json_write.h"
+#include "engine/model/cache.h"
 #include "pipeline/run/model_search.h"
 #include "pipeline/run/pipeline_state.h"
 
@@ -39,6 +40,30 @@ static status open_recorder(pipeline *p, const pipeline_config *config, diag *er
     return s;
 }
 
+typedef struct {
+    const char *folder;
+    bool found;
+} snapshot_search;
+
+static bool is_sought(void *context, const char *snapshot)
+{
+    snapshot_search *search = context;
+    char *real = realpath(snapshot, NULL);
+    search->found = real && strcmp(real, search->folder) == 0;
+    free(real);
+    return search->found;
+}
+
+/* A folder elsewhere may be laid out as a snapshot is, but no replay searches there. */
+static bool is_in_hub_cache(const model *m)
+{
+    snapshot_search search = {m->folder, false};
+    diag no_cache;
+    if (m->hub_name)
+        cache_each_snapshot(is_sought, &search, &no_cache);
+    return search.found;
+}
+
 /* After the writer has opened, since from then on no expiry drops the model. */
 static status keep_model(const model *m, const pipeline_config *config, diag *err)
 {
@@ -46,7 +71,7 @@ static status keep_model(const model *m, const pipeline_config *config, diag *er
     if (config->model_archive)
         return model_archive_add(config->model_archive, m, options, err);
     if (!config->store || config->keeps == KEEP_NO_MODEL ||
-        (config->keeps == KEEP_MODELS_OUTSIDE_THE_HUB_CACHE && m->hub_name))
+        (config->keeps == KEEP_MODELS_OUTSIDE_THE_HUB_CACHE && is_in_hub_cache(m)))
         return OK;
     char *own = store_archive_path(config->store);
     status s = make_folders(own, 0700, err);

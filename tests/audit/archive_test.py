@@ -58,6 +58,13 @@ def test_serve_keeps_a_hub_model_and_run_does_not(verbatim, tiny_model, tmp_path
         assert len(kept(verbatim)) == 1
 
 
+def test_run_keeps_a_snapshot_that_lies_outside_the_cache(verbatim, tiny_model, tmp_path):
+    snapshot = tmp_path / "scratch/models--org--tiny/snapshots" / ("a" * 40)
+    ask(verbatim, shutil.copytree(tiny_model, snapshot), {})
+    shutil.rmtree(tmp_path / "scratch")
+    verbatim("replay", "--all").ok()
+
+
 def test_with_no_room_for_the_model_the_start_fails(verbatim, tiny_model, odd_machine):
     cramped = odd_machine(free_bytes=60 << 20)
     for command in [("run", "Hello"), ("serve", "--port", 0)]:

@@ -288,6 +288,11 @@ static void check_end(scan *s, size_t which)
 {
     const log_progress *log = &s->logs[which];
     const char *origin = s->src->logs.at[which].identity.origin;
+    /* A live store has grown since it was opened, and the verdict is on what was read. */
+    vec_foreach (log_summary, summary, &s->verdict->logs)
+        if (strcmp(summary->source, s->src->path) == 0 &&
+            strcmp(summary->identity.origin, origin) == 0)
+            summary->head = log->signed_head;
     if (log->next_index < log->signed_head.size)
         verdict_fail(s->verdict, CHECK_COMPLETENESS,
                      "%s ends after %" PRIu64 " records, but its checkpoint has %" PRIu64

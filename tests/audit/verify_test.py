@@ -13,7 +13,7 @@ from contextlib import closing
 import pytest
 
 from tests import harness
-from tests.app.server.harness import SHORT, Server
+from tests.app.server.harness import SHORT, Server, background
 from tests.audit.conftest import QUESTIONS, question
 
 CHECKS = ["signature", "trusted_key", "inclusion", "consistency", "completeness", "content"]
@@ -269,6 +269,13 @@ def test_a_verdict_says_where_the_log_ends_and_that_nothing_vouches_for_that(
         r"3 receipts .* ends after 9 records, at 20.*Nothing vouches for its end", closing
     )
     assert "Nothing vouches for its end" in (tmp_path / "page.html").read_text()
+
+
+def test_a_verdict_on_a_live_store_ends_at_the_last_record_that_it_read(verbatim, tiny_model):
+    with Server(verbatim, tiny_model) as server, background(lambda: server.complete(SHORT), 4):
+        for _ in range(20):
+            found = verbatim("verify", "--json").ok().json()
+            assert int(found["logs"][0]["size"]) == found["records"]
 
 
 @pytest.mark.parametrize("closed", ["cleanly", "by a crash"])

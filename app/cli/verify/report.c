@@ -53,8 +53,9 @@ static void describe_ends(const verdict *v, buf *text)
                            log->identity.origin, log->head.size);
         }
     else if (last)
-        buf_printf(text, " The log ends after %" PRIu64 " record%s, at %s.", last->head.size,
-                   plural(last->head.size), v->end_time.text);
+        buf_printf(text, " The %s ends after %" PRIu64 " record%s, at %s.",
+                   v->logs.n > 1 ? "log in use" : "log", last->head.size, plural(last->head.size),
+                   v->end_time.text);
     if (last)
         buf_printf(text, " Nothing vouches for %s%s: later records may be missing.",
                    open_ends > 1 ? "their ends" : "its end",

@@ -111,6 +111,7 @@ status append_end(appender *a, status s, diag *err)
     }
     s = sql_finish(a->db, s, err);
     store_folder_unlock(&a->folder);
+    a->committed = s == OK;
     if (s != OK) {
         keep_tails(a, 0); /* a log that was rolled back leaves its number to another */
         return s;

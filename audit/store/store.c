@@ -21,7 +21,7 @@ static const char *const migrations[] = {
     "  envelope BLOB NOT NULL, UNIQUE (log, idx));"
     "CREATE UNIQUE INDEX receipts ON records (id) WHERE kind = 'result';"
     "CREATE INDEX policy_records ON records (seq) WHERE kind = 'policy';"
-    /* The only table with content. It must have no index: see retention.c. */
+    /* The only table with content. It must have no index: see scrub.h. */
     "CREATE TABLE openings (n INTEGER PRIMARY KEY, name TEXT, bytes BLOB);"
     "CREATE TABLE open_requests (id TEXT PRIMARY KEY, log INTEGER NOT NULL, idx INTEGER NOT NULL,"
     "  owner TEXT NOT NULL) WITHOUT ROWID;"
@@ -130,6 +130,8 @@ static status prepare_to_write(sql *db, const char *folder, diag *err)
         sql_script(db, step);
         free(step);
     }
+    /* A database that has only now got a write-ahead log makes that file at its next reading. */
+    sql_int(db, "PRAGMA user_version", "");
     return OK;
 }
 

@@ -142,6 +142,9 @@ static void settle_admitted(commit_task *task, const diag *failure)
 {
     request_task *t = (request_task *)task;
     writer_settle(t->writer, failure);
+    /* If the store is put back, it has the request open, and no result will come. */
+    if (failure && t->request->failure.code == OK && t->writer->appender->committed)
+        vec_push(&t->writer->abandoned, str_copy(t->request->admission.id));
     if (failure)
         t->request->failure = *failure;
     report(t, failure);

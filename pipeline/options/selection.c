@@ -77,12 +77,19 @@ static bool read_age(const char *text, int64_t *unix_ms)
     return true;
 }
 
+static bool is_blank(const char *text)
+{
+    return !text[strspn(text, " \t\r\n")];
+}
+
 status args_time(const args *a, const char *name, int64_t *unix_ms, diag *err)
 {
     const int64_t end_of_9999 = 253402300799999;
     const char *text = args_text(a, name);
     if (!text)
         return OK;
+    if (is_blank(text))
+        return diag_set(err, ERR_BAD_INPUT, "--%s \"%s\" has an empty value", name, text);
     if (!read_age(text, unix_ms) && !time_parse(text, unix_ms))
         return diag_set(err, ERR_BAD_INPUT,
                         "--%s takes a time such as 2026-01-31T09:30:00Z, a date, or an age such as "
@@ -108,11 +115,6 @@ status args_past_time(const args *a, const char *name, int64_t *unix_ms, diag *e
         return diag_set(err, ERR_BAD_INPUT, "--%s %s is in the future; it is now %s", name, text,
                         time_format(clock_unix_ms()).text);
     return OK;
-}
-
-static bool is_blank(const char *text)
-{
-    return !text[strspn(text, " \t\r\n")];
 }
 
 /* As a shell's unset variable leaves one. */

@@ -103,3 +103,4 @@ def test_a_second_host_stays_out_of_a_store_that_may_be_shared(verbatim, tiny_mo
         verbatim(*command, env=on_9p).fails(3, "another host", elsewhere.name)
     ask(verbatim, tiny_model, {}, env=odd_machine(fs_type=0xEF53))  # there, it died with its kernel
     assert not elsewhere.exists()
+    verbatim("verify", env=odd_machine(fs_type=0x2011BAB0)).ok()  # a copy on an exFAT stick

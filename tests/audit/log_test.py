@@ -122,7 +122,7 @@ def test_erasure_reaches_the_request_of_a_dead_process(verbatim, audited, tiny_m
     with verbatim.start("run", "-m", tiny_model, "--input", requests, "--threads", 1) as run:
         try:
             wait_for(lambda: verbatim("verify", "--json").json()["open_requests"])
-            early = verbatim("log", "erase", "--where", "user=gone", "--reason", "asked").fails(2)
+            early = verbatim("log", "erase", "--where", "user=gone", "--reason", "asked").fails(3)
             other = verbatim("log", "erase", "--where", "user=ann", "--reason", "asked").ok()
             verbatim("log", "erase", "--policy", "default", "--reason", "asked").fails(3, "running")
         finally:

@@ -7,6 +7,7 @@ from contextlib import closing
 
 import pytest
 
+from tests.app.server.harness import wait_for
 from tests.audit.conftest import ask, erased, listed, store_holds
 from tests.harness import ROOT
 
@@ -128,10 +129,35 @@ def test_a_search_says_how_many_erased_receipts_it_could_not_read(verbatim, tiny
 def test_a_store_of_the_first_release_is_migrated_and_its_requests_are_searched(verbatim):
     """Release 0.1.0 made it with `run --input`, for two bodies whose safety_identifier differs."""
     shutil.copytree(ROOT / "tests/audit/store-0.1.0", verbatim.store)
+    before = (verbatim.store / "audit.db").read_bytes()
+    verbatim(*ERASE, "--until", "2062-01-01").fails(2, "future")
+    verbatim("log", "expire", "--older-than", "0s", "--dry-run").ok()
     (sought,) = listed(verbatim, "--where", "safety_identifier=s-1")
+    assert (verbatim.store / "audit.db").read_bytes() == before
     verbatim("log", "hold", "--where", "safety_identifier=s-1", "--reason", "appeal").ok()
     verbatim("log", "expire", "--older-than", "0s").ok()
     assert sought not in erased(verbatim) and len(erased(verbatim)) == 1
     verbatim("verify").ok()
     with closing(sqlite3.connect(verbatim.store / "audit.db")) as db:
         assert db.execute("PRAGMA user_version").fetchone() == (2,)
+
+
+def test_a_writer_that_dies_while_it_migrates_leaves_a_whole_store(verbatim, odd_machine, tmp_path):
+    shutil.copytree(ROOT / "tests/audit/store-0.1.0", verbatim.store)
+    (tmp_path / "stall").touch()
+    expire = ("log", "expire", "--until", "2020-01-01")
+    with verbatim.start(*expire, env=odd_machine(stall_while=tmp_path / "stall")) as writer:
+        log = verbatim.store / "audit.db-wal"
+        wait_for(lambda: log.exists() and log.stat().st_size)
+        writer.kill()
+    assert verbatim("verify", "--json").ok().json()["receipts"] == 2
+    verbatim(*expire).ok()
+    assert verbatim("verify", "--json").ok().json()["receipts"] == 2
+
+
+def test_a_store_that_sqlite_has_copied_can_be_written(verbatim, audited, tiny_model):
+    database = verbatim.store / "audit.db"
+    with closing(sqlite3.connect(database)) as db:
+        db.execute("VACUUM INTO ?", [str(verbatim.folder / "copy.db")])  # with no write-ahead log
+    (verbatim.folder / "copy.db").replace(database)
+    ask(verbatim, tiny_model, {})

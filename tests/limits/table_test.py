@@ -28,6 +28,7 @@ ELSEWHERE = {
     "PARSER_MAX_PLACE_WORK": "too_much_ambiguity_fails_at_the_same_token_cold_or_warm",
     "MASK_MAX_WORK": "too_much_ambiguity_fails_at_the_same_token_cold_or_warm",
     "OUTPUT_MAX_WORK": "an_output_may_not_fill_memory_with_ever_new_places",
+    "STORE_PATIENCE_SECONDS": "test_a_command_gives_up_on_a_lock",
     "METRIC_MAX_SERIES": "test_series_past_the_limit_are_added_up_as_one",
     ".held_bytes": "test_bodies_held_at_once_are_bounded_and_their_room_comes_back",
     ".connections": "test_connections_past_the_limit_get_a_503",

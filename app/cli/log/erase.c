@@ -47,11 +47,9 @@ static void print_counts(const args *a, upkeep_counts counts, const str_list *id
 static status erase_selection(const args *a, const upkeep_options *o, selection *s, str_list *ids,
                               diag *err)
 {
-    int64_t running = 0, checked;
+    int64_t running = 0;
     upkeep_counts counts;
     TRY(gather_ids(a, o, s, ids, &running, err));
-    TRY(args_past_time(a, "since", &checked, err));
-    TRY(args_past_time(a, "until", &checked, err));
     /* The receipts of an erasure that a reader held up match no longer. */
     bool finishes = ids->n == 0 && !o->dry_run && store_erasure_is_unfinished(o->folder);
     if (ids->n == 0 && !finishes)
@@ -66,6 +64,9 @@ static status erase_selection(const args *a, const upkeep_options *o, selection 
 
 static status erase(const args *a, const upkeep_options *o, diag *err)
 {
+    int64_t checked;
+    TRY(args_past_time(a, "since", &checked, err));
+    TRY(args_past_time(a, "until", &checked, err));
     selection s;
     str_list ids = {0};
     status erased = erase_selection(a, o, &s, &ids, err);

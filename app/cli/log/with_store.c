@@ -74,8 +74,6 @@ status check_none_running(int64_t running, diag *err)
 
 status refuse_no_match(selection *s, int64_t running, diag *err)
 {
-    if (check_none_running(running, err) == OK)
-        return selection_no_match(s, err);
-    diag_prefix(err, "no receipt matches");
-    return err->code = ERR_BAD_INPUT;
+    TRY(check_none_running(running, err));
+    return selection_no_match(s, err);
 }

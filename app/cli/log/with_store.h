@@ -20,5 +20,5 @@ extern const flag reason_flags[], log_key_flags[];
 
 /* ERR_UNAVAILABLE if there are any such, since the command has then not done all that was asked. */
 status check_none_running(int64_t running, diag *err);
-/* ERR_BAD_INPUT, for a selection that gave nothing. */
+/* For a selection that gave nothing: as above if any is running, and otherwise ERR_BAD_INPUT. */
 status refuse_no_match(selection *s, int64_t running, diag *err);

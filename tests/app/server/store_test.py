@@ -52,6 +52,22 @@ def test_a_store_that_is_put_back_or_linked_to_serves_again(serve, verbatim):
     assert [server.complete(SHORT).json()["id"]] == [r["id"] for r in server.receipts()]
 
 
+def test_a_request_whose_store_moves_during_its_commit_is_not_left_open(
+    serve, verbatim, odd_machine
+):
+    server = serve(env=odd_machine(stall_while=verbatim.store.with_name("stall")))
+    away = verbatim.store.with_name("away")
+    with disk_stalled(verbatim.store):
+        waiting = server.start(SHORT | {"prompt": "Quixotic"})
+        wait_for(lambda: b"Quixotic" in (verbatim.store / "audit.db-wal").read_bytes())
+        verbatim.store.rename(away)
+    with waiting:
+        read_reply(waiting).error(503)
+    away.rename(verbatim.store)
+    assert server("/health").status == 200
+    assert [receipt["status"] for receipt in server.receipts()] == ["interrupted"]
+
+
 def test_health_fails_when_the_new_key_cannot_be_read(serve, verbatim, tmp_path):
     server, key = serve(), tmp_path / "new.pem"
     subprocess.run(["openssl", "genpkey", "-algorithm", "ed25519", "-out", key], check=True)
@@ -118,7 +134,7 @@ def test_timeouts_and_sigterm_outlast_a_stuck_store(serve, verbatim, odd_machine
 def test_a_command_gives_up_on_a_lock(verbatim, tiny_model):
     verbatim.answers(tiny_model, [SHORT])
     with lock_held(verbatim.store):
-        verbatim("log", "expire", "--older-than", "1d").fails(3, "is locked")
+        verbatim("log", "expire", "--older-than", "1d").fails(3, "is locked", "10 seconds")
 
 
 @pytest.mark.parametrize("flags", [("--write-timeout", 0.5), ("--max-unread-bytes", 1 << 20)])

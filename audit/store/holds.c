@@ -9,6 +9,7 @@ typedef struct {
     standing_holds standing;
     const char *const *ids;
     size_t n, next;
+    json_t *only; /* the ids that a release may reach, or NULL for any */
 } holding;
 
 static status holding_open(const upkeep_options *o, upkeep_counts *counts, holding *h, diag *err)
@@ -24,6 +25,7 @@ static status holding_open(const upkeep_options *o, upkeep_counts *counts, holdi
 static void holding_close(holding *h)
 {
     standing_free(&h->standing);
+    json_decref(h->only);
     chore_close(&h->chore);
 }
 
@@ -61,7 +63,8 @@ static status hold_batch(holding *h, bool release, diag *err)
         const char *id = h->ids[h->next];
         if (!release)
             TRY(check_holdable(c, id, err));
-        if (sql_run(c->db,
+        if ((!h->only || json_object_get(h->only, id)) &&
+            sql_run(c->db,
                     release ? "DELETE FROM holds WHERE id = ?"
                             : "INSERT OR IGNORE INTO holds VALUES (?)",
                     "t", id))
@@ -71,7 +74,8 @@ static status hold_batch(holding *h, bool release, diag *err)
     }
     if (json_array_size(c->batch) == 0)
         return OK;
-    span action = span_of(release ? "\"action\":\"release\"" : "\"action\":\"place\"");
+    span action =
+        span_of(release ? "\"action\":\"release\"" : "\"action\":\"place\",\"by_id\":true");
     return chore_record(c, RECORD_HOLD, action, NULL, NULL, err);
 }
 
@@ -96,6 +100,43 @@ status store_hold(const upkeep_options *o, const char *const *ids, size_t n, boo
 }
 
 /* ---- By reference ---- */
+
+/* Release 0.1.0 held by id whatever it was asked, so any hold of its may have been by reference. */
+static status find_old_holds(sql *db, json_t *ids, diag *err)
+{
+    status s = OK;
+    sqlite3_stmt *q =
+        sql_query(db, "SELECT envelope FROM records WHERE kind = 'hold' ORDER BY seq", "");
+    while (s == OK && sql_row(db, q)) {
+        record r;
+        s = record_read(sql_span(q, 0), NULL, &r, err);
+        bool is_old = strcmp(predicate_text(r.predicate, "action", NULL), "place") == 0 &&
+                      !json_member(r.predicate, "by_id");
+        size_t i;
+        const json_t *id;
+        json_array_foreach (json_member(r.predicate, "receipts"), i, id)
+            if (is_old)
+                json_object_set(ids, json_span(id).at, json_true());
+            else
+                json_object_del(ids, json_span(id).at);
+        record_free(&r);
+    }
+    sql_stop(q);
+    return s;
+}
+
+status store_release_old(const upkeep_options *o, const char *const *ids, size_t n,
+                         upkeep_counts *counts, diag *err)
+{
+    holding h = {.ids = ids, .n = n, .only = json_object()};
+    status s = holding_open(o, counts, &h, err);
+    if (s == OK)
+        s = sql_finish(h.chore.db, find_old_holds(h.chore.db, h.only, err), err);
+    if (s == OK)
+        s = sql_finish(h.chore.db, hold_all(&h, true, err), err);
+    holding_close(&h);
+    return s;
+}
 
 static status record_standing(chore *c, const char *id, const char *action, const opening *selector,
                               diag *err)

@@ -49,6 +49,11 @@ status store_hold_standing(const upkeep_options *o, const audit_filter *filter, 
 status store_release_standing(const upkeep_options *o, const char *name, const char *const *ids,
                               size_t n, size_t *released, upkeep_counts *counts, diag *err);
 
+/* Releases the holds that release 0.1.0 placed on these receipts, which it did even for a hold by
+ * reference. Later holds by id stay, and are counted as held. */
+status store_release_old(const upkeep_options *o, const char *const *ids, size_t n,
+                         upkeep_counts *counts, diag *err);
+
 /* Appends to the array {hold, time, selector} for each standing hold, then {receipt} for each hold
  * by id. */
 status store_list_holds(const char *folder, json_t *list, diag *err);

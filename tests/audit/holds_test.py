@@ -1,11 +1,13 @@
 """Holds by reference, and retention under a clock that is wrong."""
 
+import shutil
 import sqlite3
 from contextlib import closing
 
 import pytest
 
-from tests.audit.conftest import ask, erased, store_holds
+from tests.audit.conftest import ask, erased, listed, store_holds
+from tests.harness import ROOT
 
 HOLD = ("log", "hold", "--reason", "appeal")
 EXPIRE = ("log", "expire", "--older-than", "0s")
@@ -51,6 +53,31 @@ def test_holds_that_overlap_end_one_by_one_even_across_a_change_of_key(verbatim,
     verbatim(*HOLD, by_user, "--release").fails(2, "no hold")
     verbatim(*EXPIRE).ok()
     assert erased(verbatim) == [receipt]
+    verbatim("verify").ok()
+
+
+def test_a_release_by_reference_ends_no_hold_by_id_however_often_it_is_run(verbatim, tiny_model):
+    (receipt,) = ask(verbatim, tiny_model, {"user": "ada"})
+    verbatim(*HOLD, receipt).ok()
+    verbatim(*HOLD, "--where", "user=ada").ok()
+    verbatim(*HOLD, "--where", "user=ada", "--release").ok()
+    verbatim(*HOLD, "--where", "user=ada", "--release").fails(3, "nothing was released")
+    verbatim(*EXPIRE).ok()
+    assert erased(verbatim) == []
+
+
+def test_a_hold_of_the_first_release_ends_with_the_flags_that_placed_it(verbatim):
+    """That release made the store with `run --input`, and then `log hold --where case=1`."""
+    shutil.copytree(ROOT / "tests/audit/store-0.1.0-held", verbatim.store)
+    case = ("--where", "case=1")
+    first, second = listed(verbatim, *case)
+    verbatim(*HOLD, second, "--release").ok()
+    verbatim(*HOLD, second).ok()
+    verbatim(*HOLD, *case).ok()
+    for gone in [[], [first]]:  # the standing hold, and then the old one
+        verbatim(*HOLD, *case, "--release").ok()
+        verbatim(*EXPIRE).ok()
+        assert erased(verbatim) == gone
     verbatim("verify").ok()
 
 
@@ -101,6 +128,6 @@ def test_a_second_host_stays_out_of_a_store_that_may_be_shared(verbatim, tiny_mo
     elsewhere.touch()
     for command in [("run", "-m", tiny_model, "Hello"), EXPIRE, ("verify",)]:
         verbatim(*command, env=on_9p).fails(3, "another host", elsewhere.name)
+    verbatim("verify", env=odd_machine(fs_type=0x2011BAB0)).ok()  # a copy on an exFAT stick
     ask(verbatim, tiny_model, {}, env=odd_machine(fs_type=0xEF53))  # there, it died with its kernel
     assert not elsewhere.exists()
-    verbatim("verify", env=odd_machine(fs_type=0x2011BAB0)).ok()  # a copy on an exFAT stick

@@ -64,7 +64,7 @@ static status place(holding *h, int64_t running, diag *err)
                                &h->counts, err);
 }
 
-/* Where no hold stands under these very flags, it is the selected receipts' own that end. */
+/* A release by reference, even a repeated one, ends no hold that someone placed by id. */
 static status release(holding *h, diag *err)
 {
     const char *const *ids = (const char *const *)h->ids.at;
@@ -75,12 +75,14 @@ static status release(holding *h, diag *err)
         return OK;
     if (h->ids.n == 0)
         return selection_no_match(&h->chosen, err);
-    TRY(store_hold(h->options, ids, h->ids.n, true, &h->counts, err));
+    TRY(h->words ? store_release_old(h->options, ids, h->ids.n, &h->counts, err)
+                 : store_hold(h->options, ids, h->ids.n, true, &h->counts, err));
     if (h->counts.changed == 0 && h->counts.held)
-        return diag_set(err, ERR_UNAVAILABLE,
-                        "nothing was released: a hold that stands under other flags covers %" PRIu64
-                        " of these; `verbatim log hold --list` shows it",
-                        h->counts.held);
+        return diag_set(
+            err, ERR_UNAVAILABLE,
+            "nothing was released: a hold that was placed in another way covers %" PRIu64
+            " of these; `verbatim log hold --list` shows it",
+            h->counts.held);
     return OK;
 }
 

@@ -18,7 +18,7 @@ status workers_start(const char *name, int shared, int most, workers **out, diag
 void workers_stop(workers *w);
 
 /* The caller bounds how many tasks wait. */
-void workers_run(workers *w, uint64_t owner, void (*task)(void *user), void *user);
+void workers_run(workers *w, uint64_t owner, void (*run)(void *user), void *user);
 
 /* Takes back the task of `user`, and returns true, if no thread has begun it. */
 bool workers_withdraw(workers *w, uint64_t owner, const void *user);

@@ -15,7 +15,7 @@ enum { TEKKEN_FEWEST_TOKENS = 100001 };
 static const struct {
     const char *name, *bos, *eos, *unk, *pad;
 } classes[] = {
-    [CLASS_GENERIC] = {""},
+    [CLASS_GENERIC] = {.name = ""},
     [CLASS_LLAMA] = {"LlamaTokenizer", "<s>", "</s>", "<unk>", NULL},
     [CLASS_QWEN2] = {"Qwen2Tokenizer", NULL, "<|endoftext|>", "<|endoftext|>", "<|endoftext|>"},
     [CLASS_GPT2] = {"GPT2Tokenizer", "<|endoftext|>", "<|endoftext|>", "<|endoftext|>", NULL},

@@ -191,14 +191,15 @@ static voice voice_of_variable(span name, span text)
                : VOICE_MARKED;
 }
 
-static void set_members(jinja_state *s, dict *variables, const json_t *object)
+static void set_members(jinja_state *s, dict *variables, const json_t *object, bool are_tokens)
 {
     value members = jv_from_json(s, object);
     for (size_t i = 0; members.kind == V_DICT && i < members.dict->n; i++) {
         value name = members.dict->entries[i].key, given = members.dict->entries[i].item;
         value item = given.kind == V_STRING ? jv_literal("") : given;
         if (given.kind == V_STRING)
-            jv_add_voiced(s, &item, given.text, voice_of_variable(name.text, given.text));
+            jv_add_voiced(s, &item, given.text,
+                          are_tokens ? VOICE_CONTROL : voice_of_variable(name.text, given.text));
         jv_store(s, variables, name, item);
     }
 }
@@ -209,8 +210,8 @@ static void render_task(jinja_state *s, void *context)
     const chat_input *input = job->input;
     value messages = jv_from_json(s, input->messages);
     dict variables = {0};
-    set_members(s, &variables, job->special_tokens);
-    set_members(s, &variables, input->kwargs);
+    set_members(s, &variables, job->special_tokens, true);
+    set_members(s, &variables, input->kwargs, false);
     set_standard(s, &variables, "messages", messages);
     set_standard(s, &variables, "tools", jv_from_json(s, input->tools));
     set_standard(s, &variables, "documents", jv_from_json(s, input->documents));

@@ -1,6 +1,6 @@
 """Model folders that say things in each of the places where transformers looks.
 
-tools/record-folders writes what transformers makes of them to folders.json.
+record_folders.py writes what transformers makes of them to folders.json.
 """
 
 import json
@@ -142,7 +142,7 @@ TOKENIZERS = {
     ),
     "an added_tokens.json that agrees": Folder({ADDED: {t["content"]: t["id"] for t in WRITTEN}}),
     "tokens that are only named": Folder(
-        {SETTINGS: {"pad_token": "<pad>", "additional_special_tokens": ["<new>", "Hello"]}}
+        {SETTINGS: {"pad_token": "<pad>", "additional_special_tokens": ["<new>", "true"]}}
     ),
     "a named token that is not special": Folder({SETTINGS: {"eos_token": "<think>"}}),
     "extra_special_tokens as a list": Folder({SETTINGS: {"extra_special_tokens": ["<|new|>"]}}),

@@ -1,5 +1,5 @@
 """What would make transformers or vLLM answer otherwise is refused by name. Receipts that release
-0.1.0 made from such folders still replay; tools/record-misread-folders made them."""
+0.1.0 made from such folders still replay; record_old_receipts.py made them."""
 
 import shutil
 from pathlib import Path
@@ -141,5 +141,5 @@ def test_replay_downloads_a_model_that_is_refused_for_serving(replay_old, verbat
 @pytest.mark.parametrize("name", folders.ONCE_MISREAD)
 def test_an_old_receipt_keeps_its_bits_where_its_job_has_changed(replay_old, tmp_path, name):
     folder = folders.ONCE_MISREAD[name].write(tmp_path / "model")
-    [result] = replay_old(name, folder).json()["results"]
-    assert result["bits"] == "pass" and result["request"] != "pass"
+    [result] = replay_old(name, folder).fails(3).json()["results"]
+    assert (result["bits"], result["request"]) == ("pass", "unchecked")

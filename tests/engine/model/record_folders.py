@@ -1,12 +1,10 @@
-#!/usr/bin/env python3
-"""Records what transformers makes of the folders in tests/engine/model/folders.py.
+"""Records what transformers makes of the folders in folders.py.
 
 pip install torch transformers
-tools/record-folders
+python -m tests.engine.model.record_folders
 """
 
 import json
-import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -14,7 +12,6 @@ from typing import Any
 import torch
 import transformers
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 from tests.engine.model import folders
 
 
@@ -46,7 +43,7 @@ def generate(folder: Path, max_tokens: int | None) -> Any:
 
 
 if __name__ == "__main__":
-    recorded = {"made_by": "tools/record-folders", "transformers": transformers.__version__}
+    recorded = {"made_by": "record_folders.py", "transformers": transformers.__version__}
     with tempfile.TemporaryDirectory() as scratch:
         for name, case in folders.TOKENIZERS.items():
             recorded[f"tokenizer: {name}"] = tokenize(case.write(Path(scratch, "t", name)))

@@ -1,8 +1,7 @@
-#!/usr/bin/env python3
-"""Makes tests/engine/model/store-0.1.0: a receipt from each folder that today's loader refuses or
+"""Makes store-0.1.0: a receipt from each folder that today's loader refuses or
 reads otherwise. PROGRAM is a build of release 0.1.0.
 
-    tools/record-misread-folders PROGRAM
+    python -m tests.engine.model.record_old_receipts PROGRAM
 """
 
 import json
@@ -12,7 +11,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 from tests.engine.model import folders
 
 if __name__ == "__main__":

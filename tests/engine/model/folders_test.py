@@ -1,5 +1,6 @@
 """A folder is run as transformers runs it. refusals_test.py has those that are refused."""
 
+import gzip
 import json
 import shutil
 
@@ -213,3 +214,21 @@ def test_a_prompt_past_max_length_needs_max_tokens(verbatim, tmp_path):
     folder = folders.generating(max_length=4).write(tmp_path / "model")
     assert "max_length" in refusal(verbatim, folder, max_tokens=None)["message"]
     assert tokens(verbatim, folder) == PLAIN
+
+
+@pytest.mark.parametrize(
+    ("name", "family"), [("Qwen3-tokenizer", "qwen3"), ("Mistral-7B-Instruct-v0.2", "default")]
+)
+def test_published_files_agree_and_the_config_restores_what_is_cut(
+    build_dir, shared, tmp_path, name, family
+):
+    published = shared(f"data/model-configs/{name}")
+    file = json.loads(gzip.decompress((published / "tokenizer.json.gz").read_bytes()))
+    folder = tiny_models.write_model(tmp_path / "model", family)
+    shutil.copyfile(published / folders.SETTINGS, folder / folders.SETTINGS)
+    driver = harness.Verbatim(tmp_path, build_dir / "tests/engine/model/driver")
+    for kept in (None, 2):
+        cut = file | {"added_tokens": file["added_tokens"][:kept]}
+        (folder / folders.TOKENIZER).write_text(json.dumps(cut))
+        got = driver(folder).ok().json()
+        assert got == {"completed": bool(kept), "added_tokens": file["added_tokens"]}

@@ -46,7 +46,7 @@ BAD_LINES = [
     (b'{"prompt": "cut', "invalid JSON"),
     (b"{", "invalid JSON at column 1"),
     (b'{"custom_id": "latin", "body": {"prompt": "caf\xe9"}}', "not UTF-8"),
-    (b'{"body": {"custom_id": 1, "prompt": "\\ud83d"}, "custom_id": "half"}', "Unicode"),
+    (b'{"body": {"custom_id": 1, "prompt": "\\ud8"}, "custom_id": "half"}', "invalid escape"),
     (b'{"custom_id": "cut", "body": {"prompt": "a', "invalid JSON"),
     (b'{"custom_id": 12', "invalid JSON"),
     (b'{"prompt": "caf\xe9"}', "not UTF-8"),

@@ -112,7 +112,7 @@ static const struct {
     {HI ",`tools`:[{`function`:{`name`:`a b`}}]", "tools[0].function.name", "letters", NULL, QWEN},
     {HI ",`tools`:[{`function`:{`name`:`f`}},{`function`:{`name`:`f`}}]", "tools", "two", NULL,
      QWEN},
-    {HI ",`tools`:[{`function`:{`name`:`f`,`parameters`:{`$ref`:`#/none`}}}]",
+    {HI ",`tools`:[{`function`:{`name`:`f`,`strict`:true,`parameters`:{`$ref`:`#/none`}}}]",
      "tools[0].function.parameters", "$ref", NULL, QWEN},
 };
 

@@ -26,10 +26,10 @@ static void require_stable(const golden_file *file)
     const char *path = scratch("written.jsonl");
     golden_file again;
     buf first = {0}, second = {0};
-    require_ok(golden_file_write(file, path, &err));
+    require_ok(golden_file_write(file, path, MODE_PRIVATE, &err));
     require_ok(file_read(path, GOLDEN_MAX_BYTES, &first, &err));
     require_ok(golden_file_read(path, &again, &err));
-    require_ok(golden_file_write(&again, path, &err));
+    require_ok(golden_file_write(&again, path, MODE_PRIVATE, &err));
     require_ok(file_read(path, GOLDEN_MAX_BYTES, &second, &err));
     require(span_equal(buf_span(&first), buf_span(&second)));
     golden_file_free(&again);

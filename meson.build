@@ -11,9 +11,10 @@ if get_option('strict')
 endif
 
 libraries = [dependency('threads'), cc.find_library('m')]
-foreach name : ['jansson', 'libcrypto', 'libcurl', 'libpcre2-8', 'libsodium', 'libutf8proc',
-                'libxxhash', 'sqlite3']
-  libraries += dependency(name, include_type: 'system')
+least_versions = {'jansson': '2.14', 'libcrypto': '3.0', 'libcurl': '7.68', 'libsodium': '1.0.18',
+                  'libxxhash': '0.8', 'sqlite3': '3.31'}
+foreach name, least : least_versions
+  libraries += dependency(name, version: '>=' + least, include_type: 'system')
 endforeach
 
 # Each folder adds its files to `sources`, or a library with flags of its own to `parts`.
@@ -37,7 +38,8 @@ subdir('app')
 program = executable('verbatim', app_sources, c_args: source_warnings,
                      dependencies: [core_dep, app_libraries], install: true)
 subdir('app/man')
-install_data('LICENSE', install_dir: get_option('datadir') / 'doc/verbatim')
+install_data('LICENSE', 'base/unicode/tables/LICENSE.unicode',
+             install_dir: get_option('datadir') / 'doc/verbatim')
 meson.add_dist_script('tools/stamp-commit')
 
 if get_option('tests')

@@ -89,4 +89,4 @@ command_sources = files(
   'server/status_board.c',
 )
 app_sources = command_sources + files('cli/main.c')
-app_libraries = [dependency('libevent', include_type: 'system')]
+app_libraries = [dependency('libevent', version: '>=2.1.8', include_type: 'system')]

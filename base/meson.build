@@ -16,7 +16,9 @@ sources += files(
   'pool.c',
   'shares.c',
   'terminal.c',
+  'unicode/case.c',
   'unicode/normal.c',
+  'unicode/properties.c',
   'utf8.c',
   'workers.c',
 )

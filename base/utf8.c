@@ -1,8 +1,5 @@
 #include "base/utf8.h"
 
-#include <stdlib.h>
-#include <utf8proc.h>
-
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
@@ -77,13 +74,4 @@ size_t utf8_length(span text)
     for (size_t i = 0; i < text.n; i++)
         count += (text.at[i] & 0xc0) != 0x80;
     return count;
-}
-
-void utf8_add_composed(buf *out, span text)
-{
-    utf8proc_uint8_t *composed = NULL;
-    utf8proc_ssize_t n = utf8proc_map((const utf8proc_uint8_t *)text.at, (utf8proc_ssize_t)text.n,
-                                      &composed, UTF8PROC_STABLE | UTF8PROC_COMPOSE);
-    buf_add_span(out, n < 0 ? text : (span){(const char *)composed, (size_t)n});
-    free(composed);
 }

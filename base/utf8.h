@@ -16,9 +16,5 @@ status utf8_check(const char *what, span text, diag *err);
  * complete, so the result is the same however the input is cut. Returns the bytes consumed. */
 size_t utf8_add_lossy(buf *out, span bytes, bool final);
 
-/* Appends well-formed text in Normalization Form C, which is one spelling for all that are
- * canonically equal. */
-void utf8_add_composed(buf *out, span text);
-
 /* The number of characters in well-formed text. */
 size_t utf8_length(span text);

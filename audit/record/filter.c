@@ -5,7 +5,7 @@
 #include "base/json_read.h"
 #include "base/json_write.h"
 #include "base/mem.h"
-#include "base/utf8.h"
+#include "base/unicode/normal.h"
 
 #define OWN_PREFIX "request."
 #define METADATA_PREFIX "metadata."
@@ -62,8 +62,8 @@ static bool same_text(span a, span b)
     if (span_equal(a, b) || (is_ascii(a) && is_ascii(b)))
         return span_equal(a, b);
     buf x = {0}, y = {0};
-    utf8_add_composed(&x, a);
-    utf8_add_composed(&y, b);
+    nfc_add(&x, a);
+    nfc_add(&y, b);
     bool same = span_equal(buf_span(&x), buf_span(&y));
     buf_free(&x);
     buf_free(&y);
@@ -203,7 +203,7 @@ static bool has_one_spelling(char c)
 static void keep_longest_run(span text, buf *longest)
 {
     buf composed = {0};
-    utf8_add_composed(&composed, text);
+    nfc_add(&composed, text);
     for (size_t start = 0, end = 0; start < composed.n; start = ++end) {
         while (has_one_spelling(composed.at[end]))
             end++;

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <stdint.h>
-#include <utf8proc.h>
 
 #include "base/buf.h"
 
@@ -12,15 +11,17 @@ static inline span span_between(span text, size_t start, size_t end)
     return (span){text.at + start, end > start ? end - start : 0};
 }
 
-/* The character at *at, which moves past it. */
+/* The character at *at, which moves past it. Whatever the bytes, it reads none past the end, and
+ * gives a number from 0 to 0x10FFFF. */
 static inline int32_t character_next(span text, size_t *at)
 {
-    const uint8_t *bytes = (const uint8_t *)text.at + *at;
-    int32_t c = *bytes;
-    utf8proc_ssize_t n =
-        c < 0x80 ? 1 : utf8proc_iterate(bytes, (utf8proc_ssize_t)(text.n - *at), &c);
-    *at += n > 0 ? (size_t)n : 1;
-    return c;
+    int32_t c = (uint8_t)text.at[(*at)++];
+    if (c < 0xc0)
+        return c;
+    int more = 1 + (c >= 0xe0) + (c >= 0xf0);
+    for (c &= 0x3f >> more; more && *at < text.n; more--)
+        c = c << 6 | (text.at[(*at)++] & 0x3f);
+    return c <= 0x10ffff ? c : 0xfffd;
 }
 
 /* The character before *at, which moves to its start. */
@@ -32,8 +33,19 @@ static inline int32_t character_previous(span text, size_t *at)
     return character_next(text, &(size_t){*at});
 }
 
+/* Spells `c` in `bytes`, which the result points to. */
+static inline span character_spell(int32_t c, char bytes[4])
+{
+    static const uint8_t leads[] = {0, 0xc0, 0xe0, 0xf0};
+    size_t more = (size_t)(c >= 0x80) + (c >= 0x800) + (c >= 0x10000);
+    for (size_t i = more; i > 0; i--, c >>= 6)
+        bytes[i] = (char)(0x80 | (c & 0x3f));
+    bytes[0] = (char)(leads[more] | c);
+    return (span){bytes, more + 1};
+}
+
 static inline void character_add(buf *out, int32_t c)
 {
-    uint8_t bytes[4];
-    buf_add(out, bytes, (size_t)utf8proc_encode_char(c, bytes));
+    char bytes[4];
+    buf_add_span(out, character_spell(c, bytes));
 }

@@ -1,28 +1,80 @@
 #include "base/unicode/normal.h"
 
 #include "base/unicode/characters.h"
+#include "base/unicode/properties.h"
+#include "base/utf8.h"
 
-enum { FIRST_MARK = 0x300, LONGEST_DECOMPOSITION = 4, HANGUL_T_BASE = 0x11a7 };
+typedef struct {
+    int32_t whole, first, second; /* `second` may be 0 */
+} decomposition;
+
+/* `decompositions` is in the order of `whole`. `compositions` has the places of those that NFC puts
+ * together again, in the order of their parts. */
+#include "base/unicode/tables/normalization.inc"
+
+/* Hangul is in neither. A syllable is a lead and a vowel, and perhaps a tail. */
+enum { LEAD = 0x1100, VOWEL = 0x1161, NO_TAIL = 0x11a7, SYLLABLE = 0xac00 };
+enum { LEADS = 19, VOWELS = 21, TAILS = 28, SYLLABLES = LEADS * VOWELS * TAILS };
+
+static bool is_within(int32_t c, int32_t first, int32_t count)
+{
+    return first <= c && c < first + count;
+}
 
 static int combining_class(int32_t c)
 {
-    return utf8proc_get_property(c)->combining_class;
+    return unicode_properties_of(c).combining_class;
 }
 
+static int compare_wholes(const void *key, const void *item)
+{
+    return *(const int32_t *)key - ((const decomposition *)item)->whole;
+}
+
+static int compare_parts(const void *key, const void *item)
+{
+    const decomposition *a = key, *b = &decompositions[*(const uint16_t *)item];
+    return a->first != b->first ? a->first - b->first : a->second - b->second;
+}
+
+/* What the two make together, or -1. */
 static int32_t composition(int32_t first, int32_t second)
 {
-    int32_t pair[] = {first, second};
-    if (second == HANGUL_T_BASE) /* utf8proc 2.8 takes this vowel for "no final", and drops it */
+    if (!unicode_has(second, UNICODE_UNSETTLED_IN_NFC))
         return -1;
-    return utf8proc_normalize_utf32(pair, 2, UTF8PROC_COMPOSE | UTF8PROC_STABLE) == 1 ? *pair : -1;
+    if (is_within(first, LEAD, LEADS) && is_within(second, VOWEL, VOWELS))
+        return SYLLABLE + ((first - LEAD) * VOWELS + second - VOWEL) * TAILS;
+    if (is_within(first, SYLLABLE, SYLLABLES) && (first - SYLLABLE) % TAILS == 0 &&
+        is_within(second, NO_TAIL + 1, TAILS - 1))
+        return first + second - NO_TAIL;
+    const uint16_t *place =
+        bsearch(&(decomposition){.first = first, .second = second}, compositions,
+                COUNT_OF(compositions), sizeof *place, compare_parts);
+    return place ? decompositions[*place].whole : -1;
 }
 
-static void add_decomposed(normal_pass *pass, int32_t c)
+/* Of a character that decomposes. */
+static decomposition decomposition_of(int32_t c)
 {
-    int32_t parts[LONGEST_DECOMPOSITION];
-    size_t n = (size_t)utf8proc_decompose_char(c, parts, COUNT_OF(parts), UTF8PROC_DECOMPOSE, NULL);
-    for (size_t i = 0; i < n; i++)
-        vec_push(&pass->characters, (normal_character){parts[i], i == 0});
+    int32_t syllable = c - SYLLABLE, tail = syllable % TAILS;
+    if (!is_within(c, SYLLABLE, SYLLABLES))
+        return *(const decomposition *)bsearch(&c, decompositions, COUNT_OF(decompositions),
+                                               sizeof *decompositions, compare_wholes);
+    if (tail)
+        return (decomposition){c, c - tail, NO_TAIL + tail};
+    return (decomposition){c, LEAD + syllable / TAILS / VOWELS, VOWEL + syllable / TAILS % VOWELS};
+}
+
+static void add_decomposed(normal_pass *pass, int32_t c, uint32_t sources)
+{
+    if (!unicode_has(c, UNICODE_DECOMPOSES)) {
+        vec_push(&pass->characters, (normal_character){c, sources});
+        return;
+    }
+    decomposition parts = decomposition_of(c);
+    add_decomposed(pass, parts.first, sources);
+    if (parts.second)
+        add_decomposed(pass, parts.second, 0);
 }
 
 /* By class, then by place, which makes the sort stable. */
@@ -73,7 +125,9 @@ static void compose(normal_pass *pass)
 /* Whether the character at *at is normalized, and joins nothing before it. Moves past it. */
 static bool is_settled(const normal_pass *pass, size_t *at)
 {
-    return character_next(pass->text, at) < (pass->composes ? FIRST_MARK : 0x80);
+    int32_t c = character_next(pass->text, at);
+    return c < 0x80 || !(unicode_has(c, UNICODE_UNSETTLED_IN_NFC) ||
+                         (!pass->composes && unicode_has(c, UNICODE_DECOMPOSES)));
 }
 
 /* A stretch is a run of characters that are not settled, with the one before them. */
@@ -102,7 +156,7 @@ bool normal_next(normal_pass *pass)
     }
     pass->characters.n = 0;
     for (size_t at = pass->start; at < pass->end;)
-        add_decomposed(pass, character_next(pass->text, &at));
+        add_decomposed(pass, character_next(pass->text, &at), 1);
     order_marks(pass);
     if (pass->composes)
         compose(pass);
@@ -112,7 +166,8 @@ bool normal_next(normal_pass *pass)
 void nfc_add(buf *out, span text)
 {
     size_t done = 0;
-    for (normal_pass pass = {.text = text, .composes = true}; normal_next(&pass); done = pass.end) {
+    normal_pass pass = {.text = {text.at, utf8_valid_prefix(text.at, text.n)}, .composes = true};
+    for (; normal_next(&pass); done = pass.end) {
         buf_add_span(out, span_between(text, done, pass.start));
         vec_foreach (const normal_character, made, &pass.characters)
             character_add(out, made->c);

@@ -23,5 +23,6 @@ typedef struct {
  * Returns false at the end of the text, and has then freed the pass's memory. */
 bool normal_next(normal_pass *pass);
 
-/* Appends `text`, which is UTF-8, in NFC: one spelling for all that are canonically equal. */
+/* Appends `text` in NFC, which is one spelling for all that are canonically equal. From a byte that
+ * is not UTF-8 on, it is appended as it is. */
 void nfc_add(buf *out, span text);

@@ -7,7 +7,7 @@
 #include "base/file.h"
 #include "base/note.h"
 #include "base/number.h"
-#include "base/utf8.h"
+#include "base/unicode/normal.h"
 
 const flag store_flags[] = {
     {"store", "DIR", .help = "the store (default: $VERBATIM_STORE, or under $XDG_DATA_HOME)"},
@@ -270,7 +270,7 @@ static int by_text(const void *a, const void *b)
 static char *shell_word(const char *flag_name, const char *value)
 {
     buf composed = {0}, word = {0};
-    utf8_add_composed(&composed, span_of(value));
+    nfc_add(&composed, span_of(value));
     buf_printf(&word, "--%s '", flag_name);
     for (size_t i = 0; i < composed.n; i++)
         if (composed.at[i] == '\'')

@@ -11,6 +11,7 @@
 
 #include "base/device/cpu.h"
 #include "base/json_write.h"
+#include "base/unicode/properties.h"
 #include "base/version.h"
 
 #ifdef __clang__
@@ -107,7 +108,6 @@ static void write_machine(buf *out)
 
 static void write_libraries(buf *out)
 {
-    tokenizer_versions text = tokenizer_library_versions();
     unsigned xxhash = XXH_versionNumber();
     char xxhash_text[32];
     snprintf(xxhash_text, sizeof xxhash_text, "%u.%u.%u", xxhash / 10000, xxhash / 100 % 100,
@@ -116,14 +116,13 @@ static void write_libraries(buf *out)
     jw_text(out, "jansson", jansson_version_str());
     jw_text(out, "libsodium", sodium_version_string());
     jw_text(out, "openssl", OpenSSL_version(OPENSSL_VERSION_STRING));
-    jw_text(out, "pcre2", text.pcre2);
     jw_text(out, "sqlite", sqlite3_libversion());
-    jw_text(out, "utf8proc", text.utf8proc);
     jw_text(out, "xxhash", xxhash_text);
     jw_object_end(out);
     jw_object(out, "unicode");
-    jw_text(out, "pcre2", text.pcre2_unicode);
-    jw_text(out, "utf8proc", text.utf8proc_unicode);
+    jw_text(out, "categories", unicode_table_versions.categories);
+    jw_text(out, "normalization", unicode_table_versions.normalization);
+    jw_text(out, "tokenizers", unicode_table_versions.tokenizers);
     jw_object_end(out);
 }
 

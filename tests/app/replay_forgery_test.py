@@ -225,4 +225,4 @@ def test_the_manifest_describes_the_program_and_its_settings(honest):
     program = hashlib.sha256((BUILD_DIR / "verbatim").read_bytes()).hexdigest()
     assert manifest["executable"] == f"sha256:{program}"
     assert manifest["self_test"] == "pass" and manifest["configuration"]["max_batch"] > 1
-    assert "model.safetensors" in manifest["model"]["files"] and manifest["unicode"]["pcre2"]
+    assert "model.safetensors" in manifest["model"]["files"] and manifest["unicode"]["categories"]

@@ -1,6 +1,7 @@
 #include "engine/decode/grammar/trie.h"
 
-#include <utf8proc.h>
+#include "base/unicode/characters.h"
+#include "base/utf8.h"
 
 /* U+2028 and U+2029 are left out because a regular expression's "." leaves them out. */
 const char_range plain_chars[TRIE_PLAIN_RANGES] = {
@@ -18,12 +19,19 @@ typedef struct {
 
 typedef VEC(token) token_set;
 
-static bool is_plain(utf8proc_int32_t c)
+static bool is_plain(int32_t c)
 {
     for (size_t i = 0; i < TRIE_PLAIN_RANGES; i++)
         if (c >= (int32_t)plain_chars[i].low && c <= (int32_t)plain_chars[i].high)
             return true;
     return false;
+}
+
+/* The length of the character that `bytes` begin with, if it is whole and plain; otherwise 0. */
+static size_t plain_char_bytes(span bytes)
+{
+    size_t n = 0, valid = utf8_valid_prefix(bytes.at, MIN(bytes.n, 4));
+    return valid && is_plain(character_next(bytes, &n)) ? n : 0;
 }
 
 /* Whether more bytes could make one plain character of these. The least or the greatest
@@ -32,11 +40,10 @@ static bool begins_plain_char(span bytes)
 {
     static const uint8_t fillers[] = {0x80, 0xbf};
     for (size_t i = 0; i < COUNT_OF(fillers) && bytes.n < 4; i++) {
-        uint8_t whole[4];
-        utf8proc_int32_t c;
+        char whole[4];
         memset(whole, fillers[i], sizeof whole);
         memcpy(whole, bytes.at, bytes.n);
-        if (utf8proc_iterate(whole, sizeof whole, &c) > (utf8proc_ssize_t)bytes.n && is_plain(c))
+        if (plain_char_bytes((span){whole, sizeof whole}) > bytes.n)
             return true;
     }
     return false;
@@ -47,12 +54,10 @@ static size_t plain_length(span bytes)
 {
     size_t length = 0;
     for (; bytes.n; length++) {
-        utf8proc_int32_t c;
-        utf8proc_ssize_t n =
-            utf8proc_iterate((const uint8_t *)bytes.at, (utf8proc_ssize_t)bytes.n, &c);
-        if (n < 0 || !is_plain(c))
+        size_t n = plain_char_bytes(bytes);
+        if (!n)
             return begins_plain_char(bytes) ? length + 1 : SIZE_MAX;
-        bytes = (span){bytes.at + n, bytes.n - (size_t)n};
+        bytes = (span){bytes.at + n, bytes.n - n};
     }
     return length;
 }

@@ -1,5 +1,4 @@
-#include <utf8proc.h>
-
+#include "base/unicode/properties.h"
 #include "pipeline/text/grammar/parts.h"
 #include "pipeline/text/grammar/regex.h"
 #include "pipeline/text/grammar/scanner.h"
@@ -62,10 +61,10 @@ static const form_set *category_set(grammar_builder *b, span name)
 {
     memo *m = MEMO(b, (uint8_t)name.at[0], name.n > 1 ? (uint8_t)name.at[1] : 0);
     if (!m->known && builder_spend(b, LAST_CHAR / 2)) {
+        uint32_t wanted = unicode_categories_named(name);
         range_list members = {0};
         for (uint32_t c = 0; c <= LAST_CHAR; c++) {
-            const char *category = utf8proc_category_string((utf8proc_int32_t)c);
-            if (category[0] != name.at[0] || (name.n > 1 && category[1] != name.at[1]))
+            if (!(wanted >> unicode_properties_of((int32_t)c).category & 1))
                 continue;
             if (members.n && members.at[members.n - 1].high + 1 == c)
                 members.at[members.n - 1].high = c;

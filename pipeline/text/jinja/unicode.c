@@ -1,15 +1,11 @@
 #include "pipeline/text/jinja/unicode.h"
 
 #include "base/mem.h"
+#include "base/unicode/case.h"
+#include "base/unicode/properties.h"
 #include "base/utf8.h"
 
 enum {
-    SHARP_S = 0xdf,
-    APOSTROPHE_N = 0x149,
-    DOTTED_CAPITAL_I = 0x130,
-    DOT_ABOVE = 0x307,
-    IOTA_SUBSCRIPT_FIRST = 0x1f80,
-    IOTA_SUBSCRIPT_LAST = 0x1fff,
     CAPITAL_SIGMA = 0x3a3,
     FINAL_SIGMA = 0x3c2,
     LINE_SEPARATOR = 0x2028,
@@ -19,9 +15,8 @@ enum {
 
 void jinja_add_char(jinja_state *s, value *string, int32_t c)
 {
-    uint8_t bytes[4];
-    size_t n = (size_t)utf8proc_encode_char(c, bytes);
-    jv_add_span(s, string, (span){(const char *)bytes, n});
+    char bytes[4];
+    jv_add_span(s, string, character_spell(c, bytes));
 }
 
 size_t jinja_length(jinja_state *s, span text)
@@ -41,41 +36,32 @@ size_t jinja_offset(jinja_state *s, span text, int64_t index)
     return at;
 }
 
-static bool has_category(int32_t c, utf8proc_category_t first, utf8proc_category_t last)
-{
-    utf8proc_category_t category = utf8proc_category(c);
-    return category >= first && category <= last;
-}
-
 bool jinja_is_space(int32_t c)
 {
-    if (c < 0x80)
-        return (c >= '\t' && c <= '\r') || (c >= 0x1c && c <= ' ');
-    return c == NEXT_LINE || has_category(c, UTF8PROC_CATEGORY_ZS, UTF8PROC_CATEGORY_ZP);
+    return (c >= 0x1c && c <= ' ') || unicode_is_white_space(c);
 }
 
 bool jinja_is_letter(int32_t c)
 {
-    return has_category(c, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_LO);
+    return unicode_is_among(c, CATEGORY_LU, CATEGORY_LO);
 }
 
 bool jinja_is_digit(int32_t c)
 {
-    return utf8proc_category(c) == UTF8PROC_CATEGORY_ND;
+    return unicode_properties_of(c).category == CATEGORY_ND;
 }
 
 bool jinja_is_alphanumeric(int32_t c)
 {
-    return jinja_is_letter(c) || has_category(c, UTF8PROC_CATEGORY_ND, UTF8PROC_CATEGORY_NO);
+    return jinja_is_letter(c) || unicode_is_among(c, CATEGORY_ND, CATEGORY_NO);
 }
 
-/* Python also escapes what its Unicode version has not assigned. Printing those keeps the text
- * of a new emoji the same under every version of utf8proc. */
+/* Python also escapes what its Unicode version has not assigned. Printing those keeps the text of
+ * an emoji that is newer than the tables. */
 bool jinja_is_printable(int32_t c)
 {
     bool noncharacter = (c & 0xfffe) == 0xfffe || (c >= 0xfdd0 && c <= 0xfdef);
-    return c == ' ' ||
-           !(noncharacter || has_category(c, UTF8PROC_CATEGORY_ZS, UTF8PROC_CATEGORY_CO));
+    return c == ' ' || !(noncharacter || unicode_is_among(c, CATEGORY_ZS, CATEGORY_CO));
 }
 
 const char *jinja_find(jinja_state *s, span text, span part)
@@ -155,16 +141,13 @@ value jinja_lines(jinja_state *s, span text, bool keep_ends)
 
 static bool is_cased(int32_t c)
 {
-    return has_category(c, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_LT);
+    unicode_properties known = unicode_properties_of(c);
+    return known.category == CATEGORY_LT || known.flags & (UNICODE_LOWERCASE | UNICODE_UPPERCASE);
 }
 
 static bool is_case_ignorable(int32_t c)
 {
-    utf8proc_category_t category = utf8proc_category(c);
-    return c == '\'' || c == '.' || c == ':' || c == 0xb7 || c == 0x2018 || c == 0x2019 ||
-           category == UTF8PROC_CATEGORY_MN || category == UTF8PROC_CATEGORY_ME ||
-           category == UTF8PROC_CATEGORY_CF || category == UTF8PROC_CATEGORY_LM ||
-           category == UTF8PROC_CATEGORY_SK;
+    return unicode_has(c, UNICODE_CASE_IGNORABLE);
 }
 
 /* Whether text[start, end) follows a cased letter, and comes before none. */
@@ -175,25 +158,15 @@ static bool ends_word(span text, size_t start, size_t end)
         before = character_previous(text, &start);
     while (end < text.n && is_case_ignorable(after))
         after = character_next(text, &end);
-    return is_cased(before) && !is_cased(after);
+    return is_cased(before) && !is_case_ignorable(before) &&
+           (!is_cased(after) || is_case_ignorable(after));
 }
 
-/* utf8proc maps one character to one. Those whose capital is several (the sharp s, ligatures) are
- * those that fold to several, and the capital is made from that folding. */
-static void add_capital(jinja_state *s, value *out, int32_t c, bool title)
+static void add_recased(jinja_state *s, value *out, int32_t c, unicode_case to)
 {
-    int32_t folded[4];
-    ssize_t n = 1;
-    if (c >= SHARP_S && utf8proc_category(c) != UTF8PROC_CATEGORY_LU)
-        n = utf8proc_decompose_char(c, folded, COUNT_OF(folded), UTF8PROC_CASEFOLD, NULL);
-    if (n <= 1) {
-        jinja_add_char(s, out, title ? utf8proc_totitle(c) : utf8proc_toupper(c));
-        return;
-    }
-    if (title && (c == APOSTROPHE_N || (c >= IOTA_SUBSCRIPT_FIRST && c <= IOTA_SUBSCRIPT_LAST)))
-        jinja_refuse(s, "the title case of U+%04X", (unsigned)c);
-    for (ssize_t i = 0; i < n; i++)
-        jinja_add_char(s, out, title && i ? folded[i] : utf8proc_toupper(folded[i]));
+    recased made = unicode_recase(c, to);
+    for (size_t i = 0; i < made.n; i++)
+        jinja_add_char(s, out, made.at[i]);
 }
 
 static bool wants_capital(text_case to, int32_t previous)
@@ -220,13 +193,12 @@ value jinja_recase(jinja_state *s, span text, text_case to)
         size_t start = at;
         int32_t c = character_next(text, &at);
         if (wants_capital(to, previous)) {
-            add_capital(s, &out, c, to == CASE_CAPITALIZE || to == CASE_TITLE);
+            bool title = to == CASE_CAPITALIZE || to == CASE_TITLE;
+            add_recased(s, &out, c, title ? UNICODE_TO_TITLE : UNICODE_TO_UPPER);
         } else if (c == CAPITAL_SIGMA && ends_word(text, start, at)) {
             jinja_add_char(s, &out, FINAL_SIGMA);
         } else {
-            jinja_add_char(s, &out, utf8proc_tolower(c));
-            if (c == DOTTED_CAPITAL_I)
-                jinja_add_char(s, &out, DOT_ABOVE);
+            add_recased(s, &out, c, UNICODE_TO_LOWER);
         }
         previous = c;
     }
@@ -235,13 +207,12 @@ value jinja_recase(jinja_state *s, span text, text_case to)
 
 bool jinja_has_case(jinja_state *s, span text, text_case wanted)
 {
-    utf8proc_category_t category =
-        wanted == CASE_LOWER ? UTF8PROC_CATEGORY_LL : UTF8PROC_CATEGORY_LU;
+    unicode_flag flag = wanted == CASE_LOWER ? UNICODE_LOWERCASE : UNICODE_UPPERCASE;
     bool any = false;
     jinja_spend(s, text.n);
     for (size_t at = 0; at < text.n;) {
         int32_t c = character_next(text, &at);
-        if (is_cased(c) && utf8proc_category(c) != category)
+        if (is_cased(c) && !unicode_has(c, flag))
             return false;
         any |= is_cased(c);
     }

@@ -1,6 +1,7 @@
 #include "pipeline/text/tokenizer/added.h"
 
 #include "base/json_read.h"
+#include "base/unicode/properties.h"
 
 typedef struct {
     int32_t id;
@@ -146,25 +147,9 @@ static const added_token *longest_at(const added_set *set, piece p, size_t start
     return found;
 }
 
-static bool is_white_space(int32_t c)
-{
-    return ('\t' <= c && c <= '\r') || c == 0x85 || utf8proc_category_string(c)[0] == 'Z';
-}
-
-/* Unicode's \w: alphabetic characters, marks, decimal digits, connectors and the two joiners. */
 static bool is_word_character(int32_t c)
 {
-    static const int32_t others[][2] = {/* the joiners, and letters in circles and squares */
-                                        {0x200c, 0x200d},
-                                        {0x24b6, 0x24e9},
-                                        {0x1f130, 0x1f149},
-                                        {0x1f150, 0x1f169},
-                                        {0x1f170, 0x1f189}};
-    for (size_t i = 0; i < COUNT_OF(others); i++)
-        if (others[i][0] <= c && c <= others[i][1])
-            return true;
-    const char *category = utf8proc_category_string(c);
-    return strchr("LM", category[0]) || strstr("Nd Nl Pc", category);
+    return unicode_has(c, UNICODE_STEP_WORD);
 }
 
 static bool stands_alone(span text, size_t start, size_t end)
@@ -175,7 +160,7 @@ static bool stands_alone(span text, size_t start, size_t end)
 
 static size_t space_before(span text, size_t start, size_t floor)
 {
-    for (size_t at = start; at > floor && is_white_space(character_previous(text, &at));)
+    for (size_t at = start; at > floor && unicode_is_white_space(character_previous(text, &at));)
         start = at;
     return MAX(start, floor);
 }
@@ -185,7 +170,7 @@ static size_t space_after(added_search *search, size_t end)
 {
     span text = search->whole.text;
     end = MAX(end, search->space_end);
-    for (size_t at = end; at < text.n && is_white_space(character_next(text, &at));)
+    for (size_t at = end; at < text.n && unicode_is_white_space(character_next(text, &at));)
         end = at;
     return search->space_end = end;
 }

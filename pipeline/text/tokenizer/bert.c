@@ -1,6 +1,7 @@
 #include "pipeline/text/tokenizer/bert.h"
 
-enum { REPLACEMENT = 0xfffd, CAPITAL_I_WITH_DOT = 0x130, DOT_ABOVE = 0x307 };
+#include "base/unicode/case.h"
+#include "base/unicode/properties.h"
 
 static bool is_han(int32_t c)
 {
@@ -18,19 +19,9 @@ static bool is_han(int32_t c)
 /* A space for white space, -1 for what is dropped, and otherwise `c`. */
 static int32_t cleaned(int32_t c)
 {
-    switch (utf8proc_category(c)) {
-    case UTF8PROC_CATEGORY_CC:
-        return c == '\t' || c == '\n' || c == '\r' ? ' ' : -1;
-    case UTF8PROC_CATEGORY_CF:
-    case UTF8PROC_CATEGORY_CO:
+    if (unicode_has(c, UNICODE_STEP_CONTROL))
         return -1;
-    case UTF8PROC_CATEGORY_ZS:
-    case UTF8PROC_CATEGORY_ZL:
-    case UTF8PROC_CATEGORY_ZP:
-        return ' ';
-    default:
-        return c == REPLACEMENT ? -1 : c;
-    }
+    return unicode_is_white_space(c) ? ' ' : c;
 }
 
 static piece spaced(rewriting *out, piece p, const bert_options *options)
@@ -62,11 +53,12 @@ static void fold(rewriting *out, piece p, const bert_options *options)
     for (size_t at = 0; at < p.text.n;) {
         byte_source source = piece_source(p, at, at + 1);
         int32_t c = character_next(p.text, &at);
-        if (options->strips_accents && utf8proc_category(c) == UTF8PROC_CATEGORY_MN)
+        if (options->strips_accents && unicode_has(c, UNICODE_STEP_ACCENT))
             continue;
-        rewriting_add_character(out, options->lowercases ? utf8proc_tolower(c) : c, source);
-        if (options->lowercases && c == CAPITAL_I_WITH_DOT) /* the one that becomes two */
-            rewriting_add_character(out, DOT_ABOVE, source);
+        recased made =
+            options->lowercases ? unicode_recase(c, UNICODE_TO_STEP_LOWER) : (recased){{c}, 1};
+        for (size_t i = 0; i < made.n; i++)
+            rewriting_add_character(out, made.at[i], source);
     }
 }
 

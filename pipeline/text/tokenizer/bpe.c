@@ -39,10 +39,8 @@ static status check_options(const json_t *json, diag *err)
 static void find_single_tokens(bpe *model, bool byte_fallback)
 {
     char text[8];
-    for (int c = 0; c < QUICK_CHARACTERS; c++) {
-        size_t n = (size_t)utf8proc_encode_char(c, (uint8_t *)text);
-        model->character_ids[c] = find(model, (span){text, n});
-    }
+    for (int c = 0; c < QUICK_CHARACTERS; c++)
+        model->character_ids[c] = find(model, character_spell(c, text));
     for (unsigned byte = 0; byte < COUNT_OF(model->byte_ids); byte++) {
         snprintf(text, sizeof text, "<0x%02X>", byte);
         model->byte_ids[byte] = byte_fallback ? find(model, span_of(text)) : -1;

@@ -51,11 +51,9 @@ static status run_from(step_runner *r, size_t index, piece p, diag *err);
 static status split(step_runner *r, size_t index, piece p, diag *err)
 {
     const text_step *step = &r->steps->at[index];
-    if (!r->matcher)
-        r->matcher = matcher_new();
     text_range match;
     for (size_t at = 0; at < p.text.n; at = match.end) {
-        TRY(pattern_find(step->pattern, r->matcher, p.text, at, &match, err));
+        TRY(pattern_find(step->pattern, p.text, at, &match, err));
         if (!step->drops_gaps)
             TRY(run_from(r, index + 1, piece_part(p, at, match.start), err));
         if (!step->drops_matches)
@@ -82,7 +80,6 @@ status steps_run(step_runner *r, piece p, diag *err)
 
 void step_runner_free(step_runner *r)
 {
-    matcher_free(r->matcher);
     for (size_t i = 0; i < COUNT_OF(r->rewritten); i++)
         rewriting_free(&r->rewritten[i]);
 }

@@ -56,7 +56,6 @@ typedef struct {
     const step_list *steps;
     piece_sink *sink;
     void *context;
-    matcher *matcher;
     rewriting rewritten[STEPS_MAX];
 } step_runner;
 

@@ -101,10 +101,13 @@ static status read_byte_level(const json_t *json, void *steps, diag *err)
     return add_step(steps, (text_step){.kind = STEP_BYTE_LEVEL}, err);
 }
 
-static status read_digits(const json_t *json, void *steps, diag *err)
+static status read_digits(const json_t *json, void *out, diag *err)
 {
-    bool individual = json_is_true(json_member(json, "individual_digits"));
-    return add_split(steps, span_of(individual ? "\\p{N}" : "\\p{N}+"), false, err);
+    step_list *steps = out;
+    TRY(add_step(steps, (text_step){.kind = STEP_SPLIT}, err));
+    steps->at[steps->n - 1].pattern =
+        pattern_of_digits(json_is_true(json_member(json, "individual_digits")));
+    return OK;
 }
 
 static status read_bert_words(const json_t *json, void *out, diag *err)

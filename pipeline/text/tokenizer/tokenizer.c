@@ -5,8 +5,6 @@
  * Only read_model, run_model and tokenizer_decode know which kind the model is. */
 #include "pipeline/text/tokenizer/tokenizer.h"
 
-#include <stdio.h>
-
 #include "base/json_read.h"
 #include "base/utf8.h"
 #include "pipeline/text/tokenizer/added.h"
@@ -320,13 +318,4 @@ bool tokenizer_in_model(const tokenizer *t, int32_t id)
 bool tokenizer_strips_first_space(const tokenizer *t)
 {
     return t->decoder.strips_first_space || t->decoder.drops_first_marks;
-}
-
-tokenizer_versions tokenizer_library_versions(void)
-{
-    tokenizer_versions v = {0};
-    pattern_versions(v.pcre2, v.pcre2_unicode);
-    snprintf(v.utf8proc, sizeof v.utf8proc, "%s", utf8proc_version());
-    snprintf(v.utf8proc_unicode, sizeof v.utf8proc_unicode, "%s", utf8proc_unicode_version());
-    return v;
 }

@@ -66,11 +66,3 @@ bool tokenizer_in_model(const tokenizer *t, int32_t id);
 
 /* Whether tokenizer_decode drops a space that begins the text. */
 bool tokenizer_strips_first_space(const tokenizer *t);
-
-/* The libraries whose character tables decide how text is split, for the runtime manifest. */
-typedef struct {
-    char pcre2[32], pcre2_unicode[32];
-    char utf8proc[32], utf8proc_unicode[32];
-} tokenizer_versions;
-
-tokenizer_versions tokenizer_library_versions(void);

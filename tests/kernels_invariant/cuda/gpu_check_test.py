@@ -15,7 +15,7 @@ from tests.harness import ROOT, SOAKING, Verbatim
 # The invariance suite takes minutes on the shim.
 STEPS = ["selftest", "sweep", "real-size", "bench", "replay", "times", "ab"]
 STEPS += ["invariance"] * SOAKING
-LIBRARY_HEADERS = ["check.h", "jansson.h", "sodium.h", "sqlite3.h", "utf8proc.h", "xxhash.h"]
+LIBRARY_HEADERS = ["check.h", "jansson.h", "sodium.h", "sqlite3.h", "xxhash.h"]
 
 
 def unpacked(folder, build_dir, *flags):

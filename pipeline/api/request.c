@@ -57,11 +57,11 @@ static status read_reasoning_effort(draft *d, diag *err)
         return OK;
     bool off = strcmp(effort, "none") == 0;
     json_t *variable;
-    if (front_end_template_has(d->front, false, "reasoning_effort"))
+    if (d->front->can.reasoning_effort)
         variable = json_pack("{ss}", "reasoning_effort", effort);
-    else if (off && front_end_template_has(d->front, false, "enable_thinking"))
+    else if (off && d->front->can.enable_thinking)
         variable = json_pack("{sb}", "enable_thinking", false);
-    else if (strcmp(effort, "medium") == 0 || (off && d->front->think_end < 0))
+    else if (strcmp(effort, "medium") == 0 || (off && !front_end_reasons(d->front)))
         return OK;
     else
         return diag_field(err, "reasoning_effort",
@@ -89,6 +89,7 @@ static status read_settings(draft *d, diag *err)
     TRY(read_completion_limit(d, err));
     TRY(read_reasoning_effort(d, err));
     TRY(resolve_settings(d->asked, d->context->policy, d->front->defaults, d->settings, err));
+    TRY(resolve_check_model(d->asked, d->context->policy, &d->front->generation, d->settings, err));
     int32_t samples = whole_setting(d, "n"), best_of = samples;
     TRY(field_int(d->body, "best_of", 0, INT32_MAX, &best_of, err));
     if (best_of > 1 && best_of != samples)
@@ -116,6 +117,30 @@ static void set_sampling(draft *d)
                  (token_bias){(int32_t)strtol(token, NULL, 10), (float)json_real_value(bias)});
     d->job->samples = whole_setting(d, "n");
     d->job->keep_special = !switch_setting(d, "skip_special_tokens");
+}
+
+/* A job bans tokens by allowing all the others. Both lists rise. */
+static status suppress_tokens(draft *d, diag *err)
+{
+    token_list banned = {0}, left = {0}, *allowed = &d->job->sampling.allowed;
+    int32_t vocab_size = d->job->model.vocab;
+    status s = body_token_ids(json_member(d->settings, "suppress_tokens"), "suppress_tokens",
+                              vocab_size, &banned, err);
+    if (s == OK && banned.n) {
+        for (size_t i = 0, next = 0; i < (allowed->n ? allowed->n : (size_t)vocab_size); i++) {
+            int32_t token = allowed->n ? allowed->at[i] : (int32_t)i;
+            while (next < banned.n && banned.at[next] < token)
+                next++;
+            if (next == banned.n || banned.at[next] != token)
+                vec_push(&left, token);
+        }
+        vec_free(allowed);
+        *allowed = left;
+        if (!left.n)
+            s = diag_field(err, "suppress_tokens", "suppress_tokens leaves no token to choose");
+    }
+    vec_free(&banned);
+    return s;
 }
 
 static void set_stopping(draft *d)
@@ -168,6 +193,9 @@ static status read_delivery(draft *d, diag *err)
     TRY(field_bool(d->body, "stream", &out->stream, err));
     if (options)
         TRY(field_within(read_stream_options(options, out, err), err, "stream_options"));
+    bool shows_reasoning = true;
+    TRY(field_bool(d->body, "include_reasoning", &shows_reasoning, err));
+    out->hides_reasoning = !shows_reasoning;
     TRY(field_bool(d->body, "echo", &out->echo, err));
     TRY(field_bool(d->body, "return_token_ids", &out->return_token_ids, err));
     TRY(field_bool(d->body, "return_tokens_as_token_ids", &out->tokens_as_ids, err));
@@ -199,6 +227,15 @@ static status set_max_tokens(draft *d, size_t longest_prompt, diag *err)
     if (!d->chat && !policy_setting(p, "max_tokens") &&
         !json_member(d->front->defaults, "max_tokens"))
         limit = MIN(limit, MAX(COMPLETION_MAX_TOKENS, j->stop.min_tokens));
+    const generation_limits *asks = &d->front->generation;
+    if (asks->max_length && !json_member(d->settings, "max_tokens")) {
+        if ((size_t)asks->max_length <= longest_prompt)
+            return diag_field(err, "max_tokens",
+                              "the model's %s sets max_length to %d, and the prompt has %zu "
+                              "tokens; give max_tokens to go past it",
+                              asks->file, asks->max_length, longest_prompt);
+        limit = MIN(limit, asks->max_length - (int64_t)longest_prompt);
+    }
     /* Half of the output's limit is left for scored prompts. */
     int64_t items = (int64_t)job_choices(j) * (1 + MAX(j->logprobs, 0));
     int64_t room = MIN(d->positions - (int64_t)longest_prompt, JOB_MAX_OUTPUT_ITEMS / 2 / items);
@@ -221,7 +258,10 @@ static status fit_sizes(draft *d, diag *err)
                           "the choices would repeat %zu prompt tokens and logprobs, and the limit "
                           "is %d; lower n or the number of logprobs, or send fewer prompts",
                           repeated, JOB_MAX_OUTPUT_ITEMS);
-    return set_max_tokens(d, longest, err);
+    TRY(set_max_tokens(d, longest, err));
+    if (!resolve_is_given(d->asked, d->context->policy, "min_tokens")) /* the model's gives way */
+        d->job->stop.min_tokens = MIN(j->stop.min_tokens, j->stop.max_tokens);
+    return OK;
 }
 
 static status make_job(draft *d, diag *err)
@@ -229,10 +269,12 @@ static status make_job(draft *d, diag *err)
     TRY(body_check_fields(d->body, d->context->endpoint, err));
     TRY(read_settings(d, err));
     set_sampling(d);
+    TRY(suppress_tokens(d, err));
     set_stopping(d);
     TRY(read_delivery(d, err));
     TRY(tool_plan_read(d->body, &d->tools, err));
     TRY(draft_prompts(d, err));
+    TRY(draft_reasoning(d, err));
     TRY(fit_sizes(d, err));
     TRY(job_check(d->job, d->positions, err));
     TRY(draft_grammar(d, err));
@@ -289,6 +331,7 @@ status api_request_parse(const front_end *front, span body, const request_contex
         api_request_free(out);
     }
     tool_plan_free(&d.tools);
+    buf_free(&d.prefill);
     json_decref(d.asked);
     json_decref(d.settings);
     json_decref(parsed);
@@ -301,6 +344,8 @@ void api_request_free(api_request *r)
     for (size_t i = 0; i < r->delivery.echoed.n; i++)
         buf_free(&r->delivery.echoed.at[i]);
     vec_free(&r->delivery.echoed);
+    json_decref(r->delivery.callable);
+    buf_free(&r->delivery.unenforced);
     free(r->delivery.model);
     free(r->delivery.cache_salt);
     *r = (api_request){0};

@@ -29,6 +29,8 @@ const setting settings[] = {
     {"skip_special_tokens", SETTING_BOOL, 0, 0, "true", NULL},
     {"parallel_tool_calls", SETTING_BOOL, 0, 0, "true", NULL},
     {"chat_template_kwargs", SETTING_OBJECT, 0, 0, "{}", NULL},
+    {"suppress_tokens", SETTING_TOKENS, 0, 0, "[]", NULL},
+    {"ignore_model_settings", SETTING_STRINGS, 0, 0, "[]", NULL},
 };
 const size_t n_settings = COUNT_OF(settings);
 
@@ -64,6 +66,7 @@ static json_t *canonical_seed(const json_t *value)
     int64_t whole;
     uint64_t seed;
     span text = json_span(value);
+    json_long_number(value, &text);
     if (json_whole(value, &whole))
         seed = (uint64_t)whole;
     else if (text.at[0] == '-' && decimal_parse((span){text.at + 1, text.n - 1}, &seed) &&

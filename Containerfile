@@ -13,10 +13,7 @@ ARG COMMIT=unknown
 RUN tools/stamp-commit . "$COMMIT" \
     && meson setup build --prefix=/usr/local $MESON_OPTIONS \
     && meson install -C build --destdir /stage
-# The packages that hold the program's libraries, whose names differ between releases.
-RUN objdump -p build/verbatim | awk '$1 == "NEEDED" { print "*/" $2 }' >/libraries \
-    && xargs dpkg-query --search </libraries >/owners \
-    && cut -d: -f1 /owners | sort -u >/packages
+RUN tools/program-packages build/verbatim >/packages
 
 FROM ${RUN_IMAGE}
 COPY --from=build /packages /tmp/packages

@@ -17,6 +17,7 @@ sources += files(
   'pool.c',
   'shares.c',
   'terminal.c',
+  'thread.c',
   'unicode/case.c',
   'unicode/normal.c',
   'unicode/properties.c',

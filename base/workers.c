@@ -6,6 +6,7 @@
 #include <sys/queue.h>
 
 #include "base/mem.h"
+#include "base/thread.h"
 
 typedef struct task {
     STAILQ_ENTRY(task) link;
@@ -66,7 +67,7 @@ static int add_thread(workers *w)
     pthread_t thread;
     sigset_t own;
     pthread_sigmask(SIG_SETMASK, &w->blocked, &own);
-    int failure = pthread_create(&thread, NULL, work, w);
+    int failure = thread_start(&thread, NULL, work, w);
     pthread_sigmask(SIG_SETMASK, &own, NULL);
     if (!failure) {
         pthread_setname_np(thread, w->name);

@@ -4,6 +4,8 @@
 #include <pthread.h>
 #include <semaphore.h>
 
+#include "base/thread.h"
+
 enum {
     GROUP_MAX_TASKS = 1024, /* bounds how long other processes wait for their turn */
     SIGNING_MAX_TASKS = 32,
@@ -172,7 +174,7 @@ static void *release_groups(void *self)
 
 static int start_taker(task_queue *q, void *(*take)(void *), group_commit *g)
 {
-    int failure = pthread_create(&q->taker, NULL, take, g);
+    int failure = thread_start(&q->taker, NULL, take, g);
     q->has_taker = failure == 0;
     return failure;
 }

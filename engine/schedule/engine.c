@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "base/device/cpu.h"
+#include "base/thread.h"
 #include "engine/schedule/setup.h"
 
 struct engine {
@@ -130,7 +131,7 @@ status engine_open_awaiting(const arch *a, const weight_source *weights, vocab_s
         scheduler_set_vocab(&e->scheduler, v);
     e->scheduler.publish_stats = publish_stats;
     e->stats = e->scheduler.stats;
-    if (s == OK && pthread_create(&e->thread, NULL, engine_main, e) != 0)
+    if (s == OK && thread_start(&e->thread, NULL, engine_main, e) != 0)
         s = diag_set(err, ERR_UNAVAILABLE, "cannot start the engine's thread");
     if (s != OK)
         engine_free(e);

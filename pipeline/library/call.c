@@ -5,6 +5,7 @@
 #include <signal.h>
 
 #include "base/device/cpu.h"
+#include "base/thread.h"
 #include "base/version.h"
 #include "pipeline/api/error.h"
 #include "pipeline/verbatim.h"
@@ -45,7 +46,7 @@ static int start_with_signals_blocked(pthread_t *thread, call *c)
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, CALL_STACK_BYTES);
     pthread_sigmask(SIG_SETMASK, &blocked, &before);
-    int failure = pthread_create(thread, &attributes, call_main, c);
+    int failure = thread_start(thread, &attributes, call_main, c);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     pthread_attr_destroy(&attributes);
     return failure;

@@ -4,6 +4,8 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "base/thread.h"
+
 /* The tokenizer is made on a thread of its own while the weights load, since for a small model the
  * two take about as long. */
 typedef struct {
@@ -83,7 +85,7 @@ static status load(loaded_model *m, const char *folder, const model_files *liste
         return diag_set(err, ERR_BAD_MODEL, "%s has %d tokens, not %d", m->model->folder,
                         m->model->arch.vocab, a->vocab);
     loading l = {.into = m, .needs_front = !listed};
-    if (pthread_create(&l.thread, NULL, text_main, &l) != 0)
+    if (thread_start(&l.thread, NULL, text_main, &l) != 0)
         return diag_set(err, ERR_UNAVAILABLE, "cannot start a thread to read the tokenizer");
     weight_source weights = {&l, m->model->weights.matrix_type, stream_weights};
     status s = engine_open_awaiting(a, &weights, await_vocab, &l, config, &m->engine, err);

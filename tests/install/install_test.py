@@ -103,20 +103,23 @@ def test_the_python_example_answers_and_replays(installed, tiny_model):
     assert printed.stdout.endswith(f"\nreceipt {receipt['id']} matched\n")
 
 
-def test_a_hosts_decimal_comma_changes_nothing(installed, tiny_model, tmp_path):
-    run("localedef", "-i", "de_DE", "-f", "ISO-8859-1", tmp_path / "de_DE")
+# A decimal comma; a decimal point of two bytes; and a capital I whose lower case is not i.
+@pytest.mark.parametrize("name", ["de_DE.ISO-8859-1", "ps_AF.UTF-8", "tr_TR.ISO-8859-9"])
+def test_a_hosts_locale_changes_nothing(installed, tiny_model, tmp_path, name):
+    language, characters = name.split(".")
+    run("localedef", "-i", language, "-f", characters, tmp_path / language)
     body = {**BODY, "temperature": 0.75, "top_p": 0.5, "logprobs": True}
     host = f"""
 import locale
 from answer import *
-locale.setlocale(locale.LC_ALL, "de_DE")
-assert locale.str(0.5) == "0,5"
+locale.setlocale(locale.LC_ALL, "{language}")
 model, request, text = c_void_p(), c_void_p(), c_char_p()
 call(library.verbatim_open, dict(model={str(tiny_model)!r}), byref(model))
 call(library.verbatim_submit, model, {body}, None, byref(request))
 call(library.verbatim_read, request, -1, byref(text))
 print(json.dumps(take(text)["choices"]))
 call(library.verbatim_replay, dict(sample="100.0%"), None)
+assert locale.str(0.5) != "0.5"
 """
     python = installed.client(sys.executable)
     choices = python("-Bc", host, env={"LOCPATH": tmp_path, "PYTHONPATH": EXAMPLES}).ok().json()

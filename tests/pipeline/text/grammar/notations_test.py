@@ -41,6 +41,15 @@ def test_classes_that_split_the_bytes_of_a_character_match_as_pythons_do():
         assert result["dead_ends"] == 0
 
 
+def test_categories_are_those_of_unicode_16():
+    """The first three came with versions 15, 16 and 17."""
+    texts = ["\U00031350", "\U00010d50", "\U00016ea0", "é", "\U00010d40"]
+    patterns = [r"\p{L}", r"\p{Lu}", r"\P{L}", r"\p{Nd}"]
+    results = drive([{"kind": "regex", "source": p, "texts": texts} for p in patterns])
+    accepted = [[i for i, yes in enumerate(result["accepted"]) if yes] for result in results]
+    assert accepted == [[0, 1, 3], [1], [2, 4], [4]]
+
+
 def test_random_ambiguous_and_recursive_grammars_derive_their_languages(soaking):
     r = random.Random(1)
     grammars = [random_grammar(r) for _ in range(1000 if soaking else 60)]

@@ -47,6 +47,14 @@ static const char *const refusals[][2] = {
     {SPLIT("\\\\w"), "\\w"},
     {SPLIT("a$"), "\"$\""},
     {SPLIT("(a|b)+"), ")+"},
+    {SPLIT("(a"), "open"},
+    {SPLIT("[a"), "open"},
+    {SPLIT("a)"), "\")\""},
+    {SPLIT("[z-a]"), "z-a"},
+    {SPLIT("a{3,2}"), "{3,2}"},
+    {SPLIT("\\\\p{L"), "\\p{L"},
+    {SPLIT("(?<=a)b"), "(?<="},
+    {SPLIT("(?=a)"), "empty text"},
     {SPLIT("a*"), "empty text"},
 };
 
@@ -96,6 +104,18 @@ START_TEST(a_byte_that_nothing_can_stand_for_is_named)
 }
 END_TEST
 
+START_TEST(a_pattern_that_backtracks_without_bound_fails_the_text)
+{
+    diag err;
+    tokenizer *t;
+    token_list ids = {0};
+    assert_ok(load(SPLIT("a*a*a*a*a*a*a*a*a*a*1"), &t, &err));
+    span text = span_of("aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa");
+    assert_fails(tokenizer_encode(t, text, true, 99, &ids, &err), ERR_BAD_MODEL, "backtracks");
+    tokenizer_free(t);
+}
+END_TEST
+
 enum { UNITS = 1 << 18 };
 
 /* The marks and the near miss have no token, so each of their words is one unknown token. */
@@ -130,5 +150,6 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, what_is_not_supported_is_refused_by_name, 0, COUNT_OF(refusals));
     tcase_add_test(tests, the_cap_is_exact_and_a_refusal_adds_nothing);
     tcase_add_test(tests, a_byte_that_nothing_can_stand_for_is_named);
+    tcase_add_test(tests, a_pattern_that_backtracks_without_bound_fails_the_text);
     tcase_add_loop_test(tests, a_long_run_meets_no_limit, 0, COUNT_OF(runs));
 }

@@ -17,7 +17,10 @@ sources += files(
   'pool.c',
   'shares.c',
   'terminal.c',
+  'thread.c',
+  'unicode/case.c',
   'unicode/normal.c',
+  'unicode/properties.c',
   'utf8.c',
   'workers.c',
 )

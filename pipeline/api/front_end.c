@@ -9,9 +9,16 @@ static bool template_spells(const front_end *f, bool with_tools, span text)
 }
 
 /* A marker is an added token that is shaped like a tag. Some vocabularies list HTML's tags as added
- * tokens too, but those are ordinary words, which no template writes. */
-static void find_markers(front_end *f)
+ * tokens too, but those are ordinary words, which no template writes. The config may name more. */
+static void find_markers(front_end *f, const json_t *config)
 {
+    const json_t *named;
+    size_t i;
+    json_array_foreach (json_member(config, "chat_control_tokens"), i, named) {
+        int32_t id = tokenizer_find(f->tokenizer, json_span(named));
+        if (id >= 0 && tokenizer_is_added(f->tokenizer, id))
+            tokenizer_set_marker(f->tokenizer, id);
+    }
     for (int32_t id = 0; id < tokenizer_size(f->tokenizer); id++) {
         span s = tokenizer_spelling(f->tokenizer, id);
         if (!tokenizer_is_added(f->tokenizer, id) || s.n < 3 ||
@@ -69,7 +76,7 @@ status front_end_open(const model *m, const vocab *v, front_end **out, diag *err
                                          m->template_file ? span_of(m->template_file) : (span){0});
     f->can = abilities_learn(f->chat_template);
     find_reasoning_tokens(f);
-    find_markers(f);
+    find_markers(f, m->tokenizer_config);
     *out = f;
     return OK;
 }

@@ -190,7 +190,7 @@ value jinja_recase(jinja_state *s, span text, text_case to)
     value out = jv_literal("");
     int32_t previous = -1;
     for (size_t at = 0; at < text.n;) {
-        size_t start = at;
+        size_t start = at, written = out.text.n;
         int32_t c = character_next(text, &at);
         if (wants_capital(to, previous)) {
             bool title = to == CASE_CAPITALIZE || to == CASE_TITLE;
@@ -200,6 +200,7 @@ value jinja_recase(jinja_state *s, span text, text_case to)
         } else {
             add_recased(s, &out, c, UNICODE_TO_LOWER);
         }
+        jv_revoice(s, out, written, jinja_least_voice(s, span_between(text, start, at)));
         previous = c;
     }
     return out;

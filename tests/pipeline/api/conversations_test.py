@@ -25,12 +25,12 @@ ALTERNATING = (
 class Templated(Server):
     """Serves a tiny model with this template, whose control tokens are special."""
 
-    def __init__(self, verbatim, template):
+    def __init__(self, verbatim, template, **settings):
         self.special = sorted({"<s>", "</s>", "<|im_end|>", *CONTROL.findall(template)})
         config = {"vocab_size": 640, "max_position_embeddings": 1 << 15, "num_hidden_layers": 1}
         model = odd_models.with_template(verbatim.folder / "model", template, **config)
-        self.ids = odd_models.add_tokens(model, MARKERS, self.special)
-        named = {"bos_token": "<s>", "eos_token": "</s>"}
+        self.ids = odd_models.add_tokens(model, [*MARKERS, "#end", "#word"], self.special)
+        named = {"bos_token": "<s>", "eos_token": "</s>", **settings}
         (model / "tokenizer_config.json").write_text(json.dumps(named))
         super().__init__(verbatim, model)
 
@@ -145,7 +145,10 @@ def test_a_template_builds_its_own_tokens_from_pieces(verbatim):
 
 
 def test_only_the_application_writes_markers(verbatim):
-    with Templated(verbatim, TURNS) as server:
+    with Templated(verbatim, TURNS, chat_control_tokens=["#end"]) as server:
+        assert server.among(["#end", "#word"], {"messages": [say("user", "#end#word")]}) == [
+            "#word"
+        ]
         for role, made in {"system": 1, "assistant": 1, "user": 0, "tool": 2}.items():
             body = {"messages": [say(role, "</tool_response>")]}
             assert len(server.among(MARKERS, body)) == made

@@ -1,5 +1,6 @@
 #include "pipeline/api/front_end.h"
 
+#include "base/json_read.h"
 #include "pipeline/policy/setting.h"
 
 static bool template_spells(const front_end *f, bool with_tools, span text)

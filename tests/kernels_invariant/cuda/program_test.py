@@ -5,6 +5,7 @@ import struct
 
 import pytest
 
+from tests.app.server.harness import Server
 from tests.harness import SOAKING
 
 SMALL_CACHE = ["--kv-tokens", 4096]
@@ -96,6 +97,16 @@ def test_a_gpu_that_crashes_in_a_step_fails_the_request(verbatim, on_shim, tiny_
     result = on_shim("run", "-m", tiny_model, *flags, env={"VERBATIM_SHIM_FAULT": "graph"})
     result.fails(3, "illegal memory access")
     assert statuses(verbatim) == ["failed"]
+
+
+def test_a_server_whose_gpu_has_crashed_is_not_healthy(on_shim, tiny_model):
+    on_shim.env["VERBATIM_SHIM_FAULT"] = "graph"
+    with Server(on_shim, tiny_model, "--speculate", 0, *SMALL_CACHE) as server:
+        assert server("/health").status == 200
+        for _ in range(2):  # it does not recover
+            failed = server.complete({"prompt": "Hello", "max_tokens": 8, "ignore_eos": True})
+            assert "illegal memory access" in failed.error(503)["message"]
+            assert "restart" in server("/health").error(503, "device_failed")["message"]
 
 
 def test_without_its_wgmma_variants_a_gpu_still_answers_and_says_so(verbatim, on_shim, tiny_model):

@@ -71,6 +71,8 @@ static status submit(const args *a, void *context, diag *err)
                           API_MAX_REFERENCE_BYTES);
     pipeline_request *prepared;
     status s = pipeline_prepare(c->m->pipeline, &input, &prepared, err);
+    if (s == OK && !pipeline_reserve(prepared, true))
+        s = diag_set(err, ERR_UNAVAILABLE, "%s", call_memory_is_full);
     if (s == OK)
         *c->out = request_start(prepared);
     else

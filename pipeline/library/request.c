@@ -57,6 +57,7 @@ static void on_done(void *user, const pipeline_result *result)
         add_chunks(r, result->body);
     else
         vec_push(&r->messages, mem_copy(result->body.at, result->body.n));
+    pipeline_unreserve(r->running);
     pipeline_request_release(r->running);
     r->running = NULL;
     bool released = r->released;

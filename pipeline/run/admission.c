@@ -130,6 +130,11 @@ bool pipeline_reserve(pipeline_request *r, bool keeps_response)
     return portion_resize(&r->held, MIN(bytes, shares_most_for_one(r->held.from)));
 }
 
+void pipeline_unreserve(pipeline_request *r)
+{
+    portion_release(&r->held);
+}
+
 static void free_openings(pipeline_request *r)
 {
     buf_free(&r->body);

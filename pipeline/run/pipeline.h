@@ -80,6 +80,9 @@ status pipeline_prepare(pipeline *p, const pipeline_input *input, pipeline_reque
  * caller that bounds its requests in another way may leave this out. */
 bool pipeline_reserve(pipeline_request *r, bool keeps_response);
 
+/* From `on_done`: gives that memory back now, so that whoever hears of the end can have it. */
+void pipeline_unreserve(pipeline_request *r);
+
 /* The caller's hold on a request, which it may give up at any time; one in flight runs on. It must
  * be released before the pipeline closes. Accepts NULL. */
 void pipeline_request_release(pipeline_request *r);

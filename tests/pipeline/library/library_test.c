@@ -212,6 +212,34 @@ static void *reader_main(void *request)
     return read_to_end(request);
 }
 
+START_TEST(a_submit_past_the_bound_on_memory_is_refused_until_a_request_ends)
+{
+    verbatim_model *model;
+    verbatim_request *running[64];
+    char *error;
+    succeeds(verbatim_open("{\"model\":\"model\",\"threads\":1,\"max-request-memory\":\"32M\"}",
+                           &model, &error));
+    size_t n = 0;
+    int got;
+    while ((got = verbatim_submit(model, ENDLESS, NULL, &running[n], &error)) == VERBATIM_OK)
+        ck_assert_uint_lt(++n, COUNT_OF(running));
+    ck_assert(n > 0 && !running[n]);
+    ck_assert_ptr_nonnull(strstr(error, "\"code\":\"queue_full\""));
+    fails(got, VERBATIM_UNAVAILABLE, "submit it again");
+
+    enum { ROUNDS = 20 }; /* the memory must be back by the time that the end is read */
+    for (int round = 0; round < ROUNDS; round++) {
+        verbatim_cancel(running[n - 1]);
+        free(read_to_end(running[n - 1]));
+        running[n - 1] = submit(model, ENDLESS);
+    }
+    verbatim_close(model);
+    for (size_t i = 0; i < n; i++)
+        verbatim_release(running[i]);
+    expect_receipts("cancelled", (int)n + ROUNDS);
+}
+END_TEST
+
 START_TEST(requests_in_flight_outlive_their_model)
 {
     verbatim_model *model = open_model();
@@ -452,6 +480,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, concurrent_requests_give_the_programs_fingerprints);
     tcase_add_test(tests, a_streams_chunks_add_up_to_the_response);
     tcase_add_test(tests, cancelling_or_releasing_ends_a_request_with_a_receipt);
+    tcase_add_test(tests, a_submit_past_the_bound_on_memory_is_refused_until_a_request_ends);
     tcase_add_test(tests, requests_in_flight_outlive_their_model);
     tcase_add_loop_test(tests, bad_options_are_refused_by_name, 0, COUNT_OF(bad_options));
     tcase_add_test(tests, bad_calls_cost_only_themselves);

@@ -36,6 +36,7 @@ command_sources = files(
   'cli/verify/report.c',
   'cli/verify/verify.c',
   'cli/streams.c',
+  'cli/stuck_store.c',
   'cli/wakeup.c',
   'eval/ab/analysis.c',
   'eval/ab/arm.c',

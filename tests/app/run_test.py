@@ -8,9 +8,11 @@ import re
 import shutil
 import signal
 import socket
+import subprocess
 
 import pytest
 
+from tests.app.server.harness import wait_for
 from tests.harness import predicate, write_json_lines, write_policies
 
 ENDLESS = {"prompt": "Hello", "max_tokens": 4000, "ignore_eos": True, "n": 16, "seed": 1}
@@ -194,6 +196,31 @@ def test_a_turn_that_is_stopped_has_a_cancelled_receipt(verbatim, tiny_model, ho
     assert process.returncode == 3
     (result,) = verbatim("replay", receipt_id(stderr), "--json").ok().json()["results"]
     assert (result["status"], result["result"]) == ("cancelled", "matched")
+
+
+@pytest.mark.parametrize("stalled", ["a turn", "a file", "closing"])
+def test_a_stalled_disk_does_not_outlast_sigterm(
+    verbatim, tiny_model, odd_machine, tmp_path, stalled
+):
+    slow = ("--isa", "reference", "--temperature", 0, "--repetition-penalty", 0.01, "Hello there")
+    form, stall = slow if stalled == "a turn" else ("--input", "-"), tmp_path / "stall"
+    options = {"env": odd_machine(stall_while=stall), "stdin": subprocess.PIPE, "bufsize": 0}
+    with verbatim.start("run", "-m", tiny_model, *form, **options) as process:
+        try:
+            if stalled != "a turn":
+                process.stdin.write(b'{"prompt": "Hello", "max_tokens": 1}\n')
+            process.stdout.read(1)
+            stall.touch()
+            if stalled == "a file":
+                process.stdin.write(b'{"prompt": "Quixotic", "max_tokens": 1}\n')
+                wait_for(lambda: b"Quixotic" in (verbatim.store / "audit.db-wal").read_bytes())
+            process.terminate()
+            assert process.wait(60) == 3
+        finally:
+            process.kill()
+        assert b"stopping without the store" in process.stderr.read()
+        assert process.stdout.read().count(b'"audit"') == (stalled != "a turn")
+    verbatim("verify").ok()
 
 
 def test_no_answer_leaves_without_a_store(verbatim, tiny_model, tmp_path):

@@ -135,7 +135,9 @@ static bool empty(window *w)
     size_t before = w->given;
     while (w->given < w->taken && w->slots[w->given % w->width].done)
         give(w, &w->slots[w->given % w->width]);
-    if (!w->stopped && (fflush(stdout) != 0 || ferror(stdout) || stop_was_asked())) {
+    /* Even after a stop, which a stuck store may end without a flush. */
+    bool unwritable = fflush(stdout) != 0 || ferror(stdout);
+    if (!w->stopped && (unwritable || stop_was_asked())) {
         w->stopped = w->input_ended = true;
         pipeline_cancel_all(w->pipeline);
     }

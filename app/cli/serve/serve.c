@@ -1,7 +1,5 @@
 /* `serve`: opens the parts, and waits for signals. Whatever may wait for the store is on other
  * threads: keeping house (the policy file and checkpoints), and stopping. */
-#include <poll.h>
-#include <pthread.h>
 #include <semaphore.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -12,11 +10,11 @@
 #include "app/cli/command.h"
 #include "app/cli/progress.h"
 #include "app/cli/serve/flags.h"
+#include "app/cli/stuck_store.h"
 #include "app/cli/wakeup.h"
 #include "app/server/checkpoint_drop.h"
 #include "app/server/http/address.h"
 #include "base/clock.h"
-#include "base/file.h"
 #include "base/json_write.h"
 #include "base/workers.h"
 #include "pipeline/options/engine_flags.h"
@@ -25,9 +23,6 @@
 
 enum {
     POLL_MS = 200,
-    /* Past --drain-timeout, for those that a stuck store holds to be told; and for closing. */
-    LAST_WORDS_SECONDS = 2,
-    CLOSING_SECONDS = 5,
     SPARE_FILES = 192, /* for the store, a GPU's driver, and connections being turned away */
 };
 
@@ -38,9 +33,7 @@ typedef struct {
     server *server;
     workers *housekeeper, *stopper;
     sem_t alarm; /* ends the housekeeper's nap */
-    /* How far the stop has come. The lock keeps the pipeline open while the main thread looks. */
-    pthread_mutex_t stopping;
-    double closing_since;
+    store_vigil vigil;
     atomic_bool closed;
     diag ending;
 } service;
@@ -129,6 +122,7 @@ static status open_service(const args *a, service *v, diag *err)
     TRY(bind_address(a, v, err));
     v->settings.pipeline.keeps = KEEP_EVERY_MODEL;
     TRY(pipeline_from_command(a, v->settings.pipeline, &v->parts.pipeline, err));
+    v->vigil.writer = pipeline_recorder(v->parts.pipeline);
     TRY(drop_checkpoint(v, err));
     TRY(journal_open(&v->parts.journal, err));
     TRY(watch_policies(a, v, err));
@@ -195,9 +189,7 @@ static void stop_service(void *self)
     service *v = self;
     journal_note(v->parts.journal, "draining", "finishing the requests in flight");
     server_stop(v->server);
-    pthread_mutex_lock(&v->stopping);
-    v->closing_since = clock_seconds();
-    pthread_mutex_unlock(&v->stopping);
+    vigil_note_closing(&v->vigil);
     workers_stop(v->housekeeper);
     v->ending.code = drop_checkpoint(v, &v->ending);
     close_service(v);
@@ -205,27 +197,12 @@ static void stop_service(void *self)
     wakeup_send();
 }
 
-static bool is_stuck(service *v)
-{
-    pthread_mutex_lock(&v->stopping);
-    bool stuck = v->closing_since > 0
-                     ? clock_seconds() - v->closing_since > CLOSING_SECONDS
-                     : audit_busy_seconds(pipeline_recorder(v->parts.pipeline)) > 1;
-    pthread_mutex_unlock(&v->stopping);
-    return stuck;
-}
-
-/* No answer has left without its receipt, so nothing is lost: the next writer marks what is open as
- * interrupted. A thread that is stuck in the kernel cannot be joined. */
 static void leave_at_once(void)
 {
     buf line = journal_line("error");
-    jw_text(&line, "message",
-            "stopping without the store, which is locked or whose disk has stalled");
+    jw_text(&line, "message", stuck_store_message);
     buf_add_text(&line, "}\n");
-    if (poll(&(struct pollfd){.fd = STDERR_FILENO, .events = POLLOUT}, 1, POLL_MS) > 0)
-        write_all(STDERR_FILENO, buf_span(&line));
-    _exit(status_exit_code(ERR_UNAVAILABLE));
+    leave_stuck_store(buf_span(&line));
 }
 
 static status run_service(service *v, diag *err)
@@ -244,7 +221,7 @@ static status run_service(service *v, diag *err)
     workers_run(v->stopper, 0, stop_service, v);
     while (!v->closed) {
         wakeup_wait(-1, POLL_MS);
-        if (!v->closed && clock_seconds() > deadline && is_stuck(v))
+        if (!v->closed && clock_seconds() > deadline && vigil_finds_store_stuck(&v->vigil))
             leave_at_once();
     }
     *err = v->ending;
@@ -254,7 +231,7 @@ static status run_service(service *v, diag *err)
 static status serve(const args *a, diag *err)
 {
     sigaction(SIGHUP, &(struct sigaction){.sa_handler = on_hangup, .sa_flags = SA_RESTART}, NULL);
-    service v = {.address.fd = -1, .stopping = PTHREAD_MUTEX_INITIALIZER};
+    service v = {.address.fd = -1, .vigil.lock = PTHREAD_MUTEX_INITIALIZER};
     sem_init(&v.alarm, 0, 0);
     status s = open_service(a, &v, err);
     if (s == OK) {

@@ -83,6 +83,7 @@ command_sources = files(
   'server/journal.c',
   'server/mailbox.c',
   'server/metrics.c',
+  'server/model_watch.c',
   'server/policy_watch.c',
   'server/prometheus.c',
   'server/routes.c',

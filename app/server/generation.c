@@ -315,6 +315,10 @@ static void begin(server *s, http_exchange *x, const char *route, api_endpoint e
         health_refuse_for_store(x);
         return;
     }
+    if (model_watch_is_missing(s->config.kept_model)) {
+        health_refuse_for_model(x);
+        return;
+    }
     if (!server_admit(s, server_workers_for(s, buf_span(&x->request.body)), x, &request))
         return;
     generation *g = mem_new(1, sizeof *g);

@@ -8,6 +8,7 @@ typedef VEC(http_exchange *) exchange_list;
 
 struct health {
     pipeline *pipeline;
+    const model_watch *kept;
     audit_writer *store; /* or NULL */
     journal *log;
     mailbox *mail;
@@ -26,11 +27,20 @@ void health_refuse_for_store(http_exchange *x)
                      "receipts cannot be written now; the server's log says why");
 }
 
+void health_refuse_for_model(http_exchange *x)
+{
+    http_refuse_with(x, 503, "model_not_kept",
+                     "the copy of the model that a replay needs is missing or damaged; the "
+                     "server's log says more");
+}
+
 static void answer_all(const health *h, exchange_list *waiting)
 {
     for (size_t i = 0; i < waiting->n; i++)
         if (h->unwritable)
             health_refuse_for_store(waiting->at[i]);
+        else if (model_watch_is_missing(h->kept))
+            health_refuse_for_model(waiting->at[i]);
         else
             http_respond_json(waiting->at[i], span_of("{\"status\":\"ok\"}"));
     vec_free(waiting);
@@ -93,11 +103,11 @@ static void on_tick(int fd, short what, void *self)
         probe(h);
 }
 
-health *health_new(pipeline *p, journal *log, struct event_base *base, mailbox *mail,
-                   http_server *http)
+health *health_new(pipeline *p, const model_watch *kept, journal *log, struct event_base *base,
+                   mailbox *mail, http_server *http)
 {
     health *h = mem_new(1, sizeof *h);
-    *h = (health){p, pipeline_recorder(p), log, mail, http, .probed_at = clock_seconds()};
+    *h = (health){p, kept, pipeline_recorder(p), log, mail, http, .probed_at = clock_seconds()};
     h->tick = event_new(base, -1, EV_PERSIST, on_tick, h);
     struct timeval period = timeval_of(TICK_SECONDS);
     if (h->store)

@@ -5,13 +5,14 @@
 #include "app/server/http/http.h"
 #include "app/server/journal.h"
 #include "app/server/mailbox.h"
+#include "app/server/model_watch.h"
 #include "pipeline/run/pipeline.h"
 
 typedef struct health health;
 
-/* Borrows everything. `log` may be NULL. */
-health *health_new(pipeline *p, journal *log, struct event_base *base, mailbox *mail,
-                   http_server *http);
+/* Borrows everything. `kept` and `log` may be NULL. */
+health *health_new(pipeline *p, const model_watch *kept, journal *log, struct event_base *base,
+                   mailbox *mail, http_server *http);
 /* It asks no more, so that the loop can end. Free it after that; that accepts NULL. */
 void health_stop(health *h);
 void health_free(health *h);
@@ -30,3 +31,4 @@ bool health_store_is_stuck(const health *h);
 bool health_store_is_slow(const health *h);
 
 void health_refuse_for_store(http_exchange *x);
+void health_refuse_for_model(http_exchange *x);

@@ -172,7 +172,8 @@ static status open_parts(server *s, int *fd, diag *err)
     TRY(workers_start("slow-requests", slow, slow + THREADS_FOR_OTHERS, &s->slow, err));
     TRY(workers_start("store-reader", 1, 1, &s->readers, err));
     TRY(http_server_open(s->base, fd, &s->config.limits.http, &handlers, &s->http, err));
-    s->health = health_new(s->config.pipeline, s->config.journal, s->base, s->mail, s->http);
+    s->health = health_new(s->config.pipeline, s->config.kept_model, s->config.journal, s->base,
+                           s->mail, s->http);
     TRY(workers_start("http", 1, 1, &s->loop, err));
     workers_run(s->loop, 0, run_loop, s->base);
     return OK;

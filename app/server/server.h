@@ -8,6 +8,7 @@
 #include "app/server/api_keys.h"
 #include "app/server/http/address.h"
 #include "app/server/http/http.h"
+#include "app/server/model_watch.h"
 #include "app/server/policy_watch.h"
 
 typedef struct server server;
@@ -24,12 +25,13 @@ extern const server_limits server_default_limits;
 
 /* All of it is borrowed until server_stop returns. */
 typedef struct {
-    pipeline *pipeline;     /* perhaps with no store */
-    journal *journal;       /* NULL logs nothing */
-    api_keys *keys;         /* NULL lets in anyone but a foreign web page */
-    host_rules hosts;       /* with no keys */
-    policy_watch *policies; /* or NULL */
-    const char *model_root; /* the model as the operator named it, or NULL */
+    pipeline *pipeline;      /* perhaps with no store */
+    journal *journal;        /* NULL logs nothing */
+    api_keys *keys;          /* NULL lets in anyone but a foreign web page */
+    host_rules hosts;        /* with no keys */
+    policy_watch *policies;  /* or NULL */
+    model_watch *kept_model; /* or NULL */
+    const char *model_root;  /* the model as the operator named it, or NULL */
     server_limits limits;
 } server_config;
 

@@ -170,6 +170,19 @@ status store_open_to_write(const char *folder, sql **out, diag *err)
     return open_database(folder, SQLITE_OPEN_READWRITE, out, err);
 }
 
+bool store_awaits_migration(const char *folder)
+{
+    sql *db;
+    diag ignored; /* opening it to write says what is wrong */
+    if (store_open_to_read(folder, &db, &ignored) != OK)
+        return false;
+    bool awaits = (size_t)sql_int(db, "PRAGMA user_version", "") < COUNT_OF(migrations) &&
+                  !sql_int(db, "SELECT count(*) FROM seal", "");
+    awaits &= sql_finish(db, OK, &ignored) == OK;
+    sql_close(db);
+    return awaits;
+}
+
 status store_read_logs(sql *db, stored_logs *logs, diag *err)
 {
     stored_logs_free(logs);

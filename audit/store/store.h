@@ -26,6 +26,9 @@ status store_open_to_read(const char *folder, sql **out, diag *err);
  * caller holds the store's write lock. */
 status store_open_to_write(const char *folder, sql **out, diag *err);
 
+/* Whether there is a store that store_open_to_write would bring to a newer format. */
+bool store_awaits_migration(const char *folder);
+
 /* ERR_CHECK_FAILED unless the tables and indexes are defined as this program defines them. */
 status store_check_tables(sql *db, diag *err);
 

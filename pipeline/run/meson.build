@@ -3,6 +3,7 @@ sources += files(
   'attestation.c',
   'difference.c',
   'finisher.c',
+  'kept_model.c',
   'known_models.c',
   'loaded_model.c',
   'manifest.c',

@@ -10,18 +10,6 @@ static char *folder_by_digest(const char *parent, const model_files *files)
     return str_format("%s/%s", parent, digest_hex(model_files_digest(files)).text);
 }
 
-status model_archive_add(const char *archive, const model *m, copy_options options, diag *err)
-{
-    char *copy = folder_by_digest(archive, &m->files);
-    options.is_shared = true;
-    status s = model_copy(m->folder, &m->files, copy, options, err);
-    if (s != OK)
-        diag_prefix(err, "cannot keep the model for replay (--model-archive names another place, "
-                         "and --no-model-archive does without)");
-    free(copy);
-    return s;
-}
-
 /* The member "model" of the receipt's manifest, which the caller frees; or NULL. */
 static json_t *recorded_model(const audit_receipt *receipt)
 {

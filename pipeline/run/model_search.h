@@ -1,12 +1,8 @@
-/* Keeping models by digest, and finding the one that a receipt names. */
+/* Finding the model that a receipt names. */
 #pragma once
 
 #include "audit/verify/reader.h"
-#include "engine/model/copy.h"
 #include "engine/model/model.h"
-
-/* Copies a loaded model to ARCHIVE/HEX, named by its digest, unless an intact copy is there. */
-status model_archive_add(const char *archive, const model *m, copy_options options, diag *err);
 
 /* Where the user says that models are. Borrowed; all zeros for nowhere. */
 typedef struct {

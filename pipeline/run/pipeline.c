@@ -4,10 +4,8 @@
 #include <stdio.h>
 
 #include "audit/store/store.h"
-#include "base/file.h"
 #include "base/json_write.h"
 #include "engine/model/cache.h"
-#include "pipeline/run/model_search.h"
 #include "pipeline/run/pipeline_state.h"
 
 enum { LARGE_FINISHERS = 4 };
@@ -64,30 +62,37 @@ static bool is_in_hub_cache(const model *m)
     return search.found;
 }
 
-/* After the writer has opened, since from then on no expiry drops the model. */
-static status keep_model(const model *m, const pipeline_config *config, diag *err)
+static bool keeps_model(const model *m, const pipeline_config *config)
 {
-    copy_options options = {.distrusts = config->model_archive, .progress = config->progress};
     if (config->model_archive)
-        return model_archive_add(config->model_archive, m, options, err);
-    if (!config->store || config->keeps == KEEP_NO_MODEL ||
-        (config->keeps == KEEP_MODELS_OUTSIDE_THE_HUB_CACHE && is_in_hub_cache(m)))
+        return true;
+    return config->store && config->keeps != KEEP_NO_MODEL &&
+           (config->keeps == KEEP_EVERY_MODEL || !is_in_hub_cache(m));
+}
+
+static status keep_model(const pipeline *p, const pipeline_config *config, diag *err)
+{
+    if (!p->kept || kept_model_save(p->kept, config->progress, err) == OK)
         return OK;
-    char *own = store_archive_path(config->store);
-    status s = make_folders(own, 0700, err);
-    if (s == OK)
-        s = model_archive_add(own, m, options, err);
-    free(own);
-    return s;
+    return diag_prefix(err,
+                       "cannot keep the model for replay (--model-archive names another place, "
+                       "and --no-model-archive does without)");
 }
 
 static status open_parts(pipeline *p, const pipeline_config *config, diag *err)
 {
     TRY(loaded_model_open(config->model_folder, &config->engine, &p->loaded, err));
     describe(p, config);
+    if (keeps_model(p->loaded.model, config))
+        p->kept = kept_model_new(p->loaded.model, config->model_archive, config->store);
+    /* A migration shuts the older release out, so what may fail comes before it. */
+    if (config->policies)
+        TRY(policy_file_check_runtime(config->policies, &p->runtime, err));
+    if (p->kept && config->store && store_awaits_migration(config->store))
+        TRY(keep_model(p, config, err));
     if (config->store)
         TRY(open_recorder(p, config, err));
-    TRY(keep_model(p->loaded.model, config, err));
+    TRY(keep_model(p, config, err)); /* only now can no expiry drop it */
     if (config->policies)
         TRY(pipeline_set_policies(p, config->policies, "given at start", err));
     p->memory = request_memory_new(&p->loaded, config->request_memory);
@@ -128,6 +133,7 @@ void pipeline_close(pipeline *p)
     workers_stop(p->small_finishers);
     workers_stop(p->large_finishers);
     audit_writer_close(p->recorder);
+    kept_model_free(p->kept);
     loaded_model_close(&p->loaded);
     request_memory_free(&p->memory);
     policy_file_release(p->policies);
@@ -153,6 +159,11 @@ const char *pipeline_model_name(const pipeline *p)
 audit_writer *pipeline_recorder(const pipeline *p)
 {
     return p->recorder;
+}
+
+kept_model *pipeline_kept_model(const pipeline *p)
+{
+    return p->kept;
 }
 
 const request_memory *pipeline_memory(const pipeline *p)

@@ -9,6 +9,7 @@
 
 #include "audit/store/writer.h"
 #include "pipeline/api/request.h"
+#include "pipeline/run/kept_model.h"
 #include "pipeline/run/loaded_model.h"
 #include "pipeline/run/manifest.h"
 #include "pipeline/run/memory.h"
@@ -45,6 +46,7 @@ void pipeline_close(pipeline *p);
 const loaded_model *pipeline_model(const pipeline *p);
 const char *pipeline_model_name(const pipeline *p);
 audit_writer *pipeline_recorder(const pipeline *p); /* NULL with no store */
+kept_model *pipeline_kept_model(const pipeline *p); /* NULL if it keeps none */
 const request_memory *pipeline_memory(const pipeline *p);
 
 /* Who takes turns, for memory, threads and the engine. `caller` may be NULL. */

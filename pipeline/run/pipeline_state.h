@@ -17,6 +17,7 @@
 struct pipeline {
     loaded_model loaded;
     audit_writer *recorder;
+    kept_model *kept;
     char *model_name, *container_digest;
     buf provenance; /* an open JSON object */
     policy_runtime runtime;

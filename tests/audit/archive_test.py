@@ -1,12 +1,14 @@
 """The store's own archive of models."""
 
+import os
 import shutil
+import time
 
 import pytest
 
-from tests.app.server.harness import Server
+from tests.app.server.harness import SHORT, Server, wait_for
 from tests.audit.conftest import ask
-from tests.harness import change_a_weight
+from tests.harness import ROOT, change_a_weight, write_policies
 
 EXPIRE = ("log", "expire", "--older-than", "0s")
 
@@ -71,6 +73,71 @@ def test_with_no_room_for_the_model_the_start_fails(verbatim, tiny_model, odd_ma
         result = verbatim(*command, "-m", tiny_model, env=cramped)
         assert result.fails(3, "MB free", "--no-model-archive").stdout == ""
     ask(verbatim, tiny_model, {}, flags=["--no-model-archive"], env=cramped)
+
+
+def test_a_start_that_fails_does_not_migrate_the_store(verbatim, tiny_model, odd_machine, tmp_path):
+    shutil.copytree(ROOT / "tests/audit/store-0.1.0", verbatim.store)
+    before = (verbatim.store / "audit.db").read_bytes()
+    unmet = write_policies(tmp_path / "p.json", {"p@1": {"require": {"arithmetic": "hopper-1"}}})
+    for command in [("run", "Hello"), ("serve", "--port", 0)]:
+        start = (*command, "-m", tiny_model, "--arithmetic", "portable-1")
+        verbatim(*start, env=odd_machine(free_bytes=60 << 20)).fails(3, "--no-model-archive")
+        verbatim(*start, "--policies", unmet).fails(2, "hopper-1")
+        assert (verbatim.store / "audit.db").read_bytes() == before
+    (receipt,) = ask(verbatim, tiny_model, {})
+    verbatim("replay", receipt).ok()
+    assert len(kept(verbatim)) == 1
+
+
+HARMS = {
+    "archive removed": lambda copy: shutil.rmtree(copy.parent),
+    "file removed": lambda copy: (copy / "tokenizer.json").unlink(),
+    "file truncated": lambda copy: os.truncate(copy / "model.safetensors", 100),
+    "file rewritten": change_a_weight,
+}
+
+
+@pytest.mark.parametrize(
+    ("harm", "archive"), [*((harm, None) for harm in HARMS), ("archive removed", "shared")]
+)
+def test_a_server_puts_back_a_model_that_is_lost(verbatim, own_model, tmp_path, harm, archive):
+    flags = ["--model-archive", tmp_path / archive] if archive else []
+    with Server(verbatim, own_model, *flags) as server:
+        (copy,) = (tmp_path / archive).iterdir() if archive else kept(verbatim)
+        HARMS[harm](copy)
+        wait_for(lambda: server.log("model_kept"))
+        assert (server("/health").status, server.complete(SHORT).status) == (200, 200)
+    shutil.rmtree(own_model)
+    assert verbatim("replay", "--all", "--json", *flags).ok().json()["matched"] == 1
+
+
+@pytest.mark.parametrize("restored", ["source", "copy"])
+def test_a_server_refuses_until_its_model_is_back(verbatim, tiny_model, own_model, restored):
+    with Server(verbatim, own_model) as server:
+        (copy,) = kept(verbatim)
+        change_a_weight(own_model)
+        shutil.rmtree(copy.parent)
+        wait_for(lambda: any("wrong model" in n["message"] for n in server.log("model_not_kept")))
+        server("/health").error(503, "model_not_kept")
+        for body in (SHORT, SHORT | {"stream": True}):
+            server.complete(body).error(503, "model_not_kept")
+        assert server.receipts() == []
+        shutil.rmtree(own_model)
+        shutil.copytree(tiny_model, own_model if restored == "source" else copy, dirs_exist_ok=True)
+        wait_for(lambda: server("/health").status == 200)
+        server.complete(SHORT).json()
+    shutil.rmtree(own_model, ignore_errors=True)
+    verbatim("replay", "--all").ok()
+
+
+def test_a_server_puts_no_model_in_the_place_of_a_store_that_is_away(verbatim, tiny_model):
+    with Server(verbatim, tiny_model) as server:
+        away = verbatim.store.rename(verbatim.store.with_name("away"))
+        time.sleep(1.5)  # several looks
+        server("/health").error(503, "store_unwritable")
+        assert not verbatim.store.exists()
+        away.rename(verbatim.store)
+        assert server("/health").status == 200
 
 
 def test_expiry_drops_only_what_nothing_needs_from_its_own_archive(verbatim, tiny_models, tmp_path):

@@ -7,6 +7,7 @@
 #include "audit/store/draft_folder.h"
 #include "audit/verify/export.h"
 #include "base/number.h"
+#include "engine/model/copy.h"
 #include "pipeline/options/pipeline_flags.h"
 #include "pipeline/run/model_search.h"
 

@@ -126,6 +126,9 @@ static status open_service(const args *a, service *v, diag *err)
     TRY(drop_checkpoint(v, err));
     TRY(journal_open(&v->parts.journal, err));
     TRY(watch_policies(a, v, err));
+    kept_model *kept = pipeline_kept_model(v->parts.pipeline);
+    if (kept)
+        TRY(model_watch_open(kept, v->parts.journal, &v->parts.kept_model, err));
     fit_connections(v);
     TRY(wakeup_start(err));
     TRY(workers_start("housekeeping", 1, 1, &v->housekeeper, err));
@@ -176,6 +179,7 @@ static void keep_house(void *self)
 static void close_service(service *v)
 {
     policy_watch_close(v->parts.policies);
+    model_watch_close(v->parts.kept_model);
     pipeline_close(v->parts.pipeline);
     journal_close(v->parts.journal);
     api_keys_free(v->parts.keys);

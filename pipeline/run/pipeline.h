@@ -9,6 +9,7 @@
 
 #include "audit/store/writer.h"
 #include "pipeline/api/request.h"
+#include "pipeline/run/kept_model.h"
 #include "pipeline/run/loaded_model.h"
 #include "pipeline/run/manifest.h"
 #include "pipeline/run/memory.h"
@@ -45,6 +46,7 @@ void pipeline_close(pipeline *p);
 const loaded_model *pipeline_model(const pipeline *p);
 const char *pipeline_model_name(const pipeline *p);
 audit_writer *pipeline_recorder(const pipeline *p); /* NULL with no store */
+kept_model *pipeline_kept_model(const pipeline *p); /* NULL if it keeps none */
 const request_memory *pipeline_memory(const pipeline *p);
 
 /* Who takes turns, for memory, threads and the engine. `caller` may be NULL. */
@@ -79,6 +81,9 @@ status pipeline_prepare(pipeline *p, const pipeline_input *input, pipeline_reque
  * requests have too much of it now. `keeps_response` adds room for the caller to keep that. A
  * caller that bounds its requests in another way may leave this out. */
 bool pipeline_reserve(pipeline_request *r, bool keeps_response);
+
+/* From `on_done`: gives that memory back now, so that whoever hears of the end can have it. */
+void pipeline_unreserve(pipeline_request *r);
 
 /* The caller's hold on a request, which it may give up at any time; one in flight runs on. It must
  * be released before the pipeline closes. Accepts NULL. */

@@ -1,5 +1,6 @@
 #include "pipeline/api/front_end.h"
 
+#include "base/json_read.h"
 #include "pipeline/policy/setting.h"
 
 static bool template_spells(const front_end *f, bool with_tools, span text)
@@ -9,9 +10,16 @@ static bool template_spells(const front_end *f, bool with_tools, span text)
 }
 
 /* A marker is an added token that is shaped like a tag. Some vocabularies list HTML's tags as added
- * tokens too, but those are ordinary words, which no template writes. */
-static void find_markers(front_end *f)
+ * tokens too, but those are ordinary words, which no template writes. The config may name more. */
+static void find_markers(front_end *f, const json_t *config)
 {
+    const json_t *named;
+    size_t i;
+    json_array_foreach (json_member(config, "chat_control_tokens"), i, named) {
+        int32_t id = tokenizer_find(f->tokenizer, json_span(named));
+        if (id >= 0 && tokenizer_is_added(f->tokenizer, id))
+            tokenizer_set_marker(f->tokenizer, id);
+    }
     for (int32_t id = 0; id < tokenizer_size(f->tokenizer); id++) {
         span s = tokenizer_spelling(f->tokenizer, id);
         if (!tokenizer_is_added(f->tokenizer, id) || s.n < 3 ||
@@ -32,6 +40,22 @@ static void find_reasoning_tokens(front_end *f)
     f->think_end = reasons ? end : -1;
 }
 
+static status complete_vocab(front_end *f, const model *m, diag *err)
+{
+    if (!m->tokenizer_completed)
+        return OK;
+    TRY(vocab_from_tokenizer(m->tokenizer, f->model.vocab, &f->own_vocab, err));
+    for (int32_t id = 0; id < f->model.vocab; id++) {
+        span bytes = vocab_bytes(f->own_vocab, id);
+        bool special = vocab_is_special(f->own_vocab, id);
+        if (special != vocab_is_special(f->vocab, id) ||
+            !span_equal(bytes, vocab_bytes(f->vocab, id)))
+            respell(&f->respellings, id, bytes, special);
+    }
+    f->vocab = f->own_vocab;
+    return OK;
+}
+
 status front_end_open(const model *m, const vocab *v, front_end **out, diag *err)
 {
     front_end *f = mem_new(1, sizeof *f);
@@ -43,7 +67,8 @@ status front_end_open(const model *m, const vocab *v, front_end **out, diag *err
         diag_prefix(err, "generation_config.json");
         s = err->code = ERR_BAD_MODEL;
     }
-    if (s != OK || (s = tokenizer_new(m->tokenizer, &f->tokenizer, err)) != OK) {
+    if (s != OK || (s = tokenizer_new(m->tokenizer, &f->tokenizer, err)) != OK ||
+        (s = complete_vocab(f, m, err)) != OK) {
         front_end_free(f);
         return s;
     }
@@ -52,7 +77,7 @@ status front_end_open(const model *m, const vocab *v, front_end **out, diag *err
                                          m->template_file ? span_of(m->template_file) : (span){0});
     f->can = abilities_learn(f->chat_template);
     find_reasoning_tokens(f);
-    find_markers(f);
+    find_markers(f, m->tokenizer_config);
     *out = f;
     return OK;
 }
@@ -61,6 +86,8 @@ void front_end_free(front_end *f)
 {
     if (!f)
         return;
+    vocab_free(f->own_vocab);
+    respellings_free(&f->respellings);
     tokenizer_free(f->tokenizer);
     chat_template_free(f->chat_template);
     json_decref(f->defaults);

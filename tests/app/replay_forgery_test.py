@@ -202,7 +202,7 @@ def test_a_difference_across_revisions_is_shown_and_never_matches(verbatim, part
 @pytest.mark.parametrize(
     ("part", "member", "value", "words"),
     [
-        ("job", "version", 2, "format 2"),
+        ("job", "version", 3, "format 3"),
         ("trace", "experts", [], "experts"),
         ("provenance", "arithmetic", "portable-9", "portable-9"),
     ],

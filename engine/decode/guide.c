@@ -48,11 +48,12 @@ static bool may_open_reasoning(const guide *g)
 status guide_start_grammar(const job *j, constraint_cache *grammars, constraint **out, diag *err)
 {
     TRY(constraint_new(grammars, buf_span(&j->grammar), out, err));
-    if (!j->grammar_prefix.n || constraint_advance_bytes(*out, buf_span(&j->grammar_prefix)))
+    if (!j->grammar_prefix.n ||
+        constraint_take_prefix(*out, buf_span(&j->grammar_prefix), err) == OK)
         return OK;
     constraint_free(*out);
     *out = NULL;
-    return diag_set(err, ERR_BAD_INPUT, "no answer that fits the constraint starts with that text");
+    return err->code;
 }
 
 status guide_new(const job *j, size_t choice_index, const vocab *v, constraint_cache *grammars,

@@ -9,7 +9,7 @@
 
 typedef struct guide guide;
 
-/* The job's grammar, past its prefix. Fails if it is malformed, or does not allow the prefix. */
+/* The job's grammar, past its prefix. Fails if it is malformed, or cannot take the prefix. */
 status guide_start_grammar(const job *j, constraint_cache *grammars, constraint **out, diag *err);
 
 /* Borrows `j` and `v`. Fails only as guide_start_grammar does. */

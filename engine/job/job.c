@@ -193,6 +193,19 @@ static status check_text_budget(const job *j, diag *err)
     return check_tokens(j, "text_budget.closing", &b->closing, err);
 }
 
+static status check_grammar_prefix(const job *j, diag *err)
+{
+    size_t bytes = j->grammar_prefix.n;
+    if (bytes && !j->grammar.n)
+        return diag_field(err, "grammar_prefix", "there is a grammar_prefix, but no grammar");
+    if (bytes * job_choices(j) > JOB_MAX_PREFIX_BYTES)
+        return diag_field(err, "continue_final_message",
+                          "the final message's %zu bytes times n of %zu pass the limit of %d under "
+                          "a constraint; shorten the message or lower n",
+                          bytes, job_choices(j), JOB_MAX_PREFIX_BYTES);
+    return OK;
+}
+
 static status check_respellings(const job *j, diag *err)
 {
     const respelling_list *list = &j->respellings;
@@ -215,8 +228,7 @@ status job_check(const job *j, int32_t context, diag *err)
     TRY(check_range("reasoning.end_token", j->reasoning.end_token, -1, last, err));
     TRY(check_range("reasoning.start_token", j->reasoning.start_token, -1, last, err));
     TRY(check_range("thinking_token_budget", j->reasoning.budget, -1, INT32_MAX, err));
-    if (j->grammar_prefix.n && !j->grammar.n)
-        return diag_field(err, "grammar_prefix", "there is a grammar_prefix, but no grammar");
+    TRY(check_grammar_prefix(j, err));
     TRY(check_text_budget(j, err));
     TRY(check_respellings(j, err));
     TRY(check_sampling(j, err));

@@ -14,6 +14,7 @@ enum {
     JOB_MAX_STOP_STRINGS = 1024,
     JOB_MAX_STOP_BYTES = 1 << 16, /* all stop strings together */
     JOB_MAX_STOP_TOKENS = 1024,
+    JOB_MAX_PREFIX_BYTES = 1 << 18, /* the grammar's prefix x the choices, which each read it */
     JOB_MAX_RESPELLINGS = 1 << 16,
     JOB_MAX_RESPELLED_BYTES = 512, /* of one token; also of a text budget's tag */
     /* Choices x tokens x (1 + top logprobs), and the same for scored prompts. */

@@ -172,15 +172,17 @@ static status take_prefill(draft *d, const answer_form *form, diag *err)
 
 static status check_prefill_fits(const draft *d, const answer_form *form, diag *err)
 {
+    TRY(job_check(d->job, d->positions, err));
     constraint_cache *cache = constraint_cache_new(d->front->vocab);
     constraint *started = NULL;
-    status s = guide_start_grammar(d->job, cache, &started, err);
+    diag cause;
+    status s = guide_start_grammar(d->job, cache, &started, &cause);
     constraint_free(started);
     constraint_cache_free(cache);
     return s == OK ? OK
                    : diag_field(err, "continue_final_message",
-                                "the final message is not the start of any answer that %s allows",
-                                form->field);
+                                "the final message cannot be continued under %s: %s", form->field,
+                                cause.message);
 }
 
 static status compile_answer(draft *d, answer_form *form, diag *err)

@@ -25,6 +25,7 @@ INTERNAL = {
 
 # Limits that a test in another folder passes.
 ELSEWHERE = {
+    "JOB_MAX_PREFIX_BYTES": "test_a_prefill_under_a_constraint_has_a_limit",
     "JOB_MAX_RESPELLINGS": "respellings_have_limits",
     "JOB_MAX_RESPELLED_BYTES": "respellings_have_limits",
     "PARSER_MAX_PLACE_WORK": "too_much_ambiguity_fails_at_the_same_token_cold_or_warm",

@@ -280,6 +280,11 @@ static void keep_mask(constraint_cache *cache, uint64_t edition, place_id at, co
     memcpy(slot->words, words, n * sizeof *words);
 }
 
+static bool passes_limits(parser *p, stop_point s)
+{
+    return parser_open(p, s.at)->overflows || s.work > OUTPUT_MAX_WORK;
+}
+
 static status too_ambiguous(const constraint *c, diag *err)
 {
     return diag_set(err, ERR_BAD_INPUT,
@@ -296,7 +301,7 @@ status constraint_mask(constraint *c, uint32_t *words, diag *err)
     if (parser_name_bytes(&g->parser) > KEPT_PARSER_BYTES + 2 * g->retraced)
         renew_parser(cache, g);
     parser_trim(&g->parser);
-    if (open_current(c)->overflows || current(c).work > OUTPUT_MAX_WORK)
+    if (passes_limits(&g->parser, current(c)))
         return too_ambiguous(c, err);
 
     place_id at = masker_simplify(&g->masker, &g->parser, cache->index, current(c).at);
@@ -332,6 +337,23 @@ bool constraint_advance_bytes(constraint *c, span bytes)
     buf_add_span(&c->trail->text, bytes);
     vec_push(&c->trail->stops, next);
     return true;
+}
+
+status constraint_take_prefix(constraint *c, span bytes, diag *err)
+{
+    parser *p = &c->grammar->parser;
+    stop_point s = current(c);
+    for (size_t i = 0; i < bytes.n; i++) {
+        if (passes_limits(p, s))
+            return too_ambiguous(c, err);
+        s = follow(p, &c->trail->charged, s, (span){bytes.at + i, 1});
+        if (s.at == PLACE_DEAD)
+            return diag_set(err, ERR_BAD_INPUT,
+                            "no answer that fits the constraint starts with that text");
+        buf_add_char(&c->trail->text, bytes.at[i]);
+    }
+    vec_push(&c->trail->stops, s);
+    return OK;
 }
 
 bool constraint_advance(constraint *c, int32_t token)

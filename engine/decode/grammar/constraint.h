@@ -53,6 +53,9 @@ bool constraint_can_continue(const constraint *c);
 bool constraint_advance(constraint *c, int32_t token);
 /* The same, for any bytes. */
 bool constraint_advance_bytes(constraint *c, span bytes);
+/* One advance, over text that no mask has covered, and so within a mask's limits at every byte.
+ * After ERR_BAD_INPUT, for text that does not fit or is too ambiguous, `c` can only be freed. */
+status constraint_take_prefix(constraint *c, span bytes, diag *err);
 
 /* The number of successful advances, and the way back to any smaller number. Both are cheap. */
 size_t constraint_position(const constraint *c);

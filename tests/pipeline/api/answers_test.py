@@ -134,6 +134,20 @@ def test_a_prefill_that_cannot_be_finished_is_refused(verbatim, tiny_model, body
     assert refusal(verbatim, tiny_model, body)["param"] == "continue_final_message"
 
 
+def test_a_prefill_under_a_constraint_has_a_limit(verbatim, tiny_model):
+    members = {"guided_regex": "x*", "n": 4, "truncate_prompt_tokens": 8, "max_tokens": 1}
+    verbatim.answers(tiny_model, [prefilled("x" * 65536, **members)])
+    error = refusal(verbatim, tiny_model, prefilled("x" * 65537, **members))
+    assert error["param"] == "continue_final_message" and "limit of 262144" in error["message"]
+
+
+@pytest.mark.parametrize("rule", ['root root | "x"', '"x" root "x" | "x" | "xx"'])
+def test_a_prefill_is_read_no_further_than_an_answer_would_be(verbatim, tiny_model, rule):
+    body = prefilled("x" * 5000, guided_grammar=f"root ::= {rule}", truncate_prompt_tokens=8)
+    error = refusal(verbatim, tiny_model, body)
+    assert error["param"] == "continue_final_message" and "too ambiguous" in error["message"]
+
+
 def test_only_a_chat_answers_own_first_space_is_dropped(verbatim, shared, tmp_path):
     model = odd_models.with_mistral_tokenizer(tmp_path / "model", shared(MISTRAL))
     hello = {"max_tokens": 2, "temperature": 0, "logit_bias": {HELLO: 100}}

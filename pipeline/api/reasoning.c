@@ -59,6 +59,18 @@ static think_tag last_spelled_tag(const vocab *v, const token_list *prompt, bool
     return tag;
 }
 
+/* The prefill, if tags in it mean reasoning. To a model that is not known to reason they are plain
+ * words, unless one opens the message. */
+static span tagged_prefill(const draft *d)
+{
+    span all = buf_span(&d->prefill), rest = all;
+    while (rest.n && is_blank(*rest.at))
+        rest = (span){rest.at + 1, rest.n - 1};
+    return front_end_reasons(d->front) || span_starts_with(rest, span_of(THINK_START))
+               ? all
+               : span_of("");
+}
+
 static int32_t thinking_budget(const draft *d)
 {
     return (int32_t)json_integer_value(json_member(d->settings, "thinking_token_budget"));
@@ -69,7 +81,7 @@ static think_tag tag_of(const draft *d, size_t index)
 {
     const token_list *prompt = &d->job->prompts.at[index];
     bool past_text = d->chat ? d->continues : thinking_budget(d) >= 0;
-    span prefill = buf_span(&d->prefill);
+    span prefill = tagged_prefill(d);
     if (d->front->think_end >= 0)
         return last_token_tag(d->front, prompt, past_text);
     /* Text before the prefill may be a user's. */
@@ -111,7 +123,7 @@ status draft_reasoning(draft *d, diag *err)
 
 span draft_begun_answer(const draft *d)
 {
-    span all = buf_span(&d->prefill), thought = all;
+    span all = buf_span(&d->prefill), thought = tagged_prefill(d);
     think_tag tag = last_text_tag(&thought, true);
     size_t start = tag == START_TAG ? all.n : tag == END_TAG ? thought.n : 0;
     while (tag == END_TAG && start < all.n && all.at[start] == '\n')

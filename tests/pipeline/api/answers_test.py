@@ -9,7 +9,16 @@ import pytest
 from tests.app.server.harness import Server
 from tests.harness import write_json_lines
 from tests.pipeline.api import odd_models
-from tests.pipeline.api.scripts import ARGUMENTS, ASK, HELLO, MISTRAL, RECORDED, SCRIPTS, TOOLS
+from tests.pipeline.api.scripts import (
+    ARGUMENTS,
+    ASK,
+    HELLO,
+    MISTRAL,
+    RECORDED,
+    SCRIPTS,
+    TAGS,
+    TOOLS,
+)
 
 RIGHT = json.loads(RECORDED.read_text())
 GREEDY = {"messages": ASK, "temperature": 0, "max_tokens": 40, "return_token_ids": True}
@@ -132,6 +141,20 @@ def test_a_prefill_and_its_answer_fit_a_constraint_together(verbatim, tiny_model
 )
 def test_a_prefill_that_cannot_be_finished_is_refused(verbatim, tiny_model, body):
     assert refusal(verbatim, tiny_model, body)["param"] == "continue_final_message"
+
+
+@pytest.mark.parametrize("tag", TAGS)
+def test_a_prefill_may_mention_a_tag_to_a_model_that_does_not_reason(verbatim, tmp_path, tag):
+    template = "{% for m in messages %}{{ m.content }}<|im_end|>{% endfor %}"
+    model = odd_models.scripted(tmp_path / "model", ['en"}'], template, without=TAGS)
+    text = f'{{"colour": "{tag}gre'
+    bodies = [prefilled(text), prefilled(text, guided_json={"type": "object"})]
+    *mentions, opened = verbatim.answers(
+        model, [GREEDY | b for b in [*bodies, prefilled("<think>")]]
+    )
+    for response in mentions:
+        assert response["choices"][0]["message"]["content"] == 'en"}'
+    assert opened["choices"][0]["message"]["reasoning"] == 'en"}'
 
 
 def test_a_prefill_under_a_constraint_has_a_limit(verbatim, tiny_model):

@@ -100,6 +100,8 @@ static status tidy_message(const front_end *f, json_t *message, json_allowance *
         TRY(field_within(parse_arguments(call, room, err), err, "tool_calls[%zu]", i));
     buf text = {0};
     status s = conversation_text(json_member(message, "content"), &text, err);
+    if (!text.n) /* a refusal stands in place of the content, and templates do not read it */
+        buf_add_span(&text, json_span(json_member(message, "refusal")));
     set_text(message, "content", buf_span(&text));
     buf_free(&text);
     return s;

@@ -223,6 +223,12 @@ def test_a_developer_message_reaches_the_prompt(verbatim, template, shown):
         assert shown in server.prompt([say("developer", "Obey"), say("user", "Ask")])
 
 
+def test_an_earlier_refusal_reaches_the_prompt(verbatim):
+    with Templated(verbatim, TURNS) as server:
+        refused = server.prompt([*ASK, say("assistant", None, refusal="No."), *ASK])
+        assert refused == server.prompt([*ASK, say("assistant", "No."), *ASK])
+
+
 def test_what_no_repair_keeps_is_refused_by_name(verbatim):
     with Templated(verbatim, "documents{{ messages[-1].content }}") as server:
         body = {"messages": [*ASK, say("assistant", "Soon"), *ASK]}

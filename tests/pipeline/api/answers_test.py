@@ -199,3 +199,21 @@ def test_openais_client_puts_a_stream_of_several_choices_together(verbatim, tiny
                 assert (streamed.index, streamed.message.role) == (whole.index, "assistant")
                 assert streamed.message.content == whole.message.content
                 assert not logprobs or streamed.logprobs.content == whole.logprobs.content
+
+
+def test_jobs_of_version_2_answer_alike_however_they_are_scheduled(verbatim, tmp_path):
+    template = SCRIPTS["tags that the template opens"]["template"]
+    model = odd_models.with_template(tmp_path / "model", template)
+    ids = odd_models.add_tokens(model, special=["<tool_call>", "</tool_call>"], without=TAGS)
+    kinds = [
+        {"messages": ASK, "thinking_token_budget": 20},
+        {"messages": ASK, "thinking_token_budget": 3, "tools": TOOLS, "tool_choice": "required"},
+        prefilled('{"colour": "', guided_json=COLOUR),
+        prefilled("<think>Hm", guided_json=COLOUR, thinking_token_budget=9),
+    ]
+    common = {"n": 2, "max_tokens": 90, "suppress_tokens": [ids["z"]], "return_token_ids": True}
+    bodies = [kind | common | {"seed": seed} for kind in kinds for seed in range(4)]
+    ways = [("--max-batch", 1, "--speculate", 0), ("--speculate", 8), ("--kv-tokens", 1024)]
+    first, *others = ([r["choices"] for r in verbatim.answers(model, bodies, *w)] for w in ways)
+    assert all(other == first for other in others)
+    verbatim("replay", "--all", "-m", model).ok()

@@ -49,7 +49,9 @@ def scripted(folder, script, template=tiny_models.CHAT_TEMPLATE, special=(), wit
 
 def with_mistral_tokenizer(folder, configs):
     """`configs` is Mistral-7B-Instruct-v0.2's folder in ../shared/data/model-configs."""
-    with_template(folder, "{% for m in messages %}[INST] {{ m.content }}{% endfor %}", vocab_size=32000)
+    with_template(
+        folder, "{% for m in messages %}[INST] {{ m.content }}{% endfor %}", vocab_size=32000
+    )
     packed = (configs / "tokenizer.json.gz").read_bytes()
     (folder / "tokenizer.json").write_bytes(gzip.decompress(packed))
     (folder / "tokenizer_config.json").write_bytes((configs / "tokenizer_config.json").read_bytes())

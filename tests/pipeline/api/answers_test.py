@@ -9,7 +9,16 @@ import pytest
 from tests.app.server.harness import Server
 from tests.harness import write_json_lines
 from tests.pipeline.api import odd_models
-from tests.pipeline.api.scripts import ARGUMENTS, ASK, HELLO, MISTRAL, RECORDED, SCRIPTS, TOOLS
+from tests.pipeline.api.scripts import (
+    ARGUMENTS,
+    ASK,
+    HELLO,
+    MISTRAL,
+    RECORDED,
+    SCRIPTS,
+    TAGS,
+    TOOLS,
+)
 
 RIGHT = json.loads(RECORDED.read_text())
 GREEDY = {"messages": ASK, "temperature": 0, "max_tokens": 40, "return_token_ids": True}
@@ -134,6 +143,34 @@ def test_a_prefill_that_cannot_be_finished_is_refused(verbatim, tiny_model, body
     assert refusal(verbatim, tiny_model, body)["param"] == "continue_final_message"
 
 
+@pytest.mark.parametrize("tag", TAGS)
+def test_a_prefill_may_mention_a_tag_to_a_model_that_does_not_reason(verbatim, tmp_path, tag):
+    template = "{% for m in messages %}{{ m.content }}<|im_end|>{% endfor %}"
+    model = odd_models.scripted(tmp_path / "model", ['en"}'], template, without=TAGS)
+    text = f'{{"colour": "{tag}gre'
+    bodies = [prefilled(text), prefilled(text, guided_json={"type": "object"})]
+    *mentions, opened = verbatim.answers(
+        model, [GREEDY | b for b in [*bodies, prefilled("<think>")]]
+    )
+    for response in mentions:
+        assert response["choices"][0]["message"]["content"] == 'en"}'
+    assert opened["choices"][0]["message"]["reasoning"] == 'en"}'
+
+
+def test_a_prefill_under_a_constraint_has_a_limit(verbatim, tiny_model):
+    members = {"guided_regex": "x*", "n": 4, "truncate_prompt_tokens": 8, "max_tokens": 1}
+    verbatim.answers(tiny_model, [prefilled("x" * 65536, **members)])
+    error = refusal(verbatim, tiny_model, prefilled("x" * 65537, **members))
+    assert error["param"] == "continue_final_message" and "limit of 262144" in error["message"]
+
+
+@pytest.mark.parametrize("rule", ['root root | "x"', '"x" root "x" | "x" | "xx"'])
+def test_a_prefill_is_read_no_further_than_an_answer_would_be(verbatim, tiny_model, rule):
+    body = prefilled("x" * 5000, guided_grammar=f"root ::= {rule}", truncate_prompt_tokens=8)
+    error = refusal(verbatim, tiny_model, body)
+    assert error["param"] == "continue_final_message" and "too ambiguous" in error["message"]
+
+
 def test_only_a_chat_answers_own_first_space_is_dropped(verbatim, shared, tmp_path):
     model = odd_models.with_mistral_tokenizer(tmp_path / "model", shared(MISTRAL))
     hello = {"max_tokens": 2, "temperature": 0, "logit_bias": {HELLO: 100}}
@@ -162,3 +199,21 @@ def test_openais_client_puts_a_stream_of_several_choices_together(verbatim, tiny
                 assert (streamed.index, streamed.message.role) == (whole.index, "assistant")
                 assert streamed.message.content == whole.message.content
                 assert not logprobs or streamed.logprobs.content == whole.logprobs.content
+
+
+def test_jobs_of_version_2_answer_alike_however_they_are_scheduled(verbatim, tmp_path):
+    template = SCRIPTS["tags that the template opens"]["template"]
+    model = odd_models.with_template(tmp_path / "model", template)
+    ids = odd_models.add_tokens(model, special=["<tool_call>", "</tool_call>"], without=TAGS)
+    kinds = [
+        {"messages": ASK, "thinking_token_budget": 20},
+        {"messages": ASK, "thinking_token_budget": 3, "tools": TOOLS, "tool_choice": "required"},
+        prefilled('{"colour": "', guided_json=COLOUR),
+        prefilled("<think>Hm", guided_json=COLOUR, thinking_token_budget=9),
+    ]
+    common = {"n": 2, "max_tokens": 90, "suppress_tokens": [ids["z"]], "return_token_ids": True}
+    bodies = [kind | common | {"seed": seed} for kind in kinds for seed in range(4)]
+    ways = [("--max-batch", 1, "--speculate", 0), ("--speculate", 8), ("--kv-tokens", 1024)]
+    first, *others = ([r["choices"] for r in verbatim.answers(model, bodies, *w)] for w in ways)
+    assert all(other == first for other in others)
+    verbatim("replay", "--all", "-m", model).ok()

@@ -1,4 +1,5 @@
 subdir('job')
+subdir('blocks')
 subdir('model')
 subdir('decode')
 subdir('forward')

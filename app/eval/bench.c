@@ -1,5 +1,6 @@
 #include "app/eval/bench.h"
 
+#include "engine/job/arch_version1.h"
 #include "app/eval/ab/statistics.h"
 #include "base/number.h"
 #include "base/random.h"
@@ -161,31 +162,39 @@ status workload_time(engine *e, const arch *a, workload w, int32_t repeats, work
     return s;
 }
 
-/* The keys that a timed token attends to in that layer, on average. */
-static double mean_keys(const arch *a, int32_t layer, workload w)
+/* The keys that a timed token attends to, on average. */
+static double mean_keys(int32_t window, workload w)
 {
     double first = w.new_tokens ? w.prompt_tokens : 0, last = w.prompt_tokens + w.new_tokens;
-    double most = a->slides[layer] ? MIN(a->window, last) : last;
+    double most = window ? MIN(window, last) : last;
     double growing = MAX(most - first, 0); /* tokens whose window is not yet full */
     return most - growing * growing / 2 / (last - first);
 }
 
 workload_cost workload_cost_of(const arch *a, dtype weights, workload w)
 {
-    double q = a->heads * a->head_dim, kv = a->kv_heads * a->head_dim;
-    double body = (double)a->layers * a->hidden * (2 * q + 2 * kv + 3.0 * a->mlp);
-    double head = (double)a->hidden * a->vocab, keys = 0;
-    for (int32_t i = 0; i < a->layers; i++)
-        keys += mean_keys(a, i, w);
-    double weight_bytes = (body + head) * (double)dtype_size(weights) / w.sequences;
+    double head = (double)a->hidden * a->vocab, matrices = head, cached = 0, attending = 0;
+    /* Of a prompt, only the last row needs more of the last attention than its q, k and v. */
+    double spared = 0, spared_attending = 0;
+    for (size_t i = 0; i < a->blocks.n; i++) {
+        const block_spec *b = arch_block(a, i);
+        if (b->type == BLOCK_MLP) {
+            matrices += 3.0 * a->hidden * b->mlp.width;
+            spared += 3.0 * a->hidden * b->mlp.width;
+            continue;
+        }
+        const attention_spec *at = &b->attention;
+        double q = at->heads * at->head_dim, kv = at->kv_heads * at->head_dim;
+        matrices += a->hidden * (2 * q + 2 * kv);
+        spared = a->hidden * q;
+        cached += 2 * kv * mean_keys(at->window, w) * sizeof(uint16_t);
+        attending += spared_attending = 2 * q * mean_keys(at->window, w);
+    }
+    double weight_bytes = matrices * (double)dtype_size(weights) / w.sequences;
     if (w.new_tokens)
-        return (workload_cost){weight_bytes + 2 * kv * keys * sizeof(uint16_t),
-                               body + head + 2 * q * keys};
-    /* Of a prompt, only the last row needs more of the last layer than its q, k and v. */
-    double spared = a->hidden * (q + 3.0 * a->mlp), spared_keys = mean_keys(a, a->layers - 1, w);
-    return (workload_cost){weight_bytes / w.prompt_tokens, body - spared +
-                                                               (spared + head) / w.prompt_tokens +
-                                                               2 * q * (keys - spared_keys)};
+        return (workload_cost){weight_bytes + cached, matrices + attending};
+    spared += head;
+    return (workload_cost){weight_bytes / w.prompt_tokens, matrices - spared + spared / w.prompt_tokens + attending - spared_attending};
 }
 
 status named_shape(const char *name, arch *out, diag *err)
@@ -210,17 +219,8 @@ status named_shape(const char *name, arch *out, diag *err)
     buf_free(&names);
     if (i == COUNT_OF(shapes))
         return err->code;
-    *out = (arch){.layers = shapes[i].layers,
-                  .hidden = shapes[i].hidden,
-                  .mlp = shapes[i].mlp,
-                  .vocab = shapes[i].vocab,
-                  .max_positions = 1 << 16,
-                  .heads = shapes[i].heads,
-                  .kv_heads = shapes[i].kv_heads,
-                  .head_dim = shapes[i].head_dim,
-                  .norm_eps = 1e-5f,
-                  .tied = shapes[i].tied,
-                  .qkv_bias = shapes[i].qkv_bias,
-                  .rope = {.theta = 1e6}};
-    return OK;
+    arch_version1 flat = {shapes[i].layers, shapes[i].hidden, shapes[i].mlp, shapes[i].vocab,
+                          .max_positions = 1 << 16, shapes[i].heads, shapes[i].kv_heads, shapes[i].head_dim,
+                          .norm_eps = 1e-5f, shapes[i].tied, shapes[i].qkv_bias, .rope = {.theta = 1e6}};
+    return arch_lift(&flat, out, err);
 }

@@ -182,7 +182,7 @@ static status load(encoder *e, model_folder *folder, const backend_options *opti
     TRY(open_table(e, options, err));
     TRY(folder_add_weights(folder, err));
     shard_set *shards;
-    s = shards_open(folder, &shards, err);
+    s = shards_open(folder, NULL, &shards, err);
     if (s == OK)
         s = load_weights(e, shards, err);
     shards_close(shards);

@@ -1,32 +1,27 @@
 #include "engine/forward/forward.h"
 
-#include "engine/forward/parameters.h"
-#include "engine/forward/rope.h"
-
-enum { ROTATION_BATCH = 256 }; /* positions whose angles are worked out at a time */
+#include "engine/blocks/weights.h"
 
 struct forward {
     arch arch;
     step_limits limits;
     device *device;
     kernel_table *table;
-    parameters weights;
+    model_weights *weights;
 
-    block working;                /* on the device: what follows, down to the pages */
-    step inputs;                  /* only its arrays */
-    float *x;                     /* [rows][hidden], the residual stream */
-    float *qkv;                   /* [rows][heads + 2 kv_heads][head_dim] */
-    void *normed, *mixed, *gated; /* operands */
-    float *logits;                /* [logit_rows][vocab] */
-    float *rotations;             /* [positions][head_dim], of which n_rotations are filled */
-    int32_t n_rotations;
+    region working;                /* on the device: what follows, down to the pages */
+    step inputs;                   /* only its arrays */
+    pass pass;                     /* likewise */
+    void *scratch[ARCH_MAX_KINDS]; /* each kind's own struct */
+    float *logits;                 /* [logit_rows][vocab] */
 
-    block pages; /* [page][layer] */
+    region pages; /* [page][block] */
+    size_t page_bytes, state_offsets[ARCH_MAX_BLOCKS];
+    size_t last_with_state; /* of the blocks */
 
-    block staging;
+    region staging;
     step steps[DEVICE_MARKS];
     size_t n_started;
-    float *new_rotations; /* host: [ROTATION_BATCH][head_dim] */
 };
 
 static size_t mask_words(const forward *f)
@@ -34,38 +29,38 @@ static size_t mask_words(const forward *f)
     return (size_t)CEIL_DIV(f->arch.vocab, 32);
 }
 
-static void lay_out_step(const forward *f, block *b, step *s)
+static void lay_out_step(const forward *f, region *b, step *s)
 {
     size_t rows = (size_t)f->limits.rows, spans = (size_t)f->limits.spans;
     size_t pages = (size_t)f->limits.sequences * CEIL_DIV(f->limits.positions, PAGE_TOKENS);
-    s->tokens = block_take(b, rows, sizeof *s->tokens);
-    s->positions = block_take(b, rows, sizeof *s->positions);
-    s->slots = block_take(b, rows, sizeof *s->slots);
-    s->faults = block_take(b, rows, sizeof *s->faults);
-    s->spans = block_take(b, spans, sizeof *s->spans);
-    s->picks = block_take(b, rows, sizeof *s->picks);
-    s->draws = block_take(b, rows, sizeof *s->draws);
-    s->results = block_take(b, rows, sizeof *s->results);
-    s->pages = block_take(b, pages, sizeof *s->pages);
-    s->masks = block_take(b, (size_t)f->limits.masks * mask_words(f), sizeof *s->masks);
-    s->adjustments = block_take(b, (size_t)f->limits.adjustments, sizeof *s->adjustments);
+    s->tokens = region_take(b, rows, sizeof *s->tokens);
+    s->positions = region_take(b, rows, sizeof *s->positions);
+    s->slots = region_take(b, rows, sizeof *s->slots);
+    s->faults = region_take(b, rows, sizeof *s->faults);
+    s->spans = region_take(b, spans, sizeof *s->spans);
+    s->picks = region_take(b, rows, sizeof *s->picks);
+    s->draws = region_take(b, rows, sizeof *s->draws);
+    s->results = region_take(b, rows, sizeof *s->results);
+    s->pages = region_take(b, pages, sizeof *s->pages);
+    s->masks = region_take(b, (size_t)f->limits.masks * mask_words(f), sizeof *s->masks);
+    s->adjustments = region_take(b, (size_t)f->limits.adjustments, sizeof *s->adjustments);
 }
 
 static void lay_out(forward *f)
 {
     const arch *a = &f->arch;
     const kernel_table *t = f->table;
-    int32_t rows = f->limits.rows;
-    block *b = &f->working;
-    f->x = block_take(b, (size_t)rows * a->hidden, sizeof(float));
-    f->qkv =
-        block_take(b, (size_t)rows * (a->heads + 2 * a->kv_heads) * a->head_dim, sizeof(float));
-    f->normed = block_take(b, t->operand_bytes(rows, a->hidden), 1);
-    f->mixed = block_take(b, t->operand_bytes(rows, a->heads * a->head_dim), 1);
-    f->gated = block_take(b, t->operand_bytes(rows, a->mlp), 1);
-    f->logits = block_take(b, (size_t)t->logit_rows * a->vocab, sizeof(float));
-    f->rotations = block_take(
-        b, (size_t)ROUND_UP(f->limits.positions, ROTATION_BATCH) * a->head_dim, sizeof(float));
+    size_t stream_values = (size_t)f->limits.rows * (size_t)a->hidden;
+    region *b = &f->working;
+    bool has_gain = false;
+    f->pass.x = region_take(b, stream_values, sizeof(float));
+    f->pass.normed = region_take(b, t->operand_bytes(f->limits.rows, a->hidden), 1);
+    for (size_t i = 0; i < a->kinds.n; i++) {
+        block_kind_of(&a->kinds.at[i])->lay_out(&a->kinds.at[i], t, f->scratch[i], b);
+        has_gain |= a->kinds.at[i].gain != 1;
+    }
+    f->pass.update = region_take(b, has_gain ? stream_values : 0, sizeof(float));
+    f->logits = region_take(b, (size_t)t->logit_rows * a->vocab, sizeof(float));
     lay_out_step(f, b, &f->inputs);
     for (int i = 0; i < DEVICE_MARKS; i++)
         lay_out_step(f, &f->staging, &f->steps[i]);
@@ -75,12 +70,40 @@ static status reserve_working_memory(forward *f, diag *err)
 {
     device *d = f->device;
     lay_out(f);
-    void **working = block_seal(&f->working), **staging = block_seal(&f->staging);
+    void **working = region_seal(&f->working), **staging = region_seal(&f->staging);
     TRY(d->ops->alloc(d, f->working.size, "a step's activations (lower --prefill-chunk)", working,
                       err));
     TRY(d->ops->alloc_staging(d, f->staging.size, staging, err));
     lay_out(f);
     return OK;
+}
+
+static status lay_out_a_page(forward *f, diag *err)
+{
+    for (size_t i = 0; i < f->arch.blocks.n; i++) {
+        const block_spec *b = arch_block(&f->arch, i);
+        size_t bytes;
+        if (!block_kind_of(b)->state)
+            continue;
+        TRY(block_kind_of(b)->state(b, f->table, &bytes, err));
+        f->state_offsets[i] = f->page_bytes;
+        f->page_bytes += bytes;
+        f->last_with_state = i;
+    }
+    return OK;
+}
+
+static kernel_limits kernel_limits_for(const arch *a, const step_limits *limits)
+{
+    kernel_limits most = {limits->rows, limits->spans, limits->positions, .vocab = a->vocab};
+    for (const block_spec *b = a->kinds.at; b < a->kinds.at + a->kinds.n; b++) {
+        if (b->type != BLOCK_ATTENTION)
+            continue;
+        most.heads = MAX(most.heads, b->attention.heads);
+        most.kv_heads = MAX(most.kv_heads, b->attention.kv_heads);
+        most.head_dim = MAX(most.head_dim, b->attention.head_dim);
+    }
+    return most;
 }
 
 status forward_open(const arch *a, const backend *b, const weight_source *weights,
@@ -90,17 +113,15 @@ status forward_open(const arch *a, const backend *b, const weight_source *weight
     f->arch = *a;
     f->limits = *limits;
     f->device = b->device;
-    f->new_rotations = mem_new((size_t)ROTATION_BATCH * a->head_dim, sizeof(float));
-    kernel_limits sizes = {.max_rows = limits->rows,
-                           .max_spans = limits->spans,
-                           .max_positions = limits->positions,
-                           .heads = a->heads,
-                           .kv_heads = a->kv_heads,
-                           .head_dim = a->head_dim,
-                           .vocab = a->vocab};
+    f->weights = weights_declare(a, weights->matrix_type);
+    for (size_t i = 0; i < a->kinds.n; i++)
+        f->scratch[i] = mem_new(1, block_kind_of(&a->kinds.at[i])->scratch_size);
+    kernel_limits sizes = kernel_limits_for(a, limits);
     status s = backend_open_table(b, &sizes, &f->table, err);
     if (s == OK)
-        s = parameters_load(a, f->table, weights, &f->weights, err);
+        s = lay_out_a_page(f, err);
+    if (s == OK)
+        s = weights_load(f->weights, f->table, weights, err);
     if (s == OK)
         s = reserve_working_memory(f, err);
     if (s != OK)
@@ -120,10 +141,11 @@ void forward_close(forward *f)
         d->ops->release(d, f->working.base, f->working.size);
     if (f->staging.base)
         d->ops->release_staging(d, f->staging.base, f->staging.size);
-    parameters_free(&f->weights, d);
+    weights_free(f->weights);
     if (f->table)
         f->table->close(f->table);
-    free(f->new_rotations);
+    for (size_t i = 0; i < f->arch.kinds.n; i++)
+        free(f->scratch[i]);
     free(f);
 }
 
@@ -134,18 +156,18 @@ int32_t forward_short_span(const forward *f)
 
 size_t forward_weight_bytes(const forward *f)
 {
-    return f->weights.memory.size;
+    return f->weights->memory.size;
 }
 
 size_t forward_page_bytes(const forward *f)
 {
-    return (size_t)f->arch.layers * f->table->kv_layer_bytes;
+    return f->page_bytes;
 }
 
 status forward_reserve_pages(forward *f, size_t n_pages, diag *err)
 {
-    block_take(&f->pages, n_pages, forward_page_bytes(f));
-    void **memory = block_seal(&f->pages);
+    region_take(&f->pages, n_pages, forward_page_bytes(f));
+    void **memory = region_seal(&f->pages);
     return f->device->ops->alloc(f->device, f->pages.size, "the KV cache (lower --kv-tokens)",
                                  memory, err);
 }
@@ -168,54 +190,7 @@ void forward_poison_page(forward *f, int32_t page)
     free(nans);
 }
 
-/* ---- The model, as its formula ---- */
-
-static void norm(const forward *f, const float *x, int32_t n_rows, const int32_t *pick,
-                 const float *weight)
-{
-    f->table->norm(f->table, &(norm_args){.n_rows = n_rows,
-                                          .width = f->arch.hidden,
-                                          .in = x,
-                                          .pick = pick,
-                                          .weight = weight,
-                                          .eps = f->arch.norm_eps,
-                                          .out = f->normed});
-}
-
-typedef struct {
-    int32_t first, n;
-} row_range;
-
-/* Every row gets its keys and values; only the `wanted` ones are sure to get the layer's output. */
-static void run_layer(const forward *f, int32_t index, const step_rows *rows, row_range wanted)
-{
-    kernel_table *t = f->table;
-    const layer_parameters *w = &f->weights.layers[index];
-    kv_layer cache = {f->pages.base + (size_t)index * t->kv_layer_bytes, forward_page_bytes(f)};
-    int32_t n = rows->n_rows, window = f->arch.slides[index] ? f->arch.window : 0;
-
-    /* x += out(attention(rope(qkv(norm(x))))) */
-    norm(f, f->x, n, NULL, w->attention_norm);
-    t->matmul(t, &(matmul_args){&w->qkv, n, f->normed, f->qkv, .accumulate = false});
-    t->rope_store_kv(t, &(rope_args){.rows = *rows,
-                                     .qkv = f->qkv,
-                                     .q_norm = w->q_norm,
-                                     .k_norm = w->k_norm,
-                                     .eps = f->arch.norm_eps,
-                                     .rotations = f->rotations,
-                                     .cache = cache,
-                                     .faults = f->inputs.faults});
-    if (!wanted.n)
-        return;
-    t->attention(t, &(attention_args){*rows, f->qkv, cache, window, f->mixed});
-    t->matmul(t, &(matmul_args){&w->out, n, f->mixed, f->x, .accumulate = true});
-
-    /* x += down(silu(gate(norm(x))) * up(norm(x))) */
-    float *x = f->x + (size_t)wanted.first * (size_t)f->arch.hidden;
-    norm(f, x, wanted.n, NULL, w->mlp_norm);
-    t->matmul(t, &(matmul_args){&w->gate_up, wanted.n, f->normed, f->gated, .accumulate = false});
-    t->matmul(t, &(matmul_args){&w->down, wanted.n, f->gated, x, .accumulate = true});
-}
+/* ---- The model: its embedding, its blocks and its head ---- */
 
 /* Steps that only decode recur, and their launches are recorded. */
 static bool recurs(const step *s)
@@ -223,7 +198,7 @@ static bool recurs(const step *s)
     return s->n_decodes == s->n_rows && s->n_draws == s->n_rows;
 }
 
-/* The last layer's output is read only where a token is drawn. */
+/* After the last block that has state, a row matters only if a token is drawn from it. */
 static row_range drawn_rows(const step *s)
 {
     int32_t first = s->n_rows, end = 0;
@@ -238,49 +213,53 @@ typedef struct {
     const forward *f;
     const step *s;
     bool logprobs;
-} pass;
+} launch;
 
 static void run_model(void *context)
 {
-    const pass *p = context;
-    const forward *f = p->f;
-    const step *in = &f->inputs;
-    kernel_table *t = f->table;
-    step_rows rows = {p->s->n_rows, p->s->n_spans, p->s->n_decodes, in->positions,
-                      in->slots,    in->spans,     in->pages};
+    const launch *l = context;
+    const forward *f = l->f;
+    const step *s = l->s, *in = &f->inputs;
+    const arch *a = &f->arch;
+    pass p = f->pass;
+    p.table = f->table;
+    p.hidden = a->hidden;
+    p.rows = (step_rows){s->n_rows, s->n_spans, s->n_decodes, in->positions,
+                         in->slots, in->spans,  in->pages};
+    p.wanted = (row_range){0, s->n_rows};
+    p.faults = in->faults;
 
-    t->embed(t, &(embed_args){&f->weights.embedding, rows.n_rows, in->tokens, in->results, f->x});
-    row_range all = {0, rows.n_rows};
-    for (int32_t layer = 0; layer < f->arch.layers - 1; layer++)
-        run_layer(f, layer, &rows, all);
-    run_layer(f, f->arch.layers - 1, &rows, recurs(p->s) ? all : drawn_rows(p->s));
-    for (int32_t first = 0; first < p->s->n_draws; first += t->logit_rows) {
-        int32_t n = MIN(p->s->n_draws - first, t->logit_rows);
-        logit_args slab = {n,         f->logits,          in->draws + first, in->adjustments,
-                           in->masks, in->results + first};
-        norm(f, f->x, n, in->picks + first, f->weights.final_norm);
-        t->matmul(t,
-                  &(matmul_args){&f->weights.head, n, f->normed, f->logits, .accumulate = false});
-        t->hash_rows(t, &slab);
-        t->sample(t, &slab);
-        if (p->logprobs)
-            t->logprobs(t, &slab);
+    embedding_run(a, &f->weights->head, &p, in->tokens, in->results);
+    for (size_t i = 0; i < a->blocks.n; i++) {
+        const block_spec *b = arch_block(a, i);
+        if (i == f->last_with_state && !recurs(s))
+            p.wanted = drawn_rows(s);
+        p.state = (kv_layer){f->pages.base + f->state_offsets[i], f->page_bytes};
+        block_kind_of(b)->run(b, f->weights->blocks.at[i], f->scratch[a->blocks.at[i]], &p);
+    }
+    for (int32_t first = 0; first < s->n_draws; first += p.table->logit_rows) {
+        logit_args slab = {.n_rows = MIN(s->n_draws - first, p.table->logit_rows),
+                           .logits = f->logits,
+                           .draws = in->draws + first,
+                           .adjustments = in->adjustments,
+                           .masks = in->masks,
+                           .results = in->results + first};
+        head_run(a, &f->weights->head, &p, in->picks + first, &slab, l->logprobs);
     }
 }
 
 /* ---- Steps ---- */
 
-static void extend_rotations(forward *f, const step *s)
+static void reach_positions(forward *f, const step *s)
 {
-    size_t dim = (size_t)f->arch.head_dim;
+    int32_t end = 0;
     for (const row_span *rows = s->spans; rows < s->spans + s->n_spans; rows++)
-        for (; f->n_rotations < rows->first_position + rows->n_rows;
-             f->n_rotations += ROTATION_BATCH) {
-            rope_rotations(&f->arch.rope, f->arch.head_dim, f->n_rotations, ROTATION_BATCH,
-                           f->new_rotations);
-            f->device->ops->upload(f->device, f->rotations + (size_t)f->n_rotations * dim,
-                                   f->new_rotations, ROTATION_BATCH * dim * sizeof(float));
-        }
+        end = MAX(end, rows->first_position + rows->n_rows);
+    for (size_t i = 0; i < f->arch.kinds.n; i++) {
+        const block_spec *b = &f->arch.kinds.at[i];
+        if (block_kind_of(b)->reach)
+            block_kind_of(b)->reach(b, f->table, f->scratch[i], end);
+    }
 }
 
 step *forward_next_step(forward *f)
@@ -313,11 +292,11 @@ static void upload_step(const forward *f, const step *s)
 void forward_start(forward *f, step *s)
 {
     device *d = f->device;
-    pass p = {f, s, false};
+    launch p = {f, s, false};
     for (int32_t i = 0; i < s->n_draws; i++)
         p.logprobs |= s->draws[i].top_count >= 0;
     memset(s->faults, 0, (size_t)s->n_rows * sizeof *s->faults);
-    extend_rotations(f, s);
+    reach_positions(f, s);
     upload_step(f, s);
 
     uint64_t shape = (uint64_t)s->n_rows << 1 | p.logprobs;

@@ -2,8 +2,9 @@
  * reserved when it opens. One thread at a time may call. */
 #pragma once
 
+#include "engine/blocks/tensors.h"
 #include "engine/forward/backend.h"
-#include "engine/model/weights.h"
+#include "engine/job/arch.h"
 
 /* The most that one step can hold of each. A step has at most one draw a row. */
 typedef struct {

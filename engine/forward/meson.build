@@ -1,8 +1,6 @@
 sources += files(
   'backend.c',
   'forward.c',
-  'parameters.c',
-  'rope.c',
   'selftest.c',
   'trials/layers.c',
   'trials/logits.c',

@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "engine/job/arch_encoding.h"
+
 static status check_size(const char *name, int64_t value, int64_t most, diag *err)
 {
     if (value < 1 || value > most)
@@ -21,6 +23,8 @@ static status check_real(const char *name, double value, double least, double mo
 
 static status check_rope(const rope_spec *r, diag *err)
 {
+    if (r->kind == ROPE_NONE)
+        return OK;
     TRY(check_real("rope_theta", r->theta, 2, 1e15, err));
     if (r->kind != ROPE_DEFAULT)
         TRY(check_real("the RoPE factor", r->factor, 1, 1e6, err));
@@ -39,20 +43,14 @@ static status check_rope(const rope_spec *r, diag *err)
     return OK;
 }
 
-status arch_check(const arch *a, diag *err)
+static status check_attention(const attention_spec *a, diag *err)
 {
-    TRY(check_size("num_hidden_layers", a->layers, ARCH_MAX_LAYERS, err));
-    TRY(check_size("hidden_size", a->hidden, ARCH_MAX_WIDTH, err));
-    TRY(check_size("intermediate_size", a->mlp, ARCH_MAX_WIDTH, err));
-    TRY(check_size("vocab_size", a->vocab, ARCH_MAX_VOCAB, err));
-    TRY(check_size("max_position_embeddings", a->max_positions, ARCH_MAX_POSITIONS, err));
     TRY(check_size("head_dim", a->head_dim, ARCH_MAX_HEAD_DIM, err));
     TRY(check_size("num_attention_heads", a->heads, ARCH_MAX_WIDTH / a->head_dim, err));
     TRY(check_size("num_key_value_heads", a->kv_heads, a->heads, err));
-    TRY(check_real("rms_norm_eps", a->norm_eps, 0, 1, err));
     TRY(check_real("sliding_window", a->window, 0, INT32_MAX, err));
-    if (a->vocab < 2)
-        return diag_set(err, ERR_BAD_MODEL, "vocab_size must be at least 2");
+    if (a->scale != 0)
+        TRY(check_real("attention_multiplier", a->scale, 1 / 1024.0, 1024, err));
     if (a->head_dim % 2)
         return diag_set(err, ERR_BAD_MODEL, "head_dim is %d, but RoPE needs it even", a->head_dim);
     if (a->heads % a->kv_heads)
@@ -62,22 +60,72 @@ status arch_check(const arch *a, diag *err)
     return check_rope(&a->rope, err);
 }
 
-static bool rope_equal(const rope_spec *a, const rope_spec *b)
+static status check_step(norm_spec norm, const char *gain_name, float gain, diag *err)
 {
-    return a->kind == b->kind && a->theta == b->theta && a->factor == b->factor &&
-           a->original_positions == b->original_positions &&
-           a->low_freq_factor == b->low_freq_factor && a->high_freq_factor == b->high_freq_factor &&
-           a->beta_fast == b->beta_fast && a->beta_slow == b->beta_slow &&
-           a->attention_factor == b->attention_factor && a->truncate == b->truncate;
+    TRY(check_real("rms_norm_eps", norm.eps, 0, 1, err));
+    return check_real(gain_name, gain, 1e-6, 1e6, err);
+}
+
+static status check_block(const block_spec *b, diag *err)
+{
+    TRY(check_step(b->norm, "residual_multiplier", b->gain, err));
+    if (b->type == BLOCK_ATTENTION)
+        return check_attention(&b->attention, err);
+    return check_size("intermediate_size", b->mlp.width, ARCH_MAX_WIDTH, err);
+}
+
+status arch_check_layers(int32_t layers, diag *err)
+{
+    return check_size("num_hidden_layers", layers, ARCH_MAX_LAYERS, err);
+}
+
+status arch_check(const arch *a, diag *err)
+{
+    TRY(check_size("hidden_size", a->hidden, ARCH_MAX_WIDTH, err));
+    TRY(check_size("vocab_size", a->vocab, ARCH_MAX_VOCAB, err));
+    TRY(check_size("max_position_embeddings", a->max_positions, ARCH_MAX_POSITIONS, err));
+    if (a->vocab < 2)
+        return diag_set(err, ERR_BAD_MODEL, "vocab_size must be at least 2");
+    TRY(check_real("embedding_multiplier", a->embedding_gain, 1e-6, 1e6, err));
+    for (size_t i = 0; i < a->kinds.n; i++)
+        TRY(check_block(&a->kinds.at[i], err));
+    for (size_t i = 0; i < a->blocks.n; i++)
+        TRY(check_real("a block's kind", a->blocks.at[i], 0, (double)a->kinds.n - 1, err));
+    if (!arch_first(a, BLOCK_ATTENTION))
+        return diag_set(err, ERR_BAD_MODEL, "there is no block of attention");
+    return check_step(a->head.norm, "1 / logits_scaling", a->head.gain, err);
+}
+
+/* Padding may differ between equal values, but seldom does. */
+static bool is_same(const codec *c, const void *a, const void *b, size_t size)
+{
+    return memcmp(a, b, size) == 0 || !codec_differs(c, a, b);
+}
+
+status arch_add(arch *a, const block_spec *b, diag *err)
+{
+    size_t kind = 0;
+    while (kind < a->kinds.n && (a->kinds.at[kind].type != b->type ||
+                                 !is_same(&block_codec, &a->kinds.at[kind], b, sizeof *b)))
+        kind++;
+    if (kind == ARCH_MAX_KINDS || a->blocks.n == ARCH_MAX_BLOCKS)
+        return diag_set(err, ERR_BAD_MODEL, "a model may have %d blocks, of %d kinds",
+                        ARCH_MAX_BLOCKS, ARCH_MAX_KINDS);
+    if (kind == a->kinds.n)
+        memcpy(&a->kinds.at[a->kinds.n++], b, sizeof *b);
+    a->blocks.at[a->blocks.n++] = (int32_t)kind;
+    return OK;
+}
+
+const block_spec *arch_first(const arch *a, block_type type)
+{
+    for (size_t i = 0; i < a->blocks.n; i++)
+        if (arch_block(a, i)->type == type)
+            return arch_block(a, i);
+    return NULL;
 }
 
 bool arch_equal(const arch *a, const arch *b)
 {
-    return a->layers == b->layers && a->hidden == b->hidden && a->mlp == b->mlp &&
-           a->vocab == b->vocab && a->max_positions == b->max_positions && a->heads == b->heads &&
-           a->kv_heads == b->kv_heads && a->head_dim == b->head_dim && a->norm_eps == b->norm_eps &&
-           a->tied == b->tied && a->qkv_bias == b->qkv_bias && a->out_bias == b->out_bias &&
-           a->mlp_bias == b->mlp_bias && a->qk_norm == b->qk_norm &&
-           rope_equal(&a->rope, &b->rope) && a->window == b->window &&
-           memcmp(a->slides, b->slides, sizeof a->slides) == 0;
+    return is_same(&arch_codec, a, b, sizeof *a);
 }

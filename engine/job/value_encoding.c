@@ -130,10 +130,18 @@ status enum_read(const codec *self, const json_t *json, void *value, diag *err)
                     json_string_value(json));
 }
 
-void list_write(const codec *self, const void *value, buf *out)
+static any_list list_at(const codec *self, const void *value)
 {
     any_list list;
+    if (self->capacity)
+        return (any_list){(char *)value + sizeof(size_t), *(const size_t *)value, self->capacity};
     memcpy(&list, value, sizeof list);
+    return list;
+}
+
+void list_write(const codec *self, const void *value, buf *out)
+{
+    any_list list = list_at(self, value);
     jw_array(out, NULL);
     for (size_t i = 0; i < list.n; i++)
         self->item->write(self->item, list.at + i * self->item_size, out);
@@ -145,8 +153,13 @@ status list_read(const codec *self, const json_t *json, void *value, diag *err)
     if (!json_is_array(json))
         return expected("an array", err);
     size_t n = json_array_size(json);
-    any_list list = {.at = n ? mem_new(n, self->item_size) : NULL, .n = n, .capacity = n};
-    memcpy(value, &list, sizeof list);
+    if (!self->capacity)
+        memcpy(value, &(any_list){n ? mem_new(n, self->item_size) : NULL, n, n}, sizeof(any_list));
+    else if (n <= self->capacity)
+        *(size_t *)value = n;
+    else
+        return diag_set(err, ERR_UNAVAILABLE, "this release takes at most %zu items", self->capacity);
+    any_list list = list_at(self, value);
     for (size_t i = 0; i < n; i++) {
         void *item = list.at + i * self->item_size;
         if (self->item->read(self->item, json_array_get(json, i), item, err) != OK)
@@ -189,10 +202,15 @@ static status read_members(const codec_member *members, const json_t *json, void
     return OK;
 }
 
+static const codec_member *members_of(const codec *self, const void *value)
+{
+    return self->variants ? self->variants[*(const unsigned *)value] : self->members;
+}
+
 void struct_write(const codec *self, const void *value, buf *out)
 {
     jw_object(out, NULL);
-    write_members(self->members, value, out);
+    write_members(members_of(self, value), value, out);
     jw_object_end(out);
 }
 
@@ -200,7 +218,21 @@ status struct_read(const codec *self, const json_t *json, void *value, diag *err
 {
     if (!json_is_object(json))
         return expected("an object", err);
-    return read_members(self->members, json, value, err);
+    const codec_member *tag = self->variants ? self->variants[0] : NULL;
+    if (tag && tag->codec->read(tag->codec, json_object_get(json, tag->name), value, err) != OK)
+        return diag_prefix(err, "%s", tag->name);
+    return read_members(members_of(self, value), json, value, err);
+}
+
+bool codec_differs(const codec *c, const void *a, const void *b)
+{
+    buf first = {0}, second = {0};
+    c->write(c, a, &first);
+    c->write(c, b, &second);
+    bool differ = !span_equal(buf_span(&first), buf_span(&second));
+    buf_free(&first);
+    buf_free(&second);
+    return differ;
 }
 
 void document_write(const document_format *format, const void *value, buf *out)

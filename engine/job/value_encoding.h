@@ -24,8 +24,10 @@ struct codec {
     status (*read)(const codec *self, const json_t *json, void *value, diag *err);
 
     const codec_member *members; /* a struct's */
-    const codec *item;           /* a VEC's, with its size */
-    size_t item_size;
+    /* A tagged union's, for each value of the enum that is the first member of them all. */
+    const codec_member *const *variants;
+    const codec *item; /* a VEC's or an array's, with its size */
+    size_t item_size, capacity;
     const char *const *names; /* an enum's, by value; NULL for one that is never written */
     size_t n_names;
 };
@@ -38,6 +40,10 @@ extern const codec tokens_codec; /* a VEC of int32_t */
 #define STRUCT_CODEC(table) {.write = struct_write, .read = struct_read, .members = (table)}
 #define LIST_CODEC(type, of)                                                                       \
     {.write = list_write, .read = list_read, .item = (of), .item_size = sizeof(type)}
+/* For a `struct { size_t n; type at[most]; }`. */
+#define ARRAY_CODEC(type, most, of) \
+    {.write = list_write, .read = list_read, .item = (of), .item_size = sizeof(type), .capacity = (most)}
+#define VARIANT_CODEC(tables) {.write = struct_write, .read = struct_read, .variants = (tables)}
 #define ENUM_CODEC(list)                                                                           \
     {.write = enum_write, .read = enum_read, .names = (list), .n_names = COUNT_OF(list)}
 
@@ -47,6 +53,9 @@ void list_write(const codec *self, const void *value, buf *out);
 status list_read(const codec *self, const json_t *json, void *value, diag *err);
 void enum_write(const codec *self, const void *value, buf *out);
 status enum_read(const codec *self, const json_t *json, void *value, diag *err);
+
+/* Whether the two are written differently. */
+bool codec_differs(const codec *c, const void *a, const void *b);
 
 /* A whole document: an object with "version", then the members. */
 typedef struct document_format {

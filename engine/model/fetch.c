@@ -36,9 +36,10 @@ static status check_config(fetching *f, diag *err)
 {
     json_t *config;
     arch shape;
+    const family *kin;
     TRY(folder_read_json(&f->folder, FILE_CONFIG, JSON_DECODE_INT_AS_REAL, &config, err));
     status s = OK;
-    if (!config_is_encoder(config) && (s = config_resolve(config, &shape, err)) == OK &&
+    if (!config_is_encoder(config) && (s = config_resolve(config, &kin, &shape, err)) == OK &&
         f->options.refuses)
         s = unsupported_in_config(config, &shape, err);
     json_decref(config);

@@ -2,6 +2,7 @@ sources += files(
   'added_tokens.c',
   'cache.c',
   'config.c',
+  'config_values.c',
   'download.c',
   'copy.c',
   'fetch.c',
@@ -12,7 +13,6 @@ sources += files(
   'hub.c',
   'hub_env.c',
   'model.c',
-  'random_weights.c',
   'remote.c',
   'retry.c',
   'safetensors.c',
@@ -23,5 +23,5 @@ sources += files(
   'tokenizer_class.c',
   'tokenizer_files.c',
   'unsupported.c',
-  'weights.c',
 )
+subdir('families')

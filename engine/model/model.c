@@ -1,16 +1,25 @@
 #include "engine/model/model.h"
 
+#include "engine/blocks/weights.h"
 #include "engine/model/cache.h"
 #include "engine/model/config.h"
 #include "engine/model/shards.h"
 #include "engine/model/text.h"
 
-static status stream_weights(void *self, const arch *a, weight_sink *sink, void *context, diag *err)
+static status stream_weights(void *self, const tensor_list *wanted, weight_sink *sink, void *context, diag *err)
 {
     model *m = self;
-    TRY(shards_stream(m->shards, a, sink, context, err));
+    TRY(shards_stream(m->shards, wanted, sink, context, err));
     m->digest = model_files_digest(&m->files);
     return OK;
+}
+
+static status check_tensors(const model *m, diag *err)
+{
+    model_weights *declared = weights_declare(&m->arch, shards_matrix_type(m->shards));
+    status s = shards_fit(m->shards, &declared->list, err);
+    weights_free(declared);
+    return s;
 }
 
 /* transformers leaves the two apart where the checkpoint gives the head other values. A receipt may
@@ -18,13 +27,13 @@ static status stream_weights(void *self, const arch *a, weight_sink *sink, void 
 static status find_own_head(model *m, diag *err)
 {
     bool differs = false;
-    if (m->arch.tied)
+    if (m->arch.head.tied)
         TRY(shards_head_differs(m->shards, &differs, err));
     if (!differs)
         return OK;
-    m->arch.tied = false;
-    status s = shards_fit(m->shards, &m->arch, err);
-    m->arch.tied = s != OK;
+    m->arch.head.tied = false;
+    status s = check_tensors(m, err);
+    m->arch.head.tied = s != OK;
     return m->listed ? OK : s;
 }
 
@@ -35,8 +44,8 @@ static status load(model *m, diag *err)
         TRY(folder_hash_all(&f, false, err));
     TRY(text_read(m, &f, err));
     TRY(folder_add_weights(&f, err));
-    TRY(shards_open(&f, &m->shards, err));
-    TRY(shards_fit(m->shards, &m->arch, err));
+    TRY(shards_open(&f, m->family, &m->shards, err));
+    TRY(check_tensors(m, err));
     TRY(find_own_head(m, err));
     m->weights = (weight_source){m, shards_matrix_type(m->shards), stream_weights};
     return OK;

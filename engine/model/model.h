@@ -5,9 +5,10 @@
  * ERR_BAD_MODEL; a folder that is missing is ERR_UNAVAILABLE. */
 #pragma once
 
+#include "engine/blocks/tensors.h"
+#include "engine/model/families/family.h"
 #include "engine/model/files.h"
 #include "engine/model/generation_limits.h"
-#include "engine/model/weights.h"
 
 enum { MODEL_MAX_EOS = 32 };
 
@@ -39,7 +40,7 @@ typedef struct {
     json_t *tokenizer_config; /* {} if there is none; every number in it is a real */
     char *template_file;      /* chat_template.jinja's text, unless the config has all templates */
 
-    /* Streams under any architecture that the tensors fit, not only `arch`. Each stream reads
+    /* Streams any tensors that the files have, not only those of `arch`. Each stream reads
      * each file once, in order, on threads of its own, with a few megabytes of buffers. */
     weight_source weights;
 
@@ -48,6 +49,7 @@ typedef struct {
     digest digest;
 
     /* Private. */
+    const family *family;
     shard_set *shards;
     model_text *text;
     bool listed;

@@ -9,33 +9,6 @@
 
 enum { MAX_ALL_HEADERS_BYTES = 64 << 20 }; /* they stay in memory until the weights are read */
 
-static const struct {
-    const char *name; /* after "model.layers.N.", for a layer's */
-    bool matrix;
-} roles[WEIGHT_ROLES] = {
-    [WEIGHT_EMBED] = {"model.embed_tokens.weight", true},
-    [WEIGHT_FINAL_NORM] = {"model.norm.weight", false},
-    [WEIGHT_HEAD] = {"lm_head.weight", true},
-    [WEIGHT_ATTENTION_NORM] = {"input_layernorm.weight", false},
-    [WEIGHT_Q] = {"self_attn.q_proj.weight", true},
-    [WEIGHT_K] = {"self_attn.k_proj.weight", true},
-    [WEIGHT_V] = {"self_attn.v_proj.weight", true},
-    [WEIGHT_OUT] = {"self_attn.o_proj.weight", true},
-    [WEIGHT_MLP_NORM] = {"post_attention_layernorm.weight", false},
-    [WEIGHT_GATE] = {"mlp.gate_proj.weight", true},
-    [WEIGHT_UP] = {"mlp.up_proj.weight", true},
-    [WEIGHT_DOWN] = {"mlp.down_proj.weight", true},
-    [WEIGHT_Q_NORM] = {"self_attn.q_norm.weight", false},
-    [WEIGHT_K_NORM] = {"self_attn.k_norm.weight", false},
-    [WEIGHT_Q_BIAS] = {"self_attn.q_proj.bias", false},
-    [WEIGHT_K_BIAS] = {"self_attn.k_proj.bias", false},
-    [WEIGHT_V_BIAS] = {"self_attn.v_proj.bias", false},
-    [WEIGHT_OUT_BIAS] = {"self_attn.o_proj.bias", false},
-    [WEIGHT_GATE_BIAS] = {"mlp.gate_proj.bias", false},
-    [WEIGHT_UP_BIAS] = {"mlp.up_proj.bias", false},
-    [WEIGHT_DOWN_BIAS] = {"mlp.down_proj.bias", false},
-};
-
 typedef struct {
     const char *name;
     const shard *shard;
@@ -44,6 +17,7 @@ typedef struct {
 
 struct shard_set {
     model_folder folder;
+    const family *family;
     VEC(shard) shards;
     VEC(tensor_place) places; /* sorted by name */
 };
@@ -88,10 +62,11 @@ static status index_tensors(shard_set *set, diag *err)
     return OK;
 }
 
-status shards_open(const model_folder *folder, shard_set **out, diag *err)
+status shards_open(const model_folder *folder, const family *names, shard_set **out, diag *err)
 {
     shard_set *set = *out = mem_new(1, sizeof *set);
     set->folder = *folder;
+    set->family = names;
     size_t header_bytes = 0;
     for (size_t i = 0; i < folder->files->n; i++) {
         const char *name = folder->files->at[i].name;
@@ -132,9 +107,39 @@ static const tensor_place *find_tensor(const shard_set *set, const char *name)
                    sizeof *set->places.at, by_name);
 }
 
+typedef struct {
+    char text[96];
+} stored_name;
+
+static const char *look_up(const tensor_name *table, const char *name)
+{
+    while (table && table->name && strcmp(table->name, name) != 0)
+        table++;
+    return table ? table->stored : NULL;
+}
+
+/* A layer is two blocks. */
+static stored_name name_of(const shard_set *set, const tensor *t)
+{
+    const char *own = look_up(set->family->names, t->name);
+    const char *stem = own ? own : look_up(llama_names, t->name);
+    const char *ending = t->kind == TENSOR_BIAS ? "bias" : "weight";
+    stored_name out;
+    if (t->block == NO_BLOCK)
+        snprintf(out.text, sizeof out.text, "%s.%s", stem, ending);
+    else
+        snprintf(out.text, sizeof out.text, "model.layers.%d.%s.%s", t->block / 2, stem, ending);
+    return out;
+}
+
+static const tensor_place *find_end(const shard_set *set, const char *name)
+{
+    return find_tensor(set, name_of(set, &(tensor){NO_BLOCK, .name = name}).text);
+}
+
 dtype shards_matrix_type(const shard_set *set)
 {
-    const tensor_place *p = find_tensor(set, roles[WEIGHT_EMBED].name);
+    const tensor_place *p = find_end(set, "embedding");
     return p ? p->shard->tensors.at[p->index].type : DTYPE_BF16;
 }
 
@@ -169,12 +174,14 @@ static status check_shape(const stored_tensor *t, int32_t rows, int32_t columns,
     return OK;
 }
 
-static status check_tensor(const stored_tensor *t, const weight_shape *use, dtype matrix_type,
-                           diag *err)
+static status check_tensor(const stored_tensor *t, tensor_uses uses, dtype matrix_type, diag *err)
 {
-    bool matrix = roles[use->role].matrix;
-    TRY(check_shape(t, matrix ? use->rows : 0, use->columns, err));
-    if (matrix && t->type != matrix_type)
+    bool is_matrix = uses.at->kind == TENSOR_MATRIX;
+    int32_t length = 0;
+    for (size_t i = 0; i < uses.n; i++)
+        length += is_matrix ? uses.at[i].rows : uses.at[i].columns;
+    TRY(check_shape(t, is_matrix ? length : 0, is_matrix ? uses.at->columns : length, err));
+    if (is_matrix && t->type != matrix_type)
         return diag_set(err, ERR_BAD_MODEL,
                         "tensor %s is %s, but the embedding is %s; matrices of mixed types are "
                         "not supported",
@@ -188,24 +195,23 @@ static status missing_tensor(const shard_set *set, const char *name, diag *err)
                     set->shards.n == 1 ? set->shards.at[0].name : "*.safetensors", name);
 }
 
-status shards_fit(shard_set *set, const arch *a, diag *err)
+status shards_fit(shard_set *set, const tensor_list *wanted, diag *err)
 {
-    for (size_t i = 0; i < set->shards.n; i++)
-        memset(set->shards.at[i].uses, 0, set->shards.at[i].tensors.n * sizeof(weight_shape));
+    vec_foreach (shard, s, &set->shards)
+        memset(s->uses, 0, s->tensors.n * sizeof *s->uses);
     dtype matrix_type = shards_matrix_type(set);
-    weight_shape use;
-    for (size_t i = 0; weight_at(a, i, &use); i++) {
-        char name[96];
-        if (use.role < WEIGHT_ATTENTION_NORM)
-            snprintf(name, sizeof name, "%s", roles[use.role].name);
-        else
-            snprintf(name, sizeof name, "model.layers.%d.%s", use.layer, roles[use.role].name);
-        const tensor_place *p = find_tensor(set, name);
+    const tensor *end = wanted->tensors.at + wanted->tensors.n;
+    for (tensor_uses uses = {wanted->tensors.at, 0}; (uses.at += uses.n) < end;) {
+        stored_name name = name_of(set, uses.at);
+        uses.n = 1;
+        while (uses.at + uses.n < end && strcmp(name_of(set, uses.at + uses.n).text, name.text) == 0)
+            uses.n++;
+        const tensor_place *p = find_tensor(set, name.text);
         if (!p)
-            return missing_tensor(set, name, err);
-        if (check_tensor(&p->shard->tensors.at[p->index], &use, matrix_type, err) != OK)
+            return missing_tensor(set, name.text, err);
+        if (check_tensor(&p->shard->tensors.at[p->index], uses, matrix_type, err) != OK)
             return folder_blame(&set->folder, p->shard->name, err);
-        p->shard->uses[p->index] = use;
+        p->shard->uses[p->index] = uses;
     }
     return OK;
 }
@@ -233,8 +239,8 @@ static bool values_differ(dtype a_type, const void *a, dtype b_type, const void 
 status shards_head_differs(const shard_set *set, bool *out, diag *err)
 {
     enum { PIECE_VALUES = 64 << 10 };
-    const tensor_place *head = find_tensor(set, roles[WEIGHT_HEAD].name);
-    const tensor_place *embed = find_tensor(set, roles[WEIGHT_EMBED].name);
+    const tensor_place *head = find_end(set, "head");
+    const tensor_place *embed = find_end(set, "embedding");
     *out = false;
     if (!head)
         return OK;
@@ -255,9 +261,9 @@ status shards_head_differs(const shard_set *set, bool *out, diag *err)
     return s;
 }
 
-status shards_stream(shard_set *set, const arch *a, weight_sink *sink, void *context, diag *err)
+status shards_stream(shard_set *set, const tensor_list *wanted, weight_sink *sink, void *context, diag *err)
 {
-    TRY(shards_fit(set, a, err));
+    TRY(shards_fit(set, wanted, err));
     TRY(stream_shards(&set->folder, set->shards.at, set->shards.n, sink, context, err));
     for (size_t i = 0; i < set->shards.n; i++)
         TRY(folder_record(&set->folder, set->shards.at[i].name, set->shards.at[i].sha256, err));

@@ -35,9 +35,9 @@ typedef struct {
     diag failure; /* the first one stops every thread */
 } relay;
 
-static size_t row_bytes(const stored_tensor *t, const weight_shape *use)
+static size_t row_bytes(const stored_tensor *t, const tensor *use)
 {
-    return (size_t)use->columns * dtype_size(t->type);
+    return use ? (size_t)use->columns * dtype_size(t->type) : 1;
 }
 
 static size_t largest_piece(const shard *shards, size_t n_shards)
@@ -45,7 +45,8 @@ static size_t largest_piece(const shard *shards, size_t n_shards)
     size_t bytes = PIECE_BYTES;
     for (const shard *s = shards; s < shards + n_shards; s++)
         for (size_t i = 0; i < s->tensors.n; i++)
-            bytes = MAX(bytes, WEIGHT_PIECE_ROWS * row_bytes(&s->tensors.at[i], &s->uses[i]));
+            for (size_t k = 0; k < s->uses[i].n; k++)
+                bytes = MAX(bytes, WEIGHT_PIECE_ROWS * row_bytes(&s->tensors.at[i], &s->uses[i].at[k]));
     return bytes;
 }
 
@@ -102,28 +103,30 @@ static void hand_over(relay *r, slot *s, slot_state state)
     pthread_mutex_unlock(&r->lock);
 }
 
-/* False after a failure, here or elsewhere. */
-static bool read_tensor(relay *r, const shard *file, size_t index, sha256_stream *hash)
+/* Reads the stored tensor's bytes from *begin, which moves past them: those of `use`, or with none
+ * all. False after a failure, here or elsewhere. */
+static bool read_rows(relay *r, const shard *file, const stored_tensor *t, const tensor *use,
+                      uint64_t *begin, sha256_stream *hash)
 {
-    const stored_tensor *t = &file->tensors.at[index];
-    const weight_shape *use = &file->uses[index];
-    size_t row = use->rows ? row_bytes(t, use) : 1, group = WEIGHT_PIECE_ROWS * row;
+    size_t row = row_bytes(t, use), group = WEIGHT_PIECE_ROWS * row;
     size_t step = MAX(PIECE_BYTES / group, 1) * group;
-    for (uint64_t at = t->begin; at < t->end; at += step) {
+    uint64_t end = use ? *begin + (uint64_t)use->rows * row : t->end;
+    for (uint64_t at = *begin; at < end; at += step) {
         slot *s = claim_free(r);
         if (!s)
             return false;
         diag err;
-        size_t n = MIN(step, t->end - at);
+        size_t n = MIN(step, end - at);
         if (folder_read_at(r->folder, file->name, file->fd, file->head.n + at, s->bytes, n, &err)) {
             stop(r, &err);
             return false;
         }
         sha256_add(hash, s->bytes, n);
-        s->piece = (weight_piece){*use, t->type, (int32_t)((at - t->begin) / row),
+        s->piece = (weight_piece){use, t->type, (int32_t)((at - *begin) / row),
                                   (int32_t)(n / row), s->bytes};
-        hand_over(r, s, use->rows ? SLOT_READY : SLOT_FREE);
+        hand_over(r, s, use ? SLOT_READY : SLOT_FREE);
     }
+    *begin = end;
     return true;
 }
 
@@ -133,8 +136,13 @@ static bool read_shard(relay *r, shard *file)
     sha256_stream *hash = sha256_begin();
     sha256_add(hash, file->head.at, file->head.n);
     bool ok = true;
-    for (size_t i = 0; ok && i < file->tensors.n; i++)
-        ok = read_tensor(r, file, i, hash);
+    for (size_t i = 0; i < file->tensors.n; i++) {
+        const stored_tensor *t = &file->tensors.at[i];
+        tensor_uses uses = file->uses[i];
+        uint64_t at = t->begin;
+        for (size_t k = 0; ok && at < t->end; k++)
+            ok = read_rows(r, file, t, uses.n ? &uses.at[k] : NULL, &at, hash);
+    }
     file->sha256 = sha256_end(hash);
     return ok;
 }

@@ -2,9 +2,15 @@
  * calling thread runs the sink on the very buffers that were hashed. */
 #pragma once
 
+#include "engine/blocks/tensors.h"
 #include "engine/model/folder.h"
 #include "engine/model/safetensors.h"
-#include "engine/model/weights.h"
+
+/* The tensors that a stored one holds, one after another. With none, it is only hashed. */
+typedef struct {
+    const tensor *at;
+    size_t n;
+} tensor_uses;
 
 /* One open file. */
 typedef struct {
@@ -12,7 +18,7 @@ typedef struct {
     int fd;
     buf head; /* all that comes before the tensors' bytes, as it was parsed */
     stored_tensors tensors;
-    weight_shape *uses; /* for each tensor; one with no rows is only hashed */
+    tensor_uses *uses; /* for each of those */
     digest sha256;      /* set by stream_shards */
 } shard;
 

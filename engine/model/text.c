@@ -20,7 +20,7 @@ typedef status settings_reader(model *m, json_t *settings, diag *err);
 static status read_config(model *m, json_t *config, diag *err)
 {
     m->text->config = json_incref(config);
-    TRY(config_resolve(config, &m->arch, err));
+    TRY(config_resolve(config, &m->family, &m->arch, err));
     if (!m->listed)
         TRY(unsupported_in_config(config, &m->arch, err));
     return generation_add_eos(m, config, err);

@@ -55,16 +55,17 @@ static status refuse_other_files(const json_t *config, diag *err)
 /* vLLM reads these where transformers does not, so they pass only if they change nothing. */
 static status refuse_other_parts(const json_t *config, const arch *a, diag *err)
 {
+    const attention_spec *at = &arch_first(a, BLOCK_ATTENTION)->attention;
     static const char biases[] = "other biases than this model_type has";
     const struct {
         const char *key, *what;
         bool present;
     } parts[] = {
-        {"bias", biases, a->qkv_bias},
-        {"attention_bias", biases, a->qkv_bias},
-        {"qkv_bias", biases, a->qkv_bias},
-        {"mlp_bias", biases, a->mlp_bias},
-        {"qk_norm", "norms of q and k, which this model_type lacks", a->qk_norm},
+        {"bias", biases, at->qkv_bias},
+        {"attention_bias", biases, at->qkv_bias},
+        {"qkv_bias", biases, at->qkv_bias},
+        {"mlp_bias", biases, arch_first(a, BLOCK_MLP)->mlp.bias},
+        {"qk_norm", "norms of q and k, which this model_type lacks", at->qk_norm},
         {"ada_rms_norm_t_cond", "adaptive norms", false},
         {"per_layer_config", "layers of different shapes", false},
         {"is_encoder_decoder", "an encoder", false},
@@ -72,7 +73,7 @@ static status refuse_other_parts(const json_t *config, const arch *a, diag *err)
     for (size_t i = 0; i < COUNT_OF(parts); i++)
         if (!parts[i].present)
             TRY(refuse_if_set(config, parts[i].key, parts[i].what, err));
-    if (a->out_bias && json_is_false(json_member(config, "qkv_bias")))
+    if (at->out_bias && json_is_false(json_member(config, "qkv_bias")))
         return refuse("qkv_bias", biases, err);
     return refuse_unless_one(config, "logit_scale", "scaled logits", err);
 }
@@ -94,13 +95,13 @@ static status refuse_other_attention(const json_t *config, const arch *a, diag *
     return refuse_if_set(config, "llama_4_scaling", "queries scaled by their position", err);
 }
 
-static status refuse_other_rope(const json_t *rope, const arch *a, diag *err)
+static status refuse_other_rope(const json_t *rope, const attention_spec *at, diag *err)
 {
     TRY(refuse_if_set(rope, "llama_4_scaling_beta", "queries scaled by their position", err));
     TRY(refuse_if_set(rope, "use_fope", "Fourier position embeddings", err));
-    if (is_set(rope, "rope_dim") && json_number_value(json_member(rope, "rope_dim")) != a->head_dim)
+    if (is_set(rope, "rope_dim") && json_number_value(json_member(rope, "rope_dim")) != at->head_dim)
         return refuse("rope_dim", "RoPE on a part of each head", err);
-    if (a->rope.kind != ROPE_YARN)
+    if (at->rope.kind != ROPE_YARN)
         return OK;
     static const char variant[] = "a variant of YaRN";
     if (json_is_false(json_member(rope, "apply_yarn_scaling")))
@@ -116,7 +117,7 @@ status unsupported_in_config(const json_t *config, const arch *a, diag *err)
     TRY(refuse_other_parts(config, a, err));
     TRY(refuse_other_attention(config, a, err));
     const char *rope = is_set(config, "rope_scaling") ? "rope_scaling" : "rope_parameters";
-    return refuse_other_rope(json_member(config, rope), a, err);
+    return refuse_other_rope(json_member(config, rope), &arch_first(a, BLOCK_ATTENTION)->attention, err);
 }
 
 status unsupported_in_tokenizer_config(const json_t *config, diag *err)

@@ -16,7 +16,7 @@ static bool waits_for_first_choice(const sequence *q)
     size_t shared = prompt_of(q)->n - 1;
     if (scores && scores->tokens.n < shared)
         return true;
-    return first->state == RUNNING && (size_t)first->kv.n_published < shared;
+    return first->state == RUNNING && (size_t)first->lease.n_published < shared;
 }
 
 static bool waits_for_prefix(const scheduler *s, const sequence *q)
@@ -54,7 +54,7 @@ static bool acquire_pages(scheduler *s, sequence *q)
 {
     const row_trace *scores = sequence_scores(q);
     bool scoring = scores && (int32_t)scores->tokens.n < q->n_prompt - 1;
-    kv_request wanted = {.scope = &q->request->scope,
+    state_request wanted = {.scope = &q->request->scope,
                          .tokens = q->tokens.at,
                          .reusable = scoring ? (int32_t)scores->tokens.n : q->n_known - 1,
                          .positions = sequence_rows_end(q),
@@ -64,7 +64,7 @@ static bool acquire_pages(scheduler *s, sequence *q)
     bool is_scarce = s->starved || s->reserved;
     if (is_scarce && !is_within_part(s, o, n_pages) && !becomes_guest(s, q, n_pages))
         return false;
-    while ((q->n_planned = kv_acquire(s->kv, &q->kv, &wanted)) < 0)
+    while ((q->n_planned = state_acquire(s->states, &q->lease, &wanted)) < 0)
         if (wanted.spare && (is_within_part(s, o, n_pages) || (o == s->guest && !o->running)))
             wanted.spare = 0; /* which would keep room for others to grow beyond theirs */
         else if (!take_pages_for(s, o, n_pages) && !becomes_guest(s, q, n_pages))

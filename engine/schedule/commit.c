@@ -3,10 +3,10 @@
 #include "base/clock.h"
 #include "engine/schedule/scheduler.h"
 
-/* The verdict on one row. */
-typedef enum { GO_ON, DROP_THE_REST, FAILED } verdict;
+/* What follows from one row. */
+typedef enum { GO_ON, DROP_THE_REST, FAILED } sequel;
 
-static verdict fault(const draw_result *result, int32_t position, diag *why)
+static sequel fault(const draw_result *result, int32_t position, diag *why)
 {
     if (result && result->fault == DRAW_NOTHING_ALLOWED)
         diag_set(why, ERR_BAD_INPUT,
@@ -29,7 +29,7 @@ static bool matches_proposal(const sequence *q, const draw_result *result)
     return !record || index >= record->hashes.n || record->hashes.at[index] == result->hash;
 }
 
-static verdict take_token(sequence *q, const draw_result *result)
+static sequel take_token(sequence *q, const draw_result *result)
 {
     size_t length = (size_t)(q->n_known - q->n_prompt) + 1;
     bool matched = matches_proposal(q, result);
@@ -51,7 +51,7 @@ static verdict take_token(sequence *q, const draw_result *result)
 }
 
 /* `result` is NULL for a row with no draw. */
-static verdict commit_row(sequence *q, int32_t position, bool flagged, const draw_result *result,
+static sequel commit_row(sequence *q, int32_t position, bool flagged, const draw_result *result,
                           diag *why)
 {
     if (flagged || (result && result->fault))
@@ -94,7 +94,7 @@ static void commit_span(scheduler *s, const step *st, const planned_span *planne
     sequence *q = planned->sequence;
     request *r = q->request;
     int32_t known_before = q->n_known, undrawn = rows->n_rows - planned->n_draws, done = 0;
-    verdict last = GO_ON;
+    sequel last = GO_ON;
     diag why;
     for (; done < rows->n_rows && last == GO_ON; done++)
         last = commit_row(
@@ -104,9 +104,9 @@ static void commit_span(scheduler *s, const step *st, const planned_span *planne
     int32_t emitted = q->n_known - known_before;
     int32_t valid = rows->first_position + done - (last == FAILED);
     if (done < rows->n_rows)
-        q->n_planned = valid;
+        q->n_planned = state_rewind(s->states, &q->lease, valid);
     if (!s->config.no_prefix_cache || job_of(q)->samples > 1)
-        kv_publish(s->kv, &q->kv, &r->scope, q->tokens.at, valid);
+        state_publish(s->states, &q->lease, &r->scope, q->tokens.at, valid);
     count_span(&s->stats, planned, emitted);
     if (planned->n_drafts)
         drafter_learn(&q->drafter, (size_t)q->n_known, emitted > 1);

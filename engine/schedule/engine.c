@@ -24,7 +24,7 @@ struct engine {
 static void publish_stats(scheduler *s)
 {
     engine *e = (engine *)s;
-    s->stats.pages_in_use = s->stats.pages - (uint64_t)kv_available(s->kv);
+    s->stats.pages_in_use = s->stats.pages - (uint64_t)state_pages_available(s->states);
     s->stats.peak_pages_in_use = MAX(s->stats.peak_pages_in_use, s->stats.pages_in_use);
     pthread_mutex_lock(&e->lock);
     e->stats = s->stats;
@@ -84,6 +84,7 @@ static void *engine_main(void *argument)
     for (order now = RUN; now != CLOSE || last->step;) {
         if (last->step && !plan_can_overlap(s, last))
             finish_step(s, last);
+        scheduler_check(s);
         publish_stats(s);
         now = read_mail(e, !last->step);
         if (now == RUN)

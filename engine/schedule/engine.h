@@ -2,10 +2,10 @@
  * these functions, which only send it messages. */
 #pragma once
 
+#include "engine/blocks/tensors.h"
 #include "engine/decode/vocab/vocab.h"
 #include "engine/forward/backend.h"
 #include "engine/job/outcome.h"
-#include "engine/model/weights.h"
 #include "engine/schedule/prefix_cache.h"
 
 typedef struct engine engine;

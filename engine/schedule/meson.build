@@ -3,7 +3,7 @@ sources += files(
   'batch.c',
   'commit.c',
   'engine.c',
-  'kv.c',
+  'state_cache.c',
   'owners.c',
   'page_pool.c',
   'plan.c',

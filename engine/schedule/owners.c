@@ -96,7 +96,7 @@ static const owner *owners_weigh(scheduler *s)
     for (size_t i = 0; i < s->owners.n; i++)
         s->owners.at[i]->pages = 0;
     for (sequence *q = TAILQ_FIRST(&s->running); q; q = TAILQ_NEXT(q, queue))
-        q->request->owner->pages += kv_weight(s->kv, &q->kv);
+        q->request->owner->pages += state_weight(s->states, &q->lease);
     for (size_t i = 0; i < s->owners.n; i++)
         if (pages_to_give(s, s->owners.at[i]) > pages_to_give(s, most))
             most = s->owners.at[i];

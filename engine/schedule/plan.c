@@ -61,7 +61,7 @@ static int32_t add_drafts(scheduler *s, sequence *q, int32_t most)
     size_t n = guide_propose(q->guide, drafts, (size_t)most);
     if (!n)
         n = drafter_propose(&q->drafter, &q->tokens, is_crowded(s), drafts, (size_t)most);
-    if (!kv_extend(s->kv, &q->kv, q->n_planned + 1 + (int32_t)n))
+    if (!state_extend(s->states, &q->lease, q->n_planned + 1 + (int32_t)n))
         return 0;
     vec_append(&q->tokens, drafts, n);
     return (int32_t)n;
@@ -75,7 +75,7 @@ static bool decodes_now(const scheduler *s, const sequence *q)
 /* Finds a page for its next row, at the cost of other sequences or, at last, of itself. */
 static bool find_page(scheduler *s, sequence *q)
 {
-    while (q->state == RUNNING && !kv_extend(s->kv, &q->kv, q->n_planned + 1)) {
+    while (q->state == RUNNING && !state_extend(s->states, &q->lease, q->n_planned + 1)) {
         s->starved = true;
         if (!take_pages(s))
             return false;
@@ -208,7 +208,7 @@ static bool add_row(const scheduler *s, step *st, sequence *q, int32_t drawn_by,
     st->tokens[st->n_rows] = token;
     st->positions[st->n_rows] = position;
     st->slots[st->n_rows++] =
-        q->kv.pages.at[position / PAGE_TOKENS] * PAGE_TOKENS + position % PAGE_TOKENS;
+        q->lease.pages.at[position / PAGE_TOKENS] * PAGE_TOKENS + position % PAGE_TOKENS;
     q->n_planned++;
     return true;
 }
@@ -237,7 +237,7 @@ static void add_span(scheduler *s, plan *p, step *st, const allotment *a)
     }
 
     int32_t n_pages = CEIL_DIV(q->n_planned, PAGE_TOKENS);
-    memcpy(st->pages + st->n_pages, q->kv.pages.at, (size_t)n_pages * sizeof *st->pages);
+    memcpy(st->pages + st->n_pages, q->lease.pages.at, (size_t)n_pages * sizeof *st->pages);
     st->n_pages += n_pages;
     for (int32_t i = 0; a->singly && i < rows.n_rows; i++, st->n_decodes++)
         st->spans[st->n_spans++] =

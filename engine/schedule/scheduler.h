@@ -2,7 +2,26 @@
  * the engine's thread touches it.
  *
  * Nothing here can change a result, because a row's logits depend only on the tokens up to its
- * position, and a draw only on those and the job. The scheduler decides when rows run. */
+ * position, and a draw only on those and the job. The scheduler decides when rows run.
+ *
+ * A sequence has four marks in its list of tokens. Planning a step moves `n_planned` up. Committing
+ * one moves `n_known` and `n_published` up, and takes `n_planned` back to a rejected proposal.
+ *
+ *     0 ....... n_published ....... n_planned ....... tokens.n
+ *       others may share     rows that are run, or are under way
+ *     0 ....... n_prompt .......... n_known ......... tokens.n
+ *       the prompt           the output        proposed
+ *
+ * Between steps these hold, and scheduler_check asserts them:
+ *
+ * 1. A sequence is in `running`, or in its owner's `waiting`, or has ended. The counts of the
+ *    scheduler and of each owner agree with that, and at most `max_batch` run.
+ * 2. A running sequence holds pages for all its planned rows. A waiting one holds none: it keeps
+ *    its tokens, and finds or recomputes the rest.
+ * 3. n_published <= n_planned <= tokens.n, but for one row that is planned while the step that
+ *    draws its token is still under way.
+ * 4. n_prompt <= n_known <= tokens.n, and no published row took a token that is only proposed.
+ * 5. Every request in `requests` has a sequence that has not ended. */
 #pragma once
 
 #include <sys/queue.h>
@@ -11,7 +30,7 @@
 #include "engine/decode/emit.h"
 #include "engine/decode/guide.h"
 #include "engine/schedule/engine.h"
-#include "engine/schedule/kv.h"
+#include "engine/schedule/state_cache.h"
 
 typedef struct request request;
 typedef struct owner owner;
@@ -34,9 +53,9 @@ typedef struct sequence {
     int32_t n_prompt;
     int32_t n_known;   /* the prompt and the output */
     int32_t n_most;    /* what n_known may reach: the job's limit, or the KV cache's */
-    int32_t n_planned; /* rows whose keys and values are, or will be, in `kv` */
+    int32_t n_planned; /* rows whose keys and values are, or will be, in `lease` */
     bool replaying;    /* its proposed tokens are the submission's, not drafts */
-    kv_lease kv;
+    state_lease lease;
     guide *guide;
     emitter emitter;
     drafter drafter;
@@ -104,7 +123,7 @@ typedef struct scheduler {
     int32_t cheap_rows; /* a step of up to this many rows costs little more than one row */
     const vocab *vocab;
     forward *forward;
-    kv_cache *kv;
+    state_cache *states;
     constraint_cache *grammars;
 
     request_queue requests;
@@ -158,6 +177,8 @@ int32_t sequence_rows_end(const sequence *q);
 /* Whether it has nothing left to score or draw, and how it then ends. */
 bool sequence_is_spent(const sequence *q);
 finish_reason sequence_spent_reason(const sequence *q);
+
+void scheduler_check(const scheduler *s);
 
 /* owners.c */
 

@@ -14,9 +14,6 @@ enum {
     LEAST_IDLE_BYTES = 48 << 20,
 };
 
-_Static_assert((int)ARCH_MAX_HEAD_DIM <= (int)MAX_HEAD_DIM, "the kernels have room for any head");
-_Static_assert((int)ARCH_MAX_VOCAB <= (int)MAX_LOGITS, "and for any row of logits");
-
 static void resolve_defaults(scheduler *s, const arch *a, const backend *b)
 {
     engine_config *c = &s->config;
@@ -61,11 +58,26 @@ static status reserve_cache(scheduler *s, device *d, diag *err)
     size_t idle_bytes = MAX(forward_weight_bytes(s->forward) / 8, LEAST_IDLE_BYTES);
     size_t most_idle =
         gpu || c->kv_tokens || c->fill_cache ? n_pages : MIN(idle_bytes / page_bytes, n_pages);
-    s->kv = kv_new(s->forward, (int32_t)n_pages, (int32_t)most_idle, c->poison_pages);
+    s->states = state_cache_new(s->forward, (int32_t)n_pages, (int32_t)most_idle, c->poison_pages);
     c->kv_tokens = (int32_t)n_pages * PAGE_TOKENS;
     c->max_context = MIN(c->max_context, c->kv_tokens);
     s->stats.pages = n_pages;
     s->stats.page_bytes = page_bytes;
+    return OK;
+}
+
+/* At each shape of attention that the model has. */
+static status test_kernels(const arch *a, const backend *b, dtype weights, diag *err)
+{
+    selftest_options quick = {0};
+    for (const block_spec *kind = a->kinds.at; kind < a->kinds.at + a->kinds.n; kind++) {
+        const attention_spec *at = &kind->attention;
+        if (kind->type != BLOCK_ATTENTION ||
+            (at->head_dim == quick.head_dim && at->heads / at->kv_heads == quick.group))
+            continue;
+        quick = (selftest_options){.head_dim = at->head_dim, .group = at->heads / at->kv_heads};
+        TRY(selftest_run(b, weights, &quick, err));
+    }
     return OK;
 }
 
@@ -79,8 +91,7 @@ status scheduler_open(scheduler *s, const arch *a, const weight_source *weights,
     TAILQ_INIT(&s->requests);
     TAILQ_INIT(&s->running);
     resolve_defaults(s, a, b);
-    selftest_options quick = {.head_dim = a->head_dim, .group = a->heads / a->kv_heads};
-    status tested = selftest_run(b, weights->matrix_type, &quick, err);
+    status tested = test_kernels(a, b, weights->matrix_type, err);
     s->stats.self_test_failed = tested == ERR_CHECK_FAILED && config->unsigned_work;
     if (s->stats.self_test_failed)
         note_printf("%s", err->message);
@@ -103,6 +114,6 @@ void scheduler_close(scheduler *s)
     vec_free(&s->decoding);
     vec_free(&s->allotments);
     constraint_cache_free(s->grammars);
-    kv_free(s->kv);
+    state_cache_free(s->states);
     forward_close(s->forward);
 }

@@ -66,13 +66,13 @@ static status take_piece(void *context, const weight_piece *piece, diag *err)
     return atomic_load(&l->failed) ? await_text(l, err) : l->sink(l->sink_context, piece, err);
 }
 
-static status stream_weights(void *self, const arch *a, weight_sink *sink, void *context, diag *err)
+static status stream_weights(void *self, const tensor_list *wanted, weight_sink *sink, void *context, diag *err)
 {
     loading *l = self;
     const weight_source *weights = &l->into->model->weights;
     l->sink = sink;
     l->sink_context = context;
-    return weights->stream(weights->self, a, take_piece, l, err);
+    return weights->stream(weights->self, wanted, take_piece, l, err);
 }
 
 /* With no `listed` files, `a` is NULL too. */

@@ -2,7 +2,8 @@
 #include <unistd.h>
 
 #include "app/eval/similarity.h"
-#include "engine/forward/rope.h"
+#include "engine/blocks/rope.h"
+#include "engine/blocks/weights.h"
 #include "engine/model/folder.h"
 #include "engine/model/safetensors.h"
 #include "pipeline/api/front_end.h"
@@ -61,8 +62,8 @@ static const char *write_folder(span input)
 static status count_values(void *total, const weight_piece *piece, diag *err)
 {
     (void)err;
-    size_t values = (size_t)piece->n_rows * (size_t)piece->tensor.columns;
-    require(piece->first_row + piece->n_rows <= piece->tensor.rows);
+    size_t values = (size_t)piece->n_rows * (size_t)piece->tensor->columns;
+    require(piece->first_row + piece->n_rows <= piece->tensor->rows);
     sha256((span){piece->data, values * dtype_size(piece->type)}); /* it must all be readable */
     *(size_t *)total += values;
     return OK;
@@ -71,10 +72,11 @@ static status count_values(void *total, const weight_piece *piece, diag *err)
 static void stream_every_weight(model *m)
 {
     size_t wanted = 0, got = 0;
-    weight_shape tensor;
-    for (size_t i = 0; weight_at(&m->arch, i, &tensor); i++)
-        wanted += (size_t)tensor.rows * (size_t)tensor.columns;
-    require_ok(m->weights.stream(m->weights.self, &m->arch, count_values, &got, &err));
+    model_weights *w = weights_declare(&m->arch, m->weights.matrix_type);
+    vec_foreach (const tensor, t, &w->list.tensors)
+        wanted += (size_t)t->rows * (size_t)t->columns;
+    require_ok(m->weights.stream(m->weights.self, &w->list, count_values, &got, &err));
+    weights_free(w);
     require(got == wanted);
 }
 
@@ -87,7 +89,8 @@ void fuzz_safetensors(span input)
         return;
     require_ok(arch_check(&m->arch, &err));
     float rotations[ARCH_MAX_HEAD_DIM];
-    rope_rotations(&m->arch.rope, m->arch.head_dim, m->arch.max_positions - 1, 1, rotations);
+    const attention_spec *first = &arch_first(&m->arch, BLOCK_ATTENTION)->attention;
+    rope_rotations(&first->rope, first->head_dim, m->arch.max_positions - 1, 1, rotations);
     stream_every_weight(m);
     front_end *front;
     if (sometimes(accepted(front_end_open(m, NULL, &front, &err))))

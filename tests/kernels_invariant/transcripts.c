@@ -5,7 +5,7 @@
 
 #include "base/device/cpu.h"
 #include "base/mem.h"
-#include "engine/forward/rope.h"
+#include "engine/blocks/rope.h"
 #include "kernels_invariant/cpu/cpu.h"
 #include "kernels_invariant/reference/reference.h"
 #include "tests/kernels_invariant/transcript.h"

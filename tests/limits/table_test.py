@@ -25,6 +25,8 @@ INTERNAL = {
 
 # Limits that a test in another folder passes.
 ELSEWHERE = {
+    "ARCH_MAX_BLOCKS": "an_architecture_has_room_for_so_many_blocks_and_kinds",
+    "ARCH_MAX_KINDS": "an_architecture_has_room_for_so_many_blocks_and_kinds",
     "JOB_MAX_RESPELLINGS": "respellings_have_limits",
     "JOB_MAX_RESPELLED_BYTES": "respellings_have_limits",
     "PARSER_MAX_PLACE_WORK": "too_much_ambiguity_fails_at_the_same_token_cold_or_warm",

@@ -4,6 +4,7 @@
 #include "base/random.h"
 #include "engine/job/job_encoding.h"
 #include "engine/job/trace_encoding.h"
+#include "engine/job/arch_version1.h"
 #include "tests/support/support.h"
 
 /* Version 1 of both formats, typed from docs/replay.md. Receipts hold such bytes for good, so
@@ -32,7 +33,7 @@ static const char trace_text[] =
 
 static job full_job(void)
 {
-    arch a = {.layers = 3,
+    arch_version1 a = {.layers = 3,
               .hidden = 64,
               .mlp = 96,
               .vocab = 300,
@@ -47,7 +48,10 @@ static job full_job(void)
               .window = 32,
               .slides = {true, false, true}};
     a.rope = (rope_spec){ROPE_YARN, 1e4, 4, 128, 0, 0, 32, 1, 0.1, true};
-    job j = job_defaults(&a);
+    arch blocks;
+    diag err;
+    assert_ok(arch_lift(&a, &blocks, &err));
+    job j = job_defaults(&blocks);
     vec_push(&j.prompts, (token_list){0});
     vec_append(&j.prompts.at[0], ((int32_t[]){1, 2, 3}), 3);
     j.sampling = (sampling){0.7f, 0.9f, 0.05f, 40, 1.1f, -0.0f, 0.25f, .seed = UINT64_MAX};
@@ -104,7 +108,7 @@ START_TEST(version_1_of_a_job_is_written_and_read_as_documented)
     assert_ok(job_decode(span_of(job_text), &back, &err));
     ck_assert(arch_equal(&j.model, &back.model));
     ck_assert(!job_difference(&j, &back, &field));
-    back.model.rope.theta++;
+    back.model.kinds.at[0].attention.rope.theta = ++back.model.kinds.at[2].attention.rope.theta;
     ck_assert(job_difference(&j, &back, &field));
     ck_assert_str_eq(field.at, "architecture.rope.theta");
     job_free(&j);
@@ -142,6 +146,11 @@ START_TEST(version_2_of_a_job_is_written_and_read_as_documented)
         {"\"token\":6", "\"token\":3", "respellings.token"},
         {"\"token\":6", "\"token\":300", "respellings.token"},
         {"YWJj", "", "no grammar"},
+        {"[0,1,2,1,0,1]", "[0,3]", "a block's kind"},
+        {"[0,1,2,1,0,1]", "[1]", "no block of attention"},
+        {"\"width\":96", "\"width\":0", "intermediate_size"},
+        {"\"scale\":0.0", "\"scale\":-1", "attention_multiplier"},
+        {"\"embedding_gain\":1.0", "\"embedding_gain\":0", "embedding_multiplier"},
         {"[41]", "[]", "text_budget.closing"},
         {"\"tokens\":9", "\"tokens\":-1", "text_budget.tokens"},
         {"KQ==", "", "text_budget.start"},
@@ -163,6 +172,47 @@ START_TEST(version_2_of_a_job_is_written_and_read_as_documented)
     }
     job_free(&j);
     buf_free(&text);
+}
+END_TEST
+
+START_TEST(a_shape_that_version_1_cannot_express_is_a_list_of_blocks)
+{
+    static const char *const later[][3] = {
+        {"\"mlp\"", "\"experts\"", "\"experts\" is unknown"},
+        {"\"width\"", "\"clamp\":7,\"width\"", "the field \"clamp\""},
+        {"\"logits\"", "\"pooled\"", "\"pooled\" is unknown"},
+    };
+    diag err;
+    job j = full_job(), back;
+    buf text = {0};
+    j.model.kinds.at[1].gain = 0.25f;
+    job_encode(&j, &text);
+    ck_assert_ptr_nonnull(strstr(
+        text.at, "{\"type\":\"mlp\",\"norm\":{\"eps\":1e-05},\"gain\":0.25,\"width\":96,\"bias\":false}"));
+    assert_ok(job_decode(buf_span(&text), &back, &err));
+    ck_assert(arch_equal(&j.model, &back.model));
+    job_free(&back);
+    for (size_t i = 0; i < COUNT_OF(later); i++) {
+        char *changed = replaced(text.at, later[i][0], later[i][1]);
+        assert_fails(job_decode(span_of(changed), &back, &err), ERR_UNAVAILABLE, later[i][2]);
+        free(changed);
+    }
+    job_free(&j);
+    buf_free(&text);
+}
+END_TEST
+
+START_TEST(an_architecture_has_room_for_so_many_blocks_and_kinds)
+{
+    diag err;
+    arch a = {0};
+    block_spec b = {BLOCK_MLP, .gain = 1};
+    for (b.mlp.width = 0; b.mlp.width < ARCH_MAX_KINDS; b.mlp.width++)
+        assert_ok(arch_add(&a, &b, &err));
+    assert_fails(arch_add(&a, &b, &err), ERR_BAD_MODEL, "of 16 kinds");
+    for (b.mlp.width = 3; a.blocks.n < ARCH_MAX_BLOCKS;)
+        assert_ok(arch_add(&a, &b, &err));
+    assert_fails(arch_add(&a, &b, &err), ERR_BAD_MODEL, "512 blocks");
 }
 END_TEST
 
@@ -192,12 +242,13 @@ START_TEST(floats_come_back_bit_for_bit)
     for (size_t i = 0; i < 500; i++) {
         float any = ldexpf(fabsf(rng_signed(&random)), rng_between(&random, -140, 127));
         j.sampling.temperature = i < COUNT_OF(edges) ? edges[i] : any;
-        j.model.rope.theta = 2 + (double)(rng_next(&random) >> 11) / 3e7;
+        double *theta = &j.model.kinds.at[0].attention.rope.theta;
+        *theta = j.model.kinds.at[2].attention.rope.theta = 2 + (double)(rng_next(&random) >> 11) / 3e7;
         buf text = {0};
         job_encode(&j, &text);
         assert_ok(job_decode(buf_span(&text), &back, &err));
         ck_assert_mem_eq(&back.sampling.temperature, &j.sampling.temperature, sizeof(float));
-        ck_assert_mem_eq(&back.model.rope.theta, &j.model.rope.theta, sizeof(double));
+        ck_assert_mem_eq(&back.model.kinds.at[0].attention.rope.theta, theta, sizeof(double));
         job_free(&back);
         buf_free(&text);
     }
@@ -308,6 +359,8 @@ void add_tests(TCase *tests)
 {
     tcase_add_test(tests, version_1_of_a_job_is_written_and_read_as_documented);
     tcase_add_test(tests, version_2_of_a_job_is_written_and_read_as_documented);
+    tcase_add_test(tests, a_shape_that_version_1_cannot_express_is_a_list_of_blocks);
+    tcase_add_test(tests, an_architecture_has_room_for_so_many_blocks_and_kinds);
     tcase_add_test(tests, respellings_have_limits);
     tcase_add_test(tests, floats_come_back_bit_for_bit);
     tcase_add_loop_test(tests, a_job_that_is_damaged_or_newer_is_refused_by_name, 0,

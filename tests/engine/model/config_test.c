@@ -3,6 +3,7 @@
 
 #include "base/json_read.h"
 #include "base/mem.h"
+#include "engine/job/arch_version1.h"
 #include "tests/support/support.h"
 
 #define LLAMA3(times) {ROPE_LLAMA3, 5e5, times, 8192, .low_freq_factor = 1, .high_freq_factor = 4}
@@ -12,7 +13,7 @@
 
 static const struct {
     const char *folder, *resaved;
-    arch want; /* layers, hidden, mlp, vocab, positions, heads, kv_heads, head_dim, eps */
+    arch_version1 want; /* layers, hidden, mlp, vocab, positions, heads, kv_heads, head_dim, eps */
 } published[] = {
     {"Qwen2.5-7B-Instruct",
      "resaved-v5-Qwen2.5-7B-Instruct",
@@ -45,13 +46,28 @@ static const struct {
     {"e5-mistral-7b", "MistralModel"},
 };
 
-static status resolve_published(const char *folder, arch *out, diag *err)
+/* These families' shapes are all ones that version 1 of the job can express. */
+static status resolve_flat(const json_t *config, arch_version1 *out, diag *err)
+{
+    const family *f;
+    arch blocks;
+    TRY(config_resolve(config, &f, &blocks, err));
+    ck_assert(arch_lower(&blocks, out));
+    return OK;
+}
+
+static bool same_shape(const arch_version1 *a, const arch_version1 *b)
+{
+    return !codec_differs(&arch_version1_codec, a, b);
+}
+
+static status resolve_published(const char *folder, arch_version1 *out, diag *err)
 {
     char *path = str_format("%s/%s/config.json", shared_path("data/model-configs"), folder);
     json_t *config;
     ck_assert_msg(json_parse_file(path, 1 << 20, JSON_DECODE_INT_AS_REAL, &config, err) == OK, "%s",
                   err->message);
-    status s = config_resolve(config, out, err);
+    status s = resolve_flat(config, out, err);
     json_decref(config);
     free(path);
     return s;
@@ -60,13 +76,13 @@ static status resolve_published(const char *folder, arch *out, diag *err)
 START_TEST(published_configs_resolve)
 {
     diag err;
-    arch want = published[_i].want, got;
+    arch_version1 want = published[_i].want, got;
     memset(want.slides, want.window != 0, (size_t)want.layers);
     assert_ok(resolve_published(published[_i].folder, &got, &err));
-    ck_assert_msg(arch_equal(&got, &want), "%s", published[_i].folder);
+    ck_assert_msg(same_shape(&got, &want), "%s", published[_i].folder);
     if (published[_i].resaved) {
         assert_ok(resolve_published(published[_i].resaved, &got, &err));
-        ck_assert_msg(arch_equal(&got, &want), "%s", published[_i].resaved);
+        ck_assert_msg(same_shape(&got, &want), "%s", published[_i].resaved);
     }
 }
 END_TEST
@@ -74,14 +90,14 @@ END_TEST
 START_TEST(other_published_configs_are_refused_by_name)
 {
     diag err;
-    arch got;
+    arch_version1 got;
     assert_fails(resolve_published(published_but_refused[_i].folder, &got, &err), ERR_BAD_MODEL,
                  published_but_refused[_i].words);
 }
 END_TEST
 
 /* A three-layer config of this type, with the `members` (quoted with ') put over it. */
-static status resolve(const char *type, const char *members, arch *out, diag *err)
+static status resolve(const char *type, const char *members, arch_version1 *out, diag *err)
 {
     char *text = str_format("{%s}", members);
     for (char *quote = text; (quote = strchr(quote, '\''));)
@@ -92,25 +108,25 @@ static status resolve(const char *type, const char *members, arch *out, diag *er
                             "num_attention_heads", 64);
     ck_assert_msg(json_parse(span_of(text), 0, &changes, err) == OK, "%s", err->message);
     json_object_update_new(config, changes);
-    status s = config_resolve(config, out, err);
+    status s = resolve_flat(config, out, err);
     json_decref(config);
     free(text);
     return s;
 }
 
-static arch resolved(const char *type, const char *members)
+static arch_version1 resolved(const char *type, const char *members)
 {
     diag err;
-    arch a;
+    arch_version1 a;
     assert_ok(resolve(type, members, &a, &err));
     return a;
 }
 
 START_TEST(absent_and_null_members_take_each_familys_defaults)
 {
-    arch llama = resolved("llama", "'head_dim':null,'rope_scaling':null");
-    arch want = {3, 2048, 96, 50, 2048, 64, 64, 32, 1e-6f, .rope.theta = 1e4};
-    ck_assert(arch_equal(&llama, &want));
+    arch_version1 llama = resolved("llama", "'head_dim':null,'rope_scaling':null");
+    arch_version1 want = {3, 2048, 96, 50, 2048, 64, 64, 32, 1e-6f, .rope.theta = 1e4};
+    ck_assert(same_shape(&llama, &want));
     ck_assert_int_eq(resolved("qwen3", "").head_dim, 128);
     ck_assert_int_eq(resolved("mistral", "").kv_heads, 8);
     ck_assert_int_eq(resolved("qwen2", "").kv_heads, 32);
@@ -121,8 +137,8 @@ END_TEST
 START_TEST(each_family_has_its_own_biases)
 {
     const char *both = "'attention_bias':true,'mlp_bias':true";
-    arch llama = resolved("llama", both), mistral = resolved("mistral", both);
-    arch qwen2 = resolved("qwen2", "'attention_bias':false"), qwen3 = resolved("qwen3", both);
+    arch_version1 llama = resolved("llama", both), mistral = resolved("mistral", both);
+    arch_version1 qwen2 = resolved("qwen2", "'attention_bias':false"), qwen3 = resolved("qwen3", both);
     ck_assert(llama.qkv_bias && llama.out_bias && llama.mlp_bias);
     ck_assert(!mistral.qkv_bias && !mistral.out_bias && !mistral.mlp_bias);
     ck_assert(qwen2.qkv_bias && !qwen2.out_bias && !qwen2.mlp_bias);
@@ -151,7 +167,7 @@ static const struct {
 
 START_TEST(the_right_layers_slide)
 {
-    arch a = resolved(windows[_i].type, windows[_i].members);
+    arch_version1 a = resolved(windows[_i].type, windows[_i].members);
     ck_assert_int_eq(a.window, windows[_i].window);
     ck_assert_mem_eq(a.slides, windows[_i].slides, sizeof windows[_i].slides);
 }
@@ -171,7 +187,7 @@ END_TEST
 
 START_TEST(yarn_has_its_defaults_and_lengthens_the_context)
 {
-    arch a = resolved("qwen2", "'rope_scaling':{'type':'yarn','factor':4}");
+    arch_version1 a = resolved("qwen2", "'rope_scaling':{'type':'yarn','factor':4}");
     rope_spec r = a.rope;
     ck_assert(r.kind == ROPE_YARN && r.factor == 4 && r.original_positions == 32768);
     ck_assert(r.beta_fast == 32 && r.beta_slow == 1 && r.attention_factor == 0 && r.truncate);
@@ -223,7 +239,7 @@ static const struct {
 START_TEST(what_would_run_wrongly_is_refused_by_name)
 {
     diag err;
-    arch a;
+    arch_version1 a;
     assert_fails(resolve("qwen2", refused[_i].members, &a, &err), ERR_BAD_MODEL, refused[_i].words);
 }
 END_TEST

@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "base/json_read.h"
 #include "engine/model/hub.h"
+#include "engine/blocks/weights.h"
 #include "tests/support/support.h"
 
 #define COMMIT "0123456789abcdef0123456789abcdef01234567"
@@ -18,29 +19,37 @@ enum { VOCAB = 9001, HIDDEN = 64, MLP = 40 };
 
 static const struct {
     const char *name;
-    weight_role role;
+    const char *role; /* as a block declares it */
     int rows, columns; /* no rows: a vector, which is F32 among BF16 matrices */
 } tensors[] = {
-    {LAYER "self_attn.rotary_emb.inv_freq", WEIGHT_ROLES, 0, 3}, /* not used */
-    {"model.embed_tokens.weight", WEIGHT_EMBED, VOCAB, HIDDEN},
-    {"lm_head.weight", WEIGHT_HEAD, VOCAB, HIDDEN},
-    {"model.norm.weight", WEIGHT_FINAL_NORM, 0, HIDDEN},
-    {LAYER "input_layernorm.weight", WEIGHT_ATTENTION_NORM, 0, HIDDEN},
-    {LAYER "self_attn.q_proj.weight", WEIGHT_Q, HIDDEN, HIDDEN},
-    {LAYER "self_attn.k_proj.weight", WEIGHT_K, HIDDEN / 2, HIDDEN},
-    {LAYER "self_attn.v_proj.weight", WEIGHT_V, HIDDEN / 2, HIDDEN},
-    {LAYER "self_attn.o_proj.weight", WEIGHT_OUT, HIDDEN, HIDDEN},
-    {LAYER "post_attention_layernorm.weight", WEIGHT_MLP_NORM, 0, HIDDEN},
-    {LAYER "mlp.gate_proj.weight", WEIGHT_GATE, MLP, HIDDEN},
-    {LAYER "mlp.up_proj.weight", WEIGHT_UP, MLP, HIDDEN},
-    {LAYER "mlp.down_proj.weight", WEIGHT_DOWN, HIDDEN, MLP},
+    {LAYER "self_attn.rotary_emb.inv_freq", "", 0, 3}, /* not used */
+    {"model.embed_tokens.weight", "embedding", VOCAB, HIDDEN},
+    {"lm_head.weight", "head", VOCAB, HIDDEN},
+    {"model.norm.weight", "head.norm", 0, HIDDEN},
+    {LAYER "input_layernorm.weight", "attention.norm", 0, HIDDEN},
+    {LAYER "self_attn.q_proj.weight", "attention.q", HIDDEN, HIDDEN},
+    {LAYER "self_attn.k_proj.weight", "attention.k", HIDDEN / 2, HIDDEN},
+    {LAYER "self_attn.v_proj.weight", "attention.v", HIDDEN / 2, HIDDEN},
+    {LAYER "self_attn.o_proj.weight", "attention.out", HIDDEN, HIDDEN},
+    {LAYER "post_attention_layernorm.weight", "mlp.norm", 0, HIDDEN},
+    {LAYER "mlp.gate_proj.weight", "mlp.gate", MLP, HIDDEN},
+    {LAYER "mlp.up_proj.weight", "mlp.up", MLP, HIDDEN},
+    {LAYER "mlp.down_proj.weight", "mlp.down", HIDDEN, MLP},
 };
+
+static size_t place_of(const char *role)
+{
+    size_t i = 0;
+    while (strcmp(tensors[i].role, role) != 0)
+        ck_assert_uint_lt(++i, COUNT_OF(tensors));
+    return i;
+}
 
 static const char *folder;
 
-static char byte_of(weight_role role, size_t offset)
+static char byte_of(size_t place, size_t offset)
 {
-    return (char)((offset * 2654435761u >> 13) + role);
+    return (char)((offset * 2654435761u >> 13) + place);
 }
 
 static void put_bytes(const char *name, span bytes)
@@ -70,7 +79,7 @@ static void put_shard(const char *name, size_t first, size_t stride)
         size_t begin = data.n, bytes = (size_t)(rows ? 2 * rows * columns : 4 * columns);
         char *values = buf_extend(&data, bytes);
         for (size_t at = 0; at < bytes; at++)
-            values[at] = byte_of(tensors[i].role, at);
+            values[at] = byte_of(i, at);
         buf_printf(&header, "%c\"%s\":{\"dtype\":\"%s\",\"shape\":[", header.n ? ',' : '{',
                    tensors[i].name, rows ? "BF16" : "F32");
         if (rows)
@@ -131,7 +140,7 @@ static void change_last_byte(const char *name)
 }
 
 typedef struct {
-    int32_t rows[WEIGHT_ROLES];
+    int32_t rows[COUNT_OF(tensors)];
     size_t wrong_bytes, pieces, fail_at;
 } tally;
 
@@ -140,19 +149,22 @@ static status count_piece(void *context, const weight_piece *p, diag *err)
     tally *t = context;
     if (++t->pieces == t->fail_at)
         return diag_set(err, ERR_UNAVAILABLE, "the sink is full");
-    size_t row = (size_t)p->tensor.columns * dtype_size(p->type);
+    size_t row = (size_t)p->tensor->columns * dtype_size(p->type);
     ck_assert(p->first_row % WEIGHT_PIECE_ROWS == 0 && (uintptr_t)p->data % sizeof(float) == 0);
-    ck_assert_int_eq(p->first_row, t->rows[p->tensor.role]);
-    t->rows[p->tensor.role] += p->n_rows;
+    ck_assert_int_eq(p->first_row, t->rows[place_of(p->tensor->name)]);
+    t->rows[place_of(p->tensor->name)] += p->n_rows;
     for (size_t at = 0; at < row * (size_t)p->n_rows; at++)
         t->wrong_bytes +=
-            ((const char *)p->data)[at] != byte_of(p->tensor.role, row * (size_t)p->first_row + at);
+            ((const char *)p->data)[at] != byte_of(place_of(p->tensor->name), row * (size_t)p->first_row + at);
     return OK;
 }
 
 static status stream(model *m, const arch *a, tally *t, diag *err)
 {
-    return m->weights.stream(m->weights.self, a, count_piece, t, err);
+    model_weights *w = weights_declare(a, m->weights.matrix_type);
+    status s = m->weights.stream(m->weights.self, &w->list, count_piece, t, err);
+    weights_free(w);
+    return s;
 }
 
 START_TEST(every_row_streams_once_and_every_byte_is_hashed)
@@ -163,14 +175,12 @@ START_TEST(every_row_streams_once_and_every_byte_is_hashed)
     model_files files = hash_model();
     ck_assert_int_eq(m->weights.matrix_type, DTYPE_BF16);
     arch a = m->arch;
-    for (int pass = 0; pass < 2; pass++, a.tied = false) { /* then under a job's own arch */
+    for (int pass = 0; pass < 2; pass++, a.head.tied = false) { /* then under a job's own arch */
         tally t = {0};
         assert_ok(stream(m, &a, &t, &err));
         ck_assert_uint_eq(t.wrong_bytes, 0);
-        weight_shape shape;
-        for (size_t i = 0; weight_at(&a, i, &shape); i++)
-            ck_assert_int_eq(t.rows[shape.role], shape.rows);
-        ck_assert_int_eq(t.rows[WEIGHT_HEAD], a.tied ? 0 : VOCAB);
+        for (size_t i = 1; i < COUNT_OF(tensors); i++)
+            ck_assert_int_eq(t.rows[i], a.head.tied && i == place_of("head") ? 0 : MAX(tensors[i].rows, 1));
         ck_assert_uint_eq(m->files.n, _i ? 6 : 3);
         ck_assert(digest_equal(m->digest, model_files_digest(&files)));
     }
@@ -189,7 +199,7 @@ START_TEST(a_stream_fails_cleanly)
     ck_assert_uint_eq(t.pieces, 2);
 
     arch deeper = m->arch;
-    deeper.layers = 2;
+    assert_ok(arch_add(&deeper, arch_block(&m->arch, 0), &err));
     t = (tally){0};
     assert_fails(stream(m, &deeper, &t, &err), ERR_BAD_MODEL, "model.layers.1.");
     ck_assert_uint_eq(t.pieces, 0);

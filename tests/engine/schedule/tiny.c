@@ -1,5 +1,7 @@
 #include "tests/engine/schedule/tiny.h"
 
+#include "engine/job/arch_version1.h"
+
 static vocab *tiny_vocab(void)
 {
     char text[TINY_VOCAB][4];
@@ -17,7 +19,8 @@ static vocab *tiny_vocab(void)
 tiny *tiny_new(int variant)
 {
     tiny *m = mem_new(1, sizeof *m);
-    m->arch = (arch){.layers = 2,
+    diag err;
+    arch_version1 a = {.layers = 2,
                      .hidden = variant == 2 ? 32 : 24,
                      .mlp = variant == 2 ? 32 : 520,
                      .vocab = TINY_VOCAB,
@@ -28,10 +31,10 @@ tiny *tiny_new(int variant)
                      .norm_eps = 1e-5f,
                      .rope = {.theta = 1e4}};
     if (variant == 1) {
-        m->arch.qkv_bias = m->arch.out_bias = m->arch.mlp_bias = m->arch.qk_norm = true;
-        m->arch.tied = m->arch.slides[0] = true;
-        m->arch.window = 77;
+        a.qkv_bias = a.out_bias = a.mlp_bias = a.qk_norm = a.tied = a.slides[0] = true;
+        a.window = 77;
     }
+    assert_ok(arch_lift(&a, &m->arch, &err));
     m->recipe = (weight_recipe){.seed = (uint64_t)variant, .type = DTYPE_BF16};
     m->weights = random_weights(&m->recipe);
     m->vocab = tiny_vocab();

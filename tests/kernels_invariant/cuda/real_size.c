@@ -167,7 +167,7 @@ int main(int argc, char **argv)
     if (argc < 2 + s.tiny || named_shape(s.tiny ? "tiny" : "qwen2.5-7b", &s.arch, &err) != OK)
         return 2;
     if (s.tiny)
-        s.arch.mlp = 1984; /* for chains longer than any of the self-test's */
+        s.arch.kinds.at[1].mlp.width = 1984; /* for chains longer than any of the self-test's */
     s.n_jobs = s.tiny ? 4 : MOST_JOBS;
     for (size_t i = 0; i < s.n_jobs; i++)
         s.jobs[i] = make_job(&s, i);

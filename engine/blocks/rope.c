@@ -1,4 +1,4 @@
-#include "engine/forward/rope.h"
+#include "engine/blocks/rope.h"
 
 #include "base/mem.h"
 #include "kernels_invariant/math/elementary.h"
@@ -33,6 +33,8 @@ static double slowed_share(const rope_spec *r, int32_t head_dim, int32_t pair, d
 
 static float frequency_of(const rope_spec *r, int32_t head_dim, int32_t pair)
 {
+    if (r->kind == ROPE_NONE)
+        return 0;
     double plain = exp_f64(-2.0 * pair / head_dim * log_f64(r->theta));
     if (r->kind == ROPE_DEFAULT)
         return (float)plain;

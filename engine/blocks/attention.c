@@ -1,0 +1,102 @@
+/* x += out(attention(rope(qkv(norm(x))))). Its state is the keys and the values. */
+#include "engine/blocks/block.h"
+#include "engine/blocks/rope.h"
+
+_Static_assert((int)ARCH_MAX_HEAD_DIM <= (int)MAX_HEAD_DIM, "the kernels have room for any head");
+
+enum { ROTATION_BATCH = 256 }; /* positions whose angles are worked out at a time */
+
+typedef struct {
+    float *norm, *q_norm, *k_norm;
+    matrix qkv, out;
+} attention_weights;
+
+typedef struct {
+    float *qkv;       /* [rows][heads + 2 kv_heads][head_dim] */
+    void *mixed;      /* an operand */
+    float *rotations; /* [positions][head_dim], of which n_rotations are filled */
+    int32_t n_rotations;
+    float new_rotations[ROTATION_BATCH * MAX_HEAD_DIM];
+} attention_scratch;
+
+static head_shape shape_of(const attention_spec *a)
+{
+    return (head_shape){a->heads, a->kv_heads, a->head_dim};
+}
+
+static void declare(const block_spec *b, int32_t hidden, void *weights, tensor_list *list)
+{
+    const attention_spec *a = &b->attention;
+    attention_weights *w = weights;
+    int32_t q = a->heads * a->head_dim, kv = a->kv_heads * a->head_dim;
+    declare_norm(list, &w->norm, "attention.norm", hidden);
+    declare_matrix(list, &w->qkv, hidden, false, a->qkv_bias,
+                   PROJECTIONS({"attention.q", q}, {"attention.k", kv}, {"attention.v", kv}));
+    if (a->qk_norm) {
+        declare_norm(list, &w->q_norm, "attention.q_norm", a->head_dim);
+        declare_norm(list, &w->k_norm, "attention.k_norm", a->head_dim);
+    }
+    declare_matrix(list, &w->out, q, false, a->out_bias, PROJECTIONS({"attention.out", hidden}));
+}
+
+static void lay_out(const block_spec *b, const kernel_table *t, void *scratch, region *memory)
+{
+    const attention_spec *a = &b->attention;
+    attention_scratch *s = scratch;
+    size_t rows = (size_t)t->limits.max_rows, head_bytes = (size_t)a->head_dim * sizeof(float);
+    s->qkv = region_take(memory, rows * (size_t)(a->heads + 2 * a->kv_heads), head_bytes);
+    s->mixed = region_take(memory, t->operand_bytes(t->limits.max_rows, a->heads * a->head_dim), 1);
+    s->rotations =
+        region_take(memory, (size_t)ROUND_UP(t->limits.max_positions, ROTATION_BATCH), head_bytes);
+}
+
+static void run(const block_spec *b, const void *weights, const void *scratch, const pass *p)
+{
+    const attention_spec *a = &b->attention;
+    const attention_weights *w = weights;
+    const attention_scratch *s = scratch;
+    kernel_table *t = p->table;
+    row_range all = {0, p->rows.n_rows};
+
+    pass_norm(p, b->norm, w->norm, all);
+    t->matmul(t, &(matmul_args){&w->qkv, all.n, p->normed, s->qkv, .accumulate = false});
+    t->rope_store_kv(t, &(rope_args){.rows = p->rows,
+                                     .shape = shape_of(a),
+                                     .qkv = s->qkv,
+                                     .q_norm = w->q_norm,
+                                     .k_norm = w->k_norm,
+                                     .eps = b->norm.eps,
+                                     .rotations = s->rotations,
+                                     .cache = p->state,
+                                     .faults = p->faults});
+    if (!p->wanted.n)
+        return;
+    t->attention(t, &(attention_args){.rows = p->rows,
+                                      .shape = shape_of(a),
+                                      .qkv = s->qkv,
+                                      .cache = p->state,
+                                      .window = a->window,
+                                      .scale = a->scale,
+                                      .out = s->mixed});
+    pass_add(p, b->gain, &w->out, s->mixed, all);
+}
+
+static status state(const block_spec *b, const kernel_table *t, size_t *page_bytes, diag *err)
+{
+    *page_bytes = t->kv_layer_bytes(t, shape_of(&b->attention));
+    return t->check_shape ? t->check_shape(t, shape_of(&b->attention), err) : OK;
+}
+
+static void reach(const block_spec *b, const kernel_table *t, void *scratch, int32_t end)
+{
+    attention_scratch *s = scratch;
+    int32_t dim = b->attention.head_dim;
+    for (; s->n_rotations < end; s->n_rotations += ROTATION_BATCH) {
+        rope_rotations(&b->attention.rope, dim, s->n_rotations, ROTATION_BATCH, s->new_rotations);
+        t->device->ops->upload(t->device, s->rotations + (size_t)s->n_rotations * (size_t)dim,
+                               s->new_rotations, (size_t)dim * ROTATION_BATCH * sizeof(float));
+    }
+}
+
+const block_kind attention_block = {
+    sizeof(attention_weights), sizeof(attention_scratch), declare, lay_out, run, state, reach};

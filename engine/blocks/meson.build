@@ -1,0 +1,10 @@
+sources += files(
+  'attention.c',
+  'block.c',
+  'head.c',
+  'mlp.c',
+  'random_weights.c',
+  'rope.c',
+  'tensors.c',
+  'weights.c',
+)

@@ -1,0 +1,75 @@
+/* The tensors that a model's blocks ask for, and where their values come from: a checkpoint's
+ * files, or a seed. */
+#pragma once
+
+#include "base/mem.h"
+#include "kernels_invariant/table.h"
+
+typedef enum { TENSOR_MATRIX, TENSOR_NORM, TENSOR_BIAS } tensor_kind;
+
+enum { NO_BLOCK = -1 };
+
+/* A matrix is [outputs][inputs], row-major. A norm's weights and a bias are a single row. */
+typedef struct {
+    int32_t block;    /* its place in the architecture, or NO_BLOCK */
+    const char *name; /* what it is for, as "attention.q"; a family knows its name in the files */
+    tensor_kind kind;
+    int32_t rows, columns;
+
+    /* Where it goes: to a part of a matrix or its bias, from the output `first`; or to a norm. */
+    matrix *matrix;
+    int32_t part, first;
+    float **norm;
+} tensor;
+
+/* In the order of their use. */
+typedef struct {
+    VEC(tensor) tensors;
+    int32_t block;     /* of those that are declared next */
+    dtype matrix_type; /* likewise */
+} tensor_list;
+
+/* The outputs of a matrix that one tensor gives. */
+typedef struct {
+    const char *name;
+    int32_t outputs;
+} projection;
+
+/* Each notes an `out` that must stay where it is, and that loading completes. The projections are
+ * stacked; or, in a gated matrix, are its two parts. */
+void declare_norm(tensor_list *list, float **out, const char *name, int32_t width);
+void declare_matrix(tensor_list *list, matrix *out, int32_t inputs, bool gated, bool biased,
+                    const projection *projections, size_t n);
+
+#define PROJECTIONS(...) \
+    (const projection[]){__VA_ARGS__}, sizeof((const projection[]){__VA_ARGS__}) / sizeof(projection)
+
+/* Whole rows of one tensor. `first_row` is a multiple of WEIGHT_PIECE_ROWS. */
+enum { WEIGHT_PIECE_ROWS = 32 };
+typedef struct {
+    const tensor *tensor;
+    dtype type;
+    int32_t first_row, n_rows;
+    const void *data; /* aligned for its type, and valid only during the call */
+} weight_piece;
+
+typedef status weight_sink(void *context, const weight_piece *piece, diag *err);
+
+typedef struct {
+    void *self;
+    /* The type of every matrix. Norms and biases may have others. */
+    dtype matrix_type;
+    /* Gives `sink`, on the calling thread, every row of every tensor exactly once, in any order.
+     * Fails before the first piece if a tensor is missing or has another shape. */
+    status (*stream)(void *self, const tensor_list *wanted, weight_sink *sink, void *context,
+                     diag *err);
+} weight_source;
+
+typedef struct {
+    uint64_t seed;
+    dtype type;
+} weight_recipe;
+
+/* Seeded weights, scaled like a trained model's, and the same on every machine. The source
+ * borrows `recipe`. */
+weight_source random_weights(const weight_recipe *recipe);

@@ -1,0 +1,19 @@
+/* A model's weights: declared by its blocks, and then loaded onto a device in its table's layout. */
+#pragma once
+
+#include "engine/blocks/head.h"
+
+const block_kind *block_kind_of(const block_spec *b);
+
+typedef struct {
+    VEC(void *) blocks; /* each one's own struct */
+    head_weights head;
+    tensor_list list;
+    device *device; /* NULL until they are loaded */
+    region memory;
+} model_weights;
+
+/* Needs no device, so the list can be held against a checkpoint first. */
+model_weights *weights_declare(const arch *a, dtype matrix_type);
+status weights_load(model_weights *w, kernel_table *t, const weight_source *source, diag *err);
+void weights_free(model_weights *w);

@@ -1,0 +1,86 @@
+#include "engine/job/arch_encoding.h"
+
+#include "base/mem.h"
+#include "engine/job/arch.h"
+
+static const char *const rope_names[] = {[ROPE_DEFAULT] = "default",
+                                         [ROPE_LINEAR] = "linear",
+                                         [ROPE_LLAMA3] = "llama3",
+                                         [ROPE_YARN] = "yarn", [ROPE_NONE] = "none"};
+static const codec rope_kind_codec = ENUM_CODEC(rope_names);
+
+static const codec_member rope_members[] = {
+    {"kind", offsetof(rope_spec, kind), &rope_kind_codec},
+    {"theta", offsetof(rope_spec, theta), &f64_codec},
+    {"factor", offsetof(rope_spec, factor), &f64_codec},
+    {"original_positions", offsetof(rope_spec, original_positions), &int32_codec},
+    {"low_freq_factor", offsetof(rope_spec, low_freq_factor), &f64_codec},
+    {"high_freq_factor", offsetof(rope_spec, high_freq_factor), &f64_codec},
+    {"beta_fast", offsetof(rope_spec, beta_fast), &f64_codec},
+    {"beta_slow", offsetof(rope_spec, beta_slow), &f64_codec},
+    {"attention_factor", offsetof(rope_spec, attention_factor), &f64_codec},
+    {"truncate", offsetof(rope_spec, truncate), &bool_codec},
+    {0},
+};
+const codec rope_codec = STRUCT_CODEC(rope_members);
+
+static const codec_member norm_members[] = {{"eps", offsetof(norm_spec, eps), &f32_codec}, {0}};
+static const codec norm_codec = STRUCT_CODEC(norm_members);
+
+static const char *const block_names[] = {[BLOCK_ATTENTION] = "attention", [BLOCK_MLP] = "mlp"};
+static const codec block_type_codec = ENUM_CODEC(block_names);
+
+#define EVERY_BLOCKS_MEMBERS \
+    {"type", offsetof(block_spec, type), &block_type_codec}, \
+    {"norm", offsetof(block_spec, norm), &norm_codec}, \
+    {"gain", offsetof(block_spec, gain), &f32_codec}
+
+static const codec_member attention_members[] = {
+    EVERY_BLOCKS_MEMBERS,
+    {"heads", offsetof(block_spec, attention.heads), &int32_codec},
+    {"kv_heads", offsetof(block_spec, attention.kv_heads), &int32_codec},
+    {"head_dim", offsetof(block_spec, attention.head_dim), &int32_codec},
+    {"qkv_bias", offsetof(block_spec, attention.qkv_bias), &bool_codec},
+    {"out_bias", offsetof(block_spec, attention.out_bias), &bool_codec},
+    {"qk_norm", offsetof(block_spec, attention.qk_norm), &bool_codec},
+    {"rope", offsetof(block_spec, attention.rope), &rope_codec},
+    {"window", offsetof(block_spec, attention.window), &int32_codec},
+    {"scale", offsetof(block_spec, attention.scale), &f64_codec},
+    {0},
+};
+
+static const codec_member mlp_members[] = {
+    EVERY_BLOCKS_MEMBERS,
+    {"width", offsetof(block_spec, mlp.width), &int32_codec},
+    {"bias", offsetof(block_spec, mlp.bias), &bool_codec},
+    {0},
+};
+
+static const codec_member *const block_members[BLOCK_TYPES] = {
+    [BLOCK_ATTENTION] = attention_members, [BLOCK_MLP] = mlp_members};
+const codec block_codec = VARIANT_CODEC(block_members);
+
+static const char *const head_names[] = {[HEAD_LOGITS] = "logits"};
+static const codec head_type_codec = ENUM_CODEC(head_names);
+static const codec_member head_members[] = {
+    {"type", offsetof(head_spec, type), &head_type_codec},
+    {"norm", offsetof(head_spec, norm), &norm_codec},
+    {"gain", offsetof(head_spec, gain), &f32_codec},
+    {"tied", offsetof(head_spec, tied), &bool_codec},
+    {0},
+};
+static const codec head_codec = STRUCT_CODEC(head_members);
+
+static const codec kinds_codec = ARRAY_CODEC(block_spec, ARCH_MAX_KINDS, &block_codec);
+static const codec blocks_codec = ARRAY_CODEC(int32_t, ARCH_MAX_BLOCKS, &int32_codec);
+static const codec_member arch_members[] = {
+    {"hidden", offsetof(arch, hidden), &int32_codec},
+    {"vocab", offsetof(arch, vocab), &int32_codec},
+    {"max_positions", offsetof(arch, max_positions), &int32_codec},
+    {"embedding_gain", offsetof(arch, embedding_gain), &f32_codec},
+    {"kinds", offsetof(arch, kinds), &kinds_codec},
+    {"blocks", offsetof(arch, blocks), &blocks_codec},
+    {"head", offsetof(arch, head), &head_codec},
+    {0},
+};
+const codec arch_codec = STRUCT_CODEC(arch_members);

@@ -1,0 +1,14 @@
+/* Reading the members of a config.json. A value of the wrong type is ERR_BAD_MODEL, and is named. */
+#pragma once
+
+#include "base/json_read.h"
+
+/* These leave *out alone if the member is absent or null. A size is a whole number from 0. */
+status config_size(const json_t *object, const char *key, int32_t *out, diag *err);
+status config_real(const json_t *object, const char *key, double *out, diag *err);
+status config_switch(const json_t *object, const char *key, bool *out, diag *err);
+status config_text(const json_t *object, const char *key, const char **out, diag *err);
+
+status config_require(const json_t *object, const char *key, diag *err);
+status config_require_size(const json_t *object, const char *key, int32_t *out, diag *err);
+status config_require_real(const json_t *object, const char *key, double *out, diag *err);

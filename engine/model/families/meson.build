@@ -1,0 +1,8 @@
+sources += files(
+  'decoder.c',
+  'llama.c',
+  'mistral.c',
+  'qwen2.c',
+  'qwen3.c',
+  'rope_config.c',
+)

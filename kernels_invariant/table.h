@@ -25,7 +25,16 @@ enum {
     MAX_LOGITS = 1 << 20, /* in a row */
 };
 
-/* The sizes that a table reserves its scratch memory for. */
+/* The range of attention_args.scale, other than 0. */
+#define MIN_ATTENTION_SCALE 0x1p-64
+#define MAX_ATTENTION_SCALE 1024.0
+
+/* `heads` is a multiple of `kv_heads`, and `head_dim` is even. */
+typedef struct {
+    int32_t heads, kv_heads, head_dim;
+} head_shape;
+
+/* The sizes that a table reserves its scratch memory for: the largest of each in any call. */
 typedef struct {
     int32_t max_rows, max_spans, max_positions;
     int32_t heads, kv_heads, head_dim, vocab;
@@ -127,6 +136,16 @@ typedef struct {
     bool accumulate; /* out += the result */
 } matmul_args;
 
+/* out = in x gain, or out + (in x gain). The product is rounded before the sum, in every profile.
+ * Subnormals are kept, and NaN payloads unspecified. */
+typedef struct {
+    int32_t n_rows, width;
+    const float *in; /* [n_rows][width] */
+    float *out;      /* [n_rows][width]; may be `in` */
+    float gain;
+    bool accumulate;
+} scale_args;
+
 /* Normalises and rotates q and k, and writes k and v to the cache. It may overwrite `qkv`, in any
  * form that the table's `attention` reads. */
 typedef struct {
@@ -137,6 +156,7 @@ typedef struct {
     const float *rotations; /* [position][head_dim]: the cosines, then the sines */
     kv_layer cache;
     int32_t *faults; /* [n_rows]: set to 1 where q, k or v has a NaN, else left alone */
+    head_shape shape;
 } rope_args;
 
 typedef struct {
@@ -145,6 +165,8 @@ typedef struct {
     kv_layer cache;
     int32_t window; /* 0 for none */
     void *out;      /* operand, of heads x head_dim columns */
+    head_shape shape;
+    double scale; /* the factor on scores; 0 for 1 / sqrt(head_dim) */
 } attention_args;
 
 typedef struct {
@@ -167,8 +189,10 @@ struct kernel_table {
     /* Against many keys, a span of up to this many rows is quicker as one span for each row, since
      * decode attention spreads the keys over the device. 0 where it never is. */
     int32_t short_span;
-    size_t kv_layer_bytes;
 
+    /* Refuses a shape that the table has no kernels for. NULL if it takes all within its limits. */
+    status (*check_shape)(const kernel_table *t, head_shape shape, diag *err);
+    size_t (*kv_layer_bytes)(const kernel_table *t, head_shape shape);
     size_t (*packed_bytes)(const matrix *m);
     size_t (*operand_bytes)(int32_t rows, int32_t columns);
 
@@ -177,6 +201,7 @@ struct kernel_table {
     void (*embed)(kernel_table *t, const embed_args *a);
     void (*norm)(kernel_table *t, const norm_args *a);
     void (*matmul)(kernel_table *t, const matmul_args *a);
+    void (*scale)(kernel_table *t, const scale_args *a);
     void (*rope_store_kv)(kernel_table *t, const rope_args *a);
     void (*attention)(kernel_table *t, const attention_args *a);
     void (*hash_rows)(kernel_table *t, const logit_args *a);

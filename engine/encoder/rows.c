@@ -51,7 +51,7 @@ void row_attend(const float *q, const float *keys, const float *values, int32_t 
         scores[t] = row_dot(q, keys + (size_t)t * (size_t)stride, head_dim);
         peak = scores[t] > peak ? scores[t] : peak;
     }
-    float scale = attention_scale(0, head_dim);
+    float scale = attention_scale(0, head_dim, 0);
     memset(out, 0, (size_t)head_dim * sizeof *out);
     for (int32_t t = 0; t < n; t++) {
         const float *value = values + (size_t)t * (size_t)stride;

@@ -137,9 +137,14 @@ size_t forward_weight_bytes(const forward *f)
     return f->weights.memory.size;
 }
 
+static head_shape shape_of(const forward *f)
+{
+    return (head_shape){f->arch.heads, f->arch.kv_heads, f->arch.head_dim};
+}
+
 size_t forward_page_bytes(const forward *f)
 {
-    return (size_t)f->arch.layers * f->table->kv_layer_bytes;
+    return (size_t)f->arch.layers * f->table->kv_layer_bytes(f->table, shape_of(f));
 }
 
 status forward_reserve_pages(forward *f, size_t n_pages, diag *err)
@@ -191,7 +196,8 @@ static void run_layer(const forward *f, int32_t index, const step_rows *rows, ro
 {
     kernel_table *t = f->table;
     const layer_parameters *w = &f->weights.layers[index];
-    kv_layer cache = {f->pages.base + (size_t)index * t->kv_layer_bytes, forward_page_bytes(f)};
+    kv_layer cache = {f->pages.base + (size_t)index * t->kv_layer_bytes(t, shape_of(f)),
+                      forward_page_bytes(f)};
     int32_t n = rows->n_rows, window = f->arch.slides[index] ? f->arch.window : 0;
 
     /* x += out(attention(rope(qkv(norm(x))))) */
@@ -204,10 +210,11 @@ static void run_layer(const forward *f, int32_t index, const step_rows *rows, ro
                                      .eps = f->arch.norm_eps,
                                      .rotations = f->rotations,
                                      .cache = cache,
-                                     .faults = f->inputs.faults});
+                                     .faults = f->inputs.faults,
+                                     .shape = shape_of(f)});
     if (!wanted.n)
         return;
-    t->attention(t, &(attention_args){*rows, f->qkv, cache, window, f->mixed});
+    t->attention(t, &(attention_args){*rows, f->qkv, cache, window, f->mixed, shape_of(f), 0});
     t->matmul(t, &(matmul_args){&w->out, n, f->mixed, f->x, .accumulate = true});
 
     /* x += down(silu(gate(norm(x))) * up(norm(x))) */

@@ -25,6 +25,8 @@ static status open_pair(comparison *c, device *cpu, kernel_limits limits, diag *
     kernel_table *table;
     TRY(b->set->open(b->profile, b->device, &limits, &table, err));
     vec_push(&c->tables, table);
+    if (table->check_shape)
+        TRY(table->check_shape(table, trial_subject_of(table, c->weights).shape, err));
     TRY(reference_kernels.open(&c->rules, cpu, &limits, &table, err));
     vec_push(&c->tables, table);
     return OK;
@@ -38,8 +40,7 @@ static status open_tables(comparison *c, device *cpu, diag *err)
         return open_pair(c, cpu, trial_limits(o->head_dim, o->group, gpu ? 2200 : 1100), err);
     TRY(open_pair(c, cpu, trial_limits(64, 3, 2500), err));
     TRY(open_pair(c, cpu, trial_limits(128, 1, 97), err));
-    /* Tensor cores have kernels only for those two head sizes. */
-    if (gpu && c->backend->profile->block)
+    if (c->tables.at[0]->check_shape) /* it may have kernels only for the common sizes */
         return OK;
     return open_pair(c, cpu, trial_limits(42, 2, 1024), err);
 }
@@ -47,19 +48,20 @@ static status open_tables(comparison *c, device *cpu, diag *err)
 static status compare_case(const comparison *c, int number, size_t pair, kernel_finding *f,
                            diag *err)
 {
-    return trial_compare(c->trial, number, c->tables.at[pair], c->tables.at[pair + 1], c->weights,
-                         f, err);
+    return trial_compare(c->trial, number, trial_subject_of(c->tables.at[pair], c->weights),
+                         c->tables.at[pair + 1], f, err);
 }
 
 static status compare_kernel(void *context, kernel_finding *f, diag *err)
 {
     const comparison *c = context;
     const trial *which = c->trial;
-    int cases = c->options->thorough ? which->cases : which->quick_cases;
+    int first = c->options->thorough ? 0 : which->first_quick_case;
+    int end = c->options->thorough ? which->cases : first + which->quick_cases;
     for (size_t pair = 0; pair < (which->shaped ? c->tables.n : 1); pair += 2)
-        for (int number = 0; number < cases; number++)
+        for (int number = first; number < end; number++)
             TRY(compare_case(c, number, pair, f, err));
-    if (which->tall_case >= cases && c->backend->device->kind == DEVICE_CPU)
+    if (which->tall_case >= end && c->backend->device->kind == DEVICE_CPU)
         return compare_case(c, which->tall_case, 0, f, err);
     return OK;
 }

@@ -10,5 +10,6 @@ typedef struct {
 } selftest_options;
 
 /* Runs every kernel, whatever the others did, unless one crashes the device. ERR_CHECK_FAILED names
- * the first that failed and that the backend cannot do without. */
+ * the first that failed and that the backend cannot do without. A shape that the table has no
+ * kernels for is refused first, with check_shape's error. */
 status selftest_run(const backend *b, dtype weights, const selftest_options *options, diag *err);

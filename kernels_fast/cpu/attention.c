@@ -42,14 +42,11 @@ typedef struct {
     float rows[]; /* the queries, then a state */
 } workspace;
 
-static plan plan_for(const kernel_limits *shape)
+static plan plan_for(int32_t head_dim)
 {
-    size_t out = (size_t)ROUND_UP(shape->head_dim, PANEL);
-    return (plan){.dim = shape->head_dim,
-                  .group = shape->heads / shape->kv_heads,
-                  .sum_at = out,
-                  .level_at = out + HALF_PANEL,
-                  .stride = out + PANEL};
+    size_t out = (size_t)ROUND_UP(head_dim, PANEL);
+    return (plan){
+        .dim = head_dim, .sum_at = out, .level_at = out + HALF_PANEL, .stride = out + PANEL};
 }
 
 /* A tile that is cut costs more than a share, so it has fewer than twice as many pieces as shares.
@@ -67,7 +64,7 @@ static size_t state_floats(const plan *p)
 /* The shared part is the cut pieces' states, then the list of all pieces. */
 arena fast_attention_needs(const kernel_limits *limits, int threads)
 {
-    plan p = plan_for(limits);
+    plan p = plan_for(limits->head_dim);
     size_t state_bytes = state_floats(&p) * sizeof(float), cut = most_cut_pieces(threads);
     size_t tiles = (size_t)limits->max_rows * (size_t)limits->heads / TILE_QUERIES +
                    (size_t)limits->max_spans * (size_t)limits->kv_heads;
@@ -88,12 +85,13 @@ static place place_of(const plan *p, const piece *at, int32_t i)
                    (at->kv_head * p->group + query % p->group) * p->dim};
 }
 
-/* Scaling the queries once spares every score a multiplication. */
+/* Scaling the queries once spares every score a multiplication. Even at the largest scale, scores
+ * stay below 2^99, and so above EMPTY_PEAK. */
 static void begin_piece(const plan *p, const piece *at, workspace *w, float *state)
 {
-    const kernel_limits *shape = &p->table->table.base.limits;
+    const head_shape *shape = &p->args->shape;
     size_t width = (size_t)(shape->heads + 2 * shape->kv_heads) * (size_t)p->dim;
-    float scale = attention_scale(1, p->dim);
+    float scale = attention_scale(1, p->dim, p->args->scale);
     memset(state, 0, (size_t)at->n_queries * p->stride * sizeof *state);
     for (int32_t i = 0; i < at->n_queries; i++) {
         place from = place_of(p, at, i);
@@ -287,16 +285,17 @@ static piece *cut_tile(const plan *p, piece tile, int64_t share, float **spare, 
 void fast_attention(kernel_table *table, const attention_args *a)
 {
     pool *threads = table->device->threads;
-    plan p = plan_for(&table->limits);
+    plan p = plan_for(a->shape.head_dim);
+    p.group = a->shape.heads / a->shape.kv_heads;
     p.table = (const fast_table *)table;
     p.args = a;
     float *spare = (float *)p.table->attention.base;
     p.pieces = (piece *)(spare + most_cut_pieces(pool_threads(threads)) * state_floats(&p));
 
-    int64_t share = fair_share(&p, table->limits.kv_heads, pool_threads(threads));
+    int64_t share = fair_share(&p, a->shape.kv_heads, pool_threads(threads));
     piece *end = p.pieces;
     for (const row_span *s = a->rows.spans; s < a->rows.spans + a->rows.n_spans; s++)
-        for (int32_t kv_head = 0; kv_head < table->limits.kv_heads; kv_head++)
+        for (int32_t kv_head = 0; kv_head < a->shape.kv_heads; kv_head++)
             for (int32_t query = 0; query < s->n_rows * p.group; query += TILE_QUERIES) {
                 piece tile = whole_tile(&p, s, query);
                 tile.kv_head = kv_head;

@@ -114,7 +114,7 @@ template <int DIM> static void launch_split_decodes(kernel_table *t, const atten
     const cuda_table *own = (cuda_table *)t;
     int spans = job.a.rows.n_decodes, head_blocks = decode_head_blocks(job);
     int to_fill = ways_to_fill(own, head_blocks * spans);
-    size_t piece_bytes = (size_t)spans * job.heads * (DIM + PARTIAL_EXTRA) * sizeof(float);
+    size_t piece_bytes = (size_t)spans * job.a.shape.heads * (DIM + PARTIAL_EXTRA) * sizeof(float);
     int room = (int)MIN(own->scratch_bytes / piece_bytes, MOST_PIECES);
 
     split_job s = {job, to_fill > 1 ? LEAST_BLOCKS_IF_IDLE : LEAST_BLOCKS_IF_FULL};
@@ -126,12 +126,13 @@ template <int DIM> static void launch_split_decodes(kernel_table *t, const atten
         {dim3(head_blocks, spans, s.job.segments), DECODE_WARPS * WARP, DECODE_SHARED_BYTES<DIM>},
         s);
     if (s.job.segments > 1)
-        launch(t, "the fast attention fold", fast_fold<DIM>, {dim3(job.heads, spans), DIM}, s);
+        launch(t, "the fast attention fold", fast_fold<DIM>, {dim3(job.a.shape.heads, spans), DIM},
+               s);
 }
 
 template <int DIM> static void launch_fast_attention(kernel_table *t, const attention_args *a)
 {
-    attention_job job = attention_job_for(t, a);
+    attention_job job = attention_job_for(a);
     if (a->rows.n_decodes)
         launch_split_decodes<DIM>(t, job);
     launch(t, "fast prefill attention", fast_prefill<DIM>,
@@ -140,5 +141,5 @@ template <int DIM> static void launch_fast_attention(kernel_table *t, const atte
 
 void cuda_fast_attention(kernel_table *t, const attention_args *a)
 {
-    (t->limits.head_dim == 64 ? launch_fast_attention<64> : launch_fast_attention<128>)(t, a);
+    (a->shape.head_dim == 64 ? launch_fast_attention<64> : launch_fast_attention<128>)(t, a);
 }

@@ -81,14 +81,15 @@ size_t cpu_attention_plan_bytes(const kernel_limits *limits)
 
 static view view_of(const call *c, const tile *t, int thread)
 {
-    const kernel_table *table = &c->table->base;
-    view v = {.args = c->args,
-              .rules = table->profile,
+    const attention_args *a = c->args;
+    const profile *rules = c->table->base.profile;
+    view v = {.args = a,
+              .rules = rules,
               .tile = t,
-              .dim = table->limits.head_dim,
-              .group = table->limits.heads / table->limits.kv_heads,
-              .stride = state_stride(table->limits.head_dim),
-              .scale = attention_scale(table->profile->block, table->limits.head_dim),
+              .dim = a->shape.head_dim,
+              .group = a->shape.heads / a->shape.kv_heads,
+              .stride = state_stride(a->shape.head_dim),
+              .scale = attention_scale(rules->block, a->shape.head_dim, a->scale),
               .w = thread_scratch(c->table, thread)};
     v.queries = v.w->areas;
     v.segment = v.queries + TILE_QUERIES * v.stride;
@@ -96,8 +97,9 @@ static view view_of(const call *c, const tile *t, int thread)
     return v;
 }
 
-static void gather_queries(const view *v, const kernel_limits *shape)
+static void gather_queries(const view *v)
 {
+    const head_shape *shape = &v->args->shape;
     const tile *t = v->tile;
     size_t width = (size_t)(shape->heads + 2 * shape->kv_heads) * (size_t)v->dim;
     for (int32_t i = 0; i < t->n_queries; i++) {
@@ -271,7 +273,7 @@ static void split_task(void *context, size_t index, int thread)
     const call *c = context;
     const split *s = &((const plan *)c->table->attention_plan)->splits[index];
     view v = view_of(c, s->tile, thread);
-    gather_queries(&v, &c->table->base.limits);
+    gather_queries(&v);
     run_segment(&v, s->segment, partial_of(s->tile, s->segment, v.stride));
 }
 
@@ -282,7 +284,7 @@ static void tile_task(void *context, size_t index, int thread)
     const tile *t = &((const plan *)c->table->attention_plan)->tiles[index];
     view v = view_of(c, t, thread);
     if (!t->partials)
-        gather_queries(&v, &c->table->base.limits);
+        gather_queries(&v);
     clear_state(&v, v.total);
     for (int32_t s = t->first_block / SEGMENT_PAGES; s <= t->last_block / SEGMENT_PAGES; s++) {
         if (!t->partials)
@@ -292,12 +294,12 @@ static void tile_task(void *context, size_t index, int thread)
     write_output(&v);
 }
 
-static size_t plan_tiles(const kernel_limits *shape, const attention_args *a, plan *p)
+static size_t plan_tiles(const attention_args *a, plan *p)
 {
-    int32_t group = shape->heads / shape->kv_heads;
+    int32_t group = a->shape.heads / a->shape.kv_heads;
     size_t n = 0;
     for (const row_span *s = a->rows.spans; s < a->rows.spans + a->rows.n_spans; s++)
-        for (int32_t kv_head = 0; kv_head < shape->kv_heads; kv_head++)
+        for (int32_t kv_head = 0; kv_head < a->shape.kv_heads; kv_head++)
             for (int32_t i = 0; i < s->n_rows * group; i += TILE_QUERIES) {
                 int32_t count = MIN(s->n_rows * group - i, TILE_QUERIES);
                 p->tiles[n++] = (tile){
@@ -332,9 +334,9 @@ static size_t plan_splits(int32_t head_dim, plan *p, size_t n_tiles)
 void cpu_attention(kernel_table *t, const attention_args *a)
 {
     plan *p = ((cpu_table *)t)->attention_plan;
-    size_t n_tiles = plan_tiles(&t->limits, a, p);
+    size_t n_tiles = plan_tiles(a, p);
     size_t threads = (size_t)pool_threads(t->device->threads);
     if (threads > 1 && n_tiles < TILES_PER_THREAD * threads)
-        run_tasks(t, plan_splits(t->limits.head_dim, p, n_tiles), split_task, a);
+        run_tasks(t, plan_splits(a->shape.head_dim, p, n_tiles), split_task, a);
     run_tasks(t, n_tiles, tile_task, a);
 }

@@ -5,6 +5,12 @@
 #define QUOTE_(name) #name
 #define QUOTE(name) QUOTE_(name)
 
+static size_t kv_layer_bytes(const kernel_table *t, head_shape shape)
+{
+    (void)t;
+    return (size_t)shape.kv_heads * head_cache_size(shape.head_dim) * sizeof(uint16_t);
+}
+
 static size_t operand_bytes(int32_t rows, int32_t columns)
 {
     return (size_t)rows * (size_t)ROUND_UP(columns, PRODUCT_CHUNK) * sizeof(float);
@@ -32,14 +38,14 @@ static status open_table(const profile *p, device *d, const kernel_limits *limit
         .device = d,
         .limits = *limits,
         .logit_rows = 64,
-        .kv_layer_bytes =
-            (size_t)limits->kv_heads * head_cache_size(limits->head_dim) * sizeof(uint16_t),
+        .kv_layer_bytes = kv_layer_bytes,
         .packed_bytes = cpu_packed_bytes,
         .operand_bytes = operand_bytes,
         .pack_weights = cpu_pack_weights,
         .embed = cpu_embed,
         .norm = cpu_norm,
         .matmul = cpu_matmul,
+        .scale = cpu_scale,
         .rope_store_kv = cpu_rope_store_kv,
         .attention = cpu_attention,
         .hash_rows = cpu_hash_rows,

@@ -65,6 +65,7 @@ static inline void run_tasks(kernel_table *t, size_t count, pool_task *task, con
 #define cpu_embed SIMD_NAME(embed)
 #define cpu_matmul SIMD_NAME(matmul)
 #define cpu_norm SIMD_NAME(norm)
+#define cpu_scale SIMD_NAME(scale)
 #define cpu_rope_store_kv SIMD_NAME(rope_store_kv)
 #define cpu_attention SIMD_NAME(attention)
 #define cpu_attention_scratch SIMD_NAME(attention_scratch)
@@ -80,6 +81,7 @@ void cpu_pack_weights(kernel_table *t, const pack_args *a);
 void cpu_embed(kernel_table *t, const embed_args *a);
 void cpu_matmul(kernel_table *t, const matmul_args *a);
 void cpu_norm(kernel_table *t, const norm_args *a);
+void cpu_scale(kernel_table *t, const scale_args *a);
 void cpu_rope_store_kv(kernel_table *t, const rope_args *a);
 void cpu_attention(kernel_table *t, const attention_args *a);
 void cpu_hash_rows(kernel_table *t, const logit_args *a);

@@ -1,4 +1,4 @@
-/* The entries that work a row at a time: norms, RoPE and writing the KV cache. */
+/* The entries that work a row at a time: norms, scaling, RoPE and writing the KV cache. */
 #include "kernels_invariant/cpu/entries.h"
 #include "kernels_invariant/cpu/simd_math.h"
 
@@ -45,6 +45,25 @@ static void norm_task(void *context, size_t index, int thread)
 void cpu_norm(kernel_table *t, const norm_args *a)
 {
     run_tasks(t, (size_t)CEIL_DIV(a->n_rows, TASK_ROWS), norm_task, a);
+}
+
+static void scale_task(void *context, size_t index, int thread)
+{
+    (void)thread;
+    const scale_args *a = ((const call *)context)->args;
+    for (int32_t row = (int32_t)index * TASK_ROWS; row < task_end(index, a->n_rows); row++)
+        for (int32_t i = 0; i < a->width; i += LANES) {
+            size_t at = (size_t)row * (size_t)a->width + (size_t)i;
+            int32_t left = a->width - i;
+            vf y = vload_some(a->in + at, left, 0.0f) * a->gain;
+            vstore_some(a->out + at, left,
+                        a->accumulate ? vload_some(a->out + at, left, 0.0f) + y : y);
+        }
+}
+
+void cpu_scale(kernel_table *t, const scale_args *a)
+{
+    run_tasks(t, (size_t)CEIL_DIV(a->n_rows, TASK_ROWS), scale_task, a);
 }
 
 static void rotate_head(float *x, int32_t dim, const float *weight, float eps, const float *turn)
@@ -112,7 +131,7 @@ static void rope_task(void *context, size_t index, int thread)
     const call *c = context;
     const rope_args *a = c->args;
     const profile *rules = c->table->base.profile;
-    const kernel_limits *shape = &c->table->base.limits;
+    const head_shape *shape = &a->shape;
     int32_t dim = shape->head_dim, width = (shape->heads + 2 * shape->kv_heads) * dim;
     for (int32_t row = (int32_t)index * TASK_ROWS; row < task_end(index, a->rows.n_rows); row++) {
         float *q = a->qkv + (size_t)row * (size_t)width;

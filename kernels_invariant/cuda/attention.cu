@@ -163,13 +163,14 @@ template <int DIM> static void launch_decodes(kernel_table *t, attention_job job
                {dim3(head_blocks, spans, MIN(MAX(ways, 2), job.segments)), DECODE_WARPS * WARP,
                 DECODE_SHARED_BYTES<DIM>},
                job);
-        launch(t, "the attention fold", attention_fold<DIM>, {dim3(job.heads, spans), DIM}, job);
+        launch(t, "the attention fold", attention_fold<DIM>, {dim3(job.a.shape.heads, spans), DIM},
+               job);
     }
 }
 
 template <int DIM> static void launch_attention(kernel_table *t, const attention_args *a)
 {
-    attention_job job = attention_job_for(t, a);
+    attention_job job = attention_job_for(a);
     launch_decodes<DIM>(t, job);
     launch(t, "prefill attention", attention_prefill<DIM>,
            {prefill_grid(job), PREFILL_WARPS * WARP, PREFILL_SHARED_BYTES<DIM>}, job);
@@ -177,5 +178,5 @@ template <int DIM> static void launch_attention(kernel_table *t, const attention
 
 void cuda_tensor_attention(kernel_table *t, const attention_args *a)
 {
-    (t->limits.head_dim == 64 ? launch_attention<64> : launch_attention<128>)(t, a);
+    (a->shape.head_dim == 64 ? launch_attention<64> : launch_attention<128>)(t, a);
 }

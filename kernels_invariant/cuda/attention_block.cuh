@@ -13,7 +13,7 @@ static_assert((int)PAGE_TOKENS == (int)TILE, "a page's keys are the rows of its 
 
 struct attention_job {
     attention_args a;
-    int heads, kv_heads, group; /* query heads for each KV head */
+    int group; /* query heads for each KV head */
     float scale;
     /* Decode only: its first span, and [span][head][segment][head_dim + PARTIAL_EXTRA]. */
     int first_span, segments;
@@ -55,7 +55,9 @@ DEVICE void load_query(uint32_t (&q)[DIM / 16][4], int half, const attention_job
                        int head)
 {
     auto *pairs =
-        (const float2 *)(job.a.qkv + ((size_t)row * (job.heads + 2 * job.kv_heads) + head) * DIM);
+        (const float2 *)(job.a.qkv +
+                         ((size_t)row * (job.a.shape.heads + 2 * job.a.shape.kv_heads) + head) *
+                             DIM);
     UNROLL
     for (int i = 0; i < DIM / 8; i++) {
         float2 pair = pairs[4 * i + lane() % 4];

@@ -4,11 +4,10 @@
 
 #include "kernels_invariant/cuda/attention_block.cuh"
 
-static inline attention_job attention_job_for(const kernel_table *t, const attention_args *a)
+static inline attention_job attention_job_for(const attention_args *a)
 {
-    const kernel_limits &shape = t->limits;
-    float scale = attention_scale(1, shape.head_dim);
-    return {*a, shape.heads, shape.kv_heads, shape.heads / shape.kv_heads, scale, 0, 0, nullptr};
+    float scale = attention_scale(1, a->shape.head_dim, a->scale);
+    return {*a, a->shape.heads / a->shape.kv_heads, scale, 0, 0, nullptr};
 }
 
 /* ---- Prefill ---- */
@@ -30,7 +29,8 @@ static inline dim3 prefill_grid(const attention_job &job)
     const step_rows &rows = job.a.rows;
     if (rows.n_spans == rows.n_decodes)
         return dim3(0);
-    return dim3(first_tile_of(rows.n_spans, rows.n_rows, rows.n_decodes, job.group) * job.kv_heads);
+    return dim3(first_tile_of(rows.n_spans, rows.n_rows, rows.n_decodes, job.group) *
+                job.a.shape.kv_heads);
 }
 
 template <int DIM, class Math>
@@ -56,8 +56,8 @@ template <int DIM, auto WALK> DEVICE void prefill_tile(const attention_job &job)
 {
     follow_previous_kernel();
     const step_rows &rows = job.a.rows;
-    int tile = (int)(gridDim.x - 1 - blockIdx.x) / job.kv_heads,
-        kv_head = (int)blockIdx.x % job.kv_heads;
+    int tile = (int)(gridDim.x - 1 - blockIdx.x) / job.a.shape.kv_heads,
+        kv_head = (int)blockIdx.x % job.a.shape.kv_heads;
     auto first_tile = [&](int s) {
         return first_tile_of(s, rows.spans[s].first_row, rows.n_decodes, job.group);
     };
@@ -85,7 +85,7 @@ template <int DIM, auto WALK> DEVICE void prefill_tile(const attention_job &job)
     UNROLL
     for (int half = 0; half < 2; half++)
         if (pairs[half] < count)
-            store_half(state, half, job.a.out, job.heads * DIM,
+            store_half(state, half, job.a.out, job.a.shape.heads * DIM,
                        span.first_row + pairs[half] / job.group,
                        (kv_head * job.group + pairs[half] % job.group) * DIM);
 }
@@ -102,7 +102,7 @@ constexpr int DECODE_SHARED_BYTES = DECODE_STAGES * KV_STAGE_BYTES<DIM> + KEY_FR
 
 static inline int decode_head_blocks(const attention_job &job)
 {
-    return job.kv_heads * CEIL_DIV(job.group, DECODE_HEADS);
+    return job.a.shape.kv_heads * CEIL_DIV(job.group, DECODE_HEADS);
 }
 
 /* The parts that make enough blocks to fill the GPU twice over. One for every part that a sequence
@@ -123,8 +123,8 @@ struct decode_rows {
 DEVICE decode_rows decode_rows_of(const attention_job &job)
 {
     row_span span = job.a.rows.spans[job.first_span + blockIdx.y];
-    int kv_head = (int)blockIdx.x % job.kv_heads, position = span.first_position;
-    int in_group = (int)blockIdx.x / job.kv_heads * DECODE_HEADS + lane() / 4;
+    int kv_head = (int)blockIdx.x % job.a.shape.kv_heads, position = span.first_position;
+    int in_group = (int)blockIdx.x / job.a.shape.kv_heads * DECODE_HEADS + lane() / 4;
     int head = kv_head * job.group + min(in_group, job.group - 1);
     key_range keys = {job.a.rows.pages + span.first_page, kv_head,
                       first_key(position, job.a.window), position + 1};
@@ -134,8 +134,8 @@ DEVICE decode_rows decode_rows_of(const attention_job &job)
 template <int DIM>
 DEVICE float *partial_of(const attention_job &job, int span, int head, int segment)
 {
-    return job.partials +
-           (((size_t)span * job.heads + head) * job.segments + segment) * (DIM + PARTIAL_EXTRA);
+    return job.partials + (((size_t)span * job.a.shape.heads + head) * job.segments + segment) *
+                              (DIM + PARTIAL_EXTRA);
 }
 
 template <int DIM, int N> DEVICE void store_partial(const softmax_state<N> &state, float *partial)
@@ -176,7 +176,7 @@ DEVICE void store_decoded(const softmax_state<N> &state, const attention_job &jo
                           const decode_rows &mine, bool whole, int segment)
 {
     if (mine.wanted && whole)
-        store_half(state, 0, job.a.out, job.heads * DIM, mine.row,
+        store_half(state, 0, job.a.out, job.a.shape.heads * DIM, mine.row,
                    mine.head * DIM + warp() * N * 8);
     else if (mine.wanted)
         store_partial<DIM>(state, partial_of<DIM>(job, (int)blockIdx.y, mine.head, segment));
@@ -195,6 +195,6 @@ DEVICE void fold_partials(const attention_job &job, int row, int first, int last
         sum = fold_value(sum, f.x, partial[DIM + 1], f.y);
         out = fold_value(out, f.x, partial[threadIdx.x], f.y);
     }
-    ((uint16_t *)job.a.out)[tiled_index(job.heads * DIM, row, head * DIM + threadIdx.x)] =
+    ((uint16_t *)job.a.out)[tiled_index(job.a.shape.heads * DIM, row, head * DIM + threadIdx.x)] =
         bf16_round(normalise(out, sum));
 }

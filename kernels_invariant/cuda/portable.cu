@@ -130,7 +130,6 @@ constexpr int HEAD_WARPS = 4, LANE_DIMS = MAX_HEAD_DIM / WARP;
 
 struct portable_attention {
     attention_args a;
-    int heads, kv_heads, head_dim;
     float scale;
 };
 
@@ -153,9 +152,10 @@ DEVICE float score_key(const portable_attention &job, const portable_query &q, c
         return -INFINITY;
     float score = 0.0f;
     UNROLL_BY(8)
-    for (int d = 0; d < job.head_dim; d++)
+    for (int d = 0; d < job.a.shape.head_dim; d++)
         score =
-            fmaf(q.q[d], widen_f16(page[kv_index(false, job.head_dim, q.kv_head, false, slot, d)]),
+            fmaf(q.q[d],
+                 widen_f16(page[kv_index(false, job.a.shape.head_dim, q.kv_head, false, slot, d)]),
                  score);
     return score;
 }
@@ -180,10 +180,11 @@ DEVICE void add_portable_block(const portable_attention &job, const portable_que
     int last_slot = min(q.last - block * PAGE_TOKENS, PAGE_TOKENS - 1);
     for (int slot = max(q.first - block * PAGE_TOKENS, 0); slot <= last_slot; slot++) {
         float weight = __shfl_sync(ALL_LANES, slot < WARP ? low : high, slot % WARP);
-        const uint16_t *value = page + kv_index(false, job.head_dim, q.kv_head, true, slot, 0);
+        const uint16_t *value =
+            page + kv_index(false, job.a.shape.head_dim, q.kv_head, true, slot, 0);
         UNROLL
         for (int i = 0; i < LANE_DIMS; i++)
-            if (i * WARP + lane() < job.head_dim)
+            if (i * WARP + lane() < job.a.shape.head_dim)
                 p.out[i] = fmaf(weight, widen_f16(value[i * WARP + lane()]), p.out[i]);
     }
 }
@@ -207,13 +208,14 @@ static __global__ void __launch_bounds__(HEAD_WARPS *WARP)
     int row = (int)blockIdx.x, head = (int)blockIdx.y * HEAD_WARPS + warp();
     row_span span = rows.spans[last_span_that(
         0, rows.n_spans, [&](int s) { return rows.spans[s].first_row <= row; })];
-    if (head >= job.heads || (unsigned)(row - span.first_row) >= (unsigned)span.n_rows)
+    if (head >= job.a.shape.heads || (unsigned)(row - span.first_row) >= (unsigned)span.n_rows)
         return;
     int position = span.first_position + row - span.first_row;
-    portable_query q = {job.a.qkv +
-                            ((size_t)row * (job.heads + 2 * job.kv_heads) + head) * job.head_dim,
-                        rows.pages + span.first_page, head / (job.heads / job.kv_heads),
-                        first_key(position, job.a.window), position};
+    portable_query q = {
+        job.a.qkv + ((size_t)row * (job.a.shape.heads + 2 * job.a.shape.kv_heads) + head) *
+                        job.a.shape.head_dim,
+        rows.pages + span.first_page, head / (job.a.shape.heads / job.a.shape.kv_heads),
+        first_key(position, job.a.window), position};
     lane_partial total, segment;
     for (int block = q.first / PAGE_TOKENS; block * PAGE_TOKENS <= q.last; block++) {
         add_portable_block(job, q, block, segment);
@@ -222,17 +224,17 @@ static __global__ void __launch_bounds__(HEAD_WARPS *WARP)
             segment = {};
         }
     }
-    float *out = (float *)job.a.out + ((size_t)row * job.heads + head) * job.head_dim;
+    float *out =
+        (float *)job.a.out + ((size_t)row * job.a.shape.heads + head) * job.a.shape.head_dim;
     UNROLL
     for (int i = 0; i < LANE_DIMS; i++)
-        if (i * WARP + lane() < job.head_dim)
+        if (i * WARP + lane() < job.a.shape.head_dim)
             out[i * WARP + lane()] = normalise(total.out[i], total.sum);
 }
 
 void cuda_portable_attention(kernel_table *t, const attention_args *a)
 {
-    const kernel_limits &shape = t->limits;
     launch(t, "attention", attention_portable,
-           {dim3(a->rows.n_rows, CEIL_DIV(shape.heads, HEAD_WARPS)), HEAD_WARPS * WARP},
-           {*a, shape.heads, shape.kv_heads, shape.head_dim, attention_scale(0, shape.head_dim)});
+           {dim3(a->rows.n_rows, CEIL_DIV(a->shape.heads, HEAD_WARPS)), HEAD_WARPS * WARP},
+           {*a, attention_scale(0, a->shape.head_dim, a->scale)});
 }

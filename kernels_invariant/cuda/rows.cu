@@ -1,5 +1,5 @@
-/* The kernels that work on one row at a time, for every profile: packing, embedding, norms, RoPE.
- */
+/* The kernels that work on one row at a time, for every profile: packing, embedding, norms,
+ * scaling and RoPE. */
 #include "kernels_invariant/cuda/launch.cuh"
 #include "kernels_invariant/math/layer.h"
 
@@ -119,13 +119,31 @@ void cuda_norm(kernel_table *t, const norm_args *a)
            *a);
 }
 
+/* ---- Scaling ---- */
+
+static __global__ void scale_rows(scale_args a)
+{
+    follow_previous_kernel();
+    int column = (int)(blockIdx.y * blockDim.x + threadIdx.x);
+    if (column >= a.width)
+        return;
+    size_t at = (size_t)blockIdx.x * a.width + column;
+    float y = a.in[at] * a.gain;
+    a.out[at] = a.accumulate ? a.out[at] + y : y;
+}
+
+void cuda_scale(kernel_table *t, const scale_args *a)
+{
+    int threads = threads_for(a->width, 1, ROW_THREADS);
+    launch(t, "scale", scale_rows, {dim3(a->n_rows, CEIL_DIV(a->width, threads)), threads}, *a);
+}
+
 /* ---- RoPE and the cache ---- */
 
 constexpr int ROPE_WARPS = 4;
 
 struct rope_job {
     rope_args a;
-    int heads, kv_heads, head_dim;
     float limit;
 };
 
@@ -133,7 +151,7 @@ struct rope_job {
 template <bool TILED>
 DEVICE void store_head_value(const rope_job &job, int head, float *x, int d, float value)
 {
-    int row = (int)blockIdx.x, kv = head - job.heads;
+    int row = (int)blockIdx.x, kv = head - job.a.shape.heads;
     if (value != value)
         job.a.faults[row] = 1;
     value = saturate_to(value, job.limit);
@@ -142,11 +160,11 @@ DEVICE void store_head_value(const rope_job &job, int head, float *x, int d, flo
         return;
     }
     unsigned slot = job.a.rows.slots[row];
-    bool is_value = kv >= job.kv_heads;
+    bool is_value = kv >= job.a.shape.kv_heads;
     dtype_store(TILED ? DTYPE_BF16 : DTYPE_F16,
                 (char *)job.a.cache.base + slot / PAGE_TOKENS * job.a.cache.stride,
-                kv_index(TILED, job.head_dim, is_value ? kv - job.kv_heads : kv, is_value,
-                         slot % PAGE_TOKENS, d),
+                kv_index(TILED, job.a.shape.head_dim, is_value ? kv - job.a.shape.kv_heads : kv,
+                         is_value, slot % PAGE_TOKENS, d),
                 value);
 }
 
@@ -155,15 +173,16 @@ template <bool TILED> static __global__ void rope_store_kv(rope_job job)
 {
     follow_previous_kernel();
     const rope_args &a = job.a;
-    int head = (int)blockIdx.y * ROPE_WARPS + warp(), all_heads = job.heads + 2 * job.kv_heads;
+    int head = (int)blockIdx.y * ROPE_WARPS + warp(),
+        all_heads = a.shape.heads + 2 * a.shape.kv_heads;
     if (head >= all_heads)
         return;
-    int half = job.head_dim / 2;
-    float *x = a.qkv + ((size_t)blockIdx.x * all_heads + head) * job.head_dim;
-    bool turned = head < job.heads + job.kv_heads;
-    const float *weight = head < job.heads ? a.q_norm : turned ? a.k_norm : nullptr;
-    const float *turn = a.rotations + (size_t)a.rows.positions[blockIdx.x] * job.head_dim;
-    float factor = weight ? norm_factor(x, job.head_dim, a.eps) : 1.0f;
+    int half = a.shape.head_dim / 2;
+    float *x = a.qkv + ((size_t)blockIdx.x * all_heads + head) * a.shape.head_dim;
+    bool turned = head < a.shape.heads + a.shape.kv_heads;
+    const float *weight = head < a.shape.heads ? a.q_norm : turned ? a.k_norm : nullptr;
+    const float *turn = a.rotations + (size_t)a.rows.positions[blockIdx.x] * a.shape.head_dim;
+    float factor = weight ? norm_factor(x, a.shape.head_dim, a.eps) : 1.0f;
     for (int d = lane(); d < half; d += WARP) {
         float low = x[d], high = x[half + d];
         if (weight) {
@@ -179,9 +198,8 @@ template <bool TILED> static __global__ void rope_store_kv(rope_job job)
 
 void cuda_rope_store_kv(kernel_table *t, const rope_args *a)
 {
-    const kernel_limits &shape = t->limits;
+    const head_shape &shape = a->shape;
     dim3 grid(a->rows.n_rows, CEIL_DIV(shape.heads + 2 * shape.kv_heads, ROPE_WARPS));
     launch(t, "rope_store_kv", uses_tiles(t) ? rope_store_kv<true> : rope_store_kv<false>,
-           {grid, ROPE_WARPS * WARP},
-           {*a, shape.heads, shape.kv_heads, shape.head_dim, t->profile->limit});
+           {grid, ROPE_WARPS * WARP}, {*a, t->profile->limit});
 }

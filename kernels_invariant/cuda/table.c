@@ -14,6 +14,12 @@ enum {
     MOST_PARTIALS = 256 << 20,
 };
 
+static size_t kv_layer_bytes(const kernel_table *t, head_shape shape)
+{
+    return (size_t)shape.kv_heads * 2 * PAGE_TOKENS * (size_t)shape.head_dim *
+           dtype_size(t->profile->cache_type);
+}
+
 static size_t tiled_matrix_bytes(const matrix *m)
 {
     assert(m->type == DTYPE_BF16);
@@ -58,20 +64,19 @@ static size_t scratch_needed(const kernel_table *t)
     return MAX(MAX(logits, partials), LEAST_SCRATCH);
 }
 
-static status refuse_shape(const profile *p, const kernel_limits *limits, diag *err)
+static status check_tensor_shape(const kernel_table *t, head_shape shape, diag *err)
 {
-    if (p->block && limits->head_dim != 64 && limits->head_dim != 128)
+    if (shape.head_dim != 64 && shape.head_dim != 128)
         return diag_set(err, ERR_BAD_MODEL,
                         "%s attention on a GPU takes a head_dim of 64 or 128, and this model's is "
                         "%d; use --arithmetic portable-1 or --device cpu",
-                        p->name, limits->head_dim);
+                        t->profile->name, shape.head_dim);
     return OK;
 }
 
 static status open_table(const profile *p, device *d, const kernel_limits *limits, bool with_wgmma,
                          kernel_table **out, diag *err)
 {
-    TRY(refuse_shape(p, limits, err));
     cuda_table *t = mem_new(1, sizeof *t);
     t->gpu = (cuda_device *)d;
     t->with_wgmma = with_wgmma && d->capability == 90 && !(t->gpu->without & WITHOUT_WGMMA);
@@ -81,14 +86,15 @@ static status open_table(const profile *p, device *d, const kernel_limits *limit
         .limits = *limits,
         .logit_rows = MIN(limits->max_rows, LOGIT_ROWS),
         .short_span = p->block ? SHORT_SPAN : 0,
-        .kv_layer_bytes = (size_t)limits->kv_heads * 2 * PAGE_TOKENS * limits->head_dim *
-                          dtype_size(p->cache_type),
+        .check_shape = p->block ? check_tensor_shape : NULL,
+        .kv_layer_bytes = kv_layer_bytes,
         .packed_bytes = p->block ? tiled_matrix_bytes : panel_matrix_bytes,
         .operand_bytes = p->block ? tiled_operand_bytes : plain_operand_bytes,
         .pack_weights = cuda_pack_weights,
         .embed = cuda_embed,
         .norm = cuda_norm,
         .matmul = p->block ? tensor_matmul : cuda_portable_matmul,
+        .scale = cuda_scale,
         .rope_store_kv = cuda_rope_store_kv,
         .attention = p->block ? cuda_tensor_attention : cuda_portable_attention,
         .hash_rows = cuda_hash_rows,

@@ -40,10 +40,12 @@ MATH_FN float saturate_to(float x, float limit)
     return x != x ? 0.0f : x > limit ? limit : x < -limit ? -limit : x;
 }
 
-/* What a difference of scores is multiplied by, before exp_f32 or else exp2_cubic. */
-MATH_FN float attention_scale(int base_two, int32_t head_dim)
+/* What a difference of scores is multiplied by, before exp_f32 or else exp2_cubic. A `given`
+ * scale of 0 stands for 1 / sqrt(head_dim). */
+MATH_FN float attention_scale(int base_two, int32_t head_dim, double given)
 {
-    return (float)((base_two ? F64_LOG2E : 1.0) / sqrt((double)head_dim));
+    double unit = base_two ? F64_LOG2E : 1.0;
+    return (float)(given != 0 ? unit * given : unit / sqrt((double)head_dim));
 }
 
 MATH_FN float fold_value(float total, float total_factor, float part, float part_factor)

@@ -5,25 +5,25 @@
 
 enum { KEYS, VALUES };
 
-static void *cache_vector(const kernel_table *t, kv_layer cache, int32_t page, int32_t offset,
-                          int32_t kv_head, int which)
+static void *cache_vector(const profile *rules, int32_t head_dim, kv_layer cache, int32_t page,
+                          int32_t offset, int32_t kv_head, int which)
 {
     size_t index = ((size_t)kv_head * 2 + (size_t)which) * PAGE_TOKENS + (size_t)offset;
     return (char *)cache.base + (size_t)page * cache.stride +
-           index * (size_t)t->limits.head_dim * dtype_size(t->profile->cache_type);
+           index * (size_t)head_dim * dtype_size(rules->cache_type);
 }
 
-static float *head_vector(const kernel_table *t, const float *qkv, int32_t row, int32_t head)
+static float *head_vector(head_shape shape, const float *qkv, int32_t row, int32_t head)
 {
-    size_t heads = (size_t)t->limits.heads + 2 * (size_t)t->limits.kv_heads;
-    return (float *)qkv + ((size_t)row * heads + (size_t)head) * (size_t)t->limits.head_dim;
+    size_t heads = (size_t)shape.heads + 2 * (size_t)shape.kv_heads;
+    return (float *)qkv + ((size_t)row * heads + (size_t)head) * (size_t)shape.head_dim;
 }
 
 static void prepare_head(const kernel_table *t, const rope_args *a, int32_t row, int32_t head)
 {
-    int32_t dim = t->limits.head_dim, half = dim / 2, kv_heads = t->limits.kv_heads;
-    int32_t kv = head - t->limits.heads; /* negative for a query */
-    float *x = head_vector(t, a->qkv, row, head);
+    int32_t dim = a->shape.head_dim, half = dim / 2, kv_heads = a->shape.kv_heads;
+    int32_t kv = head - a->shape.heads; /* negative for a query */
+    float *x = head_vector(a->shape, a->qkv, row, head);
     if (kv < kv_heads) {
         const float *weight = kv < 0 ? a->q_norm : a->k_norm;
         const float *turn = a->rotations + (size_t)a->rows.positions[row] * (size_t)dim;
@@ -40,8 +40,8 @@ static void prepare_head(const kernel_table *t, const rope_args *a, int32_t row,
     if (kv < 0)
         return;
     int32_t slot = a->rows.slots[row];
-    void *to = cache_vector(t, a->cache, slot / PAGE_TOKENS, slot % PAGE_TOKENS, kv % kv_heads,
-                            kv < kv_heads ? KEYS : VALUES);
+    void *to = cache_vector(t->profile, dim, a->cache, slot / PAGE_TOKENS, slot % PAGE_TOKENS,
+                            kv % kv_heads, kv < kv_heads ? KEYS : VALUES);
     for (int32_t i = 0; i < dim; i++)
         dtype_store(t->profile->cache_type, to, (size_t)i, x[i]);
 }
@@ -49,14 +49,14 @@ static void prepare_head(const kernel_table *t, const rope_args *a, int32_t row,
 void reference_rope_store_kv(kernel_table *t, const rope_args *a)
 {
     for (int32_t row = 0; row < a->rows.n_rows; row++)
-        for (int32_t head = 0; head < t->limits.heads + 2 * t->limits.kv_heads; head++)
+        for (int32_t head = 0; head < a->shape.heads + 2 * a->shape.kv_heads; head++)
             prepare_head(t, a, row, head);
 }
 
 /* One head of one row, which sees the keys from `first` to `last`, both included. */
 typedef struct {
-    const kernel_table *t;
-    kv_layer cache;
+    const profile *rules;
+    const attention_args *args;
     const int32_t *pages;
     const float *q;
     int32_t kv_head, first, last;
@@ -67,10 +67,11 @@ typedef struct {
 } partial;
 
 /* The weight of `score` beside the larger `peak`. */
-static float weigh(const kernel_table *t, float score, float peak)
+static float weigh(const query *q, float score, float peak)
 {
-    float x = (score - peak) * attention_scale(t->profile->block, t->limits.head_dim);
-    return t->profile->block ? exp2_cubic(x) : exp_f32(x);
+    float x =
+        (score - peak) * attention_scale(q->rules->block, q->args->shape.head_dim, q->args->scale);
+    return q->rules->block ? exp2_cubic(x) : exp_f32(x);
 }
 
 static bool sees(const query *q, int32_t block, int32_t j)
@@ -82,15 +83,16 @@ static float cached(const query *q, int32_t block, int32_t j, int which, int32_t
 {
     if (!sees(q, block, j))
         return 0.0f;
-    return dtype_load(q->t->profile->cache_type,
-                      cache_vector(q->t, q->cache, q->pages[block], j, q->kv_head, which),
+    return dtype_load(q->rules->cache_type,
+                      cache_vector(q->rules, q->args->shape.head_dim, q->args->cache,
+                                   q->pages[block], j, q->kv_head, which),
                       (size_t)d);
 }
 
 static void add_block(const query *q, int32_t block, partial *p)
 {
-    const profile *rules = q->t->profile;
-    int32_t dim = q->t->limits.head_dim;
+    const profile *rules = q->rules;
+    int32_t dim = q->args->shape.head_dim;
     float weights[PAGE_TOKENS], key[MAX_HEAD_DIM], column[PAGE_TOKENS], peak = p->peak;
     for (int32_t j = 0; j < PAGE_TOKENS; j++) {
         weights[j] = -INFINITY;
@@ -102,9 +104,9 @@ static void add_block(const query *q, int32_t block, partial *p)
         peak = MAX(peak, weights[j]);
     }
     for (int32_t j = 0; j < PAGE_TOKENS; j++)
-        weights[j] = weigh(q->t, weights[j], peak);
+        weights[j] = weigh(q, weights[j], peak);
 
-    float factor = weigh(q->t, p->peak, peak);
+    float factor = weigh(q, p->peak, peak);
     p->peak = peak;
     for (int32_t d = 0; d < dim; d++) {
         for (int32_t j = 0; j < PAGE_TOKENS; j++)
@@ -122,7 +124,7 @@ static void add_block(const query *q, int32_t block, partial *p)
 
 static void attend(const query *q, float *out)
 {
-    int32_t dim = q->t->limits.head_dim, last_block = q->last / PAGE_TOKENS;
+    int32_t dim = q->args->shape.head_dim, last_block = q->last / PAGE_TOKENS;
     partial total = {.peak = EMPTY_PEAK};
     for (int32_t block = q->first / PAGE_TOKENS; block <= last_block;) {
         partial segment = {.peak = EMPTY_PEAK};
@@ -131,7 +133,7 @@ static void attend(const query *q, float *out)
         while (block <= last_block && block % SEGMENT_PAGES);
 
         float peak = MAX(total.peak, segment.peak);
-        float a = weigh(q->t, total.peak, peak), b = weigh(q->t, segment.peak, peak);
+        float a = weigh(q, total.peak, peak), b = weigh(q, segment.peak, peak);
         total.peak = peak;
         total.sum = fold_value(total.sum, a, segment.sum, b);
         for (int32_t d = 0; d < dim; d++)
@@ -143,20 +145,20 @@ static void attend(const query *q, float *out)
 
 void reference_attention(kernel_table *t, const attention_args *a)
 {
-    int32_t heads = t->limits.heads, group = heads / t->limits.kv_heads;
+    int32_t heads = a->shape.heads, group = heads / a->shape.kv_heads;
     for (int32_t s = 0; s < a->rows.n_spans; s++) {
         const row_span *rows = &a->rows.spans[s];
         for (int32_t i = 0; i < rows->n_rows * heads; i++) {
             int32_t row = rows->first_row + i / heads, head = i % heads;
             int32_t position = rows->first_position + i / heads;
-            query q = {.t = t,
-                       .cache = a->cache,
+            query q = {.rules = t->profile,
+                       .args = a,
                        .pages = a->rows.pages + rows->first_page,
-                       .q = head_vector(t, a->qkv, row, head),
+                       .q = head_vector(a->shape, a->qkv, row, head),
                        .kv_head = head / group,
                        .first = a->window ? MAX(position - a->window + 1, 0) : 0,
                        .last = position};
-            attend(&q, (float *)a->out + ((size_t)row * heads + head) * t->limits.head_dim);
+            attend(&q, (float *)a->out + ((size_t)row * heads + head) * a->shape.head_dim);
         }
     }
 }

@@ -1,4 +1,4 @@
-/* Embedding, norms and matrix products. */
+/* Embedding, norms, matrix products and scaling. */
 #include "base/mem.h"
 #include "kernels_invariant/math/layer.h"
 #include "kernels_invariant/reference/entries.h"
@@ -94,5 +94,14 @@ void reference_matmul(kernel_table *t, const matmul_args *a)
                 y = silu_gate(y, dot(t->profile, m, outputs + j, x));
             out[j] = a->accumulate ? out[j] + y : y;
         }
+    }
+}
+
+void reference_scale(kernel_table *t, const scale_args *a)
+{
+    (void)t;
+    for (size_t i = 0; i < (size_t)a->n_rows * (size_t)a->width; i++) {
+        float y = a->in[i] * a->gain;
+        a->out[i] = a->accumulate ? a->out[i] + y : y;
     }
 }

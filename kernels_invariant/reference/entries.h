@@ -26,6 +26,7 @@ void reference_rms_norm(const float *x, const float *weight, int32_t width, floa
 void reference_embed(kernel_table *t, const embed_args *a);
 void reference_norm(kernel_table *t, const norm_args *a);
 void reference_matmul(kernel_table *t, const matmul_args *a);
+void reference_scale(kernel_table *t, const scale_args *a);
 void reference_rope_store_kv(kernel_table *t, const rope_args *a);
 void reference_attention(kernel_table *t, const attention_args *a);
 void reference_hash_rows(kernel_table *t, const logit_args *a);

@@ -8,6 +8,12 @@ static size_t row_bytes(const matrix *m)
     return (size_t)m->inputs * dtype_size(m->type);
 }
 
+static size_t kv_layer_bytes(const kernel_table *t, head_shape shape)
+{
+    return (size_t)shape.kv_heads * 2 * PAGE_TOKENS * (size_t)shape.head_dim *
+           dtype_size(t->profile->cache_type);
+}
+
 static size_t packed_bytes(const matrix *m)
 {
     return (m->gated ? 2 : 1) * (size_t)m->outputs * row_bytes(m);
@@ -45,14 +51,14 @@ static status open_table(const profile *p, device *d, const kernel_limits *limit
         .device = d,
         .limits = *limits,
         .logit_rows = 64,
-        .kv_layer_bytes = (size_t)limits->kv_heads * 2 * PAGE_TOKENS * (size_t)limits->head_dim *
-                          dtype_size(p->cache_type),
+        .kv_layer_bytes = kv_layer_bytes,
         .packed_bytes = packed_bytes,
         .operand_bytes = operand_bytes,
         .pack_weights = pack_weights,
         .embed = reference_embed,
         .norm = reference_norm,
         .matmul = reference_matmul,
+        .scale = reference_scale,
         .rope_store_kv = reference_rope_store_kv,
         .attention = reference_attention,
         .hash_rows = reference_hash_rows,

@@ -57,6 +57,26 @@ START_TEST(each_kernel_is_within_its_tolerance)
 }
 END_TEST
 
+START_TEST(one_table_serves_several_head_shapes_and_scales_in_turn)
+{
+    diag err;
+    kernel_limits limits = limits_for_shapes_in_turn();
+    device *cpu = cpu_device_new(3);
+    for (size_t set = 1; set < n_kernel_sets; set++) {
+        if (!kernel_set_runs(kernel_sets[set], cpu, &profiles[_i]))
+            continue;
+        kernel_table *t;
+        backend b = {
+            .device = cpu, .profile = &profiles[_i], .set = kernel_sets[set], .fast = FAST_ALL};
+        assert_ok(backend_open_table(&b, &limits, &t, &err));
+        assert_serves_shapes_in_turn(t, within_tolerance);
+        assert_all_close(t, trial_named("a given scale"), DTYPE_BF16);
+        t->close(t);
+    }
+    device_close(cpu);
+}
+END_TEST
+
 /* How many of the trial's cases differ in any bit. Closes both tables. */
 static int cases_that_differ(kernel_table *a, kernel_table *b, const char *kernel)
 {
@@ -178,6 +198,7 @@ END_TEST
 void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, each_kernel_is_within_its_tolerance, 0, COUNT_OF(settings));
+    tcase_add_loop_test(tests, one_table_serves_several_head_shapes_and_scales_in_turn, 0, 2);
     /* Whether two or three rows have a lone row's order depends on the width of a vector. */
     tcase_add_loop_test(tests, the_batch_chooses_the_order_of_a_sum, 3, COUNT_OF(batches));
     tcase_add_loop_test(tests, every_weight_is_used_exactly, 0, COUNT_OF(batches));

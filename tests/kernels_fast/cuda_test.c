@@ -62,6 +62,17 @@ START_TEST(attention_is_within_its_tolerance)
 }
 END_TEST
 
+START_TEST(one_table_serves_several_head_shapes_and_scales_in_turn)
+{
+    diag err;
+    kernel_table *t = &open_table(90, "hopper-1", limits_for_shapes_in_turn())->base;
+    assert_ok(cuda_fast_set.take_over(FAST_ALL, &t, &err));
+    assert_serves_shapes_in_turn(t, within_tolerance);
+    assert_all_close(t, trial_named("a given scale"), DTYPE_BF16);
+    close_with_device((cuda_table *)t);
+}
+END_TEST
+
 /* One sequence of 601 keys is cut in five, and with no room for partials is not cut at all. */
 START_TEST(how_a_sequence_is_cut_changes_bits)
 {
@@ -138,6 +149,7 @@ void add_tests(TCase *tests)
 {
     tcase_add_test(tests, each_matmul_variant_is_within_its_tolerance);
     tcase_add_loop_test(tests, attention_is_within_its_tolerance, 0, COUNT_OF(heads));
+    tcase_add_test(tests, one_table_serves_several_head_shapes_and_scales_in_turn);
     tcase_add_test(tests, how_a_sequence_is_cut_changes_bits);
     tcase_add_test(tests, k_is_split_only_where_tiles_are_too_few);
     tcase_add_test(tests, a_variant_that_failed_its_check_is_never_split);

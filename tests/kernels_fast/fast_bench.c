@@ -70,7 +70,8 @@ static void run_matmul(rig *r, kernel_table *t)
 
 static void run_attention(rig *r, kernel_table *t)
 {
-    r->attention.cache = (kv_layer){cold(r, MAX_PAGES * t->kv_layer_bytes), t->kv_layer_bytes};
+    size_t page_bytes = t->kv_layer_bytes(t, r->attention.shape);
+    r->attention.cache = (kv_layer){cold(r, MAX_PAGES * page_bytes), page_bytes};
     t->attention(t, &r->attention);
 }
 
@@ -120,7 +121,7 @@ static void compare_matmuls(rig *r, const model_shape *s)
     }
 }
 
-static void compare_attentions(rig *r)
+static void compare_attentions(rig *r, head_shape shape)
 {
     static const struct {
         int32_t spans, rows, keys;
@@ -138,7 +139,7 @@ static void compare_attentions(rig *r)
             host.spans[s] =
                 (row_span){s * rows, rows, keys - rows, s * CEIL_DIV(keys, PAGE_TOKENS)};
         r->device->ops->upload(r->device, lists, &host, sizeof host);
-        r->attention = (attention_args){.qkv = r->in, .out = r->out};
+        r->attention = (attention_args){.qkv = r->in, .out = r->out, .shape = shape};
         r->attention.rows = (step_rows){spans * rows, spans, rows == 1 ? spans : 0,
                                         .spans = lists->spans, .pages = lists->pages};
         printf("%4d x %3d rows, %4d keys      ", spans, rows, keys);
@@ -167,6 +168,6 @@ int main(int argc, char **argv)
     if (argc < 2 || strcmp(argv[1], "matmul") == 0)
         compare_matmuls(&r, s);
     if (argc < 2 || strcmp(argv[1], "attention") == 0)
-        compare_attentions(&r);
+        compare_attentions(&r, (head_shape){s->heads, s->kv_heads, s->head_dim});
     return 0;
 }

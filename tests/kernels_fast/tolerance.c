@@ -19,12 +19,17 @@ double error_between(buf got, buf want)
     return worst / sqrt(squares / (double)count);
 }
 
+bool within_tolerance(const kernel_table *t, buf got, buf want)
+{
+    return error_between(got, want) <= (t->profile->block ? TOLERANCE_BF16 : TOLERANCE_F32);
+}
+
 double assert_close(kernel_table *t, const trial *which, int number, dtype weights)
 {
     buf got = transcript_of(t, which, number, weights);
     buf want = reference_transcript(t, which, number, weights);
     double error = error_between(got, want);
-    ck_assert_msg(error <= (t->profile->block ? TOLERANCE_BF16 : TOLERANCE_F32),
+    ck_assert_msg(within_tolerance(t, got, want),
                   "%s, %s, %s weights, head size %d: case %d is off by %g", which->kernel,
                   t->profile->name, dtype_name(weights), t->limits.head_dim, number, error);
     buf_free(&got);

@@ -9,6 +9,7 @@
 
 /* Infinite if any result is not finite. */
 double error_between(buf got, buf want);
+transcript_test within_tolerance;
 
 /* Fails the test if the case is outside the tolerance for `t`'s profile. Returns its error. */
 double assert_close(kernel_table *t, const trial *which, int number, dtype weights);

@@ -5,6 +5,7 @@
 #include "engine/forward/selftest.h"
 #include "kernels_invariant/math/bits.h"
 #include "kernels_invariant/reference/reference.h"
+#include "tests/kernels_invariant/trial_runs.h"
 #include "tests/support/support.h"
 
 static bool runs_here(const kernel_set *set)
@@ -155,6 +156,37 @@ START_TEST(a_wide_batch_gives_each_row_the_bits_that_it_has_alone)
 }
 END_TEST
 
+START_TEST(one_table_serves_several_head_shapes_in_turn)
+{
+    diag err;
+    kernel_limits limits = limits_for_shapes_in_turn();
+    device *d = cpu_device_new(3);
+    for (size_t p = 0; p < n_profiles; p++) {
+        kernel_table *t;
+        assert_ok(kernel_sets[_i]->open(&profiles[p], d, &limits, &t, &err));
+        assert_serves_shapes_in_turn(t, same_transcript);
+        t->close(t);
+    }
+    device_close(d);
+}
+END_TEST
+
+/* (1 + 2^-12)^2 rounds to 1 + 2^-11, and a fused sum would keep the 2^-24 that it loses. */
+START_TEST(scale_rounds_twice_and_keeps_subnormals)
+{
+    diag err;
+    kernel_table *t;
+    kernel_limits limits = trial_limits(64, 1, 32);
+    device *d = cpu_device_new(1);
+    assert_ok(kernel_sets[_i]->open(&profiles[0], d, &limits, &t, &err));
+    float in[] = {0x1.001p0f, 0x1p-130f}, out[] = {-1, 0, 7};
+    t->scale(t, &(scale_args){1, 2, in, out, 0x1.001p0f, .accumulate = true});
+    ck_assert(out[0] == 0x1p-11f && out[1] == 0x1.001p-130f && out[2] == 7);
+    t->close(t);
+    device_close(d);
+}
+END_TEST
+
 static void (*true_attention)(kernel_table *, const attention_args *);
 
 static void attention_one_key_short(kernel_table *t, const attention_args *a)
@@ -182,6 +214,34 @@ START_TEST(the_start_up_self_test_names_a_kernel_that_differs)
     assert_fails(
         selftest_run(&b, DTYPE_BF16, &(selftest_options){.head_dim = 64, .group = 2}, &err),
         ERR_CHECK_FAILED, "attention differs");
+    backend_close(&b);
+}
+END_TEST
+
+static void attention_without_its_scale(kernel_table *t, const attention_args *a)
+{
+    attention_args wrong = *a;
+    wrong.scale = 0;
+    true_attention(t, &wrong);
+}
+
+static status open_unscaled(const profile *p, device *d, const kernel_limits *limits,
+                            kernel_table **out, diag *err)
+{
+    TRY(open_faulty(p, d, limits, out, err));
+    (*out)->attention = attention_without_its_scale;
+    return OK;
+}
+
+START_TEST(the_start_up_self_test_refuses_attention_that_ignores_its_scale)
+{
+    diag err;
+    backend b = {.device = cpu_device_new(1),
+                 .profile = &profiles[0],
+                 .set = &(kernel_set){.name = "unscaled", .open = open_unscaled}};
+    assert_fails(
+        selftest_run(&b, DTYPE_BF16, &(selftest_options){.head_dim = 64, .group = 2}, &err),
+        ERR_CHECK_FAILED, "attention with a given scale differs");
     backend_close(&b);
 }
 END_TEST
@@ -229,13 +289,17 @@ END_TEST
 
 void add_tests(TCase *tests)
 {
-    for (int i = 1; i < (int)n_kernel_sets; i++) {
+    for (int i = 0; i < (int)n_kernel_sets; i++) {
         if (kernel_sets[i]->device != DEVICE_CPU)
             continue;
         if (!runs_here(kernel_sets[i])) {
             printf("skipped: the %s kernels, which this CPU cannot run\n", kernel_sets[i]->name);
             continue;
         }
+        tcase_add_loop_test(tests, one_table_serves_several_head_shapes_in_turn, i, i + 1);
+        tcase_add_loop_test(tests, scale_rounds_twice_and_keeps_subnormals, i, i + 1);
+        if (kernel_sets[i] == &reference_kernels)
+            continue;
         tcase_add_loop_test(tests, every_kernel_matches_the_reference_bit_for_bit, i, i + 1);
         tcase_add_loop_test(tests, a_wide_batch_gives_each_row_the_bits_that_it_has_alone, i,
                             i + 1);
@@ -243,6 +307,7 @@ void add_tests(TCase *tests)
                             i + 1);
     }
     fflush(stdout);
+    tcase_add_test(tests, the_start_up_self_test_refuses_attention_that_ignores_its_scale);
     tcase_add_loop_test(tests, the_start_up_self_test_names_a_kernel_that_differs, 0,
                         (int)n_profiles);
     tcase_add_loop_test(tests,

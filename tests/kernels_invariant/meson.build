@@ -6,4 +6,5 @@ check_tests += [
   'kernels_invariant/sampler',
   'kernels_invariant/tensor_step',
 ]
+check_extras += {'kernels_invariant/kernels': declare_dependency(sources: trial_runs)}
 subdir('cuda')

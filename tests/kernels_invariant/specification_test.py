@@ -105,6 +105,11 @@ def sincos(x):
     return [(s, c), (c, -s), (-s, -c), (-c, s)][int(n) % 4]
 
 
+def scale(x, gain, added_to=None):
+    y = x * F32(gain)
+    return y if added_to is None else added_to + y
+
+
 def exponent(x):
     return np.where(x == 0, -999, np.maximum(np.frexp(x)[1] - 1, -126))
 
@@ -181,8 +186,9 @@ class Model:
         return y if letter == "q" else bf16(y) if self.tensor else y.astype(np.float16).astype(F32)
 
     def weigh(self, s, m):
-        scale = F32((LOG2E if self.tensor else 1) / math.sqrt(self.size))
-        return (exp2c if self.tensor else exp)((s - m) * scale)
+        unit, given = LOG2E if self.tensor else 1, self.config.get("attention_multiplier")
+        factor = F32(unit * given if given else unit / math.sqrt(self.size))
+        return (exp2c if self.tensor else exp)((s - m) * factor)
 
     def attend(self, q, k, v, window):
         n = len(q)
@@ -209,19 +215,21 @@ class Model:
 
     def logits(self, tokens, first_row):
         x, n = self.weights["model.embed_tokens.weight"][tokens], len(tokens)
-        rotations = self.rotations(n)
+        x = scale(x, self.config.get("embedding_multiplier", 1))
+        rotations, gain = self.rotations(n), self.config.get("residual_multiplier", 1)
         for layer in range(self.config["num_hidden_layers"]):
             at, slides = f"model.layers.{layer}", layer >= self.config.get("max_window_layers", 99)
             normed = self.norm(f"{at}.input_layernorm", x)
             q, k, v = (self.heads(f"{at}.self_attn", letter, normed, rotations) for letter in "qkv")
             window, group = self.config["sliding_window"] if slides else n, len(q) // len(k)
             mixed = [self.attend(q[h], k[h // group], v[h // group], window) for h in range(len(q))]
-            x = x + self.product(f"{at}.self_attn.o_proj", np.hstack(mixed))
+            x = scale(self.product(f"{at}.self_attn.o_proj", np.hstack(mixed)), gain, x)
             normed = self.norm(f"{at}.post_attention_layernorm", x)
             g, u = (self.product(f"{at}.mlp.{part}_proj", normed) for part in ("gate", "up"))
-            x = x + self.product(f"{at}.mlp.down_proj", g / (F32(1) + exp(-g)) * u)
+            x = scale(self.product(f"{at}.mlp.down_proj", g / (F32(1) + exp(-g)) * u), gain, x)
         head = "lm_head" if "lm_head.weight" in self.weights else "model.embed_tokens"
-        return self.product(head, self.norm("model.norm", x[first_row:]))
+        logits = self.product(head, self.norm("model.norm", x[first_row:]))
+        return scale(logits, 1 / self.config.get("logits_scaling", 1))
 
 
 def whole(share):

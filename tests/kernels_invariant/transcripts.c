@@ -10,23 +10,35 @@
 #include "kernels_invariant/reference/reference.h"
 #include "tests/kernels_invariant/transcript.h"
 
+static status print_cases(const trial *which, int first, int end, trial_subject on, diag *err)
+{
+    status s = OK;
+    buf transcript = {0};
+    for (int number = first; s == OK && number < end; number++) {
+        trial_record record = {0};
+        s = trial_run(which, number, on, &record, err);
+        transcript_add(&transcript, &record);
+        trial_record_free(&record);
+    }
+    printf("%016llx %s %s %s%s\n", (unsigned long long)XXH64(transcript.at, transcript.n, 0),
+           on.table->profile->name, dtype_name(on.weights), which->kernel,
+           first ? " at start-up" : "");
+    buf_free(&transcript);
+    return s;
+}
+
 static status print_trials(const profile *p, dtype type, device *d, diag *err)
 {
     kernel_limits limits = trial_limits(type == DTYPE_F16 ? 42 : 64, 3, 1100);
     kernel_table *t;
     TRY(KERNELS.open(p, d, &limits, &t, err));
     status s = OK;
-    for (const trial *which = trials; which < trials + n_trials; which++) {
-        buf transcript = {0};
-        for (int number = 0; s == OK && number < which->cases; number++) {
-            trial_record record = {0};
-            s = trial_run(which, number, t, type, &record, err);
-            transcript_add(&transcript, &record);
-            trial_record_free(&record);
-        }
-        printf("%016llx %s %s %s\n", (unsigned long long)XXH64(transcript.at, transcript.n, 0),
-               p->name, dtype_name(type), which->kernel);
-        buf_free(&transcript);
+    trial_subject on = trial_subject_of(t, type);
+    for (const trial *which = trials; s == OK && which < trials + n_trials; which++) {
+        if (which->first_quick_case)
+            s = print_cases(which, 0, which->first_quick_case, on, err);
+        if (s == OK)
+            s = print_cases(which, which->first_quick_case, which->cases, on, err);
     }
     t->close(t);
     return s;

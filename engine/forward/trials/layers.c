@@ -171,13 +171,36 @@ void try_norm(trial_rig *r, int number)
     record_operand(r, a.out, a.n_rows, a.width);
 }
 
+void try_scale(trial_rig *r, int number)
+{
+    static const struct {
+        int32_t rows, width;
+        float size, gain;
+        bool in_place, accumulate;
+    } cases[] = {
+        {3, 77, 4, 0.22f, false, true},        {2, 300, 1, 12, true, false},
+        {1, 45, 1e-36f, 1e-3f, false, false},  {2, 19, 1e-38f, -0.3f, true, true},
+        {37, 1031, 30, 1 / 6.0f, false, true}, {17, 64, 1e30f, 1e9f, true, false},
+    };
+    scale_args a = {.n_rows = cases[number].rows,
+                    .width = cases[number].width,
+                    .gain = cases[number].gain,
+                    .accumulate = cases[number].accumulate};
+    rig_describe(r, "%d rows of %d, times %a%s", a.n_rows, a.width, (double)a.gain,
+                 a.accumulate ? ", accumulating" : "");
+    a.in = a.out = random_input(r, "x", BY_ROW, a.n_rows, a.width, cases[number].size);
+    if (!cases[number].in_place)
+        a.out = random_input(r, a.accumulate ? "added to" : NULL, BY_ROW, a.n_rows, a.width, 1);
+    r->t->scale(r->t, &a);
+    record_floats(r, "the output", a.out, a.n_rows, a.width);
+}
+
 typedef enum { EARLIER_ROWS, OWN_ROWS, EXTREME_ROWS } row_kind;
 
 /* Writes the spans' keys and values. Every span reads and writes the same pages. */
 static rope_args store_rows(trial_rig *r, rope_args a, const row_span *spans, int32_t n_spans,
                             row_kind kind)
 {
-    const kernel_limits *shape = &r->t->limits;
     int32_t positions[MAX_ROWS], slots[MAX_ROWS], pages[MAX_PAGES], n = 0, n_decodes = 0;
     for (int32_t i = 0; i < MAX_PAGES; i++)
         pages[i] = i * 3 % MAX_PAGES;
@@ -188,7 +211,7 @@ static rope_args store_rows(trial_rig *r, rope_args a, const row_span *spans, in
             slots[n] = pages[positions[n] / PAGE_TOKENS] * PAGE_TOKENS + positions[n] % PAGE_TOKENS;
         }
     }
-    size_t width = (size_t)(shape->heads + 2 * KV_HEADS) * (size_t)shape->head_dim;
+    size_t width = (size_t)(a.shape.heads + 2 * a.shape.kv_heads) * (size_t)a.shape.head_dim;
     float *qkv = rig_floats(r, (size_t)n * width, 4);
     if (kind == EXTREME_ROWS) {
         qkv[width + 1] = NAN;
@@ -210,7 +233,7 @@ static rope_args store_rows(trial_rig *r, rope_args a, const row_span *spans, in
     return a;
 }
 
-void try_attention(trial_rig *r, int number)
+static void attend(trial_rig *r, int number, double scale)
 {
     static const struct {
         int32_t window, n_spans;
@@ -224,30 +247,44 @@ void try_attention(trial_rig *r, int number)
         {300, 1, {{0, 9, 507, 0}}},
     };
     const row_span *spans = steps[number].spans;
-    size_t dim = (size_t)r->t->limits.head_dim, bytes = MAX_PAGES * r->t->kv_layer_bytes;
+    int32_t dim = r->shape.head_dim;
+    size_t page_bytes = r->t->kv_layer_bytes(r->t, r->shape), bytes = MAX_PAGES * page_bytes;
     int32_t end = spans[0].first_position + spans[0].n_rows;
     for (int32_t s = 1; s < steps[number].n_spans; s++)
         end = MAX(end, spans[s].first_position + spans[s].n_rows);
 
     void *nans = memset(mem_new(bytes, 1), 0xff, bytes);
-    rope_args a = {.eps = 1e-6f, .cache = {rig_upload(r, nans, bytes), r->t->kv_layer_bytes}};
+    rope_args a = {
+        .eps = 1e-6f, .cache = {rig_upload(r, nans, bytes), page_bytes}, .shape = r->shape};
     free(nans);
-    a.rotations = random_input(r, NULL, BY_ALL, end, (int32_t)dim, 1.5f);
-    a.q_norm = number % 2 ? NULL : random_input(r, "q_norm", BY_ALL, 1, (int32_t)dim, 3);
-    a.k_norm = number % 2 ? NULL : random_input(r, "k_norm", BY_ALL, 1, (int32_t)dim, 3);
+    a.rotations = random_input(r, NULL, BY_ALL, end, dim, 1.5f);
+    a.q_norm = number % 2 ? NULL : random_input(r, "q_norm", BY_ALL, 1, dim, 3);
+    a.k_norm = number % 2 ? NULL : random_input(r, "k_norm", BY_ALL, 1, dim, 3);
     int32_t window = steps[number].window;
     int32_t first =
         number == 0 ? 3 * PAGE_TOKENS : 0; /* what its window cannot reach is left out */
     for (; first < end; first += MAX_ROWS)
         store_rows(r, a, &(row_span){0, MIN(end - first, MAX_ROWS), first, 0}, 1, EARLIER_ROWS);
     a = store_rows(r, a, spans, steps[number].n_spans, number == 3 ? EXTREME_ROWS : OWN_ROWS);
-    rig_describe(r, "%d heads of %zu, %d decoding rows of %d, a window of %d", r->t->limits.heads,
-                 dim, a.rows.n_decodes, a.rows.n_rows, window);
+    rig_describe(r, "%d heads of %d, %d decoding rows of %d, a window of %d", r->shape.heads, dim,
+                 a.rows.n_decodes, a.rows.n_rows, window);
     record_array(r, (trial_array){.name = "the fault", .rows = a.rows.n_rows, .columns = 1},
                  a.faults);
 
-    int32_t columns = r->t->limits.heads * (int32_t)dim;
+    int32_t columns = r->shape.heads * dim;
     void *out = rig_blank(r, r->t->operand_bytes(a.rows.n_rows, columns));
-    r->t->attention(r->t, &(attention_args){a.rows, a.qkv, a.cache, window, out});
+    r->t->attention(r->t, &(attention_args){a.rows, a.qkv, a.cache, window, out, r->shape, scale});
     record_operand(r, out, a.rows.n_rows, columns);
+}
+
+void try_attention(trial_rig *r, int number)
+{
+    attend(r, number, 0);
+}
+
+void try_scaled_attention(trial_rig *r, int number)
+{
+    /* The last meets saturated queries and keys. */
+    static const double scales[] = {0.013, MIN_ATTENTION_SCALE, 0.3, MAX_ATTENTION_SCALE};
+    attend(r, number, scales[number]);
 }

@@ -75,20 +75,21 @@ static void record_result(trial_rig *r, int32_t row, const draw *d, const draw_r
 static void try_logits(trial_rig *r, int number, int depth)
 {
     enum { MOST = 30 };
-    int32_t rows = number ? MOST : (int32_t)COUNT_OF(every_path);
+    bool on_paths = number == EVERY_PATH_CASE, large = number && !on_paths;
+    int32_t rows = large ? MOST : on_paths ? (int32_t)COUNT_OF(every_path) : 3;
     int32_t vocab = r->t->limits.vocab, words = CEIL_DIV(vocab, 32);
     float *logits = rig_floats(r, (size_t)rows * vocab, number == 3 ? FLT_MAX : 12);
     for (int32_t i = 0; number == 2 && i < rows * vocab; i++)
         logits[i] = (float)(int)logits[i] * (i % 2 ? 0.25f : -0.25f); /* ties, and both zeros */
-    if (number)
+    if (large)
         logits[14 * vocab - 1] = number % 2 ? INFINITY : NAN;
     draw draws[MOST];
     for (int32_t row = 0; row < rows; row++)
-        draws[row] = number ? random_draw(r, row) : draw_on_path(r, row);
+        draws[row] = on_paths ? draw_on_path(r, row) : random_draw(r, row);
     adjustment changes[8];
     for (int32_t i = 0; i < 8; i++)
         changes[i] = (adjustment){vocab - 1 - 3 * i,
-                                  (number ? 9.0f : 30.0f) * rng_signed(&r->random), i % 3, i % 2};
+                                  (on_paths ? 30.0f : 9.0f) * rng_signed(&r->random), i % 3, i % 2};
     uint32_t *masks = mem_new(2 * (size_t)words, sizeof *masks); /* the second allows nothing */
     for (int32_t i = 0; i < words; i++)
         masks[i] = (uint32_t)rng_next(&r->random);

@@ -6,10 +6,12 @@
 #include "engine/forward/trials/trials.h"
 
 enum { KV_HEADS = 2, MAX_ROWS = 320, MAX_SPANS = 8, MAX_PAGES = 10 };
+enum { EVERY_PATH_CASE = 4 }; /* of the trials of logits */
 
 struct trial_rig {
     kernel_table *t;
     dtype weights;
+    head_shape shape;
     rng random;
     block memory;
     trial_record *record;
@@ -35,7 +37,9 @@ void rig_output(trial_rig *r, trial_array shape, const void *words);
 void try_embed(trial_rig *r, int number);
 void try_matmul(trial_rig *r, int number);
 void try_norm(trial_rig *r, int number);
+void try_scale(trial_rig *r, int number);
 void try_attention(trial_rig *r, int number);
+void try_scaled_attention(trial_rig *r, int number);
 void try_hash_rows(trial_rig *r, int number);
 void try_sample(trial_rig *r, int number);
 void try_logprobs(trial_rig *r, int number);

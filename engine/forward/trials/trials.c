@@ -5,10 +5,12 @@ const trial trials[] = {
     {"embed", try_embed, 2, 1, .shaped = false},
     {"matmul", try_matmul, 12, 2, false, .tall_case = 9},
     {"norm", try_norm, 4, 1, .shaped = false},
+    {"scale", try_scale, 6, 4, .shaped = false},
     {"rope_store_kv and attention", try_attention, 6, 1, .shaped = true},
-    {"hash_rows", try_hash_rows, 4, 1, .shaped = true},
-    {"sample", try_sample, 4, 1, .shaped = true},
-    {"logprobs", try_logprobs, 4, 1, .shaped = true},
+    {"attention with a given scale", try_scaled_attention, 4, 1, .shaped = true},
+    {"hash_rows", try_hash_rows, 5, 1, .shaped = true, .first_quick_case = EVERY_PATH_CASE},
+    {"sample", try_sample, 5, 1, .shaped = true, .first_quick_case = EVERY_PATH_CASE},
+    {"logprobs", try_logprobs, 5, 1, .shaped = true, .first_quick_case = EVERY_PATH_CASE},
 };
 const size_t n_trials = COUNT_OF(trials);
 
@@ -23,16 +25,20 @@ kernel_limits trial_limits(int32_t head_dim, int32_t group, int32_t vocab)
                            .vocab = vocab};
 }
 
-status trial_run(const trial *which, int number, kernel_table *t, dtype weights, trial_record *out,
-                 diag *err)
+trial_subject trial_subject_of(kernel_table *t, dtype weights)
 {
-    device *d = t->device;
-    size_t width = (size_t)(t->limits.heads + 2 * KV_HEADS) * (size_t)t->limits.head_dim;
+    return (trial_subject){t, weights, {t->limits.heads, t->limits.kv_heads, t->limits.head_dim}};
+}
+
+status trial_run(const trial *which, int number, trial_subject on, trial_record *out, diag *err)
+{
+    device *d = on.table->device;
+    size_t width = (size_t)(on.shape.heads + 2 * on.shape.kv_heads) * (size_t)on.shape.head_dim;
     size_t widest = MAX(width, 1100); /* of operands, which an identity matrix reads in detail */
-    trial_rig r = {t, weights, {(uint64_t)number}, {0}, out};
+    trial_rig r = {on.table, on.weights, on.shape, {(uint64_t)number}, {0}, out};
     /* Room for the largest case. Only what a case touches costs a CPU anything. */
     r.memory.size = (8 << 20) + 8 * MAX_ROWS * width * sizeof(float) +
-                    256 * (size_t)t->limits.vocab +
+                    256 * (size_t)on.table->limits.vocab +
                     (out->in_detail ? widest * widest * sizeof(float) : 0);
     TRY(d->ops->alloc(d, r.memory.size, "the self-test", (void **)&r.memory.base, err));
     which->run(&r, number);
@@ -54,8 +60,7 @@ void trial_record_free(trial_record *record)
 typedef struct {
     const trial *which;
     int number;
-    kernel_table *t, *reference;
-    dtype weights;
+    trial_subject tested, reference;
 } trial_case;
 
 static void describe(const trial_case *c, const trial_record *record, const char *output,
@@ -84,7 +89,7 @@ static const trial_array *counterpart(const trial_record *in, const trial_array 
 static void count_values(const trial_case *c, const trial_record *got, const trial_record *want,
                          kernel_finding *f)
 {
-    bool any_zero = c->t->profile->block && c->t->device->kind == DEVICE_CUDA;
+    bool any_zero = c->tested.table->profile->block && c->tested.table->device->kind == DEVICE_CUDA;
     vec_foreach (const trial_array, right, &want->outputs) {
         const trial_array *given = counterpart(got, right);
         for (int32_t i = 0; given && i < right->rows * right->columns; i++) {
@@ -101,9 +106,9 @@ static void count_values(const trial_case *c, const trial_record *got, const tri
 static status compare(const trial_case *c, bool in_detail, kernel_finding *f, diag *err)
 {
     trial_record got = {.in_detail = in_detail}, want = got;
-    status s = trial_run(c->which, c->number, c->t, c->weights, &got, err);
+    status s = trial_run(c->which, c->number, c->tested, &got, err);
     if (s == OK)
-        s = trial_run(c->which, c->number, c->reference, c->weights, &want, err);
+        s = trial_run(c->which, c->number, c->reference, &want, err);
     if (s == OK)
         count_values(c, &got, &want, f);
     trial_record_free(&got);
@@ -111,10 +116,10 @@ static status compare(const trial_case *c, bool in_detail, kernel_finding *f, di
     return s;
 }
 
-status trial_compare(const trial *which, int number, kernel_table *t, kernel_table *reference,
-                     dtype weights, kernel_finding *f, diag *err)
+status trial_compare(const trial *which, int number, trial_subject on, kernel_table *reference,
+                     kernel_finding *f, diag *err)
 {
-    trial_case c = {which, number, t, reference, weights};
+    trial_case c = {which, number, on, {reference, on.weights, on.shape}};
     f->cases++;
     if (f->differences)
         return compare(&c, false, f, err);

@@ -1,5 +1,6 @@
 /* Seeded trials of a kernel table, through its entries alone. Every correct table of a profile
- * gives the same results for a case, on any machine. */
+ * gives the same results for a case, on any machine. goldens/kernels.txt has their hashes, so a
+ * case never changes. */
 #pragma once
 
 #include "base/mem.h"
@@ -11,9 +12,10 @@ typedef struct {
     const char *kernel; /* the one at fault if this trial fails and those before it pass */
     void (*run)(trial_rig *r, int number);
     int cases;
-    int quick_cases; /* the first ones, which are small */
-    bool shaped;     /* it depends on the heads or the vocabulary of the table */
+    int quick_cases; /* small ones, from first_quick_case on */
+    bool shaped;     /* it depends on the heads or the vocabulary */
     int tall_case;   /* if not 0, a CPU's quick test has this one too, for its prefill kernels */
+    int first_quick_case;
 } trial;
 
 extern const trial trials[];
@@ -21,6 +23,16 @@ extern const size_t n_trials;
 
 /* What a table must be opened with. `group` query heads share a KV head; `vocab` is 32 or more. */
 kernel_limits trial_limits(int32_t head_dim, int32_t group, int32_t vocab);
+
+/* What the cases are run on. */
+typedef struct {
+    kernel_table *table;
+    dtype weights;
+    head_shape shape; /* within the table's limits */
+} trial_subject;
+
+/* With the largest heads that the table was opened for. */
+trial_subject trial_subject_of(kernel_table *t, dtype weights);
 
 /* Rows of 32-bit words. */
 typedef struct {
@@ -48,10 +60,9 @@ typedef struct {
 } trial_record;
 
 /* Free `out` also after a failure. */
-status trial_run(const trial *which, int number, kernel_table *t, dtype weights, trial_record *out,
-                 diag *err);
+status trial_run(const trial *which, int number, trial_subject on, trial_record *out, diag *err);
 void trial_record_free(trial_record *record);
 
 /* Runs the case on both tables, and adds the comparison to `f`. Fails only if a device does. */
-status trial_compare(const trial *which, int number, kernel_table *t, kernel_table *reference,
-                     dtype weights, kernel_finding *f, diag *err);
+status trial_compare(const trial *which, int number, trial_subject on, kernel_table *reference,
+                     kernel_finding *f, diag *err);

@@ -48,6 +48,15 @@ START_TEST(attention_matches_at_each_head_size_and_group)
 }
 END_TEST
 
+START_TEST(one_table_serves_several_head_shapes_in_turn)
+{
+    cuda_table *t = open_table(arithmetics[_i].capability, arithmetics[_i].profile,
+                               limits_for_shapes_in_turn());
+    assert_serves_shapes_in_turn(&t->base, same_transcript);
+    close_with_device(t);
+}
+END_TEST
+
 /* A decode block then takes several segments, each sequence has a launch of its own, and weights
  * are packed in pieces that end inside a row. */
 START_TEST(a_cramped_gpu_gives_the_same_bits)
@@ -101,6 +110,7 @@ void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, every_entry_matches_the_reference, 0, COUNT_OF(arithmetics));
     tcase_add_loop_test(tests, attention_matches_at_each_head_size_and_group, 0, COUNT_OF(heads));
+    tcase_add_loop_test(tests, one_table_serves_several_head_shapes_in_turn, 0, 3);
     tcase_add_test(tests, a_cramped_gpu_gives_the_same_bits);
     tcase_add_test(tests, portable_products_add_their_chunks_in_order);
     tcase_add_loop_test(tests, logits_match_at_each_vocabulary_size, 0, COUNT_OF(vocabularies));

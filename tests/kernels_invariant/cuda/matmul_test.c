@@ -1,5 +1,6 @@
 /* The tensor profiles' matmul variants, and their dispatch. */
 #include "base/random.h"
+#include "engine/forward/selftest.h"
 #include "tests/kernels_invariant/cuda/shim_table.h"
 #include "tests/support/support.h"
 
@@ -86,13 +87,15 @@ END_TEST
 START_TEST(a_head_size_with_no_kernel_is_refused_by_name)
 {
     diag err;
-    kernel_table *t;
-    kernel_limits limits = small_limits;
-    device *d = open_shim(90);
-    limits.head_dim = 96;
-    assert_fails(cuda_kernels.open(profile_named("hopper-1"), d, &limits, &t, &err), ERR_BAD_MODEL,
+    cuda_table *t = open_table(90, "hopper-1", trial_limits(128, 1, 32));
+    assert_ok(t->base.check_shape(&t->base, (head_shape){2, 1, 64}, &err));
+    assert_fails(t->base.check_shape(&t->base, (head_shape){2, 1, 96}, &err), ERR_BAD_MODEL,
                  "head_dim of 64 or 128, and this model's is 96");
-    device_close(d);
+    backend b = {.device = t->base.device, .profile = t->base.profile, .set = &cuda_kernels};
+    assert_fails(
+        selftest_run(&b, DTYPE_BF16, &(selftest_options){.head_dim = 96, .group = 1}, &err),
+        ERR_BAD_MODEL, "head_dim of 64 or 128, and this model's is 96");
+    close_with_device(t);
 }
 END_TEST
 

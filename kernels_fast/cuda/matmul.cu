@@ -115,18 +115,21 @@ template <class S> constexpr split_variant on_wgmma() noexcept
     return {S::WEIGHTS, S::TOKENS, S::SHARED_BYTES, S::CLUSTER, true, ways, launch_split_wgmma<S>};
 }
 
+#define SPLIT_MMA(...) on_mma<MMA_SHAPE(__VA_ARGS__)>()
+#define SPLIT_WGMMA(...) on_wgmma<WGMMA_SHAPE(__VA_ARGS__)>()
+
 /* Each has a twin among the invariant variants, whose check at start-up covers its main loop. */
 /* clang-format off */
 const split_variant split_variants[] = {
-    on_mma<mma_shape<64, 32, 4, 2, 2, 4>>(),
-    on_wgmma<wgmma_shape<64, 64, 7, 1>>(),
-    on_wgmma<wgmma_shape<64, 64, 7, 2>>(),
-    on_wgmma<wgmma_shape<64, 128, 9, 2>>(),
-    on_wgmma<wgmma_shape<128, 128, 6, 1>>(),
-    on_wgmma<wgmma_shape<128, 128, 6, 2>>(),
-    on_wgmma<wgmma_shape<128, 256, 4, 1>>(),
-    on_wgmma<wgmma_shape<128, 256, 4, 2>>(),
-    on_mma<mma_shape<64, 64, 2, 4, 2, 3>>(),
+    SPLIT_MMA(.weights = 64, .tokens = 32, .warps = {4, 2}, .depth = 2, .stages = 4),
+    SPLIT_WGMMA(.weights = 64, .tokens = 64, .stages = 7, .cluster = 1),
+    SPLIT_WGMMA(.weights = 64, .tokens = 64, .stages = 7, .cluster = 2),
+    SPLIT_WGMMA(.weights = 64, .tokens = 128, .stages = 9, .cluster = 2),
+    SPLIT_WGMMA(.weights = 128, .tokens = 128, .stages = 6, .cluster = 1),
+    SPLIT_WGMMA(.weights = 128, .tokens = 128, .stages = 6, .cluster = 2),
+    SPLIT_WGMMA(.weights = 128, .tokens = 256, .stages = 4, .cluster = 1),
+    SPLIT_WGMMA(.weights = 128, .tokens = 256, .stages = 4, .cluster = 2),
+    SPLIT_MMA(.weights = 64, .tokens = 64, .warps = {2, 4}, .depth = 2, .stages = 3),
 };
 /* clang-format on */
 const size_t n_split_variants = COUNT_OF(split_variants);

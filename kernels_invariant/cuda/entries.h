@@ -63,7 +63,7 @@ static inline size_t partials_bytes(const kernel_limits *limits)
 /* One way to do a tensor profile's matmul. All give the same bits. */
 typedef struct matmul_variant matmul_variant;
 struct matmul_variant {
-    const char *name;
+    char name[32];
     int32_t weight_rows, token_rows; /* of a thread block's tile */
     int32_t inputs_in_flight;        /* what its stages hold in all */
     int32_t shared_bytes;

@@ -2,12 +2,8 @@
 #include "kernels_invariant/cuda/matmul_mma.cuh"
 #include "kernels_invariant/cuda/matmul_wgmma.cuh"
 
-#define MMA(weights, tokens, warps_down, warps_across, depth, stages)                              \
-    mma_variant<mma_shape<(weights), (tokens), (warps_down), (warps_across), (depth), (stages)>>(  \
-        "mma-" #weights "x" #tokens "-w" #warps_down "x" #warps_across "-d" #depth "-s" #stages)
-#define WGMMA(weights, tokens, stages, cluster)                                                    \
-    wgmma_variant<wgmma_shape<(weights), (tokens), (stages), (cluster)>>(                          \
-        "wgmma-" #weights "x" #tokens "-s" #stages "-c" #cluster)
+#define MMA(...) mma_variant<MMA_SHAPE(__VA_ARGS__)>()
+#define WGMMA(...) wgmma_variant<WGMMA_SHAPE(__VA_ARGS__)>()
 
 [[maybe_unused]] static constexpr matmul_variant candidate(matmul_variant v) noexcept
 {
@@ -19,39 +15,39 @@
  * Up to 96 KiB of stages fit every GPU, and let an H100 hold the next kernel's block as well. */
 /* clang-format off */
 const matmul_variant matmul_variants[] = {
-    MMA(32, 8, 2, 1, 4, 4),
-    MMA(32, 16, 2, 2, 4, 4),
-    MMA(32, 32, 2, 4, 2, 6),
-    MMA(64, 32, 4, 2, 2, 4),
-    WGMMA(64, 64, 7, 1),
-    WGMMA(64, 64, 7, 2),
-    WGMMA(64, 128, 9, 2),
-    WGMMA(128, 128, 6, 1),
-    WGMMA(128, 128, 6, 2),
-    WGMMA(128, 256, 4, 1),
-    WGMMA(128, 256, 4, 2),
-    MMA(64, 64, 2, 4, 2, 3),
-    MMA(64, 128, 2, 4, 1, 4),
-    MMA(128, 128, 2, 2, 1, 3),
-    MMA(128, 256, 2, 4, 1, 3),
+    MMA(.weights = 32, .tokens = 8, .warps = {2, 1}, .depth = 4, .stages = 4),
+    MMA(.weights = 32, .tokens = 16, .warps = {2, 2}, .depth = 4, .stages = 4),
+    MMA(.weights = 32, .tokens = 32, .warps = {2, 4}, .depth = 2, .stages = 6),
+    MMA(.weights = 64, .tokens = 32, .warps = {4, 2}, .depth = 2, .stages = 4),
+    WGMMA(.weights = 64, .tokens = 64, .stages = 7, .cluster = 1),
+    WGMMA(.weights = 64, .tokens = 64, .stages = 7, .cluster = 2),
+    WGMMA(.weights = 64, .tokens = 128, .stages = 9, .cluster = 2),
+    WGMMA(.weights = 128, .tokens = 128, .stages = 6, .cluster = 1),
+    WGMMA(.weights = 128, .tokens = 128, .stages = 6, .cluster = 2),
+    WGMMA(.weights = 128, .tokens = 256, .stages = 4, .cluster = 1),
+    WGMMA(.weights = 128, .tokens = 256, .stages = 4, .cluster = 2),
+    MMA(.weights = 64, .tokens = 64, .warps = {2, 4}, .depth = 2, .stages = 3),
+    MMA(.weights = 64, .tokens = 128, .warps = {2, 4}, .depth = 1, .stages = 4),
+    MMA(.weights = 128, .tokens = 128, .warps = {2, 2}, .depth = 1, .stages = 3),
+    MMA(.weights = 128, .tokens = 256, .warps = {2, 4}, .depth = 1, .stages = 3),
 #ifdef VERBATIM_SWEEP
-    candidate(MMA(16, 8, 1, 1, 4, 4)),
-    candidate(MMA(32, 8, 2, 1, 2, 8)),
-    candidate(MMA(32, 8, 2, 1, 4, 8)),
-    candidate(MMA(64, 8, 4, 1, 2, 4)),
-    candidate(MMA(64, 16, 4, 2, 2, 4)),
-    candidate(MMA(32, 32, 2, 4, 4, 6)),
-    candidate(MMA(128, 32, 4, 2, 1, 5)),
-    candidate(MMA(32, 64, 2, 4, 2, 4)),
-    candidate(MMA(128, 64, 4, 2, 1, 4)),
-    candidate(MMA(128, 128, 2, 4, 1, 3)),
-    candidate(MMA(128, 256, 2, 4, 1, 4)),
-    candidate(WGMMA(64, 64, 13, 1)),
-    candidate(WGMMA(64, 64, 13, 2)),
-    candidate(WGMMA(64, 64, 7, 4)),
-    candidate(WGMMA(64, 128, 9, 4)),
-    candidate(WGMMA(128, 64, 9, 1)),
-    candidate(WGMMA(128, 128, 3, 2)),
+    candidate(MMA(.weights = 16, .tokens = 8, .warps = {1, 1}, .depth = 4, .stages = 4)),
+    candidate(MMA(.weights = 32, .tokens = 8, .warps = {2, 1}, .depth = 2, .stages = 8)),
+    candidate(MMA(.weights = 32, .tokens = 8, .warps = {2, 1}, .depth = 4, .stages = 8)),
+    candidate(MMA(.weights = 64, .tokens = 8, .warps = {4, 1}, .depth = 2, .stages = 4)),
+    candidate(MMA(.weights = 64, .tokens = 16, .warps = {4, 2}, .depth = 2, .stages = 4)),
+    candidate(MMA(.weights = 32, .tokens = 32, .warps = {2, 4}, .depth = 4, .stages = 6)),
+    candidate(MMA(.weights = 128, .tokens = 32, .warps = {4, 2}, .depth = 1, .stages = 5)),
+    candidate(MMA(.weights = 32, .tokens = 64, .warps = {2, 4}, .depth = 2, .stages = 4)),
+    candidate(MMA(.weights = 128, .tokens = 64, .warps = {4, 2}, .depth = 1, .stages = 4)),
+    candidate(MMA(.weights = 128, .tokens = 128, .warps = {2, 4}, .depth = 1, .stages = 3)),
+    candidate(MMA(.weights = 128, .tokens = 256, .warps = {2, 4}, .depth = 1, .stages = 4)),
+    candidate(WGMMA(.weights = 64, .tokens = 64, .stages = 13, .cluster = 1)),
+    candidate(WGMMA(.weights = 64, .tokens = 64, .stages = 13, .cluster = 2)),
+    candidate(WGMMA(.weights = 64, .tokens = 64, .stages = 7, .cluster = 4)),
+    candidate(WGMMA(.weights = 64, .tokens = 128, .stages = 9, .cluster = 4)),
+    candidate(WGMMA(.weights = 128, .tokens = 64, .stages = 9, .cluster = 1)),
+    candidate(WGMMA(.weights = 128, .tokens = 128, .stages = 3, .cluster = 2)),
 #endif
 };
 /* clang-format on */

@@ -6,12 +6,23 @@
 
 #include "kernels_invariant/cuda/product.cuh"
 
-/* The block's warps form a grid over the tile. A stage holds DEPTH tiles of k. */
-template <int WEIGHTS_, int TOKENS_, int WARPS_DOWN_, int WARPS_ACROSS, int DEPTH_, int STAGES_>
+struct mma_dimensions {
+    int weights, tokens; /* the rows of each in a thread block's tile */
+    int warps[2];        /* a grid over the tile: down its weights, and across its tokens */
+    int depth;           /* tiles of k in a stage */
+    int stages;
+};
+
+/* The mma_shape with these members of mma_dimensions. C++17 has no structs as template arguments.
+ */
+#define MMA_SHAPE(...) MMA_SHAPE_OF((mma_dimensions{__VA_ARGS__}))
+#define MMA_SHAPE_OF(d) mma_shape<d.weights, d.tokens, d.warps[0], d.warps[1], d.depth, d.stages>
+
+template <int WEIGHTS_, int TOKENS_, int WARPS_DOWN_, int WARPS_ACROSS_, int DEPTH_, int STAGES_>
 struct mma_shape {
     using math = exact_math;
     static constexpr int WEIGHTS = WEIGHTS_, TOKENS = TOKENS_, WARPS_DOWN = WARPS_DOWN_;
-    static constexpr int DEPTH = DEPTH_, STAGES = STAGES_;
+    static constexpr int WARPS_ACROSS = WARPS_ACROSS_, DEPTH = DEPTH_, STAGES = STAGES_;
     static constexpr int THREADS = WARPS_DOWN * WARPS_ACROSS * WARP;
     /* A warp's fragments. */
     static constexpr int DOWN = WEIGHTS / WARPS_DOWN / 16, ACROSS = TOKENS / WARPS_ACROSS / 8;
@@ -148,14 +159,11 @@ static void launch_mma(cuda_table *t, const matmul_variant *v, const matmul_args
     launch(&t->base, v->name, matmul_mma<S>, mma_launch_shape<S>(p), p);
 }
 
-template <class S> constexpr matmul_variant mma_variant(const char *name) noexcept
+template <class S> constexpr matmul_variant mma_variant() noexcept
 {
-    matmul_variant v = {};
-    v.name = name;
-    v.weight_rows = S::WEIGHTS;
-    v.token_rows = S::TOKENS;
+    matmul_variant v = variant_of<S>("mma-#x#-w#x#-d#-s#", {S::WEIGHTS, S::TOKENS, S::WARPS_DOWN,
+                                                            S::WARPS_ACROSS, S::DEPTH, S::STAGES});
     v.inputs_in_flight = S::STAGES * S::DEPTH * TILE;
-    v.shared_bytes = S::SHARED_BYTES;
     v.cluster = 1;
     v.launch = launch_mma<S>;
     return v;

@@ -8,6 +8,16 @@
 
 #include "kernels_invariant/cuda/product.cuh"
 
+struct wgmma_dimensions {
+    int weights, tokens; /* the rows of each in a thread block's tile */
+    int stages;
+    int cluster; /* thread blocks that share one tile of tokens */
+};
+
+/* The wgmma_shape with these members of wgmma_dimensions. */
+#define WGMMA_SHAPE(...) WGMMA_SHAPE_OF((wgmma_dimensions{__VA_ARGS__}))
+#define WGMMA_SHAPE_OF(d) wgmma_shape<d.weights, d.tokens, d.stages, d.cluster>
+
 template <int WEIGHTS_, int TOKENS_, int STAGES_, int CLUSTER_> struct wgmma_shape {
     using math = exact_math;
     static constexpr int WEIGHTS = WEIGHTS_, TOKENS = TOKENS_, STAGES = STAGES_, CLUSTER = CLUSTER_;
@@ -213,14 +223,11 @@ static void launch_wgmma(cuda_table *t, const matmul_variant *v, const matmul_ar
     launch(&t->base, v->name, matmul_wgmma<S>, wgmma_launch_shape<S>(t, p), p);
 }
 
-template <class S> constexpr matmul_variant wgmma_variant(const char *name) noexcept
+template <class S> constexpr matmul_variant wgmma_variant() noexcept
 {
-    matmul_variant v = {};
-    v.name = name;
-    v.weight_rows = S::WEIGHTS;
-    v.token_rows = S::TOKENS;
+    matmul_variant v =
+        variant_of<S>("wgmma-#x#-s#-c#", {S::WEIGHTS, S::TOKENS, S::STAGES, S::CLUSTER});
     v.inputs_in_flight = S::STAGES * TILE;
-    v.shared_bytes = S::SHARED_BYTES;
     v.cluster = S::CLUSTER;
     v.wgmma = true;
     v.launch = launch_wgmma<S>;

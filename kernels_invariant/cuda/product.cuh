@@ -157,3 +157,22 @@ DEVICE void store_strip(const product &p, corner at, const float (&sums)[N][4])
     else
         store_plain(p, at, sums);
 }
+
+/* What both kinds of variant have. Its name is `pattern`, with the next of `numbers` for each #. */
+template <class S, int N>
+constexpr matmul_variant variant_of(const char *pattern, const int (&numbers)[N]) noexcept
+{
+    matmul_variant v = {};
+    char *to = v.name;
+    for (const int *number = numbers; *pattern; number += *pattern++ == '#')
+        if (*pattern != '#')
+            *to++ = *pattern;
+        else
+            for (int unit = 100; unit; unit /= 10)
+                if (*number >= unit)
+                    *to++ = (char)('0' + *number / unit % 10);
+    v.weight_rows = S::WEIGHTS;
+    v.token_rows = S::TOKENS;
+    v.shared_bytes = S::SHARED_BYTES;
+    return v;
+}

@@ -245,8 +245,9 @@ def test_the_sanitizers_findings_reach_the_table(gpu_check, tmp_path, says, stat
 
 def add_tile(bundle):
     source = bundle / "src/kernels_invariant/cuda/matmul.cu"
-    line = "    MMA(32, 8, 2, 1, 4, 4),\n"
-    source.write_text(source.read_text().replace(line, line + "    MMA(16, 16, 1, 1, 2, 5),\n"))
+    line = "    MMA(.weights = 32, .tokens = 8, .warps = {2, 1}, .depth = 4, .stages = 4),\n"
+    added = "    MMA(.weights = 16, .tokens = 16, .warps = {1, 1}, .depth = 2, .stages = 5),\n"
+    source.write_text(source.read_text().replace(line, line + added))
     return "mma-16x16-w1x1-d2-s5"
 
 

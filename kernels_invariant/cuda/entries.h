@@ -63,7 +63,7 @@ static inline size_t partials_bytes(const kernel_limits *limits)
 /* One way to do a tensor profile's matmul. All give the same bits. */
 typedef struct matmul_variant matmul_variant;
 struct matmul_variant {
-    const char *name;
+    char name[32];
     int32_t weight_rows, token_rows; /* of a thread block's tile */
     int32_t inputs_in_flight;        /* what its stages hold in all */
     int32_t shared_bytes;
@@ -98,6 +98,7 @@ void cuda_run_steps(cuda_table *t, step_case *cases, int count);
 void cuda_pack_weights(kernel_table *t, const pack_args *a);
 void cuda_embed(kernel_table *t, const embed_args *a);
 void cuda_norm(kernel_table *t, const norm_args *a);
+void cuda_scale(kernel_table *t, const scale_args *a);
 void cuda_rope_store_kv(kernel_table *t, const rope_args *a);
 void cuda_tensor_attention(kernel_table *t, const attention_args *a);
 void cuda_portable_matmul(kernel_table *t, const matmul_args *a);

@@ -27,13 +27,16 @@ subdir('kernels_invariant')
 subdir('kernels_fast')
 subdir('engine')
 subdir('audit')
-subdir('pipeline')
+subdir('text')
+subdir('request')
+subdir('service')
+subdir('replay')
 
 core = static_library('core', sources, c_args: source_warnings + core_args, link_whole: parts,
                       dependencies: libraries)
 core_dep = declare_dependency(link_with: core, include_directories: root, dependencies: libraries)
 
-subdir('pipeline/library')
+subdir('library')
 subdir('app')
 program = executable('verbatim', app_sources, c_args: source_warnings,
                      dependencies: [core_dep, app_libraries], install: true)

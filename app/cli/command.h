@@ -2,7 +2,7 @@
  * Results go to stdout; progress and notes go to stderr. */
 #pragma once
 
-#include "pipeline/options/flags.h"
+#include "service/options/flags.h"
 
 typedef struct command command;
 struct command {

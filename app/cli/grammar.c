@@ -6,7 +6,7 @@
 #include "base/json_write.h"
 #include "base/utf8.h"
 #include "engine/decode/grammar/constraint.h"
-#include "pipeline/text/grammar/compile.h"
+#include "text/grammar/compile.h"
 
 enum { MAX_FILE_BYTES = 16 << 20, EXCERPT_BYTES = 40 };
 

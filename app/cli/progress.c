@@ -8,7 +8,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/utf8.h"
-#include "pipeline/options/selection.h"
+#include "service/options/selection.h"
 
 static const double first_bar_after = 0.3, bar_every = 0.1, line_every = 5; /* seconds */
 enum { BAR_CELLS = 20 };
@@ -146,12 +146,12 @@ status model_folder_from_args(const args *a, known_models known, char **folder, 
     return s;
 }
 
-status pipeline_from_command(const args *a, pipeline_config config, pipeline **out, diag *err)
+status service_from_command(const args *a, service_config config, service **out, diag *err)
 {
     progress bar = {0};
     model_progress copying = progress_of_model(&bar);
     config.progress = &copying;
-    status s = pipeline_from_args(a, config, model_folder_from_name, out, err);
+    status s = service_from_args(a, config, model_folder_from_name, out, err);
     progress_clear(&bar);
     return s;
 }

@@ -5,8 +5,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "engine/model/hub.h"
-#include "pipeline/options/pipeline_flags.h"
+#include "service/hub/hub.h"
+#include "service/options/service_flags.h"
 
 typedef enum { PROGRESS_ITEMS, PROGRESS_BYTES } progress_unit;
 
@@ -35,5 +35,5 @@ status model_folder_from_name(const char *name, const known_models *known, char 
 /* That, for -m in a command that keeps no store of its own: the user's counts as known too. */
 status model_folder_from_args(const args *a, known_models known, char **folder, diag *err);
 
-/* pipeline_from_args, with progress on stderr. */
-status pipeline_from_command(const args *a, pipeline_config config, pipeline **out, diag *err);
+/* service_from_args, with progress on stderr. */
+status service_from_command(const args *a, service_config config, service **out, diag *err);

@@ -5,9 +5,9 @@
 #include "app/cli/progress.h"
 #include "app/eval/similarity.h"
 #include "base/json_write.h"
-#include "engine/model/cache.h"
 #include "engine/model/config.h"
 #include "engine/model/model.h"
+#include "service/hub/cache.h"
 
 static const flag pull_flags[] = {
     {.name = "json", .help = "print the folder, the commit, the model digest and each file's"},

@@ -1,7 +1,7 @@
 /* Joining the JSON reports of work that was done in shards. */
 #pragma once
 
-#include "pipeline/options/shard.h"
+#include "service/options/shard.h"
 
 enum { SHARD_MAX_REPORT_BYTES = 1 << 30 };
 

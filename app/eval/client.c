@@ -15,11 +15,11 @@ client *client_new(void)
     return c;
 }
 
-client *client_local(pipeline *p)
+client *client_local(service *p)
 {
     client *c = client_new();
-    c->pipeline = p;
-    c->model_name = str_copy(pipeline_model_name(p));
+    c->service = p;
+    c->model_name = str_copy(service_model_name(p));
     return c;
 }
 
@@ -52,7 +52,7 @@ void flight_land(flight *f)
 
 /* ---- The local transport ---- */
 
-static void on_done(void *user, const pipeline_result *result)
+static void on_done(void *user, const service_result *result)
 {
     flight *f = user;
     buf_add_span(&f->reply.body, result->body);
@@ -63,13 +63,13 @@ static void on_done(void *user, const pipeline_result *result)
 
 static void local_send(flight *f)
 {
-    pipeline_input input = {.body = f->request->body, .endpoint = f->request->endpoint};
-    pipeline_request *r;
-    if (pipeline_prepare(f->client->pipeline, &input, &r, &f->reply.error) == OK)
-        pipeline_submit(r, &(pipeline_listener){.on_done = on_done, .user = f});
+    service_input input = {.body = f->request->body, .endpoint = f->request->endpoint};
+    service_request *r;
+    if (service_prepare(f->client->service, &input, &r, &f->reply.error) == OK)
+        service_submit(r, &(service_listener){.on_done = on_done, .user = f});
     else
         flight_land(f);
-    pipeline_request_release(r);
+    service_request_release(r);
 }
 
 /* ---- The run ---- */
@@ -93,7 +93,7 @@ static status send_more(run *r, diag *err)
         *f = (flight){.client = r->client,
                       .request = &r->requests[r->sent],
                       .reply = {.index = r->sent, .sent_at = clock_seconds()}};
-        if (r->client->pipeline) {
+        if (r->client->service) {
             local_send(f);
         } else if (remote_send(f, r->in_flight + 1, err) != OK) {
             free(f);
@@ -123,8 +123,8 @@ static void retire(run *r, flight *f)
 
 static void hold_engine(const client *c, bool held)
 {
-    if (c->pipeline)
-        engine_hold(pipeline_model(c->pipeline)->engine, held);
+    if (c->service)
+        engine_hold(service_model(c->service)->engine, held);
 }
 
 static status drive(run *r, diag *err)
@@ -152,8 +152,8 @@ status client_run(client *c, const client_request *requests, size_t n, const cli
     status s = drive(&r, err);
 
     c->ending = true;
-    if (r.in_flight && c->pipeline)
-        pipeline_cancel_all(c->pipeline);
+    if (r.in_flight && c->service)
+        service_cancel_all(c->service);
     while (r.in_flight)
         retire(&r, wait_for_landing(c));
     c->ending = false;

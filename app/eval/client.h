@@ -2,14 +2,14 @@
  * a bound on how many are in flight. One thread at a time may call. */
 #pragma once
 
-#include "pipeline/run/pipeline.h"
+#include "service/service.h"
 
 enum { CLIENT_MAX_LOAD = 4096 };
 
 typedef struct client client;
 
 /* Borrows `p`, which must outlive the client. */
-client *client_local(pipeline *p);
+client *client_local(service *p);
 
 /* Reaches an OpenAI-compatible server at `url`, given with or without its /v1. The API key is
  * $VERBATIM_API_KEY, else $OPENAI_API_KEY. With no name, it asks the server for its first. */

@@ -18,7 +18,7 @@ typedef struct flight {
 typedef STAILQ_HEAD(, flight) flight_queue;
 
 struct client {
-    pipeline *pipeline; /* NULL for a URL */
+    service *service; /* NULL for a URL */
     char *model_name;
     atomic_bool ending; /* this run gives up on what is in flight */
 

@@ -2,7 +2,7 @@
 
 #include "engine/encoder/encoder.h"
 #include "engine/encoder/rows.h"
-#include "pipeline/text/tokenizer/tokenizer.h"
+#include "text/tokenizer/tokenizer.h"
 
 struct similarity {
     tokenizer *tokenizer;

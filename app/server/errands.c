@@ -1,6 +1,6 @@
 /* The endpoints that a worker answers without the engine: tokenizing, and reading the store. */
 #include "app/server/state.h"
-#include "pipeline/api/tokenize.h"
+#include "request/tokenize.h"
 
 /* A worker has it from `run_errand` until the loop has it back in `answer`. */
 typedef struct errand errand;
@@ -100,17 +100,17 @@ static void send_errand(server *s, http_exchange *x, const target *t, workers *t
 
 static status lease_memory(errand *e, reading_kind kind, diag *err)
 {
-    return memory_lease_reading(pipeline_memory(e->server->config.pipeline),
+    return memory_lease_reading(service_memory(e->server->config.service),
                                 buf_span(&e->request.body), kind, &e->request.given_up, &e->memory,
                                 err);
 }
 
 static status tokenize(errand *e, diag *err)
 {
-    pipeline *p = e->server->config.pipeline;
+    service *p = e->server->config.service;
     span body = buf_span(&e->request.body);
     TRY(lease_memory(e, READ_ALL_TEXT, err));
-    policy_file *policies = pipeline_policies(p);
+    policy_file *policies = service_policies(p);
     api_arrival arrival = {.endpoint = ENDPOINT_BY_BODY,
                            .caller = e->request.caller,
                            .route = e->route,
@@ -119,7 +119,7 @@ static status tokenize(errand *e, diag *err)
     request_context context;
     status s = context_make(body, &arrival, &context, err);
     if (s == OK)
-        s = api_tokenize(pipeline_model(p)->front, body, &context, &e->body, err);
+        s = api_tokenize(service_model(p)->front, body, &context, &e->body, err);
     context_free(&context);
     policy_file_release(policies);
     return s;
@@ -128,7 +128,7 @@ static status tokenize(errand *e, diag *err)
 static status detokenize(errand *e, diag *err)
 {
     TRY(lease_memory(e, READ_TO_SPELL, err));
-    return api_detokenize(pipeline_model(e->server->config.pipeline)->front,
+    return api_detokenize(service_model(e->server->config.service)->front,
                           buf_span(&e->request.body), &e->body, err);
 }
 
@@ -137,7 +137,7 @@ static status find_receipt(errand *e, diag *err)
 {
     const char *asker = e->request.caller;
     char *owner;
-    status s = audit_find_receipt(pipeline_recorder(e->server->config.pipeline), e->name, &e->body,
+    status s = audit_find_receipt(service_recorder(e->server->config.service), e->name, &e->body,
                                   &owner, err);
     bool is_own = owner && asker ? strcmp(owner, asker) == 0 : !owner && !asker;
     e->not_found = s == ERR_BAD_INPUT || (s == OK && !is_own);
@@ -148,13 +148,13 @@ static status find_receipt(errand *e, diag *err)
 static status find_checkpoint(errand *e, diag *err)
 {
     e->headers = "Content-Type: text/plain; charset=utf-8\r\n";
-    return audit_latest_checkpoint(pipeline_recorder(e->server->config.pipeline), &e->body, err);
+    return audit_latest_checkpoint(service_recorder(e->server->config.service), &e->body, err);
 }
 
 static void read_store(server *s, http_exchange *x, const target *t,
                        status (*work)(errand *e, diag *err))
 {
-    if (pipeline_recorder(s->config.pipeline))
+    if (service_recorder(s->config.service))
         send_errand(s, x, t, s->readers, work);
     else
         http_refuse_with(x, 404, "unknown_path", "this server keeps no log");

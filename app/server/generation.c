@@ -26,7 +26,7 @@ struct generation {
 
     /* Written off the loop, before the letter that tells of them. */
     admitted admitted;
-    pipeline_request *request;
+    service_request *request;
     diag error;
     const shares *lacked; /* what it found no room in, or NULL */
     bool wrong_model;
@@ -49,14 +49,14 @@ static void refuse_cut(generation *g, const char *id);
 
 static bool is_stream(const generation *g)
 {
-    return pipeline_request_parsed(g->request)->delivery.stream;
+    return service_request_parsed(g->request)->delivery.stream;
 }
 
 /* Only a stream's reader gets anything of an answer that was cut short. */
 static void cancel(generation *g)
 {
     g->wants_no_response = !g->exchange || !g->exchange->connection || !is_stream(g);
-    (g->wants_no_response ? pipeline_abandon : pipeline_cancel)(g->request);
+    (g->wants_no_response ? service_abandon : service_cancel)(g->request);
 }
 
 static void cut_short(generation *g, cut_cause cause)
@@ -142,9 +142,9 @@ static void on_events(void *self, span events)
 /* ---- Ending ---- */
 
 /* Nothing that was asked or answered goes into a log line, since it cannot be erased there. */
-static void describe(const generation *g, const pipeline_summary *s, buf *out)
+static void describe(const generation *g, const service_summary *s, buf *out)
 {
-    jw_text(out, "model", pipeline_model_name(g->server->config.pipeline));
+    jw_text(out, "model", service_model_name(g->server->config.service));
     jw_text(out, "route", s->route);
     jw_text(out, "prompt_version", s->prompt_version);
     if (!g->submitted)
@@ -182,7 +182,7 @@ static void refuse_cut(generation *g, const char *id)
                          id ? id : "");
 }
 
-static void respond(generation *g, const pipeline_summary *summary)
+static void respond(generation *g, const service_summary *summary)
 {
     api_error refusal = api_error_from(&g->error);
     if (summary) {
@@ -193,7 +193,7 @@ static void respond(generation *g, const pipeline_summary *summary)
         http_refuse(g->exchange, &refusal);
     else if (g->wrong_model)
         server_refuse_model(g->server, g->exchange,
-                            pipeline_request_parsed(g->request)->delivery.model);
+                            service_request_parsed(g->request)->delivery.model);
     else if (g->lacked)
         server_refuse_full(g->server, g->lacked, g->exchange);
     else if (!g->submitted || g->wants_no_response || summary->tally.finishes[FINISH_CANCELLED])
@@ -203,7 +203,7 @@ static void respond(generation *g, const pipeline_summary *summary)
 }
 
 /* Its request's own line came before there was a receipt to name. */
-static void log_late_end(const generation *g, const pipeline_summary *summary)
+static void log_late_end(const generation *g, const service_summary *summary)
 {
     if (!g->server->config.journal)
         return;
@@ -218,7 +218,7 @@ static void on_ended(void *self, span nothing)
     (void)nothing;
     generation *g = self;
     server *s = g->server;
-    const pipeline_summary *summary = g->request ? pipeline_request_summary(g->request) : NULL;
+    const service_summary *summary = g->request ? service_request_summary(g->request) : NULL;
     if (g->submitted)
         metrics_count_answer(s->metrics, summary);
     if (g->exchange) {
@@ -230,7 +230,7 @@ static void on_ended(void *self, span nothing)
 
     s->n_generations--;
     LIST_REMOVE(g, link);
-    pipeline_request_release(g->request);
+    service_request_release(g->request);
     buf_free(&g->response.bytes);
     portion_release(&g->response.memory);
     event_free(g->deadline);
@@ -249,7 +249,7 @@ static void post_events(void *self, span events)
     mailbox_post(g->server->mail, on_events, g, events);
 }
 
-static void post_end(void *self, const pipeline_result *result)
+static void post_end(void *self, const service_result *result)
 {
     generation *g = self;
     if (result->error)
@@ -262,17 +262,17 @@ static void post_end(void *self, const pipeline_result *result)
 
 static bool make_job(generation *g)
 {
-    pipeline_input input = {.body = buf_span(&g->admitted.body),
-                            .endpoint = g->endpoint,
-                            .caller = g->admitted.caller,
-                            .route = g->route,
-                            .request_id = g->request_id,
-                            .gives_up = &g->admitted.given_up};
-    g->error.code = pipeline_prepare(g->server->config.pipeline, &input, &g->request, &g->error);
+    service_input input = {.body = buf_span(&g->admitted.body),
+                           .endpoint = g->endpoint,
+                           .caller = g->admitted.caller,
+                           .route = g->route,
+                           .request_id = g->request_id,
+                           .gives_up = &g->admitted.given_up};
+    g->error.code = service_prepare(g->server->config.service, &input, &g->request, &g->error);
     admitted_drop_body(&g->admitted);
     if (g->error.code != OK)
         return false;
-    const char *name = pipeline_request_parsed(g->request)->delivery.model;
+    const char *name = service_request_parsed(g->request)->delivery.model;
     g->wrong_model = name && !server_has_model(g->server, name);
     return !g->wrong_model;
 }
@@ -283,15 +283,15 @@ static bool take_room(generation *g)
     const server *s = g->server;
     portion *place = &g->admitted.place;
     portion places = place->from == s->queue ? *place : (portion){s->queue, place->owner, 0};
-    if (!portion_resize(&places, job_choices(&pipeline_request_parsed(g->request)->job))) {
+    if (!portion_resize(&places, job_choices(&service_request_parsed(g->request)->job))) {
         g->lacked = s->queue;
         return false;
     }
     if (place->from != s->queue)
         portion_release(place);
     *place = places;
-    if (!pipeline_reserve(g->request, false))
-        g->lacked = pipeline_memory(s->config.pipeline)->held;
+    if (!service_reserve(g->request, false))
+        g->lacked = service_memory(s->config.service)->held;
     return !g->lacked;
 }
 
@@ -303,7 +303,7 @@ static void prepare(void *self)
         return;
     }
     mailbox_post(g->server->mail, on_submitted, g, span_of(""));
-    pipeline_submit(g->request, &(pipeline_listener){post_events, post_end, g});
+    service_submit(g->request, &(service_listener){post_events, post_end, g});
 }
 
 /* ---- Beginning ---- */

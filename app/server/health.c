@@ -7,7 +7,7 @@ static const double TICK_SECONDS = 0.25, SECONDS_BETWEEN_PROBES = 1, SLOW_SECOND
 typedef VEC(http_exchange *) exchange_list;
 
 struct health {
-    pipeline *pipeline;
+    service *service;
     const model_watch *kept;
     audit_writer *store; /* or NULL */
     journal *log;
@@ -103,11 +103,11 @@ static void on_tick(int fd, short what, void *self)
         probe(h);
 }
 
-health *health_new(pipeline *p, const model_watch *kept, journal *log, struct event_base *base,
+health *health_new(service *p, const model_watch *kept, journal *log, struct event_base *base,
                    mailbox *mail, http_server *http)
 {
     health *h = mem_new(1, sizeof *h);
-    *h = (health){p, kept, pipeline_recorder(p), log, mail, http, .probed_at = clock_seconds()};
+    *h = (health){p, kept, service_recorder(p), log, mail, http, .probed_at = clock_seconds()};
     h->tick = event_new(base, -1, EV_PERSIST, on_tick, h);
     struct timeval period = timeval_of(TICK_SECONDS);
     if (h->store)
@@ -129,7 +129,7 @@ void health_free(health *h)
 
 void health_serve(health *h, http_exchange *x)
 {
-    if (engine_get_stats(pipeline_model(h->pipeline)->engine).device_failed) {
+    if (engine_get_stats(service_model(h->service)->engine).device_failed) {
         http_refuse_with(x, 503, "device_failed", "the device has failed; restart the server");
         return;
     }

@@ -6,12 +6,12 @@
 #include "app/server/journal.h"
 #include "app/server/mailbox.h"
 #include "app/server/model_watch.h"
-#include "pipeline/run/pipeline.h"
+#include "service/service.h"
 
 typedef struct health health;
 
 /* Borrows everything. `kept` and `log` may be NULL. */
-health *health_new(pipeline *p, const model_watch *kept, journal *log, struct event_base *base,
+health *health_new(service *p, const model_watch *kept, journal *log, struct event_base *base,
                    mailbox *mail, http_server *http);
 /* It asks no more, so that the loop can end. Free it after that; that accepts NULL. */
 void health_stop(health *h);

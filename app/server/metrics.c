@@ -129,7 +129,7 @@ registry *metrics_new(const char *model_name)
     return r;
 }
 
-static void count_times(registry *r, const pipeline_summary *s, size_t choices)
+static void count_times(registry *r, const service_summary *s, size_t choices)
 {
     add(r, TOTAL_TIME, s->total_seconds);
     metric_add(r, POLICY_TOTAL_TIME, s->policy, NULL, s->total_seconds);
@@ -146,7 +146,7 @@ static void count_times(registry *r, const pipeline_summary *s, size_t choices)
         add(r, TIME_PER_TOKEN, decoding / (length - 1));
 }
 
-void metrics_count_answer(registry *r, const pipeline_summary *s)
+void metrics_count_answer(registry *r, const service_summary *s)
 {
     static const char *const vllm_reasons[] = {[FINISH_STOP] = "stop",
                                                [FINISH_LENGTH] = "length",

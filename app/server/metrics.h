@@ -3,13 +3,13 @@
 #pragma once
 
 #include "app/server/prometheus.h"
-#include "pipeline/run/pipeline.h"
+#include "service/service.h"
 
 /* Borrows the name. The caller frees the result with registry_free. */
 registry *metrics_new(const char *model_name);
 
 /* A request that was admitted, and has ended. */
-void metrics_count_answer(registry *r, const pipeline_summary *s);
+void metrics_count_answer(registry *r, const service_summary *s);
 void metrics_count_token_gap(registry *r, double gap);
 
 /* `policy_name` may be NULL. */

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "app/server/journal.h"
-#include "pipeline/run/kept_model.h"
+#include "service/kept_model.h"
 
 typedef struct model_watch model_watch;
 

@@ -14,7 +14,7 @@ typedef struct {
 } file_stamp;
 
 struct policy_watch {
-    pipeline *pipeline;
+    service *service;
     journal *journal;
     status_board *board;
     const char *url;
@@ -81,7 +81,7 @@ static status take_file(policy_watch *w, const char *why, bool *changed, diag *e
     policy_file *file;
     TRY(policy_file_read(w->path, &file, err));
     *changed = !digest_equal(sha256(policy_file_text(file)), w->in_force);
-    status s = *changed ? pipeline_set_policies(w->pipeline, file, why, err) : OK;
+    status s = *changed ? service_set_policies(w->service, file, why, err) : OK;
     if (s == OK && *changed) {
         w->previous = digest_label(w->in_force);
         note_in_force(w, file);
@@ -121,16 +121,16 @@ static char *absolute_path(const char *path)
     return whole;
 }
 
-status policy_watch_open(pipeline *p, journal *j, const char *path, const char *store,
+status policy_watch_open(service *p, journal *j, const char *path, const char *store,
                          const char *url, policy_watch **out, diag *err)
 {
     status_board *board;
     TRY(status_board_open(store, &board, err));
     policy_watch *w = *out = mem_new(1, sizeof *w);
     *w = (policy_watch){
-        .pipeline = p, .journal = j, .board = board, .url = url, .path = absolute_path(path)};
+        .service = p, .journal = j, .board = board, .url = url, .path = absolute_path(path)};
     w->pending = true; /* it may have changed while the model loaded */
-    policy_file *file = pipeline_policies(p);
+    policy_file *file = service_policies(p);
     note_in_force(w, file);
     policy_file_release(file);
     announce(w);

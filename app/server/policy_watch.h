@@ -1,14 +1,14 @@
-/* Keeps a pipeline's policies in step with their file, and says so in the log lines and on the
+/* Keeps a service's policies in step with their file, and says so in the log lines and on the
  * store's status board. One thread polls; any may read the state. */
 #pragma once
 
 #include "app/server/journal.h"
-#include "pipeline/run/pipeline.h"
+#include "service/service.h"
 
 typedef struct policy_watch policy_watch;
 
 /* The file at `path` must be in force already. Borrows `p`, `j` and `url`. */
-status policy_watch_open(pipeline *p, journal *j, const char *path, const char *store,
+status policy_watch_open(service *p, journal *j, const char *path, const char *store,
                          const char *url, policy_watch **out, diag *err);
 void policy_watch_close(policy_watch *w); /* accepts NULL */
 

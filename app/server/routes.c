@@ -6,7 +6,7 @@
 #include "app/server/state.h"
 #include "base/clock.h"
 #include "base/json_write.h"
-#include "pipeline/api/tokenize.h"
+#include "request/tokenize.h"
 
 enum { LOGGED_PATH_BYTES = 256 };
 
@@ -21,13 +21,13 @@ static void respond_and_free(http_exchange *x, buf *body)
 static void write_model(const server *s, buf *out)
 {
     jw_object(out, NULL);
-    jw_text(out, "id", pipeline_model_name(s->config.pipeline));
+    jw_text(out, "id", service_model_name(s->config.service));
     jw_text(out, "object", "model");
     jw_int(out, "created", s->started);
     jw_text(out, "owned_by", "verbatim");
     jw_text(out, "root", s->config.model_root);
     jw_int(out, "max_model_len", server_api_limits(s).context);
-    jw_text(out, "digest", digest_label(pipeline_model(s->config.pipeline)->model->digest).text);
+    jw_text(out, "digest", digest_label(service_model(s->config.service)->model->digest).text);
     jw_object_end(out);
 }
 
@@ -57,7 +57,7 @@ static void serve_tokenizer_info(server *s, http_exchange *x, const target *t)
     (void)t;
     buf body = {0};
     api_limits limits = server_api_limits(s);
-    api_tokenizer_info(pipeline_model(s->config.pipeline)->front, &limits, &body);
+    api_tokenizer_info(service_model(s->config.service)->front, &limits, &body);
     respond_and_free(x, &body);
 }
 
@@ -65,7 +65,7 @@ static void serve_policies(server *s, http_exchange *x, const target *t)
 {
     (void)t;
     buf body = {0};
-    policy_file *policies = pipeline_policies(s->config.pipeline);
+    policy_file *policies = service_policies(s->config.service);
     policy_file_write_view(policies, x->caller, &body);
     policy_file_release(policies);
     respond_and_free(x, &body);
@@ -87,11 +87,11 @@ static void serve_metrics(server *s, http_exchange *x, const target *t)
 {
     (void)t;
     const server_config *c = &s->config;
-    policy_file *policies = pipeline_policies(c->pipeline);
-    server_readings now = {.engine = engine_get_stats(pipeline_model(c->pipeline)->engine),
+    policy_file *policies = service_policies(c->service);
+    server_readings now = {.engine = engine_get_stats(service_model(c->service)->engine),
                            .policies = policies,
                            .policies_refused = c->policies && policy_watch_refused(c->policies),
-                           .memory = pipeline_memory(c->pipeline),
+                           .memory = service_memory(c->service),
                            .connections = http_server_connections(s->http),
                            .requests = s->n_generations,
                            .dropped_log_lines = c->journal ? journal_dropped(c->journal) : 0};

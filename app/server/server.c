@@ -45,7 +45,7 @@ void server_refuse_full(const server *s, const shares *full, http_exchange *x)
 bool server_take_body(server *s, http_exchange *x)
 {
     shares *from[] = {[BODY_BYTES] = s->body_bytes,
-                      [BODY_MEMORY] = pipeline_memory(s->config.pipeline)->held};
+                      [BODY_MEMORY] = service_memory(s->config.service)->held};
     size_t amounts[] = {[BODY_BYTES] = x->request.body.n, [BODY_MEMORY] = x->request.body.capacity};
     for (size_t i = 0; i < COUNT_OF(from); i++) {
         x->body_portions[i].from = from[i];
@@ -112,20 +112,20 @@ workers *server_workers_for(const server *s, span body)
 
 api_limits server_api_limits(const server *s)
 {
-    const engine *e = pipeline_model(s->config.pipeline)->engine;
+    const engine *e = service_model(s->config.service)->engine;
     return (api_limits){.context = engine_settings(e)->max_context};
 }
 
 bool server_has_model(const server *s, const char *name)
 {
-    return strcmp(name, pipeline_model_name(s->config.pipeline)) == 0 ||
+    return strcmp(name, service_model_name(s->config.service)) == 0 ||
            strcmp(name, s->config.model_root) == 0;
 }
 
 void server_refuse_model(const server *s, http_exchange *x, const char *name)
 {
     char *message = str_format("there is no model \"%.200s\"; this server has \"%s\"", name,
-                               pipeline_model_name(s->config.pipeline));
+                               service_model_name(s->config.service));
     http_refuse(x, &(api_error){404, "invalid_request_error", message, "model", "model_not_found"});
     free(message);
 }
@@ -172,7 +172,7 @@ static status open_parts(server *s, int *fd, diag *err)
     TRY(workers_start("slow-requests", slow, slow + THREADS_FOR_OTHERS, &s->slow, err));
     TRY(workers_start("store-reader", 1, 1, &s->readers, err));
     TRY(http_server_open(s->base, fd, &s->config.limits.http, &handlers, &s->http, err));
-    s->health = health_new(s->config.pipeline, s->config.kept_model, s->config.journal, s->base,
+    s->health = health_new(s->config.service, s->config.kept_model, s->config.journal, s->base,
                            s->mail, s->http);
     TRY(workers_start("http", 1, 1, &s->loop, err));
     workers_run(s->loop, 0, run_loop, s->base);
@@ -182,18 +182,18 @@ static status open_parts(server *s, int *fd, diag *err)
 status server_start(const server_config *config, int *fd, server **out, diag *err)
 {
     server *s = mem_new(1, sizeof *s);
-    int32_t batch = engine_settings(pipeline_model(config->pipeline)->engine)->max_batch;
+    int32_t batch = engine_settings(service_model(config->service)->engine)->max_batch;
     size_t places = (size_t)batch + (size_t)config->limits.queue;
     *s = (server){.config = *config,
                   .started = clock_unix_ms() / 1000,
-                  .metrics = metrics_new(pipeline_model_name(config->pipeline)),
+                  .metrics = metrics_new(service_model_name(config->service)),
                   .queue = shares_new(places, SHARE_WHILE_ANY_IS_FREE),
                   .slow_bodies = shares_new(places, SHARE_WHILE_ANY_IS_FREE),
                   .store_reads = shares_new(MOST_STORE_READS, SHARE_WHILE_ANY_IS_FREE),
                   .body_bytes = shares_new((size_t)config->limits.held_bytes, SHARE_WHAT_FITS)};
-    s->config.limits.http.loose_bytes = memory_for_backlogs(pipeline_memory(config->pipeline));
+    s->config.limits.http.loose_bytes = memory_for_backlogs(service_memory(config->service));
     if (!config->model_root)
-        s->config.model_root = pipeline_model_name(config->pipeline);
+        s->config.model_root = service_model_name(config->service);
     status opened = open_parts(s, fd, err);
     if (opened != OK)
         server_stop(s);

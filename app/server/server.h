@@ -1,7 +1,7 @@
-/* The OpenAI-compatible server over a pipeline (docs/serving.md).
+/* The OpenAI-compatible server over a service (docs/serving.md).
  *
  * One thread runs the event loop, and owns every connection and the metrics.
- * Workers parse, tokenize, compile and read the store. They and the pipeline's threads reach the
+ * Workers parse, tokenize, compile and read the store. They and the service's threads reach the
  * loop through its mailbox. */
 #pragma once
 
@@ -25,7 +25,7 @@ extern const server_limits server_default_limits;
 
 /* All of it is borrowed until server_stop returns. */
 typedef struct {
-    pipeline *pipeline;      /* perhaps with no store */
+    service *service;        /* perhaps with no store */
     journal *journal;        /* NULL logs nothing */
     api_keys *keys;          /* NULL lets in anyone but a foreign web page */
     host_rules hosts;        /* with no keys */

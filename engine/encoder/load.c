@@ -64,7 +64,7 @@ typedef struct {
 
 static float *take_floats(encoder *e, int32_t rows, int32_t columns)
 {
-    return block_take(&e->memory, (size_t)rows * (size_t)columns, sizeof(float));
+    return region_take(&e->memory, (size_t)rows * (size_t)columns, sizeof(float));
 }
 
 static bool read_tensor(const loader *l, const char *name, const char *part, int32_t rows,
@@ -95,7 +95,7 @@ static matrix load_matrix(const loader *l, const char *name, int32_t outputs, in
     kernel_table *t = l->e->table;
     matrix m = {.type = DTYPE_F32, .outputs = outputs, .inputs = inputs};
     m.bias = load_plain(l, name, "bias", 0, outputs);
-    m.packed = block_take(&l->e->memory, t->packed_bytes(&m), 1);
+    m.packed = region_take(&l->e->memory, t->packed_bytes(&m), 1);
     if (!m.packed || l->err->code != OK)
         return m;
     float *rows = mem_new((size_t)outputs * (size_t)inputs, sizeof *rows);
@@ -136,7 +136,7 @@ static void lay_out(encoder *e, const shard_set *shards, diag *err)
         *activations[i] = take_floats(e, s->positions, s->hidden);
     e->wide = take_floats(e, s->positions, s->mlp);
     int32_t widest = MAX(s->hidden, s->mlp);
-    e->operand = block_take(&e->memory, e->table->operand_bytes(s->positions, widest), 1);
+    e->operand = region_take(&e->memory, e->table->operand_bytes(s->positions, widest), 1);
     e->copying_weights = take_floats(e, 1, widest);
     for (int32_t i = 0; e->copying_weights && i < widest; i++)
         e->copying_weights[i] = COPYING_WEIGHT;
@@ -148,7 +148,7 @@ static status load_weights(encoder *e, const shard_set *shards, diag *err)
     e->layers = mem_new((size_t)e->shape.layers, sizeof *e->layers);
     err->code = OK;
     lay_out(e, shards, err);
-    void **memory = block_seal(&e->memory);
+    void **memory = region_seal(&e->memory);
     TRY(d->ops->alloc(d, e->memory.size, "the encoder", memory, err));
     lay_out(e, shards, err);
     return err->code;

@@ -1,9 +1,9 @@
 /* What an encoder holds. Private to this folder. */
 #pragma once
 
+#include "base/device/region.h"
 #include "engine/encoder/encoder.h"
 #include "engine/encoder/rows.h"
-#include "engine/forward/block.h"
 
 /* A table's matmul reads operands, and the only way in for plain rows is its `norm`. With this
  * eps, beside which any mean square of activations rounds away, the factor is exactly 1 / this
@@ -20,7 +20,7 @@ struct encoder {
     encoder_shape shape;
     backend backend;
     kernel_table *table;
-    block memory; /* all that follows points into it */
+    region memory; /* all that follows points into it */
 
     float *words, *positions, *segments; /* [][hidden] */
     norm_weights input_norm;

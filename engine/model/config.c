@@ -3,10 +3,10 @@
 #include "base/mem.h"
 #include "engine/model/folder.h"
 
-static const family *const families[] = {&llama_family, &mistral_family, &qwen2_family,
-                                         &qwen3_family};
+static const model_family *const families[] = {&llama_family, &mistral_family, &qwen2_family,
+                                               &qwen3_family};
 
-static status find_family(const json_t *config, const family **out, diag *err)
+static status find_family(const json_t *config, const model_family **out, diag *err)
 {
     const char *type = "";
     TRY(config_require(config, "model_type", err));
@@ -15,7 +15,7 @@ static status find_family(const json_t *config, const family **out, diag *err)
     buf known = {0};
     *out = NULL;
     for (size_t i = 0; i < COUNT_OF(families); i++) {
-        const family *f = families[i];
+        const model_family *f = families[i];
         /* The first Llama checkpoints spell it LLaMAForCausalLM. */
         if (strcmp(type, f->model_type) == 0 && (!name || strcasecmp(name, f->class_name) == 0))
             *out = f;
@@ -55,7 +55,7 @@ static status refuse_variants(const json_t *config, diag *err)
     return OK;
 }
 
-status config_resolve(const json_t *config, const family **f, arch *out, diag *err)
+status config_resolve(const json_t *config, const model_family **f, arch *out, diag *err)
 {
     TRY(find_family(config, f, err));
     TRY(refuse_variants(config, err));

@@ -4,7 +4,7 @@
 #include "engine/model/families/family.h"
 
 /* What the engine would not run as transformers does is ERR_BAD_MODEL, and is named. */
-status config_resolve(const json_t *config, const family **f, arch *out, diag *err);
+status config_resolve(const json_t *config, const model_family **f, arch *out, diag *err);
 
 /* Whether it describes a BERT encoder, which config_resolve refuses and engine/encoder runs. */
 bool config_is_encoder(const json_t *config);

@@ -1,12 +1,12 @@
 #include "engine/model/model.h"
 
 #include "engine/blocks/weights.h"
-#include "engine/model/cache.h"
 #include "engine/model/config.h"
 #include "engine/model/shards.h"
 #include "engine/model/text.h"
 
-static status stream_weights(void *self, const tensor_list *wanted, weight_sink *sink, void *context, diag *err)
+static status stream_weights(void *self, const tensor_list *wanted, weight_sink *sink,
+                             void *context, diag *err)
 {
     model *m = self;
     TRY(shards_stream(m->shards, wanted, sink, context, err));
@@ -70,7 +70,6 @@ static status open_folder(const char *folder, const model_files *listed, model *
         return diag_errno(err, ERR_UNAVAILABLE, "cannot open %s", folder);
     model *m = model_new(absolute);
     m->listed = listed != NULL;
-    cache_identify(m->folder, &m->hub_name, &m->hub_commit);
     if (listed)
         vec_append(&m->files, listed->at, listed->n);
     status s = load(m, err);
@@ -155,7 +154,5 @@ void model_close(model *m)
     shards_close(m->shards);
     vec_free(&m->files);
     free(m->folder);
-    free(m->hub_name);
-    free(m->hub_commit);
     free(m);
 }

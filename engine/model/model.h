@@ -17,9 +17,7 @@ typedef struct model_text model_text;
 
 /* Callers read these fields, and change none. */
 typedef struct {
-    char *folder;     /* absolute */
-    char *hub_name;   /* "org/name" for a snapshot in a Hugging Face cache, else NULL */
-    char *hub_commit; /* likewise */
+    char *folder; /* absolute */
 
     arch arch; /* config.json's, but not tied if the weights hold a head of their own */
 
@@ -49,7 +47,7 @@ typedef struct {
     digest digest;
 
     /* Private. */
-    const family *family;
+    const model_family *family;
     shard_set *shards;
     model_text *text;
     bool listed;

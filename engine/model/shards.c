@@ -17,7 +17,7 @@ typedef struct {
 
 struct shard_set {
     model_folder folder;
-    const family *family;
+    const model_family *family;
     VEC(shard) shards;
     VEC(tensor_place) places; /* sorted by name */
 };
@@ -62,7 +62,8 @@ static status index_tensors(shard_set *set, diag *err)
     return OK;
 }
 
-status shards_open(const model_folder *folder, const family *names, shard_set **out, diag *err)
+status shards_open(const model_folder *folder, const model_family *names, shard_set **out,
+                   diag *err)
 {
     shard_set *set = *out = mem_new(1, sizeof *set);
     set->folder = *folder;
@@ -204,7 +205,8 @@ status shards_fit(shard_set *set, const tensor_list *wanted, diag *err)
     for (tensor_uses uses = {wanted->tensors.at, 0}; (uses.at += uses.n) < end;) {
         stored_name name = name_of(set, uses.at);
         uses.n = 1;
-        while (uses.at + uses.n < end && strcmp(name_of(set, uses.at + uses.n).text, name.text) == 0)
+        while (uses.at + uses.n < end &&
+               strcmp(name_of(set, uses.at + uses.n).text, name.text) == 0)
             uses.n++;
         const tensor_place *p = find_tensor(set, name.text);
         if (!p)
@@ -261,7 +263,8 @@ status shards_head_differs(const shard_set *set, bool *out, diag *err)
     return s;
 }
 
-status shards_stream(shard_set *set, const tensor_list *wanted, weight_sink *sink, void *context, diag *err)
+status shards_stream(shard_set *set, const tensor_list *wanted, weight_sink *sink, void *context,
+                     diag *err)
 {
     TRY(shards_fit(set, wanted, err));
     TRY(stream_shards(&set->folder, set->shards.at, set->shards.n, sink, context, err));

@@ -1,4 +1,4 @@
-"""Receipts that are validly signed and false. tests/pipeline/run/forge.c signs them."""
+"""Receipts that are validly signed and false. tests/service/forge.c signs them."""
 
 import base64
 import copy
@@ -14,7 +14,7 @@ HASH_DIGITS = 16
 
 
 def forger(folder):
-    return Verbatim(folder, BUILD_DIR / "tests/pipeline/run/forge")
+    return Verbatim(folder, BUILD_DIR / "tests/service/forge")
 
 
 @pytest.fixture(scope="module")

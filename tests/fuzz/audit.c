@@ -4,7 +4,7 @@
 #include "audit/verify/trust.h"
 #include "audit/verify/verify.h"
 #include "base/json_write.h"
-#include "pipeline/run/replay.h"
+#include "replay/replay.h"
 #include "tests/fuzz/forger.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -1,9 +1,9 @@
 /* Schemas, regular expressions, GBNF, and the form that they compile to. */
 #include "base/random.h"
 #include "engine/decode/grammar/constraint.h"
-#include "pipeline/text/grammar/relax.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/support/grammars.h"
+#include "text/grammar/relax.h"
 
 enum { WALK_TOKENS = 24 };
 

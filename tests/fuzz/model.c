@@ -6,7 +6,7 @@
 #include "engine/blocks/weights.h"
 #include "engine/model/folder.h"
 #include "engine/model/safetensors.h"
-#include "pipeline/api/front_end.h"
+#include "request/front_end.h"
 #include "tests/fuzz/fuzz.h"
 
 enum { MAX_TENSOR_BYTES = 1 << 20 };

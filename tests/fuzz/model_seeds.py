@@ -9,8 +9,8 @@ import numpy as np
 
 from tests.fuzz.audit_seeds import golden_openings
 from tests.harness import ROOT
-from tests.pipeline.text.grammar.generators import random_grammar, random_regex, random_schema
-from tests.pipeline.text.jinja.cases import REQUEST, STATEMENTS
+from tests.text.grammar.generators import random_grammar, random_regex, random_schema
+from tests.text.jinja.cases import REQUEST, STATEMENTS
 from tools.tiny_models import CHAT_TEMPLATE, COMMON, FAMILIES, tensors
 
 TEXT = "Hello, the é\u0301 日本 😀 it's 12  ab<end> a\tb\r\n zq ▁ba"
@@ -123,7 +123,7 @@ def tokenizers():
 
 
 def templates():
-    lines = (ROOT / "tests/pipeline/text/jinja/expressions.txt").read_text().splitlines()
+    lines = (ROOT / "tests/text/jinja/expressions.txt").read_text().splitlines()
     expressions = [f"{{{{ {line} }}}}" for line in lines if not line.startswith("#")]
     yield from ((source, REQUEST) for source in STATEMENTS + expressions)
     call = {"function": {"name": "f", "arguments": {"x": 1.5}}}

@@ -3,11 +3,11 @@
 #include "app/eval/ab/arm.h"
 #include "app/server/api_keys.h"
 #include "app/server/http/address.h"
-#include "engine/model/cache.h"
-#include "pipeline/options/engine_flags.h"
-#include "pipeline/options/json_options.h"
-#include "pipeline/options/selection.h"
-#include "pipeline/options/shard.h"
+#include "service/hub/cache.h"
+#include "service/options/engine_flags.h"
+#include "service/options/json_options.h"
+#include "service/options/selection.h"
+#include "service/options/shard.h"
 #include "tests/fuzz/fuzz.h"
 
 /* ---- HTTP ---- */

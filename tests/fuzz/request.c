@@ -2,11 +2,11 @@
 #include "app/cli/command.h"
 #include "engine/decode/grammar/form.h"
 #include "engine/job/job_encoding.h"
-#include "pipeline/api/error.h"
-#include "pipeline/api/output.h"
-#include "pipeline/api/response.h"
-#include "pipeline/api/tokenize.h"
-#include "pipeline/policy/diff.h"
+#include "request/error.h"
+#include "request/output.h"
+#include "request/policy/diff.h"
+#include "request/response.h"
+#include "request/tokenize.h"
 #include "tests/fuzz/fuzz.h"
 
 enum { MAX_ANSWERED_CHOICES = 4, MAX_ANSWER_TOKENS = 256 };

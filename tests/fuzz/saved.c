@@ -5,7 +5,7 @@
 #include "app/eval/golden/answer.h"
 #include "audit/record/envelope.h"
 #include "base/json_write.h"
-#include "pipeline/api/output.h"
+#include "request/output.h"
 #include "tests/fuzz/forger.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -17,21 +17,21 @@ from tools.tiny_models import write_model
 
 # For each target: what makes its seeds, and the sources that hold its words.
 TARGETS = {
-    "bundle": (audit_seeds.bundles, "audit/record audit/verify pipeline/api/context.c"),
+    "bundle": (audit_seeds.bundles, "audit/record audit/verify request/context.c"),
     "checkpoint": (audit_seeds.checkpoints, "audit/log audit/record audit/verify/trust.c"),
     "encoder": (model_seeds.encoders, "engine/encoder"),
-    "flags": (request_seeds.command_lines, "pipeline/options app/cli/ab app/eval/ab/arm.c"),
-    "grammar": (model_seeds.grammars, "pipeline/text/grammar"),
+    "flags": (request_seeds.command_lines, "service/options app/cli/ab app/eval/ab/arm.c"),
+    "grammar": (model_seeds.grammars, "text/grammar"),
     "http": (request_seeds.connections, "app/server/http"),
-    "policy": (request_seeds.policy_files, "pipeline/policy"),
-    "replay": (audit_seeds.bundles, "engine/job pipeline/run pipeline/policy"),
-    "request": (request_seeds.requests, "pipeline/api pipeline/policy"),
+    "policy": (request_seeds.policy_files, "request/policy"),
+    "replay": (audit_seeds.bundles, "engine/job replay request/policy"),
+    "request": (request_seeds.requests, "request request/policy"),
     "safetensors": (model_seeds.folders, "engine/model base/dtype.h"),
-    "saved": (audit_seeds.saved_files, "app/eval pipeline/api/saved_response.c"),
-    "schema": (model_seeds.schemas, "pipeline/text/grammar/schema"),
-    "suite": (request_seeds.suites, "app/eval/golden pipeline/api/json_lines.c"),
-    "template": (model_seeds.templates, "pipeline/text/jinja"),
-    "tokenizer": (model_seeds.tokenizers, "pipeline/text/tokenizer engine/decode/vocab"),
+    "saved": (audit_seeds.saved_files, "app/eval request/saved_response.c"),
+    "schema": (model_seeds.schemas, "text/grammar/schema"),
+    "suite": (request_seeds.suites, "app/eval/golden request/json_lines.c"),
+    "template": (model_seeds.templates, "text/jinja"),
+    "tokenizer": (model_seeds.tokenizers, "text/tokenizer engine/decode/vocab"),
 }
 
 

@@ -4,7 +4,7 @@
 #include "app/eval/golden/judge.h"
 #include "app/eval/golden/report.h"
 #include "base/file.h"
-#include "pipeline/api/json_lines.h"
+#include "request/json_lines.h"
 #include "tests/fuzz/fuzz.h"
 
 static void read_requests(const char *path)

@@ -13,7 +13,7 @@ from tests.app.server.harness import HELLO, SHORT, Server
 from tests.harness import ROOT, Verbatim, helps, write_json_lines, write_policies
 from tools.tiny_models import write_model
 
-HEADER = ROOT / "pipeline/verbatim.h"
+HEADER = ROOT / "library/verbatim.h"
 # Objects whose members are tokens, or the libraries of one build.
 KEYED_BY_DATA = ("top_logprobs", "prompt_logprobs", "libraries", "unicode")
 KEY = "a-key-for-the-surface"

@@ -67,7 +67,9 @@ def text_of(*folders):
 
 
 def source():
-    return text_of("app", "pipeline", "engine", "audit", "base")
+    return text_of(
+        "app", "library", "replay", "service", "request", "text", "engine", "audit", "base"
+    )
 
 
 @functools.cache

@@ -1,7 +1,7 @@
 /* Whole grammars from one notation each. Each appends to `out`. */
 #pragma once
 
-#include "pipeline/text/grammar/compile.h"
+#include "text/grammar/compile.h"
 
 static inline status finish_grammar(grammar_builder *b, grammar_part root, buf *out, diag *err)
 {

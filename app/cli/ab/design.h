@@ -2,7 +2,7 @@
 #pragma once
 
 #include "app/eval/ab/workload.h"
-#include "pipeline/options/flags.h"
+#include "service/options/flags.h"
 
 extern const flag ab_design_flags[];
 

@@ -10,9 +10,9 @@
 #include "base/json_write.h"
 #include "base/note.h"
 #include "base/number.h"
-#include "pipeline/options/engine_flags.h"
-#include "pipeline/options/pipeline_flags.h"
-#include "pipeline/options/shard.h"
+#include "service/options/engine_flags.h"
+#include "service/options/service_flags.h"
+#include "service/options/shard.h"
 
 enum { DEFAULT_LOAD = 16 };
 

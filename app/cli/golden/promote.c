@@ -6,7 +6,7 @@
 #include "app/eval/golden/suite.h"
 #include "base/file.h"
 #include "base/number.h"
-#include "pipeline/options/selection.h"
+#include "service/options/selection.h"
 
 typedef struct {
     selection chosen;

@@ -8,8 +8,8 @@
 #include "base/file.h"
 #include "base/json_write.h"
 #include "kernels_invariant/profile.h"
-#include "pipeline/options/selection.h"
-#include "pipeline/policy/policy_file.h"
+#include "request/policy/policy_file.h"
+#include "service/options/selection.h"
 
 /* ---- The command line ---- */
 

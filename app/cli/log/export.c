@@ -8,8 +8,8 @@
 #include "audit/verify/export.h"
 #include "base/number.h"
 #include "engine/model/copy.h"
-#include "pipeline/options/pipeline_flags.h"
-#include "pipeline/run/model_search.h"
+#include "service/model_search.h"
+#include "service/options/service_flags.h"
 
 typedef struct {
     bundle_writer *bundle;

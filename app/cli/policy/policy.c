@@ -3,7 +3,7 @@
 
 #include "base/json_read.h"
 #include "base/json_write.h"
-#include "pipeline/policy/diff.h"
+#include "request/policy/diff.h"
 
 const flag policy_json_flags[] = {
     {.name = "json", .help = "print one JSON object"},

@@ -4,7 +4,7 @@
 #include "app/cli/replay/output.h"
 #include "app/cli/shard_merge.h"
 #include "base/json_write.h"
-#include "pipeline/options/selection.h"
+#include "service/options/selection.h"
 
 /* Adds each count in `from` to its namesake. */
 static void add_counts(json_t *to, json_t *from)

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "app/report/table.h"
-#include "pipeline/run/replay_summary.h"
+#include "replay/replay_summary.h"
 
 /* Set the first two members, and zero the rest. */
 typedef struct {

@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "app/cli/replay/output.h"
-#include "pipeline/options/selection.h"
+#include "service/options/selection.h"
 
 enum { MOST_CHANGES = 40 };
 

@@ -6,8 +6,8 @@
 #include "app/cli/replay/output.h"
 #include "app/cli/wakeup.h"
 #include "base/file.h"
-#include "pipeline/options/engine_flags.h"
-#include "pipeline/run/replay_session.h"
+#include "replay/replay_session.h"
+#include "service/options/engine_flags.h"
 
 enum { FOLLOW_POLL_MS = 500 };
 

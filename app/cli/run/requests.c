@@ -6,23 +6,23 @@
 #include "app/cli/progress.h"
 #include "app/cli/run/run.h"
 #include "app/cli/wakeup.h"
-#include "pipeline/api/error.h"
+#include "request/error.h"
 
 /* Several batches wide, so that the engine stays full while one long answer holds up the output. */
 enum { WINDOW_BATCHES = 4, WINDOW_LEAST = 256, WINDOW_BYTES = 64 << 20, MEMORY_POLL_MS = 20 };
 
 typedef struct {
     size_t line, request_bytes;
-    pipeline_request *request; /* with the memory for its response */
+    service_request *request; /* with the memory for its response */
     bool waits_for_memory;
-    atomic_bool done; /* until then, the rest is the pipeline's to fill */
+    atomic_bool done; /* until then, the rest is the service's to fill */
     buf response;
     char *complaint; /* or NULL */
     bool refused;    /* the line's fault, not the engine's or the store's */
 } slot;
 
 typedef struct {
-    pipeline *pipeline;
+    service *service;
     json_lines *input;
     const char *route;
     slot *slots;
@@ -39,7 +39,7 @@ static void blame(slot *s, const diag *cause)
     s->refused = cause->code != ERR_UNAVAILABLE;
 }
 
-static void on_done(void *user, const pipeline_result *result)
+static void on_done(void *user, const service_result *result)
 {
     slot *s = user;
     s->response = result->owned->bytes;
@@ -64,12 +64,12 @@ static void take(window *w, json_line *line)
     slot *s = &w->slots[w->taken++ % w->width];
     *s = (slot){.line = line->line, .request_bytes = line->body.n};
     w->bytes += s->request_bytes;
-    pipeline_input input = {.body = line->body,
-                            .endpoint = line->endpoint,
-                            .route = w->route,
-                            .custom_id = line->custom_id};
+    service_input input = {.body = line->body,
+                           .endpoint = line->endpoint,
+                           .route = w->route,
+                           .custom_id = line->custom_id};
     if (line->error.code == OK &&
-        pipeline_prepare(w->pipeline, &input, &s->request, &line->error) == OK)
+        service_prepare(w->service, &input, &s->request, &line->error) == OK)
         s->waits_for_memory = true;
     else
         refuse(s, line);
@@ -86,12 +86,12 @@ static bool start_last(window *w)
     slot *s = last_slot(w);
     if (!s->waits_for_memory)
         return true;
-    if (!pipeline_reserve(s->request, true))
+    if (!service_reserve(s->request, true))
         return false;
     s->waits_for_memory = false;
-    pipeline_submit(s->request, &(pipeline_listener){.on_done = on_done, .user = s});
+    service_submit(s->request, &(service_listener){.on_done = on_done, .user = s});
     if (w->stopped)
-        pipeline_cancel(s->request);
+        service_cancel(s->request);
     return true;
 }
 
@@ -124,7 +124,7 @@ static void give(window *w, slot *s)
     puts(s->response.at);
     buf_free(&s->response);
     free(s->complaint);
-    pipeline_request_release(s->request);
+    service_request_release(s->request);
     w->bytes -= s->request_bytes;
     w->given++;
 }
@@ -139,7 +139,7 @@ static bool empty(window *w)
     bool unwritable = fflush(stdout) != 0 || ferror(stdout);
     if (!w->stopped && (unwritable || stop_was_asked())) {
         w->stopped = w->input_ended = true;
-        pipeline_cancel_all(w->pipeline);
+        service_cancel_all(w->service);
     }
     if (!isatty(STDOUT_FILENO))
         progress_update(&w->bar, "answering", PROGRESS_ITEMS, w->given,
@@ -164,10 +164,10 @@ static status conclude(const window *w, diag *err)
     return OK;
 }
 
-status run_requests(pipeline *p, json_lines *input, const char *route, diag *err)
+status run_requests(service *p, json_lines *input, const char *route, diag *err)
 {
-    engine *e = pipeline_model(p)->engine;
-    window w = {.pipeline = p, .input = input, .route = route};
+    engine *e = service_model(p)->engine;
+    window w = {.service = p, .input = input, .route = route};
     w.width = MAX(WINDOW_BATCHES * (size_t)engine_settings(e)->max_batch, WINDOW_LEAST);
     w.slots = mem_new(w.width, sizeof *w.slots);
 

@@ -11,9 +11,9 @@
 #include "base/file.h"
 #include "base/json_write.h"
 #include "base/workers.h"
-#include "pipeline/options/engine_flags.h"
-#include "pipeline/options/pipeline_flags.h"
-#include "pipeline/options/selection.h"
+#include "service/options/engine_flags.h"
+#include "service/options/selection.h"
+#include "service/options/service_flags.h"
 
 static const flag run_flags[] = {
     {.name = "input",
@@ -58,10 +58,10 @@ static void stats_write(buf *out, engine_stats s)
 }
 
 /* Written in place, since it may be a pipe or /dev/stderr. */
-static status save_stats(pipeline *p, const char *path, diag *err)
+static status save_stats(service *p, const char *path, diag *err)
 {
     buf text = {0};
-    stats_write(&text, engine_get_stats(pipeline_model(p)->engine));
+    stats_write(&text, engine_get_stats(service_model(p)->engine));
     buf_add_char(&text, '\n');
     status s = file_overwrite(path, buf_span(&text), MODE_SHARED, err);
     buf_free(&text);
@@ -104,9 +104,9 @@ static void look_out(void *self)
     }
 }
 
-static status lookout_start(lookout *l, const pipeline *p, diag *err)
+static status lookout_start(lookout *l, const service *p, diag *err)
 {
-    l->vigil.writer = pipeline_recorder(p);
+    l->vigil.writer = service_recorder(p);
     sem_init(&l->alarm, 0, 0);
     TRY(workers_start("lookout", 1, 1, &l->thread, err));
     workers_run(l->thread, 0, look_out, l);
@@ -121,7 +121,7 @@ static void lookout_stop(lookout *l)
     workers_stop(l->thread);
 }
 
-static status answer(const args *a, pipeline *p, json_lines *input, span body, diag *err)
+static status answer(const args *a, service *p, json_lines *input, span body, diag *err)
 {
     TRY(wakeup_start(err));
     const char *route = args_text(a, "route"), *stats = args_text(a, "stats");
@@ -134,18 +134,18 @@ static status answer(const args *a, pipeline *p, json_lines *input, span body, d
 static status run(const args *a, diag *err)
 {
     json_lines *input = NULL;
-    pipeline *p = NULL;
+    service *p = NULL;
     buf body = {0};
     lookout l = {.vigil.lock = PTHREAD_MUTEX_INITIALIZER};
     status s = args_has(a, "input") ? open_input(a, &input, err) : turn_body(a, &body, err);
     if (s == OK)
-        s = pipeline_from_command(a, (pipeline_config){0}, &p, err);
+        s = service_from_command(a, (service_config){0}, &p, err);
     if (s == OK)
         s = lookout_start(&l, p, err);
     if (s == OK)
         s = answer(a, p, input, buf_span(&body), err);
     vigil_note_closing(&l.vigil);
-    pipeline_close(p);
+    service_close(p);
     lookout_stop(&l);
     json_lines_close(input);
     buf_free(&body);

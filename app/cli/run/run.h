@@ -1,9 +1,9 @@
 /* The two forms of `run`. Each needs wakeup_start, and returns with nothing in flight. */
 #pragma once
 
-#include "pipeline/api/json_lines.h"
-#include "pipeline/options/flags.h"
-#include "pipeline/run/pipeline.h"
+#include "request/json_lines.h"
+#include "service/options/flags.h"
+#include "service/service.h"
 
 /* The flags that make one chat turn. */
 extern const flag turn_flags[];
@@ -12,7 +12,7 @@ extern const flag turn_flags[];
 status turn_body(const args *a, buf *out, diag *err);
 
 /* Prints the answer as it comes, or the whole response if the body asks for no stream. */
-status run_turn(pipeline *p, span body, const char *route, diag *err);
+status run_turn(service *p, span body, const char *route, diag *err);
 
 /* Prints a line for each request. */
-status run_requests(pipeline *p, json_lines *input, const char *route, diag *err);
+status run_requests(service *p, json_lines *input, const char *route, diag *err);

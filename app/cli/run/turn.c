@@ -141,7 +141,7 @@ status turn_body(const args *a, buf *out, diag *err)
 
 /* ---- The answer ---- */
 
-/* What the pipeline's threads leave for the main one, which alone may wait on the terminal. */
+/* What the service's threads leave for the main one, which alone may wait on the terminal. */
 typedef struct {
     pthread_mutex_t lock;
     buf arrived;
@@ -158,7 +158,7 @@ static void on_events(void *user, span events)
     wakeup_send();
 }
 
-static void on_done(void *user, const pipeline_result *result)
+static void on_done(void *user, const service_result *result)
 {
     mailbox *box = user;
     pthread_mutex_lock(&box->lock);
@@ -210,7 +210,7 @@ static void print_events(const char *events, printer *answer, printer *thoughts)
     }
 }
 
-static void follow(pipeline_request *r, mailbox *box)
+static void follow(service_request *r, mailbox *box)
 {
     printer answer = {.file = stdout}, thoughts = {.file = stderr};
     for (bool done = false; !done;) {
@@ -221,20 +221,20 @@ static void follow(pipeline_request *r, mailbox *box)
         done = box->done;
         pthread_mutex_unlock(&box->lock);
 
-        if (pipeline_request_parsed(r)->delivery.stream)
+        if (service_request_parsed(r)->delivery.stream)
             print_events(buf_span(&arrived).at, &answer, &thoughts);
         else
             print(&answer, buf_span(&arrived));
         buf_free(&arrived);
         if (fflush(stdout) != 0 || stop_was_asked())
-            pipeline_cancel(r);
+            service_cancel(r);
     }
     end_line(&thoughts);
     end_line(&answer);
     fflush(stdout);
 }
 
-static status conclude(const pipeline_summary *summary, const mailbox *box, diag *err)
+static status conclude(const service_summary *summary, const mailbox *box, diag *err)
 {
     if (summary->tally.finishes[FINISH_LENGTH])
         fputs("The answer stopped at the token limit.\n", stderr);
@@ -251,16 +251,16 @@ static status conclude(const pipeline_summary *summary, const mailbox *box, diag
     return OK;
 }
 
-status run_turn(pipeline *p, span body, const char *route, diag *err)
+status run_turn(service *p, span body, const char *route, diag *err)
 {
-    pipeline_request *r;
+    service_request *r;
     mailbox box = {.lock = PTHREAD_MUTEX_INITIALIZER};
-    status s = pipeline_prepare(p, &(pipeline_input){.body = body, .route = route}, &r, err);
+    status s = service_prepare(p, &(service_input){.body = body, .route = route}, &r, err);
     if (s == OK) {
-        pipeline_submit(r, &(pipeline_listener){on_events, on_done, &box});
+        service_submit(r, &(service_listener){on_events, on_done, &box});
         follow(r, &box);
-        s = conclude(pipeline_request_summary(r), &box, err);
+        s = conclude(service_request_summary(r), &box, err);
     }
-    pipeline_request_release(r);
+    service_request_release(r);
     return s;
 }

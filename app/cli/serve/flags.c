@@ -1,6 +1,6 @@
 #include "app/cli/serve/flags.h"
 
-#include "pipeline/options/pipeline_flags.h"
+#include "service/options/service_flags.h"
 
 static const double LEAST_SECONDS = 0.01, MOST_SECONDS = 30 * 24 * 3600;
 enum { MOST_REQUESTS = 1 << 20 };
@@ -91,6 +91,6 @@ status serve_settings_from_args(const args *a, serve_settings *out, diag *err)
         return diag_set(err, ERR_BAD_INPUT, "--checkpoint-every needs --checkpoint-dir");
     TRY(args_int(a, "port", 0, UINT16_MAX, &out->port, err));
     TRY(read_seconds(a, "checkpoint-every", &out->checkpoint_seconds, err));
-    TRY(serving_from_args(a, &out->pipeline, err));
+    TRY(serving_from_args(a, &out->service, err));
     return read_limits(a, &out->limits, err);
 }

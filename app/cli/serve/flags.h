@@ -2,7 +2,7 @@
 #pragma once
 
 #include "app/server/server.h"
-#include "pipeline/options/flags.h"
+#include "service/options/flags.h"
 
 extern const flag serve_flags[], serve_limit_flags[];
 
@@ -11,7 +11,7 @@ typedef struct {
     const char *host, *checkpoint_folder;
     int32_t port;
     double checkpoint_seconds;
-    pipeline_config pipeline;
+    service_config service;
     server_limits limits;
 } serve_settings;
 

@@ -17,9 +17,9 @@
 #include "base/clock.h"
 #include "base/json_write.h"
 #include "base/workers.h"
-#include "pipeline/options/engine_flags.h"
-#include "pipeline/options/pipeline_flags.h"
-#include "pipeline/options/selection.h"
+#include "service/options/engine_flags.h"
+#include "service/options/selection.h"
+#include "service/options/service_flags.h"
 
 enum {
     POLL_MS = 200,
@@ -36,7 +36,7 @@ typedef struct {
     store_vigil vigil;
     atomic_bool closed;
     diag ending;
-} service;
+} serving;
 
 static atomic_bool keys_asked, policies_asked;
 
@@ -48,7 +48,7 @@ static void on_hangup(int number)
 
 /* ---- Opening ---- */
 
-static status bind_address(const args *a, service *v, diag *err)
+static status bind_address(const args *a, serving *v, diag *err)
 {
     bool loopback_only = !v->parts.keys && !args_has(a, "allow-remote-without-keys");
     const char *host = v->settings.host;
@@ -74,7 +74,7 @@ static status read_host_rules(const args *a, host_rules *rules, diag *err)
     return OK;
 }
 
-static void fit_connections(service *v)
+static void fit_connections(serving *v)
 {
     int32_t *connections = &v->parts.limits.http.connections;
     struct rlimit files;
@@ -91,27 +91,27 @@ static void fit_connections(service *v)
     free(note);
 }
 
-static status watch_policies(const args *a, service *v, diag *err)
+static status watch_policies(const args *a, serving *v, diag *err)
 {
     const char *path = args_text(a, "policies");
     char *store;
     if (!path)
         return OK;
     TRY(store_folder_from_args(a, &store, err));
-    status s = policy_watch_open(v->parts.pipeline, v->parts.journal, path, store, v->address.url,
+    status s = policy_watch_open(v->parts.service, v->parts.journal, path, store, v->address.url,
                                  &v->parts.policies, err);
     free(store);
     return s;
 }
 
-static status drop_checkpoint(const service *v, diag *err)
+static status drop_checkpoint(const serving *v, diag *err)
 {
     const char *folder = v->settings.checkpoint_folder;
-    return folder ? checkpoint_drop(pipeline_recorder(v->parts.pipeline), folder, err) : OK;
+    return folder ? checkpoint_drop(service_recorder(v->parts.service), folder, err) : OK;
 }
 
 /* What can be refused at once is, before the model loads. */
-static status open_service(const args *a, service *v, diag *err)
+static status open_serving(const args *a, serving *v, diag *err)
 {
     TRY(serve_settings_from_args(a, &v->settings, err));
     v->parts.limits = v->settings.limits;
@@ -120,13 +120,13 @@ static status open_service(const args *a, service *v, diag *err)
         TRY(api_keys_open(args_text(a, "api-keys"), &v->parts.keys, err));
     TRY(read_host_rules(a, &v->parts.hosts, err));
     TRY(bind_address(a, v, err));
-    v->settings.pipeline.keeps = KEEP_EVERY_MODEL;
-    TRY(pipeline_from_command(a, v->settings.pipeline, &v->parts.pipeline, err));
-    v->vigil.writer = pipeline_recorder(v->parts.pipeline);
+    v->settings.service.keeps = KEEP_EVERY_MODEL;
+    TRY(service_from_command(a, v->settings.service, &v->parts.service, err));
+    v->vigil.writer = service_recorder(v->parts.service);
     TRY(drop_checkpoint(v, err));
     TRY(journal_open(&v->parts.journal, err));
     TRY(watch_policies(a, v, err));
-    kept_model *kept = pipeline_kept_model(v->parts.pipeline);
+    kept_model *kept = service_kept_model(v->parts.service);
     if (kept)
         TRY(model_watch_open(kept, v->parts.journal, &v->parts.kept_model, err));
     fit_connections(v);
@@ -138,7 +138,7 @@ static status open_service(const args *a, service *v, diag *err)
 
 /* ---- Running ---- */
 
-static void reload_keys(const service *v)
+static void reload_keys(const serving *v)
 {
     diag err;
     bool taken = api_keys_reload(v->parts.keys, &err) == OK;
@@ -150,7 +150,7 @@ static void reload_keys(const service *v)
     free(message);
 }
 
-static void nap(service *v)
+static void nap(serving *v)
 {
     struct timespec until = clock_deadline(CLOCK_MONOTONIC, POLL_MS / 1e3);
     sem_clockwait(&v->alarm, CLOCK_MONOTONIC, &until);
@@ -158,7 +158,7 @@ static void nap(service *v)
 
 static void keep_house(void *self)
 {
-    service *v = self;
+    serving *v = self;
     double dropped_at = clock_seconds();
     while (!stop_was_asked()) {
         nap(v);
@@ -176,11 +176,11 @@ static void keep_house(void *self)
 
 /* ---- Stopping ---- */
 
-static void close_service(service *v)
+static void close_serving(serving *v)
 {
     policy_watch_close(v->parts.policies);
     model_watch_close(v->parts.kept_model);
-    pipeline_close(v->parts.pipeline);
+    service_close(v->parts.service);
     journal_close(v->parts.journal);
     api_keys_free(v->parts.keys);
     vec_free(&v->parts.hosts.allowed);
@@ -188,15 +188,15 @@ static void close_service(service *v)
         close(v->address.fd);
 }
 
-static void stop_service(void *self)
+static void stop_serving(void *self)
 {
-    service *v = self;
+    serving *v = self;
     journal_note(v->parts.journal, "draining", "finishing the requests in flight");
     server_stop(v->server);
     vigil_note_closing(&v->vigil);
     workers_stop(v->housekeeper);
     v->ending.code = drop_checkpoint(v, &v->ending);
-    close_service(v);
+    close_serving(v);
     v->closed = true;
     wakeup_send();
 }
@@ -209,7 +209,7 @@ static void leave_at_once(void)
     leave_stuck_store(buf_span(&line));
 }
 
-static status run_service(service *v, diag *err)
+static status run_serving(serving *v, diag *err)
 {
     printf("listening on %s\n", v->address.url);
     fflush(stdout);
@@ -222,7 +222,7 @@ static status run_service(service *v, diag *err)
     }
     double deadline = clock_seconds() + v->settings.limits.drain_seconds + LAST_WORDS_SECONDS;
     sem_post(&v->alarm);
-    workers_run(v->stopper, 0, stop_service, v);
+    workers_run(v->stopper, 0, stop_serving, v);
     while (!v->closed) {
         wakeup_wait(-1, POLL_MS);
         if (!v->closed && clock_seconds() > deadline && vigil_finds_store_stuck(&v->vigil))
@@ -235,14 +235,14 @@ static status run_service(service *v, diag *err)
 static status serve(const args *a, diag *err)
 {
     sigaction(SIGHUP, &(struct sigaction){.sa_handler = on_hangup, .sa_flags = SA_RESTART}, NULL);
-    service v = {.address.fd = -1, .vigil.lock = PTHREAD_MUTEX_INITIALIZER};
+    serving v = {.address.fd = -1, .vigil.lock = PTHREAD_MUTEX_INITIALIZER};
     sem_init(&v.alarm, 0, 0);
-    status s = open_service(a, &v, err);
+    status s = open_serving(a, &v, err);
     if (s == OK) {
-        s = run_service(&v, err);
+        s = run_serving(&v, err);
     } else {
         workers_stop(v.housekeeper);
-        close_service(&v);
+        close_serving(&v);
     }
     workers_stop(v.stopper);
     return s;

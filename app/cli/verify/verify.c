@@ -4,7 +4,7 @@
 #include "app/cli/log/columns.h"
 #include "app/cli/verify/report.h"
 #include "base/file.h"
-#include "pipeline/run/verification.h"
+#include "replay/verification.h"
 
 enum {
     SAVED_FILE_MAX_BYTES = 512 << 20,

@@ -96,24 +96,24 @@ static status pin_policy(const policy *rules, policy_file **out, diag *err)
 
 static status open_local(ab_arm *arm, const ab_setting *setting, diag *err)
 {
-    pipeline_config config = {.model_folder = setting->model_folder, .engine = arm->engine};
+    service_config config = {.model_folder = setting->model_folder, .engine = arm->engine};
     TRY(pin_policy(arm->rules, &config.policies, err));
-    status s = pipeline_open(&config, &arm->pipeline, err);
+    status s = service_open(&config, &arm->service, err);
     policy_file_release(config.policies);
     TRY(s);
     if (!setting->over_http) {
-        arm->client = client_local(arm->pipeline);
+        arm->client = client_local(arm->service);
         return OK;
     }
-    TRY(ab_loopback_start(arm->pipeline, &arm->server, err));
-    return client_remote(ab_loopback_url(arm->server), pipeline_model_name(arm->pipeline),
+    TRY(ab_loopback_start(arm->service, &arm->server, err));
+    return client_remote(ab_loopback_url(arm->server), service_model_name(arm->service),
                          &arm->client, err);
 }
 
 /* Less the KV cache's size, whose default follows free memory and would forbid resuming. */
 static void describe_engine(buf *out, const ab_arm *arm)
 {
-    const loaded_model *loaded = pipeline_model(arm->pipeline);
+    const loaded_model *loaded = service_model(arm->service);
     buf text = {0};
     json_t *manifest = NULL;
     diag never;
@@ -148,9 +148,9 @@ static status start_results(ab_arm *arm, const char *path, const ab_design *d, d
     jw_int(&text, "repeats", d->repeats);
     jw_int(&text, "rounds", d->rounds);
     jw_int(&text, "filler_tokens", d->filler_tokens);
-    jw_text(&text, "transport", arm->pipeline && !arm->server ? "in-process" : "http");
+    jw_text(&text, "transport", arm->service && !arm->server ? "in-process" : "http");
     jw_text(&text, "model", client_model_name(arm->client));
-    if (arm->pipeline)
+    if (arm->service)
         describe_engine(&text, arm);
     jw_object_end(&text);
     json_t *header;
@@ -195,10 +195,10 @@ void ab_arm_stop(ab_arm *arm)
 {
     client_free(arm->client);
     ab_loopback_stop(arm->server);
-    pipeline_close(arm->pipeline);
+    service_close(arm->service);
     arm->client = NULL;
     arm->server = NULL;
-    arm->pipeline = NULL;
+    arm->service = NULL;
 }
 
 void ab_arm_close(ab_arm *arm)

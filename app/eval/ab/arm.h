@@ -18,7 +18,7 @@ typedef struct {
     const policy *rules; /* of a policy arm */
 
     /* From ab_arm_open. */
-    pipeline *pipeline;
+    service *service;
     ab_loopback *server;
     client *client;
     ab_results results;

@@ -41,9 +41,9 @@ typedef struct {
 /* A request that has just ended held `positions_freed` a moment ago. */
 static void read_counters(running_load *l, size_t positions_freed)
 {
-    if (!l->arm->pipeline)
+    if (!l->arm->service)
         return;
-    engine_stats s = engine_get_stats(pipeline_model(l->arm->pipeline)->engine);
+    engine_stats s = engine_get_stats(service_model(l->arm->service)->engine);
     if (!l->ticks.n)
         l->earlier_peak_pages = s.peak_pages_in_use;
     vec_push(&l->ticks, (tick){s.steps, s.prefill_chunks + s.decode_tokens - s.accepted_drafts});
@@ -105,8 +105,8 @@ static status on_reply(void *user, client_reply *reply, diag *err)
     running_load *l = user;
     if (!l->done)
         TRY(take_reply(l, reply, err));
-    if (l->done && l->arm->pipeline)
-        pipeline_cancel_all(l->arm->pipeline);
+    if (l->done && l->arm->service)
+        service_cancel_all(l->arm->service);
     return OK;
 }
 

@@ -14,10 +14,10 @@ struct ab_loopback {
     server *server;
 };
 
-status ab_loopback_start(pipeline *p, ab_loopback **out, diag *err)
+status ab_loopback_start(service *p, ab_loopback **out, diag *err)
 {
     ab_loopback *l = *out = mem_new(1, sizeof *l);
-    server_config config = {.pipeline = p, .limits = server_default_limits};
+    server_config config = {.service = p, .limits = server_default_limits};
     config.limits.http.connections = config.limits.queue = 2 * CLIENT_MAX_LOAD;
     config.limits.http.idle_seconds = config.limits.request_seconds = PATIENCE_SECONDS;
     config.limits.drain_seconds = 0;

@@ -4,7 +4,7 @@
 #include "base/json_write.h"
 #include "engine/job/job_encoding.h"
 #include "engine/job/trace_encoding.h"
-#include "pipeline/policy/field.h"
+#include "request/policy/field.h"
 
 enum { PIN_DIGITS = 16 };
 

@@ -11,7 +11,7 @@
 
 #include "base/json_read.h"
 #include "engine/job/outcome.h"
-#include "pipeline/policy/policy.h"
+#include "request/policy/policy.h"
 
 /* `rows` has this many hex digits of each row's hash: enough to place a difference, which the
  * fingerprint has found. */
@@ -26,7 +26,7 @@ void answer_pin_policy(json_t *answer, const char *id, digest content);
 /* `context` is the length that an open-ended request was given to fill. */
 void answer_pin_job(json_t *answer, const job *j, int32_t context);
 
-/* `output` is in the canonical form of pipeline/api/output.h. */
+/* `output` is in the canonical form of request/output.h. */
 status answer_add_outcome(json_t *answer, const job *j, const outcome *o, span output, diag *err);
 status answer_add_response(json_t *answer, const json_t *response, span output, diag *err);
 

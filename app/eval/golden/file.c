@@ -7,7 +7,7 @@
 #include "base/file.h"
 #include "base/format.h"
 #include "base/json_write.h"
-#include "pipeline/api/json_lines.h"
+#include "request/json_lines.h"
 
 enum { DATE_LENGTH = 10, DEFAULT_SEED = 1 };
 

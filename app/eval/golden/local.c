@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "base/json_write.h"
 #include "engine/schedule/batch.h"
-#include "pipeline/api/output.h"
+#include "request/output.h"
 
 enum { PROBE_LEAST = 16, PROBE_MOST = 256, PROBE_SHARE = 16 };
 static const double POLL_SECONDS = 0.1;

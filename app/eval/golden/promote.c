@@ -6,8 +6,8 @@
 #include "base/json_write.h"
 #include "engine/job/job_encoding.h"
 #include "engine/job/trace_encoding.h"
-#include "pipeline/api/body.h"
-#include "pipeline/run/tally.h"
+#include "request/body.h"
+#include "service/tally.h"
 
 /* A receipt's openings, decoded. */
 typedef struct {

@@ -8,8 +8,8 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/json_write.h"
-#include "pipeline/api/output.h"
-#include "pipeline/policy/field.h"
+#include "request/output.h"
+#include "request/policy/field.h"
 
 enum { MOST_USERS_TRIED = 1 << 16 };
 

@@ -1,7 +1,7 @@
 #include "app/eval/golden/suite.h"
 
-#include "pipeline/api/body.h"
-#include "pipeline/api/json_lines.h"
+#include "request/body.h"
+#include "request/json_lines.h"
 
 static status read_id(const json_t *id, char **out, diag *err)
 {

@@ -4,7 +4,7 @@
 
 #include "base/json_read.h"
 #include "base/mem.h"
-#include "pipeline/api/context.h"
+#include "request/context.h"
 
 enum { SUITE_MAX_CASES = 100000, SUITE_MAX_BYTES = 256 << 20, SUITE_MAX_ID_BYTES = 1024 };
 

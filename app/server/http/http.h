@@ -9,7 +9,7 @@
 
 #include "app/server/http/parser.h"
 #include "base/shares.h"
-#include "pipeline/api/error.h"
+#include "request/error.h"
 
 typedef struct {
     int32_t connections;

@@ -5,7 +5,7 @@
 
 void *rig_blank(trial_rig *r, size_t bytes)
 {
-    void *memory = block_take(&r->memory, bytes, 1);
+    void *memory = region_take(&r->memory, bytes, 1);
     assert(r->memory.used <= r->memory.size);
     return memory;
 }

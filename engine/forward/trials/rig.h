@@ -1,8 +1,8 @@
 /* What a trial works with: one case's random numbers, device memory, and its record. */
 #pragma once
 
+#include "base/device/region.h"
 #include "base/random.h"
-#include "engine/forward/block.h"
 #include "engine/forward/trials/trials.h"
 
 enum { KV_HEADS = 2, MAX_ROWS = 320, MAX_SPANS = 8, MAX_PAGES = 10 };
@@ -13,7 +13,7 @@ struct trial_rig {
     dtype weights;
     head_shape shape;
     rng random;
-    block memory;
+    region memory;
     trial_record *record;
 };
 

@@ -15,7 +15,7 @@ typedef struct {
     const char *model_type, *class_name;
     status (*read)(const json_t *config, arch *out, diag *err);
     const tensor_name *names; /* those that differ from Llama's; or NULL */
-} family;
+} model_family;
 
 extern const tensor_name llama_names[];
-extern const family llama_family, mistral_family, qwen2_family, qwen3_family;
+extern const model_family llama_family, mistral_family, qwen2_family, qwen3_family;

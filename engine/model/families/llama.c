@@ -1,4 +1,4 @@
-#include "engine/model/families/decoder.h"
+#include "engine/model/families/dense.h"
 
 const tensor_name llama_names[] = {
     {"embedding", "model.embed_tokens"},
@@ -20,11 +20,11 @@ const tensor_name llama_names[] = {
 
 static status read_config(const json_t *config, arch *out, diag *err)
 {
-    decoder d = {0};
-    TRY(decoder_read(config, &d, err));
-    TRY(decoder_read_attention_bias(config, &d, err));
+    dense d = {0};
+    TRY(dense_read(config, &d, err));
+    TRY(dense_read_attention_bias(config, &d, err));
     TRY(config_switch(config, "mlp_bias", &d.mlp.bias, err));
-    return decoder_stack(config, &d, out, err);
+    return dense_stack(config, &d, out, err);
 }
 
-const family llama_family = {"llama", "LlamaForCausalLM", .read = read_config};
+const model_family llama_family = {"llama", "LlamaForCausalLM", .read = read_config};

@@ -1,5 +1,5 @@
 sources += files(
-  'decoder.c',
+  'dense.c',
   'llama.c',
   'mistral.c',
   'qwen2.c',

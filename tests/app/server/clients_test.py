@@ -12,7 +12,7 @@ import pytest
 
 from tests.app.server.harness import HELLO, SHORT
 from tests.harness import TIME_LIMIT, write_json_lines
-from tests.pipeline.api.openai_schemas import validator
+from tests.request.openai_schemas import validator
 
 # The client has deprecated its `completions`, which people still use.
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")

@@ -9,8 +9,8 @@
 #include "app/eval/similarity.h"
 #include "base/json_read.h"
 #include "base/json_write.h"
-#include "engine/model/hub.h"
-#include "pipeline/text/tokenizer/tokenizer.h"
+#include "service/hub/hub.h"
+#include "text/tokenizer/tokenizer.h"
 
 enum { MAX_FILE_BYTES = 64 << 20 };
 

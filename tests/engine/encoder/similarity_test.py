@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests import harness
-from tests.pipeline.text.tokenizer.oracle import library_tokenizer, nasty_text
+from tests.text.tokenizer.oracle import library_tokenizer, nasty_text
 
 DRIVER = harness.BUILD_DIR / "tests/engine/encoder/driver"
 REFERENCE = json.loads((Path(__file__).parent / "reference.json").read_text())

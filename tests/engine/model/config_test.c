@@ -49,7 +49,7 @@ static const struct {
 /* These families' shapes are all ones that version 1 of the job can express. */
 static status resolve_flat(const json_t *config, arch_version1 *out, diag *err)
 {
-    const family *f;
+    const model_family *f;
     arch blocks;
     TRY(config_resolve(config, &f, &blocks, err));
     ck_assert(arch_lower(&blocks, out));
@@ -138,7 +138,8 @@ START_TEST(each_family_has_its_own_biases)
 {
     const char *both = "'attention_bias':true,'mlp_bias':true";
     arch_version1 llama = resolved("llama", both), mistral = resolved("mistral", both);
-    arch_version1 qwen2 = resolved("qwen2", "'attention_bias':false"), qwen3 = resolved("qwen3", both);
+    arch_version1 qwen2 = resolved("qwen2", "'attention_bias':false"),
+                  qwen3 = resolved("qwen3", both);
     ck_assert(llama.qkv_bias && llama.out_bias && llama.mlp_bias);
     ck_assert(!mistral.qkv_bias && !mistral.out_bias && !mistral.mlp_bias);
     ck_assert(qwen2.qkv_bias && !qwen2.out_bias && !qwen2.mlp_bias);

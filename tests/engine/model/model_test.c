@@ -7,8 +7,9 @@
 
 #include "base/file.h"
 #include "base/json_read.h"
-#include "engine/model/hub.h"
 #include "engine/blocks/weights.h"
+#include "service/hub/cache.h"
+#include "service/hub/hub.h"
 #include "tests/support/support.h"
 
 #define COMMIT "0123456789abcdef0123456789abcdef01234567"
@@ -19,7 +20,7 @@ enum { VOCAB = 9001, HIDDEN = 64, MLP = 40 };
 
 static const struct {
     const char *name;
-    const char *role; /* as a block declares it */
+    const char *role;  /* as a block declares it */
     int rows, columns; /* no rows: a vector, which is F32 among BF16 matrices */
 } tensors[] = {
     {LAYER "self_attn.rotary_emb.inv_freq", "", 0, 3}, /* not used */
@@ -154,8 +155,8 @@ static status count_piece(void *context, const weight_piece *p, diag *err)
     ck_assert_int_eq(p->first_row, t->rows[place_of(p->tensor->name)]);
     t->rows[place_of(p->tensor->name)] += p->n_rows;
     for (size_t at = 0; at < row * (size_t)p->n_rows; at++)
-        t->wrong_bytes +=
-            ((const char *)p->data)[at] != byte_of(place_of(p->tensor->name), row * (size_t)p->first_row + at);
+        t->wrong_bytes += ((const char *)p->data)[at] !=
+                          byte_of(place_of(p->tensor->name), row * (size_t)p->first_row + at);
     return OK;
 }
 
@@ -180,7 +181,8 @@ START_TEST(every_row_streams_once_and_every_byte_is_hashed)
         assert_ok(stream(m, &a, &t, &err));
         ck_assert_uint_eq(t.wrong_bytes, 0);
         for (size_t i = 1; i < COUNT_OF(tensors); i++)
-            ck_assert_int_eq(t.rows[i], a.head.tied && i == place_of("head") ? 0 : MAX(tensors[i].rows, 1));
+            ck_assert_int_eq(t.rows[i],
+                             a.head.tied && i == place_of("head") ? 0 : MAX(tensors[i].rows, 1));
         ck_assert_uint_eq(m->files.n, _i ? 6 : 3);
         ck_assert(digest_equal(m->digest, model_files_digest(&files)));
     }
@@ -311,10 +313,12 @@ START_TEST(the_cache_is_searched_by_content)
     ck_assert_str_eq(found, folder);
     free(found);
 
-    model *m = open_model();
-    ck_assert_str_eq(m->hub_name, "org/the-name");
-    ck_assert_str_eq(m->hub_commit, COMMIT);
-    model_close(m);
+    char *name, *commit;
+    cache_identify(folder, &name, &commit);
+    ck_assert_str_eq(name, "org/the-name");
+    ck_assert_str_eq(commit, COMMIT);
+    free(name);
+    free(commit);
 
     /* As the hub's clients leave it: a link to a blob that is named by its SHA-256. */
     char *weights = str_format("%s/model.safetensors", folder);
@@ -340,7 +344,7 @@ START_TEST(end_tokens_and_defaults_come_from_every_file)
     make_model("m", false);
     model *m = open_model();
     assert_defaults(m, json_object());
-    ck_assert(!m->template_file && !m->hub_name && json_is_object(m->tokenizer_config));
+    ck_assert(!m->template_file && json_is_object(m->tokenizer_config));
     model_close(m);
 
     put("generation_config.json", "{'eos_token_id':[8,7,9001],'temperature':0.7,'top_k':20,"

@@ -10,8 +10,8 @@
 #include "base/json_read.h"
 #include "base/json_write.h"
 #include "engine/decode/grammar/constraint.h"
-#include "pipeline/text/grammar/compile.h"
-#include "pipeline/text/tokenizer/tokenizer.h"
+#include "text/grammar/compile.h"
+#include "text/tokenizer/tokenizer.h"
 
 typedef VEC(double) timings;
 

@@ -1,0 +1,97 @@
+#include "engine/model/families/dense.h"
+
+#include "engine/model/families/rope_config.h"
+
+static status read_heads(const json_t *config, int32_t hidden, attention_spec *a, diag *err)
+{
+    TRY(config_require_size(config, "num_attention_heads", &a->heads, err));
+    /* Null means one for each query head, even where absence means the family's default. */
+    if (!a->kv_heads || json_object_get(config, "num_key_value_heads"))
+        a->kv_heads = a->heads;
+    TRY(config_size(config, "num_key_value_heads", &a->kv_heads, err));
+    if (!a->heads)
+        return diag_set(err, ERR_BAD_MODEL, "num_attention_heads must be at least 1");
+    a->head_dim = a->head_dim ? a->head_dim : hidden / a->heads;
+    return config_size(config, "head_dim", &a->head_dim, err);
+}
+
+status dense_read(const json_t *config, dense *d, diag *err)
+{
+    rope_spec *rope = &d->attention.rope;
+    d->max_positions = d->max_positions ? d->max_positions : 2048;
+    d->eps = d->eps ? d->eps : 1e-6;
+    rope->theta = rope->theta ? rope->theta : 10000;
+    d->embedding_gain = d->block_gain = d->logit_gain = 1;
+    TRY(config_require_size(config, "num_hidden_layers", &d->layers, err));
+    TRY(arch_check_layers(d->layers, err));
+    TRY(config_require_size(config, "hidden_size", &d->hidden, err));
+    TRY(config_require_size(config, "intermediate_size", &d->mlp.width, err));
+    TRY(config_require_size(config, "vocab_size", &d->vocab, err));
+    TRY(read_heads(config, d->hidden, &d->attention, err));
+    TRY(config_size(config, "max_position_embeddings", &d->max_positions, err));
+    TRY(config_real(config, "rms_norm_eps", &d->eps, err));
+    TRY(config_switch(config, "tie_word_embeddings", &d->tied, err));
+    return rope_read(config, &d->max_positions, rope, err);
+}
+
+status dense_read_attention_bias(const json_t *config, dense *d, diag *err)
+{
+    TRY(config_switch(config, "attention_bias", &d->attention.out_bias, err));
+    d->attention.qkv_bias = d->attention.out_bias;
+    return OK;
+}
+
+status dense_read_window(const json_t *config, int32_t first, dense *d, diag *err)
+{
+    const json_t *given = json_object_get(config, "sliding_window");
+    if (json_is_null(given))
+        d->window = 0;
+    for (int32_t layer = first; layer < d->layers; layer++)
+        d->slides[layer] = given ? !json_is_null(given) : d->window;
+    return config_size(config, "sliding_window", &d->window, err);
+}
+
+status dense_read_late_window(const json_t *config, dense *d, diag *err)
+{
+    bool on = false;
+    int32_t first = 28;
+    TRY(config_switch(config, "use_sliding_window", &on, err));
+    TRY(config_size(config, "max_window_layers", &first, err));
+    d->window = on ? 4096 : 0;
+    return on ? dense_read_window(config, first, d, err) : OK;
+}
+
+static status read_layer_types(const json_t *types, dense *d, diag *err)
+{
+    if (json_array_size(types) != (size_t)d->layers)
+        return diag_set(err, ERR_BAD_MODEL, "layer_types must list each of the %d layers",
+                        d->layers);
+    for (int32_t layer = 0; layer < d->layers; layer++) {
+        span type = json_span(json_array_get(types, (size_t)layer));
+        d->slides[layer] = span_is(type, "sliding_attention");
+        if (!d->slides[layer] && !span_is(type, "full_attention"))
+            return diag_set(err, ERR_BAD_MODEL, "layer_types: \"%s\" is not supported", type.at);
+    }
+    return OK;
+}
+
+status dense_stack(const json_t *config, dense *d, arch *out, diag *err)
+{
+    if (json_member(config, "layer_types"))
+        TRY(read_layer_types(json_member(config, "layer_types"), d, err));
+    norm_spec norm = {(float)d->eps};
+    *out = (arch){d->hidden, d->vocab, d->max_positions, (float)d->embedding_gain,
+                  .head = {HEAD_LOGITS, norm, (float)d->logit_gain, d->tied}};
+    block_spec mlp = {BLOCK_MLP, norm, (float)d->block_gain, .mlp = d->mlp};
+    for (int32_t layer = 0; layer < d->layers; layer++) {
+        block_spec first = {BLOCK_ATTENTION, norm, mlp.gain, .attention = d->attention};
+        if (d->slides[layer] && !(first.attention.window = d->window))
+            return diag_set(err, ERR_BAD_MODEL,
+                            "some layers slide, but no sliding_window is in force");
+        if (d->without_rope[layer])
+            first.attention.rope = (rope_spec){.kind = ROPE_NONE};
+        TRY(arch_add(out, &first, err));
+        TRY(arch_add(out, &mlp, err));
+    }
+    return OK;
+}

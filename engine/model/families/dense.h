@@ -1,0 +1,35 @@
+/* What most families share: layers of attention and an MLP, under the keys of Llama's config. A
+ * family starts from its defaults, reads, adds what is its own, and stacks the layers. */
+#pragma once
+
+#include "engine/model/families/family.h"
+
+typedef struct {
+    /* Defaults, where the config has none. Zeros here stand for Llama's. */
+    int32_t max_positions;
+    double eps;
+    bool tied;
+    attention_spec attention;
+    mlp_spec mlp;
+    int32_t window; /* of the layers that slide */
+
+    /* From dense_read on. */
+    int32_t layers, hidden, vocab;
+    double embedding_gain, block_gain, logit_gain;
+    bool slides[ARCH_MAX_LAYERS], without_rope[ARCH_MAX_LAYERS];
+} dense;
+
+status dense_read(const json_t *config, dense *d, diag *err);
+
+/* `attention_bias`, for all four projections. */
+status dense_read_attention_bias(const json_t *config, dense *d, diag *err);
+
+/* Makes the layers from `first` slide, unless `sliding_window` is null, or is absent and has no
+ * default in d->window. */
+status dense_read_window(const json_t *config, int32_t first, dense *d, diag *err);
+
+/* Qwen's rule: `use_sliding_window`, from the layer `max_window_layers` on. */
+status dense_read_late_window(const json_t *config, dense *d, diag *err);
+
+/* The config's `layer_types`, if it has any, decide which layers slide. */
+status dense_stack(const json_t *config, dense *d, arch *out, diag *err);

@@ -1,0 +1,27 @@
+/* What the library's calls share: keeping apart from the host, and handing things back to it. */
+#pragma once
+
+#include "service/known_models.h"
+#include "service/options/json_options.h"
+
+typedef status call_task(const args *options, void *context, diag *err);
+
+/* Parses `options` against `lists`, runs the task, and returns as call_end does.
+ *
+ * Both run on a thread of their own, which the caller waits for. So the host's stack size and
+ * floating-point mode cannot reach them, every thread that they start has signals blocked, and the
+ * host's thread takes its signals as before. */
+int call_run(const flag *const *lists, const char *options, call_task *task, void *context,
+             char **error);
+
+/* Returns the public status, and gives a failure's JSON to `error`. */
+int call_end(status s, const diag *err, char **error);
+
+/* Hands `text` to the host, or frees it if `to` is NULL. */
+void call_give(char **to, char *text);
+
+/* A model_resolver that shows no progress. */
+status call_resolve_model(const char *name, const known_models *known, char **folder, diag *err);
+
+/* The message that call_end gives the code `queue_full`. */
+extern const char call_memory_is_full[];

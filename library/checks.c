@@ -1,0 +1,146 @@
+/* Verifying and replaying, which need no open model. */
+#include "base/file.h"
+#include "library/call.h"
+#include "library/verbatim.h"
+#include "replay/replay_session.h"
+#include "replay/verification.h"
+#include "service/options/engine_flags.h"
+
+/* What the commands take as operands. */
+static const flag bundle_flags[] = {{"bundle", "DIR", .repeats = true}, {0}};
+static const flag id_flags[] = {{"id", "ID", .repeats = true}, {0}};
+
+/* The same options, with those as operands. An id may come from the host's own users, so it must
+ * not pass for a folder. The caller frees `out->operands` in any event. */
+static status with_operands(const args *a, args *out, diag *err)
+{
+    *out = *a;
+    for (size_t i = 0; i < a->given.n; i++) {
+        const given_flag *given = &a->given.at[i];
+        if (given->flag == bundle_flags && !is_folder(given->value))
+            return diag_field(err, "bundle", "the bundle %s is not a folder", given->value);
+        if (given->flag == id_flags && (strchr(given->value, '/') || is_folder(given->value)))
+            return diag_field(err, "id", "\"%.200s\" is not a receipt's id", given->value);
+        if (given->flag == bundle_flags || given->flag == id_flags)
+            vec_push(&out->operands, given->value);
+    }
+    return OK;
+}
+
+typedef struct {
+    const char *response, *body; /* for verbatim_verify_response */
+    buf report;
+    size_t results; /* in a replay's report, so far */
+} check_call;
+
+static int run_check(const flag *const *lists, const char *options, call_task *task, check_call c,
+                     char **report, char **error)
+{
+    int result = call_run(lists, options, task, &c, error);
+    call_give(report, c.report.at);
+    return result;
+}
+
+/* ---- Verifying ---- */
+
+static status report_verdict(const verdict *v, buf *report, diag *err)
+{
+    verdict_write_json(v, report);
+    status s = verdict_status(v);
+    for (size_t i = 0; s != OK && i < v->findings.n; i++) {
+        const finding *f = &v->findings.at[i];
+        if (f->failed == (s == ERR_CHECK_FAILED))
+            return diag_set(err, s, "%s: %s", check_names[f->check], f->message);
+    }
+    return s == OK ? OK : diag_set(err, s, "it did not verify; the report says why");
+}
+
+static status verify_folders(const args *options, void *context, diag *err)
+{
+    check_call *c = context;
+    verification v = {0};
+    args a;
+    status s = with_operands(options, &a, err);
+    if (s == OK)
+        s = verification_open(&a, &v, err);
+    if (s == OK)
+        s = verification_check_logs(&v, &a, err);
+    if (s == OK)
+        s = report_verdict(v.verdict, &c->report, err);
+    verification_close(&v);
+    vec_free(&a.operands);
+    return s;
+}
+
+int verbatim_verify(const char *options, char **report, char **error)
+{
+    static const flag *const lists[MAX_FLAG_LISTS] = {bundle_flags, stores_flags, trust_flags,
+                                                      verification_flags};
+    return run_check(lists, options, verify_folders, (check_call){0}, report, error);
+}
+
+static status verify_text(const args *a, void *context, diag *err)
+{
+    check_call *c = context;
+    if (!c->response)
+        return diag_set(err, ERR_BAD_INPUT, "verbatim_verify_response needs a response");
+    span body = span_of(c->body ? c->body : "");
+    verification v;
+    status s = verification_open(a, &v, err);
+    if (s == OK)
+        s = verification_check_response(&v, "the response", span_of(c->response),
+                                        c->body ? &body : NULL, err);
+    if (s == OK)
+        s = report_verdict(v.verdict, &c->report, err);
+    verification_close(&v);
+    return s;
+}
+
+int verbatim_verify_response(const char *response, const char *body, const char *options,
+                             char **report, char **error)
+{
+    static const flag *const lists[MAX_FLAG_LISTS] = {trust_flags, verification_flags};
+    check_call c = {.response = response, .body = body};
+    return run_check(lists, options, verify_text, c, report, error);
+}
+
+/* ---- Replaying ---- */
+
+static void add_result(void *user, const replay_result *r)
+{
+    check_call *c = user;
+    replay_report_add(&c->report, c->results++, r);
+}
+
+static status replay_chosen(const args *a, check_call *c, diag *err)
+{
+    replay_host host = {.resolve = call_resolve_model, .on_result = add_result, .user = c};
+    replay_session session;
+    status s = replay_session_open(a, &host, &session, err);
+    if (s == OK)
+        s = replay_session_run(&session, err);
+    if (s == OK) {
+        replay_report_end(&c->report, c->results, &session.summary);
+        s = replay_session_conclude(&session, err);
+    }
+    replay_session_close(&session);
+    return s;
+}
+
+static status replay(const args *options, void *context, diag *err)
+{
+    args a;
+    status s = with_operands(options, &a, err);
+    if (s == OK)
+        s = replay_chosen(&a, context, err);
+    vec_free(&a.operands);
+    return s;
+}
+
+int verbatim_replay(const char *options, char **report, char **error)
+{
+    static const flag *const lists[MAX_FLAG_LISTS] = {
+        id_flags,     bundle_flags, replay_session_flags, selection_flags,
+        stores_flags, trust_flags,  shard_flags,          engine_flags};
+    return run_check(lists, options, replay, (check_call){0}, report, error);
+}

@@ -1,0 +1,144 @@
+#include "library/request.h"
+
+#include <pthread.h>
+
+#include "base/clock.h"
+#include "library/call.h"
+
+struct verbatim_request {
+    pthread_mutex_t lock; /* guards the rest */
+    pthread_cond_t news;
+    service_request *running; /* NULL once it has ended */
+    bool released;            /* the later of the release and the end frees the handle */
+    VEC(char *) messages;     /* those before `n_read` are the host's */
+    size_t n_read;
+    diag failure; /* until it has been read */
+};
+
+static void request_free(verbatim_request *r)
+{
+    for (size_t i = r->n_read; i < r->messages.n; i++)
+        free(r->messages.at[i]);
+    vec_free(&r->messages);
+    pthread_cond_destroy(&r->news);
+    pthread_mutex_destroy(&r->lock);
+    free(r);
+}
+
+/* ---- From the service ---- */
+
+/* Each event is "data: ", a chunk or [DONE], and a blank line. A chunk has no newline in it. */
+static void add_chunks(verbatim_request *r, span events)
+{
+    for (const char *at = events.at, *end = at + events.n; at < end;) {
+        const char *data = at + strlen("data: "), *stop = memchr(data, '\n', (size_t)(end - data));
+        if (*data == '{')
+            vec_push(&r->messages, mem_copy(data, (size_t)(stop - data)));
+        at = stop + strlen("\n\n");
+    }
+}
+
+static void on_events(void *user, span events)
+{
+    verbatim_request *r = user;
+    pthread_mutex_lock(&r->lock);
+    add_chunks(r, events);
+    pthread_cond_broadcast(&r->news);
+    pthread_mutex_unlock(&r->lock);
+}
+
+static void on_done(void *user, const service_result *result)
+{
+    verbatim_request *r = user;
+    pthread_mutex_lock(&r->lock);
+    if (result->error)
+        r->failure = *result->error;
+    else if (result->streamed)
+        add_chunks(r, result->body);
+    else
+        vec_push(&r->messages, mem_copy(result->body.at, result->body.n));
+    service_unreserve(r->running);
+    service_request_release(r->running);
+    r->running = NULL;
+    bool released = r->released;
+    pthread_cond_broadcast(&r->news);
+    pthread_mutex_unlock(&r->lock);
+    if (released)
+        request_free(r);
+}
+
+verbatim_request *request_start(service_request *prepared)
+{
+    verbatim_request *r = mem_new(1, sizeof *r);
+    pthread_mutex_init(&r->lock, NULL);
+    pthread_cond_init(&r->news, NULL);
+    r->running = prepared;
+    service_submit(prepared, &(service_listener){on_events, on_done, r});
+    return r;
+}
+
+/* ---- For the host ---- */
+
+/* With the lock held, which a thread that the host cancelled here would keep. */
+static void await_news(verbatim_request *r, int timeout_ms)
+{
+    struct timespec deadline = clock_deadline(CLOCK_MONOTONIC, MAX(timeout_ms, 0) / 1e3);
+    int cancels, timed_out = 0;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancels);
+    while (r->running && r->n_read == r->messages.n && !timed_out)
+        timed_out = timeout_ms < 0
+                        ? pthread_cond_wait(&r->news, &r->lock)
+                        : pthread_cond_clockwait(&r->news, &r->lock, CLOCK_MONOTONIC, &deadline);
+    pthread_setcancelstate(cancels, NULL);
+}
+
+static int take_next(verbatim_request *r, char **message, char **error)
+{
+    if (r->n_read < r->messages.n) {
+        call_give(message, r->messages.at[r->n_read++]);
+        return VERBATIM_OK;
+    }
+    if (r->failure.code == OK)
+        return r->running ? VERBATIM_PENDING : VERBATIM_END;
+    int failed = call_end(r->failure.code, &r->failure, error);
+    r->failure.code = OK;
+    return failed;
+}
+
+int verbatim_read(verbatim_request *request, int timeout_ms, char **message, char **error)
+{
+    diag err;
+    call_give(message, NULL);
+    call_give(error, NULL);
+    if (!request)
+        return call_end(diag_set(&err, ERR_BAD_INPUT, "verbatim_read needs a request"), &err,
+                        error);
+    pthread_mutex_lock(&request->lock);
+    await_news(request, timeout_ms);
+    int result = take_next(request, message, error);
+    pthread_mutex_unlock(&request->lock);
+    return result;
+}
+
+void verbatim_cancel(verbatim_request *request)
+{
+    if (!request)
+        return;
+    pthread_mutex_lock(&request->lock);
+    if (request->running)
+        service_cancel(request->running);
+    pthread_mutex_unlock(&request->lock);
+}
+
+void verbatim_release(verbatim_request *request)
+{
+    if (!request)
+        return;
+    verbatim_cancel(request);
+    pthread_mutex_lock(&request->lock);
+    request->released = true;
+    bool ended = !request->running;
+    pthread_mutex_unlock(&request->lock);
+    if (ended)
+        request_free(request);
+}

@@ -1,8 +1,0 @@
-/* Runs a parsed template. */
-#pragma once
-
-#include "pipeline/text/jinja/syntax.h"
-
-/* The text that `statements` print, given these variables. It lasts as long as the state, the
- * tree and the variables do. */
-span jinja_render(jinja_state *s, const jinja_node *statements, const dict *variables);

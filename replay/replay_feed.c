@@ -1,0 +1,266 @@
+#include "replay/replay_feed.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/json_write.h"
+
+enum { ROUND_RECEIPTS = 1 << 14 };
+
+typedef struct {
+    audit_place place;
+    char *id;
+    size_t group, order;
+} planned;
+
+struct replay_feed {
+    audit_reader *reader;
+    const audit_filter *filter;
+    audit_selection *selection;
+    sampling_rule rule;
+    uint64_t highest_rank; /* that is in the sample */
+    size_t total, picked;
+    uint64_t unsearched;
+    json_t *dealt; /* a shard's receipts, by place_key; or NULL for all */
+    bool leaves_unreadable;
+
+    VEC(planned) round;
+    str_list groups; /* the round's models and profiles, as they first appear */
+    size_t given;
+    bool last_round; /* else a busy store would never end */
+};
+
+/* Uniform, and independent of where the receipt lies. */
+static uint64_t rank_of(const replay_feed *f, const char *id)
+{
+    char *text = str_format("%" PRIu64 " %s", f->rule.seed, id);
+    digest d = sha256(span_of(text));
+    free(text);
+    uint64_t rank;
+    memcpy(&rank, d.bytes, sizeof rank);
+    return rank;
+}
+
+static bool in_sample(const replay_feed *f, const char *id)
+{
+    return f->highest_rank == UINT64_MAX || rank_of(f, id) <= f->highest_rank;
+}
+
+/* ---- The first reading ---- */
+
+typedef VEC(uint64_t) rank_list;
+
+static void keep_lowest(rank_list *ranks, uint64_t count)
+{
+    sort_numbers(ranks->at, ranks->n);
+    ranks->n = MIN(ranks->n, count);
+}
+
+static status survey(replay_feed *f, audit_selection *selection, rank_list *ranks, diag *err)
+{
+    for (;;) {
+        const audit_listing *next;
+        status s = audit_selection_next(selection, &next, err);
+        if (s != OK && s != ERR_BAD_INPUT) { /* it gets a result, whatever the sample */
+            f->total++;
+            continue;
+        }
+        if (s != OK || !next)
+            return s;
+        if (!f->rule.count) {
+            f->total += in_sample(f, next->id);
+            continue;
+        }
+        vec_push(ranks, rank_of(f, next->id));
+        if (ranks->n / 2 >= f->rule.count)
+            keep_lowest(ranks, f->rule.count);
+    }
+}
+
+status replay_feed_open(audit_reader *reader, const audit_filter *filter, sampling_rule rule,
+                        replay_feed **out, diag *err)
+{
+    replay_feed *f = mem_new(1, sizeof *f);
+    *f =
+        (replay_feed){.reader = reader, .filter = filter, .rule = rule, .highest_rank = UINT64_MAX};
+    if (rule.share > 0 && rule.share < 1)
+        f->highest_rank = (uint64_t)(rule.share * 0x1p64);
+    rank_list ranks = {0};
+    audit_selection *first = audit_select(reader, filter);
+    status s = survey(f, first, &ranks, err);
+    f->unsearched = audit_selection_unsearched(first);
+    audit_selection_free(first);
+    if (ranks.n) {
+        keep_lowest(&ranks, rule.count);
+        f->highest_rank = ranks.at[ranks.n - 1];
+        f->total += ranks.n;
+    }
+    vec_free(&ranks);
+    f->selection = audit_select(reader, filter);
+    if (s != OK)
+        replay_feed_close(f);
+    *out = s == OK ? f : NULL;
+    return s;
+}
+
+size_t replay_feed_total(const replay_feed *f)
+{
+    return f->total;
+}
+
+uint64_t replay_feed_unsearched(const replay_feed *f)
+{
+    return f->unsearched;
+}
+
+/* ---- Shards ---- */
+
+typedef struct {
+    char text[48];
+} place_key;
+
+static place_key key_of(audit_place place)
+{
+    place_key key;
+    snprintf(key.text, sizeof key.text, "%" PRIu32 " %" PRIu32 " %" PRIu64, place.source, place.log,
+             place.index);
+    return key;
+}
+
+typedef struct {
+    VEC(audit_place) places;
+    VEC(size_t) tokens;
+    json_t *ids;
+    size_t unreadable;
+} roster;
+
+/* Never 0, so that receipts with no tokens are spread too. */
+static size_t tokens_of(const audit_listing *listing)
+{
+    const json_t *usage = json_member(listing->predicate, "usage");
+    return (size_t)1 + (uint32_t)json_integer_value(json_member(usage, "prompt_tokens")) +
+           (uint32_t)json_integer_value(json_member(usage, "completion_tokens"));
+}
+
+static void call_roll(const replay_feed *f, roster *all)
+{
+    audit_selection *selection = audit_select(f->reader, f->filter);
+    for (;;) {
+        const audit_listing *next;
+        diag ignored; /* plan_round meets it again */
+        if (audit_selection_next(selection, &next, &ignored) != OK) {
+            all->unreadable++;
+        } else if (!next) {
+            break;
+        } else if (in_sample(f, next->id)) {
+            vec_push(&all->places, next->place);
+            vec_push(&all->tokens, tokens_of(next));
+            json_array_append_new(all->ids, json_string(next->id));
+        }
+    }
+    audit_selection_free(selection);
+}
+
+json_t *replay_feed_shard(replay_feed *f, shard *part)
+{
+    roster all = {.ids = json_array()};
+    call_roll(f, &all);
+    shard_deal(part, all.tokens.at, all.tokens.n);
+    json_t *names = json_array();
+    f->dealt = json_object();
+    for (size_t i = 0; i < part->places.n; i++) {
+        size_t place = part->places.at[i];
+        json_object_set_new(f->dealt, key_of(all.places.at[place]).text, json_true());
+        json_array_append(names, json_array_get(all.ids, place));
+    }
+    f->leaves_unreadable = part->index != 0;
+    f->total = part->places.n + (f->leaves_unreadable ? 0 : all.unreadable);
+
+    buf ids = {0};
+    jw_value(&ids, NULL, all.ids);
+    json_t *about = shard_describe(part, sha256(buf_span(&ids)), names);
+    buf_free(&ids);
+    vec_free(&all.places);
+    vec_free(&all.tokens);
+    json_decref(all.ids);
+    return about;
+}
+
+/* ---- Rounds ---- */
+
+static void clear_round(replay_feed *f)
+{
+    for (size_t i = 0; i < f->round.n; i++)
+        free(f->round.at[i].id);
+    vec_free(&f->round);
+    str_list_free(&f->groups);
+    f->given = 0;
+}
+
+void replay_feed_close(replay_feed *f)
+{
+    if (!f)
+        return;
+    clear_round(f);
+    audit_selection_free(f->selection);
+    json_decref(f->dealt);
+    free(f);
+}
+
+static size_t group_of(replay_feed *f, const audit_listing *listing)
+{
+    return str_list_intern(&f->groups,
+                           str_format("%s %s", listing->model_digest, listing->arithmetic));
+}
+
+static int by_group(const void *a, const void *b)
+{
+    const planned *x = a, *y = b;
+    if (x->group != y->group)
+        return x->group < y->group ? -1 : 1;
+    return (x->order > y->order) - (x->order < y->order);
+}
+
+static status plan_round(replay_feed *f, replayer *to, diag *err)
+{
+    clear_round(f);
+    while (f->round.n < ROUND_RECEIPTS) {
+        const audit_listing *next;
+        status s = audit_selection_next(f->selection, &next, err);
+        if (s != OK && s != ERR_BAD_INPUT) {
+            if (!f->leaves_unreadable)
+                replayer_add_unverified(to, NULL, err);
+            continue;
+        }
+        TRY(s);
+        f->last_round = !next;
+        if (!next)
+            break;
+        if (f->dealt && !json_object_get(f->dealt, key_of(next->place).text))
+            continue;
+        if (in_sample(f, next->id) && (!f->rule.count || f->picked++ < f->rule.count))
+            vec_push(&f->round,
+                     (planned){next->place, str_copy(next->id), group_of(f, next), f->round.n});
+    }
+    if (f->round.n)
+        qsort(f->round.at, f->round.n, sizeof *f->round.at, by_group);
+    return OK;
+}
+
+status replay_feed_next(replay_feed *f, replayer *to, bool *ended, diag *err)
+{
+    if (f->given == f->round.n && !f->last_round)
+        TRY(plan_round(f, to, err));
+    *ended = f->given == f->round.n;
+    if (*ended) {
+        f->last_round = false;
+        return OK;
+    }
+    const planned *next = &f->round.at[f->given++];
+    audit_receipt *receipt;
+    diag why;
+    if (audit_load(f->reader, next->place, &receipt, &why) == OK)
+        return replayer_add(to, receipt, err);
+    replayer_add_unverified(to, next->id, &why);
+    return OK;
+}

@@ -1,0 +1,75 @@
+/* What replaying one receipt showed. A plain value, which owns its members. */
+#pragma once
+
+#include "audit/verify/reader.h"
+#include "replay/difference.h"
+#include "service/manifest.h"
+
+typedef enum { VERDICT_UNCHECKED, VERDICT_PASS, VERDICT_FAIL } verdict_value;
+
+typedef struct {
+    verdict_value value;
+    buf why; /* empty for a pass, and where another verdict's reason covers this one */
+} replay_verdict;
+
+enum {
+    ON_RECORD,  /* signatures, log and openings, and whether this release can read them */
+    ON_BITS,    /* the job gives these tokens, logits and ends */
+    ON_TEXT,    /* the tokens give this text, these logprobs and this message */
+    ON_REQUEST, /* the request gives this job */
+    VERDICTS,
+};
+
+typedef enum {
+    REPLAY_MATCHED,
+    REPLAY_MISMATCHED,
+    REPLAY_UNCHECKED, /* it should replay, but not here: no model, say, or another release */
+    REPLAY_EXEMPT,    /* it says itself that it cannot: erased, interrupted or fast */
+} replay_standing;
+
+typedef struct {
+    char *id;               /* NULL for a record too damaged to have one */
+    audit_receipt *receipt; /* NULL unless it verified */
+    replay_verdict verdicts[VERDICTS];
+    difference first_diff;
+    buf recorded_prompt, requested_prompt; /* decoded around where they differ, if they do */
+    provenance_changes provenance;
+    span runtime;  /* the manifest of the engine that replayed it, borrowed; or empty */
+    size_t tokens; /* output tokens that were recomputed */
+} replay_result;
+
+void replay_result_free(replay_result *r); /* the contents */
+
+/* Sets a verdict that is not a pass, and its reason. */
+void replay_verdict_set(replay_verdict *v, verdict_value value, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+const char *replay_verdict_subject(size_t index);     /* "record", "bits", "text" or "request" */
+const char *replay_verdict_name(verdict_value value); /* "unchecked", "pass" or "fail" */
+
+/* Empty if it matched. */
+span replay_first_reason(const replay_result *r);
+
+replay_standing replay_standing_of(const replay_result *r);
+
+/* "matched", "mismatched", "unchecked", "erased", "interrupted" or "fast". */
+const char *replay_standing_name(const replay_result *r);
+
+/* Appends members to an open JSON object: the id, the standing and the verdicts. No content. */
+void replay_verdicts_write(buf *out, const replay_result *r);
+
+/* Appends one JSON object, with those members and the explanations. */
+void replay_result_write(buf *out, const replay_result *r);
+
+typedef struct {
+    size_t matched, mismatched;
+    size_t cancelled, failed;                    /* of those that matched, as far as they went */
+    size_t unchecked, erased, interrupted, fast; /* skipped */
+    size_t tokens;
+} replay_counts;
+
+void replay_count(replay_counts *counts, const replay_result *r);
+size_t replay_skipped(const replay_counts *counts);
+
+/* Appends members to an open JSON object. */
+void replay_counts_write(buf *out, const replay_counts *counts);

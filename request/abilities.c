@@ -1,0 +1,133 @@
+#include "request/abilities.h"
+
+#include <stdarg.h>
+
+#include "base/json_read.h"
+#include "request/fitting.h"
+
+/* The probes write JSON with ` for ". */
+#define ASK "{`role`:`user`,`content`:`Ask`}"
+#define ANSWER(text) "{`role`:`assistant`,`content`:`" text "`}"
+#define TOOLS                                                                                      \
+    "`tools`:[{`type`:`function`,`function`:{`name`:`listed`,`description`:`Does`,`parameters`:"   \
+    "{`type`:`object`,`properties`:{`a`:{`type`:`string`,`description`:`Is`}},`required`:[`a`]}}}" \
+    "]"
+#define CALL                                                                                       \
+    "{`role`:`assistant`,`content`:``,`tool_calls`:[{`id`:`abcdefghi`,`type`:`function`,"          \
+    "`function`:{`name`:`called`,`arguments`:{`a`:`b`}}}]},"                                       \
+    "{`role`:`tool`,`tool_call_id`:`abcdefghi`,`name`:`called`,`content`:`Result`}"
+
+typedef struct {
+    fitting fitting;
+    uint64_t steps; /* all the probes share one limit */
+    str_list texts;
+} prober;
+
+/* The prompt without its white space, or "" if the template refuses or drops something. */
+__attribute__((format(printf, 2, 3))) static const char *probe(prober *p, const char *members, ...)
+{
+    va_list args;
+    va_start(args, members);
+    char *text = str_vformat(members, args);
+    va_end(args);
+    for (char *c = text; (c = strchr(c, '`'));)
+        *c = '"';
+    json_t *request = json_loads(text, 0, NULL);
+    free(text);
+    chat_input input = {.messages = json_member(request, "messages"),
+                        .tools = json_member(request, "tools"),
+                        .kwargs = json_member(request, "kwargs"),
+                        .add_generation_prompt = true,
+                        .steps = &p->steps};
+    chat_prompt prompt = {0};
+    buf squeezed = {0};
+    diag refusal;
+    bool whole = fitting_render(&p->fitting, &input, &prompt, &refusal) == OK;
+    for (size_t i = 0; whole && i < prompt.text.n; i++)
+        if (!strchr(" \n\t", prompt.text.at[i]))
+            buf_add_char(&squeezed, prompt.text.at[i]);
+    chat_prompt_free(&prompt);
+    json_decref(request);
+    vec_push(&p->texts, buf_release(&squeezed));
+    return p->texts.at[p->texts.n - 1];
+}
+
+/* Whether the call stands where an answer's text would, with at most Llama's tag before it. */
+static bool opens_its_turn(prober *p, const char *prompt, const char *call)
+{
+    const char *plain = probe(p, "{" TOOLS ",`messages`:[" ASK "," ANSWER("Reply") "," ASK "]}");
+    const char *reply = strstr(plain, "Reply"), *tag = call_syntax_of(TOOLS_LLAMA3, true)->trigger;
+    size_t before = (size_t)(call - prompt);
+    if (before >= strlen(tag) && strncmp(call - strlen(tag), tag, strlen(tag)) == 0)
+        before -= strlen(tag);
+    return reply && span_equal((span){plain, (size_t)(reply - plain)}, (span){prompt, before});
+}
+
+static tool_format learn_tools(prober *p)
+{
+    const char *listing = probe(p, "{" TOOLS ",`messages`:[" ASK "]}");
+    const char *history = probe(p, "{" TOOLS ",`messages`:[" ASK "," CALL "]}");
+    if (!*listing)
+        return TOOLS_UNTAUGHT;
+    /* Others wrap XML in the same tags as Qwen's JSON. */
+    if (!*history)
+        return strstr(listing, "<tool_call>") && !strstr(listing, "<function=") &&
+                       !strstr(listing, "<arg_key>")
+                   ? TOOLS_QWEN
+                   : TOOLS_FOREIGN;
+    if (strstr(history, "<tool_call>{\"name\":\"called\"") ||
+        strstr(history, "<tool_call>{\"arguments\":{\"a\":\"b\"},\"name\":\"called\""))
+        return TOOLS_QWEN;
+    const char *call = strstr(history, "{\"name\":\"called\",\"parameters\":");
+    return call && opens_its_turn(p, history, call) ? TOOLS_LLAMA3 : TOOLS_FOREIGN;
+}
+
+static bool knows_developer(prober *p)
+{
+#define WITH_ROLE "{`messages`:[{`role`:`%s`,`content`:`Obey`}," ASK "]}"
+    const char *known = probe(p, WITH_ROLE, "developer");
+    return *known && strlen(known) != strlen(probe(p, WITH_ROLE, "bystander"));
+}
+
+static const char *with_variables(prober *p, const char *members)
+{
+    return probe(p, "{`messages`:[" ASK "],`kwargs`:{%s}}", members);
+}
+
+static bool differ(prober *p, const char *members, const char *others)
+{
+    return strcmp(with_variables(p, members), with_variables(p, others)) != 0;
+}
+
+static bool reads_effort(prober *p)
+{
+    return differ(p, "`reasoning_effort`:`low`", "`reasoning_effort`:`high`") ||
+           differ(p, "`reasoning_effort`:`none`", "`reasoning_effort`:`high`") ||
+           differ(p, "`enable_thinking`:true,`reasoning_effort`:`low`",
+                  "`enable_thinking`:true,`reasoning_effort`:`high`") ||
+           differ(p, "`reasoning_effort`:`high`", "`reasoning_effort`:`max`");
+}
+
+static bool knows_think_tags(prober *p)
+{
+    const char *history = probe(p, "{`messages`:[" ASK
+                                   "," ANSWER(THINK_START "Ponder" THINK_END "Reply") "," ASK "]}");
+    const char *apart = probe(p, "{`messages`:[" ASK ",{`role`:`assistant`,`content`:`Reply`,"
+                                 "`reasoning_content`:`Ponder`}]}");
+    return (*history && !strstr(history, "Ponder")) || strstr(apart, THINK_START) ||
+           strstr(with_variables(p, "`enable_thinking`:true"), THINK_START) ||
+           strstr(with_variables(p, "`enable_thinking`:false"), THINK_START);
+}
+
+abilities abilities_learn(const chat_template *t)
+{
+    prober p = {.fitting = {t, call_syntax_of(TOOLS_UNTAUGHT, false),
+                            .never = REPAIR_FOLD | REPAIR_SPELL | REPAIR_TEACH}};
+    abilities can = {.tools = learn_tools(&p)};
+    can.developer = knows_developer(&p);
+    can.reasoning_effort = reads_effort(&p);
+    can.enable_thinking = differ(&p, "`enable_thinking`:true", "`enable_thinking`:false");
+    can.think_tags = knows_think_tags(&p);
+    str_list_free(&p.texts);
+    return can;
+}

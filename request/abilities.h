@@ -1,0 +1,18 @@
+/* What a chat template can do, which is learned by rendering it (docs/chat-templates.md). */
+#pragma once
+
+#include "request/call_syntax.h"
+#include "text/jinja/chat_template.h"
+
+#define THINK_START "<think>"
+#define THINK_END "</think>"
+
+typedef struct {
+    tool_format tools;
+    bool developer;        /* it knows that role, and does not just print any role's name */
+    bool reasoning_effort; /* it reads the variable of that name */
+    bool enable_thinking;  /* likewise */
+    bool think_tags;       /* it writes or reads THINK_START or THINK_END */
+} abilities;
+
+abilities abilities_learn(const chat_template *t);

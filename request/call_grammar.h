@@ -1,0 +1,20 @@
+/* The parts of an answer's grammar that concern tool calls. Each reads the delivery's syntax. */
+#pragma once
+
+#include "request/draft.h"
+#include "text/grammar/relax.h"
+
+/* One call or more. */
+status calls_part(const draft *d, grammar_builder *b, relaxation *r, grammar_part *out, diag *err);
+
+/* Puts into the delivery what those calls leave out of their schemas. */
+void list_unenforced(const draft *d, const relaxation *r);
+
+/* Free text in which the parser finds no call. */
+grammar_part callless_text_part(const draft *d, grammar_builder *b);
+
+/* Lets the grammar take the syntax's markers where they are special tokens. */
+void respell_call_markers(const draft *d);
+
+/* Whether `text` ends inside a call. */
+bool ends_inside_call(const call_syntax *syntax, span text);

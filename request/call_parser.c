@@ -1,0 +1,117 @@
+#include "request/call_parser.h"
+
+typedef enum { MATCH_NO, MATCH_SO_FAR, MATCH_WHOLE } match;
+
+static bool is_blank(char c)
+{
+    return c == ' ' || c == '\n';
+}
+
+/* Moves *at past a whole match. */
+static match match_pattern(span text, size_t *at, const char *pattern)
+{
+    size_t next = *at;
+    for (; *pattern; pattern++) {
+        while (*pattern == CALL_BLANKS && next < text.n && is_blank(text.at[next]))
+            next++;
+        if (next == text.n)
+            return MATCH_SO_FAR;
+        if (*pattern != CALL_BLANKS && text.at[next++] != *pattern)
+            return MATCH_NO;
+    }
+    *at = next;
+    return MATCH_WHOLE;
+}
+
+static match match_any(span text, size_t *at, const char *const patterns[CALL_SPELLINGS])
+{
+    match best = MATCH_NO;
+    for (size_t i = 0; i < CALL_SPELLINGS && patterns[i] && best != MATCH_WHOLE; i++) {
+        match m = match_pattern(text, at, patterns[i]);
+        best = MAX(best, m);
+    }
+    return best;
+}
+
+/* All of a call that comes before its arguments. */
+static match match_head(const delivery *d, span text, size_t *at, span *name)
+{
+    const call_syntax *syntax = d->syntax;
+    if (syntax->known_by_name && match_pattern(text, at, syntax->trigger) == MATCH_SO_FAR)
+        return MATCH_SO_FAR;
+    match m = match_any(text, at, syntax->opens);
+    if (m != MATCH_WHOLE)
+        return m;
+    *name = (span){text.at + *at, 0};
+    for (; *at < text.n && text.at[*at] != '"' && name->n < TOOL_MAX_NAME; ++*at)
+        name->n++;
+    m = match_any(text, at, syntax->middles);
+    bool unlisted = syntax->known_by_name && !json_object_getn(d->callable, name->at, name->n);
+    return m == MATCH_WHOLE && unlisted ? MATCH_NO : m;
+}
+
+static void send_text(call_parser *p, span answer, message *out)
+{
+    buf_add(&out->content, answer.at + p->sent, p->at - p->sent);
+    p->sent = p->at;
+}
+
+/* Each step_* takes a byte or more, or returns false to wait for the next. */
+
+static bool step_text(call_parser *p, span answer, bool final, message *out)
+{
+    size_t end = p->at;
+    span name;
+    bool may_open = p->delivery->calls == CALLS_AFTER_TEXT || p->at == 0 || out->calls.n;
+    match m = may_open ? match_head(p->delivery, answer, &end, &name) : MATCH_NO;
+    if (m == MATCH_SO_FAR && !final)
+        return false;
+    if (m == MATCH_WHOLE) {
+        tool_call call = {0};
+        buf_add_span(&call.name, name);
+        vec_push(&out->calls, call);
+        p->at = end;
+        p->state = IN_ARGUMENTS;
+        return true;
+    }
+    if (!is_blank(answer.at[p->at++]))
+        send_text(p, answer, out);
+    return true;
+}
+
+static bool step_arguments(call_parser *p, span answer, message *out)
+{
+    char c = answer.at[p->at++];
+    buf_add_char(&out->calls.at[out->calls.n - 1].arguments, c);
+    if (p->escaped)
+        p->escaped = false;
+    else if (c == '"')
+        p->quoted = !p->quoted;
+    else if (p->quoted)
+        p->escaped = c == '\\';
+    else if (c == '{')
+        p->depth++;
+    else if (c == '}' && --p->depth == 0)
+        p->state = IN_CLOSE;
+    return true;
+}
+
+static bool step_close(call_parser *p, span answer)
+{
+    if (match_pattern(answer, &p->at, p->delivery->syntax->close) == MATCH_SO_FAR)
+        return false;
+    p->sent = p->at;
+    p->state = IN_TEXT;
+    return true;
+}
+
+void call_parser_read(call_parser *p, span answer, bool final, message *out)
+{
+    bool going = true;
+    while (going && p->at < answer.n)
+        going = p->state == IN_TEXT        ? step_text(p, answer, final, out)
+                : p->state == IN_ARGUMENTS ? step_arguments(p, answer, out)
+                                           : step_close(p, answer);
+    if (final && !out->calls.n)
+        send_text(p, answer, out);
+}

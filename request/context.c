@@ -1,0 +1,193 @@
+#include "request/context.h"
+
+#include <sodium.h>
+
+#include "base/clock.h"
+#include "base/format.h"
+#include "base/json_write.h"
+#include "base/mem.h"
+#include "base/utf8.h"
+#include "request/body.h"
+#include "request/policy/field.h"
+
+enum { CONTEXT_FORMAT = 1 };
+
+static const char *const endpoint_names[] = {[ENDPOINT_COMPLETIONS] = "completions",
+                                             [ENDPOINT_CHAT] = "chat"};
+
+static status copy_text(const json_t *object, const char *key, size_t limit, char **out, diag *err)
+{
+    const char *text = NULL;
+    TRY(field_text(object, key, limit, &text, err));
+    *out = str_copy(text);
+    return OK;
+}
+
+/* A body and an encoded context spell these alike. */
+static status read_references(const json_t *object, size_t limit, request_context *c, diag *err)
+{
+    const json_t *version = json_member(object, "prompt_version");
+    span digits;
+    if (json_long_number(version, &digits) && !strpbrk(digits.at, ".eE") && digits.n <= limit)
+        c->prompt_version = str_copy(digits.at);
+    else if (json_is_integer(version))
+        c->prompt_version = str_format("%" JSON_INTEGER_FORMAT, json_integer_value(version));
+    else
+        TRY(copy_text(object, "prompt_version", limit, &c->prompt_version, err));
+    TRY(copy_text(object, "user", limit, &c->user, err));
+    TRY(copy_text(object, "request_id", limit, &c->request_id, err));
+    TRY(copy_text(object, "route", limit, &c->route, err));
+    TRY(field_typed(object, "metadata", JSON_OBJECT, &c->metadata, err));
+    json_incref(c->metadata);
+    c->safety_identifier = json_incref(json_member(object, "safety_identifier"));
+    c->custom_id = json_incref(json_member(object, "custom_id"));
+    return OK;
+}
+
+static status check_metadata(const json_t *metadata, diag *err)
+{
+    buf text = {0};
+    jw_value(&text, NULL, metadata);
+    size_t bytes = text.n;
+    buf_free(&text);
+    if (bytes <= API_MAX_METADATA_BYTES)
+        return OK;
+    return diag_field(err, "metadata", "metadata has %zu bytes; the limit is %d", bytes,
+                      API_MAX_METADATA_BYTES);
+}
+
+static status add_arrival(const json_t *body, const api_arrival *a, request_context *c, diag *err)
+{
+    if (a->route && c->route && strcmp(a->route, c->route) != 0)
+        return diag_field(err, "route", "the body asks for route \"%s\", but it came by \"%s\"",
+                          c->route, a->route);
+    if (a->request_id)
+        TRY(utf8_check("the request's id", span_of(a->request_id), err));
+    if (a->request_id && strlen(a->request_id) > API_MAX_REFERENCE_BYTES)
+        return diag_field(err, "request_id", "the request's id is longer than %d bytes",
+                          API_MAX_REFERENCE_BYTES);
+    if (!c->route)
+        c->route = str_copy(a->route);
+    if (!c->request_id)
+        c->request_id = str_copy(a->request_id);
+    if (a->custom_id) {
+        json_decref(c->custom_id);
+        c->custom_id = json_deep_copy(a->custom_id);
+    }
+    c->caller = str_copy(a->caller);
+    c->limits = a->limits;
+    c->endpoint = a->endpoint;
+    if (c->endpoint != ENDPOINT_BY_BODY)
+        return OK;
+    c->endpoint = json_member(body, "messages") ? ENDPOINT_CHAT : ENDPOINT_COMPLETIONS;
+    if (c->endpoint == ENDPOINT_COMPLETIONS && !json_member(body, "prompt"))
+        return diag_field(err, "messages", "a request needs messages or a prompt");
+    return OK;
+}
+
+static status make(const json_t *body, const api_arrival *a, request_context *c, diag *err)
+{
+    TRY(read_references(body, API_MAX_REFERENCE_BYTES, c, err));
+    TRY(check_metadata(c->metadata, err));
+    TRY(add_arrival(body, a, c, err));
+    if (sodium_init() < 0)
+        return diag_set(err, ERR_UNAVAILABLE, "there is no source of random numbers");
+    uint64_t random[2];
+    randombytes_buf(random, sizeof random);
+    c->drawn_seed = random[0] >> 11;
+    policy_query query = {c->route, c->caller, c->user, random[1]};
+    TRY(policy_choose(a->policies, &query, &c->policy, err));
+    if (!policy_template_clock(c->policy, &c->clock_ms))
+        c->clock_ms = clock_unix_ms();
+    return OK;
+}
+
+status context_make(span body, const api_arrival *arrival, request_context *out, diag *err)
+{
+    json_t *parsed;
+    *out = (request_context){0};
+    TRY(body_parse(body, &parsed, err));
+    status s = make(parsed, arrival, out, err);
+    json_decref(parsed);
+    if (s != OK)
+        context_free(out);
+    return s;
+}
+
+void context_free(request_context *c)
+{
+    free(c->caller);
+    free(c->user);
+    free(c->request_id);
+    free(c->prompt_version);
+    free(c->route);
+    json_decref(c->metadata);
+    json_decref(c->safety_identifier);
+    json_decref(c->custom_id);
+    policy_release(c->policy);
+    *c = (request_context){0};
+}
+
+void context_encode(const request_context *c, buf *out)
+{
+    buf_add_char(out, '{');
+    jw_int(out, "format", CONTEXT_FORMAT);
+    jw_text(out, "endpoint", endpoint_names[c->endpoint]);
+    jw_text(out, "caller", c->caller);
+    jw_text(out, "user", c->user);
+    jw_value(out, "safety_identifier", c->safety_identifier);
+    jw_text(out, "request_id", c->request_id);
+    jw_value(out, "custom_id", c->custom_id);
+    jw_text(out, "prompt_version", c->prompt_version);
+    jw_value(out, "metadata", c->metadata);
+    jw_text(out, "route", c->route);
+    jw_object(out, "policy");
+    jw_text(out, "id", policy_id(c->policy));
+    jw_raw(out, "content", policy_content(c->policy));
+    jw_object_end(out);
+    jw_decimal(out, "clock_ms", (uint64_t)c->clock_ms);
+    jw_decimal(out, "drawn_seed", c->drawn_seed);
+    jw_object(out, "limits");
+    jw_int(out, "context", c->limits.context);
+    jw_int(out, "max_tokens", c->limits.max_tokens);
+    jw_object_end(out);
+    jw_object_end(out);
+}
+
+static status decode(const json_t *from, request_context *c, diag *err)
+{
+    const json_t *limits = json_member(from, "limits"), *entry = json_member(from, "policy");
+    const char *endpoint = NULL, *id = "";
+    uint64_t clock_ms;
+    json_int_t format = json_integer_value(json_member(from, "format"));
+    if (format > CONTEXT_FORMAT)
+        return format_too_new(err, ERR_UNAVAILABLE, "it", format, CONTEXT_FORMAT);
+    if (format < 1)
+        return diag_set(err, ERR_BAD_INPUT, "it has no format");
+    TRY(field_word(from, "endpoint", "completions, chat", &endpoint, err));
+    if (!endpoint || !json_decimal(json_member(from, "drawn_seed"), &c->drawn_seed) ||
+        !json_decimal(json_member(from, "clock_ms"), &clock_ms) || clock_ms > INT64_MAX)
+        return diag_set(err, ERR_BAD_INPUT, "it needs an endpoint, drawn_seed and clock_ms");
+    c->endpoint = strcmp(endpoint, "chat") == 0 ? ENDPOINT_CHAT : ENDPOINT_COMPLETIONS;
+    c->clock_ms = (int64_t)clock_ms;
+    TRY(read_references(from, SIZE_MAX, c, err));
+    TRY(copy_text(from, "caller", SIZE_MAX, &c->caller, err));
+    TRY(field_int(limits, "context", 0, INT32_MAX, &c->limits.context, err));
+    TRY(field_int(limits, "max_tokens", 0, INT32_MAX, &c->limits.max_tokens, err));
+    TRY(field_text(entry, "id", SIZE_MAX, &id, err));
+    return field_within(policy_parse(id, json_member(entry, "content"), &c->policy, err), err,
+                        "policy");
+}
+
+status context_decode(span text, request_context *out, diag *err)
+{
+    json_t *parsed;
+    *out = (request_context){0};
+    status s = json_parse(text, JSON_AS_SENT, &parsed, err);
+    if (s == OK)
+        s = decode(parsed, out, err);
+    json_decref(parsed);
+    if (s != OK)
+        context_free(out);
+    return field_within(s, err, "context");
+}

@@ -1,0 +1,106 @@
+#include "request/front_end.h"
+
+#include "base/json_read.h"
+#include "request/policy/setting.h"
+
+static bool template_spells(const front_end *f, bool with_tools, span text)
+{
+    const char *source = chat_template_source(f->chat_template, with_tools);
+    return source && memmem(source, strlen(source), text.at, text.n);
+}
+
+/* A marker is an added token that is shaped like a tag. Some vocabularies list HTML's tags as added
+ * tokens too, but those are ordinary words, which no template writes. The config may name more. */
+static void find_markers(front_end *f, const json_t *config)
+{
+    const json_t *named;
+    size_t i;
+    json_array_foreach (json_member(config, "chat_control_tokens"), i, named) {
+        int32_t id = tokenizer_find(f->tokenizer, json_span(named));
+        if (id >= 0 && tokenizer_is_added(f->tokenizer, id))
+            tokenizer_set_marker(f->tokenizer, id);
+    }
+    for (int32_t id = 0; id < tokenizer_size(f->tokenizer); id++) {
+        span s = tokenizer_spelling(f->tokenizer, id);
+        if (!tokenizer_is_added(f->tokenizer, id) || s.n < 3 ||
+            !((*s.at == '<' && s.at[s.n - 1] == '>') || (*s.at == '[' && s.at[s.n - 1] == ']')))
+            continue;
+        if (!tokenizer_in_model(f->tokenizer, id) || template_spells(f, false, s) ||
+            template_spells(f, true, s) || id == f->think_start || id == f->think_end)
+            tokenizer_set_marker(f->tokenizer, id);
+    }
+}
+
+static void find_reasoning_tokens(front_end *f)
+{
+    int32_t start = tokenizer_find(f->tokenizer, span_of(THINK_START));
+    int32_t end = tokenizer_find(f->tokenizer, span_of(THINK_END));
+    bool reasons = MIN(start, end) >= 0 && MAX(start, end) < f->model.vocab;
+    f->think_start = reasons ? start : -1;
+    f->think_end = reasons ? end : -1;
+}
+
+static status complete_vocab(front_end *f, const model *m, diag *err)
+{
+    if (!m->tokenizer_completed)
+        return OK;
+    TRY(vocab_from_tokenizer(m->tokenizer, f->model.vocab, &f->own_vocab, err));
+    for (int32_t id = 0; id < f->model.vocab; id++) {
+        span bytes = vocab_bytes(f->own_vocab, id);
+        bool special = vocab_is_special(f->own_vocab, id);
+        if (special != vocab_is_special(f->vocab, id) ||
+            !span_equal(bytes, vocab_bytes(f->vocab, id)))
+            respell(&f->respellings, id, bytes, special);
+    }
+    f->vocab = f->own_vocab;
+    return OK;
+}
+
+status front_end_open(const model *m, const vocab *v, front_end **out, diag *err)
+{
+    front_end *f = mem_new(1, sizeof *f);
+    *f = (front_end){.model = m->arch, .vocab = v, .defaults = json_object()};
+    f->generation = m->generation;
+    *out = NULL;
+    status s = settings_read(m->sampling_defaults, f->defaults, err);
+    if (s != OK) {
+        diag_prefix(err, "generation_config.json");
+        s = err->code = ERR_BAD_MODEL;
+    }
+    if (s != OK || (s = tokenizer_new(m->tokenizer, &f->tokenizer, err)) != OK ||
+        (s = complete_vocab(f, m, err)) != OK) {
+        front_end_free(f);
+        return s;
+    }
+    vec_append(&f->eos, m->eos, m->n_eos);
+    f->chat_template = chat_template_new(m->tokenizer_config,
+                                         m->template_file ? span_of(m->template_file) : (span){0});
+    f->can = abilities_learn(f->chat_template);
+    find_reasoning_tokens(f);
+    find_markers(f, m->tokenizer_config);
+    *out = f;
+    return OK;
+}
+
+void front_end_free(front_end *f)
+{
+    if (!f)
+        return;
+    vocab_free(f->own_vocab);
+    respellings_free(&f->respellings);
+    tokenizer_free(f->tokenizer);
+    chat_template_free(f->chat_template);
+    json_decref(f->defaults);
+    vec_free(&f->eos);
+    free(f);
+}
+
+bool front_end_reasons(const front_end *f)
+{
+    return f->think_end >= 0 || f->can.think_tags;
+}
+
+int32_t front_end_positions(const front_end *f, int32_t limit)
+{
+    return limit ? MIN(limit, f->model.max_positions) : f->model.max_positions;
+}

@@ -1,0 +1,214 @@
+#include "request/message.h"
+
+#include <stdio.h>
+
+#include "base/utf8.h"
+#include "engine/decode/emit.h"
+#include "request/call_parser.h"
+
+/* A stretch of the choice's text, on its way to being whole characters. */
+typedef struct {
+    size_t at;       /* the next byte to take */
+    bool begun;      /* it has had something other than a leading newline */
+    size_t newlines; /* trailing ones that wait */
+} stretch;
+
+struct message_reader {
+    const api_request *request;
+    size_t index;
+    message message;
+
+    /* Where the tags are tokens, reasoning is found by token, as the engine finds it. */
+    size_t tokens, token_bytes; /* those seen so far */
+    bool undecided;             /* the text so far may be the start of a tag */
+    bool in_reasoning;
+    size_t reasoning_end, answer_start; /* the second only after a tag that is text */
+    stretch reasoning, answer;
+
+    buf unparsed; /* the answer, if it may hold calls */
+    call_parser parser;
+};
+
+static bool has_token_tags(const api_request *r)
+{
+    return r->delivery.endpoint == ENDPOINT_CHAT && r->job.reasoning.end_token >= 0;
+}
+
+static text_thought text_tags(const api_request *r)
+{
+    return r->delivery.endpoint == ENDPOINT_CHAT ? r->delivery.thought : THOUGHT_NONE;
+}
+
+message_reader *message_reader_new(const api_request *r, size_t choice_index)
+{
+    message_reader *m = mem_new(1, sizeof *m);
+    size_t prompt = choice_index / (size_t)r->job.samples;
+    m->request = r;
+    m->index = choice_index;
+    m->undecided = text_tags(r) == THOUGHT_MAY_OPEN;
+    m->in_reasoning = has_token_tags(r) ? r->job.reasoning.open : text_tags(r) == THOUGHT_OPEN;
+    m->answer.begun = !has_token_tags(r) || r->delivery.constrained;
+    m->parser = (call_parser){.delivery = &r->delivery};
+    if (prompt < r->delivery.echoed.n)
+        buf_add_span(&m->message.content, buf_span(&r->delivery.echoed.at[prompt]));
+    return m;
+}
+
+void message_free(message *m)
+{
+    for (size_t i = 0; i < m->calls.n; i++) {
+        buf_free(&m->calls.at[i].name);
+        buf_free(&m->calls.at[i].arguments);
+    }
+    vec_free(&m->calls);
+    buf_free(&m->content);
+    buf_free(&m->reasoning);
+}
+
+void message_reader_free(message_reader *m)
+{
+    if (!m)
+        return;
+    message_free(&m->message);
+    buf_free(&m->unparsed);
+    free(m);
+}
+
+span message_token_text(const api_request *r, int32_t token)
+{
+    return job_token_text(&r->job, r->front->vocab, token);
+}
+
+static void follow_token_tags(message_reader *m, const token_list *tokens)
+{
+    const reasoning *rule = &m->request->job.reasoning;
+    for (; m->tokens < tokens->n && (m->in_reasoning || m->tokens == 0); m->tokens++) {
+        int32_t token = tokens->at[m->tokens];
+        size_t before = m->token_bytes;
+        m->token_bytes += message_token_text(m->request, token).n;
+        if (!m->in_reasoning && token != rule->start_token)
+            continue;
+        m->message.reasoning_tokens++;
+        if (!m->in_reasoning) {
+            m->in_reasoning = true;
+            m->reasoning.at = m->token_bytes;
+        } else if (token == rule->end_token) {
+            m->in_reasoning = false;
+            m->reasoning_end = before;
+            m->answer.at = m->token_bytes;
+        }
+    }
+}
+
+/* Returns how much of `text` is known to be no part of the end tag. */
+static size_t follow_text_tags(message_reader *m, span text, bool final)
+{
+    span start = span_of(THINK_START), end = span_of(THINK_END);
+    if (m->undecided) {
+        size_t space = text.n && *text.at == ' ';
+        span rest = {text.at + space, text.n - space};
+        m->in_reasoning = span_starts_with(rest, start);
+        m->undecided = !m->in_reasoning && !final && span_starts_with(start, rest);
+        m->reasoning.at = m->in_reasoning ? space + start.n : 0;
+    }
+    if (!m->in_reasoning)
+        return text.n;
+    const char *tag = memmem(text.at + m->reasoning.at, text.n - m->reasoning.at, end.at, end.n);
+    if (tag) {
+        m->in_reasoning = false;
+        m->reasoning_end = (size_t)(tag - text.at);
+        m->answer_start = m->reasoning_end + end.n;
+        m->answer = (stretch){m->answer_start, .begun = m->request->delivery.constrained};
+    }
+    size_t held = final || tag ? 0 : MIN(end.n - 1, text.n);
+    while (held && !span_starts_with(end, (span){text.at + text.n - held, held}))
+        held--;
+    return text.n - held;
+}
+
+/* The tokens that start before the end of the end tag. */
+static size_t count_reasoning_tokens(const message_reader *m, const token_list *tokens)
+{
+    size_t n = 0;
+    for (size_t at = 0; n < tokens->n && at < m->answer_start; n++)
+        at += message_token_text(m->request, tokens->at[n]).n;
+    return m->in_reasoning ? tokens->n : n;
+}
+
+/* Appends the stretch up to `end`, less its leading newlines. */
+static void take(stretch *s, const buf *text, size_t end, bool final, buf *out)
+{
+    while (!s->begun && s->at < end && text->at[s->at] == '\n')
+        s->at++;
+    if (s->at >= end)
+        return;
+    s->begun = true;
+    s->at += utf8_add_lossy(out, (span){text->at + s->at, end - s->at}, final);
+}
+
+static void take_reasoning(message_reader *m, const buf *text, size_t end, bool final)
+{
+    buf fresh = {0}, *out = &m->message.reasoning;
+    take(&m->reasoning, text, end, final, &fresh);
+    for (size_t i = 0; i < fresh.n && !m->request->delivery.hides_reasoning; i++) {
+        if (fresh.at[i] == '\n') {
+            m->reasoning.newlines++;
+            continue;
+        }
+        for (; m->reasoning.newlines; m->reasoning.newlines--)
+            buf_add_char(out, '\n');
+        buf_add_char(out, fresh.at[i]);
+    }
+    buf_free(&fresh);
+}
+
+/* The prompt holds the calls so far, so no id comes twice in a conversation. The seed plays no
+ * part, so greedy answers agree in full. */
+static void name_call(const message_reader *m, size_t index)
+{
+    const token_list *prompt = &m->request->job.prompts.at[0];
+    uint64_t place[] = {m->index, index};
+    sha256_stream *hash = sha256_begin();
+    sha256_add(hash, place, sizeof place);
+    sha256_add(hash, prompt->at, prompt->n * sizeof *prompt->at);
+    tool_call *call = &m->message.calls.at[index];
+    snprintf(call->id, sizeof call->id, "call_%.24s", digest_hex(sha256_end(hash)).text);
+}
+
+static void take_answer(message_reader *m, const buf *text, size_t end, bool final)
+{
+    const delivery *d = &m->request->delivery;
+    if (d->trims_space && !d->constrained && m->answer.at == 0 && end && *text->at == ' ')
+        m->answer.at++;
+    if (d->calls == CALLS_NONE) {
+        take(&m->answer, text, end, final, &m->message.content);
+        return;
+    }
+    size_t named = m->message.calls.n;
+    take(&m->answer, text, end, final, &m->unparsed);
+    call_parser_read(&m->parser, buf_span(&m->unparsed), final, &m->message);
+    for (; named < m->message.calls.n; named++)
+        name_call(m, named);
+}
+
+const message *message_read(message_reader *m, const choice *so_far)
+{
+    bool final = so_far->finish != FINISH_NONE;
+    size_t end = final ? so_far->text.n : MIN(so_far->settled, so_far->text.n);
+    size_t known = end;
+    if (has_token_tags(m->request)) {
+        follow_token_tags(m, &so_far->rows.tokens);
+    } else if (text_tags(m->request)) {
+        known = follow_text_tags(m, (span){buf_span(&so_far->text).at, end}, final);
+        if (final)
+            m->message.reasoning_tokens = count_reasoning_tokens(m, &so_far->rows.tokens);
+    }
+    bool closed = !m->in_reasoning && end >= m->reasoning_end;
+    take_reasoning(m, &so_far->text, closed ? m->reasoning_end : known, closed || final);
+    if (!m->in_reasoning && !m->undecided)
+        take_answer(m, &so_far->text, end, final);
+    bool called = m->message.calls.n && m->parser.state != IN_ARGUMENTS;
+    m->message.finish =
+        so_far->finish == FINISH_STOP && called ? "tool_calls" : finish_name(so_far->finish);
+    return &m->message;
+}

@@ -1,0 +1,30 @@
+/* A receipt's `output`: each choice's text or message and its finish reason, in a canonical form
+ * that both an outcome and a saved response give. The form is frozen. With no whitespace:
+ *
+ *   {"choices":[{"index":0,"text":TEXT,"finish_reason":TEXT}]}
+ *   {"choices":[{"index":0,"message":{"content":TEXT,"reasoning":TEXT,"tool_calls":
+ *               [{"id":TEXT,"name":TEXT,"arguments":TEXT}]},"finish_reason":TEXT}]}
+ *
+ * Choices are in order of index. Text that is absent or null is "". */
+#pragma once
+
+#include "request/message.h"
+
+/* Appends the canonical form. */
+void output_write(buf *out, const api_request *r, const outcome *o);
+
+/* The same, from messages that are at hand. */
+void output_write_messages(buf *out, const message *messages, size_t n, bool chat);
+
+typedef struct {
+    buf output;    /* the canonical form */
+    char *id;      /* or NULL */
+    json_t *audit; /* the `audit` object, or NULL */
+} saved_response;
+
+/* Reads a response as an application saved it: one JSON object in any layout, or a stream's chunks
+ * as server-sent events, JSON Lines or a JSON array. Needs no model. What is no response is
+ * ERR_BAD_INPUT; one that this program cannot have sent is ERR_CHECK_FAILED. Both leave `out`
+ * empty. */
+status saved_response_read(span text, saved_response *out, diag *err);
+void saved_response_free(saved_response *s); /* the contents */

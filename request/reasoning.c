@@ -1,0 +1,171 @@
+/* Where a request's reasoning may be, and its budget (docs/parameters.md). */
+#include "base/json_read.h"
+#include "request/draft.h"
+
+typedef enum { NO_TAG, START_TAG, END_TAG } think_tag;
+
+static bool is_blank(char c)
+{
+    return c == '\n' || c == ' ';
+}
+
+/* The tag that ends the prompt, but for whitespace. With `past_text`, the last in the final turn.
+ */
+static think_tag last_token_tag(const front_end *f, const token_list *prompt, bool past_text)
+{
+    for (size_t i = prompt->n; i--;) {
+        int32_t token = prompt->at[i];
+        if (token == f->think_start || token == f->think_end)
+            return token == f->think_start ? START_TAG : END_TAG;
+        span bytes = vocab_bytes(f->vocab, token);
+        size_t blank = 0;
+        while (blank < bytes.n && is_blank(bytes.at[blank]))
+            blank++;
+        if (vocab_is_special(f->vocab, token) || (!past_text && blank < bytes.n))
+            break;
+    }
+    return NO_TAG;
+}
+
+static bool ends_with(span text, const char *ending)
+{
+    size_t n = strlen(ending);
+    return text.n >= n && memcmp(text.at + text.n - n, ending, n) == 0;
+}
+
+/* The same, in text. Cuts `text` after that tag. */
+static think_tag last_text_tag(span *text, bool past_text)
+{
+    for (; text->n; text->n--) {
+        if (ends_with(*text, THINK_START) || ends_with(*text, THINK_END))
+            return ends_with(*text, THINK_START) ? START_TAG : END_TAG;
+        if (!past_text && !is_blank(text->at[text->n - 1]))
+            break;
+    }
+    return NO_TAG;
+}
+
+static think_tag last_spelled_tag(const vocab *v, const token_list *prompt, bool past_text)
+{
+    size_t first = prompt->n;
+    while (first && !vocab_is_special(v, prompt->at[first - 1]))
+        first--;
+    buf turn = {0};
+    for (size_t i = first; i < prompt->n; i++)
+        buf_add_span(&turn, vocab_bytes(v, prompt->at[i]));
+    span text = buf_span(&turn);
+    think_tag tag = last_text_tag(&text, past_text);
+    buf_free(&turn);
+    return tag;
+}
+
+/* The prefill, if tags in it mean reasoning. To a model that is not known to reason they are plain
+ * words, unless one opens the message. */
+static span tagged_prefill(const draft *d)
+{
+    span all = buf_span(&d->prefill), rest = all;
+    while (rest.n && is_blank(*rest.at))
+        rest = (span){rest.at + 1, rest.n - 1};
+    return front_end_reasons(d->front) || span_starts_with(rest, span_of(THINK_START))
+               ? all
+               : span_of("");
+}
+
+static int32_t thinking_budget(const draft *d)
+{
+    return (int32_t)json_integer_value(json_member(d->settings, "thinking_token_budget"));
+}
+
+/* Under a budget, reasoning that a bare prompt has begun is still open, whatever text follows. */
+static think_tag tag_of(const draft *d, size_t index)
+{
+    const token_list *prompt = &d->job->prompts.at[index];
+    bool past_text = d->chat ? d->continues : thinking_budget(d) >= 0;
+    span prefill = tagged_prefill(d);
+    if (d->front->think_end >= 0)
+        return last_token_tag(d->front, prompt, past_text);
+    /* Text before the prefill may be a user's. */
+    return d->continues ? last_text_tag(&prefill, true)
+                        : last_spelled_tag(d->front->vocab, prompt, past_text);
+}
+
+static status set_text_budget(draft *d, bool open, diag *err)
+{
+    text_budget *b = &d->job->text_budget;
+    b->tokens = thinking_budget(d);
+    buf_add_text(&b->start, open ? "" : THINK_START);
+    buf_add_text(&b->end, THINK_END);
+    return tokenizer_encode(d->front->tokenizer, span_of(THINK_END), false, SIZE_MAX, &b->closing,
+                            err);
+}
+
+status draft_reasoning(draft *d, diag *err)
+{
+    const front_end *f = d->front;
+    if (!d->chat && !front_end_reasons(f))
+        return OK;
+    int32_t budget = thinking_budget(d);
+    think_tag tag = tag_of(d, 0);
+    bool open = tag == START_TAG;
+    /* A bare prompt says nothing of turns, so there only a budget invites reasoning. */
+    if (!open && (tag != NO_TAG || d->continues || (!d->chat && budget < 0)))
+        return OK;
+    if (f->think_end >= 0) {
+        d->job->reasoning = (reasoning){.start_token = open ? -1 : f->think_start,
+                                        .end_token = f->think_end,
+                                        .open = open,
+                                        .budget = budget};
+        return OK;
+    }
+    d->delivery->thought = open ? THOUGHT_OPEN : THOUGHT_MAY_OPEN;
+    return budget >= 0 && (open || f->can.think_tags) ? set_text_budget(d, open, err) : OK;
+}
+
+span draft_begun_answer(const draft *d)
+{
+    span all = buf_span(&d->prefill), thought = tagged_prefill(d);
+    think_tag tag = last_text_tag(&thought, true);
+    size_t start = tag == START_TAG ? all.n : tag == END_TAG ? thought.n : 0;
+    while (tag == END_TAG && start < all.n && all.at[start] == '\n')
+        start++;
+    return d->job->reasoning.open ? span_of("") : (span){all.at + start, all.n - start};
+}
+
+/* A budget counts only reasoning that is open from the first token. So where the client, and not
+ * the template, ends the prompt, it could leave the model to open some later on. */
+static status check_budget_binds(const draft *d, diag *err)
+{
+    const policy *p = d->context->policy;
+    const char *name = "thinking_token_budget", *field = NULL;
+    if (thinking_budget(d) < 0 || !(policy_locks(p, name) || policy_ceiling(p, name)) ||
+        d->job->stop.max_tokens == 0 || tag_of(d, 0) != NO_TAG)
+        return OK;
+    if (!d->chat)
+        field = "prompt";
+    else if (d->continues)
+        field = "continue_final_message";
+    else if (json_is_false(json_member(d->body, "add_generation_prompt")))
+        field = "add_generation_prompt";
+    else
+        return OK;
+    return diag_field(err, field,
+                      "policy %s bounds %s, so with %s the last turn must have <think> or "
+                      "</think>; or send plain chat messages",
+                      policy_id(p), name, field);
+}
+
+status draft_check_reasoning(const draft *d, diag *err)
+{
+    const job *j = d->job;
+    if (!front_end_reasons(d->front) || (!j->grammar.n && thinking_budget(d) < 0))
+        return OK;
+    TRY(check_budget_binds(d, err));
+    think_tag first = tag_of(d, 0);
+    for (size_t i = 1; i < j->prompts.n; i++)
+        if (tag_of(d, i) != first)
+            return diag_field(err, "prompt",
+                              "prompt[0] and prompt[%zu] end in different states of reasoning, so "
+                              "they cannot share a constraint or a thinking_token_budget",
+                              i);
+    return OK;
+}

@@ -1,0 +1,54 @@
+/* From an OpenAI request body to a job (docs/parameters.md). The result is a pure function of the
+ * body's bytes, the context and the front end, so replay rebuilds it. Any thread may parse, and
+ * may read a parsed request. */
+#pragma once
+
+#include "engine/job/job.h"
+#include "request/context.h"
+#include "request/front_end.h"
+
+typedef enum {
+    CALLS_NONE,       /* the answer is all text */
+    CALLS_AFTER_TEXT, /* text, then any calls */
+    CALLS_OR_TEXT,    /* calls if the answer starts with one, else text */
+} call_placement;
+
+/* Reasoning whose tags are text. That between tokens is in the job. */
+typedef enum { THOUGHT_NONE, THOUGHT_MAY_OPEN, THOUGHT_OPEN } text_thought;
+
+/* How an outcome is shown. None of it changes a token. */
+typedef struct {
+    api_endpoint endpoint;
+    bool stream, include_usage;
+    bool return_token_ids, tokens_as_ids;
+    int32_t prompt_logprobs; /* alternatives in the `prompt_logprobs` member; -1 for no member */
+    bool echo;
+    VEC(buf) echoed;  /* with `echo`, each prompt's text */
+    bool constrained; /* the answer follows a grammar of the caller's, so it is never trimmed */
+    bool expects_json;
+    bool open_ended;  /* the request itself sets no max_tokens */
+    bool trims_space; /* the tokenizer's decoder drops a text's first space */
+    text_thought thought;
+    bool hides_reasoning;
+    call_placement calls;
+    const call_syntax *syntax; /* of those calls */
+    json_t *callable;          /* where the syntax needs them, an object with their names as keys */
+    buf unenforced;   /* a JSON list of the tools' keywords that the grammar leaves out, or empty */
+    char *model;      /* the body's `model`, or NULL; a server checks it */
+    char *cache_salt; /* or NULL */
+    /* For a request that names an end user: the tokens at the start of its prompt that are no
+     * user's own, which are its system prompt and tools. */
+    int32_t common_tokens;
+} delivery;
+
+typedef struct {
+    job job;
+    delivery delivery;
+    const front_end *front; /* borrowed */
+} api_request;
+
+/* The job has passed job_check. A refusal is ERR_BAD_INPUT, with the field in `err->param`, and
+ * leaves `out` empty. `out` keeps no pointer to `body` or `context`, and may be moved. */
+status api_request_parse(const front_end *front, span body, const request_context *context,
+                         api_request *out, diag *err);
+void api_request_free(api_request *r); /* the contents */

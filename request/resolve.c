@@ -1,0 +1,138 @@
+#include "request/resolve.h"
+
+#include <string.h>
+
+#include "base/json_read.h"
+#include "base/json_write.h"
+#include "request/policy/setting.h"
+
+/* What a request that says nothing gets, or NULL. The caller owns it. */
+static json_t *standing_value(const setting *s, const policy *p, const json_t *model)
+{
+    const json_t *set = policy_setting(p, s->name), *ceiling = policy_ceiling(p, s->name);
+    if (!set)
+        set = json_member(model, s->name);
+    json_t *value = set ? json_deep_copy(set) : setting_fallback(s);
+    if (!ceiling || !setting_exceeds(s, value, ceiling))
+        return value;
+    json_decref(value);
+    return json_deep_copy(ceiling);
+}
+
+static status refuse(const setting *s, const policy *p, const char *rule, const json_t *value,
+                     diag *err)
+{
+    buf text = {0};
+    jw_value(&text, NULL, value);
+    diag_field(err, s->name, "%s is %s %s by policy %s", s->name, rule,
+               value ? text.at : "its default", policy_id(p));
+    buf_free(&text);
+    return ERR_BAD_INPUT;
+}
+
+/* An object's members are settled one by one, so a request adds to the policy's. */
+static json_t *laid_over(const setting *s, const json_t *standing, json_t *asked)
+{
+    if (s->kind != SETTING_OBJECT)
+        return json_incref(asked);
+    json_t *merged = json_deep_copy(standing);
+    json_object_update(merged, asked);
+    return merged;
+}
+
+/* Suppressing tokens is another way to say which are allowed, so that lock covers it too. */
+static bool is_locked(const policy *p, const char *name)
+{
+    return policy_locks(p, name) ||
+           (strcmp(name, "suppress_tokens") == 0 && policy_locks(p, "allowed_token_ids"));
+}
+
+static status resolve_one(const setting *s, json_t *asked, const policy *p, const json_t *model,
+                          json_t *out, diag *err)
+{
+    const json_t *ceiling = policy_ceiling(p, s->name);
+    json_t *standing = standing_value(s, p, model);
+    json_t *value = asked ? laid_over(s, standing, asked) : json_incref(standing);
+    status result = OK;
+    if (asked && is_locked(p, s->name) && !json_equal(value, standing))
+        result = refuse(s, p, "locked at", standing, err);
+    else if (asked && ceiling && setting_exceeds(s, value, ceiling))
+        result = refuse(s, p, "limited to", ceiling, err);
+    json_decref(standing);
+    if (value)
+        json_object_set_new(out, s->name, value);
+    return result;
+}
+
+status resolve_settings(const json_t *asked, const policy *p, const json_t *model, json_t *out,
+                        diag *err)
+{
+    const json_t *allowed = json_member(asked, "allowed_token_ids");
+    if (allowed && !json_array_size(allowed))
+        return diag_field(err, "allowed_token_ids",
+                          "allowed_token_ids is empty, which allows no token; leave it out to "
+                          "allow them all");
+    for (const setting *s = settings; s < settings + n_settings; s++)
+        TRY(resolve_one(s, json_member(asked, s->name), p, model, out, err));
+    return OK;
+}
+
+bool resolve_is_given(const json_t *asked, const policy *p, const char *name)
+{
+    return json_member(asked, name) || policy_setting(p, name);
+}
+
+static bool is_ignored(const json_t *resolved, const char *key)
+{
+    const json_t *keys = json_member(resolved, "ignore_model_settings");
+    for (size_t i = 0; i < json_array_size(keys); i++)
+        if (span_is(json_span(json_array_get(keys, i)), key))
+            return true;
+    return false;
+}
+
+static bool is_zero(const json_t *resolved, const char *name)
+{
+    const json_t *value = json_member(resolved, name);
+    return value && json_number_value(value) == 0;
+}
+
+/* A name that does nothing must not pass for an override. */
+static status check_ignored_keys(const json_t *resolved, diag *err)
+{
+    const json_t *keys = json_member(resolved, "ignore_model_settings");
+    for (size_t i = 0; i < json_array_size(keys); i++) {
+        span key = json_span(json_array_get(keys, i));
+        bool known = false;
+        for (size_t k = 0; k < N_UNHONOURED_KEYS; k++)
+            known |= span_is(key, unhonoured_keys[k].key);
+        if (!known)
+            return diag_field(err, "ignore_model_settings",
+                              "ignore_model_settings has \"%.64s\", which is none of the settings "
+                              "that are refused; override any other with its own field",
+                              key.at);
+    }
+    return OK;
+}
+
+status resolve_check_model(const json_t *asked, const policy *p, const generation_limits *model,
+                           const json_t *resolved, diag *err)
+{
+    TRY(check_ignored_keys(resolved, err));
+    buf keys = {0};
+    for (size_t i = 0; i < N_UNHONOURED_KEYS && !is_zero(resolved, "max_tokens"); i++) {
+        const unhonoured_key *k = &unhonoured_keys[i];
+        if (model->unhonoured[i] && !is_ignored(resolved, k->key) &&
+            !(k->field && resolve_is_given(asked, p, k->field)) &&
+            !(k->only_sampled && is_zero(resolved, "temperature")))
+            buf_printf(&keys, "%s\"%s\"", keys.n ? ", " : "", k->key);
+    }
+    status s = keys.n ? diag_field(err, "ignore_model_settings",
+                                   "the model's %s sets %s, which is not supported; to answer "
+                                   "without, set ignore_model_settings to [%s] in the request or "
+                                   "its policy",
+                                   model->file, keys.at, keys.at)
+                      : OK;
+    buf_free(&keys);
+    return s;
+}

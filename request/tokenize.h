@@ -1,0 +1,13 @@
+/* The bodies of /tokenize, /detokenize and /tokenizer_info, as vLLM shapes them. Each function
+ * appends one JSON object, or nothing if it refuses. Any thread may call. */
+#pragma once
+
+#include "request/context.h"
+#include "request/front_end.h"
+
+/* `context` is from context_make, with ENDPOINT_BY_BODY: a chat is then rendered with the date and
+ * the variables that its policy would give it. */
+status api_tokenize(const front_end *f, span body, const request_context *context, buf *out,
+                    diag *err);
+status api_detokenize(const front_end *f, span body, buf *out, diag *err);
+void api_tokenizer_info(const front_end *f, const api_limits *limits, buf *out);

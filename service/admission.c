@@ -1,0 +1,336 @@
+/* A request from its body until the engine is done with it. */
+#include <sodium.h>
+
+#include "base/clock.h"
+#include "base/json_write.h"
+#include "engine/job/job_encoding.h"
+#include "service/state.h"
+
+/* ---- Preparing ---- */
+
+static digest scope_of(const char *caller, const char *cache_salt)
+{
+    buf both = {0};
+    jw_text(&both, NULL, caller);
+    jw_text(&both, NULL, cache_salt);
+    digest scope = sha256(buf_span(&both));
+    buf_free(&both);
+    return scope;
+}
+
+static uint64_t number_of(digest d)
+{
+    uint64_t number;
+    memcpy(&number, d.bytes, sizeof number);
+    return number | 1;
+}
+
+uint64_t owner_of(const char *caller)
+{
+    return caller ? number_of(sha256(span_of(caller))) : 0;
+}
+
+/* How fast an answer begins shows whether its prompt was cached, so one end user could otherwise
+ * test guesses at what another had asked. */
+static cache_fence fence_of(const request_context *c, const delivery *d)
+{
+    if (!c->user && !c->safety_identifier)
+        return (cache_fence){0};
+    buf who = {0};
+    jw_text(&who, NULL, c->user);
+    jw_value(&who, NULL, c->safety_identifier);
+    cache_fence fence = {d->common_tokens, number_of(sha256(buf_span(&who)))};
+    buf_free(&who);
+    return fence;
+}
+
+static status make_job(service_request *r, span body, const request_context *context, diag *err)
+{
+    const service *p = r->service;
+    r->policy = policy_retain(context->policy);
+    r->summary.policy = policy_id(r->policy);
+    r->summary.prompt_version = r->prompt_version = str_copy(context->prompt_version);
+    r->summary.route = r->route = str_copy(context->route);
+
+    TRY(api_request_parse(p->loaded.front, body, context, &r->parsed, err));
+    const job *j = &r->parsed.job;
+    submission planned = {.job = j, .open_ended = r->parsed.delivery.open_ended};
+    TRY(engine_check_submission(p->loaded.engine, &planned, err));
+    r->summary.seed = j->sampling.seed;
+    r->summary.prompt_tokens = job_prompt_tokens(j);
+    r->cache_scope = scope_of(context->caller, r->parsed.delivery.cache_salt);
+    r->fence = fence_of(context, &r->parsed.delivery);
+    if (p->recorder) {
+        buf_add_span(&r->body, body);
+        context_encode(context, &r->context);
+        job_encode(j, &r->job);
+    }
+    return memory_check_request(&p->memory, &r->parsed,
+                                engine_settings(p->loaded.engine)->max_batch,
+                                r->body.n + r->context.n + r->job.n, &r->bytes_to_hold, err);
+}
+
+static status read_body(service_request *r, const service_input *input, policy_file *policies,
+                        diag *err)
+{
+    if (input->context)
+        return make_job(r, input->body, input->context, err);
+    api_arrival arrival = {.endpoint = input->endpoint,
+                           .caller = input->caller,
+                           .route = input->route,
+                           .request_id = input->request_id,
+                           .custom_id = input->custom_id,
+                           .policies = policies,
+                           .limits = r->service->limits};
+    request_context context;
+    TRY(context_make(input->body, &arrival, &context, err));
+    status s = make_job(r, input->body, &context, err);
+    context_free(&context);
+    return s;
+}
+
+static bool may_cut_prompts(const policy_file *policies)
+{
+    for (size_t i = 0; policies && i < policy_file_count(policies); i++)
+        if (json_integer_value(
+                policy_setting(policy_file_at(policies, i), "truncate_prompt_tokens")))
+            return true;
+    return false;
+}
+
+status service_prepare(service *p, const service_input *input, service_request **out, diag *err)
+{
+    service_request *r = *out = mem_new(1, sizeof *r);
+    r->service = p;
+    r->holds = 1;
+    r->prepared_at = clock_seconds();
+    r->owner = owner_of(input->caller);
+    r->custom_id = json_deep_copy(input->custom_id);
+    pthread_mutex_init(&r->lock, NULL);
+
+    policy_file *policies = service_policies(p);
+    portion reading = {.owner = r->owner};
+    status s = OK;
+    if (body_is_heavy(input->body))
+        s = memory_lease_reading(&p->memory, input->body,
+                                 may_cut_prompts(policies) ? READ_ALL_TEXT : READ_AS_ASKED,
+                                 input->gives_up, &reading, err);
+    if (s == OK)
+        s = read_body(r, input, policies, err);
+    portion_release(&reading);
+    policy_file_release(policies);
+    return s;
+}
+
+bool service_reserve(service_request *r, bool keeps_response)
+{
+    r->held = (portion){r->service->memory.held, r->owner, 0};
+    size_t bytes =
+        r->bytes_to_hold + (keeps_response ? response_length_roughly(&r->parsed, NULL) : 0);
+    return portion_resize(&r->held, MIN(bytes, shares_most_for_one(r->held.from)));
+}
+
+void service_unreserve(service_request *r)
+{
+    portion_release(&r->held);
+}
+
+static void free_openings(service_request *r)
+{
+    buf_free(&r->body);
+    buf_free(&r->context);
+    buf_free(&r->job);
+}
+
+void service_request_release(service_request *r)
+{
+    if (!r || atomic_fetch_sub(&r->holds, 1) > 1)
+        return;
+    response_stream_free(r->stream);
+    outcome_free(&r->outcome);
+    api_request_free(&r->parsed);
+    policy_release(r->policy);
+    json_decref(r->custom_id);
+    free_openings(r);
+    buf_free(&r->events);
+    buf_free(&r->audit);
+    free(r->prompt_version);
+    free(r->route);
+    free(r->id);
+    portion_release(&r->held);
+    pthread_mutex_destroy(&r->lock);
+    free(r);
+}
+
+const api_request *service_request_parsed(const service_request *r)
+{
+    return &r->parsed;
+}
+
+const service_summary *service_request_summary(const service_request *r)
+{
+    return &r->summary;
+}
+
+/* ---- Streaming ---- */
+
+/* With r->lock held. */
+static void send_events(service_request *r)
+{
+    if (!r->admitted || !r->events.n)
+        return;
+    r->listener.on_events(r->listener.user, buf_span(&r->events));
+    buf_truncate(&r->events, 0);
+    r->events_sent = true;
+}
+
+static void on_progress(void *user, const outcome *so_far, size_t choice_index)
+{
+    service_request *r = user;
+    enum { MOST_BYTES_BEFORE_ADMISSION = 64 << 10 };
+    pthread_mutex_lock(&r->lock);
+    /* While the store is slow, the outcome is the only copy; a later event catches up. */
+    if (r->events.n <= MOST_BYTES_BEFORE_ADMISSION)
+        response_stream_update(r->stream, so_far, choice_index, &r->events);
+    else
+        r->streams_at_its_end = true;
+    send_events(r);
+    pthread_mutex_unlock(&r->lock);
+}
+
+static void on_admitted(void *user, const audit_written *written)
+{
+    service_request *r = user;
+    if (written->failure) { /* its `result` fails too, and tells the caller */
+        service_cancel(r);
+        return;
+    }
+    pthread_mutex_lock(&r->lock);
+    r->admitted = true;
+    send_events(r);
+    pthread_mutex_unlock(&r->lock);
+}
+
+/* ---- Submitting ---- */
+
+static void record_admission(service_request *r)
+{
+    buf fields = {0};
+    buf_add_span(&fields, buf_span(&r->service->provenance));
+    jw_object(&fields, "policy");
+    jw_text(&fields, "id", policy_id(r->policy));
+    jw_text(&fields, "digest", digest_label(policy_digest(r->policy)).text);
+    jw_object_end(&fields);
+    jw_object_end(&fields);
+    opening openings[] = {{"request", buf_span(&r->body)},
+                          {"context", buf_span(&r->context)},
+                          {"job", buf_span(&r->job)}};
+    r->record = audit_admit(r->service->recorder, buf_span(&fields), openings, COUNT_OF(openings),
+                            on_admitted, r);
+    r->id = str_copy(audit_request_id(r->record));
+    buf_free(&fields);
+    free_openings(r);
+}
+
+static void admit_unrecorded(service_request *r)
+{
+    char random[16];
+    randombytes_buf(random, sizeof random);
+    buf id = {0};
+    buf_add_text(&id, "unsigned-");
+    hex_encode(&id, (span){random, sizeof random});
+    r->id = buf_release(&id);
+    r->admitted = true;
+}
+
+static void on_computed(void *user, outcome *result)
+{
+    service_request *r = user;
+    r->outcome = *result;
+    finisher_take(r);
+}
+
+/* A choice's first event may have its prompt, or the prompt's logprobs. Writing many would hold up
+ * every other request, so such a stream is left to the finisher, whole. */
+static bool streams_as_it_goes(const service_request *r)
+{
+    enum { MOST_PROMPT_LOGPROBS = 4096, MOST_PROMPT_TOKENS = 1 << 20 };
+    const api_request *parsed = &r->parsed;
+    size_t shown = r->summary.prompt_tokens * (size_t)parsed->job.samples;
+    bool shows_prompt = parsed->delivery.echo || parsed->delivery.return_token_ids;
+    return r->stream && shown * (size_t)(1 + parsed->job.prompt_logprobs) <= MOST_PROMPT_LOGPROBS &&
+           (!shows_prompt || shown <= MOST_PROMPT_TOKENS);
+}
+
+static void start_computing(service_request *r)
+{
+    engine *e = r->service->loaded.engine;
+    submission s = {.job = &r->parsed.job,
+                    .open_ended = r->parsed.delivery.open_ended,
+                    .owner = r->owner,
+                    .cache_scope = r->cache_scope,
+                    .fence = r->fence,
+                    .on_progress = streams_as_it_goes(r) ? on_progress : NULL,
+                    .on_done = on_computed,
+                    .user = r};
+    r->streams_at_its_end = !s.on_progress;
+    diag refusal;
+    if (engine_submit(e, &s, &r->ticket, &refusal) != OK) { /* what is admitted gets a result */
+        outcome failed = outcome_for(s.job);
+        failed.error = refusal;
+        for (size_t i = 0; i < failed.choices.n; i++)
+            failed.choices.at[i].finish = FINISH_FAILED;
+        on_computed(r, &failed);
+        return;
+    }
+    /* service_cancel makes the mirror image of these two steps, so one of us sees both. */
+    r->has_ticket = true;
+    if (r->cancelled)
+        engine_cancel(e, r->ticket);
+}
+
+void service_submit(service_request *r, const service_listener *listener)
+{
+    service *p = r->service;
+    r->listener = *listener;
+    r->holds += 2; /* the finisher's; and this call's, since `on_done` may release the caller's */
+    pthread_mutex_lock(&p->lock);
+    LIST_INSERT_HEAD(&p->in_flight, r, in_flight);
+    pthread_mutex_unlock(&p->lock);
+
+    if (p->recorder)
+        record_admission(r);
+    else
+        admit_unrecorded(r);
+    r->summary.id = r->id;
+    r->head = (response_head){.id = r->id,
+                              .created = clock_unix_ms() / 1000,
+                              .model = p->model_name,
+                              .system_fingerprint = p->system_fingerprint,
+                              .custom_id = r->custom_id};
+    if (listener->on_events && r->parsed.delivery.stream)
+        r->stream = response_stream_new(&r->parsed, &r->head);
+    start_computing(r);
+    service_request_release(r);
+}
+
+void service_cancel(service_request *r)
+{
+    r->cancelled = true;
+    if (r->has_ticket)
+        engine_cancel(r->service->loaded.engine, r->ticket);
+}
+
+void service_abandon(service_request *r)
+{
+    r->abandoned = true;
+    service_cancel(r);
+}
+
+void service_cancel_all(service *p)
+{
+    pthread_mutex_lock(&p->lock);
+    for (service_request *r = LIST_FIRST(&p->in_flight); r; r = LIST_NEXT(r, in_flight))
+        service_cancel(r);
+    pthread_mutex_unlock(&p->lock);
+}

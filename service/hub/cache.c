@@ -1,0 +1,309 @@
+#include "service/hub/cache.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <openssl/evp.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "engine/model/folder.h"
+#include "service/hub/hub_env.h"
+
+#define REPO_PREFIX "models--"
+
+enum { SHA256_DIGITS = 64, MAX_REF_BYTES = 256, CHECK_PIECE_BYTES = 256 << 10 };
+
+static status find_root(char **root, diag *err)
+{
+    if ((*root = hub_env_cache()))
+        return OK;
+    return diag_set(err, ERR_UNAVAILABLE, "there is no place for models; set HF_HOME or HOME");
+}
+
+/* The number of plain names between the slashes, or 0 if any is not plain. */
+static size_t count_segments(const char *path)
+{
+    for (size_t count = 1;; count++) {
+        size_t n = strcspn(path, "/");
+        if (!is_plain_name((span){path, n}))
+            return 0;
+        if (!path[n])
+            return count;
+        path += n + 1;
+    }
+}
+
+status cache_open(const char *name, const model_progress *progress, cached_repo *out, diag *err)
+{
+    size_t n = strcspn(name, "@");
+    *out = (cached_repo){.name = mem_copy(name, n),
+                         .revision = str_copy(name[n] ? name + n + 1 : "main"),
+                         .progress = progress};
+    if (count_segments(out->name) != 2 || strstr(out->name, "--") || !count_segments(out->revision))
+        return diag_set(err, ERR_UNAVAILABLE,
+                        "there is no model \"%s\": it is neither a folder nor a hub name such as "
+                        "org/name or org/name@revision",
+                        name);
+    char *root;
+    TRY(find_root(&root, err));
+    int org = (int)strcspn(out->name, "/");
+    char *entry = str_format(REPO_PREFIX "%.*s--%s", org, out->name, out->name + org + 1);
+    out->folder = str_format("%s/%s", root, entry);
+    out->locks = str_format("%s/.locks/%s", root, entry);
+    free(entry);
+    free(root);
+    return OK;
+}
+
+bool cache_open_snapshot(const char *folder, const model_progress *progress, cached_repo *out)
+{
+    *out = (cached_repo){.progress = progress};
+    char *path = realpath(folder, NULL);
+    if (path)
+        cache_identify(path, &out->name, &out->revision);
+    bool found = out->name && count_segments(out->name);
+    if (found) {
+        out->folder = mem_copy(path, strlen(path) - strlen("/snapshots/") - COMMIT_DIGITS);
+        const char *entry = last_name(out->folder);
+        out->locks = str_format("%.*s.locks/%s", (int)(entry - out->folder), out->folder, entry);
+        char *blobs = str_format("%s/blobs", out->folder);
+        found = is_folder(blobs);
+        free(blobs);
+    }
+    free(path);
+    return found;
+}
+
+void cache_close(cached_repo *repo)
+{
+    free(repo->name);
+    free(repo->revision);
+    free(repo->folder);
+    free(repo->locks);
+}
+
+void cache_note(const cached_repo *repo, const char *format, ...)
+{
+    if (!repo->progress || !repo->progress->note)
+        return;
+    char text[1024];
+    va_list values;
+    va_start(values, format);
+    vsnprintf(text, sizeof text, format, values);
+    va_end(values);
+    repo->progress->note(repo->progress->user, text);
+}
+
+void cache_report(const cached_repo *repo, const char *action, const char *file, uint64_t done,
+                  uint64_t total)
+{
+    if (repo->progress)
+        repo->progress->report(repo->progress->user, action, file, done, total);
+}
+
+static bool is_hex(span text, size_t digits)
+{
+    for (size_t i = 0; i < text.n; i++)
+        if (!text.at[i] || !strchr("0123456789abcdef", text.at[i]))
+            return false;
+    return text.n == digits;
+}
+
+bool is_commit(span text)
+{
+    return is_hex(text, COMMIT_DIGITS);
+}
+
+bool is_blob_digest(const char *text)
+{
+    return is_commit(span_of(text)) || is_hex(span_of(text), SHA256_DIGITS);
+}
+
+char *cache_read_ref(const cached_repo *repo)
+{
+    if (is_commit(span_of(repo->revision)))
+        return str_copy(repo->revision);
+    char *path = str_format("%s/refs/%s", repo->folder, repo->revision), *commit = NULL;
+    buf text = {0};
+    diag absent;
+    if (file_read(path, MAX_REF_BYTES, &text, &absent) == OK) {
+        span line = {text.at, strcspn(buf_span(&text).at, "\r\n")};
+        commit = is_commit(line) ? mem_copy(line.at, line.n) : NULL;
+    }
+    buf_free(&text);
+    free(path);
+    return commit;
+}
+
+status cache_set_ref(const cached_repo *repo, const char *commit, diag *err)
+{
+    char *old = cache_read_ref(repo);
+    bool same = old && strcmp(old, commit) == 0;
+    free(old);
+    if (same) /* the cache may be read-only */
+        return OK;
+    char *path = str_format("%s/refs/%s", repo->folder, repo->revision);
+    char *parent = mem_copy(path, (size_t)(strrchr(path, '/') - path));
+    status s = make_folders(parent, 0777, err);
+    if (s == OK)
+        s = file_write(path, span_of(commit), 0666, err);
+    free(parent);
+    free(path);
+    return s;
+}
+
+static EVP_MD_CTX *begin_blob_hash(bool git_object, uint64_t size)
+{
+    EVP_MD_CTX *hash = EVP_MD_CTX_new();
+    if (!hash || !EVP_DigestInit_ex(hash, git_object ? EVP_sha1() : EVP_sha256(), NULL))
+        abort();
+    char header[32];
+    if (git_object) /* with its NUL */
+        EVP_DigestUpdate(hash, header,
+                         (size_t)snprintf(header, sizeof header, "blob %" PRIu64, size) + 1);
+    return hash;
+}
+
+static bool end_blob_hash(EVP_MD_CTX *hash, const char *wanted)
+{
+    unsigned char found[EVP_MAX_MD_SIZE];
+    unsigned n = 0;
+    EVP_DigestFinal_ex(hash, found, &n);
+    EVP_MD_CTX_free(hash);
+    buf text = {0};
+    hex_encode(&text, (span){(char *)found, n});
+    bool same = span_is(buf_span(&text), wanted);
+    buf_free(&text);
+    return same;
+}
+
+bool cache_blob_matches(const cached_repo *repo, const char *path, const char *blob_digest,
+                        const char *label)
+{
+    struct stat info;
+    if (stat(path, &info) != 0 || !S_ISREG(info.st_mode))
+        return false;
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return false;
+    uint64_t size = (uint64_t)info.st_size, done = 0;
+    EVP_MD_CTX *hash = begin_blob_hash(strlen(blob_digest) != SHA256_DIGITS, size);
+    char *piece = mem_new(CHECK_PIECE_BYTES, 1);
+    for (ssize_t got; (got = read(fd, piece, CHECK_PIECE_BYTES)) > 0;) {
+        EVP_DigestUpdate(hash, piece, (size_t)got);
+        done += (uint64_t)got;
+        cache_report(repo, "checking", label, done, size);
+    }
+    free(piece);
+    close(fd);
+    return end_blob_hash(hash, blob_digest);
+}
+
+char *cache_linked_digest(const char *snapshot, const char *name)
+{
+    char *path = str_format("%s/%s", snapshot, name), target[PATH_MAX] = "";
+    bool linked = readlink(path, target, sizeof target - 1) > 0;
+    free(path);
+    const char *slash = strrchr(target, '/');
+    return linked && slash && is_blob_digest(slash + 1) ? str_copy(slash + 1) : NULL;
+}
+
+/* Where there can be no symbolic link, the snapshot holds the file itself. */
+static bool make_link(const char *target, const char *blob, const char *draft)
+{
+    if (!hub_env_forbids_links()) {
+        if (symlink(target, draft) == 0)
+            return true;
+        if (errno != EPERM && errno != ENOTSUP && errno != ENOSYS)
+            return false;
+    }
+    return linkat(AT_FDCWD, blob, AT_FDCWD, draft, AT_SYMLINK_FOLLOW) == 0 ||
+           ((errno == EPERM || errno == ENOTSUP) && rename(blob, draft) == 0);
+}
+
+status cache_link(const char *snapshot, const char *name, const char *blob_digest, diag *err)
+{
+    const char *last = last_name(name);
+    char *parent = str_format("%s/%.*s", snapshot, (int)(last - name), name);
+    char *target = str_format("%s../../blobs/%s", last == name ? "" : "../", blob_digest);
+    char *blob = str_format("%s%s", parent, target), *path = str_format("%s%s", parent, last);
+    char *draft = str_format("%s.%s.%d.tmp", parent, last, (int)gettid());
+    status s = make_folders(parent, 0777, err);
+    unlink(draft);
+    if (s == OK && !(make_link(target, blob, draft) && rename(draft, path) == 0))
+        s = diag_errno(err, ERR_UNAVAILABLE, "cannot make the link %s", path);
+    unlink(draft);
+    free(draft);
+    free(path);
+    free(blob);
+    free(target);
+    free(parent);
+    return s;
+}
+
+typedef struct {
+    bool (*visit)(void *context, const char *folder);
+    void *context;
+} visitor;
+
+/* Visits the entries of `folder` that start with `prefix`, by name, until one gives true. */
+static bool each_entry(const char *folder, const char *prefix, const visitor *v)
+{
+    struct dirent **entries = NULL;
+    int n = scandir(folder, &entries, NULL, alphasort);
+    bool done = false;
+    for (int i = 0; i < n; i++) {
+        const char *name = entries[i]->d_name;
+        if (!done && name[0] != '.' && span_starts_with(span_of(name), span_of(prefix))) {
+            char *path = str_format("%s/%s", folder, name);
+            done = v->visit(v->context, path);
+            free(path);
+        }
+        free(entries[i]);
+    }
+    free(entries);
+    return done;
+}
+
+static bool visit_repo(void *context, const char *folder)
+{
+    char *snapshots = str_format("%s/snapshots", folder);
+    bool done = each_entry(snapshots, "", context);
+    free(snapshots);
+    return done;
+}
+
+status cache_each_snapshot(bool (*visit)(void *context, const char *folder), void *context,
+                           diag *err)
+{
+    char *root;
+    TRY(find_root(&root, err));
+    each_entry(root, REPO_PREFIX, &(visitor){visit_repo, &(visitor){visit, context}});
+    free(root);
+    return OK;
+}
+
+void cache_identify(const char *folder, char **name, char **commit)
+{
+    static const char middle[] = "/snapshots/";
+    const char *last = strrchr(folder, '/') + 1;
+    size_t before = (size_t)(last - folder), n = strlen(middle);
+    if (!is_commit(span_of(last)) || before < n || strncmp(last - n, middle, n) != 0)
+        return;
+    char *path = mem_copy(folder, before - n);
+    const char *org = strrchr(path, '/');
+    if (org && span_starts_with(span_of(org), span_of("/" REPO_PREFIX))) {
+        org += strlen("/" REPO_PREFIX);
+        const char *dashes = strstr(org, "--");
+        *name =
+            dashes ? str_format("%.*s/%s", (int)(dashes - org), org, dashes + 2) : str_copy(org);
+        *commit = str_copy(last);
+    }
+    free(path);
+}

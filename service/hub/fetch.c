@@ -1,0 +1,102 @@
+#include "service/hub/fetch.h"
+
+#include "base/file.h"
+#include "engine/model/config.h"
+#include "engine/model/unsupported.h"
+#include "service/hub/download.h"
+#include "service/hub/snapshot.h"
+
+typedef struct {
+    const remote *hub;
+    fetch_options options;
+    model_folder folder;
+} fetching;
+
+static status fetch(const fetching *f, const char *name, diag *err)
+{
+    char *path = str_format("%s/%s", f->folder.path, name);
+    bool kept = !f->options.repairs && is_file(path);
+    free(path);
+    return kept ? OK : download_file(f->hub, f->folder.path, name, err);
+}
+
+static status fetch_optional_files(const fetching *f, diag *err)
+{
+    const char *name;
+    for (size_t i = 0; (name = snapshot_optional_file(i)); i++) {
+        if (!remote_has(f->hub, name))
+            snapshot_note_absent(f->hub->repo, f->hub->commit, name);
+        else if (snapshot_wants(f->folder.path, name))
+            TRY(fetch(f, name, err));
+    }
+    return OK;
+}
+
+static status check_config(fetching *f, diag *err)
+{
+    json_t *config;
+    arch shape;
+    const model_family *kin;
+    TRY(folder_read_json(&f->folder, FILE_CONFIG, JSON_DECODE_INT_AS_REAL, &config, err));
+    status s = OK;
+    if (!config_is_encoder(config) && (s = config_resolve(config, &kin, &shape, err)) == OK &&
+        f->options.refuses)
+        s = unsupported_in_config(config, &shape, err);
+    json_decref(config);
+    return s == OK ? OK : folder_blame(&f->folder, FILE_CONFIG, err);
+}
+
+static status check_tokenizer_config(fetching *f, diag *err)
+{
+    json_t *config;
+    if (!f->options.refuses || !folder_has(&f->folder, FILE_TOKENIZER_CONFIG))
+        return OK;
+    TRY(folder_read_json(&f->folder, FILE_TOKENIZER_CONFIG, JSON_DECODE_INT_AS_REAL, &config, err));
+    status s = unsupported_in_tokenizer_config(config, err);
+    json_decref(config);
+    return s == OK ? OK : folder_blame(&f->folder, FILE_TOKENIZER_CONFIG, err);
+}
+
+static status fetch_weights(fetching *f, diag *err)
+{
+    if (remote_has(f->hub, FILE_WEIGHTS))
+        return fetch(f, FILE_WEIGHTS, err);
+    if (!remote_has(f->hub, FILE_INDEX))
+        return diag_set(err, ERR_BAD_MODEL,
+                        "%s has no " FILE_WEIGHTS "; only safetensors weights can be read",
+                        f->hub->repo->name);
+    snapshot_note_absent(f->hub->repo, f->hub->commit, FILE_WEIGHTS);
+    TRY(fetch(f, FILE_INDEX, err));
+    TRY(folder_add_weights(&f->folder, err));
+    const model_files *files = f->folder.files;
+    for (size_t i = 0; i < files->n; i++)
+        if (is_weights_name(files->at[i].name))
+            TRY(fetch(f, files->at[i].name, err));
+    return OK;
+}
+
+/* The optional files come first, so that a download never looks complete before it is. An
+ * adapter's config is among them, so that the snapshot is refused with no network too. */
+static status fetch_files(fetching *f, diag *err)
+{
+    TRY(fetch_optional_files(f, err));
+    if (f->options.refuses)
+        TRY(unsupported_in_folder(&f->folder, err));
+    TRY(fetch(f, FILE_CONFIG, err));
+    TRY(check_config(f, err));
+    TRY(check_tokenizer_config(f, err));
+    TRY(fetch(f, FILE_TOKENIZER, err));
+    TRY(fetch_weights(f, err));
+    /* Last, so that a failed update leaves the revision on its old, complete snapshot. */
+    return cache_set_ref(f->hub->repo, f->hub->commit, err);
+}
+
+status fetch_snapshot(const remote *hub, fetch_options options, diag *err)
+{
+    model_files files = {0};
+    char *folder = snapshot_folder(hub->repo, hub->commit);
+    status s = fetch_files(&(fetching){hub, options, {folder, &files, false, NULL}}, err);
+    vec_free(&files);
+    free(folder);
+    return s;
+}

@@ -1,0 +1,165 @@
+#include "service/hub/snapshot.h"
+
+#include <stdio.h>
+
+#include "base/file.h"
+#include "base/json_read.h"
+#include "engine/model/model.h"
+#include "engine/model/tokenizer_files.h"
+
+enum { TREE_FORMAT = 1, LARGEST_TREE_BYTES = 256 << 20 };
+
+char *snapshot_folder(const cached_repo *repo, const char *commit)
+{
+    return str_format("%s/snapshots/%s", repo->folder, commit);
+}
+
+/* tokenizer_config.json comes before the files that it decides on. */
+const char *snapshot_optional_file(size_t index)
+{
+    static const char *const first[] = {FILE_GENERATION, FILE_TOKENIZER_CONFIG, FILE_TEMPLATE,
+                                        FILE_ADAPTER};
+    if (index < COUNT_OF(first))
+        return first[index];
+    index -= COUNT_OF(first);
+    return index < N_EXTRA_FILES ? extra_files[index] : NULL;
+}
+
+bool snapshot_wants(const char *folder, const char *name)
+{
+    extra_file which = 0;
+    while (which < N_EXTRA_FILES && strcmp(extra_files[which], name) != 0)
+        which++;
+    if (which == N_EXTRA_FILES || is_template_file(which))
+        return true;
+    model_files files = {0};
+    json_t *config;
+    diag ignored; /* opening the model reports a damaged one */
+    folder_read_json(&(model_folder){folder, &files, false, NULL}, FILE_TOKENIZER_CONFIG,
+                     JSON_DECODE_INT_AS_REAL, &config, &ignored);
+    bool wanted = tokenizer_files_reads(config, which);
+    json_decref(config);
+    vec_free(&files);
+    return wanted;
+}
+
+static char *absence_path(const cached_repo *repo, const char *commit, const char *name)
+{
+    return str_format("%s/.no_exist/%s/%s", repo->folder, commit, name);
+}
+
+void snapshot_note_absent(const cached_repo *repo, const char *commit, const char *name)
+{
+    char *path = absence_path(repo, commit, name);
+    char *parent = mem_copy(path, (size_t)(last_name(path) - 1 - path));
+    diag read_only;
+    if (!is_file(path) && make_folders(parent, 0777, &read_only) == OK)
+        file_overwrite(path, span_of(""), MODE_SHARED, &read_only);
+    free(parent);
+    free(path);
+}
+
+static bool is_noted_absent(const cached_repo *repo, const char *commit, const char *name)
+{
+    char *path = absence_path(repo, commit, name);
+    bool noted = is_file(path);
+    free(path);
+    return noted;
+}
+
+/* An object with a member for each of the commit's files, or NULL. The caller owns it. */
+static json_t *read_tree(const cached_repo *repo, const char *commit)
+{
+    char *path = str_format("%s/trees/%s.json", repo->folder, commit);
+    json_t *tree = NULL, *files = NULL;
+    diag absent;
+    if (json_parse_file(path, LARGEST_TREE_BYTES, JSON_DECODE_INT_AS_REAL, &tree, &absent) == OK &&
+        json_number_value(json_member(tree, "format_version")) == TREE_FORMAT &&
+        json_is_object(json_member(tree, "files")))
+        files = json_incref(json_member(tree, "files"));
+    json_decref(tree);
+    free(path);
+    return files;
+}
+
+static bool has_file(const char *folder, const char *name)
+{
+    char *path = str_format("%s/%s", folder, name);
+    bool found = is_file(path);
+    free(path);
+    return found;
+}
+
+static bool has_needed_files(const char *folder)
+{
+    model_files files = {0};
+    diag incomplete;
+    bool complete = folder_list(&(model_folder){folder, &files, false, NULL}, &incomplete) == OK;
+    for (size_t i = 0; complete && i < files.n; i++)
+        complete = has_file(folder, files.at[i].name);
+    vec_free(&files);
+    return complete;
+}
+
+static snapshot_state state_of_file(const cached_repo *repo, const char *commit, const char *folder,
+                                    const json_t *tree, const char *name)
+{
+    if (has_file(folder, name) || is_noted_absent(repo, commit, name) ||
+        !snapshot_wants(folder, name))
+        return SNAPSHOT_WHOLE;
+    if (folder_has(&(model_folder){.path = folder}, name)) /* a link whose blob has gone */
+        return SNAPSHOT_LACKING;
+    if (tree)
+        return json_object_get(tree, name) ? SNAPSHOT_LACKING : SNAPSHOT_WHOLE;
+    /* transformers never writes this one, so the record for tool_use.jinja answers for both. */
+    return strcmp(name, extra_files[EXTRA_DEFAULT_TEMPLATE]) == 0 ? SNAPSHOT_WHOLE
+                                                                  : SNAPSHOT_UNSURE;
+}
+
+static void examine_files(const cached_repo *repo, const char *folder, snapshot *out)
+{
+    json_t *tree = read_tree(repo, out->commit);
+    out->state = SNAPSHOT_WHOLE;
+    const char *optional = "";
+    for (size_t i = 0; optional; i++) {
+        optional = snapshot_optional_file(i);
+        /* Last, the single file of weights, which wins over shards where a commit has both. */
+        const char *name = optional ? optional : FILE_WEIGHTS;
+        snapshot_state state = state_of_file(repo, out->commit, folder, tree, name);
+        if (state < out->state) {
+            out->state = state;
+            out->file = name;
+        }
+    }
+    json_decref(tree);
+}
+
+snapshot snapshot_examine(const cached_repo *repo)
+{
+    snapshot found = {.state = SNAPSHOT_NONE};
+    char *commit = cache_read_ref(repo), *folder = commit ? snapshot_folder(repo, commit) : NULL;
+    if (folder && has_needed_files(folder)) {
+        snprintf(found.commit, sizeof found.commit, "%s", commit);
+        examine_files(repo, folder, &found);
+    }
+    free(folder);
+    free(commit);
+    return found;
+}
+
+status snapshot_digest(const char *folder, const model_progress *progress, digest *out, diag *err)
+{
+    model_files files;
+    model_folder f = {folder, &files, false, progress};
+    status s = model_files_list(folder, &files, err);
+    for (size_t i = 0; s == OK && i < files.n; i++) {
+        model_file *file = &files.at[i];
+        char *blob = is_weights_name(file->name) ? cache_linked_digest(folder, file->name) : NULL;
+        if (!blob || !digest_parse(span_of(blob), &file->sha256))
+            s = folder_hash(&f, file->name, err);
+        free(blob);
+    }
+    *out = model_files_digest(&files);
+    vec_free(&files);
+    return s;
+}

@@ -1,0 +1,91 @@
+#include "service/kept_model.h"
+
+#include <sys/stat.h>
+
+#include "audit/store/store.h"
+#include "base/file.h"
+
+struct kept_model {
+    const model *model;
+    char *store; /* NULL unless the archive is its own */
+    char *archive, *folder;
+    bool was_saved;
+    digest saved; /* the copy's stamp then */
+};
+
+kept_model *kept_model_new(const model *m, const char *archive, const char *store)
+{
+    kept_model *k = mem_new(1, sizeof *k);
+    k->model = m;
+    k->store = archive ? NULL : str_copy(store);
+    k->archive = archive ? str_copy(archive) : store_archive_path(store);
+    k->folder = str_format("%s/%s", k->archive, digest_hex(model_files_digest(&m->files)).text);
+    return k;
+}
+
+void kept_model_free(kept_model *k)
+{
+    if (!k)
+        return;
+    free(k->store);
+    free(k->archive);
+    free(k->folder);
+    free(k);
+}
+
+static digest stamp_of(const char *folder, const model_files *files, bool follows_links)
+{
+    buf facts = {0};
+    for (size_t i = 0; i < files->n; i++) {
+        char *path = str_format("%s/%s", folder, files->at[i].name);
+        struct stat info;
+        if ((follows_links ? stat(path, &info) : lstat(path, &info)) != 0)
+            info = (struct stat){0};
+        buf_printf(&facts, "%d %lld %lld.%ld\n", S_ISREG(info.st_mode), (long long)info.st_size,
+                   (long long)info.st_mtim.tv_sec, info.st_mtim.tv_nsec);
+        free(path);
+    }
+    digest stamp = sha256(buf_span(&facts));
+    buf_free(&facts);
+    return stamp;
+}
+
+static digest stamp_of_copy(const kept_model *k)
+{
+    return stamp_of(k->folder, &k->model->files, false);
+}
+
+/* A file may be harmed while a later one is copied, so only a pass that changes nothing counts. */
+static status copy_until_still(kept_model *k, copy_options options, diag *err)
+{
+    enum { MOST_PASSES = 4 };
+    if (k->store)
+        TRY(make_folders(k->archive, 0700, err));
+    for (int pass = 0; pass < MOST_PASSES; pass++) {
+        digest before = stamp_of_copy(k);
+        TRY(model_copy(k->model->folder, &k->model->files, k->folder, options, err));
+        if (digest_equal(before, stamp_of_copy(k))) {
+            k->saved = before;
+            k->was_saved = true;
+            return OK;
+        }
+        options.distrusts = false;
+    }
+    return diag_set(err, ERR_UNAVAILABLE, "something else keeps changing %s", k->folder);
+}
+
+status kept_model_save(kept_model *k, const model_progress *progress, diag *err)
+{
+    copy_options options = {
+        .distrusts = !k->store && !k->was_saved, .is_shared = true, .progress = progress};
+    return copy_until_still(k, options, err);
+}
+
+bool kept_model_has_changed(const kept_model *k, model_stamps *now)
+{
+    now->copy = stamp_of_copy(k);
+    if (digest_equal(now->copy, k->saved) || (k->store && !is_store(k->store)))
+        return false;
+    now->source = stamp_of(k->model->folder, &k->model->files, true);
+    return true;
+}

@@ -1,0 +1,53 @@
+#include "service/known_models.h"
+
+#include "audit/store/store.h"
+#include "base/json_read.h"
+
+static bool member_is(const json_t *object, const char *key, const char *label)
+{
+    return span_is(json_span(json_member(object, key)), label);
+}
+
+static bool policies_name(const policy_file *file, const char *label)
+{
+    for (size_t i = 0; file && i < policy_file_count(file); i++)
+        if (member_is(json_member(policy_resolved(policy_file_at(file, i)), "require"),
+                      "model_digest", label))
+            return true;
+    return false;
+}
+
+static bool goldens_name(const json_t *cases, const char *label)
+{
+    const char *id, *under;
+    json_t *answers, *answer;
+    json_object_foreach ((json_t *)cases, id, answers)
+        json_object_foreach (answers, under, answer)
+            if (member_is(answer, "model", label))
+                return true;
+    return false;
+}
+
+static bool store_names(const char *folder, const char *label)
+{
+    sql *db = NULL;
+    diag unreadable; /* opening it to write reports that */
+    bool named = folder && is_store(folder) && store_open_to_read(folder, &db, &unreadable) == OK &&
+                 store_has_run_model(db, label);
+    sql_close(db);
+    return named;
+}
+
+static bool names(const void *user, const char *label)
+{
+    const known_models *known = user;
+    return policies_name(known->policies, label) || goldens_name(known->golden_cases, label) ||
+           store_names(known->store, label);
+}
+
+status known_models_resolve(const known_models *known, const char *name,
+                            const model_progress *progress, char **folder, diag *err)
+{
+    hub_witness witness = {names, known};
+    return hub_resolve_whole(name, progress, known ? &witness : NULL, folder, err);
+}

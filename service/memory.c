@@ -1,0 +1,75 @@
+#include "service/memory.h"
+
+#include "base/device/cpu.h"
+
+enum { LEAST_BOUND = 256 << 20 };
+
+static size_t default_bound(const loaded_model *loaded)
+{
+    device *d = engine_backend(loaded->engine)->device;
+    size_t left = d->kind == DEVICE_CPU ? d->ops->free_bytes(d) : cpu_reservable_memory() / 2;
+    /* A cache that the user sized may be reserved far beyond what it will use. */
+    size_t usable = cpu_usable_memory(), least = MIN(usable, cpu_reservable_memory()) / 8;
+    return MAX(MIN(left, usable / 3), MAX(least, LEAST_BOUND));
+}
+
+size_t memory_for_backlogs(const request_memory *m)
+{
+    return m->bound / 8;
+}
+
+request_memory request_memory_new(const loaded_model *loaded, size_t bound)
+{
+    request_memory m = {.bound = bound ? bound : default_bound(loaded)};
+    m.held = shares_new(m.bound / 3, SHARE_LEAVING_ROOM);
+    m.working = shares_new(m.bound - m.bound / 3 - memory_for_backlogs(&m), SHARE_LEAVING_ROOM);
+    for (int32_t token = 0; token < loaded->front->model.vocab; token++)
+        m.longest_token = MAX(m.longest_token, vocab_bytes(loaded->front->vocab, token).n);
+    return m;
+}
+
+void request_memory_free(request_memory *m)
+{
+    shares_free(m->held);
+    shares_free(m->working);
+}
+
+static status check_fits(const request_memory *m, const shares *in, size_t bytes, const char *what,
+                         const char *remedy, diag *err)
+{
+    if (bytes <= shares_most_for_one(in))
+        return OK;
+    return diag_set(err, ERR_BAD_INPUT,
+                    "%s may take %zu MiB of memory, and one caller can have %zu for that, out of "
+                    "the %zu of --max-request-memory; %s",
+                    what, bytes >> 20, shares_most_for_one(in) >> 20, m->bound >> 20, remedy);
+}
+
+status memory_lease_reading(const request_memory *m, span body, reading_kind kind,
+                            const atomic_bool *gives_up, portion *lease, diag *err)
+{
+    reading_size size = reading_footprint(body, kind, m->longest_token);
+    lease->from = m->working;
+    TRY(check_fits(m, m->working, size.at_once, "reading this request", "send less text", err));
+    if (size.most &&
+        !portion_await(lease, MIN(size.most, shares_most_for_one(m->working)), gives_up))
+        return diag_set(err, ERR_UNAVAILABLE, "the request was cancelled before it was read");
+    return OK;
+}
+
+size_t memory_for_response(const api_request *r, size_t length)
+{
+    return length + 2 * length / job_choices(&r->job); /* a choice's lists are made apart */
+}
+
+status memory_check_request(const request_memory *m, const api_request *r, int32_t batch,
+                            size_t opening_bytes, size_t *held, diag *err)
+{
+    const char *remedy = "lower n, max_tokens or the number of logprobs, or send fewer prompts";
+    *held = running_footprint(r, batch) + 2 * opening_bytes;
+    TRY(check_fits(m, m->held, *held, "running this request", remedy, err));
+    TRY(check_fits(m, m->working, receipt_footprint(r, NULL), "its receipt", remedy, err));
+    /* Where nobody asked for `max_tokens`, the answer is likely to be far shorter. */
+    size_t length = response_length_roughly(r, r->delivery.open_ended ? &(outcome){0} : NULL);
+    return check_fits(m, m->working, memory_for_response(r, length), "its response", remedy, err);
+}

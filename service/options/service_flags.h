@@ -1,0 +1,36 @@
+/* The flags that open a service, shared by every command that answers requests. */
+#pragma once
+
+#include "service/known_models.h"
+#include "service/options/flags.h"
+#include "service/service.h"
+
+/* --model and --policies. */
+extern const flag model_flags[];
+/* --signing-key, --model-archive and --container-digest; they go with selection.h's store_flags. */
+extern const flag recorder_flags[];
+/* --max-request-memory. */
+extern const flag memory_flags[];
+
+/* --served-model-name, --max-model-len and --max-tokens, for what answers other programs. */
+extern const flag serving_flags[];
+
+/* Sets what `serving_flags` name in `config`, which then borrows from `a`. */
+status serving_from_args(const args *a, service_config *config, diag *err);
+
+/* Gives the folder of a model that the user named, which the caller frees. It may download.
+ * `known` is NULL where nothing is answered in that model's name (service/hub/hub.h). */
+typedef status model_resolver(const char *name, const known_models *known, char **folder,
+                              diag *err);
+
+/* Opens a service from the model's, the store's, the recorder's and the engine's flags. `config`
+ * brings what serving_from_args sets, `progress`, and KEEP_EVERY_MODEL for a server. Bad flags and
+ * a bad policy file are reported before any loading. */
+status service_from_args(const args *a, service_config config, model_resolver *resolve,
+                         service **out, diag *err);
+
+/* --container-digest, else VERBATIM_CONTAINER_DIGEST. The result borrows from `a`. */
+status container_from_args(const args *a, container_image *out, diag *err);
+
+/* --model-archive, else VERBATIM_MODEL_ARCHIVE, else NULL. */
+const char *model_archive_from_args(const args *a);

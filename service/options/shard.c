@@ -1,0 +1,86 @@
+#include "service/options/shard.h"
+
+#include "base/number.h"
+
+const flag shard_flags[] = {
+    {"shard", "I/N", .help = "do only part I of N, from 0; parts are balanced by tokens"},
+    {0},
+};
+
+status shard_from_args(const args *a, shard *out, diag *err)
+{
+    *out = (shard){0};
+    const char *text = args_text(a, "shard");
+    if (!text)
+        return OK;
+    const char *slash = strchr(text, '/');
+    uint64_t index, count;
+    if (!slash || !decimal_parse((span){text, (size_t)(slash - text)}, &index) ||
+        !decimal_parse(span_of(slash + 1), &count) || index >= count || count > SHARD_MAX_COUNT)
+        return diag_set(err, ERR_BAD_INPUT,
+                        "--shard is \"%s\", but must be I/N, with I from 0 to N - 1 and N up to %d",
+                        text, SHARD_MAX_COUNT);
+    *out = (shard){.index = index, .count = count};
+    return OK;
+}
+
+void shard_free(shard *s)
+{
+    vec_free(&s->places);
+}
+
+typedef struct {
+    size_t tokens, place;
+} card;
+
+static int longest_first(const void *a, const void *b)
+{
+    const card *x = a, *y = b;
+    if (x->tokens != y->tokens)
+        return x->tokens > y->tokens ? -1 : 1;
+    return (x->place > y->place) - (x->place < y->place);
+}
+
+void shard_deal(shard *s, const size_t *tokens, size_t n)
+{
+    card *cards = mem_new(n + 1, sizeof *cards);
+    size_t *loads = mem_new(s->count, sizeof *loads);
+    bool *ours = mem_new(n + 1, sizeof *ours);
+    for (size_t i = 0; i < n; i++)
+        cards[i] = (card){tokens[i], i};
+    qsort(cards, n, sizeof *cards, longest_first);
+    for (size_t i = 0; i < n; i++) {
+        size_t lightest = 0;
+        for (size_t k = 1; k < s->count; k++)
+            lightest = loads[k] < loads[lightest] ? k : lightest;
+        loads[lightest] += cards[i].tokens;
+        ours[cards[i].place] = lightest == s->index;
+    }
+    for (size_t i = 0; i < n; i++)
+        if (ours[i])
+            vec_push(&s->places, i);
+    s->total = n;
+    s->tokens = loads[s->index];
+    free(cards);
+    free(loads);
+    free(ours);
+}
+
+json_t *shard_describe(const shard *s, digest work, json_t *names)
+{
+    json_t *places = json_array();
+    for (size_t i = 0; i < s->places.n; i++)
+        json_array_append_new(places, json_integer((json_int_t)s->places.at[i]));
+    return json_pack("{si, sI, sI, ss, sI, sI, so, so}", "format", SHARD_FORMAT, "index",
+                     (json_int_t)s->index, "count", (json_int_t)s->count, "work",
+                     digest_label(work).text, "total", (json_int_t)s->total, "tokens",
+                     (json_int_t)s->tokens, "places", places, "names", names);
+}
+
+json_t *shard_row_name(const json_t *row)
+{
+    const char *id = json_member_text(row, "custom_id"), *policy = json_member_text(row, "policy");
+    if (!id)
+        return json_string(json_member_text(row, "id"));
+    return policy ? json_sprintf("%s under %s", id, policy) : json_string(id);
+}

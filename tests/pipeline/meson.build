@@ -1,5 +1,0 @@
-subdir('text')
-subdir('policy')
-subdir('api')
-subdir('run')
-subdir('library')

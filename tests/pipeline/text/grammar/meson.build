@@ -1,2 +1,0 @@
-executable('grammar_driver', 'driver.c', dependencies: core_dep)
-check_tests += 'pipeline/text/grammar/compile'

@@ -1,4 +1,0 @@
-check_tests += 'pipeline/text/jinja/chat_template'
-threaded_tests += 'pipeline/text/jinja/chat_template'
-
-executable('jinja_render_driver', 'render_driver.c', dependencies: core_dep)

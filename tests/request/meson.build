@@ -1,0 +1,7 @@
+api_fixture = declare_dependency(sources: files('fixture.c'))
+api_tests = ['grammar', 'message', 'refusal', 'request', 'response', 'saved_response', 'wrong_types']
+foreach name : api_tests
+  check_tests += 'request/' + name
+  check_extras += {'request/' + name: api_fixture}
+endforeach
+subdir('policy')

@@ -1,0 +1,56 @@
+/* Compiles schemas, regular expressions, choices and GBNF to the form that a job stores.
+ *
+ * Any thread may call; a builder belongs to one. A refusal is ERR_BAD_INPUT with a message that
+ * names the keyword and its place; the caller fills in err->param. Each compile_* appends to
+ * `out`. The limits are in text/grammar/limits.h. */
+#pragma once
+
+#include <jansson.h>
+#include <stdint.h>
+
+#include "base/buf.h"
+#include "base/diag.h"
+
+status compile_schema(const json_t *schema, buf *out, diag *err);
+/* The same, inside grammar_after_reasoning. */
+status compile_schema_after_reasoning(const json_t *schema, buf *out, diag *err);
+
+/* For composing a grammar from parts. A part may be used any number of times, within its builder.
+ * Calls that return no status cannot fail: a limit that they pass is reported by grammar_finish.
+ * After any refusal, the builder can only be freed. */
+typedef struct grammar_builder grammar_builder;
+typedef uint32_t grammar_part;
+
+#define GRAMMAR_UNBOUNDED UINT32_MAX
+
+grammar_builder *grammar_builder_new(void);
+void grammar_builder_free(grammar_builder *b);
+
+grammar_part grammar_literal(grammar_builder *b, span bytes);
+grammar_part grammar_sequence(grammar_builder *b, const grammar_part *parts, size_t n);
+grammar_part grammar_choice(grammar_builder *b, const grammar_part *parts, size_t n);
+grammar_part grammar_repeat(grammar_builder *b, grammar_part part, uint32_t min, uint32_t max);
+/* `answer`, after the blank line that models may leave after their reasoning. */
+grammar_part grammar_after_reasoning(grammar_builder *b, grammar_part answer);
+/* Any UTF-8 text, the empty one too, that does not contain `marker`. */
+grammar_part grammar_text_without(grammar_builder *b, span marker);
+/* The same, less those that start with a match of `start`, which is made of literals. */
+grammar_part grammar_text_avoiding(grammar_builder *b, grammar_part start, span marker);
+/* A match of `pattern` as a whole, one of the choices, and a sentence of a GBNF grammar. */
+grammar_part grammar_regex(grammar_builder *b, span pattern);
+grammar_part grammar_choices(grammar_builder *b, const span *choices, size_t n);
+grammar_part grammar_gbnf(grammar_builder *b, span text);
+/* One JSON value that `schema` accepts, with no whitespace around it. `$ref`s are resolved
+ * within `schema`. If `only_objects`, values of other types are left out. */
+status grammar_schema(grammar_builder *b, const json_t *schema, bool only_objects,
+                      grammar_part *out, diag *err);
+
+/* Appends the stored form of `root`. The builder must still be freed. */
+status grammar_finish(grammar_builder *b, grammar_part root, buf *out, diag *err);
+
+/* grammar_sequence and grammar_choice, of the parts listed. */
+#define GRAMMAR_PARTS(...)                                                                         \
+    (const grammar_part[]){__VA_ARGS__},                                                           \
+        sizeof((const grammar_part[]){__VA_ARGS__}) / sizeof(grammar_part)
+#define GRAMMAR_SEQUENCE(b, ...) grammar_sequence(b, GRAMMAR_PARTS(__VA_ARGS__))
+#define GRAMMAR_CHOICE(b, ...) grammar_choice(b, GRAMMAR_PARTS(__VA_ARGS__))

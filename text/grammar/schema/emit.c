@@ -1,0 +1,166 @@
+#include "text/grammar/schema/emit.h"
+
+#include "text/grammar/parts.h"
+#include "text/grammar/schema/strings.h"
+
+uint32_t state_map_get(state_map *map, word_span key)
+{
+    uint32_t i = intern(&map->keys, key.at, key.n);
+    if (i == map->states.n)
+        vec_push(&map->states, builder_state(map->b));
+    return map->states.at[i];
+}
+
+uint32_t state_map_read(const state_map *map, uint32_t i, uint32_t *key)
+{
+    word_span words = intern_get(&map->keys, i);
+    memcpy(key, words.at, words.n * sizeof *key);
+    return map->states.at[i];
+}
+
+void state_map_free(state_map *map)
+{
+    intern_free(&map->keys);
+    vec_free(&map->states);
+}
+
+uint32_t emit_after_char(grammar_builder *b, uint32_t from, char c)
+{
+    uint32_t to = builder_state(b);
+    builder_char(b, from, (uint32_t)c, to);
+    return to;
+}
+
+uint32_t emit_after_space(grammar_builder *b, uint32_t from)
+{
+    uint32_t to = builder_state(b);
+    builder_call(b, from, space_rule(b), to);
+    return to;
+}
+
+uint32_t emit_value(emitter *e, term t)
+{
+    while (e->rules.n <= t)
+        list_push(e->b, &e->rules, 0);
+    if (!e->rules.at[t]) {
+        e->rules.at[t] = builder_rule(e->b, FORM_UNLIMITED).id + 1;
+        list_push(e->b, &e->todo, t);
+    }
+    return e->rules.at[t] - 1;
+}
+
+static uint32_t container_rule(emitter *e, case_kind kind, const shape_case *c)
+{
+    memo *m = MEMO(e->b, (uintptr_t)c, kind);
+    if (!m->known)
+        *m = (memo){.number = kind == ARRAYS ? emit_array(e, c) : emit_object(e, c), .known = true};
+    return m->number;
+}
+
+/* A least count takes states for each character or item, so a large one answers for the work. */
+static uint32_t case_rule(emitter *e, case_kind kind, const shape_case *c)
+{
+    enum { LARGE_COUNT = 64 };
+    attempt begun = algebra_attempt(e->a);
+    uint32_t id = kind == STRINGS ? string_rule(e->b, c->text.sure, c->min, c->max)
+                                  : container_rule(e, kind, c);
+    if (c->min >= LARGE_COUNT && c->counted.schema)
+        algebra_settle(e->a, begun, c->counted);
+    return id;
+}
+
+static void lay_shape(emitter *e, shape s, rule r)
+{
+    static const char *const constants[] = {"null", "true", "false"};
+    grammar_builder *b = e->b;
+    for (size_t i = 0; i < COUNT_OF(constants); i++)
+        if (s.constants >> i & 1)
+            part_lay(b, &b->graph, grammar_literal(b, span_of(constants[i])), r.start, r.end);
+    if (s.numbers.sure != &dfa_none)
+        builder_call(b, r.start, dfa_rule(b, numbers_spellings(b, s.numbers)), r.end);
+    uint32_t quoted = s.cases[STRINGS].n ? emit_after_char(b, r.start, '"') : 0;
+    for (size_t i = 0; i < s.cases[STRINGS].n; i++)
+        builder_call(b, quoted, case_rule(e, STRINGS, s.cases[STRINGS].at[i]), r.end);
+    for (case_kind k = ARRAYS; k <= OBJECTS; k++)
+        for (size_t i = 0; i < s.cases[k].n && !builder_failed(b); i++)
+            builder_call(b, r.start, case_rule(e, k, s.cases[k].at[i]), r.end);
+}
+
+/* Whether all of a shape's values are in one case of `kind`. */
+static bool is_one_case(shape s, case_kind kind)
+{
+    size_t n = s.cases[kind].n;
+    s.cases[kind].n = 0;
+    return n == 1 && shape_is_empty(&s);
+}
+
+/* Adds the terms that every value of `s` has a member or an item of. */
+static void add_needed(algebra *a, shape s, intern_table *needed)
+{
+    const shape_case *c = is_one_case(s, OBJECTS) ? s.cases[OBJECTS].at[0] : NULL;
+    for (size_t i = 0; c && i < c->members.n && builder_spend(a->b, 1); i++)
+        if (c->members.at[i].required)
+            INTERN(needed, c->members.at[i].value);
+    c = is_one_case(s, ARRAYS) ? s.cases[ARRAYS].at[0] : NULL;
+    for (size_t i = 0; c && i < c->min && i <= c->prefix.n && builder_spend(a->b, 1); i++)
+        INTERN(needed, case_item(c, i));
+}
+
+/* Names a part that has no value although the whole needs one. Left to pruning, it would take the
+ * whole away without a word of where. */
+static void check_needed_parts(algebra *a, shape whole)
+{
+    intern_table needed = {0};
+    add_needed(a, whole, &needed);
+    for (uint32_t i = 0; i < intern_count(&needed) && !builder_failed(a->b); i++) {
+        term t = intern_get(&needed, i).at[0];
+        attempt begun = algebra_attempt(a);
+        shape s = term_shape(a, t);
+        if (shape_is_empty(&s))
+            builder_fail(a->b, "it is required, and no value can satisfy it");
+        algebra_settle(a, begun, (origin){term_schema(a, t), NULL});
+        add_needed(a, s, &needed);
+    }
+    intern_free(&needed);
+}
+
+static void lay_schema(algebra *a, const json_t *schema, bool only_objects, rule root)
+{
+    grammar_builder *b = a->b;
+    emitter e = {.a = a, .b = b};
+    attempt begun = algebra_attempt(a);
+    shape s = term_shape(a, term_of_schema(a, schema));
+    if (only_objects)
+        s = (shape){.numbers = language_none, .cases[OBJECTS] = s.cases[OBJECTS]};
+    if (shape_is_empty(&s))
+        builder_fail(b, "no %s can satisfy it", only_objects ? "object" : "value");
+    check_needed_parts(a, s);
+    lay_shape(&e, s, root);
+    algebra_settle(a, begun, (origin){schema, NULL});
+    for (size_t i = 0; i < e.todo.n && !builder_failed(b); i++) {
+        term t = e.todo.at[i];
+        begun = algebra_attempt(a);
+        lay_shape(&e, term_shape(a, t), builder_rule_at(b, emit_value(&e, t)));
+        algebra_settle(a, begun, (origin){term_schema(a, t), NULL});
+    }
+}
+
+status emit_schema(grammar_builder *b, const json_t *schema, bool only_objects, waivers *w,
+                   grammar_part *out, diag *err)
+{
+    TRY(builder_status(b, err));
+    algebra a;
+    bool begun = algebra_begin(&a, b, schema, w);
+    rule root = builder_rule(b, FORM_UNLIMITED);
+    if (begun)
+        lay_schema(&a, schema, only_objects, root);
+    algebra_free(&a);
+    *out = part_new(b, PART_CALL, root.id);
+    return builder_status(b, err);
+}
+
+status grammar_schema(grammar_builder *b, const json_t *schema, bool only_objects,
+                      grammar_part *out, diag *err)
+{
+    return emit_schema(b, schema, only_objects, NULL, out, err);
+}

@@ -1,0 +1,214 @@
+/* An object's rule: the named members in their order, then any others.
+ *
+ * A grammar cannot keep the other keys from repeating, and a parser keeps the last value of a key.
+ * So together they count once towards `minProperties`, and one that is a witness by its value must
+ * be the last member. */
+#include "text/grammar/parts.h"
+#include "text/grammar/schema/emit.h"
+#include "text/grammar/schema/strings.h"
+
+typedef enum { IN_KEY, AFTER_MEMBER, AFTER_LAST } moment; /* IN_KEY: just past its opening quote */
+
+typedef struct {
+    uint32_t moment;
+    uint32_t next;  /* the first named member still to come; their number + 1 after another key */
+    uint32_t count; /* of members, up to the least allowed */
+    uint32_t unmet; /* a bit for each witness */
+} progress;
+
+/* Keys that are not named, and that the rules and witnesses treat alike. */
+typedef struct {
+    const dfa *keys;
+    term value;
+    uint32_t witnesses;
+} region;
+
+typedef VEC(region) region_list;
+
+typedef struct {
+    emitter *e;
+    grammar_builder *b;
+    const shape_case *c;
+    rule r;
+    region_list regions;
+    uint32_t by_key;       /* the witnesses that ask nothing of the value */
+    uint32_t required_end; /* one past the last required member */
+    state_map map;
+} object_layout;
+
+/* Splits each region by `keys`; the part inside gains `value` and `witness`. */
+static void split_regions(object_layout *l, const dfa *keys, term value, uint32_t witness)
+{
+    region_list parts = {0};
+    for (size_t i = 0; i < l->regions.n && !builder_failed(l->b); i++) {
+        region outside = l->regions.at[i];
+        region inside = {&dfa_none, term_and(l->e->a, outside.value, value),
+                         outside.witnesses | witness};
+        if (inside.value != TERM_NONE)
+            inside.keys = dfa_and(l->b, outside.keys, keys);
+        outside.keys = dfa_minus(l->b, outside.keys, keys);
+        if (inside.keys != &dfa_none)
+            list_push(l->b, &parts, inside);
+        if (outside.keys != &dfa_none)
+            list_push(l->b, &parts, outside);
+    }
+    l->regions = parts;
+}
+
+static void find_regions(object_layout *l)
+{
+    const shape_case *c = l->c;
+    span_list names = {0};
+    for (size_t i = 0; i < c->members.n; i++)
+        list_push(l->b, &names, c->members.at[i].name);
+    const dfa *others = dfa_minus(l->b, &dfa_all, dfa_of_texts(l->b, &names));
+    list_push(l->b, &l->regions, (region){others, TERM_ANY, 0});
+    for (size_t i = 0; i < c->rules.n; i++)
+        split_regions(l, c->rules.at[i].keys, c->rules.at[i].value, 0);
+    for (size_t i = 0; i < c->witnesses.n; i++)
+        split_regions(l, c->witnesses.at[i].keys, TERM_ANY, 1u << i);
+}
+
+/* A member from just past its opening quote. Its key is `name`, unless there are `keys`. */
+static uint32_t member_rule(object_layout *l, span name, const dfa *keys, term value)
+{
+    grammar_builder *b = l->b;
+    uint32_t value_rule = emit_value(l->e, value);
+    memo *m = MEMO(b, (uintptr_t)name.at, (uintptr_t)keys, value_rule);
+    if (m->known)
+        return m->number;
+    rule r = builder_rule(b, FORM_UNLIMITED);
+    uint32_t after_key = builder_state(b);
+    if (keys)
+        builder_call(b, r.start, string_rule(b, keys, 0, GRAMMAR_UNBOUNDED), after_key);
+    else
+        string_lay(b, name, r.start, after_key);
+    uint32_t colon = emit_after_char(b, after_key, ':');
+    builder_call(b, colon, value_rule, r.end);
+    builder_call(b, emit_after_char(b, colon, ' '), value_rule, r.end);
+    *m = (memo){.number = r.id, .known = true};
+    return r.id;
+}
+
+static uint32_t state_at(object_layout *l, progress p)
+{
+    return state_map_get(&l->map, WORDS(p.moment, p.next, p.count, p.unmet));
+}
+
+/* Adds a member of `r` whose value also meets the witnesses `shown`. */
+static void add_member(object_layout *l, uint32_t from, span name, region r, uint32_t shown,
+                       progress after)
+{
+    for (size_t i = 0; i < l->c->witnesses.n; i++)
+        if (shown >> i & 1)
+            r.value = term_and(l->e->a, r.value, l->c->witnesses.at[i].value);
+    if (r.value == TERM_NONE)
+        return;
+    after.count = MIN(after.count, l->c->min);
+    after.unmet &= ~(shown | (r.witnesses & l->by_key));
+    uint32_t callee = member_rule(l, name, r.keys, r.value), to = state_at(l, after);
+    graph_add(l->b, &l->b->graph, from,
+              (form_edge){to, callee, EDGE_CALL, l->c->max != GRAMMAR_UNBOUNDED});
+}
+
+static void add_named_member(object_layout *l, uint32_t from, progress p)
+{
+    member m = l->c->members.at[p.next];
+    region r = {NULL, m.value, 0};
+    for (size_t i = 0; i < l->c->witnesses.n && builder_spend(l->b, m.name.n / 2); i++)
+        r.witnesses |= (uint32_t)dfa_matches(l->c->witnesses.at[i].keys, m.name) << i;
+    progress after = {AFTER_MEMBER, p.next + 1, p.count + 1, p.unmet};
+    uint32_t open = r.witnesses & p.unmet & ~l->by_key, shown = 0;
+    do { /* each subset of the open witnesses */
+        add_member(l, from, m.name, r, shown, after);
+        shown = (shown - open) & open;
+    } while (shown && builder_spend(l->b, SCHEMA_MAX_WITNESSES));
+    p.next++;
+    if (!m.required)
+        builder_skip(l->b, from, state_at(l, p));
+}
+
+static void add_other_members(object_layout *l, uint32_t from, progress p)
+{
+    uint32_t named = (uint32_t)l->c->members.n;
+    for (size_t i = 0; i < l->regions.n; i++) {
+        region r = l->regions.at[i];
+        progress after = {AFTER_MEMBER, named + 1, p.count + (p.next == named), p.unmet};
+        add_member(l, from, (span){0}, r, 0, after);
+        after.moment = AFTER_LAST;
+        uint32_t open = r.witnesses & p.unmet & ~l->by_key;
+        if (open)
+            add_member(l, from, (span){0}, r, open, after);
+    }
+}
+
+/* Whitespace, and then `c`. */
+static uint32_t spaced_rule(grammar_builder *b, bool after_comma, char c)
+{
+    memo *m = MEMO(b, after_comma, (uintptr_t)c);
+    if (!m->known) {
+        rule r = builder_rule(b, FORM_UNLIMITED);
+        uint32_t from = after_comma ? emit_after_char(b, r.start, ',') : r.start;
+        builder_char(b, emit_after_space(b, from), (uint32_t)c, r.end);
+        *m = (memo){.number = r.id, .known = true};
+    }
+    return m->number;
+}
+
+/* Adds what may follow the opening brace or a member. */
+static void add_continuations(object_layout *l, uint32_t from, progress p)
+{
+    if (p.next >= l->required_end && p.count >= l->c->min && !p.unmet)
+        builder_call(l->b, from, spaced_rule(l->b, false, '}'), l->r.end);
+    if (p.moment == AFTER_LAST)
+        return;
+    p.moment = IN_KEY;
+    uint32_t to = state_at(l, p);
+    builder_call(l->b, from, spaced_rule(l->b, p.next > 0, '"'), to);
+}
+
+static void check_least_count(object_layout *l)
+{
+    size_t most = 1;
+    for (size_t i = 0; i < l->c->members.n; i++)
+        most += l->c->members.at[i].value != TERM_NONE;
+    if (l->regions.n == 0 || l->c->min <= most || !l->c->counted.schema)
+        return;
+    algebra_refuse(l->e->a, l->c->counted,
+                   "it cannot be enforced, since keys that are not named could repeat");
+}
+
+uint32_t emit_object(emitter *e, const shape_case *c)
+{
+    grammar_builder *b = e->b;
+    object_layout l = {e, b, c, builder_rule(b, c->max), .map.b = b};
+    if (c->witnesses.n > SCHEMA_MAX_WITNESSES) {
+        builder_fail(b, "\"not\" or \"oneOf\" negates more than the limit of %d rules on keys",
+                     SCHEMA_MAX_WITNESSES);
+        return l.r.id;
+    }
+    progress p = {AFTER_MEMBER, 0, 0, 0};
+    for (size_t i = 0; i < c->witnesses.n; i++) {
+        p.unmet |= 1u << i;
+        l.by_key |= (uint32_t)(c->witnesses.at[i].value == TERM_ANY) << i;
+    }
+    for (uint32_t i = 0; i < c->members.n; i++)
+        if (c->members.at[i].required)
+            l.required_end = i + 1;
+    find_regions(&l);
+    check_least_count(&l);
+
+    add_continuations(&l, emit_after_char(b, l.r.start, '{'), p);
+    for (uint32_t i = 0; i < l.map.states.n && !builder_failed(b); i++) {
+        uint32_t key[4], state = state_map_read(&l.map, i, key);
+        p = (progress){key[0], key[1], key[2], key[3]};
+        if (p.moment != IN_KEY)
+            add_continuations(&l, state, p);
+        else if (p.next < c->members.n)
+            add_named_member(&l, state, p);
+        else
+            add_other_members(&l, state, p);
+    }
+    state_map_free(&l.map);
+    return l.r.id;
+}

@@ -1,0 +1,14 @@
+/* Rules for JSON's strings and whitespace. */
+#pragma once
+
+#include "text/grammar/dfa.h"
+
+/* What follows a string's opening quote: `min` to `max` characters that `text` accepts, escaped as
+ * need be, and the closing quote. Where any character may come, so may any escape of it. */
+uint32_t string_rule(grammar_builder *b, const dfa *text, uint32_t min, uint32_t max);
+
+/* The same for one text, laid between two states. */
+void string_lay(grammar_builder *b, span text, uint32_t from, uint32_t to);
+
+/* Nothing, a space, or a line break and its indentation. */
+uint32_t space_rule(grammar_builder *b);

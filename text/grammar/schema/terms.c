@@ -1,0 +1,220 @@
+#include "text/grammar/schema/shape.h"
+
+enum { DEEPEST_PEEK = 4 };
+
+static term add_term(algebra *a, term_entry entry)
+{
+    list_push(a->b, &a->terms, entry);
+    return (term)a->terms.n - 1;
+}
+
+bool algebra_begin(algebra *a, grammar_builder *b, const json_t *root, waivers *w)
+{
+    *a = (algebra){.b = b, .document.b = b, .waivers = w};
+    origin dialect = {root, "$schema"};
+    attempt begun = algebra_attempt(a);
+    int draft = w && waivers_extent(w, dialect) ? 4 : document_draft(b, root);
+    algebra_settle(a, begun, dialect);
+    a->document = document_open(b, root, draft);
+    if (w && builder_failed(b) && !builder_exhausted(b)) {
+        waivers_abandon(w, b->failure.message);
+        builder_recover(b);
+        return false;
+    }
+    if (w)
+        waivers_apply(w, &a->document);
+    shape all = shape_all(), none = shape_none();
+    add_term(a, (term_entry){.shape = builder_copy(b, &all, sizeof all)});
+    add_term(a, (term_entry){.shape = builder_copy(b, &none, sizeof none)});
+    return !builder_failed(b);
+}
+
+void algebra_free(algebra *a)
+{
+    document_close(&a->document);
+    intern_free(&a->intersections);
+}
+
+bool algebra_halted(const algebra *a)
+{
+    return a->stalled || builder_failed(a->b);
+}
+
+/* The one term of this kind for `key`. The list of terms tells this algebra from earlier ones. */
+static term unique_term(algebra *a, uintptr_t key, term_entry entry)
+{
+    memo *m = MEMO(a->b, (uintptr_t)a->terms.at[TERM_ANY].shape, entry.kind, key);
+    if (!m->known)
+        *m = (memo){.number = add_term(a, entry), .known = true};
+    return m->number;
+}
+
+/* Drafts up to 7 ignore whatever stands beside a `$ref`. */
+static bool only_refers(const algebra *a, const json_t *schema)
+{
+    return json_object_get(schema, "$ref") &&
+           (a->document.draft <= 7 || schema_constraints(schema) == 1);
+}
+
+static bool is_schema(const json_t *value)
+{
+    return json_is_object(value) || json_is_boolean(value);
+}
+
+static const char not_a_schema[] = "a schema must be an object, true or false";
+
+/* What a chain of bare references ends in. */
+static const json_t *referent(algebra *a, const json_t *schema)
+{
+    for (int hops = 0; only_refers(a, schema) && !builder_failed(a->b); hops++) {
+        origin reference = {schema, "$ref"};
+        if (algebra_waived(a, reference) == WAIVED_WHOLLY)
+            return json_true();
+        attempt begun = algebra_attempt(a);
+        schema = document_follow(&a->document, schema);
+        if (hops == SCHEMA_MAX_CHAIN)
+            builder_fail(a->b, "it leads through more than %d references, or back to itself",
+                         SCHEMA_MAX_CHAIN);
+        if (!is_schema(schema))
+            builder_fail(a->b, not_a_schema);
+        if (!algebra_settle(a, begun, reference))
+            return json_true();
+    }
+    return schema;
+}
+
+term term_of_schema(algebra *a, const json_t *schema)
+{
+    schema = referent(a, schema);
+    if (!is_schema(schema) &&
+        !algebra_waive_part(a, a->applying, "where it holds no schema, any value is allowed"))
+        builder_fail(a->b, not_a_schema);
+    if (json_is_false(schema) || builder_failed(a->b))
+        return TERM_NONE;
+    if (schema_constraints(schema) == 0 ||
+        (algebra_is_loose(a, schema) && !waivers_suspect(a->waivers, schema)))
+        return TERM_ANY;
+    return unique_term(a, (uintptr_t)schema, (term_entry){.kind = OF_SCHEMA, .json = schema});
+}
+
+term term_of_constant(algebra *a, const json_t *value)
+{
+    return unique_term(a, (uintptr_t)value, (term_entry){.kind = OF_CONSTANT, .json = value});
+}
+
+term term_not(algebra *a, term x)
+{
+    if (x == TERM_ANY || x == TERM_NONE)
+        return x == TERM_ANY ? TERM_NONE : TERM_ANY;
+    if (a->terms.at[x].kind == OF_COMPLEMENT)
+        return a->terms.at[x].inside.at[0];
+    word_span inside = {builder_copy(a->b, &x, sizeof x), 1};
+    return unique_term(a, x, (term_entry){.kind = OF_COMPLEMENT, .inside = inside});
+}
+
+static bool is_complement_of(const algebra *a, term x, term y)
+{
+    return a->terms.at[x].kind == OF_COMPLEMENT && a->terms.at[x].inside.at[0] == y;
+}
+
+/* Adds the factors of `t` that the list lacks. False if one contradicts the list. */
+static bool add_factors(algebra *a, word_list *list, term t)
+{
+    word_span factors = a->terms.at[t].kind == OF_ALL ? a->terms.at[t].inside : (word_span){&t, 1};
+    builder_spend(a->b, factors.n * list->n / 4);
+    for (size_t f = 0; f < factors.n; f++) {
+        bool listed = false;
+        for (size_t i = 0; i < list->n; i++) {
+            if (is_complement_of(a, list->at[i], factors.at[f]) ||
+                is_complement_of(a, factors.at[f], list->at[i]))
+                return false;
+            listed |= list->at[i] == factors.at[f];
+        }
+        if (!listed)
+            list_push(a->b, list, factors.at[f]);
+    }
+    return true;
+}
+
+/* Factors keep their order, since it decides the order of an object's members. */
+term term_and(algebra *a, term x, term y)
+{
+    if (x == y || x == TERM_NONE || y == TERM_ANY)
+        return x;
+    if (y == TERM_NONE || x == TERM_ANY)
+        return y;
+    word_list factors = {0};
+    if (!add_factors(a, &factors, x) || !add_factors(a, &factors, y))
+        return TERM_NONE;
+    return unique_term(a, intern(&a->intersections, factors.at, factors.n),
+                       (term_entry){.kind = OF_ALL, .inside = {factors.at, factors.n}});
+}
+
+/* Complements go last, as differences, which split only the cases that they touch. */
+static shape intersection_shape(algebra *a, word_span factors)
+{
+    shape s = shape_all();
+    for (size_t i = 0; i < factors.n; i++)
+        if (a->terms.at[factors.at[i]].kind != OF_COMPLEMENT)
+            s = shape_and(a, s, term_shape(a, factors.at[i]));
+    for (size_t i = 0; i < factors.n; i++)
+        if (a->terms.at[factors.at[i]].kind == OF_COMPLEMENT)
+            s = shape_minus(a, s, term_shape(a, term_not(a, factors.at[i])));
+    return s;
+}
+
+static shape work_out(algebra *a, term t)
+{
+    term_entry entry = a->terms.at[t];
+    if (entry.kind == OF_SCHEMA)
+        return schema_shape(a, entry.json);
+    if (entry.kind == OF_CONSTANT)
+        return shape_of_constants(a, &entry.json, 1);
+    return intersection_shape(a, entry.kind == OF_ALL ? entry.inside : (word_span){&t, 1});
+}
+
+shape term_shape(algebra *a, term t)
+{
+    if (a->terms.at[t].shape)
+        return *a->terms.at[t].shape;
+    if (a->terms.at[t].busy || a->depth == SCHEMA_MAX_CHAIN) {
+        if (a->peeks)
+            a->stalled = true;
+        else if (a->terms.at[t].busy)
+            builder_fail(a->b, "it applies a schema to the very value that the schema is checking");
+        else
+            builder_fail(a->b, "more than %d schemas apply through one another", SCHEMA_MAX_CHAIN);
+    }
+    if (algebra_halted(a))
+        return shape_none();
+    a->terms.at[t].busy = true;
+    a->depth++;
+    shape s = work_out(a, t);
+    a->depth--;
+    a->terms.at[t].busy = false;
+    if (!algebra_halted(a))
+        a->terms.at[t].shape = builder_copy(a->b, &s, sizeof s);
+    return s;
+}
+
+/* Peeking only saves cases: one that is empty but kept is pruned from the grammar later. */
+bool term_is_empty(algebra *a, term t)
+{
+    if (a->terms.at[t].shape)
+        return shape_is_empty(a->terms.at[t].shape);
+    if (a->terms.at[t].kind < OF_ALL || a->peeks == DEEPEST_PEEK || algebra_halted(a))
+        return false;
+    a->peeks++;
+    shape s = term_shape(a, t);
+    a->peeks--;
+    bool empty = !a->stalled && shape_is_empty(&s);
+    a->stalled = false;
+    return empty;
+}
+
+const json_t *term_schema(const algebra *a, term t)
+{
+    while (a->terms.at[t].inside.n)
+        t = a->terms.at[t].inside.at[0];
+    return a->terms.at[t].kind == OF_SCHEMA ? a->terms.at[t].json : NULL;
+}

@@ -264,7 +264,7 @@ typedef struct {
 
 static const damage job_damage[] = {
     {"\"version\":1", "\"version\":3", ERR_UNAVAILABLE, "format 3"},
-    {"\"version\":1", "\"version\":2", ERR_BAD_INPUT, "\"banned\" is missing"},
+    {"\"version\":1", "\"version\":2", ERR_UNAVAILABLE, "the field \"layers"},
     {"\"samples\"", "\"banned\":[],\"samples\"", ERR_UNAVAILABLE, "the field \"banned"},
     {"\"top_k\"", "\"typical_p\":0.5,\"top_k\"", ERR_UNAVAILABLE,
      "sampling: the field \"typical_p"},

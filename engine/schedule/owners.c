@@ -9,21 +9,6 @@
 
 enum { FIRST_TURN_STEPS = 256 };
 
-owner *owner_join(scheduler *s, uint64_t name)
-{
-    size_t i = 0;
-    while (i < s->owners.n && s->owners.at[i]->name != name)
-        i++;
-    if (i == s->owners.n) {
-        owner *o = mem_new(1, sizeof *o);
-        o->name = name;
-        TAILQ_INIT(&o->waiting);
-        vec_push(&s->owners, o);
-    }
-    s->owners.at[i]->n_requests++;
-    return s->owners.at[i];
-}
-
 /* Those with the least to compute go first, so that the others can have the rows that they leave.
  */
 static int by_turn(const void *a, const void *b)

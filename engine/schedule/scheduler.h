@@ -182,8 +182,6 @@ void scheduler_check(const scheduler *s);
 
 /* owners.c */
 
-/* Counts one more request of that owner. */
-owner *owner_join(scheduler *s, uint64_t name);
 /* Frees those with no request left, and counts a step of the guest's. No step may be half planned.
  */
 void owners_sweep(scheduler *s);

@@ -18,6 +18,22 @@ request *request_new(const submission *s)
     return r;
 }
 
+/* Counts one more request of that owner. */
+static owner *owner_join(scheduler *s, uint64_t name)
+{
+    size_t i = 0;
+    while (i < s->owners.n && s->owners.at[i]->name != name)
+        i++;
+    if (i == s->owners.n) {
+        owner *o = mem_new(1, sizeof *o);
+        o->name = name;
+        TAILQ_INIT(&o->waiting);
+        vec_push(&s->owners, o);
+    }
+    s->owners.at[i]->n_requests++;
+    return s->owners.at[i];
+}
+
 void scheduler_add(scheduler *s, request *r)
 {
     /* With no prefix cache, a request's choices still share their prompt with each other. */

@@ -10,6 +10,7 @@ import argparse
 import hashlib
 import json
 import math
+import re
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -177,6 +178,43 @@ FAMILIES = {
         },
         template_file=True,
     ),
+    "smollm3": Family(
+        "SmolLM3",
+        "bfloat16",
+        {
+            "num_hidden_layers": 3,
+            "num_key_value_heads": 1,
+            "no_rope_layers": [1, 0, 1],
+            "tie_word_embeddings": True,
+            "pad_token_id": END_OF_TEXT,
+        },
+        template_file=True,
+    ),
+    "granite": Family(
+        "Granite",
+        "bfloat16",
+        {
+            "num_key_value_heads": 1,
+            "tie_word_embeddings": True,
+            "embedding_multiplier": 1.5,
+            "attention_multiplier": 0.1,
+            "residual_multiplier": 0.7,
+            "logits_scaling": 1.25,
+        },
+    ),
+    "phi3": Family(
+        "Phi3",
+        "bfloat16",
+        {
+            "hidden_size": 192,
+            "intermediate_size": 328,
+            "num_attention_heads": 3,
+            "num_key_value_heads": 1,
+            "sliding_window": 150,
+            "pad_token_id": END_OF_TEXT,
+        },
+        shards=2,
+    ),
 }
 
 
@@ -191,7 +229,7 @@ def noise(label: str, shape: tuple[int, ...], deviation: float) -> Floats:
     return whole.reshape(shape)
 
 
-def tensors(config: Json, seed: int) -> Iterator[tuple[str, Floats]]:
+def separate_tensors(config: Json, seed: int) -> Iterator[tuple[str, Floats]]:
     """Attention scores and logits get a deviation of about 2, and each sum to the residual
     counts. So an answer depends on every earlier token and on its position. The layers far
     outweigh the embedding, or a tied model would keep repeating its last token."""
@@ -233,6 +271,17 @@ def tensors(config: Json, seed: int) -> Iterator[tuple[str, Floats]]:
     yield from norm("model.norm", hidden)
     if not config.get("tie_word_embeddings"):
         yield from linear("lm_head", config["vocab_size"], hidden, 2)
+
+
+def tensors(config: Json, seed: int) -> Iterator[tuple[str, Floats]]:
+    """As the family stores them."""
+    fused = dict.fromkeys("qkv", "qkv") | dict.fromkeys(["gate", "up"], "gate_up")
+    parts: dict[str, list[Floats]] = {}
+    for name, values in separate_tensors(config, seed):
+        if config["model_type"] == "phi3":
+            name = re.sub(r"\w+(?=_proj)", lambda found: fused.get(found[0], found[0]), name)
+        parts.setdefault(name, []).append(values)
+    return ((name, np.concatenate(rows)) for name, rows in parts.items())
 
 
 def encode(values: Floats, dtype: str) -> tuple[str, bytes]:

@@ -4,7 +4,8 @@
 #include "engine/model/folder.h"
 
 static const model_family *const families[] = {&llama_family, &mistral_family, &qwen2_family,
-                                               &qwen3_family};
+                                               &qwen3_family, &smollm3_family, &granite_family,
+                                               &phi3_family};
 
 static status find_family(const json_t *config, const model_family **out, diag *err)
 {

@@ -49,7 +49,9 @@ tokenizer_class tokenizer_class_of(const json_t *model_config, const json_t *con
     if (member_is(model_config, "model_type", "qwen2") ||
         (!name && member_is(model_config, "model_type", "qwen3")))
         return CLASS_QWEN2;
-    if (!name || member_is(model_config, "model_type", "mistral"))
+    if (!name || member_is(model_config, "model_type", "mistral") ||
+        member_is(model_config, "model_type", "phi3") ||
+        member_is(model_config, "model_type", "granite"))
         return CLASS_GENERIC;
     for (tokenizer_class kind = CLASS_LLAMA; kind < COUNT_OF(classes); kind++)
         if (span_starts_with(span_of(name), span_of(classes[kind].name))) /* "Fast" may follow */

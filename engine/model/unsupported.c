@@ -26,6 +26,13 @@ static status refuse_unless_one(const json_t *object, const char *key, const cha
     return value && json_number_value(value) != 1 ? refuse(key, what, err) : OK;
 }
 
+/* Phi-3's folders carry the code that transformers has since taken in, and runs in its place. */
+static bool is_in_transformers(const json_t *class_name)
+{
+    return span_is(json_span(class_name), "configuration_phi3.Phi3Config") ||
+           span_is(json_span(class_name), "modeling_phi3.Phi3ForCausalLM");
+}
+
 /* The oldest tokenizers' auto_map is a list. Code for another task changes nothing here. */
 static status refuse_own_code(const json_t *config, diag *err)
 {
@@ -34,7 +41,7 @@ static status refuse_own_code(const json_t *config, diag *err)
     const json_t *map = json_member(config, "auto_map");
     bool has_code = json_array_size(map);
     for (size_t i = 0; i < COUNT_OF(loaders); i++)
-        has_code |= is_set(map, loaders[i]);
+        has_code |= is_set(map, loaders[i]) && !is_in_transformers(json_member(map, loaders[i]));
     if (has_code)
         return diag_set(err, ERR_BAD_MODEL,
                         "auto_map is not supported: it asks for the model's own Python code; if "
@@ -86,12 +93,14 @@ static status refuse_other_attention(const json_t *config, const arch *a, diag *
     for (size_t i = 0; i < COUNT_OF(patterns); i++)
         TRY(refuse_if_set(config, patterns[i], "another pattern of attention", err));
     /* transformers applies a Llama's window to new tokens alone, and vLLM to the prompt too. */
-    if (span_is(json_span(json_member(config, "model_type")), "llama") &&
-        is_set(config, "sliding_window") && !json_member(config, "layer_types") &&
+    span type = json_span(json_member(config, "model_type"));
+    if ((span_is(type, "llama") || span_is(type, "granite")) && is_set(config, "sliding_window") &&
+        !json_member(config, "layer_types") &&
         json_number_value(json_member(config, "sliding_window")) < a->max_positions)
         return diag_set(err, ERR_BAD_MODEL,
-                        "sliding_window is not supported under the model_type llama; a model that "
-                        "slides is a mistral, and for one that does not, remove the key");
+                        "sliding_window is not supported under the model_type %s; a model that "
+                        "slides is a mistral, and for one that does not, remove the key",
+                        type.at);
     return refuse_if_set(config, "llama_4_scaling", "queries scaled by their position", err);
 }
 
@@ -99,7 +108,8 @@ static status refuse_other_rope(const json_t *rope, const attention_spec *at, di
 {
     TRY(refuse_if_set(rope, "llama_4_scaling_beta", "queries scaled by their position", err));
     TRY(refuse_if_set(rope, "use_fope", "Fourier position embeddings", err));
-    if (is_set(rope, "rope_dim") && json_number_value(json_member(rope, "rope_dim")) != at->head_dim)
+    if (is_set(rope, "rope_dim") &&
+        json_number_value(json_member(rope, "rope_dim")) != at->head_dim)
         return refuse("rope_dim", "RoPE on a part of each head", err);
     if (at->rope.kind != ROPE_YARN)
         return OK;
@@ -117,7 +127,8 @@ status unsupported_in_config(const json_t *config, const arch *a, diag *err)
     TRY(refuse_other_parts(config, a, err));
     TRY(refuse_other_attention(config, a, err));
     const char *rope = is_set(config, "rope_scaling") ? "rope_scaling" : "rope_parameters";
-    return refuse_other_rope(json_member(config, rope), &arch_first(a, BLOCK_ATTENTION)->attention, err);
+    return refuse_other_rope(json_member(config, rope), &arch_first(a, BLOCK_ATTENTION)->attention,
+                             err);
 }
 
 status unsupported_in_tokenizer_config(const json_t *config, diag *err)

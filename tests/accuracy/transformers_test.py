@@ -86,6 +86,12 @@ def test_the_real_model_matches_transformers(verbatim, real_model, soaking, prof
         ("mistral", {"sliding_window": 101}),
         ("qwen2", {"max_window_layers": 2}),
         ("qwen2", {"rope_scaling": None}),
+        ("smollm3", {"no_rope_layer_interval": 3, "no_rope_layers": None}),
+        ("granite", {"embedding_multiplier": 1.4}),
+        ("granite", {"attention_multiplier": 0.11}),
+        ("granite", {"residual_multiplier": 0.75}),
+        ("granite", {"logits_scaling": 1.2}),
+        ("phi3", {"sliding_window": 151}),
     ],
     ids=str,
 )

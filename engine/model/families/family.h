@@ -18,4 +18,5 @@ typedef struct {
 } model_family;
 
 extern const tensor_name llama_names[];
-extern const model_family llama_family, mistral_family, qwen2_family, qwen3_family;
+extern const model_family llama_family, mistral_family, qwen2_family, qwen3_family, smollm3_family,
+    granite_family, phi3_family;

@@ -97,7 +97,7 @@ START_TEST(other_published_configs_are_refused_by_name)
 END_TEST
 
 /* A three-layer config of this type, with the `members` (quoted with ') put over it. */
-static status resolve(const char *type, const char *members, arch_version1 *out, diag *err)
+static status resolve_blocks(const char *type, const char *members, arch *out, diag *err)
 {
     char *text = str_format("{%s}", members);
     for (char *quote = text; (quote = strchr(quote, '\''));)
@@ -108,7 +108,8 @@ static status resolve(const char *type, const char *members, arch_version1 *out,
                             "num_attention_heads", 64);
     ck_assert_msg(json_parse(span_of(text), 0, &changes, err) == OK, "%s", err->message);
     json_object_update_new(config, changes);
-    status s = resolve_flat(config, out, err);
+    const model_family *f;
+    status s = config_resolve(config, &f, out, err);
     json_decref(config);
     free(text);
     return s;
@@ -117,8 +118,10 @@ static status resolve(const char *type, const char *members, arch_version1 *out,
 static arch_version1 resolved(const char *type, const char *members)
 {
     diag err;
+    arch blocks;
     arch_version1 a;
-    assert_ok(resolve(type, members, &a, &err));
+    assert_ok(resolve_blocks(type, members, &blocks, &err));
+    ck_assert(arch_lower(&blocks, &a));
     return a;
 }
 
@@ -174,6 +177,36 @@ START_TEST(the_right_layers_slide)
 }
 END_TEST
 
+static arch blocks_of(const char *type, const char *members)
+{
+    diag err;
+    arch a;
+    assert_ok(resolve_blocks(type, members, &a, &err));
+    return a;
+}
+
+START_TEST(smollm3_leaves_out_rope_where_its_layers_may_slide)
+{
+    arch a =
+        blocks_of("smollm3", "'num_hidden_layers':8,'use_sliding_window':true,'sliding_window':9");
+    for (size_t layer = 0; layer < 8; layer++) {
+        const attention_spec *at = &arch_block(&a, 2 * layer)->attention;
+        ck_assert_int_eq(at->rope.kind, layer % 4 == 3 ? ROPE_NONE : ROPE_DEFAULT);
+        ck_assert_int_eq(at->window, layer % 4 == 3 ? 9 : 0);
+    }
+    ck_assert(a.head.tied && a.kinds.n == 3 && a.kinds.at[0].attention.rope.theta == 2e6);
+}
+END_TEST
+
+START_TEST(granite_and_phi3_have_their_own_defaults)
+{
+    arch granite = blocks_of("granite", "'logits_scaling':8"), phi = blocks_of("phi3", "");
+    ck_assert(granite.kinds.at[0].attention.scale == 1 && granite.head.gain == 0.125f);
+    ck_assert(phi.max_positions == 4096 && phi.head.norm.eps == 1e-5f);
+    ck_assert_int_eq(phi.kinds.at[0].attention.window, 0);
+}
+END_TEST
+
 START_TEST(rope_settings_take_precedence_as_in_transformers)
 {
     const char *inner = "'rope_theta':100,'rope_parameters':{'rope_theta':200}";
@@ -206,6 +239,13 @@ static const struct {
     const char *members, *words;
 } refused[] = {
     {"'model_type':'gemma2'", "model_type gemma2"},
+    {"'model_type':'smollm3','no_rope_layers':[1,0]", "each of the 3 layers"},
+    {"'model_type':'smollm3','no_rope_layer_interval':0", "no_rope_layer_interval"},
+    {"'model_type':'granite','attention_multiplier':0", "attention_multiplier"},
+    {"'model_type':'granite','logits_scaling':0", "logits_scaling"},
+    {"'model_type':'granite','residual_multiplier':-1", "residual_multiplier"},
+    {"'model_type':'phi3','rope_scaling':{'type':'yarn','factor':4}", "longrope"},
+    {"'model_type':'phi3','rope_scaling':{'type':'longrope'}", "longrope"},
     {"'model_type':null", "model_type is missing"},
     {"'architectures':['Qwen2ForSequenceClassification']", "Qwen2ForSequenceClassification"},
     {"'quantization_config':{'quant_method':'awq'}", "awq quantisation"},
@@ -240,8 +280,9 @@ static const struct {
 START_TEST(what_would_run_wrongly_is_refused_by_name)
 {
     diag err;
-    arch_version1 a;
-    assert_fails(resolve("qwen2", refused[_i].members, &a, &err), ERR_BAD_MODEL, refused[_i].words);
+    arch a;
+    assert_fails(resolve_blocks("qwen2", refused[_i].members, &a, &err), ERR_BAD_MODEL,
+                 refused[_i].words);
 }
 END_TEST
 
@@ -255,6 +296,8 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, absent_and_null_members_take_each_familys_defaults);
     tcase_add_test(tests, each_family_has_its_own_biases);
     tcase_add_loop_test(tests, the_right_layers_slide, 0, COUNT_OF(windows));
+    tcase_add_test(tests, smollm3_leaves_out_rope_where_its_layers_may_slide);
+    tcase_add_test(tests, granite_and_phi3_have_their_own_defaults);
     tcase_add_test(tests, rope_settings_take_precedence_as_in_transformers);
     tcase_add_test(tests, yarn_has_its_defaults_and_lengthens_the_context);
     tcase_add_loop_test(tests, what_would_run_wrongly_is_refused_by_name, 0, COUNT_OF(refused));

@@ -15,6 +15,7 @@ YARN = {"rope_type": "yarn", "factor": 2.0}
 REFUSED = [
     ("default", {"sliding_window": 16}),
     ("default", {"auto_map": {"AutoModelForCausalLM": "modeling.Own"}}),
+    ("granite", {"sliding_window": 8}),
     ("default", {"auto_map": {"AutoConfig": "configuration.Own"}}),
     ("default", {"transformers_weights": "tuned.safetensors"}),
     ("default", {"configuration_files": ["config.4.0.0.json"]}),
@@ -37,6 +38,7 @@ REFUSED = [
 IDLE = [
     ("default", {"sliding_window": None, "logit_scale": 1.0, "bias": False, "qk_norm": False}),
     ("default", {"sliding_window": 4096, "llama_4_scaling": None, "auto_map": {}}),
+    ("phi3", {"auto_map": {"AutoModelForCausalLM": "modeling_phi3.Phi3ForCausalLM"}}),
     ("default", {"auto_map": {"AutoModelForSequenceClassification": "modeling.Own"}}),
     ("default", {"transformers_weights": "model.safetensors", "pretraining_tp": 2}),
     ("llama_biased", {"bias": True, "qkv_bias": True}),

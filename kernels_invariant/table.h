@@ -17,7 +17,7 @@
 #include "kernels_invariant/finding.h"
 
 enum {
-    PAGE_TOKENS = 64, /* positions in a KV page, and keys in a block of attention */
+    PAGE_TOKENS = 64, /* positions in a KV page; attention takes its keys a page at a time */
     SEGMENT_PAGES = 4,
     HASH_TILE = 1024, /* logits */
     MAX_TOP_LOGPROBS = 20,

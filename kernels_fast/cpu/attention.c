@@ -3,24 +3,23 @@
  * equal pieces, and so where the cuts fall depends on what else is in the step.
  *
  * Weights are a cubic's approximation of 2^(score - level). A query's level follows its largest
- * score lazily, so most blocks need no maximum across lanes and no rescaling. */
+ * score lazily, so most pages need no maximum across lanes and no rescaling. */
 #include "kernels_fast/cpu/entries.h"
 
 enum {
-    TILE_QUERIES = 48,
-    LEAST_COST = 4,   /* of a block, in queries: for fewer, reading it takes the time */
-    LEAST_PIECE = 16, /* in blocks x queries; a smaller one is not worth its merge */
+    LEAST_COST = 4,   /* of a page, in queries: for fewer, reading it takes the time */
+    LEAST_PIECE = 16, /* in pages x queries; a smaller one is not worth its merge */
 };
 
 /* How far a score may pass its query's level, in powers of two. */
 #define HEADROOM 8.0f
 
-/* Some blocks of keys, for a tile of queries. Query i of a span and KV head is row i / group, and
+/* Some pages of keys, for a tile of queries. Query i of a span and KV head is row i / group, and
  * head i % group of the group. A tile's pieces are neighbours, and its first counts arrivals. */
 typedef struct {
     const row_span *span;
     int32_t kv_head, first_query, n_queries;
-    int32_t first_block, end_block;
+    int32_t begin_page, end_page;
     int32_t way, ways;
     float *states; /* if there are several ways: [ways][n_queries][stride] */
     atomic_int arrived;
@@ -34,7 +33,7 @@ typedef struct {
     piece *pieces;
     int32_t dim, group;
     size_t sum_at, level_at, stride;
-} plan;
+} work;
 
 typedef struct {
     float scores[TILE_QUERIES][PAGE_TOKENS];
@@ -42,10 +41,10 @@ typedef struct {
     float rows[]; /* the queries, then a state */
 } workspace;
 
-static plan plan_for(int32_t head_dim)
+static work work_for(int32_t head_dim)
 {
     size_t out = (size_t)ROUND_UP(head_dim, PANEL);
-    return (plan){
+    return (work){
         .dim = head_dim, .sum_at = out, .level_at = out + HALF_PANEL, .stride = out + PANEL};
 }
 
@@ -56,7 +55,7 @@ static size_t most_cut_pieces(int threads)
     return 2 * PIECES_A_THREAD * (size_t)threads;
 }
 
-static size_t state_floats(const plan *p)
+static size_t state_floats(const work *p)
 {
     return TILE_QUERIES * p->stride;
 }
@@ -64,11 +63,10 @@ static size_t state_floats(const plan *p)
 /* The shared part is the cut pieces' states, then the list of all pieces. */
 arena fast_attention_needs(const kernel_limits *limits, int threads)
 {
-    plan p = plan_for(limits->head_dim);
+    work p = work_for(limits->head_dim);
     size_t state_bytes = state_floats(&p) * sizeof(float), cut = most_cut_pieces(threads);
-    size_t tiles = (size_t)limits->max_rows * (size_t)limits->heads / TILE_QUERIES +
-                   (size_t)limits->max_spans * (size_t)limits->kv_heads;
-    return (arena){.shared_bytes = cut * state_bytes + (tiles + cut) * sizeof(piece),
+    return (arena){.shared_bytes =
+                       cut * state_bytes + (most_query_tiles(limits) + cut) * sizeof(piece),
                    .thread_bytes = sizeof(workspace) + 2 * state_bytes};
 }
 
@@ -78,7 +76,7 @@ typedef struct {
     int32_t row, column; /* in q, and in the output */
 } place;
 
-static place place_of(const plan *p, const piece *at, int32_t i)
+static place place_of(const work *p, const piece *at, int32_t i)
 {
     int32_t query = at->first_query + i;
     return (place){at->span->first_row + query / p->group,
@@ -87,7 +85,7 @@ static place place_of(const plan *p, const piece *at, int32_t i)
 
 /* Scaling the queries once spares every score a multiplication. Even at the largest scale, scores
  * stay below 2^99, and so above EMPTY_PEAK. */
-static void begin_piece(const plan *p, const piece *at, workspace *w, float *state)
+static void begin_piece(const work *p, const piece *at, workspace *w, float *state)
 {
     const head_shape *shape = &p->args->shape;
     size_t width = (size_t)(shape->heads + 2 * shape->kv_heads) * (size_t)p->dim;
@@ -104,7 +102,7 @@ static void begin_piece(const plan *p, const piece *at, workspace *w, float *sta
 }
 
 /* Moves one query's state up to a higher level. */
-static void raise_level(const plan *p, float *row, float level)
+static void raise_level(const work *p, float *row, float level)
 {
     vf factor = vexp2_cubic(vsplat(row[p->level_at] - level));
     for (size_t d = 0; d <= p->sum_at; d += LANES)
@@ -114,7 +112,7 @@ static void raise_level(const plan *p, float *row, float level)
 
 /* Hides all but `first` to `last` of one query's scores, since the others may be anything, and
  * brings its level near enough to the largest. `count` is a constant. */
-INLINE void level_scores(int count, const plan *p, int32_t first, int32_t last, float *scores,
+INLINE void level_scores(int count, const work *p, int32_t first, int32_t last, float *scores,
                          float *row)
 {
     bool partial = first > 0 || last < count - 1;
@@ -135,11 +133,11 @@ INLINE void level_scores(int count, const plan *p, int32_t first, int32_t last, 
         raise_level(p, row, vlargest(top));
 }
 
-/* Turns a block's scores into weights, in two passes, so that no exp waits for a maximum. */
-INLINE void weigh(int count, const plan *p, int32_t n, int32_t start, workspace *w, float *state)
+/* Turns a page's scores into weights, in two passes, so that no exp waits for a maximum. */
+INLINE void weigh(int count, const work *p, int32_t n, int32_t start, workspace *w, float *state)
 {
     for (int32_t i = 0; i < n; i++)
-        level_scores(count, p, first_visible(p->args, w->positions[i]) - start,
+        level_scores(count, p, first_key(w->positions[i], p->args->window) - start,
                      w->positions[i] - start, w->scores[i], state + i * p->stride);
     for (int32_t i = 0; i < n; i++, state += p->stride) {
         vf level = vsplat(state[p->level_at]), sum = vsplat(0.0f);
@@ -153,19 +151,19 @@ INLINE void weigh(int count, const plan *p, int32_t n, int32_t start, workspace 
     }
 }
 
-static const uint16_t *keys_of(const plan *p, const piece *at, int32_t block)
+static const uint16_t *keys_of(const work *p, const piece *at, int32_t page)
 {
-    return head_cache(p->args->cache, p->args->rows.pages[at->span->first_page + block],
-                      at->kv_head, p->dim);
+    return head_cache(p->args->cache, p->args->rows.pages[at->span->first_page + page], at->kv_head,
+                      p->dim);
 }
 
-/* `then` is the block to prefetch. */
-static void add_block(const plan *p, const piece *at, int32_t block, const uint16_t *then,
-                      workspace *w, float *state)
+/* `then` is the page to prefetch. */
+static void add_page(const work *p, const piece *at, int32_t page, const uint16_t *then,
+                     workspace *w, float *state)
 {
-    const uint16_t *keys = keys_of(p, at, block), *values = keys + head_keys_size(p->dim);
+    const uint16_t *keys = keys_of(p, at, page), *values = keys + head_keys_size(p->dim);
     dtype type = p->table->table.base.profile->cache_type;
-    int32_t n = at->n_queries, start = block * PAGE_TOKENS;
+    int32_t n = at->n_queries, start = page * PAGE_TOKENS;
     int32_t written = MIN(w->positions[n - 1] + 1 - start, PAGE_TOKENS);
     for (int32_t j = 0; j < written; j += PANEL)
         split_product(&(product){PRODUCT_SET, n, p->dim, w->rows, p->stride, type,
@@ -182,7 +180,7 @@ static void add_block(const plan *p, const piece *at, int32_t block, const uint1
 }
 
 /* In order of keys, whichever thread does it. */
-static void merge_pieces(const plan *p, const piece *first)
+static void merge_pieces(const work *p, const piece *first)
 {
     for (int32_t way = 1; way < first->ways; way++)
         for (int32_t i = 0; i < first->n_queries; i++) {
@@ -196,7 +194,7 @@ static void merge_pieces(const plan *p, const piece *first)
         }
 }
 
-static void store_outputs(const plan *p, const piece *at, const float *state)
+static void store_outputs(const work *p, const piece *at, const float *state)
 {
     for (int32_t i = 0; i < at->n_queries; i++, state += p->stride) {
         place to = place_of(p, at, i);
@@ -214,7 +212,7 @@ static void store_outputs(const plan *p, const piece *at, const float *state)
 
 static void piece_task(void *context, size_t index, int thread)
 {
-    const plan *p = context;
+    const work *p = context;
     piece *at = &p->pieces[index], *first = at - at->way;
     workspace *w = own_part(&p->table->attention, thread);
     float *state = at->states ? at->states + (size_t)at->way * (size_t)at->n_queries * p->stride
@@ -222,11 +220,11 @@ static void piece_task(void *context, size_t index, int thread)
     /* This thread is likely to take the next piece as well. */
     const piece *after = at[1].span ? at + 1 : at;
     begin_piece(p, at, w, state);
-    for (int32_t block = at->first_block; block < at->end_block; block++)
-        add_block(p, at, block,
-                  block + 1 < at->end_block ? keys_of(p, at, block + 1)
-                                            : keys_of(p, after, after->first_block),
-                  w, state);
+    for (int32_t page = at->begin_page; page < at->end_page; page++)
+        add_page(p, at, page,
+                 page + 1 < at->end_page ? keys_of(p, at, page + 1)
+                                         : keys_of(p, after, after->begin_page),
+                 w, state);
     if (at->states && !arrives_last(&first->arrived, at->ways))
         return;
     merge_pieces(p, first);
@@ -235,7 +233,7 @@ static void piece_task(void *context, size_t index, int thread)
 
 /* ---- Cutting a step into pieces ---- */
 
-static piece whole_tile(const plan *p, const row_span *s, int32_t first_query)
+static piece whole_tile(const work *p, const row_span *s, int32_t first_query)
 {
     int32_t n = MIN(s->n_rows * p->group - first_query, TILE_QUERIES);
     int32_t low = s->first_position + first_query / p->group;
@@ -243,17 +241,17 @@ static piece whole_tile(const plan *p, const row_span *s, int32_t first_query)
     return (piece){.span = s,
                    .first_query = first_query,
                    .n_queries = n,
-                   .first_block = first_visible(p->args, low) / PAGE_TOKENS,
-                   .end_block = high / PAGE_TOKENS + 1};
+                   .begin_page = first_key(low, p->args->window) / PAGE_TOKENS,
+                   .end_page = high / PAGE_TOKENS + 1};
 }
 
 static int64_t cost_of(const piece *tile)
 {
-    return (int64_t)(tile->end_block - tile->first_block) * MAX(tile->n_queries, LEAST_COST);
+    return (int64_t)(tile->end_page - tile->begin_page) * MAX(tile->n_queries, LEAST_COST);
 }
 
 /* The most that one piece should cost. */
-static int64_t fair_share(const plan *p, int32_t kv_heads, int threads)
+static int64_t fair_share(const work *p, int32_t kv_heads, int threads)
 {
     const step_rows *rows = &p->args->rows;
     int64_t total = 0;
@@ -266,17 +264,17 @@ static int64_t fair_share(const plan *p, int32_t kv_heads, int threads)
 }
 
 /* Appends a tile's pieces at `to`, and takes their states from `*spare`. */
-static piece *cut_tile(const plan *p, piece tile, int64_t share, float **spare, piece *to)
+static piece *cut_tile(const work *p, piece tile, int64_t share, float **spare, piece *to)
 {
-    int32_t first = tile.first_block, blocks = tile.end_block - first;
-    tile.ways = (int32_t)MIN(CEIL_DIV(cost_of(&tile), share), blocks);
+    int32_t first = tile.begin_page, pages = tile.end_page - first;
+    tile.ways = (int32_t)MIN(CEIL_DIV(cost_of(&tile), share), pages);
     if (tile.ways > 1) {
         tile.states = *spare;
         *spare += (size_t)tile.ways * (size_t)tile.n_queries * p->stride;
     }
     for (tile.way = 0; tile.way < tile.ways; tile.way++) {
-        tile.first_block = first + tile.way * blocks / tile.ways;
-        tile.end_block = first + (tile.way + 1) * blocks / tile.ways;
+        tile.begin_page = first + tile.way * pages / tile.ways;
+        tile.end_page = first + (tile.way + 1) * pages / tile.ways;
         *to++ = tile;
     }
     return to;
@@ -285,7 +283,7 @@ static piece *cut_tile(const plan *p, piece tile, int64_t share, float **spare, 
 void fast_attention(kernel_table *table, const attention_args *a)
 {
     pool *threads = table->device->threads;
-    plan p = plan_for(a->shape.head_dim);
+    work p = work_for(a->shape.head_dim);
     p.group = a->shape.heads / a->shape.kv_heads;
     p.table = (const fast_table *)table;
     p.args = a;

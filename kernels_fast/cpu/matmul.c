@@ -17,7 +17,7 @@ typedef struct {
     int32_t chunks;    /* of k */
     int32_t ways;      /* tasks for each panel */
     partial *partials; /* one for each task */
-} split_plan;
+} k_split;
 
 arena fast_matmul_needs(int threads)
 {
@@ -36,17 +36,17 @@ INLINE void plain_product(const profile *rules, const product *p)
     split_product(p);
 }
 
-static void block_task(void *context, size_t index, int thread)
+static void strip_task(void *context, size_t index, int thread)
 {
     (void)thread;
-    multiply_block(plain_product, approximate_gate, PRODUCT_CHAIN, context, index);
+    multiply_strip(plain_product, approximate_gate, PRODUCT_CHAIN, context, index);
 }
 
 /* Whichever task finishes a panel adds up its parts, in order of k. */
 static void part_task(void *context, size_t index, int thread)
 {
     (void)thread;
-    const split_plan *how = context;
+    const k_split *how = context;
     const matmul_args *a = how->args;
     int32_t panel = (int32_t)index / how->ways, way = (int32_t)index % how->ways;
     partial *parts = how->partials + panel * how->ways;
@@ -72,10 +72,10 @@ void fast_matmul(kernel_table *table, const matmul_args *a)
     int32_t panels = panels_of(a->weights), chunks = CEIL_DIV(a->weights->inputs, PRODUCT_CHUNK);
     int32_t ways = MIN(CEIL_DIV(PIECES_A_THREAD * pool_threads(threads), panels), chunks);
     if (ways > 1 && pool_threads(threads) > 1 && a->n_rows <= MOST_SPLIT_ROWS) {
-        split_plan how = {a, chunks, ways, (partial *)((fast_table *)table)->matmul.base};
+        k_split how = {a, chunks, ways, (partial *)((fast_table *)table)->matmul.base};
         pool_run(threads, (size_t)panels * (size_t)ways, part_task, &how);
     } else {
-        matmul_plan plan = plan_matmul(table, a);
-        pool_run(threads, plan.n_tasks, block_task, &plan);
+        matmul_cut cut = cut_matmul(table, a);
+        pool_run(threads, cut.n_tasks, strip_task, &cut);
     }
 }

@@ -10,22 +10,22 @@ static_assert(RING_STAGES == DECODE_STAGES, "decode's warps exchange scores afte
 
 template <int DIM> constexpr int RING_BYTES = RING_STAGES * KV_STAGE_BYTES<DIM>;
 
-/* Calls add(stage, block) for each block of the keys, with the next two on their way. */
+/* Calls add(stage, page) for each page of the keys, with the next two on their way. */
 template <int DIM, int THREADS, class Add>
-DEVICE void stream_blocks(const attention_job &job, const key_range &keys, Add add)
+DEVICE void stream_pages(const attention_job &job, const key_range &keys, Add add)
 {
-    auto stage_of = [](unsigned block) {
-        return shared_address(shared_memory()) + block % RING_STAGES * KV_STAGE_BYTES<DIM>;
+    auto stage_of = [](unsigned page) {
+        return shared_address(shared_memory()) + page % RING_STAGES * KV_STAGE_BYTES<DIM>;
     };
     int first = keys.begin / PAGE_TOKENS;
-    for (int block = first; block < first + RING_STAGES - 1; block++)
-        load_block<DIM, THREADS>(stage_of(block), job, keys, block);
-    for (int block = first; block * PAGE_TOKENS < keys.end; block++) {
+    for (int page = first; page < first + RING_STAGES - 1; page++)
+        load_page<DIM, THREADS>(stage_of(page), job, keys, page);
+    for (int page = first; page * PAGE_TOKENS < keys.end; page++) {
         copy_wait<RING_STAGES - 2>();
-        __syncthreads(); /* this block has arrived, and every warp has left the one before */
-        int ahead = block + RING_STAGES - 1;
-        load_block<DIM, THREADS>(stage_of(ahead), job, keys, ahead);
-        add(stage_of(block), block);
+        __syncthreads(); /* this page has arrived, and every warp has left the one before */
+        int ahead = page + RING_STAGES - 1;
+        load_page<DIM, THREADS>(stage_of(ahead), job, keys, ahead);
+        add(stage_of(page), page);
     }
 }
 
@@ -37,8 +37,8 @@ DEVICE softmax_state<DIM / 8> walk_unfolded(const attention_job &job, const key_
                                             const int positions[2])
 {
     softmax_state<DIM / 8> state;
-    stream_blocks<DIM, PREFILL_WARPS * WARP>(job, keys, [&](uint32_t stage, int block) {
-        add_prefill_block<DIM, approximate_math>(state, job, q, stage, block, positions);
+    stream_pages<DIM, PREFILL_WARPS * WARP>(job, keys, [&](uint32_t stage, int page) {
+        add_prefill_page<DIM, approximate_math>(state, job, q, stage, page, positions);
     });
     return state;
 }
@@ -53,18 +53,18 @@ static __global__ void __launch_bounds__(PREFILL_WARPS *WARP, 2) fast_prefill(at
 
 struct split_job {
     attention_job job; /* its `segments` is the most pieces that a sequence may have */
-    int least_blocks;  /* in a piece */
+    int least_pages;   /* in a piece */
 };
 
 struct key_cut {
-    int first_block, blocks, pieces;
+    int begin_page, pages, pieces;
 };
 
 DEVICE key_cut cut_keys(const split_job &s, int position)
 {
     int first = first_key(position, s.job.a.window) / PAGE_TOKENS;
-    int blocks = position / PAGE_TOKENS + 1 - first;
-    return {first, blocks, min(max(blocks / s.least_blocks, 1), s.job.segments)};
+    int pages = position / PAGE_TOKENS + 1 - first;
+    return {first, pages, min(max(pages / s.least_pages, 1), s.job.segments)};
 }
 
 /* Grid: heads, spans, pieces. */
@@ -80,7 +80,7 @@ static __global__ void __launch_bounds__(DECODE_WARPS *WARP) fast_decode(split_j
     if (piece >= cut.pieces)
         return;
     auto start_of = [&](int i) {
-        return (cut.first_block + i * cut.blocks / cut.pieces) * PAGE_TOKENS;
+        return (cut.begin_page + i * cut.pages / cut.pieces) * PAGE_TOKENS;
     };
     key_range keys = mine.keys;
     keys.begin = max(keys.begin, start_of(piece));
@@ -89,8 +89,8 @@ static __global__ void __launch_bounds__(DECODE_WARPS *WARP) fast_decode(split_j
     uint32_t q[DIM / 16][4] = {};
     load_query<DIM>(q, 0, job, mine.row, mine.head);
     softmax_state<N> state;
-    stream_blocks<DIM, DECODE_WARPS * WARP>(job, keys, [&](uint32_t stage, int block) {
-        add_decode_block<DIM, approximate_math>(state, job, q, stage, block, mine.position);
+    stream_pages<DIM, DECODE_WARPS * WARP>(job, keys, [&](uint32_t stage, int page) {
+        add_decode_page<DIM, approximate_math>(state, job, q, stage, page, mine.position);
     });
     store_decoded<DIM>(state, job, mine, cut.pieces == 1, piece);
 }
@@ -110,15 +110,15 @@ template <int DIM> static __global__ void __launch_bounds__(DIM) fast_fold(split
 template <int DIM> static void launch_split_decodes(kernel_table *t, const attention_job &job)
 {
     /* A GPU that is full already still cuts a long sequence, or all would wait for that one. */
-    constexpr int MOST_PIECES = 64, LEAST_BLOCKS_IF_IDLE = 2, LEAST_BLOCKS_IF_FULL = 8;
+    constexpr int MOST_PIECES = 64, LEAST_PAGES_IF_IDLE = 2, LEAST_PAGES_IF_FULL = 8;
     const cuda_table *own = (cuda_table *)t;
     int spans = job.a.rows.n_decodes, head_blocks = decode_head_blocks(job);
     int to_fill = ways_to_fill(own, head_blocks * spans);
     size_t piece_bytes = (size_t)spans * job.a.shape.heads * (DIM + PARTIAL_EXTRA) * sizeof(float);
     int room = (int)MIN(own->scratch_bytes / piece_bytes, MOST_PIECES);
 
-    split_job s = {job, to_fill > 1 ? LEAST_BLOCKS_IF_IDLE : LEAST_BLOCKS_IF_FULL};
-    int longest = CEIL_DIV(t->limits.max_positions, PAGE_TOKENS) / s.least_blocks;
+    split_job s = {job, to_fill > 1 ? LEAST_PAGES_IF_IDLE : LEAST_PAGES_IF_FULL};
+    int longest = CEIL_DIV(t->limits.max_positions, PAGE_TOKENS) / s.least_pages;
     s.job.segments = MAX(MIN(MAX(to_fill, 2), MIN(room, longest)), 1);
     s.job.partials = (float *)own->scratch;
     launch(

@@ -5,12 +5,10 @@ static void fast_matmul(kernel_table *table, const matmul_args *a)
 {
     cuda_table *t = (cuda_table *)table;
     split_choice choice = choose_split(t, a);
-    if (choice.variant) {
+    if (choice.variant)
         choice.variant->launch(t, a, choice.ways);
-        return;
-    }
-    const matmul_variant *whole = choose_variant(t, a);
-    whole->launch(t, whole, a);
+    else
+        cuda_tensor_matmul(table, a);
 }
 
 static status take_over(unsigned operations, kernel_table **table, diag *err)

@@ -1,11 +1,10 @@
 /* Attention. The queries that share a KV head, across heads and rows, go through each page
- * together as a tile, so a block is two small panel products with a softmax between them. */
+ * together as a tile, so each page is two small panel products with a softmax between them. */
 #include "kernels_invariant/cpu/entries.h"
 #include "kernels_invariant/cpu/simd_math.h"
 
 enum {
-    TILE_QUERIES = 48,
-    BLOCK_VECTORS = PAGE_TOKENS / LANES,
+    PAGE_VECTORS = PAGE_TOKENS / LANES,
     /* With fewer tiles than this for each thread, segments become tasks of their own. */
     TILES_PER_THREAD = 4,
     MAX_SPLITS = 4096,
@@ -16,7 +15,7 @@ enum {
 typedef struct {
     const row_span *span;
     int32_t kv_head, first_query, n_queries;
-    int32_t first_block, last_block;
+    int32_t low_page, high_page;
     float *partials; /* if it is split: a state for each of its segments */
 } tile;
 
@@ -29,7 +28,7 @@ typedef struct {
     split splits[MAX_SPLITS];
     float partials[SPLIT_FLOATS];
     tile tiles[];
-} plan;
+} task_lists;
 
 /* A tile's state has a row for each query: its output, in whole panels; a panel whose first
  * column is its sum; and then its peak. */
@@ -72,11 +71,9 @@ size_t cpu_attention_scratch(const kernel_limits *limits)
     return sizeof(workspace) + 3 * TILE_QUERIES * state_stride(limits->head_dim) * sizeof(float);
 }
 
-size_t cpu_attention_plan_bytes(const kernel_limits *limits)
+size_t cpu_attention_lists_bytes(const kernel_limits *limits)
 {
-    size_t tiles = (size_t)limits->max_rows * (size_t)limits->heads / TILE_QUERIES +
-                   (size_t)limits->max_spans * (size_t)limits->kv_heads;
-    return sizeof(plan) + tiles * sizeof(tile);
+    return sizeof(task_lists) + most_query_tiles(limits) * sizeof(tile);
 }
 
 static view view_of(const call *c, const tile *t, int thread)
@@ -109,7 +106,7 @@ static void gather_queries(const view *v)
                v->args->qkv + (size_t)(t->span->first_row + row) * width + head * v->dim,
                (size_t)v->dim * sizeof(float));
         v->w->last_key[i] = t->span->first_position + row;
-        v->w->first_key[i] = first_visible(v->args, v->w->last_key[i]);
+        v->w->first_key[i] = first_key(v->w->last_key[i], v->args->window);
     }
     for (size_t i = 0; v->rules->block && i < COUNT_OF(v->w->ones); i++)
         v->w->ones[i] = bf16_round(1.0f);
@@ -144,8 +141,8 @@ INLINE float mask_scores(const view *v, int32_t i, int32_t start)
     return vlargest(largest);
 }
 
-/* Turns a block's scores into weights, and rescales what came before. `tensor` is a constant. */
-INLINE void softmax_block(bool tensor, const view *v, int32_t start, float *state)
+/* Turns a page's scores into weights, and rescales what came before. `tensor` is a constant. */
+INLINE void softmax_page(bool tensor, const view *v, int32_t start, float *state)
 {
     int32_t n = v->tile->n_queries;
     size_t sum = sum_at(v->dim), peak = peak_at(v->dim);
@@ -160,31 +157,31 @@ INLINE void softmax_block(bool tensor, const view *v, int32_t start, float *stat
 
     for (int32_t i = 0; i < n; i++) {
         float *row = state + i * v->stride, *scores = v->w->weights[i];
-        vf weights[BLOCK_VECTORS];
+        vf weights[PAGE_VECTORS];
         UNROLL
-        for (int j = 0; j < BLOCK_VECTORS; j++) {
+        for (int j = 0; j < PAGE_VECTORS; j++) {
             weights[j] = weigh(tensor, vload(scores + j * LANES), peaks[i], v->scale);
             vstore(scores + j * LANES, weights[j]);
         }
         row[sum] = tensor ? row[sum] * factors[i]
-                          : fmaf(row[sum], factors[i], vtree_of(weights, BLOCK_VECTORS));
+                          : fmaf(row[sum], factors[i], vtree_of(weights, PAGE_VECTORS));
         for (size_t d = 0; factors[i] != 1.0f && d < sum; d += LANES)
             vstore(row + d, vload(row + d) * factors[i]);
     }
 }
 
-static const uint16_t *block_cache(const view *v, int32_t block)
+static const uint16_t *page_cache(const view *v, int32_t page)
 {
     const int32_t *pages = v->args->rows.pages + v->tile->span->first_page;
-    return head_cache(v->args->cache, pages[MIN(block, v->tile->last_block)], v->tile->kv_head,
+    return head_cache(v->args->cache, pages[MIN(page, v->tile->high_page)], v->tile->kv_head,
                       v->dim);
 }
 
-static void add_block(const view *v, int32_t block, float *state)
+static void add_page(const view *v, int32_t page, float *state)
 {
-    const uint16_t *keys = block_cache(v, block), *values = keys + head_keys_size(v->dim);
-    const uint16_t *next_keys = block_cache(v, block + 1);
-    int32_t start = block * PAGE_TOKENS, n = v->tile->n_queries;
+    const uint16_t *keys = page_cache(v, page), *values = keys + head_keys_size(v->dim);
+    const uint16_t *next_keys = page_cache(v, page + 1);
+    int32_t start = page * PAGE_TOKENS, n = v->tile->n_queries;
     int32_t written = MIN(v->w->last_key[n - 1] + 1 - start, PAGE_TOKENS);
 
     product p = {.mode = PRODUCT_SET,
@@ -201,9 +198,9 @@ static void add_block(const view *v, int32_t block, float *state)
         panel_product(v->rules, &p);
     }
     if (v->rules->block)
-        softmax_block(true, v, start, state);
+        softmax_page(true, v, start, state);
     else
-        softmax_block(false, v, start, state);
+        softmax_page(false, v, start, state);
 
     p.mode = PRODUCT_CHAIN;
     p.k = written;
@@ -222,9 +219,9 @@ static void add_block(const view *v, int32_t block, float *state)
 static void run_segment(const view *v, int32_t segment, float *state)
 {
     clear_state(v, state);
-    int32_t last = MIN((segment + 1) * SEGMENT_PAGES - 1, v->tile->last_block);
-    for (int32_t block = MAX(segment * SEGMENT_PAGES, v->tile->first_block); block <= last; block++)
-        add_block(v, block, state);
+    int32_t last = MIN((segment + 1) * SEGMENT_PAGES - 1, v->tile->high_page);
+    for (int32_t page = MAX(segment * SEGMENT_PAGES, v->tile->low_page); page <= last; page++)
+        add_page(v, page, state);
 }
 
 static void fold_segment(const view *v, const float *state)
@@ -265,13 +262,13 @@ static void write_output(const view *v)
 static float *partial_of(const tile *t, int32_t segment, size_t stride)
 {
     return t->partials +
-           (size_t)(segment - t->first_block / SEGMENT_PAGES) * (size_t)t->n_queries * stride;
+           (size_t)(segment - t->low_page / SEGMENT_PAGES) * (size_t)t->n_queries * stride;
 }
 
 static void split_task(void *context, size_t index, int thread)
 {
     const call *c = context;
-    const split *s = &((const plan *)c->table->attention_plan)->splits[index];
+    const split *s = &((const task_lists *)c->table->attention_lists)->splits[index];
     view v = view_of(c, s->tile, thread);
     gather_queries(&v);
     run_segment(&v, s->segment, partial_of(s->tile, s->segment, v.stride));
@@ -281,12 +278,12 @@ static void split_task(void *context, size_t index, int thread)
 static void tile_task(void *context, size_t index, int thread)
 {
     const call *c = context;
-    const tile *t = &((const plan *)c->table->attention_plan)->tiles[index];
+    const tile *t = &((const task_lists *)c->table->attention_lists)->tiles[index];
     view v = view_of(c, t, thread);
     if (!t->partials)
         gather_queries(&v);
     clear_state(&v, v.total);
-    for (int32_t s = t->first_block / SEGMENT_PAGES; s <= t->last_block / SEGMENT_PAGES; s++) {
+    for (int32_t s = t->low_page / SEGMENT_PAGES; s <= t->high_page / SEGMENT_PAGES; s++) {
         if (!t->partials)
             run_segment(&v, s, v.segment);
         fold_segment(&v, t->partials ? partial_of(t, s, v.stride) : v.segment);
@@ -294,7 +291,7 @@ static void tile_task(void *context, size_t index, int thread)
     write_output(&v);
 }
 
-static size_t plan_tiles(const attention_args *a, plan *p)
+static size_t list_tiles(const attention_args *a, task_lists *p)
 {
     int32_t group = a->shape.heads / a->shape.kv_heads;
     size_t n = 0;
@@ -307,18 +304,18 @@ static size_t plan_tiles(const attention_args *a, plan *p)
                     .kv_head = kv_head,
                     .first_query = i,
                     .n_queries = count,
-                    .first_block = first_visible(a, s->first_position + i / group) / PAGE_TOKENS,
-                    .last_block = (s->first_position + (i + count - 1) / group) / PAGE_TOKENS};
+                    .low_page = first_key(s->first_position + i / group, a->window) / PAGE_TOKENS,
+                    .high_page = (s->first_position + (i + count - 1) / group) / PAGE_TOKENS};
             }
     return n;
 }
 
 /* Splits the tiles that have several segments, while there is room for their states. */
-static size_t plan_splits(int32_t head_dim, plan *p, size_t n_tiles)
+static size_t list_splits(int32_t head_dim, task_lists *p, size_t n_tiles)
 {
     size_t n = 0, floats = 0;
     for (tile *t = p->tiles; t < p->tiles + n_tiles; t++) {
-        int32_t first = t->first_block / SEGMENT_PAGES, last = t->last_block / SEGMENT_PAGES;
+        int32_t first = t->low_page / SEGMENT_PAGES, last = t->high_page / SEGMENT_PAGES;
         size_t count = (size_t)(last - first) + 1;
         size_t size = count * (size_t)t->n_queries * state_stride(head_dim);
         if (count == 1 || n + count > MAX_SPLITS || floats + size > SPLIT_FLOATS)
@@ -333,10 +330,10 @@ static size_t plan_splits(int32_t head_dim, plan *p, size_t n_tiles)
 
 void cpu_attention(kernel_table *t, const attention_args *a)
 {
-    plan *p = ((cpu_table *)t)->attention_plan;
-    size_t n_tiles = plan_tiles(a, p);
+    task_lists *p = ((cpu_table *)t)->attention_lists;
+    size_t n_tiles = list_tiles(a, p);
     size_t threads = (size_t)pool_threads(t->device->threads);
     if (threads > 1 && n_tiles < TILES_PER_THREAD * threads)
-        run_tasks(t, plan_splits(a->shape.head_dim, p, n_tiles), split_task, a);
+        run_tasks(t, list_splits(a->shape.head_dim, p, n_tiles), split_task, a);
     run_tasks(t, n_tiles, tile_task, a);
 }

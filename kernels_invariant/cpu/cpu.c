@@ -25,7 +25,7 @@ static void close_table(kernel_table *table)
 {
     cpu_table *t = (cpu_table *)table;
     table->device->ops->release(table->device, t->scratch, all_scratch_bytes(t));
-    free(t->attention_plan);
+    free(t->attention_lists);
     free(t);
 }
 
@@ -55,7 +55,7 @@ static status open_table(const profile *p, device *d, const kernel_limits *limit
     };
     t->scratch_bytes =
         ROUND_UP(MAX(cpu_attention_scratch(limits), cpu_logits_scratch(limits)), 4096);
-    t->attention_plan = mem_new(cpu_attention_plan_bytes(limits), 1);
+    t->attention_lists = mem_new(cpu_attention_lists_bytes(limits), 1);
     void *scratch = NULL;
     status s = d->ops->alloc(d, all_scratch_bytes(t), "the kernels' scratch memory", &scratch, err);
     t->scratch = scratch;

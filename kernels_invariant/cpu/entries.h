@@ -13,10 +13,12 @@ static inline size_t operand_index(int32_t n_rows, int32_t row, int32_t column)
            (size_t)(column % PRODUCT_CHUNK);
 }
 
-/* The first key that a query sees. */
-static inline int32_t first_visible(const attention_args *a, int32_t position)
+enum { TILE_QUERIES = 48 }; /* of one KV head, that attention takes through a page together */
+
+static inline size_t most_query_tiles(const kernel_limits *limits)
 {
-    return a->window ? MAX(position - a->window + 1, 0) : 0;
+    return (size_t)limits->max_rows * (size_t)limits->heads / TILE_QUERIES +
+           (size_t)limits->max_spans * (size_t)limits->kv_heads;
 }
 
 /* In a KV page, in 16-bit values: the size of one head's keys, and of its keys and values. */
@@ -40,7 +42,7 @@ typedef struct {
     kernel_table base;
     char *scratch; /* for each thread, `scratch_bytes` of its own */
     size_t scratch_bytes;
-    void *attention_plan; /* shared by the threads */
+    void *attention_lists; /* shared by the threads */
 } cpu_table;
 
 static inline void *thread_scratch(const cpu_table *t, int thread)
@@ -69,7 +71,7 @@ static inline void run_tasks(kernel_table *t, size_t count, pool_task *task, con
 #define cpu_rope_store_kv SIMD_NAME(rope_store_kv)
 #define cpu_attention SIMD_NAME(attention)
 #define cpu_attention_scratch SIMD_NAME(attention_scratch)
-#define cpu_attention_plan_bytes SIMD_NAME(attention_plan_bytes)
+#define cpu_attention_lists_bytes SIMD_NAME(attention_lists_bytes)
 #define cpu_hash_rows SIMD_NAME(hash_rows)
 #define cpu_sample SIMD_NAME(sample)
 #define cpu_logprobs SIMD_NAME(logprobs)
@@ -92,5 +94,5 @@ status cpu_measure_peaks(device *d, device_peaks *out, diag *err);
 
 /* The bytes that those entries need. */
 size_t cpu_attention_scratch(const kernel_limits *limits);
-size_t cpu_attention_plan_bytes(const kernel_limits *limits);
+size_t cpu_attention_lists_bytes(const kernel_limits *limits);
 size_t cpu_logits_scratch(const kernel_limits *limits);

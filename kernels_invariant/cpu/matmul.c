@@ -125,13 +125,13 @@ void cpu_embed(kernel_table *t, const embed_args *a)
 static void matmul_task(void *context, size_t index, int thread)
 {
     (void)thread;
-    const matmul_plan *plan = context;
-    product_mode later = plan->rules->block ? PRODUCT_CHAIN : PRODUCT_ADD;
-    multiply_block(panel_product, vsilu_gate, later, plan, index);
+    const matmul_cut *cut = context;
+    product_mode later = cut->rules->block ? PRODUCT_CHAIN : PRODUCT_ADD;
+    multiply_strip(panel_product, vsilu_gate, later, cut, index);
 }
 
 void cpu_matmul(kernel_table *t, const matmul_args *a)
 {
-    matmul_plan plan = plan_matmul(t, a);
-    pool_run(t->device->threads, plan.n_tasks, matmul_task, &plan);
+    matmul_cut cut = cut_matmul(t, a);
+    pool_run(t->device->threads, cut.n_tasks, matmul_task, &cut);
 }

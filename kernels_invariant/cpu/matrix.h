@@ -4,7 +4,7 @@
 #include "kernels_invariant/cpu/entries.h"
 
 enum {
-    BLOCK_ROWS = 72,         /* in one task: their sums share L1 with the weights */
+    STRIP_ROWS = 72,         /* in one task: their sums share L1 with the weights */
     MOST_PANELS = 4,         /* in one task */
     CACHED_INPUTS = 1 << 16, /* values that stay in L2 from one panel to the next */
     PAGE_VALUES = 2048,      /* of 16 bits, in the smallest page of memory */
@@ -115,40 +115,40 @@ INLINE void prefetch_outputs(panel_outputs to, int32_t rows)
             __builtin_prefetch(to.first + (size_t)row * to.stride + j, 1);
 }
 
-/* How a matmul is cut into tasks, each a block of rows times a few panels. */
+/* How a matmul is cut into tasks, each a strip of rows times a few panels. */
 typedef struct {
     const matmul_args *args;
     const profile *rules;
-    int32_t block_rows, task_panels, tasks_across;
+    int32_t strip_rows, task_panels, tasks_across;
     size_t n_tasks;
-} matmul_plan;
+} matmul_cut;
 
-/* Blocks are equal, and of whole tiles where they can be. Where a block's inputs are too many for
+/* Strips are equal, and of whole tiles where they can be. Where a strip's inputs are too many for
  * L2, and there are tasks to spare, several panels share each chunk of them. */
-static inline matmul_plan plan_matmul(const kernel_table *t, const matmul_args *a)
+static inline matmul_cut cut_matmul(const kernel_table *t, const matmul_args *a)
 {
     enum { TASKS_A_THREAD = 32 };
-    int32_t even = CEIL_DIV(a->n_rows, CEIL_DIV(a->n_rows, BLOCK_ROWS));
-    int32_t rows = MIN(ROUND_UP(even, TILE_ROWS), BLOCK_ROWS), blocks = CEIL_DIV(a->n_rows, rows);
+    int32_t even = CEIL_DIV(a->n_rows, CEIL_DIV(a->n_rows, STRIP_ROWS));
+    int32_t rows = MIN(ROUND_UP(even, TILE_ROWS), STRIP_ROWS), strips = CEIL_DIV(a->n_rows, rows);
     int32_t panels = panels_of(a->weights), each = 1;
     if ((int64_t)rows * a->weights->inputs > CACHED_INPUTS)
-        each = blocks * panels / (TASKS_A_THREAD * pool_threads(t->device->threads));
+        each = strips * panels / (TASKS_A_THREAD * pool_threads(t->device->threads));
     each = MIN(MAX(each, 1), MOST_PANELS);
     int32_t across = CEIL_DIV(panels, each);
-    return (matmul_plan){a, t->profile, rows, each, across, (size_t)blocks * (size_t)across};
+    return (matmul_cut){a, t->profile, rows, each, across, (size_t)strips * (size_t)across};
 }
 
 /* One task; its neighbours read neighbouring weights. `later` is the mode of every chunk but the
  * first, and `multiply` and `gate` are constants. */
-INLINE void multiply_block(void (*multiply)(const profile *, const product *), vf (*gate)(vf, vf),
-                           product_mode later, const matmul_plan *plan, size_t index)
+INLINE void multiply_strip(void (*multiply)(const profile *, const product *), vf (*gate)(vf, vf),
+                           product_mode later, const matmul_cut *cut, size_t index)
 {
-    const matmul_args *a = plan->args;
-    int32_t first_row = (int32_t)index / plan->tasks_across * plan->block_rows;
-    int32_t rows = MIN(plan->block_rows, a->n_rows - first_row), inputs = a->weights->inputs;
-    int32_t first = (int32_t)index % plan->tasks_across * plan->task_panels;
-    int32_t end = MIN(first + plan->task_panels, panels_of(a->weights));
-    _Alignas(64) float sums[MOST_PANELS][BLOCK_ROWS][PANEL];
+    const matmul_args *a = cut->args;
+    int32_t first_row = (int32_t)index / cut->tasks_across * cut->strip_rows;
+    int32_t rows = MIN(cut->strip_rows, a->n_rows - first_row), inputs = a->weights->inputs;
+    int32_t first = (int32_t)index % cut->tasks_across * cut->task_panels;
+    int32_t end = MIN(first + cut->task_panels, panels_of(a->weights));
+    _Alignas(64) float sums[MOST_PANELS][STRIP_ROWS][PANEL];
     for (int32_t k = 0; k < inputs; k += PRODUCT_CHUNK)
         for (int32_t panel = first; panel < end; panel++) {
             product p = chunk_product(a, first_row, rows, panel, k, sums[panel - first]);
@@ -161,12 +161,12 @@ INLINE void multiply_block(void (*multiply)(const profile *, const product *), v
                 p.next = chunk_of(a->weights, first, k + PRODUCT_CHUNK);
             }
             if (!last) {
-                multiply(plan->rules, &p);
+                multiply(cut->rules, &p);
                 continue;
             }
             panel_outputs to = outputs_of(a, first_row, panel);
             prefetch_outputs(to, rows);
-            multiply(plan->rules, &p);
+            multiply(cut->rules, &p);
             finish_rows(gate, a, to, rows, sums[panel - first]);
         }
 }

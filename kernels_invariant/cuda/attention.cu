@@ -7,7 +7,7 @@
 
 /* ---- Prefill ---- */
 
-/* At a head size of 128 a block takes 96 KiB: any GPU holds one, and an H100 two. */
+/* At a head size of 128 a thread block takes 96 KiB: any GPU holds one, and an H100 two. */
 constexpr int PREFILL_STAGES = 2;
 
 template <int DIM>
@@ -52,27 +52,27 @@ template <int DIM>
 DEVICE softmax_state<DIM / 8> walk_keys(const attention_job &job, const key_range &keys,
                                         const uint32_t (&q)[DIM / 16][4], const int positions[2])
 {
-    auto stage_of = [](unsigned block) {
-        return shared_address(shared_memory()) + block % PREFILL_STAGES * KV_STAGE_BYTES<DIM>;
+    auto stage_of = [](unsigned page) {
+        return shared_address(shared_memory()) + page % PREFILL_STAGES * KV_STAGE_BYTES<DIM>;
     };
     auto *outputs = (float4 *)(shared_memory() + PREFILL_STAGES * KV_STAGE_BYTES<DIM>);
     folded total = {{}, {}, outputs + warp() * (DIM / 8) * WARP + lane()};
     softmax_state<DIM / 8> state;
     int first = keys.begin / PAGE_TOKENS, last = (keys.end - 1) / PAGE_TOKENS;
-    for (int block = first; block < first + PREFILL_STAGES - 1; block++)
-        load_block<DIM, PREFILL_WARPS * WARP>(stage_of(block), job, keys, block);
-    for (int block = first;; block++) {
+    for (int page = first; page < first + PREFILL_STAGES - 1; page++)
+        load_page<DIM, PREFILL_WARPS * WARP>(stage_of(page), job, keys, page);
+    for (int page = first;; page++) {
         copy_wait<PREFILL_STAGES - 2>();
-        __syncthreads(); /* this block has arrived, and every warp has left the one before */
-        int ahead = block + PREFILL_STAGES - 1;
-        load_block<DIM, PREFILL_WARPS * WARP>(stage_of(ahead), job, keys, ahead);
-        add_prefill_block<DIM, exact_math>(state, job, q, stage_of(block), block, positions);
+        __syncthreads(); /* this page has arrived, and every warp has left the one before */
+        int ahead = page + PREFILL_STAGES - 1;
+        load_page<DIM, PREFILL_WARPS * WARP>(stage_of(ahead), job, keys, ahead);
+        add_prefill_page<DIM, exact_math>(state, job, q, stage_of(page), page, positions);
 
-        if (block < last && (block + 1) % SEGMENT_PAGES)
+        if (page < last && (page + 1) % SEGMENT_PAGES)
             continue;
-        if (block / SEGMENT_PAGES > first / SEGMENT_PAGES)
+        if (page / SEGMENT_PAGES > first / SEGMENT_PAGES)
             fold_into(state, total, job.scale);
-        if (block == last)
+        if (page == last)
             return state;
         keep_folded(total, state);
         state = {};
@@ -94,9 +94,9 @@ DEVICE bool is_one_segment(int begin, int end)
 }
 
 /* A thread block takes every gridDim.z-th segment. */
-DEVICE int next_decode_block(int block)
+DEVICE int next_decode_page(int page)
 {
-    return block + 1 + ((block + 1) % SEGMENT_PAGES ? 0 : (int)(gridDim.z - 1) * SEGMENT_PAGES);
+    return page + 1 + ((page + 1) % SEGMENT_PAGES ? 0 : (int)(gridDim.z - 1) * SEGMENT_PAGES);
 }
 
 /* Grid: heads, spans, segments. A sequence of one segment needs no fold. */
@@ -107,31 +107,31 @@ static __global__ void __launch_bounds__(DECODE_WARPS *WARP) attention_decode(at
     follow_previous_kernel();
     decode_rows mine = decode_rows_of(job);
     const key_range &keys = mine.keys;
-    int block = max(keys.begin / PAGE_TOKENS,
-                    (keys.begin / SEGMENT_KEYS + (int)blockIdx.z) * SEGMENT_PAGES);
-    if (block * PAGE_TOKENS >= keys.end)
+    int page = max(keys.begin / PAGE_TOKENS,
+                   (keys.begin / SEGMENT_KEYS + (int)blockIdx.z) * SEGMENT_PAGES);
+    if (page * PAGE_TOKENS >= keys.end)
         return;
 
     auto stage_of = [](unsigned turn) {
         return shared_address(shared_memory()) + turn % DECODE_STAGES * KV_STAGE_BYTES<DIM>;
     };
-    int ahead = block;
-    for (int turn = 0; turn < DECODE_STAGES - 1; turn++, ahead = next_decode_block(ahead))
-        load_block<DIM, DECODE_WARPS * WARP>(stage_of(turn), job, keys, ahead);
+    int ahead = page;
+    for (int turn = 0; turn < DECODE_STAGES - 1; turn++, ahead = next_decode_page(ahead))
+        load_page<DIM, DECODE_WARPS * WARP>(stage_of(turn), job, keys, ahead);
     uint32_t q[DIM / 16][4] = {};
     load_query<DIM>(q, 0, job, mine.row, mine.head);
     softmax_state<N> state;
-    for (int turn = 0; block * PAGE_TOKENS < keys.end; turn++, block = next_decode_block(block)) {
+    for (int turn = 0; page * PAGE_TOKENS < keys.end; turn++, page = next_decode_page(page)) {
         copy_wait<DECODE_STAGES - 2>();
-        __syncthreads(); /* this block has arrived, and every warp has left the one before */
-        load_block<DIM, DECODE_WARPS * WARP>(stage_of(turn + DECODE_STAGES - 1), job, keys, ahead);
-        ahead = next_decode_block(ahead);
-        add_decode_block<DIM, exact_math>(state, job, q, stage_of(turn), block, mine.position);
+        __syncthreads(); /* this page has arrived, and every warp has left the one before */
+        load_page<DIM, DECODE_WARPS * WARP>(stage_of(turn + DECODE_STAGES - 1), job, keys, ahead);
+        ahead = next_decode_page(ahead);
+        add_decode_page<DIM, exact_math>(state, job, q, stage_of(turn), page, mine.position);
 
-        if (block < mine.position / PAGE_TOKENS && (block + 1) % SEGMENT_PAGES)
+        if (page < mine.position / PAGE_TOKENS && (page + 1) % SEGMENT_PAGES)
             continue;
         store_decoded<DIM>(state, job, mine, is_one_segment(keys.begin, keys.end),
-                           block / SEGMENT_PAGES);
+                           page / SEGMENT_PAGES);
         state = {};
     }
 }

@@ -1,8 +1,8 @@
-/* Which queries a thread block of attention takes, how it adds a block of keys to them, and where
+/* Which queries a thread block of attention takes, how it adds a page of keys to them, and where
  * their results go. How the keys are divided is left to the kernel. */
 #pragma once
 
-#include "kernels_invariant/cuda/attention_block.cuh"
+#include "kernels_invariant/cuda/attention_page.cuh"
 
 static inline attention_job attention_job_for(const attention_args *a)
 {
@@ -12,8 +12,7 @@ static inline attention_job attention_job_for(const attention_args *a)
 
 /* ---- Prefill ---- */
 
-/* A block's rows are (token, head) pairs of one KV head, so that the whole group shares its loads.
- */
+/* A thread block's rows are (token, head) pairs of one KV head, so the group shares its loads. */
 constexpr int PREFILL_WARPS = 4, PREFILL_ROWS = PREFILL_WARPS * 16;
 
 /* Numbers the tiles of rows, without a running sum: this leaves each span enough, and at most one
@@ -34,17 +33,17 @@ static inline dim3 prefill_grid(const attention_job &job)
 }
 
 template <int DIM, class Math>
-DEVICE void add_prefill_block(softmax_state<DIM / 8> &state, const attention_job &job,
-                              const uint32_t (&q)[DIM / 16][4], uint32_t stage, int block,
-                              const int positions[2])
+DEVICE void add_prefill_page(softmax_state<DIM / 8> &state, const attention_job &job,
+                             const uint32_t (&q)[DIM / 16][4], uint32_t stage, int page,
+                             const int positions[2])
 {
     float scores[KEY_FRAGMENTS][4] = {};
     uint32_t weights[KEY_STEPS][4];
     score_keys<DIM>(scores, q, stage, 0);
     UNROLL
     for (int half = 0; half < 2; half++) {
-        hide_unseen_keys(scores, half, block, positions[half], job.a.window);
-        weigh_block<Math>(state, weights, scores, half, job.scale);
+        hide_unseen_keys(scores, half, page, positions[half], job.a.window);
+        weigh_page<Math>(state, weights, scores, half, job.scale);
     }
     add_values(state, weights, stage + VALUES_OFFSET<DIM>, 0);
 }
@@ -92,9 +91,9 @@ template <int DIM, auto WALK> DEVICE void prefill_tile(const attention_job &job)
 
 /* ---- Decode: the grid is heads, spans, and parts of the keys ---- */
 
-/* A block takes up to eight heads of one KV head, as the rows of half 0. A chain over keys cannot
- * be split, so its warps share out the keys only to score them. Each then weighs them all, and
- * adds up a quarter of the dimensions. */
+/* A thread block takes up to eight heads of one KV head, as the rows of half 0. A chain over keys
+ * cannot be split, so its warps share out the keys only to score them. Each then weighs them all,
+ * and adds up a quarter of the dimensions. */
 constexpr int DECODE_WARPS = KEY_STEPS, DECODE_STAGES = 3, DECODE_HEADS = 8;
 
 template <int DIM>
@@ -105,8 +104,8 @@ static inline int decode_head_blocks(const attention_job &job)
     return job.a.shape.kv_heads * CEIL_DIV(job.group, DECODE_HEADS);
 }
 
-/* The parts that make enough blocks to fill the GPU twice over. One for every part that a sequence
- * might have would mostly be empty, and those take time too. */
+/* The parts that make enough thread blocks to fill the GPU twice over. One for every part that a
+ * sequence might have would mostly be empty, and those take time too. */
 static inline int ways_to_fill(const cuda_table *t, int blocks)
 {
     constexpr int BLOCKS_A_MULTIPROCESSOR = 4;
@@ -148,9 +147,9 @@ template <int DIM, int N> DEVICE void store_partial(const softmax_state<N> &stat
 }
 
 template <int DIM, class Math, int N>
-DEVICE void add_decode_block(softmax_state<N> &state, const attention_job &job,
-                             const uint32_t (&q)[DIM / 16][4], uint32_t stage, int block,
-                             int position)
+DEVICE void add_decode_page(softmax_state<N> &state, const attention_job &job,
+                            const uint32_t (&q)[DIM / 16][4], uint32_t stage, int page,
+                            int position)
 {
     auto *exchange = (float2 *)(shared_memory() + DECODE_STAGES * KV_STAGE_BYTES<DIM>)+lane();
     float mine[2][4] = {}, scores[KEY_FRAGMENTS][4] = {};
@@ -165,8 +164,8 @@ DEVICE void add_decode_block(softmax_state<N> &state, const attention_job &job,
         float2 pair = exchange[j * WARP];
         scores[j][0] = pair.x, scores[j][1] = pair.y;
     }
-    hide_unseen_keys(scores, 0, block, position, job.a.window);
-    weigh_block<Math>(state, weights, scores, 0, job.scale);
+    hide_unseen_keys(scores, 0, page, position, job.a.window);
+    weigh_page<Math>(state, weights, scores, 0, job.scale);
     add_values(state, weights, stage + VALUES_OFFSET<DIM>, warp() * N * 8);
 }
 

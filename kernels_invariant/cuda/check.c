@@ -60,8 +60,8 @@ status cuda_examine(kernel_table *table, const examiner *e, profile *rules, diag
         if (examine_kernel(e, table->device, compare_variant, &s, &f, err) != OK)
             return !f.crashed || !v->wgmma
                        ? err->code
-                       : diag_prefix(err, "a wgmma kernel failed, and --isa %s does without them",
-                                     cuda_mma_kernels.name);
+                       : diag_prefix(err,
+                                     "a wgmma kernel failed, and --isa cuda-mma does without them");
         if (f.stalled || f.crashed || (f.differences && understood))
             rule_out_variant(s.t, v);
     }

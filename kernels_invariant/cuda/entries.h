@@ -100,6 +100,7 @@ void cuda_embed(kernel_table *t, const embed_args *a);
 void cuda_norm(kernel_table *t, const norm_args *a);
 void cuda_scale(kernel_table *t, const scale_args *a);
 void cuda_rope_store_kv(kernel_table *t, const rope_args *a);
+void cuda_tensor_matmul(kernel_table *t, const matmul_args *a);
 void cuda_tensor_attention(kernel_table *t, const attention_args *a);
 void cuda_portable_matmul(kernel_table *t, const matmul_args *a);
 void cuda_portable_attention(kernel_table *t, const attention_args *a);

@@ -1,5 +1,5 @@
 /* The kernel table on an NVIDIA GPU, in builds that define VERBATIM_CUDA. docs/gpu.md describes it.
- * A shape that has no kernel is ERR_BAD_MODEL. */
+ */
 #pragma once
 
 #include "kernels_invariant/table.h"

@@ -57,12 +57,6 @@ template <class Test> DEVICE int last_span_that(int low, int high, Test starts_b
     return low;
 }
 
-/* The first key that a query sees. */
-DEVICE int first_key(int position, int window)
-{
-    return window ? max(position - window + 1, 0) : 0;
-}
-
 struct launch_shape {
     dim3 grid;
     int threads;

@@ -56,3 +56,10 @@ const matmul_variant *choose_variant(const cuda_table *t, const matmul_args *a)
     }
     return best;
 }
+
+void cuda_tensor_matmul(kernel_table *table, const matmul_args *a)
+{
+    cuda_table *t = (cuda_table *)table;
+    const matmul_variant *v = choose_variant(t, a);
+    v->launch(t, v, a);
+}

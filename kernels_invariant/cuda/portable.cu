@@ -2,7 +2,7 @@
 #include "kernels_invariant/cuda/launch.cuh"
 #include "kernels_invariant/math/layer.h"
 
-/* ---- Matmul: a block takes one panel and ROWS rows, and its warps a chunk of k each ---- */
+/* ---- Matmul: a thread block takes a panel and ROWS rows, its warps a chunk of k each ---- */
 
 constexpr int CHUNK_WARPS = 4;
 
@@ -144,29 +144,30 @@ struct lane_partial {
     float peak = EMPTY_PEAK, sum = 0.0f, out[LANE_DIMS] = {};
 };
 
-DEVICE float score_key(const portable_attention &job, const portable_query &q, const uint16_t *page,
-                       int block, int slot)
+DEVICE float score_key(const portable_attention &job, const portable_query &q,
+                       const uint16_t *cached, int page, int slot)
 {
-    int key = block * PAGE_TOKENS + slot;
+    int key = page * PAGE_TOKENS + slot;
     if (key < q.first || key > q.last)
         return -INFINITY;
     float score = 0.0f;
     UNROLL_BY(8)
     for (int d = 0; d < job.a.shape.head_dim; d++)
-        score =
-            fmaf(q.q[d],
-                 widen_f16(page[kv_index(false, job.a.shape.head_dim, q.kv_head, false, slot, d)]),
-                 score);
+        score = fmaf(
+            q.q[d],
+            widen_f16(cached[kv_index(false, job.a.shape.head_dim, q.kv_head, false, slot, d)]),
+            score);
     return score;
 }
 
 /* Keys that the query does not see are skipped: they could change only the sign of a zero. */
-DEVICE void add_portable_block(const portable_attention &job, const portable_query &q, int block,
-                               lane_partial &p)
+DEVICE void add_portable_page(const portable_attention &job, const portable_query &q, int page,
+                              lane_partial &p)
 {
-    auto *page = (const uint16_t *)((char *)job.a.cache.base + q.pages[block] * job.a.cache.stride);
-    float low = score_key(job, q, page, block, lane()),
-          high = score_key(job, q, page, block, WARP + lane());
+    auto *cached =
+        (const uint16_t *)((char *)job.a.cache.base + q.pages[page] * job.a.cache.stride);
+    float low = score_key(job, q, cached, page, lane()),
+          high = score_key(job, q, cached, page, WARP + lane());
     float peak = max(p.peak, warp_max(max(low, high)));
     float factor = exp_f32((p.peak - peak) * job.scale);
     low = exp_f32((low - peak) * job.scale);
@@ -177,11 +178,11 @@ DEVICE void add_portable_block(const portable_attention &job, const portable_que
     for (int i = 0; i < LANE_DIMS; i++)
         p.out[i] *= factor;
 
-    int last_slot = min(q.last - block * PAGE_TOKENS, PAGE_TOKENS - 1);
-    for (int slot = max(q.first - block * PAGE_TOKENS, 0); slot <= last_slot; slot++) {
+    int last_slot = min(q.last - page * PAGE_TOKENS, PAGE_TOKENS - 1);
+    for (int slot = max(q.first - page * PAGE_TOKENS, 0); slot <= last_slot; slot++) {
         float weight = __shfl_sync(ALL_LANES, slot < WARP ? low : high, slot % WARP);
         const uint16_t *value =
-            page + kv_index(false, job.a.shape.head_dim, q.kv_head, true, slot, 0);
+            cached + kv_index(false, job.a.shape.head_dim, q.kv_head, true, slot, 0);
         UNROLL
         for (int i = 0; i < LANE_DIMS; i++)
             if (i * WARP + lane() < job.a.shape.head_dim)
@@ -217,9 +218,9 @@ static __global__ void __launch_bounds__(HEAD_WARPS *WARP)
         rows.pages + span.first_page, head / (job.a.shape.heads / job.a.shape.kv_heads),
         first_key(position, job.a.window), position};
     lane_partial total, segment;
-    for (int block = q.first / PAGE_TOKENS; block * PAGE_TOKENS <= q.last; block++) {
-        add_portable_block(job, q, block, segment);
-        if ((block + 1) % SEGMENT_PAGES == 0 || block == q.last / PAGE_TOKENS) {
+    for (int page = q.first / PAGE_TOKENS; page * PAGE_TOKENS <= q.last; page++) {
+        add_portable_page(job, q, page, segment);
+        if ((page + 1) % SEGMENT_PAGES == 0 || page == q.last / PAGE_TOKENS) {
             fold_portable(total, segment, job.scale);
             segment = {};
         }

@@ -41,13 +41,6 @@ static size_t plain_operand_bytes(int32_t rows, int32_t columns)
     return (size_t)rows * columns * sizeof(float);
 }
 
-static void tensor_matmul(kernel_table *table, const matmul_args *a)
-{
-    cuda_table *t = (cuda_table *)table;
-    const matmul_variant *v = choose_variant(t, a);
-    v->launch(t, v, a);
-}
-
 static void close_table(kernel_table *table)
 {
     cuda_table *t = (cuda_table *)table;
@@ -93,7 +86,7 @@ static status open_table(const profile *p, device *d, const kernel_limits *limit
         .pack_weights = cuda_pack_weights,
         .embed = cuda_embed,
         .norm = cuda_norm,
-        .matmul = p->block ? tensor_matmul : cuda_portable_matmul,
+        .matmul = p->block ? cuda_tensor_matmul : cuda_portable_matmul,
         .scale = cuda_scale,
         .rope_store_kv = cuda_rope_store_kv,
         .attention = p->block ? cuda_tensor_attention : cuda_portable_attention,

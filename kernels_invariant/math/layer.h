@@ -40,6 +40,12 @@ MATH_FN float saturate_to(float x, float limit)
     return x != x ? 0.0f : x > limit ? limit : x < -limit ? -limit : x;
 }
 
+/* The first key that a query sees. A window of 0 is none. */
+MATH_FN int32_t first_key(int32_t position, int32_t window)
+{
+    return window && position >= window ? position - window + 1 : 0;
+}
+
 /* What a difference of scores is multiplied by, before exp_f32 or else exp2_cubic. A `given`
  * scale of 0 stands for 1 / sqrt(head_dim). */
 MATH_FN float attention_scale(int base_two, int32_t head_dim, double given)
@@ -53,7 +59,7 @@ MATH_FN float fold_value(float total, float total_factor, float part, float part
     return fmaf(part, part_factor, total * total_factor);
 }
 
-/* Adding +0 erases the sign of a zero, the only trace that an empty block or segment leaves. */
+/* Adding +0 erases the sign of a zero, the only trace that an empty page or segment leaves. */
 MATH_FN float normalise(float total, float sum)
 {
     return fmaf(total, 1.0f / sum, 0.0f);

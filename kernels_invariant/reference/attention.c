@@ -74,32 +74,32 @@ static float weigh(const query *q, float score, float peak)
     return q->rules->block ? exp2_cubic(x) : exp_f32(x);
 }
 
-static bool sees(const query *q, int32_t block, int32_t j)
+static bool sees(const query *q, int32_t page, int32_t j)
 {
-    return q->first <= block * PAGE_TOKENS + j && block * PAGE_TOKENS + j <= q->last;
+    return q->first <= page * PAGE_TOKENS + j && page * PAGE_TOKENS + j <= q->last;
 }
 
-static float cached(const query *q, int32_t block, int32_t j, int which, int32_t d)
+static float cached(const query *q, int32_t page, int32_t j, int which, int32_t d)
 {
-    if (!sees(q, block, j))
+    if (!sees(q, page, j))
         return 0.0f;
     return dtype_load(q->rules->cache_type,
                       cache_vector(q->rules, q->args->shape.head_dim, q->args->cache,
-                                   q->pages[block], j, q->kv_head, which),
+                                   q->pages[page], j, q->kv_head, which),
                       (size_t)d);
 }
 
-static void add_block(const query *q, int32_t block, partial *p)
+static void add_page(const query *q, int32_t page, partial *p)
 {
     const profile *rules = q->rules;
     int32_t dim = q->args->shape.head_dim;
     float weights[PAGE_TOKENS], key[MAX_HEAD_DIM], column[PAGE_TOKENS], peak = p->peak;
     for (int32_t j = 0; j < PAGE_TOKENS; j++) {
         weights[j] = -INFINITY;
-        if (!sees(q, block, j))
+        if (!sees(q, page, j))
             continue;
         for (int32_t d = 0; d < dim; d++)
-            key[d] = cached(q, block, j, KEYS, d);
+            key[d] = cached(q, page, j, KEYS, d);
         weights[j] = reference_chain(rules, q->q, key, (size_t)dim, 0.0f);
         peak = MAX(peak, weights[j]);
     }
@@ -110,7 +110,7 @@ static void add_block(const query *q, int32_t block, partial *p)
     p->peak = peak;
     for (int32_t d = 0; d < dim; d++) {
         for (int32_t j = 0; j < PAGE_TOKENS; j++)
-            column[j] = cached(q, block, j, VALUES, d);
+            column[j] = cached(q, page, j, VALUES, d);
         p->out[d] = reference_chain(rules, weights, column, PAGE_TOKENS, p->out[d] * factor);
     }
     if (rules->block) {
@@ -124,13 +124,13 @@ static void add_block(const query *q, int32_t block, partial *p)
 
 static void attend(const query *q, float *out)
 {
-    int32_t dim = q->args->shape.head_dim, last_block = q->last / PAGE_TOKENS;
+    int32_t dim = q->args->shape.head_dim, last_page = q->last / PAGE_TOKENS;
     partial total = {.peak = EMPTY_PEAK};
-    for (int32_t block = q->first / PAGE_TOKENS; block <= last_block;) {
+    for (int32_t page = q->first / PAGE_TOKENS; page <= last_page;) {
         partial segment = {.peak = EMPTY_PEAK};
         do
-            add_block(q, block++, &segment);
-        while (block <= last_block && block % SEGMENT_PAGES);
+            add_page(q, page++, &segment);
+        while (page <= last_page && page % SEGMENT_PAGES);
 
         float peak = MAX(total.peak, segment.peak);
         float a = weigh(q, total.peak, peak), b = weigh(q, segment.peak, peak);
@@ -156,7 +156,7 @@ void reference_attention(kernel_table *t, const attention_args *a)
                        .pages = a->rows.pages + rows->first_page,
                        .q = head_vector(a->shape, a->qkv, row, head),
                        .kv_head = head / group,
-                       .first = a->window ? MAX(position - a->window + 1, 0) : 0,
+                       .first = first_key(position, a->window),
                        .last = position};
             attend(&q, (float *)a->out + ((size_t)row * heads + head) * a->shape.head_dim);
         }

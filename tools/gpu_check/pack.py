@@ -18,7 +18,7 @@ CUDA_TESTS = "tests/kernels_invariant/cuda"
 PROGRAMS = {
     "verbatim": ("verbatim", f"{CUDA_TESTS}/verbatim-shim"),
     "invariance": ("tests/engine_schedule_invariance", f"{CUDA_TESTS}/invariance-shim"),
-    "sweep": (f"{CUDA_TESTS}/sweep_bench", f"{CUDA_TESTS}/sweep_bench-shim"),
+    "sweep": (f"{CUDA_TESTS}/sweep", f"{CUDA_TESTS}/sweep-shim"),
     "real-size": (f"{CUDA_TESTS}/real_size", f"{CUDA_TESTS}/real_size-shim"),
 }
 # Head sizes 64 and 128, with biases, a window and q/k norms between them; and f16 weights.

@@ -3,7 +3,7 @@ real_size = files('real_size.c', '../../../app/eval/bench.c', '../../../app/eval
 if nvcc.found()
   executable('real_size', real_size, dependencies: core_dep, build_by_default: false)
   # Its own object comes first, so the core library's list of variants is never linked.
-  executable('sweep_bench', 'sweep_bench.c',
+  executable('sweep', 'sweep.c',
              custom_target(input: cuda_matmul_source, output: 'sweep.o', depfile: 'sweep.o.d',
                            command: nvcc_command + '-DVERBATIM_SWEEP'),
              dependencies: core_dep, build_by_default: false)
@@ -39,7 +39,7 @@ shim_dep = declare_dependency(link_whole: shim, include_directories: shim_includ
 
 executable('verbatim-shim', app_sources, c_args: source_warnings,
            dependencies: [shim_dep, core_dep, app_libraries])
-executable('sweep_bench-shim', 'sweep_bench.c', dependencies: [shim_dep, core_dep])
+executable('sweep-shim', 'sweep.c', dependencies: [shim_dep, core_dep])
 executable('real_size-shim', real_size, dependencies: [shim_dep, core_dep])
 executable('invariance-shim', '../../engine/schedule/invariance_test.c',
            '../../engine/schedule/tiny.c', dependencies: [shim_dep, support_dep])

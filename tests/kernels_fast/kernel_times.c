@@ -1,7 +1,7 @@
 /* Each fast kernel beside the invariant one, shape by shape, on the default device. The two take
  * turns, and each reads memory that has left the caches.
  *
- * usage: fast_bench [matmul|attention [THREADS [PROFILE]]] */
+ * usage: kernel_times [matmul|attention [THREADS [PROFILE]]] */
 #include <math.h>
 #include <stdio.h>
 
@@ -39,7 +39,7 @@ static void must(status s)
 {
     if (s == OK)
         return;
-    fprintf(stderr, "fast_bench: %s\n", err.message);
+    fprintf(stderr, "kernel_times: %s\n", err.message);
     exit(1);
 }
 

@@ -1,6 +1,6 @@
 /* Checks and times each matmul variant, candidates included, on the matrices of Qwen2.5-7B.
  *
- * usage: sweep_bench [--tiny] [VARIANT...]
+ * usage: sweep [--tiny] [VARIANT...]
  *
  * Prints a JSON line for each variant's self-test, and then one for each variant on each matrix and
  * batch. It fails if any differs. --tiny shrinks everything, for where there is no GPU. The named

@@ -1,4 +1,4 @@
-/* One block of 64 keys under a tensor profile: the steps that prefill and decode share, so that
+/* One page of 64 keys under a tensor profile: the steps that prefill and decode share, so that
  * they cannot differ in a bit.
  *
  * A warp holds 16 query rows as fragments. A lane's "half" 0 is row lane / 4, in values 0 and 1 of
@@ -33,14 +33,14 @@ struct key_range {
 /* Starts one group of copies, which is empty past the end. Slots outside the range may hold
  * anything, and 0 x NaN is NaN, so they are loaded as zeros. */
 template <int DIM, int THREADS>
-DEVICE void load_block(uint32_t stage, const attention_job &job, const key_range &keys, int block)
+DEVICE void load_page(uint32_t stage, const attention_job &job, const key_range &keys, int page)
 {
-    if (block * PAGE_TOKENS < keys.end) {
-        const char *from = (char *)job.a.cache.base + keys.pages[block] * job.a.cache.stride +
+    if (page * PAGE_TOKENS < keys.end) {
+        const char *from = (char *)job.a.cache.base + keys.pages[page] * job.a.cache.stride +
                            keys.kv_head * KV_STAGE_BYTES<DIM>;
         UNROLL
         for (int first = 0; first < TILE_BYTES; first += THREADS * 16) {
-            int at = first + (int)threadIdx.x * 16, key = block * PAGE_TOKENS + at / LINE_BYTES;
+            int at = first + (int)threadIdx.x * 16, key = page * PAGE_TOKENS + at / LINE_BYTES;
             UNROLL
             for (int tile = 0; tile < KV_STAGE_BYTES<DIM>; tile += TILE_BYTES)
                 copy_async_or_zero(stage + tile + at, from + tile + at,
@@ -102,11 +102,11 @@ template <class Math> DEVICE float weigh(float score, float peak, float scale)
     return Math::power_of_two((score - peak) * scale);
 }
 
-DEVICE void hide_unseen_keys(float (&scores)[KEY_FRAGMENTS][4], int half, int block, int position,
+DEVICE void hide_unseen_keys(float (&scores)[KEY_FRAGMENTS][4], int half, int page, int position,
                              int window)
 {
     unsigned seen = window ? window : INT32_MAX;
-    int distance = position - block * PAGE_TOKENS; /* back to the block's first key */
+    int distance = position - page * PAGE_TOKENS; /* back to the page's first key */
     if (!__any_sync(ALL_LANES, distance < PAGE_TOKENS - 1 || (unsigned)distance >= seen))
         return;
     UNROLL
@@ -115,11 +115,11 @@ DEVICE void hide_unseen_keys(float (&scores)[KEY_FRAGMENTS][4], int half, int bl
             scores[i / 2][2 * half + i % 2] = -INFINITY;
 }
 
-/* Raises one half's peaks to cover the block, and turns its scores into weights, laid out as the
+/* Raises one half's peaks to cover the page, and turns its scores into weights, laid out as the
  * next product's left operand. */
 template <class Math, int N>
-DEVICE void weigh_block(softmax_state<N> &state, uint32_t (&weights)[KEY_STEPS][4],
-                        const float (&scores)[KEY_FRAGMENTS][4], int half, float scale)
+DEVICE void weigh_page(softmax_state<N> &state, uint32_t (&weights)[KEY_STEPS][4],
+                       const float (&scores)[KEY_FRAGMENTS][4], int half, float scale)
 {
     float peak = state.peak[half];
     UNROLL

@@ -16,7 +16,8 @@ struct mma_dimensions {
 /* The mma_shape with these members of mma_dimensions. C++17 has no structs as template arguments.
  */
 #define MMA_SHAPE(...) MMA_SHAPE_OF((mma_dimensions{__VA_ARGS__}))
-#define MMA_SHAPE_OF(d) mma_shape<d.weights, d.tokens, d.warps[0], d.warps[1], d.depth, d.stages>
+#define MMA_SHAPE_OF(d)                                                                            \
+    mma_shape<(d).weights, (d).tokens, (d).warps[0], (d).warps[1], (d).depth, (d).stages>
 
 template <int WEIGHTS_, int TOKENS_, int WARPS_DOWN_, int WARPS_ACROSS_, int DEPTH_, int STAGES_>
 struct mma_shape {

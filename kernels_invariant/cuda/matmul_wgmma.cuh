@@ -16,7 +16,7 @@ struct wgmma_dimensions {
 
 /* The wgmma_shape with these members of wgmma_dimensions. */
 #define WGMMA_SHAPE(...) WGMMA_SHAPE_OF((wgmma_dimensions{__VA_ARGS__}))
-#define WGMMA_SHAPE_OF(d) wgmma_shape<d.weights, d.tokens, d.stages, d.cluster>
+#define WGMMA_SHAPE_OF(d) wgmma_shape<(d).weights, (d).tokens, (d).stages, (d).cluster>
 
 template <int WEIGHTS_, int TOKENS_, int STAGES_, int CLUSTER_> struct wgmma_shape {
     using math = exact_math;

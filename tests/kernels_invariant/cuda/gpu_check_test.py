@@ -100,8 +100,8 @@ def test_a_sound_device_passes_with_the_checkout_out_of_reach(bundle, tmp_path, 
 
 def assert_complete(rows):
     for pattern, count in {
-        r"portable-1 \w+: .*": 21,
-        r"hopper-1 BF16: (?!.*mma).*": 8,
+        r"portable-1 \w+: .*": 27,
+        r"hopper-1 BF16: (?!.*mma).*": 10,
         r"hopper-1 BF16: mma-.*": 8,
         r"hopper-1 BF16: wgmma-.*": 7,
         r"hopper-1: the \w+ rule": 3,

@@ -132,7 +132,7 @@ def chain(profile, x, y, c):
 
 
 def frequency(config, i, size):
-    rope = config.get("rope_scaling") or config["rope_parameters"]
+    rope = config.get("rope_scaling") or config.get("rope_parameters", {"type": "default"})
     log_theta = log64(config.get("rope_theta") or rope["rope_theta"])
     g, kind = exp64(-2 * i / size * log_theta), rope.get("rope_type") or rope["type"]
     if kind == "default":
@@ -216,8 +216,10 @@ class Model:
     def logits(self, tokens, first_row):
         x, n = self.weights["model.embed_tokens.weight"][tokens], len(tokens)
         x = scale(x, self.config.get("embedding_multiplier", 1))
-        rotations, gain = self.rotations(n), self.config.get("residual_multiplier", 1)
+        turning, gain = self.rotations(n), self.config.get("residual_multiplier", 1)
         for layer in range(self.config["num_hidden_layers"]):
+            has_rope = "no_rope_layers" not in self.config or self.config["no_rope_layers"][layer]
+            rotations = turning if has_rope else (F32(0), F32(1))
             at, slides = f"model.layers.{layer}", layer >= self.config.get("max_window_layers", 99)
             normed = self.norm(f"{at}.input_layernorm", x)
             q, k, v = (self.heads(f"{at}.self_attn", letter, normed, rotations) for letter in "qkv")
@@ -274,6 +276,9 @@ def fingerprint(rows):
         ("qwen2", "portable-1", {"num_hidden_layers": 2, "sliding_window": 70}),
         ("qwen3", "hopper-1", {"num_hidden_layers": 1}),
         ("llama3", "ampere-1", {"num_hidden_layers": 1}),
+        ("granite", "portable-1", {"num_hidden_layers": 1, "rope_theta": 10000}),
+        ("granite", "hopper-1", {"num_hidden_layers": 1, "rope_theta": 10000}),
+        ("smollm3", "portable-1", {"num_hidden_layers": 2, "rope_theta": 2e6}),
     ],
 )
 def test_the_page_is_enough_to_reproduce_the_bits(verbatim, tiny_models, family, profile, settings):

@@ -21,20 +21,28 @@ tiny *tiny_new(int variant)
     tiny *m = mem_new(1, sizeof *m);
     diag err;
     arch_version1 a = {.layers = 2,
-                     .hidden = variant == 2 ? 32 : 24,
-                     .mlp = variant == 2 ? 32 : 520,
-                     .vocab = TINY_VOCAB,
-                     .max_positions = 2048,
-                     .heads = variant == 1 ? 3 : 2,
-                     .kv_heads = 1,
-                     .head_dim = getenv("VERBATIM_TEST_DEVICE") ? 64 : 16,
-                     .norm_eps = 1e-5f,
-                     .rope = {.theta = 1e4}};
+                       .hidden = variant == 2 ? 32 : 24,
+                       .mlp = variant == 2 ? 32 : 520,
+                       .vocab = TINY_VOCAB,
+                       .max_positions = 2048,
+                       .heads = variant == 1 ? 3 : 2,
+                       .kv_heads = 1,
+                       .head_dim = getenv("VERBATIM_TEST_DEVICE") ? 64 : 16,
+                       .norm_eps = 1e-5f,
+                       .rope = {.theta = 1e4}};
     if (variant == 1) {
         a.qkv_bias = a.out_bias = a.mlp_bias = a.qk_norm = a.tied = a.slides[0] = true;
         a.window = 77;
     }
     assert_ok(arch_lift(&a, &m->arch, &err));
+    if (variant == 1) { /* and all that version 1 of the job lacks */
+        block_spec *sliding = &m->arch.kinds.at[0], *mlp = &m->arch.kinds.at[1];
+        m->arch.embedding_gain = sliding->gain = mlp->gain = m->arch.head.gain = 1.25f;
+        sliding->attention.scale = 0.2;
+        sliding->attention.rope = (rope_spec){.kind = ROPE_NONE};
+        sliding->attention.heads = 4;
+        sliding->attention.kv_heads = 2;
+    }
     m->recipe = (weight_recipe){.seed = (uint64_t)variant, .type = DTYPE_BF16};
     m->weights = random_weights(&m->recipe);
     m->vocab = tiny_vocab();

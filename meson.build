@@ -31,6 +31,7 @@ subdir('text')
 subdir('request')
 subdir('service')
 subdir('replay')
+subdir('library/flags')
 
 core = static_library('core', sources, c_args: source_warnings + core_args, link_whole: parts,
                       dependencies: libraries)

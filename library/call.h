@@ -1,8 +1,8 @@
 /* What the library's calls share: keeping apart from the host, and handing things back to it. */
 #pragma once
 
+#include "library/flags/json_options.h"
 #include "service/known_models.h"
-#include "service/options/json_options.h"
 
 typedef status call_task(const args *options, void *context, diag *err);
 

@@ -1,10 +1,9 @@
 /* Verifying and replaying, which need no open model. */
 #include "base/file.h"
 #include "library/call.h"
+#include "library/flags/check_flags.h"
+#include "library/flags/engine_flags.h"
 #include "library/verbatim.h"
-#include "replay/replay_session.h"
-#include "replay/verification.h"
-#include "service/options/engine_flags.h"
 
 /* What the commands take as operands. */
 static const flag bundle_flags[] = {{"bundle", "DIR", .repeats = true}, {0}};
@@ -112,11 +111,14 @@ static void add_result(void *user, const replay_result *r)
     replay_report_add(&c->report, c->results++, r);
 }
 
-static status replay_chosen(const args *a, check_call *c, diag *err)
+static status replay(const args *options, void *context, diag *err)
 {
-    replay_host host = {.resolve = call_resolve_model, .on_result = add_result, .user = c};
-    replay_session session;
-    status s = replay_session_open(a, &host, &session, err);
+    check_call *c = context;
+    replay_session session = {.host = {.on_result = add_result, .user = c}};
+    args a;
+    status s = with_operands(options, &a, err);
+    if (s == OK)
+        s = replay_session_from_args(&a, call_resolve_model, &session, err);
     if (s == OK)
         s = replay_session_run(&session, err);
     if (s == OK) {
@@ -124,15 +126,6 @@ static status replay_chosen(const args *a, check_call *c, diag *err)
         s = replay_session_conclude(&session, err);
     }
     replay_session_close(&session);
-    return s;
-}
-
-static status replay(const args *options, void *context, diag *err)
-{
-    args a;
-    status s = with_operands(options, &a, err);
-    if (s == OK)
-        s = replay_chosen(&a, context, err);
     vec_free(&a.operands);
     return s;
 }

@@ -1,9 +1,9 @@
 /* Opening and closing a model, and submitting requests to it. */
 #include "library/call.h"
+#include "library/flags/engine_flags.h"
+#include "library/flags/selection_flags.h"
+#include "library/flags/service_flags.h"
 #include "library/request.h"
-#include "service/options/engine_flags.h"
-#include "service/options/selection.h"
-#include "service/options/service_flags.h"
 
 struct verbatim_model {
     service *service;

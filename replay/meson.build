@@ -6,6 +6,8 @@ sources += files(
   'replay_feed.c',
   'replay_result.c',
   'replay_session.c',
-  'replay_summary.c',
+  'selection.c',
+  'shard.c',
+  'shard_merge.c',
   'verification.c',
 )

@@ -3,10 +3,11 @@
 #pragma once
 
 #include "replay/replay.h"
-#include "service/options/shard.h"
+#include "replay/shard.h"
 
 /* All zeros takes every receipt. */
 typedef struct {
+    bool asked;
     uint64_t count; /* take this many; or */
     double share;   /* take each with this chance */
     uint64_t seed;

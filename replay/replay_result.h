@@ -1,4 +1,4 @@
-/* What replaying one receipt showed. A plain value, which owns its members. */
+/* What replaying showed: of one receipt, and of all. Plain values, which own their members. */
 #pragma once
 
 #include "audit/verify/reader.h"
@@ -73,3 +73,20 @@ size_t replay_skipped(const replay_counts *counts);
 
 /* Appends members to an open JSON object. */
 void replay_counts_write(buf *out, const replay_counts *counts);
+
+/* What is known once every result is in. */
+typedef struct {
+    replay_counts counts;
+    replay_verdict log;  /* of the whole stores or bundles, where they were verified */
+    uint64_t unsearched; /* erased receipts that a selection by reference may have missed */
+    bool sampled;
+    uint64_t seed;
+    json_t *shard; /* from shard_describe, or NULL */
+} replay_summary;
+
+/* Appends the next piece of the JSON report (docs/replay.md): a result that follows `earlier`
+ * others. */
+void replay_report_add(buf *out, size_t earlier, const replay_result *r);
+
+/* Appends its last piece, after `results` results. */
+void replay_report_end(buf *out, size_t results, const replay_summary *s);

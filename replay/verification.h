@@ -3,12 +3,9 @@
 #pragma once
 
 #include "audit/verify/verify.h"
-#include "service/options/selection.h"
+#include "base/mem.h"
 
-/* --checkpoint and --threads; they go with stores_flags and trust_flags. */
-extern const flag verification_flags[];
-
-/* Borrows from the options that opened it. */
+/* Borrows the strings of its options. */
 typedef struct {
     verify_options options;
     VEC(const char *) checkpoints;
@@ -17,12 +14,7 @@ typedef struct {
     verdict *verdict; /* once a check has returned OK */
 } verification;
 
-/* Call verification_close whatever this returns, and between them one of the checks. */
-status verification_open(const args *a, verification *out, diag *err);
 void verification_close(verification *v);
-
-/* Checks the folders that the operands name, or with none the stores. */
-status verification_check_logs(verification *v, const args *a, diag *err);
 
 /* `name` stands for the response in messages. `request` is the body that it answers, or NULL. */
 status verification_check_response(verification *v, const char *name, span response,

@@ -11,4 +11,3 @@ sources += files(
   'tally.c',
 )
 subdir('hub')
-subdir('options')

@@ -5,7 +5,7 @@
 #include "app/eval/bench.h"
 #include "base/json_write.h"
 #include "engine/model/model.h"
-#include "service/options/engine_flags.h"
+#include "library/flags/engine_flags.h"
 
 static const char *const cpu_workloads[] = {"1x512",    "1x4096",    "1x128+64",  "1x4096+32",
                                             "4x128+32", "16x128+16", "64x128+16", NULL};

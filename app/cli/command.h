@@ -2,7 +2,7 @@
  * Results go to stdout; progress and notes go to stderr. */
 #pragma once
 
-#include "service/options/flags.h"
+#include "library/flags/flags.h"
 
 typedef struct command command;
 struct command {

@@ -8,7 +8,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/utf8.h"
-#include "service/options/selection.h"
+#include "library/flags/selection_flags.h"
 
 static const double first_bar_after = 0.3, bar_every = 0.1, line_every = 5; /* seconds */
 enum { BAR_CELLS = 20 };

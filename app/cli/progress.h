@@ -5,8 +5,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "library/flags/service_flags.h"
 #include "service/hub/hub.h"
-#include "service/options/service_flags.h"
 
 typedef enum { PROGRESS_ITEMS, PROGRESS_BYTES } progress_unit;
 

@@ -3,7 +3,7 @@
 #include "app/cli/command.h"
 #include "app/eval/diagnosis.h"
 #include "base/json_write.h"
-#include "service/options/engine_flags.h"
+#include "library/flags/engine_flags.h"
 
 enum { WORDS_SHOWN = 16 };
 

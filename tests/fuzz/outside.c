@@ -3,11 +3,11 @@
 #include "app/eval/ab/arm.h"
 #include "app/server/api_keys.h"
 #include "app/server/http/address.h"
+#include "library/flags/check_flags.h"
+#include "library/flags/engine_flags.h"
+#include "library/flags/json_options.h"
+#include "library/flags/selection_flags.h"
 #include "service/hub/cache.h"
-#include "service/options/engine_flags.h"
-#include "service/options/json_options.h"
-#include "service/options/selection.h"
-#include "service/options/shard.h"
 #include "tests/fuzz/fuzz.h"
 
 /* ---- HTTP ---- */

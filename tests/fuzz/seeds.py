@@ -20,7 +20,7 @@ TARGETS = {
     "bundle": (audit_seeds.bundles, "audit/record audit/verify request/context.c"),
     "checkpoint": (audit_seeds.checkpoints, "audit/log audit/record audit/verify/trust.c"),
     "encoder": (model_seeds.encoders, "engine/encoder"),
-    "flags": (request_seeds.command_lines, "service/options app/cli/ab app/eval/ab/arm.c"),
+    "flags": (request_seeds.command_lines, "library/flags app/cli/ab app/eval/ab/arm.c"),
     "grammar": (model_seeds.grammars, "text/grammar"),
     "http": (request_seeds.connections, "app/server/http"),
     "policy": (request_seeds.policy_files, "request/policy"),

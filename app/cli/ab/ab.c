@@ -10,9 +10,9 @@
 #include "app/eval/similarity.h"
 #include "base/file.h"
 #include "kernels_fast/fast.h"
-#include "service/options/engine_flags.h"
-#include "service/options/selection.h"
-#include "service/options/service_flags.h"
+#include "library/flags/engine_flags.h"
+#include "library/flags/selection_flags.h"
+#include "library/flags/service_flags.h"
 
 /* A GPU's cache would take nearly all of its memory, and leave none for the next arm. */
 enum { SHARED_GPU_KV_TOKENS = 32768, DEFAULT_BATCH = 256 };

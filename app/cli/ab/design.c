@@ -3,8 +3,8 @@
 #include "base/json_read.h"
 #include "base/number.h"
 #include "base/utf8.h"
+#include "library/flags/selection_flags.h"
 #include "request/json_lines.h"
-#include "service/options/selection.h"
 
 #define CONTROL_PROMPT "The most surprising thing about artificial intelligence is that"
 #define QUICK_TIERS "1,8,64"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "app/eval/ab/workload.h"
-#include "service/options/flags.h"
+#include "library/flags/flags.h"
 
 extern const flag ab_design_flags[];
 

@@ -10,9 +10,9 @@
 #include "base/json_write.h"
 #include "base/note.h"
 #include "base/number.h"
-#include "service/options/engine_flags.h"
-#include "service/options/service_flags.h"
-#include "service/options/shard.h"
+#include "library/flags/check_flags.h"
+#include "library/flags/engine_flags.h"
+#include "library/flags/service_flags.h"
 
 enum { DEFAULT_LOAD = 16 };
 

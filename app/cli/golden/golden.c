@@ -1,10 +1,10 @@
 /* The `golden` command, what its subcommands share, and `golden merge`. */
 #include "app/cli/golden/golden.h"
 
-#include "app/cli/shard_merge.h"
 #include "app/eval/golden/report.h"
 #include "app/eval/golden/suite.h"
 #include "base/file.h"
+#include "replay/shard.h"
 
 const flag golden_file_flags[] = {
     {"golden", "FILE", .help = "the expected answers (default: x.golden.jsonl, for x.jsonl)"},
@@ -62,16 +62,10 @@ status golden_report_show(const args *a, json_t *report, diag *err)
 
 static status merge(const args *a, diag *err)
 {
-    json_t *parts, *rows;
-    status s = shard_merge(a->operands.at, a->operands.n, "cases", &parts, &rows, err);
-    if (s == OK) {
-        json_t *report = json_array_get(parts, 0);
-        json_object_del(report, "shard");
-        json_object_set(report, "cases", rows);
-        s = golden_report_show(a, report, err);
-    }
-    json_decref(parts);
-    json_decref(rows);
+    json_t *report;
+    TRY(shard_merge(a->operands.at, a->operands.n, "cases", &report, err));
+    status s = golden_report_show(a, report, err);
+    json_decref(report);
     return s;
 }
 

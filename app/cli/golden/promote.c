@@ -6,7 +6,7 @@
 #include "app/eval/golden/suite.h"
 #include "base/file.h"
 #include "base/number.h"
-#include "service/options/selection.h"
+#include "library/flags/selection_flags.h"
 
 typedef struct {
     selection chosen;

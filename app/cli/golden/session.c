@@ -8,8 +8,8 @@
 #include "base/file.h"
 #include "base/json_write.h"
 #include "kernels_invariant/profile.h"
+#include "library/flags/selection_flags.h"
 #include "request/policy/policy_file.h"
-#include "service/options/selection.h"
 
 /* ---- The command line ---- */
 

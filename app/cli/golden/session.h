@@ -4,7 +4,7 @@
 #include "app/cli/progress.h"
 #include "app/eval/client.h"
 #include "app/eval/golden/judge.h"
-#include "service/options/shard.h"
+#include "library/flags/check_flags.h"
 
 /* Set `args` and `recording`, and zero the rest. */
 typedef struct {

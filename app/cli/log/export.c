@@ -8,8 +8,8 @@
 #include "audit/verify/export.h"
 #include "base/number.h"
 #include "engine/model/copy.h"
+#include "library/flags/service_flags.h"
 #include "service/model_search.h"
-#include "service/options/service_flags.h"
 
 typedef struct {
     bundle_writer *bundle;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "app/cli/command.h"
-#include "service/options/selection.h"
+#include "library/flags/selection_flags.h"
 
 extern const command log_list_command, log_show_command, log_export_command, log_erase_command,
     log_hold_command, log_expire_command, log_rotate_command, log_backup_command;

@@ -10,8 +10,8 @@
 #include "base/file.h"
 #include "base/json_read.h"
 #include "base/json_write.h"
+#include "library/flags/selection_flags.h"
 #include "request/policy/policy_file.h"
-#include "service/options/selection.h"
 
 enum { HISTORY_DEPTH = 32, WAIT_STEPS = 200, WAIT_STEP_MICROSECONDS = 50000 };
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "app/report/table.h"
-#include "replay/replay_summary.h"
+#include "replay/replay_result.h"
 
 /* Set the first two members, and zero the rest. */
 typedef struct {
@@ -22,8 +22,8 @@ void replay_printer_free(replay_printer *p); /* the contents */
 /* Appends "12 matched, 0 mismatched, 1 skipped (1 erased)". */
 void replay_counts_describe(buf *out, const replay_counts *counts);
 
-/* Prints the shards' JSON reports as one, and returns the status of the whole replay. */
-status replay_merge(const char *const *paths, size_t n, bool as_json, diag *err);
+/* Prints a report from shard_merge_replays. */
+void replay_print_merged(const json_t *report, bool as_json);
 
 typedef struct replay_page replay_page;
 

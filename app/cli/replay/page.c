@@ -5,7 +5,7 @@
 #include "app/report/html.h"
 #include "audit/record/record.h"
 #include "base/json_read.h"
-#include "service/options/selection.h"
+#include "replay/selection.h"
 
 enum { MOST_LISTED = 1000 };
 

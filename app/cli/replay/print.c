@@ -2,7 +2,9 @@
 #include <stdio.h>
 
 #include "app/cli/replay/output.h"
-#include "service/options/selection.h"
+#include "base/json_read.h"
+#include "base/json_write.h"
+#include "replay/selection.h"
 
 enum { MOST_CHANGES = 40 };
 
@@ -143,4 +145,43 @@ void replay_printer_free(replay_printer *p)
 {
     str_list_free(&p->changes);
     buf_free(&p->last_excuse);
+}
+
+static void describe_merged(buf *out, const json_t *report)
+{
+    json_t *row, *why;
+    const char *subject;
+    size_t i;
+    json_array_foreach (json_member(report, "results"), i, row) {
+        span standing = json_span(json_member(row, "result")),
+             id = json_span(json_member(row, "id"));
+        if (!span_is(standing, "mismatched") && !span_is(standing, "unchecked"))
+            continue;
+        buf_printf(out, "%s %s\n", id.n ? id.at : "an unreadable record", standing.at);
+        json_object_foreach (json_member(row, "reasons"), subject, why)
+            buf_printf(out, "  %s: %s\n", subject, json_span(why).at);
+    }
+    buf_printf(out, "%lld matched, %lld mismatched, %lld skipped",
+               json_integer_value(json_member(report, "matched")),
+               json_integer_value(json_member(report, "mismatched")),
+               json_integer_value(json_member(report, "skipped")));
+    json_int_t unsearched = json_integer_value(json_member(report, "erased_unsearched"));
+    if (unsearched) {
+        buf_add_text(out, "; ");
+        describe_unsearched(out, (uint64_t)unsearched);
+    }
+}
+
+void replay_print_merged(const json_t *report, bool as_json)
+{
+    buf text = {0}, safe = {0};
+    if (as_json) {
+        jw_value(&safe, NULL, report);
+    } else {
+        describe_merged(&text, report);
+        terminal_text(&safe, buf_span(&text), true);
+    }
+    puts(safe.at);
+    buf_free(&text);
+    buf_free(&safe);
 }

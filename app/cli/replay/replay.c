@@ -6,8 +6,8 @@
 #include "app/cli/replay/output.h"
 #include "app/cli/wakeup.h"
 #include "base/file.h"
-#include "replay/replay_session.h"
-#include "service/options/engine_flags.h"
+#include "library/flags/check_flags.h"
+#include "library/flags/engine_flags.h"
 
 enum { FOLLOW_POLL_MS = 500 };
 
@@ -85,12 +85,11 @@ static bool carries_on(void *user, bool idle)
 static status show_session(display *d, diag *err)
 {
     replay_session *s = &d->session;
-    bool follows = args_has(d->args, "follow");
     d->printer =
-        (replay_printer){.json = args_has(d->args, "json"), .each = s->chosen.ids.n || follows};
+        (replay_printer){.json = args_has(d->args, "json"), .each = s->chosen.ids.n || s->follows};
     if (args_has(d->args, "report"))
         open_page(d);
-    if (follows)
+    if (s->follows)
         TRY(wakeup_start(err));
     TRY(replay_session_run(s, err));
     progress_clear(&d->bar);
@@ -103,15 +102,24 @@ static status show_session(display *d, diag *err)
     return ended;
 }
 
+static status merge(const args *a, diag *err)
+{
+    if (a->given.n > 1 + (size_t)args_has(a, "json"))
+        return diag_set(err, ERR_BAD_INPUT, "--merge takes no flag but --json");
+    json_t *report;
+    status ended = shard_merge_replays(a->operands.at, a->operands.n, &report, err);
+    if (report)
+        replay_print_merged(report, args_has(a, "json"));
+    json_decref(report);
+    return ended;
+}
+
 static status replay(const args *a, diag *err)
 {
-    if (args_has(a, "merge") && a->given.n > 1 + (size_t)args_has(a, "json"))
-        return diag_set(err, ERR_BAD_INPUT, "--merge takes no flag but --json");
     if (args_has(a, "merge"))
-        return replay_merge(a->operands.at, a->operands.n, args_has(a, "json"), err);
-    display d = {.args = a};
-    replay_host host = {model_folder_from_name, show_result, carries_on, &d};
-    status ended = replay_session_open(a, &host, &d.session, err);
+        return merge(a, err);
+    display d = {.args = a, .session.host = {show_result, carries_on, &d}};
+    status ended = replay_session_from_args(a, model_folder_from_name, &d.session, err);
     if (ended == OK)
         ended = show_session(&d, err);
     replay_page_free(d.page);

@@ -11,9 +11,9 @@
 #include "base/file.h"
 #include "base/json_write.h"
 #include "base/workers.h"
-#include "service/options/engine_flags.h"
-#include "service/options/selection.h"
-#include "service/options/service_flags.h"
+#include "library/flags/engine_flags.h"
+#include "library/flags/selection_flags.h"
+#include "library/flags/service_flags.h"
 
 static const flag run_flags[] = {
     {.name = "input",

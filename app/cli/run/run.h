@@ -1,8 +1,8 @@
 /* The two forms of `run`. Each needs wakeup_start, and returns with nothing in flight. */
 #pragma once
 
+#include "library/flags/flags.h"
 #include "request/json_lines.h"
-#include "service/options/flags.h"
 #include "service/service.h"
 
 /* The flags that make one chat turn. */

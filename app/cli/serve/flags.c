@@ -1,6 +1,6 @@
 #include "app/cli/serve/flags.h"
 
-#include "service/options/service_flags.h"
+#include "library/flags/service_flags.h"
 
 static const double LEAST_SECONDS = 0.01, MOST_SECONDS = 30 * 24 * 3600;
 enum { MOST_REQUESTS = 1 << 20 };

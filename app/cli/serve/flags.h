@@ -2,7 +2,7 @@
 #pragma once
 
 #include "app/server/server.h"
-#include "service/options/flags.h"
+#include "library/flags/flags.h"
 
 extern const flag serve_flags[], serve_limit_flags[];
 

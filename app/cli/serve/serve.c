@@ -17,9 +17,9 @@
 #include "base/clock.h"
 #include "base/json_write.h"
 #include "base/workers.h"
-#include "service/options/engine_flags.h"
-#include "service/options/selection.h"
-#include "service/options/service_flags.h"
+#include "library/flags/engine_flags.h"
+#include "library/flags/selection_flags.h"
+#include "library/flags/service_flags.h"
 
 enum {
     POLL_MS = 200,

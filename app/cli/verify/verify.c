@@ -4,7 +4,7 @@
 #include "app/cli/log/columns.h"
 #include "app/cli/verify/report.h"
 #include "base/file.h"
-#include "replay/verification.h"
+#include "library/flags/check_flags.h"
 
 enum {
     SAVED_FILE_MAX_BYTES = 512 << 20,

@@ -6,11 +6,9 @@
 
 #include "base/hash.h"
 #include "base/json_read.h"
-#include "service/options/flags.h"
+#include "base/mem.h"
 
-enum { SHARD_FORMAT = 1, SHARD_MAX_COUNT = 4096 };
-
-extern const flag shard_flags[]; /* --shard */
+enum { SHARD_FORMAT = 1, SHARD_MAX_COUNT = 4096, SHARD_MAX_REPORT_BYTES = 1 << 30 };
 
 typedef struct {
     size_t index, count; /* a count of 0 means that the work is not sharded */
@@ -20,7 +18,6 @@ typedef struct {
     VEC(size_t) places; /* of this shard's cases in the whole list, rising */
 } shard;
 
-status shard_from_args(const args *a, shard *out, diag *err);
 void shard_free(shard *s); /* the contents */
 
 /* Deals n cases, the longest first, each to the shard that has the fewest tokens so far. */
@@ -32,3 +29,11 @@ json_t *shard_describe(const shard *s, digest work, json_t *names);
 
 /* A row's `custom_id` and `policy`, or else its `id`; NULL if it has neither. */
 json_t *shard_row_name(const json_t *row);
+
+/* Joins the shards' reports into the first one's, with the rows of their member `key` in the order
+ * of the whole list. A shard or a case that is missing or repeated is ERR_CHECK_FAILED, and so are
+ * shards of different work. The caller owns *report, which is NULL after such a failure. */
+status shard_merge(const char *const *paths, size_t n, const char *key, json_t **report, diag *err);
+
+/* The same for a replay's, whose counts it adds up. With a report, the status is the replay's. */
+status shard_merge_replays(const char *const *paths, size_t n, json_t **report, diag *err);

@@ -1,8 +1,8 @@
-#include "service/options/service_flags.h"
+#include "library/flags/service_flags.h"
 
 #include "base/env.h"
-#include "service/options/engine_flags.h"
-#include "service/options/selection.h"
+#include "library/flags/engine_flags.h"
+#include "library/flags/selection_flags.h"
 
 enum { LEAST_REQUEST_MEMORY = 16 << 20 };
 

@@ -1,4 +1,4 @@
-#include "service/options/json_options.h"
+#include "library/flags/json_options.h"
 
 #include "base/json_read.h"
 

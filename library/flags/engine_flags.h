@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/schedule/engine.h"
-#include "service/options/flags.h"
+#include "library/flags/flags.h"
 
 /* Where and how to compute: all that `replay` leaves to the user. */
 extern const flag engine_flags[];

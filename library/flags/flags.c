@@ -1,4 +1,4 @@
-#include "service/options/flags.h"
+#include "library/flags/flags.h"
 
 #include <ctype.h>
 

@@ -1,4 +1,4 @@
-#include "app/cli/shard_merge.h"
+#include "replay/shard.h"
 
 #include "base/format.h"
 
@@ -115,29 +115,95 @@ static status place_rows(json_t *rows, size_t total, json_t *due, const json_t *
     return OK;
 }
 
-status shard_merge(const char *const *paths, size_t n, const char *key, json_t **parts,
-                   json_t **rows, diag *err)
+static status gather_rows(const json_t *parts, const char *key, json_t *rows, diag *err)
 {
-    *parts = json_array();
-    *rows = json_array();
-    TRY(read_parts(paths, n, key, *parts, err));
     size_t total = 0, i;
     json_t *part;
-    json_array_foreach (*parts, i, part)
+    json_array_foreach (parts, i, part)
         total += json_array_size(json_member(json_member(part, "shard"), "places"));
-    json_int_t expected = number(json_array_get(*parts, 0), "total");
+    json_int_t expected = number(json_array_get(parts, 0), "total");
     if ((json_int_t)total != expected)
         return diag_set(err, ERR_CHECK_FAILED,
                         "the shards were dealt %zu cases of %lld, so some are missing or repeated",
                         total, expected);
-    while (json_array_size(*rows) < total)
-        json_array_append_new(*rows, json_null());
-    json_array_foreach (*parts, i, part) {
+    while (json_array_size(rows) < total)
+        json_array_append_new(rows, json_null());
+    json_array_foreach (parts, i, part) {
         json_t *due = places_by_name(json_member(part, "shard"));
-        status s = place_rows(*rows, total, due, json_member(part, key), err);
+        status s = place_rows(rows, total, due, json_member(part, key), err);
         json_decref(due);
         if (s != OK)
-            return diag_prefix(err, "shard %zu/%zu", i, json_array_size(*parts));
+            return diag_prefix(err, "shard %zu/%zu", i, json_array_size(parts));
     }
     return OK;
+}
+
+/* Fills the empty `parts` with the shards' own reports, by index. */
+static status merge(const char *const *paths, size_t n, const char *key, json_t *parts,
+                    json_t **report, diag *err)
+{
+    *report = NULL;
+    TRY(read_parts(paths, n, key, parts, err));
+    json_t *rows = json_array();
+    status s = gather_rows(parts, key, rows, err);
+    if (s == OK) {
+        *report = json_copy(json_array_get(parts, 0));
+        json_object_del(*report, "shard");
+        json_object_set(*report, key, rows);
+    }
+    json_decref(rows);
+    return s;
+}
+
+status shard_merge(const char *const *paths, size_t n, const char *key, json_t **report, diag *err)
+{
+    json_t *parts = json_array();
+    status s = merge(paths, n, key, parts, report, err);
+    json_decref(parts);
+    return s;
+}
+
+/* Adds each count in `from` to its namesake. */
+static void add_counts(json_t *to, json_t *from)
+{
+    const char *name;
+    json_t *value;
+    json_object_foreach (from, name, value) {
+        json_t *sum = json_object_get(to, name);
+        json_int_t total;
+        if (json_is_integer(value) &&
+            !__builtin_add_overflow(json_integer_value(sum), json_integer_value(value), &total))
+            json_integer_set(sum, total);
+        else if (json_is_object(value))
+            add_counts(sum, value);
+    }
+}
+
+/* A mismatch in any shard outranks what another could not check. */
+static status worst_ending(const json_t *parts, diag *err)
+{
+    status worst = OK;
+    json_t *part;
+    size_t i;
+    json_array_foreach (parts, i, part) {
+        const json_t *about = json_member(part, "shard");
+        json_int_t exit = json_integer_value(json_member(about, "status"));
+        if (exit && worst != ERR_CHECK_FAILED)
+            worst =
+                diag_set(err, exit == 1 ? ERR_CHECK_FAILED : ERR_UNAVAILABLE, "shard %zu/%zu: %s",
+                         i, json_array_size(parts), json_span(json_member(about, "message")).at);
+    }
+    return worst;
+}
+
+status shard_merge_replays(const char *const *paths, size_t n, json_t **report, diag *err)
+{
+    json_t *parts = json_array();
+    status s = merge(paths, n, "results", parts, report, err);
+    for (size_t i = 1; s == OK && i < json_array_size(parts); i++)
+        add_counts(*report, json_array_get(parts, i));
+    if (s == OK)
+        s = worst_ending(parts, err);
+    json_decref(parts);
+    return s;
 }

@@ -1,4 +1,4 @@
-#include "service/options/engine_flags.h"
+#include "library/flags/engine_flags.h"
 
 const flag engine_flags[] = {
     {.name = "device", .value = "NAME", .help = "auto (the default), cpu, cuda or cuda:N"},

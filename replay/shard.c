@@ -1,28 +1,4 @@
-#include "service/options/shard.h"
-
-#include "base/number.h"
-
-const flag shard_flags[] = {
-    {"shard", "I/N", .help = "do only part I of N, from 0; parts are balanced by tokens"},
-    {0},
-};
-
-status shard_from_args(const args *a, shard *out, diag *err)
-{
-    *out = (shard){0};
-    const char *text = args_text(a, "shard");
-    if (!text)
-        return OK;
-    const char *slash = strchr(text, '/');
-    uint64_t index, count;
-    if (!slash || !decimal_parse((span){text, (size_t)(slash - text)}, &index) ||
-        !decimal_parse(span_of(slash + 1), &count) || index >= count || count > SHARD_MAX_COUNT)
-        return diag_set(err, ERR_BAD_INPUT,
-                        "--shard is \"%s\", but must be I/N, with I from 0 to N - 1 and N up to %d",
-                        text, SHARD_MAX_COUNT);
-    *out = (shard){.index = index, .count = count};
-    return OK;
-}
+#include "replay/shard.h"
 
 void shard_free(shard *s)
 {

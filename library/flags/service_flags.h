@@ -1,8 +1,8 @@
 /* The flags that open a service, shared by every command that answers requests. */
 #pragma once
 
+#include "library/flags/flags.h"
 #include "service/known_models.h"
-#include "service/options/flags.h"
 #include "service/service.h"
 
 /* --model and --policies. */

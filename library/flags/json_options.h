@@ -8,7 +8,7 @@
 
 #include <jansson.h>
 
-#include "service/options/flags.h"
+#include "library/flags/flags.h"
 
 enum { OPTIONS_MAX_BYTES = 16 << 20, OPTIONS_MAX_VALUES = 10000 /* for one flag */ };
 

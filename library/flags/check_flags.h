@@ -1,0 +1,29 @@
+/* The flags that ask for a replay or a verification. */
+#pragma once
+
+#include "library/flags/selection_flags.h"
+#include "library/flags/service_flags.h"
+#include "replay/replay_session.h"
+#include "replay/verification.h"
+
+/* They go with selection_flags, stores_flags, trust_flags, shard_flags and engine_flags. A caller
+ * that has a `carries_on` may add --follow. */
+extern const flag replay_session_flags[];
+
+extern const flag shard_flags[]; /* --shard */
+
+/* --checkpoint and --threads; they go with stores_flags and trust_flags. */
+extern const flag verification_flags[];
+
+status shard_from_args(const args *a, shard *out, diag *err);
+
+/* Fills and opens `s`, which has only its host so far. It borrows from `a`, whose operands are ids
+ * and bundles. Call replay_session_close whatever this returns. */
+status replay_session_from_args(const args *a, model_resolver *resolve, replay_session *s,
+                                diag *err);
+
+/* Call verification_close whatever this returns, and between them one of the checks. */
+status verification_open(const args *a, verification *out, diag *err);
+
+/* Checks the folders that the operands name, or with none the stores. */
+status verification_check_logs(verification *v, const args *a, diag *err);

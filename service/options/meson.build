@@ -1,8 +1,0 @@
-sources += files(
-  'engine_flags.c',
-  'flags.c',
-  'json_options.c',
-  'service_flags.c',
-  'selection.c',
-  'shard.c',
-)

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/json_write.h"
+#include "base/number.h"
 
 enum { TOKENS_BEFORE = 8 };
 
@@ -33,7 +34,7 @@ static difference_kind compare_choices(const choice *recorded, const choice *com
     for (*position = 0; *position < common; ++*position) {
         if (want->at[*position] != got->at[*position])
             return DIFFER_IN_TOKEN;
-        if (*position == same_logits)
+        if (*position == same_logits && recorded->rows.hashes.n)
             return DIFFER_IN_LOGITS;
     }
     if (ended_early(recorded))
@@ -42,31 +43,6 @@ static difference_kind compare_choices(const choice *recorded, const choice *com
                     recorded->stop_token == computed->stop_token &&
                     recorded->stop_string == computed->stop_string;
     return same_end ? DIFFER_NOWHERE : DIFFER_IN_END;
-}
-
-static difference_side side_of(const choice *c, size_t position, const vocab *v)
-{
-    difference_side side = {.token = -1, .finish = c->finish};
-    if (position < c->rows.tokens.n) {
-        side.token = c->rows.tokens.at[position];
-        buf_add_span(&side.text, vocab_bytes(v, side.token));
-    }
-    return side;
-}
-
-static difference choice_difference(const choice *recorded, const choice *computed, size_t index,
-                                    const vocab *v)
-{
-    difference d = {.index = index};
-    d.kind = compare_choices(recorded, computed, &d.position);
-    if (d.kind == DIFFER_NOWHERE)
-        return d;
-    d.recorded = side_of(recorded, d.position, v);
-    d.computed = side_of(computed, d.position, v);
-    d.margin = margin_at(&computed->rows, d.position);
-    for (size_t i = d.position - MIN(d.position, TOKENS_BEFORE); i < d.position; i++)
-        buf_add_span(&d.before, vocab_bytes(v, recorded->rows.tokens.at[i]));
-    return d;
 }
 
 /* A prompt is scored in full before any of its choices gains a token or comes to a proper end. */
@@ -79,7 +55,14 @@ static bool may_be_partly_scored(const outcome *o, size_t prompt)
     return true;
 }
 
-difference first_difference(const outcome *recorded, const outcome *computed, const vocab *v)
+static difference_side side_of(const choice *c, size_t position)
+{
+    bool goes_on = position < c->rows.tokens.n;
+    return (difference_side){goes_on, goes_on ? c->rows.tokens.at[position] : 0,
+                             .finish = c->finish};
+}
+
+difference first_difference(const outcome *recorded, const outcome *computed)
 {
     for (size_t i = 0; i < recorded->prompts.n; i++) {
         const row_trace *want = &recorded->prompts.at[i], *got = &computed->prompts.at[i];
@@ -88,14 +71,40 @@ difference first_difference(const outcome *recorded, const outcome *computed, co
             return (difference){.kind = DIFFER_IN_PROMPT,
                                 .index = i,
                                 .position = same + 1, /* the first token has no row */
-                                .recorded.token = -1,
-                                .computed.token = -1,
                                 .margin = margin_at(got, same)};
     }
-    difference d = {0};
-    for (size_t i = 0; i < recorded->choices.n && d.kind == DIFFER_NOWHERE; i++)
-        d = choice_difference(&recorded->choices.at[i], &computed->choices.at[i], i, v);
-    return d;
+    for (size_t i = 0, at; i < recorded->choices.n; i++) {
+        const choice *want = &recorded->choices.at[i], *got = &computed->choices.at[i];
+        difference_kind kind = compare_choices(want, got, &at);
+        if (kind != DIFFER_NOWHERE)
+            return (difference){kind, i, at, side_of(want, at), side_of(got, at), .margin = NAN};
+    }
+    return (difference){0};
+}
+
+static void spell(difference_side *side, const vocab *v)
+{
+    side->spelled = side->goes_on && side->token >= 0 && side->token < vocab_size(v);
+    if (side->spelled)
+        buf_add_span(&side->text, vocab_bytes(v, (int32_t)side->token));
+}
+
+void difference_explain(difference *d, const outcome *computed, const vocab *v)
+{
+    if (d->kind == DIFFER_NOWHERE || d->kind == DIFFER_IN_PROMPT || d->index >= computed->choices.n)
+        return;
+    const row_trace *rows = &computed->choices.at[d->index].rows;
+    d->margin = margin_at(rows, d->position);
+    spell(&d->recorded, v);
+    spell(&d->computed, v);
+    for (size_t i = d->position - MIN(d->position, TOKENS_BEFORE);
+         i < MIN(d->position, rows->tokens.n); i++)
+        buf_add_span(&d->before, vocab_bytes(v, rows->tokens.at[i]));
+}
+
+bool difference_is_in_tokens(const difference *d)
+{
+    return d->kind == DIFFER_IN_TOKEN || d->kind == DIFFER_IN_END;
 }
 
 void difference_free(difference *d)
@@ -107,16 +116,22 @@ void difference_free(difference *d)
 
 static void describe_token(buf *out, const difference_side *side)
 {
-    json_quote(out, buf_span(&side->text));
-    buf_printf(out, " (id %d)", side->token);
+    if (side->spelled) {
+        json_quote(out, buf_span(&side->text));
+        buf_add_char(out, ' ');
+    }
+    if (side->goes_on)
+        buf_printf(out, "(id %lld)", (long long)side->token);
+    else
+        buf_add_text(out, "the end");
 }
 
 static void describe_end(buf *out, const difference *d)
 {
-    if (d->recorded.token >= 0)
+    if (d->recorded.goes_on)
         buf_printf(out, "the record goes on, but the model's answer has ended (%s)",
                    finish_name(d->computed.finish));
-    else if (d->computed.token >= 0 || d->computed.finish == FINISH_CANCELLED)
+    else if (d->computed.goes_on || d->computed.finish == FINISH_CANCELLED)
         buf_printf(out, "the answer is cut short: the record ends (%s), but the model goes on",
                    finish_name(d->recorded.finish));
     else
@@ -147,15 +162,49 @@ void difference_describe(buf *out, const difference *d)
         buf_printf(out, "; the margin between the two best logits is %.4g", d->margin);
 }
 
+/* The margin as JSON has it, so that a report's sentence rounds the number that stands beside it.
+ */
+static double written_margin(float margin)
+{
+    buf shortest = {0};
+    number_format_f32(&shortest, margin);
+    double written = strtod(shortest.at, NULL);
+    buf_free(&shortest);
+    return written;
+}
+
+void difference_describe_change(buf *out, const difference *d)
+{
+    if (difference_is_in_tokens(d)) {
+        buf_printf(out, "token %zu of choice %zu was ", d->position, d->index);
+        describe_token(out, &d->recorded);
+        buf_add_text(out, " and is now ");
+        describe_token(out, &d->computed);
+    } else {
+        buf_printf(out, "choice %zu has the same tokens, but other %s", d->index,
+                   d->kind == DIFFER_IN_LOGITS     ? "logits"
+                   : d->kind == DIFFER_IN_LOGPROBS ? "logprobs"
+                                                   : "logits for its scored prompt");
+        if (d->position != DIFFERENCE_UNPLACED)
+            buf_printf(out, ", from token %zu on", d->position);
+    }
+    if (isfinite(d->margin))
+        buf_printf(out, "; the margin between the two best logits there is %.4g",
+                   written_margin(d->margin));
+}
+
 static void write_side(buf *out, const char *key, const difference_side *side)
 {
-    if (side->token < 0) {
+    if (!side->goes_on) {
         jw_null(out, key);
         return;
     }
     jw_object(out, key);
     jw_int(out, "token", side->token);
-    jw_span(out, "text", buf_span(&side->text));
+    if (side->spelled)
+        jw_span(out, "text", buf_span(&side->text));
+    else
+        jw_null(out, "text");
     jw_object_end(out);
 }
 
@@ -164,7 +213,9 @@ void difference_write(buf *out, const char *key, const difference *d)
     static const char *const kinds[] = {[DIFFER_IN_TOKEN] = "token",
                                         [DIFFER_IN_LOGITS] = "logits",
                                         [DIFFER_IN_END] = "end",
-                                        [DIFFER_IN_PROMPT] = "prompt"};
+                                        [DIFFER_IN_PROMPT] = "prompt",
+                                        [DIFFER_IN_PROMPT_DIGEST] = "prompt",
+                                        [DIFFER_IN_LOGPROBS] = "logprobs"};
     if (d->kind == DIFFER_NOWHERE) {
         jw_null(out, key);
         return;
@@ -172,7 +223,10 @@ void difference_write(buf *out, const char *key, const difference *d)
     jw_object(out, key);
     jw_text(out, "kind", kinds[d->kind]);
     jw_int(out, d->kind == DIFFER_IN_PROMPT ? "prompt" : "choice", (int64_t)d->index);
-    jw_int(out, "position", (int64_t)d->position);
+    if (d->position == DIFFERENCE_UNPLACED)
+        jw_null(out, "position");
+    else
+        jw_int(out, "position", (int64_t)d->position);
     write_side(out, "recorded", &d->recorded);
     write_side(out, "computed", &d->computed);
     jw_f32(out, "margin", d->margin);

@@ -1,21 +1,20 @@
 #include "replay/replay.h"
 
-#include <semaphore.h>
 #include <sys/queue.h>
 
 #include "audit/record/record.h"
 #include "base/json_read.h"
 #include "replay/replay_case.h"
+#include "replay/runner.h"
 
 /* The window: enough to fill every step, in memory that does not grow with the selection. */
 enum { WINDOW_RECEIPTS = 512, WINDOW_BYTES = 32 << 20 };
 
 typedef struct entry {
     replay_case c;
-    job bounded; /* what the engine runs; it shares the case's arrays */
+    rerun again;
     size_t bytes;
-    bool computing;
-    sem_t computed;
+    bool started;
     STAILQ_ENTRY(entry) next;
 } entry;
 
@@ -27,11 +26,11 @@ typedef struct {
     diag failure;
     buf manifest_text;
     json_t *manifest;
-} bench;
+} rig;
 
 struct replayer {
     replay_config config;
-    bench bench;
+    rig current;
     STAILQ_HEAD(, entry) window;
     size_t receipts, bytes;
 };
@@ -44,30 +43,14 @@ static void give_oldest(replayer *r)
     STAILQ_REMOVE_HEAD(&r->window, next);
     r->receipts--;
     r->bytes -= e->bytes;
-    if (e->computing) {
-        while (sem_wait(&e->computed) != 0) { /* a signal */
-        }
-        case_judge_outcome(&e->c, r->bench.loaded.vocab);
+    while (!rerun_await(&e->again, 1)) {
     }
+    e->c.computed = e->again.computed;
+    if (e->started)
+        case_judge_outcome(&e->c, r->current.loaded.vocab);
     r->config.on_result(r->config.user, &e->c.result);
     case_free(&e->c);
-    sem_destroy(&e->computed);
     free(e);
-}
-
-static bool oldest_is_ready(replayer *r)
-{
-    entry *e = STAILQ_FIRST(&r->window);
-    int posted = 0;
-    return e && (!e->computing || (sem_getvalue(&e->computed, &posted) == 0 && posted));
-}
-
-static entry *entry_new(const char *id)
-{
-    entry *e = mem_new(1, sizeof *e);
-    sem_init(&e->computed, 0, 0);
-    e->c.result.id = str_copy(id);
-    return e;
 }
 
 static void enter(replayer *r, entry *e)
@@ -75,7 +58,8 @@ static void enter(replayer *r, entry *e)
     STAILQ_INSERT_TAIL(&r->window, e, next);
     r->receipts++;
     r->bytes += e->bytes;
-    while (r->receipts >= WINDOW_RECEIPTS || r->bytes > WINDOW_BYTES || oldest_is_ready(r))
+    while (r->receipts >= WINDOW_RECEIPTS || r->bytes > WINDOW_BYTES ||
+           (r->receipts && rerun_await(&STAILQ_FIRST(&r->window)->again, 0)))
         give_oldest(r);
 }
 
@@ -87,15 +71,15 @@ void replayer_drain(replayer *r)
 
 /* ---- The engine ---- */
 
-static void bench_clear(bench *b)
+static void rig_clear(rig *g)
 {
-    loaded_model_close(&b->loaded);
-    json_decref(b->manifest);
-    buf_free(&b->manifest_text);
-    free(b->model_digest);
-    free(b->arithmetic);
-    free(b->source);
-    *b = (bench){0};
+    loaded_model_close(&g->loaded);
+    json_decref(g->manifest);
+    buf_free(&g->manifest_text);
+    free(g->model_digest);
+    free(g->arithmetic);
+    free(g->source);
+    *g = (rig){0};
 }
 
 static const char *model_digest_of(const audit_receipt *receipt)
@@ -109,76 +93,54 @@ static const char *arithmetic_of(const audit_receipt *receipt)
 }
 
 /* Another source may hold a model that this one lacked. */
-static bool bench_suits(const bench *b, const replay_case *c)
+static bool rig_suits(const rig *g, const replay_case *c)
 {
     const audit_receipt *receipt = c->result.receipt;
-    return b->model_digest && strcmp(b->model_digest, model_digest_of(receipt)) == 0 &&
-           strcmp(b->arithmetic, arithmetic_of(receipt)) == 0 &&
-           arch_equal(&b->architecture, &c->job.model) &&
-           (b->loaded.engine || strcmp(b->source, receipt->source) == 0);
+    return g->model_digest && strcmp(g->model_digest, model_digest_of(receipt)) == 0 &&
+           strcmp(g->arithmetic, arithmetic_of(receipt)) == 0 &&
+           arch_equal(&g->architecture, &c->job.model) &&
+           (g->loaded.engine || strcmp(g->source, receipt->source) == 0);
 }
 
 static status load_folder(void *context, const char *folder, const model_files *files, diag *err)
 {
     replayer *r = context;
     engine_config config = r->config.engine;
-    config.backend.arithmetic = r->bench.arithmetic;
-    return loaded_model_open_listed(folder, files, &r->bench.architecture, &config,
-                                    &r->bench.loaded, err);
+    config.backend.arithmetic = r->current.arithmetic;
+    return loaded_model_open_listed(folder, files, &r->current.architecture, &config,
+                                    &r->current.loaded, err);
 }
 
-static status bench_open(replayer *r, const replay_case *c, diag *err)
+static status rig_open(replayer *r, const replay_case *c, diag *err)
 {
     const audit_receipt *receipt = c->result.receipt;
-    bench *b = &r->bench;
-    *b = (bench){.model_digest = str_copy(model_digest_of(receipt)),
-                 .arithmetic = str_copy(arithmetic_of(receipt)),
-                 .source = str_copy(receipt->source),
-                 .architecture = c->job.model};
-    if (!profile_named(b->arithmetic))
+    rig *g = &r->current;
+    *g = (rig){.model_digest = str_copy(model_digest_of(receipt)),
+               .arithmetic = str_copy(arithmetic_of(receipt)),
+               .source = str_copy(receipt->source),
+               .architecture = c->job.model};
+    if (!profile_named(g->arithmetic))
         return diag_set(err, ERR_UNAVAILABLE,
                         "the arithmetic \"%.40s\" is unknown to this release; use a later one",
-                        b->arithmetic);
+                        g->arithmetic);
     TRY(receipt_model_search(receipt, &r->config.places, load_folder, r, err));
-    manifest_write(&b->manifest_text, &b->loaded, r->config.container);
-    return json_parse(buf_span(&b->manifest_text), 0, &b->manifest, err);
+    manifest_write(&g->manifest_text, &g->loaded, r->config.container);
+    return json_parse(buf_span(&g->manifest_text), 0, &g->manifest, err);
 }
 
 /* ---- Receipts ---- */
 
-static void on_computed(void *user, outcome *result)
-{
-    entry *e = user;
-    e->c.computed = *result;
-    sem_post(&e->computed);
-}
-
-/* A job may allow far more tokens than it used, and more than this machine's KV cache holds. One
- * past the longest recorded choice gives the same rows, and still shows an answer cut short. */
-static job bounded_job(const replay_case *c)
-{
-    size_t longest = 0;
-    for (size_t i = 0; i < c->trace.outcome.choices.n; i++)
-        longest = MAX(longest, c->trace.outcome.choices.at[i].rows.tokens.n);
-    job bounded = c->job;
-    bounded.stop.max_tokens = MIN(bounded.stop.max_tokens, (int32_t)longest + 1);
-    bounded.stop.min_tokens = MIN(bounded.stop.min_tokens, bounded.stop.max_tokens);
-    return bounded;
-}
-
-static void start(const bench *b, entry *e)
+static void start(const rig *g, entry *e)
 {
     replay_result *result = &e->c.result;
-    result->runtime = buf_span(&b->manifest_text);
-    result->provenance = manifest_compare(e->c.manifest, b->manifest);
-    e->bounded = bounded_job(&e->c);
-    submission s = {
-        .job = &e->bounded, .proposed = &e->c.trace.outcome, .on_done = on_computed, .user = e};
-    diag err;
-    e->computing = engine_submit(b->loaded.engine, &s, NULL, &err) == OK;
-    if (!e->computing)
-        replay_verdict_set(&result->verdicts[ON_BITS], VERDICT_UNCHECKED, "%s", err.message);
-    case_judge_request(&e->c, &b->loaded);
+    result->runtime = buf_span(&g->manifest_text);
+    result->provenance = manifest_compare(e->c.manifest, g->manifest);
+    e->again = (rerun){.job = &e->c.job, .recorded = &e->c.trace.outcome};
+    e->started = rerun_start(&e->again, g->loaded.engine) == OK;
+    if (!e->started)
+        replay_verdict_set(&result->verdicts[ON_BITS], VERDICT_UNCHECKED, "%s",
+                           e->again.computed.error.message);
+    case_judge_request(&e->c, &g->loaded);
 }
 
 static bool lists_its_model(replay_result *result)
@@ -194,27 +156,28 @@ static bool lists_its_model(replay_result *result)
 
 static status examine(replayer *r, entry *e, diag *err)
 {
-    bench *b = &r->bench;
+    rig *g = &r->current;
     if (!case_read(&e->c) || !lists_its_model(&e->c.result))
         return OK;
-    if (!bench_suits(b, &e->c)) {
+    if (!rig_suits(g, &e->c)) {
         replayer_drain(r);
-        bench_clear(b);
-        if (bench_open(r, &e->c, err) != OK)
-            b->failure = *err;
+        rig_clear(g);
+        if (rig_open(r, &e->c, err) != OK)
+            g->failure = *err;
     }
-    if (b->failure.code == OK) {
-        start(b, e);
+    if (g->failure.code == OK) {
+        start(g, e);
         return OK;
     }
-    replay_verdict_set(&e->c.result.verdicts[ON_BITS], VERDICT_UNCHECKED, "%s", b->failure.message);
-    *err = b->failure;
+    replay_verdict_set(&e->c.result.verdicts[ON_BITS], VERDICT_UNCHECKED, "%s", g->failure.message);
+    *err = g->failure;
     return err->code == ERR_BAD_INPUT ? ERR_BAD_INPUT : OK;
 }
 
 status replayer_add(replayer *r, audit_receipt *receipt, diag *err)
 {
-    entry *e = entry_new(receipt->id);
+    entry *e = mem_new(1, sizeof *e);
+    e->c.result.id = str_copy(receipt->id);
     e->c.result.receipt = receipt;
     e->bytes = receipt->request.n + receipt->job.n + receipt->trace.n + receipt->output.n;
     status s = examine(r, e, err);
@@ -224,7 +187,8 @@ status replayer_add(replayer *r, audit_receipt *receipt, diag *err)
 
 void replayer_add_unverified(replayer *r, const char *id, const diag *why)
 {
-    entry *e = entry_new(id);
+    entry *e = mem_new(1, sizeof *e);
+    e->c.result.id = str_copy(id);
     replay_verdict_set(&e->c.result.verdicts[ON_RECORD],
                        why->code == ERR_CHECK_FAILED ? VERDICT_FAIL : VERDICT_UNCHECKED, "%s",
                        why->message);
@@ -244,6 +208,6 @@ void replayer_free(replayer *r)
     if (!r)
         return;
     replayer_drain(r);
-    bench_clear(&r->bench);
+    rig_clear(&r->current);
     free(r);
 }

@@ -229,7 +229,8 @@ void case_judge_outcome(replay_case *c, const vocab *v)
     replay_result *r = &c->result;
     replay_verdict *bits = &r->verdicts[ON_BITS], *text = &r->verdicts[ON_TEXT];
     r->tokens = tally_of(&c->computed).completion_tokens;
-    r->first_diff = first_difference(&c->trace.outcome, &c->computed, v);
+    r->first_diff = first_difference(&c->trace.outcome, &c->computed);
+    difference_explain(&r->first_diff, &c->computed, v);
     if (r->first_diff.kind != DIFFER_NOWHERE && c->computed.error.code == ERR_UNAVAILABLE) {
         /* It may be this machine that failed. */
         replay_verdict_set(bits, VERDICT_UNCHECKED, "%s", c->computed.error.message);

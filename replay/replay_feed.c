@@ -11,7 +11,7 @@ typedef struct {
     audit_place place;
     char *id;
     size_t group, order;
-} planned;
+} picked_receipt;
 
 struct replay_feed {
     audit_reader *reader;
@@ -24,7 +24,7 @@ struct replay_feed {
     json_t *dealt; /* a shard's receipts, by place_key; or NULL for all */
     bool leaves_unreadable;
 
-    VEC(planned) round;
+    VEC(picked_receipt) round;
     str_list groups; /* the round's models and profiles, as they first appear */
     size_t given;
     bool last_round; /* else a busy store would never end */
@@ -147,7 +147,7 @@ static void call_roll(const replay_feed *f, roster *all)
     audit_selection *selection = audit_select(f->reader, f->filter);
     for (;;) {
         const audit_listing *next;
-        diag ignored; /* plan_round meets it again */
+        diag ignored; /* pick_round meets it again */
         if (audit_selection_next(selection, &next, &ignored) != OK) {
             all->unreadable++;
         } else if (!next) {
@@ -215,13 +215,13 @@ static size_t group_of(replay_feed *f, const audit_listing *listing)
 
 static int by_group(const void *a, const void *b)
 {
-    const planned *x = a, *y = b;
+    const picked_receipt *x = a, *y = b;
     if (x->group != y->group)
         return x->group < y->group ? -1 : 1;
     return (x->order > y->order) - (x->order < y->order);
 }
 
-static status plan_round(replay_feed *f, replayer *to, diag *err)
+static status pick_round(replay_feed *f, replayer *to, diag *err)
 {
     clear_round(f);
     while (f->round.n < ROUND_RECEIPTS) {
@@ -239,8 +239,8 @@ static status plan_round(replay_feed *f, replayer *to, diag *err)
         if (f->dealt && !json_object_get(f->dealt, key_of(next->place).text))
             continue;
         if (in_sample(f, next->id) && (!f->rule.count || f->picked++ < f->rule.count))
-            vec_push(&f->round,
-                     (planned){next->place, str_copy(next->id), group_of(f, next), f->round.n});
+            vec_push(&f->round, (picked_receipt){next->place, str_copy(next->id), group_of(f, next),
+                                                 f->round.n});
     }
     if (f->round.n)
         qsort(f->round.at, f->round.n, sizeof *f->round.at, by_group);
@@ -250,13 +250,13 @@ static status plan_round(replay_feed *f, replayer *to, diag *err)
 status replay_feed_next(replay_feed *f, replayer *to, bool *ended, diag *err)
 {
     if (f->given == f->round.n && !f->last_round)
-        TRY(plan_round(f, to, err));
+        TRY(pick_round(f, to, err));
     *ended = f->given == f->round.n;
     if (*ended) {
         f->last_round = false;
         return OK;
     }
-    const planned *next = &f->round.at[f->given++];
+    const picked_receipt *next = &f->round.at[f->given++];
     audit_receipt *receipt;
     diag why;
     if (audit_load(f->reader, next->place, &receipt, &why) == OK)

@@ -77,18 +77,18 @@ static void local_send(flight *f)
 typedef struct {
     client *client;
     const client_request *requests;
-    const client_plan *plan;
+    const client_pace *pace;
     size_t n, sent, in_flight;
 } run;
 
 static bool has_more(const run *r)
 {
-    return r->sent < r->n && !(r->plan->enough && *r->plan->enough);
+    return r->sent < r->n && !(r->pace->enough && *r->pace->enough);
 }
 
 static status send_more(run *r, diag *err)
 {
-    for (; has_more(r) && r->in_flight < r->plan->load; r->sent++, r->in_flight++) {
+    for (; has_more(r) && r->in_flight < r->pace->load; r->sent++, r->in_flight++) {
         flight *f = mem_new(1, sizeof *f);
         *f = (flight){.client = r->client,
                       .request = &r->requests[r->sent],
@@ -134,7 +134,7 @@ static status drive(run *r, diag *err)
     hold_engine(r->client, false);
     while (s == OK && r->in_flight) {
         flight *f = wait_for_landing(r->client);
-        s = r->plan->on_reply(r->plan->user, &f->reply, err);
+        s = r->pace->on_reply(r->pace->user, &f->reply, err);
         retire(r, f);
         if (s == OK)
             s = send_more(r, err);
@@ -142,13 +142,13 @@ static status drive(run *r, diag *err)
     return s;
 }
 
-status client_run(client *c, const client_request *requests, size_t n, const client_plan *plan,
+status client_run(client *c, const client_request *requests, size_t n, const client_pace *pace,
                   diag *err)
 {
-    if (plan->load < 1 || plan->load > CLIENT_MAX_LOAD)
+    if (pace->load < 1 || pace->load > CLIENT_MAX_LOAD)
         return diag_set(err, ERR_BAD_INPUT, "a load of %zu requests is not from 1 to %d",
-                        plan->load, CLIENT_MAX_LOAD);
-    run r = {.client = c, .requests = requests, .plan = plan, .n = n};
+                        pace->load, CLIENT_MAX_LOAD);
+    run r = {.client = c, .requests = requests, .pace = pace, .n = n};
     status s = drive(&r, err);
 
     c->ending = true;

@@ -46,10 +46,10 @@ typedef struct {
 
     /* Once on_reply has set it, no more are sent, and those in flight end as usual. May be NULL. */
     const bool *enough;
-} client_plan;
+} client_pace;
 
 /* Sends requests[n] in order, each as soon as there is room, and returns when none is in flight. A
  * request that fails is a reply with an error, and is not tried again. Locally, the requests that
  * start the run reach the engine together. */
-status client_run(client *c, const client_request *requests, size_t n, const client_plan *plan,
+status client_run(client *c, const client_request *requests, size_t n, const client_pace *pace,
                   diag *err);

@@ -29,7 +29,7 @@ TARGETS = {
     "safetensors": (model_seeds.folders, "engine/model base/dtype.h"),
     "saved": (audit_seeds.saved_files, "app/eval request/saved_response.c"),
     "schema": (model_seeds.schemas, "text/grammar/schema"),
-    "suite": (request_seeds.suites, "app/eval/golden request/json_lines.c"),
+    "suite": (request_seeds.suites, "replay/golden app/eval/golden request/json_lines.c"),
     "template": (model_seeds.templates, "text/jinja"),
     "tokenizer": (model_seeds.tokenizers, "text/tokenizer engine/decode/vocab"),
 }

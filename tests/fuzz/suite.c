@@ -1,9 +1,8 @@
 /* Files of requests, suites and golden files. */
-#include "app/eval/golden/answer.h"
-#include "app/eval/golden/compare.h"
-#include "app/eval/golden/judge.h"
 #include "app/eval/golden/report.h"
 #include "base/file.h"
+#include "replay/golden/answer.h"
+#include "replay/golden/judge.h"
 #include "request/json_lines.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -51,15 +50,15 @@ static void write_reports(json_t *report)
 }
 
 /* Each case gets the answer that was recorded for the one before it. */
-static void judge(golden_plan *plan, golden_level level)
+static void judge(golden_roster *roster, golden_level level)
 {
     json_t *report = json_pack("{s[]}", "cases"), *previous = NULL;
-    for (size_t i = 0; i < plan->items.n; i++) {
-        golden_item *item = &plan->items.at[i];
+    for (size_t i = 0; i < roster->items.n; i++) {
+        golden_item *item = &roster->items.at[i];
         golden_item_tokens(item);
         if (golden_item_is_due(item) && item->recorded) {
             item->answer = json_deep_copy(previous ? previous : item->recorded);
-            item->first_diff = first_diff_find(item->recorded, item->answer);
+            item->first_diff = answer_difference(item->recorded, item->answer);
             outcome proposal = answer_proposal(item->recorded, 500);
             outcome_free(&proposal);
             previous = item->recorded;
@@ -78,7 +77,7 @@ void fuzz_suite(span input)
     const char *answers = scratch_file("suite.golden.jsonl", next_part(&input));
     suite cases;
     golden_file expected;
-    golden_plan plan = {0};
+    golden_roster roster = {0};
     policy_file *policies = NULL;
     read_requests(requests);
     bool has_cases = sometimes(accepted(suite_read(requests, &cases, &err)));
@@ -88,9 +87,9 @@ void fuzz_suite(span input)
     if (has_answers && expected.arithmetic)
         require_stable(&expected);
     if (has_cases && has_answers &&
-        sometimes(accepted(golden_plan_make(&cases, &expected, policies, false, &plan, &err))))
-        judge(&plan, level);
-    golden_plan_free(&plan);
+        sometimes(accepted(golden_roster_make(&cases, &expected, policies, false, &roster, &err))))
+        judge(&roster, level);
+    golden_roster_free(&roster);
     policy_file_release(policies);
     golden_file_free(&expected);
     suite_free(&cases);

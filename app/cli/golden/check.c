@@ -1,28 +1,74 @@
 /* `golden check`, and `golden record`, which is a check that accepts every answer. */
 #include <stdio.h>
 
-#include "app/cli/golden/golden.h"
-#include "app/cli/golden/session.h"
+#include "app/cli/golden/shared.h"
 #include "app/cli/progress.h"
-#include "app/eval/golden/judge.h"
-#include "app/eval/golden/runner.h"
+#include "app/eval/golden/remote.h"
+#include "audit/verify/trust.h"
 #include "base/file.h"
-#include "base/json_write.h"
 #include "base/note.h"
 #include "base/number.h"
 #include "library/flags/check_flags.h"
 #include "library/flags/engine_flags.h"
-#include "library/flags/service_flags.h"
+#include "replay/golden/check.h"
 
 enum { DEFAULT_LOAD = 16 };
 
+static status read_level(const args *a, golden_level *out, diag *err)
+{
+    const char *name = args_text(a, "level");
+    for (*out = LEVEL_BITS; name && strcmp(name, golden_level_names[*out]) != 0;)
+        if (++*out == LEVELS)
+            return diag_set(err, ERR_BAD_INPUT,
+                            "--level is \"%s\", but must be bits, tokens, text or json", name);
+    return OK;
+}
+
+static status check_flags(const args *a, const golden_check *c, diag *err)
+{
+    bool remote = args_has(a, "url");
+    static const char *const need_url[] = {"concurrency", "evidence", "trust"};
+    const char *mode = args_text(a, "mode");
+    for (size_t i = 0; i < COUNT_OF(need_url); i++)
+        if (!remote && args_has(a, need_url[i]))
+            return diag_set(err, ERR_BAD_INPUT, "--%s goes with --url", need_url[i]);
+    if (!remote && !args_has(a, "model"))
+        return diag_set(err, ERR_BAD_INPUT, "name a model with -m, or a server with --url");
+    if (remote && args_has(a, "changed-only"))
+        return diag_set(err, ERR_BAD_INPUT,
+                        "--changed-only needs a local model, since only an answer shows what a "
+                        "server runs");
+    if (c->accepting && c->part.count)
+        return diag_set(err, ERR_BAD_INPUT, "shards cannot --update, since they share one file");
+    if (mode && strcmp(mode, "invariant") != 0)
+        return diag_set(err, ERR_BAD_INPUT, "goldens need invariant mode");
+    return OK;
+}
+
+static status read_check(const args *a, golden_check *c, diag *err)
+{
+    TRY(read_level(a, &c->level, err));
+    TRY(shard_from_args(a, &c->part, err));
+    TRY(golden_file_from_args(a, &c->path, &c->expected, err));
+    TRY(check_flags(a, c, err));
+    c->suite_path = a->operands.at[0];
+    c->ids = a->operands.at + 1;
+    c->n_ids = a->operands.n - 1;
+    TRY(suite_read(c->suite_path, &c->cases, err));
+    TRY(golden_check_choose_arithmetic(c, args_text(a, "arithmetic"), err));
+    TRY(args_u64(a, "seed", &c->expected.seed, err));
+    TRY(args_time(a, "template-date", &c->expected.date_ms, err));
+    c->expected.date_ms -= c->expected.date_ms % GOLDEN_DAY_MS;
+    const char *policies = args_text(a, "policies");
+    return policies ? policy_file_read(policies, &c->policies, err) : OK;
+}
+
 /* ---- Running ---- */
 
-static void on_estimate(void *user, size_t cases, size_t tokens, double seconds)
+static void on_estimate(void *bar, size_t cases, size_t tokens, double seconds)
 {
-    golden_session *s = user;
     double amount = seconds < 100 ? seconds : seconds < 6000 ? seconds / 60 : seconds / 3600;
-    progress_clear(&s->bar);
+    progress_clear(bar);
     fprintf(stderr, "verbatim: %zu cases, with about %zu tokens, should take about %.*f %s\n",
             cases, tokens, seconds >= 6000, amount,
             seconds < 100    ? "seconds"
@@ -30,152 +76,105 @@ static void on_estimate(void *user, size_t cases, size_t tokens, double seconds)
                              : "hours");
 }
 
-static void on_progress(void *user, size_t done, size_t tokens)
+static void on_progress(void *bar, size_t done, size_t tokens)
 {
-    golden_session *s = user;
-    progress_update(&s->bar, "tokens", PROGRESS_ITEMS, done, tokens);
+    progress_update(bar, "tokens", PROGRESS_ITEMS, done, tokens);
 }
 
-/* Else a report left by a check of another model would merge with this one's. */
-static void add_model_to_work(golden_session *s, const model *m)
-{
-    char *both = str_format("%s %s", digest_hex(s->work).text, digest_hex(m->digest).text);
-    s->work = sha256(span_of(both));
-    free(both);
-}
-
-static status run_here(golden_session *s, const golden_watcher *watcher, diag *err)
+static status run_here(const args *a, golden_check *c, const golden_watcher *watcher, diag *err)
 {
     engine_config config;
     loaded_model loaded;
-    golden_engine local = {.model = &loaded, .changed_only = args_has(s->args, "changed-only")};
+    golden_engine local = {.model = &loaded, .changed_only = args_has(a, "changed-only")};
     char *folder;
-    TRY(engine_config_from_args(s->args, &config, err));
-    config.backend.arithmetic = s->arithmetic;
-    TRY(container_from_args(s->args, &local.container, err));
-    known_models known = {.policies = s->policies, .golden_cases = s->expected.cases};
-    TRY(model_folder_from_args(s->args, known, &folder, err));
+    TRY(golden_check_list(c, false, err));
+    TRY(engine_config_from_args(a, &config, err));
+    config.backend.arithmetic = c->arithmetic;
+    TRY(container_from_args(a, &local.container, err));
+    known_models known = {.policies = c->policies, .golden_cases = c->expected.cases};
+    TRY(model_folder_from_args(a, known, &folder, err));
     status ran = loaded_model_open(folder, &config, &loaded, err);
     if (ran == OK) {
-        add_model_to_work(s, loaded.model);
-        ran = golden_run_local(&s->plan, &local, watcher, &s->runtime, err);
+        golden_check_note_model(c, loaded.model->digest);
+        ran = golden_run_local(&c->roster, &local, watcher, &c->runtime, err);
     }
     loaded_model_close(&loaded);
     free(folder);
     return ran;
 }
 
-static status run_through_server(golden_session *s, const golden_watcher *watcher, diag *err)
+/* The caller frees the server's client. */
+static status run_through(const args *a, golden_server *server, golden_check *c,
+                          const golden_watcher *watcher, diag *err)
 {
-    const args *a = s->args;
+    const char *name = args_text(a, "model");
+    trust_list trust = {0};
+    if (server->trust_file) /* a bad file is reported before the server does any work */
+        TRY(trust_read(server->trust_file, &trust, err));
+    vec_free(&trust);
+    /* A command that works locally keeps working when --url is added to it. */
+    TRY(client_remote(args_text(a, "url"), name && !is_folder(name) ? name : NULL, &server->client,
+                      err));
+    if (!c->policies)
+        c->policies = golden_server_policies(server->client);
+    TRY(golden_check_list(c, !c->policies, err));
+
     int32_t load = DEFAULT_LOAD;
-    golden_server server = {.client = s->server, .trust_file = args_text(a, "trust")};
     TRY(args_int(a, "concurrency", 1, CLIENT_MAX_LOAD, &load, err));
-    char *beside = suite_neighbour(a->operands.at[0], ".evidence");
-    server.evidence = args_has(a, "evidence") ? args_text(a, "evidence") : beside;
-    server.evidence_mode = mode_like(a->operands.at[0]);
-    if (!server.trust_file)
+    char *beside = suite_neighbour(c->suite_path, ".evidence");
+    server->evidence = args_has(a, "evidence") ? args_text(a, "evidence") : beside;
+    server->evidence_mode = mode_like(c->suite_path);
+    server->load = (size_t)load;
+    if (!server->trust_file)
         note_printf("with no --trust FILE, the responses' signatures are not checked");
-    server.load = (size_t)load;
-    status ran = golden_run_remote(&s->plan, &server, watcher, &s->runtime, err);
+    status ran = golden_run_remote(&c->roster, server, watcher, &c->runtime, err);
     free(beside);
     return ran;
 }
 
-/* ---- Accepting ---- */
-
-static status check_acceptable(const golden_session *s, const golden_item *item, diag *err)
-{
-    const char *arithmetic = json_member_text(item->answer, "arithmetic");
-    if (item->error.code != OK)
-        return diag_set(err, item->error.code, "%s, line %zu (\"%s\"): %s; nothing was recorded",
-                        s->args->operands.at[0], item->asked->line, item->id, item->error.message);
-    if (arithmetic && strcmp(arithmetic, s->arithmetic) != 0)
-        return diag_set(err, ERR_BAD_INPUT, "the server runs %s, not %s; nothing was recorded",
-                        arithmetic, s->arithmetic);
-    return OK;
-}
-
-/* Every old answer goes before any new one comes, since one may take another's policy. */
-static status accept_answers(golden_session *s, diag *err)
-{
-    golden_item *items = s->plan.items.at;
-    for (size_t i = 0; i < s->plan.items.n; i++) {
-        TRY(check_acceptable(s, &items[i], err));
-        if (!items[i].is_new && !items[i].skipped)
-            golden_file_drop(&s->expected, items[i].id,
-                             json_member_text(items[i].recorded, "policy"));
-    }
-    for (size_t i = 0; i < s->plan.items.n; i++)
-        if (golden_item_is_due(&items[i]))
-            golden_file_put(&s->expected, items[i].id, golden_item_to_keep(&items[i]));
-    if (s->runtime)
-        golden_file_note(&s->expected, s->runtime, s->args->operands.n == 1);
-    char *previous = s->expected.arithmetic;
-    s->arithmetic = s->expected.arithmetic = str_copy(s->arithmetic);
-    free(previous);
-    return golden_file_write(&s->expected, s->path, mode_like(s->args->operands.at[0]), err);
-}
-
 /* ---- Reporting ---- */
 
-static json_t *make_report(golden_session *s)
-{
-    json_t *rows = json_array(), *names = json_array();
-    for (size_t i = 0; i < s->plan.items.n; i++) {
-        json_t *row = golden_judge(&s->plan.items.at[i], s->level);
-        if (s->accepting && json_member(row, "message"))
-            json_object_set_new(row, "status", json_string("accepted"));
-        json_array_append_new(names, shard_row_name(row));
-        json_array_append_new(rows, row);
-    }
-    json_t *report = json_pack(
-        "{so, ss, ss, sO?, sO?, so}", "suite", json_string_lossy(span_of(s->args->operands.at[0])),
-        "level", golden_level_names[s->level], "arithmetic", s->arithmetic, "recorded_with",
-        s->expected.recorded_with, "checked_with", s->runtime, "cases", rows);
-    if (s->part.count)
-        json_object_set_new(report, "shard", shard_describe(&s->part, s->work, json_incref(names)));
-    json_decref(names);
-    return report;
-}
-
-static void summarise_record(const golden_session *s)
+static void summarise_record(const golden_check *c)
 {
     size_t answers = 0, fresh = 0, changed = 0;
-    for (size_t i = 0; i < s->plan.items.n; i++) {
-        const golden_item *item = &s->plan.items.at[i];
+    for (size_t i = 0; i < c->roster.items.n; i++) {
+        const golden_item *item = &c->roster.items.at[i];
         answers += item->asked != NULL;
         fresh += item->is_new;
         changed += item->asked && !item->is_new && !golden_item_holds(item, LEVEL_BITS);
     }
     printf("Recorded %zu answer%s in %s, under %s: %zu new, %zu changed, %zu dropped.\n", answers,
-           plural(answers), s->path, s->arithmetic, fresh, changed, s->plan.items.n - answers);
+           plural(answers), c->path, c->arithmetic, fresh, changed, c->roster.items.n - answers);
 }
 
-static status run_session(golden_session *s, diag *err)
+static status conclude(const args *a, golden_check *c, diag *err)
 {
-    TRY(golden_session_plan(s, err));
-    golden_watcher watcher = {on_estimate, on_progress, s};
-    status ended = s->url ? run_through_server(s, &watcher, err) : run_here(s, &watcher, err);
-    progress_clear(&s->bar);
-    TRY(ended);
-    json_t *report = make_report(s);
-    if (s->accepting)
-        ended = accept_answers(s, err);
-    if (ended == OK && s->recording && !args_has(s->args, "json"))
-        summarise_record(s);
-    else if (ended == OK)
-        ended = golden_report_show(s->args, report, err);
+    json_t *report = golden_check_report(c);
+    status s = c->accepting ? golden_check_accept(c, err) : OK;
+    if (s == OK && c->recording && !args_has(a, "json"))
+        summarise_record(c);
+    else if (s == OK)
+        s = golden_report_show(a, report, err);
     json_decref(report);
-    return ended;
+    return s;
 }
 
 static status run(const args *a, bool recording, diag *err)
 {
-    golden_session s = {.args = a, .recording = recording};
-    status ended = run_session(&s, err);
-    golden_session_free(&s);
-    return ended;
+    golden_check c = {.recording = recording, .accepting = recording || args_has(a, "update")};
+    golden_server server = {.trust_file = args_text(a, "trust")};
+    progress bar = {0};
+    golden_watcher watcher = {on_estimate, on_progress, &bar};
+    status s = read_check(a, &c, err);
+    if (s == OK)
+        s = args_has(a, "url") ? run_through(a, &server, &c, &watcher, err)
+                               : run_here(a, &c, &watcher, err);
+    progress_clear(&bar);
+    if (s == OK)
+        s = conclude(a, &c, err);
+    client_free(server.client);
+    golden_check_free(&c);
+    return s;
 }
 
 static status record_suite(const args *a, diag *err)

@@ -149,9 +149,9 @@ status ab_run_load(ab_arm *arm, const ab_design *d, ab_place place, ab_answer_ho
         .user = user,
     };
     read_counters(&l, 0);
-    client_plan plan = {.load = l.load, .on_reply = on_reply, .user = &l, .enough = &l.done};
+    client_pace pace = {.load = l.load, .on_reply = on_reply, .user = &l, .enough = &l.done};
     l.began_at = clock_seconds();
-    status s = client_run(arm->client, l.schedule.requests.at, l.schedule.requests.n, &plan, err);
+    status s = client_run(arm->client, l.schedule.requests.at, l.schedule.requests.n, &pace, err);
     if (s == OK && place.round != AB_WARM_UP)
         s = add_round(&l, place, &arm->results, err);
     ab_schedule_free(&l.schedule);

@@ -1,20 +1,20 @@
+#include "app/eval/golden/remote.h"
+
 #include <stdio.h>
 
-#include "app/eval/golden/answer.h"
-#include "app/eval/golden/compare.h"
-#include "app/eval/golden/runner.h"
 #include "app/eval/margin.h"
 #include "audit/verify/verify.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/json_write.h"
+#include "replay/golden/answer.h"
 #include "request/output.h"
 #include "request/policy/field.h"
 
 enum { MOST_USERS_TRIED = 1 << 16 };
 
 typedef struct {
-    golden_plan *plan;
+    golden_roster *roster;
     const golden_server *server;
     const golden_watcher *watcher;
     json_t **runtime;
@@ -49,7 +49,7 @@ static json_t *user_for(const run *r, const golden_item *item)
     for (int n = 1; item->variant && n < MOST_USERS_TRIED; n++) {
         policy *chosen;
         diag ignored;
-        policy_choose(r->plan->policies, &query, &chosen, &ignored);
+        policy_choose(r->roster->policies, &query, &chosen, &ignored);
         bool reached = chosen == item->policy;
         policy_release(chosen);
         if (reached)
@@ -66,7 +66,7 @@ static void fix_seed(const run *r, const golden_item *item, json_t *body)
         (item->policy && policy_setting(item->policy, "seed")))
         return;
     json_object_set_new(body, "seed",
-                        json_sprintf("%llu", (unsigned long long)r->plan->expected->seed));
+                        json_sprintf("%llu", (unsigned long long)r->roster->expected->seed));
 }
 
 /* The two likeliest tokens give the margin. With `echo`, asking would score the prompt too. */
@@ -125,12 +125,12 @@ static bool have_same_policy(const json_t *a, const json_t *b)
 /* A server that has not yet loaded an edited policy would pass the edit without having run it. */
 static bool server_lags(const run *r, const golden_item *item)
 {
-    if (!r->plan->policies || !have_same_policy(item->recorded, item->answer))
+    if (!r->roster->policies || !have_same_policy(item->recorded, item->answer))
         return false;
-    json_t *planned = json_object();
-    answer_pin_policy(planned, policy_id(item->policy), policy_digest(item->policy));
-    bool lags = !have_same_policy(planned, item->answer);
-    json_decref(planned);
+    json_t *listed = json_object();
+    answer_pin_policy(listed, policy_id(item->policy), policy_digest(item->policy));
+    bool lags = !have_same_policy(listed, item->answer);
+    json_decref(listed);
     return lags;
 }
 
@@ -141,7 +141,7 @@ static status pin_predicate(const run *r, golden_item *item, const json_t *predi
     digest_parse(span_of(predicate_text(predicate, "policy", "digest")), &content);
     if (strcmp(predicate_text(predicate, "mode", NULL), "invariant") != 0)
         return diag_set(err, ERR_UNAVAILABLE, "the server is not in invariant mode");
-    if (!r->plan->policies && strcmp(ran_under, POLICY_DEFAULT_ID) != 0)
+    if (!r->roster->policies && strcmp(ran_under, POLICY_DEFAULT_ID) != 0)
         return diag_set(err, ERR_UNAVAILABLE,
                         "it ran under %s, whose seed and variants are unknown, since /v1/policies "
                         "could not be read; give the server's file with --policies",
@@ -175,23 +175,22 @@ static status pin_receipt(const run *r, golden_item *item, const json_t *audit, 
     return s;
 }
 
-static void explain(const golden_item *item, const json_t *response)
+static void explain(golden_item *item, const json_t *response)
 {
-    size_t index, position;
-    if (!first_diff_place(item->first_diff, &index, &position) ||
-        json_is_true(json_member(item->asked->body, "echo")))
+    difference *d = &item->first_diff;
+    size_t index = d->index, position = d->position;
+    if (json_is_true(json_member(item->asked->body, "echo")))
         return;
     const json_t *logprobs =
         json_member(json_array_get(json_member(response, "choices"), index), "logprobs");
     const json_t *entry = json_array_get(json_member(logprobs, "content"), position);
     json_t *spelling = entry ? json_member(entry, "token")
                              : json_array_get(json_member(logprobs, "tokens"), position);
-    first_diff_set_margin(
-        item->first_diff,
+    d->margin =
         logprob_margin(entry ? json_member(entry, "top_logprobs")
-                             : json_array_get(json_member(logprobs, "top_logprobs"), position)));
-    if (spelling)
-        json_object_set(json_member(item->first_diff, "computed"), "text", spelling);
+                             : json_array_get(json_member(logprobs, "top_logprobs"), position));
+    d->computed.spelled = d->computed.goes_on && json_is_string(spelling);
+    buf_add_span(&d->computed.text, json_span(spelling));
 }
 
 static status read_answer(const run *r, const client_reply *reply, const saved_response *saved,
@@ -204,7 +203,7 @@ static status read_answer(const run *r, const client_reply *reply, const saved_r
     TRY(json_parse(buf_span(&reply->body), 0, &response, err));
     status s = answer_add_response(item->answer, response, buf_span(&saved->output), err);
     if (s == OK) {
-        item->first_diff = first_diff_find(item->recorded, item->answer);
+        item->first_diff = answer_difference(item->recorded, item->answer);
         explain(item, response);
     }
     json_decref(response);
@@ -267,17 +266,17 @@ static status on_reply(void *user, client_reply *reply, diag *err)
     return reply->error.code == OK ? take_response(r, reply, err) : OK;
 }
 
-status golden_run_remote(golden_plan *plan, const golden_server *server,
+status golden_run_remote(golden_roster *roster, const golden_server *server,
                          const golden_watcher *watcher, json_t **runtime, diag *err)
 {
     TRY(make_folders(server->evidence, 0777, err));
-    run r = {.plan = plan, .server = server, .watcher = watcher, .runtime = runtime};
-    for (size_t i = 0; i < plan->items.n; i++)
-        if (golden_item_is_due(&plan->items.at[i]))
-            add_request(&r, &plan->items.at[i]);
+    run r = {.roster = roster, .server = server, .watcher = watcher, .runtime = runtime};
+    for (size_t i = 0; i < roster->items.n; i++)
+        if (golden_item_is_due(&roster->items.at[i]))
+            add_request(&r, &roster->items.at[i]);
     r.began = clock_seconds();
     status s = client_run(server->client, r.requests.at, r.requests.n,
-                          &(client_plan){server->load, on_reply, .user = &r}, err);
+                          &(client_pace){server->load, on_reply, .user = &r}, err);
     for (size_t i = 0; i < r.requests.n; i++)
         free((char *)r.requests.at[i].body.at);
     vec_free(&r.requests);

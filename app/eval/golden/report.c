@@ -150,7 +150,7 @@ static void describe_details(buf *out, const json_t *row, const json_t *report)
         buf_printf(out, "the signed response is in %s\n", text_of(row, "evidence").at);
 }
 
-static void describe_verdict(buf *out, const json_t *row)
+static void describe_standing(buf *out, const json_t *row)
 {
     buf_add_text(out, standing_of(row)->status);
     if (text_of(row, "cause").n)
@@ -205,7 +205,7 @@ void golden_report_text(buf *out, const json_t *report)
             continue;
         describe_name(&line, row);
         buf_add_text(&line, ": ");
-        describe_verdict(&line, row);
+        describe_standing(&line, row);
         flush(out, &line, one_line);
         buf_add_char(out, '\n');
         add_indented_details(out, row, report);
@@ -248,7 +248,7 @@ static void junit_case(buf *out, const json_t *row, const json_t *report)
     if (exit != OK) {
         const char *element = exit == ERR_CHECK_FAILED ? "failure" : "error";
         buf_printf(out, "<%s type=\"%s\" message=\"", element, standing_of(row)->status);
-        describe_verdict(&text, row);
+        describe_standing(&text, row);
         buf_printf(&text, ": %s", text_of(row, "message").at);
         flush(out, &text, xml_text);
         buf_add_text(out, "\">");

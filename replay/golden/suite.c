@@ -1,4 +1,4 @@
-#include "app/eval/golden/suite.h"
+#include "replay/golden/suite.h"
 
 #include "request/body.h"
 #include "request/json_lines.h"

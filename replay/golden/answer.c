@@ -1,9 +1,11 @@
-#include "app/eval/golden/answer.h"
+#include "replay/golden/answer.h"
 
-#include "app/eval/golden/suite.h"
+#include <math.h>
+
 #include "base/json_write.h"
 #include "engine/job/job_encoding.h"
 #include "engine/job/trace_encoding.h"
+#include "replay/golden/suite.h"
 #include "request/policy/field.h"
 
 enum { PIN_DIGITS = 16 };
@@ -290,22 +292,84 @@ size_t answer_tokens(const json_t *answer)
     return tokens;
 }
 
+/* ---- Comparing ---- */
+
+static json_t *bits_at(const json_t *answer, size_t index)
+{
+    return json_array_get(json_member(answer, "choices"), index);
+}
+
+/* The tokens of n choices. One that the answer has counts as ended, and one that it lacks does not.
+ */
+static outcome outcome_of(const json_t *answer, size_t n)
+{
+    outcome o = {0};
+    json_t *token;
+    for (size_t i = 0, k; i < n; i++) {
+        choice c = {.finish = bits_at(answer, i) ? FINISH_STOP : FINISH_NONE};
+        json_array_foreach (json_member(bits_at(answer, i), "tokens"), k, token)
+            vec_push(&c.rows.tokens,
+                     (int32_t)MIN(MAX(json_integer_value(token), INT32_MIN), INT32_MAX));
+        vec_push(&o.choices, c);
+    }
+    return o;
+}
+
 outcome answer_proposal(const json_t *answer, int32_t vocab_size)
 {
-    outcome proposal = {0};
-    json_t *bits, *token;
-    size_t i, k;
-    json_array_foreach (json_member(answer, "choices"), i, bits) {
-        choice c = {0};
-        json_array_foreach (json_member(bits, "tokens"), k, token) {
-            json_int_t id = json_integer_value(token);
-            if (id < 0 || id >= vocab_size)
-                break;
-            vec_push(&c.rows.tokens, (int32_t)id);
-        }
-        vec_push(&proposal.choices, c);
-    }
+    outcome proposal = outcome_of(answer, json_array_size(json_member(answer, "choices")));
+    vec_foreach (choice, c, &proposal.choices)
+        for (size_t k = 0; k < c->rows.tokens.n; k++)
+            if (c->rows.tokens.at[k] < 0 || c->rows.tokens.at[k] >= vocab_size)
+                c->rows.tokens.n = k;
     return proposal;
+}
+
+static size_t first_other_row(span want, span got)
+{
+    for (size_t i = 0; i < MIN(want.n, got.n); i++)
+        if (want.at[i] != got.at[i])
+            return i / ANSWER_ROW_DIGITS;
+    return DIFFERENCE_UNPLACED;
+}
+
+static difference among_digests(const json_t *want, const json_t *got, size_t index)
+{
+    difference d = {.index = index, .position = DIFFERENCE_UNPLACED, .margin = NAN};
+    if (answers_differ(want, got, "fingerprint")) {
+        d.kind = DIFFER_IN_LOGITS;
+        d.position = first_other_row(json_span(json_member(want, "rows")),
+                                     json_span(json_member(got, "rows")));
+    } else if (answers_differ(want, got, "prompt_fingerprint")) {
+        d.kind = DIFFER_IN_PROMPT_DIGEST;
+    } else if (answers_differ(want, got, "logprobs")) {
+        d.kind = DIFFER_IN_LOGPROBS;
+    }
+    return d;
+}
+
+/* As the answer spells it, which in an edited file may be any number. */
+static difference_side side_of(const json_t *answer, const difference *d)
+{
+    json_t *token = json_array_get(json_member(bits_at(answer, d->index), "tokens"), d->position);
+    return (difference_side){.goes_on = token != NULL, .token = json_integer_value(token)};
+}
+
+difference answer_difference(const json_t *recorded, const json_t *computed)
+{
+    if (!recorded)
+        return (difference){0};
+    size_t n = MAX(json_array_size(json_member(recorded, "choices")),
+                   json_array_size(json_member(computed, "choices")));
+    outcome want = outcome_of(recorded, n), got = outcome_of(computed, n);
+    difference d = first_difference(&want, &got);
+    outcome_free(&want);
+    outcome_free(&got);
+    for (size_t i = 0; i < n && d.kind == DIFFER_NOWHERE; i++)
+        d = among_digests(bits_at(recorded, i), bits_at(computed, i), i);
+    d.recorded = side_of(recorded, &d);
+    d.computed = side_of(computed, &d);
+    return d;
 }
 
 json_t *runtime_note(const json_t *origin)

@@ -1,7 +1,7 @@
 /* Judging an item that has been run: whether it holds at a level, and if not, what moved it. */
 #pragma once
 
-#include "app/eval/golden/plan.h"
+#include "replay/golden/roster.h"
 
 /* The strictest first. What holds at one level holds at every later one. */
 typedef enum { LEVEL_BITS, LEVEL_TOKENS, LEVEL_TEXT, LEVEL_JSON, LEVELS } golden_level;

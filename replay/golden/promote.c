@@ -1,11 +1,11 @@
-#include "app/eval/golden/promote.h"
+#include "replay/golden/promote.h"
 
-#include "app/eval/golden/answer.h"
-#include "app/eval/golden/suite.h"
 #include "audit/record/record.h"
+#include "base/file.h"
 #include "base/json_write.h"
 #include "engine/job/job_encoding.h"
 #include "engine/job/trace_encoding.h"
+#include "replay/golden/answer.h"
 #include "request/body.h"
 #include "service/tally.h"
 
@@ -85,7 +85,8 @@ static status check_fit(const audit_receipt *receipt, golden_file *expected, dia
     return OK;
 }
 
-status golden_promote(const audit_receipt *receipt, buf *cases, golden_file *expected, diag *err)
+static status promote_receipt(const audit_receipt *receipt, buf *cases, golden_file *expected,
+                              diag *err)
 {
     contents c = {0};
     status s = check_fit(receipt, expected, err);
@@ -99,4 +100,65 @@ status golden_promote(const audit_receipt *receipt, buf *cases, golden_file *exp
     job_free(&c.job);
     trace_free(&c.trace);
     return s == OK ? OK : diag_prefix(err, "receipt %s cannot be promoted", receipt->id);
+}
+
+status promotion_read_suite(promotion *p, const char *path, diag *err)
+{
+    p->suite_path = path;
+    if (strcmp(path, "-") == 0)
+        return diag_set(err, ERR_BAD_INPUT, "cases are added to a file, not to standard input");
+    if (!is_file(path)) {
+        p->cases.lines = json_object();
+        return OK;
+    }
+    TRY(suite_read(path, &p->cases, err));
+    TRY(file_read(path, SUITE_MAX_BYTES, &p->text, err));
+    const char *start = skip_byte_order_mark(buf_span(&p->text)).at;
+    if (start[strspn(start, " \t\r\n")] == '[')
+        return diag_set(err, ERR_BAD_INPUT,
+                        "%s is one JSON array, and cases can be added only to JSON Lines", path);
+    if (*start && p->text.at[p->text.n - 1] != '\n')
+        buf_add_char(&p->text, '\n');
+    return OK;
+}
+
+static status add_receipt(void *context, const audit_listing *listing, diag *err)
+{
+    promotion *p = context;
+    if (json_object_get(p->cases.lines, listing->id)) {
+        p->known++;
+        return OK;
+    }
+    if (json_object_size(p->cases.lines) == SUITE_MAX_CASES || p->text.n > SUITE_MAX_BYTES)
+        return diag_set(err, ERR_BAD_INPUT, "a suite may have %d cases and %d MiB; select fewer",
+                        SUITE_MAX_CASES, SUITE_MAX_BYTES >> 20);
+    audit_receipt *receipt;
+    TRY(audit_load(p->chosen.reader, listing->place, &receipt, err));
+    buf line = {0};
+    status s = promote_receipt(receipt, &line, &p->expected, err);
+    audit_receipt_free(receipt);
+    buf_add_span(&p->text, buf_span(&line));
+    buf_free(&line);
+    json_object_set_new(p->cases.lines, listing->id, json_true());
+    p->added++;
+    return s;
+}
+
+status promotion_run(promotion *p, diag *err)
+{
+    TRY(selection_each(&p->chosen, add_receipt, p, err));
+    if (p->added == 0)
+        return p->known ? OK : selection_no_match(&p->chosen, err);
+    /* In this order, a second try repairs a failure between the two. */
+    TRY(golden_file_write(&p->expected, p->path, MODE_PRIVATE, err));
+    return file_write(p->suite_path, buf_span(&p->text), MODE_PRIVATE, err);
+}
+
+void promotion_free(promotion *p)
+{
+    selection_close(&p->chosen);
+    golden_file_free(&p->expected);
+    suite_free(&p->cases);
+    buf_free(&p->text);
+    free(p->path);
 }

@@ -1,6 +1,6 @@
-#include "app/eval/golden/compare.h"
 #include "base/json_write.h"
 #include "base/mem.h"
+#include "replay/golden/compare.h"
 
 enum { MOST_FIELDS = 50 };
 

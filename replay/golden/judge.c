@@ -1,8 +1,8 @@
-#include "app/eval/golden/judge.h"
+#include "replay/golden/judge.h"
 
-#include "app/eval/golden/answer.h"
-#include "app/eval/golden/compare.h"
 #include "base/json_write.h"
+#include "replay/golden/answer.h"
+#include "replay/golden/compare.h"
 
 const char *const golden_level_names[LEVELS] = {"bits", "tokens", "text", "json"};
 
@@ -87,7 +87,7 @@ static void add_last_suspect(json_t *changes, const golden_item *item)
  * and the choice of parsers are no part of one. */
 static void blame(json_t *row, const golden_item *item)
 {
-    bool only_text = item->error.code == OK && !item->first_diff;
+    bool only_text = item->error.code == OK && item->first_diff.kind == DIFFER_NOWHERE;
     json_t *changes = changes_between(item->recorded, item->answer, !only_text);
     if (!json_array_size(changes))
         add_last_suspect(changes, item);
@@ -115,10 +115,10 @@ bool golden_item_holds(const golden_item *item, golden_level level)
         json_decref(fields);
         return same;
     }
-    if (level == LEVEL_BITS && item->first_diff)
+    if (level == LEVEL_BITS && item->first_diff.kind != DIFFER_NOWHERE)
         return false;
     return has_same_text(item) &&
-           !(level == LEVEL_TOKENS && first_diff_is_in_tokens(item->first_diff));
+           !(level == LEVEL_TOKENS && difference_is_in_tokens(&item->first_diff));
 }
 
 /* A server's answer has fewer pins, so one that only confirms the record does not replace it. */
@@ -148,9 +148,12 @@ static void show_difference(json_t *row, const golden_item *item)
     if (item->is_new)
         buf_printf(&message, "this variant has not been recorded; beside %s, ",
                    json_member_text(item->recorded, "policy"));
-    if (item->first_diff) {
-        json_object_set(row, "first_diff", item->first_diff);
-        first_diff_describe(&message, item->first_diff);
+    if (item->first_diff.kind != DIFFER_NOWHERE) {
+        buf written = {0};
+        difference_write(&written, NULL, &item->first_diff);
+        json_object_set_new(row, "first_diff", json_loads(written.at, JSON_ALLOW_NUL, NULL));
+        buf_free(&written);
+        difference_describe_change(&message, &item->first_diff);
     } else {
         buf_add_text(&message, has_same_text(item) ? "its answer is the same"
                                                    : "the same tokens give other text");

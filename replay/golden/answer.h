@@ -10,7 +10,7 @@
 #pragma once
 
 #include "base/json_read.h"
-#include "engine/job/outcome.h"
+#include "replay/difference.h"
 #include "request/policy/policy.h"
 
 /* `rows` has this many hex digits of each row's hash: enough to place a difference, which the
@@ -42,6 +42,10 @@ size_t answer_tokens(const json_t *answer);
 
 /* The choices' tokens, as far as they lie in a vocabulary of this size. The caller frees it. */
 outcome answer_proposal(const json_t *answer, int32_t vocab_size);
+
+/* The first difference in any choice's tokens, or else in its bits; none if `recorded` is NULL. It
+ * is not yet explained. Both must have passed answer_check. */
+difference answer_difference(const json_t *recorded, const json_t *computed);
 
 /* Ends in NULL. The caller frees the array. */
 const char **sorted_keys(json_t *object);

@@ -1,6 +1,6 @@
-#include "app/eval/golden/compare.h"
 #include "base/mem.h"
 #include "base/utf8.h"
+#include "replay/golden/compare.h"
 
 enum {
     MOST_TABLE_CELLS = 1 << 22, /* past this, lines in the middle are not matched up */

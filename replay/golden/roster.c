@@ -1,12 +1,12 @@
-#include "app/eval/golden/plan.h"
+#include "replay/golden/roster.h"
 
-#include "app/eval/golden/answer.h"
 #include "base/json_write.h"
+#include "replay/golden/answer.h"
 
 enum { GUESSED_BYTES_A_TOKEN = 4, GUESSED_OUTPUT_TOKENS = 256 };
 
 /* A promoted case keeps the day on which it was first answered. */
-static int64_t date_of(const golden_plan *p, const char *id)
+static int64_t date_of(const golden_roster *p, const char *id)
 {
     int64_t date_ms = p->expected->date_ms;
     const char *policy_name;
@@ -16,7 +16,7 @@ static int64_t date_of(const golden_plan *p, const char *id)
     return date_ms;
 }
 
-static bool is_planned(const golden_plan *p, size_t first, const policy *wanted)
+static bool is_listed(const golden_roster *p, size_t first, const policy *wanted)
 {
     for (size_t i = first; i < p->items.n; i++)
         if (p->items.at[i].policy == wanted)
@@ -24,7 +24,7 @@ static bool is_planned(const golden_plan *p, size_t first, const policy *wanted)
     return false;
 }
 
-static void add_variants(golden_plan *p, golden_item item)
+static void add_variants(golden_roster *p, golden_item item)
 {
     const char *route = json_member_text(item.asked->body, "route");
     const json_t *routes = p->policies ? policy_file_routes(p->policies) : NULL;
@@ -37,7 +37,7 @@ static void add_variants(golden_plan *p, golden_item item)
     size_t first = p->items.n, i;
     json_array_foreach (variants, i, item.variant) {
         item.policy = policy_file_find(p->policies, json_member_text(item.variant, "policy"));
-        if (is_planned(p, first, item.policy))
+        if (is_listed(p, first, item.policy))
             continue;
         policy_retain(item.policy);
         vec_push(&p->items, item);
@@ -70,7 +70,7 @@ static void claim(golden_item *item, json_t *unclaimed, likeness wanted)
     }
 }
 
-static void add_vanished(golden_plan *p, const char *id, json_t *answers)
+static void add_vanished(golden_roster *p, const char *id, json_t *answers)
 {
     const char *recorded;
     json_t *answer;
@@ -80,7 +80,7 @@ static void add_vanished(golden_plan *p, const char *id, json_t *answers)
 
 /* A variant that takes the place of another inherits its answer, so that a new version of a policy
  * is compared with the old one. */
-static void pair_up(golden_plan *p, size_t first, const char *id)
+static void pair_up(golden_roster *p, size_t first, const char *id)
 {
     json_t *answers = json_object_get(p->expected->cases, id), *unclaimed = json_copy(answers);
     for (likeness wanted = SAME_VERSION; wanted <= ANY_POLICY; wanted++)
@@ -97,11 +97,11 @@ static void pair_up(golden_plan *p, size_t first, const char *id)
     json_decref(unclaimed);
 }
 
-status golden_plan_make(const suite *cases, const golden_file *expected,
-                        const policy_file *policies, bool server_chooses, golden_plan *out,
-                        diag *err)
+status golden_roster_make(const suite *cases, const golden_file *expected,
+                          const policy_file *policies, bool server_chooses, golden_roster *out,
+                          diag *err)
 {
-    *out = (golden_plan){.expected = expected, .policies = policies};
+    *out = (golden_roster){.expected = expected, .policies = policies};
     vec_foreach (const suite_case, c, &cases->cases) {
         if (server_chooses && json_object_size(json_object_get(expected->cases, c->id)) > 1)
             return diag_set(err, ERR_BAD_INPUT,
@@ -129,11 +129,11 @@ static void item_free(golden_item *item)
     policy_release(item->policy);
     json_decref(item->recorded);
     json_decref(item->answer);
-    json_decref(item->first_diff);
+    difference_free(&item->first_diff);
     free(item->evidence);
 }
 
-void golden_plan_keep(golden_plan *p, const bool *keep)
+void golden_roster_keep(golden_roster *p, const bool *keep)
 {
     size_t kept = 0;
     for (size_t i = 0; i < p->items.n; i++) {
@@ -145,7 +145,7 @@ void golden_plan_keep(golden_plan *p, const bool *keep)
     p->items.n = kept;
 }
 
-void golden_plan_free(golden_plan *p)
+void golden_roster_free(golden_roster *p)
 {
     for (size_t i = 0; i < p->items.n; i++)
         item_free(&p->items.at[i]);

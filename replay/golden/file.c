@@ -1,12 +1,12 @@
-#include "app/eval/golden/file.h"
+#include "replay/golden/file.h"
 
 #include <unistd.h>
 
-#include "app/eval/golden/answer.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/format.h"
 #include "base/json_write.h"
+#include "replay/golden/answer.h"
 #include "request/json_lines.h"
 
 enum { DATE_LENGTH = 10, DEFAULT_SEED = 1 };

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "app/cli/command.h"
-#include "app/eval/golden/file.h"
+#include "replay/golden/file.h"
 
 extern const command golden_record_command, golden_check_command, golden_promote_command;
 

@@ -1,10 +1,11 @@
-/* The plan: each case of a suite under each variant of its route, paired with what was recorded
+/* The roster: each case of a suite under each variant of its route, paired with what was recorded
  * for it. It needs no model, so every shard makes the same one. A plain value, which borrows the
  * suite, the golden file and the policy file. */
 #pragma once
 
-#include "app/eval/golden/file.h"
-#include "app/eval/golden/suite.h"
+#include "replay/difference.h"
+#include "replay/golden/file.h"
+#include "replay/golden/suite.h"
 
 typedef struct {
     const char *id;
@@ -17,7 +18,7 @@ typedef struct {
 
     /* Set by a runner, except that a route which does not exist is an error from the start. */
     json_t *answer; /* with an error, only some pins */
-    json_t *first_diff;
+    difference first_diff;
     diag error;
     bool skipped;
     char *evidence; /* the file with a server's response */
@@ -27,17 +28,17 @@ typedef struct {
     VEC(golden_item) items;
     const golden_file *expected;
     const policy_file *policies; /* or NULL */
-} golden_plan;
+} golden_roster;
 
-/* With `server_chooses`, a case is planned once, under whatever policy a server gives it. Call
- * golden_plan_free whatever this returns. */
-status golden_plan_make(const suite *cases, const golden_file *expected,
-                        const policy_file *policies, bool server_chooses, golden_plan *out,
-                        diag *err);
-void golden_plan_free(golden_plan *p); /* the contents */
+/* With `server_chooses`, a case is listed once, under whatever policy a server gives it. Call
+ * golden_roster_free whatever this returns. */
+status golden_roster_make(const suite *cases, const golden_file *expected,
+                          const policy_file *policies, bool server_chooses, golden_roster *out,
+                          diag *err);
+void golden_roster_free(golden_roster *p); /* the contents */
 
 /* Drops the items whose flag is not set. */
-void golden_plan_keep(golden_plan *p, const bool *keep);
+void golden_roster_keep(golden_roster *p, const bool *keep);
 
 /* Whether a runner should answer it. */
 bool golden_item_is_due(const golden_item *item);
@@ -45,5 +46,5 @@ bool golden_item_is_due(const golden_item *item);
 /* The tokens that were recorded for it, or else a guess. */
 size_t golden_item_tokens(const golden_item *item);
 
-/* The policy that it ran under, else was planned or recorded under; or NULL. */
+/* The policy that it ran under, else was listed or recorded under; or NULL. */
 const char *golden_item_policy(const golden_item *item);

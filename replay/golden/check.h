@@ -1,0 +1,39 @@
+/* One check of a suite against its golden file: choosing the items that a runner answers, and then
+ * reporting or accepting those answers. Recording is a check that accepts every answer. */
+#pragma once
+
+#include "replay/golden/judge.h"
+#include "replay/shard.h"
+
+/* It owns all but its constant strings. */
+typedef struct {
+    /* The caller sets these, and zeros the rest. */
+    const char *suite_path;
+    const char *const *ids; /* of cases, or patterns for them; none means all */
+    size_t n_ids;
+    bool recording, accepting;
+    golden_level level;
+    shard part;
+    suite cases;
+    char *path; /* of `expected` */
+    golden_file expected;
+    policy_file *policies; /* or NULL */
+
+    const char *arithmetic;
+    golden_roster roster;
+    digest work;     /* which every shard must share */
+    json_t *runtime; /* from the runner */
+} golden_check;
+
+/* The steps, in their order. `asked` may be NULL, for the recorded one. */
+status golden_check_choose_arithmetic(golden_check *c, const char *asked, diag *err);
+/* Makes the roster, of this shard's chosen items. It needs no model. */
+status golden_check_list(golden_check *c, bool server_chooses, diag *err);
+void golden_check_note_model(golden_check *c, digest model_digest); /* if it runs locally */
+
+/* Once the items have run. The report has no counts yet, and the caller owns it. */
+json_t *golden_check_report(const golden_check *c);
+/* Writes the answers to the golden file: all of them, or none. */
+status golden_check_accept(golden_check *c, diag *err);
+
+void golden_check_free(golden_check *c); /* the contents */

@@ -1,0 +1,164 @@
+#include "replay/golden/local.h"
+
+#include "base/json_write.h"
+#include "replay/golden/answer.h"
+#include "replay/runner.h"
+#include "request/output.h"
+
+static const double POLL_SECONDS = 0.1;
+
+typedef struct {
+    golden_item *item;
+    api_request request;
+    outcome proposed;
+    rerun again;
+} task;
+
+typedef struct {
+    golden_roster *roster;
+    const golden_engine *local;
+    const golden_watcher *watcher;
+    engine *engine;
+    json_t *manifest;
+    VEC(task) tasks;
+    size_t tokens;
+} run;
+
+/* ---- Jobs ---- */
+
+/* A container or a CUDA version changes no bit, and a runner is seldom the one that serves. */
+static status check_requirements(const run *r, const policy *p, diag *err)
+{
+    digest_text model_digest;
+    policy_runtime runtime =
+        provenance_runtime(r->local->model, r->local->container, &model_digest);
+    const json_t *required = json_member(policy_resolved(p), "require");
+    runtime.container = json_member_text(required, "container");
+    runtime.cuda = json_member_text(required, "cuda");
+    return policy_check_runtime(p, &runtime, err);
+}
+
+static status make_job(const run *r, golden_item *item, api_request *out)
+{
+    int32_t positions = engine_context(r->engine);
+    request_context context = {.endpoint = item->asked->endpoint,
+                               .clock_ms = item->date_ms,
+                               .policy = item->policy,
+                               .drawn_seed = r->roster->expected->seed,
+                               .limits.context = positions};
+    policy_template_clock(item->policy, &context.clock_ms);
+    answer_pin_origin(item->answer, r->manifest);
+    answer_pin_policy(item->answer, policy_id(item->policy), policy_digest(item->policy));
+    TRY(check_requirements(r, item->policy, &item->error));
+
+    buf body = {0};
+    jw_value(&body, NULL, item->asked->body);
+    status s =
+        api_request_parse(r->local->model->front, buf_span(&body), &context, out, &item->error);
+    buf_free(&body);
+    TRY(s);
+    answer_pin_job(item->answer, &out->job, positions);
+    submission whole = {.job = &out->job, .open_ended = out->delivery.open_ended};
+    if (engine_check_submission(r->engine, &whole, &item->error) == OK)
+        return OK;
+    /* The front end has checked all but this machine's room, which says nothing of the answer. */
+    return item->error.code = ERR_UNAVAILABLE;
+}
+
+/* The request counts too, since it says how a job's tokens become a message. */
+static bool is_unchanged(const run *r, const golden_item *item)
+{
+    return !item->is_new && answers_share(item->recorded, item->answer, "job") &&
+           answers_share(item->recorded, item->answer, "request") &&
+           answers_share(item->recorded, item->answer, "model") &&
+           answers_share(item->recorded, item->answer, "arithmetic") &&
+           answers_share(r->roster->expected->recorded_with, r->manifest, "executable");
+}
+
+static void add_task(run *r, golden_item *item)
+{
+    task t = {.item = item};
+    item->answer = answer_new(item->asked->body);
+    if (make_job(r, item, &t.request) == OK) {
+        item->error = (diag){0};
+        item->skipped = r->local->changed_only && is_unchanged(r, item);
+    }
+    if (!golden_item_is_due(item)) {
+        api_request_free(&t.request);
+        return;
+    }
+    t.proposed = answer_proposal(item->recorded, t.request.job.model.vocab);
+    r->tokens += golden_item_tokens(item);
+    vec_push(&r->tasks, t);
+}
+
+/* ---- Computing ---- */
+
+static uint64_t tokens_computed(engine *e)
+{
+    engine_stats stats = engine_get_stats(e);
+    return stats.prefill_tokens + stats.decode_tokens + stats.cache_hit_tokens;
+}
+
+static void compute(run *r)
+{
+    uint64_t before = tokens_computed(r->engine);
+    engine_hold(r->engine, true);
+    vec_foreach (task, t, &r->tasks) {
+        t->again = (rerun){&t->request.job, &t->proposed, .generate_on = true,
+                           .open_ended = t->request.delivery.open_ended};
+        rerun_start(&t->again, r->engine);
+    }
+    engine_hold(r->engine, false);
+    for (size_t ended = 0; ended < r->tasks.n;) {
+        size_t done = tokens_computed(r->engine) - before; /* new answers may outrun the guess */
+        r->watcher->on_progress(r->watcher->user, done, MAX(r->tokens, done + 1));
+        ended += rerun_await(&r->tasks.at[ended].again, POLL_SECONDS);
+    }
+}
+
+static void conclude(const run *r, const task *t)
+{
+    golden_item *item = t->item;
+    item->error = t->again.computed.error;
+    if (item->error.code != OK)
+        return;
+    buf output = {0};
+    output_write(&output, &t->request, &t->again.computed);
+    if (answer_add_outcome(item->answer, &t->request.job, &t->again.computed, buf_span(&output),
+                           &item->error) == OK)
+        item->first_diff = answer_difference(item->recorded, item->answer);
+    difference_explain(&item->first_diff, &t->again.computed, r->local->model->vocab);
+    buf_free(&output);
+}
+
+status golden_run_local(golden_roster *roster, const golden_engine *local,
+                        const golden_watcher *watcher, json_t **runtime, diag *err)
+{
+    run r = {.roster = roster, .local = local, .watcher = watcher, .engine = local->model->engine};
+    buf manifest = {0};
+    manifest_write(&manifest, local->model, local->container);
+    status s = json_parse(buf_span(&manifest), 0, &r.manifest, err);
+    buf_free(&manifest);
+    TRY(s);
+    *runtime = runtime_note(r.manifest);
+
+    for (size_t i = 0; i < roster->items.n; i++)
+        if (golden_item_is_due(&roster->items.at[i]))
+            add_task(&r, &roster->items.at[i]);
+    double seconds =
+        rerun_estimate(r.engine, &local->model->model->arch, r.tokens, GOLDEN_LONG_SECONDS);
+    if (seconds >= GOLDEN_LONG_SECONDS)
+        watcher->on_estimate(watcher->user, r.tasks.n, r.tokens, seconds);
+    compute(&r);
+    for (size_t i = 0; i < r.tasks.n; i++) {
+        task *t = &r.tasks.at[i];
+        conclude(&r, t);
+        outcome_free(&t->proposed);
+        outcome_free(&t->again.computed);
+        api_request_free(&t->request);
+    }
+    vec_free(&r.tasks);
+    json_decref(r.manifest);
+    return OK;
+}

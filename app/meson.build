@@ -49,7 +49,6 @@ command_sources = files(
   'eval/ab/workload.c',
   'eval/bench.c',
   'eval/client.c',
-  'eval/client_remote.c',
   'eval/diagnosis.c',
   'eval/golden/remote.c',
   'eval/golden/report.c',

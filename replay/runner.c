@@ -43,8 +43,10 @@ status rerun_start(rerun *r, engine *e)
 bool rerun_await(rerun *r, double seconds)
 {
     struct timespec until = clock_deadline(CLOCK_REALTIME, seconds);
-    if (r->running && sem_timedwait(&r->done, &until) == 0)
+    if (r->running && sem_timedwait(&r->done, &until) == 0) {
+        sem_destroy(&r->done);
         r->running = false;
+    }
     return !r->running;
 }
 

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "app/cli/log/with_store.h"
+#include "app/cli/log/shared.h"
 #include "base/json_write.h"
 #include "base/note.h"
 #include "base/number.h"

@@ -1,4 +1,4 @@
-#include "app/cli/log/log.h"
+#include "app/cli/log/shared.h"
 
 #include <stdio.h>
 

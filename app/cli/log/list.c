@@ -1,4 +1,4 @@
-#include "app/cli/log/log.h"
+#include "app/cli/log/shared.h"
 
 #include "app/cli/log/columns.h"
 #include "base/json_read.h"

@@ -1,24 +1,8 @@
-#include "app/cli/log/log.h"
+#include "app/cli/log/shared.h"
 
 #include "audit/store/store.h"
 #include "audit/verify/trust.h"
 #include "base/json_write.h"
-
-const flag all_flags[] = {{"all", .help = "every receipt"}, {0}};
-const flag log_json_flags[] = {{"json", .help = "print JSON"}, {0}};
-
-status with_selection(const args *a, bool needs_choice, selection_action *action, diag *err)
-{
-    selection s;
-    status got = selection_open(a, &s, err);
-    if (got == OK && needs_choice && !s.narrowed && !args_has(a, "all"))
-        got = diag_set(err, ERR_BAD_INPUT,
-                       "name the receipts: by id, with a flag such as --where, or with --all");
-    if (got == OK)
-        got = action(a, &s, err);
-    selection_close(&s);
-    return got;
-}
 
 typedef status store_printer(const args *a, sql *db, buf *out, diag *err);
 

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "app/cli/log/with_store.h"
+#include "app/cli/log/shared.h"
 #include "audit/store/store.h"
 #include "base/file.h"
 #include "base/note.h"

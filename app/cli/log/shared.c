@@ -1,9 +1,12 @@
-#include "app/cli/log/with_store.h"
+#include "app/cli/log/shared.h"
 
 #include <inttypes.h>
 
 #include "base/json_write.h"
 #include "base/version.h"
+
+const flag all_flags[] = {{"all", .help = "every receipt"}, {0}};
+const flag log_json_flags[] = {{"json", .help = "print JSON"}, {0}};
 
 const flag reason_flags[] = {
     {"reason", "TEXT", .help = "why; it is signed into the log, and never erased"},
@@ -14,6 +17,19 @@ const flag log_key_flags[] = {
     {"signing-key", "FILE", .help = "the log's key, if it is not where the store last saw it"},
     {0},
 };
+
+status with_selection(const args *a, bool needs_choice, selection_action *action, diag *err)
+{
+    selection s;
+    status got = selection_open(a, &s, err);
+    if (got == OK && needs_choice && !s.narrowed && !args_has(a, "all"))
+        got = diag_set(err, ERR_BAD_INPUT,
+                       "name the receipts: by id, with a flag such as --where, or with --all");
+    if (got == OK)
+        got = action(a, &s, err);
+    selection_close(&s);
+    return got;
+}
 
 status with_store(const args *a, const char *name, const char *key_flag, const char *default_reason,
                   upkeep_action *action, diag *err)

@@ -1,8 +1,17 @@
-/* What the `log` commands that change a store share. */
+/* What the `log` commands share. */
 #pragma once
 
-#include "app/cli/log/log.h"
+#include "app/cli/command.h"
 #include "audit/store/upkeep.h"
+#include "library/flags/selection_flags.h"
+
+extern const command log_list_command, log_show_command, log_export_command, log_erase_command,
+    log_hold_command, log_expire_command, log_rotate_command, log_backup_command;
+
+/* Opens the selection, runs `action` on it and closes it. With `needs_choice`, a command line that
+ * would select every receipt without saying --all is refused. */
+typedef status selection_action(const args *a, selection *s, diag *err);
+status with_selection(const args *a, bool needs_choice, selection_action *action, diag *err);
 
 typedef status upkeep_action(const args *a, const upkeep_options *o, diag *err);
 
@@ -16,7 +25,7 @@ status with_store(const args *a, const char *name, const char *key_flag, const c
 status gather_ids(const args *a, const upkeep_options *o, selection *s, str_list *ids,
                   int64_t *running, diag *err);
 
-extern const flag reason_flags[], log_key_flags[];
+extern const flag all_flags[], log_json_flags[], reason_flags[], log_key_flags[];
 
 /* ERR_UNAVAILABLE if there are any such, since the command has then not done all that was asked. */
 status check_none_running(int64_t running, diag *err);

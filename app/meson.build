@@ -75,7 +75,6 @@ command_sources = files(
   'server/prometheus.c',
   'server/routes.c',
   'server/server.c',
-  'server/status_board.c',
 )
 app_sources = command_sources + files('cli/main.c')
 app_libraries = [dependency('libevent', version: '>=2.1.8', include_type: 'system')]

@@ -7,7 +7,9 @@ sources += files(
   'manifest.c',
   'memory.c',
   'model_search.c',
+  'policy_state.c',
   'service.c',
+  'status_board.c',
   'tally.c',
 )
 subdir('hub')

@@ -4,9 +4,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "app/server/status_board.h"
 #include "base/clock.h"
 #include "base/json_write.h"
+#include "service/status_board.h"
 
 /* Follows links, so a swapped link counts as a change. All zeros is a missing file. */
 typedef struct {

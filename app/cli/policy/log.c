@@ -1,97 +1,37 @@
-/* `policy status` and `policy rollback`. */
-#include "app/cli/policy/policy.h"
+#include "app/cli/policy/log.h"
 
-#include <stdio.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
-#include "app/server/status_board.h"
-#include "audit/store/policies.h"
-#include "base/file.h"
 #include "base/json_read.h"
 #include "base/json_write.h"
 #include "library/flags/selection_flags.h"
 #include "request/policy/policy_file.h"
+#include "service/policy_state.h"
 
-enum { HISTORY_DEPTH = 32, WAIT_STEPS = 200, WAIT_STEP_MICROSECONDS = 50000 };
+const flag policy_json_flags[] = {
+    {.name = "json", .help = "print one JSON object"},
+    {0},
+};
 
-typedef struct {
-    char *store;
-    const char *path; /* the file that the user named, or NULL */
-    policy_history history;
-    json_t *servers;          /* those that run, and follow that file */
-    size_t current, previous; /* in `history`, or past its end */
-} policy_state;
-
-static bool same_file(const char *a, const char *b)
-{
-    struct stat x, y;
-    return strcmp(a, b) == 0 ||
-           (stat(a, &x) == 0 && stat(b, &y) == 0 && x.st_dev == y.st_dev && x.st_ino == y.st_ino);
-}
-
-static const char *server_text(const json_t *servers, size_t index, const char *key)
-{
-    const char *text = json_member_text(json_array_get(servers, index), key);
-    return text ? text : "";
-}
-
-static const char *server_refusal(const json_t *servers, size_t index)
-{
-    return json_member_text(json_member(json_array_get(servers, index), "refused"), "reason");
-}
-
-/* With no `path`, all of them. */
-static json_t *servers_following(const char *store, const char *path)
-{
-    json_t *servers = status_board_read(store);
-    for (size_t i = json_array_size(servers); path && i-- > 0;)
-        if (!same_file(server_text(servers, i, "file"), path))
-            json_array_remove(servers, i);
-    return servers;
-}
-
-static digest_text digest_of(const recorded_policies *r)
-{
-    return digest_label(sha256(buf_span(&r->file)));
-}
-
-static size_t find_recorded(const policy_history *history, const char *label, size_t otherwise)
-{
-    for (size_t i = 0; i < history->n; i++)
-        if (strcmp(digest_of(&history->at[i]).text, label) == 0)
-            return i;
-    return otherwise;
-}
-
-static status state_read(const args *a, policy_state *p, diag *err)
-{
-    if (a->operands.n && args_has(a, "policies"))
-        return diag_set(err, ERR_BAD_INPUT, "give the file once: as FILE, or with --policies");
-    p->path = a->operands.n ? a->operands.at[0] : args_text(a, "policies");
-    TRY(store_folder_from_args(a, &p->store, err));
-    /* A server records a file before it posts it, so the history has whatever the board says. */
-    p->servers = servers_following(p->store, p->path);
-    TRY(policy_history_read(p->store, HISTORY_DEPTH, &p->history, err));
-    /* Other processes may have recorded other files in between, so a server's word comes first. */
-    p->current = find_recorded(&p->history, server_text(p->servers, 0, "digest"), 0);
-    p->previous =
-        find_recorded(&p->history, server_text(p->servers, 0, "previous"), p->current + 1);
-    return OK;
-}
+const flag policy_file_flags[] = {
+    {.name = "policies", .value = "FILE", .help = "the policy file, in place of the operand"},
+    {0},
+};
 
 static status with_state(const args *a, status (*act)(policy_state *, bool, buf *, diag *),
                          diag *err)
 {
-    policy_state p = {0};
+    if (a->operands.n && args_has(a, "policies"))
+        return diag_set(err, ERR_BAD_INPUT, "give the file once: as FILE, or with --policies");
+    char *store;
+    TRY(store_folder_from_args(a, &store, err));
+    policy_state p;
     buf out = {0};
-    status s = state_read(a, &p, err);
+    status s = policy_state_read(
+        store, a->operands.n ? a->operands.at[0] : args_text(a, "policies"), &p, err);
     if (s == OK)
         s = act(&p, args_has(a, "json"), &out, err);
     print_and_clear(&out);
-    json_decref(p.servers);
-    policy_history_free(&p.history);
-    free(p.store);
+    policy_state_free(&p);
+    free(store);
     return s;
 }
 
@@ -119,7 +59,7 @@ static status write_recorded(const recorded_policies *r, bool as_json, buf *out,
     TRY(policy_file_parse(buf_span(&r->file), &f, err));
     if (as_json) {
         jw_object(out, NULL);
-        jw_text(out, "digest", digest_of(r).text);
+        jw_text(out, "digest", recorded_policies_digest(r).text);
         jw_text(out, "recorded", r->time.text);
         jw_object(out, "policies");
         for (size_t i = 0; i < policy_file_count(f); i++)
@@ -129,7 +69,7 @@ static status write_recorded(const recorded_policies *r, bool as_json, buf *out,
         jw_value(out, "routes", policy_file_routes(f));
         jw_object_end(out);
     } else {
-        buf_printf(out, "%s, recorded %s\n", digest_of(r).text, r->time.text);
+        buf_printf(out, "%s, recorded %s\n", recorded_policies_digest(r).text, r->time.text);
         write_routes(policy_file_routes(f), out);
     }
     policy_file_release(f);
@@ -171,85 +111,11 @@ static status write_status(policy_state *p, bool as_json, buf *out, diag *err)
 
 /* ---- Rollback ---- */
 
-static status choose_file(const policy_state *p, const char **path, diag *err)
-{
-    *path = p->path ? p->path : server_text(p->servers, 0, "file");
-    if (!**path)
-        return diag_set(err, ERR_BAD_INPUT,
-                        "no running server follows a policy file, so name the FILE to restore");
-    for (size_t i = 1; i < json_array_size(p->servers); i++)
-        if (!same_file(server_text(p->servers, i, "file"), *path))
-            return diag_set(err, ERR_BAD_INPUT,
-                            "the running servers follow different files, so name the FILE");
-    return OK;
-}
-
-/* What the log does not have would otherwise be lost. */
-static status keep_refused(const char *path, span bytes, diag *err)
-{
-    char *kept = str_format("%s.refused", path);
-    status s = file_write(kept, bytes, 0600, err);
-    if (s == OK)
-        fprintf(stderr, "verbatim: %s was not in force; it is kept as %s\n", path, kept);
-    free(kept);
-    return s;
-}
-
-/* A refused file is kept, and may have been refused for its size. */
-enum { MAX_REFUSED_FILE_BYTES = 256 << 20 };
-
-/* One step back from the file on disk: to the file in force if that differs, else the one before.
- */
-static status restore(const policy_state *p, const char *path, size_t *restored, diag *err)
-{
-    buf disk = {0};
-    if (is_file(path))
-        TRY(file_read(path, MAX_REFUSED_FILE_BYTES, &disk, err));
-    bool in_force =
-        p->history.n && span_equal(buf_span(&disk), buf_span(&p->history.at[p->current].file));
-    *restored = in_force ? p->previous : p->current;
-    status s = OK;
-    if (*restored >= p->history.n)
-        s = diag_set(err, ERR_UNAVAILABLE, "the log has no earlier policy file");
-    else if (!in_force && disk.n)
-        s = keep_refused(path, buf_span(&disk), err);
-    buf_free(&disk);
-    return s == OK ? file_replace(path, buf_span(&p->history.at[*restored].file), err) : s;
-}
-
-static status check_servers(const json_t *servers, const char *wanted, diag *err)
-{
-    for (size_t i = 0; i < json_array_size(servers); i++) {
-        const char *refusal = server_refusal(servers, i);
-        if (refusal || strcmp(server_text(servers, i, "digest"), wanted) != 0)
-            return diag_set(err, ERR_UNAVAILABLE,
-                            "the file is restored, but the server at %s has not taken it%s%s",
-                            server_text(servers, i, "url"), refusal ? ": " : "",
-                            refusal ? refusal : "");
-    }
-    return OK;
-}
-
-static status await_servers(const char *store, const char *path, const char *wanted, diag *err)
-{
-    for (int step = 0;; step++) {
-        json_t *servers = servers_following(store, path);
-        status s = check_servers(servers, wanted, err);
-        json_decref(servers);
-        if (s == OK || step == WAIT_STEPS)
-            return s;
-        usleep(WAIT_STEP_MICROSECONDS);
-    }
-}
-
 static status roll_back(policy_state *p, bool as_json, buf *out, diag *err)
 {
     const char *path;
-    size_t restored;
-    TRY(choose_file(p, &path, err));
-    TRY(restore(p, path, &restored, err));
-    const recorded_policies *r = &p->history.at[restored];
-    TRY(await_servers(p->store, path, digest_of(r).text, err));
+    const recorded_policies *r;
+    TRY(policy_roll_back(p, &path, &r, err));
     if (!as_json) {
         buf_printf(out, "restored %s to ", path);
         return write_recorded(r, false, out, err);

@@ -1,19 +1,9 @@
 /* The `policy` command, and those of its subcommands that read only files. */
-#include "app/cli/policy/policy.h"
+#include "app/cli/policy/log.h"
 
 #include "base/json_read.h"
 #include "base/json_write.h"
 #include "request/policy/diff.h"
-
-const flag policy_json_flags[] = {
-    {.name = "json", .help = "print one JSON object"},
-    {0},
-};
-
-const flag policy_file_flags[] = {
-    {.name = "policies", .value = "FILE", .help = "the policy file, in place of the operand"},
-    {0},
-};
 
 static const flag check_flags[] = {
     {.name = "previous",

@@ -1,9 +1,8 @@
-/* What the `policy` commands share. */
+/* The `policy` commands that read a store, and the flags that the others share with them. */
 #pragma once
 
 #include "app/cli/command.h"
 
-/* These two read a store's log, and what its running servers say. */
 extern const command policy_status_command, policy_rollback_command;
 
 extern const flag policy_file_flags[]; /* --policies */

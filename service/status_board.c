@@ -1,4 +1,4 @@
-#include "app/server/status_board.h"
+#include "service/status_board.h"
 
 #include <fcntl.h>
 #include <sys/file.h>

@@ -1,16 +1,11 @@
 #include "app/cli/run/run.h"
 
-#include <semaphore.h>
-#include <stdatomic.h>
-
 #include "app/cli/command.h"
+#include "app/cli/lookout.h"
 #include "app/cli/progress.h"
-#include "app/cli/stuck_store.h"
 #include "app/cli/wakeup.h"
-#include "base/clock.h"
 #include "base/file.h"
 #include "base/json_write.h"
-#include "base/workers.h"
 #include "library/flags/engine_flags.h"
 #include "library/flags/selection_flags.h"
 #include "library/flags/service_flags.h"
@@ -81,46 +76,6 @@ static status open_input(const args *a, json_lines **out, diag *err)
     return json_lines_open(args_text(a, "input"), out, err);
 }
 
-/* The main thread waits for the store in several places, so another sees to it that a stop ends. */
-typedef struct {
-    store_vigil vigil;
-    workers *thread;
-    sem_t alarm;
-    atomic_bool closed;
-} lookout;
-
-static void look_out(void *self)
-{
-    static const double look_seconds = 0.2;
-    lookout *l = self;
-    for (double unasked_at = clock_seconds(); !l->closed;) {
-        if (!stop_was_asked())
-            unasked_at = clock_seconds();
-        else if (clock_seconds() - unasked_at > LAST_WORDS_SECONDS &&
-                 vigil_finds_store_stuck(&l->vigil))
-            leave_stuck_store(span_of(str_format("verbatim: %s\n", stuck_store_message)));
-        struct timespec until = clock_deadline(CLOCK_MONOTONIC, look_seconds);
-        sem_clockwait(&l->alarm, CLOCK_MONOTONIC, &until);
-    }
-}
-
-static status lookout_start(lookout *l, const service *p, diag *err)
-{
-    l->vigil.writer = service_recorder(p);
-    sem_init(&l->alarm, 0, 0);
-    TRY(workers_start("lookout", 1, 1, &l->thread, err));
-    workers_run(l->thread, 0, look_out, l);
-    return OK;
-}
-
-static void lookout_stop(lookout *l)
-{
-    l->closed = true;
-    if (l->thread)
-        sem_post(&l->alarm);
-    workers_stop(l->thread);
-}
-
 static status answer(const args *a, service *p, json_lines *input, span body, diag *err)
 {
     TRY(wakeup_start(err));
@@ -136,15 +91,17 @@ static status run(const args *a, diag *err)
     json_lines *input = NULL;
     service *p = NULL;
     buf body = {0};
-    lookout l = {.vigil.lock = PTHREAD_MUTEX_INITIALIZER};
+    lookout l = {0};
     status s = args_has(a, "input") ? open_input(a, &input, err) : turn_body(a, &body, err);
     if (s == OK)
         s = service_from_command(a, (service_config){0}, &p, err);
-    if (s == OK)
-        s = lookout_start(&l, p, err);
+    if (s == OK) {
+        l.writer = service_recorder(p);
+        s = lookout_start(&l, err);
+    }
     if (s == OK)
         s = answer(a, p, input, buf_span(&body), err);
-    vigil_note_closing(&l.vigil);
+    lookout_note_closing(&l);
     service_close(p);
     lookout_stop(&l);
     json_lines_close(input);

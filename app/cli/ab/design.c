@@ -1,16 +1,14 @@
 #include "app/cli/ab/design.h"
 
+#include "app/eval/ab/prompts.h"
 #include "base/json_read.h"
 #include "base/number.h"
-#include "base/utf8.h"
 #include "library/flags/selection_flags.h"
-#include "request/json_lines.h"
 
-#define CONTROL_PROMPT "The most surprising thing about artificial intelligence is that"
 #define QUICK_TIERS "1,8,64"
 
 /* The published experiment's. */
-enum { TIERS = 30, HIGHEST_LOAD = 250, REPEATS = 20, CONTROL_TOKENS = 10, SEED = 42 };
+enum { TIERS = 30, HIGHEST_LOAD = 250, REPEATS = 20, SEED = 42 };
 
 enum {
     QUICK_REPEATS = 6,
@@ -81,95 +79,13 @@ static status read_loads(const args *a, ab_design *d, diag *err)
 
 /* ---- Prompts ---- */
 
-static json_t *greedy(void)
-{
-    return json_pack("{s:i}", "temperature", 0);
-}
-
-static status add_control(const args *a, ab_design *d, diag *err)
-{
-    const char *text = args_has(a, "prompt") ? args_text(a, "prompt") : CONTROL_PROMPT;
-    TRY(utf8_check("--prompt", span_of(text), err));
-    api_endpoint endpoint = args_has(a, "chat") ? ENDPOINT_CHAT : ENDPOINT_COMPLETIONS;
-    json_t *body = ab_body_of(text, endpoint);
-    json_object_set_new(body, "max_tokens", json_integer(CONTROL_TOKENS));
-    return ab_design_add(d, "control", body, greedy(), endpoint, err);
-}
-
-static status add_line(const json_line *line, json_allowance *room, ab_design *d, diag *err)
-{
-    json_t *body;
-    if (line->error.code != OK) {
-        *err = line->error;
-        return err->code;
-    }
-    TRY(json_parse_within(room, line->body, JSON_AS_SENT, &body, err));
-    char *place = str_format("line %zu", line->line);
-    const char *id = json_string_value(line->custom_id);
-    status s = ab_design_add(d, id ? id : place, body, greedy(), line->endpoint, err);
-    free(place);
-    return s;
-}
-
-static status add_input(const char *path, size_t limit, ab_design *d, diag *err)
-{
-    json_lines *input;
-    TRY(json_lines_open(path, &input, err));
-    status s = OK;
-    json_allowance room = {.mebibytes = JSON_MAX_TREE_MIB};
-    for (json_line line; s == OK && d->prompts.n < limit && json_lines_next(input, &line);)
-        if (add_line(&line, &room, d, err) != OK)
-            s = diag_prefix(err, "%s, line %zu", json_lines_name(input), line.line);
-    if (s == OK && !d->prompts.n)
-        s = diag_set(err, ERR_BAD_INPUT, "%s holds no requests", json_lines_name(input));
-    json_lines_close(input);
-    return s;
-}
-
-/* The request runs as it did: with its policy's settings, and the seed that it drew. */
-static status add_recorded(const audit_receipt *receipt, ab_design *d, diag *err)
-{
-    request_context context;
-    json_t *body;
-    TRY(context_decode(receipt->context, &context, err));
-    status s = json_parse(receipt->request, JSON_AS_SENT, &body, err);
-    if (s == OK) {
-        json_t *settings = json_pack("{s:I}", "seed", (json_int_t)context.drawn_seed);
-        json_object_update_new(
-            settings, json_deep_copy(json_member(policy_resolved(context.policy), "defaults")));
-        s = ab_design_add(d, receipt->id, body, settings, context.endpoint, err);
-    }
-    context_free(&context);
-    return s;
-}
-
-typedef struct {
-    selection receipts;
-    ab_design *design;
-    size_t limit;
-} traffic;
-
-static status add_receipt(void *context, const audit_listing *listed, diag *err)
-{
-    traffic *t = context;
-    if (t->design->prompts.n == t->limit || listed->erased ||
-        strcmp(listed->status, "completed") != 0)
-        return OK;
-    audit_receipt *receipt = NULL;
-    status s = audit_load(t->receipts.reader, listed->place, &receipt, err);
-    if (s == OK && receipt->request.n && receipt->context.n)
-        s = add_recorded(receipt, t->design, err);
-    audit_receipt_free(receipt);
-    return s == OK ? OK : diag_prefix(err, "receipt %s", listed->id);
-}
-
 static status add_traffic(const args *a, size_t limit, ab_design *d, diag *err)
 {
-    traffic t = {.design = d, .limit = limit};
-    status s = selection_open(a, &t.receipts, err);
+    selection receipts;
+    status s = selection_open(a, &receipts, err);
     if (s == OK)
-        s = selection_each(&t.receipts, add_receipt, &t, err);
-    selection_close(&t.receipts);
+        s = ab_add_traffic(d, &receipts, limit, err);
+    selection_close(&receipts);
     if (s == ERR_CHECK_FAILED) /* status 1 is kept for an invariant arm that diverges */
         return err->code = ERR_UNAVAILABLE;
     if (s == OK && !d->prompts.n)
@@ -199,10 +115,12 @@ static status read_prompts(const args *a, ab_design *d, diag *err)
     TRY(args_int(a, "max-tokens", 1, INT32_MAX, &max_tokens, err));
     TRY(args_real(a, "temperature", 0, 2, &temperature, err));
     if (args_has(a, "input"))
-        TRY(add_input(args_text(a, "input"), (size_t)limit, d, err));
+        TRY(ab_add_input(d, args_text(a, "input"), (size_t)limit, err));
     else
-        TRY(args_has(a, "traffic") ? add_traffic(a, (size_t)limit, d, err)
-                                   : add_control(a, d, err));
+        TRY(args_has(a, "traffic")
+                ? add_traffic(a, (size_t)limit, d, err)
+                : ab_add_control(d, args_text(a, "prompt"),
+                                 args_has(a, "chat") ? ENDPOINT_CHAT : ENDPOINT_COMPLETIONS, err));
     vec_foreach (ab_prompt, p, &d->prompts) {
         if (max_tokens) {
             json_object_del(p->body, "max_completion_tokens");

@@ -61,18 +61,18 @@ static status read_instance(const char *path, buf *compact, diag *err)
 typedef struct {
     bool fits;
     size_t offset; /* the bytes that could be generated */
-} verdict;
+} fit;
 
-static verdict judge(constraint *c, span text)
+static fit judge(constraint *c, span text)
 {
     size_t n = 0;
     constraint_rewind(c, 0);
     while (n < text.n && constraint_advance_bytes(c, (span){text.at + n, 1}))
         n++;
-    return (verdict){n == text.n && constraint_is_complete(c), n};
+    return (fit){n == text.n && constraint_is_complete(c), n};
 }
 
-static void describe(buf *report, const char *path, span text, verdict v)
+static void describe(buf *report, const char *path, span text, fit v)
 {
     if (v.fits) {
         buf_printf(report, "%s: could be generated\n", path);
@@ -94,7 +94,7 @@ static status check_instances(const args *a, constraint *c, buf *report, size_t 
         const char *path = a->operands.at[i];
         buf text = {0};
         TRY(read_instance(path, &text, err));
-        verdict v = judge(c, buf_span(&text));
+        fit v = judge(c, buf_span(&text));
         *failed += !v.fits;
         if (args_has(a, "json")) {
             jw_object(report, NULL);

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from tests.app.golden_harness import Suite
 from tests.app.server.harness import HELLO, SHORT, Server
 from tests.harness import write_json_lines, write_policies
+from tests.replay.golden_harness import Suite
 
 LONG = 123456789012345678901
 PLAIN = {"messages": HELLO, "chat_template_kwargs": {"enable_thinking": False}, "seed": 1}

@@ -17,7 +17,7 @@ static double similarity_of(const judge *j, span a, span b)
     return span_equal(a, b) ? 1 : j->cosine(j->user, a, b);
 }
 
-static void find_first_diff(ab_verdict *v, const ab_answer *unloaded)
+static void find_first_diff(ab_comparison *v, const ab_answer *unloaded)
 {
     const json_t *ours = v->answer->tokens, *theirs = unloaded->tokens;
     size_t i = 0;
@@ -36,22 +36,22 @@ static void judge_answers(ab_arm_analysis *a, const judge *j)
     vec_foreach (const ab_round, r, &results->rounds)
         vec_foreach (const ab_answer, x, &r->answers) {
             const ab_answer *unloaded = &results->rounds.at[0].answers.at[x->prompt];
-            ab_verdict v = {.answer = x,
-                            .round = r,
-                            .text_differs = !span_equal(x->text, unloaded->text),
-                            .bits_differ = !span_equal(x->fingerprint, unloaded->fingerprint),
-                            .first_diff = NAN,
-                            .margin = NAN,
-                            .similarity = similarity_of(j, x->text, unloaded->text)};
+            ab_comparison v = {.answer = x,
+                               .round = r,
+                               .text_differs = !span_equal(x->text, unloaded->text),
+                               .bits_differ = !span_equal(x->fingerprint, unloaded->fingerprint),
+                               .first_diff = NAN,
+                               .margin = NAN,
+                               .similarity = similarity_of(j, x->text, unloaded->text)};
             find_first_diff(&v, unloaded);
             a->diverged |= v.text_differs || v.bits_differ;
-            vec_push(&a->verdicts, v);
+            vec_push(&a->comparisons, v);
         }
 }
 
 /* ---- Groups of equal answers ---- */
 
-typedef VEC(const ab_verdict *) verdict_list;
+typedef VEC(const ab_comparison *) verdict_list;
 
 static int compare_within_prompt(const ab_answer *x, const ab_answer *y, span a, span b)
 {
@@ -62,7 +62,7 @@ static int compare_within_prompt(const ab_answer *x, const ab_answer *y, span a,
 
 static const ab_answer *answer_at(const void *entry)
 {
-    return (*(const ab_verdict *const *)entry)->answer;
+    return (*(const ab_comparison *const *)entry)->answer;
 }
 
 static int by_text(const void *a, const void *b)
@@ -125,8 +125,8 @@ static int by_prominence(const void *a, const void *b)
 static void list_wordings(ab_arm_analysis *a)
 {
     verdict_list all = {0};
-    for (size_t i = 0; i < a->verdicts.n; i++)
-        vec_push(&all, &a->verdicts.at[i]);
+    for (size_t i = 0; i < a->comparisons.n; i++)
+        vec_push(&all, &a->comparisons.at[i]);
     qsort(all.at, all.n, sizeof *all.at, by_text);
     for (size_t start = 0, end; start < all.n; start = end) {
         ab_wording w = {.first = all.at[start], .least_load = INT32_MAX};
@@ -158,7 +158,7 @@ static void measure_answers(ab_figures *f, const verdict_list *list)
                                        MEASURE_TOKENS_SPENT};
     sample values[MEASURES] = {0};
     for (size_t i = 0; i < list->n; i++) {
-        const ab_verdict *v = list->at[i];
+        const ab_comparison *v = list->at[i];
         const ab_answer *x = v->answer;
         sample_add(&values[MEASURE_BATCH], x->batch);
         sample_add(&values[MEASURE_OFF_UNLOADED], v->text_differs);
@@ -206,9 +206,9 @@ static ab_figures figures_at(const ab_arm_analysis *a, int32_t load)
     for (size_t i = 0; i < MEASURES; i++)
         f.of[i] = NAN;
     verdict_list list = {0};
-    for (size_t i = 0; i < a->verdicts.n; i++)
-        if (is_in(a->verdicts.at[i].round, load))
-            vec_push(&list, &a->verdicts.at[i]);
+    for (size_t i = 0; i < a->comparisons.n; i++)
+        if (is_in(a->comparisons.at[i].round, load))
+            vec_push(&list, &a->comparisons.at[i]);
     measure_answers(&f, &list);
     measure_rounds(&f, &a->arm->results);
     variety texts = variety_of(&list, by_text);
@@ -357,7 +357,7 @@ void ab_analysis_free(ab_analysis *a)
         json_decref(arm->overall.finish_reasons);
         vec_free(&arm->tiers);
         vec_free(&arm->wordings);
-        vec_free(&arm->verdicts);
+        vec_free(&arm->comparisons);
         free(arm->name);
     }
     vec_free(&a->arms);

@@ -39,12 +39,12 @@ typedef struct {
     const ab_round *round;
     bool text_differs, bits_differ;
     double first_diff, margin, similarity;
-} ab_verdict;
+} ab_comparison;
 
 /* One wording of an arm's answer to a prompt. */
 typedef struct {
-    const ab_verdict *first; /* where it was first seen */
-    size_t count;            /* under load */
+    const ab_comparison *first; /* where it was first seen */
+    size_t count;               /* under load */
     int32_t least_load;
 } ab_wording;
 
@@ -62,7 +62,8 @@ typedef struct {
     const ab_arm *arm;
     char *name;
     bool diverged;
-    VEC(ab_verdict) verdicts; /* in the order of the rounds, so the unloaded ones come first */
+    VEC(ab_comparison)
+    comparisons;              /* in the order of the rounds, so the unloaded ones come first */
     VEC(ab_wording) wordings; /* by prompt; the unloaded one, then the commonest */
     VEC(ab_figures) tiers;    /* by rising load */
     ab_figures overall;

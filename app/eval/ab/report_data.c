@@ -150,7 +150,7 @@ static void add_software(table *t, const ab_results *results, const ab_round *r)
 
 /* Fills the empty `t` with one row. */
 static void add_inference(table *t, const ab_design *d, const ab_arm_analysis *arm,
-                          const ab_verdict *v)
+                          const ab_comparison *v)
 {
     const ab_answer *x = v->answer;
     table_add(t, arm->name);
@@ -185,8 +185,8 @@ void ab_write_csv(buf *out, const ab_analysis *a)
     table t = {.columns = csv_columns};
     table_write_csv(&t, true, out);
     vec_foreach (const ab_arm_analysis, arm, &a->arms)
-        for (size_t i = 0; i < arm->verdicts.n; i++) {
-            add_inference(&t, a->design, arm, &arm->verdicts.at[i]);
+        for (size_t i = 0; i < arm->comparisons.n; i++) {
+            add_inference(&t, a->design, arm, &arm->comparisons.at[i]);
             table_write_csv(&t, false, out);
             table_clear(&t);
         }

@@ -134,7 +134,7 @@ static void add_quote(buf *out, span text)
 
 static void add_wording(buf *out, const ab_wording *w)
 {
-    const ab_verdict *v = w->first;
+    const ab_comparison *v = w->first;
     buf_printf(out, "<p>%zu under load", w->count);
     if (v->text_differs)
         buf_printf(out, ", from %d in flight", w->least_load);

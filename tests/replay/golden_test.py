@@ -8,8 +8,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.app.golden_harness import CASES, CHAT, POLICIES, Suite, causes
 from tests.harness import Verbatim, write_json_lines
+from tests.replay.golden_harness import CASES, CHAT, POLICIES, Suite, causes
 
 DATED = ("<|im_start|>assistant\\n' }}", "<|im_start|>assistant\\n' ~ strftime_now('%F') }}")
 

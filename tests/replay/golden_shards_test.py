@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
-from tests.app.golden_harness import CHAT, Suite
 from tests.harness import ROOT, TIME_LIMIT, Verbatim
+from tests.replay.golden_harness import CHAT, Suite
 
 SHARD = ROOT / "deploy/shards/shard"
 # One long case and many short ones, so that equal counts would be far from equal work.

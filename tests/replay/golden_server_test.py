@@ -14,9 +14,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.app.golden_harness import CASES, CHAT, POLICIES, Suite, causes
 from tests.app.server.harness import Server, background, wait_for
 from tests.harness import ROOT, TIME_LIMIT, Verbatim
+from tests.replay.golden_harness import CASES, CHAT, POLICIES, Suite, causes
 
 HAPROXY = shutil.which("haproxy", path=f"{os.environ['PATH']}:/usr/sbin")
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "audit/verify/reader.h"
+#include "base/mem.h"
 
 /* Owns its reader and lists, and borrows the strings of its filter. */
 typedef struct {

@@ -170,7 +170,7 @@ static status run(const args *a, diag *err)
     progress bar = {0};
     status ended = open_session(a, &s, err);
     if (ended == OK)
-        ended = ab_measure(e, on_progress, &bar, err);
+        ended = ab_run_schedule(e, on_progress, &bar, err);
     progress_clear(&bar);
     for (size_t i = 0; i < e->n_arms; i++)
         ab_arm_stop(&e->arms[i]);

@@ -139,7 +139,7 @@ static void on_answer(void *user)
     m->show(m->user, m->label, ++m->done, m->total);
 }
 
-status ab_measure(ab_experiment *e, ab_progress *show, void *user, diag *err)
+status ab_run_schedule(ab_experiment *e, ab_progress *show, void *user, diag *err)
 {
     size_t resumed = 0;
     errand_list errands = list_errands(e, &resumed);

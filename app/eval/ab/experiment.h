@@ -26,4 +26,4 @@ status ab_open_arms(ab_experiment *e, ab_arm_kind kind, diag *err);
 typedef void ab_progress(void *user, const char *label, uint64_t done, uint64_t total);
 
 /* Runs every load that the arms' results lack. */
-status ab_measure(ab_experiment *e, ab_progress *show, void *user, diag *err);
+status ab_run_schedule(ab_experiment *e, ab_progress *show, void *user, diag *err);

@@ -97,11 +97,6 @@ void call_give(char **to, char *text)
         free(text);
 }
 
-status call_resolve_model(const char *name, const known_models *known, char **folder, diag *err)
-{
-    return known_models_resolve(known, name, NULL, folder, err);
-}
-
 void verbatim_free(char *text)
 {
     free(text);

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "library/flags/json_options.h"
-#include "service/known_models.h"
 
 typedef status call_task(const args *options, void *context, diag *err);
 
@@ -19,9 +18,6 @@ int call_end(status s, const diag *err, char **error);
 
 /* Hands `text` to the host, or frees it if `to` is NULL. */
 void call_give(char **to, char *text);
-
-/* A model_resolver that shows no progress. */
-status call_resolve_model(const char *name, const known_models *known, char **folder, diag *err);
 
 /* The message that call_end gives the code `queue_full`. */
 extern const char call_memory_is_full[];

@@ -118,7 +118,7 @@ static status replay(const args *options, void *context, diag *err)
     args a;
     status s = with_operands(options, &a, err);
     if (s == OK)
-        s = replay_session_from_args(&a, call_resolve_model, &session, err);
+        s = replay_session_from_args(&a, NULL, &session, err);
     if (s == OK)
         s = replay_session_run(&session, err);
     if (s == OK) {

@@ -19,7 +19,7 @@ static status open_model(const args *a, void *context, diag *err)
     service_config config = {0};
     service *p;
     TRY(serving_from_args(a, &config, err));
-    TRY(service_from_args(a, config, call_resolve_model, &p, err));
+    TRY(service_from_args(a, config, &p, err));
     *out = mem_new(1, sizeof **out);
     (*out)->service = p;
     return OK;

@@ -44,13 +44,9 @@ static status find_weights(session *s, diag *err)
         s->weights = random_weights(&s->recipe);
         return named_shape(shape ? shape : "smollm2-135m", &s->arch, err);
     }
-    progress bar = {0};
-    model_progress shown = progress_of_model(&bar);
-    char *folder = NULL;
-    status found = hub_resolve(name, &shown, &folder, err);
-    progress_clear(&bar);
-    if (found == OK)
-        found = model_open(folder, &s->model, err);
+    char *folder;
+    TRY(model_folder_from_name(name, NULL, &folder, err));
+    status found = model_open(folder, &s->model, err);
     free(folder);
     TRY(found);
     model_release_text(s->model);

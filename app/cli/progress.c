@@ -149,9 +149,9 @@ status model_folder_from_args(const args *a, known_models known, char **folder, 
 status service_from_command(const args *a, service_config config, service **out, diag *err)
 {
     progress bar = {0};
-    model_progress copying = progress_of_model(&bar);
-    config.progress = &copying;
-    status s = service_from_args(a, config, model_folder_from_name, out, err);
+    model_progress shown = progress_of_model(&bar);
+    config.progress = &shown;
+    status s = service_from_args(a, config, out, err);
     progress_clear(&bar);
     return s;
 }

@@ -28,7 +28,7 @@ void progress_clear(progress *p);
 /* Shows downloads and copies through `p`. */
 model_progress progress_of_model(progress *p);
 
-/* A model_resolver with progress on stderr. */
+/* known_models_resolve, with progress on stderr. */
 status model_folder_from_name(const char *name, const known_models *known, char **folder,
                               diag *err);
 

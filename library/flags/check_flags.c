@@ -104,7 +104,7 @@ static status check_choice(const args *a, const selection *chosen, diag *err)
     return OK;
 }
 
-status replay_session_from_args(const args *a, model_resolver *resolve, replay_session *s,
+status replay_session_from_args(const args *a, const model_progress *downloads, replay_session *s,
                                 diag *err)
 {
     s->follows = args_has(a, "follow");
@@ -119,7 +119,7 @@ status replay_session_from_args(const args *a, model_resolver *resolve, replay_s
     TRY(check_choice(a, &s->chosen, err));
     for (const char *name; (name = args_nth(a, "model", s->models.n));) {
         char *folder;
-        TRY(resolve(name, NULL, &folder, err));
+        TRY(hub_resolve(name, downloads, &folder, err));
         vec_push(&s->models, folder);
     }
     if (args_has(a, "attest"))

@@ -19,7 +19,7 @@ status shard_from_args(const args *a, shard *out, diag *err);
 
 /* Fills and opens `s`, which has only its host so far. It borrows from `a`, whose operands are ids
  * and bundles. Call replay_session_close whatever this returns. */
-status replay_session_from_args(const args *a, model_resolver *resolve, replay_session *s,
+status replay_session_from_args(const args *a, const model_progress *downloads, replay_session *s,
                                 diag *err);
 
 /* Call verification_close whatever this returns, and between them one of the checks. */

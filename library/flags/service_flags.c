@@ -106,8 +106,7 @@ static status read_flags(const args *a, service_config *config, diag *err)
     return policies ? policy_file_read(policies, &config->policies, err) : OK;
 }
 
-status service_from_args(const args *a, service_config config, model_resolver *resolve,
-                         service **out, diag *err)
+status service_from_args(const args *a, service_config config, service **out, diag *err)
 {
     char *folder = NULL, *store = NULL;
     *out = NULL;
@@ -115,8 +114,8 @@ status service_from_args(const args *a, service_config config, model_resolver *r
     if (s == OK)
         s = store_folder_from_args(a, &store, err);
     if (s == OK)
-        s = resolve(args_text(a, "model"), &(known_models){store, config.policies, NULL}, &folder,
-                    err);
+        s = known_models_resolve(&(known_models){store, config.policies, NULL},
+                                 args_text(a, "model"), config.progress, &folder, err);
     if (s == OK) {
         config.model_folder = folder;
         config.store = store;

@@ -18,16 +18,10 @@ extern const flag serving_flags[];
 /* Sets what `serving_flags` name in `config`, which then borrows from `a`. */
 status serving_from_args(const args *a, service_config *config, diag *err);
 
-/* Gives the folder of a model that the user named, which the caller frees. It may download.
- * `known` is NULL where nothing is answered in that model's name (service/hub/hub.h). */
-typedef status model_resolver(const char *name, const known_models *known, char **folder,
-                              diag *err);
-
 /* Opens a service from the model's, the store's, the recorder's and the engine's flags. `config`
  * brings what serving_from_args sets, `progress`, and KEEP_EVERY_MODEL for a server. Bad flags and
  * a bad policy file are reported before any loading. */
-status service_from_args(const args *a, service_config config, model_resolver *resolve,
-                         service **out, diag *err);
+status service_from_args(const args *a, service_config config, service **out, diag *err);
 
 /* --container-digest, else VERBATIM_CONTAINER_DIGEST. The result borrows from `a`. */
 status container_from_args(const args *a, container_image *out, diag *err);

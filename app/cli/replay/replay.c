@@ -119,7 +119,9 @@ static status replay(const args *a, diag *err)
     if (args_has(a, "merge"))
         return merge(a, err);
     display d = {.args = a, .session.host = {show_result, carries_on, &d}};
-    status ended = replay_session_from_args(a, model_folder_from_name, &d.session, err);
+    model_progress downloads = progress_of_model(&d.bar);
+    status ended = replay_session_from_args(a, &downloads, &d.session, err);
+    progress_clear(&d.bar);
     if (ended == OK)
         ended = show_session(&d, err);
     replay_page_free(d.page);

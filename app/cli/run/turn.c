@@ -96,15 +96,12 @@ static status write_numbers(const args *a, buf *out, diag *err)
     return OK;
 }
 
-static status write_stops(const args *a, buf *out, diag *err)
+static void write_stops(const args *a, buf *out)
 {
     jw_array(out, "stop");
-    for (size_t i = 0; args_nth(a, "stop", i); i++) {
-        TRY(utf8_check("--stop", span_of(args_nth(a, "stop", i)), err));
+    for (size_t i = 0; args_nth(a, "stop", i); i++)
         jw_text(out, NULL, args_nth(a, "stop", i));
-    }
     jw_array_end(out);
-    return OK;
 }
 
 static status write_metadata(const args *a, buf *out, diag *err)
@@ -112,7 +109,6 @@ static status write_metadata(const args *a, buf *out, diag *err)
     jw_object(out, "metadata");
     for (size_t i = 0; args_nth(a, "metadata", i); i++) {
         const char *pair = args_nth(a, "metadata", i), *equals = strchr(pair, '=');
-        TRY(utf8_check("--metadata", span_of(pair), err));
         if (!equals || equals == pair)
             return diag_set(err, ERR_BAD_INPUT, "--metadata is \"%s\", but must be KEY=VALUE",
                             pair);
@@ -131,7 +127,7 @@ status turn_body(const args *a, buf *out, diag *err)
     TRY(write_messages(a, out, err));
     TRY(write_numbers(a, out, err));
     if (args_has(a, "stop"))
-        TRY(write_stops(a, out, err));
+        write_stops(a, out);
     if (args_has(a, "metadata"))
         TRY(write_metadata(a, out, err));
     jw_bool(out, "stream", !args_has(a, "json"));

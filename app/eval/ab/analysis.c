@@ -51,7 +51,7 @@ static void judge_answers(ab_arm_analysis *a, const judge *j)
 
 /* ---- Groups of equal answers ---- */
 
-typedef VEC(const ab_comparison *) verdict_list;
+typedef VEC(const ab_comparison *) comparison_list;
 
 static int compare_within_prompt(const ab_answer *x, const ab_answer *y, span a, span b)
 {
@@ -77,10 +77,10 @@ static int by_fingerprint(const void *a, const void *b)
     return compare_within_prompt(x, y, x->fingerprint, y->fingerprint);
 }
 
-typedef int verdict_order(const void *a, const void *b);
+typedef int comparison_order(const void *a, const void *b);
 
 /* Where the run of equal answers that starts at `start` ends, in a sorted list. */
-static size_t group_end(const verdict_list *list, size_t start, verdict_order *order)
+static size_t group_end(const comparison_list *list, size_t start, comparison_order *order)
 {
     size_t end = start + 1;
     while (end < list->n && order(&list->at[start], &list->at[end]) == 0)
@@ -93,7 +93,7 @@ typedef struct {
     size_t modal;         /* answers that are their prompt's commonest */
 } variety;
 
-static variety variety_of(verdict_list *list, verdict_order *order)
+static variety variety_of(comparison_list *list, comparison_order *order)
 {
     variety v = {0};
     size_t distinct = 0, largest = 0;
@@ -124,7 +124,7 @@ static int by_prominence(const void *a, const void *b)
 
 static void list_wordings(ab_arm_analysis *a)
 {
-    verdict_list all = {0};
+    comparison_list all = {0};
     for (size_t i = 0; i < a->comparisons.n; i++)
         vec_push(&all, &a->comparisons.at[i]);
     qsort(all.at, all.n, sizeof *all.at, by_text);
@@ -151,7 +151,7 @@ static bool is_in(const ab_round *r, int32_t load)
     return load == EVERY_LOAD ? r->place.load > 0 : r->place.load == load;
 }
 
-static void measure_answers(ab_figures *f, const verdict_list *list)
+static void measure_answers(ab_figures *f, const comparison_list *list)
 {
     static const ab_measure means[] = {MEASURE_BATCH, MEASURE_OFF_UNLOADED,
                                        MEASURE_BITS_OFF_UNLOADED, MEASURE_VALID_JSON,
@@ -205,7 +205,7 @@ static ab_figures figures_at(const ab_arm_analysis *a, int32_t load)
     ab_figures f = {.load = load, .finish_reasons = json_object()};
     for (size_t i = 0; i < MEASURES; i++)
         f.of[i] = NAN;
-    verdict_list list = {0};
+    comparison_list list = {0};
     for (size_t i = 0; i < a->comparisons.n; i++)
         if (is_in(a->comparisons.at[i].round, load))
             vec_push(&list, &a->comparisons.at[i]);

@@ -1,9 +1,10 @@
 #include "app/eval/ab/arm.h"
 
+#include <unistd.h>
+
 #include "base/file.h"
 #include "base/json_read.h"
 #include "base/json_write.h"
-#include "base/utf8.h"
 #include "kernels_fast/fast.h"
 
 /* A template that prints the date must not change the prompt at midnight, or on resuming. */
@@ -51,8 +52,6 @@ status ab_arm_parse(const char *text, const ab_setting *setting, ab_arm *out, di
                     .engine = setting->engine};
     backend_options *kernels = &out->engine.backend;
     const char *name = out->name, *value;
-    if (utf8_valid_prefix(text, strlen(text)) < strlen(text))
-        return diag_set(err, ERR_BAD_INPUT, "the arm \"%s\" is not UTF-8", text);
     if ((value = value_of(name, "fast")))
         return parse_operation(value, &kernels->fast, err);
     if ((value = value_of(name, "policy")))
@@ -94,6 +93,23 @@ static status pin_policy(const policy *rules, policy_file **out, diag *err)
     return s;
 }
 
+/* Its only client is the experiment, which no limit should hold back. */
+static status serve_on_loopback(ab_arm *arm, diag *err)
+{
+    enum { PATIENCE_SECONDS = 24 * 60 * 60 };
+    server_config config = {.service = arm->service, .limits = server_default_limits};
+    config.limits.http.connections = config.limits.queue = 2 * CLIENT_MAX_LOAD;
+    config.limits.http.idle_seconds = config.limits.request_seconds = PATIENCE_SECONDS;
+    config.limits.drain_seconds = 0;
+    http_address address;
+    TRY(http_address_bind("127.0.0.1", 0, true, &address, err));
+    status s = server_start(&config, &address.fd, &arm->server, err);
+    if (address.fd >= 0)
+        close(address.fd);
+    TRY(s);
+    return client_remote(address.url, service_model_name(arm->service), &arm->client, err);
+}
+
 static status open_local(ab_arm *arm, const ab_setting *setting, diag *err)
 {
     service_config config = {.model_folder = setting->model_folder, .engine = arm->engine};
@@ -101,13 +117,10 @@ static status open_local(ab_arm *arm, const ab_setting *setting, diag *err)
     status s = service_open(&config, &arm->service, err);
     policy_file_release(config.policies);
     TRY(s);
-    if (!setting->over_http) {
-        arm->client = client_local(arm->service);
-        return OK;
-    }
-    TRY(ab_loopback_start(arm->service, &arm->server, err));
-    return client_remote(ab_loopback_url(arm->server), service_model_name(arm->service),
-                         &arm->client, err);
+    if (setting->over_http)
+        return serve_on_loopback(arm, err);
+    arm->client = client_local(arm->service);
+    return OK;
 }
 
 /* Less the KV cache's size, whose default follows free memory and would forbid resuming. */
@@ -194,7 +207,7 @@ status ab_arm_open(ab_arm *arm, size_t position, const ab_setting *setting, diag
 void ab_arm_stop(ab_arm *arm)
 {
     client_free(arm->client);
-    ab_loopback_stop(arm->server);
+    server_stop(arm->server);
     service_close(arm->service);
     arm->client = NULL;
     arm->server = NULL;

@@ -1,8 +1,8 @@
 /* One side of an experiment: an engine in this process, a server, or an earlier run's results. */
 #pragma once
 
-#include "app/eval/ab/loopback.h"
 #include "app/eval/ab/results.h"
+#include "app/server/server.h"
 
 enum { AB_MAX_ARMS = 16 };
 
@@ -19,7 +19,7 @@ typedef struct {
 
     /* From ab_arm_open. */
     service *service;
-    ab_loopback *server;
+    server *server; /* if a local arm is reached over HTTP */
     client *client;
     ab_results results;
 } ab_arm;

@@ -6,7 +6,6 @@
 #include "app/cli/command.h"
 #include "app/cli/lookout.h"
 #include "app/cli/progress.h"
-#include "app/cli/serve/flags.h"
 #include "app/cli/wakeup.h"
 #include "app/server/checkpoint_drop.h"
 #include "app/server/housekeeping.h"
@@ -15,8 +14,66 @@
 #include "library/flags/selection_flags.h"
 #include "library/flags/service_flags.h"
 
+static const double LEAST_SECONDS = 0.01, MOST_SECONDS = 30 * 24 * 3600;
+enum { MOST_REQUESTS = 1 << 20 };
+
+static const flag serve_flags[] = {
+    {.name = "host", .value = "ADDRESS", .help = "where to listen (default: 127.0.0.1)"},
+    {.name = "port", .value = "N", .help = "0 picks one (default: 8000)"},
+    {.name = "api-keys",
+     .value = "FILE",
+     .help = "one NAME KEY or NAME sha256:HEX a line; read again when it changes"},
+    {.name = "allow-remote-without-keys",
+     .help = "let anyone who can reach a --host other than loopback use the server"},
+    {.name = "allow-host",
+     .value = "NAME",
+     .help = "with no keys, also take this name, or any for *, as a request's Host or Origin; "
+             "may be repeated",
+     .repeats = true},
+    {.name = "checkpoint-dir",
+     .value = "DIR",
+     .help = "drop the log's checkpoints there, each as a new file"},
+    {.name = "checkpoint-every",
+     .value = "SECONDS",
+     .help = "how often, if the log has grown (default: 10)"},
+    {0},
+};
+
+static const flag serve_limit_flags[] = {
+    {.name = "max-body-bytes", .value = "N", .help = "of a request (default, and at most: 32 MiB)"},
+    {.name = "max-held-bytes",
+     .value = "N",
+     .help = "of all request bodies at once; more get a 429 (default: 1 GiB)"},
+    {.name = "max-connections", .value = "N", .help = "more get a 503 (default: 4096)"},
+    {.name = "max-queue",
+     .value = "N",
+     .help = "sequences in flight beyond --max-batch; more get a 429 (default: 1024)"},
+    {.name = "max-backlog-bytes",
+     .value = "N",
+     .help = "how far a stream's reader may fall behind (default: 8 MiB)"},
+    {.name = "max-unread-bytes",
+     .value = "N",
+     .help = "of all responses at once; then the stalest readers are dropped (default: 512 MiB)"},
+    {.name = "request-timeout",
+     .value = "SECONDS",
+     .help = "then a request is cancelled (default: 600)"},
+    {.name = "read-timeout",
+     .value = "SECONDS",
+     .help = "for a request's head, and again for its body (default: 30)"},
+    {.name = "write-timeout",
+     .value = "SECONDS",
+     .help = "for a client that does not read (default: 60)"},
+    {.name = "idle-timeout",
+     .value = "SECONDS",
+     .help = "for a connection with no request (default: 75)"},
+    {.name = "drain-timeout",
+     .value = "SECONDS",
+     .help = "for requests in flight after SIGTERM (default: 25)"},
+    {0},
+};
+
 typedef struct {
-    serve_settings settings;
+    const char *checkpoint_folder; /* or NULL */
     http_address address;
     server_config parts;
     server *server;
@@ -32,11 +89,32 @@ static void on_hangup(int number)
 
 /* ---- Opening ---- */
 
-static status bind_address(const args *a, serving *v, diag *err)
+static status read_seconds(const args *a, const char *name, double *out, diag *err)
+{
+    return args_real(a, name, LEAST_SECONDS, MOST_SECONDS, out, err);
+}
+
+static status read_limits(const args *a, server_limits *l, diag *err)
+{
+    *l = server_default_limits;
+    TRY(args_int(a, "max-body-bytes", 1, API_MAX_BODY_BYTES, &l->http.body_bytes, err));
+    TRY(args_int(a, "max-held-bytes", l->http.body_bytes, INT32_MAX, &l->held_bytes, err));
+    TRY(args_int(a, "max-connections", 1, MOST_REQUESTS, &l->http.connections, err));
+    TRY(args_int(a, "max-queue", 0, MOST_REQUESTS, &l->queue, err));
+    TRY(args_int(a, "max-backlog-bytes", 1 << 16, INT32_MAX, &l->http.backlog_bytes, err));
+    TRY(args_int(a, "max-unread-bytes", 1 << 16, INT32_MAX, &l->http.unread_bytes, err));
+    TRY(read_seconds(a, "request-timeout", &l->request_seconds, err));
+    TRY(read_seconds(a, "read-timeout", &l->http.read_seconds, err));
+    TRY(read_seconds(a, "write-timeout", &l->http.write_seconds, err));
+    TRY(read_seconds(a, "idle-timeout", &l->http.idle_seconds, err));
+    return args_real(a, "drain-timeout", 0, MOST_SECONDS, &l->drain_seconds, err);
+}
+
+static status bind_address(const args *a, int32_t port, serving *v, diag *err)
 {
     bool loopback_only = !v->parts.keys && !args_has(a, "allow-remote-without-keys");
-    const char *host = v->settings.host;
-    status s = http_address_bind(host, v->settings.port, loopback_only, &v->address, err);
+    const char *host = args_has(a, "host") ? args_text(a, "host") : "127.0.0.1";
+    status s = http_address_bind(host, port, loopback_only, &v->address, err);
     if (s != ERR_CHECK_FAILED)
         return s;
     return diag_set(err, ERR_BAD_INPUT,
@@ -73,22 +151,29 @@ static status watch_policies(const args *a, serving *v, diag *err)
 
 static status drop_checkpoint(const serving *v, diag *err)
 {
-    const char *folder = v->settings.checkpoint_folder;
+    const char *folder = v->checkpoint_folder;
     return folder ? checkpoint_drop(service_recorder(v->parts.service), folder, err) : OK;
 }
 
 /* What can be refused at once is, before the model loads. */
 static status open_serving(const args *a, serving *v, diag *err)
 {
-    TRY(serve_settings_from_args(a, &v->settings, err));
-    v->parts.limits = v->settings.limits;
+    int32_t port = 8000;
+    double checkpoint_seconds = 10;
+    service_config config = {.keeps = KEEP_EVERY_MODEL};
+    v->checkpoint_folder = args_text(a, "checkpoint-dir");
+    if (args_has(a, "checkpoint-every") && !v->checkpoint_folder)
+        return diag_set(err, ERR_BAD_INPUT, "--checkpoint-every needs --checkpoint-dir");
+    TRY(args_int(a, "port", 0, UINT16_MAX, &port, err));
+    TRY(read_seconds(a, "checkpoint-every", &checkpoint_seconds, err));
+    TRY(serving_from_args(a, &config, err));
+    TRY(read_limits(a, &v->parts.limits, err));
     v->parts.model_root = args_text(a, "model");
     if (args_has(a, "api-keys"))
         TRY(api_keys_open(args_text(a, "api-keys"), &v->parts.keys, err));
     TRY(read_host_rules(a, &v->parts.hosts, err));
-    TRY(bind_address(a, v, err));
-    v->settings.service.keeps = KEEP_EVERY_MODEL;
-    TRY(service_from_command(a, v->settings.service, &v->parts.service, err));
+    TRY(bind_address(a, port, v, err));
+    TRY(service_from_command(a, config, &v->parts.service, err));
     TRY(drop_checkpoint(v, err));
     TRY(journal_open(&v->parts.journal, err));
     TRY(watch_policies(a, v, err));
@@ -97,10 +182,9 @@ static status open_serving(const args *a, serving *v, diag *err)
         TRY(model_watch_open(kept, v->parts.journal, &v->parts.kept_model, err));
     housekeeping_fit_connections(&v->parts);
     TRY(wakeup_start(err));
-    TRY(housekeeping_start(&v->parts, v->settings.checkpoint_folder, v->settings.checkpoint_seconds,
-                           &v->house, err));
+    TRY(housekeeping_start(&v->parts, v->checkpoint_folder, checkpoint_seconds, &v->house, err));
     v->lookout = (lookout){.writer = service_recorder(v->parts.service),
-                           .drain_seconds = v->settings.limits.drain_seconds,
+                           .drain_seconds = v->parts.limits.drain_seconds,
                            .as_json = true};
     TRY(lookout_start(&v->lookout, err));
     return server_start(&v->parts, &v->address.fd, &v->server, err);

@@ -11,7 +11,7 @@ typedef struct {
     audit_place place;
     char *id;
     size_t group, order;
-} picked_receipt;
+} pick;
 
 struct replay_feed {
     audit_reader *reader;
@@ -24,7 +24,7 @@ struct replay_feed {
     json_t *dealt; /* a shard's receipts, by place_key; or NULL for all */
     bool leaves_unreadable;
 
-    VEC(picked_receipt) round;
+    VEC(pick) round;
     str_list groups; /* the round's models and profiles, as they first appear */
     size_t given;
     bool last_round; /* else a busy store would never end */
@@ -215,7 +215,7 @@ static size_t group_of(replay_feed *f, const audit_listing *listing)
 
 static int by_group(const void *a, const void *b)
 {
-    const picked_receipt *x = a, *y = b;
+    const pick *x = a, *y = b;
     if (x->group != y->group)
         return x->group < y->group ? -1 : 1;
     return (x->order > y->order) - (x->order < y->order);
@@ -239,8 +239,8 @@ static status pick_round(replay_feed *f, replayer *to, diag *err)
         if (f->dealt && !json_object_get(f->dealt, key_of(next->place).text))
             continue;
         if (in_sample(f, next->id) && (!f->rule.count || f->picked++ < f->rule.count))
-            vec_push(&f->round, (picked_receipt){next->place, str_copy(next->id), group_of(f, next),
-                                                 f->round.n});
+            vec_push(&f->round,
+                     (pick){next->place, str_copy(next->id), group_of(f, next), f->round.n});
     }
     if (f->round.n)
         qsort(f->round.at, f->round.n, sizeof *f->round.at, by_group);
@@ -256,7 +256,7 @@ status replay_feed_next(replay_feed *f, replayer *to, bool *ended, diag *err)
         f->last_round = false;
         return OK;
     }
-    const picked_receipt *next = &f->round.at[f->given++];
+    const pick *next = &f->round.at[f->given++];
     audit_receipt *receipt;
     diag why;
     if (audit_load(f->reader, next->place, &receipt, &why) == OK)

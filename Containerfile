@@ -1,4 +1,4 @@
-# Verbatim's image, for a CPU by default. docs/install.md has the arguments for CUDA.
+# Verbatim's image, for a CPU by default. docs/guides/install.md has the arguments for CUDA.
 # The two base images must be the same release of Debian or Ubuntu.
 ARG BUILD_IMAGE=docker.io/library/debian:12-slim
 ARG RUN_IMAGE=docker.io/library/debian:12-slim

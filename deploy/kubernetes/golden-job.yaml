@@ -1,5 +1,5 @@
-# A golden check in four shards (docs/scaling.md). The claim golden-work is ReadWriteMany, and holds
-# the suite, its golden file and the model. Empty its parts/ before each run. First:
+# A golden check in four shards (docs/guides/scaling.md). The claim golden-work is ReadWriteMany,
+# and holds the suite, its golden file and the model. Empty its parts/ before each run. First:
 #
 #   kubectl create configmap verbatim-shard --from-file=deploy/shards/shard
 #

@@ -1,5 +1,6 @@
-# Two replicas, each with a store that outlives its pod (docs/scaling.md). Before applying it, set
-# the image (a CUDA one: docs/install.md), the model and the arithmetic, and create what it mounts:
+# Two replicas, each with a store that outlives its pod (docs/guides/scaling.md). Before applying
+# it, set the image (a CUDA one: docs/guides/install.md), the model and the arithmetic, and create
+# what it mounts:
 #
 #   kubectl create secret generic verbatim-api-keys --from-file=api-keys
 #   kubectl create configmap verbatim-policies --from-file=policies.json

@@ -11,7 +11,7 @@ import pytest
 
 from tests import harness
 
-GUIDE = (harness.ROOT / "docs/auditing.md").read_text()
+GUIDE = (harness.ROOT / "docs/guides/outside-verifiers.md").read_text()
 OPENSSL_COMMANDS, GO_COMMANDS = re.findall(r"```bash\n(.*?)```", GUIDE, re.S)
 (GO_PROGRAM,) = re.findall(r"```go\n(.*?)```", GUIDE, re.S)
 

@@ -13,7 +13,11 @@ import pytest
 
 from tests import harness
 
-GUIDES = sorted((harness.ROOT / "docs/guides").glob("*.md"))
+# These need root, a cluster or a GPU, or tests elsewhere run their commands.
+NOT_PASTED = {"install", "scaling", "gpu-check", "outside-verifiers"}
+GUIDES = sorted(
+    page for page in (harness.ROOT / "docs/guides").glob("*.md") if page.stem not in NOT_PASTED
+)
 END_OF_BLOCK = "== end of block =="
 
 

@@ -5,8 +5,9 @@ import re
 from tests import harness
 
 README = harness.ROOT / "README.md"
-PAGES = [README, harness.ROOT / "goldens/README.md", *(harness.ROOT / "docs").rglob("*.md")]
-REFERENCE = (harness.ROOT / "docs/reference.md").read_text()
+PAGES = [README, harness.ROOT / "CHANGELOG.md", harness.ROOT / "goldens/README.md"]
+PAGES += (harness.ROOT / "docs").rglob("*.md")
+REFERENCE = (harness.ROOT / "docs/reference/program.md").read_text()
 
 
 def prose(page):
@@ -37,8 +38,8 @@ def test_every_link_and_anchor_resolves():
     assert every and broken == []
 
 
-def test_the_readme_or_the_reference_lists_every_page():
-    indexes = README, harness.ROOT / "docs/reference.md"
+def test_the_readme_or_the_index_lists_every_page():
+    indexes = README, harness.ROOT / "docs/README.md"
     listed = {path for index in indexes for path, _ in links(index)}
     assert set((harness.ROOT / "docs").rglob("*.md")) - listed == set()
 

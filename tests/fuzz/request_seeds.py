@@ -13,7 +13,7 @@ CASES = [
 ]
 POLICIES = json.loads((GOLDENS / "policies.json").read_text())
 DOCUMENTED_POLICIES = json.loads(
-    re.search(r"```json\n(.*?)```", (ROOT / "docs/policies.md").read_text(), re.DOTALL)[1]
+    re.search(r"```json\n(.*?)```", (ROOT / "docs/reference/policies.md").read_text(), re.DOTALL)[1]
 )
 SETTINGS = {
     "temperature": 0.5,

@@ -138,7 +138,8 @@ for name in "open", "verify", "replay":
 """
     python = installed.client(sys.executable)
     lines = python("-Bc", host, env={"PYTHONPATH": EXAMPLES}).ok().stdout.splitlines()
-    manual = (harness.ROOT / "docs/library.md").read_text().partition("| Call | Takes |")[2]
+    page = (harness.ROOT / "docs/reference/library.md").read_text()
+    manual = page.partition("| Call | Takes |")[2]
     engines = manual.partition("The engine's are")[2].partition(".")[0]
     assert len(lines) == 3
     for name, *options in map(str.split, lines):

@@ -1,4 +1,4 @@
-"""docs/arithmetic.md, written out again in numpy, gives the program's tokens, logprobs and
+"""docs/spec/arithmetic.md, written out again in numpy, gives the program's tokens, logprobs and
 fingerprints. Infinities, NaN and saturation are left to the kernels' own tests."""
 
 import ctypes

@@ -1,4 +1,4 @@
-"""The table of docs/limits.md, and the program under the cap that the page promises."""
+"""The table of docs/reference/limits.md, and the program under the cap that the page promises."""
 
 import json
 import os
@@ -17,7 +17,7 @@ QUESTION = {"messages": [{"role": "user", "content": "Un café?"}], "max_tokens"
 
 def read_table():
     """From each constant to its value, which is in bytes if it is a size."""
-    page = (ROOT / "docs/limits.md").read_text()
+    page = (ROOT / "docs/reference/limits.md").read_text()
     rows = re.findall(r"^\|.*?\|.*?\| (.+?) \|.*\| `([A-Z_]+|\.\w+)` \|$", page, re.MULTILINE)
     values = {name: re.fullmatch(r"([\d,]+)(?: (\w+))?", value).groups() for value, name in rows}
     return {name: int(n.replace(",", "")) * UNITS[unit] for name, (n, unit) in values.items()}

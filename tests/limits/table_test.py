@@ -1,4 +1,4 @@
-"""docs/limits.md agrees with the code, leaves out no limit, and has a test for each."""
+"""docs/reference/limits.md agrees with the code, leaves out no limit, and has a test for each."""
 
 import functools
 import re
@@ -82,7 +82,7 @@ def definitions():
 
 
 def test_each_value_is_its_constants():
-    assert len(LIMIT) == (ROOT / "docs/limits.md").read_text().count("` |\n")
+    assert len(LIMIT) == (ROOT / "docs/reference/limits.md").read_text().count("` |\n")
     for name, stated in LIMIT.items():
         values = [eval(value) << 20 * name.endswith("_MIB") for value in definitions()[name]]
         assert stated in values, name

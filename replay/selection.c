@@ -22,7 +22,7 @@ status selection_each(selection *s, receipt_visitor *visit, void *context, diag 
         ;
     if (got == OK && !s->unsearched && (s->unsearched = audit_selection_unsearched(receipts))) {
         buf text = {0};
-        describe_unsearched(&text, s->unsearched);
+        describe_unsearched(&text, "", s->unsearched);
         note_printf("%s", text.at);
         buf_free(&text);
     }
@@ -30,10 +30,11 @@ status selection_each(selection *s, receipt_visitor *visit, void *context, diag 
     return got;
 }
 
-void describe_unsearched(buf *out, uint64_t count)
+void describe_unsearched(buf *out, const char *lead, uint64_t count)
 {
-    buf_printf(out, "erased receipts cannot be searched, and %" PRIu64 " %s in that time", count,
-               count == 1 ? "lies" : "lie");
+    if (count)
+        buf_printf(out, "%serased receipts cannot be searched, and %" PRIu64 " %s in that time",
+                   lead, count, count == 1 ? "lies" : "lie");
 }
 
 static bool any_receipt_has(selection *s, const char *key)

@@ -25,5 +25,5 @@ status selection_each(selection *s, receipt_visitor *visit, void *context, diag 
 /* ERR_BAD_INPUT, for a selection that gave nothing. It names a key that no receipt has. */
 status selection_no_match(selection *s, diag *err);
 
-/* Appends a sentence, without its full stop, on `count` erased receipts that were not searched. */
-void describe_unsearched(buf *out, uint64_t count);
+/* Appends `lead` and a clause on the erased receipts that were not searched, if there are any. */
+void describe_unsearched(buf *out, const char *lead, uint64_t count);

@@ -142,7 +142,6 @@ static void print_row(tally *t, const diagnosis_row *row)
         add_corners(&out, row->profile, f);
     print_and_clear(&out);
     fflush(stdout);
-    buf_free(&out);
 }
 
 static void take_row(void *user, const diagnosis_row *row)

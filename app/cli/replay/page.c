@@ -159,10 +159,7 @@ static void add_banner(buf *out, const replay_summary *s)
     const replay_counts *c = &s->counts;
     buf counts = {0};
     replay_counts_describe(&counts, c);
-    if (s->unsearched) {
-        buf_add_text(&counts, "; ");
-        describe_unsearched(&counts, s->unsearched);
-    }
+    describe_unsearched(&counts, "; ", s->unsearched);
     buf_add_char(&counts, '.');
     if (c->mismatched)
         html_banner(out, TONE_BAD, "Some answers did not replay as they were recorded", counts.at);

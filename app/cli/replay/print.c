@@ -1,6 +1,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "app/cli/command.h"
 #include "app/cli/replay/output.h"
 #include "base/json_read.h"
 #include "base/json_write.h"
@@ -86,8 +87,7 @@ void replay_print_result(replay_printer *p, const replay_result *r)
     }
     buf text = {0};
     replay_report_add(&text, p->printed++, r);
-    fputs(text.at, stdout);
-    buf_free(&text);
+    print_and_clear(&text);
 }
 
 typedef struct {
@@ -132,10 +132,7 @@ void replay_print_summary(replay_printer *p, const replay_summary *s)
         replay_counts_describe(&text, &s->counts);
         if (s->sampled)
             buf_printf(&text, ", in a sample with --seed %" PRIu64, s->seed);
-        if (s->unsearched) {
-            buf_add_text(&text, "; ");
-            describe_unsearched(&text, s->unsearched);
-        }
+        describe_unsearched(&text, "; ", s->unsearched);
     }
     puts(text.at);
     buf_free(&text);
@@ -166,10 +163,7 @@ static void describe_merged(buf *out, const json_t *report)
                json_integer_value(json_member(report, "mismatched")),
                json_integer_value(json_member(report, "skipped")));
     json_int_t unsearched = json_integer_value(json_member(report, "erased_unsearched"));
-    if (unsearched) {
-        buf_add_text(out, "; ");
-        describe_unsearched(out, (uint64_t)unsearched);
-    }
+    describe_unsearched(out, "; ", (uint64_t)unsearched);
 }
 
 void replay_print_merged(const json_t *report, bool as_json)

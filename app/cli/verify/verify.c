@@ -105,8 +105,7 @@ static status report(const args *a, const verification *v, diag *err)
     } else {
         verdict_write_text(v->verdict, &out);
     }
-    fputs(out.at, stdout);
-    buf_free(&out);
+    print_and_clear(&out);
     status found = verdict_status(v->verdict);
     err->message[0] = '\0';
     status written = args_has(a, "report") ? write_report(a, v, err) : OK;

@@ -36,6 +36,7 @@ status diag_set(diag *err, status code, const char *format, ...)
     compose(err, NULL, format, args);
     va_end(args);
     err->param[0] = '\0';
+    err->reason = REASON_NONE;
     return err->code = code;
 }
 
@@ -47,18 +48,26 @@ status diag_field(diag *err, const char *param, const char *format, ...)
     va_end(args);
     snprintf(err->param, sizeof err->param, "%s", param);
     mend_utf8(err->param);
+    err->reason = REASON_NONE;
     return err->code = ERR_BAD_INPUT;
 }
 
 status diag_errno(diag *err, status code, const char *format, ...)
 {
-    const char *reason = strerror(errno);
+    const char *cause = strerror(errno);
     va_list args;
     va_start(args, format);
-    compose(err, reason, format, args);
+    compose(err, cause, format, args);
     va_end(args);
     err->param[0] = '\0';
+    err->reason = REASON_NONE;
     return err->code = code;
+}
+
+status diag_because(diag *err, diag_reason reason)
+{
+    err->reason = reason;
+    return err->code;
 }
 
 status diag_prefix(diag *err, const char *format, ...)

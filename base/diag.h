@@ -9,8 +9,19 @@ typedef enum {
     ERR_UNAVAILABLE,  /* could not be done: something is missing, full or unreachable */
 } status;
 
+/* Failures that a client treats apart from others of their status. */
+typedef enum {
+    REASON_NONE,
+    REASON_UNKNOWN_MODEL,
+    REASON_CONTEXT_EXCEEDED,
+    REASON_KV_CACHE_EXCEEDED,
+    REASON_RESPONSE_TOO_LARGE,
+    REASON_QUEUE_FULL,
+} diag_reason;
+
 typedef struct {
     status code;
+    diag_reason reason;
     char param[96]; /* the request field at fault, or "" */
     char message[640];
 } diag;
@@ -28,7 +39,10 @@ status diag_field(diag *err, const char *param, const char *format, ...)
 status diag_errno(diag *err, status code, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
-/* Puts "<format>: " before the message already in `err`. */
+/* Gives the failure already in `err` its reason. */
+status diag_because(diag *err, diag_reason reason);
+
+/* Puts "<format>: " before the message already in `err`, and keeps the rest. */
 status diag_prefix(diag *err, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 /* The program's exit status: 0 holds, 1 a check failed, 2 bad input, 3 could not be done. */

@@ -12,10 +12,6 @@
 
 enum { CALL_STACK_BYTES = 8 << 20 }; /* as the program's main thread has */
 
-const char call_memory_is_full[] =
-    "the requests in flight have all the memory that this caller can get, under "
-    "--max-request-memory; submit it again once one of them has ended";
-
 typedef struct {
     const flag *const *lists;
     const char *options;
@@ -81,8 +77,6 @@ int call_end(status s, const diag *err, char **error)
             e.type = "check_failed";
         if (s == ERR_BAD_MODEL) /* here the caller chose the model, as a server's client does not */
             e.type = "invalid_request_error";
-        if (strcmp(err->message, call_memory_is_full) == 0)
-            e.code = "queue_full";
         api_error_write(&text, &e, NULL);
     }
     call_give(error, text.at);

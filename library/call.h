@@ -22,6 +22,3 @@ void call_give(char **to, char *text);
 
 /* A model_resolver that shows no progress. */
 status call_resolve_model(const char *name, const known_models *known, char **folder, diag *err);
-
-/* The message that call_end gives the code `queue_full`. */
-extern const char call_memory_is_full[];

@@ -71,8 +71,12 @@ static status submit(const args *a, void *context, diag *err)
                           API_MAX_REFERENCE_BYTES);
     service_request *prepared;
     status s = service_prepare(c->m->service, &input, &prepared, err);
-    if (s == OK && !service_reserve(prepared, true))
-        s = diag_set(err, ERR_UNAVAILABLE, "%s", call_memory_is_full);
+    if (s == OK && !service_reserve(prepared, true)) {
+        diag_set(err, ERR_UNAVAILABLE,
+                 "the requests in flight have all the memory that this caller can get, under "
+                 "--max-request-memory; submit it again once one of them has ended");
+        s = diag_because(err, REASON_QUEUE_FULL);
+    }
     if (s == OK)
         *c->out = request_start(prepared);
     else

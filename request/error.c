@@ -1,35 +1,30 @@
 #include "request/error.h"
 
-#include <string.h>
-
 #include "base/json_write.h"
 
-const char api_context_exceeded[] = "context_length_exceeded";
+/* Clients shorten their history when they see context_length_exceeded. LiteLLM looks only at the
+ * message, so each such refusal also says "prompt is too long". Clients and balancers try a 503
+ * again, and each try at an answer that is too large would fill the memory, so that is a 507. */
+static const struct {
+    int http_status;
+    const char *code;
+} reasons[] = {
+    [REASON_UNKNOWN_MODEL] = {404, "model_not_found"},
+    [REASON_CONTEXT_EXCEEDED] = {400, "context_length_exceeded"},
+    [REASON_KV_CACHE_EXCEEDED] = {507, "kv_cache_exceeded"},
+    [REASON_RESPONSE_TOO_LARGE] = {507, "response_too_large"},
+    [REASON_QUEUE_FULL] = {429, "queue_full"},
+};
 
 api_error api_error_from(const diag *err)
 {
-    api_error e = {.http_status = err->code == ERR_UNAVAILABLE ? 503 : 500,
-                   .type = "server_error",
-                   .message = err->message};
-    /* Clients and balancers try a 503 again, and each try would fill the whole cache. */
-    if (err->code == ERR_UNAVAILABLE && strstr(err->message, "outgrew the KV cache")) {
-        e.http_status = 507;
-        e.code = "kv_cache_exceeded";
-    }
-    if (err->code == ERR_UNAVAILABLE && strstr(err->message, "outgrew the memory")) {
-        e.http_status = 507;
-        e.code = "response_too_large";
-    }
-    if (err->code != ERR_BAD_INPUT)
-        return e;
-    e.http_status = 400;
-    e.type = "invalid_request_error";
-    e.param = err->param[0] ? err->param : NULL;
-    /* Clients shorten their history when they see this code. LiteLLM looks only at the message, so
-     * each such refusal also says "prompt is too long". */
-    if (strstr(err->message, "the context length of"))
-        e.code = api_context_exceeded;
-    return e;
+    bool refused = err->code == ERR_BAD_INPUT;
+    int usual = refused ? 400 : err->code == ERR_UNAVAILABLE ? 503 : 500;
+    return (api_error){.http_status = err->reason ? reasons[err->reason].http_status : usual,
+                       .type = refused ? "invalid_request_error" : "server_error",
+                       .message = err->message,
+                       .param = refused && err->param[0] ? err->param : NULL,
+                       .code = reasons[err->reason].code};
 }
 
 void api_error_write(buf *out, const api_error *e, const json_t *custom_id)

@@ -12,11 +12,8 @@ typedef struct {
     const char *param, *code; /* each may be NULL */
 } api_error;
 
-/* The `code` of a request that is too long for the context. */
-extern const char api_context_exceeded[];
-
-/* 400 for bad input, 507 for an answer that outgrew the KV cache, 503 for anything else that could
- * not be done, else 500. Borrows from `err`. */
+/* Unless its reason has a status and a code of its own: 400 for bad input, 503 for what could not
+ * be done, else 500. Borrows from `err`. */
 api_error api_error_from(const diag *err);
 
 /* Appends {"error": {...}}, with no newline. `custom_id` may be NULL. */

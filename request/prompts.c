@@ -47,11 +47,13 @@ static status add_text_prompt(draft *d, span text, const voice_runs *voices, dia
     size_t limit = truncation(d) ? SIZE_MAX : (size_t)d->positions;
     status s =
         tokenizer_encode_voiced(d->front->tokenizer, text, voices, add_special, limit, tokens, err);
-    if (s == ERR_BAD_INPUT && !*err->param) /* JSON strings are UTF-8, so that is its length */
-        return diag_field(
+    if (s == ERR_BAD_INPUT && !*err->param) { /* JSON strings are UTF-8, so that is its length */
+        diag_field(
             err, "prompt",
             "the prompt is too long: it has more tokens than the context length of %d; shorten it",
             d->positions);
+        return diag_because(err, REASON_CONTEXT_EXCEEDED);
+    }
     TRY(s);
     finish_prompt(d, tokens, text);
     return OK;

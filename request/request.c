@@ -4,7 +4,6 @@
 
 #include "request/body.h"
 #include "request/draft.h"
-#include "request/error.h"
 #include "request/policy/field.h"
 #include "request/policy/setting.h"
 #include "request/resolve.h"
@@ -290,11 +289,12 @@ static void blame_field_as_written(const draft *d, diag *err)
 /* The request might fit, were it not for how this process was started. */
 static void blame_short_context(const draft *d, diag *err)
 {
+    if (err->reason != REASON_CONTEXT_EXCEEDED || d->positions >= d->front->model.max_positions)
+        return;
     diag cause = *err;
-    if (d->positions < d->front->model.max_positions &&
-        api_error_from(err).code == api_context_exceeded)
-        diag_field(err, cause.param, "%s (the model's own is %d, and --max-model-len lowers it)",
-                   cause.message, d->front->model.max_positions);
+    diag_field(err, cause.param, "%s (the model's own is %d, and --max-model-len lowers it)",
+               cause.message, d->front->model.max_positions);
+    diag_because(err, cause.reason);
 }
 
 status api_request_parse(const front_end *front, span body, const request_context *context,

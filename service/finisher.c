@@ -124,11 +124,13 @@ static status make_room(service_request *r, response_body *body, diag *err)
 {
     size_t length = response_length(&r->parsed, &r->outcome);
     size_t bytes = memory_for_response(&r->parsed, length);
-    if (bytes > shares_most_for_one(body->memory.from))
-        return diag_set(err, ERR_UNAVAILABLE,
-                        "its response outgrew the memory that one caller can have, with %zu MiB; "
-                        "set max_tokens, or raise --max-request-memory",
-                        bytes >> 20);
+    if (bytes > shares_most_for_one(body->memory.from)) {
+        diag_set(err, ERR_UNAVAILABLE,
+                 "its response outgrew the memory that one caller can have, with %zu MiB; "
+                 "set max_tokens, or raise --max-request-memory",
+                 bytes >> 20);
+        return diag_because(err, REASON_RESPONSE_TOO_LARGE);
+    }
     if (portion_await(&body->memory, bytes, &r->abandoned))
         vec_reserve(&body->bytes, length);
     return OK;

@@ -163,11 +163,13 @@ static status check_prompts(const job *j, int32_t context, diag *err)
         const token_list *prompt = &j->prompts.at[i];
         if (prompt->n == 0)
             return diag_field(err, "prompt", "the prompt has no tokens");
-        if (prompt->n + (size_t)j->stop.max_tokens > (size_t)context)
-            return diag_field(err, prompt->n >= (size_t)context ? "prompt" : "max_tokens",
-                              "the prompt is too long: its %zu tokens and max_tokens of %d pass "
-                              "the context length of %d; shorten the prompt or lower max_tokens",
-                              prompt->n, j->stop.max_tokens, context);
+        if (prompt->n + (size_t)j->stop.max_tokens > (size_t)context) {
+            diag_field(err, prompt->n >= (size_t)context ? "prompt" : "max_tokens",
+                       "the prompt is too long: its %zu tokens and max_tokens of %d pass "
+                       "the context length of %d; shorten the prompt or lower max_tokens",
+                       prompt->n, j->stop.max_tokens, context);
+            return diag_because(err, REASON_CONTEXT_EXCEEDED);
+        }
         TRY(check_tokens(j, "prompt", prompt, err));
         items += (double)prompt->n * (1 + j->prompt_logprobs);
     }

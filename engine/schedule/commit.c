@@ -52,7 +52,7 @@ static sequel take_token(sequence *q, const draw_result *result)
 
 /* `result` is NULL for a row with no draw. */
 static sequel commit_row(sequence *q, int32_t position, bool flagged, const draw_result *result,
-                          diag *why)
+                         diag *why)
 {
     if (flagged || (result && result->fault))
         return fault(flagged ? NULL : result, position, why);
@@ -73,6 +73,7 @@ static bool outgrew_cache(const scheduler *s, const sequence *q, diag *why)
              "the answer outgrew the KV cache of %d tokens; raise --kv-tokens, or set max_tokens "
              "or --max-model-len",
              s->config.kv_tokens);
+    diag_because(why, REASON_KV_CACHE_EXCEEDED);
     return true;
 }
 

@@ -118,5 +118,6 @@ status field_within(status s, diag *err, const char *format, ...)
     buf_printf(&param, "%s%s%s", place, inner.param[0] ? "." : "", inner.param);
     diag_field(err, param.at, "%s: %s", place, inner.message);
     buf_free(&param);
+    err->reason = inner.reason;
     return err->code = s;
 }

@@ -65,8 +65,9 @@ static status submit(const args *a, void *context, diag *err)
         return diag_set(err, ERR_BAD_INPUT,
                         "verbatim_submit needs a model, a body and a place for the handle");
     service_input input = {
-        .body = span_of(c->body), .route = args_text(a, "route"), .caller = args_text(a, "caller")};
-    if (input.caller && strlen(input.caller) > API_MAX_REFERENCE_BYTES)
+        .body = span_of(c->body),
+        .arrival = {.route = args_text(a, "route"), .caller = args_text(a, "caller")}};
+    if (input.arrival.caller && strlen(input.arrival.caller) > API_MAX_REFERENCE_BYTES)
         return diag_field(err, "caller", "the option \"caller\" is longer than %d bytes",
                           API_MAX_REFERENCE_BYTES);
     service_request *prepared;

@@ -27,18 +27,15 @@ static void request_free(verbatim_request *r)
 
 /* ---- From the service ---- */
 
-/* Each event is "data: ", a chunk or [DONE], and a blank line. A chunk has no newline in it. */
-static void add_chunks(verbatim_request *r, span events)
+static void add_chunks(verbatim_request *r, const event_list *events)
 {
-    for (const char *at = events.at, *end = at + events.n; at < end;) {
-        const char *data = at + strlen("data: "), *stop = memchr(data, '\n', (size_t)(end - data));
-        if (*data == '{')
-            vec_push(&r->messages, mem_copy(data, (size_t)(stop - data)));
-        at = stop + strlen("\n\n");
+    for (size_t i = 0; i < events->list.n; i++) {
+        span chunk = event_json(events, i);
+        vec_push(&r->messages, mem_copy(chunk.at, chunk.n));
     }
 }
 
-static void on_events(void *user, span events)
+static void on_events(void *user, event_list *events)
 {
     verbatim_request *r = user;
     pthread_mutex_lock(&r->lock);
@@ -54,7 +51,7 @@ static void on_done(void *user, const service_result *result)
     if (result->error)
         r->failure = *result->error;
     else if (result->streamed)
-        add_chunks(r, result->body);
+        add_chunks(r, result->events);
     else
         vec_push(&r->messages, mem_copy(result->body.at, result->body.n));
     service_unreserve(r->running);

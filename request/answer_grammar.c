@@ -5,18 +5,18 @@
 #include "request/policy/field.h"
 #include "request/resolve.h"
 
-static status check_tools_beside(const draft *d, const answer_form *form, diag *err)
+static status check_tools_beside(const job_maker *m, const answer_form *form, diag *err)
 {
-    const tool_plan *tools = &d->tools;
+    const tool_offer *tools = &m->tools;
     if (!tools->callables.n)
         return OK;
-    if (!tools->required && d->front->can.tools == TOOLS_FOREIGN)
+    if (!tools->required && m->front->can.tools == TOOLS_FOREIGN)
         return diag_field(err, "tool_choice",
                           "tool_choice \"auto\" needs a parser for this model's own format of "
                           "calls, and there is none; use \"required\", \"none\" or a function");
     if (form_is_exact(form))
         return diag_field(err, form->field, "%s cannot be combined with tools", form->field);
-    if (form_is_json(form) && d->delivery->syntax->known_by_name)
+    if (form_is_json(form) && m->delivery->syntax->known_by_name)
         return diag_field(err, form->field,
                           "%s cannot be combined with tool_choice \"auto\", since this model's "
                           "calls are plain JSON too",
@@ -25,163 +25,163 @@ static status check_tools_beside(const draft *d, const answer_form *form, diag *
 }
 
 /* Clients often list the model's own end tokens, which no form can hold. */
-static bool stops_at_text(const draft *d)
+static bool stops_at_text(const job_maker *m)
 {
-    const json_t *ids = json_member(d->settings, "stop_token_ids"), *id;
+    const json_t *ids = json_member(m->settings, "stop_token_ids"), *id;
     size_t i;
     json_array_foreach (ids, i, id)
-        if (!vocab_is_special(d->front->vocab, (int32_t)json_integer_value(id)))
+        if (!vocab_is_special(m->front->vocab, (int32_t)json_integer_value(id)))
             return true;
     return false;
 }
 
 /* These would end an answer in mid-form, or forbid its end. */
-static status check_stopping_beside(const draft *d, const answer_form *form, diag *err)
+static status check_stopping_beside(const job_maker *m, const answer_form *form, diag *err)
 {
     const char *cause = form->kind != FORM_FREE ? "a constraint on the output" : "tool calls";
     const char *field = NULL;
-    bool has_form = form->kind != FORM_FREE || d->tools.required;
-    if (has_form && d->job->stop.strings.n)
+    bool has_form = form->kind != FORM_FREE || m->tools.required;
+    if (has_form && m->job->stop.strings.n)
         field = "stop";
-    else if (has_form && stops_at_text(d))
+    else if (has_form && stops_at_text(m))
         field = "stop_token_ids";
-    else if (d->job->stop.min_tokens)
+    else if (m->job->stop.min_tokens)
         field = "min_tokens";
-    else if (json_is_true(json_member(d->settings, "ignore_eos")))
+    else if (json_is_true(json_member(m->settings, "ignore_eos")))
         field = "ignore_eos";
     if (!field)
         return OK;
-    bool is_given = resolve_is_given(d->asked, d->context->policy, field);
+    bool is_given = resolve_is_given(m->asked, m->context->policy, field);
     return diag_field(err, field, "%s cannot be combined with %s%s", field, cause,
                       is_given ? "" : "; it is the model's default, so turn it off in the request");
 }
 
 /* Free text that cannot begin a call without making a good one. */
-static grammar_part text_or_calls(draft *d, grammar_builder *b, grammar_part calls)
+static grammar_part text_or_calls(job_maker *m, grammar_builder *b, grammar_part calls)
 {
-    grammar_part text = callless_text_part(d, b);
-    if (!d->delivery->syntax->after_text)
+    grammar_part text = callless_text_part(m, b);
+    if (!m->delivery->syntax->after_text)
         return GRAMMAR_CHOICE(b, calls, text);
-    d->delivery->calls = CALLS_AFTER_TEXT;
+    m->delivery->calls = CALLS_AFTER_TEXT;
     return GRAMMAR_SEQUENCE(b, text, grammar_repeat(b, calls, 0, 1));
 }
 
-static status add_calls(draft *d, const answer_form *form, grammar_builder *b, relaxation *r,
+static status add_calls(job_maker *m, const answer_form *form, grammar_builder *b, relaxation *r,
                         grammar_part *answer, diag *err)
 {
     grammar_part calls = 0;
-    TRY(calls_part(d, b, r, &calls, err));
-    respell_call_markers(d);
-    d->delivery->calls = CALLS_OR_TEXT;
-    if (d->delivery->syntax->known_by_name && !d->delivery->callable) {
-        d->delivery->callable = json_object();
-        vec_foreach (const callable, tool, &d->tools.callables)
-            json_object_set_new(d->delivery->callable, tool->name, json_true());
+    TRY(calls_part(m, b, r, &calls, err));
+    respell_call_markers(m);
+    m->delivery->calls = CALLS_OR_TEXT;
+    if (m->delivery->syntax->known_by_name && !m->delivery->callable) {
+        m->delivery->callable = json_object();
+        vec_foreach (const callable, tool, &m->tools.callables)
+            json_object_set_new(m->delivery->callable, tool->name, json_true());
     }
-    *answer = d->tools.required    ? calls
+    *answer = m->tools.required    ? calls
               : form_is_json(form) ? GRAMMAR_CHOICE(b, calls, *answer)
-                                   : text_or_calls(d, b, calls);
+                                   : text_or_calls(m, b, calls);
     return OK;
 }
 
 /* The message leaves out the blank line that may then come first. */
-static bool follows_reasoning(const draft *d)
+static bool follows_reasoning(const job_maker *m)
 {
-    return d->chat && d->job->reasoning.end_token >= 0;
+    return m->chat && m->job->reasoning.end_token >= 0;
 }
 
 /* Whether the grammar has to hold the reasoning too, since its tags are text. */
-static bool holds_thought(const draft *d)
+static bool holds_thought(const job_maker *m)
 {
-    return d->delivery->thought == THOUGHT_OPEN ||
-           (d->delivery->thought == THOUGHT_MAY_OPEN &&
-            (d->front->can.think_tags ||
-             (d->tools.callables.n && d->delivery->syntax->known_by_name)));
+    return m->delivery->thought == THOUGHT_OPEN ||
+           (m->delivery->thought == THOUGHT_MAY_OPEN &&
+            (m->front->can.think_tags ||
+             (m->tools.callables.n && m->delivery->syntax->known_by_name)));
 }
 
 /* `after` is the answer as it may follow reasoning. */
-static grammar_part with_thought(const draft *d, grammar_builder *b, grammar_part answer,
+static grammar_part with_thought(const job_maker *m, grammar_builder *b, grammar_part answer,
                                  grammar_part after)
 {
     grammar_part thought = grammar_text_without(b, span_of(THINK_END));
     after = GRAMMAR_SEQUENCE(b, thought, grammar_literal(b, span_of(THINK_END)), after);
-    if (d->delivery->thought == THOUGHT_OPEN)
+    if (m->delivery->thought == THOUGHT_OPEN)
         return after;
     grammar_part space =
-        grammar_repeat(b, grammar_literal(b, span_of(" ")), 0, d->delivery->trims_space);
+        grammar_repeat(b, grammar_literal(b, span_of(" ")), 0, m->delivery->trims_space);
     grammar_part start = grammar_literal(b, span_of(THINK_START));
     return GRAMMAR_CHOICE(b, GRAMMAR_SEQUENCE(b, space, start, after), answer);
 }
 
-static status compose(draft *d, const answer_form *form, grammar_builder *b, relaxation *r,
+static status compose(job_maker *m, const answer_form *form, grammar_builder *b, relaxation *r,
                       diag *err)
 {
     grammar_part answer = 0;
     if (form->kind != FORM_FREE)
         TRY(field_within(form_part(b, form, &answer, err), err, "%s", form->field));
-    if (d->tools.callables.n)
-        TRY(add_calls(d, form, b, r, &answer, err));
-    bool may_skip_a_line = d->chat && (form_is_json(form) || d->tools.required);
-    if (holds_thought(d))
-        answer = with_thought(d, b, answer,
+    if (m->tools.callables.n)
+        TRY(add_calls(m, form, b, r, &answer, err));
+    bool may_skip_a_line = m->chat && (form_is_json(form) || m->tools.required);
+    if (holds_thought(m))
+        answer = with_thought(m, b, answer,
                               may_skip_a_line ? grammar_after_reasoning(b, answer) : answer);
-    else if (follows_reasoning(d) && may_skip_a_line)
+    else if (follows_reasoning(m) && may_skip_a_line)
         answer = grammar_after_reasoning(b, answer);
-    return field_within(grammar_finish(b, answer, &d->job->grammar, err), err, "%s",
-                        d->tools.callables.n ? "tools" : form->field);
+    return field_within(grammar_finish(b, answer, &m->job->grammar, err), err, "%s",
+                        m->tools.callables.n ? "tools" : form->field);
 }
 
 /* A tool that is not strict is enforced as far as it can be. */
-static status compose_relaxed(draft *d, const answer_form *form, diag *err)
+static status compose_relaxed(job_maker *m, const answer_form *form, diag *err)
 {
     relaxation *r = relaxation_new();
     status s;
     bool again;
     do {
         grammar_builder *b = grammar_builder_new();
-        s = compose(d, form, b, r, err);
+        s = compose(m, form, b, r, err);
         again = s != OK && relaxation_retry(r, b);
         grammar_builder_free(b);
     } while (again);
     if (s == OK)
-        list_unenforced(d, r);
+        list_unenforced(m, r);
     relaxation_free(r);
     return s;
 }
 
 /* The model sees its tools, and must not begin a call. */
-static status forbid_calls(draft *d, diag *err)
+static status forbid_calls(job_maker *m, diag *err)
 {
-    if (!d->delivery->syntax->after_text)
+    if (!m->delivery->syntax->after_text)
         return OK; /* any JSON would look like one */
     grammar_builder *b = grammar_builder_new();
-    status s = grammar_finish(b, callless_text_part(d, b), &d->job->grammar, err);
+    status s = grammar_finish(b, callless_text_part(m, b), &m->job->grammar, err);
     grammar_builder_free(b);
     return s;
 }
 
 /* What the prefill has of the answer is the start of its form. */
-static status take_prefill(draft *d, const answer_form *form, diag *err)
+static status take_prefill(job_maker *m, const answer_form *form, diag *err)
 {
-    span begun = draft_begun_answer(d);
-    if (d->tools.callables.n && ends_inside_call(d->delivery->syntax, begun))
+    span begun = maker_begun_answer(m);
+    if (m->tools.callables.n && ends_inside_call(m->delivery->syntax, begun))
         return diag_field(err, "continue_final_message",
                           "the final message ends inside a tool call, which cannot be continued; "
                           "end it before the call, and name the function in tool_choice");
-    if (begun.n && form->kind != FORM_FREE && !d->tools.required) {
-        buf_add_span(&d->job->grammar_prefix, begun);
-        d->tools.callables.n = 0;
+    if (begun.n && form->kind != FORM_FREE && !m->tools.required) {
+        buf_add_span(&m->job->grammar_prefix, begun);
+        m->tools.callables.n = 0;
     }
     return OK;
 }
 
-static status check_prefill_fits(const draft *d, const answer_form *form, diag *err)
+static status check_prefill_fits(const job_maker *m, const answer_form *form, diag *err)
 {
-    TRY(job_check(d->job, d->positions, err));
-    constraint_cache *cache = constraint_cache_new(d->front->vocab);
+    TRY(job_check(m->job, m->positions, err));
+    constraint_cache *cache = constraint_cache_new(m->front->vocab);
     constraint *started = NULL;
     diag cause;
-    status s = guide_start_grammar(d->job, cache, &started, &cause);
+    status s = guide_start_grammar(m->job, cache, &started, &cause);
     constraint_free(started);
     constraint_cache_free(cache);
     return s == OK ? OK
@@ -190,34 +190,34 @@ static status check_prefill_fits(const draft *d, const answer_form *form, diag *
                                 cause.message);
 }
 
-static status compile_answer(draft *d, answer_form *form, diag *err)
+static status compile_answer(job_maker *m, answer_form *form, diag *err)
 {
-    delivery *shown = d->delivery;
-    shown->syntax = call_syntax_of(d->front->can.tools, !d->tools.required);
-    TRY(form_read(d->body, d->context->policy, d->tools.callables.n, form, err));
-    if (form->kind == FORM_FREE && !d->tools.callables.n)
-        return d->tools.tools ? forbid_calls(d, err) : OK;
-    TRY(check_tools_beside(d, form, err));
-    TRY(check_stopping_beside(d, form, err));
-    TRY(take_prefill(d, form, err));
+    delivery *shown = m->delivery;
+    shown->syntax = call_syntax_of(m->front->can.tools, !m->tools.required);
+    TRY(form_read(m->body, m->context->policy, m->tools.callables.n, form, err));
+    if (form->kind == FORM_FREE && !m->tools.callables.n)
+        return m->tools.tools ? forbid_calls(m, err) : OK;
+    TRY(check_tools_beside(m, form, err));
+    TRY(check_stopping_beside(m, form, err));
+    TRY(take_prefill(m, form, err));
     shown->constrained = form_is_exact(form);
-    shown->expects_json = form_is_json(form) && !d->job->grammar_prefix.n;
+    shown->expects_json = form_is_json(form) && !m->job->grammar_prefix.n;
     if (shown->constrained && shown->thought == THOUGHT_MAY_OPEN)
         shown->thought = THOUGHT_NONE; /* the form itself may spell the tags */
-    span compiled = policy_grammar(d->context->policy, follows_reasoning(d));
-    if (compiled.n && !holds_thought(d)) {
-        buf_add_span(&d->job->grammar, compiled);
+    span compiled = policy_grammar(m->context->policy, follows_reasoning(m));
+    if (compiled.n && !holds_thought(m)) {
+        buf_add_span(&m->job->grammar, compiled);
         return OK;
     }
-    return compose_relaxed(d, form, err);
+    return compose_relaxed(m, form, err);
 }
 
-status draft_grammar(draft *d, diag *err)
+status maker_grammar(job_maker *m, diag *err)
 {
     answer_form form = {0};
-    status s = compile_answer(d, &form, err);
-    if (s == OK && d->job->grammar_prefix.n)
-        s = check_prefill_fits(d, &form, err);
+    status s = compile_answer(m, &form, err);
+    if (s == OK && m->job->grammar_prefix.n)
+        s = check_prefill_fits(m, &form, err);
     json_decref(form.value);
     return s;
 }

@@ -3,6 +3,8 @@
 #include "base/json_read.h"
 #include "base/json_write.h"
 #include "base/mem.h"
+#include "request/body.h"
+#include "request/dialect/dialect.h"
 #include "request/json_extent.h"
 
 /* Cuts a key or a value, and the separator after it, from the inside of an object. One with no
@@ -45,25 +47,16 @@ static span extract_body(batch_line *b, span text, json_t *object, bool wrapped)
     return custom_id;
 }
 
-static status read_url(const json_t *url, api_endpoint *out, diag *err)
+status batch_line_read(batch_line *b, span text, json_line *out, diag *err)
 {
-    if (span_is(json_span(url), "/v1/chat/completions"))
-        *out = ENDPOINT_CHAT;
-    else if (span_is(json_span(url), "/v1/completions"))
-        *out = ENDPOINT_COMPLETIONS;
-    else if (url)
-        return diag_field(err, "url",
-                          "url is \"%.80s\", but must be /v1/chat/completions or /v1/completions",
-                          json_span(url).at);
-    return OK;
-}
-
-static status unwrap(batch_line *b, span text, json_t *object, json_line *out, diag *err)
-{
+    json_allowance room = {.mebibytes = API_MAX_TREE_MIB};
+    TRY(json_parse_within(&room, trimmed(text), JSON_AS_SENT, &b->parsed, err));
+    json_t *object = b->parsed;
     if (!json_is_object(object))
         return diag_set(err, ERR_BAD_INPUT, "a request must be a JSON object");
     json_t *body = json_object_get(object, "body");
     out->body = trimmed(text);
+    out->parsed = body ? body : object;
     if (!body && !json_object_get(object, "custom_id"))
         return OK;
 
@@ -74,7 +67,10 @@ static status unwrap(batch_line *b, span text, json_t *object, json_line *out, d
     out->custom_id = json_is_null(b->custom_id) ? NULL : b->custom_id;
     if (body && !json_is_object(body))
         return diag_field(err, "body", "body must be a JSON object");
-    return body ? read_url(json_member(object, "url"), &out->endpoint, err) : OK;
+    json_object_del(object, "custom_id");
+    if (body)
+        TRY(dialect_by_path(object, "url", &out->dialect, err));
+    return body_check_length(out->body, err); /* its keys were written anew */
 }
 
 void batch_line_salvage(batch_line *b, span text, json_line *out)
@@ -91,19 +87,10 @@ void batch_line_salvage(batch_line *b, span text, json_line *out)
     out->custom_id = json_is_null(b->custom_id) ? NULL : b->custom_id;
 }
 
-status batch_line_read(batch_line *b, span text, json_line *out, diag *err)
-{
-    json_t *value;
-    json_allowance room = {.mebibytes = API_MAX_TREE_MIB};
-    TRY(json_parse_within(&room, trimmed(text), JSON_AS_SENT, &value, err));
-    status s = unwrap(b, text, value, out, err);
-    json_decref(value);
-    return s;
-}
-
 void batch_line_clear(batch_line *b)
 {
     buf_free(&b->body);
+    json_decref(b->parsed);
     json_decref(b->custom_id);
-    b->custom_id = NULL;
+    b->parsed = b->custom_id = NULL;
 }

@@ -6,10 +6,10 @@
 /* Owns what a json_line points to outside its text. All zeros is empty. */
 typedef struct {
     buf body;
-    json_t *custom_id;
+    json_t *parsed, *custom_id;
 } batch_line;
 
-/* Sets the body, id and endpoint of `out`, which borrows from `text` and from the empty `b`. */
+/* Sets the body, id and dialect of `out`, which borrows from `text` and from the empty `b`. */
 status batch_line_read(batch_line *b, span text, json_line *out, diag *err);
 
 /* Sets only the id: a line that does not parse may still say whose it is. */

@@ -1,5 +1,4 @@
-/* A request's body, and which fields it may have. No field is ignored unless it cannot change the
- * output: one that is unknown, or known and unsupported, is refused by name. */
+/* A request's body, from its bytes. */
 #pragma once
 
 #include "engine/job/job.h"
@@ -8,7 +7,7 @@
 /* The caller owns *out, which is an object. */
 status body_parse(span text, json_t **out, diag *err);
 
-status body_check_fields(const json_t *body, api_endpoint endpoint, diag *err);
+status body_check_length(span text, diag *err); /* which body_parse does too */
 
 /* Appends a list of token ids, each below `vocab_size`. A refusal blames `field`. */
 status body_token_ids(const json_t *list, const char *field, int32_t vocab_size, token_list *out,

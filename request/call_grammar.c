@@ -32,7 +32,7 @@ static grammar_part any_part(grammar_builder *b, const char *const patterns[CALL
 }
 
 /* From the name to the end of the arguments. */
-static status call_part(const draft *d, grammar_builder *b, relaxation *r, const callable *tool,
+static status call_part(const job_maker *m, grammar_builder *b, relaxation *r, const callable *tool,
                         grammar_part *out, diag *err)
 {
     grammar_part arguments = text_part(b, "{}");
@@ -42,42 +42,43 @@ static status call_part(const draft *d, grammar_builder *b, relaxation *r, const
                              : grammar_schema_relaxed(b, r, tool->parameters, &arguments, err),
                          err, "tools[%zu].function.parameters", tool->index));
     grammar_part name = text_part(b, tool->name);
-    *out = GRAMMAR_SEQUENCE(b, name, any_part(b, d->delivery->syntax->middles, MOST_BLANKS),
+    *out = GRAMMAR_SEQUENCE(b, name, any_part(b, m->delivery->syntax->middles, MOST_BLANKS),
                             arguments);
     return OK;
 }
 
 /* A model that never learned to call tools repeats itself, so it gets one call unless asked. */
-static bool allows_several_calls(const draft *d)
+static bool allows_several_calls(const job_maker *m)
 {
-    const json_t *source = d->front->can.tools == TOOLS_UNTAUGHT ? d->asked : d->settings;
-    return !d->tools.just_once && json_is_true(json_member(source, "parallel_tool_calls"));
+    const json_t *source = m->front->can.tools == TOOLS_UNTAUGHT ? m->asked : m->settings;
+    return !m->tools.just_once && json_is_true(json_member(source, "parallel_tool_calls"));
 }
 
-status calls_part(const draft *d, grammar_builder *b, relaxation *r, grammar_part *out, diag *err)
+status calls_part(const job_maker *m, grammar_builder *b, relaxation *r, grammar_part *out,
+                  diag *err)
 {
-    const call_syntax *syntax = d->delivery->syntax;
-    const tool_plan *tools = &d->tools;
+    const call_syntax *syntax = m->delivery->syntax;
+    const tool_offer *tools = &m->tools;
     grammar_part each[TOOLS_MAX];
     for (size_t i = 0; i < tools->callables.n; i++)
-        TRY(call_part(d, b, r, &tools->callables.at[i], &each[i], err));
+        TRY(call_part(m, b, r, &tools->callables.at[i], &each[i], err));
     grammar_part open = any_part(b, syntax->opens, MOST_BLANKS);
     *out = GRAMMAR_SEQUENCE(b, open, grammar_choice(b, each, tools->callables.n),
                             pattern_part(b, syntax->close, MOST_BLANKS));
     if (syntax->known_by_name)
         *out = GRAMMAR_SEQUENCE(b, grammar_repeat(b, text_part(b, syntax->trigger), 0, 1), *out);
-    if (syntax->between && allows_several_calls(d)) {
+    if (syntax->between && allows_several_calls(m)) {
         grammar_part another = GRAMMAR_SEQUENCE(b, text_part(b, syntax->between), *out);
         *out = GRAMMAR_SEQUENCE(b, *out, grammar_repeat(b, another, 0, GRAMMAR_UNBOUNDED));
     }
     return OK;
 }
 
-void list_unenforced(const draft *d, const relaxation *r)
+void list_unenforced(const job_maker *m, const relaxation *r)
 {
     json_t *all = json_array(), *item;
     size_t i;
-    vec_foreach (const callable, tool, &d->tools.callables) {
+    vec_foreach (const callable, tool, &m->tools.callables) {
         json_t *list = relaxation_list(r, tool->parameters);
         json_array_foreach (list, i, item) {
             json_t *named = json_pack("{ss}", "tool", tool->name);
@@ -87,44 +88,44 @@ void list_unenforced(const draft *d, const relaxation *r)
         json_decref(list);
     }
     if (json_array_size(all))
-        jw_value(&d->delivery->unenforced, NULL, all);
+        jw_value(&m->delivery->unenforced, NULL, all);
     json_decref(all);
 }
 
 /* All that the parser reads before it takes text for a call. */
-static grammar_part head_part(const draft *d, grammar_builder *b)
+static grammar_part head_part(const job_maker *m, grammar_builder *b)
 {
-    const call_syntax *syntax = d->delivery->syntax;
+    const call_syntax *syntax = m->delivery->syntax;
     grammar_part names[TOOLS_MAX];
-    for (size_t i = 0; i < d->tools.callables.n; i++)
-        names[i] = text_part(b, d->tools.callables.at[i].name);
+    for (size_t i = 0; i < m->tools.callables.n; i++)
+        names[i] = text_part(b, m->tools.callables.at[i].name);
     grammar_part open = any_part(b, syntax->opens, GRAMMAR_UNBOUNDED);
-    return GRAMMAR_SEQUENCE(b, open, grammar_choice(b, names, d->tools.callables.n),
+    return GRAMMAR_SEQUENCE(b, open, grammar_choice(b, names, m->tools.callables.n),
                             any_part(b, syntax->middles, GRAMMAR_UNBOUNDED));
 }
 
-grammar_part callless_text_part(const draft *d, grammar_builder *b)
+grammar_part callless_text_part(const job_maker *m, grammar_builder *b)
 {
-    const call_syntax *syntax = d->delivery->syntax;
+    const call_syntax *syntax = m->delivery->syntax;
     if (!syntax->known_by_name)
         return grammar_text_without(b, span_of(syntax->trigger));
-    grammar_part starts = head_part(d, b);
+    grammar_part starts = head_part(m, b);
     /* The answer starts again after reasoning. */
-    if (d->delivery->thought == THOUGHT_MAY_OPEN) {
+    if (m->delivery->thought == THOUGHT_MAY_OPEN) {
         grammar_part space = grammar_repeat(b, text_part(b, " "), 0, 1);
         starts = GRAMMAR_CHOICE(b, starts, GRAMMAR_SEQUENCE(b, space, text_part(b, THINK_START)));
     }
     return grammar_text_avoiding(b, starts, span_of(syntax->trigger));
 }
 
-void respell_call_markers(const draft *d)
+void respell_call_markers(const job_maker *m)
 {
-    const call_syntax *syntax = d->delivery->syntax;
+    const call_syntax *syntax = m->delivery->syntax;
     for (size_t i = 0; i < COUNT_OF(syntax->markers) && syntax->markers[i]; i++) {
         span marker = span_of(syntax->markers[i]);
-        int32_t token = tokenizer_find(d->front->tokenizer, marker);
-        if (token >= 0 && token < d->front->model.vocab && vocab_is_special(d->front->vocab, token))
-            respell(&d->job->respellings, token, marker, false);
+        int32_t token = tokenizer_find(m->front->tokenizer, marker);
+        if (token >= 0 && token < m->front->model.vocab && vocab_is_special(m->front->vocab, token))
+            respell(&m->job->respellings, token, marker, false);
     }
 }
 

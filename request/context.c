@@ -7,13 +7,10 @@
 #include "base/json_write.h"
 #include "base/mem.h"
 #include "base/utf8.h"
-#include "request/body.h"
+#include "request/dialect/dialect.h"
 #include "request/policy/field.h"
 
 enum { CONTEXT_FORMAT = 1 };
-
-static const char *const endpoint_names[] = {[ENDPOINT_COMPLETIONS] = "completions",
-                                             [ENDPOINT_CHAT] = "chat"};
 
 static status copy_text(const json_t *object, const char *key, size_t limit, char **out, diag *err)
 {
@@ -76,11 +73,8 @@ static status add_arrival(const json_t *body, const api_arrival *a, request_cont
     }
     c->caller = str_copy(a->caller);
     c->limits = a->limits;
-    c->endpoint = a->endpoint;
-    if (c->endpoint != ENDPOINT_BY_BODY)
-        return OK;
-    c->endpoint = json_member(body, "messages") ? ENDPOINT_CHAT : ENDPOINT_COMPLETIONS;
-    if (c->endpoint == ENDPOINT_COMPLETIONS && !json_member(body, "prompt"))
+    c->dialect = a->dialect ? a->dialect : dialect_of_body(body);
+    if (!a->dialect && !json_member(body, "messages") && !json_member(body, "prompt"))
         return diag_field(err, "messages", "a request needs messages or a prompt");
     return OK;
 }
@@ -102,13 +96,10 @@ static status make(const json_t *body, const api_arrival *a, request_context *c,
     return OK;
 }
 
-status context_make(span body, const api_arrival *arrival, request_context *out, diag *err)
+status context_make(const json_t *body, const api_arrival *arrival, request_context *out, diag *err)
 {
-    json_t *parsed;
     *out = (request_context){0};
-    TRY(body_parse(body, &parsed, err));
-    status s = make(parsed, arrival, out, err);
-    json_decref(parsed);
+    status s = make(body, arrival, out, err);
     if (s != OK)
         context_free(out);
     return s;
@@ -132,7 +123,7 @@ void context_encode(const request_context *c, buf *out)
 {
     buf_add_char(out, '{');
     jw_int(out, "format", CONTEXT_FORMAT);
-    jw_text(out, "endpoint", endpoint_names[c->endpoint]);
+    jw_text(out, "endpoint", c->dialect->name);
     jw_text(out, "caller", c->caller);
     jw_text(out, "user", c->user);
     jw_value(out, "safety_identifier", c->safety_identifier);
@@ -157,18 +148,17 @@ void context_encode(const request_context *c, buf *out)
 static status decode(const json_t *from, request_context *c, diag *err)
 {
     const json_t *limits = json_member(from, "limits"), *entry = json_member(from, "policy");
-    const char *endpoint = NULL, *id = "";
+    const char *id = "";
     uint64_t clock_ms;
     json_int_t format = json_integer_value(json_member(from, "format"));
     if (format > CONTEXT_FORMAT)
         return format_too_new(err, ERR_UNAVAILABLE, "it", format, CONTEXT_FORMAT);
     if (format < 1)
         return diag_set(err, ERR_BAD_INPUT, "it has no format");
-    TRY(field_word(from, "endpoint", "completions, chat", &endpoint, err));
-    if (!endpoint || !json_decimal(json_member(from, "drawn_seed"), &c->drawn_seed) ||
+    TRY(dialect_by_name(from, "endpoint", &c->dialect, err));
+    if (!c->dialect || !json_decimal(json_member(from, "drawn_seed"), &c->drawn_seed) ||
         !json_decimal(json_member(from, "clock_ms"), &clock_ms) || clock_ms > INT64_MAX)
         return diag_set(err, ERR_BAD_INPUT, "it needs an endpoint, drawn_seed and clock_ms");
-    c->endpoint = strcmp(endpoint, "chat") == 0 ? ENDPOINT_CHAT : ENDPOINT_COMPLETIONS;
     c->clock_ms = (int64_t)clock_ms;
     TRY(read_references(from, SIZE_MAX, c, err));
     TRY(copy_text(from, "caller", SIZE_MAX, &c->caller, err));

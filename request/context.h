@@ -12,11 +12,7 @@ enum {
     API_MAX_METADATA_BYTES = 1 << 16,
 };
 
-typedef enum {
-    ENDPOINT_BY_BODY, /* chat if the body has `messages`; never in a context */
-    ENDPOINT_COMPLETIONS,
-    ENDPOINT_CHAT,
-} api_endpoint;
+typedef struct api_dialect api_dialect; /* request/dialect/dialect.h */
 
 typedef struct {
     int32_t context;    /* the positions for a prompt and its output; 0 for the model's own */
@@ -25,8 +21,8 @@ typedef struct {
 
 /* What the program knows of a request besides its body. Each pointer may be NULL. */
 typedef struct {
-    api_endpoint endpoint;
-    const char *caller;      /* the API key's name */
+    const api_dialect *dialect; /* by default, the one that the body looks like */
+    const char *caller;         /* the API key's name */
     const char *route;       /* from a header, URL or flag; a body's `route` must agree with it */
     const char *request_id;  /* from a header; a body's `request_id` comes first */
     const json_t *custom_id; /* from a file's line, which comes before a body's */
@@ -35,7 +31,7 @@ typedef struct {
 } api_arrival;
 
 typedef struct {
-    api_endpoint endpoint;
+    const api_dialect *dialect;
     char *caller, *user, *request_id, *prompt_version, *route; /* each may be NULL */
     json_t *metadata;                                          /* an object, or NULL */
     json_t *safety_identifier, *custom_id;                     /* any value, or NULL */
@@ -46,7 +42,8 @@ typedef struct {
 } request_context;
 
 /* On failure `out` is left empty. */
-status context_make(span body, const api_arrival *arrival, request_context *out, diag *err);
+status context_make(const json_t *body, const api_arrival *arrival, request_context *out,
+                    diag *err);
 void context_free(request_context *c); /* the contents */
 
 /* Appends one JSON object. */

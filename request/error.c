@@ -40,10 +40,3 @@ void api_error_write(buf *out, const api_error *e, const json_t *custom_id)
     jw_object_end(out);
     jw_object_end(out);
 }
-
-void api_error_write_event(buf *out, const api_error *e)
-{
-    buf_add_text(out, "data: ");
-    api_error_write(out, e, NULL);
-    buf_add_text(out, "\n\n");
-}

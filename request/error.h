@@ -18,6 +18,3 @@ api_error api_error_from(const diag *err);
 
 /* Appends {"error": {...}}, with no newline. `custom_id` may be NULL. */
 void api_error_write(buf *out, const api_error *e, const json_t *custom_id);
-
-/* Appends the same as a server-sent event, which ends a stream that has begun. */
-void api_error_write_event(buf *out, const api_error *e);

@@ -1,6 +1,7 @@
 #include "request/footprint.h"
 
 #include "base/json_read.h"
+#include "request/dialect/dialect.h"
 #include "text/grammar/limits.h"
 
 enum {
@@ -173,7 +174,7 @@ static size_t entry_length(const api_request *r, bool of_prompt, size_t bytes, s
     if (of_prompt)
         return (r->delivery.prompt_logprobs >= 0 ? name + 64 : 0) +
                (r->delivery.echo && r->job.logprobs >= 0 ? name + 24 : 0);
-    return name + (r->delivery.endpoint == ENDPOINT_CHAT ? 56 + 4 * bytes : 24);
+    return name + r->delivery.dialect->logprob_bytes + r->delivery.dialect->spelling_bytes * bytes;
 }
 
 static size_t scores_length(const api_request *r, bool of_prompt, const row_trace *rows)
@@ -188,10 +189,9 @@ static size_t scores_length(const api_request *r, bool of_prompt, const row_trac
     return n;
 }
 
-/* A chat shows its prompt's members once, and a completion in each choice. */
 static size_t prompt_showings(const api_request *r)
 {
-    return r->delivery.endpoint == ENDPOINT_CHAT ? 1 : (size_t)r->job.samples;
+    return r->delivery.dialect->repeats_prompt ? (size_t)r->job.samples : 1;
 }
 
 /* All but the choices' text and logprobs. */

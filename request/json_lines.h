@@ -17,11 +17,12 @@ typedef struct json_lines json_lines;
 
 /* What it points to lasts until the next call. */
 typedef struct {
-    size_t line;             /* where the request starts, from 1 */
-    span body;               /* the bytes as they were written */
-    const json_t *custom_id; /* or NULL */
-    api_endpoint endpoint;   /* from a Batch line's `url` */
-    diag error;              /* why this one is no request, without its line; else its code is OK */
+    size_t line;                /* where the request starts, from 1 */
+    span body;                  /* the bytes as they were written */
+    const json_t *parsed;       /* the same, as body_parse would give it */
+    const json_t *custom_id;    /* or NULL */
+    const api_dialect *dialect; /* from a Batch line's `url`, or NULL */
+    diag error; /* why this one is no request, without its line; else its code is OK */
 } json_line;
 
 /* "-" is standard input. */

@@ -7,15 +7,15 @@ sources += files(
   'call_grammar.c',
   'call_parser.c',
   'call_syntax.c',
-  'choice_writer.c',
   'context.c',
   'conversation.c',
+  'delta.c',
   'error.c',
+  'events.c',
   'fitting.c',
   'footprint.c',
   'front_end.c',
   'json_lines.c',
-  'logprobs.c',
   'message.c',
   'output.c',
   'prompts.c',
@@ -28,4 +28,5 @@ sources += files(
   'tokenize.c',
   'tools.c',
 )
+subdir('dialect')
 subdir('policy')

@@ -5,6 +5,7 @@
 #include "base/utf8.h"
 #include "engine/decode/emit.h"
 #include "request/call_parser.h"
+#include "request/dialect/dialect.h"
 
 /* A stretch of the choice's text, on its way to being whole characters. */
 typedef struct {
@@ -31,12 +32,12 @@ struct message_reader {
 
 static bool has_token_tags(const api_request *r)
 {
-    return r->delivery.endpoint == ENDPOINT_CHAT && r->job.reasoning.end_token >= 0;
+    return r->delivery.dialect->converses && r->job.reasoning.end_token >= 0;
 }
 
 static text_thought text_tags(const api_request *r)
 {
-    return r->delivery.endpoint == ENDPOINT_CHAT ? r->delivery.thought : THOUGHT_NONE;
+    return r->delivery.dialect->converses ? r->delivery.thought : THOUGHT_NONE;
 }
 
 message_reader *message_reader_new(const api_request *r, size_t choice_index)

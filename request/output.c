@@ -1,6 +1,7 @@
 #include "request/output.h"
 
 #include "base/json_write.h"
+#include "request/dialect/dialect.h"
 
 static void write_message(buf *out, const message *m)
 {
@@ -38,7 +39,7 @@ void output_write(buf *out, const api_request *r, const outcome *o)
     for (size_t i = 0; i < o->choices.n; i++) {
         message_reader *reader = message_reader_new(r, i);
         write_choice(out, i, message_read(reader, &o->choices.at[i]),
-                     r->delivery.endpoint == ENDPOINT_CHAT);
+                     r->delivery.dialect->converses);
         message_reader_free(reader);
     }
     buf_add_text(out, "]}");

@@ -1,6 +1,6 @@
 /* Where a request's reasoning may be, and its budget (docs/parameters.md). */
 #include "base/json_read.h"
-#include "request/draft.h"
+#include "request/job_maker.h"
 
 typedef enum { NO_TAG, START_TAG, END_TAG } think_tag;
 
@@ -61,90 +61,90 @@ static think_tag last_spelled_tag(const vocab *v, const token_list *prompt, bool
 
 /* The prefill, if tags in it mean reasoning. To a model that is not known to reason they are plain
  * words, unless one opens the message. */
-static span tagged_prefill(const draft *d)
+static span tagged_prefill(const job_maker *m)
 {
-    span all = buf_span(&d->prefill), rest = all;
+    span all = buf_span(&m->prefill), rest = all;
     while (rest.n && is_blank(*rest.at))
         rest = (span){rest.at + 1, rest.n - 1};
-    return front_end_reasons(d->front) || span_starts_with(rest, span_of(THINK_START))
+    return front_end_reasons(m->front) || span_starts_with(rest, span_of(THINK_START))
                ? all
                : span_of("");
 }
 
-static int32_t thinking_budget(const draft *d)
+static int32_t thinking_budget(const job_maker *m)
 {
-    return (int32_t)json_integer_value(json_member(d->settings, "thinking_token_budget"));
+    return (int32_t)json_integer_value(json_member(m->settings, "thinking_token_budget"));
 }
 
 /* Under a budget, reasoning that a bare prompt has begun is still open, whatever text follows. */
-static think_tag tag_of(const draft *d, size_t index)
+static think_tag tag_of(const job_maker *m, size_t index)
 {
-    const token_list *prompt = &d->job->prompts.at[index];
-    bool past_text = d->chat ? d->continues : thinking_budget(d) >= 0;
-    span prefill = tagged_prefill(d);
-    if (d->front->think_end >= 0)
-        return last_token_tag(d->front, prompt, past_text);
+    const token_list *prompt = &m->job->prompts.at[index];
+    bool past_text = m->chat ? m->continues : thinking_budget(m) >= 0;
+    span prefill = tagged_prefill(m);
+    if (m->front->think_end >= 0)
+        return last_token_tag(m->front, prompt, past_text);
     /* Text before the prefill may be a user's. */
-    return d->continues ? last_text_tag(&prefill, true)
-                        : last_spelled_tag(d->front->vocab, prompt, past_text);
+    return m->continues ? last_text_tag(&prefill, true)
+                        : last_spelled_tag(m->front->vocab, prompt, past_text);
 }
 
-static status set_text_budget(draft *d, bool open, diag *err)
+static status set_text_budget(job_maker *m, bool open, diag *err)
 {
-    text_budget *b = &d->job->text_budget;
-    b->tokens = thinking_budget(d);
+    text_budget *b = &m->job->text_budget;
+    b->tokens = thinking_budget(m);
     buf_add_text(&b->start, open ? "" : THINK_START);
     buf_add_text(&b->end, THINK_END);
-    return tokenizer_encode(d->front->tokenizer, span_of(THINK_END), false, SIZE_MAX, &b->closing,
+    return tokenizer_encode(m->front->tokenizer, span_of(THINK_END), false, SIZE_MAX, &b->closing,
                             err);
 }
 
-status draft_reasoning(draft *d, diag *err)
+status maker_reasoning(job_maker *m, diag *err)
 {
-    const front_end *f = d->front;
-    if (!d->chat && !front_end_reasons(f))
+    const front_end *f = m->front;
+    if (!m->chat && !front_end_reasons(f))
         return OK;
-    int32_t budget = thinking_budget(d);
-    think_tag tag = tag_of(d, 0);
+    int32_t budget = thinking_budget(m);
+    think_tag tag = tag_of(m, 0);
     bool open = tag == START_TAG;
     /* A bare prompt says nothing of turns, so there only a budget invites reasoning. */
-    if (!open && (tag != NO_TAG || d->continues || (!d->chat && budget < 0)))
+    if (!open && (tag != NO_TAG || m->continues || (!m->chat && budget < 0)))
         return OK;
     if (f->think_end >= 0) {
-        d->job->reasoning = (reasoning){.start_token = open ? -1 : f->think_start,
+        m->job->reasoning = (reasoning){.start_token = open ? -1 : f->think_start,
                                         .end_token = f->think_end,
                                         .open = open,
                                         .budget = budget};
         return OK;
     }
-    d->delivery->thought = open ? THOUGHT_OPEN : THOUGHT_MAY_OPEN;
-    return budget >= 0 && (open || f->can.think_tags) ? set_text_budget(d, open, err) : OK;
+    m->delivery->thought = open ? THOUGHT_OPEN : THOUGHT_MAY_OPEN;
+    return budget >= 0 && (open || f->can.think_tags) ? set_text_budget(m, open, err) : OK;
 }
 
-span draft_begun_answer(const draft *d)
+span maker_begun_answer(const job_maker *m)
 {
-    span all = buf_span(&d->prefill), thought = tagged_prefill(d);
+    span all = buf_span(&m->prefill), thought = tagged_prefill(m);
     think_tag tag = last_text_tag(&thought, true);
     size_t start = tag == START_TAG ? all.n : tag == END_TAG ? thought.n : 0;
     while (tag == END_TAG && start < all.n && all.at[start] == '\n')
         start++;
-    return d->job->reasoning.open ? span_of("") : (span){all.at + start, all.n - start};
+    return m->job->reasoning.open ? span_of("") : (span){all.at + start, all.n - start};
 }
 
 /* A budget counts only reasoning that is open from the first token. So where the client, and not
  * the template, ends the prompt, it could leave the model to open some later on. */
-static status check_budget_binds(const draft *d, diag *err)
+static status check_budget_binds(const job_maker *m, diag *err)
 {
-    const policy *p = d->context->policy;
+    const policy *p = m->context->policy;
     const char *name = "thinking_token_budget", *field = NULL;
-    if (thinking_budget(d) < 0 || !(policy_locks(p, name) || policy_ceiling(p, name)) ||
-        d->job->stop.max_tokens == 0 || tag_of(d, 0) != NO_TAG)
+    if (thinking_budget(m) < 0 || !(policy_locks(p, name) || policy_ceiling(p, name)) ||
+        m->job->stop.max_tokens == 0 || tag_of(m, 0) != NO_TAG)
         return OK;
-    if (!d->chat)
+    if (!m->chat)
         field = "prompt";
-    else if (d->continues)
+    else if (m->continues)
         field = "continue_final_message";
-    else if (json_is_false(json_member(d->body, "add_generation_prompt")))
+    else if (json_is_false(json_member(m->body, "add_generation_prompt")))
         field = "add_generation_prompt";
     else
         return OK;
@@ -154,15 +154,15 @@ static status check_budget_binds(const draft *d, diag *err)
                       policy_id(p), name, field);
 }
 
-status draft_check_reasoning(const draft *d, diag *err)
+status maker_check_reasoning(const job_maker *m, diag *err)
 {
-    const job *j = d->job;
-    if (!front_end_reasons(d->front) || (!j->grammar.n && thinking_budget(d) < 0))
+    const job *j = m->job;
+    if (!front_end_reasons(m->front) || (!j->grammar.n && thinking_budget(m) < 0))
         return OK;
-    TRY(check_budget_binds(d, err));
-    think_tag first = tag_of(d, 0);
+    TRY(check_budget_binds(m, err));
+    think_tag first = tag_of(m, 0);
     for (size_t i = 1; i < j->prompts.n; i++)
-        if (tag_of(d, i) != first)
+        if (tag_of(m, i) != first)
             return diag_field(err, "prompt",
                               "prompt[0] and prompt[%zu] end in different states of reasoning, so "
                               "they cannot share a constraint or a thinking_token_budget",

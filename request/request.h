@@ -1,4 +1,4 @@
-/* From an OpenAI request body to a job (docs/parameters.md). The result is a pure function of the
+/* From a request's body to a job (docs/parameters.md). The result is a pure function of the
  * body's bytes, the context and the front end, so replay rebuilds it. Any thread may parse, and
  * may read a parsed request. */
 #pragma once
@@ -18,7 +18,7 @@ typedef enum { THOUGHT_NONE, THOUGHT_MAY_OPEN, THOUGHT_OPEN } text_thought;
 
 /* How an outcome is shown. None of it changes a token. */
 typedef struct {
-    api_endpoint endpoint;
+    const api_dialect *dialect;
     bool stream, include_usage;
     bool return_token_ids, tokens_as_ids;
     int32_t prompt_logprobs; /* alternatives in the `prompt_logprobs` member; -1 for no member */
@@ -34,7 +34,6 @@ typedef struct {
     const call_syntax *syntax; /* of those calls */
     json_t *callable;          /* where the syntax needs them, an object with their names as keys */
     buf unenforced;   /* a JSON list of the tools' keywords that the grammar leaves out, or empty */
-    char *model;      /* the body's `model`, or NULL; a server checks it */
     char *cache_salt; /* or NULL */
     /* For a request that names an end user: the tokens at the start of its prompt that are no
      * user's own, which are its system prompt and tools. */
@@ -49,6 +48,10 @@ typedef struct {
 
 /* The job has passed job_check. A refusal is ERR_BAD_INPUT, with the field in `err->param`, and
  * leaves `out` empty. `out` keeps no pointer to `body` or `context`, and may be moved. */
+status api_request_make(const front_end *front, const json_t *body, const request_context *context,
+                        api_request *out, diag *err);
+
+/* The same, from the bytes that a receipt keeps. */
 status api_request_parse(const front_end *front, span body, const request_context *context,
                          api_request *out, diag *err);
 void api_request_free(api_request *r); /* the contents */

@@ -9,8 +9,8 @@
 
 typedef struct {
     VEC(message) choices;
-    api_endpoint endpoint; /* ENDPOINT_BY_BODY until a choice shows it */
-    json_t *parts;         /* the response, or its chunks; the messages borrow from them */
+    bool chat;     /* as the first choice shows */
+    json_t *parts; /* the response, or its chunks; the messages borrow from them */
     saved_response *out;
 } assembly;
 
@@ -83,12 +83,11 @@ static status add_message(const json_t *part, bool streamed, message *m, diag *e
 static status add_choice(assembly *a, const json_t *item, size_t place, diag *err)
 {
     const json_t *whole = json_member(item, "message"), *delta = json_member(item, "delta");
-    api_endpoint endpoint = whole || delta ? ENDPOINT_CHAT : ENDPOINT_COMPLETIONS;
+    bool chat = whole || delta;
     size_t index;
-    if ((endpoint == ENDPOINT_COMPLETIONS && !json_member(item, "text")) ||
-        (a->endpoint != ENDPOINT_BY_BODY && a->endpoint != endpoint))
+    if ((!chat && !json_member(item, "text")) || (a->choices.n && a->chat != chat))
         return diag_set(err, ERR_BAD_INPUT, "it needs text, or a message, as the others have");
-    a->endpoint = endpoint;
+    a->chat = chat;
     /* A completion's chunk looks like a whole response. */
     bool streamed = !whole && (delta || json_array_size(a->parts) > 1);
     TRY(read_index(item, place, JOB_MAX_PROMPTS * JOB_MAX_SAMPLES - 1, streamed, &index, err));
@@ -98,7 +97,7 @@ static status add_choice(assembly *a, const json_t *item, size_t place, diag *er
     if (m->finish)
         return diag_set(err, ERR_CHECK_FAILED, "choice %zu goes on after it has finished", index);
     TRY(field_text(item, "finish_reason", SIZE_MAX, &m->finish, err));
-    if (endpoint == ENDPOINT_COMPLETIONS)
+    if (!chat)
         return add_text(item, "text", &m->content, err);
     TRY(refuse_members(item, whole ? "delta, text" : "text", err));
     return field_within(add_message(whole ? whole : delta, streamed, m, err), err, "%s",
@@ -201,8 +200,7 @@ static status assemble(assembly *a, span text, diag *err)
     }
     if (!a->choices.n)
         return diag_set(err, ERR_BAD_INPUT, "it has no choices");
-    output_write_messages(&a->out->output, a->choices.at, a->choices.n,
-                          a->endpoint == ENDPOINT_CHAT);
+    output_write_messages(&a->out->output, a->choices.at, a->choices.n, a->chat);
     return OK;
 }
 

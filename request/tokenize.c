@@ -3,6 +3,7 @@
 #include "base/json_write.h"
 #include "request/body.h"
 #include "request/conversation.h"
+#include "request/dialect/dialect.h"
 #include "request/policy/field.h"
 #include "request/policy/setting.h"
 #include "request/resolve.h"
@@ -11,17 +12,17 @@
 static status render_chat(const front_end *f, const json_t *body, const request_context *context,
                           chat_prompt *out, diag *err)
 {
-    tool_plan plan;
+    tool_offer offer;
     json_t *asked = json_object(), *resolved = json_object();
-    status s = tool_plan_read(body, &plan, err);
+    status s = tool_offer_read(body, &offer, err);
     if (s == OK)
         s = settings_read(body, asked, err);
     if (s == OK)
         s = resolve_settings(asked, context->policy, f->defaults, resolved, err);
     if (s == OK)
-        s = conversation_render(f, body, plan.tools, json_member(resolved, "chat_template_kwargs"),
+        s = conversation_render(f, body, offer.tools, json_member(resolved, "chat_template_kwargs"),
                                 context->clock_ms, out, err);
-    tool_plan_free(&plan);
+    tool_offer_free(&offer);
     json_decref(asked);
     json_decref(resolved);
     return s;
@@ -30,7 +31,7 @@ static status render_chat(const front_end *f, const json_t *body, const request_
 static status read_text(const front_end *f, const json_t *body, const request_context *context,
                         chat_prompt *out, diag *err)
 {
-    if (context->endpoint == ENDPOINT_CHAT) {
+    if (context->dialect->converses) {
         TRY(fields_only(body,
                         "model, route, user, messages, tools, documents, chat_template_kwargs, "
                         "add_generation_prompt, continue_final_message, add_special_tokens, "
@@ -49,11 +50,11 @@ static status read_text(const front_end *f, const json_t *body, const request_co
 static status write_tokens(const front_end *f, const json_t *body, const request_context *context,
                            const chat_prompt *text, buf *out, diag *err)
 {
-    bool add_special = context->endpoint != ENDPOINT_CHAT, with_spellings = false;
+    bool add_special = !context->dialect->converses, with_spellings = false;
     token_list tokens = {0};
     TRY(field_bool(body, "add_special_tokens", &add_special, err));
     TRY(field_bool(body, "return_token_strs", &with_spellings, err));
-    const voice_runs *voices = context->endpoint == ENDPOINT_CHAT ? &text->voices : NULL;
+    const voice_runs *voices = context->dialect->converses ? &text->voices : NULL;
     TRY(tokenizer_encode_voiced(f->tokenizer, buf_span(&text->text), voices, add_special, SIZE_MAX,
                                 &tokens, err));
     buf_add_char(out, '{');
@@ -73,28 +74,23 @@ static status write_tokens(const front_end *f, const json_t *body, const request
     return OK;
 }
 
-status api_tokenize(const front_end *f, span body, const request_context *context, buf *out,
-                    diag *err)
+status api_tokenize(const front_end *f, const json_t *body, const request_context *context,
+                    buf *out, diag *err)
 {
-    json_t *parsed;
     chat_prompt text = {0};
-    TRY(body_parse(body, &parsed, err));
-    status s = read_text(f, parsed, context, &text, err);
+    status s = read_text(f, body, context, &text, err);
     if (s == OK)
-        s = write_tokens(f, parsed, context, &text, out, err);
+        s = write_tokens(f, body, context, &text, out, err);
     chat_prompt_free(&text);
-    json_decref(parsed);
     return s;
 }
 
-status api_detokenize(const front_end *f, span body, buf *out, diag *err)
+status api_detokenize(const front_end *f, const json_t *body, buf *out, diag *err)
 {
-    json_t *parsed;
     token_list tokens = {0};
-    TRY(body_parse(body, &parsed, err));
-    status s = fields_only(parsed, "model, tokens", err);
+    status s = fields_only(body, "model, tokens", err);
     if (s == OK)
-        s = body_token_ids(json_member(parsed, "tokens"), "tokens", f->model.vocab, &tokens, err);
+        s = body_token_ids(json_member(body, "tokens"), "tokens", f->model.vocab, &tokens, err);
     if (s == OK) {
         buf text = {0};
         tokenizer_decode(f->tokenizer, tokens.at, tokens.n, false, &text);
@@ -104,7 +100,6 @@ status api_detokenize(const front_end *f, span body, buf *out, diag *err)
         buf_free(&text);
     }
     vec_free(&tokens);
-    json_decref(parsed);
     return s;
 }
 

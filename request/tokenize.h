@@ -5,9 +5,9 @@
 #include "request/context.h"
 #include "request/front_end.h"
 
-/* `context` is from context_make, with ENDPOINT_BY_BODY: a chat is then rendered with the date and
+/* `context` is from context_make, given no dialect: a chat is then rendered with the date and
  * the variables that its policy would give it. */
-status api_tokenize(const front_end *f, span body, const request_context *context, buf *out,
-                    diag *err);
-status api_detokenize(const front_end *f, span body, buf *out, diag *err);
+status api_tokenize(const front_end *f, const json_t *body, const request_context *context,
+                    buf *out, diag *err);
+status api_detokenize(const front_end *f, const json_t *body, buf *out, diag *err);
 void api_tokenizer_info(const front_end *f, const api_limits *limits, buf *out);

@@ -20,15 +20,15 @@ static status read_function(const json_t *tool, callable *out, diag *err)
     return OK;
 }
 
-static const callable *find_callable(const tool_plan *plan, const char *name)
+static const callable *find_callable(const tool_offer *offer, const char *name)
 {
-    for (size_t i = 0; i < plan->callables.n; i++)
-        if (strcmp(plan->callables.at[i].name, name) == 0)
-            return &plan->callables.at[i];
+    for (size_t i = 0; i < offer->callables.n; i++)
+        if (strcmp(offer->callables.at[i].name, name) == 0)
+            return &offer->callables.at[i];
     return NULL;
 }
 
-static status read_tools(const json_t *body, tool_plan *plan, diag *err)
+static status read_tools(const json_t *body, tool_offer *offer, diag *err)
 {
     json_t *tools = NULL, *tool;
     size_t i;
@@ -39,16 +39,16 @@ static status read_tools(const json_t *body, tool_plan *plan, diag *err)
     json_array_foreach (tools, i, tool) {
         callable c = {.index = i};
         TRY(field_within(read_function(tool, &c, err), err, "tools[%zu]", i));
-        if (find_callable(plan, c.name))
+        if (find_callable(offer, c.name))
             return diag_field(err, "tools", "tools has two functions named %s", c.name);
-        vec_push(&plan->callables, c);
-        plan->tools = tools;
+        vec_push(&offer->callables, c);
+        offer->tools = tools;
     }
     return OK;
 }
 
 /* Keeps only the tools that the list `named` names. */
-static status narrow(tool_plan *plan, const json_t *named, diag *err)
+static status narrow(tool_offer *offer, const json_t *named, diag *err)
 {
     bool keep[TOOLS_MAX] = {0};
     const json_t *item;
@@ -56,27 +56,27 @@ static status narrow(tool_plan *plan, const json_t *named, diag *err)
     json_array_foreach (named, i, item) {
         callable wanted;
         TRY(read_function(item, &wanted, err));
-        const callable *found = find_callable(plan, wanted.name);
+        const callable *found = find_callable(offer, wanted.name);
         if (!found)
             return diag_set(err, ERR_BAD_INPUT, "there is no function %s in tools", wanted.name);
         keep[found->index] = true;
     }
-    for (i = 0; i < plan->callables.n; i++)
+    for (i = 0; i < offer->callables.n; i++)
         if (keep[i])
-            plan->callables.at[kept++] = plan->callables.at[i];
-    plan->callables.n = kept;
+            offer->callables.at[kept++] = offer->callables.at[i];
+    offer->callables.n = kept;
     return OK;
 }
 
-static status read_choice_object(json_t *chosen, tool_plan *plan, diag *err)
+static status read_choice_object(json_t *chosen, tool_offer *offer, diag *err)
 {
     const char *type = "function", *mode = "auto";
     TRY(field_word(chosen, "type", "function, allowed_tools", &type, err));
     if (strcmp(type, "function") == 0) {
         json_t *one = json_pack("[O]", chosen);
-        status s = narrow(plan, one, err);
+        status s = narrow(offer, one, err);
         json_decref(one);
-        plan->required = plan->just_once = true;
+        offer->required = offer->just_once = true;
         return s;
     }
     const json_t *allowed = json_member(chosen, "allowed_tools");
@@ -85,15 +85,15 @@ static status read_choice_object(json_t *chosen, tool_plan *plan, diag *err)
         return diag_set(err, ERR_BAD_INPUT, "allowed_tools.tools must list at most %d tools",
                         TOOLS_MAX);
     TRY(field_word(allowed, "mode", "auto, required", &mode, err));
-    plan->required = strcmp(mode, "required") == 0;
-    return narrow(plan, named, err);
+    offer->required = strcmp(mode, "required") == 0;
+    return narrow(offer, named, err);
 }
 
-status tool_plan_read(const json_t *body, tool_plan *out, diag *err)
+status tool_offer_read(const json_t *body, tool_offer *out, diag *err)
 {
     json_t *chosen = json_member(body, "tool_choice");
     const char *mode = "auto";
-    *out = (tool_plan){0};
+    *out = (tool_offer){0};
     TRY(read_tools(body, out, err));
     if (json_is_object(chosen)) {
         TRY(field_within(read_choice_object(chosen, out, err), err, "tool_choice"));
@@ -108,7 +108,7 @@ status tool_plan_read(const json_t *body, tool_plan *out, diag *err)
     return OK;
 }
 
-void tool_plan_free(tool_plan *plan)
+void tool_offer_free(tool_offer *offer)
 {
-    vec_free(&plan->callables);
+    vec_free(&offer->callables);
 }

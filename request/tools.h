@@ -17,8 +17,8 @@ typedef struct {
     json_t *tools;            /* what the template is shown; NULL if there are none */
     VEC(callable) callables;  /* what tool_choice allows; empty for "none" */
     bool required, just_once; /* there must be a call; and there is no second */
-} tool_plan;
+} tool_offer;
 
 /* `out` must be freed even after a refusal. */
-status tool_plan_read(const json_t *body, tool_plan *out, diag *err);
-void tool_plan_free(tool_plan *plan);
+status tool_offer_read(const json_t *body, tool_offer *out, diag *err);
+void tool_offer_free(tool_offer *offer);

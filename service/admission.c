@@ -4,6 +4,8 @@
 #include "base/clock.h"
 #include "base/json_write.h"
 #include "engine/job/job_encoding.h"
+#include "request/body.h"
+#include "request/policy/field.h"
 #include "service/state.h"
 
 /* ---- Preparing ---- */
@@ -44,7 +46,17 @@ static cache_fence fence_of(const request_context *c, const delivery *d)
     return fence;
 }
 
-static status make_job(service_request *r, span body, const request_context *context, diag *err)
+/* A `model` that is no name is refused along with the body's other fields. */
+static status check_model(const service *p, const json_t *body, const char *alias, diag *err)
+{
+    const char *name = NULL;
+    diag ignored;
+    field_text(body, "model", API_MAX_REFERENCE_BYTES, &name, &ignored);
+    return name && alias ? service_check_model(p, name, alias, err) : OK;
+}
+
+static status make_job(service_request *r, const service_input *input,
+                       const request_context *context, diag *err)
 {
     const service *p = r->service;
     r->policy = policy_retain(context->policy);
@@ -52,16 +64,17 @@ static status make_job(service_request *r, span body, const request_context *con
     r->summary.prompt_version = r->prompt_version = str_copy(context->prompt_version);
     r->summary.route = r->route = str_copy(context->route);
 
-    TRY(api_request_parse(p->loaded.front, body, context, &r->parsed, err));
+    TRY(check_model(p, input->parsed, input->model_alias, err));
+    TRY(api_request_make(p->loaded.front, input->parsed, context, &r->parsed, err));
     const job *j = &r->parsed.job;
-    submission planned = {.job = j, .open_ended = r->parsed.delivery.open_ended};
-    TRY(engine_check_submission(p->loaded.engine, &planned, err));
+    submission wanted = {.job = j, .open_ended = r->parsed.delivery.open_ended};
+    TRY(engine_check_submission(p->loaded.engine, &wanted, err));
     r->summary.seed = j->sampling.seed;
     r->summary.prompt_tokens = job_prompt_tokens(j);
     r->cache_scope = scope_of(context->caller, r->parsed.delivery.cache_salt);
     r->fence = fence_of(context, &r->parsed.delivery);
     if (p->recorder) {
-        buf_add_span(&r->body, body);
+        buf_add_span(&r->body, input->body);
         context_encode(context, &r->context);
         job_encode(j, &r->job);
     }
@@ -70,22 +83,21 @@ static status make_job(service_request *r, span body, const request_context *con
                                 r->body.n + r->context.n + r->job.n, &r->bytes_to_hold, err);
 }
 
-static status read_body(service_request *r, const service_input *input, policy_file *policies,
-                        diag *err)
+static status read_body(service_request *r, service_input input, policy_file *policies, diag *err)
 {
-    if (input->context)
-        return make_job(r, input->body, input->context, err);
-    api_arrival arrival = {.endpoint = input->endpoint,
-                           .caller = input->caller,
-                           .route = input->route,
-                           .request_id = input->request_id,
-                           .custom_id = input->custom_id,
-                           .policies = policies,
-                           .limits = r->service->limits};
+    json_t *parsed = NULL;
+    if (!input.parsed) {
+        TRY(body_parse(input.body, &parsed, err));
+        input.parsed = parsed;
+    }
+    input.arrival.policies = policies;
+    input.arrival.limits = r->service->limits;
     request_context context;
-    TRY(context_make(input->body, &arrival, &context, err));
-    status s = make_job(r, input->body, &context, err);
+    status s = context_make(input.parsed, &input.arrival, &context, err);
+    if (s == OK)
+        s = make_job(r, &input, &context, err);
     context_free(&context);
+    json_decref(parsed);
     return s;
 }
 
@@ -104,8 +116,8 @@ status service_prepare(service *p, const service_input *input, service_request *
     r->service = p;
     r->holds = 1;
     r->prepared_at = clock_seconds();
-    r->owner = owner_of(input->caller);
-    r->custom_id = json_deep_copy(input->custom_id);
+    r->owner = owner_of(input->arrival.caller);
+    r->custom_id = json_deep_copy(input->arrival.custom_id);
     pthread_mutex_init(&r->lock, NULL);
 
     policy_file *policies = service_policies(p);
@@ -116,60 +128,10 @@ status service_prepare(service *p, const service_input *input, service_request *
                                  may_cut_prompts(policies) ? READ_ALL_TEXT : READ_AS_ASKED,
                                  input->gives_up, &reading, err);
     if (s == OK)
-        s = read_body(r, input, policies, err);
+        s = read_body(r, *input, policies, err);
     portion_release(&reading);
     policy_file_release(policies);
     return s;
-}
-
-bool service_reserve(service_request *r, bool keeps_response)
-{
-    r->held = (portion){r->service->memory.held, r->owner, 0};
-    size_t bytes =
-        r->bytes_to_hold + (keeps_response ? response_length_roughly(&r->parsed, NULL) : 0);
-    return portion_resize(&r->held, MIN(bytes, shares_most_for_one(r->held.from)));
-}
-
-void service_unreserve(service_request *r)
-{
-    portion_release(&r->held);
-}
-
-static void free_openings(service_request *r)
-{
-    buf_free(&r->body);
-    buf_free(&r->context);
-    buf_free(&r->job);
-}
-
-void service_request_release(service_request *r)
-{
-    if (!r || atomic_fetch_sub(&r->holds, 1) > 1)
-        return;
-    response_stream_free(r->stream);
-    outcome_free(&r->outcome);
-    api_request_free(&r->parsed);
-    policy_release(r->policy);
-    json_decref(r->custom_id);
-    free_openings(r);
-    buf_free(&r->events);
-    buf_free(&r->audit);
-    free(r->prompt_version);
-    free(r->route);
-    free(r->id);
-    portion_release(&r->held);
-    pthread_mutex_destroy(&r->lock);
-    free(r);
-}
-
-const api_request *service_request_parsed(const service_request *r)
-{
-    return &r->parsed;
-}
-
-const service_summary *service_request_summary(const service_request *r)
-{
-    return &r->summary;
 }
 
 /* ---- Streaming ---- */
@@ -177,10 +139,10 @@ const service_summary *service_request_summary(const service_request *r)
 /* With r->lock held. */
 static void send_events(service_request *r)
 {
-    if (!r->admitted || !r->events.n)
+    if (!r->admitted || !r->events.list.n)
         return;
-    r->listener.on_events(r->listener.user, buf_span(&r->events));
-    buf_truncate(&r->events, 0);
+    r->listener.on_events(r->listener.user, &r->events);
+    event_list_free(&r->events);
     r->events_sent = true;
 }
 
@@ -190,7 +152,7 @@ static void on_progress(void *user, const outcome *so_far, size_t choice_index)
     enum { MOST_BYTES_BEFORE_ADMISSION = 64 << 10 };
     pthread_mutex_lock(&r->lock);
     /* While the store is slow, the outcome is the only copy; a later event catches up. */
-    if (r->events.n <= MOST_BYTES_BEFORE_ADMISSION)
+    if (r->events.json.n <= MOST_BYTES_BEFORE_ADMISSION)
         response_stream_update(r->stream, so_far, choice_index, &r->events);
     else
         r->streams_at_its_end = true;
@@ -229,7 +191,7 @@ static void record_admission(service_request *r)
                             on_admitted, r);
     r->id = str_copy(audit_request_id(r->record));
     buf_free(&fields);
-    free_openings(r);
+    request_free_openings(r);
 }
 
 static void admit_unrecorded(service_request *r)
@@ -312,25 +274,4 @@ void service_submit(service_request *r, const service_listener *listener)
         r->stream = response_stream_new(&r->parsed, &r->head);
     start_computing(r);
     service_request_release(r);
-}
-
-void service_cancel(service_request *r)
-{
-    r->cancelled = true;
-    if (r->has_ticket)
-        engine_cancel(r->service->loaded.engine, r->ticket);
-}
-
-void service_abandon(service_request *r)
-{
-    r->abandoned = true;
-    service_cancel(r);
-}
-
-void service_cancel_all(service *p)
-{
-    pthread_mutex_lock(&p->lock);
-    for (service_request *r = LIST_FIRST(&p->in_flight); r; r = LIST_NEXT(r, in_flight))
-        service_cancel(r);
-    pthread_mutex_unlock(&p->lock);
 }

@@ -106,15 +106,6 @@ static void summarise(service_request *r)
         count_json(r, i);
 }
 
-static void write_failure(buf *out, const service_request *r, const diag *cause)
-{
-    api_error e = api_error_from(cause);
-    if (r->events_sent)
-        api_error_write_event(out, &e);
-    else
-        api_error_write(out, &e, r->custom_id);
-}
-
 static bool leaves_whole_response(const service_request *r)
 {
     return !r->stream || r->streams_at_its_end;
@@ -132,7 +123,7 @@ static status make_room(service_request *r, response_body *body, diag *err)
         return diag_because(err, REASON_RESPONSE_TOO_LARGE);
     }
     if (portion_await(&body->memory, bytes, &r->abandoned))
-        vec_reserve(&body->bytes, length);
+        vec_reserve(r->stream ? &r->events.json : &body->bytes, length);
     return OK;
 }
 
@@ -140,7 +131,7 @@ static status make_room(service_request *r, response_body *body, diag *err)
 static void write_answer(service_request *r, response_body *body)
 {
     if (r->stream)
-        response_stream_end(r->stream, &r->outcome, buf_span(&r->audit), &body->bytes);
+        response_stream_end(r->stream, &r->outcome, buf_span(&r->audit), &r->events);
     else
         response_write(&body->bytes, &r->parsed, &r->outcome, &r->head, buf_span(&r->audit));
 }
@@ -151,7 +142,8 @@ static void respond(void *self)
     service *p = r->service;
     summarise(r);
     response_body body = {.memory = {p->memory.working, r->owner, 0}};
-    service_result result = {.summary = &r->summary, .owned = &body, .outcome = &r->outcome};
+    service_result result = {
+        .summary = &r->summary, .events = &r->events, .owned = &body, .outcome = &r->outcome};
     diag failure = r->outcome.error;
     if (r->record_error.code != OK) {
         result.error = &r->record_error;
@@ -163,14 +155,19 @@ static void respond(void *self)
         result.error = &failure;
     }
     result.streamed = result.error ? r->events_sent : r->stream != NULL;
-    if (result.error)
-        write_failure(&body.bytes, r, result.error);
-    else if (!r->abandoned)
+    if (result.error) {
+        api_error e = api_error_from(result.error);
+        api_error_write(&body.bytes, &e, r->custom_id);
+        event_list_free(&r->events);
+    } else if (!r->abandoned) {
         write_answer(r, &body);
-    if (body.memory.amount > body.bytes.capacity)
-        portion_resize(&body.memory, body.bytes.capacity);
+    }
+    size_t kept = body.bytes.capacity + r->events.json.capacity;
+    if (body.memory.amount > kept)
+        portion_resize(&body.memory, kept);
     result.body = buf_span(&body.bytes);
     r->listener.on_done(r->listener.user, &result);
+    event_list_free(&r->events);
     buf_free(&body.bytes);
     portion_release(&body.memory);
 

@@ -7,6 +7,7 @@ sources += files(
   'manifest.c',
   'memory.c',
   'model_search.c',
+  'request.c',
   'service.c',
   'tally.c',
 )

@@ -5,6 +5,7 @@
 
 #include "audit/store/store.h"
 #include "base/json_write.h"
+#include "base/utf8.h"
 #include "service/hub/cache.h"
 #include "service/state.h"
 
@@ -154,6 +155,18 @@ const loaded_model *service_model(const service *p)
 const char *service_model_name(const service *p)
 {
     return p->model_name;
+}
+
+status service_check_model(const service *p, const char *name, const char *alias, diag *err)
+{
+    if (strcmp(name, p->model_name) == 0 || strcmp(name, alias) == 0)
+        return OK;
+    buf shown = {0};
+    utf8_add_lossy(&shown, (span){name, strnlen(name, 200)}, true);
+    diag_field(err, "model", "there is no model \"%s\"; this server has \"%s\"",
+               buf_span(&shown).at, p->model_name);
+    buf_free(&shown);
+    return diag_because(err, REASON_UNKNOWN_MODEL);
 }
 
 audit_writer *service_recorder(const service *p)

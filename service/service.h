@@ -8,6 +8,7 @@
 #pragma once
 
 #include "audit/store/writer.h"
+#include "request/events.h"
 #include "request/request.h"
 #include "service/kept_model.h"
 #include "service/loaded_model.h"
@@ -49,6 +50,9 @@ audit_writer *service_recorder(const service *p); /* NULL with no store */
 kept_model *service_kept_model(const service *p); /* NULL if it keeps none */
 const request_memory *service_memory(const service *p);
 
+/* Refuses a `name` that is neither the model's nor `alias`. */
+status service_check_model(const service *p, const char *name, const char *alias, diag *err);
+
 /* Who takes turns, for memory, threads and the engine. `caller` may be NULL. */
 uint64_t owner_of(const char *caller);
 
@@ -63,17 +67,17 @@ policy_file *service_policies(service *p);
 /* Borrowed only for the call. Every pointer but the body's may be NULL. */
 typedef struct {
     span body;
-    api_endpoint endpoint;
-    const char *caller; /* the API key's name; callers never share cached prefixes */
-    const char *route, *request_id;
-    const json_t *custom_id;        /* goes into the response, and into an error */
-    const request_context *context; /* in place of a fresh one, to fix the seed, date and policy */
-    const atomic_bool *gives_up;    /* ends a wait for the memory to read it */
+    const json_t *parsed; /* the body, if the caller has parsed it already */
+    /* The service sets its policies and limits. Callers never share cached prefixes, and the
+     * `custom_id` goes into the response, and into an error. */
+    api_arrival arrival;
+    const char *model_alias; /* if set, a body's `model` must pass service_check_model with it */
+    const atomic_bool *gives_up; /* ends a wait for the memory to read it */
 } service_input;
 
-/* Parses the body, applies its policy and makes its job, all on the calling thread. It refuses
- * one that could never fit in memory. Nothing is recorded yet. *out is set even on failure, so that
- * its summary can name the policy. */
+/* Parses the body, chooses its policy, checks its model and makes its job, all on the calling
+ * thread. It refuses one that could never fit in memory. Nothing is recorded yet. *out is set even
+ * on failure, so that its summary can name the policy. */
 status service_prepare(service *p, const service_input *input, service_request **out, diag *err);
 
 /* Takes the memory that a prepared request holds until it is released, or returns false if other
@@ -115,10 +119,11 @@ typedef struct {
 
 /* Borrowed for the call. */
 typedef struct {
-    const diag *error; /* NULL unless the answer failed, or could not be recorded */
-    bool streamed;     /* `body` is the last events of a stream, not one JSON object */
-    span body; /* the response; or the error, which is an event only if a stream had begun */
-    response_body *owned;   /* behind `body`; the callback may move either member out */
+    const diag *error;  /* NULL unless the answer failed, or could not be recorded */
+    bool streamed;      /* the answer is a stream; after an error, one that had begun */
+    event_list *events; /* a stream's last, which the callback may take from; none after an error */
+    span body;          /* the response, unless it is a stream; or the error */
+    response_body *owned;   /* behind both; the callback may move either member out */
     const outcome *outcome; /* NULL if it could not be recorded */
     const service_summary *summary;
 } service_result;
@@ -127,8 +132,8 @@ typedef struct {
  * before service_submit returns. Those of different requests may come at once. They must be quick,
  * and must not wait. */
 typedef struct {
-    /* Whole server-sent events, if the body asks for a stream. With NULL, nothing is streamed. */
-    void (*on_events)(void *user, span events);
+    /* If the body asks for a stream; it may take from them. With NULL, nothing is streamed. */
+    void (*on_events)(void *user, event_list *events);
     /* Exactly once, last. */
     void (*on_done)(void *user, const service_result *result);
     void *user;

@@ -1,4 +1,5 @@
-/* The service's insides, shared by its files and by nothing else.
+/* The service's insides, shared by its files and by nothing else. Each of those uses only the
+ * ones after it here: admission.c, service.c, finisher.c, request.c.
  *
  * A request in flight passes between threads. The engine's streams its progress. The audit writer's
  * reports each durable record. A finisher, which the service owns, does all that takes time: it
@@ -60,7 +61,7 @@ struct service_request {
 
     pthread_mutex_t lock; /* guards these five, and serialises `on_events` */
     response_stream *stream;
-    buf events; /* not yet sent */
+    event_list events; /* not yet sent */
     bool admitted, events_sent;
     bool streams_at_its_end; /* some events, or all, are left to the finisher */
 
@@ -74,6 +75,8 @@ struct service_request {
 
     LIST_ENTRY(service_request) in_flight;
 };
+
+void request_free_openings(service_request *r);
 
 /* Passes a request that has its outcome to a finisher, after which the calling thread must leave
  * it alone. */

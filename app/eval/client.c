@@ -63,7 +63,7 @@ static void on_done(void *user, const service_result *result)
 
 static void local_send(flight *f)
 {
-    service_input input = {.body = f->request->body, .endpoint = f->request->endpoint};
+    service_input input = {.body = f->request->body, .arrival.dialect = f->request->dialect};
     service_request *r;
     if (service_prepare(f->client->service, &input, &r, &f->reply.error) == OK)
         service_submit(r, &(service_listener){.on_done = on_done, .user = f});

@@ -2,6 +2,7 @@
  * a bound on how many are in flight. One thread at a time may call. */
 #pragma once
 
+#include "request/dialect/dialect.h"
 #include "service/service.h"
 
 enum { CLIENT_MAX_LOAD = 4096 };
@@ -26,7 +27,7 @@ status client_get(const client *c, const char *path, buf *body, diag *err);
 /* Borrowed until client_run returns. The body must not ask for a stream. */
 typedef struct {
     span body;
-    api_endpoint endpoint; /* never ENDPOINT_BY_BODY */
+    const api_dialect *dialect; /* never NULL */
 } client_request;
 
 typedef struct {

@@ -42,7 +42,7 @@ static status exchange(http_client *http, const http_request *request, http_resp
 
 static void send_one(http_client *http, flight *f)
 {
-    const char *path = f->request->endpoint == ENDPOINT_CHAT ? "chat/completions" : "completions";
+    const char *path = f->request->dialect->path + strlen("/v1/");
     char *url = str_format("%s/%s", f->client->base_url, path);
     http_request request = {.url = url,
                             .bearer = f->client->api_key,

@@ -1,5 +1,6 @@
 /* The endpoints that a worker answers without the engine: tokenizing, and reading the store. */
 #include "app/server/state.h"
+#include "request/body.h"
 #include "request/tokenize.h"
 
 /* A worker has it from `run_errand` until the loop has it back in `answer`. */
@@ -11,7 +12,8 @@ struct errand {
     struct event *deadline;
     status (*work)(errand *e, diag *err); /* fills `body` */
     const char *headers;                  /* NULL for JSON */
-    char *route, *name;
+    char *name;
+    json_t *parsed; /* the request's body, during the work */
     buf body;
     portion memory; /* for the work, and then for `body` */
     diag error;
@@ -20,12 +22,11 @@ struct errand {
 
 static void respond(errand *e)
 {
-    api_error refusal = api_error_from(&e->error);
     if (e->not_found)
         http_refuse_with(e->exchange, 404, "receipt_not_found", "there is no receipt %.200s",
                          e->name);
     else if (e->error.code != OK)
-        http_refuse(e->exchange, &refusal);
+        http_refuse(e->exchange, &e->error);
     else if (e->headers)
         http_respond(e->exchange, 200, e->headers, buf_span(&e->body));
     else
@@ -42,7 +43,6 @@ static void answer(void *self, span nothing)
     event_free(e->deadline);
     buf_free(&e->body);
     portion_release(&e->memory);
-    free(e->route);
     free(e->name);
     free(e);
 }
@@ -70,6 +70,7 @@ static void run_errand(void *self)
         e->error.code = e->work(e, &e->error);
     else
         diag_set(&e->error, ERR_UNAVAILABLE, "the request was given up");
+    json_decref(e->parsed);
     admitted_drop_body(&e->request);
     if (e->memory.amount > e->body.capacity)
         portion_resize(&e->memory, e->body.capacity);
@@ -80,7 +81,7 @@ static void send_errand(server *s, http_exchange *x, const target *t, workers *t
                         status (*work)(errand *e, diag *err))
 {
     admitted request;
-    if (!server_admit(s, to, x, &request))
+    if (!server_admit(s, to, x, t, &request))
         return;
     errand *e = mem_new(1, sizeof *e);
     *e = (errand){.server = s,
@@ -88,7 +89,6 @@ static void send_errand(server *s, http_exchange *x, const target *t, workers *t
                   .exchange = x,
                   .deadline = evtimer_new(s->base, on_deadline, e),
                   .work = work,
-                  .route = str_copy(t->route),
                   .name = str_copy(t->name),
                   .memory.owner = x->owner};
     struct timeval limit = timeval_of(s->config.limits.request_seconds);
@@ -98,28 +98,27 @@ static void send_errand(server *s, http_exchange *x, const target *t, workers *t
     workers_run(to, request.owner, run_errand, e);
 }
 
-static status lease_memory(errand *e, reading_kind kind, diag *err)
+static status parse(errand *e, reading_kind kind, diag *err)
 {
-    return memory_lease_reading(service_memory(e->server->config.service),
-                                buf_span(&e->request.body), kind, &e->request.given_up, &e->memory,
-                                err);
+    span body = buf_span(&e->request.body);
+    TRY(memory_lease_reading(service_memory(e->server->config.service), body, kind,
+                             &e->request.given_up, &e->memory, err));
+    return body_parse(body, &e->parsed, err);
 }
 
 static status tokenize(errand *e, diag *err)
 {
     service *p = e->server->config.service;
-    span body = buf_span(&e->request.body);
-    TRY(lease_memory(e, READ_ALL_TEXT, err));
+    TRY(parse(e, READ_ALL_TEXT, err));
     policy_file *policies = service_policies(p);
-    api_arrival arrival = {.endpoint = ENDPOINT_BY_BODY,
-                           .caller = e->request.caller,
-                           .route = e->route,
+    api_arrival arrival = {.caller = e->request.caller,
+                           .route = e->request.route,
                            .policies = policies,
                            .limits = server_api_limits(e->server)};
     request_context context;
-    status s = context_make(body, &arrival, &context, err);
+    status s = context_make(e->parsed, &arrival, &context, err);
     if (s == OK)
-        s = api_tokenize(service_model(p)->front, body, &context, &e->body, err);
+        s = api_tokenize(service_model(p)->front, e->parsed, &context, &e->body, err);
     context_free(&context);
     policy_file_release(policies);
     return s;
@@ -127,9 +126,9 @@ static status tokenize(errand *e, diag *err)
 
 static status detokenize(errand *e, diag *err)
 {
-    TRY(lease_memory(e, READ_TO_SPELL, err));
-    return api_detokenize(service_model(e->server->config.service)->front,
-                          buf_span(&e->request.body), &e->body, err);
+    TRY(parse(e, READ_TO_SPELL, err));
+    return api_detokenize(service_model(e->server->config.service)->front, e->parsed, &e->body,
+                          err);
 }
 
 /* Another caller's receipt looks exactly like one that does not exist. */

@@ -1,13 +1,15 @@
-/* A completion or a chat, from its body to its last byte.
+/* A request in any dialect, from its body to its last byte.
  *
  *   loop: begin -> worker: prepare -> loop: on_submitted, on_events..., on_ended
  *
  * The worker posts `on_submitted` before it submits, so the loop hears all in that order. A request
  * that is refused, or cut short before the worker gets to it, goes straight to `on_ended`. One that
  * is cut short and still does not end, as behind a locked store, is answered without waiting. */
+#include "app/server/http/sse.h"
 #include "app/server/state.h"
 #include "base/clock.h"
 #include "base/json_write.h"
+#include "request/dialect/dialect.h"
 
 /* A stream's head waits this long for its first event, so that a prompt failure gets its own
  * status, and no longer, so that a proxy does not give up on one that is queued. */
@@ -21,15 +23,14 @@ typedef enum { CUT_NOT, CUT_CLIENT_GONE, CUT_TIMEOUT, CUT_SHUTDOWN } cut_cause;
 
 struct generation {
     server *server;
-    api_endpoint endpoint;
-    char *route, *request_id;
+    const api_dialect *dialect;
+    char *request_id;
 
     /* Written off the loop, before the letter that tells of them. */
     admitted admitted;
     service_request *request;
     diag error;
     const shares *lacked; /* what it found no room in, or NULL */
-    bool wrong_model;
     response_body response;
     bool streamed; /* that holds events */
 
@@ -163,14 +164,13 @@ static void describe(const generation *g, const service_summary *s, buf *out)
     buf_free(&reasons);
 }
 
-/* Part of an answer must not pass for the whole, so a stream ends in an error in place of [DONE],
- * after the chunk with its receipt. */
+/* Part of an answer must not pass for the whole, so a stream ends in an error in place of its
+ * end mark, after the chunk with its receipt. */
 static void refuse_cut(generation *g, const char *id)
 {
     http_exchange *x = g->exchange;
     if (id && g->streamed && x->status && !g->wants_no_response)
-        http_stream(x,
-                    (span){g->response.bytes.at, g->response.bytes.n - strlen("data: [DONE]\n\n")});
+        http_stream(x, buf_span(&g->response.bytes));
     const char *lead = id ? "; its receipt is " : "";
     if (g->cut == CUT_TIMEOUT)
         http_refuse_with(x, 504, "request_timeout",
@@ -182,24 +182,28 @@ static void refuse_cut(generation *g, const char *id)
                          id ? id : "");
 }
 
+static void deliver(generation *g)
+{
+    if (g->streamed && g->dialect->end_mark)
+        sse_add(&g->response.bytes, span_of(g->dialect->end_mark));
+    http_respond_moved(g->exchange, g->streamed, &g->response.bytes, &g->response.memory);
+}
+
 static void respond(generation *g, const service_summary *summary)
 {
-    api_error refusal = api_error_from(&g->error);
     if (summary) {
         g->exchange->policy = str_copy(summary->policy);
         describe(g, summary, &g->exchange->log_fields);
     }
-    if (g->error.code != OK && (g->submitted || g->cut == CUT_NOT))
-        http_refuse(g->exchange, &refusal);
-    else if (g->wrong_model)
-        server_refuse_model(g->server, g->exchange,
-                            service_request_parsed(g->request)->delivery.model);
+    if (g->error.code != OK &&
+        (g->submitted || g->cut == CUT_NOT || g->error.reason == REASON_UNKNOWN_MODEL))
+        http_refuse(g->exchange, &g->error);
     else if (g->lacked)
         server_refuse_full(g->server, g->lacked, g->exchange);
     else if (!g->submitted || g->wants_no_response || summary->tally.finishes[FINISH_CANCELLED])
         refuse_cut(g, g->submitted ? summary->id : NULL);
     else
-        http_respond_moved(g->exchange, g->streamed, &g->response.bytes, &g->response.memory);
+        deliver(g);
 }
 
 /* Its request's own line came before there was a receipt to name. */
@@ -236,17 +240,18 @@ static void on_ended(void *self, span nothing)
     event_free(g->deadline);
     event_free(g->head_timer);
     admitted_end(s, &g->admitted);
-    free(g->route);
     free(g->request_id);
     free(g);
 }
 
 /* ---- Off the loop ---- */
 
-static void post_events(void *self, span events)
+static void post_events(void *self, event_list *events)
 {
     generation *g = self;
-    mailbox_post(g->server->mail, on_events, g, events);
+    buf framed = sse_frame(events);
+    mailbox_post(g->server->mail, on_events, g, buf_span(&framed));
+    buf_free(&framed);
 }
 
 static void post_end(void *self, const service_result *result)
@@ -257,24 +262,23 @@ static void post_end(void *self, const service_result *result)
     g->streamed = result->streamed;
     g->response = *result->owned;
     *result->owned = (response_body){0};
+    if (result->streamed && !result->error)
+        g->response.bytes = sse_frame(result->events);
     mailbox_post(g->server->mail, on_ended, g, span_of(""));
 }
 
 static bool make_job(generation *g)
 {
     service_input input = {.body = buf_span(&g->admitted.body),
-                           .endpoint = g->endpoint,
-                           .caller = g->admitted.caller,
-                           .route = g->route,
-                           .request_id = g->request_id,
+                           .arrival = {.dialect = g->dialect,
+                                       .caller = g->admitted.caller,
+                                       .route = g->admitted.route,
+                                       .request_id = g->request_id},
+                           .model_alias = g->server->config.model_root,
                            .gives_up = &g->admitted.given_up};
     g->error.code = service_prepare(g->server->config.service, &input, &g->request, &g->error);
     admitted_drop_body(&g->admitted);
-    if (g->error.code != OK)
-        return false;
-    const char *name = service_request_parsed(g->request)->delivery.model;
-    g->wrong_model = name && !server_has_model(g->server, name);
-    return !g->wrong_model;
+    return g->error.code == OK;
 }
 
 /* Only now is it known how many sequences it has, and how much memory they take. */
@@ -308,7 +312,7 @@ static void prepare(void *self)
 
 /* ---- Beginning ---- */
 
-static void begin(server *s, http_exchange *x, const char *route, api_endpoint endpoint)
+void serve_generation(server *s, http_exchange *x, const target *t)
 {
     admitted request;
     if (health_store_is_stuck(s->health)) {
@@ -319,12 +323,11 @@ static void begin(server *s, http_exchange *x, const char *route, api_endpoint e
         health_refuse_for_model(x);
         return;
     }
-    if (!server_admit(s, server_workers_for(s, buf_span(&x->request.body)), x, &request))
+    if (!server_admit(s, server_workers_for(s, buf_span(&x->request.body)), x, t, &request))
         return;
     generation *g = mem_new(1, sizeof *g);
     *g = (generation){.server = s,
-                      .endpoint = endpoint,
-                      .route = str_copy(route),
+                      .dialect = t->dialect,
                       .request_id = str_copy(http_message_header(&x->request, "X-Request-Id")),
                       .admitted = request,
                       .exchange = x};
@@ -337,14 +340,4 @@ static void begin(server *s, http_exchange *x, const char *route, api_endpoint e
     x->on_abandoned = on_abandoned;
     x->user = g;
     workers_run(request.readers, request.owner, prepare, g);
-}
-
-void serve_completion(server *s, http_exchange *x, const target *t)
-{
-    begin(s, x, t->route, ENDPOINT_COMPLETIONS);
-}
-
-void serve_chat(server *s, http_exchange *x, const target *t)
-{
-    begin(s, x, t->route, ENDPOINT_CHAT);
 }

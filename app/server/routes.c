@@ -6,6 +6,7 @@
 #include "app/server/state.h"
 #include "base/clock.h"
 #include "base/json_write.h"
+#include "request/dialect/dialect.h"
 #include "request/tokenize.h"
 
 enum { LOGGED_PATH_BYTES = 256 };
@@ -43,8 +44,9 @@ static void serve_models(server *s, http_exchange *x, const target *t)
 
 static void serve_model(server *s, http_exchange *x, const target *t)
 {
-    if (!server_has_model(s, t->name)) {
-        server_refuse_model(s, x, t->name);
+    diag err;
+    if (service_check_model(s->config.service, t->name, s->config.model_root, &err) != OK) {
+        http_refuse(x, &err);
         return;
     }
     buf body = {0};
@@ -110,11 +112,11 @@ typedef struct {
     endpoint_handler *serve;
     bool post;
     bool open; /* it needs no key, and its successes are not logged */
+    const api_dialect *dialect;
 } endpoint;
 
+/* Beside one for each dialect. */
 static const endpoint endpoints[] = {
-    {"/v1/chat/completions", serve_chat, .post = true},
-    {"/v1/completions", serve_completion, .post = true},
     {"/tokenize", serve_tokenize, .post = true},
     {"/detokenize", serve_detokenize, .post = true},
     {"/tokenizer_info", serve_tokenizer_info, .post = false},
@@ -127,11 +129,20 @@ static const endpoint endpoints[] = {
     {"/metrics", serve_metrics, .open = true},
 };
 
+/* The dialects' and then the others. Past the last, it has no path. */
+static endpoint endpoint_at(size_t i)
+{
+    if (i < n_dialects)
+        return (endpoint){dialects[i]->path, serve_generation, .post = true,
+                          .dialect = dialects[i]};
+    return i - n_dialects < COUNT_OF(endpoints) ? endpoints[i - n_dialects] : (endpoint){0};
+}
+
 /* Borrows from the path. */
 typedef struct {
-    const endpoint *endpoint; /* or NULL */
-    span route;               /* from /routes/NAME, or empty */
-    const char *rest;         /* all that follows the route */
+    endpoint endpoint; /* all zeros if there is none */
+    span route;        /* from /routes/NAME, or empty */
+    const char *rest;  /* all that follows the route */
     const char *name;
 } parsed_path;
 
@@ -144,11 +155,11 @@ static parsed_path parse_path(const char *path)
         path = p.route.n ? p.route.at + p.route.n : "";
     }
     p.rest = path;
-    for (size_t i = 0; i < COUNT_OF(endpoints); i++) {
-        span known = span_of(endpoints[i].path);
+    for (size_t i = 0; endpoint_at(i).path; i++) {
+        span known = span_of(endpoint_at(i).path);
         if (span_starts_with(span_of(path), known) &&
             (known.at[known.n - 1] == '/' || !path[known.n])) {
-            p.endpoint = &endpoints[i];
+            p.endpoint = endpoint_at(i);
             p.name = path + known.n;
         }
     }
@@ -186,12 +197,12 @@ static void refuse_path(http_exchange *x, const char *path)
 {
     char *longer = str_format("/v1%s", path);
     buf advice = {0};
-    if (parse_path(longer).endpoint || span_starts_with(span_of(path), span_of("/v1/v1/"))) {
+    if (parse_path(longer).endpoint.path || span_starts_with(span_of(path), span_of("/v1/v1/"))) {
         buf_add_text(&advice, "a client's base URL should end in /v1, once");
     } else {
         buf_add_text(&advice, "this server has no such endpoint, only");
-        for (size_t i = 0; i < COUNT_OF(endpoints); i++) {
-            span known = span_of(endpoints[i].path);
+        for (size_t i = 0; endpoint_at(i).path; i++) {
+            span known = span_of(endpoint_at(i).path);
             buf_printf(&advice, "%s %s%s", i ? "," : "", known.at,
                        known.at[known.n - 1] == '/' ? "ID" : "");
         }
@@ -207,12 +218,12 @@ static bool on_head(void *self, http_exchange *x)
     const server *s = self;
     const char *method = x->request.method;
     parsed_path p = parse_path(x->request.path);
-    const endpoint *e = p.endpoint;
-    if (s->config.keys && !(e && e->open) && !authenticate(s, x))
+    const endpoint *e = &p.endpoint;
+    if (s->config.keys && !e->open && !authenticate(s, x))
         return false;
     if (!s->config.keys && !admit_without_key(s, x))
         return false;
-    if (!e) {
+    if (!e->path) {
         refuse_path(x, p.rest);
         return false;
     }
@@ -249,14 +260,12 @@ static void on_request(void *self, http_exchange *x)
 {
     parsed_path p = parse_path(x->request.path);
     char *by_url = p.route.n ? mem_copy(p.route.at, p.route.n) : NULL;
-    target t = {by_url, p.name};
+    target t = {by_url, p.name, p.endpoint.dialect};
     diag err;
-    if (add_header_route(&x->request, &t.route, &err) == OK) {
-        p.endpoint->serve(self, x, &t);
-    } else {
-        api_error e = api_error_from(&err);
-        http_refuse(x, &e);
-    }
+    if (add_header_route(&x->request, &t.route, &err) == OK)
+        p.endpoint.serve(self, x, &t);
+    else
+        http_refuse(x, &err);
     free(by_url);
 }
 
@@ -267,12 +276,11 @@ static void on_end(void *self, const http_exchange *x)
     const server *s = self;
     const char *path = x->request.path ? x->request.path : "";
     const char *method = x->request.method ? x->request.method : "";
-    const endpoint *e = parse_path(path).endpoint;
     if (x->error_code)
         metrics_count_error(s->metrics, x->policy, x->error_code);
     if (x->undelivered)
         metrics_count_undelivered(s->metrics);
-    if (!s->config.journal || (e && e->open && !x->error_code))
+    if (!s->config.journal || (parse_path(path).endpoint.open && !x->error_code))
         return;
     buf line = journal_line("request");
     jw_span(&line, "method", (span){method, strnlen(method, LOGGED_PATH_BYTES)});

@@ -1,4 +1,4 @@
-/* Starting and stopping the server, and what it lets in. */
+/* Starting and stopping the server. */
 #include "app/server/state.h"
 #include "base/clock.h"
 #include "base/device/cpu.h"
@@ -11,8 +11,6 @@ enum {
     FAREWELL_SECONDS = 5, /* for the requests that a drain cancels to be told so */
 };
 
-enum { BODY_BYTES, BODY_MEMORY }; /* an exchange's portions */
-
 const server_limits server_default_limits = {.http = {.connections = 4096,
                                                       .body_bytes = API_MAX_BODY_BYTES,
                                                       .backlog_bytes = 8 << 20,
@@ -24,111 +22,6 @@ const server_limits server_default_limits = {.http = {.connections = 4096,
                                              .queue = 1024,
                                              .request_seconds = 600,
                                              .drain_seconds = 25};
-
-void server_refuse_full(const server *s, const shares *full, http_exchange *x)
-{
-    const char *unit = full == s->queue         ? "sequences"
-                       : full == s->slow_bodies ? "large or constrained requests"
-                       : full == s->store_reads ? "reads of its store"
-                                                : NULL;
-    if (unit)
-        http_refuse_with(x, 429, "queue_full", "the server has its limit of %zu %s in flight",
-                         shares_limit(full), unit);
-    else if (full == s->body_bytes)
-        http_refuse_with(x, 429, "queue_full", "the server holds all the request bodies it can");
-    else
-        http_refuse_with(x, 429, "queue_full",
-                         "the requests in flight have all the memory that this caller can get, "
-                         "under --max-request-memory");
-}
-
-bool server_take_body(server *s, http_exchange *x)
-{
-    shares *from[] = {[BODY_BYTES] = s->body_bytes,
-                      [BODY_MEMORY] = service_memory(s->config.service)->held};
-    size_t amounts[] = {[BODY_BYTES] = x->request.body.n, [BODY_MEMORY] = x->request.body.capacity};
-    for (size_t i = 0; i < COUNT_OF(from); i++) {
-        x->body_portions[i].from = from[i];
-        x->body_portions[i].owner = x->owner;
-        if (portion_resize(&x->body_portions[i], amounts[i]))
-            continue;
-        if (i == BODY_MEMORY && amounts[i] > shares_most_for_one(from[i]))
-            http_refuse_with(x, 413, "request_too_large",
-                             "the body is larger than --max-request-memory leaves room for");
-        else
-            server_refuse_full(s, from[i], x);
-        return false;
-    }
-    return true;
-}
-
-static shares *places_for(const server *s, const workers *readers, uint64_t owner)
-{
-    if (readers == s->readers)
-        return s->store_reads;
-    /* A full queue refuses a slow body too, before the work of reading it. */
-    bool has_room = portion_would_fit(&(portion){s->queue, owner, 0}, 1);
-    return readers == s->slow && has_room ? s->slow_bodies : s->queue;
-}
-
-bool server_admit(server *s, workers *readers, http_exchange *x, admitted *out)
-{
-    portion place = {places_for(s, readers, x->owner), x->owner, 0};
-    if (s->draining) {
-        http_refuse_with(x, 503, "shutting_down", "the server is shutting down");
-        return false;
-    }
-    if (!portion_resize(&place, 1)) {
-        server_refuse_full(s, place.from, x);
-        return false;
-    }
-    *out = (admitted){readers, x->owner, str_copy(x->caller), x->request.body, .place = place};
-    x->request.body = (buf){0};
-    memcpy(out->body_portions, x->body_portions, sizeof out->body_portions);
-    memset(x->body_portions, 0, sizeof x->body_portions);
-    http_server_hold(s->http, 1);
-    return true;
-}
-
-void admitted_drop_body(admitted *a)
-{
-    buf_free(&a->body);
-    portion_release(&a->body_portions[BODY_MEMORY]);
-}
-
-void admitted_end(server *s, admitted *a)
-{
-    admitted_drop_body(a);
-    portion_release(&a->body_portions[BODY_BYTES]);
-    portion_release(&a->place);
-    free(a->caller);
-    http_server_hold(s->http, -1);
-}
-
-workers *server_workers_for(const server *s, span body)
-{
-    return body_is_heavy(body) ? s->slow : s->quick;
-}
-
-api_limits server_api_limits(const server *s)
-{
-    const engine *e = service_model(s->config.service)->engine;
-    return (api_limits){.context = engine_settings(e)->max_context};
-}
-
-bool server_has_model(const server *s, const char *name)
-{
-    return strcmp(name, service_model_name(s->config.service)) == 0 ||
-           strcmp(name, s->config.model_root) == 0;
-}
-
-void server_refuse_model(const server *s, http_exchange *x, const char *name)
-{
-    char *message = str_format("there is no model \"%.200s\"; this server has \"%s\"", name,
-                               service_model_name(s->config.service));
-    http_refuse(x, &(api_error){404, "invalid_request_error", message, "model", "model_not_found"});
-    free(message);
-}
 
 static void on_drain_timer(int fd, short what, void *self)
 {

@@ -1,5 +1,8 @@
-/* The server's insides, shared by its files and by nothing else. Other threads may read only what
- * is constant while it runs: `config`, `mail` and the workers; and the shares, which lock. */
+/* The server's insides, shared by its files and by nothing else. Each of those uses only
+ * the ones after it here: server.c, routes.c, generation.c and errands.c, intake.c.
+ *
+ * Other threads may read only what is constant while it runs: `config`, `mail` and the workers; and
+ * the shares, which lock. */
 #pragma once
 
 #include <sys/queue.h>
@@ -31,26 +34,32 @@ struct server {
     bool draining, out_of_time;
 };
 
-/* What a path says beyond its endpoint. Both are borrowed for the call, and may be NULL. */
+/* What a path says beyond its handler. Each is borrowed for the call, and may be NULL. */
 typedef struct {
     const char *route; /* from the base URL or the header */
     const char *name;  /* what follows the endpoint's prefix */
+    const api_dialect *dialect;
 } target;
 
 /* Each takes the exchange over, and ends it now or later. */
 typedef void endpoint_handler(server *s, http_exchange *x, const target *t);
-endpoint_handler serve_completion, serve_chat; /* generation.c */
+endpoint_handler serve_generation; /* generation.c */
 endpoint_handler serve_tokenize, serve_detokenize, serve_receipt, serve_checkpoint; /* errands.c */
+
+/* Cancels every generation, since the server is stopping. */
+void generations_cut_short(server *s);
 
 /* routes.c */
 http_handlers routes_handlers(server *s);
+
+/* ---- intake.c ---- */
 
 /* A request on its way to a worker. It has its own copy of what that needs, so its exchange can end
  * at a deadline whatever the worker is doing. */
 typedef struct {
     workers *readers;
     uint64_t owner;
-    char *caller;
+    char *caller, *route;
     buf body;
     portion body_portions[2];
     portion place;
@@ -59,7 +68,7 @@ typedef struct {
 
 /* Takes a place for a request that `readers` will read, and moves its body; or refuses it, and
  * returns false. */
-bool server_admit(server *s, workers *readers, http_exchange *x, admitted *out);
+bool server_admit(server *s, workers *readers, http_exchange *x, const target *t, admitted *out);
 /* Any thread may call the first. The second, on the loop, ends the rest too. */
 void admitted_drop_body(admitted *a);
 void admitted_end(server *s, admitted *a);
@@ -73,11 +82,4 @@ bool server_take_body(server *s, http_exchange *x);
 /* Who should read this body, so that one that takes long never holds up one that does not. */
 workers *server_workers_for(const server *s, span body);
 
-/* Any thread may call these two. */
-api_limits server_api_limits(const server *s);
-bool server_has_model(const server *s, const char *name);
-
-void server_refuse_model(const server *s, http_exchange *x, const char *name);
-
-/* Cancels every generation, since the server is stopping. */
-void generations_cut_short(server *s);
+api_limits server_api_limits(const server *s); /* any thread may call */

@@ -1,7 +1,9 @@
 /* Requests, from a body to a job and from a made-up answer to a response; and policy files. */
 #include "app/cli/command.h"
+#include "app/server/http/sse.h"
 #include "engine/decode/grammar/form.h"
 #include "engine/job/job_encoding.h"
+#include "request/body.h"
 #include "request/error.h"
 #include "request/output.h"
 #include "request/policy/diff.h"
@@ -24,7 +26,7 @@ static const front_end *front_for(tool_format tools)
         model_close(m);
     }
     variants[tools] = *own;
-    variants[tools].tools = tools;
+    variants[tools].can.tools = tools;
     return &variants[tools];
 }
 
@@ -70,7 +72,7 @@ static void add_row(row_trace *rows, int32_t token, bool scored)
 
 /* Every choice gets `tokens`, one at a time, and each step is streamed. */
 static outcome answer(const api_request *r, const token_list *tokens, response_stream *stream,
-                      buf *events)
+                      event_list *events)
 {
     outcome o = outcome_for(&r->job);
     for (size_t i = 0; i < o.prompts.n; i++)
@@ -108,28 +110,31 @@ static void respond(const api_request *r, span text)
         vec_free(&tokens);
         return;
     }
-    buf output = {0}, whole = {0}, events = {0};
+    buf output = {0}, whole = {0};
+    event_list events = {0};
     response_stream *stream = response_stream_new(r, &head);
     outcome o = answer(r, &tokens, stream, &events);
     response_stream_end(stream, &o, span_of("{}"), &events);
     response_write(&whole, r, &o, &head, span_of("{}"));
     output_write(&output, r, &o);
     require_shows(&whole, &output);
-    require_shows(&events, &output);
+    buf framed = sse_frame(&events);
+    require_shows(&framed, &output);
     response_stream_free(stream);
     outcome_free(&o);
     vec_free(&tokens);
     buf_free(&output);
     buf_free(&whole);
-    buf_free(&events);
+    buf_free(&framed);
 }
 
-static void serve(const front_end *front, span body, const request_context *context, span answered)
+static void serve(const front_end *front, span body, const json_t *parsed,
+                  const request_context *context, span answered)
 {
     api_request r;
     buf out = {0};
     diag refusal = {0};
-    if (sometimes(is_accepted(api_request_parse(front, body, context, &r, &refusal), &refusal))) {
+    if (sometimes(is_accepted(api_request_make(front, parsed, context, &r, &refusal), &refusal))) {
         require_replayable(&r, body, context);
         respond(&r, answered);
         api_request_free(&r);
@@ -139,8 +144,8 @@ static void serve(const front_end *front, span body, const request_context *cont
         require(shown.http_status == 400 && is_json(buf_span(&out)));
     }
     buf_truncate(&out, 0);
-    if (accepted(api_tokenize(front, body, context, &out, &err)) ||
-        accepted(api_detokenize(front, body, &out, &err)))
+    if (accepted(api_tokenize(front, parsed, context, &out, &err)) ||
+        accepted(api_detokenize(front, parsed, &out, &err)))
         require(is_json(buf_span(&out)));
     buf_free(&out);
 }
@@ -153,14 +158,17 @@ void fuzz_request(span input)
     policy_file *policies = NULL;
     if (input.n && !sometimes(accepted(policy_file_parse(next_part(&input), &policies, &err))))
         return;
+    json_t *parsed;
     request_context context;
     if (sometimes(
-            accepted(context_make(body, &(api_arrival){.policies = policies}, &context, &err)))) {
+            accepted(body_parse(body, &parsed, &err)) &&
+            accepted(context_make(parsed, &(api_arrival){.policies = policies}, &context, &err)))) {
         context.drawn_seed = 1; /* so that a run repeats */
         context.clock_ms = 0;
-        serve(front_for(tools), body, &context, answered);
+        serve(front_for(tools), body, parsed, &context, answered);
         context_free(&context);
     }
+    json_decref(parsed);
     policy_file_release(policies);
 }
 

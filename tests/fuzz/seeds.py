@@ -25,7 +25,7 @@ TARGETS = {
     "http": (request_seeds.connections, "app/server/http"),
     "policy": (request_seeds.policy_files, "request/policy"),
     "replay": (audit_seeds.bundles, "engine/job replay request/policy"),
-    "request": (request_seeds.requests, "request request/policy"),
+    "request": (request_seeds.requests, "request request/dialect request/policy"),
     "safetensors": (model_seeds.folders, "engine/model base/dtype.h"),
     "saved": (audit_seeds.saved_files, "app/eval request/saved_response.c"),
     "schema": (model_seeds.schemas, "text/grammar/schema"),

@@ -3,7 +3,9 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "app/server/http/sse.h"
 #include "base/json_write.h"
+#include "request/body.h"
 #include "request/message.h"
 
 /* What a test was handed stays reachable from here, so the leak checker sees only real leaks. */
@@ -116,21 +118,31 @@ const front_end *test_front(template_kind kind, const char *defaults)
     return keep(f);
 }
 
+status try_arrival(const front_end *f, span text, const api_arrival *arrival, api_request *out,
+                   diag *err)
+{
+    json_t *body;
+    request_context context;
+    TRY(body_parse(text, &body, err));
+    status s = context_make(body, arrival, &context, err);
+    if (s == OK)
+        s = api_request_make(f, body, &context, out, err);
+    context_free(&context);
+    json_decref(body);
+    return s;
+}
+
 status try_request(const front_end *f, const char *body, const char *policy_entry, api_request *out,
                    diag *err)
 {
     policy_file *file = NULL;
-    request_context context;
     span text = span_of(quoted("%s", body));
     if (policy_entry)
         TRY(policy_file_parse(span_of(quoted("{`format`:1,`policies`:{`p@1`:{`owner`:`me`,%s}},"
                                              "`routes`:{`default`:[{`policy`:`p@1`}]}}",
                                              policy_entry)),
                               &file, err));
-    status s = context_make(text, &(api_arrival){.policies = file}, &context, err);
-    if (s == OK)
-        s = api_request_parse(f, text, &context, out, err);
-    context_free(&context);
+    status s = try_arrival(f, text, &(api_arrival){.policies = file}, out, err);
     policy_file_release(file);
     return s;
 }
@@ -217,9 +229,16 @@ const char *whole_response(const api_request *r, const outcome *o)
     return keep(buf_release(&out));
 }
 
+const char *as_served(event_list *events)
+{
+    buf text = sse_frame(events);
+    sse_add(&text, span_of("[DONE]"));
+    return keep(buf_release(&text));
+}
+
 const char *streamed_response(const api_request *r, const outcome *o, uint64_t cuts, size_t lag)
 {
-    buf out = {0};
+    event_list out = {0};
     outcome so_far = outcome_for(&r->job);
     response_stream *s = response_stream_new(r, &test_head);
     score_prompts(r, &so_far);
@@ -237,7 +256,7 @@ const char *streamed_response(const api_request *r, const outcome *o, uint64_t c
     response_stream_end(s, o, span_of(test_audit), &out);
     response_stream_free(s);
     outcome_free(&so_far);
-    return keep(buf_release(&out));
+    return as_served(&out);
 }
 
 const json_t *chunks_of(const char *events)

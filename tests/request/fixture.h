@@ -32,6 +32,8 @@ const char *written(const json_t *value);
 const json_t *at(const json_t *value, const char *path);
 #define assert_json(value, want) ck_assert_str_eq(written(value), quoted("%s", want))
 
+status try_arrival(const front_end *f, span text, const api_arrival *arrival, api_request *out,
+                   diag *err);
 /* `policy` is a policy's entry without its owner, or NULL for default@1. */
 status try_request(const front_end *f, const char *body, const char *policy_entry, api_request *out,
                    diag *err);
@@ -51,6 +53,9 @@ extern const response_head test_head;
 extern const char test_audit[];
 
 const char *whole_response(const api_request *r, const outcome *o);
+
+/* Takes a complete stream's events, and gives the text that a server sends. */
+const char *as_served(event_list *events);
 
 /* Streams `o` with an update after each token whose bit (modulo 64) is set in `cuts`. The text is
  * settled `lag` bytes behind. */

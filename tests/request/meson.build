@@ -1,4 +1,4 @@
-api_fixture = declare_dependency(sources: files('fixture.c'))
+api_fixture = declare_dependency(sources: files('fixture.c', '../../app/server/http/sse.c'))
 api_tests = ['grammar', 'message', 'refusal', 'request', 'response', 'saved_response', 'wrong_types']
 foreach name : api_tests
   check_tests += 'request/' + name

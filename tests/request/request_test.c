@@ -87,12 +87,7 @@ END_TEST
 
 static status parse_under(const char *body, const api_arrival *arrival, api_request *r, diag *err)
 {
-    request_context c;
-    span text = span_of(quoted("%s", body));
-    TRY(context_make(text, arrival, &c, err));
-    status s = api_request_parse(test_front(PLAIN, NULL), text, &c, r, err);
-    context_free(&c);
-    return s;
+    return try_arrival(test_front(PLAIN, NULL), span_of(quoted("%s", body)), arrival, r, err);
 }
 
 START_TEST(the_servers_limits_hold_whatever_is_asked)
@@ -222,7 +217,7 @@ START_TEST(a_decoded_context_gives_the_same_job)
         &file, &err));
     api_arrival arrival = {
         .caller = "key", .request_id = "id", .policies = file, .limits = {99, 9}};
-    assert_ok(context_make(body, &arrival, &made, &err));
+    assert_ok(context_make(parsed(body.at), &arrival, &made, &err));
     policy_file_release(file);
     context_encode(&made, &encoded);
     assert_ok(context_decode(buf_span(&encoded), &decoded, &err));
@@ -267,9 +262,9 @@ static const json_t *tokenized(const front_end *f, const char *body)
     request_context c;
     buf out = {0};
     diag err;
-    span text = span_of(quoted("%s", body));
-    assert_ok(context_make(text, &(api_arrival){.limits.context = 2}, &c, &err));
-    assert_ok(api_tokenize(f, text, &c, &out, &err));
+    const json_t *asked = parsed(quoted("%s", body));
+    assert_ok(context_make(asked, &(api_arrival){.limits.context = 2}, &c, &err));
+    assert_ok(api_tokenize(f, asked, &c, &out, &err));
     const json_t *result = parsed(out.at);
     context_free(&c);
     buf_free(&out);
@@ -286,9 +281,8 @@ START_TEST(the_tokenizer_endpoints_agree_with_requests)
                   written(at(tokenized(f, chat), "tokens")));
     buf out = {0};
     diag err;
-    assert_fails(api_detokenize(f, span_of("{\"tokens\":[-1]}"), &out, &err), ERR_BAD_INPUT,
-                 "item");
-    assert_ok(api_detokenize(f, span_of("{\"tokens\":[256,195,169]}"), &out, &err));
+    assert_fails(api_detokenize(f, parsed("{\"tokens\":[-1]}"), &out, &err), ERR_BAD_INPUT, "item");
+    assert_ok(api_detokenize(f, parsed("{\"tokens\":[256,195,169]}"), &out, &err));
     ck_assert_str_eq(out.at, quoted("{`prompt`:`<s>é`}"));
     buf_truncate(&out, 0);
     api_tokenizer_info(f, &(api_limits){0}, &out);

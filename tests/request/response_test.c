@@ -1,5 +1,6 @@
 #include <math.h>
 
+#include "app/server/http/sse.h"
 #include "request/error.h"
 #include "tests/request/fixture.h"
 
@@ -160,19 +161,18 @@ START_TEST(the_last_finish_waits_for_the_receipt)
     const api_request *r = plain("`prompt`:`a`,`n`:2");
     const outcome *o = scripted(r, "b", FINISH_LENGTH);
     response_stream *s = response_stream_new(r, &test_head);
-    buf out = {0};
+    event_list out = {0};
     response_stream_update(s, o, 1, &out);
-    size_t first = out.n;
+    size_t first = out.json.n;
     response_stream_update(s, o, 1, &out);
     response_stream_update(s, o, 0, &out);
-    ck_assert(first > 0 && out.n == first);
+    ck_assert(first > 0 && out.json.n == first);
     response_stream_end(s, o, span_of(test_audit), &out);
-    const json_t *chunks = chunks_of(out.at);
+    const json_t *chunks = chunks_of(as_served(&out));
     assert_json(at(chunks, "0.audit"), "absent");
     assert_json(at(chunks, "1.choices.0.index"), "0");
     assert_json(at(chunks, "1.audit"), test_audit);
     response_stream_free(s);
-    buf_free(&out);
 }
 END_TEST
 
@@ -190,10 +190,35 @@ START_TEST(errors_have_openais_shape_and_a_status)
     e = api_error_from(&err);
     ck_assert_int_eq(e.http_status, 503);
     buf_truncate(&out, 0);
-    api_error_write_event(&out, &e);
-    ck_assert_str_eq(out.at, quoted("data: {`error`:{`message`:`full`,`type`:`server_error`,"
-                                    "`param`:null,`code`:null}}\n\n"));
+    api_error_write(&out, &e, NULL);
+    buf event = {0};
+    sse_add(&event, buf_span(&out));
+    ck_assert_str_eq(event.at, quoted("data: {`error`:{`message`:`full`,`type`:`server_error`,"
+                                      "`param`:null,`code`:null}}\n\n"));
+    buf_free(&event);
     buf_free(&out);
+}
+END_TEST
+
+START_TEST(an_errors_code_follows_its_reason_and_not_its_words)
+{
+    diag err;
+    diag_field(&err, "route", "there is no route \"the context length of\"");
+    ck_assert_ptr_null(api_error_from(&err).code);
+    diag_because(&err, REASON_CONTEXT_EXCEEDED);
+    diag_prefix(&err, "line 1");
+    ck_assert_str_eq(api_error_from(&err).code, "context_length_exceeded");
+    diag_set(&err, ERR_UNAVAILABLE, "full");
+    ck_assert_ptr_null(api_error_from(&err).code);
+}
+END_TEST
+
+START_TEST(events_are_framed_with_their_names)
+{
+    event_list events = {0};
+    buf_add_text(event_begin(&events, "first"), "{}");
+    buf_add_text(event_begin(&events, NULL), "[1]");
+    ck_assert_str_eq(as_served(&events), "event: first\ndata: {}\n\ndata: [1]\n\ndata: [DONE]\n\n");
 }
 END_TEST
 
@@ -210,4 +235,6 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_stream_starts_with_text_and_ends_with_usage_and_audit);
     tcase_add_test(tests, the_last_finish_waits_for_the_receipt);
     tcase_add_test(tests, errors_have_openais_shape_and_a_status);
+    tcase_add_test(tests, an_errors_code_follows_its_reason_and_not_its_words);
+    tcase_add_test(tests, events_are_framed_with_their_names);
 }

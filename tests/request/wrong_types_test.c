@@ -54,12 +54,9 @@ static const front_end *front;
 
 static status read_request(span text, diag *err)
 {
-    request_context context;
     api_request r = {0};
-    TRY(context_make(text, &(api_arrival){0}, &context, err));
-    status s = api_request_parse(front, text, &context, &r, err);
+    status s = try_arrival(front, text, &(api_arrival){0}, &r, err);
     api_request_free(&r);
-    context_free(&context);
     return s;
 }
 

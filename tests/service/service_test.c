@@ -26,10 +26,10 @@ typedef struct {
     bool streamed;
 } client;
 
-static void on_events(void *user, span events)
+static void on_events(void *user, event_list *events)
 {
     client *c = user;
-    c->events += events.n > 0;
+    c->events += events->list.n > 0;
     if (c->cancels_itself)
         service_cancel(c->request);
 }
@@ -38,6 +38,7 @@ static void on_done(void *user, const service_result *result)
 {
     client *c = user;
     buf_add_span(&c->body, result->body);
+    buf_add_span(&c->body, buf_span(&result->events->json));
     c->error = result->error ? *result->error : (diag){0};
     c->streamed = result->streamed;
     c->ends++;
@@ -182,7 +183,7 @@ START_TEST(callers_never_share_cached_prefixes)
     const char *callers[] = {"alice", "bob", NULL, "alice"};
     for (size_t i = 0; i < COUNT_OF(callers); i++) {
         client c = {0};
-        ask(p, &c, (service_input){.body = span_of(body), .caller = callers[i]});
+        ask(p, &c, (service_input){.body = span_of(body), .arrival.caller = callers[i]});
         ck_assert_int_eq(await(&c)->cached_tokens > 0, i == 3);
         ck_assert_ptr_null(strstr(c.body.at, "audit"));
         client_free(&c);
@@ -194,18 +195,15 @@ END_TEST
 
 START_TEST(a_summary_has_the_context_and_whether_json_parsed)
 {
-    diag err;
     service *p = open_service(false);
     for (int whole = 0; whole < 2; whole++) {
-        char *body = str_format("{\"prompt\":\"abc\",\"prompt_version\":\"v2\",\"max_tokens\":%d,"
-                                "\"response_format\":{\"type\":\"json_schema\",\"json_schema\":"
-                                "{\"name\":\"s\",\"schema\":{\"const\":\"yes\"}}}}",
-                                whole ? 20 : 2);
-        request_context context;
-        assert_ok(context_make(span_of(body), &(api_arrival){0}, &context, &err));
-        context.drawn_seed = 42;
+        char *body =
+            str_format("{\"prompt\":\"abc\",\"prompt_version\":\"v2\",\"max_tokens\":%d,"
+                       "\"seed\":42,\"response_format\":{\"type\":\"json_schema\",\"json_schema\":"
+                       "{\"name\":\"s\",\"schema\":{\"const\":\"yes\"}}}}",
+                       whole ? 20 : 2);
         client c = {0};
-        ask(p, &c, (service_input){.body = span_of(body), .context = &context});
+        ask(p, &c, body_of(body));
         const service_summary *s = await(&c);
         ck_assert(s->json_parsed == (size_t)whole && s->json_unparsed == (size_t)!whole);
         ck_assert(s->seed == 42 && s->prompt_tokens == 3);
@@ -213,7 +211,6 @@ START_TEST(a_summary_has_the_context_and_whether_json_parsed)
         ck_assert_str_eq(s->prompt_version, "v2");
         ck_assert_str_eq(s->policy, "default@1");
         client_free(&c);
-        context_free(&context);
         free(body);
     }
     service_close(p);

@@ -90,10 +90,10 @@ static status add_control(const args *a, ab_design *d, diag *err)
 {
     const char *text = args_has(a, "prompt") ? args_text(a, "prompt") : CONTROL_PROMPT;
     TRY(utf8_check("--prompt", span_of(text), err));
-    api_endpoint endpoint = args_has(a, "chat") ? ENDPOINT_CHAT : ENDPOINT_COMPLETIONS;
-    json_t *body = ab_body_of(text, endpoint);
+    const api_dialect *dialect = args_has(a, "chat") ? &chat_dialect : &completions_dialect;
+    json_t *body = ab_body_of(text, dialect);
     json_object_set_new(body, "max_tokens", json_integer(CONTROL_TOKENS));
-    return ab_design_add(d, "control", body, greedy(), endpoint, err);
+    return ab_design_add(d, "control", body, greedy(), dialect, err);
 }
 
 static status add_line(const json_line *line, json_allowance *room, ab_design *d, diag *err)
@@ -106,7 +106,7 @@ static status add_line(const json_line *line, json_allowance *room, ab_design *d
     TRY(json_parse_within(room, line->body, JSON_AS_SENT, &body, err));
     char *place = str_format("line %zu", line->line);
     const char *id = json_string_value(line->custom_id);
-    status s = ab_design_add(d, id ? id : place, body, greedy(), line->endpoint, err);
+    status s = ab_design_add(d, id ? id : place, body, greedy(), line->dialect, err);
     free(place);
     return s;
 }
@@ -137,7 +137,7 @@ static status add_recorded(const audit_receipt *receipt, ab_design *d, diag *err
         json_t *settings = json_pack("{s:I}", "seed", (json_int_t)context.drawn_seed);
         json_object_update_new(
             settings, json_deep_copy(json_member(policy_resolved(context.policy), "defaults")));
-        s = ab_design_add(d, receipt->id, body, settings, context.endpoint, err);
+        s = ab_design_add(d, receipt->id, body, settings, context.dialect, err);
     }
     context_free(&context);
     return s;

@@ -64,10 +64,10 @@ static void take(window *w, json_line *line)
     slot *s = &w->slots[w->taken++ % w->width];
     *s = (slot){.line = line->line, .request_bytes = line->body.n};
     w->bytes += s->request_bytes;
-    service_input input = {.body = line->body,
-                           .endpoint = line->endpoint,
-                           .route = w->route,
-                           .custom_id = line->custom_id};
+    service_input input = {
+        .body = line->body,
+        .parsed = line->parsed,
+        .arrival = {.dialect = line->dialect, .route = w->route, .custom_id = line->custom_id}};
     if (line->error.code == OK &&
         service_prepare(w->service, &input, &s->request, &line->error) == OK)
         s->waits_for_memory = true;

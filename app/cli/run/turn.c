@@ -7,7 +7,6 @@
 #include "app/cli/run/run.h"
 #include "app/cli/wakeup.h"
 #include "base/file.h"
-#include "base/json_read.h"
 #include "base/json_write.h"
 #include "base/utf8.h"
 
@@ -144,16 +143,17 @@ status turn_body(const args *a, buf *out, diag *err)
 /* What the service's threads leave for the main one, which alone may wait on the terminal. */
 typedef struct {
     pthread_mutex_t lock;
-    buf arrived;
+    buf content, reasoning;
     bool done, signed_for;
     diag error;
 } mailbox;
 
-static void on_events(void *user, span events)
+static void on_events(void *user, event_list *events)
 {
     mailbox *box = user;
     pthread_mutex_lock(&box->lock);
-    buf_add_span(&box->arrived, events);
+    buf_add_span(&box->content, buf_span(&events->content));
+    buf_add_span(&box->reasoning, buf_span(&events->reasoning));
     pthread_mutex_unlock(&box->lock);
     wakeup_send();
 }
@@ -161,11 +161,12 @@ static void on_events(void *user, span events)
 static void on_done(void *user, const service_result *result)
 {
     mailbox *box = user;
+    on_events(box, result->events);
     pthread_mutex_lock(&box->lock);
     if (result->error)
         box->error = *result->error;
     else
-        buf_add_span(&box->arrived, result->body);
+        buf_add_span(&box->content, result->body);
     box->signed_for = result->outcome != NULL;
     box->done = true;
     pthread_mutex_unlock(&box->lock);
@@ -191,41 +192,23 @@ static void end_line(printer *to)
 }
 
 /* The answer goes to stdout, and the model's reasoning to stderr. */
-static void print_events(const char *events, printer *answer, printer *thoughts)
-{
-    for (const char *at = events; (at = strstr(at, "data: {"));) {
-        at += strlen("data: ");
-        span line = {at, strcspn(at, "\n")};
-        at += line.n;
-        json_t *chunk;
-        diag ignored;
-        json_parse(line, 0, &chunk, &ignored);
-        json_t *delta = json_member(json_array_get(json_member(chunk, "choices"), 0), "delta");
-        span content = json_span(json_member(delta, "content"));
-        print(thoughts, json_span(json_member(delta, "reasoning")));
-        if (content.n)
-            end_line(thoughts);
-        print(answer, content);
-        json_decref(chunk);
-    }
-}
-
 static void follow(service_request *r, mailbox *box)
 {
     printer answer = {.file = stdout}, thoughts = {.file = stderr};
     for (bool done = false; !done;) {
         wakeup_wait(-1, -1);
         pthread_mutex_lock(&box->lock);
-        buf arrived = box->arrived;
-        box->arrived = (buf){0};
+        buf content = box->content, thought = box->reasoning;
+        box->content = box->reasoning = (buf){0};
         done = box->done;
         pthread_mutex_unlock(&box->lock);
 
-        if (service_request_parsed(r)->delivery.stream)
-            print_events(buf_span(&arrived).at, &answer, &thoughts);
-        else
-            print(&answer, buf_span(&arrived));
-        buf_free(&arrived);
+        print(&thoughts, buf_span(&thought));
+        if (content.n)
+            end_line(&thoughts);
+        print(&answer, buf_span(&content));
+        buf_free(&content);
+        buf_free(&thought);
         if (fflush(stdout) != 0 || stop_was_asked())
             service_cancel(r);
     }
@@ -255,7 +238,7 @@ status run_turn(service *p, span body, const char *route, diag *err)
 {
     service_request *r;
     mailbox box = {.lock = PTHREAD_MUTEX_INITIALIZER};
-    status s = service_prepare(p, &(service_input){.body = body, .route = route}, &r, err);
+    status s = service_prepare(p, &(service_input){.body = body, .arrival.route = route}, &r, err);
     if (s == OK) {
         service_submit(r, &(service_listener){on_events, on_done, &box});
         follow(r, &box);

@@ -22,13 +22,13 @@ void ab_design_free(ab_design *d)
 }
 
 status ab_design_add(ab_design *d, const char *label, json_t *body, json_t *fallbacks,
-                     api_endpoint endpoint, diag *err)
+                     const api_dialect *dialect, diag *err)
 {
     static const char *const ours_to_set[] = {"model",    "route",        "stream",
                                               "logprobs", "top_logprobs", "stream_options"};
-    if (endpoint == ENDPOINT_BY_BODY)
-        endpoint = json_member(body, "messages") ? ENDPOINT_CHAT : ENDPOINT_COMPLETIONS;
-    vec_push(&d->prompts, (ab_prompt){str_copy(label), body, fallbacks, endpoint});
+    if (!dialect)
+        dialect = dialect_of_body(body);
+    vec_push(&d->prompts, (ab_prompt){str_copy(label), body, fallbacks, dialect});
     if (!json_member(body, "messages") && !json_member(body, "prompt"))
         return diag_set(err, ERR_BAD_INPUT, "a request needs messages or a prompt");
     if (d->prompts.n > AB_MAX_PROMPTS)
@@ -41,9 +41,9 @@ status ab_design_add(ab_design *d, const char *label, json_t *body, json_t *fall
     return OK;
 }
 
-json_t *ab_body_of(const char *text, api_endpoint endpoint)
+json_t *ab_body_of(const char *text, const api_dialect *dialect)
 {
-    if (endpoint == ENDPOINT_CHAT)
+    if (dialect->converses)
         return json_pack("{s:[{s:s,s:s}]}", "messages", "role", "user", "content", text);
     return json_pack("{s:s}", "prompt", text);
 }
@@ -109,7 +109,7 @@ static buf write_body(const addressee *to, const ab_prompt *p, bool with_logprob
             json_object_set(body, key, value);
     if (to->rules)
         fit_to_policy(body, to->rules);
-    bool chat = p->endpoint == ENDPOINT_CHAT;
+    bool chat = p->dialect->converses;
     if (with_logprobs && chat)
         json_object_set_new(body, "logprobs", json_true());
     if (with_logprobs)
@@ -140,13 +140,13 @@ static char *filler_text(rng *r)
 }
 
 /* Their lengths vary, so they end one by one, and the batch keeps changing. */
-static buf write_filler(const addressee *to, rng *r, api_endpoint endpoint)
+static buf write_filler(const addressee *to, rng *r, const api_dialect *dialect)
 {
     char *text = filler_text(r);
     int32_t longest = to->design->filler_tokens;
-    ab_prompt filler = {.body = ab_body_of(text, endpoint),
+    ab_prompt filler = {.body = ab_body_of(text, dialect),
                         .fallbacks = json_pack("{s:i}", "temperature", 0),
-                        .endpoint = endpoint};
+                        .dialect = dialect};
     json_object_set_new(filler.body, "max_tokens",
                         json_integer(rng_between(r, CEIL_DIV(longest, 8), longest)));
     buf body = write_body(to, &filler, false);
@@ -158,10 +158,10 @@ static buf write_filler(const addressee *to, rng *r, api_endpoint endpoint)
 
 /* ---- Order ---- */
 
-static void add_request(ab_schedule *s, size_t body, api_endpoint endpoint, int32_t prompt)
+static void add_request(ab_schedule *s, size_t body, const api_dialect *dialect, int32_t prompt)
 {
     vec_push(&s->requests,
-             (client_request){.body = buf_span(&s->bodies.at[body]), .endpoint = endpoint});
+             (client_request){.body = buf_span(&s->bodies.at[body]), .dialect = dialect});
     vec_push(&s->prompts, prompt);
     s->n_measured += prompt >= 0;
 }
@@ -170,7 +170,7 @@ static void add_request(ab_schedule *s, size_t body, api_endpoint endpoint, int3
 static void fill_to(ab_schedule *s, const ab_design *d, size_t wanted)
 {
     for (size_t i = s->requests.n - s->n_measured; i < wanted; i++)
-        add_request(s, d->prompts.n + i % (s->bodies.n - d->prompts.n), d->prompts.at[0].endpoint,
+        add_request(s, d->prompts.n + i % (s->bodies.n - d->prompts.n), d->prompts.at[0].dialect,
                     -1);
 }
 
@@ -185,7 +185,7 @@ ab_schedule ab_schedule_for(const ab_design *d, ab_place place, const char *mode
     for (size_t i = 0; i < d->prompts.n; i++)
         vec_push(&s.bodies, write_body(&to, &d->prompts.at[i], d->logprobs));
     for (size_t i = 0; i < DISTINCT_FILLERS * load; i++)
-        vec_push(&s.bodies, write_filler(&to, &r, d->prompts.at[0].endpoint));
+        vec_push(&s.bodies, write_filler(&to, &r, d->prompts.at[0].dialect));
 
     /* Fillers take every place first. The measured requests are then spread among more of them,
      * so that each starts in another step. */
@@ -193,7 +193,7 @@ ab_schedule ab_schedule_for(const ab_design *d, ab_place place, const char *mode
     for (size_t i = 0; i < n; i++) {
         size_t prompt = i % d->prompts.n;
         fill_to(&s, d, load + between * i / n);
-        add_request(&s, prompt, d->prompts.at[prompt].endpoint, (int32_t)prompt);
+        add_request(&s, prompt, d->prompts.at[prompt].dialect, (int32_t)prompt);
     }
     fill_to(&s, d, load + between + TRAILING_FILLERS * load);
     return s;

@@ -16,7 +16,7 @@ typedef struct {
     char *label;
     json_t *body;
     json_t *fallbacks; /* settings for where the body is silent, unless the arm is a policy */
-    api_endpoint endpoint;
+    const api_dialect *dialect;
 } ab_prompt;
 
 /* Owns its members. */
@@ -34,10 +34,10 @@ void ab_design_free(ab_design *d);
 
 /* Adds a prompt, and takes over `body` and `fallbacks` even on failure. */
 status ab_design_add(ab_design *d, const char *label, json_t *body, json_t *fallbacks,
-                     api_endpoint endpoint, diag *err);
+                     const api_dialect *dialect, diag *err);
 
 /* A body with nothing but this text, as a prompt or as a user's message. */
-json_t *ab_body_of(const char *text, api_endpoint endpoint);
+json_t *ab_body_of(const char *text, const api_dialect *dialect);
 
 /* Answers can be compared where this is equal. */
 digest ab_prompts_digest(const ab_design *d);

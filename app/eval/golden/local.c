@@ -45,7 +45,7 @@ static status check_requirements(const run *r, const policy *p, diag *err)
 static status make_job(const run *r, golden_item *item, api_request *out)
 {
     int32_t positions = engine_context(r->engine);
-    request_context context = {.endpoint = item->asked->endpoint,
+    request_context context = {.dialect = item->asked->dialect,
                                .clock_ms = item->date_ms,
                                .policy = item->policy,
                                .drawn_seed = r->plan->expected->seed,

@@ -70,15 +70,14 @@ static void fix_seed(const run *r, const golden_item *item, json_t *body)
 }
 
 /* The two likeliest tokens give the margin. With `echo`, asking would score the prompt too. */
-static void ask_for_margins(json_t *body, api_endpoint endpoint)
+static void ask_for_margins(json_t *body, const api_dialect *dialect)
 {
     if (json_member(body, "logprobs") || json_member(body, "top_logprobs") ||
         json_is_true(json_member(body, "echo")))
         return;
-    if (endpoint == ENDPOINT_CHAT)
+    if (dialect->converses)
         json_object_set_new(body, "logprobs", json_true());
-    json_object_set_new(body, endpoint == ENDPOINT_CHAT ? "top_logprobs" : "logprobs",
-                        json_integer(2));
+    json_object_set_new(body, dialect->converses ? "top_logprobs" : "logprobs", json_integer(2));
 }
 
 static void add_request(run *r, golden_item *item)
@@ -88,12 +87,12 @@ static void add_request(run *r, golden_item *item)
     json_object_set_new(body, "user", user_for(r, item));
     json_object_set_new(body, "return_token_ids", json_true());
     fix_seed(r, item, body);
-    ask_for_margins(body, item->asked->endpoint);
+    ask_for_margins(body, item->asked->dialect);
     buf text = {0};
     jw_value(&text, NULL, body);
     json_decref(body);
     vec_push(&r->requests,
-             (client_request){.body = buf_span(&text), .endpoint = item->asked->endpoint});
+             (client_request){.body = buf_span(&text), .dialect = item->asked->dialect});
     vec_push(&r->items, item);
     item->answer = answer_new(item->asked->body);
     r->tokens += golden_item_tokens(item);

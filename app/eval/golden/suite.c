@@ -1,6 +1,5 @@
 #include "app/eval/golden/suite.h"
 
-#include "request/body.h"
 #include "request/json_lines.h"
 
 static status read_id(const json_t *id, char **out, diag *err)
@@ -23,7 +22,7 @@ static status add_case(suite *s, const json_line *line, diag *err)
         *err = line->error;
         return err->code;
     }
-    vec_push(&s->cases, (suite_case){.line = line->line, .endpoint = line->endpoint});
+    vec_push(&s->cases, (suite_case){.line = line->line, .dialect = line->dialect});
     suite_case *c = &s->cases.at[s->cases.n - 1];
     TRY(read_id(line->custom_id, &c->id, err));
     const json_t *earlier = json_object_get(s->lines, c->id);
@@ -31,9 +30,9 @@ static status add_case(suite *s, const json_line *line, diag *err)
         return diag_set(err, ERR_BAD_INPUT, "the custom_id \"%s\" is on line %lld too", c->id,
                         json_integer_value(earlier));
     json_object_set_new(s->lines, c->id, json_integer((json_int_t)c->line));
-    TRY(body_parse(line->body, &c->body, err));
-    if (c->endpoint == ENDPOINT_BY_BODY)
-        c->endpoint = json_member(c->body, "messages") ? ENDPOINT_CHAT : ENDPOINT_COMPLETIONS;
+    c->body = json_incref((json_t *)line->parsed);
+    if (!c->dialect)
+        c->dialect = dialect_of_body(c->body);
     return OK;
 }
 

@@ -5,6 +5,7 @@
 #include "base/json_read.h"
 #include "base/mem.h"
 #include "request/context.h"
+#include "request/dialect/dialect.h"
 
 enum { SUITE_MAX_CASES = 100000, SUITE_MAX_BYTES = 256 << 20, SUITE_MAX_ID_BYTES = 1024 };
 
@@ -12,7 +13,7 @@ typedef struct {
     char *id;
     size_t line;
     json_t *body;
-    api_endpoint endpoint; /* never ENDPOINT_BY_BODY */
+    const api_dialect *dialect; /* never NULL */
 } suite_case;
 
 typedef struct {

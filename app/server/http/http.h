@@ -8,8 +8,8 @@
 #include <event2/event.h>
 
 #include "app/server/http/parser.h"
+#include "base/diag.h"
 #include "base/shares.h"
-#include "request/error.h"
 
 typedef struct {
     int32_t connections;
@@ -73,14 +73,13 @@ void http_server_hold(http_server *h, int change);
 void http_server_drop_connections(http_server *h);
 size_t http_server_connections(const http_server *h);
 
-/* Each of these ends the exchange. `headers` is whole lines, or "". http_refuse sends an event, if
- * a stream has begun; `e->code` must be static. */
+/* Each of these ends the exchange. `headers` is whole lines, or "". A refusal is an event, if
+ * a stream has begun; `code` must be static. */
 void http_respond(http_exchange *x, int http_status, const char *headers, span body);
 void http_respond_json(http_exchange *x, span body);
-void http_refuse(http_exchange *x, const api_error *e);
+void http_refuse(http_exchange *x, const diag *cause);
 void http_refuse_with(http_exchange *x, int http_status, const char *code, const char *format, ...)
     __attribute__((format(printf, 4, 5)));
-void http_stream_end(http_exchange *x, span events);
 /* JSON, or a stream's last events, with no copy. It takes `bytes` over, and `memory` with them. */
 void http_respond_moved(http_exchange *x, bool streamed, buf *bytes, portion *memory);
 

@@ -8,12 +8,6 @@
 enum { MOST_TURNED_AWAY = 64, ACCEPT_BACKLOG = 4096 };
 static const double PAUSE_SECONDS = 0.05;
 
-struct timeval timeval_of(double seconds)
-{
-    time_t whole = (time_t)seconds;
-    return (struct timeval){whole, (suseconds_t)((seconds - (double)whole) * 1e6)};
-}
-
 static void pause_accepting(struct evconnlistener *listener, void *self)
 {
     http_server *h = self;
@@ -74,12 +68,6 @@ void http_server_free(http_server *h)
 size_t http_server_connections(const http_server *h)
 {
     return h->n_connections - h->n_turned_away;
-}
-
-void http_server_check_drained(http_server *h)
-{
-    if (!h->listener && !h->n_connections && !h->n_exchanges)
-        event_base_loopexit(h->base, NULL);
 }
 
 void http_server_hold(http_server *h, int change)

@@ -3,7 +3,9 @@
 #include <stdio.h>
 #include <time.h>
 
+#include "app/server/http/sse.h"
 #include "app/server/http/state.h"
+#include "request/error.h"
 
 #define JSON_TYPE "Content-Type: application/json\r\n"
 #define RETRY_SOON "Retry-After: 1\r\n"
@@ -75,35 +77,6 @@ void http_respond_json(http_exchange *x, span body)
     http_respond(x, 200, JSON_TYPE, body);
 }
 
-void http_refuse(http_exchange *x, const api_error *e)
-{
-    buf body = {0};
-    if (!x->error_code)
-        x->error_code = e->code ? e->code : e->type;
-    if (x->status) {
-        api_error_write_event(&body, e);
-        http_stream_end(x, buf_span(&body));
-    } else {
-        api_error_write(&body, e, NULL);
-        http_respond(x, e->http_status, JSON_TYPE, buf_span(&body));
-    }
-    buf_free(&body);
-}
-
-void http_refuse_with(http_exchange *x, int http_status, const char *code, const char *format, ...)
-{
-    char message[512];
-    va_list values;
-    va_start(values, format);
-    vsnprintf(message, sizeof message, format, values);
-    va_end(values);
-    const char *type = http_status == 429  ? "rate_limit_error"
-                       : http_status < 500 ? "invalid_request_error"
-                                           : "server_error";
-    http_refuse(x, &(api_error){
-                       .http_status = http_status, .type = type, .message = message, .code = code});
-}
-
 static struct evbuffer *add_events(http_exchange *x, span events)
 {
     struct evbuffer *out = bufferevent_get_output(x->connection->socket);
@@ -132,16 +105,6 @@ void http_stream(http_exchange *x, span events)
     }
     add_events(x, events);
     connection_make_room(c);
-}
-
-void http_stream_end(http_exchange *x, span events)
-{
-    if (x->connection) {
-        struct evbuffer *out = add_events(x, events);
-        if (!x->request.old_version)
-            evbuffer_add_printf(out, "0\r\n\r\n");
-    }
-    exchange_end(x);
 }
 
 typedef struct {
@@ -181,4 +144,39 @@ void http_respond_moved(http_exchange *x, bool streamed, buf *bytes, portion *me
     if (chunked)
         evbuffer_add_printf(out, "\r\n0\r\n\r\n");
     exchange_end(x);
+}
+
+static void refuse(http_exchange *x, const api_error *e)
+{
+    buf body = {0}, event = {0};
+    if (!x->error_code)
+        x->error_code = e->code ? e->code : e->type;
+    api_error_write(&body, e, NULL);
+    if (x->status) {
+        sse_add(&event, buf_span(&body));
+        http_respond_moved(x, true, &event, &(portion){0});
+    } else {
+        http_respond(x, e->http_status, JSON_TYPE, buf_span(&body));
+    }
+    buf_free(&body);
+}
+
+void http_refuse(http_exchange *x, const diag *cause)
+{
+    api_error e = api_error_from(cause);
+    refuse(x, &e);
+}
+
+void http_refuse_with(http_exchange *x, int http_status, const char *code, const char *format, ...)
+{
+    char message[512];
+    va_list values;
+    va_start(values, format);
+    vsnprintf(message, sizeof message, format, values);
+    va_end(values);
+    const char *type = http_status == 429  ? "rate_limit_error"
+                       : http_status < 500 ? "invalid_request_error"
+                                           : "server_error";
+    refuse(x, &(api_error){
+                  .http_status = http_status, .type = type, .message = message, .code = code});
 }

@@ -1,4 +1,5 @@
-/* The insides of the HTTP layer, shared by its files and by nothing else. */
+/* The insides of the HTTP layer, shared by its files and by nothing else. Each of those uses
+ * only the ones after it here: listener.c, reading.c, response.c, connection.c. */
 #pragma once
 
 #include <event2/buffer.h>
@@ -47,6 +48,14 @@ void connection_open(http_server *h, int fd, bool turned_away);
 /* `why` is static, and becomes the error code of an exchange that is under way. */
 void connection_close(http_connection *c, const char *why);
 
+/* Sets the phase, and its deadline. */
+void connection_enter(http_connection *c, connection_phase phase, double seconds);
+
+/* The bytes of its output that are yet to be sent, and the callback that keeps their total. */
+size_t connection_unread(const http_connection *c);
+void connection_count_output(struct evbuffer *output, const struct evbuffer_cb_info *change,
+                             void *self);
+
 /* Follows each write to `c`: drops other connections until the unread bytes are in their limit. */
 void connection_make_room(const http_connection *c);
 
@@ -56,6 +65,7 @@ bool connection_will_close(http_connection *c);
 /* Call it once the response is wholly queued. The exchange is reported and freed when that has been
  * sent, or at once if it cannot be. */
 void exchange_end(http_exchange *x);
+void exchange_report(http_exchange *x);
 
 /* Ends the loop if a drain is complete. */
 void http_server_check_drained(http_server *h);

@@ -1,0 +1,60 @@
+/* A dialect is the shape of one endpoint's bodies. It reads a body into the one request that jobs
+ * are made from, and writes deltas and the whole answer. Any thread may call. */
+#pragma once
+
+#include "engine/job/outcome.h"
+#include "request/events.h"
+#include "request/request.h"
+
+typedef struct choice_delta choice_delta; /* request/delta.h */
+
+typedef struct {
+    const char *id;  /* the receipt's */
+    int64_t created; /* seconds since 1970 */
+    const char *model;
+    const char *system_fingerprint; /* or NULL */
+    const json_t *custom_id;        /* a Batch line's, or NULL */
+} response_head;
+
+/* What a dialect writes from. */
+typedef struct {
+    const api_request *request;
+    response_head head;
+    const outcome *outcome; /* so far */
+    span audit; /* a JSON object's text, or empty, as it is before a stream's last delta */
+    bool begun; /* a stream has had a delta */
+    size_t reasoning_tokens; /* of a stream's ended choices */
+} response_state;
+
+struct api_dialect {
+    const char *name; /* in a receipt's context, so it never changes */
+    const char *path;
+    bool converses; /* the prompt is a conversation and each choice a message, not plain text */
+
+    /* Gives the request: an object with the fields of docs/parameters.md, which the caller owns
+     * unless this fails. */
+    status (*read)(const json_t *body, json_t **request, diag *err);
+
+    void (*write_whole)(const response_state *s, buf *out);
+    void (*write_delta)(const response_state *s, const choice_delta *d, event_list *out);
+    void (*write_end)(const response_state *s, event_list *out); /* after the last delta */
+    const char *end_mark; /* what a server sends after a complete stream, or NULL */
+
+    /* For footprint.h: what a logprob takes beside its token's name, and again for each of that
+     * token's bytes; and whether each choice shows its prompt's ids and logprobs. */
+    size_t logprob_bytes, spelling_bytes;
+    bool repeats_prompt;
+};
+
+extern const api_dialect chat_dialect, completions_dialect;
+
+/* Every dialect, the newest first. */
+extern const api_dialect *const dialects[];
+extern const size_t n_dialects;
+
+/* For a body that came by no path: chat if it has `messages`, else completions. */
+const api_dialect *dialect_of_body(const json_t *body);
+
+/* The dialect that the member `key` names. It leaves *out alone if there is no such member. */
+status dialect_by_name(const json_t *object, const char *key, const api_dialect **out, diag *err);
+status dialect_by_path(const json_t *object, const char *key, const api_dialect **out, diag *err);

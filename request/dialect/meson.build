@@ -1,0 +1,1 @@
+sources += files('chat.c', 'completions.c', 'dialect.c', 'logprobs.c', 'openai.c')

@@ -1,0 +1,29 @@
+/* What OpenAI's completions and chat have in common, with the members that vLLM adds. */
+#pragma once
+
+#include "request/delta.h"
+#include "request/dialect/dialect.h"
+
+/* Their fields are the request's own. None is ignored unless it cannot change the output: one that
+ * is unknown, or known and unsupported, is refused by name. */
+status openai_read(const json_t *body, bool chat, json_t **request, diag *err);
+
+/* Opens a response or a chunk, and its `choices`. */
+void openai_open(buf *out, const response_state *s, const char *object);
+
+/* Appends each whole choice by `write`, and closes the list. Returns their reasoning tokens. */
+size_t openai_choices(buf *out, const response_state *s,
+                      void (*write)(buf *out, const response_state *s, const choice_delta *d));
+
+/* A choice's members that follow its logprobs. */
+void openai_choice_members(buf *out, const response_state *s, const choice_delta *d);
+
+/* A prompt's ids and its logprobs, each if it was asked for. */
+void openai_prompt_ids(buf *out, const api_request *r, size_t prompt_index);
+void openai_prompt_members(buf *out, const response_state *s, size_t prompt_index);
+
+/* Closes with the usage and `audit`. `reasoning_tokens` is NULL to leave them out. */
+void openai_close(buf *out, const response_state *s, const size_t *reasoning_tokens);
+
+/* Closes a chunk that has a choice. `audit` goes here only if no chunk of usage will follow. */
+void openai_close_chunk(buf *out, const api_request *r, span audit);

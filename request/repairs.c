@@ -20,7 +20,7 @@ static void set_text(json_t *object, const char *key, span text)
     json_object_set_new(object, key, json_stringn_nocheck(text.at, text.n));
 }
 
-bool message_has_role(const json_t *message, const char *role)
+static bool message_has_role(const json_t *message, const char *role)
 {
     return span_is(text_of(message, "role"), role);
 }

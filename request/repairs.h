@@ -27,7 +27,6 @@ typedef unsigned repair_set;
 enum { THOUGHT_NAMES = 3 };
 extern const char *const thought_names[THOUGHT_NAMES];
 
-bool message_has_role(const json_t *message, const char *role);
 bool message_instructs(const json_t *message);
 
 /* The repairs that could change `input`. */

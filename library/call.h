@@ -18,6 +18,3 @@ int call_end(status s, const diag *err, char **error);
 
 /* Hands `text` to the host, or frees it if `to` is NULL. */
 void call_give(char **to, char *text);
-
-/* The message that call_end gives the code `queue_full`. */
-extern const char call_memory_is_full[];

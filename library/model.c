@@ -65,14 +65,19 @@ static status submit(const args *a, void *context, diag *err)
         return diag_set(err, ERR_BAD_INPUT,
                         "verbatim_submit needs a model, a body and a place for the handle");
     service_input input = {
-        .body = span_of(c->body), .route = args_text(a, "route"), .caller = args_text(a, "caller")};
-    if (input.caller && strlen(input.caller) > API_MAX_REFERENCE_BYTES)
+        .body = span_of(c->body),
+        .arrival = {.route = args_text(a, "route"), .caller = args_text(a, "caller")}};
+    if (input.arrival.caller && strlen(input.arrival.caller) > API_MAX_REFERENCE_BYTES)
         return diag_field(err, "caller", "the option \"caller\" is longer than %d bytes",
                           API_MAX_REFERENCE_BYTES);
     service_request *prepared;
     status s = service_prepare(c->m->service, &input, &prepared, err);
-    if (s == OK && !service_reserve(prepared, true))
-        s = diag_set(err, ERR_UNAVAILABLE, "%s", call_memory_is_full);
+    if (s == OK && !service_reserve(prepared, true)) {
+        diag_set(err, ERR_UNAVAILABLE,
+                 "the requests in flight have all the memory that this caller can get, under "
+                 "--max-request-memory; submit it again once one of them has ended");
+        s = diag_because(err, REASON_QUEUE_FULL);
+    }
     if (s == OK)
         *c->out = request_start(prepared);
     else

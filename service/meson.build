@@ -8,6 +8,7 @@ sources += files(
   'memory.c',
   'model_search.c',
   'policy_state.c',
+  'request.c',
   'service.c',
   'status_board.c',
   'tally.c',

@@ -80,7 +80,7 @@ static status exchange(http_client *http, const http_request *request, http_resp
 
 static void send_one(http_client *http, flight *f)
 {
-    const char *path = f->request->endpoint == ENDPOINT_CHAT ? "chat/completions" : "completions";
+    const char *path = f->request->dialect->path + strlen("/v1/");
     char *url = str_format("%s/%s", f->client->base_url, path);
     http_request request = {.url = url,
                             .bearer = f->client->api_key,
@@ -150,7 +150,7 @@ static void on_done(void *user, const service_result *result)
 
 static void local_send(flight *f)
 {
-    service_input input = {.body = f->request->body, .endpoint = f->request->endpoint};
+    service_input input = {.body = f->request->body, .arrival.dialect = f->request->dialect};
     service_request *r;
     if (service_prepare(f->client->service, &input, &r, &f->reply.error) == OK)
         service_submit(r, &(service_listener){.on_done = on_done, .user = f});

@@ -120,7 +120,7 @@ static status read_prompts(const args *a, ab_design *d, diag *err)
         TRY(args_has(a, "traffic")
                 ? add_traffic(a, (size_t)limit, d, err)
                 : ab_add_control(d, args_text(a, "prompt"),
-                                 args_has(a, "chat") ? ENDPOINT_CHAT : ENDPOINT_COMPLETIONS, err));
+                                 args_has(a, "chat") ? &chat_dialect : &completions_dialect, err));
     vec_foreach (ab_prompt, p, &d->prompts) {
         if (max_tokens) {
             json_object_del(p->body, "max_completion_tokens");

@@ -12,11 +12,11 @@ static json_t *greedy(void)
     return json_pack("{s:i}", "temperature", 0);
 }
 
-status ab_add_control(ab_design *d, const char *text, api_endpoint endpoint, diag *err)
+status ab_add_control(ab_design *d, const char *text, const api_dialect *dialect, diag *err)
 {
-    json_t *body = ab_body_of(text ? text : CONTROL_PROMPT, endpoint);
+    json_t *body = ab_body_of(text ? text : CONTROL_PROMPT, dialect);
     json_object_set_new(body, "max_tokens", json_integer(CONTROL_TOKENS));
-    return ab_design_add(d, "control", body, greedy(), endpoint, err);
+    return ab_design_add(d, "control", body, greedy(), dialect, err);
 }
 
 static status add_line(const json_line *line, json_allowance *room, ab_design *d, diag *err)
@@ -29,7 +29,7 @@ static status add_line(const json_line *line, json_allowance *room, ab_design *d
     TRY(json_parse_within(room, line->body, JSON_AS_SENT, &body, err));
     char *place = str_format("line %zu", line->line);
     const char *id = json_string_value(line->custom_id);
-    status s = ab_design_add(d, id ? id : place, body, greedy(), line->endpoint, err);
+    status s = ab_design_add(d, id ? id : place, body, greedy(), line->dialect, err);
     free(place);
     return s;
 }
@@ -60,7 +60,7 @@ static status add_recorded(const audit_receipt *receipt, ab_design *d, diag *err
         json_t *settings = json_pack("{s:I}", "seed", (json_int_t)context.drawn_seed);
         json_object_update_new(
             settings, json_deep_copy(json_member(policy_resolved(context.policy), "defaults")));
-        s = ab_design_add(d, receipt->id, body, settings, context.endpoint, err);
+        s = ab_design_add(d, receipt->id, body, settings, context.dialect, err);
     }
     context_free(&context);
     return s;

@@ -5,7 +5,7 @@
 #include "replay/selection.h"
 
 /* The published experiment's prompt, if `text` is NULL. */
-status ab_add_control(ab_design *d, const char *text, api_endpoint endpoint, diag *err);
+status ab_add_control(ab_design *d, const char *text, const api_dialect *dialect, diag *err);
 
 /* The first `limit` requests of a file; and of the completed receipts that are selected. */
 status ab_add_input(ab_design *d, const char *path, size_t limit, diag *err);

@@ -37,6 +37,7 @@ sources += files(
   'verify/scan_store.c',
   'verify/select.c',
   'verify/source.c',
+  'verify/source_open.c',
   'verify/store_source.c',
   'verify/trust.c',
   'verify/verdict.c',

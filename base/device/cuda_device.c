@@ -9,19 +9,6 @@
 
 enum { OLDEST_CAPABILITY = 80, MIB = 1 << 20 };
 
-bool cuda_ok(cuda_device *d, cudaError_t result, const char *what)
-{
-    if (result != cudaSuccess && d->failure.code == OK)
-        diag_set(&d->failure, ERR_UNAVAILABLE, "GPU %d failed in %s: %s", d->index, what,
-                 cudaGetErrorString(result));
-    return result == cudaSuccess;
-}
-
-bool cuda_enter(cuda_device *d)
-{
-    return cuda_ok(d, cudaSetDevice(d->index), "selecting it") && d->failure.code == OK;
-}
-
 static status first_failure(const cuda_device *d, diag *err)
 {
     if (d->failure.code != OK)

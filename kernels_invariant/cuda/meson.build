@@ -2,6 +2,7 @@
 cuda_host_sources = files(
   '../../base/device/cuda_device.c',
   '../../base/device/cuda_graphs.c',
+  '../../base/device/cuda_stream.c',
   '../../base/device/cuda_times.c',
   'check.c',
   'check_matmul.c',

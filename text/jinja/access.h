@@ -1,4 +1,4 @@
-/* Reaching into a value: x.name, x[key] and x[a:b:c]. What is missing is undefined, but reaching
+/* Reaching into a value: x.name and x[key]. What is missing is undefined, but reaching
  * into an undefined value fails. */
 #pragma once
 
@@ -9,6 +9,3 @@ value jv_attribute(jinja_state *s, value v, span name);
 
 /* Prefers an item to a method. */
 value jv_item(jinja_state *s, value v, value key);
-
-/* Each bound is an integer, none or V_ABSENT. */
-value jv_slice(jinja_state *s, value v, value start, value stop, value step);

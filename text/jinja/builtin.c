@@ -6,48 +6,12 @@
 
 enum { MAX_PARAMETERS = 4 };
 
-static const builtin *find_in(const builtin *table, span name)
+const builtin *jinja_find_builtin(const builtin *table, span name)
 {
     for (; name.n && table->name; table++)
         if (*table->name == *name.at && span_is(name, table->name))
             return table;
     return NULL;
-}
-
-const builtin *jinja_find_filter(span name)
-{
-    const builtin *found = find_in(jinja_text_filters, name);
-    if (!found)
-        found = find_in(jinja_list_filters, name);
-    return found ? found : find_in(jinja_number_filters, name);
-}
-
-const builtin *jinja_find_test(span name)
-{
-    return find_in(jinja_tests, name);
-}
-
-const builtin *jinja_find_global(span name)
-{
-    return find_in(jinja_globals, name);
-}
-
-const builtin *jinja_find_method(value owner, span name)
-{
-    const builtin *table = owner.kind == V_STRING ? jinja_string_methods
-                           : owner.kind == V_DICT ? jinja_dict_methods
-                           : owner.kind == V_LOOP ? jinja_loop_methods
-                           : jv_is_list(owner)    ? jinja_list_methods
-                                                  : NULL;
-    return table ? find_in(table, name) : NULL;
-}
-
-const builtin *jinja_require(jinja_state *s, span name, bool is_test)
-{
-    const builtin *found = is_test ? jinja_find_test(name) : jinja_find_filter(name);
-    if (!found)
-        jinja_refuse(s, "the %s '%.*s'", is_test ? "test" : "filter", JINJA_QUOTE(name));
-    return found;
 }
 
 static void bind(jinja_state *s, const arguments *a, value bound[MAX_PARAMETERS])

@@ -26,23 +26,21 @@ struct builtin {
 
 enum { METHOD_MUTATES = -1 }; /* the variant of append, pop and the like */
 
+/* Each table ends in a row without a name. */
+extern const builtin jinja_text_filters[], jinja_number_filters[], jinja_tests[], jinja_globals[],
+    jinja_string_methods[], jinja_dict_methods[], jinja_list_methods[], jinja_loop_methods[];
+
 /* Each returns NULL for a name that it does not know. */
+const builtin *jinja_find_builtin(const builtin *table, span name);
 const builtin *jinja_find_filter(span name);
-const builtin *jinja_find_test(span name);
-const builtin *jinja_find_global(span name);
 const builtin *jinja_find_method(value owner, span name);
 
-/* As jinja_find_test or jinja_find_filter, but refuses an unknown name. */
+/* Finds a test or a filter, and refuses an unknown name. */
 const builtin *jinja_require(jinja_state *s, span name, bool is_test);
 
 value jinja_invoke(jinja_state *s, const builtin *callee, arguments a);
 
 /* For the files that define the rows. */
-
-/* Each ends in a row without a name. */
-extern const builtin jinja_text_filters[], jinja_number_filters[], jinja_list_filters[],
-    jinja_tests[], jinja_globals[], jinja_string_methods[], jinja_dict_methods[],
-    jinja_list_methods[], jinja_loop_methods[];
 
 /* The str of a->self. Refuses markup, whose own methods escape their arguments. */
 span jinja_subject(jinja_state *s, const arguments *a);

@@ -3,66 +3,6 @@
 #include "base/mem.h"
 #include "text/jinja/unicode.h"
 
-/* Holds any integer and any double exactly. */
-static long double exactly(value number)
-{
-    return number.kind == V_FLOAT ? (long double)number.real : (long double)number.whole;
-}
-
-/* How many leading items are equal. */
-static size_t common_prefix(jinja_state *s, const sequence *a, const sequence *b)
-{
-    size_t i = 0;
-    jinja_descend(s);
-    while (i < a->n && i < b->n && jv_equal(s, jv_at(a, i), jv_at(b, i)))
-        i++;
-    jinja_ascend(s);
-    return i;
-}
-
-static bool dicts_equal(jinja_state *s, const dict *a, const dict *b)
-{
-    bool equal = a->n == b->n;
-    jinja_descend(s);
-    for (size_t i = 0; equal && i < a->n; i++)
-        equal = jv_equal(s, a->entries[i].item, jv_lookup(s, b, a->entries[i].key));
-    jinja_ascend(s);
-    return equal;
-}
-
-bool jv_equal(jinja_state *s, value a, value b)
-{
-    jinja_spend(s, 1);
-    if (a.kind != b.kind)
-        return jv_is_number(a) && jv_is_number(b) && exactly(a) == exactly(b);
-    switch (a.kind) {
-    case V_ABSENT:
-    case V_UNDEFINED:
-    case V_NONE:
-        return true;
-    case V_BOOL:
-    case V_INT:
-        return a.whole == b.whole;
-    case V_FLOAT:
-        return a.real == b.real;
-    case V_STRING:
-        if (a.text.n != b.text.n)
-            return false;
-        jinja_spend(s, a.text.n / JINJA_BYTES_PER_STEP);
-        return span_equal(a.text, b.text);
-    case V_LIST:
-    case V_TUPLE:
-    case V_RANGE:
-        return a.seq->n == b.seq->n && common_prefix(s, a.seq, b.seq) == a.seq->n;
-    case V_DICT:
-        return a.dict == b.dict || dicts_equal(s, a.dict, b.dict);
-    case V_NAMESPACE:
-        return a.dict == b.dict;
-    default:
-        jinja_refuse(s, "comparing %s with another", jv_type_name(a));
-    }
-}
-
 static bool in_order(comparison how, long double a, long double b)
 {
     return how == CMP_LT ? a < b : how == CMP_LE ? a <= b : how == CMP_GT ? a > b : a >= b;
@@ -71,14 +11,14 @@ static bool in_order(comparison how, long double a, long double b)
 static bool ordered(jinja_state *s, comparison how, value a, value b)
 {
     while (jv_is_list(a) && a.kind == b.kind) {
-        size_t same = common_prefix(s, a.seq, b.seq);
+        size_t same = jv_common_prefix(s, a.seq, b.seq);
         if (same == a.seq->n || same == b.seq->n)
             return in_order(how, a.seq->n, b.seq->n);
         a = jv_at(a.seq, same);
         b = jv_at(b.seq, same);
     }
     if (jv_is_number(a) && jv_is_number(b))
-        return in_order(how, exactly(a), exactly(b));
+        return in_order(how, jv_exactly(a), jv_exactly(b));
     if (a.kind != V_STRING || b.kind != V_STRING)
         jinja_fail(s, "cannot order %s and %s", jv_type_name(a), jv_type_name(b));
     /* UTF-8 sorts as its code points do. */

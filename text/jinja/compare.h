@@ -1,11 +1,9 @@
-/* Equality, order and membership of values, as in Python. */
+/* Order and membership of values, as in Python. */
 #pragma once
 
 #include "text/jinja/value.h"
 
 typedef enum { CMP_EQ, CMP_NE, CMP_LT, CMP_LE, CMP_GT, CMP_GE, CMP_IN, CMP_NOT_IN } comparison;
-
-bool jv_equal(jinja_state *s, value a, value b);
 
 /* Fails where Python has no answer, as for 1 < "a". */
 bool jv_compare(jinja_state *s, comparison how, value a, value b);

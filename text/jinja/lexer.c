@@ -5,7 +5,6 @@
 
 #include "base/mem.h"
 #include "base/utf8.h"
-#include "text/jinja/operators.h"
 #include "text/jinja/unicode.h"
 
 typedef struct {

@@ -1,4 +1,5 @@
-/* The filters that work through the items of a value. */
+/* The filters that work through the items of a value. Since map and select call other filters and
+ * tests by name, the look-up by name is here too. */
 #include "base/number.h"
 #include "text/jinja/access.h"
 #include "text/jinja/builtin.h"
@@ -254,7 +255,7 @@ static value run_batch(jinja_state *s, const arguments *a)
     return batches;
 }
 
-const builtin jinja_list_filters[] = {
+static const builtin list_filters[] = {
     {"length", run_length, "", 0, 0},
     {"count", run_length, "", 0, 0},
     {"list", run_list, "", 0, 0},
@@ -277,3 +278,20 @@ const builtin jinja_list_filters[] = {
     {"batch", run_batch, "linecount fill_with", 1, 0},
     {0},
 };
+
+const builtin *jinja_find_filter(span name)
+{
+    const builtin *found = jinja_find_builtin(jinja_text_filters, name);
+    if (!found)
+        found = jinja_find_builtin(list_filters, name);
+    return found ? found : jinja_find_builtin(jinja_number_filters, name);
+}
+
+const builtin *jinja_require(jinja_state *s, span name, bool is_test)
+{
+    const builtin *found =
+        is_test ? jinja_find_builtin(jinja_tests, name) : jinja_find_filter(name);
+    if (!found)
+        jinja_refuse(s, "the %s '%.*s'", is_test ? "test" : "filter", JINJA_QUOTE(name));
+    return found;
+}

@@ -1,10 +1,8 @@
 sources += files(
   'access.c',
   'builtin.c',
-  'call.c',
   'chat_template.c',
   'compare.c',
-  'evaluate.c',
   'format.c',
   'globals.c',
   'lexer.c',
@@ -18,7 +16,6 @@ sources += files(
   'predicates.c',
   'print.c',
   'render.c',
-  'scope.c',
   'state.c',
   'string_methods.c',
   'text_filters.c',

@@ -2,22 +2,10 @@
 
 #include <math.h>
 
+#include "base/mem.h"
 #include "text/jinja/format.h"
 #include "text/jinja/print.h"
-
-void jv_refuse_big_integer(jinja_state *s)
-{
-    jinja_refuse(s, "an integer past 64 bits");
-}
-
-value jv_truncate(jinja_state *s, double real)
-{
-    if (!isfinite(real))
-        jinja_fail(s, "cannot make an integer of an infinite float or NaN");
-    if (real < -0x1p63 || real >= 0x1p63)
-        jv_refuse_big_integer(s);
-    return jv_int((int64_t)real);
-}
+#include "text/jinja/unicode.h"
 
 /* Returns whether it overflowed. */
 static bool whole_power(int64_t base, int64_t exponent, int64_t *result)
@@ -192,4 +180,56 @@ value jv_join(jinja_state *s, const sequence *items, span separator)
         jv_add_span(s, &out, jv_str(s, jv_at(items, i)).text);
     }
     return out;
+}
+
+static value substring(value string, size_t start, size_t end)
+{
+    string.text = span_between(string.text, start, end);
+    return string;
+}
+
+static int64_t slice_bound(jinja_state *s, value bound, int64_t n, bool backwards, int64_t unset)
+{
+    if (!jv_is_given(bound))
+        return unset;
+    int64_t index = jv_as_whole(s, bound);
+    return index < 0 ? MAX(index + n, -(int64_t)backwards) : MIN(index, n - backwards);
+}
+
+static sequence slice_items(jinja_state *s, sequence q, value start, value stop, int64_t step)
+{
+    int64_t n = (int64_t)q.n;
+    bool backwards = step < 0;
+    int64_t first = slice_bound(s, start, n, backwards, backwards ? n - 1 : 0);
+    int64_t end = slice_bound(s, stop, n, backwards, backwards ? -1 : n);
+    int64_t distance = backwards ? first - end : end - first;
+    if (distance <= 0)
+        return (sequence){.stride = 1};
+    q = jv_skip(q, (size_t)first);
+    q.n = 1 + (size_t)llabs((distance - 1) / step);
+    if (q.n > 1)
+        q.stride *= step;
+    return q;
+}
+
+static size_t text_bound(jinja_state *s, span text, value bound, size_t unset)
+{
+    return jv_is_given(bound) ? jinja_offset(s, text, jv_as_whole(s, bound)) : unset;
+}
+
+value jv_slice(jinja_state *s, value v, value start, value stop, value step)
+{
+    int64_t stride = jv_is_given(step) ? jv_as_whole(s, step) : 1;
+    if (stride == 0)
+        jinja_fail(s, "a slice's step cannot be zero");
+    if (jv_is_indexed(v))
+        return jv_sequence(s, v.kind, slice_items(s, *v.seq, start, stop, stride));
+    if (v.kind != V_STRING)
+        jv_mismatch(s, "a list or string to slice", v);
+    if (stride == 1)
+        return substring(v, text_bound(s, v.text, start, 0), text_bound(s, v.text, stop, v.text.n));
+    sequence characters = slice_items(s, jv_iterate(s, v), start, stop, stride);
+    value result = jv_join(s, &characters, span_of(""));
+    result.markup = v.markup;
+    return result;
 }

@@ -1,4 +1,4 @@
-/* Arithmetic and joining, as in Python, except that an integer past 64 bits is refused. */
+/* Arithmetic, joining and slicing, as in Python, but an integer past 64 bits is refused. */
 #pragma once
 
 #include "text/jinja/value.h"
@@ -19,10 +19,8 @@ value jv_binary(jinja_state *s, binary_operator op, value a, value b);
 /* -v if `negate`, otherwise +v. */
 value jv_signed(jinja_state *s, value v, bool negate);
 
-/* The integer part. */
-value jv_truncate(jinja_state *s, double real);
-
 /* The str of each item, with `separator` between them. */
 value jv_join(jinja_state *s, const sequence *items, span separator);
 
-_Noreturn void jv_refuse_big_integer(jinja_state *s);
+/* v[start:stop:step]. Each bound is an integer, none or V_ABSENT. */
+value jv_slice(jinja_state *s, value v, value start, value stop, value step);

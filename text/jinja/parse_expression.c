@@ -258,7 +258,7 @@ static jinja_node *parse_test(jinja_parser *p, jinja_node *subject)
     bool negated = jinja_accept(p, "not");
     jinja_node *node = jinja_node_new(p, NODE_TEST, subject);
     node->constant = jinja_expect_name(p);
-    node->builtin = jinja_find_test(node->constant.text);
+    node->builtin = jinja_find_builtin(jinja_tests, node->constant.text);
     if (jinja_accept(p, "("))
         node->list = parse_arguments(p);
     else if (sees_bare_argument(p))

@@ -1,6 +1,5 @@
 /* The methods of Python's str. */
 #include "base/mem.h"
-#include "text/jinja/access.h"
 #include "text/jinja/builtin.h"
 #include "text/jinja/format.h"
 #include "text/jinja/operators.h"

@@ -1,11 +1,11 @@
 #include "text/jinja/value.h"
 
+#include <math.h>
 #include <xxhash.h>
 
 #include "base/json_read.h"
 #include "base/mem.h"
 #include "base/unicode/characters.h"
-#include "text/jinja/compare.h"
 #include "text/jinja/voiced.h"
 
 enum { SMALL_DICT = 8 }; /* up to this many entries are searched in order */
@@ -78,6 +78,20 @@ span jv_as_text(jinja_state *s, value v)
     if (v.kind != V_STRING)
         jv_mismatch(s, "a string", v);
     return v.text;
+}
+
+void jv_refuse_big_integer(jinja_state *s)
+{
+    jinja_refuse(s, "an integer past 64 bits");
+}
+
+value jv_truncate(jinja_state *s, double real)
+{
+    if (!isfinite(real))
+        jinja_fail(s, "cannot make an integer of an infinite float or NaN");
+    if (real < -0x1p63 || real >= 0x1p63)
+        jv_refuse_big_integer(s);
+    return jv_int((int64_t)real);
 }
 
 static void check_text_size(jinja_state *s, size_t n)
@@ -178,6 +192,59 @@ sequence jv_iterate(jinja_state *s, value v)
 value jv_mapping(jinja_state *s, value_kind kind)
 {
     return (value){.kind = kind, .dict = jinja_new(s, 1, sizeof(dict))};
+}
+
+size_t jv_common_prefix(jinja_state *s, const sequence *a, const sequence *b)
+{
+    size_t i = 0;
+    jinja_descend(s);
+    while (i < a->n && i < b->n && jv_equal(s, jv_at(a, i), jv_at(b, i)))
+        i++;
+    jinja_ascend(s);
+    return i;
+}
+
+static bool dicts_equal(jinja_state *s, const dict *a, const dict *b)
+{
+    bool equal = a->n == b->n;
+    jinja_descend(s);
+    for (size_t i = 0; equal && i < a->n; i++)
+        equal = jv_equal(s, a->entries[i].item, jv_lookup(s, b, a->entries[i].key));
+    jinja_ascend(s);
+    return equal;
+}
+
+bool jv_equal(jinja_state *s, value a, value b)
+{
+    jinja_spend(s, 1);
+    if (a.kind != b.kind)
+        return jv_is_number(a) && jv_is_number(b) && jv_exactly(a) == jv_exactly(b);
+    switch (a.kind) {
+    case V_ABSENT:
+    case V_UNDEFINED:
+    case V_NONE:
+        return true;
+    case V_BOOL:
+    case V_INT:
+        return a.whole == b.whole;
+    case V_FLOAT:
+        return a.real == b.real;
+    case V_STRING:
+        if (a.text.n != b.text.n)
+            return false;
+        jinja_spend(s, a.text.n / JINJA_BYTES_PER_STEP);
+        return span_equal(a.text, b.text);
+    case V_LIST:
+    case V_TUPLE:
+    case V_RANGE:
+        return a.seq->n == b.seq->n && jv_common_prefix(s, a.seq, b.seq) == a.seq->n;
+    case V_DICT:
+        return a.dict == b.dict || dicts_equal(s, a.dict, b.dict);
+    case V_NAMESPACE:
+        return a.dict == b.dict;
+    default:
+        jinja_refuse(s, "comparing %s with another", jv_type_name(a));
+    }
 }
 
 /* Equal keys hash alike: 1, 1.0 and true are one key. */

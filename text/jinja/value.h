@@ -120,9 +120,20 @@ static inline bool jv_is_number(value v)
     return jv_is_whole(v) || v.kind == V_FLOAT;
 }
 
+/* Holds any integer and any double exactly. */
+static inline long double jv_exactly(value number)
+{
+    return number.kind == V_FLOAT ? (long double)number.real : (long double)number.whole;
+}
+
 static inline bool jv_is_list(value v)
 {
     return v.kind == V_LIST || v.kind == V_TUPLE;
+}
+
+static inline bool jv_is_indexed(value v)
+{
+    return jv_is_list(v) || v.kind == V_RANGE;
 }
 
 /* Whether v.seq is in use. */
@@ -171,6 +182,10 @@ int64_t jv_as_whole(jinja_state *s, value v);
 double jv_as_real(jinja_state *s, value v);
 span jv_as_text(jinja_state *s, value v);
 
+/* The integer part. */
+value jv_truncate(jinja_state *s, double real);
+_Noreturn void jv_refuse_big_integer(jinja_state *s);
+
 /* Lengthen a string. What is added keeps its voices. */
 void jv_add_span(jinja_state *s, value *string, span more);
 void jv_add_text(jinja_state *s, value *string, const char *more);
@@ -186,6 +201,10 @@ value jv_empty(jinja_state *s, value_kind kind);
 void jv_push(jinja_state *s, value list, value item);
 /* What a for loop would visit. Uses up an iterator. */
 sequence jv_iterate(jinja_state *s, value v);
+
+bool jv_equal(jinja_state *s, value a, value b);
+/* How many leading items are equal. */
+size_t jv_common_prefix(jinja_state *s, const sequence *a, const sequence *b);
 
 /* An empty V_DICT or V_NAMESPACE. */
 value jv_mapping(jinja_state *s, value_kind kind);

@@ -3,52 +3,6 @@
 #include "text/grammar/parts.h"
 #include "text/grammar/schema/strings.h"
 
-uint32_t state_map_get(state_map *map, word_span key)
-{
-    uint32_t i = intern(&map->keys, key.at, key.n);
-    if (i == map->states.n)
-        vec_push(&map->states, builder_state(map->b));
-    return map->states.at[i];
-}
-
-uint32_t state_map_read(const state_map *map, uint32_t i, uint32_t *key)
-{
-    word_span words = intern_get(&map->keys, i);
-    memcpy(key, words.at, words.n * sizeof *key);
-    return map->states.at[i];
-}
-
-void state_map_free(state_map *map)
-{
-    intern_free(&map->keys);
-    vec_free(&map->states);
-}
-
-uint32_t emit_after_char(grammar_builder *b, uint32_t from, char c)
-{
-    uint32_t to = builder_state(b);
-    builder_char(b, from, (uint32_t)c, to);
-    return to;
-}
-
-uint32_t emit_after_space(grammar_builder *b, uint32_t from)
-{
-    uint32_t to = builder_state(b);
-    builder_call(b, from, space_rule(b), to);
-    return to;
-}
-
-uint32_t emit_value(emitter *e, term t)
-{
-    while (e->rules.n <= t)
-        list_push(e->b, &e->rules, 0);
-    if (!e->rules.at[t]) {
-        e->rules.at[t] = builder_rule(e->b, FORM_UNLIMITED).id + 1;
-        list_push(e->b, &e->todo, t);
-    }
-    return e->rules.at[t] - 1;
-}
-
 static uint32_t container_rule(emitter *e, case_kind kind, const shape_case *c)
 {
     memo *m = MEMO(e->b, (uintptr_t)c, kind);

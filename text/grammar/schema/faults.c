@@ -2,6 +2,11 @@
  * waivers, that keyword is waived and the work goes on, to find the next such. */
 #include "text/grammar/schema/shape.h"
 
+bool algebra_halted(const algebra *a)
+{
+    return a->stalled || builder_failed(a->b);
+}
+
 static void blame(algebra *a, origin cause)
 {
     if (!builder_failed(a->b) || a->blamed || !cause.schema)

@@ -1,36 +1,59 @@
-/* What the files that give keywords their meaning share. */
+/* The keywords of JSON Schema that constrain a value. meaning.c applies them. */
 #pragma once
 
-#include "text/grammar/schema/shape.h"
+#include <jansson.h>
+#include <stdbool.h>
 
-/* One keyword of one subschema. */
+typedef enum { STRINGS, ARRAYS, OBJECTS, CASE_KINDS } case_kind;
+
+typedef enum {
+    MEANS_ADDITIONAL_ITEMS,
+    MEANS_ADDITIONAL_PROPERTIES,
+    MEANS_ALL_OF,
+    MEANS_ANY_OF,
+    MEANS_BOUND,
+    MEANS_CONST,
+    MEANS_CONTAINS,
+    MEANS_DEPENDENCIES,
+    MEANS_ENUM,
+    MEANS_FORMAT,
+    MEANS_IF,
+    MEANS_ITEMS,
+    MEANS_LEAST,
+    MEANS_MOST,
+    MEANS_MULTIPLE,
+    MEANS_NOT,
+    MEANS_ONE_OF,
+    MEANS_PATTERN,
+    MEANS_PATTERN_PROPERTIES,
+    MEANS_PREFIX,
+    MEANS_PROPERTIES,
+    MEANS_PROPERTY_NAMES,
+    MEANS_REF,
+    MEANS_REQUIRED,
+    MEANS_TYPE,
+    MEANS_UNEVALUATED,
+    MEANS_UNIQUE,
+    MEANS_UNSUPPORTED,
+} keyword_meaning;
+
+/* Types go first, since they spare the rest work. Differences go last, when there is least to
+ * split. Within a stage keywords apply as written, which gives members their order. */
+typedef enum { FIRST, MIDDLE, LAST, STAGES } stage;
+
+enum { UPPER = 1, EXCLUSIVE = 2 };
+
 typedef struct {
-    algebra *a;
-    grammar_builder *b;
-    const json_t *schema, *value;
     const char *name;
-    int detail; /* from the table in keywords.c */
-} use;
+    keyword_meaning meaning;
+    stage stage;
+    char takes; /* a list '[', an object '{', a string '"', a flag '?', or 0 to check it itself */
+    int detail; /* a case_kind, or for a bound UPPER and EXCLUSIVE */
+} keyword_row;
 
-/* Narrows `s`, which is what the keywords before it have left. */
-typedef shape keyword_fn(const use *u, shape s);
-
-/* Fails the builder; the caller's caller names the keyword. */
-shape use_refuse(const use *u, const char *why);
-/* Whether `schema` cannot be negated, for what is waived in it. Then the keyword `name`, which
- * needs that, is listed as waived. */
-bool use_cannot_negate(const use *u, const json_t *schema, const char *name);
-/* `s`, with its values of `kind` kept to those in `c`. */
-shape use_narrow(const use *u, shape s, case_kind kind, shape_case c);
-shape use_subschema(const use *u, const json_t *schema);
-/* Another keyword of the same subschema, or NULL. */
-const json_t *use_sibling(const use *u, const char *name);
-uint32_t use_count(const use *u, const json_t *value);
-grammar_part use_pattern(const use *u, span pattern);
-
-/* containers.c */
-
-/* Every value but the objects that lack one of these names. */
-shape use_names(const use *u, const json_t *names);
-keyword_fn on_prefix, on_items, on_additional_items, on_contains, on_unique, on_properties,
-    on_required, on_pattern_properties, on_additional_properties, on_property_names, on_unevaluated;
+/* NULL for any other key. */
+const keyword_row *keyword_find(const char *name);
+/* Whether it is among the few that are kept when only a schema's structure is enforced. */
+bool keyword_is_structure(const char *name);
+/* How many of a subschema's keywords constrain anything. */
+size_t schema_constraints(const json_t *schema);

@@ -6,6 +6,7 @@
  * union and difference of shapes are exact, so `not` and `oneOf` are. */
 #pragma once
 
+#include "text/grammar/schema/keywords.h"
 #include "text/grammar/schema/language.h"
 #include "text/grammar/schema/waivers.h"
 
@@ -31,8 +32,6 @@ typedef struct {
     term value;
     uint32_t min, max;
 } tally;
-
-typedef enum { STRINGS, ARRAYS, OBJECTS, CASE_KINDS } case_kind;
 
 /* Strings, arrays or objects that meet all of these. It uses the fields of its own kind. */
 typedef struct {
@@ -91,20 +90,20 @@ typedef struct {
 /* Opens the document. `w` may be NULL. False if there is nothing more to do with it. */
 bool algebra_begin(algebra *a, grammar_builder *b, const json_t *root, waivers *w);
 void algebra_free(algebra *a); /* the contents */
-/* Whether results have stopped meaning anything. */
-bool algebra_halted(const algebra *a);
 
 term term_of_schema(algebra *a, const json_t *schema);
 term term_of_constant(algebra *a, const json_t *value);
 term term_and(algebra *a, term x, term y);
 term term_not(algebra *a, term x);
-shape term_shape(algebra *a, term t);
-/* True only if it surely has no value. */
-bool term_is_empty(algebra *a, term t);
 /* The subschema that a term comes from, or the first of them; NULL if none. */
 const json_t *term_schema(const algebra *a, term t);
+/* Exactly these values. */
+shape shape_of_constants(algebra *a, const json_t *const *values, size_t n);
 
 /* faults.c */
+
+/* Whether results have stopped meaning anything. */
+bool algebra_halted(const algebra *a);
 
 /* Work that one keyword answers for lies between algebra_attempt and algebra_settle. */
 typedef struct {
@@ -139,24 +138,19 @@ shape shape_none(void);
 shape shape_where(algebra *a, case_kind kind, shape_case c);
 void shape_add_case(algebra *a, shape *s, case_kind kind, shape_case c);
 bool shape_is_empty(const shape *s);
-
-shape shape_and(algebra *a, shape x, shape y);
 shape shape_or(algebra *a, shape x, shape y);
-shape shape_minus(algebra *a, shape x, shape y);
-/* Exactly these values. */
-shape shape_of_constants(algebra *a, const json_t *const *values, size_t n);
+/* Adds `c`, which may be NULL, to a union that is being built. */
+void case_list_add(algebra *a, case_list *list, case_kind kind, const shape_case *c);
 
 /* cases.c */
 
 term case_item(const shape_case *c, size_t index);
-/* The intersection, or NULL if it is surely empty. */
-const shape_case *case_and(algebra *a, const shape_case *x, const shape_case *y);
 /* Cases whose union is all that is outside `c`. */
 case_list case_violations(algebra *a, const shape_case *c);
 
-/* keywords.c */
+/* meaning.c */
 
-/* How many of a subschema's keywords constrain anything. */
-size_t schema_constraints(const json_t *schema);
-bool schema_is_keyword(const char *name);
-shape schema_shape(algebra *a, const json_t *schema);
+shape term_shape(algebra *a, term t);
+/* True only if it surely has no value. */
+bool term_is_empty(algebra *a, term t);
+shape shape_and(algebra *a, shape x, shape y);

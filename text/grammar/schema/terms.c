@@ -1,6 +1,6 @@
 #include "text/grammar/schema/shape.h"
 
-enum { DEEPEST_PEEK = 4 };
+#include "base/json_read.h"
 
 static term add_term(algebra *a, term_entry entry)
 {
@@ -33,11 +33,6 @@ void algebra_free(algebra *a)
 {
     document_close(&a->document);
     intern_free(&a->intersections);
-}
-
-bool algebra_halted(const algebra *a)
-{
-    return a->stalled || builder_failed(a->b);
 }
 
 /* The one term of this kind for `key`. The list of terms tells this algebra from earlier ones. */
@@ -150,71 +145,52 @@ term term_and(algebra *a, term x, term y)
                        (term_entry){.kind = OF_ALL, .inside = {factors.at, factors.n}});
 }
 
-/* Complements go last, as differences, which split only the cases that they touch. */
-static shape intersection_shape(algebra *a, word_span factors)
-{
-    shape s = shape_all();
-    for (size_t i = 0; i < factors.n; i++)
-        if (a->terms.at[factors.at[i]].kind != OF_COMPLEMENT)
-            s = shape_and(a, s, term_shape(a, factors.at[i]));
-    for (size_t i = 0; i < factors.n; i++)
-        if (a->terms.at[factors.at[i]].kind == OF_COMPLEMENT)
-            s = shape_minus(a, s, term_shape(a, term_not(a, factors.at[i])));
-    return s;
-}
-
-static shape work_out(algebra *a, term t)
-{
-    term_entry entry = a->terms.at[t];
-    if (entry.kind == OF_SCHEMA)
-        return schema_shape(a, entry.json);
-    if (entry.kind == OF_CONSTANT)
-        return shape_of_constants(a, &entry.json, 1);
-    return intersection_shape(a, entry.kind == OF_ALL ? entry.inside : (word_span){&t, 1});
-}
-
-shape term_shape(algebra *a, term t)
-{
-    if (a->terms.at[t].shape)
-        return *a->terms.at[t].shape;
-    if (a->terms.at[t].busy || a->depth == SCHEMA_MAX_CHAIN) {
-        if (a->peeks)
-            a->stalled = true;
-        else if (a->terms.at[t].busy)
-            builder_fail(a->b, "it applies a schema to the very value that the schema is checking");
-        else
-            builder_fail(a->b, "more than %d schemas apply through one another", SCHEMA_MAX_CHAIN);
-    }
-    if (algebra_halted(a))
-        return shape_none();
-    a->terms.at[t].busy = true;
-    a->depth++;
-    shape s = work_out(a, t);
-    a->depth--;
-    a->terms.at[t].busy = false;
-    if (!algebra_halted(a))
-        a->terms.at[t].shape = builder_copy(a->b, &s, sizeof s);
-    return s;
-}
-
-/* Peeking only saves cases: one that is empty but kept is pruned from the grammar later. */
-bool term_is_empty(algebra *a, term t)
-{
-    if (a->terms.at[t].shape)
-        return shape_is_empty(a->terms.at[t].shape);
-    if (a->terms.at[t].kind < OF_ALL || a->peeks == DEEPEST_PEEK || algebra_halted(a))
-        return false;
-    a->peeks++;
-    shape s = term_shape(a, t);
-    a->peeks--;
-    bool empty = !a->stalled && shape_is_empty(&s);
-    a->stalled = false;
-    return empty;
-}
-
 const json_t *term_schema(const algebra *a, term t)
 {
     while (a->terms.at[t].inside.n)
         t = a->terms.at[t].inside.at[0];
     return a->terms.at[t].kind == OF_SCHEMA ? a->terms.at[t].json : NULL;
+}
+
+static shape_case constant_array(algebra *a, const json_t *value)
+{
+    shape_case c = any_case;
+    c.min = c.max = (uint32_t)json_array_size(value);
+    for (size_t i = 0; i < c.min; i++)
+        list_push(a->b, &c.prefix, term_of_constant(a, json_array_get(value, i)));
+    return c;
+}
+
+static shape_case constant_object(algebra *a, const json_t *value)
+{
+    shape_case c = any_case;
+    span name;
+    json_t *inside;
+    c.max = (uint32_t)json_object_size(value);
+    json_object_keylen_foreach ((json_t *)value, name.at, name.n, inside)
+        list_push(a->b, &c.members, (member){name, term_of_constant(a, inside), true, true});
+    return c;
+}
+
+shape shape_of_constants(algebra *a, const json_t *const *values, size_t n)
+{
+    shape s = {.numbers = numbers_among(a->b, values, n)};
+    span_list texts = {0};
+    for (size_t i = 0; i < n; i++) {
+        const json_t *value = values[i];
+        if (json_is_string(value))
+            list_push(a->b, &texts, json_span(value));
+        else if (json_is_array(value))
+            shape_add_case(a, &s, ARRAYS, constant_array(a, value));
+        else if (json_is_object(value))
+            shape_add_case(a, &s, OBJECTS, constant_object(a, value));
+        else if (!json_is_any_number(value))
+            s.constants |= json_is_null(value)   ? HAS_NULL
+                           : json_is_true(value) ? HAS_TRUE
+                                                 : HAS_FALSE;
+    }
+    shape_case strings = any_case;
+    strings.text = language_exact(dfa_of_texts(a->b, &texts));
+    shape_add_case(a, &s, STRINGS, strings);
+    return s;
 }

@@ -1,7 +1,7 @@
 #include "text/grammar/schema/waivers.h"
 
 #include "base/json_read.h"
-#include "text/grammar/schema/shape.h"
+#include "text/grammar/schema/keywords.h"
 
 static void drop_guesses(waivers *w)
 {
@@ -93,22 +93,11 @@ void waivers_abandon(waivers *w, const char *reason)
     const char *name;
     json_t *value;
     json_object_foreach ((json_t *)w->root, name, value)
-        if (schema_is_keyword(name) &&
+        if (keyword_find(name) &&
             !(strcmp(name, "type") == 0 && span_is(json_span(value), "object")))
             waivers_raise(w, (origin){w->root, name}, WAIVED_WHOLLY, reason);
     vec_foreach (waiver, each, &w->list)
         each->place = str_copy("");
-}
-
-bool keyword_is_structure(const char *name)
-{
-    static const char *const names[] = {
-        "$ref",  "additionalProperties", "allOf", "anyOf",   "const", "enum",
-        "items", "properties",           "type",  "required"};
-    for (size_t i = 0; i < COUNT_OF(names); i++)
-        if (strcmp(name, names[i]) == 0)
-            return true;
-    return false;
 }
 
 /* The type goes last, and the rest of the structure just before it. */
@@ -117,7 +106,7 @@ const char *waivers_suspect(const waivers *w, const json_t *schema)
     const char *name, *suspect = NULL;
     json_t *value;
     json_object_foreach ((json_t *)schema, name, value) {
-        if (!schema_is_keyword(name) || waivers_extent(w, (origin){schema, name}) == WAIVED_WHOLLY)
+        if (!keyword_find(name) || waivers_extent(w, (origin){schema, name}) == WAIVED_WHOLLY)
             continue;
         if (!keyword_is_structure(name))
             return name;

@@ -52,8 +52,6 @@ void waivers_abandon(waivers *w, const char *reason);
 
 /* The keyword of `schema` to waive next if it fails as a whole; NULL if none is left. */
 const char *waivers_suspect(const waivers *w, const json_t *schema);
-/* Whether it is among the few that SCOPE_STRUCTURE keeps. */
-bool keyword_is_structure(const char *name);
 
 /* Begins a try: gives the waivers their places, and marks the subschemas that they loosen. */
 void waivers_apply(waivers *w, document *d);

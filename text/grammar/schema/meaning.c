@@ -1,0 +1,776 @@
+/* Works out the shape of a term. It is one recursion: a keyword intersects shapes, an intersection
+ * asks whether the terms inside are empty, and those are subschemas with keywords. */
+#include <math.h>
+
+#include "base/hash.h"
+#include "base/json_read.h"
+#include "text/grammar/parts.h"
+#include "text/grammar/regex.h"
+#include "text/grammar/schema/shape.h"
+
+enum { DEEPEST_PEEK = 4 };
+
+/* Peeking only saves cases: one that is empty but kept is pruned from the grammar later. */
+bool term_is_empty(algebra *a, term t)
+{
+    if (a->terms.at[t].shape)
+        return shape_is_empty(a->terms.at[t].shape);
+    if (a->terms.at[t].kind < OF_ALL || a->peeks == DEEPEST_PEEK || algebra_halted(a))
+        return false;
+    a->peeks++;
+    shape s = term_shape(a, t);
+    a->peeks--;
+    bool empty = !a->stalled && shape_is_empty(&s);
+    a->stalled = false;
+    return empty;
+}
+
+/* Intersection and difference. Fields of other kinds constrain nothing, so one routine serves
+ * strings, arrays and objects. */
+
+/* Each meet_* fills in its part of `c`, and returns false if that leaves nothing. */
+
+static bool meet_items(algebra *a, shape_case *c, const shape_case *x, const shape_case *y)
+{
+    for (size_t i = 0; i < MAX(x->prefix.n, y->prefix.n); i++)
+        list_push(a->b, &c->prefix, term_and(a, case_item(x, i), case_item(y, i)));
+    c->rest = term_and(a, x->rest, y->rest);
+    c->unique = x->unique.schema ? x->unique : y->unique;
+    for (size_t i = 0; i < x->tallies.n + y->tallies.n; i++)
+        list_push(a->b, &c->tallies,
+                  i < x->tallies.n ? x->tallies.at[i] : y->tallies.at[i - x->tallies.n]);
+
+    for (size_t i = 0; i <= c->prefix.n && i < c->min; i++)
+        if (term_is_empty(a, case_item(c, i)))
+            return false;
+    for (size_t i = 0; i < c->tallies.n; i++) {
+        tally t = c->tallies.at[i];
+        if (t.min > 0 && t.from >= c->prefix.n && term_is_empty(a, term_and(a, c->rest, t.value)))
+            return false;
+    }
+    return true;
+}
+
+static const member *find_member(algebra *a, const shape_case *c, span name)
+{
+    builder_spend(a->b, 1 + c->members.n / 8);
+    for (size_t i = 0; i < c->members.n; i++)
+        if (c->members.at[i].name.n == name.n && span_equal(c->members.at[i].name, name))
+            return &c->members.at[i];
+    return NULL;
+}
+
+/* What `c` asks of a member that it does not name. */
+static term ruled_value(algebra *a, const shape_case *c, span name)
+{
+    term value = TERM_ANY;
+    for (size_t i = 0; i < c->rules.n && builder_spend(a->b, 1 + name.n / 2); i++)
+        if (dfa_matches(c->rules.at[i].keys, name))
+            value = term_and(a, value, c->rules.at[i].value);
+    return value;
+}
+
+/* Adds the members of one side that are `declared` or not, unless they are placed elsewhere: a
+ * member stands where it is first declared, or else where it is first mentioned. */
+static void add_members(algebra *a, shape_case *c, const shape_case *const sides[2], int side,
+                        bool declared)
+{
+    for (size_t i = 0; i < sides[side]->members.n && !builder_failed(a->b); i++) {
+        member m = sides[side]->members.at[i];
+        if (m.declared != declared)
+            continue;
+        const member *twin = find_member(a, sides[!side], m.name);
+        if (twin && (twin->declared == declared ? side == 1 : twin->declared))
+            continue;
+        term other = twin ? twin->value : ruled_value(a, sides[!side], m.name);
+        m.value = side == 0 ? term_and(a, m.value, other) : term_and(a, other, m.value);
+        m.required |= twin && twin->required;
+        list_push(a->b, &c->members, m);
+    }
+}
+
+static bool can_be_witnessed(algebra *a, const shape_case *c, key_rule witness)
+{
+    for (size_t i = 0; i < c->rules.n; i++)
+        if (term_and(a, c->rules.at[i].value, witness.value) == TERM_NONE)
+            witness.keys = dfa_minus(a->b, witness.keys, c->rules.at[i].keys);
+    return witness.keys != &dfa_none;
+}
+
+static bool meet_members(algebra *a, shape_case *c, const shape_case *x, const shape_case *y)
+{
+    const shape_case *const sides[] = {x, y};
+    for (int pass = 0; pass < 4; pass++)
+        add_members(a, c, sides, pass % 2, pass < 2);
+    for (int side = 0; side < 2; side++) {
+        for (size_t i = 0; i < sides[side]->rules.n; i++)
+            list_push(a->b, &c->rules, sides[side]->rules.at[i]);
+        for (size_t i = 0; i < sides[side]->witnesses.n; i++)
+            list_push(a->b, &c->witnesses, sides[side]->witnesses.at[i]);
+    }
+    c->counted = x->min >= y->min ? x->counted : y->counted;
+
+    size_t required = 0;
+    for (size_t i = 0; i < c->members.n; i++) {
+        required += c->members.at[i].required;
+        if (c->members.at[i].required && term_is_empty(a, c->members.at[i].value))
+            return false;
+    }
+    for (size_t i = 0; i < c->witnesses.n; i++)
+        if (!can_be_witnessed(a, c, c->witnesses.at[i]))
+            return false;
+    return required <= c->max;
+}
+
+/* The intersection, or NULL if it is surely empty. */
+static const shape_case *case_and(algebra *a, const shape_case *x, const shape_case *y)
+{
+    if (x == y || x == &any_case || y == &any_case)
+        return x == &any_case ? y : x;
+    builder_spend(a->b, 1);
+    shape_case c = {.min = MAX(x->min, y->min),
+                    .max = MIN(x->max, y->max),
+                    .text = language_and(a->b, x->text, y->text)};
+    if (c.min > c.max || c.text.maybe == &dfa_none || !meet_items(a, &c, x, y) ||
+        !meet_members(a, &c, x, y))
+        return NULL;
+    return builder_copy(a->b, &c, sizeof c);
+}
+
+shape shape_and(algebra *a, shape x, shape y)
+{
+    shape s = {.constants = x.constants & y.constants,
+               .numbers = language_and(a->b, x.numbers, y.numbers)};
+    for (case_kind k = 0; k < CASE_KINDS; k++)
+        for (size_t i = 0; i < x.cases[k].n; i++)
+            for (size_t j = 0; j < y.cases[k].n && !algebra_halted(a); j++)
+                case_list_add(a, &s.cases[k], k, case_and(a, x.cases[k].at[i], y.cases[k].at[j]));
+    return s;
+}
+
+static case_list cases_minus(algebra *a, case_kind kind, case_list from, const shape_case *taken)
+{
+    case_list left = {0}, violations = {0};
+    for (size_t i = 0; i < from.n && !algebra_halted(a); i++) {
+        if (from.at[i] == taken)
+            continue;
+        if (!case_and(a, from.at[i], taken)) {
+            case_list_add(a, &left, kind, from.at[i]);
+            continue;
+        }
+        if (!violations.n)
+            violations = case_violations(a, taken);
+        for (size_t v = 0; v < violations.n && !algebra_halted(a); v++)
+            case_list_add(a, &left, kind, case_and(a, from.at[i], violations.at[v]));
+    }
+    return left;
+}
+
+static shape shape_minus(algebra *a, shape x, shape y)
+{
+    x.constants &= ~y.constants;
+    x.numbers = numbers_minus(a->b, x.numbers, y.numbers);
+    for (case_kind k = 0; k < CASE_KINDS; k++)
+        for (size_t i = 0; i < y.cases[k].n && x.cases[k].n && !algebra_halted(a); i++)
+            x.cases[k] = cases_minus(a, k, x.cases[k], y.cases[k].at[i]);
+    return x;
+}
+
+/* Keywords. */
+
+/* One keyword of one subschema. */
+typedef struct {
+    algebra *a;
+    grammar_builder *b;
+    const json_t *schema, *value;
+    const char *name;
+    int detail; /* from the table in keywords.c */
+} use;
+
+/* Narrows `s`, which is what the keywords before it have left. */
+typedef shape keyword_fn(const use *u, shape s);
+
+/* Fails the builder; the caller's caller names the keyword. */
+static shape use_refuse(const use *u, const char *why)
+{
+    builder_fail(u->b, "%s", why);
+    return shape_none();
+}
+
+/* Whether `schema` cannot be negated, for what is waived in it. Then the keyword `name`, which
+ * needs that, is listed as waived. */
+static bool use_cannot_negate(const use *u, const json_t *schema, const char *name)
+{
+    return algebra_is_loose(u->a, schema) &&
+           algebra_waive_part(u->a, (origin){u->schema, name},
+                              "it rules values out by a schema that is not wholly enforced");
+}
+
+/* `s`, with its values of `kind` kept to those in `c`. */
+static shape use_narrow(const use *u, shape s, case_kind kind, shape_case c)
+{
+    return shape_and(u->a, s, shape_where(u->a, kind, c));
+}
+
+static shape use_subschema(const use *u, const json_t *schema)
+{
+    return term_shape(u->a, term_of_schema(u->a, schema));
+}
+
+static const json_t *use_sibling(const use *u, const char *name)
+{
+    return json_object_get(u->schema, name);
+}
+
+static uint32_t use_count(const use *u, const json_t *value)
+{
+    double count = json_nearest_double(value);
+    if (json_is_any_number(value) && count >= 0 && count == floor(count))
+        return (uint32_t)MIN(count, FORM_MAX_LIMIT); /* no output is longer */
+    use_refuse(u, "a count must be a whole number, 0 or more");
+    return 0;
+}
+
+/* Schemas repeat their patterns, and equal automata make equal rules. */
+static grammar_part use_pattern(const use *u, span pattern)
+{
+    digest d = sha256(pattern);
+    uint64_t key[4];
+    memcpy(key, d.bytes, sizeof key);
+    memo *m = MEMO(u->b, key[0], key[1], key[2], key[3]);
+    if (!m->known)
+        *m = (memo){.number = regex_parse(u->b, pattern), .known = true};
+    builder_spend(u->b, 32 + pattern.n / 16);
+    return m->number;
+}
+
+/* Any type. */
+
+static shape type_shape(const use *u, span name)
+{
+    static const char *const kinds[] = {
+        [STRINGS] = "string", [ARRAYS] = "array", [OBJECTS] = "object"};
+    shape s = shape_none();
+    for (case_kind k = 0; k < CASE_KINDS; k++)
+        if (span_is(name, kinds[k]))
+            s.cases[k] = shape_all().cases[k];
+    if (span_is(name, "null") || span_is(name, "boolean"))
+        s.constants = span_is(name, "null") ? HAS_NULL : HAS_TRUE | HAS_FALSE;
+    if (span_is(name, "number") || span_is(name, "integer"))
+        s.numbers = span_is(name, "number") ? language_all : numbers_whole(u->b);
+    if (shape_is_empty(&s))
+        return use_refuse(u, "a type is null, boolean, integer, number, string, array or object");
+    return s;
+}
+
+static shape on_type(const use *u, shape s)
+{
+    shape types = json_is_array(u->value) ? shape_none() : type_shape(u, json_span(u->value));
+    for (size_t i = 0; i < json_array_size(u->value); i++)
+        types = shape_or(u->a, types, type_shape(u, json_span(json_array_get(u->value, i))));
+    return shape_and(u->a, s, types);
+}
+
+static shape on_const(const use *u, shape s)
+{
+    return shape_and(u->a, s, shape_of_constants(u->a, &u->value, 1));
+}
+
+static shape on_enum(const use *u, shape s)
+{
+    size_t n = json_array_size(u->value);
+    const json_t **values = builder_alloc(u->b, n * sizeof *values);
+    for (size_t i = 0; i < n; i++)
+        values[i] = json_array_get(u->value, i);
+    return shape_and(u->a, s, shape_of_constants(u->a, values, n));
+}
+
+static shape on_least(const use *u, shape s)
+{
+    shape_case c = any_case;
+    c.min = use_count(u, u->value);
+    c.counted = (origin){u->schema, u->name};
+    return use_narrow(u, s, u->detail, c);
+}
+
+static shape on_most(const use *u, shape s)
+{
+    shape_case c = any_case;
+    c.max = use_count(u, u->value);
+    return c.max == FORM_MAX_LIMIT ? s : use_narrow(u, s, u->detail, c);
+}
+
+/* Numbers. Draft 4 spells an exclusive bound as a flag beside the bound. */
+
+static shape on_bound(const use *u, shape s)
+{
+    bound_kind kind = {u->detail & UPPER, u->detail & EXCLUSIVE};
+    if (kind.exclusive && json_is_boolean(u->value))
+        return s;
+    if (!json_is_any_number(u->value))
+        return use_refuse(u, "it must be a number");
+    kind.exclusive |=
+        json_is_true(use_sibling(u, kind.upper ? "exclusiveMaximum" : "exclusiveMinimum"));
+    s.numbers = language_and(u->b, s.numbers, numbers_bounded(u->b, u->value, kind));
+    return s;
+}
+
+static shape on_multiple(const use *u, shape s)
+{
+    s.numbers = language_and(u->b, s.numbers, numbers_multiple_of(u->b, u->value));
+    return s;
+}
+
+/* Strings. */
+
+/* The repetition in ^[...]{m,n}$, or NULL. Its counts are better kept as lengths than as states. */
+static const part *anchored_run(const grammar_builder *b, grammar_part expression)
+{
+    const part *const *parts = b->parts.at, *p = parts[expression];
+    if (p->kind != PART_SEQUENCE || p->n != 3 || parts[p->inside[0]]->kind != PART_AT_START ||
+        parts[p->inside[2]]->kind != PART_AT_END)
+        return NULL;
+    p = parts[p->inside[1]];
+    return p->kind == PART_REPEAT && parts[p->label]->kind == PART_SET ? p : NULL;
+}
+
+static shape on_pattern(const use *u, shape s)
+{
+    if (!s.cases[STRINGS].n)
+        return s;
+    shape_case c = any_case;
+    grammar_part expression = use_pattern(u, json_span(u->value));
+    const part *run = anchored_run(u->b, expression);
+    if (run) {
+        c.min = run->min;
+        c.max = run->max;
+        c.counted = (origin){u->schema, u->name};
+        expression = grammar_repeat(u->b, run->label, 0, GRAMMAR_UNBOUNDED);
+    }
+    c.text = language_exact(run ? regex_whole(u->b, expression) : regex_anywhere(u->b, expression));
+    return use_narrow(u, s, STRINGS, c);
+}
+
+static shape on_format(const use *u, shape s)
+{
+    shape_case c = any_case;
+    if (!s.cases[STRINGS].n || !format_language(u->b, json_span(u->value), &c.text, &c.max))
+        return s;
+    return use_narrow(u, s, STRINGS, c);
+}
+
+/* Arrays. */
+
+static shape on_prefix(const use *u, shape s)
+{
+    shape_case c = any_case;
+    for (size_t i = 0; i < json_array_size(u->value); i++)
+        list_push(u->b, &c.prefix, term_of_schema(u->a, json_array_get(u->value, i)));
+    return use_narrow(u, s, ARRAYS, c);
+}
+
+static shape narrow_items_from(const use *u, shape s, size_t first)
+{
+    shape_case c = any_case;
+    while (c.prefix.n < first)
+        list_push(u->b, &c.prefix, TERM_ANY);
+    c.rest = term_of_schema(u->a, u->value);
+    if (c.rest == TERM_NONE) {
+        c.rest = TERM_ANY;
+        c.max = (uint32_t)first;
+    }
+    return use_narrow(u, s, ARRAYS, c);
+}
+
+static shape on_items(const use *u, shape s)
+{
+    if (json_is_array(u->value))
+        return on_prefix(u, s);
+    /* Before `prefixItems` existed, `items` covered every item. */
+    bool has_prefix = u->a->document.draft == 2020;
+    return narrow_items_from(u, s, has_prefix ? json_array_size(use_sibling(u, "prefixItems")) : 0);
+}
+
+static shape on_additional_items(const use *u, shape s)
+{
+    const json_t *items = use_sibling(u, "items");
+    return json_is_array(items) ? narrow_items_from(u, s, json_array_size(items)) : s;
+}
+
+static shape on_contains(const use *u, shape s)
+{
+    const json_t *min = use_sibling(u, "minContains"), *max = use_sibling(u, "maxContains");
+    shape_case c = any_case;
+    if (max && use_cannot_negate(u, u->value, "maxContains"))
+        max = NULL;
+    list_push(u->b, &c.tallies,
+              (tally){0, term_of_schema(u->a, u->value), min ? use_count(u, min) : 1,
+                      max ? use_count(u, max) : GRAMMAR_UNBOUNDED});
+    return use_narrow(u, s, ARRAYS, c);
+}
+
+static shape on_unique(const use *u, shape s)
+{
+    shape_case c = any_case;
+    c.unique = (origin){u->schema, u->name};
+    return json_is_true(u->value) ? use_narrow(u, s, ARRAYS, c) : s;
+}
+
+/* Objects. */
+
+static shape on_properties(const use *u, shape s)
+{
+    shape_case c = any_case;
+    span name;
+    json_t *schema;
+    json_object_keylen_foreach ((json_t *)u->value, name.at, name.n, schema)
+        list_push(u->b, &c.members, (member){name, term_of_schema(u->a, schema), false, true});
+    return use_narrow(u, s, OBJECTS, c);
+}
+
+/* Every value but the objects that lack one of these names. */
+static shape use_names(const use *u, const json_t *names)
+{
+    shape_case c = any_case;
+    json_t *seen = json_object();
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        span name = json_span(json_array_get(names, i));
+        if (!json_is_string(json_array_get(names, i)))
+            use_refuse(u, "it must list names, as strings");
+        else if (!json_object_getn(seen, name.at, name.n))
+            list_push(u->b, &c.members, (member){name, TERM_ANY, true, false});
+        json_object_setn_new(seen, name.at, name.n, json_null());
+    }
+    json_decref(seen);
+    return shape_where(u->a, OBJECTS, c);
+}
+
+static shape on_required(const use *u, shape s)
+{
+    return shape_and(u->a, s, use_names(u, u->value));
+}
+
+static shape narrow_keys(const use *u, shape s, const dfa *keys, term value)
+{
+    if (keys == &dfa_none || value == TERM_ANY)
+        return s;
+    shape_case c = any_case;
+    list_push(u->b, &c.rules, (key_rule){keys, value});
+    return use_narrow(u, s, OBJECTS, c);
+}
+
+static shape on_pattern_properties(const use *u, shape s)
+{
+    span pattern;
+    json_t *schema;
+    json_object_keylen_foreach ((json_t *)u->value, pattern.at, pattern.n, schema)
+        s = narrow_keys(u, s, regex_anywhere(u->b, use_pattern(u, pattern)),
+                        term_of_schema(u->a, schema));
+    return s;
+}
+
+/* The keys that `properties` and `patternProperties` speak of. */
+static const dfa *named_keys(const use *u, const json_t *schema)
+{
+    span_list names = {0};
+    span key;
+    json_t *unused;
+    json_object_keylen_foreach (json_object_get(schema, "properties"), key.at, key.n, unused)
+        list_push(u->b, &names, key);
+    const dfa *keys = dfa_of_texts(u->b, &names);
+    json_object_keylen_foreach (json_object_get(schema, "patternProperties"), key.at, key.n, unused)
+        keys = dfa_or(u->b, keys, regex_anywhere(u->b, use_pattern(u, key)));
+    return keys;
+}
+
+static shape on_additional_properties(const use *u, shape s)
+{
+    term value = term_of_schema(u->a, u->value);
+    if (value == TERM_ANY || !s.cases[OBJECTS].n)
+        return s;
+    return narrow_keys(u, s, dfa_minus(u->b, &dfa_all, named_keys(u, u->schema)), value);
+}
+
+static shape on_property_names(const use *u, shape s)
+{
+    case_list names = use_subschema(u, u->value).cases[STRINGS];
+    const dfa *others = &dfa_all;
+    for (size_t i = 0; i < names.n; i++) {
+        const shape_case *c = names.at[i];
+        if (c->text.sure != c->text.maybe)
+            return use_refuse(u, "this format cannot be enforced on names");
+        others = dfa_minus(u->b, others,
+                           dfa_and(u->b, c->text.sure, dfa_of_lengths(u->b, c->min, c->max)));
+    }
+    return narrow_keys(u, s, others, TERM_NONE);
+}
+
+/* unevaluated*: supported where what is evaluated does not depend on the value. */
+
+typedef struct {
+    const dfa *keys;
+    size_t items; /* SIZE_MAX for all */
+} evaluated;
+
+static void add_evaluated(const use *u, const json_t *schema, evaluated *e, int depth)
+{
+    static const char *const varying[] = {"anyOf",       "oneOf",        "if",
+                                          "contains",    "dependencies", "dependentSchemas",
+                                          "$dynamicRef", "$recursiveRef"};
+    for (size_t i = 0; i < COUNT_OF(varying); i++)
+        if (json_object_get(schema, varying[i]))
+            builder_fail(u->b, "it cannot be enforced together with \"%s\"", varying[i]);
+    if (depth > SCHEMA_MAX_CHAIN)
+        use_refuse(u, "the schemas beside it refer to themselves");
+    if (!builder_spend(u->b, 32))
+        return;
+    const json_t *items = json_object_get(schema, "items"), *all = json_object_get(schema, "allOf");
+    e->keys = dfa_or(u->b, e->keys, named_keys(u, schema));
+    if (json_object_get(schema, "additionalProperties") ||
+        (depth && json_object_get(schema, "unevaluatedProperties")))
+        e->keys = &dfa_all;
+    e->items = MAX(e->items, json_array_size(json_object_get(schema, "prefixItems")));
+    e->items = MAX(e->items, json_array_size(items));
+    if ((items && (!json_is_array(items) || json_object_get(schema, "additionalItems"))) ||
+        (depth && json_object_get(schema, "unevaluatedItems")))
+        e->items = SIZE_MAX;
+    for (size_t i = 0; i < json_array_size(all); i++)
+        add_evaluated(u, json_array_get(all, i), e, depth + 1);
+    if (json_object_get(schema, "$ref"))
+        add_evaluated(u, document_follow(&u->a->document, schema), e, depth + 1);
+}
+
+static shape on_unevaluated(const use *u, shape s)
+{
+    term value = term_of_schema(u->a, u->value);
+    if (value == TERM_ANY)
+        return s;
+    evaluated e = {&dfa_none, 0};
+    add_evaluated(u, u->schema, &e, 0);
+    if (u->detail == OBJECTS)
+        return narrow_keys(u, s, dfa_minus(u->b, &dfa_all, e.keys), value);
+    return e.items == SIZE_MAX ? s : narrow_items_from(u, s, e.items);
+}
+
+/* Schemas that apply to the same value. */
+
+static shape on_ref(const use *u, shape s)
+{
+    return shape_and(u->a, s, use_subschema(u, document_follow(&u->a->document, u->schema)));
+}
+
+static shape on_all_of(const use *u, shape s)
+{
+    for (size_t i = 0; i < json_array_size(u->value); i++)
+        s = shape_and(u->a, s, use_subschema(u, json_array_get(u->value, i)));
+    return s;
+}
+
+static shape on_any_of(const use *u, shape s)
+{
+    shape any = shape_none();
+    for (size_t i = 0; i < json_array_size(u->value) && !algebra_halted(u->a); i++)
+        any = shape_or(u->a, any, use_subschema(u, json_array_get(u->value, i)));
+    return shape_and(u->a, s, any);
+}
+
+/* A loose branch cannot be taken away. That loses nothing where the branches differ anyway. */
+static shape without_branch(const use *u, shape s, shape branch, const json_t *schema)
+{
+    if (!algebra_is_loose(u->a, schema))
+        return shape_minus(u->a, s, branch);
+    if (algebra_waived(u->a, (origin){u->schema, u->name}) == NOT_WAIVED) {
+        shape both = shape_and(u->a, s, branch);
+        if (!shape_is_empty(&both))
+            use_cannot_negate(u, schema, u->name);
+    }
+    return s;
+}
+
+static shape on_one_of(const use *u, shape s)
+{
+    if (algebra_waived(u->a, (origin){u->schema, u->name}) == WAIVED_TO_ANY_OF)
+        return on_any_of(u, s);
+    size_t n = json_array_size(u->value);
+    shape *branches = builder_alloc(u->b, n * sizeof *branches), one = shape_none();
+    for (size_t i = 0; i < n; i++)
+        branches[i] = use_subschema(u, json_array_get(u->value, i));
+    for (size_t i = 0; i < n && !algebra_halted(u->a); i++) {
+        shape only = shape_and(u->a, s, branches[i]);
+        for (size_t j = 0; j < n && builder_spend(u->b, 4); j++)
+            if (j != i)
+                only = without_branch(u, only, branches[j], json_array_get(u->value, j));
+        one = shape_or(u->a, one, only);
+    }
+    return one;
+}
+
+static shape on_not(const use *u, shape s)
+{
+    if (use_cannot_negate(u, u->value, u->name))
+        return s;
+    return shape_minus(u->a, s, use_subschema(u, u->value));
+}
+
+static shape conditional(const use *u, shape s, shape condition, shape then, shape otherwise)
+{
+    shape met = shape_and(u->a, shape_and(u->a, s, condition), then);
+    return shape_or(u->a, met, shape_minus(u->a, shape_and(u->a, s, otherwise), condition));
+}
+
+static shape on_if(const use *u, shape s)
+{
+    const json_t *then = use_sibling(u, "then"), *otherwise = use_sibling(u, "else");
+    if (!then && !otherwise)
+        return s;
+    shape condition = use_subschema(u, u->value);
+    shape if_met = use_subschema(u, then ? then : json_true());
+    shape if_not = use_subschema(u, otherwise ? otherwise : json_true());
+    if (use_cannot_negate(u, u->value, u->name))
+        return shape_and(u->a, s, shape_or(u->a, shape_and(u->a, condition, if_met), if_not));
+    return conditional(u, s, condition, if_met, if_not);
+}
+
+static shape on_dependencies(const use *u, shape s)
+{
+    span name;
+    json_t *needs;
+    json_object_keylen_foreach ((json_t *)u->value, name.at, name.n, needs) {
+        shape present = shape_none();
+        shape_case c = any_case;
+        list_push(u->b, &c.members, (member){name, TERM_ANY, true, false});
+        shape_add_case(u->a, &present, OBJECTS, c);
+        shape then = json_is_array(needs) ? use_names(u, needs) : use_subschema(u, needs);
+        s = conditional(u, s, present, then, shape_all());
+    }
+    return s;
+}
+
+static shape on_unsupported(const use *u, shape s)
+{
+    (void)s;
+    return use_refuse(u, "it is not supported");
+}
+
+static keyword_fn *const meanings[] = {
+    [MEANS_ADDITIONAL_ITEMS] = on_additional_items,
+    [MEANS_ADDITIONAL_PROPERTIES] = on_additional_properties,
+    [MEANS_ALL_OF] = on_all_of,
+    [MEANS_ANY_OF] = on_any_of,
+    [MEANS_BOUND] = on_bound,
+    [MEANS_CONST] = on_const,
+    [MEANS_CONTAINS] = on_contains,
+    [MEANS_DEPENDENCIES] = on_dependencies,
+    [MEANS_ENUM] = on_enum,
+    [MEANS_FORMAT] = on_format,
+    [MEANS_IF] = on_if,
+    [MEANS_ITEMS] = on_items,
+    [MEANS_LEAST] = on_least,
+    [MEANS_MOST] = on_most,
+    [MEANS_MULTIPLE] = on_multiple,
+    [MEANS_NOT] = on_not,
+    [MEANS_ONE_OF] = on_one_of,
+    [MEANS_PATTERN] = on_pattern,
+    [MEANS_PATTERN_PROPERTIES] = on_pattern_properties,
+    [MEANS_PREFIX] = on_prefix,
+    [MEANS_PROPERTIES] = on_properties,
+    [MEANS_PROPERTY_NAMES] = on_property_names,
+    [MEANS_REF] = on_ref,
+    [MEANS_REQUIRED] = on_required,
+    [MEANS_TYPE] = on_type,
+    [MEANS_UNEVALUATED] = on_unevaluated,
+    [MEANS_UNIQUE] = on_unique,
+    [MEANS_UNSUPPORTED] = on_unsupported,
+};
+
+static shape apply(const use *u, const keyword_row *k, shape s)
+{
+    if (k->takes == '[' && !json_is_array(u->value))
+        return use_refuse(u, "it must be a list");
+    if (k->takes == '{' && !json_is_object(u->value))
+        return use_refuse(u, "it must be an object");
+    if (k->takes == '"' && !json_is_string(u->value))
+        return use_refuse(u, "it must be a string");
+    if (k->takes == '?' && !json_is_boolean(u->value))
+        return use_refuse(u, "it must be true or false");
+    return meanings[k->meaning](u, s);
+}
+
+/* `s` as it was, if the keyword is waived. */
+static shape narrowed(algebra *a, const json_t *schema, const json_t *value, const keyword_row *k,
+                      shape s)
+{
+    origin self = {schema, k->name}, outer = a->applying;
+    if (algebra_waived(a, self) == WAIVED_WHOLLY)
+        return s;
+    attempt begun = algebra_attempt(a);
+    a->applying = self;
+    shape result = apply(&(use){a, a->b, schema, value, k->name, k->detail}, k, s);
+    a->applying = outer;
+    if (!algebra_settle(a, begun, self))
+        return s;
+    algebra_note_result(a, self, &result);
+    return result;
+}
+
+static shape schema_shape(algebra *a, const json_t *schema)
+{
+    shape s = shape_all();
+    for (stage now = FIRST; now < STAGES; now++) {
+        const char *name;
+        json_t *value;
+        json_object_foreach ((json_t *)schema, name, value) {
+            const keyword_row *k = keyword_find(name);
+            if (builder_spend(a->b, 2) && !a->stalled && k && k->stage == now)
+                s = narrowed(a, schema, value, k, s);
+        }
+    }
+    return s;
+}
+
+/* Complements go last, as differences, which split only the cases that they touch. */
+static shape intersection_shape(algebra *a, word_span factors)
+{
+    shape s = shape_all();
+    for (size_t i = 0; i < factors.n; i++)
+        if (a->terms.at[factors.at[i]].kind != OF_COMPLEMENT)
+            s = shape_and(a, s, term_shape(a, factors.at[i]));
+    for (size_t i = 0; i < factors.n; i++)
+        if (a->terms.at[factors.at[i]].kind == OF_COMPLEMENT)
+            s = shape_minus(a, s, term_shape(a, term_not(a, factors.at[i])));
+    return s;
+}
+
+static shape work_out(algebra *a, term t)
+{
+    term_entry entry = a->terms.at[t];
+    if (entry.kind == OF_SCHEMA)
+        return schema_shape(a, entry.json);
+    if (entry.kind == OF_CONSTANT)
+        return shape_of_constants(a, &entry.json, 1);
+    return intersection_shape(a, entry.kind == OF_ALL ? entry.inside : (word_span){&t, 1});
+}
+
+shape term_shape(algebra *a, term t)
+{
+    if (a->terms.at[t].shape)
+        return *a->terms.at[t].shape;
+    if (a->terms.at[t].busy || a->depth == SCHEMA_MAX_CHAIN) {
+        if (a->peeks)
+            a->stalled = true;
+        else if (a->terms.at[t].busy)
+            builder_fail(a->b, "it applies a schema to the very value that the schema is checking");
+        else
+            builder_fail(a->b, "more than %d schemas apply through one another", SCHEMA_MAX_CHAIN);
+    }
+    if (algebra_halted(a))
+        return shape_none();
+    a->terms.at[t].busy = true;
+    a->depth++;
+    shape s = work_out(a, t);
+    a->depth--;
+    a->terms.at[t].busy = false;
+    if (!algebra_halted(a))
+        a->terms.at[t].shape = builder_copy(a->b, &s, sizeof s);
+    return s;
+}

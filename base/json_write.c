@@ -62,6 +62,12 @@ void jw_raw(buf *out, const char *key, span json)
     buf_add_span(out, json);
 }
 
+void jw_members(buf *out, span members)
+{
+    if (members.n)
+        jw_raw(out, NULL, members);
+}
+
 void jw_object(buf *out, const char *key)
 {
     jw_raw(out, key, span_of("{"));

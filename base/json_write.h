@@ -27,6 +27,8 @@ void jw_span(buf *out, const char *key, span text);
 void jw_ints(buf *out, const char *key, const int32_t *values, size_t n);
 void jw_value(buf *out, const char *key, const json_t *value); /* null if `value` is NULL */
 void jw_raw(buf *out, const char *key, span json);             /* text that is JSON already */
+/* Members that are JSON already, with no braces. There may be none. */
+void jw_members(buf *out, span members);
 
 /* Starts a member whose key is not a C string. Write its value with a NULL key. */
 void jw_key(buf *out, span key);

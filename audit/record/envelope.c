@@ -67,18 +67,6 @@ span envelope_key_id(span envelope)
     return split(envelope, &parts) ? parts.key_id : span_of("");
 }
 
-bool envelope_carries(span envelope, span payload, const public_key *key)
-{
-    envelope_parts parts;
-    if (!split(envelope, &parts) || !span_is(parts.key_id, key->id))
-        return false;
-    buf encoded = {0};
-    base64_encode(&encoded, payload);
-    bool same = span_equal(buf_span(&encoded), parts.payload);
-    buf_free(&encoded);
-    return same;
-}
-
 static bool signature_holds(span payload, span signature_text, const public_key *key)
 {
     buf message = {0}, signature = {0};

@@ -15,9 +15,6 @@ void envelope_write(buf *out, span payload, const signing_key *key);
 /* The name of the key that claims to have signed; empty if this is no envelope. */
 span envelope_key_id(span envelope);
 
-/* Whether the envelope has this payload, and names this key. The signature is not looked at. */
-bool envelope_carries(span envelope, span payload, const public_key *key);
-
 /* Appends the payload, once `key` is shown to have signed it. With a NULL key, nothing is verified.
  * Failure is ERR_CHECK_FAILED. */
 status envelope_open(span envelope, const public_key *key, buf *payload, diag *err);

@@ -237,6 +237,34 @@ static status load_tail(appender *a, int64_t log, diag *err)
     return OK;
 }
 
+/* Signs for the next place in `log`. `start` is the `start` record to point to, or NULL. */
+static void sign_record(const appender *a, int64_t log, const record_draft *draft,
+                        const uint64_t *start, signed_record *out)
+{
+    const log_tail *tail = &a->tails.at[log];
+    out->place = (record_place){log, tail->tree.size};
+    out->time = time_format(clock_unix_ms());
+    subject subjects[RECORD_MAX_SUBJECTS];
+    size_t n = 0;
+    for (size_t i = 0; i < draft->n_inherited; i++)
+        subjects[n++] = draft->inherited[i];
+    for (size_t i = 0; i < draft->n_salted; i++)
+        subjects[n++] = draft->salted[i].subject;
+    buf statement = {0};
+    statement_begin(&statement, draft->kind, subjects, n);
+    jw_object(&statement, NULL);
+    jw_text(&statement, "origin", a->logs.at[log].identity.origin);
+    jw_decimal(&statement, "index", out->place.index);
+    jw_text(&statement, "time", out->time.text);
+    if (start)
+        jw_decimal(&statement, "start", *start);
+    jw_members(&statement, draft->fields);
+    jw_object_end(&statement);
+    jw_object_end(&statement);
+    envelope_write(&out->envelope, buf_span(&statement), &tail->key);
+    buf_free(&statement);
+}
+
 static status check_sizes(const record_draft *draft, const signed_record *r, diag *err)
 {
     for (size_t i = 0; i < draft->n_salted; i++)
@@ -278,10 +306,8 @@ static status append(appender *a, int64_t log, const record_draft *draft, const 
     for (size_t i = 0; i < draft->n_openings; i++)
         salted[whole.n_salted++] = opening_salt(draft->openings[i], salt_new());
 
-    const log_tail *tail = &a->tails.at[log];
-    record_slot slot = {{log, tail->tree.size}, a->logs.at[log].identity.origin, &tail->key, start};
     signed_record unwanted = {0}, *r = out ? out : &unwanted;
-    draft_sign(&whole, slot, r);
+    sign_record(a, log, &whole, start, r);
     status s = check_sizes(&whole, r, err);
     if (s == OK)
         insert(a, &whole, r);

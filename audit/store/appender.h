@@ -4,9 +4,35 @@
  * its commit signs a checkpoint for every log that grew. */
 #pragma once
 
-#include "audit/store/draft.h"
 #include "audit/store/folder.h"
 #include "audit/store/presence.h"
+#include "audit/store/store.h"
+#include "base/clock.h"
+
+/* A record before it has a place in a log. All of it is borrowed. */
+typedef struct {
+    record_kind kind;
+    span fields; /* JSON members with no braces, to follow origin, index, time and start */
+
+    /* The subjects, in this order. Busy callers salt their openings beforehand. */
+    const subject *inherited;
+    size_t n_inherited;
+    const salted_opening *salted;
+    size_t n_salted;
+    const opening *openings;
+    size_t n_openings;
+
+    /* What the store files a request's records under; otherwise NULL and 0. */
+    const char *id;
+    uint64_t admitted;
+} record_draft;
+
+/* All zeros is empty. The caller frees `envelope`. */
+typedef struct {
+    record_place place;
+    time_text time;
+    buf envelope;
+} signed_record;
 
 /* The growing end of a log. */
 typedef struct {
@@ -65,7 +91,7 @@ status append_check_ready(appender *a, diag *err);
 status append_start(appender *a, diag *err);
 
 /* Appends to `log`. If it fails but sql_failed is false, nothing was written, and the transaction
- * can go on. `out` is NULL, empty, or signed ahead as draft_sign allows. */
+ * can go on. `out` is NULL or empty. */
 status append_to_log(appender *a, int64_t log, const record_draft *draft, signed_record *out,
                      diag *err);
 

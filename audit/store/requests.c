@@ -11,62 +11,16 @@ void members_add_provenance(buf *out, json_t *object, const json_t *except)
             jw_value(out, name, value);
 }
 
-/* The draft borrows `fields`, which the caller frees. */
-static record_draft admitted_draft(const admission *request, const uint64_t *policy_file,
-                                   request_part part, buf *fields)
-{
-    jw_text(fields, "id", request->id);
-    if (policy_file)
-        jw_decimal(fields, "policy_file", *policy_file);
-    members_add(fields, buf_span(&request->provenance));
-    return (record_draft){RECORD_ADMITTED, buf_span(fields), .salted = part.openings,
-                          .n_salted = part.n_openings, .id = request->id};
-}
-
-static record_draft result_draft(const admission *request, request_part part, buf *fields)
-{
-    jw_text(fields, "id", request->id);
-    jw_decimal(fields, "admitted", request->place.index);
-    jw_text(fields, "admitted_time", request->time.text);
-    jw_text(fields, "status", part.ending);
-    members_add(fields, buf_span(&request->provenance));
-    members_add(fields, part.fields);
-    return (record_draft){.kind = RECORD_RESULT,
-                          .fields = buf_span(fields),
-                          .inherited = request->subjects,
-                          .n_inherited = request->n_subjects,
-                          .salted = part.openings,
-                          .n_salted = part.n_openings,
-                          .id = request->id,
-                          .admitted = request->place.index};
-}
-
-void request_sign_admitted(record_slot slot, admission *request, const uint64_t *policy_file,
-                           request_part part, signed_record *out)
-{
-    buf fields = {0};
-    record_draft draft = admitted_draft(request, policy_file, part, &fields);
-    draft_sign(&draft, slot, out);
-    buf_free(&fields);
-    request->place = out->place;
-    request->time = out->time;
-}
-
-void request_sign_result(record_slot slot, const admission *request, request_part part,
-                         signed_record *out)
-{
-    buf fields = {0};
-    record_draft draft = result_draft(request, part, &fields);
-    slot.start = NULL;
-    draft_sign(&draft, slot, out);
-    buf_free(&fields);
-}
-
 status request_admit(appender *a, admission *request, const uint64_t *policy_file,
                      request_part part, signed_record *out, diag *err)
 {
     buf fields = {0};
-    record_draft draft = admitted_draft(request, policy_file, part, &fields);
+    jw_text(&fields, "id", request->id);
+    if (policy_file)
+        jw_decimal(&fields, "policy_file", *policy_file);
+    jw_members(&fields, buf_span(&request->provenance));
+    record_draft draft = {RECORD_ADMITTED, buf_span(&fields), .salted = part.openings,
+                          .n_salted = part.n_openings, .id = request->id};
     status s = append_record(a, &draft, out, err);
     buf_free(&fields);
     TRY(s);
@@ -97,7 +51,20 @@ status request_finish(appender *a, const admission *request, request_part part, 
         return diag_set(err, ERR_UNAVAILABLE, "the request %s is not open in the store",
                         request->id);
     buf fields = {0};
-    record_draft draft = result_draft(request, part, &fields);
+    jw_text(&fields, "id", request->id);
+    jw_decimal(&fields, "admitted", request->place.index);
+    jw_text(&fields, "admitted_time", request->time.text);
+    jw_text(&fields, "status", part.ending);
+    jw_members(&fields, buf_span(&request->provenance));
+    jw_members(&fields, part.fields);
+    record_draft draft = {.kind = RECORD_RESULT,
+                          .fields = buf_span(&fields),
+                          .inherited = request->subjects,
+                          .n_inherited = request->n_subjects,
+                          .salted = part.openings,
+                          .n_salted = part.n_openings,
+                          .id = request->id,
+                          .admitted = request->place.index};
     status s = append_to_log(a, place.log, &draft, out, err);
     buf_free(&fields);
     if (s == OK)

@@ -32,12 +32,6 @@ status request_admit(appender *a, admission *request, const uint64_t *policy_fil
 status request_finish(appender *a, const admission *request, request_part part, signed_record *out,
                       diag *err);
 
-/* Likewise, but they only sign, for a slot that the record may get. These need no transaction. */
-void request_sign_admitted(record_slot slot, admission *request, const uint64_t *policy_file,
-                           request_part part, signed_record *out);
-void request_sign_result(record_slot slot, const admission *request, request_part part,
-                         signed_record *out);
-
 bool request_is_open(appender *a, const char *id);
 
 /* Writes `interrupted` for the request, if it is open. */

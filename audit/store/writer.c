@@ -1,5 +1,13 @@
-#include "audit/store/writer_state.h"
+#include "audit/store/writer.h"
 
+#include <assert.h>
+#include <inttypes.h>
+#include <pthread.h>
+
+#include "audit/store/file_system.h"
+#include "audit/store/group_commit.h"
+#include "audit/store/policy_record.h"
+#include "audit/store/requests.h"
 #include "audit/store/rotate.h"
 #include "base/json_read.h"
 #include "base/json_write.h"
@@ -7,9 +15,28 @@
 enum {
     /* Covers the write-ahead log and one batch of erasures. */
     DEFAULT_RESERVE_BYTES = 48 << 20,
+    RESERVE_BYTES_PER_OPEN_REQUEST = 256 << 10,
     /* Leaves room in an envelope for what an `interrupted` result adds. */
     FIELDS_MAX_BYTES = 40000,
     RECOVERY_PERIOD_SECONDS = 5,
+};
+
+struct audit_writer {
+    appender *appender;
+    group_commit *commits;
+    uint64_t reserve_bytes;
+    sem_t large_turn;
+
+    /* For the committing thread alone. */
+    policy_record policy;
+    str_list abandoned; /* requests whose result could not be written */
+    double last_recovery;
+    double trusted_until; /* when a probe must next write; 0 after any failure */
+    bool knows_room;      /* in this transaction */
+    int64_t room;         /* free bytes above the reserve */
+
+    pthread_mutex_t reading;
+    sql *reader;
 };
 
 /* An id stays listed until a later transaction finds that its result was committed. */
@@ -38,13 +65,8 @@ static status upkeep(void *self, diag *err)
     return close_drained_logs(w->appender, err);
 }
 
-const uint64_t *writer_policy_file(void *writer)
-{
-    const audit_writer *w = writer;
-    return w->policy.file.at ? &w->policy.place.index : NULL;
-}
-
-void writer_settle(audit_writer *w, const diag *failure)
+/* Every task calls this as it settles: it forgets what was true only inside the transaction. */
+static void writer_settle(audit_writer *w, const diag *failure)
 {
     if (failure) {
         w->policy.place.log = -1;
@@ -53,7 +75,8 @@ void writer_settle(audit_writer *w, const diag *failure)
     w->knows_room = false;
 }
 
-status writer_parse_fields(span text, json_t **out, diag *err)
+/* `text` may be empty. The caller owns *out, even on failure. */
+static status parse_fields(span text, json_t **out, diag *err)
 {
     if (text.n > FIELDS_MAX_BYTES)
         return diag_set(err, ERR_BAD_INPUT,
@@ -105,8 +128,7 @@ static status open_parts(audit_writer *w, const audit_options *o, diag *err)
                       &w->appender, err));
     TRY(append_end(w->appender, write_first_records(w->appender, err), err));
     TRY(store_open_to_read(o->folder, &w->reader, err));
-    commit_hooks hooks = {upkeep, writer_policy_file, w};
-    return group_commit_start(w->appender, hooks, &w->commits, err);
+    return group_commit_start(w->appender, upkeep, w, &w->commits, err);
 }
 
 status audit_writer_open(const audit_options *options, audit_writer **out, diag *err)
@@ -147,6 +169,251 @@ double audit_busy_seconds(const audit_writer *w)
 {
     return group_commit_busy_seconds(w->commits);
 }
+
+/* The busy path: queuing a request's two records, and reporting on them. */
+
+struct audit_request {
+    admission admission;
+    json_t *provenance; /* for the callers' threads */
+    char *policy, *policy_digest;
+    salt request_salt;
+    diag failure; /* of the admission */
+};
+
+typedef struct {
+    commit_task task;
+    audit_writer *writer;
+    audit_request *request;
+    diag refusal; /* what was wrong with the arguments */
+    buf fields;
+    salted_opening openings[RECORD_MAX_SUBJECTS / 2];
+    size_t n_openings;
+    char *ending;
+    size_t bytes;  /* past AUDIT_LARGE_BYTES, it holds the writer's `large_turn` */
+    bool thorough; /* of a probe */
+    signed_record written;
+    audit_done *done;
+    void *context;
+} request_task;
+
+static request_part part_of(const request_task *t)
+{
+    return (request_part){t->ending, buf_span(&t->fields), t->openings, t->n_openings};
+}
+
+static status take_room(audit_writer *w, const request_task *t, diag *err)
+{
+    const store_folder *folder = &w->appender->folder;
+    if (!w->knows_room) {
+        int64_t open = sql_int(w->appender->db, "SELECT count(*) FROM open_requests", "");
+        w->room = (int64_t)MIN(file_system_of(folder->path).free_bytes, INT64_MAX) -
+                  (int64_t)w->reserve_bytes - open * RESERVE_BYTES_PER_OPEN_REQUEST;
+        w->knows_room = true;
+    }
+    int64_t needed = RESERVE_BYTES_PER_OPEN_REQUEST;
+    for (size_t i = 0; i < t->n_openings; i++)
+        needed += 2 * (int64_t)t->openings[i].bytes.n; /* it passes through the write-ahead log */
+    if (needed > w->room)
+        return diag_set(err, ERR_UNAVAILABLE,
+                        "the disk of the store %s is full, down to its reserve; free some space, "
+                        "or run `verbatim log expire`",
+                        folder->path);
+    w->room -= needed;
+    return OK;
+}
+
+static status admit(audit_writer *w, request_task *t, diag *err)
+{
+    appender *a = w->appender;
+    const char *policy = t->request->policy, *content = t->request->policy_digest;
+    if (t->refusal.code != OK)
+        return (*err = t->refusal).code;
+    TRY(policy_check_known(a, policy, content, err));
+    TRY(take_room(w, t, err));
+    const uint64_t *policy_file = w->policy.file.at ? &w->policy.place.index : NULL;
+    /* Each log holds the policy file of its own receipts. */
+    if (policy_file && w->policy.place.log != append_active_log(a))
+        TRY(policy_record_write(a, &w->policy, err));
+    TRY(request_admit(a, &t->request->admission, policy_file, part_of(t), &t->written, err));
+    policy_remember(a, policy, content);
+    return OK;
+}
+
+static status write_admitted(commit_task *task, diag *err)
+{
+    request_task *t = (request_task *)task;
+    status s = admit(t->writer, t, err);
+    if (s != OK) /* its result may be in this very group */
+        t->request->failure = *err;
+    return s;
+}
+
+static status write_result(commit_task *task, diag *err)
+{
+    request_task *t = (request_task *)task;
+    const diag *earlier = t->request->failure.code != OK ? &t->request->failure : &t->refusal;
+    if (earlier->code != OK)
+        return (*err = *earlier).code;
+    return request_finish(t->writer->appender, &t->request->admission, part_of(t), &t->written,
+                          err);
+}
+
+static salt find_salt(const request_task *t, const char *name)
+{
+    for (size_t i = 0; i < t->n_openings; i++)
+        if (strcmp(t->openings[i].subject.name, name) == 0)
+            return t->openings[i].salt;
+    return (salt){""};
+}
+
+static void report(const request_task *t, const diag *failure)
+{
+    audit_written written = {.failure = failure, .envelope = span_of("")};
+    if (!failure)
+        written = (audit_written){NULL, buf_span(&t->written.envelope), t->request->request_salt,
+                                  find_salt(t, "output")};
+    if (t->done)
+        t->done(t->context, &written);
+}
+
+static void free_task(request_task *t)
+{
+    for (size_t i = 0; i < t->n_openings; i++)
+        buf_free(&t->openings[i].bytes);
+    if (t->bytes > AUDIT_LARGE_BYTES)
+        sem_post(&t->writer->large_turn);
+    buf_free(&t->fields);
+    buf_free(&t->written.envelope);
+    free(t->ending);
+    free(t);
+}
+
+static void settle_admitted(commit_task *task, const diag *failure)
+{
+    request_task *t = (request_task *)task;
+    writer_settle(t->writer, failure);
+    /* If the store is put back, it has the request open, and no result will come. */
+    if (failure && t->request->failure.code == OK && t->writer->appender->committed)
+        vec_push(&t->writer->abandoned, str_copy(t->request->admission.id));
+    if (failure)
+        t->request->failure = *failure;
+    report(t, failure);
+    free_task(t);
+}
+
+static void settle_result(commit_task *task, const diag *failure)
+{
+    request_task *t = (request_task *)task;
+    audit_request *request = t->request;
+    writer_settle(t->writer, failure);
+    if (failure && request->failure.code == OK)
+        vec_push(&t->writer->abandoned, str_copy(request->admission.id));
+    report(t, failure);
+    free_task(t);
+    buf_free(&request->admission.provenance);
+    free(request->policy);
+    free(request->policy_digest);
+    free(request);
+}
+
+/* All that needs no place in the log is done here, on the caller's thread. */
+static request_task *new_request_task(audit_writer *w, audit_request *request,
+                                      const opening *openings, size_t n_openings)
+{
+    request_task *t = mem_new(1, sizeof *t);
+    assert(n_openings <= COUNT_OF(t->openings));
+    t->writer = w;
+    t->request = request;
+    for (size_t i = 0; i < n_openings; i++)
+        t->bytes += openings[i].content.n;
+    while (t->bytes > AUDIT_LARGE_BYTES && sem_wait(&w->large_turn) != 0)
+        ; /* a signal interrupted it */
+    for (; t->n_openings < n_openings; t->n_openings++)
+        t->openings[t->n_openings] = opening_salt(openings[t->n_openings], salt_new());
+    return t;
+}
+
+audit_request *audit_admit(audit_writer *w, span fields, const opening *openings, size_t n_openings,
+                           audit_done *done, void *context)
+{
+    audit_request *request = mem_new(1, sizeof *request);
+    /* The time comes first so that new ids are neighbours in the store's index. */
+    snprintf(request->admission.id, sizeof request->admission.id, "rcpt-%012" PRIx64 "%s",
+             (uint64_t)clock_unix_ms(), random_name_new().text);
+    request_task *t = new_request_task(w, request, openings, n_openings);
+    t->refusal.code = parse_fields(fields, &request->provenance, &t->refusal);
+    members_add_provenance(&request->admission.provenance, request->provenance, NULL);
+    request->policy = str_copy(predicate_text(request->provenance, "policy", "id"));
+    request->policy_digest = str_copy(predicate_text(request->provenance, "policy", "digest"));
+    request->request_salt = find_salt(t, "request");
+    for (size_t i = 0; i < n_openings; i++)
+        request->admission.subjects[request->admission.n_subjects++] = t->openings[i].subject;
+    t->task = (commit_task){write_admitted, settle_admitted, .bytes = t->bytes};
+    t->done = done;
+    t->context = context;
+    group_commit_submit(w->commits, &t->task);
+    return request;
+}
+
+const char *audit_request_id(const audit_request *request)
+{
+    return request->admission.id;
+}
+
+void audit_finish(audit_writer *w, audit_request *request, const char *ending, span fields,
+                  const opening *openings, size_t n_openings, audit_done *done, void *context)
+{
+    request_task *t = new_request_task(w, request, openings, n_openings);
+    json_t *parsed = NULL;
+    t->refusal.code = parse_fields(fields, &parsed, &t->refusal);
+    members_add_provenance(&t->fields, parsed, request->provenance);
+    json_decref(parsed);
+    json_decref(request->provenance);
+    t->task = (commit_task){write_result, settle_result, .bytes = t->bytes};
+    t->ending = str_copy(ending);
+    t->done = done;
+    t->context = context;
+    group_commit_submit(w->commits, &t->task);
+}
+
+/* A quota or a failing disk shows only in a write, so this rewrites the database's header. */
+static status write_probe(commit_task *task, diag *err)
+{
+    enum { SECONDS_BETWEEN_WRITES = 1 };
+    const request_task *t = (request_task *)task;
+    audit_writer *w = t->writer;
+    TRY(append_check_ready(w->appender, err));
+    TRY(take_room(w, t, err));
+    if (w->trusted_until > (t->thorough ? clock_seconds() : 0))
+        return OK;
+    w->trusted_until = clock_seconds() + SECONDS_BETWEEN_WRITES;
+    sql *db = w->appender->db;
+    char *same =
+        str_format("PRAGMA user_version = %" PRId64, sql_int(db, "PRAGMA user_version", ""));
+    sql_script(db, same);
+    free(same);
+    return OK;
+}
+
+static void settle_probe(commit_task *task, const diag *failure)
+{
+    request_task *t = (request_task *)task;
+    writer_settle(t->writer, failure);
+    t->done(t->context, &(audit_written){.failure = failure, .envelope = span_of("")});
+    free_task(t);
+}
+
+void audit_probe(audit_writer *w, bool thorough, audit_done *done, void *context)
+{
+    request_task *t = new_request_task(w, NULL, NULL, 0);
+    t->thorough = thorough;
+    t->task = (commit_task){.write = write_probe, .settle = settle_probe};
+    t->done = done;
+    t->context = context;
+    group_commit_submit(w->commits, &t->task);
+}
+
+/* The calls that wait. */
 
 typedef struct {
     commit_task task;
@@ -222,7 +489,7 @@ status audit_record_replay(audit_writer *w, span fields, span report, const char
         .draft = {.kind = RECORD_REPLAY, .openings = openings, .n_openings = COUNT_OF(openings)}};
     json_t *parsed = NULL;
     buf members = {0};
-    status s = writer_parse_fields(fields, &parsed, err);
+    status s = parse_fields(fields, &parsed, err);
     members_add_provenance(&members, parsed, NULL);
     t.draft.fields = buf_span(&members);
     if (s == OK)

@@ -8,7 +8,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "audit/store/draft.h"
 #include "audit/store/policies.h"
 #include "base/file.h"
 #include "base/json_read.h"
@@ -102,32 +101,6 @@ START_TEST(writers_readers_and_a_rotation_share_one_store)
     audit_writer_close(writers[1]);
     ck_assert_uint_eq(assert_verifies((target){store, save_trust(store, "trust"), early}),
                       CLIENTS * ANSWERS_EACH);
-}
-END_TEST
-
-START_TEST(a_record_signed_ahead_is_kept_only_if_the_guess_was_right)
-{
-    diag err;
-    signing_key key = signing_key_from_seed((uint8_t[32]){1});
-    salted_opening content = opening_salt((opening){"reason", span_of("why")}, salt_new());
-    record_draft draft = {RECORD_HOLD, .salted = &content, .n_salted = 1};
-    record_slot slot = {{0, 5}, "log", .key = &key};
-    signed_record ahead = {0};
-    draft_sign(&draft, slot, &ahead);
-    digest first = sha256(buf_span(&ahead.envelope));
-    usleep(2000); /* so that signing again would give another time */
-    slot.place.index += _i == 1;
-    slot.start = _i == 2 ? &(uint64_t){0} : NULL;
-    key = signing_key_from_seed((uint8_t[32]){_i == 3 ? 2 : 1});
-    draft_sign(&draft, slot, &ahead);
-    ck_assert_int_eq(digest_equal(sha256(buf_span(&ahead.envelope)), first), _i == 0);
-
-    record r;
-    assert_ok(record_read(buf_span(&ahead.envelope), &key.public, &r, &err));
-    ck_assert(r.index == slot.place.index && strcmp(r.time, ahead.time.text) == 0);
-    record_free(&r);
-    buf_free(&ahead.envelope);
-    buf_free(&content.bytes);
 }
 END_TEST
 
@@ -341,7 +314,6 @@ void add_tests(TCase *tests)
 {
     tcase_add_test(tests, a_receipt_comes_back_whole_from_a_private_store);
     tcase_add_test(tests, writers_readers_and_a_rotation_share_one_store);
-    tcase_add_loop_test(tests, a_record_signed_ahead_is_kept_only_if_the_guess_was_right, 0, 4);
     tcase_add_test(tests, recovery_interrupts_the_dead_and_never_the_living);
     tcase_add_test(tests, a_rotated_log_closes_after_its_last_open_request);
     tcase_add_test(tests, a_policy_id_has_one_content_and_files_have_a_history);

@@ -5,14 +5,15 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/utf8.h"
+#include "base/unicode/characters.h"
 
 /* Messages quote users' bytes and may be cut mid-character, yet they travel in JSON. */
 static void mend_utf8(char *text)
 {
-    size_t n = strlen(text);
-    for (size_t at = 0; (at += utf8_valid_prefix(text + at, n - at)) < n;)
-        text[at] = '?';
+    span rest = span_of(text);
+    for (size_t at = 0, n; at < rest.n; at += n ? n : 1)
+        if (!(n = character_read(span_between(rest, at, rest.n), &(int32_t){0})))
+            text[at] = '?';
 }
 
 /* The message becomes the formatted text, then ": " and `tail` if there is one. */

@@ -4,35 +4,37 @@
 #include <stdio.h>
 #include <string.h>
 
-/* How many of the n > 0 bytes at `s` could begin one character; *wanted is its full length. */
-static size_t character_prefix(const uint8_t *s, size_t n, size_t *wanted)
-{
-    *wanted = s[0] < 0x80 ? 1 : s[0] < 0xe0 ? 2 : s[0] < 0xf0 ? 3 : 4;
-    if (s[0] >= 0x80 && (s[0] < 0xc2 || s[0] > 0xf4))
-        return 0;
-    uint8_t low = s[0] == 0xe0 ? 0xa0 : s[0] == 0xf0 ? 0x90 : 0x80;
-    uint8_t high = s[0] == 0xed ? 0x9f : s[0] == 0xf4 ? 0x8f : 0xbf;
-    size_t got = 1;
-    for (; got < *wanted && got < n && low <= s[got] && s[got] <= high; got++) {
-        low = 0x80;
-        high = 0xbf;
-    }
-    return got;
-}
+#include "base/unicode/characters.h"
 
 size_t utf8_valid_prefix(const char *text, size_t n)
 {
-    size_t at = 0, wanted = 0;
-    for (; at < n; at += wanted) {
-        uint64_t word = UINT64_MAX;
+    size_t at = 0;
+    for (size_t step = 1; step && at < n; at += step) {
+        uint64_t word = UINT64_MAX; /* ASCII goes by eight bytes at a time */
         if (n - at >= sizeof word)
             memcpy(&word, text + at, sizeof word);
         if (!(word & 0x8080808080808080))
-            wanted = sizeof word;
-        else if (character_prefix((const uint8_t *)text + at, n - at, &wanted) != wanted)
-            break;
+            step = sizeof word;
+        else
+            step = (uint8_t)text[at] < 0x80
+                       ? 1
+                       : character_read((span){text + at, n - at}, &(int32_t){0});
     }
     return at;
+}
+
+bool utf8_is_unfinished(span bytes)
+{
+    /* The least or the greatest continuation bytes complete any beginning that is well formed. */
+    static const uint8_t fillers[] = {0x80, 0xbf};
+    char whole[4];
+    for (size_t i = 0; i < sizeof fillers && bytes.n < sizeof whole; i++) {
+        memset(whole, fillers[i], sizeof whole);
+        memcpy(whole, bytes.at, bytes.n);
+        if (character_read((span){whole, sizeof whole}, &(int32_t){0}) > bytes.n)
+            return true;
+    }
+    return false;
 }
 
 status utf8_check(const char *what, span text, diag *err)
@@ -54,12 +56,13 @@ size_t utf8_add_lossy(buf *out, span bytes, bool final)
 {
     size_t at = 0;
     while (at < bytes.n) {
-        size_t valid = utf8_valid_prefix(bytes.at + at, bytes.n - at), wanted;
+        size_t valid = utf8_valid_prefix(bytes.at + at, bytes.n - at), got = 0;
         buf_add(out, bytes.at + at, valid);
         at += valid;
         if (at == bytes.n)
             break;
-        size_t got = character_prefix((const uint8_t *)bytes.at + at, bytes.n - at, &wanted);
+        while (at + got < bytes.n && utf8_is_unfinished((span){bytes.at + at, got + 1}))
+            got++;
         if (!final && at + got == bytes.n)
             break;
         buf_add_text(out, "\xef\xbf\xbd");

@@ -7,6 +7,9 @@
 /* The length of the longest prefix that is whole, well-formed UTF-8. */
 size_t utf8_valid_prefix(const char *text, size_t n);
 
+/* Whether more bytes could make one character of these. */
+bool utf8_is_unfinished(span bytes);
+
 /* ERR_BAD_INPUT, with the place, unless this is UTF-8 text, which has no NUL. The message starts
  * with `what`. */
 status utf8_check(const char *what, span text, diag *err);

@@ -44,5 +44,7 @@ def test_the_program_takes_no_tables_of_characters_from_the_system():
     program = harness.BUILD_DIR / "verbatim"
     imported = subprocess.check_output(["nm", "-D", "--undefined-only", program], text=True)
     assert "json_object" in imported
-    for name in ["pcre2_", "utf8proc_", " isw", " tow", "wcwidth", "regcomp", "strcoll", "iconv"]:
+    for name in ["pcre2_", " isw", " tow", "wcwidth", "regcomp", "strcoll", "iconv"]:
         assert name not in imported
+    codec = {"utf8proc_iterate", "utf8proc_encode_char"}
+    assert {name for name in imported.split() if name.startswith("utf8proc_")} == codec

@@ -27,36 +27,17 @@ static bool is_plain(int32_t c)
     return false;
 }
 
-/* The length of the character that `bytes` begin with, if it is whole and plain; otherwise 0. */
-static size_t plain_char_bytes(span bytes)
-{
-    size_t n = 0, valid = utf8_valid_prefix(bytes.at, MIN(bytes.n, 4));
-    return valid && is_plain(character_next(bytes, &n)) ? n : 0;
-}
-
-/* Whether more bytes could make one plain character of these. The least or the greatest
- * continuation bytes complete any beginning that is well formed. */
-static bool begins_plain_char(span bytes)
-{
-    static const uint8_t fillers[] = {0x80, 0xbf};
-    for (size_t i = 0; i < COUNT_OF(fillers) && bytes.n < 4; i++) {
-        char whole[4];
-        memset(whole, fillers[i], sizeof whole);
-        memcpy(whole, bytes.at, bytes.n);
-        if (plain_char_bytes((span){whole, sizeof whole}) > bytes.n)
-            return true;
-    }
-    return false;
-}
-
 /* The length in characters, or SIZE_MAX unless all are plain. */
 static size_t plain_length(span bytes)
 {
     size_t length = 0;
     for (; bytes.n; length++) {
-        size_t n = plain_char_bytes(bytes);
-        if (!n)
-            return begins_plain_char(bytes) ? length + 1 : SIZE_MAX;
+        int32_t c;
+        size_t n = character_read(bytes, &c);
+        if (!n) /* any unfinished character can still become a plain one */
+            return utf8_is_unfinished(bytes) ? length + 1 : SIZE_MAX;
+        if (!is_plain(c))
+            return SIZE_MAX;
         bytes = (span){bytes.at + n, bytes.n - n};
     }
     return length;

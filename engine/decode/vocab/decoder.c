@@ -4,6 +4,7 @@
 
 #include "base/json_read.h"
 #include "base/mem.h"
+#include "base/unicode/characters.h"
 
 /* The byte-level alphabet: a printable Latin-1 byte is the character with its own number. The 68
  * others (00-20, 7f-a0 and ad), in rising order, are the characters from U+0100 on. */
@@ -34,9 +35,10 @@ void byte_level_spell(span bytes, buf *out)
     char *end = buf_extend(out, 2 * bytes.n);
     for (size_t i = 0; i < bytes.n; i++) {
         unsigned c = character_of_byte((uint8_t)bytes.at[i]);
-        if (c >= 0x80)
-            *end++ = (char)(0xc0 | c >> 6);
-        *end++ = (char)(c < 0x80 ? c : 0x80 | (c & 0x3f));
+        if (c < 0x80)
+            *end++ = (char)c;
+        else
+            end += character_spell((int32_t)c, end).n;
     }
     buf_truncate(out, (size_t)(end - out->at));
 }
@@ -46,12 +48,8 @@ static void add_byte_level(span spelling, buf *out)
 {
     size_t start = out->n, n = 0;
     char *bytes = buf_extend(out, spelling.n);
-    for (size_t i = 0; i < spelling.n; i++) {
-        unsigned c = (uint8_t)spelling.at[i];
-        bool wide = c >= 0xe0; /* past U+07FF */
-        if (c >= 0x80)
-            c = (c & 0x1f) << 6 | (spelling.at[++i] & 0x3f);
-        int byte = wide ? -1 : byte_of_character(c);
+    for (size_t at = 0; at < spelling.n;) {
+        int byte = byte_of_character((unsigned)character_next(spelling, &at));
         if (byte < 0) {
             memcpy(bytes, spelling.at, spelling.n);
             return;

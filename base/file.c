@@ -92,27 +92,27 @@ static void take_after(int fd, const struct stat *old)
     fchmod(fd, old->st_mode & 0777);
 }
 
-static status write_draft_and_rename(const char *path, span bytes, mode_t mode,
-                                     const struct stat *old, diag *err)
+static status write_and_rename(const char *path, span bytes, mode_t mode, const struct stat *old,
+                               diag *err)
 {
-    char *draft = str_format("%s.%d.tmp", path, (int)gettid());
-    int fd = open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOFOLLOW, mode);
+    char *partial = str_format("%s.%d.tmp", path, (int)gettid());
+    int fd = open(partial, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOFOLLOW, mode);
     if (fd >= 0 && old)
         take_after(fd, old);
-    bool ok = fd >= 0 && write_all(fd, bytes) && fsync(fd) == 0 && rename(draft, path) == 0 &&
+    bool ok = fd >= 0 && write_all(fd, bytes) && fsync(fd) == 0 && rename(partial, path) == 0 &&
               sync_parent(path);
     status s = ok ? OK : diag_errno(err, ERR_UNAVAILABLE, "cannot write %s", path);
     if (fd >= 0)
         close(fd);
     if (!ok)
-        unlink(draft);
-    free(draft);
+        unlink(partial);
+    free(partial);
     return s;
 }
 
 status file_write(const char *path, span bytes, mode_t mode, diag *err)
 {
-    return write_draft_and_rename(path, bytes, mode, NULL, err);
+    return write_and_rename(path, bytes, mode, NULL, err);
 }
 
 status file_replace(const char *path, span bytes, diag *err)
@@ -120,7 +120,7 @@ status file_replace(const char *path, span bytes, diag *err)
     struct stat old;
     char *real = realpath(path, NULL);
     status s = real && stat(real, &old) == 0
-                   ? write_draft_and_rename(real, bytes, old.st_mode & 0777, &old, err)
+                   ? write_and_rename(real, bytes, old.st_mode & 0777, &old, err)
                    : file_write(path, bytes, 0666, err);
     free(real);
     return s;

@@ -43,10 +43,10 @@ static int run_check(const flag *const *lists, const char *options, call_task *t
 
 /* ---- Verifying ---- */
 
-static status report_verdict(const verdict *v, buf *report, diag *err)
+static status write_report(const audit_report *v, buf *report, diag *err)
 {
-    verdict_write_json(v, report);
-    status s = verdict_status(v);
+    audit_report_write_json(v, report);
+    status s = audit_report_status(v);
     for (size_t i = 0; s != OK && i < v->findings.n; i++) {
         const finding *f = &v->findings.at[i];
         if (f->failed == (s == ERR_CHECK_FAILED))
@@ -66,7 +66,7 @@ static status verify_folders(const args *options, void *context, diag *err)
     if (s == OK)
         s = verification_check_logs(&v, &a, err);
     if (s == OK)
-        s = report_verdict(v.verdict, &c->report, err);
+        s = write_report(v.report, &c->report, err);
     verification_close(&v);
     vec_free(&a.operands);
     return s;
@@ -91,7 +91,7 @@ static status verify_text(const args *a, void *context, diag *err)
         s = verification_check_response(&v, "the response", span_of(c->response),
                                         c->body ? &body : NULL, err);
     if (s == OK)
-        s = report_verdict(v.verdict, &c->report, err);
+        s = write_report(v.report, &c->report, err);
     verification_close(&v);
     return s;
 }

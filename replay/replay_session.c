@@ -144,16 +144,16 @@ static status verify_whole_logs(replay_session *s, diag *err)
     verify_options options = {.trust_file =
                                   s->chosen.has_bundle ? args_text(s->args, "trust") : NULL,
                               .threads = cpu_usable_cores()};
-    verdict *v;
+    audit_report *v;
     TRY(verify_logs((const char *const *)s->chosen.paths.at, s->chosen.paths.n, &options, &v, err));
-    status found = verdict_status(v);
+    status found = audit_report_status(v);
     if (found == OK)
         s->summary.log.value = VERDICT_PASS;
     else
         replay_verdict_set(&s->summary.log,
                            found == ERR_CHECK_FAILED ? VERDICT_FAIL : VERDICT_UNCHECKED, "%s",
                            v->findings.n ? v->findings.at[0].message : "no verdict");
-    verdict_free(v);
+    audit_report_free(v);
     return OK;
 }
 

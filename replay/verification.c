@@ -23,7 +23,7 @@ status verification_open(const args *a, verification *out, diag *err)
 
 void verification_close(verification *v)
 {
-    verdict_free(v->verdict);
+    audit_report_free(v->report);
     str_list_free(&v->paths);
     vec_free(&v->checkpoints);
     free(v->receipt_id);
@@ -35,7 +35,7 @@ status verification_check_logs(verification *v, const args *a, diag *err)
         vec_push(&v->paths, str_copy(a->operands.at[i]));
     if (v->paths.n == 0)
         TRY(store_paths_from_args(a, &v->paths, err));
-    return verify_logs((const char *const *)v->paths.at, v->paths.n, &v->options, &v->verdict, err);
+    return verify_logs((const char *const *)v->paths.at, v->paths.n, &v->options, &v->report, err);
 }
 
 status verification_check_response(verification *v, const char *name, span response,
@@ -45,13 +45,13 @@ status verification_check_response(verification *v, const char *name, span respo
     status s = saved_response_read(response, &saved, err);
     if (s == OK) {
         response_claim claim = {saved.id, saved.audit, buf_span(&saved.output), request};
-        s = verify_response(&claim, &v->options, &v->verdict, err);
+        s = verify_response(&claim, &v->options, &v->report, err);
     } else {
         diag_prefix(err, "%s", name);
     }
     if (s == ERR_CHECK_FAILED) { /* it has a form that no signed response has */
-        verdict_take(v->verdict = verdict_new(), CHECK_CONTENT, s, err);
-        verdict_skip_all(v->verdict, "the response could not be read");
+        audit_report_take(v->report = audit_report_new(), CHECK_CONTENT, s, err);
+        audit_report_skip_all(v->report, "the response could not be read");
         s = OK;
     }
     v->receipt_id = str_copy(saved.id);

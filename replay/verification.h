@@ -1,5 +1,5 @@
 /* One verification as a user asks for it: of stores and bundles, or of a saved response.
- * Tampering is no failure here; it is in the verdict. */
+ * Tampering is no failure here; it is in the report. */
 #pragma once
 
 #include "audit/verify/verify.h"
@@ -12,9 +12,9 @@ extern const flag verification_flags[];
 typedef struct {
     verify_options options;
     VEC(const char *) checkpoints;
-    str_list paths;   /* the stores and bundles; empty for a response */
-    char *receipt_id; /* a response's, or NULL */
-    verdict *verdict; /* once a check has returned OK */
+    str_list paths;       /* the stores and bundles; empty for a response */
+    char *receipt_id;     /* a response's, or NULL */
+    audit_report *report; /* once a check has returned OK */
 } verification;
 
 /* Call verification_close whatever this returns, and between them one of the checks. */

@@ -238,7 +238,7 @@ static status load_tail(appender *a, int64_t log, diag *err)
 }
 
 /* Signs for the next place in `log`. `start` is the `start` record to point to, or NULL. */
-static void sign_record(const appender *a, int64_t log, const record_draft *draft,
+static void sign_record(const appender *a, int64_t log, const unsigned_record *entry,
                         const uint64_t *start, signed_record *out)
 {
     const log_tail *tail = &a->tails.at[log];
@@ -246,81 +246,81 @@ static void sign_record(const appender *a, int64_t log, const record_draft *draf
     out->time = time_format(clock_unix_ms());
     subject subjects[RECORD_MAX_SUBJECTS];
     size_t n = 0;
-    for (size_t i = 0; i < draft->n_inherited; i++)
-        subjects[n++] = draft->inherited[i];
-    for (size_t i = 0; i < draft->n_salted; i++)
-        subjects[n++] = draft->salted[i].subject;
+    for (size_t i = 0; i < entry->n_inherited; i++)
+        subjects[n++] = entry->inherited[i];
+    for (size_t i = 0; i < entry->n_salted; i++)
+        subjects[n++] = entry->salted[i].subject;
     buf statement = {0};
-    statement_begin(&statement, draft->kind, subjects, n);
+    statement_begin(&statement, entry->kind, subjects, n);
     jw_object(&statement, NULL);
     jw_text(&statement, "origin", a->logs.at[log].identity.origin);
     jw_decimal(&statement, "index", out->place.index);
     jw_text(&statement, "time", out->time.text);
     if (start)
         jw_decimal(&statement, "start", *start);
-    jw_members(&statement, draft->fields);
+    jw_members(&statement, entry->fields);
     jw_object_end(&statement);
     jw_object_end(&statement);
     envelope_write(&out->envelope, buf_span(&statement), &tail->key);
     buf_free(&statement);
 }
 
-static status check_sizes(const record_draft *draft, const signed_record *r, diag *err)
+static status check_sizes(const unsigned_record *entry, const signed_record *r, diag *err)
 {
-    for (size_t i = 0; i < draft->n_salted; i++)
-        if (draft->salted[i].bytes.n > OPENING_MAX_BYTES)
+    for (size_t i = 0; i < entry->n_salted; i++)
+        if (entry->salted[i].bytes.n > OPENING_MAX_BYTES)
             return diag_set(err, ERR_BAD_INPUT, "the %s is larger than the limit of %d bytes",
-                            draft->salted[i].subject.name, OPENING_MAX_BYTES);
+                            entry->salted[i].subject.name, OPENING_MAX_BYTES);
     if (r->envelope.n > ENVELOPE_MAX_BYTES)
         return diag_set(err, ERR_BAD_INPUT, "the `%s` record is larger than the limit of %d bytes",
-                        record_kind_names[draft->kind], ENVELOPE_MAX_BYTES);
+                        record_kind_names[entry->kind], ENVELOPE_MAX_BYTES);
     return OK;
 }
 
-static void insert(appender *a, const record_draft *draft, const signed_record *r)
+static void insert(appender *a, const unsigned_record *entry, const signed_record *r)
 {
     log_tail *tail = &a->tails.at[r->place.log];
     hash_list nodes;
     frontier_push(&tail->tree, merkle_leaf(buf_span(&r->envelope)), &nodes);
     tail->grew = true;
     int64_t first_opening = a->last_opening + 1;
-    for (size_t i = 0; i < draft->n_salted; i++)
+    for (size_t i = 0; i < entry->n_salted; i++)
         sql_run(a->db, "INSERT INTO openings VALUES (?, ?, ?)", "itb", ++a->last_opening,
-                draft->salted[i].subject.name, buf_span(&draft->salted[i].bytes));
+                entry->salted[i].subject.name, buf_span(&entry->salted[i].bytes));
     sql_run(a->db, "INSERT INTO records VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", "iittitiibb",
-            r->place.log, r->place.index, record_kind_names[draft->kind], draft->id,
-            draft->admitted, r->time.text, first_opening, a->last_opening,
+            r->place.log, r->place.index, record_kind_names[entry->kind], entry->id,
+            entry->admitted, r->time.text, first_opening, a->last_opening,
             (span){(const char *)nodes.at, nodes.n * sizeof *nodes.at}, buf_span(&r->envelope));
 }
 
-static status append(appender *a, int64_t log, const record_draft *draft, const uint64_t *start,
+static status append(appender *a, int64_t log, const unsigned_record *entry, const uint64_t *start,
                      signed_record *out, diag *err)
 {
-    assert(draft->n_inherited + draft->n_salted + draft->n_openings <= RECORD_MAX_SUBJECTS);
+    assert(entry->n_inherited + entry->n_salted + entry->n_openings <= RECORD_MAX_SUBJECTS);
     TRY(sql_check(a->db, load_tail(a, log, err), err));
     salted_opening salted[RECORD_MAX_SUBJECTS];
-    record_draft whole = *draft;
+    unsigned_record whole = *entry;
     whole.salted = salted;
-    for (size_t i = 0; i < draft->n_salted; i++)
-        salted[i] = draft->salted[i];
-    for (size_t i = 0; i < draft->n_openings; i++)
-        salted[whole.n_salted++] = opening_salt(draft->openings[i], salt_new());
+    for (size_t i = 0; i < entry->n_salted; i++)
+        salted[i] = entry->salted[i];
+    for (size_t i = 0; i < entry->n_openings; i++)
+        salted[whole.n_salted++] = opening_salt(entry->openings[i], salt_new());
 
     signed_record unwanted = {0}, *r = out ? out : &unwanted;
     sign_record(a, log, &whole, start, r);
     status s = check_sizes(&whole, r, err);
     if (s == OK)
         insert(a, &whole, r);
-    for (size_t i = draft->n_salted; i < whole.n_salted; i++)
+    for (size_t i = entry->n_salted; i < whole.n_salted; i++)
         buf_free(&salted[i].bytes);
     buf_free(&unwanted.envelope);
     return sql_check(a->db, s, err);
 }
 
-status append_to_log(appender *a, int64_t log, const record_draft *draft, signed_record *out,
+status append_to_log(appender *a, int64_t log, const unsigned_record *entry, signed_record *out,
                      diag *err)
 {
-    return append(a, log, draft, NULL, out, err);
+    return append(a, log, entry, NULL, out, err);
 }
 
 status append_check_ready(appender *a, diag *err)
@@ -337,16 +337,16 @@ status append_start(appender *a, diag *err)
     if (a->pending_start.log == log)
         return OK;
     opening manifest = {"manifest", buf_span(&a->manifest)};
-    record_draft draft = {.kind = RECORD_START, .openings = &manifest, .n_openings = 1};
-    TRY(append_to_log(a, log, &draft, NULL, err));
+    unsigned_record entry = {.kind = RECORD_START, .openings = &manifest, .n_openings = 1};
+    TRY(append_to_log(a, log, &entry, NULL, err));
     a->pending_start = (record_place){log, a->tails.at[log].tree.size - 1};
     return OK;
 }
 
-status append_record(appender *a, const record_draft *draft, signed_record *out, diag *err)
+status append_record(appender *a, const unsigned_record *entry, signed_record *out, diag *err)
 {
     TRY(append_start(a, err));
-    return append(a, a->pending_start.log, draft, &a->pending_start.index, out, err);
+    return append(a, a->pending_start.log, entry, &a->pending_start.index, out, err);
 }
 
 void reason_write(buf *out, const char *why)

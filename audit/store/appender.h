@@ -25,7 +25,7 @@ typedef struct {
     /* What the store files a request's records under; otherwise NULL and 0. */
     const char *id;
     uint64_t admitted;
-} record_draft;
+} unsigned_record;
 
 /* All zeros is empty. The caller frees `envelope`. */
 typedef struct {
@@ -92,11 +92,11 @@ status append_start(appender *a, diag *err);
 
 /* Appends to `log`. If it fails but sql_failed is false, nothing was written, and the transaction
  * can go on. `out` is NULL or empty. */
-status append_to_log(appender *a, int64_t log, const record_draft *draft, signed_record *out,
+status append_to_log(appender *a, int64_t log, const unsigned_record *entry, signed_record *out,
                      diag *err);
 
 /* Likewise, to the active log, after this process's `start` and pointing to it. */
-status append_record(appender *a, const record_draft *draft, signed_record *out, diag *err);
+status append_record(appender *a, const unsigned_record *entry, signed_record *out, diag *err);
 
 /* The content of a `reason` opening: who acted (the system's user name) and why. */
 void reason_write(buf *out, const char *why);

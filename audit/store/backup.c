@@ -2,7 +2,7 @@
 
 #include <sys/stat.h>
 
-#include "audit/store/draft_folder.h"
+#include "audit/store/partial_folder.h"
 #include "audit/store/store.h"
 #include "base/clock.h"
 
@@ -31,13 +31,13 @@ static status seal(const char *path, diag *err)
 
 status store_backup(const char *folder, const char *to, diag *err)
 {
-    draft_folder draft;
+    partial_folder partial;
     TRY(store_require(folder, err));
-    TRY(draft_folder_begin(to, &draft, err));
-    char *path = str_format("%s/" STORE_DATABASE, draft.path);
+    TRY(partial_folder_begin(to, &partial, err));
+    char *path = str_format("%s/" STORE_DATABASE, partial.path);
     status s = copy_database(folder, path, err);
     if (s == OK)
         s = seal(path, err);
     free(path);
-    return draft_folder_end(&draft, s, err);
+    return partial_folder_end(&partial, s, err);
 }

@@ -73,9 +73,10 @@ status chore_record(chore *c, record_kind kind, span fields, const opening *extr
     buf all = {0};
     buf_add_span(&all, fields);
     jw_value(&all, "receipts", c->batch);
-    record_draft draft = {kind, buf_span(&all), .openings = openings, .n_openings = extra ? 2 : 1};
+    unsigned_record entry = {kind, buf_span(&all), .openings = openings,
+                             .n_openings = extra ? 2 : 1};
     signed_record written = {0};
-    status s = append_record(c->appender, &draft, &written, err);
+    status s = append_record(c->appender, &entry, &written, err);
     if (place)
         *place = written.place;
     buf_free(&all);

@@ -24,10 +24,10 @@ status policy_record_write(appender *a, policy_record *p, diag *err)
     opening openings[] = {{"policy", buf_span(&p->file)},
                           {"policy_digests", buf_span(&p->listing)},
                           {"reason", buf_span(&p->reason)}};
-    record_draft draft = {
+    unsigned_record entry = {
         .kind = RECORD_POLICY, .openings = openings, .n_openings = COUNT_OF(openings)};
     signed_record written = {0};
-    status s = append_record(a, &draft, &written, err);
+    status s = append_record(a, &entry, &written, err);
     if (s == OK)
         p->place = written.place;
     buf_free(&written.envelope);

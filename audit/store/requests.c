@@ -19,9 +19,9 @@ status request_admit(appender *a, admission *request, const uint64_t *policy_fil
     if (policy_file)
         jw_decimal(&fields, "policy_file", *policy_file);
     jw_members(&fields, buf_span(&request->provenance));
-    record_draft draft = {RECORD_ADMITTED, buf_span(&fields), .salted = part.openings,
-                          .n_salted = part.n_openings, .id = request->id};
-    status s = append_record(a, &draft, out, err);
+    unsigned_record entry = {RECORD_ADMITTED, buf_span(&fields), .salted = part.openings,
+                             .n_salted = part.n_openings, .id = request->id};
+    status s = append_record(a, &entry, out, err);
     buf_free(&fields);
     TRY(s);
     sql_run(a->db, "INSERT INTO open_requests VALUES (?, ?, ?, ?)", "tiit", request->id,
@@ -57,15 +57,15 @@ status request_finish(appender *a, const admission *request, request_part part, 
     jw_text(&fields, "status", part.ending);
     jw_members(&fields, buf_span(&request->provenance));
     jw_members(&fields, part.fields);
-    record_draft draft = {.kind = RECORD_RESULT,
-                          .fields = buf_span(&fields),
-                          .inherited = request->subjects,
-                          .n_inherited = request->n_subjects,
-                          .salted = part.openings,
-                          .n_salted = part.n_openings,
-                          .id = request->id,
-                          .admitted = request->place.index};
-    status s = append_to_log(a, place.log, &draft, out, err);
+    unsigned_record entry = {.kind = RECORD_RESULT,
+                             .fields = buf_span(&fields),
+                             .inherited = request->subjects,
+                             .n_inherited = request->n_subjects,
+                             .salted = part.openings,
+                             .n_salted = part.n_openings,
+                             .id = request->id,
+                             .admitted = request->place.index};
+    status s = append_to_log(a, place.log, &entry, out, err);
     buf_free(&fields);
     if (s == OK)
         sql_run(a->db, "DELETE FROM open_requests WHERE id = ?", "t", request->id);

@@ -14,9 +14,9 @@ static status append_close(appender *a, int64_t log, const char *name, span valu
     buf fields = {0};
     jw_span(&fields, name, value);
     opening why = {"reason", reason};
-    record_draft draft = {RECORD_CLOSE, buf_span(&fields), .openings = &why, .n_openings = 1};
+    unsigned_record entry = {RECORD_CLOSE, buf_span(&fields), .openings = &why, .n_openings = 1};
     status s =
-        log < 0 ? append_record(a, &draft, NULL, err) : append_to_log(a, log, &draft, NULL, err);
+        log < 0 ? append_record(a, &entry, NULL, err) : append_to_log(a, log, &entry, NULL, err);
     buf_free(&fields);
     return s;
 }

@@ -464,13 +464,13 @@ status audit_record_policies(audit_writer *w, span file, const audit_policy *pol
 typedef struct {
     commit_task task;
     audit_writer *writer;
-    record_draft draft;
+    unsigned_record entry;
 } replay_task;
 
 static status write_replay(commit_task *task, diag *err)
 {
     replay_task *t = (replay_task *)task;
-    return append_record(t->writer->appender, &t->draft, NULL, err);
+    return append_record(t->writer->appender, &t->entry, NULL, err);
 }
 
 static void settle_replay(commit_task *task, const diag *failure)
@@ -486,12 +486,12 @@ status audit_record_replay(audit_writer *w, span fields, span report, const char
     replay_task t = {
         .task = {.write = write_replay, .settle = settle_replay},
         .writer = w,
-        .draft = {.kind = RECORD_REPLAY, .openings = openings, .n_openings = COUNT_OF(openings)}};
+        .entry = {.kind = RECORD_REPLAY, .openings = openings, .n_openings = COUNT_OF(openings)}};
     json_t *parsed = NULL;
     buf members = {0};
     status s = parse_fields(fields, &parsed, err);
     members_add_provenance(&members, parsed, NULL);
-    t.draft.fields = buf_span(&members);
+    t.entry.fields = buf_span(&members);
     if (s == OK)
         s = group_commit_wait(w->commits, &t.task, err);
     json_decref(parsed);

@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "audit/verify/bundle.h"
-#include "audit/verify/bundle_guide.h"
+#include "audit/verify/bundle_readme.h"
 #include "audit/verify/reader_state.h"
 #include "base/file.h"
 #include "base/json_read.h"
@@ -188,5 +188,5 @@ status bundle_write(bundle_writer *b, const char *folder, diag *err)
     char format[16];
     snprintf(format, sizeof format, "%d\n", BUNDLE_FORMAT);
     TRY(write_part(str_format("%s/format", folder), span_of(format), err));
-    return write_part(str_format("%s/README.txt", folder), span_of(bundle_guide), err);
+    return write_part(str_format("%s/README.txt", folder), span_of(bundle_readme), err);
 }

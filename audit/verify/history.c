@@ -51,7 +51,8 @@ static status add_admitted(history *h, record *r, content_state content, diag *e
     return s;
 }
 
-static status add_result(history *h, const record *r, content_state content, verdict *v, diag *err)
+static status add_result(history *h, const record *r, content_state content, audit_report *v,
+                         diag *err)
 {
     const json_t *position = json_object_get(h->open, r->id);
     if (!position) {
@@ -149,8 +150,8 @@ static status add_close(history *h, const source *src, const record *r, diag *er
     return OK;
 }
 
-static status apply(history *h, const source *src, record *r, content_state content, verdict *v,
-                    diag *err)
+static status apply(history *h, const source *src, record *r, content_state content,
+                    audit_report *v, diag *err)
 {
     if (json_object_get(h->closed, r->origin))
         return diag_set(err, ERR_CHECK_FAILED, "it was appended after its log was closed");
@@ -171,7 +172,7 @@ static status apply(history *h, const source *src, record *r, content_state cont
     }
 }
 
-status history_add(history *h, const source *src, record *r, content_state content, verdict *v,
+status history_add(history *h, const source *src, record *r, content_state content, audit_report *v,
                    diag *err)
 {
     status s = apply(h, src, r, content, v, err);
@@ -179,7 +180,7 @@ status history_add(history *h, const source *src, record *r, content_state conte
     return s;
 }
 
-status history_end(const history *h, verdict *v, diag *err)
+status history_end(const history *h, audit_report *v, diag *err)
 {
     v->open_requests += h->admissions.n;
     for (size_t i = 0; i < h->admissions.n; i++) {

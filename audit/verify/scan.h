@@ -1,31 +1,31 @@
-/* The two ways to go through every record of a source. Both put what they find in the verdict. */
+/* The two ways to go through every record of a source. Both put what they find in the report. */
 #pragma once
 
+#include "audit/verify/audit_report.h"
 #include "audit/verify/source.h"
-#include "audit/verify/verdict.h"
 #include "base/pool.h"
 
 /* Rebuilds each log's tree from its envelopes, up to the checkpoints that the source holds now. */
-void scan_store(source *src, pool *threads, verdict *v);
+void scan_store(source *src, pool *threads, audit_report *v);
 
 /* Checks each record by its own proof, and that nothing it points to is missing. `leaves` is an
  * object that lasts from one bundle to the next, to show two records at one index. */
-void scan_bundle(source *src, json_t *leaves, verdict *v);
+void scan_bundle(source *src, json_t *leaves, audit_report *v);
 
 typedef enum { CONTENT_PRESENT, CONTENT_ERASED, CONTENT_DAMAGED } content_state;
 
-static inline void count_content(verdict *v, content_state state)
+static inline void count_content(audit_report *v, content_state state)
 {
     ++*(state == CONTENT_PRESENT  ? &v->present
         : state == CONTENT_ERASED ? &v->erased
                                   : &v->damaged);
 }
 
-/* verdict_take, for a test of the record at `place`. */
-static inline bool take_at(verdict *v, check c, const source *src, record_place place, status s,
-                           diag *err)
+/* audit_report_take, for a test of the record at `place`. */
+static inline bool take_at(audit_report *v, check c, const source *src, record_place place,
+                           status s, diag *err)
 {
-    return verdict_take(v, c, source_blame(src, place, s, err), err);
+    return audit_report_take(v, c, source_blame(src, place, s, err), err);
 }
 
 #define BEHIND_UNREADABLE_RECORD "a record that cannot be read stands in the way"

@@ -6,7 +6,7 @@
 
 typedef struct {
     source *src;
-    verdict *verdict;
+    audit_report *report;
     json_t *used;       /* the paths of the proofs and openings that some record needs */
     json_t *unanswered; /* the ids of admissions whose result has not come yet */
     json_t *leaves;     /* from an origin and index to the digest of the record signed there */
@@ -31,7 +31,7 @@ static content_state check_openings(scan *s, record_place place, const record *r
         mark_used(s, bundle_opening_path(bundle_folder_of(s->src, place.log), named->digest));
         status got = source_content(s->src, place, r, named, &bytes, &content, &err);
         if (!record_inherits(r, named)) /* or it was reported with its own record */
-            take_at(s->verdict, CHECK_CONTENT, s->src, place, got, &err);
+            take_at(s->report, CHECK_CONTENT, s->src, place, got, &err);
         state = MAX(state, got != OK    ? CONTENT_DAMAGED
                            : content.at ? CONTENT_PRESENT
                                         : CONTENT_ERASED);
@@ -92,7 +92,7 @@ static status check_no_fork(scan *s, const record *r, span envelope, diag *err)
 static void check_record(scan *s, record_place place)
 {
     source *src = s->src;
-    verdict *v = s->verdict;
+    audit_report *v = s->report;
     const source_log *log = &src->logs.at[place.log];
     diag err;
     buf envelope = {0};
@@ -104,7 +104,7 @@ static void check_record(scan *s, record_place place)
     if (got == OK)
         got = record_read(buf_span(&envelope), log->has_key ? &log->identity.key : NULL, &r, &err);
     if (take_at(v, CHECK_SIGNATURE, src, place, got, &err)) {
-        verdict_count(v, &r);
+        audit_report_count(v, &r);
         take_at(v, CHECK_CONSISTENCY, src, place, check_no_fork(s, &r, buf_span(&envelope), &err),
                 &err);
         take_at(v, CHECK_COMPLETENESS, src, place, check_links(s, place, &r, &err), &err);
@@ -113,7 +113,7 @@ static void check_record(scan *s, record_place place)
             count_content(v, content);
     } else {
         s->read_all = false;
-        verdict_skip(v, CHECK_CONTENT, BEHIND_UNREADABLE_RECORD);
+        audit_report_skip(v, CHECK_CONTENT, BEHIND_UNREADABLE_RECORD);
     }
     take_at(v, CHECK_INCLUSION, src, place,
             source_check_inclusion(src, place, buf_span(&envelope), &err), &err);
@@ -127,26 +127,27 @@ static void check_leftovers(scan *s, int64_t log, const char *part, check c)
     for (size_t i = 0; i < names.n; i++) {
         char *path = str_format("%s/%s/%s", bundle_folder_of(s->src, log), part, names.at[i]);
         if (!json_object_get(s->used, path))
-            verdict_fail(s->verdict, c,
-                         "%s belongs to no record: it was added, or its record is missing", path);
+            audit_report_fail(s->report, c,
+                              "%s belongs to no record: it was added, or its record is missing",
+                              path);
         free(path);
     }
     str_list_free(&names);
 }
 
-void scan_bundle(source *src, json_t *leaves, verdict *v)
+void scan_bundle(source *src, json_t *leaves, audit_report *v)
 {
     const bundle_files *files = src->self;
     scan s = {src, v, json_object(), json_object(), leaves, true};
     uint64_t receipts_before = v->receipts;
     diag err;
-    verdict_skip(v, CHECK_COMPLETENESS, "a bundle cannot show that no receipt was left out");
+    audit_report_skip(v, CHECK_COMPLETENESS, "a bundle cannot show that no receipt was left out");
     for (size_t log = 0; log < src->logs.n; log++)
         if (src->logs.at[log].has_key)
-            verdict_take(v, CHECK_SIGNATURE, source_check_checkpoint(src, (int64_t)log, &err),
-                         &err);
+            audit_report_take(v, CHECK_SIGNATURE, source_check_checkpoint(src, (int64_t)log, &err),
+                              &err);
         else
-            verdict_skip(v, CHECK_SIGNATURE, "there is no trusted key to check with");
+            audit_report_skip(v, CHECK_SIGNATURE, "there is no trusted key to check with");
     for (size_t i = 0; i < files->places.n; i++) {
         if (i && files->places.at[i].log != files->places.at[i - 1].log)
             v->previous_ms = 0; /* logs overlap in time around a rotation */
@@ -156,9 +157,11 @@ void scan_bundle(source *src, json_t *leaves, verdict *v)
         const char *id;
         json_t *unused;
         json_object_foreach (s.unanswered, id, unused)
-            verdict_fail(v, CHECK_COMPLETENESS, "the result of %s is missing from the bundle", id);
+            audit_report_fail(v, CHECK_COMPLETENESS, "the result of %s is missing from the bundle",
+                              id);
         if (v->receipts == receipts_before)
-            verdict_fail(v, CHECK_COMPLETENESS, "%s has no receipt: they are missing", src->path);
+            audit_report_fail(v, CHECK_COMPLETENESS, "%s has no receipt: they are missing",
+                              src->path);
         for (size_t log = 0; log < src->logs.n; log++) {
             check_leftovers(&s, (int64_t)log, "proofs", CHECK_COMPLETENESS);
             check_leftovers(&s, (int64_t)log, "openings", CHECK_CONTENT);

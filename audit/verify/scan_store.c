@@ -48,7 +48,7 @@ typedef struct {
 typedef struct {
     source *src;
     sql *db;
-    verdict *verdict;
+    audit_report *report;
     int64_t cursor, last;
     log_progress *logs;
     size_t n_logs;
@@ -172,14 +172,15 @@ static void check_order(scan *s, const row *r)
     log_progress *log = &s->logs[r->place.log];
     const char *origin = s->src->logs.at[r->place.log].identity.origin;
     if (r->place.index > log->next_index)
-        verdict_fail(s->verdict, CHECK_COMPLETENESS,
-                     "record %" PRIu64
-                     " of %s is missing (deleted or reordered): the next is %" PRIu64,
-                     log->next_index, origin, r->place.index);
+        audit_report_fail(s->report, CHECK_COMPLETENESS,
+                          "record %" PRIu64
+                          " of %s is missing (deleted or reordered): the next is %" PRIu64,
+                          log->next_index, origin, r->place.index);
     else if (r->place.index < log->next_index)
-        verdict_fail(s->verdict, CHECK_COMPLETENESS,
-                     "record %" PRIu64 " of %s is out of order: it was reordered or duplicated",
-                     r->place.index, origin);
+        audit_report_fail(s->report, CHECK_COMPLETENESS,
+                          "record %" PRIu64
+                          " of %s is out of order: it was reordered or duplicated",
+                          r->place.index, origin);
     log->broken |= r->place.index != log->next_index;
     log->next_index = MAX(log->next_index, r->place.index + 1);
 }
@@ -258,11 +259,11 @@ static status check_content(scan *s, row *r, diag *err)
 
 static void check_in_order(scan *s, row *r)
 {
-    verdict *v = s->verdict;
+    audit_report *v = s->report;
     diag err;
     if ((size_t)r->place.log >= s->n_logs) {
-        verdict_fail(v, CHECK_COMPLETENESS, "%s has a record of a log that is missing",
-                     s->src->path);
+        audit_report_fail(v, CHECK_COMPLETENESS, "%s has a record of a log that is missing",
+                          s->src->path);
         return;
     }
     check_order(s, r);
@@ -270,11 +271,11 @@ static void check_in_order(scan *s, row *r)
     take_at(v, CHECK_TRUSTED_KEY, s->src, r->place, source_check_cut_off(s->src, r->place, &err),
             &err);
     if (!take_at(v, CHECK_SIGNATURE, s->src, r->place, r->signature.code, &r->signature)) {
-        verdict_skip(v, CHECK_COMPLETENESS, BEHIND_UNREADABLE_RECORD);
-        verdict_skip(v, CHECK_CONTENT, BEHIND_UNREADABLE_RECORD);
+        audit_report_skip(v, CHECK_COMPLETENESS, BEHIND_UNREADABLE_RECORD);
+        audit_report_skip(v, CHECK_CONTENT, BEHIND_UNREADABLE_RECORD);
         return;
     }
-    verdict_count(v, &r->record);
+    audit_report_count(v, &r->record);
     take_at(v, CHECK_COMPLETENESS, s->src, r->place, check_filing(s, r, &err), &err);
     content_state content = CONTENT_DAMAGED;
     if (take_at(v, CHECK_CONTENT, s->src, r->place, check_content(s, r, &err), &err))
@@ -288,19 +289,20 @@ static void check_end(scan *s, size_t which)
 {
     const log_progress *log = &s->logs[which];
     const char *origin = s->src->logs.at[which].identity.origin;
-    /* A live store has grown since it was opened, and the verdict is on what was read. */
-    vec_foreach (log_summary, summary, &s->verdict->logs)
+    /* A live store has grown since it was opened, and the report is on what was read. */
+    vec_foreach (log_summary, summary, &s->report->logs)
         if (strcmp(summary->source, s->src->path) == 0 &&
             strcmp(summary->identity.origin, origin) == 0)
             summary->head = log->signed_head;
     if (log->next_index < log->signed_head.size)
-        verdict_fail(s->verdict, CHECK_COMPLETENESS,
-                     "%s ends after %" PRIu64 " records, but its checkpoint has %" PRIu64
-                     ": the rest are missing",
-                     origin, log->next_index, log->signed_head.size);
+        audit_report_fail(s->report, CHECK_COMPLETENESS,
+                          "%s ends after %" PRIu64 " records, but its checkpoint has %" PRIu64
+                          ": the rest are missing",
+                          origin, log->next_index, log->signed_head.size);
     if (!digest_equal(frontier_head(&log->tree).root, log->signed_head.root))
-        verdict_fail(s->verdict, CHECK_INCLUSION,
-                     "the records of %s do not give the root that its checkpoint signs", origin);
+        audit_report_fail(s->report, CHECK_INCLUSION,
+                          "the records of %s do not give the root that its checkpoint signs",
+                          origin);
 }
 
 /* Takes the checkpoints and the last record from one moment, as writers may be running. */
@@ -315,8 +317,8 @@ static status take_snapshot(scan *s, diag *err)
         s->logs[i].key = s->src->logs.at[i].identity.key;
         s->logs[i].signed_head = s->src->logs.at[i].head;
         s->logs[i].known_start = UINT64_MAX;
-        verdict_take(s->verdict, CHECK_SIGNATURE, source_check_checkpoint(s->src, (int64_t)i, err),
-                     err);
+        audit_report_take(s->report, CHECK_SIGNATURE,
+                          source_check_checkpoint(s->src, (int64_t)i, err), err);
     }
     return OK;
 }
@@ -340,11 +342,11 @@ static void work_on_pages(void *context, size_t task, int thread)
 static status scan_pages(scan *s, pool *threads, diag *err)
 {
     TRY(take_snapshot(s, err));
-    verdict_take(s->verdict, CHECK_COMPLETENESS, store_check_tables(s->db, err), err);
+    audit_report_take(s->report, CHECK_COMPLETENESS, store_check_tables(s->db, err), err);
     if (sql_int(s->db, "SELECT 1 FROM records WHERE seq < 1", ""))
-        verdict_fail(s->verdict, CHECK_COMPLETENESS,
-                     "%s has a record before its first, where no search would find it",
-                     s->src->path);
+        audit_report_fail(s->report, CHECK_COMPLETENESS,
+                          "%s has a record before its first, where no search would find it",
+                          s->src->path);
     do {
         pool_run(threads, 1 + s->checking->n_rows, work_on_pages, s);
         page *checked = s->checking;
@@ -355,19 +357,19 @@ static status scan_pages(scan *s, pool *threads, diag *err)
         return (*err = s->failure).code;
     for (size_t i = 0; i < s->n_logs; i++)
         check_end(s, i);
-    verdict_take(s->verdict, CHECK_COMPLETENESS, history_end(&s->history, s->verdict, err), err);
+    audit_report_take(s->report, CHECK_COMPLETENESS, history_end(&s->history, s->report, err), err);
     return OK;
 }
 
-void scan_store(source *src, pool *threads, verdict *v)
+void scan_store(source *src, pool *threads, audit_report *v)
 {
     diag err;
-    scan s = {.src = src, .db = src->self, .verdict = v, .history = history_new()};
+    scan s = {.src = src, .db = src->self, .report = v, .history = history_new()};
     page *pages = mem_new(2, sizeof *pages);
     s.checking = &pages[0];
     s.turning = &pages[1];
-    if (!verdict_take(v, CHECK_COMPLETENESS, scan_pages(&s, threads, &err), &err))
-        verdict_skip_all(v, "not every record could be read");
+    if (!audit_report_take(v, CHECK_COMPLETENESS, scan_pages(&s, threads, &err), &err))
+        audit_report_skip_all(v, "not every record could be read");
     history_free(&s.history);
     standing_free(&s.standing);
     buf_free(&pages[0].bytes);

@@ -14,7 +14,7 @@ typedef struct {
     trust_list trust;
     VEC(held_checkpoint) held;
     VEC(source *) sources;
-    verdict *verdict;
+    audit_report *report;
 } audit;
 
 static status read_inputs(audit *a, const verify_options *options, diag *err)
@@ -42,8 +42,8 @@ static status open_source(audit *a, const char *path, diag *err)
         vec_push(&a->sources, src);
     if (s != ERR_CHECK_FAILED)
         return s;
-    verdict_take(a->verdict, CHECK_COMPLETENESS, s, err);
-    verdict_skip_all(a->verdict, "not every record could be read");
+    audit_report_take(a->report, CHECK_COMPLETENESS, s, err);
+    audit_report_skip_all(a->report, "not every record could be read");
     return OK;
 }
 
@@ -60,20 +60,20 @@ static status check_held(source *src, int64_t log, const held_checkpoint *h, dia
 
 static void check_log(audit *a, source *src, int64_t log)
 {
-    verdict *v = a->verdict;
+    audit_report *v = a->report;
     const source_log *l = &src->logs.at[log];
     log_summary summary = {str_copy(src->path), l->identity, l->head,
                            .retired = l->trusted && l->trusted->retired,
                            .is_whole = !src->is_bundle};
     diag err;
-    if (verdict_take(v, CHECK_TRUSTED_KEY, source_check_key(src, log, &err), &err))
-        verdict_take(v, CHECK_TRUSTED_KEY, source_check_retirement(src, log, &err), &err);
+    if (audit_report_take(v, CHECK_TRUSTED_KEY, source_check_key(src, log, &err), &err))
+        audit_report_take(v, CHECK_TRUSTED_KEY, source_check_retirement(src, log, &err), &err);
     for (size_t i = 0; i < a->held.n; i++) {
         held_checkpoint *h = &a->held.at[i];
         if (strcmp(h->said.origin, l->identity.origin) != 0)
             continue;
         h->met = true;
-        if (verdict_take(v, CHECK_CONSISTENCY, check_held(src, log, h, &err), &err)) {
+        if (audit_report_take(v, CHECK_CONSISTENCY, check_held(src, log, h, &err), &err)) {
             summary.has_held = true;
             summary.held_size = MAX(summary.held_size, h->said.head.size);
         }
@@ -82,7 +82,7 @@ static void check_log(audit *a, source *src, int64_t log)
 }
 
 /* Two copies of one log, such as a store and its backup, must tell one story. */
-static void compare_copies(verdict *v, source *store, const source *other)
+static void compare_copies(audit_report *v, source *store, const source *other)
 {
     diag err;
     for (size_t i = 0; i < store->logs.n; i++)
@@ -91,9 +91,9 @@ static void compare_copies(verdict *v, source *store, const source *other)
             if (strcmp(mine->identity.origin, theirs->identity.origin) == 0 &&
                 theirs->head.size <= mine->head.size &&
                 source_check_extends(store, (int64_t)i, theirs->head, &err) != OK)
-                verdict_take(v, CHECK_CONSISTENCY,
-                             diag_prefix(&err, "%s and %s disagree", store->path, other->path),
-                             &err);
+                audit_report_take(v, CHECK_CONSISTENCY,
+                                  diag_prefix(&err, "%s and %s disagree", store->path, other->path),
+                                  &err);
         }
 }
 
@@ -113,21 +113,21 @@ static void check_nothing_is_hidden(audit *a, bool has_store)
     diag err;
     for (size_t i = 0; has_store && i < a->trust.n; i++)
         if (!stores_have(a, &a->trust.at[i]))
-            verdict_fail(a->verdict, CHECK_COMPLETENESS,
-                         "the trust file lists the log %s, which is missing from these stores",
-                         a->trust.at[i].identity.origin);
+            audit_report_fail(a->report, CHECK_COMPLETENESS,
+                              "the trust file lists the log %s, which is missing from these stores",
+                              a->trust.at[i].identity.origin);
     for (size_t i = 0; i < a->held.n; i++)
         if (!a->held.at[i].met)
-            verdict_take(a->verdict, CHECK_CONSISTENCY,
-                         diag_set(&err, has_store ? ERR_CHECK_FAILED : ERR_UNAVAILABLE,
-                                  "%s is a checkpoint of the log %s, which is missing here",
-                                  a->held.at[i].path, a->held.at[i].said.origin),
-                         &err);
+            audit_report_take(a->report, CHECK_CONSISTENCY,
+                              diag_set(&err, has_store ? ERR_CHECK_FAILED : ERR_UNAVAILABLE,
+                                       "%s is a checkpoint of the log %s, which is missing here",
+                                       a->held.at[i].path, a->held.at[i].said.origin),
+                              &err);
 }
 
 static void check_sources(audit *a, int n_threads)
 {
-    verdict *v = a->verdict;
+    audit_report *v = a->report;
     pool *threads = pool_new(MAX(n_threads, 1));
     json_t *leaves = json_object();
     bool has_store = false;
@@ -152,24 +152,25 @@ static void check_sources(audit *a, int n_threads)
     pool_free(threads);
     check_nothing_is_hidden(a, has_store);
     if (a->trust.n == 0)
-        verdict_skip(v, CHECK_TRUSTED_KEY, "no --trust file, so the store's own keys were used");
+        audit_report_skip(v, CHECK_TRUSTED_KEY,
+                          "no --trust file, so the store's own keys were used");
     if (a->held.n == 0)
-        verdict_skip(v, CHECK_CONSISTENCY,
-                     "no --checkpoint, so a cut tail or a rewritten log would not show");
+        audit_report_skip(v, CHECK_CONSISTENCY,
+                          "no --checkpoint, so a cut tail or a rewritten log would not show");
 }
 
 status verify_logs(const char *const *paths, size_t n_paths, const verify_options *options,
-                   verdict **out, diag *err)
+                   audit_report **out, diag *err)
 {
-    audit a = {.verdict = verdict_new()};
+    audit a = {.report = audit_report_new()};
     status s = read_inputs(&a, options, err);
     for (size_t i = 0; s == OK && i < n_paths; i++)
         s = open_source(&a, paths[i], err);
     if (s == OK)
         check_sources(&a, options->threads);
     else
-        verdict_free(a.verdict);
-    *out = s == OK ? a.verdict : NULL;
+        audit_report_free(a.report);
+    *out = s == OK ? a.report : NULL;
     for (size_t i = 0; i < a.sources.n; i++)
         source_free(a.sources.at[i]);
     for (size_t i = 0; i < a.held.n; i++)

@@ -1,10 +1,10 @@
 /* Verifying stores, bundles and saved responses, with no model. Nothing is appended anywhere.
  *
- * Tampering is no error here: it goes into the verdict. A failure that is returned means that the
+ * Tampering is no error here: it goes into the report. A failure that is returned means that the
  * inputs could not be used, and leaves *out NULL. The caller frees *out. */
 #pragma once
 
-#include "audit/verify/verdict.h"
+#include "audit/verify/audit_report.h"
 
 typedef struct {
     const char *trust_file;              /* or NULL */
@@ -16,7 +16,7 @@ typedef struct {
 /* Each path is a store or a bundle. Every record of a store is read once, in flat memory, while
  * writers go on. If any is a store, every log in the trust file must be among the stores. */
 status verify_logs(const char *const *paths, size_t n_paths, const verify_options *options,
-                   verdict **out, diag *err);
+                   audit_report **out, diag *err);
 
 typedef struct {
     const char *id;      /* the response's own, or NULL */
@@ -25,5 +25,5 @@ typedef struct {
     const span *request; /* the body that was sent, or NULL */
 } response_claim;
 
-status verify_response(const response_claim *claim, const verify_options *options, verdict **out,
-                       diag *err);
+status verify_response(const response_claim *claim, const verify_options *options,
+                       audit_report **out, diag *err);

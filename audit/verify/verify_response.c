@@ -127,37 +127,37 @@ static status read_receipt(const response_claim *claim, const trust_list *trust,
     return s == OK ? OK : diag_prefix(err, "the response's receipt");
 }
 
-static void check_response(const response_claim *claim, const trust_list *trust, verdict *v)
+static void check_response(const response_claim *claim, const trust_list *trust, audit_report *v)
 {
     diag err;
     record r = {0};
     const public_key *key;
-    verdict_skip(v, CHECK_INCLUSION, "a response has no proof; a bundle has");
-    verdict_skip(v, CHECK_CONSISTENCY, "a response has no checkpoint; a bundle has");
-    verdict_skip(v, CHECK_COMPLETENESS, "a response cannot show that no receipt was left out");
+    audit_report_skip(v, CHECK_INCLUSION, "a response has no proof; a bundle has");
+    audit_report_skip(v, CHECK_CONSISTENCY, "a response has no checkpoint; a bundle has");
+    audit_report_skip(v, CHECK_COMPLETENESS, "a response cannot show that no receipt was left out");
     vec_push(&v->not_covered, "the response's logprobs, token ids and fingerprints: replay its "
                               "bundle, which holds the signed ones");
     vec_push(&v->not_covered, "its `model`, `usage`, `created` and other members beside the "
                               "choices' text, tool calls and finish reasons");
     if (!claim->request)
         vec_push(&v->not_covered, "which question it answers: pass --request FILE");
-    if (verdict_take(v, CHECK_SIGNATURE, read_receipt(claim, trust, &key, &r, &err), &err)) {
+    if (audit_report_take(v, CHECK_SIGNATURE, read_receipt(claim, trust, &key, &r, &err), &err)) {
         if (!key)
-            verdict_skip(v, CHECK_SIGNATURE, "there is no trusted key to check with");
-        verdict_count(v, &r);
-        verdict_take(v, CHECK_TRUSTED_KEY, check_trust(trust, key, &r, &err), &err);
-        bool intact = verdict_take(v, CHECK_CONTENT, check_content(claim, &r, &err), &err);
+            audit_report_skip(v, CHECK_SIGNATURE, "there is no trusted key to check with");
+        audit_report_count(v, &r);
+        audit_report_take(v, CHECK_TRUSTED_KEY, check_trust(trust, key, &r, &err), &err);
+        bool intact = audit_report_take(v, CHECK_CONTENT, check_content(claim, &r, &err), &err);
         count_content(v, intact ? CONTENT_PRESENT : CONTENT_DAMAGED);
         if (intact)
-            verdict_take(v, CHECK_CONTENT, check_request(claim, &r, &err), &err);
+            audit_report_take(v, CHECK_CONTENT, check_request(claim, &r, &err), &err);
     } else {
-        verdict_skip_all(v, BEHIND_UNREADABLE_RECORD);
+        audit_report_skip_all(v, BEHIND_UNREADABLE_RECORD);
     }
     record_free(&r);
 }
 
-status verify_response(const response_claim *claim, const verify_options *options, verdict **out,
-                       diag *err)
+status verify_response(const response_claim *claim, const verify_options *options,
+                       audit_report **out, diag *err)
 {
     trust_list trust = {0};
     *out = NULL;
@@ -170,7 +170,7 @@ status verify_response(const response_claim *claim, const verify_options *option
                         "a response has no proof to hold against a checkpoint; verify a bundle");
     if (options->trust_file)
         TRY(trust_read(options->trust_file, &trust, err));
-    check_response(claim, &trust, *out = verdict_new());
+    check_response(claim, &trust, *out = audit_report_new());
     vec_free(&trust);
     return OK;
 }

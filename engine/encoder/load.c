@@ -4,7 +4,7 @@
 #include "base/json_read.h"
 #include "engine/encoder/state.h"
 #include "engine/model/config.h"
-#include "engine/model/shards.h"
+#include "engine/model/weight_files.h"
 
 enum { MAX_LAYERS = 128, MAX_WIDTH = 8192, MAX_VOCAB = 1 << 20, WIDTH_STEP = 32 };
 
@@ -57,7 +57,7 @@ static status read_shape(const json_t *config, encoder_shape *s, diag *err)
  * kept in `err`. */
 typedef struct {
     encoder *e;
-    const shard_set *shards;
+    const weight_files *files;
     char prefix[32];
     diag *err;
 } loader;
@@ -73,7 +73,7 @@ static bool read_tensor(const loader *l, const char *name, const char *part, int
     char path[96];
     snprintf(path, sizeof path, "%s.%s.%s", l->prefix, name, part);
     return out && l->err->code == OK &&
-           shards_read(l->shards, path, rows, columns, out, l->err) == OK;
+           weight_files_read(l->files, path, rows, columns, out, l->err) == OK;
 }
 
 static float *load_plain(const loader *l, const char *name, const char *part, int32_t rows,
@@ -120,10 +120,10 @@ static void load_layer(loader *l, int32_t index)
     load_norm(l, "output.LayerNorm", &layer->mlp_norm);
 }
 
-static void lay_out(encoder *e, const shard_set *shards, diag *err)
+static void lay_out(encoder *e, const weight_files *files, diag *err)
 {
     const encoder_shape *s = &e->shape;
-    loader l = {e, shards, "embeddings", err};
+    loader l = {e, files, "embeddings", err};
     e->words = load_plain(&l, "word_embeddings", "weight", s->vocab, s->hidden);
     e->positions = load_plain(&l, "position_embeddings", "weight", s->positions, s->hidden);
     e->segments = load_plain(&l, "token_type_embeddings", "weight", s->segments, s->hidden);
@@ -142,15 +142,15 @@ static void lay_out(encoder *e, const shard_set *shards, diag *err)
         e->copying_weights[i] = COPYING_WEIGHT;
 }
 
-static status load_weights(encoder *e, const shard_set *shards, diag *err)
+static status load_weights(encoder *e, const weight_files *files, diag *err)
 {
     device *d = e->backend.device;
     e->layers = mem_new((size_t)e->shape.layers, sizeof *e->layers);
     err->code = OK;
-    lay_out(e, shards, err);
+    lay_out(e, files, err);
     void **memory = region_seal(&e->memory);
     TRY(d->ops->alloc(d, e->memory.size, "the encoder", memory, err));
-    lay_out(e, shards, err);
+    lay_out(e, files, err);
     return err->code;
 }
 
@@ -181,11 +181,11 @@ static status load(encoder *e, model_folder *folder, const backend_options *opti
         return folder_blame(folder, FILE_CONFIG, err);
     TRY(open_table(e, options, err));
     TRY(folder_add_weights(folder, err));
-    shard_set *shards;
-    s = shards_open(folder, NULL, &shards, err);
+    weight_files *files;
+    s = weight_files_open(folder, NULL, &files, err);
     if (s == OK)
-        s = load_weights(e, shards, err);
-    shards_close(shards);
+        s = load_weights(e, files, err);
+    weight_files_close(files);
     return s;
 }
 

@@ -14,7 +14,7 @@
 #include "base/note.h"
 #include "engine/model/folder.h"
 
-#define DRAFT ".draft"
+#define PARTIAL ".draft"
 
 enum {
     SPARE_BYTES = 64 << 20, /* for a store on the same disk */
@@ -68,21 +68,22 @@ static status check_room(const copying *c, diag *err)
                     c->to.path, (double)needed / 1e6, (double)room / 1e6);
 }
 
-static status fill(copying *c, const char *name, int draft, diag *err)
+static status fill(copying *c, const char *name, int partial, diag *err)
 {
     int fd;
     uint64_t size;
     TRY(folder_open(&c->from, name, &fd, &size, err));
     status s = OK;
-    if (ioctl(draft, FICLONE, fd) == 0)
-        s = folder_hash_open(&c->from, name, draft, (uint64_t)lseek(draft, 0, SEEK_END), -1, err);
+    if (ioctl(partial, FICLONE, fd) == 0)
+        s = folder_hash_open(&c->from, name, partial, (uint64_t)lseek(partial, 0, SEEK_END), -1,
+                             err);
     else if ((s = check_room(c, err)) == OK)
-        s = folder_hash_open(&c->from, name, fd, size, draft, err);
+        s = folder_hash_open(&c->from, name, fd, size, partial, err);
     close(fd);
     return s;
 }
 
-/* Gives the draft its name, which may lie in a folder of its own. */
+/* Gives the partial file its name, which may lie in a folder of its own. */
 static bool put_in_place(const copying *c, const char *name)
 {
     const char *last = last_name(name);
@@ -93,27 +94,28 @@ static bool put_in_place(const copying *c, const char *name)
     if (fd < 0)
         return false;
     bool placed =
-        !renameat(c->to_fd, DRAFT, fd, last) && !fsync(fd) && (last == name || !fsync(c->to_fd));
+        !renameat(c->to_fd, PARTIAL, fd, last) && !fsync(fd) && (last == name || !fsync(c->to_fd));
     close(fd);
     return placed;
 }
 
 static status copy_file(copying *c, const char *name, diag *err)
 {
-    int fd = openat(c->to_fd, DRAFT, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, MODE_SHARED);
+    int fd = openat(c->to_fd, PARTIAL, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, MODE_SHARED);
     if (fd < 0)
-        return diag_errno(err, ERR_UNAVAILABLE, "cannot write %s/" DRAFT, c->to.path);
+        return diag_errno(err, ERR_UNAVAILABLE, "cannot write %s/" PARTIAL, c->to.path);
     status s = fill(c, name, fd, err);
     futimens(fd, checked);
     if (s == OK && (fsync(fd) || !put_in_place(c, name)))
         s = diag_errno(err, ERR_UNAVAILABLE, "cannot write %s/%s", c->to.path, name);
     if (s != OK)
-        unlinkat(c->to_fd, DRAFT, 0);
+        unlinkat(c->to_fd, PARTIAL, 0);
     close(fd);
     return s;
 }
 
-/* Processes that start together make one copy between them, and a killed one leaves no draft. */
+/* Processes that start together make one copy between them, and a killed one leaves no partial
+ * file. */
 static status take_turn(const copying *c, int *lock, diag *err)
 {
     *lock = openat(c->to_fd, ".lock", O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, MODE_SHARED);
@@ -121,7 +123,7 @@ static status take_turn(const copying *c, int *lock, diag *err)
         note_printf("waiting for another process, which is copying the model to %s", c->to.path);
     if (*lock < 0 || flock(*lock, LOCK_EX) != 0)
         return diag_errno(err, ERR_UNAVAILABLE, "cannot lock %s", c->to.path);
-    unlinkat(c->to_fd, DRAFT, 0);
+    unlinkat(c->to_fd, PARTIAL, 0);
     return OK;
 }
 

@@ -251,7 +251,7 @@ status folder_read_json(model_folder *f, const char *name, size_t flags, json_t 
     return s;
 }
 
-static status add_shards(model_files *files, json_t *weight_map, diag *err)
+static status add_indexed_files(model_files *files, json_t *weight_map, diag *err)
 {
     if (!json_object_size(weight_map))
         return diag_set(err, ERR_BAD_MODEL, "weight_map names no files");
@@ -287,7 +287,7 @@ status folder_add_weights(model_folder *f, diag *err)
                         f->path);
     json_t *index;
     TRY(folder_read_json(f, FILE_INDEX, JSON_DECODE_INT_AS_REAL, &index, err));
-    status s = add_shards(f->files, json_member(index, "weight_map"), err);
+    status s = add_indexed_files(f->files, json_member(index, "weight_map"), err);
     json_decref(index);
     return s == OK ? OK : folder_blame(f, FILE_INDEX, err);
 }

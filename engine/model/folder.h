@@ -45,7 +45,7 @@ const char *last_name(const char *name);
 /* Not hidden, with no folder in it, and nothing that a URL or sha256sum would escape. */
 bool is_plain_name(span name);
 bool is_weights_name(const char *name);
-/* One of the names above, or the plain name of a shard. */
+/* One of the names above, or the plain name of a weight file. */
 bool is_model_file_name(const char *name);
 
 /* The entry for `name`, added in its place if need be. */

@@ -9,11 +9,11 @@ sources += files(
   'generation_limits.c',
   'model.c',
   'safetensors.c',
-  'shards.c',
   'stream.c',
   'text.c',
   'tokenizer_class.c',
   'tokenizer_files.c',
   'unsupported.c',
+  'weight_files.c',
 )
 subdir('families')

@@ -2,22 +2,22 @@
 
 #include "engine/blocks/weights.h"
 #include "engine/model/config.h"
-#include "engine/model/shards.h"
 #include "engine/model/text.h"
+#include "engine/model/weight_files.h"
 
 static status stream_weights(void *self, const tensor_list *wanted, weight_sink *sink,
                              void *context, diag *err)
 {
     model *m = self;
-    TRY(shards_stream(m->shards, wanted, sink, context, err));
+    TRY(weight_files_stream(m->stored, wanted, sink, context, err));
     m->digest = model_files_digest(&m->files);
     return OK;
 }
 
 static status check_tensors(const model *m, diag *err)
 {
-    model_weights *declared = weights_declare(&m->arch, shards_matrix_type(m->shards));
-    status s = shards_fit(m->shards, &declared->list, err);
+    model_weights *declared = weights_declare(&m->arch, weight_files_matrix_type(m->stored));
+    status s = weight_files_fit(m->stored, &declared->list, err);
     weights_free(declared);
     return s;
 }
@@ -28,7 +28,7 @@ static status find_own_head(model *m, diag *err)
 {
     bool differs = false;
     if (m->arch.head.tied)
-        TRY(shards_head_differs(m->shards, &differs, err));
+        TRY(weight_files_head_differs(m->stored, &differs, err));
     if (!differs)
         return OK;
     m->arch.head.tied = false;
@@ -44,10 +44,10 @@ static status load(model *m, diag *err)
         TRY(folder_hash_all(&f, false, err));
     TRY(text_read(m, &f, err));
     TRY(folder_add_weights(&f, err));
-    TRY(shards_open(&f, m->family, &m->shards, err));
+    TRY(weight_files_open(&f, m->family, &m->stored, err));
     TRY(check_tensors(m, err));
     TRY(find_own_head(m, err));
-    m->weights = (weight_source){m, shards_matrix_type(m->shards), stream_weights};
+    m->weights = (weight_source){m, weight_files_matrix_type(m->stored), stream_weights};
     return OK;
 }
 
@@ -151,7 +151,7 @@ void model_close(model *m)
         return;
     model_release_text(m);
     json_decref(m->sampling_defaults);
-    shards_close(m->shards);
+    weight_files_close(m->stored);
     vec_free(&m->files);
     free(m->folder);
     free(m);

@@ -12,7 +12,7 @@
 
 enum { MODEL_MAX_EOS = 32 };
 
-typedef struct shard_set shard_set;
+typedef struct weight_files weight_files;
 typedef struct model_text model_text;
 
 /* Callers read these fields, and change none. */
@@ -48,7 +48,7 @@ typedef struct {
 
     /* Private. */
     const model_family *family;
-    shard_set *shards;
+    weight_files *stored;
     model_text *text;
     bool listed;
 } model;

@@ -24,14 +24,14 @@ typedef struct {
 
 typedef struct {
     const model_folder *folder;
-    shard *shards;
-    size_t n_shards, n_slots;
+    weight_file *files;
+    size_t n_files, n_slots;
 
     pthread_mutex_t lock; /* guards all below, but for a slot's contents while it is claimed */
     pthread_cond_t freed, ready;
     slot slots[MAX_SLOTS];
     uint64_t next_order;
-    size_t next_shard, shards_done;
+    size_t next_file, files_done;
     diag failure; /* the first one stops every thread */
 } relay;
 
@@ -40,13 +40,14 @@ static size_t row_bytes(const stored_tensor *t, const tensor *use)
     return use ? (size_t)use->columns * dtype_size(t->type) : 1;
 }
 
-static size_t largest_piece(const shard *shards, size_t n_shards)
+static size_t largest_piece(const weight_file *files, size_t n_files)
 {
     size_t bytes = PIECE_BYTES;
-    for (const shard *s = shards; s < shards + n_shards; s++)
+    for (const weight_file *s = files; s < files + n_files; s++)
         for (size_t i = 0; i < s->tensors.n; i++)
             for (size_t k = 0; k < s->uses[i].n; k++)
-                bytes = MAX(bytes, WEIGHT_PIECE_ROWS * row_bytes(&s->tensors.at[i], &s->uses[i].at[k]));
+                bytes =
+                    MAX(bytes, WEIGHT_PIECE_ROWS * row_bytes(&s->tensors.at[i], &s->uses[i].at[k]));
     return bytes;
 }
 
@@ -87,8 +88,7 @@ static slot *await_ready(relay *r)
 {
     slot *found = NULL;
     pthread_mutex_lock(&r->lock);
-    while (r->failure.code == OK && !(found = oldest(r, SLOT_READY)) &&
-           r->shards_done < r->n_shards)
+    while (r->failure.code == OK && !(found = oldest(r, SLOT_READY)) && r->files_done < r->n_files)
         pthread_cond_wait(&r->ready, &r->lock);
     pthread_mutex_unlock(&r->lock);
     return found;
@@ -105,7 +105,7 @@ static void hand_over(relay *r, slot *s, slot_state state)
 
 /* Reads the stored tensor's bytes from *begin, which moves past them: those of `use`, or with none
  * all. False after a failure, here or elsewhere. */
-static bool read_rows(relay *r, const shard *file, const stored_tensor *t, const tensor *use,
+static bool read_rows(relay *r, const weight_file *file, const stored_tensor *t, const tensor *use,
                       uint64_t *begin, sha256_stream *hash)
 {
     size_t row = row_bytes(t, use), group = WEIGHT_PIECE_ROWS * row;
@@ -122,15 +122,15 @@ static bool read_rows(relay *r, const shard *file, const stored_tensor *t, const
             return false;
         }
         sha256_add(hash, s->bytes, n);
-        s->piece = (weight_piece){use, t->type, (int32_t)((at - *begin) / row),
-                                  (int32_t)(n / row), s->bytes};
+        s->piece = (weight_piece){use, t->type, (int32_t)((at - *begin) / row), (int32_t)(n / row),
+                                  s->bytes};
         hand_over(r, s, use ? SLOT_READY : SLOT_FREE);
     }
     *begin = end;
     return true;
 }
 
-static bool read_shard(relay *r, shard *file)
+static bool read_file(relay *r, weight_file *file)
 {
     posix_fadvise(file->fd, 0, 0, POSIX_FADV_SEQUENTIAL);
     sha256_stream *hash = sha256_begin();
@@ -147,12 +147,12 @@ static bool read_shard(relay *r, shard *file)
     return ok;
 }
 
-/* Counts the caller's last shard as done, if it had one, and gives it the next, or NULL. */
-static shard *next_shard(relay *r, const shard *last)
+/* Counts the caller's last file as done, if it had one, and gives it the next, or NULL. */
+static weight_file *next_file(relay *r, const weight_file *last)
 {
     pthread_mutex_lock(&r->lock);
-    r->shards_done += last != NULL;
-    shard *next = r->next_shard < r->n_shards ? &r->shards[r->next_shard++] : NULL;
+    r->files_done += last != NULL;
+    weight_file *next = r->next_file < r->n_files ? &r->files[r->next_file++] : NULL;
     pthread_cond_signal(&r->ready);
     pthread_mutex_unlock(&r->lock);
     return next;
@@ -160,9 +160,9 @@ static shard *next_shard(relay *r, const shard *last)
 
 static void *run_reader(void *context)
 {
-    shard *file = next_shard(context, NULL);
-    while (file && read_shard(context, file))
-        file = next_shard(context, file);
+    weight_file *file = next_file(context, NULL);
+    while (file && read_file(context, file))
+        file = next_file(context, file);
     return NULL;
 }
 
@@ -176,18 +176,18 @@ static void run_sink(relay *r, weight_sink *sink, void *context)
     }
 }
 
-status stream_shards(const model_folder *folder, shard *shards, size_t n_shards, weight_sink *sink,
-                     void *context, diag *err)
+status stream_weight_files(const model_folder *folder, weight_file *files, size_t n_files,
+                           weight_sink *sink, void *context, diag *err)
 {
-    size_t wanted = MIN(MIN(n_shards, MAX_READERS), (size_t)cpu_usable_cores());
+    size_t wanted = MIN(MIN(n_files, MAX_READERS), (size_t)cpu_usable_cores());
     relay r = {.folder = folder,
-               .shards = shards,
-               .n_shards = n_shards,
+               .files = files,
+               .n_files = n_files,
                .n_slots = wanted * SLOTS_PER_READER,
                .lock = PTHREAD_MUTEX_INITIALIZER,
                .freed = PTHREAD_COND_INITIALIZER,
                .ready = PTHREAD_COND_INITIALIZER};
-    size_t slot_bytes = largest_piece(shards, n_shards);
+    size_t slot_bytes = largest_piece(files, n_files);
     for (size_t i = 0; i < r.n_slots; i++)
         r.slots[i].bytes = mem_new(slot_bytes, 1);
 

@@ -19,8 +19,8 @@ typedef struct {
     buf head; /* all that comes before the tensors' bytes, as it was parsed */
     stored_tensors tensors;
     tensor_uses *uses; /* for each of those */
-    digest sha256;      /* set by stream_shards */
-} shard;
+    digest sha256;     /* set by stream_weight_files */
+} weight_file;
 
-status stream_shards(const model_folder *folder, shard *shards, size_t n_shards, weight_sink *sink,
-                     void *context, diag *err);
+status stream_weight_files(const model_folder *folder, weight_file *files, size_t n_files,
+                           weight_sink *sink, void *context, diag *err);

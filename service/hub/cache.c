@@ -215,16 +215,16 @@ char *cache_linked_digest(const char *snapshot, const char *name)
 }
 
 /* Where there can be no symbolic link, the snapshot holds the file itself. */
-static bool make_link(const char *target, const char *blob, const char *draft)
+static bool make_link(const char *target, const char *blob, const char *partial)
 {
     if (!hub_env_forbids_links()) {
-        if (symlink(target, draft) == 0)
+        if (symlink(target, partial) == 0)
             return true;
         if (errno != EPERM && errno != ENOTSUP && errno != ENOSYS)
             return false;
     }
-    return linkat(AT_FDCWD, blob, AT_FDCWD, draft, AT_SYMLINK_FOLLOW) == 0 ||
-           ((errno == EPERM || errno == ENOTSUP) && rename(blob, draft) == 0);
+    return linkat(AT_FDCWD, blob, AT_FDCWD, partial, AT_SYMLINK_FOLLOW) == 0 ||
+           ((errno == EPERM || errno == ENOTSUP) && rename(blob, partial) == 0);
 }
 
 status cache_link(const char *snapshot, const char *name, const char *blob_digest, diag *err)
@@ -233,13 +233,13 @@ status cache_link(const char *snapshot, const char *name, const char *blob_diges
     char *parent = str_format("%s/%.*s", snapshot, (int)(last - name), name);
     char *target = str_format("%s../../blobs/%s", last == name ? "" : "../", blob_digest);
     char *blob = str_format("%s%s", parent, target), *path = str_format("%s%s", parent, last);
-    char *draft = str_format("%s.%s.%d.tmp", parent, last, (int)gettid());
+    char *partial = str_format("%s.%s.%d.tmp", parent, last, (int)gettid());
     status s = make_folders(parent, 0777, err);
-    unlink(draft);
-    if (s == OK && !(make_link(target, blob, draft) && rename(draft, path) == 0))
+    unlink(partial);
+    if (s == OK && !(make_link(target, blob, partial) && rename(partial, path) == 0))
         s = diag_errno(err, ERR_UNAVAILABLE, "cannot make the link %s", path);
-    unlink(draft);
-    free(draft);
+    unlink(partial);
+    free(partial);
     free(path);
     free(blob);
     free(target);

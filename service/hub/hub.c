@@ -159,7 +159,7 @@ status hub_resolve_whole(const char *name, const model_progress *progress,
                          const hub_witness *witness, char **folder, diag *err)
 {
     status s = locate(name, false, progress, witness, folder, err);
-    /* A bad download is not the verdict of the check that wanted the model. */
+    /* A bad download is not the finding of the check that wanted the model. */
     return s == ERR_CHECK_FAILED ? (err->code = ERR_UNAVAILABLE) : s;
 }
 

@@ -123,7 +123,7 @@ static void examine_files(const cached_repo *repo, const char *folder, snapshot 
     const char *optional = "";
     for (size_t i = 0; optional; i++) {
         optional = snapshot_optional_file(i);
-        /* Last, the single file of weights, which wins over shards where a commit has both. */
+        /* Last, the single file of weights, which wins over an index where a commit has both. */
         const char *name = optional ? optional : FILE_WEIGHTS;
         snapshot_state state = state_of_file(repo, out->commit, folder, tree, name);
         if (state < out->state) {

@@ -85,15 +85,15 @@ static long peak_megabytes(void)
 static void verify(const char *folder, int threads)
 {
     diag err;
-    verdict *v;
+    audit_report *v;
     double start = clock_seconds();
     must(verify_logs(&folder, 1, &(verify_options){.threads = threads}, &v, &err), &err);
     double seconds = clock_seconds() - start;
-    must(verdict_status(v), &(diag){.message = "the store does not verify"});
+    must(audit_report_status(v), &(diag){.message = "the store does not verify"});
     printf("verify %8ld records on %d threads: %6.0f a second, %.2f cores busy, peak %ld MB\n",
            (long)v->records, threads, (double)v->records / seconds, processor_seconds() / seconds,
            peak_megabytes());
-    verdict_free(v);
+    audit_report_free(v);
 }
 
 static void verify_in_new_process(char *folder, char *which)

@@ -50,11 +50,11 @@ static void change_each_byte(target t, const char *path, check expected)
     assert_ok(file_read(path, SIZE_MAX, &bytes, &err));
     for (size_t at = 0; at < bytes.n; at += soaking() || bytes.n - at <= 17 ? 1 : 17) {
         flip_bit(path, at);
-        verdict *v = verdict_of(t);
-        ck_assert_msg(verdict_status(v) == ERR_CHECK_FAILED &&
+        audit_report *v = report_on(t);
+        ck_assert_msg(audit_report_status(v) == ERR_CHECK_FAILED &&
                           (expected == N_CHECKS || v->checks[expected].state == CHECK_FAILED),
                       "byte %zu of %s", at, path);
-        verdict_free(v);
+        audit_report_free(v);
         flip_bit(path, at);
     }
     buf_free(&bytes);
@@ -72,12 +72,12 @@ START_TEST(any_changed_byte_or_missing_file_fails_its_check)
             files++;
             change_each_byte(t, path, parts[_i].check);
             ck_assert_int_eq(rename(path, aside), 0);
-            verdict *v = verdict_of(t);
+            audit_report *v = report_on(t);
             status missing =
                 parts[_i].check == CHECK_CONSISTENCY ? ERR_UNAVAILABLE : ERR_CHECK_FAILED;
             bool optional = strcmp(names.at[i], "format") == 0; /* then the format is the first */
-            ck_assert_int_eq(verdict_status(v), optional ? OK : missing);
-            verdict_free(v);
+            ck_assert_int_eq(audit_report_status(v), optional ? OK : missing);
+            audit_report_free(v);
             ck_assert_int_eq(rename(aside, path), 0);
         }
         free(path);
@@ -111,11 +111,11 @@ START_TEST(a_bundle_counts_only_against_a_trusted_key)
     diag err;
     audit_receipt *receipt;
     target t = make_bundle();
-    verdict *v = verdict_of((target){.path = t.path});
-    ck_assert(verdict_status(v) == ERR_UNAVAILABLE &&
+    audit_report *v = report_on((target){.path = t.path});
+    ck_assert(audit_report_status(v) == ERR_UNAVAILABLE &&
               v->checks[CHECK_SIGNATURE].state == CHECK_UNCHECKED &&
               v->checks[CHECK_COMPLETENESS].state == CHECK_UNCHECKED);
-    verdict_free(v);
+    audit_report_free(v);
     assert_fails(load_receipt((target){.path = t.path}, only.id, &receipt, &err), ERR_UNAVAILABLE,
                  "--trust");
     assert_loads(t, only.id, "completed", RECEIPT_REPLAYABLE);
@@ -196,10 +196,10 @@ START_TEST(a_retired_key_needs_a_proof_up_to_its_cut_off)
     target before = make_bundle();
     rotate_key(store);
     before.trust = save_trust(store, "trust");
-    verdict *v = verdict_of(before);
-    ck_assert_int_eq(verdict_status(v), ERR_UNAVAILABLE);
+    audit_report *v = report_on(before);
+    ck_assert_int_eq(audit_report_status(v), ERR_UNAVAILABLE);
     ck_assert(strstr(v->findings.at[0].message, "ask for it again"));
-    verdict_free(v);
+    audit_report_free(v);
     assert_verifies(
         (target){export_all(store, "after", before.checkpoint), before.trust, before.checkpoint});
 

@@ -69,11 +69,11 @@ static tally recover_and_check(void)
 {
     diag err;
     audit_writer_close(open_writer(store));
-    verdict *v = verdict_of((target){store, .trust = save_trust(store, "trust")});
-    ck_assert_msg(verdict_status(v) == OK, "%s", v->findings.at[0].message);
+    audit_report *v = report_on((target){store, .trust = save_trust(store, "trust")});
+    ck_assert_msg(audit_report_status(v) == OK, "%s", v->findings.at[0].message);
     ck_assert_uint_eq(v->open_requests, 0);
     tally t = {.interrupted = json_integer_value(json_object_get(v->statuses, "interrupted"))};
-    verdict_free(v);
+    audit_report_free(v);
 
     buf bytes = {0};
     sql *db;

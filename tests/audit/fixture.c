@@ -199,10 +199,10 @@ bool folder_holds(const char *folder, const char *text)
     return WEXITSTATUS(result) == 0;
 }
 
-verdict *verdict_of(target t)
+audit_report *report_on(target t)
 {
     diag err;
-    verdict *v;
+    audit_report *v;
     verify_options options = {t.trust, &t.checkpoint, t.checkpoint ? 1 : 0, .threads = 2};
     assert_ok(verify_logs(&t.path, 1, &options, &v, &err));
     return v;
@@ -210,16 +210,16 @@ verdict *verdict_of(target t)
 
 uint64_t assert_verifies(target t)
 {
-    verdict *v = verdict_of(t);
-    ck_assert_msg(verdict_status(v) == OK, "%s", v->findings.at[0].message);
+    audit_report *v = report_on(t);
+    ck_assert_msg(audit_report_status(v) == OK, "%s", v->findings.at[0].message);
     uint64_t receipts = v->receipts;
-    verdict_free(v);
+    audit_report_free(v);
     return receipts;
 }
 
 void assert_caught(target t, check c, const char *words)
 {
-    verdict *v = verdict_of(t);
+    audit_report *v = report_on(t);
     buf all = {0};
     bool named = false;
     for (size_t i = 0; i < v->findings.n; i++) {
@@ -230,7 +230,7 @@ void assert_caught(target t, check c, const char *words)
     ck_assert_msg(named && v->checks[c].state == CHECK_FAILED,
                   "no %s failure with \"%s\" in:%.2000s", check_names[c], words, buf_span(&all).at);
     buf_free(&all);
-    verdict_free(v);
+    audit_report_free(v);
 }
 
 status load_receipt(target t, const char *id, audit_receipt **out, diag *err)

@@ -57,7 +57,7 @@ typedef struct {
     const char *path, *trust, *checkpoint;
 } target;
 
-verdict *verdict_of(target t);
+audit_report *report_on(target t);
 /* Returns the number of receipts. */
 uint64_t assert_verifies(target t);
 /* That the check fails, with a finding that holds `words`. */

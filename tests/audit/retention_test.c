@@ -64,10 +64,10 @@ START_TEST(erased_text_is_in_no_file_while_a_writer_runs)
     audit_writer_close(w);
 
     target t = {store, .trust = save_trust(store, "trust")};
-    verdict *v = verdict_of(t);
-    ck_assert(verdict_status(v) == OK && v->erased == (CLASSES - 1) * EACH);
+    audit_report *v = report_on(t);
+    ck_assert(audit_report_status(v) == OK && v->erased == (CLASSES - 1) * EACH);
     assert_loads(t, all[0].id, "completed", RECEIPT_ERASED);
-    verdict_free(v);
+    audit_report_free(v);
     free(all);
 }
 END_TEST

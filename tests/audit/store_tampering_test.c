@@ -106,10 +106,10 @@ START_TEST(a_restored_copy_and_a_fork_show_against_a_checkpoint)
     copy_file("store/audit.db", "old.db");
     t.checkpoint = save_checkpoint(t.path, "early");
     add_answers(t.path, 2);
-    verdict *v = verdict_of(t);
+    audit_report *v = report_on(t);
     ck_assert(v->checks[CHECK_CONSISTENCY].state == CHECK_PASSED);
     ck_assert_uint_eq(v->logs.at[0].head.size - v->logs.at[0].held_size, 5);
-    verdict_free(v);
+    audit_report_free(v);
     t.checkpoint = save_checkpoint(t.path, "late");
     assert_ok(store_backup(t.path, scratch_path("backup"), &err));
 
@@ -123,7 +123,7 @@ START_TEST(a_restored_copy_and_a_fork_show_against_a_checkpoint)
     const char *copies[] = {t.path, scratch_path("backup")};
     assert_ok(verify_logs(copies, 2, &(verify_options){0}, &v, &err));
     ck_assert(v->findings.n == 1 && strstr(v->findings.at[0].message, "disagree"));
-    verdict_free(v);
+    audit_report_free(v);
 }
 END_TEST
 
@@ -154,15 +154,15 @@ static void sign_into(const char *store, record_kind kind, const char *fields)
     appender *a;
     opening content = {"output", span_of("made up")};
     json_t *parsed = json_loads(fields, 0, NULL);
-    record_draft draft = {kind,
-                          {fields + 1, strlen(fields) - 2},
-                          .openings = &content,
-                          .n_openings = 1,
-                          .id = json_member_text(parsed, "id")};
-    json_decimal(json_member(parsed, "admitted"), &draft.admitted);
+    unsigned_record entry = {kind,
+                             {fields + 1, strlen(fields) - 2},
+                             .openings = &content,
+                             .n_openings = 1,
+                             .id = json_member_text(parsed, "id")};
+    json_decimal(json_member(parsed, "admitted"), &entry.admitted);
     assert_ok(appender_open(&(appender_options){store, .manifest = span_of("")}, &a, &err));
     assert_ok(append_begin(a, &err));
-    assert_ok(append_end(a, append_to_log(a, 0, &draft, NULL, &err), &err));
+    assert_ok(append_end(a, append_to_log(a, 0, &entry, NULL, &err), &err));
     appender_close(a);
     json_decref(parsed);
 }
@@ -230,11 +230,11 @@ START_TEST(two_bundles_show_a_fork_between_them)
     if (_i)
         add_answers(t.path, 2);
     bundles[1] = export_all(t.path, "b", NULL);
-    verdict *v;
+    audit_report *v;
     assert_ok(verify_logs(bundles, 2, &(verify_options){.trust_file = t.trust}, &v, &err));
-    ck_assert_int_eq(verdict_status(v), _i ? ERR_CHECK_FAILED : OK);
+    ck_assert_int_eq(audit_report_status(v), _i ? ERR_CHECK_FAILED : OK);
     ck_assert(!_i || strstr(v->findings.at[0].message, "the log was forked"));
-    verdict_free(v);
+    audit_report_free(v);
 }
 END_TEST
 
@@ -255,11 +255,11 @@ START_TEST(a_log_that_starts_during_verification_needs_trust_too)
     assert_ok(store_backup(t.path, copies[1], &err));
     connections_until_rotation = 2; /* after the store was opened, as the backup is */
     sqlite3_auto_extension((void (*)(void))rotate_on_cue);
-    verdict *v;
+    audit_report *v;
     assert_ok(verify_logs(copies, 2, &(verify_options){.trust_file = t.trust}, &v, &err));
     sqlite3_reset_auto_extension();
     ck_assert(v->findings.n == 1 && strstr(v->findings.at[0].message, "has no key for the log"));
-    verdict_free(v);
+    audit_report_free(v);
 }
 END_TEST
 

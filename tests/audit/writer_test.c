@@ -120,9 +120,9 @@ START_TEST(recovery_interrupts_the_dead_and_never_the_living)
     }
     ck_assert_int_eq(read(ids[0], dead.id, sizeof dead.id), sizeof dead.id);
     waitpid(child, NULL, 0);
-    verdict *v = verdict_of((target){.path = store});
-    ck_assert(verdict_status(v) == OK && v->open_requests == 1 && v->records == 2);
-    verdict_free(v);
+    audit_report *v = report_on((target){.path = store});
+    ck_assert(audit_report_status(v) == OK && v->open_requests == 1 && v->records == 2);
+    audit_report_free(v);
 
     audit_writer *w = open_writer(store);
     send_admission(w, (question){0}, &living);

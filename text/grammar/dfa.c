@@ -42,7 +42,7 @@ bool dfa_matches(const dfa *d, span text)
 
 /* Exploration. */
 
-struct dfa_draft {
+struct dfa_explorer {
     grammar_builder *b;
     intern_table keys;
     VEC(dfa_state) states;
@@ -50,22 +50,22 @@ struct dfa_draft {
 };
 
 /* Adds to the last state. */
-static void append_arc(dfa_draft *draft, dfa_arc arc)
+static void append_arc(dfa_explorer *explorer, dfa_arc arc)
 {
-    dfa_state *s = &draft->states.at[draft->states.n - 1];
-    dfa_arc *last = s->n ? &draft->arcs.at[draft->arcs.n - 1] : NULL;
+    dfa_state *s = &explorer->states.at[explorer->states.n - 1];
+    dfa_arc *last = s->n ? &explorer->arcs.at[explorer->arcs.n - 1] : NULL;
     if (last && last->target == arc.target && last->high + 1 == arc.low) {
         last->high = arc.high;
         return;
     }
-    vec_push(&draft->arcs, arc);
+    vec_push(&explorer->arcs, arc);
     s->n++;
 }
 
-void dfa_add_arc(dfa_draft *draft, uint32_t low, uint32_t high, word_span target)
+void dfa_add_arc(dfa_explorer *explorer, uint32_t low, uint32_t high, word_span target)
 {
-    if (builder_spend(draft->b, 4 + target.n))
-        append_arc(draft, (dfa_arc){low, high, intern(&draft->keys, target.at, target.n)});
+    if (builder_spend(explorer->b, 4 + target.n))
+        append_arc(explorer, (dfa_arc){low, high, intern(&explorer->keys, target.at, target.n)});
 }
 
 /* Moves state s to numbers[s], dropping it if that is DFA_DEAD or was given before. Numbers must
@@ -74,7 +74,7 @@ static const dfa *renumbered(grammar_builder *b, const dfa *d, const uint32_t *n
 {
     if (numbers[0] == DFA_DEAD)
         return &dfa_none;
-    dfa_draft kept = {0};
+    dfa_explorer kept = {0};
     for (uint32_t s = 0; s < d->n; s++) {
         if (numbers[s] != kept.states.n)
             continue;
@@ -128,29 +128,29 @@ static uint32_t *number_live_states(const dfa *d, size_t n_arcs)
 
 const dfa *dfa_explore(grammar_builder *b, word_span start, dfa_visitor *visit, void *context)
 {
-    dfa_draft draft = {.b = b};
+    dfa_explorer explorer = {.b = b};
     word_list key = {0};
-    intern(&draft.keys, start.at, start.n);
-    for (uint32_t s = 0; s < intern_count(&draft.keys) && builder_spend(b, 8); s++) {
+    intern(&explorer.keys, start.at, start.n);
+    for (uint32_t s = 0; s < intern_count(&explorer.keys) && builder_spend(b, 8); s++) {
         if (s == GRAMMAR_MAX_DFA_STATES)
             builder_fail(b, "its automaton needs more than the limit of %d states",
                          GRAMMAR_MAX_DFA_STATES);
         key.n = 0;
-        vec_append(&key, intern_get(&draft.keys, s).at, intern_get(&draft.keys, s).n);
-        vec_push(&draft.states, (dfa_state){.first = (uint32_t)draft.arcs.n});
-        bool accepts = visit(context, &draft, (word_span){key.at, key.n});
-        draft.states.at[s].accepts = accepts;
+        vec_append(&key, intern_get(&explorer.keys, s).at, intern_get(&explorer.keys, s).n);
+        vec_push(&explorer.states, (dfa_state){.first = (uint32_t)explorer.arcs.n});
+        bool accepts = visit(context, &explorer, (word_span){key.at, key.n});
+        explorer.states.at[s].accepts = accepts;
     }
     const dfa *result = &dfa_none;
     if (!builder_failed(b)) {
-        dfa whole = {draft.states.at, draft.arcs.at, (uint32_t)draft.states.n};
-        uint32_t *numbers = number_live_states(&whole, draft.arcs.n);
+        dfa whole = {explorer.states.at, explorer.arcs.at, (uint32_t)explorer.states.n};
+        uint32_t *numbers = number_live_states(&whole, explorer.arcs.n);
         result = renumbered(b, &whole, numbers);
         free(numbers);
     }
-    intern_free(&draft.keys);
-    vec_free(&draft.states);
-    vec_free(&draft.arcs);
+    intern_free(&explorer.keys);
+    vec_free(&explorer.states);
+    vec_free(&explorer.arcs);
     vec_free(&key);
     return result;
 }
@@ -205,7 +205,7 @@ typedef struct {
     combination how;
 } product;
 
-static bool visit_pair(void *context, dfa_draft *draft, word_span key)
+static bool visit_pair(void *context, dfa_explorer *explorer, word_span key)
 {
     const product *p = context;
     for (uint32_t c = 0, last; c <= LAST_CHAR; c = last + 1) {
@@ -213,9 +213,9 @@ static bool visit_pair(void *context, dfa_draft *draft, word_span key)
         uint32_t x = dfa_next(p->x, key.at[0], c, &last), y = dfa_next(p->y, key.at[1], c, &last);
         bool in_x = x != DFA_DEAD, in_y = y != DFA_DEAD;
         if (p->how == EITHER ? in_x || in_y : in_x && (in_y || p->how == FIRST_ONLY))
-            dfa_add_arc(draft, c, last, WORDS(x, y));
+            dfa_add_arc(explorer, c, last, WORDS(x, y));
         else
-            builder_spend(draft->b, 1);
+            builder_spend(explorer->b, 1);
     }
     bool in_x = accepts_at(p->x, key.at[0]), in_y = accepts_at(p->y, key.at[1]);
     return p->how == EITHER ? in_x || in_y : in_x && in_y == (p->how == BOTH);
@@ -258,11 +258,11 @@ static int compare_texts(const void *left, const void *right)
 }
 
 /* The key is a run of the sorted texts, and the length of the prefix that they share. */
-static bool visit_texts(void *context, dfa_draft *draft, word_span key)
+static bool visit_texts(void *context, dfa_explorer *explorer, word_span key)
 {
     const span *texts = context;
     uint32_t first = key.at[0], end = key.at[1], shared = key.at[2];
-    builder_spend(draft->b, end - first);
+    builder_spend(explorer->b, end - first);
     while (first < end && texts[first].n == shared)
         first++;
     bool accepts = first > key.at[0];
@@ -271,7 +271,7 @@ static bool visit_texts(void *context, dfa_draft *draft, word_span key)
         int32_t c = character_next(texts[first], &after);
         while (next < end && character_next(texts[next], &(size_t){shared}) == c)
             next++;
-        dfa_add_arc(draft, (uint32_t)c, (uint32_t)c, WORDS(first, next, (uint32_t)after));
+        dfa_add_arc(explorer, (uint32_t)c, (uint32_t)c, WORDS(first, next, (uint32_t)after));
     }
     return accepts;
 }
@@ -285,12 +285,13 @@ const dfa *dfa_of_texts(grammar_builder *b, span_list *texts)
 }
 
 /* The key is the characters still needed, and those still allowed. */
-static bool visit_lengths(void *context, dfa_draft *draft, word_span key)
+static bool visit_lengths(void *context, dfa_explorer *explorer, word_span key)
 {
     (void)context;
     uint32_t min = key.at[0], max = key.at[1];
     if (max > 0)
-        dfa_add_arc(draft, 0, LAST_CHAR, WORDS(min - (min > 0), max - (max != GRAMMAR_UNBOUNDED)));
+        dfa_add_arc(explorer, 0, LAST_CHAR,
+                    WORDS(min - (min > 0), max - (max != GRAMMAR_UNBOUNDED)));
     return min == 0;
 }
 

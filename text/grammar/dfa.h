@@ -49,10 +49,10 @@ bool dfa_gather(grammar_builder *b, const dfa *d, uint32_t state, uint32_t i, ra
 
 /* Building one by exploration. A state is named by a list of words. A visitor adds the arcs of the
  * state `key` by rising character, and returns whether it accepts. */
-typedef struct dfa_draft dfa_draft;
-typedef bool dfa_visitor(void *context, dfa_draft *draft, word_span key);
+typedef struct dfa_explorer dfa_explorer;
+typedef bool dfa_visitor(void *context, dfa_explorer *explorer, word_span key);
 
-void dfa_add_arc(dfa_draft *draft, uint32_t low, uint32_t high, word_span target);
+void dfa_add_arc(dfa_explorer *explorer, uint32_t low, uint32_t high, word_span target);
 const dfa *dfa_explore(grammar_builder *b, word_span start, dfa_visitor *visit, void *context);
 /* The same texts, with equal states merged unless that would take long. */
 const dfa *dfa_minimal(grammar_builder *b, const dfa *d);

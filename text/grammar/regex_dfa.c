@@ -142,7 +142,7 @@ static bool has_matched(const subsets *s)
 }
 
 /* The key is a sorted list of threads; the first state's is empty. */
-static bool visit_threads(void *context, dfa_draft *draft, word_span key)
+static bool visit_threads(void *context, dfa_explorer *explorer, word_span key)
 {
     subsets *s = context;
     intern_clear(&s->threads);
@@ -152,7 +152,7 @@ static bool visit_threads(void *context, dfa_draft *draft, word_span key)
         intern(&s->threads, key.at + i, 2);
     bool accepts = close_threads(s, key.n == 0 && s->how.at_start);
     if (s->how.skips_end && has_matched(s)) {
-        dfa_add_arc(draft, 0, LAST_CHAR, WORDS(END, NO_DUTIES));
+        dfa_add_arc(explorer, 0, LAST_CHAR, WORDS(END, NO_DUTIES));
         return true;
     }
     for (uint32_t c = 0, last; c <= LAST_CHAR && !builder_failed(s->b); c = last + 1) {
@@ -162,7 +162,7 @@ static bool visit_threads(void *context, dfa_draft *draft, word_span key)
         if (last + 1 == FIRST_SURROGATE)
             last = LAST_SURROGATE;
         if (s->next.n)
-            dfa_add_arc(draft, c, last, (word_span){s->next.at, s->next.n});
+            dfa_add_arc(explorer, c, last, (word_span){s->next.at, s->next.n});
     }
     return accepts;
 }

@@ -4,7 +4,7 @@
 
 #include "app/cli/progress.h"
 #include "audit/record/record.h"
-#include "audit/store/draft_folder.h"
+#include "audit/store/partial_folder.h"
 #include "audit/verify/export.h"
 #include "base/number.h"
 #include "engine/model/copy.h"
@@ -79,10 +79,10 @@ static status fill(const args *a, selection *s, export *e, const char *folder, d
 
 static status export_selection(const args *a, selection *s, diag *err)
 {
-    draft_folder draft;
-    TRY(draft_folder_begin(args_text(a, "output"), &draft, err));
+    partial_folder partial;
+    TRY(partial_folder_begin(args_text(a, "output"), &partial, err));
     export e = {.bundle = bundle_writer_new(s->reader)};
-    status got = draft_folder_end(&draft, fill(a, s, &e, draft.path, err), err);
+    status got = partial_folder_end(&partial, fill(a, s, &e, partial.path, err), err);
     if (got == OK && args_has(a, "json"))
         printf("{\"exported\":%zu}\n", e.count);
     else if (got == OK)

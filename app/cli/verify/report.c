@@ -14,7 +14,7 @@ static const char *const meanings[N_CHECKS] = {
     [CHECK_CONTENT] = "the content is what was signed, or a signed erasure accounts for it",
 };
 
-static table checks_table(const verdict *v)
+static table checks_table(const audit_report *v)
 {
     static const column columns[] = {
         {.title = "Check"}, {.title = "Result"}, {.title = "Meaning"}, {0}};
@@ -23,9 +23,9 @@ static table checks_table(const verdict *v)
         uint64_t n = v->checks[c].n_findings;
         table_add(&t, check_names[c]);
         table_add(&t, check_state_names[v->checks[c].state]);
-        if (n > VERDICT_MAX_FINDINGS)
+        if (n > AUDIT_REPORT_MAX_FINDINGS)
             table_printf(&t, "%" PRIu64 " findings; the first %d are below", n,
-                         VERDICT_MAX_FINDINGS);
+                         AUDIT_REPORT_MAX_FINDINGS);
         else if (n)
             table_printf(&t, "%" PRIu64 " finding%s, below", n, plural(n));
         else
@@ -37,7 +37,7 @@ static table checks_table(const verdict *v)
 
 /* A store that lost its latest records, as a copy of audit.db alone does, is as sound as one that
  * has them. Only a retired key's `until` says where a log must end. */
-static void describe_ends(const verdict *v, buf *text)
+static void describe_ends(const audit_report *v, buf *text)
 {
     size_t open_ends = 0;
     const log_summary *last = NULL;
@@ -65,7 +65,7 @@ static void describe_ends(const verdict *v, buf *text)
                    plural(v->n_clock_jumps));
 }
 
-static char *describe_extent(const verdict *v)
+static char *describe_extent(const audit_report *v)
 {
     buf text = {0};
     buf_printf(&text, "%" PRIu64 " receipt%s in %" PRIu64 " record%s", v->receipts,
@@ -82,16 +82,16 @@ static char *describe_extent(const verdict *v)
     return buf_release(&text);
 }
 
-static const char *headline(const verdict *v)
+static const char *headline(const audit_report *v)
 {
-    status s = verdict_status(v);
+    status s = audit_report_status(v);
     if (s != OK)
         return s == ERR_CHECK_FAILED ? "Verification failed" : "Could not be checked";
     return v->checks[CHECK_TRUSTED_KEY].state == CHECK_PASSED ? "Verified"
                                                               : "Intact under the store's own keys";
 }
 
-void verdict_write_text(const verdict *v, buf *out)
+void audit_report_write_text(const audit_report *v, buf *out)
 {
     table checks = checks_table(v);
     table_write_text(&checks, out);
@@ -128,7 +128,7 @@ static void add_section(buf *out, const char *heading, table *t)
     table_clear(t);
 }
 
-static void add_findings(const verdict *v, buf *out)
+static void add_findings(const audit_report *v, buf *out)
 {
     static const column columns[] = {{.title = "Check"}, {.title = "Finding"}, {0}};
     table t = {.columns = columns};
@@ -139,7 +139,7 @@ static void add_findings(const verdict *v, buf *out)
     add_section(out, "Findings", &t);
 }
 
-static void add_logs(const verdict *v, buf *out)
+static void add_logs(const audit_report *v, buf *out)
 {
     static const column columns[] = {{.title = "Log"},
                                      {.title = "Key"},
@@ -163,7 +163,7 @@ static void add_logs(const verdict *v, buf *out)
     add_section(out, "Logs", &t);
 }
 
-static void add_counts(const verdict *v, buf *out)
+static void add_counts(const audit_report *v, buf *out)
 {
     static const column columns[] = {{.title = "By"}, {.title = "Value"}, {"Receipts", true}, {0}};
     const struct {
@@ -187,7 +187,7 @@ static void add_counts(const verdict *v, buf *out)
 }
 
 /* Last, since in print it runs over pages. */
-static void add_list(const verdict *v, const table *receipts, buf *out)
+static void add_list(const audit_report *v, const table *receipts, buf *out)
 {
     if (table_rows(receipts) == 0)
         return;
@@ -198,9 +198,10 @@ static void add_list(const verdict *v, const table *receipts, buf *out)
     html_table(out, receipts);
 }
 
-void verdict_write_html(const verdict *v, const table *inputs, const table *receipts, buf *out)
+void audit_report_write_html(const audit_report *v, const table *inputs, const table *receipts,
+                             buf *out)
 {
-    status s = verdict_status(v);
+    status s = audit_report_status(v);
     bool trusted = v->checks[CHECK_TRUSTED_KEY].state == CHECK_PASSED;
     char *extent = describe_extent(v);
     html_begin(out, "Verification report");

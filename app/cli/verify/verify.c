@@ -70,13 +70,13 @@ static void list_receipts(const verification *v, table *rows)
 {
     audit_reader *reader;
     diag err;
-    if (verdict_status(v->verdict) != OK ||
+    if (audit_report_status(v->report) != OK ||
         audit_reader_open((const char *const *)v->paths.at, v->paths.n, NULL, &reader, &err) != OK)
         return;
     audit_filter all = {0};
     audit_selection *receipts = audit_select(reader, &all);
     const audit_listing *receipt;
-    while (table_rows(rows) < MIN(REPORT_MAX_RECEIPTS, v->verdict->receipts) &&
+    while (table_rows(rows) < MIN(REPORT_MAX_RECEIPTS, v->report->receipts) &&
            audit_selection_next(receipts, &receipt, &err) == OK && receipt)
         add_brief_row(rows, receipt);
     audit_selection_free(receipts);
@@ -88,7 +88,7 @@ static status write_report(const args *a, const verification *v, diag *err)
     table inputs = list_inputs(a, v), receipts = {.columns = brief_columns};
     buf page = {0};
     list_receipts(v, &receipts);
-    verdict_write_html(v->verdict, &inputs, &receipts, &page);
+    audit_report_write_html(v->report, &inputs, &receipts, &page);
     status s = file_write(args_text(a, "report"), buf_span(&page), MODE_PRIVATE, err);
     table_clear(&inputs);
     table_clear(&receipts);
@@ -100,14 +100,14 @@ static status report(const args *a, const verification *v, diag *err)
 {
     buf out = {0};
     if (args_has(a, "json")) {
-        verdict_write_json(v->verdict, &out);
+        audit_report_write_json(v->report, &out);
         buf_add_char(&out, '\n');
     } else {
-        verdict_write_text(v->verdict, &out);
+        audit_report_write_text(v->report, &out);
     }
     fputs(out.at, stdout);
     buf_free(&out);
-    status found = verdict_status(v->verdict);
+    status found = audit_report_status(v->report);
     err->message[0] = '\0';
     status written = args_has(a, "report") ? write_report(a, v, err) : OK;
     return found != OK ? found : written;

@@ -105,15 +105,15 @@ static void add_request(run *r, golden_item *item)
 static status check_receipt(const run *r, const saved_response *saved, span request, diag *err)
 {
     response_claim claim = {saved->id, saved->audit, buf_span(&saved->output), &request};
-    verdict *v;
+    audit_report *v;
     TRY(verify_response(&claim, &(verify_options){.trust_file = r->server->trust_file}, &v, err));
-    status s = verdict_status(v);
+    status s = audit_report_status(v);
     if (s == ERR_UNAVAILABLE && !r->server->trust_file)
         s = OK;
     for (size_t i = 0; s != OK && i < v->findings.n; i++)
         if (i == 0 || v->findings.at[i].failed)
             diag_set(err, s, "%s", v->findings.at[i].message);
-    verdict_free(v);
+    audit_report_free(v);
     return s;
 }
 

@@ -72,7 +72,7 @@ static void put(const char *name, const char *json)
     free(text);
 }
 
-static void put_shard(const char *name, size_t first, size_t stride)
+static void put_weight_file(const char *name, size_t first, size_t stride)
 {
     buf header = {0}, data = {0}, file = {0};
     for (size_t i = first; i < COUNT_OF(tensors); i += stride) {
@@ -97,22 +97,22 @@ static void put_shard(const char *name, size_t first, size_t stride)
     buf_free(&file);
 }
 
-static void make_model(const char *place, bool sharded)
+static void make_model(const char *place, bool split)
 {
     folder = scratch_path(place);
     put("config.json", "{'model_type':'llama','num_hidden_layers':1,'hidden_size':64,"
                        "'intermediate_size':40,'vocab_size':9001,'num_attention_heads':2,"
                        "'num_key_value_heads':1,'tie_word_embeddings':true,'eos_token_id':7}");
     put("tokenizer.json", "{'added_tokens':[{'id':9,'content':'<end>'}]}");
-    if (!sharded) {
-        put_shard("model.safetensors", 0, 1);
+    if (!split) {
+        put_weight_file("model.safetensors", 0, 1);
         return;
     }
     put("model.safetensors.index.json",
         "{'weight_map':{'x':'c.safetensors','y':'a.safetensors','z':'b.safetensors'}}");
-    put_shard("a.safetensors", 0, 3);
-    put_shard("b.safetensors", 1, 3);
-    put_shard("c.safetensors", 2, 3);
+    put_weight_file("a.safetensors", 0, 3);
+    put_weight_file("b.safetensors", 1, 3);
+    put_weight_file("c.safetensors", 2, 3);
 }
 
 static model *open_model(void)

@@ -84,9 +84,9 @@ static void add_target(document *d, const char *uri, const char *anchor, const j
 static void add_names(document *d, const json_t *schema, site *at)
 {
     const char *id = json_member_text(schema, "$id");
-    if (!id && (d->draft == 4 || !at->parent))
+    if (!id && (d->edition == 4 || !at->parent))
         id = json_member_text(schema, "id");
-    if (id && (d->draft > 7 || !at->parent || !json_object_get(schema, "$ref"))) {
+    if (id && (d->edition > 7 || !at->parent || !json_object_get(schema, "$ref"))) {
         const char *fragment = strchr(id, '#');
         at->base = resolve(d->b, at->base, id);
         add_target(d, at->base, fragment && fragment[1] ? fragment + 1 : NULL, schema);
@@ -138,26 +138,26 @@ static void index_value(document *d, const json_t *value, site here, role r, int
         index_value(d, json_array_get(value, i), (site){at, {0}, i, at->base}, r, depth + 1, seen);
 }
 
-int document_draft(grammar_builder *b, const json_t *root)
+int document_edition(grammar_builder *b, const json_t *root)
 {
     static const struct {
         const char *mark;
-        int draft;
-    } drafts[] = {
+        int edition;
+    } editions[] = {
         {"draft-04", 4}, {"draft-05", 4}, {"draft-06", 6}, {"draft-07", 7}, {"2019-09", 2019}};
     const char *uri = json_member_text(root, "$schema");
-    for (size_t i = 0; uri && i < COUNT_OF(drafts); i++)
-        if (strstr(uri, drafts[i].mark))
-            return drafts[i].draft;
+    for (size_t i = 0; uri && i < COUNT_OF(editions); i++)
+        if (strstr(uri, editions[i].mark))
+            return editions[i].edition;
     if (!uri || !strstr(uri, "json-schema.org/draft-0"))
         return 2020;
     builder_fail(b, "only drafts 4 to 2020-12 are supported");
     return 4;
 }
 
-document document_open(grammar_builder *b, const json_t *root, int draft)
+document document_open(grammar_builder *b, const json_t *root, int edition)
 {
-    document d = {.b = b, .draft = draft, .targets = json_object()};
+    document d = {.b = b, .edition = edition, .targets = json_object()};
     size_t seen = 0;
     index_value(&d, root, (site){.base = ""}, A_SCHEMA, 0, &seen);
     return d;

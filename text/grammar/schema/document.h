@@ -1,5 +1,5 @@
-/* A schema as a document: its draft, where each subschema lies, and what each `$ref` names.
- * Nothing is ever fetched. */
+/* A schema as a document: its edition of JSON Schema, where each subschema lies, and what each
+ * `$ref` names. Nothing is ever fetched. */
 #pragma once
 
 #include "text/grammar/builder.h"
@@ -12,15 +12,15 @@ typedef struct {
 
 typedef struct {
     grammar_builder *b;
-    int draft;                     /* 4, 6, 7, 2019 or 2020 */
+    int edition;                   /* 4, 6, 7, 2019 or 2020 */
     json_t *targets;               /* subschemas, by URI and by URI#anchor */
     VEC(const json_t *) referrers; /* the objects with a `$ref` */
 } document;
 
 /* For a dialect that is not supported it fails the builder, and gives the nearest that is. */
-int document_draft(grammar_builder *b, const json_t *root);
+int document_edition(grammar_builder *b, const json_t *root);
 /* Borrows `root`. A schema past the limits fails the builder. */
-document document_open(grammar_builder *b, const json_t *root, int draft);
+document document_open(grammar_builder *b, const json_t *root, int edition);
 void document_close(document *d);
 
 /* The target of the `$ref` in the object `schema`; or NULL, with the builder failed. */

@@ -387,7 +387,7 @@ static shape on_items(const use *u, shape s)
     if (json_is_array(u->value))
         return on_prefix(u, s);
     /* Before `prefixItems` existed, `items` covered every item. */
-    bool has_prefix = u->a->document.draft == 2020;
+    bool has_prefix = u->a->document.edition == 2020;
     return narrow_items_from(u, s, has_prefix ? json_array_size(use_sibling(u, "prefixItems")) : 0);
 }
 

@@ -144,7 +144,7 @@ static order final_order(const decimal *bound, reading r)
     return negative ? ABOVE - r.order : r.order;
 }
 
-static bool visit_comparison(void *context, dfa_draft *draft, word_span key)
+static bool visit_comparison(void *context, dfa_explorer *explorer, word_span key)
 {
     const comparison *c = context;
     reading r = {key.at[0], key.at[1], key.at[2], key.at[3], key.at[4]};
@@ -154,7 +154,7 @@ static bool visit_comparison(void *context, dfa_draft *draft, word_span key)
             n.negative = true;
         else
             n = *next == '.' ? read_point(&c->bound, r) : read_digit(&c->bound, r, *next);
-        dfa_add_arc(draft, (uint32_t)*next, (uint32_t)*next,
+        dfa_add_arc(explorer, (uint32_t)*next, (uint32_t)*next,
                     WORDS(n.negative, n.after_point, n.digits, n.order, n.nonzero));
     }
     order o = final_order(&c->bound, r);
@@ -208,18 +208,18 @@ typedef struct {
 } multiple;
 
 /* The key is the remainder so far, and 0 before the point or else 1 + the digits after it. */
-static bool visit_multiple(void *context, dfa_draft *draft, word_span key)
+static bool visit_multiple(void *context, dfa_explorer *explorer, word_span key)
 {
     const multiple *m = context;
     uint32_t remainder = key.at[0], place = key.at[1];
     if (place == 0) {
-        dfa_add_arc(draft, '-', '-', key);
-        dfa_add_arc(draft, '.', '.', WORDS(remainder, 1));
+        dfa_add_arc(explorer, '-', '-', key);
+        dfa_add_arc(explorer, '.', '.', WORDS(remainder, 1));
     }
     if (place > m->scale)
-        dfa_add_arc(draft, '0', '0', key);
+        dfa_add_arc(explorer, '0', '0', key);
     for (uint32_t digit = 0; digit < 10 && place <= m->scale; digit++)
-        dfa_add_arc(draft, '0' + digit, '0' + digit,
+        dfa_add_arc(explorer, '0' + digit, '0' + digit,
                     WORDS((remainder * 10 + digit) % m->divisor, place + (place > 0)));
     for (place = MAX(place, 1); place <= m->scale; place++)
         remainder = remainder * 10 % m->divisor;

@@ -13,9 +13,9 @@ bool algebra_begin(algebra *a, grammar_builder *b, const json_t *root, waivers *
     *a = (algebra){.b = b, .document.b = b, .waivers = w};
     origin dialect = {root, "$schema"};
     attempt begun = algebra_attempt(a);
-    int draft = w && waivers_extent(w, dialect) ? 4 : document_draft(b, root);
+    int edition = w && waivers_extent(w, dialect) ? 4 : document_edition(b, root);
     algebra_settle(a, begun, dialect);
-    a->document = document_open(b, root, draft);
+    a->document = document_open(b, root, edition);
     if (w && builder_failed(b) && !builder_exhausted(b)) {
         waivers_abandon(w, b->failure.message);
         builder_recover(b);
@@ -48,7 +48,7 @@ static term unique_term(algebra *a, uintptr_t key, term_entry entry)
 static bool only_refers(const algebra *a, const json_t *schema)
 {
     return json_object_get(schema, "$ref") &&
-           (a->document.draft <= 7 || schema_constraints(schema) == 1);
+           (a->document.edition <= 7 || schema_constraints(schema) == 1);
 }
 
 static bool is_schema(const json_t *value)

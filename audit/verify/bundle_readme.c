@@ -1,6 +1,6 @@
-#include "audit/verify/bundle_guide.h"
+#include "audit/verify/bundle_readme.h"
 
-const char bundle_guide[] =
+const char bundle_readme[] =
     "This folder is a Verbatim bundle: signed receipts of a language model's answers.\n"
     "\n"
     "  records/N.json    record N of the log: an in-toto statement in a DSSE envelope\n"

@@ -21,7 +21,7 @@ typedef enum { CHECK_PASSED, CHECK_UNCHECKED, CHECK_FAILED } check_state;
 extern const char *const check_names[N_CHECKS];
 extern const char *const check_state_names[CHECK_FAILED + 1];
 
-enum { VERDICT_MAX_FINDINGS = 20 /* for each check */, VERDICT_MAX_NAMES = 100 };
+enum { AUDIT_REPORT_MAX_FINDINGS = 20 /* for each check */, AUDIT_REPORT_MAX_NAMES = 100 };
 
 typedef struct {
     check check;
@@ -61,26 +61,26 @@ typedef struct {
     bool was_behind;     /* since a step back, it has not regained `peak_ms` */
     int64_t peak_ms;
     json_t *statuses, *policies, *models; /* receipts, counted by each */
-} verdict;
+} audit_report;
 
 /* Every check starts as passed. */
-verdict *verdict_new(void);
-void verdict_free(verdict *v);
+audit_report *audit_report_new(void);
+void audit_report_free(audit_report *v);
 
 /* Takes the outcome of one test. ERR_CHECK_FAILED fails the check; any other failure leaves it
- * unchecked, and the verdict undecided. Returns whether `s` is OK. */
-bool verdict_take(verdict *v, check c, status s, const diag *err);
-void verdict_fail(verdict *v, check c, const char *format, ...)
+ * unchecked, and the report undecided. Returns whether `s` is OK. */
+bool audit_report_take(audit_report *v, check c, status s, const diag *err);
+void audit_report_fail(audit_report *v, check c, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
 /* Marks a check that does not apply here, or that another failure stands in the way of. */
-void verdict_skip(verdict *v, check c, const char *why);
-void verdict_skip_all(verdict *v, const char *why);
+void audit_report_skip(audit_report *v, check c, const char *why);
+void audit_report_skip_all(audit_report *v, const char *why);
 
-void verdict_count(verdict *v, const record *r);
+void audit_report_count(audit_report *v, const record *r);
 
 /* OK, ERR_CHECK_FAILED, or ERR_UNAVAILABLE if it is undecided. */
-status verdict_status(const verdict *v);
+status audit_report_status(const audit_report *v);
 
 /* Appends one JSON object. */
-void verdict_write_json(const verdict *v, buf *out);
+void audit_report_write_json(const audit_report *v, buf *out);

@@ -1,8 +1,8 @@
-/* A verdict, for a program to read (docs/auditing.md). */
-#include "audit/verify/verdict.h"
+/* A report, for a program to read (docs/auditing.md). */
+#include "audit/verify/audit_report.h"
 #include "base/json_write.h"
 
-static void write_logs_json(const verdict *v, buf *out)
+static void write_logs_json(const audit_report *v, buf *out)
 {
     jw_array(out, "logs");
     for (size_t i = 0; i < v->logs.n; i++) {
@@ -21,10 +21,10 @@ static void write_logs_json(const verdict *v, buf *out)
     jw_array_end(out);
 }
 
-void verdict_write_json(const verdict *v, buf *out)
+void audit_report_write_json(const audit_report *v, buf *out)
 {
     jw_object(out, NULL);
-    jw_bool(out, "ok", verdict_status(v) == OK);
+    jw_bool(out, "ok", audit_report_status(v) == OK);
     jw_object(out, "checks");
     for (check c = 0; c < N_CHECKS; c++)
         jw_text(out, check_names[c], check_state_names[v->checks[c].state]);

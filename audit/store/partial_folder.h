@@ -6,10 +6,10 @@
 typedef struct {
     char *path; /* where to write meanwhile */
     char *final_path;
-} draft_folder;
+} partial_folder;
 
 /* ERR_BAD_INPUT if something other than an empty folder is at `path` already. */
-status draft_folder_begin(const char *path, draft_folder *out, diag *err);
+status partial_folder_begin(const char *path, partial_folder *out, diag *err);
 
 /* Moves it into place if `s` is OK, and otherwise removes it. Returns the first failure. */
-status draft_folder_end(draft_folder *draft, status s, diag *err);
+status partial_folder_end(partial_folder *partial, status s, diag *err);

@@ -1,4 +1,4 @@
-#include "audit/store/draft_folder.h"
+#include "audit/store/partial_folder.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -8,7 +8,7 @@
 #include "base/file.h"
 #include "base/mem.h"
 
-status draft_folder_begin(const char *path, draft_folder *out, diag *err)
+status partial_folder_begin(const char *path, partial_folder *out, diag *err)
 {
     if (!*path || (access(path, F_OK) == 0 && !is_empty_folder(path)))
         return diag_set(err, ERR_BAD_INPUT,
@@ -19,28 +19,28 @@ status draft_folder_begin(const char *path, draft_folder *out, diag *err)
     out->final_path = mem_copy(path, n);
     out->path = str_format("%s.%s.partial", out->final_path, random_name_new().text);
     status s = make_folders(out->path, 0700, err);
-    return s == OK ? OK : draft_folder_end(out, s, err);
+    return s == OK ? OK : partial_folder_end(out, s, err);
 }
 
 /* One flush for all the files: a bundle can have very many. */
-static bool publish(const draft_folder *draft)
+static bool publish(const partial_folder *partial)
 {
-    int fd = open(draft->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    bool ok =
-        fd >= 0 && syncfs(fd) == 0 && rename(draft->path, draft->final_path) == 0 && fsync(fd) == 0;
+    int fd = open(partial->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    bool ok = fd >= 0 && syncfs(fd) == 0 && rename(partial->path, partial->final_path) == 0 &&
+              fsync(fd) == 0;
     if (fd >= 0)
         close(fd);
     return ok;
 }
 
-status draft_folder_end(draft_folder *draft, status s, diag *err)
+status partial_folder_end(partial_folder *partial, status s, diag *err)
 {
     diag ignored;
-    if (s == OK && !publish(draft))
-        s = diag_errno(err, ERR_UNAVAILABLE, "cannot write %s", draft->final_path);
+    if (s == OK && !publish(partial))
+        s = diag_errno(err, ERR_UNAVAILABLE, "cannot write %s", partial->final_path);
     if (s != OK)
-        remove_tree(draft->path, &ignored);
-    free(draft->path);
-    free(draft->final_path);
+        remove_tree(partial->path, &ignored);
+    free(partial->path);
+    free(partial->final_path);
     return s;
 }

@@ -1,4 +1,4 @@
-#include "engine/model/shards.h"
+#include "engine/model/weight_files.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -11,18 +11,18 @@ enum { MAX_ALL_HEADERS_BYTES = 64 << 20 }; /* they stay in memory until the weig
 
 typedef struct {
     const char *name;
-    const shard *shard;
+    const weight_file *file;
     size_t index;
 } tensor_place;
 
-struct shard_set {
+struct weight_files {
     model_folder folder;
     const model_family *family;
-    VEC(shard) shards;
+    VEC(weight_file) files;
     VEC(tensor_place) places; /* sorted by name */
 };
 
-static status open_shard(const model_folder *f, shard *s, diag *err)
+static status open_file(const model_folder *f, weight_file *s, diag *err)
 {
     uint64_t size;
     uint8_t prefix[SAFETENSORS_PREFIX_BYTES] = {0};
@@ -45,10 +45,10 @@ static int by_name(const void *a, const void *b)
     return strcmp(((const tensor_place *)a)->name, ((const tensor_place *)b)->name);
 }
 
-static status index_tensors(shard_set *set, diag *err)
+static status index_tensors(weight_files *set, diag *err)
 {
-    for (size_t s = 0; s < set->shards.n; s++) {
-        const shard *file = &set->shards.at[s];
+    for (size_t s = 0; s < set->files.n; s++) {
+        const weight_file *file = &set->files.at[s];
         for (size_t i = 0; i < file->tensors.n; i++)
             vec_push(&set->places, (tensor_place){file->tensors.at[i].name, file, i});
     }
@@ -58,14 +58,14 @@ static status index_tensors(shard_set *set, diag *err)
     for (const tensor_place *p = set->places.at + 1; p < set->places.at + set->places.n; p++)
         if (by_name(p - 1, p) == 0)
             return diag_set(err, ERR_BAD_MODEL, "%s: tensor %s is in both %s and %s",
-                            set->folder.path, p->name, p[-1].shard->name, p->shard->name);
+                            set->folder.path, p->name, p[-1].file->name, p->file->name);
     return OK;
 }
 
-status shards_open(const model_folder *folder, const model_family *names, shard_set **out,
-                   diag *err)
+status weight_files_open(const model_folder *folder, const model_family *names, weight_files **out,
+                         diag *err)
 {
-    shard_set *set = *out = mem_new(1, sizeof *set);
+    weight_files *set = *out = mem_new(1, sizeof *set);
     set->folder = *folder;
     set->family = names;
     size_t header_bytes = 0;
@@ -73,9 +73,9 @@ status shards_open(const model_folder *folder, const model_family *names, shard_
         const char *name = folder->files->at[i].name;
         if (!is_weights_name(name))
             continue;
-        vec_push(&set->shards, (shard){.name = str_copy(name), .fd = -1});
-        shard *added = &set->shards.at[set->shards.n - 1];
-        TRY(open_shard(folder, added, err));
+        vec_push(&set->files, (weight_file){.name = str_copy(name), .fd = -1});
+        weight_file *added = &set->files.at[set->files.n - 1];
+        TRY(open_file(folder, added, err));
         if ((header_bytes += added->head.n) > MAX_ALL_HEADERS_BYTES)
             return diag_set(err, ERR_BAD_MODEL,
                             "%s: the shards' headers together pass the limit of %d bytes",
@@ -84,12 +84,12 @@ status shards_open(const model_folder *folder, const model_family *names, shard_
     return index_tensors(set, err);
 }
 
-void shards_close(shard_set *set)
+void weight_files_close(weight_files *set)
 {
     if (!set)
         return;
-    for (size_t i = 0; i < set->shards.n; i++) {
-        shard *s = &set->shards.at[i];
+    for (size_t i = 0; i < set->files.n; i++) {
+        weight_file *s = &set->files.at[i];
         if (s->fd >= 0)
             close(s->fd);
         free(s->name);
@@ -97,12 +97,12 @@ void shards_close(shard_set *set)
         buf_free(&s->head);
         stored_tensors_free(&s->tensors);
     }
-    vec_free(&set->shards);
+    vec_free(&set->files);
     vec_free(&set->places);
     free(set);
 }
 
-static const tensor_place *find_tensor(const shard_set *set, const char *name)
+static const tensor_place *find_tensor(const weight_files *set, const char *name)
 {
     return bsearch(&(tensor_place){.name = name}, set->places.at, set->places.n,
                    sizeof *set->places.at, by_name);
@@ -120,7 +120,7 @@ static const char *look_up(const tensor_name *table, const char *name)
 }
 
 /* A layer is two blocks. */
-static stored_name name_of(const shard_set *set, const tensor *t)
+static stored_name name_of(const weight_files *set, const tensor *t)
 {
     const char *own = look_up(set->family->names, t->name);
     const char *stem = own ? own : look_up(llama_names, t->name);
@@ -133,15 +133,15 @@ static stored_name name_of(const shard_set *set, const tensor *t)
     return out;
 }
 
-static const tensor_place *find_end(const shard_set *set, const char *name)
+static const tensor_place *find_end(const weight_files *set, const char *name)
 {
     return find_tensor(set, name_of(set, &(tensor){NO_BLOCK, .name = name}).text);
 }
 
-dtype shards_matrix_type(const shard_set *set)
+dtype weight_files_matrix_type(const weight_files *set)
 {
     const tensor_place *p = find_end(set, "embedding");
-    return p ? p->shard->tensors.at[p->index].type : DTYPE_BF16;
+    return p ? p->file->tensors.at[p->index].type : DTYPE_BF16;
 }
 
 typedef struct {
@@ -190,17 +190,17 @@ static status check_tensor(const stored_tensor *t, tensor_uses uses, dtype matri
     return OK;
 }
 
-static status missing_tensor(const shard_set *set, const char *name, diag *err)
+static status missing_tensor(const weight_files *set, const char *name, diag *err)
 {
     return diag_set(err, ERR_BAD_MODEL, "%s/%s: tensor %s is missing", set->folder.path,
-                    set->shards.n == 1 ? set->shards.at[0].name : "*.safetensors", name);
+                    set->files.n == 1 ? set->files.at[0].name : "*.safetensors", name);
 }
 
-status shards_fit(shard_set *set, const tensor_list *wanted, diag *err)
+status weight_files_fit(weight_files *set, const tensor_list *wanted, diag *err)
 {
-    vec_foreach (shard, s, &set->shards)
+    vec_foreach (weight_file, s, &set->files)
         memset(s->uses, 0, s->tensors.n * sizeof *s->uses);
-    dtype matrix_type = shards_matrix_type(set);
+    dtype matrix_type = weight_files_matrix_type(set);
     const tensor *end = wanted->tensors.at + wanted->tensors.n;
     for (tensor_uses uses = {wanted->tensors.at, 0}; (uses.at += uses.n) < end;) {
         stored_name name = name_of(set, uses.at);
@@ -211,17 +211,17 @@ status shards_fit(shard_set *set, const tensor_list *wanted, diag *err)
         const tensor_place *p = find_tensor(set, name.text);
         if (!p)
             return missing_tensor(set, name.text, err);
-        if (check_tensor(&p->shard->tensors.at[p->index], uses, matrix_type, err) != OK)
-            return folder_blame(&set->folder, p->shard->name, err);
-        p->shard->uses[p->index] = uses;
+        if (check_tensor(&p->file->tensors.at[p->index], uses, matrix_type, err) != OK)
+            return folder_blame(&set->folder, p->file->name, err);
+        p->file->uses[p->index] = uses;
     }
     return OK;
 }
 
-static status read_values(const shard_set *set, const tensor_place *p, uint64_t first, size_t n,
+static status read_values(const weight_files *set, const tensor_place *p, uint64_t first, size_t n,
                           void *out, diag *err)
 {
-    const shard *file = p->shard;
+    const weight_file *file = p->file;
     const stored_tensor *t = &file->tensors.at[p->index];
     size_t size = dtype_size(t->type);
     return folder_read_at(&set->folder, file->name, file->fd,
@@ -238,7 +238,7 @@ static bool values_differ(dtype a_type, const void *a, dtype b_type, const void 
     return false;
 }
 
-status shards_head_differs(const shard_set *set, bool *out, diag *err)
+status weight_files_head_differs(const weight_files *set, bool *out, diag *err)
 {
     enum { PIECE_VALUES = 64 << 10 };
     const tensor_place *head = find_end(set, "head");
@@ -246,8 +246,8 @@ status shards_head_differs(const shard_set *set, bool *out, diag *err)
     *out = false;
     if (!head)
         return OK;
-    const stored_tensor *h = &head->shard->tensors.at[head->index];
-    const stored_tensor *e = &embed->shard->tensors.at[embed->index];
+    const stored_tensor *h = &head->file->tensors.at[head->index];
+    const stored_tensor *e = &embed->file->tensors.at[embed->index];
     *out = !h->readable || h->rank != e->rank || memcmp(h->shape, e->shape, sizeof h->shape) != 0;
     float *a = mem_new(PIECE_VALUES, sizeof *a), *b = mem_new(PIECE_VALUES, sizeof *b);
     status s = OK;
@@ -263,24 +263,24 @@ status shards_head_differs(const shard_set *set, bool *out, diag *err)
     return s;
 }
 
-status shards_stream(shard_set *set, const tensor_list *wanted, weight_sink *sink, void *context,
-                     diag *err)
+status weight_files_stream(weight_files *set, const tensor_list *wanted, weight_sink *sink,
+                           void *context, diag *err)
 {
-    TRY(shards_fit(set, wanted, err));
-    TRY(stream_shards(&set->folder, set->shards.at, set->shards.n, sink, context, err));
-    for (size_t i = 0; i < set->shards.n; i++)
-        TRY(folder_record(&set->folder, set->shards.at[i].name, set->shards.at[i].sha256, err));
+    TRY(weight_files_fit(set, wanted, err));
+    TRY(stream_weight_files(&set->folder, set->files.at, set->files.n, sink, context, err));
+    for (size_t i = 0; i < set->files.n; i++)
+        TRY(folder_record(&set->folder, set->files.at[i].name, set->files.at[i].sha256, err));
     set->folder.settled = true;
     return OK;
 }
 
-status shards_read(const shard_set *set, const char *name, int32_t rows, int32_t columns,
-                   float *out, diag *err)
+status weight_files_read(const weight_files *set, const char *name, int32_t rows, int32_t columns,
+                         float *out, diag *err)
 {
     const tensor_place *p = find_tensor(set, name);
     if (!p)
         return missing_tensor(set, name, err);
-    const shard *file = p->shard;
+    const weight_file *file = p->file;
     const stored_tensor *t = &file->tensors.at[p->index];
     if (check_shape(t, rows, columns, err) != OK)
         return folder_blame(&set->folder, file->name, err);

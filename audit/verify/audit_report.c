@@ -1,4 +1,4 @@
-#include "audit/verify/verdict.h"
+#include "audit/verify/audit_report.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
@@ -8,16 +8,16 @@ const char *const check_names[N_CHECKS] = {
 };
 const char *const check_state_names[CHECK_FAILED + 1] = {"pass", "unchecked", "fail"};
 
-verdict *verdict_new(void)
+audit_report *audit_report_new(void)
 {
-    verdict *v = mem_new(1, sizeof *v);
+    audit_report *v = mem_new(1, sizeof *v);
     v->statuses = json_object();
     v->policies = json_object();
     v->models = json_object();
     return v;
 }
 
-void verdict_free(verdict *v)
+void audit_report_free(audit_report *v)
 {
     if (!v)
         return;
@@ -35,19 +35,19 @@ void verdict_free(verdict *v)
     free(v);
 }
 
-bool verdict_take(verdict *v, check c, status s, const diag *err)
+bool audit_report_take(audit_report *v, check c, status s, const diag *err)
 {
     if (s == OK)
         return true;
     bool failed = s == ERR_CHECK_FAILED;
     v->checks[c].state = MAX(v->checks[c].state, failed ? CHECK_FAILED : CHECK_UNCHECKED);
     v->undecided |= !failed;
-    if (v->checks[c].n_findings++ < VERDICT_MAX_FINDINGS)
+    if (v->checks[c].n_findings++ < AUDIT_REPORT_MAX_FINDINGS)
         vec_push(&v->findings, (finding){c, failed, str_copy(err->message)});
     return false;
 }
 
-void verdict_fail(verdict *v, check c, const char *format, ...)
+void audit_report_fail(audit_report *v, check c, const char *format, ...)
 {
     diag why;
     char text[sizeof why.message];
@@ -55,25 +55,25 @@ void verdict_fail(verdict *v, check c, const char *format, ...)
     va_start(values, format);
     vsnprintf(text, sizeof text, format, values);
     va_end(values);
-    verdict_take(v, c, diag_set(&why, ERR_CHECK_FAILED, "%s", text), &why);
+    audit_report_take(v, c, diag_set(&why, ERR_CHECK_FAILED, "%s", text), &why);
 }
 
-void verdict_skip(verdict *v, check c, const char *why)
+void audit_report_skip(audit_report *v, check c, const char *why)
 {
     v->checks[c].state = MAX(v->checks[c].state, CHECK_UNCHECKED);
     if (!v->checks[c].why_unchecked)
         v->checks[c].why_unchecked = why;
 }
 
-void verdict_skip_all(verdict *v, const char *why)
+void audit_report_skip_all(audit_report *v, const char *why)
 {
     for (check c = 0; c < N_CHECKS; c++)
-        verdict_skip(v, c, why);
+        audit_report_skip(v, c, why);
 }
 
 static void count_name(json_t *counts, const char *name)
 {
-    if (!json_object_get(counts, name) && json_object_size(counts) >= VERDICT_MAX_NAMES)
+    if (!json_object_get(counts, name) && json_object_size(counts) >= AUDIT_REPORT_MAX_NAMES)
         name = "others";
     json_t *count = json_object_get(counts, name);
     if (count)
@@ -83,7 +83,7 @@ static void count_name(json_t *counts, const char *name)
 }
 
 /* A long gap may be a quiet time, so a jump forward shows only against other times. */
-static void follow_clock(verdict *v, const record *r)
+static void follow_clock(audit_report *v, const record *r)
 {
     enum { TOLERANCE_MS = 60000 }; /* writers sign a little before their turn */
     int64_t ms, ahead = clock_unix_ms() + TOLERANCE_MS;
@@ -102,7 +102,7 @@ static void follow_clock(verdict *v, const record *r)
         how = ms > v->previous_ms + TOLERANCE_MS ? "jumped forward again" : NULL;
         v->was_behind = false;
     }
-    if (how && v->n_clock_jumps++ < VERDICT_MAX_FINDINGS)
+    if (how && v->n_clock_jumps++ < AUDIT_REPORT_MAX_FINDINGS)
         vec_push(&v->clock_jumps,
                  str_format("the clock %s at record %" PRIu64 " of %s: %s follows %s", how,
                             r->index, r->origin, time_format(ms).text,
@@ -110,7 +110,7 @@ static void follow_clock(verdict *v, const record *r)
     v->previous_ms = ms;
 }
 
-void verdict_count(verdict *v, const record *r)
+void audit_report_count(audit_report *v, const record *r)
 {
     v->records++;
     follow_clock(v, r);
@@ -126,7 +126,7 @@ void verdict_count(verdict *v, const record *r)
     count_name(v->models, predicate_text(r->predicate, "model", "digest"));
 }
 
-status verdict_status(const verdict *v)
+status audit_report_status(const audit_report *v)
 {
     for (check c = 0; c < N_CHECKS; c++)
         if (v->checks[c].state == CHECK_FAILED)

@@ -1,4 +1,4 @@
 /* The README.txt of every bundle. */
 #pragma once
 
-extern const char bundle_guide[];
+extern const char bundle_readme[];

@@ -1,5 +1,6 @@
 check_tests += [
   'base/cgroup',
+  'base/http',
   'base/json',
   'base/pool',
   'base/text',

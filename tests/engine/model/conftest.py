@@ -1,23 +1,5 @@
-"""An empty cache, and a hub to fill it from."""
+"""Some refusals are of a model on the hub."""
 
-import pytest
+from tests.service.hub.conftest import cache, hub
 
-from tests.engine.model.mock_hub import MockHub
-
-
-@pytest.fixture
-def cache(verbatim, tmp_path):
-    """An empty cache, with none of the user's settings."""
-    settings = ("HF_", "HUGGING", "TRANSFORMERS_")
-    verbatim.env = {k: v for k, v in verbatim.env.items() if not k.startswith(settings)}
-    verbatim.env["HF_HOME"] = tmp_path / "hf"
-    return tmp_path / "hf" / "hub"
-
-
-@pytest.fixture(params=["hub", "mirror"])
-def hub(request, verbatim, cache, tiny_model):
-    mock = MockHub(mirror=request.param == "mirror")
-    mock.publish(tiny_model)
-    verbatim.env.update(HF_ENDPOINT=mock.url() + "/", no_proxy="*")
-    yield mock
-    mock.close()
+__all__ = ["cache", "hub"]

@@ -1,6 +1,5 @@
 check_tests += [
   'engine/model/config',
-  'engine/model/http',
   'engine/model/model',
 ]
 threaded_tests += ['engine/model/model']

@@ -8,7 +8,7 @@ import pytest
 
 from tests.engine.model import folders
 from tests.engine.model.folders import ADAPTER, ADDED, CONFIG, GENERATION, MAP, SETTINGS, Folder
-from tests.engine.model.mock_hub import NAME
+from tests.service.hub.mock_hub import NAME
 
 YARN = {"rope_type": "yarn", "factor": 2.0}
 # The family, its config's members, and the key to be named if that is not the first of them.

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from tests import harness
-from tests.engine.model.mock_hub import NAME, contents, git_id
+from tests.service.hub.mock_hub import NAME, contents, git_id
 
 WEIGHTS = "model.safetensors"
 HI = [{"prompt": "Hi", "max_tokens": 1}]

@@ -7,7 +7,7 @@ import pytest
 
 from tests import harness
 from tests.engine.model import folders
-from tests.engine.model.mock_hub import NAME, contents, tree_entry
+from tests.service.hub.mock_hub import NAME, contents, tree_entry
 
 HI = [{"prompt": "Hi", "max_tokens": 1}]
 OFFLINE = {"HF_HUB_OFFLINE": 1}

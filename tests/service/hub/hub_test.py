@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.engine.model import folders
-from tests.engine.model.mock_hub import NAME, contents
+from tests.service.hub.mock_hub import NAME, contents
 
 one_shape = pytest.mark.parametrize("hub", ["hub"], indirect=True)
 

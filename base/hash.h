@@ -4,6 +4,7 @@
 #include <stdint.h>
 
 #include "base/buf.h"
+#include "base/must_check.h"
 
 typedef struct {
     uint8_t bytes[32];
@@ -21,7 +22,7 @@ sha256_stream *sha256_begin(void);
 void sha256_add(sha256_stream *stream, const void *bytes, size_t n);
 digest sha256_end(sha256_stream *stream); /* frees the stream */
 
-bool digest_equal(digest a, digest b);
+MUST_CHECK bool digest_equal(digest a, digest b);
 digest_text digest_hex(digest d);   /* 64 lower-case digits */
 digest_text digest_label(digest d); /* "sha256:" and those digits */
 /* Reads either form. */

@@ -12,7 +12,7 @@ void note_sign(buf *note, span text, const log_identity *identity, const signing
 typedef enum { NOTE_SIGNED, NOTE_OTHER_KEY, NOTE_FORGED } note_signature;
 
 /* Signatures by other keys, such as a witness's, are passed over. */
-note_signature note_verify(span note, const log_identity *identity);
+MUST_CHECK note_signature note_verify(span note, const log_identity *identity);
 
 typedef struct {
     char origin[ORIGIN_MAX_BYTES + 1];
@@ -26,7 +26,8 @@ void checkpoint_sign(buf *note, tree_head head, const log_identity *identity,
 bool checkpoint_parse(span note, log_checkpoint *out);
 
 /* ERR_CHECK_FAILED unless the note is a checkpoint of this log, signed with its key. */
-status checkpoint_open(span note, const log_identity *identity, log_checkpoint *out, diag *err);
+MUST_CHECK status checkpoint_open(span note, const log_identity *identity, log_checkpoint *out,
+                                  diag *err);
 
 /* Appends the note in a file that a person saved, with its line ends as they were signed.
  * ERR_BAD_INPUT if it is no checkpoint. */
@@ -41,4 +42,5 @@ void proof_write(buf *out, proof_kind kind, uint64_t number, const hash_list *pr
 
 /* False unless `text` is what proof_write gives for this kind, number and note, but for the
  * signatures that follow the log's own. */
-bool proof_parse(span text, proof_kind kind, uint64_t number, span note, hash_list *proof);
+MUST_CHECK bool proof_parse(span text, proof_kind kind, uint64_t number, span note,
+                            hash_list *proof);

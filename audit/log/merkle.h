@@ -40,6 +40,7 @@ bool frontier_load(node_source nodes, uint64_t size, frontier *out);
 bool prove_inclusion(node_source nodes, uint64_t index, uint64_t size, hash_list *proof);
 bool prove_consistency(node_source nodes, uint64_t old_size, uint64_t size, hash_list *proof);
 
-bool inclusion_holds(digest leaf, uint64_t index, tree_head head, const hash_list *proof);
+MUST_CHECK bool inclusion_holds(digest leaf, uint64_t index, tree_head head,
+                                const hash_list *proof);
 /* No proof starts from the empty tree. */
-bool consistency_holds(tree_head old, tree_head head, const hash_list *proof);
+MUST_CHECK bool consistency_holds(tree_head old, tree_head head, const hash_list *proof);

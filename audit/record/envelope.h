@@ -17,4 +17,4 @@ span envelope_key_id(span envelope);
 
 /* Appends the payload, once `key` is shown to have signed it. With a NULL key, nothing is verified.
  * Failure is ERR_CHECK_FAILED. */
-status envelope_open(span envelope, const public_key *key, buf *payload, diag *err);
+MUST_CHECK status envelope_open(span envelope, const public_key *key, buf *payload, diag *err);

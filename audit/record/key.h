@@ -26,8 +26,8 @@ status signing_key_read(const char *path, signing_key *out, diag *err);
 status signing_key_create(const char *path, signing_key *out, diag *err);
 
 void key_sign(const signing_key *key, span message, uint8_t signature[SIGNATURE_BYTES]);
-bool key_verify(const public_key *key, span message, span signature);
-bool key_equal(const public_key *a, const public_key *b);
+MUST_CHECK bool key_verify(const public_key *key, span message, span signature);
+MUST_CHECK bool key_equal(const public_key *a, const public_key *b);
 
 /* A log's name with its key: a C2SP verifier key. */
 typedef struct {

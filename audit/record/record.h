@@ -42,7 +42,7 @@ void statement_begin(buf *out, record_kind kind, const subject *subjects, size_t
 /* Verifies the envelope, unless `key` is NULL, and then reads the bytes that were verified. A kind
  * or version that this release does not know is ERR_UNAVAILABLE; anything else wrong is
  * ERR_CHECK_FAILED. On failure `out` is empty. */
-status record_read(span envelope, const public_key *key, record *out, diag *err);
+MUST_CHECK status record_read(span envelope, const public_key *key, record *out, diag *err);
 void record_free(record *r); /* the contents */
 
 /* The predicate's string `name`, or the string `inner` inside it; "" if there is none. */
@@ -63,13 +63,14 @@ bool record_lists(const record *r, const char *id);
 bool is_provenance(const char *name);
 
 /* ERR_CHECK_FAILED unless the record says that it is number `index` of the log `origin`. */
-status record_check_place(const record *r, const char *origin, uint64_t index, diag *err);
+MUST_CHECK status record_check_place(const record *r, const char *origin, uint64_t index,
+                                     diag *err);
 
 /* ERR_CHECK_FAILED if an `interrupted` result, which no replay checks, vouches for an answer. */
-status record_check_ending(const record *result, diag *err);
+MUST_CHECK status record_check_ending(const record *result, diag *err);
 
 /* That too, and that `result` ends `admitted`, and repeats its subjects and provenance. */
-status record_check_result(const record *result, const record *admitted, diag *err);
+MUST_CHECK status record_check_result(const record *result, const record *admitted, diag *err);
 
 /* Finds the content in `bytes`. ERR_CHECK_FAILED unless they are the subject's opening. */
-status subject_open(const subject *s, span bytes, span *content, diag *err);
+MUST_CHECK status subject_open(const subject *s, span bytes, span *content, diag *err);

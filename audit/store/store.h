@@ -30,7 +30,7 @@ status store_open_to_write(const char *folder, sql **out, diag *err);
 bool store_awaits_migration(const char *folder);
 
 /* ERR_CHECK_FAILED unless the tables and indexes are defined as this program defines them. */
-status store_check_tables(sql *db, diag *err);
+MUST_CHECK status store_check_tables(sql *db, diag *err);
 
 /* One of the store's logs. They are numbered from 0, and the last takes new requests. */
 typedef struct {
@@ -64,12 +64,12 @@ bool store_has_run_model(sql *db, const char *label);
 record_place store_admission_of(sql *db, record_place result);
 
 /* Reads a record, checking it against the log's key and its place. */
-status store_record(sql *db, const log_identity *identity, record_place place, record *out,
-                    diag *err);
+MUST_CHECK status store_record(sql *db, const log_identity *identity, record_place place,
+                               record *out, diag *err);
 
 /* Appends the content of one of the record's own openings, checked against its digest. */
-status store_content(sql *db, record_place place, const record *r, const char *name, buf *out,
-                     diag *err);
+MUST_CHECK status store_content(sql *db, record_place place, const record *r, const char *name,
+                                buf *out, diag *err);
 
 typedef struct {
     sql *db;

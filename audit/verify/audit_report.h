@@ -80,7 +80,7 @@ void audit_report_skip_all(audit_report *v, const char *why);
 void audit_report_count(audit_report *v, const record *r);
 
 /* OK, ERR_CHECK_FAILED, or ERR_UNAVAILABLE if it is undecided. */
-status audit_report_status(const audit_report *v);
+MUST_CHECK status audit_report_status(const audit_report *v);
 
 /* Appends one JSON object. */
 void audit_report_write_json(const audit_report *v, buf *out);

@@ -20,8 +20,8 @@ void history_free(history *h);
 
 /* Takes the record over, with the state of its own openings. ERR_CHECK_FAILED if it breaks a rule.
  */
-status history_add(history *h, const source *src, record *r, content_state content, audit_report *v,
-                   diag *err);
+MUST_CHECK status history_add(history *h, const source *src, record *r, content_state content,
+                              audit_report *v, diag *err);
 
 /* Call at the end. ERR_CHECK_FAILED if a request was left open in a closed log. */
-status history_end(const history *h, audit_report *v, diag *err);
+MUST_CHECK status history_end(const history *h, audit_report *v, diag *err);

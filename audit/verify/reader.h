@@ -75,5 +75,6 @@ typedef struct {
  * their key, their inclusion in the log, the links between them, and every opening.
  * ERR_CHECK_FAILED names what was tampered with; ERR_UNAVAILABLE means that it could not be checked
  * (a bundle with no trust file, or a record of a later version). */
-status audit_load(audit_reader *reader, audit_place place, audit_receipt **out, diag *err);
+MUST_CHECK status audit_load(audit_reader *reader, audit_place place, audit_receipt **out,
+                             diag *err);
 void audit_receipt_free(audit_receipt *receipt);

@@ -76,29 +76,30 @@ status source_blame(const source *src, record_place place, status s, diag *err);
 
 /* Whether the trust file has this log with this key. With no trust file, a store passes and a
  * bundle is ERR_UNAVAILABLE. */
-status source_check_key(const source *src, int64_t log, diag *err);
+MUST_CHECK status source_check_key(const source *src, int64_t log, diag *err);
 /* Whether the log's checkpoint is signed with its key. */
-status source_check_checkpoint(const source *src, int64_t log, diag *err);
+MUST_CHECK status source_check_checkpoint(const source *src, int64_t log, diag *err);
 /* Whether the log's checkpoint extends `old`. ERR_UNAVAILABLE if a bundle has no proof of that. */
-status source_check_extends(source *src, int64_t log, tree_head old, diag *err);
+MUST_CHECK status source_check_extends(source *src, int64_t log, tree_head old, diag *err);
 /* For a retired key: whether the log extends its cut-off; and whether a record lies before it. A
  * bundle with no proof either way is ERR_UNAVAILABLE. */
-status source_check_retirement(source *src, int64_t log, diag *err);
-status source_check_cut_off(const source *src, record_place place, diag *err);
+MUST_CHECK status source_check_retirement(source *src, int64_t log, diag *err);
+MUST_CHECK status source_check_cut_off(const source *src, record_place place, diag *err);
 
-status source_check_inclusion(source *src, record_place place, span envelope, diag *err);
+MUST_CHECK status source_check_inclusion(source *src, record_place place, span envelope, diag *err);
 
 /* Fetches and reads a record, and checks nothing. */
 status source_read_unverified(source *src, record_place place, record *out, diag *err);
 
 /* Fetches a record, and makes every check on it and its log. The envelope is appended. */
-status source_read_verified(source *src, record_place place, buf *envelope, record *out, diag *err);
+MUST_CHECK status source_read_verified(source *src, record_place place, buf *envelope, record *out,
+                                       diag *err);
 
 /* Whether an erasure in the log lists the receipt, which is what excuses a missing opening. On
  * success its place is src->erasure_place. */
-status source_check_erased(source *src, const char *id, diag *err);
+MUST_CHECK status source_check_erased(source *src, const char *id, diag *err);
 
 /* Fetches and checks one opening of `r`, into the empty `bytes`. If it was erased, *content has a
  * NULL `at`. */
-status source_content(source *src, record_place place, const record *r, const subject *s,
-                      buf *bytes, span *content, diag *err);
+MUST_CHECK status source_content(source *src, record_place place, const record *r, const subject *s,
+                                 buf *bytes, span *content, diag *err);

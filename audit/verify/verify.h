@@ -15,8 +15,8 @@ typedef struct {
 
 /* Each path is a store or a bundle. Every record of a store is read once, in flat memory, while
  * writers go on. If any is a store, every log in the trust file must be among the stores. */
-status verify_logs(const char *const *paths, size_t n_paths, const verify_options *options,
-                   audit_report **out, diag *err);
+MUST_CHECK status verify_logs(const char *const *paths, size_t n_paths,
+                              const verify_options *options, audit_report **out, diag *err);
 
 typedef struct {
     const char *id;      /* the response's own, or NULL */
@@ -25,5 +25,5 @@ typedef struct {
     const span *request; /* the body that was sent, or NULL */
 } response_claim;
 
-status verify_response(const response_claim *claim, const verify_options *options,
-                       audit_report **out, diag *err);
+MUST_CHECK status verify_response(const response_claim *claim, const verify_options *options,
+                                  audit_report **out, diag *err);

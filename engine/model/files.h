@@ -39,4 +39,4 @@ void model_files_write(buf *out, const char *key, const model_files *files);
 status model_files_read(const json_t *object, model_files *out, diag *err);
 
 /* Whether `folder` holds exactly these bytes under these names. Weights are read last. */
-status model_files_verify(const char *folder, const model_files *files, diag *err);
+MUST_CHECK status model_files_verify(const char *folder, const model_files *files, diag *err);

@@ -71,7 +71,7 @@ bool folder_has(const model_folder *f, const char *name);
 status folder_open(const model_folder *f, const char *name, int *fd, uint64_t *size, diag *err);
 
 /* Takes note of the digest that a file turned out to have. */
-status folder_record(model_folder *f, const char *name, digest found, diag *err);
+MUST_CHECK status folder_record(model_folder *f, const char *name, digest found, diag *err);
 
 /* Each reads a whole file that is not weights, and records its digest. */
 status folder_read(model_folder *f, const char *name, buf *out, diag *err);
@@ -90,13 +90,13 @@ status folder_add_weights(model_folder *f, diag *err);
 status folder_list(model_folder *f, diag *err);
 
 /* Reads a file in pieces and records its digest. */
-status folder_hash(model_folder *f, const char *name, diag *err);
+MUST_CHECK status folder_hash(model_folder *f, const char *name, diag *err);
 /* The same, from the open `fd`. It writes the bytes to `copy` too, unless that is -1. */
-status folder_hash_open(model_folder *f, const char *name, int fd, uint64_t size, int copy,
-                        diag *err);
+MUST_CHECK status folder_hash_open(model_folder *f, const char *name, int fd, uint64_t size,
+                                   int copy, diag *err);
 
 /* Calls folder_hash for each listed file that is weights, or for each that is not. */
-status folder_hash_all(model_folder *f, bool weights, diag *err);
+MUST_CHECK status folder_hash_all(model_folder *f, bool weights, diag *err);
 
 /* Reads exactly n bytes at `offset` of the open file `name`. */
 status folder_read_at(const model_folder *f, const char *name, int fd, uint64_t offset, void *out,

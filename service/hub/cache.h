@@ -38,8 +38,8 @@ char *cache_read_ref(const cached_repo *repo);
 status cache_set_ref(const cached_repo *repo, const char *commit, diag *err);
 
 /* Whether the file at `path` has this blob digest. Progress is shown under `label`. */
-bool cache_blob_matches(const cached_repo *repo, const char *path, const char *blob_digest,
-                        const char *label);
+MUST_CHECK bool cache_blob_matches(const cached_repo *repo, const char *path,
+                                   const char *blob_digest, const char *label);
 
 /* The digest in the name of the blob that a snapshot's file links to; NULL if it has none. */
 char *cache_linked_digest(const char *snapshot, const char *name);

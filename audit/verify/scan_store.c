@@ -148,7 +148,9 @@ static void check_opening(const page *p, row *r, const subject *named)
     for (size_t i = 0; i < r->n_openings; i++)
         if (span_is(kept(p, r->openings[i].name), named->name)) {
             r->has_content = true;
-            subject_open(named, kept(p, r->openings[i].bytes), &content, &r->content);
+            status got = subject_open(named, kept(p, r->openings[i].bytes), &content, &r->content);
+            if (got != OK)
+                r->content.code = got;
             return;
         }
     if (!r->missing)
@@ -161,7 +163,8 @@ static void check_alone(const scan *s, row *r)
         return;
     span envelope = kept(s->checking, r->envelope);
     r->leaf = merkle_leaf(envelope);
-    record_read(envelope, &s->logs[r->place.log].key, &r->record, &r->signature);
+    r->signature.code =
+        record_read(envelope, &s->logs[r->place.log].key, &r->record, &r->signature);
     for (size_t i = 0; i < r->record.n_subjects; i++)
         if (!record_inherits(&r->record, &r->record.subjects[i]))
             check_opening(s->checking, r, &r->record.subjects[i]);

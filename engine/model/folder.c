@@ -11,7 +11,11 @@
 
 enum { MAX_TEXT_FILE_BYTES = 128 << 20, HASH_PIECE_BYTES = 256 << 10 };
 
-const text_file text_files[N_TEXT_FILES] = {
+/* The files that count wherever they are present, but for the weights and their index. */
+static const struct {
+    const char *name;
+    bool required;
+} text_files[] = {
     {FILE_GENERATION, false}, {FILE_TOKENIZER_CONFIG, false}, {FILE_TEMPLATE, false},
     {FILE_CONFIG, true},      {FILE_TOKENIZER, true},
 };
@@ -47,7 +51,7 @@ bool is_weights_name(const char *name)
 
 bool is_model_file_name(const char *name)
 {
-    for (size_t i = 0; i < N_TEXT_FILES; i++)
+    for (size_t i = 0; i < COUNT_OF(text_files); i++)
         if (strcmp(name, text_files[i].name) == 0)
             return true;
     for (size_t i = 0; i < N_EXTRA_FILES; i++)
@@ -334,7 +338,7 @@ status folder_hash_all(model_folder *f, bool weights, diag *err)
 status folder_list(model_folder *f, diag *err)
 {
     TRY(folder_check(f, err));
-    for (size_t i = 0; i < N_TEXT_FILES; i++)
+    for (size_t i = 0; i < COUNT_OF(text_files); i++)
         if (text_files[i].required || folder_has(f, text_files[i].name))
             files_add(f->files, text_files[i].name);
     return folder_add_weights(f, err);

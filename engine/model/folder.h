@@ -16,14 +16,6 @@
 #define FILE_ADAPTER "adapter_config.json"
 #define FOLDER_TEMPLATES "additional_chat_templates"
 
-/* The files that count wherever they are present, but for the weights and their index. */
-typedef struct {
-    const char *name;
-    bool required;
-} text_file;
-enum { N_TEXT_FILES = 5 };
-extern const text_file text_files[N_TEXT_FILES];
-
 /* The files that count only where they change something. */
 typedef enum {
     EXTRA_ADDED_TOKENS,

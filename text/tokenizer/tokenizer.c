@@ -305,11 +305,6 @@ bool tokenizer_is_added(const tokenizer *t, int32_t id)
     return lexicon_roles(t->words, id) & TOKEN_ADDED;
 }
 
-bool tokenizer_is_special(const tokenizer *t, int32_t id)
-{
-    return lexicon_roles(t->words, id) & TOKEN_SPECIAL;
-}
-
 bool tokenizer_in_model(const tokenizer *t, int32_t id)
 {
     return lexicon_roles(t->words, id) & TOKEN_IN_MODEL;

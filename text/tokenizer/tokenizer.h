@@ -59,9 +59,8 @@ int32_t tokenizer_find(const tokenizer *t, span spelling);
 /* The reverse; empty for an id that has no token. Lasts as long as `t`. */
 span tokenizer_spelling(const tokenizer *t, int32_t id);
 
-/* Whether `added_tokens` lists the id; lists it as special; and whether `model.vocab` has it. */
+/* Whether `added_tokens` lists the id, and whether `model.vocab` has it. */
 bool tokenizer_is_added(const tokenizer *t, int32_t id);
-bool tokenizer_is_special(const tokenizer *t, int32_t id);
 bool tokenizer_in_model(const tokenizer *t, int32_t id);
 
 /* Whether tokenizer_decode drops a space that begins the text. */

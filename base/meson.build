@@ -19,7 +19,6 @@ sources += files(
   'terminal.c',
   'thread.c',
   'unicode/case.c',
-  'unicode/characters.c',
   'unicode/normal.c',
   'unicode/properties.c',
   'utf8.c',

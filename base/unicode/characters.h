@@ -1,7 +1,9 @@
-/* Reading and spelling one character of UTF-8. */
+/* Reading and spelling one character of UTF-8. Only utf8proc's codec is used: its tables would
+ * make a job depend on its version of Unicode. */
 #pragma once
 
 #include <stdint.h>
+#include <utf8proc.h>
 
 #include "base/buf.h"
 
@@ -13,7 +15,11 @@ static inline span span_between(span text, size_t start, size_t end)
 
 /* The length of the character that `text` begins with, which goes in *c; or 0 if it begins with
  * none that is whole and well formed. */
-size_t character_read(span text, int32_t *c);
+static inline size_t character_read(span text, int32_t *c)
+{
+    utf8proc_ssize_t n = utf8proc_iterate((const uint8_t *)text.at, (utf8proc_ssize_t)text.n, c);
+    return n > 0 ? (size_t)n : 0;
+}
 
 /* The character at *at, which moves past it. A byte that begins none is U+FFFD. */
 static inline int32_t character_next(span text, size_t *at)
@@ -39,7 +45,10 @@ static inline int32_t character_previous(span text, size_t *at)
 }
 
 /* Spells `c` in `bytes`, which the result points to. It takes at most four. */
-span character_spell(int32_t c, char *bytes);
+static inline span character_spell(int32_t c, char *bytes)
+{
+    return (span){bytes, (size_t)utf8proc_encode_char(c, (uint8_t *)bytes)};
+}
 
 static inline void character_add(buf *out, int32_t c)
 {

@@ -129,8 +129,8 @@ static void read_proof(span text, proof_kind kind)
     proof_write(&again, kind, number, &proof, note);
     require(span_equal(buf_span(&again), text));
     buf_free(&again);
-    inclusion_holds(latest.head.root, number, latest.head, &proof);
-    consistency_holds((tree_head){number, latest.head.root}, latest.head, &proof);
+    (void)!inclusion_holds(latest.head.root, number, latest.head, &proof);
+    (void)!consistency_holds((tree_head){number, latest.head.root}, latest.head, &proof);
 }
 
 static void read_envelope(span text)

@@ -1,6 +1,6 @@
 /* The fast kernels: entries that replace some of a table's, and keep its layouts. They add in
  * whatever order suits the step, so their results depend on load. They add no noise: the same step
- * on the same machine gives the same bits. docs/fast-mode.md states their tolerances. */
+ * on the same machine gives the same bits. docs/reference/fast-mode.md states their tolerances. */
 #pragma once
 
 #include "kernels_invariant/table.h"

@@ -1,5 +1,5 @@
 /* The kernel table: every operation of the forward pass, for one profile on one device.
- * docs/arithmetic.md gives each one's bits, and reference/ is that text as plain C.
+ * docs/spec/arithmetic.md gives each one's bits, and reference/ is that text as plain C.
  *
  * Entries are called by one thread, in order, and queue work on the device; device_ops.wait
  * reports failure. They allocate nothing. Pointers in arguments are device memory, unless marked.

@@ -1,4 +1,4 @@
-/* Spreading a list of cases over machines that never talk to each other (docs/scaling.md).
+/* Spreading a list of cases over machines that never talk to each other (docs/guides/scaling.md).
  *
  * Each shard makes the whole list and deals it out in the same way. Its JSON report says what it
  * was dealt, so that merging can show that every case was done exactly once. */

@@ -4,7 +4,7 @@
 
 void verification_close(verification *v)
 {
-    verdict_free(v->verdict);
+    audit_report_free(v->report);
     str_list_free(&v->paths);
     vec_free(&v->checkpoints);
     free(v->receipt_id);
@@ -17,13 +17,13 @@ status verification_check_response(verification *v, const char *name, span respo
     status s = saved_response_read(response, &saved, err);
     if (s == OK) {
         response_claim claim = {saved.id, saved.audit, buf_span(&saved.output), request};
-        s = verify_response(&claim, &v->options, &v->verdict, err);
+        s = verify_response(&claim, &v->options, &v->report, err);
     } else {
         diag_prefix(err, "%s", name);
     }
     if (s == ERR_CHECK_FAILED) { /* it has a form that no signed response has */
-        verdict_take(v->verdict = verdict_new(), CHECK_CONTENT, s, err);
-        verdict_skip_all(v->verdict, "the response could not be read");
+        audit_report_take(v->report = audit_report_new(), CHECK_CONTENT, s, err);
+        audit_report_skip_all(v->report, "the response could not be read");
         s = OK;
     }
     v->receipt_id = str_copy(saved.id);

@@ -1,4 +1,4 @@
-/* The form that a request, or its policy, asks the answer to have (docs/tools.md). */
+/* The form that a request, or its policy, asks the answer to have (docs/reference/tools.md). */
 #pragma once
 
 #include "request/policy/policy.h"

@@ -1,4 +1,4 @@
-/* How a model writes a tool call (docs/tools.md). The grammar and the parser both read this, so
+/* How a model writes a tool call (docs/reference/tools.md). The grammar and the parser both read this, so
  * they cannot disagree. */
 #pragma once
 

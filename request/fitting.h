@@ -1,4 +1,4 @@
-/* Renders a conversation so that all of it reaches the prompt (docs/chat-templates.md).
+/* Renders a conversation so that all of it reaches the prompt (docs/reference/chat-templates.md).
  *
  * What a template keeps is found by rendering a skeleton of the conversation, in which each text is
  * a number of its own. If the template refuses the conversation or drops a part, the skeleton is

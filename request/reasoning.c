@@ -1,4 +1,4 @@
-/* Where a request's reasoning may be, and its budget (docs/parameters.md). */
+/* Where a request's reasoning may be, and its budget (docs/reference/parameters.md). */
 #include "base/json_read.h"
 #include "request/job_maker.h"
 

@@ -1,5 +1,5 @@
 /* Other ways to say one conversation, for a template that cannot take it as it is
- * (docs/chat-templates.md). None leaves a message out. */
+ * (docs/reference/chat-templates.md). None leaves a message out. */
 #pragma once
 
 #include "request/call_syntax.h"

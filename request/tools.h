@@ -1,4 +1,4 @@
-/* A request's tools, and its choice among them (docs/tools.md). */
+/* A request's tools, and its choice among them (docs/reference/tools.md). */
 #pragma once
 
 #include "request/front_end.h"

@@ -1,4 +1,4 @@
-/* What a process is and runs on: the manifest in its `start` record (docs/replay.md), and the part
+/* What a process is and runs on: the manifest in its `start` record (docs/spec/jobs.md), and the part
  * of that which every receipt repeats. */
 #pragma once
 

@@ -1,4 +1,4 @@
-/* API keys, from a file of names and keys (docs/serving.md). Only their digests are kept, and no
+/* API keys, from a file of names and keys (docs/reference/serving.md). Only their digests are kept, and no
  * message quotes one. Any thread may call. */
 #pragma once
 

@@ -1,4 +1,4 @@
-/* What /metrics says (docs/serving.md). No label's value comes from a request. Only the event
+/* What /metrics says (docs/reference/serving.md). No label's value comes from a request. Only the event
  * loop's thread may call. */
 #pragma once
 

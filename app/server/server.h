@@ -1,4 +1,4 @@
-/* The OpenAI-compatible server over a service (docs/serving.md).
+/* The OpenAI-compatible server over a service (docs/reference/serving.md).
  *
  * One thread runs the event loop, and owns every connection and the metrics.
  * Workers parse, tokenize, compile and read the store. They and the service's threads reach the

@@ -1,5 +1,5 @@
 /* The kinds of block. Each is one file, which declares its tensors and its state, and runs its
- * formula over the kernel table (docs/arithmetic.md). */
+ * formula over the kernel table (docs/spec/arithmetic.md). */
 #pragma once
 
 #include "base/device/region.h"

@@ -1,4 +1,4 @@
-/* RoPE's angles, from the project's own functions. docs/arithmetic.md gives every rounding. */
+/* RoPE's angles, from the project's own functions. docs/spec/arithmetic.md gives every rounding. */
 #pragma once
 
 #include "engine/job/arch.h"

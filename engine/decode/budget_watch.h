@@ -1,5 +1,5 @@
 /* Follows one choice's text, to say when a job's text budget forces a token. This is frozen; see
- * "From tokens to a choice" in docs/arithmetic.md. */
+ * "From tokens to a choice" in docs/spec/arithmetic.md. */
 #pragma once
 
 #include "engine/job/job.h"

@@ -1,5 +1,5 @@
 /* Turning drawn tokens into a choice: its trace, its text and its end. This is frozen; see
- * "From tokens to a choice" in docs/arithmetic.md. */
+ * "From tokens to a choice" in docs/spec/arithmetic.md. */
 #pragma once
 
 #include "engine/decode/stops.h"

@@ -1,4 +1,4 @@
-/* An architecture as JSON, as version 2 of the job has it (docs/replay.md). */
+/* An architecture as JSON, as version 2 of the job has it (docs/spec/jobs.md). */
 #pragma once
 
 #include "engine/job/value_encoding.h"

@@ -1,4 +1,4 @@
-/* A job as versioned JSON (docs/replay.md). Equal jobs give equal bytes, in every release. */
+/* A job as versioned JSON (docs/spec/jobs.md). Equal jobs give equal bytes, in every release. */
 #pragma once
 
 #include "engine/job/job.h"

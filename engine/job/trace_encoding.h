@@ -1,4 +1,4 @@
-/* The trace: the part of an outcome that is signed, as versioned JSON (docs/replay.md). It has
+/* The trace: the part of an outcome that is signed, as versioned JSON (docs/spec/jobs.md). It has
  * each choice's tokens, row hashes, raw text and end, and a digest in place of its logprobs. */
 #pragma once
 

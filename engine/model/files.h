@@ -2,8 +2,8 @@
  *
  * They are config.json and tokenizer.json; generation_config.json, tokenizer_config.json and
  * chat_template.jinja where present; the extra files of folder.h where they change something; and
- * model.safetensors, or else its index and the shards that the index names. A file that differs
- * from a list, or is missing, is ERR_UNAVAILABLE. */
+ * model.safetensors, or else its index and the weight files that the index names. A file that
+ * differs from a list, or is missing, is ERR_UNAVAILABLE. */
 #pragma once
 
 #include <jansson.h>
@@ -39,4 +39,4 @@ void model_files_write(buf *out, const char *key, const model_files *files);
 status model_files_read(const json_t *object, model_files *out, diag *err);
 
 /* Whether `folder` holds exactly these bytes under these names. Weights are read last. */
-status model_files_verify(const char *folder, const model_files *files, diag *err);
+MUST_CHECK status model_files_verify(const char *folder, const model_files *files, diag *err);

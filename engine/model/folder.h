@@ -16,14 +16,6 @@
 #define FILE_ADAPTER "adapter_config.json"
 #define FOLDER_TEMPLATES "additional_chat_templates"
 
-/* The files that count wherever they are present, but for the weights and their index. */
-typedef struct {
-    const char *name;
-    bool required;
-} text_file;
-enum { N_TEXT_FILES = 5 };
-extern const text_file text_files[N_TEXT_FILES];
-
 /* The files that count only where they change something. */
 typedef enum {
     EXTRA_ADDED_TOKENS,
@@ -45,7 +37,7 @@ const char *last_name(const char *name);
 /* Not hidden, with no folder in it, and nothing that a URL or sha256sum would escape. */
 bool is_plain_name(span name);
 bool is_weights_name(const char *name);
-/* One of the names above, or the plain name of a shard. */
+/* One of the names above, or the plain name of a weight file. */
 bool is_model_file_name(const char *name);
 
 /* The entry for `name`, added in its place if need be. */
@@ -67,11 +59,11 @@ status folder_check(const model_folder *f, diag *err);
 
 bool folder_has(const model_folder *f, const char *name);
 
-/* Opens a regular file for reading. Refuses a link that leaves the folder (docs/limits.md). */
+/* Opens a regular file for reading. Refuses a link that leaves the folder (docs/reference/limits.md). */
 status folder_open(const model_folder *f, const char *name, int *fd, uint64_t *size, diag *err);
 
 /* Takes note of the digest that a file turned out to have. */
-status folder_record(model_folder *f, const char *name, digest found, diag *err);
+MUST_CHECK status folder_record(model_folder *f, const char *name, digest found, diag *err);
 
 /* Each reads a whole file that is not weights, and records its digest. */
 status folder_read(model_folder *f, const char *name, buf *out, diag *err);
@@ -90,13 +82,13 @@ status folder_add_weights(model_folder *f, diag *err);
 status folder_list(model_folder *f, diag *err);
 
 /* Reads a file in pieces and records its digest. */
-status folder_hash(model_folder *f, const char *name, diag *err);
+MUST_CHECK status folder_hash(model_folder *f, const char *name, diag *err);
 /* The same, from the open `fd`. It writes the bytes to `copy` too, unless that is -1. */
-status folder_hash_open(model_folder *f, const char *name, int fd, uint64_t size, int copy,
-                        diag *err);
+MUST_CHECK status folder_hash_open(model_folder *f, const char *name, int fd, uint64_t size,
+                                   int copy, diag *err);
 
 /* Calls folder_hash for each listed file that is weights, or for each that is not. */
-status folder_hash_all(model_folder *f, bool weights, diag *err);
+MUST_CHECK status folder_hash_all(model_folder *f, bool weights, diag *err);
 
 /* Reads exactly n bytes at `offset` of the open file `name`. */
 status folder_read_at(const model_folder *f, const char *name, int fd, uint64_t offset, void *out,

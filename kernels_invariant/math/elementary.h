@@ -1,5 +1,5 @@
 /* The project's own exp, log, sin and cos, made of correctly rounded operations alone. Shared by
- * C and CUDA. docs/arithmetic.md gives their measured errors. */
+ * C and CUDA. docs/spec/arithmetic.md gives their measured errors. */
 #pragma once
 
 #include "kernels_invariant/math/bits.h"

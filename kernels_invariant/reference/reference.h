@@ -1,4 +1,4 @@
-/* The reference kernels: docs/arithmetic.md as plain C, for every profile, on one thread. They
+/* The reference kernels: docs/spec/arithmetic.md as plain C, for every profile, on one thread. They
  * define the bits, and every other kernel set must match them.
  *
  * Layouts: matrices are as in the checkpoint, operands are row-major binary32, and a layer's part

@@ -1,5 +1,5 @@
 /* An answer: what one case gave under one policy, and the pins that say what it was made from. It
- * is a JSON object, the same in a golden file as in memory (docs/goldens.md):
+ * is a JSON object, the same in a golden file as in memory (docs/reference/goldens.md):
  *
  *   output    for each choice: text, reasoning, tool_calls, finish_reason
  *   choices   for each choice: tokens, fingerprint; and perhaps rows, logprobs, prompt_fingerprint

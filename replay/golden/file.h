@@ -1,4 +1,4 @@
-/* A golden file: a suite's expected answers (docs/goldens.md). A plain value, which owns its
+/* A golden file: a suite's expected answers (docs/reference/goldens.md). A plain value, which owns its
  * members.
  *
  * It is JSON Lines: a head, then two lines for each answer, sorted by case and policy. The first

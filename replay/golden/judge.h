@@ -8,7 +8,7 @@ typedef enum { LEVEL_BITS, LEVEL_TOKENS, LEVEL_TEXT, LEVEL_JSON, LEVELS } golden
 
 extern const char *const golden_level_names[LEVELS];
 
-/* One row of a report (docs/goldens.md), which the caller owns:
+/* One row of a report (docs/reference/goldens.md), which the caller owns:
  *
  *   {custom_id, policy, status, cause, changes, message, first_diff, diff, fields, evidence} */
 json_t *golden_judge(const golden_item *item, golden_level level);

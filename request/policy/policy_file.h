@@ -1,4 +1,4 @@
-/* A policy file: policies, and the routes that lead to them (docs/policies.md). Immutable and
+/* A policy file: policies, and the routes that lead to them (docs/reference/policies.md). Immutable and
  * counted, so a server swaps one pointer while requests go on under the file that they met. */
 #pragma once
 

@@ -1,5 +1,5 @@
 /* The project's own functions against libm's long double ones. Each test prints the error that it
- * measured, which docs/arithmetic.md quotes from a soak run. */
+ * measured, which docs/spec/arithmetic.md quotes from a soak run. */
 #include <stdio.h>
 
 #include "base/random.h"

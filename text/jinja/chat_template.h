@@ -1,5 +1,5 @@
 /* A model's chat template: turns a conversation into the text of its prompt, as transformers'
- * apply_chat_template does. See docs/chat-templates.md.
+ * apply_chat_template does. See docs/reference/chat-templates.md.
  *
  * A chat_template is immutable, so any number of threads may use one at once. A rendering depends
  * on the template and the chat_input alone: never on the wall clock, time zone or locale. */

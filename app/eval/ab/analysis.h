@@ -1,4 +1,4 @@
-/* From the arms' answers to the figures that reports show. docs/ab.md defines each one. A number
+/* From the arms' answers to the figures that reports show. docs/reference/ab.md defines each one. A number
  * that is unknown or undefined is NaN. An analysis borrows the design and the arms. */
 #pragma once
 

@@ -1,4 +1,4 @@
-/* One arm's measurements, and the file that keeps them as they come (docs/ab.md). Its first line
+/* One arm's measurements, and the file that keeps them as they come (docs/reference/ab.md). Its first line
  * describes the arm, and each later one is a running load. A number that is unknown is NaN. */
 #pragma once
 

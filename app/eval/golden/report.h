@@ -1,4 +1,4 @@
-/* A check's report, and its forms. The report is the JSON that `--json` prints (docs/goldens.md),
+/* A check's report, and its forms. The report is the JSON that `--json` prints (docs/reference/goldens.md),
  * so one merged from shards is shown by the same code. Whatever it holds stays text in each form.
  * Each writer appends to `out`. */
 #pragma once

@@ -1,6 +1,6 @@
 /* Constrained decoding: which tokens may come next under a compiled grammar.
  *
- * The rule is frozen (docs/constraints.md): a token is allowed exactly when its bytes keep the
+ * The rule is frozen (docs/spec/grammar.md): a token is allowed exactly when its bytes keep the
  * output a prefix of the grammar's language. Special tokens, and tokens with no bytes, never are.
  * Every answer here, a failure too, depends only on the grammar, the vocabulary and the tokens so
  * far; never on what is cached.

@@ -1,4 +1,4 @@
-/* The one grammar form, which every compiler writes and a job stores (docs/constraints.md).
+/* The one grammar form, which every compiler writes and a job stores (docs/spec/grammar.md).
  *
  * A grammar is a list of rules, and its language is that of rule 0, as UTF-8. A rule is an
  * automaton whose edges read nothing, read one character of a set, or call a rule. A rule matches

@@ -7,7 +7,7 @@
 #include "engine/job/arch_version1.h"
 #include "tests/support/support.h"
 
-/* Version 1 of both formats, typed from docs/replay.md. Receipts hold such bytes for good, so
+/* Version 1 of both formats, typed from docs/spec/jobs.md. Receipts hold such bytes for good, so
  * these never change. The digests are `printf` of the bytes named there, through `sha256sum`. */
 static const char job_text[] =
     "{\"version\":1,\"architecture\":{\"layers\":3,\"hidden\":64,\"mlp\":96,\"vocab\":300,"

@@ -1,4 +1,5 @@
-/* Arithmetic profiles, as data. docs/spec/arithmetic.md defines them. A released row never changes. */
+/* Arithmetic profiles, as data. docs/spec/arithmetic.md defines them. A released row never changes.
+ */
 #pragma once
 
 #include <stddef.h>

@@ -84,8 +84,8 @@ typedef struct {
     json_t *shard; /* from shard_describe, or NULL */
 } replay_summary;
 
-/* Appends the next piece of the JSON report (docs/reference/replay.md): a result that follows `earlier`
- * others. */
+/* Appends the next piece of the JSON report (docs/reference/replay.md): a result that follows
+ * `earlier` others. */
 void replay_report_add(buf *out, size_t earlier, const replay_result *r);
 
 /* Appends its last piece, after `results` results. */

@@ -1,4 +1,5 @@
-/* What a chat template can do, which is learned by rendering it (docs/reference/chat-templates.md). */
+/* What a chat template can do, which is learned by rendering it (docs/reference/chat-templates.md).
+ */
 #pragma once
 
 #include "request/call_syntax.h"

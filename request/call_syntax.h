@@ -1,5 +1,5 @@
-/* How a model writes a tool call (docs/reference/tools.md). The grammar and the parser both read this, so
- * they cannot disagree. */
+/* How a model writes a tool call (docs/reference/tools.md). The grammar and the parser both read
+ * this, so they cannot disagree. */
 #pragma once
 
 #include "base/buf.h"

@@ -1,5 +1,5 @@
-/* From a request's body to a job (docs/reference/parameters.md). The result is a pure function of the
- * body's bytes, the context and the front end, so replay rebuilds it. Any thread may parse, and
+/* From a request's body to a job (docs/reference/parameters.md). The result is a pure function of
+ * the body's bytes, the context and the front end, so replay rebuilds it. Any thread may parse, and
  * may read a parsed request. */
 #pragma once
 

@@ -1,5 +1,5 @@
-/* What a process is and runs on: the manifest in its `start` record (docs/spec/jobs.md), and the part
- * of that which every receipt repeats. */
+/* What a process is and runs on: the manifest in its `start` record (docs/spec/jobs.md), and the
+ * part of that which every receipt repeats. */
 #pragma once
 
 #include "request/policy/policy.h"

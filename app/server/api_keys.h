@@ -1,5 +1,5 @@
-/* API keys, from a file of names and keys (docs/reference/serving.md). Only their digests are kept, and no
- * message quotes one. Any thread may call. */
+/* API keys, from a file of names and keys (docs/reference/serving.md). Only their digests are kept,
+ * and no message quotes one. Any thread may call. */
 #pragma once
 
 #include <stdbool.h>

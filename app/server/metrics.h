@@ -1,5 +1,5 @@
-/* What /metrics says (docs/reference/serving.md). No label's value comes from a request. Only the event
- * loop's thread may call. */
+/* What /metrics says (docs/reference/serving.md). No label's value comes from a request. Only the
+ * event loop's thread may call. */
 #pragma once
 
 #include "app/server/prometheus.h"

@@ -59,7 +59,8 @@ status folder_check(const model_folder *f, diag *err);
 
 bool folder_has(const model_folder *f, const char *name);
 
-/* Opens a regular file for reading. Refuses a link that leaves the folder (docs/reference/limits.md). */
+/* Opens a regular file for reading. Refuses a link that leaves the folder
+ * (docs/reference/limits.md). */
 status folder_open(const model_folder *f, const char *name, int *fd, uint64_t *size, diag *err);
 
 /* Takes note of the digest that a file turned out to have. */

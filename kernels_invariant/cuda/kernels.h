@@ -1,4 +1,5 @@
-/* The kernel table on an NVIDIA GPU, in builds that define VERBATIM_CUDA. docs/cuda.md describes it.
+/* The kernel table on an NVIDIA GPU, in builds that define VERBATIM_CUDA. docs/cuda.md describes
+ * it.
  */
 #pragma once
 

@@ -145,5 +145,5 @@ status verification_check_logs(verification *v, const args *a, diag *err)
         vec_push(&v->paths, str_copy(a->operands.at[i]));
     if (v->paths.n == 0)
         TRY(store_paths_from_args(a, &v->paths, err));
-    return verify_logs((const char *const *)v->paths.at, v->paths.n, &v->options, &v->verdict, err);
+    return verify_logs((const char *const *)v->paths.at, v->paths.n, &v->options, &v->report, err);
 }

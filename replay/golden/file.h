@@ -1,5 +1,5 @@
-/* A golden file: a suite's expected answers (docs/reference/goldens.md). A plain value, which owns its
- * members.
+/* A golden file: a suite's expected answers (docs/reference/goldens.md). A plain value, which owns
+ * its members.
  *
  * It is JSON Lines: a head, then two lines for each answer, sorted by case and policy. The first
  * has what a person reads and the second has the pins and bits, so a diff shows at a glance whether

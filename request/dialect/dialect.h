@@ -31,8 +31,8 @@ struct api_dialect {
     const char *path;
     bool converses; /* the prompt is a conversation and each choice a message, not plain text */
 
-    /* Gives the request: an object with the fields of docs/reference/parameters.md, which the caller owns
-     * unless this fails. */
+    /* Gives the request: an object with the fields of docs/reference/parameters.md, which the
+     * caller owns unless this fails. */
     status (*read)(const json_t *body, json_t **request, diag *err);
 
     void (*write_whole)(const response_state *s, buf *out);

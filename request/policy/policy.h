@@ -1,5 +1,6 @@
 /* One sampling policy: the defaults, locks and ceilings that a request runs under
- * (docs/reference/policies.md). Immutable and counted, so any thread may read, retain or release one. */
+ * (docs/reference/policies.md). Immutable and counted, so any thread may read, retain or release
+ * one. */
 #pragma once
 
 #include <jansson.h>

@@ -1,5 +1,5 @@
-/* A policy file: policies, and the routes that lead to them (docs/reference/policies.md). Immutable and
- * counted, so a server swaps one pointer while requests go on under the file that they met. */
+/* A policy file: policies, and the routes that lead to them (docs/reference/policies.md). Immutable
+ * and counted, so a server swaps one pointer while requests go on under the file that they met. */
 #pragma once
 
 #include "request/policy/policy.h"

@@ -1,5 +1,6 @@
 /* Text to token ids and back, as the `tokenizers` library reads a tokenizer.json
- * (docs/reference/tokenizers.md). Immutable once shared, so any number of threads may call one at once. */
+ * (docs/reference/tokenizers.md). Immutable once shared, so any number of threads may call one at
+ * once. */
 #pragma once
 
 #include <jansson.h>

@@ -106,7 +106,7 @@ static status report(const args *a, const verification *v, diag *err)
         audit_report_write_text(v->report, &out);
     }
     print_and_clear(&out);
-    status found = verdict_status(v->verdict);
+    status found = audit_report_status(v->report);
     err->message[0] = '\0';
     status written = args_has(a, "report") ? write_report(a, v, err) : OK;
     return found != OK ? found : written;

@@ -1,5 +1,5 @@
-/* From the arms' answers to the figures that reports show. docs/reference/ab.md defines each one. A number
- * that is unknown or undefined is NaN. An analysis borrows the design and the arms. */
+/* From the arms' answers to the figures that reports show. docs/reference/ab.md defines each one. A
+ * number that is unknown or undefined is NaN. An analysis borrows the design and the arms. */
 #pragma once
 
 #include "app/eval/ab/arm.h"

@@ -1,5 +1,6 @@
-/* One arm's measurements, and the file that keeps them as they come (docs/reference/ab.md). Its first line
- * describes the arm, and each later one is a running load. A number that is unknown is NaN. */
+/* One arm's measurements, and the file that keeps them as they come (docs/reference/ab.md). Its
+ * first line describes the arm, and each later one is a running load. A number that is unknown is
+ * NaN. */
 #pragma once
 
 #include <stdio.h>

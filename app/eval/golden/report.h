@@ -1,6 +1,6 @@
-/* A check's report, and its forms. The report is the JSON that `--json` prints (docs/reference/goldens.md),
- * so one merged from shards is shown by the same code. Whatever it holds stays text in each form.
- * Each writer appends to `out`. */
+/* A check's report, and its forms. The report is the JSON that `--json` prints
+ * (docs/reference/goldens.md), so one merged from shards is shown by the same code. Whatever it
+ * holds stays text in each form. Each writer appends to `out`. */
 #pragma once
 
 #include "base/json_read.h"

@@ -2,9 +2,9 @@
 #include <math.h>
 
 #include "base/random.h"
+#include "engine/job/arch_version1.h"
 #include "engine/job/job_encoding.h"
 #include "engine/job/trace_encoding.h"
-#include "engine/job/arch_version1.h"
 #include "tests/support/support.h"
 
 /* Version 1 of both formats, typed from docs/spec/jobs.md. Receipts hold such bytes for good, so
@@ -34,19 +34,19 @@ static const char trace_text[] =
 static job full_job(void)
 {
     arch_version1 a = {.layers = 3,
-              .hidden = 64,
-              .mlp = 96,
-              .vocab = 300,
-              .max_positions = 512,
-              .heads = 4,
-              .kv_heads = 2,
-              .head_dim = 16,
-              .norm_eps = 1e-5f,
-              .tied = true,
-              .qkv_bias = true,
-              .qk_norm = true,
-              .window = 32,
-              .slides = {true, false, true}};
+                       .hidden = 64,
+                       .mlp = 96,
+                       .vocab = 300,
+                       .max_positions = 512,
+                       .heads = 4,
+                       .kv_heads = 2,
+                       .head_dim = 16,
+                       .norm_eps = 1e-5f,
+                       .tied = true,
+                       .qkv_bias = true,
+                       .qk_norm = true,
+                       .window = 32,
+                       .slides = {true, false, true}};
     a.rope = (rope_spec){ROPE_YARN, 1e4, 4, 128, 0, 0, 32, 1, 0.1, true};
     arch blocks;
     diag err;
@@ -188,7 +188,8 @@ START_TEST(a_shape_that_version_1_cannot_express_is_a_list_of_blocks)
     j.model.kinds.at[1].gain = 0.25f;
     job_encode(&j, &text);
     ck_assert_ptr_nonnull(strstr(
-        text.at, "{\"type\":\"mlp\",\"norm\":{\"eps\":1e-05},\"gain\":0.25,\"width\":96,\"bias\":false}"));
+        text.at,
+        "{\"type\":\"mlp\",\"norm\":{\"eps\":1e-05},\"gain\":0.25,\"width\":96,\"bias\":false}"));
     assert_ok(job_decode(buf_span(&text), &back, &err));
     ck_assert(arch_equal(&j.model, &back.model));
     job_free(&back);
@@ -243,7 +244,8 @@ START_TEST(floats_come_back_bit_for_bit)
         float any = ldexpf(fabsf(rng_signed(&random)), rng_between(&random, -140, 127));
         j.sampling.temperature = i < COUNT_OF(edges) ? edges[i] : any;
         double *theta = &j.model.kinds.at[0].attention.rope.theta;
-        *theta = j.model.kinds.at[2].attention.rope.theta = 2 + (double)(rng_next(&random) >> 11) / 3e7;
+        *theta = j.model.kinds.at[2].attention.rope.theta =
+            2 + (double)(rng_next(&random) >> 11) / 3e7;
         buf text = {0};
         job_encode(&j, &text);
         assert_ok(job_decode(buf_span(&text), &back, &err));

@@ -1,4 +1,4 @@
 check_tests += ['request/policy/policy_file']
 check_extras += {
-  'request/policy/policy_file': declare_dependency(sources: files('../fixture.c')),
+  'request/policy/policy_file': api_fixture,
 }

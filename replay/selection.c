@@ -6,28 +6,31 @@
 
 void selection_close(selection *s)
 {
+    audit_selection_free(s->cursor);
     audit_reader_free(s->reader);
     str_list_free(&s->paths);
     vec_free(&s->ids);
     vec_free(&s->where);
 }
 
-status selection_each(selection *s, receipt_visitor *visit, void *context, diag *err)
+const audit_listing *selection_next(selection *s, diag *err)
 {
-    audit_selection *receipts = audit_select(s->reader, &s->filter);
     const audit_listing *receipt;
-    status got;
-    while ((got = audit_selection_next(receipts, &receipt, err)) == OK && receipt &&
-           (got = visit(context, receipt, err)) == OK)
-        ;
-    if (got == OK && !s->unsearched && (s->unsearched = audit_selection_unsearched(receipts))) {
+    if (!s->cursor)
+        s->cursor = audit_select(s->reader, &s->filter);
+    err->code = audit_selection_next(s->cursor, &receipt, err);
+    if (err->code == OK && receipt)
+        return receipt;
+    if (err->code == OK && !s->unsearched &&
+        (s->unsearched = audit_selection_unsearched(s->cursor))) {
         buf text = {0};
         describe_unsearched(&text, "", s->unsearched);
         note_printf("%s", text.at);
         buf_free(&text);
     }
-    audit_selection_free(receipts);
-    return got;
+    audit_selection_free(s->cursor);
+    s->cursor = NULL;
+    return NULL;
 }
 
 void describe_unsearched(buf *out, const char *lead, uint64_t count)

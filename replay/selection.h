@@ -12,15 +12,16 @@ typedef struct {
     bool has_bundle; /* `paths` were named one by one, and may be bundles */
     bool narrowed;   /* by an id or a condition; otherwise the filter accepts everything */
     VEC(const char *) ids, where;
-    uint64_t unsearched; /* after selection_each: as audit_selection_unsearched says */
+    audit_selection *cursor;
+    uint64_t unsearched; /* after a pass: as audit_selection_unsearched says */
 } selection;
 
 void selection_close(selection *s);
 
-/* Calls `visit` for each receipt that is selected, and stops at the first failure. A note tells of
- * the erased receipts that could not be searched. */
-typedef status receipt_visitor(void *context, const audit_listing *receipt, diag *err);
-status selection_each(selection *s, receipt_visitor *visit, void *context, diag *err);
+/* The next receipt that is selected, which lasts until the next call. NULL ends a pass, with its
+ * status in `err->code`, and a further call begins another. A note tells of the erased receipts
+ * that could not be searched. */
+const audit_listing *selection_next(selection *s, diag *err);
 
 /* ERR_BAD_INPUT, for a selection that gave nothing. It names a key that no receipt has. */
 status selection_no_match(selection *s, diag *err);

@@ -122,9 +122,8 @@ status promotion_read_suite(promotion *p, const char *path, diag *err)
     return OK;
 }
 
-static status add_receipt(void *context, const audit_listing *listing, diag *err)
+static status add_receipt(promotion *p, const audit_listing *listing, diag *err)
 {
-    promotion *p = context;
     if (json_object_get(p->cases.lines, listing->id)) {
         p->known++;
         return OK;
@@ -146,7 +145,9 @@ static status add_receipt(void *context, const audit_listing *listing, diag *err
 
 status promotion_run(promotion *p, diag *err)
 {
-    TRY(selection_each(&p->chosen, add_receipt, p, err));
+    for (const audit_listing *listing; (listing = selection_next(&p->chosen, err));)
+        TRY(add_receipt(p, listing, err));
+    TRY(err->code);
     if (p->added == 0)
         return p->known ? OK : selection_no_match(&p->chosen, err);
     /* In this order, a second try repairs a failure between the two. */

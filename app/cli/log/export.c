@@ -22,9 +22,8 @@ static const char *model_of(const audit_receipt *r)
     return predicate_text(r->predicate, "model", "digest");
 }
 
-static status add_receipt(void *context, const audit_listing *listed, diag *err)
+static status add_receipt(export *e, const audit_listing *listed, diag *err)
 {
-    export *e = context;
     audit_receipt *receipt;
     TRY(bundle_add(e->bundle, listed->place, &receipt, err));
     e->count++;
@@ -66,7 +65,9 @@ static status copy_model(const args *a, const audit_receipt *receipt, const char
 
 static status fill(const args *a, selection *s, export *e, const char *folder, diag *err)
 {
-    TRY(selection_each(s, add_receipt, e, err));
+    for (const audit_listing *listed; (listed = selection_next(s, err));)
+        TRY(add_receipt(e, listed, err));
+    TRY(err->code);
     if (e->count == 0)
         return selection_no_match(s, err);
     for (size_t i = 0; args_nth(a, "checkpoint", i); i++)

@@ -1,5 +1,7 @@
 #include "app/cli/log/shared.h"
 
+#include <stdio.h>
+
 #include "app/cli/log/columns.h"
 #include "base/json_read.h"
 #include "base/json_write.h"
@@ -7,24 +9,13 @@
 /* A list goes out in parts, so that its length costs no memory. */
 enum { ROWS_PER_PART = 10000, CSV_MAX_KEYS = 100 };
 
-typedef struct {
-    table rows;
-    buf out;
-    size_t count;
-    json_t *keys; /* of references, each with a column in CSV */
-} listing;
-
 static const char *text_or_null(const char *text)
 {
     return *text ? text : NULL;
 }
 
-static status list_as_json(void *context, const audit_listing *r, diag *err)
+static void write_json(buf *out, const audit_listing *r)
 {
-    (void)err;
-    listing *l = context;
-    buf *out = &l->out;
-    buf_add_text(out, l->count++ ? ",\n " : "[");
     jw_object(out, NULL);
     jw_text(out, "id", r->id);
     jw_text(out, "time", r->time);
@@ -40,61 +31,59 @@ static status list_as_json(void *context, const audit_listing *r, diag *err)
     jw_value(out, "origin", json_member(r->predicate, "origin"));
     jw_value(out, "index", json_member(r->predicate, "index"));
     jw_object_end(out);
-    print_and_clear(out);
-    return OK;
 }
 
-static status print_json(selection *s, listing *l, diag *err)
+static status print_json(selection *s, diag *err)
 {
-    TRY(selection_each(s, list_as_json, l, err));
-    buf_add_text(&l->out, l->count ? "]\n" : "[]\n");
-    return OK;
+    size_t count = 0;
+    for (const audit_listing *r; (r = selection_next(s, err));) {
+        buf out = {0};
+        buf_add_text(&out, count++ ? ",\n " : "[");
+        write_json(&out, r);
+        print_and_clear(&out);
+    }
+    if (err->code == OK)
+        puts(count ? "]" : "[]");
+    return err->code;
 }
 
-static void flush_text(listing *l)
+static void flush_text(table *rows)
 {
-    table_write_text(&l->rows, &l->out);
-    table_clear(&l->rows);
-    print_and_clear(&l->out);
+    buf out = {0};
+    table_write_text(rows, &out);
+    table_clear(rows);
+    print_and_clear(&out);
 }
 
-static status list_as_text(void *context, const audit_listing *r, diag *err)
+static status print_text(selection *s, diag *err)
 {
-    (void)err;
-    listing *l = context;
-    if (table_rows(&l->rows) == ROWS_PER_PART)
-        flush_text(l);
-    add_brief_row(&l->rows, r);
-    return OK;
-}
-
-static status print_text(selection *s, listing *l, diag *err)
-{
-    l->rows.columns = brief_columns;
-    status got = selection_each(s, list_as_text, l, err);
-    if (got == OK || table_rows(&l->rows))
-        flush_text(l);
-    return got;
+    table rows = {.columns = brief_columns};
+    for (const audit_listing *r; (r = selection_next(s, err));) {
+        if (table_rows(&rows) == ROWS_PER_PART)
+            flush_text(&rows);
+        add_brief_row(&rows, r);
+    }
+    if (err->code == OK || table_rows(&rows))
+        flush_text(&rows);
+    return err->code;
 }
 
 static const char *const csv_titles[] = {
     "id",   "time",       "status", "policy",         "model_digest",
     "mode", "arithmetic", "caller", "prompt_version", "erased"};
 
-static status gather_keys(void *context, const audit_listing *r, diag *err)
+/* Adds each key of the references that no column has yet. */
+static void gather_keys(const audit_listing *r, str_list *keys)
 {
-    (void)err;
-    listing *l = context;
     const char *key;
     json_t *value;
     json_object_foreach ((json_t *)r->references, key, value) {
         bool is_taken = strcmp(key, "references") == 0;
         for (size_t i = 0; i < COUNT_OF(csv_titles); i++)
             is_taken |= strcmp(key, csv_titles[i]) == 0;
-        if (!is_taken && json_object_size(l->keys) < CSV_MAX_KEYS)
-            json_object_set(l->keys, key, json_true());
+        if (!is_taken && keys->n < CSV_MAX_KEYS)
+            str_list_intern(keys, str_copy(key));
     }
-    return OK;
 }
 
 static void add_value(table *t, const json_t *value)
@@ -106,56 +95,54 @@ static void add_value(table *t, const json_t *value)
     buf_free(&text);
 }
 
-static status list_as_csv(void *context, const audit_listing *r, diag *err)
+static void add_csv_row(table *t, const audit_listing *r, const str_list *keys)
 {
-    (void)err;
-    listing *l = context;
     const char *cells[COUNT_OF(csv_titles)] = {
         r->id,   r->time,       r->status, r->policy,         r->model_digest,
         r->mode, r->arithmetic, r->caller, r->prompt_version, r->erased ? "true" : "false"};
     for (size_t i = 0; i < COUNT_OF(cells); i++)
-        table_add(&l->rows, cells[i]);
-    const char *key;
-    json_t *unused;
-    json_object_foreach (l->keys, key, unused)
-        add_value(&l->rows, json_member(r->references, key));
-    add_value(&l->rows, r->references);
-    table_write_csv(&l->rows, false, &l->out);
-    table_clear(&l->rows);
-    print_and_clear(&l->out);
-    return OK;
+        table_add(t, cells[i]);
+    for (size_t i = 0; i < keys->n; i++)
+        add_value(t, json_member(r->references, keys->at[i]));
+    add_value(t, r->references);
 }
 
 /* A first pass finds the keys of references, so that each gets a column to join on. */
-static status print_csv(selection *s, listing *l, diag *err)
+static status print_csv(selection *s, str_list *keys, diag *err)
 {
-    TRY(selection_each(s, gather_keys, l, err));
+    for (const audit_listing *r; (r = selection_next(s, err));)
+        gather_keys(r, keys);
+    TRY(err->code);
     column columns[COUNT_OF(csv_titles) + CSV_MAX_KEYS + 2] = {0};
     size_t n = 0;
     for (; n < COUNT_OF(csv_titles); n++)
         columns[n].title = csv_titles[n];
-    const char *key;
-    json_t *unused;
-    json_object_foreach (l->keys, key, unused)
-        columns[n++].title = key;
+    for (size_t i = 0; i < keys->n; i++)
+        columns[n++].title = keys->at[i];
     columns[n].title = "references";
-    l->rows.columns = columns;
-    table_write_csv(&l->rows, true, &l->out);
-    status got = selection_each(s, list_as_csv, l, err);
-    l->rows.columns = NULL;
-    return got;
+
+    table row = {.columns = columns};
+    buf out = {0};
+    table_write_csv(&row, true, &out);
+    print_and_clear(&out);
+    for (const audit_listing *r; (r = selection_next(s, err));) {
+        add_csv_row(&row, r, keys);
+        table_write_csv(&row, false, &out);
+        table_clear(&row);
+        print_and_clear(&out);
+    }
+    return err->code;
 }
 
 static status list(const args *a, selection *s, diag *err)
 {
     if (args_has(a, "json") && args_has(a, "csv"))
         return diag_set(err, ERR_BAD_INPUT, "choose one of --json and --csv");
-    listing l = {.keys = json_object()};
-    status got = args_has(a, "json")  ? print_json(s, &l, err)
-                 : args_has(a, "csv") ? print_csv(s, &l, err)
-                                      : print_text(s, &l, err);
-    print_and_clear(&l.out);
-    json_decref(l.keys);
+    str_list keys = {0};
+    status got = args_has(a, "json")  ? print_json(s, err)
+                 : args_has(a, "csv") ? print_csv(s, &keys, err)
+                                      : print_text(s, err);
+    str_list_free(&keys);
     return got;
 }
 

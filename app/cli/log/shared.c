@@ -53,20 +53,6 @@ status with_store(const args *a, const char *name, const char *key_flag, const c
     return s;
 }
 
-typedef struct {
-    str_list *ids;
-    bool skips_erased;
-} gathering;
-
-static status gather_id(void *context, const audit_listing *receipt, diag *err)
-{
-    (void)err;
-    const gathering *g = context;
-    if (!(g->skips_erased && receipt->erased))
-        vec_push(g->ids, str_copy(receipt->id));
-    return OK;
-}
-
 status gather_ids(const args *a, const upkeep_options *o, selection *s, str_list *ids,
                   int64_t *running, diag *err)
 {
@@ -75,7 +61,10 @@ status gather_ids(const args *a, const upkeep_options *o, selection *s, str_list
         return diag_set(err, ERR_BAD_INPUT,
                         "name the receipts: by id, or with a flag such as --where");
     TRY(store_recover(o, s->ids.n ? NULL : &s->filter, running, err));
-    return selection_each(s, gather_id, &(gathering){ids, s->ids.n == 0}, err);
+    for (const audit_listing *receipt; (receipt = selection_next(s, err));)
+        if (s->ids.n || !receipt->erased)
+            vec_push(ids, str_copy(receipt->id));
+    return err->code;
 }
 
 status check_none_running(int64_t running, diag *err)

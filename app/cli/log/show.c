@@ -1,19 +1,11 @@
 #include "app/cli/log/shared.h"
 
-#include <stdio.h>
 #include <unistd.h>
 
 #include "app/report/table.h"
 #include "base/hash.h"
 #include "base/json_read.h"
 #include "base/json_write.h"
-
-typedef struct {
-    audit_reader *reader;
-    bool as_json;
-    buf request;
-    size_t count;
-} showing;
 
 /* As the JSON that it is; or, if it is none, as a string. */
 static void add_content(buf *out, const char *key, span content)
@@ -96,57 +88,51 @@ static void write_text(const audit_listing *l, const audit_receipt *r, buf *out)
         buf_printf(out, "\nThe receipt is sound, but %s.\n", receipt_obstacle_text(r->obstacle));
 }
 
-static status keep_request(void *context, const audit_listing *listed, diag *err)
+static status keep_request(selection *s, buf *request, diag *err)
 {
-    showing *s = context;
-    audit_receipt *receipt;
-    if (s->count++)
-        return diag_set(err, ERR_BAD_INPUT, "--request-bytes takes one receipt; name it by its id");
-    TRY(audit_load(s->reader, listed->place, &receipt, err));
-    status found = receipt->request.n ? OK
-                                      : diag_set(err, ERR_UNAVAILABLE,
-                                                 "the request of %s is not kept", receipt->id);
-    buf_add_span(&s->request, receipt->request);
-    audit_receipt_free(receipt);
-    return found;
+    for (const audit_listing *listed; (listed = selection_next(s, err));) {
+        if (request->n)
+            return diag_set(err, ERR_BAD_INPUT,
+                            "--request-bytes takes one receipt; name it by its id");
+        audit_receipt *receipt;
+        TRY(audit_load(s->reader, listed->place, &receipt, err));
+        buf_add_span(request, receipt->request);
+        audit_receipt_free(receipt);
+        if (!request->n)
+            return diag_set(err, ERR_UNAVAILABLE, "the request of %s is not kept", listed->id);
+    }
+    return err->code != OK || request->n ? err->code : selection_no_match(s, err);
 }
 
 /* A terminal is never sent a caller's control characters. */
-static void print_request(span request)
+static status show_request(selection *s, diag *err)
 {
-    buf shown = {0};
-    if (isatty(STDOUT_FILENO))
-        terminal_text(&shown, request, true);
-    else
-        buf_add_span(&shown, request);
-    fwrite(shown.at, 1, shown.n, stdout);
-    buf_free(&shown);
-}
-
-static status show_one(void *context, const audit_listing *listed, diag *err)
-{
-    showing *s = context;
-    audit_receipt *receipt;
-    buf out = {0};
-    TRY(audit_load(s->reader, listed->place, &receipt, err));
-    if (s->count++ && !s->as_json)
-        buf_add_text(&out, "\n---\n\n");
-    (s->as_json ? write_json : write_text)(listed, receipt, &out);
-    print_and_clear(&out);
-    audit_receipt_free(receipt);
-    return OK;
+    buf request = {0}, safe = {0};
+    status kept = keep_request(s, &request, err);
+    if (kept == OK && isatty(STDOUT_FILENO))
+        terminal_text(&safe, buf_span(&request), true);
+    if (kept == OK)
+        print_and_clear(safe.n ? &safe : &request);
+    buf_free(&request);
+    return kept;
 }
 
 static status show(const args *a, selection *s, diag *err)
 {
-    showing state = {.reader = s->reader, .as_json = args_has(a, "json")};
-    status shown =
-        selection_each(s, args_has(a, "request-bytes") ? keep_request : show_one, &state, err);
-    if (shown == OK && state.request.n)
-        print_request(buf_span(&state.request));
-    buf_free(&state.request);
-    TRY(shown);
-    return state.count ? OK : selection_no_match(s, err);
+    if (args_has(a, "request-bytes"))
+        return show_request(s, err);
+    size_t count = 0;
+    for (const audit_listing *listed; (listed = selection_next(s, err));) {
+        audit_receipt *receipt;
+        buf out = {0};
+        TRY(audit_load(s->reader, listed->place, &receipt, err));
+        if (count++ && !args_has(a, "json"))
+            buf_add_text(&out, "\n---\n\n");
+        (args_has(a, "json") ? write_json : write_text)(listed, receipt, &out);
+        print_and_clear(&out);
+        audit_receipt_free(receipt);
+    }
+    return err->code != OK || count ? err->code : selection_no_match(s, err);
 }
 
 static status run_show(const args *a, diag *err)

@@ -66,27 +66,18 @@ static status add_recorded(const audit_receipt *receipt, ab_design *d, diag *err
     return s;
 }
 
-typedef struct {
-    audit_reader *reader;
-    ab_design *design;
-    size_t limit;
-} traffic;
-
-static status add_receipt(void *context, const audit_listing *listed, diag *err)
-{
-    traffic *t = context;
-    if (t->design->prompts.n == t->limit || listed->erased ||
-        strcmp(listed->status, "completed") != 0)
-        return OK;
-    audit_receipt *receipt = NULL;
-    status s = audit_load(t->reader, listed->place, &receipt, err);
-    if (s == OK && receipt->request.n && receipt->context.n)
-        s = add_recorded(receipt, t->design, err);
-    audit_receipt_free(receipt);
-    return s == OK ? OK : diag_prefix(err, "receipt %s", listed->id);
-}
-
 status ab_add_traffic(ab_design *d, selection *receipts, size_t limit, diag *err)
 {
-    return selection_each(receipts, add_receipt, &(traffic){receipts->reader, d, limit}, err);
+    for (const audit_listing *listed; (listed = selection_next(receipts, err));) {
+        if (d->prompts.n == limit || listed->erased || strcmp(listed->status, "completed") != 0)
+            continue;
+        audit_receipt *receipt = NULL;
+        status s = audit_load(receipts->reader, listed->place, &receipt, err);
+        if (s == OK && receipt->request.n && receipt->context.n)
+            s = add_recorded(receipt, d, err);
+        audit_receipt_free(receipt);
+        if (s != OK)
+            return diag_prefix(err, "receipt %s", listed->id);
+    }
+    return err->code;
 }

@@ -13,6 +13,14 @@
 static const double first_bar_after = 0.3, bar_every = 0.1, line_every = 5; /* seconds */
 enum { BAR_CELLS = 20 };
 
+typedef enum { PROGRESS_ITEMS, PROGRESS_BYTES } progress_unit;
+
+static struct {
+    double started, shown_at; /* clock_seconds; `started` is 0 between tasks */
+    uint64_t first_done;
+    bool shown;
+} task;
+
 /* The terminal's columns, or 0 if stderr is no terminal that can redraw a line. */
 static size_t terminal_width(void)
 {
@@ -47,29 +55,28 @@ static void add_bar(buf *line, double share)
     buf_add_text(line, "] ");
 }
 
-static void add_counts(buf *line, const progress *p, progress_unit unit, uint64_t done,
-                       uint64_t total)
+static void add_counts(buf *line, progress_unit unit, uint64_t done, uint64_t total)
 {
     add_amount(line, unit, done);
     if (!total)
         return;
     buf_add_text(line, " of ");
     add_amount(line, unit, total);
-    if (done > p->first_done && done < total) {
-        double rate = (double)(done - p->first_done) / (p->shown_at - p->started);
+    if (done > task.first_done && done < total) {
+        double rate = (double)(done - task.first_done) / (task.shown_at - task.started);
         uint64_t left = (uint64_t)((double)(total - done) / rate) + 1;
         buf_printf(line, ", %" PRIu64 ":%02d left", left / 60, (int)(left % 60));
     }
 }
 
-static void show(progress *p, const char *label, progress_unit unit, uint64_t done, uint64_t total)
+static void show(const char *label, progress_unit unit, uint64_t done, uint64_t total)
 {
     size_t width = terminal_width();
     buf line = {0};
     if (width && total)
         add_bar(&line, (double)done / (double)total);
     buf_printf(&line, "%s: ", label);
-    add_counts(&line, p, unit, done, total);
+    add_counts(&line, unit, done, total);
     if (width) { /* a line that wraps could not be redrawn */
         wipe_line();
         fprintf(stderr, "%.*s", (int)utf8_valid_prefix(line.at, MIN(line.n, width - 1)), line.at);
@@ -77,63 +84,71 @@ static void show(progress *p, const char *label, progress_unit unit, uint64_t do
         fprintf(stderr, "%s\n", line.at);
     }
     buf_free(&line);
-    p->shown = true;
+    task.shown = true;
 }
 
-void progress_update(progress *p, const char *label, progress_unit unit, uint64_t done,
-                     uint64_t total)
+static void update(const char *label, progress_unit unit, uint64_t done, uint64_t total)
 {
     double now = clock_seconds();
-    if (p->started == 0 || done < p->first_done)
-        *p = (progress){.started = now, .shown_at = now, .first_done = done, .shown = p->shown};
+    if (task.started == 0 || done < task.first_done) {
+        task.started = task.shown_at = now;
+        task.first_done = done;
+    }
     if (total && done >= total) {
-        if (p->shown && !terminal_width())
-            show(p, label, unit, done, total);
-        progress_clear(p);
-        *p = (progress){0};
+        if (task.shown && !terminal_width())
+            show(label, unit, done, total);
+        progress_end();
         return;
     }
-    double waited = now - p->shown_at;
-    if (waited < bar_every || now - p->started < first_bar_after)
+    double waited = now - task.shown_at;
+    if (waited < bar_every || now - task.started < first_bar_after)
         return;
     if (waited >= line_every || terminal_width()) {
-        p->shown_at = now;
-        show(p, label, unit, done, total);
+        task.shown_at = now;
+        show(label, unit, done, total);
     }
 }
 
-void progress_clear(progress *p)
+void progress_update(const char *label, uint64_t done, uint64_t total)
 {
-    if (p->shown && terminal_width())
+    update(label, PROGRESS_ITEMS, done, total);
+}
+
+void progress_clear(void)
+{
+    if (task.shown && terminal_width())
         wipe_line();
-    p->shown = false;
+    task.shown = false;
+}
+
+void progress_end(void)
+{
+    progress_clear();
+    task.started = 0;
 }
 
 static void report_file(void *user, const char *action, const char *file, uint64_t done,
                         uint64_t total)
 {
+    (void)user;
     char label[MODEL_MAX_NAME + 32];
     snprintf(label, sizeof label, "%s %s", action, file);
-    progress_update(user, label, PROGRESS_BYTES, done, total);
+    update(label, PROGRESS_BYTES, done, total);
 }
 
 static void print_note(void *user, const char *text)
 {
-    progress_clear(user);
+    (void)user;
+    progress_clear();
     fprintf(stderr, "verbatim: %s\n", text);
 }
 
-model_progress progress_of_model(progress *p)
-{
-    return (model_progress){report_file, p, print_note};
-}
+const model_progress progress_of_models = {.report = report_file, .note = print_note};
 
 status model_folder_from_name(const char *name, const known_models *known, char **folder, diag *err)
 {
-    progress bar = {0};
-    model_progress downloads = progress_of_model(&bar);
-    status s = known_models_resolve(known, name, &downloads, folder, err);
-    progress_clear(&bar);
+    status s = known_models_resolve(known, name, &progress_of_models, folder, err);
+    progress_end();
     return s;
 }
 
@@ -148,10 +163,8 @@ status model_folder_from_args(const args *a, known_models known, char **folder, 
 
 status service_from_command(const args *a, service_config config, service **out, diag *err)
 {
-    progress bar = {0};
-    model_progress shown = progress_of_model(&bar);
-    config.progress = &shown;
+    config.progress = &progress_of_models;
     status s = service_from_args(a, config, out, err);
-    progress_clear(&bar);
+    progress_end();
     return s;
 }

@@ -65,11 +65,9 @@ static status pull(const args *a, diag *err)
 {
     if (!a->operands.n)
         return diag_set(err, ERR_BAD_INPUT, "name the MODEL to pull; see `verbatim pull --help`");
-    progress bar = {0};
-    model_progress shown = progress_of_model(&bar);
     char *folder;
-    status s = hub_pull(a->operands.at[0], &shown, &folder, err);
-    progress_clear(&bar);
+    status s = hub_pull(a->operands.at[0], &progress_of_models, &folder, err);
+    progress_end();
     if (s == OK)
         s = print_folder(a, folder, err);
     free(folder);

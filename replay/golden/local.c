@@ -112,7 +112,7 @@ static void compute(run *r)
     engine_hold(r->engine, false);
     for (size_t ended = 0; ended < r->tasks.n;) {
         size_t done = tokens_computed(r->engine) - before; /* new answers may outrun the guess */
-        r->watcher->on_progress(r->watcher->user, done, MAX(r->tokens, done + 1));
+        r->watcher->on_progress("tokens", done, MAX(r->tokens, done + 1));
         ended += rerun_await(&r->tasks.at[ended].again, POLL_SECONDS);
     }
 }
@@ -149,7 +149,7 @@ status golden_run_local(golden_roster *roster, const golden_engine *local,
     double seconds =
         rerun_estimate(r.engine, &local->model->model->arch, r.tokens, GOLDEN_LONG_SECONDS);
     if (seconds >= GOLDEN_LONG_SECONDS)
-        watcher->on_estimate(watcher->user, r.tasks.n, r.tokens, seconds);
+        watcher->on_estimate(r.tasks.n, r.tokens, seconds);
     compute(&r);
     for (size_t i = 0; i < r.tasks.n; i++) {
         task *t = &r.tasks.at[i];

@@ -7,10 +7,8 @@
 
 /* Both run on the calling thread. */
 typedef struct {
-    void (*on_estimate)(void *user, size_t cases, size_t tokens,
-                        double seconds); /* if it is long */
-    void (*on_progress)(void *user, size_t tokens_done, size_t tokens);
-    void *user;
+    void (*on_estimate)(size_t cases, size_t tokens, double seconds); /* if it is long */
+    void (*on_progress)(const char *unit, uint64_t done, uint64_t total);
 } golden_watcher;
 
 typedef struct {

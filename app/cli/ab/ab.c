@@ -79,11 +79,6 @@ static status open_session(const args *a, session *s, diag *err)
     return ab_open_arms(e, ARM_LOCAL, err);
 }
 
-static void on_progress(void *bar, const char *label, uint64_t done, uint64_t total)
-{
-    progress_update(bar, label, PROGRESS_ITEMS, done, total);
-}
-
 /* ---- Reporting ---- */
 
 /* Loads the encoder when two answers first differ, and gives up on it at its first failure. */
@@ -167,11 +162,10 @@ static status run(const args *a, diag *err)
 {
     session s = {0};
     ab_experiment *e = &s.experiment;
-    progress bar = {0};
     status ended = open_session(a, &s, err);
     if (ended == OK)
-        ended = ab_run_schedule(e, on_progress, &bar, err);
-    progress_clear(&bar);
+        ended = ab_run_schedule(e, progress_update, err);
+    progress_end();
     for (size_t i = 0; i < e->n_arms; i++)
         ab_arm_stop(&e->arms[i]);
     if (ended == OK)

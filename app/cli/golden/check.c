@@ -65,10 +65,10 @@ static status read_check(const args *a, golden_check *c, diag *err)
 
 /* ---- Running ---- */
 
-static void on_estimate(void *bar, size_t cases, size_t tokens, double seconds)
+static void on_estimate(size_t cases, size_t tokens, double seconds)
 {
     double amount = seconds < 100 ? seconds : seconds < 6000 ? seconds / 60 : seconds / 3600;
-    progress_clear(bar);
+    progress_clear();
     fprintf(stderr, "verbatim: %zu cases, with about %zu tokens, should take about %.*f %s\n",
             cases, tokens, seconds >= 6000, amount,
             seconds < 100    ? "seconds"
@@ -76,12 +76,9 @@ static void on_estimate(void *bar, size_t cases, size_t tokens, double seconds)
                              : "hours");
 }
 
-static void on_progress(void *bar, size_t done, size_t tokens)
-{
-    progress_update(bar, "tokens", PROGRESS_ITEMS, done, tokens);
-}
+static const golden_watcher watcher = {on_estimate, progress_update};
 
-static status run_here(const args *a, golden_check *c, const golden_watcher *watcher, diag *err)
+static status run_here(const args *a, golden_check *c, diag *err)
 {
     engine_config config;
     loaded_model loaded;
@@ -96,7 +93,7 @@ static status run_here(const args *a, golden_check *c, const golden_watcher *wat
     status ran = loaded_model_open(folder, &config, &loaded, err);
     if (ran == OK) {
         golden_check_note_model(c, loaded.model->digest);
-        ran = golden_run_local(&c->roster, &local, watcher, &c->runtime, err);
+        ran = golden_run_local(&c->roster, &local, &watcher, &c->runtime, err);
     }
     loaded_model_close(&loaded);
     free(folder);
@@ -104,8 +101,7 @@ static status run_here(const args *a, golden_check *c, const golden_watcher *wat
 }
 
 /* The caller frees the server's client. */
-static status run_through(const args *a, golden_server *server, golden_check *c,
-                          const golden_watcher *watcher, diag *err)
+static status run_through(const args *a, golden_server *server, golden_check *c, diag *err)
 {
     const char *name = args_text(a, "model");
     trust_list trust = {0};
@@ -127,7 +123,7 @@ static status run_through(const args *a, golden_server *server, golden_check *c,
     server->load = (size_t)load;
     if (!server->trust_file)
         note_printf("with no --trust FILE, the responses' signatures are not checked");
-    status ran = golden_run_remote(&c->roster, server, watcher, &c->runtime, err);
+    status ran = golden_run_remote(&c->roster, server, &watcher, &c->runtime, err);
     free(beside);
     return ran;
 }
@@ -163,13 +159,10 @@ static status run(const args *a, bool recording, diag *err)
 {
     golden_check c = {.recording = recording, .accepting = recording || args_has(a, "update")};
     golden_server server = {.trust_file = args_text(a, "trust")};
-    progress bar = {0};
-    golden_watcher watcher = {on_estimate, on_progress, &bar};
     status s = read_check(a, &c, err);
     if (s == OK)
-        s = args_has(a, "url") ? run_through(a, &server, &c, &watcher, err)
-                               : run_here(a, &c, &watcher, err);
-    progress_clear(&bar);
+        s = args_has(a, "url") ? run_through(a, &server, &c, err) : run_here(a, &c, err);
+    progress_end();
     if (s == OK)
         s = conclude(a, &c, err);
     client_free(server.client);

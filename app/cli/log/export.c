@@ -51,10 +51,8 @@ static status copy_model(const args *a, const audit_receipt *receipt, const char
         digest_parse(span_of(model_of(receipt)), &d);
         char *to = is_only ? str_format("%s/model", bundle)
                            : str_format("%s/model/%s", bundle, digest_hex(d).text);
-        progress bar = {0};
-        model_progress shown = progress_of_model(&bar);
-        s = model_copy(found, &files, to, (copy_options){.progress = &shown}, err);
-        progress_clear(&bar);
+        s = model_copy(found, &files, to, (copy_options){.progress = &progress_of_models}, err);
+        progress_end();
         free(to);
     }
     vec_free(&files);

@@ -25,7 +25,6 @@ typedef struct {
     replay_session session;
     replay_printer printer;
     replay_page *page; /* or NULL */
-    progress bar;
 } display;
 
 static void open_page(display *d)
@@ -64,14 +63,14 @@ static void show_result(void *user, const replay_result *r)
     display *d = user;
     bool prints = d->printer.each || d->printer.json || replay_standing_of(r) != REPLAY_MATCHED;
     if (prints && isatty(STDOUT_FILENO))
-        progress_clear(&d->bar);
+        progress_clear();
     replay_print_result(&d->printer, r);
     fflush(stdout);
     if (d->page)
         replay_page_add(d->page, r);
     size_t total = replay_feed_total(d->session.feed);
     if (d->session.results <= total)
-        progress_update(&d->bar, "replaying", PROGRESS_ITEMS, d->session.results, total);
+        progress_update("replaying", d->session.results, total);
 }
 
 static bool carries_on(void *user, bool idle)
@@ -92,7 +91,7 @@ static status show_session(display *d, diag *err)
     if (s->follows)
         TRY(wakeup_start(err));
     TRY(replay_session_run(s, err));
-    progress_clear(&d->bar);
+    progress_end();
     replay_print_summary(&d->printer, &s->summary);
     if (s->trouble.code == OK && d->page)
         save_page(d, &s->trouble);
@@ -119,9 +118,8 @@ static status replay(const args *a, diag *err)
     if (args_has(a, "merge"))
         return merge(a, err);
     display d = {.args = a, .session.host = {show_result, carries_on, &d}};
-    model_progress downloads = progress_of_model(&d.bar);
-    status ended = replay_session_from_args(a, &downloads, &d.session, err);
-    progress_clear(&d.bar);
+    status ended = replay_session_from_args(a, &progress_of_models, &d.session, err);
+    progress_end();
     if (ended == OK)
         ended = show_session(&d, err);
     replay_page_free(d.page);

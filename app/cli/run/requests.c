@@ -30,7 +30,6 @@ typedef struct {
     size_t taken, given; /* request i has slot i % width */
     size_t refused, failed;
     bool input_ended, stopped;
-    progress bar;
 } window;
 
 static void blame(slot *s, const diag *cause)
@@ -115,7 +114,7 @@ static int fill(window *w)
 static void give(window *w, slot *s)
 {
     if (s->complaint) {
-        progress_clear(&w->bar);
+        progress_clear();
         fprintf(stderr, "verbatim: %s, line %zu: %s\n", json_lines_name(w->input), s->line,
                 s->complaint);
         w->refused += s->refused;
@@ -142,8 +141,7 @@ static bool empty(window *w)
         service_cancel_all(w->service);
     }
     if (!isatty(STDOUT_FILENO))
-        progress_update(&w->bar, "answering", PROGRESS_ITEMS, w->given,
-                        w->input_ended ? w->taken : 0);
+        progress_update("answering", w->given, w->input_ended ? w->taken : 0);
     return w->given > before;
 }
 
@@ -183,7 +181,7 @@ status run_requests(service *p, json_lines *input, const char *route, diag *err)
         if (!gave)
             wakeup_wait(awaited, last_slot(&w)->waits_for_memory ? MEMORY_POLL_MS : -1);
     }
-    progress_clear(&w.bar);
+    progress_end();
     free(w.slots);
     return conclude(&w, err);
 }

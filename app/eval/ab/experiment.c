@@ -126,26 +126,13 @@ static errand_list list_errands(ab_experiment *e, size_t *resumed)
     return list;
 }
 
-typedef struct {
-    ab_progress *show;
-    void *user;
-    char label[160];
-    uint64_t done, total;
-} meter;
-
-static void on_answer(void *user)
-{
-    meter *m = user;
-    m->show(m->user, m->label, ++m->done, m->total);
-}
-
-status ab_run_schedule(ab_experiment *e, ab_progress *show, void *user, diag *err)
+status ab_run_schedule(ab_experiment *e, ab_progress *show, diag *err)
 {
     size_t resumed = 0;
     errand_list errands = list_errands(e, &resumed);
     if (resumed)
         note_printf("resuming from %s, with %zu loads done", e->setting.out, resumed);
-    meter m = {.show = show, .user = user};
+    ab_meter m = {.show = show};
     for (size_t i = 0; i < errands.n; i++)
         m.total +=
             e->setting.design->prompts.n * ab_repeats_at(e->setting.design, errands.at[i].place);
@@ -154,7 +141,7 @@ status ab_run_schedule(ab_experiment *e, ab_progress *show, void *user, diag *er
     status s = OK;
     vec_foreach (const errand, x, &errands) {
         snprintf(m.label, sizeof m.label, "%.120s at load %d", x->arm->name, MAX(x->place.load, 1));
-        if (ab_run_load(x->arm, e->setting.design, x->place, on_answer, &m, err) != OK) {
+        if (ab_run_load(x->arm, e->setting.design, x->place, &m, err) != OK) {
             s = diag_prefix(err, "arm %s", m.label);
             break;
         }

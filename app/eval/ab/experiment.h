@@ -22,8 +22,5 @@ status ab_size_engines(ab_experiment *e, diag *err);
 /* Open the local arms last, since the others decide how they are reached. */
 status ab_open_arms(ab_experiment *e, ab_arm_kind kind, diag *err);
 
-/* Called after each measured answer, with the arm and load in words. */
-typedef void ab_progress(void *user, const char *label, uint64_t done, uint64_t total);
-
 /* Runs every load that the arms' results lack. */
-status ab_run_schedule(ab_experiment *e, ab_progress *show, void *user, diag *err);
+status ab_run_schedule(ab_experiment *e, ab_progress *show, diag *err);

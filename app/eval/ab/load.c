@@ -22,8 +22,7 @@ typedef struct {
     const ab_design *design;
     ab_schedule schedule;
     size_t load;
-    ab_answer_hook *hook;
-    void *user;
+    ab_meter *meter;
 
     size_t n_answered;
     bool done; /* with the measured requests */
@@ -75,7 +74,7 @@ static void keep_answer(running_load *l, const client_reply *reply, const json_t
         l->system_fingerprint = str_copy(json_member_text(response, "system_fingerprint"));
     l->done = ++l->n_answered == l->schedule.n_measured;
     l->done_at = reply->ended_at;
-    l->hook(l->user);
+    l->meter->show(l->meter->label, ++l->meter->done, l->meter->total);
 }
 
 static status take_reply(running_load *l, const client_reply *reply, diag *err)
@@ -137,16 +136,14 @@ static status add_round(const running_load *l, ab_place place, ab_results *to, d
     return s;
 }
 
-status ab_run_load(ab_arm *arm, const ab_design *d, ab_place place, ab_answer_hook *hook,
-                   void *user, diag *err)
+status ab_run_load(ab_arm *arm, const ab_design *d, ab_place place, ab_meter *meter, diag *err)
 {
     running_load l = {
         .arm = arm,
         .design = d,
         .schedule = ab_schedule_for(d, place, client_model_name(arm->client), arm->rules),
         .load = (size_t)MAX(place.load, 1),
-        .hook = hook,
-        .user = user,
+        .meter = meter,
     };
     read_counters(&l, 0);
     client_pace pace = {.load = l.load, .on_reply = on_reply, .user = &l, .enough = &l.done};

@@ -252,9 +252,9 @@ static void watch(run *r, const client_reply *reply)
         double seconds = spent * (double)r->tokens / (double)r->tokens_done;
         r->estimated = true;
         if (seconds - spent >= GOLDEN_LONG_SECONDS)
-            r->watcher->on_estimate(r->watcher->user, r->items.n, r->tokens, seconds);
+            r->watcher->on_estimate(r->items.n, r->tokens, seconds);
     }
-    r->watcher->on_progress(r->watcher->user, r->tokens_done, r->tokens);
+    r->watcher->on_progress("tokens", r->tokens_done, r->tokens);
 }
 
 static status on_reply(void *user, client_reply *reply, diag *err)

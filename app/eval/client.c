@@ -24,7 +24,10 @@ typedef struct flight {
     STAILQ_ENTRY(flight) queue;
 } flight;
 
-typedef STAILQ_HEAD(, flight) flight_queue;
+typedef struct {
+    STAILQ_HEAD(, flight) flights;
+    pthread_cond_t filled;
+} flight_queue;
 
 struct client {
     service *service; /* NULL for a URL */
@@ -35,20 +38,37 @@ struct client {
     VEC(pthread_t) senders; /* one for each request in flight; each keeps its connection */
 
     pthread_mutex_t lock; /* guards the rest */
-    pthread_cond_t has_landed, has_unsent;
     flight_queue landed, unsent;
     bool closing;
 };
 
+static void queue_put(flight_queue *q, flight *f)
+{
+    client *c = f->client;
+    pthread_mutex_lock(&c->lock);
+    STAILQ_INSERT_TAIL(&q->flights, f, queue);
+    pthread_cond_signal(&q->filled);
+    pthread_mutex_unlock(&c->lock);
+}
+
+/* Waits for a flight. NULL once the client is closing. */
+static flight *queue_take(client *c, flight_queue *q)
+{
+    pthread_mutex_lock(&c->lock);
+    while (STAILQ_EMPTY(&q->flights) && !c->closing)
+        pthread_cond_wait(&q->filled, &c->lock);
+    flight *f = STAILQ_FIRST(&q->flights);
+    if (f)
+        STAILQ_REMOVE_HEAD(&q->flights, queue);
+    pthread_mutex_unlock(&c->lock);
+    return f;
+}
+
 /* Hands a flight whose reply is complete to the thread in client_run. */
 static void flight_land(flight *f)
 {
-    client *c = f->client;
     f->reply.ended_at = clock_seconds();
-    pthread_mutex_lock(&c->lock);
-    STAILQ_INSERT_TAIL(&c->landed, f, queue);
-    pthread_cond_signal(&c->has_landed);
-    pthread_mutex_unlock(&c->lock);
+    queue_put(&f->client->landed, f);
 }
 
 /* ---- The transport to a URL: one blocking sender for each request in flight ---- */
@@ -71,47 +91,35 @@ static status refusal(const char *url, const http_response *response, diag *err)
     return s;
 }
 
-static status exchange(http_client *http, const http_request *request, http_response *response,
-                       diag *err)
+/* Sends `request` to /v1/`path`, and appends the answer to `body`. */
+static status exchange(const client *c, http_client *http, const char *path, http_request request,
+                       buf *body, diag *err)
 {
-    TRY(http_send(http, request, response, err));
-    return response->code / 100 == 2 ? OK : refusal(request->url, response, err);
-}
-
-static void send_one(http_client *http, flight *f)
-{
-    const char *path = f->request->dialect->path + strlen("/v1/");
-    char *url = str_format("%s/%s", f->client->base_url, path);
-    http_request request = {.url = url,
-                            .bearer = f->client->api_key,
-                            .json = f->request->body,
-                            .stall_seconds = ANSWER_STALL_SECONDS,
-                            .cancelled = &f->client->ending};
+    char *url = str_format("%s/%s", c->base_url, path);
+    request.url = url;
+    request.bearer = c->api_key;
     http_response response;
-    f->reply.sent_at = clock_seconds();
-    exchange(http, &request, &response, &f->reply.error);
-    buf_add_span(&f->reply.body, buf_span(&response.body));
+    status s = http_send(http, &request, &response, err);
+    if (s == OK && response.code / 100 != 2)
+        s = refusal(url, &response, err);
+    if (s == OK)
+        buf_add_span(body, buf_span(&response.body));
     http_response_free(&response);
     free(url);
-}
-
-static flight *wait_for_unsent(client *c)
-{
-    pthread_mutex_lock(&c->lock);
-    while (STAILQ_EMPTY(&c->unsent) && !c->closing)
-        pthread_cond_wait(&c->has_unsent, &c->lock);
-    flight *f = STAILQ_FIRST(&c->unsent);
-    if (f)
-        STAILQ_REMOVE_HEAD(&c->unsent, queue);
-    pthread_mutex_unlock(&c->lock);
-    return f;
+    return s;
 }
 
 static void *sender_main(void *self)
 {
+    client *c = self;
     http_client *http = http_client_new();
-    for (flight *f; (f = wait_for_unsent(self));) {
-        send_one(http, f);
+    for (flight *f; (f = queue_take(c, &c->unsent));) {
+        const char *path = f->request->dialect->path + strlen("/v1/");
+        http_request request = {.json = f->request->body,
+                                .stall_seconds = ANSWER_STALL_SECONDS,
+                                .cancelled = &c->ending};
+        f->reply.sent_at = clock_seconds();
+        exchange(c, http, path, request, &f->reply.body, &f->reply.error);
         flight_land(f);
     }
     http_client_free(http);
@@ -130,10 +138,7 @@ static status remote_send(flight *f, size_t in_flight, diag *err)
                               in_flight);
         vec_push(&c->senders, sender);
     }
-    pthread_mutex_lock(&c->lock);
-    STAILQ_INSERT_TAIL(&c->unsent, f, queue);
-    pthread_cond_signal(&c->has_unsent);
-    pthread_mutex_unlock(&c->lock);
+    queue_put(&c->unsent, f);
     return OK;
 }
 
@@ -168,14 +173,11 @@ typedef struct {
     size_t n, sent, in_flight;
 } run;
 
-static bool has_more(const run *r)
-{
-    return r->sent < r->n && !(r->pace->enough && *r->pace->enough);
-}
-
 static status send_more(run *r, diag *err)
 {
-    for (; has_more(r) && r->in_flight < r->pace->load; r->sent++, r->in_flight++) {
+    if (r->pace->enough && *r->pace->enough)
+        return OK;
+    for (; r->sent < r->n && r->in_flight < r->pace->load; r->sent++, r->in_flight++) {
         flight *f = mem_new(1, sizeof *f);
         *f = (flight){.client = r->client,
                       .request = &r->requests[r->sent],
@@ -190,45 +192,6 @@ static status send_more(run *r, diag *err)
     return OK;
 }
 
-static flight *wait_for_landing(client *c)
-{
-    pthread_mutex_lock(&c->lock);
-    while (STAILQ_EMPTY(&c->landed))
-        pthread_cond_wait(&c->has_landed, &c->lock);
-    flight *f = STAILQ_FIRST(&c->landed);
-    STAILQ_REMOVE_HEAD(&c->landed, queue);
-    pthread_mutex_unlock(&c->lock);
-    return f;
-}
-
-static void retire(run *r, flight *f)
-{
-    r->in_flight--;
-    buf_free(&f->reply.body);
-    free(f);
-}
-
-static void hold_engine(const client *c, bool held)
-{
-    if (c->service)
-        engine_hold(service_model(c->service)->engine, held);
-}
-
-static status drive(run *r, diag *err)
-{
-    hold_engine(r->client, true);
-    status s = send_more(r, err);
-    hold_engine(r->client, false);
-    while (s == OK && r->in_flight) {
-        flight *f = wait_for_landing(r->client);
-        s = r->pace->on_reply(r->pace->user, &f->reply, err);
-        retire(r, f);
-        if (s == OK)
-            s = send_more(r, err);
-    }
-    return s;
-}
-
 status client_run(client *c, const client_request *requests, size_t n, const client_pace *pace,
                   diag *err)
 {
@@ -236,13 +199,24 @@ status client_run(client *c, const client_request *requests, size_t n, const cli
         return diag_set(err, ERR_BAD_INPUT, "a load of %zu requests is not from 1 to %d",
                         pace->load, CLIENT_MAX_LOAD);
     run r = {.client = c, .requests = requests, .pace = pace, .n = n};
-    status s = drive(&r, err);
+    if (c->service)
+        engine_hold(service_model(c->service)->engine, true);
+    status s = send_more(&r, err);
+    if (c->service)
+        engine_hold(service_model(c->service)->engine, false);
 
-    c->ending = true;
-    if (r.in_flight && c->service)
-        service_cancel_all(c->service);
-    while (r.in_flight)
-        retire(&r, wait_for_landing(c));
+    while (r.in_flight) {
+        if (s != OK && !atomic_exchange(&c->ending, true) && c->service)
+            service_cancel_all(c->service);
+        flight *f = queue_take(c, &c->landed);
+        r.in_flight--;
+        if (s == OK)
+            s = pace->on_reply(pace->user, &f->reply, err);
+        buf_free(&f->reply.body);
+        free(f);
+        if (s == OK)
+            s = send_more(&r, err);
+    }
     c->ending = false;
     return s;
 }
@@ -252,11 +226,11 @@ status client_run(client *c, const client_request *requests, size_t n, const cli
 static client *client_new(void)
 {
     client *c = mem_new(1, sizeof *c);
-    pthread_cond_init(&c->has_landed, NULL);
-    pthread_cond_init(&c->has_unsent, NULL);
+    pthread_cond_init(&c->landed.filled, NULL);
+    pthread_cond_init(&c->unsent.filled, NULL);
     pthread_mutex_init(&c->lock, NULL);
-    STAILQ_INIT(&c->landed);
-    STAILQ_INIT(&c->unsent);
+    STAILQ_INIT(&c->landed.flights);
+    STAILQ_INIT(&c->unsent.flights);
     return c;
 }
 
@@ -275,17 +249,10 @@ const char *client_model_name(const client *c)
 
 status client_get(const client *c, const char *path, buf *body, diag *err)
 {
-    char *url = str_format("%s/%s", c->base_url, path);
-    http_request request = {
-        .url = url, .bearer = c->api_key, .stall_seconds = LISTING_STALL_SECONDS};
     http_client *http = http_client_new();
-    http_response response;
-    status s = exchange(http, &request, &response, err);
-    if (s == OK)
-        buf_add_span(body, buf_span(&response.body));
-    http_response_free(&response);
+    http_request request = {.stall_seconds = LISTING_STALL_SECONDS};
+    status s = exchange(c, http, path, request, body, err);
     http_client_free(http);
-    free(url);
     return s;
 }
 
@@ -339,15 +306,15 @@ void client_free(client *c)
         return;
     pthread_mutex_lock(&c->lock);
     c->closing = true;
-    pthread_cond_broadcast(&c->has_unsent);
+    pthread_cond_broadcast(&c->unsent.filled);
     pthread_mutex_unlock(&c->lock);
     for (size_t i = 0; i < c->senders.n; i++)
         pthread_join(c->senders.at[i], NULL);
     vec_free(&c->senders);
     free(c->base_url);
     free(c->api_key);
-    pthread_cond_destroy(&c->has_landed);
-    pthread_cond_destroy(&c->has_unsent);
+    pthread_cond_destroy(&c->landed.filled);
+    pthread_cond_destroy(&c->unsent.filled);
     pthread_mutex_destroy(&c->lock);
     free(c->model_name);
     free(c);

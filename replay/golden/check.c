@@ -144,8 +144,8 @@ status golden_check_accept(golden_check *c, diag *err)
     for (size_t i = 0; i < c->roster.items.n; i++) {
         TRY(check_acceptable(c, &items[i], err));
         if (!items[i].is_new && !items[i].skipped)
-            golden_file_drop(&c->expected, items[i].id,
-                             json_member_text(items[i].recorded, "policy"));
+            json_object_del(json_object_get(c->expected.cases, items[i].id),
+                            json_member_text(items[i].recorded, "policy"));
     }
     for (size_t i = 0; i < c->roster.items.n; i++)
         if (golden_item_is_due(&items[i]))

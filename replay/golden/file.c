@@ -38,11 +38,6 @@ void golden_file_put(golden_file *f, const char *id, json_t *answer)
     json_object_set(child(f->cases, id), json_member_text(answer, "policy"), answer);
 }
 
-void golden_file_drop(golden_file *f, const char *id, const char *under)
-{
-    json_object_del(json_object_get(f->cases, id), under);
-}
-
 void golden_file_note(golden_file *f, const json_t *runtime, bool all)
 {
     json_t *note = json_deep_copy(runtime);
@@ -93,12 +88,9 @@ static status read_line(golden_file *f, const json_line *line, diag *err)
         *err = line->error;
         return err->code;
     }
-    json_t *object;
-    TRY(json_parse(line->body, JSON_AS_SENT, &object, err));
-    status s = f->arithmetic ? read_half(f, json_string_value(line->custom_id), object, err)
-                             : read_head(f, object, err);
-    json_decref(object);
-    return s;
+    return f->arithmetic
+               ? read_half(f, json_string_value(line->custom_id), (json_t *)line->parsed, err)
+               : read_head(f, line->parsed, err);
 }
 
 static status read_lines(golden_file *f, json_lines *input, diag *err)

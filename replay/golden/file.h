@@ -27,7 +27,6 @@ void golden_file_free(golden_file *f); /* the contents */
 status golden_file_write(const golden_file *f, const char *path, mode_t mode, diag *err);
 
 void golden_file_put(golden_file *f, const char *id, json_t *answer);
-void golden_file_drop(golden_file *f, const char *id, const char *under);
 
 /* Notes what has just recorded some answers, or `all` of them. */
 void golden_file_note(golden_file *f, const json_t *runtime, bool all);

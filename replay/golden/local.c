@@ -1,6 +1,5 @@
 #include "replay/golden/local.h"
 
-#include "base/json_write.h"
 #include "replay/golden/answer.h"
 #include "replay/runner.h"
 #include "request/output.h"
@@ -51,12 +50,7 @@ static status make_job(const run *r, golden_item *item, api_request *out)
     answer_pin_policy(item->answer, policy_id(item->policy), policy_digest(item->policy));
     TRY(check_requirements(r, item->policy, &item->error));
 
-    buf body = {0};
-    jw_value(&body, NULL, item->asked->body);
-    status s =
-        api_request_parse(r->local->model->front, buf_span(&body), &context, out, &item->error);
-    buf_free(&body);
-    TRY(s);
+    TRY(api_request_make(r->local->model->front, item->asked->body, &context, out, &item->error));
     answer_pin_job(item->answer, &out->job, positions);
     submission whole = {.job = &out->job, .open_ended = out->delivery.open_ended};
     if (engine_check_submission(r->engine, &whole, &item->error) == OK)

@@ -21,12 +21,12 @@ status ab_add_control(ab_design *d, const char *text, const api_dialect *dialect
 
 static status add_line(const json_line *line, json_allowance *room, ab_design *d, diag *err)
 {
-    json_t *body;
     if (line->error.code != OK) {
         *err = line->error;
         return err->code;
     }
-    TRY(json_parse_within(room, line->body, JSON_AS_SENT, &body, err));
+    TRY(json_allow(room, line->body, err));
+    json_t *body = json_incref((json_t *)line->parsed);
     char *place = str_format("line %zu", line->line);
     const char *id = json_string_value(line->custom_id);
     status s = ab_design_add(d, id ? id : place, body, greedy(), line->dialect, err);

@@ -29,7 +29,6 @@ static status with_operands(const args *a, args *out, diag *err)
 typedef struct {
     const char *response, *body; /* for verbatim_verify_response */
     buf report;
-    size_t results; /* in a replay's report, so far */
 } check_call;
 
 static int run_check(const flag *const *lists, const char *options, call_task *task, check_call c,
@@ -105,16 +104,15 @@ int verbatim_verify_response(const char *response, const char *body, const char 
 
 /* ---- Replaying ---- */
 
-static void add_result(void *user, const replay_result *r)
+static void add_result(void *report, const replay_summary *so_far, const replay_result *r)
 {
-    check_call *c = user;
-    replay_report_add(&c->report, c->results++, r);
+    replay_report_add(report, so_far, r);
 }
 
 static status replay(const args *options, void *context, diag *err)
 {
     check_call *c = context;
-    replay_session session = {.host = {.on_result = add_result, .user = c}};
+    replay_session session = {.host = {.on_result = add_result, .user = &c->report}};
     args a;
     status s = with_operands(options, &a, err);
     if (s == OK)
@@ -122,7 +120,7 @@ static status replay(const args *options, void *context, diag *err)
     if (s == OK)
         s = replay_session_run(&session, err);
     if (s == OK) {
-        replay_report_end(&c->report, c->results, &session.summary);
+        replay_report_end(&c->report, &session.summary);
         s = replay_session_conclude(&session, err);
     }
     replay_session_close(&session);

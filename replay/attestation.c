@@ -1,56 +1,39 @@
 #include "replay/attestation.h"
 
-#include "audit/store/writer.h"
 #include "base/json_write.h"
 
 enum { RESULTS_IN_A_RECORD = 10000 };
 
-struct attestation {
-    audit_writer *writer;
-    const char *why;
-    buf runtime; /* the manifest of the engine behind these results */
-    buf results; /* the inside of a JSON array */
-    replay_counts counts;
-    size_t n;
-};
-
 status attestation_open(const char *store, const char *signing_key, container_image container,
-                        const char *why, attestation **out, diag *err)
+                        const char *why, attestation *out, diag *err)
 {
     buf manifest = {0};
     manifest_write(&manifest, NULL, container);
     audit_options options = {
         .folder = store, .signing_key = signing_key, .manifest = buf_span(&manifest)};
-    audit_writer *writer;
-    status s = audit_writer_open(&options, &writer, err);
+    *out = (attestation){.why = why};
+    status s = audit_writer_open(&options, &out->writer, err);
     buf_free(&manifest);
-    if (s != OK)
-        return diag_prefix(err, "cannot attest");
-    *out = mem_new(1, sizeof **out);
-    **out = (attestation){.writer = writer, .why = why};
-    return OK;
+    return s == OK ? OK : diag_prefix(err, "cannot attest");
 }
 
 static void forget_results(attestation *a)
 {
     buf_free(&a->runtime);
     buf_free(&a->results);
-    *a = (attestation){.writer = a->writer, .why = a->why};
+    a->counts = (replay_counts){0};
 }
 
 void attestation_close(attestation *a)
 {
-    if (!a)
-        return;
     audit_writer_close(a->writer);
     forget_results(a);
-    free(a);
 }
 
-status attestation_sign(attestation *a, diag *err)
+void attestation_sign(attestation *a)
 {
-    if (a->n == 0)
-        return OK;
+    if (a->counts.results == 0 || a->failure.code != OK)
+        return;
     buf fields = {0}, report = {0};
     jw_object(&fields, NULL);
     replay_counts_write(&fields, &a->counts);
@@ -61,17 +44,20 @@ status attestation_sign(attestation *a, diag *err)
     buf_add_span(&report, buf_span(&a->results));
     jw_array_end(&report);
     jw_object_end(&report);
-    status s = audit_record_replay(a->writer, buf_span(&fields), buf_span(&report), a->why, err);
+    if (audit_record_replay(a->writer, buf_span(&fields), buf_span(&report), a->why, &a->failure) !=
+        OK)
+        diag_prefix(&a->failure, "cannot attest");
     buf_free(&fields);
     buf_free(&report);
     forget_results(a);
-    return s == OK ? OK : diag_prefix(err, "cannot attest");
 }
 
-status attestation_add(attestation *a, const replay_result *r, diag *err)
+void attestation_add(attestation *a, const replay_result *r)
 {
+    if (!a->writer)
+        return;
     if (r->runtime.n && a->runtime.n && !span_equal(r->runtime, buf_span(&a->runtime)))
-        TRY(attestation_sign(a, err));
+        attestation_sign(a);
     if (r->runtime.n && !a->runtime.n)
         buf_add_span(&a->runtime, r->runtime);
     jw_object(&a->results, NULL);
@@ -80,5 +66,6 @@ status attestation_add(attestation *a, const replay_result *r, diag *err)
             r->receipt ? digest_label(sha256(r->receipt->envelope)).text : NULL);
     jw_object_end(&a->results);
     replay_count(&a->counts, r);
-    return ++a->n == RESULTS_IN_A_RECORD ? attestation_sign(a, err) : OK;
+    if (a->counts.results == RESULTS_IN_A_RECORD)
+        attestation_sign(a);
 }

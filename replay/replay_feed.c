@@ -14,13 +14,11 @@ typedef struct {
 } pick;
 
 struct replay_feed {
-    audit_reader *reader;
-    const audit_filter *filter;
-    audit_selection *selection;
+    const selection *chosen;
+    audit_selection *cursor;
     sampling_rule rule;
     uint64_t highest_rank; /* that is in the sample */
-    size_t total, picked;
-    uint64_t unsearched;
+    size_t picked;
     json_t *dealt; /* a shard's receipts, by place_key; or NULL for all */
     bool leaves_unreadable;
 
@@ -56,61 +54,26 @@ static void keep_lowest(rank_list *ranks, uint64_t count)
     ranks->n = MIN(ranks->n, count);
 }
 
-static status survey(replay_feed *f, audit_selection *selection, rank_list *ranks, diag *err)
+static status survey(replay_feed *f, audit_selection *cursor, rank_list *ranks, size_t *total,
+                     diag *err)
 {
     for (;;) {
         const audit_listing *next;
-        status s = audit_selection_next(selection, &next, err);
+        status s = audit_selection_next(cursor, &next, err);
         if (s != OK && s != ERR_BAD_INPUT) { /* it gets a result, whatever the sample */
-            f->total++;
+            ++*total;
             continue;
         }
         if (s != OK || !next)
             return s;
         if (!f->rule.count) {
-            f->total += in_sample(f, next->id);
+            *total += in_sample(f, next->id);
             continue;
         }
         vec_push(ranks, rank_of(f, next->id));
         if (ranks->n / 2 >= f->rule.count)
             keep_lowest(ranks, f->rule.count);
     }
-}
-
-status replay_feed_open(audit_reader *reader, const audit_filter *filter, sampling_rule rule,
-                        replay_feed **out, diag *err)
-{
-    replay_feed *f = mem_new(1, sizeof *f);
-    *f =
-        (replay_feed){.reader = reader, .filter = filter, .rule = rule, .highest_rank = UINT64_MAX};
-    if (rule.share > 0 && rule.share < 1)
-        f->highest_rank = (uint64_t)(rule.share * 0x1p64);
-    rank_list ranks = {0};
-    audit_selection *first = audit_select(reader, filter);
-    status s = survey(f, first, &ranks, err);
-    f->unsearched = audit_selection_unsearched(first);
-    audit_selection_free(first);
-    if (ranks.n) {
-        keep_lowest(&ranks, rule.count);
-        f->highest_rank = ranks.at[ranks.n - 1];
-        f->total += ranks.n;
-    }
-    vec_free(&ranks);
-    f->selection = audit_select(reader, filter);
-    if (s != OK)
-        replay_feed_close(f);
-    *out = s == OK ? f : NULL;
-    return s;
-}
-
-size_t replay_feed_total(const replay_feed *f)
-{
-    return f->total;
-}
-
-uint64_t replay_feed_unsearched(const replay_feed *f)
-{
-    return f->unsearched;
 }
 
 /* ---- Shards ---- */
@@ -144,11 +107,11 @@ static size_t tokens_of(const audit_listing *listing)
 
 static void call_roll(const replay_feed *f, roster *all)
 {
-    audit_selection *selection = audit_select(f->reader, f->filter);
+    audit_selection *cursor = audit_select(f->chosen->reader, &f->chosen->filter);
     for (;;) {
         const audit_listing *next;
         diag ignored; /* pick_round meets it again */
-        if (audit_selection_next(selection, &next, &ignored) != OK) {
+        if (audit_selection_next(cursor, &next, &ignored) != OK) {
             all->unreadable++;
         } else if (!next) {
             break;
@@ -158,10 +121,11 @@ static void call_roll(const replay_feed *f, roster *all)
             json_array_append_new(all->ids, json_string(next->id));
         }
     }
-    audit_selection_free(selection);
+    audit_selection_free(cursor);
 }
 
-json_t *replay_feed_shard(replay_feed *f, shard *part)
+/* Records that cannot be read go to shard 0. */
+static void keep_own_shard(replay_feed *f, shard *part, replay_summary *summary)
 {
     roster all = {.ids = json_array()};
     call_roll(f, &all);
@@ -174,16 +138,40 @@ json_t *replay_feed_shard(replay_feed *f, shard *part)
         json_array_append(names, json_array_get(all.ids, place));
     }
     f->leaves_unreadable = part->index != 0;
-    f->total = part->places.n + (f->leaves_unreadable ? 0 : all.unreadable);
+    summary->expected = part->places.n + (f->leaves_unreadable ? 0 : all.unreadable);
 
     buf ids = {0};
     jw_value(&ids, NULL, all.ids);
-    json_t *about = shard_describe(part, sha256(buf_span(&ids)), names);
+    summary->shard = shard_describe(part, sha256(buf_span(&ids)), names);
     buf_free(&ids);
     vec_free(&all.places);
     vec_free(&all.tokens);
     json_decref(all.ids);
-    return about;
+}
+
+status replay_feed_open(const selection *chosen, sampling_rule rule, shard *part,
+                        replay_summary *summary, replay_feed **out, diag *err)
+{
+    replay_feed *f = *out = mem_new(1, sizeof *f);
+    *f = (replay_feed){.chosen = chosen, .rule = rule, .highest_rank = UINT64_MAX};
+    if (rule.share > 0 && rule.share < 1)
+        f->highest_rank = (uint64_t)(rule.share * 0x1p64);
+
+    rank_list ranks = {0};
+    audit_selection *first = audit_select(chosen->reader, &chosen->filter);
+    status s = survey(f, first, &ranks, &summary->expected, err);
+    summary->unsearched = part->index == 0 ? audit_selection_unsearched(first) : 0;
+    audit_selection_free(first);
+    if (ranks.n) {
+        keep_lowest(&ranks, rule.count);
+        f->highest_rank = ranks.at[ranks.n - 1];
+        summary->expected += ranks.n;
+    }
+    vec_free(&ranks);
+    f->cursor = audit_select(chosen->reader, &chosen->filter);
+    if (s == OK && part->count)
+        keep_own_shard(f, part, summary);
+    return s;
 }
 
 /* ---- Rounds ---- */
@@ -202,7 +190,7 @@ void replay_feed_close(replay_feed *f)
     if (!f)
         return;
     clear_round(f);
-    audit_selection_free(f->selection);
+    audit_selection_free(f->cursor);
     json_decref(f->dealt);
     free(f);
 }
@@ -226,7 +214,7 @@ static status pick_round(replay_feed *f, replayer *to, diag *err)
     clear_round(f);
     while (f->round.n < ROUND_RECEIPTS) {
         const audit_listing *next;
-        status s = audit_selection_next(f->selection, &next, err);
+        status s = audit_selection_next(f->cursor, &next, err);
         if (s != OK && s != ERR_BAD_INPUT) {
             if (!f->leaves_unreadable)
                 replayer_add_unverified(to, NULL, err);
@@ -259,7 +247,7 @@ status replay_feed_next(replay_feed *f, replayer *to, bool *ended, diag *err)
     const pick *next = &f->round.at[f->given++];
     audit_receipt *receipt;
     diag why;
-    if (audit_load(f->reader, next->place, &receipt, &why) == OK)
+    if (audit_load(f->chosen->reader, next->place, &receipt, &why) == OK)
         return replayer_add(to, receipt, err);
     replayer_add_unverified(to, next->id, &why);
     return OK;

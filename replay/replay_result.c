@@ -28,17 +28,10 @@ void replay_verdict_set(replay_verdict *v, verdict_value value, const char *form
     buf_add_text(&v->why, text);
 }
 
-const char *replay_verdict_subject(size_t index)
-{
-    static const char *const names[] = {
-        [ON_RECORD] = "record", [ON_BITS] = "bits", [ON_TEXT] = "text", [ON_REQUEST] = "request"};
-    return names[index];
-}
-
-const char *replay_verdict_name(verdict_value value)
-{
-    return value == VERDICT_PASS ? "pass" : value == VERDICT_FAIL ? "fail" : "unchecked";
-}
+const char *const replay_verdict_subjects[] = {
+    [ON_RECORD] = "record", [ON_BITS] = "bits", [ON_TEXT] = "text", [ON_REQUEST] = "request"};
+const char *const replay_verdict_names[] = {
+    [VERDICT_UNCHECKED] = "unchecked", [VERDICT_PASS] = "pass", [VERDICT_FAIL] = "fail"};
 
 span replay_first_reason(const replay_result *r)
 {
@@ -77,7 +70,7 @@ void replay_verdicts_write(buf *out, const replay_result *r)
     jw_text(out, "result", replay_standing_name(r));
     jw_text(out, "status", r->receipt ? r->receipt->status : NULL);
     for (size_t i = 0; i < VERDICTS; i++)
-        jw_text(out, replay_verdict_subject(i), replay_verdict_name(r->verdicts[i].value));
+        jw_text(out, replay_verdict_subjects[i], replay_verdict_names[r->verdicts[i].value]);
 }
 
 static void write_provenance(buf *out, const provenance_changes *changes)
@@ -101,7 +94,7 @@ void replay_result_write(buf *out, const replay_result *r)
     jw_object(out, "reasons");
     for (size_t i = 0; i < VERDICTS; i++)
         if (r->verdicts[i].why.n)
-            jw_span(out, replay_verdict_subject(i), buf_span(&r->verdicts[i].why));
+            jw_span(out, replay_verdict_subjects[i], buf_span(&r->verdicts[i].why));
     jw_object_end(out);
     if (r->recorded_prompt.n)
         jw_span(out, "recorded_prompt", buf_span(&r->recorded_prompt));
@@ -113,6 +106,7 @@ void replay_result_write(buf *out, const replay_result *r)
 
 void replay_count(replay_counts *counts, const replay_result *r)
 {
+    counts->results++;
     counts->tokens += r->tokens;
     switch (replay_standing_of(r)) {
     case REPLAY_MATCHED:
@@ -157,17 +151,17 @@ void replay_counts_write(buf *out, const replay_counts *counts)
     jw_int(out, "tokens", (int64_t)counts->tokens);
 }
 
-void replay_report_add(buf *out, size_t earlier, const replay_result *r)
+void replay_report_add(buf *out, const replay_summary *s, const replay_result *r)
 {
-    buf_add_text(out, earlier ? ",\n" : "{\"results\":[\n");
+    buf_add_text(out, s->counts.results > 1 ? ",\n" : "{\"results\":[\n");
     replay_result_write(out, r);
 }
 
-void replay_report_end(buf *out, size_t results, const replay_summary *s)
+void replay_report_end(buf *out, const replay_summary *s)
 {
-    buf_add_text(out, results ? "\n]" : "{\"results\":[]");
+    buf_add_text(out, s->counts.results ? "\n]" : "{\"results\":[]");
     replay_counts_write(out, &s->counts);
-    jw_text(out, "log", replay_verdict_name(s->log.value));
+    jw_text(out, "log", replay_verdict_names[s->log.value]);
     jw_int(out, "erased_unsearched", (int64_t)s->unsearched);
     if (s->sampled)
         jw_decimal(out, "seed", s->seed);

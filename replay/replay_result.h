@@ -44,8 +44,8 @@ void replay_result_free(replay_result *r); /* the contents */
 void replay_verdict_set(replay_verdict *v, verdict_value value, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
-const char *replay_verdict_subject(size_t index);     /* "record", "bits", "text" or "request" */
-const char *replay_verdict_name(verdict_value value); /* "unchecked", "pass" or "fail" */
+extern const char *const replay_verdict_subjects[VERDICTS];
+extern const char *const replay_verdict_names[VERDICT_FAIL + 1];
 
 /* Empty if it matched. */
 span replay_first_reason(const replay_result *r);
@@ -62,7 +62,7 @@ void replay_verdicts_write(buf *out, const replay_result *r);
 void replay_result_write(buf *out, const replay_result *r);
 
 typedef struct {
-    size_t matched, mismatched;
+    size_t results, matched, mismatched;
     size_t cancelled, failed;                    /* of those that matched, as far as they went */
     size_t unchecked, erased, interrupted, fast; /* skipped */
     size_t tokens;
@@ -77,6 +77,7 @@ void replay_counts_write(buf *out, const replay_counts *counts);
 /* What is known once every result is in. */
 typedef struct {
     replay_counts counts;
+    size_t expected;     /* results, as the selection stood at the start */
     replay_verdict log;  /* of the whole stores or bundles, where they were verified */
     uint64_t unsearched; /* erased receipts that a selection by reference may have missed */
     bool sampled;
@@ -84,9 +85,7 @@ typedef struct {
     json_t *shard; /* from shard_describe, or NULL */
 } replay_summary;
 
-/* Appends the next piece of the JSON report (docs/reference/replay.md): a result that follows
- * `earlier` others. */
-void replay_report_add(buf *out, size_t earlier, const replay_result *r);
-
-/* Appends its last piece, after `results` results. */
-void replay_report_end(buf *out, size_t results, const replay_summary *s);
+/* Appends the next piece of the JSON report (docs/reference/replay.md): the result that `s` counted
+ * last, or the report's end. */
+void replay_report_add(buf *out, const replay_summary *s, const replay_result *r);
+void replay_report_end(buf *out, const replay_summary *s);

@@ -15,17 +15,12 @@ status replay_session_open(replay_session *s, diag *err)
     if (s->attesting_store)
         TRY(attestation_open(s->attesting_store, s->signing_key, s->config.container, why,
                              &s->attestation, err));
-    s->attested_at = clock_seconds();
-    TRY(replay_feed_open(s->chosen.reader, &s->chosen.filter, s->rule, &s->feed, err));
-    s->summary.unsearched = s->part.index == 0 ? replay_feed_unsearched(s->feed) : 0;
-    if (s->part.count)
-        s->summary.shard = replay_feed_shard(s->feed, &s->part);
-    return OK;
+    return replay_feed_open(&s->chosen, s->rule, &s->part, &s->summary, &s->feed, err);
 }
 
 void replay_session_close(replay_session *s)
 {
-    attestation_close(s->attestation);
+    attestation_close(&s->attestation);
     replay_feed_close(s->feed);
     str_list_free(&s->models);
     free(s->attesting_store);
@@ -60,25 +55,17 @@ static void on_result(void *user, const replay_result *r)
     replay_session *s = user;
     replay_standing standing = replay_standing_of(r);
     replay_count(&s->summary.counts, r);
-    s->results++;
     if (!s->excuse.n &&
         (standing == REPLAY_UNCHECKED || (standing == REPLAY_EXEMPT && s->chosen.ids.n)))
         terminal_text(&s->excuse, replay_first_reason(r), false);
-    s->host.on_result(s->host.user, r);
-    if (s->attestation && s->attestation_error.code == OK)
-        attestation_add(s->attestation, r, &s->attestation_error);
-}
-
-static void attest(replay_session *s)
-{
-    if (s->attestation && s->attestation_error.code == OK)
-        attestation_sign(s->attestation, &s->attestation_error);
-    s->attested_at = clock_seconds();
+    s->host.on_result(s->host.user, &s->summary, r);
+    attestation_add(&s->attestation, r);
 }
 
 static status feed_all(replay_session *s, replayer *r, diag *err)
 {
-    while (s->attestation_error.code == OK) {
+    double attested_at = clock_seconds();
+    while (s->attestation.failure.code == OK) {
         bool ended;
         TRY(replay_feed_next(s->feed, r, &ended, err));
         if (ended && !s->follows)
@@ -87,8 +74,10 @@ static status feed_all(replay_session *s, replayer *r, diag *err)
             replayer_drain(r);
         if (s->host.carries_on && !s->host.carries_on(s->host.user, ended))
             break;
-        if (s->follows && clock_seconds() - s->attested_at > FOLLOW_ATTEST_SECONDS)
-            attest(s);
+        if (s->follows && clock_seconds() - attested_at > FOLLOW_ATTEST_SECONDS) {
+            attestation_sign(&s->attestation);
+            attested_at = clock_seconds();
+        }
     }
     return OK;
 }
@@ -102,13 +91,13 @@ static status judge(const replay_session *s, diag *err)
         return diag_set(err, ERR_CHECK_FAILED, "the log does not verify: %s", log->why.at);
     if (c->mismatched)
         return diag_set(err, ERR_CHECK_FAILED, "%zu of %zu receipts did not match", c->mismatched,
-                        s->results);
+                        c->results);
     if (unchecked)
         return diag_set(err, ERR_UNAVAILABLE, "%zu of %zu receipts could not be checked: %s",
-                        unchecked, s->results, buf_span(&s->excuse).at);
+                        unchecked, c->results, buf_span(&s->excuse).at);
     if (log->why.n)
         return diag_set(err, ERR_UNAVAILABLE, "the log could not be verified: %s", log->why.at);
-    if (s->results + s->part.total == 0 && !s->follows)
+    if (c->results + s->part.total == 0 && !s->follows)
         return diag_set(err, ERR_UNAVAILABLE, "no receipt was selected, so nothing was replayed");
     return OK;
 }
@@ -136,9 +125,9 @@ status replay_session_run(replay_session *s, diag *err)
     replayer_free(r);
     if (s->summary.shard)
         note_shard_ending(s);
-    attest(s);
+    attestation_sign(&s->attestation);
     if (s->trouble.code == OK)
-        s->trouble = s->attestation_error;
+        s->trouble = s->attestation.failure;
     return OK;
 }
 

@@ -4,12 +4,11 @@
 
 #include "replay/attestation.h"
 #include "replay/replay_feed.h"
-#include "replay/selection.h"
 
 /* What the caller brings. All of it runs on the calling thread. */
 typedef struct {
     /* In order, after the session has counted the result. */
-    void (*on_result)(void *user, const replay_result *result);
+    void (*on_result)(void *user, const replay_summary *so_far, const replay_result *result);
     /* Asked after each receipt, and false ends the replay there; may be NULL. If it follows,
      * `idle` says that every receipt so far has had its result, and it should wait for more. */
     bool (*carries_on)(void *user, bool idle);
@@ -29,14 +28,11 @@ typedef struct {
     const char *trust_file, *signing_key; /* borrowed; each may be NULL */
 
     /* The caller may read these. */
-    replay_feed *feed;
     replay_summary summary;
-    size_t results;
     diag trouble; /* what went wrong beside the results; the caller may set it, if it is OK */
 
-    attestation *attestation; /* or NULL */
-    diag attestation_error;
-    double attested_at;
+    replay_feed *feed;
+    attestation attestation;
     buf excuse; /* why the first receipt that should have replayed did not */
 } replay_session;
 

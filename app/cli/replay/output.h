@@ -10,12 +10,11 @@ typedef struct {
     bool json;
     bool each; /* a line for every result, not only for those that need attention */
 
-    size_t printed;
     buf last_excuse;
     str_list changes; /* differences in provenance, each once */
 } replay_printer;
 
-void replay_print_result(replay_printer *p, const replay_result *r);
+void replay_print_result(replay_printer *p, const replay_summary *so_far, const replay_result *r);
 void replay_print_summary(replay_printer *p, const replay_summary *s);
 void replay_printer_free(replay_printer *p); /* the contents */
 

@@ -100,7 +100,7 @@ static void add_mismatch(buf *out, const replay_result *r)
     table verdicts = {.columns = verdict_columns}, changes = {.columns = change_columns};
     for (size_t i = 0; i < VERDICTS; i++) {
         table_add(&verdicts, checks[i].name);
-        table_add(&verdicts, replay_verdict_name(r->verdicts[i].value));
+        table_add(&verdicts, replay_verdict_names[r->verdicts[i].value]);
         table_add(&verdicts, buf_span(&r->verdicts[i].why).at);
     }
     for (size_t i = 0; i < r->provenance.n; i++) {

@@ -33,7 +33,7 @@ static void print_details(const replay_result *r)
 {
     for (size_t i = 0; i < VERDICTS; i++) {
         if (r->verdicts[i].why.n) {
-            printf("  %s: ", replay_verdict_subject(i));
+            printf("  %s: ", replay_verdict_subjects[i]);
             print_line("", buf_span(&r->verdicts[i].why));
         }
     }
@@ -79,14 +79,14 @@ static void print_text(replay_printer *p, const replay_result *r)
     buf_free(&line);
 }
 
-void replay_print_result(replay_printer *p, const replay_result *r)
+void replay_print_result(replay_printer *p, const replay_summary *so_far, const replay_result *r)
 {
     if (!p->json) {
         print_text(p, r);
         return;
     }
     buf text = {0};
-    replay_report_add(&text, p->printed++, r);
+    replay_report_add(&text, so_far, r);
     print_and_clear(&text);
 }
 
@@ -123,7 +123,7 @@ void replay_print_summary(replay_printer *p, const replay_summary *s)
 {
     buf text = {0};
     if (p->json) {
-        replay_report_end(&text, p->printed, s);
+        replay_report_end(&text, s);
     } else {
         if (p->changes.n)
             puts("The bits matched across these differences:");

@@ -58,19 +58,18 @@ static status save_page(const display *d, diag *err)
     return saved;
 }
 
-static void show_result(void *user, const replay_result *r)
+static void show_result(void *user, const replay_summary *so_far, const replay_result *r)
 {
     display *d = user;
     bool prints = d->printer.each || d->printer.json || replay_standing_of(r) != REPLAY_MATCHED;
     if (prints && isatty(STDOUT_FILENO))
         progress_clear();
-    replay_print_result(&d->printer, r);
+    replay_print_result(&d->printer, so_far, r);
     fflush(stdout);
     if (d->page)
         replay_page_add(d->page, r);
-    size_t total = replay_feed_total(d->session.feed);
-    if (d->session.results <= total)
-        progress_update("replaying", d->session.results, total);
+    if (so_far->counts.results <= so_far->expected)
+        progress_update("replaying", so_far->counts.results, so_far->expected);
 }
 
 static bool carries_on(void *user, bool idle)

@@ -7,7 +7,6 @@
 #include "base/device/cpu.h"
 #include "base/thread.h"
 #include "base/version.h"
-#include "library/verbatim.h"
 #include "request/error.h"
 
 enum { CALL_STACK_BYTES = 8 << 20 }; /* as the program's main thread has */

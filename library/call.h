@@ -2,6 +2,12 @@
 #pragma once
 
 #include "library/flags/json_options.h"
+#include "library/verbatim.h"
+#include "service/service.h"
+
+struct verbatim_model {
+    service *service;
+};
 
 typedef status call_task(const args *options, void *context, diag *err);
 

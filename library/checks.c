@@ -3,7 +3,6 @@
 #include "library/call.h"
 #include "library/flags/check_flags.h"
 #include "library/flags/engine_flags.h"
-#include "library/verbatim.h"
 
 /* What the commands take as operands. */
 static const flag bundle_flags[] = {{"bundle", "DIR", .repeats = true}, {0}};

@@ -1,5 +1,5 @@
-#include "library/request.h"
-
+/* A request's handle: its messages, kept from the service's threads until the host reads them. It
+ * lets go of the service as the request ends, so the two may be closed in either order. */
 #include <pthread.h>
 
 #include "base/clock.h"
@@ -64,17 +64,56 @@ static void on_done(void *user, const service_result *result)
         request_free(r);
 }
 
-verbatim_request *request_start(service_request *prepared)
+/* ---- For the host ---- */
+
+typedef struct {
+    verbatim_model *m;
+    const char *body;
+    verbatim_request **out;
+} submit_call;
+
+static status submit(const args *a, void *context, diag *err)
 {
-    verbatim_request *r = mem_new(1, sizeof *r);
+    const submit_call *c = context;
+    if (!c->m || !c->body || !c->out)
+        return diag_set(err, ERR_BAD_INPUT,
+                        "verbatim_submit needs a model, a body and a place for the handle");
+    service_input input = {
+        .body = span_of(c->body),
+        .arrival = {.route = args_text(a, "route"), .caller = args_text(a, "caller")}};
+    if (input.arrival.caller && strlen(input.arrival.caller) > API_MAX_REFERENCE_BYTES)
+        return diag_field(err, "caller", "the option \"caller\" is longer than %d bytes",
+                          API_MAX_REFERENCE_BYTES);
+    service_request *prepared;
+    status s = service_prepare(c->m->service, &input, &prepared, err);
+    if (s == OK && !service_reserve(prepared, true)) {
+        diag_set(err, ERR_UNAVAILABLE,
+                 "the requests in flight have all the memory that this caller can get, under "
+                 "--max-request-memory; submit it again once one of them has ended");
+        s = diag_because(err, REASON_QUEUE_FULL);
+    }
+    if (s != OK) {
+        service_request_release(prepared);
+        return s;
+    }
+    verbatim_request *r = *c->out = mem_new(1, sizeof *r);
     pthread_mutex_init(&r->lock, NULL);
     pthread_cond_init(&r->news, NULL);
     r->running = prepared;
     service_submit(prepared, &(service_listener){on_events, on_done, r});
-    return r;
+    return OK;
 }
 
-/* ---- For the host ---- */
+int verbatim_submit(verbatim_model *m, const char *body, const char *options,
+                    verbatim_request **request, char **error)
+{
+    static const flag submit_flags[] = {
+        {.name = "route", .value = "NAME"}, {.name = "caller", .value = "NAME"}, {0}};
+    static const flag *const lists[MAX_FLAG_LISTS] = {submit_flags};
+    if (request)
+        *request = NULL;
+    return call_run(lists, options, submit, &(submit_call){m, body, request}, error);
+}
 
 /* With the lock held, which a thread that the host cancelled here would keep. */
 static void await_news(verbatim_request *r, int timeout_ms)

@@ -92,8 +92,7 @@ static void read_results(span input)
     ab_arm arms[2] = {0};
     size_t n = 0;
     vec_push(&design.tiers, 4);
-    require_ok(ab_design_add(&design, "control", ab_body_of("Hello", &completions_dialect),
-                             json_object(), &completions_dialect, &err));
+    require_ok(ab_add_control(&design, "Hello", &completions_dialect, &err));
     for (bool whole = true; whole && n < COUNT_OF(arms); n += whole) {
         const char *path = scratch_file(n ? "b.jsonl" : "a.jsonl", next_part(&input));
         require_ok(ab_arm_parse("saved=results", &(ab_setting){0}, &arms[n], &err));

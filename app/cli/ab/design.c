@@ -1,6 +1,5 @@
 #include "app/cli/ab/design.h"
 
-#include "app/eval/ab/prompts.h"
 #include "base/json_read.h"
 #include "base/number.h"
 #include "library/flags/selection_flags.h"

@@ -1,7 +1,7 @@
 /* An experiment's arms, and the schedule on which they take their loads. */
 #pragma once
 
-#include "app/eval/ab/load.h"
+#include "app/eval/ab/arm.h"
 
 /* Set `setting`, and zero the rest. It must not move. */
 typedef struct {
@@ -21,6 +21,9 @@ status ab_size_engines(ab_experiment *e, diag *err);
 
 /* Open the local arms last, since the others decide how they are reached. */
 status ab_open_arms(ab_experiment *e, ab_arm_kind kind, diag *err);
+
+/* Called after each measured answer, with the arm and load in words. */
+typedef void ab_progress(const char *label, uint64_t done, uint64_t total);
 
 /* Runs every load that the arms' results lack. */
 status ab_run_schedule(ab_experiment *e, ab_progress *show, diag *err);

@@ -3,8 +3,12 @@
 #include "base/json_read.h"
 #include "base/json_write.h"
 #include "base/random.h"
+#include "request/json_lines.h"
+
+#define CONTROL_PROMPT "The most surprising thing about artificial intelligence is that"
 
 enum {
+    CONTROL_TOKENS = 10,
     TOP_LOGPROBS = 2,       /* enough for a margin */
     DISTINCT_FILLERS = 4,   /* for each request in flight; then they come round again */
     TRAILING_FILLERS = 256, /* likewise: enough to outlast an answer of thousands of tokens */
@@ -21,8 +25,9 @@ void ab_design_free(ab_design *d)
     vec_free(&d->tiers);
 }
 
-status ab_design_add(ab_design *d, const char *label, json_t *body, json_t *fallbacks,
-                     const api_dialect *dialect, diag *err)
+/* Adds a prompt, and takes over `body` and `fallbacks` even on failure. */
+static status add_prompt(ab_design *d, const char *label, json_t *body, json_t *fallbacks,
+                         const api_dialect *dialect, diag *err)
 {
     static const char *const ours_to_set[] = {"model",    "route",        "stream",
                                               "logprobs", "top_logprobs", "stream_options"};
@@ -41,11 +46,87 @@ status ab_design_add(ab_design *d, const char *label, json_t *body, json_t *fall
     return OK;
 }
 
-json_t *ab_body_of(const char *text, const api_dialect *dialect)
+/* A body with nothing but this text, as a prompt or as a user's message. */
+static json_t *body_of(const char *text, const api_dialect *dialect)
 {
     if (dialect->converses)
         return json_pack("{s:[{s:s,s:s}]}", "messages", "role", "user", "content", text);
     return json_pack("{s:s}", "prompt", text);
+}
+
+static json_t *greedy(void)
+{
+    return json_pack("{s:i}", "temperature", 0);
+}
+
+status ab_add_control(ab_design *d, const char *text, const api_dialect *dialect, diag *err)
+{
+    json_t *body = body_of(text ? text : CONTROL_PROMPT, dialect);
+    json_object_set_new(body, "max_tokens", json_integer(CONTROL_TOKENS));
+    return add_prompt(d, "control", body, greedy(), dialect, err);
+}
+
+static status add_line(const json_line *line, json_allowance *room, ab_design *d, diag *err)
+{
+    if (line->error.code != OK) {
+        *err = line->error;
+        return err->code;
+    }
+    TRY(json_allow(room, line->body, err));
+    json_t *body = json_incref((json_t *)line->parsed);
+    char *place = str_format("line %zu", line->line);
+    const char *id = json_string_value(line->custom_id);
+    status s = add_prompt(d, id ? id : place, body, greedy(), line->dialect, err);
+    free(place);
+    return s;
+}
+
+status ab_add_input(ab_design *d, const char *path, size_t limit, diag *err)
+{
+    json_lines *input;
+    TRY(json_lines_open(path, &input, err));
+    status s = OK;
+    json_allowance room = {.mebibytes = JSON_MAX_TREE_MIB};
+    for (json_line line; s == OK && d->prompts.n < limit && json_lines_next(input, &line);)
+        if (add_line(&line, &room, d, err) != OK)
+            s = diag_prefix(err, "%s, line %zu", json_lines_name(input), line.line);
+    if (s == OK && !d->prompts.n)
+        s = diag_set(err, ERR_BAD_INPUT, "%s holds no requests", json_lines_name(input));
+    json_lines_close(input);
+    return s;
+}
+
+/* The request runs as it did: with its policy's settings, and the seed that it drew. */
+static status add_recorded(const audit_receipt *receipt, ab_design *d, diag *err)
+{
+    request_context context;
+    json_t *body;
+    TRY(context_decode(receipt->context, &context, err));
+    status s = json_parse(receipt->request, JSON_AS_SENT, &body, err);
+    if (s == OK) {
+        json_t *settings = json_pack("{s:I}", "seed", (json_int_t)context.drawn_seed);
+        json_object_update_new(
+            settings, json_deep_copy(json_member(policy_resolved(context.policy), "defaults")));
+        s = add_prompt(d, receipt->id, body, settings, context.dialect, err);
+    }
+    context_free(&context);
+    return s;
+}
+
+status ab_add_traffic(ab_design *d, selection *receipts, size_t limit, diag *err)
+{
+    for (const audit_listing *listed; (listed = selection_next(receipts, err));) {
+        if (d->prompts.n == limit || listed->erased || strcmp(listed->status, "completed") != 0)
+            continue;
+        audit_receipt *receipt = NULL;
+        status s = audit_load(receipts->reader, listed->place, &receipt, err);
+        if (s == OK && receipt->request.n && receipt->context.n)
+            s = add_recorded(receipt, d, err);
+        audit_receipt_free(receipt);
+        if (s != OK)
+            return diag_prefix(err, "receipt %s", listed->id);
+    }
+    return err->code;
 }
 
 digest ab_prompts_digest(const ab_design *d)
@@ -144,9 +225,7 @@ static buf write_filler(const addressee *to, rng *r, const api_dialect *dialect)
 {
     char *text = filler_text(r);
     int32_t longest = to->design->filler_tokens;
-    ab_prompt filler = {.body = ab_body_of(text, dialect),
-                        .fallbacks = json_pack("{s:i}", "temperature", 0),
-                        .dialect = dialect};
+    ab_prompt filler = {.body = body_of(text, dialect), .fallbacks = greedy(), .dialect = dialect};
     json_object_set_new(filler.body, "max_tokens",
                         json_integer(rng_between(r, CEIL_DIV(longest, 8), longest)));
     buf body = write_body(to, &filler, false);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "app/eval/client.h"
+#include "replay/selection.h"
 
 enum {
     AB_MAX_PROMPTS = 100000,
@@ -32,12 +33,12 @@ typedef struct {
 
 void ab_design_free(ab_design *d);
 
-/* Adds a prompt, and takes over `body` and `fallbacks` even on failure. */
-status ab_design_add(ab_design *d, const char *label, json_t *body, json_t *fallbacks,
-                     const api_dialect *dialect, diag *err);
+/* Adds the control, which is the published experiment's prompt if `text` is NULL. */
+status ab_add_control(ab_design *d, const char *text, const api_dialect *dialect, diag *err);
 
-/* A body with nothing but this text, as a prompt or as a user's message. */
-json_t *ab_body_of(const char *text, const api_dialect *dialect);
+/* Adds the first `limit` requests of a file; and of the completed receipts that are selected. */
+status ab_add_input(ab_design *d, const char *path, size_t limit, diag *err);
+status ab_add_traffic(ab_design *d, selection *receipts, size_t limit, diag *err);
 
 /* Answers can be compared where this is equal. */
 digest ab_prompts_digest(const ab_design *d);

@@ -25,7 +25,7 @@ void replay_session_close(replay_session *s)
     str_list_free(&s->models);
     free(s->attesting_store);
     selection_close(&s->chosen);
-    shard_free(&s->part);
+    vec_free(&s->part.places);
     json_decref(s->summary.shard);
     buf_free(&s->summary.log.why);
     buf_free(&s->excuse);

@@ -1,10 +1,5 @@
 #include "replay/shard.h"
 
-void shard_free(shard *s)
-{
-    vec_free(&s->places);
-}
-
 typedef struct {
     size_t tokens, place;
 } card;

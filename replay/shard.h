@@ -15,10 +15,8 @@ typedef struct {
 
     /* From shard_deal. */
     size_t total, tokens;
-    VEC(size_t) places; /* of this shard's cases in the whole list, rising */
+    VEC(size_t) places; /* of this shard's cases in the whole list, rising; the caller frees it */
 } shard;
-
-void shard_free(shard *s); /* the contents */
 
 /* Deals n cases, the longest first, each to the shard that has the fewest tokens so far. */
 void shard_deal(shard *s, const size_t *tokens, size_t n);

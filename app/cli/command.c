@@ -1,40 +1,38 @@
 #include "app/cli/command.h"
 
-#include <stdio.h>
-
 enum { HELP_COLUMN = 30, HELP_WIDTH = 100 };
 
-static void add_lines(buf *out, const char *first, const char *rest, const char *text)
+static void add_lines(FILE *out, const char *first, const char *rest, const char *text)
 {
     const char *prefix = first;
     do {
         size_t n = strcspn(text, "\n");
-        buf_printf(out, "%s%.*s\n", prefix, (int)n, text);
+        fprintf(out, "%s%.*s\n", prefix, (int)n, text);
         text += n + (text[n] == '\n');
         prefix = rest;
     } while (*text);
 }
 
 /* A term, and its meaning wrapped in a column beside it. */
-static void add_entry(buf *out, const char *term, const char *meaning)
+static void add_entry(FILE *out, const char *term, const char *meaning)
 {
     size_t column = 2 + strlen(term);
-    buf_printf(out, "  %s", term);
+    fprintf(out, "  %s", term);
     while (*meaning) {
         size_t word = strcspn(meaning, " ");
         if (column + 1 + word > HELP_WIDTH) {
-            buf_add_char(out, '\n');
+            fputc('\n', out);
             column = 0;
         }
         size_t gap = column < HELP_COLUMN ? HELP_COLUMN - column : 1;
-        buf_printf(out, "%*s%.*s", (int)gap, "", (int)word, meaning);
+        fprintf(out, "%*s%.*s", (int)gap, "", (int)word, meaning);
         column += gap + word;
         meaning += word + (meaning[word] == ' ');
     }
-    buf_add_char(out, '\n');
+    fputc('\n', out);
 }
 
-static void add_flag(buf *out, const flag *f)
+static void add_flag(FILE *out, const flag *f)
 {
     buf term = {0};
     if (f->letter)
@@ -46,26 +44,26 @@ static void add_flag(buf *out, const flag *f)
     buf_free(&term);
 }
 
-void command_help(const command *c, const char *path, buf *out)
+void command_help(const command *c, const char *path, FILE *out)
 {
     char *first = str_format("Usage: %s ", path), *rest = str_format("       %s ", path);
     add_lines(out, first, rest, c->usage ? c->usage : "");
     free(first);
     free(rest);
-    buf_printf(out, "\n%s\n", c->summary);
+    fprintf(out, "\n%s\n", c->summary);
     if (c->details)
-        buf_printf(out, "\n%s\n", c->details);
+        fprintf(out, "\n%s\n", c->details);
     if (c->subcommands)
-        buf_add_text(out, "\nCommands:\n");
+        fputs("\nCommands:\n", out);
     for (const command *const *sub = c->subcommands; sub && *sub; sub++)
         add_entry(out, (*sub)->name, (*sub)->summary);
     if (c->flags[0])
-        buf_add_text(out, "\nFlags:\n");
+        fputs("\nFlags:\n", out);
     for (size_t i = 0; i < MAX_FLAG_LISTS && c->flags[i]; i++)
         for (const flag *f = c->flags[i]; f->name; f++)
             add_flag(out, f);
     if (c->examples) {
-        buf_add_text(out, "\nExamples:\n");
+        fputs("\nExamples:\n", out);
         add_lines(out, "  ", "  ", c->examples);
     }
 }

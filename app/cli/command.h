@@ -2,6 +2,8 @@
  * Results go to stdout; progress and notes go to stderr. */
 #pragma once
 
+#include <stdio.h>
+
 #include "library/flags/flags.h"
 
 typedef struct command command;
@@ -24,8 +26,8 @@ struct command {
 /* Writes `out` to stdout, and empties it. */
 void print_and_clear(buf *out);
 
-/* Appends the help for `c`, which the user reaches by typing `path`. */
-void command_help(const command *c, const char *path, buf *out);
+/* Prints the help for `c`, which the user reaches by typing `path`. */
+void command_help(const command *c, const char *path, FILE *out);
 
 extern const command program_command; /* the rest are its subcommands */
 extern const command run_command, serve_command, pull_command, verify_command, replay_command,

@@ -7,14 +7,6 @@
 #include "base/note.h"
 #include "base/version.h"
 
-static void print_help(const command *c, const char *path, FILE *to)
-{
-    buf help = {0};
-    command_help(c, path, &help);
-    fputs(help.at, to);
-    buf_free(&help);
-}
-
 static const command *find_subcommand(const command *c, const char *name)
 {
     for (const command *const *sub = c->subcommands; *sub; sub++)
@@ -66,11 +58,11 @@ static status dispatch(const command *c, buf *path, int argc, char **argv, diag 
         diag cause = *err;
         diag_set(err, s, "%s; see `%s --help`", cause.message, path->at);
     } else if (a.wants_help) {
-        print_help(c, path->at, stdout);
+        command_help(c, path->at, stdout);
     } else if (c->run) {
         s = c->run(&a, err);
     } else {
-        print_help(c, path->at, stderr);
+        command_help(c, path->at, stderr);
         s = ERR_BAD_INPUT;
     }
     args_free(&a);

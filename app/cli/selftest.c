@@ -9,7 +9,7 @@ enum { WORDS_SHOWN = 16 };
 
 typedef struct {
     bool json;
-    buf entries, heading;
+    char *heading; /* the last one printed */
     int rows, failures;
 } tally;
 
@@ -117,13 +117,12 @@ static void print_row(tally *t, const diagnosis_row *row)
 {
     const kernel_finding *f = &row->found;
     buf out = {0};
-    buf_printf(&out, "%s kernels on %s, %s, %s weights\n", row->set->name, row->device,
-               row->profile->name, dtype_name(row->weights));
-    bool same_heading = span_equal(buf_span(&out), buf_span(&t->heading));
-    buf_truncate(&t->heading, 0);
-    buf_add_span(&t->heading, buf_span(&out));
-    if (same_heading)
-        buf_truncate(&out, 0);
+    char *heading = str_format("%s kernels on %s, %s, %s weights", row->set->name, row->device,
+                               row->profile->name, dtype_name(row->weights));
+    if (!t->heading || strcmp(heading, t->heading) != 0)
+        puts(heading);
+    free(t->heading);
+    t->heading = heading;
 
     buf_printf(&out, "  %-28s ", f->kernel);
     if (finding_passed(f))
@@ -154,10 +153,11 @@ static void take_row(void *user, const diagnosis_row *row)
         return;
     }
     /* A line each, so that a run that is cut short can still be read. */
-    buf_add_text(&t->entries, t->rows > 1 ? ", " : "{\"kernels\":[\n");
-    write_row(&t->entries, row);
-    buf_add_char(&t->entries, '\n');
-    print_and_clear(&t->entries);
+    buf line = {0};
+    buf_add_text(&line, t->rows > 1 ? ", " : "{\"kernels\":[\n");
+    write_row(&line, row);
+    buf_add_char(&line, '\n');
+    print_and_clear(&line);
     fflush(stdout);
 }
 
@@ -175,8 +175,7 @@ static status run_selftest(const args *a, diag *err)
         printf("],\"ok\":%s}\n", s != OK || t.failures ? "false" : "true");
     if (s == OK && t.failures)
         s = diag_set(err, ERR_CHECK_FAILED, "%d of %d kernels failed", t.failures, t.rows);
-    buf_free(&t.entries);
-    buf_free(&t.heading);
+    free(t.heading);
     return s;
 }
 

@@ -240,26 +240,17 @@ static void add_list(const audit_report *v, const table *receipts, buf *out)
     html_table(out, receipts);
 }
 
-static void note_input(table *inputs, const char *what, const char *value)
-{
-    if (value) {
-        table_add(inputs, what);
-        table_add(inputs, value);
-    }
-}
-
 static table list_inputs(const args *a, const verification *v)
 {
-    static const column columns[] = {{.title = ""}, {.title = ""}, {0}};
-    table inputs = {.columns = columns};
-    note_input(&inputs, "Response", names_response(a) ? a->operands.at[0] : NULL);
-    note_input(&inputs, "Receipt", v->receipt_id);
-    note_input(&inputs, "Request", args_text(a, "request"));
+    table inputs = {.columns = pair_columns};
+    table_add_pair(&inputs, "Response", names_response(a) ? a->operands.at[0] : NULL);
+    table_add_pair(&inputs, "Receipt", v->receipt_id);
+    table_add_pair(&inputs, "Request", args_text(a, "request"));
     for (size_t i = 0; i < v->paths.n; i++)
-        note_input(&inputs, "Checked", v->paths.at[i]);
-    note_input(&inputs, "Trust file", v->options.trust_file);
+        table_add_pair(&inputs, "Checked", v->paths.at[i]);
+    table_add_pair(&inputs, "Trust file", v->options.trust_file);
     for (size_t i = 0; i < v->checkpoints.n; i++)
-        note_input(&inputs, "Checkpoint", v->checkpoints.at[i]);
+        table_add_pair(&inputs, "Checkpoint", v->checkpoints.at[i]);
     return inputs;
 }
 

@@ -17,6 +17,16 @@ void table_printf(table *t, const char *format, ...)
     va_end(values);
 }
 
+const column pair_columns[] = {{.title = ""}, {.title = ""}, {0}};
+
+void table_add_pair(table *t, const char *name, const char *value)
+{
+    if (value) {
+        table_add(t, name);
+        table_add(t, value);
+    }
+}
+
 size_t table_width(const table *t)
 {
     size_t n = 0;

@@ -21,6 +21,10 @@ typedef struct {
 void table_add(table *t, const char *text);
 void table_printf(table *t, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
+/* For a table of names and values, with no titles. A NULL value adds nothing. */
+extern const column pair_columns[];
+void table_add_pair(table *t, const char *name, const char *value);
+
 size_t table_width(const table *t);
 size_t table_rows(const table *t);
 

@@ -138,13 +138,11 @@ static status check_not_empty(const args *a, diag *err)
 static status check_status(const char *name, diag *err)
 {
     static const char *const known[] = {"completed", "cancelled", "failed", "interrupted"};
-    for (size_t i = 0; name && i < COUNT_OF(known); i++)
-        if (strcmp(name, known[i]) == 0)
+    for (size_t i = 0; i < COUNT_OF(known); i++)
+        if (!name || strcmp(name, known[i]) == 0)
             return OK;
-    return name ? diag_set(err, ERR_BAD_INPUT,
-                           "--status takes completed, cancelled, failed or interrupted, not \"%s\"",
-                           name)
-                : OK;
+    return diag_set(err, ERR_BAD_INPUT,
+                    "--status takes completed, cancelled, failed or interrupted, not \"%s\"", name);
 }
 
 static status read_filter(const args *a, selection *s, diag *err)

@@ -165,6 +165,6 @@ void golden_check_free(golden_check *c)
     policy_file_release(c->policies);
     golden_file_free(&c->expected);
     suite_free(&c->cases);
-    shard_free(&c->part);
+    vec_free(&c->part.places);
     free(c->path);
 }

@@ -70,7 +70,7 @@ static void read_flags(const args *a)
     accepted(args_time(a, "since", &since, &err));
     if (accepted(shard_from_args(a, &part, &err)))
         require(!part.count || part.index < part.count);
-    shard_free(&part);
+    vec_free(&part.places);
     accepted(engine_config_from_args(a, &config, &err));
     if (!args_has(a, "input") && !args_has(a, "traffic")) {
         ab_design design;

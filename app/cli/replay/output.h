@@ -24,12 +24,14 @@ void replay_counts_describe(buf *out, const replay_counts *counts);
 /* Prints a report from shard_merge_replays. */
 void replay_print_merged(const json_t *report, bool as_json);
 
-typedef struct replay_page replay_page;
+typedef struct {
+    table notes; /* the account of what was replayed, which the caller begins */
+    table matched, skipped;
+    buf mismatches; /* markup */
+    buf runtime;    /* the last one that was noted */
+} replay_page;
 
-replay_page *replay_page_new(void);
-void replay_page_free(replay_page *page);
-
-/* A line in the page's account of what was replayed. */
-void replay_page_note(replay_page *page, const char *what, const char *value);
-void replay_page_add(replay_page *page, const replay_result *r);
+replay_page replay_page_begin(void);
+void replay_page_free(replay_page *page); /* the contents */
+void replay_page_add(replay_page *page, const replay_summary *so_far, const replay_result *r);
 void replay_page_write(const replay_page *page, const replay_summary *s, buf *out);

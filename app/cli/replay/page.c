@@ -9,7 +9,6 @@
 
 enum { MOST_LISTED = 1000 };
 
-static const column pair_columns[] = {{.title = ""}, {.title = ""}, {0}};
 static const column matched_columns[] = {{.title = "Receipt"}, {.title = "Answered (UTC)"},
                                          {.title = "Status"},  {.title = "Policy"},
                                          {"Tokens", true},     {0}};
@@ -31,38 +30,20 @@ static const struct {
                     "What the model was given is what was asked, under the named policy."},
 };
 
-struct replay_page {
-    table notes, matched, skipped;
-    buf mismatches; /* markup */
-    size_t n_mismatches;
-    buf runtime; /* the last one that was noted */
-};
-
-replay_page *replay_page_new(void)
+replay_page replay_page_begin(void)
 {
-    replay_page *page = mem_new(1, sizeof *page);
-    page->notes.columns = pair_columns;
-    page->matched.columns = matched_columns;
-    page->skipped.columns = skipped_columns;
-    return page;
+    return (replay_page){.notes.columns = pair_columns,
+                         .matched.columns = matched_columns,
+                         .skipped.columns = skipped_columns};
 }
 
 void replay_page_free(replay_page *page)
 {
-    if (!page)
-        return;
     table_clear(&page->notes);
     table_clear(&page->matched);
     table_clear(&page->skipped);
     buf_free(&page->mismatches);
     buf_free(&page->runtime);
-    free(page);
-}
-
-void replay_page_note(replay_page *page, const char *what, const char *value)
-{
-    table_add(&page->notes, what);
-    table_add(&page->notes, value);
 }
 
 static void note_runtime(replay_page *page, span runtime)
@@ -133,24 +114,18 @@ static void add_match(table *t, const replay_result *r)
     table_printf(t, "%zu", r->tokens);
 }
 
-static void add_skip(table *t, const replay_result *r)
-{
-    table_add(t, r->id ? r->id : "unreadable");
-    table_add(t, replay_first_reason(r).at);
-}
-
-void replay_page_add(replay_page *page, const replay_result *r)
+void replay_page_add(replay_page *page, const replay_summary *so_far, const replay_result *r)
 {
     note_runtime(page, r->runtime);
     replay_standing standing = replay_standing_of(r);
     if (standing == REPLAY_MISMATCHED) {
-        if (page->n_mismatches++ < MOST_LISTED)
+        if (so_far->counts.mismatched <= MOST_LISTED)
             add_mismatch(&page->mismatches, r);
     } else if (standing == REPLAY_MATCHED) {
         if (table_rows(&page->matched) < MOST_LISTED)
             add_match(&page->matched, r);
     } else if (table_rows(&page->skipped) < MOST_LISTED) {
-        add_skip(&page->skipped, r);
+        table_add_pair(&page->skipped, r->id ? r->id : "unreadable", replay_first_reason(r).at);
     }
 }
 
@@ -188,10 +163,8 @@ static void add_list(buf *out, const char *heading, const table *t, size_t total
 static void add_meaning(buf *out)
 {
     table meanings = {.columns = pair_columns};
-    for (size_t i = 0; i < VERDICTS; i++) {
-        table_add(&meanings, checks[i].name);
-        table_add(&meanings, checks[i].meaning);
-    }
+    for (size_t i = 0; i < VERDICTS; i++)
+        table_add_pair(&meanings, checks[i].name, checks[i].meaning);
     html_heading(out, "What a match means");
     html_table(out, &meanings);
     html_paragraph(out, "A match shows that this model gave this answer to this request. It does "
@@ -214,9 +187,9 @@ void replay_page_write(const replay_page *page, const replay_summary *s, buf *ou
         html_paragraph(out, "The receipts are a random sample, drawn with the seed %" PRIu64 ".",
                        s->seed);
     add_meaning(out);
-    if (page->n_mismatches > MOST_LISTED)
+    if (s->counts.mismatched > MOST_LISTED)
         html_paragraph(out, "The first %d of %zu mismatches follow.", MOST_LISTED,
-                       page->n_mismatches);
+                       s->counts.mismatched);
     buf_add_span(out, buf_span(&page->mismatches));
     add_list(out, "Not replayed", &page->skipped, replay_skipped(&s->counts));
     add_list(out, "Matched", &page->matched, s->counts.matched);

@@ -24,7 +24,7 @@ typedef struct {
     const args *args;
     replay_session session;
     replay_printer printer;
-    replay_page *page; /* or NULL */
+    replay_page page; /* with --report */
 } display;
 
 static void open_page(display *d)
@@ -39,20 +39,20 @@ static void open_page(display *d)
         buf_printf(&asked, " --%s%s%s", given->flag->name, given->flag->value ? " " : "",
                    given->value);
     }
-    d->page = replay_page_new();
-    replay_page_note(d->page, "Command", asked.at);
+    d->page = replay_page_begin();
+    table_add_pair(&d->page.notes, "Command", asked.at);
     for (size_t i = 0; i < d->session.chosen.paths.n; i++)
-        replay_page_note(d->page, "Receipts from", d->session.chosen.paths.at[i]);
-    replay_page_note(d->page, "Keys trusted",
-                     args_has(a, "trust") ? args_text(a, "trust")
-                                          : "the store's own, since no trust file was given");
+        table_add_pair(&d->page.notes, "Receipts from", d->session.chosen.paths.at[i]);
+    table_add_pair(&d->page.notes, "Keys trusted",
+                   args_has(a, "trust") ? args_text(a, "trust")
+                                        : "the store's own, since no trust file was given");
     buf_free(&asked);
 }
 
 static status save_page(const display *d, diag *err)
 {
     buf html = {0};
-    replay_page_write(d->page, &d->session.summary, &html);
+    replay_page_write(&d->page, &d->session.summary, &html);
     status saved = file_write(args_text(d->args, "report"), buf_span(&html), MODE_PRIVATE, err);
     buf_free(&html);
     return saved;
@@ -66,8 +66,8 @@ static void show_result(void *user, const replay_summary *so_far, const replay_r
         progress_clear();
     replay_print_result(&d->printer, so_far, r);
     fflush(stdout);
-    if (d->page)
-        replay_page_add(d->page, r);
+    if (args_has(d->args, "report"))
+        replay_page_add(&d->page, so_far, r);
     if (so_far->counts.results <= so_far->expected)
         progress_update("replaying", so_far->counts.results, so_far->expected);
 }
@@ -92,7 +92,7 @@ static status show_session(display *d, diag *err)
     TRY(replay_session_run(s, err));
     progress_end();
     replay_print_summary(&d->printer, &s->summary);
-    if (s->trouble.code == OK && d->page)
+    if (s->trouble.code == OK && args_has(d->args, "report"))
         save_page(d, &s->trouble);
     status ended = replay_session_conclude(s, err);
     if (ended == ERR_CHECK_FAILED && s->trouble.code != OK) /* outranked, but still told */
@@ -121,7 +121,7 @@ static status replay(const args *a, diag *err)
     progress_end();
     if (ended == OK)
         ended = show_session(&d, err);
-    replay_page_free(d.page);
+    replay_page_free(&d.page);
     replay_printer_free(&d.printer);
     replay_session_close(&d.session);
     return ended;

@@ -25,7 +25,8 @@ static double rate(uint64_t tokens, double seconds)
     return seconds > 0 ? (double)tokens / seconds : 0;
 }
 
-static void stats_write(buf *out, engine_stats s)
+/* Written in place, since it may be a pipe or /dev/stderr. */
+static status save_stats(engine_stats s, const char *path, diag *err)
 {
     const struct {
         const char *name;
@@ -44,23 +45,16 @@ static void stats_write(buf *out, engine_stats s)
         {"decode_tokens", s.decode_tokens},
         {"peak_kv_bytes", s.peak_pages_in_use * s.page_bytes},
     };
-    jw_object(out, NULL);
+    buf out = {0};
+    jw_object(&out, NULL);
     for (size_t i = 0; i < COUNT_OF(counters); i++)
-        jw_int(out, counters[i].name, (int64_t)counters[i].value);
-    jw_real(out, "prefill_tokens_per_s", rate(s.prefill_tokens, s.prefill_seconds));
-    jw_real(out, "decode_tokens_per_s", rate(s.decode_tokens, s.decode_seconds));
-    jw_object_end(out);
-}
-
-/* Written in place, since it may be a pipe or /dev/stderr. */
-static status save_stats(service *p, const char *path, diag *err)
-{
-    buf text = {0};
-    stats_write(&text, engine_get_stats(service_model(p)->engine));
-    buf_add_char(&text, '\n');
-    status s = file_overwrite(path, buf_span(&text), MODE_SHARED, err);
-    buf_free(&text);
-    return s;
+        jw_int(&out, counters[i].name, (int64_t)counters[i].value);
+    jw_real(&out, "prefill_tokens_per_s", rate(s.prefill_tokens, s.prefill_seconds));
+    jw_real(&out, "decode_tokens_per_s", rate(s.decode_tokens, s.decode_seconds));
+    buf_add_text(&out, "}\n");
+    status saved = file_overwrite(path, buf_span(&out), MODE_SHARED, err);
+    buf_free(&out);
+    return saved;
 }
 
 static status open_input(const args *a, json_lines **out, diag *err)
@@ -82,7 +76,9 @@ static status answer(const args *a, service *p, json_lines *input, span body, di
     const char *route = args_text(a, "route"), *stats = args_text(a, "stats");
     status s = input ? run_requests(p, input, route, err) : run_turn(p, body, route, err);
     diag later;
-    status saved = stats ? save_stats(p, stats, s == OK ? err : &later) : OK;
+    status saved = stats ? save_stats(engine_get_stats(service_model(p)->engine), stats,
+                                      s == OK ? err : &later)
+                         : OK;
     return s == OK ? saved : s;
 }
 

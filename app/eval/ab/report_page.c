@@ -227,8 +227,7 @@ static void add_table(buf *out, table *t)
 
 static void add_setup(buf *out, const ab_results *results)
 {
-    static const column columns[] = {{"", false}, {"", false}, {0}};
-    table t = {.columns = columns};
+    table t = {.columns = pair_columns};
     const char *key;
     json_t *value;
     json_object_foreach (results->header, key, value) {
@@ -236,8 +235,7 @@ static void add_setup(buf *out, const ab_results *results)
             continue;
         buf written = {0};
         json_add_plain(&written, value);
-        table_add(&t, key);
-        table_add(&t, written.at);
+        table_add_pair(&t, key, buf_span(&written).at);
         buf_free(&written);
     }
     buf_add_text(out, "<details><summary>Setup and versions</summary>\n");

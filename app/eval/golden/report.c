@@ -106,10 +106,10 @@ static void describe_name(buf *out, const json_t *row)
 
 static void describe_value(buf *out, const json_t *value)
 {
-    buf text = {0};
-    jw_value(&text, NULL, value);
-    buf_add_text(out, value ? text.at : "absent");
-    buf_free(&text);
+    if (value)
+        jw_value(out, NULL, value);
+    else
+        buf_add_text(out, "absent");
 }
 
 static void describe_runtimes(buf *out, const json_t *report)

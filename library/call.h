@@ -9,7 +9,7 @@ struct verbatim_model {
     service *service;
 };
 
-typedef status call_task(const args *options, void *context, diag *err);
+typedef status call_task(args *options, void *context, diag *err);
 
 /* Parses `options` against `lists`, runs the task, and returns as call_end does.
  *

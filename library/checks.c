@@ -8,11 +8,9 @@
 static const flag bundle_flags[] = {{"bundle", "DIR", .repeats = true}, {0}};
 static const flag id_flags[] = {{"id", "ID", .repeats = true}, {0}};
 
-/* The same options, with those as operands. An id may come from the host's own users, so it must
- * not pass for a folder. The caller frees `out->operands` in any event. */
-static status with_operands(const args *a, args *out, diag *err)
+/* An id may come from the host's own users, so it must not pass for a folder. */
+static status add_operands(args *a, diag *err)
 {
-    *out = *a;
     for (size_t i = 0; i < a->given.n; i++) {
         const given_flag *given = &a->given.at[i];
         if (given->flag == bundle_flags && !is_folder(given->value))
@@ -20,7 +18,7 @@ static status with_operands(const args *a, args *out, diag *err)
         if (given->flag == id_flags && (strchr(given->value, '/') || is_folder(given->value)))
             return diag_field(err, "id", "\"%.200s\" is not a receipt's id", given->value);
         if (given->flag == bundle_flags || given->flag == id_flags)
-            vec_push(&out->operands, given->value);
+            vec_push(&a->operands, given->value);
     }
     return OK;
 }
@@ -52,20 +50,17 @@ static status report_findings(const audit_report *v, buf *report, diag *err)
     return s == OK ? OK : diag_set(err, s, "it did not verify; the report says why");
 }
 
-static status verify_folders(const args *options, void *context, diag *err)
+static status verify_folders(args *a, void *context, diag *err)
 {
     check_call *c = context;
-    verification v = {0};
-    args a;
-    status s = with_operands(options, &a, err);
+    verification v;
+    TRY(add_operands(a, err));
+    status s = verification_open(a, &v, err);
     if (s == OK)
-        s = verification_open(&a, &v, err);
-    if (s == OK)
-        s = verification_check_logs(&v, &a, err);
+        s = verification_check_logs(&v, a, err);
     if (s == OK)
         s = report_findings(v.report, &c->report, err);
     verification_close(&v);
-    vec_free(&a.operands);
     return s;
 }
 
@@ -76,7 +71,7 @@ int verbatim_verify(const char *options, char **report, char **error)
     return run_check(lists, options, verify_folders, (check_call){0}, report, error);
 }
 
-static status verify_text(const args *a, void *context, diag *err)
+static status verify_text(args *a, void *context, diag *err)
 {
     check_call *c = context;
     if (!c->response)
@@ -108,14 +103,12 @@ static void add_result(void *report, const replay_summary *so_far, const replay_
     replay_report_add(report, so_far, r);
 }
 
-static status replay(const args *options, void *context, diag *err)
+static status replay(args *a, void *context, diag *err)
 {
     check_call *c = context;
     replay_session session = {.host = {.on_result = add_result, .user = &c->report}};
-    args a;
-    status s = with_operands(options, &a, err);
-    if (s == OK)
-        s = replay_session_from_args(&a, NULL, &session, err);
+    TRY(add_operands(a, err));
+    status s = replay_session_from_args(a, NULL, &session, err);
     if (s == OK)
         s = replay_session_run(&session, err);
     if (s == OK) {
@@ -123,7 +116,6 @@ static status replay(const args *options, void *context, diag *err)
         s = replay_session_conclude(&session, err);
     }
     replay_session_close(&session);
-    vec_free(&a.operands);
     return s;
 }
 

@@ -4,7 +4,7 @@
 #include "library/flags/selection_flags.h"
 #include "library/flags/service_flags.h"
 
-static status open_model(const args *a, void *context, diag *err)
+static status open_model(args *a, void *context, diag *err)
 {
     verbatim_model **out = context;
     if (!out)
@@ -30,7 +30,7 @@ int verbatim_open(const char *options, verbatim_model **m, char **error)
     return call_run(lists, options, open_model, m, error);
 }
 
-static status close_model(const args *a, void *context, diag *err)
+static status close_model(args *a, void *context, diag *err)
 {
     (void)a;
     (void)err;

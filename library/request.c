@@ -72,7 +72,7 @@ typedef struct {
     verbatim_request **out;
 } submit_call;
 
-static status submit(const args *a, void *context, diag *err)
+static status submit(args *a, void *context, diag *err)
 {
     const submit_call *c = context;
     if (!c->m || !c->body || !c->out)

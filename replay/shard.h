@@ -28,10 +28,8 @@ json_t *shard_describe(const shard *s, digest work, json_t *names);
 /* A row's `custom_id` and `policy`, or else its `id`; NULL if it has neither. */
 json_t *shard_row_name(const json_t *row);
 
-/* Joins the shards' reports into the first one's, with the rows of their member `key` in the order
- * of the whole list. A shard or a case that is missing or repeated is ERR_CHECK_FAILED, and so are
- * shards of different work. The caller owns *report, which is NULL after such a failure. */
+/* Joins the shards' reports into the first one's, with their counts added up, and the rows of their
+ * member `key` in the order of the whole list. A shard or a case that is missing or repeated is
+ * ERR_CHECK_FAILED, and so are shards of different work. The caller owns *report, which is NULL
+ * after such a failure. With a report, the status is the worst that a shard noted of itself. */
 status shard_merge(const char *const *paths, size_t n, const char *key, json_t **report, diag *err);
-
-/* The same for a replay's, whose counts it adds up. With a report, the status is the replay's. */
-status shard_merge_replays(const char *const *paths, size_t n, json_t **report, diag *err);

@@ -138,31 +138,6 @@ static status gather_rows(const json_t *parts, const char *key, json_t *rows, di
     return OK;
 }
 
-/* Fills the empty `parts` with the shards' own reports, by index. */
-static status merge(const char *const *paths, size_t n, const char *key, json_t *parts,
-                    json_t **report, diag *err)
-{
-    *report = NULL;
-    TRY(read_parts(paths, n, key, parts, err));
-    json_t *rows = json_array();
-    status s = gather_rows(parts, key, rows, err);
-    if (s == OK) {
-        *report = json_copy(json_array_get(parts, 0));
-        json_object_del(*report, "shard");
-        json_object_set(*report, key, rows);
-    }
-    json_decref(rows);
-    return s;
-}
-
-status shard_merge(const char *const *paths, size_t n, const char *key, json_t **report, diag *err)
-{
-    json_t *parts = json_array();
-    status s = merge(paths, n, key, parts, report, err);
-    json_decref(parts);
-    return s;
-}
-
 /* Adds each count in `from` to its namesake. */
 static void add_counts(json_t *to, json_t *from)
 {
@@ -186,24 +161,31 @@ static status worst_ending(const json_t *parts, diag *err)
     json_t *part;
     size_t i;
     json_array_foreach (parts, i, part) {
-        const json_t *about = json_member(part, "shard");
-        json_int_t exit = json_integer_value(json_member(about, "status"));
+        json_int_t exit = number(part, "status");
         if (exit && worst != ERR_CHECK_FAILED)
-            worst =
-                diag_set(err, exit == 1 ? ERR_CHECK_FAILED : ERR_UNAVAILABLE, "shard %zu/%zu: %s",
-                         i, json_array_size(parts), json_span(json_member(about, "message")).at);
+            worst = diag_set(err, exit == 1 ? ERR_CHECK_FAILED : ERR_UNAVAILABLE,
+                             "shard %zu/%zu: %s", i, json_array_size(parts),
+                             json_span(json_member(json_member(part, "shard"), "message")).at);
     }
     return worst;
 }
 
-status shard_merge_replays(const char *const *paths, size_t n, json_t **report, diag *err)
+status shard_merge(const char *const *paths, size_t n, const char *key, json_t **report, diag *err)
 {
-    json_t *parts = json_array();
-    status s = merge(paths, n, "results", parts, report, err);
-    for (size_t i = 1; s == OK && i < json_array_size(parts); i++)
-        add_counts(*report, json_array_get(parts, i));
+    json_t *parts = json_array(), *rows = json_array();
+    *report = NULL;
+    status s = read_parts(paths, n, key, parts, err);
     if (s == OK)
+        s = gather_rows(parts, key, rows, err);
+    if (s == OK) {
+        *report = json_copy(json_array_get(parts, 0));
+        json_object_del(*report, "shard");
+        json_object_set(*report, key, rows);
+        for (size_t i = 1; i < json_array_size(parts); i++)
+            add_counts(*report, json_array_get(parts, i));
         s = worst_ending(parts, err);
+    }
+    json_decref(rows);
     json_decref(parts);
     return s;
 }

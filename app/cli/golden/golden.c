@@ -6,8 +6,9 @@
 static status merge(const args *a, diag *err)
 {
     json_t *report;
-    TRY(shard_merge(a->operands.at, a->operands.n, "cases", &report, err));
-    status s = golden_report_show(a, report, err);
+    status s = shard_merge(a->operands.at, a->operands.n, "cases", &report, err);
+    if (s == OK)
+        s = golden_report_show(a, report, err);
     json_decref(report);
     return s;
 }

@@ -21,7 +21,7 @@ void replay_printer_free(replay_printer *p); /* the contents */
 /* Appends "12 matched, 0 mismatched, 1 skipped (1 erased)". */
 void replay_counts_describe(buf *out, const replay_counts *counts);
 
-/* Prints a report from shard_merge_replays. */
+/* Prints a report from shard_merge. */
 void replay_print_merged(const json_t *report, bool as_json);
 
 typedef struct {

@@ -105,7 +105,7 @@ static status merge(const args *a, diag *err)
     if (a->given.n > 1 + (size_t)args_has(a, "json"))
         return diag_set(err, ERR_BAD_INPUT, "--merge takes no flag but --json");
     json_t *report;
-    status ended = shard_merge_replays(a->operands.at, a->operands.n, &report, err);
+    status ended = shard_merge(a->operands.at, a->operands.n, "results", &report, err);
     if (report)
         replay_print_merged(report, args_has(a, "json"));
     json_decref(report);

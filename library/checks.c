@@ -24,7 +24,8 @@ static status add_operands(args *a, diag *err)
 }
 
 typedef struct {
-    const char *response, *body; /* for verbatim_verify_response */
+    bool of_response; /* for verbatim_verify_response, with the next two */
+    const char *response, *body;
     buf report;
 } check_call;
 
@@ -50,14 +51,19 @@ static status report_findings(const audit_report *v, buf *report, diag *err)
     return s == OK ? OK : diag_set(err, s, "it did not verify; the report says why");
 }
 
-static status verify_folders(args *a, void *context, diag *err)
+static status verify(args *a, void *context, diag *err)
 {
     check_call *c = context;
-    verification v;
+    if (c->of_response && !c->response)
+        return diag_set(err, ERR_BAD_INPUT, "verbatim_verify_response needs a response");
     TRY(add_operands(a, err));
+    span body = span_of(c->body ? c->body : "");
+    verification v;
     status s = verification_open(a, &v, err);
     if (s == OK)
-        s = verification_check_logs(&v, a, err);
+        s = c->of_response ? verification_check_response(&v, "the response", span_of(c->response),
+                                                         c->body ? &body : NULL, err)
+                           : verification_check_logs(&v, a, err);
     if (s == OK)
         s = report_findings(v.report, &c->report, err);
     verification_close(&v);
@@ -68,32 +74,15 @@ int verbatim_verify(const char *options, char **report, char **error)
 {
     static const flag *const lists[MAX_FLAG_LISTS] = {bundle_flags, stores_flags, trust_flags,
                                                       verification_flags};
-    return run_check(lists, options, verify_folders, (check_call){0}, report, error);
-}
-
-static status verify_text(args *a, void *context, diag *err)
-{
-    check_call *c = context;
-    if (!c->response)
-        return diag_set(err, ERR_BAD_INPUT, "verbatim_verify_response needs a response");
-    span body = span_of(c->body ? c->body : "");
-    verification v;
-    status s = verification_open(a, &v, err);
-    if (s == OK)
-        s = verification_check_response(&v, "the response", span_of(c->response),
-                                        c->body ? &body : NULL, err);
-    if (s == OK)
-        s = report_findings(v.report, &c->report, err);
-    verification_close(&v);
-    return s;
+    return run_check(lists, options, verify, (check_call){0}, report, error);
 }
 
 int verbatim_verify_response(const char *response, const char *body, const char *options,
                              char **report, char **error)
 {
     static const flag *const lists[MAX_FLAG_LISTS] = {trust_flags, verification_flags};
-    check_call c = {.response = response, .body = body};
-    return run_check(lists, options, verify_text, c, report, error);
+    check_call c = {.of_response = true, .response = response, .body = body};
+    return run_check(lists, options, verify, c, report, error);
 }
 
 /* ---- Replaying ---- */

@@ -1,7 +1,6 @@
 #include "replay/replay_feed.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 
 #include "base/json_write.h"
 
@@ -19,7 +18,7 @@ struct replay_feed {
     sampling_rule rule;
     uint64_t highest_rank; /* that is in the sample */
     size_t picked;
-    json_t *dealt; /* a shard's receipts, by place_key; or NULL for all */
+    json_t *dealt; /* a shard's receipts, by the bytes of their places; or NULL for all */
     bool leaves_unreadable;
 
     VEC(pick) round;
@@ -79,18 +78,6 @@ static status survey(replay_feed *f, audit_selection *cursor, rank_list *ranks, 
 /* ---- Shards ---- */
 
 typedef struct {
-    char text[48];
-} place_key;
-
-static place_key key_of(audit_place place)
-{
-    place_key key;
-    snprintf(key.text, sizeof key.text, "%" PRIu32 " %" PRIu32 " %" PRIu64, place.source, place.log,
-             place.index);
-    return key;
-}
-
-typedef struct {
     VEC(audit_place) places;
     VEC(size_t) tokens;
     json_t *ids;
@@ -134,7 +121,8 @@ static void keep_own_shard(replay_feed *f, shard *part, replay_summary *summary)
     f->dealt = json_object();
     for (size_t i = 0; i < part->places.n; i++) {
         size_t place = part->places.at[i];
-        json_object_set_new(f->dealt, key_of(all.places.at[place]).text, json_true());
+        json_object_setn_new_nocheck(f->dealt, (const char *)&all.places.at[place],
+                                     sizeof(audit_place), json_true());
         json_array_append(names, json_array_get(all.ids, place));
     }
     f->leaves_unreadable = part->index != 0;
@@ -224,7 +212,7 @@ static status pick_round(replay_feed *f, replayer *to, diag *err)
         f->last_round = !next;
         if (!next)
             break;
-        if (f->dealt && !json_object_get(f->dealt, key_of(next->place).text))
+        if (f->dealt && !json_object_getn(f->dealt, (const char *)&next->place, sizeof next->place))
             continue;
         if (in_sample(f, next->id) && (!f->rule.count || f->picked++ < f->rule.count))
             vec_push(&f->round,

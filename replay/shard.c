@@ -16,7 +16,6 @@ void shard_deal(shard *s, const size_t *tokens, size_t n)
 {
     card *cards = mem_new(n + 1, sizeof *cards);
     size_t *loads = mem_new(s->count, sizeof *loads);
-    bool *ours = mem_new(n + 1, sizeof *ours);
     for (size_t i = 0; i < n; i++)
         cards[i] = (card){tokens[i], i};
     qsort(cards, n, sizeof *cards, longest_first);
@@ -25,16 +24,14 @@ void shard_deal(shard *s, const size_t *tokens, size_t n)
         for (size_t k = 1; k < s->count; k++)
             lightest = loads[k] < loads[lightest] ? k : lightest;
         loads[lightest] += cards[i].tokens;
-        ours[cards[i].place] = lightest == s->index;
+        if (lightest == s->index)
+            vec_push(&s->places, cards[i].place);
     }
-    for (size_t i = 0; i < n; i++)
-        if (ours[i])
-            vec_push(&s->places, i);
+    sort_numbers(s->places.at, s->places.n);
     s->total = n;
     s->tokens = loads[s->index];
     free(cards);
     free(loads);
-    free(ours);
 }
 
 json_t *shard_describe(const shard *s, digest work, json_t *names)

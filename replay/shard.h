@@ -15,7 +15,7 @@ typedef struct {
 
     /* From shard_deal. */
     size_t total, tokens;
-    VEC(size_t) places; /* of this shard's cases in the whole list, rising; the caller frees it */
+    VEC(uint64_t) places; /* of this shard's cases in the whole list, rising; the caller frees it */
 } shard;
 
 /* Deals n cases, the longest first, each to the shard that has the fewest tokens so far. */

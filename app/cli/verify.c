@@ -257,19 +257,16 @@ static table list_inputs(const args *a, const verification *v)
 /* Only receipts that verified are listed, since the page lends them its authority. */
 static void list_receipts(const verification *v, table *rows)
 {
-    audit_reader *reader;
+    selection all = {0};
     diag err;
     if (audit_report_status(v->report) != OK ||
-        audit_reader_open((const char *const *)v->paths.at, v->paths.n, NULL, &reader, &err) != OK)
+        audit_reader_open((const char *const *)v->paths.at, v->paths.n, NULL, &all.reader, &err) !=
+            OK)
         return;
-    audit_filter all = {0};
-    audit_selection *receipts = audit_select(reader, &all);
-    const audit_listing *receipt;
-    while (table_rows(rows) < MIN(REPORT_MAX_RECEIPTS, v->report->receipts) &&
-           audit_selection_next(receipts, &receipt, &err) == OK && receipt)
-        add_brief_row(rows, receipt);
-    audit_selection_free(receipts);
-    audit_reader_free(reader);
+    size_t most = MIN(REPORT_MAX_RECEIPTS, v->report->receipts);
+    for (const audit_listing *r; table_rows(rows) < most && (r = selection_next(&all, &err));)
+        add_brief_row(rows, r);
+    selection_close(&all);
 }
 
 static status write_page(const args *a, const verification *checked, diag *err)

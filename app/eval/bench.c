@@ -1,9 +1,9 @@
 #include "app/eval/bench.h"
 
-#include "engine/job/arch_version1.h"
 #include "app/eval/ab/statistics.h"
 #include "base/number.h"
 #include "base/random.h"
+#include "engine/job/arch_version1.h"
 #include "engine/schedule/batch.h"
 
 enum { REPEATED_TOKENS = 16 }; /* end a prompt, for the first draft to match */
@@ -194,7 +194,9 @@ workload_cost workload_cost_of(const arch *a, dtype weights, workload w)
     if (w.new_tokens)
         return (workload_cost){weight_bytes + cached, matrices + attending};
     spared += head;
-    return (workload_cost){weight_bytes / w.prompt_tokens, matrices - spared + spared / w.prompt_tokens + attending - spared_attending};
+    return (workload_cost){weight_bytes / w.prompt_tokens, matrices - spared +
+                                                               spared / w.prompt_tokens +
+                                                               attending - spared_attending};
 }
 
 status named_shape(const char *name, arch *out, diag *err)
@@ -219,8 +221,9 @@ status named_shape(const char *name, arch *out, diag *err)
     buf_free(&names);
     if (i == COUNT_OF(shapes))
         return err->code;
-    arch_version1 flat = {shapes[i].layers, shapes[i].hidden, shapes[i].mlp, shapes[i].vocab,
-                          .max_positions = 1 << 16, shapes[i].heads, shapes[i].kv_heads, shapes[i].head_dim,
-                          .norm_eps = 1e-5f, shapes[i].tied, shapes[i].qkv_bias, .rope = {.theta = 1e6}};
+    arch_version1 flat = {shapes[i].layers,   shapes[i].hidden,         shapes[i].mlp,
+                          shapes[i].vocab,    .max_positions = 1 << 16, shapes[i].heads,
+                          shapes[i].kv_heads, shapes[i].head_dim,       .norm_eps = 1e-5f,
+                          shapes[i].tied,     shapes[i].qkv_bias,       .rope = {.theta = 1e6}};
     return arch_lift(&flat, out, err);
 }

@@ -1,6 +1,5 @@
 #include "library/flags/check_flags.h"
 
-#include <locale.h>
 #include <sodium.h>
 
 #include "audit/store/store.h"
@@ -61,9 +60,7 @@ static status read_sample(const args *a, sampling_rule *rule, diag *err)
     if (!text)
         return args_has(a, "seed") ? diag_set(err, ERR_BAD_INPUT, "--seed goes with --sample") : OK;
     char *end;
-    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0); /* a host's may want a comma */
-    double percent = strtod_l(text, &end, plain);
-    freelocale(plain);
+    double percent = strtod(text, &end);
     if (strcmp(end, "%") == 0 && percent > 0 && percent <= 100)
         rule->share = percent / 100;
     else if (!decimal_parse(span_of(text), &rule->count) || rule->count == 0)

@@ -61,14 +61,19 @@ static bool needs_attention(replay_printer *p, const replay_result *r)
     return !repeated;
 }
 
-static void print_text(replay_printer *p, const replay_result *r)
+void replay_print_result(replay_printer *p, const replay_summary *so_far, const replay_result *r)
 {
+    buf line = {0};
+    if (p->json) {
+        replay_report_add(&line, so_far, r);
+        print_and_clear(&line);
+        return;
+    }
     bool matched = replay_standing_of(r) == REPLAY_MATCHED;
     if (matched)
         remember_changes(p, &r->provenance);
     if (!p->each && !needs_attention(p, r))
         return;
-    buf line = {0};
     buf_printf(&line, "%s %s", r->id ? r->id : "an unreadable record", replay_standing_name(r));
     if (matched)
         buf_printf(&line, ": bits, text and request, over %zu tokens", r->tokens);
@@ -77,17 +82,6 @@ static void print_text(replay_printer *p, const replay_result *r)
     print_line("", buf_span(&line));
     print_details(r);
     buf_free(&line);
-}
-
-void replay_print_result(replay_printer *p, const replay_summary *so_far, const replay_result *r)
-{
-    if (!p->json) {
-        print_text(p, r);
-        return;
-    }
-    buf text = {0};
-    replay_report_add(&text, so_far, r);
-    print_and_clear(&text);
 }
 
 typedef struct {

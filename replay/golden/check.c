@@ -95,14 +95,6 @@ status golden_check_list(golden_check *c, bool server_chooses, diag *err)
     return OK;
 }
 
-/* Else a report left by a check of another model would merge with this one's. */
-void golden_check_note_model(golden_check *c, digest model_digest)
-{
-    char *both = str_format("%s %s", digest_hex(c->work).text, digest_hex(model_digest).text);
-    c->work = sha256(span_of(both));
-    free(both);
-}
-
 /* ---- After the run ---- */
 
 json_t *golden_check_report(const golden_check *c)

@@ -5,6 +5,9 @@
 #include "replay/golden/judge.h"
 #include "replay/shard.h"
 
+/* Work that should end sooner gets no estimate. */
+enum { GOLDEN_LONG_SECONDS = 5 };
+
 /* It owns all but its constant strings. */
 typedef struct {
     /* The caller sets these, and zeros the rest. */
@@ -18,18 +21,20 @@ typedef struct {
     char *path; /* of `expected` */
     golden_file expected;
     policy_file *policies; /* or NULL */
+    /* A runner calls these on the caller's thread; the first only if the work is long. */
+    void (*on_estimate)(size_t cases, size_t tokens, double seconds);
+    void (*on_progress)(const char *unit, uint64_t done, uint64_t total);
 
     const char *arithmetic;
     golden_roster roster;
     digest work;     /* which every shard must share */
-    json_t *runtime; /* from the runner */
+    json_t *runtime; /* a runtime_note from the runner; NULL if no answer came */
 } golden_check;
 
 /* The steps, in their order. `asked` may be NULL, for the recorded one. */
 status golden_check_choose_arithmetic(golden_check *c, const char *asked, diag *err);
 /* Makes the roster, of this shard's chosen items. It needs no model. */
 status golden_check_list(golden_check *c, bool server_chooses, diag *err);
-void golden_check_note_model(golden_check *c, digest model_digest); /* if it runs locally */
 
 /* Once the items have run. The report has no counts yet, and the caller owns it. */
 json_t *golden_check_report(const golden_check *c);

@@ -14,9 +14,10 @@ typedef struct {
 } task;
 
 typedef struct {
-    golden_roster *roster;
-    const golden_engine *local;
-    const golden_watcher *watcher;
+    const golden_check *check;
+    const loaded_model *model;
+    container_image container;
+    bool changed_only;
     engine *engine;
     json_t *manifest;
     VEC(task) tasks;
@@ -29,8 +30,7 @@ typedef struct {
 static status check_requirements(const run *r, const policy *p, diag *err)
 {
     digest_text model_digest;
-    policy_runtime runtime =
-        provenance_runtime(r->local->model, r->local->container, &model_digest);
+    policy_runtime runtime = provenance_runtime(r->model, r->container, &model_digest);
     const json_t *required = json_member(policy_resolved(p), "require");
     runtime.container = json_member_text(required, "container");
     runtime.cuda = json_member_text(required, "cuda");
@@ -43,14 +43,14 @@ static status make_job(const run *r, golden_item *item, api_request *out)
     request_context context = {.dialect = item->asked->dialect,
                                .clock_ms = item->date_ms,
                                .policy = item->policy,
-                               .drawn_seed = r->roster->expected->seed,
+                               .drawn_seed = r->check->expected.seed,
                                .limits.context = positions};
     policy_template_clock(item->policy, &context.clock_ms);
     answer_pin_origin(item->answer, r->manifest);
     answer_pin_policy(item->answer, policy_id(item->policy), policy_digest(item->policy));
     TRY(check_requirements(r, item->policy, &item->error));
 
-    TRY(api_request_make(r->local->model->front, item->asked->body, &context, out, &item->error));
+    TRY(api_request_make(r->model->front, item->asked->body, &context, out, &item->error));
     answer_pin_job(item->answer, &out->job, positions);
     submission whole = {.job = &out->job, .open_ended = out->delivery.open_ended};
     if (engine_check_submission(r->engine, &whole, &item->error) == OK)
@@ -66,7 +66,7 @@ static bool is_unchanged(const run *r, const golden_item *item)
            answers_share(item->recorded, item->answer, "request") &&
            answers_share(item->recorded, item->answer, "model") &&
            answers_share(item->recorded, item->answer, "arithmetic") &&
-           answers_share(r->roster->expected->recorded_with, r->manifest, "executable");
+           answers_share(r->check->expected.recorded_with, r->manifest, "executable");
 }
 
 static void add_task(run *r, golden_item *item)
@@ -75,7 +75,7 @@ static void add_task(run *r, golden_item *item)
     item->answer = answer_new(item->asked->body);
     if (make_job(r, item, &t.request) == OK) {
         item->error = (diag){0};
-        item->skipped = r->local->changed_only && is_unchanged(r, item);
+        item->skipped = r->changed_only && is_unchanged(r, item);
     }
     if (!golden_item_is_due(item)) {
         api_request_free(&t.request);
@@ -106,7 +106,7 @@ static void compute(run *r)
     engine_hold(r->engine, false);
     for (size_t ended = 0; ended < r->tasks.n;) {
         size_t done = tokens_computed(r->engine) - before; /* new answers may outrun the guess */
-        r->watcher->on_progress("tokens", done, MAX(r->tokens, done + 1));
+        r->check->on_progress("tokens", done, MAX(r->tokens, done + 1));
         ended += rerun_await(&r->tasks.at[ended].again, POLL_SECONDS);
     }
 }
@@ -122,28 +122,32 @@ static void conclude(const run *r, const task *t)
     if (answer_add_outcome(item->answer, &t->request.job, &t->again.computed, buf_span(&output),
                            &item->error) == OK)
         item->first_diff = answer_difference(item->recorded, item->answer);
-    difference_explain(&item->first_diff, &t->again.computed, r->local->model->vocab);
+    difference_explain(&item->first_diff, &t->again.computed, r->model->vocab);
     buf_free(&output);
 }
 
-status golden_run_local(golden_roster *roster, const golden_engine *local,
-                        const golden_watcher *watcher, json_t **runtime, diag *err)
+status golden_run_local(golden_check *c, const loaded_model *m, container_image container,
+                        bool changed_only, diag *err)
 {
-    run r = {.roster = roster, .local = local, .watcher = watcher, .engine = local->model->engine};
+    /* Else a report left by a check of another model would merge with this one's. */
+    char *both = str_format("%s %s", digest_hex(c->work).text, digest_hex(m->model->digest).text);
+    c->work = sha256(span_of(both));
+    free(both);
+
+    run r = {c, m, container, changed_only, .engine = m->engine};
     buf manifest = {0};
-    manifest_write(&manifest, local->model, local->container);
+    manifest_write(&manifest, m, container);
     status s = json_parse(buf_span(&manifest), 0, &r.manifest, err);
     buf_free(&manifest);
     TRY(s);
-    *runtime = runtime_note(r.manifest);
+    c->runtime = runtime_note(r.manifest);
 
-    for (size_t i = 0; i < roster->items.n; i++)
-        if (golden_item_is_due(&roster->items.at[i]))
-            add_task(&r, &roster->items.at[i]);
-    double seconds =
-        rerun_estimate(r.engine, &local->model->model->arch, r.tokens, GOLDEN_LONG_SECONDS);
+    for (size_t i = 0; i < c->roster.items.n; i++)
+        if (golden_item_is_due(&c->roster.items.at[i]))
+            add_task(&r, &c->roster.items.at[i]);
+    double seconds = rerun_estimate(r.engine, &m->model->arch, r.tokens, GOLDEN_LONG_SECONDS);
     if (seconds >= GOLDEN_LONG_SECONDS)
-        watcher->on_estimate(r.tasks.n, r.tokens, seconds);
+        c->on_estimate(r.tasks.n, r.tokens, seconds);
     compute(&r);
     for (size_t i = 0; i < r.tasks.n; i++) {
         task *t = &r.tasks.at[i];

@@ -23,14 +23,6 @@ static const flag ab_flags[] = {
     {0},
 };
 
-/* An experiment, and what it borrows. */
-typedef struct {
-    ab_experiment experiment;
-    ab_design design;
-    policy_file *policies;
-    char *model_folder;
-} session;
-
 /* ---- Opening ---- */
 
 static status read_arms(const args *a, ab_experiment *e, diag *err)
@@ -52,17 +44,15 @@ static mode_t mode_of_results(const args *a)
 }
 
 /* The arms that fail fastest come first. */
-static status open_session(const args *a, session *s, diag *err)
+static status open_experiment(const args *a, ab_design *design, ab_experiment *e, diag *err)
 {
-    ab_experiment *e = &s->experiment;
-    TRY(ab_design_from_args(a, &s->design, err));
-    if (args_has(a, "policies"))
-        TRY(policy_file_read(args_text(a, "policies"), &s->policies, err));
-    e->setting = (ab_setting){.design = &s->design,
-                              .policies = s->policies,
+    TRY(ab_design_from_args(a, design, err));
+    e->setting = (ab_setting){.design = design,
                               .remote_model = args_text(a, "remote-model"),
                               .out = args_text(a, "out"),
                               .out_mode = mode_of_results(a)};
+    if (args_has(a, "policies"))
+        TRY(policy_file_read(args_text(a, "policies"), &e->setting.policies, err));
     TRY(engine_config_from_args(a, &e->setting.engine, err));
     TRY(read_arms(a, e, err));
     if (e->setting.out)
@@ -74,8 +64,8 @@ static status open_session(const args *a, session *s, diag *err)
     if (!args_has(a, "model"))
         return diag_set(err, ERR_BAD_INPUT, "name a model with -m: a folder, or org/name");
     TRY(ab_size_engines(e, err));
-    TRY(model_folder_from_args(a, (known_models){.policies = s->policies}, &s->model_folder, err));
-    e->setting.model_folder = s->model_folder;
+    known_models known = {.policies = e->setting.policies};
+    TRY(model_folder_from_args(a, known, &e->setting.model_folder, err));
     return ab_open_arms(e, ARM_LOCAL, err);
 }
 
@@ -160,21 +150,21 @@ static status report(const args *a, const ab_experiment *e, diag *err)
 
 static status run(const args *a, diag *err)
 {
-    session s = {0};
-    ab_experiment *e = &s.experiment;
-    status ended = open_session(a, &s, err);
+    ab_design design = {0};
+    ab_experiment e = {0};
+    status ended = open_experiment(a, &design, &e, err);
     if (ended == OK)
-        ended = ab_run_schedule(e, progress_update, err);
+        ended = ab_run_schedule(&e, progress_update, err);
     progress_end();
-    for (size_t i = 0; i < e->n_arms; i++)
-        ab_arm_stop(&e->arms[i]);
+    for (size_t i = 0; i < e.n_arms; i++)
+        ab_arm_stop(&e.arms[i]);
     if (ended == OK)
-        ended = report(a, e, err);
-    for (size_t i = 0; i < e->n_arms; i++)
-        ab_arm_close(&e->arms[i]);
-    policy_file_release(s.policies);
-    free(s.model_folder);
-    ab_design_free(&s.design);
+        ended = report(a, &e, err);
+    for (size_t i = 0; i < e.n_arms; i++)
+        ab_arm_close(&e.arms[i]);
+    policy_file_release(e.setting.policies);
+    free(e.setting.model_folder);
+    ab_design_free(&design);
     return ended;
 }
 

@@ -10,7 +10,7 @@
 #include "base/number.h"
 #include "library/flags/check_flags.h"
 #include "library/flags/engine_flags.h"
-#include "replay/golden/check.h"
+#include "replay/golden/local.h"
 
 enum { DEFAULT_LOAD = 16 };
 
@@ -76,25 +76,21 @@ static void on_estimate(size_t cases, size_t tokens, double seconds)
                              : "hours");
 }
 
-static const golden_watcher watcher = {on_estimate, progress_update};
-
 static status run_here(const args *a, golden_check *c, diag *err)
 {
     engine_config config;
     loaded_model loaded;
-    golden_engine local = {.model = &loaded, .changed_only = args_has(a, "changed-only")};
+    container_image container;
     char *folder;
     TRY(golden_check_list(c, false, err));
     TRY(engine_config_from_args(a, &config, err));
     config.backend.arithmetic = c->arithmetic;
-    TRY(container_from_args(a, &local.container, err));
+    TRY(container_from_args(a, &container, err));
     known_models known = {.policies = c->policies, .golden_cases = c->expected.cases};
     TRY(model_folder_from_args(a, known, &folder, err));
     status ran = loaded_model_open(folder, &config, &loaded, err);
-    if (ran == OK) {
-        golden_check_note_model(c, loaded.model->digest);
-        ran = golden_run_local(&c->roster, &local, &watcher, &c->runtime, err);
-    }
+    if (ran == OK)
+        ran = golden_run_local(c, &loaded, container, args_has(a, "changed-only"), err);
     loaded_model_close(&loaded);
     free(folder);
     return ran;
@@ -123,7 +119,7 @@ static status run_through(const args *a, golden_server *server, golden_check *c,
     server->load = (size_t)load;
     if (!server->trust_file)
         note_printf("with no --trust FILE, the responses' signatures are not checked");
-    status ran = golden_run_remote(&c->roster, server, &watcher, &c->runtime, err);
+    status ran = golden_run_remote(c, server, err);
     free(beside);
     return ran;
 }
@@ -157,7 +153,10 @@ static status conclude(const args *a, golden_check *c, diag *err)
 
 static status run(const args *a, bool recording, diag *err)
 {
-    golden_check c = {.recording = recording, .accepting = recording || args_has(a, "update")};
+    golden_check c = {.recording = recording,
+                      .accepting = recording || args_has(a, "update"),
+                      .on_estimate = on_estimate,
+                      .on_progress = progress_update};
     golden_server server = {.trust_file = args_text(a, "trust")};
     status s = read_check(a, &c, err);
     if (s == OK)

@@ -28,8 +28,8 @@ typedef struct {
 typedef struct {
     const ab_design *design;
     engine_config engine;
-    const policy_file *policies;
-    const char *model_folder;
+    policy_file *policies;
+    char *model_folder;
     const char *remote_model; /* by default, the first that a server lists */
     const char *out;          /* the folder for results */
     mode_t out_mode;          /* of the files there */

@@ -14,10 +14,8 @@
 enum { MOST_USERS_TRIED = 1 << 16 };
 
 typedef struct {
-    golden_roster *roster;
+    golden_check *check;
     const golden_server *server;
-    const golden_watcher *watcher;
-    json_t **runtime;
     VEC(golden_item *) items;
     VEC(client_request) requests; /* which own their bodies */
     size_t tokens, tokens_done;
@@ -49,7 +47,7 @@ static json_t *user_for(const run *r, const golden_item *item)
     for (int n = 1; item->variant && n < MOST_USERS_TRIED; n++) {
         policy *chosen;
         diag ignored;
-        policy_choose(r->roster->policies, &query, &chosen, &ignored);
+        policy_choose(r->check->policies, &query, &chosen, &ignored);
         bool reached = chosen == item->policy;
         policy_release(chosen);
         if (reached)
@@ -66,7 +64,7 @@ static void fix_seed(const run *r, const golden_item *item, json_t *body)
         (item->policy && policy_setting(item->policy, "seed")))
         return;
     json_object_set_new(body, "seed",
-                        json_sprintf("%llu", (unsigned long long)r->roster->expected->seed));
+                        json_sprintf("%llu", (unsigned long long)r->check->expected.seed));
 }
 
 /* The two likeliest tokens give the margin. With `echo`, asking would score the prompt too. */
@@ -124,7 +122,7 @@ static bool have_same_policy(const json_t *a, const json_t *b)
 /* A server that has not yet loaded an edited policy would pass the edit without having run it. */
 static bool server_lags(const run *r, const golden_item *item)
 {
-    if (!r->roster->policies || !have_same_policy(item->recorded, item->answer))
+    if (!r->check->policies || !have_same_policy(item->recorded, item->answer))
         return false;
     json_t *listed = json_object();
     answer_pin_policy(listed, policy_id(item->policy), policy_digest(item->policy));
@@ -140,7 +138,7 @@ static status pin_predicate(const run *r, golden_item *item, const json_t *predi
     digest_parse(span_of(predicate_text(predicate, "policy", "digest")), &content);
     if (strcmp(predicate_text(predicate, "mode", NULL), "invariant") != 0)
         return diag_set(err, ERR_UNAVAILABLE, "the server is not in invariant mode");
-    if (!r->roster->policies && strcmp(ran_under, POLICY_DEFAULT_ID) != 0)
+    if (!r->check->policies && strcmp(ran_under, POLICY_DEFAULT_ID) != 0)
         return diag_set(err, ERR_UNAVAILABLE,
                         "it ran under %s, whose seed and variants are unknown, since /v1/policies "
                         "could not be read; give the server's file with --policies",
@@ -156,8 +154,8 @@ static status pin_predicate(const run *r, golden_item *item, const json_t *predi
         return diag_set(err, ERR_UNAVAILABLE,
                         "the server still runs %s as it was recorded, and not what --policies has",
                         ran_under);
-    if (!*r->runtime)
-        *r->runtime = runtime_note(predicate);
+    if (!r->check->runtime)
+        r->check->runtime = runtime_note(predicate);
     return OK;
 }
 
@@ -252,9 +250,9 @@ static void watch(run *r, const client_reply *reply)
         double seconds = spent * (double)r->tokens / (double)r->tokens_done;
         r->estimated = true;
         if (seconds - spent >= GOLDEN_LONG_SECONDS)
-            r->watcher->on_estimate(r->items.n, r->tokens, seconds);
+            r->check->on_estimate(r->items.n, r->tokens, seconds);
     }
-    r->watcher->on_progress("tokens", r->tokens_done, r->tokens);
+    r->check->on_progress("tokens", r->tokens_done, r->tokens);
 }
 
 static status on_reply(void *user, client_reply *reply, diag *err)
@@ -265,14 +263,13 @@ static status on_reply(void *user, client_reply *reply, diag *err)
     return reply->error.code == OK ? take_response(r, reply, err) : OK;
 }
 
-status golden_run_remote(golden_roster *roster, const golden_server *server,
-                         const golden_watcher *watcher, json_t **runtime, diag *err)
+status golden_run_remote(golden_check *c, const golden_server *server, diag *err)
 {
     TRY(make_folders(server->evidence, 0777, err));
-    run r = {.roster = roster, .server = server, .watcher = watcher, .runtime = runtime};
-    for (size_t i = 0; i < roster->items.n; i++)
-        if (golden_item_is_due(&roster->items.at[i]))
-            add_request(&r, &roster->items.at[i]);
+    run r = {.check = c, .server = server};
+    for (size_t i = 0; i < c->roster.items.n; i++)
+        if (golden_item_is_due(&c->roster.items.at[i]))
+            add_request(&r, &c->roster.items.at[i]);
     r.began = clock_seconds();
     status s = client_run(server->client, r.requests.at, r.requests.n,
                           &(client_pace){server->load, on_reply, .user = &r}, err);

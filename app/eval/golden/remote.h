@@ -1,8 +1,8 @@
-/* Answering a roster's items through a server, as replay/golden/local.h does on an engine. */
+/* Answering a check's items through a server, as replay/golden/local.h does on an engine. */
 #pragma once
 
 #include "app/eval/client.h"
-#include "replay/golden/local.h"
+#include "replay/golden/check.h"
 
 typedef struct {
     client *client;
@@ -16,6 +16,4 @@ typedef struct {
  * had, as through some gateways. The caller releases the file. */
 policy_file *golden_server_policies(const client *c);
 
-/* *runtime stays NULL if no response came. */
-status golden_run_remote(golden_roster *roster, const golden_server *server,
-                         const golden_watcher *watcher, json_t **runtime, diag *err);
+status golden_run_remote(golden_check *c, const golden_server *server, diag *err);

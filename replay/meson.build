@@ -1,5 +1,4 @@
 sources += files(
-  'attestation.c',
   'difference.c',
   'golden/answer.c',
   'golden/check.c',

@@ -3,24 +3,88 @@
 #include "audit/verify/verify.h"
 #include "base/clock.h"
 #include "base/device/cpu.h"
+#include "base/json_write.h"
 #include "base/terminal.h"
 
-enum { FOLLOW_ATTEST_SECONDS = 60 };
+enum { FOLLOW_ATTEST_SECONDS = 60, RESULTS_IN_A_RECORD = 10000 };
+
+/* ---- Attesting ---- */
+
+static status open_attester(replay_session *s, diag *err)
+{
+    buf manifest = {0};
+    manifest_write(&manifest, NULL, s->config.container);
+    audit_options options = {.folder = s->attesting_store,
+                             .signing_key = s->signing_key,
+                             .manifest = buf_span(&manifest)};
+    status opened = audit_writer_open(&options, &s->attester, err);
+    buf_free(&manifest);
+    return opened == OK ? OK : diag_prefix(err, "cannot attest");
+}
+
+/* Signs the results since the last record, if there are any and no record has failed. */
+static void attest(replay_session *s)
+{
+    attestation *a = &s->pending;
+    diag *err = &s->attestation_error;
+    if (a->counts.results == 0 || err->code != OK)
+        return;
+    buf fields = {0}, report = {0};
+    jw_object(&fields, NULL);
+    replay_counts_write(&fields, &a->counts);
+    jw_object_end(&fields);
+
+    jw_object(&report, NULL);
+    jw_raw(&report, "runtime", a->runtime.n ? buf_span(&a->runtime) : span_of("null"));
+    jw_array(&report, "results");
+    buf_add_span(&report, buf_span(&a->results));
+    jw_array_end(&report);
+    jw_object_end(&report);
+
+    /* Not the command line, since its --where may hold content, and a reason is never erased. */
+    const char *why = s->summary.sampled ? "a random sample" : "asked for";
+    if (audit_record_replay(s->attester, buf_span(&fields), buf_span(&report), why, err) != OK)
+        diag_prefix(err, "cannot attest");
+    buf_free(&fields);
+    buf_free(&report);
+    buf_truncate(&a->runtime, 0);
+    buf_truncate(&a->results, 0);
+    a->counts = (replay_counts){0};
+}
+
+/* A record covers one engine, and a bounded number of results. */
+static void add_to_attestation(replay_session *s, const replay_result *r)
+{
+    attestation *a = &s->pending;
+    if (r->runtime.n && a->runtime.n && !span_equal(r->runtime, buf_span(&a->runtime)))
+        attest(s);
+    if (r->runtime.n && !a->runtime.n)
+        buf_add_span(&a->runtime, r->runtime);
+    jw_object(&a->results, NULL);
+    replay_verdicts_write(&a->results, r);
+    jw_text(&a->results, "envelope",
+            r->receipt ? digest_label(sha256(r->receipt->envelope)).text : NULL);
+    jw_object_end(&a->results);
+    replay_count(&a->counts, r);
+    if (a->counts.results == RESULTS_IN_A_RECORD)
+        attest(s);
+}
+
+/* ---- The session ---- */
 
 status replay_session_open(replay_session *s, diag *err)
 {
     s->summary = (replay_summary){.sampled = s->rule.asked, .seed = s->rule.seed};
-    /* Not the command line, since its --where may hold content, and a reason is never erased. */
-    const char *why = s->summary.sampled ? "a random sample" : "asked for";
     if (s->attesting_store)
-        TRY(attestation_open(s->attesting_store, s->signing_key, s->config.container, why,
-                             &s->attestation, err));
+        TRY(open_attester(s, err));
     return replay_feed_open(&s->chosen, s->rule, &s->part, &s->summary, &s->feed, err);
 }
 
 void replay_session_close(replay_session *s)
 {
-    attestation_close(&s->attestation);
+    audit_writer_close(s->attester);
+    buf_free(&s->pending.runtime);
+    buf_free(&s->pending.results);
     replay_feed_close(s->feed);
     str_list_free(&s->models);
     free(s->attesting_store);
@@ -59,13 +123,14 @@ static void on_result(void *user, const replay_result *r)
         (standing == REPLAY_UNCHECKED || (standing == REPLAY_EXEMPT && s->chosen.ids.n)))
         terminal_text(&s->excuse, replay_first_reason(r), false);
     s->host.on_result(s->host.user, &s->summary, r);
-    attestation_add(&s->attestation, r);
+    if (s->attester)
+        add_to_attestation(s, r);
 }
 
 static status feed_all(replay_session *s, replayer *r, diag *err)
 {
     double attested_at = clock_seconds();
-    while (s->attestation.failure.code == OK) {
+    while (s->attestation_error.code == OK) {
         bool ended;
         TRY(replay_feed_next(s->feed, r, &ended, err));
         if (ended && !s->follows)
@@ -75,7 +140,7 @@ static status feed_all(replay_session *s, replayer *r, diag *err)
         if (s->host.carries_on && !s->host.carries_on(s->host.user, ended))
             break;
         if (s->follows && clock_seconds() - attested_at > FOLLOW_ATTEST_SECONDS) {
-            attestation_sign(&s->attestation);
+            attest(s);
             attested_at = clock_seconds();
         }
     }
@@ -125,9 +190,9 @@ status replay_session_run(replay_session *s, diag *err)
     replayer_free(r);
     if (s->summary.shard)
         note_shard_ending(s);
-    attestation_sign(&s->attestation);
+    attest(s);
     if (s->trouble.code == OK)
-        s->trouble = s->attestation.failure;
+        s->trouble = s->attestation_error;
     return OK;
 }
 

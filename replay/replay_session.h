@@ -2,7 +2,7 @@
  * attesting to it, and judging the whole. One thread at a time may call. */
 #pragma once
 
-#include "replay/attestation.h"
+#include "audit/store/writer.h"
 #include "replay/replay_feed.h"
 
 /* What the caller brings. All of it runs on the calling thread. */
@@ -14,6 +14,13 @@ typedef struct {
     bool (*carries_on)(void *user, bool idle);
     void *user;
 } replay_host;
+
+/* The results that the next signed `replay` record will vouch for. It holds no content. */
+typedef struct {
+    buf runtime; /* the manifest of the engine behind them */
+    buf results; /* the inside of a JSON array */
+    replay_counts counts;
+} attestation;
 
 typedef struct {
     /* What is asked for. The caller sets these, and zeros the rest. */
@@ -32,7 +39,9 @@ typedef struct {
     diag trouble; /* what went wrong beside the results; the caller may set it, if it is OK */
 
     replay_feed *feed;
-    attestation attestation;
+    audit_writer *attester; /* or NULL */
+    attestation pending;
+    diag attestation_error;
     buf excuse; /* why the first receipt that should have replayed did not */
 } replay_session;
 

@@ -73,37 +73,6 @@ void replay_verdicts_write(buf *out, const replay_result *r)
         jw_text(out, replay_verdict_subjects[i], replay_verdict_names[r->verdicts[i].value]);
 }
 
-static void write_provenance(buf *out, const provenance_changes *changes)
-{
-    jw_array(out, "provenance");
-    for (size_t i = 0; i < changes->n; i++) {
-        jw_object(out, NULL);
-        jw_text(out, "field", changes->at[i].field);
-        jw_text(out, "recorded", changes->at[i].recorded);
-        jw_text(out, "now", changes->at[i].now);
-        jw_object_end(out);
-    }
-    jw_array_end(out);
-}
-
-void replay_result_write(buf *out, const replay_result *r)
-{
-    jw_object(out, NULL);
-    replay_verdicts_write(out, r);
-    difference_write(out, "first_diff", &r->first_diff);
-    jw_object(out, "reasons");
-    for (size_t i = 0; i < VERDICTS; i++)
-        if (r->verdicts[i].why.n)
-            jw_span(out, replay_verdict_subjects[i], buf_span(&r->verdicts[i].why));
-    jw_object_end(out);
-    if (r->recorded_prompt.n)
-        jw_span(out, "recorded_prompt", buf_span(&r->recorded_prompt));
-    if (r->requested_prompt.n)
-        jw_span(out, "requested_prompt", buf_span(&r->requested_prompt));
-    write_provenance(out, &r->provenance);
-    jw_object_end(out);
-}
-
 void replay_count(replay_counts *counts, const replay_result *r)
 {
     counts->results++;
@@ -151,10 +120,36 @@ void replay_counts_write(buf *out, const replay_counts *counts)
     jw_int(out, "tokens", (int64_t)counts->tokens);
 }
 
+static void write_provenance(buf *out, const provenance_changes *changes)
+{
+    jw_array(out, "provenance");
+    for (size_t i = 0; i < changes->n; i++) {
+        jw_object(out, NULL);
+        jw_text(out, "field", changes->at[i].field);
+        jw_text(out, "recorded", changes->at[i].recorded);
+        jw_text(out, "now", changes->at[i].now);
+        jw_object_end(out);
+    }
+    jw_array_end(out);
+}
+
 void replay_report_add(buf *out, const replay_summary *s, const replay_result *r)
 {
     buf_add_text(out, s->counts.results > 1 ? ",\n" : "{\"results\":[\n");
-    replay_result_write(out, r);
+    jw_object(out, NULL);
+    replay_verdicts_write(out, r);
+    difference_write(out, "first_diff", &r->first_diff);
+    jw_object(out, "reasons");
+    for (size_t i = 0; i < VERDICTS; i++)
+        if (r->verdicts[i].why.n)
+            jw_span(out, replay_verdict_subjects[i], buf_span(&r->verdicts[i].why));
+    jw_object_end(out);
+    if (r->recorded_prompt.n)
+        jw_span(out, "recorded_prompt", buf_span(&r->recorded_prompt));
+    if (r->requested_prompt.n)
+        jw_span(out, "requested_prompt", buf_span(&r->requested_prompt));
+    write_provenance(out, &r->provenance);
+    jw_object_end(out);
 }
 
 void replay_report_end(buf *out, const replay_summary *s)

@@ -58,9 +58,6 @@ const char *replay_standing_name(const replay_result *r);
 /* Appends members to an open JSON object: the id, the standing and the verdicts. No content. */
 void replay_verdicts_write(buf *out, const replay_result *r);
 
-/* Appends one JSON object, with those members and the explanations. */
-void replay_result_write(buf *out, const replay_result *r);
-
 typedef struct {
     size_t results, matched, mismatched;
     size_t cancelled, failed;                    /* of those that matched, as far as they went */

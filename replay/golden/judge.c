@@ -216,9 +216,12 @@ static const char *judge(json_t *row, const golden_item *item, golden_level leve
 
 json_t *golden_judge(const golden_item *item, golden_level level)
 {
+    const char *under = json_member_text(item->answer, "policy");
+    if (!under) /* it did not run */
+        under = item->policy ? policy_id(item->policy) : json_member_text(item->recorded, "policy");
     json_t *row = json_pack("{ss, ss?, sn, sn, s[], sn, sn, sn, sn, sn}", "custom_id", item->id,
-                            "policy", golden_item_policy(item), "status", "cause", "changes",
-                            "message", "first_diff", "diff", "fields", "evidence");
+                            "policy", under, "status", "cause", "changes", "message", "first_diff",
+                            "diff", "fields", "evidence");
     if (item->evidence)
         json_object_set_new(row, "evidence", json_string_lossy(span_of(item->evidence)));
     json_object_set_new(row, "status", json_string(judge(row, item, level)));

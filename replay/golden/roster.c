@@ -171,11 +171,3 @@ size_t golden_item_tokens(const golden_item *item)
     buf_free(&text);
     return prompt + (size_t)MIN(MAX(limit, 0), GUESSED_OUTPUT_TOKENS);
 }
-
-const char *golden_item_policy(const golden_item *item)
-{
-    const char *ran_under = json_member_text(item->answer, "policy");
-    if (ran_under)
-        return ran_under;
-    return item->policy ? policy_id(item->policy) : json_member_text(item->recorded, "policy");
-}

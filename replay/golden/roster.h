@@ -45,6 +45,3 @@ bool golden_item_is_due(const golden_item *item);
 
 /* The tokens that were recorded for it, or else a guess. */
 size_t golden_item_tokens(const golden_item *item);
-
-/* The policy that it ran under, else was listed or recorded under; or NULL. */
-const char *golden_item_policy(const golden_item *item);

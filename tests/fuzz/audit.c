@@ -33,7 +33,9 @@ static void on_result(void *user, const replay_result *result)
 {
     (void)user;
     buf text = {0};
-    replay_result_write(&text, result);
+    replay_summary first = {.counts.results = 1};
+    replay_report_add(&text, &first, result);
+    replay_report_end(&text, &first);
     require(is_json(buf_span(&text)));
     require(sometimes(replay_standing_of(result) == REPLAY_MATCHED) ||
             replay_first_reason(result).n);

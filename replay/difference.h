@@ -39,7 +39,7 @@ typedef struct {
 /* Compares tokens, ends, and row hashes if the record has any. Both must have the same numbers of
  * choices and prompts. A recorded choice that was cancelled or failed is compared as far as it
  * goes. */
-difference first_difference(const outcome *recorded, const outcome *computed);
+MUST_CHECK difference first_difference(const outcome *recorded, const outcome *computed);
 
 /* Adds the margin, and the text of the tokens that the vocabulary has. */
 void difference_explain(difference *d, const outcome *computed, const vocab *v);

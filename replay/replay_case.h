@@ -17,7 +17,7 @@ typedef struct {
 
 /* Decodes the job and the trace, and holds the receipt's own claims against them. False if there
  * is nothing to compute, and then the verdicts say why. */
-bool case_read(replay_case *c);
+MUST_CHECK bool case_read(replay_case *c);
 
 /* Rebuilds the job from the request and its context. */
 void case_judge_request(replay_case *c, const loaded_model *m);

@@ -50,7 +50,7 @@ status replay_session_open(replay_session *s, diag *err);
 void replay_session_close(replay_session *s);
 
 /* Gives every result, and completes the summary. A failure means that there is none of either. */
-status replay_session_run(replay_session *s, diag *err);
+MUST_CHECK status replay_session_run(replay_session *s, diag *err);
 
 /* The status of the whole replay. A failed check outranks `trouble`, which outranks the rest. */
-status replay_session_conclude(const replay_session *s, diag *err);
+MUST_CHECK status replay_session_conclude(const replay_session *s, diag *err);

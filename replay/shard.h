@@ -32,4 +32,5 @@ json_t *shard_row_name(const json_t *row);
  * member `key` in the order of the whole list. A shard or a case that is missing or repeated is
  * ERR_CHECK_FAILED, and so are shards of different work. The caller owns *report, which is NULL
  * after such a failure. With a report, the status is the worst that a shard noted of itself. */
-status shard_merge(const char *const *paths, size_t n, const char *key, json_t **report, diag *err);
+MUST_CHECK status shard_merge(const char *const *paths, size_t n, const char *key, json_t **report,
+                              diag *err);

@@ -17,5 +17,5 @@ typedef struct {
 void verification_close(verification *v);
 
 /* `name` stands for the response in messages. `request` is the body that it answers, or NULL. */
-status verification_check_response(verification *v, const char *name, span response,
-                                   const span *request, diag *err);
+MUST_CHECK status verification_check_response(verification *v, const char *name, span response,
+                                              const span *request, diag *err);

@@ -26,4 +26,4 @@ status replay_session_from_args(const args *a, const model_progress *downloads, 
 status verification_open(const args *a, verification *out, diag *err);
 
 /* Checks the folders that the operands name, or with none the stores. */
-status verification_check_logs(verification *v, const args *a, diag *err);
+MUST_CHECK status verification_check_logs(verification *v, const args *a, diag *err);

@@ -31,7 +31,7 @@ status answer_add_outcome(json_t *answer, const job *j, const outcome *o, span o
 status answer_add_response(json_t *answer, const json_t *response, span output, diag *err);
 
 /* ERR_BAD_INPUT, naming the member, unless the answer is whole and well formed. */
-status answer_check(const json_t *answer, diag *err);
+MUST_CHECK status answer_check(const json_t *answer, diag *err);
 
 /* Whether both have the pin, with equal values; and with different ones. */
 bool answers_share(const json_t *a, const json_t *b, const char *pin);
@@ -45,7 +45,7 @@ outcome answer_proposal(const json_t *answer, int32_t vocab_size);
 
 /* The first difference in any choice's tokens, or else in its bits; none if `recorded` is NULL. It
  * is not yet explained. Both must have passed answer_check. */
-difference answer_difference(const json_t *recorded, const json_t *computed);
+MUST_CHECK difference answer_difference(const json_t *recorded, const json_t *computed);
 
 /* Ends in NULL. The caller frees the array. */
 const char **sorted_keys(json_t *object);

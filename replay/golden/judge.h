@@ -14,7 +14,7 @@ extern const char *const golden_level_names[LEVELS];
 json_t *golden_judge(const golden_item *item, golden_level level);
 
 /* Both need an item that was answered, and the first needs a recorded answer too. */
-bool golden_item_holds(const golden_item *item, golden_level level);
+MUST_CHECK bool golden_item_holds(const golden_item *item, golden_level level);
 
 /* The answer for the golden file, if the item is accepted. It is borrowed. */
 json_t *golden_item_to_keep(golden_item *item);

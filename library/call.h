@@ -2,8 +2,14 @@
 #pragma once
 
 #include "library/flags/json_options.h"
+#include "library/verbatim.h"
+#include "service/service.h"
 
-typedef status call_task(const args *options, void *context, diag *err);
+struct verbatim_model {
+    service *service;
+};
+
+typedef status call_task(args *options, void *context, diag *err);
 
 /* Parses `options` against `lists`, runs the task, and returns as call_end does.
  *

@@ -3,17 +3,14 @@
 #include "library/call.h"
 #include "library/flags/check_flags.h"
 #include "library/flags/engine_flags.h"
-#include "library/verbatim.h"
 
 /* What the commands take as operands. */
 static const flag bundle_flags[] = {{"bundle", "DIR", .repeats = true}, {0}};
 static const flag id_flags[] = {{"id", "ID", .repeats = true}, {0}};
 
-/* The same options, with those as operands. An id may come from the host's own users, so it must
- * not pass for a folder. The caller frees `out->operands` in any event. */
-static status with_operands(const args *a, args *out, diag *err)
+/* An id may come from the host's own users, so it must not pass for a folder. */
+static status add_operands(args *a, diag *err)
 {
-    *out = *a;
     for (size_t i = 0; i < a->given.n; i++) {
         const given_flag *given = &a->given.at[i];
         if (given->flag == bundle_flags && !is_folder(given->value))
@@ -21,15 +18,15 @@ static status with_operands(const args *a, args *out, diag *err)
         if (given->flag == id_flags && (strchr(given->value, '/') || is_folder(given->value)))
             return diag_field(err, "id", "\"%.200s\" is not a receipt's id", given->value);
         if (given->flag == bundle_flags || given->flag == id_flags)
-            vec_push(&out->operands, given->value);
+            vec_push(&a->operands, given->value);
     }
     return OK;
 }
 
 typedef struct {
-    const char *response, *body; /* for verbatim_verify_response */
+    bool of_response; /* for verbatim_verify_response, with the next two */
+    const char *response, *body;
     buf report;
-    size_t results; /* in a replay's report, so far */
 } check_call;
 
 static int run_check(const flag *const *lists, const char *options, call_task *task, check_call c,
@@ -54,20 +51,22 @@ static status report_findings(const audit_report *v, buf *report, diag *err)
     return s == OK ? OK : diag_set(err, s, "it did not verify; the report says why");
 }
 
-static status verify_folders(const args *options, void *context, diag *err)
+static status verify(args *a, void *context, diag *err)
 {
     check_call *c = context;
-    verification v = {0};
-    args a;
-    status s = with_operands(options, &a, err);
+    if (c->of_response && !c->response)
+        return diag_set(err, ERR_BAD_INPUT, "verbatim_verify_response needs a response");
+    TRY(add_operands(a, err));
+    span body = span_of(c->body ? c->body : "");
+    verification v;
+    status s = verification_open(a, &v, err);
     if (s == OK)
-        s = verification_open(&a, &v, err);
-    if (s == OK)
-        s = verification_check_logs(&v, &a, err);
+        s = c->of_response ? verification_check_response(&v, "the response", span_of(c->response),
+                                                         c->body ? &body : NULL, err)
+                           : verification_check_logs(&v, a, err);
     if (s == OK)
         s = report_findings(v.report, &c->report, err);
     verification_close(&v);
-    vec_free(&a.operands);
     return s;
 }
 
@@ -75,58 +74,37 @@ int verbatim_verify(const char *options, char **report, char **error)
 {
     static const flag *const lists[MAX_FLAG_LISTS] = {bundle_flags, stores_flags, trust_flags,
                                                       verification_flags};
-    return run_check(lists, options, verify_folders, (check_call){0}, report, error);
-}
-
-static status verify_text(const args *a, void *context, diag *err)
-{
-    check_call *c = context;
-    if (!c->response)
-        return diag_set(err, ERR_BAD_INPUT, "verbatim_verify_response needs a response");
-    span body = span_of(c->body ? c->body : "");
-    verification v;
-    status s = verification_open(a, &v, err);
-    if (s == OK)
-        s = verification_check_response(&v, "the response", span_of(c->response),
-                                        c->body ? &body : NULL, err);
-    if (s == OK)
-        s = report_findings(v.report, &c->report, err);
-    verification_close(&v);
-    return s;
+    return run_check(lists, options, verify, (check_call){0}, report, error);
 }
 
 int verbatim_verify_response(const char *response, const char *body, const char *options,
                              char **report, char **error)
 {
     static const flag *const lists[MAX_FLAG_LISTS] = {trust_flags, verification_flags};
-    check_call c = {.response = response, .body = body};
-    return run_check(lists, options, verify_text, c, report, error);
+    check_call c = {.of_response = true, .response = response, .body = body};
+    return run_check(lists, options, verify, c, report, error);
 }
 
 /* ---- Replaying ---- */
 
-static void add_result(void *user, const replay_result *r)
+static void add_result(void *report, const replay_summary *so_far, const replay_result *r)
 {
-    check_call *c = user;
-    replay_report_add(&c->report, c->results++, r);
+    replay_report_add(report, so_far, r);
 }
 
-static status replay(const args *options, void *context, diag *err)
+static status replay(args *a, void *context, diag *err)
 {
     check_call *c = context;
-    replay_session session = {.host = {.on_result = add_result, .user = c}};
-    args a;
-    status s = with_operands(options, &a, err);
-    if (s == OK)
-        s = replay_session_from_args(&a, NULL, &session, err);
+    replay_session session = {.host = {.on_result = add_result, .user = &c->report}};
+    TRY(add_operands(a, err));
+    status s = replay_session_from_args(a, NULL, &session, err);
     if (s == OK)
         s = replay_session_run(&session, err);
     if (s == OK) {
-        replay_report_end(&c->report, c->results, &session.summary);
+        replay_report_end(&c->report, &session.summary);
         s = replay_session_conclude(&session, err);
     }
     replay_session_close(&session);
-    vec_free(&a.operands);
     return s;
 }
 

@@ -3,34 +3,93 @@
 #include "audit/verify/verify.h"
 #include "base/clock.h"
 #include "base/device/cpu.h"
+#include "base/json_write.h"
 #include "base/terminal.h"
 
-enum { FOLLOW_ATTEST_SECONDS = 60 };
+enum { FOLLOW_ATTEST_SECONDS = 60, RESULTS_IN_A_RECORD = 10000 };
+
+/* ---- Attesting ---- */
+
+static status open_attester(replay_session *s, diag *err)
+{
+    buf manifest = {0};
+    manifest_write(&manifest, NULL, s->config.container);
+    audit_options options = {.folder = s->attesting_store,
+                             .signing_key = s->signing_key,
+                             .manifest = buf_span(&manifest)};
+    status opened = audit_writer_open(&options, &s->attester, err);
+    buf_free(&manifest);
+    return opened == OK ? OK : diag_prefix(err, "cannot attest");
+}
+
+/* Signs the results since the last record, if there are any and no record has failed. */
+static void attest(replay_session *s)
+{
+    attestation *a = &s->pending;
+    diag *err = &s->attestation_error;
+    if (a->counts.results == 0 || err->code != OK)
+        return;
+    buf fields = {0}, report = {0};
+    jw_object(&fields, NULL);
+    replay_counts_write(&fields, &a->counts);
+    jw_object_end(&fields);
+
+    jw_object(&report, NULL);
+    jw_raw(&report, "runtime", a->runtime.n ? buf_span(&a->runtime) : span_of("null"));
+    jw_array(&report, "results");
+    buf_add_span(&report, buf_span(&a->results));
+    jw_array_end(&report);
+    jw_object_end(&report);
+
+    /* Not the command line, since its --where may hold content, and a reason is never erased. */
+    const char *why = s->summary.sampled ? "a random sample" : "asked for";
+    if (audit_record_replay(s->attester, buf_span(&fields), buf_span(&report), why, err) != OK)
+        diag_prefix(err, "cannot attest");
+    buf_free(&fields);
+    buf_free(&report);
+    buf_truncate(&a->runtime, 0);
+    buf_truncate(&a->results, 0);
+    a->counts = (replay_counts){0};
+}
+
+/* A record covers one engine, and a bounded number of results. */
+static void add_to_attestation(replay_session *s, const replay_result *r)
+{
+    attestation *a = &s->pending;
+    if (r->runtime.n && a->runtime.n && !span_equal(r->runtime, buf_span(&a->runtime)))
+        attest(s);
+    if (r->runtime.n && !a->runtime.n)
+        buf_add_span(&a->runtime, r->runtime);
+    jw_object(&a->results, NULL);
+    replay_verdicts_write(&a->results, r);
+    jw_text(&a->results, "envelope",
+            r->receipt ? digest_label(sha256(r->receipt->envelope)).text : NULL);
+    jw_object_end(&a->results);
+    replay_count(&a->counts, r);
+    if (a->counts.results == RESULTS_IN_A_RECORD)
+        attest(s);
+}
+
+/* ---- The session ---- */
 
 status replay_session_open(replay_session *s, diag *err)
 {
     s->summary = (replay_summary){.sampled = s->rule.asked, .seed = s->rule.seed};
-    /* Not the command line, since its --where may hold content, and a reason is never erased. */
-    const char *why = s->summary.sampled ? "a random sample" : "asked for";
     if (s->attesting_store)
-        TRY(attestation_open(s->attesting_store, s->signing_key, s->config.container, why,
-                             &s->attestation, err));
-    s->attested_at = clock_seconds();
-    TRY(replay_feed_open(s->chosen.reader, &s->chosen.filter, s->rule, &s->feed, err));
-    s->summary.unsearched = s->part.index == 0 ? replay_feed_unsearched(s->feed) : 0;
-    if (s->part.count)
-        s->summary.shard = replay_feed_shard(s->feed, &s->part);
-    return OK;
+        TRY(open_attester(s, err));
+    return replay_feed_open(&s->chosen, s->rule, &s->part, &s->summary, &s->feed, err);
 }
 
 void replay_session_close(replay_session *s)
 {
-    attestation_close(s->attestation);
+    audit_writer_close(s->attester);
+    buf_free(&s->pending.runtime);
+    buf_free(&s->pending.results);
     replay_feed_close(s->feed);
     str_list_free(&s->models);
     free(s->attesting_store);
     selection_close(&s->chosen);
-    shard_free(&s->part);
+    vec_free(&s->part.places);
     json_decref(s->summary.shard);
     buf_free(&s->summary.log.why);
     buf_free(&s->excuse);
@@ -60,24 +119,17 @@ static void on_result(void *user, const replay_result *r)
     replay_session *s = user;
     replay_standing standing = replay_standing_of(r);
     replay_count(&s->summary.counts, r);
-    s->results++;
     if (!s->excuse.n &&
         (standing == REPLAY_UNCHECKED || (standing == REPLAY_EXEMPT && s->chosen.ids.n)))
         terminal_text(&s->excuse, replay_first_reason(r), false);
-    s->host.on_result(s->host.user, r);
-    if (s->attestation && s->attestation_error.code == OK)
-        attestation_add(s->attestation, r, &s->attestation_error);
-}
-
-static void attest(replay_session *s)
-{
-    if (s->attestation && s->attestation_error.code == OK)
-        attestation_sign(s->attestation, &s->attestation_error);
-    s->attested_at = clock_seconds();
+    s->host.on_result(s->host.user, &s->summary, r);
+    if (s->attester)
+        add_to_attestation(s, r);
 }
 
 static status feed_all(replay_session *s, replayer *r, diag *err)
 {
+    double attested_at = clock_seconds();
     while (s->attestation_error.code == OK) {
         bool ended;
         TRY(replay_feed_next(s->feed, r, &ended, err));
@@ -87,8 +139,10 @@ static status feed_all(replay_session *s, replayer *r, diag *err)
             replayer_drain(r);
         if (s->host.carries_on && !s->host.carries_on(s->host.user, ended))
             break;
-        if (s->follows && clock_seconds() - s->attested_at > FOLLOW_ATTEST_SECONDS)
+        if (s->follows && clock_seconds() - attested_at > FOLLOW_ATTEST_SECONDS) {
             attest(s);
+            attested_at = clock_seconds();
+        }
     }
     return OK;
 }
@@ -102,13 +156,13 @@ static status judge(const replay_session *s, diag *err)
         return diag_set(err, ERR_CHECK_FAILED, "the log does not verify: %s", log->why.at);
     if (c->mismatched)
         return diag_set(err, ERR_CHECK_FAILED, "%zu of %zu receipts did not match", c->mismatched,
-                        s->results);
+                        c->results);
     if (unchecked)
         return diag_set(err, ERR_UNAVAILABLE, "%zu of %zu receipts could not be checked: %s",
-                        unchecked, s->results, buf_span(&s->excuse).at);
+                        unchecked, c->results, buf_span(&s->excuse).at);
     if (log->why.n)
         return diag_set(err, ERR_UNAVAILABLE, "the log could not be verified: %s", log->why.at);
-    if (s->results + s->part.total == 0 && !s->follows)
+    if (c->results + s->part.total == 0 && !s->follows)
         return diag_set(err, ERR_UNAVAILABLE, "no receipt was selected, so nothing was replayed");
     return OK;
 }

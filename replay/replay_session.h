@@ -2,19 +2,25 @@
  * attesting to it, and judging the whole. One thread at a time may call. */
 #pragma once
 
-#include "replay/attestation.h"
+#include "audit/store/writer.h"
 #include "replay/replay_feed.h"
-#include "replay/selection.h"
 
 /* What the caller brings. All of it runs on the calling thread. */
 typedef struct {
     /* In order, after the session has counted the result. */
-    void (*on_result)(void *user, const replay_result *result);
+    void (*on_result)(void *user, const replay_summary *so_far, const replay_result *result);
     /* Asked after each receipt, and false ends the replay there; may be NULL. If it follows,
      * `idle` says that every receipt so far has had its result, and it should wait for more. */
     bool (*carries_on)(void *user, bool idle);
     void *user;
 } replay_host;
+
+/* The results that the next signed `replay` record will vouch for. It holds no content. */
+typedef struct {
+    buf runtime; /* the manifest of the engine behind them */
+    buf results; /* the inside of a JSON array */
+    replay_counts counts;
+} attestation;
 
 typedef struct {
     /* What is asked for. The caller sets these, and zeros the rest. */
@@ -29,14 +35,13 @@ typedef struct {
     const char *trust_file, *signing_key; /* borrowed; each may be NULL */
 
     /* The caller may read these. */
-    replay_feed *feed;
     replay_summary summary;
-    size_t results;
     diag trouble; /* what went wrong beside the results; the caller may set it, if it is OK */
 
-    attestation *attestation; /* or NULL */
+    replay_feed *feed;
+    audit_writer *attester; /* or NULL */
+    attestation pending;
     diag attestation_error;
-    double attested_at;
     buf excuse; /* why the first receipt that should have replayed did not */
 } replay_session;
 
@@ -45,7 +50,7 @@ status replay_session_open(replay_session *s, diag *err);
 void replay_session_close(replay_session *s);
 
 /* Gives every result, and completes the summary. A failure means that there is none of either. */
-status replay_session_run(replay_session *s, diag *err);
+MUST_CHECK status replay_session_run(replay_session *s, diag *err);
 
 /* The status of the whole replay. A failed check outranks `trouble`, which outranks the rest. */
-status replay_session_conclude(const replay_session *s, diag *err);
+MUST_CHECK status replay_session_conclude(const replay_session *s, diag *err);

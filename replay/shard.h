@@ -15,10 +15,8 @@ typedef struct {
 
     /* From shard_deal. */
     size_t total, tokens;
-    VEC(size_t) places; /* of this shard's cases in the whole list, rising */
+    VEC(uint64_t) places; /* of this shard's cases in the whole list, rising; the caller frees it */
 } shard;
-
-void shard_free(shard *s); /* the contents */
 
 /* Deals n cases, the longest first, each to the shard that has the fewest tokens so far. */
 void shard_deal(shard *s, const size_t *tokens, size_t n);
@@ -30,10 +28,9 @@ json_t *shard_describe(const shard *s, digest work, json_t *names);
 /* A row's `custom_id` and `policy`, or else its `id`; NULL if it has neither. */
 json_t *shard_row_name(const json_t *row);
 
-/* Joins the shards' reports into the first one's, with the rows of their member `key` in the order
- * of the whole list. A shard or a case that is missing or repeated is ERR_CHECK_FAILED, and so are
- * shards of different work. The caller owns *report, which is NULL after such a failure. */
-status shard_merge(const char *const *paths, size_t n, const char *key, json_t **report, diag *err);
-
-/* The same for a replay's, whose counts it adds up. With a report, the status is the replay's. */
-status shard_merge_replays(const char *const *paths, size_t n, json_t **report, diag *err);
+/* Joins the shards' reports into the first one's, with their counts added up, and the rows of their
+ * member `key` in the order of the whole list. A shard or a case that is missing or repeated is
+ * ERR_CHECK_FAILED, and so are shards of different work. The caller owns *report, which is NULL
+ * after such a failure. With a report, the status is the worst that a shard noted of itself. */
+MUST_CHECK status shard_merge(const char *const *paths, size_t n, const char *key, json_t **report,
+                              diag *err);

@@ -95,14 +95,6 @@ status golden_check_list(golden_check *c, bool server_chooses, diag *err)
     return OK;
 }
 
-/* Else a report left by a check of another model would merge with this one's. */
-void golden_check_note_model(golden_check *c, digest model_digest)
-{
-    char *both = str_format("%s %s", digest_hex(c->work).text, digest_hex(model_digest).text);
-    c->work = sha256(span_of(both));
-    free(both);
-}
-
 /* ---- After the run ---- */
 
 json_t *golden_check_report(const golden_check *c)
@@ -144,8 +136,8 @@ status golden_check_accept(golden_check *c, diag *err)
     for (size_t i = 0; i < c->roster.items.n; i++) {
         TRY(check_acceptable(c, &items[i], err));
         if (!items[i].is_new && !items[i].skipped)
-            golden_file_drop(&c->expected, items[i].id,
-                             json_member_text(items[i].recorded, "policy"));
+            json_object_del(json_object_get(c->expected.cases, items[i].id),
+                            json_member_text(items[i].recorded, "policy"));
     }
     for (size_t i = 0; i < c->roster.items.n; i++)
         if (golden_item_is_due(&items[i]))
@@ -165,6 +157,6 @@ void golden_check_free(golden_check *c)
     policy_file_release(c->policies);
     golden_file_free(&c->expected);
     suite_free(&c->cases);
-    shard_free(&c->part);
+    vec_free(&c->part.places);
     free(c->path);
 }

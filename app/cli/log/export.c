@@ -22,9 +22,8 @@ static const char *model_of(const audit_receipt *r)
     return predicate_text(r->predicate, "model", "digest");
 }
 
-static status add_receipt(void *context, const audit_listing *listed, diag *err)
+static status add_receipt(export *e, const audit_listing *listed, diag *err)
 {
-    export *e = context;
     audit_receipt *receipt;
     TRY(bundle_add(e->bundle, listed->place, &receipt, err));
     e->count++;
@@ -52,10 +51,8 @@ static status copy_model(const args *a, const audit_receipt *receipt, const char
         digest_parse(span_of(model_of(receipt)), &d);
         char *to = is_only ? str_format("%s/model", bundle)
                            : str_format("%s/model/%s", bundle, digest_hex(d).text);
-        progress bar = {0};
-        model_progress shown = progress_of_model(&bar);
-        s = model_copy(found, &files, to, (copy_options){.progress = &shown}, err);
-        progress_clear(&bar);
+        s = model_copy(found, &files, to, (copy_options){.progress = &progress_of_models}, err);
+        progress_end();
         free(to);
     }
     vec_free(&files);
@@ -66,7 +63,9 @@ static status copy_model(const args *a, const audit_receipt *receipt, const char
 
 static status fill(const args *a, selection *s, export *e, const char *folder, diag *err)
 {
-    TRY(selection_each(s, add_receipt, e, err));
+    for (const audit_listing *listed; (listed = selection_next(s, err));)
+        TRY(add_receipt(e, listed, err));
+    TRY(err->code);
     if (e->count == 0)
         return selection_no_match(s, err);
     for (size_t i = 0; args_nth(a, "checkpoint", i); i++)

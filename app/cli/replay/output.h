@@ -10,27 +10,28 @@ typedef struct {
     bool json;
     bool each; /* a line for every result, not only for those that need attention */
 
-    size_t printed;
     buf last_excuse;
     str_list changes; /* differences in provenance, each once */
 } replay_printer;
 
-void replay_print_result(replay_printer *p, const replay_result *r);
+void replay_print_result(replay_printer *p, const replay_summary *so_far, const replay_result *r);
 void replay_print_summary(replay_printer *p, const replay_summary *s);
 void replay_printer_free(replay_printer *p); /* the contents */
 
 /* Appends "12 matched, 0 mismatched, 1 skipped (1 erased)". */
 void replay_counts_describe(buf *out, const replay_counts *counts);
 
-/* Prints a report from shard_merge_replays. */
+/* Prints a report from shard_merge. */
 void replay_print_merged(const json_t *report, bool as_json);
 
-typedef struct replay_page replay_page;
+typedef struct {
+    table notes; /* the account of what was replayed, which the caller begins */
+    table matched, skipped;
+    buf mismatches; /* markup */
+    buf runtime;    /* the last one that was noted */
+} replay_page;
 
-replay_page *replay_page_new(void);
-void replay_page_free(replay_page *page);
-
-/* A line in the page's account of what was replayed. */
-void replay_page_note(replay_page *page, const char *what, const char *value);
-void replay_page_add(replay_page *page, const replay_result *r);
+replay_page replay_page_begin(void);
+void replay_page_free(replay_page *page); /* the contents */
+void replay_page_add(replay_page *page, const replay_summary *so_far, const replay_result *r);
 void replay_page_write(const replay_page *page, const replay_summary *s, buf *out);

@@ -24,8 +24,7 @@ typedef struct {
     const args *args;
     replay_session session;
     replay_printer printer;
-    replay_page *page; /* or NULL */
-    progress bar;
+    replay_page page; /* with --report */
 } display;
 
 static void open_page(display *d)
@@ -40,38 +39,37 @@ static void open_page(display *d)
         buf_printf(&asked, " --%s%s%s", given->flag->name, given->flag->value ? " " : "",
                    given->value);
     }
-    d->page = replay_page_new();
-    replay_page_note(d->page, "Command", asked.at);
+    d->page = replay_page_begin();
+    table_add_pair(&d->page.notes, "Command", asked.at);
     for (size_t i = 0; i < d->session.chosen.paths.n; i++)
-        replay_page_note(d->page, "Receipts from", d->session.chosen.paths.at[i]);
-    replay_page_note(d->page, "Keys trusted",
-                     args_has(a, "trust") ? args_text(a, "trust")
-                                          : "the store's own, since no trust file was given");
+        table_add_pair(&d->page.notes, "Receipts from", d->session.chosen.paths.at[i]);
+    table_add_pair(&d->page.notes, "Keys trusted",
+                   args_has(a, "trust") ? args_text(a, "trust")
+                                        : "the store's own, since no trust file was given");
     buf_free(&asked);
 }
 
 static status save_page(const display *d, diag *err)
 {
     buf html = {0};
-    replay_page_write(d->page, &d->session.summary, &html);
+    replay_page_write(&d->page, &d->session.summary, &html);
     status saved = file_write(args_text(d->args, "report"), buf_span(&html), MODE_PRIVATE, err);
     buf_free(&html);
     return saved;
 }
 
-static void show_result(void *user, const replay_result *r)
+static void show_result(void *user, const replay_summary *so_far, const replay_result *r)
 {
     display *d = user;
     bool prints = d->printer.each || d->printer.json || replay_standing_of(r) != REPLAY_MATCHED;
     if (prints && isatty(STDOUT_FILENO))
-        progress_clear(&d->bar);
-    replay_print_result(&d->printer, r);
+        progress_clear();
+    replay_print_result(&d->printer, so_far, r);
     fflush(stdout);
-    if (d->page)
-        replay_page_add(d->page, r);
-    size_t total = replay_feed_total(d->session.feed);
-    if (d->session.results <= total)
-        progress_update(&d->bar, "replaying", PROGRESS_ITEMS, d->session.results, total);
+    if (args_has(d->args, "report"))
+        replay_page_add(&d->page, so_far, r);
+    if (so_far->counts.results <= so_far->expected)
+        progress_update("replaying", so_far->counts.results, so_far->expected);
 }
 
 static bool carries_on(void *user, bool idle)
@@ -92,9 +90,9 @@ static status show_session(display *d, diag *err)
     if (s->follows)
         TRY(wakeup_start(err));
     TRY(replay_session_run(s, err));
-    progress_clear(&d->bar);
+    progress_end();
     replay_print_summary(&d->printer, &s->summary);
-    if (s->trouble.code == OK && d->page)
+    if (s->trouble.code == OK && args_has(d->args, "report"))
         save_page(d, &s->trouble);
     status ended = replay_session_conclude(s, err);
     if (ended == ERR_CHECK_FAILED && s->trouble.code != OK) /* outranked, but still told */
@@ -107,7 +105,7 @@ static status merge(const args *a, diag *err)
     if (a->given.n > 1 + (size_t)args_has(a, "json"))
         return diag_set(err, ERR_BAD_INPUT, "--merge takes no flag but --json");
     json_t *report;
-    status ended = shard_merge_replays(a->operands.at, a->operands.n, &report, err);
+    status ended = shard_merge(a->operands.at, a->operands.n, "results", &report, err);
     if (report)
         replay_print_merged(report, args_has(a, "json"));
     json_decref(report);
@@ -119,12 +117,11 @@ static status replay(const args *a, diag *err)
     if (args_has(a, "merge"))
         return merge(a, err);
     display d = {.args = a, .session.host = {show_result, carries_on, &d}};
-    model_progress downloads = progress_of_model(&d.bar);
-    status ended = replay_session_from_args(a, &downloads, &d.session, err);
-    progress_clear(&d.bar);
+    status ended = replay_session_from_args(a, &progress_of_models, &d.session, err);
+    progress_end();
     if (ended == OK)
         ended = show_session(&d, err);
-    replay_page_free(d.page);
+    replay_page_free(&d.page);
     replay_printer_free(&d.printer);
     replay_session_close(&d.session);
     return ended;

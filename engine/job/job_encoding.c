@@ -106,9 +106,21 @@ void job_encode(const job *j, buf *out)
     document_write(needs_2 ? &job_format : &version_1, j, out);
 }
 
+/* One model has one spelling, and no kind is there that no weights vouch for. */
+static status check_kinds(const arch *a, diag *err)
+{
+    arch again = *a;
+    again.kinds.n = again.blocks.n = 0;
+    for (size_t i = 0; i < a->blocks.n; i++)
+        TRY(arch_add(&again, arch_block(a, i), err));
+    if (arch_equal(a, &again))
+        return OK;
+    return diag_set(err, ERR_BAD_INPUT, "kinds must list each block once, in order of first use");
+}
+
 static status check_values(const job *j, diag *err)
 {
-    if (arch_check(&j->model, err) == OK && job_check(j, j->model.max_positions, err) == OK)
+    if (arch_check(&j->model, err) == OK && check_kinds(&j->model, err) == OK && job_check(j, j->model.max_positions, err) == OK)
         return OK;
     err->code = ERR_BAD_INPUT;
     return diag_prefix(err, "the job");

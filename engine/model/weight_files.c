@@ -211,6 +211,8 @@ status weight_files_fit(weight_files *set, const tensor_list *wanted, diag *err)
         const tensor_place *p = find_tensor(set, name.text);
         if (!p)
             return missing_tensor(set, name.text, err);
+        if (p->file->uses[p->index].n) /* only the last would get its values */
+            return diag_set(err, ERR_BAD_MODEL, "two blocks ask for the tensor %s", name.text);
         if (check_tensor(&p->file->tensors.at[p->index], uses, matrix_type, err) != OK)
             return folder_blame(&set->folder, p->file->name, err);
         p->file->uses[p->index] = uses;

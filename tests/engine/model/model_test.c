@@ -206,6 +206,11 @@ START_TEST(a_stream_fails_cleanly)
     assert_fails(stream(m, &deeper, &t, &err), ERR_BAD_MODEL, "model.layers.1.");
     ck_assert_uint_eq(t.pieces, 0);
 
+    arch doubled = m->arch;
+    doubled.blocks.at[1] = doubled.blocks.at[0];
+    assert_fails(stream(m, &doubled, &t, &err), ERR_BAD_MODEL, "two blocks ask for the tensor");
+    ck_assert_uint_eq(t.pieces, 0);
+
     ck_assert_int_eq(truncate(scratch_path("m/b.safetensors"), 700000), 0);
     assert_fails(stream(m, &m->arch, &t, &err), ERR_BAD_MODEL, "b.safetensors was cut short");
     model_close(m);

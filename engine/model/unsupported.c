@@ -127,8 +127,10 @@ status unsupported_in_config(const json_t *config, const arch *a, diag *err)
     TRY(refuse_other_parts(config, a, err));
     TRY(refuse_other_attention(config, a, err));
     const char *rope = is_set(config, "rope_scaling") ? "rope_scaling" : "rope_parameters";
-    return refuse_other_rope(json_member(config, rope), &arch_first(a, BLOCK_ATTENTION)->attention,
-                             err);
+    for (const block_spec *b = a->kinds.at; b < a->kinds.at + a->kinds.n; b++)
+        if (b->type == BLOCK_ATTENTION)
+            TRY(refuse_other_rope(json_member(config, rope), &b->attention, err));
+    return OK;
 }
 
 status unsupported_in_tokenizer_config(const json_t *config, diag *err)

@@ -34,6 +34,11 @@ REFUSED = [
     ("default", {"rope_parameters": {"llama_4_scaling_beta": 0.1}}, "llama_4_scaling_beta"),
     ("default", {"rope_scaling": YARN | {"attn_factor": 0.88}}, "attn_factor"),
     ("default", {"rope_scaling": YARN | {"apply_yarn_scaling": False}}, "apply_yarn_scaling"),
+    (
+        "smollm3",
+        {"rope_scaling": YARN | {"attn_factor": 0.88}, "no_rope_layers": [0, 1, 1]},
+        "attn_factor",
+    ),
 ]
 IDLE = [
     ("default", {"sliding_window": None, "logit_scale": 1.0, "bias": False, "qk_norm": False}),

@@ -184,11 +184,25 @@ typedef struct {
     grammar_builder *b;
     const json_t *schema, *value;
     const char *name;
-    int detail; /* from the table in keywords.c */
+    int detail; /* from keywords.inc */
 } use;
 
 /* Narrows `s`, which is what the keywords before it have left. */
 typedef shape keyword_fn(const use *u, shape s);
+
+/* Types go first, since they spare the rest work. Differences go last, when there is least to
+ * split. Within a stage keywords apply as written, which gives members their order. */
+typedef enum { FIRST, MIDDLE, LAST, STAGES } stage;
+
+enum { UPPER = 1, EXCLUSIVE = 2 };
+
+typedef struct {
+    const char *name;
+    keyword_fn *meaning;
+    stage stage;
+    char takes; /* a list '[', an object '{', a string '"', a flag '?', or 0 to check it itself */
+    int detail; /* a case_kind, or for a bound UPPER and EXCLUSIVE */
+} keyword_row;
 
 /* Fails the builder; the caller's caller names the keyword. */
 static shape use_refuse(const use *u, const char *why)
@@ -652,35 +666,9 @@ static shape on_unsupported(const use *u, shape s)
     return use_refuse(u, "it is not supported");
 }
 
-static keyword_fn *const meanings[] = {
-    [MEANS_ADDITIONAL_ITEMS] = on_additional_items,
-    [MEANS_ADDITIONAL_PROPERTIES] = on_additional_properties,
-    [MEANS_ALL_OF] = on_all_of,
-    [MEANS_ANY_OF] = on_any_of,
-    [MEANS_BOUND] = on_bound,
-    [MEANS_CONST] = on_const,
-    [MEANS_CONTAINS] = on_contains,
-    [MEANS_DEPENDENCIES] = on_dependencies,
-    [MEANS_ENUM] = on_enum,
-    [MEANS_FORMAT] = on_format,
-    [MEANS_IF] = on_if,
-    [MEANS_ITEMS] = on_items,
-    [MEANS_LEAST] = on_least,
-    [MEANS_MOST] = on_most,
-    [MEANS_MULTIPLE] = on_multiple,
-    [MEANS_NOT] = on_not,
-    [MEANS_ONE_OF] = on_one_of,
-    [MEANS_PATTERN] = on_pattern,
-    [MEANS_PATTERN_PROPERTIES] = on_pattern_properties,
-    [MEANS_PREFIX] = on_prefix,
-    [MEANS_PROPERTIES] = on_properties,
-    [MEANS_PROPERTY_NAMES] = on_property_names,
-    [MEANS_REF] = on_ref,
-    [MEANS_REQUIRED] = on_required,
-    [MEANS_TYPE] = on_type,
-    [MEANS_UNEVALUATED] = on_unevaluated,
-    [MEANS_UNIQUE] = on_unique,
-    [MEANS_UNSUPPORTED] = on_unsupported,
+static const keyword_row keywords[] = {
+#define KEYWORD(...) {__VA_ARGS__},
+#include "text/grammar/schema/keywords.inc"
 };
 
 static shape apply(const use *u, const keyword_row *k, shape s)
@@ -693,7 +681,7 @@ static shape apply(const use *u, const keyword_row *k, shape s)
         return use_refuse(u, "it must be a string");
     if (k->takes == '?' && !json_is_boolean(u->value))
         return use_refuse(u, "it must be true or false");
-    return meanings[k->meaning](u, s);
+    return k->meaning(u, s);
 }
 
 /* `s` as it was, if the keyword is waived. */
@@ -720,9 +708,9 @@ static shape schema_shape(algebra *a, const json_t *schema)
         const char *name;
         json_t *value;
         json_object_foreach ((json_t *)schema, name, value) {
-            const keyword_row *k = keyword_find(name);
-            if (builder_spend(a->b, 2) && !a->stalled && k && k->stage == now)
-                s = narrowed(a, schema, value, k, s);
+            int k = keyword_number(name);
+            if (builder_spend(a->b, 2) && !a->stalled && k >= 0 && keywords[k].stage == now)
+                s = narrowed(a, schema, value, &keywords[k], s);
         }
     }
     return s;

@@ -93,7 +93,7 @@ void waivers_abandon(waivers *w, const char *reason)
     const char *name;
     json_t *value;
     json_object_foreach ((json_t *)w->root, name, value)
-        if (keyword_find(name) &&
+        if (keyword_number(name) >= 0 &&
             !(strcmp(name, "type") == 0 && span_is(json_span(value), "object")))
             waivers_raise(w, (origin){w->root, name}, WAIVED_WHOLLY, reason);
     vec_foreach (waiver, each, &w->list)
@@ -106,7 +106,7 @@ const char *waivers_suspect(const waivers *w, const json_t *schema)
     const char *name, *suspect = NULL;
     json_t *value;
     json_object_foreach ((json_t *)schema, name, value) {
-        if (!keyword_find(name) || waivers_extent(w, (origin){schema, name}) == WAIVED_WHOLLY)
+        if (keyword_number(name) < 0 || waivers_extent(w, (origin){schema, name}) == WAIVED_WHOLLY)
             continue;
         if (!keyword_is_structure(name))
             return name;

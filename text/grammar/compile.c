@@ -1,6 +1,5 @@
 #include "text/grammar/compile.h"
 
-#include "text/grammar/gbnf.h"
 #include "text/grammar/parts.h"
 #include "text/grammar/regex.h"
 #include "text/grammar/scanner.h"
@@ -31,28 +30,25 @@ grammar_part grammar_text_avoiding(grammar_builder *b, grammar_part start, span 
     return texts_unmatched(b, GRAMMAR_CHOICE(b, anchored, grammar_literal(b, marker)));
 }
 
-static status finish_and_free(grammar_builder *b, grammar_part root, buf *out, diag *err)
+static status compile(const json_t *schema, bool after_reasoning, buf *out, diag *err)
 {
-    status result = grammar_finish(b, root, out, err);
+    grammar_builder *b = grammar_builder_new();
+    grammar_part root;
+    status s = grammar_schema(b, schema, false, &root, err);
+    if (s == OK)
+        s = grammar_finish(b, after_reasoning ? grammar_after_reasoning(b, root) : root, out, err);
     grammar_builder_free(b);
-    return result;
+    return s;
 }
 
 status compile_schema(const json_t *schema, buf *out, diag *err)
 {
-    grammar_builder *b = grammar_builder_new();
-    grammar_part root = 0;
-    grammar_schema(b, schema, false, &root, err); /* its failure stays with the builder */
-    return finish_and_free(b, root, out, err);
+    return compile(schema, false, out, err);
 }
 
 status compile_schema_after_reasoning(const json_t *schema, buf *out, diag *err)
 {
-    grammar_builder *b = grammar_builder_new();
-    grammar_part root = 0;
-    if (grammar_schema(b, schema, false, &root, err) == OK)
-        root = grammar_after_reasoning(b, root);
-    return finish_and_free(b, root, out, err);
+    return compile(schema, true, out, err);
 }
 
 grammar_part grammar_regex(grammar_builder *b, span pattern)
@@ -70,9 +66,4 @@ grammar_part grammar_choices(grammar_builder *b, const span *choices, size_t n)
             builder_fail(b, "the choices are longer than the limit of %d bytes", GRAMMAR_MAX_TEXT);
     }
     return part_of_dfa(b, dfa_of_texts(b, &texts));
-}
-
-grammar_part grammar_gbnf(grammar_builder *b, span text)
-{
-    return gbnf_parse(b, text);
 }

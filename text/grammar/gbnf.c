@@ -1,5 +1,4 @@
-#include "text/grammar/gbnf.h"
-
+/* GBNF, the grammar notation of llama.cpp. A grammar is its rule named "root". */
 #include "base/file.h"
 #include "text/grammar/parts.h"
 #include "text/grammar/scanner.h"
@@ -200,7 +199,7 @@ static void read_rule(reader *r)
     part_lay(s->b, &s->b->graph, read_alternatives(r), body.start, body.end);
 }
 
-grammar_part gbnf_parse(grammar_builder *b, span text)
+grammar_part grammar_gbnf(grammar_builder *b, span text)
 {
     reader r = {.s = scanner_for(b, skip_byte_order_mark(text)), .numbers = json_object()};
     uint32_t root = symbol_for(&r, span_of("root"))->rule;

@@ -53,17 +53,13 @@ typedef struct {
     size_t work;
 } stop_point;
 
-typedef struct {
+struct constraint {
+    constraint_cache *cache;
+    loaded_grammar *grammar;
     uint64_t edition;
     buf text;
     VEC(stop_point) stops; /* the start, then one for each advance */
     intern_table charged;
-} trail;
-
-struct constraint {
-    constraint_cache *cache;
-    loaded_grammar *grammar;
-    trail *trail; /* apart, since even a question may have to retrace it */
 };
 
 /* The cache. */
@@ -209,8 +205,8 @@ status constraint_new(constraint_cache *cache, span grammar, constraint **out, d
     loaded_grammar *g;
     TRY(use_grammar(cache, grammar, &g, err));
     constraint *c = *out = mem_new(1, sizeof *c);
-    *c = (constraint){cache, g, mem_new(1, sizeof *c->trail)};
-    vec_push(&c->trail->stops, (stop_point){.at = PLACE_START});
+    *c = (constraint){.cache = cache, .grammar = g};
+    vec_push(&c->stops, (stop_point){.at = PLACE_START});
     return OK;
 }
 
@@ -219,10 +215,9 @@ void constraint_free(constraint *c)
     if (!c)
         return;
     release_grammar(c->cache, c->grammar);
-    buf_free(&c->trail->text);
-    vec_free(&c->trail->stops);
-    intern_free(&c->trail->charged);
-    free(c->trail);
+    buf_free(&c->text);
+    vec_free(&c->stops);
+    intern_free(&c->charged);
     free(c);
 }
 
@@ -244,22 +239,21 @@ static stop_point follow(parser *p, intern_table *charged, stop_point s, span by
 }
 
 /* The last stop, found again if the parser has been renewed. */
-static stop_point current(const constraint *c)
+static stop_point current(constraint *c)
 {
     loaded_grammar *g = c->grammar;
-    trail *t = c->trail;
-    if (t->edition != g->edition) {
+    if (c->edition != g->edition) {
         size_t before = parser_name_bytes(&g->parser);
-        for (stop_point *s = t->stops.at; s + 1 < t->stops.at + t->stops.n; s++)
-            s[1] = follow(&g->parser, &t->charged, *s,
-                          (span){buf_span(&t->text).at + s->end, s[1].end - s->end});
+        for (stop_point *s = c->stops.at; s + 1 < c->stops.at + c->stops.n; s++)
+            s[1] = follow(&g->parser, &c->charged, *s,
+                          (span){buf_span(&c->text).at + s->end, s[1].end - s->end});
         g->retraced += parser_name_bytes(&g->parser) - before;
-        t->edition = g->edition;
+        c->edition = g->edition;
     }
-    return t->stops.at[t->stops.n - 1];
+    return c->stops.at[c->stops.n - 1];
 }
 
-static const place *open_current(const constraint *c)
+static const place *open_current(constraint *c)
 {
     return parser_open(&c->grammar->parser, current(c).at);
 }
@@ -290,7 +284,7 @@ static status too_ambiguous(const constraint *c, diag *err)
     return diag_set(err, ERR_BAD_INPUT,
                     "the grammar is too ambiguous to follow after %zu bytes of output; "
                     "rewrite it so that fewer alternatives match the same text",
-                    c->trail->text.n);
+                    c->text.n);
 }
 
 status constraint_mask(constraint *c, uint32_t *words, diag *err)
@@ -316,12 +310,12 @@ status constraint_mask(constraint *c, uint32_t *words, diag *err)
     return OK;
 }
 
-bool constraint_is_complete(const constraint *c)
+bool constraint_is_complete(constraint *c)
 {
     return open_current(c)->accepts;
 }
 
-bool constraint_can_continue(const constraint *c)
+bool constraint_can_continue(constraint *c)
 {
     const place *at = open_current(c);
     return at->n_moves > 0 || !at->accepts;
@@ -331,11 +325,11 @@ bool constraint_advance_bytes(constraint *c, span bytes)
 {
     if (open_current(c)->overflows)
         return false;
-    stop_point next = follow(&c->grammar->parser, &c->trail->charged, current(c), bytes);
+    stop_point next = follow(&c->grammar->parser, &c->charged, current(c), bytes);
     if (next.at == PLACE_DEAD)
         return false;
-    buf_add_span(&c->trail->text, bytes);
-    vec_push(&c->trail->stops, next);
+    buf_add_span(&c->text, bytes);
+    vec_push(&c->stops, next);
     return true;
 }
 
@@ -346,13 +340,13 @@ status constraint_take_prefix(constraint *c, span bytes, diag *err)
     for (size_t i = 0; i < bytes.n; i++) {
         if (passes_limits(p, s))
             return too_ambiguous(c, err);
-        s = follow(p, &c->trail->charged, s, (span){bytes.at + i, 1});
+        s = follow(p, &c->charged, s, (span){bytes.at + i, 1});
         if (s.at == PLACE_DEAD)
             return diag_set(err, ERR_BAD_INPUT,
                             "no answer that fits the constraint starts with that text");
-        buf_add_char(&c->trail->text, bytes.at[i]);
+        buf_add_char(&c->text, bytes.at[i]);
     }
-    vec_push(&c->trail->stops, s);
+    vec_push(&c->stops, s);
     return OK;
 }
 
@@ -365,15 +359,15 @@ bool constraint_advance(constraint *c, int32_t token)
 
 size_t constraint_position(const constraint *c)
 {
-    return c->trail->stops.n - 1;
+    return c->stops.n - 1;
 }
 
 void constraint_rewind(constraint *c, size_t position)
 {
     if (position >= constraint_position(c))
         return;
-    c->trail->stops.n = position + 1;
-    buf_truncate(&c->trail->text, c->trail->stops.at[position].end);
+    c->stops.n = position + 1;
+    buf_truncate(&c->text, c->stops.at[position].end);
 }
 
 /* The one byte that must follow, or -1. */

@@ -45,9 +45,9 @@ void constraint_free(constraint *c);
 status constraint_mask(constraint *c, uint32_t *words, diag *err);
 
 /* Whether the output so far is in the language, so that a stop token may follow. */
-bool constraint_is_complete(const constraint *c);
+bool constraint_is_complete(constraint *c);
 /* Whether any byte may follow. If not, the output is complete. */
-bool constraint_can_continue(const constraint *c);
+bool constraint_can_continue(constraint *c);
 
 /* Takes `token` and returns true if the mask allows it; else changes nothing. */
 bool constraint_advance(constraint *c, int32_t token);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
-#include <stddef.h>
+#include <string.h>
 
 typedef struct {
     const char *at;
@@ -20,6 +20,12 @@ bool span_equal(span a, span b);
 int span_compare(span a, span b); /* as strcmp orders them */
 bool span_is(span a, const char *text);
 bool span_starts_with(span a, span prefix);
+
+/* Unlike strchr, false for NUL. */
+static inline bool char_in(char c, const char *set)
+{
+    return c && strchr(set, c);
+}
 
 void buf_add(buf *b, const void *bytes, size_t n);
 void buf_add_char(buf *b, char c);

@@ -1,7 +1,5 @@
 #include "base/json_mend.h"
 
-#include <string.h>
-
 size_t json_string_end(span text, size_t at)
 {
     for (at++; at < text.n && text.at[at] != '"'; at++)
@@ -13,18 +11,13 @@ size_t json_string_end(span text, size_t at)
 
 enum { ESCAPE_BYTES = 6 };
 
-static bool is_among(char c, const char *set)
-{
-    return c && strchr(set, c);
-}
-
 /* Whether \udXyz stands at `at`, with X among `halves`. */
 static bool is_surrogate(const buf *text, size_t at, const char *halves)
 {
     static const char hex[] = "0123456789abcdefABCDEF";
     const char *e = text->at + at;
-    return at + ESCAPE_BYTES <= text->n && e[0] == '\\' && e[1] == 'u' && is_among(e[2], "dD") &&
-           is_among(e[3], halves) && is_among(e[4], hex) && is_among(e[5], hex);
+    return at + ESCAPE_BYTES <= text->n && e[0] == '\\' && e[1] == 'u' && char_in(e[2], "dD") &&
+           char_in(e[3], halves) && char_in(e[4], hex) && char_in(e[5], hex);
 }
 
 size_t json_mend_surrogates(buf *text)
@@ -51,12 +44,12 @@ size_t json_mend_surrogates(buf *text)
 static span cut_number(span *rest)
 {
     size_t start = 0;
-    while (start < rest->n && !is_among(rest->at[start], "-0123456789"))
+    while (start < rest->n && !char_in(rest->at[start], "-0123456789"))
         start = 1 + (rest->at[start] == '"' ? json_string_end(*rest, start) : start);
     if (start >= rest->n)
         return *rest = span_of("");
     size_t end = start;
-    while (end < rest->n && is_among(rest->at[end], "0123456789-+.eE"))
+    while (end < rest->n && char_in(rest->at[end], "0123456789-+.eE"))
         end++;
     span number = {rest->at + start, end - start};
     *rest = (span){rest->at + end, rest->n - end};

@@ -165,6 +165,11 @@ const char *json_member_text(const json_t *object, const char *key)
     return json_string_value(json_object_get(object, key));
 }
 
+bool json_member_is(const json_t *object, const char *key, const char *text)
+{
+    return span_is(json_span(json_member(object, key)), text);
+}
+
 span json_span(const json_t *value)
 {
     if (!json_is_string(value))

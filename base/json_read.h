@@ -68,8 +68,9 @@ double json_nearest_double(const json_t *value);
 /* The member `key`; NULL if it is absent or null, or if `object` is no object. */
 json_t *json_member(const json_t *object, const char *key);
 
-/* The string member `key`, or NULL. */
+/* The string member `key`, or NULL; and whether it is `text`. */
 const char *json_member_text(const json_t *object, const char *key);
+bool json_member_is(const json_t *object, const char *key, const char *text);
 
 /* A string's bytes; empty for anything else. */
 span json_span(const json_t *value);

@@ -11,11 +11,6 @@
 
 enum { CONNECT_SECONDS = 15, MAX_REDIRECTS = 10, MAX_HEADER_BYTES = 256 << 10 };
 
-struct http_client {
-    CURL *curl;
-    char *agent;
-};
-
 typedef struct {
     CURL *curl;
     const http_request *request;
@@ -34,21 +29,15 @@ http_client *http_client_new(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, start_library);
-    http_client *client = mem_new(1, sizeof *client);
-    client->curl = curl_easy_init();
-    if (!client->curl)
+    CURL *curl = curl_easy_init();
+    if (!curl)
         abort();
-    client->agent = str_format("verbatim/%s", product_version);
-    return client;
+    return (http_client *)curl;
 }
 
 void http_client_free(http_client *client)
 {
-    if (!client)
-        return;
-    curl_easy_cleanup(client->curl);
-    free(client->agent);
-    free(client);
+    curl_easy_cleanup((CURL *)client);
 }
 
 /* Returns what a libcurl callback must: n, or 0 to stop. */
@@ -123,10 +112,11 @@ static status list_headers(const http_request *r, struct curl_slist **list, diag
     return s;
 }
 
-static void set_transport(const http_client *client)
+static void set_transport(CURL *curl)
 {
-    CURL *curl = client->curl;
-    curl_easy_setopt(curl, CURLOPT_USERAGENT, client->agent);
+    char agent[128]; /* libcurl keeps a copy */
+    snprintf(agent, sizeof agent, "verbatim/%s", product_version);
+    curl_easy_setopt(curl, CURLOPT_USERAGENT, agent);
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(curl, CURLOPT_TCP_KEEPALIVE, 1L);
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_SECONDS);
@@ -188,9 +178,9 @@ status http_send(http_client *client, const http_request *request, http_response
     *out = (http_response){0};
     struct curl_slist *headers = NULL;
     char reason[CURL_ERROR_SIZE] = "";
-    exchange x = {client->curl, request, out, list_headers(request, &headers, err), err};
+    exchange x = {(CURL *)client, request, out, list_headers(request, &headers, err), err};
     if (x.failure == OK) {
-        set_transport(client);
+        set_transport(x.curl);
         set_request(&x);
         curl_easy_setopt(x.curl, CURLOPT_HTTPHEADER, headers);
         curl_easy_setopt(x.curl, CURLOPT_ERRORBUFFER, reason);

@@ -68,7 +68,7 @@ static decomposition decomposition_of(int32_t c)
 static void add_decomposed(normal_pass *pass, int32_t c, uint32_t sources)
 {
     if (!unicode_has(c, UNICODE_DECOMPOSES)) {
-        vec_push(&pass->characters, (normal_character){c, sources});
+        vec_push(&pass->characters, (normal_character){c, sources, pass->characters.n});
         return;
     }
     decomposition parts = decomposition_of(c);
@@ -78,16 +78,11 @@ static void add_decomposed(normal_pass *pass, int32_t c, uint32_t sources)
 }
 
 /* By class, then by place, which makes the sort stable. */
-static void sort_marks(normal_pass *pass, normal_character *marks, size_t n)
+static int compare_marks(const void *left, const void *right)
 {
-    pass->unsorted.n = 0;
-    vec_append(&pass->unsorted, marks, n);
-    vec_reserve(&pass->keys, n);
-    for (size_t i = 0; i < n; i++)
-        pass->keys.at[i] = (uint64_t)combining_class(marks[i].c) << 32 | i;
-    sort_numbers(pass->keys.at, n);
-    for (size_t i = 0; i < n; i++)
-        marks[i] = pass->unsorted.at[(uint32_t)pass->keys.at[i]];
+    const normal_character *a = left, *b = right;
+    int order = combining_class(a->c) - combining_class(b->c);
+    return order ? order : (a->place > b->place) - (a->place < b->place);
 }
 
 static void order_marks(normal_pass *pass)
@@ -97,7 +92,7 @@ static void order_marks(normal_pass *pass)
         for (end = start; end < pass->characters.n && combining_class(all[end].c);)
             end++;
         if (end - start > 1)
-            sort_marks(pass, all + start, end - start);
+            qsort(all + start, end - start, sizeof *all, compare_marks);
     }
 }
 
@@ -111,7 +106,7 @@ static void compose(normal_pass *pass)
         int class = combining_class(all[i].c);
         int32_t joined = starter && last_class < class ? composition(starter->c, all[i].c) : -1;
         if (joined >= 0) {
-            *starter = (normal_character){joined, starter->sources + all[i].sources};
+            *starter = (normal_character){.c = joined, .sources = starter->sources + all[i].sources};
             continue;
         }
         if (class == 0)
@@ -150,8 +145,6 @@ bool normal_next(normal_pass *pass)
 {
     if (!find_stretch(pass)) {
         vec_free(&pass->characters);
-        vec_free(&pass->unsorted);
-        vec_free(&pass->keys);
         return false;
     }
     pass->characters.n = 0;

@@ -7,6 +7,7 @@
 typedef struct {
     int32_t c;
     uint32_t sources; /* how many characters of the input it takes the place of; may be 0 */
+    size_t place; /* before the marks were put in order */
 } normal_character;
 
 /* One pass over `text`, which is UTF-8. Set the first two members, and zero the rest. */
@@ -15,8 +16,6 @@ typedef struct {
     bool composes;                    /* NFC; otherwise NFD */
     size_t start, end;                /* the stretch of `text` that normal_next found */
     VEC(normal_character) characters; /* that stretch, normalized */
-    VEC(normal_character) unsorted;
-    VEC(uint64_t) keys;
 } normal_pass;
 
 /* Finds the next stretch that may change; what lies between stretches is normalized already.

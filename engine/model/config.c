@@ -66,7 +66,7 @@ status config_resolve(const json_t *config, const model_family **f, arch *out, d
 
 bool config_is_encoder(const json_t *config)
 {
-    return span_is(json_span(json_member(config, "model_type")), "bert");
+    return json_member_is(config, "model_type", "bert");
 }
 
 bool config_names_encoder(const char *folder)

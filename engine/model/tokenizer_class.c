@@ -21,15 +21,10 @@ static const struct {
     [CLASS_GPT2] = {"GPT2Tokenizer", "<|endoftext|>", "<|endoftext|>", "<|endoftext|>", NULL},
 };
 
-static bool member_is(const json_t *object, const char *key, const char *text)
-{
-    return span_is(json_span(json_member(object, key)), text);
-}
-
 /* The first step of that type, alone or in a Sequence whose list is `key`; or NULL. */
 static json_t *find_step(json_t *step, const char *key, const char *type)
 {
-    json_t *found = member_is(step, "type", type) ? step : NULL, *list = json_member(step, key);
+    json_t *found = json_member_is(step, "type", type) ? step : NULL, *list = json_member(step, key);
     for (size_t i = 0; !found && i < json_array_size(list); i++)
         found = find_step(json_array_get(list, i), key, type);
     return found;
@@ -46,12 +41,12 @@ tokenizer_class tokenizer_class_of(const json_t *model_config, const json_t *con
     const char *name = json_member_text(config, "tokenizer_class");
     if (!name)
         name = json_member_text(model_config, "tokenizer_class");
-    if (member_is(model_config, "model_type", "qwen2") ||
-        (!name && member_is(model_config, "model_type", "qwen3")))
+    if (json_member_is(model_config, "model_type", "qwen2") ||
+        (!name && json_member_is(model_config, "model_type", "qwen3")))
         return CLASS_QWEN2;
-    if (!name || member_is(model_config, "model_type", "mistral") ||
-        member_is(model_config, "model_type", "phi3") ||
-        member_is(model_config, "model_type", "granite"))
+    if (!name || json_member_is(model_config, "model_type", "mistral") ||
+        json_member_is(model_config, "model_type", "phi3") ||
+        json_member_is(model_config, "model_type", "granite"))
         return CLASS_GENERIC;
     for (tokenizer_class kind = CLASS_LLAMA; kind < COUNT_OF(classes); kind++)
         if (span_starts_with(span_of(name), span_of(classes[kind].name))) /* "Fast" may follow */
@@ -126,7 +121,7 @@ static bool asks_for_tekken(const json_t *model_config, const json_t *config,
     const json_t *vocab = json_member(json_member(tokenizer, "model"), "vocab");
     const char *saved_by = json_span(json_member(model_config, "transformers_version")).at;
     return json_is_true(json_member(config, "fix_mistral_regex")) &&
-           member_is(model_config, "model_type", "mistral") && strtol(saved_by, NULL, 10) < 5 &&
+           json_member_is(model_config, "model_type", "mistral") && strtol(saved_by, NULL, 10) < 5 &&
            json_object_size(vocab) >= TEKKEN_FEWEST_TOKENS;
 }
 

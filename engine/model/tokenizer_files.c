@@ -22,7 +22,7 @@ static const char *configured_template(const json_t *config, const char *name)
         return json_member_text(entry, name);
     const char *found = strcmp(name, "default") == 0 ? json_string_value(entry) : NULL;
     for (size_t i = 0; i < json_array_size(entry); i++)
-        if (span_is(json_span(json_member(json_array_get(entry, i), "name")), name))
+        if (json_member_is(json_array_get(entry, i), "name", name))
             found = json_member_text(json_array_get(entry, i), "template");
     return found;
 }
@@ -80,7 +80,7 @@ static bool has_token(const json_t *tokenizer, const char *content)
 {
     const json_t *added = json_member(tokenizer, "added_tokens");
     for (size_t i = 0; i < json_array_size(added); i++)
-        if (span_is(json_span(json_member(json_array_get(added, i), "content")), content))
+        if (json_member_is(json_array_get(added, i), "content", content))
             return true;
     return json_member(json_member(json_member(tokenizer, "model"), "vocab"), content) != NULL;
 }

@@ -40,7 +40,7 @@ static const json_t *configured_template(const json_t *config, const char *name)
     const json_t *entry = json_member(config, "chat_template");
     const json_t *found = strcmp(name, "default") == 0 ? entry : NULL;
     for (size_t i = 0; i < json_array_size(entry); i++)
-        if (span_is(json_span(json_member(json_array_get(entry, i), "name")), name))
+        if (json_member_is(json_array_get(entry, i), "name", name))
             found = json_member(json_array_get(entry, i), "template");
     return json_is_string(found) ? found : NULL;
 }

@@ -32,15 +32,10 @@ void jinja_add_padded(jinja_state *s, value *out, span text, int64_t width, char
     jv_add_repeated(s, out, fill, missing - before);
 }
 
-static bool is_one_of(char c, const char *set)
-{
-    return c && strchr(set, c);
-}
-
 /* Takes the next byte if it is in `set`; otherwise returns 0. */
 static char take(span *rest, const char *set)
 {
-    if (!rest->n || !is_one_of(*rest->at, set))
+    if (!rest->n || !char_in(*rest->at, set))
         return 0;
     rest->n--;
     return *rest->at++;
@@ -59,7 +54,7 @@ static int64_t take_count(span *rest)
 static span take_until(span *rest, const char *stops)
 {
     span taken = {rest->at, 0};
-    while (taken.n < rest->n && !is_one_of(rest->at[taken.n], stops))
+    while (taken.n < rest->n && !char_in(rest->at[taken.n], stops))
         taken.n++;
     *rest = span_between(*rest, taken.n, rest->n);
     return taken;
@@ -85,12 +80,12 @@ static span number_text(jinja_state *s, value number, const field_format *f)
     bool negative = signbit(real) && !isnan(real);
     if (negative || f->sign)
         buf_add_char(text, negative ? '-' : f->sign);
-    if (is_one_of(f->type, "eEfgG")) {
+    if (char_in(f->type, "eEfgG")) {
         const char format[] = {'%', '.', '*', f->type, 0};
         buf_printf(text, format, f->precision < 0 ? 6 : (int)f->precision, fabs(real));
     } else {
         uint64_t bits = (uint64_t)jv_as_whole(s, number);
-        const char format[] = {'%', '.', '*', 'j', is_one_of(f->type, "xXo") ? f->type : 'u', 0};
+        const char format[] = {'%', '.', '*', 'j', char_in(f->type, "xXo") ? f->type : 'u', 0};
         buf_printf(text, format, (int)MAX(f->precision, 1), (uintmax_t)(negative ? -bits : bits));
     }
     jinja_spend(s, 64 + text->n);
@@ -116,7 +111,7 @@ static field_format take_percent_format(jinja_state *s, span *rest)
     take_sizes(rest, &f);
     if (!(f.type = take(rest, "srdixXoeEfgG")))
         jinja_refuse(s, "the %% conversion at '%.*s'", JINJA_QUOTE(*rest));
-    if (zeros && f.align == '>' && !is_one_of(f.type, "sr")) {
+    if (zeros && f.align == '>' && !char_in(f.type, "sr")) {
         f.fill = span_of("0");
         f.align = '=';
     }
@@ -126,9 +121,9 @@ static field_format take_percent_format(jinja_state *s, span *rest)
 static void add_percent_field(jinja_state *s, value *out, value v, const field_format *f)
 {
     span text;
-    if (is_one_of(f->type, "sr"))
+    if (char_in(f->type, "sr"))
         text = cut_to_precision(s, (f->type == 's' ? jv_str(s, v) : jv_repr(s, v)).text, f);
-    else if (is_one_of(f->type, "di") && v.kind == V_FLOAT)
+    else if (char_in(f->type, "di") && v.kind == V_FLOAT)
         text = number_text(s, jv_truncate(s, v.real), f);
     else
         text = number_text(s, v, f);
@@ -188,7 +183,7 @@ static field_format read_brace_format(jinja_state *s, span spec, bool for_number
     field_format f = {0};
     span rest = spec;
     size_t first = jinja_offset(s, rest, 1);
-    if (first < rest.n && is_one_of(rest.at[first], "<>^")) {
+    if (first < rest.n && char_in(rest.at[first], "<>^")) {
         f.fill = span_between(rest, 0, first);
         rest = span_between(rest, first, rest.n);
     }
@@ -197,7 +192,7 @@ static field_format read_brace_format(jinja_state *s, span spec, bool for_number
     bool zeros = take(&rest, "0");
     take_sizes(&rest, &f);
     f.type = take(&rest, for_number ? "dxXoeEfgG" : "s");
-    if (rest.n || (for_number && f.precision >= 0 && !is_one_of(f.type, "eEfgG")))
+    if (rest.n || (for_number && f.precision >= 0 && !char_in(f.type, "eEfgG")))
         jinja_refuse(s, "the format '%.*s'", JINJA_QUOTE(spec));
     if (!f.fill.n)
         f.fill = span_of(zeros ? "0" : " ");

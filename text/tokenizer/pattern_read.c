@@ -15,11 +15,6 @@ typedef struct {
     bool ignores_case;
 } reader;
 
-static bool is_one_of(char c, const char *set)
-{
-    return c && strchr(set, c);
-}
-
 static bool take(reader *r, const char *text)
 {
     bool there = strncmp(r->at, text, strlen(text)) == 0;
@@ -60,12 +55,12 @@ static void add_range(character_set *set, int32_t low, int32_t high)
 static void add_literal(const reader *r, character_set *set, int32_t c)
 {
     add_range(set, c, c);
-    if (!r->ignores_case || !is_one_of((char)c, LETTERS))
+    if (!r->ignores_case || !char_in((char)c, LETTERS))
         return;
     add_range(set, c ^ ('a' - 'A'), c ^ ('a' - 'A'));
-    if (is_one_of((char)c, "sS"))
+    if (char_in((char)c, "sS"))
         add_range(set, LONG_S, LONG_S);
-    if (is_one_of((char)c, "kK"))
+    if (char_in((char)c, "kK"))
         add_range(set, KELVIN_SIGN, KELVIN_SIGN);
 }
 
@@ -84,11 +79,11 @@ static bool take_class_escape(reader *r, character_set *set)
         return true;
     }
     const char *s = r->at;
-    if (s[0] != '\\' || !is_one_of(s[1], "dDpP"))
+    if (s[0] != '\\' || !char_in(s[1], "dDpP"))
         return false;
     span name = span_of("Nd");
     size_t length = 2;
-    if (is_one_of(s[1], "pP")) {
+    if (char_in(s[1], "pP")) {
         if (s[2] != '{')
             return false;
         name = (span){s + 3, strcspn(s + 3, "}")};
@@ -97,7 +92,7 @@ static bool take_class_escape(reader *r, character_set *set)
     uint32_t categories = unicode_categories_named(name);
     if (!categories || !s[length - 1])
         return false;
-    set->categories |= is_one_of(s[1], "DP") ? ~categories : categories;
+    set->categories |= char_in(s[1], "DP") ? ~categories : categories;
     r->at += length;
     return true;
 }
@@ -108,9 +103,9 @@ static bool read_literal(reader *r, int32_t *c)
     static const char letters[] = "fnrt", controls[] = "\f\n\r\t";
     if (*r->at != '\\')
         return *r->at && (*c = take_character(r));
-    if (is_one_of(r->at[1], letters))
+    if (char_in(r->at[1], letters))
         *c = (uint8_t)controls[strchr(letters, r->at[1]) - letters];
-    else if (is_one_of(r->at[1], PUNCTUATION))
+    else if (char_in(r->at[1], PUNCTUATION))
         *c = (uint8_t)r->at[1];
     else
         return false;
@@ -162,7 +157,7 @@ static bool read_set(reader *r, character_set *set)
         add_white_space(set);
         set->inverted = true;
     } else if (!take_class_escape(r, set)) {
-        if (is_one_of(*r->at, "^$*+?{") || !read_literal(r, &c))
+        if (char_in(*r->at, "^$*+?{") || !read_literal(r, &c))
             return false;
         add_literal(r, set, c);
     }
@@ -174,7 +169,7 @@ static bool read_set(reader *r, character_set *set)
 static bool take_number(reader *r, uint32_t *out)
 {
     const char *start = r->at;
-    for (*out = 0; is_one_of(*r->at, "0123456789") && *out <= MAX_COUNT; r->at++)
+    for (*out = 0; char_in(*r->at, "0123456789") && *out <= MAX_COUNT; r->at++)
         *out = 10 * *out + (uint32_t)(*r->at - '0');
     return r->at > start && *out <= MAX_COUNT;
 }
@@ -189,7 +184,7 @@ static bool read_count(reader *r, instruction *in)
         in->most = PATTERN_UNBOUNDED;
         valid &= *r->at == '}' || take_number(r, &in->most);
     }
-    if (valid && in->least <= in->most && take(r, "}") && !is_one_of(*r->at, "+?"))
+    if (valid && in->least <= in->most && take(r, "}") && !char_in(*r->at, "+?"))
         return true;
     r->at = start;
     return false;
@@ -200,7 +195,7 @@ static bool read_repeated_set(reader *r)
     instruction *in = emit_take(r->out);
     if (!read_set(r, &in->set))
         return false;
-    if (!is_one_of(*r->at, "*+?"))
+    if (!char_in(*r->at, "*+?"))
         return *r->at != '{' || read_count(r, in);
     in->least = *r->at == '+';
     in->most = *r->at++ == '?' ? 1 : PATTERN_UNBOUNDED;
@@ -244,7 +239,7 @@ static bool read_group(reader *r)
     size_t option = emit(r->out, OP_JUMP), look = emit(r->out, OP_JUMP);
     pattern_op op = OP_JUMP;
     if (r->depth++ == MAX_DEPTH || !read_group_start(r, &op) || !read_alternatives(r) ||
-        *r->at != ')' || is_one_of(r->at[1], "*+{"))
+        *r->at != ')' || char_in(r->at[1], "*+{"))
         return false;
     r->at++;
     r->depth--;
@@ -260,7 +255,7 @@ static bool read_group(reader *r)
 
 static bool read_sequence(reader *r)
 {
-    while (*r->at && !is_one_of(*r->at, "|)"))
+    while (*r->at && !char_in(*r->at, "|)"))
         if (!(*r->at == '(' ? read_group(r) : read_repeated_set(r)))
             return false;
     return true;

@@ -136,7 +136,7 @@ static status read_split(const json_t *json, void *out, diag *err)
 
 static status read_metaspace(const json_t *json, void *steps, diag *err)
 {
-    if (!span_is(json_span(json_member(json, "replacement")), SPACE_MARK))
+    if (!json_member_is(json, "replacement", SPACE_MARK))
         return diag_set(err, ERR_BAD_MODEL, "a replacement other than %s is not supported",
                         SPACE_MARK);
     const char *scheme = json_member_text(json, "prepend_scheme");

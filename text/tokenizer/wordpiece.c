@@ -37,7 +37,7 @@ status wordpiece_new(const json_t *file, const lexicon *words, wordpiece **out, 
         return diag_set(err, ERR_BAD_MODEL, "model.continuing_subword_prefix has over %d bytes",
                         MAX_PREFIX_BYTES);
     buf_add_span(&m->prefix, prefix);
-    if (!span_is(json_span(json_member(decoding, "type")), "WordPiece") ||
+    if (!json_member_is(decoding, "type", "WordPiece") ||
         !span_equal(json_span(json_member(decoding, "prefix")), prefix))
         return diag_set(err, ERR_BAD_MODEL,
                         "a WordPiece model needs the WordPiece decoder, with the same prefix");

@@ -89,30 +89,25 @@ void decoder_add_bytes(const decoder *d, span spelling, buf *out)
         add_with_spaces(spelling, out);
 }
 
-static bool member_is(const json_t *step, const char *key, const char *text)
-{
-    return span_is(json_span(json_member(step, key)), text);
-}
-
 /* Reads the step that says how the tokens are spelled. */
 static bool read_first_step(const json_t *step, decoder *d)
 {
-    if (member_is(step, "type", "Metaspace")) {
-        d->drops_first_marks = !member_is(step, "prepend_scheme", "never") &&
+    if (json_member_is(step, "type", "Metaspace")) {
+        d->drops_first_marks = !json_member_is(step, "prepend_scheme", "never") &&
                                !json_is_false(json_member(step, "add_prefix_space"));
-        return member_is(step, "replacement", SPACE_MARK);
+        return json_member_is(step, "replacement", SPACE_MARK);
     }
-    if (member_is(step, "type", "Replace"))
-        return member_is(json_member(step, "pattern"), "String", SPACE_MARK) &&
-               member_is(step, "content", " ");
-    d->byte_level = member_is(step, "type", "ByteLevel");
+    if (json_member_is(step, "type", "Replace"))
+        return json_member_is(json_member(step, "pattern"), "String", SPACE_MARK) &&
+               json_member_is(step, "content", " ");
+    d->byte_level = json_member_is(step, "type", "ByteLevel");
     return d->byte_level;
 }
 
 static bool read_strip(const json_t *step, decoder *d)
 {
     int64_t start, stop;
-    if (!member_is(step, "type", "Strip") || !member_is(step, "content", " ") ||
+    if (!json_member_is(step, "type", "Strip") || !json_member_is(step, "content", " ") ||
         !json_whole(json_member(step, "start"), &start) ||
         !json_whole(json_member(step, "stop"), &stop))
         return false;
@@ -125,9 +120,9 @@ static bool read_strip(const json_t *step, decoder *d)
 static size_t read_later_steps(const json_t *steps, decoder *d)
 {
     size_t at = 1;
-    d->byte_fallback = member_is(json_array_get(steps, at), "type", "ByteFallback");
+    d->byte_fallback = json_member_is(json_array_get(steps, at), "type", "ByteFallback");
     at += d->byte_fallback;
-    if (!member_is(json_array_get(steps, at), "type", "Fuse"))
+    if (!json_member_is(json_array_get(steps, at), "type", "Fuse"))
         return at;
     return at + 1 + read_strip(json_array_get(steps, at + 1), d);
 }
@@ -145,7 +140,7 @@ status decoder_read(const json_t *file, decoder *out, diag *err)
 {
     *out = (decoder){0};
     const json_t *top = json_member(file, "decoder");
-    if (!member_is(top, "type", "Sequence"))
+    if (!json_member_is(top, "type", "Sequence"))
         return read_first_step(top, out) ? OK : refuse(top, err);
 
     const json_t *steps = json_member(top, "decoders"), *first = json_array_get(steps, 0);

@@ -5,12 +5,14 @@
 #include "base/json_read.h"
 #include "base/mem.h"
 #include "base/number.h"
-#include "engine/model/folder.h"
+#include "engine/model/tokenizer_class.h"
 
 static const char *const flags[] = {"single_word", "lstrip", "rstrip", "normalized", "special"};
 
 typedef struct {
-    const added_sources *from;
+    const tokenizer_files *from;
+    tokenizer_class kind;
+    const json_t *decoder; /* added_tokens_decoder; added_tokens.json counts only without it */
     const json_t *vocab;
     json_t *list;
     json_t *by_content;          /* the list's entries */
@@ -95,9 +97,9 @@ static status read_decoder(const completion *c, declared_list *out, diag *err)
 {
     const char *key;
     json_t *token;
-    if (!json_is_object(c->from->decoder))
+    if (!json_is_object(c->decoder))
         return diag_set(err, ERR_BAD_MODEL, "it must be an object");
-    json_object_foreach ((json_t *)c->from->decoder, key, token) {
+    json_object_foreach ((json_t *)c->decoder, key, token) {
         uint64_t id;
         const char *content = token_content(token);
         if (!decimal_parse(span_of(key), &id) || id > INT32_MAX || !content)
@@ -115,7 +117,7 @@ static status read_added_file(const completion *c, declared_list *out, diag *err
 {
     const char *content;
     json_t *value;
-    json_object_foreach ((json_t *)c->from->added_file, content, value) {
+    json_object_foreach (c->from->extras[EXTRA_ADDED_TOKENS], content, value) {
         int64_t id;
         if (!*content || !json_whole(value, &id) || id < 0 || id > INT32_MAX)
             return diag_set(err, ERR_BAD_MODEL, "\"%.80s\" must be a token, and lead to its id",
@@ -143,7 +145,7 @@ static status add_declared(completion *c, const declared *d, diag *err)
 static status add_all_declared(completion *c, diag *err)
 {
     declared_list list = {0};
-    status s = c->from->decoder ? read_decoder(c, &list, err) : read_added_file(c, &list, err);
+    status s = c->decoder ? read_decoder(c, &list, err) : read_added_file(c, &list, err);
     if (list.n)
         qsort(list.at, list.n, sizeof *list.at, by_id);
     vec_foreach (declared, d, &list) {
@@ -154,7 +156,7 @@ static status add_all_declared(completion *c, diag *err)
     vec_free(&list);
     if (s == OK)
         return OK;
-    return diag_prefix(err, c->from->decoder ? FILE_TOKENIZER_CONFIG ": added_tokens_decoder"
+    return diag_prefix(err, c->decoder ? FILE_TOKENIZER_CONFIG ": added_tokens_decoder"
                                              : FILE_ADDED_TOKENS);
 }
 
@@ -167,7 +169,7 @@ static void add_special(completion *c, const json_t *token)
     const json_t *entry = json_member(c->by_content, content);
     if (is_new(c, content) && c->next_id >= c->from->rows)
         return;
-    if (c->from->kind == CLASS_QWEN2) /* it adds each again, with no other flag */
+    if (c->kind == CLASS_QWEN2) /* it adds each again, with no other flag */
         put_special(c, content, NULL);
     else if (!entry)
         put_special(c, content, token);
@@ -181,10 +183,26 @@ static void note_content(json_t *set, const json_t *token, json_t *value)
         json_object_set(set, token_content(token), value);
 }
 
-static void begin(completion *c, const added_sources *from)
+/* `additional_special_tokens` is the older name, and counts where the newer lists nothing. */
+static json_t *unnamed_tokens(const tokenizer_files *f)
+{
+    const json_t *map = f->extras[EXTRA_SPECIAL_TOKENS];
+    json_t *list = json_array();
+    json_array_extend(list, json_member(f->config, "extra_special_tokens"));
+    if (!json_array_size(list))
+        json_array_extend(list, json_member(f->config, "additional_special_tokens"));
+    json_array_extend(list, json_member(map, "extra_special_tokens"));
+    if (!json_array_size(list))
+        json_array_extend(list, json_member(map, "additional_special_tokens"));
+    return list;
+}
+
+static void begin(completion *c, const tokenizer_files *from, const json_t *named, const json_t *unnamed)
 {
     const json_t *written = json_member(from->tokenizer, "added_tokens");
     *c = (completion){.from = from,
+.kind = tokenizer_class_of(from->model_config, from->config, from->tokenizer),
+.decoder = json_member(from->config, "added_tokens_decoder"),
                       .vocab = json_member(json_member(from->tokenizer, "model"), "vocab"),
                       .list = json_is_array(written) ? json_deep_copy(written) : json_array(),
                       .by_content = json_object(),
@@ -200,26 +218,27 @@ static void begin(completion *c, const added_sources *from)
             note_content(c->by_content, token, token);
         }
     }
-    json_object_foreach ((json_t *)from->named, name, token)
+    json_object_foreach ((json_t *)named, name, token)
         note_content(c->named, token, json_true());
     json_object_update(c->all_special, c->named);
-    json_array_foreach (from->unnamed, i, token)
+    json_array_foreach (unnamed, i, token)
         note_content(c->all_special, token, json_true());
 }
 
-status added_tokens_complete(const added_sources *sources, json_t **out, diag *err)
+status added_tokens_complete(const tokenizer_files *files, const json_t *named, json_t **out, diag *err)
 {
     completion c;
     size_t i;
     const char *name;
-    json_t *token;
-    begin(&c, sources);
+    json_t *token, *unnamed = unnamed_tokens(files);
+    begin(&c, files, named, unnamed);
     status s = add_all_declared(&c, err);
-    json_object_foreach ((json_t *)sources->named, name, token)
+    json_object_foreach ((json_t *)named, name, token)
         add_special(&c, token);
-    json_array_foreach (sources->unnamed, i, token)
+    json_array_foreach (unnamed, i, token)
         add_special(&c, token);
     *out = s == OK ? json_incref(c.list) : NULL;
+    json_decref(unnamed);
     json_decref(c.list);
     json_decref(c.by_content);
     json_decref(c.named);

@@ -228,20 +228,17 @@ status folder_read(model_folder *f, const char *name, buf *out, diag *err)
     return s == OK ? folder_record(f, name, sha256(buf_span(out)), err) : s;
 }
 
-static status parse_object(span text, size_t flags, json_t **object, diag *err)
+status folder_parse_json(const model_folder *f, const char *name, span text, size_t flags,
+                         json_t **object, diag *err)
 {
-    TRY(json_parse(text, flags, object, err));
+    if (json_parse(text, flags, object, err) != OK)
+        return folder_blame(f, name, err);
     if (json_is_object(*object))
         return OK;
     json_decref(*object);
     *object = NULL;
-    return diag_set(err, ERR_BAD_MODEL, "it must hold a JSON object");
-}
-
-status folder_parse_json(const model_folder *f, const char *name, span text, size_t flags,
-                         json_t **object, diag *err)
-{
-    return parse_object(text, flags, object, err) == OK ? OK : folder_blame(f, name, err);
+    diag_set(err, ERR_BAD_MODEL, "it must hold a JSON object");
+    return folder_blame(f, name, err);
 }
 
 status folder_read_json(model_folder *f, const char *name, size_t flags, json_t **object, diag *err)

@@ -30,6 +30,45 @@ static const number_setting numbers[] = {
     {"min_new_tokens", "min_tokens", 0, INT32_MAX, true},
 };
 
+const unhonoured_key unhonoured_keys[N_UNHONOURED_KEYS] = {
+    {"bad_words_ids", .off = NAN},
+    {"begin_suppress_tokens", .off = NAN},
+    {"cache_implementation", .off = NAN},
+    {"constraints", .off = NAN},
+    {"dola_layers", .off = NAN},
+    {"encoder_no_repeat_ngram_size", .off = 0},
+    {"encoder_repetition_penalty", .off = 1},
+    {"epsilon_cutoff", .only_sampled = true, .off = 0},
+    {"eta_cutoff", .only_sampled = true, .off = 0},
+    {"exponential_decay_length_penalty", .off = NAN},
+    {"force_bos_token_to_be_generated", .off = 0},
+    {"force_words_ids", .off = NAN},
+    {"forced_bos_token_id", .off = NAN},
+    {"forced_eos_token_id", .off = NAN},
+    {"guidance_scale", .off = 1},
+    {"max_time", .off = NAN},
+    {"min_length", .field = "min_tokens", .off = 0},
+    {"no_repeat_ngram_size", .off = 0},
+    {"num_beams", .off = 1},
+    {"penalty_alpha", .off = 0},
+    {"sequence_bias", .field = "logit_bias", .off = NAN},
+    {"token_healing", .off = 0},
+    {"top_h", .only_sampled = true, .off = NAN},
+    {"typical_p", .only_sampled = true, .off = 1},
+    {"watermarking_config", .off = NAN},
+};
+
+static bool is_on(const unhonoured_key *k, const json_t *value)
+{
+    if (!value || json_is_false(value))
+        return false;
+    if (strcmp(k->key, "cache_implementation") == 0) /* the others keep the same keys and values */
+        return span_is(json_span(value), "quantized");
+    if (json_is_number(value))
+        return json_number_value(value) != k->off;
+    return !json_is_array(value) || json_array_size(value);
+}
+
 static bool is_eos(const model *m, int64_t id)
 {
     for (size_t i = 0; i < m->n_eos; i++)
@@ -102,11 +141,10 @@ typedef status key_reader(model *m, json_t *rest, diag *err);
 
 static status read_switches(model *m, json_t *rest, diag *err)
 {
-    static const char *const keys[] = {"do_sample", "skip_special_tokens"};
-    for (size_t i = 0; i < COUNT_OF(keys); i++)
-        if (json_member(rest, keys[i]) && !json_is_boolean(json_member(rest, keys[i])))
-            return diag_set(err, ERR_BAD_MODEL, "%s must be true or false", keys[i]);
-    if (json_is_false(json_member(rest, "skip_special_tokens")))
+    bool samples = true, skips = true;
+    TRY(config_switch(rest, "do_sample", &samples, err));
+    TRY(config_switch(rest, "skip_special_tokens", &skips, err));
+    if (!skips)
         json_object_set_new(m->sampling_defaults, "skip_special_tokens", json_false());
     return OK;
 }
@@ -221,8 +259,9 @@ static status read_keys(model *m, json_t *rest, diag *err)
     for (size_t i = 0; i < COUNT_OF(readers); i++)
         if (readers[i](m, rest, err) != OK && !m->listed)
             return err->code;
-    if (!m->listed)
-        generation_limits_find(&m->generation, rest);
+    for (size_t i = 0; !m->listed && i < N_UNHONOURED_KEYS; i++)
+        m->generation.unhonoured[i] =
+            is_on(&unhonoured_keys[i], json_member(rest, unhonoured_keys[i].key));
     return OK;
 }
 

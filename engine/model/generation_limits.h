@@ -1,7 +1,6 @@
 /* What a model's generation settings ask for, and no request field can say. */
 #pragma once
 
-#include <jansson.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -22,6 +21,3 @@ typedef struct {
     int32_t max_length;                 /* of prompt and output, unless max_tokens is set; or 0 */
     bool unhonoured[N_UNHONOURED_KEYS]; /* which of those keys are on */
 } generation_limits;
-
-/* Notes each of those keys that `config` turns on. */
-void generation_limits_find(generation_limits *limits, const json_t *config);

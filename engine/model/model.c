@@ -1,9 +1,189 @@
 #include "engine/model/model.h"
 
+#include "base/file.h"
+#include "base/json_read.h"
+#include "base/utf8.h"
 #include "engine/blocks/weights.h"
 #include "engine/model/config.h"
-#include "engine/model/text.h"
+#include "engine/model/generation.h"
+#include "engine/model/tokenizer_class.h"
+#include "engine/model/tokenizer_files.h"
+#include "engine/model/unsupported.h"
 #include "engine/model/weight_files.h"
+
+struct model_text {
+    buf tokenizer;  /* until it is parsed */
+    json_t *config; /* config.json */
+    json_t *extras[N_EXTRA_FILES];
+};
+
+typedef status settings_reader(model *m, json_t *settings, diag *err);
+
+static status read_config(model *m, json_t *config, diag *err)
+{
+    m->text->config = json_incref(config);
+    TRY(config_resolve(config, &m->family, &m->arch, err));
+    if (!m->listed)
+        TRY(unsupported_in_config(config, &m->arch, err));
+    return generation_add_eos(m, config, err);
+}
+
+static status read_generation_config(model *m, json_t *config, diag *err)
+{
+    TRY(generation_add_eos(m, config, err));
+    return generation_read_defaults(m, config, err);
+}
+
+static status read_tokenizer_config(model *m, json_t *config, diag *err)
+{
+    json_object_update(m->tokenizer_config, config);
+    return m->listed ? OK : unsupported_in_tokenizer_config(config, err);
+}
+
+static status read_settings(model *m, model_folder *f, const char *name, settings_reader *reader,
+                            diag *err)
+{
+    json_t *settings;
+    /* As reals, since model_max_length is often past 64 bits. */
+    TRY(folder_read_json(f, name, JSON_DECODE_INT_AS_REAL, &settings, err));
+    status s = reader(m, settings, err);
+    json_decref(settings);
+    return s == OK ? OK : folder_blame(f, name, err);
+}
+
+static status read_defaults(model *m, model_folder *f, diag *err)
+{
+    bool has_own_file = folder_has(f, FILE_GENERATION);
+    m->generation.file = has_own_file ? FILE_GENERATION : FILE_CONFIG;
+    if (has_own_file)
+        return read_settings(m, f, FILE_GENERATION, read_generation_config, err);
+    if (generation_read_defaults(m, m->text->config, err) != OK)
+        return folder_blame(f, FILE_CONFIG, err);
+    return OK;
+}
+
+static status read_template(model_folder *f, const char *name, char **out, diag *err)
+{
+    buf file = {0};
+    status s = folder_read(f, name, &file, err);
+    span text = skip_byte_order_mark(buf_span(&file));
+    if (s == OK && utf8_check("the text", text, err) != OK)
+        s = folder_blame(f, name, err);
+    *out = s == OK ? str_copy(text.at) : NULL;
+    buf_free(&file);
+    return s;
+}
+
+static status read_extra(model *m, model_folder *f, extra_file which, diag *err)
+{
+    json_t **out = &m->text->extras[which];
+    if (!is_template_file(which))
+        return folder_read_json(f, extra_files[which], JSON_DECODE_INT_AS_REAL, out, err);
+    char *source;
+    TRY(read_template(f, extra_files[which], &source, err));
+    *out = json_string(source);
+    free(source);
+    return OK;
+}
+
+static tokenizer_files files_of(const model *m)
+{
+    return (tokenizer_files){m->text->config,  m->tokenizer_config, m->tokenizer,
+                             m->template_file, m->arch.vocab,       m->text->extras};
+}
+
+/* An extra file is listed only if it changes something, and the list must be whole before the
+ * weights stream. So where one may hold tokens, the tokenizer is parsed now. */
+static status unlist_idle_extras(model *m, diag *err)
+{
+    json_t **extras = m->text->extras;
+    if (extras[EXTRA_SPECIAL_TOKENS] || extras[EXTRA_ADDED_TOKENS])
+        TRY(model_parse_tokenizer(m, err));
+    tokenizer_files files = files_of(m);
+    tokenizer_files_drop_idle(&files);
+    for (extra_file which = 0; which < N_EXTRA_FILES; which++)
+        if (!extras[which])
+            files_remove(&m->files, extra_files[which]);
+    return OK;
+}
+
+/* Fills all that the files besides the weights decide, but the tokenizer, and lists each that counts. */
+static status text_read(model *m, model_folder *f, diag *err)
+{
+    m->text = mem_new(1, sizeof *m->text);
+    TRY(unsupported_in_folder(f, err));
+    TRY(read_settings(m, f, FILE_CONFIG, read_config, err));
+    TRY(read_defaults(m, f, err));
+    TRY(folder_read(f, FILE_TOKENIZER, &m->text->tokenizer, err));
+    if (folder_has(f, FILE_TEMPLATE))
+        TRY(read_template(f, FILE_TEMPLATE, &m->template_file, err));
+    if (folder_has(f, FILE_TOKENIZER_CONFIG))
+        TRY(read_settings(m, f, FILE_TOKENIZER_CONFIG, read_tokenizer_config, err));
+    for (extra_file which = 0; which < N_EXTRA_FILES; which++)
+        if (tokenizer_files_reads(m->tokenizer_config, which) && folder_has(f, extra_files[which]))
+            TRY(read_extra(m, f, which, err));
+    return m->listed ? OK : unlist_idle_extras(m, err);
+}
+
+status model_parse_tokenizer(model *m, diag *err)
+{
+    if (m->tokenizer)
+        return OK;
+    model_folder f = {.path = m->folder};
+    status s =
+        folder_parse_json(&f, FILE_TOKENIZER, buf_span(&m->text->tokenizer), 0, &m->tokenizer, err);
+    buf_free(&m->text->tokenizer);
+    return s;
+}
+
+static status merge_tokenizer_files(model *m, diag *err)
+{
+    tokenizer_files files = files_of(m);
+    tokenizer_reading merged;
+    if (tokenizer_files_merge(&files, &merged, err) != OK)
+        return diag_prefix(err, "%s", m->folder);
+    const json_t *written = json_member(m->tokenizer, "added_tokens");
+    m->tokenizer_completed =
+        json_array_size(merged.added_tokens) && !json_equal(merged.added_tokens, written);
+    if (m->tokenizer_completed)
+        json_object_set(m->tokenizer, "added_tokens", merged.added_tokens);
+    json_decref(merged.added_tokens);
+    json_decref(m->tokenizer_config);
+    m->tokenizer_config = merged.config;
+    if (m->text->extras[EXTRA_TOOL_TEMPLATE] || m->text->extras[EXTRA_DEFAULT_TEMPLATE]) {
+        free(m->template_file);
+        m->template_file = NULL;
+    }
+    return OK;
+}
+
+status model_complete_tokenizer(model *m, diag *err)
+{
+    model_folder f = {.path = m->folder};
+    if (merge_tokenizer_files(m, err) != OK && !m->listed)
+        return err->code;
+    bool refused = tokenizer_class_apply(m->text->config, m->tokenizer_config, m->tokenizer, err);
+    if ((refused && !m->listed) || generation_add_tokenizer_eos(m, err) != OK)
+        return folder_blame(&f, FILE_TOKENIZER_CONFIG, err);
+    return OK;
+}
+
+void model_release_text(model *m)
+{
+    if (m->text) {
+        buf_free(&m->text->tokenizer);
+        json_decref(m->text->config);
+        for (extra_file which = 0; which < N_EXTRA_FILES; which++)
+            json_decref(m->text->extras[which]);
+    }
+    free(m->text);
+    json_decref(m->tokenizer);
+    json_decref(m->tokenizer_config);
+    free(m->template_file);
+    m->text = NULL;
+    m->tokenizer = m->tokenizer_config = NULL;
+    m->template_file = NULL;
+}
 
 static status stream_weights(void *self, const tensor_list *wanted, weight_sink *sink,
                              void *context, diag *err)

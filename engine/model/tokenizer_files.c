@@ -2,6 +2,7 @@
 
 #include "base/json_read.h"
 #include "engine/model/added_tokens.h"
+#include "engine/model/tokenizer_class.h"
 
 /* In the order in which new ones take ids. */
 static const char *const standard_names[] = {"bos_token", "eos_token", "unk_token", "sep_token",
@@ -110,47 +111,13 @@ static json_t *named_tokens(const tokenizer_files *f, tokenizer_class kind)
     return named;
 }
 
-/* `additional_special_tokens` is the older name, and counts where the newer lists nothing. */
-static json_t *unnamed_tokens(const tokenizer_files *f)
-{
-    const json_t *map = f->extras[EXTRA_SPECIAL_TOKENS];
-    json_t *list = json_array();
-    json_array_extend(list, json_member(f->config, "extra_special_tokens"));
-    if (!json_array_size(list))
-        json_array_extend(list, json_member(f->config, "additional_special_tokens"));
-    json_array_extend(list, json_member(map, "extra_special_tokens"));
-    if (!json_array_size(list))
-        json_array_extend(list, json_member(map, "additional_special_tokens"));
-    return list;
-}
-
-static tokenizer_class class_of(const tokenizer_files *f)
-{
-    return tokenizer_class_of(f->model_config, f->config, f->tokenizer);
-}
-
-static status complete_tokens(const tokenizer_files *f, const json_t *named, json_t **out,
-                              diag *err)
-{
-    json_t *unnamed = unnamed_tokens(f);
-    added_sources sources = {.tokenizer = f->tokenizer,
-                             .decoder = json_member(f->config, "added_tokens_decoder"),
-                             .added_file = f->extras[EXTRA_ADDED_TOKENS],
-                             .named = named,
-                             .unnamed = unnamed,
-                             .kind = class_of(f),
-                             .rows = f->rows};
-    status s = added_tokens_complete(&sources, out, err);
-    json_decref(unnamed);
-    return s;
-}
-
 status tokenizer_files_merge(const tokenizer_files *files, tokenizer_reading *out, diag *err)
 {
-    json_t *named = named_tokens(files, class_of(files)), *value;
+    tokenizer_class kind = tokenizer_class_of(files->model_config, files->config, files->tokenizer);
+    json_t *named = named_tokens(files, kind), *value;
     const char *key;
     *out = (tokenizer_reading){0};
-    status s = complete_tokens(files, named, &out->added_tokens, err);
+    status s = added_tokens_complete(files, named, &out->added_tokens, err);
     if (s == OK) {
         out->config = json_object();
         json_object_foreach ((json_t *)files->config, key, value)
@@ -183,7 +150,7 @@ static json_t *effect_of(const tokenizer_files *f)
         if (can_be_seen(name, t))
             json_object_set_new(seen, name, json_string(token_content(token)));
     diag refusal; /* tokenizer_files_merge reports it */
-    bool refused = f->tokenizer && complete_tokens(f, named, &added, &refusal) != OK;
+    bool refused = f->tokenizer && added_tokens_complete(f, named, &added, &refusal) != OK;
     json_t *effect = refused ? NULL : json_pack("[s? s? O O?]", t.plain, t.with_tools, seen, added);
     json_decref(added);
     json_decref(seen);

@@ -6,6 +6,5 @@ sources += files(
   'phi3.c',
   'qwen2.c',
   'qwen3.c',
-  'rope_config.c',
   'smollm3.c',
 )

@@ -4,19 +4,20 @@
 
 #include "base/json_read.h"
 #include "base/unicode/characters.h"
-#include "engine/decode/vocab/decoder.h"
+#include "base/utf8.h"
 
 enum { QUICK_CHARACTERS = 0x180 }; /* covers ASCII and the byte-level alphabet */
 
 /* An id is -1 where the model has no such token. */
 struct bpe {
     const lexicon *words;
+    const decoder *decoder;
     merges *merges;
     int32_t character_ids[QUICK_CHARACTERS];
     int32_t byte_ids[256]; /* of <0x00> to <0xFF>, with byte_fallback */
     int32_t unknown;
     word_tokens stand_in; /* of U+FFFD; none if the model cannot spell it */
-    bool byte_level, fuse_unknown, ignore_merges;
+    bool fuse_unknown, ignore_merges;
     size_t longest; /* the bytes of the longest spelling, so no token is made of more symbols */
 };
 
@@ -51,7 +52,7 @@ static void find_stand_in(bpe *model)
 {
     span replacement = span_of("\xef\xbf\xbd");
     buf spelled = {0};
-    if (model->byte_level)
+    if (model->decoder->byte_level)
         byte_level_spell(replacement, &spelled);
     else
         buf_add_span(&spelled, replacement);
@@ -67,12 +68,12 @@ static void find_stand_in(bpe *model)
     buf_free(&spelled);
 }
 
-status bpe_new(const json_t *json, const lexicon *words, bool byte_level, bpe **out, diag *err)
+status bpe_new(const json_t *json, const lexicon *words, const decoder *d, bpe **out, diag *err)
 {
     bpe *model = *out = mem_new(1, sizeof *model);
     TRY(check_options(json, err));
     model->words = words;
-    model->byte_level = byte_level;
+    model->decoder = d;
     model->fuse_unknown = json_is_true(json_member(json, "fuse_unk"));
     model->ignore_merges = json_is_true(json_member(json, "ignore_merges"));
     find_single_tokens(model, json_is_true(json_member(json, "byte_fallback")));
@@ -155,7 +156,7 @@ static bool add_as_bytes(word_state *w, span character)
 static status refuse(const bpe *model, span character, diag *err)
 {
     buf bytes = {0};
-    decoder_add_bytes(&(decoder){.byte_level = model->byte_level}, character, &bytes);
+    decoder_add_bytes(&(decoder){.byte_level = model->decoder->byte_level}, character, &bytes);
     if (bytes.n == 1)
         diag_field(err, "prompt", "this model has no token for the byte 0x%02x; remove it",
                    (uint8_t)bytes.at[0]);
@@ -220,4 +221,47 @@ status bpe_encode(const bpe *model, span word, voice most, size_t limit, merge_s
     settle_unknown(&w);
     merge_run(&w);
     return OK;
+}
+
+/* If a run of fallback bytes is not UTF-8 as a whole, every byte of it becomes U+FFFD. */
+static void end_fallback_run(buf *run, buf *bytes)
+{
+    if (utf8_valid_prefix(run->at, run->n) < run->n)
+        memset(run->at, 0xff, run->n);
+    buf_add_span(bytes, buf_span(run));
+    buf_truncate(run, 0);
+}
+
+static void add_without_marks(span spelling, buf *bytes)
+{
+    span mark = span_of(SPACE_MARK);
+    for (size_t i = 0; i < spelling.n;)
+        if (span_starts_with((span){spelling.at + i, spelling.n - i}, mark))
+            i += mark.n;
+        else
+            buf_add_char(bytes, spelling.at[i++]);
+}
+
+void bpe_decode(const bpe *model, const int32_t *ids, size_t n, buf *out)
+{
+    const decoder *d = model->decoder;
+    buf bytes = {0}, run = {0};
+    for (size_t i = 0; i < n; i++) {
+        span spelling = lexicon_spelling(model->words, ids[i]);
+        if (d->byte_fallback && fallback_byte(spelling) >= 0) {
+            decoder_add_bytes(d, spelling, &run);
+        } else if (i == 0 && d->drops_first_marks) {
+            add_without_marks(spelling, &bytes);
+        } else {
+            end_fallback_run(&run, &bytes);
+            decoder_add_bytes(d, spelling, &bytes);
+        }
+    }
+    end_fallback_run(&run, &bytes);
+
+    span text = buf_span(&bytes);
+    size_t stripped = d->strips_first_space && text.at[0] == ' ';
+    utf8_add_lossy(out, (span){text.at + stripped, text.n - stripped}, true);
+    buf_free(&bytes);
+    buf_free(&run);
 }

@@ -1,12 +1,13 @@
-/* The BPE model: one word of pre-tokenized text to ids. Immutable once made. */
+/* The BPE model: one word of pre-tokenized text to ids, and ids back to text. Immutable once made. */
 #pragma once
 
+#include "engine/decode/vocab/decoder.h"
 #include "text/tokenizer/merges.h"
 
 typedef struct bpe bpe;
 
-/* From the `model` of a tokenizer.json. Borrows `words`. */
-status bpe_new(const json_t *json, const lexicon *words, bool byte_level, bpe **out, diag *err);
+/* From the `model` of a tokenizer.json. Borrows `words` and `d`. */
+status bpe_new(const json_t *json, const lexicon *words, const decoder *d, bpe **out, diag *err);
 void bpe_free(bpe *model);
 
 /* Appends the tokens of `word`, which is UTF-8, but none that needs more voice than `most`. It
@@ -16,3 +17,6 @@ void bpe_free(bpe *model);
  * no tokens either, the result is ERR_BAD_INPUT, blamed on the prompt. */
 status bpe_encode(const bpe *model, span word, voice most, size_t limit, merge_scratch *scratch,
                   word_tokens *out, diag *err);
+
+/* As tokenizer_decode, with no token to skip. */
+void bpe_decode(const bpe *model, const int32_t *ids, size_t n, buf *out);

@@ -3,7 +3,6 @@ sources += files(
   'bert.c',
   'bpe.c',
   'component.c',
-  'detokenize.c',
   'frame.c',
   'lexicon.c',
   'merges.c',

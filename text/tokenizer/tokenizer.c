@@ -9,7 +9,6 @@
 #include "base/utf8.h"
 #include "text/tokenizer/added.h"
 #include "text/tokenizer/bpe.h"
-#include "text/tokenizer/detokenize.h"
 #include "text/tokenizer/frame.h"
 #include "text/tokenizer/wordpiece.h"
 
@@ -39,7 +38,7 @@ static status read_model(tokenizer *t, const json_t *file, diag *err)
     if (pieces)
         return wordpiece_new(file, t->words, &t->pieces, err);
     TRY(decoder_read(file, &t->decoder, err));
-    return bpe_new(model, t->words, t->decoder.byte_level, &t->model, err);
+    return bpe_new(model, t->words, &t->decoder, &t->model, err);
 }
 
 static status read_parts(tokenizer *t, const json_t *file, diag *err)
@@ -72,7 +71,7 @@ void tokenizer_free(tokenizer *t)
     steps_free(&t->normalizer);
     steps_free(&t->pre_tokenizer);
     bpe_free(t->model);
-    wordpiece_free(t->pieces);
+    free(t->pieces);
     frame_free(&t->frame);
     free(t);
 }
@@ -279,10 +278,17 @@ void tokenizer_set_marker(tokenizer *t, int32_t id)
 
 void tokenizer_decode(const tokenizer *t, const int32_t *ids, size_t n, bool skip_special, buf *out)
 {
+    token_list kept = {0};
+    for (size_t i = 0; i < n; i++) {
+        unsigned roles = lexicon_roles(t->words, ids[i]);
+        if (roles && !(skip_special && roles & TOKEN_SPECIAL))
+            vec_push(&kept, ids[i]);
+    }
     if (t->pieces)
-        wordpiece_decode(t->pieces, ids, n, skip_special, out);
+        wordpiece_decode(t->pieces, kept.at, kept.n, out);
     else
-        detokenize(t->words, &t->decoder, ids, n, skip_special, out);
+        bpe_decode(t->model, kept.at, kept.n, out);
+    vec_free(&kept);
 }
 
 int32_t tokenizer_size(const tokenizer *t)

@@ -9,7 +9,8 @@ enum { MAX_WORD_CHARACTERS = 200, MAX_PREFIX_BYTES = 16 };
 
 struct wordpiece {
     const lexicon *words;
-    buf prefix; /* of a token that continues a word */
+    span prefix; /* of a token that continues a word */
+    char prefix_bytes[MAX_PREFIX_BYTES];
     int32_t unknown;
     size_t longest_word; /* characters */
     bool cleans_up;
@@ -36,7 +37,7 @@ status wordpiece_new(const json_t *file, const lexicon *words, wordpiece **out, 
     if (prefix.n > MAX_PREFIX_BYTES)
         return diag_set(err, ERR_BAD_MODEL, "model.continuing_subword_prefix has over %d bytes",
                         MAX_PREFIX_BYTES);
-    buf_add_span(&m->prefix, prefix);
+    m->prefix = (span){memcpy(m->prefix_bytes, prefix.at, prefix.n), prefix.n};
     if (!json_member_is(decoding, "type", "WordPiece") ||
         !span_equal(json_span(json_member(decoding, "prefix")), prefix))
         return diag_set(err, ERR_BAD_MODEL,
@@ -44,19 +45,12 @@ status wordpiece_new(const json_t *file, const lexicon *words, wordpiece **out, 
     return OK;
 }
 
-void wordpiece_free(wordpiece *model)
-{
-    if (model)
-        buf_free(&model->prefix);
-    free(model);
-}
-
 /* The longest token at *at, which moves past it; or -1. */
 static int32_t take_longest(const wordpiece *m, span word, voice most, size_t *at)
 {
     char spelling[MAX_PREFIX_BYTES + 4 * MAX_WORD_CHARACTERS];
     size_t start = *at, lead = start ? m->prefix.n : 0;
-    memcpy(spelling, buf_span(&m->prefix).at, lead);
+    memcpy(spelling, m->prefix.at, lead);
     memcpy(spelling + lead, word.at + start, word.n - start);
     for (*at = word.n; *at > start; character_previous(word, at)) {
         int32_t id = lexicon_find(m->words, (span){spelling, lead + *at - start}, TOKEN_IN_MODEL);
@@ -91,20 +85,14 @@ static bool clings(span spelling)
     return false;
 }
 
-void wordpiece_decode(const wordpiece *model, const int32_t *ids, size_t n, bool skip_special,
-                      buf *out)
+void wordpiece_decode(const wordpiece *model, const int32_t *ids, size_t n, buf *out)
 {
-    bool first = true;
     for (size_t i = 0; i < n; i++) {
-        unsigned roles = lexicon_roles(model->words, ids[i]);
-        if (!roles || (skip_special && roles & TOKEN_SPECIAL))
-            continue;
         span spelling = lexicon_spelling(model->words, ids[i]);
-        if (!first && span_starts_with(spelling, buf_span(&model->prefix)))
+        if (i > 0 && span_starts_with(spelling, model->prefix))
             spelling = span_between(spelling, model->prefix.n, spelling.n);
-        else if (!first && !(model->cleans_up && clings(spelling)))
+        else if (i > 0 && !(model->cleans_up && clings(spelling)))
             buf_add_char(out, ' ');
         buf_add_span(out, spelling);
-        first = false;
     }
 }

@@ -7,14 +7,12 @@
 
 typedef struct wordpiece wordpiece;
 
-/* From the `model` and `decoder` of a tokenizer.json. Borrows `words`. */
+/* From the `model` and `decoder` of a tokenizer.json. Borrows `words`. Release it with free(). */
 status wordpiece_new(const json_t *file, const lexicon *words, wordpiece **out, diag *err);
-void wordpiece_free(wordpiece *model);
 
 /* Appends the tokens of `word`, which is UTF-8: the longest at each place that needs no more voice
  * than `most`, or else the unknown token for the whole word. */
 void wordpiece_encode(const wordpiece *model, span word, voice most, word_tokens *out);
 
-/* See tokenizer_decode. */
-void wordpiece_decode(const wordpiece *model, const int32_t *ids, size_t n, bool skip_special,
-                      buf *out);
+/* As tokenizer_decode, with no token to skip. */
+void wordpiece_decode(const wordpiece *model, const int32_t *ids, size_t n, buf *out);

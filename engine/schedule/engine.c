@@ -4,7 +4,7 @@
 #include "base/clock.h"
 #include "base/device/cpu.h"
 #include "base/thread.h"
-#include "engine/schedule/setup.h"
+#include "engine/schedule/scheduler.h"
 
 struct engine {
     scheduler scheduler; /* the thread's own */
@@ -127,9 +127,8 @@ status engine_open_awaiting(const arch *a, const weight_source *weights, vocab_s
     status s = backend_open(&config->backend, weights->matrix_type, &e->backend, err);
     if (s == OK)
         s = scheduler_open(&e->scheduler, a, weights, &e->backend, config, err);
-    const vocab *v = NULL;
-    if (s == OK && (s = await(user, &v, err)) == OK)
-        scheduler_set_vocab(&e->scheduler, v);
+    if (s == OK && (s = await(user, &e->scheduler.vocab, err)) == OK)
+        e->scheduler.grammars = constraint_cache_new(e->scheduler.vocab);
     e->scheduler.publish_stats = publish_stats;
     e->stats = e->scheduler.stats;
     if (s == OK && thread_start(&e->thread, NULL, engine_main, e) != 0)

@@ -1,18 +1,20 @@
 #include "engine/schedule/page_pool.h"
 
 #include <assert.h>
+#include <sys/queue.h>
 
 #include "base/mem.h"
 
-typedef struct {
+typedef struct page_entry {
     int32_t holders;
-    int32_t older, newer; /* among the idle */
+    TAILQ_ENTRY(page_entry) link;
 } page_entry;
 
 struct page_pool {
     int32_t n_pages, n_touched, n_idle, most_idle;
     VEC(int32_t) free;
-    page_entry *pages; /* and one more, which closes the ring of idle pages */
+    TAILQ_HEAD(, page_entry) idle; /* the oldest first */
+    page_entry *pages;
 };
 
 page_pool *page_pool_new(int32_t n_pages, int32_t most_idle)
@@ -20,8 +22,8 @@ page_pool *page_pool_new(int32_t n_pages, int32_t most_idle)
     page_pool *p = mem_new(1, sizeof *p);
     p->n_pages = n_pages;
     p->most_idle = most_idle;
-    p->pages = mem_new((size_t)n_pages + 1, sizeof *p->pages);
-    p->pages[n_pages].older = p->pages[n_pages].newer = n_pages;
+    p->pages = mem_new((size_t)n_pages, sizeof *p->pages);
+    TAILQ_INIT(&p->idle);
     return p;
 }
 
@@ -49,8 +51,7 @@ void page_pool_hold(page_pool *p, int32_t page)
     page_entry *entry = &p->pages[page];
     if (entry->holders++)
         return;
-    p->pages[entry->older].newer = entry->newer;
-    p->pages[entry->newer].older = entry->older;
+    TAILQ_REMOVE(&p->idle, entry, link);
     p->n_idle--;
 }
 
@@ -58,7 +59,7 @@ int32_t page_pool_take(page_pool *p)
 {
     assert(page_pool_available(p) > 0);
     if (!p->free.n && (p->n_idle > p->most_idle || p->n_touched == p->n_pages)) {
-        int32_t oldest = p->pages[p->n_pages].newer;
+        int32_t oldest = (int32_t)(TAILQ_FIRST(&p->idle) - p->pages);
         page_pool_hold(p, oldest);
         return oldest;
     }
@@ -69,7 +70,7 @@ int32_t page_pool_take(page_pool *p)
 
 void page_pool_release(page_pool *p, int32_t page, bool keep)
 {
-    page_entry *entry = &p->pages[page], *ring = &p->pages[p->n_pages];
+    page_entry *entry = &p->pages[page];
     assert(entry->holders > 0);
     if (--entry->holders)
         return;
@@ -77,9 +78,6 @@ void page_pool_release(page_pool *p, int32_t page, bool keep)
         vec_push(&p->free, page);
         return;
     }
-    entry->older = ring->older;
-    entry->newer = p->n_pages;
-    p->pages[ring->older].newer = page;
-    ring->older = page;
+    TAILQ_INSERT_TAIL(&p->idle, entry, link);
     p->n_idle++;
 }

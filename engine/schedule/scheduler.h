@@ -142,6 +142,13 @@ typedef struct scheduler {
     void (*publish_stats)(struct scheduler *s); /* so that they are current when a job ends */
 } scheduler;
 
+/* setup.c */
+
+/* `s` starts zeroed, and still needs `vocab` and `grammars`. Close it also after a failure. */
+status scheduler_open(scheduler *s, const arch *a, const weight_source *weights, const backend *b,
+                      const engine_config *config, diag *err);
+void scheduler_close(scheduler *s);
+
 /* sequence.c */
 
 /* Any thread may make a request; the scheduler then owns it. */

@@ -1,7 +1,7 @@
-#include "engine/schedule/setup.h"
-
+/* From a configuration to a scheduler that is ready to run: defaults, sizes and memory. */
 #include "base/note.h"
 #include "engine/forward/selftest.h"
+#include "engine/schedule/scheduler.h"
 
 enum {
     DEFAULT_BATCH = 256,
@@ -99,12 +99,6 @@ status scheduler_open(scheduler *s, const arch *a, const weight_source *weights,
         TRY(tested);
     TRY(forward_open(a, b, weights, &s->limits, &s->forward, err));
     return reserve_cache(s, b->device, err);
-}
-
-void scheduler_set_vocab(scheduler *s, const vocab *v)
-{
-    s->vocab = v;
-    s->grammars = constraint_cache_new(v);
 }
 
 void scheduler_close(scheduler *s)

@@ -233,8 +233,11 @@ static rope_args store_rows(trial_rig *r, rope_args a, const row_span *spans, in
     return a;
 }
 
-static void attend(trial_rig *r, int number, double scale)
+void try_attention(trial_rig *r, int number)
 {
+    /* The last meets saturated queries and keys. */
+    static const double scales[] = {0.013, MIN_ATTENTION_SCALE, 0.3, MAX_ATTENTION_SCALE};
+    double scale = r->variant == GIVEN_SCALE ? scales[number] : 0;
     static const struct {
         int32_t window, n_spans;
         row_span spans[3];
@@ -275,16 +278,4 @@ static void attend(trial_rig *r, int number, double scale)
     void *out = rig_blank(r, r->t->operand_bytes(a.rows.n_rows, columns));
     r->t->attention(r->t, &(attention_args){a.rows, a.qkv, a.cache, window, out, r->shape, scale});
     record_operand(r, out, a.rows.n_rows, columns);
-}
-
-void try_attention(trial_rig *r, int number)
-{
-    attend(r, number, 0);
-}
-
-void try_scaled_attention(trial_rig *r, int number)
-{
-    /* The last meets saturated queries and keys. */
-    static const double scales[] = {0.013, MIN_ATTENTION_SCALE, 0.3, MAX_ATTENTION_SCALE};
-    attend(r, number, scales[number]);
 }

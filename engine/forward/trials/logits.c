@@ -52,8 +52,7 @@ static void record_words(trial_rig *r, const char *name, int32_t row, const void
     rig_output(r, (trial_array){.name = name, .first_row = row, .rows = 1, .columns = n}, words);
 }
 
-static void record_result(trial_rig *r, int32_t row, const draw *d, const draw_result *got,
-                          int depth)
+static void record_result(trial_rig *r, int32_t row, const draw *d, const draw_result *got)
 {
     record_words(r, "the fault", row, &got->fault, 1);
     if (got->fault != DRAW_NOT_FINITE) {
@@ -61,9 +60,9 @@ static void record_result(trial_rig *r, int32_t row, const draw *d, const draw_r
         record_words(r, "the peak", row, &got->peak, 1);
         record_words(r, "the margin", row, &got->margin, 1);
     }
-    if (depth >= 1)
+    if (r->variant >= TO_SAMPLE)
         record_words(r, "the token", row, &got->token, 1);
-    if (depth < 2 || got->fault || d->top_count < 0)
+    if (r->variant < TO_LOGPROBS || got->fault || d->top_count < 0)
         return;
     record_words(r, "the logprob", row, &got->logprob, 1);
     record_words(r, "the rank", row, &got->rank, 1);
@@ -71,8 +70,7 @@ static void record_result(trial_rig *r, int32_t row, const draw *d, const draw_r
     record_words(r, "the top logprobs", row, got->top_logprobs, d->top_count);
 }
 
-/* Runs hash_rows, then `depth` more of the entries that read logits. */
-static void try_logits(trial_rig *r, int number, int depth)
+void try_logits(trial_rig *r, int number)
 {
     enum { MOST = 30 };
     bool on_paths = number == EVERY_PATH_CASE, large = number && !on_paths;
@@ -106,26 +104,11 @@ static void try_logits(trial_rig *r, int number, int depth)
     a.results = rig_blank(r, sizeof results);
     free(masks);
     r->t->hash_rows(r->t, &a);
-    if (depth >= 1)
+    if (r->variant >= TO_SAMPLE)
         r->t->sample(r->t, &a);
-    if (depth >= 2)
+    if (r->variant >= TO_LOGPROBS)
         r->t->logprobs(r->t, &a);
     rig_download(r, results, a.results, sizeof results);
     for (int32_t row = 0; row < rows; row++)
-        record_result(r, row, &draws[row], &results[row], depth);
-}
-
-void try_hash_rows(trial_rig *r, int number)
-{
-    try_logits(r, number, 0);
-}
-
-void try_sample(trial_rig *r, int number)
-{
-    try_logits(r, number, 1);
-}
-
-void try_logprobs(trial_rig *r, int number)
-{
-    try_logits(r, number, 2);
+        record_result(r, row, &draws[row], &results[row]);
 }

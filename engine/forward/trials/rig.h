@@ -8,6 +8,10 @@
 enum { KV_HEADS = 2, MAX_ROWS = 320, MAX_SPANS = 8, MAX_PAGES = 10 };
 enum { EVERY_PATH_CASE = 4 }; /* of the trials of logits */
 
+/* Variants: of attention; and of logits, whose entries run in this order. */
+enum { USUAL_SCALE, GIVEN_SCALE };
+enum { TO_HASH, TO_SAMPLE, TO_LOGPROBS };
+
 struct trial_rig {
     kernel_table *t;
     dtype weights;
@@ -15,6 +19,7 @@ struct trial_rig {
     rng random;
     region memory;
     trial_record *record;
+    int variant;
 };
 
 /* Device memory, which lasts for the case. */
@@ -39,7 +44,4 @@ void try_matmul(trial_rig *r, int number);
 void try_norm(trial_rig *r, int number);
 void try_scale(trial_rig *r, int number);
 void try_attention(trial_rig *r, int number);
-void try_scaled_attention(trial_rig *r, int number);
-void try_hash_rows(trial_rig *r, int number);
-void try_sample(trial_rig *r, int number);
-void try_logprobs(trial_rig *r, int number);
+void try_logits(trial_rig *r, int number);

@@ -7,10 +7,10 @@ const trial trials[] = {
     {"norm", try_norm, 4, 1, .shaped = false},
     {"scale", try_scale, 6, 4, .shaped = false},
     {"rope_store_kv and attention", try_attention, 6, 1, .shaped = true},
-    {"attention with a given scale", try_scaled_attention, 4, 1, .shaped = true},
-    {"hash_rows", try_hash_rows, 5, 1, .shaped = true, .first_quick_case = EVERY_PATH_CASE},
-    {"sample", try_sample, 5, 1, .shaped = true, .first_quick_case = EVERY_PATH_CASE},
-    {"logprobs", try_logprobs, 5, 1, .shaped = true, .first_quick_case = EVERY_PATH_CASE},
+    {"attention with a given scale", try_attention, 4, 1, true, .variant = GIVEN_SCALE},
+    {"hash_rows", try_logits, 5, 1, true, .first_quick_case = EVERY_PATH_CASE, TO_HASH},
+    {"sample", try_logits, 5, 1, true, .first_quick_case = EVERY_PATH_CASE, TO_SAMPLE},
+    {"logprobs", try_logits, 5, 1, true, .first_quick_case = EVERY_PATH_CASE, TO_LOGPROBS},
 };
 const size_t n_trials = COUNT_OF(trials);
 
@@ -35,7 +35,7 @@ status trial_run(const trial *which, int number, trial_subject on, trial_record 
     device *d = on.table->device;
     size_t width = (size_t)(on.shape.heads + 2 * on.shape.kv_heads) * (size_t)on.shape.head_dim;
     size_t widest = MAX(width, 1100); /* of operands, which an identity matrix reads in detail */
-    trial_rig r = {on.table, on.weights, on.shape, {(uint64_t)number}, {0}, out};
+    trial_rig r = {on.table, on.weights, on.shape, {(uint64_t)number}, {0}, out, which->variant};
     /* Room for the largest case. Only what a case touches costs a CPU anything. */
     r.memory.size = (8 << 20) + 8 * MAX_ROWS * width * sizeof(float) +
                     256 * (size_t)on.table->limits.vocab +

@@ -16,6 +16,7 @@ typedef struct {
     bool shaped;     /* it depends on the heads or the vocabulary */
     int tall_case;   /* if not 0, a CPU's quick test has this one too, for its prefill kernels */
     int first_quick_case;
+    int variant; /* tells apart the trials that share a `run` */
 } trial;
 
 extern const trial trials[];

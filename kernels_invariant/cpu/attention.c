@@ -11,11 +11,8 @@ enum {
     SPLIT_FLOATS = 1 << 20,
 };
 
-/* Query i of a span and KV head is row i / group, and head i % group of the group. */
 typedef struct {
-    const row_span *span;
-    int32_t kv_head, first_query, n_queries;
-    int32_t low_page, high_page;
+    query_tile queries;
     float *partials; /* if it is split: a state for each of its segments */
 } tile;
 
@@ -58,8 +55,8 @@ typedef struct {
 typedef struct {
     const attention_args *args;
     const profile *rules;
-    const tile *tile;
-    int32_t dim, group;
+    const query_tile *tile;
+    int32_t dim;
     size_t stride;
     float scale;
     workspace *w;
@@ -82,9 +79,8 @@ static view view_of(const call *c, const tile *t, int thread)
     const profile *rules = c->table->base.profile;
     view v = {.args = a,
               .rules = rules,
-              .tile = t,
+              .tile = &t->queries,
               .dim = a->shape.head_dim,
-              .group = a->shape.heads / a->shape.kv_heads,
               .stride = state_stride(a->shape.head_dim),
               .scale = attention_scale(rules->block, a->shape.head_dim, a->scale),
               .w = thread_scratch(c->table, thread)};
@@ -96,16 +92,10 @@ static view view_of(const call *c, const tile *t, int thread)
 
 static void gather_queries(const view *v)
 {
-    const head_shape *shape = &v->args->shape;
-    const tile *t = v->tile;
-    size_t width = (size_t)(shape->heads + 2 * shape->kv_heads) * (size_t)v->dim;
-    for (int32_t i = 0; i < t->n_queries; i++) {
-        int32_t row = (t->first_query + i) / v->group;
-        int32_t head = t->kv_head * v->group + (t->first_query + i) % v->group;
-        memcpy(v->queries + i * v->stride,
-               v->args->qkv + (size_t)(t->span->first_row + row) * width + head * v->dim,
-               (size_t)v->dim * sizeof(float));
-        v->w->last_key[i] = t->span->first_position + row;
+    for (int32_t i = 0; i < v->tile->n_queries; i++) {
+        query_place at = place_of(v->args, v->tile, i);
+        memcpy(v->queries + i * v->stride, query_at(v->args, at), (size_t)v->dim * sizeof(float));
+        v->w->last_key[i] = at.position;
         v->w->first_key[i] = first_key(v->w->last_key[i], v->args->window);
     }
     for (size_t i = 0; v->rules->block && i < COUNT_OF(v->w->ones); i++)
@@ -170,17 +160,10 @@ INLINE void softmax_page(bool tensor, const view *v, int32_t start, float *state
     }
 }
 
-static const uint16_t *page_cache(const view *v, int32_t page)
-{
-    const int32_t *pages = v->args->rows.pages + v->tile->span->first_page;
-    return head_cache(v->args->cache, pages[MIN(page, v->tile->high_page)], v->tile->kv_head,
-                      v->dim);
-}
-
 static void add_page(const view *v, int32_t page, float *state)
 {
-    const uint16_t *keys = page_cache(v, page), *values = keys + head_keys_size(v->dim);
-    const uint16_t *next_keys = page_cache(v, page + 1);
+    const uint16_t *keys = keys_of(v->args, v->tile, page), *values = keys + head_keys_size(v->dim);
+    const uint16_t *next_keys = keys_of(v->args, v->tile, MIN(page + 1, v->tile->end_page - 1));
     int32_t start = page * PAGE_TOKENS, n = v->tile->n_queries;
     int32_t written = MIN(v->w->last_key[n - 1] + 1 - start, PAGE_TOKENS);
 
@@ -219,8 +202,8 @@ static void add_page(const view *v, int32_t page, float *state)
 static void run_segment(const view *v, int32_t segment, float *state)
 {
     clear_state(v, state);
-    int32_t last = MIN((segment + 1) * SEGMENT_PAGES - 1, v->tile->high_page);
-    for (int32_t page = MAX(segment * SEGMENT_PAGES, v->tile->low_page); page <= last; page++)
+    int32_t end = MIN((segment + 1) * SEGMENT_PAGES, v->tile->end_page);
+    for (int32_t page = MAX(segment * SEGMENT_PAGES, v->tile->begin_page); page < end; page++)
         add_page(v, page, state);
 }
 
@@ -242,27 +225,19 @@ static void fold_segment(const view *v, const float *state)
 
 static void write_output(const view *v)
 {
-    const tile *t = v->tile;
-    for (int32_t i = 0; i < t->n_queries; i++) {
+    for (int32_t i = 0; i < v->tile->n_queries; i++) {
         float *total = v->total + i * v->stride;
         vf inverse = vsplat(1.0f / total[sum_at(v->dim)]);
         for (int32_t d = 0; d < v->dim; d += LANES)
             vstore(total + d, vfma(vload(total + d), inverse, vsplat(0.0f)));
-
-        int32_t row = t->span->first_row + (t->first_query + i) / v->group;
-        int32_t column = (t->kv_head * v->group + (t->first_query + i) % v->group) * v->dim;
-        for (int32_t d = 0, n; d < v->dim; d += n) {
-            n = MIN(v->dim - d, PRODUCT_CHUNK - (column + d) % PRODUCT_CHUNK);
-            memcpy((float *)v->args->out + operand_index(v->args->rows.n_rows, row, column + d),
-                   total + d, (size_t)n * sizeof(float));
-        }
+        store_output(v->args, place_of(v->args, v->tile, i), total);
     }
 }
 
 static float *partial_of(const tile *t, int32_t segment, size_t stride)
 {
     return t->partials +
-           (size_t)(segment - t->low_page / SEGMENT_PAGES) * (size_t)t->n_queries * stride;
+           (size_t)(segment - t->queries.begin_page / SEGMENT_PAGES) * (size_t)t->queries.n_queries * stride;
 }
 
 static void split_task(void *context, size_t index, int thread)
@@ -283,7 +258,7 @@ static void tile_task(void *context, size_t index, int thread)
     if (!t->partials)
         gather_queries(&v);
     clear_state(&v, v.total);
-    for (int32_t s = t->low_page / SEGMENT_PAGES; s <= t->high_page / SEGMENT_PAGES; s++) {
+    for (int32_t s = t->queries.begin_page / SEGMENT_PAGES; s * SEGMENT_PAGES < t->queries.end_page; s++) {
         if (!t->partials)
             run_segment(&v, s, v.segment);
         fold_segment(&v, t->partials ? partial_of(t, s, v.stride) : v.segment);
@@ -291,33 +266,15 @@ static void tile_task(void *context, size_t index, int thread)
     write_output(&v);
 }
 
-static size_t list_tiles(const attention_args *a, task_lists *p)
-{
-    int32_t group = a->shape.heads / a->shape.kv_heads;
-    size_t n = 0;
-    for (const row_span *s = a->rows.spans; s < a->rows.spans + a->rows.n_spans; s++)
-        for (int32_t kv_head = 0; kv_head < a->shape.kv_heads; kv_head++)
-            for (int32_t i = 0; i < s->n_rows * group; i += TILE_QUERIES) {
-                int32_t count = MIN(s->n_rows * group - i, TILE_QUERIES);
-                p->tiles[n++] = (tile){
-                    .span = s,
-                    .kv_head = kv_head,
-                    .first_query = i,
-                    .n_queries = count,
-                    .low_page = first_key(s->first_position + i / group, a->window) / PAGE_TOKENS,
-                    .high_page = (s->first_position + (i + count - 1) / group) / PAGE_TOKENS};
-            }
-    return n;
-}
-
 /* Splits the tiles that have several segments, while there is room for their states. */
 static size_t list_splits(int32_t head_dim, task_lists *p, size_t n_tiles)
 {
     size_t n = 0, floats = 0;
     for (tile *t = p->tiles; t < p->tiles + n_tiles; t++) {
-        int32_t first = t->low_page / SEGMENT_PAGES, last = t->high_page / SEGMENT_PAGES;
+        int32_t first = t->queries.begin_page / SEGMENT_PAGES;
+        int32_t last = (t->queries.end_page - 1) / SEGMENT_PAGES;
         size_t count = (size_t)(last - first) + 1;
-        size_t size = count * (size_t)t->n_queries * state_stride(head_dim);
+        size_t size = count * (size_t)t->queries.n_queries * state_stride(head_dim);
         if (count == 1 || n + count > MAX_SPLITS || floats + size > SPLIT_FLOATS)
             continue;
         t->partials = p->partials + floats;
@@ -331,7 +288,9 @@ static size_t list_splits(int32_t head_dim, task_lists *p, size_t n_tiles)
 void cpu_attention(kernel_table *t, const attention_args *a)
 {
     task_lists *p = ((cpu_table *)t)->attention_lists;
-    size_t n_tiles = list_tiles(a, p);
+    size_t n_tiles = 0;
+    for (query_tile queries = {.span = a->rows.spans}; next_tile(a, &queries);)
+        p->tiles[n_tiles++] = (tile){.queries = queries};
     size_t threads = (size_t)pool_threads(t->device->threads);
     if (threads > 1 && n_tiles < TILES_PER_THREAD * threads)
         run_tasks(t, list_splits(a->shape.head_dim, p, n_tiles), split_task, a);

@@ -38,6 +38,65 @@ static inline uint16_t *head_cache(kv_layer cache, int32_t page, int32_t kv_head
            (size_t)kv_head * head_cache_size(head_dim);
 }
 
+/* Query i of a span and KV head is row i / group, and head i % group of the group. */
+typedef struct {
+    const row_span *span;
+    int32_t kv_head, first_query, n_queries;
+    int32_t begin_page, end_page; /* of the keys that they see */
+} query_tile;
+
+typedef struct {
+    int32_t row, column; /* in q, and in the output */
+    int32_t position;
+} query_place;
+
+static inline query_place place_of(const attention_args *a, const query_tile *t, int32_t i)
+{
+    int32_t group = a->shape.heads / a->shape.kv_heads, query = t->first_query + i;
+    return (query_place){t->span->first_row + query / group,
+                         (t->kv_head * group + query % group) * a->shape.head_dim,
+                         t->span->first_position + query / group};
+}
+
+/* Walks a step's tiles, from one that has only the first span. False after the last. */
+static inline bool next_tile(const attention_args *a, query_tile *t)
+{
+    int32_t group = a->shape.heads / a->shape.kv_heads;
+    t->first_query += t->n_queries;
+    if (t->first_query == t->span->n_rows * group) {
+        t->first_query = 0;
+        t->kv_head = (t->kv_head + 1) % a->shape.kv_heads;
+        if (t->kv_head == 0 && ++t->span == a->rows.spans + a->rows.n_spans)
+            return false;
+    }
+    t->n_queries = MIN(t->span->n_rows * group - t->first_query, TILE_QUERIES);
+    t->begin_page = first_key(place_of(a, t, 0).position, a->window) / PAGE_TOKENS;
+    t->end_page = place_of(a, t, t->n_queries - 1).position / PAGE_TOKENS + 1;
+    return true;
+}
+
+static inline const uint16_t *keys_of(const attention_args *a, const query_tile *t, int32_t page)
+{
+    return head_cache(a->cache, a->rows.pages[t->span->first_page + page], t->kv_head,
+                      a->shape.head_dim);
+}
+
+static inline const float *query_at(const attention_args *a, query_place at)
+{
+    size_t width = (size_t)(a->shape.heads + 2 * a->shape.kv_heads) * (size_t)a->shape.head_dim;
+    return a->qkv + (size_t)at.row * width + at.column;
+}
+
+/* In runs that each end with a chunk of the operand. */
+static inline void store_output(const attention_args *a, query_place at, const float *values)
+{
+    for (int32_t d = 0, n; d < a->shape.head_dim; d += n) {
+        n = MIN(a->shape.head_dim - d, PRODUCT_CHUNK - (at.column + d) % PRODUCT_CHUNK);
+        memcpy((float *)a->out + operand_index(a->rows.n_rows, at.row, at.column + d), values + d,
+               (size_t)n * sizeof *values);
+    }
+}
+
 typedef struct {
     kernel_table base;
     char *scratch; /* for each thread, `scratch_bytes` of its own */

@@ -23,7 +23,9 @@ typedef struct {
 typedef struct {
     cpu_table table;        /* a copy of the original, with entries replaced */
     kernel_table *original; /* owns what the copy points to */
-    arena matmul, attention;
+    void *matmul; /* its memory, which the arena follows */
+    arena attention;
+    size_t bytes; /* of both */
 } fast_table;
 
 static inline void *own_part(const arena *a, int thread)
@@ -43,7 +45,7 @@ static inline bool arrives_last(atomic_int *arrived, int32_t count)
 
 #define split_product SIMD_NAME(split_product)
 #define fast_matmul SIMD_NAME(fast_matmul)
-#define fast_matmul_needs SIMD_NAME(fast_matmul_needs)
+#define fast_matmul_bytes SIMD_NAME(fast_matmul_bytes)
 #define fast_attention SIMD_NAME(fast_attention)
 #define fast_attention_needs SIMD_NAME(fast_attention_needs)
 
@@ -53,6 +55,6 @@ void split_product(const product *p);
 void fast_matmul(kernel_table *t, const matmul_args *a);
 void fast_attention(kernel_table *t, const attention_args *a);
 
-/* The sizes of each entry's arena, which must start zeroed. */
-arena fast_matmul_needs(int threads);
+/* The sizes of each entry's memory, which must start zeroed. */
+size_t fast_matmul_bytes(int threads);
 arena fast_attention_needs(const kernel_limits *limits, int threads);

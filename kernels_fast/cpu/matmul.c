@@ -19,9 +19,9 @@ typedef struct {
     partial *partials; /* one for each task */
 } k_split;
 
-arena fast_matmul_needs(int threads)
+size_t fast_matmul_bytes(int threads)
 {
-    return (arena){.shared_bytes = 2 * PIECES_A_THREAD * (size_t)threads * sizeof(partial)};
+    return 2 * PIECES_A_THREAD * (size_t)threads * sizeof(partial);
 }
 
 INLINE vf approximate_gate(vf gate, vf up)
@@ -72,7 +72,7 @@ void fast_matmul(kernel_table *table, const matmul_args *a)
     int32_t panels = panels_of(a->weights), chunks = CEIL_DIV(a->weights->inputs, PRODUCT_CHUNK);
     int32_t ways = MIN(CEIL_DIV(PIECES_A_THREAD * pool_threads(threads), panels), chunks);
     if (ways > 1 && pool_threads(threads) > 1 && a->n_rows <= MOST_SPLIT_ROWS) {
-        k_split how = {a, chunks, ways, (partial *)((fast_table *)table)->matmul.base};
+        k_split how = {a, chunks, ways, ((fast_table *)table)->matmul};
         pool_run(threads, (size_t)panels * (size_t)ways, part_task, &how);
     } else {
         matmul_cut cut = cut_matmul(table, a);

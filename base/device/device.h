@@ -22,7 +22,7 @@ typedef struct {
     /* Zeroed, and aligned to 256 bytes. `what` names the use in the message for a shortage. The
      * CPU's pages take up memory only once they are touched. */
     status (*alloc)(device *d, size_t bytes, const char *what, void **out, diag *err);
-    void (*release)(device *d, void *memory, size_t bytes);
+    void (*release)(device *d, void *memory, size_t bytes); /* both accept NULL */
     /* Host memory that `upload` and `download` can use while the caller goes on. */
     status (*alloc_staging)(device *d, size_t bytes, void **out, diag *err);
     void (*release_staging)(device *d, void *memory, size_t bytes);

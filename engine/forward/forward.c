@@ -135,12 +135,9 @@ void forward_close(forward *f)
     if (!f)
         return;
     device *d = f->device;
-    if (f->pages.base)
-        d->ops->release(d, f->pages.base, f->pages.size);
-    if (f->working.base)
-        d->ops->release(d, f->working.base, f->working.size);
-    if (f->staging.base)
-        d->ops->release_staging(d, f->staging.base, f->staging.size);
+    d->ops->release(d, f->pages.base, f->pages.size);
+    d->ops->release(d, f->working.base, f->working.size);
+    d->ops->release_staging(d, f->staging.base, f->staging.size);
     weights_free(f->weights);
     if (f->table)
         f->table->close(f->table);

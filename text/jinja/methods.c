@@ -1,6 +1,5 @@
 /* The methods of dicts, lists and loops. */
 #include "text/jinja/builtin.h"
-#include "text/jinja/compare.h"
 #include "text/jinja/loop.h"
 
 static value run_get(jinja_state *s, const arguments *a)

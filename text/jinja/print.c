@@ -5,7 +5,6 @@
 #include <stdio.h>
 
 #include "base/json_write.h"
-#include "base/mem.h"
 #include "base/number.h"
 #include "text/jinja/compare.h"
 #include "text/jinja/unicode.h"

@@ -1,7 +1,6 @@
 /* Numbers lists of words: equal lists get the same id, and ids count up from 0. */
 #pragma once
 
-#include <stdbool.h>
 #include <stdint.h>
 
 #include "base/mem.h"

@@ -3,7 +3,6 @@
  * A grammar cannot keep the other keys from repeating, and a parser keeps the last value of a key.
  * So together they count once towards `minProperties`, and one that is a witness by its value must
  * be the last member. */
-#include "text/grammar/parts.h"
 #include "text/grammar/schema/emit.h"
 #include "text/grammar/schema/strings.h"
 

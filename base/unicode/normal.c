@@ -106,7 +106,8 @@ static void compose(normal_pass *pass)
         int class = combining_class(all[i].c);
         int32_t joined = starter && last_class < class ? composition(starter->c, all[i].c) : -1;
         if (joined >= 0) {
-            *starter = (normal_character){.c = joined, .sources = starter->sources + all[i].sources};
+            *starter =
+                (normal_character){.c = joined, .sources = starter->sources + all[i].sources};
             continue;
         }
         if (class == 0)

@@ -7,7 +7,7 @@
 typedef struct {
     int32_t c;
     uint32_t sources; /* how many characters of the input it takes the place of; may be 0 */
-    size_t place; /* before the marks were put in order */
+    size_t place;     /* before the marks were put in order */
 } normal_character;
 
 /* One pass over `text`, which is UTF-8. Set the first two members, and zero the rest. */

@@ -47,8 +47,8 @@ static const codec_member reasoning_members[] = {
 static const codec reasoning_codec = STRUCT_CODEC(reasoning_members);
 
 static const codec prompts_codec = LIST_CODEC(token_list, &tokens_codec);
-#define SHARED_MEMBERS \
-    {"prompts", offsetof(job, prompts), &prompts_codec},                                       \
+#define SHARED_MEMBERS                                                                             \
+    {"prompts", offsetof(job, prompts), &prompts_codec},                                           \
         {"samples", offsetof(job, samples), &int32_codec},                                         \
         {"sampling", offsetof(job, sampling), &sampling_codec},                                    \
         {"stop", offsetof(job, stop), &stop_codec},                                                \
@@ -61,9 +61,9 @@ static const codec prompts_codec = LIST_CODEC(token_list, &tokens_codec);
     }
 
 static const codec_member version_1_members[] = {
-{"architecture", offsetof(job, model), &lifted_arch_codec},
-SHARED_MEMBERS,
-{0},
+    {"architecture", offsetof(job, model), &lifted_arch_codec},
+    SHARED_MEMBERS,
+    {0},
 };
 static const document_format version_1 = {"job", 1, version_1_members, NULL};
 
@@ -101,8 +101,8 @@ static const document_format job_format = {"job", JOB_VERSION, job_members, &ver
 void job_encode(const job *j, buf *out)
 {
     arch_version1 old;
-    bool needs_2 = !arch_lower(&j->model, &old) ||
-        j->sampling.banned.n || j->respellings.n || j->grammar_prefix.n || j->text_budget.end.n;
+    bool needs_2 = !arch_lower(&j->model, &old) || j->sampling.banned.n || j->respellings.n ||
+                   j->grammar_prefix.n || j->text_budget.end.n;
     document_write(needs_2 ? &job_format : &version_1, j, out);
 }
 
@@ -120,7 +120,8 @@ static status check_kinds(const arch *a, diag *err)
 
 static status check_values(const job *j, diag *err)
 {
-    if (arch_check(&j->model, err) == OK && check_kinds(&j->model, err) == OK && job_check(j, j->model.max_positions, err) == OK)
+    if (arch_check(&j->model, err) == OK && check_kinds(&j->model, err) == OK &&
+        job_check(j, j->model.max_positions, err) == OK)
         return OK;
     err->code = ERR_BAD_INPUT;
     return diag_prefix(err, "the job");

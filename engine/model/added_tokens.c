@@ -157,7 +157,7 @@ static status add_all_declared(completion *c, diag *err)
     if (s == OK)
         return OK;
     return diag_prefix(err, c->decoder ? FILE_TOKENIZER_CONFIG ": added_tokens_decoder"
-                                             : FILE_ADDED_TOKENS);
+                                       : FILE_ADDED_TOKENS);
 }
 
 /* A new token with no row in the embedding could be in no prompt, so its spelling stays text. */
@@ -197,12 +197,13 @@ static json_t *unnamed_tokens(const tokenizer_files *f)
     return list;
 }
 
-static void begin(completion *c, const tokenizer_files *from, const json_t *named, const json_t *unnamed)
+static void begin(completion *c, const tokenizer_files *from, const json_t *named,
+                  const json_t *unnamed)
 {
     const json_t *written = json_member(from->tokenizer, "added_tokens");
     *c = (completion){.from = from,
-.kind = tokenizer_class_of(from->model_config, from->config, from->tokenizer),
-.decoder = json_member(from->config, "added_tokens_decoder"),
+                      .kind = tokenizer_class_of(from->model_config, from->config, from->tokenizer),
+                      .decoder = json_member(from->config, "added_tokens_decoder"),
                       .vocab = json_member(json_member(from->tokenizer, "model"), "vocab"),
                       .list = json_is_array(written) ? json_deep_copy(written) : json_array(),
                       .by_content = json_object(),
@@ -225,7 +226,8 @@ static void begin(completion *c, const tokenizer_files *from, const json_t *name
         note_content(c->all_special, token, json_true());
 }
 
-status added_tokens_complete(const tokenizer_files *files, const json_t *named, json_t **out, diag *err)
+status added_tokens_complete(const tokenizer_files *files, const json_t *named, json_t **out,
+                             diag *err)
 {
     completion c;
     size_t i;

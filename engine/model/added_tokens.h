@@ -10,4 +10,5 @@ const char *token_content(const json_t *token);
 /* A new list for tokenizer.json's `added_tokens`, equal to the old one if nothing changes it. The
  * caller owns it. `named` leads from "bos_token" and the like to tokens. A token that cannot have
  * the id declared for it is ERR_BAD_MODEL. */
-status added_tokens_complete(const tokenizer_files *files, const json_t *named, json_t **out, diag *err);
+status added_tokens_complete(const tokenizer_files *files, const json_t *named, json_t **out,
+                             diag *err);

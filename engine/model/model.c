@@ -107,7 +107,8 @@ static status unlist_idle_extras(model *m, diag *err)
     return OK;
 }
 
-/* Fills all that the files besides the weights decide, but the tokenizer, and lists each that counts. */
+/* Fills all that the files besides the weights decide, but the tokenizer, and lists each that
+ * counts. */
 static status text_read(model *m, model_folder *f, diag *err)
 {
     m->text = mem_new(1, sizeof *m->text);

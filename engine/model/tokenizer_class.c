@@ -24,7 +24,8 @@ static const struct {
 /* The first step of that type, alone or in a Sequence whose list is `key`; or NULL. */
 static json_t *find_step(json_t *step, const char *key, const char *type)
 {
-    json_t *found = json_member_is(step, "type", type) ? step : NULL, *list = json_member(step, key);
+    json_t *found = json_member_is(step, "type", type) ? step : NULL,
+           *list = json_member(step, key);
     for (size_t i = 0; !found && i < json_array_size(list); i++)
         found = find_step(json_array_get(list, i), key, type);
     return found;
@@ -121,8 +122,8 @@ static bool asks_for_tekken(const json_t *model_config, const json_t *config,
     const json_t *vocab = json_member(json_member(tokenizer, "model"), "vocab");
     const char *saved_by = json_span(json_member(model_config, "transformers_version")).at;
     return json_is_true(json_member(config, "fix_mistral_regex")) &&
-           json_member_is(model_config, "model_type", "mistral") && strtol(saved_by, NULL, 10) < 5 &&
-           json_object_size(vocab) >= TEKKEN_FEWEST_TOKENS;
+           json_member_is(model_config, "model_type", "mistral") &&
+           strtol(saved_by, NULL, 10) < 5 && json_object_size(vocab) >= TEKKEN_FEWEST_TOKENS;
 }
 
 static status apply_tekken(json_t *tokenizer, diag *err)

@@ -221,7 +221,8 @@ static int64_t fair_share(const attention_args *a, int threads)
 }
 
 /* Appends a tile's pieces at `to`, and takes their states from `*spare`. */
-static piece *cut_tile(const work *p, const query_tile *tile, int64_t share, float **spare, piece *to)
+static piece *cut_tile(const work *p, const query_tile *tile, int64_t share, float **spare,
+                       piece *to)
 {
     int32_t first = tile->begin_page, pages = tile->end_page - first;
     piece part = {*tile, .ways = (int32_t)MIN(CEIL_DIV(cost_of(tile), share), pages)};

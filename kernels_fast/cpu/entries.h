@@ -23,7 +23,7 @@ typedef struct {
 typedef struct {
     cpu_table table;        /* a copy of the original, with entries replaced */
     kernel_table *original; /* owns what the copy points to */
-    void *matmul; /* its memory, which the arena follows */
+    void *matmul;           /* its memory, which the arena follows */
     arena attention;
     size_t bytes; /* of both */
 } fast_table;

@@ -236,8 +236,8 @@ static void write_output(const view *v)
 
 static float *partial_of(const tile *t, int32_t segment, size_t stride)
 {
-    return t->partials +
-           (size_t)(segment - t->queries.begin_page / SEGMENT_PAGES) * (size_t)t->queries.n_queries * stride;
+    return t->partials + (size_t)(segment - t->queries.begin_page / SEGMENT_PAGES) *
+                             (size_t)t->queries.n_queries * stride;
 }
 
 static void split_task(void *context, size_t index, int thread)
@@ -258,7 +258,8 @@ static void tile_task(void *context, size_t index, int thread)
     if (!t->partials)
         gather_queries(&v);
     clear_state(&v, v.total);
-    for (int32_t s = t->queries.begin_page / SEGMENT_PAGES; s * SEGMENT_PAGES < t->queries.end_page; s++) {
+    for (int32_t s = t->queries.begin_page / SEGMENT_PAGES; s * SEGMENT_PAGES < t->queries.end_page;
+         s++) {
         if (!t->partials)
             run_segment(&v, s, v.segment);
         fold_segment(&v, t->partials ? partial_of(t, s, v.stride) : v.segment);

@@ -1,4 +1,5 @@
-/* The BPE model: one word of pre-tokenized text to ids, and ids back to text. Immutable once made. */
+/* The BPE model: one word of pre-tokenized text to ids, and ids back to text. Immutable once made.
+ */
 #pragma once
 
 #include "engine/decode/vocab/decoder.h"

@@ -152,11 +152,12 @@ static status count_piece(void *context, const weight_piece *p, diag *err)
         return diag_set(err, ERR_UNAVAILABLE, "the sink is full");
     size_t row = (size_t)p->tensor->columns * dtype_size(p->type);
     ck_assert(p->first_row % WEIGHT_PIECE_ROWS == 0 && (uintptr_t)p->data % sizeof(float) == 0);
-    ck_assert_int_eq(p->first_row, t->rows[place_of(p->tensor->name)]);
-    t->rows[place_of(p->tensor->name)] += p->n_rows;
+    size_t place = place_of(p->tensor->name);
+    ck_assert_int_eq(p->first_row, t->rows[place]);
+    t->rows[place] += p->n_rows;
     for (size_t at = 0; at < row * (size_t)p->n_rows; at++)
-        t->wrong_bytes += ((const char *)p->data)[at] !=
-                          byte_of(place_of(p->tensor->name), row * (size_t)p->first_row + at);
+        t->wrong_bytes +=
+            ((const char *)p->data)[at] != byte_of(place, row * (size_t)p->first_row + at);
     return OK;
 }
 

@@ -32,6 +32,22 @@ bool span_starts_with(span a, span prefix)
     return prefix.n == 0 || (a.n >= prefix.n && memcmp(a.at, prefix.at, prefix.n) == 0);
 }
 
+span span_take(span *text, const char *chars)
+{
+    span taken = {text->at, 0};
+    while (text->n && *text->at && strchr(chars, *text->at))
+        text->at++, text->n--, taken.n++;
+    return taken;
+}
+
+span span_trim(span text, const char *chars)
+{
+    span_take(&text, chars);
+    while (text.n && text.at[text.n - 1] && strchr(chars, text.at[text.n - 1]))
+        text.n--;
+    return text;
+}
+
 char *buf_extend(buf *b, size_t n)
 {
     vec_reserve(b, b->n + n + 1);

@@ -21,6 +21,11 @@ int span_compare(span a, span b); /* as strcmp orders them */
 bool span_is(span a, const char *text);
 bool span_starts_with(span a, span prefix);
 
+/* Takes the longest start of *text that is made of `chars`. */
+span span_take(span *text, const char *chars);
+/* Without `chars` at either end. */
+span span_trim(span text, const char *chars);
+
 void buf_add(buf *b, const void *bytes, size_t n);
 void buf_add_char(buf *b, char c);
 void buf_add_text(buf *b, const char *text);

@@ -5,11 +5,22 @@
 #include <fcntl.h>
 #include <ftw.h>
 #include <libgen.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/utf8.h"
+
+path_text path_format(const char *format, ...)
+{
+    path_text path;
+    va_list args;
+    va_start(args, format);
+    vsnprintf(path.text, sizeof path.text, format, args);
+    va_end(args);
+    return path;
+}
 
 /* Unlike a buf's own growth, this can fail, and never asks for more than `most` bytes and a NUL. */
 static bool make_room(buf *b, size_t more, size_t most)
@@ -158,6 +169,12 @@ status make_folders(const char *path, mode_t mode, diag *err)
     if (s == OK && mkdir(path, mode) != 0 && !(errno == EEXIST && is_folder(path)))
         return diag_errno(err, ERR_UNAVAILABLE, "cannot create the folder %s", path);
     return s;
+}
+
+status make_folders_for(const char *path, mode_t mode, diag *err)
+{
+    path_text copy = path_format("%s", path);
+    return make_folders(dirname(copy.text), mode, err);
 }
 
 static int remove_entry(const char *path, const struct stat *info, int kind, struct FTW *place)

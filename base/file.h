@@ -1,6 +1,7 @@
 /* Whole files and folders. Every message names the path. */
 #pragma once
 
+#include <limits.h>
 #include <sys/types.h>
 
 #include "base/buf.h"
@@ -9,6 +10,14 @@
 
 /* A store's content is its owner's alone, wherever it is written. The umask narrows the other. */
 enum { MODE_PRIVATE = 0600, MODE_SHARED = 0666 };
+
+/* Returned by value, so that `path_format(...).text` can be an argument. */
+typedef struct {
+    char text[PATH_MAX + 1];
+} path_text;
+
+/* A path that does not fit is cut to a length that the system still refuses. */
+path_text path_format(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 /* Appends the file's bytes to `out`. A file that is missing, unreadable or longer than `limit`
  * is ERR_BAD_INPUT. */
@@ -37,6 +46,8 @@ bool write_all(int fd, span bytes);
 
 /* Creates the folder and its missing parents. */
 status make_folders(const char *path, mode_t mode, diag *err);
+/* The same, for the folder that `path` is in. */
+status make_folders_for(const char *path, mode_t mode, diag *err);
 
 /* Removes the file or folder and all in it, following no link. */
 status remove_tree(const char *path, diag *err);

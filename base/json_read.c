@@ -172,6 +172,14 @@ span json_span(const json_t *value)
     return (span){json_string_value(value), json_string_length(value)};
 }
 
+bool json_lists(const json_t *array, const char *text)
+{
+    for (size_t i = 0; i < json_array_size(array); i++)
+        if (span_is(json_span(json_array_get(array, i)), text))
+            return true;
+    return false;
+}
+
 bool json_whole(const json_t *value, int64_t *out)
 {
     if (json_is_integer(value)) {

@@ -74,6 +74,9 @@ const char *json_member_text(const json_t *object, const char *key);
 /* A string's bytes; empty for anything else. */
 span json_span(const json_t *value);
 
+/* Whether `array` is one that has the string `text`. */
+bool json_lists(const json_t *array, const char *text);
+
 /* Reads a whole number, written as 3 or as 3.0. */
 bool json_whole(const json_t *value, int64_t *out);
 

@@ -37,13 +37,12 @@ static digest stamp_of(const char *folder, const model_files *files, bool follow
 {
     buf facts = {0};
     for (size_t i = 0; i < files->n; i++) {
-        char *path = str_format("%s/%s", folder, files->at[i].name);
+        path_text path = path_format("%s/%s", folder, files->at[i].name);
         struct stat info;
-        if ((follows_links ? stat(path, &info) : lstat(path, &info)) != 0)
+        if ((follows_links ? stat(path.text, &info) : lstat(path.text, &info)) != 0)
             info = (struct stat){0};
         buf_printf(&facts, "%d %lld %lld.%ld\n", S_ISREG(info.st_mode), (long long)info.st_size,
                    (long long)info.st_mtim.tv_sec, info.st_mtim.tv_nsec);
-        free(path);
     }
     digest stamp = sha256(buf_span(&facts));
     buf_free(&facts);

@@ -5,11 +5,6 @@
 #include "base/json_read.h"
 #include "service/hub/hub.h"
 
-static char *folder_by_digest(const char *parent, const model_files *files)
-{
-    return str_format("%s/%s", parent, digest_hex(model_files_digest(files)).text);
-}
-
 /* The member "model" of the receipt's manifest, which the caller frees; or NULL. */
 static json_t *recorded_model(const audit_receipt *receipt)
 {
@@ -45,22 +40,24 @@ status receipt_model_files(const audit_receipt *receipt, model_files *out, diag 
     return OK;
 }
 
-/* Takes `folder` over. */
-static void add_if_there(str_list *list, char *folder)
+static void add_if_there(str_list *list, const char *folder)
 {
-    if (folder && is_folder(folder))
-        vec_push(list, folder);
-    else
-        free(folder);
+    if (is_folder(folder))
+        vec_push(list, str_copy(folder));
+}
+
+static void add_by_digest(str_list *list, const char *parent, const model_files *files)
+{
+    add_if_there(list,
+                 path_format("%s/%s", parent, digest_hex(model_files_digest(files)).text).text);
 }
 
 static void list_bundled(str_list *list, const audit_receipt *receipt, const model_files *files)
 {
-    char *bundled = str_format("%s/model", receipt->source);
-    add_if_there(list, folder_by_digest(bundled, files));
+    path_text bundled = path_format("%s/model", receipt->source);
+    add_by_digest(list, bundled.text, files);
     if (list->n == 0)
-        add_if_there(list, str_copy(bundled));
-    free(bundled);
+        add_if_there(list, bundled.text);
 }
 
 static void list_candidates(str_list *list, const audit_receipt *receipt,
@@ -74,18 +71,18 @@ static void list_candidates(str_list *list, const audit_receipt *receipt,
         return;
 
     char *own = store_archive_path(receipt->source);
-    add_if_there(list, folder_by_digest(own, files));
+    add_by_digest(list, own, files);
     free(own);
     if (places->archive)
-        add_if_there(list, folder_by_digest(places->archive, files));
+        add_by_digest(list, places->archive, files);
     char *cached;
     diag ignored;
     if (hub_find(files, &cached, &ignored) == OK)
-        add_if_there(list, cached);
+        vec_push(list, cached);
     json_t *described = recorded_model(receipt);
     const char *recorded = json_member_text(described, "folder");
     if (recorded && (list->n == 0 || strcmp(list->at[list->n - 1], recorded) != 0))
-        add_if_there(list, str_copy(recorded));
+        add_if_there(list, recorded);
     json_decref(described);
 }
 

@@ -88,12 +88,10 @@ static status choose_file(const policy_state *p, const char **path, diag *err)
 /* What the log does not have would otherwise be lost. */
 static status keep_refused(const char *path, span bytes, diag *err)
 {
-    char *kept = str_format("%s.refused", path);
-    status s = file_write(kept, bytes, 0600, err);
-    if (s == OK)
-        note_printf("%s was not in force; it is kept as %s", path, kept);
-    free(kept);
-    return s;
+    path_text kept = path_format("%s.refused", path);
+    TRY(file_write(kept.text, bytes, 0600, err));
+    note_printf("%s was not in force; it is kept as %s", path, kept.text);
+    return OK;
 }
 
 /* A refused file is kept, and may have been refused for its size. */

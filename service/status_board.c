@@ -30,35 +30,29 @@ static int lock_folder(const char *folder, int how)
 /* A server posts only once it has its lock, so a status with no lock is a dead server's. */
 static void visit(const char *folder, bool sweep, json_t *living)
 {
-    char *path = str_format("%s/status.json", folder);
     json_t *posted;
     diag ignored;
-    if (json_parse_file(path, STATUS_MAX_BYTES, 0, &posted, &ignored) == OK) {
-        int lock = lock_folder(folder, LOCK_SH | LOCK_NB);
-        if (lock < 0) {
-            json_array_append(living, posted);
-        } else {
-            if (sweep)
-                remove_tree(folder, &ignored);
-            close(lock);
-        }
-        json_decref(posted);
+    if (json_parse_file(path_format("%s/status.json", folder).text, STATUS_MAX_BYTES, 0, &posted,
+                        &ignored) != OK)
+        return;
+    int lock = lock_folder(folder, LOCK_SH | LOCK_NB);
+    if (lock < 0) {
+        json_array_append(living, posted);
+    } else {
+        if (sweep)
+            remove_tree(folder, &ignored);
+        close(lock);
     }
-    free(path);
+    json_decref(posted);
 }
 
 static json_t *read_board(const char *store, bool sweep)
 {
     json_t *living = json_array();
-    char *board = str_format("%s/serving", store);
-    str_list names = list_folder(board);
-    for (size_t i = 0; i < names.n; i++) {
-        char *folder = str_format("%s/%s", board, names.at[i]);
-        visit(folder, sweep, living);
-        free(folder);
-    }
+    str_list names = list_folder(path_format("%s/serving", store).text);
+    for (size_t i = 0; i < names.n; i++)
+        visit(path_format("%s/serving/%s", store, names.at[i]).text, sweep, living);
     str_list_free(&names);
-    free(board);
     return living;
 }
 
@@ -95,8 +89,5 @@ void status_board_close(status_board *b)
 
 status status_board_post(status_board *b, span object, diag *err)
 {
-    char *path = str_format("%s/status.json", b->folder);
-    status s = file_write(path, object, 0600, err);
-    free(path);
-    return s;
+    return file_write(path_format("%s/status.json", b->folder).text, object, 0600, err);
 }

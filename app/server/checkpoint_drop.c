@@ -7,7 +7,6 @@
 
 #include "audit/log/checkpoint.h"
 #include "base/file.h"
-#include "base/mem.h"
 
 static status compare(const char *path, span note, diag *err)
 {
@@ -41,11 +40,9 @@ static status drop_note(span note, const char *folder, diag *err)
     log_checkpoint c;
     if (!checkpoint_parse(note, &c))
         return diag_set(err, ERR_CHECK_FAILED, "the store's checkpoint is damaged");
-    char *path = str_format("%s/%.16s-%012" PRIu64 ".checkpoint", folder,
-                            digest_hex(sha256(span_of(c.origin))).text, c.head.size);
-    status s = write_once(path, note, err);
-    free(path);
-    return s;
+    path_text path = path_format("%s/%.16s-%012" PRIu64 ".checkpoint", folder,
+                                 digest_hex(sha256(span_of(c.origin))).text, c.head.size);
+    return write_once(path.text, note, err);
 }
 
 status checkpoint_drop(audit_writer *w, const char *folder, diag *err)

@@ -127,9 +127,10 @@ int64_t append_active_log(const appender *a)
 }
 
 /* A key that the store made is named relative to it, so that the folder can move. */
-static char *key_path(const appender *a, const char *key_file)
+static path_text key_path(const appender *a, const char *key_file)
 {
-    return key_file[0] == '/' ? str_copy(key_file) : str_format("%s/%s", a->folder.path, key_file);
+    return key_file[0] == '/' ? path_format("%s", key_file)
+                              : path_format("%s/%s", a->folder.path, key_file);
 }
 
 static status make_key(const appender *a, const char *given, const char *name, signing_key *key,
@@ -145,10 +146,7 @@ static status make_key(const appender *a, const char *given, const char *name, s
         return signing_key_read(given, key, err);
     }
     *key_file = str_format("key-%s.pem", name);
-    char *path = key_path(a, *key_file);
-    status s = signing_key_create(path, key, err);
-    free(path);
-    return s;
+    return signing_key_create(key_path(a, *key_file).text, key, err);
 }
 
 static status insert_log(appender *a, const char *name, const log_tail *tail, const char *key_file,
@@ -194,16 +192,15 @@ static status load_key(appender *a, int64_t log, signing_key *key, diag *err)
     }
     buf key_file = {0};
     sql_bytes(a->db, &key_file, "SELECT key_file FROM logs WHERE log = ?", "i", log);
-    char *path = key_path(a, buf_span(&key_file).at);
-    status s = signing_key_read(path, key, err);
+    path_text path = key_path(a, buf_span(&key_file).at);
+    status s = signing_key_read(path.text, key, err);
     if (s == OK && !key_equal(&key->public, &identity->key))
-        s = diag_set(err, ERR_BAD_INPUT, "%s now holds another key", path);
+        s = diag_set(err, ERR_BAD_INPUT, "%s now holds another key", path.text);
     if (s != OK) {
         diag_prefix(err, "the log %s needs its key (%s), which --signing-key can name",
                     identity->origin, identity->key.id);
         s = err->code = ERR_UNAVAILABLE;
     }
-    free(path);
     buf_free(&key_file);
     return s;
 }

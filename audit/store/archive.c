@@ -67,14 +67,10 @@ static status set_aside(survey *s, diag *err)
     json_object_foreach (s->unneeded, label, name) {
         if (presence_runs_model(c->folder, label))
             continue;
-        char *from = str_format("%s/%s", s->folder, json_string_value(name));
-        char *to = str_format("%s.%s" DROPPED, from, random_name_new().text);
-        status moved = !c->appender || rename(from, to) == 0
-                           ? OK
-                           : diag_errno(err, ERR_UNAVAILABLE, "cannot remove %s", from);
-        free(from);
-        free(to);
-        TRY(moved);
+        path_text from = path_format("%s/%s", s->folder, json_string_value(name));
+        path_text to = path_format("%s.%s" DROPPED, from.text, random_name_new().text);
+        if (c->appender && rename(from.text, to.text) != 0)
+            return diag_errno(err, ERR_UNAVAILABLE, "cannot remove %s", from.text);
         c->counts->models++;
     }
     return OK;
@@ -86,10 +82,8 @@ static status remove_set_aside(const survey *s, diag *err)
     status removed = OK;
     for (size_t i = 0; removed == OK && i < names.n; i++) {
         const char *dot = strrchr(names.at[i], '.');
-        char *path = str_format("%s/%s", s->folder, names.at[i]);
         if (dot && strcmp(dot, DROPPED) == 0)
-            removed = remove_tree(path, err);
-        free(path);
+            removed = remove_tree(path_format("%s/%s", s->folder, names.at[i]).text, err);
     }
     str_list_free(&names);
     return removed;

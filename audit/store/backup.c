@@ -34,10 +34,9 @@ status store_backup(const char *folder, const char *to, diag *err)
     partial_folder partial;
     TRY(store_require(folder, err));
     TRY(partial_folder_begin(to, &partial, err));
-    char *path = str_format("%s/" STORE_DATABASE, partial.path);
-    status s = copy_database(folder, path, err);
+    path_text path = store_database_path(partial.path);
+    status s = copy_database(folder, path.text, err);
     if (s == OK)
-        s = seal(path, err);
-    free(path);
+        s = seal(path.text, err);
     return partial_folder_end(&partial, s, err);
 }

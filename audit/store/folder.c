@@ -41,11 +41,9 @@ status store_folder_open(const char *path, store_folder *out, diag *err)
     /* A folder that is in other use keeps its permissions. The files are private in any case. */
     if (is_empty_folder(path))
         chmod(path, 0700);
-    char *lock = str_format("%s/write.lock", path);
-    out->lock = open(lock, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-    status s = out->lock < 0 ? diag_errno(err, ERR_UNAVAILABLE, "cannot open %s", lock) : OK;
-    free(lock);
-    return s;
+    path_text lock = path_format("%s/write.lock", path);
+    out->lock = open(lock.text, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    return out->lock < 0 ? diag_errno(err, ERR_UNAVAILABLE, "cannot open %s", lock.text) : OK;
 }
 
 void store_folder_close(store_folder *f)
@@ -79,15 +77,13 @@ void store_folder_unlock(store_folder *f)
 
 static status look_at(const store_folder *f, size_t file, struct stat *out, diag *err)
 {
-    char *path = str_format("%s/%s", f->path, own_files[file]);
-    status s = OK;
-    if (stat(path, out) != 0)
-        s = diag_errno(err, ERR_UNAVAILABLE,
-                       "the store was deleted or moved while this process had it open; put it "
-                       "back, or start again: %s",
-                       path);
-    free(path);
-    return s;
+    path_text path = path_format("%s/%s", f->path, own_files[file]);
+    if (stat(path.text, out) == 0)
+        return OK;
+    return diag_errno(err, ERR_UNAVAILABLE,
+                      "the store was deleted or moved while this process had it open; put it "
+                      "back, or start again: %s",
+                      path.text);
 }
 
 status store_folder_note_files(store_folder *f, diag *err)

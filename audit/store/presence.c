@@ -13,17 +13,9 @@
 
 enum { KERNEL_DIGITS = 16, MOST_BYTES = 4096 };
 
-static char *path_of(const char *folder, const char *name)
+static path_text path_of(const char *folder, const char *name)
 {
-    return str_format("%s/live/%s", folder, name);
-}
-
-static str_list list_names(const char *folder)
-{
-    char *live = path_of(folder, "");
-    str_list names = list_folder(live);
-    free(live);
-    return names;
+    return path_format("%s/live/%s", folder, name);
 }
 
 /* Processes share locks and memory exactly if they share a running kernel. */
@@ -47,7 +39,7 @@ static bool is_elsewhere(const char *folder, const char *name)
 
 status presence_check_host(const char *folder, diag *err)
 {
-    str_list names = list_names(folder);
+    str_list names = list_folder(path_of(folder, "").text);
     status s = OK;
     for (size_t i = 0; s == OK && i < names.n; i++)
         if (is_elsewhere(folder, names.at[i]))
@@ -63,11 +55,8 @@ status presence_check_host(const char *folder, diag *err)
 status presence_announce(const char *folder, const char *model, presence *out, diag *err)
 {
     snprintf(out->name, sizeof out->name, "%s-%.16s", random_name_new().text, this_kernel().text);
-    char *live = path_of(folder, "");
-    status s = make_folders(live, 0700, err);
-    free(live);
-    TRY(s);
-    out->path = path_of(folder, out->name);
+    TRY(make_folders(path_of(folder, "").text, 0700, err));
+    out->path = str_copy(path_of(folder, out->name).text);
     if ((out->fd = open(out->path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600)) < 0 ||
         flock(out->fd, LOCK_EX | LOCK_NB) != 0 || !write_all(out->fd, span_of(model ? model : "")))
         return diag_errno(err, ERR_UNAVAILABLE, "cannot create and lock %s", out->path);
@@ -86,40 +75,34 @@ void presence_withdraw(presence *p)
 
 void presence_sweep(const char *folder)
 {
-    str_list names = list_names(folder);
+    str_list names = list_folder(path_of(folder, "").text);
     for (size_t i = 0; i < names.n; i++) {
-        char *path = path_of(folder, names.at[i]);
-        int fd = open(path, O_RDWR | O_CLOEXEC);
+        path_text path = path_of(folder, names.at[i]);
+        int fd = open(path.text, O_RDWR | O_CLOEXEC);
         if (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) == 0 && !is_elsewhere(folder, names.at[i]))
-            unlink(path);
+            unlink(path.text);
         if (fd >= 0)
             close(fd);
-        free(path);
     }
     str_list_free(&names);
 }
 
 bool presence_exists(const char *folder, const char *name)
 {
-    char *path = path_of(folder, name);
-    bool gone = access(path, F_OK) != 0 && errno == ENOENT;
-    free(path);
-    return !gone;
+    return access(path_of(folder, name).text, F_OK) == 0 || errno != ENOENT;
 }
 
 bool presence_runs_model(const char *folder, const char *model)
 {
-    str_list names = list_names(folder);
+    str_list names = list_folder(path_of(folder, "").text);
     bool runs = false;
     for (size_t i = 0; !runs && i < names.n; i++) {
-        char *path = path_of(folder, names.at[i]);
         buf models = {0};
         diag why;
-        runs = file_read(path, MOST_BYTES, &models, &why) == OK
+        runs = file_read(path_of(folder, names.at[i]).text, MOST_BYTES, &models, &why) == OK
                    ? strstr(buf_span(&models).at, model) != NULL
                    : presence_exists(folder, names.at[i]);
         buf_free(&models);
-        free(path);
     }
     str_list_free(&names);
     return runs;

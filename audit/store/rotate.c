@@ -78,10 +78,7 @@ static status rotate(appender *a, const char *why, const char *new_key, int64_t 
 static status refuse_root_on_anothers_store(const char *folder, diag *err)
 {
     struct stat info;
-    char *path = str_format("%s/" STORE_DATABASE, folder);
-    bool anothers = geteuid() == 0 && stat(path, &info) == 0 && info.st_uid != 0;
-    free(path);
-    if (!anothers)
+    if (geteuid() != 0 || stat(store_database_path(folder).text, &info) != 0 || info.st_uid == 0)
         return OK;
     return diag_set(err, ERR_BAD_INPUT,
                     "the store in %s belongs to user %u, who must be able to read the new key; "

@@ -2,21 +2,16 @@
 
 #include <unistd.h>
 
-#include "base/file.h"
-
 enum { EMPTY_ROW_MIN_BYTES = 6, ROWS_PER_DELETION = 16384, READERS_PATIENCE_SECONDS = 60 };
 
-static char *mark_path(const char *folder)
+static path_text mark_path(const char *folder)
 {
-    return str_format("%s/erasure.unfinished", folder);
+    return path_format("%s/erasure.unfinished", folder);
 }
 
 bool store_erasure_is_unfinished(const char *folder)
 {
-    char *mark = mark_path(folder);
-    bool marked = is_file(mark);
-    free(mark);
-    return marked;
+    return is_file(mark_path(folder).text);
 }
 
 #define OF_RECORD                                                                                  \
@@ -26,12 +21,8 @@ bool store_erasure_is_unfinished(const char *folder)
 
 status scrub_openings(chore *c, record_place place, const char *name, diag *err)
 {
-    if (c->batch_bytes == 0) {
-        char *mark = mark_path(c->folder);
-        status s = file_overwrite(mark, span_of(""), MODE_PRIVATE, err);
-        free(mark);
-        TRY(s);
-    }
+    if (c->batch_bytes == 0)
+        TRY(file_overwrite(mark_path(c->folder).text, span_of(""), MODE_PRIVATE, err));
     c->batch_bytes += sql_int(c->db, "SELECT sum(length(bytes) + ?4) FROM openings" OF_RECORD,
                               "iiti", place.log, place.index, name, c->page_bytes);
     sql_run(c->db, "UPDATE openings SET name = NULL, bytes = NULL" OF_RECORD, "iit", place.log,
@@ -71,16 +62,6 @@ status scrub_give_pages_back(chore *c, diag *err)
     return sql_finish(c->db, OK, err);
 }
 
-static bool empty_wal(const chore *c)
-{
-    if (!sql_empty_wal(c->db))
-        return false;
-    char *mark = mark_path(c->folder);
-    unlink(mark);
-    free(mark);
-    return true;
-}
-
 /* Any reader in the middle of a transaction is in the way. Writers get the lock between tries. */
 status scrub_finish(chore *c, diag *err)
 {
@@ -88,7 +69,9 @@ status scrub_finish(chore *c, diag *err)
     store_folder *folder = &c->appender->folder;
     for (double start = clock_seconds(); clock_seconds() - start < READERS_PATIENCE_SECONDS;) {
         TRY(store_folder_lock(folder, err));
-        bool emptied = empty_wal(c);
+        bool emptied = sql_empty_wal(c->db);
+        if (emptied)
+            unlink(mark_path(c->folder).text);
         store_folder_unlock(folder);
         TRY(sql_finish(c->db, OK, err));
         if (emptied)

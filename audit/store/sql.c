@@ -72,15 +72,14 @@ status sql_open(const char *path, int flags, sql **out, diag *err)
 
 status sql_open_unlocked(const char *path, sql **out, diag *err)
 {
-    char *wal = str_format("%s-wal", path);
+    bool has_wal = is_file(path_format("%s-wal", path).text);
     buf uri = {0};
     buf_add_text(&uri, "file:");
     for (const char *at = path; *at; at++)
         buf_printf(&uri, "%%%02x", (unsigned char)*at);
-    buf_add_text(&uri, is_file(wal) ? "?vfs=unix-none" : "?immutable=1");
+    buf_add_text(&uri, has_wal ? "?vfs=unix-none" : "?immutable=1");
     status s = open_as(path, uri.at, SQLITE_OPEN_READONLY | SQLITE_OPEN_URI, out, err);
     buf_free(&uri);
-    free(wal);
     return s;
 }
 

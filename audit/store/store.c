@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include "audit/store/presence.h"
-#include "base/file.h"
 #include "base/format.h"
 
 /* migrations[v] takes a store from format v to v + 1. Add to the list; never change an entry. */
@@ -61,9 +60,9 @@ status store_check_tables(sql *db, diag *err)
     return sql_finish(db, same ? OK : ERR_CHECK_FAILED, err);
 }
 
-static char *database_path(const char *folder)
+path_text store_database_path(const char *folder)
 {
-    return str_format("%s/" STORE_DATABASE, folder);
+    return path_format("%s/" STORE_DATABASE, folder);
 }
 
 char *store_archive_path(const char *folder)
@@ -73,10 +72,7 @@ char *store_archive_path(const char *folder)
 
 bool is_store(const char *folder)
 {
-    char *path = database_path(folder);
-    bool found = is_file(path);
-    free(path);
-    return found;
+    return is_file(store_database_path(folder).text);
 }
 
 static status read_format(sql *db, const char *folder, size_t *format, diag *err)
@@ -137,13 +133,12 @@ static status prepare_to_write(sql *db, const char *folder, diag *err)
 
 static status open_database(const char *folder, int flags, sql **out, diag *err)
 {
-    char *path = database_path(folder), *index = str_format("%s-shm", path);
-    bool unlocked = flags == SQLITE_OPEN_READONLY && !is_file(index) && access(folder, W_OK) != 0;
-    status s = unlocked ? sql_open_unlocked(path, out, err) : sql_open(path, flags, out, err);
-    free(index);
-    free(path);
-    TRY(s);
-    s = (flags == SQLITE_OPEN_READONLY ? prepare_to_read : prepare_to_write)(*out, folder, err);
+    path_text path = store_database_path(folder), index = path_format("%s-shm", path.text);
+    bool unlocked =
+        flags == SQLITE_OPEN_READONLY && !is_file(index.text) && access(folder, W_OK) != 0;
+    TRY(unlocked ? sql_open_unlocked(path.text, out, err) : sql_open(path.text, flags, out, err));
+    status s =
+        (flags == SQLITE_OPEN_READONLY ? prepare_to_read : prepare_to_write)(*out, folder, err);
     if ((s = sql_finish(*out, s, err)) != OK) {
         sql_close(*out);
         *out = NULL;
@@ -162,11 +157,9 @@ status store_open_to_read(const char *folder, sql **out, diag *err)
 status store_open_to_write(const char *folder, sql **out, diag *err)
 {
     /* SQLite gives its other files the database's permissions. */
-    char *path = database_path(folder);
-    int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    int fd = open(store_database_path(folder).text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd >= 0)
         close(fd);
-    free(path);
     return open_database(folder, SQLITE_OPEN_READWRITE, out, err);
 }
 

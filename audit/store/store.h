@@ -8,9 +8,11 @@
 #include "audit/log/checkpoint.h"
 #include "audit/record/record.h"
 #include "audit/store/sql.h"
-#include "base/mem.h"
+#include "base/file.h"
 
 #define STORE_DATABASE "audit.db"
+
+path_text store_database_path(const char *folder);
 
 /* The folder of the store's own archive of models, which the caller frees. */
 char *store_archive_path(const char *folder);

@@ -9,42 +9,30 @@
 #include "base/json_read.h"
 #include "base/number.h"
 
-char *bundle_record_path(const char *folder, uint64_t index)
+path_text bundle_record_path(const char *folder, uint64_t index)
 {
-    return str_format("%s/records/%" PRIu64 ".json", folder, index);
+    return path_format("%s/records/%" PRIu64 ".json", folder, index);
 }
 
-char *bundle_proof_path(const char *folder, proof_kind kind, uint64_t number)
+path_text bundle_proof_path(const char *folder, proof_kind kind, uint64_t number)
 {
-    return str_format("%s/%s/%" PRIu64, folder, kind == PROOF_INCLUSION ? "proofs" : "consistency",
-                      number);
+    return path_format("%s/%s/%" PRIu64, folder, kind == PROOF_INCLUSION ? "proofs" : "consistency",
+                       number);
 }
 
-char *bundle_opening_path(const char *folder, digest d)
+path_text bundle_opening_path(const char *folder, digest d)
 {
-    return str_format("%s/openings/%s", folder, digest_hex(d).text);
+    return path_format("%s/openings/%s", folder, digest_hex(d).text);
 }
 
-char *bundle_log_path(const char *bundle, size_t log)
+static bool has_records(const char *folder)
 {
-    return str_format("%s/log-%zu", bundle, log + 1);
+    return is_folder(path_format("%s/records", folder).text);
 }
 
 static bool holds_a_log(const char *folder)
 {
-    char *records = str_format("%s/records", folder), *note = str_format("%s/checkpoint", folder);
-    bool found = is_folder(records) || is_file(note);
-    free(records);
-    free(note);
-    return found;
-}
-
-str_list bundle_list(const char *folder, const char *part)
-{
-    char *path = str_format("%s/%s", folder, part);
-    str_list names = list_folder(path);
-    free(path);
-    return names;
+    return has_records(folder) || is_file(path_format("%s/checkpoint", folder).text);
 }
 
 static str_list find_log_folders(const char *path)
@@ -53,11 +41,9 @@ static str_list find_log_folders(const char *path)
     if (holds_a_log(path))
         vec_push(&folders, str_copy(path));
     for (size_t i = 0; i < names.n; i++) {
-        char *folder = str_format("%s/%s", path, names.at[i]);
-        if (span_starts_with(span_of(names.at[i]), span_of("log-")) && holds_a_log(folder))
-            vec_push(&folders, folder);
-        else
-            free(folder);
+        path_text folder = path_format("%s/%s", path, names.at[i]);
+        if (span_starts_with(span_of(names.at[i]), span_of("log-")) && holds_a_log(folder.text))
+            vec_push(&folders, str_copy(folder.text));
     }
     str_list_free(&names);
     return folders;
@@ -66,9 +52,8 @@ static str_list find_log_folders(const char *path)
 bool is_bundle(const char *path)
 {
     str_list folders = find_log_folders(path);
-    char *format = str_format("%s/format", path); /* all that a later layout is sure to have */
-    bool found = folders.n > 0 || is_file(format);
-    free(format);
+    /* That file is all that a later layout is sure to have. */
+    bool found = folders.n > 0 || is_file(path_format("%s/format", path).text);
     str_list_free(&folders);
     return found;
 }
@@ -77,22 +62,18 @@ bool has_bundled_records(const char *path)
 {
     str_list folders = find_log_folders(path);
     bool found = false;
-    for (size_t i = 0; i < folders.n; i++) {
-        char *records = str_format("%s/records", folders.at[i]);
-        found |= is_folder(records);
-        free(records);
-    }
+    for (size_t i = 0; i < folders.n; i++)
+        found |= has_records(folders.at[i]);
     str_list_free(&folders);
     return found;
 }
 
-/* Frees `path`. Whatever is wrong with a bundle's own file is a failed check. */
-static status read_part(char *path, size_t limit, buf *out, diag *err)
+/* Whatever is wrong with a bundle's own file is a failed check. */
+static status read_part(const char *path, size_t limit, buf *out, diag *err)
 {
-    status s = is_file(path) ? file_read(path, limit, out, err)
-                             : diag_set(err, ERR_CHECK_FAILED, "%s is missing", path);
-    free(path);
-    return s == OK ? OK : (err->code = ERR_CHECK_FAILED);
+    if (!is_file(path))
+        return diag_set(err, ERR_CHECK_FAILED, "%s is missing", path);
+    return file_read(path, limit, out, err) == OK ? OK : (err->code = ERR_CHECK_FAILED);
 }
 
 const char *bundle_folder_of(const source *src, int64_t log)
@@ -118,7 +99,7 @@ static status next(source *src, receipt_hint *hint, int64_t *cursor, record_plac
 
 static status envelope(source *src, record_place place, buf *out, diag *err)
 {
-    return read_part(bundle_record_path(bundle_folder_of(src, place.log), place.index),
+    return read_part(bundle_record_path(bundle_folder_of(src, place.log), place.index).text,
                      ENVELOPE_MAX_BYTES, out, err);
 }
 
@@ -169,29 +150,27 @@ static status find(source *src, record_kind kind, const char *id, record_place *
 static status fetch_opening(source *src, record_place owner, const subject *s, buf *out,
                             bool *found, diag *err)
 {
-    char *path = bundle_opening_path(bundle_folder_of(src, owner.log), s->digest);
-    if ((*found = is_file(path)))
-        return read_part(path, OPENING_MAX_BYTES, out, err);
-    free(path);
-    return OK;
+    path_text path = bundle_opening_path(bundle_folder_of(src, owner.log), s->digest);
+    *found = is_file(path.text);
+    return *found ? read_part(path.text, OPENING_MAX_BYTES, out, err) : OK;
 }
 
 static status proof(source *src, int64_t log, proof_kind kind, uint64_t number, hash_list *out,
                     diag *err)
 {
+    path_text path = bundle_proof_path(bundle_folder_of(src, log), kind, number);
+    if (kind == PROOF_CONSISTENCY && !is_file(path.text))
+        return diag_set(err, ERR_UNAVAILABLE,
+                        "the bundle has no proof from the checkpoint of size %" PRIu64
+                        "; have it exported with --checkpoint FILE",
+                        number);
     buf text = {0};
-    char *path = bundle_proof_path(bundle_folder_of(src, log), kind, number);
-    status s = kind == PROOF_CONSISTENCY && !is_file(path)
-                   ? diag_set(err, ERR_UNAVAILABLE,
-                              "the bundle has no proof from the checkpoint of size %" PRIu64
-                              "; have it exported with --checkpoint FILE",
-                              number)
-                   : read_part(str_copy(path), 2 * NOTE_MAX_BYTES, &text, err);
+    status s = read_part(path.text, 2 * NOTE_MAX_BYTES, &text, err);
     if (s == OK &&
         !proof_parse(buf_span(&text), kind, number, buf_span(&src->logs.at[log].note), out))
         s = diag_set(err, ERR_CHECK_FAILED,
-                     "the proof %s is malformed, or is for another record or checkpoint", path);
-    free(path);
+                     "the proof %s is malformed, or is for another record or checkpoint",
+                     path.text);
     buf_free(&text);
     return s;
 }
@@ -218,11 +197,11 @@ static status open_log(source *src, size_t log, diag *err)
     bundle_files *files = src->self;
     const char *folder = files->folders.at[log];
     buf note = {0};
-    status s = read_part(str_format("%s/checkpoint", folder), NOTE_MAX_BYTES, &note, err);
+    status s = read_part(path_format("%s/checkpoint", folder).text, NOTE_MAX_BYTES, &note, err);
     if (s == OK)
         s = source_set_log(src, log, NULL, buf_span(&note), err);
     buf_free(&note);
-    str_list names = bundle_list(folder, "records");
+    str_list names = list_folder(path_format("%s/records", folder).text);
     for (size_t i = 0; s == OK && i < names.n; i++) {
         record_place place = {.log = (int64_t)log};
         if (read_index(names.at[i], &place.index))
@@ -252,22 +231,21 @@ static bool is_part(const char *name)
 static status check_plain(const char *folder, int depth, diag *err)
 {
     enum { DEEPEST_PART = 3 }; /* model/DIGEST/additional_chat_templates/NAME */
-    str_list names = bundle_list(folder, "");
+    str_list names = list_folder(folder);
     status s = OK;
     for (size_t i = 0; s == OK && i < names.n; i++) {
         if (depth == 0 && !is_part(names.at[i]))
             continue;
-        char *path = str_format("%s/%s", folder, names.at[i]);
+        path_text path = path_format("%s/%s", folder, names.at[i]);
         struct stat info;
-        if (lstat(path, &info) != 0)
-            s = diag_errno(err, ERR_UNAVAILABLE, "cannot read %s", path);
+        if (lstat(path.text, &info) != 0)
+            s = diag_errno(err, ERR_UNAVAILABLE, "cannot read %s", path.text);
         else if (!S_ISREG(info.st_mode) && !S_ISDIR(info.st_mode))
             s = diag_set(err, ERR_CHECK_FAILED,
-                         "%s is %s, but a bundle holds only plain files and folders", path,
+                         "%s is %s, but a bundle holds only plain files and folders", path.text,
                          S_ISLNK(info.st_mode) ? "a link" : "a special file");
         else if (S_ISDIR(info.st_mode) && depth < DEEPEST_PART)
-            s = check_plain(path, depth + 1, err);
-        free(path);
+            s = check_plain(path.text, depth + 1, err);
     }
     str_list_free(&names);
     return s;
@@ -276,17 +254,19 @@ static status check_plain(const char *folder, int depth, diag *err)
 static status check_format(const char *bundle, diag *err)
 {
     enum { MOST_BYTES = 16 };
-    char *path = str_format("%s/format", bundle);
+    path_text path = path_format("%s/format", bundle);
+    if (!is_file(path.text))
+        return OK;
     buf text = {0};
-    uint64_t format = 1;
-    status s = is_file(path) ? read_part(str_copy(path), MOST_BYTES, &text, err) : OK;
+    uint64_t format = 0;
+    status s = read_part(path.text, MOST_BYTES, &text, err);
     span line = {buf_span(&text).at, strcspn(buf_span(&text).at, "\r\n")};
-    if (s == OK && is_file(path) && (!decimal_parse(line, &format) || format < 1))
-        s = diag_set(err, ERR_CHECK_FAILED, "%s is damaged: it must hold a format's number", path);
+    if (s == OK && (!decimal_parse(line, &format) || format < 1))
+        s = diag_set(err, ERR_CHECK_FAILED, "%s is damaged: it must hold a format's number",
+                     path.text);
     if (s == OK && format > BUNDLE_FORMAT)
         s = format_too_new(err, ERR_UNAVAILABLE, bundle, (long long)format, BUNDLE_FORMAT);
     buf_free(&text);
-    free(path);
     return s;
 }
 

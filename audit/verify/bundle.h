@@ -18,14 +18,10 @@ bool has_bundled_records(const char *path);
 /* The folder of one log of an open bundle. */
 const char *bundle_folder_of(const source *src, int64_t log);
 
-/* Paths within one log's folder, which the caller frees. */
-char *bundle_record_path(const char *folder, uint64_t index);
-char *bundle_proof_path(const char *folder, proof_kind kind, uint64_t number);
-char *bundle_opening_path(const char *folder, digest d);
-char *bundle_log_path(const char *bundle, size_t log);
-
-/* The names in folder/part, sorted, without the hidden files that file managers leave. */
-str_list bundle_list(const char *folder, const char *part);
+/* Paths within one log's folder. */
+path_text bundle_record_path(const char *folder, uint64_t index);
+path_text bundle_proof_path(const char *folder, proof_kind kind, uint64_t number);
+path_text bundle_opening_path(const char *folder, digest d);
 
 /* What an open bundle's `self` points to. */
 typedef struct {

@@ -1,6 +1,5 @@
 #include "audit/verify/export.h"
 
-#include <libgen.h>
 #include <stdio.h>
 
 #include "audit/verify/bundle.h"
@@ -98,16 +97,10 @@ status bundle_prove_from(bundle_writer *b, const char *checkpoint_file, diag *er
     return s;
 }
 
-/* Frees `path`. */
-static status write_part(char *path, span bytes, diag *err)
+static status write_part(path_text path, span bytes, diag *err)
 {
-    char *copy = str_copy(path);
-    status s = make_folders(dirname(copy), 0700, err);
-    if (s == OK)
-        s = file_overwrite(path, bytes, MODE_PRIVATE, err);
-    free(copy);
-    free(path);
-    return s;
+    TRY(make_folders_for(path.text, 0700, err));
+    return file_overwrite(path.text, bytes, MODE_PRIVATE, err);
 }
 
 static status write_proof(const part *p, const char *folder, proof_kind kind, uint64_t number,
@@ -174,19 +167,17 @@ static status write_log(part *p, const char *folder, diag *err)
     for (size_t i = 0; i < p->old_sizes.n; i++)
         if (p->old_sizes.at[i] < log->head.size)
             TRY(write_proof(p, folder, PROOF_CONSISTENCY, p->old_sizes.at[i], err));
-    return write_part(str_format("%s/checkpoint", folder), buf_span(&log->note), err);
+    return write_part(path_format("%s/checkpoint", folder), buf_span(&log->note), err);
 }
 
 status bundle_write(bundle_writer *b, const char *folder, diag *err)
 {
     for (size_t i = 0; i < b->parts.n; i++) {
-        char *path = b->parts.n == 1 ? str_copy(folder) : bundle_log_path(folder, i);
-        status s = write_log(&b->parts.at[i], path, err);
-        free(path);
-        TRY(s);
+        path_text own = path_format("%s/log-%zu", folder, i + 1);
+        TRY(write_log(&b->parts.at[i], b->parts.n == 1 ? folder : own.text, err));
     }
     char format[16];
     snprintf(format, sizeof format, "%d\n", BUNDLE_FORMAT);
-    TRY(write_part(str_format("%s/format", folder), span_of(format), err));
-    return write_part(str_format("%s/README.txt", folder), span_of(bundle_readme), err);
+    TRY(write_part(path_format("%s/format", folder), span_of(format), err));
+    return write_part(path_format("%s/README.txt", folder), span_of(bundle_readme), err);
 }

@@ -13,11 +13,9 @@ typedef struct {
     bool read_all;
 } scan;
 
-/* Frees `path`. */
-static void mark_used(scan *s, char *path)
+static void mark_used(scan *s, path_text path)
 {
-    json_object_set_nocheck(s->used, path, json_true());
-    free(path);
+    json_object_set_nocheck(s->used, path.text, json_true());
 }
 
 static content_state check_openings(scan *s, record_place place, const record *r)
@@ -123,14 +121,14 @@ static void check_record(scan *s, record_place place)
 
 static void check_leftovers(scan *s, int64_t log, const char *part, check c)
 {
-    str_list names = bundle_list(bundle_folder_of(s->src, log), part);
+    path_text folder = path_format("%s/%s", bundle_folder_of(s->src, log), part);
+    str_list names = list_folder(folder.text);
     for (size_t i = 0; i < names.n; i++) {
-        char *path = str_format("%s/%s/%s", bundle_folder_of(s->src, log), part, names.at[i]);
-        if (!json_object_get(s->used, path))
+        path_text path = path_format("%s/%s", folder.text, names.at[i]);
+        if (!json_object_get(s->used, path.text))
             audit_report_fail(s->report, c,
                               "%s belongs to no record: it was added, or its record is missing",
-                              path);
-        free(path);
+                              path.text);
     }
     str_list_free(&names);
 }

@@ -53,10 +53,9 @@ status cache_open(const char *name, const model_progress *progress, cached_repo 
     char *root;
     TRY(find_root(&root, err));
     int org = (int)strcspn(out->name, "/");
-    char *entry = str_format(REPO_PREFIX "%.*s--%s", org, out->name, out->name + org + 1);
-    out->folder = str_format("%s/%s", root, entry);
-    out->locks = str_format("%s/.locks/%s", root, entry);
-    free(entry);
+    path_text entry = path_format(REPO_PREFIX "%.*s--%s", org, out->name, out->name + org + 1);
+    out->folder = str_format("%s/%s", root, entry.text);
+    out->locks = str_format("%s/.locks/%s", root, entry.text);
     free(root);
     return OK;
 }
@@ -72,9 +71,7 @@ bool cache_open_snapshot(const char *folder, const model_progress *progress, cac
         out->folder = mem_copy(path, strlen(path) - strlen("/snapshots/") - COMMIT_DIGITS);
         const char *entry = last_name(out->folder);
         out->locks = str_format("%.*s.locks/%s", (int)(entry - out->folder), out->folder, entry);
-        char *blobs = str_format("%s/blobs", out->folder);
-        found = is_folder(blobs);
-        free(blobs);
+        found = is_folder(path_format("%s/blobs", out->folder).text);
     }
     free(path);
     return found;
@@ -125,19 +122,23 @@ bool is_blob_digest(const char *text)
     return is_commit(span_of(text)) || is_hex(span_of(text), SHA256_DIGITS);
 }
 
+static path_text ref_path(const cached_repo *repo)
+{
+    return path_format("%s/refs/%s", repo->folder, repo->revision);
+}
+
 char *cache_read_ref(const cached_repo *repo)
 {
     if (is_commit(span_of(repo->revision)))
         return str_copy(repo->revision);
-    char *path = str_format("%s/refs/%s", repo->folder, repo->revision), *commit = NULL;
+    char *commit = NULL;
     buf text = {0};
     diag absent;
-    if (file_read(path, MAX_REF_BYTES, &text, &absent) == OK) {
+    if (file_read(ref_path(repo).text, MAX_REF_BYTES, &text, &absent) == OK) {
         span line = {text.at, strcspn(buf_span(&text).at, "\r\n")};
         commit = is_commit(line) ? mem_copy(line.at, line.n) : NULL;
     }
     buf_free(&text);
-    free(path);
     return commit;
 }
 
@@ -148,14 +149,8 @@ status cache_set_ref(const cached_repo *repo, const char *commit, diag *err)
     free(old);
     if (same) /* the cache may be read-only */
         return OK;
-    char *path = str_format("%s/refs/%s", repo->folder, repo->revision);
-    char *parent = mem_copy(path, (size_t)(strrchr(path, '/') - path));
-    status s = make_folders(parent, 0777, err);
-    if (s == OK)
-        s = file_write(path, span_of(commit), 0666, err);
-    free(parent);
-    free(path);
-    return s;
+    TRY(make_folders_for(ref_path(repo).text, 0777, err));
+    return file_write(ref_path(repo).text, span_of(commit), 0666, err);
 }
 
 static EVP_MD_CTX *begin_blob_hash(bool git_object, uint64_t size)
@@ -207,9 +202,9 @@ bool cache_blob_matches(const cached_repo *repo, const char *path, const char *b
 
 char *cache_linked_digest(const char *snapshot, const char *name)
 {
-    char *path = str_format("%s/%s", snapshot, name), target[PATH_MAX] = "";
-    bool linked = readlink(path, target, sizeof target - 1) > 0;
-    free(path);
+    char target[PATH_MAX] = "";
+    bool linked =
+        readlink(path_format("%s/%s", snapshot, name).text, target, sizeof target - 1) > 0;
     const char *slash = strrchr(target, '/');
     return linked && slash && is_blob_digest(slash + 1) ? str_copy(slash + 1) : NULL;
 }
@@ -230,20 +225,17 @@ static bool make_link(const char *target, const char *blob, const char *partial)
 status cache_link(const char *snapshot, const char *name, const char *blob_digest, diag *err)
 {
     const char *last = last_name(name);
-    char *parent = str_format("%s/%.*s", snapshot, (int)(last - name), name);
-    char *target = str_format("%s../../blobs/%s", last == name ? "" : "../", blob_digest);
-    char *blob = str_format("%s%s", parent, target), *path = str_format("%s%s", parent, last);
-    char *partial = str_format("%s.%s.%d.tmp", parent, last, (int)gettid());
-    status s = make_folders(parent, 0777, err);
-    unlink(partial);
-    if (s == OK && !(make_link(target, blob, partial) && rename(partial, path) == 0))
-        s = diag_errno(err, ERR_UNAVAILABLE, "cannot make the link %s", path);
-    unlink(partial);
-    free(partial);
-    free(path);
-    free(blob);
-    free(target);
-    free(parent);
+    path_text parent = path_format("%s/%.*s", snapshot, (int)(last - name), name);
+    path_text target = path_format("%s../../blobs/%s", last == name ? "" : "../", blob_digest);
+    path_text blob = path_format("%s%s", parent.text, target.text);
+    path_text path = path_format("%s/%s", snapshot, name);
+    path_text partial = path_format("%s.%s.%d.tmp", parent.text, last, (int)gettid());
+    TRY(make_folders(parent.text, 0777, err));
+    unlink(partial.text);
+    bool made =
+        make_link(target.text, blob.text, partial.text) && rename(partial.text, path.text) == 0;
+    status s = made ? OK : diag_errno(err, ERR_UNAVAILABLE, "cannot make the link %s", path.text);
+    unlink(partial.text);
     return s;
 }
 

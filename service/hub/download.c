@@ -12,7 +12,7 @@
 typedef struct {
     const remote *hub;
     remote_file file;
-    char *blob, *partial;
+    const char *blob, *partial;
     int fd; /* of `partial`, appending */
     uint64_t have;
     bool in_body; /* the present response has been placed */
@@ -125,28 +125,22 @@ static status lock_blob(const transfer *t, int *fd, diag *err)
 {
     const cached_repo *repo = t->hub->repo;
     TRY(make_folders(repo->locks, 0777, err));
-    char *path = str_format("%s/%s.lock", repo->locks, t->file.blob_digest);
-    *fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
+    path_text path = path_format("%s/%s.lock", repo->locks, t->file.blob_digest);
+    *fd = open(path.text, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
     bool locked = *fd >= 0 && flock(*fd, LOCK_EX | LOCK_NB) == 0;
     if (*fd >= 0 && !locked && errno == EWOULDBLOCK) {
         cache_note(repo, "waiting for another process, which is downloading %s", t->file.name);
         locked = flock(*fd, LOCK_EX) == 0;
     }
-    status s = locked ? OK : diag_errno(err, ERR_UNAVAILABLE, "cannot lock %s", path);
-    free(path);
-    return s;
+    return locked ? OK : diag_errno(err, ERR_UNAVAILABLE, "cannot lock %s", path.text);
 }
 
 static status ensure_blob(transfer *t, diag *err)
 {
     const cached_repo *repo = t->hub->repo;
-    char *blobs = str_format("%s/blobs", repo->folder);
-    t->blob = str_format("%s/%s", blobs, t->file.blob_digest);
-    t->partial = str_format("%s.incomplete", t->blob);
+    TRY(make_folders_for(t->blob, 0777, err));
     int lock = -1;
-    status s = make_folders(blobs, 0777, err);
-    if (s == OK)
-        s = lock_blob(t, &lock, err);
+    status s = lock_blob(t, &lock, err);
     if (s == OK && !cache_blob_matches(repo, t->blob, t->file.blob_digest, t->file.name)) {
         if (is_file(t->blob))
             cache_note(repo, "the cached %s is damaged; downloading it again", t->file.name);
@@ -154,21 +148,18 @@ static status ensure_blob(transfer *t, diag *err)
     }
     if (lock >= 0)
         close(lock);
-    free(t->partial);
-    free(t->blob);
-    free(blobs);
     return s;
 }
 
 status download_file(const remote *hub, const char *snapshot, const char *name, diag *err)
 {
-    transfer t = {.hub = hub};
-    TRY(remote_describe(hub, name, &t.file, err));
-    char *path = str_format("%s/%s", snapshot, name);
-    bool present = cache_blob_matches(hub->repo, path, t.file.blob_digest, name);
-    free(path);
-    if (present)
+    remote_file file;
+    TRY(remote_describe(hub, name, &file, err));
+    if (cache_blob_matches(hub->repo, path_format("%s/%s", snapshot, name).text, file.blob_digest,
+                           name))
         return OK;
-    TRY(ensure_blob(&t, err));
-    return cache_link(snapshot, name, t.file.blob_digest, err);
+    path_text blob = path_format("%s/blobs/%s", hub->repo->folder, file.blob_digest);
+    path_text partial = path_format("%s.incomplete", blob.text);
+    TRY(ensure_blob(&(transfer){hub, file, blob.text, .partial = partial.text}, err));
+    return cache_link(snapshot, name, file.blob_digest, err);
 }

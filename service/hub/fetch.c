@@ -14,9 +14,7 @@ typedef struct {
 
 static status fetch(const fetching *f, const char *name, diag *err)
 {
-    char *path = str_format("%s/%s", f->folder.path, name);
-    bool kept = !f->options.repairs && is_file(path);
-    free(path);
+    bool kept = !f->options.repairs && is_file(path_format("%s/%s", f->folder.path, name).text);
     return kept ? OK : download_file(f->hub, f->folder.path, name, err);
 }
 

@@ -16,15 +16,14 @@ static status check_linked_blobs(const cached_repo *repo, const char *folder, di
             files_add(&files, extra_files[which]);
     for (size_t i = 0; s == OK && i < files.n; i++) {
         const char *name = files.at[i].name;
-        char *path = str_format("%s/%s", folder, name);
+        path_text path = path_format("%s/%s", folder, name);
         char *blob_digest = cache_linked_digest(folder, name);
         if (!blob_digest)
             cache_note(repo, "%s is not checked: the cache has no digest for it", name);
-        else if (!cache_blob_matches(repo, path, blob_digest, name))
+        else if (!cache_blob_matches(repo, path.text, blob_digest, name))
             s = diag_set(err, ERR_CHECK_FAILED,
-                         "%s is damaged; pull the model again when the hub is in reach", path);
+                         "%s is damaged; pull the model again when the hub is in reach", path.text);
         free(blob_digest);
-        free(path);
     }
     vec_free(&files);
     return s;
@@ -181,13 +180,12 @@ typedef struct {
 static bool weights_match(model_folder *f, const model_file *file)
 {
     char *blob_digest = cache_linked_digest(f->path, file->name);
-    char *path = str_format("%s/%s", f->path, file->name);
+    path_text path = path_format("%s/%s", f->path, file->name);
     digest named;
     diag differs;
     bool match = blob_digest && digest_parse(span_of(blob_digest), &named)
-                     ? digest_equal(named, file->sha256) && is_file(path)
+                     ? digest_equal(named, file->sha256) && is_file(path.text)
                      : folder_hash(f, file->name, &differs) == OK;
-    free(path);
     free(blob_digest);
     return match;
 }

@@ -43,51 +43,37 @@ bool snapshot_wants(const char *folder, const char *name)
     return wanted;
 }
 
-static char *absence_path(const cached_repo *repo, const char *commit, const char *name)
+static path_text absence_path(const cached_repo *repo, const char *commit, const char *name)
 {
-    return str_format("%s/.no_exist/%s/%s", repo->folder, commit, name);
+    return path_format("%s/.no_exist/%s/%s", repo->folder, commit, name);
 }
 
 void snapshot_note_absent(const cached_repo *repo, const char *commit, const char *name)
 {
-    char *path = absence_path(repo, commit, name);
-    char *parent = mem_copy(path, (size_t)(last_name(path) - 1 - path));
+    path_text path = absence_path(repo, commit, name);
     diag read_only;
-    if (!is_file(path) && make_folders(parent, 0777, &read_only) == OK)
-        file_overwrite(path, span_of(""), MODE_SHARED, &read_only);
-    free(parent);
-    free(path);
-}
-
-static bool is_noted_absent(const cached_repo *repo, const char *commit, const char *name)
-{
-    char *path = absence_path(repo, commit, name);
-    bool noted = is_file(path);
-    free(path);
-    return noted;
+    if (!is_file(path.text) && make_folders_for(path.text, 0777, &read_only) == OK)
+        file_overwrite(path.text, span_of(""), MODE_SHARED, &read_only);
 }
 
 /* An object with a member for each of the commit's files, or NULL. The caller owns it. */
 static json_t *read_tree(const cached_repo *repo, const char *commit)
 {
-    char *path = str_format("%s/trees/%s.json", repo->folder, commit);
+    path_text path = path_format("%s/trees/%s.json", repo->folder, commit);
     json_t *tree = NULL, *files = NULL;
     diag absent;
-    if (json_parse_file(path, LARGEST_TREE_BYTES, JSON_DECODE_INT_AS_REAL, &tree, &absent) == OK &&
+    if (json_parse_file(path.text, LARGEST_TREE_BYTES, JSON_DECODE_INT_AS_REAL, &tree, &absent) ==
+            OK &&
         json_number_value(json_member(tree, "format_version")) == TREE_FORMAT &&
         json_is_object(json_member(tree, "files")))
         files = json_incref(json_member(tree, "files"));
     json_decref(tree);
-    free(path);
     return files;
 }
 
 static bool has_file(const char *folder, const char *name)
 {
-    char *path = str_format("%s/%s", folder, name);
-    bool found = is_file(path);
-    free(path);
-    return found;
+    return is_file(path_format("%s/%s", folder, name).text);
 }
 
 static bool has_needed_files(const char *folder)
@@ -104,7 +90,7 @@ static bool has_needed_files(const char *folder)
 static snapshot_state state_of_file(const cached_repo *repo, const char *commit, const char *folder,
                                     const json_t *tree, const char *name)
 {
-    if (has_file(folder, name) || is_noted_absent(repo, commit, name) ||
+    if (has_file(folder, name) || is_file(absence_path(repo, commit, name).text) ||
         !snapshot_wants(folder, name))
         return SNAPSHOT_WHOLE;
     if (folder_has(&(model_folder){.path = folder}, name)) /* a link whose blob has gone */

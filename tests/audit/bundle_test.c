@@ -64,7 +64,7 @@ START_TEST(any_changed_byte_or_missing_file_fails_its_check)
 {
     target t = make_bundle();
     const char *aside = scratch_path("aside");
-    str_list names = bundle_list(t.path, parts[_i].folder);
+    str_list names = list_folder(path_format("%s/%s", t.path, parts[_i].folder).text);
     size_t files = 0;
     for (size_t i = 0; i < names.n; i++) {
         char *path = str_format("%s/%s/%s", t.path, parts[_i].folder, names.at[i]);
@@ -146,7 +146,7 @@ static log_identity sign_again(const char *bundle, const signing_key *key)
     buf bytes = {0}, note = {0};
     for (uint64_t i = 0; i < COUNT_OF(nodes); i++) {
         record r;
-        char *path = bundle_record_path(bundle, i);
+        char *path = str_copy(bundle_record_path(bundle, i).text);
         assert_ok(file_read(path, SIZE_MAX, &bytes, &err));
         assert_ok(record_read(buf_span(&bytes), NULL, &r, &err));
         forger = identity_make(r.origin, &key->public);
@@ -165,7 +165,7 @@ static log_identity sign_again(const char *bundle, const signing_key *key)
     for (uint64_t i = 0; i < tree.size; i++) {
         ck_assert(prove_inclusion((node_source){read_node, nodes}, i, tree.size, &proof));
         proof_write(&bytes, PROOF_INCLUSION, i, &proof, buf_span(&note));
-        put(bundle_proof_path(bundle, PROOF_INCLUSION, i), &bytes);
+        put(str_copy(bundle_proof_path(bundle, PROOF_INCLUSION, i).text), &bytes);
         buf_free(&bytes);
     }
     buf_free(&note);
@@ -219,8 +219,8 @@ START_TEST(a_bundle_emptied_of_its_receipts_fails)
     diag err;
     target t = make_bundle();
     for (uint64_t i = 1; i < 4; i++) {
-        char *paths[] = {bundle_record_path(t.path, i),
-                         bundle_proof_path(t.path, PROOF_INCLUSION, i)};
+        char *paths[] = {str_copy(bundle_record_path(t.path, i).text),
+                         str_copy(bundle_proof_path(t.path, PROOF_INCLUSION, i).text)};
         for (size_t j = 0; j < COUNT_OF(paths); j++) {
             assert_ok(remove_tree(paths[j], &err));
             free(paths[j]);

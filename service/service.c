@@ -39,28 +39,19 @@ static status open_recorder(service *p, const service_config *config, diag *err)
     return s;
 }
 
-typedef struct {
-    const char *folder;
-    bool found;
-} snapshot_search;
-
-static bool is_sought(void *context, const char *snapshot)
-{
-    snapshot_search *search = context;
-    char *real = realpath(snapshot, NULL);
-    search->found = real && strcmp(real, search->folder) == 0;
-    free(real);
-    return search->found;
-}
-
 /* A folder elsewhere may be laid out as a snapshot is, but no replay searches there. */
 static bool is_in_hub_cache(const loaded_model *m)
 {
-    snapshot_search search = {m->model->folder, false};
+    str_list snapshots = {0};
     diag no_cache;
     if (m->hub_name)
-        cache_each_snapshot(is_sought, &search, &no_cache);
-    return search.found;
+        cache_list_snapshots(&snapshots, &no_cache);
+    bool found = false;
+    char real[PATH_MAX];
+    for (size_t i = 0; !found && i < snapshots.n; i++)
+        found = realpath(snapshots.at[i], real) && strcmp(real, m->model->folder) == 0;
+    str_list_free(&snapshots);
+    return found;
 }
 
 static bool keeps_model(const loaded_model *m, const service_config *config)

@@ -1,6 +1,5 @@
 #include "service/hub/cache.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -239,44 +238,35 @@ status cache_link(const char *snapshot, const char *name, const char *blob_diges
     return s;
 }
 
-typedef struct {
-    bool (*visit)(void *context, const char *folder);
-    void *context;
-} visitor;
-
-/* Visits the entries of `folder` that start with `prefix`, by name, until one gives true. */
-static bool each_entry(const char *folder, const char *prefix, const visitor *v)
+static int by_bytes(const void *a, const void *b)
 {
-    struct dirent **entries = NULL;
-    int n = scandir(folder, &entries, NULL, alphasort);
-    bool done = false;
-    for (int i = 0; i < n; i++) {
-        const char *name = entries[i]->d_name;
-        if (!done && name[0] != '.' && span_starts_with(span_of(name), span_of(prefix))) {
-            char *path = str_format("%s/%s", folder, name);
-            done = v->visit(v->context, path);
-            free(path);
-        }
-        free(entries[i]);
-    }
-    free(entries);
-    return done;
+    return strcmp(*(char *const *)a, *(char *const *)b);
 }
 
-static bool visit_repo(void *context, const char *folder)
+/* A commit's digits are no number, so list_folder's order means nothing here. */
+static str_list list_by_bytes(const char *folder)
 {
-    char *snapshots = str_format("%s/snapshots", folder);
-    bool done = each_entry(snapshots, "", context);
-    free(snapshots);
-    return done;
+    str_list names = list_folder(folder);
+    if (names.n)
+        qsort(names.at, names.n, sizeof *names.at, by_bytes);
+    return names;
 }
 
-status cache_each_snapshot(bool (*visit)(void *context, const char *folder), void *context,
-                           diag *err)
+status cache_list_snapshots(str_list *folders, diag *err)
 {
     char *root;
     TRY(find_root(&root, err));
-    each_entry(root, REPO_PREFIX, &(visitor){visit_repo, &(visitor){visit, context}});
+    str_list repos = list_by_bytes(root);
+    vec_foreach (char *, repo, &repos) {
+        if (!span_starts_with(span_of(*repo), span_of(REPO_PREFIX)))
+            continue;
+        path_text parent = path_format("%s/%s/snapshots", root, *repo);
+        str_list commits = list_by_bytes(parent.text);
+        vec_foreach (char *, commit, &commits)
+            vec_push(folders, str_format("%s/%s", parent.text, *commit));
+        str_list_free(&commits);
+    }
+    str_list_free(&repos);
     free(root);
     return OK;
 }

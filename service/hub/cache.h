@@ -47,9 +47,8 @@ char *cache_linked_digest(const char *snapshot, const char *name);
 /* Points a snapshot's file at a blob, replacing what was there. */
 status cache_link(const char *snapshot, const char *name, const char *blob_digest, diag *err);
 
-/* Calls `visit` for each snapshot of each model, until it returns true. */
-status cache_each_snapshot(bool (*visit)(void *context, const char *folder), void *context,
-                           diag *err);
+/* Appends the folder of each snapshot of each model. */
+status cache_list_snapshots(str_list *folders, diag *err);
 
 /* Sets both if the absolute path `folder` is that of a snapshot. The caller frees them. */
 void cache_identify(const char *folder, char **name, char **commit);

@@ -63,12 +63,12 @@ static status on_body(void *user, const http_response *response, span bytes, dia
     return s;
 }
 
-static status try_once(transfer *t, attempt *last, diag *err)
+static status try_once(transfer *t, http_response *last, diag *err)
 {
     t->in_body = false;
     http_request request = {.from = t->have, .on_body = on_body, .user = t};
     status s = remote_get(t->hub, t->file.name, request, last, err);
-    if (last->code / 100 == 4 && !attempt_met_busy_hub(last))
+    if (last->code / 100 == 4 && !hub_is_busy(last))
         t->hopeless = true;
     if (s == OK && t->have < t->file.size)
         return diag_set(err, ERR_UNAVAILABLE, "%s sent %" PRIu64 " of the %" PRIu64 " bytes of %s",
@@ -80,11 +80,13 @@ static status fetch_rest(transfer *t, diag *err)
 {
     uint64_t furthest = t->have;
     for (int fruitless = 0; t->have < t->file.size;) {
-        attempt last;
+        http_response last;
         status s = try_once(t, &last, err);
         fruitless = t->have > furthest ? 0 : fruitless + 1;
         furthest = MAX(furthest, t->have);
-        if (s != OK && (t->hopeless || !retry_wait(t->hub->repo, &last, fruitless, err)))
+        bool ends = s != OK && (t->hopeless || !retry_wait(t->hub->repo, &last, fruitless, err));
+        http_response_free(&last);
+        if (ends)
             return t->have && s == ERR_UNAVAILABLE
                        ? diag_prefix(err, "the download stopped, and the next one will resume it")
                        : s;

@@ -172,11 +172,6 @@ status hub_pull(const char *name, const model_progress *progress, char **folder,
     return locate(name, true, progress, NULL, folder, err);
 }
 
-typedef struct {
-    model_files wanted;
-    char *found;
-} search;
-
 static bool weights_match(model_folder *f, const model_file *file)
 {
     char *blob_digest = cache_linked_digest(f->path, file->name);
@@ -190,26 +185,28 @@ static bool weights_match(model_folder *f, const model_file *file)
     return match;
 }
 
-static bool try_snapshot(void *context, const char *folder)
+static bool snapshot_has(const char *folder, model_files wanted)
 {
-    search *s = context;
-    model_folder f = {folder, &s->wanted, true, NULL};
+    model_folder f = {folder, &wanted, true, NULL};
     diag differs;
     if (folder_hash_all(&f, false, &differs) != OK)
         return false;
-    for (size_t i = 0; i < s->wanted.n; i++)
-        if (is_weights_name(s->wanted.at[i].name) && !weights_match(&f, &s->wanted.at[i]))
+    for (size_t i = 0; i < wanted.n; i++)
+        if (is_weights_name(wanted.at[i].name) && !weights_match(&f, &wanted.at[i]))
             return false;
-    s->found = str_copy(folder);
     return true;
 }
 
 status hub_find(const model_files *files, char **folder, diag *err)
 {
-    search s = {*files, NULL};
+    str_list snapshots = {0};
     *folder = NULL;
-    TRY(cache_each_snapshot(try_snapshot, &s, err));
-    if ((*folder = s.found))
+    TRY(cache_list_snapshots(&snapshots, err));
+    for (size_t i = 0; !*folder && i < snapshots.n; i++)
+        if (snapshot_has(snapshots.at[i], *files))
+            *folder = str_copy(snapshots.at[i]);
+    str_list_free(&snapshots);
+    if (*folder)
         return OK;
     return diag_set(err, ERR_UNAVAILABLE, "the model %s is not in the Hugging Face cache",
                     digest_label(model_files_digest(files)).text);

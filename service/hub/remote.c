@@ -67,10 +67,9 @@ static status ask_for_listing(remote *hub, const char *url, http_response *out, 
 {
     for (int failures = 1;; failures++) {
         status s = ask(hub, "the listing", (http_request){.url = url}, out, err);
-        attempt last = attempt_from(out);
         hub->revision_is_gone = span_is(http_header(out, "X-Error-Code"), "RevisionNotFound");
-        bool may_pass = attempt_met_busy_hub(&last) || (last.was_cut && !hub->has_fallback);
-        if (s == OK || !may_pass || !retry_wait(hub->repo, &last, failures, err))
+        bool may_pass = hub_is_busy(out) || (out->was_cut && !hub->has_fallback);
+        if (s == OK || !may_pass || !retry_wait(hub->repo, out, failures, err))
             return s;
         http_response_free(out);
     }
@@ -196,16 +195,13 @@ status remote_describe(const remote *hub, const char *name, remote_file *out, di
     return OK;
 }
 
-status remote_get(const remote *hub, const char *name, http_request request, attempt *out,
+status remote_get(const remote *hub, const char *name, http_request request, http_response *out,
                   diag *err)
 {
     char *url =
         str_format("%s/%s/resolve/%s/%s", hub->endpoint, hub->repo->name, hub->commit, name);
-    http_response response;
     request.url = url;
-    status s = ask(hub, name, request, &response, err);
-    *out = attempt_from(&response);
-    http_response_free(&response);
+    status s = ask(hub, name, request, out, err);
     free(url);
     return s;
 }

@@ -30,6 +30,7 @@ void remote_close(remote *hub);
 bool remote_has(const remote *hub, const char *name);
 status remote_describe(const remote *hub, const char *name, remote_file *out, diag *err);
 
-/* Sends `request` for a file, once, filling in its URL and token. Any code but 2xx is a failure. */
-status remote_get(const remote *hub, const char *name, http_request request, attempt *out,
+/* Sends `request` for a file, once, filling in its URL and token. Any code but 2xx is a failure.
+ * The caller frees `out` in any case. */
+status remote_get(const remote *hub, const char *name, http_request request, http_response *out,
                   diag *err);

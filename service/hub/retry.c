@@ -35,36 +35,35 @@ static int64_t seconds_to_reset(span header)
     return seconds;
 }
 
-attempt attempt_from(const http_response *response)
+/* How long the hub asks to be left alone for; -1 if it does not say. A date is passed over. */
+static int64_t seconds_asked(const http_response *r)
 {
-    attempt a = {response->code, response->was_cut, -1};
-    if (a.code == 429)
-        a.seconds = seconds_to_reset(http_header(response, "RateLimit"));
-    if (a.seconds < 0) /* a date is passed over */
-        a.seconds = leading_number(http_header(response, "Retry-After").at);
-    return a;
+    int64_t seconds = r->code == 429 ? seconds_to_reset(http_header(r, "RateLimit")) : -1;
+    return seconds >= 0 ? seconds : leading_number(http_header(r, "Retry-After").at);
 }
 
-bool attempt_met_busy_hub(const attempt *a)
+bool hub_is_busy(const http_response *response)
 {
-    return a->code == 408 || a->code == 429 || a->code == 500 || (a->code >= 502 && a->code <= 504);
+    int code = response->code;
+    return code == 408 || code == 429 || code == 500 || (code >= 502 && code <= 504);
 }
 
-bool retry_wait(const cached_repo *repo, const attempt *last, int failures, diag *err)
+bool retry_wait(const cached_repo *repo, const http_response *last, int failures, diag *err)
 {
-    bool busy = attempt_met_busy_hub(last);
+    bool busy = hub_is_busy(last);
+    int64_t asked = busy ? seconds_asked(last) : -1;
     if (failures > RETRIES)
         return false;
-    if (busy && last->seconds > MAX_WAIT_SECONDS) {
+    if (asked > MAX_WAIT_SECONDS) {
         diag cause = *err;
         diag_set(err, cause.code, "%s: it asks for a wait of %" PRId64 " s, and the limit is %d",
-                 cause.message, last->seconds, MAX_WAIT_SECONDS);
+                 cause.message, asked, MAX_WAIT_SECONDS);
         return false;
     }
     int64_t first = busy ? FIRST_BUSY_PAUSE_MS : FIRST_CUT_PAUSE_MS;
     int64_t ms = MIN(first << MAX(failures - 1, 0), LONGEST_PAUSE_MS);
-    if (busy && last->seconds >= 0)
-        ms = (last->seconds + 1) * 1000;
+    if (asked >= 0)
+        ms = (asked + 1) * 1000;
     if (busy)
         cache_note(repo, "the hub answered %d; trying again in %" PRId64 " s", last->code,
                    ms / 1000);

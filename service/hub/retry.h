@@ -4,18 +4,9 @@
 #include "base/http/client.h"
 #include "service/hub/cache.h"
 
-/* How one request ended. A plain value. */
-typedef struct {
-    int code;        /* the response's, or 0 if none came */
-    bool was_cut;    /* the connection failed, which another may not */
-    int64_t seconds; /* that the hub asks to be left alone for; -1 if it does not say */
-} attempt;
-
-attempt attempt_from(const http_response *response);
-
 /* Whether the hub said that it is busy, or failing for now. */
-bool attempt_met_busy_hub(const attempt *a);
+bool hub_is_busy(const http_response *response);
 
 /* Call it after a failure that `err` describes, the last of `failures` in a row. It waits and gives
  * true if another try is due. Otherwise it may add to `err` why there is none. */
-bool retry_wait(const cached_repo *repo, const attempt *last, int failures, diag *err);
+bool retry_wait(const cached_repo *repo, const http_response *last, int failures, diag *err);

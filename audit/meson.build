@@ -12,7 +12,6 @@ sources += files(
   'store/chore.c',
   'store/file_system.c',
   'store/folder.c',
-  'store/group_commit.c',
   'store/holds.c',
   'store/partial_folder.c',
   'store/policies.c',

@@ -3,14 +3,16 @@
 #include <assert.h>
 #include <inttypes.h>
 #include <pthread.h>
+#include <semaphore.h>
+#include <sys/queue.h>
 
 #include "audit/store/file_system.h"
-#include "audit/store/group_commit.h"
 #include "audit/store/policy_record.h"
 #include "audit/store/requests.h"
 #include "audit/store/rotate.h"
 #include "base/json_read.h"
 #include "base/json_write.h"
+#include "base/workers.h"
 
 enum {
     /* Covers the write-ahead log and one batch of erasures. */
@@ -19,13 +21,33 @@ enum {
     /* Leaves room in an envelope for what an `interrupted` result adds. */
     FIELDS_MAX_BYTES = 40000,
     RECOVERY_PERIOD_SECONDS = 5,
+    GROUP_MAX_TASKS = 1024, /* bounds how long other processes wait for their turn */
+    SLOW_DISK_BYTES_PER_SECOND = 10 << 20,
+};
+
+/* Embed it as the first member of a task's own data. */
+typedef struct commit_task commit_task;
+struct commit_task {
+    /* Inside the transaction. A failure that is not the database's fails this task alone. */
+    status (*write)(audit_writer *w, commit_task *task, diag *err);
+    /* After it, if it is set. `failure` is NULL if what was written is durable. It may submit other
+     * tasks, and free this one unless someone waits for it. */
+    void (*settle)(audit_writer *w, commit_task *task, const diag *failure);
+    size_t bytes; /* that it writes; past AUDIT_LARGE_BYTES, it holds the writer's `large_turn` */
+    sem_t *waiter;
+    diag failure;
+    STAILQ_ENTRY(commit_task) link;
 };
 
 struct audit_writer {
     appender *appender;
-    group_commit *commits;
+    workers *thread; /* the committing one, which has the only use of the appender */
     uint64_t reserve_bytes;
     sem_t large_turn;
+    _Atomic double busy_since; /* 0 between transactions */
+
+    pthread_mutex_t lock; /* guards the queue */
+    STAILQ_HEAD(, commit_task) queue;
 
     /* For the committing thread alone. */
     policy_record policy;
@@ -54,9 +76,8 @@ static status interrupt_abandoned(audit_writer *w, diag *err)
     return OK;
 }
 
-static status upkeep(void *self, diag *err)
+static status upkeep(audit_writer *w, diag *err)
 {
-    audit_writer *w = self;
     TRY(interrupt_abandoned(w, err));
     if (clock_seconds() - w->last_recovery > RECOVERY_PERIOD_SECONDS) {
         w->last_recovery = clock_seconds();
@@ -65,14 +86,81 @@ static status upkeep(void *self, diag *err)
     return close_drained_logs(w->appender, err);
 }
 
-/* Every task calls this as it settles: it forgets what was true only inside the transaction. */
-static void writer_settle(audit_writer *w, const diag *failure)
+/* Tasks are written in order, as many to a transaction as are waiting, so that one flush of the
+ * disk serves them all. */
+static status write_group(audit_writer *w, commit_task **group, size_t n, diag *err)
 {
-    if (failure) {
+    w->knows_room = false;
+    TRY(append_begin(w->appender, err));
+    for (size_t i = 0; i < n; i++) {
+        group[i]->failure.code = group[i]->write(w, group[i], &group[i]->failure);
+        TRY(sql_check(w->appender->db, OK, err));
+    }
+    return upkeep(w, err);
+}
+
+static void settle(audit_writer *w, commit_task *task)
+{
+    sem_t *waiter = task->waiter;
+    const diag *failure = task->failure.code == OK ? NULL : &task->failure;
+    if (failure) { /* forget what was true only inside the transaction */
         w->policy.place.log = -1;
         w->trusted_until = 0;
     }
-    w->knows_room = false;
+    if (task->settle)
+        task->settle(w, task, failure);
+    if (waiter)
+        sem_post(waiter);
+}
+
+static void commit_group(void *self)
+{
+    audit_writer *w = self;
+    commit_task *group[GROUP_MAX_TASKS];
+    size_t n = 0, bytes = 0;
+    pthread_mutex_lock(&w->lock);
+    while (n < GROUP_MAX_TASKS && (group[n] = STAILQ_FIRST(&w->queue))) {
+        STAILQ_REMOVE_HEAD(&w->queue, link);
+        bytes += group[n++]->bytes;
+    }
+    if (!STAILQ_EMPTY(&w->queue))
+        workers_run(w->thread, 0, commit_group, w);
+    pthread_mutex_unlock(&w->lock);
+
+    diag err = {0};
+    w->busy_since = clock_seconds() + (double)bytes / SLOW_DISK_BYTES_PER_SECOND;
+    status s = append_end(w->appender, write_group(w, group, n, &err), &err);
+    w->busy_since = 0;
+    for (size_t i = 0; i < n; i++) {
+        if (s != OK)
+            group[i]->failure = err;
+        settle(w, group[i]);
+    }
+}
+
+/* One commit_group is due exactly while the queue has a task. */
+static void submit(audit_writer *w, commit_task *task)
+{
+    pthread_mutex_lock(&w->lock);
+    if (STAILQ_EMPTY(&w->queue))
+        workers_run(w->thread, 0, commit_group, w);
+    STAILQ_INSERT_TAIL(&w->queue, task, link);
+    pthread_mutex_unlock(&w->lock);
+}
+
+static status submit_and_wait(audit_writer *w, commit_task *task, diag *err)
+{
+    sem_t settled;
+    sem_init(&settled, 0, 0);
+    task->waiter = &settled;
+    submit(w, task);
+    while (sem_wait(&settled) != 0)
+        ; /* a signal interrupted it */
+    task->waiter = NULL;
+    sem_destroy(&settled);
+    if (task->failure.code != OK)
+        *err = task->failure;
+    return task->failure.code;
 }
 
 /* `text` may be empty. The caller owns *out, even on failure. */
@@ -128,7 +216,9 @@ static status open_parts(audit_writer *w, const audit_options *o, diag *err)
                       &w->appender, err));
     TRY(append_end(w->appender, write_first_records(w->appender, err), err));
     TRY(store_open_to_read(o->folder, &w->reader, err));
-    return group_commit_start(w->appender, upkeep, w, &w->commits, err);
+    if (workers_start("store-writer", 1, 1, &w->thread, err) != OK)
+        return diag_errno(err, ERR_UNAVAILABLE, "cannot start the store's threads");
+    return OK;
 }
 
 status audit_writer_open(const audit_options *options, audit_writer **out, diag *err)
@@ -138,7 +228,9 @@ status audit_writer_open(const audit_options *options, audit_writer **out, diag 
     w->last_recovery = clock_seconds();
     w->trusted_until = clock_seconds();
     sem_init(&w->large_turn, 0, 1);
+    pthread_mutex_init(&w->lock, NULL);
     pthread_mutex_init(&w->reading, NULL);
+    STAILQ_INIT(&w->queue);
     status s = open_parts(w, options, err);
     if (s != OK)
         audit_writer_close(w);
@@ -150,24 +242,25 @@ void audit_writer_close(audit_writer *w)
 {
     if (!w)
         return;
-    group_commit_stop(w->commits);
+    workers_stop(w->thread);
     if (w->abandoned.n) {
         diag ignored; /* the next process to open the store will find them */
-        status s = append_begin(w->appender, &ignored);
-        append_end(w->appender, s == OK ? upkeep(w, &ignored) : s, &ignored);
+        append_end(w->appender, write_group(w, NULL, 0, &ignored), &ignored);
     }
     sql_close(w->reader);
     appender_close(w->appender);
     str_list_free(&w->abandoned);
     policy_record_free(&w->policy);
     sem_destroy(&w->large_turn);
+    pthread_mutex_destroy(&w->lock);
     pthread_mutex_destroy(&w->reading);
     free(w);
 }
 
 double audit_busy_seconds(const audit_writer *w)
 {
-    return group_commit_busy_seconds(w->commits);
+    double since = w->busy_since;
+    return since > 0 ? MAX(clock_seconds() - since, 0) : 0;
 }
 
 /* The busy path: queuing a request's two records, and reporting on them. */
@@ -182,18 +275,16 @@ struct audit_request {
 
 typedef struct {
     commit_task task;
-    audit_writer *writer;
-    audit_request *request;
-    diag refusal; /* what was wrong with the arguments */
+    audit_done *done;
+    void *context;
+    audit_request *request; /* NULL for a probe */
+    diag refusal;           /* what was wrong with the arguments */
     buf fields;
     salted_opening openings[RECORD_MAX_SUBJECTS / 2];
     size_t n_openings;
     char *ending;
-    size_t bytes;  /* past AUDIT_LARGE_BYTES, it holds the writer's `large_turn` */
     bool thorough; /* of a probe */
     signed_record written;
-    audit_done *done;
-    void *context;
 } request_task;
 
 static request_part part_of(const request_task *t)
@@ -239,23 +330,22 @@ static status admit(audit_writer *w, request_task *t, diag *err)
     return OK;
 }
 
-static status write_admitted(commit_task *task, diag *err)
+static status write_admitted(audit_writer *w, commit_task *task, diag *err)
 {
     request_task *t = (request_task *)task;
-    status s = admit(t->writer, t, err);
+    status s = admit(w, t, err);
     if (s != OK) /* its result may be in this very group */
         t->request->failure = *err;
     return s;
 }
 
-static status write_result(commit_task *task, diag *err)
+static status write_result(audit_writer *w, commit_task *task, diag *err)
 {
     request_task *t = (request_task *)task;
     const diag *earlier = t->request->failure.code != OK ? &t->request->failure : &t->refusal;
     if (earlier->code != OK)
         return (*err = *earlier).code;
-    return request_finish(t->writer->appender, &t->request->admission, part_of(t), &t->written,
-                          err);
+    return request_finish(w->appender, &t->request->admission, part_of(t), &t->written, err);
 }
 
 static salt find_salt(const request_task *t, const char *name)
@@ -266,50 +356,43 @@ static salt find_salt(const request_task *t, const char *name)
     return (salt){""};
 }
 
-static void report(const request_task *t, const diag *failure)
+/* Tells the caller, and frees the task. */
+static void report(audit_writer *w, commit_task *task, const diag *failure)
 {
+    request_task *t = (request_task *)task;
     audit_written written = {.failure = failure, .envelope = span_of("")};
-    if (!failure)
+    if (!failure && t->request)
         written = (audit_written){NULL, buf_span(&t->written.envelope), t->request->request_salt,
                                   find_salt(t, "output")};
     if (t->done)
         t->done(t->context, &written);
-}
-
-static void free_task(request_task *t)
-{
     for (size_t i = 0; i < t->n_openings; i++)
         buf_free(&t->openings[i].bytes);
-    if (t->bytes > AUDIT_LARGE_BYTES)
-        sem_post(&t->writer->large_turn);
+    if (task->bytes > AUDIT_LARGE_BYTES)
+        sem_post(&w->large_turn);
     buf_free(&t->fields);
     buf_free(&t->written.envelope);
     free(t->ending);
     free(t);
 }
 
-static void settle_admitted(commit_task *task, const diag *failure)
+static void settle_admitted(audit_writer *w, commit_task *task, const diag *failure)
 {
     request_task *t = (request_task *)task;
-    writer_settle(t->writer, failure);
     /* If the store is put back, it has the request open, and no result will come. */
-    if (failure && t->request->failure.code == OK && t->writer->appender->committed)
-        vec_push(&t->writer->abandoned, str_copy(t->request->admission.id));
+    if (failure && t->request->failure.code == OK && w->appender->committed)
+        vec_push(&w->abandoned, str_copy(t->request->admission.id));
     if (failure)
         t->request->failure = *failure;
-    report(t, failure);
-    free_task(t);
+    report(w, task, failure);
 }
 
-static void settle_result(commit_task *task, const diag *failure)
+static void settle_result(audit_writer *w, commit_task *task, const diag *failure)
 {
-    request_task *t = (request_task *)task;
-    audit_request *request = t->request;
-    writer_settle(t->writer, failure);
+    audit_request *request = ((request_task *)task)->request;
     if (failure && request->failure.code == OK)
-        vec_push(&t->writer->abandoned, str_copy(request->admission.id));
-    report(t, failure);
-    free_task(t);
+        vec_push(&w->abandoned, str_copy(request->admission.id));
+    report(w, task, failure);
     buf_free(&request->admission.provenance);
     free(request->policy);
     free(request->policy_digest);
@@ -317,16 +400,14 @@ static void settle_result(commit_task *task, const diag *failure)
 }
 
 /* All that needs no place in the log is done here, on the caller's thread. */
-static request_task *new_request_task(audit_writer *w, audit_request *request,
-                                      const opening *openings, size_t n_openings)
+static request_task *new_request_task(audit_writer *w, request_task head, const opening *openings,
+                                      size_t n_openings)
 {
-    request_task *t = mem_new(1, sizeof *t);
+    request_task *t = mem_copy(&head, sizeof head);
     assert(n_openings <= COUNT_OF(t->openings));
-    t->writer = w;
-    t->request = request;
     for (size_t i = 0; i < n_openings; i++)
-        t->bytes += openings[i].content.n;
-    while (t->bytes > AUDIT_LARGE_BYTES && sem_wait(&w->large_turn) != 0)
+        t->task.bytes += openings[i].content.n;
+    while (t->task.bytes > AUDIT_LARGE_BYTES && sem_wait(&w->large_turn) != 0)
         ; /* a signal interrupted it */
     for (; t->n_openings < n_openings; t->n_openings++)
         t->openings[t->n_openings] = opening_salt(openings[t->n_openings], salt_new());
@@ -340,7 +421,9 @@ audit_request *audit_admit(audit_writer *w, span fields, const opening *openings
     /* The time comes first so that new ids are neighbours in the store's index. */
     snprintf(request->admission.id, sizeof request->admission.id, "rcpt-%012" PRIx64 "%s",
              (uint64_t)clock_unix_ms(), random_name_new().text);
-    request_task *t = new_request_task(w, request, openings, n_openings);
+    request_task head = {
+        {write_admitted, .settle = settle_admitted}, done, context, .request = request};
+    request_task *t = new_request_task(w, head, openings, n_openings);
     t->refusal.code = parse_fields(fields, &request->provenance, &t->refusal);
     members_add_provenance(&request->admission.provenance, request->provenance, NULL);
     request->policy = str_copy(predicate_text(request->provenance, "policy", "id"));
@@ -348,10 +431,7 @@ audit_request *audit_admit(audit_writer *w, span fields, const opening *openings
     request->request_salt = find_salt(t, "request");
     for (size_t i = 0; i < n_openings; i++)
         request->admission.subjects[request->admission.n_subjects++] = t->openings[i].subject;
-    t->task = (commit_task){write_admitted, settle_admitted, .bytes = t->bytes};
-    t->done = done;
-    t->context = context;
-    group_commit_submit(w->commits, &t->task);
+    submit(w, &t->task);
     return request;
 }
 
@@ -363,25 +443,23 @@ const char *audit_request_id(const audit_request *request)
 void audit_finish(audit_writer *w, audit_request *request, const char *ending, span fields,
                   const opening *openings, size_t n_openings, audit_done *done, void *context)
 {
-    request_task *t = new_request_task(w, request, openings, n_openings);
+    request_task head = {
+        {write_result, .settle = settle_result}, done, context, .request = request};
+    request_task *t = new_request_task(w, head, openings, n_openings);
     json_t *parsed = NULL;
     t->refusal.code = parse_fields(fields, &parsed, &t->refusal);
     members_add_provenance(&t->fields, parsed, request->provenance);
     json_decref(parsed);
     json_decref(request->provenance);
-    t->task = (commit_task){write_result, settle_result, .bytes = t->bytes};
     t->ending = str_copy(ending);
-    t->done = done;
-    t->context = context;
-    group_commit_submit(w->commits, &t->task);
+    submit(w, &t->task);
 }
 
 /* A quota or a failing disk shows only in a write, so this rewrites the database's header. */
-static status write_probe(commit_task *task, diag *err)
+static status write_probe(audit_writer *w, commit_task *task, diag *err)
 {
     enum { SECONDS_BETWEEN_WRITES = 1 };
     const request_task *t = (request_task *)task;
-    audit_writer *w = t->writer;
     TRY(append_check_ready(w->appender, err));
     TRY(take_room(w, t, err));
     if (w->trusted_until > (t->thorough ? clock_seconds() : 0))
@@ -395,38 +473,25 @@ static status write_probe(commit_task *task, diag *err)
     return OK;
 }
 
-static void settle_probe(commit_task *task, const diag *failure)
-{
-    request_task *t = (request_task *)task;
-    writer_settle(t->writer, failure);
-    t->done(t->context, &(audit_written){.failure = failure, .envelope = span_of("")});
-    free_task(t);
-}
-
 void audit_probe(audit_writer *w, bool thorough, audit_done *done, void *context)
 {
-    request_task *t = new_request_task(w, NULL, NULL, 0);
-    t->thorough = thorough;
-    t->task = (commit_task){.write = write_probe, .settle = settle_probe};
-    t->done = done;
-    t->context = context;
-    group_commit_submit(w->commits, &t->task);
+    request_task head = {{write_probe, .settle = report}, done, context, .thorough = thorough};
+    submit(w, &new_request_task(w, head, NULL, 0)->task);
 }
 
 /* The calls that wait. */
 
 typedef struct {
     commit_task task;
-    audit_writer *writer;
     policy_record record;
     const audit_policy *policies;
     size_t n;
 } policy_task;
 
-static status write_policies(commit_task *task, diag *err)
+static status write_policies(audit_writer *w, commit_task *task, diag *err)
 {
     policy_task *t = (policy_task *)task;
-    appender *a = t->writer->appender;
+    appender *a = w->appender;
     for (size_t i = 0; i < t->n; i++)
         TRY(policy_check_known(a, t->policies[i].id, digest_label(t->policies[i].content).text,
                                err));
@@ -436,46 +501,36 @@ static status write_policies(commit_task *task, diag *err)
     return OK;
 }
 
-static void settle_policies(commit_task *task, const diag *failure)
+static void settle_policies(audit_writer *w, commit_task *task, const diag *failure)
 {
     policy_task *t = (policy_task *)task;
-    writer_settle(t->writer, failure);
-    policy_record_free(failure ? &t->record : &t->writer->policy);
+    policy_record_free(failure ? &t->record : &w->policy);
     if (!failure)
-        t->writer->policy = t->record;
+        w->policy = t->record;
 }
 
 status audit_record_policies(audit_writer *w, span file, const audit_policy *policies, size_t n,
                              const char *why, diag *err)
 {
-    policy_task t = {.task = {.write = write_policies, .settle = settle_policies},
-                     .writer = w,
-                     .policies = policies,
-                     .n = n};
+    policy_task t = {
+        .task = {.write = write_policies, .settle = settle_policies}, .policies = policies, .n = n};
     buf_add_span(&t.record.file, file);
     jw_object(&t.record.listing, NULL);
     for (size_t i = 0; i < n; i++)
         jw_text(&t.record.listing, policies[i].id, digest_label(policies[i].content).text);
     jw_object_end(&t.record.listing);
     reason_write(&t.record.reason, why);
-    return group_commit_wait(w->commits, &t.task, err);
+    return submit_and_wait(w, &t.task, err);
 }
 
 typedef struct {
     commit_task task;
-    audit_writer *writer;
     unsigned_record entry;
 } replay_task;
 
-static status write_replay(commit_task *task, diag *err)
+static status write_replay(audit_writer *w, commit_task *task, diag *err)
 {
-    replay_task *t = (replay_task *)task;
-    return append_record(t->writer->appender, &t->entry, NULL, err);
-}
-
-static void settle_replay(commit_task *task, const diag *failure)
-{
-    writer_settle(((replay_task *)task)->writer, failure);
+    return append_record(w->appender, &((replay_task *)task)->entry, NULL, err);
 }
 
 status audit_record_replay(audit_writer *w, span fields, span report, const char *why, diag *err)
@@ -484,8 +539,7 @@ status audit_record_replay(audit_writer *w, span fields, span report, const char
     reason_write(&reason, why);
     opening openings[] = {{"report", report}, {"reason", buf_span(&reason)}};
     replay_task t = {
-        .task = {.write = write_replay, .settle = settle_replay},
-        .writer = w,
+        .task = {.write = write_replay},
         .entry = {.kind = RECORD_REPLAY, .openings = openings, .n_openings = COUNT_OF(openings)}};
     json_t *parsed = NULL;
     buf members = {0};
@@ -493,7 +547,7 @@ status audit_record_replay(audit_writer *w, span fields, span report, const char
     members_add_provenance(&members, parsed, NULL);
     t.entry.fields = buf_span(&members);
     if (s == OK)
-        s = group_commit_wait(w->commits, &t.task, err);
+        s = submit_and_wait(w, &t.task, err);
     json_decref(parsed);
     buf_free(&members);
     buf_free(&reason);

@@ -133,11 +133,7 @@ status checkpoint_open(span note, const log_identity *identity, log_checkpoint *
 
 static void add_tidied(buf *note, span saved)
 {
-    saved = skip_byte_order_mark(saved);
-    while (saved.n && strchr(" \r\n", saved.at[0]))
-        saved = (span){saved.at + 1, saved.n - 1};
-    while (saved.n && strchr(" \r\n", saved.at[saved.n - 1]))
-        saved.n--;
+    saved = span_trim(skip_byte_order_mark(saved), " \r\n");
     for (size_t i = 0; i < saved.n; i++) {
         /* A copy from a terminal has spaces at the ends of its lines. */
         while (saved.at[i] == '\n' && note->at[note->n - 1] == ' ')

@@ -13,17 +13,6 @@ const char *const record_kind_names[RECORD_KINDS] = {
     "start", "admitted", "result", "policy", "replay", "erasure", "hold", "close", "standing_hold",
 };
 
-typedef struct {
-    char text[48];
-} type_text;
-
-static type_text predicate_type(record_kind kind)
-{
-    type_text type;
-    snprintf(type.text, sizeof type.text, PREDICATE_TYPE, record_kind_names[kind]);
-    return type;
-}
-
 /* Spliced from text, since this is the writer's busiest path. No name needs escaping. */
 void statement_begin(buf *out, record_kind kind, const subject *subjects, size_t n_subjects)
 {
@@ -49,9 +38,12 @@ static status read_kind(const json_t *statement, record *r, diag *err)
     const char *type = json_member_text(statement, "predicateType");
     if (!type || !span_is(json_span(json_member(statement, "_type")), STATEMENT_TYPE))
         return malformed(err, "type");
-    for (r->kind = 0; r->kind < RECORD_KINDS; r->kind++)
-        if (strcmp(type, predicate_type(r->kind).text) == 0)
+    for (r->kind = 0; r->kind < RECORD_KINDS; r->kind++) {
+        char known[48];
+        snprintf(known, sizeof known, PREDICATE_TYPE, record_kind_names[r->kind]);
+        if (strcmp(type, known) == 0)
             return OK;
+    }
     return diag_set(err, ERR_UNAVAILABLE,
                     "this release does not know records of type %s; use a later one", type);
 }
@@ -157,16 +149,6 @@ bool record_inherits(const record *r, const subject *s)
 {
     return r->kind == RECORD_RESULT &&
            is_among(s->name, admitted_subjects, COUNT_OF(admitted_subjects));
-}
-
-bool record_lists(const record *r, const char *id)
-{
-    size_t i;
-    const json_t *listed, *list = json_member(r->predicate, "receipts");
-    json_array_foreach (list, i, listed)
-        if (span_is(json_span(listed), id))
-            return true;
-    return false;
 }
 
 bool is_provenance(const char *name)

@@ -56,9 +56,6 @@ const subject *record_subject(const record *r, const char *name); /* or NULL */
 /* Whether the opening belongs to the `admitted` record, and `r` only repeats its digest. */
 bool record_inherits(const record *r, const subject *s);
 
-/* Whether an erasure or a hold lists the receipt. */
-bool record_lists(const record *r, const char *id);
-
 /* Whether a member of an `admitted` predicate is provenance, which its result must repeat. */
 bool is_provenance(const char *name);
 

@@ -280,6 +280,7 @@ static void insert(appender *a, const unsigned_record *entry, const signed_recor
     hash_list nodes;
     frontier_push(&tail->tree, merkle_leaf(buf_span(&r->envelope)), &nodes);
     tail->grew = true;
+    a->last = r->place;
     int64_t first_opening = a->last_opening + 1;
     for (size_t i = 0; i < entry->n_salted; i++)
         sql_run(a->db, "INSERT INTO openings VALUES (?, ?, ?)", "itb", ++a->last_opening,
@@ -336,7 +337,7 @@ status append_start(appender *a, diag *err)
     opening manifest = {"manifest", buf_span(&a->manifest)};
     unsigned_record entry = {.kind = RECORD_START, .openings = &manifest, .n_openings = 1};
     TRY(append_to_log(a, log, &entry, NULL, err));
-    a->pending_start = (record_place){log, a->tails.at[log].tree.size - 1};
+    a->pending_start = a->last;
     return OK;
 }
 

@@ -53,7 +53,8 @@ typedef struct {
      */
     record_place start, pending_start;
 
-    record_place end; /* of the active log, as this process last committed to it */
+    record_place last; /* of the record that this process appended last */
+    record_place end;  /* of the active log, as this process last committed to it */
     bool committed; /* the last transaction; one that failed may have, in a store that had moved */
 
     stored_logs logs;

@@ -4,7 +4,6 @@
 
 #include "audit/store/requests.h"
 #include "audit/store/rotate.h"
-#include "audit/store/standing.h"
 #include "base/json_write.h"
 
 enum {
@@ -35,6 +34,7 @@ void chore_close(chore *c)
     if (!c->appender)
         sql_close(c->db);
     appender_close(c->appender);
+    standing_free(&c->standing);
     buf_free(&c->reason);
     json_decref(c->batch);
 }
@@ -66,8 +66,7 @@ bool chore_batch_is_full(const chore *c)
     return json_array_size(c->batch) == BATCH_MAX_RECEIPTS || c->batch_bytes > BATCH_MAX_BYTES;
 }
 
-status chore_record(chore *c, record_kind kind, span fields, const opening *extra,
-                    record_place *place, diag *err)
+status chore_record(chore *c, record_kind kind, span fields, const opening *extra, diag *err)
 {
     opening openings[] = {{"reason", buf_span(&c->reason)}, extra ? *extra : (opening){0}};
     buf all = {0};
@@ -75,12 +74,8 @@ status chore_record(chore *c, record_kind kind, span fields, const opening *extr
     jw_value(&all, "receipts", c->batch);
     unsigned_record entry = {kind, buf_span(&all), .openings = openings,
                              .n_openings = extra ? 2 : 1};
-    signed_record written = {0};
-    status s = append_record(c->appender, &entry, &written, err);
-    if (place)
-        *place = written.place;
+    status s = append_record(c->appender, &entry, NULL, err);
     buf_free(&all);
-    buf_free(&written.envelope);
     return s;
 }
 

@@ -3,12 +3,14 @@
 #pragma once
 
 #include "audit/store/appender.h"
+#include "audit/store/standing.h"
 #include "audit/store/upkeep.h"
 
 typedef struct {
     const char *folder;
     appender *appender; /* NULL in a dry run, whose `db` cannot write */
     sql *db;
+    standing_holds standing; /* as last refreshed */
     buf reason;
     upkeep_counts *counts;
     json_t *batch; /* the ids for this transaction's record */
@@ -26,9 +28,8 @@ status chore_end(chore *c, status s, diag *err);
 bool chore_batch_is_full(const chore *c);
 
 /* Signs a record with `fields`, which are JSON members, the batch, and the reason. `extra` is one
- * more opening, or NULL. `place` may be NULL. */
-status chore_record(chore *c, record_kind kind, span fields, const opening *extra,
-                    record_place *place, diag *err);
+ * more opening, or NULL. */
+status chore_record(chore *c, record_kind kind, span fields, const opening *extra, diag *err);
 
 /* ERR_BAD_INPUT unless the store has the receipt. */
 status chore_find(const chore *c, const char *id, record_place *place, diag *err);

@@ -1,12 +1,10 @@
 /* Placing and releasing legal holds: on receipts by id, and standing ones by reference. */
 #include "audit/store/scrub.h"
-#include "audit/store/standing.h"
 #include "base/json_read.h"
 #include "base/json_write.h"
 
 typedef struct {
     chore chore;
-    standing_holds standing;
     const char *const *ids;
     size_t n, next;
     json_t *only; /* the ids that a release may reach, or NULL for any */
@@ -22,24 +20,17 @@ static status holding_open(const upkeep_options *o, upkeep_counts *counts, holdi
     return sql_finish(h->chore.db, s, err);
 }
 
-static void holding_close(holding *h)
-{
-    standing_free(&h->standing);
-    json_decref(h->only);
-    chore_close(&h->chore);
-}
-
 /* Counts those of the receipts that some hold covers yet. */
 static status count_still_held(holding *h, diag *err)
 {
     chore *c = &h->chore;
-    TRY(standing_refresh(c->db, &h->standing, err));
+    TRY(standing_refresh(c->db, &c->standing, err));
     for (size_t i = 0; i < h->n; i++) {
         record_place place;
         const standing_hold *by = NULL;
         TRY(chore_find(c, h->ids[i], &place, err));
         if (!chore_is_erased(c, h->ids[i]))
-            TRY(standing_find_cover(c->db, &h->standing, place, &by, err));
+            TRY(standing_find_cover(c->db, &c->standing, place, &by, err));
         c->counts->held += by || sql_int(c->db, "SELECT 1 FROM holds WHERE id = ?", "t", h->ids[i]);
     }
     return OK;
@@ -76,7 +67,7 @@ static status hold_batch(holding *h, bool release, diag *err)
         return OK;
     span action =
         span_of(release ? "\"action\":\"release\"" : "\"action\":\"place\",\"by_id\":true");
-    return chore_record(c, RECORD_HOLD, action, NULL, NULL, err);
+    return chore_record(c, RECORD_HOLD, action, NULL, err);
 }
 
 static status hold_all(holding *h, bool release, diag *err)
@@ -95,7 +86,7 @@ status store_hold(const upkeep_options *o, const char *const *ids, size_t n, boo
     status s = holding_open(o, counts, &h, err);
     if (s == OK)
         s = sql_finish(h.chore.db, hold_all(&h, release, err), err);
-    holding_close(&h);
+    chore_close(&h.chore);
     return s;
 }
 
@@ -134,7 +125,8 @@ status store_release_old(const upkeep_options *o, const char *const *ids, size_t
         s = sql_finish(h.chore.db, find_old_holds(h.chore.db, h.only, err), err);
     if (s == OK)
         s = sql_finish(h.chore.db, hold_all(&h, true, err), err);
-    holding_close(&h);
+    json_decref(h.only);
+    chore_close(&h.chore);
     return s;
 }
 
@@ -144,7 +136,7 @@ static status record_standing(chore *c, const char *id, const char *action, cons
     buf fields = {0};
     jw_text(&fields, "hold", id);
     jw_text(&fields, "action", action);
-    status s = chore_record(c, RECORD_STANDING_HOLD, buf_span(&fields), selector, NULL, err);
+    status s = chore_record(c, RECORD_STANDING_HOLD, buf_span(&fields), selector, err);
     buf_free(&fields);
     return s;
 }
@@ -155,10 +147,10 @@ static status list_batch(holding *h, const json_t *selector, hold_name *name, di
     chore *c = &h->chore;
     bool first = h->next == 0;
     TRY(chore_begin(c, err));
-    TRY(standing_refresh(c->db, &h->standing, err));
-    for (size_t i = 0; first && i < h->standing.holds.n; i++)
-        if (json_equal(h->standing.holds.at[i].selector, selector)) {
-            snprintf(name->text, sizeof name->text, "%s", h->standing.holds.at[i].id);
+    TRY(standing_refresh(c->db, &c->standing, err));
+    for (size_t i = 0; first && i < c->standing.holds.n; i++)
+        if (json_equal(c->standing.holds.at[i].selector, selector)) {
+            snprintf(name->text, sizeof name->text, "%s", c->standing.holds.at[i].id);
             c->counts->unchanged = h->next = h->n;
             return OK;
         }
@@ -185,7 +177,7 @@ status store_hold_standing(const upkeep_options *o, const audit_filter *filter, 
     for (bool more = s == OK; more; more = s == OK && h.next < n)
         s = chore_end(&h.chore, list_batch(&h, selector, name, err), err);
     json_decref(selector);
-    holding_close(&h);
+    chore_close(&h.chore);
     return s;
 }
 
@@ -195,8 +187,8 @@ static status release_named(holding *h, const char *name, size_t *released, diag
     TRY(chore_begin(c, err));
     /* By its name, even a hold whose selector is damaged can be released. */
     bool by_name = span_starts_with(span_of(name), span_of(HOLD_PREFIX));
-    TRY((by_name ? standing_refresh_ids : standing_refresh)(c->db, &h->standing, err));
-    vec_foreach (standing_hold, each, &h->standing.holds) {
+    TRY((by_name ? standing_refresh_ids : standing_refresh)(c->db, &c->standing, err));
+    vec_foreach (standing_hold, each, &c->standing.holds) {
         if (strcmp(each->id, name) != 0 && strcmp(selector_words(each->selector), name) != 0)
             continue;
         TRY(record_standing(c, each->id, "release", NULL, err));
@@ -220,7 +212,7 @@ status store_release_standing(const upkeep_options *o, const char *name, const c
     }
     if (s == OK && store_erasure_is_unfinished(o->folder))
         s = scrub_finish(&h.chore, err);
-    holding_close(&h);
+    chore_close(&h.chore);
     return s;
 }
 

@@ -26,12 +26,9 @@ status policy_record_write(appender *a, policy_record *p, diag *err)
                           {"reason", buf_span(&p->reason)}};
     unsigned_record entry = {
         .kind = RECORD_POLICY, .openings = openings, .n_openings = COUNT_OF(openings)};
-    signed_record written = {0};
-    status s = append_record(a, &entry, &written, err);
-    if (s == OK)
-        p->place = written.place;
-    buf_free(&written.envelope);
-    return s;
+    TRY(append_record(a, &entry, NULL, err));
+    p->place = a->last;
+    return OK;
 }
 
 void policy_record_free(policy_record *p)

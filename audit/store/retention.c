@@ -1,26 +1,17 @@
 /* Erasure on request, and expiry. */
 #include "audit/store/archive.h"
 #include "audit/store/scrub.h"
-#include "audit/store/standing.h"
 
 typedef struct {
     chore chore;
-    standing_holds standing;
     int64_t cursor, end; /* in an expiry, by `seq` */
     json_t *would_go;    /* in a dry expiry, the ids */
 } erasing;
 
-static void erasing_close(erasing *e)
-{
-    standing_free(&e->standing);
-    json_decref(e->would_go);
-    chore_close(&e->chore);
-}
-
 static status begin_batch(erasing *e, diag *err)
 {
     TRY(chore_begin(&e->chore, err));
-    return standing_refresh(e->chore.db, &e->standing, err);
+    return standing_refresh(e->chore.db, &e->chore.standing, err);
 }
 
 /* The `seq` of the last record that is older than `before`. A record is no older than any that was
@@ -47,7 +38,7 @@ static status find_hold(erasing *e, const char *id, record_place place, const ch
     const standing_hold *by = NULL;
     *hold = sql_int(e->chore.db, "SELECT 1 FROM holds WHERE id = ?", "t", id) ? "by its id" : NULL;
     if (!*hold && !chore_is_erased(&e->chore, id))
-        TRY(standing_find_cover(e->chore.db, &e->standing, place, &by, err));
+        TRY(standing_find_cover(e->chore.db, &e->chore.standing, place, &by, err));
     *hold = by ? by->id : *hold;
     return OK;
 }
@@ -66,15 +57,12 @@ static status add_to_erasure(chore *c, const char *id, record_place result, diag
     return scrub_openings(c, result, NULL, err);
 }
 
-static status record_erasure(chore *c, const char *cause, diag *err)
+static status record_erasure(chore *c, const char *fields, diag *err)
 {
     if (!c->appender || json_array_size(c->batch) == 0)
         return OK;
-    record_place place = {0};
-    char *field = str_format("\"cause\":\"%s\"", cause);
-    status s = chore_record(c, RECORD_ERASURE, span_of(field), NULL, &place, err);
-    free(field);
-    TRY(s);
+    TRY(chore_record(c, RECORD_ERASURE, span_of(fields), NULL, err));
+    record_place place = c->appender->last;
     size_t i;
     const json_t *id;
     json_array_foreach (c->batch, i, id)
@@ -107,7 +95,7 @@ static status check_erasable(erasing *e, const char *id, record_place *place, di
 static status check_all(erasing *e, const char *const *ids, size_t n, diag *err)
 {
     record_place place;
-    TRY(standing_refresh(e->chore.db, &e->standing, err));
+    TRY(standing_refresh(e->chore.db, &e->chore.standing, err));
     for (size_t i = 0; i < n; i++)
         TRY(check_erasable(e, ids[i], &place, err));
     return OK;
@@ -121,7 +109,7 @@ static status erase_batch(erasing *e, const char *const *ids, size_t n, size_t *
         TRY(check_erasable(e, ids[*next], &place, err));
         TRY(add_to_erasure(&e->chore, ids[*next], place, err));
     }
-    return record_erasure(&e->chore, "request", err);
+    return record_erasure(&e->chore, "\"cause\":\"request\"", err);
 }
 
 static status erase(erasing *e, const char *const *ids, size_t n, int64_t before_ms, diag *err)
@@ -143,7 +131,7 @@ status store_erase(const upkeep_options *o, const char *const *ids, size_t n, in
     status s = chore_open(o, counts, &e.chore, err);
     if (s == OK)
         s = erase(&e, ids, n, before_ms, err);
-    erasing_close(&e);
+    chore_close(&e.chore);
     return s;
 }
 
@@ -182,7 +170,7 @@ static status expire_batch(erasing *e, const char *before, diag *err)
         free(id);
         TRY(s);
     }
-    return record_erasure(c, "retention", err);
+    return record_erasure(c, "\"cause\":\"retention\"", err);
 }
 
 static status expire(erasing *e, int64_t before_ms, diag *err)
@@ -205,6 +193,7 @@ status store_expire(const upkeep_options *o, int64_t before_ms, upkeep_counts *c
     status s = chore_open(o, counts, &e.chore, err);
     if (s == OK)
         s = expire(&e, before_ms, err);
-    erasing_close(&e);
+    json_decref(e.would_go);
+    chore_close(&e.chore);
     return s;
 }

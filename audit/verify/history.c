@@ -150,8 +150,8 @@ static status add_close(history *h, const source *src, const record *r, diag *er
     return OK;
 }
 
-static status apply(history *h, const source *src, record *r, content_state content,
-                    audit_report *v, diag *err)
+status history_add(history *h, const source *src, record *r, content_state content, audit_report *v,
+                   diag *err)
 {
     if (json_object_get(h->closed, r->origin))
         return diag_set(err, ERR_CHECK_FAILED, "it was appended after its log was closed");
@@ -170,14 +170,6 @@ static status apply(history *h, const source *src, record *r, content_state cont
     default:
         return OK;
     }
-}
-
-status history_add(history *h, const source *src, record *r, content_state content, audit_report *v,
-                   diag *err)
-{
-    status s = apply(h, src, r, content, v, err);
-    record_free(r);
-    return s;
 }
 
 status history_end(const history *h, audit_report *v, diag *err)

@@ -18,8 +18,8 @@ typedef struct {
 history history_new(void);
 void history_free(history *h);
 
-/* Takes the record over, with the state of its own openings. ERR_CHECK_FAILED if it breaks a rule.
- */
+/* `content` is the state of the record's own openings. ERR_CHECK_FAILED if it breaks a rule. It may
+ * take the record's contents, and leave it empty. */
 MUST_CHECK status history_add(history *h, const source *src, record *r, content_state content,
                               audit_report *v, diag *err);
 

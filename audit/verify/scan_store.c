@@ -284,6 +284,7 @@ static void check_in_order(scan *s, row *r)
     if (take_at(v, CHECK_CONTENT, s->src, r->place, check_content(s, r, &err), &err))
         content = r->marked_erased ? CONTENT_ERASED : CONTENT_PRESENT;
     status broke = history_add(&s->history, s->src, &r->record, content, v, &err);
+    record_free(&r->record);
     if (v->checks[CHECK_SIGNATURE].n_findings == 0) /* or the history has a gap that explains it */
         take_at(v, CHECK_COMPLETENESS, s->src, r->place, broke, &err);
 }

@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "base/json_read.h"
+
 void source_free(source *src)
 {
     if (!src)
@@ -212,7 +214,8 @@ status source_check_erased(source *src, const char *id, diag *err)
     TRY(src->methods->find(src, RECORD_ERASURE, id, &place, &found, err));
     if (found)
         TRY(read_erasure(src, place, err));
-    if (!found || src->erasure.kind != RECORD_ERASURE || !record_lists(&src->erasure, id))
+    if (!found || src->erasure.kind != RECORD_ERASURE ||
+        !json_lists(json_member(src->erasure.predicate, "receipts"), id))
         return diag_set(err, ERR_CHECK_FAILED, "no signed erasure lists the receipt");
     return OK;
 }

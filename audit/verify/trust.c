@@ -37,34 +37,29 @@ static status read_entry(const json_t *entry, trusted_log *out, diag *err)
     return OK;
 }
 
-static status add_entry(trust_list *trust, const trusted_log *entry, diag *err)
+static status add_entry(trust_list *trust, const json_t *listed, diag *err)
 {
-    trusted_log *known = (trusted_log *)trust_find(trust, entry->identity.origin);
+    trusted_log entry;
+    TRY(read_entry(listed, &entry, err));
+    trusted_log *known = (trusted_log *)trust_find(trust, entry.identity.origin);
     if (!known && trust->n == TRUST_MAX_LOGS)
         return diag_set(err, ERR_BAD_INPUT, "more than %d logs are listed", TRUST_MAX_LOGS);
     if (!known)
-        vec_push(trust, *entry);
-    else if (!key_equal(&known->identity.key, &entry->identity.key))
+        vec_push(trust, entry);
+    else if (!key_equal(&known->identity.key, &entry.identity.key))
         return diag_set(err, ERR_BAD_INPUT, "the log %s is listed with two keys",
-                        entry->identity.origin);
-    else if (entry->retired && (!known->retired || entry->until.size < known->until.size))
-        *known = *entry;
+                        entry.identity.origin);
+    else if (entry.retired && (!known->retired || entry.until.size < known->until.size))
+        *known = entry;
     return OK;
-}
-
-static status add_listed(trust_list *trust, const json_t *entry, diag *err)
-{
-    trusted_log log;
-    TRY(read_entry(entry, &log, err));
-    return add_entry(trust, &log, err);
 }
 
 /* One entry, or an array of them. Takes `value` over. */
 static status add_value(trust_list *trust, json_t *value, diag *err)
 {
-    status s = json_is_array(value) ? OK : add_listed(trust, value, err);
+    status s = json_is_array(value) ? OK : add_entry(trust, value, err);
     for (size_t i = 0; s == OK && i < json_array_size(value); i++)
-        if ((s = add_listed(trust, json_array_get(value, i), err)) != OK)
+        if ((s = add_entry(trust, json_array_get(value, i), err)) != OK)
             diag_prefix(err, "entry %zu", i + 1);
     json_decref(value);
     return s;

@@ -3,12 +3,15 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/json_read.h"
+#include "base/json_write.h"
 #include "base/mem.h"
-#include "request/batch_line.h"
-#include "request/json_extent.h"
+#include "request/body.h"
+#include "request/dialect/dialect.h"
 
 enum { READ_BYTES = 1 << 16 };
 
@@ -25,8 +28,43 @@ struct json_lines {
 
     buf text; /* the request in hand */
     bool too_long;
-    batch_line unwrapped;
+    buf body; /* what its json_line points to outside that text */
+    json_t *parsed, *custom_id;
 };
+
+#define SPACES " \t\r\n"
+
+static bool is_space(int c)
+{
+    return c == ' ' || c == '\t' || c == '\r' || c == '\n';
+}
+
+static bool ends_line(int c)
+{
+    return c == '\r' || c == '\n' || c == EOF;
+}
+
+/* Where a JSON value ends is found from its bytes alone, since the text may not parse. */
+typedef struct {
+    int depth;
+    bool quoted, escaped;
+} nesting;
+
+/* Feeds one byte. True if it lies outside the value, and separates it from what follows. */
+static bool ends_value(nesting *n, int c)
+{
+    if (n->quoted) {
+        /* No string spans lines, so an unclosed one spoils only its own. */
+        n->quoted = !ends_line(c) && (n->escaped || c != '"');
+        n->escaped = n->quoted && !n->escaped && c == '\\';
+        return false;
+    }
+    if (n->depth == 0 && (c == ',' || c == ':' || c == ']' || c == '}'))
+        return true;
+    n->quoted = c == '"';
+    n->depth += (c == '[' || c == '{') - (c == ']' || c == '}');
+    return false;
+}
 
 /* ---- Bytes ---- */
 
@@ -134,7 +172,7 @@ static void take_rest_of_line(json_lines *r)
 static void take_line(json_lines *r)
 {
     take_rest_of_line(r);
-    bool indented = span_is(trimmed(buf_span(&r->text)), "{");
+    bool indented = span_is(span_trim(buf_span(&r->text), SPACES), "{");
     while (indented) {
         while (peek(r, 0) != EOF && ends_line(peek(r, 0)))
             take(r);
@@ -162,13 +200,101 @@ static status check_not_endless(json_lines *r, diag *err)
                     JSON_LINE_MAX_BYTES >> 20, JSON_LINE_MAX_SKIPPED_BYTES >> 20);
 }
 
-static status interpret(json_lines *r, json_line *out, diag *err)
+/* Cuts a key or a value, and the separator after it, from the inside of an object. One with no
+ * separator may have been cut short, so it counts as empty. */
+static span cut_value(span *rest)
+{
+    nesting n = {0};
+    size_t length = 0;
+    while (length < rest->n && !ends_value(&n, rest->at[length]))
+        length++;
+    if (length == rest->n)
+        return *rest = span_of("");
+    span value = span_trim((span){rest->at, length}, SPACES);
+    *rest = (span){rest->at + length + 1, rest->n - length - 1};
+    return value;
+}
+
+/* The body's own bytes: the member "body" of a Batch line, else every member but "custom_id".
+ * Returns the text of that one. */
+static span extract_body(json_lines *r, json_t *object, bool wrapped)
+{
+    span rest = span_trim(buf_span(&r->text), SPACES), custom_id = span_of("null");
+    rest = (span){rest.at + 1, rest.n - 1};
+    const char *name;
+    json_t *member;
+    if (!wrapped)
+        jw_object(&r->body, NULL);
+    json_object_foreach (object, name, member) { /* in the order of the text */
+        cut_value(&rest);
+        span value = cut_value(&rest);
+        if (strcmp(name, "custom_id") == 0)
+            custom_id = value;
+        else if (!wrapped)
+            jw_raw(&r->body, name, value);
+        else if (strcmp(name, "body") == 0)
+            buf_add_span(&r->body, value);
+    }
+    if (!wrapped)
+        jw_object_end(&r->body);
+    return custom_id;
+}
+
+/* A request is a body, perhaps with a `custom_id`, or a Batch line around one. */
+static status read_request(json_lines *r, json_line *out, diag *err)
 {
     TRY(check_not_endless(r, err));
     if (r->too_long)
         return diag_set(err, ERR_BAD_INPUT, "the request is longer than the limit of %d MiB",
                         JSON_LINE_MAX_BYTES >> 20);
-    return batch_line_read(&r->unwrapped, buf_span(&r->text), out, err);
+    span text = span_trim(buf_span(&r->text), SPACES);
+    json_allowance room = {.mebibytes = API_MAX_TREE_MIB};
+    TRY(json_parse_within(&room, text, JSON_AS_SENT, &r->parsed, err));
+    json_t *object = r->parsed;
+    if (!json_is_object(object))
+        return diag_set(err, ERR_BAD_INPUT, "a request must be a JSON object");
+    json_t *body = json_object_get(object, "body");
+    out->body = text;
+    out->parsed = body ? body : object;
+    if (!body && !json_object_get(object, "custom_id"))
+        return OK;
+
+    if (json_parse(extract_body(r, object, body != NULL), JSON_AS_SENT, &r->custom_id, err) != OK)
+        return diag_prefix(err, "custom_id");
+    out->body = buf_span(&r->body);
+    out->custom_id = json_is_null(r->custom_id) ? NULL : r->custom_id;
+    if (body && !json_is_object(body))
+        return diag_field(err, "body", "body must be a JSON object");
+    json_object_del(object, "custom_id");
+    if (body)
+        TRY(dialect_by_path(object, "url", &out->dialect, err));
+    return body_check_length(out->body, err); /* its keys were written anew */
+}
+
+/* A line that does not parse may still say whose it is. */
+static void salvage_id(json_lines *r, json_line *out)
+{
+    span text = buf_span(&r->text);
+    if (!span_starts_with(text, span_of("{")))
+        return;
+    diag ignored;
+    json_allowance room = {.mebibytes = API_MAX_TREE_MIB};
+    for (span rest = {text.at + 1, text.n - 1}; rest.n && !r->custom_id;) {
+        span key = cut_value(&rest), value = cut_value(&rest);
+        if (span_is(key, "\"custom_id\""))
+            json_parse_within(&room, value, JSON_AS_SENT, &r->custom_id, &ignored);
+    }
+    out->custom_id = json_is_null(r->custom_id) ? NULL : r->custom_id;
+}
+
+static void forget_request(json_lines *r)
+{
+    buf_truncate(&r->text, 0);
+    buf_free(&r->body);
+    json_decref(r->parsed);
+    json_decref(r->custom_id);
+    r->parsed = r->custom_id = NULL;
+    r->too_long = false;
 }
 
 /* ---- The reader ---- */
@@ -193,8 +319,8 @@ void json_lines_close(json_lines *r)
     if (!r)
         return;
     close(r->fd);
+    forget_request(r);
     buf_free(&r->text);
-    batch_line_clear(&r->unwrapped);
     free(r->name);
     free(r);
 }
@@ -238,10 +364,7 @@ static bool ended_badly(json_lines *r, diag *err)
 
 bool json_lines_next(json_lines *r, json_line *out)
 {
-    buf_truncate(&r->text, 0);
-    batch_line_clear(&r->unwrapped);
-    r->too_long = false;
-
+    forget_request(r);
     find_request(r);
     *out = (json_line){.line = r->line, .body = span_of("")};
     if (peek(r, 0) == EOF)
@@ -250,8 +373,8 @@ bool json_lines_next(json_lines *r, json_line *out)
         take_element(r);
     else
         take_line(r);
-    if (interpret(r, out, &out->error) != OK && !out->body.n)
-        batch_line_salvage(&r->unwrapped, buf_span(&r->text), out);
+    if (read_request(r, out, &out->error) != OK && !out->body.n)
+        salvage_id(r, out);
     return true;
 }
 

@@ -2,7 +2,6 @@ sources += files(
   'abilities.c',
   'answer_form.c',
   'answer_grammar.c',
-  'batch_line.c',
   'body.c',
   'call_grammar.c',
   'call_parser.c',

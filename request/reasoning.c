@@ -2,12 +2,9 @@
 #include "base/json_read.h"
 #include "request/job_maker.h"
 
-typedef enum { NO_TAG, START_TAG, END_TAG } think_tag;
+#define BLANKS " \n"
 
-static bool is_blank(char c)
-{
-    return c == '\n' || c == ' ';
-}
+typedef enum { NO_TAG, START_TAG, END_TAG } think_tag;
 
 /* The tag that ends the prompt, but for whitespace. With `past_text`, the last in the final turn.
  */
@@ -17,11 +14,8 @@ static think_tag last_token_tag(const front_end *f, const token_list *prompt, bo
         int32_t token = prompt->at[i];
         if (token == f->think_start || token == f->think_end)
             return token == f->think_start ? START_TAG : END_TAG;
-        span bytes = vocab_bytes(f->vocab, token);
-        size_t blank = 0;
-        while (blank < bytes.n && is_blank(bytes.at[blank]))
-            blank++;
-        if (vocab_is_special(f->vocab, token) || (!past_text && blank < bytes.n))
+        bool is_text = span_trim(vocab_bytes(f->vocab, token), BLANKS).n;
+        if (vocab_is_special(f->vocab, token) || (!past_text && is_text))
             break;
     }
     return NO_TAG;
@@ -39,7 +33,7 @@ static think_tag last_text_tag(span *text, bool past_text)
     for (; text->n; text->n--) {
         if (ends_with(*text, THINK_START) || ends_with(*text, THINK_END))
             return ends_with(*text, THINK_START) ? START_TAG : END_TAG;
-        if (!past_text && !is_blank(text->at[text->n - 1]))
+        if (!past_text && span_trim((span){text->at + text->n - 1, 1}, BLANKS).n)
             break;
     }
     return NO_TAG;
@@ -63,9 +57,7 @@ static think_tag last_spelled_tag(const vocab *v, const token_list *prompt, bool
  * words, unless one opens the message. */
 static span tagged_prefill(const job_maker *m)
 {
-    span all = buf_span(&m->prefill), rest = all;
-    while (rest.n && is_blank(*rest.at))
-        rest = (span){rest.at + 1, rest.n - 1};
+    span all = buf_span(&m->prefill), rest = span_trim(all, BLANKS);
     return front_end_reasons(m->front) || span_starts_with(rest, span_of(THINK_START))
                ? all
                : span_of("");

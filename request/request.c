@@ -301,7 +301,7 @@ status api_request_make(const front_end *front, const json_t *body, const reques
 {
     json_t *fields;
     *out = (api_request){0};
-    TRY(context->dialect->read(body, &fields, err));
+    TRY(context->dialect->read(context->dialect, body, &fields, err));
     *out = (api_request){.job = job_defaults(&front->model),
                          .delivery = {.dialect = context->dialect, .prompt_logprobs = -1},
                          .front = front};

@@ -82,15 +82,6 @@ bool resolve_is_given(const json_t *asked, const policy *p, const char *name)
     return json_member(asked, name) || policy_setting(p, name);
 }
 
-static bool is_ignored(const json_t *resolved, const char *key)
-{
-    const json_t *keys = json_member(resolved, "ignore_model_settings");
-    for (size_t i = 0; i < json_array_size(keys); i++)
-        if (span_is(json_span(json_array_get(keys, i)), key))
-            return true;
-    return false;
-}
-
 static bool is_zero(const json_t *resolved, const char *name)
 {
     const json_t *value = json_member(resolved, name);
@@ -98,9 +89,8 @@ static bool is_zero(const json_t *resolved, const char *name)
 }
 
 /* A name that does nothing must not pass for an override. */
-static status check_ignored_keys(const json_t *resolved, diag *err)
+static status check_ignored_keys(const json_t *keys, diag *err)
 {
-    const json_t *keys = json_member(resolved, "ignore_model_settings");
     for (size_t i = 0; i < json_array_size(keys); i++) {
         span key = json_span(json_array_get(keys, i));
         bool known = false;
@@ -118,11 +108,12 @@ static status check_ignored_keys(const json_t *resolved, diag *err)
 status resolve_check_model(const json_t *asked, const policy *p, const generation_limits *model,
                            const json_t *resolved, diag *err)
 {
-    TRY(check_ignored_keys(resolved, err));
+    const json_t *ignored = json_member(resolved, "ignore_model_settings");
+    TRY(check_ignored_keys(ignored, err));
     buf keys = {0};
     for (size_t i = 0; i < N_UNHONOURED_KEYS && !is_zero(resolved, "max_tokens"); i++) {
         const unhonoured_key *k = &unhonoured_keys[i];
-        if (model->unhonoured[i] && !is_ignored(resolved, k->key) &&
+        if (model->unhonoured[i] && !json_lists(ignored, k->key) &&
             !(k->field && resolve_is_given(asked, p, k->field)) &&
             !(k->only_sampled && is_zero(resolved, "temperature")))
             buf_printf(&keys, "%s\"%s\"", keys.n ? ", " : "", k->key);

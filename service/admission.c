@@ -1,6 +1,6 @@
 /* A request from its body until the engine is done with it. */
-#include <sodium.h>
 
+#include "audit/store/folder.h"
 #include "base/clock.h"
 #include "base/json_write.h"
 #include "engine/job/job_encoding.h"
@@ -196,12 +196,7 @@ static void record_admission(service_request *r)
 
 static void admit_unrecorded(service_request *r)
 {
-    char random[16];
-    randombytes_buf(random, sizeof random);
-    buf id = {0};
-    buf_add_text(&id, "unsigned-");
-    hex_encode(&id, (span){random, sizeof random});
-    r->id = buf_release(&id);
+    r->id = str_format("unsigned-%s%s", random_name_new().text, random_name_new().text);
     r->admitted = true;
 }
 

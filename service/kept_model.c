@@ -55,9 +55,11 @@ static digest stamp_of_copy(const kept_model *k)
 }
 
 /* A file may be harmed while a later one is copied, so only a pass that changes nothing counts. */
-static status copy_until_still(kept_model *k, copy_options options, diag *err)
+status kept_model_save(kept_model *k, const model_progress *progress, diag *err)
 {
     enum { MOST_PASSES = 4 };
+    copy_options options = {
+        .distrusts = !k->store && !k->was_saved, .is_shared = true, .progress = progress};
     if (k->store)
         TRY(make_folders(k->archive, 0700, err));
     for (int pass = 0; pass < MOST_PASSES; pass++) {
@@ -71,13 +73,6 @@ static status copy_until_still(kept_model *k, copy_options options, diag *err)
         options.distrusts = false;
     }
     return diag_set(err, ERR_UNAVAILABLE, "something else keeps changing %s", k->folder);
-}
-
-status kept_model_save(kept_model *k, const model_progress *progress, diag *err)
-{
-    copy_options options = {
-        .distrusts = !k->store && !k->was_saved, .is_shared = true, .progress = progress};
-    return copy_until_still(k, options, err);
 }
 
 bool kept_model_has_changed(const kept_model *k, model_stamps *now)

@@ -5,11 +5,6 @@
 
 static const char chunk_object[] = "chat.completion.chunk";
 
-static status read_body(const json_t *body, json_t **request, diag *err)
-{
-    return openai_read(body, true, request, err);
-}
-
 /* ---- A choice ---- */
 
 static void write_scored(buf *out, const api_request *r, scored_token t)
@@ -123,7 +118,7 @@ static void write_whole(const response_state *s, buf *out)
     openai_open(out, s, "chat.completion");
     size_t reasoning_tokens = openai_choices(out, s, write_whole_choice);
     write_request_members(out, s);
-    openai_close(out, s, &reasoning_tokens);
+    openai_close(out, s, reasoning_tokens);
 }
 
 static void introduce_choice(const response_state *s, size_t index, buf *out)
@@ -157,18 +152,13 @@ static void write_delta(const response_state *s, const choice_delta *d, event_li
 
 static void write_end(const response_state *s, event_list *events)
 {
-    if (!s->request->delivery.include_usage)
-        return;
-    buf *out = event_begin(events, NULL);
-    openai_open(out, s, chunk_object);
-    jw_array_end(out);
-    openai_close(out, s, &s->reasoning_tokens);
+    openai_usage_chunk(events, s, chunk_object);
 }
 
 const api_dialect chat_dialect = {.name = "chat",
                                   .path = "/v1/chat/completions",
                                   .converses = true,
-                                  .read = read_body,
+                                  .read = openai_read,
                                   .write_whole = write_whole,
                                   .write_delta = write_delta,
                                   .write_end = write_end,

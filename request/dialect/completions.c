@@ -6,11 +6,6 @@
 
 static const char response_object[] = "text_completion"; /* a chunk's too */
 
-static status read_body(const json_t *body, json_t **request, diag *err)
-{
-    return openai_read(body, false, request, err);
-}
-
 /* ---- Logprobs ---- */
 
 /* Two ids can have the same bytes. The chosen token keeps its name, then the likelier. */
@@ -152,7 +147,7 @@ static void write_whole(const response_state *s, buf *out)
 {
     openai_open(out, s, response_object);
     openai_choices(out, s, write_choice);
-    openai_close(out, s, NULL);
+    openai_close(out, s, 0);
 }
 
 static void write_delta(const response_state *s, const choice_delta *d, event_list *events)
@@ -166,17 +161,12 @@ static void write_delta(const response_state *s, const choice_delta *d, event_li
 
 static void write_end(const response_state *s, event_list *events)
 {
-    if (!s->request->delivery.include_usage)
-        return;
-    buf *out = event_begin(events, NULL);
-    openai_open(out, s, response_object);
-    jw_array_end(out);
-    openai_close(out, s, NULL);
+    openai_usage_chunk(events, s, response_object);
 }
 
 const api_dialect completions_dialect = {.name = "completions",
                                          .path = "/v1/completions",
-                                         .read = read_body,
+                                         .read = openai_read,
                                          .write_whole = write_whole,
                                          .write_delta = write_delta,
                                          .write_end = write_end,

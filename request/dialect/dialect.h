@@ -33,7 +33,7 @@ struct api_dialect {
 
     /* Gives the request: an object with the fields of docs/reference/parameters.md, which the
      * caller owns unless this fails. */
-    status (*read)(const json_t *body, json_t **request, diag *err);
+    status (*read)(const api_dialect *self, const json_t *body, json_t **request, diag *err);
 
     void (*write_whole)(const response_state *s, buf *out);
     void (*write_delta)(const response_state *s, const choice_delta *d, event_list *out);

@@ -83,13 +83,13 @@ static status check_field(const char *name, const json_t *value, bool chat, diag
                       name);
 }
 
-status openai_read(const json_t *body, bool chat, json_t **request, diag *err)
+status openai_read(const api_dialect *dialect, const json_t *body, json_t **request, diag *err)
 {
     const char *name;
     json_t *value;
     json_object_foreach ((json_t *)body, name, value)
         if (!json_is_null(value))
-            TRY(check_field(name, value, chat, err));
+            TRY(check_field(name, value, dialect->converses, err));
     *request = json_incref((json_t *)body);
     return OK;
 }
@@ -172,7 +172,7 @@ void openai_prompt_members(buf *out, const response_state *s, size_t prompt_inde
 }
 
 /* Cached tokens are left out, since they depend on load. */
-void openai_close(buf *out, const response_state *s, const size_t *reasoning_tokens)
+void openai_close(buf *out, const response_state *s, size_t reasoning_tokens)
 {
     size_t prompt = job_prompt_tokens(&s->request->job), completion = 0;
     vec_foreach (const choice, c, &s->outcome->choices)
@@ -181,9 +181,10 @@ void openai_close(buf *out, const response_state *s, const size_t *reasoning_tok
     jw_int(out, "prompt_tokens", (int64_t)prompt);
     jw_int(out, "completion_tokens", (int64_t)completion);
     jw_int(out, "total_tokens", (int64_t)(prompt + completion));
-    if (reasoning_tokens && (*reasoning_tokens || front_end_reasons(s->request->front))) {
+    if (s->request->delivery.dialect->converses &&
+        (reasoning_tokens || front_end_reasons(s->request->front))) {
         jw_object(out, "completion_tokens_details");
-        jw_int(out, "reasoning_tokens", (int64_t)*reasoning_tokens);
+        jw_int(out, "reasoning_tokens", (int64_t)reasoning_tokens);
         jw_object_end(out);
     }
     jw_object_end(out);
@@ -199,4 +200,14 @@ void openai_close_chunk(buf *out, const api_request *r, span audit)
     else if (audit.n)
         jw_raw(out, "audit", audit);
     jw_object_end(out);
+}
+
+void openai_usage_chunk(event_list *events, const response_state *s, const char *object)
+{
+    if (!s->request->delivery.include_usage)
+        return;
+    buf *out = event_begin(events, NULL);
+    openai_open(out, s, object);
+    jw_array_end(out);
+    openai_close(out, s, s->reasoning_tokens);
 }

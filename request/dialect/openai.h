@@ -6,7 +6,7 @@
 
 /* Their fields are the request's own. None is ignored unless it cannot change the output: one that
  * is unknown, or known and unsupported, is refused by name. */
-status openai_read(const json_t *body, bool chat, json_t **request, diag *err);
+status openai_read(const api_dialect *dialect, const json_t *body, json_t **request, diag *err);
 
 /* Opens a response or a chunk, and its `choices`. */
 void openai_open(buf *out, const response_state *s, const char *object);
@@ -22,8 +22,11 @@ void openai_choice_members(buf *out, const response_state *s, const choice_delta
 void openai_prompt_ids(buf *out, const api_request *r, size_t prompt_index);
 void openai_prompt_members(buf *out, const response_state *s, size_t prompt_index);
 
-/* Closes with the usage and `audit`. `reasoning_tokens` is NULL to leave them out. */
-void openai_close(buf *out, const response_state *s, const size_t *reasoning_tokens);
+/* Closes with the usage and `audit`. Only a chat shows `reasoning_tokens`. */
+void openai_close(buf *out, const response_state *s, size_t reasoning_tokens);
 
 /* Closes a chunk that has a choice. `audit` goes here only if no chunk of usage will follow. */
 void openai_close_chunk(buf *out, const api_request *r, span audit);
+
+/* The last chunk, if the request asks for its usage. */
+void openai_usage_chunk(event_list *events, const response_state *s, const char *object);

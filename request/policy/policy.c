@@ -71,14 +71,9 @@ static status read_locked(const json_t *entry, json_t *out, diag *err)
     TRY(field_typed(entry, "locked", JSON_ARRAY, &given, err));
     json_array_foreach (given, i, name)
         TRY(field_within(check_setting_name(json_span(name), err), err, "locked[%zu]", i));
-    for (const setting *s = settings; s < settings + n_settings; s++) {
-        json_array_foreach (given, i, name) {
-            if (span_is(json_span(name), s->name)) {
-                json_array_append_new(locked, json_string(s->name));
-                break;
-            }
-        }
-    }
+    for (const setting *s = settings; s < settings + n_settings; s++)
+        if (json_lists(given, s->name))
+            json_array_append_new(locked, json_string(s->name));
     return OK;
 }
 
@@ -284,12 +279,7 @@ const json_t *policy_ceiling(const policy *p, const char *field)
 
 bool policy_locks(const policy *p, const char *field)
 {
-    size_t i;
-    const json_t *locked = json_member(p->resolved, "locked"), *name;
-    json_array_foreach (locked, i, name)
-        if (span_is(json_span(name), field))
-            return true;
-    return false;
+    return json_lists(json_member(p->resolved, "locked"), field);
 }
 
 const json_t *policy_schema(const policy *p)

@@ -210,14 +210,8 @@ status policy_file_check_versions(const policy_file *previous, const policy_file
 /* A variant's weight among those that name `caller`; if that is NULL, among those for anyone. */
 static uint64_t weight_for(const json_t *variant, const char *caller)
 {
-    const json_t *callers = json_member(variant, "callers"), *name;
-    size_t i;
-    if (!caller)
-        return callers ? 0 : weight_of(variant);
-    json_array_foreach (callers, i, name)
-        if (span_is(json_span(name), caller))
-            return weight_of(variant);
-    return 0;
+    const json_t *callers = json_member(variant, "callers");
+    return (caller ? json_lists(callers, caller) : !callers) ? weight_of(variant) : 0;
 }
 
 /* The variants share [0, 2^32) in order, so a shift of weight moves only the users that it must. */

@@ -14,6 +14,15 @@
 
 enum { LONGEST_TITLE = 32 };
 
+#define LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
+#define DIGITS "0123456789"
+#define GAP " \t"
+#define QUOTES "\"'"
+#define SEPARATORS GAP ":=,"
+#define IN_NAME LETTERS DIGITS "._@-"
+/* Quotes and commas are left out, since they are more likely punctuation than part of a key. */
+#define IN_KEY LETTERS DIGITS "!#$%&()*+-./:<=>?@[\\]^_`{|}~"
+
 typedef struct {
     char name[API_KEY_MAX_NAME + 1];
     digest key;
@@ -31,51 +40,10 @@ struct api_keys {
     struct stat read, seen;
 };
 
-/* Takes the longest start of *text whose bytes all fit. */
-static span take(span *text, bool (*fits)(unsigned char))
-{
-    span taken = {text->at, 0};
-    while (taken.n < text->n && fits((unsigned char)text->at[taken.n]))
-        taken.n++;
-    *text = (span){text->at + taken.n, text->n - taken.n};
-    return taken;
-}
-
-static bool in_line(unsigned char c)
-{
-    return c != '\n' && c != '\r';
-}
-
-static bool in_gap(unsigned char c)
-{
-    return isblank(c);
-}
-
-static bool in_name(unsigned char c)
-{
-    return isalnum(c) || (c && strchr("._@-", c));
-}
-
-static bool in_separator(unsigned char c)
-{
-    return isblank(c) || c == ':' || c == '=' || c == ',';
-}
-
-/* Quotes and commas are left out, since they are more likely punctuation than part of a key. */
-static bool in_key(unsigned char c)
-{
-    return isgraph(c) && !strchr("\"',;", c);
-}
-
 static bool is_over(span rest)
 {
-    take(&rest, in_gap);
+    span_take(&rest, GAP);
     return rest.n == 0 || rest.at[0] == '#';
-}
-
-static bool in_word(unsigned char c)
-{
-    return isalnum(c);
 }
 
 static bool is_one_of(span word, const char *const *words)
@@ -107,11 +75,6 @@ static bool is_title(span text, const char *const *words)
     return false;
 }
 
-static bool in_phrase(unsigned char c)
-{
-    return isalpha(c) || c == '_' || c == '-' || c == '.';
-}
-
 static bool has_one_of(span text, const char *const *words)
 {
     for (size_t start = 0; start < text.n; start++)
@@ -125,7 +88,7 @@ static bool has_one_of(span text, const char *const *words)
 static bool may_be_header(span name, span key)
 {
     span rest = key;
-    take(&rest, in_phrase);
+    span_take(&rest, LETTERS "_-.");
     if (rest.n || key.n > LONGEST_TITLE)
         return false;
     if (is_title(name, name_titles))
@@ -147,11 +110,6 @@ static status read_digest(span digits, digest *out, diag *err)
     return OK;
 }
 
-static bool in_scheme(unsigned char c)
-{
-    return in_word(c) || c == '-';
-}
-
 static bool is_placeholder(span text)
 {
     static const char *const words[] = {"deactivated", "disabled",  "inactive", "placeholder",
@@ -171,7 +129,7 @@ static status read_key(span text, digest *out, diag *err)
     static const char *const others[] = {"md5",    "sha1",    "sha-1",    "sha224",  "sha384",
                                          "sha512", "sha-512", "sha3-256", "blake2b", "blake3",
                                          "bcrypt", "scrypt",  "argon2",   "pbkdf2",  NULL};
-    span rest = text, scheme = take(&rest, in_scheme);
+    span rest = text, scheme = span_take(&rest, LETTERS DIGITS "-");
     bool is_labelled = rest.n && strchr(":=", rest.at[0]);
     if (is_labelled && is_one_of(scheme, ours))
         return read_digest((span){rest.at + 1, rest.n - 1}, out, err);
@@ -207,14 +165,14 @@ static bool is_header(span line)
     const char *comma = memrchr(line.at, ',', line.n);
     if (comma)
         line = (span){comma, line.n - (size_t)(comma - line.at)};
-    take(&line, in_name);
-    return take(&line, in_separator).n && is_title(line, key_titles);
+    span_take(&line, IN_NAME);
+    return span_take(&line, SEPARATORS).n && is_title(line, key_titles);
 }
 
 static status read_line(span rest, size_t line, key_list *keys, diag *err)
 {
-    span name = take(&rest, in_name), separator = take(&rest, in_separator);
-    span key = is_over(rest) ? span_of("") : take(&rest, in_key);
+    span name = span_take(&rest, IN_NAME), separator = span_take(&rest, SEPARATORS);
+    span key = is_over(rest) ? span_of("") : span_take(&rest, IN_KEY);
     if (!name.n || !separator.n || !key.n || !is_over(rest) ||
         is_one_of(name, (const char *[]){"sha256", NULL}))
         return diag_set(err, ERR_BAD_INPUT,
@@ -237,23 +195,13 @@ static status read_line(span rest, size_t line, key_list *keys, diag *err)
     return OK;
 }
 
-static bool in_quote(unsigned char c)
-{
-    return c == '"' || c == '\'';
-}
-
-static bool in_punctuation(unsigned char c)
-{
-    return in_separator(c) || in_quote(c) || c == ';';
-}
-
 /* As a spreadsheet may save a good line: quoted, with semicolons, or with another column. */
 static void note_misspelt(span rest, key_list *misspelt)
 {
-    take(&rest, in_quote);
-    span name = take(&rest, in_name);
-    take(&rest, in_punctuation);
-    span key = take(&rest, in_key);
+    span_take(&rest, QUOTES);
+    span name = span_take(&rest, IN_NAME);
+    span_take(&rest, SEPARATORS QUOTES ";");
+    span key = span_take(&rest, IN_KEY);
     named_key entry = {0};
     diag no_key;
     if (name.n && key.n && read_key(key, &entry.key, &no_key) == OK) {
@@ -265,10 +213,13 @@ static void note_misspelt(span rest, key_list *misspelt)
 static void read_keys(const char *path, span text, reading *r)
 {
     for (size_t number = 1; text.n && r->n_bad < API_KEYS_MAX; number++) {
-        span line = take(&text, in_line);
+        span line = {text.at, 0};
+        while (line.n < text.n && text.at[line.n] != '\n' && text.at[line.n] != '\r')
+            line.n++;
+        text = (span){text.at + line.n, text.n - line.n};
         diag why;
         bool is_first = r->keys.n + r->n_bad == 0;
-        take(&line, in_gap);
+        span_take(&line, GAP);
         if (!is_over(line) && !(is_first && is_header(line)) &&
             read_line(line, number, &r->keys, &why) != OK) {
             r->n_bad++;

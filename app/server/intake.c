@@ -20,8 +20,9 @@ void server_refuse_full(const server *s, const shares *full, http_exchange *x)
                          "under --max-request-memory");
 }
 
-bool server_take_body(server *s, http_exchange *x)
+bool server_take_body(void *self, http_exchange *x)
 {
+    const server *s = self;
     shares *from[] = {[BODY_BYTES] = s->body_bytes,
                       [BODY_MEMORY] = service_memory(s->config.service)->held};
     size_t amounts[] = {[BODY_BYTES] = x->request.body.n, [BODY_MEMORY] = x->request.body.capacity};

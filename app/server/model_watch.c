@@ -15,8 +15,8 @@ struct model_watch {
     kept_model *kept;
     journal *log;
     workers *thread;
-    sem_t alarm;
-    atomic_bool closing, missing;
+    sem_t closing;
+    atomic_bool missing;
 
     /* The thread's own. */
     bool had_changed;         /* at the last look */
@@ -76,36 +76,31 @@ static void look(model_watch *w)
 static void watch(void *self)
 {
     model_watch *w = self;
-    while (!w->closing) {
+    for (bool closing = false; !closing;) {
         look(w);
         struct timespec until = clock_deadline(CLOCK_MONOTONIC, LOOK_SECONDS);
-        sem_clockwait(&w->alarm, CLOCK_MONOTONIC, &until);
+        closing = sem_clockwait(&w->closing, CLOCK_MONOTONIC, &until) == 0;
     }
 }
 
 status model_watch_open(kept_model *kept, journal *log, model_watch **out, diag *err)
 {
-    model_watch *w = mem_new(1, sizeof *w);
-    w->kept = kept;
-    w->log = log;
-    sem_init(&w->alarm, 0, 0);
-    status s = workers_start("model-watch", 1, 1, &w->thread, err);
-    if (s == OK)
-        workers_run(w->thread, 0, watch, w);
-    else
-        model_watch_close(w);
-    *out = s == OK ? w : NULL;
-    return s;
+    workers *thread;
+    TRY(workers_start("model-watch", 1, 1, &thread, err));
+    model_watch *w = *out = mem_new(1, sizeof *w);
+    *w = (model_watch){kept, log, .thread = thread};
+    sem_init(&w->closing, 0, 0);
+    workers_run(thread, 0, watch, w);
+    return OK;
 }
 
 void model_watch_close(model_watch *w)
 {
     if (!w)
         return;
-    w->closing = true;
-    sem_post(&w->alarm);
+    sem_post(&w->closing);
     workers_stop(w->thread);
-    sem_destroy(&w->alarm);
+    sem_destroy(&w->closing);
     free(w);
 }
 

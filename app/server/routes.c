@@ -251,11 +251,6 @@ static status add_header_route(const http_message *m, const char **route, diag *
     return OK;
 }
 
-static bool on_body(void *self, http_exchange *x)
-{
-    return server_take_body(self, x);
-}
-
 static void on_request(void *self, http_exchange *x)
 {
     parsed_path p = parse_path(x->request.path);
@@ -298,5 +293,5 @@ static void on_end(void *self, const http_exchange *x)
 
 http_handlers routes_handlers(server *s)
 {
-    return (http_handlers){on_head, on_body, on_request, on_end, s};
+    return (http_handlers){on_head, server_take_body, on_request, on_end, s};
 }

@@ -77,7 +77,7 @@ void admitted_end(server *s, admitted *a);
 void server_refuse_full(const server *s, const shares *full, http_exchange *x);
 
 /* Charges the bytes of the body so far, or refuses the request and returns false. */
-bool server_take_body(server *s, http_exchange *x);
+bool server_take_body(void *self, http_exchange *x);
 
 /* Who should read this body, so that one that takes long never holds up one that does not. */
 workers *server_workers_for(const server *s, span body);

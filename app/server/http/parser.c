@@ -131,11 +131,8 @@ static size_t count_headers(const http_message *r, const char *name)
 static span cut_item(const char **list)
 {
     const char *start = *list + strspn(*list, ", \t");
-    span item = {start, strcspn(start, ",")};
-    *list = start + item.n;
-    while (item.n && isblank((unsigned char)item.at[item.n - 1]))
-        item.n--;
-    return item;
+    *list = start + strcspn(start, ",");
+    return span_trim((span){start, (size_t)(*list - start)}, " \t");
 }
 
 static bool item_is(span item, const char *word)
@@ -206,11 +203,8 @@ static parse_stage read_header(http_parser *p, const char *line, http_message *r
         return refuse(p, 400, "a header is not of the form Name: value");
     if (r->headers.n == HTTP_MAX_HEADERS)
         return refuse(p, 431, "the request has too many headers");
-    const char *value = line + name + 1 + strspn(line + name + 1, " \t");
-    size_t n = strlen(value);
-    while (n && isblank((unsigned char)value[n - 1]))
-        n--;
-    vec_push(&r->headers, (http_field){mem_copy(line, name), mem_copy(value, n)});
+    span value = span_trim(span_of(line + name + 1), " \t");
+    vec_push(&r->headers, (http_field){mem_copy(line, name), mem_copy(value.at, value.n)});
     return PARSE_HEADER;
 }
 

@@ -28,7 +28,6 @@ sources += files(
   'verify/audit_report.c',
   'verify/audit_report_json.c',
   'verify/bundle.c',
-  'verify/bundle_readme.c',
   'verify/export.c',
   'verify/history.c',
   'verify/reader.c',

@@ -3,7 +3,6 @@ sources += files(
   'answer_form.c',
   'answer_grammar.c',
   'body.c',
-  'call_grammar.c',
   'call_parser.c',
   'call_syntax.c',
   'context.c',

@@ -3,7 +3,6 @@
 #include <stdio.h>
 
 #include "audit/verify/bundle.h"
-#include "audit/verify/bundle_readme.h"
 #include "audit/verify/reader_state.h"
 #include "base/file.h"
 #include "base/json_read.h"
@@ -169,6 +168,47 @@ static status write_log(part *p, const char *folder, diag *err)
             TRY(write_proof(p, folder, PROOF_CONSISTENCY, p->old_sizes.at[i], err));
     return write_part(path_format("%s/checkpoint", folder), buf_span(&log->note), err);
 }
+
+static const char bundle_readme[] =
+    "This folder is a Verbatim bundle: signed receipts of a language model's answers.\n"
+    "\n"
+    "  records/N.json    record N of the log: an in-toto statement in a DSSE envelope\n"
+    "  openings/HEX      what a record is about (request, output, policy file and more),\n"
+    "                    after a label line and a salt line; HEX is the file's SHA-256\n"
+    "  proofs/N          the RFC 6962 proof that record N is in the log\n"
+    "  checkpoint        the log's size and root, as a signed note\n"
+    "  consistency/SIZE  if asked for: the proof that the log only grew from that size\n"
+    "  model/            if asked for: the model\n"
+    "  log-1/, log-2/    if the receipts come from several logs: all of that, for each\n"
+    "  format            the version of this layout\n"
+    "\n"
+    "It holds no key, on purpose. Get the trust file from the operator, by a way that you trust.\n"
+    "\n"
+    "  verbatim verify FOLDER --trust trust.jsonl     who signed it, and that nothing changed\n"
+    "  verbatim log show FOLDER --trust trust.jsonl   what was asked and answered\n"
+    "  verbatim replay FOLDER --trust trust.jsonl     that the model gives these very answers\n"
+    "\n"
+    "To check by hand, with OpenSSL 3 and jq, run this in the folder that has the checkpoint, "
+    "with\n"
+    "TRUST set to the trust file's full path:\n"
+    "\n"
+    "    t=$(mktemp -d)\n"
+    "    jq -r --arg log \"$(head -n 1 checkpoint)\" 'select(.origin == $log).vkey' \"$TRUST\" |\n"
+    "        head -n 1 | cut -d + -f 3- | base64 -d | tail -c 32 > \"$t/raw\"\n"
+    "    { echo MCowBQYDK2VwAyEA | base64 -d; cat \"$t/raw\"; } > \"$t/key\"\n"
+    "    for record in records/*.json; do\n"
+    "        jq -r .payload \"$record\" | base64 -d > \"$t/payload\"\n"
+    "        jq -r '.signatures[0].sig' \"$record\" | base64 -d > \"$t/signature\"\n"
+    "        { printf 'DSSEv1 28 application/vnd.in-toto+json %d ' \"$(wc -c < \"$t/payload\")\"\n"
+    "          cat \"$t/payload\"; } > \"$t/signed\"\n"
+    "        openssl pkeyutl -verify -pubin -keyform DER -inkey \"$t/key\" -rawin \\\n"
+    "            -in \"$t/signed\" -sigfile \"$t/signature\"\n"
+    "        jq -r '.subject[].digest.sha256 | \"\\(.)  openings/\\(.)\"' \"$t/payload\" | "
+    "sha256sum -c\n"
+    "    done\n"
+    "\n"
+    "The openings of an erased receipt are gone, and an erasure record here lists its id.\n"
+    "Verbatim's docs/guides/outside-verifiers.md goes on to the checkpoint and the proofs.\n";
 
 status bundle_write(bundle_writer *b, const char *folder, diag *err)
 {

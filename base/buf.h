@@ -26,6 +26,10 @@ static inline bool char_in(char c, const char *set)
 {
     return c && strchr(set, c);
 }
+/* Takes the longest start of *text that is made of `chars`. */
+span span_take(span *text, const char *chars);
+/* Without `chars` at either end. */
+span span_trim(span text, const char *chars);
 
 void buf_add(buf *b, const void *bytes, size_t n);
 void buf_add_char(buf *b, char c);

@@ -37,13 +37,12 @@ static digest stamp_of(const char *folder, const model_files *files, bool follow
 {
     buf facts = {0};
     for (size_t i = 0; i < files->n; i++) {
-        char *path = str_format("%s/%s", folder, files->at[i].name);
+        path_text path = path_format("%s/%s", folder, files->at[i].name);
         struct stat info;
-        if ((follows_links ? stat(path, &info) : lstat(path, &info)) != 0)
+        if ((follows_links ? stat(path.text, &info) : lstat(path.text, &info)) != 0)
             info = (struct stat){0};
         buf_printf(&facts, "%d %lld %lld.%ld\n", S_ISREG(info.st_mode), (long long)info.st_size,
                    (long long)info.st_mtim.tv_sec, info.st_mtim.tv_nsec);
-        free(path);
     }
     digest stamp = sha256(buf_span(&facts));
     buf_free(&facts);
@@ -56,9 +55,11 @@ static digest stamp_of_copy(const kept_model *k)
 }
 
 /* A file may be harmed while a later one is copied, so only a pass that changes nothing counts. */
-static status copy_until_still(kept_model *k, copy_options options, diag *err)
+status kept_model_save(kept_model *k, const model_progress *progress, diag *err)
 {
     enum { MOST_PASSES = 4 };
+    copy_options options = {
+        .distrusts = !k->store && !k->was_saved, .is_shared = true, .progress = progress};
     if (k->store)
         TRY(make_folders(k->archive, 0700, err));
     for (int pass = 0; pass < MOST_PASSES; pass++) {
@@ -72,13 +73,6 @@ static status copy_until_still(kept_model *k, copy_options options, diag *err)
         options.distrusts = false;
     }
     return diag_set(err, ERR_UNAVAILABLE, "something else keeps changing %s", k->folder);
-}
-
-status kept_model_save(kept_model *k, const model_progress *progress, diag *err)
-{
-    copy_options options = {
-        .distrusts = !k->store && !k->was_saved, .is_shared = true, .progress = progress};
-    return copy_until_still(k, options, err);
 }
 
 bool kept_model_has_changed(const kept_model *k, model_stamps *now)

@@ -53,11 +53,7 @@ static bool opens(const response_claim *claim, const record *r, const char *name
  * its last newline. None of these can change what valid JSON says. */
 static bool request_opens(const response_claim *claim, const record *r)
 {
-    span saved = skip_byte_order_mark(*claim->request);
-    while (saved.n && strchr(" \t\r\n", saved.at[0]))
-        saved = (span){saved.at + 1, saved.n - 1};
-    while (saved.n && strchr(" \t\r\n", saved.at[saved.n - 1]))
-        saved.n--;
+    span saved = span_trim(skip_byte_order_mark(*claim->request), " \t\r\n");
     buf plain = {0};
     for (size_t i = 0; i < saved.n; i++)
         if (saved.at[i] != '\r' || saved.at[i + 1] != '\n')

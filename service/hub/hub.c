@@ -16,15 +16,14 @@ static status check_linked_blobs(const cached_repo *repo, const char *folder, di
             files_add(&files, extra_files[which]);
     for (size_t i = 0; s == OK && i < files.n; i++) {
         const char *name = files.at[i].name;
-        char *path = str_format("%s/%s", folder, name);
+        path_text path = path_format("%s/%s", folder, name);
         char *blob_digest = cache_linked_digest(folder, name);
         if (!blob_digest)
             cache_note(repo, "%s is not checked: the cache has no digest for it", name);
-        else if (!cache_blob_matches(repo, path, blob_digest, name))
+        else if (!cache_blob_matches(repo, path.text, blob_digest, name))
             s = diag_set(err, ERR_CHECK_FAILED,
-                         "%s is damaged; pull the model again when the hub is in reach", path);
+                         "%s is damaged; pull the model again when the hub is in reach", path.text);
         free(blob_digest);
-        free(path);
     }
     vec_free(&files);
     return s;
@@ -173,45 +172,41 @@ status hub_pull(const char *name, const model_progress *progress, char **folder,
     return locate(name, true, progress, NULL, folder, err);
 }
 
-typedef struct {
-    model_files wanted;
-    char *found;
-} search;
-
 static bool weights_match(model_folder *f, const model_file *file)
 {
     char *blob_digest = cache_linked_digest(f->path, file->name);
-    char *path = str_format("%s/%s", f->path, file->name);
+    path_text path = path_format("%s/%s", f->path, file->name);
     digest named;
     diag differs;
     bool match = blob_digest && digest_parse(span_of(blob_digest), &named)
-                     ? digest_equal(named, file->sha256) && is_file(path)
+                     ? digest_equal(named, file->sha256) && is_file(path.text)
                      : folder_hash(f, file->name, &differs) == OK;
-    free(path);
     free(blob_digest);
     return match;
 }
 
-static bool try_snapshot(void *context, const char *folder)
+static bool snapshot_has(const char *folder, model_files wanted)
 {
-    search *s = context;
-    model_folder f = {folder, &s->wanted, true, NULL};
+    model_folder f = {folder, &wanted, true, NULL};
     diag differs;
     if (folder_hash_all(&f, false, &differs) != OK)
         return false;
-    for (size_t i = 0; i < s->wanted.n; i++)
-        if (is_weights_name(s->wanted.at[i].name) && !weights_match(&f, &s->wanted.at[i]))
+    for (size_t i = 0; i < wanted.n; i++)
+        if (is_weights_name(wanted.at[i].name) && !weights_match(&f, &wanted.at[i]))
             return false;
-    s->found = str_copy(folder);
     return true;
 }
 
 status hub_find(const model_files *files, char **folder, diag *err)
 {
-    search s = {*files, NULL};
+    str_list snapshots = {0};
     *folder = NULL;
-    TRY(cache_each_snapshot(try_snapshot, &s, err));
-    if ((*folder = s.found))
+    TRY(cache_list_snapshots(&snapshots, err));
+    for (size_t i = 0; !*folder && i < snapshots.n; i++)
+        if (snapshot_has(snapshots.at[i], *files))
+            *folder = str_copy(snapshots.at[i]);
+    str_list_free(&snapshots);
+    if (*folder)
         return OK;
     return diag_set(err, ERR_UNAVAILABLE, "the model %s is not in the Hugging Face cache",
                     digest_label(model_files_digest(files)).text);

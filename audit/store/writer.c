@@ -217,7 +217,7 @@ static status open_parts(audit_writer *w, const audit_options *o, diag *err)
     TRY(append_end(w->appender, write_first_records(w->appender, err), err));
     TRY(store_open_to_read(o->folder, &w->reader, err));
     if (workers_start("store-writer", 1, 1, &w->thread, err) != OK)
-        return diag_errno(err, ERR_UNAVAILABLE, "cannot start the store's threads");
+        return diag_errno(err, ERR_UNAVAILABLE, "cannot start the store's thread");
     return OK;
 }
 

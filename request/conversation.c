@@ -48,9 +48,14 @@ static status parse_arguments(json_t *call, json_allowance *room, diag *err)
     if (arguments && !json_is_string(arguments))
         return diag_field(err, "function.arguments", "function.arguments must be JSON text");
     span text = json_span(arguments);
-    if (json_parse_within(room, text.n ? text : span_of("{}"), JSON_AS_SENT, &parsed, err) == OK)
+    json_allowance ample = {.mebibytes = SIZE_MAX >> 21};
+    if (json_allow(&ample, text, err) != OK)
+        return OK; /* a model may nest deeper than the parser does */
+    TRY(field_within(json_allow(room, text, err), err, "function.arguments"));
+    status s = json_parse(text.n ? text : span_of("{}"), JSON_AS_SENT, &parsed, err);
+    if (s == OK)
         json_object_set_new(function, "arguments", parsed);
-    return OK;
+    return s == ERR_BAD_INPUT ? OK : s;
 }
 
 /* Templates ask whether a member is there, so one that says nothing goes. */

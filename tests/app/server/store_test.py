@@ -123,8 +123,9 @@ def test_timeouts_and_sigterm_outlast_a_stuck_store(serve, verbatim, odd_machine
     (late,) = wait_for(lambda: server.log("undelivered"))
     assert [late["id"]] == [receipt["id"] for receipt in server.receipts()]
 
+    asked = server.metrics()("vllm:prefix_cache_queries_total")
     with trouble(verbatim.store), server.start(SHORT) as waiting:
-        server.wait_for_metric("verbatim_requests_in_flight", 1)
+        wait_for(lambda: server.metrics()("vllm:prefix_cache_queries_total") > asked)
         assert server.stop() == 3
         assert read_reply(waiting).status == 503
     assert "stopping without the store" in server.log("error")[-1]["message"]

@@ -93,8 +93,11 @@ void fuzz_safetensors(span input)
     rope_rotations(&first->rope, first->head_dim, m->arch.max_positions - 1, 1, rotations);
     stream_every_weight(m);
     front_end *front;
-    if (sometimes(accepted(front_end_open(m, NULL, &front, &err))))
+    vocab *v = NULL;
+    if (accepted(vocab_from_tokenizer(m->tokenizer, m->arch.vocab, &v, &err)) &&
+        sometimes(accepted(front_end_open(m, v, &front, &err))))
         front_end_free(front);
+    vocab_free(v);
     model_close(m);
 }
 

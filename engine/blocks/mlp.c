@@ -34,8 +34,10 @@ static void run(const block_spec *b, const void *weights, const void *scratch, c
     if (!p->wanted.n)
         return;
     pass_norm(p, b->norm, w->norm, p->wanted);
-    t->matmul(t, &(matmul_args){&w->gate_up, p->wanted.n, p->normed, s->gated, .accumulate = false});
+    t->matmul(t,
+              &(matmul_args){&w->gate_up, p->wanted.n, p->normed, s->gated, .accumulate = false});
     pass_add(p, b->gain, &w->down, s->gated, p->wanted);
 }
 
-const block_kind mlp_block = {sizeof(mlp_weights), sizeof(mlp_scratch), declare, lay_out, .run = run};
+const block_kind mlp_block = {sizeof(mlp_weights), sizeof(mlp_scratch), declare, lay_out,
+                              .run = run};

@@ -41,8 +41,9 @@ void declare_norm(tensor_list *list, float **out, const char *name, int32_t widt
 void declare_matrix(tensor_list *list, matrix *out, int32_t inputs, bool gated, bool biased,
                     const projection *projections, size_t n);
 
-#define PROJECTIONS(...) \
-    (const projection[]){__VA_ARGS__}, sizeof((const projection[]){__VA_ARGS__}) / sizeof(projection)
+#define PROJECTIONS(...)                                                                           \
+    (const projection[]){__VA_ARGS__},                                                             \
+        sizeof((const projection[]){__VA_ARGS__}) / sizeof(projection)
 
 /* Whole rows of one tensor. `first_row` is a multiple of WEIGHT_PIECE_ROWS. */
 enum { WEIGHT_PIECE_ROWS = 32 };

@@ -1,4 +1,5 @@
-/* A model's weights: declared by its blocks, and then loaded onto a device in its table's layout. */
+/* A model's weights: declared by its blocks, and then loaded onto a device in its table's layout.
+ */
 #pragma once
 
 #include "engine/blocks/head.h"

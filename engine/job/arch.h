@@ -1,5 +1,5 @@
-/* A model's architecture: an embedding, a list of blocks, and a head. It is signed with the job, and
- * is all that the forward pass knows of the model. A plain value, with no pointers. */
+/* A model's architecture: an embedding, a list of blocks, and a head. It is signed with the job,
+ * and is all that the forward pass knows of the model. A plain value, with no pointers. */
 #pragma once
 
 #include <stdbool.h>
@@ -24,7 +24,7 @@ typedef enum { ROPE_DEFAULT, ROPE_LINEAR, ROPE_LLAMA3, ROPE_YARN, ROPE_NONE } ro
 /* Fields that the kind does not use are zero. */
 typedef struct {
     rope_kind kind;
-    double theta; /* all but none */
+    double theta;                             /* all but none */
     double factor;                            /* linear, llama3, yarn */
     int32_t original_positions;               /* llama3, yarn */
     double low_freq_factor, high_freq_factor; /* llama3 */

@@ -6,7 +6,8 @@
 static const char *const rope_names[] = {[ROPE_DEFAULT] = "default",
                                          [ROPE_LINEAR] = "linear",
                                          [ROPE_LLAMA3] = "llama3",
-                                         [ROPE_YARN] = "yarn", [ROPE_NONE] = "none"};
+                                         [ROPE_YARN] = "yarn",
+                                         [ROPE_NONE] = "none"};
 static const codec rope_kind_codec = ENUM_CODEC(rope_names);
 
 static const codec_member rope_members[] = {
@@ -30,10 +31,12 @@ static const codec norm_codec = STRUCT_CODEC(norm_members);
 static const char *const block_names[] = {[BLOCK_ATTENTION] = "attention", [BLOCK_MLP] = "mlp"};
 static const codec block_type_codec = ENUM_CODEC(block_names);
 
-#define EVERY_BLOCKS_MEMBERS \
-    {"type", offsetof(block_spec, type), &block_type_codec}, \
-    {"norm", offsetof(block_spec, norm), &norm_codec}, \
-    {"gain", offsetof(block_spec, gain), &f32_codec}
+#define EVERY_BLOCKS_MEMBERS                                                                       \
+    {"type", offsetof(block_spec, type), &block_type_codec},                                       \
+        {"norm", offsetof(block_spec, norm), &norm_codec},                                         \
+    {                                                                                              \
+        "gain", offsetof(block_spec, gain), &f32_codec                                             \
+    }
 
 static const codec_member attention_members[] = {
     EVERY_BLOCKS_MEMBERS,

@@ -158,7 +158,8 @@ status list_read(const codec *self, const json_t *json, void *value, diag *err)
     else if (n <= self->capacity)
         *(size_t *)value = n;
     else
-        return diag_set(err, ERR_UNAVAILABLE, "this release takes at most %zu items", self->capacity);
+        return diag_set(err, ERR_UNAVAILABLE, "this release takes at most %zu items",
+                        self->capacity);
     any_list list = list_at(self, value);
     for (size_t i = 0; i < n; i++) {
         void *item = list.at + i * self->item_size;

@@ -41,8 +41,12 @@ extern const codec tokens_codec; /* a VEC of int32_t */
 #define LIST_CODEC(type, of)                                                                       \
     {.write = list_write, .read = list_read, .item = (of), .item_size = sizeof(type)}
 /* For a `struct { size_t n; type at[most]; }`. */
-#define ARRAY_CODEC(type, most, of) \
-    {.write = list_write, .read = list_read, .item = (of), .item_size = sizeof(type), .capacity = (most)}
+#define ARRAY_CODEC(type, most, of)                                                                \
+    {.write = list_write,                                                                          \
+     .read = list_read,                                                                            \
+     .item = (of),                                                                                 \
+     .item_size = sizeof(type),                                                                    \
+     .capacity = (most)}
 #define VARIANT_CODEC(tables) {.write = struct_write, .read = struct_read, .variants = (tables)}
 #define ENUM_CODEC(list)                                                                           \
     {.write = enum_write, .read = enum_read, .names = (list), .n_names = COUNT_OF(list)}

@@ -1,4 +1,5 @@
-/* Reading the members of a config.json. A value of the wrong type is ERR_BAD_MODEL, and is named. */
+/* Reading the members of a config.json. A value of the wrong type is ERR_BAD_MODEL, and is named.
+ */
 #pragma once
 
 #include "base/json_read.h"

@@ -55,10 +55,10 @@ static bool acquire_pages(scheduler *s, sequence *q)
     const row_trace *scores = sequence_scores(q);
     bool scoring = scores && (int32_t)scores->tokens.n < q->n_prompt - 1;
     state_request wanted = {.scope = &q->request->scope,
-                         .tokens = q->tokens.at,
-                         .reusable = scoring ? (int32_t)scores->tokens.n : q->n_known - 1,
-                         .positions = sequence_rows_end(q),
-                         .spare = (int32_t)s->stats.running / 8};
+                            .tokens = q->tokens.at,
+                            .reusable = scoring ? (int32_t)scores->tokens.n : q->n_known - 1,
+                            .positions = sequence_rows_end(q),
+                            .spare = (int32_t)s->stats.running / 8};
     const owner *o = q->request->owner;
     int32_t n_pages = CEIL_DIV(wanted.positions, PAGE_TOKENS);
     bool is_scarce = s->starved || s->reserved;

@@ -175,18 +175,19 @@ void sequence_end(scheduler *s, sequence *q, finish_reason finish, const diag *w
     request_release(r);
 }
 
-/* The numbers are those of the invariants in scheduler.h. Of what waits, it checks only the front. */
+/* The numbers are those of the invariants in scheduler.h. Of what waits, it checks only the front.
+ */
 void scheduler_check(const scheduler *s)
 {
     uint64_t running = 0, of_owners = 0;
     for (const sequence *q = TAILQ_FIRST(&s->running); q; q = TAILQ_NEXT(q, queue), running++) {
         int32_t n_tokens = (int32_t)q->tokens.n;
-        assert(q->state == RUNNING && q->request->owner->running > 0);                 /* 1 */
-        assert((size_t)q->n_planned <= q->lease.pages.n * PAGE_TOKENS);                /* 2 */
-        assert(q->lease.n_published <= q->n_planned && q->n_planned <= n_tokens + 1);  /* 3 */
-        assert(q->n_prompt <= q->n_known && q->n_known <= n_tokens);                   /* 4 */
-        assert(q->lease.n_published <= q->n_known);                                    /* 4 */
-        assert(q->request->n_open > 0);                                                /* 5 */
+        assert(q->state == RUNNING && q->request->owner->running > 0);                /* 1 */
+        assert((size_t)q->n_planned <= q->lease.pages.n * PAGE_TOKENS);               /* 2 */
+        assert(q->lease.n_published <= q->n_planned && q->n_planned <= n_tokens + 1); /* 3 */
+        assert(q->n_prompt <= q->n_known && q->n_known <= n_tokens);                  /* 4 */
+        assert(q->lease.n_published <= q->n_known);                                   /* 4 */
+        assert(q->request->n_open > 0);                                               /* 5 */
     }
     vec_foreach (owner *const, o, &s->owners) {
         const sequence *next = TAILQ_FIRST(&(*o)->waiting);

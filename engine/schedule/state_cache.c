@@ -17,7 +17,7 @@ state_cache *state_cache_new(forward *f, int32_t n_pages, int32_t most_idle, boo
 {
     state_cache *cache = mem_new(1, sizeof *cache);
     *cache = (state_cache){f, page_pool_new(n_pages, most_idle),
-                     prefix_cache_new(n_pages, (size_t)n_pages * BUCKETS_PER_PAGE), poison};
+                           prefix_cache_new(n_pages, (size_t)n_pages * BUCKETS_PER_PAGE), poison};
     return cache;
 }
 
@@ -97,8 +97,8 @@ int32_t state_rewind(state_cache *cache, state_lease *lease, int32_t position)
     return position;
 }
 
-void state_publish(state_cache *cache, state_lease *lease, const cache_scope *scope, const int32_t *tokens,
-                int32_t n)
+void state_publish(state_cache *cache, state_lease *lease, const cache_scope *scope,
+                   const int32_t *tokens, int32_t n)
 {
     while (lease->n_published < n) {
         int32_t index = lease->n_published / PAGE_TOKENS, start = index * PAGE_TOKENS;

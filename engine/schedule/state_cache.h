@@ -39,8 +39,8 @@ int32_t state_rewind(state_cache *cache, state_lease *lease, int32_t position);
 bool state_extend(state_cache *cache, state_lease *lease, int32_t positions);
 
 /* Offers the first n positions to other sequences. They must be final, and free of faults. */
-void state_publish(state_cache *cache, state_lease *lease, const cache_scope *scope, const int32_t *tokens,
-                int32_t n);
+void state_publish(state_cache *cache, state_lease *lease, const cache_scope *scope,
+                   const int32_t *tokens, int32_t n);
 
 /* The lease's pages, where one that n leases hold counts as 1/n. */
 double state_weight(const state_cache *cache, const state_lease *lease);

@@ -253,12 +253,14 @@ typedef struct {
 static status spoil_embedding(void *context, const weight_piece *piece, diag *err)
 {
     const relay *to = context;
-    if (strcmp(piece->tensor->name, "embedding") == 0 && piece->first_row + piece->n_rows > BAD_TOKEN)
+    if (strcmp(piece->tensor->name, "embedding") == 0 &&
+        piece->first_row + piece->n_rows > BAD_TOKEN)
         ((uint16_t *)piece->data)[(BAD_TOKEN - piece->first_row) * piece->tensor->columns] = 0x7f80;
     return to->sink(to->context, piece, err);
 }
 
-static status stream_spoiled(void *self, const tensor_list *a, weight_sink *sink, void *context, diag *err)
+static status stream_spoiled(void *self, const tensor_list *a, weight_sink *sink, void *context,
+                             diag *err)
 {
     return random_weights(self).stream(self, a, spoil_embedding, &(relay){sink, context}, err);
 }
@@ -305,8 +307,8 @@ START_TEST(a_rejected_proposal_with_a_nan_costs_nothing)
 END_TEST
 
 /* The engine's thread starts after the weights have loaded, and inherits the mode set here. */
-static status stream_then_round_upward(void *self, const tensor_list *a, weight_sink *sink, void *context,
-                                       diag *err)
+static status stream_then_round_upward(void *self, const tensor_list *a, weight_sink *sink,
+                                       void *context, diag *err)
 {
     TRY(random_weights(self).stream(self, a, sink, context, err));
     fesetround(FE_UPWARD);

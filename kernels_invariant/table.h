@@ -6,15 +6,17 @@
  * What an entry queues may depend on the arguments' values but not on what they point to, so a
  * recorded step can be replayed on new inputs.
  *
- * Three layouts belong to the table: packed matrices, KV pages, and operands. An operand is the
- * input of a matmul: [rows][columns] values, written by `norm`, `attention` or a gated matmul.
- * All else is row-major binary32. */
+ * Four layouts belong to the table: packed matrices, KV pages, cells, and operands. An operand is
+ * the input of a matmul: [rows][columns] values, written by `norm`, `attention`, `delta_net` or a
+ * gated matmul. All else is row-major binary32. */
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
 
 #include "kernels_invariant/finding.h"
+#include "kernels_invariant/math/delta.h"
+#include "kernels_invariant/math/routing.h"
 #include "kernels_invariant/math/weight_format.h"
 
 enum {
@@ -43,6 +45,7 @@ typedef struct {
     /* In a quantised matrix, with each part's sides rounded up to CODED_SIDE; 0 if there is none.
      */
     size_t coded_weights;
+    int32_t lag; /* the rows that a cell can keep beyond its state; see cell_run */
 } kernel_limits;
 
 /* Weights for y = W x + bias, with W [outputs][inputs]. A gated matrix has two such parts, the
@@ -53,7 +56,19 @@ typedef struct {
     bool gated;
     void *packed; /* with any scales, zeros and map */
     float *bias;  /* [parts][outputs], or NULL */
+    /* If not 0, it stands for this many matrices, `stride` bytes apart, which have no bias. Each
+     * has its own map. Only `experts` takes it whole; all else takes a matrix_member. */
+    int32_t count;
+    size_t stride;
 } matrix;
+
+MATH_FN matrix matrix_member(const matrix *m, int32_t index)
+{
+    matrix one = *m;
+    one.packed = (char *)m->packed + (size_t)index * m->stride;
+    one.count = 0;
+    return one;
+}
 
 typedef struct {
     const matrix *into; /* host */
@@ -164,10 +179,11 @@ typedef struct {
     float *qkv;                   /* [n_rows][heads + 2 kv_heads][head_dim] */
     const float *q_norm, *k_norm; /* [head_dim], or NULL */
     float eps;
-    const float *rotations; /* [position][head_dim]: the cosines, then the sines */
+    const float *rotations; /* [position][turned]: the cosines, then the sines */
     kv_layer cache;
     int32_t *faults; /* [n_rows]: set to 1 where q, k or v has a NaN, else left alone */
     head_shape shape;
+    int32_t unturned; /* this many elements at a head's end are not rotated; it is even */
 } rope_args;
 
 typedef struct {
@@ -177,8 +193,81 @@ typedef struct {
     int32_t window; /* 0 for none */
     void *out;      /* operand, of heads x head_dim columns */
     head_shape shape;
-    double scale; /* the factor on scores; 0 for 1 / sqrt(head_dim) */
+    double scale;      /* the factor on scores; 0 for 1 / sqrt(head_dim) */
+    const float *gate; /* [n_rows][heads x head_dim], for sigmoid_gate; or NULL */
 } attention_args;
+
+/* All of one sequence's rows in a step, and its cell, which holds what recurrent blocks remember:
+ * the state after the positions below `from`, and the inputs at the positions from
+ * `from` - DELTA_HISTORY up to `first_position`. The state is taken through those from `from`, and
+ * then through the rows. The cell is left likewise, but with `to` for `from` and the rows' end for
+ * `first_position`. So a later run may start anywhere from `to` to that end, which takes back rows.
+ *
+ * from <= first_position <= from + lag, and from <= to <= the rows' end <= to + lag.
+ * Where first_position is 0, the cell may hold anything; where `from` is 0, its state may.
+ * A run of no rows does nothing. */
+typedef struct {
+    int32_t first_row, n_rows, first_position;
+    int32_t cell, from, to;
+} cell_run;
+
+/* One block's part of every cell: cell c has delta_cell_bytes at base + c x stride. */
+typedef struct {
+    void *base;
+    size_t stride;
+} cell_layer;
+
+/* Gated DeltaNet, from its projections to the operand of its last one. */
+typedef struct {
+    delta_shape shape;
+    int32_t n_rows, n_runs; /* at most max_spans runs, in order of rows; each row is in one */
+    const cell_run *runs;
+    cell_layer cells;
+    const float *in;                    /* [n_rows][channels + values]: u, then z */
+    const float *rates;                 /* [n_rows][2][value_heads]: a, then b */
+    const float *taps;                  /* [DELTA_TAPS][channels] */
+    const float *log_decay, *step_bias; /* [value_heads] */
+    const float *norm;                  /* [value_dim] */
+    float eps;
+    /* [n_rows]: set to 1 where the row's own u, y, s or b has a NaN, else left alone */
+    int32_t *faults;
+    void *work; /* delta_work_bytes, zeroed once; only calls of this shape use it */
+    void *out;  /* operand, of `values` columns */
+} delta_args;
+
+/* Chooses each row's experts. */
+typedef struct {
+    experts_shape shape;
+    int32_t n_rows;
+    const float *logits;  /* [n_rows][count + shared]: the last is the shared expert's */
+    bool renormalise;     /* the weights' sum is over the chosen, and not over all */
+    expert_route *routes; /* [n_rows][chosen + shared], by rising expert; the shared one is last */
+} route_args;
+
+/* results[row][j] = down(gate_up(row)), by the expert of the row's j-th route. */
+typedef struct {
+    experts_shape shape;
+    int32_t n_rows;
+    const expert_route *routes;
+    /* Host. They hold the experts from `first_expert`, and other experts' results are left alone.
+     */
+    const matrix *gate_up, *down;
+    int32_t first_expert;
+    const void *in; /* operand */
+    void *work;     /* experts_work_bytes, zeroed once; only calls of this shape use it */
+    float *results; /* [n_rows][chosen][hidden] */
+} experts_args;
+
+/* From +0, y = fma(weight, result, y) for each of a row's routes in order. */
+typedef struct {
+    experts_shape shape;
+    int32_t n_rows;
+    const expert_route *routes;
+    const float *results; /* [n_rows][chosen][hidden] */
+    const float *shared;  /* [n_rows][hidden], if the shape has that expert */
+    float *out;           /* [n_rows][hidden] */
+    bool accumulate;      /* out += y */
+} mix_args;
 
 typedef struct {
     int32_t n_rows;      /* at most the table's logit_rows */
@@ -206,6 +295,9 @@ struct kernel_table {
     size_t (*kv_layer_bytes)(const kernel_table *t, head_shape shape);
     size_t (*packed_bytes)(const matrix *m);
     size_t (*operand_bytes)(int32_t rows, int32_t columns);
+    size_t (*delta_cell_bytes)(const kernel_table *t, delta_shape shape); /* a multiple of 256 */
+    size_t (*delta_work_bytes)(const kernel_table *t, delta_shape shape);
+    size_t (*experts_work_bytes)(const kernel_table *t, experts_shape shape);
 
     /* `packed` starts zeroed. Rows may come in any order. */
     void (*pack_weights)(kernel_table *t, const pack_args *a);
@@ -215,6 +307,10 @@ struct kernel_table {
     void (*scale)(kernel_table *t, const scale_args *a);
     void (*rope_store_kv)(kernel_table *t, const rope_args *a);
     void (*attention)(kernel_table *t, const attention_args *a);
+    void (*delta_net)(kernel_table *t, const delta_args *a);
+    void (*route)(kernel_table *t, const route_args *a);
+    void (*experts)(kernel_table *t, const experts_args *a);
+    void (*mix)(kernel_table *t, const mix_args *a);
     void (*hash_rows)(kernel_table *t, const logit_args *a);
     void (*sample)(kernel_table *t, const logit_args *a);   /* after hash_rows */
     void (*logprobs)(kernel_table *t, const logit_args *a); /* after sample */

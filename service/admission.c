@@ -219,6 +219,17 @@ static bool streams_as_it_goes(const service_request *r)
            (!shows_prompt || shown <= MOST_PROMPT_TOKENS);
 }
 
+/* A chat template may drop the tags of reasoning that end this prompt, once the turn is past. */
+static int32_t unrepeated_tokens(const service_request *r)
+{
+    enum { LONGEST_OPENING = 8 };
+    const token_list *prompt = &r->parsed.job.prompts.at[0];
+    for (size_t n = 1; n <= MIN(prompt->n, LONGEST_OPENING); n++)
+        if (prompt->at[prompt->n - n] == r->service->loaded.front->think_start)
+            return (int32_t)n;
+    return 0;
+}
+
 static void start_computing(service_request *r)
 {
     engine *e = r->service->loaded.engine;
@@ -227,6 +238,7 @@ static void start_computing(service_request *r)
                     .owner = r->owner,
                     .cache_scope = r->cache_scope,
                     .fence = r->fence,
+                    .unrepeated = unrepeated_tokens(r),
                     .on_progress = streams_as_it_goes(r) ? on_progress : NULL,
                     .on_done = on_computed,
                     .user = r};

@@ -82,6 +82,7 @@ static status test_backend(diagnosis *d, const backend *b, dtype weights, diag *
     buf *cases = d->options->record_path ? &d->step_cases : NULL;
     selftest_options options = {.examiner = {recall, report, d, cases},
                                 .quantised = weights == DTYPE_BF16,
+                                .with = WITH_ALL,
                                 .thorough = true};
     status s = selftest_run(b, weights, &options, err);
     if (d->saving.code != OK)

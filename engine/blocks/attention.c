@@ -1,4 +1,5 @@
-/* x += out(attention(rope(qkv(norm(x))))). Its state is the keys and the values. */
+/* x += out(attention(rope(qkv(norm(x))))), with a gate before `out` if the block has one. Its state
+ * is the keys and the values. */
 #include "engine/blocks/block.h"
 #include "engine/blocks/rope.h"
 
@@ -8,13 +9,14 @@ enum { ROTATION_BATCH = 256 }; /* positions whose angles are worked out at a tim
 
 typedef struct {
     float *norm, *q_norm, *k_norm;
-    matrix qkv, out;
+    matrix qkv, gate, out;
 } attention_weights;
 
 typedef struct {
     float *qkv;       /* [rows][heads + 2 kv_heads][head_dim] */
+    float *gate;      /* [rows][heads][head_dim] */
     void *mixed;      /* an operand */
-    float *rotations; /* [positions][head_dim], of which n_rotations are filled */
+    float *rotations; /* [positions][turned], of which n_rotations are filled */
     int32_t n_rotations;
     float new_rotations[ROTATION_BATCH * MAX_HEAD_DIM];
 } attention_scratch;
@@ -24,30 +26,55 @@ static head_shape shape_of(const attention_spec *a)
     return (head_shape){a->heads, a->kv_heads, a->head_dim};
 }
 
+static int32_t turned(const attention_spec *a)
+{
+    return a->head_dim - a->unturned;
+}
+
+/* A head's gate follows its query in the files. */
+static void declare_inputs(const attention_spec *a, int32_t hidden, attention_weights *w,
+                           tensor_list *list)
+{
+    size_t start = list->tensors.n;
+    w->qkv.inputs = w->gate.inputs = hidden;
+    if (!a->gated)
+        declare_outputs(list, &w->qkv, (projection){"attention.q", a->heads * a->head_dim});
+    for (int32_t head = 0; a->gated && head < a->heads; head++) {
+        declare_outputs(list, &w->qkv, (projection){"attention.q", a->head_dim});
+        declare_outputs(list, &w->gate, (projection){"attention.gate", a->head_dim});
+    }
+    declare_outputs(list, &w->qkv, (projection){"attention.k", a->kv_heads * a->head_dim});
+    declare_outputs(list, &w->qkv, (projection){"attention.v", a->kv_heads * a->head_dim});
+    if (a->qkv_bias)
+        declare_biases(list, start);
+}
+
 static void declare(const block_spec *b, int32_t hidden, void *weights, tensor_list *list)
 {
     const attention_spec *a = &b->attention;
     attention_weights *w = weights;
-    int32_t q = a->heads * a->head_dim, kv = a->kv_heads * a->head_dim;
-    declare_norm(list, &w->norm, "attention.norm", hidden);
-    declare_matrix(list, &w->qkv, hidden, false, a->qkv_bias,
-                   PROJECTIONS({"attention.q", q}, {"attention.k", kv}, {"attention.v", kv}));
+    int32_t q = a->heads * a->head_dim;
+    declare_norm(list, &w->norm, "attention.norm", hidden, b->norm.plus_one);
+    declare_inputs(a, hidden, w, list);
     if (a->qk_norm) {
-        declare_norm(list, &w->q_norm, "attention.q_norm", a->head_dim);
-        declare_norm(list, &w->k_norm, "attention.k_norm", a->head_dim);
+        declare_norm(list, &w->q_norm, "attention.q_norm", a->head_dim, b->norm.plus_one);
+        declare_norm(list, &w->k_norm, "attention.k_norm", a->head_dim, b->norm.plus_one);
     }
     declare_matrix(list, &w->out, q, false, a->out_bias, PROJECTIONS({"attention.out", hidden}));
 }
 
-static void lay_out(const block_spec *b, const kernel_table *t, void *scratch, region *memory)
+static void lay_out(const block_spec *b, int32_t hidden, const kernel_table *t, void *scratch,
+                    region *memory)
 {
+    (void)hidden;
     const attention_spec *a = &b->attention;
     attention_scratch *s = scratch;
     size_t rows = (size_t)t->limits.max_rows, head_bytes = (size_t)a->head_dim * sizeof(float);
     s->qkv = region_take(memory, rows * (size_t)(a->heads + 2 * a->kv_heads), head_bytes);
+    s->gate = a->gated ? region_take(memory, rows * (size_t)a->heads, head_bytes) : NULL;
     s->mixed = region_take(memory, t->operand_bytes(t->limits.max_rows, a->heads * a->head_dim), 1);
-    s->rotations =
-        region_take(memory, (size_t)ROUND_UP(t->limits.max_positions, ROTATION_BATCH), head_bytes);
+    s->rotations = region_take(memory, (size_t)ROUND_UP(t->limits.max_positions, ROTATION_BATCH),
+                               (size_t)turned(a) * sizeof(float));
 }
 
 static void run(const block_spec *b, const void *weights, const void *scratch, const pass *p)
@@ -60,6 +87,8 @@ static void run(const block_spec *b, const void *weights, const void *scratch, c
 
     pass_norm(p, b->norm, w->norm, all);
     t->matmul(t, &(matmul_args){&w->qkv, all.n, p->normed, s->qkv, .accumulate = false});
+    if (a->gated && p->wanted.n)
+        t->matmul(t, &(matmul_args){&w->gate, all.n, p->normed, s->gate, .accumulate = false});
     t->rope_store_kv(t, &(rope_args){.rows = p->rows,
                                      .shape = shape_of(a),
                                      .qkv = s->qkv,
@@ -67,30 +96,32 @@ static void run(const block_spec *b, const void *weights, const void *scratch, c
                                      .k_norm = w->k_norm,
                                      .eps = b->norm.eps,
                                      .rotations = s->rotations,
-                                     .cache = p->state,
+                                     .unturned = a->unturned,
+                                     .cache = p->pages,
                                      .faults = p->faults});
     if (!p->wanted.n)
         return;
     t->attention(t, &(attention_args){.rows = p->rows,
                                       .shape = shape_of(a),
                                       .qkv = s->qkv,
-                                      .cache = p->state,
+                                      .cache = p->pages,
                                       .window = a->window,
                                       .scale = a->scale,
+                                      .gate = s->gate,
                                       .out = s->mixed});
     pass_add(p, b->gain, &w->out, s->mixed, all);
 }
 
-static status state(const block_spec *b, const kernel_table *t, size_t *page_bytes, diag *err)
+static status state(const block_spec *b, const kernel_table *t, state_size *size, diag *err)
 {
-    *page_bytes = t->kv_layer_bytes(t, shape_of(&b->attention));
+    size->page = t->kv_layer_bytes(t, shape_of(&b->attention));
     return t->check_shape ? t->check_shape(t, shape_of(&b->attention), err) : OK;
 }
 
 static void reach(const block_spec *b, const kernel_table *t, void *scratch, int32_t end)
 {
     attention_scratch *s = scratch;
-    int32_t dim = b->attention.head_dim;
+    int32_t dim = turned(&b->attention);
     for (; s->n_rotations < end; s->n_rotations += ROTATION_BATCH) {
         rope_rotations(&b->attention.rope, dim, s->n_rotations, ROTATION_BATCH, s->new_rotations);
         t->device->ops->upload(t->device, s->rotations + (size_t)s->n_rotations * (size_t)dim,

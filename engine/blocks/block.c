@@ -15,11 +15,21 @@ void pass_norm(const pass *p, norm_spec spec, const float *weight, row_range row
                                           .out = p->normed});
 }
 
+pass_target pass_target_of(const pass *p, float gain, row_range rows)
+{
+    return (pass_target){gain == 1 ? row_at(p, rows.first) : p->update, gain == 1};
+}
+
+void pass_finish(const pass *p, float gain, row_range rows)
+{
+    if (gain != 1)
+        p->table->scale(p->table, &(scale_args){rows.n, p->hidden, p->update, row_at(p, rows.first),
+                                                gain, .accumulate = true});
+}
+
 void pass_add(const pass *p, float gain, const matrix *w, const void *in, row_range rows)
 {
-    kernel_table *t = p->table;
-    float *x = row_at(p, rows.first);
-    t->matmul(t, &(matmul_args){w, rows.n, in, gain == 1 ? x : p->update, .accumulate = gain == 1});
-    if (gain != 1)
-        t->scale(t, &(scale_args){rows.n, p->hidden, p->update, x, gain, .accumulate = true});
+    pass_target to = pass_target_of(p, gain, rows);
+    p->table->matmul(p->table, &(matmul_args){w, rows.n, in, to.out, to.accumulate});
+    pass_finish(p, gain, rows);
 }

@@ -15,34 +15,53 @@ typedef struct {
     kernel_table *table;
     int32_t hidden;
     step_rows rows;
+    int32_t n_runs;
+    const cell_run *runs;
     row_range wanted; /* Every row adds to a block's state, but only these need its output. */
     float *x;         /* [rows][hidden], the residual stream */
     void *normed;     /* an operand, of `hidden` columns */
     float *update;    /* [rows][hidden]; only where a block has a gain */
     int32_t *faults;  /* [rows] */
-    kv_layer state;   /* the block's part of each page */
+    kv_layer pages;   /* the block's part of each page */
+    cell_layer cells; /* and of each cell */
 } pass;
+
+/* The bytes that a block keeps for each page of positions, and for each sequence. */
+typedef struct {
+    size_t page, cell;
+} state_size;
 
 typedef struct {
     size_t weights_size, scratch_size; /* of the block's own structs, which start zeroed */
 
     void (*declare)(const block_spec *b, int32_t hidden, void *weights, tensor_list *list);
     /* Lays out what a step needs. Blocks of one spec share it. */
-    void (*lay_out)(const block_spec *b, const kernel_table *t, void *scratch, region *memory);
+    void (*lay_out)(const block_spec *b, int32_t hidden, const kernel_table *t, void *scratch,
+                    region *memory);
     void (*run)(const block_spec *b, const void *weights, const void *scratch, const pass *p);
 
     /* The rest are NULL for a kind that has no state. */
 
-    /* The bytes that it keeps for each page of positions. Fails if `t` cannot run it. */
-    status (*state)(const block_spec *b, const kernel_table *t, size_t *page_bytes, diag *err);
-    /* Readies it for rows at positions below `end`. */
+    /* `size` starts zeroed. Fails if `t` cannot run it. */
+    status (*state)(const block_spec *b, const kernel_table *t, state_size *size, diag *err);
+    /* Readies it for rows at positions below `end`; may be NULL. */
     void (*reach)(const block_spec *b, const kernel_table *t, void *scratch, int32_t end);
 } block_kind;
 
-extern const block_kind attention_block, mlp_block;
+extern const block_kind attention_block, mlp_block, delta_net_block, experts_block;
 
 /* normed = norm(x), for these rows. */
 void pass_norm(const pass *p, norm_spec spec, const float *weight, row_range rows);
+
+/* A block's last kernel writes these rows to `out`, or adds them to it. Then pass_finish has
+ * x += gain * those. */
+typedef struct {
+    float *out;
+    bool accumulate;
+} pass_target;
+
+pass_target pass_target_of(const pass *p, float gain, row_range rows);
+void pass_finish(const pass *p, float gain, row_range rows);
 
 /* x += gain * W in, for these rows. */
 void pass_add(const pass *p, float gain, const matrix *w, const void *in, row_range rows);

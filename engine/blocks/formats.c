@@ -33,10 +33,19 @@ static bool agree(const tensor *a, const tensor *b)
     weight_format f = packed_format(a), g = packed_format(b);
     if (!alike(&f, &g) || f.groups != g.groups)
         return false;
-    for (int32_t k = 0; format_is_mapped(&f) && k < a->columns; k++)
+    for (int32_t k = 0; format_is_mapped(&f) && a->member == b->member && k < a->columns; k++)
         if (group_of(a, k) != group_of(b, k))
             return false;
     return true;
+}
+
+/* `t` does not lead its matrix. */
+static const tensor *tensor_before(const tensor *t)
+{
+    const tensor *earlier = t - 1;
+    while (earlier->matrix != t->matrix)
+        earlier--;
+    return earlier;
 }
 
 void formats_choose(const tensor_list *list, const profile *p)
@@ -45,9 +54,9 @@ void formats_choose(const tensor_list *list, const profile *p)
         if (t->kind != TENSOR_MATRIX)
             continue;
         weight_format *f = &t->matrix->format;
-        if (!t->part && !t->first)
+        if (tensor_leads(t))
             *f = packed_format(t);
-        else if (agree(t - 1, t)) /* a matrix's tensors are declared together */
+        else if (agree(tensor_before(t), t))
             f->banded &= packed_format(t).banded;
         else
             *f = (weight_format){.type = DTYPE_F32};
@@ -80,7 +89,8 @@ void formats_pack(kernel_table *table, const weight_piece *piece)
 {
     const tensor *t = piece->tensor;
     const weight_format *f = &t->matrix->format;
-    pack_args a = {t->matrix, t->part, t->first + piece->first_row, piece->n_rows, piece->rows};
+    matrix into = matrix_member(t->matrix, t->member);
+    pack_args a = {&into, t->part, t->first + piece->first_row, piece->n_rows, piece->rows};
     void *made = NULL;
     if (format_is_mapped(f))
         a.rows.group_of = made = map_of(t);

@@ -4,8 +4,8 @@
 #include "engine/blocks/tensors.h"
 
 /* Sets the format of each matrix of a described list. A matrix keeps its tensors' codes if they
- * agree in format and map. Otherwise it holds the plain values that they stand for. With a tensor
- * profile, plain values are bf16; `p` may be NULL, for none. */
+ * agree in format, and each member's in map. Otherwise it holds the plain values that they stand
+ * for. With a tensor profile, plain values are bf16; `p` may be NULL, for none. */
 void formats_choose(const tensor_list *list, const profile *p);
 
 /* Packs a piece of a matrix's tensor, in the matrix's format. */

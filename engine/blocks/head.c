@@ -4,7 +4,7 @@ _Static_assert((int)ARCH_MAX_VOCAB <= (int)MAX_LOGITS, "the kernels have room fo
 
 void head_declare(const arch *a, head_weights *w, tensor_list *list)
 {
-    declare_norm(list, &w->norm, "head.norm", a->hidden);
+    declare_norm(list, &w->norm, "head.norm", a->hidden, a->head.norm.plus_one);
     declare_matrix(list, &w->logits, a->hidden, false, false,
                    PROJECTIONS({a->head.tied ? "embedding" : "head", a->vocab}));
     if (a->head.tied)

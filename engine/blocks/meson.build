@@ -1,6 +1,8 @@
 sources += files(
   'attention.c',
   'block.c',
+  'delta_net.c',
+  'experts.c',
   'formats.c',
   'head.c',
   'mlp.c',

@@ -14,14 +14,16 @@ static void declare(const block_spec *b, int32_t hidden, void *weights, tensor_l
 {
     mlp_weights *w = weights;
     int32_t width = b->mlp.width;
-    declare_norm(list, &w->norm, "mlp.norm", hidden);
+    declare_norm(list, &w->norm, "mlp.norm", hidden, b->norm.plus_one);
     declare_matrix(list, &w->gate_up, hidden, true, b->mlp.bias,
                    PROJECTIONS({"mlp.gate", width}, {"mlp.up", width}));
     declare_matrix(list, &w->down, width, false, b->mlp.bias, PROJECTIONS({"mlp.down", hidden}));
 }
 
-static void lay_out(const block_spec *b, const kernel_table *t, void *scratch, region *memory)
+static void lay_out(const block_spec *b, int32_t hidden, const kernel_table *t, void *scratch,
+                    region *memory)
 {
+    (void)hidden;
     mlp_scratch *s = scratch;
     s->gated = region_take(memory, t->operand_bytes(t->limits.max_rows, b->mlp.width), 1);
 }

@@ -60,7 +60,10 @@ typedef struct {
 /* Matrices keep a vector's size, norms stay near 1, and biases are small. */
 static weight_rows draw_rows(noise *n, const tensor *t, int32_t rows)
 {
-    float spread = t->kind == TENSOR_MATRIX ? 2.5f / sqrtf((float)t->columns) : 0.25f;
+    float spread = t->kind == TENSOR_MATRIX   ? 2.5f / sqrtf((float)t->columns)
+                   : t->kind == TENSOR_VALUES ? t->spread
+                                              : 0.25f;
+    float centre = t->kind == TENSOR_NORM && !t->plus_one ? 1 : t->centre;
     if (t->format.codes) {
         weight_rows drawn = random_codes(&n->random, &t->format, rows, t->columns, spread);
         size_t bytes = (size_t)rows * value_row_bytes(&t->format, t->columns);
@@ -72,8 +75,7 @@ static weight_rows draw_rows(noise *n, const tensor *t, int32_t rows)
     size_t count = (size_t)rows * (size_t)t->columns;
     void *values = mem_new(count, dtype_size(t->format.type));
     for (size_t i = 0; i < count; i++)
-        dtype_store(t->format.type, values, i,
-                    fmaf(rng_signed(&n->random), spread, t->kind == TENSOR_NORM));
+        dtype_store(t->format.type, values, i, fmaf(rng_signed(&n->random), spread, centre));
     return (weight_rows){.values = values};
 }
 

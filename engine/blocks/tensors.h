@@ -5,21 +5,25 @@
 #include "base/mem.h"
 #include "kernels_invariant/table.h"
 
-typedef enum { TENSOR_MATRIX, TENSOR_NORM, TENSOR_BIAS } tensor_kind;
+typedef enum { TENSOR_MATRIX, TENSOR_NORM, TENSOR_BIAS, TENSOR_VALUES } tensor_kind;
 
 enum { NO_BLOCK = -1 };
 
-/* A matrix is [outputs][inputs], row-major. A norm's weights and a bias are a single row. */
+/* A matrix is [outputs][inputs], row-major. A norm's weights and a bias are a single row. Other
+ * values go to the device in binary32, as [columns][rows]. */
 typedef struct {
     int32_t block;    /* its place in the architecture, or NO_BLOCK */
     const char *name; /* what it is for, as "attention.q"; a family knows its name in the files */
     tensor_kind kind;
     int32_t rows, columns;
 
-    /* Where it goes: to a part of a matrix or its bias, from the output `first`; or to a norm. */
+    /* Where it goes: to a part of a matrix or its bias, from the output `first`; or to an array. */
     matrix *matrix;
     int32_t part, first;
-    float **norm;
+    int32_t member; /* where the matrix has a count: the expert */
+    float **array;
+    bool plus_one;         /* as norm_spec has it */
+    float centre, spread;  /* of a trained model's TENSOR_VALUES */
     bool never_multiplied; /* an embedding that is not the head too */
 
     /* How the source has it, once described. Its `group` may be any number, and its groups as many
@@ -42,9 +46,25 @@ typedef struct {
 
 /* Each notes an `out` that must stay where it is, and that loading completes. The projections are
  * stacked; or, in a gated matrix, are its two parts. */
-void declare_norm(tensor_list *list, float **out, const char *name, int32_t width);
+void declare_norm(tensor_list *list, float **out, const char *name, int32_t width, bool plus_one);
+void declare_values(tensor_list *list, float **out, const char *name, int32_t rows, int32_t columns,
+                    float centre, float spread);
 void declare_matrix(tensor_list *list, matrix *out, int32_t inputs, bool gated, bool biased,
                     const projection *projections, size_t n);
+/* The same for each of `count` experts in turn. */
+void declare_matrices(tensor_list *list, matrix *out, int32_t count, int32_t inputs, bool gated,
+                      const projection *projections, size_t n);
+/* Adds the next outputs to a matrix that is not gated, whose `inputs` are set. Its tensors may
+ * alternate with another's, as their rows do in a file. */
+void declare_outputs(tensor_list *list, matrix *out, projection outputs);
+/* Gives a bias to each matrix's tensor from the list's `start` on. */
+void declare_biases(tensor_list *list, size_t start);
+
+/* Whether it is the first of its matrix, or of that matrix's bias. */
+static inline bool tensor_leads(const tensor *t)
+{
+    return !t->part && !t->first && !t->member;
+}
 
 #define PROJECTIONS(...)                                                                           \
     (const projection[]){__VA_ARGS__},                                                             \

@@ -5,7 +5,9 @@
 const block_kind *block_kind_of(const block_spec *b)
 {
     static const block_kind *const kinds[BLOCK_TYPES] = {[BLOCK_ATTENTION] = &attention_block,
-                                                         [BLOCK_MLP] = &mlp_block};
+                                                         [BLOCK_MLP] = &mlp_block,
+                                                         [BLOCK_DELTA_NET] = &delta_net_block,
+                                                         [BLOCK_EXPERTS] = &experts_block};
     return kinds[b->type];
 }
 
@@ -35,15 +37,29 @@ static void lay_out(model_weights *w, const kernel_table *table)
 {
     vec_foreach (const tensor, t, &w->list.tensors) {
         matrix *m = t->matrix;
-        if (t->kind == TENSOR_NORM)
-            *t->norm = region_take(&w->memory, (size_t)t->columns, sizeof(float));
-        else if (t->part || t->first)
-            continue;
-        else if (t->kind == TENSOR_BIAS)
+        if (t->array) {
+            *t->array = region_take(&w->memory, (size_t)t->rows * t->columns, sizeof(float));
+        } else if (tensor_leads(t) && t->kind == TENSOR_BIAS) {
             m->bias = region_take(&w->memory, (size_t)m->outputs << m->gated, sizeof(float));
-        else
-            m->packed = region_take(&w->memory, table->packed_bytes(m), 1);
+        } else if (tensor_leads(t)) {
+            m->stride = ROUND_UP(table->packed_bytes(m), 256);
+            m->packed = region_take(&w->memory, (size_t)MAX(m->count, 1), m->stride);
+        }
     }
+}
+
+/* Widens n of a piece's values, which lie `step` apart from `first`, into `to` on the device. */
+static void upload_values(device *d, const weight_piece *piece, size_t first, size_t step, size_t n,
+                          float *to)
+{
+    const tensor *t = piece->tensor;
+    float *values = mem_new(n, sizeof *values);
+    for (size_t i = 0; i < n; i++) {
+        float stored = dtype_load(t->format.type, piece->rows.values, first + i * step);
+        values[i] = t->plus_one ? 1.0f + stored : stored;
+    }
+    d->ops->upload(d, to, values, n * sizeof *values);
+    free(values);
 }
 
 static status take_piece(void *context, const weight_piece *piece, diag *err)
@@ -51,17 +67,16 @@ static status take_piece(void *context, const weight_piece *piece, diag *err)
     (void)err;
     kernel_table *table = context;
     const tensor *t = piece->tensor;
-    if (t->kind == TENSOR_MATRIX) {
-        formats_pack(table, piece);
-        return OK;
-    }
     size_t n = (size_t)t->columns;
-    float *values = mem_new(n, sizeof *values);
-    for (size_t i = 0; i < n; i++)
-        values[i] = dtype_load(t->format.type, piece->rows.values, i);
-    float *to = t->norm ? *t->norm : t->matrix->bias + (size_t)t->part * n + t->first;
-    table->device->ops->upload(table->device, to, values, n * sizeof *values);
-    free(values);
+    if (t->kind == TENSOR_MATRIX)
+        formats_pack(table, piece);
+    else if (t->rows == 1)
+        upload_values(table->device, piece, 0, 1, n,
+                      t->array ? *t->array : t->matrix->bias + (size_t)t->part * n + t->first);
+    else
+        for (size_t column = 0; column < n; column++)
+            upload_values(table->device, piece, column, n, (size_t)piece->n_rows,
+                          *t->array + column * (size_t)t->rows + piece->first_row);
     return OK;
 }
 

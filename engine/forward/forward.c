@@ -2,6 +2,12 @@
 
 #include "engine/blocks/weights.h"
 
+/* The pages, or the cells. */
+typedef struct {
+    region memory; /* [unit][block] */
+    size_t unit_bytes, offsets[ARCH_MAX_BLOCKS];
+} state_store;
+
 struct forward {
     arch arch;
     step_limits limits;
@@ -9,14 +15,13 @@ struct forward {
     kernel_table *table;
     model_weights *weights;
 
-    region working;                /* on the device: what follows, down to the pages */
+    region working;                /* on the device: what follows, down to the states */
     step inputs;                   /* only its arrays */
     pass pass;                     /* likewise */
     void *scratch[ARCH_MAX_KINDS]; /* each kind's own struct */
     float *logits;                 /* [logit_rows][vocab] */
 
-    region pages; /* [page][block] */
-    size_t page_bytes, state_offsets[ARCH_MAX_BLOCKS];
+    state_store states[STATE_UNITS];
     size_t last_with_state; /* of the blocks */
 
     region staging;
@@ -38,6 +43,7 @@ static void lay_out_step(const forward *f, region *b, step *s)
     s->slots = region_take(b, rows, sizeof *s->slots);
     s->faults = region_take(b, rows, sizeof *s->faults);
     s->spans = region_take(b, spans, sizeof *s->spans);
+    s->runs = region_take(b, spans, sizeof *s->runs);
     s->picks = region_take(b, rows, sizeof *s->picks);
     s->draws = region_take(b, rows, sizeof *s->draws);
     s->results = region_take(b, rows, sizeof *s->results);
@@ -56,7 +62,7 @@ static void lay_out(forward *f)
     f->pass.x = region_take(b, stream_values, sizeof(float));
     f->pass.normed = region_take(b, t->operand_bytes(f->limits.rows, a->hidden), 1);
     for (size_t i = 0; i < a->kinds.n; i++) {
-        block_kind_of(&a->kinds.at[i])->lay_out(&a->kinds.at[i], t, f->scratch[i], b);
+        block_kind_of(&a->kinds.at[i])->lay_out(&a->kinds.at[i], a->hidden, t, f->scratch[i], b);
         has_gain |= a->kinds.at[i].gain != 1;
     }
     f->pass.update = region_take(b, has_gain ? stream_values : 0, sizeof(float));
@@ -78,16 +84,22 @@ static status reserve_working_memory(forward *f, diag *err)
     return OK;
 }
 
-static status lay_out_a_page(forward *f, diag *err)
+static void add_state(state_store *store, size_t block, size_t bytes)
+{
+    store->offsets[block] = store->unit_bytes;
+    store->unit_bytes += bytes;
+}
+
+static status lay_out_states(forward *f, diag *err)
 {
     for (size_t i = 0; i < f->arch.blocks.n; i++) {
         const block_spec *b = arch_block(&f->arch, i);
-        size_t bytes;
+        state_size size = {0};
         if (!block_kind_of(b)->state)
             continue;
-        TRY(block_kind_of(b)->state(b, f->table, &bytes, err));
-        f->state_offsets[i] = f->page_bytes;
-        f->page_bytes += bytes;
+        TRY(block_kind_of(b)->state(b, f->table, &size, err));
+        add_state(&f->states[STATE_PAGE], i, size.page);
+        add_state(&f->states[STATE_CELL], i, size.cell);
         f->last_with_state = i;
     }
     return OK;
@@ -95,7 +107,8 @@ static status lay_out_a_page(forward *f, diag *err)
 
 static kernel_limits kernel_limits_for(const arch *a, const step_limits *limits)
 {
-    kernel_limits most = {limits->rows, limits->spans, limits->positions, .vocab = a->vocab};
+    kernel_limits most = {limits->rows, limits->spans, limits->positions, .vocab = a->vocab,
+                          .lag = limits->lag};
     for (const block_spec *b = a->kinds.at; b < a->kinds.at + a->kinds.n; b++) {
         if (b->type != BLOCK_ATTENTION)
             continue;
@@ -125,7 +138,7 @@ status forward_open(const arch *a, const backend *b, const weight_source *weight
         s = backend_open_table(b, &sizes, &f->table, err);
     }
     if (s == OK)
-        s = lay_out_a_page(f, err);
+        s = lay_out_states(f, err);
     if (s == OK)
         s = weights_load(f->weights, f->table, weights, err);
     if (s == OK)
@@ -141,7 +154,8 @@ void forward_close(forward *f)
     if (!f)
         return;
     device *d = f->device;
-    d->ops->release(d, f->pages.base, f->pages.size);
+    for (const state_store *store = f->states; store < f->states + STATE_UNITS; store++)
+        d->ops->release(d, store->memory.base, store->memory.size);
     d->ops->release(d, f->working.base, f->working.size);
     d->ops->release_staging(d, f->staging.base, f->staging.size);
     weights_free(f->weights);
@@ -162,34 +176,38 @@ size_t forward_weight_bytes(const forward *f)
     return f->weights->memory.size;
 }
 
-size_t forward_page_bytes(const forward *f)
+size_t forward_state_bytes(const forward *f, state_unit unit)
 {
-    return f->page_bytes;
+    return f->states[unit].unit_bytes;
 }
 
-status forward_reserve_pages(forward *f, size_t n_pages, diag *err)
+status forward_reserve_state(forward *f, state_unit unit, size_t count, diag *err)
 {
-    region_take(&f->pages, n_pages, forward_page_bytes(f));
-    void **memory = region_seal(&f->pages);
-    return f->device->ops->alloc(f->device, f->pages.size, "the KV cache (lower --kv-tokens)",
-                                 memory, err);
+    static const char *const uses[] = {
+        [STATE_PAGE] = "the KV cache (lower --kv-tokens)",
+        [STATE_CELL] = "the recurrent state (lower --max-batch or --snapshot-memory)"};
+    region *r = &f->states[unit].memory;
+    region_take(r, count, forward_state_bytes(f, unit));
+    void **memory = region_seal(r);
+    return f->device->ops->alloc(f->device, r->size, uses[unit], memory, err);
 }
 
-static char *page_at(const forward *f, int32_t page)
+static char *state_at(const forward *f, state_unit unit, int32_t number)
 {
-    return f->pages.base + (size_t)page * forward_page_bytes(f);
+    return f->states[unit].memory.base + (size_t)number * forward_state_bytes(f, unit);
 }
 
-void forward_copy_page(forward *f, int32_t to, int32_t from)
+void forward_copy_state(forward *f, state_unit unit, int32_t to, int32_t from)
 {
-    f->device->ops->copy(f->device, page_at(f, to), page_at(f, from), forward_page_bytes(f));
+    f->device->ops->copy(f->device, state_at(f, unit, to), state_at(f, unit, from),
+                         forward_state_bytes(f, unit));
 }
 
-void forward_poison_page(forward *f, int32_t page)
+void forward_poison_state(forward *f, state_unit unit, int32_t number)
 {
-    size_t bytes = forward_page_bytes(f);
+    size_t bytes = forward_state_bytes(f, unit);
     void *nans = memset(mem_new(bytes, 1), 0xff, bytes);
-    f->device->ops->upload(f->device, page_at(f, page), nans, bytes);
+    f->device->ops->upload(f->device, state_at(f, unit, number), nans, bytes);
     free(nans);
 }
 
@@ -224,11 +242,14 @@ static void run_model(void *context)
     const forward *f = l->f;
     const step *s = l->s, *in = &f->inputs;
     const arch *a = &f->arch;
+    const state_store *pages = &f->states[STATE_PAGE], *cells = &f->states[STATE_CELL];
     pass p = f->pass;
     p.table = f->table;
     p.hidden = a->hidden;
     p.rows = (step_rows){s->n_rows, s->n_spans, s->n_decodes, in->positions,
                          in->slots, in->spans,  in->pages};
+    p.n_runs = s->n_runs;
+    p.runs = in->runs;
     p.wanted = (row_range){0, s->n_rows};
     p.faults = in->faults;
 
@@ -237,7 +258,9 @@ static void run_model(void *context)
         const block_spec *b = arch_block(a, i);
         if (i == f->last_with_state && !recurs(s))
             p.wanted = drawn_rows(s);
-        p.state = (kv_layer){f->pages.base + f->state_offsets[i], f->page_bytes};
+        p.pages = (kv_layer){pages->memory.base + pages->offsets[i], pages->unit_bytes};
+        if (cells->unit_bytes)
+            p.cells = (cell_layer){cells->memory.base + cells->offsets[i], cells->unit_bytes};
         block_kind_of(b)->run(b, f->weights->blocks.at[i], f->scratch[a->blocks.at[i]], &p);
     }
     for (int32_t first = 0; first < s->n_draws; first += p.table->logit_rows) {
@@ -269,7 +292,7 @@ step *forward_next_step(forward *f)
 {
     step *s = &f->steps[f->n_started % DEVICE_MARKS];
     s->n_rows = s->n_spans = s->n_decodes = s->n_pages = 0;
-    s->n_draws = s->n_adjustments = s->n_masks = 0;
+    s->n_draws = s->n_adjustments = s->n_masks = s->n_runs = 0;
     return s;
 }
 
@@ -284,6 +307,7 @@ static void upload_step(const forward *f, const step *s)
     UPLOAD(slots, s->n_rows);
     UPLOAD(faults, s->n_rows);
     UPLOAD(spans, s->n_spans);
+    UPLOAD(runs, s->n_runs);
     UPLOAD(pages, s->n_pages);
     UPLOAD(picks, s->n_draws);
     UPLOAD(draws, s->n_draws);
@@ -299,6 +323,9 @@ void forward_start(forward *f, step *s)
     for (int32_t i = 0; i < s->n_draws; i++)
         p.logprobs |= s->draws[i].top_count >= 0;
     memset(s->faults, 0, (size_t)s->n_rows * sizeof *s->faults);
+    /* So that what is recorded depends on the count of rows alone. */
+    while (s->n_runs && s->n_runs < s->n_rows && recurs(s))
+        s->runs[s->n_runs++] = (cell_run){.first_row = s->n_rows};
     reach_positions(f, s);
     upload_step(f, s);
 

@@ -4,7 +4,6 @@
 
 #include "base/device/cpu.h"
 #include "base/note.h"
-#include "engine/forward/trials/trials.h"
 #include "kernels_invariant/reference/reference.h"
 
 typedef struct {
@@ -51,6 +50,7 @@ static status compare_case(const comparison *c, int number, size_t pair, kernel_
                            diag *err)
 {
     trial_subject on = trial_subject_of(c->tables.at[pair], c->weights);
+    on.delta = c->options->delta;
     size_t own = c->trial->quantised ? c->options->n_formats : 0;
     for (size_t i = 0; i < MAX(own, 1); i++) {
         on.codes = own ? &c->options->formats[i] : NULL;
@@ -102,7 +102,7 @@ static status examine_all(comparison *c, diag *err)
     if (b->set->examine)
         TRY(b->set->examine(c->tables.at[0], &e, &c->rules, err));
     for (c->trial = trials; c->trial < trials + n_trials; c->trial++) {
-        if (c->trial->quantised && !c->options->quantised)
+        if ((c->trial->quantised && !c->options->quantised) || c->trial->with & ~c->options->with)
             continue;
         kernel_finding f = {0};
         snprintf(f.kernel, sizeof f.kernel, "%s", c->trial->kernel);

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/mem.h"
 #include "engine/job/arch_encoding.h"
 
 static status check_size(const char *name, int64_t value, int64_t most, diag *err)
@@ -53,11 +54,44 @@ static status check_attention(const attention_spec *a, diag *err)
         TRY(check_real("attention_multiplier", a->scale, 1 / 1024.0, 1024, err));
     if (a->head_dim % 2)
         return diag_set(err, ERR_BAD_MODEL, "head_dim is %d, but RoPE needs it even", a->head_dim);
+    if (a->unturned < 0 || a->unturned >= a->head_dim || a->unturned % 2)
+        return diag_set(err, ERR_BAD_MODEL,
+                        "partial_rotary_factor must leave RoPE an even count of a head's %d "
+                        "elements, and at least 2",
+                        a->head_dim);
     if (a->heads % a->kv_heads)
         return diag_set(err, ERR_BAD_MODEL,
                         "num_attention_heads (%d) is no multiple of num_key_value_heads (%d)",
                         a->heads, a->kv_heads);
     return check_rope(&a->rope, err);
+}
+
+static status check_delta_dim(const char *name, int32_t dim, diag *err)
+{
+    if (dim == 32 || dim == 64 || dim == 128)
+        return OK;
+    return diag_set(err, ERR_BAD_MODEL, "%s is %d, but must be 32, 64 or 128", name, dim);
+}
+
+static status check_delta(const delta_spec *d, diag *err)
+{
+    TRY(check_delta_dim("linear_key_head_dim", d->key_dim, err));
+    TRY(check_delta_dim("linear_value_head_dim", d->value_dim, err));
+    TRY(check_size("linear_num_value_heads", d->value_heads, 256, err));
+    TRY(check_size("linear_num_key_heads", d->key_heads, d->value_heads, err));
+    if (d->value_heads % d->key_heads)
+        return diag_set(err, ERR_BAD_MODEL,
+                        "linear_num_value_heads (%d) is no multiple of linear_num_key_heads (%d)",
+                        d->value_heads, d->key_heads);
+    return OK;
+}
+
+static status check_experts(const experts_spec *e, diag *err)
+{
+    TRY(check_size("the number of experts", e->count, ARCH_MAX_EXPERTS, err));
+    TRY(check_size("num_experts_per_tok", e->chosen, MIN(e->count, ARCH_MAX_CHOSEN_EXPERTS), err));
+    TRY(check_size("an expert's intermediate size", e->width, ARCH_MAX_WIDTH, err));
+    return check_real("shared_expert_intermediate_size", e->shared_width, 0, ARCH_MAX_WIDTH, err);
 }
 
 static status check_step(norm_spec norm, const char *gain_name, float gain, diag *err)
@@ -71,6 +105,10 @@ static status check_block(const block_spec *b, diag *err)
     TRY(check_step(b->norm, "residual_multiplier", b->gain, err));
     if (b->type == BLOCK_ATTENTION)
         return check_attention(&b->attention, err);
+    if (b->type == BLOCK_DELTA_NET)
+        return check_delta(&b->delta, err);
+    if (b->type == BLOCK_EXPERTS)
+        return check_experts(&b->experts, err);
     return check_size("intermediate_size", b->mlp.width, ARCH_MAX_WIDTH, err);
 }
 

@@ -17,6 +17,8 @@ enum {
     ARCH_MAX_WIDTH = 1 << 17, /* hidden, mlp, and heads x head_dim */
     ARCH_MAX_VOCAB = 1 << 20,
     ARCH_MAX_POSITIONS = 1 << 22,
+    ARCH_MAX_EXPERTS = 1024,
+    ARCH_MAX_CHOSEN_EXPERTS = 32,
 };
 
 typedef enum { ROPE_DEFAULT, ROPE_LINEAR, ROPE_LLAMA3, ROPE_YARN, ROPE_NONE } rope_kind;
@@ -34,7 +36,8 @@ typedef struct {
 } rope_spec;
 
 typedef struct {
-    float eps; /* of an RMS norm */
+    float eps;     /* of an RMS norm */
+    bool plus_one; /* its weights are 1 + those that are stored */
 } norm_spec;
 
 typedef struct {
@@ -42,8 +45,10 @@ typedef struct {
     bool qkv_bias, out_bias;
     bool qk_norm; /* the block's norm again, on each head of q and k, before RoPE */
     rope_spec rope;
-    int32_t window; /* a query sees keys above position - window; 0 for all */
-    double scale;   /* of the scores; 0 means 1 / sqrt(head_dim) */
+    int32_t window;   /* a query sees keys above position - window; 0 for all */
+    double scale;     /* of the scores; 0 means 1 / sqrt(head_dim) */
+    int32_t unturned; /* the elements at a head's end that RoPE leaves alone */
+    bool gated;       /* the result is multiplied by the sigmoid of one more projection */
 } attention_spec;
 
 typedef struct {
@@ -51,7 +56,17 @@ typedef struct {
     bool bias;
 } mlp_spec;
 
-typedef enum { BLOCK_ATTENTION, BLOCK_MLP, BLOCK_TYPES } block_type;
+typedef struct {
+    int32_t key_heads, value_heads, key_dim, value_dim;
+} delta_spec;
+
+typedef struct {
+    int32_t count, chosen, width;
+    bool renormalise;     /* the weights of the chosen add up to 1 */
+    int32_t shared_width; /* of one more expert, which takes every row; 0 for none */
+} experts_spec;
+
+typedef enum { BLOCK_ATTENTION, BLOCK_MLP, BLOCK_DELTA_NET, BLOCK_EXPERTS, BLOCK_TYPES } block_type;
 
 /* x += gain * f(norm(x)) */
 typedef struct {
@@ -61,6 +76,8 @@ typedef struct {
     union {
         attention_spec attention;
         mlp_spec mlp;
+        delta_spec delta;
+        experts_spec experts;
     };
 } block_spec;
 

@@ -25,10 +25,17 @@ static const codec_member rope_members[] = {
 };
 const codec rope_codec = STRUCT_CODEC(rope_members);
 
-static const codec_member norm_members[] = {{"eps", offsetof(norm_spec, eps), &f32_codec}, {0}};
+static const codec_member norm_members[] = {
+    {"eps", offsetof(norm_spec, eps), &f32_codec},
+    {"plus_one", offsetof(norm_spec, plus_one), &optional_bool_codec},
+    {0},
+};
 static const codec norm_codec = STRUCT_CODEC(norm_members);
 
-static const char *const block_names[] = {[BLOCK_ATTENTION] = "attention", [BLOCK_MLP] = "mlp"};
+static const char *const block_names[] = {[BLOCK_ATTENTION] = "attention",
+                                          [BLOCK_MLP] = "mlp",
+                                          [BLOCK_DELTA_NET] = "delta_net",
+                                          [BLOCK_EXPERTS] = "experts"};
 static const codec block_type_codec = ENUM_CODEC(block_names);
 
 #define EVERY_BLOCKS_MEMBERS                                                                       \
@@ -49,6 +56,8 @@ static const codec_member attention_members[] = {
     {"rope", offsetof(block_spec, attention.rope), &rope_codec},
     {"window", offsetof(block_spec, attention.window), &int32_codec},
     {"scale", offsetof(block_spec, attention.scale), &f64_codec},
+    {"unturned", offsetof(block_spec, attention.unturned), &optional_int32_codec},
+    {"gated", offsetof(block_spec, attention.gated), &optional_bool_codec},
     {0},
 };
 
@@ -59,8 +68,30 @@ static const codec_member mlp_members[] = {
     {0},
 };
 
-static const codec_member *const block_members[BLOCK_TYPES] = {
-    [BLOCK_ATTENTION] = attention_members, [BLOCK_MLP] = mlp_members};
+static const codec_member delta_members[] = {
+    EVERY_BLOCKS_MEMBERS,
+    {"key_heads", offsetof(block_spec, delta.key_heads), &int32_codec},
+    {"value_heads", offsetof(block_spec, delta.value_heads), &int32_codec},
+    {"key_dim", offsetof(block_spec, delta.key_dim), &int32_codec},
+    {"value_dim", offsetof(block_spec, delta.value_dim), &int32_codec},
+    {0},
+};
+
+static const codec_member experts_members[] = {
+    EVERY_BLOCKS_MEMBERS,
+    {"count", offsetof(block_spec, experts.count), &int32_codec},
+    {"chosen", offsetof(block_spec, experts.chosen), &int32_codec},
+    {"width", offsetof(block_spec, experts.width), &int32_codec},
+    {"renormalise", offsetof(block_spec, experts.renormalise), &bool_codec},
+    {"shared_width", offsetof(block_spec, experts.shared_width), &int32_codec},
+    {0},
+};
+
+static const codec_member *const block_members[BLOCK_TYPES] = {[BLOCK_ATTENTION] =
+                                                                   attention_members,
+                                                               [BLOCK_MLP] = mlp_members,
+                                                               [BLOCK_DELTA_NET] = delta_members,
+                                                               [BLOCK_EXPERTS] = experts_members};
 const codec block_codec = VARIANT_CODEC(block_members);
 
 static const char *const head_names[] = {[HEAD_LOGITS] = "logits"};

@@ -7,7 +7,7 @@
 status arch_lift(const arch_version1 *old, arch *out, diag *err)
 {
     TRY(arch_check_layers(old->layers, err));
-    norm_spec norm = {old->norm_eps};
+    norm_spec norm = {.eps = old->norm_eps};
     *out = (arch){old->hidden, old->vocab, old->max_positions, .embedding_gain = 1,
                   .head = {HEAD_LOGITS, norm, .gain = 1, .tied = old->tied}};
     block_spec attention = {BLOCK_ATTENTION, norm, .gain = 1,

@@ -104,7 +104,11 @@ static status bytes_read(const codec *self, const json_t *json, void *value, dia
 }
 
 const codec bool_codec = {.write = bool_write, .read = bool_read};
+const codec optional_bool_codec = {
+    .write = bool_write, .read = bool_read, .optional_size = sizeof(bool)};
 const codec int32_codec = {.write = int32_write, .read = int32_read};
+const codec optional_int32_codec = {
+    .write = int32_write, .read = int32_read, .optional_size = sizeof(int32_t)};
 const codec uint64_codec = {.write = uint64_write, .read = uint64_read};
 const codec f32_codec = {.write = f32_write, .read = f32_read};
 const codec f64_codec = {.write = f64_write, .read = f64_read};
@@ -169,9 +173,19 @@ status list_read(const codec *self, const json_t *json, void *value, diag *err)
     return OK;
 }
 
+static bool is_left_out(const codec_member *m, const void *value)
+{
+    for (size_t i = 0; i < m->codec->optional_size; i++)
+        if (((const char *)value)[m->offset + i])
+            return false;
+    return m->codec->optional_size;
+}
+
 static void write_members(const codec_member *members, const void *value, buf *out)
 {
     for (const codec_member *m = members; m->name; m++) {
+        if (is_left_out(m, value))
+            continue;
         jw_key(out, span_of(m->name));
         m->codec->write(m->codec, (const char *)value + m->offset, out);
     }
@@ -195,6 +209,8 @@ static status read_members(const codec_member *members, const json_t *json, void
                             name);
     for (const codec_member *m = members; m->name; m++) {
         item = json_object_get(json, m->name);
+        if (!item && m->codec->optional_size)
+            continue;
         if (!item)
             return diag_set(err, ERR_BAD_INPUT, "the field \"%s\" is missing", m->name);
         if (m->codec->read(m->codec, item, (char *)value + m->offset, err) != OK)

@@ -1,8 +1,9 @@
 /* C values as JSON, described by tables, so that writing and reading cannot drift apart.
  *
- * Reading is strict: every member must be there and have its type (else ERR_BAD_INPUT), and a
- * version, member or name that this release does not know is ERR_UNAVAILABLE, since a later
- * release may have written it. Floats are written with the fewest digits that read back exactly. */
+ * Reading is strict: every member that is not optional must be there and have its type (else
+ * ERR_BAD_INPUT), and a version, member or name that this release does not know is ERR_UNAVAILABLE,
+ * since a later release may have written it. Floats are written with the fewest digits that read
+ * back exactly. */
 #pragma once
 
 #include <stddef.h>
@@ -30,9 +31,11 @@ struct codec {
     size_t item_size, capacity;
     const char *const *names; /* an enum's, by value; NULL for one that is never written */
     size_t n_names;
+    size_t optional_size; /* if not 0, a member is left out where these bytes are all zero */
 };
 
 extern const codec bool_codec, int32_codec, f32_codec, f64_codec;
+extern const codec optional_bool_codec, optional_int32_codec;
 extern const codec uint64_codec; /* a string of decimal digits */
 extern const codec bytes_codec;  /* a buf, in base64 */
 extern const codec tokens_codec; /* a VEC of int32_t */

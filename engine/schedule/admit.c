@@ -26,7 +26,8 @@ static bool waits_for_prefix(const scheduler *s, const sequence *q)
         return false;
     for (size_t i = 0; i < s->allotments.n; i++) {
         const sequence *other = s->allotments.at[i].sequence;
-        size_t n = (size_t)other->n_planned + WORTH_WAITING;
+        size_t n = (size_t)MIN(other->n_planned + WORTH_WAITING,
+                               state_next_mark(s->states, &other->lease));
         if (n < prompt->n && n <= (size_t)other->n_prompt &&
             scopes_share(&other->request->scope, &q->request->scope, (int32_t)n) &&
             memcmp(other->tokens.at, prompt->at, n * sizeof *prompt->at) == 0)
@@ -40,6 +41,7 @@ static void count_start(scheduler *s, sequence *q)
     outcome *o = &q->request->outcome;
     if (!o->started_at)
         o->started_at = clock_seconds();
+    s->stats.snapshot_hits += q->lease.settled > 0;
     if (q->counted || s->config.no_prefix_cache || q->index % (size_t)job_of(q)->samples)
         return;
     q->counted = true;
@@ -47,6 +49,30 @@ static void count_start(scheduler *s, sequence *q)
     s->stats.cache_hits += q->n_planned > 0;
     s->stats.cache_hit_tokens += (uint64_t)q->n_planned;
     s->stats.cache_queried_tokens += (uint64_t)q->n_prompt;
+}
+
+/* Past the token that ends the prompt's first turn, if it has several turns; or 0. */
+static int32_t system_end_of(const sequence *q)
+{
+    int32_t first = 0;
+    for (int32_t i = 0; i < q->n_prompt; i++)
+        vec_foreach (const int32_t, stop, &job_of(q)->stop.tokens) {
+            if (q->tokens.at[i] != *stop)
+                continue;
+            if (first && first <= i)
+                return first;
+            first = i + 1;
+        }
+    return 0;
+}
+
+/* Where the prompt's other choices, or a chat's next turn, will go on from. Nothing follows a
+ * replay, which so stays one prefill. */
+static int32_t tail_of(const sequence *q)
+{
+    if (q->replaying && job_of(q)->samples == 1)
+        return 0;
+    return MAX(q->n_prompt - MAX(q->request->given.unrepeated, 1), 0);
 }
 
 /* Takes pages for all the tokens that it has, so that a prefill never stalls halfway. */
@@ -58,7 +84,11 @@ static bool acquire_pages(scheduler *s, sequence *q)
                             .tokens = q->tokens.at,
                             .reusable = scoring ? (int32_t)scores->tokens.n : q->n_known - 1,
                             .positions = sequence_rows_end(q),
-                            .spare = (int32_t)s->stats.running / 8};
+                            .spare = (int32_t)s->stats.running / 8,
+                            .shares = !s->config.no_prefix_cache || job_of(q)->samples > 1,
+                            .tail = tail_of(q)};
+    if (s->stats.cells)
+        wanted.system_end = system_end_of(q);
     const owner *o = q->request->owner;
     int32_t n_pages = CEIL_DIV(wanted.positions, PAGE_TOKENS);
     bool is_scarce = s->starved || s->reserved;
@@ -89,7 +119,7 @@ static bool admit(scheduler *s, sequence *q, int32_t *budget)
         return false;
     sequence_move(s, q, RUNNING);
     count_start(s, q);
-    int32_t n_rows = MIN(sequence_rows_end(q) - q->n_planned, *budget);
+    int32_t n_rows = MIN(sequence_next_rows(s, q), *budget);
     vec_push(&s->allotments, (allotment){.sequence = q, .n_rows = n_rows});
     *budget -= n_rows;
     return true;

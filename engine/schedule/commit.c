@@ -104,21 +104,27 @@ static void commit_span(scheduler *s, const step *st, const planned_span *planne
 
     int32_t emitted = q->n_known - known_before;
     int32_t valid = rows->first_position + done - (last == FAILED);
+    bool can_go_on = done == rows->n_rows || state_can_rewind(&q->lease, valid);
     if (done < rows->n_rows)
-        q->n_planned = state_rewind(s->states, &q->lease, valid);
-    if (!s->config.no_prefix_cache || job_of(q)->samples > 1)
-        state_publish(s->states, &q->lease, &r->scope, q->tokens.at, valid);
+        q->n_planned = valid;
+    state_publish(s->states, &q->lease, &r->scope, q->tokens.at, valid);
     count_span(&s->stats, planned, emitted);
     if (planned->n_drafts)
         drafter_learn(&q->drafter, (size_t)q->n_known, emitted > 1);
     if (emitted && !r->outcome.first_token_at)
         r->outcome.first_token_at = clock_seconds();
 
-    if (last == FAILED || outgrew_cache(s, q, &why))
+    if (last == FAILED || outgrew_cache(s, q, &why)) {
         sequence_end(s, q, FINISH_FAILED, &why);
-    else if (q->emitter.choice->finish != FINISH_NONE || sequence_is_spent(q))
+        return;
+    }
+    if (q->emitter.choice->finish != FINISH_NONE || sequence_is_spent(q)) {
         sequence_end(s, q, sequence_spent_reason(q), NULL);
-    else if (emitted && r->given.on_progress)
+        return;
+    }
+    if (!can_go_on)
+        sequence_move(s, q, WAITING);
+    if (emitted && r->given.on_progress)
         r->given.on_progress(r->given.user, &r->outcome, q->index);
 }
 

@@ -27,6 +27,7 @@ static void publish_stats(scheduler *s)
     engine *e = (engine *)s;
     s->stats.pages_in_use = s->stats.pages - (uint64_t)state_pages_available(s->states);
     s->stats.peak_pages_in_use = MAX(s->stats.peak_pages_in_use, s->stats.pages_in_use);
+    s->stats.snapshots = (uint64_t)state_snapshots(s->states);
     pthread_mutex_lock(&e->lock);
     e->stats = s->stats;
     pthread_mutex_unlock(&e->lock);

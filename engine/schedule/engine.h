@@ -27,11 +27,12 @@ typedef struct {
     int32_t kv_tokens;     /* the KV cache's size, rounded up to whole pages */
     int32_t max_context;   /* by default, the lesser of the model's and the cache's */
     bool no_prefix_cache;
+    size_t snapshot_bytes; /* of recurrent state, for the prefix cache */
     bool
         fill_cache; /* cached prefixes may fill a CPU's cache of default size, as they may others */
     int32_t speculate;          /* the longest draft; 0 is off */
     look_ahead_mode look_ahead; /* prepare a step while the last one runs; by default on a GPU */
-    bool poison_pages;          /* fill each KV page with NaN before it is used, for tests */
+    bool poison_pages;          /* fill each page and cell with NaN before it is used, for tests */
     /* Nothing that it gives will be signed, so a kernel that differs only earns a note. */
     bool unsigned_work;
 } engine_config;
@@ -78,6 +79,7 @@ typedef struct {
 
     digest cache_scope; /* the prefix cache is shared only among equal scopes */
     cache_fence fence;
+    int32_t unrepeated; /* the prompt's last tokens, which a chat's next turn may not have */
 
     /* Both run on the engine's thread, so they must be quick and must not wait. `on_progress`
      * may be NULL; it follows each step in which the choice gained tokens or ended. `on_done`
@@ -112,6 +114,7 @@ typedef struct {
     uint64_t prefill_chunks;   /* runs of prompt tokens; one for each prompt if none is cut */
     uint64_t cache_hits;       /* sequences that started from cached tokens */
     uint64_t cache_queried_tokens, cache_hit_tokens;
+    uint64_t snapshot_hits; /* times that a sequence took up a cached recurrent state */
     uint64_t preemptions;
     uint64_t drafts, accepted_drafts; /* tokens */
     uint64_t prefill_tokens, decode_tokens;
@@ -119,6 +122,8 @@ typedef struct {
     uint64_t running, waiting;              /* sequences, now */
     uint64_t pages, pages_in_use, peak_pages_in_use;
     uint64_t page_bytes;
+    uint64_t cells, cell_bytes,
+        snapshots;         /* each running sequence holds a cell, if there are any */
     bool device_failed;    /* in the last step; a GPU does not recover */
     bool self_test_failed; /* which only unsigned work outlives */
 } engine_stats;

@@ -1,6 +1,7 @@
 sources += files(
   'admit.c',
   'batch.c',
+  'cells.c',
   'commit.c',
   'engine.c',
   'state_cache.c',

@@ -41,6 +41,11 @@ int32_t page_pool_available(const page_pool *p)
     return (int32_t)p->free.n + p->n_idle + p->n_pages - p->n_touched;
 }
 
+int32_t page_pool_idle(const page_pool *p)
+{
+    return p->n_idle;
+}
+
 int32_t page_pool_holders(const page_pool *p, int32_t page)
 {
     return p->pages[page].holders;
@@ -55,14 +60,18 @@ void page_pool_hold(page_pool *p, int32_t page)
     p->n_idle--;
 }
 
+static int32_t hold_oldest(page_pool *p)
+{
+    int32_t oldest = (int32_t)(TAILQ_FIRST(&p->idle) - p->pages);
+    page_pool_hold(p, oldest);
+    return oldest;
+}
+
 int32_t page_pool_take(page_pool *p)
 {
     assert(page_pool_available(p) > 0);
-    if (!p->free.n && (p->n_idle > p->most_idle || p->n_touched == p->n_pages)) {
-        int32_t oldest = (int32_t)(TAILQ_FIRST(&p->idle) - p->pages);
-        page_pool_hold(p, oldest);
-        return oldest;
-    }
+    if (!p->free.n && (p->n_idle > p->most_idle || p->n_touched == p->n_pages))
+        return hold_oldest(p);
     int32_t page = p->free.n ? p->free.at[--p->free.n] : p->n_touched++;
     p->pages[page].holders = 1;
     return page;
@@ -80,4 +89,13 @@ void page_pool_release(page_pool *p, int32_t page, bool keep)
     }
     TAILQ_INSERT_TAIL(&p->idle, entry, link);
     p->n_idle++;
+}
+
+int32_t page_pool_shed(page_pool *p)
+{
+    if (p->n_idle <= p->most_idle)
+        return -1;
+    int32_t oldest = hold_oldest(p);
+    page_pool_release(p, oldest, false);
+    return oldest;
 }

@@ -1,5 +1,6 @@
-/* Hands out KV page numbers; the pages themselves live on the device. A page is held by one or
- * more sequences, or idle (kept for the prefix cache until it is needed), or free. */
+/* Hands out the numbers of KV pages, or of cells; those themselves live on the device. A page is
+ * held by one or more sequences, or idle (kept for the prefix cache until it is needed), or free.
+ */
 #pragma once
 
 #include <stdbool.h>
@@ -15,6 +16,7 @@ void page_pool_free(page_pool *p);
 /* The pages that nobody holds. */
 int32_t page_pool_available(const page_pool *p);
 
+int32_t page_pool_idle(const page_pool *p);
 int32_t page_pool_holders(const page_pool *p, int32_t page);
 
 /* One of those, now held once. Whatever it held before is lost. */
@@ -23,3 +25,5 @@ int32_t page_pool_take(page_pool *p);
 void page_pool_hold(page_pool *p, int32_t page);
 /* When the last holder lets go, the page becomes idle if `keep`, and else free. */
 void page_pool_release(page_pool *p, int32_t page, bool keep);
+/* If more than `most_idle` are idle, frees the oldest and returns it; and else -1. */
+int32_t page_pool_shed(page_pool *p);

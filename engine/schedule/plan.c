@@ -38,6 +38,8 @@ bool plan_can_overlap(scheduler *s, const plan *under_way)
         int32_t guess;
         if (q->state == ENDED)
             continue;
+        if (q->lease.at_mark)
+            return false;
         /* A grammar may refuse the first draw, which ends the choice before its scores are in. */
         if (sequence_scores(q) && job_of(q)->grammar.n)
             return false;
@@ -56,6 +58,7 @@ static int32_t add_drafts(scheduler *s, sequence *q, int32_t most)
 {
     int32_t drafts[ENGINE_MAX_DRAFT];
     most = MIN(MIN(most, longest_draft(s, q)), rows_left(q) - 1);
+    most = MIN(most, state_reach(s->states, &q->lease, q->n_known) - q->n_planned - 1);
     if (most <= 0)
         return 0;
     size_t n = guide_propose(q->guide, drafts, (size_t)most);
@@ -97,7 +100,7 @@ static void allot_decoding(scheduler *s)
 
 static int32_t prefill_rows_of(const scheduler *s, const sequence *q)
 {
-    return decodes_now(s, q) ? 0 : sequence_rows_end(q) - q->n_planned;
+    return decodes_now(s, q) ? 0 : sequence_next_rows(s, q);
 }
 
 /* The oldest first. Returns what is left of `budget`. */
@@ -244,6 +247,8 @@ static void add_span(scheduler *s, plan *p, step *st, const allotment *a)
             (row_span){rows.first_row + i, 1, rows.first_position + i, rows.first_page};
     if (!a->singly)
         st->spans[st->n_spans++] = rows;
+    if (q->lease.has_cell)
+        st->runs[st->n_runs++] = state_advance(s->states, &q->lease, rows, sequence_certain_end(q));
     planned.rows = rows;
     planned.n_draws = st->n_draws - planned.first_draw;
     vec_push(&p->spans, planned);

@@ -57,14 +57,15 @@ void prefix_cache_free(prefix_cache *c)
     free(c);
 }
 
-static uint64_t parent_of(const prefix_cache *c, page_place place)
+uint64_t prefix_cache_history(const prefix_cache *c, int32_t page)
 {
-    return place.before < 0 ? 0 : c->pages[place.before].history;
+    return page < 0 ? 0 : c->pages[page].history;
 }
 
 static uint64_t place_hash(const prefix_cache *c, page_place place)
 {
-    return XXH64(&place.scope->name, sizeof place.scope->name, parent_of(c, place));
+    return XXH64(&place.scope->name, sizeof place.scope->name,
+                 prefix_cache_history(c, place.before));
 }
 
 /* With the token in slot i of the page. */
@@ -84,7 +85,8 @@ static int32_t find_exactly(const prefix_cache *c, page_place place, const int32
 {
     for (size_t at = c->links[head_of(c, hash)].next; at; at = c->links[at - 1].next) {
         const page_record *page = &c->pages[(at - 1) / PAGE_TOKENS];
-        if ((at - 1) % PAGE_TOKENS == (size_t)n - 1 && page->parent == parent_of(c, place) &&
+        if ((at - 1) % PAGE_TOKENS == (size_t)n - 1 &&
+            page->parent == prefix_cache_history(c, place.before) &&
             scopes_share(&page->scope, place.scope, place.start + n) &&
             memcmp(page->tokens, tokens, (size_t)n * sizeof *tokens) == 0)
             return (int32_t)(page - c->pages);
@@ -117,8 +119,9 @@ void prefix_cache_record(prefix_cache *c, int32_t page, page_place place, const 
 {
     page_record *r = &c->pages[page];
     if (r->n == 0)
-        *r = (page_record){
-            .scope = *place.scope, .parent = parent_of(c, place), .hash = place_hash(c, place)};
+        *r = (page_record){.scope = *place.scope,
+                           .parent = prefix_cache_history(c, place.before),
+                           .hash = place_hash(c, place)};
     for (; r->n < n; r->n++) {
         r->tokens[r->n] = tokens[r->n];
         r->hash = extend_hash(r->hash, place, r->n, tokens[r->n]);

@@ -40,5 +40,8 @@ int32_t prefix_cache_find(const prefix_cache *c, page_place place, const int32_t
 void prefix_cache_record(prefix_cache *c, int32_t page, page_place place, const int32_t *tokens,
                          int32_t n);
 
+/* A number for all the tokens up to the end of a full page, or for none if `page` is -1. */
+uint64_t prefix_cache_history(const prefix_cache *c, int32_t page);
+
 bool prefix_cache_has(const prefix_cache *c, int32_t page);
 void prefix_cache_forget(prefix_cache *c, int32_t page);

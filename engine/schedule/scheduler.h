@@ -16,8 +16,9 @@
  *
  * 1. A sequence is in `running`, or in its owner's `waiting`, or has ended. The counts of the
  *    scheduler and of each owner agree with that, and at most `max_batch` run.
- * 2. A running sequence holds pages for all its planned rows. A waiting one holds none: it keeps
- *    its tokens, and finds or recomputes the rest.
+ * 2. A running sequence holds pages for all its planned rows, and any cell, which is settled no
+ *    further than those. A waiting one holds nothing: it keeps its tokens, and finds or recomputes
+ *    the rest.
  * 3. n_published <= n_planned <= tokens.n, but for one row that is planned while the step that
  *    draws its token is still under way.
  * 4. n_prompt <= n_known <= tokens.n, and no published row took a token that is only proposed.
@@ -181,6 +182,10 @@ row_trace *sequence_scores(const sequence *q);
 const row_trace *sequence_record(const sequence *q);
 /* One past the last row worth running, on the tokens that it has now. */
 int32_t sequence_rows_end(const sequence *q);
+/* One past the last row that it expects to keep. Drafts lie beyond, but a record does not. */
+int32_t sequence_certain_end(const sequence *q);
+/* Those of the rows worth running that its next step can take. */
+int32_t sequence_next_rows(const scheduler *s, const sequence *q);
 /* Whether it has nothing left to score or draw, and how it then ends. */
 bool sequence_is_spent(const sequence *q);
 finish_reason sequence_spent_reason(const sequence *q);

@@ -91,6 +91,17 @@ int32_t sequence_rows_end(const sequence *q)
     return MIN(n - record_ends, q->n_most - 1);
 }
 
+int32_t sequence_certain_end(const sequence *q)
+{
+    return q->replaying ? (int32_t)q->tokens.n : q->n_known;
+}
+
+int32_t sequence_next_rows(const scheduler *s, const sequence *q)
+{
+    int32_t reach = state_reach(s->states, &q->lease, sequence_certain_end(q));
+    return MIN(sequence_rows_end(q), reach) - q->n_planned;
+}
+
 bool sequence_is_spent(const sequence *q)
 {
     const row_trace *scores = sequence_scores(q);
@@ -123,7 +134,7 @@ status sequence_start(scheduler *s, sequence *q, diag *err)
     return guide_new(j, q->index, s->vocab, s->grammars, &q->guide, err);
 }
 
-/* A sequence that goes back to wait goes to the front, with its tokens and without its pages. */
+/* A sequence that goes back to wait goes to the front, with its tokens and without its lease. */
 void sequence_move(scheduler *s, sequence *q, sequence_state to)
 {
     owner *o = q->request->owner;
@@ -131,7 +142,7 @@ void sequence_move(scheduler *s, sequence *q, sequence_state to)
     if (q->state == RUNNING) {
         TAILQ_REMOVE(&s->running, q, queue);
         s->stats.running--;
-        state_release(s->states, &q->lease);
+        state_release(s->states, &q->lease, &q->request->scope, q->tokens.at);
     } else {
         TAILQ_REMOVE(&o->waiting, q, queue);
         s->stats.waiting--;
@@ -184,6 +195,7 @@ void scheduler_check(const scheduler *s)
         int32_t n_tokens = (int32_t)q->tokens.n;
         assert(q->state == RUNNING && q->request->owner->running > 0);                /* 1 */
         assert((size_t)q->n_planned <= q->lease.pages.n * PAGE_TOKENS);               /* 2 */
+        assert(q->lease.settled <= q->n_planned);                                     /* 2 */
         assert(q->lease.n_published <= q->n_planned && q->n_planned <= n_tokens + 1); /* 3 */
         assert(q->n_prompt <= q->n_known && q->n_known <= n_tokens);                  /* 4 */
         assert(q->lease.n_published <= q->n_known);                                   /* 4 */

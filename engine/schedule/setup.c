@@ -1,7 +1,6 @@
 /* From a configuration to a scheduler that is ready to run: defaults, sizes and memory. */
 #include "base/note.h"
-#include "engine/blocks/weights.h"
-#include "engine/forward/selftest.h"
+#include "engine/forward/selftest_model.h"
 #include "engine/schedule/scheduler.h"
 
 enum {
@@ -13,6 +12,10 @@ enum {
     ADJUSTMENTS = ARCH_MAX_VOCAB, /* so that one draw always fits */
     DEFAULT_KV_TOKENS = 1 << 21,
     LEAST_IDLE_BYTES = 48 << 20,
+    LEAST_LAG = 4, /* so that a prompt's tail needs no step of its own */
+    MOST_LAG = 8,  /* a draft can be no longer, and each row adds about 1% to a cell */
+    LEAST_SNAPSHOTS = 4,
+    MOST_SNAPSHOTS = 4096,
 };
 
 static void resolve_defaults(scheduler *s, const arch *a, const backend *b)
@@ -37,67 +40,79 @@ static void resolve_defaults(scheduler *s, const arch *a, const backend *b)
         .positions = c->max_context,
         .adjustments = ADJUSTMENTS,
         .masks = c->max_batch + SPARE_MASKS,
+        .lag = MIN(MAX(c->speculate, LEAST_LAG), MOST_LAG),
     };
+}
+
+/* What finished prompts may keep of a CPU's pages, and again of its cells, unless more is asked. */
+static size_t idle_bytes(const scheduler *s)
+{
+    return MAX(forward_weight_bytes(s->forward) / 8, LEAST_IDLE_BYTES);
+}
+
+/* Cells take at most half of *room. Each running sequence needs one, so they bound the batch. */
+static status reserve_cells(scheduler *s, device *d, size_t *room, state_sizes *sizes, diag *err)
+{
+    engine_config *c = &s->config;
+    size_t bytes = forward_state_bytes(s->forward, STATE_CELL), snapshots = MOST_SNAPSHOTS;
+    if (!bytes)
+        return OK;
+    if (bytes > *room)
+        return diag_set(err, ERR_UNAVAILABLE,
+                        "the weights take %zu MiB, which leaves %s no memory for a sequence's "
+                        "recurrent state, of %zu MiB",
+                        forward_weight_bytes(s->forward) >> 20, d->name, CEIL_DIV(bytes, 1 << 20));
+    if (c->snapshot_bytes)
+        snapshots = MIN(c->snapshot_bytes / bytes, snapshots);
+    else if (d->kind == DEVICE_CPU && !c->fill_cache)
+        snapshots = MIN(MAX(idle_bytes(s) / bytes, LEAST_SNAPSHOTS), snapshots);
+    size_t share = *room / 2;
+    size_t pages =
+        (size_t)CEIL_DIV(c->kv_tokens, PAGE_TOKENS) * forward_state_bytes(s->forward, STATE_PAGE);
+    if (d->kind == DEVICE_CUDA)
+        share = MIN(share, *room - MIN(pages, *room));
+    size_t n_cells = MIN(MAX(share / bytes, 1), (size_t)c->max_batch + snapshots);
+    *room -= n_cells * bytes;
+    sizes->n_cells = (int32_t)n_cells;
+    sizes->most_snapshots = (int32_t)MIN(snapshots, n_cells);
+    c->max_batch = MIN(c->max_batch, sizes->n_cells);
+    c->snapshot_bytes = (size_t)sizes->most_snapshots * bytes;
+    s->stats.cells = n_cells;
+    s->stats.cell_bytes = bytes;
+    return forward_reserve_state(s->forward, STATE_CELL, n_cells, err);
+}
+
+static status reserve_pages(scheduler *s, device *d, size_t room, state_sizes *sizes, diag *err)
+{
+    engine_config *c = &s->config;
+    size_t bytes = forward_state_bytes(s->forward, STATE_PAGE);
+    size_t n_pages = (size_t)CEIL_DIV(c->kv_tokens, PAGE_TOKENS);
+    if (!n_pages)
+        n_pages = MIN(room / bytes, DEFAULT_KV_TOKENS / PAGE_TOKENS);
+    if (!n_pages)
+        return diag_set(err, ERR_UNAVAILABLE,
+                        "the weights take %zu MiB, which leaves %s no memory for a KV cache",
+                        forward_weight_bytes(s->forward) >> 20, d->name);
+    bool fills = d->kind == DEVICE_CUDA || c->kv_tokens || c->fill_cache;
+    sizes->n_pages = (int32_t)n_pages;
+    sizes->most_idle_pages = (int32_t)(fills ? n_pages : MIN(idle_bytes(s) / bytes, n_pages));
+    c->kv_tokens = sizes->n_pages * PAGE_TOKENS;
+    c->max_context = MIN(c->max_context, c->kv_tokens);
+    s->stats.pages = n_pages;
+    s->stats.page_bytes = bytes;
+    return forward_reserve_state(s->forward, STATE_PAGE, n_pages, err);
 }
 
 /* A GPU's cache takes most of what is left. A CPU's is reserved, and costs only what is used. */
 static status reserve_cache(scheduler *s, device *d, diag *err)
 {
-    engine_config *c = &s->config;
-    bool gpu = d->kind == DEVICE_CUDA;
-    size_t page_bytes = forward_page_bytes(s->forward), free_bytes = d->ops->free_bytes(d);
-    size_t n_pages = (size_t)CEIL_DIV(c->kv_tokens, PAGE_TOKENS);
-    if (!n_pages)
-        n_pages = MIN((gpu ? free_bytes / 10 * 9 : free_bytes / 2) / page_bytes,
-                      DEFAULT_KV_TOKENS / PAGE_TOKENS);
-    if (!n_pages)
-        return diag_set(err, ERR_UNAVAILABLE,
-                        "the weights take %zu MiB, which leaves %s no memory for a KV cache",
-                        forward_weight_bytes(s->forward) >> 20, d->name);
-    TRY(forward_reserve_pages(s->forward, n_pages, err));
-
-    size_t idle_bytes = MAX(forward_weight_bytes(s->forward) / 8, LEAST_IDLE_BYTES);
-    size_t most_idle =
-        gpu || c->kv_tokens || c->fill_cache ? n_pages : MIN(idle_bytes / page_bytes, n_pages);
-    s->states = state_cache_new(s->forward, (int32_t)n_pages, (int32_t)most_idle, c->poison_pages);
-    c->kv_tokens = (int32_t)n_pages * PAGE_TOKENS;
-    c->max_context = MIN(c->max_context, c->kv_tokens);
-    s->stats.pages = n_pages;
-    s->stats.page_bytes = page_bytes;
+    size_t free_bytes = d->ops->free_bytes(d);
+    size_t room = d->kind == DEVICE_CUDA ? free_bytes / 10 * 9 : free_bytes / 2;
+    state_sizes sizes = {.lag = s->limits.lag, .poison = s->config.poison_pages};
+    TRY(reserve_cells(s, d, &room, &sizes, err));
+    TRY(reserve_pages(s, d, room, &sizes, err));
+    s->states = state_cache_new(s->forward, &sizes);
     return OK;
-}
-
-/* At each shape of attention that the model has. */
-static status test_shapes(const arch *a, const backend *b, dtype weights, selftest_options quick,
-                          diag *err)
-{
-    for (const block_spec *kind = a->kinds.at; kind < a->kinds.at + a->kinds.n; kind++) {
-        const attention_spec *at = &kind->attention;
-        if (kind->type != BLOCK_ATTENTION ||
-            (at->head_dim == quick.head_dim && at->heads / at->kv_heads == quick.group))
-            continue;
-        quick.head_dim = at->head_dim;
-        quick.group = at->heads / at->kv_heads;
-        TRY(selftest_run(b, weights, &quick, err));
-    }
-    return OK;
-}
-
-/* With each type of plain values that the model has, and each format of codes. */
-static status test_kernels(const arch *a, const backend *b, const weight_source *weights, diag *err)
-{
-    format_survey has;
-    TRY(weights_survey(a, weights, b->profile, &has, err));
-    selftest_options codes = {
-        .quantised = has.codes.n, .formats = has.codes.at, .n_formats = has.codes.n};
-    status s = OK;
-    for (dtype type = DTYPE_BF16; s == OK && type <= DTYPE_F32; type++) {
-        bool with_codes = type == DTYPE_BF16 && codes.quantised;
-        if (has.plain[type] || with_codes)
-            s = test_shapes(a, b, type, with_codes ? codes : (selftest_options){0}, err);
-    }
-    vec_free(&has.codes);
-    return s;
 }
 
 status scheduler_open(scheduler *s, const arch *a, const weight_source *weights, const backend *b,
@@ -110,7 +125,7 @@ status scheduler_open(scheduler *s, const arch *a, const weight_source *weights,
     TAILQ_INIT(&s->requests);
     TAILQ_INIT(&s->running);
     resolve_defaults(s, a, b);
-    status tested = test_kernels(a, b, weights, err);
+    status tested = selftest_model(a, b, weights, err);
     s->stats.self_test_failed = tested == ERR_CHECK_FAILED && config->unsigned_work;
     if (s->stats.self_test_failed)
         note_printf("%s", err->message);

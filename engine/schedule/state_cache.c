@@ -4,20 +4,29 @@
 
 #include "engine/schedule/page_pool.h"
 
-enum { BUCKETS_PER_PAGE = 16 };
+enum {
+    BUCKETS_PER_PAGE = 16,
+    MARK_EVERY = 4096,
+    WORTH_A_SNAPSHOT = 16, /* the fewest rows that one must save, beside the one before it */
+};
 
 struct state_cache {
     forward *forward;
+    state_sizes sizes;
     page_pool *pool;
     prefix_cache *prefixes;
-    bool poison;
+    cell_pool *cells; /* or NULL */
 };
 
-state_cache *state_cache_new(forward *f, int32_t n_pages, int32_t most_idle, bool poison)
+state_cache *state_cache_new(forward *f, const state_sizes *sizes)
 {
     state_cache *cache = mem_new(1, sizeof *cache);
-    *cache = (state_cache){f, page_pool_new(n_pages, most_idle),
-                           prefix_cache_new(n_pages, (size_t)n_pages * BUCKETS_PER_PAGE), poison};
+    *cache =
+        (state_cache){f, *sizes, .pool = page_pool_new(sizes->n_pages, sizes->most_idle_pages)};
+    cache->prefixes = prefix_cache_new(sizes->n_pages, (size_t)sizes->n_pages * BUCKETS_PER_PAGE);
+    if (sizes->n_cells)
+        cache->cells =
+            cell_pool_new(f, cache->prefixes, sizes->n_cells, sizes->most_snapshots, sizes->poison);
     return cache;
 }
 
@@ -25,6 +34,7 @@ void state_cache_free(state_cache *cache)
 {
     if (!cache)
         return;
+    cell_pool_free(cache->cells);
     page_pool_free(cache->pool);
     prefix_cache_free(cache->prefixes);
     free(cache);
@@ -33,6 +43,11 @@ void state_cache_free(state_cache *cache)
 int32_t state_pages_available(const state_cache *cache)
 {
     return page_pool_available(cache->pool);
+}
+
+int32_t state_snapshots(const state_cache *cache)
+{
+    return cache->cells ? cell_pool_snapshots(cache->cells) : 0;
 }
 
 static page_place place_after(const state_lease *lease, const cache_scope *scope, size_t n_pages)
@@ -46,10 +61,10 @@ static void add_page(state_cache *cache, state_lease *lease, int32_t source)
 {
     int32_t page = page_pool_take(cache->pool);
     prefix_cache_forget(cache->prefixes, page);
-    if (source < 0 && cache->poison)
-        forward_poison_page(cache->forward, page);
+    if (source < 0 && cache->sizes.poison)
+        forward_poison_state(cache->forward, STATE_PAGE, page);
     else if (source >= 0 && source != page)
-        forward_copy_page(cache->forward, page, source);
+        forward_copy_state(cache->forward, STATE_PAGE, page, source);
     vec_push(&lease->pages, page);
 }
 
@@ -67,45 +82,125 @@ bool state_extend(state_cache *cache, state_lease *lease, int32_t positions)
     return true;
 }
 
+/* From the end, so that a page is evicted before the ones that lead to it. */
+static void keep_pages(state_cache *cache, state_lease *lease, size_t n)
+{
+    while (lease->pages.n > n) {
+        int32_t page = lease->pages.at[--lease->pages.n];
+        page_pool_release(cache->pool, page, prefix_cache_has(cache->prefixes, page));
+    }
+}
+
+/* Holds the full pages that start the tokens, and returns how many tokens are cached. If some of
+ * them lie in one more page, that is *partial. */
+static int32_t match_pages(state_cache *cache, state_lease *lease, const state_request *wanted,
+                           int32_t *partial)
+{
+    for (int32_t start = 0;; start += PAGE_TOKENS) {
+        int32_t found = prefix_cache_find(
+            cache->prefixes, place_after(lease, wanted->scope, lease->pages.n),
+            wanted->tokens + start, MIN(wanted->reusable - start, PAGE_TOKENS), partial);
+        if (found < PAGE_TOKENS)
+            return start + found;
+        page_pool_hold(cache->pool, *partial);
+        vec_push(&lease->pages, *partial);
+    }
+}
+
+/* A prompt that leaves a cached one at `matched` shows where a third may leave both. */
+static void set_marks(state_lease *lease, const state_request *wanted, int32_t matched)
+{
+    int32_t *marks = lease->marks, last = lease->settled;
+    if (wanted->system_end - last >= WORTH_A_SNAPSHOT)
+        marks[MARK_SYSTEM] = wanted->system_end;
+    last = MAX(last, marks[MARK_SYSTEM] <= matched ? marks[MARK_SYSTEM] : 0);
+    if (matched - last >= WORTH_A_SNAPSHOT && (!wanted->tail || matched < wanted->tail))
+        marks[MARK_FORK] = matched;
+    marks[MARK_TAIL] = wanted->tail;
+}
+
 int32_t state_acquire(state_cache *cache, state_lease *lease, const state_request *wanted)
 {
     /* Full pages are shared. A last, partial one is copied, since its owner writes on. */
-    int32_t page = -1, found;
-    while ((found = prefix_cache_find(
-                cache->prefixes, place_after(lease, wanted->scope, lease->pages.n),
-                wanted->tokens + lease->n_published,
-                MIN(wanted->reusable - lease->n_published, PAGE_TOKENS), &page)) == PAGE_TOKENS) {
-        page_pool_hold(cache->pool, page);
-        vec_push(&lease->pages, page);
-        lease->n_published += PAGE_TOKENS;
-    }
+    int32_t partial = -1, matched = match_pages(cache, lease, wanted, &partial), start = matched;
+    if (cache->cells)
+        start = cell_deepest(
+            cache->cells, (cached_prefix){wanted->scope, wanted->tokens, lease->pages.at, matched});
+    size_t full = (size_t)start / PAGE_TOKENS;
+    if (full < lease->pages.n)
+        partial = lease->pages.at[full];
+    keep_pages(cache, lease, full);
     if (pages_short(lease, wanted->positions) + wanted->spare > state_pages_available(cache)) {
-        state_release(cache, lease);
+        state_release(cache, lease, wanted->scope, wanted->tokens);
         return -1;
     }
-    if (found)
-        add_page(cache, lease, page);
+    lease->shares = wanted->shares;
+    lease->n_published = (int32_t)full * PAGE_TOKENS;
+    if (cache->cells) {
+        lease->has_cell = true;
+        lease->cell = cell_take(
+            cache->cells, (cached_prefix){wanted->scope, wanted->tokens, lease->pages.at, start});
+        lease->settled = lease->last_snapshot = start;
+        set_marks(lease, wanted, matched);
+    }
+    if (start % PAGE_TOKENS)
+        add_page(cache, lease, partial);
     state_extend(cache, lease, wanted->positions);
-    return lease->n_published + found;
+    return start;
+}
+
+int32_t state_next_mark(const state_cache *cache, const state_lease *lease)
+{
+    if (!lease->has_cell || !lease->shares || !cache->sizes.most_snapshots)
+        return INT32_MAX;
+    int32_t next = ROUND_UP(lease->settled + 1, MARK_EVERY);
+    for (int i = 0; i < MARKS; i++)
+        if (lease->marks[i] > lease->settled)
+            next = MIN(next, lease->marks[i]);
+    return next;
+}
+
+int32_t state_reach(const state_cache *cache, const state_lease *lease, int32_t certain)
+{
+    if (!lease->has_cell)
+        return INT32_MAX;
+    return MIN(certain, state_next_mark(cache, lease)) + cache->sizes.lag;
+}
+
+cell_run state_advance(const state_cache *cache, state_lease *lease, row_span rows, int32_t certain)
+{
+    int32_t end = rows.first_position + rows.n_rows, mark = state_next_mark(cache, lease);
+    cell_run run = {rows.first_row, rows.n_rows,    rows.first_position,
+                    lease->cell,    lease->settled, MIN(MIN(end, certain), mark)};
+    assert(run.from <= run.first_position && run.from <= run.to);
+    assert(end <= run.to + cache->sizes.lag);
+    lease->settled = run.to;
+    lease->at_mark = run.to == mark;
+    return run;
 }
 
 /* Keys and values are kept for each position, and the next rows overwrite them. */
-int32_t state_rewind(state_cache *cache, state_lease *lease, int32_t position)
+bool state_can_rewind(const state_lease *lease, int32_t position)
 {
-    (void)cache;
     assert(position >= lease->n_published);
-    return position;
+    return position >= lease->settled;
 }
 
 void state_publish(state_cache *cache, state_lease *lease, const cache_scope *scope,
                    const int32_t *tokens, int32_t n)
 {
-    while (lease->n_published < n) {
+    while (lease->shares && lease->n_published < n) {
         int32_t index = lease->n_published / PAGE_TOKENS, start = index * PAGE_TOKENS;
         lease->n_published = MIN(n, start + PAGE_TOKENS);
         prefix_cache_record(cache->prefixes, lease->pages.at[index],
                             place_after(lease, scope, (size_t)index), tokens + start,
                             lease->n_published - start);
+    }
+    if (lease->at_mark && lease->settled <= n) {
+        cell_snapshot(cache->cells, lease->cell,
+                      (cached_prefix){scope, tokens, lease->pages.at, lease->settled});
+        lease->last_snapshot = lease->settled;
+        lease->at_mark = false;
     }
 }
 
@@ -117,13 +212,15 @@ double state_weight(const state_cache *cache, const state_lease *lease)
     return pages;
 }
 
-/* From the end, so that a page is evicted before the ones that lead to it. */
-void state_release(state_cache *cache, state_lease *lease)
+void state_release(state_cache *cache, state_lease *lease, const cache_scope *scope,
+                   const int32_t *tokens)
 {
-    while (lease->pages.n) {
-        int32_t page = lease->pages.at[--lease->pages.n];
-        page_pool_release(cache->pool, page, prefix_cache_has(cache->prefixes, page));
-    }
+    bool is_kept = lease->settled <= lease->n_published &&
+                   lease->settled - lease->last_snapshot >= WORTH_A_SNAPSHOT;
+    if (lease->has_cell)
+        cell_release(cache->cells, lease->cell,
+                     (cached_prefix){scope, tokens, lease->pages.at, is_kept ? lease->settled : 0});
+    keep_pages(cache, lease, 0);
     vec_free(&lease->pages);
-    lease->n_published = 0;
+    *lease = (state_lease){0};
 }

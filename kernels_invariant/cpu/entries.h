@@ -3,6 +3,7 @@
 
 #include "base/mem.h"
 #include "kernels_invariant/cpu/panel.h"
+#include "kernels_invariant/cpu/simd_math.h"
 #include "kernels_invariant/table.h"
 
 /* An operand is binary32 [chunk of columns][row][PRODUCT_CHUNK], so that the rows of one chunk lie
@@ -87,9 +88,14 @@ static inline const float *query_at(const attention_args *a, query_place at)
     return a->qkv + (size_t)at.row * width + at.column;
 }
 
-/* In runs that each end with a chunk of the operand. */
-static inline void store_output(const attention_args *a, query_place at, const float *values)
+/* Gates the values, and stores them in runs that each end with a chunk of the operand. */
+static inline void store_output(const attention_args *a, query_place at, float *values)
 {
+    size_t first = (size_t)at.row * (size_t)a->shape.heads * (size_t)a->shape.head_dim + at.column;
+    for (int32_t d = 0, dim = a->shape.head_dim; a->gate && d < dim; d += LANES)
+        vstore_some(values + d, dim - d,
+                    vsigmoid_gate(vload_some(a->gate + first + d, dim - d, 0),
+                                  vload_some(values + d, dim - d, 0)));
     for (int32_t d = 0, n; d < a->shape.head_dim; d += n) {
         n = MIN(a->shape.head_dim - d, PRODUCT_CHUNK - (at.column + d) % PRODUCT_CHUNK);
         memcpy((float *)a->out + operand_index(a->rows.n_rows, at.row, at.column + d), values + d,
@@ -115,6 +121,14 @@ typedef struct {
     const void *args;
 } call;
 
+/* Rows in one task. Fewer than this cost less than waking another thread. */
+enum { TASK_ROWS = 16 };
+
+static inline int32_t task_end(size_t index, int32_t n_rows)
+{
+    return MIN(((int32_t)index + 1) * TASK_ROWS, n_rows);
+}
+
 static inline void run_tasks(kernel_table *t, size_t count, pool_task *task, const void *args)
 {
     call c = {(const cpu_table *)t, args};
@@ -132,6 +146,14 @@ static inline void run_tasks(kernel_table *t, size_t count, pool_task *task, con
 #define cpu_attention SIMD_NAME(attention)
 #define cpu_attention_scratch SIMD_NAME(attention_scratch)
 #define cpu_attention_lists_bytes SIMD_NAME(attention_lists_bytes)
+#define cpu_delta_cell_bytes SIMD_NAME(delta_cell_bytes)
+#define cpu_delta_work_bytes SIMD_NAME(delta_work_bytes)
+#define cpu_delta_net SIMD_NAME(delta_net)
+#define cpu_experts_work_bytes SIMD_NAME(experts_work_bytes)
+#define cpu_route SIMD_NAME(route)
+#define cpu_experts SIMD_NAME(experts)
+#define cpu_mix SIMD_NAME(mix)
+#define cpu_matmul_task SIMD_NAME(matmul_task)
 #define cpu_hash_rows SIMD_NAME(hash_rows)
 #define cpu_sample SIMD_NAME(sample)
 #define cpu_logprobs SIMD_NAME(logprobs)
@@ -146,13 +168,23 @@ void cpu_norm(kernel_table *t, const norm_args *a);
 void cpu_scale(kernel_table *t, const scale_args *a);
 void cpu_rope_store_kv(kernel_table *t, const rope_args *a);
 void cpu_attention(kernel_table *t, const attention_args *a);
+void cpu_delta_net(kernel_table *t, const delta_args *a);
+void cpu_route(kernel_table *t, const route_args *a);
+void cpu_experts(kernel_table *t, const experts_args *a);
+void cpu_mix(kernel_table *t, const mix_args *a);
 void cpu_hash_rows(kernel_table *t, const logit_args *a);
 void cpu_sample(kernel_table *t, const logit_args *a);
 void cpu_logprobs(kernel_table *t, const logit_args *a);
 
+/* One task of a matmul_cut. */
+void cpu_matmul_task(void *cut, size_t index, int thread);
+
 status cpu_measure_peaks(device *d, device_peaks *out, diag *err);
 
 /* The bytes that those entries need. */
+size_t cpu_delta_cell_bytes(const kernel_table *t, delta_shape shape);
+size_t cpu_delta_work_bytes(const kernel_table *t, delta_shape shape);
+size_t cpu_experts_work_bytes(const kernel_table *t, experts_shape shape);
 size_t cpu_matmul_scratch(void);
 size_t cpu_attention_scratch(const kernel_limits *limits);
 size_t cpu_attention_lists_bytes(const kernel_limits *limits);

@@ -161,9 +161,18 @@ static void codes_task(void *context, size_t index, int thread)
     multiply_codes(cut->table->base.profile, vsilu_gate, later_mode(cut), cut, index, thread);
 }
 
+static pool_task *task_of(const matmul_cut *cut)
+{
+    return cut->args->weights->format.codes ? codes_task : matmul_task;
+}
+
+void cpu_matmul_task(void *cut, size_t index, int thread)
+{
+    task_of(cut)(cut, index, thread);
+}
+
 void cpu_matmul(kernel_table *t, const matmul_args *a)
 {
     matmul_cut cut = cut_matmul(t, a);
-    pool_run(t->device->threads, cut.n_tasks, a->weights->format.codes ? codes_task : matmul_task,
-             &cut);
+    pool_run(t->device->threads, cut.n_tasks, task_of(&cut), &cut);
 }

@@ -5,6 +5,8 @@ simd_sources = files(
   'codes_row.c',
   'codes_scales.c',
   'cpu.c',
+  'delta_net.c',
+  'experts.c',
   'fma_product.c',
   'logits.c',
   'matmul.c',

@@ -2,26 +2,9 @@
 #include "kernels_invariant/cpu/entries.h"
 #include "kernels_invariant/cpu/simd_math.h"
 
-/* Rows in one task. Fewer than this cost less than waking another thread. */
-enum { TASK_ROWS = 16 };
-
-static int32_t task_end(size_t index, int32_t n_rows)
-{
-    return MIN(((int32_t)index + 1) * TASK_ROWS, n_rows);
-}
-
 static float norm_factor(const float *x, int32_t width, float eps)
 {
-    vf lanes[SUM_LANES / LANES] = {0};
-    for (int32_t i = 0; i < width; i += SUM_LANES) {
-        UNROLL
-        for (int v = 0; v < SUM_LANES / LANES; v++) {
-            int32_t at = MIN(i + v * LANES, width);
-            vf value = vload_some(x + at, width - at, 0.0f);
-            lanes[v] = vfma(value, value, lanes[v]);
-        }
-    }
-    return rms_factor(vtree_of(lanes, SUM_LANES / LANES), width, eps);
+    return rms_factor(sum_of_squares(x, width), width, eps);
 }
 
 INLINE vf normed(const float *x, const float *weight, int32_t left, float factor)
@@ -66,12 +49,12 @@ void cpu_scale(kernel_table *t, const scale_args *a)
     run_tasks(t, (size_t)CEIL_DIV(a->n_rows, TASK_ROWS), scale_task, a);
 }
 
-static void rotate_head(float *x, int32_t dim, const float *weight, float eps, const float *turn)
+static void rotate_head(const rope_args *a, float *x, const float *weight, const float *turn)
 {
-    float factor = weight ? norm_factor(x, dim, eps) : 0.0f;
+    int32_t dim = a->shape.head_dim, half = (dim - a->unturned) / 2;
+    float factor = weight ? norm_factor(x, dim, a->eps) : 0.0f;
     for (int32_t i = 0; weight && i < dim; i += LANES)
         vstore_some(x + i, dim - i, normed(x + i, weight + i, dim - i, factor));
-    int32_t half = dim / 2;
     for (int32_t i = 0; i < half; i += LANES) {
         int32_t left = half - i;
         vf low = vload_some(x + i, left, 0), high = vload_some(x + half + i, left, 0);
@@ -85,13 +68,8 @@ static void rotate_head(float *x, int32_t dim, const float *weight, float eps, c
 static bool saturate_all(float *x, int32_t n, float limit)
 {
     vi any_nan = {0};
-    for (int32_t i = 0; i < n; i += LANES) {
-        vf value = vload_some(x + i, n - i, 0);
-        vi is_nan = value != value; // NOLINT(misc-redundant-expression)
-        any_nan |= is_nan;
-        value = (vf)((vi)value & ~is_nan);
-        vstore_some(x + i, n - i, vmin(vmax(value, vsplat(-limit)), vsplat(limit)));
-    }
+    for (int32_t i = 0; i < n; i += LANES)
+        vstore_some(x + i, n - i, vsaturate(vload_some(x + i, n - i, 0), limit, &any_nan));
     return vany(any_nan);
 }
 
@@ -135,10 +113,10 @@ static void rope_task(void *context, size_t index, int thread)
     int32_t dim = shape->head_dim, width = (shape->heads + 2 * shape->kv_heads) * dim;
     for (int32_t row = (int32_t)index * TASK_ROWS; row < task_end(index, a->rows.n_rows); row++) {
         float *q = a->qkv + (size_t)row * (size_t)width;
-        const float *turn = a->rotations + (size_t)a->rows.positions[row] * (size_t)dim;
+        const float *turn =
+            a->rotations + (size_t)a->rows.positions[row] * (size_t)(dim - a->unturned);
         for (int32_t head = 0; head < shape->heads + shape->kv_heads; head++)
-            rotate_head(q + head * dim, dim, head < shape->heads ? a->q_norm : a->k_norm, a->eps,
-                        turn);
+            rotate_head(a, q + head * dim, head < shape->heads ? a->q_norm : a->k_norm, turn);
         if (saturate_all(q, width, rules->limit))
             a->faults[row] = 1;
         size_t offset = (size_t)a->rows.slots[row] % PAGE_TOKENS;

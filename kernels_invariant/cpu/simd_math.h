@@ -1,6 +1,7 @@
 /* The functions of math/, lane by lane with the same bits. */
 #pragma once
 
+#include "base/mem.h"
 #include "kernels_invariant/cpu/simd.h"
 #include "kernels_invariant/math/layer.h"
 
@@ -33,6 +34,20 @@ INLINE vf vsilu_gate(vf gate, vf up)
     return gate / (1.0f + vexp(vmin(-gate, vsplat(EXP_RANGE)))) * up;
 }
 
+INLINE vf vsigmoid_gate(vf gate, vf x)
+{
+    vf minus = -gate; /* a NaN must reach vexp */
+    return x / (1.0f + vexp(vselect(minus > EXP_RANGE, vsplat(EXP_RANGE), minus)));
+}
+
+/* saturate_to. The lanes that were NaN are added to the mask. */
+INLINE vf vsaturate(vf x, float limit, vi *any_nan)
+{
+    vi is_nan = x != x; // NOLINT(misc-redundant-expression)
+    *any_nan |= is_nan;
+    return vmin(vmax((vf)((vi)x & ~is_nan), vsplat(-limit)), vsplat(limit));
+}
+
 /* bf16_round, left in the high half. */
 INLINE vf vround_bf16(vf x)
 {
@@ -52,4 +67,19 @@ INLINE float vtree_of(vf *vectors, int count)
             vectors[j] += vectors[j + w];
     }
     return vtree(vectors[0]);
+}
+
+/* In the norm's lanes. */
+INLINE float sum_of_squares(const float *x, int32_t width)
+{
+    vf lanes[SUM_LANES / LANES] = {0};
+    for (int32_t i = 0; i < width; i += SUM_LANES) {
+        UNROLL
+        for (int v = 0; v < SUM_LANES / LANES; v++) {
+            int32_t at = MIN(i + v * LANES, width);
+            vf value = vload_some(x + at, width - at, 0.0f);
+            lanes[v] = vfma(value, value, lanes[v]);
+        }
+    }
+    return vtree_of(lanes, SUM_LANES / LANES);
 }

@@ -26,7 +26,12 @@ MATH_FN float silu_gate(float gate, float up)
     return gate / silu_divisor(gate) * up;
 }
 
-/* Turns the pair (low, high), which are half a head apart. */
+MATH_FN float sigmoid_gate(float gate, float x)
+{
+    return x / silu_divisor(gate);
+}
+
+/* Turns the pair (low, high), which are half of the turned elements apart. */
 MATH_FN void rotate_pair(float *low, float *high, float cosine, float sine)
 {
     float a = *low, b = *high;

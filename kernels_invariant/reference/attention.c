@@ -21,12 +21,12 @@ static float *head_vector(head_shape shape, const float *qkv, int32_t row, int32
 
 static void prepare_head(const kernel_table *t, const rope_args *a, int32_t row, int32_t head)
 {
-    int32_t dim = a->shape.head_dim, half = dim / 2, kv_heads = a->shape.kv_heads;
+    int32_t dim = a->shape.head_dim, half = (dim - a->unturned) / 2, kv_heads = a->shape.kv_heads;
     int32_t kv = head - a->shape.heads; /* negative for a query */
     float *x = head_vector(a->shape, a->qkv, row, head);
     if (kv < kv_heads) {
         const float *weight = kv < 0 ? a->q_norm : a->k_norm;
-        const float *turn = a->rotations + (size_t)a->rows.positions[row] * (size_t)dim;
+        const float *turn = a->rotations + (size_t)a->rows.positions[row] * 2 * (size_t)half;
         if (weight)
             reference_rms_norm(x, weight, dim, a->eps, x);
         for (int32_t i = 0; i < half; i++)
@@ -158,7 +158,11 @@ void reference_attention(kernel_table *t, const attention_args *a)
                        .kv_head = head / group,
                        .first = first_key(position, a->window),
                        .last = position};
-            attend(&q, (float *)a->out + ((size_t)row * heads + head) * a->shape.head_dim);
+            size_t first = ((size_t)row * heads + head) * a->shape.head_dim;
+            float *out = (float *)a->out + first;
+            attend(&q, out);
+            for (int32_t d = 0; a->gate && d < a->shape.head_dim; d++)
+                out[d] = sigmoid_gate(a->gate[first + d], out[d]);
         }
     }
 }

@@ -43,12 +43,17 @@ void reference_embed(kernel_table *t, const embed_args *a)
     }
 }
 
-void reference_rms_norm(const float *x, const float *weight, int32_t width, float eps, float *out)
+float reference_sum_of_squares(const float *x, int32_t width)
 {
     float lanes[SUM_LANES] = {0};
     for (int32_t i = 0; i < width; i++)
         lanes[i % SUM_LANES] = fmaf(x[i], x[i], lanes[i % SUM_LANES]);
-    float factor = rms_factor(reference_tree(lanes, SUM_LANES), width, eps);
+    return reference_tree(lanes, SUM_LANES);
+}
+
+void reference_rms_norm(const float *x, const float *weight, int32_t width, float eps, float *out)
+{
+    float factor = rms_factor(reference_sum_of_squares(x, width), width, eps);
     for (int32_t i = 0; i < width; i++)
         out[i] = x[i] * factor * weight[i];
 }

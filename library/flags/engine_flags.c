@@ -1,5 +1,7 @@
 #include "library/flags/engine_flags.h"
 
+#include "base/mem.h"
+
 const flag engine_flags[] = {
     {.name = "device", .value = "NAME", .help = "auto (the default), cpu, cuda or cuda:N"},
     {.name = "isa",
@@ -16,6 +18,11 @@ const flag engine_flags[] = {
      .help = "the KV cache's size (default: half of the memory left by the weights, or most of a "
              "GPU's)"},
     {.name = "no-prefix-cache", .help = "share no prompt prefixes between requests"},
+    {.name = "snapshot-memory",
+     .value = "SIZE",
+     .help =
+         "for a recurrent model, the most state that the prefix cache keeps (default: an eighth "
+         "of the weights' size, or what a GPU has free)"},
     {.name = "speculate",
      .value = "N",
      .help = "the longest draft for exact speculative decoding; 0 is off (default: 8)"},
@@ -49,5 +56,8 @@ status engine_config_from_args(const args *a, engine_config *out, diag *err)
     TRY(args_int(a, "max-batch", 1, ENGINE_MAX_BATCH, &out->max_batch, err));
     TRY(args_int(a, "prefill-chunk", 1, ENGINE_MAX_CHUNK, &out->prefill_chunk, err));
     TRY(args_int(a, "kv-tokens", 1, ENGINE_MAX_KV_TOKENS, &out->kv_tokens, err));
+    TRY(args_size(a, "snapshot-memory", 0, &out->snapshot_bytes, err));
+    if (args_has(a, "snapshot-memory"))
+        out->snapshot_bytes = MAX(out->snapshot_bytes, 1); /* 0 would be the default */
     return args_int(a, "speculate", 0, ENGINE_MAX_DRAFT, &out->speculate, err);
 }

@@ -23,7 +23,8 @@ START_TEST(every_kernel_matches_the_reference_bit_for_bit)
             backend b = {.device = cpu_device_new(1 + (int)(p + type) % 3),
                          .profile = &profiles[p],
                          .set = kernel_sets[_i]};
-            selftest_options all = {.quantised = type == DTYPE_BF16, .thorough = true};
+            selftest_options all = {
+                .quantised = type == DTYPE_BF16, .with = WITH_ALL, .thorough = true};
             assert_ok(selftest_run(&b, type, &all, &err));
             backend_close(&b);
         }

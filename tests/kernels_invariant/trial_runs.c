@@ -66,7 +66,8 @@ void assert_serves_shapes_in_turn(kernel_table *t, transcript_test *agrees)
         exact.limits.heads = shape.heads;
         exact.limits.kv_heads = shape.kv_heads;
         exact.limits.head_dim = shape.head_dim;
-        buf got = transcript_on((trial_subject){t, DTYPE_BF16, shape, NULL}, which, number);
+        buf got =
+            transcript_on((trial_subject){t, DTYPE_BF16, shape, .codes = NULL}, which, number);
         buf want = reference_transcript(&exact, which, number, DTYPE_BF16);
         ck_assert_msg(agrees(t, got, want), "%s, %s: %d and %d heads of %d", t->profile->name,
                       which->kernel, shape.heads, shape.kv_heads, shape.head_dim);

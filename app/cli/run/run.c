@@ -38,6 +38,7 @@ static status save_stats(engine_stats s, const char *path, diag *err)
         {"prefill_chunks", s.prefill_chunks},
         {"cache_hits", s.cache_hits},
         {"cache_hit_tokens", s.cache_hit_tokens},
+        {"snapshot_hits", s.snapshot_hits},
         {"preemptions", s.preemptions},
         {"drafts", s.drafts},
         {"accepted_drafts", s.accepted_drafts},

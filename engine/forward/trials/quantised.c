@@ -35,7 +35,8 @@ static const struct {
 static void pack_part(trial_rig *r, const matrix *m, int32_t part, const int32_t *map, float size)
 {
     int32_t cut = m->format.banded ? BAND_ROWS : 19;
-    for (int32_t first = cut, end = m->outputs; end; end = first, first = 0) {
+    for (int32_t first = cut < m->outputs ? cut : 0, end = m->outputs; end;
+         end = first, first = 0) {
         weight_rows rows = random_codes(&r->random, &m->format, end - first, m->inputs, size);
         rows.group_of = map;
         r->t->pack_weights(r->t, &(pack_args){m, part, first, end - first, rows});
@@ -43,35 +44,34 @@ static void pack_part(trial_rig *r, const matrix *m, int32_t part, const int32_t
     }
 }
 
-static const char *name_of(const trial_rig *r, int number)
-{
-    return r->codes ? "the model's codes" : formats[number % TRIED_FORMATS].name;
-}
-
-static void fill(trial_rig *r, matrix *m, int number)
+const char *fill_with_codes(trial_rig *r, matrix *m, int number)
 {
     weight_format *f = &m->format;
     *f = r->codes ? *r->codes : formats[number % TRIED_FORMATS].format;
     f->groups = f->group ? CEIL_DIV(m->inputs, f->group) : MAPPED_GROUPS;
-    m->packed = rig_blank(r, r->t->packed_bytes(m));
+    rig_place_matrix(r, m);
     /* FP8 has other kernels for large scales. */
     bool large = r->codes ? f->codes == CODES_E4M3 && number % 2
                           : number % TRIED_FORMATS == WITH_LARGE_SCALES;
     float size = large ? 0x1p18f : 0.5f;
     int32_t *map = mem_new((size_t)m->inputs, sizeof *map);
-    for (int32_t k = 0; k < m->inputs; k++)
-        map[k] = rng_between(&r->random, 0, MAPPED_GROUPS - 1);
-    for (int32_t part = 0; part <= m->gated; part++)
-        pack_part(r, m, part, map, size);
+    for (int32_t i = 0; i < MAX(m->count, 1); i++) {
+        matrix member = matrix_member(m, i);
+        for (int32_t k = 0; k < m->inputs; k++)
+            map[k] = rng_between(&r->random, 0, MAPPED_GROUPS - 1);
+        for (int32_t part = 0; part <= m->gated; part++)
+            pack_part(r, &member, part, map, size);
+    }
     free(map);
+    return r->codes ? "the model's codes" : formats[number % TRIED_FORMATS].name;
 }
 
 void try_quantised_embed(trial_rig *r, int number)
 {
     matrix table = {.outputs = 45, .inputs = 139};
-    fill(r, &table, number);
+    const char *name = fill_with_codes(r, &table, number);
     run_embed(r, &table);
-    rig_describe(r, "%s", name_of(r, number));
+    rig_describe(r, "%s", name);
 }
 
 void try_quantised_matmul(trial_rig *r, int number)
@@ -84,12 +84,11 @@ void try_quantised_matmul(trial_rig *r, int number)
     int shape = number / (r->codes ? 2 : TRIED_FORMATS);
     matrix m = {.outputs = shapes[shape].outputs, .inputs = shapes[shape].inputs};
     m.gated = shape && (number + number / 2) % 2;
-    fill(r, &m, number);
+    const char *name = fill_with_codes(r, &m, number);
     size_t biases = 2 * (size_t)m.outputs;
     m.bias = number % 3 ? NULL : rig_give(r, rig_floats(r, biases, 1), biases);
     bool accumulate = !m.gated && number % 5 < 2;
-    rig_describe(r, "%s; %d rows, %d inputs and %d outputs%s%s", name_of(r, number),
-                 shapes[shape].rows, m.inputs, m.outputs, m.gated ? ", gated" : "",
-                 accumulate ? ", accumulating" : "");
+    rig_describe(r, "%s; %d rows, %d inputs and %d outputs%s%s", name, shapes[shape].rows, m.inputs,
+                 m.outputs, m.gated ? ", gated" : "", accumulate ? ", accumulating" : "");
     run_matmul(r, &m, shapes[shape].rows, accumulate);
 }

@@ -24,6 +24,12 @@ void rig_download(trial_rig *r, void *to, const void *from, size_t bytes)
     device_finish(r->t->device, &later);
 }
 
+void rig_place_matrix(trial_rig *r, matrix *m)
+{
+    m->stride = ROUND_UP(r->t->packed_bytes(m), 256);
+    m->packed = rig_blank(r, (size_t)MAX(m->count, 1) * m->stride);
+}
+
 float *rig_floats(trial_rig *r, size_t n, float scale)
 {
     float *values = mem_new(n, sizeof *values);

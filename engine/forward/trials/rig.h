@@ -5,7 +5,7 @@
 #include "base/random.h"
 #include "engine/forward/trials/trials.h"
 
-enum { KV_HEADS = 2, MAX_ROWS = 320, MAX_SPANS = 8, MAX_PAGES = 10 };
+enum { KV_HEADS = 2, MAX_ROWS = 320, MAX_SPANS = 8, MAX_PAGES = 10, MAX_LAG = 8 };
 enum { EVERY_PATH_CASE = 4 }; /* of the trials of logits */
 enum {
     TRIED_FORMATS = 19,
@@ -13,10 +13,12 @@ enum {
     QUICK_SHAPES = 6
 }; /* in the trials of quantised matrices */
 
+enum { EXPERT_SHAPES = 7, QUICK_EXPERT_SHAPES = 3 };
 enum { TRIED_CODED_WEIGHTS = 256 * 640 }; /* their largest, as kernel_limits counts */
 
-/* Variants: of attention; and of logits, whose entries run in this order. */
-enum { USUAL_SCALE, GIVEN_SCALE };
+/* Variants: of attention; of experts; and of logits, whose entries run in this order. */
+enum { USUAL_SCALE, GIVEN_SCALE, GATED };
+enum { PLAIN_EXPERTS, CODED_EXPERTS };
 enum { TO_HASH, TO_SAMPLE, TO_LOGPROBS };
 
 struct trial_rig {
@@ -28,12 +30,17 @@ struct trial_rig {
     trial_record *record;
     int variant;
     const weight_format *codes;
+    delta_shape delta;
+    int32_t first_row; /* of the records, in a trial of several steps */
 };
 
 /* Device memory, which lasts for the case. */
 void *rig_blank(trial_rig *r, size_t bytes);
 void *rig_upload(trial_rig *r, const void *values, size_t bytes);
 void rig_download(trial_rig *r, void *to, const void *from, size_t bytes);
+
+/* Sets `packed` and `stride`. */
+void rig_place_matrix(trial_rig *r, matrix *m);
 
 /* The caller frees them. Sizes vary over several octaves, so that the order of a sum shows. */
 float *rig_floats(trial_rig *r, size_t n, float scale);
@@ -46,16 +53,36 @@ void rig_input(trial_rig *r, const char *name, input_use use, const void *words,
                int32_t columns);
 void rig_output(trial_rig *r, trial_array shape, const void *words);
 
+/* arrays.c. All are on the device. An input with a `name` is kept in the record. */
+float *random_input(trial_rig *r, const char *name, input_use use, int32_t rows, int32_t columns,
+                    float scale);
+/* `shape` gives its sizes. With `is_input`, its rows are kept as the inputs of each column. */
+matrix random_matrix(trial_rig *r, matrix shape, bool biased, bool is_input);
+/* An operand that owes nothing to the norm's arithmetic. */
+const void *plain_operand(trial_rig *r, int32_t rows, int32_t width);
+void record_array(trial_rig *r, trial_array shape, const void *memory);
+void record_floats(trial_rig *r, const char *name, const float *memory, int32_t rows,
+                   int32_t columns);
+/* Through a matmul, since nothing else can read an operand. */
+void record_operand(trial_rig *r, const void *in, int32_t rows, int32_t columns);
+
+/* quantised.c. Gives `m` random codes, in the format of that case, and returns the format's name.
+ */
+const char *fill_with_codes(trial_rig *r, matrix *m, int number);
+
 /* Each runs its entry on seeded inputs, and records the output. */
 void run_embed(trial_rig *r, const matrix *table);
 void run_matmul(trial_rig *r, const matrix *m, int32_t rows, bool accumulate);
 
-/* The trials, in layers.c, logits.c and quantised.c. */
+/* The trials, in layers.c, logits.c, delta_net.c, experts.c and quantised.c. */
 void try_embed(trial_rig *r, int number);
 void try_matmul(trial_rig *r, int number);
 void try_norm(trial_rig *r, int number);
 void try_scale(trial_rig *r, int number);
 void try_attention(trial_rig *r, int number);
 void try_logits(trial_rig *r, int number);
+void try_delta_net(trial_rig *r, int number);
+void try_route(trial_rig *r, int number);
+void try_experts(trial_rig *r, int number);
 void try_quantised_embed(trial_rig *r, int number);
 void try_quantised_matmul(trial_rig *r, int number);

@@ -8,12 +8,19 @@ const trial trials[] = {
     {"scale", try_scale, 6, 4, .shaped = false},
     {"rope_store_kv and attention", try_attention, 6, 1, .shaped = true},
     {"attention with a given scale", try_attention, 4, 1, true, .variant = GIVEN_SCALE},
+    {"gated attention with partial RoPE", try_attention, 6, 1, true, .variant = GATED,
+     .with = WITH_GATE},
+    {"delta_net", try_delta_net, 8, 2, .with = WITH_DELTA_NET},
+    {"route", try_route, 7, 2, .with = WITH_EXPERTS},
+    {"experts and mix", try_experts, EXPERT_SHAPES, QUICK_EXPERT_SHAPES, .with = WITH_EXPERTS},
     {"hash_rows", try_logits, 5, 1, true, .first_quick_case = EVERY_PATH_CASE, TO_HASH},
     {"sample", try_logits, 5, 1, true, .first_quick_case = EVERY_PATH_CASE, TO_SAMPLE},
     {"logprobs", try_logits, 5, 1, true, .first_quick_case = EVERY_PATH_CASE, TO_LOGPROBS},
     {"quantised embed", try_quantised_embed, TRIED_FORMATS, 1, .quantised = true},
     {"quantised matmul", try_quantised_matmul, TRIED_SHAPES * TRIED_FORMATS, 2 * QUICK_SHAPES,
      .quantised = true},
+    {"quantised experts", try_experts, 3 * TRIED_FORMATS, QUICK_EXPERT_SHAPES,
+     .variant = CODED_EXPERTS, .quantised = true, .with = WITH_EXPERTS},
 };
 const size_t n_trials = COUNT_OF(trials);
 
@@ -26,13 +33,14 @@ kernel_limits trial_limits(int32_t head_dim, int32_t group, int32_t vocab)
                            .kv_heads = KV_HEADS,
                            .head_dim = head_dim,
                            .vocab = vocab,
-                           .coded_weights = TRIED_CODED_WEIGHTS};
+                           .coded_weights = TRIED_CODED_WEIGHTS,
+                           .lag = MAX_LAG};
 }
 
 trial_subject trial_subject_of(kernel_table *t, dtype weights)
 {
     return (trial_subject){
-        t, weights, {t->limits.heads, t->limits.kv_heads, t->limits.head_dim}, NULL};
+        t, weights, {t->limits.heads, t->limits.kv_heads, t->limits.head_dim}, .codes = NULL};
 }
 
 status trial_run(const trial *which, int number, trial_subject on, trial_record *out, diag *err)
@@ -40,10 +48,10 @@ status trial_run(const trial *which, int number, trial_subject on, trial_record 
     device *d = on.table->device;
     size_t width = (size_t)(on.shape.heads + 2 * on.shape.kv_heads) * (size_t)on.shape.head_dim;
     size_t widest = MAX(width, 1100); /* of operands, which an identity matrix reads in detail */
-    trial_rig r = {on.table, on.weights, on.shape,       {(uint64_t)number},
-                   {0},      out,        which->variant, on.codes};
+    trial_rig r = {on.table, on.weights,     on.shape, {(uint64_t)number}, {0},
+                   out,      which->variant, on.codes, .delta = on.delta};
     /* Room for the largest case. Only what a case touches costs a CPU anything. */
-    r.memory.size = (8 << 20) + 8 * MAX_ROWS * width * sizeof(float) +
+    r.memory.size = (16 << 20) + 8 * MAX_ROWS * width * sizeof(float) +
                     256 * (size_t)on.table->limits.vocab +
                     (out->in_detail ? widest * widest * sizeof(float) : 0);
     TRY(d->ops->alloc(d, r.memory.size, "the self-test", (void **)&r.memory.base, err));
@@ -125,7 +133,8 @@ static status compare(const trial_case *c, bool in_detail, kernel_finding *f, di
 status trial_compare(const trial *which, int number, trial_subject on, kernel_table *reference,
                      kernel_finding *f, diag *err)
 {
-    trial_case c = {which, number, on, {reference, on.weights, on.shape, on.codes}};
+    trial_case c = {which, number, on, on};
+    c.reference.table = reference;
     f->cases++;
     if (f->differences)
         return compare(&c, false, f, err);

@@ -8,6 +8,9 @@
 
 typedef struct trial_rig trial_rig;
 
+/* What only some models have. */
+enum { WITH_GATE = 1, WITH_DELTA_NET = 2, WITH_EXPERTS = 4, WITH_ALL = 7 };
+
 typedef struct {
     const char *kernel; /* the one at fault if this trial fails and those before it pass */
     void (*run)(trial_rig *r, int number);
@@ -18,6 +21,7 @@ typedef struct {
     int first_quick_case;
     int variant;    /* tells apart the trials that share a `run` */
     bool quantised; /* only a quantised model needs what it tries */
+    unsigned with;  /* likewise, only a model with these */
 } trial;
 
 extern const trial trials[];
@@ -32,6 +36,7 @@ typedef struct {
     dtype weights;
     head_shape shape;           /* within the table's limits */
     const weight_format *codes; /* if not NULL, the quick cases of a quantised trial all take it */
+    delta_shape delta;          /* if it is not all zeros, every case takes its dims */
 } trial_subject;
 
 /* With the largest heads that the table was opened for. */

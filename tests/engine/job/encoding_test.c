@@ -181,7 +181,7 @@ END_TEST
 START_TEST(a_shape_that_version_1_cannot_express_is_a_list_of_blocks)
 {
     static const char *const later[][3] = {
-        {"\"mlp\"", "\"experts\"", "\"experts\" is unknown"},
+        {"\"mlp\"", "\"mamba\"", "\"mamba\" is unknown"},
         {"\"width\"", "\"clamp\":7,\"width\"", "the field \"clamp\""},
         {"\"logits\"", "\"pooled\"", "\"pooled\" is unknown"},
     };

@@ -6,6 +6,7 @@
 #include "tests/support/grammars.h"
 
 enum { JOBS = 12, LONGEST_PROMPT = 560, LONGEST_OUTPUT = 70 };
+enum { FIRST_RECURRENT_SEED = 24 };
 
 static bool one_in(rng *r, int32_t n)
 {
@@ -58,6 +59,9 @@ static job random_job(const tiny *m, rng *r, size_t index, const job *first)
     if (index && index % 3 != 0)
         memcpy(j.prompts.at[0].at, first->prompts.at[0].at,
                (size_t)rng_between(r, length / 2, length) * sizeof(int32_t));
+    /* As if it were a chat, whose turns end where the engine takes snapshots. */
+    if (index == 0)
+        j.prompts.at[0].at[40] = j.prompts.at[0].at[66] = TINY_EOS;
     random_sampling(r, &j);
     random_ending(r, &j);
     j.samples = index % 5 == 4 ? 3 : 1;
@@ -82,6 +86,7 @@ static engine_config random_config(rng *r, int round, const profile *p)
         .speculate = round % 4 == 2 ? 0 : rng_between(r, 1, 12),
         .look_ahead = round % 3 == 1 || one_in(r, 2) ? LOOK_AHEAD_ON : LOOK_AHEAD_OFF,
     };
+    c.snapshot_bytes = round % 3 == 2 ? (size_t)(round % 4) * 100000 + 1 : 0; /* a few, or none */
     /* One round on the reference costs as much as ten to thirty others. */
     int32_t pick = soaking() && round == 0 ? 0 : rng_between(r, 1, (int32_t)n_kernel_sets - 1);
     const kernel_set *set = kernel_sets[pick];
@@ -97,6 +102,7 @@ static void add_stats(engine_stats *total, engine_stats s)
     total->overlapped_steps += s.overlapped_steps;
     total->prefill_chunks = MAX(total->prefill_chunks, s.prefill_chunks);
     total->cache_hits += s.cache_hits;
+    total->snapshot_hits += s.snapshot_hits;
     total->preemptions += s.preemptions;
     total->drafts += s.drafts;
     total->accepted_drafts += s.accepted_drafts;
@@ -114,6 +120,7 @@ static engine_stats run_mix(const tiny *m, engine_config config, size_t n_owners
             size_t place = (size_t)rng_between(r, 0, (int32_t)n);
             submission s = {.job = &jobs[i], .proposed = replay ? &alone[i] : NULL};
             s.owner = n % n_owners;
+            s.unrepeated = (int32_t)i % 7;
             if (n_owners > 1)
                 s.fence = (cache_fence){.position = 60 + 4 * (int32_t)n_owners, .tag = i / 4};
             batch[n++] = batch[place];
@@ -125,6 +132,7 @@ static engine_stats run_mix(const tiny *m, engine_config config, size_t n_owners
     assert_ok(engine_run_batch(e, batch, n, got, &err));
     engine_stats stats = engine_get_stats(e);
     ck_assert_msg(!stats.pages_in_use && !stats.running && !stats.waiting, "%s: a leak", label);
+    ck_assert_uint_le(stats.snapshots * stats.cell_bytes, engine_settings(e)->snapshot_bytes);
     engine_close(e);
     for (size_t i = 0; i < n; i++) {
         char *which = str_format("%s, job %td", label, batch[i].job - jobs);
@@ -152,7 +160,8 @@ START_TEST(a_job_gets_the_bits_that_it_gets_alone_on_the_reference)
 {
     rng r = {(uint64_t)_i};
     const profile *p = profile_for(_i);
-    tiny *m = tiny_new((_i + _i / 4) % 2);
+    bool recurrent = _i >= FIRST_RECURRENT_SEED;
+    tiny *m = tiny_new((recurrent ? TINY_HYBRID : 0) + (_i + _i / 4) % 2);
     static const weight_format quantised[] = {
         {CODES_INT4, .scales = SCALES_F16, .group = 16, .zeros = true},
         {CODES_E4M3, .scales = SCALES_F32, .group = 128, .banded = true},
@@ -187,6 +196,7 @@ START_TEST(a_job_gets_the_bits_that_it_gets_alone_on_the_reference)
     ck_assert_uint_gt(seen.mixed_steps, 0);
     ck_assert_uint_gt(seen.overlapped_steps, 0);
     ck_assert_uint_gt(seen.cache_hits, 0);
+    ck_assert_uint_eq(seen.snapshot_hits > 0, recurrent);
     ck_assert_uint_gt(seen.preemptions, 0);
     ck_assert_uint_gt(seen.accepted_drafts, 0);
     ck_assert_uint_gt(seen.drafts, seen.accepted_drafts);
@@ -209,4 +219,10 @@ void add_tests(TCase *tests)
         end = (int)strtol(seeds, NULL, 10);
     }
     tcase_add_loop_test(tests, a_job_gets_the_bits_that_it_gets_alone_on_the_reference, first, end);
+    if (!seeds)
+        tcase_add_loop_test(tests, a_job_gets_the_bits_that_it_gets_alone_on_the_reference,
+                            FIRST_RECURRENT_SEED,
+                            FIRST_RECURRENT_SEED + (soaking()     ? 16
+                                                    : sanitized() ? 2
+                                                                  : 5));
 }

@@ -16,6 +16,28 @@ static vocab *tiny_vocab(void)
     return vocab_from_list(tokens, special, TINY_VOCAB);
 }
 
+/* Qwen3.5's blocks: recurrent ones on both sides of a gated attention, then an MLP or experts. */
+static void make_hybrid(arch *a, bool with_experts)
+{
+    diag err;
+    norm_spec norm = {1e-5f, .plus_one = true};
+    block_spec attention = a->kinds.at[0];
+    attention.norm = a->head.norm = norm;
+    attention.attention.gated = attention.attention.qk_norm = true;
+    attention.attention.unturned = attention.attention.head_dim / 4 * 3;
+    block_spec delta = {BLOCK_DELTA_NET, norm, 1, .delta = {1, 2, 32, 32}};
+    block_spec mlp = {BLOCK_MLP, norm, 1, .mlp.width = 40};
+    block_spec experts = {BLOCK_EXPERTS, norm, 1, .experts = {6, 2, 20, true, .shared_width = 24}};
+    block_spec other_experts = {BLOCK_EXPERTS, norm, 0.5f,
+                                .experts = {3, 1, 18, .renormalise = false}};
+    const block_spec *blocks[] = {&delta,     with_experts ? &experts : &mlp,
+                                  &attention, with_experts ? &other_experts : &mlp,
+                                  &delta,     with_experts ? &experts : &mlp};
+    a->kinds.n = a->blocks.n = 0;
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        assert_ok(arch_add(a, blocks[i], &err));
+}
+
 tiny *tiny_new(int variant)
 {
     tiny *m = mem_new(1, sizeof *m);
@@ -43,6 +65,8 @@ tiny *tiny_new(int variant)
         sliding->attention.heads = 4;
         sliding->attention.kv_heads = 2;
     }
+    if (variant >= TINY_HYBRID)
+        make_hybrid(&m->arch, variant == TINY_EXPERTS);
     m->recipe = (weight_recipe){.seed = (uint64_t)variant, .type = DTYPE_BF16};
     m->weights = random_weights(&m->recipe);
     m->vocab = tiny_vocab();

@@ -17,7 +17,8 @@ typedef struct {
 } tiny;
 
 /* Variant 0 is plain. 1 has biases, head norms and a sliding layer; 2 is small and fast. The first
- * two have products longer than 512 that are no multiple of 256. */
+ * two have products longer than 512 that are no multiple of 256. The last two are recurrent. */
+enum { TINY_HYBRID = 3, TINY_EXPERTS };
 tiny *tiny_new(int variant);
 void tiny_free(tiny *m);
 

@@ -12,15 +12,16 @@
     "`tools`:[{`type`:`function`,`function`:{`name`:`listed`,`description`:`Does`,`parameters`:"   \
     "{`type`:`object`,`properties`:{`a`:{`type`:`string`,`description`:`Is`}},`required`:[`a`]}}}" \
     "]"
-#define CALL                                                                                       \
+#define CALL(value)                                                                                \
     "{`role`:`assistant`,`content`:``,`tool_calls`:[{`id`:`abcdefghi`,`type`:`function`,"          \
-    "`function`:{`name`:`called`,`arguments`:{`a`:`b`}}}]},"                                       \
+    "`function`:{`name`:`called`,`arguments`:{`a`:" value "}}}]},"                                 \
     "{`role`:`tool`,`tool_call_id`:`abcdefghi`,`name`:`called`,`content`:`Result`}"
 
 typedef struct {
     fitting fitting;
     uint64_t steps; /* all the probes share one limit */
     str_list texts;
+    buf last;     /* the latest prompt, with its white space */
     diag trouble; /* the machine's, which says nothing about the template */
 } prober;
 
@@ -46,6 +47,8 @@ __attribute__((format(printf, 2, 3))) static const char *probe(prober *p, const 
     status s = fitting_render(&p->fitting, &input, &prompt, &refusal);
     if (s == ERR_UNAVAILABLE)
         p->trouble = refusal;
+    buf_truncate(&p->last, 0);
+    buf_add_span(&p->last, s == OK ? buf_span(&prompt.text) : span_of(""));
     for (size_t i = 0; s == OK && i < prompt.text.n; i++)
         if (!strchr(" \n\t", prompt.text.at[i]))
             buf_add_char(&squeezed, prompt.text.at[i]);
@@ -66,12 +69,35 @@ static bool opens_its_turn(prober *p, const char *prompt, const char *call)
     return reply && span_equal((span){plain, (size_t)(reply - plain)}, (span){prompt, before});
 }
 
+/* Whether the latest prompt has CALL in this format, byte for byte: white space is part of a raw
+ * string unless the format says otherwise. */
+static bool wrote_parameter(const prober *p, tool_format format, const char *value)
+{
+    const call_syntax *syntax = call_syntax_of(format, false);
+    const parameter_form *form = syntax->parameters;
+    char *call =
+        str_format("%scalled%s%sa%s%s%s%s%s%s", syntax->opens[0], syntax->middles[0], form->open,
+                   form->middle, value, form->close, form->after, form->end, syntax->close);
+    bool found = strstr(buf_span(&p->last).at, call);
+    free(call);
+    return found;
+}
+
+static tool_format learn_xml_words(prober *p)
+{
+    probe(p, "{" TOOLS ",`messages`:[" ASK "," CALL("true") "]}");
+    return wrote_parameter(p, TOOLS_XML_PYTHON, "True") ? TOOLS_XML_PYTHON : TOOLS_XML;
+}
+
 static tool_format learn_tools(prober *p)
 {
     const char *listing = probe(p, "{" TOOLS ",`messages`:[" ASK "]}");
-    const char *history = probe(p, "{" TOOLS ",`messages`:[" ASK "," CALL "]}");
+    const char *history = probe(p, "{" TOOLS ",`messages`:[" ASK "," CALL("`b`") "]}");
+    bool is_xml = wrote_parameter(p, TOOLS_XML, "b");
     if (!*listing)
         return TOOLS_UNTAUGHT;
+    if (is_xml)
+        return learn_xml_words(p);
     /* Others wrap XML in the same tags as Qwen's JSON. */
     if (!*history)
         return strstr(listing, "<tool_call>") && !strstr(listing, "<function=") &&
@@ -129,9 +155,11 @@ status abilities_learn(const chat_template *t, abilities *out, diag *err)
     abilities can = {.tools = learn_tools(&p)};
     can.developer = knows_developer(&p);
     can.reasoning_effort = reads_effort(&p);
+    can.effort_none = can.reasoning_effort && *with_variables(&p, "`reasoning_effort`:`none`");
     can.enable_thinking = differ(&p, "`enable_thinking`:true", "`enable_thinking`:false");
     can.think_tags = knows_think_tags(&p);
     str_list_free(&p.texts);
+    buf_free(&p.last);
     *out = can;
     if (p.trouble.code != OK)
         *err = p.trouble;

@@ -13,6 +13,7 @@ typedef struct {
     bool developer;        /* it knows that role, and does not just print any role's name */
     bool reasoning_effort; /* it reads the variable of that name */
     bool enable_thinking;  /* likewise */
+    bool effort_none;      /* it does not refuse the reasoning_effort "none" */
     bool think_tags;       /* it writes or reads THINK_START or THINK_END */
 } abilities;
 

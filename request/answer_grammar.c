@@ -37,16 +37,29 @@ static grammar_part any_part(grammar_builder *b, const char *const patterns[CALL
     return grammar_choice(b, each, n);
 }
 
+static status arguments_part(const job_maker *m, grammar_builder *b, relaxation *r,
+                             const callable *tool, grammar_part *out, diag *err)
+{
+    const json_t *schema = tool->parameters;
+    parameter_list list = {m->delivery->syntax->parameters, m->delivery->readings, tool->name};
+    if (!schema) {
+        *out = text_part(b, list.form ? list.form->end : "{}");
+        return OK;
+    }
+    if (list.form)
+        return tool->strict ? grammar_parameters(b, schema, &list, out, err)
+                            : grammar_parameters_relaxed(b, r, schema, &list, out, err);
+    return tool->strict ? grammar_schema(b, schema, true, out, err)
+                        : grammar_schema_relaxed(b, r, schema, out, err);
+}
+
 /* From the name to the end of the arguments. */
 static status call_part(const job_maker *m, grammar_builder *b, relaxation *r, const callable *tool,
                         grammar_part *out, diag *err)
 {
-    grammar_part arguments = text_part(b, "{}");
-    if (tool->parameters)
-        TRY(field_within(tool->strict
-                             ? grammar_schema(b, tool->parameters, true, &arguments, err)
-                             : grammar_schema_relaxed(b, r, tool->parameters, &arguments, err),
-                         err, "tools[%zu].function.parameters", tool->index));
+    grammar_part arguments = 0;
+    TRY(field_within(arguments_part(m, b, r, tool, &arguments, err), err,
+                     "tools[%zu].function.parameters", tool->index));
     grammar_part name = text_part(b, tool->name);
     *out = GRAMMAR_SEQUENCE(b, name, any_part(b, m->delivery->syntax->middles, MOST_BLANKS),
                             arguments);
@@ -67,6 +80,8 @@ static status calls_part(const job_maker *m, grammar_builder *b, relaxation *r, 
     const call_syntax *syntax = m->delivery->syntax;
     const tool_offer *tools = &m->tools;
     grammar_part each[TOOLS_MAX];
+    parameter_readings_free(m->delivery->readings); /* an earlier try's */
+    m->delivery->readings = syntax->parameters ? parameter_readings_new() : NULL;
     for (size_t i = 0; i < tools->callables.n; i++)
         TRY(call_part(m, b, r, &tools->callables.at[i], &each[i], err));
     grammar_part open = any_part(b, syntax->opens, MOST_BLANKS);
@@ -78,6 +93,8 @@ static status calls_part(const job_maker *m, grammar_builder *b, relaxation *r, 
         grammar_part another = GRAMMAR_SEQUENCE(b, text_part(b, syntax->between), *out);
         *out = GRAMMAR_SEQUENCE(b, *out, grammar_repeat(b, another, 0, GRAMMAR_UNBOUNDED));
     }
+    if (syntax->trailing)
+        *out = GRAMMAR_SEQUENCE(b, *out, grammar_repeat(b, text_part(b, syntax->trailing), 0, 1));
     return OK;
 }
 

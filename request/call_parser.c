@@ -43,7 +43,7 @@ static match match_head(const delivery *d, span text, size_t *at, span *name)
     if (m != MATCH_WHOLE)
         return m;
     *name = (span){text.at + *at, 0};
-    for (; *at < text.n && text.at[*at] != '"' && name->n < TOOL_MAX_NAME; ++*at)
+    for (; *at < text.n && text.at[*at] != *syntax->middles[0] && name->n < TOOL_MAX_NAME; ++*at)
         name->n++;
     m = match_any(text, at, syntax->middles);
     bool unlisted = syntax->known_by_name && !json_object_getn(d->callable, name->at, name->n);
@@ -72,6 +72,8 @@ static bool step_text(call_parser *p, span answer, bool final, message *out)
         vec_push(&out->calls, call);
         p->at = end;
         p->state = IN_ARGUMENTS;
+        p->parameters =
+            (parameter_parser){p->delivery->syntax->parameters, .readings = p->delivery->readings};
         return true;
     }
     if (!is_blank(answer.at[p->at++]))
@@ -79,10 +81,10 @@ static bool step_text(call_parser *p, span answer, bool final, message *out)
     return true;
 }
 
-static bool step_arguments(call_parser *p, span answer, message *out)
+static bool step_json(call_parser *p, span answer, tool_call *call)
 {
     char c = answer.at[p->at++];
-    buf_add_char(&out->calls.at[out->calls.n - 1].arguments, c);
+    buf_add_char(&call->arguments, c);
     if (p->escaped)
         p->escaped = false;
     else if (c == '"')
@@ -93,6 +95,18 @@ static bool step_arguments(call_parser *p, span answer, message *out)
         p->depth++;
     else if (c == '}' && --p->depth == 0)
         p->state = IN_CLOSE;
+    return true;
+}
+
+static bool step_arguments(call_parser *p, span answer, message *out)
+{
+    tool_call *call = &out->calls.at[out->calls.n - 1];
+    if (!p->parameters.form)
+        return step_json(p, answer, call);
+    if (!parameter_parser_read(&p->parameters, buf_span(&call->name), answer, &p->at,
+                               &call->arguments))
+        return false;
+    p->state = IN_CLOSE;
     return true;
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "request/message.h"
+#include "request/parameter_parser.h"
 #include "request/tools.h"
 
 typedef enum { IN_TEXT, IN_ARGUMENTS, IN_CLOSE } call_state;
@@ -13,8 +14,9 @@ typedef struct {
     call_state state;
     size_t at;   /* the next byte to look at */
     size_t sent; /* in text, the bytes from here to `at` are whitespace that waits */
-    int depth;   /* in arguments */
+    int depth;   /* in arguments that are JSON */
     bool quoted, escaped;
+    parameter_parser parameters; /* in those that are not */
 } call_parser;
 
 /* `answer` is all of it so far, in whole characters. New calls get no id. A call that is cut off

@@ -134,7 +134,7 @@ size_t running_footprint(const api_request *r, int32_t batch)
            MIN(choices, (size_t)batch) * (longest + (size_t)j->stop.max_tokens) *
                SEQUENCE_TOKEN_BYTES +
            choices * CHOICE_STATE_BYTES + GRAMMAR_COPIES * (j->grammar.n + j->grammar_prefix.n) +
-           r->delivery.unenforced.capacity + rest;
+           r->delivery.unenforced.capacity + parameter_readings_bytes(r->delivery.readings) + rest;
 }
 
 static size_t escaped_length(span bytes)

@@ -11,7 +11,7 @@
 /* Raise this with any change to the job that a request gives, or the message that an outcome gives:
  * in this folder, the tokenizer, the template interpreter or the grammar compilers. Replay uses it
  * to tell a later fix from tampering. */
-enum { FRONT_END_REVISION = 2 };
+enum { FRONT_END_REVISION = 3 };
 
 typedef struct {
     arch model;

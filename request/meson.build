@@ -16,6 +16,7 @@ sources += files(
   'json_lines.c',
   'message.c',
   'output.c',
+  'parameter_parser.c',
   'prompts.c',
   'reasoning.c',
   'repairs.c',

@@ -186,6 +186,26 @@ static void add_json(buf *out, const json_t *value)
     buf_free(&text);
 }
 
+static void add_parameters(buf *out, const parameter_form *form, json_t *arguments)
+{
+    span key;
+    json_t *value;
+    json_object_keylen_foreach (arguments, key.at, key.n, value) {
+        add_ours(out, form->open);
+        voiced_add(out, key, VOICE_TEXT);
+        add_ours(out, form->middle);
+        if (json_is_string(value))
+            voiced_add(out, json_span(value), VOICE_TEXT);
+        else
+            add_json(out, value);
+        add_ours(out, form->close);
+        add_ours(out, form->after);
+    }
+    if (!json_is_object(arguments)) /* the call was cut off */
+        add_json(out, arguments);
+    add_ours(out, form->end);
+}
+
 static void add_call_head(buf *out, const call_syntax *syntax, span name)
 {
     add_ours(out, syntax->opens[0]);
@@ -207,7 +227,10 @@ static void spell_out(json_t *message, const call_syntax *syntax)
         const json_t *function = json_member(call, "function");
         add_ours(&text, text.n ? "\n" : "");
         add_call_head(&text, syntax, text_of(function, "name"));
-        add_json(&text, json_object_get(function, "arguments"));
+        if (syntax->parameters)
+            add_parameters(&text, syntax->parameters, json_object_get(function, "arguments"));
+        else
+            add_json(&text, json_object_get(function, "arguments"));
         add_ours(&text, syntax->close);
     }
     json_set_span(message, "content", buf_span(&text));
@@ -229,9 +252,16 @@ static void teach_tools(json_t *system, const json_t *tools, const call_syntax *
         add_json(&text, json_member(tool, "function"));
         add_ours(&text, "\n");
     }
-    add_ours(&text, "\nTo call one, write its name and a JSON object of arguments like this:\n");
+    add_ours(&text, "\nTo call one, write its name and ");
+    add_ours(&text, syntax->parameters ? "its arguments" : "a JSON object of arguments");
+    add_ours(&text, " like this:\n");
     add_call_head(&text, syntax, span_of("NAME"));
-    add_ours(&text, "ARGUMENTS");
+    json_t *example = json_pack("{ss}", "KEY", "VALUE");
+    if (syntax->parameters)
+        add_parameters(&text, syntax->parameters, example);
+    else
+        add_ours(&text, "ARGUMENTS");
+    json_decref(example);
     add_ours(&text, syntax->close);
     json_set_span(system, "content", buf_span(&text));
     buf_free(&text);

@@ -57,10 +57,10 @@ static status read_reasoning_effort(job_maker *m, diag *err)
         return OK;
     bool off = strcmp(effort, "none") == 0;
     json_t *variable;
-    if (m->front->can.reasoning_effort)
-        variable = json_pack("{ss}", "reasoning_effort", effort);
-    else if (off && m->front->can.enable_thinking)
+    if (off && m->front->can.enable_thinking && !m->front->can.effort_none)
         variable = json_pack("{sb}", "enable_thinking", false);
+    else if (m->front->can.reasoning_effort)
+        variable = json_pack("{ss}", "reasoning_effort", effort);
     else if (strcmp(effort, "medium") == 0 || (off && !front_end_reasons(m->front)))
         return OK;
     else
@@ -346,6 +346,7 @@ void api_request_free(api_request *r)
         buf_free(&r->delivery.echoed.at[i]);
     vec_free(&r->delivery.echoed);
     json_decref(r->delivery.callable);
+    parameter_readings_free(r->delivery.readings);
     buf_free(&r->delivery.unenforced);
     free(r->delivery.cache_salt);
     *r = (api_request){0};

@@ -33,6 +33,7 @@ typedef struct {
     call_placement calls;
     const call_syntax *syntax; /* of those calls */
     json_t *callable;          /* where the syntax needs them, an object with their names as keys */
+    parameter_readings *readings; /* where it has parameters */
     buf unenforced;   /* a JSON list of the tools' keywords that the grammar leaves out, or empty */
     char *cache_salt; /* or NULL */
     /* For a request that names an end user: the tokens at the start of its prompt that are no

@@ -16,7 +16,7 @@ enum { MAX_ANSWERED_CHOICES = 4, MAX_ANSWER_TOKENS = 256 };
 /* The tiny model's, as if its template asked for tool calls in this format. */
 static const front_end *front_for(tool_format tools)
 {
-    static front_end *own, variants[TOOLS_FOREIGN + 1];
+    static front_end *own, variants[TOOL_FORMATS];
     if (!own) {
         model *m;
         vocab *v;
@@ -154,7 +154,7 @@ static void serve(const front_end *front, span body, const json_t *parsed,
 void fuzz_request(span input)
 {
     span body = next_part(&input), answered = next_part(&input), format = next_part(&input);
-    tool_format tools = format.n ? (uint8_t)format.at[0] % (TOOLS_FOREIGN + 1) : TOOLS_QWEN;
+    tool_format tools = format.n ? (uint8_t)format.at[0] % TOOL_FORMATS : TOOLS_QWEN;
     policy_file *policies = NULL;
     if (input.n && !sometimes(accepted(policy_file_parse(next_part(&input), &policies, &err))))
         return;

@@ -54,8 +54,8 @@ static void narrow_scope(waivers *w, waiver_scope scope)
     w->scope = MAX(w->scope, scope);
 }
 
-status grammar_schema_relaxed(grammar_builder *b, relaxation *r, const json_t *schema,
-                              grammar_part *out, diag *err)
+static status emit_relaxed(grammar_builder *b, relaxation *r, const json_t *schema, root_form as,
+                           grammar_part *out, diag *err)
 {
     waivers *w = find(r, schema);
     if (!w) {
@@ -65,11 +65,23 @@ status grammar_schema_relaxed(grammar_builder *b, relaxation *r, const json_t *s
         vec_push(&r->schemas, w);
     }
     if (w->scope == SCOPE_NOTHING)
-        return grammar_schema(b, json_true(), true, out, err);
+        return emit_schema(b, json_true(), as, NULL, out, err);
     b->recovers = true;
-    status s = emit_schema(b, schema, true, w, out, err);
+    status s = emit_schema(b, schema, as, w, out, err);
     b->provisional |= w->changed;
     return s;
+}
+
+status grammar_schema_relaxed(grammar_builder *b, relaxation *r, const json_t *schema,
+                              grammar_part *out, diag *err)
+{
+    return emit_relaxed(b, r, schema, (root_form){true, NULL}, out, err);
+}
+
+status grammar_parameters_relaxed(grammar_builder *b, relaxation *r, const json_t *schema,
+                                  const parameter_list *list, grammar_part *out, diag *err)
+{
+    return emit_relaxed(b, r, schema, (root_form){true, list}, out, err);
 }
 
 /* ---- Trying again ---- */

@@ -15,7 +15,7 @@
  * are bounded in steps, so the result is the same on every machine. One thread at a time. */
 #pragma once
 
-#include "text/grammar/compile.h"
+#include "text/grammar/parameters.h"
 
 typedef struct relaxation relaxation;
 
@@ -25,6 +25,9 @@ void relaxation_free(relaxation *r);
 /* As grammar_schema with `only_objects`. `schema` must outlive `r`. */
 status grammar_schema_relaxed(grammar_builder *b, relaxation *r, const json_t *schema,
                               grammar_part *out, diag *err);
+/* As grammar_parameters, likewise. Each try needs new readings. */
+status grammar_parameters_relaxed(grammar_builder *b, relaxation *r, const json_t *schema,
+                                  const parameter_list *list, grammar_part *out, diag *err);
 
 /* After a try on `b` has been refused: whether another is worth making. */
 bool relaxation_retry(relaxation *r, const grammar_builder *b);

@@ -3,7 +3,11 @@
  * In, a line each: {kind: schema | relaxed | regex | gbnf, source, texts, walks, seed}.
  * Out: {error} or {accepted: [bool], walks: [text, or null if it grew too long], dead_ends}.
  * A relaxed schema is for objects only, and adds {unenforced, tries}. Every grammar adds its
- * {digest}. */
+ * {digest}.
+ *
+ * With {parameters: json | python}, a schema's objects are written as in Qwen's XML calls, with
+ * those words. Each walk is then given as the JSON that it parses to, and so is each of the texts,
+ * in {parsed}. */
 #include <stdio.h>
 
 #include "base/hash.h"
@@ -12,30 +16,98 @@
 #include "base/mem.h"
 #include "base/random.h"
 #include "engine/decode/grammar/constraint.h"
+#include "request/call_syntax.h"
+#include "request/parameter_parser.h"
 #include "tests/support/grammars.h"
 #include "text/grammar/relax.h"
 
 enum { WANDER = 60, LONGEST_WALK = 3000, MOST_TOKENS = 320 };
 
 /* The first few tend to end what is open. */
-static const char *const pieces[] = {
+static const char *const json_pieces[] = {
     "\"",   "}",   "]",   "@",  ":",  ",",  ".",    "\",\"", "\":",     "\"}",      "[{\"", "true",
     "null", "\\n", "\\u", "d8", "dc", "00", "12",   "99",    "0.",      "é",        "日本", "😀",
     "foo",  "bar", "a",   "b",  " ",  "\n", "\\\"", "e-",    "\\ud83d", "\xe6\x97",
 };
-enum { CLOSERS = 7 };
+static const char *const parameter_pieces[] = {
+    "\n</parameter>",
+    "</function>",
+    ">\n",
+    "\"",
+    "}",
+    "]",
+    "@",
+    "<parameter=",
+    "</parameter>",
+    "\n</parameter",
+    "\n</",
+    "\n",
+    ">",
+    ":",
+    ",",
+    ".",
+    "[",
+    "{",
+    "[\"",
+    "{\"",
+    "true",
+    "True",
+    "false",
+    "null",
+    "None",
+    "12",
+    "0.",
+    "-",
+    "e5",
+    "é",
+    "😀",
+    "\xe6\x97",
+    "foo",
+    "a",
+    "b",
+    " ",
+    "\\",
+};
+enum { CLOSERS = 7, BYTES = 256 };
 
-static vocab *bytes_and_pieces(void)
+static vocab *bytes_and(const char *const *pieces, size_t n)
 {
-    char bytes[256];
-    span tokens[COUNT_OF(pieces) + 256];
-    for (size_t i = 0; i < COUNT_OF(pieces); i++)
+    char bytes[BYTES];
+    span tokens[MOST_TOKENS];
+    for (size_t i = 0; i < n; i++)
         tokens[i] = span_of(pieces[i]);
-    for (size_t i = 0; i < 256; i++) {
+    for (size_t i = 0; i < BYTES; i++) {
         bytes[i] = (char)i;
-        tokens[COUNT_OF(pieces) + i] = (span){bytes + i, 1};
+        tokens[n + i] = (span){bytes + i, 1};
     }
-    return vocab_from_list(tokens, NULL, COUNT_OF(tokens));
+    return vocab_from_list(tokens, NULL, (int32_t)(n + BYTES));
+}
+
+/* Gives the parser `stride` bytes at a time, or more to end a character. Returns whether the list
+ * ended with the text. */
+static bool parse(const parameter_list *list, span text, size_t stride, buf *json)
+{
+    parameter_parser p = {list->form, .readings = list->readings};
+    size_t at = 0, n = 0;
+    bool ended = false;
+    while (!ended && n < text.n) {
+        n = MIN(n + stride, text.n);
+        while (n < text.n && (text.at[n] & 0xc0) == 0x80)
+            n++;
+        ended = parameter_parser_read(&p, span_of(list->function), (span){text.at, n}, &at, json);
+    }
+    return ended && at == text.n;
+}
+
+/* What is no JSON, and so fails a test, if the cuts matter or the list does not end. */
+static void write_parsed(const parameter_list *list, span text, buf *out)
+{
+    buf whole = {0}, cut = {0};
+    bool good = parse(list, text, text.n, &whole) && parse(list, text, 1, &cut) &&
+                span_equal(buf_span(&whole), buf_span(&cut));
+    jw_span(out, NULL, good ? buf_span(&whole) : text);
+    buf_free(&whole);
+    buf_free(&cut);
 }
 
 /* An allowed token below `end`, or -1. */
@@ -49,7 +121,7 @@ static int32_t pick(const uint32_t *mask, int32_t end, rng *r)
 }
 
 /* Writes one walk's text. False at a dead end. */
-static bool walk(constraint *c, const vocab *v, rng *r, buf *out)
+static bool walk(constraint *c, const vocab *v, const parameter_list *list, rng *r, buf *out)
 {
     buf text = {0};
     bool alive = true, done = false;
@@ -64,14 +136,16 @@ static bool walk(constraint *c, const vocab *v, rng *r, buf *out)
         int32_t token =
             rng_between(r, 0, 9) < (step < WANDER ? 2 : 8) ? pick(mask, CLOSERS, r) : -1;
         if (token < 0 && rng_next(r) % 3 == 0)
-            token = pick(mask, COUNT_OF(pieces), r);
+            token = pick(mask, vocab_size(v) - BYTES, r);
         if (token < 0)
             token = pick(mask, vocab_size(v), r);
         alive &= constraint_advance(c, token);
         if (alive)
             buf_add_span(&text, vocab_bytes(v, token));
     }
-    if (done)
+    if (done && list->form)
+        write_parsed(list, buf_span(&text), out);
+    else if (done)
         jw_span(out, NULL, buf_span(&text));
     else
         jw_null(out, NULL);
@@ -79,7 +153,27 @@ static bool walk(constraint *c, const vocab *v, rng *r, buf *out)
     return alive;
 }
 
-static status compile_relaxed(const json_t *schema, buf *grammar, buf *out, diag *err)
+static void renew_readings(parameter_list *list)
+{
+    parameter_readings_free(list->readings);
+    list->readings = parameter_readings_new();
+}
+
+static status compile_strict(const json_t *schema, parameter_list *list, buf *grammar, diag *err)
+{
+    if (!list->form)
+        return compile_schema(schema, grammar, err);
+    grammar_builder *b = grammar_builder_new();
+    grammar_part root = 0;
+    renew_readings(list);
+    grammar_parameters(b, schema, list, &root, err);
+    status s = grammar_finish(b, root, grammar, err);
+    grammar_builder_free(b);
+    return s;
+}
+
+static status compile_relaxed(const json_t *schema, parameter_list *list, buf *grammar, buf *out,
+                              diag *err)
 {
     relaxation *r = relaxation_new();
     status s;
@@ -87,20 +181,25 @@ static status compile_relaxed(const json_t *schema, buf *grammar, buf *out, diag
     for (bool again = true; again; tries++) {
         grammar_builder *b = grammar_builder_new();
         grammar_part root = 0;
-        grammar_schema_relaxed(b, r, schema, &root, err);
+        renew_readings(list);
+        if (list->form)
+            grammar_parameters_relaxed(b, r, schema, list, &root, err);
+        else
+            grammar_schema_relaxed(b, r, schema, &root, err);
         s = grammar_finish(b, root, grammar, err);
         again = s != OK && relaxation_retry(r, b);
         grammar_builder_free(b);
     }
-    json_t *list = relaxation_list(r, schema);
-    jw_value(out, "unenforced", list);
+    json_t *unenforced = relaxation_list(r, schema);
+    jw_value(out, "unenforced", unenforced);
     jw_int(out, "tries", tries);
-    json_decref(list);
+    json_decref(unenforced);
     relaxation_free(r);
     return s;
 }
 
-static status compile(const json_t *request, buf *grammar, buf *out, diag *err)
+static status compile(const json_t *request, parameter_list *list, buf *grammar, buf *out,
+                      diag *err)
 {
     span kind = json_span(json_member(request, "kind"));
     span source = json_span(json_member(request, "source"));
@@ -108,13 +207,14 @@ static status compile(const json_t *request, buf *grammar, buf *out, diag *err)
         return (span_is(kind, "regex") ? compile_regex : compile_gbnf)(source, grammar, err);
     json_t *schema;
     TRY(json_parse(source, JSON_AS_SENT, &schema, err));
-    status s = span_is(kind, "schema") ? compile_schema(schema, grammar, err)
-                                       : compile_relaxed(schema, grammar, out, err);
+    status s = span_is(kind, "schema") ? compile_strict(schema, list, grammar, err)
+                                       : compile_relaxed(schema, list, grammar, out, err);
     json_decref(schema);
     return s;
 }
 
-static void exercise(constraint *c, const vocab *v, const json_t *request, buf *out)
+static void exercise(constraint *c, const vocab *v, const parameter_list *list,
+                     const json_t *request, buf *out)
 {
     size_t i;
     json_t *text;
@@ -125,38 +225,52 @@ static void exercise(constraint *c, const vocab *v, const json_t *request, buf *
                 constraint_advance_bytes(c, json_span(text)) && constraint_is_complete(c));
     }
     jw_array_end(out);
+    if (list->form) {
+        jw_array(out, "parsed");
+        json_array_foreach (json_member(request, "texts"), i, text)
+            write_parsed(list, json_span(text), out);
+        jw_array_end(out);
+    }
     rng r = {(uint64_t)json_integer_value(json_member(request, "seed"))};
     int dead_ends = 0;
     jw_array(out, "walks");
     for (json_int_t n = json_integer_value(json_member(request, "walks")); n > 0; n--)
-        dead_ends += !walk(c, v, &r, out);
+        dead_ends += !walk(c, v, list, &r, out);
     jw_array_end(out);
     jw_int(out, "dead_ends", dead_ends);
 }
 
 int main(void)
 {
-    vocab *v = bytes_and_pieces();
-    constraint_cache *cache = constraint_cache_new(v);
+    vocab *vocabs[] = {bytes_and(json_pieces, COUNT_OF(json_pieces)),
+                       bytes_and(parameter_pieces, COUNT_OF(parameter_pieces))};
+    constraint_cache *caches[] = {constraint_cache_new(vocabs[0]), constraint_cache_new(vocabs[1])};
     json_t *request;
     while ((request = json_loadf(stdin, JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL, NULL))) {
         buf grammar = {0}, out = {0};
         constraint *c = NULL;
         diag err;
+        bool is_xml = json_member(request, "parameters");
+        tool_format xml =
+            json_member_is(request, "parameters", "python") ? TOOLS_XML_PYTHON : TOOLS_XML;
+        parameter_list list = {is_xml ? call_syntax_of(xml, false)->parameters : NULL, NULL, "f"};
         jw_object(&out, NULL);
-        if (compile(request, &grammar, &out, &err) != OK)
+        if (compile(request, &list, &grammar, &out, &err) != OK)
             jw_text(&out, "error", err.message);
-        else if (constraint_new(cache, buf_span(&grammar), &c, &err) == OK)
-            exercise(c, v, request, &out);
+        else if (constraint_new(caches[is_xml], buf_span(&grammar), &c, &err) == OK)
+            exercise(c, vocabs[is_xml], &list, request, &out);
         jw_text(&out, "digest", digest_label(sha256(buf_span(&grammar))).text);
         jw_object_end(&out);
         puts(out.at);
         constraint_free(c);
+        parameter_readings_free(list.readings);
         buf_free(&grammar);
         buf_free(&out);
         json_decref(request);
     }
-    constraint_cache_free(cache);
-    vocab_free(v);
+    for (size_t i = 0; i < COUNT_OF(vocabs); i++) {
+        constraint_cache_free(caches[i]);
+        vocab_free(vocabs[i]);
+    }
     return 0;
 }

@@ -1,44 +1,6 @@
 #include "text/grammar/schema/emit.h"
 
 #include "text/grammar/parts.h"
-#include "text/grammar/schema/strings.h"
-
-static uint32_t container_rule(emitter *e, case_kind kind, const shape_case *c)
-{
-    memo *m = MEMO(e->b, (uintptr_t)c, kind);
-    if (!m->known)
-        *m = (memo){.number = kind == ARRAYS ? emit_array(e, c) : emit_object(e, c), .known = true};
-    return m->number;
-}
-
-/* A least count takes states for each character or item, so a large one answers for the work. */
-static uint32_t case_rule(emitter *e, case_kind kind, const shape_case *c)
-{
-    enum { LARGE_COUNT = 64 };
-    attempt begun = algebra_attempt(e->a);
-    uint32_t id = kind == STRINGS ? string_rule(e->b, c->text.sure, c->min, c->max)
-                                  : container_rule(e, kind, c);
-    if (c->min >= LARGE_COUNT && c->counted.schema)
-        algebra_settle(e->a, begun, c->counted);
-    return id;
-}
-
-static void lay_shape(emitter *e, shape s, rule r)
-{
-    static const char *const constants[] = {"null", "true", "false"};
-    grammar_builder *b = e->b;
-    for (size_t i = 0; i < COUNT_OF(constants); i++)
-        if (s.constants >> i & 1)
-            part_lay(b, &b->graph, grammar_literal(b, span_of(constants[i])), r.start, r.end);
-    if (s.numbers.sure != &dfa_none)
-        builder_call(b, r.start, dfa_rule(b, numbers_spellings(b, s.numbers)), r.end);
-    uint32_t quoted = s.cases[STRINGS].n ? emit_after_char(b, r.start, '"') : 0;
-    for (size_t i = 0; i < s.cases[STRINGS].n; i++)
-        builder_call(b, quoted, case_rule(e, STRINGS, s.cases[STRINGS].at[i]), r.end);
-    for (case_kind k = ARRAYS; k <= OBJECTS; k++)
-        for (size_t i = 0; i < s.cases[k].n && !builder_failed(b); i++)
-            builder_call(b, r.start, case_rule(e, k, s.cases[k].at[i]), r.end);
-}
 
 /* Whether all of a shape's values are in one case of `kind`. */
 static bool is_one_case(shape s, case_kind kind)
@@ -78,28 +40,31 @@ static void check_needed_parts(algebra *a, shape whole)
     intern_free(&needed);
 }
 
-static void lay_schema(algebra *a, const json_t *schema, bool only_objects, rule root)
+static void lay_schema(algebra *a, const json_t *schema, root_form as, rule root)
 {
     grammar_builder *b = a->b;
     emitter e = {.a = a, .b = b};
     attempt begun = algebra_attempt(a);
     shape s = term_shape(a, term_of_schema(a, schema));
-    if (only_objects)
+    if (as.only_objects)
         s = (shape){.numbers = language_none, .cases[OBJECTS] = s.cases[OBJECTS]};
     if (shape_is_empty(&s))
-        builder_fail(b, "no %s can satisfy it", only_objects ? "object" : "value");
+        builder_fail(b, "no %s can satisfy it", as.only_objects ? "object" : "value");
     check_needed_parts(a, s);
-    lay_shape(&e, s, root);
+    if (as.parameters)
+        emit_parameters(&e, schema, s.cases[OBJECTS], as.parameters, root);
+    else
+        emit_shape(&e, s, root);
     algebra_settle(a, begun, (origin){schema, NULL});
     for (size_t i = 0; i < e.todo.n && !builder_failed(b); i++) {
         term t = e.todo.at[i];
         begun = algebra_attempt(a);
-        lay_shape(&e, term_shape(a, t), builder_rule_at(b, emit_value(&e, t)));
+        emit_shape(&e, term_shape(a, t), builder_rule_at(b, emit_value(&e, t)));
         algebra_settle(a, begun, (origin){term_schema(a, t), NULL});
     }
 }
 
-status emit_schema(grammar_builder *b, const json_t *schema, bool only_objects, waivers *w,
+status emit_schema(grammar_builder *b, const json_t *schema, root_form as, waivers *w,
                    grammar_part *out, diag *err)
 {
     TRY(builder_status(b, err));
@@ -107,7 +72,7 @@ status emit_schema(grammar_builder *b, const json_t *schema, bool only_objects, 
     bool begun = algebra_begin(&a, b, schema, w);
     rule root = builder_rule(b, FORM_UNLIMITED);
     if (begun)
-        lay_schema(&a, schema, only_objects, root);
+        lay_schema(&a, schema, as, root);
     algebra_free(&a);
     *out = part_new(b, PART_CALL, root.id);
     return builder_status(b, err);
@@ -116,5 +81,11 @@ status emit_schema(grammar_builder *b, const json_t *schema, bool only_objects, 
 status grammar_schema(grammar_builder *b, const json_t *schema, bool only_objects,
                       grammar_part *out, diag *err)
 {
-    return emit_schema(b, schema, only_objects, NULL, out, err);
+    return emit_schema(b, schema, (root_form){only_objects, NULL}, NULL, out, err);
+}
+
+status grammar_parameters(grammar_builder *b, const json_t *schema, const parameter_list *list,
+                          grammar_part *out, diag *err)
+{
+    return emit_schema(b, schema, (root_form){true, list}, NULL, out, err);
 }

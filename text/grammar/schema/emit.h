@@ -2,6 +2,7 @@
  * in one order and bounded whitespace, which can lose a spelling but never admit a wrong value. */
 #pragma once
 
+#include "text/grammar/parameters.h"
 #include "text/grammar/schema/shape.h"
 
 typedef struct {
@@ -11,16 +12,52 @@ typedef struct {
     word_list todo;  /* terms whose rules are still empty */
 } emitter;
 
+typedef struct {
+    bool only_objects;
+    const parameter_list *parameters; /* how those are written; NULL for JSON */
+} root_form;
+
 /* grammar_schema, with waivers unless `w` is NULL. */
-status emit_schema(grammar_builder *b, const json_t *schema, bool only_objects, waivers *w,
+status emit_schema(grammar_builder *b, const json_t *schema, root_form as, waivers *w,
                    grammar_part *out, diag *err);
 
 /* The rule for a term's values, which may be filled in later. */
 uint32_t emit_value(emitter *e, term t);
 
+/* Each fills in `r`: with a shape's values, and with the objects of the root `schema`. */
+void emit_shape(emitter *e, shape s, rule r);
+void emit_parameters(emitter *e, const json_t *schema, case_list cases, const parameter_list *list,
+                     rule r);
+
 /* Rules for one case. */
 uint32_t emit_array(emitter *e, const shape_case *c);
 uint32_t emit_object(emitter *e, const shape_case *c);
+/* A least count takes states for each character or item, so a large one answers for the work. */
+void emit_settle_count(emitter *e, attempt begun, const shape_case *c);
+
+/* Keys that an object's case does not name, and that its rules and witnesses treat alike. */
+typedef struct {
+    const dfa *keys;
+    term value;
+    uint32_t witnesses;
+} region;
+
+typedef VEC(region) region_list;
+
+region_list object_regions(emitter *e, const shape_case *c);
+
+/* How an object is written. Each function gives a rule. */
+typedef struct {
+    char opening; /* or 0 */
+    uint32_t (*before_key)(void *context, bool is_first);
+    /* From the start of its key, which is `name` unless there are `keys`. */
+    uint32_t (*member)(void *context, span name, const dfa *keys, term value);
+    uint32_t (*closing)(void *context);
+    void *context;
+} object_style;
+
+uint32_t emit_object_as(emitter *e, const shape_case *c, region_list regions,
+                        const object_style *style);
 
 /* The states of a rule that is being laid out, named by lists of words. */
 typedef struct {

@@ -6,7 +6,7 @@
 #include "text/grammar/schema/emit.h"
 #include "text/grammar/schema/strings.h"
 
-typedef enum { IN_KEY, AFTER_MEMBER, AFTER_LAST } moment; /* IN_KEY: just past its opening quote */
+typedef enum { IN_KEY, AFTER_MEMBER, AFTER_LAST } moment; /* IN_KEY: where its text starts */
 
 typedef struct {
     uint32_t moment;
@@ -15,19 +15,11 @@ typedef struct {
     uint32_t unmet; /* a bit for each witness */
 } progress;
 
-/* Keys that are not named, and that the rules and witnesses treat alike. */
-typedef struct {
-    const dfa *keys;
-    term value;
-    uint32_t witnesses;
-} region;
-
-typedef VEC(region) region_list;
-
 typedef struct {
     emitter *e;
     grammar_builder *b;
     const shape_case *c;
+    const object_style *style;
     rule r;
     region_list regions;
     uint32_t by_key;       /* the witnesses that ask nothing of the value */
@@ -36,57 +28,43 @@ typedef struct {
 } object_layout;
 
 /* Splits each region by `keys`; the part inside gains `value` and `witness`. */
-static void split_regions(object_layout *l, const dfa *keys, term value, uint32_t witness)
+static region_list split_regions(emitter *e, region_list regions, const dfa *keys, term value,
+                                 uint32_t witness)
 {
     region_list parts = {0};
-    for (size_t i = 0; i < l->regions.n && !builder_failed(l->b); i++) {
-        region outside = l->regions.at[i];
-        region inside = {&dfa_none, term_and(l->e->a, outside.value, value),
+    for (size_t i = 0; i < regions.n && !builder_failed(e->b); i++) {
+        region outside = regions.at[i];
+        region inside = {&dfa_none, term_and(e->a, outside.value, value),
                          outside.witnesses | witness};
         if (inside.value != TERM_NONE)
-            inside.keys = dfa_and(l->b, outside.keys, keys);
-        outside.keys = dfa_minus(l->b, outside.keys, keys);
+            inside.keys = dfa_and(e->b, outside.keys, keys);
+        outside.keys = dfa_minus(e->b, outside.keys, keys);
         if (inside.keys != &dfa_none)
-            list_push(l->b, &parts, inside);
+            list_push(e->b, &parts, inside);
         if (outside.keys != &dfa_none)
-            list_push(l->b, &parts, outside);
+            list_push(e->b, &parts, outside);
     }
-    l->regions = parts;
+    return parts;
 }
 
-static void find_regions(object_layout *l)
+region_list object_regions(emitter *e, const shape_case *c)
 {
-    const shape_case *c = l->c;
+    region_list regions = {0};
+    if (c->witnesses.n > SCHEMA_MAX_WITNESSES) {
+        builder_fail(e->b, "\"not\" or \"oneOf\" negates more than the limit of %d rules on keys",
+                     SCHEMA_MAX_WITNESSES);
+        return regions;
+    }
     span_list names = {0};
     for (size_t i = 0; i < c->members.n; i++)
-        list_push(l->b, &names, c->members.at[i].name);
-    const dfa *others = dfa_minus(l->b, &dfa_all, dfa_of_texts(l->b, &names));
-    list_push(l->b, &l->regions, (region){others, TERM_ANY, 0});
+        list_push(e->b, &names, c->members.at[i].name);
+    const dfa *others = dfa_minus(e->b, &dfa_all, dfa_of_texts(e->b, &names));
+    list_push(e->b, &regions, (region){others, TERM_ANY, 0});
     for (size_t i = 0; i < c->rules.n; i++)
-        split_regions(l, c->rules.at[i].keys, c->rules.at[i].value, 0);
+        regions = split_regions(e, regions, c->rules.at[i].keys, c->rules.at[i].value, 0);
     for (size_t i = 0; i < c->witnesses.n; i++)
-        split_regions(l, c->witnesses.at[i].keys, TERM_ANY, 1u << i);
-}
-
-/* A member from just past its opening quote. Its key is `name`, unless there are `keys`. */
-static uint32_t member_rule(object_layout *l, span name, const dfa *keys, term value)
-{
-    grammar_builder *b = l->b;
-    uint32_t value_rule = emit_value(l->e, value);
-    memo *m = MEMO(b, (uintptr_t)name.at, (uintptr_t)keys, value_rule);
-    if (m->known)
-        return m->number;
-    rule r = builder_rule(b, FORM_UNLIMITED);
-    uint32_t after_key = builder_state(b);
-    if (keys)
-        builder_call(b, r.start, string_rule(b, keys, 0, GRAMMAR_UNBOUNDED), after_key);
-    else
-        string_lay(b, name, r.start, after_key);
-    uint32_t colon = emit_after_char(b, after_key, ':');
-    builder_call(b, colon, value_rule, r.end);
-    builder_call(b, emit_after_char(b, colon, ' '), value_rule, r.end);
-    *m = (memo){.number = r.id, .known = true};
-    return r.id;
+        regions = split_regions(e, regions, c->witnesses.at[i].keys, TERM_ANY, 1u << i);
+    return regions;
 }
 
 static uint32_t state_at(object_layout *l, progress p)
@@ -105,7 +83,8 @@ static void add_member(object_layout *l, uint32_t from, span name, region r, uin
         return;
     after.count = MIN(after.count, l->c->min);
     after.unmet &= ~(shown | (r.witnesses & l->by_key));
-    uint32_t callee = member_rule(l, name, r.keys, r.value), to = state_at(l, after);
+    uint32_t callee = l->style->member(l->style->context, name, r.keys, r.value);
+    uint32_t to = state_at(l, after);
     graph_add(l->b, &l->b->graph, from,
               (form_edge){to, callee, EDGE_CALL, l->c->max != GRAMMAR_UNBOUNDED});
 }
@@ -141,29 +120,16 @@ static void add_other_members(object_layout *l, uint32_t from, progress p)
     }
 }
 
-/* Whitespace, and then `c`. */
-static uint32_t spaced_rule(grammar_builder *b, bool after_comma, char c)
-{
-    memo *m = MEMO(b, after_comma, (uintptr_t)c);
-    if (!m->known) {
-        rule r = builder_rule(b, FORM_UNLIMITED);
-        uint32_t from = after_comma ? emit_after_char(b, r.start, ',') : r.start;
-        builder_char(b, emit_after_space(b, from), (uint32_t)c, r.end);
-        *m = (memo){.number = r.id, .known = true};
-    }
-    return m->number;
-}
-
-/* Adds what may follow the opening brace or a member. */
+/* Adds what may follow the opening or a member. */
 static void add_continuations(object_layout *l, uint32_t from, progress p)
 {
     if (p.next >= l->required_end && p.count >= l->c->min && !p.unmet)
-        builder_call(l->b, from, spaced_rule(l->b, false, '}'), l->r.end);
+        builder_call(l->b, from, l->style->closing(l->style->context), l->r.end);
     if (p.moment == AFTER_LAST)
         return;
     p.moment = IN_KEY;
     uint32_t to = state_at(l, p);
-    builder_call(l->b, from, spaced_rule(l->b, p.next > 0, '"'), to);
+    builder_call(l->b, from, l->style->before_key(l->style->context, p.next == 0), to);
 }
 
 static void check_least_count(object_layout *l)
@@ -177,15 +143,13 @@ static void check_least_count(object_layout *l)
                    "it cannot be enforced, since keys that are not named could repeat");
 }
 
-uint32_t emit_object(emitter *e, const shape_case *c)
+uint32_t emit_object_as(emitter *e, const shape_case *c, region_list regions,
+                        const object_style *style)
 {
     grammar_builder *b = e->b;
-    object_layout l = {e, b, c, builder_rule(b, c->max), .map.b = b};
-    if (c->witnesses.n > SCHEMA_MAX_WITNESSES) {
-        builder_fail(b, "\"not\" or \"oneOf\" negates more than the limit of %d rules on keys",
-                     SCHEMA_MAX_WITNESSES);
+    object_layout l = {e, b, c, style, builder_rule(b, c->max), regions, .map.b = b};
+    if (c->witnesses.n > SCHEMA_MAX_WITNESSES) /* object_regions has refused it */
         return l.r.id;
-    }
     progress p = {AFTER_MEMBER, 0, 0, 0};
     for (size_t i = 0; i < c->witnesses.n; i++) {
         p.unmet |= 1u << i;
@@ -194,10 +158,10 @@ uint32_t emit_object(emitter *e, const shape_case *c)
     for (uint32_t i = 0; i < c->members.n; i++)
         if (c->members.at[i].required)
             l.required_end = i + 1;
-    find_regions(&l);
     check_least_count(&l);
 
-    add_continuations(&l, emit_after_char(b, l.r.start, '{'), p);
+    uint32_t opened = style->opening ? emit_after_char(b, l.r.start, style->opening) : l.r.start;
+    add_continuations(&l, opened, p);
     for (uint32_t i = 0; i < l.map.states.n && !builder_failed(b); i++) {
         uint32_t key[4], state = state_map_read(&l.map, i, key);
         p = (progress){key[0], key[1], key[2], key[3]};
@@ -210,4 +174,56 @@ uint32_t emit_object(emitter *e, const shape_case *c)
     }
     state_map_free(&l.map);
     return l.r.id;
+}
+
+/* ---- As JSON. The context is the emitter. ---- */
+
+/* Whitespace, and then `c`. */
+static uint32_t spaced_rule(grammar_builder *b, bool after_comma, char c)
+{
+    memo *m = MEMO(b, after_comma, (uintptr_t)c);
+    if (!m->known) {
+        rule r = builder_rule(b, FORM_UNLIMITED);
+        uint32_t from = after_comma ? emit_after_char(b, r.start, ',') : r.start;
+        builder_char(b, emit_after_space(b, from), (uint32_t)c, r.end);
+        *m = (memo){.number = r.id, .known = true};
+    }
+    return m->number;
+}
+
+static uint32_t json_before_key(void *context, bool is_first)
+{
+    return spaced_rule(((emitter *)context)->b, !is_first, '"');
+}
+
+static uint32_t json_member_rule(void *context, span name, const dfa *keys, term value)
+{
+    emitter *e = context;
+    grammar_builder *b = e->b;
+    uint32_t value_rule = emit_value(e, value);
+    memo *m = MEMO(b, (uintptr_t)name.at, (uintptr_t)keys, value_rule);
+    if (m->known)
+        return m->number;
+    rule r = builder_rule(b, FORM_UNLIMITED);
+    uint32_t after_key = builder_state(b);
+    if (keys)
+        builder_call(b, r.start, string_rule(b, keys, 0, GRAMMAR_UNBOUNDED), after_key);
+    else
+        string_lay(b, name, r.start, after_key);
+    uint32_t colon = emit_after_char(b, after_key, ':');
+    builder_call(b, colon, value_rule, r.end);
+    builder_call(b, emit_after_char(b, colon, ' '), value_rule, r.end);
+    *m = (memo){.number = r.id, .known = true};
+    return r.id;
+}
+
+static uint32_t json_closing(void *context)
+{
+    return spaced_rule(((emitter *)context)->b, false, '}');
+}
+
+uint32_t emit_object(emitter *e, const shape_case *c)
+{
+    object_style json = {'{', json_before_key, json_member_rule, json_closing, e};
+    return emit_object_as(e, c, object_regions(e, c), &json);
 }

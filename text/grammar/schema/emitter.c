@@ -47,3 +47,10 @@ uint32_t emit_value(emitter *e, term t)
     }
     return e->rules.at[t] - 1;
 }
+
+void emit_settle_count(emitter *e, attempt begun, const shape_case *c)
+{
+    enum { LARGE_COUNT = 64 };
+    if (c->min >= LARGE_COUNT && c->counted.schema)
+        algebra_settle(e->a, begun, c->counted);
+}

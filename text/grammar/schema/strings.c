@@ -80,21 +80,29 @@ static void lay_character(grammar_builder *b, uint32_t from, uint32_t set, bool 
               (form_edge){escaping->number, builder_range(b, '\\', '\\'), EDGE_CHAR, counted});
 }
 
-/* The least length is kept in the states, so that the rule's limit alone shows dead ends. */
-uint32_t string_rule(grammar_builder *b, const dfa *text, uint32_t min, uint32_t max)
+/* The least length is kept in the states, so that the rule's limit alone shows dead ends. The text
+ * is JSON's if `close` is NULL. */
+static uint32_t text_rule(grammar_builder *b, const dfa *text, uint32_t min, uint32_t max,
+                          const char *close)
 {
-    memo *m = MEMO(b, (uintptr_t)text, min, max);
+    memo *m = MEMO(b, (uintptr_t)text, min, max, (uintptr_t)close);
     if (m->known)
         return m->number;
     rule r = builder_rule(b, max);
     intern_table seen = {0}; /* pairs of a state of `text` and the length so far, up to `min` */
     word_list states = {0};
+    uint32_t closing = r.end; /* past the first character of what ends the text */
+    bool counted = max != GRAMMAR_UNBOUNDED;
+    if (close) {
+        closing = builder_state(b);
+        part_lay(b, &b->graph, grammar_literal(b, span_of(close + 1)), closing, r.end);
+    }
     INTERN(&seen, 0, 0);
     vec_push(&states, r.start);
     for (uint32_t n = 0; n < states.n && !builder_failed(b); n++) {
         uint32_t state = intern_get(&seen, n).at[0], length = intern_get(&seen, n).at[1];
         if (text->states[state].accepts && length == min)
-            builder_char(b, states.at[n], '"', r.end);
+            builder_char(b, states.at[n], close ? (uint32_t)*close : '"', closing);
         for (uint32_t i = 0; i < text->states[state].n && !builder_failed(b); i++) {
             range_list ranges = {0};
             if (!dfa_gather(b, text, state, i, &ranges))
@@ -103,14 +111,28 @@ uint32_t string_rule(grammar_builder *b, const dfa *text, uint32_t min, uint32_t
             uint32_t next = INTERN(&seen, target, MIN(length + 1, min));
             if (next == states.n)
                 vec_push(&states, builder_state(b));
-            lay_character(b, states.at[n], builder_set(b, &ranges), max != GRAMMAR_UNBOUNDED,
-                          states.at[next]);
+            form_edge raw = {states.at[next], builder_set(b, &ranges), EDGE_CHAR, counted};
+            if (close)
+                graph_add(b, &b->graph, states.at[n], raw);
+            else
+                lay_character(b, states.at[n], raw.label, counted, raw.target);
         }
     }
     intern_free(&seen);
     vec_free(&states);
     *m = (memo){.number = r.id, .known = true};
     return r.id;
+}
+
+uint32_t string_rule(grammar_builder *b, const dfa *text, uint32_t min, uint32_t max)
+{
+    return text_rule(b, text, min, max, NULL);
+}
+
+uint32_t raw_string_rule(grammar_builder *b, const dfa *text, uint32_t min, uint32_t max,
+                         const char *close)
+{
+    return text_rule(b, text, min, max, close);
 }
 
 void string_lay(grammar_builder *b, span text, uint32_t from, uint32_t to)

@@ -1,4 +1,4 @@
-/* Rules for JSON's strings and whitespace. */
+/* Rules for strings, and for JSON's whitespace. */
 #pragma once
 
 #include "text/grammar/dfa.h"
@@ -7,7 +7,11 @@
  * need be, and the closing quote. Where any character may come, so may any escape of it. */
 uint32_t string_rule(grammar_builder *b, const dfa *text, uint32_t min, uint32_t max);
 
-/* The same for one text, laid between two states. */
+/* The same with no escapes, and with `close`, which is ASCII, in place of the quote. */
+uint32_t raw_string_rule(grammar_builder *b, const dfa *text, uint32_t min, uint32_t max,
+                         const char *close);
+
+/* string_rule for one text, laid between two states. */
 void string_lay(grammar_builder *b, span text, uint32_t from, uint32_t to);
 
 /* Nothing, a space, or a line break and its indentation. */

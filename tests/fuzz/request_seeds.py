@@ -44,6 +44,13 @@ def requests():
     for tool_format in "0123":
         answer = '{"name": "f", "parameters": {}}' if tool_format == "2" else qwen
         yield chat | {"tools": tools, "parallel_tool_calls": False}, answer, tool_format
+    schema = {"properties": {"s": {"type": "string"}, "n": {"type": ["string", "null"]}}}
+    typed = [{"type": "function", "function": {"name": "f", "parameters": schema}}]
+    values = {"s": 'é"\n', "n": "None", "x": "[1]"}
+    listed = "".join(f"<parameter={k}>\n{v}\n</parameter>\n" for k, v in values.items())
+    xml = f"<tool_call>\n<function=f>\n{listed}</function>\n</tool_call>"
+    for tool_format in "45":
+        yield chat | {"tools": typed}, xml, tool_format
     yield (
         chat | {"tools": tools, "tool_choice": {"type": "function", "function": {"name": "f"}}},
         qwen,

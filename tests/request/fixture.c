@@ -68,6 +68,11 @@ static const char *const templates[] = {
              "{% if enable_thinking is defined %}"
              "{{ '<think>\\n' if enable_thinking else '<think></think>\\n\\n' }}"
              "{% endif %}{% endif %}",
+    [XML] = "{{ tools or '' }}{% for m in messages %}<s>{{ m.role }}:{{ m.content }}"
+            "{% for c in m.tool_calls %}<tool_call>\n<function={{ c.function.name }}>\n"
+            "{% for k, v in c.function.arguments | items %}"
+            "<parameter={{ k }}>\n{{ v }}\n</parameter>\n{% endfor %}</function>\n</tool_call>"
+            "{% endfor %}</s>{% endfor %}<s>assistant:",
     [LLAMA] = "<s>{{ date_string or strftime_now('%Y-%m-%d') }}"
               "{{ tools or '' }}{% for m in messages %} {{ m.content }}{% for c in m.tool_calls %}"
               "{{ {'name': c.function.name, 'parameters': c.function.arguments} | tojson }}"
@@ -107,7 +112,7 @@ const front_end *test_front(template_kind kind, const char *defaults)
                .eos = {EOS},
                .n_eos = 1,
                .sampling_defaults = (json_t *)parsed(quoted("%s", defaults ? defaults : "{}")),
-               .tokenizer = byte_tokenizer(kind == QWEN),
+               .tokenizer = byte_tokenizer(kind == QWEN || kind == XML),
                .tokenizer_config = (json_t *)parsed(quoted("{`bos_token`:`<s>`}")),
                .template_file = (char *)templates[kind]};
     vocab *v;

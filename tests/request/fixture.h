@@ -18,10 +18,14 @@ enum { POSITIONS = 4096 };
 
 #define QWEN_CALL(name, arguments)                                                                 \
     "<tool_call>\n{`name`: `" name "`, `arguments`: " arguments "}\n</tool_call>"
+#define XML_CALL(name, parameters)                                                                 \
+    "<tool_call>\n<function=" name ">\n" parameters "</function>\n</tool_call>"
+#define PARAMETER(key, value) "<parameter=" key ">\n" value "\n</parameter>\n"
 
-typedef enum { PLAIN, QWEN, LLAMA, FOREIGN, NO_TEMPLATE } template_kind;
+typedef enum { PLAIN, QWEN, XML, LLAMA, FOREIGN, NO_TEMPLATE } template_kind;
 
-/* These last until the test ends. Only QWEN has reasoning tokens. `defaults` may be NULL. */
+/* These last until the test ends. Only QWEN and XML have reasoning tokens. `defaults` may be NULL.
+ */
 const front_end *test_front(template_kind kind, const char *defaults);
 /* Formats, then turns each ` into ". */
 const char *quoted(const char *format, ...) __attribute__((format(printf, 1, 2)));

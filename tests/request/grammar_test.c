@@ -19,6 +19,8 @@
        "`schema`:" NUMBER_SCHEMA "}}"
 #define F QWEN_CALL("f", "{}")
 #define FG QWEN_CALL("fg", "{`x`: 1}")
+#define XML_F XML_CALL("f", "")
+#define XML_FG XML_CALL("fg", PARAMETER("x", "1"))
 
 static const struct {
     template_kind kind;
@@ -62,6 +64,14 @@ static const struct {
      " \n{`type`: `function`, `name`: `f`, `parameters`: 3}"},
     {LLAMA, TOOLS, NULL, "<think>a</think>\n{`name`: `f`, `parameters`: {}}",
      "<think>a</think>\n{`name`: `f`, `parameters`: 3}"},
+    {XML, TOOLS, NULL, "So\n\n" XML_F "\n" XML_FG, "So " F},
+    {XML, TOOLS, NULL, XML_FG "\n", XML_FG "\nDone"},
+    {XML, TOOLS, NULL, "<function=f>", XML_CALL("f", PARAMETER("x", "1"))},
+    {XML, TOOLS ",`parallel_tool_calls`:false", NULL, XML_F, XML_F "\n" XML_F},
+    {XML, REQUIRED, NULL, "\n\n" XML_FG, XML_CALL("fg", PARAMETER("x", "one"))},
+    {XML, NAMED, NULL, XML_F, XML_FG},
+    {XML, TOOLS ",`tool_choice`:`none`", NULL, "Text", XML_F},
+    {XML, TOOLS "," OBJECT, NULL, XML_FG, "text"},
     {FOREIGN, REQUIRED, NULL, "{`name`: `f`, `parameters`: {}}", "Text"},
 };
 
@@ -99,8 +109,9 @@ static void walk(const api_request *r, constraint *c, rng *random, choice *out)
 
 START_TEST(whatever_the_grammar_allows_parses_as_calls)
 {
+    static const template_kind kinds[] = {QWEN, LLAMA, XML};
     const api_request *r = request_for(
-        test_front(_i ? LLAMA : QWEN, NULL),
+        test_front(kinds[_i], NULL),
         "{" HI ",`tool_choice`:`required`,`tools`:[{`function`:{`name`:`f`,`parameters`:{"
         "`properties`:{`s`:{`type`:`string`,`maxLength`:9},`o`:{`enum`:[{`a`:`}`},[]]}},"
         "`required`:[`s`],`additionalProperties`:false}}}]}",
@@ -147,5 +158,5 @@ void add_tests(TCase *tests)
                         2);
     tcase_add_loop_test(tests, the_grammar_allows_what_was_asked_for_and_no_more, 0,
                         COUNT_OF(cases));
-    tcase_add_loop_test(tests, whatever_the_grammar_allows_parses_as_calls, 0, 2);
+    tcase_add_loop_test(tests, whatever_the_grammar_allows_parses_as_calls, 0, 3);
 }

@@ -6,6 +6,10 @@
 
 #define OPENED HI ",`chat_template_kwargs`:{`enable_thinking`:true}"
 #define TRICKY "{`a`: `}\\`\\\\`, `b`: [{`c`: `</tool_call>é`}]}"
+#define TYPED                                                                                      \
+    HI ",`tools`:[{`function`:{`name`:`f`,`parameters`:{`properties`:{`s`:{`type`:`string`},`b`:{" \
+       "`type`:`boolean`}}}}},{`function`:{`name`:`g`}}]"
+#define BEGUN "<tool_call>\n<function=f>\n<parameter="
 
 static const struct {
     template_kind kind;
@@ -59,6 +63,22 @@ static const struct {
     {PLAIN, HI ",`include_reasoning`:false", "<think>a</think>b</s>", "", "b", "", "stop"},
     {QWEN, HI ",`include_reasoning`:false", "<think>a</think>b</s>", "", "b", "", "stop"},
     {LLAMA, HI "," TOOL, "{`name`: `f`, `param", "", "{`name`: `f`, `param", "", "length"},
+    {XML, TYPED,
+     "<think>" XML_CALL("g", "") "</think>\n\nI will.\n\n" XML_CALL(
+         "f", PARAMETER("s", "1") PARAMETER("b", "True")) "\n" XML_CALL("g", "") "\n</s>",
+     XML_CALL("g", ""), "I will.", "f{`s`: `1`, `b`: true}g{}", "tool_calls"},
+    {XML, TYPED, XML_CALL("f", PARAMETER("s", "\n`é😀\\\n</param\n</tool_call>\n")) "</s>", "", "",
+     "f{`s`: `\\n\\`é😀\\\\\\n</param\\n</tool_call>\\n`}", "tool_calls"},
+    {XML, TYPED,
+     XML_CALL("f", PARAMETER("w", "12") PARAMETER("x", "12 é") PARAMETER("y", "[1, `é`]")
+                       PARAMETER("z", "None") PARAMETER("s", "")) "</s>",
+     "", "", "f{`w`: 12, `x`: `12 é`, `y`: [1, `é`], `z`: null, `s`: ``}", "tool_calls"},
+    {XML, TYPED, BEGUN "s>\na\xff\xe2\x82", "", "", "f{`s`: `a\uFFFD\uFFFD", "length"},
+    {XML, TYPED, BEGUN "s>\na\n</par", "", "", "f{`s`: `a", "length"},
+    {XML, TYPED, BEGUN "s>\na</s>", "", "", "f{`s`: `a", "stop"},
+    {XML, TYPED, BEGUN "x>\nnul", "", "", "f{`x`: ", "length"},
+    {XML, TYPED, BEGUN "s", "", "", "f{", "length"},
+    {XML, TYPED, "So\n<tool_call>\n<function=f", "", "So\n<tool_call>\n<function=f", "", "length"},
 };
 
 static void assert_rebuilds(const char *saved, const char *want, const char *how)
@@ -128,25 +148,48 @@ START_TEST(any_jumble_of_markers_is_the_same_streamed_or_not)
                                          "<tool_call>",
                                          "}\n</tool_call>",
                                          "<tool_call>\n{`name`: `f`, `arguments`: {",
-                                         "{`name`: `f`, `parameters`: {"};
+                                         "{`name`: `f`, `parameters`: {",
+                                         BEGUN "s>\n",
+                                         BEGUN "x>\n",
+                                         "\n</parameter>",
+                                         "<parameter=",
+                                         ">\n",
+                                         "</function>",
+                                         "None",
+                                         "[1,"};
     const api_request *requests[] = {
         request_for(test_front(QWEN, NULL), "{" HI "," TOOL "}", NULL),
         request_for(test_front(QWEN, NULL), "{" OPENED "," TOOL ",`n`:2}", NULL),
         request_for(test_front(LLAMA, NULL), "{" HI "," TOOL "}", NULL),
         request_for(test_front(PLAIN, NULL), "{" HI "," TOOL "}", NULL),
+        request_for(test_front(XML, NULL), "{" TYPED "}", NULL),
     };
     rng random = {7};
-    for (int round = 0; round < (soaking() ? 3000 : 300); round++) {
+    for (int round = 0; round < (soaking() ? 6000 : 600); round++) {
         const api_request *r = requests[(size_t)round % COUNT_OF(requests)];
         buf script = {0}, output = {0};
         for (int n = rng_between(&random, 1, 12); n--;)
             buf_add_text(&script, pieces[rng_between(&random, 0, COUNT_OF(pieces) - 1)]);
         const outcome *o = scripted(r, script.at, FINISH_LENGTH);
         output_write(&output, r, o);
-        assert_rebuilds(streamed_response(r, o, UINT64_MAX, round % 5), output.at, script.at);
+        assert_rebuilds(streamed_response(r, o, UINT64_MAX, round % 4), output.at, script.at);
         buf_free(&script);
         buf_free(&output);
     }
+}
+END_TEST
+
+START_TEST(a_raw_string_is_sent_as_it_comes)
+{
+    const api_request *r = request_for(test_front(XML, NULL), "{" TYPED "}", NULL);
+    outcome *o = scripted(r, _i ? BEGUN "s>\nab" : BEGUN "x>\nab", FINISH_NONE);
+    message_reader *reader = message_reader_new(r, 0);
+    for (size_t n = 1; n < 20; n++) {
+        add_token(r, o->choices.at, 'c');
+        const buf *arguments = &message_read(reader, o->choices.at)->calls.at[0].arguments;
+        ck_assert_uint_eq(arguments->n, strlen("{`s`: `ab") + n);
+    }
+    message_reader_free(reader);
 }
 END_TEST
 
@@ -198,6 +241,7 @@ void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, a_script_gives_its_message_streamed_or_not, 0, COUNT_OF(scripts));
     tcase_add_test(tests, any_jumble_of_markers_is_the_same_streamed_or_not);
+    tcase_add_loop_test(tests, a_raw_string_is_sent_as_it_comes, 0, 2);
     tcase_add_test(tests, a_marker_spelled_in_plain_tokens_does_not_end_reasoning);
     tcase_add_test(tests, nothing_is_sent_that_a_stop_string_may_take_back);
     tcase_add_test(tests, call_ids_follow_from_the_prompt_and_the_calls_place);

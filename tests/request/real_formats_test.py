@@ -48,6 +48,8 @@ def with_template(tiny_model, tmp_path):
     [
         ("qwen2_5", TAGGED),
         ("qwen3", TAGGED),
+        ("qwen3_instruct_2507", TAGGED),
+        ("qwen3_thinking_2507", TAGGED),
         ("smollm2", TAGGED),
         ("llama3_1", BARE),
         ("llama3_2", BARE),
@@ -69,5 +71,5 @@ def test_a_call_is_made_as_the_template_writes_them(verbatim, with_template, tem
 
 def test_auto_is_refused_for_a_format_that_has_no_parser(verbatim, with_template, tmp_path):
     requests = write_json_lines(tmp_path / "in.jsonl", [{**BODY, "tool_choice": "auto"}])
-    result = verbatim("run", "-m", with_template("qwen3_coder"), "--input", requests).fails(2)
+    result = verbatim("run", "-m", with_template("glm4moe"), "--input", requests).fails(2)
     assert result.json()["error"]["param"] == "tool_choice"

@@ -161,7 +161,7 @@ def judge(schemas, walks):
 
 def test_walks_through_random_schemas_are_valid(soaking):
     r = random.Random(5)
-    count = 10_000 if soaking else 300
+    count = 10_000 if soaking else 800
     schemas = [random_schema(r, 2 + i % 2) for i in range(count)]
     schemas += [closed(a=random_schema(r, 2), b=random_schema(r, 1)) for _ in range(count)]
     judged, _ = judge(schemas, 3)
@@ -171,7 +171,7 @@ def test_walks_through_random_schemas_are_valid(soaking):
 def test_a_valid_value_is_taken_as_a_template_writes_it(soaking):
     """Whatever a call in JSON could hold, since none of these strings spells another value."""
     r = random.Random(6)
-    schemas = [closed(v=random_schema(r, 2)) for _ in range(5000 if soaking else 200)]
+    schemas = [closed(v=random_schema(r, 2)) for _ in range(5000 if soaking else 500)]
     values = [[random_value(r) for _ in range(12)] for _ in schemas]
     listed, plain = [], []
     for schema, each in zip(schemas, values, strict=True):
@@ -199,7 +199,7 @@ def test_walks_through_real_schemas_are_valid(shared, soaking):
     schemas = [json.loads(line)["schema"] for line in lines]
     schemas = [each for each in schemas if each.get("type") == "object"]
     if not soaking:
-        schemas = random.Random(2).sample(schemas, 120)
+        schemas = random.Random(2).sample(schemas, 400)
     judged, unfit = judge(schemas, 3 if soaking else 1)
     print(len(schemas), "real schemas,", unfit, "refused,", judged, "walks")
     assert unfit <= 0.05 * len(schemas) and judged >= 0.7 * len(schemas)

@@ -145,6 +145,15 @@ def test_other_templates_match_jinja2(name, tmp_path):
     check(name, TEMPLATES[name].read_text("utf-8"), 100 if harness.SOAKING else 30, tmp_path)
 
 
+@pytest.mark.parametrize(
+    "name",
+    ["Qwen3.5-35B-A3B", "Qwen3.6-27B-FP8", "Qwen3.8-27B-template", "Nemotron-3-Nano-30B-A3B-BF16"],
+)
+def test_templates_from_models_folders_match_jinja2(name, shared, tmp_path):
+    source = shared(f"data/model-configs/{name}/chat_template.jinja").read_text("utf-8")
+    check(name, source, 1000 if harness.SOAKING else 50, tmp_path)
+
+
 def test_the_real_model_matches_jinja2(real_model, tmp_path):
     config = json.loads((real_model / "tokenizer_config.json").read_text("utf-8"))
     check("real", config["chat_template"], 100, tmp_path)

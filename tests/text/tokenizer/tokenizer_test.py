@@ -1,5 +1,6 @@
 """The same ids and text as the `tokenizers` library, on real files and on variants of them."""
 
+import json
 import random
 
 import pytest
@@ -64,6 +65,15 @@ def test_llama_3_style_agrees_with_the_library(published, tmp_path):
     template = published("mistral")["post_processor"]
     file["post_processor"] = {"type": "Sequence", "processors": [file["post_processor"], template]}
     assert_agrees(file, tmp_path, 10_000)
+
+
+def test_qwen_3_5s_pattern_agrees_with_the_library(published, shared, tmp_path):
+    config = shared("data/model-configs/Qwen3.5-tokenizer/tokenizer_config.json")
+    file = published("qwen3")
+    pattern = file["pre_tokenizer"]["pretokenizers"][0]["pattern"]
+    pattern["Regex"] = json.loads(config.read_bytes())["pretokenize_regex"]
+    assert r"[\p{L}\p{M}]+" in pattern["Regex"]
+    assert_agrees(file, tmp_path, 100_000 if harness.SOAKING else 5_000)
 
 
 def metaspace(scheme, split):

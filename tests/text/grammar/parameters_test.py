@@ -8,6 +8,7 @@ import pytest
 
 from tests.text.grammar.generators import random_schema, random_value
 from tests.text.grammar.harness import assert_walks_are_valid, drive
+from tests.text.grammar.relax_test import spoil
 
 REFUSED = object()
 STRING = {"type": "string"}
@@ -166,6 +167,23 @@ def test_walks_through_random_schemas_are_valid(soaking):
     schemas += [closed(a=random_schema(r, 2), b=random_schema(r, 1)) for _ in range(count)]
     judged, _ = judge(schemas, 3)
     assert judged > 3 * count
+
+
+def test_a_tool_that_is_not_strict_is_never_refused(soaking):
+    r = random.Random(7)
+    schemas = [
+        {"type": "object", "allOf": [random_schema(r, 2)], "properties": {"a": random_schema(r, 2)}}
+        for _ in range(6000 if soaking else 500)
+    ]
+    for each in schemas:
+        spoil(r, each)
+    results = drive([request(each, walks=2, kind="relaxed") for each in schemas])
+    for schema, result in zip(schemas, results, strict=True):
+        assert "error" not in result and result["dead_ends"] == 0, schema
+        assert all(isinstance(json.loads(text), dict) for text in filter(None, result["walks"]))
+        if not result["unenforced"]:
+            assert_walks_are_valid([schema], [result])
+    assert sum(bool(result["unenforced"]) for result in results) > len(schemas) // 5
 
 
 def test_a_valid_value_is_taken_as_a_template_writes_it(soaking):

@@ -154,6 +154,10 @@ def test_templates_from_models_folders_match_jinja2(name, shared, tmp_path):
     check(name, source, 1000 if harness.SOAKING else 50, tmp_path)
 
 
+def test_mixtrals_template_matches_jinja2(tmp_path):
+    check("mixtral", TEMPLATES["mistral_v2"].read_text("utf-8"), 50, tmp_path)
+
+
 def test_the_real_model_matches_jinja2(real_model, tmp_path):
     config = json.loads((real_model / "tokenizer_config.json").read_text("utf-8"))
     check("real", config["chat_template"], 100, tmp_path)

@@ -40,8 +40,8 @@ if get_option('strict')
 endif
 
 cuda_objects = {}
-foreach name : ['attention', 'codes', 'hash', 'logprobs', 'matmul', 'matmul_coded', 'portable',
-                'rows', 'sample']
+foreach name : ['attention', 'codes', 'delta_net', 'experts', 'hash', 'logprobs', 'matmul',
+                'matmul_coded', 'portable', 'rows', 'sample']
   cuda_objects += {name: custom_target(input: name + '.cu', output: name + '.o',
                                        depfile: name + '.o.d', command: nvcc_command)}
   sources += cuda_objects[name]

@@ -20,6 +20,8 @@ shim = static_library(
   'shim',
   files(
     'shim/coded_kernels.cpp',
+    'shim/delta_net_kernels.cpp',
+    'shim/experts_kernels.cpp',
     'shim/kernels.cpp',
     'shim/matrices.cpp',
     'shim/memory.cpp',

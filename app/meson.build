@@ -43,6 +43,7 @@ command_sources = files(
   'eval/ab/summary.c',
   'eval/ab/workload.c',
   'eval/bench.c',
+  'eval/shapes.c',
   'eval/client.c',
   'eval/diagnosis.c',
   'eval/golden/models.c',

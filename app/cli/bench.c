@@ -3,6 +3,7 @@
 #include "app/cli/command.h"
 #include "app/cli/progress.h"
 #include "app/eval/bench.h"
+#include "app/eval/shapes.h"
 #include "base/json_write.h"
 #include "engine/blocks/random_weights.h"
 #include "engine/blocks/weight_summary.h"
@@ -84,7 +85,7 @@ static void add_share(session *s, workload w, workload_timing timing, buf *text)
 {
     double rate = timing.rate;
     double bandwidth = timing.peaks.bytes_per_second, peak = timing.peaks.fmas_per_second;
-    workload_cost cost = workload_cost_of(&s->arch, s->summary.step_bytes, w);
+    workload_cost cost = workload_cost_of(&s->arch, &s->summary, w);
     double reads = rate * cost.bytes / bandwidth, fmas = rate * cost.fmas / peak;
     jw_real(&s->json, "read_bytes_per_s", bandwidth);
     jw_real(&s->json, "fmas_per_s", peak);
@@ -109,13 +110,14 @@ static void describe(session *s)
 {
     const backend *b = engine_backend(s->engine);
     int threads = engine_settings(s->engine)->backend.threads;
+    double step_bytes = step_bytes_for(&s->arch, &s->summary, 1);
     jw_object(&s->json, NULL);
     jw_text(&s->json, "device", b->device->name);
     jw_text(&s->json, "kernels", b->set->name);
     jw_text(&s->json, "arithmetic", b->profile->name);
     jw_int(&s->json, "threads", threads);
     jw_text(&s->json, "weights", s->summary.format);
-    jw_real(&s->json, "weight_bytes_per_step", s->summary.step_bytes);
+    jw_real(&s->json, "weight_bytes_per_step", step_bytes);
     jw_array(&s->json, "workloads");
     end_line(s);
     if (args_has(s->args, "json"))
@@ -123,8 +125,7 @@ static void describe(session *s)
     printf("%s, %s kernels, %s", b->device->name, b->set->name, b->profile->name);
     if (threads)
         printf(", %d threads", threads);
-    printf("\nweights: %s; a step reads %.1f MB of them", s->summary.format,
-           s->summary.step_bytes / 1e6);
+    printf("\nweights: %s; a step reads %.1f MB of them", s->summary.format, step_bytes / 1e6);
     printf("\n\n%-18s %-8s %10s  %s\n", "workload", "times", "tokens/s", "share of its limit");
 }
 
@@ -160,6 +161,14 @@ static status measure(session *s, const char *name, diag *err)
     return OK;
 }
 
+/* A recurrent sequence needs a cell to run in, and one for its cached prompt. */
+static bool fits(const session *s, workload w)
+{
+    uint64_t cells = engine_get_stats(s->engine).cells;
+    return w.prompt_tokens + w.new_tokens < engine_settings(s->engine)->max_context &&
+           (!cells || !w.new_tokens || 2 * (uint64_t)w.sequences <= cells);
+}
+
 static status measure_all(session *s, diag *err)
 {
     const char *name;
@@ -174,7 +183,7 @@ static status measure_all(session *s, diag *err)
     for (const char *const *usual = gpu ? gpu_workloads : cpu_workloads;
          *usual && !args_has(s->args, "workload"); usual++) {
         TRY(workload_parse(*usual, &w, err));
-        if (w.prompt_tokens + w.new_tokens < engine_settings(s->engine)->max_context)
+        if (fits(s, w))
             TRY(measure(s, *usual, err));
     }
     return OK;
@@ -198,11 +207,11 @@ static const flag own_flags[] = {
     {.name = "shape",
      .value = "NAME",
      .help = "seeded random weights in the shape of smollm2-135m (the default), smollm2-360m, "
-             "smollm2-1.7b, llama-3.2-1b, qwen2.5-7b or tiny"},
+             "smollm2-1.7b, llama-3.2-1b, qwen2.5-7b, qwen3.6-27b, qwen3.6-35b-a3b or tiny"},
     {.name = "weights",
      .value = "FORMAT",
      .help = "how a shape's matrices are kept: bf16 (the default), fp8 in blocks of 128, or int8 "
-             "or int4 in groups of 32; the embedding and the head stay bf16"},
+             "or int4 in groups of 32; the embedding, the head and routers stay bf16"},
     {.name = "workload",
      .value = "SPEC",
      .repeats = true,

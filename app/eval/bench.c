@@ -3,7 +3,6 @@
 #include "app/eval/ab/statistics.h"
 #include "base/number.h"
 #include "base/random.h"
-#include "engine/job/arch_version1.h"
 #include "engine/schedule/batch.h"
 
 enum { REPEATED_TOKENS = 16 }; /* end a prompt, for the first draft to match */
@@ -82,7 +81,7 @@ static status time_job(engine *e, const job *j, workload w, double *seconds, dia
     if (decoding && result.cached_tokens < j->prompts.n * (j->prompts.at[0].n - 1))
         diag_set(err, ERR_BAD_INPUT,
                  "decoding is timed from the prefix cache, which did not hold the prompts; raise "
-                 "--kv-tokens, and leave out --no-prefix-cache");
+                 "--kv-tokens or --snapshot-memory, and leave out --no-prefix-cache");
     outcome_free(&result);
     return err->code;
 }
@@ -171,80 +170,60 @@ static double mean_keys(int32_t window, workload w)
     return most - growing * growing / 2 / (last - first);
 }
 
-workload_cost workload_cost_of(const arch *a, double step_bytes, workload w)
+/* What one token asks of a block, with its weights read by the step as a whole. */
+typedef struct {
+    double fmas, state_bytes;
+    /* Among those, what only its output needs and not its state: in matrices, and on the keys. */
+    double output_fmas, key_fmas;
+    bool has_state;
+} block_cost;
+
+static block_cost cost_of_block(const block_spec *b, double hidden, workload w)
 {
-    double head = (double)a->hidden * a->vocab, matrices = head, cached = 0, attending = 0;
-    /* Of a prompt, only the last row needs more of the last attention than its q, k and v. */
-    double spared = 0, spared_attending = 0;
-    for (size_t i = 0; i < a->blocks.n; i++) {
-        const block_spec *b = arch_block(a, i);
-        if (b->type == BLOCK_MLP) {
-            matrices += 3.0 * a->hidden * b->mlp.width;
-            spared += 3.0 * a->hidden * b->mlp.width;
-            continue;
-        }
+    if (b->type == BLOCK_ATTENTION) {
         const attention_spec *at = &b->attention;
         double q = at->heads * at->head_dim, kv = at->kv_heads * at->head_dim;
-        matrices += a->hidden * (2 * q + 2 * kv);
-        spared = a->hidden * q;
-        cached += 2 * kv * mean_keys(at->window, w) * sizeof(uint16_t);
-        attending += spared_attending = 2 * q * mean_keys(at->window, w);
+        double keys = mean_keys(at->window, w), output = hidden * q * (1 + at->gated);
+        return (block_cost){hidden * (q + 2 * kv) + output + 2 * q * keys,
+                            2 * kv * keys * sizeof(uint16_t), output, 2 * q * keys, true};
     }
-    double weight_bytes = step_bytes / w.sequences;
+    if (b->type == BLOCK_DELTA_NET) {
+        const delta_spec *d = &b->delta;
+        double keys = d->key_heads * d->key_dim, values = d->value_heads * d->value_dim;
+        double state = values * d->key_dim;
+        return (block_cost){hidden * (2 * keys + 3 * values + 2 * d->value_heads) + 4 * state,
+                            2 * state * sizeof(float), hidden * values, 0, true};
+    }
+    const experts_spec *e = &b->experts;
+    double fmas = b->type == BLOCK_MLP ? 3 * hidden * b->mlp.width
+                                       : hidden * (3.0 * (e->chosen * e->width + e->shared_width) +
+                                                   e->count + (e->shared_width > 0));
+    return (block_cost){fmas, 0, fmas, 0, false};
+}
+
+double step_bytes_for(const arch *a, const weight_summary *weights, int32_t rows)
+{
+    const block_spec *b = arch_first(a, BLOCK_EXPERTS);
+    double unread = b ? pow(1 - (double)b->experts.chosen / b->experts.count, rows) : 0;
+    return weights->step_bytes - unread * weights->expert_bytes;
+}
+
+workload_cost workload_cost_of(const arch *a, const weight_summary *weights, workload w)
+{
+    double head = (double)a->hidden * a->vocab, fmas = head, state_bytes = 0;
+    /* Past the last block's state, only a prompt's last row has work to do. */
+    double spared = 0, spared_on_keys = 0;
+    for (size_t i = 0; i < a->blocks.n; i++) {
+        block_cost cost = cost_of_block(arch_block(a, i), a->hidden, w);
+        fmas += cost.fmas;
+        state_bytes += cost.state_bytes;
+        spared = (cost.has_state ? 0 : spared) + cost.output_fmas;
+        spared_on_keys = cost.has_state ? cost.key_fmas : spared_on_keys;
+    }
+    int32_t rows = w.sequences * (w.new_tokens ? 1 : w.prompt_tokens);
+    double bytes = step_bytes_for(a, weights, rows) / rows;
     if (w.new_tokens)
-        return (workload_cost){weight_bytes + cached, matrices + attending};
-    spared += head;
-    return (workload_cost){weight_bytes / w.prompt_tokens, matrices - spared +
-                                                               spared / w.prompt_tokens +
-                                                               attending - spared_attending};
-}
-
-status named_shape(const char *name, arch *out, diag *err)
-{
-    static const struct {
-        const char *name;
-        int32_t layers, hidden, mlp, vocab, heads, kv_heads, head_dim;
-        bool tied, qkv_bias;
-    } shapes[] = {
-        {"tiny", 2, 128, 256, 512, 2, 1, 64, true, false},
-        {"smollm2-135m", 30, 576, 1536, 49152, 9, 3, 64, true, false},
-        {"smollm2-360m", 32, 960, 2560, 49152, 15, 5, 64, true, false},
-        {"smollm2-1.7b", 24, 2048, 8192, 49152, 32, 32, 64, true, false},
-        {"llama-3.2-1b", 16, 2048, 8192, 128256, 32, 8, 64, true, false},
-        {"qwen2.5-7b", 28, 3584, 18944, 152064, 28, 4, 128, false, true},
-    };
-    buf names = {0};
-    size_t i = 0;
-    for (; i < COUNT_OF(shapes) && strcmp(shapes[i].name, name) != 0; i++)
-        buf_printf(&names, "%s%s", i ? ", " : "", shapes[i].name);
-    if (i == COUNT_OF(shapes))
-        diag_set(err, ERR_BAD_INPUT, "unknown shape \"%s\"; use one of %s", name, names.at);
-    buf_free(&names);
-    if (i == COUNT_OF(shapes))
-        return err->code;
-    arch_version1 flat = {shapes[i].layers,   shapes[i].hidden,         shapes[i].mlp,
-                          shapes[i].vocab,    .max_positions = 1 << 16, shapes[i].heads,
-                          shapes[i].kv_heads, shapes[i].head_dim,       .norm_eps = 1e-5f,
-                          shapes[i].tied,     shapes[i].qkv_bias,       .rope = {.theta = 1e6}};
-    return arch_lift(&flat, out, err);
-}
-
-status named_format(const char *name, weight_format *out, diag *err)
-{
-    static const struct {
-        const char *name;
-        weight_format format;
-    } formats[] = {
-        {"bf16", {.codes = CODES_NONE}},
-        {"fp8", {CODES_E4M3, .scales = SCALES_F32, .group = 128, .banded = true}},
-        {"int8", {CODES_INT8, .scales = SCALES_BF16, .group = 32, .zero = 128}},
-        {"int4", {CODES_INT4, .scales = SCALES_BF16, .group = 32, .zero = 8}},
-    };
-    for (size_t i = 0; i < COUNT_OF(formats); i++)
-        if (strcmp(formats[i].name, name) == 0) {
-            *out = formats[i].format;
-            return OK;
-        }
-    return diag_set(err, ERR_BAD_INPUT, "unknown weights \"%s\"; use bf16, fp8, int8 or int4",
-                    name);
+        return (workload_cost){bytes + state_bytes, fmas};
+    return (workload_cost){bytes,
+                           fmas - (spared + head) * (1 - 1.0 / w.prompt_tokens) - spared_on_keys};
 }

@@ -1,6 +1,7 @@
 /* Timing an engine on synthetic work, and the least time that the work could take. */
 #pragma once
 
+#include "engine/blocks/weight_summary.h"
 #include "engine/schedule/engine.h"
 
 /* Sequences of random tokens that arrive together. With no new tokens it times their prefill;
@@ -30,11 +31,7 @@ typedef struct {
     double bytes, fmas; /* for each token counted */
 } workload_cost;
 
-/* A step reads `step_bytes` of weights. */
-workload_cost workload_cost_of(const arch *a, double step_bytes, workload w);
+/* The weights that a step of so many rows reads, on average if rows choose experts at random. */
+double step_bytes_for(const arch *a, const weight_summary *weights, int32_t rows);
 
-/* The architecture of a well-known model, for random weights. */
-status named_shape(const char *name, arch *out, diag *err);
-
-/* A common way to keep weights, likewise: the `quantised` of a recipe. */
-status named_format(const char *name, weight_format *out, diag *err);
+workload_cost workload_cost_of(const arch *a, const weight_summary *weights, workload w);

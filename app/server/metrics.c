@@ -34,6 +34,8 @@ enum {
     KV_USAGE,
     CACHE_QUERIES,
     CACHE_HITS,
+    SNAPSHOT_HITS,
+    SNAPSHOT_BYTES,
     PREEMPTIONS,
     DRAFTS,
     ACCEPTED_DRAFTS,
@@ -97,6 +99,9 @@ static const metric_family families[N_FAMILIES] = {
     [CACHE_QUERIES] =
         COUNTER("vllm:prefix_cache_queries_total", "Tokens sought in the prefix cache.", 0),
     [CACHE_HITS] = COUNTER("vllm:prefix_cache_hits_total", "Tokens found in the prefix cache.", 0),
+    [SNAPSHOT_HITS] =
+        COUNTER("verbatim_snapshot_hits_total", "Starts from a cached recurrent state.", 0),
+    [SNAPSHOT_BYTES] = GAUGE("verbatim_snapshot_bytes", "Recurrent state in the prefix cache.", 0),
     [PREEMPTIONS] = COUNTER("vllm:num_preemptions_total", "Sequences set aside for room.", 0),
     [DRAFTS] = COUNTER("vllm:spec_decode_num_draft_tokens_total", "Drafted tokens.", 0),
     [ACCEPTED_DRAFTS] =
@@ -208,6 +213,8 @@ void metrics_write(registry *r, const server_readings *now, buf *out)
     add(r, KV_USAGE, (double)e->pages_in_use / (double)e->pages);
     add(r, CACHE_QUERIES, (double)e->cache_queried_tokens);
     add(r, CACHE_HITS, (double)e->cache_hit_tokens);
+    add(r, SNAPSHOT_HITS, (double)e->snapshot_hits);
+    add(r, SNAPSHOT_BYTES, (double)(e->snapshots * e->cell_bytes));
     add(r, PREEMPTIONS, (double)e->preemptions);
     add(r, DRAFTS, (double)e->drafts);
     add(r, ACCEPTED_DRAFTS, (double)e->accepted_drafts);

@@ -93,7 +93,8 @@ static weight_rows shared_rows(noise *n, const tensor *t, int32_t rows)
 static status stream_tensor(noise *n, const tensor *t, weight_sink *sink, void *context, diag *err)
 {
     int32_t rows = ROUND_UP(CEIL_DIV(PIECE_VALUES, t->columns), WEIGHT_PIECE_ROWS);
-    bool own = t->rows <= rows;
+    int64_t copies = t->kind == TENSOR_MATRIX ? MAX(t->matrix->count, 1) : 1;
+    bool own = t->kind != TENSOR_MATRIX || t->rows * copies <= rows;
     weight_rows all = own ? draw_rows(n, t, t->rows) : shared_rows(n, t, 2 * rows);
     size_t unit = value_row_bytes(&t->format, 1);
     size_t units = (size_t)rows * value_row_bytes(&t->format, t->columns) / unit;
@@ -110,13 +111,24 @@ static status stream_tensor(noise *n, const tensor *t, weight_sink *sink, void *
     return s;
 }
 
+/* As makers of quantised models do, it spares the ends, and the few outputs that steer. */
+static bool is_quantised(const tensor *t)
+{
+    static const char *const spared[] = {"experts.router", "experts.shared_router", "delta_net.a",
+                                         "delta_net.b"};
+    for (size_t i = 0; i < COUNT_OF(spared); i++)
+        if (strcmp(t->name, spared[i]) == 0)
+            return false;
+    return t->kind == TENSOR_MATRIX && t->block != NO_BLOCK;
+}
+
 static status describe(void *self, tensor_list *wanted, diag *err)
 {
     (void)err;
     const weight_recipe *recipe = self;
     vec_foreach (tensor, t, &wanted->tensors) {
         t->format = (weight_format){.type = recipe->type};
-        if (recipe->quantised.codes && t->kind == TENSOR_MATRIX && t->block != NO_BLOCK) {
+        if (recipe->quantised.codes && is_quantised(t)) {
             t->format = recipe->quantised;
             t->format.groups = CEIL_DIV(t->columns, t->format.group);
         }

@@ -89,9 +89,13 @@ status weights_summarise(const arch *a, const weight_source *source, const profi
     status s = weights_describe(w, source, p, err);
     if (s == OK) {
         name_formats(&w->list, out);
-        vec_foreach (const tensor, t, &w->list.tensors)
-            if (t->kind == TENSOR_MATRIX && !t->never_multiplied)
-                out->step_bytes += t->rows * row_bytes(t->matrix);
+        vec_foreach (const tensor, t, &w->list.tensors) {
+            if (t->kind != TENSOR_MATRIX || t->never_multiplied)
+                continue;
+            double bytes = t->rows * row_bytes(t->matrix);
+            out->step_bytes += bytes;
+            out->expert_bytes += t->matrix->count ? bytes : 0;
+        }
     }
     weights_free(w);
     return s;

@@ -1,8 +1,6 @@
-check_tests += [
-  'engine/schedule/faults',
-  'engine/schedule/invariance',
-  'engine/schedule/prefix_cache',
-]
-tiny_model = declare_dependency(sources: files('tiny.c'))
-check_extras += {'engine/schedule/faults': tiny_model, 'engine/schedule/invariance': tiny_model}
-threaded_tests += ['engine/schedule/faults', 'engine/schedule/invariance']
+check_tests += 'engine/schedule/prefix_cache'
+foreach name : ['faults', 'invariance', 'snapshots']
+  check_tests += 'engine/schedule/' + name
+  check_extras += {'engine/schedule/' + name: declare_dependency(sources: files('tiny.c'))}
+  threaded_tests += 'engine/schedule/' + name
+endforeach

@@ -11,6 +11,7 @@
 #include <stdio.h>
 
 #include "app/eval/bench.h"
+#include "app/eval/shapes.h"
 #include "base/random.h"
 #include "engine/blocks/random_weights.h"
 #include "engine/schedule/batch.h"

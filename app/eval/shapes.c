@@ -1,0 +1,77 @@
+#include "app/eval/shapes.h"
+
+#include "base/buf.h"
+
+typedef struct {
+    const char *name;
+    int32_t layers, hidden, mlp, vocab, heads, kv_heads, head_dim;
+    bool tied, qkv_bias;
+    delta_spec delta;     /* if it has any, its layers are Qwen3.5's */
+    experts_spec experts; /* in place of the MLP */
+} shape;
+
+static const shape shapes[] = {
+    {"tiny", 2, 128, 256, 512, 2, 1, 64, .tied = true},
+    {"smollm2-135m", 30, 576, 1536, 49152, 9, 3, 64, .tied = true},
+    {"smollm2-360m", 32, 960, 2560, 49152, 15, 5, 64, .tied = true},
+    {"smollm2-1.7b", 24, 2048, 8192, 49152, 32, 32, 64, .tied = true},
+    {"llama-3.2-1b", 16, 2048, 8192, 128256, 32, 8, 64, .tied = true},
+    {"qwen2.5-7b", 28, 3584, 18944, 152064, 28, 4, 128, .qkv_bias = true},
+    {"qwen3.6-27b", 64, 5120, 17408, 248320, 24, 4, 256, .delta = {16, 48, 128, 128}},
+    {"qwen3.6-35b-a3b", 40, 2048, 0, 248320, 16, 2, 256, .delta = {16, 32, 128, 128},
+     .experts = {256, 8, 512, true, 512}},
+};
+
+static status stack(const shape *s, arch *out, diag *err)
+{
+    enum { ATTENTION_EVERY = 4 };
+    bool hybrid = s->delta.key_heads;
+    norm_spec norm = {1e-5f, .plus_one = hybrid};
+    *out = (arch){s->hidden, s->vocab, 1 << 16, 1, .head = {HEAD_LOGITS, norm, 1, s->tied}};
+    block_spec attention = {BLOCK_ATTENTION, norm, 1,
+                            .attention = {s->heads, s->kv_heads, s->head_dim, s->qkv_bias,
+                                          .qk_norm = hybrid, .rope = {.theta = 1e6},
+                                          .unturned = hybrid ? s->head_dim / 4 * 3 : 0,
+                                          .gated = hybrid}};
+    block_spec delta = {BLOCK_DELTA_NET, norm, 1, .delta = s->delta};
+    block_spec mlp = {BLOCK_MLP, norm, 1, .mlp.width = s->mlp};
+    block_spec experts = {BLOCK_EXPERTS, norm, 1, .experts = s->experts};
+    for (int32_t layer = 1; layer <= s->layers; layer++) {
+        TRY(arch_add(out, hybrid && layer % ATTENTION_EVERY ? &delta : &attention, err));
+        TRY(arch_add(out, s->experts.count ? &experts : &mlp, err));
+    }
+    return OK;
+}
+
+status named_shape(const char *name, arch *out, diag *err)
+{
+    for (size_t i = 0; i < COUNT_OF(shapes); i++)
+        if (strcmp(shapes[i].name, name) == 0)
+            return stack(&shapes[i], out, err);
+    buf names = {0};
+    for (size_t i = 0; i < COUNT_OF(shapes); i++)
+        buf_printf(&names, "%s%s", i ? ", " : "", shapes[i].name);
+    diag_set(err, ERR_BAD_INPUT, "unknown shape \"%s\"; use one of %s", name, names.at);
+    buf_free(&names);
+    return err->code;
+}
+
+status named_format(const char *name, weight_format *out, diag *err)
+{
+    static const struct {
+        const char *name;
+        weight_format format;
+    } formats[] = {
+        {"bf16", {.codes = CODES_NONE}},
+        {"fp8", {CODES_E4M3, .scales = SCALES_F32, .group = 128, .banded = true}},
+        {"int8", {CODES_INT8, .scales = SCALES_BF16, .group = 32, .zero = 128}},
+        {"int4", {CODES_INT4, .scales = SCALES_BF16, .group = 32, .zero = 8}},
+    };
+    for (size_t i = 0; i < COUNT_OF(formats); i++)
+        if (strcmp(formats[i].name, name) == 0) {
+            *out = formats[i].format;
+            return OK;
+        }
+    return diag_set(err, ERR_BAD_INPUT, "unknown weights \"%s\"; use bf16, fp8, int8 or int4",
+                    name);
+}

@@ -1,0 +1,10 @@
+/* Well-known models' shapes and formats, for random weights. */
+#pragma once
+
+#include "engine/job/arch.h"
+#include "kernels_invariant/math/weight_format.h"
+
+status named_shape(const char *name, arch *out, diag *err);
+
+/* The `quantised` of a recipe. */
+status named_format(const char *name, weight_format *out, diag *err);

@@ -97,7 +97,7 @@ static status load(loaded_model *m, const char *folder, const model_files *liste
     loading l = {.into = m, .needs_front = !listed};
     if (thread_start(&l.thread, NULL, text_main, &l) != 0)
         return diag_set(err, ERR_UNAVAILABLE, "cannot start a thread to read the tokenizer");
-    weight_source weights = {&l, describe_weights, stream_weights};
+    weight_source weights = {&l, .describe = describe_weights, .stream = stream_weights};
     status s = engine_open_awaiting(a, &weights, await_vocab, &l, config, &m->engine, err);
     TRY(await_text(&l, err)); /* whichever failed first, the tokenizer's fault is named */
     return s;

@@ -22,6 +22,9 @@ int cpu_usable_cores(void);
 /* The memory that this process may use: the machine's, narrowed by its cgroup's limit. */
 size_t cpu_usable_memory(void);
 
+/* What this process has in memory now, in bytes. */
+size_t cpu_resident_memory(void);
+
 /* The lower of `ulimit -v` and `ulimit -d`, or SIZE_MAX. They count memory that is only reserved.
  */
 size_t cpu_reservable_memory(void);

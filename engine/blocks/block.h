@@ -10,6 +10,13 @@ typedef struct {
     int32_t first, n;
 } row_range;
 
+/* Where a block's experts are not all held: gives the next few, as their gate_up and then their
+ * down, in place of the last. NULL after a failure. */
+typedef struct {
+    const matrix *(*next)(void *self);
+    void *self;
+} expert_feed;
+
 /* One step's rows on their way through a block. The arrays are on the device. */
 typedef struct {
     kernel_table *table;
@@ -24,6 +31,7 @@ typedef struct {
     int32_t *faults;  /* [rows] */
     kv_layer pages;   /* the block's part of each page */
     cell_layer cells; /* and of each cell */
+    expert_feed feed; /* all zeros where they are */
 } pass;
 
 /* The bytes that a block keeps for each page of positions, and for each sequence. */

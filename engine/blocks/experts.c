@@ -7,7 +7,8 @@ _Static_assert((int)ARCH_MAX_EXPERTS <= (int)MAX_EXPERTS &&
 
 typedef struct {
     float *norm;
-    matrix router, shared_gate_up, shared_down, gate_up, down;
+    matrix router, shared_gate_up, shared_down;
+    matrix experts[2]; /* gate_up, and down */
 } experts_weights;
 
 typedef struct {
@@ -37,9 +38,9 @@ static void declare(const block_spec *b, int32_t hidden, void *weights, tensor_l
         declare_matrix(list, &w->shared_down, e->shared_width, false, false,
                        PROJECTIONS({"experts.shared_down", hidden}));
     }
-    declare_matrices(list, &w->gate_up, e->count, hidden, true,
+    declare_matrices(list, &w->experts[0], e->count, hidden, true,
                      PROJECTIONS({"experts.gate", e->width}, {"experts.up", e->width}));
-    declare_matrices(list, &w->down, e->count, e->width, false,
+    declare_matrices(list, &w->experts[1], e->count, e->width, false,
                      PROJECTIONS({"experts.down", hidden}));
 }
 
@@ -73,8 +74,14 @@ static void run(const block_spec *b, const void *weights, const void *scratch, c
         t->matmul(t, &(matmul_args){&w->shared_gate_up, n, p->normed, s->gated, false});
         t->matmul(t, &(matmul_args){&w->shared_down, n, s->gated, s->shared, false});
     }
-    t->experts(t, &(experts_args){shape, n, s->routes, &w->gate_up, &w->down, .in = p->normed,
-                                  .work = s->work, .results = s->results});
+    for (int32_t first = 0; first < shape.count;) {
+        const matrix *held = p->feed.next ? p->feed.next(p->feed.self) : w->experts;
+        if (!held)
+            return;
+        t->experts(t, &(experts_args){shape, n, s->routes, &held[0], &held[1], first, p->normed,
+                                      s->work, s->results});
+        first += held->count;
+    }
     pass_target to = pass_target_of(p, b->gain, p->wanted);
     t->mix(t, &(mix_args){shape, n, s->routes, s->results, s->shared, to.out, to.accumulate});
     pass_finish(p, b->gain, p->wanted);

@@ -85,12 +85,11 @@ static int32_t *map_of(const tensor *t)
     return map;
 }
 
-void formats_pack(kernel_table *table, const weight_piece *piece)
+void formats_pack(kernel_table *table, const weight_piece *piece, const matrix *into)
 {
     const tensor *t = piece->tensor;
-    const weight_format *f = &t->matrix->format;
-    matrix into = matrix_member(t->matrix, t->member);
-    pack_args a = {&into, t->part, t->first + piece->first_row, piece->n_rows, piece->rows};
+    const weight_format *f = &into->format;
+    pack_args a = {into, t->part, t->first + piece->first_row, piece->n_rows, piece->rows};
     void *made = NULL;
     if (format_is_mapped(f))
         a.rows.group_of = made = map_of(t);

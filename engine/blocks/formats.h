@@ -8,8 +8,9 @@
  * for. With a tensor profile, plain values are bf16; `p` may be NULL, for none. */
 void formats_choose(const tensor_list *list, const profile *p);
 
-/* Packs a piece of a matrix's tensor, in the matrix's format. */
-void formats_pack(kernel_table *table, const weight_piece *piece);
+/* Packs a piece of a matrix's tensor, in the matrix's format. `into` is the member that it is of.
+ */
+void formats_pack(kernel_table *table, const weight_piece *piece, const matrix *into);
 
 /* The formats among a list's matrices, once they are chosen. */
 typedef struct {

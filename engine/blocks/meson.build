@@ -9,6 +9,7 @@ sources += files(
   'random_weights.c',
   'rope.c',
   'tensors.c',
+  'weight_part.c',
   'weight_summary.c',
   'weights.c',
 )

@@ -151,5 +151,5 @@ static status stream(void *self, const tensor_list *wanted, weight_sink *sink, v
 
 weight_source random_weights(const weight_recipe *recipe)
 {
-    return (weight_source){(void *)recipe, describe, stream};
+    return (weight_source){(void *)recipe, .describe = describe, .stream = stream};
 }

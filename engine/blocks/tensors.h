@@ -88,4 +88,11 @@ typedef struct {
      * `wanted` is the list that was last described. */
     status (*stream)(void *self, const tensor_list *wanted, weight_sink *sink, void *context,
                      diag *err);
+
+    /* These two take the place of `stream` for a model that is never held whole, and may be NULL.
+     * `settle` does all that a stream does but give pieces. Then `stream_some` gives the n tensors
+     * from `first`, as often as it is asked, and fails if a byte is not what `settle` saw. */
+    status (*settle)(void *self, const tensor_list *wanted, diag *err);
+    status (*stream_some)(void *self, const tensor_list *wanted, size_t first, size_t n,
+                          weight_sink *sink, void *context, diag *err);
 } weight_source;

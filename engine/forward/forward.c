@@ -1,7 +1,5 @@
 #include "engine/forward/forward.h"
 
-#include "engine/blocks/weights.h"
-
 /* The pages, or the cells. */
 typedef struct {
     region memory; /* [unit][block] */
@@ -14,6 +12,8 @@ struct forward {
     device *device;
     kernel_table *table;
     model_weights *weights;
+    weight_part all;   /* of those, if they are loaded whole */
+    float *final_rows; /* or else, what the head draws from */
 
     region working;                /* on the device: what follows, down to the states */
     step inputs;                   /* only its arrays */
@@ -72,10 +72,21 @@ static void lay_out(forward *f)
         lay_out_step(f, &f->staging, &f->steps[i]);
 }
 
+size_t forward_limit(forward *f, const step_limits *limits)
+{
+    f->limits = *limits;
+    f->table->limits.max_rows = limits->rows;
+    f->table->limits.max_spans = limits->spans;
+    f->table->limits.max_positions = limits->positions;
+    f->working = f->staging = (region){0};
+    lay_out(f);
+    return f->working.used + f->staging.used;
+}
+
 static status reserve_working_memory(forward *f, diag *err)
 {
     device *d = f->device;
-    lay_out(f);
+    forward_limit(f, &f->limits);
     void **working = region_seal(&f->working), **staging = region_seal(&f->staging);
     TRY(d->ops->alloc(d, f->working.size, "a step's activations (lower --prefill-chunk)", working,
                       err));
@@ -84,13 +95,13 @@ static status reserve_working_memory(forward *f, diag *err)
     return OK;
 }
 
-static void add_state(state_store *store, size_t block, size_t bytes)
+static void add_state(state_store *store, size_t block, size_t bytes, bool overlaid)
 {
-    store->offsets[block] = store->unit_bytes;
-    store->unit_bytes += bytes;
+    store->offsets[block] = overlaid ? 0 : store->unit_bytes;
+    store->unit_bytes = MAX(store->unit_bytes, store->offsets[block] + bytes);
 }
 
-static status lay_out_states(forward *f, diag *err)
+static status lay_out_states(forward *f, bool overlaid, diag *err)
 {
     for (size_t i = 0; i < f->arch.blocks.n; i++) {
         const block_spec *b = arch_block(&f->arch, i);
@@ -98,8 +109,8 @@ static status lay_out_states(forward *f, diag *err)
         if (!block_kind_of(b)->state)
             continue;
         TRY(block_kind_of(b)->state(b, f->table, &size, err));
-        add_state(&f->states[STATE_PAGE], i, size.page);
-        add_state(&f->states[STATE_CELL], i, size.cell);
+        add_state(&f->states[STATE_PAGE], i, size.page, overlaid);
+        add_state(&f->states[STATE_CELL], i, size.cell, overlaid);
         f->last_with_state = i;
     }
     return OK;
@@ -122,7 +133,7 @@ static kernel_limits kernel_limits_for(const arch *a, const step_limits *limits)
 status forward_open(const arch *a, const backend *b, const weight_source *weights,
                     const step_limits *limits, forward **out, diag *err)
 {
-    forward *f = mem_new(1, sizeof *f);
+    forward *f = *out = mem_new(1, sizeof *f);
     f->arch = *a;
     f->limits = *limits;
     f->device = b->device;
@@ -130,23 +141,21 @@ status forward_open(const arch *a, const backend *b, const weight_source *weight
     for (size_t i = 0; i < a->kinds.n; i++)
         f->scratch[i] = mem_new(1, block_kind_of(&a->kinds.at[i])->scratch_size);
     kernel_limits sizes = kernel_limits_for(a, limits);
-    status s = weights_describe(f->weights, weights, b->profile, err);
-    if (s == OK) {
-        format_survey has = formats_survey(&f->weights->list);
-        sizes.coded_weights = has.coded_weights;
-        vec_free(&has.codes);
-        s = backend_open_table(b, &sizes, &f->table, err);
-    }
-    if (s == OK)
-        s = lay_out_states(f, err);
-    if (s == OK)
-        s = weights_load(f->weights, f->table, weights, err);
-    if (s == OK)
-        s = reserve_working_memory(f, err);
-    if (s != OK)
-        forward_close(f);
-    *out = s == OK ? f : NULL;
-    return s;
+    TRY(weights_describe(f->weights, weights, b->profile, err));
+    format_survey has = formats_survey(&f->weights->list);
+    sizes.coded_weights = has.coded_weights;
+    vec_free(&has.codes);
+    TRY(backend_open_table(b, &sizes, &f->table, err));
+    f->all = part_of_all(f->weights);
+    return OK;
+}
+
+status forward_load(forward *f, const weight_source *weights, diag *err)
+{
+    TRY(lay_out_states(f, false, err));
+    TRY(part_reserve(f->weights, f->table, &f->all, err));
+    TRY(part_fill(f->weights, f->table, weights, &f->all, err));
+    return reserve_working_memory(f, err);
 }
 
 void forward_close(forward *f)
@@ -158,6 +167,7 @@ void forward_close(forward *f)
         d->ops->release(d, store->memory.base, store->memory.size);
     d->ops->release(d, f->working.base, f->working.size);
     d->ops->release_staging(d, f->staging.base, f->staging.size);
+    part_release(d, &f->all);
     weights_free(f->weights);
     if (f->table)
         f->table->close(f->table);
@@ -173,7 +183,7 @@ int32_t forward_short_span(const forward *f)
 
 size_t forward_weight_bytes(const forward *f)
 {
-    return f->weights->memory.size;
+    return part_bytes(f->weights, f->table, &f->all);
 }
 
 size_t forward_state_bytes(const forward *f, state_unit unit)
@@ -187,6 +197,8 @@ status forward_reserve_state(forward *f, state_unit unit, size_t count, diag *er
         [STATE_PAGE] = "the KV cache (lower --kv-tokens)",
         [STATE_CELL] = "the recurrent state (lower --max-batch or --snapshot-memory)"};
     region *r = &f->states[unit].memory;
+    f->device->ops->release(f->device, r->base, r->size);
+    *r = (region){0};
     region_take(r, count, forward_state_bytes(f, unit));
     void **memory = region_seal(r);
     return f->device->ops->alloc(f->device, r->size, uses[unit], memory, err);
@@ -236,42 +248,66 @@ typedef struct {
     bool logprobs;
 } launch;
 
-static void run_model(void *context)
+static pass pass_for(const forward *f, const step *s)
 {
-    const launch *l = context;
-    const forward *f = l->f;
-    const step *s = l->s, *in = &f->inputs;
-    const arch *a = &f->arch;
-    const state_store *pages = &f->states[STATE_PAGE], *cells = &f->states[STATE_CELL];
+    const step *in = &f->inputs;
     pass p = f->pass;
     p.table = f->table;
-    p.hidden = a->hidden;
+    p.hidden = f->arch.hidden;
     p.rows = (step_rows){s->n_rows, s->n_spans, s->n_decodes, in->positions,
                          in->slots, in->spans,  in->pages};
     p.n_runs = s->n_runs;
     p.runs = in->runs;
     p.wanted = (row_range){0, s->n_rows};
     p.faults = in->faults;
+    return p;
+}
 
-    embedding_run(a, &f->weights->head, &p, in->tokens, in->results);
-    for (size_t i = 0; i < a->blocks.n; i++) {
-        const block_spec *b = arch_block(a, i);
-        if (i == f->last_with_state && !recurs(s))
-            p.wanted = drawn_rows(s);
-        p.pages = (kv_layer){pages->memory.base + pages->offsets[i], pages->unit_bytes};
-        if (cells->unit_bytes)
-            p.cells = (cell_layer){cells->memory.base + cells->offsets[i], cells->unit_bytes};
-        block_kind_of(b)->run(b, f->weights->blocks.at[i], f->scratch[a->blocks.at[i]], &p);
-    }
-    for (int32_t first = 0; first < s->n_draws; first += p.table->logit_rows) {
-        logit_args slab = {.n_rows = MIN(s->n_draws - first, p.table->logit_rows),
+static void run_block(const forward *f, size_t i, pass *p)
+{
+    const state_store *pages = &f->states[STATE_PAGE], *cells = &f->states[STATE_CELL];
+    const block_spec *b = arch_block(&f->arch, i);
+    p->pages = (kv_layer){pages->memory.base + pages->offsets[i], pages->unit_bytes};
+    if (cells->unit_bytes)
+        p->cells = (cell_layer){cells->memory.base + cells->offsets[i], cells->unit_bytes};
+    block_kind_of(b)->run(b, f->weights->blocks.at[i], f->scratch[f->arch.blocks.at[i]], p);
+}
+
+static void run_head(const launch *l, const pass *p)
+{
+    const forward *f = l->f;
+    const step *in = &f->inputs;
+    for (int32_t first = 0; first < l->s->n_draws; first += p->table->logit_rows) {
+        logit_args slab = {.n_rows = MIN(l->s->n_draws - first, p->table->logit_rows),
                            .logits = f->logits,
                            .draws = in->draws + first,
                            .adjustments = in->adjustments,
                            .masks = in->masks,
                            .results = in->results + first};
-        head_run(a, &f->weights->head, &p, in->picks + first, &slab, l->logprobs);
+        head_run(&f->arch, &f->weights->head, p, in->picks + first, &slab, l->logprobs);
     }
+}
+
+static void run_model(void *context)
+{
+    const launch *l = context;
+    const forward *f = l->f;
+    pass p = pass_for(f, l->s);
+    embedding_run(&f->arch, &f->weights->head, &p, f->inputs.tokens, f->inputs.results);
+    for (size_t i = 0; i < f->arch.blocks.n; i++) {
+        if (i == f->last_with_state && !recurs(l->s))
+            p.wanted = drawn_rows(l->s);
+        run_block(f, i, &p);
+    }
+    run_head(l, &p);
+}
+
+static void run_only_head(void *context)
+{
+    const launch *l = context;
+    pass p = pass_for(l->f, l->s);
+    p.x = l->f->final_rows;
+    run_head(l, &p);
 }
 
 /* ---- Steps ---- */
@@ -322,7 +358,8 @@ void forward_start(forward *f, step *s)
     launch p = {f, s, false};
     for (int32_t i = 0; i < s->n_draws; i++)
         p.logprobs |= s->draws[i].top_count >= 0;
-    memset(s->faults, 0, (size_t)s->n_rows * sizeof *s->faults);
+    if (!f->final_rows)
+        memset(s->faults, 0, (size_t)s->n_rows * sizeof *s->faults);
     /* So that what is recorded depends on the count of rows alone. */
     while (s->n_runs && s->n_runs < s->n_rows && recurs(s))
         s->runs[s->n_runs++] = (cell_run){.first_row = s->n_rows};
@@ -330,7 +367,10 @@ void forward_start(forward *f, step *s)
     upload_step(f, s);
 
     uint64_t shape = (uint64_t)s->n_rows << 1 | p.logprobs;
-    d->ops->run(d, recurs(s) ? shape : 0, run_model, &p);
+    if (f->final_rows)
+        d->ops->run(d, 0, run_only_head, &p);
+    else
+        d->ops->run(d, recurs(s) ? shape : 0, run_model, &p);
 
     d->ops->download(d, s->faults, f->inputs.faults, (size_t)s->n_rows * sizeof *s->faults);
     if (s->n_draws)
@@ -341,4 +381,58 @@ void forward_start(forward *f, step *s)
 status forward_wait(forward *f, const step *s, diag *err)
 {
     return f->device->ops->wait(f->device, (int)(s - f->steps), err);
+}
+
+/* ---- One part at a time ---- */
+
+model_weights *forward_weights(forward *f)
+{
+    return f->weights;
+}
+
+kernel_table *forward_table(forward *f)
+{
+    return f->table;
+}
+
+status forward_by_parts(forward *f, diag *err)
+{
+    TRY(lay_out_states(f, true, err));
+    return reserve_working_memory(f, err);
+}
+
+typedef struct {
+    const forward *f;
+    int32_t block;
+    pass pass;
+} part_launch;
+
+static void run_part(void *context)
+{
+    part_launch *l = context;
+    const forward *f = l->f;
+    if (l->block == THE_EMBEDDING)
+        embedding_run(&f->arch, &f->weights->head, &l->pass, f->inputs.tokens, NULL);
+    else
+        run_block(f, (size_t)l->block, &l->pass);
+}
+
+status forward_run_part(forward *f, step *s, int32_t block, float *x, row_range wanted,
+                        expert_feed feed, diag *err)
+{
+    device *d = f->device;
+    part_launch l = {f, block, pass_for(f, s)};
+    l.pass.x = x;
+    l.pass.wanted = wanted;
+    l.pass.feed = feed;
+    reach_positions(f, s);
+    upload_step(f, s);
+    d->ops->run(d, 0, run_part, &l);
+    d->ops->download(d, s->faults, f->inputs.faults, (size_t)s->n_rows * sizeof *s->faults);
+    return device_finish(d, err);
+}
+
+void forward_draw_from(forward *f, float *x)
+{
+    f->final_rows = x;
 }

@@ -1,8 +1,8 @@
 /* The forward pass: a model on a device, run a step at a time. All the memory that a step needs is
- * reserved when it opens. One thread at a time may call. */
+ * reserved before the first. One thread at a time may call. */
 #pragma once
 
-#include "engine/blocks/tensors.h"
+#include "engine/blocks/weight_part.h"
 #include "engine/forward/backend.h"
 #include "engine/job/arch.h"
 
@@ -30,21 +30,23 @@ typedef struct {
 
 typedef struct forward forward;
 
-/* Borrows the backend. */
+/* Borrows the backend, and loads nothing yet. Close *out also after a failure. */
 status forward_open(const arch *a, const backend *b, const weight_source *weights,
                     const step_limits *limits, forward **out, diag *err);
+/* Loads all the weights, from the same source. */
+status forward_load(forward *f, const weight_source *weights, diag *err);
 void forward_close(forward *f);
 
 /* As kernel_table.short_span. */
 int32_t forward_short_span(const forward *f);
-size_t forward_weight_bytes(const forward *f);
+size_t forward_weight_bytes(const forward *f); /* that forward_load takes */
 
 /* What blocks remember lies in pages, each of some positions, and in cells, each of a sequence. */
 typedef enum { STATE_PAGE, STATE_CELL, STATE_UNITS } state_unit;
 
 /* Of one unit. A cell's are 0 where no block is recurrent. */
 size_t forward_state_bytes(const forward *f, state_unit unit);
-/* Once for each unit that has bytes, before the first step. */
+/* For each unit that has bytes, before the first step. It replaces any earlier ones. */
 status forward_reserve_state(forward *f, state_unit unit, size_t count, diag *err);
 
 /* Both take effect after the steps that have been started. */
@@ -56,3 +58,26 @@ void forward_poison_state(forward *f, state_unit unit, int32_t number);
 step *forward_next_step(forward *f);
 void forward_start(forward *f, step *s);
 status forward_wait(forward *f, const step *s, diag *err);
+
+/* ---- In place of forward_load, for a caller that loads one part at a time ---- */
+
+model_weights *forward_weights(forward *f);
+kernel_table *forward_table(forward *f);
+
+/* Takes up limits that are no higher than it was opened with. Returns the memory that steps need.
+ */
+size_t forward_limit(forward *f, const step_limits *limits);
+
+/* Reserves that memory. Pages and cells then have room for one block, and all blocks use the same.
+ */
+status forward_by_parts(forward *f, diag *err);
+
+enum { THE_EMBEDDING = -1 };
+
+/* Takes the step's rows, which are `x` on the device, through that block or from the embedding, and
+ * waits. Only a block with state needs the spans and the runs. */
+status forward_run_part(forward *f, step *s, int32_t block, float *x, row_range wanted,
+                        expert_feed feed, diag *err);
+
+/* From now on a step is only the head. Its picks are rows of `x`, and its faults are as given. */
+void forward_draw_from(forward *f, float *x);

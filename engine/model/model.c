@@ -250,7 +250,7 @@ static status load(model *m, diag *err)
     TRY(weight_files_open(&f, m->family, &schemes, &m->stored, err));
     TRY(check_tensors(m, err));
     TRY(find_own_head(m, err));
-    m->weights = (weight_source){m, describe_weights, stream_weights};
+    m->weights = (weight_source){m, .describe = describe_weights, .stream = stream_weights};
     return OK;
 }
 

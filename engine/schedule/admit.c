@@ -10,7 +10,7 @@ enum { WORTH_WAITING = 32 };
 static bool waits_for_first_choice(const sequence *q)
 {
     const sequence *first = q - q->index % (size_t)job_of(q)->samples;
-    if (first == q || first->state == ENDED || q->guide)
+    if (first == q || first->state == ENDED || (q->guide && !q->in_sweep))
         return false;
     const row_trace *scores = sequence_scores(first);
     size_t shared = prompt_of(q)->n - 1;
@@ -22,7 +22,7 @@ static bool waits_for_first_choice(const sequence *q)
 static bool waits_for_prefix(const scheduler *s, const sequence *q)
 {
     const token_list *prompt = prompt_of(q);
-    if (s->config.no_prefix_cache || sequence_scores(q))
+    if (s->config.no_prefix_cache || s->sweep || sequence_scores(q))
         return false;
     for (size_t i = 0; i < s->allotments.n; i++) {
         const sequence *other = s->allotments.at[i].sequence;
@@ -85,7 +85,8 @@ static bool acquire_pages(scheduler *s, sequence *q)
                             .reusable = scoring ? (int32_t)scores->tokens.n : q->n_known - 1,
                             .positions = sequence_rows_end(q),
                             .spare = (int32_t)s->stats.running / 8,
-                            .shares = !s->config.no_prefix_cache || job_of(q)->samples > 1,
+                            .shares =
+                                !s->sweep && (!s->config.no_prefix_cache || job_of(q)->samples > 1),
                             .tail = tail_of(q)};
     if (s->stats.cells)
         wanted.system_end = system_end_of(q);
@@ -106,15 +107,8 @@ static bool acquire_pages(scheduler *s, sequence *q)
 /* Returns false if there is no room for it. It may end at once, with nothing to compute. */
 static bool admit(scheduler *s, sequence *q, int32_t *budget)
 {
-    diag why;
-    if (!q->guide && sequence_start(s, q, &why) != OK) {
-        sequence_end(s, q, FINISH_FAILED, &why);
+    if (!sequence_ready(s, q))
         return true;
-    }
-    if (sequence_is_spent(q)) {
-        sequence_end(s, q, sequence_spent_reason(q), NULL);
-        return true;
-    }
     if (!acquire_pages(s, q))
         return false;
     sequence_move(s, q, RUNNING);
@@ -131,7 +125,7 @@ int32_t admit_sequences(scheduler *s, owner *o, int32_t budget)
     sequence *next;
     for (sequence *q = TAILQ_FIRST(&o->waiting); q; q = next) {
         bool is_full = s->stats.running >= (uint64_t)s->config.max_batch;
-        if (budget <= 0 || passed_over > s->config.max_batch ||
+        if (budget <= 0 || (s->sweep && !q->in_sweep) || passed_over > s->config.max_batch ||
             (s->owners.n == 1 && (is_full || s->starved)))
             break;
         next = TAILQ_NEXT(q, queue);

@@ -89,7 +89,7 @@ static void *engine_main(void *argument)
         scheduler_check(s);
         publish_stats(s);
         now = read_mail(e, !last->step);
-        if (now == RUN)
+        if (now == RUN && !(s->sweep && sweep_on(s)))
             plan_step(s, next, last->step != NULL);
         publish_stats(s);
         if (next->step) {
@@ -133,8 +133,8 @@ status engine_open_awaiting(const arch *a, const weight_source *weights, vocab_s
     TAILQ_INIT(&e->arrivals);
     status s = backend_open(&config->backend, precise ? DTYPE_F32 : DTYPE_BF16, &e->backend, err);
     if (s == OK)
-        s = scheduler_open(&e->scheduler, a, weights, &e->backend, config, err);
-    if (s == OK && (s = await(user, &e->scheduler.vocab, err)) == OK)
+        s = scheduler_open(&e->scheduler, a, weights, &e->backend, config, await, user, err);
+    if (s == OK)
         e->scheduler.grammars = constraint_cache_new(e->scheduler.vocab);
     e->scheduler.publish_stats = publish_stats;
     e->stats = e->scheduler.stats;
@@ -193,8 +193,20 @@ int32_t engine_context(const engine *e)
     return e->scheduler.limits.positions;
 }
 
+bool engine_sweeps(const engine *e)
+{
+    return e->scheduler.sweep != NULL;
+}
+
+double engine_sweep_seconds(const engine *e, double tokens, double choices)
+{
+    return sweep_seconds(e->scheduler.sweep, tokens, choices);
+}
+
 static status check_room(const engine *e, const submission *s, diag *err)
 {
+    if (engine_sweeps(e))
+        return sweep_check_submission(&e->scheduler, s, err);
     job least = *s->job;
     if (s->open_ended) {
         least.stop.max_tokens = MIN(least.stop.max_tokens, 1 + SPARE_POSITIONS);

@@ -35,6 +35,13 @@ typedef struct {
     bool poison_pages;          /* fill each page and cell with NaN before it is used, for tests */
     /* Nothing that it gives will be signed, so a kernel that differs only earns a note. */
     bool unsigned_work;
+
+    /* It need take only jobs whose tokens are all known: replays, and those of at most one new
+     * token. It then *sweeps* (engine/sweep/sweep.h) if the model does not fit, or if `max_memory`
+     * is set, and the weights' source must last until it closes. */
+    bool may_sweep;
+    size_t max_memory;     /* for the whole process */
+    size_t callers_memory; /* of that, what the caller will use for jobs and outcomes */
 } engine_config;
 
 /* Opens the backend, runs its self-test, and loads the weights. Borrows `v` until engine_close. */
@@ -58,6 +65,11 @@ const backend *engine_backend(const engine *e);
 /* The context length that was asked for, or else the model's. The settings' `max_context` is
  * shorter if the KV cache is, which depends on the machine, so no job may be derived from that. */
 int32_t engine_context(const engine *e);
+
+/* Whether it sweeps; and if so, an estimate of the seconds for so many tokens in so many choices.
+ */
+bool engine_sweeps(const engine *e);
+double engine_sweep_seconds(const engine *e, double tokens, double choices);
 
 typedef struct {
     const job *job; /* borrowed until `on_done` */
@@ -91,7 +103,7 @@ typedef struct {
 
 typedef uint64_t engine_ticket;
 
-/* Whether the engine would take the job: job_check, the architecture, the KV budget and the
+/* Whether the engine would take the job: job_check, the architecture, the memory and the
  * grammar, which is decoded here so that the engine's thread need not. */
 status engine_check_submission(const engine *e, const submission *s, diag *err);
 status engine_check(const engine *e, const job *j, diag *err); /* for one that is not open-ended */
@@ -123,7 +135,12 @@ typedef struct {
     uint64_t pages, pages_in_use, peak_pages_in_use;
     uint64_t page_bytes;
     uint64_t cells, cell_bytes,
-        snapshots;         /* each running sequence holds a cell, if there are any */
+        snapshots; /* each running sequence holds a cell, if there are any */
+    /* Sweeps begun; the rows that they compute; and their sequences' rows, by the share that is
+     * done.
+     */
+    uint64_t sweeps, swept_rows;
+    double swept_tokens;
     bool device_failed;    /* in the last step; a GPU does not recover */
     bool self_test_failed; /* which only unsigned work outlives */
 } engine_stats;

@@ -5,6 +5,7 @@ sources += files(
   'commit.c',
   'engine.c',
   'state_cache.c',
+  'sweeping.c',
   'owners.c',
   'page_pool.c',
   'plan.c',

@@ -251,6 +251,8 @@ static void add_span(scheduler *s, plan *p, step *st, const allotment *a)
         st->runs[st->n_runs++] = state_advance(s->states, &q->lease, rows, sequence_certain_end(q));
     planned.rows = rows;
     planned.n_draws = st->n_draws - planned.first_draw;
+    if (s->sweep)
+        sweep_serve(s->sweep, q->strand, rows, planned.first_draw, planned.n_draws, st);
     vec_push(&p->spans, planned);
     q->request->n_spans++;
 }

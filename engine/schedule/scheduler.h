@@ -32,6 +32,7 @@
 #include "engine/decode/guide.h"
 #include "engine/schedule/engine.h"
 #include "engine/schedule/state_cache.h"
+#include "engine/sweep/sweep.h"
 
 typedef struct request request;
 typedef struct owner owner;
@@ -60,7 +61,9 @@ typedef struct sequence {
     guide *guide;
     emitter emitter;
     drafter drafter;
-    bool counted; /* in the prefix cache's figures */
+    bool in_sweep;
+    int32_t strand; /* its number there */
+    bool counted;   /* in the prefix cache's figures */
 
     /* As its owner's only one, and too large for that owner's part of the KV cache: */
     int64_t steps_refused, steps_as_guest; /* since it was last the guest, and for how long */
@@ -125,6 +128,10 @@ typedef struct scheduler {
     const vocab *vocab;
     forward *forward;
     state_cache *states;
+    sweep *sweep;      /* or NULL. Steps then run only the head, and pages are only numbers */
+    diag misfit;       /* why the model cannot be held whole, if it cannot */
+    size_t n_in_sweep; /* sequences that have not ended */
+    double sweep_tokens, swept_before; /* the rows of this one's sequences, and of earlier ones' */
     constraint_cache *grammars;
 
     request_queue requests;
@@ -145,9 +152,9 @@ typedef struct scheduler {
 
 /* setup.c */
 
-/* `s` starts zeroed, and still needs `vocab` and `grammars`. Close it also after a failure. */
+/* `s` starts zeroed. `await` gives it `vocab`. Close it also after a failure. */
 status scheduler_open(scheduler *s, const arch *a, const weight_source *weights, const backend *b,
-                      const engine_config *config, diag *err);
+                      const engine_config *config, vocab_source *await, void *user, diag *err);
 void scheduler_close(scheduler *s);
 
 /* sequence.c */
@@ -160,8 +167,9 @@ void request_end(scheduler *s, request *r, finish_reason finish, const diag *why
 /* Lets go of one of `n_spans`. This may free `r`. */
 void request_release(request *r);
 
-/* Prepares a waiting sequence for its first row. */
-status sequence_start(scheduler *s, sequence *q, diag *err);
+/* Prepares a waiting sequence for its first row, if that is still to do. Returns false if it has
+ * ended instead, with a failure or with nothing to compute, which may free its request. */
+bool sequence_ready(scheduler *s, sequence *q);
 /* Ends it with `finish`, unless its choice has ended already. This may free its request. */
 void sequence_end(scheduler *s, sequence *q, finish_reason finish, const diag *why);
 void sequence_move(scheduler *s, sequence *q, sequence_state to);
@@ -220,6 +228,15 @@ bool becomes_guest(scheduler *s, sequence *q, int32_t n_pages);
 /* Moves the owner's waiting sequences to the running ones, while `budget` rows, the batch and the
  * KV cache allow. Returns the rows that are left. */
 int32_t admit_sequences(scheduler *s, owner *o, int32_t budget);
+
+/* sweeping.c */
+
+/* Does a little of a sweep, or begins one with the sequences that wait. Returns false if there is
+ * none to do, so that steps can draw from the last. */
+bool sweep_on(scheduler *s);
+
+/* Whether a sweep could take the submission. Any thread may ask. */
+status sweep_check_submission(const scheduler *s, const submission *given, diag *err);
 
 /* plan.c */
 

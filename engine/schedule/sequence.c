@@ -115,7 +115,7 @@ finish_reason sequence_spent_reason(const sequence *q)
     return job_of(q)->stop.max_tokens ? FINISH_CANCELLED : FINISH_LENGTH;
 }
 
-status sequence_start(scheduler *s, sequence *q, diag *err)
+static status sequence_start(scheduler *s, sequence *q, diag *err)
 {
     request *r = q->request;
     const job *j = job_of(q);
@@ -132,6 +132,18 @@ status sequence_start(scheduler *s, sequence *q, diag *err)
     q->replaying = record && (record->tokens.n || !r->given.generate_on);
     q->emitter = (emitter){j, s->vocab, r->stops, &r->outcome.choices.at[q->index], 0};
     return guide_new(j, q->index, s->vocab, s->grammars, &q->guide, err);
+}
+
+bool sequence_ready(scheduler *s, sequence *q)
+{
+    diag why;
+    if (!q->guide && sequence_start(s, q, &why) != OK)
+        sequence_end(s, q, FINISH_FAILED, &why);
+    else if (sequence_is_spent(q))
+        sequence_end(s, q, sequence_spent_reason(q), NULL);
+    else
+        return true;
+    return false;
 }
 
 /* A sequence that goes back to wait goes to the front, with its tokens and without its lease. */
@@ -169,6 +181,7 @@ void sequence_end(scheduler *s, sequence *q, finish_reason finish, const diag *w
         r->outcome.error = *why;
     }
     sequence_move(s, q, ENDED);
+    s->n_in_sweep -= q->in_sweep;
     vec_free(&q->tokens);
     guide_free(q->guide);
     drafter_free(&q->drafter);

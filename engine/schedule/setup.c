@@ -115,8 +115,42 @@ static status reserve_cache(scheduler *s, device *d, diag *err)
     return OK;
 }
 
+/* Beside the weights and a step's buffers, there must be room for the rest of the process. */
+static status check_fit(scheduler *s, device *d, diag *err)
+{
+    size_t weights = forward_weight_bytes(s->forward), free_bytes = d->ops->free_bytes(d);
+    size_t share = d->kind == DEVICE_CPU && s->config.may_sweep ? 80 : 97; /* of 100 */
+    if (weights <= free_bytes / 100 * share)
+        return OK;
+    return diag_set(err, ERR_UNAVAILABLE,
+                    "the model does not fit: its weights take %zu MiB, and %s has %zu MiB",
+                    CEIL_DIV(weights, 1 << 20), d->kind == DEVICE_CPU ? "this machine" : d->name,
+                    free_bytes >> 20);
+}
+
+static status open_sweep(scheduler *s, const arch *a, const weight_source *weights,
+                         const backend *b, diag *err)
+{
+    engine_config *c = &s->config;
+    step_limits most = budget_limits(a, c->max_context);
+    forward_close(s->forward);
+    TRY(forward_open(a, b, weights, &most, &s->forward, err));
+    TRY(sweep_open(s->forward, a, weights, c->max_context,
+                   (memory_cap){c->max_memory, c->callers_memory}, &s->sweep, err));
+    s->limits = *sweep_limits(s->sweep);
+    c->prefill_chunk = s->limits.rows;
+    c->max_batch = s->limits.sequences;
+    c->speculate = 0;
+    c->look_ahead = LOOK_AHEAD_OFF;
+    state_sizes numbers = {.n_pages = 2 * CEIL_DIV(c->max_context, PAGE_TOKENS) + c->max_batch};
+    c->kv_tokens = numbers.n_pages * PAGE_TOKENS;
+    s->stats.pages = (uint64_t)numbers.n_pages;
+    s->states = state_cache_new(s->forward, &numbers);
+    return OK;
+}
+
 status scheduler_open(scheduler *s, const arch *a, const weight_source *weights, const backend *b,
-                      const engine_config *config, diag *err)
+                      const engine_config *config, vocab_source *await, void *user, diag *err)
 {
     if (config->max_context > a->max_positions)
         return diag_set(err, ERR_BAD_INPUT, "a context of %d tokens is past the model's own, of %d",
@@ -132,7 +166,19 @@ status scheduler_open(scheduler *s, const arch *a, const weight_source *weights,
     else
         TRY(tested);
     TRY(forward_open(a, b, weights, &s->limits, &s->forward, err));
-    return reserve_cache(s, b->device, err);
+    s->misfit.code = check_fit(s, b->device, &s->misfit);
+    if (config->may_sweep && (config->max_memory || s->misfit.code != OK)) {
+        /* First, since what the vocabulary takes is not left for the sweep. */
+        TRY(await(user, &s->vocab, err));
+        return open_sweep(s, a, weights, b, err);
+    }
+    if (s->misfit.code != OK) {
+        *err = s->misfit;
+        return err->code;
+    }
+    TRY(forward_load(s->forward, weights, err));
+    TRY(reserve_cache(s, b->device, err));
+    return await(user, &s->vocab, err);
 }
 
 void scheduler_close(scheduler *s)
@@ -143,5 +189,6 @@ void scheduler_close(scheduler *s)
     vec_free(&s->allotments);
     constraint_cache_free(s->grammars);
     state_cache_free(s->states);
+    sweep_close(s->sweep);
     forward_close(s->forward);
 }

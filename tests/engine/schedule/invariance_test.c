@@ -143,6 +143,27 @@ static engine_stats run_mix(const tiny *m, engine_config config, size_t n_owners
     return stats;
 }
 
+/* All the jobs' replays, twice over, block by block. */
+static void sweep_all(const tiny *m, const profile *p, const job *jobs, const outcome *alone)
+{
+    submission batch[2 * JOBS];
+    outcome got[2 * JOBS];
+    for (size_t i = 0; i < COUNT_OF(batch); i++)
+        batch[i] = (submission){.job = &jobs[i % JOBS], .proposed = &alone[i % JOBS]};
+    diag err;
+    engine *e = tiny_engine(m, (engine_config){.backend = {.arithmetic = p->name, .threads = 2},
+                                               .may_sweep = true,
+                                               .max_memory = SIZE_MAX});
+    assert_ok(engine_run_batch(e, batch, COUNT_OF(batch), got, &err));
+    engine_stats stats = engine_get_stats(e);
+    ck_assert(stats.sweeps == 1 && (double)stats.swept_rows < stats.swept_tokens - 500);
+    engine_close(e);
+    for (size_t i = 0; i < COUNT_OF(batch); i++) {
+        expect_same_outcome(&got[i], &alone[i % JOBS], "block by block");
+        outcome_free(&got[i]);
+    }
+}
+
 static const profile *profile_for(int seed)
 {
     if (!getenv("VERBATIM_TEST_DEVICE"))
@@ -181,6 +202,8 @@ START_TEST(a_job_gets_the_bits_that_it_gets_alone_on_the_reference)
         ck_assert_msg(alone[i].error.code == OK, "job %zu: %s", i, alone[i].error.message);
     }
     engine_close(reference);
+
+    sweep_all(m, p, jobs, alone);
 
     engine_stats seen = {0};
     /* A CPU is ten times as slow under a tensor profile, whose seeds share the rounds out. */

@@ -38,6 +38,34 @@ static void make_hybrid(arch *a, bool with_experts)
         assert_ok(arch_add(a, blocks[i], &err));
 }
 
+typedef struct {
+    const tensor *first, *end;
+    weight_sink *sink;
+    void *context;
+} sieve;
+
+static status sift(void *context, const weight_piece *piece, diag *err)
+{
+    const sieve *s = context;
+    return piece->tensor >= s->first && piece->tensor < s->end ? s->sink(s->context, piece, err)
+                                                               : OK;
+}
+
+static status settle(void *self, const tensor_list *wanted, diag *err)
+{
+    (void)self, (void)wanted, (void)err;
+    return OK;
+}
+
+/* The seed gives the tensors only in their order, so all are drawn each time. */
+static status stream_some(void *self, const tensor_list *wanted, size_t first, size_t n,
+                          weight_sink *sink, void *context, diag *err)
+{
+    const tiny *m = (const tiny *)((char *)self - offsetof(tiny, recipe));
+    sieve s = {wanted->tensors.at + first, wanted->tensors.at + first + n, sink, context};
+    return m->weights.stream(self, wanted, sift, &s, err);
+}
+
 tiny *tiny_new(int variant)
 {
     tiny *m = mem_new(1, sizeof *m);
@@ -69,6 +97,8 @@ tiny *tiny_new(int variant)
         make_hybrid(&m->arch, variant == TINY_EXPERTS);
     m->recipe = (weight_recipe){.seed = (uint64_t)variant, .type = DTYPE_BF16};
     m->weights = random_weights(&m->recipe);
+    m->weights.settle = settle;
+    m->weights.stream_some = stream_some;
     m->vocab = tiny_vocab();
     return m;
 }

@@ -1,0 +1,80 @@
+/* A scheduler that sweeps: which sequences go into a sweep, and which jobs can go into none. */
+#include "engine/schedule/scheduler.h"
+
+static int32_t first_draw_of(const sequence *q)
+{
+    return sequence_scores(q) ? 0 : q->n_prompt - 1;
+}
+
+/* Returns false if there is no room for it. */
+static bool add_to_sweep(scheduler *s, sequence *q)
+{
+    if (!sequence_ready(s, q))
+        return true;
+    strand_request wanted = {&q->request->scope, q->tokens.at, sequence_rows_end(q),
+                             first_draw_of(q)};
+    if ((q->strand = sweep_add(s->sweep, &wanted)) < 0)
+        return false;
+    q->in_sweep = true;
+    s->n_in_sweep++;
+    s->sweep_tokens += wanted.n;
+    return true;
+}
+
+static void gather(scheduler *s)
+{
+    sweep_begin(s->sweep);
+    s->swept_before += s->sweep_tokens;
+    s->sweep_tokens = 0;
+    bool has_room = true;
+    for (size_t i = 0; i < s->owners.n; i++)
+        for (sequence *q = TAILQ_FIRST(&s->owners.at[i]->waiting), *next; q && has_room; q = next) {
+            next = TAILQ_NEXT(q, queue);
+            has_room = add_to_sweep(s, q);
+        }
+    s->stats.sweeps += s->n_in_sweep > 0;
+    s->stats.swept_rows += sweep_rows(s->sweep);
+}
+
+static void fail_sweep(scheduler *s, const diag *why)
+{
+    for (size_t i = 0; i < s->owners.n; i++)
+        for (sequence *q; (q = TAILQ_FIRST(&s->owners.at[i]->waiting)) && q->in_sweep;)
+            sequence_end(s, q, FINISH_FAILED, why);
+}
+
+bool sweep_on(scheduler *s)
+{
+    if (!s->n_in_sweep && s->stats.waiting)
+        gather(s);
+    if (!s->n_in_sweep || sweep_progress(s->sweep) == 1)
+        return false;
+    diag why;
+    if (sweep_advance(s->sweep, &why) != OK)
+        fail_sweep(s, &why);
+    s->stats.swept_tokens = s->swept_before + s->sweep_tokens * sweep_progress(s->sweep);
+    return true;
+}
+
+status sweep_check_submission(const scheduler *s, const submission *given, diag *err)
+{
+    const job *j = given->job;
+    bool generates = !given->proposed || given->generate_on;
+    if (generates && j->stop.max_tokens > 1) {
+        if (s->config.max_memory)
+            return diag_set(err, ERR_BAD_INPUT,
+                            "--max-memory is for replaying and scoring: a request may then ask for "
+                            "one new token at most");
+        *err = s->misfit;
+        return diag_prefix(err, "only replaying and scoring are possible here");
+    }
+    size_t longest = 0;
+    for (size_t i = 0; i < job_choices(j); i++) {
+        size_t recorded = !generates && i < given->proposed->choices.n
+                              ? given->proposed->choices.at[i].rows.tokens.n
+                              : 0;
+        longest = MAX(longest, j->prompts.at[i / (size_t)j->samples].n +
+                                   MIN(recorded, (size_t)j->stop.max_tokens));
+    }
+    return sweep_check(s->sweep, (int32_t)longest, err);
+}

@@ -1,0 +1,7 @@
+sources += files(
+  'budget.c',
+  'conveyor.c',
+  'pace.c',
+  'strands.c',
+  'sweep.c',
+)

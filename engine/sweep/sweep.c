@@ -1,0 +1,295 @@
+#include "engine/sweep/sweep.h"
+
+#include "base/clock.h"
+#include "engine/sweep/pace.h"
+
+enum { MOST_PAGES = 1 << 17 };
+
+struct sweep {
+    arch arch;
+    forward *forward;
+    weight_source source;
+    conveyor *conveyor;
+    sweep_budget budget;
+    int32_t last_with_state; /* of the blocks */
+    double fmas_per_second, seconds_to_read;
+    size_t longest; /* of the strands so far, in any sweep */
+
+    /* The sweep under way. */
+    strand_set strands;
+    region x; /* [rows][hidden], once it has started */
+    int32_t block, row;
+    bool is_loaded; /* that block */
+    double keys;    /* before a row, on average */
+    double fmas, fmas_done;
+
+    /* While a block of experts runs. */
+    int32_t next_expert;
+    bool has_more_rows;
+    diag failure;
+};
+
+status sweep_open(forward *f, const arch *a, const weight_source *source, int32_t positions,
+                  memory_cap cap, sweep **out, diag *err)
+{
+    sweep *s = *out = mem_new(1, sizeof *s);
+    s->arch = *a;
+    s->forward = f;
+    s->source = *source;
+    for (size_t i = 0; i < a->blocks.n; i++)
+        if (block_kind_of(arch_block(a, i))->state)
+            s->last_with_state = (int32_t)i;
+    s->conveyor = conveyor_new(&s->arch, forward_weights(f), forward_table(f), &s->source);
+    TRY(budget_make(f, a, s->conveyor, positions, cap, &s->budget, err));
+    TRY(pace_measure(forward_table(f), &s->fmas_per_second, err));
+    double began = clock_seconds();
+    TRY(source->settle(source->self, &forward_weights(f)->list, err));
+    s->seconds_to_read = clock_seconds() - began;
+    return OK;
+}
+
+static void let_go(sweep *s)
+{
+    device *d = forward_table(s->forward)->device;
+    conveyor_restart(s->conveyor, 0);
+    strands_close(&s->strands);
+    d->ops->release(d, s->x.base, s->x.size);
+    s->x = (region){0};
+}
+
+void sweep_close(sweep *s)
+{
+    if (!s)
+        return;
+    let_go(s);
+    conveyor_free(s->conveyor);
+    free(s);
+}
+
+const step_limits *sweep_limits(const sweep *s)
+{
+    return &s->budget.limits;
+}
+
+status sweep_check(const sweep *s, int32_t rows, diag *err)
+{
+    return budget_check(&s->budget, rows, err);
+}
+
+static double row_fmas(const sweep *s, int32_t block, double keys)
+{
+    return block == THE_EMBEDDING
+               ? 0
+               : pace_fmas(&s->arch, forward_weights(s->forward), (size_t)block, keys);
+}
+
+/* The weights get what spares any waiting, but no more than half of what they and the rows share.
+ */
+static size_t room_for_rows(const sweep_budget *b)
+{
+    size_t spare = b->room - b->weights.least;
+    return spare - MIN(b->weights.ample - b->weights.least, spare / 2);
+}
+
+double sweep_seconds(const sweep *s, double rows, double sequences)
+{
+    double fmas = 0, length = rows / MAX(sequences, 1);
+    for (int32_t block = 0; block <= (int32_t)s->arch.blocks.n; block++)
+        fmas += rows * row_fmas(s, block, length / 2);
+    sweep_size all = {(size_t)rows, (size_t)(rows / PAGE_TOKENS + sequences / 2), (size_t)sequences,
+                      (size_t)length};
+    double sweeps = ceil((double)budget_bytes(&s->budget, all) / (double)room_for_rows(&s->budget));
+    return fmas / s->fmas_per_second + MIN(sweeps, sequences) * s->seconds_to_read;
+}
+
+/* ---- Gathering ---- */
+
+void sweep_begin(sweep *s)
+{
+    let_go(s);
+    size_t most_pages = MIN(s->budget.room / s->budget.page + 1, MOST_PAGES);
+    strands_open(&s->strands, (int32_t)most_pages);
+    s->block = THE_EMBEDDING;
+    s->row = 0;
+    s->is_loaded = false;
+    s->fmas = s->fmas_done = 0;
+}
+
+static sweep_size size_with(const sweep *s, int32_t own_rows, size_t strands, size_t length)
+{
+    const strand_set *set = &s->strands;
+    return (sweep_size){set->rows.n + (size_t)own_rows,
+                        set->pages.n + (size_t)CEIL_DIV(own_rows, PAGE_TOKENS),
+                        set->strands.n + strands, MAX(s->longest, length)};
+}
+
+int32_t sweep_add(sweep *s, const strand_request *wanted)
+{
+    sweep_size size = size_with(s, strands_new_rows(&s->strands, wanted), 1, (size_t)wanted->n);
+    if (s->strands.strands.n && (budget_bytes(&s->budget, size) > room_for_rows(&s->budget) ||
+                                 size.pages > (size_t)s->strands.most_pages))
+        return -1;
+    s->longest = size.longest;
+    return strands_add(&s->strands, wanted);
+}
+
+static double mean_keys(const sweep *s)
+{
+    double keys = 0;
+    vec_foreach (const strand, one, &s->strands.strands)
+        keys += ((double)one->end * one->end - (double)one->start * one->start) / 2;
+    return keys / (double)s->strands.rows.n;
+}
+
+static status start(sweep *s, diag *err)
+{
+    device *d = forward_table(s->forward)->device;
+    sweep_size size = size_with(s, 0, 0, 0);
+    size_t left = s->budget.room - MIN(s->budget.room, budget_bytes(&s->budget, size));
+    conveyor_restart(s->conveyor, MAX(left, s->budget.weights.least));
+    s->keys = mean_keys(s);
+    for (int32_t block = 0; block < (int32_t)s->arch.blocks.n; block++)
+        s->fmas += (double)size.rows * row_fmas(s, block, s->keys);
+    TRY(forward_reserve_state(s->forward, STATE_PAGE, size.pages, err));
+    if (forward_state_bytes(s->forward, STATE_CELL))
+        TRY(forward_reserve_state(s->forward, STATE_CELL, size.strands, err));
+    s->x.size = size.rows * (size_t)s->arch.hidden * sizeof(float);
+    return d->ops->alloc(d, s->x.size, "the rows", (void **)&s->x.base, err);
+}
+
+/* ---- Going through the blocks ---- */
+
+static const block_spec *spec_of(const sweep *s)
+{
+    bool is_block = s->block != THE_EMBEDDING && (size_t)s->block < s->arch.blocks.n;
+    return is_block ? arch_block(&s->arch, (size_t)s->block) : NULL;
+}
+
+static bool has_experts(const sweep *s)
+{
+    return spec_of(s) && spec_of(s)->type == BLOCK_EXPERTS;
+}
+
+/* The least range within `rows` that has all of them whose output is needed. Past the last block
+ * with state, that is only those that are drawn from. */
+static row_range needed_rows(const sweep *s, row_range rows)
+{
+    const sweep_row *all = s->strands.rows.at;
+    while (s->block >= s->last_with_state && rows.n && !all[rows.first].is_drawn)
+        rows = (row_range){rows.first + 1, rows.n - 1};
+    while (s->block >= s->last_with_state && rows.n && !all[rows.first + rows.n - 1].is_drawn)
+        rows.n--;
+    return rows;
+}
+
+/* The next rows of a block that has no state. None at its end. */
+static row_range rows_from(const sweep *s, int32_t row)
+{
+    row_range rest = needed_rows(s, (row_range){row, (int32_t)s->strands.rows.n - row});
+    return needed_rows(s, (row_range){rest.first, MIN(rest.n, s->budget.limits.rows)});
+}
+
+static const matrix *next_experts(void *self)
+{
+    sweep *s = self;
+    stage now = {s->block, s->next_expert}, next = now;
+    next.first_expert += conveyor_experts(s->conveyor, s->block);
+    if (next.first_expert >= spec_of(s)->experts.count)
+        next = s->has_more_rows ? (stage){s->block, 0} : (stage){s->block + 1, NO_EXPERTS};
+    s->next_expert = next.first_expert;
+    const weight_part *held;
+    s->failure.code = conveyor_take(s->conveyor, now, &next, &held, &s->failure);
+    return s->failure.code == OK ? held->experts : NULL;
+}
+
+static status load_block(sweep *s, diag *err)
+{
+    stage next = has_experts(s) ? (stage){s->block, 0} : (stage){s->block + 1, NO_EXPERTS};
+    const weight_part *held;
+    TRY(conveyor_take(s->conveyor, (stage){s->block, NO_EXPERTS},
+                      (size_t)next.block <= s->arch.blocks.n ? &next : NULL, &held, err));
+    s->is_loaded = true;
+    return OK;
+}
+
+/* Runs the next rows, and says whether the block has more. */
+static status run_rows(sweep *s, diag *err)
+{
+    const block_spec *b = spec_of(s);
+    bool has_state = b && block_kind_of(b)->state, cells = b && b->type == BLOCK_DELTA_NET;
+    step *st = forward_next_step(s->forward);
+    row_range rows = has_state ? (row_range){s->row, 0} : rows_from(s, s->row);
+    if (has_state)
+        strands_fill_step(&s->strands, s->row, &s->budget.limits, cells, st);
+    rows.n = st->n_rows = has_state ? st->n_rows : rows.n;
+    sweep_row *each = s->strands.rows.at + rows.first;
+    for (int32_t i = 0; i < rows.n; i++) {
+        st->tokens[i] = each[i].token;
+        st->faults[i] = 0;
+    }
+    int32_t end = rows.first + rows.n;
+    s->has_more_rows = has_state ? (size_t)end < s->strands.rows.n : rows_from(s, end).n > 0;
+    s->row = end;
+    s->next_expert = 0;
+    s->failure.code = OK;
+
+    row_range wanted = needed_rows(s, rows);
+    wanted.first -= rows.first;
+    float *x = (float *)s->x.base + (size_t)rows.first * (size_t)s->arch.hidden;
+    TRY(forward_run_part(s->forward, st, s->block, x, wanted, (expert_feed){next_experts, s}, err));
+    if (s->failure.code != OK) {
+        *err = s->failure;
+        return err->code;
+    }
+    for (int32_t i = 0; i < rows.n; i++)
+        each[i].is_flagged |= st->faults[i] != 0;
+    if (cells)
+        strands_hand_on(&s->strands, st, s->forward);
+    return OK;
+}
+
+status sweep_advance(sweep *s, diag *err)
+{
+    if (!s->x.base)
+        TRY(start(s, err));
+    if (!s->is_loaded)
+        TRY(load_block(s, err));
+    if (s->block == (int32_t)s->arch.blocks.n) {
+        forward_draw_from(s->forward, (float *)s->x.base);
+        return OK;
+    }
+    int32_t before = s->row;
+    TRY(run_rows(s, err));
+    if (!s->has_more_rows)
+        s->row = (int32_t)s->strands.rows.n;
+    s->fmas_done += (s->row - before) * row_fmas(s, s->block, s->keys);
+    if (!s->has_more_rows) {
+        s->block++;
+        s->row = 0;
+        s->is_loaded = false;
+    }
+    return OK;
+}
+
+double sweep_progress(const sweep *s)
+{
+    if (s->block == (int32_t)s->arch.blocks.n && s->is_loaded)
+        return 1;
+    return s->fmas ? MIN(s->fmas_done / s->fmas, 0.999) : 0;
+}
+
+size_t sweep_rows(const sweep *s)
+{
+    return s->strands.rows.n;
+}
+
+void sweep_serve(const sweep *s, int32_t number, row_span rows, int32_t first_draw, int32_t n_draws,
+                 step *st)
+{
+    for (int32_t i = 0, undrawn = rows.n_rows - n_draws; i < rows.n_rows; i++) {
+        int32_t row = strands_row(&s->strands, number, rows.first_position + i);
+        st->faults[rows.first_row + i] = s->strands.rows.at[row].is_flagged;
+        if (i >= undrawn)
+            st->picks[first_draw + i - undrawn] = row;
+    }
+}

@@ -9,6 +9,7 @@ fingerprints of its float32 twin under portable-1, and of its bfloat16 twin unde
 
 import argparse
 import json
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -359,14 +360,21 @@ def safetensors(named: Tensors) -> tuple[Json, bytes]:
 write_safetensors = tensor_files.write_in_order
 
 
+def stays_plain(name: str) -> bool:
+    """What makers leave alone inside a layer: routers, and DeltaNet's rates."""
+    return name.endswith((".gate", "_gate", ".in_proj_a", ".in_proj_b"))
+
+
 def tensors(config: Json, layout: Layout, twin: str | None = None) -> Iterator[tuple[str, Stored]]:
-    """Those of the quantised model, or of its twin of that type."""
+    """Those of the quantised model, or of its twin of that type. Experts are separate."""
     turn = 0
-    for name, values in tiny_models.tensors(config, 0):
+    dtype = config.get("text_config", config)["torch_dtype"]
+    ends = [tiny_models.stored_name(config, end) for end in layout.ends]
+    for name, values in tiny_models.tensors(config, 0, fused=False):
         stem = name.removesuffix(".weight")
-        plain, dense = to_float(values, FLOAT_NAMES[config["torch_dtype"]])
+        plain, dense = to_float(values, FLOAT_NAMES[dtype])
         scheme = None
-        if values.ndim == 2 and (stem.startswith("model.layers") or stem in layout.ends):
+        if values.ndim == 2 and (".layers." in stem and not stays_plain(stem) or stem in ends):
             scheme = layout.schemes[turn % len(layout.schemes)]
             turn += 1
         q = quantise(values, scheme, stem) if scheme else None
@@ -377,6 +385,24 @@ def tensors(config: Json, layout: Layout, twin: str | None = None) -> Iterator[t
             yield from ((f"{stem}.{ending}", tensor) for ending, tensor in parts.items())
         else:
             yield name, plain
+
+
+def fuse_experts(named: Tensors) -> Tensors:
+    """Separate experts, plain or in FP8, as transformers 5 holds them."""
+    out: Tensors = {}
+    stacks: dict[str, dict[int, list[Stored]]] = {}
+    for name, tensor in sorted(named.items()):
+        found = re.fullmatch(r"(.*\.experts)\.(\d+)\.(\w+)\.(\w+)", name)
+        if not found:
+            out[name] = tensor
+        elif found[4].startswith("weight"):
+            part = "down" if found[3] in ("down_proj", "w2") else "gate_up"
+            whole = f"{found[1]}.{part}_proj" + ("" if found[4] == "weight" else "_scale_inv")
+            stacks.setdefault(whole, {}).setdefault(int(found[2]), []).append(tensor)
+    for name, members in stacks.items():
+        rows = [np.vstack([t.array for t in members[i]]) for i in range(len(members))]
+        out[name] = Stored(members[0][0].type, np.stack(rows))
+    return out
 
 
 def write_model(

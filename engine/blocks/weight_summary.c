@@ -9,16 +9,18 @@ typedef struct {
     double weights;
 } format_share;
 
+typedef VEC(weight_format) format_list;
+
 /* A narrow matrix has one group a row, where the wider ones in its format have several. */
-static bool is_grouped(const tensor_list *list, const weight_format *f)
+static bool is_grouped(const format_list *grouped, const weight_format *f)
 {
-    vec_foreach (const tensor, t, &list->tensors)
-        if (t->format.codes == f->codes && t->format.group == f->group && t->format.groups > 1)
+    vec_foreach (const weight_format, g, grouped)
+        if (g->codes == f->codes && g->group == f->group)
             return true;
     return false;
 }
 
-static format_share share_of(const tensor_list *list, const tensor *t)
+static format_share share_of(const format_list *grouped, const tensor *t)
 {
     static const char *const plain[] = {
         [DTYPE_BF16] = "bf16", [DTYPE_F16] = "f16", [DTYPE_F32] = "f32"};
@@ -30,7 +32,7 @@ static format_share share_of(const tensor_list *list, const tensor *t)
     format_share s = {.weights = (double)t->rows * t->columns};
     if (!f->codes || *maker)
         snprintf(s.words, sizeof s.words, "%s%s", maker, name);
-    else if (!is_grouped(list, f))
+    else if (!is_grouped(grouped, f))
         snprintf(s.words, sizeof s.words, "%s per %s", name, f->banded ? "tensor" : "channel");
     else if (format_is_mapped(f))
         snprintf(s.words, sizeof s.words, "%s in reordered groups", name);
@@ -50,11 +52,15 @@ static int largest_first(const void *a, const void *b)
 /* A plain embedding or head goes unsaid, since nearly every quantised model has them. */
 static void name_formats(const tensor_list *list, weight_summary *out)
 {
+    format_list grouped = {0};
+    vec_foreach (const tensor, t, &list->tensors)
+        if (t->format.groups > 1 && !is_grouped(&grouped, &t->format))
+            vec_push(&grouped, t->format);
     VEC(format_share) shares = {0};
     vec_foreach (const tensor, t, &list->tensors) {
         if (t->kind != TENSOR_MATRIX || (t->block == NO_BLOCK && !t->format.codes))
             continue;
-        format_share s = share_of(list, t);
+        format_share s = share_of(&grouped, t);
         size_t i = 0;
         while (i < shares.n && strcmp(shares.at[i].words, s.words) != 0)
             i++;
@@ -63,6 +69,7 @@ static void name_formats(const tensor_list *list, weight_summary *out)
         else
             vec_push(&shares, s);
     }
+    vec_free(&grouped);
     if (!shares.n)
         return;
     qsort(shares.at, shares.n, sizeof *shares.at, largest_first);
@@ -81,6 +88,13 @@ static double row_bytes(const matrix *m)
     return (double)value_row_bytes(f, m->inputs) + scales / (f->banded ? BAND_ROWS : 1);
 }
 
+/* The share of its rows that one token meets. */
+static double share_used(const arch *a, const tensor *t)
+{
+    int32_t count = t->matrix->count;
+    return count ? (double)arch_block(a, (size_t)t->block)->experts.chosen / count : 1;
+}
+
 status weights_summarise(const arch *a, const weight_source *source, const profile *p,
                          weight_summary *out, diag *err)
 {
@@ -91,7 +105,7 @@ status weights_summarise(const arch *a, const weight_source *source, const profi
         name_formats(&w->list, out);
         vec_foreach (const tensor, t, &w->list.tensors)
             if (t->kind == TENSOR_MATRIX && !t->never_multiplied)
-                out->step_bytes += t->rows * row_bytes(t->matrix);
+                out->step_bytes += t->rows * row_bytes(t->matrix) * share_used(a, t);
     }
     weights_free(w);
     return s;

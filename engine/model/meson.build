@@ -12,6 +12,7 @@ sources += files(
   'quantisation.c',
   'safetensors.c',
   'shards.c',
+  'stored_names.c',
   'stream.c',
   'tokenizer_class.c',
   'tokenizer_files.c',

@@ -25,7 +25,8 @@ static status read_config(model *m, json_t *config, diag *err)
     TRY(config_resolve(config, &m->family, &m->arch, err));
     if (!m->listed)
         TRY(unsupported_in_config(config, &m->arch, err));
-    return generation_add_eos(m, config, err);
+    TRY(generation_add_eos(m, config, err));
+    return generation_add_eos(m, config_of_text(config), err);
 }
 
 static status read_generation_config(model *m, json_t *config, diag *err)
@@ -57,9 +58,14 @@ static status read_defaults(model *m, model_folder *f, diag *err)
     m->generation.file = has_own_file ? FILE_GENERATION : FILE_CONFIG;
     if (has_own_file)
         return read_settings(m, f, FILE_GENERATION, read_generation_config, err);
-    if (generation_read_defaults(m, m->text->config, err) != OK)
-        return folder_blame(f, FILE_CONFIG, err);
-    return OK;
+    json_t *settings = json_copy((json_t *)config_of_text(m->text->config)), *value;
+    const char *key;
+    json_object_foreach (m->text->config, key, value)
+        if (!json_is_null(value))
+            json_object_set(settings, key, value);
+    status s = generation_read_defaults(m, settings, err);
+    json_decref(settings);
+    return s == OK ? OK : folder_blame(f, FILE_CONFIG, err);
 }
 
 static status read_template(model_folder *f, const char *name, char **out, diag *err)
@@ -245,7 +251,7 @@ static status load(model *m, diag *err)
     TRY(text_read(m, &f, err));
     TRY(folder_add_weights(&f, err));
     quantisation schemes;
-    TRY(quantisation_read(m->text->config, &schemes, err));
+    TRY(config_quantisation(m->text->config, &schemes, err));
     schemes.as_recorded = m->listed;
     TRY(weight_files_open(&f, m->family, &schemes, &m->stored, err));
     TRY(check_tensors(m, err));

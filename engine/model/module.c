@@ -46,6 +46,11 @@ static tensor_shape shape_2d(int64_t rows, int64_t columns)
     return (tensor_shape){2, {(uint64_t)rows, (uint64_t)columns}};
 }
 
+static tensor_shape shape_3d(int64_t members, int64_t rows, int64_t columns)
+{
+    return (tensor_shape){3, {(uint64_t)members, (uint64_t)rows, (uint64_t)columns}};
+}
+
 static tensor_shape shape_1d(int64_t n)
 {
     return (tensor_shape){1, {(uint64_t)n}};
@@ -431,14 +436,26 @@ bool module_is_plain(const shards *set, const char *stem)
     return r.m->values && holds_plain_values(&r) && !find_stranger(&r, false);
 }
 
-status module_of_plain(const shards *set, shard_tensor *t, int32_t rows, int32_t columns,
-                       module *out, diag *err)
+static status describe_plain(const shards *set, shard_tensor *t, int32_t rows, int32_t columns,
+                             tensor_shape wanted, module *out, diag *err)
 {
     *out = (module){rows, columns, {.type = t->stored->type}, .values = t};
-    tensor_shape wanted = rows ? shape_2d(rows, columns) : shape_1d(columns);
     if (!t->stored->readable)
         return wrong_type(set, t, "BF16, F16 or F32", err);
     return shape_equal(t->stored->shape, wanted) ? OK : wrong_shape(set, t, wanted, err);
+}
+
+status module_of_plain(const shards *set, shard_tensor *t, int32_t rows, int32_t columns,
+                       module *out, diag *err)
+{
+    tensor_shape wanted = rows ? shape_2d(rows, columns) : shape_1d(columns);
+    return describe_plain(set, t, rows, columns, wanted, out, err);
+}
+
+status module_of_taps(const shards *set, shard_tensor *t, int32_t rows, int32_t columns,
+                      module *out, diag *err)
+{
+    return describe_plain(set, t, rows, columns, shape_3d(rows, 1, columns), out, err);
 }
 
 static status describe_codes(reading *r, diag *err)
@@ -475,6 +492,81 @@ status module_describe(const shards *set, const quantisation *q, const char *ste
         return OK;
     return shards_blame(set, stranger, err, "is not supported beside %s %s, which it may change",
                         out->values->stored->type_name, out->values->stored->name);
+}
+
+/* ---- Fused experts ---- */
+
+/* Their companions are named by an ending on the values' own name, with no dot. */
+static status find_fused_scales(const shards *set, module *m, diag *err)
+{
+    const char *name = m->values->stored->name;
+    for (size_t i = shards_place(set, name) + 1; i < set->by_name.n; i++) {
+        shard_tensor *t = set->by_name.at[i];
+        if (!span_starts_with(span_of(t->stored->name), span_of(name)))
+            break;
+        const char *ending = t->stored->name + strlen(name);
+        if (strcmp(ending, "_scale_inv") == 0 && !m->values->stored->readable)
+            m->scales = t;
+        else if (strcmp(ending, "_activation_scale") != 0 && strcmp(ending, "_input_scale") != 0)
+            return shards_blame(set, t, err, "is not supported beside %s %s, which it may change",
+                                m->values->stored->type_name, name);
+    }
+    return OK;
+}
+
+/* No block of scales may cross from one part to the next, so the whole is one matrix. */
+static status describe_fused_codes(reading *r, int32_t members, int32_t part_rows, diag *err)
+{
+    module *m = r->m;
+    tensor_shape wanted = {0};
+    if (!m->scales) {
+        char *name = str_format("%s_scale_inv", r->stem);
+        shards_missing(r->set, name, NULL, err);
+        free(name);
+        return ERR_BAD_MODEL;
+    }
+    TRY(check_bytes(r->set, m->values, 1, err));
+    for (const scheme *s = r->q->at; s < r->q->at + r->q->n; s++) {
+        int32_t height = s->height == WHOLE ? part_rows : s->height;
+        int32_t width = MIN(s->width, m->columns), groups = CEIL_DIV(m->columns, width);
+        if (s->codes != CODES_E4M3 || part_rows % height)
+            continue;
+        wanted = shape_3d(members, m->rows / members / height, groups);
+        if (!shape_equal(m->scales->stored->shape, wanted))
+            continue;
+        if (m->height && (m->height != height || m->format.group != width))
+            return shards_blame(r->set, m->scales, err,
+                                "fits two schemes of " FILE_CONFIG " that read it differently");
+        m->height = height;
+        m->format = (weight_format){CODES_E4M3, .group = width, .groups = groups};
+    }
+    if (m->height)
+        return describe_scales(r, err);
+    if (wanted.rank)
+        return wrong_shape(r->set, m->scales, wanted, err);
+    return shards_blame(r->set, m->values, err,
+                        "is not supported: " FILE_CONFIG
+                        " has no scheme of FP8 whose blocks divide an expert's %d rows",
+                        part_rows);
+}
+
+status module_of_fused(const shards *set, const quantisation *q, shard_tensor *t, int32_t members,
+                       int32_t part_rows, int32_t rows, int32_t columns, module *out, diag *err)
+{
+    *out = (module){rows, columns, {.type = t->stored->type}, t, .layout = LAYOUT_BYTES};
+    if (!t->stored->readable && !has_type(t, "F8_E4M3"))
+        return wrong_type(set, t, "BF16, F16, F32 or F8_E4M3 where experts are fused", err);
+    tensor_shape has = t->stored->shape, wanted = shape_3d(members, rows / members, columns);
+    /* gate_up and down are never both square, so one of them shows a transposed pair. */
+    if (!shape_equal(has, wanted) && shape_equal(has, shape_3d(members, columns, rows / members)))
+        return shards_blame(set, t, err,
+                            "is transposed, which is not supported: it has the shape %s, not %s",
+                            shape_describe(has).text, shape_describe(wanted).text);
+    if (!shape_equal(has, wanted))
+        return wrong_shape(set, t, wanted, err);
+    TRY(find_fused_scales(set, out, err));
+    reading r = {set, q, t->stored->name, .m = out};
+    return t->stored->readable ? OK : describe_fused_codes(&r, members, part_rows, err);
 }
 
 void module_free(module *m)

@@ -42,6 +42,15 @@ bool module_is_plain(const shards *set, const char *stem);
 status module_of_plain(const shards *set, shard_tensor *t, int32_t rows, int32_t columns,
                        module *out, diag *err);
 
+/* The same, of a convolution's [rows][1][columns]. */
+status module_of_taps(const shards *set, shard_tensor *t, int32_t rows, int32_t columns,
+                      module *out, diag *err);
+
+/* Describes [members][rows / members][columns], plain or in FP8, as one matrix. Each gate, up or
+ * down in it has `part_rows`. */
+status module_of_fused(const shards *set, const quantisation *q, shard_tensor *t, int32_t members,
+                       int32_t part_rows, int32_t rows, int32_t columns, module *out, diag *err);
+
 /* Describes the module `stem`, which must have values, and reads its smallest companions aside.
  * Free `out` even after a failure. */
 status module_describe(const shards *set, const quantisation *q, const char *stem, int32_t rows,

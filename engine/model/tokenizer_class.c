@@ -21,6 +21,25 @@ static const struct {
     [CLASS_GPT2] = {"GPT2Tokenizer", "<|endoftext|>", "<|endoftext|>", "<|endoftext|>", NULL},
 };
 
+/* The class of a model_type: always, or where the files name none. */
+static const struct {
+    const char *model_type;
+    tokenizer_class kind;
+    bool always;
+} types[] = {
+    {"qwen2", CLASS_QWEN2, true},
+    {"qwen3", CLASS_QWEN2, false},
+    {"qwen3_moe", CLASS_QWEN2, false},
+    {"qwen3_5", CLASS_QWEN2, true},
+    {"qwen3_5_text", CLASS_QWEN2, false},
+    {"qwen3_5_moe", CLASS_QWEN2, true},
+    {"qwen3_5_moe_text", CLASS_QWEN2, true},
+    {"mistral", CLASS_GENERIC, true},
+    {"mixtral", CLASS_GENERIC, true},
+    {"phi3", CLASS_GENERIC, true},
+    {"granite", CLASS_GENERIC, true},
+};
+
 /* The first step of that type, alone or in a Sequence whose list is `key`; or NULL. */
 static json_t *find_step(json_t *step, const char *key, const char *type)
 {
@@ -42,13 +61,14 @@ tokenizer_class tokenizer_class_of(const json_t *model_config, const json_t *con
     const char *name = json_member_text(config, "tokenizer_class");
     if (!name)
         name = json_member_text(model_config, "tokenizer_class");
-    if (json_member_is(model_config, "model_type", "qwen2") ||
-        (!name && json_member_is(model_config, "model_type", "qwen3")))
-        return CLASS_QWEN2;
-    if (!name || json_member_is(model_config, "model_type", "mistral") ||
-        json_member_is(model_config, "model_type", "phi3") ||
-        json_member_is(model_config, "model_type", "granite"))
+    for (size_t i = 0; i < COUNT_OF(types); i++)
+        if (json_member_is(model_config, "model_type", types[i].model_type) &&
+            (types[i].always || !name))
+            return types[i].kind;
+    if (!name)
         return CLASS_GENERIC;
+    if (span_starts_with(span_of(name), span_of("Qwen3_5Tokenizer"))) /* with the same defaults */
+        return CLASS_QWEN2;
     for (tokenizer_class kind = CLASS_LLAMA; kind < COUNT_OF(classes); kind++)
         if (span_starts_with(span_of(name), span_of(classes[kind].name))) /* "Fast" may follow */
             return kind == CLASS_LLAMA && find_pre_tokenizer(tokenizer, "ByteLevel") ? CLASS_GENERIC

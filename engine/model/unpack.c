@@ -10,7 +10,7 @@ static const uint8_t awq_nibble[NIBBLES] = {0, 4, 1, 5, 2, 6, 3, 7};
 size_t unpack_stored_row_bytes(const module *m)
 {
     const stored_tensor *t = m->values->stored;
-    return (t->end - t->begin) / t->shape.at[0];
+    return (t->end - t->begin) / (module_is_transposed(m) ? t->shape.at[0] : (uint64_t)m->rows);
 }
 
 /* ---- Scales and zeros ---- */

@@ -1,7 +1,6 @@
 #include "engine/model/unsupported.h"
 
-#include "engine/model/config_values.h"
-#include "engine/model/quantisation.h"
+#include "engine/model/config.h"
 
 static status refuse(const char *key, const char *what, diag *err)
 {
@@ -57,6 +56,7 @@ static status refuse_other_files(const json_t *config, diag *err)
 static status refuse_other_parts(const json_t *config, const arch *a, diag *err)
 {
     const attention_spec *at = &arch_first(a, BLOCK_ATTENTION)->attention;
+    const block_spec *mlp = arch_first(a, BLOCK_MLP);
     static const char biases[] = "other biases than this model_type has";
     const struct {
         const char *key, *what;
@@ -65,7 +65,7 @@ static status refuse_other_parts(const json_t *config, const arch *a, diag *err)
         {"bias", biases, at->qkv_bias},
         {"attention_bias", biases, at->qkv_bias},
         {"qkv_bias", biases, at->qkv_bias},
-        {"mlp_bias", biases, arch_first(a, BLOCK_MLP)->mlp.bias},
+        {"mlp_bias", biases, mlp && mlp->mlp.bias},
         {"qk_norm", "norms of q and k, which this model_type lacks", at->qk_norm},
         {"ada_rms_norm_t_cond", "adaptive norms", false},
         {"per_layer_config", "layers of different shapes", false},
@@ -77,6 +77,50 @@ static status refuse_other_parts(const json_t *config, const arch *a, diag *err)
     if (at->out_bias && json_is_false(json_member(config, "qkv_bias")))
         return refuse("qkv_bias", biases, err);
     return refuse_unless_one(config, "logit_scale", "scaled logits", err);
+}
+
+/* transformers reads none of these. output_gate_type is the activation of DeltaNet's z. */
+static status refuse_other_gates(const json_t *config, const arch *a, diag *err)
+{
+    if (!arch_first(a, BLOCK_ATTENTION)->attention.gated)
+        return OK;
+    if (json_is_false(json_member(config, "attn_output_gate")))
+        return refuse("attn_output_gate", "attention with no gate", err);
+    const char *gate = "silu";
+    TRY(config_text(config, "output_gate_type", &gate, err));
+    if (strcmp(gate, "silu") != 0 && strcmp(gate, "swish") != 0)
+        return diag_set(err, ERR_BAD_MODEL,
+                        "output_gate_type \"%s\" is not supported, only silu or swish", gate);
+    return refuse_if_set(config, "layer_scale", "a factor on each block's output", err);
+}
+
+static status refuse_other_experts(const json_t *config, const arch *a, diag *err)
+{
+    const block_spec *b = arch_first(a, BLOCK_EXPERTS);
+    if (!b)
+        return OK;
+    if (b->experts.renormalise && json_is_false(json_member(config, "norm_topk_prob")))
+        return refuse("norm_topk_prob", "other weights of experts than this model_type has", err);
+    if (!b->experts.shared_width)
+        TRY(refuse_if_set(config, "shared_expert_intermediate_size",
+                          "a shared expert, which this model_type lacks", err));
+    return refuse_if_set(config, "swiglu_limit", "clamped experts", err);
+}
+
+/* transformers would pass over a recipe for long contexts that was put in the wrong place. */
+static status refuse_outer_rope(const json_t *config, const json_t *text, diag *err)
+{
+    static const char *const keys[] = {"rope_scaling", "rope_parameters"};
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        const json_t *outer = json_member(config, keys[i]);
+        if (config_is_set(config, keys[i]) && !json_equal(outer, json_member(text, keys[0])) &&
+            !json_equal(outer, json_member(text, keys[1])))
+            return diag_set(err, ERR_BAD_MODEL,
+                            "%s is not supported outside text_config; put its settings in "
+                            "text_config's rope_parameters",
+                            keys[i]);
+    }
+    return OK;
 }
 
 static status refuse_other_attention(const json_t *config, const arch *a, diag *err)
@@ -103,7 +147,7 @@ static status refuse_other_rope(const json_t *rope, const attention_spec *at, di
     TRY(refuse_if_set(rope, "llama_4_scaling_beta", "queries scaled by their position", err));
     TRY(refuse_if_set(rope, "use_fope", "Fourier position embeddings", err));
     if (config_is_set(rope, "rope_dim") &&
-        json_number_value(json_member(rope, "rope_dim")) != at->head_dim)
+        json_number_value(json_member(rope, "rope_dim")) != at->head_dim - at->unturned)
         return refuse("rope_dim", "RoPE on a part of each head", err);
     if (at->rope.kind != ROPE_YARN)
         return OK;
@@ -118,12 +162,16 @@ status unsupported_in_config(const json_t *config, const arch *a, diag *err)
 {
     TRY(refuse_own_code(config, err));
     TRY(refuse_other_files(config, err));
-    TRY(refuse_other_parts(config, a, err));
-    TRY(refuse_other_attention(config, a, err));
-    const char *rope = config_is_set(config, "rope_scaling") ? "rope_scaling" : "rope_parameters";
+    const json_t *text = config_of_text(config);
+    TRY(refuse_outer_rope(config, text, err));
+    TRY(refuse_other_parts(text, a, err));
+    TRY(refuse_other_gates(text, a, err));
+    TRY(refuse_other_experts(text, a, err));
+    TRY(refuse_other_attention(text, a, err));
+    const char *rope = config_is_set(text, "rope_scaling") ? "rope_scaling" : "rope_parameters";
     for (const block_spec *b = a->kinds.at; b < a->kinds.at + a->kinds.n; b++)
         if (b->type == BLOCK_ATTENTION)
-            TRY(refuse_other_rope(json_member(config, rope), &b->attention, err));
+            TRY(refuse_other_rope(json_member(text, rope), &b->attention, err));
     return OK;
 }
 

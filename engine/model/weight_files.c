@@ -1,7 +1,6 @@
 #include "engine/model/weight_files.h"
 
-#include <stdio.h>
-
+#include "engine/model/stored_names.h"
 #include "engine/model/stream.h"
 
 struct weight_files {
@@ -34,52 +33,39 @@ void weight_files_close(weight_files *set)
     free(set);
 }
 
-typedef struct {
-    char text[96];
-} stored_name;
-
-static const char *look_up(const tensor_name *table, const char *name)
+static status describe_anew(const weight_files *set, const stored_place *place, const tensor *first,
+                            size_t n, int32_t rows, int32_t columns, module *m, diag *err)
 {
-    while (table && table->name && strcmp(table->name, name) != 0)
-        table++;
-    return table ? table->stored : NULL;
-}
-
-/* The stem of its module. A layer is two blocks. */
-static stored_name stem_of(const weight_files *set, const tensor *t)
-{
-    const char *own = look_up(set->family->names, t->name);
-    const char *stem = own ? own : look_up(llama_names, t->name);
-    stored_name out;
-    if (t->block == NO_BLOCK)
-        snprintf(out.text, sizeof out.text, "%s", stem);
-    else
-        snprintf(out.text, sizeof out.text, "model.layers.%d.%s", t->block / 2, stem);
-    return out;
-}
-
-static stored_name stem_of_end(const weight_files *set, const char *name)
-{
-    return stem_of(set, &(tensor){NO_BLOCK, .name = name});
+    if (place->form == STORED_FUSED) {
+        int32_t members = first->matrix->count;
+        if (n != (size_t)members << first->matrix->gated)
+            return shards_blame(&set->shards, place->values, err,
+                                "lies beside tensors of single experts");
+        return module_of_fused(&set->shards, &set->schemes, place->values, members, first->rows,
+                               rows, columns, m, err);
+    }
+    if (first->kind == TENSOR_VALUES && rows)
+        return module_of_taps(&set->shards, place->values, rows, columns, m, err);
+    if (first->kind == TENSOR_BIAS || place->form == STORED_ALONE)
+        return module_of_plain(&set->shards, place->values, rows, columns, m, err);
+    return module_describe(&set->shards, &set->schemes, place->stem, rows, columns, m, err);
 }
 
 /* What was found of a module is kept, so that a second description reads nothing. */
-static status describe(const weight_files *set, shard_tensor *stored, const char *stem,
-                       const tensor *first, size_t n, module *m, diag *err)
+static status describe(const weight_files *set, const stored_place *place, const tensor *first,
+                       size_t n, module *m, diag *err)
 {
-    bool is_matrix = first->kind == TENSOR_MATRIX;
+    bool has_rows = first->kind == TENSOR_MATRIX || first->rows > 1;
     int32_t length = 0;
     for (size_t i = 0; i < n; i++)
-        length += is_matrix ? first[i].rows : first[i].columns;
-    int32_t rows = is_matrix ? length : 0, columns = is_matrix ? first->columns : length;
+        length += has_rows ? first[i].rows : first[i].columns;
+    int32_t rows = has_rows ? length : 0, columns = has_rows ? first->columns : length;
     if (m->values && m->rows == rows && m->columns == columns)
         return OK;
     module_free(m);
-    status s = first->kind == TENSOR_BIAS
-                   ? module_of_plain(&set->shards, stored, rows, columns, m, err)
-                   : module_describe(&set->shards, &set->schemes, stem, rows, columns, m, err);
+    status s = describe_anew(set, place, first, n, rows, columns, m, err);
     if (s == OK && module_is_transposed(m) && strcmp(first->name, "embedding") == 0)
-        s = shards_blame(&set->shards, stored, err, "is not supported: it is an embedding");
+        s = shards_blame(&set->shards, place->values, err, "is not supported: it is an embedding");
     if (s != OK)
         m->values = NULL;
     return s;
@@ -98,19 +84,16 @@ static void give_formats(const tensor_uses *uses)
     }
 }
 
-/* The n tensors from `first` lie in the module `stem`. */
-static status fit_module(weight_files *set, const char *stem, tensor *first, size_t n, diag *err)
+/* The n tensors from `first` lie in that place. */
+static status fit_module(weight_files *set, const stored_place *place, tensor *first, size_t n,
+                         diag *err)
 {
-    bool is_bias = first->kind == TENSOR_BIAS;
-    shard_tensor *stored =
-        is_bias ? shards_find(&set->shards, stem, "bias") : module_values(&set->shards, stem);
-    if (!stored)
-        return shards_missing(&set->shards, stem, is_bias ? "bias" : "weight", err);
+    const shard_tensor *stored = place->values;
     tensor_uses *uses = &set->uses[stored->number];
     if (uses->n) /* only the last would get its values */
         return diag_set(err, ERR_BAD_MODEL, "two blocks ask for the tensor %s",
                         stored->stored->name);
-    TRY(describe(set, stored, stem, first, n, &uses->module, err));
+    TRY(describe(set, place, first, n, &uses->module, err));
     uses->at = first;
     uses->n = n;
     give_formats(uses);
@@ -121,16 +104,26 @@ status weight_files_fit(weight_files *set, tensor_list *wanted, diag *err)
 {
     for (size_t i = 0; i < set->shards.by_name.n; i++)
         set->uses[i].n = 0;
-    tensor *t = wanted->tensors.at, *end = t + wanted->tensors.n;
-    for (size_t n; t < end; t += n) {
-        stored_name stem = stem_of(set, t);
-        n = 1;
-        while (t + n < end && t[n].kind == t->kind &&
-               strcmp(stem_of(set, t + n).text, stem.text) == 0)
-            n++;
-        TRY(fit_module(set, stem.text, t, n, err));
+    tensor *first = wanted->tensors.at, *end = first + wanted->tensors.n;
+    stored_place place = {0};
+    for (tensor *t = first; t < end; t++) {
+        stored_place next;
+        TRY(stored_place_of(&set->shards, set->family, t, &next, err));
+        if (t > first && next.values != place.values) {
+            TRY(fit_module(set, &place, first, (size_t)(t - first), err));
+            first = t;
+        }
+        place = next;
     }
-    return OK;
+    return first < end ? fit_module(set, &place, first, (size_t)(end - first), err) : OK;
+}
+
+static stored_place place_of_end(const weight_files *set, const char *name)
+{
+    stored_place place;
+    diag absent; /* which the place shows */
+    stored_place_of(&set->shards, set->family, &(tensor){NO_BLOCK, .name = name}, &place, &absent);
+    return place;
 }
 
 static status read_values(const weight_files *set, const shard_tensor *t, uint64_t first, size_t n,
@@ -153,15 +146,14 @@ static bool values_differ(dtype a_type, const void *a, dtype b_type, const void 
 status weight_files_head_differs(const weight_files *set, bool *out, diag *err)
 {
     enum { PIECE_VALUES = 64 << 10 };
-    stored_name head_stem = stem_of_end(set, "head"), embed_stem = stem_of_end(set, "embedding");
-    const shard_tensor *head = module_values(&set->shards, head_stem.text);
-    const shard_tensor *embed = module_values(&set->shards, embed_stem.text);
+    stored_place of_head = place_of_end(set, "head"), of_embed = place_of_end(set, "embedding");
+    const shard_tensor *head = of_head.values, *embed = of_embed.values;
     *out = false;
     if (!head)
         return OK;
     const stored_tensor *h = head->stored, *e = embed->stored;
-    *out = !module_is_plain(&set->shards, head_stem.text) ||
-           !module_is_plain(&set->shards, embed_stem.text) || !shape_equal(h->shape, e->shape);
+    *out = !module_is_plain(&set->shards, of_head.stem) ||
+           !module_is_plain(&set->shards, of_embed.stem) || !shape_equal(h->shape, e->shape);
     float *a = mem_new(PIECE_VALUES, sizeof *a), *b = mem_new(PIECE_VALUES, sizeof *b);
     status s = OK;
     uint64_t values = e->shape.at[0] * e->shape.at[1];

@@ -1,4 +1,4 @@
-/* A model's safetensors files, open, and the names that transformers gives their tensors. */
+/* A model's safetensors files, open, and the tensors that its blocks find in them. */
 #pragma once
 
 #include "engine/blocks/tensors.h"

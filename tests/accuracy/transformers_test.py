@@ -53,6 +53,11 @@ def test_the_real_model_matches_transformers(verbatim, real_model, soaking, prof
         ("granite", {"residual_multiplier": 0.75}),
         ("granite", {"logits_scaling": 1.2}),
         ("phi3", {"sliding_window": 151}),
+        ("qwen3_5", {"rope_parameters": None}),
+        ("qwen3_5_moe", {"num_experts_per_tok": 4}),
+        ("qwen3_5_moe", {"partial_rotary_factor": 0.5}),
+        ("qwen3_moe", {"norm_topk_prob": True}),
+        ("mixtral", {"sliding_window": 201}),
     ],
     ids=str,
 )

@@ -12,7 +12,7 @@ from tests.harness import ROOT
 from tests.text.grammar.generators import random_grammar, random_regex, random_schema
 from tests.text.jinja.cases import REQUEST, STATEMENTS
 from tools import quantised_models
-from tools.tiny_models import CHAT_TEMPLATE, COMMON, FAMILIES, tensors
+from tools.tiny_models import CHAT_TEMPLATE, FAMILIES, config_of, tensors
 
 TEXT = "Hello, the é\u0301 日本 😀 it's 12  ab<end> a\tb\r\n zq ▁ba"
 
@@ -25,18 +25,24 @@ def header(named):
     return entries
 
 
+def small_parts(family):
+    """Experts and DeltaNet at their least sizes, where the family has them."""
+    least = dict.fromkeys(["num_experts", "num_local_experts", "num_experts_per_tok"], 2)
+    least |= dict.fromkeys(["moe_intermediate_size", "shared_expert_intermediate_size"], 4)
+    least |= dict.fromkeys(["linear_num_key_heads", "linear_num_value_heads"], 1)
+    least |= dict.fromkeys(["linear_key_head_dim", "linear_value_head_dim"], 32)
+    parts = {key: value for key, value in least.items() if key in family.settings}
+    return parts | ({"num_hidden_layers": 2} if family.outer else {})
+
+
 def folders():
     sizes = {"hidden_size": 16, "intermediate_size": 8, "vocab_size": 8, "head_dim": 16}
     sizes |= {"num_hidden_layers": 1, "num_attention_heads": 1, "num_key_value_heads": 1}
     generation = {"eos_token_id": [1, 2], "do_sample": True, "temperature": 0.6, "top_k": 20}
     templates = [{"name": name, "template": "{{ tools }}"} for name in ("default", "tool_use")]
     settings = {"eos_token": {"content": "<end>"}, "bos_token": "a", "chat_template": templates}
-    for family in FAMILIES.values():
-        config = {
-            "architectures": [f"{family.architecture}ForCausalLM"],
-            "model_type": family.architecture.lower(),
-        }
-        config |= COMMON | family.settings | sizes
+    for family in reversed(FAMILIES.values()):
+        config = config_of(family, **sizes | small_parts(family))
         named = list(tensors(config, 0))
         yield config, generation, settings, header(named)
     places = {name: f"{1 + i % 2}.safetensors" for i, (name, _) in enumerate(named)}
@@ -52,6 +58,13 @@ def quantised():
         config = sizes | {"model_type": ["llama", "phi3"][i % 2]} | layout.config
         named = dict(quantised_models.tensors(config, layout))
         yield config, layout.modelopt_file or "", *quantised_models.safetensors(named)
+    family = FAMILIES["qwen3_5_moe"]
+    config = config_of(family, **sizes | small_parts(family))
+    for layout in map(quantised_models.LAYOUTS.get, ["fp8-block", "gptq", "fp8-tensor"]):
+        named = dict(quantised_models.tensors(config, layout))
+        yield config | layout.config, "", *quantised_models.safetensors(named)
+    fused = quantised_models.fuse_experts(named)
+    yield config | layout.config, "", *quantised_models.safetensors(fused)
 
 
 def encoders():

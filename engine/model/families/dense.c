@@ -23,15 +23,21 @@ static status read_rope_kind(const json_t *settings, rope_kind *out, diag *err)
                     name);
 }
 
-static status refuse_rope_variants(const json_t *config, json_t *settings, diag *err)
+static status read_turned(const json_t *config, const json_t *settings, dense *d, diag *err)
+{
+    double share = d->turned && !json_object_get(config, "partial_rotary_factor") ? d->turned : 1;
+    TRY(config_real(config, "partial_rotary_factor", &share, err));
+    TRY(config_real(settings, "partial_rotary_factor", &share, err));
+    if (d->turned ? share <= 0 || share > 1 : share != 1)
+        return diag_set(err, ERR_BAD_MODEL, "partial_rotary_factor %g is not supported", share);
+    d->attention.unturned = d->attention.head_dim - (int32_t)(d->attention.head_dim * share);
+    return OK;
+}
+
+static status refuse_rope_variants(json_t *settings, diag *err)
 {
     if (settings && !json_is_object(settings))
         return diag_set(err, ERR_BAD_MODEL, "rope_scaling and rope_parameters must be objects");
-    double share = 1;
-    TRY(config_real(config, "partial_rotary_factor", &share, err));
-    TRY(config_real(settings, "partial_rotary_factor", &share, err));
-    if (share != 1)
-        return diag_set(err, ERR_BAD_MODEL, "partial_rotary_factor %g is not supported", share);
     const char *key;
     json_t *value;
     json_object_foreach (settings, key, value)
@@ -66,13 +72,16 @@ static status read_yarn(const json_t *settings, int32_t *positions, rope_spec *r
     return OK;
 }
 
-/* `r` starts with the family's default theta. Scaling may raise *positions. */
-static status rope_read(const json_t *config, int32_t *positions, rope_spec *r, diag *err)
+/* Scaling may raise the positions. */
+static status rope_read(const json_t *config, dense *d, diag *err)
 {
+    int32_t *positions = &d->max_positions;
+    rope_spec *r = &d->attention.rope;
     json_t *settings = json_member(config, "rope_scaling");
     if (!settings || (json_is_object(settings) && !json_object_size(settings)))
         settings = json_member(config, "rope_parameters");
-    TRY(refuse_rope_variants(config, settings, err));
+    TRY(refuse_rope_variants(settings, err));
+    TRY(read_turned(config, settings, d, err));
 
     TRY(read_rope_kind(settings, &r->kind, err));
     TRY(config_real(config, "rope_theta", &r->theta, err));
@@ -115,13 +124,15 @@ status dense_read(const json_t *config, dense *d, diag *err)
     TRY(config_require_size(config, "num_hidden_layers", &d->layers, err));
     TRY(arch_check_layers(d->layers, err));
     TRY(config_require_size(config, "hidden_size", &d->hidden, err));
-    TRY(config_require_size(config, "intermediate_size", &d->mlp.width, err));
+    if (!d->experts.count)
+        TRY(config_require(config, "intermediate_size", err));
+    TRY(config_size(config, "intermediate_size", &d->mlp.width, err));
     TRY(config_require_size(config, "vocab_size", &d->vocab, err));
     TRY(read_heads(config, d->hidden, &d->attention, err));
     TRY(config_size(config, "max_position_embeddings", &d->max_positions, err));
     TRY(config_real(config, "rms_norm_eps", &d->eps, err));
     TRY(config_switch(config, "tie_word_embeddings", &d->tied, err));
-    return rope_read(config, &d->max_positions, rope, err);
+    return rope_read(config, d, err);
 }
 
 status dense_read_attention_bias(const json_t *config, dense *d, diag *err)
@@ -151,6 +162,19 @@ status dense_read_late_window(const json_t *config, dense *d, diag *err)
     return on ? dense_read_window(config, first, d, err) : OK;
 }
 
+status dense_read_experts(const json_t *config, dense *d, diag *err)
+{
+    experts_spec *e = &d->experts;
+    TRY(config_size(config, "num_experts", &e->count, err));
+    int32_t stated = e->count;
+    TRY(config_size(config, "num_local_experts", &e->count, err));
+    if (json_member(config, "num_experts") && stated != e->count)
+        return diag_set(err, ERR_BAD_MODEL, "num_experts and num_local_experts differ");
+    for (int32_t layer = 0; layer < d->layers; layer++)
+        d->sparse[layer] = true;
+    return config_size(config, "num_experts_per_tok", &e->chosen, err);
+}
+
 static status read_layer_types(const json_t *types, dense *d, diag *err)
 {
     if (json_array_size(types) != (size_t)d->layers)
@@ -159,7 +183,8 @@ static status read_layer_types(const json_t *types, dense *d, diag *err)
     for (int32_t layer = 0; layer < d->layers; layer++) {
         span type = json_span(json_array_get(types, (size_t)layer));
         d->slides[layer] = span_is(type, "sliding_attention");
-        if (!d->slides[layer] && !span_is(type, "full_attention"))
+        d->recurrent[layer] = d->may_recur && span_is(type, "linear_attention");
+        if (!d->slides[layer] && !d->recurrent[layer] && !span_is(type, "full_attention"))
             return diag_set(err, ERR_BAD_MODEL, "layer_types: \"%s\" is not supported", type.at);
     }
     return OK;
@@ -169,10 +194,12 @@ status dense_stack(const json_t *config, dense *d, arch *out, diag *err)
 {
     if (json_member(config, "layer_types"))
         TRY(read_layer_types(json_member(config, "layer_types"), d, err));
-    norm_spec norm = {.eps = (float)d->eps};
+    norm_spec norm = {(float)d->eps, d->plus_one};
     *out = (arch){d->hidden, d->vocab, d->max_positions, (float)d->embedding_gain,
                   .head = {HEAD_LOGITS, norm, (float)d->logit_gain, d->tied}};
     block_spec mlp = {BLOCK_MLP, norm, (float)d->block_gain, .mlp = d->mlp};
+    block_spec experts = {BLOCK_EXPERTS, norm, mlp.gain, .experts = d->experts};
+    block_spec delta_net = {BLOCK_DELTA_NET, norm, mlp.gain, .delta = d->delta};
     for (int32_t layer = 0; layer < d->layers; layer++) {
         block_spec first = {BLOCK_ATTENTION, norm, mlp.gain, .attention = d->attention};
         if (d->slides[layer] && !(first.attention.window = d->window))
@@ -180,8 +207,8 @@ status dense_stack(const json_t *config, dense *d, arch *out, diag *err)
                             "some layers slide, but no sliding_window is in force");
         if (d->without_rope[layer])
             first.attention.rope = (rope_spec){.kind = ROPE_NONE};
-        TRY(arch_add(out, &first, err));
-        TRY(arch_add(out, &mlp, err));
+        TRY(arch_add(out, d->recurrent[layer] ? &delta_net : &first, err));
+        TRY(arch_add(out, d->sparse[layer] ? &experts : &mlp, err));
     }
     return OK;
 }

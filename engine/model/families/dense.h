@@ -1,5 +1,6 @@
 /* What most families share: layers of attention and an MLP, under the keys of Llama's config. A
- * family starts from its defaults, reads, adds what is its own, and stacks the layers. */
+ * layer may have DeltaNet for the one, or experts for the other. A family starts from its defaults,
+ * reads, adds what is its own, and stacks the layers. */
 #pragma once
 
 #include "engine/model/families/family.h"
@@ -12,11 +13,17 @@ typedef struct {
     attention_spec attention;
     mlp_spec mlp;
     int32_t window; /* of the layers that slide */
+    double turned;  /* the share of a head that RoPE turns, where a config may choose it */
+    bool plus_one;
+    bool may_recur;
+    delta_spec delta;
+    experts_spec experts; /* with these, intermediate_size may be absent */
 
     /* From dense_read on. */
     int32_t layers, hidden, vocab;
     double embedding_gain, block_gain, logit_gain;
     bool slides[ARCH_MAX_LAYERS], without_rope[ARCH_MAX_LAYERS];
+    bool recurrent[ARCH_MAX_LAYERS], sparse[ARCH_MAX_LAYERS];
 } dense;
 
 status dense_read(const json_t *config, dense *d, diag *err);
@@ -31,5 +38,8 @@ status dense_read_window(const json_t *config, int32_t first, dense *d, diag *er
 /* Qwen's rule: `use_sliding_window`, from the layer `max_window_layers` on. */
 status dense_read_late_window(const json_t *config, dense *d, diag *err);
 
-/* The config's `layer_types`, if it has any, decide which layers slide. */
+/* The number of experts and of those chosen. Makes every layer sparse. */
+status dense_read_experts(const json_t *config, dense *d, diag *err);
+
+/* The config's `layer_types`, if it has any, decide which layers slide or are recurrent. */
 status dense_stack(const json_t *config, dense *d, arch *out, diag *err);

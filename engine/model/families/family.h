@@ -5,18 +5,30 @@
 #include "engine/job/arch.h"
 #include "engine/model/config_values.h"
 
-/* Tensors that follow one another under one stored name are its rows, in that order. */
+typedef enum {
+    STORED_MODULE, /* before ".weight" or ".bias", or the endings of codes */
+    STORED_ALONE,  /* the whole name of plain values */
+    STORED_EACH,   /* a module for each expert, whose number stands for the # */
+    STORED_FUSED,  /* the whole name of [experts][rows][columns] */
+} stored_form;
+
+/* Tensors that follow one another under one stored name are its rows, in that order. A name that a
+ * table lists several times may be stored in any one of those ways. */
 typedef struct {
     const char *name;   /* as a block declares it; NULL ends a table */
-    const char *stored; /* before ".weight" or ".bias"; for a block's, after "model.layers.N." */
+    const char *stored; /* for a block's, after "model.layers.N." */
+    stored_form form;
 } tensor_name;
 
 typedef struct {
     const char *model_type, *class_name;
     status (*read)(const json_t *config, arch *out, diag *err);
-    const tensor_name *names; /* those that differ from Llama's; or NULL */
+    const tensor_name *names; /* those that differ from the usual; or NULL */
+    /* Of a model that holds this one beside a vision tower; or NULL. It has the settings under
+     * `text_config`, and the tensors under "model.language_model.". */
+    const char *outer_type, *outer_class;
 } model_family;
 
-extern const tensor_name llama_names[];
-extern const model_family llama_family, mistral_family, qwen2_family, qwen3_family, smollm3_family,
-    granite_family, phi3_family;
+extern const model_family llama_family, mistral_family, mixtral_family, qwen2_family, qwen3_family,
+    qwen3_moe_family, qwen3_5_family, qwen3_5_moe_family, smollm3_family, granite_family,
+    phi3_family;

@@ -1,23 +1,5 @@
 #include "engine/model/families/dense.h"
 
-const tensor_name llama_names[] = {
-    {"embedding", "model.embed_tokens"},
-    {"attention.norm", "input_layernorm"},
-    {"attention.q", "self_attn.q_proj"},
-    {"attention.k", "self_attn.k_proj"},
-    {"attention.v", "self_attn.v_proj"},
-    {"attention.q_norm", "self_attn.q_norm"},
-    {"attention.k_norm", "self_attn.k_norm"},
-    {"attention.out", "self_attn.o_proj"},
-    {"mlp.norm", "post_attention_layernorm"},
-    {"mlp.gate", "mlp.gate_proj"},
-    {"mlp.up", "mlp.up_proj"},
-    {"mlp.down", "mlp.down_proj"},
-    {"head.norm", "model.norm"},
-    {"head", "lm_head"},
-    {0},
-};
-
 static status read_config(const json_t *config, arch *out, diag *err)
 {
     dense d = {0};

@@ -2,9 +2,12 @@
 #include "engine/model/families/dense.h"
 
 static const tensor_name names[] = {
-    {"attention.q", "self_attn.qkv_proj"}, {"attention.k", "self_attn.qkv_proj"},
-    {"attention.v", "self_attn.qkv_proj"}, {"mlp.gate", "mlp.gate_up_proj"},
-    {"mlp.up", "mlp.gate_up_proj"},        {0},
+    {"attention.q", "self_attn.qkv_proj", STORED_MODULE},
+    {"attention.k", "self_attn.qkv_proj", STORED_MODULE},
+    {"attention.v", "self_attn.qkv_proj", STORED_MODULE},
+    {"mlp.gate", "mlp.gate_up_proj", STORED_MODULE},
+    {"mlp.up", "mlp.gate_up_proj", STORED_MODULE},
+    {0},
 };
 
 static status read_config(const json_t *config, arch *out, diag *err)
@@ -18,4 +21,4 @@ static status read_config(const json_t *config, arch *out, diag *err)
     return dense_stack(config, &d, out, err);
 }
 
-const model_family phi3_family = {"phi3", "Phi3ForCausalLM", read_config, names};
+const model_family phi3_family = {"phi3", "Phi3ForCausalLM", read_config, .names = names};

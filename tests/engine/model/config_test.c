@@ -4,6 +4,7 @@
 #include "base/json_read.h"
 #include "base/mem.h"
 #include "engine/job/arch_version1.h"
+#include "engine/model/unsupported.h"
 #include "tests/support/support.h"
 
 #define LLAMA3(times) {ROPE_LLAMA3, 5e5, times, 8192, .low_freq_factor = 1, .high_freq_factor = 4}
@@ -40,38 +41,90 @@ static const struct {
 static const struct {
     const char *folder, *words;
 } published_but_refused[] = {
-    {"Qwen3-30B-A3B-moe", "Qwen3MoeForCausalLM"},
-    {"Qwen3.5-27B", "Qwen3_5ForConditionalGeneration"},
-    {"Qwen3.6-27B", "Qwen3_5ForConditionalGeneration"},
+    {"DeepSeek-V3", "DeepseekV3ForCausalLM"},
+    {"gpt-oss-20b", "GptOssForCausalLM"},
     {"e5-mistral-7b", "MistralModel"},
 };
-
-/* These families' shapes are all ones that version 1 of the job can express. */
-static status resolve_flat(const json_t *config, arch_version1 *out, diag *err)
-{
-    const model_family *f;
-    arch blocks;
-    TRY(config_resolve(config, &f, &blocks, err));
-    ck_assert(arch_lower(&blocks, out));
-    return OK;
-}
 
 static bool same_shape(const arch_version1 *a, const arch_version1 *b)
 {
     return !codec_differs(&arch_version1_codec, a, b);
 }
 
-static status resolve_published(const char *folder, arch_version1 *out, diag *err)
+static status resolve_published_blocks(const char *folder, arch *out, diag *err)
 {
     char *path = str_format("%s/%s/config.json", shared_path("data/model-configs"), folder);
     json_t *config;
     ck_assert_msg(json_parse_file(path, 1 << 20, JSON_DECODE_INT_AS_REAL, &config, err) == OK, "%s",
                   err->message);
-    status s = resolve_flat(config, out, err);
+    const model_family *f;
+    status s = config_resolve(config, &f, out, err);
+    if (s == OK)
+        s = unsupported_in_config(config, out, err);
     json_decref(config);
     free(path);
     return s;
 }
+
+/* These families' shapes are all ones that version 1 of the job can express. */
+static status resolve_published(const char *folder, arch_version1 *out, diag *err)
+{
+    arch blocks;
+    TRY(resolve_published_blocks(folder, &blocks, err));
+    ck_assert(arch_lower(&blocks, out));
+    return OK;
+}
+
+#define HYBRID(value_heads) {16, value_heads, 128, 128}
+#define QWEN_27B 64, 5120, 248320, {24, 4, 256}, HYBRID(48), .mlp = 17408
+#define QWEN_35B 40, 2048, 248320, {16, 2, 256}, HYBRID(32), .experts = {256, 8, 512, true, 512}
+#define QWEN_30B 48, 2048, 151936, {32, 4, 128}, .experts = {128, 8, 768, true, 0}
+
+static const struct {
+    const char *folder;
+    int32_t layers, hidden, vocab, heads[3];
+    delta_spec delta;
+    int32_t mlp;
+    experts_spec experts;
+} published_blocks[] = {
+    {"Qwen3.5-27B", QWEN_27B},
+    {"Qwen3.6-27B", QWEN_27B},
+    {"Qwen3.6-27B-FP8", QWEN_27B},
+    {"Qwen3.6-27B-NVFP4", QWEN_27B},
+    {"Qwen3.5-35B-A3B", QWEN_35B},
+    {"Qwen3.6-35B-A3B-NVFP4", QWEN_35B},
+    {"Qwen3-30B-A3B-moe", QWEN_30B},
+    {"Qwen3-30B-A3B-FP8", QWEN_30B},
+    {"Mixtral-8x7B-v0.1", 32, 4096, 32000, {32, 8, 128}, .experts = {8, 2, 14336, true, 0}},
+};
+
+START_TEST(published_configs_with_recurrence_or_experts_resolve)
+{
+    diag err;
+    arch got;
+    assert_ok(resolve_published_blocks(published_blocks[_i].folder, &got, &err));
+    const int32_t *heads = published_blocks[_i].heads;
+    bool hybrid = published_blocks[_i].delta.key_heads, mixtral = heads[1] == 8;
+    norm_spec norm = {mixtral ? 1e-5f : 1e-6f, hybrid};
+    arch want = {published_blocks[_i].hidden, published_blocks[_i].vocab,
+                 hybrid    ? 262144
+                 : mixtral ? 32768
+                           : 40960,
+                 1, .head = {HEAD_LOGITS, norm, 1, false}};
+    block_spec attention = {BLOCK_ATTENTION, norm, 1,
+                            .attention = {heads[0], heads[1], heads[2], .qk_norm = !mixtral,
+                                          .rope.theta = hybrid ? 1e7 : 1e6,
+                                          .unturned = hybrid ? 192 : 0, .gated = hybrid}};
+    block_spec delta = {BLOCK_DELTA_NET, norm, 1, .delta = published_blocks[_i].delta};
+    block_spec mlp = {BLOCK_MLP, norm, 1, .mlp.width = published_blocks[_i].mlp};
+    block_spec experts = {BLOCK_EXPERTS, norm, 1, .experts = published_blocks[_i].experts};
+    for (int32_t layer = 0; layer < published_blocks[_i].layers; layer++) {
+        assert_ok(arch_add(&want, hybrid && layer % 4 != 3 ? &delta : &attention, &err));
+        assert_ok(arch_add(&want, mlp.mlp.width ? &mlp : &experts, &err));
+    }
+    ck_assert_msg(arch_equal(&got, &want), "%s", published_blocks[_i].folder);
+}
+END_TEST
 
 START_TEST(published_configs_resolve)
 {
@@ -207,6 +260,57 @@ START_TEST(granite_and_phi3_have_their_own_defaults)
 }
 END_TEST
 
+static const struct {
+    const char *type, *members, *blocks; /* a letter for each block */
+} stacks[] = {
+    {"qwen3_moe", "", "aeaeae"},
+    {"qwen3_moe", "'decoder_sparse_step':2", "amaeam"},
+    {"qwen3_moe", "'mlp_only_layers':[0,2,7]", "amaeam"},
+    {"qwen3_moe", "'num_local_experts':0", "amamam"},
+    {"mixtral", "'num_experts':4", "aeaeae"},
+    {"qwen3_5_text", "'num_hidden_layers':5", "dmdmdmamdm"},
+    {"qwen3_5_moe_text", "'full_attention_interval':3,'intermediate_size':null", "dedeae"},
+    {"qwen3_5_text",
+     "'full_attention_interval':3,"
+     "'layer_types':['full_attention','linear_attention','linear_attention']",
+     "amdmdm"},
+};
+
+START_TEST(each_layer_has_the_right_blocks)
+{
+    static const char letters[] = {
+        [BLOCK_ATTENTION] = 'a', [BLOCK_MLP] = 'm', [BLOCK_DELTA_NET] = 'd', [BLOCK_EXPERTS] = 'e'};
+    arch a = blocks_of(stacks[_i].type, stacks[_i].members);
+    char found[16] = "";
+    for (size_t i = 0; i < a.blocks.n; i++)
+        found[i] = letters[arch_block(&a, i)->type];
+    ck_assert_str_eq(found, stacks[_i].blocks);
+}
+END_TEST
+
+START_TEST(qwen3_moe_slides_in_every_layer_and_does_not_renormalise)
+{
+    arch a = blocks_of("qwen3_moe", "'use_sliding_window':true,'max_window_layers':2");
+    const attention_spec *at = &a.kinds.at[0].attention;
+    ck_assert(a.kinds.n == 2 && at->window == 4096 && at->head_dim == 32 && at->kv_heads == 4);
+    ck_assert(!a.kinds.at[1].experts.renormalise);
+}
+END_TEST
+
+START_TEST(qwen3_5_takes_its_model_cards_yarn)
+{
+    arch a = blocks_of("qwen3_5_text",
+                       "'full_attention_interval':1,'partial_rotary_factor':0.5,"
+                       "'max_position_embeddings':262144,"
+                       "'rope_parameters':{'mrope_interleaved':true,'mrope_section':[11,11,10],"
+                       "'rope_type':'yarn','rope_theta':10000000,'partial_rotary_factor':0.25,"
+                       "'factor':4.0,'original_max_position_embeddings':262144}");
+    const attention_spec *at = &a.kinds.at[0].attention;
+    ck_assert(at->rope.kind == ROPE_YARN && at->rope.factor == 4 && at->unturned == 192);
+    ck_assert_int_eq(a.max_positions, 1 << 20);
+}
+END_TEST
+
 START_TEST(rope_settings_take_precedence_as_in_transformers)
 {
     const char *inner = "'rope_theta':100,'rope_parameters':{'rope_theta':200}";
@@ -246,6 +350,19 @@ static const struct {
     {"'model_type':'granite','residual_multiplier':-1", "residual_multiplier"},
     {"'model_type':'phi3','rope_scaling':{'type':'yarn','factor':4}", "longrope"},
     {"'model_type':'phi3','rope_scaling':{'type':'longrope'}", "longrope"},
+    {"'model_type':'qwen3_5'", "text_config must be an object"},
+    {"'model_type':'qwen3_5','text_config':{'hidden_act':'gelu'}", "\"gelu\""},
+    {"'model_type':'qwen3_5','text_config':{'quantization_config':{'quant_method':'hqq'}}", "hqq"},
+    {"'model_type':'qwen3_5_text','linear_conv_kernel_dim':3", "linear_conv_kernel_dim of 3"},
+    {"'model_type':'qwen3_5_text','full_attention_interval':0", "full_attention_interval"},
+    {"'model_type':'qwen3_5_text','linear_key_head_dim':0", "linear_key_head_dim"},
+    {"'model_type':'qwen3_5_text','partial_rotary_factor':1.5", "partial_rotary_factor"},
+    {"'model_type':'qwen3_5_text'", "no block of attention"},
+    {"'model_type':'qwen3_moe','decoder_sparse_step':0", "decoder_sparse_step"},
+    {"'model_type':'qwen3_moe','mlp_only_layers':['a']", "mlp_only_layers"},
+    {"'model_type':'qwen3_moe','num_experts':4", "num_experts_per_tok"},
+    {"'model_type':'mixtral','num_experts':4,'num_local_experts':8", "differ"},
+    {"'model_type':'mixtral','num_local_experts':0", "the number of experts"},
     {"'model_type':null", "model_type is missing"},
     {"'architectures':['Qwen2ForSequenceClassification']", "Qwen2ForSequenceClassification"},
     {"'quantization_config':{'quant_method':'hqq'}", "\"hqq\" is not supported"},
@@ -290,6 +407,8 @@ void add_tests(TCase *tests)
 {
     if (shared_path("data/model-configs")) {
         tcase_add_loop_test(tests, published_configs_resolve, 0, COUNT_OF(published));
+        tcase_add_loop_test(tests, published_configs_with_recurrence_or_experts_resolve, 0,
+                            COUNT_OF(published_blocks));
         tcase_add_loop_test(tests, other_published_configs_are_refused_by_name, 0,
                             COUNT_OF(published_but_refused));
     }
@@ -298,6 +417,9 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, the_right_layers_slide, 0, COUNT_OF(windows));
     tcase_add_test(tests, smollm3_leaves_out_rope_where_its_layers_may_slide);
     tcase_add_test(tests, granite_and_phi3_have_their_own_defaults);
+    tcase_add_loop_test(tests, each_layer_has_the_right_blocks, 0, COUNT_OF(stacks));
+    tcase_add_test(tests, qwen3_moe_slides_in_every_layer_and_does_not_renormalise);
+    tcase_add_test(tests, qwen3_5_takes_its_model_cards_yarn);
     tcase_add_test(tests, rope_settings_take_precedence_as_in_transformers);
     tcase_add_test(tests, yarn_has_its_defaults_and_lengthens_the_context);
     tcase_add_loop_test(tests, what_would_run_wrongly_is_refused_by_name, 0, COUNT_OF(refused));

@@ -39,12 +39,17 @@ def header_of(tensors: Mapping[str, Tensor]) -> dict[str, Any]:
     return header
 
 
-def write_in_order(path: Path, tensors: Mapping[str, Tensor]) -> None:
+def head_of(tensors: Mapping[str, Tensor]) -> bytes:
+    """All that comes before the tensors' bytes."""
     header = {"__metadata__": {"format": "pt"}} | header_of(tensors)
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
+    return len(text).to_bytes(8, "little") + text
+
+
+def write_in_order(path: Path, tensors: Mapping[str, Tensor]) -> None:
     with path.open("wb") as file:
-        file.write(len(text).to_bytes(8, "little") + text)
+        file.write(head_of(tensors))
         for _, elements in tensors.values():
             file.write(elements.tobytes())
 

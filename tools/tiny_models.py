@@ -91,7 +91,8 @@ XML_TEMPLATE = r"""{%- if tools %}
     {{- '<|im_end|>\n' }}
 {%- endfor %}
 {%- if add_generation_prompt %}
-    {{- '<|im_start|>assistant\n<think>\n' ~ ('\n</think>\n\n' if enable_thinking is false else '') }}
+    {{- '<|im_start|>assistant\n<think>\n' }}
+    {{- '\n</think>\n\n' if enable_thinking is false else '' }}
 {%- endif %}
 """
 

@@ -9,7 +9,7 @@
 #include "base/dtype.h"
 #include "base/mem.h"
 
-enum { SAFETENSORS_PREFIX_BYTES = 8, SAFETENSORS_MAX_HEADER_BYTES = 16 << 20 };
+enum { SAFETENSORS_PREFIX_BYTES = 8, SAFETENSORS_MAX_HEADER_BYTES = 32 << 20 };
 
 typedef struct {
     size_t rank;

@@ -3,16 +3,24 @@
 Run with `pytest tests/accuracy -rP` to see the measured errors.
 """
 
+import json
+import shutil
+from statistics import fmean
+
+import numpy as np
 import pytest
 
 from tests.accuracy.harness import (
     BOUNDS,
     PORTABLE,
+    TENSOR_BOUNDS,
     compare,
     completion,
     load_reference,
     prompt_errors,
 )
+from tools import tensor_files
+from tools.quantised_models import to_float
 from tools.tiny_models import FAMILIES
 
 TINY_CASES = [
@@ -67,3 +75,54 @@ def test_the_references_expose_a_small_mistake(verbatim, tiny_models, family, mi
     [scored] = verbatim.answers(tiny_models(family, **mistake), [body], "--arithmetic", PORTABLE)
     errors = prompt_errors(reference, len(reference["tokens"]), scored)
     assert max(errors) > BOUNDS[PORTABLE].worst
+
+
+@pytest.mark.parametrize("family", ["qwen3_5", "qwen3_5_moe"])
+def test_the_references_expose_a_state_that_is_lost(verbatim, tiny_models, tmp_path, family):
+    """With an A_log of 20, each token erases the state that the earlier ones left."""
+    folder = shutil.copytree(tiny_models(family), tmp_path / "model")
+    named = tensor_files.read(tiny_models(family) / "model.safetensors")
+    for name, (kind, values) in named.items():
+        if name.endswith("A_log"):
+            named[name] = to_float(np.full(values.shape, 20), kind)[0]
+    tensor_files.write(folder / "model.safetensors", named)
+    reference = load_reference(family)
+    [scored] = verbatim.answers(folder, [completion(reference["tokens"], 1, echo=True)])
+    errors = prompt_errors(reference, len(reference["tokens"]), scored)
+    print(f"{family}, with no state: mean {fmean(errors):.2f}, worst {max(errors):.2f}")
+    assert fmean(errors) > 10 * TENSOR_BOUNDS.mean and max(errors) > 5 * TENSOR_BOUNDS.worst
+
+
+def cut_into_experts(original, folder, count=4):
+    """The router is zero and chooses all, so each expert has the weight 1 / count."""
+    shutil.copytree(original, folder, ignore=shutil.ignore_patterns("*.safetensors"))
+    config = json.loads((original / "config.json").read_text())
+    config |= {"model_type": "mixtral", "architectures": ["MixtralForCausalLM"]}
+    config |= {"num_local_experts": count, "num_experts_per_tok": count}
+    config["intermediate_size"] //= count
+    (folder / "config.json").write_text(json.dumps(config))
+    named = tensor_files.read(original / "model.safetensors")
+    for layer in range(config["num_hidden_layers"]):
+        at = f"model.layers.{layer}"
+        gate, up, down = (
+            named.pop(f"{at}.mlp.{part}_proj.weight")[1] for part in ("gate", "up", "down")
+        )
+        down = to_float((down.astype("<u4") << 16).view("<f4") * count, "BF16")[0].array
+        at += ".block_sparse_moe"
+        named[f"{at}.gate.weight"] = "BF16", np.zeros((count, config["hidden_size"]), "<u2")
+        for name, whole, axis in [("w1", gate, 0), ("w3", up, 0), ("w2", down, 1)]:
+            for expert, part in enumerate(np.split(whole, count, axis)):
+                named[f"{at}.experts.{expert}.{name}.weight"] = "BF16", part
+    tensor_files.write(folder / "model.safetensors", named)
+    return folder
+
+
+def test_the_real_model_cut_into_experts_matches_the_original(
+    verbatim, real_model, tmp_path, soaking
+):
+    reference = load_reference("real")
+    del reference["model_digest"]
+    folder = cut_into_experts(real_model, tmp_path / "model")
+    for profile in BOUNDS if soaking else [PORTABLE]:
+        compare(verbatim, reference, folder, profile, short=profile != PORTABLE or not soaking)
+    shutil.rmtree(folder)

@@ -9,6 +9,7 @@ import pytest
 from tests.engine.model import folders
 from tests.engine.model.folders import ADAPTER, ADDED, CONFIG, GENERATION, MAP, SETTINGS, Folder
 from tests.service.hub.mock_hub import NAME
+from tools.tiny_models import FAMILIES
 
 YARN = {"rope_type": "yarn", "factor": 2.0}
 # The family, its config's members, and the key to be named if that is not the first of them.
@@ -39,8 +40,17 @@ REFUSED = [
         {"rope_scaling": YARN | {"attn_factor": 0.88}, "no_rope_layers": [0, 1, 1]},
         "attn_factor",
     ),
+    ("qwen3_5", {"attn_output_gate": False}),
+    ("qwen3_5", {"layer_scale": True}),
+    ("qwen3_5", {"output_gate_type": "sigmoid"}, 'output_gate_type "sigmoid"'),
+    ("qwen3_5_moe", {"norm_topk_prob": False}),
+    ("qwen3_moe", {"shared_expert_intermediate_size": 64}),
+    ("mixtral", {"mlp_bias": True}),
+    ("mixtral", {"swiglu_limit": 7.0}),
 ]
 IDLE = [
+    ("qwen3_5", {"attn_output_gate": True, "output_gate_type": "swish"}),
+    ("qwen3_5_moe", {"norm_topk_prob": True, "mamba_ssm_dtype": "float32"}),
     ("default", {"sliding_window": None, "logit_scale": 1.0, "bias": False, "qk_norm": False}),
     ("default", {"sliding_window": 4096, "llama_4_scaling": None, "auto_map": {}}),
     ("phi3", {"auto_map": {"AutoModelForCausalLM": "modeling_phi3.Phi3ForCausalLM"}}),
@@ -72,6 +82,8 @@ OTHER_FILES = [
 
 
 def configured(folder, family, members):
+    if FAMILIES[family].outer:
+        return Folder({}, family, members).write(folder)
     return Folder({CONFIG: members}, family, {}).write(folder)
 
 

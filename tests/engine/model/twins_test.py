@@ -18,6 +18,17 @@ BODY = {"prompt": "Hello, the people of the water", "temperature": 0, "max_token
 # group, block or word divides.
 AWKWARD_FAMILIES = ["phi3", "llama_biased", "llama2"]
 
+# As they are published. The last mixes formats among one block's experts.
+SPARSE_AND_RECURRENT = [
+    ("fp8-block", "qwen3_5", "hopper-1"),
+    ("fp8-block", "qwen3_5_moe", PORTABLE),
+    ("modelopt-nvfp4", "qwen3_5_moe", "hopper-1"),
+    ("int4", "qwen3_5", PORTABLE),
+    ("gptq-ordered", "qwen3_moe", PORTABLE),
+    ("awq", "mixtral", "ampere-1"),
+    ("mixed", "qwen3_5_moe", PORTABLE),
+]
+
 
 def fingerprint(program, model, profile, *flags):
     [answer] = program.answers(model, [BODY], "--arithmetic", profile, "--kv-tokens", 256, *flags)
@@ -34,12 +45,13 @@ def twins(folder, layout, family, profile):
 def cases():
     """Every combination when soaking; otherwise the layouts take families and profiles in turn."""
     if SOAKING:
-        return list(product(LAYOUTS, ["default", "qwen2", *AWKWARD_FAMILIES], PROFILES))
+        others = dict.fromkeys(family for _, family, _ in SPARSE_AND_RECURRENT)
+        return list(product(LAYOUTS, ["default", "qwen2", *AWKWARD_FAMILIES, *others], PROFILES))
     turns = cycle(product(PROFILES, AWKWARD_FAMILIES))
     quick = [
         (name, family, profile) for name, (profile, family) in zip(LAYOUTS, turns, strict=False)
     ]
-    return quick + [("mixed", "default", profile) for profile in PROFILES]
+    return quick + [("mixed", "default", profile) for profile in PROFILES] + SPARSE_AND_RECURRENT
 
 
 @pytest.mark.parametrize(("layout", "family", "profile"), cases())
@@ -83,6 +95,13 @@ def test_a_tensor_of_many_pieces(verbatim, tmp_path, layout):
         )
         for twin in (None, "float32")
     )
+    assert fingerprint(verbatim, model, PORTABLE) == fingerprint(verbatim, twin, PORTABLE)
+
+
+@pytest.mark.parametrize("layout", ["gptq", "fp8-channel"])
+def test_routers_and_rates_may_be_quantised_too(verbatim, tmp_path, monkeypatch, layout):
+    monkeypatch.setattr(quantised_models, "stays_plain", lambda name: False)
+    model, twin = twins(tmp_path, layout, "qwen3_5_moe", PORTABLE)
     assert fingerprint(verbatim, model, PORTABLE) == fingerprint(verbatim, twin, PORTABLE)
 
 

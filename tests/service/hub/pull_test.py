@@ -31,7 +31,7 @@ def damage(path):
     path.write_bytes(data[:-1] + bytes([data[-1] ^ 1]))
 
 
-@pytest.mark.parametrize("family", ["qwen3", "mistral"])
+@pytest.mark.parametrize("family", ["qwen3", "mistral", "qwen3_5_moe"])
 def test_pull_fills_the_standard_cache_with_only_what_is_needed(
     verbatim, hub, cache, tiny_models, family
 ):

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from tools.quantised_models import read_safetensors, write_model
-from tools.tiny_models import tensors
+from tools.tiny_models import plans
 
 F32, F64, HEX = np.float32, np.float64, float.fromhex
 TENSOR_STEPS = {"hopper-1": (16, 25, -133), "ampere-1": (8, 24, -132)}
@@ -111,6 +111,19 @@ def scale(x, gain, added_to=None):
     return y if added_to is None else added_to + y
 
 
+def sigmoid_times(gate, x):
+    return x / (F32(1) + exp(-gate))
+
+
+def lane_sum(x, y, n_lanes):
+    """Of the products along the last axis."""
+    lanes = np.zeros((*np.broadcast(x, y).shape[:-1], n_lanes), F32)
+    for i in range(0, x.shape[-1], n_lanes):
+        part = fma(x[..., i : i + n_lanes], y[..., i : i + n_lanes], lanes[..., : x.shape[-1] - i])
+        lanes[..., : part.shape[-1]] = part
+    return tree(lanes)
+
+
 def exponent(x):
     return np.where(x == 0, -999, np.maximum(np.frexp(x)[1] - 1, -126))
 
@@ -152,10 +165,12 @@ def frequency(config, i, size):
 
 class Model:
     def __init__(self, folder, profile):
-        self.config = json.loads((folder / "config.json").read_text())
-        self.weights = {name: bf16(values) for name, values in tensors(self.config, 0)}
+        config = json.loads((folder / "config.json").read_text())
+        self.config = config.get("text_config", config)
+        self.weights = {plan.name: bf16(plan.values(0)) for plan in plans(config)}
         self.profile, self.tensor = profile, profile in TENSOR_STEPS
-        self.size = self.config["head_dim"]
+        self.size, self.hybrid = self.config["head_dim"], "text_config" in config
+        self.turned = self.size // 4 if self.hybrid else self.size
 
     def product(self, name, x):
         w, total = self.weights[f"{name}.weight"], None
@@ -165,25 +180,26 @@ class Model:
             total = part if total is None else total + part
         return total + self.weights[f"{name}.bias"] if f"{name}.bias" in self.weights else total
 
-    def norm(self, name, x):
-        lanes, n = np.zeros((*x.shape[:-1], 32), F32), x.shape[-1]
-        for i in range(n):
-            lanes[..., i % 32] = fma(x[..., i], x[..., i], lanes[..., i % 32])
-        f = F32(1) / np.sqrt(tree(lanes) / F32(n) + F32(self.config["rms_norm_eps"]))
-        return x * f[..., None] * self.weights[f"{name}.weight"]
+    def norm(self, name, x, plus_one=True):
+        mean = lane_sum(x, x, 32) / F32(x.shape[-1])
+        f, w = (
+            F32(1) / np.sqrt(mean + F32(self.config["rms_norm_eps"])),
+            self.weights[f"{name}.weight"],
+        )
+        return x * f[..., None] * (F32(1) + w if self.hybrid and plus_one else w)
 
     def rotations(self, n):
-        pairs = [frequency(self.config, i, self.size) for i in range(self.size // 2)]
+        pairs = [frequency(self.config, i, self.turned) for i in range(self.turned // 2)]
         turns = [[sincos(float(F32(p) * F32(g))) for g, _ in pairs] for p in range(n)]
         return np.moveaxis((np.array(turns) * pairs[0][1]).astype(F32), -1, 0)
 
-    def heads(self, at, letter, x, rotations):
-        y = self.product(f"{at}.{letter}_proj", x).reshape(len(x), -1, self.size).swapaxes(0, 1)
+    def heads(self, at, letter, y, rotations):
+        y = y.reshape(len(y), -1, self.size).swapaxes(0, 1)
         if f"{at}.{letter}_norm.weight" in self.weights:
             y = self.norm(f"{at}.{letter}_norm", y)
         if letter != "v":
-            (a, b), (sin, cos) = np.split(y, 2, axis=-1), rotations
-            y = np.concatenate([fma(a, cos, -(b * sin)), fma(b, cos, a * sin)], axis=-1)
+            (a, b, rest), (sin, cos) = np.split(y, [self.turned // 2, self.turned], -1), rotations
+            y = np.concatenate([fma(a, cos, -(b * sin)), fma(b, cos, a * sin), rest], axis=-1)
         return y if letter == "q" else bf16(y) if self.tensor else y.astype(np.float16).astype(F32)
 
     def weigh(self, s, m):
@@ -214,6 +230,64 @@ class Model:
             total_sum, total_out = fma(weight, b, total_sum * a), fma(out, b, total_out * a)
         return fma(total_out, F32(1) / total_sum, 0)
 
+    def attention(self, at, h, rotations, window):
+        y = {letter: self.product(f"{at}.{letter}_proj", h) for letter in "qkv"}
+        if self.hybrid:
+            y["q"], gate = np.split(y["q"].reshape(len(h), -1, 2 * self.size), 2, axis=-1)
+        q, k, v = (self.heads(at, letter, y[letter], rotations) for letter in "qkv")
+        group = len(q) // len(k)
+        out = np.hstack(
+            [self.attend(q[n], k[n // group], v[n // group], window) for n in range(len(q))]
+        )
+        return self.product(
+            f"{at}.o_proj", sigmoid_times(gate.reshape(out.shape), out) if self.hybrid else out
+        )
+
+    def delta_net(self, at, h):
+        u, z, a, b = (self.product(f"{at}.in_proj_{part}", h) for part in ("qkv", "z", "a", "b"))
+        n, heads, key_heads = len(h), a.shape[1], self.config["linear_num_key_heads"]
+        dim, c = self.config["linear_key_head_dim"], F32(0)
+        for j in range(4):
+            c = fma(
+                self.weights[f"{at}.conv1d.weight"][:, 0, j],
+                np.pad(u, ((3, 0), (0, 0)))[j : j + n],
+                c,
+            )
+        q, k, v = np.split(sigmoid_times(c, c), [key_heads * dim, 2 * key_heads * dim], axis=1)
+        q, k = (x.reshape(n, key_heads, 1, dim).repeat(heads // key_heads, 1) for x in (q, k))
+        q, k = (x * (F32(1) / np.sqrt(lane_sum(x, x, 32) + F32(1e-6)))[..., None] for x in (q, k))
+        q, v = q * F32(1 / math.sqrt(dim)), v.reshape(n, heads, -1)
+        s = a + self.weights[f"{at}.dt_bias"]
+        softplus = np.where(s > 20, s, np.vectorize(log64)(1 + exp(s).astype(F64)).astype(F32))
+        alpha, beta = exp(-exp(self.weights[f"{at}.A_log"]) * softplus), sigmoid_times(b, F32(1))
+        columns, o = np.zeros((heads, v.shape[-1], dim), F32), np.empty_like(v)
+        for t in range(n):
+            columns = columns * alpha[t, :, None, None]
+            d = (v[t] - lane_sum(k[t], columns, 8)) * beta[t, :, None]
+            columns = fma(k[t], d[..., None], columns)
+            o[t] = lane_sum(q[t], columns, 8)
+        normed = self.norm(f"{at}.norm", o, plus_one=False).reshape(z.shape)
+        return self.product(f"{at}.out_proj", sigmoid_times(z, z) * normed)
+
+    def mlp(self, at, h):
+        g, u = (self.product(f"{at}.{part}_proj", h) for part in ("gate", "up"))
+        return self.product(f"{at}.down_proj", sigmoid_times(g, g) * u)
+
+    def experts(self, at, h):
+        logits, y, total = self.product(f"{at}.gate", h), np.zeros_like(h), F32(0)
+        ranks = np.argsort(np.argsort(-logits, kind="stable"))
+        chosen = ranks < self.config["num_experts_per_tok"]
+        weights = exp(logits - logits.max(-1, keepdims=True))
+        for w in (weights * chosen if self.config.get("norm_topk_prob", True) else weights).T:
+            total = total + w
+        for e, rows in enumerate(chosen.T):
+            p = (weights[:, e] / total)[rows, None]
+            y[rows] = fma(p, self.mlp(f"{at}.experts.{e}", h[rows]), y[rows])
+        if not self.hybrid:
+            return y
+        p = sigmoid_times(self.product(f"{at}.shared_expert_gate", h), F32(1))
+        return fma(p, self.mlp(f"{at}.shared_expert", h), y)
+
     def logits(self, tokens, first_row):
         x, n = self.weights["model.embed_tokens.weight"][tokens], len(tokens)
         x = scale(x, self.config.get("embedding_multiplier", 1))
@@ -223,13 +297,14 @@ class Model:
             rotations = turning if has_rope else (F32(0), F32(1))
             at, slides = f"model.layers.{layer}", layer >= self.config.get("max_window_layers", 99)
             normed = self.norm(f"{at}.input_layernorm", x)
-            q, k, v = (self.heads(f"{at}.self_attn", letter, normed, rotations) for letter in "qkv")
-            window, group = self.config["sliding_window"] if slides else n, len(q) // len(k)
-            mixed = [self.attend(q[h], k[h // group], v[h // group], window) for h in range(len(q))]
-            x = scale(self.product(f"{at}.self_attn.o_proj", np.hstack(mixed)), gain, x)
-            normed = self.norm(f"{at}.post_attention_layernorm", x)
-            g, u = (self.product(f"{at}.mlp.{part}_proj", normed) for part in ("gate", "up"))
-            x = scale(self.product(f"{at}.mlp.down_proj", g / (F32(1) + exp(-g)) * u), gain, x)
+            if f"{at}.linear_attn.A_log" in self.weights:
+                y = self.delta_net(f"{at}.linear_attn", normed)
+            else:
+                window = self.config["sliding_window"] if slides else n
+                y = self.attention(f"{at}.self_attn", normed, rotations, window)
+            x = scale(y, gain, x)
+            block = self.experts if f"{at}.mlp.gate.weight" in self.weights else self.mlp
+            x = scale(block(f"{at}.mlp", self.norm(f"{at}.post_attention_layernorm", x)), gain, x)
         head = "lm_head" if "lm_head.weight" in self.weights else "model.embed_tokens"
         logits = self.product(head, self.norm("model.norm", x[first_row:]))
         return scale(logits, 1 / self.config.get("logits_scaling", 1))
@@ -280,6 +355,9 @@ def fingerprint(rows):
         ("granite", "portable-1", {"num_hidden_layers": 1, "rope_theta": 10000}),
         ("granite", "hopper-1", {"num_hidden_layers": 1, "rope_theta": 10000}),
         ("smollm3", "portable-1", {"num_hidden_layers": 2, "rope_theta": 2e6}),
+        ("qwen3_5_moe", "portable-1", {"linear_num_value_heads": 4}),
+        ("qwen3_5_moe", "hopper-1", {"linear_num_value_heads": 2}),
+        ("qwen3_moe", "portable-1", {"num_hidden_layers": 1}),
     ],
 )
 def test_the_page_is_enough_to_reproduce_the_bits(verbatim, tiny_models, family, profile, settings):

@@ -51,6 +51,7 @@ def ring(kind: str, deviation: float, centre: float = 0) -> NDArray[Any]:
     """Elements of a safetensors type. U8 and I32 hold packed codes of four bits."""
     count = {"U8": 2, "I32": 8}.get(kind, 1)
     values = np.float32(centre) + noise(kind, (RING, count), deviation)
+    elements: NDArray[Any]
     if kind == "F8_E4M3":
         elements = to_small_float(values, "e4m3")[0]
     elif kind == "U8":

@@ -418,7 +418,7 @@ def mlp(config: Json, at: str, width: int) -> Iterator[Plan]:
 
 
 def expert_count(config: Json) -> int:
-    return int(config.get("num_experts", config.get("num_local_experts", 0)))
+    return int(config.get("num_experts") or config.get("num_local_experts") or 0)
 
 
 def experts(config: Json, at: str) -> Iterator[Plan]:

@@ -35,7 +35,8 @@ static status check_settings_apart(const fetching *f, const json_t *config, diag
 {
     static const char *const files[] = {"quantize_config.json", "quant_config.json"};
     for (size_t i = 0; i < COUNT_OF(files); i++)
-        if (remote_has(f->hub, files[i]) && !json_member(config, "quantization_config"))
+        if (remote_has(f->hub, files[i]) && !json_member(config, "quantization_config") &&
+            !json_member(config_of_text(config), "quantization_config"))
             return diag_set(err, ERR_BAD_MODEL,
                             "quantization_config is missing, and %s is not read; in a folder of "
                             "your own, copy its settings there, with a quant_method",

@@ -63,6 +63,15 @@ def index(model, names):
     (model / f"{WEIGHTS}.index.json").write_text(json.dumps(listed))
 
 
+def experts(key):
+    def change(model, n):
+        config("architectures")(model, None)
+        config("model_type")(model, "qwen3_moe")
+        config(key)(model, n)
+
+    return change
+
+
 def header(path, n):
     path.write_bytes(struct.pack("<Q", n) + b"{}".ljust(n))
 
@@ -81,6 +90,8 @@ CHANGES = {
     "ARCH_MAX_LAYERS": config("num_hidden_layers"),
     "ARCH_MAX_WIDTH": config("intermediate_size"),
     "ARCH_MAX_HEAD_DIM": config("head_dim"),
+    "ARCH_MAX_EXPERTS": experts("num_experts"),
+    "ARCH_MAX_CHOSEN_EXPERTS": experts("num_experts_per_tok"),
     "ARCH_MAX_VOCAB": config("vocab_size"),
     "ARCH_MAX_POSITIONS": config("max_position_embeddings"),
     "MODEL_MAX_EOS": lambda model, n: config("eos_token_id")(model, list(range(n))),

@@ -27,6 +27,7 @@ MESSAGES = [{"role": "user", "content": "Hello"}]
 TOOLS = [{"type": "function", "function": {"name": "lamp", "parameters": {"type": "object"}}}]
 
 SHOWS_TOKENS = "{{ bos_token }}{{ messages[0].content }}{{ eos_token }}a{{ image_token }}{{ mark }}"
+NO_END = {"chat_template": SHOWS_TOKENS, "eos_token": GONE}  # so a class's default shows
 FOR_TOOLS = "Use <tool_call> with {{ tools | tojson }}: {{ messages[0].content }}"
 FLAGS = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized", "special"], False)
 
@@ -123,6 +124,13 @@ def change(path: Path, content: Any) -> None:
 
 TOKENIZERS = {
     "as written": Folder({}),
+    "Qwen3.5 has its own class": Folder({SETTINGS: NO_END, "chat_template.jinja": GONE}, "qwen3_5"),
+    "Qwen3-MoE has Qwen2's class": Folder(
+        {SETTINGS: NO_END | {"tokenizer_class": GONE}}, "qwen3_moe"
+    ),
+    "Mixtral has no class": Folder(
+        {SETTINGS: NO_END | {"tokenizer_class": "Qwen2Tokenizer"}}, "mixtral"
+    ),
     "tokens only in added_tokens_decoder": Folder(
         {TOKENIZER: {"added_tokens": WRITTEN[:3]}, SETTINGS: {"added_tokens_decoder": DECODER}}
     ),

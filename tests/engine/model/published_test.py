@@ -55,7 +55,7 @@ def test_four_layers_of_the_27b_serve_and_replay(verbatim, checkpoint):
         [call] = server.complete(CHAT).json()["choices"][0]["message"]["tool_calls"]
         assert json.loads(call["function"]["arguments"])["name"] in ("Mars", "Venus")
         seen = server("/v1/chat/completions", {"messages": [{"role": "user", "content": [image]}]})
-        assert seen.status == 400 and "image_url" in seen.json()["error"]["message"]
+        assert seen.status == 400 and b"image_url" in seen.body
     assert verbatim("replay", "--all", "-m", model, "--json").ok().json()["matched"] == 2
 
 

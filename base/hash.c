@@ -75,6 +75,45 @@ bool digest_parse(span text, digest *out)
            sodium_hex2bin(out->bytes, sizeof out->bytes, text.at, text.n, NULL, NULL, NULL) == 0;
 }
 
+mac_key *mac_key_new(void)
+{
+    uint8_t secret[32];
+    EVP_CIPHER_CTX *context = EVP_CIPHER_CTX_new();
+    if (!context || sodium_init() < 0)
+        abort();
+    randombytes_buf(secret, sizeof secret);
+    if (!EVP_EncryptInit_ex(context, EVP_aes_256_gcm(), NULL, secret, NULL))
+        abort();
+    sodium_memzero(secret, sizeof secret);
+    return (mac_key *)context;
+}
+
+void mac_key_free(mac_key *key)
+{
+    EVP_CIPHER_CTX_free((EVP_CIPHER_CTX *)key);
+}
+
+/* GMAC is GCM with nothing to encrypt. */
+mac_tag mac_of(mac_key *key, uint64_t number, span message)
+{
+    EVP_CIPHER_CTX *context = (EVP_CIPHER_CTX *)key;
+    uint8_t nonce[12] = {0};
+    memcpy(nonce, &number, sizeof number);
+    mac_tag tag;
+    int n;
+    if (message.n > INT_MAX || !EVP_EncryptInit_ex(context, NULL, NULL, NULL, nonce) ||
+        !EVP_EncryptUpdate(context, NULL, &n, (const uint8_t *)message.at, (int)message.n) ||
+        !EVP_EncryptFinal_ex(context, tag.bytes, &n) ||
+        EVP_CIPHER_CTX_ctrl(context, EVP_CTRL_GCM_GET_TAG, sizeof tag.bytes, tag.bytes) <= 0)
+        abort();
+    return tag;
+}
+
+bool mac_equal(mac_tag a, mac_tag b)
+{
+    return sodium_memcmp(a.bytes, b.bytes, sizeof a.bytes) == 0;
+}
+
 void hex_encode(buf *out, span bytes)
 {
     sodium_bin2hex(buf_extend(out, 2 * bytes.n), 2 * bytes.n + 1, (const uint8_t *)bytes.at,

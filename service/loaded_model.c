@@ -9,9 +9,10 @@
 #include "base/thread.h"
 
 /* The tokenizer is made on a thread of its own while the weights load, since for a small model the
- * two take about as long. */
-typedef struct {
-    loaded_model *into;
+ * two take about as long. An engine that sweeps goes on using this as its source. */
+struct loading {
+    weight_source weights; /* the model's */
+    loaded_model *into;    /* only until it is open */
     bool needs_front;
     pthread_t thread;
     bool joined;
@@ -19,7 +20,7 @@ typedef struct {
     atomic_bool failed; /* stops the weights, so that a bad tokenizer is refused at once */
     weight_sink *sink;
     void *sink_context;
-} loading;
+};
 
 static status open_text(loaded_model *m, bool needs_front, diag *err)
 {
@@ -70,7 +71,7 @@ static status take_piece(void *context, const weight_piece *piece, diag *err)
 
 static status describe_weights(void *self, tensor_list *wanted, diag *err)
 {
-    const weight_source *weights = &((loading *)self)->into->model->weights;
+    const weight_source *weights = &((loading *)self)->weights;
     return weights->describe(weights->self, wanted, err);
 }
 
@@ -78,10 +79,24 @@ static status stream_weights(void *self, const tensor_list *wanted, weight_sink 
                              void *context, diag *err)
 {
     loading *l = self;
-    const weight_source *weights = &l->into->model->weights;
     l->sink = sink;
     l->sink_context = context;
-    return weights->stream(weights->self, wanted, take_piece, l, err);
+    return l->weights.stream(l->weights.self, wanted, take_piece, l, err);
+}
+
+static status settle_weights(void *self, const tensor_list *wanted, diag *err)
+{
+    const weight_source *weights = &((loading *)self)->weights;
+    status s = weights->settle(weights->self, wanted, err);
+    malloc_trim(0); /* the readers' buffers */
+    return s;
+}
+
+static status stream_some_weights(void *self, const tensor_list *wanted, size_t first, size_t n,
+                                  weight_sink *sink, void *context, diag *err)
+{
+    const weight_source *weights = &((loading *)self)->weights;
+    return weights->stream_some(weights->self, wanted, first, n, sink, context, err);
 }
 
 /* With no `listed` files, `a` is NULL too. */
@@ -94,12 +109,14 @@ static status load(loaded_model *m, const char *folder, const model_files *liste
     if (a->vocab != m->model->arch.vocab)
         return diag_set(err, ERR_BAD_MODEL, "%s has %d tokens, not %d", m->model->folder,
                         m->model->arch.vocab, a->vocab);
-    loading l = {.into = m, .needs_front = !listed};
-    if (thread_start(&l.thread, NULL, text_main, &l) != 0)
+    loading *l = m->loading = mem_new(1, sizeof *l);
+    *l = (loading){m->model->weights, m, .needs_front = !listed};
+    if (thread_start(&l->thread, NULL, text_main, l) != 0)
         return diag_set(err, ERR_UNAVAILABLE, "cannot start a thread to read the tokenizer");
-    weight_source weights = {&l, .describe = describe_weights, .stream = stream_weights};
-    status s = engine_open_awaiting(a, &weights, await_vocab, &l, config, &m->engine, err);
-    TRY(await_text(&l, err)); /* whichever failed first, the tokenizer's fault is named */
+    weight_source weights = {l, describe_weights, stream_weights, settle_weights,
+                             stream_some_weights};
+    status s = engine_open_awaiting(a, &weights, await_vocab, l, config, &m->engine, err);
+    TRY(await_text(l, err)); /* whichever failed first, the tokenizer's fault is named */
     return s;
 }
 
@@ -122,6 +139,7 @@ status loaded_model_open(const char *folder, const engine_config *config, loaded
 void loaded_model_close(loaded_model *m)
 {
     engine_close(m->engine);
+    free(m->loading);
     front_end_free(m->front);
     vocab_free(m->vocab);
     model_close(m->model);

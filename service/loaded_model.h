@@ -6,6 +6,8 @@
 #include "engine/schedule/engine.h"
 #include "request/front_end.h"
 
+typedef struct loading loading;
+
 /* Any thread may read these fields. All zeros is closed. */
 typedef struct {
     model *model;
@@ -14,6 +16,7 @@ typedef struct {
     front_end *front; /* NULL only after loaded_model_open_listed, with `front_error` saying why */
     diag front_error;
     engine *engine;
+    loading *loading; /* private */
 } loaded_model;
 
 /* Failure leaves `out` closed. */
@@ -29,5 +32,5 @@ void loaded_model_close(loaded_model *m);
 
 /* Its name on the hub, or else its folder's. */
 const char *loaded_model_name(const loaded_model *m);
-/* Only one thread at a time may call this. */
+/* Only one thread at a time may call this, but the engine may be sweeping meanwhile. */
 status loaded_model_summarise(const loaded_model *m, weight_summary *out, diag *err);

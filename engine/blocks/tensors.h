@@ -35,7 +35,8 @@ typedef struct {
 /* In the order of their use. */
 typedef struct {
     VEC(tensor) tensors;
-    int32_t block; /* of those that are declared next */
+    int32_t block;        /* of those that are declared next */
+    size_t settled_bytes; /* once described: the memory that the source holds after `settle` */
 } tensor_list;
 
 /* The outputs of a matrix that one tensor gives. */
@@ -90,8 +91,10 @@ typedef struct {
                      diag *err);
 
     /* These two take the place of `stream` for a model that is never held whole, and may be NULL.
-     * `settle` does all that a stream does but give pieces. Then `stream_some` gives the n tensors
-     * from `first`, as often as it is asked, and fails if a byte is not what `settle` saw. */
+     * `settle` reads and hashes as a stream does, but looks at no value. Then `stream_some` gives
+     * the n tensors from `first` of the list that was settled, as often as it is asked. A byte that
+     * is not what `settle` saw is ERR_UNAVAILABLE. One thread at a time may call it, even while
+     * another describes another list. */
     status (*settle)(void *self, const tensor_list *wanted, diag *err);
     status (*stream_some)(void *self, const tensor_list *wanted, size_t first, size_t n,
                           weight_sink *sink, void *context, diag *err);

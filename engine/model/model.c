@@ -209,15 +209,32 @@ static status suspect_other_weights(const char *folder, const model_files *liste
     return difference.code;
 }
 
+/* Follows a pass over all the weights, which ended with `s`. */
+static status take_digest(model *m, status s, diag *err)
+{
+    if (s == OK)
+        m->digest = model_files_digest(&m->files);
+    return suspect_other_weights(m->folder, m->listed ? &m->files : NULL, s, err);
+}
+
 static status stream_weights(void *self, const tensor_list *wanted, weight_sink *sink,
                              void *context, diag *err)
 {
     (void)wanted;
     model *m = self;
-    status s = weight_files_stream(m->stored, sink, context, err);
-    if (s == OK)
-        m->digest = model_files_digest(&m->files);
-    return suspect_other_weights(m->folder, m->listed ? &m->files : NULL, s, err);
+    return take_digest(m, weight_files_stream(m->stored, sink, context, err), err);
+}
+
+static status settle_weights(void *self, const tensor_list *wanted, diag *err)
+{
+    model *m = self;
+    return take_digest(m, weight_files_settle(m->stored, wanted, err), err);
+}
+
+static status stream_some_weights(void *self, const tensor_list *wanted, size_t first, size_t n,
+                                  weight_sink *sink, void *context, diag *err)
+{
+    return weight_files_stream_some(((model *)self)->stored, wanted, first, n, sink, context, err);
 }
 
 static status check_tensors(const model *m, diag *err)
@@ -256,7 +273,8 @@ static status load(model *m, diag *err)
     TRY(weight_files_open(&f, m->family, &schemes, &m->stored, err));
     TRY(check_tensors(m, err));
     TRY(find_own_head(m, err));
-    m->weights = (weight_source){m, .describe = describe_weights, .stream = stream_weights};
+    m->weights =
+        (weight_source){m, describe_weights, stream_weights, settle_weights, stream_some_weights};
     return OK;
 }
 

@@ -40,10 +40,11 @@ typedef struct {
 
     /* Streams any tensors that the files have, not only those of `arch`. Each stream reads
      * each file once, in order, on threads of its own, with a few megabytes of buffers. Scales and
-     * zeros are read a second time, and must be the same. */
+     * zeros are read a second time, and must be the same. `stream_some` reads on the calling
+     * thread, and checks all that it reads against seals (seals.h) that `settle` made. */
     weight_source weights;
 
-    /* The names are there from the start; the digests once `weights` has streamed. */
+    /* The names are there from the start; the digests once `weights` has streamed or settled. */
     model_files files;
     digest digest;
 

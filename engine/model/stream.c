@@ -22,7 +22,7 @@ typedef struct {
 
 typedef struct {
     shards *set;
-    const tensor_uses *uses;
+    file_pass pass;
     size_t n_files, n_slots;
 
     pthread_mutex_t lock; /* guards all below, but for a slot's contents while it is claimed */
@@ -113,10 +113,9 @@ static shard *next_file(relay *r, const shard *last)
 static void *run_reader(void *context)
 {
     relay *r = context;
-    const piece_buffers buffers = {r, claim_free, take_back};
     diag err = {0};
     shard *file = next_file(r, NULL);
-    while (file && pieces_read(r->set, file, r->uses, &buffers, &err) == OK)
+    while (file && file_pass_run(&r->pass, file, &err) == OK)
         file = next_file(r, file);
     if (file)
         stop(r, &err);
@@ -133,19 +132,20 @@ static void run_sink(relay *r, weight_sink *sink, void *context)
     }
 }
 
-status stream_shards(shards *set, const tensor_uses *uses, weight_sink *sink, void *context,
-                     diag *err)
+/* Takes either `uses` and a sink, or seals. */
+static status run(shards *set, const tensor_uses *uses, seals *into, weight_sink *sink,
+                  void *context, diag *err)
 {
-    size_t n_files = set->files.n;
-    size_t wanted = MIN(MIN(n_files, MAX_READERS), (size_t)cpu_usable_cores());
+    size_t n_files = set->files.n, cores = (size_t)cpu_usable_cores();
+    size_t wanted = MIN(MIN(n_files, MAX_READERS), cores);
     relay r = {.set = set,
-               .uses = uses,
+               .pass = {set, uses, into, {&r, claim_free, take_back}, cores >= 2 * wanted},
                .n_files = n_files,
-               .n_slots = wanted * SLOTS_PER_READER,
+               .n_slots = wanted * (uses ? SLOTS_PER_READER : 1),
                .lock = PTHREAD_MUTEX_INITIALIZER,
                .freed = PTHREAD_COND_INITIALIZER,
                .ready = PTHREAD_COND_INITIALIZER};
-    size_t slot_bytes = pieces_buffer_bytes(set, uses);
+    size_t slot_bytes = uses ? pieces_buffer_bytes(set, uses) : PIECE_BYTES;
     for (size_t i = 0; i < r.n_slots; i++)
         r.slots[i].bytes = mem_new(slot_bytes, 1);
 
@@ -153,9 +153,9 @@ status stream_shards(shards *set, const tensor_uses *uses, weight_sink *sink, vo
     size_t started = 0;
     while (started < wanted && !(errno = pthread_create(&readers[started], NULL, run_reader, &r)))
         started++;
-    if (started)
+    if (started && sink)
         run_sink(&r, sink, context);
-    else
+    if (!started)
         diag_errno(&r.failure, ERR_UNAVAILABLE, "cannot start a thread to read the weights");
     for (size_t i = 0; i < started; i++)
         pthread_join(readers[i], NULL);
@@ -165,4 +165,15 @@ status stream_shards(shards *set, const tensor_uses *uses, weight_sink *sink, vo
     if (r.failure.code != OK)
         *err = r.failure;
     return r.failure.code;
+}
+
+status stream_shards(shards *set, const tensor_uses *uses, weight_sink *sink, void *context,
+                     diag *err)
+{
+    return run(set, uses, NULL, sink, context, err);
+}
+
+status stream_to_seals(shards *set, seals *into, diag *err)
+{
+    return run(set, NULL, into, NULL, NULL, err);
 }

@@ -1,9 +1,13 @@
-/* Streams safetensors files to a sink. Reader threads read, hash and unpack, a file each, while the
- * calling thread runs the sink on the very buffers that were hashed. */
+/* Passes over all of a model's safetensors files. Reader threads read and unpack, a file each, and
+ * each has another thread to hash what it read if there are cores for that. */
 #pragma once
 
-#include "engine/model/pieces.h"
+#include "engine/model/file_pass.h"
 
-/* `uses` has an entry for each of the files' tensors, by its number. */
+/* The calling thread runs the sink. `uses` has an entry for each of the files' tensors, by its
+ * number. */
 status stream_shards(shards *set, const tensor_uses *uses, weight_sink *sink, void *context,
                      diag *err);
+
+/* Gives no pieces, but notes the seals of every tensor. */
+status stream_to_seals(shards *set, seals *into, diag *err);

@@ -15,9 +15,33 @@ size_t unpack_stored_row_bytes(const module *m)
 
 /* ---- Scales and zeros ---- */
 
-static size_t count_of_scales(const module *m)
+/* Of a tensor in which each `height` rows of the module share a row of so many bytes. */
+static byte_range rows_of(size_t first, size_t n, size_t height, size_t row_bytes)
 {
-    return (size_t)CEIL_DIV(m->rows, m->height) * (size_t)m->format.groups;
+    size_t top = first / height;
+    return (byte_range){top * row_bytes, (CEIL_DIV(first + n, height) - top) * row_bytes};
+}
+
+static byte_range all_of(const shard_tensor *t)
+{
+    return (byte_range){0, t->stored->end - t->stored->begin};
+}
+
+void companions_locate(companions *c, const module *m, size_t first, size_t n)
+{
+    size_t groups = (size_t)m->format.groups, height = (size_t)m->height;
+    c->of_scales = module_is_transposed(m)
+                       ? all_of(m->scales)
+                       : rows_of(first, n, height, groups * scale_size(m->format.scales));
+    if (!m->zeros)
+        c->of_zeros = (byte_range){0};
+    else if (m->zero_layout == ZEROS_BYTES)
+        c->of_zeros = rows_of(first, n, height, groups);
+    else if (m->zero_layout == ZEROS_DOWN)
+        c->of_zeros =
+            rows_of(first, n, 32 / (size_t)code_bits(m->format.codes), groups * sizeof(uint32_t));
+    else
+        c->of_zeros = all_of(m->zeros);
 }
 
 static float scale_at(const module *m, const void *scales, size_t i)
@@ -30,9 +54,9 @@ static float scale_at(const module *m, const void *scales, size_t i)
 }
 
 /* Where the scale of the greatest magnitude is. By their bits, NaNs are the greatest of all. */
-static size_t find_greatest(const module *m, const void *scales)
+static size_t find_greatest(const module *m, const void *scales, size_t bytes)
 {
-    size_t n = count_of_scales(m), size = scale_size(m->format.scales), place = 0;
+    size_t size = scale_size(m->format.scales), n = bytes / size, place = 0;
     uint32_t greatest = 0;
     uint32_t mask = m->format.scales == SCALES_E8M0 ? 0xff : UINT32_MAX >> (33 - 8 * size);
     for (size_t i = 0; i < n; i++) {
@@ -47,34 +71,40 @@ static size_t find_greatest(const module *m, const void *scales)
     return place;
 }
 
-static status check_scales(const shards *set, const module *m, const void *scales, diag *err)
+static status check_scales(const shards *set, const module *m, const companions *c, diag *err)
 {
-    float greatest = fabsf(scale_at(m, scales, find_greatest(m, scales)));
+    float greatest = fabsf(scale_at(m, c->scales, find_greatest(m, c->scales, c->of_scales.n)));
     if (greatest <= MAX_SCALE)
         return OK;
     return shards_blame(set, m->scales, err, "gives a scale of %g; none may be NaN or above 2^100",
                         (double)greatest);
 }
 
-static status check_zeros(const shards *set, const module *m, const int8_t *zeros, diag *err)
+static status check_zeros(const shards *set, const module *m, const companions *c, diag *err)
 {
+    const int8_t *zeros = c->zeros;
     if (m->zero_layout != ZEROS_BYTES || m->format.codes != CODES_INT4)
         return OK;
-    for (size_t i = 0, n = count_of_scales(m); i < n; i++)
+    for (size_t i = 0; i < c->of_zeros.n; i++)
         if (zeros[i] < -8 || zeros[i] > 7)
             return shards_blame(set, m->zeros, err, "holds %d, which is not of 4 bits", zeros[i]);
     return OK;
 }
 
-status companions_read(const shards *set, const module *m, companions *out, diag *err)
+status companions_check(const shards *set, const module *m, const companions *c, diag *err)
+{
+    TRY(check_scales(set, m, c, err));
+    return m->zeros ? check_zeros(set, m, c, err) : OK;
+}
+
+status companions_read_aside(const shards *set, const module *m, companions *out, diag *err)
 {
     *out = (companions){0};
+    companions_locate(out, m, 0, (size_t)m->rows);
     TRY(shards_read_aside(set, m->scales, &out->scales, err));
-    TRY(check_scales(set, m, out->scales, err));
-    if (!m->zeros)
-        return OK;
-    TRY(shards_read_aside(set, m->zeros, &out->zeros, err));
-    return check_zeros(set, m, out->zeros, err);
+    if (m->zeros)
+        TRY(shards_read_aside(set, m->zeros, &out->zeros, err));
+    return companions_check(set, m, out, err);
 }
 
 void companions_free(companions *c)
@@ -83,12 +113,16 @@ void companions_free(companions *c)
     free(c->zeros);
 }
 
-static void unpack_scales(const module *m, const void *stored, size_t row, void *out)
+static void unpack_scales(const module *m, const companions *c, size_t row, void *out)
 {
+    const void *stored = c->scales;
     size_t groups = (size_t)m->format.groups, size = scale_size(m->format.scales);
     size_t rows = (size_t)m->rows;
     if (!module_is_transposed(m))
-        memcpy(out, (const char *)stored + row / (size_t)m->height * groups * size, groups * size);
+        memcpy(out,
+               (const char *)stored +
+                   (row / (size_t)m->height * groups * size - c->of_scales.offset),
+               groups * size);
     else if (size == sizeof(uint16_t))
         for (size_t g = 0; g < groups; g++)
             ((uint16_t *)out)[g] = ((const uint16_t *)stored)[g * rows + row];
@@ -97,11 +131,12 @@ static void unpack_scales(const module *m, const void *stored, size_t row, void 
             ((uint32_t *)out)[g] = ((const uint32_t *)stored)[g * rows + row];
 }
 
-static void unpack_zeros(const module *m, const void *stored, size_t row, uint8_t *out)
+static void unpack_zeros(const module *m, const companions *c, size_t row, uint8_t *out)
 {
     size_t groups = (size_t)m->format.groups, bits = (size_t)code_bits(m->format.codes);
     if (m->zero_layout == ZEROS_BYTES) {
-        const int8_t *zeros = (const int8_t *)stored + row / (size_t)m->height * groups;
+        const int8_t *zeros =
+            (const int8_t *)c->zeros + (row / (size_t)m->height * groups - c->of_zeros.offset);
         for (size_t g = 0; g < groups; g++)
             out[g] = (uint8_t)(zeros[g] + (1 << (bits - 1)));
         return;
@@ -109,7 +144,8 @@ static void unpack_zeros(const module *m, const void *stored, size_t row, uint8_
     size_t in_word = 32 / bits, word = row / in_word, field = row % in_word;
     size_t shift = bits * (m->layout == LAYOUT_AWQ ? awq_nibble[field] : field);
     bool across = m->zero_layout == ZEROS_ACROSS;
-    const uint32_t *words = (const uint32_t *)stored + (across ? word : word * groups);
+    const uint32_t *words = (const uint32_t *)c->zeros +
+                            (across ? word : word * groups - c->of_zeros.offset / sizeof *words);
     size_t stride = across ? CEIL_DIV((size_t)m->rows, in_word) : 1;
     for (size_t g = 0; g < groups; g++)
         out[g] = (uint8_t)(((words[g * stride] >> shift) + (uint32_t)m->zero_offset) &
@@ -121,9 +157,9 @@ void companions_unpack(const companions *c, const module *m, size_t first, size_
 {
     size_t groups = (size_t)m->format.groups, row_bytes = groups * scale_size(m->format.scales);
     for (size_t i = 0; i < n; i++) {
-        unpack_scales(m, c->scales, first + i, (char *)scales + i * row_bytes);
+        unpack_scales(m, c, first + i, (char *)scales + i * row_bytes);
         if (m->zeros)
-            unpack_zeros(m, c->zeros, first + i, zeros + i * groups);
+            unpack_zeros(m, c, first + i, zeros + i * groups);
     }
 }
 

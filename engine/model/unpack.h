@@ -6,13 +6,23 @@
 /* The bytes in a row of the tensor that holds the module's values. */
 size_t unpack_stored_row_bytes(const module *m);
 
-/* A module's scales and zeros, as they are stored. */
+typedef struct {
+    size_t offset, n;
+} byte_range;
+
+/* A module's scales and zeros, as they are stored: those bytes of each tensor. */
 typedef struct {
     void *scales, *zeros;
+    byte_range of_scales, of_zeros;
 } companions;
 
-/* Reads them aside, and checks their values. Free `out` even after a failure. */
-status companions_read(const shards *set, const module *m, companions *out, diag *err);
+/* Sets the ranges to what n rows from `first` need, which is everything where it is transposed. */
+void companions_locate(companions *c, const module *m, size_t first, size_t n);
+/* Checks their values. */
+status companions_check(const shards *set, const module *m, const companions *c, diag *err);
+
+/* Reads them all aside, and checks them. Free `out` even after a failure. */
+status companions_read_aside(const shards *set, const module *m, companions *out, diag *err);
 void companions_free(companions *c);
 
 /* Writes scales[n][groups] and zeros[n][groups] for the rows from `first`. */

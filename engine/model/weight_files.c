@@ -1,5 +1,6 @@
 #include "engine/model/weight_files.h"
 
+#include "engine/model/ranges.h"
 #include "engine/model/stored_names.h"
 #include "engine/model/stream.h"
 
@@ -8,6 +9,8 @@ struct weight_files {
     const model_family *family;
     quantisation schemes;
     tensor_uses *uses; /* for each stored tensor, by its number */
+    seals *seals;      /* these two, once it has settled */
+    ranges *ranges;
 };
 
 status weight_files_open(const model_folder *folder, const model_family *names,
@@ -22,10 +25,19 @@ status weight_files_open(const model_folder *folder, const model_family *names,
     return OK;
 }
 
+static void unsettle(weight_files *set)
+{
+    ranges_free(set->ranges);
+    seals_free(set->seals);
+    set->ranges = NULL;
+    set->seals = NULL;
+}
+
 void weight_files_close(weight_files *set)
 {
     if (!set)
         return;
+    unsettle(set);
     for (size_t i = 0; set->uses && i < set->shards.by_name.n; i++)
         module_free(&set->uses[i].module);
     free(set->uses);
@@ -53,8 +65,9 @@ static status describe_anew(const weight_files *set, const stored_place *place, 
 
 /* What was found of a module is kept, so that a second description reads nothing. */
 static status describe(const weight_files *set, const stored_place *place, const tensor *first,
-                       size_t n, module *m, diag *err)
+                       size_t n, tensor_uses *uses, diag *err)
 {
+    module *m = &uses->module;
     bool has_rows = first->kind == TENSOR_MATRIX || first->rows > 1;
     int32_t length = 0;
     for (size_t i = 0; i < n; i++)
@@ -62,6 +75,8 @@ static status describe(const weight_files *set, const stored_place *place, const
     int32_t rows = has_rows ? length : 0, columns = has_rows ? first->columns : length;
     if (m->values && m->rows == rows && m->columns == columns)
         return OK;
+    if (uses->is_pinned)
+        return shards_blame(&set->shards, place->values, err, "is in use with another shape");
     module_free(m);
     status s = describe_anew(set, place, first, n, rows, columns, m, err);
     if (s == OK && module_is_transposed(m) && strcmp(first->name, "embedding") == 0)
@@ -93,7 +108,7 @@ static status fit_module(weight_files *set, const stored_place *place, tensor *f
     if (uses->n) /* only the last would get its values */
         return diag_set(err, ERR_BAD_MODEL, "two blocks ask for the tensor %s",
                         stored->stored->name);
-    TRY(describe(set, place, first, n, &uses->module, err));
+    TRY(describe(set, place, first, n, uses, err));
     uses->at = first;
     uses->n = n;
     give_formats(uses);
@@ -115,7 +130,11 @@ status weight_files_fit(weight_files *set, tensor_list *wanted, diag *err)
         }
         place = next;
     }
-    return first < end ? fit_module(set, &place, first, (size_t)(end - first), err) : OK;
+    if (first < end)
+        TRY(fit_module(set, &place, first, (size_t)(end - first), err));
+    wanted->settled_bytes =
+        seals_bytes(&set->shards) + ranges_bytes(&set->shards, set->uses, wanted);
+    return OK;
 }
 
 static stored_place place_of_end(const weight_files *set, const char *name)
@@ -172,6 +191,34 @@ status weight_files_stream(weight_files *set, weight_sink *sink, void *context, 
 {
     TRY(stream_shards(&set->shards, set->uses, sink, context, err));
     return shards_settle(&set->shards, err);
+}
+
+static status seal(weight_files *set, const tensor_list *wanted, diag *err)
+{
+    TRY(seals_new(&set->shards, &set->seals, err));
+    TRY(stream_to_seals(&set->shards, set->seals, err));
+    TRY(shards_settle(&set->shards, err));
+    return ranges_new(&set->shards, set->seals, set->uses, wanted, &set->ranges, err);
+}
+
+status weight_files_settle(weight_files *set, const tensor_list *wanted, diag *err)
+{
+    unsettle(set);
+    status s = seal(set, wanted, err);
+    if (s != OK)
+        unsettle(set);
+    for (size_t i = 0; i < set->shards.by_name.n; i++)
+        set->uses[i].is_pinned = s == OK && set->uses[i].n;
+    return s;
+}
+
+status weight_files_stream_some(weight_files *set, const tensor_list *wanted, size_t first,
+                                size_t n, weight_sink *sink, void *context, diag *err)
+{
+    if (!set->ranges)
+        return diag_set(err, ERR_UNAVAILABLE, "the digest of %s has not been taken",
+                        set->shards.folder.path);
+    return ranges_stream(set->ranges, wanted, first, n, sink, context, err);
 }
 
 status weight_files_read(const weight_files *set, const char *name, int32_t rows, int32_t columns,

@@ -24,6 +24,11 @@ status weight_files_head_differs(const weight_files *set, bool *out, diag *err);
 /* As weight_source's `stream`. The first one to end settles the folder's list of digests. */
 status weight_files_stream(weight_files *set, weight_sink *sink, void *context, diag *err);
 
+/* As weight_source's `settle`, which settles that list too, and its `stream_some`. */
+status weight_files_settle(weight_files *set, const tensor_list *wanted, diag *err);
+status weight_files_stream_some(weight_files *set, const tensor_list *wanted, size_t first,
+                                size_t n, weight_sink *sink, void *context, diag *err);
+
 /* Reads one whole tensor as binary32, outside any digest. With `rows` of 0 it is a vector. */
 status weight_files_read(const weight_files *set, const char *name, int32_t rows, int32_t columns,
                          float *out, diag *err);

@@ -11,8 +11,7 @@ enum {
     ROW_NOTES = 256, /* bytes beside its values: its token, and what is drawn from it */
     PAGE_NOTES = 1024,
     STRAND_NOTES = 4096,
-    SLACK = 20 << 20,   /* threads, the readers' buffers, and huge pages that are partly used */
-    SLACK_SHARE = 4096, /* of the weights, for the notes that check them */
+    SLACK = 20 << 20, /* threads, the readers' buffers, and huge pages that are partly used */
 };
 
 static step_limits limits_of(const arch *a, int32_t rows, int32_t positions)
@@ -72,7 +71,7 @@ status budget_make(forward *f, const arch *a, const conveyor *c, int32_t positio
                         .is_capped = most == cap.most};
     if (d->kind == DEVICE_CPU)
         b->others =
-            cpu_resident_memory() + cap.kept_back + SLACK + forward_weight_bytes(f) / SLACK_SHARE;
+            cpu_resident_memory() + cap.kept_back + SLACK + forward_weights(f)->list.settled_bytes;
     size_t left = most - MIN(most, b->others), spare = left - MIN(left, b->weights.least);
 
     /* What grows with the positions is touched only as far as they go. */

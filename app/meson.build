@@ -26,6 +26,7 @@ command_sources = files(
   'cli/replay/replay.c',
   'cli/run/requests.c',
   'cli/run/run.c',
+  'cli/run/scoring.c',
   'cli/run/turn.c',
   'cli/selftest.c',
   'cli/serve.c',

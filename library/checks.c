@@ -87,6 +87,8 @@ int verbatim_verify_response(const char *response, const char *body, const char 
 
 /* ---- Replaying ---- */
 
+enum { REPORTED_BYTES = 2048 }; /* of one result, in a buffer that grows */
+
 static void add_result(void *report, const replay_summary *so_far, const replay_result *r)
 {
     replay_report_add(report, so_far, r);
@@ -98,6 +100,7 @@ static status replay(args *a, void *context, diag *err)
     replay_session session = {.host = {.on_result = add_result, .user = &c->report}};
     TRY(add_operands(a, err));
     status s = replay_session_from_args(a, NULL, &session, err);
+    session.host.memory = session.summary.expected * REPORTED_BYTES;
     if (s == OK)
         s = replay_session_run(&session, err);
     if (s == OK) {
@@ -111,7 +114,7 @@ static status replay(args *a, void *context, diag *err)
 int verbatim_replay(const char *options, char **report, char **error)
 {
     static const flag *const lists[MAX_FLAG_LISTS] = {
-        id_flags,     bundle_flags, replay_session_flags, selection_flags,
-        stores_flags, trust_flags,  shard_flags,          engine_flags};
+        id_flags,    bundle_flags, replay_session_flags, selection_flags, stores_flags,
+        trust_flags, shard_flags,  sweep_flags,          engine_flags};
     return run_check(lists, options, replay, (check_call){0}, report, error);
 }

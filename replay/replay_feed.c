@@ -9,7 +9,7 @@ enum { ROUND_RECEIPTS = 1 << 14 };
 typedef struct {
     audit_place place;
     char *id;
-    size_t group, order;
+    size_t group, order, tokens;
 } pick;
 
 struct replay_feed {
@@ -17,8 +17,8 @@ struct replay_feed {
     audit_selection *cursor;
     sampling_rule rule;
     uint64_t highest_rank; /* that is in the sample */
-    size_t picked;
-    json_t *dealt; /* a shard's receipts, by the bytes of their places; or NULL for all */
+    size_t picked, left;   /* the second, of those that were expected */
+    json_t *dealt;         /* a shard's receipts, by the bytes of their places; or NULL for all */
     bool leaves_unreadable;
 
     VEC(pick) round;
@@ -84,14 +84,6 @@ typedef struct {
     size_t unreadable;
 } roster;
 
-/* Never 0, so that receipts with no tokens are spread too. */
-static size_t tokens_of(const audit_listing *listing)
-{
-    const json_t *usage = json_member(listing->predicate, "usage");
-    return (size_t)1 + (uint32_t)json_integer_value(json_member(usage, "prompt_tokens")) +
-           (uint32_t)json_integer_value(json_member(usage, "completion_tokens"));
-}
-
 static void call_roll(const replay_feed *f, roster *all)
 {
     audit_selection *cursor = audit_select(f->chosen->reader, &f->chosen->filter);
@@ -104,7 +96,7 @@ static void call_roll(const replay_feed *f, roster *all)
             break;
         } else if (in_sample(f, next->id)) {
             vec_push(&all->places, next->place);
-            vec_push(&all->tokens, tokens_of(next));
+            vec_push(&all->tokens, receipt_tokens(next->predicate));
             json_array_append_new(all->ids, json_string(next->id));
         }
     }
@@ -159,6 +151,7 @@ status replay_feed_open(const selection *chosen, sampling_rule rule, shard *part
     f->cursor = audit_select(chosen->reader, &chosen->filter);
     if (s == OK && part->count)
         keep_own_shard(f, part, summary);
+    f->left = summary->expected;
     return s;
 }
 
@@ -199,6 +192,7 @@ static int by_group(const void *a, const void *b)
 
 static status pick_round(replay_feed *f, replayer *to, diag *err)
 {
+    f->left -= MIN(f->left, f->round.n);
     clear_round(f);
     while (f->round.n < ROUND_RECEIPTS) {
         const audit_listing *next;
@@ -215,12 +209,24 @@ static status pick_round(replay_feed *f, replayer *to, diag *err)
         if (f->dealt && !json_object_getn(f->dealt, (const char *)&next->place, sizeof next->place))
             continue;
         if (in_sample(f, next->id) && (!f->rule.count || f->picked++ < f->rule.count))
-            vec_push(&f->round,
-                     (pick){next->place, str_copy(next->id), group_of(f, next), f->round.n});
+            vec_push(&f->round, (pick){next->place, str_copy(next->id), group_of(f, next),
+                                       f->round.n, receipt_tokens(next->predicate)});
     }
     if (f->round.n)
         qsort(f->round.at, f->round.n, sizeof *f->round.at, by_group);
     return OK;
+}
+
+/* Later rounds are taken to be like this one. */
+static void announce_group(const replay_feed *f, const pick *first, replayer *to)
+{
+    double receipts = 0, tokens = 0, rounds = MAX((double)f->left / (double)f->round.n, 1);
+    for (const pick *p = first; p < f->round.at + f->round.n && p->group == first->group; p++) {
+        receipts++;
+        tokens += (double)p->tokens;
+    }
+    rounds = f->last_round ? 1 : rounds;
+    replayer_expect(to, (size_t)(receipts * rounds), (size_t)(tokens * rounds));
 }
 
 status replay_feed_next(replay_feed *f, replayer *to, bool *ended, diag *err)
@@ -233,6 +239,8 @@ status replay_feed_next(replay_feed *f, replayer *to, bool *ended, diag *err)
         return OK;
     }
     const pick *next = &f->round.at[f->given++];
+    if (next == f->round.at || next[-1].group != next->group)
+        announce_group(f, next, to);
     audit_receipt *receipt;
     diag why;
     if (audit_load(f->chosen->reader, next->place, &receipt, &why) == OK)

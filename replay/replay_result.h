@@ -36,6 +36,7 @@ typedef struct {
     provenance_changes provenance;
     span runtime;  /* the manifest of the engine that replayed it, borrowed; or empty */
     size_t tokens; /* output tokens that were recomputed */
+    bool is_swept; /* its engine went block by block */
 } replay_result;
 
 void replay_result_free(replay_result *r); /* the contents */

@@ -176,6 +176,27 @@ static void note_shard_ending(const replay_session *s)
     json_object_set_new(s->summary.shard, "message", json_string(ending.message));
 }
 
+/* What the session and its host will come to take, beside the receipts in hand. */
+static size_t memory_to_come(const replay_session *s)
+{
+    enum { READER_BYTES = 3 << 20, ATTESTED_BYTES = 2048 };
+    size_t results = s->follows ? RESULTS_IN_A_RECORD : s->summary.expected;
+    size_t attesting = MIN(results, RESULTS_IN_A_RECORD) * ATTESTED_BYTES;
+    if (s->follows || results > RESULTS_IN_A_RECORD)
+        attesting += AUDIT_WRITER_CACHE_BYTES;
+    return s->host.memory + s->chosen.paths.n * READER_BYTES + (s->attester ? attesting : 0);
+}
+
+/* One cap that would do for all is more use than the first receipt's. */
+static void note_shortfall(replay_session *s, const replayer *r)
+{
+    diag why;
+    if (!replayer_shortfall(r, &why))
+        return;
+    buf_truncate(&s->excuse, 0);
+    buf_add_text(&s->excuse, why.message);
+}
+
 status replay_session_run(replay_session *s, diag *err)
 {
     if (s->part.index == 0 && !s->chosen.narrowed && !s->summary.sampled && !s->follows)
@@ -184,9 +205,13 @@ status replay_session_run(replay_session *s, diag *err)
     s->config.places.n_folders = s->models.n;
     s->config.on_result = on_result;
     s->config.user = s;
+    s->config.watcher = s->host.watcher;
+    s->config.engine.callers_memory = memory_to_come(s);
     replayer *r = replayer_new(&s->config);
     if (feed_all(s, r, err) != OK)
         s->trouble = *err;
+    replayer_drain(r);
+    note_shortfall(s, r);
     replayer_free(r);
     if (s->summary.shard)
         note_shard_ending(s);

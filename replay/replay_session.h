@@ -13,6 +13,8 @@ typedef struct {
      * `idle` says that every receipt so far has had its result, and it should wait for more. */
     bool (*carries_on)(void *user, bool idle);
     void *user;
+    sweep_watcher watcher;
+    size_t memory; /* the most that it will keep of the results */
 } replay_host;
 
 /* The results that the next signed `replay` record will vouch for. It holds no content. */

@@ -25,17 +25,38 @@ static job bounded_job(const rerun *r)
     return bounded;
 }
 
-status rerun_start(rerun *r, engine *e)
+static submission submission_for(rerun *r)
 {
     r->bounded = r->generate_on ? *r->job : bounded_job(r);
-    submission s = {.job = &r->bounded,
-                    .proposed = r->recorded,
-                    .generate_on = r->generate_on,
-                    .open_ended = r->open_ended,
-                    .on_done = on_done,
-                    .user = r};
+    return (submission){.job = &r->bounded,
+                        .proposed = r->recorded,
+                        .generate_on = r->generate_on,
+                        .open_ended = r->open_ended,
+                        .callers_bytes = r->callers_bytes,
+                        .on_done = on_done,
+                        .user = r};
+}
+
+status rerun_check(rerun *r, const engine *e, diag *err)
+{
+    submission s = submission_for(r);
+    return engine_check_submission(e, &s, err);
+}
+
+bool rerun_board(rerun *r, engine *e)
+{
+    diag ignored;
+    submission s = {.callers_bytes = r->callers_bytes};
+    if (r->job && rerun_check(r, e, &ignored) == OK)
+        s = submission_for(r);
+    return engine_board(e, &s);
+}
+
+status rerun_start(rerun *r, engine *e)
+{
+    submission s = submission_for(r);
     sem_init(&r->done, 0, 0);
-    status submitted = engine_submit(e, &s, NULL, &r->computed.error);
+    status submitted = engine_submit(e, &s, &r->ticket, &r->computed.error);
     r->running = submitted == OK;
     return submitted;
 }
@@ -48,6 +69,12 @@ bool rerun_await(rerun *r, double seconds)
         r->running = false;
     }
     return !r->running;
+}
+
+void rerun_cancel(const rerun *r, engine *e)
+{
+    if (r->running)
+        engine_cancel(e, r->ticket);
 }
 
 /* Scoring a prompt is the same work as a replay. */

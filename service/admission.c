@@ -55,6 +55,25 @@ static status check_model(const service *p, const json_t *body, const char *alia
     return name && alias ? service_check_model(p, name, alias, err) : OK;
 }
 
+/* From its admission to its response, at once, since a sweep's requests all end together. */
+static size_t bytes_in_all(const api_request *r, size_t body)
+{
+    enum { RECORD_BYTES = 32 << 10, COPIES = 4 };
+    size_t openings = body + r->job.grammar.n + sizeof(int32_t) * job_prompt_tokens(&r->job);
+    return RECORD_BYTES + COPIES * openings + running_footprint(r, 0) + receipt_footprint(r, NULL) +
+           memory_for_response(r, response_length_roughly(r, NULL));
+}
+
+static submission submission_for(const service_request *r)
+{
+    return (submission){.job = &r->parsed.job,
+                        .open_ended = r->parsed.delivery.open_ended,
+                        .owner = r->owner,
+                        .cache_scope = r->cache_scope,
+                        .fence = r->fence,
+                        .callers_bytes = r->bytes_in_all};
+}
+
 static status make_job(service_request *r, const service_input *input,
                        const request_context *context, diag *err)
 {
@@ -67,7 +86,9 @@ static status make_job(service_request *r, const service_input *input,
     TRY(check_model(p, input->parsed, input->model_alias, err));
     TRY(api_request_make(p->loaded.front, input->parsed, context, &r->parsed, err));
     const job *j = &r->parsed.job;
-    submission wanted = {.job = j, .open_ended = r->parsed.delivery.open_ended};
+    if (engine_sweeps(p->loaded.engine))
+        r->bytes_in_all = bytes_in_all(&r->parsed, input->body.n);
+    submission wanted = submission_for(r);
     TRY(engine_check_submission(p->loaded.engine, &wanted, err));
     r->summary.seed = j->sampling.seed;
     r->summary.prompt_tokens = job_prompt_tokens(j);
@@ -233,15 +254,11 @@ static int32_t unrepeated_tokens(const service_request *r)
 static void start_computing(service_request *r)
 {
     engine *e = r->service->loaded.engine;
-    submission s = {.job = &r->parsed.job,
-                    .open_ended = r->parsed.delivery.open_ended,
-                    .owner = r->owner,
-                    .cache_scope = r->cache_scope,
-                    .fence = r->fence,
-                    .unrepeated = unrepeated_tokens(r),
-                    .on_progress = streams_as_it_goes(r) ? on_progress : NULL,
-                    .on_done = on_computed,
-                    .user = r};
+    submission s = submission_for(r);
+    s.unrepeated = unrepeated_tokens(r);
+    s.on_progress = streams_as_it_goes(r) ? on_progress : NULL;
+    s.on_done = on_computed;
+    s.user = r;
     r->streams_at_its_end = !s.on_progress;
     diag refusal;
     if (engine_submit(e, &s, &r->ticket, &refusal) != OK) { /* what is admitted gets a result */
@@ -256,6 +273,12 @@ static void start_computing(service_request *r)
     r->has_ticket = true;
     if (r->cancelled)
         engine_cancel(e, r->ticket);
+}
+
+bool service_board(service_request *r)
+{
+    submission s = submission_for(r);
+    return engine_board(r->service->loaded.engine, &s);
 }
 
 void service_submit(service_request *r, const service_listener *listener)

@@ -9,7 +9,7 @@
 #include "service/hub/cache.h"
 #include "service/state.h"
 
-enum { LARGE_FINISHERS = 4 };
+enum { LARGE_FINISHERS = 4, THREADS_BYTES = 4 << 20 };
 
 static void describe(service *p, const service_config *config)
 {
@@ -72,7 +72,9 @@ static status keep_model(const service *p, const service_config *config, diag *e
 
 static status open_parts(service *p, const service_config *config, diag *err)
 {
-    TRY(loaded_model_open(config->model_folder, &config->engine, &p->loaded, err));
+    engine_config settings = config->engine;
+    settings.callers_memory += THREADS_BYTES + (config->store ? AUDIT_WRITER_CACHE_BYTES : 0);
+    TRY(loaded_model_open(config->model_folder, &settings, &p->loaded, err));
     describe(p, config);
     if (keeps_model(&p->loaded, config))
         p->kept = kept_model_new(p->loaded.model, config->model_archive, config->store);

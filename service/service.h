@@ -141,6 +141,9 @@ typedef struct {
     void *user;
 } service_listener;
 
+/* Where the engine sweeps: engine_board, for a request that is about to be submitted. */
+MUST_CHECK bool service_board(service_request *r);
+
 /* Starts a request that was prepared without failure. Once only. A very large one may wait here for
  * its turn at the store. */
 void service_submit(service_request *r, const service_listener *listener);

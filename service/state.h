@@ -50,7 +50,7 @@ struct service_request {
     uint64_t owner;
     digest cache_scope;
     cache_fence fence;
-    size_t bytes_to_hold;
+    size_t bytes_to_hold, bytes_in_all; /* the second only where the engine sweeps */
     portion held;
     double prepared_at;
     response_head head;

@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/number.h"
 #include "base/utf8.h"
 #include "library/flags/selection_flags.h"
 
@@ -65,7 +66,11 @@ static void add_counts(buf *line, progress_unit unit, uint64_t done, uint64_t to
     if (done > task.first_done && done < total) {
         double rate = (double)(done - task.first_done) / (task.shown_at - task.started);
         uint64_t left = (uint64_t)((double)(total - done) / rate) + 1;
-        buf_printf(line, ", %" PRIu64 ":%02d left", left / 60, (int)(left % 60));
+        if (left < 3600)
+            buf_printf(line, ", %d", (int)(left / 60));
+        else
+            buf_printf(line, ", %" PRIu64 ":%02d", left / 3600, (int)(left / 60 % 60));
+        buf_printf(line, ":%02d left", (int)(left % 60));
     }
 }
 
@@ -125,6 +130,17 @@ void progress_end(void)
 {
     progress_clear();
     task.started = 0;
+}
+
+void progress_estimate(size_t count, const char *noun, size_t tokens, double seconds)
+{
+    double amount = seconds < 100 ? MAX(seconds, 2) : seconds / (seconds < 6000 ? 60 : 3600);
+    progress_clear();
+    fprintf(stderr, "verbatim: %zu %s%s, with about %zu tokens, should take about %.*f %s\n", count,
+            noun, plural(count), tokens, seconds >= 6000, amount,
+            seconds < 100    ? "seconds"
+            : seconds < 6000 ? "minutes"
+                             : "hours");
 }
 
 static void report_file(void *user, const char *action, const char *file, uint64_t done,

@@ -11,6 +11,9 @@ void progress_update(const char *label, uint64_t done, uint64_t total);
 void progress_clear(void); /* wipes the bar, so that other output can take its line */
 void progress_end(void);   /* for a task that may have stopped early */
 
+/* Says how long some work should take. `noun` is singular. */
+void progress_estimate(size_t count, const char *noun, size_t tokens, double seconds);
+
 extern const model_progress progress_of_models; /* shows downloads and copies */
 
 /* known_models_resolve, with progress on stderr. */

@@ -18,6 +18,8 @@
 typedef struct audit_writer audit_writer;
 typedef struct audit_request audit_request;
 
+enum { AUDIT_WRITER_CACHE_BYTES = 16 << 20 }; /* the most that SQLite keeps for a writer */
+
 typedef struct {
     const char *folder;      /* created, with a log and its key, on first use */
     const char *signing_key; /* a PEM file; NULL for the key that the store made or remembers */

@@ -69,6 +69,20 @@ size_t cpu_resident_memory(void)
     return strtoull(line + strcspn(line, " "), NULL, 10) * (size_t)sysconf(_SC_PAGESIZE);
 }
 
+/* Not from getrusage, which counts what the process was before its exec. */
+size_t cpu_peak_memory(void)
+{
+    char line[128];
+    size_t peak = 0;
+    FILE *file = fopen("/proc/self/status", "re");
+    while (file && !peak && fgets(line, sizeof line, file))
+        if (strncmp(line, "VmHWM:", 6) == 0)
+            peak = strtoull(line + 6, NULL, 10) << 10;
+    if (file)
+        fclose(file);
+    return peak;
+}
+
 size_t cpu_reservable_memory(void)
 {
     struct rlimit space = {.rlim_cur = RLIM_INFINITY}, data = space;

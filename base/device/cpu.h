@@ -24,6 +24,7 @@ size_t cpu_usable_memory(void);
 
 /* What this process has in memory now, in bytes. */
 size_t cpu_resident_memory(void);
+size_t cpu_peak_memory(void); /* the most that it has been */
 
 /* The lower of `ulimit -v` and `ulimit -d`, or SIZE_MAX. They count memory that is only reserved.
  */

@@ -199,6 +199,8 @@ status forward_reserve_state(forward *f, state_unit unit, size_t count, diag *er
     region *r = &f->states[unit].memory;
     f->device->ops->release(f->device, r->base, r->size);
     *r = (region){0};
+    if (!count || !forward_state_bytes(f, unit))
+        return OK;
     region_take(r, count, forward_state_bytes(f, unit));
     void **memory = region_seal(r);
     return f->device->ops->alloc(f->device, r->size, uses[unit], memory, err);

@@ -5,6 +5,7 @@
 #include "base/device/cpu.h"
 #include "base/thread.h"
 #include "engine/blocks/weights.h"
+#include "engine/schedule/boarding.h"
 #include "engine/schedule/scheduler.h"
 
 struct engine {
@@ -13,12 +14,17 @@ struct engine {
     arch arch;
     pthread_t thread;
 
+    /* The boarding thread's own. */
+    boarding boarding;
+    double tokens_before, tokens_aboard;
+
     pthread_mutex_t lock; /* guards the rest, and is never held in a callback */
     pthread_cond_t mail;
     request_queue arrivals;
     VEC(engine_ticket) cancellations;
     engine_ticket last_ticket;
     bool held, closing;
+    callers_share aboard;
     engine_stats stats;
 };
 
@@ -63,6 +69,7 @@ static order read_mail(engine *e, bool idle)
     }
     __typeof__(e->cancellations) cancelled = e->cancellations;
     memset(&e->cancellations, 0, sizeof e->cancellations);
+    s->aboard = e->aboard;
     order next = e->closing ? CLOSE : e->held ? HOLD : RUN;
     pthread_mutex_unlock(&e->lock);
 
@@ -86,6 +93,8 @@ static void *engine_main(void *argument)
     for (order now = RUN; now != CLOSE || last->step;) {
         if (last->step && !plan_can_overlap(s, last))
             finish_step(s, last);
+        if (s->sweep)
+            sweep_tidy(s);
         scheduler_check(s);
         publish_stats(s);
         now = read_mail(e, !last->step);
@@ -110,6 +119,7 @@ static void *engine_main(void *argument)
 
 static void engine_free(engine *e)
 {
+    boarding_clear(&e->boarding);
     scheduler_close(&e->scheduler);
     backend_close(&e->backend);
     pthread_cond_destroy(&e->mail);
@@ -134,8 +144,9 @@ status engine_open_awaiting(const arch *a, const weight_source *weights, vocab_s
     status s = backend_open(&config->backend, precise ? DTYPE_F32 : DTYPE_BF16, &e->backend, err);
     if (s == OK)
         s = scheduler_open(&e->scheduler, a, weights, &e->backend, config, await, user, err);
-    if (s == OK)
-        e->scheduler.grammars = constraint_cache_new(e->scheduler.vocab);
+    if (s == OK && e->scheduler.sweep)
+        e->boarding = (boarding){.cargo.budget = sweep_budget_of(e->scheduler.sweep),
+                                 .shares_prefixes = !config->no_prefix_cache};
     e->scheduler.publish_stats = publish_stats;
     e->stats = e->scheduler.stats;
     if (s == OK && thread_start(&e->thread, NULL, engine_main, e) != 0)
@@ -198,11 +209,6 @@ bool engine_sweeps(const engine *e)
     return e->scheduler.sweep != NULL;
 }
 
-double engine_sweep_seconds(const engine *e, double tokens, double choices)
-{
-    return sweep_seconds(e->scheduler.sweep, tokens, choices);
-}
-
 static status check_room(const engine *e, const submission *s, diag *err)
 {
     if (engine_sweeps(e))
@@ -262,6 +268,43 @@ void engine_hold(engine *e, bool held)
     pthread_mutex_lock(&e->lock);
     e->held = held;
     post(e);
+}
+
+double engine_sweep_seconds(const engine *e, double tokens, double choices)
+{
+    return sweep_seconds(e->scheduler.sweep, tokens, choices);
+}
+
+bool engine_board(engine *e, const submission *s)
+{
+    if (s->job && !e->boarding.is_open)
+        engine_hold(e, true);
+    return boarding_add(&e->boarding, s);
+}
+
+sweep_load engine_depart(engine *e)
+{
+    sweep_load load = e->boarding.load;
+    callers_share aboard = {e->boarding.kept, e->boarding.held_over};
+    boarding_clear(&e->boarding);
+    pthread_mutex_lock(&e->lock);
+    e->tokens_before = e->stats.swept_tokens;
+    e->tokens_aboard = (double)load.tokens;
+    e->aboard = aboard;
+    e->held = false;
+    post(e);
+    return load;
+}
+
+double engine_sweep_progress(engine *e)
+{
+    double done = engine_get_stats(e).swept_tokens - e->tokens_before;
+    return MIN(done / MAX(e->tokens_aboard, 1), 1);
+}
+
+size_t engine_shortfall(const engine *e, diag *why)
+{
+    return sweep_shortfall(e->scheduler.sweep, why);
 }
 
 engine_stats engine_get_stats(engine *e)

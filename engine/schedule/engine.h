@@ -19,6 +19,12 @@ enum {
 
 typedef enum { LOOK_AHEAD_AUTO, LOOK_AHEAD_ON, LOOK_AHEAD_OFF } look_ahead_mode;
 
+typedef enum {
+    SWEEP_NEVER,
+    SWEEP_IF_NEEDED, /* if the model does not fit at all; for a caller that would rather generate */
+    SWEEP_IF_TIGHT,  /* also if it would leave little room */
+} sweep_rule;
+
 /* None of these but the backend's arithmetic changes a bit of any output. Zeros are defaults. */
 typedef struct {
     backend_options backend;
@@ -36,12 +42,12 @@ typedef struct {
     /* Nothing that it gives will be signed, so a kernel that differs only earns a note. */
     bool unsigned_work;
 
-    /* It need take only jobs whose tokens are all known: replays, and those of at most one new
-     * token. It then *sweeps* (engine/sweep/sweep.h) if the model does not fit, or if `max_memory`
-     * is set, and the weights' source must last until it closes. */
-    bool may_sweep;
-    size_t max_memory;     /* for the whole process */
-    size_t callers_memory; /* of that, what the caller will use for jobs and outcomes */
+    /* When it *sweeps* (engine/sweep/sweep.h). It then takes only jobs whose tokens are all known:
+     * replays, and those of at most one new token. The weights' source must last until it closes.
+     */
+    sweep_rule sweep;
+    size_t max_memory;     /* for the whole process; with it, it sweeps under any rule */
+    size_t callers_memory; /* of that, what the caller will come to use beside its jobs */
 } engine_config;
 
 /* Opens the backend, runs its self-test, and loads the weights. Borrows `v` until engine_close. */
@@ -66,11 +72,6 @@ const backend *engine_backend(const engine *e);
  * shorter if the KV cache is, which depends on the machine, so no job may be derived from that. */
 int32_t engine_context(const engine *e);
 
-/* Whether it sweeps; and if so, an estimate of the seconds for so many tokens in so many choices.
- */
-bool engine_sweeps(const engine *e);
-double engine_sweep_seconds(const engine *e, double tokens, double choices);
-
 typedef struct {
     const job *job; /* borrowed until `on_done` */
 
@@ -92,6 +93,8 @@ typedef struct {
     digest cache_scope; /* the prefix cache is shared only among equal scopes */
     cache_fence fence;
     int32_t unrepeated; /* the prompt's last tokens, which a chat's next turn may not have */
+
+    size_t callers_bytes; /* what the caller keeps for it, which a sweep must leave */
 
     /* Both run on the engine's thread, so they must be quick and must not wait. `on_progress`
      * may be NULL; it follows each step in which the choice gained tokens or ended. `on_done`
@@ -118,6 +121,33 @@ void engine_cancel(engine *e, engine_ticket ticket);
 /* While held, no step starts: jobs submitted in between arrive together. */
 void engine_hold(engine *e, bool held);
 
+/* ---- Sweeps ---- */
+
+bool engine_sweeps(const engine *e);
+
+/* The rest are for an engine that sweeps. An estimate for so many tokens in so many choices: */
+double engine_sweep_seconds(const engine *e, double tokens, double choices);
+
+typedef struct {
+    size_t jobs, choices, tokens;
+} sweep_load;
+
+/* Filling a sweep, from one thread at a time. Board each job that has passed
+ * engine_check_submission, and submit it; the engine is held meanwhile. One with no `job` is only
+ * memory that waits for the sweep. False means that there is no room: depart, await and free the
+ * others, and then board it again. */
+bool engine_board(engine *e, const submission *s);
+sweep_load engine_depart(engine *e);
+
+/* The share of that load which is done. */
+double engine_sweep_progress(engine *e);
+
+/* The least `max_memory` for all the jobs that were refused for want of it, or 0 if none was. If
+ * there is one, `why` says so. */
+size_t engine_shortfall(const engine *e, diag *why);
+
+/* ---- Counters ---- */
+
 typedef struct {
     uint64_t steps;
     uint64_t max_batch;        /* the most sequences in one step */
@@ -136,9 +166,7 @@ typedef struct {
     uint64_t page_bytes;
     uint64_t cells, cell_bytes,
         snapshots; /* each running sequence holds a cell, if there are any */
-    /* Sweeps begun; the rows that they compute; and their sequences' rows, by the share that is
-     * done.
-     */
+    /* Sweeps begun, the rows that they compute, and how many of their sequences' rows are done. */
     uint64_t sweeps, swept_rows;
     double swept_tokens;
     bool device_failed;    /* in the last step; a GPU does not recover */

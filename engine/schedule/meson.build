@@ -1,6 +1,7 @@
 sources += files(
   'admit.c',
   'batch.c',
+  'boarding.c',
   'cells.c',
   'commit.c',
   'engine.c',

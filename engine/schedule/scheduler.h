@@ -121,6 +121,11 @@ typedef struct {
     bool singly; /* the kernels get each row as a span of its own */
 } allotment;
 
+/* The bytes that the jobs of a sweep take beside their rows, and those of one that had no room. */
+typedef struct {
+    size_t kept, held_over;
+} callers_share;
+
 typedef struct scheduler {
     engine_config config;
     step_limits limits;
@@ -132,6 +137,7 @@ typedef struct scheduler {
     diag misfit;       /* why the model cannot be held whole, if it cannot */
     size_t n_in_sweep; /* sequences that have not ended */
     double sweep_tokens, swept_before; /* the rows of this one's sequences, and of earlier ones' */
+    callers_share aboard;
     constraint_cache *grammars;
 
     request_queue requests;
@@ -234,6 +240,9 @@ int32_t admit_sequences(scheduler *s, owner *o, int32_t budget);
 /* Does a little of a sweep, or begins one with the sequences that wait. Returns false if there is
  * none to do, so that steps can draw from the last. */
 bool sweep_on(scheduler *s);
+
+/* Between steps: gives back the memory of a sweep that has ended, and any that is over the cap. */
+void sweep_tidy(scheduler *s);
 
 /* Whether a sweep could take the submission. Any thread may ask. */
 status sweep_check_submission(const scheduler *s, const submission *given, diag *err);

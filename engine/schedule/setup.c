@@ -1,4 +1,5 @@
 /* From a configuration to a scheduler that is ready to run: defaults, sizes and memory. */
+#include "base/device/cpu.h"
 #include "base/note.h"
 #include "engine/forward/selftest_model.h"
 #include "engine/schedule/scheduler.h"
@@ -16,6 +17,7 @@ enum {
     MOST_LAG = 8,  /* a draft can be no longer, and each row adds about 1% to a cell */
     LEAST_SNAPSHOTS = 4,
     MOST_SNAPSHOTS = 4096,
+    RESERVED_BESIDE_WEIGHTS = 512 << 20, /* by threads, steps and a cache, with ease */
 };
 
 static void resolve_defaults(scheduler *s, const arch *a, const backend *b)
@@ -115,29 +117,70 @@ static status reserve_cache(scheduler *s, device *d, diag *err)
     return OK;
 }
 
-/* Beside the weights and a step's buffers, there must be room for the rest of the process. */
-static status check_fit(scheduler *s, device *d, diag *err)
+typedef enum { FITS, FITS_TIGHTLY, DOES_NOT_FIT } fit;
+
+/* A limit on address space counts all that is reserved already, so only trying tells. */
+static bool can_reserve(device *d, size_t bytes)
 {
-    size_t weights = forward_weight_bytes(s->forward), free_bytes = d->ops->free_bytes(d);
-    size_t share = d->kind == DEVICE_CPU && s->config.may_sweep ? 80 : 97; /* of 100 */
-    if (weights <= free_bytes / 100 * share)
-        return OK;
-    return diag_set(err, ERR_UNAVAILABLE,
-                    "the model does not fit: its weights take %zu MiB, and %s has %zu MiB",
-                    CEIL_DIV(weights, 1 << 20), d->kind == DEVICE_CPU ? "this machine" : d->name,
-                    free_bytes >> 20);
+    void *memory = NULL;
+    diag ignored;
+    bool can = d->ops->alloc(d, bytes, "the weights", &memory, &ignored) == OK;
+    d->ops->release(d, memory, bytes);
+    return can;
+}
+
+/* Unless it FITS, `why` says so, and what can be done. */
+static fit fit_of(size_t weights, device *d, diag *why)
+{
+    bool gpu = d->kind == DEVICE_CUDA;
+    size_t memory = gpu ? d->ops->free_bytes(d) : cpu_usable_memory();
+    size_t limit = gpu ? SIZE_MAX : cpu_reservable_memory();
+    fit found = FITS;
+    if (weights >= memory || (limit != SIZE_MAX && !can_reserve(d, weights)))
+        found = DOES_NOT_FIT;
+    else if (weights > memory / 10 * (gpu ? 9 : 8) ||
+             weights + MIN(RESERVED_BESIDE_WEIGHTS, limit / 2) > limit)
+        found = FITS_TIGHTLY;
+    if (found != FITS)
+        diag_set(why, ERR_UNAVAILABLE,
+                 "the model does not fit: its weights take %zu MiB, and %s has %zu MiB%s. To "
+                 "generate, use %s; `replay`, `golden check` and scoring (`run --input`, with "
+                 "max_tokens of 0 or 1) work here, block by block",
+                 CEIL_DIV(weights, 1 << 20), gpu ? d->name : "this process",
+                 MIN(memory, limit) >> 20, gpu ? " free" : " for everything",
+                 gpu ? "a quantised model, a larger GPU or --device cpu"
+                     : "a quantised model or more memory");
+    return found;
+}
+
+static status reopen_forward(scheduler *s, const arch *a, const weight_source *weights,
+                             const backend *b, const step_limits *limits, diag *err)
+{
+    sweep_close(s->sweep);
+    s->sweep = NULL;
+    forward_close(s->forward);
+    return forward_open(a, b, weights, limits, &s->forward, err);
 }
 
 static status open_sweep(scheduler *s, const arch *a, const weight_source *weights,
-                         const backend *b, diag *err)
+                         const backend *b, size_t earlier_peak, diag *err)
+{
+    const engine_config *c = &s->config;
+    step_limits most = budget_limits(a, c->max_context);
+    TRY(reopen_forward(s, a, weights, b, &most, err));
+    constraint_cache_prepare(s->grammars); /* so that its memory is counted */
+    size_t peak = cpu_peak_memory();
+    memory_cap cap = {c->max_memory, c->callers_memory, peak > earlier_peak ? peak : 0};
+    return sweep_open(s->forward, a, weights, c->max_context, cap, &s->sweep, err);
+}
+
+static status settle_sweep(scheduler *s, diag *err)
 {
     engine_config *c = &s->config;
-    step_limits most = budget_limits(a, c->max_context);
-    forward_close(s->forward);
-    TRY(forward_open(a, b, weights, &most, &s->forward, err));
-    TRY(sweep_open(s->forward, a, weights, c->max_context,
-                   (memory_cap){c->max_memory, c->callers_memory}, &s->sweep, err));
-    s->limits = *sweep_limits(s->sweep);
+    note_printf("the model's %zu MiB of weights will pass block by block; hashing them first",
+                CEIL_DIV(forward_weight_bytes(s->forward), 1 << 20));
+    TRY(sweep_settle(s->sweep, err));
+    s->limits = sweep_budget_of(s->sweep)->limits;
     c->prefill_chunk = s->limits.rows;
     c->max_batch = s->limits.sequences;
     c->speculate = 0;
@@ -149,36 +192,56 @@ static status open_sweep(scheduler *s, const arch *a, const weight_source *weigh
     return OK;
 }
 
+static status await_vocab(scheduler *s, vocab_source *await, void *user, diag *err)
+{
+    if (s->grammars)
+        return OK;
+    TRY(await(user, &s->vocab, err));
+    s->grammars = constraint_cache_new(s->vocab);
+    return OK;
+}
+
+static status test_kernels(scheduler *s, const arch *a, const weight_source *weights,
+                           const backend *b, diag *err)
+{
+    status tested = selftest_model(a, b, weights, err);
+    s->stats.self_test_failed = tested == ERR_CHECK_FAILED && s->config.unsigned_work;
+    if (!s->stats.self_test_failed)
+        return tested;
+    note_printf("%s", err->message);
+    return OK;
+}
+
 status scheduler_open(scheduler *s, const arch *a, const weight_source *weights, const backend *b,
                       const engine_config *config, vocab_source *await, void *user, diag *err)
 {
     if (config->max_context > a->max_positions)
         return diag_set(err, ERR_BAD_INPUT, "a context of %d tokens is past the model's own, of %d",
                         config->max_context, a->max_positions);
+    size_t earlier_peak = cpu_peak_memory();
     s->config = *config;
     TAILQ_INIT(&s->requests);
     TAILQ_INIT(&s->running);
     resolve_defaults(s, a, b);
-    status tested = selftest_model(a, b, weights, err);
-    s->stats.self_test_failed = tested == ERR_CHECK_FAILED && config->unsigned_work;
-    if (s->stats.self_test_failed)
-        note_printf("%s", err->message);
-    else
-        TRY(tested);
+    TRY(test_kernels(s, a, weights, b, err));
     TRY(forward_open(a, b, weights, &s->limits, &s->forward, err));
-    s->misfit.code = check_fit(s, b->device, &s->misfit);
-    if (config->may_sweep && (config->max_memory || s->misfit.code != OK)) {
+    fit found = fit_of(forward_weight_bytes(s->forward), b->device, &s->misfit);
+    bool must_sweep = config->max_memory || (found == DOES_NOT_FIT && config->sweep);
+    if (must_sweep || (found == FITS_TIGHTLY && config->sweep == SWEEP_IF_TIGHT)) {
         /* First, since what the vocabulary takes is not left for the sweep. */
-        TRY(await(user, &s->vocab, err));
-        return open_sweep(s, a, weights, b, err);
-    }
-    if (s->misfit.code != OK) {
+        TRY(await_vocab(s, await, user, err));
+        if (open_sweep(s, a, weights, b, earlier_peak, err) == OK)
+            return settle_sweep(s, err);
+        if (must_sweep)
+            return err->code;
+        TRY(reopen_forward(s, a, weights, b, &s->limits, err));
+    } else if (found == DOES_NOT_FIT) {
         *err = s->misfit;
         return err->code;
     }
     TRY(forward_load(s->forward, weights, err));
     TRY(reserve_cache(s, b->device, err));
-    return await(user, &s->vocab, err);
+    return await_vocab(s, await, user, err);
 }
 
 void scheduler_close(scheduler *s)

@@ -1,4 +1,7 @@
 /* A scheduler that sweeps: which sequences go into a sweep, and which jobs can go into none. */
+#include <malloc.h>
+
+#include "engine/schedule/boarding.h"
 #include "engine/schedule/scheduler.h"
 
 static int32_t first_draw_of(const sequence *q)
@@ -23,8 +26,8 @@ static bool add_to_sweep(scheduler *s, sequence *q)
 
 static void gather(scheduler *s)
 {
-    sweep_begin(s->sweep);
-    s->swept_before += s->sweep_tokens;
+    sweep_begin(s->sweep, s->aboard.kept, s->aboard.held_over);
+    s->swept_before = s->stats.swept_tokens;
     s->sweep_tokens = 0;
     bool has_room = true;
     for (size_t i = 0; i < s->owners.n; i++)
@@ -36,8 +39,10 @@ static void gather(scheduler *s)
     s->stats.swept_rows += sweep_rows(s->sweep);
 }
 
-static void fail_sweep(scheduler *s, const diag *why)
+/* Whatever stopped it, that says nothing of the jobs. */
+static void fail_sweep(scheduler *s, diag *why)
 {
+    why->code = ERR_UNAVAILABLE;
     for (size_t i = 0; i < s->owners.n; i++)
         for (sequence *q; (q = TAILQ_FIRST(&s->owners.at[i]->waiting)) && q->in_sweep;)
             sequence_end(s, q, FINISH_FAILED, why);
@@ -56,6 +61,17 @@ bool sweep_on(scheduler *s)
     return true;
 }
 
+void sweep_tidy(scheduler *s)
+{
+    bool has_ended = !s->n_in_sweep && sweep_rows(s->sweep);
+    if (has_ended)
+        sweep_let_go(s->sweep);
+    if (has_ended || (sweep_progress(s->sweep) == 1 && sweep_nears_cap(s->sweep))) {
+        constraint_cache_forget(s->grammars);
+        malloc_trim(0);
+    }
+}
+
 status sweep_check_submission(const scheduler *s, const submission *given, diag *err)
 {
     const job *j = given->job;
@@ -66,15 +82,9 @@ status sweep_check_submission(const scheduler *s, const submission *given, diag 
                             "--max-memory is for replaying and scoring: a request may then ask for "
                             "one new token at most");
         *err = s->misfit;
-        return diag_prefix(err, "only replaying and scoring are possible here");
+        return err->code;
     }
-    size_t longest = 0;
-    for (size_t i = 0; i < job_choices(j); i++) {
-        size_t recorded = !generates && i < given->proposed->choices.n
-                              ? given->proposed->choices.at[i].rows.tokens.n
-                              : 0;
-        longest = MAX(longest, j->prompts.at[i / (size_t)j->samples].n +
-                                   MIN(recorded, (size_t)j->stop.max_tokens));
-    }
-    return sweep_check(s->sweep, (int32_t)longest, err);
+    /* The caller may hold as much again, for the next job. */
+    return sweep_check(s->sweep, boarding_longest(given),
+                       boarding_bytes(given) + given->callers_bytes, err);
 }

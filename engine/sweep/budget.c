@@ -1,5 +1,7 @@
 #include "engine/sweep/budget.h"
 
+#include <malloc.h>
+
 #include "base/device/cpu.h"
 
 enum {
@@ -11,7 +13,9 @@ enum {
     ROW_NOTES = 256, /* bytes beside its values: its token, and what is drawn from it */
     PAGE_NOTES = 1024,
     STRAND_NOTES = 4096,
-    SLACK = 20 << 20, /* threads, the readers' buffers, and huge pages that are partly used */
+    SLACK = 20 << 20,    /* threads, the readers' buffers, and huge pages that are partly used */
+    VARIATION = 4 << 20, /* of the rest of the process, from run to run */
+    PEAK_VARIATION = 32, /* and 1 part in so many of its peak */
 };
 
 static step_limits limits_of(const arch *a, int32_t rows, int32_t positions)
@@ -37,42 +41,41 @@ size_t budget_bytes(const sweep_budget *b, sweep_size size)
            size.longest * b->position;
 }
 
-/* A larger cap gives steps more too, and the rest of the process varies a little. */
-static size_t least_cap(const sweep_budget *b, size_t rows_bytes)
+size_t budget_shortfall(const sweep_budget *b, int32_t rows, size_t kept)
 {
-    size_t spare = MAX(b->least_step + rows_bytes, rows_bytes / (STEP_SHARE - 1) * STEP_SHARE);
-    return b->others + b->weights.least + spare + (4 << 20);
+    size_t n = (size_t)rows;
+    size_t bytes = kept + budget_bytes(b, (sweep_size){n, CEIL_DIV(n, PAGE_TOKENS), 1, n});
+    if (b->weights.least + bytes <= b->room && b->peak <= b->most)
+        return 0;
+    /* A larger cap gives steps more too. */
+    size_t spare = MAX(b->least_step + bytes, bytes / (STEP_SHARE - 1) * STEP_SHARE);
+    size_t least = MAX(b->others + b->weights.least + spare, b->peak + b->peak / PEAK_VARIATION);
+    return ROUND_UP(least + VARIATION, 1 << 20);
 }
 
-status budget_check(const sweep_budget *b, int32_t rows, diag *err)
+/* A GPU's memory and the process's count as one, so that a cap holds for each. */
+static void find_limit(forward *f, memory_cap cap, sweep_budget *b)
 {
-    size_t n = (size_t)rows,
-           bytes = budget_bytes(b, (sweep_size){n, CEIL_DIV(n, PAGE_TOKENS), 1, n});
-    if (b->weights.least + bytes <= b->room)
-        return OK;
-    size_t least = CEIL_DIV(least_cap(b, bytes), 1 << 20);
-    if (b->is_capped)
-        return diag_set(
-            err, ERR_UNAVAILABLE,
-            "even block by block, %d tokens of this model need --max-memory %zuM or more", rows,
-            least);
-    return diag_set(err, ERR_UNAVAILABLE,
-                    "even block by block, %d tokens of this model need %zu MiB of memory, which is "
-                    "more than can be spared here",
-                    rows, least);
+    device *d = forward_table(f)->device;
+    size_t available = d->ops->free_bytes(d);
+    malloc_trim(0);
+    b->others =
+        cpu_resident_memory() + cap.kept_back + SLACK + forward_weights(f)->list.settled_bytes;
+    if (d->kind == DEVICE_CUDA)
+        available = b->others + available / 10 * 9;
+    else if (!cap.most)
+        available = MIN(available, cpu_usable_memory() / 4 * 3);
+    b->is_capped = cap.most && cap.most <= available;
+    b->most = b->is_capped ? cap.most : available;
+    b->peak = b->is_capped ? cap.peak : 0;
 }
 
 status budget_make(forward *f, const arch *a, const conveyor *c, int32_t positions, memory_cap cap,
                    sweep_budget *b, diag *err)
 {
-    device *d = forward_table(f)->device;
-    size_t spared = d->ops->free_bytes(d) / 4 * 3, most = cap.most ? MIN(cap.most, spared) : spared;
-    *b = (sweep_budget){budget_limits(a, positions), conveyor_needs_of(c),
-                        .is_capped = most == cap.most};
-    if (d->kind == DEVICE_CPU)
-        b->others =
-            cpu_resident_memory() + cap.kept_back + SLACK + forward_weights(f)->list.settled_bytes;
-    size_t left = most - MIN(most, b->others), spare = left - MIN(left, b->weights.least);
+    *b = (sweep_budget){budget_limits(a, positions), .weights = conveyor_needs_of(c)};
+    find_limit(f, cap, b);
+    size_t left = b->most - MIN(b->most, b->others), spare = left - MIN(left, b->weights.least);
 
     /* What grows with the positions is touched only as far as they go. */
     b->least_step = step_bytes(f, a, LEAST_ROWS, 0);
@@ -89,5 +92,5 @@ status budget_make(forward *f, const arch *a, const conveyor *c, int32_t positio
     b->row = (size_t)a->hidden * sizeof(float) + ROW_NOTES;
     b->page = forward_state_bytes(f, STATE_PAGE) + PAGE_NOTES;
     b->cell = forward_state_bytes(f, STATE_CELL) + STRAND_NOTES;
-    return budget_check(b, MIN(PAGE_TOKENS, positions), err);
+    return OK;
 }

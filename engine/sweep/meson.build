@@ -1,5 +1,6 @@
 sources += files(
   'budget.c',
+  'cargo.c',
   'conveyor.c',
   'pace.c',
   'strands.c',

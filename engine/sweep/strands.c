@@ -68,6 +68,12 @@ int32_t strands_add(strand_set *set, const strand_request *wanted)
     return number;
 }
 
+void strands_seal(strand_set *set)
+{
+    prefix_cache_free(set->prefixes);
+    set->prefixes = NULL;
+}
+
 int32_t strands_row(const strand_set *set, int32_t number, int32_t position)
 {
     int32_t page = set->strands.at[number].pages.at[position / PAGE_TOKENS];

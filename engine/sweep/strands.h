@@ -47,6 +47,9 @@ int32_t strands_new_rows(const strand_set *set, const strand_request *wanted);
 /* Its pages must be within `most_pages`. Returns its number. */
 int32_t strands_add(strand_set *set, const strand_request *wanted);
 
+/* After the last: frees what only adding needs. */
+void strands_seal(strand_set *set);
+
 int32_t strands_row(const strand_set *set, int32_t number, int32_t position);
 
 /* Puts rows from `first` on in an empty step, with their spans, as far as the limits allow. With
@@ -54,7 +57,5 @@ int32_t strands_row(const strand_set *set, int32_t number, int32_t position);
 void strands_fill_step(const strand_set *set, int32_t first, const step_limits *limits, bool cells,
                        step *s);
 
-/* After such a step with cells: if it ended at a fork, the strands that go on from there get
- * copies.
- */
+/* After such a step with cells: if it ended at a fork, the strands from there get copies. */
 void strands_hand_on(const strand_set *set, const step *last, forward *f);

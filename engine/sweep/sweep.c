@@ -1,9 +1,13 @@
 #include "engine/sweep/sweep.h"
 
+#include <malloc.h>
+#include <stdatomic.h>
+
 #include "base/clock.h"
+#include "base/device/cpu.h"
 #include "engine/sweep/pace.h"
 
-enum { MOST_PAGES = 1 << 17 };
+enum { NEAR_THE_CAP = 4 << 20 };
 
 struct sweep {
     arch arch;
@@ -13,10 +17,10 @@ struct sweep {
     sweep_budget budget;
     int32_t last_with_state; /* of the blocks */
     double fmas_per_second, seconds_to_read;
-    size_t longest; /* of the strands so far, in any sweep */
+    atomic_size_t shortfall;
 
     /* The sweep under way. */
-    strand_set strands;
+    cargo cargo;
     region x; /* [rows][hidden], once it has started */
     int32_t block, row;
     bool is_loaded; /* that block */
@@ -40,40 +44,88 @@ status sweep_open(forward *f, const arch *a, const weight_source *source, int32_
         if (block_kind_of(arch_block(a, i))->state)
             s->last_with_state = (int32_t)i;
     s->conveyor = conveyor_new(&s->arch, forward_weights(f), forward_table(f), &s->source);
+    s->cargo.budget = &s->budget;
     TRY(budget_make(f, a, s->conveyor, positions, cap, &s->budget, err));
-    TRY(pace_measure(forward_table(f), &s->fmas_per_second, err));
+    /* Under a cap the jobs are heard first, so that the figure that is named will do for them. */
+    return s->budget.is_capped ? OK : sweep_check(s, MIN(PAGE_TOKENS, positions), 0, err);
+}
+
+status sweep_settle(sweep *s, diag *err)
+{
+    TRY(pace_measure(forward_table(s->forward), &s->fmas_per_second, err));
     double began = clock_seconds();
-    TRY(source->settle(source->self, &forward_weights(f)->list, err));
+    TRY(s->source.settle(s->source.self, &forward_weights(s->forward)->list, err));
     s->seconds_to_read = clock_seconds() - began;
     return OK;
 }
 
-static void let_go(sweep *s)
+/* With a count of 0, it gives the memory back. */
+static status reserve_state(sweep *s, size_t pages, size_t cells, diag *err)
+{
+    TRY(forward_reserve_state(s->forward, STATE_PAGE, pages, err));
+    return forward_reserve_state(s->forward, STATE_CELL, cells, err);
+}
+
+void sweep_let_go(sweep *s)
 {
     device *d = forward_table(s->forward)->device;
+    diag ignored;
     conveyor_restart(s->conveyor, 0);
-    strands_close(&s->strands);
+    cargo_clear(&s->cargo);
+    if (s->x.base)
+        reserve_state(s, 0, 0, &ignored);
     d->ops->release(d, s->x.base, s->x.size);
     s->x = (region){0};
+    s->block = THE_EMBEDDING;
+    s->row = 0;
+    s->is_loaded = false;
+    s->fmas = s->fmas_done = 0;
 }
 
 void sweep_close(sweep *s)
 {
     if (!s)
         return;
-    let_go(s);
+    sweep_let_go(s);
     conveyor_free(s->conveyor);
     free(s);
 }
 
-const step_limits *sweep_limits(const sweep *s)
+const sweep_budget *sweep_budget_of(const sweep *s)
 {
-    return &s->budget.limits;
+    return &s->budget;
 }
 
-status sweep_check(const sweep *s, int32_t rows, diag *err)
+status sweep_check(sweep *s, int32_t rows, size_t kept, diag *err)
 {
-    return budget_check(&s->budget, rows, err);
+    size_t least = budget_shortfall(&s->budget, rows, kept);
+    if (!least)
+        return OK;
+    if (!s->budget.is_capped)
+        return diag_set(err, ERR_UNAVAILABLE,
+                        "even block by block, %d tokens of this model need %zu MiB of memory, "
+                        "which is more than can be spared here",
+                        rows, least >> 20);
+    size_t most = s->shortfall;
+    while (most < least && !atomic_compare_exchange_weak(&s->shortfall, &most, least))
+        continue;
+    return diag_set(err, ERR_UNAVAILABLE,
+                    "even block by block, its %d tokens need --max-memory %zuM or more", rows,
+                    least >> 20);
+}
+
+size_t sweep_shortfall(const sweep *s, diag *why)
+{
+    size_t least = s->shortfall;
+    if (least)
+        diag_set(why, ERR_UNAVAILABLE,
+                 "even block by block, the largest needs --max-memory %zuM or more", least >> 20);
+    return least;
+}
+
+bool sweep_nears_cap(const sweep *s)
+{
+    return s->budget.is_capped && cpu_resident_memory() + NEAR_THE_CAP > s->budget.most;
 }
 
 static double row_fmas(const sweep *s, int32_t block, double keys)
@@ -83,14 +135,6 @@ static double row_fmas(const sweep *s, int32_t block, double keys)
                : pace_fmas(&s->arch, forward_weights(s->forward), (size_t)block, keys);
 }
 
-/* The weights get what spares any waiting, but no more than half of what they and the rows share.
- */
-static size_t room_for_rows(const sweep_budget *b)
-{
-    size_t spare = b->room - b->weights.least;
-    return spare - MIN(b->weights.ample - b->weights.least, spare / 2);
-}
-
 double sweep_seconds(const sweep *s, double rows, double sequences)
 {
     double fmas = 0, length = rows / MAX(sequences, 1);
@@ -98,62 +142,46 @@ double sweep_seconds(const sweep *s, double rows, double sequences)
         fmas += rows * row_fmas(s, block, length / 2);
     sweep_size all = {(size_t)rows, (size_t)(rows / PAGE_TOKENS + sequences / 2), (size_t)sequences,
                       (size_t)length};
-    double sweeps = ceil((double)budget_bytes(&s->budget, all) / (double)room_for_rows(&s->budget));
+    size_t room = MAX(cargo_room(&s->budget), 1);
+    double sweeps = ceil((double)budget_bytes(&s->budget, all) / (double)room);
     return fmas / s->fmas_per_second + MIN(sweeps, sequences) * s->seconds_to_read;
 }
 
 /* ---- Gathering ---- */
 
-void sweep_begin(sweep *s)
+void sweep_begin(sweep *s, size_t kept, size_t held_over)
 {
-    let_go(s);
-    size_t most_pages = MIN(s->budget.room / s->budget.page + 1, MOST_PAGES);
-    strands_open(&s->strands, (int32_t)most_pages);
-    s->block = THE_EMBEDDING;
-    s->row = 0;
-    s->is_loaded = false;
-    s->fmas = s->fmas_done = 0;
-}
-
-static sweep_size size_with(const sweep *s, int32_t own_rows, size_t strands, size_t length)
-{
-    const strand_set *set = &s->strands;
-    return (sweep_size){set->rows.n + (size_t)own_rows,
-                        set->pages.n + (size_t)CEIL_DIV(own_rows, PAGE_TOKENS),
-                        set->strands.n + strands, MAX(s->longest, length)};
+    sweep_let_go(s);
+    cargo_begin(&s->cargo);
+    s->cargo.kept = kept;
+    s->cargo.held_over = held_over;
 }
 
 int32_t sweep_add(sweep *s, const strand_request *wanted)
 {
-    sweep_size size = size_with(s, strands_new_rows(&s->strands, wanted), 1, (size_t)wanted->n);
-    if (s->strands.strands.n && (budget_bytes(&s->budget, size) > room_for_rows(&s->budget) ||
-                                 size.pages > (size_t)s->strands.most_pages))
-        return -1;
-    s->longest = size.longest;
-    return strands_add(&s->strands, wanted);
+    return cargo_add(&s->cargo, wanted);
 }
 
 static double mean_keys(const sweep *s)
 {
     double keys = 0;
-    vec_foreach (const strand, one, &s->strands.strands)
+    vec_foreach (const strand, one, &s->cargo.strands.strands)
         keys += ((double)one->end * one->end - (double)one->start * one->start) / 2;
-    return keys / (double)s->strands.rows.n;
+    return keys / (double)s->cargo.strands.rows.n;
 }
 
 static status start(sweep *s, diag *err)
 {
     device *d = forward_table(s->forward)->device;
-    sweep_size size = size_with(s, 0, 0, 0);
-    size_t left = s->budget.room - MIN(s->budget.room, budget_bytes(&s->budget, size));
-    conveyor_restart(s->conveyor, MAX(left, s->budget.weights.least));
+    strand_set *set = &s->cargo.strands;
+    strands_seal(set);
+    malloc_trim(0); /* of what reading the jobs took for a while */
+    conveyor_restart(s->conveyor, cargo_leaves(&s->cargo));
     s->keys = mean_keys(s);
     for (int32_t block = 0; block < (int32_t)s->arch.blocks.n; block++)
-        s->fmas += (double)size.rows * row_fmas(s, block, s->keys);
-    TRY(forward_reserve_state(s->forward, STATE_PAGE, size.pages, err));
-    if (forward_state_bytes(s->forward, STATE_CELL))
-        TRY(forward_reserve_state(s->forward, STATE_CELL, size.strands, err));
-    s->x.size = size.rows * (size_t)s->arch.hidden * sizeof(float);
+        s->fmas += (double)set->rows.n * row_fmas(s, block, s->keys);
+    TRY(reserve_state(s, set->pages.n, set->strands.n, err));
+    s->x.size = set->rows.n * (size_t)s->arch.hidden * sizeof(float);
     return d->ops->alloc(d, s->x.size, "the rows", (void **)&s->x.base, err);
 }
 
@@ -174,7 +202,7 @@ static bool has_experts(const sweep *s)
  * with state, that is only those that are drawn from. */
 static row_range needed_rows(const sweep *s, row_range rows)
 {
-    const sweep_row *all = s->strands.rows.at;
+    const sweep_row *all = s->cargo.strands.rows.at;
     while (s->block >= s->last_with_state && rows.n && !all[rows.first].is_drawn)
         rows = (row_range){rows.first + 1, rows.n - 1};
     while (s->block >= s->last_with_state && rows.n && !all[rows.first + rows.n - 1].is_drawn)
@@ -185,7 +213,7 @@ static row_range needed_rows(const sweep *s, row_range rows)
 /* The next rows of a block that has no state. None at its end. */
 static row_range rows_from(const sweep *s, int32_t row)
 {
-    row_range rest = needed_rows(s, (row_range){row, (int32_t)s->strands.rows.n - row});
+    row_range rest = needed_rows(s, (row_range){row, (int32_t)s->cargo.strands.rows.n - row});
     return needed_rows(s, (row_range){rest.first, MIN(rest.n, s->budget.limits.rows)});
 }
 
@@ -220,15 +248,15 @@ static status run_rows(sweep *s, diag *err)
     step *st = forward_next_step(s->forward);
     row_range rows = has_state ? (row_range){s->row, 0} : rows_from(s, s->row);
     if (has_state)
-        strands_fill_step(&s->strands, s->row, &s->budget.limits, cells, st);
+        strands_fill_step(&s->cargo.strands, s->row, &s->budget.limits, cells, st);
     rows.n = st->n_rows = has_state ? st->n_rows : rows.n;
-    sweep_row *each = s->strands.rows.at + rows.first;
+    sweep_row *each = s->cargo.strands.rows.at + rows.first;
     for (int32_t i = 0; i < rows.n; i++) {
         st->tokens[i] = each[i].token;
         st->faults[i] = 0;
     }
     int32_t end = rows.first + rows.n;
-    s->has_more_rows = has_state ? (size_t)end < s->strands.rows.n : rows_from(s, end).n > 0;
+    s->has_more_rows = has_state ? (size_t)end < s->cargo.strands.rows.n : rows_from(s, end).n > 0;
     s->row = end;
     s->next_expert = 0;
     s->failure.code = OK;
@@ -244,7 +272,7 @@ static status run_rows(sweep *s, diag *err)
     for (int32_t i = 0; i < rows.n; i++)
         each[i].is_flagged |= st->faults[i] != 0;
     if (cells)
-        strands_hand_on(&s->strands, st, s->forward);
+        strands_hand_on(&s->cargo.strands, st, s->forward);
     return OK;
 }
 
@@ -256,12 +284,12 @@ status sweep_advance(sweep *s, diag *err)
         TRY(load_block(s, err));
     if (s->block == (int32_t)s->arch.blocks.n) {
         forward_draw_from(s->forward, (float *)s->x.base);
-        return OK;
+        return reserve_state(s, 0, 0, err);
     }
     int32_t before = s->row;
     TRY(run_rows(s, err));
     if (!s->has_more_rows)
-        s->row = (int32_t)s->strands.rows.n;
+        s->row = (int32_t)s->cargo.strands.rows.n;
     s->fmas_done += (s->row - before) * row_fmas(s, s->block, s->keys);
     if (!s->has_more_rows) {
         s->block++;
@@ -280,15 +308,15 @@ double sweep_progress(const sweep *s)
 
 size_t sweep_rows(const sweep *s)
 {
-    return s->strands.rows.n;
+    return s->cargo.strands.rows.n;
 }
 
 void sweep_serve(const sweep *s, int32_t number, row_span rows, int32_t first_draw, int32_t n_draws,
                  step *st)
 {
     for (int32_t i = 0, undrawn = rows.n_rows - n_draws; i < rows.n_rows; i++) {
-        int32_t row = strands_row(&s->strands, number, rows.first_position + i);
-        st->faults[rows.first_row + i] = s->strands.rows.at[row].is_flagged;
+        int32_t row = strands_row(&s->cargo.strands, number, rows.first_position + i);
+        st->faults[rows.first_row + i] = s->cargo.strands.rows.at[row].is_flagged;
         if (i >= undrawn)
             st->picks[first_draw + i - undrawn] = row;
     }

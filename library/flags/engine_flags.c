@@ -40,6 +40,14 @@ const flag arithmetic_flags[] = {
     {0},
 };
 
+const flag sweep_flags[] = {
+    {.name = "max-memory",
+     .value = "SIZE",
+     .help = "take the model block by block, and stay within this, such as 4G (default: only if "
+             "it does not fit)"},
+    {0},
+};
+
 status engine_config_from_args(const args *a, engine_config *out, diag *err)
 {
     *out = (engine_config){.backend = {.device = args_text(a, "device"),
@@ -56,6 +64,7 @@ status engine_config_from_args(const args *a, engine_config *out, diag *err)
     TRY(args_int(a, "max-batch", 1, ENGINE_MAX_BATCH, &out->max_batch, err));
     TRY(args_int(a, "prefill-chunk", 1, ENGINE_MAX_CHUNK, &out->prefill_chunk, err));
     TRY(args_int(a, "kv-tokens", 1, ENGINE_MAX_KV_TOKENS, &out->kv_tokens, err));
+    TRY(args_size(a, "max-memory", 1, &out->max_memory, err));
     TRY(args_size(a, "snapshot-memory", 0, &out->snapshot_bytes, err));
     if (args_has(a, "snapshot-memory"))
         out->snapshot_bytes = MAX(out->snapshot_bytes, 1); /* 0 would be the default */

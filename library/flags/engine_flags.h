@@ -8,6 +8,8 @@
 extern const flag engine_flags[];
 /* What to compute: --arithmetic and --mode. */
 extern const flag arithmetic_flags[];
+/* For work whose tokens are all known: --max-memory. */
+extern const flag sweep_flags[];
 
-/* Reads both lists. The result borrows from `a`. */
+/* Reads all three lists. The result borrows from `a`. */
 status engine_config_from_args(const args *a, engine_config *out, diag *err);

@@ -90,9 +90,10 @@ static status read_flags(const args *a, service_config *config, diag *err)
 {
     if (!args_has(a, "model"))
         return diag_set(err, ERR_BAD_INPUT, "name a model with -m: a folder, or org/name");
-    int32_t max_context = config->engine.max_context;
+    engine_config callers = config->engine;
     TRY(engine_config_from_args(a, &config->engine, err));
-    config->engine.max_context = max_context;
+    config->engine.max_context = callers.max_context;
+    config->engine.sweep = callers.sweep;
     TRY(container_from_args(a, &config->container, err));
     TRY(args_size(a, "max-request-memory", LEAST_REQUEST_MEMORY, &config->request_memory, err));
     config->signing_key = args_text(a, "signing-key");

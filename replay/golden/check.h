@@ -21,7 +21,7 @@ typedef struct {
     char *path; /* of `expected` */
     golden_file expected;
     policy_file *policies; /* or NULL */
-    /* A runner calls these on the caller's thread; the first only if the work is long. */
+    /* A runner calls these on the caller's thread; the first only for long work, or sweeps. */
     void (*on_estimate)(size_t cases, size_t tokens, double seconds);
     void (*on_progress)(const char *unit, uint64_t done, uint64_t total);
 
@@ -29,6 +29,7 @@ typedef struct {
     golden_roster roster;
     digest work;     /* which every shard must share */
     json_t *runtime; /* a runtime_note from the runner; NULL if no answer came */
+    diag shortfall;  /* as engine_shortfall gives it; else its code is OK */
 } golden_check;
 
 /* The steps, in their order. `asked` may be NULL, for the recorded one. */

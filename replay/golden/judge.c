@@ -163,7 +163,11 @@ static void show_difference(json_t *row, const golden_item *item)
         buf_add_text(&message, has_same_text(item) ? "its answer is the same"
                                                    : "the same tokens give other text");
     }
-    text_diff(&diff, json_member(item->recorded, "output"), json_member(item->answer, "output"));
+    if (item->is_cut_short)
+        buf_add_text(&message, "; block by block, the answer is not generated further");
+    else
+        text_diff(&diff, json_member(item->recorded, "output"),
+                  json_member(item->answer, "output"));
     set_text(row, "message", &message);
     set_text(row, "diff", &diff);
 }
@@ -176,12 +180,14 @@ static const char *judge_answer(json_t *row, const golden_item *item, golden_lev
         answers_share(item->recorded, item->answer, "prompt"))
         json_object_set_new(row, "logprob_shift",
                             shift_to_json(answer_shift(item->recorded, item->answer)));
-    if (!item->is_new && golden_item_holds(item, level)) {
+    if (!item->is_new && !item->is_cut_short && golden_item_holds(item, level)) {
         json_object_set_new(row, "changes", changes_between(item->recorded, item->answer, false));
         return "pass";
     }
     show_difference(row, item);
-    if (level == LEVEL_JSON)
+    if (item->is_cut_short && !item->is_new && level >= LEVEL_TEXT)
+        return "unchecked"; /* other tokens might still have given the same */
+    if (level == LEVEL_JSON && !item->is_cut_short)
         json_object_set_new(row, "fields", differing_fields(item));
     if (!item->is_new) {
         blame(row, item);

@@ -2,9 +2,13 @@
 
 #include "replay/golden/answer.h"
 #include "replay/runner.h"
+#include "request/footprint.h"
 #include "request/output.h"
 
 static const double POLL_SECONDS = 0.1;
+
+/* What a case takes: of JSON once it is answered, and beside its request's footprint until then. */
+enum { ANSWER_BYTES = 6 << 10, ANSWER_TOKEN_BYTES = 96, TASK_BYTES = 16 << 10 };
 
 typedef struct {
     golden_item *item;
@@ -21,8 +25,8 @@ typedef struct {
     bool changed_only;
     engine *engine;
     json_t *manifest;
-    VEC(task) tasks;
-    size_t tokens;
+    VEC(task *) tasks;
+    size_t cases, tokens; /* that are due */
 } run;
 
 /* ---- Jobs ---- */
@@ -53,11 +57,7 @@ static status make_job(const run *r, golden_item *item, api_request *out)
 
     TRY(api_request_make(r->model->front, item->asked->body, &context, out, &item->error));
     answer_pin_job(item->answer, &out->job, positions);
-    submission whole = {.job = &out->job, .open_ended = out->delivery.open_ended};
-    if (engine_check_submission(r->engine, &whole, &item->error) == OK)
-        return OK;
-    /* The front end has checked all but this machine's room, which says nothing of the answer. */
-    return item->error.code = ERR_UNAVAILABLE;
+    return OK;
 }
 
 /* The request counts too, since it says how a job's tokens become a message. */
@@ -70,56 +70,94 @@ static bool is_unchanged(const run *r, const golden_item *item)
            answers_share(r->check->expected.recorded_with, r->manifest, "executable");
 }
 
-static void add_task(run *r, golden_item *item)
+/* A sweep cannot generate. So that it can still name the token at which an answer now goes on past
+ * its record, each choice gets one more to differ from. */
+static void bound_for_sweep(task *t)
 {
-    task t = {.item = item};
-    item->answer = answer_new(item->asked->body);
-    if (make_job(r, item, &t.request) == OK) {
-        item->error = (diag){0};
-        item->skipped = r->changed_only && is_unchanged(r, item);
+    const job *j = &t->request.job;
+    while (t->proposed.choices.n < job_choices(j))
+        vec_push(&t->proposed.choices, (choice){0});
+    size_t longest = 0;
+    vec_foreach (choice, c, &t->proposed.choices) {
+        vec_push(&c->rows.tokens, 0);
+        longest = MAX(longest, c->rows.tokens.n);
     }
-    if (!golden_item_is_due(item)) {
-        api_request_free(&t.request);
+    api_request bounded = t->request;
+    bounded.job.stop.max_tokens = MIN(j->stop.max_tokens, (int32_t)longest);
+    t->again.generate_on = false;
+    t->again.callers_bytes = TASK_BYTES + running_footprint(&bounded, 0);
+}
+
+static void task_free(task *t)
+{
+    if (!t)
         return;
+    outcome_free(&t->proposed);
+    outcome_free(&t->again.computed);
+    api_request_free(&t->request);
+    free(t);
+}
+
+static void prepare(const run *r, task *t)
+{
+    golden_item *item = t->item;
+    t->proposed = answer_proposal(item->recorded, t->request.job.model.vocab);
+    t->measured = t->request.job;
+    t->measured.logprobs = MAX(t->measured.logprobs, 0);
+    t->again = (rerun){&t->measured, &t->proposed, .generate_on = true,
+                       .open_ended = t->request.delivery.open_ended};
+    if (engine_sweeps(r->engine))
+        bound_for_sweep(t);
+    item->error = (diag){0};
+    item->skipped = r->changed_only && is_unchanged(r, item);
+    /* The front end has checked all but this machine's room, which says nothing of the answer. */
+    if (!item->skipped && rerun_check(&t->again, r->engine, &item->error) != OK)
+        item->error.code = ERR_UNAVAILABLE;
+}
+
+/* NULL if there is nothing to compute. */
+static task *task_new(const run *r, golden_item *item)
+{
+    task *t = mem_new(1, sizeof *t);
+    t->item = item;
+    json_decref(item->answer);
+    item->answer = answer_new(item->asked->body);
+    bool can_run = item->recorded || !engine_sweeps(r->engine);
+    if (make_job(r, item, &t->request) == OK && can_run)
+        prepare(r, t);
+    if (can_run && golden_item_is_due(item))
+        return t;
+    task_free(t);
+    return NULL;
+}
+
+/* Sweeps make each task again in its turn, since there may be no memory for all. */
+static void list_tasks(run *r)
+{
+    vec_foreach (golden_item, item, &r->check->roster.items) {
+        task *t = golden_item_is_due(item) ? task_new(r, item) : NULL;
+        r->cases += t != NULL;
+        r->tokens += t ? golden_item_tokens(item) : 0;
+        if (t && !engine_sweeps(r->engine))
+            vec_push(&r->tasks, t);
+        else
+            task_free(t);
     }
-    t.proposed = answer_proposal(item->recorded, t.request.job.model.vocab);
-    r->tokens += golden_item_tokens(item);
-    vec_push(&r->tasks, t);
 }
 
 /* ---- Computing ---- */
 
-static uint64_t tokens_computed(engine *e)
-{
-    engine_stats stats = engine_get_stats(e);
-    return stats.prefill_tokens + stats.decode_tokens + stats.cache_hit_tokens;
-}
-
-static void compute(run *r)
-{
-    uint64_t before = tokens_computed(r->engine);
-    engine_hold(r->engine, true);
-    vec_foreach (task, t, &r->tasks) {
-        t->measured = t->request.job;
-        t->measured.logprobs = MAX(t->measured.logprobs, 0);
-        t->again = (rerun){&t->measured, &t->proposed, .generate_on = true,
-                           .open_ended = t->request.delivery.open_ended};
-        rerun_start(&t->again, r->engine);
-    }
-    engine_hold(r->engine, false);
-    for (size_t ended = 0; ended < r->tasks.n;) {
-        size_t done = tokens_computed(r->engine) - before; /* new answers may outrun the guess */
-        r->check->on_progress("tokens", done, MAX(r->tokens, done + 1));
-        ended += rerun_await(&r->tasks.at[ended].again, POLL_SECONDS);
-    }
-}
-
-static void conclude(const run *r, const task *t)
+static void conclude(const run *r, task *t)
 {
     golden_item *item = t->item;
     item->error = t->again.computed.error;
     if (item->error.code != OK)
         return;
+    vec_foreach (choice, c, &t->again.computed.choices)
+        if (c->finish == FINISH_DIVERGED || c->finish == FINISH_CANCELLED) {
+            c->finish = FINISH_CANCELLED;
+            item->is_cut_short = true;
+        }
     buf output = {0};
     output_write(&output, &t->request, &t->again.computed);
     if (answer_add_outcome(item->answer, &t->request.job, &t->again.computed, buf_span(&output),
@@ -127,6 +165,86 @@ static void conclude(const run *r, const task *t)
         item->first_diff = answer_difference(item->recorded, item->answer);
     difference_explain(&item->first_diff, &t->again.computed, r->model->vocab);
     buf_free(&output);
+}
+
+static void conclude_tasks(run *r)
+{
+    vec_foreach (task *, t, &r->tasks) {
+        conclude(r, *t);
+        task_free(*t);
+    }
+    vec_free(&r->tasks);
+}
+
+static uint64_t tokens_computed(engine *e)
+{
+    engine_stats stats = engine_get_stats(e);
+    return stats.prefill_tokens + stats.decode_tokens + stats.cache_hit_tokens;
+}
+
+static void compute_together(run *r)
+{
+    double seconds =
+        rerun_estimate(r->engine, &r->model->model->arch, r->tokens, GOLDEN_LONG_SECONDS);
+    if (seconds >= GOLDEN_LONG_SECONDS)
+        r->check->on_estimate(r->cases, r->tokens, seconds);
+    uint64_t before = tokens_computed(r->engine);
+    engine_hold(r->engine, true);
+    vec_foreach (task *, t, &r->tasks)
+        rerun_start(&(*t)->again, r->engine);
+    engine_hold(r->engine, false);
+    for (size_t ended = 0; ended < r->tasks.n;) {
+        size_t done = tokens_computed(r->engine) - before; /* new answers may outrun the guess */
+        r->check->on_progress("tokens", done, MAX(r->tokens, done + 1));
+        ended += rerun_await(&r->tasks.at[ended]->again, POLL_SECONDS);
+    }
+    conclude_tasks(r);
+}
+
+/* Adds their tokens to *done. */
+static void sweep_tasks(run *r, size_t *done)
+{
+    size_t tokens = 0;
+    vec_foreach (task *, t, &r->tasks)
+        tokens += golden_item_tokens((*t)->item);
+    engine_depart(r->engine);
+    for (size_t ended = 0; ended < r->tasks.n;) {
+        size_t now = *done + (size_t)(engine_sweep_progress(r->engine) * (double)tokens);
+        r->check->on_progress("tokens", MIN(now, r->tokens - 1), r->tokens);
+        ended += rerun_await(&r->tasks.at[ended]->again, POLL_SECONDS);
+    }
+    *done += tokens;
+    conclude_tasks(r);
+}
+
+static void compute_in_sweeps(run *r)
+{
+    if (r->cases)
+        r->check->on_estimate(r->cases, r->tokens,
+                              engine_sweep_seconds(r->engine, (double)r->tokens, (double)r->cases));
+    size_t done = 0;
+    vec_foreach (golden_item, item, &r->check->roster.items) {
+        task *t = golden_item_is_due(item) ? task_new(r, item) : NULL;
+        if (!t)
+            continue;
+        while (!rerun_board(&t->again, r->engine))
+            sweep_tasks(r, &done);
+        rerun_start(&t->again, r->engine);
+        vec_push(&r->tasks, t);
+    }
+    sweep_tasks(r, &done);
+}
+
+void golden_configure_local(const golden_check *c, engine_config *config)
+{
+    config->backend.arithmetic = c->arithmetic;
+    if (!c->accepting)
+        config->sweep = c->level >= LEVEL_TEXT ? SWEEP_IF_NEEDED : SWEEP_IF_TIGHT;
+    vec_foreach (const golden_item, item, &c->roster.items) {
+        const json_t *prompt = json_member(item->recorded, "prompt_tokens");
+        size_t output = answer_tokens(item->recorded) - (size_t)json_integer_value(prompt);
+        config->callers_memory += ANSWER_BYTES + ANSWER_TOKEN_BYTES * output;
+    }
 }
 
 status golden_run_local(golden_check *c, const loaded_model *m, container_image container,
@@ -150,21 +268,13 @@ status golden_run_local(golden_check *c, const loaded_model *m, container_image 
     TRY(s);
     c->runtime = runtime_note(r.manifest);
 
-    for (size_t i = 0; i < c->roster.items.n; i++)
-        if (golden_item_is_due(&c->roster.items.at[i]))
-            add_task(&r, &c->roster.items.at[i]);
-    double seconds = rerun_estimate(r.engine, &m->model->arch, r.tokens, GOLDEN_LONG_SECONDS);
-    if (seconds >= GOLDEN_LONG_SECONDS)
-        c->on_estimate(r.tasks.n, r.tokens, seconds);
-    compute(&r);
-    for (size_t i = 0; i < r.tasks.n; i++) {
-        task *t = &r.tasks.at[i];
-        conclude(&r, t);
-        outcome_free(&t->proposed);
-        outcome_free(&t->again.computed);
-        api_request_free(&t->request);
+    list_tasks(&r);
+    if (engine_sweeps(r.engine)) {
+        compute_in_sweeps(&r);
+        engine_shortfall(r.engine, &c->shortfall);
+    } else {
+        compute_together(&r);
     }
-    vec_free(&r.tasks);
     json_decref(r.manifest);
     return OK;
 }

@@ -9,3 +9,6 @@
  * `changed_only` skips items whose job, model, profile and executable are as recorded. */
 status golden_run_local(golden_check *c, const loaded_model *m, container_image container,
                         bool changed_only, diag *err);
+
+/* Before that: completes the engine's configuration, for the items that are listed. */
+void golden_configure_local(const golden_check *c, engine_config *config);

@@ -21,7 +21,8 @@ typedef struct {
     difference first_diff;
     diag error;
     bool skipped;
-    char *evidence; /* the file with a server's response */
+    bool is_cut_short; /* a choice stopped at its first other token, in a sweep */
+    char *evidence;    /* the file with a server's response */
 } golden_item;
 
 typedef struct {

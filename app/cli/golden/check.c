@@ -38,6 +38,11 @@ static status check_flags(const args *a, const golden_check *c, diag *err)
         return diag_set(err, ERR_BAD_INPUT,
                         "--changed-only needs a local model, since only an answer shows what a "
                         "server runs");
+    if (remote && args_has(a, "max-memory"))
+        return diag_set(err, ERR_BAD_INPUT, "--max-memory is for a local model, not for --url");
+    if (c->accepting && args_has(a, "max-memory"))
+        return diag_set(err, ERR_BAD_INPUT,
+                        "--update needs whole answers, and --max-memory generates none");
     if (c->accepting && c->part.count)
         return diag_set(err, ERR_BAD_INPUT, "shards cannot --update, since they share one file");
     if (mode && strcmp(mode, "invariant") != 0)
@@ -67,13 +72,7 @@ static status read_check(const args *a, golden_check *c, diag *err)
 
 static void on_estimate(size_t cases, size_t tokens, double seconds)
 {
-    double amount = seconds < 100 ? seconds : seconds < 6000 ? seconds / 60 : seconds / 3600;
-    progress_clear();
-    fprintf(stderr, "verbatim: %zu cases, with about %zu tokens, should take about %.*f %s\n",
-            cases, tokens, seconds >= 6000, amount,
-            seconds < 100    ? "seconds"
-            : seconds < 6000 ? "minutes"
-                             : "hours");
+    progress_estimate(cases, "case", tokens, seconds);
 }
 
 static status run_here(const args *a, golden_check *c, diag *err)
@@ -84,7 +83,7 @@ static status run_here(const args *a, golden_check *c, diag *err)
     char *folder;
     TRY(golden_check_list(c, false, err));
     TRY(engine_config_from_args(a, &config, err));
-    config.backend.arithmetic = c->arithmetic;
+    golden_configure_local(c, &config);
     TRY(container_from_args(a, &container, err));
     known_models known = {.policies = c->policies, .golden_cases = c->expected.cases};
     TRY(model_folder_from_args(a, known, &folder, err));
@@ -147,6 +146,8 @@ static status conclude(const args *a, golden_check *c, diag *err)
         summarise_record(c);
     else if (s == OK)
         s = golden_report_show(a, report, err);
+    if (s == ERR_UNAVAILABLE && c->shortfall.code != OK)
+        diag_set(err, s, "some cases could not be checked: %s", c->shortfall.message);
     json_decref(report);
     return s;
 }
@@ -234,7 +235,7 @@ const command golden_check_command = {
         "verbatim golden check prompts.jsonl -m ./model --update invoice-7\n"
         "verbatim golden check prompts.jsonl --url https://staging.example --trust trust.jsonl",
     .flags = {model_flags, check_only_flags, golden_report_flags, golden_file_flags, source_flags,
-              shard_flags, arithmetic_flags, engine_flags},
+              shard_flags, arithmetic_flags, sweep_flags, engine_flags},
     .max_operands = -1,
     .run = check_suite,
 };

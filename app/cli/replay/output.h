@@ -32,6 +32,7 @@ typedef struct {
 } replay_page;
 
 replay_page replay_page_begin(void);
-void replay_page_free(replay_page *page); /* the contents */
+size_t replay_page_memory(size_t results); /* the most that it takes with so many */
+void replay_page_free(replay_page *page);  /* the contents */
 void replay_page_add(replay_page *page, const replay_summary *so_far, const replay_result *r);
 void replay_page_write(const replay_page *page, const replay_summary *s, buf *out);

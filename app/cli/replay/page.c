@@ -37,6 +37,12 @@ replay_page replay_page_begin(void)
                          .skipped.columns = skipped_columns};
 }
 
+size_t replay_page_memory(size_t results)
+{
+    enum { LISTED_BYTES = 12 << 10 }; /* a mismatch with its prompts, and a row of each table */
+    return MIN(results, MOST_LISTED) * LISTED_BYTES;
+}
+
 void replay_page_free(replay_page *page)
 {
     table_clear(&page->notes);

@@ -68,7 +68,7 @@ static void show_result(void *user, const replay_summary *so_far, const replay_r
     fflush(stdout);
     if (args_has(d->args, "report"))
         replay_page_add(&d->page, so_far, r);
-    if (so_far->counts.results <= so_far->expected)
+    if (!r->is_swept && so_far->counts.results <= so_far->expected)
         progress_update("replaying", so_far->counts.results, so_far->expected);
 }
 
@@ -80,13 +80,28 @@ static bool carries_on(void *user, bool idle)
     return !stop_was_asked() && !ferror(stdout);
 }
 
+static void show_estimate(void *user, size_t receipts, size_t tokens, double seconds)
+{
+    (void)user;
+    progress_end();
+    progress_estimate(receipts, "receipt", tokens, seconds);
+}
+
+static bool show_progress(void *user, size_t done, size_t total)
+{
+    progress_update("tokens", done, total);
+    return carries_on(user, false);
+}
+
 static status show_session(display *d, diag *err)
 {
     replay_session *s = &d->session;
     d->printer =
         (replay_printer){.json = args_has(d->args, "json"), .each = s->chosen.ids.n || s->follows};
-    if (args_has(d->args, "report"))
+    if (args_has(d->args, "report")) {
         open_page(d);
+        s->host.memory = replay_page_memory(s->follows ? SIZE_MAX : s->summary.expected);
+    }
     if (s->follows)
         TRY(wakeup_start(err));
     TRY(replay_session_run(s, err));
@@ -116,7 +131,8 @@ static status replay(const args *a, diag *err)
 {
     if (args_has(a, "merge"))
         return merge(a, err);
-    display d = {.args = a, .session.host = {show_result, carries_on, &d}};
+    display d = {.args = a,
+                 .session.host = {show_result, carries_on, &d, {show_estimate, show_progress}}};
     status ended = replay_session_from_args(a, &progress_of_models, &d.session, err);
     progress_end();
     if (ended == OK)
@@ -136,7 +152,9 @@ const command replay_command = {
         "A receipt matches if its record verifies, its job gives its tokens and logits, its "
         "tokens\n"
         "give its text, and its request gives its job. The model is found by digest: in -m, the\n"
-        "bundle, the archive, the Hugging Face cache, or the folder that it was run from.\n\n"
+        "bundle, the archive, the Hugging Face cache, or the folder that it was run from. One "
+        "that\n"
+        "does not fit in memory is taken block by block.\n\n"
         "Status 1 is a mismatch. Status 3 means that something could not be checked, such as a\n"
         "receipt whose model is missing.",
     .examples = "verbatim replay --all --report replay.html\n"
@@ -144,7 +162,7 @@ const command replay_command = {
                 "verbatim replay bundle/ --trust trust.jsonl\n"
                 "verbatim replay --follow --sample 2% --attest",
     .flags = {replay_session_flags, replay_flags, selection_flags, stores_flags, trust_flags,
-              shard_flags, engine_flags},
+              shard_flags, sweep_flags, engine_flags},
     .max_operands = -1,
     .run = replay,
 };

@@ -1,4 +1,5 @@
 /* `run --input`: a window of requests in flight, and their responses in the order of the input. */
+#include <poll.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -11,10 +12,18 @@
 /* Several batches wide, so that the engine stays full while one long answer holds up the output. */
 enum { WINDOW_BATCHES = 4, WINDOW_LEAST = 256, WINDOW_BYTES = 64 << 20, MEMORY_POLL_MS = 20 };
 
+/* A sweep takes all that it has room for, and waits a little for input that is slow to come. */
+enum {
+    SWEEP_WINDOW = 1 << 14,
+    SWEEP_PATIENCE_MS = 1000,
+    SWEEP_POLL_MS = 100,
+    REFUSAL_BYTES = 2048
+};
+
 typedef struct {
     size_t line, request_bytes;
     service_request *request; /* with the memory for its response */
-    bool waits_for_memory;
+    bool waits_for_memory, has_memory;
     atomic_bool done; /* until then, the rest is the service's to fill */
     buf response;
     char *complaint; /* or NULL */
@@ -30,6 +39,11 @@ typedef struct {
     size_t taken, given; /* request i has slot i % width */
     size_t refused, failed;
     bool input_ended, stopped;
+
+    engine *sweeper;     /* the engine, if it sweeps */
+    size_t swept;        /* the requests of every sweep that has begun */
+    size_t sweep_tokens; /* of the last */
+    bool sweep_is_full;
 } window;
 
 static void blame(slot *s, const diag *cause)
@@ -55,6 +69,8 @@ static void refuse(slot *s, json_line *line)
     diag_prefix(&line->error, "line %zu", line->line);
     api_error e = api_error_from(&line->error);
     api_error_write(&s->response, &e, line->custom_id);
+    service_request_release(s->request);
+    s->request = NULL;
     s->done = true;
 }
 
@@ -72,6 +88,8 @@ static void take(window *w, json_line *line)
         s->waits_for_memory = true;
     else
         refuse(s, line);
+    if (s->done && w->sweeper)
+        w->sweep_is_full = !engine_board(w->sweeper, &(submission){.callers_bytes = REFUSAL_BYTES});
 }
 
 static slot *last_slot(const window *w)
@@ -85,7 +103,8 @@ static bool start_last(window *w)
     slot *s = last_slot(w);
     if (!s->waits_for_memory)
         return true;
-    if (!service_reserve(s->request, true))
+    s->has_memory = s->has_memory || service_reserve(s->request, true);
+    if (!s->has_memory || (w->sweeper && !w->stopped && !service_board(s->request)))
         return false;
     s->waits_for_memory = false;
     service_submit(s->request, &(service_listener){.on_done = on_done, .user = s});
@@ -97,8 +116,8 @@ static bool start_last(window *w)
 /* Takes the requests that have arrived and fit. Returns what to wait on for more, or -1. */
 static int fill(window *w)
 {
-    while (start_last(w) && !w->input_ended && w->taken - w->given < w->width &&
-           w->bytes < WINDOW_BYTES && !stop_was_asked()) {
+    while (w->given >= w->swept && start_last(w) && !w->sweep_is_full && !w->input_ended &&
+           w->taken - w->given < w->width && w->bytes < WINDOW_BYTES && !stop_was_asked()) {
         int fd = json_lines_waits_on(w->input);
         if (fd >= 0)
             return fd;
@@ -111,10 +130,43 @@ static int fill(window *w)
     return -1;
 }
 
+static bool input_comes(int fd)
+{
+    return fd >= 0 && poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, SWEEP_PATIENCE_MS) != 0;
+}
+
+/* Begins a sweep with what was taken, unless one is under way or more is coming. */
+static void begin_sweep(window *w, int awaited)
+{
+    if (w->given < w->swept || w->given == w->taken || w->stopped || stop_was_asked() ||
+        input_comes(awaited))
+        return;
+    sweep_load load = engine_depart(w->sweeper);
+    w->swept = w->taken - last_slot(w)->waits_for_memory;
+    w->sweep_tokens = load.tokens;
+    w->sweep_is_full = false;
+    progress_end();
+    if (load.jobs)
+        progress_estimate(
+            load.jobs, "request", load.tokens,
+            engine_sweep_seconds(w->sweeper, (double)load.tokens, (double)load.choices));
+}
+
+static void show_progress(const window *w)
+{
+    if (!w->sweeper && !isatty(STDOUT_FILENO))
+        progress_update("answering", w->given, w->input_ended ? w->taken : 0);
+    if (w->sweeper && w->given < w->swept)
+        progress_update("tokens",
+                        (uint64_t)(engine_sweep_progress(w->sweeper) * (double)w->sweep_tokens),
+                        w->sweep_tokens);
+}
+
 static void give(window *w, slot *s)
 {
-    if (s->complaint) {
+    if (s->complaint || w->sweeper)
         progress_clear();
+    if (s->complaint) {
         fprintf(stderr, "verbatim: %s, line %zu: %s\n", json_lines_name(w->input), s->line,
                 s->complaint);
         w->refused += s->refused;
@@ -140,9 +192,16 @@ static bool empty(window *w)
         w->stopped = w->input_ended = true;
         service_cancel_all(w->service);
     }
-    if (!isatty(STDOUT_FILENO))
-        progress_update("answering", w->given, w->input_ended ? w->taken : 0);
+    show_progress(w);
     return w->given > before;
+}
+
+static void await_news(const window *w, int awaited)
+{
+    if (w->sweeper && w->given < w->taken)
+        wakeup_wait(w->given < w->swept ? -1 : awaited, SWEEP_POLL_MS);
+    else /* memory comes back a moment after the response that held it */
+        wakeup_wait(awaited, last_slot(w)->waits_for_memory ? MEMORY_POLL_MS : -1);
 }
 
 static status conclude(const window *w, diag *err)
@@ -153,10 +212,13 @@ static status conclude(const window *w, diag *err)
         return diag_set(err, ERR_UNAVAILABLE,
                         "stopped after %zu requests; those that were running are cancelled",
                         w->given);
+    diag shortfall;
+    bool is_short = w->sweeper && engine_shortfall(w->sweeper, &shortfall);
     if (w->refused + w->failed)
         return diag_set(err, w->refused ? ERR_BAD_INPUT : ERR_UNAVAILABLE,
-                        "%zu of %zu requests got an error in place of an answer",
-                        w->refused + w->failed, w->given);
+                        "%zu of %zu requests got an error in place of an answer%s%s",
+                        w->refused + w->failed, w->given, is_short ? ": " : "",
+                        is_short ? shortfall.message : "");
     if (w->given == 0)
         fprintf(stderr, "verbatim: %s has no requests\n", json_lines_name(w->input));
     return OK;
@@ -167,19 +229,26 @@ status run_requests(service *p, json_lines *input, const char *route, diag *err)
     engine *e = service_model(p)->engine;
     window w = {.service = p, .input = input, .route = route};
     w.width = MAX(WINDOW_BATCHES * (size_t)engine_settings(e)->max_batch, WINDOW_LEAST);
+    if (engine_sweeps(e)) {
+        w.sweeper = e;
+        w.width = SWEEP_WINDOW;
+    }
     w.slots = mem_new(w.width, sizeof *w.slots);
 
-    engine_hold(e, true);
-    fill(&w);
-    engine_hold(e, false);
+    if (!w.sweeper) {
+        engine_hold(e, true);
+        fill(&w);
+        engine_hold(e, false);
+    }
     for (;;) {
         int awaited = fill(&w);
+        if (w.sweeper)
+            begin_sweep(&w, awaited);
         bool gave = empty(&w);
         if (w.input_ended && w.given == w.taken)
             break;
-        /* Memory comes back a moment after the response that held it. */
         if (!gave)
-            wakeup_wait(awaited, last_slot(&w)->waits_for_memory ? MEMORY_POLL_MS : -1);
+            await_news(&w, awaited);
     }
     progress_end();
     free(w.slots);

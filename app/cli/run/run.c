@@ -42,6 +42,7 @@ static status save_stats(engine_stats s, const char *path, diag *err)
         {"preemptions", s.preemptions},
         {"drafts", s.drafts},
         {"accepted_drafts", s.accepted_drafts},
+        {"passes", s.sweeps},
         {"prefill_tokens", s.prefill_tokens},
         {"decode_tokens", s.decode_tokens},
         {"peak_kv_bytes", s.peak_pages_in_use * s.page_bytes},
@@ -71,6 +72,15 @@ static status open_input(const args *a, json_lines **out, diag *err)
     return json_lines_open(args_text(a, "input"), out, err);
 }
 
+static status read_prompt(const args *a, buf *body, diag *err)
+{
+    if (args_has(a, "max-memory"))
+        return diag_set(err, ERR_BAD_INPUT,
+                        "--max-memory cannot generate; it is for scoring, with --input and "
+                        "requests whose max_tokens is 0 or 1");
+    return turn_body(a, body, err);
+}
+
 static status answer(const args *a, service *p, json_lines *input, span body, diag *err)
 {
     TRY(wakeup_start(err));
@@ -89,9 +99,12 @@ static status run(const args *a, diag *err)
     service *p = NULL;
     buf body = {0};
     lookout l = {0};
-    status s = args_has(a, "input") ? open_input(a, &input, err) : turn_body(a, &body, err);
+    status s = args_has(a, "input") ? open_input(a, &input, err) : read_prompt(a, &body, err);
+    service_config config = {0};
+    if (s == OK && input)
+        config.engine.sweep = sweep_rule_for(args_text(a, "input"), args_has(a, "policies"));
     if (s == OK)
-        s = service_from_command(a, (service_config){0}, &p, err);
+        s = service_from_command(a, config, &p, err);
     if (s == OK) {
         l.writer = service_recorder(p);
         s = lookout_start(&l, err);
@@ -115,12 +128,14 @@ const command run_command = {
         "and its receipt's id goes to stderr.\n\n"
         "Each line of --input is an OpenAI request body, with `messages` or `prompt`, or a Batch\n"
         "line. Each gives one line of output, in order: a response, or an error. A bad line costs\n"
-        "only itself, and makes the status 2.",
+        "only itself, and makes the status 2. Scoring, with a max_tokens of 0 or 1, works even "
+        "with a\n"
+        "model that does not fit in memory.",
     .examples = "verbatim run -m HuggingFaceTB/SmolLM2-135M-Instruct \"Why is the sky blue?\"\n"
                 "verbatim run -m ./model --temperature 0.8 --seed 7 --json \"Name a colour.\"\n"
                 "verbatim run -m ./model --input requests.jsonl > responses.jsonl",
     .flags = {model_flags, run_flags, turn_flags, store_flags, recorder_flags, arithmetic_flags,
-              memory_flags, engine_flags},
+              memory_flags, sweep_flags, engine_flags},
     .max_operands = 1,
     .run = run,
 };

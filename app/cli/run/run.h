@@ -16,3 +16,6 @@ status run_turn(service *p, span body, const char *route, diag *err);
 
 /* Prints a line for each request. */
 status run_requests(service *p, json_lines *input, const char *route, diag *err);
+
+/* When the requests in that file may go block by block, as far as a look at it tells. */
+sweep_rule sweep_rule_for(const char *path, bool has_policies);

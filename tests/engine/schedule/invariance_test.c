@@ -152,7 +152,6 @@ static void sweep_all(const tiny *m, const profile *p, const job *jobs, const ou
         batch[i] = (submission){.job = &jobs[i % JOBS], .proposed = &alone[i % JOBS]};
     diag err;
     engine *e = tiny_engine(m, (engine_config){.backend = {.arithmetic = p->name, .threads = 2},
-                                               .may_sweep = true,
                                                .max_memory = SIZE_MAX});
     assert_ok(engine_run_batch(e, batch, COUNT_OF(batch), got, &err));
     engine_stats stats = engine_get_stats(e);

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -81,6 +82,15 @@ def has_sanitizer_report(stderr):
     return "Sanitizer:" in stderr or ": runtime error: " in stderr
 
 
+# A child's peak starts from its parent's, so a small process stands between.
+MEASURE = """
+import os, sys
+_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
+print(usage.ru_maxrss, file=sys.stderr)
+sys.exit(os.waitstatus_to_exitcode(status))
+"""
+
+
 class Verbatim:
     """Runs the program, with a store of its own inside `folder`. Arguments may be paths or
     numbers. `env` adds to the environment, and a value of None there removes a variable."""
@@ -116,6 +126,13 @@ class Verbatim:
         reported = has_sanitizer_report(result.stderr)
         assert result.status >= 0 and not reported, f"status {result.status}\n{result.stderr}"
         return result
+
+    def measured(self, *args, **options):
+        """The result, and the peak of its resident memory in bytes."""
+        python = Verbatim(self.folder, sys.executable)
+        result = python("-S", "-c", MEASURE, self.program, *args, **options)
+        stderr, _, peak = result.stderr.rstrip("\n").rpartition("\n")
+        return result._replace(stderr=stderr), int(peak) << 10
 
     def answers(self, model, bodies, *flags, **options):
         """The responses of `run --input` to these request bodies, which must all succeed."""

@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import sys
 
 import pytest
 
@@ -118,19 +117,12 @@ def test_more_requests_than_the_window_holds_come_out_in_order(verbatim, tiny_mo
     assert verbatim("replay", "--all", "--json").ok().json()["matched"] == 600
 
 
-# A child's peak starts from its parent's, so a small process stands between.
-MEASURE = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss // 1024)
-"""
-
-
 @pytest.mark.skipif(not SOAKING, reason="tools/soak runs it")
 def test_memory_is_flat_in_the_number_of_requests(verbatim, tiny_model, tmp_path):
     def mebibytes(*arguments):
-        python = Verbatim(tmp_path, sys.executable)
-        return int(python("-c", MEASURE, verbatim.program, *arguments).ok().stdout)
+        result, peak = verbatim.measured(*arguments, stdout=subprocess.DEVNULL)
+        result.ok()
+        return peak >> 20
 
     peaks = {}
     for count in (2_000, 20_000):

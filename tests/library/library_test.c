@@ -335,6 +335,10 @@ START_TEST(options_reach_the_answer_and_its_receipt)
     ck_assert_str_eq(json_member_text(json_member(response, "audit"), "policy"), "p@2");
     succeeds(verbatim_replay("{\"store\":[\"other\"],\"caller\":\"ann\"}", &report, &error));
     ck_assert_int_eq(json_integer_value(json_member(take(report), "matched")), 1);
+    succeeds(
+        verbatim_replay("{\"store\":\"other\",\"all\":true,\"max-memory\":\"3G\"}", NULL, &error));
+    fails(verbatim_replay("{\"store\":\"other\",\"all\":true,\"max-memory\":\"1M\"}", NULL, &error),
+          VERBATIM_UNAVAILABLE, "needs --max-memory");
     fails(verbatim_replay("{\"store\":\"other\",\"caller\":\"bob\"}", NULL, &error),
           VERBATIM_UNAVAILABLE, "no receipt was selected");
 }

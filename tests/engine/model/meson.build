@@ -4,3 +4,4 @@ check_tests += [
 ]
 threaded_tests += ['engine/model/model']
 executable('driver', 'driver.c', dependencies: core_dep)
+executable('ranges_driver', 'ranges_driver.c', dependencies: core_dep)

@@ -1,12 +1,15 @@
 /* Opening, streaming, hashing and finding models. bad_files_test.py has the damaged ones. */
 #include "engine/model/copy.h"
+#include "engine/model/hasher.h"
 #include "engine/model/model.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #include "base/file.h"
 #include "base/json_read.h"
+#include "base/thread.h"
 #include "engine/blocks/weights.h"
 #include "service/hub/cache.h"
 #include "service/hub/hub.h"
@@ -237,6 +240,111 @@ START_TEST(the_digest_describes_the_bytes_that_were_used)
 }
 END_TEST
 
+START_TEST(a_hash_is_the_same_on_a_thread_of_its_own)
+{
+    static const size_t sizes[] = {0, 1, 256 << 10, 5 << 20, (5 << 20) + 77};
+    size_t n = sizes[_i];
+    char *bytes = mem_new(n + 1, 1);
+    for (size_t at = 0; at < n; at += 61)
+        bytes[at] = byte_of(0, at);
+    digest want = sha256((span){bytes, n});
+    hasher *h = hasher_begin(true);
+    for (size_t at = 0, step = 1; at < n; at += step) {
+        step = MIN(3 * step, n - at);
+        hasher_add(h, bytes + at, step);
+        memset(bytes + at, 0, step);
+    }
+    ck_assert(digest_equal(hasher_end(h), want));
+    free(bytes);
+}
+END_TEST
+
+static model_weights *described(model *m)
+{
+    diag err;
+    model_weights *w = weights_declare(&m->arch);
+    assert_ok(m->weights.describe(m, &w->list, &err));
+    return w;
+}
+
+/* No wrong byte may reach the sink, even if it then fails. */
+static status stream_as_a_range(model *m, const model_weights *w, diag *err)
+{
+    tally t = {0};
+    status s = m->weights.stream_some(m, &w->list, 0, w->list.tensors.n, count_piece, &t, err);
+    ck_assert_uint_eq(t.wrong_bytes, 0);
+    ck_assert(s != OK || t.rows[place_of("embedding")] == VOCAB);
+    return s;
+}
+
+START_TEST(a_settled_file_may_be_replaced_but_not_cut_or_changed)
+{
+    diag err;
+    make_model("m", true);
+    model_files files = hash_model();
+    model *m = open_model();
+    model_weights *w = described(m);
+    assert_ok(m->weights.settle(m, &w->list, &err));
+    ck_assert(digest_equal(m->digest, model_files_digest(&files)));
+
+    put("other", "not these");
+    ck_assert_int_eq(rename(scratch_path("m/other"), scratch_path("m/a.safetensors")), 0);
+    assert_ok(stream_as_a_range(m, w, &err));
+    ck_assert_int_eq(truncate(scratch_path("m/b.safetensors"), 700000), 0);
+    assert_fails(stream_as_a_range(m, w, &err), ERR_UNAVAILABLE, "b.safetensors was cut short");
+    ck_assert_int_eq(truncate(scratch_path("m/b.safetensors"), 2000000), 0);
+    assert_fails(stream_as_a_range(m, w, &err), ERR_UNAVAILABLE, "b.safetensors has changed");
+    vec_free(&files);
+    weights_free(w);
+    model_close(m);
+}
+END_TEST
+
+START_TEST(listed_weights_that_differ_do_not_settle_and_give_no_range)
+{
+    diag err;
+    model *m;
+    make_model("m", true);
+    model_files listed = hash_model();
+    change_last_byte("c.safetensors");
+    assert_ok(model_begin(folder, &listed, &m, &err));
+    model_weights *w = described(m);
+    assert_fails(m->weights.settle(m, &w->list, &err), ERR_UNAVAILABLE, "c.safetensors has SHA");
+    assert_fails(stream_as_a_range(m, w, &err), ERR_UNAVAILABLE, "has not been taken");
+    vec_free(&listed);
+    weights_free(w);
+    model_close(m);
+}
+END_TEST
+
+static void *describe_often(void *m)
+{
+    for (int i = 0; i < 20; i++)
+        weights_free(described(m));
+    return NULL;
+}
+
+START_TEST(ranges_outlast_other_descriptions)
+{
+    diag err;
+    make_model("m", false);
+    model *m = open_model();
+    model_weights *w = described(m);
+    assert_ok(m->weights.settle(m, &w->list, &err));
+    pthread_t other;
+    ck_assert_int_eq(thread_start(&other, NULL, describe_often, m), 0);
+    assert_ok(stream_as_a_range(m, w, &err));
+    pthread_join(other, NULL);
+
+    arch wider = m->arch;
+    wider.vocab++;
+    assert_fails(stream(m, &wider, &(tally){0}, &err), ERR_BAD_MODEL, "in use with another shape");
+    assert_ok(stream_as_a_range(m, w, &err));
+    weights_free(w);
+    model_close(m);
+}
+END_TEST
+
 static void add_entry(json_t *header, const char *stem, const char *ending, const char *type,
                       json_t *shape, int bytes, int *end)
 {
@@ -301,10 +409,29 @@ START_TEST(a_scale_that_changes_between_its_hash_and_its_use_is_named)
     diag err;
     off_t place = make_quantised_model();
     model *m = open_model();
-    model_weights *w = weights_declare(&m->arch);
-    assert_ok(m->weights.describe(m, &w->list, &err));
+    model_weights *w = described(m);
     assert_fails(m->weights.stream(m, &w->list, change_a_hashed_scale, &place, &err), ERR_BAD_MODEL,
                  "down_proj.weight_scale changed");
+    weights_free(w);
+    model_close(m);
+}
+END_TEST
+
+static status ignore_piece(void *context, const weight_piece *p, diag *err)
+{
+    (void)context, (void)p, (void)err;
+    return OK;
+}
+
+START_TEST(what_was_read_aside_must_be_what_settles)
+{
+    diag err;
+    off_t place = make_quantised_model();
+    model *m = open_model();
+    model_weights *w = described(m);
+    assert_ok(m->weights.stream(m, &w->list, ignore_piece, NULL, &err));
+    assert_ok(change_a_hashed_scale(&place, NULL, &err));
+    assert_fails(m->weights.settle(m, &w->list, &err), ERR_BAD_MODEL, "weight_scale changed");
     weights_free(w);
     model_close(m);
 }
@@ -485,6 +612,11 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, every_row_streams_once_and_every_byte_is_hashed, 0, 2);
     tcase_add_test(tests, a_stream_fails_cleanly);
     tcase_add_test(tests, the_digest_describes_the_bytes_that_were_used);
+    tcase_add_loop_test(tests, a_hash_is_the_same_on_a_thread_of_its_own, 0, 5);
+    tcase_add_test(tests, a_settled_file_may_be_replaced_but_not_cut_or_changed);
+    tcase_add_test(tests, listed_weights_that_differ_do_not_settle_and_give_no_range);
+    tcase_add_test(tests, ranges_outlast_other_descriptions);
+    tcase_add_test(tests, what_was_read_aside_must_be_what_settles);
     tcase_add_test(tests, a_scale_that_changes_between_its_hash_and_its_use_is_named);
     tcase_add_test(tests, a_scale_beside_plain_weights_is_refused_unless_a_receipt_lists_it);
     tcase_add_test(tests, a_list_opens_its_own_files_and_names_one_that_differs);

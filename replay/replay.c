@@ -87,11 +87,11 @@ static void enter(replayer *r, entry *e)
         give_oldest(r);
 }
 
-static void tell_estimate(replayer *r, size_t tokens)
+static void tell_estimate(replayer *r, sweep_load first)
 {
     rig *g = &r->current;
     const sweep_watcher *w = &r->config.watcher;
-    amount all = {MAX(g->expected.receipts, r->receipts), MAX(g->expected.tokens, tokens)};
+    amount all = {MAX(g->expected.receipts, first.jobs), MAX(g->expected.tokens, first.tokens)};
     if (!g->is_estimated && w->on_estimate)
         w->on_estimate(w->user, all.receipts, all.tokens,
                        engine_sweep_seconds(sweeper(r), (double)all.tokens, (double)all.receipts));
@@ -116,9 +116,10 @@ static void sweep_window(replayer *r)
     entry *e;
     STAILQ_FOREACH(e, &r->window, next)
     tokens += e->tokens;
-    if (!engine_depart(sweeping).jobs)
+    sweep_load load = engine_depart(sweeping);
+    if (!load.jobs)
         return;
-    tell_estimate(r, tokens);
+    tell_estimate(r, load);
     STAILQ_FOREACH(e, &r->window, next)
     {
         while (!r->is_abandoned && !rerun_await(&e->again, POLL_SECONDS))

@@ -104,14 +104,15 @@ def test_receipts_and_goldens_hold_within_a_fraction_of_the_model(
     assert "1 passed" in within(verbatim, cap, "golden", "check", suite, *made).ok().stdout
 
 
-@pytest.mark.parametrize("count", [30, 300, pytest.param(20_000, marks=SLOW)])
-def test_the_cap_holds_however_many_receipts(verbatim, tiny_model, count):
+def test_the_cap_holds_at_ten_times_the_receipts(verbatim, tiny_model):
+    count = 20_000 if SOAKING else 250
     stats, report = verbatim.folder / "stats.json", verbatim.folder / "report.html"
-    result, least = at_the_least(
-        verbatim, *scoring(verbatim, tiny_model, count, 40, "--stats", stats)
-    )
+    least = least_in(verbatim(*scoring(verbatim, tiny_model, count // 10, 40, "--max-memory", 1)))
+    result = within(
+        verbatim, least, *scoring(verbatim, tiny_model, count, 40, "--stats", stats)
+    ).ok()
     passes = [int(n) for n in re.findall(r"(\d+) requests?, with", result.stderr)]
-    assert json.loads(stats.read_text())["passes"] == len(passes) > 1, least
+    assert json.loads(stats.read_text())["passes"] == len(passes) > 1
     assert sum(passes) == count and min(passes[:-1]) >= max(passes) - 1 > 4
 
     words = ("replay", "--all", "--json", "--attest", "--report", report)

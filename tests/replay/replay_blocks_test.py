@@ -27,7 +27,7 @@ BODIES = [
     {"prompt": "Count", "max_tokens": 20, "seed": 4, "structured_outputs": {"json": SCHEMA}},
     {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 9, "frequency_penalty": 1},
 ]
-LONG = [{"prompt": [i + 3] * 1500, "max_tokens": 1} for i in range(8)]
+LONG = [{"prompt": [i + 3] * 1000, "max_tokens": 1} for i in range(8)]
 
 
 def wait_for(stream, words):

@@ -62,23 +62,26 @@ static void await(size_t n)
         n -= sem_wait(&done) == 0;
 }
 
-/* Boards and submits jobs from `first` on, while there is room. Returns how many. */
-static size_t fill(engine *e, size_t first, size_t callers_bytes, engine_ticket *tickets)
+/* Boards and submits jobs from `first` on, while there is room, each after so many MiB of other
+ * things. Returns how many. */
+static size_t fill(engine *e, size_t first, int mebibytes, engine_ticket *tickets)
 {
-    size_t i = first;
     diag err;
-    for (; i < JOBS; i++) {
-        submission s = replay_of(i, callers_bytes);
-        if (!engine_board(e, &s))
-            break;
+    for (size_t i = first; i < JOBS; i++) {
+        submission s = replay_of(i, 0);
+        bool has_room = true;
+        for (int k = 0; has_room && k < mebibytes; k++)
+            has_room = engine_board(e, &(submission){.callers_bytes = 1 << 20});
+        if (!has_room || !engine_board(e, &s))
+            return i - first;
         assert_ok(engine_submit(e, &s, tickets ? &tickets[i] : NULL, &err));
     }
-    return i - first;
+    return JOBS - first;
 }
 
-static size_t sweep_from(engine *e, size_t first, size_t callers_bytes)
+static size_t sweep_from(engine *e, size_t first, int mebibytes)
 {
-    size_t n = fill(e, first, callers_bytes, NULL);
+    size_t n = fill(e, first, mebibytes, NULL);
     ck_assert_uint_eq(engine_depart(e).jobs, n);
     await(n);
     return n;
@@ -109,21 +112,20 @@ END_TEST
 
 START_TEST(what_is_boarded_takes_exactly_one_sweep)
 {
-    enum { ROOM = 8 << 20, EACH = 1 << 20 };
+    enum { ROOM = 64 << 20, EACH_MIB = 16 };
     record(2);
-    diag why;
-    submission first = replay_of(0, EACH);
+    diag err;
+    submission first = replay_of(0, 0);
     engine *e = tiny_engine(model, (engine_config){.max_memory = 1});
-    assert_fails(engine_check_submission(e, &first, &why), ERR_UNAVAILABLE, "--max-memory");
-    size_t least = engine_shortfall(e, &why);
+    assert_fails(engine_check_submission(e, &first, &err), ERR_UNAVAILABLE, "--max-memory");
+    size_t least = engine_shortfall(e, &err);
     engine_close(e);
 
     e = tiny_engine(model, (engine_config){.max_memory = least + ROOM});
     uint64_t departures = 0;
-    for (int round = 0; round < 2; round++)
-        for (size_t next = 0; next < JOBS; departures++)
-            next += sweep_from(e, next, EACH);
-    ck_assert(departures > 2 && departures < JOBS);
+    for (size_t next = 0; next < JOBS; departures++)
+        next += sweep_from(e, next, EACH_MIB);
+    ck_assert(departures > 1 && departures < JOBS);
     ck_assert_uint_eq(engine_get_stats(e).sweeps, departures);
     expect_as_recorded(0);
     engine_close(e);

@@ -6,11 +6,6 @@
 
 enum { HUGE_PAGE = 2 << 20, SMALL_PAGE = 1 << 16 };
 
-typedef struct {
-    device base;
-    size_t allocated;
-} cpu_device;
-
 static size_t mapped_size(size_t bytes)
 {
     return ROUND_UP(MAX(bytes, 1), SMALL_PAGE);
@@ -29,7 +24,7 @@ static status cpu_alloc(device *d, size_t bytes, const char *what, void **out, d
         munmap(start, lead);
     munmap(start + lead + size, HUGE_PAGE - lead);
     madvise(start + lead, size, MADV_HUGEPAGE);
-    ((cpu_device *)d)->allocated += bytes;
+    d->allocated += bytes;
     *out = start + lead;
     return OK;
 }
@@ -39,7 +34,7 @@ static void cpu_release(device *d, void *memory, size_t bytes)
     if (!memory)
         return;
     munmap(memory, mapped_size(bytes));
-    ((cpu_device *)d)->allocated -= bytes;
+    d->allocated -= bytes;
 }
 
 static status cpu_alloc_staging(device *d, size_t bytes, void **out, diag *err)
@@ -59,8 +54,8 @@ static void cpu_release_staging(device *d, void *memory, size_t bytes)
 static size_t cpu_free_bytes(device *d)
 {
     size_t usable = cpu_usable_memory(), reservable = cpu_reservable_memory();
-    size_t allocated = ((cpu_device *)d)->allocated;
-    return MIN(usable - MIN(usable, allocated), (reservable - MIN(reservable, allocated)) / 2);
+    return MIN(usable - MIN(usable, d->allocated),
+               (reservable - MIN(reservable, d->allocated)) / 2);
 }
 
 static void cpu_copy(device *d, void *to, const void *from, size_t bytes)
@@ -108,10 +103,10 @@ device *cpu_device_new(int threads)
         .wait = cpu_wait,
         .close = cpu_close,
     };
-    cpu_device *d = mem_new(1, sizeof *d);
-    d->base = (device){.ops = &ops,
-                       .kind = DEVICE_CPU,
-                       .name = "cpu",
-                       .threads = pool_new(threads ? threads : cpu_usable_cores())};
-    return &d->base;
+    device *d = mem_new(1, sizeof *d);
+    *d = (device){.ops = &ops,
+                  .kind = DEVICE_CPU,
+                  .name = "cpu",
+                  .threads = pool_new(threads ? threads : cpu_usable_cores())};
+    return d;
 }

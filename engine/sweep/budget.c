@@ -13,9 +13,10 @@ enum {
     ROW_NOTES = 256, /* bytes beside its values: its token, and what is drawn from it */
     PAGE_NOTES = 1024,
     STRAND_NOTES = 4096,
-    SLACK = 20 << 20,    /* threads, the readers' buffers, and huge pages that are partly used */
-    VARIATION = 4 << 20, /* of the rest of the process, from run to run */
-    PEAK_VARIATION = 32, /* and 1 part in so many of its peak */
+    SLACK = 20 << 20, /* threads, the readers' buffers, and huge pages that are partly used */
+    STACK_BYTES = 128 << 10, /* that a kernel's thread uses */
+    VARIATION = 4 << 20,     /* of the rest of the process, from run to run */
+    PEAK_VARIATION = 32,     /* and 1 part in so many of its peak */
 };
 
 static step_limits limits_of(const arch *a, int32_t rows, int32_t positions)
@@ -61,6 +62,8 @@ static void find_limit(forward *f, memory_cap cap, sweep_budget *b)
     malloc_trim(0);
     b->others =
         cpu_resident_memory() + cap.kept_back + SLACK + forward_weights(f)->list.settled_bytes;
+    if (d->kind == DEVICE_CPU) /* the kernels' scratch, which is not touched yet */
+        b->others += d->allocated + (size_t)pool_threads(d->threads) * STACK_BYTES;
     if (d->kind == DEVICE_CUDA)
         available = b->others + available / 10 * 9;
     else if (!cap.most)

@@ -7,7 +7,7 @@
 #include "base/device/cpu.h"
 #include "engine/sweep/pace.h"
 
-enum { NEAR_THE_CAP = 4 << 20 };
+enum { NEAR_THE_CAP = 4 << 20, STEP_SECONDS = 2, EFFICIENT_ROWS = 128 };
 
 struct sweep {
     arch arch;
@@ -210,11 +210,21 @@ static row_range needed_rows(const sweep *s, row_range rows)
     return rows;
 }
 
+/* A cancellation waits for a step, so that is kept short; but each step reads all the experts. */
+static step_limits limits_now(const sweep *s)
+{
+    step_limits limits = s->budget.limits;
+    double rows = STEP_SECONDS * s->fmas_per_second / MAX(row_fmas(s, s->block, s->keys), 1);
+    if (!has_experts(s) && rows < limits.rows)
+        limits.rows = MIN(ROUND_UP((int32_t)rows + 1, EFFICIENT_ROWS), limits.rows);
+    return limits;
+}
+
 /* The next rows of a block that has no state. None at its end. */
 static row_range rows_from(const sweep *s, int32_t row)
 {
     row_range rest = needed_rows(s, (row_range){row, (int32_t)s->cargo.strands.rows.n - row});
-    return needed_rows(s, (row_range){rest.first, MIN(rest.n, s->budget.limits.rows)});
+    return needed_rows(s, (row_range){rest.first, MIN(rest.n, limits_now(s).rows)});
 }
 
 static const matrix *next_experts(void *self)
@@ -247,8 +257,9 @@ static status run_rows(sweep *s, diag *err)
     bool has_state = b && block_kind_of(b)->state, cells = b && b->type == BLOCK_DELTA_NET;
     step *st = forward_next_step(s->forward);
     row_range rows = has_state ? (row_range){s->row, 0} : rows_from(s, s->row);
+    step_limits limits = limits_now(s);
     if (has_state)
-        strands_fill_step(&s->cargo.strands, s->row, &s->budget.limits, cells, st);
+        strands_fill_step(&s->cargo.strands, s->row, &limits, cells, st);
     rows.n = st->n_rows = has_state ? st->n_rows : rows.n;
     sweep_row *each = s->cargo.strands.rows.at + rows.first;
     for (int32_t i = 0; i < rows.n; i++) {

@@ -97,9 +97,10 @@ def test_receipts_and_goldens_hold_within_a_fraction_of_the_model(
     model, cap = deep_models(kind), 60 * MIB
     assert size_of(model) > 2.8 * cap
     suite = write_json_lines(verbatim.folder / "x.jsonl", [{"custom_id": "a", **QUESTION}])
-    made = ("-m", model, "--arithmetic", profile)
+    made = ("-m", model, "--threads", 2, "--arithmetic", profile)
     verbatim("run", "--input", suite, "--no-model-archive", *made).ok()
-    assert within(verbatim, cap, "replay", "--all", "--json").ok().json()["matched"] == 1
+    replayed = within(verbatim, cap, "replay", "--all", "--json", "--threads", 2)
+    assert replayed.ok().json()["matched"] == 1
     verbatim("golden", "record", suite, *made).ok()
     assert "1 passed" in within(verbatim, cap, "golden", "check", suite, *made).ok().stdout
 
@@ -154,6 +155,11 @@ def test_the_cap_holds_while_a_large_tokenizer_is_read(verbatim, tiny_model, tmp
     (model / "tokenizer.json").write_text(json.dumps(file | {"notes": [{}] * 400_000}))
     verbatim.answers(model, [QUESTION])
     assert at_the_least(verbatim, "replay", "--all")[1] > 80 * MIB
+
+
+def test_the_cap_holds_with_many_threads_and_a_large_vocabulary(verbatim, tiny_models):
+    model = tiny_models(vocab_size=1 << 16, hidden_size=64, head_dim=64)
+    at_the_least(verbatim, *scoring(verbatim, model, 1, 64, "--threads", 64))
 
 
 def limited(size):

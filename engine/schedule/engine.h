@@ -43,8 +43,7 @@ typedef struct {
     bool unsigned_work;
 
     /* When it *sweeps* (engine/sweep/sweep.h). It then takes only jobs whose tokens are all known:
-     * replays, and those of at most one new token. The weights' source must last until it closes.
-     */
+     * replays, and those of at most one new token. The weights' source must outlast it. */
     sweep_rule sweep;
     size_t max_memory;     /* for the whole process; with it, it sweeps under any rule */
     size_t callers_memory; /* of that, what the caller will come to use beside its jobs */

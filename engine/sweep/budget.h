@@ -26,7 +26,7 @@ step_limits budget_limits(const arch *a, int32_t positions);
 
 /* Chooses the limits, and readies `f` for parts. */
 status budget_make(forward *f, const arch *a, const conveyor *c, int32_t positions, memory_cap cap,
-                   sweep_budget *out, diag *err);
+                   sweep_budget *b, diag *err);
 
 typedef struct {
     size_t rows, pages, strands, longest;

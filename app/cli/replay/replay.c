@@ -132,7 +132,8 @@ static status replay(const args *a, diag *err)
     if (args_has(a, "merge"))
         return merge(a, err);
     display d = {.args = a,
-                 .session.host = {show_result, carries_on, &d, {show_estimate, show_progress}}};
+                 .session.host = {show_result, carries_on, &d,
+                                  .watcher = {show_estimate, show_progress, NULL}}};
     status ended = replay_session_from_args(a, &progress_of_models, &d.session, err);
     progress_end();
     if (ended == OK)

@@ -160,7 +160,7 @@ static void try_engine(const char *folder, size_t max_memory)
     loaded_model m;
     engine_config config = {{.device = "cpu", .threads = 1},
                             .max_context = 256,
-                            .may_sweep = true,
+                            .sweep = SWEEP_IF_TIGHT,
                             .max_memory = max_memory};
     need(loaded_model_open(folder, &config, &m, &err) == OK);
     job j = job_defaults(&m.model->arch);

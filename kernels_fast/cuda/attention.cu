@@ -4,47 +4,26 @@
 #include "kernels_fast/cuda/entries.h"
 #include "kernels_invariant/cuda/attention_rows.cuh"
 
-/* In prefill, the third takes the shared memory that the invariant kernel keeps its fold in. */
-constexpr int RING_STAGES = 3;
-static_assert(RING_STAGES == DECODE_STAGES, "decode's warps exchange scores after the last stage");
-
-template <int DIM> constexpr int RING_BYTES = RING_STAGES * KV_STAGE_BYTES<DIM>;
-
-/* Calls add(stage, page) for each page of the keys, with the next two on their way. */
-template <int DIM, int THREADS, class Add>
-DEVICE void stream_pages(const attention_job &job, const key_range &keys, Add add)
-{
-    auto stage_of = [](unsigned page) {
-        return shared_address(shared_memory()) + page % RING_STAGES * KV_STAGE_BYTES<DIM>;
-    };
-    int first = keys.begin / PAGE_TOKENS;
-    for (int page = first; page < first + RING_STAGES - 1; page++)
-        load_page<DIM, THREADS>(stage_of(page), job, keys, page);
-    for (int page = first; page * PAGE_TOKENS < keys.end; page++) {
-        copy_wait<RING_STAGES - 2>();
-        __syncthreads(); /* this page has arrived, and every warp has left the one before */
-        int ahead = page + RING_STAGES - 1;
-        load_page<DIM, THREADS>(stage_of(ahead), job, keys, ahead);
-        add(stage_of(page), page);
-    }
-}
-
 /* ---- Prefill ---- */
 
+/* The third stage takes the shared memory that the invariant kernel keeps its fold in. */
+template <int DIM> using unfolded_stream = page_stream<DIM, PREFILL_WIDTH<DIM>, 3>;
+
 template <int DIM>
-DEVICE softmax_state<DIM / 8> walk_unfolded(const attention_job &job, const key_range &keys,
+DEVICE prefill_state<DIM> walk_unfolded(const attention_job &job, const key_range &keys,
                                             const uint32_t (&q)[DIM / 16][4],
                                             const int positions[2])
 {
-    softmax_state<DIM / 8> state;
-    stream_pages<DIM, PREFILL_WARPS * WARP>(job, keys, [&](uint32_t stage, int page) {
-        add_prefill_page<DIM, approximate_math>(state, job, q, stage, page, positions);
-    });
+    prefill_state<DIM> state;
+    auto add = [&](uint32_t stage, int page, auto await_values) {
+        add_prefill_page<DIM, approximate_math>(state, job, q, stage, page, positions, await_values);
+    };
+    unfolded_stream<DIM>::walk(job, keys, [] {}, add);
     return state;
 }
 
 template <int DIM>
-static __global__ void __launch_bounds__(PREFILL_WARPS *WARP, 2) fast_prefill(attention_job job)
+static __global__ void __launch_bounds__(ATTENTION_THREADS, 2) fast_prefill(attention_job job)
 {
     prefill_tile<DIM, walk_unfolded<DIM>>(job);
 }
@@ -69,9 +48,8 @@ DEVICE key_cut cut_keys(const split_job &s, int position)
 
 /* Grid: heads, spans, pieces. */
 template <int DIM>
-static __global__ void __launch_bounds__(DECODE_WARPS *WARP) fast_decode(split_job s)
+static __global__ void __launch_bounds__(ATTENTION_THREADS) fast_decode(split_job s)
 {
-    constexpr int N = DIM / DECODE_WARPS / 8;
     follow_previous_kernel();
     const attention_job &job = s.job;
     decode_rows mine = decode_rows_of(job);
@@ -87,11 +65,11 @@ static __global__ void __launch_bounds__(DECODE_WARPS *WARP) fast_decode(split_j
     keys.end = min(keys.end, start_of(piece + 1));
 
     uint32_t q[DIM / 16][4] = {};
-    load_query<DIM>(q, 0, job, mine.row, mine.head);
-    softmax_state<N> state;
-    stream_pages<DIM, DECODE_WARPS * WARP>(job, keys, [&](uint32_t stage, int page) {
-        add_decode_page<DIM, approximate_math>(state, job, q, stage, page, mine.position);
-    });
+    decode_state<DIM> state;
+    auto add = [&](uint32_t stage, int page, auto await_values) {
+        add_decode_page<DIM, approximate_math>(state, job, q, stage, page, mine.position, await_values);
+    };
+    decode_stream<DIM>::walk(job, keys, [&] { load_query<DIM>(q, 0, job, mine.row, mine.head); }, add);
     store_decoded<DIM>(state, job, mine, cut.pieces == 1, piece);
 }
 
@@ -123,7 +101,7 @@ template <int DIM> static void launch_split_decodes(kernel_table *t, const atten
     s.job.partials = (float *)own->scratch;
     launch(
         t, "fast decode attention", fast_decode<DIM>,
-        {dim3(head_blocks, spans, s.job.segments), DECODE_WARPS * WARP, DECODE_SHARED_BYTES<DIM>},
+        {dim3(head_blocks, spans, s.job.segments), ATTENTION_THREADS, DECODE_SHARED_BYTES<DIM>},
         s);
     if (s.job.segments > 1)
         launch(t, "the fast attention fold", fast_fold<DIM>, {dim3(job.a.shape.heads, spans), DIM},
@@ -136,10 +114,11 @@ template <int DIM> static void launch_fast_attention(kernel_table *t, const atte
     if (a->rows.n_decodes)
         launch_split_decodes<DIM>(t, job);
     launch(t, "fast prefill attention", fast_prefill<DIM>,
-           {prefill_grid(job), PREFILL_WARPS * WARP, RING_BYTES<DIM>}, job);
+           {prefill_grid<DIM>(job), ATTENTION_THREADS, unfolded_stream<DIM>::BYTES}, job);
 }
 
 void cuda_fast_attention(kernel_table *t, const attention_args *a)
 {
-    (a->shape.head_dim == 64 ? launch_fast_attention<64> : launch_fast_attention<128>)(t, a);
+    int dim = a->shape.head_dim;
+    (dim == 64 ? launch_fast_attention<64> : dim == 128 ? launch_fast_attention<128> : launch_fast_attention<256>)(t, a);
 }

@@ -7,11 +7,11 @@
 
 /* ---- Prefill ---- */
 
-/* At a head size of 128 a thread block takes 96 KiB: any GPU holds one, and an H100 two. */
-constexpr int PREFILL_STAGES = 2;
+template <int DIM> using prefill_stream = page_stream<DIM, PREFILL_WIDTH<DIM>, 2>;
 
+/* A thread block takes at most 96 KiB: any GPU holds one, and an H100 two. */
 template <int DIM>
-constexpr int PREFILL_SHARED_BYTES = PREFILL_STAGES * KV_STAGE_BYTES<DIM> + PREFILL_ROWS * DIM * 4;
+constexpr int PREFILL_SHARED_BYTES = prefill_stream<DIM>::BYTES + PREFILL_ROWS * PREFILL_WIDTH<DIM> * 4;
 
 /* The fold of the finished segments. Its outputs are in shared memory, each thread's its own. */
 struct folded {
@@ -49,38 +49,30 @@ template <int N> DEVICE void fold_into(softmax_state<N> &state, folded &total, f
 
 /* The state of all the keys, for two halves at these positions. */
 template <int DIM>
-DEVICE softmax_state<DIM / 8> walk_keys(const attention_job &job, const key_range &keys,
+DEVICE prefill_state<DIM> walk_keys(const attention_job &job, const key_range &keys,
                                         const uint32_t (&q)[DIM / 16][4], const int positions[2])
 {
-    auto stage_of = [](unsigned page) {
-        return shared_address(shared_memory()) + page % PREFILL_STAGES * KV_STAGE_BYTES<DIM>;
-    };
-    auto *outputs = (float4 *)(shared_memory() + PREFILL_STAGES * KV_STAGE_BYTES<DIM>);
-    folded total = {{}, {}, outputs + warp() * (DIM / 8) * WARP + lane()};
-    softmax_state<DIM / 8> state;
+    auto *outputs = (float4 *)(shared_memory() + prefill_stream<DIM>::BYTES);
+    folded total = {{}, {}, outputs + warp() * (PREFILL_WIDTH<DIM> / 8) * WARP + lane()};
+    prefill_state<DIM> state;
     int first = keys.begin / PAGE_TOKENS, last = (keys.end - 1) / PAGE_TOKENS;
-    for (int page = first; page < first + PREFILL_STAGES - 1; page++)
-        load_page<DIM, PREFILL_WARPS * WARP>(stage_of(page), job, keys, page);
-    for (int page = first;; page++) {
-        copy_wait<PREFILL_STAGES - 2>();
-        __syncthreads(); /* this page has arrived, and every warp has left the one before */
-        int ahead = page + PREFILL_STAGES - 1;
-        load_page<DIM, PREFILL_WARPS * WARP>(stage_of(ahead), job, keys, ahead);
-        add_prefill_page<DIM, exact_math>(state, job, q, stage_of(page), page, positions);
-
+    auto add = [&](uint32_t stage, int page, auto await_values) {
+        add_prefill_page<DIM, exact_math>(state, job, q, stage, page, positions, await_values);
         if (page < last && (page + 1) % SEGMENT_PAGES)
-            continue;
+            return;
         if (page / SEGMENT_PAGES > first / SEGMENT_PAGES)
             fold_into(state, total, job.scale);
         if (page == last)
-            return state;
+            return;
         keep_folded(total, state);
         state = {};
-    }
+    };
+    prefill_stream<DIM>::walk(job, keys, [] {}, add);
+    return state;
 }
 
 template <int DIM>
-static __global__ void __launch_bounds__(PREFILL_WARPS *WARP, 2)
+static __global__ void __launch_bounds__(ATTENTION_THREADS, 2)
     attention_prefill(attention_job job)
 {
     prefill_tile<DIM, walk_keys<DIM>>(job);
@@ -101,9 +93,8 @@ DEVICE int next_decode_page(int page)
 
 /* Grid: heads, spans, segments. A sequence of one segment needs no fold. */
 template <int DIM>
-static __global__ void __launch_bounds__(DECODE_WARPS *WARP) attention_decode(attention_job job)
+static __global__ void __launch_bounds__(ATTENTION_THREADS) attention_decode(attention_job job)
 {
-    constexpr int N = DIM / DECODE_WARPS / 8;
     follow_previous_kernel();
     decode_rows mine = decode_rows_of(job);
     const key_range &keys = mine.keys;
@@ -112,28 +103,18 @@ static __global__ void __launch_bounds__(DECODE_WARPS *WARP) attention_decode(at
     if (page * PAGE_TOKENS >= keys.end)
         return;
 
-    auto stage_of = [](unsigned turn) {
-        return shared_address(shared_memory()) + turn % DECODE_STAGES * KV_STAGE_BYTES<DIM>;
-    };
-    int ahead = page;
-    for (int turn = 0; turn < DECODE_STAGES - 1; turn++, ahead = next_decode_page(ahead))
-        load_page<DIM, DECODE_WARPS * WARP>(stage_of(turn), job, keys, ahead);
     uint32_t q[DIM / 16][4] = {};
-    load_query<DIM>(q, 0, job, mine.row, mine.head);
-    softmax_state<N> state;
-    for (int turn = 0; page * PAGE_TOKENS < keys.end; turn++, page = next_decode_page(page)) {
-        copy_wait<DECODE_STAGES - 2>();
-        __syncthreads(); /* this page has arrived, and every warp has left the one before */
-        load_page<DIM, DECODE_WARPS * WARP>(stage_of(turn + DECODE_STAGES - 1), job, keys, ahead);
-        ahead = next_decode_page(ahead);
-        add_decode_page<DIM, exact_math>(state, job, q, stage_of(turn), page, mine.position);
-
-        if (page < mine.position / PAGE_TOKENS && (page + 1) % SEGMENT_PAGES)
-            continue;
+    decode_state<DIM> state;
+    auto add = [&](uint32_t stage, int at, auto await_values) {
+        add_decode_page<DIM, exact_math>(state, job, q, stage, at, mine.position, await_values);
+        if (at < mine.position / PAGE_TOKENS && (at + 1) % SEGMENT_PAGES)
+            return;
         store_decoded<DIM>(state, job, mine, is_one_segment(keys.begin, keys.end),
-                           page / SEGMENT_PAGES);
+                           at / SEGMENT_PAGES);
         state = {};
-    }
+    };
+    decode_stream<DIM>::walk(job, keys, page, [](int at) { return next_decode_page(at); },
+                             [&] { load_query<DIM>(q, 0, job, mine.row, mine.head); }, add);
 }
 
 /* Grid: heads, spans; one thread a dimension. */
@@ -160,7 +141,7 @@ template <int DIM> static void launch_decodes(kernel_table *t, attention_job job
         int spans = MIN(at_once, job.a.rows.n_decodes - job.first_span);
         int ways = ways_to_fill(own, head_blocks * spans);
         launch(t, "decode attention", attention_decode<DIM>,
-               {dim3(head_blocks, spans, MIN(MAX(ways, 2), job.segments)), DECODE_WARPS * WARP,
+               {dim3(head_blocks, spans, MIN(MAX(ways, 2), job.segments)), ATTENTION_THREADS,
                 DECODE_SHARED_BYTES<DIM>},
                job);
         launch(t, "the attention fold", attention_fold<DIM>, {dim3(job.a.shape.heads, spans), DIM},
@@ -173,10 +154,11 @@ template <int DIM> static void launch_attention(kernel_table *t, const attention
     attention_job job = attention_job_for(a);
     launch_decodes<DIM>(t, job);
     launch(t, "prefill attention", attention_prefill<DIM>,
-           {prefill_grid(job), PREFILL_WARPS * WARP, PREFILL_SHARED_BYTES<DIM>}, job);
+           {prefill_grid<DIM>(job), ATTENTION_THREADS, PREFILL_SHARED_BYTES<DIM>}, job);
 }
 
 void cuda_tensor_attention(kernel_table *t, const attention_args *a)
 {
-    (a->shape.head_dim == 64 ? launch_attention<64> : launch_attention<128>)(t, a);
+    int dim = a->shape.head_dim;
+    (dim == 64 ? launch_attention<64> : dim == 128 ? launch_attention<128> : launch_attention<256>)(t, a);
 }

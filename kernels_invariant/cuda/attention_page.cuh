@@ -20,35 +20,8 @@ struct attention_job {
     float *partials;
 };
 
-/* A stage is one KV head's part of a page: the keys' tiles, then the values'. */
+/* One KV head's part of a page has the keys' tiles, then the values'. */
 template <int DIM> constexpr int VALUES_OFFSET = DIM / TILE * TILE_BYTES;
-template <int DIM> constexpr int KV_STAGE_BYTES = 2 * VALUES_OFFSET<DIM>;
-
-/* The keys from `begin` up to `end` of one head of one sequence. */
-struct key_range {
-    const int32_t *pages;
-    int kv_head, begin, end;
-};
-
-/* Starts one group of copies, which is empty past the end. Slots outside the range may hold
- * anything, and 0 x NaN is NaN, so they are loaded as zeros. */
-template <int DIM, int THREADS>
-DEVICE void load_page(uint32_t stage, const attention_job &job, const key_range &keys, int page)
-{
-    if (page * PAGE_TOKENS < keys.end) {
-        const char *from = (char *)job.a.cache.base + keys.pages[page] * job.a.cache.stride +
-                           keys.kv_head * KV_STAGE_BYTES<DIM>;
-        UNROLL
-        for (int first = 0; first < TILE_BYTES; first += THREADS * 16) {
-            int at = first + (int)threadIdx.x * 16, key = page * PAGE_TOKENS + at / LINE_BYTES;
-            UNROLL
-            for (int tile = 0; tile < KV_STAGE_BYTES<DIM>; tile += TILE_BYTES)
-                copy_async_or_zero(stage + tile + at, from + tile + at,
-                                   key >= keys.begin && key < keys.end);
-        }
-    }
-    copy_commit();
-}
 
 template <int DIM>
 DEVICE void load_query(uint32_t (&q)[DIM / 16][4], int half, const attention_job &job, int row,
@@ -165,17 +138,28 @@ DEVICE void add_values(softmax_state<N> &state, const uint32_t (&weights)[KEY_ST
 }
 
 /* Writes one half's finished outputs into the operand, from `first_column` on. */
-template <int N>
-DEVICE void store_half(const softmax_state<N> &state, int half, void *out, int columns, int row,
+template <int DIM, int N>
+DEVICE void store_half(const softmax_state<N> &state, int half, const attention_args &a, int row,
                        int first_column)
 {
-    float sum = state.sum[2 * half];
+    int columns = a.shape.heads * DIM, column = first_column + lane() % 4 * 2;
+    float y[2 * N];
+    UNROLL
+    for (int i = 0; i < 2 * N; i++)
+        y[i] = normalise(state.out[i / 2][2 * half + i % 2], state.sum[2 * half]);
+    if (a.gate) {
+        float gates[2 * N];
+        UNROLL
+        for (int j = 0; j < N; j++) {
+            float2 pair = *(const float2 *)(a.gate + (size_t)row * columns + column + j * 8);
+            gates[2 * j] = pair.x, gates[2 * j + 1] = pair.y;
+        }
+        exact_math::gate(y, gates);
+    }
     UNROLL
     for (int j = 0; j < N; j++)
-        *(uint32_t *)((uint16_t *)out +
-                      tiled_index(columns, row, first_column + j * 8 + lane() % 4 * 2)) =
-            bf16_pair(normalise(state.out[j][2 * half], sum),
-                      normalise(state.out[j][2 * half + 1], sum));
+        *(uint32_t *)((uint16_t *)a.out + tiled_index(columns, row, column + j * 8)) =
+            bf16_pair(y[2 * j], y[2 * j + 1]);
 }
 
 /* Raises `total` to cover `part`, and gives the factors that fold the two. */

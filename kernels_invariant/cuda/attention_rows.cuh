@@ -2,7 +2,7 @@
  * their results go. How the keys are divided is left to the kernel. */
 #pragma once
 
-#include "kernels_invariant/cuda/attention_page.cuh"
+#include "kernels_invariant/cuda/attention_stream.cuh"
 
 static inline attention_job attention_job_for(const attention_args *a)
 {
@@ -13,7 +13,12 @@ static inline attention_job attention_job_for(const attention_args *a)
 /* ---- Prefill ---- */
 
 /* A thread block's rows are (token, head) pairs of one KV head, so the group shares its loads. */
-constexpr int PREFILL_WARPS = 4, PREFILL_ROWS = PREFILL_WARPS * 16;
+constexpr int PREFILL_ROWS = ATTENTION_WARPS * 16;
+
+/* The dimensions of the output that it takes. Registers do not hold 256 beside the queries, so two
+ * blocks then score the same keys. */
+template <int DIM> constexpr int PREFILL_WIDTH = MIN(DIM, 128);
+template <int DIM> using prefill_state = softmax_state<PREFILL_WIDTH<DIM> / 8>;
 
 /* Numbers the tiles of rows, without a running sum: this leaves each span enough, and at most one
  * to spare. For the span after the last, it is their count. */
@@ -23,23 +28,24 @@ MATH_FN int first_tile_of(int span, int first_row, int n_decodes, int group)
 }
 
 /* Empty if every span decodes. */
-static inline dim3 prefill_grid(const attention_job &job)
+template <int DIM> static dim3 prefill_grid(const attention_job &job)
 {
     const step_rows &rows = job.a.rows;
     if (rows.n_spans == rows.n_decodes)
         return dim3(0);
     return dim3(first_tile_of(rows.n_spans, rows.n_rows, rows.n_decodes, job.group) *
-                job.a.shape.kv_heads);
+                job.a.shape.kv_heads * (DIM / PREFILL_WIDTH<DIM>));
 }
 
-template <int DIM, class Math>
-DEVICE void add_prefill_page(softmax_state<DIM / 8> &state, const attention_job &job,
+template <int DIM, class Math, class Await>
+DEVICE void add_prefill_page(prefill_state<DIM> &state, const attention_job &job,
                              const uint32_t (&q)[DIM / 16][4], uint32_t stage, int page,
-                             const int positions[2])
+                             const int positions[2], Await await_values)
 {
     float scores[KEY_FRAGMENTS][4] = {};
     uint32_t weights[KEY_STEPS][4];
     score_keys<DIM>(scores, q, stage, 0);
+    await_values();
     UNROLL
     for (int half = 0; half < 2; half++) {
         hide_unseen_keys(scores, half, page, positions[half], job.a.window);
@@ -55,8 +61,9 @@ template <int DIM, auto WALK> DEVICE void prefill_tile(const attention_job &job)
 {
     follow_previous_kernel();
     const step_rows &rows = job.a.rows;
-    int tile = (int)(gridDim.x - 1 - blockIdx.x) / job.a.shape.kv_heads,
-        kv_head = (int)blockIdx.x % job.a.shape.kv_heads;
+    constexpr int PARTS = DIM / PREFILL_WIDTH<DIM>;
+    int tile = (int)((gridDim.x - 1 - blockIdx.x) / PARTS) / job.a.shape.kv_heads,
+        kv_head = (int)(blockIdx.x / PARTS) % job.a.shape.kv_heads;
     auto first_tile = [&](int s) {
         return first_tile_of(s, rows.spans[s].first_row, rows.n_decodes, job.group);
     };
@@ -79,14 +86,14 @@ template <int DIM, auto WALK> DEVICE void prefill_tile(const attention_job &job)
     }
     key_range keys = {rows.pages + span.first_page, kv_head,
                       first_key(span.first_position + first / job.group, job.a.window),
-                      span.first_position + (min(first + PREFILL_ROWS, count) - 1) / job.group + 1};
-    softmax_state<DIM / 8> state = WALK(job, keys, q, positions);
+                      span.first_position + (min(first + PREFILL_ROWS, count) - 1) / job.group + 1, (int)(blockIdx.x % PARTS) * PREFILL_WIDTH<DIM>};
+    prefill_state<DIM> state = WALK(job, keys, q, positions);
     UNROLL
     for (int half = 0; half < 2; half++)
         if (pairs[half] < count)
-            store_half(state, half, job.a.out, job.a.shape.heads * DIM,
+            store_half<DIM>(state, half, job.a,
                        span.first_row + pairs[half] / job.group,
-                       (kv_head * job.group + pairs[half] % job.group) * DIM);
+                       (kv_head * job.group + pairs[half] % job.group) * DIM + keys.first_d);
 }
 
 /* ---- Decode: the grid is heads, spans, and parts of the keys ---- */
@@ -94,10 +101,13 @@ template <int DIM, auto WALK> DEVICE void prefill_tile(const attention_job &job)
 /* A thread block takes up to eight heads of one KV head, as the rows of half 0. A chain over keys
  * cannot be split, so its warps share out the keys only to score them. Each then weighs them all,
  * and adds up a quarter of the dimensions. */
-constexpr int DECODE_WARPS = KEY_STEPS, DECODE_STAGES = 3, DECODE_HEADS = 8;
+constexpr int DECODE_HEADS = 8;
+static_assert(ATTENTION_WARPS == KEY_STEPS);
 
+template <int DIM> using decode_stream = page_stream<DIM, DIM, 3>;
+template <int DIM> using decode_state = softmax_state<DIM / ATTENTION_WARPS / 8>;
 template <int DIM>
-constexpr int DECODE_SHARED_BYTES = DECODE_STAGES * KV_STAGE_BYTES<DIM> + KEY_FRAGMENTS * WARP * 8;
+constexpr int DECODE_SHARED_BYTES = decode_stream<DIM>::BYTES + KEY_FRAGMENTS * WARP * 8;
 
 static inline int decode_head_blocks(const attention_job &job)
 {
@@ -126,7 +136,7 @@ DEVICE decode_rows decode_rows_of(const attention_job &job)
     int in_group = (int)blockIdx.x / job.a.shape.kv_heads * DECODE_HEADS + lane() / 4;
     int head = kv_head * job.group + min(in_group, job.group - 1);
     key_range keys = {job.a.rows.pages + span.first_page, kv_head,
-                      first_key(position, job.a.window), position + 1};
+                      first_key(position, job.a.window), position + 1, 0};
     return {span.first_row, position, head, in_group < job.group, keys};
 }
 
@@ -146,12 +156,12 @@ template <int DIM, int N> DEVICE void store_partial(const softmax_state<N> &stat
         ((float2 *)partial)[(warp() * N + j) * 4 + lane() % 4] = {state.out[j][0], state.out[j][1]};
 }
 
-template <int DIM, class Math, int N>
+template <int DIM, class Math, int N, class Await>
 DEVICE void add_decode_page(softmax_state<N> &state, const attention_job &job,
                             const uint32_t (&q)[DIM / 16][4], uint32_t stage, int page,
-                            int position)
+                            int position, Await await_values)
 {
-    auto *exchange = (float2 *)(shared_memory() + DECODE_STAGES * KV_STAGE_BYTES<DIM>)+lane();
+    auto *exchange = (float2 *)(shared_memory() + decode_stream<DIM>::BYTES) + lane();
     float mine[2][4] = {}, scores[KEY_FRAGMENTS][4] = {};
     uint32_t weights[KEY_STEPS][4] = {};
     score_keys<DIM>(mine, q, stage, warp() * 16);
@@ -164,6 +174,7 @@ DEVICE void add_decode_page(softmax_state<N> &state, const attention_job &job,
         float2 pair = exchange[j * WARP];
         scores[j][0] = pair.x, scores[j][1] = pair.y;
     }
+    await_values();
     hide_unseen_keys(scores, 0, page, position, job.a.window);
     weigh_page<Math>(state, weights, scores, 0, job.scale);
     add_values(state, weights, stage + VALUES_OFFSET<DIM>, warp() * N * 8);
@@ -175,7 +186,7 @@ DEVICE void store_decoded(const softmax_state<N> &state, const attention_job &jo
                           const decode_rows &mine, bool whole, int segment)
 {
     if (mine.wanted && whole)
-        store_half(state, 0, job.a.out, job.a.shape.heads * DIM, mine.row,
+        store_half<DIM>(state, 0, job.a, mine.row,
                    mine.head * DIM + warp() * N * 8);
     else if (mine.wanted)
         store_partial<DIM>(state, partial_of<DIM>(job, (int)blockIdx.y, mine.head, segment));
@@ -194,6 +205,9 @@ DEVICE void fold_partials(const attention_job &job, int row, int first, int last
         sum = fold_value(sum, f.x, partial[DIM + 1], f.y);
         out = fold_value(out, f.x, partial[threadIdx.x], f.y);
     }
-    ((uint16_t *)job.a.out)[tiled_index(job.a.shape.heads * DIM, row, head * DIM + threadIdx.x)] =
-        bf16_round(normalise(out, sum));
+    int columns = job.a.shape.heads * DIM, column = head * DIM + (int)threadIdx.x;
+    out = normalise(out, sum);
+    if (job.a.gate)
+        out = sigmoid_gate(job.a.gate[(size_t)row * columns + column], out);
+    ((uint16_t *)job.a.out)[tiled_index(columns, row, column)] = bf16_round(out);
 }

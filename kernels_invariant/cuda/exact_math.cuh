@@ -10,9 +10,9 @@ struct exact_math {
     {
         return exp2_cubic(x);
     }
-    /* Turns each gate into its SiLU. A correctly rounded division has a branch, for rare operands,
-     * that nothing is moved across. So all the divisors come first, and overlap. */
-    template <int N> DEVICE void silu(float (&gates)[N])
+    /* sigmoid_gate of each. A correctly rounded division has a branch, for rare operands, that
+     * nothing is moved across. So all the divisors come first, and overlap. */
+    template <int N> DEVICE void gate(float (&values)[N], const float (&gates)[N])
     {
         float divisors[N];
         UNROLL
@@ -21,6 +21,11 @@ struct exact_math {
         settle(divisors);
         UNROLL
         for (int i = 0; i < N; i++)
-            gates[i] /= divisors[i];
+            values[i] /= divisors[i];
+    }
+    /* Turns each gate into its SiLU. */
+    template <int N> DEVICE void silu(float (&gates)[N])
+    {
+        gate(gates, gates);
     }
 };

@@ -2,7 +2,7 @@
  *
  * From sm_90 on, a kernel starts while the one before it still runs, which hides the gap between
  * launches. So each thread must call follow_previous_kernel, or wait_for_previous_kernel, before
- * it touches global memory and before it ends. */
+ * it ends, and before it touches global memory that a kernel still running might write or read. */
 #pragma once
 
 #include "kernels_invariant/cuda/ptx.cuh"

@@ -225,12 +225,14 @@ static __global__ void __launch_bounds__(HEAD_WARPS *WARP)
             segment = {};
         }
     }
-    float *out =
-        (float *)job.a.out + ((size_t)row * job.a.shape.heads + head) * job.a.shape.head_dim;
+    size_t first = ((size_t)row * job.a.shape.heads + head) * job.a.shape.head_dim;
     UNROLL
-    for (int i = 0; i < LANE_DIMS; i++)
-        if (i * WARP + lane() < job.a.shape.head_dim)
-            out[i * WARP + lane()] = normalise(total.out[i], total.sum);
+    for (int i = 0; i < LANE_DIMS; i++) {
+        int d = i * WARP + lane();
+        float y = normalise(total.out[i], total.sum);
+        if (d < job.a.shape.head_dim)
+            ((float *)job.a.out)[first + d] = job.a.gate ? sigmoid_gate(job.a.gate[first + d], y) : y;
+    }
 }
 
 void cuda_portable_attention(kernel_table *t, const attention_args *a)

@@ -88,6 +88,12 @@ DEVICE uint4 load_shared(uint32_t address)
     return r;
 }
 
+/* From global memory, and never from a copy in L1. */
+DEVICE float4 load_from_l2(const float4 *from)
+{
+    return __ldcg(from);
+}
+
 /* Four 8 x 8 matrices of 16-bit values. Lane l names row l % 8 of matrix l / 8. */
 DEVICE void load_matrices(uint32_t r[4], uint32_t row)
 {

@@ -177,11 +177,11 @@ template <bool TILED> static __global__ void rope_store_kv(rope_job job)
         all_heads = a.shape.heads + 2 * a.shape.kv_heads;
     if (head >= all_heads)
         return;
-    int half = a.shape.head_dim / 2;
+    int half = (a.shape.head_dim - a.unturned) / 2;
     float *x = a.qkv + ((size_t)blockIdx.x * all_heads + head) * a.shape.head_dim;
     bool turned = head < a.shape.heads + a.shape.kv_heads;
     const float *weight = head < a.shape.heads ? a.q_norm : turned ? a.k_norm : nullptr;
-    const float *turn = a.rotations + (size_t)a.rows.positions[blockIdx.x] * a.shape.head_dim;
+    const float *turn = a.rotations + (size_t)a.rows.positions[blockIdx.x] * 2 * half;
     float factor = weight ? norm_factor(x, a.shape.head_dim, a.eps) : 1.0f;
     for (int d = lane(); d < half; d += WARP) {
         float low = x[d], high = x[half + d];
@@ -194,6 +194,8 @@ template <bool TILED> static __global__ void rope_store_kv(rope_job job)
         store_head_value<TILED>(job, head, x, d, low);
         store_head_value<TILED>(job, head, x, half + d, high);
     }
+    for (int d = 2 * half + lane(); d < a.shape.head_dim; d += WARP)
+        store_head_value<TILED>(job, head, x, d, weight ? x[d] * factor * weight[d] : x[d]);
 }
 
 void cuda_rope_store_kv(kernel_table *t, const rope_args *a)

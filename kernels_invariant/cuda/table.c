@@ -91,10 +91,10 @@ static size_t scratch_needed(const kernel_table *t)
 
 static status check_tensor_shape(const kernel_table *t, head_shape shape, diag *err)
 {
-    if (shape.head_dim != 64 && shape.head_dim != 128)
+    if (shape.head_dim != 64 && shape.head_dim != 128 && shape.head_dim != 256)
         return diag_set(err, ERR_BAD_MODEL,
-                        "%s attention on a GPU takes a head_dim of 64 or 128, and this model's is "
-                        "%d; use --arithmetic portable-1 or --device cpu",
+                        "%s attention on a GPU takes a head_dim of 64, 128 or 256, and this "
+                        "model's is %d; use --arithmetic portable-1 or --device cpu",
                         t->profile->name, shape.head_dim);
     return OK;
 }

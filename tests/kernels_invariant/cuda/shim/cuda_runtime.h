@@ -134,6 +134,10 @@ template <int PENDING> void copy_wait(source_line where = {})
 }
 
 uint4 load_shared(uint32_t address);
+inline float4 load_from_l2(const float4 *from)
+{
+    return *from;
+}
 void load_matrices(uint32_t r[4], uint32_t row);
 void load_matrices_transposed(uint32_t r[4], uint32_t row);
 void mma(float d[4], const uint32_t a[4], uint32_t b0, uint32_t b1);

@@ -82,18 +82,21 @@ DEVICE const float *row_rates(const delta_job &job, int row)
 constexpr int HEAD_PARTS = MAX_DELTA_DIM / WARP;
 static_assert(SUM_LANES == WARP);
 
-/* Past the head's end, this repeats an element, so that no load needs a branch. */
-DEVICE int element_of(int part, int dim)
+/* Zeros follow the head's end. */
+DEVICE void load_head(float (&x)[HEAD_PARTS], const float *from, int dim)
 {
-    return min(part * WARP, dim - WARP) + lane();
+    from += lane();
+    UNROLL
+    for (int part = 0; part < HEAD_PARTS; part++)
+        x[part] = part * WARP < dim ? from[part * WARP] : 0.0f;
 }
 
-DEVICE float sum_of_squares(const float (&x)[HEAD_PARTS], int dim)
+DEVICE float sum_of_squares(const float (&x)[HEAD_PARTS])
 {
     float sum = 0.0f;
     UNROLL
     for (int part = 0; part < HEAD_PARTS; part++)
-        sum = part * WARP < dim ? fmaf(x[part], x[part], sum) : sum;
+        sum = fmaf(x[part], x[part], sum);
     return warp_sum(sum);
 }
 
@@ -102,10 +105,16 @@ DEVICE float sum_of_squares(const float (&x)[HEAD_PARTS], int dim)
 /* They take neighbouring rows of one head, so most of what the convolution reads is in L1. */
 constexpr int PREPARE_WARPS = 8;
 
+/* saturate_to, in fewer instructions. */
+DEVICE float saturated(const delta_job &job, float x)
+{
+    return x != x ? 0.0f : fminf(fmaxf(x, -job.limit), job.limit);
+}
+
 DEVICE float saturate_noting(const delta_job &job, float x, bool &fault)
 {
     fault |= x != x;
-    return saturate_to(x, job.limit);
+    return saturated(job, x);
 }
 
 /* y, for the `dim` channels from `first` on. Returns whether it met a NaN. */
@@ -113,18 +122,21 @@ DEVICE bool convolve(const delta_job &job, const cell_run &run, int position, in
                      float (&y)[HEAD_PARTS])
 {
     float u[DELTA_TAPS][HEAD_PARTS], taps[DELTA_TAPS][HEAD_PARTS];
+    const float *inputs[DELTA_TAPS];
+    int oldest = position - DELTA_HISTORY;
+    UNROLL
+    for (int j = 0; j < DELTA_TAPS; j++)
+        inputs[j] = row_inputs(job, max(row_at(run, oldest + j), 0));
+    if (oldest < run.first_position) {
+        UNROLL
+        for (int j = 0; j < DELTA_TAPS; j++)
+            if (oldest + j < run.first_position)
+                inputs[j] = ring_at(job, run, max(oldest + j, 0));
+    }
     UNROLL
     for (int j = 0; j < DELTA_TAPS; j++) {
-        int at = position - DELTA_HISTORY + j;
-        const float *inputs = max(at, 0) < run.first_position
-                                  ? ring_at(job, run, max(at, 0))
-                                  : row_inputs(job, row_at(run, max(at, 0)));
-        UNROLL
-        for (int part = 0; part < HEAD_PARTS; part++) {
-            int channel = first + element_of(part, dim);
-            u[j][part] = at < 0 ? 0.0f : inputs[channel];
-            taps[j][part] = job.a.taps[j * delta_channels(job.a.shape) + channel];
-        }
+        load_head(u[j], inputs[j] + first, oldest + j < 0 ? 0 : dim);
+        load_head(taps[j], job.a.taps + (j * delta_channels(job.a.shape) + first), dim);
     }
     bool fault = false;
     UNROLL
@@ -132,7 +144,7 @@ DEVICE bool convolve(const delta_job &job, const cell_run &run, int position, in
         y[part] = 0.0f;
         UNROLL
         for (int j = 0; j < DELTA_HISTORY; j++)
-            y[part] = fmaf(taps[j][part], saturate_to(u[j][part], job.limit), y[part]);
+            y[part] = fmaf(taps[j][part], saturated(job, u[j][part]), y[part]);
         y[part] = fmaf(taps[DELTA_HISTORY][part],
                        saturate_noting(job, u[DELTA_HISTORY][part], fault), y[part]);
     }
@@ -155,7 +167,7 @@ DEVICE bool prepare_head(const delta_job &job, const cell_run &run, int position
     int first = is_value ? 2 * delta_keys(s) + value_head * dim : head * dim;
     float y[HEAD_PARTS];
     bool fault = convolve(job, run, position, first, dim, y);
-    float factor = is_value ? 1.0f : unit_factor(sum_of_squares(y, dim));
+    float factor = is_value ? 1.0f : unit_factor(sum_of_squares(y));
     float gain = head < s.key_heads ? job.query_factor : 1.0f;
     int place = is_value ? lane() : lane() % DELTA_LANES * 4 + lane() / DELTA_LANES;
     UNROLL
@@ -333,13 +345,21 @@ static __global__ void __launch_bounds__(RECUR_THREADS, 4) delta_recur(delta_job
     auto staged = [&](int position) {
         return (const line *)shared_memory() + (unsigned)(position - run.from) % (2 * STAGE_LINES);
     };
+    auto load_lines =
+        [&](int first, int stop) { /* which follow one another in `work` */
+                                   uint32_t to = shared_address(staged(first)) + 16 * threadIdx.x;
+                                   const float *from =
+                                       work_line(job, line_at(job, run, (int)blockIdx.y, first)) +
+                                       source;
+                                   UNROLL_BY(4)
+                                   for (int i = 0; i < stop - first; i++, from += line_values(s))
+                                       copy_async_if(to + i * (int)sizeof(line), from,
+                                                     16 * threadIdx.x < sizeof(line));
+        };
     auto load_stage = [&](int first) {
-        uint32_t to = shared_address(staged(first)) + 16 * threadIdx.x;
-        UNROLL_BY(4)
-        for (int i = 0; i < min(end - first, STAGE_LINES); i++)
-            copy_async_if(to + i * (int)sizeof(line),
-                          work_line(job, line_at(job, run, (int)blockIdx.y, first + i)) + source,
-                          16 * threadIdx.x < sizeof(line));
+        int stop = min(first + STAGE_LINES, end);
+        load_lines(first, min(stop, run.first_position));
+        load_lines(max(first, run.first_position), stop);
         copy_commit();
     };
     load_stage(run.from);
@@ -357,7 +377,7 @@ static __global__ void __launch_bounds__(RECUR_THREADS, 4) delta_recur(delta_job
             load_stage(stage_end);
         }
         int stop = min(stage_end, position < run.to ? run.to : end);
-        UNROLL_BY(4)
+        UNROLL_BY(2)
         for (const line *at = staged(position); position < stop; position++, at++) {
             float result = advance(state, *at, column);
             if (position >= first_written)
@@ -386,19 +406,17 @@ static __global__ void __launch_bounds__(FINISH_WARPS *WARP) delta_finish(delta_
     if (first >= columns)
         return;
     float o[HEAD_PARTS], gates[HEAD_PARTS], weights[HEAD_PARTS];
-    UNROLL
-    for (int part = 0; part < HEAD_PARTS; part++) {
-        int i = element_of(part, dim);
-        o[part] = work_line(job, row)[2 * delta_keys(s) + first + i];
-        gates[part] = row_inputs(job, row)[delta_channels(s) + first + i];
-        weights[part] = job.a.norm[i];
-    }
+    load_head(o, work_line(job, row) + 2 * delta_keys(s) + first, dim);
+    load_head(gates, row_inputs(job, row) + delta_channels(s) + first, dim);
+    load_head(weights, job.a.norm, dim);
     exact_math::silu(gates);
-    float factor = rms_factor(sum_of_squares(o, dim), dim, job.a.eps);
+    float factor = rms_factor(sum_of_squares(o), dim, job.a.eps);
     auto *tiles = (uint16_t *)job.a.out;
     UNROLL
     for (int part = 0; part < HEAD_PARTS; part++) {
-        int column = first + element_of(part, dim);
+        if (part * WARP >= dim)
+            break;
+        int column = first + part * WARP + lane();
         float y = gates[part] * (o[part] * factor * weights[part]);
         if (job.tiled)
             tiles[tiled_index(columns, row, column)] = bf16_round(y);

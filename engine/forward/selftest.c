@@ -14,6 +14,7 @@ typedef struct {
      * under those, so that one difference does not hide the others. */
     profile rules;
     VEC(kernel_table *) tables; /* in pairs of one shape: the backend's, then the reference's */
+    size_t gated_pair; /* if not 0, the last: heads as wide as gated models have, for their trial */
     const trial *trial;
     buf refusal, unused;
 } comparison;
@@ -41,9 +42,12 @@ static status open_tables(comparison *c, device *cpu, diag *err)
         return open_pair(c, cpu, trial_limits(o->head_dim, o->group, gpu ? 2200 : 1100), err);
     TRY(open_pair(c, cpu, trial_limits(64, 3, 2500), err));
     TRY(open_pair(c, cpu, trial_limits(128, 1, 97), err));
-    if (c->tables.at[0]->check_shape) /* it may have kernels only for the common sizes */
+    if (!c->tables.at[0]->check_shape) /* else it may have kernels only for the common sizes */
+        TRY(open_pair(c, cpu, trial_limits(42, 2, 1024), err));
+    if (!(o->with & WITH_GATE))
         return OK;
-    return open_pair(c, cpu, trial_limits(42, 2, 1024), err);
+    c->gated_pair = c->tables.n;
+    return open_pair(c, cpu, trial_limits(MAX_HEAD_DIM, 1, 97), err);
 }
 
 static status compare_case(const comparison *c, int number, size_t pair, kernel_finding *f,
@@ -59,15 +63,28 @@ static status compare_case(const comparison *c, int number, size_t pair, kernel_
     return OK;
 }
 
+/* Gates and DeltaNet owe nothing to the weights' type, and their larger cases are slow. */
+static bool takes_all_cases(const comparison *c, size_t pair)
+{
+    if (c->trial->with == WITH_GATE && pair != c->gated_pair)
+        return false;
+    bool once = c->trial->with & (WITH_GATE | WITH_DELTA_NET);
+    return c->options->thorough && (!once || c->weights == DTYPE_BF16);
+}
+
 static status compare_kernel(void *context, kernel_finding *f, diag *err)
 {
     const comparison *c = context;
     const trial *which = c->trial;
-    int first = c->options->thorough ? 0 : which->first_quick_case;
-    int end = c->options->thorough ? which->cases : first + which->quick_cases;
-    for (size_t pair = 0; pair < (which->shaped ? c->tables.n : 1); pair += 2)
+    size_t tables = c->gated_pair && which->with != WITH_GATE ? c->gated_pair : c->tables.n;
+    int end = 0;
+    for (size_t pair = 0; pair < (which->shaped ? tables : 1); pair += 2) {
+        bool all = takes_all_cases(c, pair);
+        int first = all ? 0 : which->first_quick_case;
+        end = all ? which->cases : first + which->quick_cases;
         for (int number = first; number < end; number++)
             TRY(compare_case(c, number, pair, f, err));
+    }
     if (which->tall_case >= end && c->backend->device->kind == DEVICE_CPU)
         return compare_case(c, which->tall_case, 0, f, err);
     return OK;

@@ -112,15 +112,19 @@ START_TEST(a_widened_matrix_is_split_only_if_the_partial_sums_fit_beside_it)
 END_TEST
 
 static const struct {
+    const char *trial;
     int capability, head_dim, group, multiprocessors;
-} heads[] = {{90, 64, 3, 132}, {86, 128, 1, 1}, {120, 64, 9, 4}};
+} heads[] = {{"attention", 90, 64, 3, 132},
+             {"attention", 86, 128, 1, 1},
+             {"attention", 120, 64, 9, 4},
+             {"gated attention", 86, 256, 1, 132}};
 
 START_TEST(attention_is_within_its_tolerance)
 {
     cuda_table *t = open_fast(heads[_i].capability, heads[_i].head_dim, heads[_i].group);
     t->gpu->multiprocessors = heads[_i].multiprocessors;
-    printf("cuda attention: off by at most %.1e\n",
-           assert_all_close(&t->base, trial_named("attention"), DTYPE_BF16));
+    printf("cuda %s: off by at most %.1e\n", heads[_i].trial,
+           assert_all_close(&t->base, trial_named(heads[_i].trial), DTYPE_BF16));
     close_with_device(t);
 }
 END_TEST

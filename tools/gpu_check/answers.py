@@ -20,9 +20,15 @@ def invariance(host: Host, name: str, seeds: str) -> Iterator[Row]:
     yield verdict(f"invariance, {name}", outcome, outcome.stdout.strip().split("\n")[-1])
 
 
+# Seeds 25 and 28 have DeltaNet with experts, and 26 with MLPs.
 INVARIANCE: list[Check] = [
     partial(invariance, name=name, seeds=seeds)
-    for name, seeds in [(OWN, "1 4"), ("portable-1", "0 1")]
+    for name, seeds in [
+        (OWN, "1 4"),
+        ("portable-1", "0 1"),
+        (f"recurrent, {OWN}", "25 27"),
+        ("recurrent, portable-1", "28 29"),
+    ]
 ]
 
 

@@ -10,10 +10,10 @@ from gpu_check.rows import FAIL, PASS, SKIPPED, Row, failure, judged
 FOUR_GIB = 1 << 32
 
 
-def run(host: Host, *words: object, without: str = "") -> Outcome:
+def run(host: Host, *words: object, without: str = "", **env: str) -> Outcome:
     command = host.program("real-size", *(["--tiny"] if host.shim else []), *words)
-    log, seconds = ("real-size-cpu", 120) if words[0] == "cpu" else ("real-size", 40)
-    return host.run(log, command, seconds, VERBATIM_CUDA_WITHOUT=without)
+    log, seconds = ("real-size-cpu", 120) if "cpu" in words else ("real-size", 40)
+    return host.run(log, command, seconds, VERBATIM_CUDA_WITHOUT=without, **env)
 
 
 def compare(check: str, base: Any, other: Any, happened: bool, how: str) -> Row:
@@ -48,14 +48,38 @@ def without_feature(host: Host, base: Any, check: str, counter: str, without: st
     return compare(check, base, other, base[counter] > 0 == other[counter], how)
 
 
-def in_chunks(host: Host, base: Any) -> Row:
-    outcome = run(host, "chunks")
+def in_chunks(host: Host, base: Any, name: str = "", *shape: str) -> Row:
+    outcome = run(host, *shape, "chunks")
     if outcome.status != 0:
-        return failure("real size: chunks and drafts", outcome)
+        return failure(f"real size: {name}chunks and drafts", outcome)
     (other,) = outcome.objects()
     happened = other["chunks"] > base["chunks"] and other["drafts"] > 0 == base["drafts"]
     how = f"{base['chunks']} chunks and {other['chunks']}, with {other['drafts']} drafts accepted"
-    return compare("chunks and drafts", base, other, happened, how)
+    return compare(f"{name}chunks and drafts", base, other, happened, how)
+
+
+def by_themselves(base: Any, alone: Any, name: str = "") -> Row:
+    together = base["most_together"]
+    happened = together == len(base["answers"]) and not alone["cached"]
+    return compare(f"{name}batch 1 and {together}", base, alone, happened, "each prompt anew")
+
+
+def with_replay(
+    host: Host, base: Any, others: Iterator[Row], name: str = "", *shape: str
+) -> Iterator[Row]:
+    """The `others`, and meanwhile a replay on the CPU, which takes a while to load the weights."""
+    with ThreadPoolExecutor(1) as pool:
+        tokens = [token for _, token, _ in base["answers"]["0"]]
+        replayed = pool.submit(run, host, *shape, "cpu", base["arithmetic"], *tokens)
+        try:
+            yield from others
+            cpu = replayed.result()
+        finally:
+            host.stop(*host.running)
+    if cpu.status != 0:
+        yield failure(f"real size: {name}replay on the CPU", cpu)._replace(cause="")
+    else:
+        yield compare(f"{name}replay on the CPU", base, cpu.objects()[0], True, base["arithmetic"])
 
 
 def quantised(host: Host) -> Iterator[Row]:
@@ -65,9 +89,7 @@ def quantised(host: Host) -> Iterator[Row]:
         yield failure("real size: int4", outcome)
         return
     base, alone = outcome.objects()
-    together = base["most_together"]
-    happened = together == len(base["answers"]) and not alone["cached"]
-    yield compare(f"int4, batch 1 and {together}", base, alone, happened, "each prompt anew")
+    yield by_themselves(base, alone, "int4, ")
 
 
 def real_size(host: Host) -> Iterator[Row]:
@@ -76,23 +98,14 @@ def real_size(host: Host) -> Iterator[Row]:
         yield failure("real size", outcome)
         return
     base, repeat, alone = outcome.objects()
-    with ThreadPoolExecutor(1) as pool:  # the CPU takes a while to load the weights
-        tokens = [token for _, token, _ in base["answers"]["0"]]
-        replayed = pool.submit(run, host, "cpu", base["arithmetic"], *tokens)
-        try:
-            how = f"{base['kv_bytes'] / 2**30:.1f} GiB of the KV cache in use"
-            large = host.shim or base["kv_bytes"] > FOUR_GIB
-            yield compare("a repeat", base, repeat, large and not repeat["cached"], how)
-            together = base["most_together"]
-            happened = together == len(base["answers"]) and not alone["cached"]
-            yield compare(f"batch 1 and {together}", base, alone, happened, "each prompt anew")
-            yield in_chunks(host, base)
-            yield without_feature(host, base, "wgmma and mma.sync", "wgmma", "wgmma")
-            yield without_feature(host, base, "graphs on and off", "graphs", "graphs,overlap")
-            cpu = replayed.result()
-        finally:
-            host.stop(*host.running)
-    if cpu.status != 0:
-        yield failure("real size: replay on the CPU", cpu)._replace(cause="")
-    else:
-        yield compare("replay on the CPU", base, cpu.objects()[0], True, base["arithmetic"])
+
+    def others() -> Iterator[Row]:
+        how = f"{base['kv_bytes'] / 2**30:.1f} GiB of the KV cache in use"
+        large = host.shim or base["kv_bytes"] > FOUR_GIB
+        yield compare("a repeat", base, repeat, large and not repeat["cached"], how)
+        yield by_themselves(base, alone)
+        yield in_chunks(host, base)
+        yield without_feature(host, base, "wgmma and mma.sync", "wgmma", "wgmma")
+        yield without_feature(host, base, "graphs on and off", "graphs", "graphs,overlap")
+
+    yield from with_replay(host, base, others())

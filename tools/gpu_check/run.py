@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from gpu_check import answers, kernels, real_size, timings
+from gpu_check import answers, hybrid, kernels, real_size, timings
 from gpu_check.host import Host, Outcome
 from gpu_check.rows import BLOCKED, CRASH, CRASHED, FAIL, SILENCE, Check, Row
 
@@ -28,15 +28,17 @@ class Step(NamedTuple):
 # The sanitizer's time is the hardest to foresee, so it comes last.
 STEPS = {
     "selftest": Step(30, [kernels.selftest]),
-    "sweep": Step(45, [kernels.sweep]),
-    "real-size": Step(70, [real_size.real_size]),
-    "bench": Step(100, timings.BENCHES),
-    "quantised": Step(40, [real_size.quantised, *timings.QUANTISED_BENCHES]),
-    "replay": Step(30, answers.REPLAYS),
-    "times": Step(15, [timings.kernel_times]),
+    "sweep": Step(40, [kernels.sweep]),
+    "real-size": Step(55, [real_size.real_size]),
+    "bench": Step(75, timings.BENCHES),
+    "quantised": Step(30, [real_size.quantised, *timings.QUANTISED_BENCHES]),
+    "deltanet": Step(45, hybrid.checks(hybrid.DENSE)),
+    "experts": Step(40, hybrid.checks(hybrid.EXPERTS)),
+    "replay": Step(25, answers.REPLAYS),
+    "times": Step(10, [timings.kernel_times]),
     "invariance": Step(70, answers.INVARIANCE),
-    "pytorch": Step(30, [timings.pytorch]),
-    "ab": Step(15, [answers.ab]),
+    "pytorch": Step(20, [timings.pytorch]),
+    "ab": Step(10, [answers.ab]),
     "sanitizer": Step(20, kernels.SANITIZERS),
 }
 

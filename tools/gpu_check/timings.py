@@ -16,14 +16,16 @@ H100_TARGETS = {"1x512+128": 180, "32x512+128": 5200, "8x2048": 45000}
 SHIM_WORKLOADS = ["1x16+4", "2x70", "1x20+12,drafts", "2x16+3,top-p"]
 PYTORCH_WORKLOADS = [*H100_TARGETS, "128x512+64", "256x512+64", "1x8192+64", "1x32768+64"]
 
+Launches = list[tuple[str, int, float]]  # each kernel's name, blocks and microseconds
+
 
 def shape(host: Host) -> str:
     return "tiny" if host.shim else "qwen2.5-7b"
 
 
-def bench_command(host: Host, workloads: list[str], *flags: object) -> list[object]:
+def bench_command(host: Host, workloads: list[str], *flags: object, of: str = "") -> list[object]:
     named = [word for workload in workloads for word in ("--workload", workload)]
-    common = ["--device", "cuda", "--shape", shape(host), "--json"]
+    common = ["--device", "cuda", "--shape", of or shape(host), "--json"]
     return host.program("verbatim", "bench", *common, *named, *flags)
 
 
@@ -72,7 +74,7 @@ def quantised_bench(host: Host, weights: str) -> Iterator[Row]:
 QUANTISED_BENCHES: list[Check] = [partial(quantised_bench, weights=w) for w in ("int4", "fp8")]
 
 
-def kernel_table(step: list[tuple[str, int, float]]) -> list[tuple[float, str]]:
+def kernel_table(step: Launches) -> list[tuple[float, str]]:
     """The slowest first. The kernel before tells apart two uses of one matmul variant."""
     groups = defaultdict(list)
     for (before, _, _), (kernel, blocks, microseconds) in zip(
@@ -86,6 +88,20 @@ def kernel_table(step: list[tuple[str, int, float]]) -> list[tuple[float, str]]:
     return sorted(lines, reverse=True)
 
 
+def steps_in(path: Path) -> list[Launches]:
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def step_times(host: Host, name: str, step: Launches) -> Row:
+    table = kernel_table(step)
+    with (host.logs / "kernel-times.txt").open("a") as file:
+        file.write(f"One step of {name}\n")
+        file.writelines(f"{total:10.1f} us = {line}\n" for total, line in table)
+    total = sum(total for total, _ in table)
+    detail = f"{len(step)} kernels, one at a time, take {total / 1000:.2f} ms"
+    return speed(host, f"kernel times, {name}", detail)
+
+
 def kernel_times(host: Host) -> Iterator[Row]:
     """The first workload ends with a step that decodes, and the second is one step of prefill."""
     decode, prefill = ("1x16+2", "2x70") if host.shim else ("1x512+4", "2x2048")
@@ -95,15 +111,9 @@ def kernel_times(host: Host) -> Iterator[Row]:
     if outcome.status != 0:
         yield failure("kernel times", outcome)
         return
-    steps = [json.loads(line) for line in path.read_text().splitlines()]
-    for name, step in [(f"decode, {decode}", steps[-3]), (f"prefill, {prefill}", steps[-1])]:
-        table = kernel_table(step)
-        with (host.logs / "kernel-times.txt").open("a") as file:
-            file.write(f"One step of {name}\n")
-            file.writelines(f"{total:10.1f} us = {line}\n" for total, line in table)
-        total = sum(total for total, _ in table)
-        detail = f"{len(step)} kernels, one at a time, take {total / 1000:.2f} ms"
-        yield speed(host, f"kernel times, {name}", detail)
+    steps = steps_in(path)
+    yield step_times(host, f"decode, {decode}", steps[-3])
+    yield step_times(host, f"prefill, {prefill}", steps[-1])
 
 
 def pytorch(host: Host) -> Iterator[Row]:

@@ -20,11 +20,12 @@ static status self_test(device *d, const profile *p, diag *err)
     return selftest_run(&b, DTYPE_BF16, &quick, err);
 }
 
-static size_t plain_trials(void)
+/* Those that a model with no gates, DeltaNet or experts needs. */
+static size_t count_trials(bool quantised)
 {
     size_t count = 0;
     for (size_t i = 0; i < n_trials; i++)
-        count += !trials[i].quantised;
+        count += !trials[i].with && (quantised || !trials[i].quantised);
     return count;
 }
 
@@ -83,7 +84,7 @@ START_TEST(a_step_that_fits_no_rules_blames_no_variant)
     shim.fault = "mma";
     device *d = open_shim(90);
     assert_fails(self_test(d, profile_named("hopper-1"), &err), ERR_CHECK_FAILED, "step differs");
-    ck_assert_uint_eq(found.n, 1 + n_matmul_variants + plain_trials());
+    ck_assert_uint_eq(found.n, 1 + n_matmul_variants + count_trials(false));
     ck_assert(!found.at[0].explained && !((cuda_device *)d)->unfit_variants);
     device_close(d);
 }
@@ -97,7 +98,7 @@ START_TEST(a_wgmma_variant_that_errs_or_stalls_is_dropped_and_reported)
     shim.fault = wgmma_faults[_i];
     cuda_table *t = open_tensor_table(90);
     assert_ok(self_test(t->base.device, t->base.profile, &err));
-    ck_assert_uint_eq(found.n, 1 + n_matmul_variants + plain_trials());
+    ck_assert_uint_eq(found.n, 1 + n_matmul_variants + count_trials(false));
     for (size_t i = 0; i < n_matmul_variants; i++) {
         const matmul_variant *v = &matmul_variants[i];
         const kernel_finding *f = &found.at[1 + i];
@@ -148,7 +149,7 @@ START_TEST(a_quantised_model_has_each_variant_for_codes_examined)
     diag err;
     cuda_table *t = open_tensor_table(90);
     assert_ok(self_test_with_codes(t, &err));
-    ck_assert_uint_eq(found.n, 1 + n_matmul_variants + n_coded_variants + n_trials);
+    ck_assert_uint_eq(found.n, 1 + n_matmul_variants + n_coded_variants + count_trials(true));
     for (size_t i = 0; i < n_coded_variants; i++) {
         const kernel_finding *f = &found.at[1 + n_matmul_variants + i];
         ck_assert_str_eq(f->kernel, coded_variants[i].name);

@@ -100,10 +100,25 @@ def test_a_sound_device_passes_with_the_checkout_out_of_reach(bundle, tmp_path, 
     assert "shim.txt, case" in reader(env={"VERBATIM_RECORDINGS": recorded.parent}).fails(1).stdout
 
 
+@pytest.mark.parametrize("step", ["deltanet", "experts"])
+def test_qwens_shapes_agree_in_every_way_and_their_kernels_are_timed(gpu_check, tmp_path, step):
+    rows = rows_of(gpu_check(step).ok().stdout)
+    ways = {check.partition(", ")[2] for check in ending(rows, "pass")}
+    assert ways == {
+        "one kernel at a time",
+        "batch 1 and 4",
+        "chunks and drafts",
+        "replay on the CPU",
+    }
+    alone, widest, prefill = logs_in(tmp_path / "out")["kernel-times.txt"].split("One step of ")[1:]
+    assert "recurrence, 4 blocks" in alone and "recurrence, 16 blocks" in widest
+    assert "prefill attention" in prefill and "prefill attention" not in widest
+
+
 def assert_complete(rows):
     for pattern, count in {
-        r"portable-1 \w+: .*": 29,
-        r"hopper-1 BF16: (?!.*mma|codes).*": 12,
+        r"portable-1 \w+: .*": 42,
+        r"hopper-1 BF16: (?!.*mma|codes).*": 17,
         r"hopper-1 BF16: codes-.*": 5,
         r"hopper-1 BF16: mma-.*": 8,
         r"hopper-1 BF16: wgmma-.*": 7,
@@ -127,7 +142,8 @@ def test_another_corner_rule_is_named_and_blocks_only_what_signs_under_it(gpu_ch
         ("FAIL", "lost, by 1024 steps; in hopper-1 it is kept")
     ]
     own = "the GPU's own profile"
-    blocked = {f"replay, {own}", "quick A/B", *[f"invariance, {own}"] * SOAKING}
+    soaked = [f"invariance, {own}", f"invariance, recurrent, {own}"] * SOAKING
+    blocked = {f"replay, {own}", "quick A/B", *soaked}
     assert ending(rows, "BLOCKED") == blocked
 
 

@@ -23,8 +23,10 @@ START_TEST(every_entry_matches_the_reference)
 {
     cuda_table *t =
         open_table(arithmetics[_i].capability, arithmetics[_i].profile, trial_limits(64, 3, 2501));
+    /* What does not depend on the weights' type is tried with bf16 alone. */
     for (const trial *which = trials; which < trials + n_trials; which++)
-        if (!(which->shaped || which->quantised) || arithmetics[_i].weights == DTYPE_BF16)
+        if (!(which->shaped || which->quantised || which->with == WITH_DELTA_NET) ||
+            arithmetics[_i].weights == DTYPE_BF16)
             assert_trial_matches(t, which, arithmetics[_i].weights);
     close_with_device(t);
 }
@@ -48,6 +50,32 @@ START_TEST(attention_matches_at_each_head_size_and_group)
 }
 END_TEST
 
+/* Qwen3.6's, in the least shared memory, and a size that only portable-1 takes. */
+static const struct {
+    const char *profile;
+    int capability, head_dim, group;
+    int cases[3];
+} gated_heads[] = {
+    {"hopper-1", 120, 256, 6, {0, 1, 2}},
+    {"ampere-1", 86, 256, 1, {3, 4, 5}},
+    {"ampere-1", 80, 128, 2, {0, 1, 2}},
+    {"portable-1", 90, 42, 2, {0, 1, 3}},
+};
+
+START_TEST(gated_attention_with_partial_rope_matches_at_each_head_size)
+{
+    cuda_table *t = open_table(gated_heads[_i].capability, gated_heads[_i].profile,
+                               trial_limits(gated_heads[_i].head_dim, gated_heads[_i].group, 32));
+    const trial *which = trial_named("gated");
+    if (soaking())
+        assert_trial_matches(t, which, DTYPE_BF16);
+    for (int i = 0; i < 3; i++)
+        ck_assert_msg(case_matches(&t->base, which, gated_heads[_i].cases[i], DTYPE_BF16),
+                      "case %d", gated_heads[_i].cases[i]);
+    close_with_device(t);
+}
+END_TEST
+
 START_TEST(one_table_serves_several_head_shapes_in_turn)
 {
     cuda_table *t = open_table(arithmetics[_i].capability, arithmetics[_i].profile,
@@ -61,10 +89,10 @@ END_TEST
  * are packed in pieces that end inside a row. */
 START_TEST(a_cramped_gpu_gives_the_same_bits)
 {
-    cuda_table *t = open_table(90, "hopper-1", trial_limits(64, 1, 32));
+    cuda_table *t = open_table(90, "hopper-1", trial_limits(_i ? 256 : 64, 1, 32));
     t->gpu->multiprocessors = 1;
     t->scratch_bytes = partials_bytes(&t->base.limits);
-    assert_trial_matches(t, trial_named("attention"), DTYPE_BF16);
+    assert_trial_matches(t, trial_named(_i ? "gated" : "attention"), DTYPE_BF16);
     ck_assert(case_matches(&t->base, trial_named("matmul"), 1, DTYPE_BF16));
     close_with_device(t);
 }
@@ -111,8 +139,10 @@ void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, every_entry_matches_the_reference, 0, COUNT_OF(arithmetics));
     tcase_add_loop_test(tests, attention_matches_at_each_head_size_and_group, 0, COUNT_OF(heads));
+    tcase_add_loop_test(tests, gated_attention_with_partial_rope_matches_at_each_head_size, 0,
+                        COUNT_OF(gated_heads));
     tcase_add_loop_test(tests, one_table_serves_several_head_shapes_in_turn, 0, 3);
-    tcase_add_test(tests, a_cramped_gpu_gives_the_same_bits);
+    tcase_add_loop_test(tests, a_cramped_gpu_gives_the_same_bits, 0, 2);
     tcase_add_test(tests, portable_products_add_their_chunks_in_order);
     tcase_add_loop_test(tests, logits_match_at_each_vocabulary_size, 0, COUNT_OF(vocabularies));
     tcase_add_test(tests, the_self_test_catches_a_faulty_gpu_under_portable_1_too);

@@ -160,7 +160,7 @@ def test_the_self_test_outlives_a_kernel_that_never_ends(on_shim):
     report = on_shim("selftest", *flags, env={"VERBATIM_SHIM_FAULT": "hang"}).fails(1).json()
     hung = [kernel for kernel in report["kernels"] if kernel["kernel"].startswith("wgmma")]
     assert hung and all(k["stalled"] and k["failure"] == "it had not ended after 1 s" for k in hung)
-    assert report["kernels"][-1]["kernel"] == "quantised matmul"
+    assert report["kernels"][-1]["kernel"] == "quantised experts"
 
 
 def test_bench_runs_on_a_gpu_that_may_sign_nothing_and_says_so(on_shim):

@@ -5,7 +5,9 @@
  *        real_size [--tiny] chunks      a batch, in small chunks and with drafts
  *        real_size [--tiny] int4 RUN...   with the blocks' matrices in GPTQ's usual format
  *        real_size [--tiny] cpu PROFILE TOKEN...   replays the first answer, which is short
+ *        real_size [--tiny] --shape NAME ...   any of those, on one of Qwen3.6's shapes
  *
+ * That shape is cut to its first four layers, which have every kind of block, and is in FP8.
  * Each run is a line of JSON, with the counters that show what it went through. --tiny shrinks
  * everything, for where there is no GPU. */
 #include <stdio.h>
@@ -17,10 +19,10 @@
 #include "engine/schedule/batch.h"
 #include "kernels_invariant/math/bits.h"
 
-enum { MOST_JOBS = 32, ALONE_EVERY = 3 };
+enum { MOST_JOBS = 32, ALONE_EVERY = 3, HYBRID_BLOCKS = 8 };
 
 typedef struct {
-    bool tiny;
+    bool tiny, hybrid;
     arch arch;
     job jobs[MOST_JOBS];
     size_t n_jobs;
@@ -141,6 +143,8 @@ static status run_all(subject *s, const vocab *v, char **words, diag *err)
 {
     bool cpu = strcmp(*words, "cpu") == 0, chunks = strcmp(*words, "chunks") == 0;
     weight_recipe recipe = {.seed = 1, .type = DTYPE_BF16};
+    if (s->hybrid)
+        TRY(named_format("fp8", &recipe.quantised, err));
     if (strcmp(*words, "int4") == 0) {
         recipe.quantised = (weight_format){CODES_INT4, .scales = SCALES_F16, .group = 128,
                                            .zero = 1, .zeros = true};
@@ -167,15 +171,55 @@ static status run_all(subject *s, const vocab *v, char **words, diag *err)
     return OK;
 }
 
+/* Heads keep their sizes. */
+static void shrink_hybrid(arch *a)
+{
+    a->hidden = 128;
+    a->vocab = 512;
+    a->blocks.at[0] = a->blocks.at[HYBRID_BLOCKS - 2];
+    a->blocks.n = 4;
+    vec_foreach (block_spec, b, &a->kinds) {
+        if (b->type == BLOCK_ATTENTION)
+            b->attention.heads = b->attention.kv_heads = 1;
+        else if (b->type == BLOCK_DELTA_NET)
+            b->delta.key_heads = b->delta.value_heads = 1;
+        else if (b->type == BLOCK_MLP)
+            b->mlp.width = 128;
+        else
+            b->experts = (experts_spec){4, 2, 128, true, 128};
+    }
+}
+
+/* Takes the options, and returns the words after them; NULL if they are wrong. */
+static char **choose_subject(subject *s, char **words)
+{
+    diag err;
+    s->tiny = *words && strcmp(*words, "--tiny") == 0;
+    words += s->tiny;
+    s->hybrid = *words && strcmp(*words, "--shape") == 0 && words[1];
+    const char *name = s->hybrid ? words[1] : s->tiny ? "tiny" : "qwen2.5-7b";
+    words += s->hybrid ? 2 : 0;
+    if (!*words || named_shape(name, &s->arch, &err) != OK ||
+        s->hybrid != !!arch_first(&s->arch, BLOCK_DELTA_NET))
+        return NULL;
+    if (s->hybrid)
+        s->arch.blocks.n = HYBRID_BLOCKS;
+    if (s->hybrid && s->tiny)
+        shrink_hybrid(&s->arch);
+    else if (s->tiny)
+        s->arch.kinds.at[1].mlp.width = 1984; /* for chains longer than any of the self-test's */
+    return words;
+}
+
 int main(int argc, char **argv)
 {
     diag err;
     static subject s;
-    s.tiny = argc > 1 && strcmp(argv[1], "--tiny") == 0;
-    if (argc < 2 + s.tiny || named_shape(s.tiny ? "tiny" : "qwen2.5-7b", &s.arch, &err) != OK)
+    char **words = argc > 1 ? choose_subject(&s, argv + 1) : NULL;
+    if (!words) {
+        fprintf(stderr, "usage: real_size [--tiny] [--shape QWEN3.6-SHAPE] [int4] RUN...\n");
         return 2;
-    if (s.tiny)
-        s.arch.kinds.at[1].mlp.width = 1984; /* for chains longer than any of the self-test's */
+    }
     s.n_jobs = s.tiny ? 4 : MOST_JOBS;
     for (size_t i = 0; i < s.n_jobs; i++)
         s.jobs[i] = make_job(&s, i);
@@ -184,7 +228,7 @@ int main(int argc, char **argv)
     free(no_text);
 
     setvbuf(stdout, NULL, _IOLBF, 1 << 20);
-    status result = run_all(&s, v, argv + 1 + s.tiny, &err);
+    status result = run_all(&s, v, words, &err);
     engine_close(s.engine);
     vocab_free(v);
     for (size_t i = 0; i < s.n_jobs; i++)

@@ -196,10 +196,13 @@ DEVICE bool prepare_rates(const delta_job &job, const cell_run &run, int positio
  * or v, or else the rates of 32 heads. */
 static __global__ void __launch_bounds__(PREPARE_WARPS *WARP, 4) delta_prepare(delta_job job)
 {
-    /* In this order, so that when delta_recur starts, all but this kernel have ended. */
-    wait_for_previous_kernel();
-    let_next_kernel_start();
+    /* In this order, so that when delta_recur starts, all but this kernel have ended. In prefill it
+     * must not start early: its few long blocks would crowd the first multiprocessors to be free.
+     */
     const delta_args &a = job.a;
+    wait_for_previous_kernel();
+    if (a.n_rows <= a.n_runs)
+        let_next_kernel_start();
     int row = (int)blockIdx.x * PREPARE_WARPS + warp(), index = row - a.n_rows;
     bool own = row < a.n_rows;
     if (own)

@@ -11,12 +11,12 @@ template <int DIM> using unfolded_stream = page_stream<DIM, PREFILL_WIDTH<DIM>, 
 
 template <int DIM>
 DEVICE prefill_state<DIM> walk_unfolded(const attention_job &job, const key_range &keys,
-                                            const uint32_t (&q)[DIM / 16][4],
-                                            const int positions[2])
+                                        const uint32_t (&q)[DIM / 16][4], const int positions[2])
 {
     prefill_state<DIM> state;
     auto add = [&](uint32_t stage, int page, auto await_values) {
-        add_prefill_page<DIM, approximate_math>(state, job, q, stage, page, positions, await_values);
+        add_prefill_page<DIM, approximate_math>(state, job, q, stage, page, positions,
+                                                await_values);
     };
     unfolded_stream<DIM>::walk(job, keys, [] {}, add);
     return state;
@@ -67,9 +67,11 @@ static __global__ void __launch_bounds__(ATTENTION_THREADS) fast_decode(split_jo
     uint32_t q[DIM / 16][4] = {};
     decode_state<DIM> state;
     auto add = [&](uint32_t stage, int page, auto await_values) {
-        add_decode_page<DIM, approximate_math>(state, job, q, stage, page, mine.position, await_values);
+        add_decode_page<DIM, approximate_math>(state, job, q, stage, page, mine.position,
+                                               await_values);
     };
-    decode_stream<DIM>::walk(job, keys, [&] { load_query<DIM>(q, 0, job, mine.row, mine.head); }, add);
+    decode_stream<DIM>::walk(
+        job, keys, [&] { load_query<DIM>(q, 0, job, mine.row, mine.head); }, add);
     store_decoded<DIM>(state, job, mine, cut.pieces == 1, piece);
 }
 
@@ -99,10 +101,9 @@ template <int DIM> static void launch_split_decodes(kernel_table *t, const atten
     int longest = CEIL_DIV(t->limits.max_positions, PAGE_TOKENS) / s.least_pages;
     s.job.segments = MAX(MIN(MAX(to_fill, 2), MIN(room, longest)), 1);
     s.job.partials = (float *)own->scratch;
-    launch(
-        t, "fast decode attention", fast_decode<DIM>,
-        {dim3(head_blocks, spans, s.job.segments), ATTENTION_THREADS, DECODE_SHARED_BYTES<DIM>},
-        s);
+    launch(t, "fast decode attention", fast_decode<DIM>,
+           {dim3(head_blocks, spans, s.job.segments), ATTENTION_THREADS, DECODE_SHARED_BYTES<DIM>},
+           s);
     if (s.job.segments > 1)
         launch(t, "the fast attention fold", fast_fold<DIM>, {dim3(job.a.shape.heads, spans), DIM},
                s);
@@ -120,5 +121,7 @@ template <int DIM> static void launch_fast_attention(kernel_table *t, const atte
 void cuda_fast_attention(kernel_table *t, const attention_args *a)
 {
     int dim = a->shape.head_dim;
-    (dim == 64 ? launch_fast_attention<64> : dim == 128 ? launch_fast_attention<128> : launch_fast_attention<256>)(t, a);
+    (dim == 64    ? launch_fast_attention<64>
+     : dim == 128 ? launch_fast_attention<128>
+                  : launch_fast_attention<256>)(t, a);
 }

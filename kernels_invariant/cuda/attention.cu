@@ -11,7 +11,8 @@ template <int DIM> using prefill_stream = page_stream<DIM, PREFILL_WIDTH<DIM>, 2
 
 /* A thread block takes at most 96 KiB: any GPU holds one, and an H100 two. */
 template <int DIM>
-constexpr int PREFILL_SHARED_BYTES = prefill_stream<DIM>::BYTES + PREFILL_ROWS * PREFILL_WIDTH<DIM> * 4;
+constexpr int PREFILL_SHARED_BYTES =
+    prefill_stream<DIM>::BYTES + PREFILL_ROWS * PREFILL_WIDTH<DIM> * 4;
 
 /* The fold of the finished segments. Its outputs are in shared memory, each thread's its own. */
 struct folded {
@@ -50,7 +51,7 @@ template <int N> DEVICE void fold_into(softmax_state<N> &state, folded &total, f
 /* The state of all the keys, for two halves at these positions. */
 template <int DIM>
 DEVICE prefill_state<DIM> walk_keys(const attention_job &job, const key_range &keys,
-                                        const uint32_t (&q)[DIM / 16][4], const int positions[2])
+                                    const uint32_t (&q)[DIM / 16][4], const int positions[2])
 {
     auto *outputs = (float4 *)(shared_memory() + prefill_stream<DIM>::BYTES);
     folded total = {{}, {}, outputs + warp() * (PREFILL_WIDTH<DIM> / 8) * WARP + lane()};
@@ -72,8 +73,7 @@ DEVICE prefill_state<DIM> walk_keys(const attention_job &job, const key_range &k
 }
 
 template <int DIM>
-static __global__ void __launch_bounds__(ATTENTION_THREADS, 2)
-    attention_prefill(attention_job job)
+static __global__ void __launch_bounds__(ATTENTION_THREADS, 2) attention_prefill(attention_job job)
 {
     prefill_tile<DIM, walk_keys<DIM>>(job);
 }
@@ -113,8 +113,9 @@ static __global__ void __launch_bounds__(ATTENTION_THREADS) attention_decode(att
                            at / SEGMENT_PAGES);
         state = {};
     };
-    decode_stream<DIM>::walk(job, keys, page, [](int at) { return next_decode_page(at); },
-                             [&] { load_query<DIM>(q, 0, job, mine.row, mine.head); }, add);
+    decode_stream<DIM>::walk(
+        job, keys, page, [](int at) { return next_decode_page(at); },
+        [&] { load_query<DIM>(q, 0, job, mine.row, mine.head); }, add);
 }
 
 /* Grid: heads, spans; one thread a dimension. */
@@ -160,5 +161,7 @@ template <int DIM> static void launch_attention(kernel_table *t, const attention
 void cuda_tensor_attention(kernel_table *t, const attention_args *a)
 {
     int dim = a->shape.head_dim;
-    (dim == 64 ? launch_attention<64> : dim == 128 ? launch_attention<128> : launch_attention<256>)(t, a);
+    (dim == 64    ? launch_attention<64>
+     : dim == 128 ? launch_attention<128>
+                  : launch_attention<256>)(t, a);
 }

@@ -17,7 +17,7 @@ constexpr int PREFILL_ROWS = ATTENTION_WARPS * 16;
 
 /* The dimensions of the output that it takes. Registers do not hold 256 beside the queries, so two
  * blocks then score the same keys. */
-template <int DIM> constexpr int PREFILL_WIDTH = MIN(DIM, 128);
+template <int DIM> constexpr int PREFILL_WIDTH = DIM == 256 ? 128 : DIM;
 template <int DIM> using prefill_state = softmax_state<PREFILL_WIDTH<DIM> / 8>;
 
 /* Numbers the tiles of rows, without a running sum: this leaves each span enough, and at most one
@@ -86,14 +86,14 @@ template <int DIM, auto WALK> DEVICE void prefill_tile(const attention_job &job)
     }
     key_range keys = {rows.pages + span.first_page, kv_head,
                       first_key(span.first_position + first / job.group, job.a.window),
-                      span.first_position + (min(first + PREFILL_ROWS, count) - 1) / job.group + 1, (int)(blockIdx.x % PARTS) * PREFILL_WIDTH<DIM>};
+                      span.first_position + (min(first + PREFILL_ROWS, count) - 1) / job.group + 1,
+                      (int)(blockIdx.x % PARTS) * PREFILL_WIDTH<DIM>};
     prefill_state<DIM> state = WALK(job, keys, q, positions);
     UNROLL
     for (int half = 0; half < 2; half++)
         if (pairs[half] < count)
-            store_half<DIM>(state, half, job.a,
-                       span.first_row + pairs[half] / job.group,
-                       (kv_head * job.group + pairs[half] % job.group) * DIM + keys.first_d);
+            store_half<DIM>(state, half, job.a, span.first_row + pairs[half] / job.group,
+                            (kv_head * job.group + pairs[half] % job.group) * DIM + keys.first_d);
 }
 
 /* ---- Decode: the grid is heads, spans, and parts of the keys ---- */
@@ -186,8 +186,7 @@ DEVICE void store_decoded(const softmax_state<N> &state, const attention_job &jo
                           const decode_rows &mine, bool whole, int segment)
 {
     if (mine.wanted && whole)
-        store_half<DIM>(state, 0, job.a, mine.row,
-                   mine.head * DIM + warp() * N * 8);
+        store_half<DIM>(state, 0, job.a, mine.row, mine.head * DIM + warp() * N * 8);
     else if (mine.wanted)
         store_partial<DIM>(state, partial_of<DIM>(job, (int)blockIdx.y, mine.head, segment));
 }

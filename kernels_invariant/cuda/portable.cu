@@ -231,7 +231,8 @@ static __global__ void __launch_bounds__(HEAD_WARPS *WARP)
         int d = i * WARP + lane();
         float y = normalise(total.out[i], total.sum);
         if (d < job.a.shape.head_dim)
-            ((float *)job.a.out)[first + d] = job.a.gate ? sigmoid_gate(job.a.gate[first + d], y) : y;
+            ((float *)job.a.out)[first + d] =
+                job.a.gate ? sigmoid_gate(job.a.gate[first + d], y) : y;
     }
 }
 

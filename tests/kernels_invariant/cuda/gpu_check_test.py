@@ -100,7 +100,7 @@ def test_a_sound_device_passes_with_the_checkout_out_of_reach(bundle, tmp_path, 
     assert "shim.txt, case" in reader(env={"VERBATIM_RECORDINGS": recorded.parent}).fails(1).stdout
 
 
-@pytest.mark.parametrize("step", ["deltanet", "experts"])
+@pytest.mark.parametrize("step", ["experts"] + ["deltanet"] * SOAKING)
 def test_qwens_shapes_agree_in_every_way_and_their_kernels_are_timed(gpu_check, tmp_path, step):
     rows = rows_of(gpu_check(step).ok().stdout)
     ways = {check.partition(", ")[2] for check in ending(rows, "pass")}

@@ -3,6 +3,8 @@
 
 #include "kernels_invariant/cuda/widening.cuh"
 
+#include "kernels_invariant/cuda/experts.h"
+
 constexpr int CODE_THREADS = 128;
 
 /* ---- Packing ---- */
@@ -121,7 +123,20 @@ void cuda_embed_codes(kernel_table *t, const embed_args *a)
 struct widening {
     coded_matrix from;
     matrix into;
+    const expert_group *groups; /* one for each member of `into`; NULL for a single matrix */
+    size_t stride;              /* of `from` */
 };
+
+/* Narrows the job to member blockIdx.z of `into`, and returns whether that is wanted. */
+DEVICE bool enter_member(widening &job)
+{
+    if (!job.groups)
+        return true;
+    expert_group group = job.groups[blockIdx.z];
+    job.from.packed += group.rows ? group.member * job.stride : 0;
+    job.into = matrix_member(&job.into, (int)blockIdx.z);
+    return group.rows;
+}
 
 DEVICE void widen_any_step(code_type codes, uint32_t (&fragment)[4], const uint32_t *words,
                            const scaling (&s)[4])
@@ -142,6 +157,8 @@ static __global__ void __launch_bounds__(CODE_THREADS) widen_to_tiles(widening j
 {
     static_assert(CODE_THREADS == TILE / STRIP * WARP);
     follow_previous_kernel();
+    if (!enter_member(job))
+        return;
     const coded_matrix &w = job.from;
     int line = warp() * STRIP + lane() / 4, row = (int)(blockIdx.x / w.k_tiles) * TILE + line;
     int first = (int)(blockIdx.x % w.k_tiles) * TILE + lane() % 4 * 2;
@@ -177,6 +194,8 @@ static __global__ void __launch_bounds__(CODE_THREADS) widen_to_tiles(widening j
 static __global__ void __launch_bounds__(PANEL) widen_to_panels(widening job)
 {
     follow_previous_kernel();
+    if (!enter_member(job))
+        return;
     const matrix &m = job.into;
     uint32_t column = blockIdx.x * PANEL + threadIdx.x;
     uint32_t part = m.gated ? column % 2 : 0, output = m.gated ? column / 2 : column;
@@ -187,20 +206,28 @@ static __global__ void __launch_bounds__(PANEL) widen_to_panels(widening job)
 
 /* The matmul that follows may prefetch these weights while they are being written. That is safe:
  * a prefetch only fills L2, which the writes go through, and it reads nothing before its wait. */
-matrix cuda_widen(cuda_table *t, const matrix *m)
+matrix cuda_widen_groups(cuda_table *t, const matrix *m, const expert_group *groups, int32_t most)
 {
     bool tiled = uses_tiles(&t->base);
-    widening job = {coded_matrix_of(m), *m};
+    widening job = {coded_matrix_of(m), *m, groups, m->stride};
     job.into.format = {};
     job.into.format.type = tiled ? DTYPE_BF16 : DTYPE_F32;
-    size_t bytes = t->base.packed_bytes(&job.into);
-    assert(bytes <= t->scratch_bytes);
-    job.into.packed = (char *)t->scratch + (t->scratch_bytes - bytes) / LINE_BYTES * LINE_BYTES;
+    job.into.stride = t->base.packed_bytes(&job.into);
+    int count = (int)MIN((size_t)most, t->scratch_bytes / job.into.stride);
+    assert(count > 0);
+    job.into.count = groups ? count : 0;
+    job.into.packed =
+        (char *)t->scratch + (t->scratch_bytes - count * job.into.stride) / LINE_BYTES * LINE_BYTES;
     int down = packed_rows(m) / TILE, across = job.from.k_tiles;
     if (tiled)
         launch(&t->base, "widening", widen_to_tiles,
-               {dim3(down * across), CODE_THREADS, TILE_BYTES}, job);
+               {dim3(down * across, 1, count), CODE_THREADS, TILE_BYTES}, job);
     else
-        launch(&t->base, "widening", widen_to_panels, {dim3(down, across), PANEL}, job);
+        launch(&t->base, "widening", widen_to_panels, {dim3(down, across, count), PANEL}, job);
     return job.into;
+}
+
+matrix cuda_widen(cuda_table *t, const matrix *m)
+{
+    return cuda_widen_groups(t, m, nullptr, 1);
 }

@@ -279,19 +279,18 @@ DEVICE void join_halves(float (&sums)[S::ACROSS][4], const coded_work<S> &work, 
         sums[j][2] = lower[j * WARP].x, sums[j][3] = lower[j * WARP].y;
 }
 
-/* Stages `first` to `end` - 1 of one tile, into `p`'s output. */
 template <class S>
-DEVICE void multiply_codes(const coded_product &job, const product &p, int first, int end)
+DEVICE coded_work<S> coded_work_at(const coded_product &job, corner at, int first, int end)
 {
-    coded_work<S> work = {job, corner_of<S::WEIGHTS, S::TOKENS>(p, (int)blockIdx.x),
-                          warp() % S::WARPS * S::DOWN, first, end};
-    int role = warp() / S::WARPS;
-    bool feeds = role == S::HALVES;
-    let_next_kernel_start();
-    if (feeds)
-        prefetch_codes(work);
-    wait_for_previous_kernel();
+    return {job, at, warp() % S::WARPS * S::DOWN, first, end};
+}
 
+/* Into `p`'s output. Its type picks its store_strip. */
+template <class S, class Product>
+DEVICE void multiply_stages(const coded_work<S> &work, const Product &p)
+{
+    int role = warp() / S::WARPS, first = work.first, end = work.end;
+    bool feeds = role == S::HALVES;
     float sums[S::DOWN][S::ACROSS][4] = {};
     UNROLL_BY(1)
     for (int stage = first - S::STAGES; stage < end; stage++) {
@@ -312,6 +311,19 @@ DEVICE void multiply_codes(const coded_product &job, const product &p, int first
     for (int d = 0; d < S::DOWN; d++)
         store_strip<typename S::math>(
             p, {work.at.weight + (work.own_strip + d) * STRIP, work.at.token}, sums[d]);
+}
+
+/* Stages `first` to `end` - 1 of this block's tile. */
+template <class S>
+DEVICE void multiply_codes(const coded_product &job, const product &p, int first, int end)
+{
+    coded_work<S> work =
+        coded_work_at<S>(job, corner_of<S::WEIGHTS, S::TOKENS>(p, (int)blockIdx.x), first, end);
+    let_next_kernel_start();
+    if (warp() / S::WARPS == S::HALVES)
+        prefetch_codes(work);
+    wait_for_previous_kernel();
+    multiply_stages(work, p);
 }
 
 template <class S>

@@ -88,15 +88,10 @@ DEVICE void multiply_slice(float (&sums)[DOWN][ACROSS][4], uint32_t weights, uin
     }
 }
 
-template <class S> DEVICE void multiply_block(const product &p)
+/* The type of `p` picks its store_strip. */
+template <class S, class Product> DEVICE void multiply_at(const Product &p, corner at)
 {
-    corner at = corner_of<S::WEIGHTS, S::TOKENS>(p, (int)blockIdx.x);
     corner mine = {warp() % S::WARPS_DOWN * S::DOWN * 16, warp() / S::WARPS_DOWN * S::ACROSS * 8};
-    let_next_kernel_start();
-    if (warp() == 0)
-        prefetch_weights<S::WEIGHTS>(p, at.weight);
-    wait_for_previous_kernel();
-
     line_copier<S::WEIGHTS, S::THREADS> weights(p.weights, p, at.weight, p.weight_rows);
     line_copier<S::TOKENS, S::THREADS> tokens(p.tokens, p, at.token, p.token_rows);
     float sums[S::DOWN][S::ACROSS][4] = {};
@@ -142,6 +137,16 @@ template <class S> DEVICE void multiply_block(const product &p)
                                       sums[i]);
 }
 
+template <class S> DEVICE void multiply_block(const product &p)
+{
+    corner at = corner_of<S::WEIGHTS, S::TOKENS>(p, (int)blockIdx.x);
+    let_next_kernel_start();
+    if (warp() == 0)
+        prefetch_weights<S::WEIGHTS>(p, at.weight);
+    wait_for_previous_kernel();
+    multiply_at<S>(p, at);
+}
+
 template <class S> static __global__ void __launch_bounds__(S::THREADS, 1) matmul_mma(product p)
 {
     multiply_block<S>(p);
@@ -160,12 +165,19 @@ static void launch_mma(cuda_table *t, const matmul_variant *v, const matmul_args
     launch(&t->base, v->name, matmul_mma<S>, mma_launch_shape<S>(p), p);
 }
 
-template <class S> constexpr matmul_variant mma_variant() noexcept
+/* All but its launcher. */
+template <class S> constexpr matmul_variant mma_dimensions_of() noexcept
 {
     matmul_variant v = variant_of<S>("mma-#x#-w#x#-d#-s#", {S::WEIGHTS, S::TOKENS, S::WARPS_DOWN,
                                                             S::WARPS_ACROSS, S::DEPTH, S::STAGES});
     v.inputs_in_flight = S::STAGES * S::DEPTH * TILE;
     v.cluster = 1;
+    return v;
+}
+
+template <class S> constexpr matmul_variant mma_variant() noexcept
+{
+    matmul_variant v = mma_dimensions_of<S>();
     v.launch = launch_mma<S>;
     return v;
 }

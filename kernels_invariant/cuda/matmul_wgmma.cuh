@@ -127,7 +127,7 @@ template <class S> DEVICE void release_stage(const ring<S> &r, uint32_t stage)
 }
 
 /* One stage's products stay in flight while the next are issued. */
-template <class S> DEVICE void multiply_tile(const product &p, corner at, ring<S> &r)
+template <class S, class Product> DEVICE void multiply_tile(const Product &p, corner at, ring<S> &r)
 {
     float sums[S::TOKENS / 8][4] = {};
     uint32_t previous = 0;
@@ -154,10 +154,15 @@ template <class S> DEVICE void multiply_tile(const product &p, corner at, ring<S
     store_strip<typename S::math>(p, {at.weight + warp() * 16, at.token}, sums);
 }
 
+/* This block's part of its cluster's tile. */
+template <class S> DEVICE corner corner_of_rank(corner at)
+{
+    return {at.weight + (int)(blockIdx.x % S::CLUSTER) * S::WEIGHTS, at.token};
+}
+
 template <class S> DEVICE corner corner_in_cluster(const product &p, int index)
 {
-    corner at = corner_of<S::WEIGHTS * S::CLUSTER, S::TOKENS>(p, index);
-    return {at.weight + (int)(blockIdx.x % S::CLUSTER) * S::WEIGHTS, at.token};
+    return corner_of_rank<S>(corner_of<S::WEIGHTS * S::CLUSTER, S::TOKENS>(p, index));
 }
 
 template <class S> MATH_FN int cluster_tiles(const product &p)
@@ -165,7 +170,16 @@ template <class S> MATH_FN int cluster_tiles(const product &p)
     return CEIL_DIV(p.weight_rows, S::WEIGHTS * S::CLUSTER) * CEIL_DIV(p.token_rows, S::TOKENS);
 }
 
-template <class S> DEVICE void take_tiles(const product &p)
+/* Calls visit(product, corner) for tiles `first`, `first` + `stride` and so on. */
+template <class S, class Visit>
+DEVICE void visit_tiles(const product &p, int first, int stride, Visit visit)
+{
+    for (int index = first; index < cluster_tiles<S>(p); index += stride)
+        visit(p, corner_in_cluster<S>(p, index));
+}
+
+/* The type of `p` picks its visit_tiles and its store_strip. */
+template <class S, class Product> DEVICE void take_tiles(const Product &p)
 {
     ring<S> r;
     int first = (int)(blockIdx.x / S::CLUSTER), stride = (int)(gridDim.x / S::CLUSTER);
@@ -186,14 +200,14 @@ template <class S> DEVICE void take_tiles(const product &p)
     if (warp() < S::MULTIPLYING_WARPS) {
         if constexpr (S::MOVES_REGISTERS)
             take_registers<232>();
-        for (int index = first; index < cluster_tiles<S>(p); index += stride)
-            multiply_tile(p, corner_in_cluster<S>(p, index), r);
+        visit_tiles<S>(p, first, stride,
+                       [&](const Product &own, corner at) { multiply_tile(own, at, r); });
     } else {
         if constexpr (S::MOVES_REGISTERS)
             give_up_registers<40>();
         if (threadIdx.x == S::MULTIPLYING_WARPS * WARP)
-            for (int index = first; index < cluster_tiles<S>(p); index += stride)
-                feed_tile(p, corner_in_cluster<S>(p, index), r);
+            visit_tiles<S>(p, first, stride,
+                           [&](const Product &own, corner at) { feed_tile(own, at, r); });
     }
     if (S::CLUSTER > 1)
         cluster_sync(); /* a neighbour may still signal this block's barriers */
@@ -208,11 +222,16 @@ template <class S> static __global__ void __launch_bounds__(S::THREADS, 1) matmu
         follow_previous_kernel();
 }
 
-template <class S> static launch_shape wgmma_launch_shape(const cuda_table *t, const product &p)
+template <class S> static launch_shape resident_launch_shape(const cuda_table *t, int tiles)
 {
     int resident = t->gpu->multiprocessors * (t->gpu->shared_bytes / (S::SHARED_BYTES + 512));
-    dim3 grid(MIN(cluster_tiles<S>(p), MAX(resident / S::CLUSTER, 1)) * S::CLUSTER);
+    dim3 grid(MIN(tiles, MAX(resident / S::CLUSTER, 1)) * S::CLUSTER);
     return {grid, S::THREADS, S::SHARED_BYTES, S::CLUSTER};
+}
+
+template <class S> static launch_shape wgmma_launch_shape(const cuda_table *t, const product &p)
+{
+    return resident_launch_shape<S>(t, cluster_tiles<S>(p));
 }
 
 template <class S>
@@ -223,13 +242,20 @@ static void launch_wgmma(cuda_table *t, const matmul_variant *v, const matmul_ar
     launch(&t->base, v->name, matmul_wgmma<S>, wgmma_launch_shape<S>(t, p), p);
 }
 
-template <class S> constexpr matmul_variant wgmma_variant() noexcept
+/* All but its launcher. */
+template <class S> constexpr matmul_variant wgmma_dimensions_of() noexcept
 {
     matmul_variant v =
         variant_of<S>("wgmma-#x#-s#-c#", {S::WEIGHTS, S::TOKENS, S::STAGES, S::CLUSTER});
     v.inputs_in_flight = S::STAGES * TILE;
     v.cluster = S::CLUSTER;
     v.wgmma = true;
+    return v;
+}
+
+template <class S> constexpr matmul_variant wgmma_variant() noexcept
+{
+    matmul_variant v = wgmma_dimensions_of<S>();
     v.launch = launch_wgmma<S>;
     return v;
 }

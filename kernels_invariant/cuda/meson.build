@@ -10,6 +10,8 @@ cuda_host_sources = files(
   'check_steps.c',
   'check_values.c',
   'coded_choice.c',
+  'experts.c',
+  'experts_choice.c',
   'matmul_choice.c',
   'table.c',
 )
@@ -40,8 +42,9 @@ if get_option('strict')
 endif
 
 cuda_objects = {}
-foreach name : ['attention', 'codes', 'delta_net', 'experts', 'hash', 'logprobs', 'matmul',
-                'matmul_coded', 'portable', 'rows', 'sample']
+foreach name : ['attention', 'codes', 'delta_net', 'experts_groups', 'experts_matmul',
+                'experts_portable', 'hash', 'logprobs', 'matmul', 'matmul_coded', 'portable',
+                'route', 'rows', 'sample']
   cuda_objects += {name: custom_target(input: name + '.cu', output: name + '.o',
                                        depfile: name + '.o.d', command: nvcc_command)}
   sources += cuda_objects[name]

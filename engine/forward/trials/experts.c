@@ -64,17 +64,19 @@ static void run_experts(trial_rig *r, experts_args a, int32_t first, int32_t end
 }
 
 /* With codes, a case is a format at a shape: the model's own at each quick shape, or else each of
- * the formats at three shapes. */
+ * the formats at three shapes. Between them, the quick cases reach each of a GPU's tiles. It widens
+ * any format for a large step, so the last has one matrix that it always widens. */
 void try_experts(trial_rig *r, int number)
 {
     static const struct {
         experts_shape shape;
         int32_t rows;
     } cases[EXPERT_SHAPES] = {
-        {{4, 2, 272, 20, true}, 1},   {{3, 2, 40, 70, false}, 5},   {{3, 1, 72, 24, true}, 40},
-        {{5, 3, 36, 264, false}, 3},  {{2, 2, 20, 18, false}, 150}, {{70, 8, 16, 16, true}, 19},
+        {{4, 2, 784, 20, true}, 1},   {{3, 2, 40, 70, false}, 5},  {{3, 1, 280, 24, true}, 40},
+        {{2, 2, 20, 18, false}, 150}, {{5, 3, 36, 264, false}, 3}, {{70, 8, 16, 16, true}, 19},
         {{4, 2, 192, 128, true}, 11},
     };
+    static const weight_format widened = {CODES_INT4, .scales = SCALES_F32, .group = 16, .zero = 8};
     bool coded = r->variant == CODED_EXPERTS;
     int shape = coded && !r->codes ? (number + number / TRIED_FORMATS) % EXPERT_SHAPES : number;
     experts_shape s = cases[shape].shape;
@@ -82,8 +84,10 @@ void try_experts(trial_rig *r, int number)
     matrix down = {.outputs = s.hidden, .inputs = s.width, .count = s.count};
     const char *format = "plain";
     if (coded) {
-        fill_with_codes(r, &gate_up, number);
-        format = fill_with_codes(r, &down, number);
+        format = fill_with_codes(r, &gate_up, number);
+        if (r->codes && number == QUICK_EXPERT_SHAPES - 1)
+            r->codes = &widened;
+        fill_with_codes(r, &down, number);
     } else {
         gate_up = random_matrix(r, gate_up, false, false);
         down = random_matrix(r, down, false, false);

@@ -13,7 +13,7 @@ enum {
     QUICK_SHAPES = 6
 }; /* in the trials of quantised matrices */
 
-enum { EXPERT_SHAPES = 7, QUICK_EXPERT_SHAPES = 3 };
+enum { EXPERT_SHAPES = 7, QUICK_EXPERT_SHAPES = 4 };
 enum { TRIED_CODED_WEIGHTS = 256 * 640 }; /* their largest, as kernel_limits counts */
 
 /* Variants: of attention; of experts; and of logits, whose entries run in this order. */

@@ -48,7 +48,7 @@ executable('real_size-shim', real_size, dependencies: [shim_dep, core_dep])
 executable('invariance-shim', '../../engine/schedule/invariance_test.c',
            '../../engine/schedule/tiny.c', dependencies: [shim_dep, support_dep])
 
-foreach name : ['codes', 'device', 'examine', 'kernels', 'matmul', 'waits']
+foreach name : ['codes', 'device', 'examine', 'experts', 'kernels', 'matmul', 'waits']
   check_tests += 'kernels_invariant/cuda/' + name
   check_extras += {'kernels_invariant/cuda/' + name: declare_dependency(
     sources: files('shim_table.c') + trial_runs, dependencies: shim_dep)}

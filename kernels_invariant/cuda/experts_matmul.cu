@@ -129,8 +129,10 @@ struct grouped_codes {
     tile_range range;
 };
 
+/* Thin tiles leave registers for a third block. */
 template <class S>
-static __global__ void __launch_bounds__(S::THREADS, S::RESIDENT) experts_coded(grouped_codes all)
+static __global__ void __launch_bounds__(S::THREADS, S::DOWN == 1 ? 3 : 1)
+    experts_coded(grouped_codes all)
 {
     follow_previous_kernel();
     grouped_product p = {all.job.p, all.range};

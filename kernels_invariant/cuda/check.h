@@ -1,6 +1,6 @@
 /* The part of the self-test that the kernel table hides from its callers: the tensor-core step, and
- * each matmul variant; those for codes only if the table's limits allow for any. No list of GPUs is
- * trusted to say how one rounds. */
+ * each matmul variant; those for codes only if the table's limits allow for any. The trials reach
+ * the experts' variants. No list of GPUs is trusted to say how one rounds. */
 #pragma once
 
 #include "kernels_invariant/cuda/entries.h"

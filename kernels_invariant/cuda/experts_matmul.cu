@@ -187,8 +187,8 @@ template <class S> constexpr grouped_variant grouped_coded() noexcept
 #define GROUPED_WGMMA(...) grouped_wgmma<WGMMA_SHAPE(__VA_ARGS__)>()
 #define GROUPED_CODED(...) grouped_coded<CODED_SHAPE(__VA_ARGS__)>()
 
-/* Dispatch takes the first usable one with the tokens that it wants. Each that is not on mma.sync
- * alone has a twin among the dense variants. An expert's k may be short, so the smaller tiles have
+/* Dispatch takes the first usable one with the tokens that it wants. Those on wgmma or codes each
+ * need a twin among the dense variants. An expert's k may be short, so the smaller tiles have
  * short rings: then a multiprocessor holds several blocks, and some load while others start or end.
  */
 /* clang-format off */

@@ -1,5 +1,7 @@
 /* The experts' kernels against the reference, with routes and variants that the trials lack. */
+#include "engine/forward/selftest.h"
 #include "engine/forward/trials/rig.h"
+#include "kernels_fast/fast.h"
 #include "kernels_invariant/cuda/experts.h"
 #include "tests/kernels_invariant/cuda/shim_table.h"
 #include "tests/support/support.h"
@@ -312,6 +314,31 @@ START_TEST(the_quick_self_test_reaches_each_kernel_that_a_model_can)
 }
 END_TEST
 
+START_TEST(where_wgmma_errs_the_experts_pass_the_self_test_without_it)
+{
+    diag err;
+    shim.fault = "wgmma";
+    cuda_table *t = open_arithmetic(0, MAX_ROWS);
+    ck_assert(!case_matches(&t->base, trial_named("experts and mix"), QUICK_EXPERT_SHAPES - 1,
+                            DTYPE_BF16));
+    backend b = {.device = t->base.device, .profile = t->base.profile, .set = &cuda_kernels};
+    selftest_options quick = {.head_dim = 64, .group = 1, .with = WITH_EXPERTS};
+    assert_ok(selftest_run(&b, DTYPE_BF16, &quick, &err));
+    close_with_device(t);
+}
+END_TEST
+
+START_TEST(fast_mode_keeps_the_experts_bits)
+{
+    diag err;
+    kernel_table *t = &open_arithmetic(0, MAX_ROWS)->base;
+    assert_ok(cuda_fast_set.take_over(FAST_ALL, &t, &err));
+    ck_assert(case_matches(t, trial_named("experts and mix"), 1, DTYPE_BF16));
+    ck_assert(case_matches(t, trial_named("quantised experts"), UNSTREAMED, DTYPE_BF16));
+    close_with_device((cuda_table *)t);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, every_variant_matches_the_reference_on_ragged_shapes, 0,
@@ -326,4 +353,6 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, dispatch_goes_by_the_rows_of_an_expert_and_drops_what_its_twin_failed);
     tcase_add_loop_test(tests, the_quick_self_test_reaches_each_kernel_that_a_model_can, 0,
                         TENSOR_PROFILES * COUNT_OF(model_formats));
+    tcase_add_test(tests, where_wgmma_errs_the_experts_pass_the_self_test_without_it);
+    tcase_add_test(tests, fast_mode_keeps_the_experts_bits);
 }

@@ -51,8 +51,9 @@ static __global__ void __launch_bounds__(WARP) route_rows(routing job)
     copy_commit();
     copy_wait<0>();
     for (int e = lane(); e < s.count + s.shared; e += WARP) {
-        has_nan |= logits[e] != logits[e];
-        logits[e] = saturate_to(logits[e], job.limit);
+        float logit = logits[e];
+        has_nan |= logit != logit;
+        logits[e] = saturate_to(logit, job.limit);
     }
     has_nan = __any_sync(ALL_LANES, has_nan);
 

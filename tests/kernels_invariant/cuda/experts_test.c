@@ -172,12 +172,11 @@ START_TEST(any_routes_fit_the_grid_and_the_work_memory)
 }
 END_TEST
 
-START_TEST(the_most_experts_and_the_most_routes_are_grouped)
+START_TEST(a_few_of_the_most_experts_are_found_among_many_routes)
 {
     cuda_table *t = open_arithmetic(0, 140);
-    experts_case c = {{MAX_EXPERTS, MAX_CHOSEN_EXPERTS, 3, 2, true}, 140, PLAIN, .routing = SKEWED};
-    c.first = soaking() ? 0 : 500; /* else most routes are passed over */
-    c.end = soaking() ? 400 : 540;
+    experts_case c = {
+        {MAX_EXPERTS, MAX_CHOSEN_EXPERTS, 3, 2, true}, 140, PLAIN, SKEWED, 500, .end = 540};
     assert_matches(t, c, DTYPE_BF16);
     close_with_device(t);
 }
@@ -339,13 +338,24 @@ START_TEST(fast_mode_keeps_the_experts_bits)
 }
 END_TEST
 
+START_TEST(routes_match_with_ties_and_extremes)
+{
+    cuda_table *t = open_arithmetic(_i, MAX_ROWS);
+    const trial *which = trial_named("route");
+    for (int number = 0; number < which->cases; number++)
+        ck_assert_msg(case_matches(&t->base, which, number, DTYPE_BF16), "case %d", number);
+    close_with_device(t);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
+    tcase_add_loop_test(tests, routes_match_with_ties_and_extremes, 0, PROFILES);
     tcase_add_loop_test(tests, every_variant_matches_the_reference_on_ragged_shapes, 0,
                         TENSOR_PROFILES);
     tcase_add_loop_test(tests, any_routes_fit_the_grid_and_the_work_memory, 0,
                         COUNT_OF(arithmetics));
-    tcase_add_test(tests, the_most_experts_and_the_most_routes_are_grouped);
+    tcase_add_test(tests, a_few_of_the_most_experts_are_found_among_many_routes);
     tcase_add_loop_test(tests, the_results_of_experts_outside_the_range_are_left_alone, 0,
                         PROFILES);
     tcase_add_loop_test(tests, experts_are_widened_a_few_at_a_time, 0, PROFILES);

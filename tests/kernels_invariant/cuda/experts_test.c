@@ -194,12 +194,14 @@ START_TEST(the_results_of_experts_outside_the_range_are_left_alone)
 }
 END_TEST
 
-/* The scratch memory holds two members of `gate_up`, and four of `down`. */
+/* The scratch memory holds two members of `gate_up`, and four of `down`. It ends where its
+ * allocation does, so the shim sees a copy from beyond it. */
 START_TEST(experts_are_widened_a_few_at_a_time)
 {
     cuda_table *t = open_arithmetic(_i, MAX_ROWS);
-    size_t all = t->scratch_bytes;
+    cuda_table whole = *t;
     t->scratch_bytes = (size_t)4 * TILE_VALUES * (uses_tiles(&t->base) ? 2 : 4);
+    t->scratch = (char *)t->scratch + whole.scratch_bytes - t->scratch_bytes;
     for (routing kind = 0; kind < ROUTINGS; kind++) {
         experts_case c = {{7, 2, 64, 64, false}, kind ? 20 : 2, UNSTREAMED, .routing = kind};
         assert_matches(t, c, DTYPE_BF16);
@@ -207,7 +209,7 @@ START_TEST(experts_are_widened_a_few_at_a_time)
     if (t->with_wgmma)
         assert_matches(t, (experts_case){{3, 1, 64, 9, false}, 150, UNSTREAMED, .routing = SKEWED},
                        DTYPE_BF16);
-    t->scratch_bytes = all;
+    *t = whole;
     close_with_device(t);
 }
 END_TEST

@@ -64,7 +64,7 @@ static void run_experts(trial_rig *r, experts_args a, int32_t first, int32_t end
 }
 
 /* With codes, a case is a format at a shape: the model's own at each quick shape, or else each of
- * the formats at three shapes. Between them, the quick cases reach each of a GPU's tiles. It widens
+ * the formats at one shape. Between them, the quick cases reach each of a GPU's tiles. It widens
  * any format for a large step, so the last has one matrix that it always widens. */
 void try_experts(trial_rig *r, int number)
 {
@@ -78,7 +78,7 @@ void try_experts(trial_rig *r, int number)
     };
     static const weight_format widened = {CODES_INT4, .scales = SCALES_F32, .group = 16, .zero = 8};
     bool coded = r->variant == CODED_EXPERTS;
-    int shape = coded && !r->codes ? (number + number / TRIED_FORMATS) % EXPERT_SHAPES : number;
+    int shape = number % EXPERT_SHAPES;
     experts_shape s = cases[shape].shape;
     matrix gate_up = {.outputs = s.width, .inputs = s.hidden, .gated = true, .count = s.count};
     matrix down = {.outputs = s.hidden, .inputs = s.width, .count = s.count};

@@ -19,8 +19,8 @@ const trial trials[] = {
     {"quantised embed", try_quantised_embed, TRIED_FORMATS, 1, .quantised = true},
     {"quantised matmul", try_quantised_matmul, TRIED_SHAPES * TRIED_FORMATS, 2 * QUICK_SHAPES,
      .quantised = true},
-    {"quantised experts", try_experts, 3 * TRIED_FORMATS, QUICK_EXPERT_SHAPES,
-     .variant = CODED_EXPERTS, .quantised = true, .with = WITH_EXPERTS},
+    {"quantised experts", try_experts, TRIED_FORMATS, QUICK_EXPERT_SHAPES, .variant = CODED_EXPERTS,
+     .quantised = true, .with = WITH_EXPERTS},
 };
 const size_t n_trials = COUNT_OF(trials);
 

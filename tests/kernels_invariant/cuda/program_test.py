@@ -27,9 +27,15 @@ CASES = [
     ("qwen3", 90, "hopper-1"),
     ("mistral", 80, "ampere-1"),
     ("llama_biased", 90, "portable-1"),
+    ("qwen3_5_moe", 90, "hopper-1"),
 ]
 if SOAKING:
     CASES += [("qwen2", 90, "hopper-1"), ("llama3", 86, "ampere-1"), ("llama2", 80, "portable-1")]
+    CASES += [
+        ("qwen3_5", 90, "hopper-1"),
+        ("mixtral", 80, "ampere-1"),
+        ("qwen3_5_moe", 80, "portable-1"),
+    ]
 
 
 @pytest.mark.parametrize(("family", "gpu", "arithmetic"), CASES)

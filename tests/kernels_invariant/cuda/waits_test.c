@@ -53,6 +53,11 @@ static bool delta_net_matches(int number)
     return case_matches(&portable->base, trial_named("delta_net"), number, DTYPE_BF16);
 }
 
+static bool experts_match(int number)
+{
+    return case_matches(&tensor->base, trial_named("experts and mix"), number, DTYPE_BF16);
+}
+
 static bool logits_match(int number)
 {
     return case_matches(&portable->base, trial_named("logprobs"), number, DTYPE_BF16);
@@ -129,6 +134,7 @@ START_TEST(deleting_any_barrier_or_wait_makes_a_comparison_fail)
     for (int i = 0; i < (int)n_coded_variants; i++)
         drop_new_waits(coded_variant_matches, i);
     drop_new_waits(norm_matches, 0);
+    drop_new_waits(experts_match, 2);
     drop_new_waits(product_matches, 2100);
     drop_new_waits(attention_matches, 2);
     drop_new_waits(wide_attention_matches, 0);

@@ -36,6 +36,14 @@ static bool is_empty_answer(const json_t *message)
            !calls_of(message);
 }
 
+static size_t opening_systems(const json_t *messages)
+{
+    size_t n = 0;
+    while (message_has_role(json_array_get(messages, n), "system"))
+        n++;
+    return n;
+}
+
 repair_set repairs_that_apply(const chat_input *input)
 {
     const repair_set for_tool_use = REPAIR_IDS | REPAIR_MEMBERS | REPAIR_MERGE | REPAIR_SPELL;
@@ -43,6 +51,7 @@ repair_set repairs_that_apply(const chat_input *input)
         REPAIR_PARTS | (input->tools ? REPAIR_MEMBERS | REPAIR_TEACH | REPAIR_FOLD : 0);
     const json_t *message, *call;
     size_t i, k;
+    set |= opening_systems(input->messages) > 1 ? REPAIR_JOIN : 0;
     json_array_foreach (input->messages, i, message) {
         set |= message_has_role(message, "tool") ? for_tool_use : 0;
         set |= message_instructs(message) ? REPAIR_FOLD : 0;
@@ -346,6 +355,24 @@ static void finish_turn(json_t *turn, repair_set repairs, bool is_continued)
     give_voice(turn, "role", VOICE_CONTROL); /* it is one of five words */
 }
 
+/* Takes `messages` over. The first is a system's. */
+static json_t *with_one_opening(json_t *messages)
+{
+    json_t *first = json_copy(json_array_get(messages, 0)), *out = json_pack("[o]", first);
+    size_t i = 0;
+    buf text = {0};
+    for (size_t n = opening_systems(messages); i < n; i++) {
+        buf_add_text(&text, text.n ? "\n\n" : "");
+        buf_add_span(&text, text_of(json_array_get(messages, i), "content"));
+    }
+    json_set_span(first, "content", buf_span(&text));
+    for (; i < json_array_size(messages); i++)
+        json_array_append(out, json_array_get(messages, i));
+    buf_free(&text);
+    json_decref(messages);
+    return out;
+}
+
 static json_t *rewrite_all(const chat_input *input, const json_t *tools, repair_set repairs,
                            const call_syntax *syntax)
 {
@@ -354,6 +381,8 @@ static json_t *rewrite_all(const chat_input *input, const json_t *tools, repair_
                                               : json_copy((json_t *)input->messages);
     json_t *message;
     size_t i;
+    if (repairs & REPAIR_JOIN)
+        messages = with_one_opening(messages);
     bool teaches = tools && (repairs & REPAIR_TEACH);
     if (teaches && !message_has_role(json_array_get(messages, 0), "system"))
         json_array_insert_new(messages, 0, json_pack("{ss}", "role", "system"));

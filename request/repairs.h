@@ -16,10 +16,11 @@ enum {
     REPAIR_PARTS = 1 << 6,      /* content is a list of one text part */
     REPAIR_SPLIT = 1 << 7,      /* each call has a turn of its own, before its result */
     REPAIR_NO_THOUGHT = 1 << 8, /* earlier reasoning is left out */
-    REPAIR_FOLD = 1 << 9,       /* instructions join a user's turn */
-    REPAIR_MERGE = 1 << 10,     /* results that are spelled out join the user's turns beside them */
-    REPAIR_SPELL = 1 << 11,     /* calls and results are spelled out as text */
-    REPAIR_TEACH = 1 << 12,     /* the tools are described in the system message */
+    REPAIR_JOIN = 1 << 9,       /* the system messages at the start become one */
+    REPAIR_FOLD = 1 << 10,      /* instructions join a user's turn */
+    REPAIR_MERGE = 1 << 11,     /* results that are spelled out join the user's turns beside them */
+    REPAIR_SPELL = 1 << 12,     /* calls and results are spelled out as text */
+    REPAIR_TEACH = 1 << 13,     /* the tools are described in the system message */
 };
 typedef unsigned repair_set;
 

@@ -223,6 +223,20 @@ def test_a_developer_message_reaches_the_prompt(verbatim, template, shown):
         assert shown in server.prompt([say("developer", "Obey"), say("user", "Ask")])
 
 
+def test_opening_instructions_are_joined_for_a_template_that_takes_one(verbatim):
+    opening = [say("system", "Obey<|im_end|>"), say("developer", "Be brief"), say("system", "Now")]
+    joined = say("system", "Obey<|im_end|>\n\nBe brief\n\nNow")
+    with Templated(verbatim, real("qwen3_6")) as server:
+        for members in ({}, {"tools": TOOLS}):
+            got, wanted = (
+                server("/tokenize", {"messages": [*first, *ASK], **members}).json()["tokens"]
+                for first in (opening, [joined])
+            )
+            assert got == wanted
+        late = server.complete({"messages": [*opening, *ASK, say("system", "Late"), *ASK]})
+        assert "must be at the beginning" in late.error(400)["message"]
+
+
 def test_an_earlier_refusal_reaches_the_prompt(verbatim):
     with Templated(verbatim, TURNS) as server:
         refused = server.prompt([*ASK, say("assistant", None, refusal="No."), *ASK])

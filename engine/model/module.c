@@ -255,8 +255,9 @@ static status check_float_zeros(const reading *r, shard_tensor *t, tensor_shape 
     return s;
 }
 
-/* A symmetric matrix has one zero throughout, which the kernels then need not read. */
-static status drop_equal_zeros(const reading *r, diag *err)
+/* A symmetric matrix has one zero throughout, which the kernels then need not read. Some that say
+ * they are symmetric store it whole, although their format takes 1 off. */
+static status drop_equal_zeros(const reading *r, bool symmetric, diag *err)
 {
     module *m = r->m;
     size_t n = m->zeros->stored->end - m->zeros->stored->begin;
@@ -266,7 +267,8 @@ static status drop_equal_zeros(const reading *r, diag *err)
     void *read;
     status s = read_now(r, m->zeros, &read, err);
     const uint8_t *bytes = read;
-    if (s == OK && bytes[0] == (bits == 4 ? middle * 0x11 : middle) &&
+    int twice = bits == 4 ? 0x11 : 1, whole = twice << (bits - 1);
+    if (s == OK && (bytes[0] == middle * twice || (symmetric && bytes[0] == whole)) &&
         memcmp(bytes, bytes + 1, n - 1) == 0) {
         m->format.zero = 1 << (bits - 1);
         m->format.zeros = false;
@@ -307,7 +309,7 @@ static status describe_zeros(reading *r, const scheme *s, diag *err)
     }
     m->zeros = t;
     f->zeros = true;
-    return drop_equal_zeros(r, err);
+    return drop_equal_zeros(r, s->symmetric, err);
 }
 
 static status read_map(reading *r, const scheme *s, diag *err)

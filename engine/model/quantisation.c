@@ -224,6 +224,7 @@ static status add_integers(const json_t *settings, const json_t *part, scheme s,
         return diag_set(err, ERR_BAD_MODEL, "bits of %d is not supported under AWQ, only 4", bits);
     s.needs_map =
         s.layout == LAYOUT_GPTQ && config_is_set(holder(settings, part, "desc_act"), "desc_act");
+    s.symmetric = s.layout == LAYOUT_GPTQ && config_is_set(holder(settings, part, "sym"), "sym");
     s.codes = bits == 8 ? CODES_INT8 : CODES_INT4;
     return add(q, s, err);
 }

@@ -25,6 +25,7 @@ typedef struct {
     int32_t height, width; /* of the weights that share a scale; either may be WHOLE */
     int32_t zero_offset;   /* added to each of qzeros, within its bits */
     bool needs_zeros, needs_map;
+    bool symmetric; /* GPTQ's `sym` */
 } scheme;
 
 typedef struct {

@@ -10,6 +10,11 @@
     "[^\\r\\n\\p{L}\\p{N}]?[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]+[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]*|"   \
     "\\p{N}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
 
+/* Qwen3.5's, which counts marks as letters. Some quantisers save Qwen2's in its place. */
+#define QWEN3_5_REGEX                                                                              \
+    "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?[\\p{L}\\p{M}]+|\\p{N}|"                   \
+    " ?[^\\s\\p{L}\\p{M}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
+
 enum { TEKKEN_FEWEST_TOKENS = 100001 };
 
 static const struct {
@@ -146,6 +151,12 @@ static bool asks_for_tekken(const json_t *model_config, const json_t *config,
            strtol(saved_by, NULL, 10) < 5 && json_object_size(vocab) >= TEKKEN_FEWEST_TOKENS;
 }
 
+static json_t *split_by(const char *regex)
+{
+    return json_pack("{ss s{ss} ss}", "type", "Split", "pattern", "Regex", regex, "behavior",
+                     "Isolated");
+}
+
 static status apply_tekken(json_t *tokenizer, diag *err)
 {
     json_t *steps = json_member(json_member(tokenizer, "pre_tokenizer"), "pretokenizers");
@@ -153,9 +164,7 @@ static status apply_tekken(json_t *tokenizer, diag *err)
         return diag_set(
             err, ERR_BAD_MODEL,
             "fix_mistral_regex is supported only where the pre_tokenizer is a Sequence");
-    json_array_set_new(steps, 0,
-                       json_pack("{ss s{ss} ss}", "type", "Split", "pattern", "Regex", TEKKEN_REGEX,
-                                 "behavior", "Isolated"));
+    json_array_set_new(steps, 0, split_by(TEKKEN_REGEX));
     return OK;
 }
 
@@ -167,5 +176,9 @@ status tokenizer_class_apply(const json_t *model_config, const json_t *config, j
         apply_llama_spaces(config, tokenizer);
     else if (kind != CLASS_GENERIC)
         apply_byte_level_space(config, tokenizer);
+    json_t *split = find_pre_tokenizer(tokenizer, "Split");
+    if (split &&
+        span_starts_with(json_span(json_member(model_config, "model_type")), span_of("qwen3_5")))
+        json_object_update_new(split, split_by(QWEN3_5_REGEX));
     return asks_for_tekken(model_config, config, tokenizer) ? apply_tekken(tokenizer, err) : OK;
 }

@@ -82,17 +82,18 @@ def llama(scheme: str | None = None, **settings: Any) -> Json:
     }
 
 
+def wrong_pattern() -> Json:
+    split = {"type": "Split", "pattern": {"Regex": "."}, "behavior": "Isolated", "invert": False}
+    steps = [split, {**tiny_models.tokenizer()["pre_tokenizer"], "use_regex": False}]
+    return {"pre_tokenizer": {"type": "Sequence", "pretokenizers": steps}}
+
+
 def large_tokenizer() -> Json:
     """Of the size from which transformers mends Mistral's pattern, with one that needs it."""
     file = tiny_models.tokenizer()
     vocab = file["model"]["vocab"]
     vocab |= {f"unused{i}": i for i in range(len(vocab), 100_100)}
-    split = {"type": "Split", "pattern": {"Regex": "."}, "behavior": "Isolated", "invert": False}
-    steps = [split, {**file["pre_tokenizer"], "use_regex": False}]
-    return file | {
-        "added_tokens": WRITTEN[:3],
-        "pre_tokenizer": {"type": "Sequence", "pretokenizers": steps},
-    }
+    return file | {"added_tokens": WRITTEN[:3]} | wrong_pattern()
 
 
 @dataclass(frozen=True)
@@ -125,6 +126,7 @@ def change(path: Path, content: Any) -> None:
 TOKENIZERS = {
     "as written": Folder({}),
     "Qwen3.5 has its own class": Folder({SETTINGS: NO_END, "chat_template.jinja": GONE}, "qwen3_5"),
+    "Qwen3.5 has its own pattern": Folder({TOKENIZER: wrong_pattern}, "qwen3_5"),
     "Qwen3-MoE has Qwen2's class": Folder(
         {SETTINGS: NO_END | {"tokenizer_class": GONE}}, "qwen3_moe"
     ),

@@ -1,6 +1,7 @@
 """A quantised model gives the fingerprints of its dense twin, which holds the values that its codes
 stand for: in f32 under portable-1, and in bf16 under the other profiles."""
 
+from dataclasses import replace
 from itertools import cycle, product
 
 import pytest
@@ -103,6 +104,14 @@ def test_routers_and_rates_may_be_quantised_too(verbatim, tmp_path, monkeypatch,
     monkeypatch.setattr(quantised_models, "stays_plain", lambda name: False)
     model, twin = twins(tmp_path, layout, "qwen3_5_moe", PORTABLE)
     assert fingerprint(verbatim, model, PORTABLE) == fingerprint(verbatim, twin, PORTABLE)
+
+
+@pytest.mark.parametrize(("bits", "sym"), [(4, True), (8, True), (4, False)])
+def test_symmetric_gptq_may_store_its_zero_whole(verbatim, tmp_path, bits, sym):
+    scheme = replace(quantised_models.GPTQ, codes=f"int{bits}", zero_offset=0)
+    layout = quantised_models.declared("gptq", scheme, bits=bits, group_size=32, sym=sym)
+    model, twin = twins(tmp_path, layout, "qwen3_5", PORTABLE)
+    assert (fingerprint(verbatim, model, PORTABLE) == fingerprint(verbatim, twin, PORTABLE)) == sym
 
 
 def test_the_profiles_twins_are_not_each_others(verbatim, tmp_path):

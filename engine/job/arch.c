@@ -48,6 +48,8 @@ static status check_attention(const attention_spec *a, diag *err)
 {
     TRY(check_size("head_dim", a->head_dim, ARCH_MAX_HEAD_DIM, err));
     TRY(check_size("num_attention_heads", a->heads, ARCH_MAX_WIDTH / a->head_dim, err));
+    if (a->gated)
+        TRY(check_size("num_attention_heads", a->heads, ARCH_MAX_GATED_HEADS, err));
     TRY(check_size("num_key_value_heads", a->kv_heads, a->heads, err));
     TRY(check_real("sliding_window", a->window, 0, INT32_MAX, err));
     if (a->scale != 0)
@@ -77,7 +79,7 @@ static status check_delta(const delta_spec *d, diag *err)
 {
     TRY(check_delta_dim("linear_key_head_dim", d->key_dim, err));
     TRY(check_delta_dim("linear_value_head_dim", d->value_dim, err));
-    TRY(check_size("linear_num_value_heads", d->value_heads, 256, err));
+    TRY(check_size("linear_num_value_heads", d->value_heads, ARCH_MAX_DELTA_HEADS, err));
     TRY(check_size("linear_num_key_heads", d->key_heads, d->value_heads, err));
     if (d->value_heads % d->key_heads)
         return diag_set(err, ERR_BAD_MODEL,

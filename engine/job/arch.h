@@ -17,6 +17,8 @@ enum {
     ARCH_MAX_WIDTH = 1 << 17, /* hidden, mlp, and heads x head_dim */
     ARCH_MAX_VOCAB = 1 << 20,
     ARCH_MAX_POSITIONS = 1 << 22,
+    ARCH_MAX_GATED_HEADS = 256, /* each is declared as tensors of its own */
+    ARCH_MAX_DELTA_HEADS = 256,
     ARCH_MAX_EXPERTS = 1024,
     ARCH_MAX_CHOSEN_EXPERTS = 32,
 };

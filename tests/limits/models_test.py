@@ -63,13 +63,9 @@ def index(model, names):
     (model / f"{WEIGHTS}.index.json").write_text(json.dumps(listed))
 
 
-def experts(key):
-    def change(model, n):
-        config("architectures")(model, None)
-        config("model_type")(model, "qwen3_moe")
-        config(key)(model, n)
-
-    return change
+def of_type(model_type, key, **others):
+    changes = {"architectures": None, "model_type": model_type, **others}
+    return lambda model, n: edit(model / "config.json", lambda c: c.update(changes | {key: n}))
 
 
 def header(path, n):
@@ -90,8 +86,12 @@ CHANGES = {
     "ARCH_MAX_LAYERS": config("num_hidden_layers"),
     "ARCH_MAX_WIDTH": config("intermediate_size"),
     "ARCH_MAX_HEAD_DIM": config("head_dim"),
-    "ARCH_MAX_EXPERTS": experts("num_experts"),
-    "ARCH_MAX_CHOSEN_EXPERTS": experts("num_experts_per_tok"),
+    "ARCH_MAX_GATED_HEADS": of_type(
+        "qwen3_5_text", "num_attention_heads", full_attention_interval=2
+    ),
+    "ARCH_MAX_DELTA_HEADS": of_type("qwen3_5_text", "linear_num_value_heads"),
+    "ARCH_MAX_EXPERTS": of_type("qwen3_moe", "num_experts"),
+    "ARCH_MAX_CHOSEN_EXPERTS": of_type("qwen3_moe", "num_experts_per_tok"),
     "ARCH_MAX_VOCAB": config("vocab_size"),
     "ARCH_MAX_POSITIONS": config("max_position_embeddings"),
     "MODEL_MAX_EOS": lambda model, n: config("eos_token_id")(model, list(range(n))),

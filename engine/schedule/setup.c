@@ -50,6 +50,13 @@ static size_t idle_bytes(const scheduler *s)
     return MAX(forward_weight_bytes(s->forward) / 8, LEAST_IDLE_BYTES);
 }
 
+/* A full batch leaves these to snapshots, or no prompt would be found cached just when most come.
+ * It takes two for the one in use to outlast the newest. */
+static size_t spare_cells(size_t n_cells, size_t snapshots)
+{
+    return n_cells < 4 ? 0 : MIN(MAX(n_cells / 8, 2), snapshots);
+}
+
 /* Cells take at most half of *room. Each running sequence needs one, so they bound the batch. */
 static status reserve_cells(scheduler *s, device *d, size_t *room, state_sizes *sizes, diag *err)
 {
@@ -75,7 +82,7 @@ static status reserve_cells(scheduler *s, device *d, size_t *room, state_sizes *
     *room -= n_cells * bytes;
     sizes->n_cells = (int32_t)n_cells;
     sizes->most_snapshots = (int32_t)MIN(snapshots, n_cells);
-    c->max_batch = MIN(c->max_batch, sizes->n_cells);
+    c->max_batch = MIN(c->max_batch, (int32_t)(n_cells - spare_cells(n_cells, snapshots)));
     c->snapshot_bytes = (size_t)sizes->most_snapshots * bytes;
     s->stats.cells = n_cells;
     s->stats.cell_bytes = bytes;
@@ -132,7 +139,11 @@ status scheduler_open(scheduler *s, const arch *a, const weight_source *weights,
     else
         TRY(tested);
     TRY(forward_open(a, b, weights, &s->limits, &s->forward, err));
-    return reserve_cache(s, b->device, err);
+    TRY(reserve_cache(s, b->device, err));
+    if (s->config.max_batch < config->max_batch)
+        note_printf("memory holds the recurrent state of a batch of %d, and not --max-batch's %d",
+                    s->config.max_batch, config->max_batch);
+    return OK;
 }
 
 void scheduler_close(scheduler *s)

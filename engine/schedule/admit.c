@@ -54,16 +54,15 @@ static void count_start(scheduler *s, sequence *q)
 /* Past the token that ends the prompt's first turn, if it has several turns; or 0. */
 static int32_t system_end_of(const sequence *q)
 {
-    int32_t first = 0;
-    for (int32_t i = 0; i < q->n_prompt; i++)
-        vec_foreach (const int32_t, stop, &job_of(q)->stop.tokens) {
-            if (q->tokens.at[i] != *stop)
-                continue;
-            if (first && first <= i)
-                return first;
-            first = i + 1;
-        }
-    return 0;
+    bool *stops = mem_new((size_t)job_of(q)->model.vocab, sizeof *stops);
+    vec_foreach (const int32_t, stop, &job_of(q)->stop.tokens)
+        stops[*stop] = true;
+    int32_t ends[2] = {0}, n = 0;
+    for (int32_t i = 0; i < q->n_prompt && n < 2; i++)
+        if (stops[q->tokens.at[i]])
+            ends[n++] = i + 1;
+    free(stops);
+    return n == 2 ? ends[0] : 0;
 }
 
 /* Where the prompt's other choices, or a chat's next turn, will go on from. Nothing follows a

@@ -18,6 +18,12 @@ static void tear_down(void)
     tiny_free(model);
 }
 
+static void make_recurrent(void)
+{
+    tiny_free(model);
+    model = tiny_new(TINY_EXPERTS);
+}
+
 static job sampled_job(int32_t prompt_tokens, int32_t max_tokens)
 {
     job j = tiny_job(model, &generator, prompt_tokens, max_tokens);
@@ -268,6 +274,9 @@ static status stream_spoiled(void *self, const tensor_list *a, weight_sink *sink
 
 START_TEST(a_nan_fails_its_own_request_from_its_own_position_and_is_never_cached)
 {
+    bool recurrent = _i >= 2;
+    if (recurrent)
+        make_recurrent();
     model->weights.stream = stream_spoiled;
     job jobs[] = {sampled_job(90, 9), sampled_job(90, 9), sampled_job(30, 9)};
     for (size_t i = 0; i < COUNT_OF(jobs); i++)
@@ -281,8 +290,9 @@ START_TEST(a_nan_fails_its_own_request_from_its_own_position_and_is_never_cached
     ck_assert_ptr_nonnull(
         strstr(failed.error.message, "non-finite query, key or value at position 70"));
     ck_assert_uint_eq(failed.prompts.at[0].tokens.n, 70);
-    engine_stats stats = expect_unchanged((engine_config){.prefill_chunk = _i ? 13 : 512}, jobs, 3);
-    ck_assert_uint_eq(stats.cache_hit_tokens, 70);
+    engine_stats stats =
+        expect_unchanged((engine_config){.prefill_chunk = _i % 2 ? 13 : 512}, jobs, 3);
+    ck_assert_uint_eq(stats.cache_hit_tokens, recurrent ? 0 : 70); /* its state is past 70 */
     outcome_free(&failed);
     outcome_free(&healthy);
 }
@@ -290,6 +300,8 @@ END_TEST
 
 START_TEST(a_rejected_proposal_with_a_nan_costs_nothing)
 {
+    if (_i)
+        make_recurrent();
     model->weights.stream = stream_spoiled;
     job j = sampled_job(10, 20);
     vec_push(&j.sampling.bias, (token_bias){BAD_TOKEN, -100});
@@ -397,6 +409,8 @@ START_TEST(cancellations_in_a_crowd_cut_their_own_answers_and_change_no_other)
     submission batch[CROWD];
     outcome got[CROWD];
     generator = (rng){(uint64_t)_i};
+    if (_i >= 3)
+        make_recurrent();
     for (size_t i = 0; i < CROWD; i++) {
         jobs[i] = crowd_job(i);
         batch[i] = (submission){.job = &jobs[i], .on_progress = cancel_now_and_then};
@@ -447,10 +461,10 @@ void add_tests(TCase *tests)
         tests, an_open_ended_choice_that_outgrows_the_cache_fails_and_is_never_cut_short, 0, 2);
     tcase_add_test(tests, what_cannot_fit_is_refused_and_never_shortened);
     tcase_add_loop_test(
-        tests, a_nan_fails_its_own_request_from_its_own_position_and_is_never_cached, 0, 2);
-    tcase_add_test(tests, a_rejected_proposal_with_a_nan_costs_nothing);
+        tests, a_nan_fails_its_own_request_from_its_own_position_and_is_never_cached, 0, 4);
+    tcase_add_loop_test(tests, a_rejected_proposal_with_a_nan_costs_nothing, 0, 2);
     tcase_add_test(tests, the_host_programs_rounding_mode_changes_nothing);
     tcase_add_loop_test(tests, a_cancelled_request_ends_within_a_step_and_frees_its_pages, 0, 2);
     tcase_add_loop_test(tests, cancellations_in_a_crowd_cut_their_own_answers_and_change_no_other,
-                        0, 3);
+                        0, 5);
 }

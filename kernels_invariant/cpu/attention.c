@@ -46,7 +46,8 @@ static size_t state_stride(int32_t head_dim)
 
 typedef struct {
     float weights[TILE_QUERIES][PAGE_TOKENS];
-    uint16_t ones[PAGE_TOKENS * PANEL];
+    float ones[PAGE_TOKENS];
+    uint16_t by_query[PAGE_TOKENS * PANEL]; /* weights, as a panel with a query for each column */
     int32_t first_key[TILE_QUERIES], last_key[TILE_QUERIES];
     float areas[]; /* the queries, a segment's state, and the total's: TILE_QUERIES rows each */
 } workspace;
@@ -99,7 +100,7 @@ static void gather_queries(const view *v)
         v->w->first_key[i] = first_key(v->w->last_key[i], v->args->window);
     }
     for (size_t i = 0; v->rules->block && i < COUNT_OF(v->w->ones); i++)
-        v->w->ones[i] = bf16_round(1.0f);
+        v->w->ones[i] = 1.0f;
 }
 
 static void clear_state(const view *v, float *state)
@@ -160,6 +161,41 @@ INLINE void softmax_page(bool tensor, const view *v, int32_t start, float *state
     }
 }
 
+/* A tensor profile sums each query's weights by a product with ones. The ones are the row, which
+ * gives every lane a query. */
+static void sum_weights(const view *v, int32_t keys, float *state)
+{
+    workspace *w = v->w;
+    for (int32_t first = 0; first < v->tile->n_queries; first += PANEL) {
+        int32_t n = MIN(v->tile->n_queries - first, PANEL);
+        float *sum = state + first * v->stride + sum_at(v->dim), sums[PANEL] = {0};
+        if (n < PANEL)
+            memset(w->by_query, 0, sizeof w->by_query);
+        for (int32_t i = 0; i < n; i++) {
+            uint16_t *column = w->by_query + panel_index(DTYPE_BF16, 0, (size_t)i);
+            sums[i] = sum[i * v->stride];
+            for (int32_t j = 0; j < keys; j += LANES) {
+                uint32_t rounded[LANES];
+                vstore(rounded, vround_bf16(vload(w->weights[first + i] + j)));
+                FENCE;
+                UNROLL
+                for (int lane = 0; lane < LANES; lane++)
+                    column[(j + lane) * PANEL] = (uint16_t)(rounded[lane] >> 16);
+            }
+        }
+        tensor_product(v->rules, &(product){.mode = PRODUCT_CHAIN,
+                                            .rows = 1,
+                                            .k = keys,
+                                            .a = w->ones,
+                                            .type = DTYPE_BF16,
+                                            .panel = w->by_query,
+                                            .c = sums,
+                                            .next = w->by_query});
+        for (int32_t i = 0; i < n; i++)
+            sum[i * v->stride] = sums[i];
+    }
+}
+
 static void add_page(const view *v, int32_t page, float *state)
 {
     const uint16_t *keys = keys_of(v->args, v->tile, page), *values = keys + head_keys_size(v->dim);
@@ -190,13 +226,14 @@ static void add_page(const view *v, int32_t page, float *state)
     p.a = v->w->weights[0];
     p.a_stride = PAGE_TOKENS;
     p.c_stride = v->stride;
-    /* A tensor profile sums the weights as one more product, with ones. */
-    for (int32_t d = 0; d < v->dim + (v->rules->block ? PANEL : 0); d += PANEL) {
-        p.panel = d < v->dim ? values + d * PAGE_TOKENS : v->w->ones;
-        p.next = next_keys + MIN(d, v->dim) * PAGE_TOKENS;
+    for (int32_t d = 0; d < v->dim; d += PANEL) {
+        p.panel = values + d * PAGE_TOKENS;
+        p.next = next_keys + d * PAGE_TOKENS;
         p.c = state + d;
         panel_product(v->rules, &p);
     }
+    if (v->rules->block)
+        sum_weights(v, written, state);
 }
 
 static void run_segment(const view *v, int32_t segment, float *state)

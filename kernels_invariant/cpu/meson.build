@@ -13,6 +13,7 @@ simd_sources = files(
   'peaks.c',
   'rows.c',
   'tensor_product.c',
+  'tensor_terms.c',
 )
 
 # Under generic tuning, gcc rebuilds vector constants from integer registers inside hot loops.

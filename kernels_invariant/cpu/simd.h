@@ -35,18 +35,25 @@ enum { WIDE_ROWS = 2, TILE_ROWS = 5, TILE_WORDS = 2, WIDE_AHEAD = 32 };
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 16")
+#define ROLLED _Pragma("GCC unroll 1")
+#define FENCE __asm__("" ::: "memory") /* the compiler moves no load or store across it */
 
 typedef float vf __attribute__((vector_size(4 * LANES)));
 typedef int32_t vi __attribute__((vector_size(4 * LANES))); /* also the result of a comparison */
 typedef uint32_t vu __attribute__((vector_size(4 * LANES)));
 typedef int16_t vs __attribute__((vector_size(4 * LANES)));
 typedef uint16_t vus __attribute__((vector_size(4 * LANES)));
+typedef uint8_t vb __attribute__((vector_size(4 * LANES)));
+typedef double vd __attribute__((vector_size(4 * LANES)));
 
 /* The maxima and minima are unspecified for NaN, and in the sign of zero. `vtruncate` is
  * unspecified outside the range of int32. `vtree` adds lane j + w to lane j, for w = LANES / 2
  * down to 1. `vload_bytes` widens LANES unsigned values to 32 bits,
  * `vload_byte_pairs` twice as many to 16, and `vhalf_f16` the first or second half of a vector.
- * `vlook_up` replaces each byte, which is below 16, by that entry of a table. */
+ * `vlook_up` replaces each byte, which is below 16, by that entry of a table. `vpick_bytes`
+ * does so from the same 16 bytes of x, and makes 0x80 a zero. `vsigns` has a bit for each lane's
+ * sign. Of every four lanes, `vjoin` makes doubles of the first or the second two, from their low
+ * and high words; `vlow_words` undoes it. */
 #if defined(SIMD_AVX2) || defined(SIMD_AVX512) || defined(SIMD_AVX512_ON_AVX2)
 INLINE float tree_of_8(__m256 x)
 {
@@ -86,6 +93,16 @@ INLINE float largest_of_8(__m256 x)
 #define vhalf_f16(x, second)                                                                       \
     ((vf)_mm256_cvtph_ps((second) ? _mm256_extracti128_si256((__m256i)(x), 1)                      \
                                   : _mm256_castsi256_si128((__m256i)(x))))
+#define vsigns(x) ((uint32_t)_mm256_movemask_ps((__m256)(x)))
+#define vmax_bytes(a, b) ((vb)_mm256_max_epu8((__m256i)(a), (__m256i)(b)))
+#define vmin_bytes(a, b) ((vb)_mm256_min_epu8((__m256i)(a), (__m256i)(b)))
+#define vpick_bytes(x, places) ((vu)_mm256_shuffle_epi8((__m256i)(x), (__m256i)(places)))
+#define vsplat_double(x) ((vd)_mm256_set1_pd(x))
+#define vfma_double(a, b, c) ((vd)_mm256_fmadd_pd(a, b, c))
+#define vjoin(low, high, second)                                                                   \
+    ((vd)((second) ? _mm256_unpackhi_epi32((__m256i)(low), (__m256i)(high))                        \
+                   : _mm256_unpacklo_epi32((__m256i)(low), (__m256i)(high))))
+#define vlow_words(first, second) ((vi)_mm256_shuffle_ps((__m256)(first), (__m256)(second), 0x88))
 #elif defined(SIMD_AVX512)
 #define SIMD_NEEDS (CPU_AVX2 | CPU_AVX512)
 #define vsplat(x) ((vf)_mm512_set1_ps(x))
@@ -110,6 +127,16 @@ INLINE float largest_of_8(__m256 x)
 #define vhalf_f16(x, second)                                                                       \
     ((vf)_mm512_cvtph_ps((second) ? _mm512_extracti64x4_epi64((__m512i)(x), 1)                     \
                                   : _mm512_castsi512_si256((__m512i)(x))))
+#define vsigns(x) ((uint32_t)_mm512_movepi32_mask((__m512i)(x)))
+#define vmax_bytes(a, b) ((vb)_mm512_max_epu8((__m512i)(a), (__m512i)(b)))
+#define vmin_bytes(a, b) ((vb)_mm512_min_epu8((__m512i)(a), (__m512i)(b)))
+#define vpick_bytes(x, places) ((vu)_mm512_shuffle_epi8((__m512i)(x), (__m512i)(places)))
+#define vsplat_double(x) ((vd)_mm512_set1_pd(x))
+#define vfma_double(a, b, c) ((vd)_mm512_fmadd_pd(a, b, c))
+#define vjoin(low, high, second)                                                                   \
+    ((vd)((second) ? _mm512_unpackhi_epi32((__m512i)(low), (__m512i)(high))                        \
+                   : _mm512_unpacklo_epi32((__m512i)(low), (__m512i)(high))))
+#define vlow_words(first, second) ((vi)_mm512_shuffle_ps((__m512)(first), (__m512)(second), 0x88))
 #elif defined(SIMD_NEON)
 #define SIMD_NEEDS CPU_NEON
 #define vsplat(x) ((vf)vdupq_n_f32(x))
@@ -129,6 +156,14 @@ INLINE float largest_of_8(__m256 x)
 #define vload_byte_pairs(from) ((vus)vmovl_u8(vld1_u8((const uint8_t *)(from))))
 #define vhalf_f16(x, second)                                                                       \
     ((vf)vcvt_f32_f16(vreinterpret_f16_s16((second) ? vget_high_s16(x) : vget_low_s16(x))))
+#define vsigns(x) vaddvq_u32((vu)(x) >> 31 << (vu){0, 1, 2, 3})
+#define vmax_bytes(a, b) ((vb)vmaxq_u8(a, b))
+#define vmin_bytes(a, b) ((vb)vminq_u8(a, b))
+#define vpick_bytes(x, places) ((vu)vqtbl1q_u8(x, (uint8x16_t)(places)))
+#define vsplat_double(x) ((vd)vdupq_n_f64(x))
+#define vfma_double(a, b, c) ((vd)vfmaq_f64(c, a, b))
+#define vjoin(low, high, second) ((vd)((second) ? vzip2q_u32(low, high) : vzip1q_u32(low, high)))
+#define vlow_words(first, second) ((vi)vuzp1q_u32((vu)(first), (vu)(second)))
 INLINE vu vload_bytes(const void *from)
 {
     uint32_t four;
@@ -148,6 +183,16 @@ INLINE vf vaccumulate(vf a, vf b, vf c)
     return c;
 #else
     return vfma(a, b, c);
+#endif
+}
+
+INLINE vd vaccumulate_double(vd a, vd b, vd c)
+{
+#if defined(SIMD_AVX2) || defined(SIMD_AVX512)
+    __asm__("vfmadd231pd %2, %1, %0" : "+v"(c) : "v"(a), "v"(b));
+    return c;
+#else
+    return vfma_double(a, b, c);
 #endif
 }
 

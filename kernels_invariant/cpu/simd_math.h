@@ -48,11 +48,15 @@ INLINE vf vsaturate(vf x, float limit, vi *any_nan)
     return vmin(vmax((vf)((vi)x & ~is_nan), vsplat(-limit)), vsplat(limit));
 }
 
-/* bf16_round, left in the high half. */
+/* bf16_round, left in the high half, for the bits of anything but a NaN. */
+INLINE vu vround_number_bf16(vu u)
+{
+    return (u + 0x7fff + (u >> 16 & 1)) & 0xffff0000;
+}
+
 INLINE vf vround_bf16(vf x)
 {
-    vu u = (vu)x;
-    vf rounded = (vf)((u + 0x7fff + (u >> 16 & 1)) & 0xffff0000);
+    vf rounded = (vf)vround_number_bf16((vu)x);
     return vselect(x == x, rounded,
                    vsplat(f32_from_bits(0x7fff0000))); // NOLINT(misc-redundant-expression)
 }

@@ -6,6 +6,7 @@ typedef union {
     vf whole;
     __m256 floats[2];
     __m256i ints[2];
+    __m256d doubles[2];
 } halves;
 
 #define SIMD_NEEDS CPU_AVX2
@@ -22,6 +23,35 @@ PAIRED(vmax, vf, floats, _mm256_max_ps)
 PAIRED(vmin, vf, floats, _mm256_min_ps)
 PAIRED(vmax_int, vi, ints, _mm256_max_epi32)
 PAIRED(vmax_short, vs, ints, _mm256_max_epi16)
+PAIRED(vmax_bytes, vb, ints, _mm256_max_epu8)
+PAIRED(vmin_bytes, vb, ints, _mm256_min_epu8)
+PAIRED(shuffle_bytes, vu, ints, _mm256_shuffle_epi8)
+PAIRED(zip_first, vu, ints, _mm256_unpacklo_epi32)
+PAIRED(zip_second, vu, ints, _mm256_unpackhi_epi32)
+#define EVEN_LANES(a, b) _mm256_shuffle_ps(a, b, 0x88)
+PAIRED(even_lanes, vi, floats, EVEN_LANES)
+
+#define vpick_bytes(x, places) shuffle_bytes((vu)(x), places)
+#define vjoin(low, high, second) ((vd)((second) ? zip_second(low, high) : zip_first(low, high)))
+#define vlow_words(first, second) even_lanes((vi)(first), (vi)(second))
+
+INLINE uint32_t vsigns(vu x)
+{
+    return (uint32_t)(_mm256_movemask_ps(HALF(x, floats, 0)) |
+                      _mm256_movemask_ps(HALF(x, floats, 1)) << 8);
+}
+
+INLINE vd vsplat_double(double x)
+{
+    return (vd)BOTH(doubles, _mm256_set1_pd(x), _mm256_set1_pd(x));
+}
+
+INLINE vd vfma_double(vd a, vd b, vd c)
+{
+    return (vd)BOTH(doubles,
+                    _mm256_fmadd_pd(HALF(a, doubles, 0), HALF(b, doubles, 0), HALF(c, doubles, 0)),
+                    _mm256_fmadd_pd(HALF(a, doubles, 1), HALF(b, doubles, 1), HALF(c, doubles, 1)));
+}
 
 INLINE vf vsplat(float x)
 {

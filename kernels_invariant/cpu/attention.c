@@ -177,7 +177,7 @@ static void sum_weights(const view *v, int32_t keys, float *state)
             for (int32_t j = 0; j < keys; j += LANES) {
                 uint32_t rounded[LANES];
                 vstore(rounded, vround_bf16(vload(w->weights[first + i] + j)));
-                FENCE;
+                FENCE; /* loads take the lanes apart faster than shuffles */
                 UNROLL
                 for (int lane = 0; lane < LANES; lane++)
                     column[(j + lane) * PANEL] = (uint16_t)(rounded[lane] >> 16);

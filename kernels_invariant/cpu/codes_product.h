@@ -72,6 +72,7 @@ INLINE void multiply_codes(const profile *rules, vf (*gate)(vf, vf), product_mod
             c.p.panel = lines_of(m, &at, panel) + offset;
             c.p.c = sums[panel - s.first_panel][0];
             c.p.next_a = panel + 1 == s.end_panel ? inputs_after(a, s.first_row, s.rows, k) : NULL;
+            share_rows(cut, panel == s.first_panel, &c.p);
             record_reader records = records_from(m, &at, panel, first_group);
             if (n_groups)
                 widen_groups(&records, n_groups, near);

@@ -13,7 +13,8 @@ size_t cpu_packed_bytes(const matrix *m)
 
 size_t cpu_matmul_scratch(void)
 {
-    return MAX_MAPPED_GROUPS * sizeof(group_vectors);
+    return MAX(MAX_MAPPED_GROUPS * sizeof(group_vectors),
+               tensor_rows_bytes(STRIP_ROWS, PRODUCT_CHUNK));
 }
 
 /* Where one row of the checkpoint starts in `packed`, in values. */
@@ -149,16 +150,25 @@ static product_mode later_mode(const matmul_cut *cut)
     return cut->table->base.profile->block ? PRODUCT_CHAIN : PRODUCT_ADD;
 }
 
-static void matmul_task(void *cut, size_t index, int thread)
+/* A task of several panels is of no mapped matrix, so the thread's scratch is free. */
+static matmul_cut own_cut(const matmul_cut *cut, int thread)
 {
-    (void)thread;
-    multiply_strip(panel_product, vsilu_gate, later_mode(cut), cut, index);
+    matmul_cut own = *cut;
+    if (cut->table->base.profile->block && cut->task_panels > 1)
+        own.widened = thread_scratch(cut->table, thread);
+    return own;
+}
+
+static void matmul_task(void *context, size_t index, int thread)
+{
+    const matmul_cut cut = own_cut(context, thread);
+    multiply_strip(panel_product, vsilu_gate, later_mode(&cut), &cut, index);
 }
 
 static void codes_task(void *context, size_t index, int thread)
 {
-    const matmul_cut *cut = context;
-    multiply_codes(cut->table->base.profile, vsilu_gate, later_mode(cut), cut, index, thread);
+    const matmul_cut cut = own_cut(context, thread);
+    multiply_codes(cut.table->base.profile, vsilu_gate, later_mode(&cut), &cut, index, thread);
 }
 
 static pool_task *task_of(const matmul_cut *cut)

@@ -128,22 +128,26 @@ typedef struct {
     const cpu_table *table;
     int32_t strip_rows, task_panels, tasks_across;
     size_t n_tasks;
+    row_slice *widened; /* in a task's own copy: room for the rows that its panels share, or NULL */
 } matmul_cut;
 
 /* Strips are equal, and of whole tiles where they can be. Where a strip's inputs are too many for
- * L2, and there are tasks to spare, several panels share each chunk of them. */
+ * L2, and there are tasks to spare, several panels share each chunk of them. So they do under a
+ * tensor profile, which widens it. */
 static inline matmul_cut cut_matmul(const kernel_table *t, const matmul_args *a)
 {
     enum { TASKS_A_THREAD = 32 };
     int32_t even = CEIL_DIV(a->n_rows, CEIL_DIV(a->n_rows, STRIP_ROWS));
     int32_t rows = MIN(ROUND_UP(even, TILE_ROWS), STRIP_ROWS), strips = CEIL_DIV(a->n_rows, rows);
     int32_t panels = panels_of(a->weights), each = 1;
-    if ((int64_t)rows * a->weights->inputs > CACHED_INPUTS)
+    if (t->profile->block)
+        each = strips * panels / (TASKS_A_THREAD / 2 * pool_threads(t->device->threads));
+    else if ((int64_t)rows * a->weights->inputs > CACHED_INPUTS)
         each = strips * panels / (TASKS_A_THREAD * pool_threads(t->device->threads));
     each = MIN(MAX(each, 1), format_is_mapped(&a->weights->format) ? 1 : MOST_PANELS);
     int32_t across = CEIL_DIV(panels, each);
-    return (matmul_cut){a,      (const cpu_table *)t,           rows, each,
-                        across, (size_t)strips * (size_t)across};
+    return (matmul_cut){
+        a, (const cpu_table *)t, rows, each, across, (size_t)strips * (size_t)across, NULL};
 }
 
 typedef struct {
@@ -157,6 +161,14 @@ INLINE strip strip_of(const matmul_cut *cut, size_t index)
     int32_t panel = (int32_t)index % cut->tasks_across * cut->task_panels;
     return (strip){row, MIN(cut->strip_rows, cut->args->n_rows - row), panel,
                    MIN(panel + cut->task_panels, panels_of(cut->args->weights))};
+}
+
+/* Before each panel's product with a chunk. */
+INLINE void share_rows(const matmul_cut *cut, bool first_panel, product *p)
+{
+    if (cut->widened && first_panel)
+        tensor_widen_rows(p, cut->widened);
+    p->widened = cut->widened;
 }
 
 /* One task. `later` is the mode of every chunk but the
@@ -173,6 +185,7 @@ INLINE void multiply_strip(void (*multiply)(const profile *, const product *), v
         for (int32_t panel = first; panel < end; panel++) {
             product p = chunk_product(a, first_row, rows, panel, k, sums[panel - first]);
             p.mode = k ? later : PRODUCT_SET;
+            share_rows(cut, panel == first, &p);
             bool last = k + PRODUCT_CHUNK >= inputs;
             if (panel + 1 < end) {
                 p.next = chunk_of(a->weights, panel + 1, k);

@@ -14,6 +14,7 @@ simd_sources = files(
   'rows.c',
   'tensor_product.c',
   'tensor_terms.c',
+  'tensor_widening.c',
 )
 
 # Under generic tuning, gcc rebuilds vector constants from integer registers inside hot loops.

@@ -45,6 +45,8 @@ typedef enum {
     PRODUCT_CHAIN, /* c = the chain from c */
 } product_mode;
 
+typedef struct row_slice row_slice;
+
 /* c[rows][32] from a[rows][k] and one panel, each element a chain in rising k. */
 typedef struct {
     product_mode mode;
@@ -56,8 +58,9 @@ typedef struct {
     size_t plane; /* bytes between a matrix's planes, where `a` is an operand; else 0 */
     float *c;
     size_t c_stride;
-    const void *next;    /* a panel of the same form, to prefetch meanwhile; any address */
-    const float *next_a; /* likewise rows of k values with no gaps, or NULL */
+    const void *next;         /* a panel of the same form, to prefetch meanwhile; any address */
+    const float *next_a;      /* likewise rows of k values with no gaps, or NULL */
+    const row_slice *widened; /* what tensor_widen_rows made of `a`, or NULL */
 } product;
 
 /* The bytes from the start of the panel to its row k. */
@@ -70,9 +73,15 @@ INLINE size_t panel_row(const product *p, dtype type, size_t k)
 #define fma_product SIMD_NAME(fma_product)
 void fma_product(const product *p);
 
-/* Rounds `a` to bf16, which the panel must be. */
+/* Rounds `a` to bf16, which the panel must be. The thread rounds to nearest before and after. */
 #define tensor_product SIMD_NAME(tensor_product)
 void tensor_product(const profile *rules, const product *p);
+
+/* Does once, into tensor_rows_bytes at `to`, what each product with those rows of `a` would do. */
+#define tensor_widen_rows SIMD_NAME(tensor_widen_rows)
+#define tensor_rows_bytes SIMD_NAME(tensor_rows_bytes)
+void tensor_widen_rows(const product *p, row_slice *to);
+size_t tensor_rows_bytes(int32_t rows, int32_t k);
 
 static inline void panel_product(const profile *rules, const product *p)
 {

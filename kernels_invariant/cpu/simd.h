@@ -218,6 +218,11 @@ INLINE vu vopaque(vu x)
     return x;
 }
 
+INLINE vb vsplat_byte(uint8_t x)
+{
+    return (vb){0} + x;
+}
+
 #define FOUR_OF(x) x, x, x, x
 #if LANES == 4
 #define EVERY_LANE(x) {FOUR_OF(x)}

@@ -31,68 +31,6 @@ START_TEST(every_kernel_matches_the_reference_bit_for_bit)
 }
 END_TEST
 
-/* A bf16 value near 2^centre, or now and then a zero, a subnormal, or the largest significand. */
-static uint16_t wide_value(rng *r, int centre, int spread, bool specials)
-{
-    int field = 127 + centre + rng_between(r, -spread, spread), kind = rng_between(r, 0, 40);
-    uint16_t h = (uint16_t)(rng_next(r) & 0x807f) | (uint16_t)(MIN(MAX(field, 0), 254) << 7);
-    if (kind == 0 && specials && rng_between(r, 0, 9) == 0)
-        return h % 2 ? h | 0x7f80 : (h & 0x8000) | 0x7f80;
-    return kind == 1 ? h & 0x8000 : kind == 2 ? h & 0x807f : h;
-}
-
-enum { OUTPUTS = 64, INPUTS = 88 };
-
-/* Rows of ones have a norm of 1, so the norm's weights become the matmul's operand. */
-static void multiply(const kernel_set *set, const profile *p, const uint16_t *w, const float *x,
-                     float *y)
-{
-    diag err;
-    device *d = cpu_device_new(1);
-    kernel_table *t;
-    assert_ok(set->open(p, d, &(kernel_limits){1, 1, 64, 1, 1, 16, .vocab = 32}, &t, &err));
-    float ones[INPUTS];
-    for (int i = 0; i < INPUTS; i++)
-        ones[i] = 1;
-    matrix m = {.format.type = DTYPE_BF16, .outputs = OUTPUTS, .inputs = INPUTS};
-    m.packed = mem_new(t->packed_bytes(&m), 1);
-    void *operand = mem_new(t->operand_bytes(1, INPUTS), 1);
-    t->pack_weights(t, &(pack_args){&m, 0, 0, OUTPUTS, {.values = w}});
-    t->norm(t, &(norm_args){.n_rows = 1, .width = INPUTS, .in = ones, .weight = x, .out = operand});
-    t->matmul(t, &(matmul_args){&m, 1, operand, y, false});
-    free(operand);
-    free(m.packed);
-    t->close(t);
-    device_close(d);
-}
-
-/* Half the time under other corner rules, as a later profile may have them. */
-START_TEST(products_match_the_reference_over_the_whole_range_of_bf16)
-{
-    for (uint64_t seed = 0; seed < (soaking() ? 60000 : 1200); seed++) {
-        rng r = {seed};
-        profile row = profiles[seed % n_profiles], *p = &row;
-        for (int rule = 0; seed / n_profiles % 2 && rule < CORNER_RULES; rule++)
-            row.corners[rule] = rng_between(&r, 0, corner_rules[rule].count - 1);
-        int centre = rng_between(&r, -80, 70), spread = 1 << rng_between(&r, 0, 7);
-        bool largest_sums = seed % 50 < 3;
-        uint16_t w[OUTPUTS * INPUTS];
-        float x[INPUTS], got[OUTPUTS], want[OUTPUTS];
-        for (size_t i = 0; i < COUNT_OF(w); i++)
-            w[i] = largest_sums ? 0x3fff - i % 3 : wide_value(&r, centre, spread, seed % 4 == 0);
-        for (size_t i = 0; i < INPUTS; i++)
-            x[i] = bf16_value(largest_sums ? 0x3fff + i / 16 * 0x280
-                                           : wide_value(&r, centre, spread, false));
-        multiply(kernel_sets[_i], p, w, x, got);
-        multiply(&reference_kernels, p, w, x, want);
-        for (int j = 0; j < OUTPUTS; j++)
-            if (f32_bits(got[j]) != f32_bits(want[j]) && !(isnan(got[j]) && isnan(want[j])))
-                ck_abort_msg("%s, %s, seed %llu, column %d: got %a, want %a", kernel_sets[_i]->name,
-                             p->name, (unsigned long long)seed, j, got[j], want[j]);
-    }
-}
-END_TEST
-
 static matrix random_matrix(kernel_table *t, rng *r, matrix m)
 {
     size_t values = (size_t)m.outputs * (size_t)m.inputs;
@@ -305,8 +243,6 @@ void add_tests(TCase *tests)
             continue;
         tcase_add_loop_test(tests, every_kernel_matches_the_reference_bit_for_bit, i, i + 1);
         tcase_add_loop_test(tests, a_wide_batch_gives_each_row_the_bits_that_it_has_alone, i,
-                            i + 1);
-        tcase_add_loop_test(tests, products_match_the_reference_over_the_whole_range_of_bf16, i,
                             i + 1);
     }
     fflush(stdout);

@@ -4,6 +4,7 @@ check_tests += [
   'kernels_invariant/codes',
   'kernels_invariant/kernels',
   'kernels_invariant/math',
+  'kernels_invariant/products',
   'kernels_invariant/sampler',
   'kernels_invariant/tensor_step',
 ]

@@ -148,7 +148,7 @@ static uint16_t planned_value(rng *r, const slice_plan *s, bool weight, int k, i
     case LARGE_INPUTS:
     case LARGE_WEIGHTS:
         if (weight == (s->regime == LARGE_WEIGHTS))
-            return with_exponent(r, rng_between(r, 20, 22 + weight + over));
+            return with_exponent(r, rng_between(r, 20, 22 + weight + over * (1 + 2 * weight)));
         return with_exponent(r, 22 + weight - rng_between(r, 0, s->spread * 2));
     case SMALL_PRODUCTS:
         if (large)
@@ -189,9 +189,9 @@ START_TEST(many_rows_match_the_chain_on_both_sides_of_every_guard)
         static uint16_t w[COLUMNS][DEPTH], a[MOST_ROWS][DEPTH];
         static float x[MOST_ROWS][PRODUCT_CHUNK], y[MOST_ROWS * MOST_COPIES * COLUMNS];
         for (int first = 0; first < DEPTH; first += SLICE) {
-            slice_plan s = plan_slice(&r);
-            if (first == SLICES * SLICE) /* It would hide what came before. */
-                s = (slice_plan){ORDINARY, .centre = -75};
+            /* Large products hide what came before, so the last inputs are tiny, and often more. */
+            bool tiny = first == SLICES * SLICE || (first && rng_between(&r, 0, 2) == 0);
+            slice_plan s = tiny ? (slice_plan){ORDINARY, .centre = -75} : plan_slice(&r);
             int n = MIN(DEPTH - first, SLICE), weights_over = rng_between(&r, 0, 3) == 0;
             for (int i = 0; i < COLUMNS * n; i++)
                 w[i / n][first + i % n] = planned_value(&r, &s, true, i % n, weights_over);

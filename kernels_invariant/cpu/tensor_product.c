@@ -237,8 +237,11 @@ static void multiply_slice(const profile *rules, const product *p, int32_t first
 
 void tensor_product(const profile *rules, const product *p)
 {
-    for (int32_t row = 0; p->mode == PRODUCT_SET && row < p->rows; row++)
-        memset(p->c + row * p->c_stride, 0, PANEL * sizeof(float));
+    for (int32_t row = 0; p->mode == PRODUCT_SET && row < p->rows; row++) {
+        UNROLL
+        for (int v = 0; v < PANEL_VECTORS; v++) /* a memset this short is slow to start */
+            vstore(p->c + row * p->c_stride + v * LANES, (vf)vopaque((vu){0}));
+    }
     wide_panel b;
     int32_t first = 0;
     for (; p->rows >= FEWEST_ROWS && first + SLICE <= p->k; first += SLICE)

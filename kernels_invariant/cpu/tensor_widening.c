@@ -30,6 +30,7 @@ bool widen_panel_slice(const product *p, size_t first, wide_panel *to)
 {
     const size_t quarter = panel_row(p, DTYPE_BF16, QUARTER);
     vb greatest = {0}, least_slack = vsplat_byte(SLACK);
+    UNROLL
     for (size_t v = 0; v < PANEL_VECTORS; v++) {
         vb slack = {0};
         vu signs = {0};

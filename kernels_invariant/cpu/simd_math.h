@@ -57,8 +57,8 @@ INLINE vu vround_number_bf16(vu u)
 INLINE vf vround_bf16(vf x)
 {
     vf rounded = (vf)vround_number_bf16((vu)x);
-    return vselect(x == x, rounded,
-                   vsplat(f32_from_bits(0x7fff0000))); // NOLINT(misc-redundant-expression)
+    vi is_number = x == x; // NOLINT(misc-redundant-expression)
+    return vselect(is_number, rounded, vsplat(f32_from_bits(0x7fff0000)));
 }
 
 /* The halving tree over `count` vectors, a power of two, which it overwrites. */

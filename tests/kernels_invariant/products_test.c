@@ -129,8 +129,8 @@ static slice_plan plan_slice(rng *r)
                : s.regime == SMALL_PRODUCTS ? rng_between(r, -42, -36)
                                             : rng_between(r, -20, 5);
     s.fraction = 127 - (rng_between(r, 0, 1) ? rng_between(r, 0, 4) : rng_between(r, 12, 20));
-    s.large_inputs = rng_next(r) & rng_next(r) & 0x1111111111111111;
-    s.large_weights = rng_next(r) & rng_next(r) & 0x2222222222222222;
+    s.large_inputs = rng_next(r) & 0x1111111111111111;
+    s.large_weights = rng_next(r) & 0x2222222222222222;
     return s;
 }
 

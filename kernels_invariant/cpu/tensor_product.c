@@ -211,14 +211,13 @@ static void multiply_slice(const profile *rules, const product *p, int32_t first
         height = ready ? height : CEIL_DIV(left, CEIL_DIV(left, STEP_ROWS));
         if (row * share < SLICE)
             prefetch_weights(p, first + SLICE + row * share, share);
-        const float *inputs = p->a + row * p->a_stride + first;
         const row_slice *a = shared ? &shared[row] : &own[ready];
         if (!shared)
-            widen_row_slice(inputs, &own[ready]);
+            widen_row_slice(p->a + row * p->a_stride + first, &own[ready]);
         tile[ready].values = a->values;
         tile[ready].c = p->c + row * p->c_stride;
-        bool fit = a->small_enough && prepare_row(rules->block, a, b, &tile[ready]) &&
-                   (b->has_slack || row_has_slack(inputs));
+        bool fit = a->small_enough && (a->has_slack || b->has_slack) &&
+                   prepare_row(rules->block, a, b, &tile[ready]);
         ready += fit;
         refused += !fit;
         if (ready == height || left == 1) {

@@ -61,21 +61,26 @@ bool widen_panel_slice(const product *p, size_t first, wide_panel *to)
     return !vany((vi)(greatest > GREATEST_FACTOR) != 0);
 }
 
-bool row_has_slack(const float *a)
+/* From what each fraction lacks, over 4, so that a run's sum fits its byte. */
+INLINE bool row_has_slack(const uint32_t *lacks)
 {
-    for (int run = 0; run < SLICE; run += RUN)
-        for (int i = 0, slack = 0; slack < SLACK; i++) {
-            if (i == RUN)
-                return false;
-            slack += ~bf16_round(a[run + i]) & 127;
-        }
-    return true;
+    const uint32_t each = 0x01010101;
+    uint32_t enough = 0x80 * each;
+    UNROLL
+    for (int run = 0; run < QUARTER; run += RUN) {
+        uint32_t sums = 0;
+        UNROLL
+        for (int i = 0; i < RUN; i++)
+            sums += lacks[run + i];
+        enough &= sums | ((sums & 0x7f * each) + (0x80 - SLACK / 4) * each);
+    }
+    return enough == 0x80 * each;
 }
 
 void widen_row_slice(const float *a, row_slice *to)
 {
     vi greatest = {0};
-    uint32_t signs[QUARTER / RUN] = {0};
+    uint32_t signs[QUARTER / RUN] = {0}, lacks[QUARTER];
     UNROLL
     for (int i = 0; i < QUARTER; i += LANES) {
         vu x[4];
@@ -89,10 +94,12 @@ void widen_row_slice(const float *a, row_slice *to)
             signs[1] |= vsigns(bits) << i >> RUN << 8 * q;
         }
         vstore(to->heights + i, (vf)heights_of(bytes_from(x, 7)));
+        vstore(lacks + i, (vf)(~bytes_from(x, 2) & 31));
     }
     UNROLL
     for (int i = 0; i < QUARTER; i += 4)
         to->signs[i / 4] = f32_from_bits(signs[i / RUN] >> i % RUN & 0x0f0f0f0f);
+    to->has_slack = row_has_slack(lacks);
     to->small_enough = !vany(greatest > GREATEST_FACTOR << 23);
 }
 

@@ -30,7 +30,7 @@ typedef struct {
 struct row_slice {
     _Alignas(64) double values[SLICE];          /* by place_of */
     float heights[QUARTER], signs[QUARTER / 4]; /* not numbers, but words as in a panel */
-    bool small_enough;
+    bool small_enough, has_slack;
 };
 
 /* Where vjoin leaves element k. */
@@ -45,6 +45,3 @@ bool widen_panel_slice(const product *p, size_t first, wide_panel *to);
 
 #define widen_row_slice SIMD_NAME(widen_row_slice)
 void widen_row_slice(const float *a, row_slice *to);
-
-#define row_has_slack SIMD_NAME(row_has_slack)
-bool row_has_slack(const float *a);

@@ -13,6 +13,8 @@ simd_sources = files(
   'peaks.c',
   'rows.c',
   'tensor_product.c',
+  'tensor_terms.c',
+  'tensor_widening.c',
 )
 
 # Under generic tuning, gcc rebuilds vector constants from integer registers inside hot loops.

@@ -2,6 +2,7 @@ sources += files(
   'admit.c',
   'batch.c',
   'boarding.c',
+  'cache_sizes.c',
   'cells.c',
   'commit.c',
   'engine.c',

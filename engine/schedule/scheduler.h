@@ -163,6 +163,11 @@ status scheduler_open(scheduler *s, const arch *a, const weight_source *weights,
                       const engine_config *config, vocab_source *await, void *user, diag *err);
 void scheduler_close(scheduler *s);
 
+/* cache_sizes.c */
+
+/* Once the weights are loaded. Sets `states`, and lowers the configuration to what they hold. */
+status reserve_cache(scheduler *s, device *d, diag *err);
+
 /* sequence.c */
 
 /* Any thread may make a request; the scheduler then owns it. */

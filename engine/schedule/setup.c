@@ -1,4 +1,4 @@
-/* From a configuration to a scheduler that is ready to run: defaults, sizes and memory. */
+/* From a configuration to a scheduler that is ready to run: defaults, and loading or sweeping. */
 #include "base/device/cpu.h"
 #include "base/note.h"
 #include "engine/forward/selftest_model.h"
@@ -11,12 +11,8 @@ enum {
     SPARE_SPANS = 2 * DRAFT_ROWS,
     SPARE_MASKS = 256,
     ADJUSTMENTS = ARCH_MAX_VOCAB, /* so that one draw always fits */
-    DEFAULT_KV_TOKENS = 1 << 21,
-    LEAST_IDLE_BYTES = 48 << 20,
-    LEAST_LAG = 4, /* so that a prompt's tail needs no step of its own */
-    MOST_LAG = 8,  /* a draft can be no longer, and each row adds about 1% to a cell */
-    LEAST_SNAPSHOTS = 4,
-    MOST_SNAPSHOTS = 4096,
+    LEAST_LAG = 4,                /* so that a prompt's tail needs no step of its own */
+    MOST_LAG = 8, /* a draft can be no longer, and each row adds about 1% to a cell */
     RESERVED_BESIDE_WEIGHTS = 512 << 20, /* by threads, steps and a cache, with ease */
 };
 
@@ -44,84 +40,6 @@ static void resolve_defaults(scheduler *s, const arch *a, const backend *b)
         .masks = c->max_batch + SPARE_MASKS,
         .lag = MIN(MAX(c->speculate, LEAST_LAG), MOST_LAG),
     };
-}
-
-/* What finished prompts may keep of a CPU's pages, and again of its cells, unless more is asked. */
-static size_t idle_bytes(const scheduler *s)
-{
-    return MAX(forward_weight_bytes(s->forward) / 8, LEAST_IDLE_BYTES);
-}
-
-/* A full batch leaves these to snapshots, or no prompt would be found cached just when most come.
- * It takes two for the one in use to outlast the newest. */
-static size_t spare_cells(size_t n_cells, size_t snapshots)
-{
-    return n_cells < 4 ? 0 : MIN(MAX(n_cells / 8, 2), snapshots);
-}
-
-/* Cells take at most half of *room. Each running sequence needs one, so they bound the batch. */
-static status reserve_cells(scheduler *s, device *d, size_t *room, state_sizes *sizes, diag *err)
-{
-    engine_config *c = &s->config;
-    size_t bytes = forward_state_bytes(s->forward, STATE_CELL), snapshots = MOST_SNAPSHOTS;
-    if (!bytes)
-        return OK;
-    if (bytes > *room)
-        return diag_set(err, ERR_UNAVAILABLE,
-                        "the weights take %zu MiB, which leaves %s no memory for a sequence's "
-                        "recurrent state, of %zu MiB",
-                        forward_weight_bytes(s->forward) >> 20, d->name, CEIL_DIV(bytes, 1 << 20));
-    if (c->snapshot_bytes)
-        snapshots = MIN(c->snapshot_bytes / bytes, snapshots);
-    else if (d->kind == DEVICE_CPU && !c->fill_cache)
-        snapshots = MIN(MAX(idle_bytes(s) / bytes, LEAST_SNAPSHOTS), snapshots);
-    size_t share = *room / 2;
-    size_t pages =
-        (size_t)CEIL_DIV(c->kv_tokens, PAGE_TOKENS) * forward_state_bytes(s->forward, STATE_PAGE);
-    if (d->kind == DEVICE_CUDA)
-        share = MIN(share, *room - MIN(pages, *room));
-    size_t n_cells = MIN(MAX(share / bytes, 1), (size_t)c->max_batch + snapshots);
-    *room -= n_cells * bytes;
-    sizes->n_cells = (int32_t)n_cells;
-    sizes->most_snapshots = (int32_t)MIN(snapshots, n_cells);
-    c->max_batch = MIN(c->max_batch, (int32_t)(n_cells - spare_cells(n_cells, snapshots)));
-    c->snapshot_bytes = (size_t)sizes->most_snapshots * bytes;
-    s->stats.cells = n_cells;
-    s->stats.cell_bytes = bytes;
-    return forward_reserve_state(s->forward, STATE_CELL, n_cells, err);
-}
-
-static status reserve_pages(scheduler *s, device *d, size_t room, state_sizes *sizes, diag *err)
-{
-    engine_config *c = &s->config;
-    size_t bytes = forward_state_bytes(s->forward, STATE_PAGE);
-    size_t n_pages = (size_t)CEIL_DIV(c->kv_tokens, PAGE_TOKENS);
-    if (!n_pages)
-        n_pages = MIN(room / bytes, DEFAULT_KV_TOKENS / PAGE_TOKENS);
-    if (!n_pages)
-        return diag_set(err, ERR_UNAVAILABLE,
-                        "the weights take %zu MiB, which leaves %s no memory for a KV cache",
-                        forward_weight_bytes(s->forward) >> 20, d->name);
-    bool fills = d->kind == DEVICE_CUDA || c->kv_tokens || c->fill_cache;
-    sizes->n_pages = (int32_t)n_pages;
-    sizes->most_idle_pages = (int32_t)(fills ? n_pages : MIN(idle_bytes(s) / bytes, n_pages));
-    c->kv_tokens = sizes->n_pages * PAGE_TOKENS;
-    c->max_context = MIN(c->max_context, c->kv_tokens);
-    s->stats.pages = n_pages;
-    s->stats.page_bytes = bytes;
-    return forward_reserve_state(s->forward, STATE_PAGE, n_pages, err);
-}
-
-/* A GPU's cache takes most of what is left. A CPU's is reserved, and costs only what is used. */
-static status reserve_cache(scheduler *s, device *d, diag *err)
-{
-    size_t free_bytes = d->ops->free_bytes(d);
-    size_t room = d->kind == DEVICE_CUDA ? free_bytes / 10 * 9 : free_bytes / 2;
-    state_sizes sizes = {.lag = s->limits.lag, .poison = s->config.poison_pages};
-    TRY(reserve_cells(s, d, &room, &sizes, err));
-    TRY(reserve_pages(s, d, room, &sizes, err));
-    s->states = state_cache_new(s->forward, &sizes);
-    return OK;
 }
 
 typedef enum { FITS, FITS_TIGHTLY, DOES_NOT_FIT } fit;

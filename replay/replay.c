@@ -5,6 +5,7 @@
 
 #include "audit/record/record.h"
 #include "base/json_read.h"
+#include "engine/schedule/boarding.h"
 #include "replay/replay_case.h"
 #include "replay/runner.h"
 
@@ -144,6 +145,8 @@ static void make_room(replayer *r, entry *e)
     e->again.callers_bytes =
         RECORD_BYTES +
         (receipt ? COPIES * (e->bytes + receipt->context.n + receipt->manifest.n) : 0);
+    if (sweeper(r) && e->again.job)
+        e->again.callers_bytes += boarding_parse_bytes(receipt->request);
     while (sweeper(r) && !rerun_board(&e->again, sweeper(r)))
         replayer_drain(r);
 }

@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/json_write.h"
 #include "engine/job/job_encoding.h"
+#include "engine/schedule/boarding.h"
 #include "request/body.h"
 #include "request/policy/field.h"
 #include "service/state.h"
@@ -87,7 +88,8 @@ static status make_job(service_request *r, const service_input *input,
     TRY(api_request_make(p->loaded.front, input->parsed, context, &r->parsed, err));
     const job *j = &r->parsed.job;
     if (engine_sweeps(p->loaded.engine))
-        r->bytes_in_all = bytes_in_all(&r->parsed, input->body.n);
+        r->bytes_in_all =
+            bytes_in_all(&r->parsed, input->body.n) + boarding_parse_bytes(input->body);
     submission wanted = submission_for(r);
     TRY(engine_check_submission(p->loaded.engine, &wanted, err));
     r->summary.seed = j->sampling.seed;

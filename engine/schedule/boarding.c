@@ -1,5 +1,7 @@
 #include "engine/schedule/boarding.h"
 
+#include "base/json_read.h"
+
 enum {
     GROWTH = 2, /* of a list that is pushed to */
     CHOICE_BYTES = 2048,
@@ -64,6 +66,15 @@ size_t boarding_bytes(const submission *s)
     vec_foreach (const buf, text, &j->stop.strings)
         bytes += STOP_BYTES * text->n;
     return bytes;
+}
+
+size_t boarding_parse_bytes(span body)
+{
+    enum { TREES = 2, UNCOUNTED_TREES = 4 << 20 }; /* the second is the chat template's */
+    json_allowance tree = {.mebibytes = JSON_MAX_TREE_MIB};
+    diag refused; /* then it is never parsed */
+    size_t bytes = json_allow(&tree, body, &refused) == OK ? TREES * tree.used : 0;
+    return bytes - MIN(bytes, UNCOUNTED_TREES);
 }
 
 /* Jobs with one grammar share its parser. */

@@ -10,6 +10,10 @@ int32_t boarding_longest(const submission *s);
 /* What the caller and the scheduler keep for it, beside its rows. */
 size_t boarding_bytes(const submission *s);
 
+/* What a caller adds for parsing a request, whose tree can be eighty times its text. It is 0 unless
+ * that is more than the budget's slack. */
+size_t boarding_parse_bytes(span body);
+
 /* The jobs of the next sweep. Set the cargo's budget and `shares_prefixes`, and zero the rest. */
 typedef struct {
     cargo cargo;

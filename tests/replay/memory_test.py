@@ -157,6 +157,13 @@ def test_the_cap_holds_while_a_large_tokenizer_is_read(verbatim, tiny_model, tmp
     assert at_the_least(verbatim, "replay", "--all")[1] > 80 * MIB
 
 
+def test_the_cap_holds_while_a_request_of_many_values_is_read(verbatim, tiny_model):
+    message = {"role": "user", "content": "Hi", "notes": [{}] * 200_000}
+    path = write_json_lines(verbatim.folder / "x.jsonl", [{"messages": [message], "max_tokens": 1}])
+    at_the_least(verbatim, "run", "-m", tiny_model, "--input", path)
+    assert at_the_least(verbatim, "replay", "--all", "--json")[0].json()["matched"] == 1
+
+
 def test_the_cap_holds_with_many_threads_and_a_large_vocabulary(verbatim, tiny_models):
     model = tiny_models(vocab_size=1 << 16, hidden_size=64, head_dim=64)
     at_the_least(verbatim, *scoring(verbatim, model, 1, 64, "--threads", 64))

@@ -6,6 +6,7 @@
 
 #include "service/hub/cache.h"
 
+#include "base/device/cpu.h"
 #include "base/thread.h"
 
 /* The tokenizer is made on a thread of its own while the weights load, since for a small model the
@@ -103,7 +104,11 @@ static status stream_some_weights(void *self, const tensor_list *wanted, size_t 
 static status load(loaded_model *m, const char *folder, const model_files *listed, const arch *a,
                    const engine_config *config, diag *err)
 {
+    size_t earlier_peak = cpu_peak_memory();
     TRY(model_begin(folder, listed, &m->model, err));
+    size_t peak = cpu_peak_memory();
+    engine_config settings = *config;
+    settings.callers_peak = peak > earlier_peak ? peak : 0;
     cache_identify(m->model->folder, &m->hub_name, &m->hub_commit);
     a = a ? a : &m->model->arch;
     if (a->vocab != m->model->arch.vocab)
@@ -115,7 +120,7 @@ static status load(loaded_model *m, const char *folder, const model_files *liste
         return diag_set(err, ERR_UNAVAILABLE, "cannot start a thread to read the tokenizer");
     weight_source weights = {l, describe_weights, stream_weights, settle_weights,
                              stream_some_weights};
-    status s = engine_open_awaiting(a, &weights, await_vocab, l, config, &m->engine, err);
+    status s = engine_open_awaiting(a, &weights, await_vocab, l, &settings, &m->engine, err);
     TRY(await_text(l, err)); /* whichever failed first, the tokenizer's fault is named */
     return s;
 }

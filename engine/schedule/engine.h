@@ -47,6 +47,7 @@ typedef struct {
     sweep_rule sweep;
     size_t max_memory;     /* for the whole process; with it, it sweeps under any rule */
     size_t callers_memory; /* of that, what the caller will come to use beside its jobs */
+    size_t callers_peak;   /* the process's peak, if opening the model's files raised it */
 } engine_config;
 
 /* Opens the backend, runs its self-test, and loads the weights. Borrows `v` until engine_close. */

@@ -95,7 +95,8 @@ static status open_sweep(scheduler *s, const arch *a, const weight_source *weigh
     TRY(reopen_forward(s, a, weights, b, &most, err));
     constraint_cache_prepare(s->grammars); /* so that its memory is counted */
     size_t peak = cpu_peak_memory();
-    memory_cap cap = {c->max_memory, c->callers_memory, peak > earlier_peak ? peak : 0};
+    memory_cap cap = {c->max_memory, c->callers_memory,
+                      peak > earlier_peak ? peak : c->callers_peak};
     return sweep_open(s->forward, a, weights, c->max_context, cap, &s->sweep, err);
 }
 

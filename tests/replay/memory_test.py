@@ -157,6 +157,18 @@ def test_the_cap_holds_while_a_large_tokenizer_is_read(verbatim, tiny_model, tmp
     assert at_the_least(verbatim, "replay", "--all")[1] > 80 * MIB
 
 
+def test_the_cap_holds_while_a_large_header_is_read(verbatim, tiny_model, tmp_path):
+    model = shutil.copytree(tiny_model, tmp_path / "model")
+    path = model / "model.safetensors"
+    whole = path.read_bytes()
+    end = 8 + int.from_bytes(whole[:8], "little")
+    notes = {"__metadata__": {str(i): "" for i in range(500_000)}}
+    header = json.dumps(json.loads(whole[8:end]) | notes).encode()
+    path.write_bytes(len(header).to_bytes(8, "little") + header + whole[end:])
+    verbatim.answers(model, [QUESTION])
+    assert at_the_least(verbatim, "replay", "--all")[1] > 80 * MIB
+
+
 def test_the_cap_holds_while_a_request_of_many_values_is_read(verbatim, tiny_model):
     message = {"role": "user", "content": "Hi", "notes": [{}] * 200_000}
     path = write_json_lines(verbatim.folder / "x.jsonl", [{"messages": [message], "max_tokens": 1}])

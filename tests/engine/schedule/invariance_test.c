@@ -241,10 +241,10 @@ void add_tests(TCase *tests)
         end = (int)strtol(seeds, NULL, 10);
     }
     tcase_add_loop_test(tests, a_job_gets_the_bits_that_it_gets_alone_on_the_reference, first, end);
-    if (!seeds)
-        tcase_add_loop_test(tests, a_job_gets_the_bits_that_it_gets_alone_on_the_reference,
-                            FIRST_RECURRENT_SEED,
-                            FIRST_RECURRENT_SEED + (soaking()     ? 16
-                                                    : sanitized() ? 2
-                                                                  : 5));
+    /* The sanitizers get the one with experts, which has every kind of block. */
+    int n_recurrent = seeds ? 0 : soaking() ? 16 : 5;
+    for (int i = 0; i < n_recurrent; i++)
+        if (!sanitized() || i == 1)
+            tcase_add_loop_test(tests, a_job_gets_the_bits_that_it_gets_alone_on_the_reference,
+                                FIRST_RECURRENT_SEED + i, FIRST_RECURRENT_SEED + i + 1);
 }

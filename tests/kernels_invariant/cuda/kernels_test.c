@@ -15,7 +15,7 @@ static const struct {
     int capability;
     dtype weights;
 } arithmetics[] = {
-    {"hopper-1", 90, DTYPE_BF16},  {"ampere-1", 80, DTYPE_BF16},  {"portable-1", 90, DTYPE_BF16},
+    {"hopper-1", 90, DTYPE_BF16},  {"portable-1", 90, DTYPE_BF16}, {"ampere-1", 80, DTYPE_BF16},
     {"portable-1", 80, DTYPE_F16}, {"portable-1", 86, DTYPE_F32},
 };
 
@@ -137,7 +137,9 @@ END_TEST
 
 void add_tests(TCase *tests)
 {
-    tcase_add_loop_test(tests, every_entry_matches_the_reference, 0, COUNT_OF(arithmetics));
+    /* The first two have both layouts of memory. */
+    tcase_add_loop_test(tests, every_entry_matches_the_reference, 0,
+                        sanitized() ? 2 : COUNT_OF(arithmetics));
     tcase_add_loop_test(tests, attention_matches_at_each_head_size_and_group, 0, COUNT_OF(heads));
     tcase_add_loop_test(tests, gated_attention_with_partial_rope_matches_at_each_head_size, 0,
                         COUNT_OF(gated_heads));

@@ -11,6 +11,7 @@ import tarfile
 import pytest
 
 from tests.harness import ROOT, SOAKING, Verbatim
+from tests.limits.harness import SLOW
 
 # The invariance suite takes minutes on the shim.
 STEPS = ["selftest", "sweep", "real-size", "bench", "replay", "times", "ab"]
@@ -147,7 +148,9 @@ def test_another_corner_rule_is_named_and_blocks_only_what_signs_under_it(gpu_ch
     assert ending(rows, "BLOCKED") == blocked
 
 
-@pytest.mark.parametrize(("fault", "words"), [("crash", "crashed: "), ("stall", "stalled: wgmma")])
+@pytest.mark.parametrize(
+    ("fault", "words"), [("crash", "crashed: ")] + [("stall", "stalled: wgmma")] * SOAKING
+)
 def test_a_wgmma_crash_or_stall_is_named_and_the_rest_runs_without(gpu_check, fault, words):
     table = gpu_check(*STEPS, VERBATIM_SHIM_FAULT=fault).fails(1).stdout
     rows = rows_of(table)
@@ -282,6 +285,7 @@ def rebuild(tmp_path):
     )
 
 
+@SLOW
 def test_the_gpus_bundle_relinks_after_a_change_to_a_kernel(tmp_path, build_dir, rebuild):
     if not list(build_dir.glob("kernels_invariant/cuda/*.o")):
         pytest.skip("this build has no CUDA kernels")

@@ -34,7 +34,8 @@ if SOAKING:
     CASES += [
         ("qwen3_5", 90, "hopper-1"),
         ("mixtral", 80, "ampere-1"),
-        ("qwen3_5_moe", 80, "portable-1"),
+        ("qwen3_5_moe", 80, "ampere-1"),
+        ("qwen3_moe", 90, "hopper-1"),
     ]
 
 

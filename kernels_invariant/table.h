@@ -7,8 +7,8 @@
  * recorded step can be replayed on new inputs.
  *
  * Four layouts belong to the table: packed matrices, KV pages, cells, and operands. An operand is
- * the input of a matmul: [rows][columns] values, written by `norm`, `attention`, `delta_net` or a
- * gated matmul. All else is row-major binary32. */
+ * the input of a matmul: [rows][columns] values, written by `norm`, `activate`, `attention`,
+ * `delta_net` or a gated matmul. All else is row-major binary32. */
 #pragma once
 
 #include <stdbool.h>
@@ -137,6 +137,7 @@ typedef struct {
     const int32_t *tokens;       /* t < 0 stands for previous[-1 - t].token */
     const draw_result *previous; /* the last step's */
     float *out;                  /* [n_rows][inputs]; a tensor profile rounds them to bf16 */
+    bool accumulate;             /* out += the rows */
 } embed_args;
 
 MATH_FN int32_t embedded_token(const embed_args *a, size_t row)
@@ -151,8 +152,36 @@ typedef struct {
     const int32_t *pick; /* the row of `in` for each row of `out`; NULL for the same row */
     const float *weight; /* [width] */
     float eps;
-    void *out; /* operand */
+    void *out; /* operand; may be NULL if there is `plain` */
+    /* [width], or NULL. With it the norm is centred: the mean is taken away first, and this is
+     * added last. */
+    const float *bias;
+    float *plain; /* [n_rows][width], for the result in binary32 too; or NULL. With no `pick`, it
+                     may be `in` */
 } norm_args;
+
+typedef enum { ACTIVATION_NONE, ACTIVATION_GELU, ACTIVATION_TANH } activation;
+
+/* Each element by itself. */
+typedef struct {
+    int32_t n_rows, width;
+    activation function;
+    const float *in; /* [n_rows][width] */
+    void *out;       /* operand */
+} activate_args;
+
+typedef struct {
+    int32_t first, n;
+} row_range;
+
+/* The mean of each range of rows: from the first, the others are added in order, and the sum is
+ * divided by their count. */
+typedef struct {
+    int32_t n_ranges, width;
+    const row_range *ranges; /* none is empty */
+    const float *in;         /* [][width] */
+    float *out;              /* [n_ranges][width] */
+} pool_args;
 
 typedef struct {
     const matrix *weights; /* host */
@@ -195,6 +224,9 @@ typedef struct {
     head_shape shape;
     double scale;      /* the factor on scores; 0 for 1 / sqrt(head_dim) */
     const float *gate; /* [n_rows][heads x head_dim], for sigmoid_gate; or NULL */
+    /* A query sees every key up to its span's end, and there is no window. Each span then starts at
+     * position 0. */
+    bool both_ways;
 } attention_args;
 
 /* All of one sequence's rows in a step, and its cell, which holds what recurrent blocks remember:
@@ -303,6 +335,7 @@ struct kernel_table {
     void (*pack_weights)(kernel_table *t, const pack_args *a);
     void (*embed)(kernel_table *t, const embed_args *a);
     void (*norm)(kernel_table *t, const norm_args *a);
+    void (*activate)(kernel_table *t, const activate_args *a);
     void (*matmul)(kernel_table *t, const matmul_args *a);
     void (*scale)(kernel_table *t, const scale_args *a);
     void (*rope_store_kv)(kernel_table *t, const rope_args *a);
@@ -311,6 +344,7 @@ struct kernel_table {
     void (*route)(kernel_table *t, const route_args *a);
     void (*experts)(kernel_table *t, const experts_args *a);
     void (*mix)(kernel_table *t, const mix_args *a);
+    void (*pool)(kernel_table *t, const pool_args *a);
     void (*hash_rows)(kernel_table *t, const logit_args *a);
     void (*sample)(kernel_table *t, const logit_args *a);   /* after hash_rows */
     void (*logprobs)(kernel_table *t, const logit_args *a); /* after sample */

@@ -6,10 +6,6 @@
 #include "engine/blocks/tensors.h"
 #include "engine/job/arch.h"
 
-typedef struct {
-    int32_t first, n;
-} row_range;
-
 /* Where a block's experts are not all held: gives the next few, as their gate_up and then their
  * down, in place of the last. NULL after a failure. */
 typedef struct {

@@ -25,7 +25,7 @@ void embedding_run(const arch *a, const head_weights *w, const pass *p, const in
 {
     kernel_table *t = p->table;
     const matrix *embedding = a->head.tied ? &w->logits : &w->embedding;
-    t->embed(t, &(embed_args){embedding, p->rows.n_rows, tokens, previous, p->x});
+    t->embed(t, &(embed_args){embedding, p->rows.n_rows, tokens, previous, .out = p->x});
     multiply(t, p->x, p->rows.n_rows, a->hidden, a->embedding_gain);
 }
 
@@ -35,7 +35,8 @@ void head_run(const arch *a, const head_weights *w, const pass *p, const int32_t
     kernel_table *t = p->table;
     int32_t n = slab->n_rows;
     float *logits = (float *)slab->logits;
-    t->norm(t, &(norm_args){n, a->hidden, p->x, picks, w->norm, a->head.norm.eps, p->normed});
+    t->norm(t,
+            &(norm_args){n, a->hidden, p->x, picks, w->norm, a->head.norm.eps, .out = p->normed});
     t->matmul(t, &(matmul_args){&w->logits, n, p->normed, logits, .accumulate = false});
     multiply(t, logits, n, a->vocab, a->head.gain);
     t->hash_rows(t, slab);

@@ -133,7 +133,7 @@ status arch_check(const arch *a, diag *err)
         TRY(check_real("a block's kind", a->blocks.at[i], 0, (double)a->kinds.n - 1, err));
     if (!arch_first(a, BLOCK_ATTENTION))
         return diag_set(err, ERR_BAD_MODEL, "there is no block of attention");
-    return check_step(a->head.norm, "1 / logits_scaling", a->head.gain, err);
+    return check_step(a->head.norm, "1 / logits_scaling", arch_pools(a) ? 1 : a->head.gain, err);
 }
 
 /* Padding may differ between equal values, but seldom does. */

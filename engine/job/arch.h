@@ -38,8 +38,9 @@ typedef struct {
 } rope_spec;
 
 typedef struct {
-    float eps;     /* of an RMS norm */
+    float eps;
     bool plus_one; /* its weights are 1 + those that are stored */
+    bool centred;  /* a layer norm, which takes the mean away and adds a bias; else an RMS norm */
 } norm_spec;
 
 typedef struct {
@@ -51,11 +52,16 @@ typedef struct {
     double scale;     /* of the scores; 0 means 1 / sqrt(head_dim) */
     int32_t unturned; /* the elements at a head's end that RoPE leaves alone */
     bool gated;       /* the result is multiplied by the sigmoid of one more projection */
+    bool both_ways;   /* a query sees every key of its prompt */
 } attention_spec;
+
+/* down(silu(gate, up)), or down(gelu(up)) */
+typedef enum { MLP_GATED_SILU, MLP_GELU } mlp_activation;
 
 typedef struct {
     int32_t width;
     bool bias;
+    mlp_activation activation;
 } mlp_spec;
 
 typedef struct {
@@ -75,6 +81,9 @@ typedef struct {
     block_type type;
     norm_spec norm;
     float gain;
+    /* x becomes norm(x) before the sum. An encoder's norms, which follow its sums, are thus each
+     * the next block's, and the last is the head's. */
+    bool keeps_norm;
     union {
         attention_spec attention;
         mlp_spec mlp;
@@ -83,19 +92,35 @@ typedef struct {
     };
 } block_spec;
 
-typedef enum { HEAD_LOGITS } head_type;
+/* With h = norm(x):
+ *   logits   gain * W h, at each position
+ *   vector   pool(h), for a whole prompt
+ *   score    W pool(h), or W tanh(P pool(h)) with a pooler: one number for a whole prompt */
+typedef enum { HEAD_LOGITS, HEAD_VECTOR, HEAD_SCORE, HEAD_TYPES } head_type;
 
-/* logits = gain * W norm(x) */
+typedef enum { POOL_MEAN, POOL_FIRST, POOL_LAST } pooling_kind;
+
+/* Fields that the type does not use are zero. */
 typedef struct {
     head_type type;
     norm_spec norm;
-    float gain;
-    bool tied; /* W is the embedding */
+    float gain;           /* logits */
+    bool tied;            /* logits: W is the embedding */
+    pooling_kind pooling; /* vector, score */
+    bool pooler, bias;    /* score; `bias` is of both W and P */
 } head_spec;
+
+/* Tables whose rows are added to a token's embedding: its part's, and then its position's. */
+typedef struct {
+    int32_t parts;          /* rows of the first; 0 for no table. A pair of texts has two parts */
+    int32_t positions;      /* rows of the second; 0 for no table */
+    int32_t first_position; /* the row of position 0 */
+} added_tables;
 
 typedef struct {
     int32_t hidden, vocab, max_positions;
     float embedding_gain;
+    added_tables added;
     struct {
         size_t n;
         block_spec at[ARCH_MAX_KINDS];
@@ -110,6 +135,12 @@ typedef struct {
 static inline const block_spec *arch_block(const arch *a, size_t index)
 {
     return &a->kinds.at[a->blocks.at[index]];
+}
+
+/* Whether its jobs give values for each prompt, and no tokens. */
+static inline bool arch_pools(const arch *a)
+{
+    return a->head.type != HEAD_LOGITS;
 }
 
 /* Appends a block. ERR_BAD_MODEL if there is no room. */

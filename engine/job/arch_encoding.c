@@ -28,6 +28,7 @@ const codec rope_codec = STRUCT_CODEC(rope_members);
 static const codec_member norm_members[] = {
     {"eps", offsetof(norm_spec, eps), &f32_codec},
     {"plus_one", offsetof(norm_spec, plus_one), &optional_bool_codec},
+    {"centred", offsetof(norm_spec, centred), &optional_bool_codec},
     {0},
 };
 static const codec norm_codec = STRUCT_CODEC(norm_members);
@@ -41,8 +42,9 @@ static const codec block_type_codec = ENUM_CODEC(block_names);
 #define EVERY_BLOCKS_MEMBERS                                                                       \
     {"type", offsetof(block_spec, type), &block_type_codec},                                       \
         {"norm", offsetof(block_spec, norm), &norm_codec},                                         \
+        {"gain", offsetof(block_spec, gain), &f32_codec},                                          \
     {                                                                                              \
-        "gain", offsetof(block_spec, gain), &f32_codec                                             \
+        "keeps_norm", offsetof(block_spec, keeps_norm), &optional_bool_codec                       \
     }
 
 static const codec_member attention_members[] = {
@@ -58,13 +60,23 @@ static const codec_member attention_members[] = {
     {"scale", offsetof(block_spec, attention.scale), &f64_codec},
     {"unturned", offsetof(block_spec, attention.unturned), &optional_int32_codec},
     {"gated", offsetof(block_spec, attention.gated), &optional_bool_codec},
+    {"both_ways", offsetof(block_spec, attention.both_ways), &optional_bool_codec},
     {0},
 };
+
+static const char *const activation_names[] = {[MLP_GATED_SILU] = "gated_silu",
+                                               [MLP_GELU] = "gelu"};
+static const codec activation_codec = {.write = enum_write,
+                                       .read = enum_read,
+                                       .names = activation_names,
+                                       .n_names = COUNT_OF(activation_names),
+                                       .optional_size = sizeof(mlp_activation)};
 
 static const codec_member mlp_members[] = {
     EVERY_BLOCKS_MEMBERS,
     {"width", offsetof(block_spec, mlp.width), &int32_codec},
     {"bias", offsetof(block_spec, mlp.bias), &bool_codec},
+    {"activation", offsetof(block_spec, mlp.activation), &activation_codec},
     {0},
 };
 
@@ -94,16 +106,51 @@ static const codec_member *const block_members[BLOCK_TYPES] = {[BLOCK_ATTENTION]
                                                                [BLOCK_EXPERTS] = experts_members};
 const codec block_codec = VARIANT_CODEC(block_members);
 
-static const char *const head_names[] = {[HEAD_LOGITS] = "logits"};
+static const char *const head_names[] = {
+    [HEAD_LOGITS] = "logits", [HEAD_VECTOR] = "vector", [HEAD_SCORE] = "score"};
 static const codec head_type_codec = ENUM_CODEC(head_names);
-static const codec_member head_members[] = {
+static const char *const pooling_names[] = {
+    [POOL_MEAN] = "mean", [POOL_FIRST] = "first", [POOL_LAST] = "last"};
+static const codec pooling_codec = ENUM_CODEC(pooling_names);
+
+static const codec_member logits_members[] = {
     {"type", offsetof(head_spec, type), &head_type_codec},
     {"norm", offsetof(head_spec, norm), &norm_codec},
     {"gain", offsetof(head_spec, gain), &f32_codec},
     {"tied", offsetof(head_spec, tied), &bool_codec},
     {0},
 };
-static const codec head_codec = STRUCT_CODEC(head_members);
+
+static const codec_member vector_members[] = {
+    {"type", offsetof(head_spec, type), &head_type_codec},
+    {"norm", offsetof(head_spec, norm), &norm_codec},
+    {"pooling", offsetof(head_spec, pooling), &pooling_codec},
+    {0},
+};
+
+static const codec_member score_members[] = {
+    {"type", offsetof(head_spec, type), &head_type_codec},
+    {"norm", offsetof(head_spec, norm), &norm_codec},
+    {"pooling", offsetof(head_spec, pooling), &pooling_codec},
+    {"pooler", offsetof(head_spec, pooler), &bool_codec},
+    {"bias", offsetof(head_spec, bias), &bool_codec},
+    {0},
+};
+
+static const codec_member *const head_members[HEAD_TYPES] = {
+    [HEAD_LOGITS] = logits_members, [HEAD_VECTOR] = vector_members, [HEAD_SCORE] = score_members};
+static const codec head_codec = VARIANT_CODEC(head_members);
+
+static const codec_member added_members[] = {
+    {"parts", offsetof(added_tables, parts), &int32_codec},
+    {"positions", offsetof(added_tables, positions), &int32_codec},
+    {"first_position", offsetof(added_tables, first_position), &int32_codec},
+    {0},
+};
+static const codec added_codec = {.write = struct_write,
+                                  .read = struct_read,
+                                  .members = added_members,
+                                  .optional_size = sizeof(added_tables)};
 
 static const codec kinds_codec = ARRAY_CODEC(block_spec, ARCH_MAX_KINDS, &block_codec);
 static const codec blocks_codec = ARRAY_CODEC(int32_t, ARCH_MAX_BLOCKS, &int32_codec);
@@ -112,6 +159,7 @@ static const codec_member arch_members[] = {
     {"vocab", offsetof(arch, vocab), &int32_codec},
     {"max_positions", offsetof(arch, max_positions), &int32_codec},
     {"embedding_gain", offsetof(arch, embedding_gain), &f32_codec},
+    {"added", offsetof(arch, added), &added_codec},
     {"kinds", offsetof(arch, kinds), &kinds_codec},
     {"blocks", offsetof(arch, blocks), &blocks_codec},
     {"head", offsetof(arch, head), &head_codec},

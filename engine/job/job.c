@@ -7,7 +7,7 @@ job job_defaults(const arch *model)
     return (job){.model = *model,
                  .samples = 1,
                  .sampling = {.top_p = 1, .repetition_penalty = 1},
-                 .stop = {.max_tokens = 16},
+                 .stop = {.max_tokens = arch_pools(model) ? 0 : 16},
                  .reasoning = {.start_token = -1, .end_token = -1, .budget = -1},
                  .logprobs = -1,
                  .prompt_logprobs = -1};
@@ -72,6 +72,7 @@ void job_free(job *j)
     respellings_free(&j->respellings);
     buf_free(&j->grammar);
     buf_free(&j->grammar_prefix);
+    vec_free(&j->pooling.second_parts);
 }
 
 size_t job_choices(const job *j)

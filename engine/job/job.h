@@ -81,6 +81,17 @@ void respell(respelling_list *list, int32_t token, span bytes, bool special);
 const respelling *respelling_of(const respelling_list *list, int32_t token); /* or NULL */
 void respellings_free(respelling_list *list);                                /* the contents */
 
+/* What a model that pools does with each prompt. All zeros for one that does not. */
+typedef struct {
+    /* For each prompt, the position at which its second part starts, or its length. Empty where
+     * every token is of the first. */
+    token_list second_parts;
+    int32_t skipped;    /* a mean leaves out this many tokens at each prompt's start */
+    int32_t dimensions; /* a vector is cut to this many; 0 for all */
+    bool normalise;     /* a vector then gets the length 1, and a score goes through the sigmoid */
+} pooling;
+
+/* Where the model pools, only `model`, `prompts` and `pooling` differ from job_defaults. */
 typedef struct {
     arch model;
     VEC(token_list) prompts;
@@ -95,9 +106,11 @@ typedef struct {
     bool keep_special;       /* special tokens add their bytes to the text */
     int32_t logprobs;        /* alternatives to report for each output token; -1 for no logprobs */
     int32_t prompt_logprobs; /* the same for prompt tokens; -1 leaves prompts unscored */
+    pooling pooling;
 } job;
 
-/* One greedy sample of 16 tokens, with every option off and no prompt yet. */
+/* One greedy sample of 16 tokens, or of none if the model pools, with every option off and no
+ * prompt yet. */
 job job_defaults(const arch *model);
 void job_free(job *j); /* the contents */
 

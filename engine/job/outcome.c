@@ -31,6 +31,7 @@ void outcome_free(outcome *o)
     for (size_t i = 0; i < o->choices.n; i++) {
         trace_free(&o->choices.at[i].rows);
         buf_free(&o->choices.at[i].text);
+        vec_free(&o->choices.at[i].values);
     }
     for (size_t i = 0; i < o->prompts.n; i++)
         trace_free(&o->prompts.at[i]);

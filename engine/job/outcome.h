@@ -36,6 +36,9 @@ typedef struct {
     finish_reason finish;
     int32_t stop_token;  /* the token that ended it, or -1 */
     int32_t stop_string; /* the index of the string that ended it, or -1 */
+    /* Where the model pools: the vector, or the one score. The choice then has no token and no
+     * text, its one hash is that of these values as a row, and it ends with FINISH_STOP. */
+    VEC(float) values;
 } choice;
 
 typedef struct {

@@ -15,6 +15,16 @@ enum { MODEL_MAX_EOS = 32 };
 typedef struct weight_files weight_files;
 typedef struct model_text model_text;
 
+/* How sentence-transformers would use a model that pools. All zeros for one that does not. */
+typedef struct {
+    int32_t max_tokens; /* of a text or a pair, with its special tokens */
+    bool lower_case;    /* texts are put in lower case before the tokenizer */
+    bool normalise;     /* as in a job's `pooling` */
+    bool skips_prompt;  /* a mean leaves out a named prompt's tokens, and the special ones before */
+    json_t *prompts;    /* an object, from a name to the text that goes before an input; or NULL */
+    char *default_prompt; /* one of those names, or NULL */
+} pooling_usage;
+
 /* Callers read these fields, and change none. */
 typedef struct {
     char *folder; /* absolute */
@@ -29,6 +39,8 @@ typedef struct {
      * with a request's field names and valid values. Never NULL. */
     json_t *sampling_defaults;
     generation_limits generation; /* the rest of what that file asks for */
+
+    pooling_usage usage;
 
     /* Whether model_complete_tokenizer added a token to tokenizer.json's, or changed one. */
     bool tokenizer_completed;

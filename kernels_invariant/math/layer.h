@@ -31,6 +31,23 @@ MATH_FN float sigmoid_gate(float gate, float x)
     return x / silu_divisor(gate);
 }
 
+/* x Φ(x), with Φ's tail from Abramowitz and Stegun's formula 7.1.26. */
+MATH_FN float gelu(float x)
+{
+    float t = 1.0f / fmaf(fabsf(x), 0x1.da671p-3f, 1.0f);
+    float p = fmaf(
+        fmaf(fmaf(fmaf(0x1.0fb844p-1f, t, -0x1.7401c6p-1f), t, 0x1.6be1c6p-1f), t, -0x1.23531cp-3f),
+        t, 0x1.04f20cp-3f);
+    float tail = p * t * exp_f32(x * x * -0.5f);
+    return x * (x < 0.0f ? tail : 1.0f - tail);
+}
+
+/* A NaN gives a NaN. */
+MATH_FN float tanh_f32(float x)
+{
+    return x != x ? x : 1.0f - 2.0f / (1.0f + exp_f32(x + x));
+}
+
 /* Turns the pair (low, high), which are half of the turned elements apart. */
 MATH_FN void rotate_pair(float *low, float *high, float cosine, float sine)
 {

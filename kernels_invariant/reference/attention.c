@@ -157,7 +157,7 @@ void reference_attention(kernel_table *t, const attention_args *a)
                        .q = head_vector(a->shape, a->qkv, row, head),
                        .kv_head = head / group,
                        .first = first_key(position, a->window),
-                       .last = position};
+                       .last = a->both_ways ? rows->first_position + rows->n_rows - 1 : position};
             size_t first = ((size_t)row * heads + head) * a->shape.head_dim;
             float *out = (float *)a->out + first;
             attend(&q, out);

@@ -37,9 +37,12 @@ void reference_embed(kernel_table *t, const embed_args *a)
     for (int32_t row = 0; row < a->n_rows; row++) {
         int32_t token = embedded_token(a, (size_t)row);
         float *out = a->out + row * width;
-        reference_weights(a->table, (size_t)token, 0, width, out);
-        for (size_t i = 0; t->profile->block && i < width; i++)
-            out[i] = bf16_value(bf16_round(out[i]));
+        for (size_t i = 0; i < width; i++) {
+            float w;
+            reference_weights(a->table, (size_t)token, i, 1, &w);
+            w = t->profile->block ? bf16_value(bf16_round(w)) : w;
+            out[i] = a->accumulate ? out[i] + w : w;
+        }
     }
 }
 
@@ -58,13 +61,53 @@ void reference_rms_norm(const float *x, const float *weight, int32_t width, floa
         out[i] = x[i] * factor * weight[i];
 }
 
+static float mean_of(const float *x, int32_t width)
+{
+    float lanes[SUM_LANES] = {0};
+    for (int32_t i = 0; i < width; i++)
+        lanes[i % SUM_LANES] += x[i];
+    return reference_tree(lanes, SUM_LANES) / (float)width;
+}
+
 void reference_norm(kernel_table *t, const norm_args *a)
 {
     (void)t;
     size_t width = (size_t)a->width;
-    for (int32_t row = 0; row < a->n_rows; row++)
-        reference_rms_norm(a->in + (a->pick ? a->pick[row] : row) * width, a->weight, a->width,
-                           a->eps, (float *)a->out + row * width);
+    for (int32_t row = 0; row < a->n_rows; row++) {
+        const float *x = a->in + (a->pick ? a->pick[row] : row) * width;
+        float *y = (a->out ? (float *)a->out : a->plain) + row * width;
+        float mean = a->bias ? mean_of(x, a->width) : 0.0f;
+        for (size_t i = 0; i < width; i++)
+            y[i] = x[i] - mean;
+        reference_rms_norm(y, a->weight, a->width, a->eps, y);
+        for (size_t i = 0; a->bias && i < width; i++)
+            y[i] += a->bias[i];
+        if (a->out && a->plain)
+            memcpy(a->plain + row * width, y, width * sizeof *y);
+    }
+}
+
+void reference_activate(kernel_table *t, const activate_args *a)
+{
+    (void)t;
+    for (size_t i = 0; i < (size_t)a->n_rows * (size_t)a->width; i++)
+        ((float *)a->out)[i] = a->function == ACTIVATION_GELU   ? gelu(a->in[i])
+                               : a->function == ACTIVATION_TANH ? tanh_f32(a->in[i])
+                                                                : a->in[i];
+}
+
+void reference_pool(kernel_table *t, const pool_args *a)
+{
+    (void)t;
+    size_t width = (size_t)a->width;
+    for (size_t r = 0; r < (size_t)a->n_ranges; r++)
+        for (size_t i = 0; i < width; i++) {
+            const float *column = a->in + a->ranges[r].first * width + i;
+            float sum = column[0];
+            for (size_t row = 1; row < (size_t)a->ranges[r].n; row++)
+                sum += column[row * width];
+            a->out[r * width + i] = sum / (float)a->ranges[r].n;
+        }
 }
 
 /* Row `output` of the weights times x, plus its bias. Fused multiply-adds start afresh for each

@@ -35,6 +35,8 @@ size_t reference_experts_work_bytes(const kernel_table *t, experts_shape shape);
 
 void reference_embed(kernel_table *t, const embed_args *a);
 void reference_norm(kernel_table *t, const norm_args *a);
+void reference_activate(kernel_table *t, const activate_args *a);
+void reference_pool(kernel_table *t, const pool_args *a);
 void reference_matmul(kernel_table *t, const matmul_args *a);
 void reference_scale(kernel_table *t, const scale_args *a);
 void reference_rope_store_kv(kernel_table *t, const rope_args *a);

@@ -148,7 +148,7 @@ static void first_row_of_product(unsigned operations, const uint16_t *weights, c
     m.packed = aligned_alloc(256, t->packed_bytes(&m));
     memset(m.packed, 0, t->packed_bytes(&m));
     t->pack_weights(t, &(pack_args){&m, 0, 0, WIDTH, {.values = weights}});
-    t->norm(t, &(norm_args){n_rows, WIDTH, x, NULL, ones, 1e-6f, operand});
+    t->norm(t, &(norm_args){n_rows, WIDTH, x, NULL, ones, 1e-6f, .out = operand});
     t->matmul(t, &(matmul_args){&m, n_rows, operand, out, false});
     memcpy(row, out, WIDTH * sizeof *row);
     free(m.packed);

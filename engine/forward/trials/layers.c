@@ -194,7 +194,7 @@ void try_attention(trial_rig *r, int number)
     int32_t columns = r->shape.heads * dim;
     void *out = rig_blank(r, r->t->operand_bytes(a.rows.n_rows, columns));
     const float *gate = r->variant == GATED ? random_gates(r, a.rows.n_rows, columns) : NULL;
-    r->t->attention(r->t,
-                    &(attention_args){a.rows, a.qkv, a.cache, window, out, r->shape, scale, gate});
+    r->t->attention(r->t, &(attention_args){a.rows, a.qkv, a.cache, window, out, r->shape, scale,
+                                            .gate = gate});
     record_operand(r, out, a.rows.n_rows, columns);
 }

@@ -194,7 +194,7 @@ status dense_stack(const json_t *config, dense *d, arch *out, diag *err)
 {
     if (json_member(config, "layer_types"))
         TRY(read_layer_types(json_member(config, "layer_types"), d, err));
-    norm_spec norm = {(float)d->eps, d->plus_one};
+    norm_spec norm = {.eps = (float)d->eps, .plus_one = d->plus_one};
     *out = (arch){d->hidden, d->vocab, d->max_positions, (float)d->embedding_gain,
                   .head = {HEAD_LOGITS, norm, (float)d->logit_gain, d->tied}};
     block_spec mlp = {BLOCK_MLP, norm, (float)d->block_gain, .mlp = d->mlp};

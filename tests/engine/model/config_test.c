@@ -105,7 +105,7 @@ START_TEST(published_configs_with_recurrence_or_experts_resolve)
     assert_ok(resolve_published_blocks(published_blocks[_i].folder, &got, &err));
     const int32_t *heads = published_blocks[_i].heads;
     bool hybrid = published_blocks[_i].delta.key_heads, mixtral = heads[1] == 8;
-    norm_spec norm = {mixtral ? 1e-5f : 1e-6f, hybrid};
+    norm_spec norm = {mixtral ? 1e-5f : 1e-6f, .plus_one = hybrid};
     arch want = {published_blocks[_i].hidden, published_blocks[_i].vocab,
                  hybrid    ? 262144
                  : mixtral ? 32768

@@ -80,13 +80,14 @@ template <int DIM, auto WALK> DEVICE void prefill_tile(const attention_job &job)
     for (int half = 0; half < 2; half++) {
         pairs[half] = first + warp() * 16 + half * 8 + lane() / 4;
         int token = min(pairs[half], count - 1) / job.group;
-        positions[half] = span.first_position + token;
+        positions[half] = last_key_of(job.a, span, token);
         load_query<DIM>(q, half, job, span.first_row + token,
                         kv_head * job.group + pairs[half] % job.group);
     }
     key_range keys = {rows.pages + span.first_page, kv_head,
                       first_key(span.first_position + first / job.group, job.a.window),
-                      span.first_position + (min(first + PREFILL_ROWS, count) - 1) / job.group + 1,
+                      last_key_of(job.a, span, (min(first + PREFILL_ROWS, count) - 1) / job.group) +
+                          1,
                       (int)(blockIdx.x % PARTS) * PREFILL_WIDTH<DIM>};
     prefill_state<DIM> state = WALK(job, keys, q, positions);
     UNROLL

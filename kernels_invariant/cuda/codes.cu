@@ -108,7 +108,8 @@ static __global__ void embed_codes(code_embedding job)
     if (k >= job.width)
         return;
     float w = coded_weight(&job.table, token, k);
-    job.a.out[(size_t)blockIdx.x * job.width + k] = job.rounded ? bf16_value(bf16_round(w)) : w;
+    store_embedded(job.a, (size_t)blockIdx.x * job.width + k,
+                   job.rounded ? bf16_value(bf16_round(w)) : w);
 }
 
 void cuda_embed_codes(kernel_table *t, const embed_args *a)

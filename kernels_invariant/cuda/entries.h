@@ -123,6 +123,8 @@ void cuda_pack_codes(kernel_table *t, const pack_args *a);
 void cuda_embed_codes(kernel_table *t, const embed_args *a);
 void cuda_embed(kernel_table *t, const embed_args *a);
 void cuda_norm(kernel_table *t, const norm_args *a);
+void cuda_activate(kernel_table *t, const activate_args *a);
+void cuda_pool(kernel_table *t, const pool_args *a);
 void cuda_scale(kernel_table *t, const scale_args *a);
 void cuda_rope_store_kv(kernel_table *t, const rope_args *a);
 void cuda_tensor_attention(kernel_table *t, const attention_args *a);

@@ -57,6 +57,17 @@ template <class Test> DEVICE int last_span_that(int low, int high, Test starts_b
     return low;
 }
 
+/* For the span's row of that number. */
+DEVICE int last_key_of(const attention_args &a, const row_span &span, int row)
+{
+    return span.first_position + (a.both_ways ? span.n_rows - 1 : row);
+}
+
+DEVICE void store_embedded(const embed_args &a, size_t at, float value)
+{
+    a.out[at] = a.accumulate ? a.out[at] + value : value;
+}
+
 struct launch_shape {
     dim3 grid;
     int threads;

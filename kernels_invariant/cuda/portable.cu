@@ -110,7 +110,7 @@ static __global__ void __launch_bounds__(HEAD_WARPS *WARP)
         0, rows.n_spans, [&](int s) { return rows.spans[s].first_row <= row; })];
     if (head >= job.a.shape.heads || (unsigned)(row - span.first_row) >= (unsigned)span.n_rows)
         return;
-    int position = span.first_position + row - span.first_row;
+    int position = last_key_of(job.a, span, row - span.first_row);
     portable_query q = {
         job.a.qkv + ((size_t)row * (job.a.shape.heads + 2 * job.a.shape.kv_heads) + head) *
                         job.a.shape.head_dim,

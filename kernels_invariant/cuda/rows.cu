@@ -1,9 +1,25 @@
 /* The kernels that work on one row at a time, for every profile: packing, embedding, norms,
- * scaling and RoPE. */
+ * activations, pooling, scaling and RoPE. */
 #include "kernels_invariant/cuda/launch.cuh"
 #include "kernels_invariant/math/layer.h"
 
 constexpr int ROW_THREADS = 256;
+
+/* By a whole block: value(i) for each column of a row, into an operand. */
+template <bool TILED, class Value> DEVICE void store_row(void *out, int width, int row, Value value)
+{
+    int threads = (int)blockDim.x;
+    auto pair = [&](int i) {
+        return bf16_pair(i < width ? value(i) : 0.0f, i + 1 < width ? value(i + 1) : 0.0f);
+    };
+    if (!TILED)
+        for (int i = (int)threadIdx.x; i < width; i += threads)
+            ((float *)out)[(size_t)row * width + i] = value(i);
+    else
+        for (int i = 8 * (int)threadIdx.x; i < ROUND_UP(width, TILE); i += 8 * threads)
+            *(uint4 *)((uint16_t *)out + tiled_index(width, row, i)) = {pair(i), pair(i + 2),
+                                                                        pair(i + 4), pair(i + 6)};
+}
 
 /* ---- Packing ---- */
 
@@ -56,9 +72,9 @@ static __global__ void embed(embed_job job)
     int token = embedded_token(&job.a, blockIdx.x),
         k = (int)(blockIdx.y * blockDim.x + threadIdx.x);
     if (k < job.table.inputs)
-        job.a.out[(size_t)blockIdx.x * job.table.inputs + k] =
-            dtype_load(job.table.format.type, job.table.packed,
-                       weight_index(&job.table, job.tiled, 0, token, k));
+        store_embedded(job.a, (size_t)blockIdx.x * job.table.inputs + k,
+                       dtype_load(job.table.format.type, job.table.packed,
+                                  weight_index(&job.table, job.tiled, 0, token, k)));
 }
 
 void cuda_embed(kernel_table *t, const embed_args *a)
@@ -72,19 +88,28 @@ void cuda_embed(kernel_table *t, const embed_args *a)
 
 static_assert(SUM_LANES == WARP);
 
-/* By a whole warp, whose lanes are the contract's. */
-DEVICE float norm_factor(const float *x, int width, float eps)
+/* Both by a whole warp, whose lanes are the contract's. */
+DEVICE float mean_of(const float *x, int width)
 {
     float sum = 0.0f;
     UNROLL_BY(8)
     for (int i = lane(); i < width; i += WARP)
-        sum = fmaf(x[i], x[i], sum);
+        sum += x[i];
+    return warp_sum(sum) / (float)width;
+}
+
+DEVICE float norm_factor(const float *x, int width, float eps, float mean = 0.0f)
+{
+    float sum = 0.0f;
+    UNROLL_BY(8)
+    for (int i = lane(); i < width; i += WARP)
+        sum = fmaf(x[i] - mean, x[i] - mean, sum);
     return rms_factor(warp_sum(sum), width, eps);
 }
 
 /* One block a row. The row is copied to shared memory with all its loads in flight at once; each
  * warp then sums it for itself, which is quicker than a second barrier. */
-template <bool TILED> static __global__ void norm_rows(norm_args a)
+template <bool TILED, bool CENTRED> static __global__ void norm_rows(norm_args a)
 {
     /* In this order. Otherwise the matmul after it would start as soon as the one before it has,
      * and the weights that it prefetches would have left L2 again by the time it needs them. */
@@ -100,23 +125,66 @@ template <bool TILED> static __global__ void norm_rows(norm_args a)
     copy_commit();
     copy_wait<0>();
     __syncthreads();
-    float factor = norm_factor(x, a.width, a.eps);
-    auto normed = [&](int i) { return i < a.width ? x[i] * factor * a.weight[i] : 0.0f; };
-    if (!TILED)
-        for (int i = (int)threadIdx.x; i < a.width; i += threads)
-            ((float *)a.out)[(size_t)row * a.width + i] = normed(i);
-    else
-        for (int i = 8 * (int)threadIdx.x; i < ROUND_UP(a.width, TILE); i += 8 * threads)
-            *(uint4 *)((uint16_t *)a.out + tiled_index(a.width, row, i)) = {
-                bf16_pair(normed(i), normed(i + 1)), bf16_pair(normed(i + 2), normed(i + 3)),
-                bf16_pair(normed(i + 4), normed(i + 5)), bf16_pair(normed(i + 6), normed(i + 7))};
+    float mean = CENTRED ? mean_of(x, a.width) : 0.0f;
+    float factor = norm_factor(x, a.width, a.eps, mean);
+    auto normed = [&](int i) {
+        float y = (x[i] - mean) * factor * a.weight[i];
+        return CENTRED ? y + a.bias[i] : y;
+    };
+    if (a.plain)
+        store_row<false>(a.plain, a.width, row, normed);
+    if (a.out)
+        store_row<TILED>(a.out, a.width, row, normed);
 }
 
 void cuda_norm(kernel_table *t, const norm_args *a)
 {
-    launch(t, "norm", uses_tiles(t) ? norm_rows<true> : norm_rows<false>,
+    auto tiled = a->bias ? norm_rows<true, true> : norm_rows<true, false>;
+    auto plain = a->bias ? norm_rows<false, true> : norm_rows<false, false>;
+    launch(t, "norm", uses_tiles(t) ? tiled : plain,
            {dim3(a->n_rows), threads_for(a->width, 8, ROW_THREADS), a->width * (int)sizeof(float)},
            *a);
+}
+
+/* ---- Activations and pooling ---- */
+
+/* One block a row. */
+template <bool TILED> static __global__ void activate_rows(activate_args a)
+{
+    follow_previous_kernel();
+    const float *x = a.in + (size_t)blockIdx.x * a.width;
+    store_row<TILED>(a.out, a.width, (int)blockIdx.x, [&](int i) {
+        return a.function == ACTIVATION_GELU   ? gelu(x[i])
+               : a.function == ACTIVATION_TANH ? tanh_f32(x[i])
+                                               : x[i];
+    });
+}
+
+void cuda_activate(kernel_table *t, const activate_args *a)
+{
+    launch(t, "activate", uses_tiles(t) ? activate_rows<true> : activate_rows<false>,
+           {dim3(a->n_rows), threads_for(a->width, 8, ROW_THREADS)}, *a);
+}
+
+/* Grid: ranges, columns. */
+static __global__ void pool_rows(pool_args a)
+{
+    follow_previous_kernel();
+    int column = (int)(blockIdx.y * blockDim.x + threadIdx.x);
+    if (column >= a.width)
+        return;
+    row_range range = a.ranges[blockIdx.x];
+    const float *x = a.in + (size_t)range.first * a.width + column;
+    float sum = x[0];
+    UNROLL_BY(8)
+    for (int row = 1; row < range.n; row++)
+        sum += x[(size_t)row * a.width];
+    a.out[(size_t)blockIdx.x * a.width + column] = sum / (float)range.n;
+}
+
+void cuda_pool(kernel_table *t, const pool_args *a)
+{
+    launch(t, "pool", pool_rows, {dim3(a->n_ranges, CEIL_DIV(a->width, 2 * WARP)), 2 * WARP}, *a);
 }
 
 /* ---- Scaling ---- */

@@ -12,12 +12,11 @@
 
 static const struct {
     const char *name;
-    bool added_later; /* than release 0.1.0 */
-} references[] = {{"user", false},
-                  {"safety_identifier", true},
-                  {"request_id", false},
-                  {"custom_id", true},
-                  {"prompt_version", false}};
+    bool added_later; /* than release 0.1.0, whose requests have it */
+    bool is_shared;   /* its bare name finds the member of metadata too */
+} references[] = {{"user", false, false},           {"safety_identifier", true, false},
+                  {"request_id", false, false},     {"custom_id", true, false},
+                  {"prompt_version", false, false}, {"trace_id", false, true}};
 
 enum { NO_REFERENCE = -1 };
 
@@ -77,7 +76,17 @@ static bool same_key(condition a, condition b)
 
 bool filter_has_references(const audit_filter *f)
 {
-    return f->n_where || f->caller;
+    return f->n_where || f->caller || f->event_type;
+}
+
+bool filter_takes_receipts(const audit_filter *f)
+{
+    return !f->event_type && (!f->kind || strcmp(f->kind, "receipt") == 0);
+}
+
+bool filter_takes_events(const audit_filter *f)
+{
+    return !f->policy && !f->model && !f->status && (!f->kind || strcmp(f->kind, "event") == 0);
 }
 
 /* ---- The predicate ---- */
@@ -94,10 +103,11 @@ bool filter_names_model_by_digest(const audit_filter *f, const json_t *predicate
     return f->model && span_starts_with(digits, after(span_of(f->model), "sha256:"));
 }
 
-bool filter_accepts_predicate(const audit_filter *f, const json_t *predicate)
+bool filter_accepts_predicate(const audit_filter *f, const json_t *predicate, bool is_event)
 {
     const char *time = predicate_text(predicate, "time", NULL);
-    return (!f->since_ms || strcmp(time, time_format(f->since_ms).text) >= 0) &&
+    return (is_event ? filter_takes_events(f) : filter_takes_receipts(f)) &&
+           (!f->since_ms || strcmp(time, time_format(f->since_ms).text) >= 0) &&
            (!f->until_ms || strcmp(time, time_format(f->until_ms).text) < 0) &&
            (!f->policy || policy_matches(predicate_text(predicate, "policy", "id"), f->policy)) &&
            (!f->model || filter_names_model_by_digest(f, predicate) ||
@@ -143,15 +153,25 @@ static filter_match match_condition(condition c, const json_t *context)
     if (c.reference == NO_REFERENCE)
         return has_at(metadata, c.path, c.value) ? FILTER_MATCHES : FILTER_MISSES;
     const json_t *own = json_member(context, references[c.reference].name);
+    if (references[c.reference].is_shared)
+        return value_is(own, c.value) || (c.bare && has_at(metadata, c.path, c.value))
+                   ? FILTER_MATCHES
+                   : FILTER_MISSES;
     if (own)
         return value_is(own, c.value) ? FILTER_MATCHES : FILTER_MISSES;
     return c.bare && c.value && has_at(metadata, c.path, c.value) ? FILTER_AMBIGUOUS
                                                                   : FILTER_MISSES;
 }
 
+static bool member_is(const json_t *context, const char *name, const char *wanted)
+{
+    return !wanted || same_text(json_span(json_member(context, name)), span_of(wanted));
+}
+
 filter_match filter_match_context(const audit_filter *f, const json_t *context, const char **name)
 {
-    if (f->caller && !same_text(json_span(json_member(context, "caller")), span_of(f->caller)))
+    if (!member_is(context, "caller", f->caller) ||
+        !member_is(context, "event_type", f->event_type))
         return FILTER_MISSES;
     filter_match all = FILTER_MATCHES;
     for (size_t i = 0; all != FILTER_MISSES && i < f->n_where; i++) {
@@ -226,6 +246,8 @@ void filter_hint(const audit_filter *f, buf *out)
         if (is_sure)
             keep_longest_run(c.value ? span_of(c.value) : span_of(last), out);
     }
+    if (f->event_type && !out->n)
+        keep_longest_run(span_of(f->event_type), out);
     if (f->caller && !out->n)
         keep_longest_run(span_of(f->caller), out);
 }
@@ -239,8 +261,11 @@ json_t *context_references(const json_t *context)
             json_object_set(flat, references[i].name, value);
     const char *key;
     json_object_foreach (json_member(context, "metadata"), key, value) {
-        bool is_taken = reference_named(after(span_of(key), OWN_PREFIX)) != NO_REFERENCE ||
-                        span_starts_with(span_of(key), span_of(METADATA_PREFIX));
+        int own = reference_named(after(span_of(key), OWN_PREFIX));
+        bool is_free = own == NO_REFERENCE ||
+                       (references[own].is_shared && strcmp(key, references[own].name) == 0 &&
+                        !json_object_get(flat, key));
+        bool is_taken = !is_free || span_starts_with(span_of(key), span_of(METADATA_PREFIX));
         char *name = str_format("%s%s", is_taken ? METADATA_PREFIX : "", key);
         json_object_set(flat, name, value);
         free(name);

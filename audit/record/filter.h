@@ -1,13 +1,14 @@
-/* Which receipts: the one reading of selectors, for searches and for standing holds.
+/* Which receipts and events: the one reading of selectors, for searches and for standing holds.
  *
  * A condition is KEY=VALUE. Those with one key are alternatives, and each key must be met. Text
  * that is canonically equal in Unicode is equal. A key is
  *
  *   request.NAME    one of the request's own references: user, safety_identifier, request_id,
- *                   custom_id or prompt_version
+ *                   custom_id, prompt_version or trace_id
  *   metadata.PATH   a member of its metadata; dots lead into objects, and an array stands for each
  *                   of its elements too
- *   NAME            the first, if it is such a name, and otherwise the second */
+ *   NAME            the first, if it is such a name, and otherwise the second; but trace_id is
+ *                   either, since callers put theirs in metadata too */
 #pragma once
 
 #include <jansson.h>
@@ -15,7 +16,7 @@
 #include "base/buf.h"
 #include "base/diag.h"
 
-/* All zeros selects every receipt; each part that is set must hold. Borrowed. */
+/* All zeros selects every receipt and event; each part that is set must hold. Borrowed. */
 typedef struct {
     const char *const *ids;
     size_t n_ids;
@@ -23,15 +24,21 @@ typedef struct {
     const char *policy;         /* a name, or name@version */
     const char *model;          /* a digest or its first digits, or the predicate's model.name */
     const char *status, *caller;
+    const char *kind;         /* "receipt" or "event". An event has no policy, model or status */
+    const char *event_type;   /* which only an event has */
     const char *const *where; /* conditions; a key alone is met by any value */
     size_t n_where;
 } audit_filter;
 
+/* False if it can select none of them. */
+bool filter_takes_receipts(const audit_filter *f);
+bool filter_takes_events(const audit_filter *f);
+
 /* Whether it reads the `context` opening, which an erased receipt no longer has. */
 bool filter_has_references(const audit_filter *f);
 
-/* The parts that a receipt's predicate decides. The ids are the caller's to look up. */
-bool filter_accepts_predicate(const audit_filter *f, const json_t *predicate);
+/* The parts that the predicate decides. The ids are the caller's to look up. */
+bool filter_accepts_predicate(const audit_filter *f, const json_t *predicate, bool is_event);
 bool filter_names_model_by_digest(const audit_filter *f, const json_t *predicate);
 
 typedef enum {

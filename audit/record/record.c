@@ -10,7 +10,8 @@
 #define PREDICATE_TYPE "urn:verbatim:%s:v1"
 
 const char *const record_kind_names[RECORD_KINDS] = {
-    "start", "admitted", "result", "policy", "replay", "erasure", "hold", "close", "standing_hold",
+    "start",   "admitted", "result", "policy",        "replay",
+    "erasure", "hold",     "close",  "standing_hold", "event",
 };
 
 /* Spliced from text, since this is the writer's busiest path. No name needs escaping. */
@@ -69,17 +70,17 @@ static status read_subjects(const json_t *list, record *r, diag *err)
 
 static status read_predicate(record *r, diag *err)
 {
-    bool of_request = r->kind == RECORD_ADMITTED || r->kind == RECORD_RESULT;
+    bool has_id = r->kind == RECORD_ADMITTED || kind_is_step(r->kind);
     r->origin = predicate_text(r->predicate, "origin", NULL);
     r->time = predicate_text(r->predicate, "time", NULL);
-    r->id = of_request ? predicate_text(r->predicate, "id", NULL) : "";
+    r->id = has_id ? predicate_text(r->predicate, "id", NULL) : "";
     if (!origin_is_valid(span_of(r->origin)))
         return malformed(err, "origin");
     if (!record_link(r, "index", &r->index))
         return malformed(err, "index");
     if (!*r->time)
         return malformed(err, "time");
-    if (of_request && (!*r->id || strlen(r->id) > RECEIPT_ID_MAX_BYTES))
+    if (has_id && (!*r->id || strlen(r->id) > RECEIPT_ID_MAX_BYTES))
         return malformed(err, "id");
     return OK;
 }
@@ -181,8 +182,20 @@ static status check_inherited_subjects(const record *result, const record *admit
     return OK;
 }
 
+static status check_event(const record *event, diag *err)
+{
+    if (!span_starts_with(span_of(event->id), span_of(EVENT_PREFIX)) || event->n_subjects != 2 ||
+        !record_subject(event, "request") || !record_subject(event, "context"))
+        return diag_set(err, ERR_CHECK_FAILED,
+                        "it is an event, which no replay checks, yet has not just an event's id, "
+                        "`request` and `context`");
+    return OK;
+}
+
 status record_check_ending(const record *result, diag *err)
 {
+    if (result->kind == RECORD_EVENT)
+        return check_event(result, err);
     if (strcmp(predicate_text(result->predicate, "status", NULL), "interrupted") == 0 &&
         (record_subject(result, "output") || record_subject(result, "trace")))
         return diag_set(err, ERR_CHECK_FAILED,

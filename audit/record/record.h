@@ -16,10 +16,19 @@ typedef enum {
     RECORD_HOLD,
     RECORD_CLOSE,
     RECORD_STANDING_HOLD,
+    RECORD_EVENT,
     RECORD_KINDS,
 } record_kind;
 
 extern const char *const record_kind_names[RECORD_KINDS];
+
+/* A step of a decision: a receipt, or an event. Users select, export, hold and erase these. */
+static inline bool kind_is_step(record_kind kind)
+{
+    return kind == RECORD_RESULT || kind == RECORD_EVENT;
+}
+
+#define EVENT_PREFIX "event-" /* of an event's id, and of no other */
 
 enum { RECORD_MAX_SUBJECTS = 8, RECEIPT_ID_MAX_BYTES = 63 };
 
@@ -30,7 +39,7 @@ typedef struct {
     size_t n_subjects;
     json_t *predicate; /* owned */
 
-    /* From the predicate. `id` is "" unless the record is of a request. */
+    /* From the predicate. `id` is "" unless the record is of a request, or an event. */
     const char *origin, *time, *id;
     uint64_t index;
 } record;
@@ -63,7 +72,8 @@ bool is_provenance(const char *name);
 MUST_CHECK status record_check_place(const record *r, const char *origin, uint64_t index,
                                      diag *err);
 
-/* ERR_CHECK_FAILED if an `interrupted` result, which no replay checks, vouches for an answer. */
+/* ERR_CHECK_FAILED if an `interrupted` result or an event, which no replay checks, vouches for an
+ * answer. */
 MUST_CHECK status record_check_ending(const record *result, diag *err);
 
 /* That too, and that `result` ends `admitted`, and repeats its subjects and provenance. */

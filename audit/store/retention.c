@@ -156,7 +156,8 @@ static status expire_batch(erasing *e, const char *before, diag *err)
     while (e->cursor < stop && !chore_batch_is_full(c)) {
         sqlite3_stmt *q = sql_query(c->db,
                                     "SELECT seq, id, log, idx FROM records WHERE seq > ?"
-                                    " AND seq <= ? AND +kind = 'result' AND time < ? ORDER BY seq",
+                                    " AND seq <= ? AND +kind IN ('result', 'event') AND time < ?"
+                                    " ORDER BY seq",
                                     "iit", e->cursor, stop, before);
         if (!sql_row(c->db, q)) {
             e->cursor = stop;

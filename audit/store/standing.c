@@ -13,9 +13,10 @@ json_t *selector_new(const audit_filter *f, const char *words)
     json_t *where = json_array();
     for (size_t i = 0; i < f->n_where; i++)
         json_array_append_new(where, json_string(f->where[i]));
-    return json_pack("{so ss? ss? ss? ss? so so ss}", "where", where, "caller", f->caller, "policy",
-                     f->policy, "model", f->model, "status", f->status, "since",
-                     time_or_null(f->since_ms), "until", time_or_null(f->until_ms), "flags", words);
+    return json_pack("{so ss? ss? ss? ss? ss? ss? so so ss}", "where", where, "caller", f->caller,
+                     "policy", f->policy, "model", f->model, "status", f->status, "kind", f->kind,
+                     "event_type", f->event_type, "since", time_or_null(f->since_ms), "until",
+                     time_or_null(f->until_ms), "flags", words);
 }
 
 const char *selector_words(const json_t *selector)
@@ -32,6 +33,8 @@ static void read_filter(standing_hold *h)
                                .model = json_member_text(h->selector, "model"),
                                .status = json_member_text(h->selector, "status"),
                                .caller = json_member_text(h->selector, "caller"),
+                               .kind = json_member_text(h->selector, "kind"),
+                               .event_type = json_member_text(h->selector, "event_type"),
                                .where = h->where.at,
                                .n_where = h->where.n};
     time_parse(json_span(json_member(h->selector, "since")).at, &h->filter.since_ms);
@@ -149,7 +152,7 @@ typedef struct {
 
 static status covers(const audit_filter *filter, candidate *c, bool *covered, diag *err)
 {
-    if (!filter_accepts_predicate(filter, c->record.predicate))
+    if (!filter_accepts_predicate(filter, c->record.predicate, c->record.kind == RECORD_EVENT))
         return OK;
     if (!c->context)
         TRY(read_content(c->db, c->admitted, &c->record, "context", &c->context, err));

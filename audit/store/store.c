@@ -29,7 +29,8 @@ static const char *const migrations[] = {
     "CREATE TABLE holds (id TEXT PRIMARY KEY) WITHOUT ROWID;"
     "CREATE TABLE policies (id TEXT PRIMARY KEY, digest TEXT NOT NULL) WITHOUT ROWID;",
     /* This also keeps out the writers of format 1, whose expiry would pass through such a hold. */
-    "CREATE INDEX standing_holds ON records (seq) WHERE kind = 'standing_hold';",
+    "CREATE INDEX standing_holds ON records (seq) WHERE kind = 'standing_hold';"
+    "CREATE UNIQUE INDEX events ON records (id) WHERE kind = 'event';",
 };
 
 static void read_schema(sql *db, buf *out)
@@ -238,8 +239,11 @@ bool store_place(sql *db, const char *query, const char *id, record_place *out)
 
 bool store_find_receipt(sql *db, const char *id, record_place *out)
 {
-    return store_place(db, "SELECT log, idx FROM records WHERE id = ? AND kind = 'result'", id,
-                       out);
+    return store_place(db,
+                       span_starts_with(span_of(id), span_of(EVENT_PREFIX))
+                           ? "SELECT log, idx FROM records WHERE id = ? AND kind = 'event'"
+                           : "SELECT log, idx FROM records WHERE id = ? AND kind = 'result'",
+                       id, out);
 }
 
 bool store_find_erasure(sql *db, const char *id, record_place *out)
@@ -249,8 +253,10 @@ bool store_find_erasure(sql *db, const char *id, record_place *out)
 
 record_place store_admission_of(sql *db, record_place result)
 {
-    int64_t index = sql_int(db, "SELECT admitted FROM records WHERE log = ? AND idx = ?", "ii",
-                            result.log, result.index);
+    int64_t index = sql_int(db,
+                            "SELECT CASE kind WHEN 'event' THEN idx ELSE admitted END FROM records"
+                            " WHERE log = ? AND idx = ?",
+                            "ii", result.log, result.index);
     return (record_place){result.log, (uint64_t)index};
 }
 

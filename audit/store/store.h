@@ -55,7 +55,7 @@ typedef struct {
 /* Each is false if there is no such thing. Bytes are appended. */
 bool store_envelope(sql *db, record_place place, buf *out);
 bool store_opening(sql *db, record_place place, const char *name, buf *out);
-bool store_find_receipt(sql *db, const char *id, record_place *out);
+bool store_find_receipt(sql *db, const char *id, record_place *out); /* or event */
 bool store_find_erasure(sql *db, const char *id, record_place *out);
 /* The place in the first row of `query`, whose only parameter is `id`, unless that is NULL. */
 bool store_place(sql *db, const char *query, const char *id, record_place *out);
@@ -63,6 +63,7 @@ bool store_place(sql *db, const char *query, const char *id, record_place *out);
 /* Whether the manifest of some start names the model "sha256:HEX". */
 bool store_has_run_model(sql *db, const char *label);
 
+/* The record that has a receipt's `request` and `context`. An event has its own. */
 record_place store_admission_of(sql *db, record_place result);
 
 /* Reads a record, checking it against the log's key and its place. */

@@ -182,8 +182,9 @@ typedef struct {
     commit_task task;
     audit_done *done;
     void *context;
-    audit_request *request; /* NULL for a probe */
-    diag refusal;           /* what was wrong with the arguments */
+    audit_request *request; /* NULL for a probe or an event */
+    char event_id[RECEIPT_ID_MAX_BYTES + 1];
+    diag refusal; /* what was wrong with the arguments */
     buf fields;
     salted_opening openings[RECORD_MAX_SUBJECTS / 2];
     size_t n_openings;
@@ -268,9 +269,11 @@ static void report(void *self, commit_task *task, const diag *failure)
 {
     (void)self;
     request_task *t = (request_task *)task;
-    audit_written written = {.failure = failure, .envelope = span_of("")};
-    if (!failure && t->request)
-        written = (audit_written){NULL, buf_span(&t->written.envelope), t->request->request_salt,
+    audit_written written = {.failure = failure, .id = "", .envelope = span_of("")};
+    if (!failure)
+        written = (audit_written){NULL, t->request ? t->request->admission.id : t->event_id,
+                                  buf_span(&t->written.envelope),
+                                  t->request ? t->request->request_salt : find_salt(t, "request"),
                                   find_salt(t, "output")};
     if (t->done)
         t->done(t->context, &written);
@@ -322,13 +325,18 @@ static request_task *new_request_task(audit_writer *w, request_task head, const 
     return t;
 }
 
+/* The time comes first so that new ids are neighbours in the store's index. */
+static void make_id(char id[static RECEIPT_ID_MAX_BYTES + 1], const char *prefix)
+{
+    snprintf(id, RECEIPT_ID_MAX_BYTES + 1, "%s%012" PRIx64 "%s", prefix, (uint64_t)clock_unix_ms(),
+             random_name_new().text);
+}
+
 audit_request *audit_admit(audit_writer *w, span fields, const opening *openings, size_t n_openings,
                            audit_done *done, void *context)
 {
     audit_request *request = mem_new(1, sizeof *request);
-    /* The time comes first so that new ids are neighbours in the store's index. */
-    snprintf(request->admission.id, sizeof request->admission.id, "rcpt-%012" PRIx64 "%s",
-             (uint64_t)clock_unix_ms(), random_name_new().text);
+    make_id(request->admission.id, "rcpt-");
     request_task head = {
         {write_admitted, .settle = settle_admitted}, done, context, .request = request};
     request_task *t = new_request_task(w, head, openings, n_openings);
@@ -360,6 +368,27 @@ void audit_finish(audit_writer *w, audit_request *request, const char *ending, s
     json_decref(parsed);
     json_decref(request->provenance);
     t->ending = str_copy(ending);
+    commit_submit(w->queue, &t->task);
+}
+
+static status write_event(void *self, commit_task *task, diag *err)
+{
+    audit_writer *w = self;
+    request_task *t = (request_task *)task;
+    TRY(take_room(w, t, err));
+    unsigned_record entry = {RECORD_EVENT, buf_span(&t->fields), .salted = t->openings,
+                             .n_salted = t->n_openings, .id = t->event_id};
+    return append_record(w->appender, &entry, &t->written, err);
+}
+
+void audit_record_event(audit_writer *w, span request, span event_context, audit_done *done,
+                        void *context)
+{
+    opening openings[] = {{"request", request}, {"context", event_context}};
+    request_task head = {{write_event, .settle = report}, done, context, .request = NULL};
+    request_task *t = new_request_task(w, head, openings, COUNT_OF(openings));
+    make_id(t->event_id, EVENT_PREFIX);
+    jw_text(&t->fields, "id", t->event_id);
     commit_submit(w->queue, &t->task);
 }
 

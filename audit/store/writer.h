@@ -38,7 +38,8 @@ void audit_writer_close(audit_writer *w);
 /* What a callback learns. All of it is borrowed for the call. */
 typedef struct {
     const diag *failure; /* NULL if the record is durable; otherwise the rest is empty */
-    span envelope;       /* the signed record: for a result, the receipt */
+    const char *id;
+    span envelope; /* the signed record: for a result, the receipt */
     salt request_salt, output_salt;
 } audit_written;
 
@@ -74,6 +75,11 @@ const char *audit_request_id(const audit_request *request);
  * subjects of the receipt too. `done` may be NULL, here and above. */
 void audit_finish(audit_writer *w, audit_request *request, const char *ending, span fields,
                   const opening *openings, size_t n_openings, audit_done *done, void *context);
+
+/* Queues an `event` record, whose openings are `request` and `context`. It fails as an admission
+ * does. The context is as for a request, and has the string "event_type" too. */
+void audit_record_event(audit_writer *w, span request, span event_context, audit_done *done,
+                        void *context);
 
 /* Finds out whether a request would be admitted now: the store is in its place and not locked, its
  * key is at hand, and the disk is above its reserve and takes writes. It appends nothing, and

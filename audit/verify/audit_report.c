@@ -115,6 +115,7 @@ void audit_report_count(audit_report *v, const record *r)
     v->records++;
     follow_clock(v, r);
     snprintf(v->end_time.text, sizeof v->end_time.text, "%s", r->time);
+    v->events += r->kind == RECORD_EVENT;
     if (r->kind != RECORD_RESULT)
         return;
     if (v->receipts++ == 0 || strcmp(r->time, v->first_time.text) < 0)

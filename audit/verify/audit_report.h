@@ -50,8 +50,8 @@ typedef struct {
     VEC(const char *) not_covered; /* literals: what a reader might wrongly take as verified */
 
     VEC(log_summary) logs;
-    uint64_t records, receipts, open_requests;
-    uint64_t present, erased, damaged; /* receipts, by the state of their content */
+    uint64_t records, receipts, events, open_requests;
+    uint64_t present, erased, damaged; /* receipts and events, by the state of their content */
     time_text end_time;                /* of the last record */
     time_text first_time, last_time;   /* of receipts */
     /* The first few times that the writer's clock went back, or lay ahead of ours. */

@@ -55,6 +55,7 @@ void audit_report_write_json(const audit_report *v, buf *out)
     jw_int(out, "records", (int64_t)v->records);
     jw_text(out, "last_record_time", v->records ? v->end_time.text : NULL);
     jw_int(out, "receipts", (int64_t)v->receipts);
+    jw_int(out, "events", (int64_t)v->events);
     jw_int(out, "open_requests", (int64_t)v->open_requests);
     jw_object(out, "content");
     jw_int(out, "present", (int64_t)v->present);

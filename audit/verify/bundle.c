@@ -105,7 +105,7 @@ static status envelope(source *src, record_place place, buf *out, diag *err)
 
 static void index_record(bundle_files *files, const record *r, size_t position)
 {
-    if (r->kind == RECORD_RESULT)
+    if (kind_is_step(r->kind))
         json_object_set_new(files->receipts, r->id, json_integer((json_int_t)position));
     const json_t *id,
         *ids = r->kind == RECORD_ERASURE ? json_member(r->predicate, "receipts") : NULL;

@@ -160,6 +160,9 @@ status history_add(history *h, const source *src, record *r, content_state conte
         return add_admitted(h, r, content, err);
     case RECORD_RESULT:
         return add_result(h, r, content, v, err);
+    case RECORD_EVENT:
+        count_content(v, content);
+        return record_check_ending(r, err);
     case RECORD_HOLD:
     case RECORD_ERASURE:
         return add_hold_or_erasure(h, r, err);

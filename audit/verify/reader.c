@@ -35,6 +35,8 @@ static const struct {
     [RECEIPT_INTERRUPTED] = {"interrupted",
                              "it was interrupted before its result, so there is nothing to replay"},
     [RECEIPT_FAST_MODE] = {"fast", "it ran in fast mode, so it cannot be replayed exactly"},
+    [RECEIPT_EVENT] = {"event",
+                       "it is an event, its caller's own statement, so there is nothing to replay"},
 };
 
 const char *receipt_obstacle_name(receipt_obstacle obstacle)
@@ -107,13 +109,23 @@ static status read_contents(source *src, record_place place, const record *r, lo
     return OK;
 }
 
+static const record *admission_of(const loaded_receipt *l)
+{
+    return l->result.kind == RECORD_EVENT ? &l->result : &l->admitted;
+}
+
 static status load(source *src, record_place place, loaded_receipt *l, diag *err)
 {
     TRY(source_read_verified(src, place, &l->envelope, &l->result, err));
-    TRY(read_linked(src, place, &l->result, RECORD_ADMITTED, &l->admitted, err));
-    TRY(source_blame(src, place, record_check_result(&l->result, &l->admitted, err), err));
-    record_place admitted = {place.log, l->admitted.index};
-    TRY(read_linked(src, admitted, &l->admitted, RECORD_START, &l->start, err));
+    if (l->result.kind != RECORD_EVENT) {
+        TRY(read_linked(src, place, &l->result, RECORD_ADMITTED, &l->admitted, err));
+        TRY(source_blame(src, place, record_check_result(&l->result, &l->admitted, err), err));
+    } else {
+        TRY(source_blame(src, place, record_check_ending(&l->result, err), err));
+    }
+    const record *first = admission_of(l);
+    TRY(read_linked(src, (record_place){place.log, first->index}, first, RECORD_START, &l->start,
+                    err));
     TRY(read_contents(src, (record_place){place.log, l->start.index}, &l->start, l, err));
     TRY(read_contents(src, place, &l->result, l, err));
     if (l->receipt.obstacle != RECEIPT_ERASED)
@@ -132,11 +144,14 @@ static void describe(loaded_receipt *l)
     r->source = l->source;
     r->envelope = buf_span(&l->envelope);
     r->predicate = l->result.predicate;
-    r->admitted = l->admitted.predicate;
+    r->admitted = admission_of(l)->predicate;
+    r->is_event = l->result.kind == RECORD_EVENT;
     r->start = l->start.predicate;
     if (r->obstacle == RECEIPT_ERASED)
         return;
-    if (strcmp(r->status, "interrupted") == 0)
+    if (r->is_event)
+        r->obstacle = RECEIPT_EVENT;
+    else if (strcmp(r->status, "interrupted") == 0)
         r->obstacle = RECEIPT_INTERRUPTED;
     else if (strcmp(predicate_text(r->predicate, "mode", NULL), "fast") == 0)
         r->obstacle = RECEIPT_FAST_MODE;

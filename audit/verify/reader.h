@@ -1,5 +1,8 @@
 /* Receipts from stores and bundles, behind one interface: select them, then load each, verified.
  *
+ * Events come among the receipts, in the same types, with `is_event` set. An event has an id, a
+ * time, a `request` ({"type", "data", ...}, as it was sent) and a `context`; all else is empty.
+ *
  * A reader appends nothing, holds no transaction between calls, and works beside running writers.
  * One thread at a time may use a reader and its selections. */
 #pragma once
@@ -28,7 +31,8 @@ typedef struct {
     const char *caller, *prompt_version; /* "" if there is none, or it was erased */
     const json_t *references;            /* as context_references gives them */
     const json_t *predicate;
-    bool erased;
+    bool erased, is_event;
+    const char *event_type; /* "" for a receipt, or if it was erased */
 } audit_listing;
 
 typedef struct audit_selection audit_selection;
@@ -54,9 +58,11 @@ typedef enum {
     RECEIPT_ERASED,
     RECEIPT_INTERRUPTED,
     RECEIPT_FAST_MODE,
+    RECEIPT_EVENT, /* unless it was erased */
 } receipt_obstacle;
 
-/* "erased", "interrupted" or "fast"; and a sentence that says why it cannot be replayed. */
+/* "erased", "interrupted", "fast" or "event"; and a sentence that says why it cannot be replayed.
+ */
 const char *receipt_obstacle_name(receipt_obstacle obstacle);
 const char *receipt_obstacle_text(receipt_obstacle obstacle);
 
@@ -65,10 +71,12 @@ typedef struct {
     const char *id, *status;
     const char *source; /* the path of its store or bundle; a bundle may have model/ in it */
     span envelope;
-    const json_t *predicate, *admitted, *start; /* the predicates of its three records */
+    /* The predicates of its three records. An event is its own `admitted`. */
+    const json_t *predicate, *admitted, *start;
     /* Contents, without label and salt. Empty where erased or never written. */
     span request, context, job, trace, output, manifest;
     receipt_obstacle obstacle;
+    bool is_event;
 } audit_receipt;
 
 /* Checks the signatures of the receipt and of its `admitted` and `start` records, the trust in

@@ -65,6 +65,10 @@ static status check_links(scan *s, record_place place, const record *r, diag *er
         json_object_del(s->unanswered, r->id);
         return check_link(s, place, r, "admitted", RECORD_ADMITTED, err);
     }
+    if (r->kind == RECORD_EVENT) {
+        TRY(record_check_ending(r, err));
+        return check_link(s, place, r, "start", RECORD_START, err);
+    }
     if (r->kind != RECORD_ADMITTED)
         return OK;
     json_object_set(s->unanswered, r->id, json_true());
@@ -107,7 +111,7 @@ static void check_record(scan *s, record_place place)
                 &err);
         take_at(v, CHECK_COMPLETENESS, src, place, check_links(s, place, &r, &err), &err);
         content_state content = check_openings(s, place, &r);
-        if (r.kind == RECORD_RESULT)
+        if (kind_is_step(r.kind))
             count_content(v, content);
     } else {
         s->read_all = false;
@@ -137,7 +141,7 @@ void scan_bundle(source *src, json_t *leaves, audit_report *v)
 {
     const bundle_files *files = src->self;
     scan s = {src, v, json_object(), json_object(), leaves, true};
-    uint64_t receipts_before = v->receipts;
+    uint64_t steps_before = v->receipts + v->events;
     diag err;
     audit_report_skip(v, CHECK_COMPLETENESS, "a bundle cannot show that no receipt was left out");
     for (size_t log = 0; log < src->logs.n; log++)
@@ -157,7 +161,7 @@ void scan_bundle(source *src, json_t *leaves, audit_report *v)
         json_object_foreach (s.unanswered, id, unused)
             audit_report_fail(v, CHECK_COMPLETENESS, "the result of %s is missing from the bundle",
                               id);
-        if (v->receipts == receipts_before)
+        if (v->receipts + v->events == steps_before)
             audit_report_fail(v, CHECK_COMPLETENESS, "%s has no receipt: they are missing",
                               src->path);
         for (size_t log = 0; log < src->logs.n; log++) {

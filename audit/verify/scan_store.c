@@ -106,7 +106,8 @@ static bool is_findable(scan *s, const row *r, int64_t seq, const char *kind, co
     record_place by_id;
     return sql_int(s->db, "SELECT seq FROM records WHERE log = ? AND idx = ?", "ii", r->place.log,
                    r->place.index) == seq &&
-           (strcmp(kind, record_kind_names[RECORD_RESULT]) != 0 ||
+           ((strcmp(kind, record_kind_names[RECORD_RESULT]) != 0 &&
+             strcmp(kind, record_kind_names[RECORD_EVENT]) != 0) ||
             (store_find_receipt(s->db, id, &by_id) && by_id.index == r->place.index));
 }
 
@@ -217,7 +218,7 @@ static status check_filing(scan *s, const row *r, diag *err)
         return diag_set(err, ERR_CHECK_FAILED,
                         "the store files it under another kind, id or time than was signed, which "
                         "would hide it from a search");
-    if (said->kind != RECORD_ADMITTED)
+    if (said->kind != RECORD_ADMITTED && said->kind != RECORD_EVENT)
         return OK;
     bool has_start = record_link(said, "start", &start) && start < said->index &&
                      (start == log->known_start ||

@@ -29,8 +29,12 @@ audit_selection *audit_select(audit_reader *reader, const audit_filter *filter)
     s->since = filter->since_ms ? time_format(filter->since_ms) : (time_text){""};
     s->until = filter->until_ms ? time_format(filter->until_ms) : (time_text){"~"};
     filter_hint(filter, &s->wanted);
-    s->hint = (receipt_hint){s->since.text, s->until.text,
-                             filter_has_references(filter) ? buf_span(&s->wanted).at : NULL, 0};
+    s->hint = (receipt_hint){s->since.text,
+                             s->until.text,
+                             filter_takes_receipts(filter),
+                             filter_takes_events(filter),
+                             filter_has_references(filter) ? buf_span(&s->wanted).at : NULL,
+                             0};
     return s;
 }
 
@@ -71,6 +75,7 @@ static void list_predicate(audit_selection *s, audit_place place)
         .mode = predicate_text(p, "mode", NULL),
         .arithmetic = predicate_text(p, "arithmetic", NULL),
         .predicate = p,
+        .is_event = s->current.kind == RECORD_EVENT,
     };
 }
 
@@ -104,6 +109,7 @@ static status list_context(audit_selection *s, source *src, record_place place, 
     s->listing.references = s->references = context_references(s->context);
     s->listing.caller = predicate_text(s->context, "caller", NULL);
     s->listing.prompt_version = predicate_text(s->context, "prompt_version", NULL);
+    s->listing.event_type = predicate_text(s->context, "event_type", NULL);
     s->listing.erased = named && !text.at;
     return OK;
 }
@@ -137,7 +143,7 @@ static status judge_context(audit_selection *s, const audit_listing **out, diag 
     return OK;
 }
 
-/* Lists the record at `place`, if it is a receipt that the filter accepts. `id` may be NULL. */
+/* Lists the record at `place`, if it is a step that the filter accepts. `id` may be NULL. */
 static status consider(audit_selection *s, size_t which, record_place place, const char *id,
                        const audit_listing **out, diag *err)
 {
@@ -145,14 +151,14 @@ static status consider(audit_selection *s, size_t which, record_place place, con
     forget_current(s);
     TRY(source_reach(src, place, err));
     TRY(source_blame(src, place, source_read_unverified(src, place, &s->current, err), err));
-    bool is_receipt = s->current.kind == RECORD_RESULT && (!id || strcmp(id, s->current.id) == 0);
+    bool is_receipt = kind_is_step(s->current.kind) && (!id || strcmp(id, s->current.id) == 0);
     if (!is_receipt && src->is_bundle)
         return OK;
     if (!is_receipt)
         return source_blame(
             src, place, diag_set(err, ERR_CHECK_FAILED, "it is not the receipt filed there"), err);
     list_predicate(s, (audit_place){(uint32_t)which, (uint32_t)place.log, place.index});
-    if (!filter_accepts_predicate(s->filter, s->current.predicate))
+    if (!filter_accepts_predicate(s->filter, s->current.predicate, s->listing.is_event))
         return OK;
     TRY(source_blame(src, place, list_context(s, src, place, err), err));
     return judge_context(s, out, err);

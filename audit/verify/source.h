@@ -19,6 +19,7 @@ typedef struct {
 /* Narrows a search for receipts. A source may ignore it, so the caller checks again. */
 typedef struct {
     const char *since, *until; /* times as records hold them */
+    bool receipts, events;     /* which are wanted */
     /* Bytes of the `context` opening, or NULL. With any, even none, erased receipts are passed over
      * and counted. */
     const char *in_context;
@@ -32,10 +33,10 @@ typedef struct source source;
 typedef struct {
     /* Reads the logs and their checkpoints again. */
     status (*refresh)(source *src, diag *err);
-    /* The next place after `cursor`, which starts at 0, that may hold a receipt. */
+    /* The next place after `cursor`, which starts at 0, that may hold a receipt or an event. */
     status (*next)(source *src, receipt_hint *hint, int64_t *cursor, record_place *out, bool *found,
                    diag *err);
-    /* The RECORD_RESULT or RECORD_ERASURE of a receipt. */
+    /* With RECORD_RESULT, the receipt or event itself; with RECORD_ERASURE, what erased it. */
     status (*find)(source *src, record_kind kind, const char *id, record_place *out, bool *found,
                    diag *err);
     status (*envelope)(source *src, record_place place, buf *out, diag *err);

@@ -21,15 +21,18 @@ static status next(source *src, receipt_hint *hint, int64_t *cursor, record_plac
         sqlite3_stmt *q = sql_query(
             db,
             /* 0 for a miss, 1 for a candidate, 2 for an erased receipt. */
-            "SELECT seq, log, idx, CASE WHEN NOT (kind = 'result' AND time >= ?2 AND time < ?3)"
+            "SELECT seq, log, idx, CASE WHEN NOT ((kind = 'result' AND ?6 OR kind = 'event' AND ?7)"
+            " AND time >= ?2 AND time < ?3)"
             " THEN 0 WHEN ?4 IS NULL THEN 1 ELSE coalesce("
             "  (SELECT ?4 = '' OR instr(bytes, CAST(?4 AS BLOB)) > 0 FROM records a CROSS JOIN "
             "openings"
             "    ON n BETWEEN a.first_opening AND a.last_opening WHERE a.log = r.log"
-            "    AND a.idx = r.admitted AND name = 'context'),"
+            "    AND a.idx = CASE r.kind WHEN 'event' THEN r.idx ELSE r.admitted END"
+            "    AND name = 'context'),"
             "  (SELECT 2 FROM erased WHERE erased.id = r.id), 1) END"
             " FROM records r WHERE seq > ?1 ORDER BY seq LIMIT ?5",
-            "ittti", *cursor, hint->since, hint->until, hint->in_context, (int64_t)PAGE_RECORDS);
+            "itttiii", *cursor, hint->since, hint->until, hint->in_context, (int64_t)PAGE_RECORDS,
+            (int64_t)hint->receipts, (int64_t)hint->events);
         int64_t before = *cursor;
         while (!*found && sql_row(db, q)) {
             *cursor = sqlite3_column_int64(q, 0);

@@ -29,8 +29,11 @@ const flag selection_flags[] = {
     {"model-digest", "DIGEST", .help = "receipts of this model: its digest, a prefix, or its name"},
     {"status", "STATUS", .help = "completed, cancelled, failed or interrupted"},
     {"caller", "NAME", .help = "receipts of the API key with this name"},
+    {"kind", "KIND", .help = "receipt or event (default: both)"},
+    {"event-type", "TYPE", .help = "events of this type"},
     {"where", "KEY=VALUE", .repeats = true,
-     .help = "by user, safety_identifier, request_id, custom_id, prompt_version, or a path in "
+     .help = "by user, safety_identifier, request_id, custom_id, prompt_version, trace_id, or a "
+             "path in "
              "metadata; repeat a key for either value"},
     {0},
 };
@@ -145,6 +148,17 @@ static status check_status(const char *name, diag *err)
                     "--status takes completed, cancelled, failed or interrupted, not \"%s\"", name);
 }
 
+static status check_kind(const audit_filter *f, diag *err)
+{
+    if (f->kind && strcmp(f->kind, "receipt") != 0 && strcmp(f->kind, "event") != 0)
+        return diag_set(err, ERR_BAD_INPUT, "--kind takes receipt or event, not \"%s\"", f->kind);
+    if (!filter_takes_receipts(f) && !filter_takes_events(f))
+        return diag_set(err, ERR_BAD_INPUT,
+                        "these flags can select nothing: only an event has a type, and only a "
+                        "receipt has a policy, a model and a status");
+    return OK;
+}
+
 static status read_filter(const args *a, selection *s, diag *err)
 {
     for (const char *condition; (condition = args_nth(a, "where", s->where.n));) {
@@ -158,11 +172,14 @@ static status read_filter(const args *a, selection *s, diag *err)
                                .model = args_text(a, "model-digest"),
                                .status = args_text(a, "status"),
                                .caller = args_text(a, "caller"),
+                               .kind = args_text(a, "kind"),
+                               .event_type = args_text(a, "event-type"),
                                .where = s->where.at,
                                .n_where = s->where.n};
     s->narrowed = s->ids.n > 0;
     for (const flag *f = selection_flags; f->name; f++)
         s->narrowed |= args_has(a, f->name);
+    TRY(check_kind(&s->filter, err));
     TRY(check_status(s->filter.status, err));
     TRY(args_time(a, "since", &s->filter.since_ms, err));
     TRY(args_time(a, "until", &s->filter.until_ms, err));

@@ -9,7 +9,7 @@
 
 typedef struct {
     bundle_writer *bundle;
-    size_t count;
+    export_counts counts;
     VEC(audit_receipt *) by_model; /* one receipt for each model */
 } export;
 
@@ -22,13 +22,15 @@ static status add_receipt(export *e, const audit_listing *listed, diag *err)
 {
     audit_receipt *receipt;
     TRY(bundle_add(e->bundle, listed->place, &receipt, err));
-    e->count++;
+    e->counts.all++;
+    e->counts.events += receipt->is_event;
+    bool adds_model = !receipt->is_event;
     for (size_t i = 0; i < e->by_model.n; i++)
-        if (strcmp(model_of(e->by_model.at[i]), model_of(receipt)) == 0) {
-            audit_receipt_free(receipt);
-            return OK;
-        }
-    vec_push(&e->by_model, receipt);
+        adds_model &= strcmp(model_of(e->by_model.at[i]), model_of(receipt)) != 0;
+    if (adds_model)
+        vec_push(&e->by_model, receipt);
+    else
+        audit_receipt_free(receipt);
     return OK;
 }
 
@@ -60,7 +62,7 @@ static status fill(const export_options *o, selection *s, export *e, const char 
     for (const audit_listing *listed; (listed = selection_next(s, err));)
         TRY(add_receipt(e, listed, err));
     TRY(err->code);
-    if (e->count == 0)
+    if (e->counts.all == 0)
         return selection_no_match(s, err);
     for (size_t i = 0; i < o->n_checkpoints; i++)
         TRY(bundle_prove_from(e->bundle, o->checkpoints[i], err));
@@ -70,13 +72,13 @@ static status fill(const export_options *o, selection *s, export *e, const char 
     return OK;
 }
 
-status selection_export(selection *s, const export_options *o, size_t *count, diag *err)
+status selection_export(selection *s, const export_options *o, export_counts *counts, diag *err)
 {
     partial_folder partial;
     TRY(partial_folder_begin(o->folder, &partial, err));
     export e = {.bundle = bundle_writer_new(s->reader)};
     status got = partial_folder_end(&partial, fill(o, s, &e, partial.path, err), err);
-    *count = e.count;
+    *counts = e.counts;
     for (size_t i = 0; i < e.by_model.n; i++)
         audit_receipt_free(e.by_model.at[i]);
     vec_free(&e.by_model);

@@ -13,5 +13,9 @@ typedef struct {
     const model_progress *progress;
 } export_options;
 
+typedef struct {
+    size_t all, events;
+} export_counts;
+
 /* ERR_BAD_INPUT if it selects nothing. */
-status selection_export(selection *s, const export_options *o, size_t *count, diag *err);
+status selection_export(selection *s, const export_options *o, export_counts *counts, diag *err);

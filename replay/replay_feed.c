@@ -38,9 +38,12 @@ static uint64_t rank_of(const replay_feed *f, const char *id)
     return rank;
 }
 
-static bool in_sample(const replay_feed *f, const char *id)
+/* A sample is of receipts, so that events take none of its places. */
+static bool in_sample(const replay_feed *f, const audit_listing *listed)
 {
-    return f->highest_rank == UINT64_MAX || rank_of(f, id) <= f->highest_rank;
+    if (listed->is_event)
+        return !f->rule.asked;
+    return f->highest_rank == UINT64_MAX || rank_of(f, listed->id) <= f->highest_rank;
 }
 
 /* ---- The first reading ---- */
@@ -53,20 +56,23 @@ static void keep_lowest(rank_list *ranks, uint64_t count)
     ranks->n = MIN(ranks->n, count);
 }
 
-static status survey(replay_feed *f, audit_selection *cursor, rank_list *ranks, size_t *total,
-                     diag *err)
+static status survey(replay_feed *f, audit_selection *cursor, rank_list *ranks,
+                     replay_summary *summary, diag *err)
 {
+    bool has_receipts = false;
     for (;;) {
         const audit_listing *next;
         status s = audit_selection_next(cursor, &next, err);
         if (s != OK && s != ERR_BAD_INPUT) { /* it gets a result, whatever the sample */
-            ++*total;
+            summary->expected++;
             continue;
         }
         if (s != OK || !next)
             return s;
-        if (!f->rule.count) {
-            *total += in_sample(f, next->id);
+        has_receipts |= !next->is_event;
+        summary->only_events = !has_receipts;
+        if (!f->rule.count || next->is_event) {
+            summary->expected += in_sample(f, next);
             continue;
         }
         vec_push(ranks, rank_of(f, next->id));
@@ -94,7 +100,7 @@ static void call_roll(const replay_feed *f, roster *all)
             all->unreadable++;
         } else if (!next) {
             break;
-        } else if (in_sample(f, next->id)) {
+        } else if (in_sample(f, next)) {
             vec_push(&all->places, next->place);
             vec_push(&all->tokens, receipt_tokens(next->predicate));
             json_array_append_new(all->ids, json_string(next->id));
@@ -139,7 +145,7 @@ status replay_feed_open(const selection *chosen, sampling_rule rule, shard *part
 
     rank_list ranks = {0};
     audit_selection *first = audit_select(chosen->reader, &chosen->filter);
-    status s = survey(f, first, &ranks, &summary->expected, err);
+    status s = survey(f, first, &ranks, summary, err);
     summary->unsearched = part->index == 0 ? audit_selection_unsearched(first) : 0;
     audit_selection_free(first);
     if (ranks.n) {
@@ -208,7 +214,7 @@ static status pick_round(replay_feed *f, replayer *to, diag *err)
             break;
         if (f->dealt && !json_object_getn(f->dealt, (const char *)&next->place, sizeof next->place))
             continue;
-        if (in_sample(f, next->id) && (!f->rule.count || f->picked++ < f->rule.count))
+        if (in_sample(f, next) && (!f->rule.count || f->picked++ < f->rule.count))
             vec_push(&f->round, (pick){next->place, str_copy(next->id), group_of(f, next),
                                        f->round.n, receipt_tokens(next->predicate)});
     }

@@ -60,15 +60,16 @@ const char *replay_standing_name(const replay_result *r)
                                         [REPLAY_MISMATCHED] = "mismatched",
                                         [REPLAY_UNCHECKED] = "unchecked"};
     replay_standing standing = replay_standing_of(r);
-    return standing == REPLAY_EXEMPT ? receipt_obstacle_name(r->receipt->obstacle)
-                                     : names[standing];
+    if (standing != REPLAY_EXEMPT)
+        return names[standing];
+    return receipt_obstacle_name(r->receipt->is_event ? RECEIPT_EVENT : r->receipt->obstacle);
 }
 
 void replay_verdicts_write(buf *out, const replay_result *r)
 {
     jw_text(out, "id", r->id);
     jw_text(out, "result", replay_standing_name(r));
-    jw_text(out, "status", r->receipt ? r->receipt->status : NULL);
+    jw_text(out, "status", r->receipt && !r->receipt->is_event ? r->receipt->status : NULL);
     for (size_t i = 0; i < VERDICTS; i++)
         jw_text(out, replay_verdict_subjects[i], replay_verdict_names[r->verdicts[i].value]);
 }
@@ -90,7 +91,8 @@ void replay_count(replay_counts *counts, const replay_result *r)
         counts->unchecked++;
         break;
     case REPLAY_EXEMPT:
-        counts->erased += r->receipt->obstacle == RECEIPT_ERASED;
+        counts->events += r->receipt->is_event;
+        counts->erased += r->receipt->obstacle == RECEIPT_ERASED && !r->receipt->is_event;
         counts->interrupted += r->receipt->obstacle == RECEIPT_INTERRUPTED;
         counts->fast += r->receipt->obstacle == RECEIPT_FAST_MODE;
         break;
@@ -117,6 +119,7 @@ void replay_counts_write(buf *out, const replay_counts *counts)
     jw_int(out, "interrupted", (int64_t)counts->interrupted);
     jw_int(out, "fast", (int64_t)counts->fast);
     jw_object_end(out);
+    jw_int(out, "events", (int64_t)counts->events);
     jw_int(out, "tokens", (int64_t)counts->tokens);
 }
 

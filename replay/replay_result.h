@@ -24,7 +24,7 @@ typedef enum {
     REPLAY_MATCHED,
     REPLAY_MISMATCHED,
     REPLAY_UNCHECKED, /* it should replay, but not here: no model, say, or another release */
-    REPLAY_EXEMPT,    /* it says itself that it cannot: erased, interrupted or fast */
+    REPLAY_EXEMPT,    /* it says itself that it cannot: erased, interrupted, fast or an event */
 } replay_standing;
 
 typedef struct {
@@ -53,7 +53,7 @@ span replay_first_reason(const replay_result *r);
 
 replay_standing replay_standing_of(const replay_result *r);
 
-/* "matched", "mismatched", "unchecked", "erased", "interrupted" or "fast". */
+/* "matched", "mismatched", "unchecked", "erased", "interrupted", "fast" or "event". */
 const char *replay_standing_name(const replay_result *r);
 
 /* Appends members to an open JSON object: the id, the standing and the verdicts. No content. */
@@ -63,6 +63,7 @@ typedef struct {
     size_t results, matched, mismatched;
     size_t cancelled, failed;                    /* of those that matched, as far as they went */
     size_t unchecked, erased, interrupted, fast; /* skipped */
+    size_t events; /* none of those, since they have nothing to replay */
     size_t tokens;
 } replay_counts;
 
@@ -78,6 +79,7 @@ typedef struct {
     size_t expected;     /* results, as the selection stood at the start */
     replay_verdict log;  /* of the whole stores or bundles, where they were verified */
     uint64_t unsearched; /* erased receipts that a selection by reference may have missed */
+    bool only_events;    /* in the whole selection, as it stood at the start */
     bool sampled;
     uint64_t seed;
     json_t *shard; /* from shard_describe, or NULL */

@@ -119,8 +119,8 @@ static void on_result(void *user, const replay_result *r)
     replay_session *s = user;
     replay_standing standing = replay_standing_of(r);
     replay_count(&s->summary.counts, r);
-    if (!s->excuse.n &&
-        (standing == REPLAY_UNCHECKED || (standing == REPLAY_EXEMPT && s->chosen.ids.n)))
+    if (!s->excuse.n && (standing == REPLAY_UNCHECKED ||
+                         (standing == REPLAY_EXEMPT && s->chosen.ids.n && !r->receipt->is_event)))
         terminal_text(&s->excuse, replay_first_reason(r), false);
     s->host.on_result(s->host.user, &s->summary, r);
     if (s->attester)
@@ -156,12 +156,16 @@ static status judge(const replay_session *s, diag *err)
         return diag_set(err, ERR_CHECK_FAILED, "the log does not verify: %s", log->why.at);
     if (c->mismatched)
         return diag_set(err, ERR_CHECK_FAILED, "%zu of %zu receipts did not match", c->mismatched,
-                        c->results);
+                        c->results - c->events);
     if (unchecked)
         return diag_set(err, ERR_UNAVAILABLE, "%zu of %zu receipts could not be checked: %s",
-                        unchecked, c->results, buf_span(&s->excuse).at);
+                        unchecked, c->results - c->events, buf_span(&s->excuse).at);
     if (log->why.n)
         return diag_set(err, ERR_UNAVAILABLE, "the log could not be verified: %s", log->why.at);
+    if (s->summary.only_events && c->results == c->events && !s->follows)
+        return diag_set(err, ERR_UNAVAILABLE,
+                        "only events were selected, and they have nothing to replay; `verbatim "
+                        "verify` checks them");
     if (c->results + s->part.total == 0 && !s->follows)
         return diag_set(err, ERR_UNAVAILABLE, "no receipt was selected, so nothing was replayed");
     return OK;

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/note.h"
+#include "base/number.h"
 
 void selection_close(selection *s)
 {
@@ -33,6 +34,15 @@ const audit_listing *selection_next(selection *s, diag *err)
     return NULL;
 }
 
+void describe_steps(buf *out, uint64_t count, uint64_t events)
+{
+    uint64_t receipts = count - events;
+    if (receipts || !events)
+        buf_printf(out, "%" PRIu64 " receipt%s", receipts, plural(receipts));
+    if (events)
+        buf_printf(out, "%s%" PRIu64 " event%s", receipts ? " and " : "", events, plural(events));
+}
+
 void describe_unsearched(buf *out, const char *lead, uint64_t count)
 {
     if (count)
@@ -53,11 +63,12 @@ static bool any_receipt_has(selection *s, const char *key)
 
 status selection_no_match(selection *s, diag *err)
 {
-    diag_set(err, ERR_BAD_INPUT, "no receipt matches");
+    const char *sought = filter_takes_receipts(&s->filter) ? "receipt" : "event";
+    diag_set(err, ERR_BAD_INPUT, "no %s matches", sought);
     for (size_t i = 0; i < s->where.n; i++) {
         char *key = mem_copy(s->where.at[i], strcspn(s->where.at[i], "="));
         if (!any_receipt_has(s, key))
-            diag_set(err, ERR_BAD_INPUT, "no receipt matches, and none has the key \"%s\"", key);
+            diag_set(err, ERR_BAD_INPUT, "no %s matches, and none has the key \"%s\"", sought, key);
         free(key);
     }
     return ERR_BAD_INPUT;

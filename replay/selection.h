@@ -1,4 +1,4 @@
-/* The receipts that a user chose in some stores and bundles. */
+/* The receipts and events that a user chose in some stores and bundles. */
 #pragma once
 
 #include "audit/verify/reader.h"
@@ -25,6 +25,9 @@ const audit_listing *selection_next(selection *s, diag *err);
 
 /* ERR_BAD_INPUT, for a selection that gave nothing. It names a key that no receipt has. */
 status selection_no_match(selection *s, diag *err);
+
+/* Appends "2 receipts and 1 event", for `count` of which `events` are events. */
+void describe_steps(buf *out, uint64_t count, uint64_t events);
 
 /* Appends `lead` and a clause on the erased receipts that were not searched, if there are any. */
 void describe_unsearched(buf *out, const char *lead, uint64_t count);

@@ -1,6 +1,8 @@
 #include "replay/verification.h"
 
+#include "base/json_read.h"
 #include "request/output.h"
+#include "request/policy/field.h"
 
 void verification_close(verification *v)
 {
@@ -10,13 +12,39 @@ void verification_close(verification *v)
     free(v->receipt_id);
 }
 
+/* The response, if it is an event's; or NULL. The caller owns it. */
+static json_t *parse_if_event(span response)
+{
+    enum { MOST_BYTES = 1 << 20 }; /* far above any, so that no long answer is parsed twice */
+    json_t *parsed = NULL;
+    diag ignored;
+    if (response.n <= MOST_BYTES && json_parse(response, JSON_KEEP_LONG, &parsed, &ignored) == OK &&
+        is_event_id(json_span(json_member(parsed, "id")).at))
+        return parsed;
+    json_decref(parsed);
+    return NULL;
+}
+
+/* Any other member could pass for what was signed. */
+static status read_event(const json_t *event, saved_response *out, diag *err)
+{
+    if (fields_only(event, "id, audit", err) != OK)
+        return diag_set(err, ERR_CHECK_FAILED,
+                        "it has more than an event's id and audit, which is all that was sent");
+    out->id = str_copy(json_member_text(event, "id"));
+    out->audit = json_incref(json_member(event, "audit"));
+    return OK;
+}
+
 status verification_check_response(verification *v, const char *name, span response,
                                    const span *request, diag *err)
 {
     saved_response saved = {0};
-    status s = saved_response_read(response, &saved, err);
+    json_t *event = parse_if_event(response);
+    status s = event ? read_event(event, &saved, err) : saved_response_read(response, &saved, err);
     if (s == OK) {
-        response_claim claim = {saved.id, saved.audit, buf_span(&saved.output), request};
+        response_claim claim = {saved.id, saved.audit, buf_span(&saved.output), request,
+                                event != NULL};
         s = verify_response(&claim, &v->options, &v->report, err);
     } else {
         diag_prefix(err, "%s", name);
@@ -28,5 +56,6 @@ status verification_check_response(verification *v, const char *name, span respo
     }
     v->receipt_id = str_copy(saved.id);
     saved_response_free(&saved);
+    json_decref(event);
     return s;
 }

@@ -108,8 +108,8 @@ static void describe_ends(const audit_report *v, buf *text)
 static char *describe_extent(const audit_report *v)
 {
     buf text = {0};
-    buf_printf(&text, "%" PRIu64 " receipt%s in %" PRIu64 " record%s", v->receipts,
-               plural(v->receipts), v->records, plural(v->records));
+    describe_steps(&text, v->receipts + v->events, v->events);
+    buf_printf(&text, " in %" PRIu64 " record%s", v->records, plural(v->records));
     if (v->erased)
         buf_printf(&text, "; %" PRIu64 " erased, which can no longer be replayed", v->erased);
     if (v->damaged)
@@ -233,8 +233,8 @@ static void add_list(const audit_report *v, const table *receipts, buf *out)
 {
     if (table_rows(receipts) == 0)
         return;
-    html_heading(out, "List of receipts");
-    if (table_rows(receipts) < v->receipts)
+    html_heading(out, v->events ? "List of receipts and events" : "List of receipts");
+    if (table_rows(receipts) < v->receipts + v->events)
         html_paragraph(out, "These are the first %zu. `verbatim log list --csv` gives them all.",
                        table_rows(receipts));
     html_table(out, receipts);
@@ -263,7 +263,7 @@ static void list_receipts(const verification *v, table *rows)
         audit_reader_open((const char *const *)v->paths.at, v->paths.n, NULL, &all.reader, &err) !=
             OK)
         return;
-    size_t most = MIN(REPORT_MAX_RECEIPTS, v->report->receipts);
+    size_t most = MIN(REPORT_MAX_RECEIPTS, v->report->receipts + v->report->events);
     for (const audit_listing *r; table_rows(rows) < most && (r = selection_next(&all, &err));)
         add_brief_row(rows, r);
     selection_close(&all);
@@ -300,6 +300,9 @@ static status write_page(const args *a, const verification *checked, diag *err)
                    "policy, and that none of it has changed since. No model was run for this "
                    "report: that the model gives this answer is shown by a replay. Neither "
                    "shows that the answer is right.");
+    if (v->events)
+        html_paragraph(&page, "An event is its caller's own statement. The signature shows who "
+                              "made it and when, and not that it is true.");
     list_receipts(checked, &receipts);
     add_list(v, &receipts, &page);
     html_end(&page);

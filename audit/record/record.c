@@ -14,6 +14,11 @@ const char *const record_kind_names[RECORD_KINDS] = {
     "erasure", "hold",     "close",  "standing_hold", "event",
 };
 
+bool is_event_id(const char *id)
+{
+    return span_starts_with(span_of(id), span_of(EVENT_PREFIX));
+}
+
 /* Spliced from text, since this is the writer's busiest path. No name needs escaping. */
 void statement_begin(buf *out, record_kind kind, const subject *subjects, size_t n_subjects)
 {
@@ -184,8 +189,8 @@ static status check_inherited_subjects(const record *result, const record *admit
 
 static status check_event(const record *event, diag *err)
 {
-    if (!span_starts_with(span_of(event->id), span_of(EVENT_PREFIX)) || event->n_subjects != 2 ||
-        !record_subject(event, "request") || !record_subject(event, "context"))
+    if (!is_event_id(event->id) || event->n_subjects != 2 || !record_subject(event, "request") ||
+        !record_subject(event, "context"))
         return diag_set(err, ERR_CHECK_FAILED,
                         "it is an event, which no replay checks, yet has not just an event's id, "
                         "`request` and `context`");

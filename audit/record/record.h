@@ -29,6 +29,7 @@ static inline bool kind_is_step(record_kind kind)
 }
 
 #define EVENT_PREFIX "event-" /* of an event's id, and of no other */
+bool is_event_id(const char *id);
 
 enum { RECORD_MAX_SUBJECTS = 8, RECEIPT_ID_MAX_BYTES = 63 };
 

@@ -49,11 +49,17 @@ void chore_pause(void)
     usleep(PAUSE_MICROSECONDS);
 }
 
+void chore_count_changed(const chore *c, const char *id)
+{
+    c->counts->changed++;
+    c->counts->events += is_event_id(id);
+}
+
 status chore_end(chore *c, status s, diag *err)
 {
     s = c->appender ? append_end(c->appender, s, err) : sql_finish(c->db, s, err);
-    if (s == OK)
-        c->counts->changed += json_array_size(c->batch);
+    for (size_t i = 0; s == OK && i < json_array_size(c->batch); i++)
+        chore_count_changed(c, json_string_value(json_array_get(c->batch, i)));
     json_array_clear(c->batch);
     c->batch_bytes = 0;
     if (c->appender)

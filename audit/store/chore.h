@@ -25,6 +25,7 @@ void chore_close(chore *c);
 status chore_begin(chore *c, diag *err);
 status chore_end(chore *c, status s, diag *err);
 
+void chore_count_changed(const chore *c, const char *id);
 bool chore_batch_is_full(const chore *c);
 
 /* Signs a record with `fields`, which are JSON members, the batch, and the reason. `extra` is one

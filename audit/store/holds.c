@@ -208,7 +208,8 @@ status store_release_standing(const upkeep_options *o, const char *name, const c
         s = chore_end(&h.chore, release_named(&h, name, released, err), err);
     if (s == OK && *released) {
         s = sql_finish(h.chore.db, count_still_held(&h, err), err);
-        counts->changed = n;
+        for (size_t i = 0; i < n; i++)
+            chore_count_changed(&h.chore, ids[i]);
     }
     if (s == OK && store_erasure_is_unfinished(o->folder))
         s = scrub_finish(&h.chore, err);

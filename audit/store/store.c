@@ -240,7 +240,7 @@ bool store_place(sql *db, const char *query, const char *id, record_place *out)
 bool store_find_receipt(sql *db, const char *id, record_place *out)
 {
     return store_place(db,
-                       span_starts_with(span_of(id), span_of(EVENT_PREFIX))
+                       is_event_id(id)
                            ? "SELECT log, idx FROM records WHERE id = ? AND kind = 'event'"
                            : "SELECT log, idx FROM records WHERE id = ? AND kind = 'result'",
                        id, out);

@@ -16,9 +16,10 @@ typedef struct {
     bool dry_run;  /* for recovery, erasure and expiry: count, and write nothing */
 } upkeep_options;
 
-/* Receipts, by what became of them. */
+/* Receipts and events, which are treated alike, by what became of them. */
 typedef struct {
     uint64_t changed, unchanged; /* `unchanged` ones were as asked already */
+    uint64_t events;             /* of those that changed */
     uint64_t held;   /* passed over by an expiry; or under another hold, after a release */
     uint64_t models; /* dropped from the store's archive */
 } upkeep_counts;

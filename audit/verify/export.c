@@ -171,6 +171,7 @@ static status write_log(part *p, const char *folder, diag *err)
 
 static const char bundle_readme[] =
     "This folder is a Verbatim bundle: signed receipts of a language model's answers.\n"
+    "It may have events too, which are the application's own statements.\n"
     "\n"
     "  records/N.json    record N of the log: an in-toto statement in a DSSE envelope\n"
     "  openings/HEX      what a record is about (request, output, policy file and more),\n"

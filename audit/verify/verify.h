@@ -23,6 +23,7 @@ typedef struct {
     const json_t *audit; /* its `audit` object */
     span output;         /* its choices, in the canonical form */
     const span *request; /* the body that was sent, or NULL */
+    bool is_event;       /* it answers an event, and has no output */
 } response_claim;
 
 MUST_CHECK status verify_response(const response_claim *claim, const verify_options *options,

@@ -77,7 +77,7 @@ static status check_content(const response_claim *claim, const record *r, diag *
                     {"arithmetic", "arithmetic", NULL},
                     {"model_digest", "model", "digest"},
                     {"seed", "seed", NULL}};
-    if (!opens(claim, r, "output", claim->output))
+    if (!claim->is_event && !opens(claim, r, "output", claim->output))
         return diag_set(err, ERR_CHECK_FAILED,
                         "the response's text is not the output that was signed");
     if (claim->id && strcmp(claim->id, r->id) != 0)
@@ -86,10 +86,10 @@ static status check_content(const response_claim *claim, const record *r, diag *
     for (size_t i = 0; i < COUNT_OF(repeated); i++) {
         const json_t *shown = json_member(claim->audit, repeated[i].shown);
         const char *said = predicate_text(r->predicate, repeated[i].name, repeated[i].inner);
-        if (shown && *said && !span_is(json_span(shown), said))
+        if (shown && (*said || claim->is_event) && !span_is(json_span(shown), said))
             return diag_set(err, ERR_CHECK_FAILED,
                             "the response's audit.%s is not the signed one, %s", repeated[i].shown,
-                            said);
+                            *said ? said : "which has none");
     }
     return OK;
 }
@@ -115,12 +115,32 @@ static status read_receipt(const response_claim *claim, const trust_list *trust,
     base64_decode(&envelope, json_span(json_member(claim->audit, "receipt")));
     *key = find_key(trust, envelope_key_id(buf_span(&envelope)));
     status s = record_read(buf_span(&envelope), *key, r, err);
-    if (s == OK && r->kind != RECORD_RESULT)
-        s = diag_set(err, ERR_CHECK_FAILED, "the record is no `result`");
+    record_kind kind = claim->is_event ? RECORD_EVENT : RECORD_RESULT;
+    if (s == OK && r->kind != kind)
+        s = diag_set(err, ERR_CHECK_FAILED, "the record is no `%s`", record_kind_names[kind]);
     if (s == OK)
         s = record_check_ending(r, err);
     buf_free(&envelope);
     return s == OK ? OK : diag_prefix(err, "the response's receipt");
+}
+
+static void note_answer_limits(const response_claim *claim, audit_report *v)
+{
+    vec_push(&v->not_covered, "the response's logprobs, token ids and fingerprints: replay its "
+                              "bundle, which holds the signed ones");
+    vec_push(&v->not_covered, "its `model`, `usage`, `created` and other members beside the "
+                              "choices' text, tool calls and finish reasons");
+    if (!claim->request)
+        vec_push(&v->not_covered, "which question it answers: pass --request FILE");
+}
+
+static void note_event_limits(const response_claim *claim, audit_report *v)
+{
+    vec_push(&v->not_covered, "whether the event is true: it is its caller's own statement");
+    vec_push(&v->not_covered, "its caller, and the references from its headers: a bundle has them");
+    if (!claim->request)
+        audit_report_skip(v, CHECK_CONTENT,
+                          "only its request says what the event was; pass --request FILE");
 }
 
 static void check_response(const response_claim *claim, const trust_list *trust, audit_report *v)
@@ -131,12 +151,7 @@ static void check_response(const response_claim *claim, const trust_list *trust,
     audit_report_skip(v, CHECK_INCLUSION, "a response has no proof; a bundle has");
     audit_report_skip(v, CHECK_CONSISTENCY, "a response has no checkpoint; a bundle has");
     audit_report_skip(v, CHECK_COMPLETENESS, "a response cannot show that no receipt was left out");
-    vec_push(&v->not_covered, "the response's logprobs, token ids and fingerprints: replay its "
-                              "bundle, which holds the signed ones");
-    vec_push(&v->not_covered, "its `model`, `usage`, `created` and other members beside the "
-                              "choices' text, tool calls and finish reasons");
-    if (!claim->request)
-        vec_push(&v->not_covered, "which question it answers: pass --request FILE");
+    (claim->is_event ? note_event_limits : note_answer_limits)(claim, v);
     if (audit_report_take(v, CHECK_SIGNATURE, read_receipt(claim, trust, &key, &r, &err), &err)) {
         if (!key)
             audit_report_skip(v, CHECK_SIGNATURE, "there is no trusted key to check with");

@@ -146,7 +146,8 @@ static status add_receipt(promotion *p, const audit_listing *listing, diag *err)
 status promotion_run(promotion *p, diag *err)
 {
     for (const audit_listing *listing; (listing = selection_next(&p->chosen, err));)
-        TRY(add_receipt(p, listing, err));
+        if (!listing->is_event || p->chosen.ids.n) /* one that is named is refused */
+            TRY(add_receipt(p, listing, err));
     TRY(err->code);
     if (p->added == 0)
         return p->known ? OK : selection_no_match(&p->chosen, err);

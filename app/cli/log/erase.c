@@ -15,6 +15,8 @@ static void print_counts(const args *a, upkeep_counts counts, const str_list *id
     if (args_has(a, "json")) {
         jw_object(&out, NULL);
         jw_int(&out, dry_run ? "would_erase" : "erased", (int64_t)counts.changed);
+        if (counts.events)
+            jw_int(&out, "events", (int64_t)counts.events);
         jw_int(&out, "unchanged", (int64_t)counts.unchanged);
         jw_int(&out, "kept_by_hold", (int64_t)counts.held);
         if (counts.models)
@@ -29,8 +31,8 @@ static void print_counts(const args *a, upkeep_counts counts, const str_list *id
     } else {
         for (size_t i = 0; ids && i < ids->n; i++)
             buf_printf(&out, "%s\n", ids->at[i]);
-        buf_printf(&out, "%s %" PRIu64 " receipt%s", dry_run ? "Would erase" : "Erased",
-                   counts.changed, plural(counts.changed));
+        buf_add_text(&out, dry_run ? "Would erase " : "Erased ");
+        describe_steps(&out, counts.changed, counts.events);
         if (counts.models)
             buf_printf(&out, ", and %s %" PRIu64 " model%s", dry_run ? "drop" : "dropped",
                        counts.models, plural(counts.models));
@@ -94,7 +96,7 @@ static const flag dry_run_flags[] = {{"dry-run", .help = "say what would go, and
 
 const command log_erase_command = {
     .name = "erase",
-    .summary = "Erases the content of receipts, for good.",
+    .summary = "Erases the content of receipts and events, for good.",
     .usage = "ID... --reason TEXT\n--where KEY=VALUE --reason TEXT",
     .details = "The request, the answer and the references go from every file of the store. The\n"
                "receipt still verifies, but can no longer be replayed. If any of the receipts is\n"
@@ -115,7 +117,7 @@ static const flag expire_flags[] = {
 
 const command log_expire_command = {
     .name = "expire",
-    .summary = "Erases the content of receipts that are past their retention period.",
+    .summary = "Erases the content of receipts and events past their retention period.",
     .usage = "--older-than AGE [FLAGS]\n--until TIME [FLAGS]",
     .details = "Receipts under a hold are kept, and so are policy files. The space is given back,\n"
                "and the store drops each model that no receipt and no running process needs.",

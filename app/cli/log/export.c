@@ -1,11 +1,27 @@
 #include "app/cli/log/shared.h"
 
-#include <stdio.h>
-
 #include "app/cli/progress.h"
-#include "base/number.h"
+#include "base/json_write.h"
 #include "library/flags/service_flags.h"
 #include "replay/export.h"
+
+static void print_counts(const args *a, export_counts done)
+{
+    buf out = {0};
+    if (args_has(a, "json")) {
+        jw_object(&out, NULL);
+        jw_int(&out, "exported", (int64_t)done.all);
+        if (done.events)
+            jw_int(&out, "events", (int64_t)done.events);
+        jw_object_end(&out);
+    } else {
+        buf_add_text(&out, "Exported ");
+        describe_steps(&out, done.all, done.events);
+        buf_printf(&out, " to %s.", args_text(a, "output"));
+    }
+    buf_add_char(&out, '\n');
+    print_and_clear(&out);
+}
 
 static status export_selection(const args *a, selection *s, diag *err)
 {
@@ -19,13 +35,11 @@ static status export_selection(const args *a, selection *s, diag *err)
                               .model = args_text(a, "model"),
                               .model_archive = model_archive_from_args(a),
                               .progress = &progress_of_models};
-    size_t count;
-    status got = selection_export(s, &options, &count, err);
+    export_counts done;
+    status got = selection_export(s, &options, &done, err);
     progress_end();
-    if (got == OK && args_has(a, "json"))
-        printf("{\"exported\":%zu}\n", count);
-    else if (got == OK)
-        printf("Exported %zu receipt%s to %s.\n", count, plural(count), options.folder);
+    if (got == OK)
+        print_counts(a, done);
     vec_free(&checkpoints);
     return got;
 }
@@ -49,7 +63,7 @@ static const flag export_flags[] = {
 
 const command log_export_command = {
     .name = "export",
-    .summary = "Writes receipts as a bundle, which can be checked offline.",
+    .summary = "Writes receipts and events as a bundle, which can be checked offline.",
     .usage = "ID... -o BUNDLE [FLAGS]\n--where KEY=VALUE -o BUNDLE [FLAGS]",
     .details =
         "A bundle is a plain folder with the receipts, their content and policy files, their\n"

@@ -5,7 +5,6 @@
 #include "app/cli/log/shared.h"
 #include "base/json_read.h"
 #include "base/json_write.h"
-#include "base/number.h"
 #include "base/terminal.h"
 #include "replay/holds_and_erasure.h"
 
@@ -17,17 +16,20 @@ static void print_outcome(const args *a, const hold_outcome *h)
     if (args_has(a, "json")) {
         jw_object(&out, NULL);
         jw_int(&out, release ? "released" : "held", (int64_t)counts.changed);
+        if (counts.events)
+            jw_int(&out, "events", (int64_t)counts.events);
         jw_int(&out, "unchanged", (int64_t)counts.unchanged);
         jw_int(&out, "kept_by_hold", (int64_t)counts.held);
         if (h->placed.text[0])
             jw_text(&out, "hold", h->placed.text);
         jw_object_end(&out);
     } else {
-        if (h->by_name)
+        if (h->by_name) {
             buf_add_text(&out, "Released the hold");
-        else
-            buf_printf(&out, "%s %" PRIu64 " receipt%s", release ? "Released" : "Put a hold on",
-                       counts.changed, plural(counts.changed));
+        } else {
+            buf_add_text(&out, release ? "Released " : "Put a hold on ");
+            describe_steps(&out, counts.changed, counts.events);
+        }
         if (counts.unchanged)
             buf_printf(&out, "; %" PRIu64 " needed no change", counts.unchanged);
         if (counts.held)
@@ -121,12 +123,13 @@ static const flag hold_flags[] = {
 
 const command log_hold_command = {
     .name = "hold",
-    .summary = "Puts receipts under a legal hold, which blocks erasure and expiry.",
+    .summary = "Puts receipts and events under a legal hold against erasure and expiry.",
     .usage = "ID... [--release] --reason TEXT\n--where KEY=VALUE [--release] --reason TEXT\n"
              "HOLD --release --reason TEXT\n--list",
     .details =
-        "A hold by --where or --caller stands, for later receipts too, until it is released\n"
-        "with the same flags or by its name. Any other covers the receipts selected now.",
+        "A hold by --where, --caller or --event-type stands, for later receipts and events\n"
+        "too, until it is released with the same flags or by its name. Any other covers those\n"
+        "that are selected now.",
     .examples = "verbatim log hold --where case=4711 --reason \"appeal filed\"\n"
                 "verbatim log hold --where case=4711 --release --reason \"appeal decided\"",
     .flags = {store_flags, selection_flags, hold_flags, reason_flags, log_key_flags,

@@ -197,7 +197,7 @@ void replay_page_write(const replay_page *page, const replay_summary *s, buf *ou
         html_paragraph(out, "The first %d of %zu mismatches follow.", MOST_LISTED,
                        s->counts.mismatched);
     buf_add_span(out, buf_span(&page->mismatches));
-    add_list(out, "Not replayed", &page->skipped, replay_skipped(&s->counts));
+    add_list(out, "Not replayed", &page->skipped, replay_skipped(&s->counts) + s->counts.events);
     add_list(out, "Matched", &page->matched, s->counts.matched);
     html_end(out);
 }

@@ -5,6 +5,7 @@
 #include "app/cli/replay/output.h"
 #include "base/json_read.h"
 #include "base/json_write.h"
+#include "base/number.h"
 #include "replay/selection.h"
 
 enum { MOST_CHANGES = 40 };
@@ -100,6 +101,12 @@ static void describe_parts(buf *out, const part *parts, size_t n)
     buf_add_text(out, any ? ")" : "");
 }
 
+static void describe_events(buf *out, size_t events)
+{
+    if (events)
+        buf_printf(out, "; %zu event%s, with nothing to replay", events, plural(events));
+}
+
 void replay_counts_describe(buf *out, const replay_counts *counts)
 {
     part early[] = {{counts->cancelled, "cancelled"}, {counts->failed, "failed"}};
@@ -111,6 +118,7 @@ void replay_counts_describe(buf *out, const replay_counts *counts)
     describe_parts(out, early, COUNT_OF(early));
     buf_printf(out, ", %zu mismatched, %zu skipped", counts->mismatched, replay_skipped(counts));
     describe_parts(out, skipped, COUNT_OF(skipped));
+    describe_events(out, counts->events);
 }
 
 void replay_print_summary(replay_printer *p, const replay_summary *s)
@@ -156,6 +164,7 @@ static void describe_merged(buf *out, const json_t *report)
                json_integer_value(json_member(report, "matched")),
                json_integer_value(json_member(report, "mismatched")),
                json_integer_value(json_member(report, "skipped")));
+    describe_events(out, (size_t)json_integer_value(json_member(report, "events")));
     json_int_t unsearched = json_integer_value(json_member(report, "erased_unsearched"));
     describe_unsearched(out, "; ", (uint64_t)unsearched);
 }

@@ -101,7 +101,7 @@ static void add_request(run *r, golden_item *item)
 /* With no trust file, the text and the request are still held against the receipt. */
 static status check_receipt(const run *r, const saved_response *saved, span request, diag *err)
 {
-    response_claim claim = {saved->id, saved->audit, buf_span(&saved->output), &request};
+    response_claim claim = {saved->id, saved->audit, buf_span(&saved->output), .request = &request};
     audit_report *v;
     TRY(verify_response(&claim, &(verify_options){.trust_file = r->server->trust_file}, &v, err));
     status s = audit_report_status(v);

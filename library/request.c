@@ -100,7 +100,7 @@ static status submit(args *a, void *context, diag *err)
     pthread_mutex_init(&r->lock, NULL);
     pthread_cond_init(&r->news, NULL);
     r->running = prepared;
-    service_submit(prepared, &(service_listener){on_events, on_done, r});
+    service_submit(prepared, &(service_listener){on_events, on_done, .user = r});
     return OK;
 }
 

@@ -8,6 +8,7 @@
 #include "base/mem.h"
 #include "base/utf8.h"
 #include "request/dialect/dialect.h"
+#include "request/headers.h"
 #include "request/policy/field.h"
 
 enum { CONTEXT_FORMAT = 1 };
@@ -53,7 +54,16 @@ static status check_metadata(const json_t *metadata, diag *err)
                       API_MAX_METADATA_BYTES);
 }
 
-static status add_arrival(const json_t *body, const api_arrival *a, request_context *c, diag *err)
+static status join_metadata(const char *header, request_context *c, diag *err)
+{
+    json_t *joined = c->metadata ? json_copy(c->metadata) : json_object();
+    json_decref(c->metadata);
+    c->metadata = joined;
+    TRY(metadata_header_join(header, joined, err));
+    return check_metadata(joined, err) == OK ? OK : diag_prefix(err, "with " METADATA_HEADER);
+}
+
+static status add_arrival(const api_arrival *a, request_context *c, diag *err)
 {
     if (a->route && c->route && strcmp(a->route, c->route) != 0)
         return diag_field(err, "route", "the body asks for route \"%s\", but it came by \"%s\"",
@@ -72,18 +82,25 @@ static status add_arrival(const json_t *body, const api_arrival *a, request_cont
         c->custom_id = json_deep_copy(a->custom_id);
     }
     c->caller = str_copy(a->caller);
-    c->limits = a->limits;
-    c->dialect = a->dialect ? a->dialect : dialect_of_body(body);
-    if (!a->dialect && !json_member(body, "messages") && !json_member(body, "prompt"))
-        return diag_field(err, "messages", "a request needs messages or a prompt");
-    return OK;
+    c->trace_id = a->traceparent ? trace_id_of(a->traceparent) : NULL;
+    return a->metadata ? join_metadata(a->metadata, c, err) : OK;
+}
+
+static status make_references(const json_t *body, const api_arrival *a, request_context *c,
+                              diag *err)
+{
+    TRY(read_references(body, API_MAX_REFERENCE_BYTES, c, err));
+    TRY(check_metadata(c->metadata, err));
+    return add_arrival(a, c, err);
 }
 
 static status make(const json_t *body, const api_arrival *a, request_context *c, diag *err)
 {
-    TRY(read_references(body, API_MAX_REFERENCE_BYTES, c, err));
-    TRY(check_metadata(c->metadata, err));
-    TRY(add_arrival(body, a, c, err));
+    TRY(make_references(body, a, c, err));
+    c->limits = a->limits;
+    c->dialect = a->dialect ? a->dialect : dialect_of_body(body);
+    if (!a->dialect && !json_member(body, "messages") && !json_member(body, "prompt"))
+        return diag_field(err, "messages", "a request needs messages or a prompt");
     if (sodium_init() < 0)
         return diag_set(err, ERR_UNAVAILABLE, "there is no source of random numbers");
     uint64_t random[2];
@@ -105,11 +122,22 @@ status context_make(const json_t *body, const api_arrival *arrival, request_cont
     return s;
 }
 
+status context_make_references(const json_t *body, const api_arrival *arrival, request_context *out,
+                               diag *err)
+{
+    *out = (request_context){0};
+    status s = make_references(body, arrival, out, err);
+    if (s != OK)
+        context_free(out);
+    return s;
+}
+
 void context_free(request_context *c)
 {
     free(c->caller);
     free(c->user);
     free(c->request_id);
+    free(c->trace_id);
     free(c->prompt_version);
     free(c->route);
     json_decref(c->metadata);
@@ -119,18 +147,25 @@ void context_free(request_context *c)
     *c = (request_context){0};
 }
 
+void context_encode_references(const request_context *c, buf *out)
+{
+    jw_text(out, "caller", c->caller);
+    jw_text(out, "user", c->user);
+    jw_value(out, "safety_identifier", c->safety_identifier);
+    jw_text(out, "request_id", c->request_id);
+    if (c->trace_id)
+        jw_text(out, "trace_id", c->trace_id);
+    jw_value(out, "custom_id", c->custom_id);
+    jw_text(out, "prompt_version", c->prompt_version);
+    jw_value(out, "metadata", c->metadata);
+}
+
 void context_encode(const request_context *c, buf *out)
 {
     buf_add_char(out, '{');
     jw_int(out, "format", CONTEXT_FORMAT);
     jw_text(out, "endpoint", c->dialect->name);
-    jw_text(out, "caller", c->caller);
-    jw_text(out, "user", c->user);
-    jw_value(out, "safety_identifier", c->safety_identifier);
-    jw_text(out, "request_id", c->request_id);
-    jw_value(out, "custom_id", c->custom_id);
-    jw_text(out, "prompt_version", c->prompt_version);
-    jw_value(out, "metadata", c->metadata);
+    context_encode_references(c, out);
     jw_text(out, "route", c->route);
     jw_object(out, "policy");
     jw_text(out, "id", policy_id(c->policy));
@@ -162,6 +197,7 @@ static status decode(const json_t *from, request_context *c, diag *err)
     c->clock_ms = (int64_t)clock_ms;
     TRY(read_references(from, SIZE_MAX, c, err));
     TRY(copy_text(from, "caller", SIZE_MAX, &c->caller, err));
+    TRY(copy_text(from, "trace_id", SIZE_MAX, &c->trace_id, err));
     TRY(field_int(limits, "context", 0, INT32_MAX, &c->limits.context, err));
     TRY(field_int(limits, "max_tokens", 0, INT32_MAX, &c->limits.max_tokens, err));
     TRY(field_text(entry, "id", SIZE_MAX, &id, err));

@@ -23,19 +23,20 @@ typedef struct {
 typedef struct {
     const api_dialect *dialect; /* by default, the one that the body looks like */
     const char *caller;         /* the API key's name */
-    const char *route;       /* from a header, URL or flag; a body's `route` must agree with it */
-    const char *request_id;  /* from a header; a body's `request_id` comes first */
-    const json_t *custom_id; /* from a file's line, which comes before a body's */
+    const char *route;      /* from a header, URL or flag; a body's `route` must agree with it */
+    const char *request_id; /* from a header; a body's `request_id` comes first */
+    const char *metadata, *traceparent; /* those headers' values (request/headers.h) */
+    const json_t *custom_id;            /* from a file's line, which comes before a body's */
     const policy_file *policies;
     api_limits limits;
 } api_arrival;
 
 typedef struct {
     const api_dialect *dialect;
-    char *caller, *user, *request_id, *prompt_version, *route; /* each may be NULL */
-    json_t *metadata;                                          /* an object, or NULL */
-    json_t *safety_identifier, *custom_id;                     /* any value, or NULL */
-    int64_t clock_ms;                                          /* the template's, since 1970 */
+    char *caller, *user, *request_id, *trace_id, *prompt_version, *route; /* each may be NULL */
+    json_t *metadata;                                                     /* an object, or NULL */
+    json_t *safety_identifier, *custom_id;                                /* any value, or NULL */
+    int64_t clock_ms; /* the template's, since 1970 */
     policy *policy;
     uint64_t drawn_seed; /* below 2^53; the job's seed only if neither body nor policy has one */
     api_limits limits;
@@ -45,6 +46,12 @@ typedef struct {
 status context_make(const json_t *body, const api_arrival *arrival, request_context *out,
                     diag *err);
 void context_free(request_context *c); /* the contents */
+
+/* For what is no request to a model: only the caller, the route and the references. The second
+ * appends them, less the route, to an open object. */
+status context_make_references(const json_t *body, const api_arrival *arrival, request_context *out,
+                               diag *err);
+void context_encode_references(const request_context *c, buf *out);
 
 /* Appends one JSON object. */
 void context_encode(const request_context *c, buf *out);

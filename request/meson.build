@@ -13,6 +13,7 @@ sources += files(
   'fitting.c',
   'footprint.c',
   'front_end.c',
+  'headers.c',
   'json_lines.c',
   'message.c',
   'output.c',

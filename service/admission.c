@@ -297,6 +297,8 @@ void service_submit(service_request *r, const service_listener *listener)
     else
         admit_unrecorded(r);
     r->summary.id = r->id;
+    if (listener->on_named)
+        listener->on_named(listener->user, r->id);
     r->head = (response_head){.id = r->id,
                               .created = clock_unix_ms() / 1000,
                               .model = p->model_name,

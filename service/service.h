@@ -139,6 +139,8 @@ typedef struct {
     /* Exactly once, last. */
     void (*on_done)(void *user, const service_result *result);
     void *user;
+    /* First, with the id that its receipt will have. It may be NULL. */
+    void (*on_named)(void *user, const char *id);
 } service_listener;
 
 /* Where the engine sweeps: engine_board, for a request that is about to be submitted. */

@@ -17,11 +17,13 @@ struct errand {
     buf body;
     portion memory; /* for the work, and then for `body` */
     diag error;
-    bool not_found;
+    bool is_receipt, not_found;
 };
 
 static void respond(errand *e)
 {
+    if (e->is_receipt)
+        e->exchange->receipt = str_copy(e->name);
     if (e->not_found)
         http_refuse_with(e->exchange, 404, "receipt_not_found", "there is no receipt %.200s",
                          e->name);
@@ -140,6 +142,7 @@ static status find_receipt(errand *e, diag *err)
                                   &owner, err);
     bool is_own = owner && asker ? strcmp(owner, asker) == 0 : !owner && !asker;
     e->not_found = s == ERR_BAD_INPUT || (s == OK && !is_own);
+    e->is_receipt = s == OK && is_own;
     free(owner);
     return s;
 }

@@ -1,6 +1,6 @@
 /* A request in any dialect, from its body to its last byte.
  *
- *   loop: begin -> worker: prepare -> loop: on_submitted, on_events..., on_ended
+ *   loop: begin -> worker: prepare -> loop: on_submitted, on_named, on_events..., on_ended
  *
  * The worker posts `on_submitted` before it submits, so the loop hears all in that order. A request
  * that is refused, or cut short before the worker gets to it, goes straight to `on_ended`. One that
@@ -24,7 +24,6 @@ typedef enum { CUT_NOT, CUT_CLIENT_GONE, CUT_TIMEOUT, CUT_SHUTDOWN } cut_cause;
 struct generation {
     server *server;
     const api_dialect *dialect;
-    char *request_id;
 
     /* Written off the loop, before the letter that tells of them. */
     admitted admitted;
@@ -33,6 +32,7 @@ struct generation {
     const shares *lacked; /* what it found no room in, or NULL */
     response_body response;
     bool streamed; /* that holds events */
+    bool lacks_receipt;
 
     /* The loop's own. */
     http_exchange *exchange; /* NULL once it has been answered without waiting */
@@ -74,8 +74,15 @@ static void cut_short(generation *g, cut_cause cause)
         mailbox_post(g->server->mail, on_ended, g, span_of(""));
 }
 
+static void name_no_receipt(http_exchange *x)
+{
+    free(x->receipt);
+    x->receipt = NULL;
+}
+
 static void answer_without_waiting(generation *g, bool for_store)
 {
+    name_no_receipt(g->exchange);
     if (for_store)
         health_refuse_for_store(g->exchange);
     else
@@ -125,7 +132,16 @@ static void on_submitted(void *self, span nothing)
     g->submitted = true;
     if (g->cut != CUT_NOT)
         cancel(g);
-    else if (is_stream(g))
+}
+
+static void on_named(void *self, span id)
+{
+    generation *g = self;
+    if (!g->exchange)
+        return;
+    if (service_recorder(g->server->config.service))
+        g->exchange->receipt = mem_copy(id.at, id.n);
+    if (g->cut == CUT_NOT && is_stream(g))
         evtimer_add(g->head_timer, &HEAD_DELAY);
 }
 
@@ -195,6 +211,8 @@ static void respond(generation *g, const service_summary *summary)
         g->exchange->policy = str_copy(summary->policy);
         describe(g, summary, &g->exchange->log_fields);
     }
+    if (g->lacks_receipt)
+        name_no_receipt(g->exchange);
     if (g->error.code != OK &&
         (g->submitted || g->cut == CUT_NOT || g->error.reason == REASON_UNKNOWN_MODEL))
         http_refuse(g->exchange, &g->error);
@@ -240,11 +258,16 @@ static void on_ended(void *self, span nothing)
     event_free(g->deadline);
     event_free(g->head_timer);
     admitted_end(s, &g->admitted);
-    free(g->request_id);
     free(g);
 }
 
 /* ---- Off the loop ---- */
+
+static void post_name(void *self, const char *id)
+{
+    generation *g = self;
+    mailbox_post(g->server->mail, on_named, g, span_of(id));
+}
 
 static void post_events(void *self, event_list *events)
 {
@@ -260,6 +283,7 @@ static void post_end(void *self, const service_result *result)
     if (result->error)
         g->error = *result->error;
     g->streamed = result->streamed;
+    g->lacks_receipt = !result->outcome;
     g->response = *result->owned;
     *result->owned = (response_body){0};
     if (result->streamed && !result->error)
@@ -270,12 +294,10 @@ static void post_end(void *self, const service_result *result)
 static bool make_job(generation *g)
 {
     service_input input = {.body = buf_span(&g->admitted.body),
-                           .arrival = {.dialect = g->dialect,
-                                       .caller = g->admitted.caller,
-                                       .route = g->admitted.route,
-                                       .request_id = g->request_id},
+                           .arrival = admitted_arrival(&g->admitted),
                            .model_alias = g->server->config.model_root,
                            .gives_up = &g->admitted.given_up};
+    input.arrival.dialect = g->dialect;
     g->error.code = service_prepare(g->server->config.service, &input, &g->request, &g->error);
     admitted_drop_body(&g->admitted);
     return g->error.code == OK;
@@ -307,7 +329,7 @@ static void prepare(void *self)
         return;
     }
     mailbox_post(g->server->mail, on_submitted, g, span_of(""));
-    service_submit(g->request, &(service_listener){post_events, post_end, g});
+    service_submit(g->request, &(service_listener){post_events, post_end, g, post_name});
 }
 
 /* ---- Beginning ---- */
@@ -326,11 +348,7 @@ void serve_generation(server *s, http_exchange *x, const target *t)
     if (!server_admit(s, server_workers_for(s, buf_span(&x->request.body)), x, t, &request))
         return;
     generation *g = mem_new(1, sizeof *g);
-    *g = (generation){.server = s,
-                      .dialect = t->dialect,
-                      .request_id = str_copy(http_message_header(&x->request, "X-Request-Id")),
-                      .admitted = request,
-                      .exchange = x};
+    *g = (generation){.server = s, .dialect = t->dialect, .admitted = request, .exchange = x};
     g->deadline = evtimer_new(s->base, on_deadline, g);
     g->head_timer = evtimer_new(s->base, send_head, g);
     struct timeval limit = timeval_of(s->config.limits.request_seconds);

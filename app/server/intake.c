@@ -1,5 +1,6 @@
 /* What the server lets in, and the places and bytes that it counts for that. */
 #include "app/server/state.h"
+#include "request/headers.h"
 
 enum { BODY_BYTES, BODY_MEMORY }; /* an exchange's portions */
 
@@ -61,13 +62,29 @@ bool server_admit(server *s, workers *readers, http_exchange *x, const target *t
         server_refuse_full(s, place.from, x);
         return false;
     }
-    *out = (admitted){readers,         x->owner,      str_copy(x->caller), str_copy(t->route),
-                      x->request.body, .place = place};
+    *out = (admitted){.readers = readers,
+                      .owner = x->owner,
+                      .caller = str_copy(x->caller),
+                      .route = str_copy(t->route),
+                      .request_id = str_copy(http_message_header(&x->request, "X-Request-Id")),
+                      .metadata = http_message_list(&x->request, METADATA_HEADER),
+                      .traceparent = http_message_list(&x->request, "traceparent"),
+                      .body = x->request.body,
+                      .place = place};
     x->request.body = (buf){0};
     memcpy(out->body_portions, x->body_portions, sizeof out->body_portions);
     memset(x->body_portions, 0, sizeof x->body_portions);
     http_server_hold(s->http, 1);
     return true;
+}
+
+api_arrival admitted_arrival(const admitted *a)
+{
+    return (api_arrival){.caller = a->caller,
+                         .route = a->route,
+                         .request_id = a->request_id,
+                         .metadata = a->metadata,
+                         .traceparent = a->traceparent};
 }
 
 void admitted_drop_body(admitted *a)
@@ -83,6 +100,9 @@ void admitted_end(server *s, admitted *a)
     portion_release(&a->place);
     free(a->caller);
     free(a->route);
+    free(a->request_id);
+    free(a->metadata);
+    free(a->traceparent);
     http_server_hold(s->http, -1);
 }
 

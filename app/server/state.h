@@ -60,6 +60,7 @@ typedef struct {
     workers *readers;
     uint64_t owner;
     char *caller, *route;
+    char *request_id, *metadata, *traceparent; /* from its headers */
     buf body;
     portion body_portions[2];
     portion place;
@@ -69,6 +70,8 @@ typedef struct {
 /* Takes a place for a request that `readers` will read, and moves its body; or refuses it, and
  * returns false. */
 bool server_admit(server *s, workers *readers, http_exchange *x, const target *t, admitted *out);
+/* What it says of its caller, route and references. It borrows from `a`. */
+api_arrival admitted_arrival(const admitted *a);
 /* Any thread may call the first. The second, on the loop, ends the rest too. */
 void admitted_drop_body(admitted *a);
 void admitted_end(server *s, admitted *a);

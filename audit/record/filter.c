@@ -13,11 +13,13 @@
 static const struct {
     const char *name;
     bool added_later; /* than release 0.1.0 */
-} references[] = {{"user", false},
-                  {"safety_identifier", true},
-                  {"request_id", false},
-                  {"custom_id", true},
-                  {"prompt_version", false}};
+    bool shares_name; /* bare, it also finds the member of metadata */
+} references[] = {{.name = "user"},
+                  {"safety_identifier", .added_later = true},
+                  {.name = "request_id"},
+                  {"trace_id", .shares_name = true},
+                  {"custom_id", .added_later = true},
+                  {.name = "prompt_version"}};
 
 enum { NO_REFERENCE = -1 };
 
@@ -142,6 +144,8 @@ static filter_match match_condition(condition c, const json_t *context)
     const json_t *metadata = json_member(context, "metadata");
     if (c.reference == NO_REFERENCE)
         return has_at(metadata, c.path, c.value) ? FILTER_MATCHES : FILTER_MISSES;
+    if (c.bare && references[c.reference].shares_name && has_at(metadata, c.path, c.value))
+        return FILTER_MATCHES;
     const json_t *own = json_member(context, references[c.reference].name);
     if (own)
         return value_is(own, c.value) ? FILTER_MATCHES : FILTER_MISSES;
@@ -239,8 +243,12 @@ json_t *context_references(const json_t *context)
             json_object_set(flat, references[i].name, value);
     const char *key;
     json_object_foreach (json_member(context, "metadata"), key, value) {
-        bool is_taken = reference_named(after(span_of(key), OWN_PREFIX)) != NO_REFERENCE ||
-                        span_starts_with(span_of(key), span_of(METADATA_PREFIX));
+        int own = reference_named(span_of(key));
+        bool is_free =
+            own != NO_REFERENCE && references[own].shares_name && !json_member(flat, key);
+        bool is_taken =
+            (!is_free && reference_named(after(span_of(key), OWN_PREFIX)) != NO_REFERENCE) ||
+            span_starts_with(span_of(key), span_of(METADATA_PREFIX));
         char *name = str_format("%s%s", is_taken ? METADATA_PREFIX : "", key);
         json_object_set(flat, name, value);
         free(name);

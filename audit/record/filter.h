@@ -4,10 +4,11 @@
  * that is canonically equal in Unicode is equal. A key is
  *
  *   request.NAME    one of the request's own references: user, safety_identifier, request_id,
- *                   custom_id or prompt_version
+ *                   trace_id, custom_id or prompt_version
  *   metadata.PATH   a member of its metadata; dots lead into objects, and an array stands for each
  *                   of its elements too
- *   NAME            the first, if it is such a name, and otherwise the second */
+ *   NAME            the first, if it is such a name, and otherwise the second; trace_id is either
+ */
 #pragma once
 
 #include <jansson.h>

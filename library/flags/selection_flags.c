@@ -30,8 +30,8 @@ const flag selection_flags[] = {
     {"status", "STATUS", .help = "completed, cancelled, failed or interrupted"},
     {"caller", "NAME", .help = "receipts of the API key with this name"},
     {"where", "KEY=VALUE", .repeats = true,
-     .help = "by user, safety_identifier, request_id, custom_id, prompt_version, or a path in "
-             "metadata; repeat a key for either value"},
+     .help = "by user, safety_identifier, request_id, trace_id, custom_id, prompt_version, or a "
+             "path in metadata; repeat a key for either value"},
     {0},
 };
 

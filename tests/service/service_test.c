@@ -50,7 +50,7 @@ static void ask(service *p, client *c, service_input input)
     diag err;
     sem_init(&c->ended, 0, 0);
     assert_ok(service_prepare(p, &input, &c->request, &err));
-    service_submit(c->request, &(service_listener){on_events, on_done, c});
+    service_submit(c->request, &(service_listener){on_events, on_done, .user = c});
 }
 
 static service_input body_of(const char *text)

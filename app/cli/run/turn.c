@@ -236,7 +236,7 @@ status run_turn(service *p, span body, const char *route, diag *err)
     mailbox box = {.lock = PTHREAD_MUTEX_INITIALIZER};
     status s = service_prepare(p, &(service_input){.body = body, .arrival.route = route}, &r, err);
     if (s == OK) {
-        service_submit(r, &(service_listener){on_events, on_done, &box});
+        service_submit(r, &(service_listener){on_events, on_done, .user = &box});
         follow(r, &box);
         s = conclude(service_request_summary(r), &box, err);
     }

@@ -106,6 +106,7 @@ void exchange_report(http_exchange *x)
     buf_free(&x->log_fields);
     free(x->caller);
     free(x->policy);
+    free(x->receipt);
     free(x);
     http_server_check_drained(h);
 }

@@ -34,8 +34,9 @@ typedef struct {
     const char *error_code; /* static; why it did not end well, or NULL */
     bool undelivered;       /* its connection ended before the response's last byte was sent */
 
-    /* The handler's own. `caller` and `policy` are freed with the exchange. */
+    /* The handler's own. The first three are freed with the exchange. */
     char *caller, *policy;
+    char *receipt; /* its id, for the response's X-Verbatim-Receipt; or NULL */
     uint64_t owner;
     portion
         body_portions[2]; /* released when the exchange ends, unless the handler has moved them */

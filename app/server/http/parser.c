@@ -17,6 +17,15 @@ const char *http_message_header(const http_message *r, const char *name)
     return NULL;
 }
 
+char *http_message_list(const http_message *r, const char *name)
+{
+    buf list = {0};
+    vec_foreach (const http_field, h, &r->headers)
+        if (*h->value && strcasecmp(h->name, name) == 0)
+            buf_printf(&list, "%s%s", list.n ? "," : "", h->value);
+    return list.at;
+}
+
 void http_message_free(http_message *r)
 {
     for (size_t i = 0; i < r->headers.n; i++) {

@@ -28,6 +28,8 @@ typedef struct {
 
 /* The first value of the header, or NULL. */
 const char *http_message_header(const http_message *r, const char *name);
+/* All its values as one list, with commas between, which the caller frees; or NULL. */
+char *http_message_list(const http_message *r, const char *name);
 void http_message_free(http_message *r); /* the contents */
 
 typedef enum {

@@ -56,6 +56,8 @@ static struct evbuffer *begin_response(http_exchange *x, int http_status, const 
     evbuffer_add_printf(out, "HTTP/1.1 %d %s\r\nDate: %s\r\nCache-Control: no-store\r\n%s%s%s",
                         http_status, line->reason, date, line->headers, headers,
                         connection_will_close(x->connection) ? "Connection: close\r\n" : "");
+    if (x->receipt)
+        evbuffer_add_printf(out, "X-Verbatim-Receipt: %s\r\n", x->receipt);
     if (x->allow)
         evbuffer_add_printf(out, "Allow: %s\r\n", x->allow);
     return out;

@@ -6,7 +6,6 @@
 #include "engine/job/job_encoding.h"
 #include "engine/schedule/boarding.h"
 #include "request/body.h"
-#include "request/policy/field.h"
 #include "service/state.h"
 
 /* ---- Preparing ---- */
@@ -47,13 +46,21 @@ static cache_fence fence_of(const request_context *c, const delivery *d)
     return fence;
 }
 
-/* A `model` that is no name is refused along with the body's other fields. */
-static status check_model(const service *p, const json_t *body, const char *alias, diag *err)
+/* The policy file is in force if some model meets each policy, which need not be this one. */
+static status choose_model(service_request *r, const service_input *input,
+                           const request_context *context, diag *err)
 {
-    const char *name = NULL;
-    diag ignored;
-    field_text(body, "model", API_MAX_REFERENCE_BYTES, &name, &ignored);
-    return name && alias ? service_check_model(p, name, alias, err) : OK;
+    const model_set *models = &r->service->models;
+    r->model = &models->at[0];
+    if (input->chooses_model)
+        TRY(model_set_choose(models, input->parsed, context->dialect, &r->model, err));
+    r->summary.model = r->model->name;
+    if (policy_check_runtime(context->policy, &r->model->runtime, err) == OK)
+        return OK;
+    return diag_field(err, "model",
+                      "policy %s requires another model than \"%s\"; ask for that one, or use "
+                      "another route",
+                      policy_id(context->policy), r->model->name);
 }
 
 /* From its admission to its response, at once, since a sweep's requests all end together. */
@@ -75,8 +82,8 @@ static submission submission_for(const service_request *r)
                         .callers_bytes = r->bytes_in_all};
 }
 
-static status make_job(service_request *r, const service_input *input,
-                       const request_context *context, diag *err)
+static status make_job(service_request *r, const service_input *input, request_context *context,
+                       diag *err)
 {
     const service *p = r->service;
     r->policy = policy_retain(context->policy);
@@ -84,14 +91,16 @@ static status make_job(service_request *r, const service_input *input,
     r->summary.prompt_version = r->prompt_version = str_copy(context->prompt_version);
     r->summary.route = r->route = str_copy(context->route);
 
-    TRY(check_model(p, input->parsed, input->model_alias, err));
-    TRY(api_request_make(p->loaded.front, input->parsed, context, &r->parsed, err));
+    TRY(choose_model(r, input, context, err));
+    const loaded_model *m = &r->model->loaded;
+    context->limits = (api_limits){engine_context(m->engine), p->max_tokens};
+    TRY(api_request_make(m->front, input->parsed, context, &r->parsed, err));
     const job *j = &r->parsed.job;
-    if (engine_sweeps(p->loaded.engine))
+    if (engine_sweeps(m->engine))
         r->bytes_in_all =
             bytes_in_all(&r->parsed, input->body.n) + boarding_parse_bytes(input->body);
     submission wanted = submission_for(r);
-    TRY(engine_check_submission(p->loaded.engine, &wanted, err));
+    TRY(engine_check_submission(m->engine, &wanted, err));
     r->summary.seed = j->sampling.seed;
     r->summary.prompt_tokens = job_prompt_tokens(j);
     r->cache_scope = scope_of(context->caller, r->parsed.delivery.cache_salt);
@@ -101,8 +110,7 @@ static status make_job(service_request *r, const service_input *input,
         context_encode(context, &r->context);
         job_encode(j, &r->job);
     }
-    return memory_check_request(&p->memory, &r->parsed,
-                                engine_settings(p->loaded.engine)->max_batch,
+    return memory_check_request(&p->memory, &r->parsed, engine_settings(m->engine)->max_batch,
                                 r->body.n + r->context.n + r->job.n, &r->bytes_to_hold, err);
 }
 
@@ -114,7 +122,6 @@ static status read_body(service_request *r, service_input input, policy_file *po
         input.parsed = parsed;
     }
     input.arrival.policies = policies;
-    input.arrival.limits = r->service->limits;
     request_context context;
     status s = context_make(input.parsed, &input.arrival, &context, err);
     if (s == OK)
@@ -201,7 +208,7 @@ static void on_admitted(void *user, const audit_written *written)
 static void record_admission(service_request *r)
 {
     buf fields = {0};
-    buf_add_span(&fields, buf_span(&r->service->provenance));
+    buf_add_span(&fields, buf_span(&r->model->provenance));
     jw_object(&fields, "policy");
     jw_text(&fields, "id", policy_id(r->policy));
     jw_text(&fields, "digest", digest_label(policy_digest(r->policy)).text);
@@ -248,14 +255,14 @@ static int32_t unrepeated_tokens(const service_request *r)
     enum { LONGEST_OPENING = 8 };
     const token_list *prompt = &r->parsed.job.prompts.at[0];
     for (size_t n = 1; n <= MIN(prompt->n, LONGEST_OPENING); n++)
-        if (prompt->at[prompt->n - n] == r->service->loaded.front->think_start)
+        if (prompt->at[prompt->n - n] == r->model->loaded.front->think_start)
             return (int32_t)n;
     return 0;
 }
 
 static void start_computing(service_request *r)
 {
-    engine *e = r->service->loaded.engine;
+    engine *e = r->model->loaded.engine;
     submission s = submission_for(r);
     s.unrepeated = unrepeated_tokens(r);
     s.on_progress = streams_as_it_goes(r) ? on_progress : NULL;
@@ -280,7 +287,7 @@ static void start_computing(service_request *r)
 bool service_board(service_request *r)
 {
     submission s = submission_for(r);
-    return engine_board(r->service->loaded.engine, &s);
+    return engine_board(r->model->loaded.engine, &s);
 }
 
 void service_submit(service_request *r, const service_listener *listener)
@@ -301,8 +308,8 @@ void service_submit(service_request *r, const service_listener *listener)
         listener->on_named(listener->user, r->id);
     r->head = (response_head){.id = r->id,
                               .created = clock_unix_ms() / 1000,
-                              .model = p->model_name,
-                              .system_fingerprint = p->system_fingerprint,
+                              .model = r->model->name,
+                              .system_fingerprint = r->model->system_fingerprint,
                               .custom_id = r->custom_id};
     if (listener->on_events && r->parsed.delivery.stream)
         r->stream = response_stream_new(&r->parsed, &r->head);

@@ -20,7 +20,7 @@ static void hand_over(service_request *r, void (*task)(void *self))
 
 static void write_audit(buf *out, const service_request *r, const audit_written *written)
 {
-    const policy_runtime *runtime = &r->service->runtime;
+    const policy_runtime *runtime = &r->model->runtime;
     jw_object(out, NULL);
     jw_text(out, "id", r->id);
     jw_raw(out, "receipt", span_of("\""));

@@ -4,10 +4,12 @@
 
 enum { LEAST_BOUND = 256 << 20 };
 
-static size_t default_bound(const loaded_model *loaded)
+static size_t default_bound(const model_set *models)
 {
-    device *d = engine_backend(loaded->engine)->device;
+    device *d = engine_backend(models->at[0].loaded.engine)->device;
     size_t left = d->kind == DEVICE_CPU ? d->ops->free_bytes(d) : cpu_reservable_memory() / 2;
+    for (size_t i = 1; d->kind == DEVICE_CPU && i < models->n; i++)
+        left -= MIN(engine_backend(models->at[i].loaded.engine)->device->allocated, left);
     /* A cache that the user sized may be reserved far beyond what it will use. */
     size_t usable = cpu_usable_memory(), least = MIN(usable, cpu_reservable_memory()) / 8;
     return MAX(MIN(left, usable / 3), MAX(least, LEAST_BOUND));
@@ -18,13 +20,16 @@ size_t memory_for_backlogs(const request_memory *m)
     return m->bound / 8;
 }
 
-request_memory request_memory_new(const loaded_model *loaded, size_t bound)
+request_memory request_memory_new(const model_set *models, size_t bound)
 {
-    request_memory m = {.bound = bound ? bound : default_bound(loaded)};
+    request_memory m = {.bound = bound ? bound : default_bound(models)};
     m.held = shares_new(m.bound / 3, SHARE_LEAVING_ROOM);
     m.working = shares_new(m.bound - m.bound / 3 - memory_for_backlogs(&m), SHARE_LEAVING_ROOM);
-    for (int32_t token = 0; token < loaded->front->model.vocab; token++)
-        m.longest_token = MAX(m.longest_token, vocab_bytes(loaded->front->vocab, token).n);
+    for (size_t i = 0; i < models->n; i++) {
+        const front_end *f = models->at[i].loaded.front;
+        for (int32_t token = 0; token < f->model.vocab; token++)
+            m.longest_token = MAX(m.longest_token, vocab_bytes(f->vocab, token).n);
+    }
     return m;
 }
 

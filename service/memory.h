@@ -8,7 +8,7 @@
 
 #include "base/shares.h"
 #include "request/footprint.h"
-#include "service/loaded_model.h"
+#include "service/model_set.h"
 
 typedef struct {
     size_t bound;
@@ -16,8 +16,9 @@ typedef struct {
     size_t longest_token; /* in bytes */
 } request_memory;
 
-/* With a `bound` of 0, it is what the model and its cache leave, up to a third of the machine. */
-request_memory request_memory_new(const loaded_model *loaded, size_t bound);
+/* With a `bound` of 0, it is what the models and their caches leave, up to a third of the machine.
+ */
+request_memory request_memory_new(const model_set *models, size_t bound);
 void request_memory_free(request_memory *m); /* the contents */
 
 /* Waits for the memory to read `body`, into `lease`, which names its owner. ERR_BAD_INPUT if there

@@ -55,7 +55,7 @@ void service_cancel(service_request *r)
 {
     r->cancelled = true;
     if (r->has_ticket)
-        engine_cancel(r->service->loaded.engine, r->ticket);
+        engine_cancel(r->model->loaded.engine, r->ticket);
 }
 
 void service_abandon(service_request *r)

@@ -1,94 +1,83 @@
 /* Opening and closing a service, and changing its policies. */
 #include "service/service.h"
 
-#include <stdio.h>
-
 #include "audit/store/store.h"
-#include "base/json_write.h"
-#include "base/utf8.h"
-#include "service/hub/cache.h"
 #include "service/state.h"
 
 enum { LARGE_FINISHERS = 4, THREADS_BYTES = 4 << 20 };
 
-static void describe(service *p, const service_config *config)
-{
-    const loaded_model *m = &p->loaded;
-    p->model_name = str_copy(config->model_name ? config->model_name : loaded_model_name(m));
-    p->container_digest = str_copy(config->container.digest);
-    container_image container = {p->container_digest, config->container.source};
-    p->runtime = provenance_runtime(&p->loaded, container, &p->model_digest);
-    jw_object(&p->provenance, NULL);
-    provenance_write(&p->provenance, &p->loaded, container);
-    snprintf(p->system_fingerprint, sizeof p->system_fingerprint, "%s-%.12s", p->runtime.arithmetic,
-             digest_hex(m->model->digest).text);
-    p->limits = (api_limits){engine_context(p->loaded.engine), config->max_tokens};
-}
-
 static status open_recorder(service *p, const service_config *config, diag *err)
 {
-    buf manifest = {0};
-    manifest_write(&manifest, &p->loaded, config->container);
+    buf manifests[SERVICE_MAX_MODELS] = {0};
+    audit_model models[SERVICE_MAX_MODELS];
+    for (size_t i = 0; i < p->models.n; i++) {
+        manifest_write(&manifests[i], &p->models.at[i].loaded, config->container);
+        models[i] = (audit_model){p->models.at[i].digest.text, buf_span(&manifests[i])};
+    }
     audit_options options = {.folder = config->store,
                              .signing_key = config->signing_key,
-                             .manifest = buf_span(&manifest),
-                             .model = p->model_digest.text};
+                             .models = models,
+                             .n_models = p->models.n};
     status s = audit_writer_open(&options, &p->recorder, err);
-    buf_free(&manifest);
+    for (size_t i = 0; i < p->models.n; i++)
+        buf_free(&manifests[i]);
     return s == OK ? audit_lookup_open(config->store, &p->lookup, err) : s;
 }
 
-/* A folder elsewhere may be laid out as a snapshot is, but no replay searches there. */
-static bool is_in_hub_cache(const loaded_model *m)
-{
-    str_list snapshots = {0};
-    diag no_cache;
-    if (m->hub_name)
-        cache_list_snapshots(&snapshots, &no_cache);
-    bool found = false;
-    char real[PATH_MAX];
-    for (size_t i = 0; !found && i < snapshots.n; i++)
-        found = realpath(snapshots.at[i], real) && strcmp(real, m->model->folder) == 0;
-    str_list_free(&snapshots);
-    return found;
-}
-
-static bool keeps_model(const loaded_model *m, const service_config *config)
+static bool keeps_model(const served_model *m, const service_config *config)
 {
     if (config->model_archive)
         return true;
     return config->store && config->keeps != KEEP_NO_MODEL &&
-           (config->keeps == KEEP_EVERY_MODEL || !is_in_hub_cache(m));
+           (config->keeps == KEEP_EVERY_MODEL || !served_model_is_in_hub_cache(m));
 }
 
-static status keep_model(const service *p, const service_config *config, diag *err)
+static status keep_models(const service *p, const service_config *config, diag *err)
 {
-    if (!p->kept || kept_model_save(p->kept, config->progress, err) == OK)
-        return OK;
-    return diag_prefix(err,
-                       "cannot keep the model for replay (--model-archive names another place, "
-                       "and --no-model-archive does without)");
+    vec_foreach (const served_model, m, &p->models)
+        if (m->kept && kept_model_save(m->kept, config->progress, err) != OK)
+            return diag_prefix(err, "cannot keep the model for replay (--model-archive names "
+                                    "another place, and --no-model-archive does without)");
+    return OK;
+}
+
+static status open_models(service *p, const service_config *config, diag *err)
+{
+    size_t n = 1;
+    while (n < SERVICE_MAX_MODELS && config->models[n].folder)
+        n++;
+    engine_config settings = config->engine;
+    settings.callers_memory += THREADS_BYTES + (config->store ? AUDIT_WRITER_CACHE_BYTES : 0);
+    TRY(model_set_open(config->models, n, &settings, config->container, &p->models, err));
+    vec_foreach (served_model, m, &p->models)
+        if (keeps_model(m, config))
+            m->kept = kept_model_new(m->loaded.model, config->model_archive, config->store);
+    return OK;
+}
+
+static status check_requirements(const service *p, const policy_file *file, diag *err)
+{
+    policy_runtime runtimes[SERVICE_MAX_MODELS];
+    for (size_t i = 0; i < p->models.n; i++)
+        runtimes[i] = p->models.at[i].runtime;
+    return policy_file_check_runtimes(file, runtimes, p->models.n, err);
 }
 
 static status open_parts(service *p, const service_config *config, diag *err)
 {
-    engine_config settings = config->engine;
-    settings.callers_memory += THREADS_BYTES + (config->store ? AUDIT_WRITER_CACHE_BYTES : 0);
-    TRY(loaded_model_open(config->model_folder, &settings, &p->loaded, err));
-    describe(p, config);
-    if (keeps_model(&p->loaded, config))
-        p->kept = kept_model_new(p->loaded.model, config->model_archive, config->store);
+    p->max_tokens = config->max_tokens;
+    TRY(open_models(p, config, err));
     /* A migration shuts the older release out, so what may fail comes before it. */
     if (config->policies)
-        TRY(policy_file_check_runtime(config->policies, &p->runtime, err));
-    if (p->kept && config->store && store_awaits_migration(config->store))
-        TRY(keep_model(p, config, err));
+        TRY(check_requirements(p, config->policies, err));
+    if (config->store && store_awaits_migration(config->store))
+        TRY(keep_models(p, config, err));
     if (config->store)
         TRY(open_recorder(p, config, err));
-    TRY(keep_model(p, config, err)); /* only now can no expiry drop it */
+    TRY(keep_models(p, config, err)); /* only now can no expiry drop them */
     if (config->policies)
         TRY(service_set_policies(p, config->policies, "given at start", err));
-    p->memory = request_memory_new(&p->loaded, config->request_memory);
+    p->memory = request_memory_new(&p->models, config->request_memory);
     TRY(workers_start("large-answers", 1, LARGE_FINISHERS, &p->large_finishers, err));
     return workers_start("answers", 1, 1, &p->small_finishers, err);
 }
@@ -110,7 +99,8 @@ status service_open(const service_config *config, service **out, diag *err)
 static void end_requests(service *p)
 {
     service_cancel_all(p);
-    engine_hold(p->loaded.engine, false);
+    vec_foreach (const served_model, m, &p->models)
+        engine_hold(m->loaded.engine, false);
     pthread_mutex_lock(&p->lock);
     while (!LIST_EMPTY(&p->in_flight))
         pthread_cond_wait(&p->emptied, &p->lock);
@@ -127,39 +117,28 @@ void service_close(service *p)
     workers_stop(p->large_finishers);
     audit_lookup_close(p->lookup);
     audit_writer_close(p->recorder);
-    kept_model_free(p->kept);
-    loaded_model_close(&p->loaded);
+    model_set_close(&p->models);
     request_memory_free(&p->memory);
     policy_file_release(p->policies);
     pthread_cond_destroy(&p->emptied);
     pthread_mutex_destroy(&p->lock);
     pthread_mutex_destroy(&p->changing_policies);
-    buf_free(&p->provenance);
-    free(p->container_digest);
-    free(p->model_name);
     free(p);
+}
+
+const model_set *service_models(const service *p)
+{
+    return &p->models;
 }
 
 const loaded_model *service_model(const service *p)
 {
-    return &p->loaded;
+    return &p->models.at[0].loaded;
 }
 
 const char *service_model_name(const service *p)
 {
-    return p->model_name;
-}
-
-status service_check_model(const service *p, const char *name, const char *alias, diag *err)
-{
-    if (strcmp(name, p->model_name) == 0 || strcmp(name, alias) == 0)
-        return OK;
-    buf shown = {0};
-    utf8_add_lossy(&shown, (span){name, strnlen(name, 200)}, true);
-    diag_field(err, "model", "there is no model \"%s\"; this server has \"%s\"",
-               buf_span(&shown).at, p->model_name);
-    buf_free(&shown);
-    return diag_because(err, REASON_UNKNOWN_MODEL);
+    return p->models.at[0].name;
 }
 
 audit_writer *service_recorder(const service *p)
@@ -170,11 +149,6 @@ audit_writer *service_recorder(const service *p)
 audit_lookup *service_lookup(const service *p)
 {
     return p->lookup;
-}
-
-kept_model *service_kept_model(const service *p)
-{
-    return p->kept;
 }
 
 const request_memory *service_memory(const service *p)
@@ -199,7 +173,7 @@ static status record_policies(service *p, const policy_file *file, const char *w
 static status swap_policies(service *p, policy_file *file, const char *why, diag *err)
 {
     policy_file *previous = p->policies;
-    TRY(policy_file_check_runtime(file, &p->runtime, err));
+    TRY(check_requirements(p, file, err));
     if (previous)
         TRY(policy_file_check_versions(previous, file, err));
     if (p->recorder)

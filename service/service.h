@@ -2,6 +2,8 @@
  *
  *   body -prepare-> job -submit: `admitted`-> engine -> outcome -`result`-> response
  *
+ * Its models share one store, one policy file and one bound on memory.
+ *
  * Computing starts at once, and output waits for the disk: nothing leaves before the request's
  * `admitted` record is durable, and no response or last event before its `result` is. If either
  * cannot be written, the caller gets an error in place of the answer. Any thread may call. */
@@ -11,19 +13,16 @@
 #include "audit/store/writer.h"
 #include "request/events.h"
 #include "request/request.h"
-#include "service/kept_model.h"
-#include "service/loaded_model.h"
-#include "service/manifest.h"
 #include "service/memory.h"
+#include "service/model_set.h"
 #include "service/tally.h"
 
 typedef struct service service;
 typedef struct service_request service_request;
 
-/* Borrowed only while the service opens. Every pointer but `model_folder` may be NULL. */
+/* Borrowed only while the service opens. Every pointer but the first model's folder may be NULL. */
 typedef struct {
-    const char *model_folder;
-    const char *model_name; /* in responses; by default the hub's name, else the folder's */
+    model_source models[SERVICE_MAX_MODELS]; /* as many as have a folder */
     engine_config engine;
     int32_t max_tokens;    /* a ceiling on each choice; 0 for none */
     size_t request_memory; /* for all requests in flight; 0 for the default */
@@ -32,7 +31,7 @@ typedef struct {
 
     const char *store; /* with none, nothing is recorded and responses have no `audit` */
     const char *signing_key;
-    /* Where a copy of the model is kept, under its digest. By default it is the store's own
+    /* Where a copy of each model is kept, under its digest. By default it is the store's own
      * archive, for the models that `keeps` says. */
     const char *model_archive;
     enum { KEEP_NO_MODEL, KEEP_MODELS_OUTSIDE_THE_HUB_CACHE, KEEP_EVERY_MODEL } keeps;
@@ -45,21 +44,18 @@ status service_open(const service_config *config, service **out, diag *err);
 void service_close(service *p);
 
 /* Each lasts, unchanged, as long as the service. */
-const loaded_model *service_model(const service *p);
-const char *service_model_name(const service *p);
-audit_writer *service_recorder(const service *p); /* NULL with no store */
-audit_lookup *service_lookup(const service *p);   /* likewise */
-kept_model *service_kept_model(const service *p); /* NULL if it keeps none */
+const model_set *service_models(const service *p);
+const loaded_model *service_model(const service *p); /* the first */
+const char *service_model_name(const service *p);    /* likewise */
+audit_writer *service_recorder(const service *p);    /* NULL with no store */
+audit_lookup *service_lookup(const service *p);      /* likewise */
 const request_memory *service_memory(const service *p);
-
-/* Refuses a `name` that is neither the model's nor `alias`. */
-status service_check_model(const service *p, const char *name, const char *alias, diag *err);
 
 /* Who takes turns, for memory, threads and the engine. `caller` may be NULL. */
 uint64_t owner_of(const char *caller);
 
 /* Puts `file` in force for requests prepared from now on, after making a signed record of it and
- * of `why`. A requirement that this process does not meet, or a policy that has changed under its
+ * of `why`. A policy whose requirements no model meets, or one that has changed under its
  * old version, is ERR_BAD_INPUT. Any failure leaves the previous file in force. */
 status service_set_policies(service *p, policy_file *file, const char *why, diag *err);
 
@@ -73,11 +69,11 @@ typedef struct {
     /* The service sets its policies and limits. Callers never share cached prefixes, and the
      * `custom_id` goes into the response, and into an error. */
     api_arrival arrival;
-    const char *model_alias; /* if set, a body's `model` must pass service_check_model with it */
+    bool chooses_model; /* by model_set_choose; otherwise it is the first, whatever the body says */
     const atomic_bool *gives_up; /* ends a wait for the memory to read it */
 } service_input;
 
-/* Parses the body, chooses its policy, checks its model and makes its job, all on the calling
+/* Parses the body, chooses its policy and its model, and makes its job, all on the calling
  * thread. It refuses one that could never fit in memory. Nothing is recorded yet. *out is set even
  * on failure, so that its summary can name the policy. */
 status service_prepare(service *p, const service_input *input, service_request **out, diag *err);
@@ -99,6 +95,7 @@ const api_request *service_request_parsed(const service_request *r);
 /* For logs and metrics. Strings last as long as the request, and are NULL where unknown. */
 typedef struct {
     /* From service_prepare. */
+    const char *model; /* its name, which lasts as long as the service */
     const char *policy, *prompt_version, *route;
     uint64_t seed;
     size_t prompt_tokens;

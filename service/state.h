@@ -16,16 +16,10 @@
 #include "service/service.h"
 
 struct service {
-    loaded_model loaded;
+    model_set models;
     audit_writer *recorder;
     audit_lookup *lookup;
-    kept_model *kept;
-    char *model_name, *container_digest;
-    buf provenance; /* an open JSON object */
-    policy_runtime runtime;
-    digest_text model_digest;
-    char system_fingerprint[64];
-    api_limits limits;
+    int32_t max_tokens;
 
     pthread_mutex_t changing_policies; /* keeps records in the order of the swaps */
     request_memory memory;
@@ -42,6 +36,7 @@ struct service_request {
     atomic_int holds;
 
     /* Set before the engine or the writer sees the request. */
+    const served_model *model;
     api_request parsed;
     buf body, context, job; /* the openings, until they are queued */
     policy *policy;

@@ -168,7 +168,6 @@ static status open_serving(const args *a, serving *v, diag *err)
     TRY(read_seconds(a, "checkpoint-every", &checkpoint_seconds, err));
     TRY(serving_from_args(a, &config, err));
     TRY(read_limits(a, &v->parts.limits, err));
-    v->parts.model_root = args_text(a, "model");
     if (args_has(a, "api-keys"))
         TRY(api_keys_open(args_text(a, "api-keys"), &v->parts.keys, err));
     TRY(read_host_rules(a, &v->parts.hosts, err));
@@ -177,9 +176,8 @@ static status open_serving(const args *a, serving *v, diag *err)
     TRY(drop_checkpoint(v, err));
     TRY(journal_open(&v->parts.journal, err));
     TRY(watch_policies(a, v, err));
-    kept_model *kept = service_kept_model(v->parts.service);
-    if (kept)
-        TRY(model_watch_open(kept, v->parts.journal, &v->parts.kept_model, err));
+    TRY(model_watch_open(service_models(v->parts.service), v->parts.journal, &v->parts.kept_models,
+                         err));
     housekeeping_fit_connections(&v->parts);
     TRY(wakeup_start(err));
     TRY(housekeeping_start(&v->parts, v->checkpoint_folder, checkpoint_seconds, &v->house, err));
@@ -208,7 +206,7 @@ static void serve_until_stopped(serving *v)
 static void close_serving(serving *v)
 {
     policy_watch_close(v->parts.policies);
-    model_watch_close(v->parts.kept_model);
+    model_watch_close(v->parts.kept_models);
     service_close(v->parts.service);
     journal_close(v->parts.journal);
     api_keys_free(v->parts.keys);
@@ -217,7 +215,7 @@ static void close_serving(serving *v)
         close(v->address.fd);
 }
 
-static status serve(const args *a, diag *err)
+static status serve_models(const args *a, diag *err)
 {
     sigaction(SIGHUP, &(struct sigaction){.sa_handler = on_hangup, .sa_flags = SA_RESTART}, NULL);
     serving v = {.address.fd = -1};
@@ -233,19 +231,40 @@ static status serve(const args *a, diag *err)
     return s;
 }
 
+/* Each operand stands for a -m. */
+static status serve(const args *a, diag *err)
+{
+    if (a->operands.n && args_has(a, "model"))
+        return diag_set(err, ERR_BAD_INPUT,
+                        "unexpected argument \"%s\"; give every model with -m, or none",
+                        a->operands.at[0]);
+    const flag *model_flag = flag_named(serve_command.flags, span_of("model"));
+    args all = {0};
+    vec_append(&all.given, a->given.at, a->given.n);
+    for (size_t i = 0; i < a->operands.n; i++)
+        vec_push(&all.given, (given_flag){model_flag, a->operands.at[i]});
+    status s = serve_models(&all, err);
+    args_free(&all);
+    return s;
+}
+
 const command serve_command = {
     .name = "serve",
-    .summary = "Serves a model over OpenAI's API, and signs a receipt for each answer.",
-    .usage = "-m MODEL [FLAGS]",
+    .summary = "Serves models over OpenAI's API, and signs a receipt for each answer.",
+    .usage = "MODEL... [FLAGS]\n-m MODEL [-m MODEL]... [FLAGS]",
     .details =
         "When it is ready, it prints `listening on URL`. Give clients URL/v1 as their base URL,\n"
         "or URL/routes/NAME/v1 for a route in --policies. Log lines go to stderr, as JSON.\n\n"
+        "A request's `model` chooses among several. They share one store and one policy file,\n"
+        "and every other flag applies to each.\n\n"
         "A changed policy file or key file takes effect within a second, or on SIGHUP.\n"
         "SIGTERM lets the requests in flight end; a second one stops at once.",
-    .examples = "verbatim serve -m HuggingFaceTB/SmolLM2-135M-Instruct\n"
+    .examples = "verbatim serve HuggingFaceTB/SmolLM2-135M-Instruct\n"
+                "verbatim serve -m ./chat-model -m sentence-transformers/all-MiniLM-L6-v2\n"
                 "verbatim serve -m ./model --policies policies/example.json --api-keys keys.txt "
                 "--host 0.0.0.0",
-    .flags = {model_flags, serve_flags, serving_flags, serve_limit_flags, memory_flags, store_flags,
-              recorder_flags, arithmetic_flags, engine_flags},
+    .flags = {several_models_flags, serve_flags, serving_flags, serve_limit_flags, memory_flags,
+              store_flags, recorder_flags, arithmetic_flags, engine_flags},
+    .max_operands = -1,
     .run = serve,
 };

@@ -108,19 +108,27 @@ static status parse(errand *e, reading_kind kind, diag *err)
     return body_parse(body, &e->parsed, err);
 }
 
+/* A server with one model takes any name here. */
+static status choose_model(const errand *e, const served_model **out, diag *err)
+{
+    const model_set *models = service_models(e->server->config.service);
+    return model_set_choose(models, models->n > 1 ? e->parsed : NULL, NULL, out, err);
+}
+
 static status tokenize(errand *e, diag *err)
 {
-    service *p = e->server->config.service;
+    const served_model *m;
     TRY(parse(e, READ_ALL_TEXT, err));
-    policy_file *policies = service_policies(p);
+    TRY(choose_model(e, &m, err));
+    policy_file *policies = service_policies(e->server->config.service);
     api_arrival arrival = {.caller = e->request.caller,
                            .route = e->request.route,
                            .policies = policies,
-                           .limits = server_api_limits(e->server)};
+                           .limits = server_api_limits(m)};
     request_context context;
     status s = context_make(e->parsed, &arrival, &context, err);
     if (s == OK)
-        s = api_tokenize(service_model(p)->front, e->parsed, &context, &e->body, err);
+        s = api_tokenize(m->loaded.front, e->parsed, &context, &e->body, err);
     context_free(&context);
     policy_file_release(policies);
     return s;
@@ -128,9 +136,10 @@ static status tokenize(errand *e, diag *err)
 
 static status detokenize(errand *e, diag *err)
 {
+    const served_model *m;
     TRY(parse(e, READ_TO_SPELL, err));
-    return api_detokenize(service_model(e->server->config.service)->front, e->parsed, &e->body,
-                          err);
+    TRY(choose_model(e, &m, err));
+    return api_detokenize(m->loaded.front, e->parsed, &e->body, err);
 }
 
 /* Another caller's receipt looks exactly like one that does not exist. */

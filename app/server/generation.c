@@ -150,7 +150,8 @@ static void on_events(void *self, span events)
     generation *g = self;
     double now = clock_seconds();
     if (g->last_event_at > 0)
-        metrics_count_token_gap(g->server->metrics, now - g->last_event_at);
+        metrics_count_token_gap(g->server->metrics, service_request_summary(g->request)->model,
+                                now - g->last_event_at);
     g->last_event_at = now;
     if (g->exchange)
         http_stream(g->exchange, events);
@@ -161,7 +162,7 @@ static void on_events(void *self, span events)
 /* Nothing that was asked or answered goes into a log line, since it cannot be erased there. */
 static void describe(const generation *g, const service_summary *s, buf *out)
 {
-    jw_text(out, "model", service_model_name(g->server->config.service));
+    jw_text(out, "model", s->model ? s->model : g->server->metrics.model_name);
     jw_text(out, "route", s->route);
     jw_text(out, "prompt_version", s->prompt_version);
     if (!g->submitted)
@@ -209,6 +210,7 @@ static void respond(generation *g, const service_summary *summary)
 {
     if (summary) {
         g->exchange->policy = str_copy(summary->policy);
+        g->exchange->model = summary->model;
         describe(g, summary, &g->exchange->log_fields);
     }
     if (g->lacks_receipt)
@@ -246,7 +248,7 @@ static void on_ended(void *self, span nothing)
     if (g->exchange) {
         respond(g, summary);
     } else if (g->submitted) {
-        metrics_count_undelivered(s->metrics);
+        metrics_count_undelivered(s->metrics, summary->model);
         log_late_end(g, summary);
     }
 
@@ -295,7 +297,7 @@ static bool make_job(generation *g)
 {
     service_input input = {.body = buf_span(&g->admitted.body),
                            .arrival = admitted_arrival(&g->admitted),
-                           .model_alias = g->server->config.model_root,
+                           .chooses_model = true,
                            .gives_up = &g->admitted.given_up};
     input.arrival.dialect = g->dialect;
     g->error.code = service_prepare(g->server->config.service, &input, &g->request, &g->error);
@@ -341,7 +343,7 @@ void serve_generation(server *s, http_exchange *x, const target *t)
         health_refuse_for_store(x);
         return;
     }
-    if (model_watch_is_missing(s->config.kept_model)) {
+    if (model_watch_is_missing(s->config.kept_models)) {
         health_refuse_for_model(x);
         return;
     }

@@ -129,9 +129,11 @@ void health_free(health *h)
 
 void health_serve(health *h, http_exchange *x)
 {
-    if (engine_get_stats(service_model(h->service)->engine).device_failed) {
-        http_refuse_with(x, 503, "device_failed", "the device has failed; restart the server");
-        return;
+    vec_foreach (const served_model, m, service_models(h->service)) {
+        if (engine_get_stats(m->loaded.engine).device_failed) {
+            http_refuse_with(x, 503, "device_failed", "the device has failed; restart the server");
+            return;
+        }
     }
     vec_push(&h->asking, x);
     if (!h->store || (h->stuck && h->probing))

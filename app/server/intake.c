@@ -111,8 +111,7 @@ workers *server_workers_for(const server *s, span body)
     return body_is_heavy(body) ? s->slow : s->quick;
 }
 
-api_limits server_api_limits(const server *s)
+api_limits server_api_limits(const served_model *m)
 {
-    const engine *e = service_model(s->config.service)->engine;
-    return (api_limits){.context = engine_settings(e)->max_context};
+    return (api_limits){.context = engine_settings(m->loaded.engine)->max_context};
 }

@@ -121,20 +121,27 @@ static const metric_family families[N_FAMILIES] = {
         COUNTER("verbatim_log_lines_dropped_total", "Log lines that stderr did not take.", 0),
 };
 
-static void add(registry *r, size_t family, double value)
+static void add(meter r, size_t family, double value)
 {
     metric_add(r, family, NULL, NULL, value);
 }
 
-registry *metrics_new(const char *model_name)
+static meter meter_for(meter whole, const char *model_name)
 {
-    registry *r = registry_new(families, N_FAMILIES, model_name);
-    add(r, PROMPT_TOKENS, 0);
-    add(r, GENERATED_TOKENS, 0);
-    return r;
+    return model_name ? (meter){whole.registry, model_name} : whole;
 }
 
-static void count_times(registry *r, const service_summary *s, size_t choices)
+meter metrics_new(const model_set *models)
+{
+    meter whole = {registry_new(families, N_FAMILIES), models->n == 1 ? models->at[0].name : NULL};
+    vec_foreach (const served_model, m, models) {
+        add(meter_for(whole, m->name), PROMPT_TOKENS, 0);
+        add(meter_for(whole, m->name), GENERATED_TOKENS, 0);
+    }
+    return whole;
+}
+
+static void count_times(meter r, const service_summary *s, size_t choices)
 {
     add(r, TOTAL_TIME, s->total_seconds);
     metric_add(r, POLICY_TOTAL_TIME, s->policy, NULL, s->total_seconds);
@@ -151,12 +158,13 @@ static void count_times(registry *r, const service_summary *s, size_t choices)
         add(r, TIME_PER_TOKEN, decoding / (length - 1));
 }
 
-void metrics_count_answer(registry *r, const service_summary *s)
+void metrics_count_answer(meter whole, const service_summary *s)
 {
     static const char *const vllm_reasons[] = {[FINISH_STOP] = "stop",
                                                [FINISH_LENGTH] = "length",
                                                [FINISH_CANCELLED] = "abort",
                                                [FINISH_FAILED] = "error"};
+    meter r = meter_for(whole, s->model);
     size_t choices = 0;
     for (finish_reason f = FINISH_STOP; f <= FINISH_FAILED; f++) {
         choices += s->tally.finishes[f];
@@ -176,56 +184,65 @@ void metrics_count_answer(registry *r, const service_summary *s)
     count_times(r, s, choices);
 }
 
-void metrics_count_token_gap(registry *r, double gap)
+void metrics_count_token_gap(meter whole, const char *model_name, double gap)
 {
-    add(r, TOKEN_GAP, gap);
+    add(meter_for(whole, model_name), TOKEN_GAP, gap);
 }
 
-void metrics_count_error(registry *r, const char *policy_name, const char *code)
+void metrics_count_error(meter whole, const char *model_name, const char *policy_name,
+                         const char *code)
 {
-    metric_add(r, POLICY_ERRORS, policy_name ? policy_name : "", code, 1);
+    metric_add(meter_for(whole, model_name), POLICY_ERRORS, policy_name ? policy_name : "", code,
+               1);
 }
 
-void metrics_count_undelivered(registry *r)
+void metrics_count_undelivered(meter whole, const char *model_name)
 {
-    add(r, UNDELIVERED, 1);
+    add(meter_for(whole, model_name), UNDELIVERED, 1);
 }
 
-static void read_policies(registry *r, const policy_file *file)
+static void read_policies(meter whole, const policy_file *file, const model_set *models)
 {
-    metric_add(r, FILE_INFO, digest_label(sha256(policy_file_text(file))).text, NULL, 1);
+    metric_add(whole, FILE_INFO, digest_label(sha256(policy_file_text(file))).text, NULL, 1);
     for (size_t i = 0; i < policy_file_count(file); i++) {
         const policy *p = policy_file_at(file, i);
-        metric_add(r, POLICY_INFO, policy_id(p), digest_label(policy_digest(p)).text, 1);
+        metric_add(whole, POLICY_INFO, policy_id(p), digest_label(policy_digest(p)).text, 1);
         /* Prometheus sees a rise only in a series that it has seen before. */
-        metric_add(r, JSON_ANSWERS, policy_id(p), NULL, 0);
-        metric_add(r, JSON_FAILURES, policy_id(p), NULL, 0);
+        vec_foreach (const served_model, m, models) {
+            metric_add(meter_for(whole, m->name), JSON_ANSWERS, policy_id(p), NULL, 0);
+            metric_add(meter_for(whole, m->name), JSON_FAILURES, policy_id(p), NULL, 0);
+        }
     }
 }
 
-void metrics_write(registry *r, const server_readings *now, buf *out)
+static void read_engine(meter r, engine_stats e)
 {
-    const engine_stats *e = &now->engine;
+    add(r, RUNNING, (double)e.running);
+    add(r, WAITING, (double)e.waiting);
+    add(r, KV_USAGE, (double)e.pages_in_use / (double)e.pages);
+    add(r, CACHE_QUERIES, (double)e.cache_queried_tokens);
+    add(r, CACHE_HITS, (double)e.cache_hit_tokens);
+    add(r, SNAPSHOT_HITS, (double)e.snapshot_hits);
+    add(r, SNAPSHOT_BYTES, (double)(e.snapshots * e.cell_bytes));
+    add(r, PREEMPTIONS, (double)e.preemptions);
+    add(r, DRAFTS, (double)e.drafts);
+    add(r, ACCEPTED_DRAFTS, (double)e.accepted_drafts);
+}
+
+void metrics_write(meter whole, const server_readings *now, buf *out)
+{
     for (size_t family = FIRST_READING; family < N_FAMILIES; family++)
-        metric_clear(r, family);
-    add(r, RUNNING, (double)e->running);
-    add(r, WAITING, (double)e->waiting);
-    add(r, KV_USAGE, (double)e->pages_in_use / (double)e->pages);
-    add(r, CACHE_QUERIES, (double)e->cache_queried_tokens);
-    add(r, CACHE_HITS, (double)e->cache_hit_tokens);
-    add(r, SNAPSHOT_HITS, (double)e->snapshot_hits);
-    add(r, SNAPSHOT_BYTES, (double)(e->snapshots * e->cell_bytes));
-    add(r, PREEMPTIONS, (double)e->preemptions);
-    add(r, DRAFTS, (double)e->drafts);
-    add(r, ACCEPTED_DRAFTS, (double)e->accepted_drafts);
-    add(r, FILE_REFUSED, now->policies_refused);
-    add(r, CONNECTIONS, (double)now->connections);
-    add(r, IN_FLIGHT, (double)now->requests);
-    add(r, MEMORY_TAKEN,
+        metric_clear(whole.registry, family);
+    vec_foreach (const served_model, m, now->models)
+        read_engine(meter_for(whole, m->name), engine_get_stats(m->loaded.engine));
+    add(whole, FILE_REFUSED, now->policies_refused);
+    add(whole, CONNECTIONS, (double)now->connections);
+    add(whole, IN_FLIGHT, (double)now->requests);
+    add(whole, MEMORY_TAKEN,
         (double)(shares_taken(now->memory->held) + shares_taken(now->memory->working)));
-    add(r, MEMORY_BOUND, (double)now->memory->bound);
-    add(r, DROPPED_LINES, (double)now->dropped_log_lines);
+    add(whole, MEMORY_BOUND, (double)now->memory->bound);
+    add(whole, DROPPED_LINES, (double)now->dropped_log_lines);
     if (now->policies)
-        read_policies(r, now->policies);
-    registry_write(r, out);
+        read_policies(whole, now->policies, now->models);
+    registry_write(whole.registry, out);
 }

@@ -5,19 +5,21 @@
 #include "app/server/prometheus.h"
 #include "service/service.h"
 
-/* Borrows the name. The caller frees the result with registry_free. */
-registry *metrics_new(const char *model_name);
+/* The meter of what is the whole server's, which has a model's name only if there is but one. It
+ * borrows from `models`. The caller frees its registry. */
+meter metrics_new(const model_set *models);
 
 /* A request that was admitted, and has ended. */
-void metrics_count_answer(registry *r, const service_summary *s);
-void metrics_count_token_gap(registry *r, double gap);
+void metrics_count_answer(meter whole, const service_summary *s);
 
-/* `policy_name` may be NULL. */
-void metrics_count_error(registry *r, const char *policy_name, const char *code);
-void metrics_count_undelivered(registry *r);
+/* Each name may be NULL. */
+void metrics_count_token_gap(meter whole, const char *model_name, double gap);
+void metrics_count_error(meter whole, const char *model_name, const char *policy_name,
+                         const char *code);
+void metrics_count_undelivered(meter whole, const char *model_name);
 
 typedef struct {
-    engine_stats engine;
+    const model_set *models;
     const policy_file *policies; /* or NULL */
     bool policies_refused;
     const request_memory *memory;
@@ -25,4 +27,4 @@ typedef struct {
     uint64_t dropped_log_lines;
 } server_readings;
 
-void metrics_write(registry *r, const server_readings *now, buf *out);
+void metrics_write(meter whole, const server_readings *now, buf *out);

@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "base/clock.h"
+#include "base/json_write.h"
 #include "base/workers.h"
 
 static const double LOOK_SECONDS = 0.25;
@@ -11,11 +12,9 @@ static const double LOOK_SECONDS = 0.25;
 /* A failed try may read the whole model. Unless a file changes, the next comes after a rest. */
 enum { LEAST_REST_SECONDS = 2, REST_PER_SECOND_TRIED = 20 };
 
-struct model_watch {
-    kept_model *kept;
+typedef struct {
+    const served_model *model;
     journal *log;
-    workers *thread;
-    sem_t closing;
     atomic_bool missing;
 
     /* The thread's own. */
@@ -23,52 +22,67 @@ struct model_watch {
     model_stamps seen, tried; /* then, and after the last try that failed */
     double rests_until;
     diag failure; /* the last that was logged */
+} watched;
+
+struct model_watch {
+    workers *thread;
+    sem_t closing;
+    watched at[SERVICE_MAX_MODELS];
+    size_t n;
 };
+
+static void note(const watched *w, const char *event, const char *message)
+{
+    buf line = journal_line(event);
+    jw_text(&line, "model", w->model->name);
+    jw_text(&line, "message", message);
+    journal_write(w->log, &line);
+}
 
 static bool stamps_equal(const model_stamps *a, const model_stamps *b)
 {
     return digest_equal(a->copy, b->copy) && digest_equal(a->source, b->source);
 }
 
-static void note_kept(model_watch *w)
+static void note_kept(watched *w)
 {
     w->rests_until = 0;
     w->failure = (diag){0};
     if (atomic_exchange(&w->missing, false))
-        journal_note(w->log, "model_kept", "the model's copy is no longer missing");
+        note(w, "model_kept", "the model's copy is no longer missing");
 }
 
-static void put_back(model_watch *w)
+static void put_back(watched *w)
 {
     diag err;
     double began = clock_seconds();
-    if (kept_model_save(w->kept, NULL, &err) == OK) {
+    if (kept_model_save(w->model->kept, NULL, &err) == OK) {
         note_kept(w);
         return;
     }
     double now = clock_seconds();
     w->rests_until = now + MAX(LEAST_REST_SECONDS, REST_PER_SECOND_TRIED * (now - began));
-    kept_model_has_changed(w->kept, &w->tried);
+    kept_model_has_changed(w->model->kept, &w->tried);
     diag_prefix(&err, "cannot put back the model's copy");
     if (strcmp(err.message, w->failure.message) != 0)
-        journal_note(w->log, "model_not_kept", err.message);
+        note(w, "model_not_kept", err.message);
     w->failure = err;
 }
 
 /* It writes only once the files lie still, so that it does not race with an `rm` or a `cp`. */
-static void look(model_watch *w)
+static void look(watched *w)
 {
     model_stamps now = {0};
-    bool changed = kept_model_has_changed(w->kept, &now);
+    bool changed = kept_model_has_changed(w->model->kept, &now);
     bool lasts = changed && w->had_changed, is_still = lasts && stamps_equal(&now, &w->seen);
     w->had_changed = changed;
     w->seen = now;
     if (!changed)
         note_kept(w);
     if (lasts && !atomic_exchange(&w->missing, true))
-        journal_note(w->log, "model_not_kept",
-                     "the model's copy, which a replay needs, was removed or changed; requests are "
-                     "refused until it is back");
+        note(w, "model_not_kept",
+             "the model's copy, which a replay needs, was removed or changed; requests are "
+             "refused until it is back");
     if (is_still && (clock_seconds() > w->rests_until || !stamps_equal(&now, &w->tried)))
         put_back(w);
 }
@@ -77,20 +91,28 @@ static void watch(void *self)
 {
     model_watch *w = self;
     for (bool closing = false; !closing;) {
-        look(w);
+        vec_foreach (watched, each, w)
+            look(each);
         struct timespec until = clock_deadline(CLOCK_MONOTONIC, LOOK_SECONDS);
         closing = sem_clockwait(&w->closing, CLOCK_MONOTONIC, &until) == 0;
     }
 }
 
-status model_watch_open(kept_model *kept, journal *log, model_watch **out, diag *err)
+status model_watch_open(const model_set *models, journal *log, model_watch **out, diag *err)
 {
-    workers *thread;
-    TRY(workers_start("model-watch", 1, 1, &thread, err));
-    model_watch *w = *out = mem_new(1, sizeof *w);
-    *w = (model_watch){kept, log, .thread = thread};
+    *out = NULL;
+    model_watch *w = mem_new(1, sizeof *w);
+    vec_foreach (const served_model, m, models)
+        if (m->kept)
+            w->at[w->n++] = (watched){m, .log = log};
+    status s = w->n ? workers_start("model-watch", 1, 1, &w->thread, err) : OK;
+    if (!w->n || s != OK) {
+        free(w);
+        return s;
+    }
+    *out = w;
     sem_init(&w->closing, 0, 0);
-    workers_run(thread, 0, watch, w);
+    workers_run(w->thread, 0, watch, w);
     return OK;
 }
 
@@ -106,5 +128,8 @@ void model_watch_close(model_watch *w)
 
 bool model_watch_is_missing(const model_watch *w)
 {
-    return w && w->missing;
+    for (size_t i = 0; w && i < w->n; i++)
+        if (w->at[i].missing)
+            return true;
+    return false;
 }

@@ -15,14 +15,13 @@ typedef VEC(series) series_list; /* in order of labels */
 struct registry {
     const metric_family *families;
     size_t n;
-    const char *model_name;
     series_list *lists;
 };
 
-registry *registry_new(const metric_family *families, size_t n, const char *model_name)
+registry *registry_new(const metric_family *families, size_t n)
 {
     registry *r = mem_new(1, sizeof *r);
-    *r = (registry){families, n, model_name, mem_new(n, sizeof *r->lists)};
+    *r = (registry){families, n, mem_new(n, sizeof *r->lists)};
     return r;
 }
 
@@ -82,12 +81,13 @@ static series *find_series(series_list *list, const char *labels, bool may_add)
     return &list->at[low];
 }
 
-void metric_add(registry *r, size_t family, const char *first, const char *second, double value)
+void metric_add(meter to, size_t family, const char *first, const char *second, double value)
 {
+    registry *r = to.registry;
     const metric_family *f = &r->families[family];
     series_list *list = &r->lists[family];
     buf labels = {0};
-    add_label(&labels, "model_name", r->model_name);
+    add_label(&labels, "model_name", to.model_name ? to.model_name : "");
     if (f->labels[0])
         add_label(&labels, f->labels[0], first);
     if (f->labels[1])

@@ -18,13 +18,19 @@ typedef struct {
 
 typedef struct registry registry;
 
-/* Every series gets the label `model_name`. Borrows both pointers. */
-registry *registry_new(const metric_family *families, size_t n, const char *model_name);
+/* Borrows the families. */
+registry *registry_new(const metric_family *families, size_t n);
 void registry_free(registry *r);
+
+/* Where values go: to the series with this `model_name`, which is empty if that is NULL. */
+typedef struct {
+    registry *registry;
+    const char *model_name;
+} meter;
 
 /* Adds to a counter or gauge, or observes into a histogram. `family` is an index; `first` and
  * `second` are the values of its labels, and are not read where it has none. */
-void metric_add(registry *r, size_t family, const char *first, const char *second, double value);
+void metric_add(meter to, size_t family, const char *first, const char *second, double value);
 
 /* Forgets the family's series. */
 void metric_clear(registry *r, size_t family);

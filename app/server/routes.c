@@ -19,16 +19,16 @@ static void respond_and_free(http_exchange *x, buf *body)
     buf_free(body);
 }
 
-static void write_model(const server *s, buf *out)
+static void write_model(const server *s, const served_model *m, buf *out)
 {
     jw_object(out, NULL);
-    jw_text(out, "id", service_model_name(s->config.service));
+    jw_text(out, "id", m->name);
     jw_text(out, "object", "model");
     jw_int(out, "created", s->started);
     jw_text(out, "owned_by", "verbatim");
-    jw_text(out, "root", s->config.model_root);
-    jw_int(out, "max_model_len", server_api_limits(s).context);
-    jw_text(out, "digest", digest_label(service_model(s->config.service)->model->digest).text);
+    jw_text(out, "root", m->alias);
+    jw_int(out, "max_model_len", server_api_limits(m).context);
+    jw_text(out, "digest", m->digest.text);
     jw_object_end(out);
 }
 
@@ -37,29 +37,42 @@ static void serve_models(server *s, http_exchange *x, const target *t)
     (void)t;
     buf body = {0};
     buf_add_text(&body, "{\"object\":\"list\",\"data\":[");
-    write_model(s, &body);
+    vec_foreach (const served_model, m, service_models(s->config.service))
+        write_model(s, m, &body);
     buf_add_text(&body, "]}");
     respond_and_free(x, &body);
 }
 
+/* The one that the path names, or else the only one that generates. NULL once it has refused. */
+static const served_model *model_in_path(const server *s, http_exchange *x, const char *name)
+{
+    const model_set *models = service_models(s->config.service);
+    const served_model *m = NULL;
+    diag err;
+    if ((name ? model_set_find(models, name, &m, &err)
+              : model_set_choose(models, NULL, NULL, &m, &err)) != OK)
+        http_refuse(x, &err);
+    return m;
+}
+
 static void serve_model(server *s, http_exchange *x, const target *t)
 {
-    diag err;
-    if (service_check_model(s->config.service, t->name, s->config.model_root, &err) != OK) {
-        http_refuse(x, &err);
+    const served_model *m = model_in_path(s, x, t->name);
+    if (!m)
         return;
-    }
     buf body = {0};
-    write_model(s, &body);
+    write_model(s, m, &body);
     respond_and_free(x, &body);
 }
 
 static void serve_tokenizer_info(server *s, http_exchange *x, const target *t)
 {
-    (void)t;
+    const served_model *m = model_in_path(s, x, *t->name ? t->name : NULL);
+    if (!m)
+        return;
     buf body = {0};
-    api_limits limits = server_api_limits(s);
-    api_tokenizer_info(service_model(s->config.service)->front, &limits, &body);
+    api_limits limits = server_api_limits(m);
+    api_tokenizer_info(m->loaded.front, &limits, &body);
     respond_and_free(x, &body);
 }
 
@@ -90,7 +103,7 @@ static void serve_metrics(server *s, http_exchange *x, const target *t)
     (void)t;
     const server_config *c = &s->config;
     policy_file *policies = service_policies(c->service);
-    server_readings now = {.engine = engine_get_stats(service_model(c->service)->engine),
+    server_readings now = {.models = service_models(c->service),
                            .policies = policies,
                            .policies_refused = c->policies && policy_watch_refused(c->policies),
                            .memory = service_memory(c->service),
@@ -120,6 +133,7 @@ static const endpoint endpoints[] = {
     {"/tokenize", serve_tokenize, .post = true},
     {"/detokenize", serve_detokenize, .post = true},
     {"/tokenizer_info", serve_tokenizer_info, .post = false},
+    {"/tokenizer_info/", serve_tokenizer_info, .post = false},
     {"/v1/models", serve_models, .post = false},
     {"/v1/models/", serve_model, .post = false},
     {"/v1/policies", serve_policies, .post = false},
@@ -272,9 +286,9 @@ static void on_end(void *self, const http_exchange *x)
     const char *path = x->request.path ? x->request.path : "";
     const char *method = x->request.method ? x->request.method : "";
     if (x->error_code)
-        metrics_count_error(s->metrics, x->policy, x->error_code);
+        metrics_count_error(s->metrics, x->model, x->policy, x->error_code);
     if (x->undelivered)
-        metrics_count_undelivered(s->metrics);
+        metrics_count_undelivered(s->metrics, x->model);
     if (!s->config.journal || (parse_path(path).endpoint.open && !x->error_code))
         return;
     buf line = journal_line("request");

@@ -65,7 +65,7 @@ static status open_parts(server *s, int *fd, diag *err)
     TRY(workers_start("slow-requests", slow, slow + THREADS_FOR_OTHERS, &s->slow, err));
     TRY(workers_start("store-reader", 1, 1, &s->readers, err));
     TRY(http_server_open(s->base, fd, &s->config.limits.http, &handlers, &s->http, err));
-    s->health = health_new(s->config.service, s->config.kept_model, s->config.journal, s->base,
+    s->health = health_new(s->config.service, s->config.kept_models, s->config.journal, s->base,
                            s->mail, s->http);
     TRY(workers_start("http", 1, 1, &s->loop, err));
     workers_run(s->loop, 0, run_loop, s->base);
@@ -75,18 +75,18 @@ static status open_parts(server *s, int *fd, diag *err)
 status server_start(const server_config *config, int *fd, server **out, diag *err)
 {
     server *s = mem_new(1, sizeof *s);
-    int32_t batch = engine_settings(service_model(config->service)->engine)->max_batch;
-    size_t places = (size_t)batch + (size_t)config->limits.queue;
+    const model_set *models = service_models(config->service);
+    size_t places = (size_t)config->limits.queue;
+    vec_foreach (const served_model, m, models)
+        places += (size_t)engine_settings(m->loaded.engine)->max_batch;
     *s = (server){.config = *config,
                   .started = clock_unix_ms() / 1000,
-                  .metrics = metrics_new(service_model_name(config->service)),
+                  .metrics = metrics_new(models),
                   .queue = shares_new(places, SHARE_WHILE_ANY_IS_FREE),
                   .slow_bodies = shares_new(places, SHARE_WHILE_ANY_IS_FREE),
                   .store_reads = shares_new(MOST_STORE_READS, SHARE_WHILE_ANY_IS_FREE),
                   .body_bytes = shares_new((size_t)config->limits.held_bytes, SHARE_WHAT_FITS)};
     s->config.limits.http.loose_bytes = memory_for_backlogs(service_memory(config->service));
-    if (!config->model_root)
-        s->config.model_root = service_model_name(config->service);
     status opened = open_parts(s, fd, err);
     if (opened != OK)
         server_stop(s);
@@ -111,7 +111,7 @@ void server_stop(server *s)
         event_free(s->drain_timer);
         event_base_free(s->base);
     }
-    registry_free(s->metrics);
+    registry_free(s->metrics.registry);
     shares_free(s->queue);
     shares_free(s->slow_bodies);
     shares_free(s->store_reads);

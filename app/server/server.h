@@ -25,13 +25,12 @@ extern const server_limits server_default_limits;
 
 /* All of it is borrowed until server_stop returns. */
 typedef struct {
-    service *service;        /* perhaps with no store */
-    journal *journal;        /* NULL logs nothing */
-    api_keys *keys;          /* NULL lets in anyone but a foreign web page */
-    host_rules hosts;        /* with no keys */
-    policy_watch *policies;  /* or NULL */
-    model_watch *kept_model; /* or NULL */
-    const char *model_root;  /* the model as the operator named it, or NULL */
+    service *service;         /* perhaps with no store */
+    journal *journal;         /* NULL logs nothing */
+    api_keys *keys;           /* NULL lets in anyone but a foreign web page */
+    host_rules hosts;         /* with no keys */
+    policy_watch *policies;   /* or NULL */
+    model_watch *kept_models; /* or NULL */
     server_limits limits;
 } server_config;
 

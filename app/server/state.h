@@ -22,7 +22,7 @@ struct server {
     struct event *drain_timer;
     http_server *http;
     mailbox *mail;
-    registry *metrics;
+    meter metrics;
     workers *loop, *quick, *slow, *readers;
     LIST_HEAD(, generation) generations;
     size_t n_generations;
@@ -85,4 +85,4 @@ bool server_take_body(void *self, http_exchange *x);
 /* Who should read this body, so that one that takes long never holds up one that does not. */
 workers *server_workers_for(const server *s, span body);
 
-api_limits server_api_limits(const server *s); /* any thread may call */
+api_limits server_api_limits(const served_model *m); /* any thread may call */

@@ -7,9 +7,9 @@
 #include "audit/record/envelope.h"
 #include "base/json_write.h"
 
-static status open_locked(appender *a, const char *model, diag *err)
+static status open_locked(appender *a, const appender_options *o, diag *err)
 {
-    TRY(presence_announce(a->folder.path, model, &a->presence, err));
+    TRY(presence_announce(a->folder.path, o->models, o->n_models, &a->presence, err));
     TRY(store_open_to_write(a->folder.path, &a->db, err));
     return store_folder_note_files(&a->folder, err);
 }
@@ -21,7 +21,7 @@ static status open_parts(appender *a, const appender_options *o, diag *err)
     a->key_file = str_copy(o->key_file);
     TRY(store_folder_open(o->folder, &a->folder, err));
     TRY(store_folder_lock(&a->folder, err));
-    status s = open_locked(a, o->model, err);
+    status s = open_locked(a, o, err);
     store_folder_unlock(&a->folder);
     return s;
 }
@@ -31,7 +31,11 @@ status appender_open(const appender_options *o, appender **out, diag *err)
     appender *a = mem_new(1, sizeof *a);
     a->folder.lock = -1;
     a->start.log = a->end.log = -1;
-    buf_add_span(&a->manifest, o->manifest);
+    for (size_t i = 0; i < MAX(o->n_models, 1); i++) {
+        audit_model m = o->n_models ? o->models[i] : (audit_model){NULL, o->manifest};
+        vec_push(&a->starts, (start_content){.model = str_copy(m.digest)});
+        buf_add_span(&a->starts.at[i].manifest, m.manifest);
+    }
     status s = open_parts(a, o, err);
     if (s != OK)
         appender_close(a);
@@ -58,7 +62,11 @@ void appender_close(appender *a)
     vec_free(&a->tails);
     stored_logs_free(&a->logs);
     signing_key_forget(&a->key);
-    buf_free(&a->manifest);
+    vec_foreach (start_content, start, &a->starts) {
+        free(start->model);
+        buf_free(&start->manifest);
+    }
+    vec_free(&a->starts);
     free(a->key_file);
     free(a);
 }
@@ -334,17 +342,23 @@ status append_start(appender *a, diag *err)
     int64_t log = append_active_log(a);
     if (a->pending_start.log == log)
         return OK;
-    opening manifest = {"manifest", buf_span(&a->manifest)};
-    unsigned_record entry = {.kind = RECORD_START, .openings = &manifest, .n_openings = 1};
-    TRY(append_to_log(a, log, &entry, NULL, err));
-    a->pending_start = a->last;
+    vec_foreach (const start_content, start, &a->starts) {
+        opening manifest = {"manifest", buf_span(&start->manifest)};
+        unsigned_record entry = {.kind = RECORD_START, .openings = &manifest, .n_openings = 1};
+        TRY(append_to_log(a, log, &entry, NULL, err));
+    }
+    a->pending_start = (record_place){log, a->last.index + 1 - a->starts.n};
     return OK;
 }
 
 status append_record(appender *a, const unsigned_record *entry, signed_record *out, diag *err)
 {
     TRY(append_start(a, err));
-    return append(a, a->pending_start.log, entry, &a->pending_start.index, out, err);
+    uint64_t start = a->pending_start.index;
+    for (size_t i = 1; entry->model && i < a->starts.n; i++)
+        if (strcmp(entry->model, a->starts.at[i].model) == 0)
+            start += i;
+    return append(a, a->pending_start.log, entry, &start, out, err);
 }
 
 void reason_write(buf *out, const char *why)

@@ -25,6 +25,8 @@ typedef struct {
     /* What the store files a request's records under; otherwise NULL and 0. */
     const char *id;
     uint64_t admitted;
+
+    const char *model; /* the digest of the one whose `start` it points to; NULL for the first */
 } unsigned_record;
 
 /* All zeros is empty. The caller frees `envelope`. */
@@ -43,13 +45,19 @@ typedef struct {
 } log_tail;
 
 typedef struct {
+    char *model; /* its digest, or NULL */
+    buf manifest;
+} start_content;
+
+typedef struct {
     store_folder folder;
     presence presence;
     sql *db;
-    buf manifest;
-    char *key_file; /* the key that the user named, or NULL */
+    VEC(start_content) starts; /* at least one; a log has them one after another */
+    char *key_file;            /* the key that the user named, or NULL */
     signing_key key;
-    /* This process's latest `start`, as committed and as of this transaction. log is -1 for none.
+    /* The first of this process's latest `start` records, as committed and as of this transaction.
+     * log is -1 for none.
      */
     record_place start, pending_start;
 
@@ -66,8 +74,9 @@ typedef struct {
 typedef struct {
     const char *folder;
     const char *key_file; /* or NULL */
-    span manifest;        /* for this process's `start` records */
-    const char *model;    /* the digest of the one that this process runs, or NULL */
+    span manifest;        /* for this process's `start` records, if it runs no model */
+    const audit_model *models;
+    size_t n_models;
 } appender_options;
 
 status appender_open(const appender_options *o, appender **out, diag *err);
@@ -88,7 +97,7 @@ status append_new_log(appender *a, const char *key_file, diag *err);
 /* Whether the active log could be appended to: its key is at hand, and its tree is sound. */
 status append_check_ready(appender *a, diag *err);
 
-/* Writes this process's `start` into the active log, unless it is there already. */
+/* Writes this process's `start` records into the active log, unless they are there already. */
 status append_start(appender *a, diag *err);
 
 /* Appends to `log`. If it fails but sql_failed is false, nothing was written, and the transaction

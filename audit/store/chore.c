@@ -22,7 +22,7 @@ status chore_open(const upkeep_options *o, upkeep_counts *counts, chore *c, diag
     TRY(store_require(o->folder, err));
     if (o->dry_run)
         return store_open_to_read(o->folder, &c->db, err);
-    appender_options options = {o->folder, o->signing_key, o->manifest, NULL};
+    appender_options options = {o->folder, o->signing_key, .manifest = o->manifest};
     TRY(appender_open(&options, &c->appender, err));
     c->db = c->appender->db;
     c->page_bytes = sql_int(c->db, "PRAGMA page_size", "");

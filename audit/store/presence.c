@@ -52,13 +52,17 @@ status presence_check_host(const char *folder, diag *err)
     return s;
 }
 
-status presence_announce(const char *folder, const char *model, presence *out, diag *err)
+status presence_announce(const char *folder, const audit_model *models, size_t n, presence *out,
+                         diag *err)
 {
     snprintf(out->name, sizeof out->name, "%s-%.16s", random_name_new().text, this_kernel().text);
     TRY(make_folders(path_of(folder, "").text, 0700, err));
     out->path = str_copy(path_of(folder, out->name).text);
-    if ((out->fd = open(out->path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600)) < 0 ||
-        flock(out->fd, LOCK_EX | LOCK_NB) != 0 || !write_all(out->fd, span_of(model ? model : "")))
+    bool is_made = (out->fd = open(out->path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600)) >= 0 &&
+                   flock(out->fd, LOCK_EX | LOCK_NB) == 0;
+    for (size_t i = 0; is_made && i < n; i++)
+        is_made = write_all(out->fd, span_of(models[i].digest));
+    if (!is_made)
         return diag_errno(err, ERR_UNAVAILABLE, "cannot create and lock %s", out->path);
     return presence_check_host(folder, err);
 }

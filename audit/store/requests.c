@@ -19,8 +19,9 @@ status request_admit(appender *a, admission *request, const uint64_t *policy_fil
     if (policy_file)
         jw_decimal(&fields, "policy_file", *policy_file);
     jw_members(&fields, buf_span(&request->provenance));
-    unsigned_record entry = {RECORD_ADMITTED, buf_span(&fields), .salted = part.openings,
-                             .n_salted = part.n_openings, .id = request->id};
+    unsigned_record entry = {RECORD_ADMITTED,         buf_span(&fields),
+                             .salted = part.openings, .n_salted = part.n_openings,
+                             .id = request->id,       .model = request->model.text};
     status s = append_record(a, &entry, out, err);
     buf_free(&fields);
     TRY(s);

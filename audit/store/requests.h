@@ -7,7 +7,8 @@
 /* What a result repeats of its `admitted` record. */
 typedef struct {
     char id[RECEIPT_ID_MAX_BYTES + 1];
-    buf provenance; /* JSON members; the owner frees it */
+    buf provenance;    /* JSON members; the owner frees it */
+    digest_text model; /* its model.digest, until it is admitted */
     record_place place;
     time_text time;
     subject subjects[RECORD_MAX_SUBJECTS];

@@ -122,8 +122,9 @@ static status write_first_records(appender *a, diag *err)
 
 static status open_parts(audit_writer *w, const audit_options *o, diag *err)
 {
-    TRY(appender_open(&(appender_options){o->folder, o->signing_key, o->manifest, o->model},
-                      &w->appender, err));
+    TRY(appender_open(
+        &(appender_options){o->folder, o->signing_key, o->manifest, o->models, o->n_models},
+        &w->appender, err));
     TRY(append_end(w->appender, write_first_records(w->appender, err), err));
     commit_options queue = {w->appender,
                             AUDIT_LARGE_BYTES,
@@ -342,6 +343,8 @@ audit_request *audit_admit(audit_writer *w, span fields, const opening *openings
     request_task *t = new_request_task(w, head, openings, n_openings);
     t->refusal.code = parse_fields(fields, &request->provenance, &t->refusal);
     members_add_provenance(&request->admission.provenance, request->provenance, NULL);
+    snprintf(request->admission.model.text, sizeof request->admission.model.text, "%s",
+             predicate_text(request->provenance, "model", "digest"));
     request->policy = str_copy(predicate_text(request->provenance, "policy", "id"));
     request->policy_digest = str_copy(predicate_text(request->provenance, "policy", "digest"));
     request->request_salt = find_salt(t, "request");

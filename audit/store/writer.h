@@ -13,6 +13,7 @@
 #pragma once
 
 #include "audit/record/opening.h"
+#include "audit/store/presence.h"
 #include "base/diag.h"
 
 typedef struct audit_writer audit_writer;
@@ -23,9 +24,12 @@ enum { AUDIT_WRITER_CACHE_BYTES = 16 << 20 }; /* the most that SQLite keeps for 
 typedef struct {
     const char *folder;      /* created, with a log and its key, on first use */
     const char *signing_key; /* a PEM file; NULL for the key that the store made or remembers */
-    span manifest;           /* the `manifest` opening of this process's `start` record */
-    const char *model;       /* the digest of the one it runs, which expiry then keeps; or NULL */
-    uint64_t reserve_bytes;  /* free space below which nothing is admitted; 0 for the default */
+    span manifest;           /* the `manifest` opening of its `start` record, if it runs no model */
+    /* Those that it runs, which expiry then keeps. Each has a `start` record of its own, to which
+     * the requests with its model.digest point. Any other record points to the first. */
+    const audit_model *models;
+    size_t n_models;
+    uint64_t reserve_bytes; /* free space below which nothing is admitted; 0 for the default */
 } audit_options;
 
 /* Opens the store, writes `interrupted` for the open requests of dead processes, and makes a

@@ -42,6 +42,11 @@ typedef struct {
     /* Nothing that it gives will be signed, so a kernel that differs only earns a note. */
     bool unsigned_work;
 
+    /* For the other engines on its device: it leaves them these bytes of what it finds free, and
+     * this share, from 0 to 1, of the rest. */
+    size_t others_bytes;
+    double others_share;
+
     /* When it *sweeps* (engine/sweep/sweep.h). It then takes only jobs whose tokens are all known:
      * replays, and those of at most one new token. The weights' source must outlast it. */
     sweep_rule sweep;

@@ -6,12 +6,25 @@
 
 enum { LEAST_REQUEST_MEMORY = 16 << 20 };
 
+#define MODEL_HELP "a folder, or org/name[@revision] on the Hugging Face hub"
+#define NAME_HELP "the model's name in the API (default: its hub name, or its folder's)"
+#define POLICIES_HELP "sampling policies, and the routes to them"
+
 const flag model_flags[] = {
-    {.name = "model",
-     .letter = 'm',
-     .value = "MODEL",
-     .help = "a folder, or org/name[@revision] on the Hugging Face hub"},
-    {.name = "policies", .value = "FILE", .help = "sampling policies, and the routes to them"},
+    {.name = "model", .letter = 'm', .value = "MODEL", .help = MODEL_HELP},
+    {.name = "policies", .value = "FILE", .help = POLICIES_HELP},
+    {0},
+};
+
+const flag model_name_flags[] = {
+    {.name = "served-model-name", .value = "NAME", .help = NAME_HELP},
+    {0},
+};
+
+const flag several_models_flags[] = {
+    {"model", "MODEL", MODEL_HELP "; may be repeated", .letter = 'm', .repeats = true},
+    {"served-model-name", "NAME", NAME_HELP "; once for each model, in order", .repeats = true},
+    {.name = "policies", .value = "FILE", .help = POLICIES_HELP},
     {0},
 };
 
@@ -37,9 +50,6 @@ const flag memory_flags[] = {
 };
 
 const flag serving_flags[] = {
-    {.name = "served-model-name",
-     .value = "NAME",
-     .help = "the model's name in the API (default: its hub name, or its folder's)"},
     {.name = "max-model-len",
      .value = "N",
      .help = "tokens in a prompt and its output (default: the model's, if the KV cache holds it)"},
@@ -79,17 +89,43 @@ status container_from_args(const args *a, container_image *out, diag *err)
 
 status serving_from_args(const args *a, service_config *config, diag *err)
 {
-    config->model_name = args_text(a, "served-model-name");
-    if (config->model_name && !*config->model_name)
-        return diag_set(err, ERR_BAD_INPUT, "--served-model-name is empty");
     TRY(args_int(a, "max-model-len", 1, INT32_MAX, &config->engine.max_context, err));
     return args_int(a, "max-tokens", 1, INT32_MAX, &config->max_tokens, err);
 }
 
+static size_t count_of(const args *a, const char *name)
+{
+    size_t n = 0;
+    while (args_nth(a, name, n))
+        n++;
+    return n;
+}
+
+/* Each one's alias is the model as it was given. */
+static status read_models(const args *a, model_source *models, diag *err)
+{
+    size_t n = count_of(a, "model"), names = count_of(a, "served-model-name");
+    if (!n)
+        return diag_set(err, ERR_BAD_INPUT, "name a model with -m: a folder, or org/name");
+    if (n > SERVICE_MAX_MODELS)
+        return diag_set(err, ERR_BAD_INPUT, "there are %zu models; the limit is %d", n,
+                        SERVICE_MAX_MODELS);
+    if (names && names != n)
+        return diag_set(err, ERR_BAD_INPUT,
+                        "give --served-model-name once for each model, or not at all: %zu for %zu",
+                        names, n);
+    for (size_t i = 0; i < n; i++) {
+        models[i].name = args_nth(a, "served-model-name", i);
+        models[i].alias = args_nth(a, "model", i);
+        if (models[i].name && !*models[i].name)
+            return diag_set(err, ERR_BAD_INPUT, "--served-model-name is empty");
+    }
+    return OK;
+}
+
 static status read_flags(const args *a, service_config *config, diag *err)
 {
-    if (!args_has(a, "model"))
-        return diag_set(err, ERR_BAD_INPUT, "name a model with -m: a folder, or org/name");
+    TRY(read_models(a, config->models, err));
     engine_config callers = config->engine;
     TRY(engine_config_from_args(a, &config->engine, err));
     config->engine.max_context = callers.max_context;
@@ -109,21 +145,23 @@ static status read_flags(const args *a, service_config *config, diag *err)
 
 status service_from_args(const args *a, service_config config, service **out, diag *err)
 {
-    char *folder = NULL, *store = NULL;
+    char *folders[SERVICE_MAX_MODELS] = {0}, *store = NULL;
     *out = NULL;
     status s = read_flags(a, &config, err);
     if (s == OK)
         s = store_folder_from_args(a, &store, err);
-    if (s == OK)
+    for (size_t i = 0; s == OK && i < SERVICE_MAX_MODELS && config.models[i].alias; i++) {
         s = known_models_resolve(&(known_models){store, config.policies, NULL},
-                                 args_text(a, "model"), config.progress, &folder, err);
+                                 config.models[i].alias, config.progress, &folders[i], err);
+        config.models[i].folder = folders[i];
+    }
     if (s == OK) {
-        config.model_folder = folder;
         config.store = store;
         s = service_open(&config, out, err);
     }
     policy_file_release(config.policies);
-    free(folder);
+    for (size_t i = 0; i < SERVICE_MAX_MODELS; i++)
+        free(folders[i]);
     free(store);
     return s;
 }

@@ -7,15 +7,19 @@
 
 /* --model and --policies. */
 extern const flag model_flags[];
+/* --served-model-name. */
+extern const flag model_name_flags[];
+/* Both of those lists, for a server, which may have several models. */
+extern const flag several_models_flags[];
 /* --signing-key, --model-archive and --container-digest; they go with selection.h's store_flags. */
 extern const flag recorder_flags[];
 /* --max-request-memory. */
 extern const flag memory_flags[];
 
-/* --served-model-name, --max-model-len and --max-tokens, for what answers other programs. */
+/* --max-model-len and --max-tokens, for what answers other programs. */
 extern const flag serving_flags[];
 
-/* Sets what `serving_flags` name in `config`, which then borrows from `a`. */
+/* Sets what `serving_flags` name in `config`. */
 status serving_from_args(const args *a, service_config *config, diag *err);
 
 /* Opens a service from the model's, the store's, the recorder's and the engine's flags. `config`

@@ -183,14 +183,23 @@ static policy *policy_of(const policy_file *f, const json_t *variant)
     return policy_file_find(f, json_member_text(variant, "policy"));
 }
 
-status policy_file_check_runtime(const policy_file *f, const policy_runtime *runtime, diag *err)
+static status check_any(const policy *p, const policy_runtime *runtimes, size_t n, diag *err)
+{
+    for (size_t i = n; i-- > 0;)
+        if (policy_check_runtime(p, &runtimes[i], err) == OK)
+            return OK;
+    return n > 1 ? diag_prefix(err, "no model here will do; for the first") : err->code;
+}
+
+status policy_file_check_runtimes(const policy_file *f, const policy_runtime *runtimes, size_t n,
+                                  diag *err)
 {
     const char *name;
     json_t *variants, *variant;
     size_t i;
     json_object_foreach (f->routes, name, variants)
         json_array_foreach (variants, i, variant)
-            TRY(policy_check_runtime(policy_of(f, variant), runtime, err));
+            TRY(check_any(policy_of(f, variant), runtimes, n, err));
     return OK;
 }
 

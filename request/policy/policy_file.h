@@ -26,8 +26,9 @@ policy *policy_file_find(const policy_file *f, const char *id);
 /* Its "routes" object, which has been checked. */
 const json_t *policy_file_routes(const policy_file *f);
 
-/* policy_check_runtime, for each policy that a route leads to. */
-status policy_file_check_runtime(const policy_file *f, const policy_runtime *runtime, diag *err);
+/* Each policy that a route leads to must pass policy_check_runtime with one of the `n` runtimes. */
+status policy_file_check_runtimes(const policy_file *f, const policy_runtime *runtimes, size_t n,
+                                  diag *err);
 
 /* ERR_BAD_INPUT if a name and version has other content in `next` than in `previous`. */
 status policy_file_check_versions(const policy_file *previous, const policy_file *next, diag *err);

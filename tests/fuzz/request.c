@@ -210,7 +210,7 @@ static void use_policies(const policy_file *file)
                 policy_release(chosen);
         }
     }
-    accepted(policy_file_check_runtime(file, &(policy_runtime){.mode = "invariant"}, &err));
+    accepted(policy_file_check_runtimes(file, &(policy_runtime){.mode = "invariant"}, 1, &err));
     json_t *changes = policy_file_diff(file, file);
     require(json_array_size(changes) == 0);
     json_decref(changes);

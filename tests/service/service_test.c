@@ -75,7 +75,7 @@ static service *open_service(bool recorded)
 {
     diag err;
     service *p;
-    service_config config = {.model_folder = ascii_model_write(),
+    service_config config = {.models = {{.folder = ascii_model_write()}},
                              .engine = {.backend = {.device = "cpu", .threads = 1}},
                              .store = recorded ? scratch_path("store") : NULL};
     assert_ok(service_open(&config, &p, &err));

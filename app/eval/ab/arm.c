@@ -115,7 +115,7 @@ static status serve_on_loopback(ab_arm *arm, diag *err)
 
 static status open_local(ab_arm *arm, const ab_setting *setting, diag *err)
 {
-    service_config config = {.model_folder = arm->model_folder, .engine = arm->engine};
+    service_config config = {.models = {{.folder = arm->model_folder}}, .engine = arm->engine};
     TRY(pin_policy(arm->rules, &config.policies, err));
     status s = service_open(&config, &arm->service, err);
     policy_file_release(config.policies);

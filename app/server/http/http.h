@@ -36,7 +36,8 @@ typedef struct {
 
     /* The handler's own. The first three are freed with the exchange. */
     char *caller, *policy;
-    char *receipt; /* its id, for the response's X-Verbatim-Receipt; or NULL */
+    char *receipt;     /* its id, for the response's X-Verbatim-Receipt; or NULL */
+    const char *model; /* its name, which outlasts the exchange; or NULL */
     uint64_t owner;
     portion
         body_portions[2]; /* released when the exchange ends, unless the handler has moved them */

@@ -114,10 +114,10 @@ START_TEST(each_requirement_of_a_routed_policy_must_be_met)
                               &have.cuda};
     const char *names[] = {"mode", "arithmetic", "model_digest", "container", "cuda"};
     diag err;
-    assert_ok(policy_file_check_runtime(f, &have, &err));
+    assert_ok(policy_file_check_runtimes(f, &have, 1, &err));
     for (size_t i = COUNT_OF(members); i--;) {
         *members[i] = i % 2 ? "other" : NULL;
-        assert_fails(policy_file_check_runtime(f, &have, &err), ERR_BAD_INPUT,
+        assert_fails(policy_file_check_runtimes(f, &have, 1, &err), ERR_BAD_INPUT,
                      quoted("p@1 requires %s", names[i]));
     }
     policy_file_release(f);

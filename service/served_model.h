@@ -1,0 +1,32 @@
+/* One of a service's models: what it is called, and what its receipts and responses say of it. */
+#pragma once
+
+#include "service/kept_model.h"
+#include "service/manifest.h"
+
+/* Borrowed. */
+typedef struct {
+    const char *folder;
+    const char *name;  /* in requests and responses; by default the hub's name, else the folder's */
+    const char *alias; /* another name that requests may use, or NULL */
+} model_source;
+
+/* Any thread may read these fields. It must not move. All zeros is closed. */
+typedef struct {
+    loaded_model loaded;
+    char *name, *alias;
+    digest_text digest; /* "sha256:HEX" */
+    char *container_digest;
+    policy_runtime runtime;
+    buf provenance; /* an open JSON object */
+    char system_fingerprint[64];
+    kept_model *kept; /* which the service sets; NULL if it keeps no copy */
+} served_model;
+
+/* Close `out` even after a failure. */
+status served_model_open(const model_source *source, const engine_config *config,
+                         container_image container, served_model *out, diag *err);
+void served_model_close(served_model *m);
+
+/* Whether a replay would find it in the Hugging Face cache. */
+bool served_model_is_in_hub_cache(const served_model *m);

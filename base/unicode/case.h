@@ -1,8 +1,10 @@
-/* Case mappings, which take no account of language or of a character's neighbours. */
+/* Case mappings, which take no account of language. */
 #pragma once
 
 #include <stddef.h>
 #include <stdint.h>
+
+#include "base/buf.h"
 
 typedef enum {
     UNICODE_TO_LOWER,
@@ -18,3 +20,6 @@ typedef struct {
 
 /* What `c` becomes: "SS" for the sharp s in upper case, and most often itself. */
 recased unicode_recase(int32_t c, unicode_case to);
+
+/* Appends `text`, which is UTF-8, as Python's str.lower gives it: a sigma that ends a word is final. */
+void unicode_add_lower(buf *out, span text);

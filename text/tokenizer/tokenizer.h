@@ -37,6 +37,41 @@ status tokenizer_encode(const tokenizer *t, span text, bool add_special, size_t 
 status tokenizer_encode_voiced(const tokenizer *t, span text, const voice_runs *voices,
                                bool add_special, size_t max_tokens, token_list *out, diag *err);
 
+/* Which end of a text is lost when an input is too long. */
+typedef enum { CUT_NOTHING, CUT_RIGHT, CUT_LEFT } cut_side;
+
+/* What a model that pools is given: a text, or a pair of them. Zeros are the safe choices. */
+typedef struct {
+    span first, second;
+    bool is_pair; /* then `second` counts, even if it is empty */
+    /* Text stays text, as a user's does in a chat: it makes no special token and no marker, so a
+     * document cannot forge a pair's separator. Only the `trusted` bytes that begin `first` may,
+     * which suits a model's own prompt. With `trusts_all` every byte may, as in transformers. */
+    size_t trusted;
+    bool trusts_all;
+    cut_side cut;
+    size_t max_tokens; /* to cut to, with the post-processor's; unused with CUT_NOTHING */
+    /* May be NULL. Calls that share `first`, such as one query's, encode it once if they share this
+     * list too. It begins empty, and the caller frees it. */
+    token_list *first_ids;
+} tokenizer_input;
+
+typedef struct {
+    token_list ids;     /* the caller frees it (vec_free) */
+    size_t second_type; /* where type id 1 begins; ids.n if all are 0, as RoBERTa's pairs are */
+    size_t full_length; /* what ids.n is when nothing is cut */
+} encoded_input;
+
+/* Sets `out` to the input's ids, among the tokens that the post-processor adds. A cut is
+ * transformers' `longest_first`, and spares those tokens. Without one there is no limit, and the
+ * caller refuses by `full_length`. tokenizer.json's `truncation` and `padding` never act.
+ *
+ * On failure `out` is empty. ERR_BAD_INPUT has tokenizer_encode's causes, and two more: a
+ * `max_tokens` that leaves no room for a token of each text, and a pair for which the
+ * post-processor has no usable template. */
+status tokenizer_encode_input(const tokenizer *t, const tokenizer_input *in, encoded_input *out,
+                              diag *err);
+
 /* Makes a token one that VOICE_TEXT cannot spell. Only before `t` is shared; -1 is ignored. */
 void tokenizer_set_marker(tokenizer *t, int32_t id);
 

@@ -14,6 +14,9 @@ void number_format(buf *out, double value);
 /* The same, with the fewest digits that read back as this binary32 value. */
 void number_format_f32(buf *out, float value);
 
+/* The cosine between a[n] and b[n]; 0 if either has no length. */
+double cosine_of(const float *a, const float *b, size_t n);
+
 /* The ending of a noun that follows this count. */
 static inline const char *plural(uint64_t n)
 {

@@ -49,10 +49,11 @@ int verbatim_open(const char *options, verbatim_model **model, char **error);
  * handles can still be read, and must still be released. Accepts NULL. */
 void verbatim_close(verbatim_model *model);
 
-/* Starts an OpenAI chat or completion request, which runs in a batch with any others, whether or
- * not it is being read. On failure *request is NULL, and nothing is recorded. While those in
- * flight fill "max-request-memory", it is VERBATIM_UNAVAILABLE with the code "queue_full": submit
- * it again once one has ended. */
+/* Starts a chat, completion, embeddings or rerank request, known by its `messages`, `prompt`,
+ * `input` or `query`. It runs in a batch with any others, whether or not it is being read. On
+ * failure *request is NULL, and nothing is recorded. While those in flight fill
+ * "max-request-memory", it is VERBATIM_UNAVAILABLE with the code "queue_full": submit it again once
+ * one has ended. */
 int verbatim_submit(verbatim_model *model, const char *body, const char *options,
                     verbatim_request **request, char **error);
 

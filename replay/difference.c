@@ -37,6 +37,10 @@ static difference_kind compare_choices(const choice *recorded, const choice *com
         if (*position == same_logits && recorded->rows.hashes.n)
             return DIFFER_IN_LOGITS;
     }
+    if (recorded->rows.hashes.n > want->n && !same_logits) {
+        *position = DIFFERENCE_UNPLACED;
+        return DIFFER_IN_VALUES;
+    }
     if (ended_early(recorded))
         return got->n < want->n ? DIFFER_IN_END : DIFFER_NOWHERE;
     bool same_end = want->n == got->n && recorded->finish == computed->finish &&
@@ -91,7 +95,8 @@ static void spell(difference_side *side, const vocab *v)
 
 void difference_explain(difference *d, const outcome *computed, const vocab *v)
 {
-    if (d->kind == DIFFER_NOWHERE || d->kind == DIFFER_IN_PROMPT || d->index >= computed->choices.n)
+    if (d->kind == DIFFER_NOWHERE || d->kind == DIFFER_IN_PROMPT || d->kind == DIFFER_IN_VALUES ||
+        d->index >= computed->choices.n)
         return;
     const row_trace *rows = &computed->choices.at[d->index].rows;
     d->margin = margin_at(rows, d->position);
@@ -141,6 +146,11 @@ static void describe_end(buf *out, const difference *d)
 
 void difference_describe(buf *out, const difference *d)
 {
+    if (d->kind == DIFFER_IN_VALUES) {
+        buf_printf(out, "for input %zu, the model gives another vector or score than the record's",
+                   d->index);
+        return;
+    }
     buf_printf(out, "at token %zu of %s %zu, ", d->position,
                d->kind == DIFFER_IN_PROMPT ? "prompt" : "choice", d->index);
     if (d->before.n) {
@@ -210,12 +220,11 @@ static void write_side(buf *out, const char *key, const difference_side *side)
 
 void difference_write(buf *out, const char *key, const difference *d)
 {
-    static const char *const kinds[] = {[DIFFER_IN_TOKEN] = "token",
-                                        [DIFFER_IN_LOGITS] = "logits",
-                                        [DIFFER_IN_END] = "end",
-                                        [DIFFER_IN_PROMPT] = "prompt",
-                                        [DIFFER_IN_PROMPT_DIGEST] = "prompt",
-                                        [DIFFER_IN_LOGPROBS] = "logprobs"};
+    static const char *const kinds[] = {
+        [DIFFER_IN_TOKEN] = "token",      [DIFFER_IN_LOGITS] = "logits",
+        [DIFFER_IN_END] = "end",          [DIFFER_IN_PROMPT] = "prompt",
+        [DIFFER_IN_VALUES] = "values",    [DIFFER_IN_PROMPT_DIGEST] = "prompt",
+        [DIFFER_IN_LOGPROBS] = "logprobs"};
     if (d->kind == DIFFER_NOWHERE) {
         jw_null(out, key);
         return;

@@ -10,6 +10,7 @@ typedef enum {
     DIFFER_IN_LOGITS, /* the same token, from other logits */
     DIFFER_IN_END,    /* one of the two goes on, or they end for different reasons */
     DIFFER_IN_PROMPT, /* the logits of a scored prompt */
+    DIFFER_IN_VALUES, /* the vector or the score of a model that pools; it has no position */
     /* A golden has only a digest of these, so the difference is a choice's, with no position. */
     DIFFER_IN_PROMPT_DIGEST,
     DIFFER_IN_LOGPROBS,

@@ -228,7 +228,8 @@ void case_judge_outcome(replay_case *c, const vocab *v)
 {
     replay_result *r = &c->result;
     replay_verdict *bits = &r->verdicts[ON_BITS], *text = &r->verdicts[ON_TEXT];
-    r->tokens = tally_of(&c->computed).completion_tokens;
+    r->tokens = arch_pools(&c->job.model) ? job_prompt_tokens(&c->job)
+                                          : tally_of(&c->computed).completion_tokens;
     r->first_diff = first_difference(&c->trace.outcome, &c->computed);
     difference_explain(&r->first_diff, &c->computed, v);
     if (r->first_diff.kind != DIFFER_NOWHERE && c->computed.error.code == ERR_UNAVAILABLE) {
@@ -239,7 +240,7 @@ void case_judge_outcome(replay_case *c, const vocab *v)
     bits->value = r->first_diff.kind == DIFFER_NOWHERE ? VERDICT_PASS : VERDICT_FAIL;
     if (bits->value == VERDICT_FAIL)
         difference_describe(&bits->why, &r->first_diff);
-    if (has_recorded_tokens(c) && raw_text_holds(c, text))
+    if (r->first_diff.kind != DIFFER_IN_VALUES && has_recorded_tokens(c) && raw_text_holds(c, text))
         judge_message(c, text);
 }
 

@@ -35,7 +35,7 @@ typedef struct {
     buf recorded_prompt, requested_prompt; /* decoded around where they differ, if they do */
     provenance_changes provenance;
     span runtime;  /* the manifest of the engine that replayed it, borrowed; or empty */
-    size_t tokens; /* output tokens that were recomputed */
+    size_t tokens; /* output tokens that were recomputed; the inputs', where the model pools */
     bool is_swept; /* its engine went block by block */
 } replay_result;
 

@@ -81,7 +81,8 @@ void rerun_cancel(const rerun *r, engine *e)
 static double seconds_to_score(engine *e, const arch *a, size_t n)
 {
     job probe = job_defaults(a);
-    probe.stop.max_tokens = probe.prompt_logprobs = 0;
+    if (!arch_pools(a))
+        probe.stop.max_tokens = probe.prompt_logprobs = 0;
     token_list prompt = {0};
     for (size_t i = 0; i < n; i++)
         vec_push(&prompt, (int32_t)((n + i) % (size_t)probe.model.vocab));

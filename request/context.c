@@ -74,8 +74,9 @@ static status add_arrival(const json_t *body, const api_arrival *a, request_cont
     c->caller = str_copy(a->caller);
     c->limits = a->limits;
     c->dialect = a->dialect ? a->dialect : dialect_of_body(body);
-    if (!a->dialect && !json_member(body, "messages") && !json_member(body, "prompt"))
-        return diag_field(err, "messages", "a request needs messages or a prompt");
+    if (!a->dialect && !json_member(body, c->dialect->asks_in))
+        return diag_field(err, "messages",
+                          "a request needs messages or a prompt, or else input or a query");
     return OK;
 }
 

@@ -110,6 +110,15 @@ static output_counts count_output(const api_request *r, const outcome *o)
     return counts;
 }
 
+/* In all the choices of a model that pools. */
+static size_t count_values(const job *j)
+{
+    if (j->model.head.type != HEAD_VECTOR)
+        return arch_pools(&j->model) ? job_choices(j) : 0;
+    return job_choices(j) *
+           (size_t)(j->pooling.dimensions ? j->pooling.dimensions : j->model.hidden);
+}
+
 static size_t row_bytes(int32_t logprobs)
 {
     return 16 + (logprobs < 0 ? 0 : (size_t)(1 + logprobs) * sizeof(scored_token));
@@ -128,6 +137,7 @@ size_t running_footprint(const api_request *r, int32_t batch)
     vec_foreach (const buf, text, &j->stop.strings)
         rest += STOP_BYTES * text->n;
     return GROWTH * (output.tokens * row_bytes(j->logprobs) + output.text +
+                     count_values(j) * sizeof(float) +
                      prompts * (4 + (j->prompt_logprobs < 0 ? 0 : row_bytes(j->prompt_logprobs))) +
                      sizeof(token_bias) *
                          (j->sampling.bias.n + j->sampling.allowed.n + j->sampling.banned.n)) +
@@ -197,7 +207,7 @@ static size_t prompt_showings(const api_request *r)
 /* All but the choices' text and logprobs. */
 static size_t plain_length(const api_request *r, size_t tokens)
 {
-    enum { AUDIT_BYTES = 8192, ID_BYTES = 8 };
+    enum { AUDIT_BYTES = 8192, ID_BYTES = 8, NUMBER_BYTES = 20, BASE64_BYTES = 6 };
     const job *j = &r->job;
     size_t stop = 0;
     vec_foreach (const buf, text, &j->stop.strings)
@@ -205,7 +215,8 @@ static size_t plain_length(const api_request *r, size_t tokens)
     size_t ids =
         r->delivery.return_token_ids ? tokens + job_prompt_tokens(j) * prompt_showings(r) : 0;
     return AUDIT_BYTES + job_choices(j) * (CHOICE_TEXT_BYTES + stop) + echoed_length(r) +
-           ID_BYTES * ids + r->delivery.unenforced.n;
+           ID_BYTES * ids + r->delivery.unenforced.n +
+           count_values(j) * (r->delivery.as_base64 ? BASE64_BYTES : NUMBER_BYTES);
 }
 
 size_t response_length_roughly(const api_request *r, const outcome *o)

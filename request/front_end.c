@@ -61,6 +61,10 @@ status front_end_open(const model *m, const vocab *v, front_end **out, diag *err
     front_end *f = mem_new(1, sizeof *f);
     *f = (front_end){.model = m->arch, .vocab = v, .defaults = json_object()};
     f->generation = m->generation;
+    f->usage = m->usage;
+    f->usage.prompts = json_deep_copy(m->usage.prompts);
+    f->usage.default_prompt = str_copy(m->usage.default_prompt);
+    f->cut = json_member_is(m->tokenizer_config, "truncation_side", "left") ? CUT_LEFT : CUT_RIGHT;
     *out = NULL;
     status s = settings_read(m->sampling_defaults, f->defaults, err);
     if (s != OK) {
@@ -94,6 +98,8 @@ void front_end_free(front_end *f)
     tokenizer_free(f->tokenizer);
     chat_template_free(f->chat_template);
     json_decref(f->defaults);
+    json_decref(f->usage.prompts);
+    free(f->usage.default_prompt);
     vec_free(&f->eos);
     free(f);
 }

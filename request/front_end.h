@@ -24,7 +24,9 @@ typedef struct {
     generation_limits generation;
     token_list eos;
     int32_t think_start, think_end; /* both -1 unless the tags of reasoning are tokens */
-    abilities can;                  /* the template's */
+    pooling_usage usage;
+    cut_side cut;  /* the end of a text that a model that pools loses, if it is cut */
+    abilities can; /* the template's */
 } front_end;
 
 /* Call it before model_release_text. Borrows `v`, the engine's vocabulary, and keeps nothing of

@@ -17,6 +17,7 @@ sources += files(
   'message.c',
   'output.c',
   'parameter_parser.c',
+  'pooled_job.c',
   'prompts.c',
   'reasoning.c',
   'repairs.c',

@@ -35,6 +35,10 @@ static void write_choice(buf *out, size_t index, const message *m, bool chat)
 
 void output_write(buf *out, const api_request *r, const outcome *o)
 {
+    if (r->delivery.dialect->write_output) {
+        r->delivery.dialect->write_output(r, o, out);
+        return;
+    }
     buf_add_text(out, "{\"choices\":[");
     for (size_t i = 0; i < o->choices.n; i++) {
         message_reader *reader = message_reader_new(r, i);

@@ -5,7 +5,14 @@
  *   {"choices":[{"index":0,"message":{"content":TEXT,"reasoning":TEXT,"tool_calls":
  *               [{"id":TEXT,"name":TEXT,"arguments":TEXT}]},"finish_reason":TEXT}]}
  *
- * Choices are in order of index. Text that is absent or null is "". */
+ * Choices are in order of index. Text that is absent or null is "". Where the model pools:
+ *
+ *   {"data":[{"index":0,"embedding":DIGEST}]}
+ *   {"results":[{"index":2,"relevance_score":0.97,"document":DIGEST}]}
+ *
+ * A DIGEST is "sha256:HEX", of a vector's little-endian binary32 values or of a document's text.
+ * Results are the response's, in its order, and have a `document` if they have one there. A score
+ * is written as jw_f32 does. The embedding or score of an input that did not end is null. */
 #pragma once
 
 #include "request/message.h"

@@ -7,6 +7,7 @@
 #include "request/job_maker.h"
 #include "request/policy/field.h"
 #include "request/policy/setting.h"
+#include "request/pooled_job.h"
 #include "request/resolve.h"
 
 enum { COMPLETION_MAX_TOKENS = 16 }; /* OpenAI's default */
@@ -178,7 +179,6 @@ static status read_delivery(job_maker *m, diag *err)
 {
     delivery *out = m->delivery;
     const json_t *options = json_member(m->body, "stream_options");
-    const char *model_name = NULL, *cache_salt = NULL;
     TRY(field_bool(m->body, "stream", &out->stream, err));
     if (options)
         TRY(field_within(read_stream_options(options, out, err), err, "stream_options"));
@@ -186,11 +186,7 @@ static status read_delivery(job_maker *m, diag *err)
     TRY(field_bool(m->body, "include_reasoning", &shows_reasoning, err));
     out->hides_reasoning = !shows_reasoning;
     TRY(field_bool(m->body, "echo", &out->echo, err));
-    TRY(field_bool(m->body, "return_token_ids", &out->return_token_ids, err));
     TRY(field_bool(m->body, "return_tokens_as_token_ids", &out->tokens_as_ids, err));
-    TRY(field_text(m->body, "model", API_MAX_REFERENCE_BYTES, &model_name, err));
-    TRY(field_text(m->body, "cache_salt", API_MAX_REFERENCE_BYTES, &cache_salt, err));
-    out->cache_salt = str_copy(cache_salt);
     return read_logprobs(m, err);
 }
 
@@ -296,34 +292,56 @@ static void blame_short_context(const job_maker *m, diag *err)
     diag_because(err, cause.reason);
 }
 
-status api_request_make(const front_end *front, const json_t *body, const request_context *context,
-                        api_request *out, diag *err)
+static status make_generation(const json_t *fields, const request_context *context,
+                              int32_t positions, api_request *out, diag *err)
 {
-    json_t *fields;
-    *out = (api_request){0};
-    TRY(context->dialect->read(context->dialect, body, &fields, err));
-    *out = (api_request){.job = job_defaults(&front->model),
-                         .delivery = {.dialect = context->dialect, .prompt_logprobs = -1},
-                         .front = front};
-    job_maker m = {.front = front,
+    job_maker m = {.front = out->front,
                    .context = context,
                    .body = fields,
                    .asked = json_object(),
                    .settings = json_object(),
                    .chat = context->dialect->converses,
-                   .positions = front_end_positions(front, context->limits.context),
+                   .positions = positions,
                    .job = &out->job,
                    .delivery = &out->delivery};
     status s = make_job(&m, err);
     if (s != OK) {
         blame_field_as_written(&m, err);
         blame_short_context(&m, err);
-        api_request_free(out);
     }
     tool_offer_free(&m.tools);
     buf_free(&m.prefill);
     json_decref(m.asked);
     json_decref(m.settings);
+    return s;
+}
+
+static status make(const json_t *fields, const request_context *context, api_request *out,
+                   diag *err)
+{
+    const char *model_name = NULL, *cache_salt = NULL;
+    TRY(field_bool(fields, "return_token_ids", &out->delivery.return_token_ids, err));
+    TRY(field_text(fields, "model", API_MAX_REFERENCE_BYTES, &model_name, err));
+    TRY(field_text(fields, "cache_salt", API_MAX_REFERENCE_BYTES, &cache_salt, err));
+    out->delivery.cache_salt = str_copy(cache_salt);
+    int32_t positions = front_end_positions(out->front, context->limits.context);
+    return dialect_pools(context->dialect) ? pooled_job_make(fields, positions, out, err)
+                                           : make_generation(fields, context, positions, out, err);
+}
+
+status api_request_make(const front_end *front, const json_t *body, const request_context *context,
+                        api_request *out, diag *err)
+{
+    json_t *fields;
+    *out = (api_request){0};
+    TRY(dialect_check_model(context->dialect, &front->model, err));
+    TRY(context->dialect->read(context->dialect, body, &fields, err));
+    *out = (api_request){.job = job_defaults(&front->model),
+                         .delivery = {.dialect = context->dialect, .prompt_logprobs = -1},
+                         .front = front};
+    status s = make(fields, context, out, err);
+    if (s != OK)
+        api_request_free(out);
     json_decref(fields);
     return s;
 }

@@ -23,7 +23,7 @@ typedef struct {
     bool return_token_ids, tokens_as_ids;
     int32_t prompt_logprobs; /* alternatives in the `prompt_logprobs` member; -1 for no member */
     bool echo;
-    VEC(buf) echoed;  /* with `echo`, each prompt's text */
+    VEC(buf) echoed;  /* with `echo`, each prompt's text; or the documents that results show */
     bool constrained; /* the answer follows a grammar of the caller's, so it is never trimmed */
     bool expects_json;
     bool open_ended;  /* the request itself sets no max_tokens */
@@ -39,6 +39,8 @@ typedef struct {
     /* For a request that names an end user: the tokens at the start of its prompt that are no
      * user's own, which are its system prompt and tools. */
     int32_t common_tokens;
+    bool as_base64; /* vectors */
+    int32_t top_n;  /* the most results; 0 for all */
 } delivery;
 
 typedef struct {

@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "base/file.h"
+#include "request/dialect/dialect.h"
 #include "request/policy/field.h"
 
 typedef struct {
@@ -104,15 +105,33 @@ static status add_choice(assembly *a, const json_t *item, size_t place, diag *er
                         whole ? "message" : "delta");
 }
 
+/* The dialect whose answers it lists, or NULL. Those with choices all read alike. */
+static status find_dialect(const json_t *part, const api_dialect **out, diag *err)
+{
+    *out = NULL;
+    for (size_t i = 0; i < n_dialects; i++) {
+        const char *key = dialects[i]->answers_in;
+        if (!json_is_array(json_member(part, key)))
+            continue;
+        if (*out && strcmp((*out)->answers_in, key) != 0)
+            return diag_set(err, ERR_CHECK_FAILED, "it has both %s and %s, as was never sent",
+                            (*out)->answers_in, key);
+        *out = dialects[i];
+    }
+    return OK;
+}
+
 static status add_part(assembly *a, const json_t *part, diag *err)
 {
     const json_t *choices = json_member(part, "choices"), *item;
+    const api_dialect *dialect;
     json_t *audit = NULL;
     const char *id = NULL;
     size_t i;
-    if (!json_is_array(choices))
+    TRY(find_dialect(part, &dialect, err));
+    if (!dialect)
         return diag_set(err, ERR_BAD_INPUT, "it has no choices%s",
-                        json_member(part, "error") ? ", only an error" : "");
+                        json_member(part, "error") ? ", only an error" : ", data or results");
     TRY(field_text(part, "id", SIZE_MAX, &id, err));
     TRY(field_typed(part, "audit", JSON_OBJECT, &audit, err));
     if (id && a->out->id && strcmp(id, a->out->id) != 0)
@@ -123,6 +142,10 @@ static status add_part(assembly *a, const json_t *part, diag *err)
         json_decref(a->out->audit);
         a->out->audit = json_incref(audit);
     }
+    if (dialect->read_output)
+        return json_array_size(a->parts) == 1
+                   ? dialect->read_output(part, &a->out->output, err)
+                   : diag_set(err, ERR_BAD_INPUT, "it is a whole response; save each by itself");
     json_array_foreach (choices, i, item)
         TRY(field_within(add_choice(a, item, i, err), err, "choices[%zu]", i));
     return OK;
@@ -198,6 +221,8 @@ static status assemble(assembly *a, span text, diag *err)
             field_within(s, err, "chunk %zu", i + 1);
         TRY(s);
     }
+    if (a->out->output.n) /* its dialect's own */
+        return OK;
     if (!a->choices.n)
         return diag_set(err, ERR_BAD_INPUT, "it has no choices");
     output_write_messages(&a->out->output, a->choices.at, a->choices.n, a->chat);

@@ -1,37 +1,37 @@
 #include "app/eval/similarity.h"
 
-#include "engine/encoder/encoder.h"
-#include "engine/encoder/rows.h"
-#include "text/tokenizer/tokenizer.h"
+#include "base/json_write.h"
+#include "base/number.h"
+#include "engine/schedule/batch.h"
+#include "request/dialect/dialect.h"
+#include "service/loaded_model.h"
 
 struct similarity {
-    tokenizer *tokenizer;
-    encoder *encoder;
+    loaded_model loaded;
     json_t *places; /* where each text's vector starts, by the text's digest */
     VEC(float) vectors;
 };
 
-static status load(similarity *s, model_folder *folder, const backend_options *options, diag *err)
+static status load(similarity *s, const char *folder, const backend_options *options, diag *err)
 {
-    TRY(folder_check(folder, err));
-    TRY(encoder_open(folder, options, &s->encoder, err));
-    json_t *file;
-    TRY(folder_read_json(folder, FILE_TOKENIZER, 0, &file, err));
-    status read = tokenizer_new(file, &s->tokenizer, err);
-    json_decref(file);
-    if (read == OK && tokenizer_size(s->tokenizer) > encoder_shape_of(s->encoder)->vocab)
-        return diag_set(err, ERR_BAD_MODEL, "%s has more tokens than embeddings", folder->path);
-    return read;
+    engine_config config = {.backend = {.device = "cpu",
+                                        .arithmetic = "portable-1",
+                                        .isa = options->isa,
+                                        .threads = options->threads},
+                            .max_batch = 1,
+                            .no_prefix_cache = true};
+    TRY(loaded_model_open(folder, &config, &s->loaded, err));
+    if (s->loaded.model->arch.head.type != HEAD_VECTOR)
+        return diag_set(err, ERR_BAD_MODEL, "%s is not a model that makes embeddings", folder);
+    return OK;
 }
 
 status similarity_open(const char *folder, const backend_options *options, similarity **out,
                        diag *err)
 {
-    model_files files = {0};
     similarity *s = mem_new(1, sizeof *s);
     s->places = json_object();
-    status result = load(s, &(model_folder){folder, &files, false, NULL}, options, err);
-    vec_free(&files);
+    status result = load(s, folder, options, err);
     if (result != OK)
         similarity_close(s);
     *out = result == OK ? s : NULL;
@@ -42,8 +42,7 @@ void similarity_close(similarity *s)
 {
     if (!s)
         return;
-    tokenizer_free(s->tokenizer);
-    encoder_close(s->encoder);
+    loaded_model_close(&s->loaded);
     json_decref(s->places);
     vec_free(&s->vectors);
     free(s);
@@ -51,19 +50,22 @@ void similarity_close(similarity *s)
 
 static status add_vector(similarity *s, span text, diag *err)
 {
-    const encoder_shape *shape = encoder_shape_of(s->encoder);
-    token_list ids = {0};
-    status result = tokenizer_encode(s->tokenizer, text, true, SIZE_MAX, &ids, err);
-    if (result == OK && !ids.n)
-        result = diag_set(err, ERR_BAD_MODEL, "the encoder's tokenizer does not frame its texts");
-    if (result == OK) {
-        size_t n = MIN(ids.n, (size_t)MIN(SIMILARITY_MAX_TOKENS, shape->positions));
-        ids.at[n - 1] = ids.at[ids.n - 1]; /* a text that is cut keeps its closing token */
-        vec_reserve(&s->vectors, s->vectors.n + (size_t)shape->hidden);
-        encoder_embed(s->encoder, ids.at, (int32_t)n, s->vectors.at + s->vectors.n);
-        s->vectors.n += (size_t)shape->hidden;
-    }
-    vec_free(&ids);
+    json_t *body =
+        json_pack("{so, si}", "input", json_string_lossy(text), "truncate_prompt_tokens", -1);
+    api_request request;
+    outcome embedded = {0};
+    status result = api_request_make(
+        s->loaded.front, body, &(request_context){.dialect = &embeddings_dialect}, &request, err);
+    if (result == OK)
+        result = engine_run_batch(s->loaded.engine, &(submission){.job = &request.job}, 1,
+                                  &embedded, err);
+    if (result == OK && (result = embedded.error.code) != OK)
+        *err = embedded.error;
+    if (result == OK)
+        vec_append(&s->vectors, embedded.choices.at[0].values.at, embedded.choices.at[0].values.n);
+    outcome_free(&embedded);
+    api_request_free(&request);
+    json_decref(body);
     return result;
 }
 
@@ -84,7 +86,7 @@ status similarity_between(similarity *s, span a, span b, double *cosine, diag *e
     size_t first, second;
     TRY(find_vector(s, a, &first, err));
     TRY(find_vector(s, b, &second, err));
-    *cosine = row_dot(s->vectors.at + first, s->vectors.at + second,
-                      encoder_shape_of(s->encoder)->hidden);
+    *cosine = cosine_of(s->vectors.at + first, s->vectors.at + second,
+                        (size_t)s->loaded.model->arch.hidden);
     return OK;
 }

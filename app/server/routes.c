@@ -117,6 +117,8 @@ typedef struct {
 
 /* Beside one for each dialect. */
 static const endpoint endpoints[] = {
+    {"/rerank", serve_generation, .post = true, .dialect = &rerank_dialect},
+    {"/v2/rerank", serve_generation, .post = true, .dialect = &rerank_dialect},
     {"/tokenize", serve_tokenize, .post = true},
     {"/detokenize", serve_detokenize, .post = true},
     {"/tokenizer_info", serve_tokenizer_info, .post = false},

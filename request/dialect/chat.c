@@ -157,6 +157,8 @@ static void write_end(const response_state *s, event_list *events)
 
 const api_dialect chat_dialect = {.name = "chat",
                                   .path = "/v1/chat/completions",
+                                  .asks_in = "messages",
+                                  .answers_in = "choices",
                                   .converses = true,
                                   .read = openai_read,
                                   .write_whole = write_whole,

@@ -166,6 +166,8 @@ static void write_end(const response_state *s, event_list *events)
 
 const api_dialect completions_dialect = {.name = "completions",
                                          .path = "/v1/completions",
+                                         .asks_in = "prompt",
+                                         .answers_in = "choices",
                                          .read = openai_read,
                                          .write_whole = write_whole,
                                          .write_delta = write_delta,

@@ -2,12 +2,36 @@
 
 #include "request/policy/field.h"
 
-const api_dialect *const dialects[] = {&chat_dialect, &completions_dialect};
+const api_dialect *const dialects[] = {&rerank_dialect, &embeddings_dialect, &chat_dialect,
+                                       &completions_dialect};
 const size_t n_dialects = COUNT_OF(dialects);
+
+status dialect_check_model(const api_dialect *d, const arch *a, diag *err)
+{
+    static const char *const does[HEAD_TYPES] = {[HEAD_LOGITS] = "generates text",
+                                                 [HEAD_VECTOR] = "makes embeddings",
+                                                 [HEAD_SCORE] = "reranks documents"};
+    if (d->head == a->head.type)
+        return OK;
+    buf ways = {0};
+    for (size_t i = 0; i < n_dialects; i++)
+        if (dialects[i]->head == a->head.type)
+            buf_printf(&ways, "%s`%s` (%s)", ways.n ? " or " : "", dialects[i]->asks_in,
+                       dialects[i]->path);
+    diag_field(err, "model", "this request needs a model that %s, but this one %s; it takes %s",
+               does[d->head], does[a->head.type], ways.at);
+    buf_free(&ways);
+    return ERR_BAD_INPUT;
+}
 
 const api_dialect *dialect_of_body(const json_t *body)
 {
-    return json_member(body, "messages") ? &chat_dialect : &completions_dialect;
+    if (json_member(body, chat_dialect.asks_in))
+        return &chat_dialect;
+    for (size_t i = n_dialects; i--;)
+        if (json_member(body, dialects[i]->asks_in))
+            return dialects[i];
+    return &completions_dialect;
 }
 
 status dialect_by_name(const json_t *object, const char *key, const api_dialect **out, diag *err)

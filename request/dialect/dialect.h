@@ -29,6 +29,9 @@ typedef struct {
 struct api_dialect {
     const char *name; /* in a receipt's context, so it never changes */
     const char *path;
+    /* The members by which a body and a response are known, where no path says. */
+    const char *asks_in, *answers_in;
+    head_type head; /* that the model must have */
     bool converses; /* the prompt is a conversation and each choice a message, not plain text */
 
     /* Gives the request: an object with the fields of docs/reference/parameters.md, which the
@@ -36,6 +39,13 @@ struct api_dialect {
     status (*read)(const api_dialect *self, const json_t *body, json_t **request, diag *err);
 
     void (*write_whole)(const response_state *s, buf *out);
+
+    /* A receipt's `output` (request/output.h), from an outcome and from a saved response. Both are
+     * NULL where the answers are choices. */
+    void (*write_output)(const api_request *r, const outcome *o, buf *out);
+    status (*read_output)(const json_t *response, buf *out, diag *err);
+
+    /* NULL where no request streams. */
     void (*write_delta)(const response_state *s, const choice_delta *d, event_list *out);
     void (*write_end)(const response_state *s, event_list *out); /* after the last delta */
     const char *end_mark; /* what a server sends after a complete stream, or NULL */
@@ -46,13 +56,22 @@ struct api_dialect {
     bool repeats_prompt;
 };
 
-extern const api_dialect chat_dialect, completions_dialect;
+extern const api_dialect chat_dialect, completions_dialect, embeddings_dialect, rerank_dialect;
 
 /* Every dialect, the newest first. */
 extern const api_dialect *const dialects[];
 extern const size_t n_dialects;
 
-/* For a body that came by no path: chat if it has `messages`, else completions. */
+/* Whether its requests are for a model that pools. */
+static inline bool dialect_pools(const api_dialect *d)
+{
+    return d->head != HEAD_LOGITS;
+}
+
+/* Refuses a model that cannot answer in this dialect, and says where it can. */
+status dialect_check_model(const api_dialect *d, const arch *a, diag *err);
+
+/* For a body that came by no path: the one whose `asks_in` it has, or else completions. */
 const api_dialect *dialect_of_body(const json_t *body);
 
 /* The dialect that the member `key` names. It leaves *out alone if there is no such member. */

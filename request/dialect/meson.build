@@ -1,1 +1,9 @@
-sources += files('chat.c', 'completions.c', 'dialect.c', 'logprobs.c', 'openai.c')
+sources += files(
+  'chat.c',
+  'completions.c',
+  'dialect.c',
+  'embeddings.c',
+  'logprobs.c',
+  'openai.c',
+  'rerank.c',
+)

@@ -7,12 +7,15 @@
 
 /* ---- Reading ---- */
 
-/* Read on both endpoints, besides the settings. */
+/* Read on every endpoint. */
+static const char common_fields[] =
+    "model, route, prompt_version, user, request_id, metadata, cache_salt, return_token_ids";
+
+/* Read on both that generate, besides the settings. */
 static const char shared_fields[] =
-    "model, stream, stream_options, logprobs, prompt_logprobs, max_completion_tokens, best_of, "
-    "add_special_tokens, return_token_ids, return_tokens_as_token_ids, response_format, "
-    "structured_outputs, guided_json, guided_regex, guided_choice, guided_grammar, route, "
-    "prompt_version, user, request_id, metadata, cache_salt, include_reasoning";
+    "stream, stream_options, logprobs, prompt_logprobs, max_completion_tokens, best_of, "
+    "add_special_tokens, return_tokens_as_token_ids, response_format, structured_outputs, "
+    "guided_json, guided_regex, guided_choice, guided_grammar, include_reasoning";
 static const char completion_fields[] = "prompt, echo";
 static const char chat_fields[] =
     "messages, top_logprobs, tools, tool_choice, parallel_tool_calls, documents, reasoning_effort, "
@@ -24,11 +27,7 @@ static const char inert_fields[] =
     "prompt_cache_retention, prediction, priority, guided_decoding_backend, custom_id";
 
 /* Clients send many of these with the value that turns them off. */
-static const struct {
-    const char *name;
-    const char *off; /* as JSON; NULL if only null is */
-    const char *advice;
-} unsupported[] = {
+static const unsupported_field unsupported[] = {
     {"suffix", "\"\"", "write the model's fill-in-the-middle tokens in the prompt"},
     {"echo", "false", "it works with `prompt`"},
     {"bad_words", "[]", "use logit_bias or a grammar"},
@@ -47,6 +46,7 @@ static const struct {
     {"moderation", NULL, NULL},
     {"prompt_embeds", NULL, NULL},
     {"guided_whitespace_pattern", NULL, NULL},
+    {0},
 };
 
 static bool equals_json(const json_t *value, const char *text)
@@ -59,26 +59,29 @@ static bool equals_json(const json_t *value, const char *text)
     return equal;
 }
 
-static status check_field(const char *name, const json_t *value, bool chat, diag *err)
+static bool generation_reads(const char *name, bool chat)
 {
-    span word = span_of(name);
-    if (word_listed(chat ? chat_fields : completion_fields, word) ||
-        word_listed(shared_fields, word) || word_listed(inert_fields, word))
+    return word_listed(chat ? chat_fields : completion_fields, span_of(name)) ||
+           word_listed(shared_fields, span_of(name)) || setting_named(name);
+}
+
+/* For a field that the dialect does not read itself. */
+static status check_other_field(const api_dialect *dialect, const unsupported_field *known,
+                                const char *name, const json_t *value, diag *err)
+{
+    if (word_listed(common_fields, span_of(name)) || word_listed(inert_fields, span_of(name)))
         return OK;
-    for (size_t i = 0; i < COUNT_OF(unsupported); i++) {
-        const char *advice = unsupported[i].advice;
-        if (strcmp(name, unsupported[i].name) != 0)
+    for (; known->name; known++) {
+        if (strcmp(name, known->name) != 0)
             continue;
-        if (unsupported[i].off && equals_json(value, unsupported[i].off))
+        if (known->off && equals_json(value, known->off))
             return OK;
-        return diag_field(err, name, "%s is not supported%s%s", name, advice ? "; " : "",
-                          advice ? advice : "");
+        return diag_field(err, name, "%s is not supported%s%s", name, known->advice ? "; " : "",
+                          known->advice ? known->advice : "");
     }
-    if (word_listed(chat ? completion_fields : chat_fields, word))
-        return diag_field(err, name, "%s does not belong in a %s request", name,
-                          chat ? "chat" : "completions");
-    if (setting_named(name))
-        return OK;
+    if (generation_reads(name, true) || generation_reads(name, false))
+        return diag_field(err, name, "%s does not belong in a%s %s request", name,
+                          char_in(dialect->name[0], "aeiou") ? "n" : "", dialect->name);
     return diag_field(err, name, "the field \"%.64s\" is unknown, and might change the output",
                       name);
 }
@@ -88,15 +91,27 @@ status openai_read(const api_dialect *dialect, const json_t *body, json_t **requ
     const char *name;
     json_t *value;
     json_object_foreach ((json_t *)body, name, value)
-        if (!json_is_null(value))
-            TRY(check_field(name, value, dialect->converses, err));
+        if (!json_is_null(value) && !generation_reads(name, dialect->converses))
+            TRY(check_other_field(dialect, unsupported, name, value, err));
+    *request = json_incref((json_t *)body);
+    return OK;
+}
+
+status openai_read_only(const api_dialect *dialect, const char *own, const unsupported_field *known,
+                        const json_t *body, json_t **request, diag *err)
+{
+    const char *name;
+    json_t *value;
+    json_object_foreach ((json_t *)body, name, value)
+        if (!json_is_null(value) && !word_listed(own, span_of(name)))
+            TRY(check_other_field(dialect, known, name, value, err));
     *request = json_incref((json_t *)body);
     return OK;
 }
 
 /* ---- Writing ---- */
 
-void openai_open(buf *out, const response_state *s, const char *object)
+void openai_head(buf *out, const response_state *s, const char *object)
 {
     buf_add_char(out, '{');
     if (s->head.custom_id)
@@ -107,6 +122,11 @@ void openai_open(buf *out, const response_state *s, const char *object)
     jw_text(out, "model", s->head.model);
     if (s->head.system_fingerprint)
         jw_text(out, "system_fingerprint", s->head.system_fingerprint);
+}
+
+void openai_open(buf *out, const response_state *s, const char *object)
+{
+    openai_head(out, s, object);
     jw_array(out, "choices");
 }
 
@@ -187,6 +207,24 @@ void openai_close(buf *out, const response_state *s, size_t reasoning_tokens)
         jw_int(out, "reasoning_tokens", (int64_t)reasoning_tokens);
         jw_object_end(out);
     }
+    jw_object_end(out);
+    if (s->audit.n)
+        jw_raw(out, "audit", s->audit);
+    jw_object_end(out);
+}
+
+void openai_close_pooled(buf *out, const response_state *s)
+{
+    const job *j = &s->request->job;
+    if (s->request->delivery.return_token_ids) {
+        jw_array(out, "prompt_token_ids");
+        vec_foreach (const token_list, prompt, &j->prompts)
+            jw_ints(out, NULL, prompt->at, prompt->n);
+        jw_array_end(out);
+    }
+    jw_object(out, "usage");
+    jw_int(out, "prompt_tokens", (int64_t)job_prompt_tokens(j));
+    jw_int(out, "total_tokens", (int64_t)job_prompt_tokens(j));
     jw_object_end(out);
     if (s->audit.n)
         jw_raw(out, "audit", s->audit);

@@ -1,4 +1,4 @@
-/* What OpenAI's completions and chat have in common, with the members that vLLM adds. */
+/* What OpenAI's endpoints have in common, with the members that vLLM adds. */
 #pragma once
 
 #include "request/delta.h"
@@ -8,7 +8,19 @@
  * is unknown, or known and unsupported, is refused by name. */
 status openai_read(const api_dialect *dialect, const json_t *body, json_t **request, diag *err);
 
-/* Opens a response or a chunk, and its `choices`. */
+typedef struct {
+    const char *name;
+    const char *off;    /* as JSON; NULL if only null is */
+    const char *advice; /* or NULL */
+} unsupported_field;
+
+/* The same for a dialect that has no settings, but only the references and its `own` fields.
+ * `known` ends in zeros. */
+status openai_read_only(const api_dialect *dialect, const char *own, const unsupported_field *known,
+                        const json_t *body, json_t **request, diag *err);
+
+/* Opens a response or a chunk; and the second opens its `choices` too. */
+void openai_head(buf *out, const response_state *s, const char *object);
 void openai_open(buf *out, const response_state *s, const char *object);
 
 /* Appends each whole choice by `write`, and closes the list. Returns their reasoning tokens. */
@@ -24,6 +36,9 @@ void openai_prompt_members(buf *out, const response_state *s, size_t prompt_inde
 
 /* Closes with the usage and `audit`. Only a chat shows `reasoning_tokens`. */
 void openai_close(buf *out, const response_state *s, size_t reasoning_tokens);
+
+/* The same where the model pools, with the prompts' ids if they were asked for. */
+void openai_close_pooled(buf *out, const response_state *s);
 
 /* Closes a chunk that has a choice. `audit` goes here only if no chunk of usage will follow. */
 void openai_close_chunk(buf *out, const api_request *r, span audit);

@@ -77,7 +77,7 @@ static status read_prompt(const args *a, buf *body, diag *err)
     if (args_has(a, "max-memory"))
         return diag_set(err, ERR_BAD_INPUT,
                         "--max-memory cannot generate; it is for scoring, with --input and "
-                        "requests whose max_tokens is 0 or 1");
+                        "requests whose max_tokens is 0 or 1, or that embed or rerank");
     return turn_body(a, body, err);
 }
 
@@ -125,12 +125,13 @@ const command run_command = {
     .usage = "-m MODEL [FLAGS] PROMPT\n-m MODEL [FLAGS] --input FILE",
     .details =
         "A prompt is one chat turn; - reads it from standard input. The answer streams to stdout,\n"
-        "and its receipt's id goes to stderr.\n\n"
-        "Each line of --input is an OpenAI request body, with `messages` or `prompt`, or a Batch\n"
-        "line. Each gives one line of output, in order: a response, or an error. A bad line costs\n"
-        "only itself, and makes the status 2. Scoring, with a max_tokens of 0 or 1, works even "
-        "with a\n"
-        "model that does not fit in memory.",
+        "and its receipt's id goes to stderr. A model that makes embeddings prints the text's "
+        "vector.\n\n"
+        "Each line of --input is a request body, with `messages`, `prompt`, `input` or `query`, or "
+        "a\n"
+        "Batch line. Each gives one line of output, in order: a response, or an error. A bad line\n"
+        "costs only itself, and makes the status 2. Embedding, reranking, and scoring with a\n"
+        "max_tokens of 0 or 1, work even with a model that does not fit in memory.",
     .examples = "verbatim run -m HuggingFaceTB/SmolLM2-135M-Instruct \"Why is the sky blue?\"\n"
                 "verbatim run -m ./model --temperature 0.8 --seed 7 --json \"Name a colour.\"\n"
                 "verbatim run -m ./model --input requests.jsonl > responses.jsonl",

@@ -8,10 +8,11 @@
 /* The flags that make one chat turn. */
 extern const flag turn_flags[];
 
-/* Appends the request that the operand and those flags ask for. */
+/* Appends the chat request that the operand and those flags ask for. */
 status turn_body(const args *a, buf *out, diag *err);
 
-/* Prints the answer as it comes, or the whole response if the body asks for no stream. */
+/* Prints the answer as it comes, or the whole response if the body asks for no stream. A model that
+ * makes embeddings gets the turn's text, and its answer is the vector. */
 status run_turn(service *p, span body, const char *route, diag *err);
 
 /* Prints a line for each request. */

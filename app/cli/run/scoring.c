@@ -3,11 +3,13 @@
 
 #include "app/cli/run/run.h"
 #include "base/json_read.h"
+#include "request/dialect/dialect.h"
 
 /* -1 if it names no limit. */
-static int64_t new_tokens_of(const json_t *body)
+static int64_t new_tokens_of(const json_line *line)
 {
-    int64_t limit = -1;
+    const json_t *body = line->parsed;
+    int64_t limit = dialect_pools(line->dialect ? line->dialect : dialect_of_body(body)) ? 0 : -1;
     json_whole(json_member(body, "max_tokens"), &limit);
     json_whole(json_member(body, "max_completion_tokens"), &limit);
     return limit;
@@ -26,7 +28,7 @@ sweep_rule sweep_rule_for(const char *path, bool has_policies)
     for (json_line line; !generates && json_lines_next(input, &line);) {
         if (line.error.code != OK)
             continue;
-        int64_t limit = new_tokens_of(line.parsed);
+        int64_t limit = new_tokens_of(&line);
         generates = limit < 0 || limit > 1;
         scores |= !generates || (limit < 0 && has_policies); /* a policy may set one */
     }

@@ -1,4 +1,4 @@
-/* `run PROMPT`: one chat turn. */
+/* `run PROMPT`: one chat turn, or one text to embed. */
 #include <float.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -9,6 +9,7 @@
 #include "base/file.h"
 #include "base/json_write.h"
 #include "base/utf8.h"
+#include "request/body.h"
 
 const flag turn_flags[] = {
     {.name = "system", .value = "TEXT", .help = "a system message"},
@@ -134,12 +135,31 @@ status turn_body(const args *a, buf *out, diag *err)
     return OK;
 }
 
+/* Makes an embeddings request of a turn's. Settings stay in it, to be refused by name. */
+static status turn_to_embed(span turn, buf *out, bool *streams, diag *err)
+{
+    json_t *body;
+    TRY(body_parse(turn, &body, err));
+    const json_t *messages = json_member(body, "messages");
+    bool has_system = json_array_size(messages) > 1;
+    *streams = json_is_true(json_member(body, "stream"));
+    json_object_set(body, "input", json_member(json_array_get(messages, 0), "content"));
+    json_object_del(body, "messages");
+    json_object_del(body, "stream");
+    jw_value(out, NULL, body);
+    json_decref(body);
+    return has_system ? diag_set(err, ERR_BAD_INPUT,
+                                 "--system is for a chat, and this model makes embeddings")
+                      : OK;
+}
+
 /* ---- The answer ---- */
 
 /* What the service's threads leave for the main one, which alone may wait on the terminal. */
 typedef struct {
     pthread_mutex_t lock;
     buf content, reasoning;
+    bool only_vector; /* is printed, of the response */
     bool done, signed_for;
     diag error;
 } mailbox;
@@ -154,6 +174,14 @@ static void on_events(void *user, event_list *events)
     wakeup_send();
 }
 
+static void write_vector(buf *out, const choice *c)
+{
+    jw_array(out, NULL);
+    vec_foreach (const float, value, &c->values)
+        jw_f32(out, NULL, *value);
+    jw_array_end(out);
+}
+
 static void on_done(void *user, const service_result *result)
 {
     mailbox *box = user;
@@ -161,6 +189,8 @@ static void on_done(void *user, const service_result *result)
     pthread_mutex_lock(&box->lock);
     if (result->error)
         box->error = *result->error;
+    else if (box->only_vector)
+        write_vector(&box->content, &result->outcome->choices.at[0]);
     else
         buf_add_span(&box->content, result->body);
     box->signed_for = result->outcome != NULL;
@@ -232,9 +262,20 @@ static status conclude(const service_summary *summary, const mailbox *box, diag 
 
 status run_turn(service *p, span body, const char *route, diag *err)
 {
-    service_request *r;
+    head_type head = service_model(p)->model->arch.head.type;
+    if (head == HEAD_SCORE)
+        return diag_set(err, ERR_BAD_INPUT,
+                        "this model reranks documents; give it requests such as "
+                        "{\"query\": \"...\", \"documents\": [\"...\"]} with --input");
+    service_request *r = NULL;
     mailbox box = {.lock = PTHREAD_MUTEX_INITIALIZER};
-    status s = service_prepare(p, &(service_input){.body = body, .arrival.route = route}, &r, err);
+    buf embedding = {0};
+    status s = head == HEAD_VECTOR ? turn_to_embed(body, &embedding, &box.only_vector, err) : OK;
+    service_input input = {.body = embedding.n ? buf_span(&embedding) : body,
+                           .arrival.route = route};
+    if (s == OK)
+        s = service_prepare(p, &input, &r, err);
+    buf_free(&embedding);
     if (s == OK) {
         service_submit(r, &(service_listener){on_events, on_done, &box});
         follow(r, &box);

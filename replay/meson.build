@@ -7,6 +7,7 @@ sources += files(
   'golden/file.c',
   'golden/judge.c',
   'golden/local.c',
+  'golden/pooled.c',
   'golden/promote.c',
   'golden/roster.c',
   'golden/suite.c',

@@ -9,10 +9,10 @@
 /* Set the first five, and zero the rest. It must not move between its start and its end. */
 typedef struct {
     const job *job;
-    const outcome *recorded;
-    bool generate_on;     /* past a difference, or the record's end; else a choice stops there */
-    bool open_ended;      /* as for a submission */
-    size_t callers_bytes; /* likewise */
+    const outcome *recorded; /* may be NULL with `generate_on` */
+    bool generate_on;        /* past a difference, or the record's end; else a choice stops there */
+    bool open_ended;         /* as for a submission */
+    size_t callers_bytes;    /* likewise */
 
     outcome computed; /* the caller's, once it has ended */
 

@@ -5,7 +5,9 @@
 #include "base/json_write.h"
 #include "engine/job/job_encoding.h"
 #include "engine/job/trace_encoding.h"
+#include "replay/golden/pooled.h"
 #include "replay/golden/suite.h"
+#include "request/dialect/embeddings.h"
 #include "request/policy/field.h"
 
 enum { PIN_DIGITS = 16, MOST_STEPS = (1 << 4 * ANSWER_ROW_DIGITS) - 1 };
@@ -143,7 +145,7 @@ void answer_pin_job(json_t *answer, const job *j, int32_t context)
 
     /* "The rest of the context" depends on a server's --max-model-len, and a pin must not. */
     job pinned = *j;
-    if (longest + (size_t)j->stop.max_tokens == (size_t)context)
+    if (!arch_pools(&j->model) && longest + (size_t)j->stop.max_tokens == (size_t)context)
         pinned.stop.max_tokens = -1;
     buf encoded = {0};
     job_encode(&pinned, &encoded);
@@ -173,11 +175,13 @@ static status add_output(json_t *answer, span output, diag *err)
 {
     json_t *canonical, *each;
     TRY(json_parse(output, 0, &canonical, err));
-    json_t *shown = json_array();
-    size_t i;
-    json_array_foreach (json_member(canonical, "choices"), i, each)
-        json_array_append_new(shown, readable_choice(each));
-    json_object_set_new(answer, "output", shown);
+    if (!pooled_set_output(answer, canonical)) {
+        json_t *shown = json_array();
+        size_t i;
+        json_array_foreach (json_member(canonical, "choices"), i, each)
+            json_array_append_new(shown, readable_choice(each));
+        json_object_set_new(answer, "output", shown);
+    }
     json_decref(canonical);
     return OK;
 }
@@ -220,17 +224,42 @@ static json_t *bits_of(const job *j, const row_trace *rows, const row_trace *sco
 
 status answer_add_outcome(json_t *answer, const job *j, const outcome *o, span output, diag *err)
 {
+    TRY(add_output(answer, output, err));
+    if (arch_pools(&j->model)) {
+        vec_foreach (const choice, c, &o->choices)
+            if (j->model.head.type == HEAD_VECTOR && c->values.n)
+                pooled_add_direction(answer, c->values.at, c->values.n);
+        return OK;
+    }
     json_t *choices = json_array();
     for (size_t i = 0; i < o->choices.n; i++) {
         const row_trace *scored = o->prompts.n ? &o->prompts.at[i / (size_t)j->samples] : NULL;
         json_array_append_new(choices, bits_of(j, &o->choices.at[i].rows, scored));
     }
     json_object_set_new(answer, "choices", choices);
-    return add_output(answer, output, err);
+    return OK;
+}
+
+static status add_pooled_response(json_t *answer, const json_t *response, diag *err)
+{
+    pin_prompts(answer, json_member(response, "prompt_token_ids"));
+    const json_t *each;
+    size_t i;
+    json_array_foreach (json_member(response, "data"), i, each) {
+        float_list vector = {0};
+        status s = embedding_read(json_member(each, "embedding"), &vector, err);
+        pooled_add_direction(answer, vector.at, vector.n);
+        vec_free(&vector);
+        TRY(s);
+    }
+    return answer_check(answer, err);
 }
 
 status answer_add_response(json_t *answer, const json_t *response, span output, diag *err)
 {
+    TRY(add_output(answer, output, err));
+    if (answer_is_pooled(answer))
+        return add_pooled_response(answer, response, err);
     json_t *choices = json_array(), *prompts = json_array(), *each;
     size_t i;
     json_array_foreach (json_member(response, "choices"), i, each) {
@@ -244,7 +273,6 @@ status answer_add_response(json_t *answer, const json_t *response, span output, 
     pin_prompts(answer, prompts);
     json_decref(prompts);
     json_object_set_new(answer, "choices", choices);
-    TRY(add_output(answer, output, err));
     return answer_check(answer, err);
 }
 
@@ -280,6 +308,8 @@ status answer_check(const json_t *answer, diag *err)
     TRY(field_int(answer, "prompt_tokens", 0, INT32_MAX, &prompt_tokens, err));
     TRY(require(answer, "output", JSON_ARRAY, err));
     TRY(require(answer, "choices", JSON_ARRAY, err));
+    if (answer_is_pooled(answer))
+        return pooled_check(answer, err);
     const json_t *output = json_member(answer, "output"), *choices = json_member(answer, "choices");
     for (size_t i = 0; i < MAX(MAX(json_array_size(output), json_array_size(choices)), 1); i++)
         if (check_choice(json_array_get(output, i), json_array_get(choices, i), err) != OK)
@@ -373,6 +403,8 @@ difference answer_difference(const json_t *recorded, const json_t *computed)
 {
     if (!recorded)
         return (difference){0};
+    if (answer_is_pooled(recorded) || answer_is_pooled(computed))
+        return pooled_difference(recorded, computed);
     size_t n = MAX(json_array_size(json_member(recorded, "choices")),
                    json_array_size(json_member(computed, "choices")));
     outcome want = outcome_of(recorded, n), got = outcome_of(computed, n);

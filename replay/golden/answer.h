@@ -7,7 +7,8 @@
  *   pins      policy, policy_digest, arithmetic, model, request, prompt, prompt_tokens; and
  *             perhaps model_name, weights, job
  *
- * A server's response gives no rows, surprisals, logprobs, weights or job. */
+ * A server's response gives no rows, surprisals, logprobs, weights or job. Where the model pools,
+ * `output` and `choices` are as pooled.h has them. */
 #pragma once
 
 #include "base/json_read.h"

@@ -3,6 +3,7 @@
 #include "base/json_write.h"
 #include "replay/golden/answer.h"
 #include "replay/golden/compare.h"
+#include "replay/golden/pooled.h"
 
 const char *const golden_level_names[LEVELS] = {"bits", "tokens", "text", "json"};
 
@@ -112,8 +113,16 @@ static json_t *differing_fields(const golden_item *item)
     return field_diff(json_member(item->recorded, "output"), json_member(item->answer, "output"));
 }
 
+static bool is_pooled(const golden_item *item)
+{
+    return answer_is_pooled(item->recorded) || answer_is_pooled(item->answer);
+}
+
 bool golden_item_holds(const golden_item *item, golden_level level)
 {
+    if (is_pooled(item))
+        return item->first_diff.kind == DIFFER_NOWHERE ||
+               (level > LEVEL_BITS && pooled_is_near(item->recorded, item->answer));
     if (level == LEVEL_JSON) {
         json_t *fields = differing_fields(item);
         bool same = json_array_size(fields) == 0;
@@ -158,10 +167,14 @@ static void show_difference(json_t *row, const golden_item *item)
         difference_write(&written, NULL, &item->first_diff);
         json_object_set_new(row, "first_diff", json_loads(written.at, JSON_ALLOW_NUL, NULL));
         buf_free(&written);
-        difference_describe_change(&message, &item->first_diff);
+        if (is_pooled(item))
+            pooled_describe_change(&message, item->recorded, item->answer);
+        else
+            difference_describe_change(&message, &item->first_diff);
     } else {
-        buf_add_text(&message, has_same_text(item) ? "its answer is the same"
-                                                   : "the same tokens give other text");
+        buf_add_text(&message, is_pooled(item) || has_same_text(item)
+                                   ? "its answer is the same"
+                                   : "the same tokens give other text");
     }
     if (item->is_cut_short)
         buf_add_text(&message, "; block by block, the answer is not generated further");
@@ -174,9 +187,11 @@ static void show_difference(json_t *row, const golden_item *item)
 
 static const char *judge_answer(json_t *row, const golden_item *item, golden_level level)
 {
+    bool pooled = is_pooled(item);
     json_object_set_new(row, "same_tokens",
-                        json_boolean(!difference_is_in_tokens(&item->first_diff)));
-    if (item->first_diff.kind != DIFFER_NOWHERE &&
+                        json_boolean(pooled ? golden_item_holds(item, LEVEL_TOKENS)
+                                            : !difference_is_in_tokens(&item->first_diff)));
+    if (!pooled && item->first_diff.kind != DIFFER_NOWHERE &&
         answers_share(item->recorded, item->answer, "prompt"))
         json_object_set_new(row, "logprob_shift",
                             shift_to_json(answer_shift(item->recorded, item->answer)));
@@ -187,7 +202,7 @@ static const char *judge_answer(json_t *row, const golden_item *item, golden_lev
     show_difference(row, item);
     if (item->is_cut_short && !item->is_new && level >= LEVEL_TEXT)
         return "unchecked"; /* other tokens might still have given the same */
-    if (level == LEVEL_JSON && !item->is_cut_short)
+    if (level == LEVEL_JSON && !pooled && !item->is_cut_short)
         json_object_set_new(row, "fields", differing_fields(item));
     if (!item->is_new) {
         blame(row, item);

@@ -1,6 +1,7 @@
 #include "replay/golden/local.h"
 
 #include "replay/golden/answer.h"
+#include "replay/golden/pooled.h"
 #include "replay/runner.h"
 #include "request/footprint.h"
 #include "request/output.h"
@@ -98,16 +99,25 @@ static void task_free(task *t)
     free(t);
 }
 
-static void prepare(const run *r, task *t)
+static void propose_tokens(const run *r, task *t)
 {
-    golden_item *item = t->item;
-    t->proposed = answer_proposal(item->recorded, t->request.job.model.vocab);
+    t->proposed = answer_proposal(t->item->recorded, t->request.job.model.vocab);
     t->measured = t->request.job;
     t->measured.logprobs = MAX(t->measured.logprobs, 0);
     t->again = (rerun){&t->measured, &t->proposed, .generate_on = true,
                        .open_ended = t->request.delivery.open_ended};
     if (engine_sweeps(r->engine))
         bound_for_sweep(t);
+}
+
+static void prepare(const run *r, task *t)
+{
+    golden_item *item = t->item;
+    if (arch_pools(&t->request.job.model))
+        t->again = (rerun){&t->request.job, NULL, .generate_on = true,
+                           .callers_bytes = TASK_BYTES + running_footprint(&t->request, 0)};
+    else
+        propose_tokens(r, t);
     item->error = (diag){0};
     item->skipped = r->changed_only && is_unchanged(r, item);
     /* The front end has checked all but this machine's room, which says nothing of the answer. */
@@ -243,7 +253,8 @@ void golden_configure_local(const golden_check *c, engine_config *config)
     vec_foreach (const golden_item, item, &c->roster.items) {
         const json_t *prompt = json_member(item->recorded, "prompt_tokens");
         size_t output = answer_tokens(item->recorded) - (size_t)json_integer_value(prompt);
-        config->callers_memory += ANSWER_BYTES + ANSWER_TOKEN_BYTES * output;
+        config->callers_memory +=
+            ANSWER_BYTES + ANSWER_TOKEN_BYTES * output + pooled_bytes(item->recorded);
     }
 }
 

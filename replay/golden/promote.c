@@ -32,8 +32,9 @@ static json_t *self_contained_body(const contents *c)
 {
     json_t *body = body_without_references(c->request);
     json_object_del(body, "custom_id");
-    json_object_set_new(body, "seed",
-                        json_sprintf("%llu", (unsigned long long)c->job.sampling.seed));
+    if (!dialect_pools(c->context.dialect))
+        json_object_set_new(body, "seed",
+                            json_sprintf("%llu", (unsigned long long)c->job.sampling.seed));
     if (c->context.route)
         json_object_set_new(body, "route", json_string(c->context.route));
     if (tally_of(&c->trace.outcome).finishes[FINISH_LENGTH] &&

@@ -84,8 +84,10 @@ static void add_request(run *r, golden_item *item)
     json_object_set_new(body, "model", json_string(client_model_name(r->server->client)));
     json_object_set_new(body, "user", user_for(r, item));
     json_object_set_new(body, "return_token_ids", json_true());
-    fix_seed(r, item, body);
-    ask_for_margins(body, item->asked->dialect);
+    if (!dialect_pools(item->asked->dialect)) {
+        fix_seed(r, item, body);
+        ask_for_margins(body, item->asked->dialect);
+    }
     buf text = {0};
     jw_value(&text, NULL, body);
     json_decref(body);
@@ -176,7 +178,7 @@ static void explain(golden_item *item, const json_t *response)
 {
     difference *d = &item->first_diff;
     size_t index = d->index, position = d->position;
-    if (json_is_true(json_member(item->asked->body, "echo")))
+    if (d->kind == DIFFER_IN_VALUES || json_is_true(json_member(item->asked->body, "echo")))
         return;
     const json_t *logprobs =
         json_member(json_array_get(json_member(response, "choices"), index), "logprobs");

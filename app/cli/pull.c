@@ -3,9 +3,7 @@
 
 #include "app/cli/command.h"
 #include "app/cli/progress.h"
-#include "app/eval/similarity.h"
 #include "base/json_write.h"
-#include "engine/model/config.h"
 #include "engine/model/model.h"
 #include "service/hub/cache.h"
 
@@ -39,12 +37,8 @@ static status print_json(const char *folder, diag *err)
 /* Opens it as the commands that use it will. */
 static status check_model(const char *folder, diag *err)
 {
-    similarity *measure = NULL;
     model *m = NULL;
-    status s = config_names_encoder(folder)
-                   ? similarity_open(folder, &(backend_options){0}, &measure, err)
-                   : model_open(folder, &m, err);
-    similarity_close(measure);
+    status s = model_open(folder, &m, err);
     model_close(m);
     return s;
 }

@@ -8,7 +8,8 @@ _Static_assert((int)ARCH_MAX_HEAD_DIM <= (int)MAX_HEAD_DIM, "the kernels have ro
 enum { ROTATION_BATCH = 256 }; /* positions whose angles are worked out at a time */
 
 typedef struct {
-    float *norm, *q_norm, *k_norm;
+    norm_weights norm;
+    float *q_norm, *k_norm;
     matrix qkv, gate, out;
 } attention_weights;
 
@@ -54,7 +55,7 @@ static void declare(const block_spec *b, int32_t hidden, void *weights, tensor_l
     const attention_spec *a = &b->attention;
     attention_weights *w = weights;
     int32_t q = a->heads * a->head_dim;
-    declare_norm(list, &w->norm, "attention.norm", hidden, b->norm.plus_one);
+    declare_row_norm(list, &w->norm, "attention.norm", hidden, b->norm);
     declare_inputs(a, hidden, w, list);
     if (a->qk_norm) {
         declare_norm(list, &w->q_norm, "attention.q_norm", a->head_dim, b->norm.plus_one);
@@ -85,7 +86,7 @@ static void run(const block_spec *b, const void *weights, const void *scratch, c
     kernel_table *t = p->table;
     row_range all = {0, p->rows.n_rows};
 
-    pass_norm(p, b->norm, w->norm, all);
+    pass_norm(p, b, w->norm, all);
     t->matmul(t, &(matmul_args){&w->qkv, all.n, p->normed, s->qkv, .accumulate = false});
     if (a->gated && p->wanted.n)
         t->matmul(t, &(matmul_args){&w->gate, all.n, p->normed, s->gate, .accumulate = false});
@@ -108,6 +109,7 @@ static void run(const block_spec *b, const void *weights, const void *scratch, c
                                       .window = a->window,
                                       .scale = a->scale,
                                       .gate = s->gate,
+                                      .both_ways = a->both_ways,
                                       .out = s->mixed});
     pass_add(p, b->gain, &w->out, s->mixed, all);
 }

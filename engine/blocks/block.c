@@ -5,14 +5,16 @@ static float *row_at(const pass *p, int32_t row)
     return p->x + (size_t)row * (size_t)p->hidden;
 }
 
-void pass_norm(const pass *p, norm_spec spec, const float *weight, row_range rows)
+void pass_norm(const pass *p, const block_spec *b, norm_weights w, row_range rows)
 {
     p->table->norm(p->table, &(norm_args){.n_rows = rows.n,
                                           .width = p->hidden,
                                           .in = row_at(p, rows.first),
-                                          .weight = weight,
-                                          .eps = spec.eps,
-                                          .out = p->normed});
+                                          .weight = w.weight,
+                                          .eps = b->norm.eps,
+                                          .out = p->normed,
+                                          .bias = w.bias,
+                                          .plain = b->keeps_norm ? row_at(p, rows.first) : NULL});
 }
 
 pass_target pass_target_of(const pass *p, float gain, row_range rows)

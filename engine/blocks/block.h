@@ -54,8 +54,8 @@ typedef struct {
 
 extern const block_kind attention_block, mlp_block, delta_net_block, experts_block;
 
-/* normed = norm(x), for these rows. */
-void pass_norm(const pass *p, norm_spec spec, const float *weight, row_range rows);
+/* normed = norm(x), for these rows; and so is x, if the block keeps its norm. */
+void pass_norm(const pass *p, const block_spec *b, norm_weights w, row_range rows);
 
 /* A block's last kernel writes these rows to `out`, or adds them to it. Then pass_finish has
  * x += gain * those. */

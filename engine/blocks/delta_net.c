@@ -2,7 +2,8 @@
 #include "engine/blocks/block.h"
 
 typedef struct {
-    float *norm, *taps, *log_decay, *step_bias, *out_norm;
+    norm_weights norm;
+    float *taps, *log_decay, *step_bias, *out_norm;
     matrix in, rates, out; /* quantised models leave `rates` plain, so it stands apart */
 } delta_weights;
 
@@ -22,7 +23,7 @@ static void declare(const block_spec *b, int32_t hidden, void *weights, tensor_l
 {
     delta_shape s = shape_of(b);
     delta_weights *w = weights;
-    declare_norm(list, &w->norm, "delta_net.norm", hidden, b->norm.plus_one);
+    declare_row_norm(list, &w->norm, "delta_net.norm", hidden, b->norm);
     declare_matrix(
         list, &w->in, hidden, false, false,
         PROJECTIONS({"delta_net.qkv", delta_channels(s)}, {"delta_net.z", delta_values(s)}));
@@ -56,7 +57,7 @@ static void run(const block_spec *b, const void *weights, const void *scratch, c
     kernel_table *t = p->table;
     row_range all = {0, p->rows.n_rows};
 
-    pass_norm(p, b->norm, w->norm, all);
+    pass_norm(p, b, w->norm, all);
     t->matmul(t, &(matmul_args){&w->in, all.n, p->normed, s->in, .accumulate = false});
     t->matmul(t, &(matmul_args){&w->rates, all.n, p->normed, s->rates, .accumulate = false});
     t->delta_net(t, &(delta_args){.shape = shape_of(b),

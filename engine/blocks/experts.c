@@ -6,7 +6,7 @@ _Static_assert((int)ARCH_MAX_EXPERTS <= (int)MAX_EXPERTS &&
                "the kernels have room for any routes");
 
 typedef struct {
-    float *norm;
+    norm_weights norm;
     matrix router, shared_gate_up, shared_down;
     matrix experts[2]; /* gate_up, and down */
 } experts_weights;
@@ -27,7 +27,7 @@ static void declare(const block_spec *b, int32_t hidden, void *weights, tensor_l
 {
     const experts_spec *e = &b->experts;
     experts_weights *w = weights;
-    declare_norm(list, &w->norm, "experts.norm", hidden, b->norm.plus_one);
+    declare_row_norm(list, &w->norm, "experts.norm", hidden, b->norm);
     declare_matrix(list, &w->router, hidden, false, false,
                    PROJECTIONS({"experts.router", e->count}));
     if (e->shared_width) {
@@ -67,7 +67,7 @@ static void run(const block_spec *b, const void *weights, const void *scratch, c
     int32_t n = p->wanted.n;
     if (!n)
         return;
-    pass_norm(p, b->norm, w->norm, p->wanted);
+    pass_norm(p, b, w->norm, p->wanted);
     t->matmul(t, &(matmul_args){&w->router, n, p->normed, s->logits, .accumulate = false});
     t->route(t, &(route_args){shape, n, s->logits, b->experts.renormalise, s->routes});
     if (shape.shared) {

@@ -2,16 +2,31 @@
 
 _Static_assert((int)ARCH_MAX_VOCAB <= (int)MAX_LOGITS, "the kernels have room for any row");
 
+static void declare_table(tensor_list *list, matrix *out, int32_t hidden, projection rows)
+{
+    if (!rows.outputs)
+        return;
+    declare_matrix(list, out, hidden, false, false, &rows, 1);
+    list->tensors.at[list->tensors.n - 1].never_multiplied = true;
+}
+
 void head_declare(const arch *a, head_weights *w, tensor_list *list)
 {
-    declare_norm(list, &w->norm, "head.norm", a->hidden, a->head.norm.plus_one);
-    declare_matrix(list, &w->logits, a->hidden, false, false,
-                   PROJECTIONS({a->head.tied ? "embedding" : "head", a->vocab}));
-    if (a->head.tied)
-        return;
-    declare_matrix(list, &w->embedding, a->hidden, false, false,
-                   PROJECTIONS({"embedding", a->vocab}));
-    list->tensors.at[list->tensors.n - 1].never_multiplied = true;
+    const head_spec *h = &a->head;
+    declare_row_norm(list, &w->norm, "head.norm", a->hidden, h->norm);
+    if (h->pooler)
+        declare_matrix(list, &w->pooler, a->hidden, false, h->bias,
+                       PROJECTIONS({"head.pooler", a->hidden}));
+    if (h->type == HEAD_SCORE)
+        declare_matrix(list, &w->out, a->hidden, false, h->bias, PROJECTIONS({"head.score", 1}));
+    if (h->type == HEAD_LOGITS)
+        declare_matrix(list, &w->out, a->hidden, false, false,
+                       PROJECTIONS({h->tied ? "embedding" : "head", a->vocab}));
+    if (!h->tied)
+        declare_table(list, &w->embedding, a->hidden, (projection){"embedding", a->vocab});
+    declare_table(list, &w->parts, a->hidden, (projection){"embedding.parts", a->added.parts});
+    declare_table(list, &w->positions, a->hidden,
+                  (projection){"embedding.positions", a->added.positions});
 }
 
 static void multiply(kernel_table *t, float *values, int32_t n_rows, int32_t width, float gain)
@@ -20,13 +35,17 @@ static void multiply(kernel_table *t, float *values, int32_t n_rows, int32_t wid
         t->scale(t, &(scale_args){n_rows, width, values, values, gain, .accumulate = false});
 }
 
-void embedding_run(const arch *a, const head_weights *w, const pass *p, const int32_t *tokens,
-                   const draw_result *previous)
+void embedding_run(const arch *a, const head_weights *w, const pass *p, const embedded_rows *rows)
 {
     kernel_table *t = p->table;
-    const matrix *embedding = a->head.tied ? &w->logits : &w->embedding;
-    t->embed(t, &(embed_args){embedding, p->rows.n_rows, tokens, previous, .out = p->x});
-    multiply(t, p->x, p->rows.n_rows, a->hidden, a->embedding_gain);
+    int32_t n = p->rows.n_rows;
+    const matrix *embedding = a->head.tied ? &w->out : &w->embedding;
+    t->embed(t, &(embed_args){embedding, n, rows->tokens, rows->previous, .out = p->x});
+    multiply(t, p->x, n, a->hidden, a->embedding_gain);
+    if (a->added.parts)
+        t->embed(t, &(embed_args){&w->parts, n, rows->parts, .out = p->x, .accumulate = true});
+    if (a->added.positions)
+        t->embed(t, &(embed_args){&w->positions, n, rows->places, .out = p->x, .accumulate = true});
 }
 
 void head_run(const arch *a, const head_weights *w, const pass *p, const int32_t *picks,
@@ -35,12 +54,38 @@ void head_run(const arch *a, const head_weights *w, const pass *p, const int32_t
     kernel_table *t = p->table;
     int32_t n = slab->n_rows;
     float *logits = (float *)slab->logits;
-    t->norm(t,
-            &(norm_args){n, a->hidden, p->x, picks, w->norm, a->head.norm.eps, .out = p->normed});
-    t->matmul(t, &(matmul_args){&w->logits, n, p->normed, logits, .accumulate = false});
+    t->norm(t, &(norm_args){n, a->hidden, p->x, picks, w->norm.weight, a->head.norm.eps,
+                            .out = p->normed});
+    t->matmul(t, &(matmul_args){&w->out, n, p->normed, logits, .accumulate = false});
     multiply(t, logits, n, a->vocab, a->head.gain);
     t->hash_rows(t, slab);
     t->sample(t, slab);
     if (logprobs)
         t->logprobs(t, slab);
+}
+
+/* out = W f(vectors) */
+static void project(const pass *p, const pooled_rows *rows, activation f, const matrix *w,
+                    float *out)
+{
+    kernel_table *t = p->table;
+    t->activate(t, &(activate_args){rows->n_prompts, p->hidden, f, rows->vectors, p->normed});
+    t->matmul(t, &(matmul_args){w, rows->n_prompts, p->normed, out, .accumulate = false});
+}
+
+void head_pool(const arch *a, const head_weights *w, const pass *p, const pooled_rows *rows)
+{
+    kernel_table *t = p->table;
+    const head_spec *h = &a->head;
+    bool mean = h->pooling == POOL_MEAN;
+    t->norm(t,
+            &(norm_args){rows->n_picks, a->hidden, p->x, rows->picks, w->norm.weight, h->norm.eps,
+                         .bias = w->norm.bias, .plain = mean ? rows->picked : rows->vectors});
+    if (mean)
+        t->pool(
+            t, &(pool_args){rows->n_prompts, a->hidden, rows->ranges, rows->picked, rows->vectors});
+    if (h->pooler)
+        project(p, rows, ACTIVATION_NONE, &w->pooler, rows->vectors);
+    if (h->type == HEAD_SCORE)
+        project(p, rows, h->pooler ? ACTIVATION_TANH : ACTIVATION_NONE, &w->out, rows->scores);
 }

@@ -1,19 +1,40 @@
-/* The ends of the list of blocks: the embedding, and the head that turns rows into draws. */
+/* The ends of the list of blocks: the embedding, and the head that turns rows into draws, or pools
+ * them. */
 #pragma once
 
 #include "engine/blocks/block.h"
 
 typedef struct {
-    float *norm;
-    matrix logits, embedding; /* the second only if the head is not tied */
+    norm_weights norm;
+    matrix pooler, out;      /* `out` gives the logits or the score */
+    matrix embedding;        /* only if the head is not tied */
+    matrix parts, positions; /* the added tables */
 } head_weights;
 
+/* The head's tensors come first, and then those that only the embedding uses. */
 void head_declare(const arch *a, head_weights *w, tensor_list *list);
 
-/* x = gain * the tokens' rows of the embedding. `previous` is as in embed_args. */
-void embedding_run(const arch *a, const head_weights *w, const pass *p, const int32_t *tokens,
-                   const draw_result *previous);
+/* For each row of a step, its row of each table. */
+typedef struct {
+    const int32_t *tokens, *parts, *places;
+    const draw_result *previous; /* as in embed_args */
+} embedded_rows;
+
+/* x = gain * the tokens' rows of the embedding, and then the added tables' rows. */
+void embedding_run(const arch *a, const head_weights *w, const pass *p, const embedded_rows *rows);
 
 /* Makes the draws of `slab`, one from each of the rows `picks`. It writes the slab's logits. */
 void head_run(const arch *a, const head_weights *w, const pass *p, const int32_t *picks,
               const logit_args *slab, bool logprobs);
+
+/* The prompts that end in one step. */
+typedef struct {
+    int32_t n_picks, n_prompts;
+    const int32_t *picks;    /* the rows that are pooled */
+    const row_range *ranges; /* each prompt's, among the picks: just one, unless it is a mean */
+    float *picked;           /* [n_picks][hidden], for a mean to work in */
+    float *vectors;          /* [n_prompts][hidden] */
+    float *scores;           /* [n_prompts], where the head gives those */
+} pooled_rows;
+
+void head_pool(const arch *a, const head_weights *w, const pass *p, const pooled_rows *rows);

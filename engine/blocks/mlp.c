@@ -1,22 +1,26 @@
-/* x += down(silu(gate(norm(x))) * up(norm(x))) */
+/* x += down(silu(gate(norm(x))) * up(norm(x))), or down(gelu(up(norm(x)))) */
 #include "engine/blocks/block.h"
 
 typedef struct {
-    float *norm;
-    matrix gate_up, down;
+    norm_weights norm;
+    matrix up, down; /* the first has the gate too, if there is one */
 } mlp_weights;
 
 typedef struct {
-    void *gated; /* an operand */
+    float *wide;     /* [rows][width], before GELU */
+    void *activated; /* an operand */
 } mlp_scratch;
 
 static void declare(const block_spec *b, int32_t hidden, void *weights, tensor_list *list)
 {
     mlp_weights *w = weights;
     int32_t width = b->mlp.width;
-    declare_norm(list, &w->norm, "mlp.norm", hidden, b->norm.plus_one);
-    declare_matrix(list, &w->gate_up, hidden, true, b->mlp.bias,
-                   PROJECTIONS({"mlp.gate", width}, {"mlp.up", width}));
+    declare_row_norm(list, &w->norm, "mlp.norm", hidden, b->norm);
+    if (b->mlp.activation == MLP_GELU)
+        declare_matrix(list, &w->up, hidden, false, b->mlp.bias, PROJECTIONS({"mlp.up", width}));
+    else
+        declare_matrix(list, &w->up, hidden, true, b->mlp.bias,
+                       PROJECTIONS({"mlp.gate", width}, {"mlp.up", width}));
     declare_matrix(list, &w->down, width, false, b->mlp.bias, PROJECTIONS({"mlp.down", hidden}));
 }
 
@@ -25,7 +29,9 @@ static void lay_out(const block_spec *b, int32_t hidden, const kernel_table *t, 
 {
     (void)hidden;
     mlp_scratch *s = scratch;
-    s->gated = region_take(memory, t->operand_bytes(t->limits.max_rows, b->mlp.width), 1);
+    size_t rows = b->mlp.activation == MLP_GELU ? (size_t)t->limits.max_rows : 0;
+    s->wide = region_take(memory, rows, (size_t)b->mlp.width * sizeof(float));
+    s->activated = region_take(memory, t->operand_bytes(t->limits.max_rows, b->mlp.width), 1);
 }
 
 static void run(const block_spec *b, const void *weights, const void *scratch, const pass *p)
@@ -35,10 +41,13 @@ static void run(const block_spec *b, const void *weights, const void *scratch, c
     kernel_table *t = p->table;
     if (!p->wanted.n)
         return;
-    pass_norm(p, b->norm, w->norm, p->wanted);
-    t->matmul(t,
-              &(matmul_args){&w->gate_up, p->wanted.n, p->normed, s->gated, .accumulate = false});
-    pass_add(p, b->gain, &w->down, s->gated, p->wanted);
+    pass_norm(p, b, w->norm, p->wanted);
+    void *out = w->up.gated ? s->activated : s->wide;
+    t->matmul(t, &(matmul_args){&w->up, p->wanted.n, p->normed, out, .accumulate = false});
+    if (!w->up.gated)
+        t->activate(
+            t, &(activate_args){p->wanted.n, b->mlp.width, ACTIVATION_GELU, s->wide, s->activated});
+    pass_add(p, b->gain, &w->down, s->activated, p->wanted);
 }
 
 const block_kind mlp_block = {sizeof(mlp_weights), sizeof(mlp_scratch), declare, lay_out,

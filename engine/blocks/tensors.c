@@ -6,6 +6,15 @@ void declare_norm(tensor_list *list, float **out, const char *name, int32_t widt
                                       .plus_one = plus_one});
 }
 
+void declare_row_norm(tensor_list *list, norm_weights *out, const char *name, int32_t hidden,
+                      norm_spec spec)
+{
+    declare_norm(list, &out->weight, name, hidden, spec.plus_one);
+    if (spec.centred)
+        vec_push(&list->tensors,
+                 (tensor){list->block, name, TENSOR_BIAS, 1, hidden, .array = &out->bias});
+}
+
 void declare_values(tensor_list *list, float **out, const char *name, int32_t rows, int32_t columns,
                     float centre, float spread)
 {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/mem.h"
+#include "engine/job/arch.h"
 #include "kernels_invariant/table.h"
 
 typedef enum { TENSOR_MATRIX, TENSOR_NORM, TENSOR_BIAS, TENSOR_VALUES } tensor_kind;
@@ -39,6 +40,10 @@ typedef struct {
     size_t settled_bytes; /* once described: the memory that the source holds after `settle` */
 } tensor_list;
 
+typedef struct {
+    float *weight, *bias; /* the second only if it is centred */
+} norm_weights;
+
 /* The outputs of a matrix that one tensor gives. */
 typedef struct {
     const char *name;
@@ -48,6 +53,8 @@ typedef struct {
 /* Each notes an `out` that must stay where it is, and that loading completes. The projections are
  * stacked; or, in a gated matrix, are its two parts. */
 void declare_norm(tensor_list *list, float **out, const char *name, int32_t width, bool plus_one);
+void declare_row_norm(tensor_list *list, norm_weights *out, const char *name, int32_t hidden,
+                      norm_spec spec);
 void declare_values(tensor_list *list, float **out, const char *name, int32_t rows, int32_t columns,
                     float centre, float spread);
 void declare_matrix(tensor_list *list, matrix *out, int32_t inputs, bool gated, bool biased,

@@ -7,16 +7,27 @@ weight_part part_of_all(const model_weights *w)
     return (weight_part){.ranges = {{0, w->list.tensors.n}}};
 }
 
+static size_t end_of_head(const model_weights *w)
+{
+    size_t end = w->list.tensors.n;
+    while (w->list.tensors.at[end - 1].never_multiplied)
+        end--;
+    return end;
+}
+
 /* It is declared last, whether or not it is the head's too. */
 weight_part part_of_embedding(const model_weights *w)
 {
-    return (weight_part){.ranges = {{w->list.tensors.n - 1, 1}}};
+    size_t first = MIN(end_of_head(w), w->list.tensors.n - 1);
+    return (weight_part){.ranges = {{first, w->list.tensors.n - first}}};
 }
 
 weight_part part_of_head(const model_weights *w)
 {
-    size_t end = w->list.tensors.n - w->list.tensors.at[w->list.tensors.n - 1].never_multiplied;
-    return (weight_part){.ranges = {{end - 2, 2}}};
+    size_t end = end_of_head(w), first = end;
+    while (w->list.tensors.at[first - 1].block == NO_BLOCK)
+        first--;
+    return (weight_part){.ranges = {{first, end - first}}};
 }
 
 static bool is_of_experts(const tensor *t)

@@ -3,6 +3,7 @@ sources += files(
   'drafts.c',
   'emit.c',
   'guide.c',
+  'pooled.c',
   'stops.c',
 )
 subdir('vocab')

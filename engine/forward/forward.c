@@ -20,6 +20,7 @@ struct forward {
     pass pass;                     /* likewise */
     void *scratch[ARCH_MAX_KINDS]; /* each kind's own struct */
     float *logits;                 /* [logit_rows][vocab] */
+    pooled_rows pooled;            /* or else, only its arrays */
 
     state_store states[STATE_UNITS];
     size_t last_with_state; /* of the blocks */
@@ -34,6 +35,11 @@ static size_t mask_words(const forward *f)
     return (size_t)CEIL_DIV(f->arch.vocab, 32);
 }
 
+static size_t value_bytes(const forward *f)
+{
+    return (f->arch.head.type == HEAD_VECTOR ? (size_t)f->arch.hidden : 1) * sizeof(float);
+}
+
 static void lay_out_step(const forward *f, region *b, step *s)
 {
     size_t rows = (size_t)f->limits.rows, spans = (size_t)f->limits.spans;
@@ -45,11 +51,33 @@ static void lay_out_step(const forward *f, region *b, step *s)
     s->spans = region_take(b, spans, sizeof *s->spans);
     s->runs = region_take(b, spans, sizeof *s->runs);
     s->picks = region_take(b, rows, sizeof *s->picks);
+    s->pages = region_take(b, pages, sizeof *s->pages);
+    if (arch_pools(&f->arch)) {
+        s->parts = region_take(b, rows, sizeof *s->parts);
+        s->places = region_take(b, rows, sizeof *s->places);
+        s->pooled = region_take(b, (size_t)f->limits.sequences, sizeof *s->pooled);
+        s->values = region_take(b, (size_t)f->limits.sequences, value_bytes(f));
+        return;
+    }
     s->draws = region_take(b, rows, sizeof *s->draws);
     s->results = region_take(b, rows, sizeof *s->results);
-    s->pages = region_take(b, pages, sizeof *s->pages);
     s->masks = region_take(b, (size_t)f->limits.masks * mask_words(f), sizeof *s->masks);
     s->adjustments = region_take(b, (size_t)f->limits.adjustments, sizeof *s->adjustments);
+}
+
+/* Once the step's arrays are. */
+static void lay_out_pooling(forward *f, region *b)
+{
+    const head_spec *h = &f->arch.head;
+    size_t row_bytes = (size_t)f->arch.hidden * sizeof(float);
+    f->pooled = (pooled_rows){
+        .picks = f->inputs.picks, .ranges = f->inputs.pooled, .vectors = f->inputs.values};
+    if (h->pooling == POOL_MEAN)
+        f->pooled.picked = region_take(b, (size_t)f->limits.rows, row_bytes);
+    if (h->type == HEAD_SCORE) {
+        f->pooled.vectors = region_take(b, (size_t)f->limits.sequences, row_bytes);
+        f->pooled.scores = f->inputs.values;
+    }
 }
 
 static void lay_out(forward *f)
@@ -66,27 +94,41 @@ static void lay_out(forward *f)
         has_gain |= a->kinds.at[i].gain != 1;
     }
     f->pass.update = region_take(b, has_gain ? stream_values : 0, sizeof(float));
-    f->logits = region_take(b, (size_t)t->logit_rows * a->vocab, sizeof(float));
     lay_out_step(f, b, &f->inputs);
+    if (arch_pools(a))
+        lay_out_pooling(f, b);
+    else
+        f->logits = region_take(b, (size_t)t->logit_rows * a->vocab, sizeof(float));
     for (int i = 0; i < DEVICE_MARKS; i++)
         lay_out_step(f, &f->staging, &f->steps[i]);
 }
 
-size_t forward_limit(forward *f, const step_limits *limits)
+static void take_limits(forward *f, const step_limits *limits)
 {
     f->limits = *limits;
-    f->table->limits.max_rows = limits->rows;
-    f->table->limits.max_spans = limits->spans;
-    f->table->limits.max_positions = limits->positions;
+    f->limits.rows += arch_takes_whole_prompts(&f->arch) ? limits->positions : 0;
+}
+
+static size_t measure(forward *f)
+{
+    f->table->limits.max_rows = f->limits.rows;
+    f->table->limits.max_spans = f->limits.spans;
+    f->table->limits.max_positions = f->limits.positions;
     f->working = f->staging = (region){0};
     lay_out(f);
     return f->working.used + f->staging.used;
 }
 
+size_t forward_limit(forward *f, const step_limits *limits)
+{
+    take_limits(f, limits);
+    return measure(f);
+}
+
 static status reserve_working_memory(forward *f, diag *err)
 {
     device *d = f->device;
-    forward_limit(f, &f->limits);
+    measure(f);
     void **working = region_seal(&f->working), **staging = region_seal(&f->staging);
     TRY(d->ops->alloc(d, f->working.size, "a step's activations (lower --prefill-chunk)", working,
                       err));
@@ -135,12 +177,12 @@ status forward_open(const arch *a, const backend *b, const weight_source *weight
 {
     forward *f = *out = mem_new(1, sizeof *f);
     f->arch = *a;
-    f->limits = *limits;
+    take_limits(f, limits);
     f->device = b->device;
     f->weights = weights_declare(a);
     for (size_t i = 0; i < a->kinds.n; i++)
         f->scratch[i] = mem_new(1, block_kind_of(&a->kinds.at[i])->scratch_size);
-    kernel_limits sizes = kernel_limits_for(a, limits);
+    kernel_limits sizes = kernel_limits_for(a, &f->limits);
     TRY(weights_describe(f->weights, weights, b->profile, err));
     format_survey has = formats_survey(&f->weights->list);
     sizes.coded_weights = has.coded_weights;
@@ -152,7 +194,8 @@ status forward_open(const arch *a, const backend *b, const weight_source *weight
 
 status forward_load(forward *f, const weight_source *weights, diag *err)
 {
-    TRY(lay_out_states(f, false, err));
+    /* No later step needs a whole prompt's keys, so each block may overwrite the last one's. */
+    TRY(lay_out_states(f, arch_takes_whole_prompts(&f->arch), err));
     TRY(part_reserve(f->weights, f->table, &f->all, err));
     TRY(part_fill(f->weights, f->table, weights, &f->all, err));
     return reserve_working_memory(f, err);
@@ -233,7 +276,7 @@ static bool recurs(const step *s)
     return s->n_decodes == s->n_rows && s->n_draws == s->n_rows;
 }
 
-/* After the last block that has state, a row matters only if a token is drawn from it. */
+/* After the last block that has state, a row matters only if the head picks it. */
 static row_range drawn_rows(const step *s)
 {
     int32_t first = s->n_rows, end = 0;
@@ -275,10 +318,24 @@ static void run_block(const forward *f, size_t i, pass *p)
     block_kind_of(b)->run(b, f->weights->blocks.at[i], f->scratch[f->arch.blocks.at[i]], p);
 }
 
+static void run_embedding(const forward *f, const pass *p)
+{
+    const step *in = &f->inputs;
+    embedding_run(&f->arch, &f->weights->head, p,
+                  &(embedded_rows){in->tokens, in->parts, in->places, in->results});
+}
+
 static void run_head(const launch *l, const pass *p)
 {
     const forward *f = l->f;
     const step *in = &f->inputs;
+    if (l->s->n_pooled) {
+        pooled_rows rows = f->pooled;
+        rows.n_picks = l->s->n_draws;
+        rows.n_prompts = l->s->n_pooled;
+        head_pool(&f->arch, &f->weights->head, p, &rows);
+        return;
+    }
     for (int32_t first = 0; first < l->s->n_draws; first += p->table->logit_rows) {
         logit_args slab = {.n_rows = MIN(l->s->n_draws - first, p->table->logit_rows),
                            .logits = f->logits,
@@ -295,7 +352,7 @@ static void run_model(void *context)
     const launch *l = context;
     const forward *f = l->f;
     pass p = pass_for(f, l->s);
-    embedding_run(&f->arch, &f->weights->head, &p, f->inputs.tokens, f->inputs.results);
+    run_embedding(f, &p);
     for (size_t i = 0; i < f->arch.blocks.n; i++) {
         if (i == f->last_with_state && !recurs(l->s))
             p.wanted = drawn_rows(l->s);
@@ -330,13 +387,16 @@ step *forward_next_step(forward *f)
 {
     step *s = &f->steps[f->n_started % DEVICE_MARKS];
     s->n_rows = s->n_spans = s->n_decodes = s->n_pages = 0;
-    s->n_draws = s->n_adjustments = s->n_masks = s->n_runs = 0;
+    s->n_draws = s->n_adjustments = s->n_masks = s->n_runs = s->n_pooled = 0;
     return s;
 }
 
 static void upload_step(const forward *f, const step *s)
 {
     device *d = f->device;
+    const added_tables *added = &f->arch.added;
+    for (int32_t i = 0; added->positions && i < s->n_rows; i++)
+        s->places[i] = added->first_position + s->positions[i];
 #define UPLOAD(array, count)                                                                       \
     if ((count) > 0)                                                                               \
     d->ops->upload(d, f->inputs.array, s->array, (size_t)(count) * sizeof *s->array)
@@ -348,7 +408,10 @@ static void upload_step(const forward *f, const step *s)
     UPLOAD(runs, s->n_runs);
     UPLOAD(pages, s->n_pages);
     UPLOAD(picks, s->n_draws);
-    UPLOAD(draws, s->n_draws);
+    UPLOAD(parts, added->parts ? s->n_rows : 0);
+    UPLOAD(places, added->positions ? s->n_rows : 0);
+    UPLOAD(pooled, s->n_pooled);
+    UPLOAD(draws, s->n_pooled ? 0 : s->n_draws);
     UPLOAD(adjustments, s->n_adjustments);
     UPLOAD(masks, (size_t)s->n_masks * mask_words(f));
 #undef UPLOAD
@@ -358,7 +421,7 @@ void forward_start(forward *f, step *s)
 {
     device *d = f->device;
     launch p = {f, s, false};
-    for (int32_t i = 0; i < s->n_draws; i++)
+    for (int32_t i = 0; !s->n_pooled && i < s->n_draws; i++)
         p.logprobs |= s->draws[i].top_count >= 0;
     if (!f->final_rows)
         memset(s->faults, 0, (size_t)s->n_rows * sizeof *s->faults);
@@ -375,7 +438,9 @@ void forward_start(forward *f, step *s)
         d->ops->run(d, recurs(s) ? shape : 0, run_model, &p);
 
     d->ops->download(d, s->faults, f->inputs.faults, (size_t)s->n_rows * sizeof *s->faults);
-    if (s->n_draws)
+    if (s->n_pooled)
+        d->ops->download(d, s->values, f->inputs.values, (size_t)s->n_pooled * value_bytes(f));
+    else if (s->n_draws)
         d->ops->download(d, s->results, f->inputs.results, (size_t)s->n_draws * sizeof *s->results);
     d->ops->mark(d, (int)(f->n_started++ % DEVICE_MARKS));
 }
@@ -414,7 +479,7 @@ static void run_part(void *context)
     part_launch *l = context;
     const forward *f = l->f;
     if (l->block == THE_EMBEDDING)
-        embedding_run(&f->arch, &f->weights->head, &l->pass, f->inputs.tokens, NULL);
+        run_embedding(f, &l->pass);
     else
         run_block(f, (size_t)l->block, &l->pass);
 }

@@ -6,7 +6,8 @@
 #include "engine/forward/backend.h"
 #include "engine/job/arch.h"
 
-/* The most that one step can hold of each. A step has at most one draw a row. */
+/* The most that one step can hold of each. A step has at most one draw a row. Where the model takes
+ * whole prompts, the last of them may go past `rows`. */
 typedef struct {
     int32_t rows, sequences, positions, adjustments, masks;
     int32_t spans; /* one for each sequence, and more for those whose rows go singly */
@@ -24,8 +25,16 @@ typedef struct {
     adjustment *adjustments;
     uint32_t *masks;
 
+    /* Where the model pools, `n_draws` counts only picks, and each prompt that ends in the step has
+     * a range of them. */
+    int32_t n_pooled;
+    row_range *pooled;
+    int32_t *parts;  /* for each row */
+    int32_t *places; /* the forward pass's own */
+
     int32_t *faults;      /* for each row, after forward_wait */
     draw_result *results; /* for each draw, likewise */
+    float *values;        /* or else the head's vector or score, for each pooled prompt */
 } step;
 
 typedef struct forward forward;
@@ -75,7 +84,8 @@ status forward_by_parts(forward *f, diag *err);
 enum { THE_EMBEDDING = -1 };
 
 /* Takes the step's rows, which are `x` on the device, through that block or from the embedding, and
- * waits. Only a block with state needs the spans and the runs. */
+ * waits. Only a block with state needs the spans and the runs; the embedding needs the positions.
+ */
 status forward_run_part(forward *f, step *s, int32_t block, float *x, row_range wanted,
                         expert_feed feed, diag *err);
 

@@ -55,7 +55,8 @@ static status check_attention(const attention_spec *a, diag *err)
     if (a->scale != 0)
         TRY(check_real("attention_multiplier", a->scale, 1 / 1024.0, 1024, err));
     if (a->head_dim % 2)
-        return diag_set(err, ERR_BAD_MODEL, "head_dim is %d, but RoPE needs it even", a->head_dim);
+        return diag_set(err, ERR_BAD_MODEL, "head_dim is %d, but %s it even", a->head_dim,
+                        a->both_ways ? "the kernels need" : "RoPE needs");
     if (a->unturned < 0 || a->unturned >= a->head_dim || a->unturned % 2)
         return diag_set(err, ERR_BAD_MODEL,
                         "partial_rotary_factor must leave RoPE an even count of a head's %d "
@@ -98,7 +99,7 @@ static status check_experts(const experts_spec *e, diag *err)
 
 static status check_step(norm_spec norm, const char *gain_name, float gain, diag *err)
 {
-    TRY(check_real("rms_norm_eps", norm.eps, 0, 1, err));
+    TRY(check_real(norm.centred ? "layer_norm_eps" : "rms_norm_eps", norm.eps, 0, 1, err));
     return check_real(gain_name, gain, 1e-6, 1e6, err);
 }
 
@@ -112,6 +113,54 @@ static status check_block(const block_spec *b, diag *err)
     if (b->type == BLOCK_EXPERTS)
         return check_experts(&b->experts, err);
     return check_size("intermediate_size", b->mlp.width, ARCH_MAX_WIDTH, err);
+}
+
+static status refuse_if(bool found, const char *what, diag *err)
+{
+    return found ? diag_set(err, ERR_BAD_MODEL, "%s is not supported", what) : OK;
+}
+
+static status check_norm(const arch *a, norm_spec norm, diag *err)
+{
+    TRY(refuse_if(norm.centred && !arch_is_encoder(a), "a centred norm outside an encoder", err));
+    return refuse_if(norm.centred && norm.plus_one, "a centred norm with plus_one", err);
+}
+
+/* Of what a block may have only in some kinds of model. */
+static status check_place(const arch *a, const block_spec *b, diag *err)
+{
+    const attention_spec *at = b->type == BLOCK_ATTENTION ? &b->attention : NULL;
+    TRY(check_norm(a, b->norm, err));
+    TRY(refuse_if(b->type == BLOCK_DELTA_NET && arch_pools(a), "pooling after DeltaNet", err));
+    TRY(refuse_if(at && at->both_ways != arch_is_encoder(a),
+                  "attention both ways in only some blocks", err));
+    if (!arch_is_encoder(a))
+        return refuse_if(b->keeps_norm || (b->type == BLOCK_MLP && b->mlp.activation == MLP_GELU),
+                         "keeps_norm or GELU outside an encoder", err);
+    TRY(refuse_if(b->type == BLOCK_EXPERTS, "an encoder with experts", err));
+    return refuse_if(at && (at->window || at->gated || at->qk_norm),
+                     "attention both ways with a window, a gate or qk_norm", err);
+}
+
+static status check_added(const arch *a, diag *err)
+{
+    const added_tables *t = &a->added;
+    TRY(check_real("type_vocab_size", t->parts, 0, ARCH_MAX_VOCAB, err));
+    TRY(check_real("the count of embedded positions", t->positions, 0, ARCH_MAX_POSITIONS, err));
+    TRY(check_real("the first position's row", t->first_position, 0,
+                   t->positions ? t->positions - a->max_positions : 0, err));
+    return refuse_if((t->parts || t->positions) && !arch_is_encoder(a),
+                     "a table of parts or positions outside an encoder", err);
+}
+
+static status check_head(const arch *a, diag *err)
+{
+    const head_spec *h = &a->head;
+    TRY(check_norm(a, h->norm, err));
+    TRY(refuse_if(arch_is_encoder(a) && !arch_pools(a), "an encoder that gives logits", err));
+    TRY(refuse_if(h->pooling == POOL_FIRST && !arch_is_encoder(a),
+                  "pooling a decoder's first token", err));
+    return check_step(h->norm, "1 / logits_scaling", arch_pools(a) ? 1 : h->gain, err);
 }
 
 status arch_check_layers(int32_t layers, diag *err)
@@ -133,7 +182,21 @@ status arch_check(const arch *a, diag *err)
         TRY(check_real("a block's kind", a->blocks.at[i], 0, (double)a->kinds.n - 1, err));
     if (!arch_first(a, BLOCK_ATTENTION))
         return diag_set(err, ERR_BAD_MODEL, "there is no block of attention");
-    return check_step(a->head.norm, "1 / logits_scaling", arch_pools(a) ? 1 : a->head.gain, err);
+    for (size_t i = 0; i < a->kinds.n; i++)
+        TRY(check_place(a, &a->kinds.at[i], err));
+    TRY(check_added(a, err));
+    return check_head(a, err);
+}
+
+bool arch_is_encoder(const arch *a)
+{
+    const block_spec *first = arch_first(a, BLOCK_ATTENTION);
+    return first && first->attention.both_ways;
+}
+
+bool arch_takes_whole_prompts(const arch *a)
+{
+    return arch_pools(a) && (a->head.pooling == POOL_MEAN || arch_is_encoder(a));
 }
 
 /* Padding may differ between equal values, but seldom does. */

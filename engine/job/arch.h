@@ -143,6 +143,12 @@ static inline bool arch_pools(const arch *a)
     return a->head.type != HEAD_LOGITS;
 }
 
+/* Whether its attention goes both ways, which is so in all its blocks or in none. */
+bool arch_is_encoder(const arch *a);
+
+/* Whether a prompt's rows must all be in one step, so that none can come from a cache. */
+bool arch_takes_whole_prompts(const arch *a);
+
 /* Appends a block. ERR_BAD_MODEL if there is no room. */
 status arch_add(arch *a, const block_spec *b, diag *err);
 

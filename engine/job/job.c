@@ -88,6 +88,19 @@ size_t job_prompt_tokens(const job *j)
     return tokens;
 }
 
+int32_t job_values(const job *j)
+{
+    if (j->model.head.type != HEAD_VECTOR)
+        return j->model.head.type == HEAD_SCORE;
+    return j->pooling.dimensions ? j->pooling.dimensions : j->model.hidden;
+}
+
+int32_t job_second_part(const job *j, size_t prompt)
+{
+    const token_list *starts = &j->pooling.second_parts;
+    return starts->n ? starts->at[prompt] : (int32_t)j->prompts.at[prompt].n;
+}
+
 static status check_range(const char *field, double value, double least, double most, diag *err)
 {
     if (value >= least && value <= most)
@@ -164,6 +177,12 @@ static status check_prompts(const job *j, int32_t context, diag *err)
         const token_list *prompt = &j->prompts.at[i];
         if (prompt->n == 0)
             return diag_field(err, "prompt", "the prompt has no tokens");
+        if (arch_pools(&j->model) && prompt->n > (size_t)context) {
+            diag_field(err, "input",
+                       "input %zu is too long: its %zu tokens pass the context length of %d", i,
+                       prompt->n, context);
+            return diag_because(err, REASON_CONTEXT_EXCEEDED);
+        }
         if (prompt->n + (size_t)j->stop.max_tokens > (size_t)context) {
             diag_field(err, prompt->n >= (size_t)context ? "prompt" : "max_tokens",
                        "the prompt is too long: its %zu tokens and max_tokens of %d pass "
@@ -222,6 +241,65 @@ static status check_respellings(const job *j, diag *err)
     return OK;
 }
 
+/* The first that is not as in job_defaults; or NULL. */
+static const char *generation_field(const job *j)
+{
+    const sampling *s = &j->sampling;
+    const stopping *stop = &j->stop;
+    const reasoning *r = &j->reasoning;
+    const struct {
+        const char *name;
+        bool is_set;
+    } fields[] = {
+        {"samples", j->samples != 1},
+        {"sampling", s->temperature != 0 || s->top_p != 1 || s->min_p != 0 || s->top_k ||
+                         s->repetition_penalty != 1 || s->frequency_penalty != 0 ||
+                         s->presence_penalty != 0 || s->bias.n || s->allowed.n || s->seed},
+        {"banned", s->banned.n},
+        {"stop", stop->max_tokens || stop->tokens.n || stop->strings.n || stop->keep_string},
+        {"reasoning", r->start_token != -1 || r->end_token != -1 || r->open || r->budget != -1},
+        {"text_budget", j->text_budget.end.n},
+        {"respellings", j->respellings.n},
+        {"grammar", j->grammar.n},
+        {"keep_special", j->keep_special},
+        {"logprobs", j->logprobs != -1},
+        {"prompt_logprobs", j->prompt_logprobs != -1},
+    };
+    for (size_t i = 0; i < COUNT_OF(fields); i++)
+        if (fields[i].is_set)
+            return fields[i].name;
+    return NULL;
+}
+
+static status check_pooling(const job *j, diag *err)
+{
+    const pooling *p = &j->pooling;
+    const arch *a = &j->model;
+    if (!arch_pools(a))
+        return p->second_parts.n || p->skipped || p->dimensions || p->normalise
+                   ? diag_field(err, "pooling", "there is pooling, but the model generates")
+                   : OK;
+    const char *field = generation_field(j);
+    if (field)
+        return diag_field(err, field, "%s is for generating, but the model pools", field);
+    TRY(check_range("dimensions", p->dimensions, 0, a->head.type == HEAD_VECTOR ? a->hidden : 0,
+                    err));
+    TRY(check_range("pooling.skipped", p->skipped, 0, a->head.pooling == POOL_MEAN ? INT32_MAX : 0,
+                    err));
+    if (p->second_parts.n && (a->added.parts < 2 || p->second_parts.n != j->prompts.n))
+        return diag_field(err, "pooling.second_parts",
+                          "second_parts needs a model of two parts, and an entry for each prompt");
+    for (size_t i = 0; i < j->prompts.n; i++) {
+        size_t n = j->prompts.at[i].n;
+        TRY(check_range("pooling.second_parts", job_second_part(j, i), 0, (double)n, err));
+        if ((size_t)p->skipped >= n)
+            return diag_field(err, "input",
+                              "input %zu has no token past the %d that the mean skips", i,
+                              p->skipped);
+    }
+    return OK;
+}
+
 status job_check(const job *j, int32_t context, diag *err)
 {
     int32_t last = j->model.vocab - 1;
@@ -236,5 +314,6 @@ status job_check(const job *j, int32_t context, diag *err)
     TRY(check_respellings(j, err));
     TRY(check_sampling(j, err));
     TRY(check_stopping(j, err));
-    return check_prompts(j, context, err);
+    TRY(check_prompts(j, context, err));
+    return check_pooling(j, err);
 }

@@ -117,6 +117,12 @@ void job_free(job *j); /* the contents */
 size_t job_choices(const job *j);
 size_t job_prompt_tokens(const job *j); /* of all its prompts */
 
+/* How many values each choice gets: 0 unless the model pools. */
+int32_t job_values(const job *j);
+
+/* Where that prompt's second part starts; its length if it has none. */
+int32_t job_second_part(const job *j, size_t prompt);
+
 /* ERR_BAD_INPUT, naming the request's field, unless every value is in its range and each prompt
  * with `max_tokens` fits in `context` positions. */
 status job_check(const job *j, int32_t context, diag *err);

@@ -87,6 +87,18 @@ static const codec_member respelling_members[] = {
 static const codec respelling_codec = STRUCT_CODEC(respelling_members);
 static const codec respellings_codec = LIST_CODEC(respelling, &respelling_codec);
 
+static const codec_member pooling_members[] = {
+    {"second_parts", offsetof(pooling, second_parts), &tokens_codec},
+    {"skipped", offsetof(pooling, skipped), &int32_codec},
+    {"dimensions", offsetof(pooling, dimensions), &int32_codec},
+    {"normalise", offsetof(pooling, normalise), &bool_codec},
+    {0},
+};
+static const codec pooling_codec = {.write = struct_write,
+                                    .read = struct_read,
+                                    .members = pooling_members,
+                                    .optional_size = sizeof(pooling)};
+
 static const codec_member job_members[] = {
     {"architecture", offsetof(job, model), &arch_codec},
     SHARED_MEMBERS,
@@ -94,6 +106,7 @@ static const codec_member job_members[] = {
     {"respellings", offsetof(job, respellings), &respellings_codec},
     {"grammar_prefix", offsetof(job, grammar_prefix), &bytes_codec},
     {"text_budget", offsetof(job, text_budget), &text_budget_codec},
+    {"pooling", offsetof(job, pooling), &pooling_codec},
     {0},
 };
 static const document_format job_format = {"job", JOB_VERSION, job_members, &version_1};

@@ -100,6 +100,18 @@ void trace_encode(const outcome *o, buf *out)
     vec_free(&borrowed.prompt_logprobs);
 }
 
+static status uneven(const row_trace *rows, size_t index, status code, diag *err)
+{
+    return diag_set(err, code, "the trace: choice %zu has %zu tokens and %zu row hashes", index,
+                    rows->tokens.n, rows->hashes.n);
+}
+
+/* Only a choice that was pooled has a hash with no token. */
+static size_t hashes_due(const choice *c, bool pooled)
+{
+    return pooled ? c->finish == FINISH_STOP : c->rows.tokens.n;
+}
+
 static status check_lengths(const trace *t, diag *err)
 {
     const outcome *o = &t->outcome;
@@ -107,11 +119,9 @@ static status check_lengths(const trace *t, diag *err)
         return diag_set(err, ERR_BAD_INPUT,
                         "the trace: each choice and scored prompt must have one logprobs digest");
     for (size_t i = 0; i < o->choices.n; i++) {
-        const row_trace *rows = &o->choices.at[i].rows;
-        if (rows->tokens.n != rows->hashes.n)
-            return diag_set(err, ERR_BAD_INPUT,
-                            "the trace: choice %zu has %zu tokens and %zu row hashes", i,
-                            rows->tokens.n, rows->hashes.n);
+        const choice *c = &o->choices.at[i];
+        if (c->rows.hashes.n != hashes_due(c, !c->rows.tokens.n && c->rows.hashes.n))
+            return uneven(&c->rows, i, ERR_BAD_INPUT, err);
     }
     return OK;
 }
@@ -158,7 +168,11 @@ status trace_check(const trace *t, const job *j, diag *err)
         return diag_set(err, ERR_CHECK_FAILED,
                         "the receipt has %zu scored prompts, and its job gives %zu", o->prompts.n,
                         scored);
-    for (size_t i = 0; i < o->choices.n; i++)
-        TRY(check_choice(&o->choices.at[i].rows.tokens, i, j, err));
+    for (size_t i = 0; i < o->choices.n; i++) {
+        const choice *c = &o->choices.at[i];
+        TRY(check_choice(&c->rows.tokens, i, j, err));
+        if (c->rows.hashes.n != hashes_due(c, arch_pools(&j->model)))
+            return uneven(&c->rows, i, ERR_CHECK_FAILED, err);
+    }
     return OK;
 }

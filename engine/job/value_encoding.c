@@ -173,12 +173,15 @@ status list_read(const codec *self, const json_t *json, void *value, diag *err)
     return OK;
 }
 
+/* By how it is written, since a struct has padding and an empty list may have room. */
 static bool is_left_out(const codec_member *m, const void *value)
 {
-    for (size_t i = 0; i < m->codec->optional_size; i++)
-        if (((const char *)value)[m->offset + i])
-            return false;
-    return m->codec->optional_size;
+    if (!m->codec->optional_size)
+        return false;
+    void *zeros = mem_new(1, m->codec->optional_size);
+    bool differs = codec_differs(m->codec, (const char *)value + m->offset, zeros);
+    free(zeros);
+    return !differs;
 }
 
 static void write_members(const codec_member *members, const void *value, buf *out)

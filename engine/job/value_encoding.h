@@ -31,7 +31,7 @@ struct codec {
     size_t item_size, capacity;
     const char *const *names; /* an enum's, by value; NULL for one that is never written */
     size_t n_names;
-    size_t optional_size; /* if not 0, a member is left out where these bytes are all zero */
+    size_t optional_size; /* if not 0, a member is left out where it equals so many zero bytes */
 };
 
 extern const codec bool_codec, int32_codec, f32_codec, f64_codec;

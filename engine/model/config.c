@@ -1,23 +1,41 @@
 #include "engine/model/config.h"
 
 #include "base/mem.h"
-#include "engine/model/folder.h"
 
 static const model_family *const families[] = {
-    &llama_family,   &mistral_family,   &mixtral_family, &qwen2_family,
-    &qwen3_family,   &qwen3_moe_family, &qwen3_5_family, &qwen3_5_moe_family,
-    &smollm3_family, &granite_family,   &phi3_family};
+    &llama_family,     &mistral_family, &mixtral_family,     &qwen2_family,      &qwen3_family,
+    &qwen3_moe_family, &qwen3_5_family, &qwen3_5_moe_family, &smollm3_family,    &granite_family,
+    &phi3_family,      &bert_family,    &roberta_family,     &xlm_roberta_family};
 
 static bool is_outer(const json_t *config, const model_family *f)
 {
     return f->outer_type && json_member_is(config, "model_type", f->outer_type);
 }
 
-/* The first Llama checkpoints spell it LLaMAForCausalLM. */
-static bool has_class(const model_family *f, const char *name)
+/* What a family's classes have before "Model" or "For". */
+static int stem_length(const model_family *f)
 {
-    return strcasecmp(name, f->class_name) == 0 ||
-           (f->outer_class && strcasecmp(name, f->outer_class) == 0);
+    return (int)(strstr(f->class_name, "For") - f->class_name);
+}
+
+/* The head of the family's class of that name; HEAD_TYPES if it has none. The first Llama
+ * checkpoints spell it LLaMAForCausalLM. */
+static head_type head_of_class(const model_family *f, const char *name)
+{
+    if (!name || strcasecmp(name, f->class_name) == 0 ||
+        (f->outer_class && strcasecmp(name, f->outer_class) == 0))
+        return f->encoder_root ? HEAD_VECTOR : HEAD_LOGITS;
+    if (f->outer_type || strncmp(name, f->class_name, (size_t)stem_length(f)) != 0)
+        return HEAD_TYPES;
+    const char *task = name + stem_length(f);
+    if (strcmp(task, "Model") == 0 || (f->encoder_root && strcmp(task, "ForPreTraining") == 0))
+        return HEAD_VECTOR;
+    return strcmp(task, "ForSequenceClassification") == 0 ? HEAD_SCORE : HEAD_TYPES;
+}
+
+static const char *class_of(const json_t *config)
+{
+    return json_string_value(json_array_get(json_member(config, "architectures"), 0));
 }
 
 const json_t *config_of_text(const json_t *config)
@@ -40,15 +58,18 @@ static status find_family(const json_t *config, const model_family **out, diag *
     const char *type = "";
     TRY(config_require(config, "model_type", err));
     TRY(config_text(config, "model_type", &type, err));
-    const char *name = json_string_value(json_array_get(json_member(config, "architectures"), 0));
+    const char *name = class_of(config);
     buf known = {0};
     *out = NULL;
     for (size_t i = 0; i < COUNT_OF(families); i++) {
         const model_family *f = families[i];
         if ((strcmp(type, f->model_type) == 0 || is_outer(config, f)) &&
-            (!name || has_class(f, name)))
+            head_of_class(f, name) != HEAD_TYPES)
             *out = f;
-        buf_printf(&known, "%s%s", known.n ? ", " : "", f->class_name);
+        if (f->encoder_root)
+            buf_printf(&known, ", %.*sModel", stem_length(f), f->class_name);
+        else
+            buf_printf(&known, "%s%s", known.n ? ", " : "", f->class_name);
         if (f->outer_class)
             buf_printf(&known, ", %s", f->outer_class);
     }
@@ -71,8 +92,40 @@ static status refuse_variants(const json_t *config, diag *err)
     if (json_member(config, "dual_chunk_attention_config"))
         return diag_set(err, ERR_BAD_MODEL, "dual_chunk_attention_config is not supported");
     if (json_is_false(json_member(config, "is_causal")))
-        return diag_set(err, ERR_BAD_MODEL, "is_causal is false, so this model cannot generate");
+        return diag_set(err, ERR_BAD_MODEL,
+                        "is_causal is false, so this model cannot generate, and a decoder that "
+                        "looks both ways is not supported");
     return OK;
+}
+
+static status check_labels(const json_t *config, diag *err)
+{
+    const json_t *names = json_member(config, "id2label");
+    int32_t labels = names ? (int32_t)json_object_size(names) : 2;
+    TRY(config_size(config, "num_labels", &labels, err));
+    if (labels == 1)
+        return OK;
+    return diag_set(err, ERR_BAD_MODEL,
+                    "a classifier of %d labels (id2label) is not supported, only one of a single "
+                    "score",
+                    labels);
+}
+
+static status read_head(const json_t *config, const model_family *f, head_spec *head, diag *err)
+{
+    head_type type = head_of_class(f, class_of(config));
+    if (type == HEAD_LOGITS) { /* each of transformers' two classes reads this in its own place */
+        bool tied = false;
+        TRY(config_switch(config, "tie_word_embeddings", &tied, err));
+        head->tied |= tied;
+        return OK;
+    }
+    *head = (head_spec){type, head->norm, .pooling = POOL_MEAN};
+    if (type == HEAD_VECTOR)
+        return OK;
+    head->pooling = f->encoder_root ? POOL_FIRST : POOL_LAST;
+    head->pooler = head->bias = f->encoder_root != NULL;
+    return check_labels(config, err);
 }
 
 status config_resolve(const json_t *config, const model_family **f, arch *out, diag *err)
@@ -82,29 +135,9 @@ status config_resolve(const json_t *config, const model_family **f, arch *out, d
     if (!json_is_object(text))
         return diag_set(err, ERR_BAD_MODEL, "text_config must be an object");
     TRY(config_quantisation(config, &(quantisation){0}, err));
-    TRY(refuse_variants(text, err));
+    if (!(*f)->encoder_root)
+        TRY(refuse_variants(text, err));
     TRY((*f)->read(text, out, err));
-    /* Each of transformers' two classes reads this in its own place. */
-    bool tied = false;
-    TRY(config_switch(config, "tie_word_embeddings", &tied, err));
-    out->head.tied |= tied;
+    TRY(read_head(config, *f, &out->head, err));
     return arch_check(out, err);
-}
-
-bool config_is_encoder(const json_t *config)
-{
-    return json_member_is(config, "model_type", "bert");
-}
-
-bool config_names_encoder(const char *folder)
-{
-    model_files files = {0};
-    json_t *config = NULL;
-    diag ignored; /* opening the model reports it */
-    bool found = folder_read_json(&(model_folder){folder, &files, false, NULL}, FILE_CONFIG,
-                                  JSON_DECODE_INT_AS_REAL, &config, &ignored) == OK &&
-                 config_is_encoder(config);
-    json_decref(config);
-    vec_free(&files);
-    return found;
 }

@@ -1,9 +1,10 @@
 /* The files that make up a model, and the digest that names it.
  *
  * They are config.json and tokenizer.json; generation_config.json, tokenizer_config.json and
- * chat_template.jinja where present; the extra files of folder.h where they change something; and
- * model.safetensors, or else its index and the weight files that the index names. A file that
- * differs from a list, or is missing, is ERR_UNAVAILABLE. */
+ * chat_template.jinja where present; the extra files of folder.h where they change something; its
+ * pooling files where the model pools; and model.safetensors, or else its index and the weight
+ * files that the index names. A file that differs from a list, or is missing, is ERR_UNAVAILABLE.
+ */
 #pragma once
 
 #include <jansson.h>

@@ -27,6 +27,14 @@ const char *const extra_files[N_EXTRA_FILES] = {
     [EXTRA_TOOL_TEMPLATE] = FOLDER_TEMPLATES "/tool_use.jinja",
 };
 
+const char *const pooling_files[N_POOLING_FILES] = {
+    [POOLING_MODULES] = "modules.json",
+    [POOLING_MODEL] = "config_sentence_transformers.json",
+    [POOLING_TRANSFORMER] = "sentence_bert_config.json",
+    [POOLING_MODE] = FOLDER_POOLING "/" FILE_CONFIG,
+    [POOLING_NORMALIZE] = FOLDER_NORMALIZE "/" FILE_CONFIG,
+};
+
 const char *last_name(const char *name)
 {
     const char *slash = strrchr(name, '/');
@@ -56,6 +64,9 @@ bool is_model_file_name(const char *name)
             return true;
     for (size_t i = 0; i < N_EXTRA_FILES; i++)
         if (strcmp(name, extra_files[i]) == 0)
+            return true;
+    for (size_t i = 0; i < N_POOLING_FILES; i++)
+        if (strcmp(name, pooling_files[i]) == 0)
             return true;
     return strcmp(name, FILE_INDEX) == 0 || (is_plain_name(span_of(name)) && is_weights_name(name));
 }

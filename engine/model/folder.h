@@ -16,6 +16,8 @@
 #define FILE_ADAPTER "adapter_config.json"
 #define FILE_MODELOPT "hf_quant_config.json"
 #define FOLDER_TEMPLATES "additional_chat_templates"
+#define FOLDER_POOLING "1_Pooling"
+#define FOLDER_NORMALIZE "2_Normalize"
 
 /* The files that count only where they change something. */
 typedef enum {
@@ -31,6 +33,17 @@ static inline bool is_template_file(extra_file which)
 {
     return which >= EXTRA_DEFAULT_TEMPLATE;
 }
+
+/* sentence-transformers' files, which count only in a model that pools, and only with the first. */
+typedef enum {
+    POOLING_MODULES,
+    POOLING_MODEL,
+    POOLING_TRANSFORMER,
+    POOLING_MODE,
+    POOLING_NORMALIZE,
+    N_POOLING_FILES,
+} pooling_file;
+extern const char *const pooling_files[N_POOLING_FILES];
 
 /* A file's name without its folder. */
 const char *last_name(const char *name);

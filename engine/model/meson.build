@@ -11,6 +11,7 @@ sources += files(
   'model.c',
   'module.c',
   'pieces.c',
+  'pooling_files.c',
   'quantisation.c',
   'ranges.c',
   'safetensors.c',

@@ -6,6 +6,8 @@
 #include "engine/blocks/weights.h"
 #include "engine/model/config.h"
 #include "engine/model/generation.h"
+#include "engine/model/pooling_files.h"
+#include "engine/model/stored_names.h"
 #include "engine/model/tokenizer_class.h"
 #include "engine/model/tokenizer_files.h"
 #include "engine/model/unsupported.h"
@@ -113,6 +115,34 @@ static status unlist_idle_extras(model *m, diag *err)
     return OK;
 }
 
+static status weights_are_bare(const model_folder *f, const model_family *family, bool *out,
+                               diag *err)
+{
+    model_files names = {0};
+    model_folder aside = {f->path, f->settled ? f->files : &names, f->settled, NULL};
+    shards set = {0};
+    status s = folder_add_weights(&aside, err);
+    *out = s == OK && (s = shards_open(&aside, &set, err)) == OK && stored_is_bare(&set, family);
+    shards_close(&set);
+    vec_free(&names);
+    return s;
+}
+
+/* Embedders such as Qwen3-Embedding name the class that generates, but hold only the model under
+ * it. A folder that holds all of that class generates, whatever else lies there. */
+static status read_pooling(model *m, model_folder *f, diag *err)
+{
+    bool bare = false;
+    if (!arch_pools(&m->arch) && folder_has(f, pooling_files[POOLING_MODULES]))
+        TRY(weights_are_bare(f, m->family, &bare, err));
+    if (bare)
+        m->arch.head = (head_spec){HEAD_VECTOR, m->arch.head.norm, .pooling = POOL_MEAN};
+    earlier_files earlier = {m->text->config, m->tokenizer_config,
+                             m->template_file ||
+                                 config_is_set(m->tokenizer_config, "chat_template")};
+    return arch_pools(&m->arch) ? pooling_files_read(f, &earlier, &m->arch, &m->usage, err) : OK;
+}
+
 /* Fills all that the files besides the weights decide, but the tokenizer, and lists each that
  * counts. */
 static status text_read(model *m, model_folder *f, diag *err)
@@ -127,6 +157,7 @@ static status text_read(model *m, model_folder *f, diag *err)
         TRY(read_template(f, FILE_TEMPLATE, &m->template_file, err));
     if (folder_has(f, FILE_TOKENIZER_CONFIG))
         TRY(read_settings(m, f, FILE_TOKENIZER_CONFIG, read_tokenizer_config, err));
+    TRY(read_pooling(m, f, err));
     for (extra_file which = 0; which < N_EXTRA_FILES; which++)
         if (tokenizer_files_reads(m->tokenizer_config, which) && folder_has(f, extra_files[which]))
             TRY(read_extra(m, f, which, err));
@@ -270,7 +301,7 @@ static status load(model *m, diag *err)
     quantisation schemes;
     TRY(config_quantisation(m->text->config, &schemes, err));
     schemes.as_recorded = m->listed;
-    TRY(weight_files_open(&f, m->family, &schemes, &m->stored, err));
+    TRY(weight_files_open(&f, m->family, arch_pools(&m->arch), &schemes, &m->stored, err));
     TRY(check_tensors(m, err));
     TRY(find_own_head(m, err));
     m->weights =
@@ -325,13 +356,13 @@ status model_open(const char *folder, model **out, diag *err)
     return s;
 }
 
-/* Which extra files count shows only when they are read with the rest. An encoder reads none. */
+/* Which extra and pooling files count shows only when they are read with the rest. */
 static status list_extras(model_folder *f, diag *err)
 {
-    bool any = false;
+    bool any = folder_has(f, pooling_files[POOLING_MODULES]);
     for (extra_file which = 0; which < N_EXTRA_FILES; which++)
         any |= folder_has(f, extra_files[which]);
-    if (!any || config_names_encoder(f->path))
+    if (!any)
         return OK;
     model *m = model_new(str_copy(f->path));
     status s = text_read(m, &(model_folder){m->folder, &m->files, false, NULL}, err);
@@ -365,12 +396,30 @@ status model_files_hash(const char *folder, model_files *out, diag *err)
     return s;
 }
 
+bool model_may_pool(const char *folder)
+{
+    model_files files = {0};
+    model_folder f = {folder, &files, false, NULL};
+    json_t *config;
+    const model_family *family;
+    arch a;
+    diag ignored; /* opening the model reports it */
+    bool pools = false;
+    if (folder_read_json(&f, FILE_CONFIG, JSON_DECODE_INT_AS_REAL, &config, &ignored) == OK &&
+        config_resolve(config, &family, &a, &ignored) == OK && !(pools = arch_pools(&a)))
+        weights_are_bare(&f, family, &pools, &ignored);
+    json_decref(config);
+    vec_free(&files);
+    return pools;
+}
+
 void model_close(model *m)
 {
     if (!m)
         return;
     model_release_text(m);
     json_decref(m->sampling_defaults);
+    pooling_usage_free(&m->usage);
     weight_files_close(m->stored);
     vec_free(&m->files);
     free(m->folder);

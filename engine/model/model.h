@@ -89,6 +89,10 @@ void model_release_text(model *m);
 /* Accepts NULL. */
 void model_close(model *m);
 
-/* Lists the files of the model in `folder`, and opens no weights. The second hashes them too. */
+/* Whether the folder's config and weights are those of a model that pools, for which
+ * sentence-transformers' files count. */
+bool model_may_pool(const char *folder);
+
+/* Lists the files of the model in `folder`, and reads no weights. The second hashes them too. */
 status model_files_list(const char *folder, model_files *out, diag *err);
 status model_files_hash(const char *folder, model_files *out, diag *err);

@@ -46,6 +46,7 @@ static const tensor_name usual_names[] = {
     {"experts.down", "mlp.experts.down_proj", STORED_FUSED},
     {"head.norm", "model.norm", STORED_MODULE},
     {"head", "lm_head", STORED_MODULE},
+    {"head.score", "score", STORED_MODULE},
     {0},
 };
 
@@ -56,13 +57,34 @@ static const tensor_name *look_up(const tensor_name *table, const char *name)
     return table && table->name ? table : NULL;
 }
 
-/* The config does not tell: tools save the text model alone under either. */
-static const char *root_of(const shards *set, const model_family *f)
+static bool has_prefix(const shards *set, const char *prefix)
 {
-    size_t i = f->outer_type ? shards_place(set, INNER_ROOT) : set->by_name.n;
-    bool inner = i < set->by_name.n &&
-                 span_starts_with(span_of(set->by_name.at[i]->stored->name), span_of(INNER_ROOT));
-    return inner ? INNER_ROOT : PLAIN_ROOT;
+    size_t i = shards_place(set, prefix);
+    return i < set->by_name.n &&
+           span_starts_with(span_of(set->by_name.at[i]->stored->name), span_of(prefix));
+}
+
+static const char *usual_root(const model_family *f)
+{
+    return f->encoder_root ? f->encoder_root : PLAIN_ROOT;
+}
+
+static const char *layers_of(const model_family *f)
+{
+    return f->encoder_root ? "encoder.layer." : "layers.";
+}
+
+bool stored_is_bare(const shards *set, const model_family *f)
+{
+    return !has_prefix(set, usual_root(f)) && has_prefix(set, layers_of(f));
+}
+
+/* The config does not tell: tools save a model under any of them. */
+stored_naming stored_naming_of(const shards *set, const model_family *f, bool pools)
+{
+    if (f->outer_type && has_prefix(set, INNER_ROOT))
+        return (stored_naming){f, INNER_ROOT};
+    return (stored_naming){f, pools && stored_is_bare(set, f) ? "" : usual_root(f)};
 }
 
 static const char *ending_of(const tensor *t, stored_form form)
@@ -72,36 +94,49 @@ static const char *ending_of(const tensor *t, stored_form form)
                                                         : "weight";
 }
 
-/* A layer is two blocks. */
-static stored_place place_by(const shards *set, const char *root, const tensor_name *way,
-                             const tensor *t)
+/* The first BERT checkpoints call a norm's weight gamma, and its bias beta. */
+static void try_old_endings(const shards *set, const tensor *t, stored_place *p)
 {
+    p->values = shards_find(set, p->stem, t->kind == TENSOR_BIAS ? "beta" : "gamma");
+    if (p->values)
+        p->form = STORED_ALONE;
+}
+
+/* A layer is two blocks. */
+static stored_place place_by(const shards *set, stored_naming naming, const tensor_name *way,
+                             const tensor *t, int32_t block)
+{
+    int32_t layer = block / 2 - (way->form == STORED_EARLIER);
+    if (layer < 0)
+        way = look_up(naming.family->names, "embedding.norm");
     stored_place p = {.form = way->form};
+    const char *root = naming.root, *layers = layers_of(naming.family);
     const char *name = way->stored, *mark = strchr(name, '#');
     if (mark)
-        snprintf(p.stem, sizeof p.stem, "%slayers.%d.%.*s%d%s", root, t->block / 2,
-                 (int)(mark - name), name, t->member, mark + 1);
-    else if (t->block != NO_BLOCK)
-        snprintf(p.stem, sizeof p.stem, "%slayers.%d.%s", root, t->block / 2, name);
+        snprintf(p.stem, sizeof p.stem, "%s%s%d.%.*s%d%s", root, layers, layer, (int)(mark - name),
+                 name, t->member, mark + 1);
     else if (span_starts_with(span_of(name), span_of(PLAIN_ROOT)))
         snprintf(p.stem, sizeof p.stem, "%s%s", root, name + strlen(PLAIN_ROOT));
+    else if (t->block != NO_BLOCK || way->form == STORED_EARLIER)
+        snprintf(p.stem, sizeof p.stem, "%s%s%d.%s", root, layers, layer, name);
     else
         snprintf(p.stem, sizeof p.stem, "%s", name);
     const char *ending = ending_of(t, p.form);
     p.values = ending && t->kind != TENSOR_BIAS ? module_values(set, p.stem)
                                                 : shards_find(set, p.stem, ending);
+    if (!p.values && t->array && naming.family->encoder_root)
+        try_old_endings(set, t, &p);
     return p;
 }
 
-status stored_place_of(const shards *set, const model_family *f, const tensor *t, stored_place *out,
-                       diag *err)
+status stored_place_of(const shards *set, stored_naming naming, const tensor *t, int32_t block,
+                       stored_place *out, diag *err)
 {
-    const char *root = root_of(set, f);
-    const tensor_name *own = look_up(f->names, t->name);
+    const tensor_name *own = look_up(naming.family->names, t->name);
     const tensor_name *way = own ? own : look_up(usual_names, t->name);
-    stored_place last = *out = place_by(set, root, way, t);
+    stored_place last = *out = place_by(set, naming, way, t, block);
     while ((way = look_up(way + 1, t->name))) {
-        last = place_by(set, root, way, t);
+        last = place_by(set, naming, way, t, block);
         if (last.values && out->values)
             return shards_blame(set, last.values, err, "and %s are two forms of the same weights",
                                 out->values->stored->name);

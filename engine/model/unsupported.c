@@ -161,6 +161,9 @@ static status refuse_other_rope(const json_t *rope, const attention_spec *at, di
 status unsupported_in_config(const json_t *config, const arch *a, diag *err)
 {
     TRY(refuse_own_code(config, err));
+    if (a->head.type == HEAD_SCORE)
+        TRY(refuse_if_set(json_member(config, "auto_map"), "AutoModelForSequenceClassification",
+                          "the model's own Python code", err));
     TRY(refuse_other_files(config, err));
     const json_t *text = config_of_text(config);
     TRY(refuse_outer_rope(config, text, err));

@@ -6,21 +6,20 @@
 
 struct weight_files {
     shards shards;
-    const model_family *family;
+    stored_naming naming;
     quantisation schemes;
     tensor_uses *uses; /* for each stored tensor, by its number */
     seals *seals;      /* these two, once it has settled */
     ranges *ranges;
 };
 
-status weight_files_open(const model_folder *folder, const model_family *names,
+status weight_files_open(const model_folder *folder, const model_family *names, bool pools,
                          const quantisation *schemes, weight_files **out, diag *err)
 {
     weight_files *set = *out = mem_new(1, sizeof *set);
-    set->family = names;
-    if (schemes)
-        set->schemes = *schemes;
+    set->schemes = *schemes;
     TRY(shards_open(folder, &set->shards, err));
+    set->naming = stored_naming_of(&set->shards, names, pools);
     set->uses = mem_new(set->shards.by_name.n, sizeof *set->uses);
     return OK;
 }
@@ -79,7 +78,8 @@ static status describe(const weight_files *set, const stored_place *place, const
         return shards_blame(&set->shards, place->values, err, "is in use with another shape");
     module_free(m);
     status s = describe_anew(set, place, first, n, rows, columns, m, err);
-    if (s == OK && module_is_transposed(m) && strcmp(first->name, "embedding") == 0)
+    if (s == OK && module_is_transposed(m) &&
+        span_starts_with(span_of(first->name), span_of("embedding")))
         s = shards_blame(&set->shards, place->values, err, "is not supported: it is an embedding");
     if (s != OK)
         m->values = NULL;
@@ -121,9 +121,12 @@ status weight_files_fit(weight_files *set, tensor_list *wanted, diag *err)
         set->uses[i].n = 0;
     tensor *first = wanted->tensors.at, *end = first + wanted->tensors.n;
     stored_place place = {0};
+    int32_t n_blocks = 0;
     for (tensor *t = first; t < end; t++) {
         stored_place next;
-        TRY(stored_place_of(&set->shards, set->family, t, &next, err));
+        n_blocks = MAX(n_blocks, t->block + 1);
+        int32_t block = t->block == NO_BLOCK ? n_blocks : t->block;
+        TRY(stored_place_of(&set->shards, set->naming, t, block, &next, err));
         if (t > first && next.values != place.values) {
             TRY(fit_module(set, &place, first, (size_t)(t - first), err));
             first = t;
@@ -141,7 +144,8 @@ static stored_place place_of_end(const weight_files *set, const char *name)
 {
     stored_place place;
     diag absent; /* which the place shows */
-    stored_place_of(&set->shards, set->family, &(tensor){NO_BLOCK, .name = name}, &place, &absent);
+    stored_place_of(&set->shards, set->naming, &(tensor){NO_BLOCK, .name = name}, 0, &place,
+                    &absent);
     return place;
 }
 
@@ -219,24 +223,4 @@ status weight_files_stream_some(weight_files *set, const tensor_list *wanted, si
         return diag_set(err, ERR_UNAVAILABLE, "the digest of %s has not been taken",
                         set->shards.folder.path);
     return ranges_stream(set->ranges, wanted, first, n, sink, context, err);
-}
-
-status weight_files_read(const weight_files *set, const char *name, int32_t rows, int32_t columns,
-                         float *out, diag *err)
-{
-    shard_tensor *t = shards_find(&set->shards, name, NULL);
-    if (!t)
-        return shards_missing(&set->shards, name, NULL, err);
-    module m;
-    TRY(module_of_plain(&set->shards, t, rows, columns, &m, err));
-    size_t width = (size_t)columns;
-    void *stored = mem_new(width, dtype_size(m.format.type));
-    status s = OK;
-    for (size_t row = 0; s == OK && row < (size_t)MAX(rows, 1); row++) {
-        s = read_values(set, t, row * width, width, stored, err);
-        for (size_t i = 0; i < width; i++)
-            out[row * width + i] = dtype_load(m.format.type, stored, i);
-    }
-    free(stored);
-    return s;
 }

@@ -9,9 +9,8 @@
 typedef struct weight_files weight_files;
 
 /* Reads the headers of the weights that `folder` lists. Keeps a copy of `folder`, so it goes on
- * borrowing the path and the list. Close *out even after a failure. `names` and `schemes` may be
- * NULL if only weight_files_read follows. */
-status weight_files_open(const model_folder *folder, const model_family *names,
+ * borrowing the path and the list. Close *out even after a failure. */
+status weight_files_open(const model_folder *folder, const model_family *names, bool pools,
                          const quantisation *schemes, weight_files **out, diag *err);
 void weight_files_close(weight_files *set);
 
@@ -28,7 +27,3 @@ status weight_files_stream(weight_files *set, weight_sink *sink, void *context, 
 status weight_files_settle(weight_files *set, const tensor_list *wanted, diag *err);
 status weight_files_stream_some(weight_files *set, const tensor_list *wanted, size_t first,
                                 size_t n, weight_sink *sink, void *context, diag *err);
-
-/* Reads one whole tensor as binary32, outside any digest. With `rows` of 0 it is a vector. */
-status weight_files_read(const weight_files *set, const char *name, int32_t rows, int32_t columns,
-                         float *out, diag *err);

@@ -112,7 +112,7 @@ static bool admit(scheduler *s, sequence *q, int32_t *budget)
         return false;
     sequence_move(s, q, RUNNING);
     count_start(s, q);
-    int32_t n_rows = MIN(sequence_next_rows(s, q), *budget);
+    int32_t n_rows = MIN(sequence_next_rows(s, q), s->whole_prompts ? INT32_MAX : *budget);
     vec_push(&s->allotments, (allotment){.sequence = q, .n_rows = n_rows});
     *budget -= n_rows;
     return true;

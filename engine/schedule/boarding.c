@@ -31,6 +31,8 @@ static token_list proposal_for(const submission *s, size_t index)
 static int32_t rows_of(const submission *s, size_t index)
 {
     int32_t prompt = (int32_t)prompt_for(s, index)->n, known = (int32_t)proposal_for(s, index).n;
+    if (arch_pools(&s->job->model))
+        return prompt;
     return prompt + MIN(known - (s->proposed && !s->generate_on), s->job->stop.max_tokens - 1);
 }
 
@@ -61,6 +63,7 @@ size_t boarding_bytes(const submission *s)
     for (size_t i = 0; i < job_choices(j); i++)
         bytes += CHOICE_BYTES + TOKEN_BYTES * ((size_t)rows_of(s, i) + j->sampling.bias.n) +
                  trace_bytes(proposal_for(s, i).n + 1, j->logprobs);
+    bytes += GROWTH * job_choices(j) * (size_t)job_values(j) * sizeof(float);
     if (j->prompt_logprobs >= 0)
         bytes += trace_bytes(job_prompt_tokens(j), j->prompt_logprobs);
     vec_foreach (const buf, text, &j->stop.strings)
@@ -103,8 +106,9 @@ static bool add_choices(boarding *b, const submission *s)
         tokens.n = 0;
         vec_append(&tokens, prompt_for(s, i)->at, prompt_for(s, i)->n);
         vec_append(&tokens, proposal.at, proposal.n);
-        int32_t n = rows_of(s, i);
-        fits = cargo_add(&b->cargo, &(strand_request){&scope, tokens.at, n, n}) >= 0;
+        strand_request wanted = {&scope, tokens.at, rows_of(s, i),
+                                 .is_whole = arch_takes_whole_prompts(&s->job->model)};
+        fits = cargo_add(&b->cargo, &wanted) >= 0;
     }
     vec_free(&tokens);
     return fits;

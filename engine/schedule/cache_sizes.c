@@ -53,13 +53,23 @@ static status reserve_cells(scheduler *s, device *d, size_t *room, state_sizes *
     return forward_reserve_state(s->forward, STATE_CELL, n_cells, err);
 }
 
+/* Whole prompts need pages only during their step, and two steps may be under way. Each prompt may
+ * leave most of its last page empty, and admission keeps a few spare. */
+static size_t default_pages(const scheduler *s)
+{
+    if (!s->whole_prompts)
+        return DEFAULT_KV_TOKENS / PAGE_TOKENS;
+    size_t rows = (size_t)s->config.prefill_chunk + (size_t)s->config.max_context;
+    return DEVICE_MARKS * CEIL_DIV(rows, PAGE_TOKENS) + (size_t)s->config.max_batch * 9 / 8;
+}
+
 static status reserve_pages(scheduler *s, device *d, size_t room, state_sizes *sizes, diag *err)
 {
     engine_config *c = &s->config;
     size_t bytes = forward_state_bytes(s->forward, STATE_PAGE);
     size_t n_pages = (size_t)CEIL_DIV(c->kv_tokens, PAGE_TOKENS);
     if (!n_pages)
-        n_pages = MIN(room / bytes, DEFAULT_KV_TOKENS / PAGE_TOKENS);
+        n_pages = MIN(room / bytes, default_pages(s));
     if (!n_pages)
         return diag_set(err, ERR_UNAVAILABLE,
                         "the weights take %zu MiB, which leaves %s no memory for a KV cache",

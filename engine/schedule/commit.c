@@ -1,6 +1,7 @@
 /* Committing a step: each drawn token is emitted, and checked against the one proposed for its
  * place. Replay, speculation and forced tokens differ only in what follows a mismatch. */
 #include "base/clock.h"
+#include "engine/decode/pooled.h"
 #include "engine/schedule/scheduler.h"
 
 /* What follows from one row. */
@@ -128,6 +129,41 @@ static void commit_span(scheduler *s, const step *st, const planned_span *planne
         r->given.on_progress(r->given.user, &r->outcome, q->index);
 }
 
+static finish_reason take_values(sequence *q, const step *st, int32_t number, diag *why)
+{
+    const job *j = job_of(q);
+    choice *c = q->emitter.choice;
+    size_t width = j->model.head.type == HEAD_VECTOR ? (size_t)j->model.hidden : 1;
+    if (!pooled_emit(j, st->values + (size_t)number * width, c)) {
+        diag_set(why, ERR_UNAVAILABLE,
+                 "the model computed a non-finite value for input %zu; its weights may be damaged",
+                 q->index);
+        return FINISH_FAILED;
+    }
+    const row_trace *record = q->replaying ? sequence_record(q) : NULL;
+    bool differs = record && record->hashes.n && record->hashes.at[0] != c->rows.hashes.at[0];
+    return differs ? FINISH_DIVERGED : FINISH_STOP;
+}
+
+static void commit_pooled_span(scheduler *s, const step *st, const planned_span *planned)
+{
+    const row_span *rows = &planned->rows;
+    sequence *q = planned->sequence;
+    int32_t sound = 0;
+    diag why;
+    while (sound < rows->n_rows && !st->faults[rows->first_row + sound])
+        sound++;
+    state_publish(s->states, &q->lease, &q->request->scope, q->tokens.at,
+                  rows->first_position + sound);
+    count_span(&s->stats, planned, 0);
+    if (sound < rows->n_rows) {
+        fault(NULL, rows->first_position + sound, &why);
+        sequence_end(s, q, FINISH_FAILED, &why);
+    } else if (planned->n_draws) {
+        sequence_end(s, q, take_values(q, st, planned->pooled, &why), &why);
+    }
+}
+
 static void count_step(scheduler *s, const plan *p)
 {
     engine_stats *stats = &s->stats;
@@ -151,6 +187,8 @@ void commit_step(scheduler *s, plan *p, const diag *failure)
         sequence *q = p->spans.at[i].sequence;
         if (q->state != ENDED && failure)
             sequence_end(s, q, FINISH_FAILED, failure);
+        else if (q->state != ENDED && sequence_pools(q))
+            commit_pooled_span(s, p->step, &p->spans.at[i]);
         else if (q->state != ENDED)
             commit_span(s, p->step, &p->spans.at[i]);
         request_release(q->request);

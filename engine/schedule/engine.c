@@ -146,7 +146,7 @@ status engine_open_awaiting(const arch *a, const weight_source *weights, vocab_s
         s = scheduler_open(&e->scheduler, a, weights, &e->backend, config, await, user, err);
     if (s == OK && e->scheduler.sweep)
         e->boarding = (boarding){.cargo.budget = sweep_budget_of(e->scheduler.sweep),
-                                 .shares_prefixes = !config->no_prefix_cache};
+                                 .shares_prefixes = !engine_settings(e)->no_prefix_cache};
     e->scheduler.publish_stats = publish_stats;
     e->stats = e->scheduler.stats;
     if (s == OK && thread_start(&e->thread, NULL, engine_main, e) != 0)
@@ -214,7 +214,7 @@ static status check_room(const engine *e, const submission *s, diag *err)
     if (engine_sweeps(e))
         return sweep_check_submission(&e->scheduler, s, err);
     job least = *s->job;
-    if (s->open_ended) {
+    if (s->open_ended && !arch_pools(&least.model)) {
         least.stop.max_tokens = MIN(least.stop.max_tokens, 1 + SPARE_POSITIONS);
         least.stop.min_tokens = 0;
     }

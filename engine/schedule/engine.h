@@ -77,7 +77,9 @@ typedef struct {
 
     /* If set, each choice's `rows.tokens` go through as one prefill, and the real sampler checks
      * every one; so do its `rows.hashes`, where it has them. Borrowed until `on_done`. The choice
-     * ends at the first row that differs, or where its tokens run out, unless `generate_on`. */
+     * ends at the first row that differs, or where its tokens run out, unless `generate_on`. A
+     * pooled choice is always computed, and has diverged if a hash is proposed and its own is
+     * another. */
     const outcome *proposed;
     bool generate_on;
 

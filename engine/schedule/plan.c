@@ -198,7 +198,7 @@ static bool add_row(const scheduler *s, step *st, sequence *q, int32_t drawn_by,
     if (proposed && (!guide_push(q->guide, token) || guide_completes_at(q->guide, (size_t)index)))
         return false;
 
-    bool draws = position >= q->n_known - 1;
+    bool draws = position >= q->n_known - 1 && !sequence_pools(q);
     if (draws && !add_output_draw(s, st, q, index, why))
         return false;
     if (scores && index < 0 && position >= (int32_t)scores->tokens.n) {
@@ -214,6 +214,20 @@ static bool add_row(const scheduler *s, step *st, sequence *q, int32_t drawn_by,
         q->lease.pages.at[position / PAGE_TOKENS] * PAGE_TOKENS + position % PAGE_TOKENS;
     q->n_planned++;
     return true;
+}
+
+/* The rows' parts and, if the prompt ends with them, what the head pools. */
+static void add_pooling(step *st, const sequence *q, row_span rows)
+{
+    int32_t second = job_second_part(job_of(q), q->index);
+    for (int32_t i = 0; i < rows.n_rows; i++)
+        st->parts[rows.first_row + i] = rows.first_position + i >= second;
+    if (q->n_planned < q->n_prompt)
+        return;
+    row_range pooled = sequence_pooled_rows(q);
+    st->pooled[st->n_pooled++] = (row_range){st->n_draws, pooled.n};
+    for (int32_t i = 0; i < pooled.n; i++)
+        st->picks[st->n_draws++] = rows.first_row + pooled.first + i - rows.first_position;
 }
 
 static void add_span(scheduler *s, plan *p, step *st, const allotment *a)
@@ -250,6 +264,9 @@ static void add_span(scheduler *s, plan *p, step *st, const allotment *a)
     if (q->lease.has_cell)
         st->runs[st->n_runs++] = state_advance(s->states, &q->lease, rows, sequence_certain_end(q));
     planned.rows = rows;
+    planned.pooled = st->n_pooled;
+    if (sequence_pools(q))
+        add_pooling(st, q, rows);
     planned.n_draws = st->n_draws - planned.first_draw;
     if (s->sweep)
         sweep_serve(s->sweep, q->strand, rows, planned.first_draw, planned.n_draws, st);

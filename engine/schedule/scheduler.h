@@ -12,6 +12,8 @@
  *     0 ....... n_prompt .......... n_known ......... tokens.n
  *       the prompt           the output        proposed
  *
+ * Where the model pools, a sequence has only its prompt, and ends with the last row of that.
+ *
  * Between steps these hold, and scheduler_check asserts them:
  *
  * 1. A sequence is in `running`, or in its owner's `waiting`, or has ended. The counts of the
@@ -91,7 +93,8 @@ typedef struct {
     row_span rows;
     int32_t first_draw, n_draws;
     int32_t n_drafts;
-    bool decodes; /* it starts at the last known token, after the prompt */
+    int32_t pooled; /* its place among the step's pooled prompts, if it has draws */
+    bool decodes;   /* it starts at the last known token, after the prompt */
 } planned_span;
 
 typedef struct {
@@ -129,6 +132,7 @@ typedef struct {
 typedef struct scheduler {
     engine_config config;
     step_limits limits;
+    bool whole_prompts; /* as arch_takes_whole_prompts; the last may overrun the prefill chunk */
     int32_t cheap_rows; /* a step of up to this many rows costs little more than one row */
     const vocab *vocab;
     forward *forward;
@@ -194,6 +198,14 @@ static inline const token_list *prompt_of(const sequence *q)
 {
     return &job_of(q)->prompts.at[q->index / (size_t)job_of(q)->samples];
 }
+
+static inline bool sequence_pools(const sequence *q)
+{
+    return arch_pools(&job_of(q)->model);
+}
+
+/* The positions whose rows the head takes, for a sequence that pools. */
+row_range sequence_pooled_rows(const sequence *q);
 
 /* The trace that it must fill by scoring its prompt, or NULL. */
 row_trace *sequence_scores(const sequence *q);

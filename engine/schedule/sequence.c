@@ -66,6 +66,15 @@ void request_end(scheduler *s, request *r, finish_reason finish, const diag *why
     request_release(r);
 }
 
+row_range sequence_pooled_rows(const sequence *q)
+{
+    int32_t skipped = job_of(q)->pooling.skipped;
+    pooling_kind kind = job_of(q)->model.head.pooling;
+    if (kind == POOL_MEAN)
+        return (row_range){skipped, q->n_prompt - skipped};
+    return (row_range){kind == POOL_LAST ? q->n_prompt - 1 : 0, 1};
+}
+
 row_trace *sequence_scores(const sequence *q)
 {
     size_t samples = (size_t)job_of(q)->samples;
@@ -87,6 +96,8 @@ int32_t sequence_rows_end(const sequence *q)
 {
     /* No row follows the last token, whether the job or the record sets it. */
     int32_t n = (int32_t)q->tokens.n;
+    if (sequence_pools(q))
+        return n;
     bool record_ends = q->replaying && !q->request->given.generate_on;
     return MIN(n - record_ends, q->n_most - 1);
 }

@@ -7,6 +7,7 @@
 enum {
     DEFAULT_BATCH = 256,
     LARGEST_CHUNK = 16384, /* a larger one gains nothing, and costs memory */
+    SHORT_TEXT = 4,        /* tokens; a batch of such still fills a step */
     DRAFT_ROWS = 64,
     SPARE_SPANS = 2 * DRAFT_ROWS,
     SPARE_MASKS = 256,
@@ -25,8 +26,11 @@ static void resolve_defaults(scheduler *s, const arch *a, const backend *b)
                                    .isa = b->set->name,
                                    .threads = gpu ? 0 : pool_threads(b->device->threads),
                                    .fast = b->fast};
-    c->max_batch = c->max_batch ? c->max_batch : DEFAULT_BATCH;
     c->prefill_chunk = c->prefill_chunk ? MIN(c->prefill_chunk, LARGEST_CHUNK) : gpu ? 4096 : 512;
+    int32_t texts = arch_pools(a) ? MIN(c->prefill_chunk / SHORT_TEXT, ENGINE_MAX_BATCH) : 0;
+    c->max_batch = c->max_batch ? c->max_batch : MAX(DEFAULT_BATCH, texts);
+    s->whole_prompts = arch_takes_whole_prompts(a);
+    c->no_prefix_cache |= s->whole_prompts;
     c->max_context = c->max_context ? c->max_context : a->max_positions;
     if (c->look_ahead == LOOK_AHEAD_AUTO)
         c->look_ahead = gpu ? LOOK_AHEAD_ON : LOOK_AHEAD_OFF;

@@ -4,9 +4,16 @@
 #include "engine/schedule/boarding.h"
 #include "engine/schedule/scheduler.h"
 
-static int32_t first_draw_of(const sequence *q)
+static strand_request strand_of(const scheduler *s, const sequence *q)
 {
-    return sequence_scores(q) ? 0 : q->n_prompt - 1;
+    int32_t n = sequence_rows_end(q), first = sequence_scores(q) ? 0 : q->n_prompt - 1;
+    strand_request wanted = {&q->request->scope, q->tokens.at, n, .drawn = {first, n - first},
+                             .is_whole = s->whole_prompts};
+    if (sequence_pools(q)) {
+        wanted.drawn = sequence_pooled_rows(q);
+        wanted.n_second = n - job_second_part(job_of(q), q->index);
+    }
+    return wanted;
 }
 
 /* Returns false if there is no room for it. */
@@ -14,8 +21,7 @@ static bool add_to_sweep(scheduler *s, sequence *q)
 {
     if (!sequence_ready(s, q))
         return true;
-    strand_request wanted = {&q->request->scope, q->tokens.at, sequence_rows_end(q),
-                             first_draw_of(q)};
+    strand_request wanted = strand_of(s, q);
     if ((q->strand = sweep_add(s->sweep, &wanted)) < 0)
         return false;
     q->in_sweep = true;

@@ -6,7 +6,7 @@
 double pace_fmas(const arch *a, const model_weights *w, size_t block, double keys)
 {
     if (block == a->blocks.n)
-        return (double)a->hidden * a->vocab;
+        return arch_pools(a) ? 0 : (double)a->hidden * a->vocab;
     const block_spec *b = arch_block(a, block);
     double fmas = 0;
     for (const tensor *t = w->list.tensors.at + w->first_tensors.at[block];
@@ -16,6 +16,7 @@ double pace_fmas(const arch *a, const model_weights *w, size_t block, double key
     if (b->type != BLOCK_ATTENTION)
         return fmas;
     const attention_spec *at = &b->attention;
+    keys *= at->both_ways ? 2 : 1;
     return fmas + 2.0 * at->heads * at->head_dim * (at->window ? MIN(keys, at->window) : keys);
 }
 

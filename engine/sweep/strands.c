@@ -28,7 +28,7 @@ static page_place place_after(const strand *s, const strand_request *wanted)
 /* With only the pages that it shares. */
 static strand begin_strand(const strand_set *set, const strand_request *wanted)
 {
-    strand s = {.end = wanted->n, .first_row = (int32_t)set->rows.n};
+    strand s = {.end = wanted->n, .first_row = (int32_t)set->rows.n, .is_whole = wanted->is_whole};
     int32_t page;
     for (; s.start + PAGE_TOKENS <= s.end &&
            prefix_cache_find(set->prefixes, place_after(&s, wanted), wanted->tokens + s.start,
@@ -53,18 +53,19 @@ int32_t strands_add(strand_set *set, const strand_request *wanted)
     for (int32_t position = s.start; position < s.end; position++) {
         int32_t page = (int32_t)set->pages.n;
         if (position % PAGE_TOKENS == 0) {
-            if (position + PAGE_TOKENS <= s.end)
+            if (position + PAGE_TOKENS <= s.end && !s.is_whole)
                 prefix_cache_record(set->prefixes, page, place_after(&s, wanted),
                                     wanted->tokens + position, PAGE_TOKENS);
             vec_push(&s.pages, page);
             vec_push(&set->pages, (sweep_page){.first_row = (int32_t)set->rows.n});
         }
-        vec_push(&set->rows, (sweep_row){.token = wanted->tokens[position]});
+        vec_push(&set->rows, (sweep_row){wanted->tokens[position], position,
+                                         .is_second = position >= s.end - wanted->n_second});
     }
     vec_push(&set->strands, s);
     int32_t number = (int32_t)set->strands.n - 1;
-    for (int32_t position = wanted->first_draw; position < s.end; position++)
-        set->rows.at[strands_row(set, number, position)].is_drawn = true;
+    for (int32_t i = 0; i < wanted->drawn.n; i++)
+        set->rows.at[strands_row(set, number, wanted->drawn.first + i)].is_drawn = true;
     return number;
 }
 
@@ -97,7 +98,8 @@ static bool add_span(const strand_set *set, int32_t row, int32_t most_rows, bool
     row_span rows = {s->n_rows, 0, of->start + row - of->first_row, s->n_pages};
     int32_t position = rows.first_position;
     bool forks = false;
-    for (; position < of->end && s->n_rows < most_rows && !forks; position++, s->n_rows++) {
+    for (; position < of->end && (s->n_rows < most_rows || of->is_whole) && !forks;
+         position++, s->n_rows++) {
         int32_t page = of->pages.at[position / PAGE_TOKENS];
         s->positions[s->n_rows] = position;
         s->slots[s->n_rows] = page * PAGE_TOKENS + position % PAGE_TOKENS;

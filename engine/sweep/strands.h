@@ -10,11 +10,13 @@ typedef struct {
     VEC(int32_t) pages;
     int32_t start, end; /* the positions of its own rows; the first starts a page */
     int32_t first_row;
+    bool is_whole;
 } strand;
 
 typedef struct {
-    int32_t token;
-    bool is_drawn; /* from, by some strand */
+    int32_t token, position;
+    bool is_second; /* its part */
+    bool is_drawn;  /* from, by some strand */
     bool is_flagged;
 } sweep_row;
 
@@ -35,11 +37,14 @@ typedef struct {
 void strands_open(strand_set *set, int32_t most_pages);
 void strands_close(strand_set *set);
 
-/* A sequence's first n tokens, of which the rows from `first_draw` on are drawn from. */
+/* A sequence's first n tokens. */
 typedef struct {
     const cache_scope *scope;
     const int32_t *tokens;
-    int32_t n, first_draw;
+    int32_t n;
+    row_range drawn;  /* the positions that the head takes */
+    int32_t n_second; /* the last so many are of the second part */
+    bool is_whole;    /* it shares no rows, and no step takes only some of them */
 } strand_request;
 
 /* The rows of its own that it would have. */

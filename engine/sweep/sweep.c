@@ -264,7 +264,10 @@ static status run_rows(sweep *s, diag *err)
     sweep_row *each = s->cargo.strands.rows.at + rows.first;
     for (int32_t i = 0; i < rows.n; i++) {
         st->tokens[i] = each[i].token;
+        st->positions[i] = each[i].position;
         st->faults[i] = 0;
+        if (s->arch.added.parts)
+            st->parts[i] = each[i].is_second;
     }
     int32_t end = rows.first + rows.n;
     s->has_more_rows = has_state ? (size_t)end < s->cargo.strands.rows.n : rows_from(s, end).n > 0;
@@ -325,10 +328,10 @@ size_t sweep_rows(const sweep *s)
 void sweep_serve(const sweep *s, int32_t number, row_span rows, int32_t first_draw, int32_t n_draws,
                  step *st)
 {
-    for (int32_t i = 0, undrawn = rows.n_rows - n_draws; i < rows.n_rows; i++) {
-        int32_t row = strands_row(&s->cargo.strands, number, rows.first_position + i);
-        st->faults[rows.first_row + i] = s->cargo.strands.rows.at[row].is_flagged;
-        if (i >= undrawn)
-            st->picks[first_draw + i - undrawn] = row;
-    }
+    const strand_set *set = &s->cargo.strands;
+    for (int32_t i = 0; i < rows.n_rows; i++)
+        st->faults[rows.first_row + i] =
+            set->rows.at[strands_row(set, number, rows.first_position + i)].is_flagged;
+    for (int32_t *pick = st->picks + first_draw; pick < st->picks + first_draw + n_draws; pick++)
+        *pick = strands_row(set, number, rows.first_position + *pick - rows.first_row);
 }

@@ -50,7 +50,6 @@ double sweep_progress(const sweep *s);
 /* The rows that it computes, which are fewer than its sequences have if those share some. */
 size_t sweep_rows(const sweep *s);
 
-/* Once it has ended: makes a planned span of that sequence, whose draws are its last rows, draw
- * from what the sweep computed. */
+/* Once it has ended: makes a planned span of that sequence draw from what the sweep computed. */
 void sweep_serve(const sweep *s, int32_t number, row_span rows, int32_t first_draw, int32_t n_draws,
                  step *st);

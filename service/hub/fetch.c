@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "engine/model/config.h"
+#include "engine/model/model.h"
 #include "engine/model/unsupported.h"
 #include "service/hub/download.h"
 #include "service/hub/snapshot.h"
@@ -30,6 +31,20 @@ static status fetch_optional_files(const fetching *f, diag *err)
     return OK;
 }
 
+/* A model that generates is whole without a record of these. */
+static status fetch_pooling_files(const fetching *f, diag *err)
+{
+    bool has_modules = remote_has(f->hub, pooling_files[POOLING_MODULES]);
+    if (!has_modules && model_may_pool(f->folder.path))
+        snapshot_note_absent(f->hub->repo, f->hub->commit, pooling_files[POOLING_MODULES]);
+    for (size_t i = 0; has_modules && i < N_POOLING_FILES; i++)
+        if (remote_has(f->hub, pooling_files[i]))
+            TRY(fetch(f, pooling_files[i], err));
+        else
+            snapshot_note_absent(f->hub->repo, f->hub->commit, pooling_files[i]);
+    return OK;
+}
+
 /* Old tools for GPTQ and AWQ wrote their settings only to a file of their own. */
 static status check_settings_apart(const fetching *f, const json_t *config, diag *err)
 {
@@ -50,9 +65,8 @@ static status check_config(fetching *f, diag *err)
     arch shape;
     const model_family *kin;
     TRY(folder_read_json(&f->folder, FILE_CONFIG, JSON_DECODE_INT_AS_REAL, &config, err));
-    status s = OK;
-    if (!config_is_encoder(config) && (s = config_resolve(config, &kin, &shape, err)) == OK &&
-        f->options.refuses && (s = unsupported_in_config(config, &shape, err)) == OK)
+    status s = config_resolve(config, &kin, &shape, err);
+    if (s == OK && f->options.refuses && (s = unsupported_in_config(config, &shape, err)) == OK)
         s = check_settings_apart(f, config, err);
     json_decref(config);
     return s == OK ? OK : folder_blame(&f->folder, FILE_CONFIG, err);
@@ -105,6 +119,7 @@ static status fetch_files(fetching *f, diag *err)
         TRY(unsupported_in_folder(&f->folder, err));
     TRY(fetch(f, FILE_CONFIG, err));
     TRY(check_config(f, err));
+    TRY(fetch_pooling_files(f, err));
     TRY(check_modelopt_file(f, err));
     TRY(check_tokenizer_config(f, err));
     TRY(fetch(f, FILE_TOKENIZER, err));

@@ -14,6 +14,9 @@ static status check_linked_blobs(const cached_repo *repo, const char *folder, di
     for (extra_file which = 0; which < N_EXTRA_FILES; which++)
         if (folder_has(&f, extra_files[which]))
             files_add(&files, extra_files[which]);
+    for (pooling_file which = 0; which < N_POOLING_FILES; which++)
+        if (folder_has(&f, pooling_files[which]))
+            files_add(&files, pooling_files[which]);
     for (size_t i = 0; s == OK && i < files.n; i++) {
         const char *name = files.at[i].name;
         path_text path = path_format("%s/%s", folder, name);

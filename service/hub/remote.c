@@ -143,11 +143,13 @@ static status list_folder_on_hub(remote *hub, const char *below, diag *err)
 
 static status list_files(remote *hub, diag *err)
 {
+    static const char *const folders[] = {"/" FOLDER_TEMPLATES, "/" FOLDER_POOLING,
+                                          "/" FOLDER_NORMALIZE};
     TRY(list_folder_on_hub(hub, "", err));
-    const json_t *templates = json_member(hub->listing, FOLDER_TEMPLATES);
-    if (!span_is(json_span(json_member(templates, "type")), "directory"))
-        return OK;
-    return list_folder_on_hub(hub, "/" FOLDER_TEMPLATES, err);
+    for (size_t i = 0; i < COUNT_OF(folders); i++)
+        if (json_member_is(json_member(hub->listing, folders[i] + 1), "type", "directory"))
+            TRY(list_folder_on_hub(hub, folders[i], err));
+    return OK;
 }
 
 status remote_open(const cached_repo *repo, bool has_fallback, remote *out, diag *err)

@@ -102,21 +102,28 @@ static snapshot_state state_of_file(const cached_repo *repo, const char *commit,
                                                                   : SNAPSHOT_UNSURE;
 }
 
+static void examine_file(const cached_repo *repo, const char *folder, const json_t *tree,
+                         const char *name, snapshot *out)
+{
+    snapshot_state state = state_of_file(repo, out->commit, folder, tree, name);
+    if (state < out->state) {
+        out->state = state;
+        out->file = name;
+    }
+}
+
 static void examine_files(const cached_repo *repo, const char *folder, snapshot *out)
 {
     json_t *tree = read_tree(repo, out->commit);
     out->state = SNAPSHOT_WHOLE;
-    const char *optional = "";
-    for (size_t i = 0; optional; i++) {
-        optional = snapshot_optional_file(i);
-        /* Last, the single file of weights, which wins over an index where a commit has both. */
-        const char *name = optional ? optional : FILE_WEIGHTS;
-        snapshot_state state = state_of_file(repo, out->commit, folder, tree, name);
-        if (state < out->state) {
-            out->state = state;
-            out->file = name;
-        }
-    }
+    for (size_t i = 0; snapshot_optional_file(i); i++)
+        examine_file(repo, folder, tree, snapshot_optional_file(i), out);
+    /* The single file of weights wins over an index where a commit has both. */
+    examine_file(repo, folder, tree, FILE_WEIGHTS, out);
+    size_t n = has_file(folder, pooling_files[POOLING_MODULES]) ? N_POOLING_FILES : 1;
+    n = model_may_pool(folder) ? n : 0;
+    for (size_t i = 0; i < n; i++)
+        examine_file(repo, folder, tree, pooling_files[i], out);
     json_decref(tree);
 }
 

@@ -10,25 +10,30 @@ typedef enum {
     STORED_ALONE,  /* the whole name of plain values */
     STORED_EACH,   /* a module for each expert, whose number stands for the # */
     STORED_FUSED,  /* the whole name of [experts][rows][columns] */
+    /* A module of the layer before, which for the head is the last. The first layer has the
+     * table's "embedding.norm" in its place. */
+    STORED_EARLIER,
 } stored_form;
 
 /* Tensors that follow one another under one stored name are its rows, in that order. A name that a
  * table lists several times may be stored in any one of those ways. */
 typedef struct {
     const char *name;   /* as a block declares it; NULL ends a table */
-    const char *stored; /* for a block's, after "model.layers.N." */
+    const char *stored; /* for a block's, after "model.layers.N."; "model." stands for the root */
     stored_form form;
 } tensor_name;
 
 typedef struct {
+    /* The class that generates, or an encoder's that fills masks. The others are named after it. */
     const char *model_type, *class_name;
     status (*read)(const json_t *config, arch *out, diag *err);
     const tensor_name *names; /* those that differ from the usual; or NULL */
     /* Of a model that holds this one beside a vision tower; or NULL. It has the settings under
      * `text_config`, and the tensors under "model.language_model.". */
     const char *outer_type, *outer_class;
+    const char *encoder_root; /* what an encoder has for "model."; NULL for a decoder */
 } model_family;
 
 extern const model_family llama_family, mistral_family, mixtral_family, qwen2_family, qwen3_family,
     qwen3_moe_family, qwen3_5_family, qwen3_5_moe_family, smollm3_family, granite_family,
-    phi3_family;
+    phi3_family, bert_family, roberta_family, xlm_roberta_family;

@@ -1,4 +1,5 @@
 sources += files(
+  'bert.c',
   'dense.c',
   'granite.c',
   'llama.c',

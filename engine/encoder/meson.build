@@ -1,5 +1,0 @@
-sources += files(
-  'encoder.c',
-  'load.c',
-  'rows.c',
-)

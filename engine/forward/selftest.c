@@ -6,6 +6,12 @@
 #include "base/note.h"
 #include "kernels_invariant/reference/reference.h"
 
+/* Two tables of one shape. */
+typedef struct {
+    kernel_table *tested, *reference;
+    unsigned only; /* if not 0, the heads are those of models with this, and for their trials */
+} table_pair;
+
 typedef struct {
     const backend *backend;
     const selftest_options *options;
@@ -13,25 +19,30 @@ typedef struct {
     /* The reference's. Once a GPU is known to follow other corner rules, its kernels are compared
      * under those, so that one difference does not hide the others. */
     profile rules;
-    VEC(kernel_table *) tables; /* in pairs of one shape: the backend's, then the reference's */
-    size_t gated_pair; /* if not 0, the last: heads as wide as gated models have, for their trial */
+    VEC(table_pair) pairs;
     const trial *trial;
     buf refusal, unused;
 } comparison;
 
-static status open_pair(comparison *c, device *cpu, kernel_limits limits, diag *err)
+static status open_pair(comparison *c, device *cpu, kernel_limits limits, unsigned only, diag *err)
 {
     const backend *b = c->backend;
     kernel_table *table;
     if (!c->options->quantised)
         limits.coded_weights = 0;
     TRY(b->set->open(b->profile, b->device, &limits, &table, err));
-    vec_push(&c->tables, table);
+    vec_push(&c->pairs, (table_pair){table, .only = only});
     if (table->check_shape)
         TRY(table->check_shape(table, trial_subject_of(table, c->weights).shape, err));
     TRY(reference_kernels.open(&c->rules, cpu, &limits, &table, err));
-    vec_push(&c->tables, table);
+    c->pairs.at[c->pairs.n - 1].reference = table;
     return OK;
+}
+
+static bool takes_heads_of(const kernel_table *t, int32_t head_dim)
+{
+    diag why;
+    return !t->check_shape || t->check_shape(t, (head_shape){1, 1, head_dim}, &why) == OK;
 }
 
 static status open_tables(comparison *c, device *cpu, diag *err)
@@ -39,36 +50,41 @@ static status open_tables(comparison *c, device *cpu, diag *err)
     const selftest_options *o = c->options;
     bool gpu = c->backend->device->kind == DEVICE_CUDA; /* which cuts rows of logits at 2,048 */
     if (o->head_dim)
-        return open_pair(c, cpu, trial_limits(o->head_dim, o->group, gpu ? 2200 : 1100), err);
-    TRY(open_pair(c, cpu, trial_limits(64, 3, 2500), err));
-    TRY(open_pair(c, cpu, trial_limits(128, 1, 97), err));
-    if (!c->tables.at[0]->check_shape) /* else it may have kernels only for the common sizes */
-        TRY(open_pair(c, cpu, trial_limits(42, 2, 1024), err));
-    if (!(o->with & WITH_GATE))
-        return OK;
-    c->gated_pair = c->tables.n;
-    return open_pair(c, cpu, trial_limits(MAX_HEAD_DIM, 1, 97), err);
+        return open_pair(c, cpu, trial_limits(o->head_dim, o->group, gpu ? 2200 : 1100), 0, err);
+    TRY(open_pair(c, cpu, trial_limits(64, 3, 2500), 0, err));
+    TRY(open_pair(c, cpu, trial_limits(128, 1, 97), 0, err));
+    const kernel_table *first = c->pairs.at[0].tested;
+    if (!first->check_shape) /* else it may have kernels only for the common sizes */
+        TRY(open_pair(c, cpu, trial_limits(42, 2, 1024), 0, err));
+    if (o->with & WITH_ENCODER && takes_heads_of(first, 32))
+        TRY(open_pair(c, cpu, trial_limits(32, 1, 97), WITH_ENCODER, err));
+    if (o->with & WITH_GATE)
+        TRY(open_pair(c, cpu, trial_limits(MAX_HEAD_DIM, 1, 97), WITH_GATE, err));
+    return OK;
 }
 
-static status compare_case(const comparison *c, int number, size_t pair, kernel_finding *f,
-                           diag *err)
+static status compare_case(const comparison *c, int number, const table_pair *pair,
+                           kernel_finding *f, diag *err)
 {
-    trial_subject on = trial_subject_of(c->tables.at[pair], c->weights);
+    trial_subject on = trial_subject_of(pair->tested, c->weights);
     on.delta = c->options->delta;
     size_t own = c->trial->quantised ? c->options->n_formats : 0;
     for (size_t i = 0; i < MAX(own, 1); i++) {
         on.codes = own ? &c->options->formats[i] : NULL;
-        TRY(trial_compare(c->trial, number, on, c->tables.at[pair + 1], f, err));
+        TRY(trial_compare(c->trial, number, on, pair->reference, f, err));
     }
     return OK;
 }
 
-/* Gates and DeltaNet owe nothing to the weights' type, and their larger cases are slow. */
-static bool takes_all_cases(const comparison *c, size_t pair)
+/* Gates, DeltaNet and attention both ways owe nothing to the weights' type, and their larger cases
+ * are slow. */
+static bool takes_all_cases(const comparison *c, const table_pair *pair)
 {
-    if (c->trial->with == WITH_GATE && pair != c->gated_pair)
+    const trial *which = c->trial;
+    if (which->with == WITH_GATE && !pair->only && !c->options->head_dim)
         return false;
-    bool once = c->trial->with & (WITH_GATE | WITH_DELTA_NET);
+    bool once = which->with & (WITH_GATE | WITH_DELTA_NET) ||
+                (which->with == WITH_ENCODER && which->shaped);
     return c->options->thorough && (!once || c->weights == DTYPE_BF16);
 }
 
@@ -76,9 +92,11 @@ static status compare_kernel(void *context, kernel_finding *f, diag *err)
 {
     const comparison *c = context;
     const trial *which = c->trial;
-    size_t tables = c->gated_pair && which->with != WITH_GATE ? c->gated_pair : c->tables.n;
     int end = 0;
-    for (size_t pair = 0; pair < (which->shaped ? tables : 1); pair += 2) {
+    for (size_t i = 0; i < (which->shaped ? c->pairs.n : 1); i++) {
+        const table_pair *pair = &c->pairs.at[i];
+        if (pair->only && pair->only != which->with)
+            continue;
         bool all = takes_all_cases(c, pair);
         int first = all ? 0 : which->first_quick_case;
         end = all ? which->cases : first + which->quick_cases;
@@ -86,7 +104,7 @@ static status compare_kernel(void *context, kernel_finding *f, diag *err)
             TRY(compare_case(c, number, pair, f, err));
     }
     if (which->tall_case >= end && c->backend->device->kind == DEVICE_CPU)
-        return compare_case(c, which->tall_case, 0, f, err);
+        return compare_case(c, which->tall_case, c->pairs.at, f, err);
     return OK;
 }
 
@@ -117,7 +135,7 @@ static status examine_all(comparison *c, diag *err)
     const backend *b = c->backend;
     examiner e = {recall, judge, c, c->options->examiner.step_cases};
     if (b->set->examine)
-        TRY(b->set->examine(c->tables.at[0], &e, &c->rules, err));
+        TRY(b->set->examine(c->pairs.at[0].tested, &e, &c->rules, err));
     for (c->trial = trials; c->trial < trials + n_trials; c->trial++) {
         if ((c->trial->quantised && !c->options->quantised) || c->trial->with & ~c->options->with)
             continue;
@@ -145,9 +163,12 @@ status selftest_run(const backend *b, dtype weights, const selftest_options *opt
     status s = open_tables(&c, cpu, err);
     if (s == OK)
         s = examine_all(&c, err);
-    for (size_t i = 0; i < c.tables.n; i++)
-        c.tables.at[i]->close(c.tables.at[i]);
-    vec_free(&c.tables);
+    vec_foreach (table_pair, pair, &c.pairs) {
+        pair->tested->close(pair->tested);
+        if (pair->reference)
+            pair->reference->close(pair->reference);
+    }
+    vec_free(&c.pairs);
     buf_free(&c.refusal);
     buf_free(&c.unused);
     device_close(cpu);

@@ -34,7 +34,7 @@ typedef struct {
 
 typedef struct {
     float scores[TILE_QUERIES][PAGE_TOKENS];
-    int32_t positions[TILE_QUERIES];
+    int32_t last_keys[TILE_QUERIES];
     float rows[]; /* the queries, then a state */
 } workspace;
 
@@ -80,7 +80,7 @@ static void begin_piece(const work *p, const query_tile *at, workspace *w, float
         const float *q = query_at(p->args, from);
         for (int32_t d = 0; d < p->dim; d += LANES)
             vstore(w->rows + i * p->stride + d, vload_some(q + d, p->dim - d, 0) * scale);
-        w->positions[i] = from.position;
+        w->last_keys[i] = from.last_key;
         state[i * p->stride + p->level_at] = EMPTY_PEAK;
     }
 }
@@ -121,8 +121,8 @@ INLINE void level_scores(int count, const work *p, int32_t first, int32_t last, 
 INLINE void weigh(int count, const work *p, int32_t n, int32_t start, workspace *w, float *state)
 {
     for (int32_t i = 0; i < n; i++)
-        level_scores(count, p, first_key(w->positions[i], p->args->window) - start,
-                     w->positions[i] - start, w->scores[i], state + i * p->stride);
+        level_scores(count, p, first_key(w->last_keys[i], p->args->window) - start,
+                     w->last_keys[i] - start, w->scores[i], state + i * p->stride);
     for (int32_t i = 0; i < n; i++, state += p->stride) {
         vf level = vsplat(state[p->level_at]), sum = vsplat(0.0f);
         UNROLL
@@ -142,7 +142,7 @@ static void add_page(const work *p, const query_tile *at, int32_t page, const ui
     const uint16_t *keys = keys_of(p->args, at, page), *values = keys + head_keys_size(p->dim);
     dtype type = p->table->table.base.profile->cache_type;
     int32_t n = at->n_queries, start = page * PAGE_TOKENS;
-    int32_t written = MIN(w->positions[n - 1] + 1 - start, PAGE_TOKENS);
+    int32_t written = MIN(w->last_keys[n - 1] + 1 - start, PAGE_TOKENS);
     for (int32_t j = 0; j < written; j += PANEL)
         split_product(&(product){PRODUCT_SET, n, p->dim, w->rows, p->stride, type,
                                  keys + j * p->dim, .c = w->scores[0] + j, PAGE_TOKENS,

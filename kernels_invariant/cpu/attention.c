@@ -96,7 +96,7 @@ static void gather_queries(const view *v)
     for (int32_t i = 0; i < v->tile->n_queries; i++) {
         query_place at = place_of(v->args, v->tile, i);
         memcpy(v->queries + i * v->stride, query_at(v->args, at), (size_t)v->dim * sizeof(float));
-        v->w->last_key[i] = at.position;
+        v->w->last_key[i] = at.last_key;
         v->w->first_key[i] = first_key(v->w->last_key[i], v->args->window);
     }
     for (size_t i = 0; v->rules->block && i < COUNT_OF(v->w->ones); i++)

@@ -48,7 +48,7 @@ typedef struct {
 
 typedef struct {
     int32_t row, column; /* in q, and in the output */
-    int32_t position;
+    int32_t last_key;    /* its own position, unless it sees both ways and so has no window */
 } query_place;
 
 static inline query_place place_of(const attention_args *a, const query_tile *t, int32_t i)
@@ -56,7 +56,8 @@ static inline query_place place_of(const attention_args *a, const query_tile *t,
     int32_t group = a->shape.heads / a->shape.kv_heads, query = t->first_query + i;
     return (query_place){t->span->first_row + query / group,
                          (t->kv_head * group + query % group) * a->shape.head_dim,
-                         t->span->first_position + query / group};
+                         t->span->first_position +
+                             (a->both_ways ? t->span->n_rows - 1 : query / group)};
 }
 
 /* Walks a step's tiles, from one that has only the first span. False after the last. */
@@ -71,8 +72,8 @@ static inline bool next_tile(const attention_args *a, query_tile *t)
             return false;
     }
     t->n_queries = MIN(t->span->n_rows * group - t->first_query, TILE_QUERIES);
-    t->begin_page = first_key(place_of(a, t, 0).position, a->window) / PAGE_TOKENS;
-    t->end_page = place_of(a, t, t->n_queries - 1).position / PAGE_TOKENS + 1;
+    t->begin_page = first_key(place_of(a, t, 0).last_key, a->window) / PAGE_TOKENS;
+    t->end_page = place_of(a, t, t->n_queries - 1).last_key / PAGE_TOKENS + 1;
     return true;
 }
 
@@ -141,6 +142,8 @@ static inline void run_tasks(kernel_table *t, size_t count, pool_task *task, con
 #define cpu_matmul SIMD_NAME(matmul)
 #define cpu_matmul_scratch SIMD_NAME(matmul_scratch)
 #define cpu_norm SIMD_NAME(norm)
+#define cpu_activate SIMD_NAME(activate)
+#define cpu_pool SIMD_NAME(pool)
 #define cpu_scale SIMD_NAME(scale)
 #define cpu_rope_store_kv SIMD_NAME(rope_store_kv)
 #define cpu_attention SIMD_NAME(attention)
@@ -165,6 +168,8 @@ void cpu_pack_weights(kernel_table *t, const pack_args *a);
 void cpu_embed(kernel_table *t, const embed_args *a);
 void cpu_matmul(kernel_table *t, const matmul_args *a);
 void cpu_norm(kernel_table *t, const norm_args *a);
+void cpu_activate(kernel_table *t, const activate_args *a);
+void cpu_pool(kernel_table *t, const pool_args *a);
 void cpu_scale(kernel_table *t, const scale_args *a);
 void cpu_rope_store_kv(kernel_table *t, const rope_args *a);
 void cpu_attention(kernel_table *t, const attention_args *a);

@@ -113,18 +113,21 @@ void cpu_pack_weights(kernel_table *t, const pack_args *a)
     }
 }
 
-static void read_row(const profile *p, const matrix *m, int32_t row, float *out)
+static void read_row(const profile *p, const matrix *m, int32_t row, bool accumulate, float *out)
 {
     if (!m->format.codes) {
         size_t from = packed_row(m, 0, row), plane = plane_size(m);
-        for (size_t k = 0; k < (size_t)m->inputs; k++)
-            out[k] = dtype_load(m->format.type, m->packed, from + packed_input(plane, k));
+        for (size_t k = 0; k < (size_t)m->inputs; k++) {
+            float w = dtype_load(m->format.type, m->packed, from + packed_input(plane, k));
+            out[k] = accumulate ? out[k] + w : w;
+        }
         return;
     }
     codes_layout at = layout_of(m);
     for (int32_t k = 0; k < m->inputs; k++) {
         float w = packed_weight(m, &at, row, k);
-        out[k] = p->block ? bf16_value(bf16_round(w)) : w;
+        w = p->block ? bf16_value(bf16_round(w)) : w;
+        out[k] = accumulate ? out[k] + w : w;
     }
 }
 
@@ -136,7 +139,8 @@ static void embed_task(void *context, size_t index, int thread)
     for (size_t row = index * EMBED_ROWS; row < MIN((index + 1) * EMBED_ROWS, (size_t)a->n_rows);
          row++) {
         int32_t token = embedded_token(a, row);
-        read_row(c->table->base.profile, a->table, token, a->out + row * (size_t)a->table->inputs);
+        read_row(c->table->base.profile, a->table, token, a->accumulate,
+                 a->out + row * (size_t)a->table->inputs);
     }
 }
 

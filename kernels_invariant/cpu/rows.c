@@ -1,4 +1,5 @@
-/* The entries that work a row at a time: norms, scaling, RoPE and writing the KV cache. */
+/* The entries that work a row at a time: norms, activations, scaling, pooling, RoPE and writing the
+ * KV cache. */
 #include "kernels_invariant/cpu/entries.h"
 #include "kernels_invariant/cpu/simd_math.h"
 
@@ -12,22 +13,76 @@ INLINE vf normed(const float *x, const float *weight, int32_t left, float factor
     return vload_some(x, left, 0.0f) * factor * vload_some(weight, left, 0.0f);
 }
 
+/* `centred` is a constant. */
+INLINE void norm_row(bool centred, const norm_args a, int32_t row)
+{
+    const float *x = a.in + (size_t)(a.pick ? a.pick[row] : row) * (size_t)a.width;
+    float mean = centred ? lane_sum(false, x, a.width, 0.0f) / (float)a.width : 0.0f;
+    float factor = rms_factor(lane_sum(true, x, a.width, mean), a.width, a.eps);
+    for (int32_t i = 0; i < a.width; i += LANES) {
+        int32_t left = a.width - i;
+        vf y = (vload_some(x + i, left, mean) - mean) * factor * vload_some(a.weight + i, left, 0);
+        if (centred)
+            y += vload_some(a.bias + i, left, 0);
+        if (a.out)
+            vstore((float *)a.out + operand_index(a.n_rows, row, i), y);
+        if (a.plain)
+            vstore_some(a.plain + (size_t)row * (size_t)a.width + i, left, y);
+    }
+}
+
 static void norm_task(void *context, size_t index, int thread)
 {
     (void)thread;
     const norm_args *a = ((const call *)context)->args;
-    for (int32_t row = (int32_t)index * TASK_ROWS; row < task_end(index, a->n_rows); row++) {
-        const float *x = a->in + (size_t)(a->pick ? a->pick[row] : row) * (size_t)a->width;
-        float factor = norm_factor(x, a->width, a->eps);
-        for (int32_t i = 0; i < a->width; i += LANES)
-            vstore((float *)a->out + operand_index(a->n_rows, row, i),
-                   normed(x + i, a->weight + i, a->width - i, factor));
-    }
+    for (int32_t row = (int32_t)index * TASK_ROWS; row < task_end(index, a->n_rows); row++)
+        if (a->bias)
+            norm_row(true, *a, row);
+        else
+            norm_row(false, *a, row);
 }
 
 void cpu_norm(kernel_table *t, const norm_args *a)
 {
     run_tasks(t, (size_t)CEIL_DIV(a->n_rows, TASK_ROWS), norm_task, a);
+}
+
+static void activate_task(void *context, size_t index, int thread)
+{
+    (void)thread;
+    const activate_args a = *(const activate_args *)((const call *)context)->args;
+    for (int32_t row = (int32_t)index * TASK_ROWS; row < task_end(index, a.n_rows); row++)
+        for (int32_t i = 0; i < a.width; i += LANES) {
+            vf x = vload_some(a.in + (size_t)row * (size_t)a.width + i, a.width - i, 0);
+            vstore((float *)a.out + operand_index(a.n_rows, row, i),
+                   a.function == ACTIVATION_GELU   ? vgelu(x)
+                   : a.function == ACTIVATION_TANH ? vtanh(x)
+                                                   : x);
+        }
+}
+
+void cpu_activate(kernel_table *t, const activate_args *a)
+{
+    run_tasks(t, (size_t)CEIL_DIV(a->n_rows, TASK_ROWS), activate_task, a);
+}
+
+static void pool_range(void *context, size_t index, int thread)
+{
+    (void)thread;
+    const pool_args *a = ((const call *)context)->args;
+    size_t width = (size_t)a->width, n = (size_t)a->ranges[index].n;
+    const float *first = a->in + (size_t)a->ranges[index].first * width;
+    for (int32_t i = 0; i < a->width; i += LANES) {
+        vf sum = vload_some(first + i, a->width - i, 0);
+        for (size_t row = 1; row < n; row++)
+            sum += vload_some(first + row * width + i, a->width - i, 0);
+        vstore_some(a->out + index * width + i, a->width - i, sum / (float)n);
+    }
+}
+
+void cpu_pool(kernel_table *t, const pool_args *a)
+{
+    run_tasks(t, (size_t)a->n_ranges, pool_range, a);
 }
 
 static void scale_task(void *context, size_t index, int thread)

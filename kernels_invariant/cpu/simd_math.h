@@ -40,6 +40,24 @@ INLINE vf vsigmoid_gate(vf gate, vf x)
     return x / (1.0f + vexp(vselect(minus > EXP_RANGE, vsplat(EXP_RANGE), minus)));
 }
 
+INLINE vf vgelu(vf x)
+{
+    const float c[] = GELU_POLYNOMIAL;
+    vf t = 1.0f / vfma((vf)((vu)x & 0x7fffffff), vsplat(GELU_SLOPE), vsplat(1.0f));
+    vf p = vsplat(c[0]);
+    UNROLL
+    for (int i = 1; i < 5; i++)
+        p = vfma(p, t, vsplat(c[i]));
+    vf tail = p * t * vexp(x * x * -0.5f);
+    return x * vselect(x < 0.0f, tail, 1.0f - tail);
+}
+
+INLINE vf vtanh(vf x)
+{
+    vi is_number = x == x; // NOLINT(misc-redundant-expression)
+    return vselect(is_number, 1.0f - 2.0f / (1.0f + vexp(vmin(x + x, vsplat(EXP_RANGE)))), x);
+}
+
 /* saturate_to. The lanes that were NaN are added to the mask. */
 INLINE vf vsaturate(vf x, float limit, vi *any_nan)
 {
@@ -73,17 +91,22 @@ INLINE float vtree_of(vf *vectors, int count)
     return vtree(vectors[0]);
 }
 
-/* In the norm's lanes. */
-INLINE float sum_of_squares(const float *x, int32_t width)
+/* The sum of x - centre, or of its squares, in the norm's lanes. `squared` is a constant. */
+INLINE float lane_sum(bool squared, const float *x, int32_t width, float centre)
 {
     vf lanes[SUM_LANES / LANES] = {0};
     for (int32_t i = 0; i < width; i += SUM_LANES) {
         UNROLL
         for (int v = 0; v < SUM_LANES / LANES; v++) {
             int32_t at = MIN(i + v * LANES, width);
-            vf value = vload_some(x + at, width - at, 0.0f);
-            lanes[v] = vfma(value, value, lanes[v]);
+            vf value = vload_some(x + at, width - at, centre) - centre;
+            lanes[v] = squared ? vfma(value, value, lanes[v]) : lanes[v] + value;
         }
     }
     return vtree_of(lanes, SUM_LANES / LANES);
+}
+
+INLINE float sum_of_squares(const float *x, int32_t width)
+{
+    return lane_sum(true, x, width, 0.0f);
 }

@@ -31,13 +31,17 @@ MATH_FN float sigmoid_gate(float gate, float x)
     return x / silu_divisor(gate);
 }
 
+#define GELU_SLOPE 0x1.da671p-3f
+#define GELU_POLYNOMIAL                                                                            \
+    {0x1.0fb844p-1f, -0x1.7401c6p-1f, 0x1.6be1c6p-1f, -0x1.23531cp-3f, 0x1.04f20cp-3f}
+
 /* x Φ(x), with Φ's tail from Abramowitz and Stegun's formula 7.1.26. */
 MATH_FN float gelu(float x)
 {
-    float t = 1.0f / fmaf(fabsf(x), 0x1.da671p-3f, 1.0f);
-    float p = fmaf(
-        fmaf(fmaf(fmaf(0x1.0fb844p-1f, t, -0x1.7401c6p-1f), t, 0x1.6be1c6p-1f), t, -0x1.23531cp-3f),
-        t, 0x1.04f20cp-3f);
+    const float c[] = GELU_POLYNOMIAL;
+    float t = 1.0f / fmaf(fabsf(x), GELU_SLOPE, 1.0f), p = c[0];
+    for (int i = 1; i < 5; i++)
+        p = fmaf(p, t, c[i]);
     float tail = p * t * exp_f32(x * x * -0.5f);
     return x * (x < 0.0f ? tail : 1.0f - tail);
 }

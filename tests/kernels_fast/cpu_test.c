@@ -55,6 +55,8 @@ START_TEST(each_kernel_is_within_its_tolerance)
                 assert_all_close(t, trial_named("quantised matmul"), s->weights);
             if (1u << i == FAST_ATTENTION && !t->profile->block)
                 assert_all_close(t, trial_named("gated attention"), s->weights);
+            if (1u << i == FAST_ATTENTION)
+                assert_all_close(t, trial_named("both ways"), s->weights);
             close_table(t);
         }
     }

@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "base/random.h"
-#include "kernels_invariant/math/elementary.h"
+#include "kernels_invariant/math/layer.h"
 #include "tests/support/support.h"
 
 static void expect_below(const char *what, long double error, long double bound)
@@ -60,6 +60,45 @@ START_TEST(exp2_cubic_is_closer_than_bf16_can_tell)
 }
 END_TEST
 
+/* Of every finite binary32, or of a sample of them, with both signs. */
+static double worst_error(double (*error)(float))
+{
+    double worst = 0;
+    for (uint32_t u = 0; u < f32_bits(INFINITY); u += soaking() ? 1 : 9973) {
+        double up = error(f32_from_bits(u)), down = error(-f32_from_bits(u));
+        if (isnan(up + down))
+            ck_abort_msg("NaN at %a", f32_from_bits(u));
+        worst = fmax(worst, fmax(up, down));
+    }
+    return worst;
+}
+
+static double gelu_error(float x)
+{
+    return fabs(gelu(x) - x * erfc(-x * M_SQRT1_2) / 2) / fmax(fabsf(x), 0x1p-125);
+}
+
+static double tanh_error(float x)
+{
+    return fabs(tanh_f32(x) - tanh((double)x));
+}
+
+START_TEST(gelu_is_within_a_few_ulps_of_its_input)
+{
+    expect_below("gelu, over |x|", worst_error(gelu_error), 4e-7);
+    ck_assert(gelu(0.0f) == 0 && gelu(-0.0f) == 0 && gelu(INFINITY) == INFINITY);
+    ck_assert(isnan(gelu(NAN)) && isnan(gelu(-INFINITY)));
+}
+END_TEST
+
+START_TEST(tanh_is_within_a_few_ulps_of_1)
+{
+    expect_below("tanh, absolute", worst_error(tanh_error), 2e-7);
+    ck_assert(tanh_f32(0.0f) == 0 && tanh_f32(-0.0f) == 0 && isnan(tanh_f32(NAN)));
+    ck_assert(tanh_f32(INFINITY) == 1 && tanh_f32(-INFINITY) == -1);
+}
+END_TEST
+
 START_TEST(the_binary64_functions_are_within_a_few_ulps)
 {
     rng r = {2};
@@ -102,6 +141,8 @@ void add_tests(TCase *tests)
 {
     tcase_add_test(tests, exp_f32_is_within_about_an_ulp);
     tcase_add_test(tests, exp2_cubic_is_closer_than_bf16_can_tell);
+    tcase_add_test(tests, gelu_is_within_a_few_ulps_of_its_input);
+    tcase_add_test(tests, tanh_is_within_a_few_ulps_of_1);
     tcase_add_test(tests, the_binary64_functions_are_within_a_few_ulps);
     tcase_add_test(tests, narrow_floats_round_to_nearest_even);
 }

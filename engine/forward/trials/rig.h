@@ -16,7 +16,8 @@ enum {
 enum { EXPERT_SHAPES = 7, QUICK_EXPERT_SHAPES = 4 };
 enum { TRIED_CODED_WEIGHTS = 256 * 640 }; /* their largest, as kernel_limits counts */
 
-/* Variants: of attention; of experts; and of logits, whose entries run in this order. */
+/* Variants: of embed; of attention; of experts; and of logits, whose entries run in this order. */
+enum { COPIED_ROWS, ADDED_ROWS };
 enum { USUAL_SCALE, GIVEN_SCALE, GATED };
 enum { PLAIN_EXPERTS, CODED_EXPERTS };
 enum { TO_HASH, TO_SAMPLE, TO_LOGPROBS };
@@ -71,15 +72,20 @@ void record_operand(trial_rig *r, const void *in, int32_t rows, int32_t columns)
 const char *fill_with_codes(trial_rig *r, matrix *m, int number);
 
 /* Each runs its entry on seeded inputs, and records the output. */
-void run_embed(trial_rig *r, const matrix *table);
+void run_embed(trial_rig *r, const matrix *table, bool accumulate);
 void run_matmul(trial_rig *r, const matrix *m, int32_t rows, bool accumulate);
 
-/* The trials, in layers.c, logits.c, delta_net.c, experts.c and quantised.c. */
+/* The trials, in layers.c, attention.c, encoder.c, logits.c, delta_net.c, experts.c and
+ * quantised.c. */
 void try_embed(trial_rig *r, int number);
 void try_matmul(trial_rig *r, int number);
 void try_norm(trial_rig *r, int number);
 void try_scale(trial_rig *r, int number);
 void try_attention(trial_rig *r, int number);
+void try_attention_both_ways(trial_rig *r, int number);
+void try_centred_norm(trial_rig *r, int number);
+void try_activate(trial_rig *r, int number);
+void try_pool(trial_rig *r, int number);
 void try_logits(trial_rig *r, int number);
 void try_delta_net(trial_rig *r, int number);
 void try_route(trial_rig *r, int number);

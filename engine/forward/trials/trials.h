@@ -8,8 +8,8 @@
 
 typedef struct trial_rig trial_rig;
 
-/* What only some models have. */
-enum { WITH_GATE = 1, WITH_DELTA_NET = 2, WITH_EXPERTS = 4, WITH_ALL = 7 };
+/* What only some models have. A decoder that pools counts as an encoder. */
+enum { WITH_GATE = 1, WITH_DELTA_NET = 2, WITH_EXPERTS = 4, WITH_ENCODER = 8, WITH_ALL = 15 };
 
 typedef struct {
     const char *kernel; /* the one at fault if this trial fails and those before it pass */

@@ -53,10 +53,10 @@ START_TEST(each_kernel_is_within_its_tolerance)
             /* A tensor profile's reference rounds the weights too, which fast mode need not. */
             if (1u << i == FAST_MATMUL && s->weights == DTYPE_BF16 && !t->profile->block)
                 assert_all_close(t, trial_named("quantised matmul"), s->weights);
-            if (1u << i == FAST_ATTENTION && !t->profile->block)
+            if (1u << i == FAST_ATTENTION && !t->profile->block) {
                 assert_all_close(t, trial_named("gated attention"), s->weights);
-            if (1u << i == FAST_ATTENTION)
                 assert_all_close(t, trial_named("both ways"), s->weights);
+            }
             close_table(t);
         }
     }

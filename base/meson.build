@@ -19,6 +19,7 @@ sources += files(
   'terminal.c',
   'thread.c',
   'unicode/case.c',
+  'unicode/grapheme.c',
   'unicode/normal.c',
   'unicode/properties.c',
   'utf8.c',

@@ -1,6 +1,10 @@
 #include "base/unicode/case.h"
 
 #include "base/mem.h"
+#include "base/unicode/characters.h"
+#include "base/unicode/properties.h"
+
+enum { CAPITAL_SIGMA = 0x3a3, FINAL_SIGMA = 0x3c2 };
 
 /* Every `step`th character from `first` to `last` becomes itself plus `shift`, followed by those of
  * the other two that are not 0. */
@@ -37,4 +41,45 @@ recased unicode_recase(int32_t c, unicode_case to)
                      run->third    ? 3
                      : run->second ? 2
                                    : 1};
+}
+
+bool unicode_is_cased(int32_t c)
+{
+    unicode_properties known = unicode_properties_of(c);
+    return known.category == CATEGORY_LT || known.flags & (UNICODE_LOWERCASE | UNICODE_UPPERCASE);
+}
+
+static bool is_case_ignorable(int32_t c)
+{
+    return unicode_has(c, UNICODE_CASE_IGNORABLE);
+}
+
+/* Whether text[start, end) follows a cased letter, and comes before none. */
+static bool ends_word(span text, size_t start, size_t end)
+{
+    int32_t before = '.', after = '.';
+    while (start > 0 && is_case_ignorable(before))
+        before = character_previous(text, &start);
+    while (end < text.n && is_case_ignorable(after))
+        after = character_next(text, &end);
+    return unicode_is_cased(before) && !is_case_ignorable(before) &&
+           (!unicode_is_cased(after) || is_case_ignorable(after));
+}
+
+recased unicode_lower_at(span text, size_t start)
+{
+    size_t end = start;
+    int32_t c = character_next(text, &end);
+    if (c == CAPITAL_SIGMA && ends_word(text, start, end))
+        return (recased){{FINAL_SIGMA}, 1};
+    return unicode_recase(c, UNICODE_TO_LOWER);
+}
+
+void unicode_add_lower(buf *out, span text)
+{
+    for (size_t at = 0; at < text.n; character_next(text, &at)) {
+        recased made = unicode_lower_at(text, at);
+        for (size_t i = 0; i < made.n; i++)
+            character_add(out, made.at[i]);
+    }
 }

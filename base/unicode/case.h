@@ -21,5 +21,11 @@ typedef struct {
 /* What `c` becomes: "SS" for the sharp s in upper case, and most often itself. */
 recased unicode_recase(int32_t c, unicode_case to);
 
-/* Appends `text`, which is UTF-8, as Python's str.lower gives it: a sigma that ends a word is final. */
+bool unicode_is_cased(int32_t c);
+
+/* The character at `start` in lower case, as Python's str.lower gives it: a sigma that ends a word
+ * is final. */
+recased unicode_lower_at(span text, size_t start);
+
+/* Appends all of `text`, which is UTF-8, lowered in that way. */
 void unicode_add_lower(buf *out, span text);

@@ -13,7 +13,7 @@ typedef struct {
     const tokenizer_files *from;
     tokenizer_class kind;
     const json_t *decoder; /* added_tokens_decoder; added_tokens.json counts only without it */
-    const json_t *vocab;
+    json_t *vocab;         /* from contents to ids */
     json_t *list;
     json_t *by_content;          /* the list's entries */
     json_t *named, *all_special; /* sets of contents */
@@ -197,6 +197,26 @@ static json_t *unnamed_tokens(const tokenizer_files *f)
     return list;
 }
 
+/* Unigram's vocabulary is a long list. This maps those of its tokens that the files mention. */
+static json_t *mentioned_ids(const completion *c, const json_t *list)
+{
+    json_t *mentioned = json_copy(c->all_special), *ids = json_object(), *token;
+    const char *key;
+    size_t i;
+    json_array_foreach (c->list, i, token)
+        note_content(mentioned, token, json_true());
+    json_object_foreach ((json_t *)c->decoder, key, token)
+        note_content(mentioned, token, json_true());
+    json_object_update(mentioned, c->from->extras[EXTRA_ADDED_TOKENS]);
+    json_array_foreach (list, i, token) {
+        const char *content = token_content(json_array_get(token, 0));
+        if (content && json_object_get(mentioned, content))
+            json_object_set_new(ids, content, json_integer((json_int_t)i));
+    }
+    json_decref(mentioned);
+    return ids;
+}
+
 static void begin(completion *c, const tokenizer_files *from, const json_t *named,
                   const json_t *unnamed)
 {
@@ -204,26 +224,28 @@ static void begin(completion *c, const tokenizer_files *from, const json_t *name
     *c = (completion){.from = from,
                       .kind = tokenizer_class_of(from->model_config, from->config, from->tokenizer),
                       .decoder = json_member(from->config, "added_tokens_decoder"),
-                      .vocab = json_member(json_member(from->tokenizer, "model"), "vocab"),
                       .list = json_is_array(written) ? json_deep_copy(written) : json_array(),
                       .by_content = json_object(),
                       .named = json_object(),
                       .all_special = json_object()};
-    c->next_id = (int64_t)json_object_size(c->vocab);
     size_t i;
     const char *name;
-    json_t *token;
+    json_t *token, *vocab = json_member(json_member(from->tokenizer, "model"), "vocab");
+    json_object_foreach ((json_t *)named, name, token)
+        note_content(c->named, token, json_true());
+    json_object_update(c->all_special, c->named);
+    json_array_foreach (unnamed, i, token)
+        note_content(c->all_special, token, json_true());
+
+    bool listed = json_is_array(vocab);
+    c->vocab = listed ? mentioned_ids(c, vocab) : json_incref(vocab);
+    c->next_id = (int64_t)(listed ? json_array_size(vocab) : json_object_size(vocab));
     json_array_foreach (c->list, i, token) {
         if (json_is_object(token) && token_content(token)) {
             c->next_id += is_new(c, token_content(token));
             note_content(c->by_content, token, token);
         }
     }
-    json_object_foreach ((json_t *)named, name, token)
-        note_content(c->named, token, json_true());
-    json_object_update(c->all_special, c->named);
-    json_array_foreach (unnamed, i, token)
-        note_content(c->all_special, token, json_true());
 }
 
 status added_tokens_complete(const tokenizer_files *files, const json_t *named, json_t **out,
@@ -241,6 +263,7 @@ status added_tokens_complete(const tokenizer_files *files, const json_t *named, 
         add_special(&c, token);
     *out = s == OK ? json_incref(c.list) : NULL;
     json_decref(unnamed);
+    json_decref(c.vocab);
     json_decref(c.list);
     json_decref(c.by_content);
     json_decref(c.named);

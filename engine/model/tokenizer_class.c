@@ -3,6 +3,7 @@
 #include "base/json_read.h"
 #include "base/mem.h"
 #include "engine/decode/vocab/decoder.h"
+#include "engine/decode/vocab/spellings.h"
 
 /* The pattern of Mistral's own Tekken tokenizer, which some converted files lack. */
 #define TEKKEN_REGEX                                                                               \
@@ -18,12 +19,20 @@
 enum { TEKKEN_FEWEST_TOKENS = 100001 };
 
 static const struct {
-    const char *name, *bos, *eos, *unk, *pad;
+    const char *name, *bos, *eos, *unk, *pad, *sep, *cls, *mask;
+    const char *encoder_model; /* of a class for encoders: the type of model that it builds */
 } classes[] = {
     [CLASS_GENERIC] = {.name = ""},
-    [CLASS_LLAMA] = {"LlamaTokenizer", "<s>", "</s>", "<unk>", NULL},
-    [CLASS_QWEN2] = {"Qwen2Tokenizer", NULL, "<|endoftext|>", "<|endoftext|>", "<|endoftext|>"},
-    [CLASS_GPT2] = {"GPT2Tokenizer", "<|endoftext|>", "<|endoftext|>", "<|endoftext|>", NULL},
+    [CLASS_LLAMA] = {"LlamaTokenizer", "<s>", "</s>", .unk = "<unk>"},
+    [CLASS_QWEN2] = {"Qwen2Tokenizer", NULL, "<|endoftext|>", "<|endoftext|>",
+                     .pad = "<|endoftext|>"},
+    [CLASS_GPT2] = {"GPT2Tokenizer", "<|endoftext|>", "<|endoftext|>", .unk = "<|endoftext|>"},
+    [CLASS_BERT] = {"BertTokenizer", NULL, NULL, "[UNK]", "[PAD]", "[SEP]", "[CLS]", "[MASK]",
+                    "WordPiece"},
+    [CLASS_ROBERTA] = {"RobertaTokenizer", "<s>", "</s>", "<unk>", "<pad>", "</s>", "<s>", "<mask>",
+                       "BPE"},
+    [CLASS_XLM_ROBERTA] = {"XLMRobertaTokenizer", "<s>", "</s>", "<unk>", "<pad>", "</s>", "<s>",
+                           "<mask>", "Unigram"},
 };
 
 /* The class of a model_type: always, or where the files name none. */
@@ -43,6 +52,9 @@ static const struct {
     {"mixtral", CLASS_GENERIC, true},
     {"phi3", CLASS_GENERIC, true},
     {"granite", CLASS_GENERIC, true},
+    {"bert", CLASS_BERT, false},
+    {"roberta", CLASS_ROBERTA, false},
+    {"xlm-roberta", CLASS_XLM_ROBERTA, false},
 };
 
 /* The first step of that type, alone or in a Sequence whose list is `key`; or NULL. */
@@ -60,7 +72,7 @@ static json_t *find_pre_tokenizer(const json_t *tokenizer, const char *type)
     return find_step(json_member(tokenizer, "pre_tokenizer"), "pretokenizers", type);
 }
 
-tokenizer_class tokenizer_class_of(const json_t *model_config, const json_t *config,
+static tokenizer_class named_class(const json_t *model_config, const json_t *config,
                                    const json_t *tokenizer)
 {
     const char *name = json_member_text(config, "tokenizer_class");
@@ -81,13 +93,33 @@ tokenizer_class tokenizer_class_of(const json_t *model_config, const json_t *con
     return CLASS_GENERIC;
 }
 
+static bool is_encoder(const json_t *model_config)
+{
+    for (size_t i = 0; i < COUNT_OF(types); i++)
+        if (json_member_is(model_config, "model_type", types[i].model_type))
+            return classes[types[i].kind].encoder_model != NULL;
+    return false;
+}
+
+tokenizer_class tokenizer_class_of(const json_t *model_config, const json_t *config,
+                                   const json_t *tokenizer)
+{
+    tokenizer_class kind = named_class(model_config, config, tokenizer);
+    const char *model = classes[kind].encoder_model;
+    bool fits = !model || (is_encoder(model_config) && spellings_model_is(tokenizer, model));
+    return fits ? kind : CLASS_GENERIC;
+}
+
 const char *tokenizer_class_default(tokenizer_class kind, const char *name)
 {
-    return strcmp(name, "bos_token") == 0   ? classes[kind].bos
-           : strcmp(name, "eos_token") == 0 ? classes[kind].eos
-           : strcmp(name, "unk_token") == 0 ? classes[kind].unk
-           : strcmp(name, "pad_token") == 0 ? classes[kind].pad
-                                            : NULL;
+    return strcmp(name, "bos_token") == 0    ? classes[kind].bos
+           : strcmp(name, "eos_token") == 0  ? classes[kind].eos
+           : strcmp(name, "unk_token") == 0  ? classes[kind].unk
+           : strcmp(name, "pad_token") == 0  ? classes[kind].pad
+           : strcmp(name, "sep_token") == 0  ? classes[kind].sep
+           : strcmp(name, "cls_token") == 0  ? classes[kind].cls
+           : strcmp(name, "mask_token") == 0 ? classes[kind].mask
+                                             : NULL;
 }
 
 /* Which runs of text a SentencePiece file puts a space before, in Metaspace's words. */
@@ -140,6 +172,66 @@ static void apply_byte_level_space(const json_t *config, json_t *tokenizer)
         json_object_set(find_pre_tokenizer(tokenizer, "ByteLevel"), "add_prefix_space", prefix);
 }
 
+/* The token that `config` names, as a post-processor lists it; or NULL. */
+static json_t *framing_token(const json_t *config, const char *name, const json_t *tokenizer)
+{
+    const json_t *named = json_member(config, name),
+                 *added = json_member(tokenizer, "added_tokens");
+    const json_t *content = json_is_object(named) ? json_member(named, "content") : named;
+    for (size_t i = 0; i < json_array_size(added); i++)
+        if (json_equal(json_member(json_array_get(added, i), "content"), content))
+            return json_pack("[OO]", content, json_member(json_array_get(added, i), "id"));
+    return NULL;
+}
+
+/* The file's own stays where the vocabulary lacks either token. */
+static void apply_frame(const char *type, const char *first, const char *last, const json_t *config,
+                        json_t *tokenizer)
+{
+    json_t *frame =
+        json_pack("{ss so* so*}", "type", type, "cls", framing_token(config, first, tokenizer),
+                  "sep", framing_token(config, last, tokenizer));
+    if (json_member(frame, "cls") && json_member(frame, "sep"))
+        json_object_set(tokenizer, "post_processor", frame);
+    json_decref(frame);
+}
+
+static void apply_bert(const json_t *config, json_t *tokenizer)
+{
+    json_object_set_new(tokenizer, "normalizer",
+                        json_pack("{ss sb sb sO? sb}", "type", "BertNormalizer", "clean_text", true,
+                                  "handle_chinese_chars",
+                                  !json_is_false(json_member(config, "tokenize_chinese_chars")),
+                                  "strip_accents", json_member(config, "strip_accents"),
+                                  "lowercase",
+                                  !json_is_false(json_member(config, "do_lower_case"))));
+    json_object_set_new(tokenizer, "pre_tokenizer", json_pack("{ss}", "type", "BertPreTokenizer"));
+    apply_frame("BertProcessing", "cls_token", "sep_token", config, tokenizer);
+}
+
+static void apply_roberta(const json_t *config, json_t *tokenizer)
+{
+    json_object_set_new(tokenizer, "normalizer", json_null());
+    json_object_set_new(tokenizer, "pre_tokenizer",
+                        json_pack("{ss sb}", "type", "ByteLevel", "add_prefix_space",
+                                  json_is_true(json_member(config, "add_prefix_space"))));
+    apply_frame("RobertaProcessing", "cls_token", "sep_token", config, tokenizer);
+}
+
+static void apply_xlm_roberta(const json_t *config, json_t *tokenizer)
+{
+    json_t *table = find_step(json_member(tokenizer, "normalizer"), "normalizers", "Precompiled");
+    json_t *marks =
+        json_pack("{ss ss ss}", "type", "Metaspace", "replacement", SPACE_MARK, "prepend_scheme",
+                  json_is_false(json_member(config, "add_prefix_space")) ? "never" : "always");
+    json_object_set(tokenizer, "normalizer", table ? table : json_null());
+    json_object_set_new(tokenizer, "pre_tokenizer",
+                        json_pack("{ss s[{ss} O]}", "type", "Sequence", "pretokenizers", "type",
+                                  "WhitespaceSplit", marks));
+    json_object_set_new(tokenizer, "decoder", marks);
+    apply_frame("RobertaProcessing", "bos_token", "eos_token", config, tokenizer);
+}
+
 /* transformers mends only a large Mistral tokenizer that its version 4 saved. */
 static bool asks_for_tekken(const json_t *model_config, const json_t *config,
                             const json_t *tokenizer)
@@ -174,6 +266,12 @@ status tokenizer_class_apply(const json_t *model_config, const json_t *config, j
     tokenizer_class kind = tokenizer_class_of(model_config, config, tokenizer);
     if (kind == CLASS_LLAMA)
         apply_llama_spaces(config, tokenizer);
+    else if (kind == CLASS_BERT)
+        apply_bert(config, tokenizer);
+    else if (kind == CLASS_ROBERTA)
+        apply_roberta(config, tokenizer);
+    else if (kind == CLASS_XLM_ROBERTA)
+        apply_xlm_roberta(config, tokenizer);
     else if (kind != CLASS_GENERIC)
         apply_byte_level_space(config, tokenizer);
     json_t *split = find_pre_tokenizer(tokenizer, "Split");

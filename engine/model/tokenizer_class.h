@@ -1,13 +1,22 @@
 /* The class that transformers' AutoTokenizer gives a model, as far as it changes the reading of
  * tokenizer_config.json. A generic class takes tokenizer.json as it is. The others bring default
- * names for special tokens, and read the keys about a leading space. */
+ * names for special tokens, and read the keys about a leading space. Those of encoders also put
+ * their own steps in the place of the file's. */
 #pragma once
 
 #include <jansson.h>
 
 #include "base/diag.h"
 
-typedef enum { CLASS_GENERIC, CLASS_LLAMA, CLASS_QWEN2, CLASS_GPT2 } tokenizer_class;
+typedef enum {
+    CLASS_GENERIC,
+    CLASS_LLAMA,
+    CLASS_QWEN2,
+    CLASS_GPT2,
+    CLASS_BERT,
+    CLASS_ROBERTA,
+    CLASS_XLM_ROBERTA,
+} tokenizer_class;
 
 /* From config.json, tokenizer_config.json and tokenizer.json. */
 tokenizer_class tokenizer_class_of(const json_t *model_config, const json_t *config,

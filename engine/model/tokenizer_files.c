@@ -83,7 +83,11 @@ static bool has_token(const json_t *tokenizer, const char *content)
     for (size_t i = 0; i < json_array_size(added); i++)
         if (json_member_is(json_array_get(added, i), "content", content))
             return true;
-    return json_member(json_member(json_member(tokenizer, "model"), "vocab"), content) != NULL;
+    const json_t *vocab = json_member(json_member(tokenizer, "model"), "vocab");
+    for (size_t i = 0; i < json_array_size(vocab); i++) /* Unigram's is a list */
+        if (span_is(json_span(json_array_get(json_array_get(vocab, i), 0)), content))
+            return true;
+    return json_member(vocab, content) != NULL;
 }
 
 /* special_tokens_map.json wins for the standard names, even with a null, and the config for others.

@@ -6,8 +6,6 @@
 #include "base/utf8.h"
 
 enum {
-    CAPITAL_SIGMA = 0x3a3,
-    FINAL_SIGMA = 0x3c2,
     LINE_SEPARATOR = 0x2028,
     PARAGRAPH_SEPARATOR = 0x2029,
     NEXT_LINE = 0x85,
@@ -139,32 +137,8 @@ value jinja_lines(jinja_state *s, span text, bool keep_ends)
     return lines;
 }
 
-static bool is_cased(int32_t c)
+static void add_recased(jinja_state *s, value *out, recased made)
 {
-    unicode_properties known = unicode_properties_of(c);
-    return known.category == CATEGORY_LT || known.flags & (UNICODE_LOWERCASE | UNICODE_UPPERCASE);
-}
-
-static bool is_case_ignorable(int32_t c)
-{
-    return unicode_has(c, UNICODE_CASE_IGNORABLE);
-}
-
-/* Whether text[start, end) follows a cased letter, and comes before none. */
-static bool ends_word(span text, size_t start, size_t end)
-{
-    int32_t before = '.', after = '.';
-    while (start > 0 && is_case_ignorable(before))
-        before = character_previous(text, &start);
-    while (end < text.n && is_case_ignorable(after))
-        after = character_next(text, &end);
-    return is_cased(before) && !is_case_ignorable(before) &&
-           (!is_cased(after) || is_case_ignorable(after));
-}
-
-static void add_recased(jinja_state *s, value *out, int32_t c, unicode_case to)
-{
-    recased made = unicode_recase(c, to);
     for (size_t i = 0; i < made.n; i++)
         jinja_add_char(s, out, made.at[i]);
 }
@@ -176,7 +150,7 @@ static bool wants_capital(text_case to, int32_t previous)
     case CASE_CAPITALIZE:
         return first;
     case CASE_TITLE:
-        return first || !is_cased(previous);
+        return first || !unicode_is_cased(previous);
     case CASE_TITLE_WORDS:
         return first || jinja_is_space(previous) ||
                (previous > 0 && previous < 0x80 && strchr("-({[<", previous));
@@ -194,11 +168,9 @@ value jinja_recase(jinja_state *s, span text, text_case to)
         int32_t c = character_next(text, &at);
         if (wants_capital(to, previous)) {
             bool title = to == CASE_CAPITALIZE || to == CASE_TITLE;
-            add_recased(s, &out, c, title ? UNICODE_TO_TITLE : UNICODE_TO_UPPER);
-        } else if (c == CAPITAL_SIGMA && ends_word(text, start, at)) {
-            jinja_add_char(s, &out, FINAL_SIGMA);
+            add_recased(s, &out, unicode_recase(c, title ? UNICODE_TO_TITLE : UNICODE_TO_UPPER));
         } else {
-            add_recased(s, &out, c, UNICODE_TO_LOWER);
+            add_recased(s, &out, unicode_lower_at(text, start));
         }
         jv_revoice(s, out, written, jinja_least_voice(s, span_between(text, start, at)));
         previous = c;
@@ -213,9 +185,9 @@ bool jinja_has_case(jinja_state *s, span text, text_case wanted)
     jinja_spend(s, text.n);
     for (size_t at = 0; at < text.n;) {
         int32_t c = character_next(text, &at);
-        if (is_cased(c) && !unicode_has(c, flag))
+        if (unicode_is_cased(c) && !unicode_has(c, flag))
             return false;
-        any |= is_cased(c);
+        any |= unicode_is_cased(c);
     }
     return any;
 }

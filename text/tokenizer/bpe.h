@@ -1,5 +1,4 @@
-/* The BPE model: one word of pre-tokenized text to ids, and ids back to text. Immutable once made.
- */
+/* The BPE model: one word of pre-tokenized text to ids. Immutable once made. */
 #pragma once
 
 #include "engine/decode/vocab/decoder.h"
@@ -18,6 +17,3 @@ void bpe_free(bpe *model);
  * no tokens either, the result is ERR_BAD_INPUT, blamed on the prompt. */
 status bpe_encode(const bpe *model, span word, voice most, size_t limit, merge_scratch *scratch,
                   word_tokens *out, diag *err);
-
-/* As tokenizer_decode, with no token to skip. */
-void bpe_decode(const bpe *model, const int32_t *ids, size_t n, buf *out);

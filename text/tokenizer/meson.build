@@ -2,7 +2,9 @@ sources += files(
   'added.c',
   'bert.c',
   'bpe.c',
+  'charsmap.c',
   'component.c',
+  'decoding.c',
   'frame.c',
   'lexicon.c',
   'merges.c',
@@ -12,5 +14,6 @@ sources += files(
   'steps.c',
   'steps_read.c',
   'tokenizer.c',
+  'unigram.c',
   'wordpiece.c',
 )

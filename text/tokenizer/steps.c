@@ -1,5 +1,8 @@
 #include "text/tokenizer/steps.h"
 
+#include "base/unicode/properties.h"
+#include "text/tokenizer/tokenizer.h"
+
 static span span_of_step(const step_text *text)
 {
     return (span){text->at, text->n};
@@ -15,35 +18,63 @@ static void add_prefixed(const text_step *step, piece p, rewriting *out)
     rewriting_keep(out, 0, p.text.n);
 }
 
-/* The library places a replacement at the last character of what it replaces. */
-static void add_replaced(const text_step *step, piece p, rewriting *out)
+/* As pattern_find. */
+static status find_target(const text_step *step, span text, size_t from, text_range *out, diag *err)
 {
-    size_t at = 0;
-    const char *found;
-    while ((found = memmem(p.text.at + at, p.text.n - at, step->target.at, step->target.n))) {
-        size_t start = (size_t)(found - p.text.at);
-        rewriting_keep(out, at, start);
-        at = start + step->target.n;
-        byte_source source = {piece_voice(p, start, at), piece_source(p, at - 1, at).origin};
-        rewriting_add(out, span_of_step(&step->text), source);
-    }
-    rewriting_keep(out, at, p.text.n);
+    if (step->pattern)
+        return pattern_find(step->pattern, text, from, out, err);
+    const char *found = memmem(text.at + from, text.n - from, step->target.at, step->target.n);
+    out->start = found ? (size_t)(found - text.at) : text.n;
+    out->end = found ? out->start + step->target.n : text.n;
+    return OK;
 }
 
-static piece rewrite(const text_step *step, piece p, rewriting *out)
+/* The library places a replacement at the last character of what it replaces. */
+static status add_replaced(const text_step *step, piece p, rewriting *out, diag *err)
 {
-    rewriting_begin(out, p);
+    text_range match;
+    for (size_t at = 0; at < p.text.n; at = match.end) {
+        TRY(find_target(step, p.text, at, &match, err));
+        rewriting_keep(out, at, match.start);
+        if (match.start == match.end)
+            break;
+        byte_source source = {piece_voice(p, match.start, match.end),
+                              piece_source(p, match.end - 1, match.end).origin};
+        rewriting_add(out, span_of_step(&step->text), source);
+    }
+    return OK;
+}
+
+static piece stripped(const text_step *step, piece p)
+{
+    size_t start = 0, end = p.text.n;
+    for (size_t at = start; step->strips_left && at < end; start = at)
+        if (!unicode_is_white_space(character_next(p.text, &at)))
+            break;
+    for (size_t at = end; step->strips_right && at > start; end = at)
+        if (!unicode_is_white_space(character_previous(p.text, &at)))
+            break;
+    return piece_part(p, start, end);
+}
+
+static status rewrite(const text_step *step, piece *p, rewriting *out, diag *err)
+{
+    rewriting_begin(out, *p);
     if (step->kind == STEP_NFC)
         rewriting_add_normalized(out, true);
     else if (step->kind == STEP_BERT)
-        bert_normalize(out, p, &step->bert);
+        bert_normalize(out, *p, &step->bert);
     else if (step->kind == STEP_PREFIX)
-        add_prefixed(step, p, out);
+        add_prefixed(step, *p, out);
     else if (step->kind == STEP_REPLACE)
-        add_replaced(step, p, out);
-    else
+        TRY(add_replaced(step, *p, out, err));
+    else if (step->kind == STEP_BYTE_LEVEL)
         rewriting_add_byte_level(out);
-    return rewriting_result(out);
+    else if (!charsmap_normalize(step->charsmap, TOKENIZER_MAX_TEXT, out))
+        return diag_set(err, ERR_BAD_INPUT, "the text has more than %d bytes once it is normalized",
+                        TOKENIZER_MAX_TEXT);
+    *p = rewriting_result(out);
+    return OK;
 }
 
 static status run_from(step_runner *r, size_t index, piece p, diag *err);
@@ -66,9 +97,13 @@ static status split(step_runner *r, size_t index, piece p, diag *err)
 static status run_from(step_runner *r, size_t index, piece p, diag *err)
 {
     for (; p.text.n && index < r->steps->n; index++) {
-        if (r->steps->at[index].kind == STEP_SPLIT)
+        const text_step *step = &r->steps->at[index];
+        if (step->kind == STEP_SPLIT)
             return split(r, index, p, err);
-        p = rewrite(&r->steps->at[index], p, &r->rewritten[index]);
+        if (step->kind == STEP_STRIP)
+            p = stripped(step, p);
+        else
+            TRY(rewrite(step, &p, &r->rewritten[index], err));
     }
     return p.text.n ? r->sink(r->context, p, err) : OK;
 }
@@ -86,6 +121,8 @@ void step_runner_free(step_runner *r)
 
 void steps_free(step_list *steps)
 {
-    for (size_t i = 0; i < steps->n; i++)
+    for (size_t i = 0; i < steps->n; i++) {
         pattern_free(steps->at[i].pattern);
+        charsmap_free(steps->at[i].charsmap);
+    }
 }

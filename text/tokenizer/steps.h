@@ -5,19 +5,24 @@
 #include <jansson.h>
 
 #include "text/tokenizer/bert.h"
+#include "text/tokenizer/charsmap.h"
 #include "text/tokenizer/pattern.h"
 
 enum {
     STEPS_MAX = 16,
-    STEP_MAX_TEXT = 16,   /* bytes that a step looks for, or puts in */
-    STEPS_MAX_GROWTH = 6, /* how many times longer a list can make text, prefixes aside */
+    STEP_MAX_TEXT = 16, /* bytes that a step looks for, or puts in */
+    /* How many times longer a list can make text, prefixes aside. A charsmap is not counted: a list
+     * has one at most, and what that makes has at most TOKENIZER_MAX_TEXT bytes. */
+    STEPS_MAX_GROWTH = 6,
 };
 
 typedef enum {
     STEP_NFC,
     STEP_BERT,
+    STEP_CHARSMAP,
+    STEP_STRIP,      /* takes white space off the ends */
     STEP_PREFIX,     /* puts `text` in front */
-    STEP_REPLACE,    /* puts `text` in the place of each `target` */
+    STEP_REPLACE,    /* puts `text` in the place of each `target`, or match of `pattern` */
     STEP_BYTE_LEVEL, /* writes each byte as its character in the byte-level alphabet */
     STEP_SPLIT,      /* into the matches of `pattern`, and the gaps between them */
 } step_kind;
@@ -33,7 +38,9 @@ typedef struct {
     bool unless_present, only_at_start; /* of a prefix */
     pattern *pattern;
     bool drops_matches, drops_gaps; /* of a split */
+    bool strips_left, strips_right;
     bert_options bert;
+    charsmap *charsmap;
 } text_step;
 
 /* All zeros leaves text as it is. Immutable once read. */

@@ -18,7 +18,7 @@ static const step_text space = {" ", 1}, space_mark = {SPACE_MARK, sizeof SPACE_
 static size_t growth_of(const text_step *step)
 {
     if (step->kind == STEP_REPLACE)
-        return MAX(1, CEIL_DIV(step->text.n, step->target.n));
+        return MAX(1, CEIL_DIV(step->text.n, MAX(1, step->target.n)));
     if (step->kind == STEP_NFC || step->kind == STEP_BERT)
         return 3;
     return step->kind == STEP_BYTE_LEVEL ? 2 : 1;
@@ -80,14 +80,44 @@ static status read_prepend(const json_t *json, void *steps, diag *err)
     return add_step(steps, step, err);
 }
 
-static status read_replace(const json_t *json, void *steps, diag *err)
+static status read_lowercase(const json_t *json, void *steps, diag *err)
 {
-    const json_t *target = json_member(json, "pattern");
-    if (!json_span(json_member(target, "String")).n)
-        return diag_set(err, ERR_BAD_MODEL, "a Regex or empty pattern is not supported");
+    (void)json;
+    return add_step(steps, (text_step){.kind = STEP_BERT, .bert.lowercases = true}, err);
+}
+
+static status read_precompiled(const json_t *json, void *out, diag *err)
+{
+    step_list *steps = out;
+    for (size_t i = 0; i < steps->n; i++)
+        if (steps->at[i].charsmap)
+            return diag_set(err, ERR_BAD_MODEL, "a second one is not supported");
+    TRY(add_step(steps, (text_step){.kind = STEP_CHARSMAP}, err));
+    return charsmap_new(json_span(json_member(json, "precompiled_charsmap")),
+                        &steps->at[steps->n - 1].charsmap, err);
+}
+
+static status read_strip(const json_t *json, void *steps, diag *err)
+{
+    text_step step = {.kind = STEP_STRIP,
+                      .strips_left = json_is_true(json_member(json, "strip_left")),
+                      .strips_right = json_is_true(json_member(json, "strip_right"))};
+    return add_step(steps, step, err);
+}
+
+static status read_replace(const json_t *json, void *out, diag *err)
+{
+    step_list *steps = out;
+    const json_t *target = json_member(json, "pattern"), *regex = json_member(target, "Regex");
     text_step step = {.kind = STEP_REPLACE};
-    TRY(read_text(target, "String", &step.target, err));
     TRY(read_text(json, "content", &step.text, err));
+    if (regex) {
+        TRY(add_step(steps, step, err));
+        return pattern_new(json_span(regex), false, &steps->at[steps->n - 1].pattern, err);
+    }
+    if (!json_span(json_member(target, "String")).n)
+        return diag_set(err, ERR_BAD_MODEL, "an empty pattern is not supported");
+    TRY(read_text(target, "String", &step.target, err));
     return add_step(steps, step, err);
 }
 
@@ -116,6 +146,15 @@ static status read_bert_words(const json_t *json, void *out, diag *err)
     step_list *steps = out;
     TRY(add_split(steps, span_of(BERT_WORD_REGEX), false, err));
     steps->at[steps->n - 1].drops_gaps = true;
+    return OK;
+}
+
+static status read_white_space_split(const json_t *json, void *out, diag *err)
+{
+    (void)json;
+    step_list *steps = out;
+    TRY(add_split(steps, span_of("\\s+"), false, err));
+    steps->at[steps->n - 1].drops_matches = true;
     return OK;
 }
 
@@ -160,9 +199,12 @@ status steps_read_normalizer(const json_t *json, step_list *out, diag *err)
 {
     static const component_kind kinds[] = {
         {"BertNormalizer", read_bert_normalizer},
+        {"Lowercase", read_lowercase},
         {"NFC", read_nfc},
+        {"Precompiled", read_precompiled},
         {"Prepend", read_prepend},
         {"Replace", read_replace},
+        {"Strip", read_strip},
         {0},
     };
     return component_read(&(component_family){"normalizer", "normalizers", kinds}, json, out, err);
@@ -176,6 +218,7 @@ status steps_read_pre_tokenizer(const json_t *json, step_list *out, diag *err)
         {"Digits", read_digits},
         {"Metaspace", read_metaspace},
         {"Split", read_split},
+        {"WhitespaceSplit", read_white_space_split},
         {0},
     };
     component_family family = {"pre_tokenizer", "pretokenizers", kinds};

@@ -9,7 +9,9 @@
 #include "base/utf8.h"
 #include "text/tokenizer/added.h"
 #include "text/tokenizer/bpe.h"
+#include "text/tokenizer/decoding.h"
 #include "text/tokenizer/frame.h"
+#include "text/tokenizer/unigram.h"
 #include "text/tokenizer/wordpiece.h"
 
 /* Merging counts places in 32 bits. */
@@ -20,25 +22,27 @@ struct tokenizer {
     lexicon *words;
     added_set *raw_added, *normalized_added;
     step_list normalizer, pre_tokenizer;
-    token_frame frame;
-    bpe *model; /* with `decoder`; or else `pieces` */
-    decoder decoder;
+    token_frames frames;
+    bpe *bpe; /* one of these three is the model */
+    unigram *unigram;
     wordpiece *pieces;
+    decoder decoder; /* unused by WordPiece */
 };
 
 static status read_model(tokenizer *t, const json_t *file, diag *err)
 {
     const json_t *model = json_member(file, "model");
-    const char *type = json_member_text(model, "type"); /* the oldest files have none */
-    bool pieces = type && strcmp(type, "WordPiece") == 0;
-    if (type && !pieces && strcmp(type, "BPE") != 0)
-        return diag_set(err, ERR_BAD_MODEL, "model %.80s is not supported; BPE and WordPiece are",
-                        type);
+    bool pieces = spellings_model_is(file, "WordPiece"), merging = spellings_model_is(file, "BPE");
+    if (!pieces && !merging && !spellings_model_is(file, "Unigram"))
+        return diag_set(err, ERR_BAD_MODEL,
+                        "model %.80s is not supported; BPE, Unigram and WordPiece are",
+                        spellings_model_type(file));
     TRY(lexicon_new(file, &t->words, err));
     if (pieces)
         return wordpiece_new(file, t->words, &t->pieces, err);
     TRY(decoder_read(file, &t->decoder, err));
-    return bpe_new(model, t->words, &t->decoder, &t->model, err);
+    return merging ? bpe_new(model, t->words, &t->decoder, &t->bpe, err)
+                   : unigram_new(model, t->words, &t->unigram, err);
 }
 
 static status read_parts(tokenizer *t, const json_t *file, diag *err)
@@ -48,7 +52,7 @@ static status read_parts(tokenizer *t, const json_t *file, diag *err)
     TRY(steps_read_pre_tokenizer(json_member(file, "pre_tokenizer"), &t->pre_tokenizer, err));
     TRY(added_sets_new(json_member(file, "added_tokens"), t->words, &t->normalizer, &t->raw_added,
                        &t->normalized_added, err));
-    return frame_read(json_member(file, "post_processor"), t->words, &t->frame, err);
+    return frames_read(json_member(file, "post_processor"), t->words, &t->frames, err);
 }
 
 status tokenizer_new(const json_t *file, tokenizer **out, diag *err)
@@ -70,9 +74,10 @@ void tokenizer_free(tokenizer *t)
     added_set_free(t->normalized_added);
     steps_free(&t->normalizer);
     steps_free(&t->pre_tokenizer);
-    bpe_free(t->model);
+    bpe_free(t->bpe);
+    unigram_free(t->unigram);
     free(t->pieces);
-    frame_free(&t->frame);
+    frames_free(&t->frames);
     free(t);
 }
 
@@ -113,8 +118,10 @@ static status run_model(encoding *e, span word, voice most, word_tokens *out, di
     out->n = 0;
     if (e->t->pieces)
         wordpiece_encode(e->t->pieces, word, most, out);
+    else if (e->t->unigram)
+        unigram_encode(e->t->unigram, word, most, out);
     else
-        TRY(bpe_encode(e->t->model, word, most, room, &e->scratch, out, err));
+        TRY(bpe_encode(e->t->bpe, word, most, room, &e->scratch, out, err));
     return out->n <= room ? OK : too_many_tokens(e, err);
 }
 
@@ -137,8 +144,8 @@ static status add_respelled(encoding *e, piece source, diag *err)
 static status encode_word(void *context, piece word, diag *err)
 {
     encoding *e = context;
-    /* WordPiece's tokens depend on their place in the word, so it cannot respell a part of one. */
-    voice most = e->t->pieces ? piece_voice(word, 0, word.text.n) : VOICE_CONTROL;
+    /* Only BPE can respell a part of a word: the others' tokens depend on the rest of it. */
+    voice most = e->t->bpe ? VOICE_CONTROL : piece_voice(word, 0, word.text.n);
     TRY(run_model(e, word.text, most, &e->word, err));
     size_t at = 0;
     vec_foreach (const word_token, token, &e->word) {
@@ -203,7 +210,7 @@ static status encode(encoding e, piece whole, bool add_special, diag *err)
     e.normalizer = (step_runner){.steps = &t->normalizer, .sink = encode_normalized, .context = &e};
     e.pre_tokenizer = (step_runner){.steps = &t->pre_tokenizer, .sink = encode_word, .context = &e};
     e.limit = start + MIN(e.max_tokens, SIZE_MAX - start);
-    status s = encode_framed(&e, whole, add_special ? &t->frame : &(token_frame){0}, err);
+    status s = encode_framed(&e, whole, add_special ? &t->frames.single : &(token_frame){0}, err);
     if (s != OK)
         e.out->n = start;
     step_runner_free(&e.normalizer);
@@ -242,6 +249,55 @@ status tokenizer_encode(const tokenizer *t, span text, bool add_special, size_t 
                         token_list *out, diag *err)
 {
     return tokenizer_encode_voiced(t, text, NULL, add_special, max_tokens, out, err);
+}
+
+static status encode_part(const tokenizer *t, span text, size_t trusted, token_list *out, diag *err)
+{
+    voice_runs voices = {.at = &(voice_run){trusted, VOICE_CONTROL}, .n = 1};
+    return tokenizer_encode_voiced(t, text, &voices, false, SIZE_MAX, out, err);
+}
+
+/* A separator that is made of ordinary tokens has no other spelling to give way to. */
+static status refuse_separator(const tokenizer *t, const token_list *ids, diag *err)
+{
+    const token_list *separator = &t->frames.pair.between;
+    bool ordinary = separator->n > 0;
+    vec_foreach (const int32_t, id, separator)
+        ordinary &= lexicon_least_voice(t->words, *id) == VOICE_TEXT;
+    for (size_t at = 0; ordinary && at + separator->n <= ids->n; at++)
+        if (memcmp(ids->at + at, separator->at, separator->n * sizeof *ids->at) == 0)
+            return diag_set(err, ERR_BAD_INPUT,
+                            "the text spells the separator of a pair, which this tokenizer does "
+                            "not list as a special token");
+    return OK;
+}
+
+static status encode_parts(const tokenizer *t, const tokenizer_input *in, token_list *first,
+                           token_list *second, diag *err)
+{
+    if (!first->n)
+        TRY(encode_part(t, in->first, in->trusts_all ? SIZE_MAX : in->trusted, first, err));
+    if (!in->is_pair)
+        return OK;
+    TRY(encode_part(t, in->second, in->trusts_all ? SIZE_MAX : 0, second, err));
+    if (in->trusts_all)
+        return OK;
+    TRY(refuse_separator(t, first, err));
+    return refuse_separator(t, second, err);
+}
+
+status tokenizer_encode_input(const tokenizer *t, const tokenizer_input *in, encoded_input *out,
+                              diag *err)
+{
+    token_list own_first = {0}, second = {0}, *first = in->first_ids ? in->first_ids : &own_first;
+    const token_frame *frame = in->is_pair ? &t->frames.pair : &t->frames.single;
+    *out = (encoded_input){0};
+    status s = encode_parts(t, in, first, &second, err);
+    if (s == OK)
+        s = frame_input(frame, in, first, &second, out, err);
+    vec_free(&own_first);
+    vec_free(&second);
+    return s;
 }
 
 static bool locate_in(const tokenizer *t, piece whole, bool add_special, const token_list *ids,
@@ -287,7 +343,7 @@ void tokenizer_decode(const tokenizer *t, const int32_t *ids, size_t n, bool ski
     if (t->pieces)
         wordpiece_decode(t->pieces, kept.at, kept.n, out);
     else
-        bpe_decode(t->model, kept.at, kept.n, out);
+        decode_ids(&t->decoder, t->words, kept.at, kept.n, out);
     vec_free(&kept);
 }
 

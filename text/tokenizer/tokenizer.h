@@ -66,9 +66,9 @@ typedef struct {
  * transformers' `longest_first`, and spares those tokens. Without one there is no limit, and the
  * caller refuses by `full_length`. tokenizer.json's `truncation` and `padding` never act.
  *
- * On failure `out` is empty. ERR_BAD_INPUT has tokenizer_encode's causes, and two more: a
- * `max_tokens` that leaves no room for a token of each text, and a pair for which the
- * post-processor has no usable template. */
+ * On failure `out` is empty. ERR_BAD_INPUT has tokenizer_encode's causes, and three more: a text
+ * that spells a separator which is no special token, a `max_tokens` that leaves no room for a token
+ * of each text, and a pair for which the post-processor has no usable template. */
 status tokenizer_encode_input(const tokenizer *t, const tokenizer_input *in, encoded_input *out,
                               diag *err);
 

@@ -23,6 +23,10 @@ typedef struct {
 
 typedef VEC(listed_token) spelling_list;
 
+/* The type of `model`, such as "BPE". The oldest files name none, and are told by their members. */
+const char *spellings_model_type(const json_t *file);
+bool spellings_model_is(const json_t *file, const char *type);
+
 /* Fills the empty `out`, which the caller frees (vec_free) whatever the result. Two spellings for
  * one id are ERR_BAD_MODEL. */
 status spellings_read(const json_t *file, spelling_list *out, diag *err);

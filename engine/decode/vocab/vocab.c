@@ -12,7 +12,7 @@ struct vocab {
     bool *special;    /* [size] */
 };
 
-static vocab *vocab_new(int32_t size)
+vocab *vocab_new(int32_t size)
 {
     vocab *v = mem_new(1, sizeof *v);
     v->size = size;
@@ -45,6 +45,11 @@ static vocab *vocab_from_spellings(const spelling_list *tokens, const decoder *d
 status vocab_from_tokenizer(const json_t *tokenizer, int32_t size, vocab **out, diag *err)
 {
     *out = NULL;
+    if (spellings_model_is(tokenizer, "WordPiece") || spellings_model_is(tokenizer, "Unigram"))
+        return diag_set(err, ERR_BAD_MODEL,
+                        "tokenizer.json: model %s is supported only for embedding and reranking; "
+                        "a model that generates needs BPE",
+                        spellings_model_type(tokenizer));
     decoder d;
     spelling_list tokens = {0};
     status s = decoder_read(tokenizer, &d, err);

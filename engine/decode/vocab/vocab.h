@@ -11,8 +11,12 @@
 typedef struct vocab vocab;
 
 /* From a parsed tokenizer.json. `size` is the model's number of logits: ids that the tokenizer
- * lacks have no bytes. A decoder that the rule does not cover is ERR_BAD_MODEL. */
+ * lacks have no bytes. A decoder that the rule does not cover is ERR_BAD_MODEL, as is a WordPiece
+ * or Unigram model. */
 status vocab_from_tokenizer(const json_t *tokenizer, int32_t size, vocab **out, diag *err);
+
+/* One in which no token has bytes: for a model that pools, which makes no text. */
+vocab *vocab_new(int32_t size);
 
 /* From a list, for generated models. `special` may be NULL. */
 vocab *vocab_from_list(const span *tokens, const bool *special, int32_t size);

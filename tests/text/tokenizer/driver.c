@@ -1,17 +1,27 @@
 /* Lets the tests ask the tokenizer questions: driver TOKENIZER.JSON [MARKER...] < questions
  *
+ * Given a model's folder in the place of the file, it reads the files around that one too.
+ *
  * Each line in is a JSON object, and each line out is its answer:
  *   {"encode": text, "special": bool}  ->  ids
  *     with "voices": [[end, voice]...]   ->  ids, with those runs
  *     with "offsets": true               ->  where each id begins
+ *   {"input": [text, text?], "trusts_all": bool, "trusted": n, "cut": "right" | "left", "max": n}
+ *                                      ->  [ids, second type's start, full length], or the refusal
+ *   {"lower": text}                    ->  text
  *   {"decode": ids, "special": bool}   ->  text
  *   {"bytes": ids}                     ->  the ids' bytes under the frozen rule, in hex */
 #include <stdio.h>
+#include <unistd.h>
 
 #include "base/hash.h"
 #include "base/json_read.h"
 #include "base/json_write.h"
+#include "base/unicode/case.h"
+#include "engine/decode/vocab/spellings.h"
 #include "engine/decode/vocab/vocab.h"
+#include "engine/model/tokenizer_class.h"
+#include "engine/model/tokenizer_files.h"
 #include "text/tokenizer/tokenizer.h"
 
 typedef struct {
@@ -47,6 +57,29 @@ static status encode(const tokenizer *t, const json_t *question, bool special, b
     return s;
 }
 
+static void encode_input(const tokenizer *t, const json_t *question, buf *out)
+{
+    const json_t *texts = json_member(question, "input");
+    tokenizer_input in = {.first = json_span(json_array_get(texts, 0)),
+                          .second = json_span(json_array_get(texts, 1)),
+                          .is_pair = json_array_size(texts) == 2,
+                          .trusted = (size_t)json_integer_value(json_member(question, "trusted")),
+                          .trusts_all = json_is_true(json_member(question, "trusts_all")),
+                          .max_tokens = (size_t)json_integer_value(json_member(question, "max"))};
+    if (json_member(question, "cut"))
+        in.cut = json_member_is(question, "cut", "left") ? CUT_LEFT : CUT_RIGHT;
+    encoded_input made;
+    diag refusal;
+    if (tokenizer_encode_input(t, &in, &made, &refusal) != OK) {
+        jw_span(out, NULL, span_of(refusal.message));
+        return;
+    }
+    buf_add_char(out, '[');
+    jw_ints(out, NULL, made.ids.at, made.ids.n);
+    buf_printf(out, ",%zu,%zu]", made.second_type, made.full_length);
+    vec_free(&made.ids);
+}
+
 static status answer(const subject *s, const json_t *question, buf *out, diag *err)
 {
     bool special = json_is_true(json_member(question, "special"));
@@ -55,6 +88,11 @@ static status answer(const subject *s, const json_t *question, buf *out, diag *e
     status result = OK;
     if (json_member(question, "encode")) {
         result = encode(s->tokenizer, question, special, out, err);
+    } else if (json_member(question, "input")) {
+        encode_input(s->tokenizer, question, out);
+    } else if (json_member(question, "lower")) {
+        unicode_add_lower(&text, json_span(json_member(question, "lower")));
+        jw_span(out, NULL, buf_span(&text));
     } else if (json_member(question, "decode")) {
         read_ids(json_member(question, "decode"), &ids);
         tokenizer_decode(s->tokenizer, ids.at, ids.n, !special, &text);
@@ -88,13 +126,44 @@ static status answer_all(const subject *s, diag *err)
     return result;
 }
 
+/* NULL if it cannot be read. */
+static json_t *settings_in(const char *name)
+{
+    json_t *settings = NULL;
+    diag ignored;
+    return json_parse_file(name, SIZE_MAX / 2, 0, &settings, &ignored) == OK ? settings : NULL;
+}
+
+/* As model_complete_tokenizer, in the working folder, which needs no weights. */
+static status complete(json_t *file, diag *err)
+{
+    json_t *model_config = settings_in(FILE_CONFIG), *config = settings_in(FILE_TOKENIZER_CONFIG);
+    json_t *extras[N_EXTRA_FILES] = {0};
+    if (tokenizer_files_reads(config, EXTRA_SPECIAL_TOKENS))
+        extras[EXTRA_SPECIAL_TOKENS] = settings_in(extra_files[EXTRA_SPECIAL_TOKENS]);
+    tokenizer_files files = {model_config, config, file, NULL, INT32_MAX, extras};
+    tokenizer_reading merged;
+    status s = tokenizer_files_merge(&files, &merged, err);
+    if (s == OK) {
+        json_object_set_new(file, "added_tokens", merged.added_tokens);
+        s = tokenizer_class_apply(model_config, merged.config, file, err);
+    }
+    json_decref(merged.config);
+    json_decref(extras[EXTRA_SPECIAL_TOKENS]);
+    json_decref(config);
+    json_decref(model_config);
+    return s;
+}
+
 static status load(const char *path, subject *s, diag *err)
 {
+    bool is_folder = chdir(path) == 0;
     json_t *file;
-    TRY(json_parse_file(path, SIZE_MAX / 2, 0, &file, err));
-    status result = tokenizer_new(file, &s->tokenizer, err);
-    span model = json_span(json_member(json_member(file, "model"), "type"));
-    if (result == OK && !span_is(model, "WordPiece")) /* whose tokens have no bytes */
+    TRY(json_parse_file(is_folder ? FILE_TOKENIZER : path, SIZE_MAX / 2, 0, &file, err));
+    status result = is_folder ? complete(file, err) : OK;
+    if (result == OK)
+        result = tokenizer_new(file, &s->tokenizer, err);
+    if (result == OK && spellings_model_is(file, "BPE")) /* the others' tokens have no bytes */
         result = vocab_from_tokenizer(file, tokenizer_size(s->tokenizer), &s->vocab, err);
     json_decref(file);
     return result;

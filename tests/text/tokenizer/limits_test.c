@@ -28,7 +28,8 @@ static status load(const char *changes, tokenizer **out, diag *err)
     "\"pattern\":{\"Regex\":\"" regex "\"}}}"
 
 static const char *const refusals[][2] = {
-    {"{\"model\":{\"type\":\"Unigram\"}}", "model Unigram"},
+    {"{\"model\":{\"type\":\"WordLevel\"}}", "model WordLevel"},
+    {"{\"model\":{\"type\":\"Unigram\"}}", "not a list of tokens and scores"},
     {"{\"model\":{\"dropout\":0.1}}", "dropout"},
     {"{\"model\":{\"end_of_word_suffix\":\"</w>\"}}", "end_of_word_suffix"},
     {"{\"model\":{\"unk_token\":\"<unk>\"}}", "unk_token"},
@@ -39,7 +40,7 @@ static const char *const refusals[][2] = {
     {"{\"added_tokens\":[{\"id\":9,\"content\":\"x\"}]}", "has id 9"},
     {"{\"normalizer\":{\"type\":\"NFKC\"}}", "normalizer NFKC"},
     {"{\"pre_tokenizer\":{\"type\":\"Whitespace\"}}", "pre_tokenizer Whitespace"},
-    {"{\"post_processor\":{\"type\":\"BertProcessing\"}}", "post_processor BertProcessing"},
+    {"{\"post_processor\":{\"type\":\"BertProcessing\"}}", "BertProcessing: \"cls\" has an id"},
     {"{\"decoder\":{\"type\":\"WordPiece\"}}", "decoder WordPiece"},
     {SPLIT("a{1,3}+"), "{1,3}+"},
     {SPLIT("[a&&b]"), "&&b"},

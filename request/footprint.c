@@ -113,10 +113,7 @@ static output_counts count_output(const api_request *r, const outcome *o)
 /* In all the choices of a model that pools. */
 static size_t count_values(const job *j)
 {
-    if (j->model.head.type != HEAD_VECTOR)
-        return arch_pools(&j->model) ? job_choices(j) : 0;
-    return job_choices(j) *
-           (size_t)(j->pooling.dimensions ? j->pooling.dimensions : j->model.hidden);
+    return job_choices(j) * (size_t)job_values(j);
 }
 
 static size_t row_bytes(int32_t logprobs)

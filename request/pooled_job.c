@@ -47,7 +47,8 @@ static status refuse_length(const pooled_maker *m, size_t length, const char *un
 /* Counting all the tokens of a large text takes time and memory that only a cut is granted. */
 static status check_large_text(const pooled_maker *m, span text, diag *err)
 {
-    if (m->cuts || text.n <= POOLED_MAX_COUNTED_BYTES)
+    enum { LARGE_BYTES = 64 << 10 };
+    if (m->cuts || text.n <= LARGE_BYTES)
         return OK;
     token_list ids = {0};
     status s = tokenizer_encode(m->front->tokenizer, text, false, m->limit, &ids, err);
@@ -227,6 +228,8 @@ static status add_document(pooled_maker *m, const json_t *document, bool shown, 
     input.is_pair = true;
     input.first_ids = &m->query_ids;
     TRY(tokenizer_encode_input(m->front->tokenizer, &input, &encoded, err));
+    if (!m->query_ids.n) /* else a long query of only white space would be read for each */
+        buf_truncate(&m->first, 0);
     if (m->front->model.added.parts > 1)
         vec_push(&m->job->pooling.second_parts, (int32_t)encoded.second_type);
     status s = add_prompt(m, encoded.ids, err);

@@ -4,10 +4,7 @@
 
 #include "request/request.h"
 
-enum {
-    POOLED_MAX_TOKENS = 1 << 20,         /* of all a request's inputs */
-    POOLED_MAX_COUNTED_BYTES = 64 << 10, /* of a text whose refusal says how many tokens it has */
-};
+enum { POOLED_MAX_TOKENS = 1 << 20 }; /* of all a request's inputs */
 
 /* `out` has its front end, its dialect and the job's defaults. `fields` are as the dialect read
  * them, and `positions` is the context length in force. */

@@ -1,4 +1,5 @@
 #include <math.h>
+#include <stdio.h>
 
 #include "base/json_read.h"
 #include "base/json_write.h"
@@ -30,6 +31,27 @@ START_TEST(floats_read_back_exactly)
         jw_f32(&out, NULL, value);
         if ((float)strtod(out.at, NULL) != value)
             ck_abort_msg("%08x was written as %s", bits, out.at);
+        buf_free(&out);
+    }
+}
+END_TEST
+
+/* Scores are signed as they are written, so the digits must be those that printf would give. */
+START_TEST(floats_have_the_first_of_six_to_nine_digits_that_read_back)
+{
+    for (uint32_t bits = 0x28000000; bits < 0x49000000;
+         bits += bits % 7 ? 20011 : 0x8000 - bits % 0x8000) {
+        float value;
+        memcpy(&value, &bits, sizeof value);
+        char want[40];
+        int places = 5;
+        do
+            snprintf(want, sizeof want, "%.*e", places++, (double)value);
+        while ((float)strtod(want, NULL) != value);
+        buf out = {0};
+        jw_f32(&out, NULL, -value);
+        if (strtod(out.at, NULL) != -strtod(want, NULL))
+            ck_abort_msg("%08x was written as %s, not as %s", bits, out.at, want);
         buf_free(&out);
     }
 }
@@ -159,5 +181,6 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, mending_hides_no_other_fault, 0, COUNT_OF(unmendable));
     tcase_add_test(tests, long_numbers_are_charged_as_strings);
     tcase_add_test(tests, floats_read_back_exactly);
+    tcase_add_test(tests, floats_have_the_first_of_six_to_nine_digits_that_read_back);
     tcase_add_test(tests, bad_json_is_refused_with_its_cause);
 }

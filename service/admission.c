@@ -46,6 +46,20 @@ static cache_fence fence_of(const request_context *c, const delivery *d)
     return fence;
 }
 
+/* One route may serve a whole pipeline, so a policy that names the model of one of its steps does
+ * not keep the others from embedding or reranking. */
+static bool is_for_another_step(const model_set *models, const served_model *chosen,
+                                const policy *p)
+{
+    const arch *own = &chosen->loaded.model->arch;
+    diag ignored;
+    for (size_t i = 0; arch_pools(own) && i < models->n; i++)
+        if (models->at[i].loaded.model->arch.head.type != own->head.type &&
+            policy_check_runtime(p, &models->at[i].runtime, &ignored) == OK)
+            return true;
+    return false;
+}
+
 /* The policy file is in force if some model meets each policy, which need not be this one. */
 static status choose_model(service_request *r, const service_input *input,
                            const request_context *context, diag *err)
@@ -55,7 +69,8 @@ static status choose_model(service_request *r, const service_input *input,
     if (input->chooses_model)
         TRY(model_set_choose(models, input->parsed, context->dialect, &r->model, err));
     r->summary.model = r->model->name;
-    if (policy_check_runtime(context->policy, &r->model->runtime, err) == OK)
+    if (policy_check_runtime(context->policy, &r->model->runtime, err) == OK ||
+        is_for_another_step(models, r->model, context->policy))
         return OK;
     return diag_field(err, "model",
                       "policy %s requires another model than \"%s\"; ask for that one, or use "

@@ -32,7 +32,8 @@ typedef struct {
 
 /* ---- Jobs ---- */
 
-/* A container or a CUDA version changes no bit, and a runner is seldom the one that serves. */
+/* A container or a CUDA version changes no bit, and a runner is seldom the one that serves. Where
+ * the model pools, the policy may name that of another step. */
 static status check_requirements(const run *r, const policy *p, diag *err)
 {
     digest_text model_digest;
@@ -40,6 +41,8 @@ static status check_requirements(const run *r, const policy *p, diag *err)
     const json_t *required = json_member(policy_resolved(p), "require");
     runtime.container = json_member_text(required, "container");
     runtime.cuda = json_member_text(required, "cuda");
+    if (arch_pools(&r->model->model->arch))
+        runtime.model_digest = json_member_text(required, "model_digest");
     return policy_check_runtime(p, &runtime, err);
 }
 

@@ -156,8 +156,7 @@ status model_set_find(const model_set *set, const char *name, const served_model
 
 static bool could_answer(const served_model *m, const api_dialect *dialect)
 {
-    (void)dialect;
-    return m->loaded.model->arch.head.type == HEAD_LOGITS;
+    return m->loaded.model->arch.head.type == (dialect ? dialect->head : HEAD_LOGITS);
 }
 
 status model_set_choose(const model_set *set, const json_t *body, const api_dialect *dialect,

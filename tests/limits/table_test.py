@@ -36,6 +36,7 @@ ELSEWHERE = {
     "OUTPUT_MAX_WORK": "an_output_may_not_fill_memory_with_ever_new_places",
     "STORE_PATIENCE_SECONDS": "test_a_command_gives_up_on_a_lock",
     "METRIC_MAX_SERIES": "test_series_past_the_limit_are_added_up_as_one",
+    "SERVICE_MAX_MODELS": "test_a_server_takes_sixteen_models",
     ".held_bytes": "test_bodies_held_at_once_are_bounded_and_their_room_comes_back",
     ".connections": "test_connections_past_the_limit_get_a_503",
     ".queue": "test_a_full_queue_gives_429_and_then_recovers",

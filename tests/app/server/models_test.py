@@ -185,11 +185,24 @@ def test_a_bad_list_of_models_is_refused_before_the_store_is_made(verbatim, pair
         ((a, b, *NAMES[:2] * 2), 'would both be called "a"'),
         ((a, "-m", b), "give every model with -m"),
         ((a, cut), f"cannot load {cut}"),
-        ((a,) * 17, "the limit is 16"),
     ):
         result = verbatim("serve", *words, "--port", 0, "--threads", 1)
         assert result.status == 2 and cause in result.stderr, result
         assert not verbatim.store.exists()
+
+
+def test_a_server_takes_sixteen_models(verbatim, serve, tiny_model, tmp_path):
+    words = []
+    for i in range(16):
+        copy = shutil.copytree(tiny_model, tmp_path / f"model-{i}")
+        with (copy / "config.json").open("a") as config:
+            config.write(" " * (i + 1))  # for a digest of its own
+        words += ["-m", copy]
+    refused = verbatim("serve", "-m", tiny_model, *words)
+    assert refused.status == 2 and "the limit is 16" in refused.stderr
+    server = serve(*words[:-2], "--max-batch", 1, "--no-model-archive")
+    assert len(digests(server)) == 16
+    server.complete(SHORT | {"model": "model-14"}).json()
 
 
 def test_models_share_a_gpus_memory(on_shim, pair, tiny_models):

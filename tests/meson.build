@@ -17,6 +17,7 @@ subdir('request')
 subdir('service')
 subdir('library')
 subdir('app/ab')
+subdir('app/similarity')
 subdir('fuzz')
 
 threaded_programs = []

@@ -21,9 +21,9 @@ static const struct {
     fuzz_target *run;
 } targets[] = {
     {"bundle", fuzz_bundle},     {"checkpoint", fuzz_checkpoint},
-    {"encoder", fuzz_encoder},   {"flags", fuzz_flags},
-    {"grammar", fuzz_grammar},   {"http", fuzz_http},
-    {"policy", fuzz_policy},     {"quantised", fuzz_quantised},
+    {"flags", fuzz_flags},       {"grammar", fuzz_grammar},
+    {"http", fuzz_http},         {"policy", fuzz_policy},
+    {"pooling", fuzz_pooling},   {"quantised", fuzz_quantised},
     {"replay", fuzz_replay},     {"request", fuzz_request},
     {"saved", fuzz_saved},       {"safetensors", fuzz_safetensors},
     {"schema", fuzz_schema},     {"suite", fuzz_suite},

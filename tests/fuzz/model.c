@@ -2,7 +2,6 @@
 #include <math.h>
 #include <unistd.h>
 
-#include "app/eval/similarity.h"
 #include "engine/blocks/rope.h"
 #include "engine/blocks/weights.h"
 #include "engine/model/folder.h"
@@ -145,16 +144,26 @@ void fuzz_safetensors(span input)
     model_close(m);
 }
 
-/* The same parts, as the model that measures similarity. */
-void fuzz_encoder(span input)
+/* Parts: config.json, a safetensors header, and each of sentence-transformers' files or nothing. */
+void fuzz_pooling(span input)
 {
-    similarity *s;
-    double cosine;
-    if (!sometimes(accepted(
-            similarity_open(write_folder(input), &(backend_options){.threads = 1}, &s, &err))))
+    const char *folder = begin_folder(next_part(&input));
+    write_weights("model/" FILE_WEIGHTS, next_part(&input), span_of(""));
+    scratch_folder("model/" FOLDER_POOLING);
+    scratch_folder("model/" FOLDER_NORMALIZE);
+    for (pooling_file which = 0; which < N_POOLING_FILES; which++) {
+        span part = next_part(&input);
+        if (part.n)
+            scratch_file(temporary(str_format("model/%s", pooling_files[which])), part);
+    }
+    model *m;
+    if (!accepted(model_open(folder, &m, &err)))
         return;
-    require_ok(similarity_between(s, span_of("a"), span_of("a<end>aaaa"), &cosine, &err));
-    similarity_close(s);
+    require_ok(arch_check(&m->arch, &err));
+    if (sometimes(arch_pools(&m->arch)))
+        require(m->usage.max_tokens >= 1 && m->usage.max_tokens <= m->arch.max_positions);
+    stream_every_weight(m);
+    model_close(m);
 }
 
 /* Parts: config.json, hf_quant_config.json or nothing, and a safetensors header. All the rest is

@@ -5,13 +5,11 @@ import json
 import random
 import struct
 
-import numpy as np
-
 from tests.fuzz.audit_seeds import golden_openings
 from tests.harness import ROOT
 from tests.text.grammar.generators import random_grammar, random_regex, random_schema
 from tests.text.jinja.cases import REQUEST, STATEMENTS
-from tools import quantised_models
+from tools import quantised_models, tiny_pooled
 from tools.tiny_models import CHAT_TEMPLATE, FAMILIES, config_of, tensors
 
 TEXT = "Hello, the é\u0301 日本 😀 it's 12  ab<end> a\tb\r\n zq ▁ba"
@@ -67,20 +65,15 @@ def quantised():
     yield config | layout.config, "", *quantised_models.safetensors(fused)
 
 
-def encoders():
-    config = {"model_type": "bert", "hidden_act": "gelu", "layer_norm_eps": 1e-12}
-    config |= {"num_hidden_layers": 1, "num_attention_heads": 2, "hidden_size": 32}
-    config |= {"intermediate_size": 32, "position_embedding_type": "absolute"}
-    config |= dict.fromkeys(["vocab_size", "max_position_embeddings", "type_vocab_size"], 4)
-    tables = ["word", "position", "token_type"]
-    shapes = {f"embeddings.{name}_embeddings.weight": (4, 32) for name in tables}
-    layer = ["attention.self.query", "attention.self.key", "attention.self.value"]
-    layer += ["attention.output.dense", "intermediate.dense", "output.dense"]
-    layer += ["attention.output.LayerNorm", "output.LayerNorm"]
-    for name in ["embeddings.LayerNorm", *(f"encoder.layer.0.{name}" for name in layer)]:
-        shapes[f"{name}.weight"] = (32,) if name.endswith("Norm") else (32, 32)
-        shapes[f"{name}.bias"] = (32,)
-    yield config, {}, {}, header((name, np.empty(shape)) for name, shape in shapes.items())
+def pooling():
+    sizes = {"hidden_size": 16, "intermediate_size": 8, "vocab_size": 8, "head_dim": 16}
+    sizes |= {"num_hidden_layers": 1, "num_attention_heads": 1, "max_position_embeddings": 8}
+    names = ["modules.json", "config_sentence_transformers.json", "sentence_bert_config.json"]
+    names += ["1_Pooling/config.json", "2_Normalize/config.json"]
+    for model in tiny_pooled.POOLED.values():
+        config = model.config | sizes
+        named = tiny_pooled.tensors(model, config, 0)
+        yield config, header(named), *(model.files.get(name, "") for name in names)
 
 
 def tokenizer(model, decoder, **steps):

@@ -19,11 +19,11 @@ from tools.tiny_models import write_model
 TARGETS = {
     "bundle": (audit_seeds.bundles, "audit/record audit/verify request/context.c"),
     "checkpoint": (audit_seeds.checkpoints, "audit/log audit/record audit/verify/trust.c"),
-    "encoder": (model_seeds.encoders, "engine/encoder"),
     "flags": (request_seeds.command_lines, "library/flags app/cli/ab app/eval/ab/arm.c"),
     "grammar": (model_seeds.grammars, "text/grammar"),
     "http": (request_seeds.connections, "app/server/http"),
     "policy": (request_seeds.policy_files, "request/policy"),
+    "pooling": (model_seeds.pooling, "engine/model/pooling_files.c engine/model/families/bert.c"),
     "quantised": (model_seeds.quantised, "engine/model/quantisation.c engine/model/module.c"),
     "replay": (audit_seeds.bundles, "engine/job replay request/policy"),
     "request": (request_seeds.requests, "request request/dialect request/policy"),

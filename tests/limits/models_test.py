@@ -10,7 +10,7 @@ from tests.app.server.harness import HELLO, SHORT
 from tests.limits.harness import LIMIT, SLOW, Capped, bomb, cases, limit_of, sparse
 
 WEIGHTS = "model.safetensors"
-DRIVER = "tests/engine/encoder/driver"
+DRIVER = "tests/app/similarity/driver"
 
 
 def edit(path, change):
@@ -120,15 +120,10 @@ CHANGES = {
 STILL_RUN = ["MODEL_MAX_EOS", "ADDED_MAX_BYTES", "PATTERN_MAX_BYTES", "STEPS_MAX", "STEP_MAX_TEXT"]
 STILL_RUN += ["STEPS_MAX_GROWTH", "FRAME_MAX_TOKENS"]
 
-# Likewise, for the model that measures similarity in `ab`.
-BERT = {"model_type": "bert", "hidden_act": "gelu", "hidden_size": 32, "type_vocab_size": 2}
-ENCODERS = {
-    "MAX_WORD_CHARACTERS": ("tokens", tokenizer(lambda t, n: word_pieces(t, longest=n))),
-    "MAX_PREFIX_BYTES": ("tokens", tokenizer(lambda t, n: word_pieces(t, prefix="#" * n))),
-    "MAX_LAYERS": ("cosines", config("num_hidden_layers")),
-    "MAX_WIDTH": ("cosines", config("intermediate_size")),
-    "MAX_VOCAB": ("cosines", config("vocab_size")),
-    "ENCODER_MAX_POSITIONS": ("cosines", config("max_position_embeddings")),
+# Likewise, for WordPiece.
+WORD_PIECES = {
+    "MAX_WORD_CHARACTERS": tokenizer(lambda t, n: word_pieces(t, longest=n)),
+    "MAX_PREFIX_BYTES": tokenizer(lambda t, n: word_pieces(t, prefix="#" * n)),
 }
 
 # Each is a template that goes past n, and the words of its refusal.
@@ -167,14 +162,12 @@ def test_a_model_at_a_limit_runs(verbatim, model, name):
     run(verbatim, model).ok()
 
 
-@cases(ENCODERS)
-def test_an_encoder_past_a_limit_is_refused(model, build_dir, tmp_path, name):
-    driver, (task, change) = Capped(tmp_path, build_dir / DRIVER), ENCODERS[name]
-    edit(model / "config.json", lambda c: c.update(BERT))
-    change(model, limit_of(name) + 1)
+@cases(WORD_PIECES)
+def test_word_pieces_past_a_limit_are_refused(model, build_dir, tmp_path, name):
+    WORD_PIECES[name](model, limit_of(name) + 1)
     (texts := tmp_path / "texts").write_text("[]")
-    given = (model / "tokenizer.json", texts) if task == "tokens" else (model, texts, 1)
-    driver(task, *given).fails(2, f" {limit_of(name)}")
+    driver = Capped(tmp_path, build_dir / DRIVER)
+    driver("tokens", model / "tokenizer.json", texts).fails(2, f" {limit_of(name)}")
 
 
 def test_a_token_id_past_the_last_is_refused(verbatim, model):

@@ -1,5 +1,6 @@
 /* BERT, and RoBERTa and XLM-RoBERTa, which differ from it only in where positions start and in the
  * names of their classifiers. */
+#include "base/mem.h"
 #include "engine/model/families/family.h"
 
 #define ENCODER_NAMES                                                                              \

@@ -13,7 +13,7 @@ import pytest
 
 from tests import harness
 
-REFERENCE = json.loads((harness.ROOT / "tests/engine/encoder/reference.json").read_text())
+REFERENCE = json.loads((harness.ROOT / "tests/app/similarity/reference.json").read_text())
 FIRST, SECOND = REFERENCE["texts"][:2]
 HOSTILE = '=1+1 </pre><script>alert("x")</script>,\n\x1b[31m'
 # For each load: the answers' texts, and the rival's tokens a second against the first arm's 100.

@@ -10,7 +10,7 @@ import pytest
 from tests import harness
 from tests.text.tokenizer.oracle import library_tokenizer, nasty_text
 
-DRIVER = harness.BUILD_DIR / "tests/engine/encoder/driver"
+DRIVER = harness.BUILD_DIR / "tests/app/similarity/driver"
 REFERENCE = json.loads((Path(__file__).parent / "reference.json").read_text())
 
 
@@ -78,22 +78,3 @@ def test_wordpiece_agrees_with_the_library(options, encoder, ask, tmp_path):
     for text, answer in zip(texts, ask("tokens", path, texts).ok().json(), strict=True):
         ids = list(library.encode(text).ids)
         assert answer == [ids, library.decode(ids)], ascii(text)
-
-
-@pytest.mark.parametrize(
-    ("change", "words"),
-    [
-        ({"model_type": "llama"}, 'model_type is not "bert"'),
-        ({"hidden_act": "relu"}, "hidden_act"),
-        ({"num_attention_heads": 7}, "the heads must divide"),
-        ({"max_position_embeddings": 10**6}, "max_position_embeddings is not from 1"),
-        ({"vocab_size": 100}, "word_embeddings.weight has the shape [30522, 384]"),
-        ({"num_hidden_layers": 7}, "encoder.layer.6.attention.self.query.bias is missing"),
-    ],
-)
-def test_another_config_is_refused_by_name(change, words, encoder, ask, tmp_path):
-    config = json.loads((encoder / "config.json").read_bytes())
-    (tmp_path / "config.json").write_text(json.dumps(config | change))
-    (tmp_path / "model.safetensors").symlink_to(encoder / "model.safetensors")
-    result = ask("cosines", tmp_path, ["a", "b"], 1)
-    assert result.status != 0 and words in result.stderr, result.stderr

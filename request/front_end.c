@@ -42,7 +42,7 @@ static void find_reasoning_tokens(front_end *f)
 
 static status complete_vocab(front_end *f, const model *m, diag *err)
 {
-    if (!m->tokenizer_completed)
+    if (!m->tokenizer_completed || arch_pools(&f->model))
         return OK;
     TRY(vocab_from_tokenizer(m->tokenizer, f->model.vocab, &f->own_vocab, err));
     for (int32_t id = 0; id < f->model.vocab; id++) {

@@ -108,8 +108,13 @@ static status count_skipped(pooled_maker *m, diag *err)
     tokenizer_input input = {.first = buf_span(&m->first), .trusts_all = true};
     TRY(tokenizer_encode_input(m->front->tokenizer, &input, &alone, err));
     size_t n = alone.ids.n;
-    m->job->pooling.skipped =
-        (int32_t)n - (n && vocab_is_special(m->front->vocab, alone.ids.at[n - 1]));
+    buf last = {0};
+    if (n)
+        tokenizer_decode(m->front->tokenizer, alone.ids.at + n - 1, 1, true, &last);
+    bool ends_special =
+        n && !last.n && tokenizer_is_added(m->front->tokenizer, alone.ids.at[n - 1]);
+    m->job->pooling.skipped = (int32_t)n - ends_special;
+    buf_free(&last);
     vec_free(&alone.ids);
     return OK;
 }

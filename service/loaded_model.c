@@ -26,7 +26,10 @@ struct loading {
 static status open_text(loaded_model *m, bool needs_front, diag *err)
 {
     TRY(model_parse_tokenizer(m->model, err));
-    TRY(vocab_from_tokenizer(m->model->tokenizer, m->model->arch.vocab, &m->vocab, err));
+    if (arch_pools(&m->model->arch))
+        m->vocab = vocab_new(m->model->arch.vocab);
+    else
+        TRY(vocab_from_tokenizer(m->model->tokenizer, m->model->arch.vocab, &m->vocab, err));
     /* Only now, since the frozen rule for tokens' bytes reads tokenizer.json as it is written. */
     TRY(model_complete_tokenizer(m->model, err));
     if (front_end_open(m->model, m->vocab, &m->front, &m->front_error) == OK || !needs_front)

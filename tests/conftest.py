@@ -31,7 +31,7 @@ def verbatim(tmp_path):
 
 @pytest.fixture(scope="session")
 def tiny_models(tmp_path_factory):
-    """`tiny_models(family, seed=0, **config)` is a model's folder; tools/tiny_models.py lists the
+    """`tiny_models(family, seed=0, **config)` is a model's folder; tools/tiny_models lists the
     families. Tests share these folders, so copy one before changing it."""
 
     @functools.cache

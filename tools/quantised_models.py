@@ -2,7 +2,7 @@
 
     python -m tools.quantised_models FOLDER [LAYOUT] [--family NAME] [--twin float32|bfloat16]
 
-The weights are those of tiny_models.py, rounded to the nearest code. A twin holds the values that
+The weights are those of tiny_models, rounded to the nearest code. A twin holds the values that
 the codes stand for, which are found here before any packing. So a quantised folder must give the
 fingerprints of its float32 twin under portable-1, and of its bfloat16 twin under the others.
 """

@@ -9,8 +9,8 @@ from tests.fuzz.audit_seeds import golden_openings
 from tests.harness import ROOT
 from tests.text.grammar.generators import random_grammar, random_regex, random_schema
 from tests.text.jinja.cases import REQUEST, STATEMENTS
-from tools import quantised_models, tiny_pooled
-from tools.tiny_models import CHAT_TEMPLATE, FAMILIES, config_of, tensors
+from tools import quantised_models
+from tools.tiny_models import CHAT_TEMPLATE, FAMILIES, config_of, pooled, tensors
 
 TEXT = "Hello, the é\u0301 日本 😀 it's 12  ab<end> a\tb\r\n zq ▁ba"
 
@@ -70,9 +70,9 @@ def pooling():
     sizes |= {"num_hidden_layers": 1, "num_attention_heads": 1, "max_position_embeddings": 8}
     names = ["modules.json", "config_sentence_transformers.json", "sentence_bert_config.json"]
     names += ["1_Pooling/config.json", "2_Normalize/config.json"]
-    for model in tiny_pooled.POOLED.values():
+    for model in pooled.POOLED.values():
         config = model.config | sizes
-        named = tiny_pooled.tensors(model, config, 0)
+        named = pooled.tensors(model, config, 0)
         yield config, header(named), *(model.files.get(name, "") for name in names)
 
 

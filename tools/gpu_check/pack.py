@@ -44,7 +44,7 @@ def assemble(into: Path, build: Path, targets: dict[str, str], shim: bool) -> No
         subprocess.run(["strip", "-o", into / "bin" / name, build / target], check=True)
         add_libraries(build / target, into)
     for family in MODELS:
-        command = [sys.executable, TOOLS / "tiny_models.py", into / "models" / family, family]
+        command = [sys.executable, TOOLS / "tiny_models", into / "models" / family, family]
         subprocess.run(list(map(str, command)), check=True, stdout=subprocess.DEVNULL)
     shutil.copy(TOOLS / "gpu-check", into)
     shutil.copytree(

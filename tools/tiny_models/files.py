@@ -1,0 +1,52 @@
+"""Writing JSON and safetensors."""
+
+import json
+import struct
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Json = dict[str, Any]
+Floats = NDArray[np.float32]
+
+
+def encode(values: Floats, dtype: str) -> tuple[str, bytes]:
+    if dtype == "bfloat16":
+        bits = values.view(np.uint32)
+        return "BF16", ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype("<u2").tobytes()
+    name, layout = {"float16": ("F16", "<f2"), "float32": ("F32", "<f4")}[dtype]
+    return name, values.astype(layout).tobytes()
+
+
+def write_safetensors(path: Path, named: list[tuple[str, Floats]], dtype: str) -> None:
+    header: Json = {"__metadata__": {"format": "pt"}}
+    data = bytearray()
+    for name, values in named:
+        type_name, raw = encode(values, dtype)
+        offsets = [len(data), len(data) + len(raw)]
+        header[name] = {"dtype": type_name, "shape": values.shape, "data_offsets": offsets}
+        data += raw
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    path.write_bytes(struct.pack("<Q", len(text)) + text + data)
+
+
+def write_json(path: Path, value: Json) -> None:
+    path.write_text(json.dumps(value, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+def write_weights(
+    folder: Path, named: list[tuple[str, Floats]], dtype: str, shards: int = 1
+) -> None:
+    if shards == 1:
+        write_safetensors(folder / "model.safetensors", named, dtype)
+        return
+    places = {}
+    for shard in range(shards):
+        file = f"model-{shard + 1:05}-of-{shards:05}.safetensors"
+        share = named[shard::shards]
+        write_safetensors(folder / file, share, dtype)
+        places.update({name: file for name, _ in share})
+    write_json(folder / "model.safetensors.index.json", {"metadata": {}, "weight_map": places})

@@ -277,7 +277,7 @@ status run_turn(service *p, span body, const char *route, diag *err)
         s = service_prepare(p, &input, &r, err);
     buf_free(&embedding);
     if (s == OK) {
-        service_submit(r, &(service_listener){on_events, on_done, &box});
+        service_submit(r, &(service_listener){on_events, on_done, .user = &box});
         follow(r, &box);
         s = conclude(service_request_summary(r), &box, err);
     }

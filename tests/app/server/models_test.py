@@ -143,6 +143,30 @@ def test_a_policy_that_requires_one_model_refuses_the_other(both, verbatim, pair
         assert ask("b", "two").json()["audit"]["policy"] == "two@1"
 
 
+def test_a_pipeline_needs_no_model_names(both, serve, tiny_models, tmp_path):
+    pinned = {"chat@1": {"require": {"model_digest": digests(both)["a"]}}}
+    policies = write_policies(tmp_path / "policies.json", pinned, "default")
+    embedder, reranker = tiny_models("bert"), tiny_models("bert_reranker")
+    server = serve("-m", tiny_models(), "-m", reranker, "--policies", policies, model=embedder)
+    steps = (
+        ("/v1/embeddings", {"input": "hail"}, embedder),
+        ("/v1/rerank", {"query": "hail", "documents": ["rain", "hail"]}, reranker),
+        ("/v1/completions", SHORT, tiny_models()),
+    )
+    for path, body, model in steps:
+        assert server(path, body, {"X-Verbatim-Metadata": "case=7"}).json()["model"] == model.name
+    assert server("/tokenize", {"prompt": "a"}).json()["max_model_len"] == 4096
+    server.complete(SHORT | {"model": embedder.name}).error(400)
+    replayed = server.verbatim("replay", "--where", "case=7", "--threads", 1, "--json")
+    assert replayed.ok().json()["matched"] == 3
+
+
+def test_an_endpoint_that_no_model_suits_is_refused(both):
+    assert (
+        "no model here can answer" in both("/v1/embeddings", {"input": "a"}).error(400)["message"]
+    )
+
+
 def test_every_model_is_kept_watched_and_spared_by_expiry(both):
     copy = both.verbatim.store / "models" / digests(both)["b"].removeprefix("sha256:")
     both.verbatim("log", "expire", "--older-than", "0s").ok()

@@ -34,7 +34,9 @@ def test_no_answer_leaves_once_the_store_is_not_at_its_path(serve, verbatim, har
     first = server.complete(SHORT).json()["id"]
     harm(verbatim.store)
     for body in (SHORT, SHORT | {"stream": True}):
-        message = server.complete(body).error(503)["message"]
+        reply = server.complete(body)
+        assert "X-Verbatim-Receipt" not in reply.headers
+        message = reply.error(503)["message"]
         assert cause in message and "full" not in message
     server("/health").error(503, "store_unwritable")
     assert cause in wait_for(lambda: server.log("store_unwritable"))[0]["message"]
@@ -115,7 +117,9 @@ def test_timeouts_and_sigterm_outlast_a_stuck_store(serve, verbatim, odd_machine
     env = odd_machine(stall_while=verbatim.store.with_name("stall"))
     server = serve("--request-timeout", 0.5, "--drain-timeout", 0, env=env)
     with trouble(verbatim.store):
-        server.complete(SHORT).error(503, "store_unwritable")
+        late = server.complete(SHORT)
+        late.error(503, "store_unwritable")
+        assert "X-Verbatim-Receipt" not in late.headers
         server("/health").error(503, "store_unwritable")
         server.complete(SHORT).error(503, "store_unwritable")
         assert "lock" in wait_for(lambda: server.log("store_unwritable"))[0]["message"]

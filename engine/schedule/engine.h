@@ -42,6 +42,11 @@ typedef struct {
     /* Nothing that it gives will be signed, so a kernel that differs only earns a note. */
     bool unsigned_work;
 
+    /* For the other engines on its device: it leaves them these bytes of what it finds free, and
+     * this share, from 0 to 1, of the rest. */
+    size_t others_bytes;
+    double others_share;
+
     /* When it *sweeps* (engine/sweep/sweep.h). It then takes only jobs whose tokens are all known:
      * replays, and those of at most one new token. The weights' source must outlast it. */
     sweep_rule sweep;
@@ -77,7 +82,9 @@ typedef struct {
 
     /* If set, each choice's `rows.tokens` go through as one prefill, and the real sampler checks
      * every one; so do its `rows.hashes`, where it has them. Borrowed until `on_done`. The choice
-     * ends at the first row that differs, or where its tokens run out, unless `generate_on`. */
+     * ends at the first row that differs, or where its tokens run out, unless `generate_on`. A
+     * pooled choice is always computed, and has diverged if a hash is proposed and its own is
+     * another. */
     const outcome *proposed;
     bool generate_on;
 

@@ -1,6 +1,7 @@
 #include "replay/golden/local.h"
 
 #include "replay/golden/answer.h"
+#include "replay/golden/pooled.h"
 #include "replay/runner.h"
 #include "request/footprint.h"
 #include "request/output.h"
@@ -31,7 +32,8 @@ typedef struct {
 
 /* ---- Jobs ---- */
 
-/* A container or a CUDA version changes no bit, and a runner is seldom the one that serves. */
+/* A container or a CUDA version changes no bit, and a runner is seldom the one that serves. Where
+ * the model pools, the policy may name that of another step. */
 static status check_requirements(const run *r, const policy *p, diag *err)
 {
     digest_text model_digest;
@@ -39,6 +41,8 @@ static status check_requirements(const run *r, const policy *p, diag *err)
     const json_t *required = json_member(policy_resolved(p), "require");
     runtime.container = json_member_text(required, "container");
     runtime.cuda = json_member_text(required, "cuda");
+    if (arch_pools(&r->model->model->arch))
+        runtime.model_digest = json_member_text(required, "model_digest");
     return policy_check_runtime(p, &runtime, err);
 }
 
@@ -98,16 +102,25 @@ static void task_free(task *t)
     free(t);
 }
 
-static void prepare(const run *r, task *t)
+static void propose_tokens(const run *r, task *t)
 {
-    golden_item *item = t->item;
-    t->proposed = answer_proposal(item->recorded, t->request.job.model.vocab);
+    t->proposed = answer_proposal(t->item->recorded, t->request.job.model.vocab);
     t->measured = t->request.job;
     t->measured.logprobs = MAX(t->measured.logprobs, 0);
     t->again = (rerun){&t->measured, &t->proposed, .generate_on = true,
                        .open_ended = t->request.delivery.open_ended};
     if (engine_sweeps(r->engine))
         bound_for_sweep(t);
+}
+
+static void prepare(const run *r, task *t)
+{
+    golden_item *item = t->item;
+    if (arch_pools(&t->request.job.model))
+        t->again = (rerun){&t->request.job, NULL, .generate_on = true,
+                           .callers_bytes = TASK_BYTES + running_footprint(&t->request, 0)};
+    else
+        propose_tokens(r, t);
     item->error = (diag){0};
     item->skipped = r->changed_only && is_unchanged(r, item);
     /* The front end has checked all but this machine's room, which says nothing of the answer. */
@@ -243,7 +256,8 @@ void golden_configure_local(const golden_check *c, engine_config *config)
     vec_foreach (const golden_item, item, &c->roster.items) {
         const json_t *prompt = json_member(item->recorded, "prompt_tokens");
         size_t output = answer_tokens(item->recorded) - (size_t)json_integer_value(prompt);
-        config->callers_memory += ANSWER_BYTES + ANSWER_TOKEN_BYTES * output;
+        config->callers_memory +=
+            ANSWER_BYTES + ANSWER_TOKEN_BYTES * output + pooled_bytes(item->recorded);
     }
 }
 

@@ -22,14 +22,7 @@ static void write_audit(buf *out, const service_request *r, const audit_written 
 {
     const policy_runtime *runtime = &r->service->runtime;
     jw_object(out, NULL);
-    jw_text(out, "id", r->id);
-    jw_raw(out, "receipt", span_of("\""));
-    base64_encode(out, written->envelope);
-    buf_add_char(out, '"');
-    jw_object(out, "salts");
-    jw_text(out, "request", written->request_salt.hex);
-    jw_text(out, "output", written->output_salt.hex);
-    jw_object_end(out);
+    audit_write_proof(out, written);
     jw_text(out, "policy", r->summary.policy);
     jw_decimal(out, "seed", r->summary.seed);
     jw_text(out, "mode", runtime->mode);

@@ -10,6 +10,7 @@ sources += files(
   'policy_state.c',
   'request.c',
   'service.c',
+  'signed_event.c',
   'status_board.c',
   'tally.c',
 )

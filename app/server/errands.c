@@ -1,9 +1,13 @@
-/* The endpoints that a worker answers without the engine: tokenizing, and reading the store. */
+/* The endpoints that a worker answers without the engine: tokenizing, reading the store, and
+ * signing events into it. */
 #include "app/server/state.h"
+#include "base/json_write.h"
 #include "request/body.h"
 #include "request/tokenize.h"
+#include "service/signed_event.h"
 
-/* A worker has it from `run_errand` until the loop has it back in `answer`. */
+/* A worker has it from `run_errand` until the loop has it back in `answer`. An event passes
+ * through the store's writer on the way. */
 typedef struct errand errand;
 struct errand {
     server *server;
@@ -15,14 +19,18 @@ struct errand {
     char *name;
     json_t *parsed; /* the request's body, during the work */
     buf body;
-    portion memory; /* for the work, and then for `body` */
+    buf event_context; /* if the work fills it, the request is signed as an event */
+    portion memory;    /* for the work, and then for `body` */
     diag error;
     bool is_receipt, not_found;
+    bool is_signed; /* an event is durable, and `name` is its id */
 };
 
 static void respond(errand *e)
 {
-    if (e->is_receipt)
+    if (e->is_signed)
+        jw_text(&e->exchange->log_fields, "id", e->name);
+    if (e->is_receipt || e->is_signed)
         e->exchange->receipt = str_copy(e->name);
     if (e->not_found)
         http_refuse_with(e->exchange, 404, "receipt_not_found", "there is no receipt %.200s",
@@ -35,12 +43,28 @@ static void respond(errand *e)
         http_respond_moved(e->exchange, false, &e->body, &e->memory);
 }
 
+/* Its request's own line came before there was an event to name. */
+static void log_late_event(const errand *e)
+{
+    metrics_count_undelivered(e->server->metrics);
+    if (!e->server->config.journal)
+        return;
+    buf line = journal_line("undelivered");
+    jw_text(&line, "caller", e->request.caller);
+    jw_text(&line, "id", e->name);
+    journal_write(e->server->config.journal, &line);
+}
+
 static void answer(void *self, span nothing)
 {
     (void)nothing;
     errand *e = self;
+    if (e->is_signed)
+        metrics_count_event(e->server->metrics);
     if (e->exchange)
         respond(e);
+    else if (e->is_signed)
+        log_late_event(e);
     admitted_end(e->server, &e->request);
     event_free(e->deadline);
     buf_free(&e->body);
@@ -54,15 +78,42 @@ static void on_abandoned(void *self)
     ((errand *)self)->request.given_up = true;
 }
 
+static status read_event(errand *e, diag *err);
+
 static void on_deadline(int fd, short what, void *self)
 {
     (void)fd, (void)what;
     errand *e = self;
     e->request.given_up = true;
     http_refuse_with(e->exchange, 504, "request_timeout",
-                     "the request was given up at the server's limit of %g seconds",
-                     e->server->config.limits.request_seconds);
+                     "the request was given up at the server's limit of %g seconds%s",
+                     e->server->config.limits.request_seconds,
+                     e->work == read_event ? "; the event may yet be signed" : "");
     e->exchange = NULL;
+}
+
+static void hand_back(errand *e)
+{
+    admitted_drop_body(&e->request);
+    buf_free(&e->event_context);
+    if (e->memory.amount > e->body.capacity)
+        portion_resize(&e->memory, e->body.capacity);
+    mailbox_post(e->server->mail, answer, e, span_of(""));
+}
+
+static void on_event_written(void *self, const audit_written *written)
+{
+    errand *e = self;
+    if (written->failure) {
+        e->error = *written->failure;
+        diag_prefix(&e->error, "the event cannot be signed");
+    } else {
+        free(e->name);
+        e->name = str_copy(written->id);
+        e->is_signed = true;
+        event_write_response(&e->body, written);
+    }
+    hand_back(e);
 }
 
 static void run_errand(void *self)
@@ -73,10 +124,11 @@ static void run_errand(void *self)
     else
         diag_set(&e->error, ERR_UNAVAILABLE, "the request was given up");
     json_decref(e->parsed);
-    admitted_drop_body(&e->request);
-    if (e->memory.amount > e->body.capacity)
-        portion_resize(&e->memory, e->body.capacity);
-    mailbox_post(e->server->mail, answer, e, span_of(""));
+    if (e->error.code != OK || !e->event_context.n)
+        hand_back(e);
+    else
+        audit_record_event(service_recorder(e->server->config.service), buf_span(&e->request.body),
+                           buf_span(&e->event_context), on_event_written, e);
 }
 
 static void send_errand(server *s, http_exchange *x, const target *t, workers *to,
@@ -133,6 +185,18 @@ static status detokenize(errand *e, diag *err)
                           err);
 }
 
+static status read_event(errand *e, diag *err)
+{
+    api_arrival arrival = admitted_arrival(&e->request);
+    TRY(parse(e, READ_AS_ASKED, err));
+    TRY(event_read(e->parsed, &arrival, &e->event_context, err));
+    json_decref(e->parsed);
+    e->parsed = NULL;
+    portion_release(&e->memory);
+    return event_take_memory(service_memory(e->server->config.service), buf_span(&e->request.body),
+                             buf_span(&e->event_context), &e->memory, err);
+}
+
 /* Another caller's receipt looks exactly like one that does not exist. */
 static status find_receipt(errand *e, diag *err)
 {
@@ -180,4 +244,21 @@ void serve_receipt(server *s, http_exchange *x, const target *t)
 void serve_checkpoint(server *s, http_exchange *x, const target *t)
 {
     read_store(s, x, t, find_checkpoint);
+}
+
+void serve_event(server *s, http_exchange *x, const target *t)
+{
+    span body = buf_span(&x->request.body);
+    if (!service_recorder(s->config.service))
+        http_refuse_with(x, 404, "unknown_path",
+                         "this server keeps no log, so it cannot sign an event");
+    else if (body.n > EVENT_MAX_BYTES)
+        http_refuse_with(
+            x, 413, "request_too_large",
+            "the event has %zu bytes; the limit is %d. Sign a digest of what is larger", body.n,
+            EVENT_MAX_BYTES);
+    else if (health_store_is_stuck(s->health))
+        health_refuse_for_store(x);
+    else
+        send_errand(s, x, t, server_workers_for(s, body), read_event);
 }

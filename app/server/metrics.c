@@ -28,6 +28,7 @@ enum {
     JSON_ANSWERS,
     JSON_FAILURES,
     UNDELIVERED,
+    EVENTS,
     /* Read afresh for each scrape. */
     RUNNING,
     WAITING,
@@ -115,6 +116,7 @@ static const metric_family families[N_FAMILIES] = {
     [IN_FLIGHT] = GAUGE("verbatim_requests_in_flight", "Requests queued or running.", 0),
     [UNDELIVERED] = COUNTER("verbatim_responses_undelivered_total",
                             "Responses whose connection ended before their last byte was sent.", 0),
+    [EVENTS] = COUNTER("verbatim_events_total", "Events signed into the log.", 0),
     [MEMORY_TAKEN] = GAUGE("verbatim_request_memory_bytes", "Charged to requests in flight.", 0),
     [MEMORY_BOUND] = GAUGE("verbatim_request_memory_limit_bytes", "The bound on that.", 0),
     [DROPPED_LINES] =
@@ -131,6 +133,7 @@ registry *metrics_new(const char *model_name)
     registry *r = registry_new(families, N_FAMILIES, model_name);
     add(r, PROMPT_TOKENS, 0);
     add(r, GENERATED_TOKENS, 0);
+    add(r, EVENTS, 0);
     return r;
 }
 
@@ -189,6 +192,11 @@ void metrics_count_error(registry *r, const char *policy_name, const char *code)
 void metrics_count_undelivered(registry *r)
 {
     add(r, UNDELIVERED, 1);
+}
+
+void metrics_count_event(registry *r)
+{
+    add(r, EVENTS, 1);
 }
 
 static void read_policies(registry *r, const policy_file *file)

@@ -15,6 +15,7 @@ void metrics_count_token_gap(registry *r, double gap);
 /* `policy_name` may be NULL. */
 void metrics_count_error(registry *r, const char *policy_name, const char *code);
 void metrics_count_undelivered(registry *r);
+void metrics_count_event(registry *r);
 
 typedef struct {
     engine_stats engine;

@@ -123,6 +123,7 @@ static const endpoint endpoints[] = {
     {"/v1/models", serve_models, .post = false},
     {"/v1/models/", serve_model, .post = false},
     {"/v1/policies", serve_policies, .post = false},
+    {"/v1/events", serve_event, .post = true},
     {"/v1/receipts/", serve_receipt, .post = false},
     {"/v1/checkpoint", serve_checkpoint, .open = true},
     {"/health", serve_health, .open = true},

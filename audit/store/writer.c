@@ -264,6 +264,19 @@ static salt find_salt(const request_task *t, const char *name)
     return (salt){""};
 }
 
+void audit_write_proof(buf *out, const audit_written *written)
+{
+    jw_text(out, "id", written->id);
+    jw_raw(out, "receipt", span_of("\""));
+    base64_encode(out, written->envelope);
+    buf_add_char(out, '"');
+    jw_object(out, "salts");
+    jw_text(out, "request", written->request_salt.hex);
+    if (written->output_salt.hex[0])
+        jw_text(out, "output", written->output_salt.hex);
+    jw_object_end(out);
+}
+
 /* Tells the caller, and frees the task. */
 static void report(void *self, commit_task *task, const diag *failure)
 {

@@ -43,6 +43,9 @@ typedef struct {
     salt request_salt, output_salt;
 } audit_written;
 
+/* Appends `id`, `receipt` and `salts` to a response's open `audit` object. */
+void audit_write_proof(buf *out, const audit_written *written);
+
 /* Called exactly once, on the writer's thread, so it must be quick. It may queue more records, but
  * must not call a function here that waits. */
 typedef void audit_done(void *context, const audit_written *written);

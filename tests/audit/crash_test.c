@@ -109,6 +109,12 @@ static void answer_one(audit_writer *w, exchange *x)
     await_promise(x, PROMISED_RECEIPT);
 }
 
+static void sign_one(audit_writer *w, exchange *x)
+{
+    send_event(w, (question){0}, x);
+    await_promise(x, PROMISED_RECEIPT);
+}
+
 static void erase_one(const exchange *x)
 {
     diag err;
@@ -140,14 +146,16 @@ static void live_a_short_life(void)
     audit_writer *w = try_opening();
     if (!w)
         return;
-    exchange first, slow, last;
+    exchange first, slow, last, event;
     answer_one(w, &first);
+    sign_one(w, &event);
     send_admission(w, (question){0}, &slow);
     await_promise(&slow, PROMISED_ADMITTED);
     try_rotating();
     send_result(w, &slow);
     await_promise(&slow, PROMISED_RECEIPT);
     erase_one(&first);
+    erase_one(&event);
     answer_one(w, &last);
     audit_writer_close(w);
 }
@@ -173,7 +181,7 @@ static tally live_with_fault(disk_fault fault, int64_t at)
 START_TEST(a_fault_at_any_disk_operation_breaks_no_promise)
 {
     tally whole = live_with_fault(_i, INT64_MAX);
-    ck_assert_uint_eq(whole.receipts, 3);
+    ck_assert_uint_eq(whole.receipts, 4);
     size_t points = 0, cut_short = 0, interrupted = 0;
     for (int64_t at = soaking() ? 1 : 1 + 3 * _i; at <= whole.operations;
          at += soaking() ? 1 : 13) {
@@ -196,7 +204,7 @@ static void serve_until_killed(int ready, bool does_upkeep)
     if (!w || write(ready, "", 1) != 1)
         _exit(1);
     for (int turn = 0;; turn++) {
-        exchange x[AT_ONCE];
+        exchange x[AT_ONCE], event;
         for (size_t i = 0; i < AT_ONCE; i++)
             send_admission(w, (question){0}, &x[i]);
         if (does_upkeep && turn == 1)
@@ -205,6 +213,7 @@ static void serve_until_killed(int ready, bool does_upkeep)
             await_promise(&x[i], PROMISED_ADMITTED);
             send_result(w, &x[i]);
         }
+        sign_one(w, &event);
         for (size_t i = 0; i < AT_ONCE; i++)
             await_promise(&x[i], PROMISED_RECEIPT);
         if (does_upkeep)

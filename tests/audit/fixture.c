@@ -16,6 +16,8 @@ static void on_written(void *context, const audit_written *written)
 {
     exchange *x = context;
     x->failure = written->failure ? *written->failure : (diag){0};
+    if (is_event_id(written->id))
+        snprintf(x->id, sizeof x->id, "%s", written->id);
     x->envelope = sha256(written->envelope);
     x->request_salt = written->request_salt;
     x->output_salt = written->output_salt;
@@ -46,6 +48,14 @@ void send_result(audit_writer *w, exchange *x)
     opening openings[] = {{"output", text}, {"trace", text}};
     audit_finish(w, x->request, or_else(x->question.ending, "completed"), span_of("{\"tokens\":3}"),
                  openings, COUNT_OF(openings), on_written, x);
+}
+
+void send_event(audit_writer *w, question q, exchange *x)
+{
+    *x = (exchange){.question = q};
+    sem_init(&x->settled, 0, 0);
+    audit_record_event(w, span_of(or_else(q.text, "some text")), span_of(or_else(q.context, "{}")),
+                       on_written, x);
 }
 
 void send_probe(audit_writer *w, exchange *x)
@@ -90,6 +100,15 @@ exchange answer(audit_writer *w, question q)
     diag err;
     exchange x;
     assert_ok(try_answer(w, q, &x, &err));
+    return x;
+}
+
+exchange sign_event(audit_writer *w, question q)
+{
+    diag err;
+    exchange x;
+    send_event(w, q, &x);
+    assert_ok(wait_for_record(&x, &err));
     return x;
 }
 

@@ -29,6 +29,7 @@ typedef struct {
 /* These assert nothing, so a forked child may call them. Each `send` is followed by one `wait`. */
 void send_admission(audit_writer *w, question q, exchange *x);
 void send_result(audit_writer *w, exchange *x);
+void send_event(audit_writer *w, question q, exchange *x); /* it has an id once it is durable */
 void send_probe(audit_writer *w, exchange *x);
 status wait_for_record(exchange *x, diag *err);
 status try_answer(audit_writer *w, question q, exchange *x, diag *err);
@@ -38,6 +39,7 @@ upkeep_options upkeep_of(const char *folder);
 
 audit_writer *open_writer(const char *folder);
 exchange answer(audit_writer *w, question q);
+exchange sign_event(audit_writer *w, question q);
 void rotate_key(const char *folder);
 void erase_receipt(const char *folder, const char *id);
 

@@ -82,6 +82,43 @@ START_TEST(a_changed_store_is_caught_and_the_change_named)
 }
 END_TEST
 
+/* The event is record 8, after a second start. */
+static const struct {
+    const char *sql;
+    check check;
+    const char *words;
+} event_changes[] = {
+    {"UPDATE records SET envelope = replace(envelope, 'eyJfdHlw', 'eyJfdHlx') WHERE idx = 8",
+     CHECK_SIGNATURE, "record 8 of"},
+    {"UPDATE openings SET bytes = replace(bytes, 'Overruled', 'Upheld')", CHECK_CONTENT,
+     "`request` opening is damaged"},
+    {"UPDATE openings SET bytes = replace(bytes, 'clerk', 'judge')", CHECK_CONTENT,
+     "`context` opening is damaged"},
+    {"DELETE FROM openings WHERE instr(bytes, 'Overruled')", CHECK_CONTENT, "no signed erasure"},
+    {"DELETE FROM records WHERE idx = 8", CHECK_COMPLETENESS, "ends after 8 records"},
+    {"UPDATE records SET kind = 'result' WHERE idx = 8", CHECK_COMPLETENESS, "would hide it"},
+    {"UPDATE records SET id = id || '0' WHERE idx = 8", CHECK_COMPLETENESS, "would hide it"},
+};
+
+START_TEST(a_changed_event_is_caught_and_does_not_load)
+{
+    diag err;
+    target t = make_store();
+    audit_writer *w = open_writer(t.path);
+    exchange event = sign_event(w, (question){"Overruled", .context = "{\"caller\":\"clerk\"}"});
+    audit_writer_close(w);
+    audit_receipt *loaded;
+    assert_ok(load_receipt(t, event.id, &loaded, &err));
+    ck_assert(loaded->is_event && span_is(loaded->request, "Overruled"));
+    audit_receipt_free(loaded);
+    ck_assert_uint_eq(assert_verifies(t), 3);
+
+    run_sql(t.path, event_changes[_i].sql);
+    assert_caught(t, event_changes[_i].check, event_changes[_i].words);
+    ck_assert(load_receipt(t, event.id, &loaded, &err) != OK);
+}
+END_TEST
+
 static void copy_file(const char *from, const char *to)
 {
     diag err;
@@ -191,6 +228,19 @@ START_TEST(signed_records_that_break_the_rules_are_caught)
 }
 END_TEST
 
+START_TEST(an_event_cannot_sign_an_answer)
+{
+    diag err;
+    target t = make_store();
+    sign_into(t.path, RECORD_EVENT, "{\"id\":\"event-1\",\"start\":\"0\"}");
+    assert_caught(t, CHECK_COMPLETENESS, "it is an event, which no replay checks");
+    audit_receipt *loaded;
+    ck_assert_int_eq(load_receipt(t, "event-1", &loaded, &err), ERR_CHECK_FAILED);
+    sign_into(t.path, RECORD_EVENT, "{\"id\":\"event-2\",\"start\":\"2\"}");
+    assert_caught(t, CHECK_COMPLETENESS, "its `start` record is missing");
+}
+END_TEST
+
 START_TEST(an_interrupted_receipt_cannot_sign_an_answer)
 {
     diag err;
@@ -281,6 +331,9 @@ END_TEST
 
 void add_tests(TCase *tests)
 {
+    tcase_add_loop_test(tests, a_changed_event_is_caught_and_does_not_load, 0,
+                        COUNT_OF(event_changes));
+    tcase_add_test(tests, an_event_cannot_sign_an_answer);
     tcase_add_loop_test(tests, a_changed_store_is_caught_and_the_change_named, 0,
                         COUNT_OF(changes));
     tcase_add_test(tests, a_restored_copy_and_a_fork_show_against_a_checkpoint);

@@ -231,6 +231,8 @@ START_TEST(a_full_disk_stops_admissions_but_not_results_or_erasure)
     disk_free = 30 << 20;
     assert_fails(probe(w, &err), ERR_UNAVAILABLE, "is full");
     assert_fails(try_answer(w, (question){0}, &refused, &err), ERR_UNAVAILABLE, "is full");
+    send_event(w, (question){0}, &refused);
+    assert_fails(wait_for_record(&refused, &err), ERR_UNAVAILABLE, "is full");
     send_result(w, &open);
     assert_ok(wait_for_record(&open, &err));
     erase_receipt(store, open.id);

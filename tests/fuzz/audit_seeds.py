@@ -52,6 +52,21 @@ def log_of(indexes):
         yield statement | {"subject": subjects, "predicate": predicate}
 
 
+def event_statement():
+    [start, *_] = of_kind("start")
+    predicate = start["predicate"] | {"index": "1", "start": "0", "id": "event-1"}
+    subjects = [{"name": "request"}, {"name": "context"}]
+    kind = "urn:verbatim:event:v1"
+    return start | {"subject": subjects, "predicateType": kind, "predicate": predicate}
+
+
+def event_parts():
+    body = {"type": "override", "data": {"to": "approve"}, "metadata": {"case": "4711"}}
+    context = {"format": 1, "event_type": "override", "caller": "c", "metadata": body["metadata"]}
+    openings = f"request\n{json.dumps(body)}", f"context\n{json.dumps(context)}"
+    return *log_of([0]), *openings, event_statement()
+
+
 def bundles():
     [erasure] = of_kind("erasure")
     for result in of_kind("result"):
@@ -67,6 +82,7 @@ def bundles():
     first = list(log_of([0, 1, 3, 6]))
     yield [part.replace(unknown, references) if isinstance(part, str) else part for part in first]
     yield *first, "!0"
+    yield event_parts()
 
 
 def checkpoints():
@@ -94,6 +110,9 @@ def responses():
         choices = json.loads(opened["output"][1])["choices"]
         choices = [each | bits | {"logprobs": scores} for each in choices]
         yield "response", head | {"choices": choices, "audit": audit}, signed
+    event = event_statement() | {"subject": signed["subject"][:2]}
+    event["predicate"]["origin"] = "fuzz"
+    yield "response", {"id": "event-1", "audit": {"receipt": "@RECEIPT@"}}, event
     call = {"index": 0, "id": "c", "type": "function", "function": {"name": "f", "arguments": "{"}}
     scores = {"content": [{"token": "a", "top_logprobs": [{"logprob": -1}, {"logprob": -2}]}]}
     deltas = [{"role": "assistant", "reasoning": "r"}, {"content": "a", "tool_calls": [call]}]

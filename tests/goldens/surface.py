@@ -105,6 +105,7 @@ def routes(server):
     call = {"tools": TOOLS, "tool_choice": "required", "max_tokens": 99, "seed": 1}
     yield from ask(chat, CHAT | call, "a tool call")
     yield from ask(f"/routes/r{chat}", CHAT)
+    yield from ask("/v1/events", {"type": "t", "data": 1})
     yield from ask("/tokenize", {"prompt": "a"})
     yield from ask("/detokenize", {"tokens": [9]})
     for path in ("models", "models/tiny", "policies", "checkpoint"):
@@ -165,7 +166,8 @@ def outputs(verbatim, model):
     for command in ("verify", "log list", "log key", "log checkpoint"):
         yield from run(command)
     yield from run("log show", first)
-    yield from run("log export", first, "-o", "bundle")
+    event = verbatim("log", "list", "--kind=event", "--json").ok().json()[0]["id"]
+    yield from run("log export", first, event, "-o", "bundle")
     yield from run("verify", "bundle", case=" with no trust file")
     yield from run("verify", "absent", case=" of nothing")
     yield from run("log hold", first, "--reason=why")

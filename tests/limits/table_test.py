@@ -34,6 +34,8 @@ ELSEWHERE = {
     "PARSER_MAX_PLACE_WORK": "too_much_ambiguity_fails_at_the_same_token_cold_or_warm",
     "MASK_MAX_WORK": "too_much_ambiguity_fails_at_the_same_token_cold_or_warm",
     "OUTPUT_MAX_WORK": "an_output_may_not_fill_memory_with_ever_new_places",
+    "EVENT_MAX_BYTES": "test_a_bad_event_is_refused_by_name_and_not_signed",
+    "EVENT_MAX_TYPE_BYTES": "test_a_bad_event_is_refused_by_name_and_not_signed",
     "STORE_PATIENCE_SECONDS": "test_a_command_gives_up_on_a_lock",
     "METRIC_MAX_SERIES": "test_series_past_the_limit_are_added_up_as_one",
     ".held_bytes": "test_bodies_held_at_once_are_bounded_and_their_room_comes_back",

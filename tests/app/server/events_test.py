@@ -10,7 +10,7 @@ from typing import NamedTuple
 import pytest
 
 from tests.app.server.harness import SHORT, Server, encode, read_reply, wait_for
-from tests.app.server.store_test import disk_stalled
+from tests.app.server.store_test import disk_stalled, lock_held
 from tests.audit.conftest import erased, listed, store_holds
 from tests.harness import ROOT, Verbatim, predicate
 from tests.limits.harness import LIMIT
@@ -250,3 +250,18 @@ def test_no_event_is_acknowledged_before_it_is_durable(verbatim, serve, odd_mach
     shutil.rmtree(verbatim.store)
     assert "cannot be signed" in server(EVENTS, NOTE).error(503)["message"]
     assert server.metrics()("verbatim_events_total") == 1
+
+
+def test_events_that_wait_for_the_store_count_against_the_memory(verbatim, serve):
+    server = serve("--max-request-memory", "16M")  # of which one caller can hold 4
+    message = server(EVENTS, NOTE | {"custom_id": "c" * 1_500_000}).error(400)["message"]
+    assert "--max-request-memory" in message
+    body = NOTE | {"data": "d" * 1_300_000}
+    with lock_held(verbatim.store):
+        waiting = server.connect(encode(EVENTS, body))
+        # The body and its copy, and no longer what reading it took.
+        wait_for(lambda: 2.6e6 < server.metrics()("verbatim_request_memory_bytes") < 4.2e6)
+        server(EVENTS, body).error(429, "queue_full")
+    with waiting:
+        assert [read_reply(waiting).json()["id"]] == listed(verbatim)
+    server(EVENTS, body).json()

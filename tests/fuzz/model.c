@@ -196,18 +196,49 @@ static void encode_and_decode(const tokenizer *t, span text, bool special)
     buf_free(&decoded);
 }
 
-/* Parts: tokenizer.json, and a text. */
+static void encode_pair(const tokenizer *t, span text)
+{
+    token_list shared = {0};
+    tokenizer_input in = {text, text, .is_pair = text.n % 4, .first_ids = &shared};
+    encoded_input whole, cut;
+    if (accepted(tokenizer_encode_input(t, &in, &whole, &err))) {
+        require(whole.ids.n == whole.full_length && whole.second_type <= whole.ids.n);
+        in.cut = text.n % 2 ? CUT_LEFT : CUT_RIGHT;
+        in.max_tokens = text.n % 16;
+        if (accepted(tokenizer_encode_input(t, &in, &cut, &err)))
+            require(cut.ids.n == MIN(whole.ids.n, in.max_tokens) &&
+                    cut.full_length == whole.ids.n && cut.second_type <= cut.ids.n);
+        vec_free(&cut.ids);
+    }
+    vec_free(&whole.ids);
+    vec_free(&shared);
+}
+
+static void set_charsmap(json_t *file, span table)
+{
+    buf text = {0};
+    base64_encode(&text, table);
+    json_object_set_new(
+        file, "normalizer",
+        json_pack("{ss ss}", "type", "Precompiled", "precompiled_charsmap", text.at));
+    buf_free(&text);
+}
+
+/* Parts: tokenizer.json, a text, and perhaps the bytes of a charsmap to normalize with. */
 void fuzz_tokenizer(span input)
 {
     const json_t *file = next_json(&input);
     span text = next_part(&input);
     tokenizer *t;
     vocab *v;
+    if (file && input.n)
+        set_charsmap((json_t *)file, input);
     if (file && accepted(vocab_from_tokenizer(file, 64, &v, &err)))
         vocab_free(v);
     if (!file || !sometimes(accepted(tokenizer_new(file, &t, &err))))
         return;
     encode_and_decode(t, text, text.n % 2);
+    encode_pair(t, text);
     tokenizer_free(t);
 }
 

@@ -12,6 +12,7 @@ from tests.harness import ROOT
 from tests.text.grammar.generators import random_grammar, random_regex, random_schema
 from tests.text.jinja.cases import REQUEST, STATEMENTS
 from tools import quantised_models
+from tools.charsmap import charsmap, precompiled
 from tools.tiny_models import CHAT_TEMPLATE, FAMILIES, config_of, tensors
 
 TEXT = "Hello, the é\u0301 日本 😀 it's 12  ab<end> a\tb\r\n zq ▁ba"
@@ -142,7 +143,26 @@ def tokenizers():
             pre_tokenizer={"type": "BertPreTokenizer"},
         ),
     ]
-    return [(file, TEXT) for file in files]
+    unigram = tokenizer({"type": "Unigram", "unk_id": 12}, metaspace)
+    scored = [[spelling, -i / 2] for spelling, i in unigram["model"]["vocab"].items()]
+    unigram["model"]["vocab"] = scored
+    table = precompiled(charsmap({"e": "ab", "\n": ""}))
+    squeeze = {"type": "Replace", "pattern": {"Regex": " {2,}"}, "content": "▁"}
+    trim = {"type": "Strip", "strip_left": True, "strip_right": True}
+    ends = {"cls": ["<end>", 0], "sep": ["zq", 19]}
+    pair = [*frame["single"], frame["single"][0], {"Sequence": {"id": "B", "type_id": 1}}]
+    on_spaces = sequence("pretokenizers", {"type": "WhitespaceSplit"}, metaspace)
+    files += [
+        unigram | {"normalizer": normalizer, "pre_tokenizer": split, "post_processor": around}
+        for normalizer, split, around in [
+            (table, on_spaces, frame | {"pair": pair}),
+            (sequence("normalizers", trim, squeeze), metaspace, {"type": "BertProcessing", **ends}),
+            ({"type": "Lowercase"}, None, {"type": "RobertaProcessing", **ends}),
+        ]
+    ]
+    # A third part is a charsmap's own bytes, which are easier to mutate than its base64.
+    raw = (unigram, TEXT, charsmap({"e": "ab", "é": "e"}))
+    return [*((file, TEXT) for file in files), raw]
 
 
 def templates():

@@ -52,7 +52,6 @@ ELSEWHERE = {
 UNREACHED = {
     "FORM_MAX_EDGES": "in every grammar tried, the limit on states comes first",
     "FORM_MAX_BYTES": "likewise",
-    "TOKENIZER_MAX_TEXT": "a body's limit and a template's come first",
     "MOST_STORE_READS": "reads end faster than a test can start them",
     "MOST_WAITING_BYTES": "only a shorter stall is tested",
     "CONNECT_SECONDS": "it needs a host that does not answer",

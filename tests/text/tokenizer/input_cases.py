@@ -6,8 +6,7 @@ import random
 import unicodedata
 from pathlib import Path
 
-from tests.text.tokenizer.oracle import FRAGMENTS, nasty_text
-from tests.text.tokenizer.unicode_test import ALPHABET, BYTES
+from tests.text.tokenizer.oracle import ALPHABET, BYTES, FRAGMENTS, nasty_text
 from tools.charsmap import charsmap, precompiled
 
 RECORDED = Path(__file__).with_name("inputs.json")
@@ -141,17 +140,21 @@ def folder_of(name, folder):
 def questions_for(name, folder):
     """As many texts as pairs, two in three of them cut."""
     rng = random.Random(name)
-    vocab = json.loads((folder / "tokenizer.json").read_bytes())["model"]["vocab"]
-    pieces = [entry[0] if isinstance(entry, list) else entry for entry in vocab]
+    model = json.loads((folder / "tokenizer.json").read_bytes())["model"]
+    pieces = [entry[0] if isinstance(entry, list) else entry for entry in model["vocab"]]
     pieces = [piece.replace("▁", " ").replace("Ġ", " ").removeprefix("##") for piece in pieces]
     ranges = [(0x20, 0x250), (0x300, 0x370), (0x370, 0x1100), (0x2000, 0x3400), (0xFB00, 0xFFF0)]
+    alphabets = [[chr(c) for c in range(*bounds)] for bounds in ranges]
+    if model.get("type") == "WordPiece":  # before version 1, the library lacks newer punctuation
+        old = unicodedata.ucd_3_2_0
+        alphabets = [[c for c in some if old.category(c) != "Cn"] for some in alphabets]
 
     def text():
         kind, n = rng.randrange(4), rng.randint(0, 30)
         if kind == 0:
             return "".join(rng.choice(pieces) * rng.choice([1, 1, 1, 3, 7]) for _ in range(n))
         if kind == 1:
-            return "".join(chr(rng.randrange(*rng.choice(ranges))) for _ in range(n))
+            return "".join(rng.choice(rng.choice(alphabets)) for _ in range(n))
         return nasty_text(rng, [*ROBERTA_TOKENS, *BERT_TOKENS, "＜／s＞"])
 
     questions = []

@@ -16,6 +16,10 @@ FRAGMENTS = [
     list("\u1100\u1161\u11a7\u11a8\uac00\uac01\u0958\u09c7\u09be\uf900\U0001d160"),
 ]
 
+PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+ALPHABET = [*map(chr, PRINTABLE), *map(chr, range(0x100, 0x144))]
+BYTES = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
+
 
 def nasty_text(rng, added):
     groups = rng.sample([*FRAGMENTS, added, [token[:-1] for token in added]], rng.randint(1, 5))

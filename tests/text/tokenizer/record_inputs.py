@@ -1,6 +1,6 @@
 """Records digests of what transformers' AutoTokenizer makes of the cases in input_cases.py.
 
-    pip install transformers pytest
+    pip install transformers
     python -m tests.text.tokenizer.record_inputs
 
 It also prints the first cases on which the driver answers otherwise.

@@ -6,18 +6,15 @@ import unicodedata
 import pytest
 
 from tests import harness
-from tests.text.tokenizer.oracle import library_tokenizer, nasty_text
+from tests.text.tokenizer.oracle import ALPHABET, BYTES, library_tokenizer, nasty_text
 from tests.text.tokenizer.ours import ask, saved
+from tools.charsmap import charsmap, precompiled
 
 # Planes 4 to 13 are empty, and 15 and 16 are for private use.
 PLANES = range(17) if harness.SOAKING else [0, 1, 2, 3, 14]
 CHARACTERS = [chr(plane << 16 | low) for plane in PLANES for low in range(1 << 16)]
 CHARACTERS = [c for c in CHARACTERS if unicodedata.category(c) != "Cs"] + ["\U0010fffd"]
 CATEGORIES = "Lu Ll Lt Lm Lo Mn Mc Me Nd Nl No Pc Pd Ps Pe Pi Pf Po Sm Sc Sk So Zs Cc Cf Co Cn"
-
-PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
-ALPHABET = [*map(chr, PRINTABLE), *map(chr, range(0x100, 0x144))]
-BYTES = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
 
 
 def byte_file(split=None, **members):
@@ -64,6 +61,7 @@ STEPS = {
     "han": ({"normalizer": bert("handle_chinese_chars")}, "@"),
     "accents": ({"normalizer": bert("strip_accents")}, "@"),
     "lowercase": ({"normalizer": bert("lowercase")}, "@"),
+    "clusters": ({"normalizer": precompiled(charsmap({"a": "b"}))}, "a@ @a\u0301 "),
     "single-word": ({"added_tokens": word(single_word=True)}, " zq@ @zq "),
     "strip": ({"added_tokens": word(lstrip=True, rstrip=True)}, "x@zq@"),
     "spaces": ({"split": split_by(r"\s+|\d+")}, "@"),
@@ -103,6 +101,17 @@ def test_every_canonical_decomposition_is_composed_as_the_library_does(tmp_path)
     mixed = ["".join(rng.choices(rng.choice(groups), k=3)) for _ in range(20_000)]
     mixed = [a + b for a, b in zip(mixed[::2], mixed[1::2], strict=True)]
     assert_agrees(byte_file(normalizer={"type": "NFC"}), tmp_path, parts + mixed)
+
+
+def test_a_charsmap_sees_the_librarys_grapheme_clusters(tmp_path):
+    """The mark after a letter is lost if, and only if, the two are a cluster by themselves."""
+    hangul, indic = "\u1100\u1161\u11a8\uac00\uac01", "\u0915\u0915\u094d\u0903\u200c\u200d"
+    groups = [hangul, indic, "\xa9\u2122\u200d\u200d\ufe0f😀", "a\r\n\xad\u0600\U000110bd🇫"]
+    known = {c: f"<{ord(c):x}>" for c in "a\r\xa9\u2122\u0915\u0600\u0301" + hangul}
+    rng = random.Random(6)
+    letters = [rng.choice(groups) + rng.choice(["", *groups]) + "\u0301" for _ in range(10_000)]
+    texts = ["".join(rng.choices(some, k=rng.randint(1, 6))) + "\u0301" for some in letters]
+    assert_agrees(byte_file(normalizer=precompiled(charsmap(known))), tmp_path, texts)
 
 
 def random_regex(rng, depth=0):

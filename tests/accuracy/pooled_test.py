@@ -55,7 +55,8 @@ def test_each_tiny_model_matches(verbatim, tiny_models, name, profile):
 @pytest.mark.parametrize("name", ["bert", "bert_reranker", "qwen3_embedding"])
 def test_fast_mode_matches(verbatim, tiny_models, name):
     assert (
-        compare(verbatim, name, tiny_models(name), "--fast", "--device", "cpu") < BOUNDS[PORTABLE]
+        compare(verbatim, name, tiny_models(name), "--mode=fast", "--device", "cpu")
+        < BOUNDS[PORTABLE]
     )
 
 

@@ -163,23 +163,10 @@ static void sweep_all(const tiny *m, const profile *p, const job *jobs, const ou
     }
 }
 
-static const profile *profile_for(int seed)
-{
-    if (!getenv("VERBATIM_TEST_DEVICE"))
-        return &profiles[seed % 4 < 2 ? 0 : seed % 4 - 1];
-    diag err;
-    backend b;
-    assert_ok(backend_open(&(backend_options){.device = getenv("VERBATIM_TEST_DEVICE")}, DTYPE_BF16,
-                           &b, &err));
-    const profile *p = seed % 4 ? b.profile : &profiles[0];
-    backend_close(&b);
-    return p;
-}
-
 START_TEST(a_job_gets_the_bits_that_it_gets_alone_on_the_reference)
 {
     rng r = {(uint64_t)_i};
-    const profile *p = profile_for(_i);
+    const profile *p = tiny_profile(_i);
     bool recurrent = _i >= FIRST_RECURRENT_SEED;
     tiny *m = tiny_new((recurrent ? TINY_HYBRID : 0) + (_i + _i / 4) % 2);
     static const weight_format quantised[] = {

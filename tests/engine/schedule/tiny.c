@@ -38,6 +38,25 @@ static void make_hybrid(arch *a, bool with_experts)
         assert_ok(arch_add(a, blocks[i], &err));
 }
 
+static void make_pooled(arch *a, int variant)
+{
+    a->max_positions = 600;
+    a->head = (head_spec){HEAD_VECTOR, a->head.norm,
+                          .pooling = variant == TINY_LAST ? POOL_LAST : POOL_MEAN};
+    if (variant >= TINY_LAST)
+        return;
+    block_spec *attention = &a->kinds.at[0], *mlp = &a->kinds.at[1];
+    a->added = (added_tables){.parts = 2, .positions = 602, .first_position = 2};
+    a->head.norm.centred = attention->norm.centred = mlp->norm.centred = true;
+    attention->keeps_norm = mlp->keeps_norm = true;
+    attention->attention = (attention_spec){
+        2, 2, attention->attention.head_dim, true, true, .rope.kind = ROPE_NONE, .both_ways = true};
+    mlp->mlp = (mlp_spec){40, true, MLP_GELU};
+    if (variant == TINY_RERANKER)
+        a->head = (head_spec){HEAD_SCORE, a->head.norm, .pooling = POOL_FIRST, .pooler = true,
+                              .bias = true};
+}
+
 typedef struct {
     const tensor *first, *end;
     weight_sink *sink;
@@ -72,7 +91,7 @@ tiny *tiny_new(int variant)
     diag err;
     arch_version1 a = {.layers = 2,
                        .hidden = variant == 2 ? 32 : 24,
-                       .mlp = variant == 2 ? 32 : 520,
+                       .mlp = variant == 2 || variant >= TINY_ENCODER ? 32 : 520,
                        .vocab = TINY_VOCAB,
                        .max_positions = 2048,
                        .heads = variant == 1 ? 3 : 2,
@@ -93,7 +112,9 @@ tiny *tiny_new(int variant)
         sliding->attention.heads = 4;
         sliding->attention.kv_heads = 2;
     }
-    if (variant >= TINY_HYBRID)
+    if (variant >= TINY_ENCODER)
+        make_pooled(&m->arch, variant);
+    else if (variant >= TINY_HYBRID)
         make_hybrid(&m->arch, variant == TINY_EXPERTS);
     m->recipe = (weight_recipe){.seed = (uint64_t)variant, .type = DTYPE_BF16};
     m->weights = random_weights(&m->recipe);
@@ -121,6 +142,19 @@ engine *tiny_engine(const tiny *m, engine_config config)
     engine *e;
     assert_ok(engine_open(&m->arch, &m->weights, m->vocab, &config, &e, &err));
     return e;
+}
+
+const profile *tiny_profile(int seed)
+{
+    if (!getenv("VERBATIM_TEST_DEVICE"))
+        return &profiles[seed % 4 < 2 ? 0 : seed % 4 - 1];
+    diag err;
+    backend b;
+    assert_ok(backend_open(&(backend_options){.device = getenv("VERBATIM_TEST_DEVICE")}, DTYPE_BF16,
+                           &b, &err));
+    const profile *p = seed % 4 ? b.profile : &profiles[0];
+    backend_close(&b);
+    return p;
 }
 
 job tiny_job(const tiny *m, rng *r, int32_t prompt_tokens, int32_t max_tokens)
@@ -165,6 +199,8 @@ void expect_same_outcome(const outcome *got, const outcome *want, const char *la
     for (size_t i = 0; i < want->choices.n; i++) {
         const choice *a = &got->choices.at[i], *b = &want->choices.at[i];
         expect_same_rows(&a->rows, &b->rows, label);
+        // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): bits are what is compared
+        ck_assert_msg(SAME(a->values, b->values), "%s: choice %zu has other values", label, i);
         ck_assert_msg(SAME(a->text, b->text) && a->finish == b->finish &&
                           a->stop_token == b->stop_token && a->stop_string == b->stop_string,
                       "%s: choice %zu ends differently", label, i);

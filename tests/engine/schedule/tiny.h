@@ -17,14 +17,19 @@ typedef struct {
 } tiny;
 
 /* Variant 0 is plain. 1 has biases, head norms and a sliding layer; 2 is small and fast. The first
- * two have products longer than 512 that are no multiple of 256. The last two are recurrent. */
+ * two have products longer than 512 that are no multiple of 256. The next two are recurrent. */
 enum { TINY_HYBRID = 3, TINY_EXPERTS };
+/* These pool: encoders by the mean and to a score, and decoders by the last token and the mean. */
+enum { TINY_ENCODER = TINY_EXPERTS + 1, TINY_RERANKER, TINY_LAST, TINY_MEAN, TINY_VARIANTS };
 tiny *tiny_new(int variant);
 void tiny_free(tiny *m);
 
 /* Runs on the CPU, or on the device that VERBATIM_TEST_DEVICE names unless `config` names one or
  * an instruction set. Free pages hold NaN. */
 engine *tiny_engine(const tiny *m, engine_config config);
+
+/* Seeds take turns at the profiles that the tests' device runs; every fourth is portable-1's. */
+const profile *tiny_profile(int seed);
 
 /* A greedy job with one random prompt. */
 job tiny_job(const tiny *m, rng *r, int32_t prompt_tokens, int32_t max_tokens);

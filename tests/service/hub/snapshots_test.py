@@ -149,3 +149,14 @@ def test_it_runs_if_a_golden_names_its_digest(verbatim, unrecorded, tiny_model, 
 def test_pull_says_what_it_cannot_tell(verbatim, unrecorded):
     result = verbatim("pull", NAME).ok()
     assert result.stdout == f"{unrecorded}\n" and "may not be whole" in result.stderr
+
+
+@pytest.mark.parametrize("name", ["xlm_roberta", "qwen3_embedding"])
+@pytest.mark.parametrize("left_out", ["modules.json", "1_Pooling/config.json"])
+def test_a_model_that_pools_needs_its_files(verbatim, hub, cache, tiny_models, name, left_out):
+    hub.publish(tiny_models(name))
+    snapshot = fill(cache, hub, without=[left_out])
+    verbatim("run", "-m", NAME, "Hi", env=OFFLINE).fails(3, "verbatim pull")
+    verbatim("run", "-m", NAME, "Hi").ok()
+    assert contents(snapshot) == contents(tiny_models(name))
+    verbatim("run", "-m", NAME, "--store", verbatim.folder / "new", "Hi", env=OFFLINE).ok()

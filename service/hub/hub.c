@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "engine/model/folder.h"
+#include "engine/model/model.h"
 #include "engine/model/unsupported.h"
 #include "service/hub/fetch.h"
 #include "service/hub/snapshot.h"
@@ -87,9 +88,15 @@ static status ask_witness(const cached_repo *repo, const snapshot *cached, const
     digest found;
     if (cached->state == SNAPSHOT_UNSURE) {
         TRY(unsupported_in_folder(&(model_folder){.path = folder}, err));
-        TRY(snapshot_digest(folder, repo->progress, &found, err));
-        if (witness->names(witness->user, digest_label(found).text))
+        /* A model that pools may have no digest, for want of that very file. */
+        diag cause = *err;
+        if (snapshot_digest(folder, repo->progress, &found, err) != OK) {
+            if (!model_may_pool(folder))
+                return err->code;
+            *err = cause;
+        } else if (witness->names(witness->user, digest_label(found).text)) {
             return OK;
+        }
     }
     return refuse_partial(repo, cached, err);
 }

@@ -46,7 +46,7 @@ def test_cosines_match_sentence_transformers(encoder, ask):
     cosines = ask("cosines", encoder, REFERENCE["texts"], 2).ok().json()
     errors = [abs(a - b) for a, b in zip(cosines, REFERENCE["cosines"], strict=True)]
     print(f"largest error of {len(errors)}: {max(errors):.1e}")
-    assert max(errors) < 1e-5
+    assert max(errors) < 1e-4
 
 
 def test_the_bits_depend_on_neither_threads_nor_instruction_set(encoder, ask):

@@ -43,7 +43,6 @@ static const struct {
 } published_but_refused[] = {
     {"DeepSeek-V3", "DeepseekV3ForCausalLM"},
     {"gpt-oss-20b", "GptOssForCausalLM"},
-    {"e5-mistral-7b", "MistralModel"},
 };
 
 static bool same_shape(const arch_version1 *a, const arch_version1 *b)
@@ -364,7 +363,8 @@ static const struct {
     {"'model_type':'mixtral','num_experts':4,'num_local_experts':8", "differ"},
     {"'model_type':'mixtral','num_local_experts':0", "the number of experts"},
     {"'model_type':null", "model_type is missing"},
-    {"'architectures':['Qwen2ForSequenceClassification']", "Qwen2ForSequenceClassification"},
+    {"'architectures':['Qwen2ForSequenceClassification']", "2 labels"},
+    {"'architectures':['Qwen2ForTokenClassification']", "Qwen2ForTokenClassification"},
     {"'quantization_config':{'quant_method':'hqq'}", "\"hqq\" is not supported"},
     {"'quantization':{'bits':4}", "MLX"},
     {"'hidden_act':'gelu'", "\"gelu\""},

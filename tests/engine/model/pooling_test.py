@@ -77,9 +77,7 @@ REFUSED = [
 
 @pytest.mark.parametrize(("name", "file", "change", "words"), REFUSED)
 def test_what_would_run_wrongly_is_refused_by_name(verbatim, changed, name, file, change, words):
-    verbatim("pull", changed(name, {file: change})).fails(
-        2, file if ".weight" not in words else "", words
-    )
+    verbatim("pull", changed(name, {file: change})).fails(2, words)
 
 
 def test_a_decoder_must_say_how_it_pools(verbatim, changed):

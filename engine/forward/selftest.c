@@ -103,8 +103,10 @@ static status compare_kernel(void *context, kernel_finding *f, diag *err)
         for (int number = first; number < end; number++)
             TRY(compare_case(c, number, pair, f, err));
     }
-    if (which->tall_case >= end && c->backend->device->kind == DEVICE_CPU)
-        return compare_case(c, which->tall_case, c->pairs.at, f, err);
+    unsigned tall = c->backend->device->kind == DEVICE_CPU ? which->tall_cases : 0;
+    for (int number = 0; tall; number++, tall >>= 1)
+        if (tall & 1 && number >= end)
+            TRY(compare_case(c, number, c->pairs.at, f, err));
     return OK;
 }
 

@@ -95,7 +95,9 @@ static void gather_queries(const view *v)
 {
     for (int32_t i = 0; i < v->tile->n_queries; i++) {
         query_place at = place_of(v->args, v->tile, i);
-        memcpy(v->queries + i * v->stride, query_at(v->args, at), (size_t)v->dim * sizeof(float));
+        const float *q = query_at(v->args, at);
+        for (int32_t d = 0, dim = v->dim; d < dim; d += LANES)
+            vstore(v->queries + i * v->stride + d, vload_some(q + d, dim - d, 0));
         v->w->last_key[i] = at.last_key;
         v->w->first_key[i] = first_key(v->w->last_key[i], v->args->window);
     }
@@ -115,49 +117,70 @@ INLINE vf weigh(bool tensor, vf score, float peak, float scale)
     return tensor ? vexp2_cubic((score - peak) * scale) : vexp((score - peak) * scale);
 }
 
-/* Hides the keys that query i does not see, which may be anything. Returns the largest score. */
-INLINE float mask_scores(const view *v, int32_t i, int32_t start)
+/* Hides those of `count` keys that query i does not see, which may be anything. Returns the largest
+ * score. */
+INLINE float mask_scores(int count, workspace *w, int32_t i, int32_t start)
 {
-    int32_t first = v->w->first_key[i] - start, last = v->w->last_key[i] - start;
-    float *scores = v->w->weights[i];
-    if (first > 0 || last < PAGE_TOKENS - 1)
-        for (int j = 0; j < PAGE_TOKENS; j += LANES) {
+    int32_t first = w->first_key[i] - start, last = w->last_key[i] - start;
+    float *scores = w->weights[i];
+    if (first > 0 || last < count - 1)
+        for (int j = first > 0 || last < 0 ? 0 : last / LANES * LANES; j < count; j += LANES) {
             vi seen = (vlanes() + j >= first) & (vlanes() + j <= last);
             vstore(scores + j, vselect(seen, vload(scores + j), vsplat(-INFINITY)));
         }
     vf largest = vload(scores);
     UNROLL
-    for (int j = LANES; j < PAGE_TOKENS; j += LANES)
+    for (int j = LANES; j < count; j += LANES)
         largest = vmax(largest, vload(scores + j));
     return vlargest(largest);
 }
 
-/* Turns a page's scores into weights, and rescales what came before. `tensor` is a constant. */
-INLINE void softmax_page(bool tensor, const view *v, int32_t start, float *state)
+/* Turns one query's scores into weights, and returns their tree. Keys beyond `count` would weigh
+ * +0, which changes no sum. */
+INLINE float weigh_scores(bool tensor, int count, float *scores, float peak, float scale)
 {
-    int32_t n = v->tile->n_queries;
-    size_t sum = sum_at(v->dim), peak = peak_at(v->dim);
+    vf weights[PAGE_VECTORS];
+    const int vectors = count / LANES, n = MIN(vectors, ABREAST);
+    UNROLL
+    for (int j = 0; j < vectors; j += n) {
+        vf *x = weights + j;
+        EACH_ABREAST (v, n) {
+            x[v] = (vload(scores + (j + v) * LANES) - peak) * scale;
+            x[v] = tensor ? vexp2_cubic(x[v]) : x[v];
+        }
+        if (!tensor)
+            vexp_each(x, n);
+        EACH_ABREAST (v, n)
+            vstore(scores + (j + v) * LANES, x[v]);
+    }
+    return vtree_of(weights, vectors);
+}
+
+/* Turns a page's first `count` scores into weights, and rescales what came before. `tensor` is a
+ * constant, and so is `count`, a power of two. */
+INLINE void softmax_page(bool tensor, int count, const view v, int32_t start, float *state)
+{
+    int32_t n = v.tile->n_queries;
+    size_t sum = sum_at(v.dim), peak = peak_at(v.dim);
     _Alignas(64) float peaks[TILE_QUERIES], factors[TILE_QUERIES];
     for (int32_t i = 0; i < n; i++) {
-        float before = state[i * v->stride + peak], largest = mask_scores(v, i, start);
-        state[i * v->stride + peak] = peaks[i] = MAX(before, largest);
+        float before = state[i * v.stride + peak], largest = mask_scores(count, v.w, i, start);
+        state[i * v.stride + peak] = peaks[i] = MAX(before, largest);
         factors[i] = before - peaks[i];
     }
     for (int32_t i = 0; i < n; i += LANES)
-        vstore(factors + i, weigh(tensor, vload_some(factors + i, n - i, 0), 0.0f, v->scale));
+        vstore(factors + i, weigh(tensor, vload_some(factors + i, n - i, 0), 0.0f, v.scale));
 
     for (int32_t i = 0; i < n; i++) {
-        float *row = state + i * v->stride, *scores = v->w->weights[i];
-        vf weights[PAGE_VECTORS];
-        UNROLL
-        for (int j = 0; j < PAGE_VECTORS; j++) {
-            weights[j] = weigh(tensor, vload(scores + j * LANES), peaks[i], v->scale);
-            vstore(scores + j * LANES, weights[j]);
+        float *row = state + i * v.stride, factor = factors[i];
+        float added = weigh_scores(tensor, count, v.w->weights[i], peaks[i], v.scale);
+        row[sum] = tensor ? row[sum] * factor : fmaf(row[sum], factor, added);
+        /* Skipping a factor of 1 saves less than its branch costs, unless the head is wide. */
+        for (size_t d = 0; (sum == PANEL || factor != 1.0f) && d < sum; d += PANEL) {
+            UNROLL
+            for (size_t j = d; j < d + PANEL; j += LANES)
+                vstore(row + j, vload(row + j) * factor);
         }
-        row[sum] = tensor ? row[sum] * factors[i]
-                          : fmaf(row[sum], factors[i], vtree_of(weights, PAGE_VECTORS));
-        for (size_t d = 0; factors[i] != 1.0f && d < sum; d += LANES)
-            vstore(row + d, vload(row + d) * factors[i]);
     }
 }
 
@@ -214,13 +237,19 @@ static void add_page(const view *v, int32_t page, float *state)
         p.panel = keys + j * v->dim;
         p.next = values + j * v->dim;
         p.c = v->w->weights[0] + j;
+        p.unwanted = MAX(j + PANEL - written, 0);
         panel_product(v->rules, &p);
     }
     if (v->rules->block)
-        softmax_page(true, v, start, state);
+        softmax_page(true, PAGE_TOKENS, *v, start, state);
+    else if (written > PAGE_TOKENS / 2)
+        softmax_page(false, PAGE_TOKENS, *v, start, state);
+    else if (written > PAGE_TOKENS / 4)
+        softmax_page(false, PAGE_TOKENS / 2, *v, start, state);
     else
-        softmax_page(false, v, start, state);
+        softmax_page(false, PAGE_TOKENS / 4, *v, start, state);
 
+    p.unwanted = 0;
     p.mode = PRODUCT_CHAIN;
     p.k = written;
     p.a = v->w->weights[0];
@@ -294,9 +323,13 @@ static void tile_task(void *context, size_t index, int thread)
     view v = view_of(c, t, thread);
     if (!t->partials)
         gather_queries(&v);
-    clear_state(&v, v.total);
-    for (int32_t s = t->queries.begin_page / SEGMENT_PAGES; s * SEGMENT_PAGES < t->queries.end_page;
-         s++) {
+    /* Folding a segment into an empty total would change only the signs of zeros. */
+    int32_t s = t->queries.begin_page / SEGMENT_PAGES;
+    if (t->partials)
+        clear_state(&v, v.total);
+    else
+        run_segment(&v, s++, v.total);
+    for (; s * SEGMENT_PAGES < t->queries.end_page; s++) {
         if (!t->partials)
             run_segment(&v, s, v.segment);
         fold_segment(&v, t->partials ? partial_of(t, s, v.stride) : v.segment);

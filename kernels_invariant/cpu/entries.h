@@ -99,8 +99,9 @@ static inline void store_output(const attention_args *a, query_place at, float *
                                   vload_some(values + d, dim - d, 0)));
     for (int32_t d = 0, n; d < a->shape.head_dim; d += n) {
         n = MIN(a->shape.head_dim - d, PRODUCT_CHUNK - (at.column + d) % PRODUCT_CHUNK);
-        memcpy((float *)a->out + operand_index(a->rows.n_rows, at.row, at.column + d), values + d,
-               (size_t)n * sizeof *values);
+        float *out = (float *)a->out + operand_index(a->rows.n_rows, at.row, at.column + d);
+        for (int32_t i = 0; i < n; i += LANES)
+            vstore_some(out + i, n - i, vload_some(values + d + i, n - i, 0));
     }
 }
 

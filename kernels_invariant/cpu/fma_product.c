@@ -62,13 +62,14 @@ static void many_passes(const product *p, int32_t n_tiles)
 void fma_product(const product *p)
 {
     int32_t n_tiles = CEIL_DIV(p->rows, TILE_ROWS);
-    if (p->plane && n_tiles >= PLANES) {
+    if (takes_many_passes(p)) {
         many_passes(p, n_tiles);
         return;
     }
+    int32_t words = PANEL_WORDS - (p->type == DTYPE_BF16 ? 0 : p->unwanted / (2 * LANES));
     for (pass at = first_pass(p, n_tiles); n_tiles; n_tiles--) {
         int32_t rows = next_height(p, &at, n_tiles);
-        for (at.word = 0; at.word < PANEL_WORDS; at.word += words_for(rows))
+        for (at.word = 0; at.word < words; at.word += words_for(rows))
             tiles[p->type][rows - 1][p->plane ? OVER_MATRIX : OVER_CACHE](p, &at);
         at.row += rows;
     }

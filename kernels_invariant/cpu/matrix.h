@@ -198,6 +198,13 @@ INLINE void multiply_strip(void (*multiply)(const profile *, const product *), v
                 continue;
             }
             panel_outputs to = outputs_of(a, first_row, panel);
+            if (!cut->table->base.profile->block && to.width == PANEL && takes_many_passes(&p)) {
+                const float *bias = a->weights->bias;
+                p.ending = &(product_ending){to.first, to.stride, bias ? bias + to.column : NULL,
+                                             a->accumulate};
+                multiply(cut->table->base.profile, &p);
+                continue;
+            }
             prefetch_outputs(to, rows);
             multiply(cut->table->base.profile, &p);
             finish_rows(gate, a, to, rows, sums[panel - first]);

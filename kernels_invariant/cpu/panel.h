@@ -11,6 +11,7 @@
  * its panels reads four long streams, which memory delivers much faster than one. */
 #pragma once
 
+#include "base/mem.h"
 #include "kernels_invariant/cpu/simd.h"
 #include "kernels_invariant/math/layer.h"
 #include "kernels_invariant/profile.h"
@@ -23,7 +24,13 @@ static inline size_t panel_index(dtype type, size_t k, size_t column)
            (type == DTYPE_BF16 ? column % HALF_PANEL * 2 + column / HALF_PANEL : column);
 }
 
-/* Vector `word` of a panel's row: its columns in the first half, and those 16 further on. */
+/* A `word` of a panel's row is 2 LANES values that lie together, and widens to two vectors. This is
+ * the first column of vector v. */
+INLINE int vector_column(dtype type, int v)
+{
+    return type == DTYPE_BF16 ? v / 2 * LANES + v % 2 * HALF_PANEL : v * LANES;
+}
+
 INLINE void load_columns(dtype type, const char *row, int word, vf *low, vf *high)
 {
     if (type == DTYPE_BF16) {
@@ -31,11 +38,11 @@ INLINE void load_columns(dtype type, const char *row, int word, vf *low, vf *hig
         *low = (vf)(both << 16);
         *high = vhigh_halves(both);
     } else if (type == DTYPE_F16) {
-        *low = vload_f16((const uint16_t *)row + word * LANES);
-        *high = vload_f16((const uint16_t *)row + word * LANES + HALF_PANEL);
+        *low = vload_f16((const uint16_t *)row + 2 * word * LANES);
+        *high = vload_f16((const uint16_t *)row + (2 * word + 1) * LANES);
     } else {
-        *low = vload((const float *)row + word * LANES);
-        *high = vload((const float *)row + word * LANES + HALF_PANEL);
+        *low = vload((const float *)row + 2 * word * LANES);
+        *high = vload((const float *)row + (2 * word + 1) * LANES);
     }
 }
 
@@ -44,6 +51,14 @@ typedef enum {
     PRODUCT_ADD,   /* c += the chain from +0; fused multiply-adds only */
     PRODUCT_CHAIN, /* c = the chain from c */
 } product_mode;
+
+/* Takes a product's results in place of `c`: out = result + bias, or out += that. */
+typedef struct {
+    float *out;
+    size_t stride;
+    const float *bias; /* [PANEL], or NULL */
+    bool accumulate;
+} product_ending;
 
 typedef struct row_slice row_slice;
 
@@ -61,7 +76,16 @@ typedef struct {
     const void *next;         /* a panel of the same form, to prefetch meanwhile; any address */
     const float *next_a;      /* likewise rows of k values with no gaps, or NULL */
     const row_slice *widened; /* what tensor_widen_rows made of `a`, or NULL */
+    int32_t unwanted;         /* this many columns at the end of `c` may be left as they are */
+    const product_ending
+        *ending; /* or NULL; only where takes_many_passes, and not in a tensor profile */
 } product;
+
+/* Whether fma_product has a pass for each plane of a matrix. */
+INLINE bool takes_many_passes(const product *p)
+{
+    return p->plane && CEIL_DIV(p->rows, TILE_ROWS) >= PLANES;
+}
 
 /* The bytes from the start of the panel to its row k. */
 INLINE size_t panel_row(const product *p, dtype type, size_t k)

@@ -52,12 +52,20 @@ static void activate_task(void *context, size_t index, int thread)
     (void)thread;
     const activate_args a = *(const activate_args *)((const call *)context)->args;
     for (int32_t row = (int32_t)index * TASK_ROWS; row < task_end(index, a.n_rows); row++)
-        for (int32_t i = 0; i < a.width; i += LANES) {
-            vf x = vload_some(a.in + (size_t)row * (size_t)a.width + i, a.width - i, 0);
-            vstore((float *)a.out + operand_index(a.n_rows, row, i),
-                   a.function == ACTIVATION_GELU   ? vgelu(x)
-                   : a.function == ACTIVATION_TANH ? vtanh(x)
-                                                   : x);
+        for (int32_t i = 0; i < a.width; i += ABREAST * LANES) {
+            const float *in = a.in + (size_t)row * (size_t)a.width + i;
+            float *out = (float *)a.out + operand_index(a.n_rows, row, i);
+            if (a.width - i < ABREAST * LANES) { /* an operand has room up to its chunk's end */
+                memset(out, 0, sizeof(vf[ABREAST]));
+                in = memcpy(out, in, (size_t)(a.width - i) * sizeof *in);
+            }
+            vf x[ABREAST];
+            EACH_ABREAST (v, ABREAST)
+                x[v] = vload(in + v * LANES);
+            if (a.function == ACTIVATION_GELU)
+                vgelu_each(x);
+            EACH_ABREAST (v, ABREAST)
+                vstore(out + v * LANES, a.function == ACTIVATION_TANH ? vtanh(x[v]) : x[v]);
         }
 }
 
@@ -122,8 +130,12 @@ static void rotate_head(const rope_args *a, float *x, const float *weight, const
 /* Returns whether there was a NaN. */
 static bool saturate_all(float *x, int32_t n, float limit)
 {
-    vi any_nan = {0};
-    for (int32_t i = 0; i < n; i += LANES)
+    /* Seldom is there anything to do. Among magnitudes as integers, a NaN is the largest. */
+    vi any_nan = {0}, largest = {0};
+    int32_t i = 0;
+    for (; i + LANES <= n; i += LANES)
+        largest = vmax_int(largest, (vi)vload(x + i) & 0x7fffffff);
+    for (i = vany(largest > (int32_t)f32_bits(limit)) ? 0 : i; i < n; i += LANES)
         vstore_some(x + i, n - i, vsaturate(vload_some(x + i, n - i, 0), limit, &any_nan));
     return vany(any_nan);
 }
@@ -150,10 +162,17 @@ INLINE void store_head(dtype type, const float *k, const float *v, int32_t dim, 
         int32_t left = dim - (int32_t)d;
         narrow(type, vload_some(k + d, left, 0), narrow_k);
         narrow(type, vload_some(v + d, left, 0), narrow_v);
-        for (size_t i = 0; i < (size_t)MIN(left, LANES); i++) {
+        uint16_t *to = values + panel_index(type, d / PANEL * PAGE_TOKENS + offset, d % PANEL);
+        if (type == DTYPE_F16) /* a panel has room for whole vectors */
+            memcpy(to, narrow_v, sizeof narrow_v);
+        FENCE; /* loads take the lanes apart faster than shuffles */
+        UNROLL
+        for (int32_t i = 0; i < LANES; i++) {
+            if (i >= left)
+                break;
             keys[(d + i) * PANEL] = narrow_k[i];
-            values[panel_index(type, d / PANEL * PAGE_TOKENS + offset, d % PANEL + i)] =
-                narrow_v[i];
+            if (type != DTYPE_F16)
+                to[2 * i] = narrow_v[i];
         }
     }
 }
@@ -166,24 +185,29 @@ static void rope_task(void *context, size_t index, int thread)
     const profile *rules = c->table->base.profile;
     const head_shape *shape = &a->shape;
     int32_t dim = shape->head_dim, width = (shape->heads + 2 * shape->kv_heads) * dim;
-    for (int32_t row = (int32_t)index * TASK_ROWS; row < task_end(index, a->rows.n_rows); row++) {
+    int32_t first = (int32_t)index * TASK_ROWS, end = task_end(index, a->rows.n_rows);
+    bool untouched = a->unturned == dim && !a->q_norm && !a->k_norm;
+    for (int32_t row = first; row < end; row++) {
         float *q = a->qkv + (size_t)row * (size_t)width;
-        const float *turn =
-            a->rotations + (size_t)a->rows.positions[row] * (size_t)(dim - a->unturned);
-        for (int32_t head = 0; head < shape->heads + shape->kv_heads; head++)
-            rotate_head(a, q + head * dim, head < shape->heads ? a->q_norm : a->k_norm, turn);
+        size_t turn = (size_t)a->rows.positions[row] * (size_t)(dim - a->unturned);
+        for (int32_t head = 0; !untouched && head < shape->heads + shape->kv_heads; head++)
+            rotate_head(a, q + head * dim, head < shape->heads ? a->q_norm : a->k_norm,
+                        a->rotations + turn);
         if (saturate_all(q, width, rules->limit))
             a->faults[row] = 1;
-        size_t offset = (size_t)a->rows.slots[row] % PAGE_TOKENS;
-        for (int32_t head = 0; head < shape->kv_heads; head++) {
-            const float *k = q + (shape->heads + head) * dim, *v = k + shape->kv_heads * dim;
+    }
+    /* Head by head, since neighbouring rows' keys share their cache lines. */
+    for (int32_t head = 0; head < shape->kv_heads; head++)
+        for (int32_t row = first; row < end; row++) {
+            const float *k = a->qkv + (size_t)row * (size_t)width + (shape->heads + head) * dim;
+            const float *v = k + shape->kv_heads * dim;
+            size_t offset = (size_t)a->rows.slots[row] % PAGE_TOKENS;
             uint16_t *cache = head_cache(a->cache, a->rows.slots[row] / PAGE_TOKENS, head, dim);
             if (rules->cache_type == DTYPE_F16)
                 store_head(DTYPE_F16, k, v, dim, offset, cache);
             else
                 store_head(DTYPE_BF16, k, v, dim, offset, cache);
         }
-    }
 }
 
 void cpu_rope_store_kv(kernel_table *t, const rope_args *a)

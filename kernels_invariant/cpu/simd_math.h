@@ -5,17 +5,38 @@
 #include "kernels_invariant/cpu/simd.h"
 #include "kernels_invariant/math/layer.h"
 
-/* exp_f32, for x <= 64 or NaN. */
-INLINE vf vexp(vf x)
+/* A polynomial is one long chain, so up to this many take turns to keep the FMA units busy. */
+enum { ABREAST = 4 };
+
+#define EACH_ABREAST(v, n)                                                                         \
+    UNROLL                                                                                         \
+    for (int v = 0; v < (n); v++)
+
+/* exp_f32 in place, for x <= 64 or NaN. `n` is a constant, at most ABREAST. */
+INLINE void vexp_each(vf *x, int n)
 {
     const float c[] = EXP_POLYNOMIAL;
-    vi in_range = x >= -EXP_RANGE;
-    vf rounded = vfma(x, vsplat(EXP_LOG2E), vsplat(ROUNDER_F32)), n = rounded - ROUNDER_F32;
-    vf r = vfma(n, vsplat(-EXP_LN2_LOW), vfma(n, vsplat(-EXP_LN2_HIGH), x)), p = vsplat(c[0]);
+    vf rounded[ABREAST], r[ABREAST], p[ABREAST];
+    EACH_ABREAST (v, n) {
+        rounded[v] = vfma(x[v], vsplat(EXP_LOG2E), vsplat(ROUNDER_F32));
+        p[v] = vsplat(c[0]);
+    }
+    EACH_ABREAST (v, n) {
+        vf whole = rounded[v] - ROUNDER_F32;
+        r[v] = vfma(whole, vsplat(-EXP_LN2_LOW), vfma(whole, vsplat(-EXP_LN2_HIGH), x[v]));
+    }
     UNROLL
     for (int i = 1; i < 7; i++)
-        p = vfma(p, r, vsplat(c[i]));
-    return (vf)(((vu)p + ((vu)rounded << 23)) & (vu)in_range);
+        EACH_ABREAST (v, n)
+            p[v] = vfma(p[v], r[v], vsplat(c[i]));
+    EACH_ABREAST (v, n)
+        x[v] = (vf)(((vu)p[v] + ((vu)rounded[v] << 23)) & (vu)(x[v] >= -EXP_RANGE));
+}
+
+INLINE vf vexp(vf x)
+{
+    vexp_each(&x, 1);
+    return x;
 }
 
 /* exp2_cubic, for x that is not NaN. */
@@ -40,16 +61,25 @@ INLINE vf vsigmoid_gate(vf gate, vf x)
     return x / (1.0f + vexp(vselect(minus > EXP_RANGE, vsplat(EXP_RANGE), minus)));
 }
 
-INLINE vf vgelu(vf x)
+/* Of ABREAST vectors, in place. */
+INLINE void vgelu_each(vf *x)
 {
     const float c[] = GELU_POLYNOMIAL;
-    vf t = 1.0f / vfma((vf)((vu)x & 0x7fffffff), vsplat(GELU_SLOPE), vsplat(1.0f));
-    vf p = vsplat(c[0]);
+    vf t[ABREAST], p[ABREAST], bell[ABREAST];
+    EACH_ABREAST (v, ABREAST) {
+        t[v] = 1.0f / vfma((vf)((vu)x[v] & 0x7fffffff), vsplat(GELU_SLOPE), vsplat(1.0f));
+        bell[v] = x[v] * x[v] * -0.5f;
+        p[v] = vsplat(c[0]);
+    }
+    vexp_each(bell, ABREAST);
     UNROLL
     for (int i = 1; i < 5; i++)
-        p = vfma(p, t, vsplat(c[i]));
-    vf tail = p * t * vexp(x * x * -0.5f);
-    return x * vselect(x < 0.0f, tail, 1.0f - tail);
+        EACH_ABREAST (v, ABREAST)
+            p[v] = vfma(p[v], t[v], vsplat(c[i]));
+    EACH_ABREAST (v, ABREAST) {
+        vf tail = p[v] * t[v] * bell[v];
+        x[v] *= vselect(x[v] < 0.0f, tail, 1.0f - tail);
+    }
 }
 
 INLINE vf vtanh(vf x)

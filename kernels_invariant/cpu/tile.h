@@ -63,25 +63,63 @@ INLINE void prefetch(cursor *c, size_t streams, size_t apart, size_t bytes)
     c->at += c->step;
 }
 
+typedef enum { LOAD_SUMS, ADD_TO_SUMS, STORE_SUMS } transfer;
+
+/* Between the sums and the tile's part of `panel`, a panel's width of rows. `how` is a constant. */
+INLINE void transfer_sums(form f, transfer how, const float *panel, size_t stride, const pass *at,
+                          vf (*sum)[2 * PANEL_WORDS])
+{
+    float *row = (float *)panel + at->row * stride + vector_column(f.type, 2 * at->word);
+    UNROLL
+    for (int r = 0; r < f.rows; r++, row += stride) {
+        UNROLL
+        for (int v = 0; v < 2 * f.words; v++) {
+            float *place = row + vector_column(f.type, v);
+            if (how == STORE_SUMS)
+                vstore(place, sum[r][v]);
+            else
+                sum[r][v] = how == LOAD_SUMS ? vload(place) : vload(place) + sum[r][v];
+        }
+    }
+}
+
+INLINE void end_tile(form f, const product *p, const pass *at, vf (*sum)[2 * PANEL_WORDS])
+{
+    const product_ending *e = f.kind == ONE_OF_MANY ? p->ending : NULL;
+    if (p->mode == PRODUCT_ADD)
+        transfer_sums(f, ADD_TO_SUMS, p->c, p->c_stride, at, sum);
+    if (e && e->bias)
+        transfer_sums(f, ADD_TO_SUMS, e->bias, 0, at, sum);
+    if (e && e->accumulate)
+        transfer_sums(f, ADD_TO_SUMS, e->out, e->stride, at, sum);
+    transfer_sums(f, STORE_SUMS, e ? e->out : p->c, e ? e->stride : p->c_stride, at, sum);
+}
+
 INLINE void tile(form f, const product *p, pass *at)
 {
     vf sum[MOST_WAYS][TILE_ROWS][2 * PANEL_WORDS];
     const size_t a_stride = f.kind == OVER_CACHE ? p->a_stride : PRODUCT_CHUNK;
     const float *a = p->a + at->row * a_stride, *end = a + p->k;
-    float *c = p->c + at->row * p->c_stride + at->word * LANES;
-#define C_AT(r, v) (c + (r) * p->c_stride + (v) / 2 * LANES + (v) % 2 * HALF_PANEL)
     UNROLL
     for (int r = 0; r < f.rows; r++) {
         UNROLL
-        for (int v = 0; v < 2 * f.words; v++) {
-            sum[0][r][v] = p->mode == PRODUCT_CHAIN ? vload(C_AT(r, v)) : vsplat(0.0f);
-            sum[1][r][v] = vsplat(0.0f);
-        }
+        for (int v = 0; v < 2 * f.words; v++)
+            sum[0][r][v] = sum[1][r][v] = vsplat(0.0f);
+    }
+    if (p->mode == PRODUCT_CHAIN)
+        transfer_sums(f, LOAD_SUMS, p->c, p->c_stride, at, sum[0]);
+    if (f.kind == ONE_OF_MANY && p->ending) {
+        const product_ending *e = p->ending;
+        const float *out = e->out + at->row * e->stride + at->word * 2 * LANES;
+        UNROLL
+        for (int r = 0; r < f.rows; r++)
+            for (int j = 0; j < 2 * f.words * LANES; j += HALF_PANEL)
+                __builtin_prefetch(out + r * e->stride + j, 1);
     }
 
     const size_t row_bytes = PANEL * dtype_size(f.type);
     const size_t plane = f.kind == OVER_CACHE ? row_bytes : p->plane;
-    const char *b = (const char *)p->panel + at->word * (f.type == DTYPE_F16 ? 2 : 4) * LANES;
+    const char *b = (const char *)p->panel + at->word * 2 * LANES * dtype_size(f.type);
     cursor next = at->next, next_a = at->next_a;
     for (; f.kind != OVER_CACHE && end - a >= PLANES; a += PLANES, b += row_bytes) {
         prefetch(&next, f.kind == OVER_MATRIX ? PLANES : 1, plane, row_bytes);
@@ -110,12 +148,11 @@ INLINE void tile(form f, const product *p, pass *at)
     UNROLL
     for (int r = 0; r < f.rows; r++) {
         UNROLL
-        for (int v = 0; v < 2 * f.words; v++) {
-            vf total = f.ways == 1 ? sum[0][r][v] : sum[0][r][v] + sum[1][r][v];
-            vstore(C_AT(r, v), p->mode == PRODUCT_ADD ? vload(C_AT(r, v)) + total : total);
-        }
+        for (int v = 0; v < 2 * f.words; v++)
+            sum[0][r][v] = f.ways == 1 ? sum[0][r][v] : sum[0][r][v] + sum[1][r][v];
     }
-#undef C_AT
+    FENCE; /* or the outputs' addresses are worked out early, and spilled */
+    end_tile(f, p, at, sum[0]);
 }
 
 /* The first pass of a product whose rows go in `n_tiles` tiles. */

@@ -2,6 +2,7 @@ trial_runs = files('trial_runs.c')
 
 check_tests += [
   'kernels_invariant/codes',
+  'kernels_invariant/encoder',
   'kernels_invariant/kernels',
   'kernels_invariant/math',
   'kernels_invariant/products',

@@ -3,7 +3,7 @@
 
 const trial trials[] = {
     {"embed", try_embed, 2, 1, .shaped = false},
-    {"matmul", try_matmul, 12, 2, false, .tall_case = 9},
+    {"matmul", try_matmul, 12, 2, false, .tall_cases = 1 << 9 | 1 << 11},
     {"norm", try_norm, 4, 1, .shaped = false},
     {"scale", try_scale, 6, 4, .shaped = false},
     {"rope_store_kv and attention", try_attention, 6, 1, .shaped = true},

@@ -17,7 +17,8 @@ typedef struct {
     int cases;
     int quick_cases; /* small ones, from first_quick_case on */
     bool shaped;     /* it depends on the heads or the vocabulary */
-    int tall_case;   /* if not 0, a CPU's quick test has this one too, for its prefill kernels */
+    unsigned
+        tall_cases; /* a bit for each that a CPU's quick test has too, for its prefill kernels */
     int first_quick_case;
     int variant;    /* tells apart the trials that share a `run` */
     bool quantised; /* only a quantised model needs what it tries */

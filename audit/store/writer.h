@@ -13,6 +13,7 @@
 #pragma once
 
 #include "audit/record/opening.h"
+#include "audit/store/presence.h"
 #include "base/diag.h"
 
 typedef struct audit_writer audit_writer;
@@ -23,9 +24,12 @@ enum { AUDIT_WRITER_CACHE_BYTES = 16 << 20 }; /* the most that SQLite keeps for 
 typedef struct {
     const char *folder;      /* created, with a log and its key, on first use */
     const char *signing_key; /* a PEM file; NULL for the key that the store made or remembers */
-    span manifest;           /* the `manifest` opening of this process's `start` record */
-    const char *model;       /* the digest of the one it runs, which expiry then keeps; or NULL */
-    uint64_t reserve_bytes;  /* free space below which nothing is admitted; 0 for the default */
+    span manifest;           /* the `manifest` opening of its `start` record, if it runs no model */
+    /* Those that it runs, which expiry then keeps. Each has a `start` record of its own, to which
+     * the requests with its model.digest point. Any other record points to the first. */
+    const audit_model *models;
+    size_t n_models;
+    uint64_t reserve_bytes; /* free space below which nothing is admitted; 0 for the default */
 } audit_options;
 
 /* Opens the store, writes `interrupted` for the open requests of dead processes, and makes a
@@ -38,7 +42,8 @@ void audit_writer_close(audit_writer *w);
 /* What a callback learns. All of it is borrowed for the call. */
 typedef struct {
     const diag *failure; /* NULL if the record is durable; otherwise the rest is empty */
-    span envelope;       /* the signed record: for a result, the receipt */
+    const char *id;
+    span envelope; /* the signed record: for a result, the receipt */
     salt request_salt, output_salt;
 } audit_written;
 
@@ -74,6 +79,11 @@ const char *audit_request_id(const audit_request *request);
  * subjects of the receipt too. `done` may be NULL, here and above. */
 void audit_finish(audit_writer *w, audit_request *request, const char *ending, span fields,
                   const opening *openings, size_t n_openings, audit_done *done, void *context);
+
+/* Queues an `event` record, whose openings are `request` and `context`. It fails as an admission
+ * does. The context is as for a request, and has the string "event_type" too. */
+void audit_record_event(audit_writer *w, span request, span event_context, audit_done *done,
+                        void *context);
 
 /* Finds out whether a request would be admitted now: the store is in its place and not locked, its
  * key is at hand, and the disk is above its reserve and takes writes. It appends nothing, and

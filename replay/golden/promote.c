@@ -32,8 +32,9 @@ static json_t *self_contained_body(const contents *c)
 {
     json_t *body = body_without_references(c->request);
     json_object_del(body, "custom_id");
-    json_object_set_new(body, "seed",
-                        json_sprintf("%llu", (unsigned long long)c->job.sampling.seed));
+    if (!dialect_pools(c->context.dialect))
+        json_object_set_new(body, "seed",
+                            json_sprintf("%llu", (unsigned long long)c->job.sampling.seed));
     if (c->context.route)
         json_object_set_new(body, "route", json_string(c->context.route));
     if (tally_of(&c->trace.outcome).finishes[FINISH_LENGTH] &&
@@ -146,7 +147,8 @@ static status add_receipt(promotion *p, const audit_listing *listing, diag *err)
 status promotion_run(promotion *p, diag *err)
 {
     for (const audit_listing *listing; (listing = selection_next(&p->chosen, err));)
-        TRY(add_receipt(p, listing, err));
+        if (!listing->is_event || p->chosen.ids.n) /* one that is named is refused */
+            TRY(add_receipt(p, listing, err));
     TRY(err->code);
     if (p->added == 0)
         return p->known ? OK : selection_no_match(&p->chosen, err);

@@ -7,14 +7,10 @@
 static bool cover(const block_spec *b, selftest_options *o)
 {
     selftest_options before = *o;
-    o->with |= b->norm.centred || b->keeps_norm ? WITH_ENCODER : 0;
     if (b->type == BLOCK_ATTENTION) {
-        o->with |= b->attention.both_ways ? WITH_ENCODER : 0;
         o->head_dim = b->attention.head_dim;
         o->group = b->attention.heads / b->attention.kv_heads;
         o->with |= b->attention.gated || b->attention.unturned ? WITH_GATE : 0;
-    } else if (b->type == BLOCK_MLP) {
-        o->with |= b->mlp.activation == MLP_GELU ? WITH_ENCODER : 0;
     } else if (b->type == BLOCK_DELTA_NET) {
         o->delta = (delta_shape){.key_dim = b->delta.key_dim, .value_dim = b->delta.value_dim};
         o->with |= WITH_DELTA_NET;
@@ -29,8 +25,7 @@ static bool cover(const block_spec *b, selftest_options *o)
 static status test_shapes(const arch *a, const backend *b, dtype weights, selftest_options quick,
                           diag *err)
 {
-    if (arch_pools(a) || a->head.norm.centred || a->added.parts || a->added.positions)
-        quick.with |= WITH_ENCODER;
+    quick.with |= arch_pools(a) ? WITH_ENCODER : 0; /* every encoder pools */
     for (size_t i = a->kinds.n; i--;)
         cover(&a->kinds.at[i], &quick);
     TRY(selftest_run(b, weights, &quick, err));

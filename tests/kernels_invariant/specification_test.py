@@ -1,6 +1,8 @@
 """The numpy copy of docs/spec/arithmetic.md gives the program's tokens, logprobs, fingerprints,
 vectors and scores."""
 
+import hashlib
+
 import numpy as np
 import pytest
 
@@ -16,6 +18,7 @@ from tests.kernels_invariant.specification import (
     tanh,
     unit_length,
 )
+from tests.replay.replay_forgery_test import forger
 from tools.quantised_models import read_safetensors, write_model
 
 
@@ -124,10 +127,14 @@ def test_the_page_is_enough_for_a_mean_that_skips_its_prompt(verbatim, tiny_mode
 
 
 @pytest.mark.parametrize("profile", ["portable-1", "hopper-1"])
-def test_the_page_is_enough_for_a_decoder_that_pools(verbatim, tiny_models, profile):
+def test_the_page_is_enough_for_a_decoder_that_pools_and_its_hash(verbatim, tiny_models, profile):
     folder, tokens = tiny_models("qwen3_embedding", num_hidden_layers=1), [5, 80, 7, 300, 41]
-    [datum] = pooled_answer(verbatim, folder, profile, input=tokens)["data"]
-    assert_same_vector(datum, unit_length(Model(folder, profile).last_rows(tokens)[-1]))
+    response = pooled_answer(verbatim, folder, profile, input=tokens)
+    vector = unit_length(Model(folder, profile).last_rows(tokens)[-1])
+    assert_same_vector(response["data"][0], vector)
+    trace = forger(verbatim.folder)(verbatim.store, response["id"]).ok().json()["trace"]
+    [choice] = trace["choices"]
+    assert hashlib.sha256(bytes.fromhex(choice["hashes"])).hexdigest() == fingerprint([vector])
 
 
 @pytest.mark.parametrize("profile", ["portable-1", "hopper-1"])

@@ -167,8 +167,10 @@ static status add_text_input(pooled_maker *m, const json_t *text, diag *err)
 
 static status add_token_input(pooled_maker *m, const json_t *list, diag *err)
 {
+    if (!json_is_array(list))
+        return diag_set(err, ERR_BAD_INPUT, "it must be a list of token ids, as the first is");
     token_list ids = {0};
-    status s = body_token_ids(list, "the input", m->front->model.vocab, &ids, err);
+    status s = body_token_ids(list, "the list", m->front->model.vocab, &ids, err);
     if (s != OK) {
         vec_free(&ids);
         return s;

@@ -31,11 +31,12 @@ static void render(buf *out, const json_t *output)
     json_t *shown, *call;
     size_t i, k;
     json_array_foreach (output, i, shown) {
-        if (!json_member(shown, "text")) { /* a vector's digest, or a result */
+        if (json_member(shown, "relevance_score")) {
             jw_value(out, NULL, shown);
             buf_add_char(out, '\n');
-            continue;
         }
+        if (!json_member(shown, "text")) /* a vector's digest would tell a reader nothing */
+            continue;
         if (json_array_size(output) > 1)
             buf_printf(out, "[choice %zu]\n", i);
         if (json_member(shown, "reasoning"))

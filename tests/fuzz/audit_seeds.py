@@ -105,6 +105,11 @@ def responses():
     yield "response", "\n".join(map(json.dumps, chunks)), signed
     yield "response", chunks, signed
     yield "response", {"choices": [{"index": 0, "message": deltas[1], "logprobs": scores}]}
+    head |= {"audit": audit, "prompt_token_ids": [[2, 3], [4]]}
+    data = [{"index": 0, "embedding": [0.5, -1e-7]}, {"index": 1, "embedding": "AACAPwAAAMA="}]
+    yield "response", head | {"data": data}, signed
+    results = [{"index": 1, "relevance_score": 0.25, "document": {"text": "é"}}]
+    yield "response", head | {"results": [*results, {"index": 0, "relevance_score": None}]}, signed
 
 
 def shard_report(index, key, row, name, status):

@@ -1,10 +1,13 @@
 /* Requests, from a body to a job and from a made-up answer to a response; and policy files. */
+#include <math.h>
+
 #include "app/cli/command.h"
 #include "app/server/http/sse.h"
 #include "engine/decode/grammar/form.h"
 #include "engine/job/job_encoding.h"
 #include "request/body.h"
 #include "request/error.h"
+#include "request/footprint.h"
 #include "request/output.h"
 #include "request/policy/diff.h"
 #include "request/response.h"
@@ -13,21 +16,26 @@
 
 enum { MAX_ANSWERED_CHOICES = 4, MAX_ANSWER_TOKENS = 256 };
 
-/* The tiny model's, as if its template asked for tool calls in this format. */
-static const front_end *front_for(tool_format tools)
+/* That of a tiny model with this head, as if its template asked for tool calls in this format. */
+static const front_end *front_for(head_type head, tool_format tools)
 {
-    static front_end *own, variants[TOOL_FORMATS];
-    if (!own) {
+    static const char *const folders[HEAD_TYPES] = {
+        [HEAD_LOGITS] = "model", [HEAD_VECTOR] = "embedder", [HEAD_SCORE] = "reranker"};
+    static front_end *own[HEAD_TYPES], variant;
+    if (!own[head]) {
         model *m;
         vocab *v;
-        require_ok(model_open(prepared("model"), &m, &err));
-        require_ok(vocab_from_tokenizer(m->tokenizer, m->arch.vocab, &v, &err));
-        require_ok(front_end_open(m, v, &own, &err));
+        require_ok(model_open(prepared(folders[head]), &m, &err));
+        if (arch_pools(&m->arch))
+            v = vocab_new(m->arch.vocab);
+        else
+            require_ok(vocab_from_tokenizer(m->tokenizer, m->arch.vocab, &v, &err));
+        require_ok(front_end_open(m, v, &own[head], &err));
         model_close(m);
     }
-    variants[tools] = *own;
-    variants[tools].can.tools = tools;
-    return &variants[tools];
+    variant = *own[head];
+    variant.can.tools = tools;
+    return &variant;
 }
 
 /* ---- The job ---- */
@@ -99,10 +107,37 @@ static void require_shows(const buf *response, const buf *signed_output)
     saved_response_free(&saved);
 }
 
+static const response_head test_head = {.id = "receipt", .model = "tiny"};
+
+/* The values are `bytes`, over and over. With none, every input is cancelled. */
+static void respond_with_values(const api_request *r, span bytes)
+{
+    if (job_choices(&r->job) > MAX_ANSWERED_CHOICES)
+        return;
+    outcome o = outcome_for(&r->job);
+    size_t at = 0;
+    vec_foreach (choice, c, &o.choices) {
+        c->finish = bytes.n ? FINISH_STOP : FINISH_CANCELLED;
+        for (int32_t i = 0; bytes.n && i < job_values(&r->job); i++) {
+            float value;
+            for (size_t k = 0; k < sizeof value; k++)
+                ((char *)&value)[k] = bytes.at[at++ % bytes.n];
+            vec_push(&c->values, isfinite(value) ? value : 0);
+        }
+    }
+    buf output = {0}, whole = {0};
+    response_write(&whole, r, &o, &test_head, span_of("{}"));
+    require(whole.n <= response_length(r, &o));
+    output_write(&output, r, &o);
+    require_shows(&whole, &output);
+    outcome_free(&o);
+    buf_free(&output);
+    buf_free(&whole);
+}
+
 /* Whole or streamed, a response shows the output that is signed. */
 static void respond(const api_request *r, span text)
 {
-    static const response_head head = {.id = "receipt", .model = "tiny"};
     token_list tokens = {0};
     if (job_choices(&r->job) > MAX_ANSWERED_CHOICES ||
         !accepted(
@@ -112,10 +147,10 @@ static void respond(const api_request *r, span text)
     }
     buf output = {0}, whole = {0};
     event_list events = {0};
-    response_stream *stream = response_stream_new(r, &head);
+    response_stream *stream = response_stream_new(r, &test_head);
     outcome o = answer(r, &tokens, stream, &events);
     response_stream_end(stream, &o, span_of("{}"), &events);
-    response_write(&whole, r, &o, &head, span_of("{}"));
+    response_write(&whole, r, &o, &test_head, span_of("{}"));
     output_write(&output, r, &o);
     require_shows(&whole, &output);
     buf framed = sse_frame(&events);
@@ -136,7 +171,7 @@ static void serve(const front_end *front, span body, const json_t *parsed,
     diag refusal = {0};
     if (sometimes(is_accepted(api_request_make(front, parsed, context, &r, &refusal), &refusal))) {
         require_replayable(&r, body, context);
-        respond(&r, answered);
+        (arch_pools(&front->model) ? respond_with_values : respond)(&r, answered);
         api_request_free(&r);
     } else {
         api_error shown = api_error_from(&refusal);
@@ -165,7 +200,7 @@ void fuzz_request(span input)
             accepted(context_make(parsed, &(api_arrival){.policies = policies}, &context, &err)))) {
         context.drawn_seed = 1; /* so that a run repeats */
         context.clock_ms = 0;
-        serve(front_for(tools), body, parsed, &context, answered);
+        serve(front_for(context.dialect->head, tools), body, parsed, &context, answered);
         context_free(&context);
     }
     json_decref(parsed);

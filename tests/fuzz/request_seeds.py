@@ -11,6 +11,10 @@ CASES = [
     for case in map(json.loads, (GOLDENS / "features.jsonl").read_text().splitlines())
     if case["custom_id"] != "long-prompt"
 ]
+POOLED_CASES = {
+    name: [json.loads(line) for line in (GOLDENS / f"{name}.jsonl").read_text().splitlines()]
+    for name in ("embeddings", "rerank")
+}
 POLICIES = json.loads((GOLDENS / "policies.json").read_text())
 DOCUMENTED_POLICIES = json.loads(
     re.search(r"```json\n(.*?)```", (ROOT / "docs/reference/policies.md").read_text(), re.DOTALL)[1]
@@ -68,6 +72,9 @@ def requests():
     yield {"prompt": "a", "route": "extract", "guided_json": '{"maxLength":2}'}, "", "1", POLICIES
     yield {"prompt": "a", "route": "extract"}, "{}", "1", DOCUMENTED_POLICIES
     yield [{"tokens": [5, 300]}]
+    for case in sum(POOLED_CASES.values(), []):
+        yield case, "some values <=>?"
+    yield [{"query": "a", "documents": [{"text": "b"}], "return_token_ids": True, "stream": False}]
 
 
 def policy_files():
@@ -90,6 +97,9 @@ def suites():
         names = [case["custom_id"] for case in cases]
         golden = lines_of([head, *(half for half in halves if half["custom_id"] in names)])
         yield lines_of(cases), golden, POLICIES if "route" in cases[1] else ""
+    for name, model in {"embeddings": "bert", "rerank": "bert_reranker"}.items():
+        recorded = GOLDENS / f"expected/{name}.{model}.portable-1.golden.jsonl"
+        yield lines_of(POOLED_CASES[name]), recorded.read_text()
     batch = {"custom_id": "b", "method": "POST", "url": "/v1/completions", "body": CASES[0]}
     yield ["\ufeff" + lines_of([batch, CASES[1]], "\r\n\r\n")]
     yield [json.dumps([batch, CASES[1]], indent=1)]

@@ -11,7 +11,7 @@
 
 /* ---- Responses ---- */
 
-static void read_as_goldens_and_ab_do(span body)
+static void read_as_ab_does(span body)
 {
     json_t *response;
     if (!sometimes(accepted(ab_response_parse(body, &response, &err))))
@@ -22,7 +22,15 @@ static void read_as_goldens_and_ab_do(span body)
     jw_object_end(&kept);
     require(is_json(buf_span(&kept)));
     buf_free(&kept);
+    json_decref(response);
+}
+
+static void read_as_goldens_do(span body)
+{
+    json_t *response;
     saved_response saved;
+    if (!accepted(json_parse(body, 0, &response, &err)))
+        return;
     if (sometimes(accepted(saved_response_read(body, &saved, &err)))) {
         json_t *answer = json_object();
         accepted(answer_add_response(answer, response, buf_span(&saved.output), &err));
@@ -46,7 +54,8 @@ static void read_response(span input, const char *form)
     }
     sometimes(RUN(verify_command, scratch_file("response", buf_span(&file)), "--trust",
                   forger_trust_file(), "--threads", "1", form));
-    read_as_goldens_and_ab_do(body);
+    read_as_ab_does(body);
+    read_as_goldens_do(body);
     buf_free(&envelope);
     buf_free(&file);
 }

@@ -28,7 +28,7 @@ TARGETS = {
     "replay": (audit_seeds.bundles, "engine/job replay request/policy"),
     "request": (request_seeds.requests, "request request/dialect request/policy"),
     "safetensors": (model_seeds.folders, "engine/model base/dtype.h"),
-    "saved": (audit_seeds.saved_files, "app/eval request/saved_response.c"),
+    "saved": (audit_seeds.saved_files, "app/eval request/saved_response.c request/dialect"),
     "schema": (model_seeds.schemas, "text/grammar/schema"),
     "suite": (request_seeds.suites, "replay/golden app/eval/golden request/json_lines.c"),
     "template": (model_seeds.templates, "text/jinja"),
@@ -58,6 +58,8 @@ def encode(part):
 
 def prepare(folder):
     write_model(folder / "model")
+    write_model(folder / "embedder", "bert")
+    write_model(folder / "reranker", "bert_reranker")
     for target, (make_seeds, sources) in TARGETS.items():
         (folder / target / "seeds").mkdir(parents=True)
         seeds = [b"\f".join(map(encode, parts)) for parts in make_seeds()]

@@ -140,6 +140,22 @@ def served(verbatim, model):
     yield from members("a request's log line", server.log())
 
 
+def pooled(verbatim):
+    asked = {"return_token_ids": True, "truncate_prompt_tokens": -1}
+    bodies = {
+        ("bert", "/v1/embeddings"): {"input": "a", "dimensions": 2, "encoding_format": "float"}
+        | {"prompt_name": "query"},
+        ("bert_reranker", "/v1/rerank", "/rerank", "/v2/rerank"): {"query": "a", "documents": ["b"]}
+        | {"top_n": 1, "return_documents": True},
+    }
+    (folder := verbatim.folder / "pooled").mkdir()
+    for (name, *paths), body in bodies.items():
+        with Server(Verbatim(folder), write_model(folder / name, name)) as server:
+            for path in paths:
+                yield from members(f"POST {path}", server(path, body | asked).json())
+                yield from (f"field {path} {field}" for field in body | asked)
+
+
 def outputs(verbatim, model):
     """Follows `served`, whose receipts it uses."""
 
@@ -199,7 +215,7 @@ def records(bundle):
 
 def observe(verbatim, model):
     names = {*commands_and_flags(verbatim), *functions()}
-    names.update(served(verbatim, model), outputs(verbatim, model))
+    names.update(served(verbatim, model), outputs(verbatim, model), pooled(verbatim))
     return names | set(records(verbatim.folder / "bundle"))
 
 

@@ -1,6 +1,7 @@
 """Requests at each limit are served, and those past it are refused by name."""
 
 import json
+import shutil
 
 import pytest
 
@@ -104,6 +105,15 @@ def test_stop_tokens_are_counted(verbatim, tiny_models):
     command = ("run", "-m", tiny_models(vocab_size=2 * n), "--input", "-")
     result = verbatim(*command, stdin=json.dumps(bodies)).fails(2, "stop tokens", n)
     assert ["choices" in line for line in result.json_lines()] == [True, False]
+
+
+def test_the_tokens_of_all_pairs_are_counted(verbatim, tiny_models):
+    n, model = LIMIT["POOLED_MAX_TOKENS"], tiny_models("bert_reranker", max_position_embeddings=1024)
+    model = shutil.copytree(model, verbatim.folder / "model")
+    (model / "tokenizer_config.json").write_text('{"model_max_length": 1024}')
+    body = {"query": "a " * 1020, "documents": ["b"] * (n // 1024 + 1)}
+    result = verbatim("run", "-m", model, "--input", "-", stdin=json.dumps(body))
+    result.fails(2, f"documents[{n // 1024}]", n)
 
 
 def test_a_small_body_with_a_huge_tree_is_refused_however_many_come(server):

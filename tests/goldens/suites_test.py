@@ -3,7 +3,7 @@
 import pytest
 
 from tests.harness import ROOT
-from tools.tiny_models import FAMILIES
+from tools.tiny_models import FAMILIES, POOLED
 
 GOLDENS = ROOT / "goldens"
 PROFILES = ["portable-1", "hopper-1", "ampere-1"]
@@ -11,6 +11,11 @@ TINY = [
     ("features" if name == "default" else "families", name, profile)
     for name, family in FAMILIES.items()
     for profile in (PROFILES if family.dtype == "bfloat16" else PROFILES[:1])
+] + [
+    ("rerank" if model.scores else "embeddings", name, profile)
+    for name, model in POOLED.items()
+    if model.scores or model.files
+    for profile in (PROFILES if model.config["torch_dtype"] == "bfloat16" else PROFILES[:1])
 ]
 
 

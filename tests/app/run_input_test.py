@@ -56,7 +56,7 @@ BAD_LINES = [
     (b'{"prompt": [500000]}', "token id"),
     (json.dumps({"prompt": [5] * 5000}).encode(), "context length"),
     (b'{"custom_id": 7, "body": "text"}', "body must be a JSON object"),
-    (b'{"custom_id": "e", "url": "/v1/embeddings", "body": {}}', "/v1/embeddings"),
+    (b'{"custom_id": "e", "url": "/v1/moderations", "body": {}}', "/v1/moderations"),
     (b'{"custom_id": "c", "url": "/v1/chat/completions", "body": {"prompt": "a"}}', "prompt"),
     (b'{"prompt": "' + b"a" * (33 << 20) + b'"}', "limit of 32 MiB"),
 ]

@@ -128,7 +128,7 @@ def test_the_base_url_is_blamed_only_where_it_is_wrong(server, route):
         return server(route + path, SHORT).error(404, "unknown_path")["message"]
 
     for path in (
-        "/v1/embeddings",
+        "/v1/moderations",
         "/v1/responses",
         "/v1/tokenize",
         "/v1/completions/",

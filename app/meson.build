@@ -53,6 +53,7 @@ command_sources = files(
   'eval/margin.c',
   'eval/similarity.c',
   'report/chart.c',
+  'report/exchange.c',
   'report/html.c',
   'report/table.c',
   'server/api_keys.c',

@@ -9,6 +9,7 @@ sources += files(
   'file.c',
   'hash.c',
   'json_mend.c',
+  'json_pointer.c',
   'json_read.c',
   'json_write.c',
   'mem.c',

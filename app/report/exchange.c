@@ -64,13 +64,13 @@ static status read_message(const json_t *message, utterance *u, diag *err)
 
 static status read_choices(const json_t *output, utterance_list *out, diag *err)
 {
-    const json_t *choice;
+    const json_t *each;
     size_t i;
-    json_array_foreach (json_member(output, "choices"), i, choice) {
+    json_array_foreach (json_member(output, "choices"), i, each) {
         utterance *u = add_utterance(out, span_of("assistant"));
-        add_member(&u->finish, choice, "finish_reason");
-        add_member(&u->content, choice, "text");
-        TRY(read_message(json_member(choice, "message"), u, err));
+        add_member(&u->finish, each, "finish_reason");
+        add_member(&u->content, each, "text");
+        TRY(read_message(json_member(each, "message"), u, err));
     }
     return OK;
 }

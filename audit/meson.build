@@ -30,6 +30,7 @@ sources += files(
   'verify/audit_report.c',
   'verify/audit_report_json.c',
   'verify/bundle.c',
+  'verify/erasure.c',
   'verify/export.c',
   'verify/history.c',
   'verify/reader.c',

@@ -47,14 +47,24 @@ static void element(buf *out, const char *tag, span text)
     buf_printf(out, "</%s>\n", tag);
 }
 
+const char *tone_class(tone t)
+{
+    return tone_classes[t];
+}
+
 void html_begin(buf *out, const char *title)
+{
+    html_begin_styled(out, title, "");
+}
+
+void html_begin_styled(buf *out, const char *title, const char *more_css)
 {
     buf_add_text(out, "<!DOCTYPE html>\n<html lang=\"en\">\n<head>\n<meta charset=\"utf-8\">\n"
                       "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n"
                       "<meta http-equiv=\"Content-Security-Policy\""
                       " content=\"default-src 'none'; style-src 'unsafe-inline'\">\n");
     element(out, "title", span_of(title));
-    buf_printf(out, "<style>%s</style>\n</head>\n<body>\n", style);
+    buf_printf(out, "<style>%s%s</style>\n</head>\n<body>\n", style, more_css);
     element(out, "h1", span_of(title));
 }
 

@@ -8,7 +8,10 @@ typedef enum { TONE_GOOD, TONE_UNSURE, TONE_BAD } tone;
 
 /* The title is also the first heading. The end says which release made the page, and when. */
 void html_begin(buf *out, const char *title);
+void html_begin_styled(buf *out, const char *title, const char *more_css);
 void html_end(buf *out);
+
+const char *tone_class(tone t); /* the class that colours an element */
 
 /* The page's conclusion, in a coloured box. */
 void html_banner(buf *out, tone t, const char *headline, const char *detail);

@@ -83,12 +83,23 @@ void table_write_text(const table *t, buf *out)
     free(widths);
 }
 
+/* Some spreadsheets trim a cell first, and some take the signs of full width too. */
+static bool looks_like_formula(const char *text)
+{
+    static const char *const signs[] = {"=", "+", "-", "@", "＝", "＋", "－", "＠"};
+    span trimmed = span_of(text + strspn(text, " \t\r\n"));
+    bool found = char_in(*text, "\t\r");
+    for (size_t i = 0; i < COUNT_OF(signs); i++)
+        found |= span_starts_with(trimmed, span_of(signs[i]));
+    return found;
+}
+
 static void add_csv_cell(buf *out, const char *text, bool numeric)
 {
     bool quoted = strpbrk(text, "\",;\r\n\t") != NULL;
     if (quoted)
         buf_add_char(out, '"');
-    if (!numeric && *text && strchr("=+-@\t\r", *text))
+    if (!numeric && looks_like_formula(text))
         buf_add_char(out, '\'');
     for (; *text; text++) {
         if (*text == '"')

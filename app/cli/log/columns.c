@@ -24,7 +24,10 @@ void add_brief_row(table *t, const audit_listing *receipt)
     const char *colon = strchr(receipt->model_digest, ':'), *key;
     table_add(t, receipt->id);
     table_printf(t, "%.*sZ", SECONDS_END, receipt->time);
-    table_add(t, receipt->status);
+    if (receipt->is_event)
+        table_printf(t, "event%s%s", *receipt->event_type ? ": " : "", receipt->event_type);
+    else
+        table_add(t, receipt->status);
     table_add(t, receipt->policy);
     table_printf(t, "%.*s", DIGITS_SHOWN, colon ? colon + 1 : "");
 

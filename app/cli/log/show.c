@@ -1,11 +1,13 @@
-#include "app/cli/log/shared.h"
+#include "app/cli/log/case_file.h"
 
+#include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "app/report/table.h"
+#include "app/cli/progress.h"
+#include "app/report/case/story.h"
 #include "base/hash.h"
-#include "base/json_read.h"
 #include "base/json_write.h"
+#include "library/flags/engine_flags.h"
 
 /* As the JSON that it is; or, if it is none, as a string. */
 static void add_content(buf *out, const char *key, span content)
@@ -25,6 +27,7 @@ static void write_json(const audit_listing *l, const audit_receipt *r, buf *out)
     base64_encode(&envelope, r->envelope);
     jw_object(out, NULL);
     jw_text(out, "id", r->id);
+    jw_text(out, "kind", r->is_event ? "event" : "receipt");
     jw_text(out, "time", l->time);
     jw_text(out, "status", r->status);
     jw_text(out, "policy", l->policy);
@@ -42,50 +45,53 @@ static void write_json(const audit_listing *l, const audit_receipt *r, buf *out)
     buf_free(&envelope);
 }
 
-static void write_field(buf *out, const char *outer, const char *name, const json_t *value)
+static status show_json(selection *s, diag *err)
 {
-    enum { NAME_WIDTH = 20 };
-    buf line = {0};
-    buf_printf(&line, "%s%s%s", outer, *outer ? "." : "", name);
-    buf_printf(&line, "%*s", line.n < NAME_WIDTH ? NAME_WIDTH - (int)line.n : 1, "");
-    json_add_plain(&line, value);
-    terminal_text(out, buf_span(&line), false);
-    buf_add_char(out, '\n');
-    buf_free(&line);
+    size_t count = 0;
+    for (const audit_listing *listed; (listed = selection_next(s, err)); count++) {
+        audit_receipt *receipt;
+        buf out = {0};
+        TRY(audit_load(s->reader, listed->place, &receipt, err));
+        write_json(listed, receipt, &out);
+        print_and_clear(&out);
+        audit_receipt_free(receipt);
+    }
+    return err->code != OK || count ? err->code : selection_no_match(s, err);
 }
 
-static void write_fields(buf *out, const char *outer, const json_t *object)
+/* 0 for a pipe or a file. */
+static size_t terminal_width(void)
 {
-    const char *name;
-    json_t *value;
-    json_object_foreach ((json_t *)object, name, value)
-        if (json_is_object(value) && !*outer && *name)
-            write_fields(out, name, value);
-        else
-            write_field(out, outer, name, value);
+    enum { USUAL_WIDTH = 80 };
+    struct winsize size;
+    if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) != 0)
+        return 0;
+    return size.ws_col ? size.ws_col : USUAL_WIDTH;
 }
 
-static void write_block(buf *out, const char *title, span text)
+static status tell_each(selection *s, story *told, diag *err)
 {
-    if (text.n == 0)
-        return;
-    buf_printf(out, "\n%s:\n", title);
-    terminal_text(out, text, true);
-    buf_add_char(out, '\n');
+    for (const audit_listing *listed; (listed = selection_next(s, err));) {
+        step_gist gist;
+        TRY(story_tell(told, listed->place, (replayed){0}, &gist, err));
+        print_and_clear(&told->sheet->out);
+        step_gist_free(&gist);
+    }
+    TRY(err->code);
+    *err = told->trouble;
+    return told->steps ? err->code : selection_no_match(s, err);
 }
 
-static void write_text(const audit_listing *l, const audit_receipt *r, buf *out)
+static status show_text(const args *a, selection *s, prompt_reader *prompts, diag *err)
 {
-    write_fields(out, "", r->predicate);
-    json_t *references = json_pack("{ss* ss*}", "caller", *l->caller ? l->caller : NULL,
-                                   "prompt_version", *l->prompt_version ? l->prompt_version : NULL);
-    write_fields(out, "", references);
-    write_fields(out, "reference", l->references);
-    json_decref(references);
-    write_block(out, "Request", r->request);
-    write_block(out, "Output", r->output);
-    if (r->obstacle != RECEIPT_REPLAYABLE)
-        buf_printf(out, "\nThe receipt is sound, but %s.\n", receipt_obstacle_text(r->obstacle));
+    sheet terminal = {.methods = &terminal_methods, .width = terminal_width()};
+    story told = {.sheet = &terminal,
+                  .reader = s->reader,
+                  .has_trust_file = args_has(a, "trust"),
+                  .prompts = prompts};
+    status ended = tell_each(s, &told, err);
+    story_free(&told);
+    return ended;
 }
 
 static status keep_request(selection *s, buf *request, diag *err)
@@ -117,44 +123,101 @@ static status show_request(selection *s, diag *err)
     return kept;
 }
 
+static status resolve_models(const args *a, str_list *folders, diag *err)
+{
+    for (const char *name; (name = args_nth(a, "model", folders->n));) {
+        char *folder;
+        TRY(hub_resolve(name, &progress_of_models, &folder, err));
+        vec_push(folders, folder);
+    }
+    return OK;
+}
+
 static status show(const args *a, selection *s, diag *err)
 {
     if (args_has(a, "request-bytes"))
         return show_request(s, err);
-    size_t count = 0;
-    for (const audit_listing *listed; (listed = selection_next(s, err));) {
-        audit_receipt *receipt;
-        buf out = {0};
-        TRY(audit_load(s->reader, listed->place, &receipt, err));
-        if (count++ && !args_has(a, "json"))
-            buf_add_text(&out, "\n---\n\n");
-        (args_has(a, "json") ? write_json : write_text)(listed, receipt, &out);
-        print_and_clear(&out);
-        audit_receipt_free(receipt);
-    }
-    return err->code != OK || count ? err->code : selection_no_match(s, err);
-}
-
-static status run_show(const args *a, diag *err)
-{
-    if (args_has(a, "request-bytes") && args_has(a, "json"))
-        return diag_set(err, ERR_BAD_INPUT, "give --request-bytes or --json, not both");
-    return with_selection(a, a->operands.n == 0, show, err);
+    if (args_has(a, "json"))
+        return show_json(s, err);
+    str_list folders = {0};
+    bool is_exact = args_has(a, "exact-prompt");
+    status ended = is_exact ? resolve_models(a, &folders, err) : OK;
+    progress_end();
+    prompt_reader prompts = {
+        .places = {(const char *const *)folders.at, folders.n, model_archive_from_args(a)}};
+    if (ended == OK)
+        ended = (args_has(a, "report") ? write_case_file
+                                       : show_text)(a, s, is_exact ? &prompts : NULL, err);
+    prompt_reader_free(&prompts);
+    str_list_free(&folders);
+    return ended;
 }
 
 static const flag show_flags[] = {
+    {"report", "FILE", .help = "write the case file: an HTML page, for reading and printing"},
+    {"replay", .help = "with --report, replay each step too, and give its verdict"},
+    {"exact-prompt",
+     .help = "add each prompt as the model was given it; it needs the model's files"},
     {"request-bytes", .help = "print only one receipt's request, byte for byte"},
     {0},
 };
 
+static const flag model_place_flags[] = {
+    {"model", "MODEL", .letter = 'm', .repeats = true,
+     .help = "where the model is, if it has moved; may be repeated"},
+    {"model-archive", "DIR",
+     .help = "look for models there too (default: $VERBATIM_MODEL_ARCHIVE)"},
+    {0},
+};
+
+static status check_flags(const args *a, diag *err)
+{
+    static const char *const rivals[][2] = {{"request-bytes", "json"},
+                                            {"request-bytes", "report"},
+                                            {"report", "json"},
+                                            {"exact-prompt", "json"},
+                                            {"exact-prompt", "request-bytes"}};
+    for (size_t i = 0; i < COUNT_OF(rivals); i++)
+        if (args_has(a, rivals[i][0]) && args_has(a, rivals[i][1]))
+            return diag_set(err, ERR_BAD_INPUT, "give --%s or --%s, not both", rivals[i][0],
+                            rivals[i][1]);
+    if (args_has(a, "report") && !*args_text(a, "report"))
+        return diag_set(err, ERR_BAD_INPUT, "--report needs a file's name");
+    if (args_has(a, "replay") && !args_has(a, "report"))
+        return diag_set(err, ERR_BAD_INPUT,
+                        "--replay goes with --report; for verdicts alone, use `verbatim replay`");
+    vec_foreach (const given_flag, given, &a->given) {
+        span name = span_of(given->flag->name);
+        bool is_place = flag_named((const flag *[MAX_FLAG_LISTS]){model_place_flags}, name);
+        if (flag_named((const flag *[MAX_FLAG_LISTS]){engine_flags, sweep_flags}, name) ||
+            (is_place && !args_has(a, "exact-prompt")))
+            if (!args_has(a, "replay"))
+                return diag_set(err, ERR_BAD_INPUT, "--%s goes with --replay%s", name.at,
+                                is_place ? " or --exact-prompt" : "");
+    }
+    return OK;
+}
+
+static status run_show(const args *a, diag *err)
+{
+    TRY(check_flags(a, err));
+    return with_selection(a, a->operands.n == 0, show, err);
+}
+
 const command log_show_command = {
     .name = "show",
-    .summary = "Verifies receipts, and prints what was asked and answered.",
+    .summary = "Verifies receipts and events, and shows what was asked and answered.",
     .usage = "ID... [FLAGS]\nBUNDLE --trust FILE [FLAGS]\n--where KEY=VALUE [FLAGS]",
-    .details = "With --json, each receipt is one line.",
+    .details =
+        "Each conversation is shown once: a later turn has only what is new. With --json, "
+        "each\nreceipt or event is one line.\n\n"
+        "Status 1 means that a record did not verify, or did not replay as it was recorded.\n"
+        "Status 3 means that something could not be checked. The case file says which.",
     .examples = "verbatim log show --where case=4711\n"
+                "verbatim log show case-4711 --trust trust.jsonl --report case.html --replay\n"
                 "verbatim log show case-4711 --trust trust.jsonl --json",
-    .flags = {stores_flags, trust_flags, selection_flags, all_flags, log_json_flags, show_flags},
+    .flags = {stores_flags, trust_flags, selection_flags, all_flags, log_json_flags, show_flags,
+              model_place_flags, sweep_flags, engine_flags},
     .max_operands = -1,
     .run = run_show,
 };

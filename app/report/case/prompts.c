@@ -1,0 +1,60 @@
+#include "app/report/case/prompts.h"
+
+#include "audit/record/record.h"
+#include "engine/job/job_encoding.h"
+
+void prompt_reader_free(prompt_reader *p)
+{
+    for (size_t i = 0; i < TOKENIZERS_KEPT; i++) {
+        free(p->kept[i].model);
+        tokenizer_free(p->kept[i].tokenizer);
+    }
+}
+
+static status open_tokenizer(void *out, const char *folder, const model_files *files, diag *err)
+{
+    model *m = NULL;
+    status s = model_begin(folder, files, &m, err);
+    if (s == OK && (s = model_parse_tokenizer(m, err)) == OK &&
+        (s = model_complete_tokenizer(m, err)) == OK)
+        s = tokenizer_new(m->tokenizer, out, err);
+    model_close(m);
+    return s;
+}
+
+static status tokenizer_of(prompt_reader *p, const audit_receipt *r, tokenizer **out, diag *err)
+{
+    const char *wanted = predicate_text(r->predicate, "model", "digest");
+    for (size_t i = 0; i < TOKENIZERS_KEPT; i++)
+        if ((*out = p->kept[i].tokenizer) && strcmp(p->kept[i].model, wanted) == 0)
+            return OK;
+    TRY(receipt_model_search(r, &p->places, open_tokenizer, out, err));
+    size_t oldest = p->opened++ % TOKENIZERS_KEPT;
+    free(p->kept[oldest].model);
+    tokenizer_free(p->kept[oldest].tokenizer);
+    p->kept[oldest].model = str_copy(wanted);
+    p->kept[oldest].tokenizer = *out;
+    return OK;
+}
+
+status write_exact_prompts(sheet *s, prompt_reader *p, const audit_receipt *r, diag *err)
+{
+    tokenizer *t;
+    job j;
+    TRY(tokenizer_of(p, r, &t, err));
+    TRY(job_decode(r->job, &j, err));
+    for (size_t i = 0; i < j.prompts.n; i++) {
+        buf text = {0}, label = {0};
+        tokenizer_decode(t, j.prompts.at[i].at, j.prompts.at[i].n, false, &text);
+        buf_add_text(&label, "Exact prompt");
+        if (j.prompts.n > 1)
+            buf_printf(&label, " %zu of %zu", i + 1, j.prompts.n);
+        buf_printf(&label, ", as the model was given it (%zu token%s)", j.prompts.at[i].n,
+                   j.prompts.at[i].n == 1 ? "" : "s");
+        sheet_text(s, BOX_VERBATIM, label.at, span_of(""), buf_span(&text));
+        buf_free(&text);
+        buf_free(&label);
+    }
+    job_free(&j);
+    return OK;
+}

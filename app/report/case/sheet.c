@@ -1,0 +1,98 @@
+#include "app/report/case/sheet.h"
+
+#include "base/json_write.h"
+#include "base/unicode/characters.h"
+
+/* Data past these is shown as its JSON text. */
+enum { DEEPEST_LAID_OUT = 5, LONGEST_LAID_OUT = 1 << 20 };
+
+void sheet_remark(sheet *s, bool warns, const char *format, ...)
+{
+    va_list values;
+    va_start(values, format);
+    char *text = str_vformat(format, values);
+    va_end(values);
+    s->methods->remark(s, warns, text);
+    free(text);
+}
+
+bool data_has_rows(const json_t *value, int depth)
+{
+    return depth < DEEPEST_LAID_OUT && (json_object_size(value) || json_array_size(value));
+}
+
+void sheet_text(sheet *s, box_kind kind, const char *label, span name, span text)
+{
+    s->box = kind;
+    s->methods->begin_box(s, kind, label, name);
+    s->methods->text(s, text);
+    s->methods->end_box(s);
+}
+
+void sheet_value(sheet *s, box_kind kind, const char *label, span name, const json_t *value)
+{
+    buf plain = {0};
+    if (value)
+        json_add_plain(&plain, value);
+    if (data_has_rows(value, 0) && plain.n <= LONGEST_LAID_OUT) {
+        s->box = kind;
+        s->methods->begin_box(s, kind, label, name);
+        s->methods->data(s, value);
+        s->methods->end_box(s);
+    } else {
+        sheet_text(s, kind, label, name, buf_span(&plain));
+    }
+    buf_free(&plain);
+}
+
+void sheet_text_or_data(sheet *s, box_kind kind, const char *label, span name, span text)
+{
+    json_t *value = NULL;
+    diag not_json;
+    if (text.n <= LONGEST_LAID_OUT)
+        json_parse(text, JSON_AS_SENT, &value, &not_json);
+    if (data_has_rows(value, 0))
+        sheet_value(s, kind, label, name, value);
+    else
+        sheet_text(s, kind, label, name, text);
+    json_decref(value);
+}
+
+/* Spaces of no width, and the tag characters, which can spell a whole hidden sentence. Joiners and
+ * marks of direction stay, since scripts need them. */
+static bool shows_nothing(int32_t c)
+{
+    return c == 0x200b || (c >= 0x2060 && c <= 0x2064) || c == 0xfeff ||
+           (c >= 0xe0000 && c <= 0xe007f);
+}
+
+void add_visible(buf *out, span text, bool multiline)
+{
+    size_t start = 0;
+    for (size_t at = 0; at < text.n;) {
+        size_t before = at;
+        int32_t c = character_next(text, &at);
+        if (!shows_nothing(c))
+            continue;
+        terminal_text(out, span_between(text, start, before), multiline);
+        buf_printf(out, c > 0xffff ? "\\U%08x" : "\\u%04x", (unsigned)c);
+        start = at;
+    }
+    if (start < text.n)
+        terminal_text(out, span_between(text, start, text.n), multiline);
+}
+
+void add_excerpt(buf *out, span text, size_t characters)
+{
+    static const char spaces[] = " \t\r\n";
+    text = span_trim(text, spaces);
+    for (size_t n = 0; text.n && n < characters; n++) {
+        size_t at = 0;
+        if (span_take(&text, spaces).n)
+            buf_add_char(out, ' ');
+        else
+            character_add(out, character_next(text, &at));
+        text = span_between(text, at, text.n);
+    }
+    buf_add_text(out, text.n ? "…" : "");
+}

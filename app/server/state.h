@@ -45,6 +45,7 @@ typedef struct {
 typedef void endpoint_handler(server *s, http_exchange *x, const target *t);
 endpoint_handler serve_generation; /* generation.c */
 endpoint_handler serve_tokenize, serve_detokenize, serve_receipt, serve_checkpoint; /* errands.c */
+endpoint_handler serve_event;                                                       /* likewise */
 
 /* Cancels every generation, since the server is stopping. */
 void generations_cut_short(server *s);
@@ -60,6 +61,7 @@ typedef struct {
     workers *readers;
     uint64_t owner;
     char *caller, *route;
+    char *request_id, *metadata, *traceparent; /* from its headers */
     buf body;
     portion body_portions[2];
     portion place;
@@ -69,6 +71,8 @@ typedef struct {
 /* Takes a place for a request that `readers` will read, and moves its body; or refuses it, and
  * returns false. */
 bool server_admit(server *s, workers *readers, http_exchange *x, const target *t, admitted *out);
+/* What it says of its caller, route and references. It borrows from `a`. */
+api_arrival admitted_arrival(const admitted *a);
 /* Any thread may call the first. The second, on the loop, ends the rest too. */
 void admitted_drop_body(admitted *a);
 void admitted_end(server *s, admitted *a);

@@ -99,8 +99,9 @@ static status make(const json_t *body, const api_arrival *a, request_context *c,
     TRY(make_references(body, a, c, err));
     c->limits = a->limits;
     c->dialect = a->dialect ? a->dialect : dialect_of_body(body);
-    if (!a->dialect && !json_member(body, "messages") && !json_member(body, "prompt"))
-        return diag_field(err, "messages", "a request needs messages or a prompt");
+    if (!a->dialect && !json_member(body, c->dialect->asks_in))
+        return diag_field(err, "messages",
+                          "a request needs messages or a prompt, or else input or a query");
     if (sodium_init() < 0)
         return diag_set(err, ERR_UNAVAILABLE, "there is no source of random numbers");
     uint64_t random[2];

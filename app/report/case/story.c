@@ -279,7 +279,7 @@ static void write_embedding(const step *t)
         sheet_value(t->sheet, BOX_ASKED, json_array_size(input) > 1 ? "Texts" : "Text", span_of(""),
                     json_array_size(input) == 1 ? first : input);
     }
-    if (vectors)
+    if (vectors && strcmp(t->receipt->status, "completed") == 0)
         sheet_remark(t->sheet, false,
                      "The model turned %s into a list of numbers (an embedding), by which similar "
                      "texts are found. The receipt signs their digest.",
@@ -314,7 +314,7 @@ static void write_ranking(const step *t)
         free(label);
     }
     for (size_t i = 0; i < n; i++) {
-        char *label = str_format("Not returned: document %zu of %zu", i + 1, n);
+        char *label = str_format("Not in the ranking: document %zu of %zu", i + 1, n);
         if (!is_ranked[i])
             sheet_value(t->sheet, BOX_ASKED, label, span_of(""), document_at(documents, i));
         free(label);
@@ -367,9 +367,9 @@ static step_kind kind_of(const step *t)
         return (step_kind){"Event", write_event};
     if (!dialect)
         return (step_kind){t->receipt->is_event ? "Event" : "Request", write_unreadable};
-    if (strcmp(dialect->name, "embeddings") == 0)
+    if (dialect == &embeddings_dialect)
         return (step_kind){"Embedding", write_embedding};
-    if (strcmp(dialect->name, "rerank") == 0)
+    if (dialect == &rerank_dialect)
         return (step_kind){"Ranking", write_ranking};
     return (step_kind){dialect->converses ? "Conversation" : "Completion", write_generation};
 }

@@ -27,30 +27,30 @@ static void name_call(buf *out, span name, span id)
     add_excerpt(out, id, NAME_CHARACTERS);
 }
 
-static void write_speech(sheet *s, const utterance *u, bool is_answer, const char *title)
+/* `choice` says which of several answers it is, or is empty. */
+static void write_speech(sheet *s, const utterance *u, bool is_answer, const char *title,
+                         const char *choice)
 {
     box_kind kind = is_answer ? BOX_ANSWERED : BOX_ASKED;
     buf name = {0};
     add_excerpt(&name, buf_span(&u->name), NAME_CHARACTERS);
+    char *thought = is_answer ? str_format("The model's reasoning%s", choice)
+                              : str_copy("Earlier reasoning, as the application sent it");
+    char *calling = is_answer ? str_format("The model calls a tool%s", choice)
+                              : str_copy("Earlier call of a tool, as the application sent it");
     if (u->reasoning.n)
-        sheet_text(s, BOX_FOLDED,
-                   is_answer ? "The model's reasoning"
-                             : "Earlier reasoning, as the application sent it",
-                   span_of(""), buf_span(&u->reasoning));
+        sheet_text(s, BOX_FOLDED, thought, span_of(""), buf_span(&u->reasoning));
     if (u->content.n || !u->calls.n)
         (is_answer ? sheet_text_or_data : sheet_text)(s, kind, title, buf_span(&name),
                                                       buf_span(&u->content));
-    else if (is_answer && strcmp(title, "Answer") != 0)
-        sheet_remark(s, false, "%s has no text.", title);
     vec_foreach (const spoken_call, call, &u->calls) {
         buf_truncate(&name, 0);
         name_call(&name, buf_span(&call->name), buf_span(&call->id));
-        sheet_text_or_data(s, kind,
-                           is_answer ? "The model calls a tool"
-                                     : "Earlier call of a tool, as the application sent it",
-                           buf_span(&name), buf_span(&call->arguments));
+        sheet_text_or_data(s, kind, calling, buf_span(&name), buf_span(&call->arguments));
     }
     buf_free(&name);
+    free(thought);
+    free(calling);
 }
 
 /* `tools` has the tool's name for each call so far. */
@@ -69,7 +69,8 @@ static void write_message(sheet *s, const utterance *u, const json_t *tools)
     write_speech(s, u, false,
                  span_is(role, "assistant") ? "Earlier answer, as the application sent it"
                  : span_is(role, "user")    ? "User"
-                                            : "Instructions (system prompt)");
+                                            : "Instructions (system prompt)",
+                 "");
 }
 
 static label places(const char *noun, size_t first, size_t n)
@@ -198,7 +199,10 @@ void write_answers(sheet *s, const exchange *e)
         size_t end = strlen(title.text);
         if (has_several_prompts)
             snprintf(title.text + end, sizeof title.text - end, ", to prompt %zu", i / each + 1);
-        write_speech(s, u, true, title.text);
+        label choice = {""};
+        if (e->answers.n > 1)
+            snprintf(choice.text, sizeof choice.text, " in answer %zu", i + 1);
+        write_speech(s, u, true, title.text, choice.text);
         for (size_t k = 0; k < COUNT_OF(endings); k++)
             if (span_is(buf_span(&u->finish), endings[k][0]))
                 sheet_remark(s, k > 0, "This answer %s.", endings[k][1]);

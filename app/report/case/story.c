@@ -304,9 +304,11 @@ static void write_ranking(const step *t)
     gist_of_value(&t->gist->asked, json_member(t->said.body, "query"));
     json_array_foreach (json_member(t->said.output, "results"), rank, result) {
         size_t index = (size_t)json_integer_value(json_member(result, "index"));
-        char *label =
-            str_format("Rank %zu, with the score %.6g: document %zu of %zu", rank + 1,
-                       json_number_value(json_member(result, "relevance_score")), index + 1, n);
+        const json_t *score = json_member(result, "relevance_score");
+        if (!score) /* it was cancelled first */
+            continue;
+        char *label = str_format("Rank %zu, with the score %.6g: document %zu of %zu", rank + 1,
+                                 json_number_value(score), index + 1, n);
         sheet_value(t->sheet, BOX_ANSWERED, label, span_of(""), document_at(documents, index));
         is_ranked[MIN(index, n)] = true;
         if (rank == 0)

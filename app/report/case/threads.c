@@ -10,7 +10,7 @@ typedef struct {
     size_t step, place;       /* where it first was */
     size_t answer_of, choice; /* the last step whose model said it, or 0 */
     size_t ends;              /* the last step whose request ended with it, or 0 */
-    bool was_answered;        /* that step */
+    bool was_answered;        /* that step, to the end of some answer */
     size_t goes_on_in;        /* the last step whose request has more after it, or 0 */
 } node;
 
@@ -191,7 +191,7 @@ static void judge_fork(const node *fork, const utterance_list *asked, size_t pla
     if (place == asked->n && fork->ends) {
         h->kind = HISTORY_REPEATED;
         h->step = fork->ends;
-    } else if (place < asked->n && fork->ends && has_role(&asked->at[place], "assistant")) {
+    } else if (place < asked->n && fork->was_answered && has_role(&asked->at[place], "assistant")) {
         h->kind = HISTORY_ANSWER_CHANGED;
         h->step = fork->ends;
     } else if (place < asked->n && fork->was_answered) {

@@ -96,7 +96,7 @@ def tell(verbatim, model, *bodies):
 
 @pytest.fixture(scope="module")
 def first_claim(tmp_path_factory, tiny_model):
-    """An event, a call after reasoning, its result, a follow-up, and another case's step."""
+    """An event, a call after reasoning, its result, a follow-up, and another case's steps."""
     program = harness.Verbatim(tmp_path_factory.mktemp("claim"))
     thinking = {"chat_template_kwargs": {"enable_thinking": True}, "thinking_token_budget": 9}
     calling = {"tools": TOOLS, "tool_choice": "required", "parallel_tool_calls": False}
@@ -112,6 +112,7 @@ def first_claim(tmp_path_factory, tiny_model):
         so_far += [said("assistant", decision), said("user", "Why so?")]
         server.complete(chat(*so_far, answer="Clause 4b.", n=2)).json()
         server.complete({"prompt": "Another matter", "max_tokens": 1}).json()
+        server("/v1/events", {"type": "afterthought"}).json()
     return program.store, call
 
 
@@ -146,6 +147,7 @@ def test_a_case_is_told_once_and_in_order_from_its_bundle(verbatim, call, tmp_pa
         ["Answer", "decisionapprovesum-5"],
     ]
     assert "continues the conversation of step 2" in deciding.own
+    assert dict(calling.boxes)["Tools offered to the model"].startswith('1.nameweatherparameters{"')
     assert "Tools offered to the model: as in step 2" in deciding.own
     assert [label for label, _ in explaining.boxes[:3]] == [
         "User",
@@ -206,6 +208,7 @@ def test_a_client_that_changes_what_went_before_is_named(verbatim, tiny_model):
         assert [label for label, _ in step.boxes].index("Answer") == new_messages, step.text
     assert ["Earlier answer, as the application sent it", "Yes."] in steps[3].boxes
     assert "Messages 2 to 5 are messages 2 to 4 and the answer of step 2" in steps[4].own
+    assert "The first 2 messages are those of step 1" in steps[3].own
     assert "Asked again: the messages are those of step 1" in steps[8].own
     assert "The instructions are those of step 1" in steps[9].own
 

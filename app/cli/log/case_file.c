@@ -32,7 +32,8 @@ static entry entry_of(const audit_listing *l)
 {
     entry e = {.place = l->place, .id = str_copy(l->id), .admitted = l->place.index};
     const char *admitted = json_member_text(l->predicate, "admitted_time");
-    json_decimal(json_member(l->predicate, "admitted"), &e.admitted);
+    if (!l->is_event)
+        json_decimal(json_member(l->predicate, "admitted"), &e.admitted);
     time_parse(admitted ? admitted : l->time, &e.began_ms);
     return e;
 }

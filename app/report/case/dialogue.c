@@ -101,6 +101,8 @@ static void write_stretch(sheet *s, const stretch *p, const utterance *messages)
         sheet_remark(s, false, "This continues the conversation of step %zu.", p->step);
     else if (from_start && only_instructs(messages, p->n))
         sheet_remark(s, false, "The instructions are those of step %zu.", p->step);
+    else if (from_start && p->n > 1)
+        sheet_remark(s, false, "The first %zu messages are those of step %zu.", p->n, p->step);
     else if (p->ends_in_answer && p->n == 1)
         sheet_remark(s, false, "Message %zu is the answer of step %zu.", p->first + 1, p->step);
     else

@@ -5,8 +5,8 @@
 static const char own_css[] =
     "h1{overflow-wrap:anywhere}"
     ".steps{table-layout:fixed;font-size:.86em}.steps td{overflow:clip;overflow-wrap:anywhere}"
-    ".steps th:nth-child(1){width:2.4em}.steps th:nth-child(2){width:6.2em}"
-    ".steps th:nth-child(3){width:7.2em}.steps th:nth-child(6){width:8em}"
+    ".steps th:nth-child(1){width:2.4em}.steps th:nth-child(2){width:6.6em}"
+    ".steps th:nth-child(3){width:8em}.steps th:nth-child(6){width:9em}"
     ".steps b{display:block;color:#755300}"
     ".steps q{font-family:Georgia,serif;display:block;unicode-bidi:plaintext}"
     "@page{margin:16mm 15mm;@bottom-right{content:'Page ' counter(page) ' of ' counter(pages);"

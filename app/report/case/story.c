@@ -52,6 +52,23 @@ static void gist_of_value(buf *out, const json_t *value)
     buf_free(&plain);
 }
 
+static void gist_of_speech(buf *out, const utterance *u)
+{
+    enum { LONGEST_PARSED = 1 << 16 };
+    buf text = {0};
+    json_t *value = NULL;
+    diag not_json;
+    answer_text(u, &text);
+    if (text.n <= LONGEST_PARSED)
+        json_parse(buf_span(&text), JSON_AS_SENT, &value, &not_json);
+    if (json_object_size(value))
+        gist_of_value(out, value);
+    else
+        add_excerpt(out, buf_span(&text), GIST_CHARACTERS);
+    json_decref(value);
+    buf_free(&text);
+}
+
 /* ---- Facts ---- */
 
 static void write_fact(const step *t, const char *name, const char *value)
@@ -244,11 +261,30 @@ static void write_long_settings(const step *t)
             "all of it.");
 }
 
+/* A schema is for programmers, so it stays one line of JSON. */
+static void write_tools(const step *t)
+{
+    json_t *list = json_array(), *tool;
+    size_t i;
+    json_array_foreach (json_member(t->said.request, "tools"), i, tool) {
+        json_t *shown =
+            json_copy(json_member(tool, "function") ? json_member(tool, "function") : tool);
+        buf schema = {0};
+        if (json_member(shown, "parameters")) {
+            jw_value(&schema, NULL, json_member(shown, "parameters"));
+            json_set_span(shown, "parameters", buf_span(&schema));
+        }
+        json_array_append_new(list, shown);
+        buf_free(&schema);
+    }
+    write_once(t, BOX_FOLDED, "Tools offered to the model", json_array_size(list) ? list : NULL);
+    json_decref(list);
+}
+
 static void write_generation(const step *t)
 {
     const exchange *e = &t->said;
-    if (json_array_size(json_member(e->request, "tools")))
-        write_once(t, BOX_FOLDED, "Tools offered to the model", json_member(e->request, "tools"));
+    write_tools(t);
     if (e->context.dialect->converses)
         t->gist->notice = write_messages(t->sheet, t->story->earlier, t->story->steps, e);
     else
@@ -257,13 +293,9 @@ static void write_generation(const step *t)
     write_answers(t->sheet, e);
 
     if (e->asked.n)
-        add_excerpt(&t->gist->asked, buf_span(&e->asked.at[e->asked.n - 1].content),
-                    GIST_CHARACTERS);
-    buf answer = {0};
+        gist_of_speech(&t->gist->asked, &e->asked.at[e->asked.n - 1]);
     if (e->answers.n)
-        answer_text(&e->answers.at[0], &answer);
-    add_excerpt(&t->gist->answered, buf_span(&answer), GIST_CHARACTERS);
-    buf_free(&answer);
+        gist_of_speech(&t->gist->answered, &e->answers.at[0]);
 }
 
 static void write_embedding(const step *t)

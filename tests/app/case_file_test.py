@@ -202,7 +202,11 @@ def test_a_client_that_changes_what_went_before_is_named(verbatim, tiny_model):
         (chat(RULES, more, said("assistant", "Maybe so"), why), "", 1),
     ]
     tell(verbatim, tiny_model, *(body for body, _, _ in cases))
-    steps = report(verbatim, *CASE).steps
+    page = report(verbatim, *CASE)
+    steps = page.steps
+    assert (
+        "Look at step 4 (earlier answer changed), step 5 (earlier messages differ)" in page.top.own
+    )
     for step, (_, warning, new_messages) in zip(steps, cases, strict=True):
         assert warning in step.warnings and bool(warning) == bool(step.warnings), step.text
         assert [label for label, _ in step.boxes].index("Answer") == new_messages, step.text
@@ -211,6 +215,24 @@ def test_a_client_that_changes_what_went_before_is_named(verbatim, tiny_model):
     assert "The first 2 messages are those of step 1" in steps[3].own
     assert "Asked again: the messages are those of step 1" in steps[8].own
     assert "The instructions are those of step 1" in steps[9].own
+
+
+def test_an_embedding_has_its_texts_and_a_ranking_its_scores(verbatim, tiny_models):
+    documents = ["Hail is covered.", "Floods are not.", "File within a month."]
+    verbatim.answers(tiny_models("bert"), [{"input": documents[:2]}])
+    ranking = {"query": "Is hail covered?", "documents": documents, "top_n": 2}
+    (response,) = verbatim.answers(tiny_models("bert_reranker"), [ranking])
+    embedding, ranked = report(verbatim, "--all", "--replay", "--exact-prompt").steps
+    assert embedding.verdict == ranked.verdict == "replay matched; no trust file"
+    assert embedding.boxes[0] == ["Texts", "1.Hail is covered.2.Floods are not."]
+    wanted = [["Query", "Is hail covered?"]]
+    for rank, result in enumerate(response["results"], 1):
+        place, score = result["index"], result["relevance_score"]
+        label = f"Rank {rank}, with the score {score:.6g}: document {place + 1} of 3"
+        wanted.append([label, documents[place]])
+    (left,) = {0, 1, 2} - {result["index"] for result in response["results"]}
+    wanted.append([f"Not in the ranking: document {left + 1} of 3", documents[left]])
+    assert ranked.boxes[:4] == wanted and ranked.boxes[6][0].startswith("Exact prompt 3 of 3")
 
 
 def test_content_that_does_not_verify_is_withheld(verbatim, call, tmp_path):

@@ -26,6 +26,7 @@ void fuzz_bundle(span input)
         break;
     default:
         RUN(log_command, "show", bundle, "--trust", trust, form);
+        RUN(log_command, "show", bundle, "--trust", trust, "--report", scratch("case.html"));
     }
 }
 

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 static const char own_css[] =
-    "h1{overflow-wrap:anywhere}"
+    "h1{overflow-wrap:anywhere}section>*+h2{margin-top:1.6rem}"
     ".steps{table-layout:fixed;font-size:.86em}.steps td{overflow:clip;overflow-wrap:anywhere}"
     ".steps th:nth-child(1){width:2.4em}.steps th:nth-child(2){width:6.6em}"
     ".steps th:nth-child(3){width:8em}.steps th:nth-child(6){width:9em}"
@@ -85,6 +85,24 @@ static void add_banner(buf *out, const case_page *p, const story *s)
     buf_free(&detail);
 }
 
+/* What a reader of many steps should not have to search for. */
+static void add_attention(buf *out, const case_page *p)
+{
+    enum { NAMED = 30 };
+    size_t count = 0;
+    for (size_t i = 0; i < p->steps.n; i++) {
+        const step_gist *g = &p->steps.at[i];
+        if ((!g->notice && g->tone != TONE_BAD) || ++count > NAMED)
+            continue;
+        buf_printf(out, "%s<a href=\"#step-%zu\">step %zu</a> (%s)",
+                   count == 1 ? "<p>Look at " : ", ", i + 1, i + 1,
+                   g->tone == TONE_BAD ? g->verdict : g->notice);
+    }
+    if (count > NAMED)
+        buf_printf(out, ", and %zu more in the table below", count - NAMED);
+    buf_add_text(out, count ? ".</p>\n" : "");
+}
+
 static void add_quoted_cell(buf *out, const buf *text)
 {
     buf shown = {0};
@@ -154,10 +172,11 @@ static void add_meaning(buf *out, const case_page *p, const story *s)
         &t, "Not shown by this",
         "That an answer is right, that an event is true, or that no step was left out of "
         "the selection. Times and callers are the operator's own statements.");
-    table_add_pair(&t, "Shaded boxes",
-                   "They hold what someone sent, or a model wrote. Nothing inside one is a finding "
-                   "of this page, whatever it says. A code such as \\u202e stands for an invisible "
-                   "character.");
+    table_add_pair(
+        &t, "Shaded boxes",
+        "They hold what someone sent or a model wrote, or a message that may quote it. A "
+        "verdict is never inside one, whatever it says. A code such as \\u202e stands for "
+        "an invisible character.");
     table_add_pair(&t, "The exact prompt",
                    s->prompts ? "It ends each step, with all that the model's template added."
                               : "A model's template may add to the messages, such as instructions "
@@ -176,6 +195,8 @@ void case_page_write(const case_page *p, const story *s, buf *out)
     html_begin_styled(out, p->title, css);
     free(css);
     add_banner(out, p, s);
+    if (p->steps.n > 1)
+        add_attention(out, p);
     html_heading(out, "What was selected");
     html_table(out, &p->notes);
     if (p->steps.n > 1)

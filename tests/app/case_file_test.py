@@ -368,6 +368,8 @@ def test_a_list_can_have_the_answer_or_its_fields(verbatim, call, tiny_model):
         ("show --all --report x --json", "not both"),
         ("show --all --threads 1", "--threads goes with --replay"),
         ("show --where case=8 --report x", "no receipt matches"),
+        ("show --all --report x/y", "no folder x/"),
+        ("show --all --report store", "a plain file"),
         ("list --answer", "with --csv"),
         ("list --csv --field decision", "try /decision"),
         ("list --trust x", "verifies nothing"),
@@ -378,13 +380,14 @@ def test_flags_that_do_not_go_together_are_named(verbatim, call, arguments, word
     assert not (verbatim.folder / "x").exists()
 
 
-def test_a_case_file_has_room_for_so_many_steps_and_bytes(verbatim, tiny_model):
+def test_a_case_file_has_room_for_so_many_steps_and_bytes(verbatim, tiny_model, soaking):
     most, path = LIMIT["CASE_MAX_STEPS"], verbatim.folder / "case.html"
     quotes = "'" * (LIMIT["CASE_MAX_MIB"] // 5)  # each takes five bytes in a page
     large = {"prompt": "a", "max_tokens": 0, "prediction": quotes}
     verbatim.answers(tiny_model, [{"prompt": "a", "max_tokens": 0, "user": "ann"}] * most + [large])
-    assert len(report(verbatim, "--where", "user=ann").steps) == most
-    before = path.read_bytes()
+    if soaking:
+        assert len(report(verbatim, "--where", "user=ann").steps) == most
+    path.write_bytes(before := b"an older page")
     verbatim("log", "show", "--all", "--report", path).fails(2, f"at most {most} steps")
     last = verbatim("log", "list", "--json").ok().json()[-1]["id"]
     verbatim("log", "show", last, "--report", path).fails(2, "at most 64 MiB")

@@ -1,5 +1,7 @@
 #include "app/cli/log/case_file.h"
 
+#include <unistd.h>
+
 #include "app/cli/progress.h"
 #include "app/report/case/page.h"
 #include "audit/store/store.h"
@@ -180,11 +182,11 @@ static status tell_steps(case_file *c, story *told, diag *err)
         }
         vec_push(&c->page.steps, gist);
         if (told->sheet->out.n > (size_t)CASE_MAX_MIB << 20)
-            return diag_set(err, ERR_BAD_INPUT,
-                            "a case file holds at most %d MiB, which its first %zu steps pass; "
-                            "select fewer%s",
-                            CASE_MAX_MIB, told->steps,
-                            told->prompts ? ", or leave out --exact-prompt" : "");
+            return diag_set(
+                err, ERR_BAD_INPUT,
+                "a case file holds at most %d MiB, and step %zu passes that; select fewer "
+                "steps, or leave out --report%s",
+                CASE_MAX_MIB, told->steps, told->prompts ? " or --exact-prompt" : "");
     }
     return OK;
 }
@@ -249,6 +251,19 @@ static status conclude(const case_file *c, const story *told, const diag *saving
     return err->code;
 }
 
+/* Before a replay, which may be long. */
+static status check_destination(const char *path, diag *err)
+{
+    const char *slash = strrchr(path, '/');
+    path_text folder = path_format("%.*s", slash ? (int)(slash - path) + 1 : 1, slash ? path : ".");
+    if (!is_folder(folder.text))
+        return diag_set(err, ERR_BAD_INPUT, "--report: there is no folder %s", folder.text);
+    if (!*path || (access(path, F_OK) == 0 && !is_file(path)))
+        return diag_set(err, ERR_BAD_INPUT, "--report needs the name of a plain file, not \"%s\"",
+                        path);
+    return OK;
+}
+
 static status check_sources(const args *a, const selection *s, diag *err)
 {
     for (size_t i = 0; i < s->paths.n; i++)
@@ -261,6 +276,7 @@ static status check_sources(const args *a, const selection *s, diag *err)
 
 status write_case_file(const args *a, selection *s, prompt_reader *prompts, diag *err)
 {
+    TRY(check_destination(args_text(a, "report"), err));
     TRY(check_sources(a, s, err));
     case_file c = {.args = a, .chosen = s, .page.notes.columns = pair_columns};
     sheet steps = {.methods = &page_methods};

@@ -22,11 +22,11 @@ static void write_json(buf *out, const audit_listing *r)
     jw_text(out, "kind", r->is_event ? "event" : "receipt");
     jw_text(out, "event_type", text_or_null(r->event_type));
     jw_text(out, "time", r->time);
-    jw_text(out, "status", r->status);
-    jw_text(out, "policy", r->policy);
-    jw_text(out, "model_digest", r->model_digest);
-    jw_text(out, "mode", r->mode);
-    jw_text(out, "arithmetic", r->arithmetic);
+    jw_text(out, "status", r->is_event ? NULL : r->status);
+    jw_text(out, "policy", r->is_event ? NULL : r->policy);
+    jw_text(out, "model_digest", r->is_event ? NULL : r->model_digest);
+    jw_text(out, "mode", r->is_event ? NULL : r->mode);
+    jw_text(out, "arithmetic", r->is_event ? NULL : r->arithmetic);
     jw_text(out, "caller", text_or_null(r->caller));
     jw_text(out, "prompt_version", text_or_null(r->prompt_version));
     jw_bool(out, "erased", r->erased);

@@ -29,9 +29,9 @@ static void write_json(const audit_listing *l, const audit_receipt *r, buf *out)
     jw_text(out, "id", r->id);
     jw_text(out, "kind", r->is_event ? "event" : "receipt");
     jw_text(out, "time", l->time);
-    jw_text(out, "status", r->status);
-    jw_text(out, "policy", l->policy);
-    jw_text(out, "model_digest", l->model_digest);
+    jw_text(out, "status", r->is_event ? NULL : r->status);
+    jw_text(out, "policy", r->is_event ? NULL : l->policy);
+    jw_text(out, "model_digest", r->is_event ? NULL : l->model_digest);
     jw_bool(out, "erased", r->obstacle == RECEIPT_ERASED);
     jw_text(out, "not_replayable", r->obstacle ? receipt_obstacle_text(r->obstacle) : NULL);
     jw_value(out, "predicate", r->predicate);
@@ -181,8 +181,6 @@ static status check_flags(const args *a, diag *err)
         if (args_has(a, rivals[i][0]) && args_has(a, rivals[i][1]))
             return diag_set(err, ERR_BAD_INPUT, "give --%s or --%s, not both", rivals[i][0],
                             rivals[i][1]);
-    if (args_has(a, "report") && !*args_text(a, "report"))
-        return diag_set(err, ERR_BAD_INPUT, "--report needs a file's name");
     if (args_has(a, "replay") && !args_has(a, "report"))
         return diag_set(err, ERR_BAD_INPUT,
                         "--replay goes with --report; for verdicts alone, use `verbatim replay`");

@@ -1,6 +1,7 @@
 #include "app/report/case/story.h"
 
 #include "app/report/case/dialogue.h"
+#include "app/report/case/retrieval.h"
 #include "audit/record/record.h"
 #include "audit/verify/erasure.h"
 #include "base/clock.h"
@@ -9,7 +10,7 @@
 #include "request/dialect/dialect.h"
 #include "request/policy/field.h"
 
-enum { GIST_CHARACTERS = 70, NAME_CHARACTERS = 128, DIGEST_SHOWN = 19 };
+enum { NAME_CHARACTERS = 128, DIGEST_SHOWN = 19 };
 
 /* A step that has verified. */
 typedef struct {
@@ -28,45 +29,6 @@ void story_free(story *s)
     threads_free(s->earlier);
     json_decref(s->models);
     json_decref(s->policies);
-}
-
-void step_gist_free(step_gist *g)
-{
-    buf_free(&g->time);
-    buf_free(&g->asked);
-    buf_free(&g->answered);
-}
-
-static void gist_of_value(buf *out, const json_t *value)
-{
-    buf plain = {0};
-    const char *key;
-    json_t *member;
-    json_object_foreach ((json_t *)value, key, member) {
-        buf_printf(&plain, "%s%s: ", plain.n ? ", " : "", key);
-        json_add_plain(&plain, member);
-    }
-    if (value && !json_is_object(value))
-        json_add_plain(&plain, value);
-    add_excerpt(out, buf_span(&plain), GIST_CHARACTERS);
-    buf_free(&plain);
-}
-
-static void gist_of_speech(buf *out, const utterance *u)
-{
-    enum { LONGEST_PARSED = 1 << 16 };
-    buf text = {0};
-    json_t *value = NULL;
-    diag not_json;
-    answer_text(u, &text);
-    if (text.n <= LONGEST_PARSED)
-        json_parse(buf_span(&text), JSON_AS_SENT, &value, &not_json);
-    if (json_object_size(value))
-        gist_of_value(out, value);
-    else
-        add_excerpt(out, buf_span(&text), GIST_CHARACTERS);
-    json_decref(value);
-    buf_free(&text);
 }
 
 /* ---- Facts ---- */
@@ -109,12 +71,12 @@ static void write_model(const step *t)
 
 static void write_policy(const step *t)
 {
-    const char *id = predicate_text(t->receipt->predicate, "policy", "id");
-    write_fact(t, "Policy", id);
+    write_fact(t, "Policy", predicate_text(t->receipt->predicate, "policy", "id"));
     const policy *p = t->said.context.policy;
-    char *key = str_format("%s, %s", id, predicate_text(t->receipt->predicate, "policy", "digest"));
-    if (p && t->story->policies && !json_object_get(t->story->policies, key))
-        json_object_set_new(t->story->policies, key, json_deep_copy(policy_resolved(p)));
+    if (!p || !t->story->policies)
+        return;
+    char *key = str_format("%s, %s", policy_id(p), digest_label(policy_digest(p)).text);
+    json_object_set(t->story->policies, key, (json_t *)policy_resolved(p));
     free(key);
 }
 
@@ -298,62 +260,10 @@ static void write_generation(const step *t)
         gist_of_speech(&t->gist->answered, &e->answers.at[0]);
 }
 
-static void write_embedding(const step *t)
+static void write_retrieval(const step *t)
 {
-    const json_t *input = json_member(t->said.body, "input"), *first = json_array_get(input, 0);
-    size_t vectors = json_array_size(json_member(t->said.output, "data"));
-    if (json_is_number(first)) {
-        buf ids = {0};
-        jw_value(&ids, NULL, input);
-        sheet_text(t->sheet, BOX_ASKED, "Token numbers of the text", span_of(""), buf_span(&ids));
-        buf_free(&ids);
-    } else {
-        sheet_value(t->sheet, BOX_ASKED, json_array_size(input) > 1 ? "Texts" : "Text", span_of(""),
-                    json_array_size(input) == 1 ? first : input);
-    }
-    if (vectors && strcmp(t->receipt->status, "completed") == 0)
-        sheet_remark(t->sheet, false,
-                     "The model turned %s into a list of numbers (an embedding), by which similar "
-                     "texts are found. The receipt signs their digest.",
-                     vectors > 1 ? "each text" : "the text");
-    gist_of_value(&t->gist->asked, first ? first : input);
-}
-
-static const json_t *document_at(const json_t *documents, size_t index)
-{
-    const json_t *document = json_array_get(documents, index);
-    return json_object_size(document) == 1 && json_member(document, "text")
-               ? json_member(document, "text")
-               : document;
-}
-
-static void write_ranking(const step *t)
-{
-    const json_t *documents = json_member(t->said.body, "documents"), *result;
-    size_t n = json_array_size(documents), rank;
-    bool *is_ranked = mem_new(n + 1, sizeof *is_ranked);
-    sheet_value(t->sheet, BOX_ASKED, "Query", span_of(""), json_member(t->said.body, "query"));
-    gist_of_value(&t->gist->asked, json_member(t->said.body, "query"));
-    json_array_foreach (json_member(t->said.output, "results"), rank, result) {
-        size_t index = (size_t)json_integer_value(json_member(result, "index"));
-        const json_t *score = json_member(result, "relevance_score");
-        if (!score) /* it was cancelled first */
-            continue;
-        char *label = str_format("Rank %zu, with the score %.6g: document %zu of %zu", rank + 1,
-                                 json_number_value(score), index + 1, n);
-        sheet_value(t->sheet, BOX_ANSWERED, label, span_of(""), document_at(documents, index));
-        is_ranked[MIN(index, n)] = true;
-        if (rank == 0)
-            gist_of_value(&t->gist->answered, document_at(documents, index));
-        free(label);
-    }
-    for (size_t i = 0; i < n; i++) {
-        char *label = str_format("Not in the ranking: document %zu of %zu", i + 1, n);
-        if (!is_ranked[i])
-            sheet_value(t->sheet, BOX_ASKED, label, span_of(""), document_at(documents, i));
-        free(label);
-    }
-    free(is_ranked);
+    bool ranks = t->said.context.dialect == &rerank_dialect;
+    (ranks ? write_ranking : write_embedding)(t->sheet, &t->said, t->gist);
 }
 
 static void write_ending(const step *t)
@@ -402,9 +312,9 @@ static step_kind kind_of(const step *t)
     if (!dialect)
         return (step_kind){t->receipt->is_event ? "Event" : "Request", write_unreadable};
     if (dialect == &embeddings_dialect)
-        return (step_kind){"Embedding", write_embedding};
+        return (step_kind){"Embedding", write_retrieval};
     if (dialect == &rerank_dialect)
-        return (step_kind){"Ranking", write_ranking};
+        return (step_kind){"Ranking", write_retrieval};
     return (step_kind){dialect->converses ? "Conversation" : "Completion", write_generation};
 }
 

@@ -1,6 +1,7 @@
 /* The steps of a case, told one after another on a sheet. Only what has verified is told. */
 #pragma once
 
+#include "app/report/case/gist.h"
 #include "app/report/case/prompts.h"
 #include "app/report/case/threads.h"
 
@@ -27,17 +28,6 @@ typedef struct {
     const char *verdict; /* in a few words; NULL if it was not replayed */
     char *why;           /* a sentence, or NULL */
 } replayed;
-
-/* A step in brief. The texts are others'. */
-typedef struct {
-    const char *title, *verdict;
-    tone tone;
-    const char *notice; /* what is unusual about it, or NULL */
-    buf time, asked, answered;
-    bool is_event, is_erased;
-} step_gist;
-
-void step_gist_free(step_gist *g); /* the contents */
 
 /* Verifies the receipt or event at `place`, and tells it. A failure writes nothing. */
 MUST_CHECK status story_tell(story *s, audit_place place, replayed replay, step_gist *out,

@@ -190,7 +190,7 @@ static int by_group(const void *a, const void *b)
     return (x->order > y->order) - (x->order < y->order);
 }
 
-static status pick_round(replay_feed *f, replayer *to, diag *err)
+static status pick_round(replay_feed *f, const receipt_sink *to, diag *err)
 {
     f->left -= MIN(f->left, f->round.n);
     clear_round(f);
@@ -199,7 +199,7 @@ static status pick_round(replay_feed *f, replayer *to, diag *err)
         status s = audit_selection_next(f->cursor, &next, err);
         if (s != OK && s != ERR_BAD_INPUT) {
             if (!f->leaves_unreadable)
-                replayer_add_unverified(to, NULL, err);
+                to->add_unverified(to->user, NULL, err);
             continue;
         }
         TRY(s);
@@ -218,7 +218,7 @@ static status pick_round(replay_feed *f, replayer *to, diag *err)
 }
 
 /* Later rounds are taken to be like this one. */
-static void announce_group(const replay_feed *f, const pick *first, replayer *to)
+static void announce_group(const replay_feed *f, const pick *first, const receipt_sink *to)
 {
     double receipts = 0, tokens = 0, rounds = MAX((double)f->left / (double)f->round.n, 1);
     for (const pick *p = first; p < f->round.at + f->round.n && p->group == first->group; p++) {
@@ -226,10 +226,10 @@ static void announce_group(const replay_feed *f, const pick *first, replayer *to
         tokens += (double)p->tokens;
     }
     rounds = f->last_round ? 1 : rounds;
-    replayer_expect(to, (size_t)(receipts * rounds), (size_t)(tokens * rounds));
+    to->expect(to->user, (size_t)(receipts * rounds), (size_t)(tokens * rounds));
 }
 
-status replay_feed_next(replay_feed *f, replayer *to, bool *ended, diag *err)
+status replay_feed_next(replay_feed *f, const receipt_sink *to, bool *ended, diag *err)
 {
     if (f->given == f->round.n && !f->last_round)
         TRY(pick_round(f, to, err));
@@ -239,12 +239,12 @@ status replay_feed_next(replay_feed *f, replayer *to, bool *ended, diag *err)
         return OK;
     }
     const pick *next = &f->round.at[f->given++];
-    if (next == f->round.at || next[-1].group != next->group)
+    if (to->expect && (next == f->round.at || next[-1].group != next->group))
         announce_group(f, next, to);
     audit_receipt *receipt;
     diag why;
     if (audit_load(f->chosen->reader, next->place, &receipt, &why) == OK)
-        return replayer_add(to, receipt, err);
-    replayer_add_unverified(to, next->id, &why);
+        return to->add(to->user, receipt, err);
+    to->add_unverified(to->user, next->id, &why);
     return OK;
 }

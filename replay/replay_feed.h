@@ -23,6 +23,14 @@ status replay_feed_open(const selection *chosen, sampling_rule rule, shard *part
                         replay_summary *summary, replay_feed **out, diag *err);
 void replay_feed_close(replay_feed *f);
 
+/* Where receipts go. Each is as its namesake in replay.h, and `expect` may be NULL. */
+typedef struct {
+    status (*add)(void *user, audit_receipt *receipt, diag *err);
+    void (*add_unverified)(void *user, const char *id, const diag *why);
+    void (*expect)(void *user, size_t receipts, size_t tokens);
+    void *user;
+} receipt_sink;
+
 /* Gives `to` one more receipt, or sets *ended. After the end it goes on with those written since.
  */
-status replay_feed_next(replay_feed *f, replayer *to, bool *ended, diag *err);
+status replay_feed_next(replay_feed *f, const receipt_sink *to, bool *ended, diag *err);

@@ -97,8 +97,10 @@ void replay_session_close(replay_session *s)
 
 /* Each receipt is verified as it is loaded, which cannot show that one is missing. A store is held
  * to its own keys here, so that the trust file may list other replicas' logs. */
-static status verify_whole_logs(replay_session *s, diag *err)
+status replay_session_verify_logs(replay_session *s, diag *err)
 {
+    if (s->part.index || s->chosen.narrowed || s->summary.sampled || s->follows)
+        return OK;
     verify_options options = {.trust_file = s->chosen.has_bundle ? s->trust_file : NULL,
                               .threads = cpu_usable_cores()};
     audit_report *v;
@@ -127,12 +129,28 @@ static void on_result(void *user, const replay_result *r)
         add_to_attestation(s, r);
 }
 
+static status add_receipt(void *r, audit_receipt *receipt, diag *err)
+{
+    return replayer_add(r, receipt, err);
+}
+
+static void add_unverified(void *r, const char *id, const diag *why)
+{
+    replayer_add_unverified(r, id, why);
+}
+
+static void expect(void *r, size_t receipts, size_t tokens)
+{
+    replayer_expect(r, receipts, tokens);
+}
+
 static status feed_all(replay_session *s, replayer *r, diag *err)
 {
+    receipt_sink sink = {add_receipt, add_unverified, expect, r};
     double attested_at = clock_seconds();
     while (s->attestation_error.code == OK) {
         bool ended;
-        TRY(replay_feed_next(s->feed, r, &ended, err));
+        TRY(replay_feed_next(s->feed, &sink, &ended, err));
         if (ended && !s->follows)
             break;
         if (ended)
@@ -199,8 +217,7 @@ static void note_shortfall(replay_session *s, const replayer *r)
 
 status replay_session_run(replay_session *s, diag *err)
 {
-    if (s->part.index == 0 && !s->chosen.narrowed && !s->summary.sampled && !s->follows)
-        TRY(verify_whole_logs(s, err));
+    TRY(replay_session_verify_logs(s, err));
     s->config.places.folders = (const char *const *)s->models.at;
     s->config.places.n_folders = s->models.n;
     s->config.on_result = on_result;

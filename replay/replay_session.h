@@ -51,6 +51,10 @@ typedef struct {
 status replay_session_open(replay_session *s, diag *err);
 void replay_session_close(replay_session *s);
 
+/* Where whole logs are selected, verifies them into `summary.log`. replay_session_run does this; it
+ * is for a caller that takes the receipts from `feed` itself. */
+MUST_CHECK status replay_session_verify_logs(replay_session *s, diag *err);
+
 /* Gives every result, and completes the summary. A failure means that there is none of either. */
 MUST_CHECK status replay_session_run(replay_session *s, diag *err);
 

@@ -141,6 +141,18 @@ status loaded_model_open(const char *folder, const engine_config *config, loaded
     return loaded_model_open_listed(folder, NULL, NULL, config, out, err);
 }
 
+status loaded_model_open_text(const char *folder, const model_files *listed, loaded_model *out,
+                              diag *err)
+{
+    *out = (loaded_model){0};
+    status s = model_begin(folder, listed, &out->model, err);
+    if (s == OK && (s = open_text(out, true, err)) == OK)
+        model_release_text(out->model);
+    else
+        loaded_model_close(out);
+    return s;
+}
+
 void loaded_model_close(loaded_model *m)
 {
     engine_close(m->engine);

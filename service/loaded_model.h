@@ -28,6 +28,10 @@ status loaded_model_open(const char *folder, const engine_config *config, loaded
 status loaded_model_open_listed(const char *folder, const model_files *listed, const arch *a,
                                 const engine_config *config, loaded_model *out, diag *err);
 
+/* The front end of those files alone, with no engine. */
+status loaded_model_open_text(const char *folder, const model_files *listed, loaded_model *out,
+                              diag *err);
+
 void loaded_model_close(loaded_model *m);
 
 /* Its name on the hub, or else its folder's. */

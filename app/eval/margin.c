@@ -22,3 +22,13 @@ float logprob_margin(json_t *alternatives)
         rank(best, logprob);
     return (float)(best[0] - best[1]);
 }
+
+void ask_for_margins(json_t *body, bool converses)
+{
+    if (json_member(body, "logprobs") || json_member(body, "top_logprobs") ||
+        json_is_true(json_member(body, "echo")))
+        return;
+    if (converses)
+        json_object_set_new(body, "logprobs", json_true());
+    json_object_set_new(body, converses ? "top_logprobs" : "logprobs", json_integer(2));
+}

@@ -101,8 +101,7 @@ static status check_choice(const args *a, const selection *chosen, diag *err)
     return OK;
 }
 
-status replay_session_from_args(const args *a, const model_progress *downloads, replay_session *s,
-                                diag *err)
+status replay_choice_from_args(const args *a, replay_session *s, diag *err)
 {
     s->follows = args_has(a, "follow");
     s->trust_file = args_text(a, "trust");
@@ -113,7 +112,13 @@ status replay_session_from_args(const args *a, const model_progress *downloads, 
     TRY(engine_config_from_args(a, &s->config.engine, err));
     TRY(container_from_args(a, &s->config.container, err));
     TRY(selection_open(a, &s->chosen, err));
-    TRY(check_choice(a, &s->chosen, err));
+    return check_choice(a, &s->chosen, err);
+}
+
+status replay_session_from_args(const args *a, const model_progress *downloads, replay_session *s,
+                                diag *err)
+{
+    TRY(replay_choice_from_args(a, s, err));
     for (const char *name; (name = args_nth(a, "model", s->models.n));) {
         char *folder;
         TRY(hub_resolve(name, downloads, &folder, err));

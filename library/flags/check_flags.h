@@ -22,6 +22,9 @@ status shard_from_args(const args *a, shard *out, diag *err);
 status replay_session_from_args(const args *a, const model_progress *downloads, replay_session *s,
                                 diag *err);
 
+/* Its first part, which reads neither -m nor --attest, and does not open the session. */
+status replay_choice_from_args(const args *a, replay_session *s, diag *err);
+
 /* Call verification_close whatever this returns, and between them one of the checks. */
 status verification_open(const args *a, verification *out, diag *err);
 

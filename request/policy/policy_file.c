@@ -258,6 +258,42 @@ status policy_choose(const policy_file *f, const policy_query *q, policy **out, 
     return OK;
 }
 
+status policy_choose_again(const policy_file *f, const policy_query *q, const char *id,
+                           policy **out, diag *err)
+{
+    TRY(policy_choose(f, q, out, err));
+    if (!f || (q->user && *q->user))
+        return OK;
+    const json_t *variants = json_member(f->routes, q->route ? q->route : "default"), *variant;
+    const char *known_as = variant_at(variants, q->caller, 0) ? q->caller : NULL;
+    size_t i;
+    json_array_foreach (variants, i, variant)
+        if (weight_for(variant, known_as) && json_member_is(variant, "policy", id)) {
+            policy_release(*out);
+            *out = policy_retain(policy_of(f, variant));
+        }
+    return OK;
+}
+
+char *policy_user_for(const policy_file *f, policy_query q, const policy *wanted, const char *stem)
+{
+    enum { MOST_USERS_TRIED = 1 << 16 };
+    char *user = str_copy(stem);
+    for (int n = 1; wanted && n < MOST_USERS_TRIED; n++) {
+        policy *chosen;
+        diag ignored;
+        q.user = user;
+        policy_choose(f, &q, &chosen, &ignored);
+        bool reached = chosen == wanted;
+        policy_release(chosen);
+        if (reached)
+            break;
+        free(user);
+        user = str_format("%s-%d", stem, n);
+    }
+    return user;
+}
+
 /* Notes in `reached` each policy that it lists: true if it has any weight, here or elsewhere. */
 static void write_route_view(const char *name, const json_t *variants, const char *caller,
                              json_t *reached, buf *out)

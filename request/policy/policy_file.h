@@ -42,6 +42,16 @@ typedef struct {
  * route "default" or else default@1; an unknown one is ERR_BAD_INPUT. */
 status policy_choose(const policy_file *f, const policy_query *q, policy **out, diag *err);
 
+/* As policy_choose, for a request that once ran under the policy `id`. With no `user` its draw was
+ * not kept, so it stays with that variant if the route still gives it any weight. */
+status policy_choose_again(const policy_file *f, const policy_query *q, const char *id,
+                           policy **out, diag *err);
+
+/* A route picks its variant by a hash of `user`, so some user leads to each that has any weight.
+ * This gives the first of STEM, STEM-1 and so on that leads to `wanted`; or STEM, if that is NULL.
+ * The caller frees it. */
+char *policy_user_for(const policy_file *f, policy_query q, const policy *wanted, const char *stem);
+
 /* Appends a policy file that routes anyone as `f` routes `caller`, and names no caller: a variant
  * that this one cannot reach has a weight of 0. A policy may be another caller's secret, so only
  * those that this one can reach have their content. Both may be NULL. */

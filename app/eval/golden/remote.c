@@ -1,7 +1,5 @@
 #include "app/eval/golden/remote.h"
 
-#include <stdio.h>
-
 #include "app/eval/margin.h"
 #include "audit/verify/verify.h"
 #include "base/clock.h"
@@ -10,8 +8,6 @@
 #include "replay/golden/answer.h"
 #include "request/output.h"
 #include "request/policy/field.h"
-
-enum { MOST_USERS_TRIED = 1 << 16 };
 
 typedef struct {
     golden_check *check;
@@ -36,25 +32,16 @@ policy_file *golden_server_policies(const client *c)
     return file;
 }
 
-/* A route picks its variant by a hash of `user`, so some user leads to each that has any weight. */
 static json_t *user_for(const run *r, const golden_item *item)
 {
-    char user[32] = "golden";
     policy_query query = {
         .route = json_member_text(item->asked->body, "route"),
-        .caller = json_string_value(json_array_get(json_member(item->variant, "callers"), 0)),
-        .user = user};
-    for (int n = 1; item->variant && n < MOST_USERS_TRIED; n++) {
-        policy *chosen;
-        diag ignored;
-        policy_choose(r->check->policies, &query, &chosen, &ignored);
-        bool reached = chosen == item->policy;
-        policy_release(chosen);
-        if (reached)
-            break;
-        snprintf(user, sizeof user, "golden-%d", n);
-    }
-    return json_string(user);
+        .caller = json_string_value(json_array_get(json_member(item->variant, "callers"), 0))};
+    char *name =
+        policy_user_for(r->check->policies, query, item->variant ? item->policy : NULL, "golden");
+    json_t *user = json_string(name);
+    free(name);
+    return user;
 }
 
 static void fix_seed(const run *r, const golden_item *item, json_t *body)
@@ -67,17 +54,6 @@ static void fix_seed(const run *r, const golden_item *item, json_t *body)
                         json_sprintf("%llu", (unsigned long long)r->check->expected.seed));
 }
 
-/* The two likeliest tokens give the margin. With `echo`, asking would score the prompt too. */
-static void ask_for_margins(json_t *body, const api_dialect *dialect)
-{
-    if (json_member(body, "logprobs") || json_member(body, "top_logprobs") ||
-        json_is_true(json_member(body, "echo")))
-        return;
-    if (dialect->converses)
-        json_object_set_new(body, "logprobs", json_true());
-    json_object_set_new(body, dialect->converses ? "top_logprobs" : "logprobs", json_integer(2));
-}
-
 static void add_request(run *r, golden_item *item)
 {
     json_t *body = body_without_references(item->asked->body);
@@ -85,7 +61,7 @@ static void add_request(run *r, golden_item *item)
     json_object_set_new(body, "user", user_for(r, item));
     json_object_set_new(body, "return_token_ids", json_true());
     fix_seed(r, item, body);
-    ask_for_margins(body, item->asked->dialect);
+    ask_for_margins(body, item->asked->dialect->converses);
     buf text = {0};
     jw_value(&text, NULL, body);
     json_decref(body);

@@ -32,4 +32,4 @@ void command_help(const command *c, const char *path, FILE *out);
 extern const command program_command; /* the rest are its subcommands */
 extern const command run_command, serve_command, pull_command, verify_command, replay_command,
     log_command, golden_command, ab_command, policy_command, grammar_command, bench_command,
-    selftest_command;
+    selftest_command, whatif_command;

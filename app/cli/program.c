@@ -2,9 +2,13 @@
 #include "app/cli/command.h"
 
 static const command *const commands[] = {
-    &run_command,   &serve_command,    &pull_command, &verify_command, &replay_command,
-    &log_command,   &golden_command,   &ab_command,   &policy_command, &grammar_command,
-    &bench_command, &selftest_command, NULL,
+    &run_command,      &serve_command,
+    &pull_command,     &verify_command,
+    &replay_command,   &whatif_command,
+    &log_command,      &golden_command,
+    &ab_command,       &policy_command,
+    &grammar_command,  &bench_command,
+    &selftest_command, NULL,
 };
 
 const command program_command = {

@@ -1,0 +1,113 @@
+#include "app/eval/whatif/change.h"
+
+#include "base/file.h"
+#include "base/json_write.h"
+#include "request/repairs.h"
+
+const char *const step_kind_names[HEAD_TYPES] = {
+    [HEAD_LOGITS] = "generation", [HEAD_VECTOR] = "embeddings", [HEAD_SCORE] = "rerank"};
+
+void change_free(whatif_change *c)
+{
+    for (size_t kind = 0; kind < HEAD_TYPES; kind++) {
+        free(c->models[kind].name);
+        free(c->models[kind].folder);
+    }
+    policy_file_release(c->policies);
+    free(c->system);
+    vec_free(&c->fields);
+}
+
+status change_replace_model(whatif_change *c, head_type kind, const char *name, const char *folder,
+                            diag *err)
+{
+    if (c->models[kind].name)
+        return diag_set(err, ERR_BAD_INPUT,
+                        "%s and %s are both models for %s; give -m at most one of each kind",
+                        c->models[kind].name, name, step_kind_names[kind]);
+    c->models[kind] = (replacement){.name = str_copy(name), .folder = str_copy(folder)};
+    return OK;
+}
+
+status change_read_system(whatif_change *c, const char *path, diag *err)
+{
+    buf file = {0};
+    status s = file_read_text(path, WHATIF_MAX_SYSTEM_BYTES, &file, err);
+    span text = skip_byte_order_mark(buf_span(&file));
+    if (text.n && text.at[text.n - 1] == '\n')
+        text.n -= text.n > 1 && text.at[text.n - 2] == '\r' ? 2 : 1;
+    if (s == OK)
+        c->system = mem_copy(text.at, text.n);
+    buf_free(&file);
+    return s;
+}
+
+bool change_reaches(const whatif_change *c, head_type kind, bool converses)
+{
+    bool replaces = false;
+    for (size_t i = 0; i < HEAD_TYPES; i++)
+        replaces |= c->models[i].name != NULL;
+    if (c->models[kind].name || c->policies || c->arithmetic || (c->system && converses))
+        return true;
+    return !replaces && !c->system;
+}
+
+/* Later system messages stay, since they often hold what was retrieved for the case. */
+static json_t *with_system(const json_t *recorded, const char *system)
+{
+    json_t *messages = json_copy((json_t *)recorded), *first = json_array_get(recorded, 0);
+    bool had_one = message_instructs(first);
+    if (had_one)
+        json_array_remove(messages, 0);
+    if (*system) {
+        json_t *opening = had_one ? json_copy(first) : json_pack("{ss}", "role", "system");
+        json_set_span(opening, "content", span_of(system));
+        json_array_insert_new(messages, 0, opening);
+    }
+    return messages;
+}
+
+json_t *change_request(const whatif_change *c, const json_t *request)
+{
+    json_t *changed = json_copy((json_t *)request), *messages = json_member(request, "messages");
+    if (c->system && json_is_array(messages))
+        json_object_set_new(changed, "messages", with_system(messages, c->system));
+    return changed;
+}
+
+static void add_digest(json_t *to, const char *key, span content)
+{
+    json_object_set_new(to, key, json_string(digest_label(sha256(content)).text));
+}
+
+/* A URL may have a password before its host. */
+static json_t *without_password(const char *url)
+{
+    const char *host = strstr(url, "://") ? strstr(url, "://") + 3 : url;
+    const char *at = memrchr(host, '@', strcspn(host, "/"));
+    char *shown = str_format("%.*s%s", (int)(host - url), url, at ? at + 1 : host);
+    json_t *text = json_string_lossy(span_of(shown));
+    free(shown);
+    return text;
+}
+
+json_t *change_describe(const whatif_change *c)
+{
+    json_t *described = json_object();
+    for (size_t kind = 0; kind < HEAD_TYPES; kind++) {
+        const replacement *m = &c->models[kind];
+        if (m->name)
+            json_object_set_new(described, step_kind_names[kind],
+                                json_pack("{so, ss*}", "model", json_string_lossy(span_of(m->name)),
+                                          "digest", *m->digest.text ? m->digest.text : NULL));
+    }
+    if (c->policies)
+        add_digest(described, "policies", policy_file_text(c->policies));
+    if (c->system)
+        add_digest(described, "system", span_of(c->system));
+    if (c->url)
+        json_object_set_new(described, "url", without_password(c->url));
+    if (c->arithmetic)
+        json_object_set_new(described, "arithmetic", json_string(c->arithmetic));
+    return described;
+}

@@ -20,6 +20,7 @@ sources += files(
   'terminal.c',
   'thread.c',
   'unicode/case.c',
+  'unicode/grapheme.c',
   'unicode/normal.c',
   'unicode/properties.c',
   'utf8.c',

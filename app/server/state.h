@@ -22,7 +22,7 @@ struct server {
     struct event *drain_timer;
     http_server *http;
     mailbox *mail;
-    registry *metrics;
+    meter metrics;
     workers *loop, *quick, *slow, *readers;
     LIST_HEAD(, generation) generations;
     size_t n_generations;
@@ -60,6 +60,7 @@ typedef struct {
     workers *readers;
     uint64_t owner;
     char *caller, *route;
+    char *request_id, *metadata, *traceparent; /* from its headers */
     buf body;
     portion body_portions[2];
     portion place;
@@ -69,6 +70,8 @@ typedef struct {
 /* Takes a place for a request that `readers` will read, and moves its body; or refuses it, and
  * returns false. */
 bool server_admit(server *s, workers *readers, http_exchange *x, const target *t, admitted *out);
+/* What it says of its caller, route and references. It borrows from `a`. */
+api_arrival admitted_arrival(const admitted *a);
 /* Any thread may call the first. The second, on the loop, ends the rest too. */
 void admitted_drop_body(admitted *a);
 void admitted_end(server *s, admitted *a);
@@ -82,4 +85,4 @@ bool server_take_body(void *self, http_exchange *x);
 /* Who should read this body, so that one that takes long never holds up one that does not. */
 workers *server_workers_for(const server *s, span body);
 
-api_limits server_api_limits(const server *s); /* any thread may call */
+api_limits server_api_limits(const served_model *m); /* any thread may call */

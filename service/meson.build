@@ -12,6 +12,7 @@ sources += files(
   'request.c',
   'served_model.c',
   'service.c',
+  'signed_event.c',
   'status_board.c',
   'tally.c',
 )

@@ -28,6 +28,7 @@ enum {
     JSON_ANSWERS,
     JSON_FAILURES,
     UNDELIVERED,
+    EVENTS,
     /* Read afresh for each scrape. */
     RUNNING,
     WAITING,
@@ -115,6 +116,7 @@ static const metric_family families[N_FAMILIES] = {
     [IN_FLIGHT] = GAUGE("verbatim_requests_in_flight", "Requests queued or running.", 0),
     [UNDELIVERED] = COUNTER("verbatim_responses_undelivered_total",
                             "Responses whose connection ended before their last byte was sent.", 0),
+    [EVENTS] = COUNTER("verbatim_events_total", "Events signed into the log.", 0),
     [MEMORY_TAKEN] = GAUGE("verbatim_request_memory_bytes", "Charged to requests in flight.", 0),
     [MEMORY_BOUND] = GAUGE("verbatim_request_memory_limit_bytes", "The bound on that.", 0),
     [DROPPED_LINES] =
@@ -138,6 +140,7 @@ meter metrics_new(const model_set *models)
         add(meter_for(whole, m->name), PROMPT_TOKENS, 0);
         add(meter_for(whole, m->name), GENERATED_TOKENS, 0);
     }
+    add(whole, EVENTS, 0);
     return whole;
 }
 
@@ -199,6 +202,11 @@ void metrics_count_error(meter whole, const char *model_name, const char *policy
 void metrics_count_undelivered(meter whole, const char *model_name)
 {
     add(meter_for(whole, model_name), UNDELIVERED, 1);
+}
+
+void metrics_count_event(meter whole)
+{
+    add(whole, EVENTS, 1);
 }
 
 static void read_policies(meter whole, const policy_file *file, const model_set *models)

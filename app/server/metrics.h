@@ -18,6 +18,8 @@ void metrics_count_error(meter whole, const char *model_name, const char *policy
                          const char *code);
 void metrics_count_undelivered(meter whole, const char *model_name);
 
+void metrics_count_event(meter whole);
+
 typedef struct {
     const model_set *models;
     const policy_file *policies; /* or NULL */

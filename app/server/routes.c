@@ -29,6 +29,7 @@ static void write_model(const server *s, const served_model *m, buf *out)
     jw_text(out, "root", m->alias);
     jw_int(out, "max_model_len", server_api_limits(m).context);
     jw_text(out, "digest", m->digest.text);
+    jw_text(out, "kind", model_kind_names[m->loaded.model->arch.head.type]);
     jw_object_end(out);
 }
 

@@ -6,6 +6,9 @@ const api_dialect *const dialects[] = {&rerank_dialect, &embeddings_dialect, &ch
                                        &completions_dialect};
 const size_t n_dialects = COUNT_OF(dialects);
 
+const char *const model_kind_names[HEAD_TYPES] = {
+    [HEAD_LOGITS] = "generation", [HEAD_VECTOR] = "embeddings", [HEAD_SCORE] = "rerank"};
+
 status dialect_check_model(const api_dialect *d, const arch *a, diag *err)
 {
     static const char *const does[HEAD_TYPES] = {[HEAD_LOGITS] = "generates text",

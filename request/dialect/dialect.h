@@ -68,6 +68,9 @@ static inline bool dialect_pools(const api_dialect *d)
     return d->head != HEAD_LOGITS;
 }
 
+/* What a model with each head is for: "generation", "embeddings" or "rerank". */
+extern const char *const model_kind_names[HEAD_TYPES];
+
 /* Refuses a model that cannot answer in this dialect, and says where it can. */
 status dialect_check_model(const api_dialect *d, const arch *a, diag *err);
 

@@ -30,6 +30,7 @@ READERS = {
     "SAVED_REQUEST_MAX_BYTES": "verify RESPONSE --trust TRUST --request FILE",
     "SAVED_FILE_MAX_BYTES": "verify FILE --trust TRUST",
     "SHARD_MAX_REPORT_BYTES": "golden merge FILE",
+    "WHATIF_MAX_SYSTEM_BYTES": "whatif --all --system FILE",
 }
 
 

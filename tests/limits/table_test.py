@@ -37,6 +37,8 @@ ELSEWHERE = {
     "EVENT_MAX_BYTES": "test_a_bad_event_is_refused_by_name_and_not_signed",
     "EVENT_MAX_TYPE_BYTES": "test_a_bad_event_is_refused_by_name_and_not_signed",
     "STORE_PATIENCE_SECONDS": "test_a_command_gives_up_on_a_lock",
+    "WHATIF_MAX_TALLIED": "test_tallies_and_the_page_are_bounded_and_lose_no_count",
+    "WHATIF_MAX_PAGE_CASES": "test_tallies_and_the_page_are_bounded_and_lose_no_count",
     "METRIC_MAX_SERIES": "test_series_past_the_limit_are_added_up_as_one",
     "SERVICE_MAX_MODELS": "test_a_server_takes_sixteen_models",
     ".held_bytes": "test_bodies_held_at_once_are_bounded_and_their_room_comes_back",

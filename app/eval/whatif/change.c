@@ -4,9 +4,6 @@
 #include "base/json_write.h"
 #include "request/repairs.h"
 
-const char *const step_kind_names[HEAD_TYPES] = {
-    [HEAD_LOGITS] = "generation", [HEAD_VECTOR] = "embeddings", [HEAD_SCORE] = "rerank"};
-
 void change_free(whatif_change *c)
 {
     for (size_t kind = 0; kind < HEAD_TYPES; kind++) {
@@ -24,7 +21,7 @@ status change_replace_model(whatif_change *c, head_type kind, const char *name, 
     if (c->models[kind].name)
         return diag_set(err, ERR_BAD_INPUT,
                         "%s and %s are both models for %s; give -m at most one of each kind",
-                        c->models[kind].name, name, step_kind_names[kind]);
+                        c->models[kind].name, name, model_kind_names[kind]);
     c->models[kind] = (replacement){.name = str_copy(name), .folder = str_copy(folder)};
     return OK;
 }
@@ -47,9 +44,9 @@ bool change_reaches(const whatif_change *c, head_type kind, bool converses)
     bool replaces = false;
     for (size_t i = 0; i < HEAD_TYPES; i++)
         replaces |= c->models[i].name != NULL;
-    if (c->models[kind].name || c->policies || c->arithmetic || (c->system && converses))
+    if (c->models[kind].name || (c->policies && kind == HEAD_LOGITS) || (c->system && converses))
         return true;
-    return !replaces && !c->system;
+    return !replaces && !c->policies && !c->system;
 }
 
 /* Later system messages stay, since they often hold what was retrieved for the case. */
@@ -97,7 +94,7 @@ json_t *change_describe(const whatif_change *c)
     for (size_t kind = 0; kind < HEAD_TYPES; kind++) {
         const replacement *m = &c->models[kind];
         if (m->name)
-            json_object_set_new(described, step_kind_names[kind],
+            json_object_set_new(described, model_kind_names[kind],
                                 json_pack("{so, ss*}", "model", json_string_lossy(span_of(m->name)),
                                           "digest", *m->digest.text ? m->digest.text : NULL));
     }

@@ -3,15 +3,11 @@
 
 #include "base/json_read.h"
 #include "base/mem.h"
-#include "engine/job/arch.h"
-#include "request/context.h"
+#include "request/dialect/dialect.h"
 
 enum { WHATIF_MAX_SYSTEM_BYTES = 8 << 20 };
 
-/* A step's kind is its model's head: "generation", "embeddings" or "rerank". */
-extern const char *const step_kind_names[HEAD_TYPES];
-
-/* The model that takes over the steps of one kind. */
+/* The model that takes over the steps of one kind. A step's kind is its model's head. */
 typedef struct {
     char *name;         /* as the user gave it; NULL where the steps keep their own */
     char *folder;       /* NULL for a server's */

@@ -138,7 +138,7 @@ static status make_request(const local_runner *l, task *t, diag *err)
     request_context context = s->then.context;
     context.dialect = s->dialect;
     context.drawn_seed = s->job.sampling.seed;
-    if (!l->change->policies)
+    if (!l->change->policies || dialect_pools(s->dialect))
         return api_request_make(m->front, s->request, &context, &t->request, err);
     TRY(step_choose_policy(s, l->change->policies, context.caller, &context.policy, err));
     s->policy = str_copy(policy_id(context.policy));

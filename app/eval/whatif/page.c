@@ -19,7 +19,7 @@ enum {
 };
 
 static const char style[] =
-    "<style>.bars{table-layout:fixed}.bars td{vertical-align:middle;overflow-wrap:anywhere}"
+    ".bars{table-layout:fixed}.bars td{vertical-align:middle;overflow-wrap:anywhere}"
     ".bars svg{display:block;width:100%;height:1.1em}.bars small{color:#59636d}"
     ".case{break-inside:avoid;border-top:2px solid #8a949e;margin-top:1.1rem;padding-top:.4rem}"
     ".case h3{font-size:1em;margin:0;overflow-wrap:anywhere}.case p{margin:.2rem 0}"
@@ -27,7 +27,7 @@ static const char style[] =
     ".sides{display:grid;grid-template-columns:repeat(2,minmax(0,1fr));gap:.1rem .6rem}"
     ".sides b{font-size:.85em}.sides pre{margin:0;unicode-bidi:plaintext}"
     ".sides mark{color:inherit;background:#ffe3a3;text-decoration:underline dotted}"
-    "@media print{.case{font-size:9pt;margin-top:.6rem}.sides pre{padding:.3rem .5rem}}</style>\n";
+    "@media print{.case{font-size:9pt;margin-top:.6rem}.sides pre{padding:.3rem .5rem}}";
 
 static const column refused_columns[] = {
     {.title = "References"}, {.title = "Receipt"}, {.title = "Why"}, {0}};
@@ -291,8 +291,7 @@ void whatif_page_write(const whatif_page *p, const json_t *summary, buf *out)
 {
     table setting = word_setting(summary), skipped = word_skipped(summary);
     const json_t *by = json_member(summary, "by");
-    html_begin(out, "What would change?");
-    buf_add_text(out, style);
+    html_begin_styled(out, "What would change?", style);
     add_banner(out, summary);
     html_table(out, &setting);
     if (count_in(summary, "changed") || count_in(summary, "unchanged"))

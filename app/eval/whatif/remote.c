@@ -43,7 +43,7 @@ static const json_t *listed_as(const remote_runner *r, const char *name)
 static head_type kind_of(const json_t *entry)
 {
     for (head_type kind = 0; kind < HEAD_TYPES; kind++)
-        if (json_member_is(entry, "kind", step_kind_names[kind]))
+        if (json_member_is(entry, "kind", model_kind_names[kind]))
             return kind;
     return HEAD_LOGITS;
 }
@@ -149,7 +149,7 @@ static status write_body(const remote_runner *r, errand *e, buf *out, diag *err)
     const char *name = model_for(r, s);
     if (!name)
         return diag_set(err, ERR_UNAVAILABLE, "the server lists no model for %s",
-                        step_kind_names[s->job.model.head.type]);
+                        model_kind_names[s->job.model.head.type]);
     policy *there = NULL;
     if (r->policies)
         TRY(step_choose_policy(s, r->policies, NULL, &there, err));

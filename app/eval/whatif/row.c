@@ -28,7 +28,7 @@ static void add_origin(json_t *row, const whatif_step *s)
     set_text(row, "time", predicate_text(signed_facts, "time", NULL));
     set_text(row, "model", *name ? name : predicate_text(signed_facts, "model", "digest"));
     set_text(row, "policy", predicate_text(signed_facts, "policy", "id"));
-    set_text(row, "kind", s->request ? step_kind_names[s->job.model.head.type] : NULL);
+    set_text(row, "kind", s->request ? model_kind_names[s->job.model.head.type] : NULL);
 }
 
 /* In the fewest digits that tell this float from others. */

@@ -203,7 +203,7 @@ static json_t *in_brief(const json_t *value, bool is_vectors, bool other)
 
 json_t *transition_of(const json_t *row)
 {
-    bool is_vectors = json_member_is(row, "kind", step_kind_names[HEAD_VECTOR]);
+    bool is_vectors = json_member_is(row, "kind", model_kind_names[HEAD_VECTOR]);
     const json_t *after = json_member(row, "after");
     json_t *from = in_brief(json_member(row, "before"), is_vectors, false);
     json_t *to = in_brief(after, is_vectors, false);

@@ -52,12 +52,12 @@ str_list word_claims(const json_t *summary)
     return claims;
 }
 
-static void add_model(table *t, const char *kind, const json_t *model)
+static void add_model(table *t, const char *kind, const json_t *named)
 {
     enum { DIGEST_SHOWN = 19 };
-    const char *known_as = json_member_text(model, "digest");
+    const char *known_as = json_member_text(named, "digest");
     table_printf(t, "Model for %s", kind);
-    table_printf(t, known_as ? "%s (%.*s)" : "%s", json_span(json_member(model, "model")).at,
+    table_printf(t, known_as ? "%s (%.*s)" : "%s", json_span(json_member(named, "model")).at,
                  DIGEST_SHOWN, known_as);
 }
 
@@ -79,8 +79,8 @@ table word_setting(const json_t *summary)
     if (!json_object_size(change))
         table_add_pair(&t, "Change", "none: each step ran under its own model and policy");
     for (size_t kind = 0; kind < HEAD_TYPES; kind++)
-        if (json_member(change, step_kind_names[kind]))
-            add_model(&t, step_kind_names[kind], json_member(change, step_kind_names[kind]));
+        if (json_member(change, model_kind_names[kind]))
+            add_model(&t, model_kind_names[kind], json_member(change, model_kind_names[kind]));
     table_add_pair(&t, "Policy file", json_member_text(change, "policies"));
     table_add_pair(&t, "System prompt", json_member_text(change, "system"));
     table_add_pair(&t, "Server", json_member_text(change, "url"));

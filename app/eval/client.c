@@ -73,6 +73,25 @@ static void flight_land(flight *f)
 
 /* ---- The transport to a URL: one blocking sender for each request in flight ---- */
 
+char *url_without_password(const char *url)
+{
+    const char *host = strstr(url, "://") ? strstr(url, "://") + 3 : url;
+    const char *at = memrchr(host, '@', strcspn(host, "/"));
+    return str_format("%.*s%s", (int)(host - url), url, at ? at + 1 : host);
+}
+
+/* A message may go into a report. */
+static void hide_password(const char *url, diag *err)
+{
+    diag cause = *err;
+    const char *found = strstr(cause.message, url);
+    char *shown = url_without_password(url);
+    if (found)
+        diag_set(err, cause.code, "%.*s%s%s", (int)(found - cause.message), cause.message, shown,
+                 found + strlen(url));
+    free(shown);
+}
+
 /* Servers other than OpenAI's put the message in other places, or send a page. */
 static status refusal(const char *url, const http_response *response, diag *err)
 {
@@ -104,6 +123,8 @@ static status exchange(const client *c, http_client *http, const char *path, htt
         s = refusal(url, &response, err);
     if (s == OK)
         buf_add_span(body, buf_span(&response.body));
+    else
+        hide_password(url, err);
     http_response_free(&response);
     free(url);
     return s;

@@ -1,5 +1,6 @@
 #include "app/eval/whatif/change.h"
 
+#include "app/eval/client.h"
 #include "base/file.h"
 #include "base/json_write.h"
 #include "request/repairs.h"
@@ -28,14 +29,15 @@ status change_replace_model(whatif_change *c, head_type kind, const char *name, 
 
 status change_read_system(whatif_change *c, const char *path, diag *err)
 {
-    buf file = {0};
+    buf file = {0}, prompt = {0};
     status s = file_read_text(path, WHATIF_MAX_SYSTEM_BYTES, &file, err);
     span text = skip_byte_order_mark(buf_span(&file));
-    if (text.n && text.at[text.n - 1] == '\n')
-        text.n -= text.n > 1 && text.at[text.n - 2] == '\r' ? 2 : 1;
-    if (s == OK)
-        c->system = mem_copy(text.at, text.n);
+    for (size_t i = 0; s == OK && i < text.n; i++)
+        if (text.at[i] == '\n' ? i + 1 < text.n : text.at[i] != '\r' || text.at[i + 1] != '\n')
+            buf_add_char(&prompt, text.at[i]);
+    c->system = str_copy(buf_span(&prompt).at);
     buf_free(&file);
+    buf_free(&prompt);
     return s;
 }
 
@@ -57,9 +59,9 @@ static json_t *with_system(const json_t *recorded, const char *system)
     if (had_one)
         json_array_remove(messages, 0);
     if (*system) {
-        json_t *opening = had_one ? json_copy(first) : json_pack("{ss}", "role", "system");
-        json_set_span(opening, "content", span_of(system));
-        json_array_insert_new(messages, 0, opening);
+        json_t *lead = had_one ? json_copy(first) : json_pack("{ss}", "role", "system");
+        json_set_span(lead, "content", span_of(system));
+        json_array_insert_new(messages, 0, lead);
     }
     return messages;
 }
@@ -77,17 +79,6 @@ static void add_digest(json_t *to, const char *key, span content)
     json_object_set_new(to, key, json_string(digest_label(sha256(content)).text));
 }
 
-/* A URL may have a password before its host. */
-static json_t *without_password(const char *url)
-{
-    const char *host = strstr(url, "://") ? strstr(url, "://") + 3 : url;
-    const char *at = memrchr(host, '@', strcspn(host, "/"));
-    char *shown = str_format("%.*s%s", (int)(host - url), url, at ? at + 1 : host);
-    json_t *text = json_string_lossy(span_of(shown));
-    free(shown);
-    return text;
-}
-
 json_t *change_describe(const whatif_change *c)
 {
     json_t *described = json_object();
@@ -102,8 +93,10 @@ json_t *change_describe(const whatif_change *c)
         add_digest(described, "policies", policy_file_text(c->policies));
     if (c->system)
         add_digest(described, "system", span_of(c->system));
-    if (c->url)
-        json_object_set_new(described, "url", without_password(c->url));
+    char *url = c->url ? url_without_password(c->url) : NULL;
+    if (url)
+        json_object_set_new(described, "url", json_string_lossy(span_of(url)));
+    free(url);
     if (c->arithmetic)
         json_object_set_new(described, "arithmetic", json_string(c->arithmetic));
     return described;

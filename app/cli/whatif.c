@@ -245,6 +245,10 @@ static status run(const args *a, whatif *w, json_t *summary, diag *err)
     TRY(replay_choice_from_args(a, &w->source, err));
     TRY(replay_session_open(&w->source, err));
     TRY(find_models(a, w, err));
+    char *words = selection_words(a);
+    if (*words)
+        json_object_set_new(summary, "selection", json_string_lossy(span_of(words)));
+    free(words);
     return whatif_run(w, summary, err);
 }
 

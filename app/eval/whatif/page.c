@@ -20,10 +20,10 @@ enum {
 
 static const char style[] =
     ".bars{table-layout:fixed}.bars td{vertical-align:middle;overflow-wrap:anywhere}"
-    ".bars svg{display:block;width:100%;height:1.1em}.bars small{color:#59636d}"
+    ".bars svg{display:block;width:100%;height:1.1em}.bars small{display:block;color:#59636d}"
     ".case{break-inside:avoid;border-top:2px solid #8a949e;margin-top:1.1rem;padding-top:.4rem}"
     ".case h3{font-size:1em;margin:0;overflow-wrap:anywhere}.case p{margin:.2rem 0}"
-    ".facts{color:#59636d;font-size:.85em}"
+    "h2+p{break-after:avoid}.facts{color:#59636d;font-size:.85em}"
     ".sides{display:grid;grid-template-columns:repeat(2,minmax(0,1fr));gap:.1rem .6rem}"
     ".sides b{font-size:.85em}.sides pre{margin:0;unicode-bidi:plaintext}"
     ".sides mark{color:inherit;background:#ffe3a3;text-decoration:underline dotted}"
@@ -31,6 +31,19 @@ static const char style[] =
 
 static const column refused_columns[] = {
     {.title = "References"}, {.title = "Receipt"}, {.title = "Why"}, {0}};
+
+/* Each side is isolated, or right-to-left values would change places around the arrow. */
+static void add_transition(buf *out, const json_t *from, const json_t *to)
+{
+    for (int side = 0; side < 2; side++) {
+        buf text = {0};
+        value_show(&text, side ? to : from);
+        buf_add_text(out, side ? " → <bdi>" : "<bdi>");
+        html_text(out, buf_span(&text));
+        buf_add_text(out, "</bdi>");
+        buf_free(&text);
+    }
+}
 
 /* ---- Cases ---- */
 
@@ -84,7 +97,7 @@ static void add_side(buf *out, span text, span other)
 
 static void add_facts(buf *out, const json_t *row)
 {
-    static const char *const names[] = {"id", "time", "policy"};
+    static const char *const names[] = {"id", "time", "model", "policy"};
     const char *new_policy = json_member_text(row, "new_policy");
     buf facts = {0};
     for (size_t i = 0; i < COUNT_OF(names); i++)
@@ -125,10 +138,8 @@ static void add_case(buf *out, const json_t *row)
     value_show(&text, json_member(row, "before"));
     if (!span_equal(buf_span(&text), before) && before.n) {
         json_t *pair = transition_of(row);
-        buf_truncate(&text, 0);
-        transition_show(&text, json_array_get(pair, 0), json_array_get(pair, 1));
         buf_add_text(out, "<p><b>Change:</b> ");
-        html_text(out, buf_span(&text));
+        add_transition(out, json_array_get(pair, 0), json_array_get(pair, 1));
         buf_add_text(out, "</p>\n");
         json_decref(pair);
     }
@@ -162,20 +173,16 @@ void whatif_page_add(whatif_page *p, const json_t *row)
 
 /* A bar of `changed` and then `unchanged` steps, in a chart that is `full` steps wide. */
 typedef struct {
-    buf label, note;
+    buf label; /* markup */
     size_t changed, unchanged, full;
     bool is_share;
 } bar;
 
-/* Empties its texts. */
+/* Empties its label. */
 static void add_bar(buf *out, bar *b)
 {
     double unit = 100.0 / (double)MAX(b->full, 1);
-    buf_add_text(out, "<tr><td>");
-    html_text(out, buf_span(&b->label));
-    buf_add_text(out, b->note.n ? "<br><small>" : "");
-    html_text(out, buf_span(&b->note));
-    buf_printf(out, "%s</td><td class=\"number\">%zu", b->note.n ? "</small>" : "",
+    buf_printf(out, "<tr><td>%s</td><td class=\"number\">%zu", buf_span(&b->label).at,
                b->changed || b->is_share ? b->changed : b->unchanged);
     if (b->is_share)
         buf_printf(out, " of %zu", b->changed + b->unchanged);
@@ -185,7 +192,6 @@ static void add_bar(buf *out, bar *b)
                "<rect width=\"%.2f\" height=\"1\" fill=\"#d55e00\"/></svg></td></tr>\n",
                unit * (double)(b->changed + b->unchanged), unit * (double)b->changed);
     buf_free(&b->label);
-    buf_free(&b->note);
 }
 
 static void begin_chart(buf *out, const char *labels, const char *numbers)
@@ -210,7 +216,7 @@ static void add_transitions(buf *out, const json_t *summary)
     for (size_t i = 0; i < shown; i++) {
         const json_t *each = json_array_get(transitions, i);
         bar b = {.changed = count_in(each, "count"), .full = full};
-        transition_show(&b.label, json_member(each, "from"), json_member(each, "to"));
+        add_transition(&b.label, json_member(each, "from"), json_member(each, "to"));
         add_bar(out, &b);
     }
     if (left) {
@@ -222,6 +228,27 @@ static void add_transitions(buf *out, const json_t *summary)
     buf_add_text(&same.label, "No change");
     add_bar(out, &same);
     buf_add_text(out, "</table>\n");
+}
+
+static void add_group_label(buf *out, const json_t *group)
+{
+    const json_t *transitions = json_member(group, "transitions");
+    size_t left = count_in(group, "changed");
+    buf value = {0};
+    value_show(&value, json_member(group, "value"));
+    html_text(out, buf_span(&value));
+    buf_free(&value);
+    for (size_t i = 0; i < MIN(json_array_size(transitions), TRANSITIONS_OF_A_GROUP); i++) {
+        const json_t *each = json_array_get(transitions, i);
+        buf_printf(out, "<small>%zu × ", count_in(each, "count"));
+        add_transition(out, json_member(each, "from"), json_member(each, "to"));
+        buf_add_text(out, "</small>");
+        left -= count_in(each, "count");
+    }
+    if (left)
+        buf_printf(out, "<small>%zu with other changes</small>", left);
+    if (count_in(group, "skipped"))
+        buf_printf(out, "<small>%zu skipped</small>", count_in(group, "skipped"));
 }
 
 static void add_breakdown(buf *out, const json_t *breakdown)
@@ -243,11 +270,7 @@ static void add_breakdown(buf *out, const json_t *breakdown)
                  .unchanged = count_in(group, "unchanged"),
                  .full = full,
                  .is_share = true};
-        value_show(&b.label, json_member(group, "value"));
-        word_transitions(&b.note, group, TRANSITIONS_OF_A_GROUP);
-        if (count_in(group, "skipped"))
-            buf_printf(&b.note, "%snot compared: %zu", b.note.n ? "; " : "",
-                       count_in(group, "skipped"));
+        add_group_label(&b.label, group);
         add_bar(out, &b);
     }
     buf_add_text(out, "</table>\n");

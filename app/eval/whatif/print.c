@@ -69,6 +69,21 @@ static void add_transitions(buf *out, const json_t *summary)
     add_table(out, &t);
 }
 
+static void add_commonest(buf *out, const json_t *group)
+{
+    const json_t *transitions = json_member(group, "transitions");
+    size_t left = count_in(group, "changed"), i = 0;
+    for (; i < MIN(TRANSITIONS_OF_A_GROUP, json_array_size(transitions)); i++) {
+        const json_t *t = json_array_get(transitions, i);
+        buf_add_text(out, i ? "; " : "");
+        transition_show(out, json_member(t, "from"), json_member(t, "to"));
+        buf_printf(out, ": %zu", count_in(t, "count"));
+        left -= count_in(t, "count");
+    }
+    if (left)
+        buf_printf(out, "%sothers: %zu", i ? "; " : "", left);
+}
+
 static void add_breakdown(buf *out, const json_t *breakdown)
 {
     const column columns[] = {{.title = json_span(json_member(breakdown, "key")).at},
@@ -87,7 +102,7 @@ static void add_breakdown(buf *out, const json_t *breakdown)
         table_printf(&t, "%zu", count_in(group, "changed"));
         table_printf(&t, "%zu", count_in(group, "unchanged"));
         table_printf(&t, "%zu", count_in(group, "skipped"));
-        word_transitions(&text, group, TRANSITIONS_OF_A_GROUP);
+        add_commonest(&text, group);
         add_text_cell(&t, &text);
     }
     add_table(out, &t);

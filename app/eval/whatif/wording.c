@@ -2,7 +2,6 @@
 
 #include "app/eval/whatif/step.h"
 #include "app/eval/whatif/tally.h"
-#include "app/eval/whatif/value.h"
 #include "base/json_write.h"
 #include "base/number.h"
 #include "replay/selection.h"
@@ -86,6 +85,7 @@ table word_setting(const json_t *summary)
     table_add_pair(&t, "Server", json_member_text(change, "url"));
     table_add_pair(&t, "Arithmetic", json_member_text(change, "arithmetic"));
     add_compared(&t, json_member(summary, "fields"));
+    table_add_pair(&t, "Selected by", json_member_text(summary, "selection"));
     table_add_pair(&t, "A sample, with seed", json_member_text(summary, "seed"));
     if (part) {
         table_add(&t, "Only the shard");
@@ -101,7 +101,7 @@ table word_setting(const json_t *summary)
 table word_skipped(const json_t *summary)
 {
     static const column columns[] = {
-        {"Steps", .numeric = true}, {.title = "Not compared"}, {.title = "Why"}, {0}};
+        {"Steps", .numeric = true}, {.title = "Skipped"}, {.title = "Why"}, {0}};
     table t = {.columns = columns};
     for (const term *why = skip_terms + 1; why < skip_terms + SKIPS; why++) {
         size_t n = count_in(json_member(summary, "skipped_as"), why->name);
@@ -117,21 +117,6 @@ table word_skipped(const json_t *summary)
                      first ? first : "");
     }
     return t;
-}
-
-void word_transitions(buf *out, const json_t *group, size_t most)
-{
-    const json_t *transitions = json_member(group, "transitions");
-    size_t left = count_in(group, "changed"), i = 0;
-    for (; i < MIN(most, json_array_size(transitions)); i++) {
-        const json_t *t = json_array_get(transitions, i);
-        buf_add_text(out, i ? "; " : "");
-        transition_show(out, json_member(t, "from"), json_member(t, "to"));
-        buf_printf(out, ": %zu", count_in(t, "count"));
-        left -= count_in(t, "count");
-    }
-    if (left)
-        buf_printf(out, "%sothers: %zu", i ? "; " : "", left);
 }
 
 json_t *groups_of(const json_t *breakdown)

@@ -15,9 +15,6 @@ str_list word_claims(const json_t *summary);
 table word_setting(const json_t *summary);
 table word_skipped(const json_t *summary);
 
-/* Appends a group's most frequent transitions, as "approve → refuse: 12; …". */
-void word_transitions(buf *out, const json_t *group, size_t most);
-
 /* The groups of one of the summary's `by`, with its `others` last if that has any step. The caller
  * owns the array. */
 json_t *groups_of(const json_t *breakdown);

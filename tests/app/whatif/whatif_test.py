@@ -7,7 +7,7 @@ import sqlite3
 
 import pytest
 
-from tests.app.server.harness import ENDLESS, Server
+from tests.app.server.harness import ENDLESS, Server, begin_reply
 from tests.app.whatif.harness import (
     EXACT,
     SYSTEM,
@@ -194,7 +194,7 @@ def test_what_has_no_answer_to_compare_is_counted_by_name(verbatim, tiny_models)
             server.wait_for_metric("vllm:num_requests_running", 128)
         server.wait_until_empty()
         with server.start(ENDLESS | {"stream": True}) as connection:
-            connection.recv(1)
+            begin_reply(connection).readline()
             server.process.kill()
     finally:
         server.stop(signal.SIGKILL)

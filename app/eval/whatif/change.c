@@ -32,9 +32,14 @@ status change_read_system(whatif_change *c, const char *path, diag *err)
     buf file = {0}, prompt = {0};
     status s = file_read_text(path, WHATIF_MAX_SYSTEM_BYTES, &file, err);
     span text = skip_byte_order_mark(buf_span(&file));
-    for (size_t i = 0; s == OK && i < text.n; i++)
-        if (text.at[i] == '\n' ? i + 1 < text.n : text.at[i] != '\r' || text.at[i + 1] != '\n')
+    for (size_t i = 0; s == OK && i < text.n; i++) {
+        bool ends_line = char_in(text.at[i], "\r\n");
+        i += text.at[i] == '\r' && text.at[i + 1] == '\n';
+        if (!ends_line)
             buf_add_char(&prompt, text.at[i]);
+        else if (i + 1 < text.n)
+            buf_add_char(&prompt, '\n');
+    }
     c->system = str_copy(buf_span(&prompt).at);
     buf_free(&file);
     buf_free(&prompt);
@@ -91,8 +96,10 @@ json_t *change_describe(const whatif_change *c)
     }
     if (c->policies)
         add_digest(described, "policies", policy_file_text(c->policies));
-    if (c->system)
+    if (c->system && *c->system)
         add_digest(described, "system", span_of(c->system));
+    else if (c->system)
+        json_object_set_new(described, "system", json_string("none, since its file is empty"));
     char *url = c->url ? url_without_password(c->url) : NULL;
     if (url)
         json_object_set_new(described, "url", json_string_lossy(span_of(url)));

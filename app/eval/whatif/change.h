@@ -29,7 +29,7 @@ void change_free(whatif_change *c); /* the contents */
 status change_replace_model(whatif_change *c, head_type kind, const char *name, const char *folder,
                             diag *err);
 
-/* Reads the system prompt: the file's text, with LF for CRLF, and without the last line's end. */
+/* Reads the system prompt: the file's text, with LF between its lines and none after the last. */
 status change_read_system(whatif_change *c, const char *path, diag *err);
 
 /* Whether such a step is run: where nothing is changed, every one is. */

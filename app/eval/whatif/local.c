@@ -295,7 +295,8 @@ json_t *local_counters(const local_runner *l)
 {
     engine *open = l->current.loaded.engine;
     engine_stats now = open ? engine_get_stats(open) : (engine_stats){0};
-    return json_pack("{sI, sI}", "prefill_tokens",
-                     (json_int_t)(l->prefill_tokens + now.prefill_tokens), "decode_tokens",
-                     (json_int_t)(l->decode_tokens + now.decode_tokens));
+    uint64_t prefilled = l->prefill_tokens + now.prefill_tokens;
+    uint64_t decoded = l->decode_tokens + now.decode_tokens;
+    return json_pack("{sI, sI}", "prefill_tokens", (json_int_t)prefilled, "decode_tokens",
+                     (json_int_t)decoded);
 }

@@ -25,7 +25,7 @@ static const char style[] =
     ".case h3{font-size:1em;margin:0;overflow-wrap:anywhere}.case p{margin:.2rem 0}"
     "h2+p{break-after:avoid}.facts{color:#59636d;font-size:.85em}"
     ".sides{display:grid;grid-template-columns:repeat(2,minmax(0,1fr));gap:.1rem .6rem}"
-    ".sides b{font-size:.85em}.sides pre{margin:0;unicode-bidi:plaintext}"
+    ".sides b{font-size:.85em}.sides pre{margin:0;white-space:break-spaces;unicode-bidi:plaintext}"
     ".sides mark{color:inherit;background:#ffe3a3;text-decoration:underline dotted}"
     "@media print{.case{font-size:9pt;margin-top:.6rem}.sides pre{padding:.3rem .5rem}}";
 

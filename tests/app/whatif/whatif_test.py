@@ -155,6 +155,7 @@ def test_a_system_prompt_replaces_only_the_first_as_an_editor_saved_it(
         now = in_full(verbatim, tiny_model, bodies(meant, meant), past)
         assert [row["after"] for row in rows(report, past)] == [text(r) for r in now]
         assert report["changed"] and some(report["skipped_as"]) == {"untouched": 1}
+        assert ("empty" in report["change"]["system"]) == (not saved)
 
 
 def test_a_policy_file_routes_each_request_again(verbatim, tiny_model, tmp_path):

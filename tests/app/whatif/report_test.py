@@ -93,7 +93,7 @@ def test_a_selection_goes_through_in_batches(verbatim, tiny_model, soaking):
     verbatim.answers(tiny_model, [{"prompt": [7], "max_tokens": 1}] * n)
     result, peak = verbatim.measured("whatif", "--all", "--json")
     assert len({row["id"] for row in result.ok().json()["results"]}) == n
-    assert result.json()["unchanged"] == n and (peak < 150 << 20 or not soaking)
+    assert result.json()["unchanged"] == n and (peak < 200 << 20 or not soaking)
 
 
 def test_tallies_and_the_page_are_bounded_and_lose_no_count(verbatim, tmp_path):

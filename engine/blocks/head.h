@@ -30,8 +30,8 @@ void head_run(const arch *a, const head_weights *w, const pass *p, const int32_t
 /* The prompts that end in one step. */
 typedef struct {
     int32_t n_picks, n_prompts;
-    const int32_t *picks;    /* the rows that are pooled */
-    const row_range *ranges; /* each prompt's, among the picks: just one, unless it is a mean */
+    const int32_t *picks;    /* the rows that are pooled; NULL for the first so many */
+    const row_range *ranges; /* for a mean, each prompt's among the picks; else each has one */
     float *picked;           /* [n_picks][hidden], for a mean to work in */
     float *vectors;          /* [n_prompts][hidden] */
     float *scores;           /* [n_prompts], where the head gives those */

@@ -72,8 +72,8 @@ static void lay_out_pooling(forward *f, region *b)
     size_t row_bytes = (size_t)f->arch.hidden * sizeof(float);
     f->pooled = (pooled_rows){
         .picks = f->inputs.picks, .ranges = f->inputs.pooled, .vectors = f->inputs.values};
-    if (h->pooling == POOL_MEAN)
-        f->pooled.picked = region_take(b, (size_t)f->limits.rows, row_bytes);
+    int32_t picks = h->pooling == POOL_MEAN ? f->limits.rows : f->limits.sequences;
+    f->pooled.picked = region_take(b, (size_t)picks, row_bytes);
     if (h->type == HEAD_SCORE) {
         f->pooled.vectors = region_take(b, (size_t)f->limits.sequences, row_bytes);
         f->pooled.scores = f->inputs.values;
@@ -333,6 +333,7 @@ static void run_head(const launch *l, const pass *p)
         pooled_rows rows = f->pooled;
         rows.n_picks = l->s->n_draws;
         rows.n_prompts = l->s->n_pooled;
+        rows.picks = p->x == rows.picked ? NULL : rows.picks;
         head_pool(&f->arch, &f->weights->head, p, &rows);
         return;
     }
@@ -347,6 +348,15 @@ static void run_head(const launch *l, const pass *p)
     }
 }
 
+/* One row of each prompt lies all over a step, so those are gathered, each as a mean of itself, and
+ * take the place of x. */
+static void gather_picks(const forward *f, int32_t n, pass *p)
+{
+    p->table->pool(p->table, &(pool_args){n, p->hidden, f->inputs.pooled, p->x, f->pooled.picked});
+    p->x = f->pooled.picked;
+    p->wanted = (row_range){0, n};
+}
+
 static void run_model(void *context)
 {
     const launch *l = context;
@@ -357,6 +367,8 @@ static void run_model(void *context)
         if (i == f->last_with_state && !recurs(l->s))
             p.wanted = drawn_rows(l->s);
         run_block(f, i, &p);
+        if (i == f->last_with_state && l->s->n_pooled && f->arch.head.pooling != POOL_MEAN)
+            gather_picks(f, l->s->n_pooled, &p);
     }
     run_head(l, &p);
 }

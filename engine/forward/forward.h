@@ -26,7 +26,7 @@ typedef struct {
     uint32_t *masks;
 
     /* Where the model pools, `n_draws` counts only picks, and each prompt that ends in the step has
-     * a range of them. */
+     * a range: for a mean, of the picks; and otherwise of the step's rows, with just its pick. */
     int32_t n_pooled;
     row_range *pooled;
     int32_t *parts;  /* for each row */

@@ -225,9 +225,11 @@ static void add_pooling(step *st, const sequence *q, row_span rows)
     if (q->n_planned < q->n_prompt)
         return;
     row_range pooled = sequence_pooled_rows(q);
-    st->pooled[st->n_pooled++] = (row_range){st->n_draws, pooled.n};
+    int32_t first_row = rows.first_row + pooled.first - rows.first_position;
+    bool is_mean = job_of(q)->model.head.pooling == POOL_MEAN;
+    st->pooled[st->n_pooled++] = (row_range){is_mean ? st->n_draws : first_row, pooled.n};
     for (int32_t i = 0; i < pooled.n; i++)
-        st->picks[st->n_draws++] = rows.first_row + pooled.first + i - rows.first_position;
+        st->picks[st->n_draws++] = first_row + i;
 }
 
 static void add_span(scheduler *s, plan *p, step *st, const allotment *a)

@@ -125,11 +125,16 @@ INLINE float vtree_of(vf *vectors, int count)
 INLINE float lane_sum(bool squared, const float *x, int32_t width, float centre)
 {
     vf lanes[SUM_LANES / LANES] = {0};
-    for (int32_t i = 0; i < width; i += SUM_LANES) {
+    float last[SUM_LANES];
+    for (int32_t i = 0; i < width; i += SUM_LANES, x += SUM_LANES) {
+        if (width - i < SUM_LANES) {
+            for (int32_t j = 0; j < SUM_LANES; j++)
+                last[j] = j < width - i ? x[j] : centre;
+            x = last;
+        }
         UNROLL
         for (int v = 0; v < SUM_LANES / LANES; v++) {
-            int32_t at = MIN(i + v * LANES, width);
-            vf value = vload_some(x + at, width - at, centre) - centre;
+            vf value = vload(x + v * LANES) - centre;
             lanes[v] = squared ? vfma(value, value, lanes[v]) : lanes[v] + value;
         }
     }

@@ -8,6 +8,7 @@
 /* A polynomial is one long chain, so up to this many take turns to keep the FMA units busy. */
 enum { ABREAST = 4 };
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define EACH_ABREAST(v, n)                                                                         \
     UNROLL                                                                                         \
     for (int v = 0; v < (n); v++)

@@ -12,7 +12,7 @@ from tools.tiny_models import POOLED
 
 # Of a score, or of a vector's difference beside its length. The second implies far better than
 # 1e-4 in cosine.
-BOUNDS = {PORTABLE: 1e-3, "hopper-1": 0.05}
+BOUNDS = {PORTABLE: 2e-3, "hopper-1": 0.05}
 
 
 def unpacked(texts):

@@ -13,7 +13,7 @@ from .files import Floats, Json, write_json, write_weights
 from .text import END_OF_TEXT, END_OF_TURN, SPECIAL_TOKENS, TOKENIZER_SIZE, WORDS, tokenizer
 from .weights import Plan, linear
 
-ONE_LABEL = {"id2label": {"0": "LABEL_0"}, "label2id": {"LABEL_0": 0}}
+ONE_LABEL: Json = {"id2label": {"0": "LABEL_0"}, "label2id": {"LABEL_0": 0}}
 PROMPTS = {"prompts": {"query": "Find the answer: ", "document": ""}}
 
 

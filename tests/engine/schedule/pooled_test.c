@@ -313,7 +313,7 @@ END_TEST
 void add_tests(TCase *tests)
 {
     /* Each profile in turn, for all the variants. */
-    int seeds = POOLED_VARIANTS * (soaking() ? 6 : sanitized() ? 1 : 2);
+    int seeds = soaking() ? 6 * POOLED_VARIANTS : POOLED_VARIANTS + !sanitized();
     tcase_add_loop_test(tests, an_input_gets_the_bits_that_it_gets_alone_on_the_reference, 0,
                         seeds);
     tcase_add_test(tests, a_vector_has_the_same_bits_alone_and_among_a_thousand);

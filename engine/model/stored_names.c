@@ -134,6 +134,11 @@ status stored_place_of(const shards *set, stored_naming naming, const tensor *t,
 {
     const tensor_name *own = look_up(naming.family->names, t->name);
     const tensor_name *way = own ? own : look_up(usual_names, t->name);
+    if (!way) { /* a receipt's job may ask for what no such model has */
+        *out = (stored_place){0};
+        return diag_set(err, ERR_BAD_MODEL, "a model of the type %s has no tensor for %s",
+                        naming.family->model_type, t->name);
+    }
     stored_place last = *out = place_by(set, naming, way, t, block);
     while ((way = look_up(way + 1, t->name))) {
         last = place_by(set, naming, way, t, block);

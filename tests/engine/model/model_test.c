@@ -215,6 +215,9 @@ START_TEST(a_stream_fails_cleanly)
     arch doubled = m->arch;
     doubled.blocks.at[1] = doubled.blocks.at[0];
     assert_fails(stream(m, &doubled, &t, &err), ERR_BAD_MODEL, "two blocks ask for the tensor");
+    arch foreign = m->arch;
+    foreign.added.parts = 2;
+    assert_fails(stream(m, &foreign, &t, &err), ERR_BAD_MODEL, "no tensor for embedding.parts");
     ck_assert_uint_eq(t.pieces, 0);
 
     ck_assert_int_eq(truncate(scratch_path("m/b.safetensors"), 700000), 0);

@@ -312,8 +312,8 @@ END_TEST
 
 void add_tests(TCase *tests)
 {
-    /* Each profile in turn, for all the variants. */
-    int seeds = soaking() ? 6 * POOLED_VARIANTS : POOLED_VARIANTS + !sanitized();
+    /* Each profile in turn, for all the variants. A CPU is slow under all but the first. */
+    int seeds = POOLED_VARIANTS * (soaking() ? 6 : getenv("VERBATIM_TEST_DEVICE") ? 2 : 1);
     tcase_add_loop_test(tests, an_input_gets_the_bits_that_it_gets_alone_on_the_reference, 0,
                         seeds);
     tcase_add_test(tests, a_vector_has_the_same_bits_alone_and_among_a_thousand);

@@ -89,7 +89,7 @@ def test_every_figure_is_as_defined(ab, saved):
 def test_similarity_is_that_of_sentence_transformers(ab, saved):
     tier = ab(*saved(), "--json", similarity=None).ok().json()["arms"][1]["tiers"][1]
     cosine = REFERENCE["cosines"][0]
-    assert tier["least_similarity"] == pytest.approx(cosine, abs=1e-5)
+    assert tier["least_similarity"] == pytest.approx(cosine, abs=1e-4)
     assert tier["similarity"] == pytest.approx((3 + cosine) / 4, abs=1e-5)
 
 

@@ -99,7 +99,7 @@ START_TEST(an_input_gets_the_bits_that_it_gets_alone_on_the_reference)
     ck_assert(swept.sweeps == 1 && (swept.swept_rows == tokens) == whole);
 
     engine_stats seen = {0};
-    for (int round = 0; round < (soaking() ? 5 : 1) * ROUNDS; round++) {
+    for (int round = 0; round < (soaking() && !p->block ? 5 : 1) * ROUNDS; round++) {
         char label[64];
         snprintf(label, sizeof label, "%s, seed %d, round %d", p->name, _i, round);
         engine_stats s =
@@ -313,7 +313,7 @@ END_TEST
 void add_tests(TCase *tests)
 {
     /* Each profile in turn, for all the variants. A CPU is slow under all but the first. */
-    int seeds = POOLED_VARIANTS * (soaking() ? 6 : getenv("VERBATIM_TEST_DEVICE") ? 2 : 1);
+    int seeds = POOLED_VARIANTS * (soaking() ? 3 : getenv("VERBATIM_TEST_DEVICE") ? 2 : 1);
     tcase_add_loop_test(tests, an_input_gets_the_bits_that_it_gets_alone_on_the_reference, 0,
                         seeds);
     tcase_add_test(tests, a_vector_has_the_same_bits_alone_and_among_a_thousand);

@@ -10,7 +10,7 @@ enum { ABREAST = 4 };
 
 #define EACH_ABREAST(v, n)                                                                         \
     UNROLL                                                                                         \
-    for (int v = 0; v < (n); v++)
+    for (int(v) = 0; (v) < (n); (v)++)
 
 /* exp_f32 in place, for x <= 64 or NaN. `n` is a constant, at most ABREAST. */
 INLINE void vexp_each(vf *x, int n)

@@ -25,7 +25,8 @@ CLAIMS = {
     "4711": "Policy P-102. Hail broke two windows.",
     "4712": "Policy P-103. A pipe burst and soaked the floor.",
 }
-OVERRIDES = {"4711": {"decision": "refer", "by": "claims desk", "why": "a second claim this month"}}
+QUESTION = "Is the claim covered by the clause and the policy? Answer in JSON."
+OVERRIDES = {"4711": {"decision": "approve", "by": "claims desk", "why": "the clause covers hail"}}
 
 
 def one_field(name: str, schema: Any) -> Any:
@@ -100,7 +101,7 @@ class Pipeline:
         self.note("tool_result", state)
         messages += [
             {"role": "tool", "tool_call_id": call["id"], "content": json.dumps(state)},
-            {"role": "user", "content": "Should we approve or refuse this claim?"},
+            {"role": "user", "content": QUESTION},
         ]
         form = {"type": "json_schema", "json_schema": DECISION}
         decision = json.loads(self.ask("decide", messages, response_format=form)["content"])

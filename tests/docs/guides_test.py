@@ -1,6 +1,6 @@
 """The guides and the README's first screen work as pasted, on a tiny model; under tools/soak, on
-the model that they name. A page's `sh` blocks run in one shell, and a `text` block holds lines that
-the block before it must print, in order, with … for anything."""
+the model that they name, as the auditor's always does. A page's `sh` blocks run in one shell, and a
+`text` block holds lines that the block before it must print, in order, with … for anything."""
 
 import contextlib
 import os
@@ -75,6 +75,9 @@ def follow(request, soaking, tmp_path):
         script = "".join(f"{commands}echo '{END_OF_BLOCK}'\n" for commands, _ in steps)
         script = script.replace(f"MODEL={harness.REAL_MODEL}", f"MODEL={model}")
         script = script.replace("PORT=8000", f"PORT={free_port()}")
+        if "SOURCE=~/verbatim" in script:
+            request.getfixturevalue("real_model")  # which skips where none is wanted
+            script = script.replace("SOURCE=~/verbatim", f"SOURCE={harness.ROOT}")
         if "COPY=./model-int4" in script:
             quantised_models.write_model(tmp_path / "model-int4")
         status, printed = run_script(script, tmp_path)

@@ -1,7 +1,7 @@
 """The checks of whole answers on tiny models: invariance, replay and the quick A/B."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -32,6 +32,19 @@ INVARIANCE: list[Check] = [
 ]
 
 
+def run_command(
+    host: Host, folder: Path, family: str, bodies: Sequence[object], *flags: str
+) -> list[object]:
+    requests = folder / f"{family}.jsonl"
+    requests.write_text("".join(json.dumps(body) + "\n" for body in bodies))
+    model = host.bundle / "models" / family
+    return host.program(
+        "verbatim",
+        *["run", "-m", model, "--input", requests, "--store", folder / "store"],
+        *["--prefill-chunk", 100, "--kv-tokens", 4096, *flags],
+    )
+
+
 def generation(host: Host, folder: Path, family: str, count: int, *flags: str) -> list[object]:
     """A command that answers a batch of prompts, in chunks, under mixed sampling settings."""
     lengths = [5, 270, 63, 130, 330, 17][:count]
@@ -45,23 +58,30 @@ def generation(host: Host, folder: Path, family: str, count: int, *flags: str) -
         | settings[index % len(settings)]
         for index, n in enumerate(lengths)
     ]
-    requests = folder / "requests.jsonl"
-    requests.write_text("".join(json.dumps(body) + "\n" for body in bodies))
-    model = host.bundle / "models" / family
-    return host.program(
-        "verbatim",
-        *["run", "-m", model, "--input", requests, "--store", folder / "store"],
-        *["--prefill-chunk", 100, "--kv-tokens", 4096, *flags],
+    return run_command(host, folder, family, bodies, *flags)
+
+
+def pooling(host: Host, folder: Path, family: str, count: int, *flags: str) -> list[object]:
+    """A command that embeds or ranks texts of mixed lengths."""
+    texts = [" ".join(["the quick fox"] * n) for n in [1, 9, 2, 31, 14, 22][:count]]
+    key, rest = ("documents", {"query": "a fox"}) if "reranker" in family else ("input", {})
+    return run_command(
+        host, folder, family, [{key: texts[i:]} | rest for i in range(count)], *flags
     )
 
 
 def replay_across(host: Host, source: str, target: str, arithmetic: str) -> Row:
     check, folder = f"replay {source} on {target}, {arithmetic}", host.new_folder()
     count = 2 if host.shim else 6
-    families = ["qwen3", "llama2" if arithmetic == "portable-1" else "qwen2"]
-    for family in families:
+    portable = arithmetic == "portable-1"
+    families = {
+        "qwen3": generation,
+        "llama2" if portable else "qwen2": generation,
+        "bert" if portable else "bert_reranker": pooling,
+    }
+    for family, command_for in families.items():
         flags = ["--device", source, "--arithmetic", arithmetic]
-        made = host.run("replay", generation(host, folder, family, count, *flags), 20)
+        made = host.run("replay", command_for(host, folder, family, count, *flags), 20)
         if made.status != 0:
             return failure(check, made)
     command = host.program("verbatim", "replay", "--all", "--store", folder / "store", "--json")

@@ -21,8 +21,8 @@ PROGRAMS = {
     "sweep": (f"{CUDA_TESTS}/sweep", f"{CUDA_TESTS}/sweep-shim"),
     "real-size": (f"{CUDA_TESTS}/real_size", f"{CUDA_TESTS}/real_size-shim"),
 }
-# Head sizes 64 and 128, with biases, a window and q/k norms between them; and f16 weights.
-MODELS = ["qwen2", "qwen3", "llama2"]
+# Head sizes 64 and 128, with biases, a window and q/k norms between them; f16 weights; encoders.
+MODELS = ["qwen2", "qwen3", "llama2", "bert", "bert_reranker"]
 # These go apart, for a host whose own C library is too old. The driver needs the last three.
 C_LIBRARY = r"ld-linux.*|lib(c|m|resolv)\.so\.\d+"
 DRIVER_NEEDS = ["libdl.so.2", "libpthread.so.0", "librt.so.1"]

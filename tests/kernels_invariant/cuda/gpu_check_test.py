@@ -118,8 +118,8 @@ def test_qwens_shapes_agree_in_every_way_and_their_kernels_are_timed(gpu_check, 
 
 def assert_complete(rows):
     for pattern, count in {
-        r"portable-1 \w+: .*": 42,
-        r"hopper-1 BF16: (?!.*mma|codes).*": 17,
+        r"portable-1 \w+: .*": 58,
+        r"hopper-1 BF16: (?!.*mma|codes).*": 23,
         r"hopper-1 BF16: codes-.*": 5,
         r"hopper-1 BF16: mma-.*": 8,
         r"hopper-1 BF16: wgmma-.*": 7,

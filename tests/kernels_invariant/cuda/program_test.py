@@ -60,6 +60,29 @@ def test_gpu_and_cpu_give_one_answer_and_replay_each_other(
     assert replayed.ok().json()["matched"] == 4
 
 
+TEXTS = ["a", "the quick fox " * 12, "one more time"]
+POOLED = [("xlm_roberta", 90, "hopper-1"), ("qwen3_embedding", 80, "ampere-1")]
+if SOAKING:
+    POOLED += [("bert", 90, "portable-1"), ("bert_masked", 80, "portable-1")]
+    POOLED += [("bert_reranker", 80, "ampere-1"), ("roberta_reranker", 90, "hopper-1")]
+    POOLED += [("mistral_embedding", 90, "hopper-1"), ("qwen3_reranker", 90, "portable-1")]
+
+
+@pytest.mark.parametrize(("family", "gpu", "arithmetic"), POOLED)
+def test_gpu_and_cpu_give_the_same_vectors_and_scores(
+    verbatim, on_shim, tiny_models, family, gpu, arithmetic
+):
+    on_shim.env["VERBATIM_SHIM_GPU"] = gpu
+    ranks = family.endswith("reranker")
+    body = {"query": "the fox", "documents": TEXTS} if ranks else {"input": TEXTS}
+    flags = ["--arithmetic", arithmetic, *SMALL_CACHE]
+    (from_gpu,) = on_shim.answers(tiny_models(family), [body], "--device", "cuda", *flags)
+    assert verbatim("replay", "--all", "--device", "cpu", "--json").ok().json()["matched"] == 1
+    (from_cpu,) = verbatim.answers(tiny_models(family), [body], "--device", "cpu", *flags)
+    key = "results" if ranks else "data"
+    assert from_gpu[key] == from_cpu[key] and len(from_gpu[key]) == len(TEXTS)
+
+
 def test_a_receipt_names_the_gpu_and_its_software(verbatim, on_shim, tiny_model):
     on_shim("run", "-m", tiny_model, *HELLO).ok()
     result = verbatim("replay", "--all", "--device", "cpu", "--json").ok().json()["results"][0]

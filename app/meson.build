@@ -31,6 +31,11 @@ command_sources = files(
   'cli/selftest.c',
   'cli/serve.c',
   'cli/verify.c',
+  'cli/vllm/command_line.c',
+  'cli/vllm/config_file.c',
+  'cli/vllm/hub_flags.c',
+  'cli/vllm/options.c',
+  'cli/vllm/table.c',
   'cli/wakeup.c',
   'eval/ab/analysis.c',
   'eval/ab/arm.c',
@@ -67,6 +72,7 @@ command_sources = files(
   'server/http/reading.c',
   'server/http/response.c',
   'server/http/sse.c',
+  'server/http/tls.c',
   'server/health.c',
   'server/intake.c',
   'server/journal.c',
@@ -79,4 +85,8 @@ command_sources = files(
   'server/server.c',
 )
 app_sources = command_sources + files('cli/main.c')
-app_libraries = [dependency('libevent', version: '>=2.1.8', include_type: 'system')]
+app_libraries = []
+foreach name, least : {'libevent': '2.1.8', 'libevent_openssl': '2.1.8', 'libssl': '3.0',
+                       'yaml-0.1': '0.2.2'}
+  app_libraries += dependency(name, version: '>=' + least, include_type: 'system')
+endforeach

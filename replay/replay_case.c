@@ -3,6 +3,7 @@
 #include "base/json_read.h"
 #include "engine/job/job_encoding.h"
 #include "request/output.h"
+#include "service/manifest.h"
 #include "service/tally.h"
 
 /* A prompt is shown this many tokens either side of where it differs. */
@@ -115,9 +116,13 @@ static status rebuild(replay_case *c, const front_end *front, diag *err)
     TRY(context_decode(receipt->context, &context, err));
     json_t *claimed = json_member(receipt->predicate, "policy");
     status s;
-    if (span_is(json_span(json_member(claimed, "id")), policy_id(context.policy)) &&
-        span_is(json_span(json_member(claimed, "digest")),
-                digest_label(policy_digest(context.policy)).text))
+    if (!span_is(json_span(json_member(receipt->predicate, "chat_template")),
+                 context.chat_template ? template_label(context.chat_template).text : ""))
+        s = diag_set(err, ERR_CHECK_FAILED,
+                     "the receipt's chat template is not the one that the request ran under");
+    else if (span_is(json_span(json_member(claimed, "id")), policy_id(context.policy)) &&
+             span_is(json_span(json_member(claimed, "digest")),
+                     digest_label(policy_digest(context.policy)).text))
         s = api_request_parse(front, receipt->request, &context, &c->rebuilt, err);
     else
         s = diag_set(err, ERR_CHECK_FAILED,

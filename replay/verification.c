@@ -36,15 +36,35 @@ static status read_event(const json_t *event, saved_response *out, diag *err)
     return OK;
 }
 
+/* The file, if it is a copy of a receipt; or NULL. The caller owns it. */
+static json_t *parse_if_copy(span saved)
+{
+    span mark = span_of("\"payloadType\"");
+    json_t *parsed = NULL;
+    diag ignored;
+    if (memmem(saved.at, saved.n, mark.at, mark.n) &&
+        json_parse(saved, JSON_KEEP_LONG, &parsed, &ignored) == OK && is_receipt_copy(parsed))
+        return parsed;
+    json_decref(parsed);
+    return NULL;
+}
+
 status verification_check_response(verification *v, const char *name, span response,
                                    const span *request, diag *err)
 {
+    json_t *copy = parse_if_copy(response);
+    if (copy) {
+        status checked = verify_copy(copy, request, &v->options, &v->report, err);
+        v->receipt_id = str_copy(json_member_text(copy, "id"));
+        json_decref(copy);
+        return checked;
+    }
     saved_response saved = {0};
     json_t *event = parse_if_event(response);
     status s = event ? read_event(event, &saved, err) : saved_response_read(response, &saved, err);
     if (s == OK) {
         response_claim claim = {saved.id, saved.audit, buf_span(&saved.output), request,
-                                event != NULL};
+                                .is_event = event != NULL};
         s = verify_response(&claim, &v->options, &v->report, err);
     } else {
         diag_prefix(err, "%s", name);

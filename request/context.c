@@ -11,7 +11,7 @@
 #include "request/headers.h"
 #include "request/policy/field.h"
 
-enum { CONTEXT_FORMAT = 1 };
+enum { CONTEXT_FORMAT = 2 }; /* 2 adds chat_template, and is written only with one */
 
 static status copy_text(const json_t *object, const char *key, size_t limit, char **out, diag *err)
 {
@@ -141,6 +141,7 @@ void context_free(request_context *c)
     free(c->trace_id);
     free(c->prompt_version);
     free(c->route);
+    free(c->chat_template);
     json_decref(c->metadata);
     json_decref(c->safety_identifier);
     json_decref(c->custom_id);
@@ -164,7 +165,7 @@ void context_encode_references(const request_context *c, buf *out)
 void context_encode(const request_context *c, buf *out)
 {
     buf_add_char(out, '{');
-    jw_int(out, "format", CONTEXT_FORMAT);
+    jw_int(out, "format", c->chat_template ? CONTEXT_FORMAT : 1);
     jw_text(out, "endpoint", c->dialect->name);
     context_encode_references(c, out);
     jw_text(out, "route", c->route);
@@ -178,6 +179,8 @@ void context_encode(const request_context *c, buf *out)
     jw_int(out, "context", c->limits.context);
     jw_int(out, "max_tokens", c->limits.max_tokens);
     jw_object_end(out);
+    if (c->chat_template)
+        jw_text(out, "chat_template", c->chat_template);
     jw_object_end(out);
 }
 
@@ -199,6 +202,8 @@ static status decode(const json_t *from, request_context *c, diag *err)
     TRY(read_references(from, SIZE_MAX, c, err));
     TRY(copy_text(from, "caller", SIZE_MAX, &c->caller, err));
     TRY(copy_text(from, "trace_id", SIZE_MAX, &c->trace_id, err));
+    if (format >= 2)
+        TRY(copy_text(from, "chat_template", SIZE_MAX, &c->chat_template, err));
     TRY(field_int(limits, "context", 0, INT32_MAX, &c->limits.context, err));
     TRY(field_int(limits, "max_tokens", 0, INT32_MAX, &c->limits.max_tokens, err));
     TRY(field_text(entry, "id", SIZE_MAX, &id, err));

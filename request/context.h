@@ -40,6 +40,7 @@ typedef struct {
     policy *policy;
     uint64_t drawn_seed; /* below 2^53; the job's seed only if neither body nor policy has one */
     api_limits limits;
+    char *chat_template; /* in place of the model's, or NULL */
 } request_context;
 
 /* On failure `out` is left empty. */

@@ -1,7 +1,20 @@
 #include "request/front_end.h"
 
+#include <pthread.h>
+
 #include "base/json_read.h"
 #include "request/policy/setting.h"
+
+/* A front end that borrows all but its template, and its tokenizer's markers. */
+typedef struct {
+    char *source;
+    front_end front;
+} variant;
+
+struct front_end_variants {
+    pthread_mutex_t lock;
+    VEC(variant *) made;
+};
 
 static bool template_spells(const front_end *f, bool with_tools, span text)
 {
@@ -60,6 +73,8 @@ status front_end_open(const model *m, const vocab *v, front_end **out, diag *err
 {
     front_end *f = mem_new(1, sizeof *f);
     *f = (front_end){.model = m->arch, .vocab = v, .defaults = json_object()};
+    f->variants = mem_new(1, sizeof *f->variants);
+    pthread_mutex_init(&f->variants->lock, NULL);
     f->generation = m->generation;
     f->usage = m->usage;
     f->usage.prompts = json_deep_copy(m->usage.prompts);
@@ -89,10 +104,57 @@ status front_end_open(const model *m, const vocab *v, front_end **out, diag *err
     return OK;
 }
 
+static void variant_free(variant *v)
+{
+    tokenizer_view_free(v->front.tokenizer);
+    chat_template_free(v->front.chat_template);
+    free(v->source);
+    free(v);
+}
+
+/* The markers of the model's own template stay markers, since the model was trained on them. */
+static variant *variant_new(const front_end *f, const char *source, diag *err)
+{
+    variant *v = mem_new(1, sizeof *v);
+    *v = (variant){str_copy(source), *f};
+    v->front.tokenizer = tokenizer_view_new(f->tokenizer);
+    v->front.chat_template = chat_template_instead_of(f->chat_template, span_of(source));
+    find_markers(&v->front, NULL);
+    if (abilities_learn(v->front.chat_template, &v->front.can, err) == OK)
+        return v;
+    variant_free(v);
+    return NULL;
+}
+
+status front_end_with_template(const front_end *f, const char *source, const front_end **out,
+                               diag *err)
+{
+    *out = f;
+    if (!source)
+        return OK;
+    variant *found = NULL;
+    pthread_mutex_lock(&f->variants->lock);
+    vec_foreach (variant *, v, &f->variants->made)
+        if (strcmp((*v)->source, source) == 0)
+            found = *v;
+    if (!found && (found = variant_new(f, source, err)))
+        vec_push(&f->variants->made, found);
+    pthread_mutex_unlock(&f->variants->lock);
+    if (!found)
+        return err->code;
+    *out = &found->front;
+    return OK;
+}
+
 void front_end_free(front_end *f)
 {
     if (!f)
         return;
+    vec_foreach (variant *, v, &f->variants->made)
+        variant_free(*v);
+    vec_free(&f->variants->made);
+    pthread_mutex_destroy(&f->variants->lock);
+    free(f->variants);
     vocab_free(f->own_vocab);
     respellings_free(&f->respellings);
     tokenizer_free(f->tokenizer);

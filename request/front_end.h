@@ -13,6 +13,8 @@
  * to tell a later fix from tampering. */
 enum { FRONT_END_REVISION = 3 };
 
+typedef struct front_end_variants front_end_variants;
+
 typedef struct {
     arch model;
     const vocab *vocab;          /* with the tokens that the tokenizer's config adds or changes */
@@ -27,12 +29,18 @@ typedef struct {
     pooling_usage usage;
     cut_side cut;  /* the end of a text that a model that pools loses, if it is cut */
     abilities can; /* the template's */
+    front_end_variants *variants; /* private */
 } front_end;
 
 /* Call it before model_release_text. Borrows `v`, the engine's vocabulary, and keeps nothing of
  * `m`. */
 status front_end_open(const model *m, const vocab *v, front_end **out, diag *err);
 void front_end_free(front_end *f);
+
+/* The same front end with the chat template `source` in place of the model's; with NULL, `f`. It
+ * is made once, and lasts as long as `f`. Fails only where the machine does. */
+status front_end_with_template(const front_end *f, const char *source, const front_end **out,
+                               diag *err);
 
 /* Whether the model is known to reason, between tags that are tokens or text. */
 bool front_end_reasons(const front_end *f);

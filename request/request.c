@@ -335,6 +335,7 @@ status api_request_make(const front_end *front, const json_t *body, const reques
     json_t *fields;
     *out = (api_request){0};
     TRY(dialect_check_model(context->dialect, &front->model, err));
+    TRY(front_end_with_template(front, context->chat_template, &front, err));
     TRY(context->dialect->read(context->dialect, body, &fields, err));
     *out = (api_request){.job = job_defaults(&front->model),
                          .delivery = {.dialect = context->dialect, .prompt_logprobs = -1},

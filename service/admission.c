@@ -6,6 +6,7 @@
 #include "engine/job/job_encoding.h"
 #include "engine/schedule/boarding.h"
 #include "request/body.h"
+#include "request/dialect/dialect.h"
 #include "service/state.h"
 
 /* ---- Preparing ---- */
@@ -97,6 +98,17 @@ static submission submission_for(const service_request *r)
                         .callers_bytes = r->bytes_in_all};
 }
 
+/* Below 2^53, as one that is drawn at random. */
+static uint64_t next_seed(service *p)
+{
+    buf both = {0};
+    jw_decimal(&both, NULL, p->seed);
+    jw_decimal(&both, NULL, p->seeds_drawn++);
+    uint64_t seed = number_of(sha256(buf_span(&both))) >> 11;
+    buf_free(&both);
+    return seed;
+}
+
 static status make_job(service_request *r, const service_input *input, request_context *context,
                        diag *err)
 {
@@ -109,6 +121,11 @@ static status make_job(service_request *r, const service_input *input, request_c
     TRY(choose_model(r, input, context, err));
     const loaded_model *m = &r->model->loaded;
     context->limits = (api_limits){engine_context(m->engine), p->max_tokens};
+    if (p->has_seed)
+        context->drawn_seed = next_seed(r->service);
+    if (context->dialect->converses)
+        context->chat_template = str_copy(r->model->chat_template);
+    r->has_given_template = context->chat_template != NULL;
     TRY(api_request_make(m->front, input->parsed, context, &r->parsed, err));
     const job *j = &r->parsed.job;
     if (engine_sweeps(m->engine))
@@ -224,6 +241,8 @@ static void record_admission(service_request *r)
 {
     buf fields = {0};
     buf_add_span(&fields, buf_span(&r->model->provenance));
+    if (r->has_given_template)
+        jw_text(&fields, "chat_template", template_label(r->model->chat_template).text);
     jw_object(&fields, "policy");
     jw_text(&fields, "id", policy_id(r->policy));
     jw_text(&fields, "digest", digest_label(policy_digest(r->policy)).text);

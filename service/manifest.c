@@ -68,6 +68,11 @@ void provenance_write(buf *out, const loaded_model *m, container_image container
     write_arithmetic(out, m);
 }
 
+digest_text template_label(const char *source)
+{
+    return digest_label(sha256(span_of(source)));
+}
+
 /* The file that holds this code: the program, or inside another program the library. */
 static const char *own_file(void)
 {

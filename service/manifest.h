@@ -32,3 +32,6 @@ typedef VEC(provenance_change) provenance_changes;
  * one. The caller frees the result. */
 provenance_changes manifest_compare(const json_t *recorded, const json_t *now);
 void provenance_changes_free(provenance_changes *changes);
+
+/* How a receipt's provenance names a chat template that was given in place of the model's. */
+digest_text template_label(const char *source);

@@ -78,6 +78,10 @@ static engine_config config_among(const preview *all, size_t n, const model_set 
         parts += all[i].cache_parts;
         config.others_bytes += i == own ? 0 : all[i].bytes;
     }
+    if (own) { /* the share is of all the models together */
+        config.gpu_share = 0;
+        config.spared_bytes = engine_settings(opened->at[0].loaded.engine)->spared_bytes;
+    }
     config.others_share = 1 - (double)all[own].cache_parts / parts;
     config.max_context = MIN(config.max_context, all[own].positions);
     return config;
@@ -140,7 +144,7 @@ status model_set_find(const model_set *set, const char *name, const served_model
 {
     for (size_t i = 0; i < 2 * set->n; i++) {
         const served_model *m = &set->at[i % set->n];
-        if (strcmp(name, i < set->n ? m->name : m->alias) == 0) {
+        if (i < set->n ? served_model_is_called(m, name) : strcmp(name, m->alias) == 0) {
             *out = m;
             return OK;
         }

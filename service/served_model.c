@@ -14,6 +14,11 @@ status served_model_open(const model_source *source, const engine_config *config
     const loaded_model *m = &out->loaded;
     out->name = str_copy(source->name ? source->name : loaded_model_name(m));
     out->alias = str_copy(source->alias ? source->alias : out->name);
+    for (const char *const *name = source->more_names; name && *name; name++)
+        if (!served_model_is_called(out, *name))
+            vec_push(&out->more_names, str_copy(*name));
+    out->chat_template = str_copy(source->chat_template);
+    TRY(front_end_with_template(m->front, out->chat_template, &out->front, err));
     container.digest = out->container_digest = str_copy(container.digest);
     out->runtime = provenance_runtime(m, container, &out->digest);
     jw_object(&out->provenance, NULL);
@@ -31,7 +36,17 @@ void served_model_close(served_model *m)
     free(m->container_digest);
     free(m->name);
     free(m->alias);
+    str_list_free(&m->more_names);
+    free(m->chat_template);
     *m = (served_model){0};
+}
+
+bool served_model_is_called(const served_model *m, const char *name)
+{
+    vec_foreach (char *const, other, &m->more_names)
+        if (strcmp(name, *other) == 0)
+            return true;
+    return strcmp(name, m->name) == 0;
 }
 
 /* A folder elsewhere may be laid out as a snapshot is, but no replay searches there. */

@@ -9,13 +9,18 @@ typedef struct {
     const char *folder;
     const char *name;  /* in requests and responses; by default the hub's name, else the folder's */
     const char *alias; /* another name that requests may use, or NULL */
+    const char *const *more_names; /* which are listed beside `name`; they end in NULL */
+    const char *chat_template;     /* the source of one to use in place of its own, or NULL */
 } model_source;
 
 /* Any thread may read these fields. It must not move. All zeros is closed. */
 typedef struct {
     loaded_model loaded;
     char *name, *alias;
-    digest_text digest; /* "sha256:HEX" */
+    str_list more_names;
+    char *chat_template;    /* as its source gave it */
+    const front_end *front; /* with that template */
+    digest_text digest;     /* "sha256:HEX" */
     char *container_digest;
     policy_runtime runtime;
     buf provenance; /* an open JSON object */
@@ -27,6 +32,9 @@ typedef struct {
 status served_model_open(const model_source *source, const engine_config *config,
                          container_image container, served_model *out, diag *err);
 void served_model_close(served_model *m);
+
+/* Whether `name` is its name, or one of its more_names. */
+bool served_model_is_called(const served_model *m, const char *name);
 
 /* Whether a replay would find it in the Hugging Face cache. */
 bool served_model_is_in_hub_cache(const served_model *m);

@@ -26,6 +26,8 @@ typedef struct {
     engine_config engine;
     int32_t max_tokens;    /* a ceiling on each choice; 0 for none */
     size_t request_memory; /* for all requests in flight; 0 for the default */
+    /* With it, the seeds that are drawn for requests follow from this and their order. */
+    const uint64_t *seed;
     policy_file *policies;
     container_image container;
 

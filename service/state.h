@@ -20,6 +20,9 @@ struct service {
     audit_writer *recorder;
     audit_lookup *lookup;
     int32_t max_tokens;
+    bool has_seed;
+    uint64_t seed;
+    atomic_uint_fast64_t seeds_drawn;
 
     pthread_mutex_t changing_policies; /* keeps records in the order of the swaps */
     request_memory memory;
@@ -40,6 +43,7 @@ struct service_request {
     api_request parsed;
     buf body, context, job; /* the openings, until they are queued */
     policy *policy;
+    bool has_given_template;
     char *prompt_version, *route, *id;
     json_t *custom_id;
     uint64_t owner;

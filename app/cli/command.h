@@ -16,6 +16,9 @@ struct command {
     const flag *flags[MAX_FLAG_LISTS];
     int max_operands; /* -1 for any number */
 
+    /* If it is set, it turns the command line into the words that are parsed against `flags`. */
+    status (*translate)(const flag *const *flags, int argc, char **argv, str_list *out, diag *err);
+
     /* The status becomes the exit status. main prints the message, unless it is empty. */
     status (*run)(const args *a, diag *err);
 

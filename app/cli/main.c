@@ -103,7 +103,11 @@ static status dispatch(const command *c, buf *path, int argc, char **argv, diag 
         return dispatch(sub, path, argc - 1, argv + 1, err);
     }
     args a = {0};
-    status s = parse(c, argc, argv, &a, err);
+    str_list words = {0};
+    status s = c->translate ? c->translate(c->flags, argc, argv, &words, err) : OK;
+    if (s == OK)
+        s = c->translate ? parse(c, (int)words.n, words.at, &a, err)
+                         : parse(c, argc, argv, &a, err);
     if (s != OK) {
         diag cause = *err;
         diag_set(err, s, "%s; see `%s --help`", cause.message, path->at);
@@ -116,6 +120,7 @@ static status dispatch(const command *c, buf *path, int argc, char **argv, diag 
         s = ERR_BAD_INPUT;
     }
     args_free(&a);
+    str_list_free(&words);
     return s;
 }
 

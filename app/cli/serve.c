@@ -6,11 +6,16 @@
 #include "app/cli/command.h"
 #include "app/cli/lookout.h"
 #include "app/cli/progress.h"
+#include "app/cli/vllm/command_line.h"
+#include "app/cli/vllm/hub_flags.h"
+#include "app/cli/vllm/table.h"
 #include "app/cli/wakeup.h"
 #include "app/server/checkpoint_drop.h"
 #include "app/server/housekeeping.h"
 #include "app/server/http/address.h"
+#include "base/env.h"
 #include "library/flags/engine_flags.h"
+#include "library/flags/expectation_flags.h"
 #include "library/flags/selection_flags.h"
 #include "library/flags/service_flags.h"
 
@@ -23,6 +28,14 @@ static const flag serve_flags[] = {
     {.name = "api-keys",
      .value = "FILE",
      .help = "one NAME KEY or NAME sha256:HEX a line; read again when it changes"},
+    {.name = "api-key",
+     .value = "KEY",
+     .help = "one or more keys, in place of that file (default: $VLLM_API_KEY)",
+     .repeats = true},
+    {.name = "ssl-certfile",
+     .value = "FILE",
+     .help = "serve HTTPS, with this PEM certificate and its chain"},
+    {.name = "ssl-keyfile", .value = "FILE", .help = "its private key (default: in the same file)"},
     {.name = "allow-remote-without-keys",
      .help = "let anyone who can reach a --host other than loopback use the server"},
     {.name = "allow-host",
@@ -36,6 +49,14 @@ static const flag serve_flags[] = {
     {.name = "checkpoint-every",
      .value = "SECONDS",
      .help = "how often, if the log has grown (default: 10)"},
+    {.name = "seed",
+     .value = "N",
+     .help = "requests with no seed get theirs from this, in turn (default: at random)"},
+    {.name = "gpu-memory-utilization",
+     .value = "X",
+     .help = "size the KV cache to stay within this share of a GPU's memory, such as 0.5"},
+    {.name = "config", .value = "FILE", .help = "more flags, as a YAML mapping"},
+    {.name = "help-vllm", .help = "list what becomes of each of vLLM's flags"},
     {0},
 };
 
@@ -59,7 +80,7 @@ static const flag serve_limit_flags[] = {
      .help = "then a request is cancelled (default: 600)"},
     {.name = "read-timeout",
      .value = "SECONDS",
-     .help = "for a request's head, and again for its body (default: 30)"},
+     .help = "for a TLS handshake, for a request's head, and for its body (default: 30)"},
     {.name = "write-timeout",
      .value = "SECONDS",
      .help = "for a client that does not read (default: 60)"},
@@ -110,17 +131,49 @@ static status read_limits(const args *a, server_limits *l, diag *err)
     return args_real(a, "drain-timeout", 0, MOST_SECONDS, &l->drain_seconds, err);
 }
 
+static status open_keys(const args *a, api_keys **out, diag *err)
+{
+    const char *file = args_text(a, "api-keys"), *variable = env_text("VLLM_API_KEY");
+    size_t n = args_count(a, "api-key");
+    if (file && n)
+        return diag_set(err, ERR_BAD_INPUT, "give --api-keys or --api-key, not both");
+    if (file)
+        return api_keys_open(file, out, err);
+    if (!n)
+        return variable ? api_keys_from_list(&variable, 1, out, err) : OK;
+    const char **keys = mem_new(n, sizeof *keys);
+    for (size_t i = 0; i < n; i++)
+        keys[i] = args_nth(a, "api-key", i);
+    status s = api_keys_from_list(keys, n, out, err);
+    free(keys);
+    return s;
+}
+
+static status open_tls(const args *a, tls_identity **out, diag *err)
+{
+    const char *certificate = args_text(a, "ssl-certfile"), *key = args_text(a, "ssl-keyfile");
+    if (key && !certificate)
+        return diag_set(err, ERR_BAD_INPUT, "--ssl-keyfile needs --ssl-certfile");
+    if (certificate && tls_identity_open(certificate, key ? key : certificate, out, err) != OK)
+        return diag_prefix(err, "cannot serve TLS from --ssl-certfile and --ssl-keyfile");
+    return OK;
+}
+
 static status bind_address(const args *a, int32_t port, serving *v, diag *err)
 {
-    bool loopback_only = !v->parts.keys && !args_has(a, "allow-remote-without-keys");
+    bool loopback_only =
+        !api_keys_keep_strangers_out(v->parts.keys) && !args_has(a, "allow-remote-without-keys");
     const char *host = args_has(a, "host") ? args_text(a, "host") : "127.0.0.1";
-    status s = http_address_bind(host, port, loopback_only, &v->address, err);
+    status s = http_address_bind(v->parts.tls ? "https" : "http", host, port, loopback_only,
+                                 &v->address, err);
     if (s != ERR_CHECK_FAILED)
         return s;
     return diag_set(err, ERR_BAD_INPUT,
-                    "--host %s is not loopback, so other machines could use this server; give "
-                    "--api-keys FILE, or --allow-remote-without-keys",
-                    host);
+                    "--host %s is not loopback, so other machines could use this server; %s, or "
+                    "--allow-remote-without-keys",
+                    host,
+                    v->parts.keys ? "a key is short or easy to guess, so draw one at random"
+                                  : "give --api-key KEY, --api-keys FILE");
 }
 
 static status read_host_rules(const args *a, host_rules *rules, diag *err)
@@ -167,9 +220,13 @@ static status open_serving(const args *a, serving *v, diag *err)
     TRY(args_int(a, "port", 0, UINT16_MAX, &port, err));
     TRY(read_seconds(a, "checkpoint-every", &checkpoint_seconds, err));
     TRY(serving_from_args(a, &config, err));
+    TRY(args_real(a, "gpu-memory-utilization", 0.001, 1, &config.engine.gpu_share, err));
+    uint64_t seed = 0;
+    TRY(args_u64(a, "seed", &seed, err));
+    config.seed = args_has(a, "seed") ? &seed : NULL;
     TRY(read_limits(a, &v->parts.limits, err));
-    if (args_has(a, "api-keys"))
-        TRY(api_keys_open(args_text(a, "api-keys"), &v->parts.keys, err));
+    TRY(open_keys(a, &v->parts.keys, err));
+    TRY(open_tls(a, &v->parts.tls, err));
     TRY(read_host_rules(a, &v->parts.hosts, err));
     TRY(bind_address(a, port, v, err));
     TRY(service_from_command(a, config, &v->parts.service, err));
@@ -210,6 +267,7 @@ static void close_serving(serving *v)
     service_close(v->parts.service);
     journal_close(v->parts.journal);
     api_keys_free(v->parts.keys);
+    tls_identity_free(v->parts.tls);
     vec_free(&v->parts.hosts.allowed);
     if (v->address.fd >= 0)
         close(v->address.fd);
@@ -234,16 +292,28 @@ static status serve_models(const args *a, diag *err)
 /* Each operand stands for a -m. */
 static status serve(const args *a, diag *err)
 {
-    if (a->operands.n && args_has(a, "model"))
+    if (args_has(a, "help-vllm")) {
+        buf table = {0};
+        vllm_table_write(&table);
+        print_and_clear(&table);
+        return OK;
+    }
+    if (a->operands.n && args_has(a, "model")) /* it is not quoted, since it may be a stray key */
         return diag_set(err, ERR_BAD_INPUT,
-                        "unexpected argument \"%s\"; give every model with -m, or none",
-                        a->operands.at[0]);
+                        "an argument belongs to no flag; give every model with -m, or none");
+    if (!a->operands.n && !args_has(a, "model"))
+        return diag_set(err, ERR_BAD_INPUT,
+                        "name a model with -m, or before the flags: a folder, or org/name");
     const flag *model_flag = flag_named(serve_command.flags, span_of("model"));
     args all = {0};
     vec_append(&all.given, a->given.at, a->given.n);
     for (size_t i = 0; i < a->operands.n; i++)
         vec_push(&all.given, (given_flag){model_flag, a->operands.at[i]});
-    status s = serve_models(&all, err);
+    char *revised;
+    status s = hub_flags_apply(&all, &revised, err);
+    if (s == OK)
+        s = serve_models(&all, err);
+    free(revised);
     args_free(&all);
     return s;
 }
@@ -257,14 +327,18 @@ const command serve_command = {
         "or URL/routes/NAME/v1 for a route in --policies. Log lines go to stderr, as JSON.\n\n"
         "A request's `model` chooses among several. They share one store and one policy file,\n"
         "and every other flag applies to each.\n\n"
+        "It also takes vLLM's flags and spellings. --help-vllm says which are honoured, which\n"
+        "change nothing here, and which are refused.\n\n"
         "A changed policy file or key file takes effect within a second, or on SIGHUP.\n"
         "SIGTERM lets the requests in flight end; a second one stops at once.",
     .examples = "verbatim serve HuggingFaceTB/SmolLM2-135M-Instruct\n"
                 "verbatim serve -m ./chat-model -m sentence-transformers/all-MiniLM-L6-v2\n"
                 "verbatim serve -m ./model --policies policies/example.json --api-keys keys.txt "
                 "--host 0.0.0.0",
-    .flags = {several_models_flags, serve_flags, serving_flags, serve_limit_flags, memory_flags,
-              store_flags, recorder_flags, arithmetic_flags, engine_flags},
+    .flags = {several_models_flags, template_flags, serve_flags, serving_flags, serve_limit_flags,
+              memory_flags, store_flags, recorder_flags, arithmetic_flags, engine_flags, hub_flags,
+              expectation_flags},
+    .translate = vllm_translate,
     .max_operands = -1,
     .run = serve,
 };

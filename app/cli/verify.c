@@ -354,8 +354,9 @@ const command verify_command = {
              "RESPONSE --trust FILE [--request FILE]",
     .details =
         "No model is needed, and nothing is written to a store. RESPONSE is a response or a\n"
-        "stream as a client saved it. Each property is reported apart, as pass, fail or\n"
-        "unchecked. A bundle or a response with no trust file gives status 3.",
+        "stream as a client saved it, or what GET /v1/receipts/ID/copy gave.\n\n"
+        "Each property is reported apart, as pass, fail or unchecked.\n"
+        "A bundle or a response with no trust file gives status 3.",
     .examples = "verbatim verify\n"
                 "verbatim verify --store a --store b --trust trust.jsonl --checkpoint january\n"
                 "verbatim verify case-4711 --trust trust.jsonl --report case-4711.html\n"

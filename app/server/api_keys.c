@@ -32,8 +32,8 @@ typedef struct {
 typedef VEC(named_key) key_list;
 
 struct api_keys {
-    char *path;
-    bool is_pipe;
+    char *path; /* NULL for a list */
+    bool is_pipe, has_weak_key;
     pthread_mutex_t lock; /* guards `keys` */
     key_list keys;
     /* The file when it was last read, and when it was last looked at; zeros if it was gone. */
@@ -280,7 +280,7 @@ static bool is_gone(const struct stat *file)
 bool api_keys_changed(api_keys *k)
 {
     struct stat before = k->seen;
-    return !k->is_pipe && look_at(k->path, &k->seen) &&
+    return k->path && !k->is_pipe && look_at(k->path, &k->seen) &&
            (S_ISREG(k->seen.st_mode) || is_gone(&k->seen)) && same_state(&k->seen, &before) &&
            !same_state(&k->seen, &k->read);
 }
@@ -308,6 +308,8 @@ static status load(api_keys *k, diag *err)
 
 status api_keys_reload(api_keys *k, diag *err)
 {
+    if (!k->path)
+        return OK;
     /* A pipe has given all that it had: a second reading would find no key, or never end. */
     struct stat now;
     if (k->is_pipe || (stat(k->path, &now) == 0 && !S_ISREG(now.st_mode)))
@@ -337,6 +339,58 @@ status api_keys_open(const char *path, api_keys **out, diag *err)
         api_keys_free(k);
     *out = s == OK ? k : NULL;
     return s;
+}
+
+/* The name goes into logs and receipts, so it must be costly to try guesses against. */
+static status name_for_itself(span key, named_key *out, diag *err)
+{
+    enum { PASSES = 2, MEMORY_BYTES = 19 << 20, SHOWN_BYTES = 8 };
+    static const unsigned char fixed_salt[crypto_pwhash_SALTBYTES] = "verbatim/caller";
+    unsigned char hash[crypto_pwhash_BYTES_MIN];
+    if (sodium_init() < 0 || crypto_pwhash(hash, sizeof hash, key.at, key.n, fixed_salt, PASSES,
+                                           MEMORY_BYTES, crypto_pwhash_ALG_ARGON2ID13) != 0)
+        return diag_set(err, ERR_UNAVAILABLE, "there is no memory to hash an API key");
+    *out = (named_key){.name = "key-", .key = sha256(key)};
+    sodium_bin2hex(out->name + strlen(out->name), 2 * SHOWN_BYTES + 1, hash, SHOWN_BYTES);
+    return OK;
+}
+
+static status add_listed(api_keys *k, span key, diag *err)
+{
+    span rest = key;
+    span_take(&rest, IN_KEY QUOTES ",;");
+    if (!key.n || rest.n)
+        return diag_set(err, ERR_BAD_INPUT,
+                        "an API key is empty, or has a space or a character that is not ASCII");
+    named_key entry;
+    k->has_weak_key |= read_key(key, &entry.key, &(diag){0}) != OK;
+    TRY(name_for_itself(key, &entry, err));
+    vec_foreach (const named_key, earlier, &k->keys)
+        if (digest_equal(earlier->key, entry.key))
+            return OK;
+    vec_push(&k->keys, entry);
+    return OK;
+}
+
+status api_keys_from_list(const char *const *keys, size_t n, api_keys **out, diag *err)
+{
+    if (n > API_KEYS_MAX_LISTED)
+        return diag_set(err, ERR_BAD_INPUT, "--api-key takes %d keys; put more in --api-keys FILE",
+                        API_KEYS_MAX_LISTED);
+    api_keys *k = mem_new(1, sizeof *k);
+    pthread_mutex_init(&k->lock, NULL);
+    status s = OK;
+    for (size_t i = 0; s == OK && i < n; i++)
+        s = add_listed(k, span_of(keys[i]), err);
+    if (s != OK)
+        api_keys_free(k);
+    *out = s == OK ? k : NULL;
+    return s;
+}
+
+bool api_keys_keep_strangers_out(const api_keys *k)
+{
+    return k && !k->has_weak_key;
 }
 
 void api_keys_free(api_keys *k)

@@ -10,6 +10,7 @@
 enum {
     API_KEYS_MAX_FILE_BYTES = 4 << 20,
     API_KEYS_MAX = 10000,
+    API_KEYS_MAX_LISTED = 16,
     API_KEY_MIN_BYTES = 8,
     API_KEY_MAX_NAME = 128,
 };
@@ -18,6 +19,15 @@ typedef struct api_keys api_keys;
 
 /* Failure is ERR_BAD_INPUT, naming the line. */
 status api_keys_open(const char *path, api_keys **out, diag *err);
+
+/* Keys that come with no file and no names. Each is named for a slow hash of itself, so that it is
+ * the same caller at every start, and never another key's. They are never read again. */
+status api_keys_from_list(const char *const *keys, size_t n, api_keys **out, diag *err);
+
+/* Whether there are keys, and none that a file would be refused for, as easy to guess. Accepts
+ * NULL. */
+bool api_keys_keep_strangers_out(const api_keys *k);
+
 void api_keys_free(api_keys *k);
 
 /* Whether the file has changed since it was read, but not since the last call: so it is not half

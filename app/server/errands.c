@@ -180,7 +180,7 @@ static status tokenize(errand *e, diag *err)
     request_context context;
     status s = context_make(e->parsed, &arrival, &context, err);
     if (s == OK)
-        s = api_tokenize(m->loaded.front, e->parsed, &context, &e->body, err);
+        s = api_tokenize(m->front, e->parsed, &context, &e->body, err);
     context_free(&context);
     policy_file_release(policies);
     return s;
@@ -220,6 +220,40 @@ static status find_receipt(errand *e, diag *err)
     return s;
 }
 
+/* It never waits for memory, since one thread does all reads of the store. */
+static status make_room_for_copy(errand *e, size_t content_bytes, diag *err)
+{
+    enum { SMALL_BYTES = 64 << 10, COPIES = 6 }; /* read twice, and escaped into a growing buffer */
+    if (content_bytes <= SMALL_BYTES)
+        return OK;
+    e->memory.from = service_memory(e->server->config.service)->working;
+    if (COPIES * content_bytes > shares_most_for_one(e->memory.from)) {
+        diag_set(err, ERR_UNAVAILABLE,
+                 "the copy is larger than --max-request-memory leaves room for; ask the operator "
+                 "for `verbatim log export %s`",
+                 e->name);
+        return diag_because(err, REASON_RESPONSE_TOO_LARGE);
+    }
+    if (portion_resize(&e->memory, COPIES * content_bytes))
+        return OK;
+    diag_set(err, ERR_UNAVAILABLE, "the requests in flight leave no memory for this copy");
+    return diag_because(err, REASON_QUEUE_FULL);
+}
+
+static status copy_receipt(errand *e, diag *err)
+{
+    audit_lookup *store = service_lookup(e->server->config.service);
+    TRY(find_receipt(e, err));
+    if (!e->is_receipt)
+        return OK;
+    buf_free(&e->body);
+    TRY(make_room_for_copy(e, audit_copy_size(store, e->name), err));
+    status s = audit_copy_receipt(store, e->name, &e->body, err);
+    e->not_found = s == ERR_BAD_INPUT; /* it was erased meanwhile */
+    e->is_receipt = !e->not_found;
+    return s;
+}
+
 static status find_checkpoint(errand *e, diag *err)
 {
     e->headers = "Content-Type: text/plain; charset=utf-8\r\n";
@@ -247,7 +281,14 @@ void serve_detokenize(server *s, http_exchange *x, const target *t)
 
 void serve_receipt(server *s, http_exchange *x, const target *t)
 {
-    read_store(s, x, t, find_receipt);
+    const char *below = t->name + strcspn(t->name, "/");
+    if (strcmp(below, "/copy") != 0) {
+        read_store(s, x, t, find_receipt);
+        return;
+    }
+    char *id = mem_copy(t->name, (size_t)(below - t->name));
+    read_store(s, x, &(target){.route = t->route, .name = id}, copy_receipt);
+    free(id);
 }
 
 void serve_checkpoint(server *s, http_exchange *x, const target *t)

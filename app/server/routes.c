@@ -19,10 +19,10 @@ static void respond_and_free(http_exchange *x, buf *body)
     buf_free(body);
 }
 
-static void write_model(const server *s, const served_model *m, buf *out)
+static void write_model(const server *s, const served_model *m, const char *name, buf *out)
 {
     jw_object(out, NULL);
-    jw_text(out, "id", m->name);
+    jw_text(out, "id", name);
     jw_text(out, "object", "model");
     jw_int(out, "created", s->started);
     jw_text(out, "owned_by", "verbatim");
@@ -37,8 +37,11 @@ static void serve_models(server *s, http_exchange *x, const target *t)
     (void)t;
     buf body = {0};
     buf_add_text(&body, "{\"object\":\"list\",\"data\":[");
-    vec_foreach (const served_model, m, service_models(s->config.service))
-        write_model(s, m, &body);
+    vec_foreach (const served_model, m, service_models(s->config.service)) {
+        write_model(s, m, m->name, &body);
+        vec_foreach (char *const, name, &m->more_names)
+            write_model(s, m, *name, &body);
+    }
     buf_add_text(&body, "]}");
     respond_and_free(x, &body);
 }
@@ -61,7 +64,7 @@ static void serve_model(server *s, http_exchange *x, const target *t)
     if (!m)
         return;
     buf body = {0};
-    write_model(s, m, &body);
+    write_model(s, m, served_model_is_called(m, t->name) ? t->name : m->name, &body);
     respond_and_free(x, &body);
 }
 
@@ -72,7 +75,7 @@ static void serve_tokenizer_info(server *s, http_exchange *x, const target *t)
         return;
     buf body = {0};
     api_limits limits = server_api_limits(m);
-    api_tokenizer_info(m->loaded.front, &limits, &body);
+    api_tokenizer_info(m->front, &limits, &body);
     respond_and_free(x, &body);
 }
 
@@ -238,7 +241,7 @@ static bool on_head(void *self, http_exchange *x)
     const endpoint *e = &p.endpoint;
     if (s->config.keys && !e->open && !authenticate(s, x))
         return false;
-    if (!s->config.keys && !admit_without_key(s, x))
+    if (!api_keys_keep_strangers_out(s->config.keys) && !admit_without_key(s, x))
         return false;
     if (!e->path) {
         refuse_path(x, p.rest);

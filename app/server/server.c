@@ -64,7 +64,8 @@ static status open_parts(server *s, int *fd, diag *err)
                       &s->quick, err));
     TRY(workers_start("slow-requests", slow, slow + THREADS_FOR_OTHERS, &s->slow, err));
     TRY(workers_start("store-reader", 1, 1, &s->readers, err));
-    TRY(http_server_open(s->base, fd, &s->config.limits.http, &handlers, &s->http, err));
+    TRY(http_server_open(s->base, fd, s->config.tls, &s->config.limits.http, &handlers, &s->http,
+                         err));
     s->health = health_new(s->config.service, s->config.kept_models, s->config.journal, s->base,
                            s->mail, s->http);
     TRY(workers_start("http", 1, 1, &s->loop, err));

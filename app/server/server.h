@@ -28,7 +28,8 @@ typedef struct {
     service *service;         /* perhaps with no store */
     journal *journal;         /* NULL logs nothing */
     api_keys *keys;           /* NULL lets in anyone but a foreign web page */
-    host_rules hosts;         /* with no keys */
+    host_rules hosts;         /* with no keys, or one that could be guessed */
+    tls_identity *tls;        /* or NULL */
     policy_watch *policies;   /* or NULL */
     model_watch *kept_models; /* or NULL */
     server_limits limits;

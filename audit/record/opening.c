@@ -48,3 +48,12 @@ bool opening_content(span bytes, const char *name, span *content)
     *content = (span){bytes.at + head, bytes.n - head};
     return true;
 }
+
+salt opening_salt_of(span content)
+{
+    salt s = {0};
+    memcpy(s.hex, content.at - sizeof s.hex, sizeof s.hex - 1);
+    return s;
+}
+
+const char *const copied_openings[N_COPIED_OPENINGS] = {"request", "context", "output"};

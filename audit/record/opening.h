@@ -40,3 +40,10 @@ salted_opening opening_salt(opening o, salt s);
 
 /* Finds the content in an opening's bytes. False unless they are an opening named `name`. */
 bool opening_content(span bytes, const char *name, span *content);
+
+/* The salt before content that opening_content found. */
+salt opening_salt_of(span content);
+
+/* Those that a caller can fetch with its receipt, where the receipt has them. */
+enum { N_COPIED_OPENINGS = 3 };
+extern const char *const copied_openings[N_COPIED_OPENINGS];

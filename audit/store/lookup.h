@@ -17,3 +17,10 @@ status audit_latest_checkpoint(audit_lookup *l, buf *note, diag *err);
  * to NULL if there was none. ERR_BAD_INPUT if there is no such receipt, or none yet, or if it was
  * erased, since then nobody can tell whose it was. */
 status audit_find_receipt(audit_lookup *l, const char *id, buf *envelope, char **caller, diag *err);
+
+/* The bytes of content that audit_copy_receipt would read. */
+size_t audit_copy_size(audit_lookup *l, const char *id);
+
+/* Appends the receipt with its content, as a copy (docs/spec/audit-format.md). ERR_BAD_INPUT as
+ * above. */
+status audit_copy_receipt(audit_lookup *l, const char *id, buf *out, diag *err);

@@ -218,6 +218,16 @@ bool store_opening(sql *db, record_place place, const char *name, buf *out)
                      "iit", place.log, place.index, name);
 }
 
+size_t store_opening_size(sql *db, record_place place, const char *name)
+{
+    int64_t bytes = sql_int(db,
+                            "SELECT length(bytes) FROM records CROSS JOIN openings"
+                            " ON n BETWEEN first_opening AND last_opening"
+                            " WHERE log = ? AND idx = ? AND name = ?",
+                            "iit", place.log, place.index, name);
+    return (size_t)MAX(bytes, 0);
+}
+
 bool store_has_run_model(sql *db, const char *label)
 {
     return sql_int(db,

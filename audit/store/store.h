@@ -55,7 +55,8 @@ typedef struct {
 /* Each is false if there is no such thing. Bytes are appended. */
 bool store_envelope(sql *db, record_place place, buf *out);
 bool store_opening(sql *db, record_place place, const char *name, buf *out);
-bool store_find_receipt(sql *db, const char *id, record_place *out); /* or event */
+size_t store_opening_size(sql *db, record_place place, const char *name); /* 0 if there is none */
+bool store_find_receipt(sql *db, const char *id, record_place *out);      /* or event */
 bool store_find_erasure(sql *db, const char *id, record_place *out);
 /* The place in the first row of `query`, whose only parameter is `id`, unless that is NULL. */
 bool store_place(sql *db, const char *query, const char *id, record_place *out);

@@ -24,7 +24,14 @@ typedef struct {
     span output;         /* its choices, in the canonical form */
     const span *request; /* the body that was sent, or NULL */
     bool is_event;       /* it answers an event, and has no output */
+    const json_t *copy;  /* only for verify_copy */
 } response_claim;
 
 MUST_CHECK status verify_response(const response_claim *claim, const verify_options *options,
                                   audit_report **out, diag *err);
+
+/* Whether it is what GET /v1/receipts gives: a copy of a receipt, or its envelope alone. */
+bool is_receipt_copy(const json_t *saved);
+/* `request` is the body that was sent, or NULL. */
+MUST_CHECK status verify_copy(const json_t *copy, const span *request,
+                              const verify_options *options, audit_report **out, diag *err);

@@ -4,6 +4,7 @@
 #include "audit/verify/verify.h"
 #include "base/file.h"
 #include "base/json_read.h"
+#include "base/json_write.h"
 
 static const public_key *find_key(const trust_list *trust, span id)
 {
@@ -143,6 +144,49 @@ static void note_event_limits(const response_claim *claim, audit_report *v)
                           "only its request says what the event was; pass --request FILE");
 }
 
+static void check_response_content(const response_claim *claim, const record *r, audit_report *v)
+{
+    diag err;
+    bool intact = audit_report_take(v, CHECK_CONTENT, check_content(claim, r, &err), &err);
+    count_content(v, intact ? CONTENT_PRESENT : CONTENT_DAMAGED);
+    if (intact)
+        audit_report_take(v, CHECK_CONTENT, check_request(claim, r, &err), &err);
+}
+
+static status check_copied(const response_claim *claim, const record *r, diag *err)
+{
+    const json_t *copy = claim->copy, *openings = json_member(copy, "openings");
+    size_t signed_for = 0;
+    for (size_t i = 0; i < N_COPIED_OPENINGS; i++) {
+        const char *name = copied_openings[i];
+        const json_t *one = json_member(openings, name), *content = json_member(one, "content");
+        if (!record_subject(r, name))
+            continue;
+        signed_for++;
+        if (json_object_size(one) != 2 || !opens(claim, r, name, json_span(content)))
+            return diag_set(err, ERR_CHECK_FAILED, "the copy's `%s` is not what was signed", name);
+    }
+    if (!json_member_is(copy, "id", r->id))
+        return diag_set(err, ERR_CHECK_FAILED, "the copy's id is not the signed one, %s", r->id);
+    if (json_object_size(copy) != 3 || json_object_size(openings) != signed_for)
+        return diag_set(err, ERR_CHECK_FAILED, "the copy has a member that was never sent");
+    return check_request(claim, r, err);
+}
+
+static void check_copy_content(const response_claim *claim, const record *r, audit_report *v)
+{
+    diag err;
+    if (claim->is_event)
+        vec_push(&v->not_covered, "whether the event is true: it is its caller's own statement");
+    if (!json_member(claim->copy, "envelope")) {
+        audit_report_skip(v, CHECK_CONTENT,
+                          "an envelope has no content; GET /v1/receipts/ID/copy gives that too");
+        return;
+    }
+    bool intact = audit_report_take(v, CHECK_CONTENT, check_copied(claim, r, &err), &err);
+    count_content(v, intact ? CONTENT_PRESENT : CONTENT_DAMAGED);
+}
+
 static void check_response(const response_claim *claim, const trust_list *trust, audit_report *v)
 {
     diag err;
@@ -151,16 +195,14 @@ static void check_response(const response_claim *claim, const trust_list *trust,
     audit_report_skip(v, CHECK_INCLUSION, "a response has no proof; a bundle has");
     audit_report_skip(v, CHECK_CONSISTENCY, "a response has no checkpoint; a bundle has");
     audit_report_skip(v, CHECK_COMPLETENESS, "a response cannot show that no receipt was left out");
-    (claim->is_event ? note_event_limits : note_answer_limits)(claim, v);
+    if (!claim->copy)
+        (claim->is_event ? note_event_limits : note_answer_limits)(claim, v);
     if (audit_report_take(v, CHECK_SIGNATURE, read_receipt(claim, trust, &key, &r, &err), &err)) {
         if (!key)
             audit_report_skip(v, CHECK_SIGNATURE, "there is no trusted key to check with");
         audit_report_count(v, &r);
         audit_report_take(v, CHECK_TRUSTED_KEY, check_trust(trust, key, &r, &err), &err);
-        bool intact = audit_report_take(v, CHECK_CONTENT, check_content(claim, &r, &err), &err);
-        count_content(v, intact ? CONTENT_PRESENT : CONTENT_DAMAGED);
-        if (intact)
-            audit_report_take(v, CHECK_CONTENT, check_request(claim, &r, &err), &err);
+        (claim->copy ? check_copy_content : check_response_content)(claim, &r, v);
     } else {
         audit_report_skip_all(v, BEHIND_UNREADABLE_RECORD);
     }
@@ -184,4 +226,55 @@ status verify_response(const response_claim *claim, const verify_options *option
     check_response(claim, &trust, *out = audit_report_new());
     vec_free(&trust);
     return OK;
+}
+
+/* ---- A copy, which brings whole openings ---- */
+
+bool is_receipt_copy(const json_t *saved)
+{
+    return json_member(saved, "envelope") || json_member(saved, "payloadType");
+}
+
+/* What a response would have as `audit`. A formatter may have put the envelope's members in another
+ * order, and any others could pass for what was signed. */
+static json_t *audit_of_copy(const json_t *copy)
+{
+    const json_t *given = json_member(copy, "envelope") ? json_member(copy, "envelope") : copy;
+    const json_t *signature = json_array_get(json_member(given, "signatures"), 0);
+    json_t *ordered =
+        json_pack("{sO?, sO?, s[{sO?, sO?}]}", "payload", json_member(given, "payload"),
+                  "payloadType", json_member(given, "payloadType"), "signatures", "keyid",
+                  json_member(signature, "keyid"), "sig", json_member(signature, "sig"));
+    buf envelope = {0}, encoded = {0};
+    jw_value(&envelope, NULL, json_equal(ordered, given) ? ordered : given);
+    base64_encode(&encoded, buf_span(&envelope));
+    json_t *salts = json_object(), *each;
+    const char *name;
+    json_object_foreach (json_member(copy, "openings"), name, each)
+        json_object_set(salts, name, json_member(each, "salt"));
+    json_t *audit = json_pack("{ss, so}", "receipt", buf_span(&encoded).at, "salts", salts);
+    json_decref(ordered);
+    buf_free(&envelope);
+    buf_free(&encoded);
+    return audit;
+}
+
+status verify_copy(const json_t *copy, const span *request, const verify_options *options,
+                   audit_report **out, diag *err)
+{
+    *out = NULL;
+    if (request && !json_member(copy, "envelope"))
+        return diag_set(err, ERR_BAD_INPUT,
+                        "an envelope has no salt to hold a request against; fetch "
+                        "/v1/receipts/ID/copy");
+    json_t *audit = audit_of_copy(copy);
+    response_claim claim = {.audit = audit, .request = request, .copy = copy};
+    record r = {0};
+    const public_key *none;
+    claim.is_event =
+        read_receipt(&claim, &(trust_list){0}, &none, &r, err) != OK && r.kind == RECORD_EVENT;
+    record_free(&r);
+    status s = verify_response(&claim, options, out, err);
+    json_decref(audit);
+    return s;
 }

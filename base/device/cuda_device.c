@@ -19,9 +19,9 @@ static status first_failure(const cuda_device *d, diag *err)
 static size_t gpu_free_bytes(device *base)
 {
     cuda_device *d = (cuda_device *)base;
-    size_t unused = 0, total = 0;
+    size_t unused = 0;
     if (cuda_enter(d))
-        cuda_ok(d, cudaMemGetInfo(&unused, &total), "measuring its memory");
+        cuda_ok(d, cudaMemGetInfo(&unused, &base->total_bytes), "measuring its memory");
     return unused;
 }
 

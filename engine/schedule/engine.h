@@ -46,6 +46,10 @@ typedef struct {
      * this share, from 0 to 1, of the rest. */
     size_t others_bytes;
     double others_share;
+    /* The most of a GPU's whole memory that the weights and the cache may take; 0 for no bound.
+     * It sets `spared_bytes`, which are left free too. */
+    double gpu_share;
+    size_t spared_bytes;
 
     /* When it *sweeps* (engine/sweep/sweep.h). It then takes only jobs whose tokens are all known:
      * replays, and those of at most one new token. The weights' source must outlast it. */

@@ -153,6 +153,11 @@ status scheduler_open(scheduler *s, const arch *a, const weight_source *weights,
     TAILQ_INIT(&s->requests);
     TAILQ_INIT(&s->running);
     resolve_defaults(s, a, b);
+    if (config->gpu_share > 0 && b->device->kind == DEVICE_CUDA) {
+        size_t free_bytes = b->device->ops->free_bytes(b->device);
+        size_t allowed = (size_t)(config->gpu_share * (double)b->device->total_bytes);
+        s->config.spared_bytes = free_bytes - MIN(allowed, free_bytes);
+    }
     TRY(test_kernels(s, a, weights, b, err));
     TRY(forward_open(a, b, weights, &s->limits, &s->forward, err));
     fit found = fit_of(forward_weight_bytes(s->forward), b->device, &s->misfit);

@@ -103,6 +103,14 @@ bool args_has(const args *a, const char *name)
     return args_text(a, name) != NULL;
 }
 
+size_t args_count(const args *a, const char *name)
+{
+    size_t n = 0;
+    while (args_nth(a, name, n))
+        n++;
+    return n;
+}
+
 status args_int(const args *a, const char *name, int32_t least, int32_t most, int32_t *out,
                 diag *err)
 {

@@ -16,7 +16,7 @@ typedef struct {
     bool repeats; /* it may be given more than once */
 } flag;
 
-enum { MAX_FLAG_LISTS = 10 };
+enum { MAX_FLAG_LISTS = 14 };
 
 /* The flag of that name in any of MAX_FLAG_LISTS lists, or NULL. */
 const flag *flag_named(const flag *const *lists, span name);
@@ -40,6 +40,7 @@ status args_parse(const flag *const *lists, int argc, char **argv, args *out, di
 void args_free(args *a);
 
 bool args_has(const args *a, const char *name);
+size_t args_count(const args *a, const char *name);
 /* The flag's value, or NULL. */
 const char *args_text(const args *a, const char *name);
 /* The value it had the nth time, from 0, or NULL. */

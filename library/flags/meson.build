@@ -2,6 +2,7 @@
 sources += files(
   'check_flags.c',
   'engine_flags.c',
+  'expectation_flags.c',
   'flags.c',
   'json_options.c',
   'selection_flags.c',

@@ -1,10 +1,13 @@
 #include "library/flags/service_flags.h"
 
 #include "base/env.h"
+#include "base/file.h"
+#include "base/utf8.h"
 #include "library/flags/engine_flags.h"
+#include "library/flags/expectation_flags.h"
 #include "library/flags/selection_flags.h"
 
-enum { LEAST_REQUEST_MEMORY = 16 << 20 };
+enum { LEAST_REQUEST_MEMORY = 16 << 20, TEMPLATE_FILE_MAX_BYTES = 1 << 20 };
 
 #define MODEL_HELP "a folder, or org/name[@revision] on the Hugging Face hub"
 #define NAME_HELP "the model's name in the API (default: its hub name, or its folder's)"
@@ -23,8 +26,16 @@ const flag model_name_flags[] = {
 
 const flag several_models_flags[] = {
     {"model", "MODEL", MODEL_HELP "; may be repeated", .letter = 'm', .repeats = true},
-    {"served-model-name", "NAME", NAME_HELP "; once for each model, in order", .repeats = true},
+    {"served-model-name", "NAME", NAME_HELP "; once for each model, in order, or several for one",
+     .repeats = true},
     {.name = "policies", .value = "FILE", .help = POLICIES_HELP},
+    {0},
+};
+
+const flag template_flags[] = {
+    {.name = "chat-template",
+     .value = "FILE",
+     .help = "a Jinja template, or its text, to use in place of the model's"},
     {0},
 };
 
@@ -93,33 +104,50 @@ status serving_from_args(const args *a, service_config *config, diag *err)
     return args_int(a, "max-tokens", 1, INT32_MAX, &config->max_tokens, err);
 }
 
-static size_t count_of(const args *a, const char *name)
+/* As vLLM does, it takes what is no file for a template if it has a brace or a line break. */
+static status read_template(const char *given, buf *text, diag *err)
 {
-    size_t n = 0;
-    while (args_nth(a, name, n))
-        n++;
-    return n;
+    if (!is_file(given) && strpbrk(given, "{}\n"))
+        buf_add_text(text, given);
+    else
+        TRY(file_read(given, TEMPLATE_FILE_MAX_BYTES, text, err));
+    span source = buf_span(text);
+    TRY(utf8_check("it", source, err));
+    if (!span_trim(skip_byte_order_mark(source), " \t\r\n").n || strlen(source.at) < source.n)
+        return diag_set(err, ERR_BAD_INPUT, "it is empty, or has a NUL");
+    return chat_template_check(source, err);
+}
+
+status chat_template_from_args(const args *a, char **out, diag *err)
+{
+    buf text = {0};
+    const char *given = args_text(a, "chat-template");
+    status s = given ? read_template(given, &text, err) : OK;
+    *out = given && s == OK ? buf_release(&text) : NULL;
+    buf_free(&text);
+    return s == OK ? OK : diag_prefix(err, "--chat-template");
 }
 
 /* Each one's alias is the model as it was given. */
 static status read_models(const args *a, model_source *models, diag *err)
 {
-    size_t n = count_of(a, "model"), names = count_of(a, "served-model-name");
+    size_t n = args_count(a, "model"), names = args_count(a, "served-model-name");
     if (!n)
         return diag_set(err, ERR_BAD_INPUT, "name a model with -m: a folder, or org/name");
     if (n > SERVICE_MAX_MODELS)
         return diag_set(err, ERR_BAD_INPUT, "there are %zu models; the limit is %d", n,
                         SERVICE_MAX_MODELS);
-    if (names && names != n)
+    if (names && names != n && n > 1)
         return diag_set(err, ERR_BAD_INPUT,
                         "give --served-model-name once for each model, or not at all: %zu for %zu",
                         names, n);
     for (size_t i = 0; i < n; i++) {
         models[i].name = args_nth(a, "served-model-name", i);
         models[i].alias = args_nth(a, "model", i);
-        if (models[i].name && !*models[i].name)
-            return diag_set(err, ERR_BAD_INPUT, "--served-model-name is empty");
     }
+    for (size_t i = 0; i < names; i++)
+        if (!*args_nth(a, "served-model-name", i))
+            return diag_set(err, ERR_BAD_INPUT, "--served-model-name is empty");
     return OK;
 }
 
@@ -130,6 +158,7 @@ static status read_flags(const args *a, service_config *config, diag *err)
     TRY(engine_config_from_args(a, &config->engine, err));
     config->engine.max_context = callers.max_context;
     config->engine.sweep = callers.sweep;
+    config->engine.gpu_share = callers.gpu_share;
     TRY(container_from_args(a, &config->container, err));
     TRY(args_size(a, "max-request-memory", LEAST_REQUEST_MEMORY, &config->request_memory, err));
     config->signing_key = args_text(a, "signing-key");
@@ -145,15 +174,25 @@ static status read_flags(const args *a, service_config *config, diag *err)
 
 status service_from_args(const args *a, service_config config, service **out, diag *err)
 {
-    char *folders[SERVICE_MAX_MODELS] = {0}, *store = NULL;
+    char *folders[SERVICE_MAX_MODELS] = {0}, *store = NULL, *template = NULL;
+    size_t n_names = args_count(a, "served-model-name");
+    const char **names = mem_new(n_names + 1, sizeof *names);
+    for (size_t i = 0; i < n_names; i++)
+        names[i] = args_nth(a, "served-model-name", i);
+    config.models[0].more_names = args_count(a, "model") == 1 ? names : NULL;
     *out = NULL;
     status s = read_flags(a, &config, err);
+    if (s == OK)
+        s = chat_template_from_args(a, &template, err);
     if (s == OK)
         s = store_folder_from_args(a, &store, err);
     for (size_t i = 0; s == OK && i < SERVICE_MAX_MODELS && config.models[i].alias; i++) {
         s = known_models_resolve(&(known_models){store, config.policies, NULL},
                                  config.models[i].alias, config.progress, &folders[i], err);
         config.models[i].folder = folders[i];
+        config.models[i].chat_template = template;
+        if (s == OK)
+            s = expectations_check(a, folders[i], err);
     }
     if (s == OK) {
         config.store = store;
@@ -163,5 +202,7 @@ status service_from_args(const args *a, service_config config, service **out, di
     for (size_t i = 0; i < SERVICE_MAX_MODELS; i++)
         free(folders[i]);
     free(store);
+    free(template);
+    free(names);
     return s;
 }

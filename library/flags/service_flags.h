@@ -11,6 +11,8 @@ extern const flag model_flags[];
 extern const flag model_name_flags[];
 /* Both of those lists, for a server, which may have several models. */
 extern const flag several_models_flags[];
+/* --chat-template. */
+extern const flag template_flags[];
 /* --signing-key, --model-archive and --container-digest; they go with selection.h's store_flags. */
 extern const flag recorder_flags[];
 /* --max-request-memory. */
@@ -26,6 +28,9 @@ status serving_from_args(const args *a, service_config *config, diag *err);
  * brings what serving_from_args sets, `progress`, and KEEP_EVERY_MODEL for a server. Bad flags and
  * a bad policy file are reported before any loading. */
 status service_from_args(const args *a, service_config config, service **out, diag *err);
+
+/* The source that --chat-template gives, which the caller frees; or NULL. */
+status chat_template_from_args(const args *a, char **out, diag *err);
 
 /* --container-digest, else VERBATIM_CONTAINER_DIGEST. The result borrows from `a`. */
 status container_from_args(const args *a, container_image *out, diag *err);

@@ -9,6 +9,7 @@
 #include "replay/golden/suite.h"
 #include "request/dialect/embeddings.h"
 #include "request/policy/field.h"
+#include "service/manifest.h"
 
 enum { PIN_DIGITS = 16, MOST_STEPS = (1 << 4 * ANSWER_ROW_DIGITS) - 1 };
 
@@ -98,10 +99,17 @@ void answer_pin_origin(json_t *answer, const json_t *origin)
 {
     const json_t *named = json_member(origin, "model");
     copy_member(answer, "arithmetic", origin, "arithmetic");
+    copy_member(answer, "chat_template", origin, "chat_template");
     copy_member(answer, "model", named, "digest");
     copy_member(answer, "model_name", named, "name");
     if (json_member(named, "files"))
         pin_weights(answer, json_member(named, "files"));
+}
+
+void answer_pin_template(json_t *answer, const char *source)
+{
+    if (source)
+        json_object_set_new(answer, "chat_template", json_string(template_label(source).text));
 }
 
 void answer_pin_policy(json_t *answer, const char *id, digest content)
@@ -325,6 +333,13 @@ bool answers_share(const json_t *a, const json_t *b, const char *pin)
 bool answers_differ(const json_t *a, const json_t *b, const char *pin)
 {
     return json_member(a, pin) && json_member(b, pin) && !answers_share(a, b, pin);
+}
+
+bool answers_differ_in_template(const json_t *a, const json_t *b)
+{
+    return json_member(a, "model") && json_member(b, "model") &&
+           !span_equal(json_span(json_member(a, "chat_template")),
+                       json_span(json_member(b, "chat_template")));
 }
 
 size_t answer_tokens(const json_t *answer)

@@ -28,6 +28,7 @@ json_t *answer_new(const json_t *body);
 
 /* Each adds to an answer. `origin` is a parsed manifest, or a receipt's predicate. */
 void answer_pin_origin(json_t *answer, const json_t *origin);
+void answer_pin_template(json_t *answer, const char *source); /* one given by flag, or NULL */
 void answer_pin_policy(json_t *answer, const char *id, digest content);
 /* `context` is the length that an open-ended request was given to fill. */
 void answer_pin_job(json_t *answer, const job *j, int32_t context);
@@ -43,6 +44,8 @@ MUST_CHECK status answer_check(const json_t *answer, diag *err);
 /* Whether both have the pin, with equal values; and with different ones. */
 bool answers_share(const json_t *a, const json_t *b, const char *pin);
 bool answers_differ(const json_t *a, const json_t *b, const char *pin);
+/* In the one given by flag, where a pin that is absent means the model's own. */
+bool answers_differ_in_template(const json_t *a, const json_t *b);
 
 /* Those of its prompts and of its choices. */
 size_t answer_tokens(const json_t *answer);

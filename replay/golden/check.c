@@ -163,6 +163,7 @@ status golden_check_accept(golden_check *c, diag *err)
 
 void golden_check_free(golden_check *c)
 {
+    free(c->chat_template);
     json_decref(c->runtime);
     golden_roster_free(&c->roster);
     policy_file_release(c->policies);

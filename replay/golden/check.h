@@ -21,6 +21,7 @@ typedef struct {
     char *path; /* of `expected` */
     golden_file expected;
     policy_file *policies; /* or NULL */
+    char *chat_template;   /* for a local model, in place of its own; or NULL */
     /* A runner calls these on the caller's thread; the first only for long work, or sweeps. */
     void (*on_estimate)(size_t cases, size_t tokens, double seconds);
     void (*on_progress)(const char *unit, uint64_t done, uint64_t total);

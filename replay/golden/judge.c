@@ -30,6 +30,12 @@ static void add_policy_change(json_t *changes, const json_t *was, const json_t *
                                 json_member_text(is, "policy")));
 }
 
+static const char *template_name(const json_t *answer)
+{
+    const char *given = json_member_text(answer, "chat_template");
+    return given ? given : "the model's own";
+}
+
 /* Every pin that moved, the likeliest culprit first. A request or a policy that still gives the
  * same job cannot have moved a token, so with `culprits_only` it is left out. */
 static json_t *changes_between(const json_t *was, const json_t *is, bool culprits_only)
@@ -40,7 +46,8 @@ static json_t *changes_between(const json_t *was, const json_t *is, bool culprit
     bool weights =
         answers_differ(was, is, "weights") ||
         (files && !answers_share(was, is, "weights") && answers_differ(was, is, "model_name"));
-    bool template = files && !request && answers_differ(was, is, "prompt");
+    bool given = job_counts && answers_differ_in_template(was, is);
+    bool template = files && !request && !given && answers_differ(was, is, "prompt");
 
     if (weights)
         add_change(changes, "model",
@@ -49,13 +56,17 @@ static json_t *changes_between(const json_t *was, const json_t *is, bool culprit
         add_change(changes, "arithmetic", was_and_is("the arithmetic", was, is, "arithmetic"));
     if (request && job_counts)
         add_change(changes, "prompt", json_string("the case's request changed"));
+    if (given)
+        add_change(changes, "prompt",
+                   json_sprintf("the chat template (--chat-template) was %s, and is %s",
+                                template_name(was), template_name(is)));
     if (template)
         add_change(changes, "prompt",
                    json_string("the model's chat template or tokenizer changed, and gives other "
                                "prompt tokens"));
     if (job_counts)
         add_policy_change(changes, was, is);
-    if (weights && !request && !template && answers_share(was, is, "policy_digest") &&
+    if (weights && !request && !template && !given && answers_share(was, is, "policy_digest") &&
         answers_differ(was, is, "job"))
         add_change(
             changes, "model",

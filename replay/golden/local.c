@@ -55,7 +55,10 @@ static status make_job(const run *r, golden_item *item, api_request *out)
                                .drawn_seed = r->check->expected.seed,
                                .limits.context = positions};
     policy_template_clock(item->policy, &context.clock_ms);
+    if (context.dialect->converses)
+        context.chat_template = r->check->chat_template;
     answer_pin_origin(item->answer, r->manifest);
+    answer_pin_template(item->answer, context.chat_template);
     answer_pin_policy(item->answer, policy_id(item->policy), policy_digest(item->policy));
     TRY(check_requirements(r, item->policy, &item->error));
 
@@ -69,6 +72,7 @@ static bool is_unchanged(const run *r, const golden_item *item)
 {
     return !item->is_new && answers_share(item->recorded, item->answer, "job") &&
            answers_share(item->recorded, item->answer, "request") &&
+           !answers_differ_in_template(item->recorded, item->answer) &&
            answers_share(item->recorded, item->answer, "model") &&
            answers_share(item->recorded, item->answer, "arithmetic") &&
            answers_share(r->check->expected.recorded_with, r->manifest, "executable");
@@ -267,6 +271,11 @@ status golden_run_local(golden_check *c, const loaded_model *m, container_image 
     /* Else a report left by a check of another model would merge with this one's. */
     char *both = str_format("%s %s", digest_hex(c->work).text, digest_hex(m->model->digest).text);
     c->work = sha256(span_of(both));
+    if (c->chat_template) {
+        free(both);
+        both = str_format("%s %s", digest_hex(c->work).text, c->chat_template);
+        c->work = sha256(span_of(both));
+    }
     free(both);
 
     weight_summary weights;

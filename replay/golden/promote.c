@@ -48,6 +48,7 @@ static status add_case(const audit_receipt *receipt, const contents *c, buf *cas
 {
     json_t *body = self_contained_body(c), *answer = answer_new(body);
     answer_pin_origin(answer, c->manifest);
+    answer_pin_template(answer, c->context.chat_template);
     answer_pin_policy(answer, policy_id(c->context.policy), policy_digest(c->context.policy));
     answer_pin_job(answer, &c->job, c->context.limits.context);
     template_date_write(answer, c->context.clock_ms);

@@ -82,10 +82,27 @@ chat_template *chat_template_new(const json_t *tokenizer_config, span jinja_file
     return t;
 }
 
+chat_template *chat_template_instead_of(const chat_template *own, span source)
+{
+    chat_template *t = mem_new(1, sizeof *t);
+    t->special_tokens = json_deep_copy(own->special_tokens);
+    parse_template(&t->plain, source);
+    return t;
+}
+
 static void free_parsed(parsed_template *t)
 {
     buf_free(&t->source);
     jinja_state_free(&t->memory);
+}
+
+status chat_template_check(span source, diag *err)
+{
+    parsed_template t = {0};
+    parse_template(&t, source);
+    *err = t.problem;
+    free_parsed(&t);
+    return err->code;
 }
 
 void chat_template_free(chat_template *t)

@@ -40,6 +40,10 @@ void chat_prompt_free(chat_prompt *p); /* the contents */
  * `at` NULL); neither is needed after the call. Never fails: a model whose template is missing or
  * does not parse still serves completions, and chat_template_render gives the reason. */
 chat_template *chat_template_new(const json_t *tokenizer_config, span jinja_file);
+/* Another template, with the special tokens of `own`. */
+chat_template *chat_template_instead_of(const chat_template *own, span source);
+/* What chat_template_render would say of a template that does not parse. */
+status chat_template_check(span source, diag *err);
 void chat_template_free(chat_template *t);
 
 /* Replaces `out` with the prompt, in valid UTF-8, or leaves `out` as it was. The text holds every

@@ -120,6 +120,19 @@ void lexicon_set_marker(lexicon *words, int32_t id)
         words->roles[id] |= TOKEN_MARKER;
 }
 
+lexicon *lexicon_view_new(const lexicon *words)
+{
+    lexicon *view = mem_copy(words, sizeof *words);
+    view->roles = mem_copy(words->roles, (size_t)words->size);
+    return view;
+}
+
+void lexicon_view_free(lexicon *view)
+{
+    free(view->roles);
+    free(view);
+}
+
 int32_t lexicon_find(const lexicon *words, span spelling, unsigned roles)
 {
     uint32_t tag;

@@ -22,6 +22,10 @@ unsigned lexicon_roles(const lexicon *words, int32_t id);
 voice lexicon_least_voice(const lexicon *words, int32_t id);
 void lexicon_set_marker(lexicon *words, int32_t id);
 
+/* The same words, which it borrows, with markers of its own. */
+lexicon *lexicon_view_new(const lexicon *words);
+void lexicon_view_free(lexicon *view);
+
 /* The id of the token with this spelling and any of these TOKEN_ roles, or -1. */
 int32_t lexicon_find(const lexicon *words, span spelling, unsigned roles);
 

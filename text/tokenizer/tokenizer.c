@@ -332,6 +332,19 @@ void tokenizer_set_marker(tokenizer *t, int32_t id)
     lexicon_set_marker(t->words, id);
 }
 
+tokenizer *tokenizer_view_new(const tokenizer *t)
+{
+    tokenizer *view = mem_copy(t, sizeof *t);
+    view->words = lexicon_view_new(t->words);
+    return view;
+}
+
+void tokenizer_view_free(tokenizer *view)
+{
+    lexicon_view_free(view->words);
+    free(view);
+}
+
 void tokenizer_decode(const tokenizer *t, const int32_t *ids, size_t n, bool skip_special, buf *out)
 {
     token_list kept = {0};

@@ -75,6 +75,10 @@ status tokenizer_encode_input(const tokenizer *t, const tokenizer_input *in, enc
 /* Makes a token one that VOICE_TEXT cannot spell. Only before `t` is shared; -1 is ignored. */
 void tokenizer_set_marker(tokenizer *t, int32_t id);
 
+/* Borrows all of `t`, but can be given more markers. */
+tokenizer *tokenizer_view_new(const tokenizer *t);
+void tokenizer_view_free(tokenizer *view);
+
 /* If `ids` are what tokenizer_encode makes of `text`, with `add_special` or without, fills
  * offsets[ids->n] with the character of `text` at which each begins. */
 bool tokenizer_locate(const tokenizer *t, span text, const token_list *ids, uint32_t *offsets);

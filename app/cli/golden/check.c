@@ -10,6 +10,7 @@
 #include "base/number.h"
 #include "library/flags/check_flags.h"
 #include "library/flags/engine_flags.h"
+#include "library/flags/service_flags.h"
 #include "replay/golden/local.h"
 
 enum { DEFAULT_LOAD = 16 };
@@ -38,6 +39,8 @@ static status check_flags(const args *a, const golden_check *c, diag *err)
         return diag_set(err, ERR_BAD_INPUT,
                         "--changed-only needs a local model, since only an answer shows what a "
                         "server runs");
+    if (remote && args_has(a, "chat-template"))
+        return diag_set(err, ERR_BAD_INPUT, "--chat-template is for a local model, not for --url");
     if (remote && args_has(a, "max-memory"))
         return diag_set(err, ERR_BAD_INPUT, "--max-memory is for a local model, not for --url");
     if (c->accepting && args_has(a, "max-memory"))
@@ -64,6 +67,7 @@ static status read_check(const args *a, golden_check *c, diag *err)
     TRY(args_u64(a, "seed", &c->expected.seed, err));
     TRY(args_time(a, "template-date", &c->expected.date_ms, err));
     c->expected.date_ms -= c->expected.date_ms % GOLDEN_DAY_MS;
+    TRY(chat_template_from_args(a, &c->chat_template, err));
     const char *policies = args_text(a, "policies");
     return policies ? policy_file_read(policies, &c->policies, err) : OK;
 }
@@ -213,8 +217,8 @@ const command golden_record_command = {
         "A suite is a file of requests, as for `run --input`, each with a custom_id. The first\n"
         "record needs --arithmetic; later ones keep it, and the seed and date.",
     .examples = "verbatim golden record prompts.jsonl -m ./model --arithmetic hopper-1",
-    .flags = {model_flags, arithmetic_flags, record_flags, golden_file_flags, source_flags,
-              engine_flags},
+    .flags = {model_flags, template_flags, arithmetic_flags, record_flags, golden_file_flags,
+              source_flags, engine_flags},
     .max_operands = 1,
     .run = record_suite,
 };
@@ -234,8 +238,8 @@ const command golden_check_command = {
         "verbatim golden check prompts.jsonl -m ./model --junit golden.xml\n"
         "verbatim golden check prompts.jsonl -m ./model --update invoice-7\n"
         "verbatim golden check prompts.jsonl --url https://staging.example --trust trust.jsonl",
-    .flags = {model_flags, check_only_flags, golden_report_flags, golden_file_flags, source_flags,
-              shard_flags, arithmetic_flags, sweep_flags, engine_flags},
+    .flags = {model_flags, template_flags, check_only_flags, golden_report_flags, golden_file_flags,
+              source_flags, shard_flags, arithmetic_flags, sweep_flags, engine_flags},
     .max_operands = -1,
     .run = check_suite,
 };

@@ -7,6 +7,7 @@
 #include "app/cli/progress.h"
 #include "app/cli/run/run.h"
 #include "app/cli/wakeup.h"
+#include "base/json_write.h"
 #include "request/error.h"
 
 /* Several batches wide, so that the engine stays full while one long answer holds up the output. */
@@ -26,14 +27,17 @@ typedef struct {
     bool waits_for_memory, has_memory;
     atomic_bool done; /* until then, the rest is the service's to fill */
     buf response;
-    char *complaint; /* or NULL */
-    bool refused;    /* the line's fault, not the engine's or the store's */
+    int http_status;   /* that a server would have sent it with */
+    json_t *custom_id; /* or NULL */
+    char *complaint;   /* or NULL */
+    bool refused;      /* the line's fault, not the engine's or the store's */
 } slot;
 
 typedef struct {
     service *service;
     json_lines *input;
     const char *route;
+    bool as_batch;
     slot *slots;
     size_t width, bytes;
     size_t taken, given; /* request i has slot i % width */
@@ -49,6 +53,7 @@ typedef struct {
 static void blame(slot *s, const diag *cause)
 {
     s->complaint = str_copy(cause->message);
+    s->http_status = api_error_from(cause).http_status;
     s->refused = cause->code != ERR_UNAVAILABLE;
 }
 
@@ -77,7 +82,8 @@ static void refuse(slot *s, json_line *line)
 static void take(window *w, json_line *line)
 {
     slot *s = &w->slots[w->taken++ % w->width];
-    *s = (slot){.line = line->line, .request_bytes = line->body.n};
+    *s = (slot){.line = line->line, .request_bytes = line->body.n, .http_status = 200};
+    s->custom_id = w->as_batch ? json_deep_copy(line->custom_id) : NULL;
     w->bytes += s->request_bytes;
     service_input input = {
         .body = line->body,
@@ -162,6 +168,22 @@ static void show_progress(const window *w)
                         w->sweep_tokens);
 }
 
+/* As in the output file of OpenAI's Batch API, where `error` is only for what got no response. */
+static void print_batch_line(const slot *s, size_t number)
+{
+    buf head = {0};
+    char *id = str_format("batch_req_%zu", number);
+    jw_object(&head, NULL);
+    jw_text(&head, "id", id);
+    jw_value(&head, "custom_id", s->custom_id);
+    jw_object(&head, "response");
+    jw_int(&head, "status_code", s->http_status);
+    jw_text(&head, "request_id", s->request ? service_request_summary(s->request)->id : id);
+    printf("%s,\"body\":%s},\"error\":null}\n", head.at, s->response.at);
+    buf_free(&head);
+    free(id);
+}
+
 static void give(window *w, slot *s)
 {
     if (s->complaint || w->sweeper)
@@ -172,7 +194,11 @@ static void give(window *w, slot *s)
         w->refused += s->refused;
         w->failed += !s->refused;
     }
-    puts(s->response.at);
+    if (w->as_batch)
+        print_batch_line(s, w->given + 1);
+    else
+        puts(s->response.at);
+    json_decref(s->custom_id);
     buf_free(&s->response);
     free(s->complaint);
     service_request_release(s->request);
@@ -224,10 +250,10 @@ static status conclude(const window *w, diag *err)
     return OK;
 }
 
-status run_requests(service *p, json_lines *input, const char *route, diag *err)
+status run_requests(service *p, json_lines *input, const char *route, bool as_batch, diag *err)
 {
     engine *e = service_model(p)->engine;
-    window w = {.service = p, .input = input, .route = route};
+    window w = {.service = p, .input = input, .route = route, .as_batch = as_batch};
     w.width = MAX(WINDOW_BATCHES * (size_t)engine_settings(e)->max_batch, WINDOW_LEAST);
     if (engine_sweeps(e)) {
         w.sweeper = e;

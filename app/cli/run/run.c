@@ -14,6 +14,7 @@ static const flag run_flags[] = {
     {.name = "input",
      .value = "FILE",
      .help = "answer a file of requests, one a line; - is standard input"},
+    {.name = "batch-output", .help = "with --input, print lines as OpenAI's Batch API writes them"},
     {.name = "route", .value = "NAME", .help = "the route in --policies to run under"},
     {.name = "json", .help = "print the whole response, with its receipt"},
     {.name = "stats", .value = "FILE", .help = "write the engine's counters there, as JSON"},
@@ -78,6 +79,8 @@ static status read_prompt(const args *a, buf *body, diag *err)
         return diag_set(err, ERR_BAD_INPUT,
                         "--max-memory cannot generate; it is for scoring, with --input and "
                         "requests whose max_tokens is 0 or 1, or that embed or rerank");
+    if (args_has(a, "batch-output"))
+        return diag_set(err, ERR_BAD_INPUT, "--batch-output goes with --input");
     return turn_body(a, body, err);
 }
 
@@ -85,7 +88,8 @@ static status answer(const args *a, service *p, json_lines *input, span body, di
 {
     TRY(wakeup_start(err));
     const char *route = args_text(a, "route"), *stats = args_text(a, "stats");
-    status s = input ? run_requests(p, input, route, err) : run_turn(p, body, route, err);
+    status s = input ? run_requests(p, input, route, args_has(a, "batch-output"), err)
+                     : run_turn(p, body, route, err);
     diag later;
     status saved = stats ? save_stats(engine_get_stats(service_model(p)->engine), stats,
                                       s == OK ? err : &later)
@@ -135,8 +139,8 @@ const command run_command = {
     .examples = "verbatim run -m HuggingFaceTB/SmolLM2-135M-Instruct \"Why is the sky blue?\"\n"
                 "verbatim run -m ./model --temperature 0.8 --seed 7 --json \"Name a colour.\"\n"
                 "verbatim run -m ./model --input requests.jsonl > responses.jsonl",
-    .flags = {model_flags, run_flags, turn_flags, store_flags, recorder_flags, arithmetic_flags,
-              memory_flags, sweep_flags, engine_flags},
+    .flags = {model_flags, template_flags, run_flags, turn_flags, store_flags, recorder_flags,
+              arithmetic_flags, memory_flags, sweep_flags, engine_flags},
     .max_operands = 1,
     .run = run,
 };

@@ -15,8 +15,8 @@ status turn_body(const args *a, buf *out, diag *err);
  * makes embeddings gets the turn's text, and its answer is the vector. */
 status run_turn(service *p, span body, const char *route, diag *err);
 
-/* Prints a line for each request. */
-status run_requests(service *p, json_lines *input, const char *route, diag *err);
+/* Prints a line for each request: its response, or `as_batch` a Batch line around that. */
+status run_requests(service *p, json_lines *input, const char *route, bool as_batch, diag *err);
 
 /* When the requests in that file may go block by block, as far as a look at it tells. */
 sweep_rule sweep_rule_for(const char *path, bool has_policies);

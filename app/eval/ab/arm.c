@@ -104,7 +104,7 @@ static status serve_on_loopback(ab_arm *arm, diag *err)
     config.limits.http.idle_seconds = config.limits.request_seconds = PATIENCE_SECONDS;
     config.limits.drain_seconds = 0;
     http_address address;
-    status s = http_address_bind("127.0.0.1", 0, true, &address, err);
+    status s = http_address_bind("http", "127.0.0.1", 0, true, &address, err);
     if (s == OK)
         s = server_start(&config, &address.fd, &arm->server, err);
     if (address.fd >= 0)

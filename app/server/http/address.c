@@ -23,7 +23,7 @@ static const struct addrinfo *preferred(const struct addrinfo *found)
     return found;
 }
 
-static bool bind_and_name(const struct addrinfo *a, http_address *out)
+static bool bind_and_name(const struct addrinfo *a, const char *scheme, http_address *out)
 {
     struct sockaddr_storage bound;
     socklen_t size = sizeof bound;
@@ -35,13 +35,13 @@ static bool bind_and_name(const struct addrinfo *a, http_address *out)
         getnameinfo((struct sockaddr *)&bound, size, host, sizeof host, port, sizeof port,
                     NI_NUMERICHOST | NI_NUMERICSERV) != 0)
         return false;
-    snprintf(out->url, sizeof out->url, a->ai_family == AF_INET ? "http://%s:%s" : "http://[%s]:%s",
-             host, port);
+    snprintf(out->url, sizeof out->url, a->ai_family == AF_INET ? "%s://%s:%s" : "%s://[%s]:%s",
+             scheme, host, port);
     return true;
 }
 
-status http_address_bind(const char *host, int port, bool loopback_only, http_address *out,
-                         diag *err)
+status http_address_bind(const char *scheme, const char *host, int port, bool loopback_only,
+                         http_address *out, diag *err)
 {
     struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV}, *found;
     char service[16];
@@ -57,7 +57,7 @@ status http_address_bind(const char *host, int port, bool loopback_only, http_ad
         s = diag_set(err, ERR_CHECK_FAILED, "%s is not a loopback address", host);
     } else {
         out->fd = socket(a->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-        if (out->fd < 0 || !bind_and_name(a, out))
+        if (out->fd < 0 || !bind_and_name(a, scheme, out))
             s = diag_errno(err, ERR_UNAVAILABLE, "cannot listen on %s, port %d", host, port);
     }
     freeaddrinfo(found);

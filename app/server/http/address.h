@@ -13,8 +13,8 @@ typedef struct {
 
 /* Port 0 picks one. With `loopback_only`, any other host is ERR_CHECK_FAILED, and is never bound.
  * The caller closes out->fd unless it is -1, even after a failure. */
-status http_address_bind(const char *host, int port, bool loopback_only, http_address *out,
-                         diag *err);
+status http_address_bind(const char *scheme, const char *host, int port, bool loopback_only,
+                         http_address *out, diag *err);
 
 /* All zeros allows only this machine's own pages and names. */
 typedef struct {

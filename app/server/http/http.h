@@ -8,6 +8,7 @@
 #include <event2/event.h>
 
 #include "app/server/http/parser.h"
+#include "app/server/http/tls.h"
 #include "base/diag.h"
 #include "base/shares.h"
 
@@ -17,7 +18,7 @@ typedef struct {
     int32_t backlog_bytes; /* of a stream, written and not yet taken by its reader */
     int32_t unread_bytes; /* of all responses at once; the stalest readers are dropped to keep it */
     size_t loose_bytes;   /* likewise, of those that no portion of memory covers; 0 for no limit */
-    double read_seconds;  /* for a whole head, and again for a whole body */
+    double read_seconds;  /* for a handshake, for a whole head, and for a whole body */
     double write_seconds; /* for a stream's reader to take a byte, or anyone to take the end */
     double idle_seconds;  /* between requests */
 } http_limits;
@@ -62,9 +63,11 @@ typedef struct {
     void *user;
 } http_handlers;
 
-/* Listens on the bound socket `*fd`. On success it owns the socket, and sets `*fd` to -1. */
-status http_server_open(struct event_base *base, int *fd, const http_limits *limits,
-                        const http_handlers *handlers, http_server **out, diag *err);
+/* Listens on the bound socket `*fd`. On success it owns the socket, and sets `*fd` to -1. With
+ * `tls`, which it borrows, it speaks nothing else. */
+status http_server_open(struct event_base *base, int *fd, tls_identity *tls,
+                        const http_limits *limits, const http_handlers *handlers, http_server **out,
+                        diag *err);
 void http_server_free(http_server *h); /* after its loop has ended, or before it began */
 
 /* Stops listening, and closes each connection once it is idle. The loop ends after the last

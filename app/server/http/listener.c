@@ -36,11 +36,12 @@ static void on_accept(struct evconnlistener *listener, int fd, struct sockaddr *
         pause_accepting(listener, h);
 }
 
-status http_server_open(struct event_base *base, int *fd, const http_limits *limits,
-                        const http_handlers *handlers, http_server **out, diag *err)
+status http_server_open(struct event_base *base, int *fd, tls_identity *tls,
+                        const http_limits *limits, const http_handlers *handlers, http_server **out,
+                        diag *err)
 {
     http_server *h = mem_new(1, sizeof *h);
-    *h = (http_server){.base = base, .limits = *limits, .handlers = *handlers};
+    *h = (http_server){.base = base, .tls = tls, .limits = *limits, .handlers = *handlers};
     h->listener = evconnlistener_new(
         base, on_accept, h, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, ACCEPT_BACKLOG, *fd);
     if (!h->listener) {
@@ -80,7 +81,7 @@ static void close_connections(http_server *h, bool only_idle)
 {
     for (http_connection *c = LIST_FIRST(&h->connections), *next; c; c = next) {
         next = LIST_NEXT(c, link);
-        if (!only_idle || c->phase == IDLE)
+        if (!only_idle || c->phase == HANDSHAKING || c->phase == IDLE)
             connection_close(c, "shutting_down");
     }
 }

@@ -97,6 +97,8 @@ static void on_sent(struct bufferevent *socket, void *self)
     exchange_report(c->exchange);
     c->exchange = NULL;
     c->output_is_covered = false;
+    if (c->closing || !c->server->listener)
+        tls_end_output(socket);
     if (c->closing && c->input_lost) {
         shutdown(bufferevent_getfd(socket), SHUT_WR);
         connection_enter(c, LINGERING, LINGER_SECONDS);
@@ -108,10 +110,24 @@ static void on_sent(struct bufferevent *socket, void *self)
     }
 }
 
-static void on_trouble(struct bufferevent *socket, short what, void *self)
+static void begin_speaking(http_connection *c)
+{
+    const http_limits *limits = &c->server->limits;
+    connection_enter(c, IDLE, limits->idle_seconds);
+    if (c->turned_away) {
+        exchange_begin(c);
+        http_refuse_with(c->exchange, 503, "too_many_connections",
+                         "the server has its limit of %d connections", limits->connections);
+    }
+}
+
+static void on_event(struct bufferevent *socket, short what, void *self)
 {
     (void)socket;
-    connection_close(self, what & BEV_EVENT_TIMEOUT ? "slow_reader" : "client_gone");
+    if (what == BEV_EVENT_CONNECTED)
+        begin_speaking(self);
+    else
+        connection_close(self, what & BEV_EVENT_TIMEOUT ? "slow_reader" : "client_gone");
 }
 
 static void on_deadline(int fd, short what, void *self)
@@ -128,7 +144,9 @@ static void on_deadline(int fd, short what, void *self)
 
 void connection_open(http_server *h, int fd, bool turned_away)
 {
-    struct bufferevent *socket = bufferevent_socket_new(h->base, fd, BEV_OPT_CLOSE_ON_FREE);
+    struct bufferevent *socket = h->tls
+                                     ? tls_socket_new(h->tls, h->base, fd)
+                                     : bufferevent_socket_new(h->base, fd, BEV_OPT_CLOSE_ON_FREE);
     if (!socket) {
         close(fd);
         return;
@@ -145,13 +163,13 @@ void connection_open(http_server *h, int fd, bool turned_away)
     struct timeval stalled = timeval_of(h->limits.write_seconds);
     bufferevent_set_timeouts(socket, NULL, &stalled);
     bufferevent_set_max_single_write(socket, WRITE_BYTES);
-    bufferevent_setcb(socket, on_input, on_sent, on_trouble, c);
+    bufferevent_setcb(socket, on_input, on_sent, on_event, c);
     evbuffer_add_cb(bufferevent_get_output(socket), connection_count_output, c);
     bufferevent_enable(socket, EV_READ);
-    connection_enter(c, IDLE, h->limits.idle_seconds);
-    if (turned_away) {
-        exchange_begin(c);
-        http_refuse_with(c->exchange, 503, "too_many_connections",
-                         "the server has its limit of %d connections", h->limits.connections);
-    }
+    /* One that is turned away keeps others from hearing the same, so it has less time. */
+    double patience = h->limits.read_seconds;
+    if (h->tls)
+        connection_enter(c, HANDSHAKING, turned_away ? MIN(patience, LINGER_SECONDS) : patience);
+    else
+        begin_speaking(c);
 }

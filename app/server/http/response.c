@@ -5,6 +5,7 @@
 
 #include "app/server/http/sse.h"
 #include "app/server/http/state.h"
+#include "request/context.h"
 #include "request/error.h"
 
 #define JSON_TYPE "Content-Type: application/json\r\n"
@@ -44,6 +45,17 @@ static const status_line *status_line_of(int http_status)
     return &status_lines[i];
 }
 
+/* Only visible ASCII goes back, which no proxy or client could read as more than one value. */
+static void echo_request_id(const http_exchange *x, struct evbuffer *out)
+{
+    const char *id = http_message_header(&x->request, "X-Request-Id");
+    size_t n = 0;
+    while (id && id[n] >= ' ' && id[n] <= '~')
+        n++;
+    if (n && !id[n] && n <= API_MAX_REFERENCE_BYTES)
+        evbuffer_add_printf(out, "X-Request-Id: %s\r\n", id);
+}
+
 /* Leaves the head open for more lines. */
 static struct evbuffer *begin_response(http_exchange *x, int http_status, const char *headers)
 {
@@ -58,6 +70,7 @@ static struct evbuffer *begin_response(http_exchange *x, int http_status, const 
                         connection_will_close(x->connection) ? "Connection: close\r\n" : "");
     if (x->receipt)
         evbuffer_add_printf(out, "X-Verbatim-Receipt: %s\r\n", x->receipt);
+    echo_request_id(x, out);
     if (x->allow)
         evbuffer_add_printf(out, "Allow: %s\r\n", x->allow);
     return out;

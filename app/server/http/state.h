@@ -10,6 +10,7 @@
 
 struct http_server {
     struct event_base *base;
+    tls_identity *tls; /* or NULL */
     http_limits limits;
     http_handlers handlers;
     struct evconnlistener *listener; /* NULL once it drains */
@@ -22,6 +23,7 @@ struct http_server {
 
 /* Each but ANSWERING has a deadline. */
 typedef enum {
+    HANDSHAKING,
     IDLE,
     READING,
     ANSWERING, /* the handler has the exchange */

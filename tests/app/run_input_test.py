@@ -131,3 +131,24 @@ def test_memory_is_flat_in_the_number_of_requests(verbatim, tiny_model, tmp_path
         peaks[count] = (running, mebibytes("replay", "--all", "--json", "--kv-tokens", 16384))
     print("MiB to run and to replay:", peaks)
     assert all(large < small + 10 for small, large in zip(*peaks.values(), strict=True))
+
+
+def test_batch_output_has_the_lines_of_openais_batch_api(verbatim, tiny_model, tmp_path):
+    body = {"prompt": "Hello", "max_tokens": 2, "seed": 1}
+    asked = {"method": "POST", "url": "/v1/completions"}
+    lines = [asked | {"custom_id": "good", "body": body}, asked | {"custom_id": "bad", "body": {}}]
+    text = "".join(json.dumps(line) + "\n" for line in lines) + "{broken\n"
+    run = ("run", "-m", tiny_model, "--batch-output")
+    found = verbatim(*run, "--input", "-", stdin=text).fails(2).json_lines()
+    assert [(f["custom_id"], f["response"]["status_code"], f["error"]) for f in found] == [
+        ("good", 200, None),
+        ("bad", 400, None),
+        (None, 400, None),
+    ]
+    assert len({f["id"] for f in found}) == 3 and "error" in found[1]["response"]["body"]
+    answer = found[0]["response"]["body"]
+    assert found[0]["response"]["request_id"] == answer["id"]
+    assert answer["choices"] == verbatim.answers(tiny_model, [body])[0]["choices"]
+    (tmp_path / "saved.json").write_text(json.dumps(answer))
+    verbatim("verify", tmp_path / "saved.json", "--trust", verbatim.trust_file()).ok()
+    verbatim(*run, "Hello").fails(2, "goes with --input")

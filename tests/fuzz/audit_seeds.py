@@ -110,6 +110,9 @@ def responses():
         choices = json.loads(opened["output"][1])["choices"]
         choices = [each | bits | {"logprobs": scores} for each in choices]
         yield "response", head | {"choices": choices, "audit": audit}, signed
+    copied = {name: {"salt": salt, "content": text} for name, (salt, text) in opened.items()}
+    copied = {name: copied[name] for name in ("request", "context", "output")}
+    yield "response", {"id": audit["id"], "envelope": "@ENVELOPE@", "openings": copied}, signed
     event = event_statement() | {"subject": signed["subject"][:2]}
     event["predicate"]["origin"] = "fuzz"
     yield "response", {"id": "event-1", "audit": {"receipt": "@RECEIPT@"}}, event

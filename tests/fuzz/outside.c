@@ -1,5 +1,6 @@
 /* What the program is told from outside: HTTP requests, flags and API keys. */
 #include "app/cli/ab/design.h"
+#include "app/cli/command.h"
 #include "app/eval/ab/arm.h"
 #include "app/server/api_keys.h"
 #include "app/server/http/address.h"
@@ -89,7 +90,26 @@ static void read_flags(const args *a)
     }
 }
 
-/* Parts: a file of API keys, the library's options, and then each word of a command line. */
+/* The only file that it may read is `config`. */
+static void read_as_vllm_does(span config, char *const *given, size_t n)
+{
+    VEC(char *) words = {0};
+    for (size_t i = 0; i < n; i++)
+        if (strncmp(given[i], "--config", strlen("--config")) != 0)
+            vec_push(&words, temporary(str_copy(given[i])));
+    vec_push(&words, temporary(str_format("--config=%s", scratch_file("config", config))));
+    str_list own = {0};
+    args a = {0};
+    if (sometimes(accepted(
+            serve_command.translate(serve_command.flags, (int)words.n, words.at, &own, &err))))
+        sometimes(accepted(args_parse(serve_command.flags, (int)own.n, own.at, &a, &err)));
+    args_free(&a);
+    str_list_free(&own);
+    vec_free(&words);
+}
+
+/* Parts: a file of API keys, the library's options or a config file, and then each word of a
+ * command line. */
 void fuzz_flags(span input)
 {
     static const flag *const lists[MAX_FLAG_LISTS] = {selection_flags, shard_flags, engine_flags,
@@ -114,5 +134,6 @@ void fuzz_flags(span input)
     if (sometimes(accepted(args_parse(lists, (int)words.n, words.at, &a, &err))))
         read_flags(&a);
     args_free(&a);
+    read_as_vllm_does(text, words.at, words.n);
     vec_free(&words);
 }

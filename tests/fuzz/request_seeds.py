@@ -124,3 +124,6 @@ def command_lines():
         "--tiers 1,8 --repeats 2 --temperature 0.5 --prompt hi --chat --seed 1 arithmetic=a",
     ]:
         yield keys, options, *line.split()
+    config = "port: 0\napi_key: [a, 'b']\nenable-lora: no\ncompilation-config:\n  a: {b: [1]}\n"
+    line = "m --served-model-name a b --max_model_len 2.5k -tp 1 -O3 -cc.a=1 --no-enforce-eager"
+    yield keys, config, *line.split()

@@ -40,16 +40,19 @@ static void read_as_goldens_do(span body)
     json_decref(response);
 }
 
-/* Parts: a response or a stream, and a statement, which is signed and stands in for @RECEIPT@. */
+/* Parts: a response or a stream, and a statement, which is signed and stands in for @RECEIPT@,
+ * or in a copy for "@ENVELOPE@". */
 static void read_response(span input, const char *form)
 {
     span body = next_part(&input), mark = span_of("@RECEIPT@");
+    bool is_copy = !memmem(body.at, body.n, mark.at, mark.n);
+    mark = is_copy ? span_of("\"@ENVELOPE@\"") : mark;
     const char *at = memmem(body.at, body.n, mark.at, mark.n);
     buf envelope = {0}, file = {0};
     buf_add(&file, body.at, at ? (size_t)(at - body.at) : body.n);
     if (at) {
         envelope_write(&envelope, next_part(&input), forger_key());
-        base64_encode(&file, buf_span(&envelope));
+        (is_copy ? buf_add_span : base64_encode)(&file, buf_span(&envelope));
         buf_add(&file, at + mark.n, (size_t)(body.at + body.n - at) - mark.n);
     }
     sometimes(RUN(verify_command, scratch_file("response", buf_span(&file)), "--trust",

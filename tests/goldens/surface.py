@@ -113,6 +113,8 @@ def routes(server):
     for path in ("/tokenizer_info", "/health", "/metrics"):
         yield from ask(path)
     yield from ask(f"/v1/receipts/{server.receipts()[0]['id']}", label="GET /v1/receipts/ID")
+    copy = f"/v1/receipts/{server.receipts()[0]['id']}/copy"
+    yield from ask(copy, label="GET /v1/receipts/ID/copy")
     yield from ask("/v1/receipts/none", label="no such receipt")
     yield from ask("/v1/models", label="a wrong key", key="a-wrong-key")
     yield from ask(chat, CHAT | {"model": "none"}, "no such model")

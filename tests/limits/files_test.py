@@ -27,6 +27,9 @@ READERS = {
     "NOTE_MAX_BYTES": "verify BUNDLE --trust TRUST --checkpoint FILE",
     "KEY_FILE_MAX_BYTES": "run -m MODEL --signing-key FILE Hi",
     "API_KEYS_MAX_FILE_BYTES": "serve -m MODEL --port 0 --api-keys FILE",
+    "CONFIG_MAX_BYTES": "serve --config FILE",
+    "TLS_MAX_FILE_BYTES": "serve -m MODEL --port 0 --ssl-certfile FILE",
+    "TEMPLATE_FILE_MAX_BYTES": "serve -m MODEL --port 0 --chat-template FILE",
     "SAVED_REQUEST_MAX_BYTES": "verify RESPONSE --trust TRUST --request FILE",
     "SAVED_FILE_MAX_BYTES": "verify FILE --trust TRUST",
     "SHARD_MAX_REPORT_BYTES": "golden merge FILE",
@@ -152,6 +155,8 @@ CONTENTS = {
     "AB_MAX_PROMPTS": ("ab -m MODEL --input FILE", lambda n: suite(range(n))),
     "TRUST_MAX_LOGS": ("verify BUNDLE --trust FILE", trusted),
     "API_KEYS_MAX": (SERVE, lambda n: "".join(f"user key-{i:08}\n" for i in range(n))),
+    "CONFIG_MAX_FLAGS": ("serve --config FILE", lambda n: "seed: 1\n" * n),
+    "CONFIG_MAX_DEPTH": ("serve --config FILE", lambda n: "a: " + "{a: " * n + "}" * n),
     "API_KEY_MAX_NAME": (SERVE, lambda n: "a" * n + " a-long-key"),
 }
 

@@ -38,6 +38,7 @@ ELSEWHERE = {
     "EVENT_MAX_TYPE_BYTES": "test_a_bad_event_is_refused_by_name_and_not_signed",
     "STORE_PATIENCE_SECONDS": "test_a_command_gives_up_on_a_lock",
     "METRIC_MAX_SERIES": "test_series_past_the_limit_are_added_up_as_one",
+    "API_KEYS_MAX_LISTED": "test_what_cannot_be_honoured_is_refused_with_the_reason",
     "SERVICE_MAX_MODELS": "test_a_server_takes_sixteen_models",
     ".held_bytes": "test_bodies_held_at_once_are_bounded_and_their_room_comes_back",
     ".connections": "test_connections_past_the_limit_get_a_503",

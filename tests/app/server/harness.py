@@ -77,16 +77,17 @@ def encode(path, body=None, headers=None, method=None):
 
 class Server:
     """Its log lines go to a file, unless `stderr` says otherwise. At the end of a `with`
-    block it must stop cleanly."""
+    block it must stop cleanly. With no `model`, the flags name one."""
 
     def __init__(self, verbatim, model, *flags, threads=1, **options):
         self.verbatim = verbatim
         self.log_path = verbatim.folder / f"serve-{time.monotonic_ns()}.log"
         with self.log_path.open("wb") as log:
-            command = ("serve", "-m", model, "--port", 0, "--threads", threads, *flags)
+            named = ("-m", model) if model else ()
+            command = ("serve", *named, "--port", 0, "--threads", threads, *flags)
             self.process = verbatim.start(*command, **{"stderr": log, **options})
         ready = self.process.stdout.readline().decode()
-        found = re.fullmatch(r"listening on (http://127\.0\.0\.1:(\d+))\n", ready)
+        found = re.fullmatch(r"listening on (https?://127\.0\.0\.1:(\d+))\n", ready)
         if not found:
             self.stop(signal.SIGKILL)
             raise AssertionError(ready + self.log_path.read_text())

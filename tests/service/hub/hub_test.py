@@ -5,7 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.app.server.harness import SHORT, Server
 from tests.engine.model import folders
+from tests.harness import predicate
 from tests.service.hub.mock_hub import NAME, contents
 
 one_shape = pytest.mark.parametrize("hub", ["hub"], indirect=True)
@@ -118,3 +120,16 @@ def test_a_stalled_download_is_tried_again_after_the_users_timeout(verbatim, hub
     started = time.monotonic()
     assert contents(pull(verbatim, HF_HUB_DOWNLOAD_TIMEOUT=1)) == contents(tiny_model)
     assert time.monotonic() - started < 50
+
+
+@one_shape
+def test_a_server_takes_a_revision_and_a_cache_as_vllm_does(verbatim, hub, tiny_models, tmp_path):
+    commit = hub.publish(tiny_models(seed=1), "v2")
+    flags = ("--revision", "v2", "--tokenizer-revision", "v2", "--download-dir", tmp_path / "own")
+    with Server(verbatim, NAME, *flags) as server:
+        answer = server.complete(SHORT | {"model": NAME}).json()
+    assert predicate(answer)["model"]["commit"] == commit
+    assert (
+        list((tmp_path / "own").glob(f"*/snapshots/{commit}"))
+        and not (tmp_path / "hf/hub").exists()
+    )

@@ -102,6 +102,10 @@ static status make(const json_t *body, const api_arrival *a, request_context *c,
     if (!a->dialect && !json_member(body, c->dialect->asks_in))
         return diag_field(err, "messages",
                           "a request needs messages or a prompt, or else input or a query");
+    if (!c->user && c->dialect->user_in_metadata)
+        TRY(field_within(copy_text(json_member(body, "metadata"), c->dialect->user_in_metadata,
+                                   API_MAX_REFERENCE_BYTES, &c->user, err),
+                         err, "metadata"));
     if (sodium_init() < 0)
         return diag_set(err, ERR_UNAVAILABLE, "there is no source of random numbers");
     uint64_t random[2];

@@ -2,6 +2,7 @@
 
 #include "base/json_read.h"
 #include "request/dialect/dialect.h"
+#include "request/message.h"
 #include "text/grammar/limits.h"
 
 enum {
@@ -30,7 +31,8 @@ static bool may_name(span body, const char *name)
 static bool may_compile(span body)
 {
     return may_name(body, "\"response_format\"") || has(body, "\"structured_outputs\"") ||
-           has(body, "\"tools\"") || has(body, "\"guided_");
+           has(body, "\"tools\"") || has(body, "\"guided_") || has(body, "\"format\"") ||
+           has(body, "\"output_format\"");
 }
 
 bool body_is_heavy(span body)
@@ -141,7 +143,8 @@ size_t running_footprint(const api_request *r, int32_t batch)
            MIN(choices, (size_t)batch) * (longest + (size_t)j->stop.max_tokens) *
                SEQUENCE_TOKEN_BYTES +
            choices * CHOICE_STATE_BYTES + GRAMMAR_COPIES * (j->grammar.n + j->grammar_prefix.n) +
-           r->delivery.unenforced.capacity + parameter_readings_bytes(r->delivery.readings) + rest;
+           r->delivery.unenforced.capacity + r->delivery.repeated.capacity +
+           parameter_readings_bytes(r->delivery.readings) + rest;
 }
 
 static size_t escaped_length(span bytes)
@@ -216,6 +219,24 @@ static size_t plain_length(const api_request *r, size_t tokens)
            count_values(j) * (r->delivery.as_base64 ? BASE64_BYTES : NUMBER_BYTES);
 }
 
+/* `n` is the length with the answer once. Events say it again, and the body's members too. */
+static size_t with_repeats(const api_request *r, size_t n)
+{
+    return (n + r->delivery.repeated.n) * (1 + r->delivery.dialect->more_copies);
+}
+
+/* Where each call has events of its own, with a text before it. */
+static size_t call_events_length(const api_request *r, const outcome *o)
+{
+    enum { CALL_BYTES = 3072 };
+    if (!r->delivery.dialect->has_one_choice || r->delivery.calls == CALLS_NONE)
+        return 0;
+    message_reader *reader = message_reader_new(r, 0);
+    size_t calls = message_read(reader, &o->choices.at[0])->calls.n;
+    message_reader_free(reader);
+    return calls * CALL_BYTES;
+}
+
 size_t response_length_roughly(const api_request *r, const outcome *o)
 {
     const job *j = &r->job;
@@ -227,7 +248,7 @@ size_t response_length_roughly(const api_request *r, const outcome *o)
     if (j->prompt_logprobs >= 0)
         n += job_prompt_tokens(j) * prompt_showings(r) * (size_t)(2 + j->prompt_logprobs) *
              entry_length(r, true, USUAL_TOKEN_BYTES, USUAL_TOKEN_BYTES);
-    return n;
+    return with_repeats(r, n);
 }
 
 size_t response_length(const api_request *r, const outcome *o)
@@ -237,5 +258,5 @@ size_t response_length(const api_request *r, const outcome *o)
         n += escaped_length(buf_span(&c->text)) + scores_length(r, false, &c->rows);
     vec_foreach (const row_trace, rows, &o->prompts)
         n += scores_length(r, true, rows) * prompt_showings(r);
-    return n;
+    return with_repeats(r, n) + call_events_length(r, o);
 }

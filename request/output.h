@@ -30,8 +30,8 @@ typedef struct {
 } saved_response;
 
 /* Reads a response as an application saved it: one JSON object in any layout, or a stream's chunks
- * as server-sent events, JSON Lines or a JSON array. Needs no model. What is no response is
- * ERR_BAD_INPUT; one that this program cannot have sent is ERR_CHECK_FAILED. Both leave `out`
- * empty. */
+ * as server-sent events, JSON Lines or a JSON array, in any dialect. Needs no model. What is no
+ * response is ERR_BAD_INPUT; one that this program cannot have sent is ERR_CHECK_FAILED. Both leave
+ * `out` empty. */
 status saved_response_read(span text, saved_response *out, diag *err);
 void saved_response_free(saved_response *s); /* the contents */

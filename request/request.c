@@ -48,39 +48,6 @@ static status read_completion_limit(job_maker *m, diag *err)
     return OK;
 }
 
-/* It becomes a variable of the template, so a policy that locks those governs it too. */
-static status read_reasoning_effort(job_maker *m, diag *err)
-{
-    const char *effort = NULL;
-    TRY(field_word(m->body, "reasoning_effort", "none, minimal, low, medium, high, xhigh, max",
-                   &effort, err));
-    if (!effort)
-        return OK;
-    bool off = strcmp(effort, "none") == 0;
-    json_t *variable;
-    if (off && m->front->can.enable_thinking && !m->front->can.effort_none)
-        variable = json_pack("{sb}", "enable_thinking", false);
-    else if (m->front->can.reasoning_effort)
-        variable = json_pack("{ss}", "reasoning_effort", effort);
-    else if (strcmp(effort, "medium") == 0 || (off && !front_end_reasons(m->front)))
-        return OK;
-    else
-        return diag_field(err, "reasoning_effort",
-                          "this model has no reasoning_effort \"%s\"; thinking_token_budget "
-                          "bounds its reasoning",
-                          effort);
-    json_t *kwargs = json_member(m->asked, "chat_template_kwargs");
-    const char *name = json_object_iter_key(json_object_iter(variable));
-    const json_t *other = json_object_get(kwargs, name);
-    status s = other && !json_equal(other, json_object_get(variable, name))
-                   ? diag_field(err, "reasoning_effort",
-                                "reasoning_effort and chat_template_kwargs.%s disagree", name)
-                   : OK;
-    json_object_update(variable, kwargs);
-    json_object_set_new(m->asked, "chat_template_kwargs", variable);
-    return s;
-}
-
 static status read_settings(job_maker *m, diag *err)
 {
     TRY(settings_read(m->body, m->asked, err));
@@ -88,10 +55,14 @@ static status read_settings(job_maker *m, diag *err)
     if (json_number_value(json_member(m->body, "seed")) == -1)
         json_object_del(m->asked, "seed");
     TRY(read_completion_limit(m, err));
-    TRY(read_reasoning_effort(m, err));
+    TRY(resolve_effort(m->front, m->body, m->asked, err));
     TRY(resolve_settings(m->asked, m->context->policy, m->front->defaults, m->settings, err));
     TRY(resolve_check_model(m->asked, m->context->policy, &m->front->generation, m->settings, err));
     int32_t samples = whole_setting(m, "n"), best_of = samples;
+    if (samples > 1 && m->context->dialect->has_one_choice)
+        return diag_field(err, "n", "n is %d%s, but %s gives one answer; %s gives several", samples,
+                          json_member(m->asked, "n") ? "" : " by policy", m->context->dialect->path,
+                          chat_dialect.path);
     TRY(field_int(m->body, "best_of", 0, INT32_MAX, &best_of, err));
     if (best_of > 1 && best_of != samples)
         return diag_field(err, "best_of", "best_of is supported only where it equals n");
@@ -199,6 +170,11 @@ static status set_max_tokens(job_maker *m, size_t longest_prompt, diag *err)
     int64_t limit =
         json_member(m->settings, "max_tokens") ? whole_setting(m, "max_tokens") : INT32_MAX;
     if (json_member(m->asked, "max_tokens")) {
+        if (json_is_true(json_member(m->body, "fit_to_model"))) {
+            int64_t most = MIN(MAX(m->positions - (int64_t)longest_prompt, 1), ceiling);
+            m->delivery->open_ended = limit > most;
+            limit = MIN(limit, most);
+        }
         if (limit > ceiling)
             return diag_field(err, "max_tokens", "max_tokens is limited to %d by this server",
                               ceiling);
@@ -271,13 +247,26 @@ static void blame_field_as_written(const job_maker *m, diag *err)
 {
     const char *written = NULL;
     if (m->chat && strcmp(err->param, "prompt") == 0 && !json_member(m->body, "prompt"))
-        written = "messages";
+        written = m->context->dialect->asks_in;
     if (strcmp(err->param, "max_tokens") == 0 && !json_member(m->body, "max_tokens") &&
         json_member(m->body, "max_completion_tokens"))
         written = "max_completion_tokens";
     if (written) {
         snprintf(err->param, sizeof err->param, "%s", written);
         diag_prefix(err, "%s", written);
+    }
+}
+
+/* Likewise where the dialect has its own name for a field. */
+static void blame_spelling(const api_dialect *dialect, const json_t *body, diag *err)
+{
+    span field = {err->param, strcspn(err->param, ".[")};
+    for (const field_spelling *f = dialect->spellings; f && f->field; f++) {
+        if (span_is(field, f->field) && !json_member(body, f->field)) {
+            snprintf(err->param, sizeof err->param, "%s", f->written);
+            diag_prefix(err, "%s", f->written);
+            return;
+        }
     }
 }
 
@@ -340,8 +329,12 @@ status api_request_make(const front_end *front, const json_t *body, const reques
                          .delivery = {.dialect = context->dialect, .prompt_logprobs = -1},
                          .front = front};
     status s = make(fields, context, out, err);
-    if (s != OK)
+    if (s != OK) {
+        blame_spelling(context->dialect, body, err);
         api_request_free(out);
+    } else if (context->dialect->repeat) {
+        context->dialect->repeat(body, &out->delivery.repeated);
+    }
     json_decref(fields);
     return s;
 }
@@ -366,6 +359,7 @@ void api_request_free(api_request *r)
     json_decref(r->delivery.callable);
     parameter_readings_free(r->delivery.readings);
     buf_free(&r->delivery.unenforced);
+    buf_free(&r->delivery.repeated);
     free(r->delivery.cache_salt);
     *r = (api_request){0};
 }

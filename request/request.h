@@ -26,7 +26,7 @@ typedef struct {
     VEC(buf) echoed;  /* with `echo`, each prompt's text; or the documents that results show */
     bool constrained; /* the answer follows a grammar of the caller's, so it is never trimmed */
     bool expects_json;
-    bool open_ended;  /* the request itself sets no max_tokens */
+    bool open_ended;  /* the request itself sets no max_tokens, or one that gives way */
     bool trims_space; /* the tokenizer's decoder drops a text's first space */
     text_thought thought;
     bool hides_reasoning;
@@ -35,6 +35,7 @@ typedef struct {
     json_t *callable;          /* where the syntax needs them, an object with their names as keys */
     parameter_readings *readings; /* where it has parameters */
     buf unenforced;   /* a JSON list of the tools' keywords that the grammar leaves out, or empty */
+    buf repeated;     /* members of the body that its dialect's response has too */
     char *cache_salt; /* or NULL */
     /* For a request that names an end user: the tokens at the start of its prompt that are no
      * user's own, which are its system prompt and tools. */

@@ -4,14 +4,15 @@
 
 #include "base/json_read.h"
 #include "base/json_write.h"
+#include "request/policy/field.h"
 #include "request/policy/setting.h"
 
 /* What a request that says nothing gets, or NULL. The caller owns it. */
-static json_t *standing_value(const setting *s, const policy *p, const json_t *model)
+static json_t *standing_value(const setting *s, const policy *p, const json_t *of_model)
 {
     const json_t *set = policy_setting(p, s->name), *ceiling = policy_ceiling(p, s->name);
     if (!set)
-        set = json_member(model, s->name);
+        set = json_member(of_model, s->name);
     json_t *value = set ? json_deep_copy(set) : setting_fallback(s);
     if (!ceiling || !setting_exceeds(s, value, ceiling))
         return value;
@@ -47,11 +48,11 @@ static bool is_locked(const policy *p, const char *name)
            (strcmp(name, "suppress_tokens") == 0 && policy_locks(p, "allowed_token_ids"));
 }
 
-static status resolve_one(const setting *s, json_t *asked, const policy *p, const json_t *model,
+static status resolve_one(const setting *s, json_t *asked, const policy *p, const json_t *of_model,
                           json_t *out, diag *err)
 {
     const json_t *ceiling = policy_ceiling(p, s->name);
-    json_t *standing = standing_value(s, p, model);
+    json_t *standing = standing_value(s, p, of_model);
     json_t *value = asked ? laid_over(s, standing, asked) : json_incref(standing);
     status result = OK;
     if (asked && is_locked(p, s->name) && !json_equal(value, standing))
@@ -64,7 +65,7 @@ static status resolve_one(const setting *s, json_t *asked, const policy *p, cons
     return result;
 }
 
-status resolve_settings(const json_t *asked, const policy *p, const json_t *model, json_t *out,
+status resolve_settings(const json_t *asked, const policy *p, const json_t *of_model, json_t *out,
                         diag *err)
 {
     const json_t *allowed = json_member(asked, "allowed_token_ids");
@@ -73,7 +74,7 @@ status resolve_settings(const json_t *asked, const policy *p, const json_t *mode
                           "allowed_token_ids is empty, which allows no token; leave it out to "
                           "allow them all");
     for (const setting *s = settings; s < settings + n_settings; s++)
-        TRY(resolve_one(s, json_member(asked, s->name), p, model, out, err));
+        TRY(resolve_one(s, json_member(asked, s->name), p, of_model, out, err));
     return OK;
 }
 
@@ -105,7 +106,7 @@ static status check_ignored_keys(const json_t *keys, diag *err)
     return OK;
 }
 
-status resolve_check_model(const json_t *asked, const policy *p, const generation_limits *model,
+status resolve_check_model(const json_t *asked, const policy *p, const generation_limits *of_model,
                            const json_t *resolved, diag *err)
 {
     const json_t *ignored = json_member(resolved, "ignore_model_settings");
@@ -113,7 +114,7 @@ status resolve_check_model(const json_t *asked, const policy *p, const generatio
     buf keys = {0};
     for (size_t i = 0; i < N_UNHONOURED_KEYS && !is_zero(resolved, "max_tokens"); i++) {
         const unhonoured_key *k = &unhonoured_keys[i];
-        if (model->unhonoured[i] && !json_lists(ignored, k->key) &&
+        if (of_model->unhonoured[i] && !json_lists(ignored, k->key) &&
             !(k->field && resolve_is_given(asked, p, k->field)) &&
             !(k->only_sampled && is_zero(resolved, "temperature")))
             buf_printf(&keys, "%s\"%s\"", keys.n ? ", " : "", k->key);
@@ -125,5 +126,47 @@ status resolve_check_model(const json_t *asked, const policy *p, const generatio
                                    model->file, keys.at, keys.at)
                       : OK;
     buf_free(&keys);
+    return s;
+}
+
+static status leave_no_budget(json_t *asked)
+{
+    json_object_set_new(asked, "thinking_token_budget", json_integer(0));
+    return OK;
+}
+
+status resolve_effort(const front_end *f, const json_t *body, json_t *asked, diag *err)
+{
+    const char *effort = NULL;
+    TRY(field_word(body, "reasoning_effort", "none, minimal, low, medium, high, xhigh, max",
+                   &effort, err));
+    bool fits = false;
+    TRY(field_bool(body, "fit_to_model", &fits, err));
+    if (!effort)
+        return OK;
+    bool off = strcmp(effort, "none") == 0;
+    json_t *variable;
+    if (off && f->can.enable_thinking && !f->can.effort_none)
+        variable = json_pack("{sb}", "enable_thinking", false);
+    else if (f->can.reasoning_effort)
+        variable = json_pack("{ss}", "reasoning_effort", effort);
+    else if (off ? !front_end_reasons(f) : fits || strcmp(effort, "medium") == 0)
+        return OK;
+    else if (fits)
+        return leave_no_budget(asked);
+    else
+        return diag_field(err, "reasoning_effort",
+                          "this model has no reasoning_effort \"%s\"; thinking_token_budget "
+                          "bounds its reasoning",
+                          effort);
+    json_t *kwargs = json_member(asked, "chat_template_kwargs");
+    const char *name = json_object_iter_key(json_object_iter(variable));
+    const json_t *other = json_object_get(kwargs, name);
+    status s = other && !json_equal(other, json_object_get(variable, name))
+                   ? diag_field(err, "reasoning_effort",
+                                "reasoning_effort and chat_template_kwargs.%s disagree", name)
+                   : OK;
+    json_object_update(variable, kwargs);
+    json_object_set_new(asked, "chat_template_kwargs", variable);
     return s;
 }

@@ -1,6 +1,6 @@
 #include "request/response.h"
 
-#include "request/delta.h"
+#include "request/dialect/parts.h"
 
 void response_write(buf *out, const api_request *r, const outcome *o, const response_head *head,
                     span audit)
@@ -15,6 +15,7 @@ typedef struct {
 
 struct response_stream {
     response_state state;
+    answer_parts parts;
     streamed_choice *choices;
     size_t open; /* choices whose finish has not been sent */
 };
@@ -22,7 +23,7 @@ struct response_stream {
 response_stream *response_stream_new(const api_request *r, const response_head *head)
 {
     response_stream *s = mem_new(1, sizeof *s);
-    s->state = (response_state){.request = r, .head = *head};
+    s->state = (response_state){.request = r, .head = *head, .parts = &s->parts};
     s->open = job_choices(&r->job);
     s->choices = mem_new(s->open, sizeof *s->choices);
     return s;
@@ -34,6 +35,7 @@ void response_stream_free(response_stream *s)
         return;
     for (size_t i = 0; i < job_choices(&s->state.request->job); i++)
         delta_reader_free(&s->choices[i].deltas);
+    vec_free(&s->parts.list);
     free(s->choices);
     free(s);
 }
@@ -78,5 +80,7 @@ void response_stream_end(response_stream *s, const outcome *o, span audit, event
             s->state.audit = audit;
         send_choice(s, o, i, out);
     }
-    s->state.request->delivery.dialect->write_end(&s->state, out);
+    const api_dialect *dialect = s->state.request->delivery.dialect;
+    if (dialect->write_end)
+        dialect->write_end(&s->state, out);
 }

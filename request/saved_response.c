@@ -7,6 +7,8 @@
 #include "base/file.h"
 #include "request/dialect/dialect.h"
 #include "request/policy/field.h"
+#include "request/saved_checks.h"
+#include "request/saved_parts.h"
 
 typedef struct {
     VEC(message) choices;
@@ -20,16 +22,6 @@ static status add_text(const json_t *object, const char *key, buf *to, diag *err
     json_t *text = NULL;
     TRY(field_typed(object, key, JSON_STRING, &text, err));
     buf_add_span(to, json_span(text));
-    return OK;
-}
-
-static status refuse_members(const json_t *object, const char *keys, diag *err)
-{
-    const char *key;
-    json_t *value;
-    json_object_foreach ((json_t *)object, key, value)
-        if (word_listed(keys, span_of(key)) && !json_is_null(value))
-            return diag_set(err, ERR_CHECK_FAILED, "it has a %s, which was never sent", key);
     return OK;
 }
 
@@ -72,7 +64,7 @@ static status add_message(const json_t *part, bool streamed, message *m, diag *e
         return diag_set(err, ERR_CHECK_FAILED, "its role is not assistant");
     if (thought && renamed && !json_equal(thought, renamed))
         return diag_set(err, ERR_CHECK_FAILED, "its reasoning and reasoning_content differ");
-    TRY(refuse_members(part, "refusal, function_call, audio", err));
+    TRY(saved_require_none(part, "refusal, function_call, audio", err));
     TRY(add_text(part, "content", &m->content, err));
     TRY(add_text(part, thought ? "reasoning" : "reasoning_content", &m->reasoning, err));
     TRY(field_typed(part, "tool_calls", JSON_ARRAY, &calls, err));
@@ -100,7 +92,7 @@ static status add_choice(assembly *a, const json_t *item, size_t place, diag *er
     TRY(field_text(item, "finish_reason", SIZE_MAX, &m->finish, err));
     if (!chat)
         return add_text(item, "text", &m->content, err);
-    TRY(refuse_members(item, whole ? "delta, text" : "text", err));
+    TRY(saved_require_none(item, whole ? "delta, text" : "text", err));
     return field_within(add_message(whole ? whole : delta, streamed, m, err), err, "%s",
                         whole ? "message" : "delta");
 }
@@ -111,7 +103,7 @@ static status find_dialect(const json_t *part, const api_dialect **out, diag *er
     *out = NULL;
     for (size_t i = 0; i < n_dialects; i++) {
         const char *key = dialects[i]->answers_in;
-        if (!json_is_array(json_member(part, key)))
+        if (!key || !json_is_array(json_member(part, key)))
             continue;
         if (*out && strcmp((*out)->answers_in, key) != 0)
             return diag_set(err, ERR_CHECK_FAILED, "it has both %s and %s, as was never sent",
@@ -132,6 +124,7 @@ static status add_part(assembly *a, const json_t *part, diag *err)
     if (!dialect)
         return diag_set(err, ERR_BAD_INPUT, "it has no choices%s",
                         json_member(part, "error") ? ", only an error" : ", data or results");
+    TRY(saved_require_none(part, "output, output_text, content", err)); /* another dialect's */
     TRY(field_text(part, "id", SIZE_MAX, &id, err));
     TRY(field_typed(part, "audit", JSON_OBJECT, &audit, err));
     if (id && a->out->id && strcmp(id, a->out->id) != 0)
@@ -215,6 +208,10 @@ static status assemble(assembly *a, span text, diag *err)
     const json_t *part;
     size_t i;
     TRY(parse_parts(text, a->parts, err));
+    if (saved_is_responses(json_array_get(a->parts, 0)))
+        return saved_read_responses(a->parts, a->out, err);
+    if (saved_is_messages(json_array_get(a->parts, 0)))
+        return saved_read_messages(a->parts, a->out, err);
     json_array_foreach (a->parts, i, part) {
         status s = add_part(a, part, err);
         if (json_array_size(a->parts) > 1)

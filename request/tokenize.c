@@ -18,6 +18,8 @@ static status render_chat(const front_end *f, const json_t *body, const request_
     if (s == OK)
         s = settings_read(body, asked, err);
     if (s == OK)
+        s = resolve_effort(f, body, asked, err);
+    if (s == OK)
         s = resolve_settings(asked, context->policy, f->defaults, resolved, err);
     if (s == OK)
         s = conversation_render(f, body, offer.tools, json_member(resolved, "chat_template_kwargs"),
@@ -82,6 +84,27 @@ status api_tokenize(const front_end *f, const json_t *body, const request_contex
     if (s == OK)
         s = write_tokens(f, body, context, &text, out, err);
     chat_prompt_free(&text);
+    return s;
+}
+
+status api_count_tokens(const front_end *f, const json_t *body, const request_context *context,
+                        buf *out, diag *err)
+{
+    json_t *request;
+    TRY(dialect_check_model(context->dialect, &f->model, err));
+    TRY(context->dialect->read(context->dialect, body, &request, err));
+    chat_prompt text = {0};
+    token_list tokens = {0};
+    status s = render_chat(f, request, context, &text, err);
+    if (s == OK)
+        s = tokenizer_encode_voiced(f->tokenizer, buf_span(&text.text), &text.voices,
+                                    json_is_true(json_member(request, "add_special_tokens")),
+                                    SIZE_MAX, &tokens, err);
+    if (s == OK)
+        buf_printf(out, "{\"input_tokens\":%zu}", tokens.n);
+    vec_free(&tokens);
+    chat_prompt_free(&text);
+    json_decref(request);
     return s;
 }
 

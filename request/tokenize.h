@@ -11,3 +11,8 @@ status api_tokenize(const front_end *f, const json_t *body, const request_contex
                     buf *out, diag *err);
 status api_detokenize(const front_end *f, const json_t *body, buf *out, diag *err);
 void api_tokenizer_info(const front_end *f, const api_limits *limits, buf *out);
+
+/* The length of the prompt that a body in a dialect that converses would have, even if it is past
+ * the context. */
+status api_count_tokens(const front_end *f, const json_t *body, const request_context *context,
+                        buf *out, diag *err);

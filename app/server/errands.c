@@ -3,6 +3,7 @@
 #include "app/server/state.h"
 #include "base/json_write.h"
 #include "request/body.h"
+#include "request/dialect/dialect.h"
 #include "request/tokenize.h"
 #include "service/signed_event.h"
 
@@ -167,23 +168,37 @@ static status choose_model(const errand *e, const served_model **out, diag *err)
     return model_set_choose(models, models->n > 1 ? e->parsed : NULL, NULL, out, err);
 }
 
-static status tokenize(errand *e, diag *err)
+typedef status prompt_reader(const front_end *f, const json_t *body, const request_context *context,
+                             buf *out, diag *err);
+
+static status read_prompt(errand *e, const api_dialect *dialect, prompt_reader *read, diag *err)
 {
     const served_model *m;
     TRY(parse(e, READ_ALL_TEXT, err));
     TRY(choose_model(e, &m, err));
     policy_file *policies = service_policies(e->server->config.service);
-    api_arrival arrival = {.caller = e->request.caller,
+    api_arrival arrival = {.dialect = dialect,
+                           .caller = e->request.caller,
                            .route = e->request.route,
                            .policies = policies,
                            .limits = server_api_limits(m)};
     request_context context;
     status s = context_make(e->parsed, &arrival, &context, err);
     if (s == OK)
-        s = api_tokenize(m->loaded.front, e->parsed, &context, &e->body, err);
+        s = read(m->loaded.front, e->parsed, &context, &e->body, err);
     context_free(&context);
     policy_file_release(policies);
     return s;
+}
+
+static status tokenize(errand *e, diag *err)
+{
+    return read_prompt(e, NULL, api_tokenize, err);
+}
+
+static status count_tokens(errand *e, diag *err)
+{
+    return read_prompt(e, &messages_dialect, api_count_tokens, err);
 }
 
 static status detokenize(errand *e, diag *err)
@@ -238,6 +253,11 @@ static void read_store(server *s, http_exchange *x, const target *t,
 void serve_tokenize(server *s, http_exchange *x, const target *t)
 {
     send_errand(s, x, t, server_workers_for(s, buf_span(&x->request.body)), tokenize);
+}
+
+void serve_count(server *s, http_exchange *x, const target *t)
+{
+    send_errand(s, x, t, server_workers_for(s, buf_span(&x->request.body)), count_tokens);
 }
 
 void serve_detokenize(server *s, http_exchange *x, const target *t)

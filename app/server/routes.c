@@ -19,10 +19,24 @@ static void respond_and_free(http_exchange *x, buf *body)
     buf_free(body);
 }
 
-static void write_model(const server *s, const served_model *m, buf *out)
+static bool is_anthropic_client(const http_exchange *x)
+{
+    return http_message_header(&x->request, "anthropic-version") != NULL;
+}
+
+static void write_model(const server *s, const http_exchange *x, const served_model *m, buf *out)
 {
     jw_object(out, NULL);
     jw_text(out, "id", m->name);
+    if (is_anthropic_client(x)) {
+        jw_text(out, "type", "model");
+        jw_text(out, "display_name", m->name);
+        jw_text(out, "created_at", time_format(s->started * 1000).text);
+        jw_text(out, "lifecycle", "active");
+        jw_int(out, "max_input_tokens", server_api_limits(m).context);
+        jw_object_end(out);
+        return;
+    }
     jw_text(out, "object", "model");
     jw_int(out, "created", s->started);
     jw_text(out, "owned_by", "verbatim");
@@ -36,9 +50,18 @@ static void serve_models(server *s, http_exchange *x, const target *t)
 {
     (void)t;
     buf body = {0};
-    buf_add_text(&body, "{\"object\":\"list\",\"data\":[");
-    vec_foreach (const served_model, m, service_models(s->config.service))
-        write_model(s, m, &body);
+    const model_set *models = service_models(s->config.service);
+    jw_object(&body, NULL);
+    if (is_anthropic_client(x)) {
+        jw_bool(&body, "has_more", false);
+        jw_text(&body, "first_id", models->at[0].name);
+        jw_text(&body, "last_id", models->at[models->n - 1].name);
+    } else {
+        jw_text(&body, "object", "list");
+    }
+    jw_array(&body, "data");
+    vec_foreach (const served_model, m, models)
+        write_model(s, x, m, &body);
     buf_add_text(&body, "]}");
     respond_and_free(x, &body);
 }
@@ -61,7 +84,7 @@ static void serve_model(server *s, http_exchange *x, const target *t)
     if (!m)
         return;
     buf body = {0};
-    write_model(s, m, &body);
+    write_model(s, x, m, &body);
     respond_and_free(x, &body);
 }
 
@@ -132,6 +155,7 @@ typedef struct {
 static const endpoint endpoints[] = {
     {"/rerank", serve_generation, .post = true, .dialect = &rerank_dialect},
     {"/v2/rerank", serve_generation, .post = true, .dialect = &rerank_dialect},
+    {"/v1/messages/count_tokens", serve_count, .post = true, .dialect = &messages_dialect},
     {"/tokenize", serve_tokenize, .post = true},
     {"/detokenize", serve_detokenize, .post = true},
     {"/tokenizer_info", serve_tokenizer_info, .post = false},
@@ -191,12 +215,16 @@ static bool authenticate(const server *s, http_exchange *x)
         const char *key = given + strlen(scheme);
         x->caller = api_keys_name_of(s->config.keys, key + strspn(key, " "));
     }
+    const char *plain = http_message_header(&x->request, "x-api-key");
+    if (plain && !x->caller)
+        x->caller = api_keys_name_of(s->config.keys, plain);
     x->owner = owner_of(x->caller);
     if (x->caller)
         return true;
     http_refuse_with(x, 401, "invalid_api_key", "%s",
-                     has_key ? "the API key is not one that this server knows"
-                             : "send an API key, as Authorization: Bearer KEY");
+                     has_key || plain
+                         ? "the API key is not one that this server knows"
+                         : "send an API key, as Authorization: Bearer KEY or x-api-key: KEY");
     return false;
 }
 
@@ -214,7 +242,14 @@ static void refuse_path(http_exchange *x, const char *path)
 {
     char *longer = str_format("/v1%s", path);
     buf advice = {0};
-    if (parse_path(longer).endpoint.path || span_starts_with(span_of(path), span_of("/v1/v1/"))) {
+    if (is_anthropic_client(x) && span_starts_with(span_of(path), span_of("/v1/v1/"))) {
+        buf_add_text(&advice, "the base URL of Anthropic's client should not end in /v1");
+    } else if (span_starts_with(span_of(path), span_of("/v1/responses/")) ||
+               span_starts_with(span_of(path), span_of("/v1/conversations"))) {
+        buf_add_text(&advice, "no conversation is kept here, so send all its items in input. "
+                              "A response's receipt is at /v1/receipts/ID");
+    } else if (parse_path(longer).endpoint.path ||
+               span_starts_with(span_of(path), span_of("/v1/v1/"))) {
         buf_add_text(&advice, "a client's base URL should end in /v1, once");
     } else {
         buf_add_text(&advice, "this server has no such endpoint, only");
@@ -236,6 +271,7 @@ static bool on_head(void *self, http_exchange *x)
     const char *method = x->request.method;
     parsed_path p = parse_path(x->request.path);
     const endpoint *e = &p.endpoint;
+    x->dialect = !e->dialect && is_anthropic_client(x) ? &messages_dialect : e->dialect;
     if (s->config.keys && !e->open && !authenticate(s, x))
         return false;
     if (!s->config.keys && !admit_without_key(s, x))

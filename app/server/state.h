@@ -45,7 +45,7 @@ typedef struct {
 typedef void endpoint_handler(server *s, http_exchange *x, const target *t);
 endpoint_handler serve_generation; /* generation.c */
 endpoint_handler serve_tokenize, serve_detokenize, serve_receipt, serve_checkpoint; /* errands.c */
-endpoint_handler serve_event;                                                       /* likewise */
+endpoint_handler serve_event, serve_count;                                          /* likewise */
 
 /* Cancels every generation, since the server is stopping. */
 void generations_cut_short(server *s);

@@ -260,9 +260,11 @@ status answer_add_response(json_t *answer, const json_t *response, span output, 
     TRY(add_output(answer, output, err));
     if (answer_is_pooled(answer))
         return add_pooled_response(answer, response, err);
-    json_t *choices = json_array(), *prompts = json_array(), *each;
-    size_t i;
-    json_array_foreach (json_member(response, "choices"), i, each) {
+    json_t *choices = json_array(), *prompts = json_array();
+    const json_t *listed = json_member(response, "choices");
+    /* A dialect with one choice has its members in `audit`. */
+    for (size_t i = 0; i < (listed ? json_array_size(listed) : 1); i++) {
+        json_t *each = listed ? json_array_get(listed, i) : json_member(response, "audit");
         json_t *bits = json_object();
         copy_member(bits, "fingerprint", each, "fingerprint");
         copy_member(bits, "prompt_fingerprint", each, "prompt_fingerprint");

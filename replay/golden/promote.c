@@ -7,6 +7,7 @@
 #include "engine/job/trace_encoding.h"
 #include "replay/golden/answer.h"
 #include "request/body.h"
+#include "request/dialect/dialect.h"
 #include "service/tally.h"
 
 /* A receipt's openings, decoded. */
@@ -58,6 +59,8 @@ static status add_case(const audit_receipt *receipt, const contents *c, buf *cas
     if (s == OK) {
         jw_object(cases, NULL);
         jw_text(cases, "custom_id", receipt->id);
+        if (dialect_of_body(body) != c->context.dialect)
+            jw_text(cases, "url", c->context.dialect->path);
         jw_value(cases, "body", body);
         buf_add_text(cases, "}\n");
         json_t *runtime = runtime_note(c->manifest);

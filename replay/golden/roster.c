@@ -165,6 +165,7 @@ size_t golden_item_tokens(const golden_item *item)
         return answer_tokens(item->recorded);
     int64_t limit = GUESSED_OUTPUT_TOKENS;
     json_whole(json_member(item->asked->body, "max_tokens"), &limit);
+    json_whole(json_member(item->asked->body, "max_output_tokens"), &limit);
     buf text = {0};
     jw_value(&text, NULL, item->asked->body);
     size_t prompt = text.n / GUESSED_BYTES_A_TOKEN;

@@ -2,8 +2,9 @@
 
 #include "request/policy/field.h"
 
-const api_dialect *const dialects[] = {&rerank_dialect, &embeddings_dialect, &chat_dialect,
-                                       &completions_dialect};
+const api_dialect *const dialects[] = {&messages_dialect, &responses_dialect,
+                                       &rerank_dialect,   &embeddings_dialect,
+                                       &chat_dialect,     &completions_dialect};
 const size_t n_dialects = COUNT_OF(dialects);
 
 status dialect_check_model(const api_dialect *d, const arch *a, diag *err)
@@ -15,9 +16,11 @@ status dialect_check_model(const api_dialect *d, const arch *a, diag *err)
         return OK;
     buf ways = {0};
     for (size_t i = 0; i < n_dialects; i++)
-        if (dialects[i]->head == a->head.type)
+        if (dialects[i]->head == a->head.type && !dialects[i]->claims)
             buf_printf(&ways, "%s`%s` (%s)", ways.n ? " or " : "", dialects[i]->asks_in,
                        dialects[i]->path);
+    if (d == &embeddings_dialect && a->head.type == HEAD_LOGITS)
+        buf_printf(&ways, ". For a response to `input`, the url is %s", responses_dialect.path);
     diag_field(err, "model", "this request needs a model that %s, but this one %s; it takes %s",
                does[d->head], does[a->head.type], ways.at);
     buf_free(&ways);
@@ -26,6 +29,9 @@ status dialect_check_model(const api_dialect *d, const arch *a, diag *err)
 
 const api_dialect *dialect_of_body(const json_t *body)
 {
+    for (size_t i = 0; i < n_dialects; i++)
+        if (dialects[i]->claims && dialects[i]->claims(body))
+            return dialects[i];
     if (json_member(body, chat_dialect.asks_in))
         return &chat_dialect;
     for (size_t i = n_dialects; i--;)

@@ -3,10 +3,12 @@
 #pragma once
 
 #include "engine/job/outcome.h"
+#include "request/error.h"
 #include "request/events.h"
 #include "request/request.h"
 
 typedef struct choice_delta choice_delta; /* request/delta.h */
+typedef struct answer_parts answer_parts; /* request/dialect/parts.h */
 
 typedef struct {
     const char *id;  /* the receipt's */
@@ -24,19 +26,33 @@ typedef struct {
     span audit; /* a JSON object's text, or empty, as it is before a stream's last delta */
     bool begun; /* a stream has had a delta */
     size_t reasoning_tokens; /* of a stream's ended choices */
+    answer_parts *parts;     /* a stream's, for a dialect that has them */
 } response_state;
+
+/* A field of the request, and what a body calls it. */
+typedef struct {
+    const char *field, *written;
+} field_spelling;
 
 struct api_dialect {
     const char *name; /* in a receipt's context, so it never changes */
     const char *path;
-    /* The members by which a body and a response are known, where no path says. */
+    /* The members by which a body and a response are known, where no path says. Where an older
+     * dialect has the same `asks_in`, `claims` tells them apart. `answers_in` may be NULL. */
     const char *asks_in, *answers_in;
-    head_type head; /* that the model must have */
+    bool (*claims)(const json_t *body);
+    const char *user_in_metadata; /* the member that stands for `user`, or NULL */
+    head_type head;               /* that the model must have */
     bool converses; /* the prompt is a conversation and each choice a message, not plain text */
+    bool has_one_choice; /* and `audit` has the members of a chat's choice */
 
     /* Gives the request: an object with the fields of docs/reference/parameters.md, which the
      * caller owns unless this fails. */
     status (*read)(const api_dialect *self, const json_t *body, json_t **request, diag *err);
+    const field_spelling *spellings; /* for refusals; NULL, or it ends in zeros */
+
+    /* Appends the members of an accepted body that a response repeats. It may be NULL. */
+    void (*repeat)(const json_t *body, buf *out);
 
     void (*write_whole)(const response_state *s, buf *out);
 
@@ -47,16 +63,22 @@ struct api_dialect {
 
     /* NULL where no request streams. */
     void (*write_delta)(const response_state *s, const choice_delta *d, event_list *out);
-    void (*write_end)(const response_state *s, event_list *out); /* after the last delta */
+    void (*write_end)(const response_state *s, event_list *out); /* after the last; or NULL */
     const char *end_mark; /* what a server sends after a complete stream, or NULL */
+
+    /* A server's errors: as a body, and in a stream. NULL for the body of request/error.h. */
+    void (*write_error)(const api_error *e, buf *out);
+    void (*write_error_event)(const api_error *e, size_t events_before, event_list *out);
 
     /* For footprint.h: what a logprob takes beside its token's name, and again for each of that
      * token's bytes; and whether each choice shows its prompt's ids and logprobs. */
     size_t logprob_bytes, spelling_bytes;
     bool repeats_prompt;
+    size_t more_copies; /* of the answer, in a stream */
 };
 
-extern const api_dialect chat_dialect, completions_dialect, embeddings_dialect, rerank_dialect;
+extern const api_dialect chat_dialect, completions_dialect, embeddings_dialect, rerank_dialect,
+    responses_dialect, messages_dialect;
 
 /* Every dialect, the newest first. */
 extern const api_dialect *const dialects[];
@@ -71,7 +93,8 @@ static inline bool dialect_pools(const api_dialect *d)
 /* Refuses a model that cannot answer in this dialect, and says where it can. */
 status dialect_check_model(const api_dialect *d, const arch *a, diag *err);
 
-/* For a body that came by no path: the one whose `asks_in` it has, or else completions. */
+/* For a body that came by no path: one that claims it, or the oldest whose `asks_in` it has, or
+ * else completions. */
 const api_dialect *dialect_of_body(const json_t *body);
 
 /* The dialect that the member `key` names. It leaves *out alone if there is no such member. */

@@ -4,6 +4,10 @@ sources += files(
   'dialect.c',
   'embeddings.c',
   'logprobs.c',
+  'messages.c',
   'openai.c',
+  'parts.c',
   'rerank.c',
+  'responses.c',
+  'translation.c',
 )

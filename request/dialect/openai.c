@@ -15,7 +15,7 @@ static const char common_fields[] =
 static const char shared_fields[] =
     "stream, stream_options, logprobs, prompt_logprobs, max_completion_tokens, best_of, "
     "add_special_tokens, return_tokens_as_token_ids, response_format, structured_outputs, "
-    "guided_json, guided_regex, guided_choice, guided_grammar, include_reasoning";
+    "guided_json, guided_regex, guided_choice, guided_grammar, include_reasoning, fit_to_model";
 static const char completion_fields[] = "prompt, echo";
 static const char chat_fields[] =
     "messages, top_logprobs, tools, tool_choice, parallel_tool_calls, documents, reasoning_effort, "
@@ -59,6 +59,14 @@ static bool equals_json(const json_t *value, const char *text)
     return equal;
 }
 
+status openai_check_off(const unsupported_field *f, const json_t *value, diag *err)
+{
+    if (f->off && equals_json(value, f->off))
+        return OK;
+    return diag_field(err, f->name, "%s is not supported%s%s", f->name, f->advice ? "; " : "",
+                      f->advice ? f->advice : "");
+}
+
 static bool generation_reads(const char *name, bool chat)
 {
     return word_listed(chat ? chat_fields : completion_fields, span_of(name)) ||
@@ -71,14 +79,9 @@ static status check_other_field(const api_dialect *dialect, const unsupported_fi
 {
     if (word_listed(common_fields, span_of(name)) || word_listed(inert_fields, span_of(name)))
         return OK;
-    for (; known->name; known++) {
-        if (strcmp(name, known->name) != 0)
-            continue;
-        if (known->off && equals_json(value, known->off))
-            return OK;
-        return diag_field(err, name, "%s is not supported%s%s", name, known->advice ? "; " : "",
-                          known->advice ? known->advice : "");
-    }
+    for (; known->name; known++)
+        if (strcmp(name, known->name) == 0)
+            return openai_check_off(known, value, err);
     if (generation_reads(name, true) || generation_reads(name, false))
         return diag_field(err, name, "%s does not belong in a%s %s request", name,
                           char_in(dialect->name[0], "aeiou") ? "n" : "", dialect->name);

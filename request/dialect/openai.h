@@ -14,7 +14,10 @@ typedef struct {
     const char *advice; /* or NULL */
 } unsupported_field;
 
-/* The same for a dialect that has no settings, but only the references and its `own` fields.
+/* Refuses the value, unless it is the one that turns the field off. */
+status openai_check_off(const unsupported_field *f, const json_t *value, diag *err);
+
+/* As openai_read, for a dialect that has no settings, but only the references and its `own` fields.
  * `known` ends in zeros. */
 status openai_read_only(const api_dialect *dialect, const char *own, const unsupported_field *known,
                         const json_t *body, json_t **request, diag *err);

@@ -12,6 +12,7 @@ static int64_t new_tokens_of(const json_line *line)
     int64_t limit = dialect_pools(line->dialect ? line->dialect : dialect_of_body(body)) ? 0 : -1;
     json_whole(json_member(body, "max_tokens"), &limit);
     json_whole(json_member(body, "max_completion_tokens"), &limit);
+    json_whole(json_member(body, "max_output_tokens"), &limit);
     return limit;
 }
 

@@ -33,7 +33,15 @@ static status add_prompt(ab_design *d, const char *label, json_t *body, json_t *
                                               "logprobs", "top_logprobs", "stream_options"};
     if (!dialect)
         dialect = dialect_of_body(body);
+    status s = OK;
+    json_t *chat = NULL; /* only a chat shows the logprobs that are compared */
+    if (dialect->has_one_choice && (s = dialect->read(dialect, body, &chat, err)) == OK) {
+        json_decref(body);
+        body = chat;
+        dialect = &chat_dialect;
+    }
     vec_push(&d->prompts, (ab_prompt){str_copy(label), body, fallbacks, dialect});
+    TRY(s);
     if (!json_member(body, "messages") && !json_member(body, "prompt"))
         return diag_set(err, ERR_BAD_INPUT, "a request needs messages or a prompt");
     if (d->prompts.n > AB_MAX_PROMPTS)

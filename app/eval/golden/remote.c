@@ -70,8 +70,8 @@ static void fix_seed(const run *r, const golden_item *item, json_t *body)
 /* The two likeliest tokens give the margin. With `echo`, asking would score the prompt too. */
 static void ask_for_margins(json_t *body, const api_dialect *dialect)
 {
-    if (json_member(body, "logprobs") || json_member(body, "top_logprobs") ||
-        json_is_true(json_member(body, "echo")))
+    if (dialect->has_one_choice || json_member(body, "logprobs") ||
+        json_member(body, "top_logprobs") || json_is_true(json_member(body, "echo")))
         return;
     if (dialect->converses)
         json_object_set_new(body, "logprobs", json_true());

@@ -10,6 +10,7 @@
 #include "app/server/http/parser.h"
 #include "base/diag.h"
 #include "base/shares.h"
+#include "request/context.h"
 
 typedef struct {
     int32_t connections;
@@ -33,11 +34,13 @@ typedef struct {
     int status;             /* 0 until the response begins */
     const char *error_code; /* static; why it did not end well, or NULL */
     bool undelivered;       /* its connection ended before the response's last byte was sent */
+    size_t events;          /* that http_stream has sent */
 
     /* The handler's own. The first three are freed with the exchange. */
     char *caller, *policy;
-    char *receipt;     /* its id, for the response's X-Verbatim-Receipt; or NULL */
-    const char *model; /* its name, which outlasts the exchange; or NULL */
+    char *receipt;              /* its id, for the response's X-Verbatim-Receipt; or NULL */
+    const char *model;          /* its name, which outlasts the exchange; or NULL */
+    const api_dialect *dialect; /* in which it is refused, or NULL */
     uint64_t owner;
     portion
         body_portions[2]; /* released when the exchange ends, unless the handler has moved them */

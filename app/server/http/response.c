@@ -5,7 +5,7 @@
 
 #include "app/server/http/sse.h"
 #include "app/server/http/state.h"
-#include "request/error.h"
+#include "request/dialect/dialect.h"
 
 #define JSON_TYPE "Content-Type: application/json\r\n"
 #define RETRY_SOON "Retry-After: 1\r\n"
@@ -106,6 +106,7 @@ void http_stream(http_exchange *x, span events)
         return;
     }
     add_events(x, events);
+    x->events += sse_count(events);
     connection_make_room(c);
 }
 
@@ -150,12 +151,20 @@ void http_respond_moved(http_exchange *x, bool streamed, buf *bytes, portion *me
 
 static void refuse(http_exchange *x, const api_error *e)
 {
-    buf body = {0}, event = {0};
+    buf body = {0};
     if (!x->error_code)
         x->error_code = e->code ? e->code : e->type;
-    api_error_write(&body, e, NULL);
+    if (x->dialect && x->dialect->write_error)
+        x->dialect->write_error(e, &body);
+    else
+        api_error_write(&body, e, NULL);
     if (x->status) {
-        sse_add(&event, buf_span(&body));
+        event_list last = {0};
+        if (x->dialect && x->dialect->write_error_event)
+            x->dialect->write_error_event(e, x->events, &last);
+        else
+            buf_add_span(event_begin(&last, NULL), buf_span(&body));
+        buf event = sse_frame(&last);
         http_respond_moved(x, true, &event, &(portion){0});
     } else {
         http_respond(x, e->http_status, JSON_TYPE, buf_span(&body));

@@ -44,3 +44,11 @@ buf sse_frame(event_list *events)
     event_list_free(events);
     return text;
 }
+
+size_t sse_count(span framed)
+{
+    size_t n = 0;
+    for (size_t i = 1; i < framed.n; i++)
+        n += framed.at[i - 1] == '\n' && framed.at[i] == '\n';
+    return n;
+}

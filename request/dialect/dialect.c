@@ -7,6 +7,9 @@ const api_dialect *const dialects[] = {&messages_dialect, &responses_dialect,
                                        &chat_dialect,     &completions_dialect};
 const size_t n_dialects = COUNT_OF(dialects);
 
+const char *const model_kind_names[HEAD_TYPES] = {
+    [HEAD_LOGITS] = "generation", [HEAD_VECTOR] = "embeddings", [HEAD_SCORE] = "rerank"};
+
 status dialect_check_model(const api_dialect *d, const arch *a, diag *err)
 {
     static const char *const does[HEAD_TYPES] = {[HEAD_LOGITS] = "generates text",

@@ -123,7 +123,7 @@ status resolve_check_model(const json_t *asked, const policy *p, const generatio
                                    "the model's %s sets %s, which is not supported; to answer "
                                    "without, set ignore_model_settings to [%s] in the request or "
                                    "its policy",
-                                   model->file, keys.at, keys.at)
+                                   of_model->file, keys.at, keys.at)
                       : OK;
     buf_free(&keys);
     return s;

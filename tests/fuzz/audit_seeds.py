@@ -110,6 +110,7 @@ def responses():
         choices = json.loads(opened["output"][1])["choices"]
         choices = [each | bits | {"logprobs": scores} for each in choices]
         yield "response", head | {"choices": choices, "audit": audit}, signed
+    yield from (("response", each, signed) for each in parts(audit))
     event = event_statement() | {"subject": signed["subject"][:2]}
     event["predicate"]["origin"] = "fuzz"
     yield "response", {"id": "event-1", "audit": {"receipt": "@RECEIPT@"}}, event
@@ -129,6 +130,57 @@ def responses():
     yield "response", head | {"data": data}, signed
     results = [{"index": 1, "relevance_score": 0.25, "document": {"text": "é"}}]
     yield "response", head | {"results": [*results, {"index": 0, "relevance_score": None}]}, signed
+
+
+def parts(audit):
+    """A response and a message, whole and as events, with each kind of part."""
+    audit = audit | {"finish_reason": "tool_calls", "arguments": ['{"x":[1]}']}
+    name, arguments = audit["id"], audit["arguments"][0]
+    thought, text = {"type": "reasoning_text", "text": "r"}, {"type": "output_text", "text": "1"}
+    items = [
+        {"id": f"rs_{name}_0", "type": "reasoning", "content": [thought]},
+        {"id": f"msg_{name}_1", "type": "message", "role": "assistant"}
+        | {"content": [text | {"parsed": 1}]},
+        {"id": f"fc_{name}_2", "type": "function_call", "call_id": "c", "namespace": "n"}
+        | {"name": "f", "arguments": arguments},
+    ]
+    items = [item | {"status": "completed"} for item in items]
+    whole = {"id": name, "object": "response", "status": "completed", "output": items}
+    events = [{"type": "created", "response": {"id": name, "status": "in_progress"}}]
+    for i, (item, part) in enumerate(zip(items, [thought, text, None], strict=True)):
+        at = {"output_index": i, "item_id": item["id"]}
+        empty = {"status": "in_progress"} | ({"content": []} if part else {"arguments": ""})
+        kind, said = (
+            (part["type"], part["text"]) if part else ("function_call_arguments", arguments)
+        )
+        events.append(at | {"type": "output_item.added", "item": item | empty})
+        events.append(at | {"type": f"{kind}.delta", "delta": said, "snapshot": said})
+        events.append(at | {"type": f"{kind}.done", "text" if part else "arguments": said})
+        events += [at | {"type": "content_part.done", "part": part}] * bool(part)
+        events.append(at | {"type": "output_item.done", "item": item})
+    events.append({"type": "completed", "response": whole | {"audit": audit}})
+    yield whole | {"audit": audit}
+    yield [event | {"type": f"response.{event['type']}"} for event in events]
+
+    call = {"type": "tool_use", "id": "c", "name": "f", "input": {"x": [1]}}
+    blocks = [{"type": "thinking", "thinking": "r", "signature": name}, call]
+    head, stop = {"id": name, "type": "message", "role": "assistant"}, {"stop_reason": "tool_use"}
+    whole = head | stop | {"content": blocks, "audit": audit}
+    start, delta = {"type": "content_block_start"}, {"type": "content_block_delta"}
+    yield whole
+    yield [
+        {"type": "message_start", "message": head},
+        start | {"index": 0, "content_block": blocks[0] | {"thinking": "", "signature": ""}},
+        delta | {"index": 0, "delta": {"type": "thinking_delta", "thinking": "r"}},
+        delta | {"index": 0, "delta": {"type": "signature_delta", "signature": name}},
+        {"type": "content_block_stop", "index": 0},
+        start | {"index": 1, "content_block": call | {"input": {}}},
+        delta | {"index": 1, "delta": {"type": "input_json_delta", "partial_json": arguments}},
+        {"type": "input_json", "partial_json": arguments, "snapshot": call["input"]},
+        {"type": "content_block_stop", "index": 1, "content_block": call},
+        {"type": "message_delta", "delta": stop, "audit": audit},
+        {"type": "message_stop", "message": whole},
+    ]
 
 
 def shard_report(index, key, row, name, status):

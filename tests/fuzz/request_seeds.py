@@ -4,6 +4,7 @@ import json
 import re
 
 from tests.harness import ROOT
+from tests.request.dialect_bodies import AGENTS, CONVERSATION, OPTIONS
 
 GOLDENS = ROOT / "goldens"
 CASES = [
@@ -48,6 +49,11 @@ def requests():
     for tool_format in "0123":
         answer = '{"name": "f", "parameters": {}}' if tool_format == "2" else qwen
         yield chat | {"tools": tools, "parallel_tool_calls": False}, answer, tool_format
+    for options in OPTIONS.values():
+        for body, option in zip(CONVERSATION.values(), options, strict=True):
+            yield body | option | {"max_output_tokens": None, "max_tokens": 200}, qwen, "1"
+    for body in AGENTS.values():
+        yield body, qwen[:-20].replace('"f"', '"sea.tide"'), "1"
     schema = {"properties": {"s": {"type": "string"}, "n": {"type": ["string", "null"]}}}
     typed = [{"type": "function", "function": {"name": "f", "parameters": schema}}]
     values = {"s": 'é"\n', "n": "None", "x": "[1]"}

@@ -28,7 +28,7 @@ TARGETS = {
     "replay": (audit_seeds.bundles, "engine/job replay request/policy"),
     "request": (request_seeds.requests, "request request/dialect request/policy"),
     "safetensors": (model_seeds.folders, "engine/model base/dtype.h"),
-    "saved": (audit_seeds.saved_files, "app/eval request/saved_response.c request/dialect"),
+    "saved": (audit_seeds.saved_files, "app/eval request request/dialect"),
     "schema": (model_seeds.schemas, "text/grammar/schema"),
     "suite": (request_seeds.suites, "replay/golden app/eval/golden request/json_lines.c"),
     "template": (model_seeds.templates, "text/jinja"),

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from tests.app.server.harness import HELLO, SHORT, Server
 from tests.harness import ROOT, Verbatim, helps, write_json_lines, write_policies
+from tests.request.dialect_bodies import CONVERSATION, MESSAGES, OPTIONS, RESPONSES
 from tools.tiny_models import write_model
 
 HEADER = ROOT / "library/verbatim.h"
@@ -31,6 +32,7 @@ FIELDS = {
     **dict.fromkeys(("min_tokens", "thinking_token_budget", "truncate_prompt_tokens"), 2),
     **dict.fromkeys(("ignore_eos", "include_stop_str_in_output", "skip_special_tokens"), True),
     **dict.fromkeys(("parallel_tool_calls", "add_special_tokens", "add_generation_prompt"), True),
+    "fit_to_model": True,
     **dict.fromkeys(("return_token_ids", "return_tokens_as_token_ids", "logprobs"), True),
     **dict.fromkeys(("user", "request_id", "prompt_version", "cache_salt", "stop"), "a"),
     **dict.fromkeys(("allowed_token_ids", "stop_token_ids"), (9,)),
@@ -123,6 +125,22 @@ def routes(server):
             yield f"field {field}"
 
 
+def dialects(server):
+    keyed = {"x-api-key": KEY, "anthropic-version": "2023-06-01"}
+    forced = {"seed": 1, "max_output_tokens": None, "max_tokens": 99, "return_token_ids": True}
+    for place, path in enumerate((RESPONSES, MESSAGES), 1):
+        for options in OPTIONS.values():
+            body = CONVERSATION[path] | options[place] | forced
+            yield from members(f"POST {path}", server(path, body, keyed).json())
+            yield from (f"field {path} {field}" for field in CONVERSATION[path] | options[place])
+            stream = server(path, body | {"stream": True}, keyed).body.decode()
+            yield from (f"event {path} {name}" for name in re.findall("^event: (.*)", stream, re.M))
+    counted = server(f"{MESSAGES}/count_tokens", CONVERSATION[MESSAGES], keyed).json()
+    yield from members(f"POST {MESSAGES}/count_tokens", counted)
+    yield from members("Anthropic's GET /v1/models", server("/v1/models", None, keyed).json())
+    yield from members("Anthropic's error", json.loads(server(MESSAGES, {}, keyed).body))
+
+
 def metrics(text):
     yield from (f"metric {found}" for found in re.findall(r"^# TYPE (.*)", text, re.M))
     for name, labels in re.findall(r"^([\w:]+)\{(.*)\}", text, re.M):
@@ -136,6 +154,7 @@ def served(verbatim, model):
     flags = ("--api-keys", keys, "--policies", policies, "--served-model-name", "tiny")
     with Server(verbatim, model, *flags) as server:
         yield from routes(server)
+        yield from dialects(server)
         yield from metrics(server("/metrics").body.decode())
         yield from members("policy status", verbatim("policy", "status", "--json").ok().json())
     yield from members("a request's log line", server.log())

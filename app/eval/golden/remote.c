@@ -62,7 +62,8 @@ static void add_request(run *r, golden_item *item)
     json_object_set_new(body, "return_token_ids", json_true());
     if (!dialect_pools(item->asked->dialect)) {
         fix_seed(r, item, body);
-        ask_for_margins(body, item->asked->dialect->converses);
+        if (!item->asked->dialect->has_one_choice) /* those have no logprobs */
+            ask_for_margins(body, item->asked->dialect->converses);
     }
     buf text = {0};
     jw_value(&text, NULL, body);

@@ -198,3 +198,10 @@ int32_t added_next(added_search *search, piece *gap)
     *gap = piece_part(search->whole, search->taken, text.n);
     return -1;
 }
+
+added_set *added_set_view_new(const added_set *set, const lexicon *words)
+{
+    added_set *view = mem_copy(set, sizeof *set);
+    view->words = words;
+    return view;
+}

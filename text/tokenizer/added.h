@@ -30,3 +30,6 @@ typedef struct {
 /* Finds the next token that its bytes' voices may spell, leftmost and then longest, and the gap
  * before it, which may be empty. Returns its id, or -1 with the rest of the piece as the gap. */
 int32_t added_next(added_search *search, piece *gap);
+
+/* The same, over a view of its words. It borrows the rest, so give it to free(). */
+added_set *added_set_view_new(const added_set *set, const lexicon *words);

@@ -221,3 +221,18 @@ status bpe_encode(const bpe *model, span word, voice most, size_t limit, merge_s
     merge_run(&w);
     return OK;
 }
+
+bpe *bpe_view_new(const bpe *model, const lexicon *words)
+{
+    bpe *view = mem_copy(model, sizeof *model);
+    view->words = words;
+    view->merges = merges_view_new(model->merges, words);
+    return view;
+}
+
+void bpe_view_free(bpe *view)
+{
+    if (view)
+        free(view->merges);
+    free(view);
+}

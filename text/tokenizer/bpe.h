@@ -17,3 +17,7 @@ void bpe_free(bpe *model);
  * no tokens either, the result is ERR_BAD_INPUT, blamed on the prompt. */
 status bpe_encode(const bpe *model, span word, voice most, size_t limit, merge_scratch *scratch,
                   word_tokens *out, diag *err);
+
+/* The same, over a view of its words. It borrows the rest. */
+bpe *bpe_view_new(const bpe *model, const lexicon *words);
+void bpe_view_free(bpe *view);

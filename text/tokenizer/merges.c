@@ -201,3 +201,10 @@ void merge_scratch_free(merge_scratch *scratch)
     vec_free(&scratch->symbols);
     vec_free(&scratch->queue);
 }
+
+merges *merges_view_new(const merges *m, const lexicon *words)
+{
+    merges *view = mem_copy(m, sizeof *m);
+    view->words = words;
+    return view;
+}

@@ -28,3 +28,6 @@ void merge_scratch_free(merge_scratch *scratch);
  * token that needs more voice than `most`. Returns how many remain. */
 size_t merges_apply(const merges *m, word_token *tokens, size_t n, voice most,
                     merge_scratch *scratch);
+
+/* The same, over a view of its words. It borrows the rest, so give it to free(). */
+merges *merges_view_new(const merges *m, const lexicon *words);

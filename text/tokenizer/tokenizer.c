@@ -336,11 +336,21 @@ tokenizer *tokenizer_view_new(const tokenizer *t)
 {
     tokenizer *view = mem_copy(t, sizeof *t);
     view->words = lexicon_view_new(t->words);
+    view->raw_added = added_set_view_new(t->raw_added, view->words);
+    view->normalized_added = added_set_view_new(t->normalized_added, view->words);
+    view->bpe = t->bpe ? bpe_view_new(t->bpe, view->words) : NULL;
+    view->unigram = t->unigram ? unigram_view_new(t->unigram, view->words) : NULL;
+    view->pieces = t->pieces ? wordpiece_view_new(t->pieces, view->words) : NULL;
     return view;
 }
 
 void tokenizer_view_free(tokenizer *view)
 {
+    free(view->raw_added);
+    free(view->normalized_added);
+    bpe_view_free(view->bpe);
+    free(view->unigram);
+    free(view->pieces);
     lexicon_view_free(view->words);
     free(view);
 }

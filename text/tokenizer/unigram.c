@@ -121,3 +121,10 @@ void unigram_encode(const unigram *model, span word, voice most, word_tokens *ou
     memmove(p.last, p.last + first, (word.n - first) * sizeof *p.last);
     out->n += word.n - first;
 }
+
+unigram *unigram_view_new(const unigram *model, const lexicon *words)
+{
+    unigram *view = mem_copy(model, sizeof *model);
+    view->words = words;
+    return view;
+}

@@ -96,3 +96,10 @@ void wordpiece_decode(const wordpiece *model, const int32_t *ids, size_t n, buf 
         buf_add_span(out, spelling);
     }
 }
+
+wordpiece *wordpiece_view_new(const wordpiece *model, const lexicon *words)
+{
+    wordpiece *view = mem_copy(model, sizeof *model);
+    view->words = words;
+    return view;
+}

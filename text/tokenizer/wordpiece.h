@@ -16,3 +16,6 @@ void wordpiece_encode(const wordpiece *model, span word, voice most, word_tokens
 
 /* As tokenizer_decode, with no token to skip. */
 void wordpiece_decode(const wordpiece *model, const int32_t *ids, size_t n, buf *out);
+
+/* The same, over a view of its words. It borrows the rest, so give it to free(). */
+wordpiece *wordpiece_view_new(const wordpiece *model, const lexicon *words);

@@ -225,16 +225,21 @@ static size_t with_repeats(const api_request *r, size_t n)
     return (n + r->delivery.repeated.n) * (1 + r->delivery.dialect->more_copies);
 }
 
-/* Where each call has events of its own, with a text before it. */
+/* Where each call has events of its own, with a text before it, and its arguments may be parsed. */
 static size_t call_events_length(const api_request *r, const outcome *o)
 {
     enum { CALL_BYTES = 3072 };
     if (!r->delivery.dialect->has_one_choice || r->delivery.calls == CALLS_NONE)
         return 0;
     message_reader *reader = message_reader_new(r, 0);
-    size_t calls = message_read(reader, &o->choices.at[0])->calls.n;
+    const message *m = message_read(reader, &o->choices.at[0]);
+    json_allowance parsed = {.mebibytes = API_MAX_TREE_MIB};
+    diag too_large; /* then it is never parsed */
+    vec_foreach (const tool_call, call, &m->calls)
+        json_allow(&parsed, buf_span(&call->arguments), &too_large);
+    size_t n = m->calls.n * CALL_BYTES + parsed.used;
     message_reader_free(reader);
-    return calls * CALL_BYTES;
+    return n;
 }
 
 size_t response_length_roughly(const api_request *r, const outcome *o)

@@ -170,11 +170,12 @@ static status set_max_tokens(job_maker *m, size_t longest_prompt, diag *err)
     int64_t limit =
         json_member(m->settings, "max_tokens") ? whole_setting(m, "max_tokens") : INT32_MAX;
     if (json_member(m->asked, "max_tokens")) {
-        if (json_is_true(json_member(m->body, "fit_to_model"))) {
-            int64_t most = MIN(MAX(m->positions - (int64_t)longest_prompt, 1), ceiling);
-            m->delivery->open_ended = limit > most;
-            limit = MIN(limit, most);
-        }
+        /* Where the prompt was cut to leave room for it, it stands. */
+        m->delivery->open_ended =
+            json_is_true(json_member(m->body, "fit_to_model")) &&
+            json_integer_value(json_member(m->settings, "truncate_prompt_tokens")) >= 0;
+        if (m->delivery->open_ended)
+            limit = MIN(limit, MIN(MAX(m->positions - (int64_t)longest_prompt, 1), ceiling));
         if (limit > ceiling)
             return diag_field(err, "max_tokens", "max_tokens is limited to %d by this server",
                               ceiling);

@@ -65,6 +65,7 @@ static status read_blocks(const json_t *whole, const saved_response *saved, mess
     const json_t *content = json_member(whole, "content"), *block;
     part_kind kind = PART_REASONING;
     size_t i;
+    TRY(saved_require_text(whole, "type", "message", err));
     TRY(saved_require_text(whole, "role", "assistant", err));
     TRY(saved_require_none(whole, "choices, data, results, output, stop_details, container", err));
     TRY(check_stop(whole, saved->audit, m->finish, err));

@@ -96,6 +96,14 @@ static status add_item(reading *r, const json_t *json, bool is_last, diag *err)
     return OK;
 }
 
+/* The object `key` has `text` as its member `inner`; with NULL, there is no such object. */
+static status require_note(const json_t *response, const char *key, const char *inner,
+                           const char *text, diag *err)
+{
+    const json_t *note = json_member(response, key);
+    return saved_require(text ? json_member_is(note, inner, text) : !note, key, err);
+}
+
 static status read_response(reading *r, const json_t *response, diag *err)
 {
     const responses_ending *ending = responses_ending_of(r->message.finish);
@@ -103,12 +111,8 @@ static status read_response(reading *r, const json_t *response, diag *err)
     size_t i;
     TRY(saved_require_none(response, "choices, data, results, content", err));
     TRY(saved_require_text(response, "status", ending->status, err));
-    TRY(saved_require_text(json_member(response, "incomplete_details"), "reason",
-                           ending->incomplete_reason, err));
-    TRY(saved_require(ending->error
-                          ? json_member_is(json_member(response, "error"), "message", ending->error)
-                          : !json_member(response, "error"),
-                      "error", err));
+    TRY(require_note(response, "incomplete_details", "reason", ending->incomplete_reason, err));
+    TRY(require_note(response, "error", "message", ending->error, err));
     TRY(saved_require(json_array_size(output), "output", err));
     json_array_foreach (output, i, item)
         TRY(field_within(add_item(r, item, i + 1 == json_array_size(output), err), err,
@@ -154,7 +158,7 @@ static status check_event(reading *r, const json_t *event, diag *err)
         const json_t *begun = json_member(event, "response");
         TRY(saved_require_text(begun, "id", r->out->id, err));
         TRY(saved_require_text(begun, "status", "in_progress", err));
-        return saved_require_none(begun, "output, output_text, error", err);
+        return saved_require_none(begun, "output, output_text, error, incomplete_details", err);
     }
     bool opens = span_is(type, "response.output_item.added");
     int64_t index = -1;

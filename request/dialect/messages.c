@@ -319,6 +319,7 @@ json_t *messages_input_of(span arguments)
 {
     buf closers = {0};
     size_t settled = 0; /* the text that is there before the last member or item */
+    size_t depth = 0;
     bool quoted = false;
     for (size_t i = 0; i < arguments.n; i++) {
         char c = arguments.at[i];
@@ -331,9 +332,10 @@ json_t *messages_input_of(span arguments)
             buf_add_char(&closers, c == '{' ? '}' : ']');
         else if (c != ',' && closers.n)
             buf_truncate(&closers, closers.n - 1);
+        depth = MAX(depth, closers.n);
     }
-    json_t *input = parse_closed(arguments, &closers);
-    if (!input)
+    json_t *input = depth > MESSAGES_MAX_INPUT_DEPTH ? NULL : parse_closed(arguments, &closers);
+    if (!input && depth <= MESSAGES_MAX_INPUT_DEPTH)
         input = parse_closed((span){arguments.at, settled}, &closers);
     buf_free(&closers);
     return input ? input : json_object();

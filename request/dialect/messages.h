@@ -3,6 +3,9 @@
 
 #include "request/dialect/parts.h"
 
+/* Past this, an `input` is empty, since a saved response that held it could not be read. */
+enum { MESSAGES_MAX_INPUT_DEPTH = 120 };
+
 /* For each part_kind. */
 typedef struct {
     const char *type;

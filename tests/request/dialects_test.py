@@ -11,7 +11,7 @@ import pydantic
 import pytest
 
 from tests.app.server.harness import Server, begin_reply, encode
-from tests.harness import Verbatim, predicate, write_json_lines, write_policies
+from tests.harness import Verbatim, write_json_lines, write_policies
 from tests.request import odd_models
 from tests.request.dialect_bodies import (
     AGENTS,
@@ -28,7 +28,7 @@ from tests.request.scripts import TEMPLATES
 
 BOTH = pytest.mark.parametrize("path", [RESPONSES, MESSAGES])
 KEY = "a-key-for-dialects"
-ARGUMENTS = ['{"port":  "Cork", "at": [1', '.50, {"z"', ': "\\u00e9', '"}]}']
+ARGUMENTS = ['{"port": "Cork","at": [1', '.50, {"z"', ': "\\u00e9', '"}]}']
 SCRIPT = ["<think>", "Two", " ports.", "</think>", "Looking", " it up."]
 SCRIPT += ['\n<tool_call>\n{"name": "tide", "arguments": ', *ARGUMENTS, "}\n</tool_call>"]
 OPEN = {"type": "object"}
@@ -69,7 +69,7 @@ def caller(tmp_path_factory):
 def verify(server, saved):
     file = server.verbatim.folder / "saved"
     file.write_bytes(saved if isinstance(saved, bytes) else json.dumps(saved).encode())
-    return server.verbatim("verify", "--response", file, "--trust", server.trust)
+    return server.verbatim("verify", file, "--trust", server.trust)
 
 
 def clients(server, key="none"):
@@ -95,16 +95,15 @@ def test_a_conversation_gives_the_same_job_and_bits_in_every_dialect(verbatim, m
         for (path, body), option in zip(CONVERSATION.items(), options, strict=True)
     ]
     answers = verbatim.answers(model, lines)
-    jobs = set()
     for chat, *others in zip(answers[::3], answers[1::3], answers[2::3], strict=True):
-        job = verbatim("log", "show", chat["id"], "--json").ok().json()["job"]
-        jobs.add(json.dumps(job))
         for other in others:
-            assert verbatim("log", "show", other["id"], "--json").ok().json()["job"] == job
             for member in ("fingerprint", "token_ids", "prompt_token_ids", "finish_reason"):
                 assert other["audit"][member] == chat["choices"][0][member]
-            assert predicate(other)["usage"] == predicate(chat)["usage"]
-    assert len(jobs) == len(OPTIONS)
+    verbatim("golden", "promote", verbatim.folder / "s.jsonl", "--all").ok()
+    pinned = (verbatim.folder / "s.golden.jsonl").read_text().splitlines()[1:]
+    by_id = {each["promoted_from"]: each for each in map(json.loads, pinned) if "job" in each}
+    jobs = [json.dumps([by_id[a["id"]][key] for key in ("job", "output")]) for a in answers]
+    assert jobs[::3] == jobs[1::3] == jobs[2::3] and len(set(jobs)) == len(OPTIONS)
     verbatim("replay", "--all", "-m", model).ok()
 
 
@@ -139,7 +138,7 @@ def test_what_coding_agents_send_works(server, path):
         server(path, body | {"input": [USER, *answer["output"]]}).json()
     else:
         assert answer["usage"]["input_tokens"] + answer["usage"]["output_tokens"] <= 1024
-        (found,) = server.verbatim("log", "list", "--user", "u7", "--json").ok().json()[-1:]
+        (found,) = server.verbatim("log", "list", "--where", "user=u7", "--json").ok().json()[-1:]
         assert found["id"] == answer["id"]
 
 
@@ -205,41 +204,15 @@ def test_the_clients_parse_structured_answers_that_verify(verbatim, tmp_path):
         verify(server, saved).fails(1)
 
 
-def edits(value, path=()):
-    """Each change of one string or number, and each removal of one item, with its place."""
-    if isinstance(value, dict):
-        for key, item in value.items():
-            for place, changed in edits(item, (*path, key)):
-                yield place, value | {key: changed}
-    elif isinstance(value, list):
-        for i, item in enumerate(value):
-            yield (*path, i), value[:i] + value[i + 1 :]
-            for place, changed in edits(item, (*path, i)):
-                yield place, [*value[:i], changed, *value[i + 1 :]]
-    elif not isinstance(value, bool):
-        yield path, "x" if value is None else value + (" " if isinstance(value, str) else 1)
-
-
-# These say nothing of the answer, or repeat the request.
-UNSIGNED = {"usage", "audit", "model", "created_at", "sequence_number", "object", "metadata"}
-UNSIGNED |= {"temperature", "top_p", "instructions", "max_output_tokens", "parallel_tool_calls"}
-UNSIGNED |= {"reasoning", "format", "tool_choice", "tools"}
-
-
 @BOTH
-@pytest.mark.parametrize("streamed", [False, True])
-def test_editing_any_visible_part_of_the_answer_fails(caller, path, streamed):
-    reply = caller(path, ASKED[path] | {"temperature": 0, "stream": streamed})
-    saved = events_of(path, reply.body) if streamed else reply.json()
-    tried = 0
-    for place, changed in edits(saved):
-        # An event that only repeats others may go.
-        if not UNSIGNED & set(place) and (
-            len(place) > 1 or "delta" in saved[place[0]] or not streamed
-        ):
-            assert verify(caller, changed).status in (1, 2), place
-            tried += 1
-    assert tried > 15
+def test_an_edit_that_is_made_everywhere_fails(caller, path):
+    """parts_test.c makes each single edit."""
+    for streamed in (False, True):
+        saved = caller(path, ASKED[path] | {"temperature": 0, "stream": streamed}).body
+        verify(caller, saved).ok()
+        for old in (b"Two", b"Looking", b"Cork", b'"tide"', b'"call_'):
+            forged = saved.replace(old, old[:2] + b"x" + old[3:]).replace(b"cxll_id", b"call_id")
+            assert verify(caller, forged).fails(1) and forged != saved
 
 
 def test_a_call_cannot_be_edited_together_with_its_text_in_audit(caller):
@@ -353,9 +326,9 @@ def test_files_goldens_and_reports_take_these_bodies(verbatim, model, server, tm
     assert [a["custom_id"] for a in answers] == [case["custom_id"] for case in cases]
 
     suite, promoted = write_json_lines(tmp_path / "s.jsonl", cases), tmp_path / "promoted.jsonl"
-    verbatim("golden", "update", suite, "-m", model).ok()
-    verbatim("golden", "add", promoted, "--all").ok()
-    assert json.loads(promoted.read_text().splitlines()[-1])["url"] == MESSAGES
+    verbatim("golden", "record", suite, "-m", model, "--arithmetic", "portable-1").ok()
+    verbatim("golden", "promote", promoted, "--all").ok()
+    assert f'"url":"{MESSAGES}"' in promoted.read_text()
     for each in (suite, promoted):
         verbatim("golden", "check", each, "-m", model).ok()
         verbatim("golden", "check", each, "--url", f"{server.url}/v1").ok()

@@ -1,6 +1,8 @@
 /* The dialects that show an answer as parts, on answers that no grammar would allow too. */
+#include "request/dialect/messages.h"
 #include "request/footprint.h"
 #include "request/output.h"
+#include "request/policy/field.h"
 #include "tests/request/fixture.h"
 
 #define CALL_F(arguments) QWEN_CALL("f", arguments)
@@ -46,6 +48,96 @@ START_TEST(a_response_shows_the_signed_output_however_it_is_streamed)
 }
 END_TEST
 
+/* These say nothing of the answer, or repeat the request. */
+static const char not_the_answer[] =
+    "usage, audit, model, created_at, sequence_number, object, metadata, temperature, top_p, "
+    "instructions, max_output_tokens, parallel_tool_calls, reasoning, format, tool_choice, tools";
+
+typedef struct {
+    json_t *saved;
+    saved_response original;
+    size_t edits;
+} forgery;
+
+static void assert_noticed(forgery *f, const char *place)
+{
+    saved_response read;
+    diag err;
+    const char *text = written(f->saved);
+    if (saved_response_read(span_of(text), &read, &err) == OK)
+        ck_assert_msg(!span_equal(buf_span(&read.output), buf_span(&f->original.output)) ||
+                          strcmp(read.id, f->original.id) != 0,
+                      "an edit of %s passes", place);
+    saved_response_free(&read);
+    f->edits++;
+}
+
+static json_t *edited(const json_t *value)
+{
+    return json_is_number(value) ? json_real(json_number_value(value) + 1)
+                                 : json_sprintf("%s ", json_span(value).at);
+}
+
+/* Changes each plain value in turn, and takes each item out. */
+static void edit_each(forgery *f, json_t *value, const char *place)
+{
+    for (void *at = json_object_iter(value); at; at = json_object_iter_next(value, at)) {
+        const char *key = json_object_iter_key(at);
+        json_t *old = json_object_iter_value(at);
+        if (word_listed(not_the_answer, span_of(key)))
+            continue;
+        if (json_is_object(old) || json_is_array(old)) {
+            edit_each(f, old, quoted("%s.%s", place, key));
+            continue;
+        }
+        json_incref(old);
+        json_object_iter_set_new(value, at, edited(old));
+        assert_noticed(f, quoted("%s.%s", place, key));
+        json_object_iter_set_new(value, at, old);
+    }
+    for (size_t i = 0; i < json_array_size(value); i++) {
+        json_t *old = json_incref(json_array_get(value, i));
+        edit_each(f, old, quoted("%s.%zu", place, i));
+        json_array_remove(value, i);
+        if (value != f->saved || json_member(old, "delta")) /* other events only repeat */
+            assert_noticed(f, quoted("%s.%zu", place, i));
+        json_array_insert_new(value, i, old);
+    }
+}
+
+START_TEST(no_edit_of_what_shows_the_answer_goes_unnoticed)
+{
+    const api_request *r = request_for(test_front(QWEN, NULL), bodies[_i % 2], NULL);
+    const outcome *o = scripted(r, "<think>a</think>b" CALL_F("{`x`:[1,`y`]}"), FINISH_STOP);
+    const char *sent = _i < 2 ? whole_response(r, o) : streamed_response(r, o, 0, 0);
+    forgery f = {.saved = _i < 2 ? json_loads(sent, 0, NULL) : json_array()};
+    for (const char *at = sent; (at = strstr(at, "data: {")); at++)
+        json_array_append_new(f.saved, json_loads(at + 6, JSON_DISABLE_EOF_CHECK, NULL));
+    diag err;
+    ck_assert_int_eq(saved_response_read(span_of(written(f.saved)), &f.original, &err), OK);
+    edit_each(&f, f.saved, "");
+    ck_assert_uint_gt(f.edits, 15);
+    saved_response_free(&f.original);
+    json_decref(f.saved);
+}
+END_TEST
+
+START_TEST(an_input_that_nests_too_deep_is_left_to_audit)
+{
+    const api_request *r = request_for(test_front(QWEN, NULL), bodies[1], NULL);
+    buf script = {0}, output = {0};
+    buf_add_text(&script, "<tool_call>\n{`name`: `f`, `arguments`: {`x`:");
+    for (int depth = 1; depth < MESSAGES_MAX_INPUT_DEPTH + _i; depth++)
+        buf_add_char(&script, '[');
+    const outcome *o = scripted(r, script.at, FINISH_LENGTH);
+    ck_assert_uint_eq(json_object_size(at(parsed(whole_response(r, o)), "content.0.input")), !_i);
+    output_write(&output, r, o);
+    assert_shows(whole_response(r, o), &output);
+    buf_free(&script);
+    buf_free(&output);
+}
+END_TEST
+
 START_TEST(the_footprint_covers_all_that_a_stream_repeats)
 {
     const api_request *r = request_for(test_front(QWEN, NULL), bodies[_i % 2], NULL);
@@ -62,5 +154,7 @@ void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, a_response_shows_the_signed_output_however_it_is_streamed, 0,
                         2 * COUNT_OF(scripts));
+    tcase_add_loop_test(tests, no_edit_of_what_shows_the_answer_goes_unnoticed, 0, 4);
+    tcase_add_loop_test(tests, an_input_that_nests_too_deep_is_left_to_audit, 0, 2);
     tcase_add_loop_test(tests, the_footprint_covers_all_that_a_stream_repeats, 0, 4);
 }

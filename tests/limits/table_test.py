@@ -28,6 +28,7 @@ ELSEWHERE = {
     "JOB_MAX_PREFIX_BYTES": "test_a_prefill_under_a_constraint_has_a_limit",
     "ARCH_MAX_BLOCKS": "an_architecture_has_room_for_so_many_blocks_and_kinds",
     "ARCH_MAX_KINDS": "an_architecture_has_room_for_so_many_blocks_and_kinds",
+    "MESSAGES_MAX_INPUT_DEPTH": "an_input_that_nests_too_deep_is_left_to_audit",
     "CASE_MAX_STEPS": "test_a_case_file_has_room_for_so_many_steps_and_bytes",
     "CASE_MAX_MIB": "test_a_case_file_has_room_for_so_many_steps_and_bytes",
     "MAX_SCHEMES": "test_what_the_rule_cannot_express_is_named_from_the_config",

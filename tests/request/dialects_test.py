@@ -102,7 +102,7 @@ def test_a_conversation_gives_the_same_job_and_bits_in_every_dialect(verbatim, m
     verbatim("golden", "promote", verbatim.folder / "s.jsonl", "--all").ok()
     pinned = (verbatim.folder / "s.golden.jsonl").read_text().splitlines()[1:]
     by_id = {each["promoted_from"]: each for each in map(json.loads, pinned) if "job" in each}
-    jobs = [json.dumps([by_id[a["id"]][key] for key in ("job", "output")]) for a in answers]
+    jobs = [json.dumps([by_id[a["id"]][key] for key in ("job", "choices")]) for a in answers]
     assert jobs[::3] == jobs[1::3] == jobs[2::3] and len(set(jobs)) == len(OPTIONS)
     verbatim("replay", "--all", "-m", model).ok()
 

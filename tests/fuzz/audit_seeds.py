@@ -110,6 +110,9 @@ def responses():
         choices = json.loads(opened["output"][1])["choices"]
         choices = [each | bits | {"logprobs": scores} for each in choices]
         yield "response", head | {"choices": choices, "audit": audit}, signed
+    copied = {name: {"salt": salt, "content": text} for name, (salt, text) in opened.items()}
+    copied = {name: copied[name] for name in ("request", "context", "output")}
+    yield "response", {"id": audit["id"], "envelope": "@ENVELOPE@", "openings": copied}, signed
     yield from (("response", each, signed) for each in parts(audit))
     event = event_statement() | {"subject": signed["subject"][:2]}
     event["predicate"]["origin"] = "fuzz"

@@ -121,6 +121,8 @@ static status add_part(assembly *a, const json_t *part, diag *err)
     const char *id = NULL;
     size_t i;
     TRY(find_dialect(part, &dialect, err));
+    if (!dialect && json_member(json_member(part, "response"), "body"))
+        return diag_set(err, ERR_BAD_INPUT, "it is Batch output; save one line's response.body");
     if (!dialect)
         return diag_set(err, ERR_BAD_INPUT, "it has no choices%s",
                         json_member(part, "error") ? ", only an error" : ", data or results");

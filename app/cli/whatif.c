@@ -17,6 +17,7 @@
 #include "base/utf8.h"
 #include "library/flags/check_flags.h"
 #include "library/flags/engine_flags.h"
+#include "library/flags/service_flags.h"
 
 enum { DEFAULT_LOAD = 16 };
 
@@ -181,7 +182,7 @@ static status check_flags(const args *a, diag *err)
     vec_foreach (const given_flag, given, &a->given) {
         span name = span_of(given->flag->name);
         if (remote && (span_is(name, "policies") || span_is(name, "arithmetic") ||
-                       flag_named((const flag *[]){engine_flags, NULL}, name)))
+                       flag_named((const flag *[]){template_flags, engine_flags, NULL}, name)))
             return diag_set(err, ERR_BAD_INPUT,
                             "--%s is for a run on this machine; with --url, the server has its own",
                             name.at);
@@ -200,6 +201,7 @@ static status read_change(const args *a, whatif_change *c, diag *err)
     }
     if (args_has(a, "system"))
         TRY(change_read_system(c, args_text(a, "system"), err));
+    TRY(chat_template_from_args(a, &c->chat_template, err));
     const char *policies = args_text(a, "policies");
     return policies ? policy_file_read(policies, &c->policies, err) : OK;
 }
@@ -288,8 +290,8 @@ const command whatif_command = {
     .examples = "verbatim whatif --since 30d -m ./candidate --field /decision --by region\n"
                 "verbatim whatif --where step=decide --system new.txt --report whatif.html\n"
                 "verbatim whatif --policy triage --policies next.json --csv",
-    .flags = {change_flags, report_flags, selection_flags, stores_flags, trust_flags, shard_flags,
-              engine_flags},
+    .flags = {change_flags, template_flags, report_flags, selection_flags, stores_flags,
+              trust_flags, shard_flags, engine_flags},
     .max_operands = -1,
     .run = whatif_main,
 };

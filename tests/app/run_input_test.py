@@ -151,4 +151,6 @@ def test_batch_output_has_the_lines_of_openais_batch_api(verbatim, tiny_model, t
     assert answer["choices"] == verbatim.answers(tiny_model, [body])[0]["choices"]
     (tmp_path / "saved.json").write_text(json.dumps(answer))
     verbatim("verify", tmp_path / "saved.json", "--trust", verbatim.trust_file()).ok()
+    (tmp_path / "saved.json").write_text(json.dumps(found[0]))
+    verbatim("verify", tmp_path / "saved.json").fails(2, "response.body")
     verbatim(*run, "Hello").fails(2, "goes with --input")

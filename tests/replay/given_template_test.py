@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from tests.app.server.harness import HELLO, SHORT, Server
+from tests.app.whatif.harness import rows, text, whatif
 from tests.harness import predicate
 from tests.replay.golden_harness import Suite, causes
 
@@ -29,11 +30,12 @@ def test_receipts_replay_without_the_flag(verbatim, tiny_model, template, tmp_pa
     with Server(verbatim, tiny_model, "--chat-template", template) as server:
         given, completion = server.complete(CHAT).json(), server.complete(SHORT).json()
         assert server("/tokenize", {"messages": HELLO}).json()["tokens"] == prompt(given)
-        text = server("/detokenize", {"tokens": prompt(given)}).json()["prompt"]
-    assert text == "<b>user é Hello<|im_end|>Yes?"
+        said = server("/detokenize", {"tokens": prompt(given)}).json()["prompt"]
+    assert said == "<b>user é Hello<|im_end|>Yes?"
     label = "sha256:" + hashlib.sha256(SOURCE.encode()).hexdigest()
     assert predicate(given)["chat_template"] == label
     assert "chat_template" not in predicate(completion)
+    assert label in verbatim("log", "show", given["id"]).ok().stdout
 
     (inline,) = verbatim.answers(tiny_model, [CHAT], "--chat-template", "{{ messages[0].content }}")
     (own,) = verbatim.answers(tiny_model, [CHAT])
@@ -60,13 +62,34 @@ def test_a_user_cannot_spell_a_tag_that_only_the_given_template_has(verbatim, ti
     assert verbatim("replay", "--all", "--json").ok().json()["matched"] == 2
 
 
+def test_whatif_keeps_it_with_its_model_and_takes_another(verbatim, tiny_models, template):
+    own, other = tiny_models(), tiny_models(seed=1)
+    body, flag = CHAT | {"seed": 1, "max_tokens": 8}, ("--chat-template", template)
+    past = verbatim.answers(own, [body], *flag)
+    answers = set()
+    for model, asked, served in [
+        (own, (), flag),
+        (own, ("--chat-template", "{{ messages[0].content }}"), None),
+        (other, (), None),
+        (other, flag, None),
+    ]:
+        (row,) = rows(whatif(verbatim, past[0]["id"], "-m", model, *asked), past)
+        assert row["after"] == text(verbatim.answers(model, [body], *(served or asked))[0])
+        answers.add(row["after"])
+    assert len(answers) == 4
+    verbatim.answers(own, [SHORT])
+    report = whatif(verbatim, "--all", *flag)
+    assert report["change"] == {"chat_template": predicate(past[0])["chat_template"]}
+    assert report["exact"] and report["skipped_as"]["untouched"] == 1
+
+
 def test_goldens_name_it_as_the_cause(verbatim, tiny_model, template):
     suite, flag = Suite(verbatim, tiny_model), ("--chat-template", template)
 
     def assert_blamed(*flags):
-        rows = suite.check(*flags, status=1)
-        assert causes(rows) == {"chat": "prompt", "routed": "prompt"}
-        assert [c["what"].partition(" was")[0] for c in rows["chat"]["changes"]] == [
+        cases = suite.check(*flags, status=1)
+        assert causes(cases) == {"chat": "prompt", "routed": "prompt"}
+        assert [c["what"].partition(" was")[0] for c in cases["chat"]["changes"]] == [
             "the chat template (--chat-template)"
         ]
 

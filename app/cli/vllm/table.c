@@ -30,6 +30,8 @@ static const vllm_row rows[] = {
      .values = "auto, safetensors, hf, vllm", .why = "it is how models are read"},
     {REFUSED, "--load-format, --config-format, --tokenizer-mode, --model-impl",
      .why = "models are read from config.json, tokenizer.json and safetensors"},
+    {ACCEPTED, "--safetensors-load-strategy, --max-parallel-loading-workers",
+     .why = "weights are read in one way, and hashed as they come"},
     {REFUSED,
      "--hf-overrides, --hf-config-path, --rope-scaling, --rope-theta, --pooler-config, "
      "--override-pooler-config",
@@ -105,8 +107,7 @@ static const vllm_row rows[] = {
      .why = "no Python runs in the server"},
     {ACCEPTED,
      "--limit-mm-per-prompt, --allowed-local-media-path, --mm-processor-kwargs, "
-     "--mm-processor-cache-gb, "
-     "--mm-processor-cache-type, --mm-encoder-tp-mode",
+     "--mm-processor-cache-gb, --mm-processor-cache-type, --mm-encoder-tp-mode",
      .why = TEXT_ONLY},
     {ACCEPTED, "--language-model-only, --skip-mm-profiling", .why = TEXT_ONLY, .arity = NO_VALUE},
     {REFUSED, "--enable-lora, --fully-sharded-loras", .why = NO_ADAPTERS, .arity = NO_VALUE},
@@ -132,6 +133,8 @@ static const vllm_row rows[] = {
      "--enable-chunked-prefill, --async-scheduling, --disable-cascade-attn, "
      "--disable-hybrid-kv-cache-manager",
      .why = "scheduling changes no bit of an answer", .arity = NO_VALUE},
+    {ACCEPTED, "--long-prefill-token-threshold, --num-scheduler-steps, --stream-interval",
+     .why = "scheduling changes no bit of an answer"},
     {ACCEPTED, "--block-size, --swap-space, --prefix-caching-hash-algo",
      .why = "pages have 64 positions, are never swapped, and are matched by their tokens"},
     {ACCEPTED, "--scheduling-policy", .values = "fcfs",
@@ -143,6 +146,7 @@ static const vllm_row rows[] = {
      "--compilation-config, --optimization-level, --performance-mode, --attention-backend, "
      "--moe-backend, --max-cudagraph-capture-size, --max-seq-len-to-capture",
      .why = OWN_KERNELS},
+    {ACCEPTED, "--cudagraph-capture-sizes", .why = OWN_KERNELS, .arity = MANY_VALUES},
     {ACCEPTED, "--speculative-config",
      .why = "no draft model is loaded; --speculate drafts from the text, and changes no bit"},
     {ACCEPTED, "--cpu-offload-gb", .values = "0", .why = "nothing is offloaded"},
@@ -190,6 +194,8 @@ static const vllm_row rows[] = {
     {ACCEPTED,
      "--uvicorn-log-level, --log-level, --max-log-len, --disable-access-log-for-endpoints",
      .why = OWN_LOG},
+    {REFUSED, "--enable-server-load-tracking", .why = "there is no /load; /metrics has the load",
+     .arity = NO_VALUE},
     {REFUSED, "--otlp-traces-endpoint, --collect-detailed-traces",
      .why = "no spans are sent; a request's traceparent goes into its receipt"},
 };
@@ -197,14 +203,10 @@ static const vllm_row rows[] = {
 static const struct {
     const char *brief, *name;
 } short_names[] = {
-    {"-tp", "--tensor-parallel-size"},
-    {"-pp", "--pipeline-parallel-size"},
-    {"-dp", "--data-parallel-size"},
-    {"-ep", "--enable-expert-parallel"},
-    {"-q", "--quantization"},
-    {"-O", "--optimization-level"},
-    {"-cc", "--compilation-config"},
-    {"-sc", "--speculative-config"},
+    {"-tp", "--tensor-parallel-size"}, {"-pp", "--pipeline-parallel-size"},
+    {"-dp", "--data-parallel-size"},   {"-ep", "--enable-expert-parallel"},
+    {"-q", "--quantization"},          {"-O", "--optimization-level"},
+    {"-cc", "--compilation-config"},   {"-sc", "--speculative-config"},
 };
 
 static span next_word(const char **list)

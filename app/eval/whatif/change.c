@@ -13,6 +13,7 @@ void change_free(whatif_change *c)
     }
     policy_file_release(c->policies);
     free(c->system);
+    free(c->chat_template);
     vec_free(&c->fields);
 }
 
@@ -51,9 +52,10 @@ bool change_reaches(const whatif_change *c, head_type kind, bool converses)
     bool replaces = false;
     for (size_t i = 0; i < HEAD_TYPES; i++)
         replaces |= c->models[i].name != NULL;
-    if (c->models[kind].name || (c->policies && kind == HEAD_LOGITS) || (c->system && converses))
+    bool rewords = c->system || c->chat_template;
+    if (c->models[kind].name || (c->policies && kind == HEAD_LOGITS) || (rewords && converses))
         return true;
-    return !replaces && !c->policies && !c->system;
+    return !replaces && !c->policies && !rewords;
 }
 
 /* Later system messages stay, since they often hold what was retrieved for the case. */
@@ -100,6 +102,8 @@ json_t *change_describe(const whatif_change *c)
         add_digest(described, "system", span_of(c->system));
     else if (c->system)
         json_object_set_new(described, "system", json_string("none, since its file is empty"));
+    if (c->chat_template)
+        add_digest(described, "chat_template", span_of(c->chat_template));
     char *url = c->url ? url_without_password(c->url) : NULL;
     if (url)
         json_object_set_new(described, "url", json_string_lossy(span_of(url)));

@@ -19,6 +19,7 @@ typedef struct {
     replacement models[HEAD_TYPES];
     policy_file *policies;
     char *system; /* "" takes the system prompt away */
+    char *chat_template;
     const char *url, *arithmetic;
     VEC(const char *) fields; /* JSON Pointers */
 } whatif_change;

@@ -131,6 +131,12 @@ static status check_required_model(const loaded_model *m, const policy *p, diag 
     return policy_check_runtime(p, &runtime, err);
 }
 
+static bool is_own_model(const loaded_model *m, const whatif_step *s)
+{
+    return strcmp(digest_label(m->model->digest).text,
+                  predicate_text(s->receipt->predicate, "model", "digest")) == 0;
+}
+
 static status make_request(const local_runner *l, task *t, diag *err)
 {
     whatif_step *s = t->step;
@@ -138,6 +144,9 @@ static status make_request(const local_runner *l, task *t, diag *err)
     request_context context = s->then.context;
     context.dialect = s->dialect;
     context.drawn_seed = s->job.sampling.seed;
+    /* A recorded template stood in for that of the recorded model, and is no part of another. */
+    if (s->dialect->converses && (l->change->chat_template || !is_own_model(m, s)))
+        context.chat_template = l->change->chat_template;
     if (!l->change->policies || dialect_pools(s->dialect))
         return api_request_make(m->front, s->request, &context, &t->request, err);
     TRY(step_choose_policy(s, l->change->policies, context.caller, &context.policy, err));
@@ -157,7 +166,7 @@ static void note_caveats(local_runner *l, task *t)
     const json_t *facts = s->receipt->predicate;
     digest_text running;
     policy_runtime runtime = provenance_runtime(m, (container_image){0}, &running);
-    bool is_own = strcmp(running.text, predicate_text(facts, "model", "digest")) == 0;
+    bool is_own = is_own_model(m, s);
     s->caveats[CAVEAT_ARITHMETIC] =
         strcmp(runtime.arithmetic, predicate_text(facts, "arithmetic", NULL)) != 0;
     s->caveats[CAVEAT_FRONT_END] =

@@ -82,6 +82,7 @@ table word_setting(const json_t *summary)
             add_model(&t, model_kind_names[kind], json_member(change, model_kind_names[kind]));
     table_add_pair(&t, "Policy file", json_member_text(change, "policies"));
     table_add_pair(&t, "System prompt", json_member_text(change, "system"));
+    table_add_pair(&t, "Chat template", json_member_text(change, "chat_template"));
     table_add_pair(&t, "Server", json_member_text(change, "url"));
     table_add_pair(&t, "Arithmetic", json_member_text(change, "arithmetic"));
     add_compared(&t, json_member(summary, "fields"));

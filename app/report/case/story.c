@@ -64,6 +64,9 @@ static void write_model(const step *t)
     char *text = str_format("%s%s%.*s", name, *name ? ", " : "",
                             t->story->models ? DIGEST_SHOWN : (int)strlen(whole), whole);
     write_fact(t, "Model", text);
+    const char *given = json_member_text(t->receipt->predicate, "chat_template");
+    if (given)
+        write_fact(t, "Template", given);
     json_object_set_new(t->story->models, whole, json_string(name));
     free(text);
     json_decref(manifest);

@@ -44,10 +44,12 @@ static const status_line *status_line_of(int http_status)
     return &status_lines[i];
 }
 
-/* Only visible ASCII goes back, which no proxy or client could read as more than one value. */
+/* Only visible ASCII goes back, which no proxy or client could read as more than one value. For a
+ * request that has no id, the receipt's stands in: OpenAI's clients keep no other header. */
 static void echo_request_id(const http_exchange *x, struct evbuffer *out)
 {
     const char *id = http_message_header(&x->request, "X-Request-Id");
+    id = id ? id : x->receipt;
     size_t n = 0;
     while (id && id[n] >= ' ' && id[n] <= '~')
         n++;

@@ -11,6 +11,8 @@ ALICE, BOB = ({"Authorization": f"Bearer the-key-of-{name}"} for name in ("alice
 ASKED = {
     "chat": ("/v1/chat/completions", {"messages": HELLO, "max_tokens": 3}),
     "stream": ("/v1/completions", SHORT | {"prompt": "Un café\n", "stream": True}),
+    "responses": ("/v1/responses", {"input": "Hello", "max_output_tokens": 16, "stream": True}),
+    "messages": ("/v1/messages", {"messages": HELLO, "max_tokens": 3, "stream": True}),
     "failed": ("/v1/completions", SHORT | {"allowed_token_ids": [2], "min_tokens": 2}),
     "vector": ("/v1/embeddings", {"input": "a"}),
     "event": ("/v1/events", {"type": "note", "data": "x" * 100_000}),
@@ -28,6 +30,7 @@ def keyed(tmp_path_factory, tiny_models):
 
 def copy_path(server, kind):
     reply = server(*ASKED[kind], ALICE | {"X-Verbatim-Metadata": "case=4711"})
+    assert reply.headers["X-Request-Id"] == reply.headers["X-Verbatim-Receipt"]
     return f"/v1/receipts/{reply.headers['X-Verbatim-Receipt']}/copy"
 
 

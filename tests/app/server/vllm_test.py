@@ -56,13 +56,14 @@ def test_the_guide_has_the_table_and_each_row_holds(verbatim):
     rows = re.findall(r"^\| (`.*?) \| (.*?) \| (\w+).*? \| (.*) \|$", table, re.M)
     assert len(rows) == table.count("\n") - 2
     for flags, values, fate, why in rows:
-        flag = re.findall("`(.*?)`", flags)[-1].replace("*", "x")
+        listed = re.findall("`(.*?)`", flags.replace("*", "x"))
         value = (re.findall("`(.*?)`", values) or ["7"])[-1]
-        result = verbatim("serve", f"{flag}={value}")
-        if "takes no value" in result.stderr:
-            result = verbatim("serve", flag)
         expected = f"is refused: {why}" if fate == "refused" else "name a model"
-        result.fails(2, "cannot open 7" if flag == "--config" else expected)
+        for flag in listed if fate == "honoured" else listed[-1:]:
+            result = verbatim("serve", f"{flag}={value}")
+            if "takes no value" in result.stderr:
+                result = verbatim("serve", flag)
+            result.fails(2, "cannot open 7" if flag == "--config" else expected)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@
 
 #include "app/server/http/sse.h"
 #include "app/server/http/state.h"
-#include "request/error.h"
+#include "request/dialect/dialect.h"
 
 #define JSON_TYPE "Content-Type: application/json\r\n"
 #define RETRY_SOON "Retry-After: 1\r\n"
@@ -44,6 +44,19 @@ static const status_line *status_line_of(int http_status)
     return &status_lines[i];
 }
 
+/* Only visible ASCII goes back, which no proxy or client could read as more than one value. For a
+ * request that has no id, the receipt's stands in: OpenAI's clients keep no other header. */
+static void echo_request_id(const http_exchange *x, struct evbuffer *out)
+{
+    const char *id = http_message_header(&x->request, "X-Request-Id");
+    id = id ? id : x->receipt;
+    size_t n = 0;
+    while (id && id[n] >= ' ' && id[n] <= '~')
+        n++;
+    if (n && !id[n] && n <= API_MAX_REFERENCE_BYTES)
+        evbuffer_add_printf(out, "X-Request-Id: %s\r\n", id);
+}
+
 /* Leaves the head open for more lines. */
 static struct evbuffer *begin_response(http_exchange *x, int http_status, const char *headers)
 {
@@ -58,6 +71,7 @@ static struct evbuffer *begin_response(http_exchange *x, int http_status, const 
                         connection_will_close(x->connection) ? "Connection: close\r\n" : "");
     if (x->receipt)
         evbuffer_add_printf(out, "X-Verbatim-Receipt: %s\r\n", x->receipt);
+    echo_request_id(x, out);
     if (x->allow)
         evbuffer_add_printf(out, "Allow: %s\r\n", x->allow);
     return out;
@@ -106,6 +120,7 @@ void http_stream(http_exchange *x, span events)
         return;
     }
     add_events(x, events);
+    x->events += sse_count(events);
     connection_make_room(c);
 }
 
@@ -150,12 +165,20 @@ void http_respond_moved(http_exchange *x, bool streamed, buf *bytes, portion *me
 
 static void refuse(http_exchange *x, const api_error *e)
 {
-    buf body = {0}, event = {0};
+    buf body = {0};
     if (!x->error_code)
         x->error_code = e->code ? e->code : e->type;
-    api_error_write(&body, e, NULL);
+    if (x->dialect && x->dialect->write_error)
+        x->dialect->write_error(e, &body);
+    else
+        api_error_write(&body, e, NULL);
     if (x->status) {
-        sse_add(&event, buf_span(&body));
+        event_list last = {0};
+        if (x->dialect && x->dialect->write_error_event)
+            x->dialect->write_error_event(e, x->events, &last);
+        else
+            buf_add_span(event_begin(&last, NULL), buf_span(&body));
+        buf event = sse_frame(&last);
         http_respond_moved(x, true, &event, &(portion){0});
     } else {
         http_respond(x, e->http_status, JSON_TYPE, buf_span(&body));

@@ -12,7 +12,8 @@ endif
 
 libraries = [dependency('threads'), cc.find_library('m')]
 least_versions = {'jansson': '2.14', 'libcrypto': '3.0', 'libcurl': '7.68', 'libsodium': '1.0.18',
-                  'libutf8proc': '2.3', 'libxxhash': '0.8', 'sqlite3': '3.31'}
+                  'libutf8proc': '2.3', 'libxxhash': '0.8', 'libzstd': '1.4',
+                  'p11-kit-1': '0.23.14', 'sqlite3': '3.31'}
 foreach name, least : least_versions
   libraries += dependency(name, version: '>=' + least, include_type: 'system')
 endforeach

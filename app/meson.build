@@ -11,6 +11,7 @@ command_sources = files(
   'cli/log/case_file.c',
   'cli/log/columns.c',
   'cli/log/csv.c',
+  'cli/log/content_keys.c',
   'cli/log/erase.c',
   'cli/log/export.c',
   'cli/log/hold.c',

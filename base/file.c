@@ -84,7 +84,7 @@ bool write_all(int fd, span bytes)
     return true;
 }
 
-static bool sync_parent(const char *path)
+bool sync_parent(const char *path)
 {
     char *copy = str_copy(path);
     int fd = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -234,4 +234,12 @@ str_list list_folder(const char *path)
 span skip_byte_order_mark(span text)
 {
     return span_starts_with(text, span_of("\xef\xbb\xbf")) ? (span){text.at + 3, text.n - 3} : text;
+}
+
+char *path_absolute(const char *path)
+{
+    char *here = path[0] == '/' ? NULL : getcwd(NULL, 0);
+    char *whole = here ? str_format("%s/%s", here, path) : str_copy(path);
+    free(here);
+    return whole;
 }

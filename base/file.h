@@ -44,6 +44,12 @@ mode_t mode_like(const char *path);
 /* Writes all of `bytes` to `fd`, or returns false with errno set. */
 bool write_all(int fd, span bytes);
 
+/* Makes the path's entry in its folder durable, or returns false with errno set. */
+bool sync_parent(const char *path);
+
+/* From the root, with its links as they were given. The caller frees it. */
+char *path_absolute(const char *path);
+
 /* Creates the folder and its missing parents. */
 status make_folders(const char *path, mode_t mode, diag *err);
 /* The same, for the folder that `path` is in. */

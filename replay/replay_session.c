@@ -16,7 +16,9 @@ static status open_attester(replay_session *s, diag *err)
     manifest_write(&manifest, NULL, s->config.container);
     audit_options options = {.folder = s->attesting_store,
                              .signing_key = s->signing_key,
-                             .manifest = buf_span(&manifest)};
+                             .manifest = buf_span(&manifest),
+                             .keys = &s->chosen.keys,
+                             .only_bound_keys = true};
     status opened = audit_writer_open(&options, &s->attester, err);
     buf_free(&manifest);
     return opened == OK ? OK : diag_prefix(err, "cannot attest");
@@ -102,7 +104,8 @@ status replay_session_verify_logs(replay_session *s, diag *err)
     if (s->part.index || s->chosen.narrowed || s->summary.sampled || s->follows)
         return OK;
     verify_options options = {.trust_file = s->chosen.has_bundle ? s->trust_file : NULL,
-                              .threads = cpu_usable_cores()};
+                              .threads = cpu_usable_cores(),
+                              .keys = &s->chosen.keys};
     audit_report *v;
     TRY(verify_logs((const char *const *)s->chosen.paths.at, s->chosen.paths.n, &options, &v, err));
     status found = audit_report_status(v);

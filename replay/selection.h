@@ -7,6 +7,7 @@
 /* Owns its reader and lists, and borrows the strings of its filter. */
 typedef struct {
     str_list paths; /* the stores and bundles */
+    key_options keys;
     audit_reader *reader;
     audit_filter filter;
     bool has_bundle; /* `paths` were named one by one, and may be bundles */

@@ -8,6 +8,7 @@
 /* Borrows the strings of its options. */
 typedef struct {
     verify_options options;
+    key_options keys;
     VEC(const char *) checkpoints;
     str_list paths;       /* the stores and bundles; empty for a response */
     char *receipt_id;     /* a response's, or NULL */

@@ -17,11 +17,12 @@ static status open_recorder(service *p, const service_config *config, diag *err)
     audit_options options = {.folder = config->store,
                              .signing_key = config->signing_key,
                              .models = models,
-                             .n_models = p->models.n};
+                             .n_models = p->models.n,
+                             .keys = &config->content_keys};
     status s = audit_writer_open(&options, &p->recorder, err);
     for (size_t i = 0; i < p->models.n; i++)
         buf_free(&manifests[i]);
-    return s == OK ? audit_lookup_open(config->store, &p->lookup, err) : s;
+    return s == OK ? audit_lookup_open(config->store, &config->content_keys, &p->lookup, err) : s;
 }
 
 static bool keeps_model(const served_model *m, const service_config *config)

@@ -33,6 +33,7 @@ typedef struct {
 
     const char *store; /* with none, nothing is recorded and responses have no `audit` */
     const char *signing_key;
+    key_options content_keys;
     /* Where a copy of each model is kept, under its digest. By default it is the store's own
      * archive, for the models that `keeps` says. */
     const char *model_archive;

@@ -389,7 +389,7 @@ static const command status_command = {
                "those that follow that file count.",
     .examples = "verbatim policy status\n"
                 "verbatim policy status --store /var/lib/verbatim --json",
-    .flags = {policy_file_flags, policy_json_flags, store_flags},
+    .flags = {policy_file_flags, policy_json_flags, keyless_store_flags},
     .max_operands = 1,
     .run = run_status,
 };
@@ -403,7 +403,7 @@ static const command rollback_command = {
                "force, that one is restored, and the edit is kept as FILE.refused.",
     .examples = "verbatim policy rollback\n"
                 "verbatim policy rollback policies.json --store /var/lib/verbatim",
-    .flags = {policy_file_flags, policy_json_flags, store_flags},
+    .flags = {policy_file_flags, policy_json_flags, keyless_store_flags},
     .max_operands = 1,
     .run = run_rollback,
 };

@@ -112,6 +112,8 @@ static char *describe_extent(const audit_report *v)
     buf_printf(&text, " in %" PRIu64 " record%s", v->records, plural(v->records));
     if (v->erased)
         buf_printf(&text, "; %" PRIu64 " erased, which can no longer be replayed", v->erased);
+    if (v->encrypted)
+        buf_printf(&text, "; %" PRIu64 " encrypted, and not checked", v->encrypted);
     if (v->damaged)
         buf_printf(&text, "; %" PRIu64 " with damaged content", v->damaged);
     if (v->open_requests)
@@ -263,7 +265,8 @@ static void list_receipts(const verification *v, table *rows)
         audit_reader_open((const char *const *)v->paths.at, v->paths.n, NULL, &all.reader, &err) !=
             OK)
         return;
-    size_t most = MIN(REPORT_MAX_RECEIPTS, v->report->receipts + v->report->events);
+    bool readable = audit_reader_use_keys(all.reader, &v->keys, &err) == OK;
+    size_t most = !readable ? 0 : MIN(REPORT_MAX_RECEIPTS, v->report->receipts + v->report->events);
     for (const audit_listing *r; table_rows(rows) < most && (r = selection_next(&all, &err));)
         add_brief_row(rows, r);
     selection_close(&all);

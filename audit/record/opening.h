@@ -28,11 +28,12 @@ typedef struct {
     digest digest;
 } subject;
 
-/* An opening as it is stored. The caller frees `bytes`. */
+/* An opening, ready to be stored. The caller frees both buffers. */
 typedef struct {
     subject subject;
     salt salt;
     buf bytes;
+    buf compressed; /* or empty */
 } salted_opening;
 
 salt salt_new(void);

@@ -11,6 +11,7 @@ static status open_locked(appender *a, const appender_options *o, diag *err)
 {
     TRY(presence_announce(a->folder.path, o->models, o->n_models, &a->presence, err));
     TRY(store_open_to_write(a->folder.path, &a->db, err));
+    TRY(key_writer_open(&a->keys, a->db, a->folder.path, o->key_use, a->presence.name, err));
     return store_folder_note_files(&a->folder, err);
 }
 
@@ -19,6 +20,7 @@ static status open_parts(appender *a, const appender_options *o, diag *err)
     if (o->key_file)
         TRY(signing_key_read(o->key_file, &a->key, err));
     a->key_file = str_copy(o->key_file);
+    TRY(keyring_open(o->keys, true, &a->keys.ring, err));
     TRY(store_folder_open(o->folder, &a->folder, err));
     TRY(store_folder_lock(&a->folder, err));
     status s = open_locked(a, o, err);
@@ -56,6 +58,7 @@ void appender_close(appender *a)
     if (!a)
         return;
     sql_close(a->db);
+    keyring_free(a->keys.ring);
     presence_withdraw(&a->presence);
     store_folder_close(&a->folder);
     keep_tails(a, 0);
@@ -94,7 +97,8 @@ status append_begin(appender *a, diag *err)
     a->last_opening = sql_int(a->db, "SELECT max(n) FROM openings", "");
     TRY(store_read_logs(a->db, &a->logs, err));
     keep_tails(a, a->logs.n);
-    return check_not_rewound(a, err);
+    TRY(check_not_rewound(a, err));
+    return key_writer_begin(&a->keys, a->db, a->folder.path, &a->logs, err);
 }
 
 static void sign_checkpoint(appender *a, int64_t log)
@@ -117,7 +121,8 @@ status append_end(appender *a, status s, diag *err)
         }
         tail->has_tree = tail->grew = false;
     }
-    s = sql_finish(a->db, s, err);
+    s = sql_finish(a->db, key_writer_commit(&a->keys, a->db, s, err), err);
+    status confirmed = s == OK ? key_writer_confirm(&a->keys, err) : OK;
     store_folder_unlock(&a->folder);
     a->committed = s == OK;
     if (s != OK) {
@@ -126,6 +131,7 @@ status append_end(appender *a, status s, diag *err)
     }
     a->start = a->pending_start;
     a->end = end;
+    TRY(confirmed);
     return store_folder_check_files(&a->folder, err);
 }
 
@@ -290,9 +296,9 @@ static void insert(appender *a, const unsigned_record *entry, const signed_recor
     tail->grew = true;
     a->last = r->place;
     int64_t first_opening = a->last_opening + 1;
-    for (size_t i = 0; i < entry->n_salted; i++)
-        sql_run(a->db, "INSERT INTO openings VALUES (?, ?, ?)", "itb", ++a->last_opening,
-                entry->salted[i].subject.name, buf_span(&entry->salted[i].bytes));
+    key_writer_store(&a->keys, a->db, entry->id ? entry->id : entry->hold, entry->salted,
+                     entry->n_salted, &a->last_opening);
+    key_writer_note(&a->keys, a->db, entry->kind, r->place);
     sql_run(a->db, "INSERT INTO records VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", "iittitiibb",
             r->place.log, r->place.index, record_kind_names[entry->kind], entry->id,
             entry->admitted, r->time.text, first_opening, a->last_opening,

@@ -4,6 +4,7 @@
  * its commit signs a checkpoint for every log that grew. */
 #pragma once
 
+#include "audit/store/binding.h"
 #include "audit/store/folder.h"
 #include "audit/store/presence.h"
 #include "audit/store/store.h"
@@ -25,6 +26,8 @@ typedef struct {
     /* What the store files a request's records under; otherwise NULL and 0. */
     const char *id;
     uint64_t admitted;
+
+    const char *hold; /* the standing hold whose `selector` it has, or NULL */
 
     const char *model; /* the digest of the one whose `start` it points to; NULL for the first */
 } unsigned_record;
@@ -68,6 +71,7 @@ typedef struct {
     stored_logs logs;
     VEC(log_tail) tails; /* one for each log */
     int64_t last_opening;
+    key_writer keys;
 } appender;
 
 /* Borrowed while it opens. */
@@ -77,6 +81,8 @@ typedef struct {
     span manifest;        /* for this process's `start` records, if it runs no model */
     const audit_model *models;
     size_t n_models;
+    const key_options *keys; /* or NULL */
+    key_use key_use;
 } appender_options;
 
 status appender_open(const appender_options *o, appender **out, diag *err);

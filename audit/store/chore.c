@@ -20,9 +20,12 @@ status chore_open(const upkeep_options *o, upkeep_counts *counts, chore *c, diag
     *c = (chore){.folder = o->folder, .counts = counts, .batch = json_array()};
     reason_write(&c->reason, o->reason);
     TRY(store_require(o->folder, err));
-    if (o->dry_run)
-        return store_open_to_read(o->folder, &c->db, err);
-    appender_options options = {o->folder, o->signing_key, .manifest = o->manifest};
+    if (o->dry_run) {
+        TRY(keyring_open(o->keys, false, &c->dry_keys, err));
+        TRY(store_open_to_read(o->folder, &c->db, err));
+        return binding_use_keys(c->db, o->folder, c->dry_keys, err);
+    }
+    appender_options options = {o->folder, o->signing_key, o->manifest, .keys = o->keys};
     TRY(appender_open(&options, &c->appender, err));
     c->db = c->appender->db;
     c->page_bytes = sql_int(c->db, "PRAGMA page_size", "");
@@ -34,6 +37,7 @@ void chore_close(chore *c)
     if (!c->appender)
         sql_close(c->db);
     appender_close(c->appender);
+    keyring_free(c->dry_keys);
     standing_free(&c->standing);
     buf_free(&c->reason);
     json_decref(c->batch);
@@ -79,7 +83,7 @@ status chore_record(chore *c, record_kind kind, span fields, const opening *extr
     buf_add_span(&all, fields);
     jw_value(&all, "receipts", c->batch);
     unsigned_record entry = {kind, buf_span(&all), .openings = openings,
-                             .n_openings = extra ? 2 : 1};
+                             .n_openings = extra ? 2 : 1, .hold = c->hold};
     status s = append_record(c->appender, &entry, NULL, err);
     buf_free(&all);
     return s;

@@ -10,6 +10,8 @@ typedef struct {
     const char *folder;
     appender *appender; /* NULL in a dry run, whose `db` cannot write */
     sql *db;
+    keyring *dry_keys;       /* of a dry run */
+    const char *hold;        /* the standing hold that the next record is about, or NULL */
     standing_holds standing; /* as last refreshed */
     buf reason;
     upkeep_counts *counts;

@@ -28,9 +28,7 @@ random_name random_name_new(void)
 status store_folder_open(const char *path, store_folder *out, diag *err)
 {
     /* The library's host may change its working folder. */
-    char *here = path[0] == '/' ? NULL : getcwd(NULL, 0);
-    *out = (store_folder){here ? str_format("%s/%s", here, path) : str_copy(path), .lock = -1};
-    free(here);
+    *out = (store_folder){path_absolute(path), .lock = -1};
     TRY(make_folders(path, 0700, err));
     file_system disk = file_system_of(path);
     if (disk.reach == REACH_NETWORK)

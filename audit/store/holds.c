@@ -136,6 +136,7 @@ static status record_standing(chore *c, const char *id, const char *action, cons
     buf fields = {0};
     jw_text(&fields, "hold", id);
     jw_text(&fields, "action", action);
+    c->hold = id;
     status s = chore_record(c, RECORD_STANDING_HOLD, buf_span(&fields), selector, err);
     buf_free(&fields);
     return s;
@@ -230,13 +231,14 @@ static status describe_holds(sql *db, standing_holds *all, json_t *list, diag *e
     return OK;
 }
 
-status store_list_holds(const char *folder, json_t *list, diag *err)
+status store_list_holds(const char *folder, const key_options *keys, json_t *list, diag *err)
 {
-    sql *db;
-    standing_holds all = {0};
-    TRY(store_open_to_read(folder, &db, err));
-    status s = sql_finish(db, describe_holds(db, &all, list, err), err);
-    standing_free(&all);
-    sql_close(db);
+    chore c;
+    upkeep_counts none;
+    upkeep_options o = {folder, .dry_run = true, .keys = keys};
+    status s = chore_open(&o, &none, &c, err);
+    if (s == OK)
+        s = sql_finish(c.db, describe_holds(c.db, &c.standing, list, err), err);
+    chore_close(&c);
     return s;
 }

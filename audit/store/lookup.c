@@ -3,20 +3,23 @@
 #include <pthread.h>
 
 #include "audit/record/opening.h"
-#include "audit/store/store.h"
+#include "audit/store/binding.h"
 #include "base/json_read.h"
 #include "base/json_write.h"
 
 struct audit_lookup {
     pthread_mutex_t lock;
     sql *db;
+    keyring *keys;
 };
 
-status audit_lookup_open(const char *folder, audit_lookup **out, diag *err)
+status audit_lookup_open(const char *folder, const key_options *keys, audit_lookup **out, diag *err)
 {
     audit_lookup *l = mem_new(1, sizeof *l);
     pthread_mutex_init(&l->lock, NULL);
     status s = store_open_to_read(folder, &l->db, err);
+    if (s == OK && (s = keyring_open(keys, false, &l->keys, err)) == OK)
+        sql_set_keys(l->db, l->keys);
     if (s != OK)
         audit_lookup_close(l);
     *out = s == OK ? l : NULL;
@@ -28,6 +31,7 @@ void audit_lookup_close(audit_lookup *l)
     if (!l)
         return;
     sql_close(l->db);
+    keyring_free(l->keys);
     pthread_mutex_destroy(&l->lock);
     free(l);
 }

@@ -1,12 +1,15 @@
 /* What a server reads from the store that it writes. Any thread may call. */
 #pragma once
 
+#include "audit/keys/key_options.h"
 #include "base/buf.h"
 #include "base/diag.h"
 
 typedef struct audit_lookup audit_lookup;
 
-status audit_lookup_open(const char *folder, audit_lookup **out, diag *err);
+/* `keys` may be NULL. */
+status audit_lookup_open(const char *folder, const key_options *keys, audit_lookup **out,
+                         diag *err);
 /* Close it before the store's writer, which then tidies the write-ahead log. Accepts NULL. */
 void audit_lookup_close(audit_lookup *l);
 

@@ -111,3 +111,12 @@ bool presence_runs_model(const char *folder, const char *model)
     str_list_free(&names);
     return runs;
 }
+
+bool presence_is_alone(const char *folder, const char *name)
+{
+    presence_sweep(folder);
+    str_list names = list_folder(path_format("%s/live", folder).text);
+    bool alone = names.n == 1 && strcmp(names.at[0], name) == 0;
+    str_list_free(&names);
+    return alone;
+}

@@ -34,3 +34,4 @@ void presence_withdraw(presence *p);
 void presence_sweep(const char *folder);
 bool presence_exists(const char *folder, const char *name);
 bool presence_runs_model(const char *folder, const char *model);
+bool presence_is_alone(const char *folder, const char *name); /* it sweeps first */

@@ -91,8 +91,8 @@ status store_rotate(const upkeep_options *o, const char *new_key, int64_t *open_
     appender *a;
     TRY(store_require(o->folder, err));
     TRY(refuse_root_on_anothers_store(o->folder, err));
-    TRY(appender_open(&(appender_options){o->folder, o->signing_key, .manifest = o->manifest}, &a,
-                      err));
+    appender_options options = {o->folder, o->signing_key, o->manifest, .keys = o->keys};
+    TRY(appender_open(&options, &a, err));
     status s = append_end(a, rotate(a, o->reason, new_key, open_requests, err), err);
     appender_close(a);
     return s;

@@ -62,25 +62,36 @@ status scrub_give_pages_back(chore *c, diag *err)
     return sql_finish(c->db, OK, err);
 }
 
+/* Under the lock. Another process may have signed an erasure since the keys were last told. */
+static status empty_wals(chore *c, bool *emptied, diag *err)
+{
+    key_table *keys = c->appender->keys.table;
+    *emptied = !sql_int(c->db, "SELECT 1 FROM owed_to_keys", "") && sql_empty_wal(c->db);
+    return *emptied && keys ? key_table_empty_wal(keys, emptied, err) : OK;
+}
+
 /* Any reader in the middle of a transaction is in the way. Writers get the lock between tries. */
 status scrub_finish(chore *c, diag *err)
 {
     enum { PAUSES_BETWEEN_TRIES = 50 };
     store_folder *folder = &c->appender->folder;
     for (double start = clock_seconds(); clock_seconds() - start < READERS_PATIENCE_SECONDS;) {
+        if (sql_int(c->db, "SELECT 1 FROM owed_to_keys", "")) /* any transaction erases them */
+            TRY(chore_end(c, chore_begin(c, err), err));
         TRY(store_folder_lock(folder, err));
-        bool emptied = sql_empty_wal(c->db);
-        if (emptied)
+        bool emptied;
+        status s = empty_wals(c, &emptied, err);
+        if (s == OK && emptied)
             unlink(mark_path(c->folder).text);
         store_folder_unlock(folder);
-        TRY(sql_finish(c->db, OK, err));
+        TRY(sql_finish(c->db, s, err));
         if (emptied)
             return store_folder_check_files(folder, err);
         for (int i = 0; i < PAUSES_BETWEEN_TRIES; i++)
             chore_pause();
     }
     return diag_set(err, ERR_UNAVAILABLE,
-                    "the erasure is recorded, but another program is reading %s, so the text is "
+                    "the erasure is recorded, but another program is reading %s%s, so the text is "
                     "still in its write-ahead log; run this again when that has ended",
-                    c->folder);
+                    c->folder, c->appender->keys.table ? " or its key store" : "");
 }

@@ -1,6 +1,7 @@
 #include "audit/store/sql.h"
 
 #include <stdarg.h>
+#include <unistd.h>
 
 #include "audit/store/folder.h"
 #include "base/file.h"
@@ -19,6 +20,7 @@ struct sql {
     char *path;
     VEC(cached_statement) cache;
     diag failure;
+    struct keyring *keys;
     bool unlocked;     /* it takes no locks, so nothing keeps a writer out */
     struct stat found; /* the file, when it was opened so */
 };
@@ -70,7 +72,8 @@ status sql_open(const char *path, int flags, sql **out, diag *err)
     return open_as(path, path, flags, out, err);
 }
 
-status sql_open_unlocked(const char *path, sql **out, diag *err)
+/* For a database that nobody has open. */
+static status open_unlocked(const char *path, sql **out, diag *err)
 {
     bool has_wal = is_file(path_format("%s-wal", path).text);
     buf uri = {0};
@@ -81,6 +84,23 @@ status sql_open_unlocked(const char *path, sql **out, diag *err)
     status s = open_as(path, uri.at, SQLITE_OPEN_READONLY | SQLITE_OPEN_URI, out, err);
     buf_free(&uri);
     return s;
+}
+
+status sql_open_to_read(const char *folder, const char *path, sql **out, diag *err)
+{
+    if (!is_file(path_format("%s-shm", path).text) && access(folder, W_OK) != 0)
+        return open_unlocked(path, out, err);
+    return sql_open(path, SQLITE_OPEN_READONLY, out, err);
+}
+
+void sql_set_keys(sql *db, struct keyring *ring)
+{
+    db->keys = ring;
+}
+
+struct keyring *sql_keys(const sql *db)
+{
+    return db->keys;
 }
 
 void sql_close(sql *db)
@@ -204,6 +224,37 @@ bool sql_empty_wal(sql *db)
     return emptied;
 }
 
+void sql_copy_pages(sql *db, const char *path)
+{
+    sql *copy;
+    diag err;
+    if (sql_failed(db))
+        return;
+    status s = sql_open(path, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, &copy, &err);
+    if (s == OK) {
+        sqlite3_backup *job = sqlite3_backup_init(copy->handle, "main", db->handle, "main");
+        int code = job ? sqlite3_backup_step(job, -1) : SQLITE_NOMEM;
+        sqlite3_backup_finish(job);
+        note(copy, code);
+        sql_script(copy, "PRAGMA journal_mode = DELETE"); /* so that it is one file */
+        s = sql_finish(copy, OK, &err);
+    }
+    if (s != OK)
+        sql_fail(db, &err);
+    sql_close(copy);
+}
+
+bool sql_in_transaction(const sql *db)
+{
+    return !sqlite3_get_autocommit(db->handle);
+}
+
+void sql_fail(sql *db, const diag *why)
+{
+    if (!sql_failed(db))
+        db->failure = *why;
+}
+
 bool sql_failed(const sql *db)
 {
     return db->failure.code != OK;
@@ -231,11 +282,11 @@ status sql_finish(sql *db, status s, diag *err)
 {
     if (db->unlocked)
         check_unchanged(db);
-    if (s == OK && !sqlite3_get_autocommit(db->handle))
+    if (s == OK && sql_in_transaction(db))
         sql_run(db, "COMMIT", "");
     s = sql_check(db, s, err);
     db->failure.code = OK;
-    if (!sqlite3_get_autocommit(db->handle))
+    if (sql_in_transaction(db))
         sqlite3_exec(db->handle, "ROLLBACK", NULL, NULL, NULL);
     return s;
 }

@@ -15,9 +15,15 @@ typedef struct sql sql;
 
 /* `flags` are SQLite's. */
 status sql_open(const char *path, int flags, sql **out, diag *err);
-/* To read a database that nobody has open, in a folder where SQLite cannot make its other files. */
-status sql_open_unlocked(const char *path, sql **out, diag *err);
+/* To read the database at `path` in `folder`, even if SQLite cannot make its other files there. */
+status sql_open_to_read(const char *folder, const char *path, sql **out, diag *err);
 void sql_close(sql *db);
+
+/* The keyring with which a store's content is read through this connection; at first NULL. It is
+ * borrowed. */
+struct keyring;
+void sql_set_keys(sql *db, struct keyring *ring);
+struct keyring *sql_keys(const sql *db);
 
 /* Runs statements that have no parameters, and drops their rows. `text` may be any string. */
 void sql_script(sql *db, const char *text);
@@ -41,7 +47,14 @@ bool sql_bytes(sql *db, buf *out, const char *text, const char *types, ...);
 /* Moves the write-ahead log into the database and empties it. False if a reader is in the way. */
 bool sql_empty_wal(sql *db);
 
+/* Copies the database page for page, as it is at one moment, into a new file. */
+void sql_copy_pages(sql *db, const char *path);
+
+bool sql_in_transaction(const sql *db);
+
 bool sql_failed(const sql *db);
+/* Makes `why` the connection's failure, unless it has one. */
+void sql_fail(sql *db, const diag *why);
 
 /* Returns the connection's failure if there is one, since it explains whatever followed, and
  * otherwise `s`. A corrupt database is ERR_CHECK_FAILED. The failure stays. */

@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <unistd.h>
 
+#include "audit/store/content.h"
 #include "audit/store/presence.h"
 #include "base/format.h"
 
@@ -28,6 +29,11 @@ static const char *const migrations[] = {
     "  WITHOUT ROWID;"
     "CREATE TABLE holds (id TEXT PRIMARY KEY) WITHOUT ROWID;"
     "CREATE TABLE policies (id TEXT PRIMARY KEY, digest TEXT NOT NULL) WITHOUT ROWID;",
+    /* See binding.h. The first has a row once the store has a content key. */
+    "CREATE TABLE binding (key_table TEXT NOT NULL, content_key TEXT NOT NULL, folder TEXT NOT "
+    "NULL,"
+    "  step INTEGER NOT NULL, mark INTEGER NOT NULL, last_plain INTEGER NOT NULL);"
+    "CREATE TABLE owed_to_keys (log INTEGER, idx INTEGER, PRIMARY KEY (log, idx)) WITHOUT ROWID;"
     /* This also keeps out the writers of format 1, whose expiry would pass through such a hold. */
     "CREATE INDEX standing_holds ON records (seq) WHERE kind = 'standing_hold';"
     "CREATE UNIQUE INDEX events ON records (id) WHERE kind = 'event';",
@@ -134,10 +140,9 @@ static status prepare_to_write(sql *db, const char *folder, diag *err)
 
 static status open_database(const char *folder, int flags, sql **out, diag *err)
 {
-    path_text path = store_database_path(folder), index = path_format("%s-shm", path.text);
-    bool unlocked =
-        flags == SQLITE_OPEN_READONLY && !is_file(index.text) && access(folder, W_OK) != 0;
-    TRY(unlocked ? sql_open_unlocked(path.text, out, err) : sql_open(path.text, flags, out, err));
+    path_text path = store_database_path(folder);
+    TRY(flags == SQLITE_OPEN_READONLY ? sql_open_to_read(folder, path.text, out, err)
+                                      : sql_open(path.text, flags, out, err));
     status s =
         (flags == SQLITE_OPEN_READONLY ? prepare_to_read : prepare_to_write)(*out, folder, err);
     if ((s = sql_finish(*out, s, err)) != OK) {
@@ -209,7 +214,7 @@ bool store_envelope(sql *db, record_place place, buf *out)
                      place.log, place.index);
 }
 
-bool store_opening(sql *db, record_place place, const char *name, buf *out)
+bool store_opening_as_stored(sql *db, record_place place, const char *name, buf *out)
 {
     return sql_bytes(db, out,
                      "SELECT bytes FROM records CROSS JOIN openings"
@@ -218,14 +223,24 @@ bool store_opening(sql *db, record_place place, const char *name, buf *out)
                      "iit", place.log, place.index, name);
 }
 
+bool store_opening(sql *db, record_place place, const char *name, buf *out)
+{
+    buf stored = {0};
+    diag err;
+    bool found = store_opening_as_stored(db, place, name, &stored);
+    if (found && content_read(sql_keys(db), buf_span(&stored), name, out, &found, &err) != OK)
+        sql_fail(db, &err);
+    buf_free(&stored);
+    return found;
+}
+
 size_t store_opening_size(sql *db, record_place place, const char *name)
 {
-    int64_t bytes = sql_int(db,
-                            "SELECT length(bytes) FROM records CROSS JOIN openings"
-                            " ON n BETWEEN first_opening AND last_opening"
-                            " WHERE log = ? AND idx = ? AND name = ?",
-                            "iit", place.log, place.index, name);
-    return (size_t)MAX(bytes, 0);
+    buf stored = {0};
+    store_opening_as_stored(db, place, name, &stored);
+    size_t bytes = content_size(sql_keys(db), buf_span(&stored));
+    buf_free(&stored);
+    return bytes;
 }
 
 bool store_has_run_model(sql *db, const char *label)

@@ -54,6 +54,8 @@ typedef struct {
 
 /* Each is false if there is no such thing. Bytes are appended. */
 bool store_envelope(sql *db, record_place place, buf *out);
+bool store_opening_as_stored(sql *db, record_place place, const char *name, buf *out);
+/* Decoded, with the keys of `db`. One whose key was erased is not there. */
 bool store_opening(sql *db, record_place place, const char *name, buf *out);
 size_t store_opening_size(sql *db, record_place place, const char *name); /* 0 if there is none */
 bool store_find_receipt(sql *db, const char *id, record_place *out);      /* or event */

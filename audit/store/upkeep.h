@@ -6,14 +6,16 @@
 
 #include <stdint.h>
 
+#include "audit/keys/key_options.h"
 #include "audit/record/filter.h"
 
 typedef struct {
     const char *folder;      /* a store that exists */
     const char *signing_key; /* the active log's key, if it is not where the store last saw it */
     const char *reason;
-    span manifest; /* for this process's `start` record */
-    bool dry_run;  /* for recovery, erasure and expiry: count, and write nothing */
+    span manifest;           /* for this process's `start` record */
+    bool dry_run;            /* for recovery, erasure and expiry: count, and write nothing */
+    const key_options *keys; /* or NULL */
 } upkeep_options;
 
 /* Receipts and events, which are treated alike, by what became of them. */
@@ -57,7 +59,7 @@ status store_release_old(const upkeep_options *o, const char *const *ids, size_t
 
 /* Appends to the array {hold, time, selector} for each standing hold, then {receipt} for each hold
  * by id. */
-status store_list_holds(const char *folder, json_t *list, diag *err);
+status store_list_holds(const char *folder, const key_options *keys, json_t *list, diag *err);
 
 /* Erases the receipts' content. No receipt is changed unless all are in the store, none is under a
  * hold, and all are older than `before_ms` as an expiry reckons it, unless that is 0 (both
@@ -76,5 +78,16 @@ status store_expire(const upkeep_options *o, int64_t before_ms, upkeep_counts *c
 status store_rotate(const upkeep_options *o, const char *new_key, int64_t *open_requests,
                     diag *err);
 
-/* Copies a live store, without its keys, into the new folder `to`, sealed against writing. */
-status store_backup(const char *folder, const char *to, diag *err);
+/* Gives the store a content key, unless it has this one, and encrypts what is still in the clear.
+ * With `rejoin`, it accepts a key table that is out of step with the store. counts->changed is the
+ * number of records whose content it encrypted. */
+status store_encrypt(const upkeep_options *o, bool rejoin, upkeep_counts *counts, diag *err);
+
+/* Copies a live store, without its keys, into the new folder `to`, sealed against writing. If its
+ * content is encrypted, appends to `needs` what else a reader needs, which README.txt there says
+ * too. */
+status store_backup(const char *folder, const char *to, buf *needs, diag *err);
+
+/* Copies the store's key table, out of `key_store` or with NULL from where it was last used, into
+ * the new folder `to`. */
+status store_backup_keys(const char *folder, const char *key_store, const char *to, diag *err);

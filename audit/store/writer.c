@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "audit/store/commit_queue.h"
+#include "audit/store/encrypt.h"
 #include "audit/store/file_system.h"
 #include "audit/store/policy_record.h"
 #include "audit/store/requests.h"
@@ -122,10 +123,17 @@ static status write_first_records(appender *a, diag *err)
 
 static status open_parts(audit_writer *w, const audit_options *o, diag *err)
 {
-    TRY(appender_open(
-        &(appender_options){o->folder, o->signing_key, o->manifest, o->models, o->n_models},
-        &w->appender, err));
+    appender_options options = {o->folder,
+                                o->signing_key,
+                                o->manifest,
+                                o->models,
+                                o->n_models,
+                                .keys = o->keys,
+                                .key_use = o->only_bound_keys ? KEYS_IF_BOUND : KEYS_BIND};
+    uint64_t encrypted = 0;
+    TRY(appender_open(&options, &w->appender, err));
     TRY(append_end(w->appender, write_first_records(w->appender, err), err));
+    TRY(encrypt_old_content(w->appender, &encrypted, err));
     commit_options queue = {w->appender,
                             AUDIT_LARGE_BYTES,
                             w,
@@ -291,8 +299,10 @@ static void report(void *self, commit_task *task, const diag *failure)
                                   find_salt(t, "output")};
     if (t->done)
         t->done(t->context, &written);
-    for (size_t i = 0; i < t->n_openings; i++)
+    for (size_t i = 0; i < t->n_openings; i++) {
         buf_free(&t->openings[i].bytes);
+        buf_free(&t->openings[i].compressed);
+    }
     buf_free(&t->fields);
     buf_free(&t->written.envelope);
     free(t->ending);
@@ -334,8 +344,11 @@ static request_task *new_request_task(audit_writer *w, request_task head, const 
     for (size_t i = 0; i < n_openings; i++)
         bytes += openings[i].content.n;
     commit_reserve(w->queue, &t->task, bytes);
-    for (; t->n_openings < n_openings; t->n_openings++)
-        t->openings[t->n_openings] = opening_salt(openings[t->n_openings], salt_new());
+    for (; t->n_openings < n_openings; t->n_openings++) {
+        salted_opening *o = &t->openings[t->n_openings];
+        *o = opening_salt(openings[t->n_openings], salt_new());
+        content_compress(o->subject.name, buf_span(&o->bytes), &o->compressed);
+    }
     return t;
 }
 

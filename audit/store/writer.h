@@ -12,6 +12,7 @@
  * `status` where they apply: leave those out. All arguments are copied before a call returns. */
 #pragma once
 
+#include "audit/keys/key_options.h"
 #include "audit/record/opening.h"
 #include "audit/store/presence.h"
 #include "base/diag.h"
@@ -29,7 +30,9 @@ typedef struct {
      * the requests with its model.digest point. Any other record points to the first. */
     const audit_model *models;
     size_t n_models;
-    uint64_t reserve_bytes; /* free space below which nothing is admitted; 0 for the default */
+    uint64_t reserve_bytes;  /* free space below which nothing is admitted; 0 for the default */
+    const key_options *keys; /* or NULL. A store that has no content key gets this one */
+    bool only_bound_keys; /* unless this is set: the keys may then be those of other stores too */
 } audit_options;
 
 /* Opens the store, writes `interrupted` for the open requests of dead processes, and makes a

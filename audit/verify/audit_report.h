@@ -52,6 +52,7 @@ typedef struct {
     VEC(log_summary) logs;
     uint64_t records, receipts, events, open_requests;
     uint64_t present, erased, damaged; /* receipts and events, by the state of their content */
+    uint64_t encrypted;                /* likewise, where its key is not at hand */
     time_text end_time;                /* of the last record */
     time_text first_time, last_time;   /* of receipts */
     /* The first few times that the writer's clock went back, or lay ahead of ours. */

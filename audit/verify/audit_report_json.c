@@ -61,6 +61,8 @@ void audit_report_write_json(const audit_report *v, buf *out)
     jw_int(out, "present", (int64_t)v->present);
     jw_int(out, "erased", (int64_t)v->erased);
     jw_int(out, "damaged", (int64_t)v->damaged);
+    if (v->encrypted)
+        jw_int(out, "encrypted", (int64_t)v->encrypted);
     jw_object_end(out);
     jw_value(out, "statuses", v->statuses);
     jw_value(out, "policies", v->policies);

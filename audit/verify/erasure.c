@@ -16,12 +16,36 @@ static status read_reason(source *src, record_place place, const record *r, json
     return source_blame(src, place, s, err);
 }
 
+static json_t *describe(const record *erasure, json_t *reason)
+{
+    json_t *out = json_pack("{ss ss}", "time", erasure->time, "cause",
+                            predicate_text(erasure->predicate, "cause", NULL));
+    json_object_update_missing(out, reason);
+    return out;
+}
+
+static status describe_later(const source *src, json_t **out, diag *err)
+{
+    const subject *named = record_subject(&src->erasure, "reason");
+    span text = span_of("{}");
+    json_t *reason = NULL;
+    diag not_json;
+    if (named && subject_open(named, buf_span(&src->later_reason), &text, err) != OK)
+        return diag_prefix(err, "the key store's erasure");
+    json_parse(text, 0, &reason, &not_json);
+    *out = describe(&src->erasure, reason);
+    json_decref(reason);
+    return OK;
+}
+
 status audit_load_erasure(audit_reader *reader, audit_place place, const char *id, json_t **out,
                           diag *err)
 {
     source *src = reader->sources.at[place.source];
     *out = NULL;
     TRY(source_check_erased(src, id, err));
+    if (src->erased_later)
+        return describe_later(src, out, err);
     record_place at = src->erasure_place;
     record erasure;
     buf envelope = {0};
@@ -29,11 +53,8 @@ status audit_load_erasure(audit_reader *reader, audit_place place, const char *i
     status s = source_read_verified(src, at, &envelope, &erasure, err);
     if (s == OK)
         s = read_reason(src, at, &erasure, &reason, err);
-    if (s == OK) {
-        *out = json_pack("{ss ss}", "time", erasure.time, "cause",
-                         predicate_text(erasure.predicate, "cause", NULL));
-        json_object_update_missing(*out, reason);
-    }
+    if (s == OK)
+        *out = describe(&erasure, reason);
     json_decref(reason);
     record_free(&erasure);
     buf_free(&envelope);

@@ -61,6 +61,16 @@ status bundle_add(bundle_writer *b, audit_place place, audit_receipt **receipt, 
     source *src = b->reader->sources.at[place.source];
     TRY(audit_load(b->reader, place, receipt, err));
     const audit_receipt *r = *receipt;
+    if (r->obstacle == RECEIPT_ERASED && src->erased_later) {
+        diag_set(
+            err, ERR_UNAVAILABLE,
+            "%s was erased after %s was made, and a bundle must prove that from the log; leave "
+            "it out, or export from the store or a later backup",
+            r->id, src->path);
+        audit_receipt_free(*receipt);
+        *receipt = NULL;
+        return ERR_UNAVAILABLE;
+    }
     add_record(b, src, place_in_source(place));
     add_linked(b, src, place.log, r->predicate, "admitted");
     add_linked(b, src, place.log, r->admitted, "start");

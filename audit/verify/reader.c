@@ -16,6 +16,14 @@ status audit_reader_open(const char *const *paths, size_t n_paths, const char *t
     return s;
 }
 
+status audit_reader_use_keys(audit_reader *reader, const key_options *keys, diag *err)
+{
+    TRY(keyring_open(keys, false, &reader->keys, err));
+    for (size_t i = 0; i < reader->sources.n; i++)
+        TRY(source_use_keys(reader->sources.at[i], reader->keys, err));
+    return OK;
+}
+
 void audit_reader_free(audit_reader *reader)
 {
     if (!reader)
@@ -24,6 +32,7 @@ void audit_reader_free(audit_reader *reader)
         source_free(reader->sources.at[i]);
     vec_free(&reader->sources);
     vec_free(&reader->trust);
+    keyring_free(reader->keys);
     free(reader);
 }
 
@@ -128,7 +137,7 @@ static status load(source *src, record_place place, loaded_receipt *l, diag *err
                     err));
     TRY(read_contents(src, (record_place){place.log, l->start.index}, &l->start, l, err));
     TRY(read_contents(src, place, &l->result, l, err));
-    if (l->receipt.obstacle != RECEIPT_ERASED)
+    if (l->receipt.obstacle != RECEIPT_ERASED || src->erased_later)
         return OK;
     record erasure;
     status s = read_elsewhere(src, src->erasure_place, &erasure, err);

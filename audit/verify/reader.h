@@ -7,6 +7,7 @@
  * One thread at a time may use a reader and its selections. */
 #pragma once
 
+#include "audit/keys/key_options.h"
 #include "audit/record/filter.h"
 #include "base/hash.h"
 
@@ -16,6 +17,9 @@ typedef struct audit_reader audit_reader;
  * keys that it names itself, and a bundle can be listed but not loaded. */
 status audit_reader_open(const char *const *paths, size_t n_paths, const char *trust_file,
                          audit_reader **out, diag *err);
+/* Call it once, before selecting. ERR_UNAVAILABLE, naming what is missing, if some store's content
+ * is encrypted and these are not its keys. */
+status audit_reader_use_keys(audit_reader *reader, const key_options *keys, diag *err);
 void audit_reader_free(audit_reader *reader);
 
 /* Where a receipt lies. A plain value, which lasts as long as its reader. */

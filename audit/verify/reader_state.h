@@ -7,6 +7,7 @@
 struct audit_reader {
     trust_list trust;
     VEC(source *) sources;
+    keyring *keys;
 };
 
 static inline record_place place_in_source(audit_place place)

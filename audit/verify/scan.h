@@ -12,13 +12,14 @@ void scan_store(source *src, pool *threads, audit_report *v);
  * object that lasts from one bundle to the next, to show two records at one index. */
 void scan_bundle(source *src, json_t *leaves, audit_report *v);
 
-typedef enum { CONTENT_PRESENT, CONTENT_ERASED, CONTENT_DAMAGED } content_state;
+typedef enum { CONTENT_PRESENT, CONTENT_ERASED, CONTENT_ENCRYPTED, CONTENT_DAMAGED } content_state;
 
 static inline void count_content(audit_report *v, content_state state)
 {
-    ++*(state == CONTENT_PRESENT  ? &v->present
-        : state == CONTENT_ERASED ? &v->erased
-                                  : &v->damaged);
+    ++*(state == CONTENT_PRESENT     ? &v->present
+        : state == CONTENT_ERASED    ? &v->erased
+        : state == CONTENT_ENCRYPTED ? &v->encrypted
+                                     : &v->damaged);
 }
 
 /* audit_report_take, for a test of the record at `place`. */

@@ -3,8 +3,10 @@
  * finishes the page before, and fetches the page after, while the others are at work. */
 #include <inttypes.h>
 
+#include "audit/store/content.h"
 #include "audit/store/standing.h"
 #include "audit/verify/history.h"
+#include "audit/verify/later_erasure.h"
 
 enum { PAGE_MAX_RECORDS = 512, PAGE_MAX_BYTES = 4 << 20 };
 
@@ -19,6 +21,8 @@ typedef struct {
     uint64_t admitted;
     struct {
         extent name, bytes;
+        secret_key key;
+        enum { HAS_KEY, KEY_ERASED, KEY_ELSEWHERE } access;
     } openings[RECORD_MAX_SUBJECTS];
     size_t n_openings;
     bool marked_erased, findable; /* by the searches of other commands */
@@ -28,7 +32,7 @@ typedef struct {
     record record;
     diag signature, content;
     const char *missing; /* the name of an opening that is not there, or NULL */
-    bool has_content;
+    bool has_content, key_erased, key_elsewhere;
 } row;
 
 typedef struct {
@@ -54,6 +58,7 @@ typedef struct {
     size_t n_logs;
     history history;
     standing_holds standing;
+    bool met_later_erasure;
 
     page *checking; /* on every thread */
     page *turning;  /* on one, which alone uses all of the above */
@@ -72,6 +77,23 @@ static span kept(const page *p, extent e)
     return (span){p->bytes.at + e.start, e.n};
 }
 
+static void fetch_key(scan *s, row *r, span stored)
+{
+    bool erased = false;
+    diag err;
+    if (!content_is_encrypted(stored))
+        return;
+    if (s->src->lacks_keys) {
+        r->openings[r->n_openings].access = KEY_ELSEWHERE;
+    } else if (content_find_key(s->src->keys, stored, &r->openings[r->n_openings].key, &erased,
+                                &err) != OK) {
+        r->openings[r->n_openings].access = KEY_ELSEWHERE;
+        r->content = err;
+    } else if (erased) {
+        r->openings[r->n_openings].access = KEY_ERASED;
+    }
+}
+
 static void fetch_openings(scan *s, row *r, int64_t first, int64_t last)
 {
     sqlite3_stmt *q = sql_query(s->db,
@@ -82,6 +104,7 @@ static void fetch_openings(scan *s, row *r, int64_t first, int64_t last)
         r->findable &= sqlite3_column_type(q, 0) == SQLITE_TEXT;
         r->openings[r->n_openings].name = keep(s->turning, sql_span(q, 0));
         r->openings[r->n_openings].bytes = keep(s->turning, sql_span(q, 1));
+        fetch_key(s, r, sql_span(q, 1));
     }
 }
 
@@ -143,15 +166,28 @@ static status fetch_page(scan *s, diag *err)
     return sql_finish(s->db, OK, err);
 }
 
+static void check_stored(const page *p, row *r, size_t i, const subject *named)
+{
+    buf bytes = {0};
+    span content;
+    diag err;
+    if (content_decode(kept(p, r->openings[i].bytes), named->name, &r->openings[i].key, &bytes,
+                       &err) != OK ||
+        subject_open(named, buf_span(&bytes), &content, &err) != OK)
+        r->content = err;
+    secret_forget(&r->openings[i].key);
+    buf_free(&bytes);
+}
+
 static void check_opening(const page *p, row *r, const subject *named)
 {
-    span content;
     for (size_t i = 0; i < r->n_openings; i++)
         if (span_is(kept(p, r->openings[i].name), named->name)) {
+            r->key_erased |= r->openings[i].access == KEY_ERASED;
+            r->key_elsewhere |= r->openings[i].access == KEY_ELSEWHERE;
             r->has_content = true;
-            status got = subject_open(named, kept(p, r->openings[i].bytes), &content, &r->content);
-            if (got != OK)
-                r->content.code = got;
+            if (r->openings[i].access == HAS_KEY)
+                check_stored(p, r, i, named);
             return;
         }
     if (!r->missing)
@@ -243,10 +279,40 @@ static status check_released(scan *s, row *r, diag *err)
     return OK;
 }
 
+/* In a copy that is older than the erasure or release, or a store that has moved on meanwhile. */
+static status check_key_erased(scan *s, row *r, diag *err)
+{
+    const char *hold = predicate_text(r->record.predicate, "hold", NULL);
+    const record *by = &s->src->erasure;
+    bool found;
+    if (r->record.kind != RECORD_STANDING_HOLD) {
+        if (source_check_erased(s->src, r->record.id, err) != OK)
+            return diag_prefix(err, "its key is gone");
+    } else if (check_released(s, r, err) == OK) {
+        return OK;
+    } else {
+        TRY(read_later_erasure(s->src, hold, &found, err));
+        if (!found || by->kind != RECORD_STANDING_HOLD ||
+            strcmp(predicate_text(by->predicate, "hold", NULL), hold) != 0 ||
+            strcmp(predicate_text(by->predicate, "action", NULL), "release") != 0)
+            return diag_set(err, ERR_CHECK_FAILED,
+                            "its key is gone, and no signed release accounts for that");
+    }
+    if (s->src->erased_later && !s->met_later_erasure)
+        vec_push(&s->report->not_covered,
+                 "that the erasures signed after this copy ends are in the log, and that no hold "
+                 "stood then: the store, or a later backup, shows that");
+    s->met_later_erasure |= s->src->erased_later;
+    r->marked_erased = true;
+    return OK;
+}
+
 static status check_content(scan *s, row *r, diag *err)
 {
     if (r->content.code != OK)
         return (*err = r->content).code;
+    if (r->key_erased && !r->marked_erased && !r->missing)
+        return check_key_erased(s, r, err);
     if (r->record.kind == RECORD_STANDING_HOLD && r->missing && strcmp(r->missing, "selector") == 0)
         return check_released(s, r, err);
     if (r->missing && !r->marked_erased)
@@ -283,7 +349,11 @@ static void check_in_order(scan *s, row *r)
     take_at(v, CHECK_COMPLETENESS, s->src, r->place, check_filing(s, r, &err), &err);
     content_state content = CONTENT_DAMAGED;
     if (take_at(v, CHECK_CONTENT, s->src, r->place, check_content(s, r, &err), &err))
-        content = r->marked_erased ? CONTENT_ERASED : CONTENT_PRESENT;
+        content = r->marked_erased   ? CONTENT_ERASED
+                  : r->key_elsewhere ? CONTENT_ENCRYPTED
+                                     : CONTENT_PRESENT;
+    else if (err.code == ERR_UNAVAILABLE && (r->key_elsewhere || r->key_erased))
+        content = CONTENT_ENCRYPTED;
     status broke = history_add(&s->history, s->src, &r->record, content, v, &err);
     record_free(&r->record);
     if (v->checks[CHECK_SIGNATURE].n_findings == 0) /* or the history has a gap that explains it */

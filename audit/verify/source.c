@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "audit/verify/later_erasure.h"
 #include "base/json_read.h"
 
 void source_free(source *src)
@@ -13,6 +14,7 @@ void source_free(source *src)
         buf_free(&src->logs.at[i].note);
     vec_free(&src->logs);
     record_free(&src->erasure);
+    buf_free(&src->later_reason);
     free(src->path);
     free(src);
 }
@@ -193,11 +195,12 @@ status source_read_verified(source *src, record_place place, buf *envelope, reco
 
 static status read_erasure(source *src, record_place place, diag *err)
 {
-    if (src->erasure.predicate && place.log == src->erasure_place.log &&
+    if (src->erasure.predicate && !src->erased_later && place.log == src->erasure_place.log &&
         place.index == src->erasure_place.index)
         return OK;
     record_free(&src->erasure);
     src->erasure_place = place;
+    src->erased_later = false;
     TRY(source_reach(src, place, err));
     buf envelope = {0};
     status s = read_proved(src, place, &envelope, &src->erasure, err);
@@ -212,8 +215,7 @@ status source_check_erased(source *src, const char *id, diag *err)
     record_place place;
     bool found = false;
     TRY(src->methods->find(src, RECORD_ERASURE, id, &place, &found, err));
-    if (found)
-        TRY(read_erasure(src, place, err));
+    TRY(found ? read_erasure(src, place, err) : read_later_erasure(src, id, &found, err));
     if (!found || src->erasure.kind != RECORD_ERASURE ||
         !json_lists(json_member(src->erasure.predicate, "receipts"), id))
         return diag_set(err, ERR_CHECK_FAILED, "no signed erasure lists the receipt");

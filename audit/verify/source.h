@@ -2,6 +2,7 @@
  * checks that can be made on one record. One thread at a time may use a source. */
 #pragma once
 
+#include "audit/keys/keyring.h"
 #include "audit/store/store.h"
 #include "audit/verify/trust.h"
 
@@ -58,10 +59,21 @@ struct source {
     VEC(source_log) logs;
     record erasure; /* the last one read, since each lists many receipts */
     record_place erasure_place;
+
+    keyring *keys;   /* borrowed; NULL if none was given */
+    bool lacks_keys; /* that was reported, so a scan passes over encrypted content */
+    bool is_live;    /* a store that is no backup, so it should have every erasure */
+    /* `erasure` came from a key table, and has no place here: this copy ends before it. */
+    bool erased_later;
+    buf later_reason; /* its `reason` opening, unverified */
 };
 
 status source_open(const char *path, const trust_list *trust, source **out, diag *err);
 void source_free(source *src);
+
+/* Borrows the keyring, which may be NULL. ERR_UNAVAILABLE if the source is known to need other
+ * keys; all but its content can then still be read. */
+status source_use_keys(source *src, keyring *ring, diag *err);
 
 /* For the two kinds of source. Each sets `methods` and `self` even if it fails. */
 status store_source_open(source *src, diag *err);
@@ -97,7 +109,7 @@ MUST_CHECK status source_read_verified(source *src, record_place place, buf *env
                                        diag *err);
 
 /* Whether an erasure in the log lists the receipt, which is what excuses a missing opening. On
- * success its place is src->erasure_place. */
+ * success its place is src->erasure_place, unless src->erased_later. */
 MUST_CHECK status source_check_erased(source *src, const char *id, diag *err);
 
 /* Fetches and checks one opening of `r`, into the empty `bytes`. If it was erased, *content has a

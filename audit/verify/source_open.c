@@ -1,4 +1,5 @@
 /* Chooses between the two kinds of source. */
+#include "audit/store/binding.h"
 #include "audit/verify/bundle.h"
 
 status source_open(const char *path, const trust_list *trust, source **out, diag *err)
@@ -12,4 +13,10 @@ status source_open(const char *path, const trust_list *trust, source **out, diag
         source_free(src);
     *out = s == OK ? src : NULL;
     return s;
+}
+
+status source_use_keys(source *src, keyring *ring, diag *err)
+{
+    src->keys = ring;
+    return src->is_bundle ? OK : binding_use_keys(src->self, src->path, ring, err);
 }

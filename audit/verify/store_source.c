@@ -1,4 +1,5 @@
 /* A store as a source. Each fetch is a transaction of its own, so an erasure never waits long. */
+#include "audit/store/content.h"
 #include "audit/verify/source.h"
 
 static status refresh(source *src, diag *err)
@@ -24,7 +25,8 @@ static status next(source *src, receipt_hint *hint, int64_t *cursor, record_plac
             "SELECT seq, log, idx, CASE WHEN NOT ((kind = 'result' AND ?6 OR kind = 'event' AND ?7)"
             " AND time >= ?2 AND time < ?3)"
             " THEN 0 WHEN ?4 IS NULL THEN 1 ELSE coalesce("
-            "  (SELECT ?4 = '' OR instr(bytes, CAST(?4 AS BLOB)) > 0 FROM records a CROSS JOIN "
+            "  (SELECT ?4 = '' OR NOT " SQL_OPENING_IS_PLAIN
+            " OR instr(bytes, CAST(?4 AS BLOB)) > 0 FROM records a CROSS JOIN "
             "openings"
             "    ON n BETWEEN a.first_opening AND a.last_opening WHERE a.log = r.log"
             "    AND a.idx = CASE r.kind WHEN 'event' THEN r.idx ELSE r.admitted END"
@@ -95,5 +97,6 @@ status store_source_open(source *src, diag *err)
     src->methods = &methods;
     TRY(store_open_to_read(src->path, &db, err));
     src->self = db;
+    src->is_live = !sql_int(db, "SELECT count(*) FROM seal", "");
     return refresh(src, err);
 }

@@ -14,11 +14,13 @@ typedef struct {
     trust_list trust;
     VEC(held_checkpoint) held;
     VEC(source *) sources;
+    keyring *keys;
     audit_report *report;
 } audit;
 
 static status read_inputs(audit *a, const verify_options *options, diag *err)
 {
+    TRY(keyring_open(options->keys, false, &a->keys, err));
     if (options->trust_file)
         TRY(trust_read(options->trust_file, &a->trust, err));
     for (size_t i = 0; i < options->n_checkpoints; i++) {
@@ -38,8 +40,11 @@ static status open_source(audit *a, const char *path, diag *err)
                         path);
     source *src;
     status s = source_open(path, a->trust.n ? &a->trust : NULL, &src, err);
-    if (s == OK)
+    if (s == OK) {
         vec_push(&a->sources, src);
+        if (!audit_report_take(a->report, CHECK_CONTENT, source_use_keys(src, a->keys, err), err))
+            src->lacks_keys = true;
+    }
     if (s != ERR_CHECK_FAILED)
         return s;
     audit_report_take(a->report, CHECK_COMPLETENESS, s, err);
@@ -177,6 +182,7 @@ status verify_logs(const char *const *paths, size_t n_paths, const verify_option
         buf_free(&a.held.at[i].note);
     vec_free(&a.sources);
     vec_free(&a.held);
+    keyring_free(a.keys);
     vec_free(&a.trust);
     return s;
 }

@@ -4,13 +4,15 @@
  * inputs could not be used, and leaves *out NULL. The caller frees *out. */
 #pragma once
 
+#include "audit/keys/key_options.h"
 #include "audit/verify/audit_report.h"
 
 typedef struct {
     const char *trust_file;              /* or NULL */
     const char *const *checkpoint_files; /* checkpoints that the auditor holds */
     size_t n_checkpoints;
-    int threads; /* for the records of a store */
+    int threads;             /* for the records of a store */
+    const key_options *keys; /* or NULL */
 } verify_options;
 
 /* Each path is a store or a bundle. Every record of a store is read once, in flat memory, while

@@ -137,7 +137,8 @@ status verification_open(const args *a, verification *out, diag *err)
     for (const char *path; (path = args_nth(a, "checkpoint", out->checkpoints.n));)
         vec_push(&out->checkpoints, path);
     out->options = (verify_options){args_text(a, "trust"), out->checkpoints.at, out->checkpoints.n,
-                                    cpu_usable_cores()};
+                                    cpu_usable_cores(), .keys = &out->keys};
+    TRY(key_options_from_args(a, &out->keys, err));
     return args_int(a, "threads", 1, POOL_MAX_THREADS, &out->options.threads, err);
 }
 

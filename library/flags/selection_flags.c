@@ -6,16 +6,27 @@
 #include "base/number.h"
 #include "base/unicode/normal.h"
 
+#define STORE_HELP "the store (default: $VERBATIM_STORE, or under $XDG_DATA_HOME)"
+#define STORES_HELP "a store; may be repeated (default: $VERBATIM_STORE, or under $XDG_DATA_HOME)"
+#define KEY_HELP "the P-256 key of encrypted content: a PEM file, or pkcs11:..."
+#define KEY_STORE_HELP "where each receipt's own key is kept, apart from the store"
+
 const flag store_flags[] = {
-    {"store", "DIR", .help = "the store (default: $VERBATIM_STORE, or under $XDG_DATA_HOME)"},
+    {"store", "DIR", .help = STORE_HELP},
+    {"content-key", "URI", .help = KEY_HELP},
+    {"content-key-store", "DIR", .help = KEY_STORE_HELP},
     {0},
 };
 
 const flag stores_flags[] = {
-    {"store", "DIR", .repeats = true,
-     .help = "a store; may be repeated (default: $VERBATIM_STORE, or under $XDG_DATA_HOME)"},
+    {"store", "DIR", STORES_HELP, .repeats = true},
+    {"content-key", "URI", KEY_HELP "; may be repeated", .repeats = true},
+    {"content-key-store", "DIR", KEY_STORE_HELP "; may be repeated", .repeats = true},
     {0},
 };
+
+const flag keyless_store_flags[] = {{"store", "DIR", .help = STORE_HELP}, {0}};
+const flag keyless_stores_flags[] = {{"store", "DIR", STORES_HELP, .repeats = true}, {0}};
 
 const flag trust_flags[] = {
     {"trust", "FILE", .help = "the keys to trust, as `verbatim log key` prints them"},
@@ -63,6 +74,22 @@ status store_paths_from_args(const args *a, str_list *out, diag *err)
     vec_push(out, first);
     for (size_t i = 1; args_nth(a, "store", i); i++)
         vec_push(out, str_copy(args_nth(a, "store", i)));
+    return OK;
+}
+
+status key_options_from_args(const args *a, key_options *out, diag *err)
+{
+    *out = (key_options){.n_keys = args_count(a, "content-key"),
+                         .n_folders = args_count(a, "content-key-store")};
+    if (MAX(out->n_keys, out->n_folders) > KEY_OPTIONS_MAX)
+        return diag_set(err, ERR_BAD_INPUT, "give " KEY_FLAGS " at most %d times each",
+                        KEY_OPTIONS_MAX);
+    if (!out->n_keys != !out->n_folders)
+        return diag_set(err, ERR_BAD_INPUT, "give both " KEY_FLAGS ", or neither");
+    for (size_t i = 0; i < KEY_OPTIONS_MAX; i++) {
+        out->keys[i] = args_nth(a, "content-key", i);
+        out->folders[i] = args_nth(a, "content-key-store", i);
+    }
     return OK;
 }
 
@@ -219,8 +246,10 @@ status selection_open(const args *a, selection *out, diag *err)
     TRY(read_filter(a, out, err));
     if (!out->has_bundle)
         TRY(store_paths_from_args(a, &out->paths, err));
-    return audit_reader_open((const char *const *)out->paths.at, out->paths.n,
-                             args_text(a, "trust"), &out->reader, err);
+    TRY(key_options_from_args(a, &out->keys, err));
+    TRY(audit_reader_open((const char *const *)out->paths.at, out->paths.n, args_text(a, "trust"),
+                          &out->reader, err));
+    return audit_reader_use_keys(out->reader, &out->keys, err);
 }
 
 static int by_text(const void *a, const void *b)

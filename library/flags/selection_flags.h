@@ -4,9 +4,11 @@
 #include "library/flags/flags.h"
 #include "replay/selection.h"
 
-/* A command takes one of the first two: --store once, to write; or several times, to read. */
+/* A command takes one of the first two: --store and the content keys' flags once, to write; or
+ * several times, to read. One that touches no content takes a keyless form. */
 extern const flag store_flags[];
 extern const flag stores_flags[];
+extern const flag keyless_store_flags[], keyless_stores_flags[];
 extern const flag trust_flags[];     /* --trust */
 extern const flag selection_flags[]; /* --since, --until, --policy, --where and the rest */
 
@@ -18,6 +20,8 @@ char *default_store_folder(void);
 
 /* Appends every --store, or else the folder above. */
 status store_paths_from_args(const args *a, str_list *out, diag *err);
+
+status key_options_from_args(const args *a, key_options *out, diag *err);
 
 /* Reads an RFC 3339 time, a date (midnight, UTC), or an age such as 90d, 12h or 30m. Leaves
  * *unix_ms alone if the flag is absent. */

@@ -162,6 +162,7 @@ static status read_flags(const args *a, service_config *config, diag *err)
     TRY(container_from_args(a, &config->container, err));
     TRY(args_size(a, "max-request-memory", LEAST_REQUEST_MEMORY, &config->request_memory, err));
     config->signing_key = args_text(a, "signing-key");
+    TRY(key_options_from_args(a, &config->content_keys, err));
     if (args_has(a, "no-model-archive") && args_has(a, "model-archive"))
         return diag_set(err, ERR_BAD_INPUT, "give --model-archive or --no-model-archive, not both");
     config->keeps = args_has(a, "no-model-archive") ? KEEP_NO_MODEL

@@ -148,7 +148,7 @@ START_TEST(a_restored_copy_and_a_fork_show_against_a_checkpoint)
     ck_assert_uint_eq(v->logs.at[0].head.size - v->logs.at[0].held_size, 5);
     audit_report_free(v);
     t.checkpoint = save_checkpoint(t.path, "late");
-    assert_ok(store_backup(t.path, scratch_path("backup"), &err));
+    assert_ok(store_backup(t.path, scratch_path("backup"), &(buf){0}, &err));
 
     assert_ok(remove_tree(scratch_path("store/audit.db-wal"), &err));
     copy_file("old.db", "store/audit.db");
@@ -302,7 +302,7 @@ START_TEST(a_log_that_starts_during_verification_needs_trust_too)
     diag err;
     target t = make_store();
     const char *copies[] = {t.path, scratch_path("backup")};
-    assert_ok(store_backup(t.path, copies[1], &err));
+    assert_ok(store_backup(t.path, copies[1], &(buf){0}, &err));
     connections_until_rotation = 2; /* after the store was opened, as the backup is */
     sqlite3_auto_extension((void (*)(void))rotate_on_cue);
     audit_report *v;

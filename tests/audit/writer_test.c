@@ -51,7 +51,7 @@ START_TEST(a_receipt_comes_back_whole_from_a_private_store)
     buf envelope = {0};
     char *caller;
     audit_lookup *lookup;
-    assert_ok(audit_lookup_open(store, &lookup, &err));
+    assert_ok(audit_lookup_open(store, NULL, &lookup, &err));
     assert_ok(audit_find_receipt(lookup, x.id, &envelope, &caller, &err));
     ck_assert(span_equal(buf_span(&envelope), r->envelope));
     ck_assert_str_eq(caller, "web");
@@ -97,7 +97,7 @@ START_TEST(writers_readers_and_a_rotation_share_one_store)
     diag err;
     process processes[] = {{.writer = open_writer(store)}, {.writer = open_writer(store)}};
     for (size_t i = 0; i < COUNT_OF(processes); i++)
-        assert_ok(audit_lookup_open(store, &processes[i].lookup, &err));
+        assert_ok(audit_lookup_open(store, NULL, &processes[i].lookup, &err));
     pthread_t clients[CLIENTS];
     for (int i = 0; i < CLIENTS; i++)
         ck_assert_int_eq(pthread_create(&clients[i], NULL, answer_many, &processes[i % 2]), 0);
@@ -287,8 +287,8 @@ START_TEST(a_store_that_cannot_be_written_safely_is_refused)
 
     audit_writer *w = open_writer(store);
     answer(w, (question){0});
-    assert_ok(store_backup(store, backup, &err));
-    assert_fails(store_backup(store, backup, &err), ERR_BAD_INPUT, "exists already");
+    assert_ok(store_backup(store, backup, &(buf){0}, &err));
+    assert_fails(store_backup(store, backup, &(buf){0}, &err), ERR_BAD_INPUT, "exists already");
     audit_writer_close(w);
     ck_assert_uint_eq(assert_verifies((target){backup, .trust = save_trust(store, "trust")}), 1);
     ck_assert(folder_holds(store, "PRIVATE KEY") && !folder_holds(backup, "PRIVATE KEY"));

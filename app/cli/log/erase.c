@@ -100,7 +100,8 @@ const command log_erase_command = {
     .usage = "ID... --reason TEXT\n--where KEY=VALUE --reason TEXT",
     .details = "The request, the answer and the references go from every file of the store. The\n"
                "receipt still verifies, but can no longer be replayed. If any of the receipts is\n"
-               "under a hold, none is erased. Backups and bundles made earlier keep their copies.\n"
+               "under a hold, none is erased. Bundles made earlier keep their copies, and so do\n"
+               "backups, unless the content was encrypted: its key then goes too.\n"
                "A selection that matches nothing is status 2.",
     .examples = "verbatim log erase --where user=u-1042 --reason \"erasure request 77\"",
     .flags = {store_flags, selection_flags, dry_run_flags, reason_flags, log_key_flags,

@@ -90,13 +90,17 @@ static void write_holds(buf *out, const json_t *holds)
 
 static status list_holds(const args *a, diag *err)
 {
-    if (a->operands.n || a->given.n > 1u + args_has(a, "json") + args_has(a, "store"))
-        return diag_set(err, ERR_BAD_INPUT, "--list takes no flag but --store and --json");
+    key_options keys;
+    TRY(key_options_from_args(a, &keys, err));
+    if (a->operands.n ||
+        a->given.n > 1u + args_has(a, "json") + args_has(a, "store") + keys.n_keys + keys.n_folders)
+        return diag_set(err, ERR_BAD_INPUT,
+                        "--list takes no flag but --store and --json, and the content's keys");
     char *folder;
     TRY(store_folder_from_args(a, &folder, err));
     json_t *holds = json_array();
     buf out = {0};
-    status s = store_list_holds(folder, holds, err);
+    status s = store_list_holds(folder, &keys, holds, err);
     if (s == OK && args_has(a, "json")) {
         jw_value(&out, NULL, holds);
         buf_add_char(&out, '\n');

@@ -56,7 +56,7 @@ static const command log_key_command = {
     .details = "Give it to auditors by a way that they trust, and again after each rotation.\n"
                "Trust files of several stores can be concatenated.",
     .examples = "verbatim log key > trust.jsonl",
-    .flags = {stores_flags, key_flags},
+    .flags = {keyless_stores_flags, key_flags},
     .run = run_key,
 };
 
@@ -92,7 +92,7 @@ static const command log_checkpoint_command = {
     .details = "Keep checkpoints where the operator cannot change them. With one,\n"
                "`verbatim verify --checkpoint` shows that the log has only grown since.",
     .examples = "verbatim log checkpoint > /mnt/write-once/$(date +%F).checkpoint",
-    .flags = {store_flags, checkpoint_flags, log_json_flags},
+    .flags = {keyless_store_flags, checkpoint_flags, log_json_flags},
     .run = run_checkpoint,
 };
 
@@ -127,11 +127,13 @@ static status run_backup(const args *a, diag *err)
     const char *to = a->operands.n ? a->operands.at[0] : args_text(a, "output");
     char *folder;
     TRY(store_folder_from_args(a, &folder, err));
-    status s = store_backup(folder, to, err);
+    buf needs = {0};
+    status s = store_backup(folder, to, &needs, err);
     if (s == OK && args_has(a, "json"))
-        puts("{\"ok\":true}");
+        puts(needs.n ? "{\"ok\":true,\"encrypted\":true}" : "{\"ok\":true}");
     else if (s == OK)
-        printf("Backed up %s to %s.\n", folder, to);
+        printf("Backed up %s to %s.\n%s", folder, to, buf_span(&needs).at);
+    buf_free(&needs);
     char *models = store_archive_path(folder);
     if (s == OK && is_folder(models) && !is_empty_folder(models))
         note_printf("a replay also needs the models in %s; they never change, so copy each once",
@@ -168,9 +170,10 @@ static const command log_backup_command = {
     .name = "backup",
     .summary = "Copies a live store into a new folder, sealed against writing.",
     .usage = "-o DIR [--store DIR]",
-    .details = "Every command that reads a store can read the backup. It holds no private key.",
+    .details = "Every command that reads a store can read the backup. It holds no private key.\n"
+               "If the content is encrypted, its README.txt says which keys a reader needs.",
     .examples = "verbatim log backup -o /mnt/backups/$(date +%F)",
-    .flags = {store_flags, backup_flags, log_json_flags},
+    .flags = {keyless_store_flags, backup_flags, log_json_flags},
     .max_operands = 1,
     .run = run_backup,
 };
@@ -186,6 +189,8 @@ static const command *const subcommands[] = {
     &log_expire_command,
     &log_rotate_command,
     &log_backup_command,
+    &log_encrypt_command,
+    &log_backup_keys_command,
     NULL,
 };
 

@@ -36,6 +36,8 @@ status with_store(const args *a, const char *name, const char *key_flag, const c
     if ((!reason || !*reason) && !args_has(a, "dry-run"))
         return diag_set(err, ERR_BAD_INPUT, "say why with --reason, which is signed into the log");
     char *folder;
+    key_options keys;
+    TRY(key_options_from_args(a, &keys, err));
     TRY(store_folder_from_args(a, &folder, err));
     buf manifest = {0};
     jw_object(&manifest, NULL);
@@ -43,8 +45,8 @@ status with_store(const args *a, const char *name, const char *key_flag, const c
     jw_text(&manifest, "commit", product_commit);
     jw_text(&manifest, "command", name);
     jw_object_end(&manifest);
-    upkeep_options o = {folder, args_text(a, key_flag), reason, buf_span(&manifest),
-                        args_has(a, "dry-run")};
+    upkeep_options o = {
+        folder, args_text(a, key_flag), reason, buf_span(&manifest), args_has(a, "dry-run"), &keys};
     status s = action(a, &o, err);
     buf_free(&manifest);
     free(folder);

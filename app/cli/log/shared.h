@@ -20,3 +20,4 @@ status with_store(const args *a, const char *name, const char *key_flag, const c
                   upkeep_action *action, diag *err);
 
 extern const flag all_flags[], log_json_flags[], reason_flags[], log_key_flags[];
+extern const command log_encrypt_command, log_backup_keys_command;

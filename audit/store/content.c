@@ -1,0 +1,187 @@
+#include "audit/store/content.h"
+
+#include <zstd.h>
+
+#include "audit/record/record.h"
+
+#define ZSTD_MAGIC "\x28\xb5\x2f\xfd"
+#define ENCRYPTED_MAGIC "\x01"
+
+enum {
+    TABLE_NAME_BYTES = sizeof(random_name) - 1,
+    PADDING_BYTES = 128, /* a length then tells little of a short text */
+    PADDING_START = 0x80,
+    LEVEL = 3,
+    LARGE_BYTES = 1 << 20,
+    LEVEL_OF_LARGE = 1,
+};
+
+bool opening_is_erasable(const char *name)
+{
+    static const char *const names[] = {"request", "context", "job", "output", "trace", "selector"};
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (strcmp(name, names[i]) == 0)
+            return true;
+    return false;
+}
+
+/* ---- Compressed: one zstd frame that states its size, and then any zeros ---- */
+
+void content_compress(const char *name, span opening_bytes, buf *out)
+{
+    size_t n = opening_bytes.n;
+    if (n < COMPRESSION_MIN_BYTES || n > OPENING_MAX_BYTES || !opening_is_erasable(name))
+        return;
+    size_t room = n - n / 16; /* or it is not worth a reader's time */
+    size_t used = ZSTD_compress(buf_extend(out, room), room, opening_bytes.at, n,
+                                n > LARGE_BYTES ? LEVEL_OF_LARGE : LEVEL);
+    if (ZSTD_isError(used)) {
+        buf_free(out);
+        return;
+    }
+    size_t length = MAX(used, n / COMPRESSION_MAX_RATIO + 1);
+    memset(out->at + used, 0, length - used);
+    buf_truncate(out, length);
+}
+
+/* False if the frame claims more than a reader allows. */
+static bool expanded_size(span bytes, size_t *out)
+{
+    *out = bytes.n;
+    if (!span_starts_with(bytes, span_of(ZSTD_MAGIC)))
+        return true;
+    unsigned long long claimed = ZSTD_getFrameContentSize(bytes.at, bytes.n);
+    *out = (size_t)claimed;
+    return claimed <= OPENING_MAX_BYTES && claimed <= (uint64_t)bytes.n * COMPRESSION_MAX_RATIO;
+}
+
+static status expand(span bytes, const char *name, buf *out, diag *err)
+{
+    if (!span_starts_with(bytes, span_of(ZSTD_MAGIC))) {
+        buf_add_span(out, bytes);
+        return OK;
+    }
+    size_t size, start = out->n, frame = ZSTD_findFrameCompressedSize(bytes.at, bytes.n);
+    if (!ZSTD_isError(frame) && !expanded_size(bytes, &size))
+        return diag_set(err, ERR_CHECK_FAILED,
+                        "its `%s` opening claims to be over %d times as long as it is stored, or "
+                        "over %d bytes",
+                        name, COMPRESSION_MAX_RATIO, OPENING_MAX_BYTES);
+    /* With the whole output at hand, zstd allocates no window. */
+    if (!ZSTD_isError(frame) &&
+        ZSTD_decompress(buf_extend(out, size), size, bytes.at, frame) == size)
+        return OK;
+    if (out->n > start)
+        buf_truncate(out, start);
+    return diag_set(err, ERR_CHECK_FAILED, "its `%s` opening was changed: it does not decompress",
+                    name);
+}
+
+/* ---- Encrypted: the magic, the table's name, the owner's id and a NUL; then the box ---- */
+
+typedef struct {
+    random_name table;
+    char owner[RECEIPT_ID_MAX_BYTES + 1];
+    span header, box;
+} encrypted;
+
+bool content_is_encrypted(span stored)
+{
+    return span_starts_with(stored, span_of(ENCRYPTED_MAGIC));
+}
+
+static bool parse_encrypted(span stored, encrypted *out)
+{
+    *out = (encrypted){0};
+    if (stored.n <= 1 + TABLE_NAME_BYTES)
+        return false;
+    const char *owner = stored.at + 1 + TABLE_NAME_BYTES, *end = stored.at + stored.n;
+    const char *nul = memchr(owner, 0, MIN((size_t)(end - owner), sizeof out->owner));
+    memcpy(out->table.text, stored.at + 1, TABLE_NAME_BYTES);
+    if (!nul || !is_key_table_name(out->table.text))
+        return false;
+    memcpy(out->owner, owner, (size_t)(nul - owner));
+    out->box = (span){nul + 1, (size_t)(end - nul - 1)};
+    out->header = (span){stored.at, stored.n - out->box.n};
+    return true;
+}
+
+void content_encrypt(const char *table, const char *owner, const secret_key *key, span bytes,
+                     buf *out)
+{
+    size_t start = out->n, padded = (bytes.n / PADDING_BYTES + 1) * PADDING_BYTES;
+    size_t box_bytes = CIPHER_NONCE_BYTES + padded + CIPHER_TAG_BYTES;
+    buf_printf(out, ENCRYPTED_MAGIC "%s%s", table, owner);
+    buf_add_char(out, '\0');
+    size_t header_bytes = out->n - start;
+    char *box = buf_extend(out, box_bytes), *text = box + CIPHER_NONCE_BYTES;
+    memcpy(text, bytes.at, bytes.n);
+    memset(text + bytes.n, 0, padded - bytes.n);
+    text[bytes.n] = (char)PADDING_START;
+    cipher_encrypt(key, (span){out->at + start, header_bytes}, box, box_bytes);
+}
+
+/* *text lies in the empty `room`. */
+static bool decrypt(span stored, const secret_key *key, buf *room, span *text)
+{
+    encrypted e;
+    if (!parse_encrypted(stored, &e))
+        return false;
+    buf_add_span(room, e.box);
+    if (!cipher_decrypt(key, e.header, room->at, room->n))
+        return false;
+    *text = (span){room->at + CIPHER_NONCE_BYTES, room->n - CIPHER_NONCE_BYTES - CIPHER_TAG_BYTES};
+    while (text->n && text->at[text->n - 1] == 0)
+        text->n--;
+    return text->n && (uint8_t)text->at[--text->n] == PADDING_START;
+}
+
+status content_find_key(keyring *ring, span stored, secret_key *out, bool *erased, diag *err)
+{
+    encrypted e;
+    key_table *table;
+    *out = (secret_key){0};
+    *erased = false;
+    if (!content_is_encrypted(stored) || !parse_encrypted(stored, &e))
+        return OK; /* decoding finds what is malformed */
+    TRY(keyring_table(ring, e.table.text, &table, err));
+    return key_table_find(table, e.owner, out, erased, err);
+}
+
+status content_decode(span stored, const char *name, const secret_key *key, buf *out, diag *err)
+{
+    buf room = {0};
+    status s = !content_is_encrypted(stored) || decrypt(stored, key, &room, &stored)
+                   ? expand(stored, name, out, err)
+                   : diag_set(err, ERR_CHECK_FAILED,
+                              "its `%s` opening was changed: it does not decrypt", name);
+    buf_free(&room);
+    return s;
+}
+
+status content_read(keyring *ring, span stored, const char *name, buf *out, bool *found, diag *err)
+{
+    secret_key key;
+    bool erased;
+    status s = content_find_key(ring, stored, &key, &erased, err);
+    if (s == OK && !erased)
+        s = content_decode(stored, name, &key, out, err);
+    *found = s == OK && !erased;
+    secret_forget(&key);
+    return s;
+}
+
+size_t content_size(keyring *ring, span stored)
+{
+    secret_key key;
+    bool erased;
+    diag ignored; /* reading it says what is wrong */
+    buf room = {0};
+    size_t size;
+    bool known = content_find_key(ring, stored, &key, &erased, &ignored) == OK && !erased &&
+                 (!content_is_encrypted(stored) || decrypt(stored, &key, &room, &stored)) &&
+                 expanded_size(stored, &size);
+    secret_forget(&key);
+    buf_free(&room);
+    return known ? size : 0;
+}

@@ -25,6 +25,7 @@ sources += files(
   'store/policies.c',
   'store/policy_record.c',
   'store/presence.c',
+  'store/rejoin.c',
   'store/requests.c',
   'store/retention.c',
   'store/rotate.c',

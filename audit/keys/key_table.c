@@ -259,6 +259,16 @@ status key_table_erasure(key_table *t, const char *owner, kept_record *out, diag
     return end_lookup(t, OK, err);
 }
 
+status key_table_list_erased(key_table *t, const char *after, size_t most, str_list *out, diag *err)
+{
+    sqlite3_stmt *q =
+        sql_query(t->db, "SELECT owner FROM erased WHERE owner > ? ORDER BY owner LIMIT ?", "ti",
+                  after, (int64_t)most);
+    while (sql_row(t->db, q))
+        vec_push(out, str_copy(sql_text(q, 0)));
+    return end_lookup(t, OK, err);
+}
+
 status key_table_handover(key_table *t, const char *origin, buf *out, diag *err)
 {
     sql_bytes(t->db, out, "SELECT envelope FROM records WHERE closes = ?", "t", origin);

@@ -45,6 +45,9 @@ typedef struct {
 
 /* Fills the empty `out` with what erased the owner's key, if anything did. */
 status key_table_erasure(key_table *t, const char *owner, kept_record *out, diag *err);
+/* Appends the first owners after `after`, in order, whose keys were erased. */
+status key_table_list_erased(key_table *t, const char *after, size_t most, str_list *out,
+                             diag *err);
 /* Appends the envelope of the record by which the log `origin` named its successor, if any. */
 status key_table_handover(key_table *t, const char *origin, buf *out, diag *err);
 

@@ -71,6 +71,20 @@ status binding_secret(sql *db, const char *purpose, secret_key *out, diag *err)
     return OK;
 }
 
+bool binding_key_is_erased(sql *db, const char *owner)
+{
+    store_binding b;
+    key_table *table;
+    secret_key key;
+    bool erased = false;
+    diag unknown;
+    bool known = sql_keys(db) && binding_read(db, &b) &&
+                 keyring_table(sql_keys(db), b.table.text, &table, &unknown) == OK &&
+                 key_table_find(table, owner, &key, &erased, &unknown) == OK;
+    secret_forget(&key);
+    return known && erased;
+}
+
 status binding_copy_opening(sql *db, record_place place, const char *name, buf *out, bool *found,
                             diag *err)
 {

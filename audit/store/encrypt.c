@@ -104,31 +104,17 @@ status encrypt_old_content(appender *a, uint64_t *records, diag *err)
     return chore_end(&c, note_done(&c, err), err);
 }
 
-/* The `start` record names the command, so the log shows that a table was accepted. */
-static status begin_in_step(appender *a, bool rejoin, diag *err)
-{
-    TRY(append_begin(a, err));
-    return rejoin ? append_start(a, err) : OK;
-}
-
-static status encrypt(appender *a, bool rejoin, upkeep_counts *counts, diag *err)
-{
-    TRY(append_end(a, begin_in_step(a, rejoin, err), err));
-    TRY(encrypt_old_content(a, &counts->changed, err));
-    return scrub_finish(&(chore){a->folder.path, a, a->db, .counts = counts}, err);
-}
-
-status store_encrypt(const upkeep_options *o, bool rejoin, upkeep_counts *counts, diag *err)
+status store_encrypt(const upkeep_options *o, upkeep_counts *counts, diag *err)
 {
     appender *a;
     *counts = (upkeep_counts){0};
-    if (!o->keys || !o->keys->n_keys)
-        return diag_set(err, ERR_BAD_INPUT, "give " KEY_FLAGS);
     TRY(store_require(o->folder, err));
     appender_options options = {o->folder, o->signing_key, o->manifest, .keys = o->keys,
-                                .key_use = rejoin ? KEYS_REJOIN : KEYS_BIND};
+                                .key_use = KEYS_BIND};
     TRY(appender_open(&options, &a, err));
-    status s = encrypt(a, rejoin, counts, err);
+    status s = append_end(a, append_begin(a, err), err);
+    if (s == OK)
+        s = encrypt_old_content(a, &counts->changed, err);
     appender_close(a);
     return s;
 }

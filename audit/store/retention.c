@@ -37,7 +37,7 @@ static status find_hold(erasing *e, const char *id, record_place place, const ch
 {
     const standing_hold *by = NULL;
     *hold = sql_int(e->chore.db, "SELECT 1 FROM holds WHERE id = ?", "t", id) ? "by its id" : NULL;
-    if (!*hold && !chore_is_erased(&e->chore, id))
+    if (!*hold && !chore_is_erased(&e->chore, id) && !binding_key_is_erased(e->chore.db, id))
         TRY(standing_find_cover(e->chore.db, &e->chore.standing, place, &by, err));
     *hold = by ? by->id : *hold;
     return OK;

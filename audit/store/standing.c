@@ -1,5 +1,6 @@
 #include "audit/store/standing.h"
 
+#include "audit/store/binding.h"
 #include "base/clock.h"
 #include "base/json_read.h"
 
@@ -127,6 +128,14 @@ static status read_content(sql *db, record_place place, const record *r, const c
 status standing_refresh(sql *db, standing_holds *all, diag *err)
 {
     TRY(standing_refresh_ids(db, all, err));
+    /* Only a release erases a hold's key, so a backup that has the hold is older than that. */
+    for (size_t i = all->holds.n; i-- > 0;)
+        if (!all->holds.at[i].selector && binding_key_is_erased(db, all->holds.at[i].id) &&
+            sql_int(db, "SELECT count(*) FROM seal", "")) {
+            hold_free(&all->holds.at[i]);
+            memmove(&all->holds.at[i], &all->holds.at[i + 1],
+                    (--all->holds.n - i) * sizeof *all->holds.at);
+        }
     vec_foreach (standing_hold, h, &all->holds) {
         if (h->selector)
             continue;

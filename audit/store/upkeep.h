@@ -78,10 +78,13 @@ status store_expire(const upkeep_options *o, int64_t before_ms, upkeep_counts *c
 status store_rotate(const upkeep_options *o, const char *new_key, int64_t *open_requests,
                     diag *err);
 
-/* Gives the store a content key, unless it has this one, and encrypts what is still in the clear.
- * With `rejoin`, it accepts a key table that is out of step with the store. counts->changed is the
- * number of records whose content it encrypted. */
-status store_encrypt(const upkeep_options *o, bool rejoin, upkeep_counts *counts, diag *err);
+/* Gives the store the content key in o->keys, unless it has that one, and encrypts what is still in
+ * the clear. counts->changed is the number of records whose content it encrypted. */
+status store_encrypt(const upkeep_options *o, upkeep_counts *counts, diag *err);
+
+/* Accepts a key table that is out of step with the store, and gives each the other's erasures.
+ * `counts` are of the receipts that the store had yet to erase. */
+status store_rejoin(const upkeep_options *o, upkeep_counts *counts, diag *err);
 
 /* Copies a live store, without its keys, into the new folder `to`, sealed against writing. If its
  * content is encrypted, appends to `needs` what else a reader needs, which README.txt there says

@@ -3,6 +3,7 @@
 #include "audit/verify/reader_state.h"
 #include "base/clock.h"
 #include "base/json_read.h"
+#include "base/note.h"
 
 struct audit_selection {
     audit_reader *reader;
@@ -14,6 +15,8 @@ struct audit_selection {
 
     size_t next_id, next_source;
     int64_t *cursors; /* one for each source */
+
+    bool met_lost_key;
 
     record current;
     json_t *context, *references;
@@ -91,6 +94,18 @@ static status lift_context(audit_selection *s, source *src, record_place place, 
     return got;
 }
 
+/* One whose key is lost is still listed, so that it can be held or erased, unless its references
+ * are what is sought. */
+static bool passes_without_key(audit_selection *s, status got, const diag *err)
+{
+    if (got != ERR_UNAVAILABLE || !s->reader->keys || filter_has_references(s->filter))
+        return false;
+    if (!s->met_lost_key)
+        note_printf("%s; such receipts show no references", err->message);
+    s->met_lost_key = true;
+    return true;
+}
+
 static status list_context(audit_selection *s, source *src, record_place place, diag *err)
 {
     const subject *named = record_subject(&s->current, "context");
@@ -102,7 +117,10 @@ static status list_context(audit_selection *s, source *src, record_place place, 
         if (got == OK && text.at)
             json_parse(text, JSON_AS_SENT, &s->context, &not_json);
         buf_free(&bytes);
-        TRY(got);
+        if (passes_without_key(s, got, err))
+            named = NULL;
+        else
+            TRY(got);
     }
     if (filter_needs_request(s->filter, s->context))
         TRY(lift_context(s, src, place, err));

@@ -6,7 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "audit/store/store.h"
+#include "audit/store/binding.h"
 #include "base/file.h"
 #include "base/random.h"
 #include "tests/audit/faulty_disk.h"
@@ -40,6 +40,7 @@ static void start_afresh(void)
     promises_path = scratch_path("promises");
     assert_ok(remove_tree(store, &err));
     assert_ok(remove_tree(promises_path, &err));
+    assert_ok(remove_tree(scratch_path("keys"), &err));
 }
 
 /* An envelope holds its index, so one that is still there, byte for byte, has not lost its place.
@@ -50,6 +51,7 @@ static void check_promise(sql *db, const promise *p)
     ck_assert_msg(store_find_receipt(db, p->id, &place), "%s has no receipt", p->id);
     if (p->kind == PROMISED_ERASED) {
         ck_assert(store_find_erasure(db, p->id, &erasure));
+        ck_assert(!fixture_keys.n_keys || binding_key_is_erased(db, p->id));
         return;
     }
     buf envelope = {0};
@@ -79,7 +81,10 @@ static tally recover_and_check(void)
     sql *db;
     if (is_file(promises_path))
         assert_ok(file_read(promises_path, SIZE_MAX, &bytes, &err));
+    keyring *ring;
     assert_ok(store_open_to_read(store, &db, &err));
+    assert_ok(keyring_open(&fixture_keys, false, &ring, &err));
+    sql_set_keys(db, ring);
     for (size_t at = 0; at + sizeof(promise) <= bytes.n; at += sizeof(promise)) {
         promise p;
         memcpy(&p, bytes.at + at, sizeof p);
@@ -90,6 +95,7 @@ static tally recover_and_check(void)
         t.receipts += p.kind == PROMISED_RECEIPT;
     }
     sql_close(db);
+    keyring_free(ring);
     buf_free(&bytes);
     return t;
 }
@@ -136,7 +142,7 @@ static audit_writer *try_opening(void)
 {
     diag err;
     audit_writer *w;
-    audit_writer_open(&(audit_options){.folder = store}, &w, &err);
+    audit_writer_open(&(audit_options){.folder = store, .keys = &fixture_keys}, &w, &err);
     return w;
 }
 
@@ -160,13 +166,12 @@ static void live_a_short_life(void)
     audit_writer_close(w);
 }
 
-static tally live_with_fault(disk_fault fault, int64_t at)
+static tally go_through(void (*life)(void), disk_fault fault, int64_t at)
 {
-    start_afresh();
     pid_t child = fork();
     if (child == 0) {
         faulty_disk_install(fault, at);
-        live_a_short_life();
+        life();
         make_promise((promise){COUNTED_OPERATIONS, .operations = faulty_disk_operations()}, NULL);
         _exit(0);
     }
@@ -178,22 +183,70 @@ static tally live_with_fault(disk_fault fault, int64_t at)
     return recover_and_check();
 }
 
+static tally live_with_fault(disk_fault fault, int64_t at)
+{
+    start_afresh();
+    return go_through(live_a_short_life, fault, at);
+}
+
+/* The second round has content keys, so the faults strike the key table too. */
 START_TEST(a_fault_at_any_disk_operation_breaks_no_promise)
 {
-    tally whole = live_with_fault(_i, INT64_MAX);
+    disk_fault fault = _i % N_FAULTS;
+    int stride = _i < N_FAULTS ? 13 : 29;
+    if (_i >= N_FAULTS)
+        use_content_keys();
+    tally whole = live_with_fault(fault, INT64_MAX);
     ck_assert_uint_eq(whole.receipts, 4);
     size_t points = 0, cut_short = 0, interrupted = 0;
     for (int64_t at = soaking() ? 1 : 1 + 3 * _i; at <= whole.operations;
-         at += soaking() ? 1 : 13) {
-        tally t = live_with_fault(_i, at);
+         at += soaking() ? 1 : stride) {
+        tally t = live_with_fault(fault, at);
         points++;
         cut_short += t.receipts < whole.receipts;
         interrupted += t.interrupted;
     }
     ck_assert_uint_gt(cut_short, 0);
-    ck_assert_uint_gt(interrupted, 0);
+    ck_assert(interrupted > 0 || (_i >= N_FAULTS && !soaking()));
     if (soaking())
         printf("fault %d: %zu points, %zu cut short\n", _i, points, cut_short);
+}
+END_TEST
+
+static void try_encrypting(void)
+{
+    diag err;
+    upkeep_counts counts;
+    upkeep_options o = upkeep_of(store);
+    store_encrypt(&o, &counts, &err);
+}
+
+static tally encrypt_with_fault(disk_fault fault, int64_t at)
+{
+    key_options keys = fixture_keys;
+    fixture_keys = (key_options){0};
+    start_afresh();
+    audit_writer *w = open_writer(store);
+    answer(w, (question){.text = "Zebulon"});
+    sign_event(w, (question){.text = "Zebulon"});
+    audit_writer_close(w);
+    ck_assert(folder_holds(store, "Zebulon"));
+    fixture_keys = keys;
+    tally t = go_through(try_encrypting, fault, at); /* which verifies every opening */
+    ck_assert_uint_eq(assert_verifies((target){.path = store}), 1);
+    ck_assert_msg(!folder_holds(store, "Zebulon"), "fault %d at %ld left text", fault, (long)at);
+    return t;
+}
+
+START_TEST(a_fault_while_old_content_is_encrypted_loses_and_leaves_nothing)
+{
+    use_content_keys();
+    int64_t operations = encrypt_with_fault(_i, INT64_MAX).operations;
+    ck_assert_int_gt(operations, 20);
+    for (int64_t at = soaking() ? 1 : 1 + 3 * _i; at <= operations; at += soaking() ? 1 : 13)
+        encrypt_with_fault(_i, at);
+    if (soaking())
+        printf("fault %d: %ld points in an encryption\n", _i, (long)operations);
 }
 END_TEST
 
@@ -247,8 +300,10 @@ static void kill_server(pid_t child)
 START_TEST(killing_writers_under_load_breaks_no_promise)
 {
     start_afresh();
+    if (_i)
+        use_content_keys();
     rng random = {6};
-    int rounds = soaking() ? 200 : 8;
+    int rounds = soaking() ? 200 : _i ? 4 : 8;
     for (int round = 0; round < rounds || !is_file(promises_path); round++) {
         pid_t first = start_server(round % 4 == 3), second = start_server(false);
         usleep(rng_between(&random, 0, 30000));
@@ -271,6 +326,8 @@ END_TEST
 
 void add_tests(TCase *tests)
 {
-    tcase_add_loop_test(tests, a_fault_at_any_disk_operation_breaks_no_promise, 0, N_FAULTS);
-    tcase_add_test(tests, killing_writers_under_load_breaks_no_promise);
+    tcase_add_loop_test(tests, a_fault_at_any_disk_operation_breaks_no_promise, 0, 2 * N_FAULTS);
+    tcase_add_loop_test(tests, a_fault_while_old_content_is_encrypted_loses_and_leaves_nothing, 0,
+                        N_FAULTS);
+    tcase_add_loop_test(tests, killing_writers_under_load_breaks_no_promise, 0, 2);
 }

@@ -1,5 +1,6 @@
 #include "tests/audit/fixture.h"
 
+#include <openssl/pem.h>
 #include <stdio.h>
 
 #include "audit/store/store.h"
@@ -10,6 +11,18 @@
 static const char *or_else(const char *text, const char *fallback)
 {
     return text ? text : fallback;
+}
+
+key_options fixture_keys;
+
+void use_content_keys(void)
+{
+    fixture_keys = (key_options){{scratch_path("content.pem")}, {scratch_path("keys")}, 1, 1};
+    EVP_PKEY *key = EVP_PKEY_Q_keygen(NULL, NULL, "EC", "P-256");
+    FILE *file = fopen(fixture_keys.keys[0], "w");
+    ck_assert(key && file && PEM_write_PrivateKey(file, key, NULL, NULL, 0, NULL, NULL));
+    fclose(file);
+    EVP_PKEY_free(key);
 }
 
 static void on_written(void *context, const audit_written *written)
@@ -83,14 +96,16 @@ status try_answer(audit_writer *w, question q, exchange *x, diag *err)
 
 upkeep_options upkeep_of(const char *folder)
 {
-    return (upkeep_options){.folder = folder, .reason = "a test", .manifest = span_of("{}")};
+    return (upkeep_options){
+        .folder = folder, .reason = "a test", .manifest = span_of("{}"), .keys = &fixture_keys};
 }
 
 audit_writer *open_writer(const char *folder)
 {
     diag err;
     audit_writer *w;
-    audit_options options = {.folder = folder, .manifest = span_of("{\"version\":\"test\"}")};
+    audit_options options = {
+        .folder = folder, .manifest = span_of("{\"version\":\"test\"}"), .keys = &fixture_keys};
     assert_ok(audit_writer_open(&options, &w, &err));
     return w;
 }
@@ -222,7 +237,8 @@ audit_report *report_on(target t)
 {
     diag err;
     audit_report *v;
-    verify_options options = {t.trust, &t.checkpoint, t.checkpoint ? 1 : 0, .threads = 2};
+    verify_options options = {t.trust, &t.checkpoint, t.checkpoint ? 1 : 0, .threads = 2,
+                              .keys = &fixture_keys};
     assert_ok(verify_logs(&t.path, 1, &options, &v, &err));
     return v;
 }
@@ -257,6 +273,7 @@ status load_receipt(target t, const char *id, audit_receipt **out, diag *err)
     audit_reader *reader;
     *out = NULL;
     TRY(audit_reader_open(&t.path, 1, t.trust, &reader, err));
+    assert_ok(audit_reader_use_keys(reader, &fixture_keys, err));
     audit_filter filter = {.ids = &id, .n_ids = 1};
     audit_selection *receipts = audit_select(reader, &filter);
     const audit_listing *listed;

@@ -37,6 +37,10 @@ upkeep_options upkeep_of(const char *folder);
 
 /* The rest assert that they succeed. */
 
+/* Makes a content key and names a key store, which all that is here uses from then on. */
+void use_content_keys(void);
+extern key_options fixture_keys;
+
 audit_writer *open_writer(const char *folder);
 exchange answer(audit_writer *w, question q);
 exchange sign_event(audit_writer *w, question q);

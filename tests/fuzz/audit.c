@@ -1,6 +1,7 @@
 /* What an auditor is handed: bundles, checkpoints, proofs, trust files and keys. */
 #include "app/cli/command.h"
 #include "audit/record/envelope.h"
+#include "audit/store/content.h"
 #include "audit/verify/trust.h"
 #include "audit/verify/verify.h"
 #include "base/json_write.h"
@@ -144,6 +145,32 @@ static void read_envelope(span text)
     require(!accepted(record_read(text, &forger_key()->public, &r, &err)));
 }
 
+static bool decodes(span stored, const secret_key *key, const span *expected)
+{
+    buf opening = {0};
+    bool sound = accepted(content_decode(stored, "request", key, &opening, &err));
+    require(opening.n <= stored.n * COMPRESSION_MAX_RATIO);
+    require(!expected || (sound && span_equal(buf_span(&opening), *expected)));
+    buf_free(&opening);
+    return sound;
+}
+
+/* As a store's bytes, bare and inside encryption; and as content to compress. */
+static void read_stored(span bytes)
+{
+    const secret_key key = {{1}};
+    buf sealed = {0}, compressed = {0};
+    content_encrypt("0123456789abcdef", "rcpt-1", &key, bytes, &sealed);
+    bool bare = decodes(bytes, &key, NULL), inside = decodes(buf_span(&sealed), &key, NULL);
+    require(content_is_encrypted(bytes) || bare == inside);
+    sometimes(!bare);
+    content_compress("request", bytes, &compressed);
+    if (sometimes(compressed.n > 0))
+        decodes(buf_span(&compressed), &key, &bytes);
+    buf_free(&sealed);
+    buf_free(&compressed);
+}
+
 /* The whole input is given to each reader. */
 void fuzz_checkpoint(span input)
 {
@@ -152,6 +179,7 @@ void fuzz_checkpoint(span input)
     read_proof(input, PROOF_INCLUSION);
     read_proof(input, PROOF_CONSISTENCY);
     read_envelope(input);
+    read_stored(input);
     if (span_starts_with(input, span_of(forger_identity()->origin)))
         read_signed(input);
     signing_key key;

@@ -86,6 +86,8 @@ def bundles():
 
 
 def checkpoints():
+    yield [b"\x28\xb5\x2f\xfd\x20\x05\x29\x00\x00hello"]  # a zstd frame
+    yield ["\x010123456789abcdefrcpt-1\0" + "box " * 40]
     for name in ["checkpoint", "proofs/0", "proofs/21", "consistency/10", "records/0.json"]:
         yield [(BUNDLE / name).read_bytes()]
     note, trust = (RELEASE / "checkpoint").read_text(), (RELEASE / "trust.jsonl").read_text()

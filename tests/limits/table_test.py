@@ -37,6 +37,8 @@ ELSEWHERE = {
     "PARSER_MAX_PLACE_WORK": "too_much_ambiguity_fails_at_the_same_token_cold_or_warm",
     "MASK_MAX_WORK": "too_much_ambiguity_fails_at_the_same_token_cold_or_warm",
     "OUTPUT_MAX_WORK": "an_output_may_not_fill_memory_with_ever_new_places",
+    "COMPRESSION_MAX_RATIO": "a_frame_cannot_claim_more_than_its_ratio",
+    "KEY_OPTIONS_MAX": "test_a_missing_wrong_or_replaced_key_store_is_refused_by_name",
     "EVENT_MAX_BYTES": "test_a_bad_event_is_refused_by_name_and_not_signed",
     "EVENT_MAX_TYPE_BYTES": "test_a_bad_event_is_refused_by_name_and_not_signed",
     "STORE_PATIENCE_SECONDS": "test_a_command_gives_up_on_a_lock",

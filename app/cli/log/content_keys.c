@@ -8,23 +8,38 @@
 static status encrypt(const args *a, const upkeep_options *o, diag *err)
 {
     upkeep_counts counts;
-    TRY(store_encrypt(o, args_has(a, "rejoin"), &counts, err));
+    TRY(store_encrypt(o, &counts, err));
     if (args_has(a, "json"))
         printf("{\"encrypted\":%" PRIu64 "}\n", counts.changed);
-    else if (args_has(a, "rejoin"))
-        printf("The store and its key store are in step again. `verbatim verify` names each "
-               "receipt\nwhose key is missing; place again any holds that the store lacks.\n");
     else
-        printf("Encrypted the content of %" PRIu64 " record%s. Every command on it now needs both "
-               "flags.\nBackups made before now keep their content in the clear.\n",
+        printf("Encrypted the content of %" PRIu64 " record%s. Reading or writing it now needs "
+               "both flags.\nBackups made before now keep their content in the clear.\n",
+               counts.changed, plural(counts.changed));
+    return OK;
+}
+
+static status rejoin(const args *a, const upkeep_options *o, diag *err)
+{
+    upkeep_counts counts;
+    TRY(store_rejoin(o, &counts, err));
+    if (args_has(a, "json"))
+        printf("{\"erased\":%" PRIu64 "}\n", counts.changed);
+    else
+        printf("The store and its key store are in step again; %" PRIu64 " erasure%s had to be "
+               "signed anew.\n`verbatim verify` names what has lost its key. Place again any hold "
+               "that the store lacks.\n",
                counts.changed, plural(counts.changed));
     return OK;
 }
 
 static status run_encrypt(const args *a, diag *err)
 {
-    return with_store(a, args_has(a, "rejoin") ? "log encrypt --rejoin" : "log encrypt",
-                      "signing-key", "encryption", encrypt, err);
+    if (!args_has(a, "content-key"))
+        return diag_set(err, ERR_BAD_INPUT, "give " KEY_FLAGS);
+    if (args_has(a, "rejoin"))
+        return with_store(a, "log encrypt --rejoin", "signing-key",
+                          "its key was erased by a copy of the store that is lost", rejoin, err);
+    return with_store(a, "log encrypt", "signing-key", "encryption", encrypt, err);
 }
 
 static const flag encrypt_flags[] = {

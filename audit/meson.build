@@ -1,4 +1,6 @@
 sources += files(
+  'keys/p256.c',
+  'keys/token.c',
   'log/checkpoint.c',
   'log/merkle.c',
   'record/envelope.c',

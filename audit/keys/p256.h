@@ -1,8 +1,11 @@
 /* P-256 keys, whose private part is in a PEM file or stays in a PKCS #11 token. */
 #pragma once
 
+#include <stdint.h>
+
 #include "base/buf.h"
 #include "base/diag.h"
+#include "base/must_check.h"
 
 enum { P256_POINT_BYTES = 65, P256_SECRET_BYTES = 32 };
 

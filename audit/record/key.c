@@ -12,7 +12,7 @@ enum { KEY_FILE_MAX_BYTES = 1 << 16, SEED_BYTES = 32 };
 /* In a verifier key, the byte that says Ed25519. */
 static const char algorithm = 1;
 
-static public_key public_key_from(const void *bytes)
+public_key public_key_from(const void *bytes)
 {
     static const char ssh_prefix[] = "\0\0\0\x0bssh-ed25519\0\0\0\x20";
     if (sodium_init() < 0)
@@ -43,36 +43,36 @@ void signing_key_forget(signing_key *key)
     sodium_memzero(key, sizeof *key);
 }
 
-static bool read_seed(span pem, uint8_t seed[SEED_BYTES])
+status private_key_read(const char *path, EVP_PKEY **out, diag *err)
 {
     char no_passphrase[] = ""; /* keeps OpenSSL from asking at the terminal */
-    BIO *text = BIO_new_mem_buf(pem.at, (int)pem.n);
-    EVP_PKEY *key = text ? PEM_read_bio_PrivateKey(text, NULL, NULL, no_passphrase) : NULL;
-    size_t n = SEED_BYTES;
-    bool ok = key && EVP_PKEY_is_a(key, "ED25519") && EVP_PKEY_get_raw_private_key(key, seed, &n);
-    EVP_PKEY_free(key);
-    BIO_free(text);
-    return ok;
-}
-
-status signing_key_read(const char *path, signing_key *out, diag *err)
-{
     buf pem = {0};
-    uint8_t seed[SEED_BYTES];
     status s = file_read(path, KEY_FILE_MAX_BYTES, &pem, err);
-    if (s == OK && !read_seed(buf_span(&pem), seed))
-        s = diag_set(
-            err, ERR_BAD_INPUT,
-            "%s is not an unencrypted Ed25519 private key in PEM form, as UTF-8 text; make "
-            "one with `openssl genpkey -algorithm ed25519`",
-            path);
-    if (s == OK)
-        *out = signing_key_from_seed(seed);
-    sodium_memzero(seed, sizeof seed);
+    BIO *text = s == OK ? BIO_new_mem_buf(buf_span(&pem).at, (int)pem.n) : NULL;
+    *out = text ? PEM_read_bio_PrivateKey(text, NULL, NULL, no_passphrase) : NULL;
+    BIO_free(text);
     if (pem.at)
         sodium_memzero(pem.at, pem.n);
     buf_free(&pem);
     return s;
+}
+
+status signing_key_read(const char *path, signing_key *out, diag *err)
+{
+    EVP_PKEY *key;
+    TRY(private_key_read(path, &key, err));
+    uint8_t seed[SEED_BYTES];
+    size_t n = sizeof seed;
+    bool ok = key && EVP_PKEY_is_a(key, "ED25519") && EVP_PKEY_get_raw_private_key(key, seed, &n);
+    if (ok)
+        *out = signing_key_from_seed(seed);
+    EVP_PKEY_free(key);
+    sodium_memzero(seed, sizeof seed);
+    return ok ? OK
+              : diag_set(err, ERR_BAD_INPUT,
+                         "%s is not an unencrypted Ed25519 private key in PEM form, as UTF-8 text; "
+                         "make one with `openssl genpkey -algorithm ed25519`",
+                         path);
 }
 
 status signing_key_create(const char *path, signing_key *out, diag *err)

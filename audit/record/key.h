@@ -1,6 +1,8 @@
 /* Ed25519 keys, and the forms in which files name them. Plain values. */
 #pragma once
 
+#include <openssl/types.h>
+
 #include "base/diag.h"
 #include "base/hash.h"
 
@@ -17,8 +19,12 @@ typedef struct {
     public_key public;
 } signing_key;
 
+public_key public_key_from(const void *bytes); /* 32 of them */
 signing_key signing_key_from_seed(const uint8_t seed[32]);
 void signing_key_forget(signing_key *key);
+
+/* Reads a PEM file. *out is NULL if it holds no unencrypted private key. */
+status private_key_read(const char *path, EVP_PKEY **out, diag *err);
 
 /* Key files are unencrypted PKCS #8 PEM, as `openssl genpkey -algorithm ed25519` writes them. */
 status signing_key_read(const char *path, signing_key *out, diag *err);

@@ -2,6 +2,8 @@ sources += files(
   'keys/cipher.c',
   'keys/key_table.c',
   'keys/keyring.c',
+  'keys/p256.c',
+  'keys/token.c',
   'log/checkpoint.c',
   'log/merkle.c',
   'record/envelope.c',

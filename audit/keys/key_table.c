@@ -1,6 +1,7 @@
 #include "audit/keys/key_table.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #include "audit/store/sql.h"

@@ -11,9 +11,12 @@ enum {
     TABLE_NAME_BYTES = sizeof(random_name) - 1,
     PADDING_BYTES = 128, /* a length then tells little of a short text */
     PADDING_START = 0x80,
-    LEVEL = 3,
-    LARGE_BYTES = 1 << 20,
-    LEVEL_OF_LARGE = 1,
+    /* Between these sizes, a slower search gains the most for its time. */
+    SMALL_BYTES = 4 << 10,
+    LARGE_BYTES = 256 << 10,
+    LEVEL = 6,
+    FAST_LEVEL = 1,
+    JOB_MIN_MATCH = 6, /* in a list of token ids, shorter matches cost more than they save */
 };
 
 bool opening_is_erasable(const char *name)
@@ -33,8 +36,15 @@ void content_compress(const char *name, span opening_bytes, buf *out)
     if (n < COMPRESSION_MIN_BYTES || n > OPENING_MAX_BYTES || !opening_is_erasable(name))
         return;
     size_t room = n - n / 16; /* or it is not worth a reader's time */
-    size_t used = ZSTD_compress(buf_extend(out, room), room, opening_bytes.at, n,
-                                n > LARGE_BYTES ? LEVEL_OF_LARGE : LEVEL);
+    ZSTD_CCtx *context = ZSTD_createCCtx();
+    if (!context)
+        return;
+    ZSTD_CCtx_setParameter(context, ZSTD_c_compressionLevel,
+                           n >= SMALL_BYTES && n <= LARGE_BYTES ? LEVEL : FAST_LEVEL);
+    if (strcmp(name, "job") == 0)
+        ZSTD_CCtx_setParameter(context, ZSTD_c_minMatch, JOB_MIN_MATCH);
+    size_t used = ZSTD_compress2(context, buf_extend(out, room), room, opening_bytes.at, n);
+    ZSTD_freeCCtx(context);
     if (ZSTD_isError(used)) {
         buf_free(out);
         return;

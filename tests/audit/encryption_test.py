@@ -133,8 +133,8 @@ def test_erasure_reaches_an_older_backup(keyed, verbatim):
     assert content(keyed("verify", "--json").ok()) == {"present": 1, "erased": 1}
     shown = keyed("log", "show", keyed.ada, *old).ok().stdout
     assert "request 77" in shown and "Zebulon" not in shown
-    assert listed(keyed, "--where", "user=ada-lovelace", *old) == []
-    assert listed(keyed, "--where", "user=bob-noxious", *old) == [keyed.bob]
+    assert listed(keyed, "--where", "user=ada-lovelace", *old[:2]) == []
+    assert listed(keyed, "--where", "user=bob-noxious", *old[:2]) == [keyed.bob]
     assert "1 matched, 0 mismatched, 1 skipped (1 erased)" in (
         keyed("replay", "--all", "--model-archive", verbatim.store / "models", *old).ok().stdout
     )

@@ -6,6 +6,10 @@
 
 enum { ROUND_RECEIPTS = 1 << 14 };
 
+/* A sample of N is ranked in a selection of up to RANKED_RECEIPTS + RANKED_PER_PICK * N, and drawn
+ * from a larger one. */
+enum { RANKED_RECEIPTS = 1000, RANKED_PER_PICK = 2 };
+
 typedef struct {
     audit_place place;
     char *id;
@@ -56,13 +60,21 @@ static void keep_lowest(rank_list *ranks, uint64_t count)
     ranks->n = MIN(ranks->n, count);
 }
 
-static status survey(replay_feed *f, audit_selection *cursor, rank_list *ranks,
-                     replay_summary *summary, diag *err)
+/* From here on, the selection is the sample. */
+static status draw_instead(replay_feed *f, rank_list *ranks, replay_summary *summary, diag *err)
 {
-    bool has_receipts = false;
-    for (;;) {
+    uint64_t count = f->rule.count;
+    summary->expected = ranks->n = f->rule.count = 0;
+    audit_selection_rewind(f->cursor);
+    return audit_selection_draw(f->cursor, f->rule.seed, count, err);
+}
+
+static status survey(replay_feed *f, rank_list *ranks, replay_summary *summary, diag *err)
+{
+    bool has_receipts = false, can_draw = audit_selection_can_draw(f->cursor);
+    for (uint64_t ranked = 0;;) {
         const audit_listing *next;
-        status s = audit_selection_next(cursor, &next, err);
+        status s = audit_selection_next(f->cursor, &next, err);
         if (s != OK && s != ERR_BAD_INPUT) { /* it gets a result, whatever the sample */
             summary->expected++;
             continue;
@@ -78,6 +90,9 @@ static status survey(replay_feed *f, audit_selection *cursor, rank_list *ranks,
         vec_push(ranks, rank_of(f, next->id));
         if (ranks->n / 2 >= f->rule.count)
             keep_lowest(ranks, f->rule.count);
+        if (can_draw && ++ranked > RANKED_RECEIPTS &&
+            (ranked - RANKED_RECEIPTS - 1) / RANKED_PER_PICK >= f->rule.count)
+            TRY(draw_instead(f, ranks, summary, err));
     }
 }
 
@@ -92,11 +107,10 @@ typedef struct {
 
 static void call_roll(const replay_feed *f, roster *all)
 {
-    audit_selection *cursor = audit_select(f->chosen->reader, &f->chosen->filter);
     for (;;) {
         const audit_listing *next;
         diag ignored; /* pick_round meets it again */
-        if (audit_selection_next(cursor, &next, &ignored) != OK) {
+        if (audit_selection_next(f->cursor, &next, &ignored) != OK) {
             all->unreadable++;
         } else if (!next) {
             break;
@@ -106,7 +120,7 @@ static void call_roll(const replay_feed *f, roster *all)
             json_array_append_new(all->ids, json_string(next->id));
         }
     }
-    audit_selection_free(cursor);
+    audit_selection_rewind(f->cursor);
 }
 
 /* Records that cannot be read go to shard 0. */
@@ -144,17 +158,16 @@ status replay_feed_open(const selection *chosen, sampling_rule rule, shard *part
         f->highest_rank = (uint64_t)(rule.share * 0x1p64);
 
     rank_list ranks = {0};
-    audit_selection *first = audit_select(chosen->reader, &chosen->filter);
-    status s = survey(f, first, &ranks, summary, err);
-    summary->unsearched = part->index == 0 ? audit_selection_unsearched(first) : 0;
-    audit_selection_free(first);
+    f->cursor = audit_select(chosen->reader, &chosen->filter);
+    status s = survey(f, &ranks, summary, err);
+    summary->unsearched = part->index == 0 ? audit_selection_unsearched(f->cursor) : 0;
+    audit_selection_rewind(f->cursor);
     if (ranks.n) {
         keep_lowest(&ranks, rule.count);
         f->highest_rank = ranks.at[ranks.n - 1];
         summary->expected += ranks.n;
     }
     vec_free(&ranks);
-    f->cursor = audit_select(chosen->reader, &chosen->filter);
     if (s == OK && part->count)
         keep_own_shard(f, part, summary);
     f->left = summary->expected;

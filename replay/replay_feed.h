@@ -16,8 +16,9 @@ typedef struct {
 
 typedef struct replay_feed replay_feed;
 
-/* Reads the selection once, to size it, to draw the sample and to deal `part` its receipts, and
- * notes those in `summary`. An id that is nowhere fails here. Borrows `chosen`. Call
+/* Sizes the selection, draws the sample and deals `part` its receipts, and notes those in
+ * `summary`. It reads the whole selection, unless that is far larger than the rule's count.
+ * An id that is nowhere fails here. Borrows `chosen`. Call
  * replay_feed_close whatever this returns. */
 status replay_feed_open(const selection *chosen, sampling_rule rule, shard *part,
                         replay_summary *summary, replay_feed **out, diag *err);

@@ -36,6 +36,8 @@ static bool names_response(const args *a)
 static status check_operands(const args *a, verification *v, diag *err)
 {
     TRY(verification_open(a, v, err));
+    if (names_response(a) && args_has(a, "resume"))
+        return diag_set(err, ERR_BAD_INPUT, "--resume goes with stores");
     if (names_response(a))
         return check_saved_response(a, v, err);
     if (args_has(a, "request"))
@@ -105,11 +107,28 @@ static void describe_ends(const audit_report *v, buf *text)
                    plural(v->n_clock_jumps));
 }
 
+/* The caller frees the list, which has a paragraph for each log and then one for all. */
+static str_list describe_unread(const audit_report *v)
+{
+    str_list lines = {0};
+    vec_foreach (const unread_records, unread, &v->unread)
+        vec_push(&lines,
+                 str_format("Not read again: the first %" PRIu64 " record%s of %s, verified at %s.",
+                            unread->count, plural(unread->count), unread->identity.origin,
+                            unread->verified.text));
+    if (lines.n)
+        vec_push(&lines, str_copy("The log still commits to those very records. But a later loss "
+                                  "of them, a change to their content or index entries, or text "
+                                  "that a later erasure left behind would not show."));
+    return lines;
+}
+
 static char *describe_extent(const audit_report *v)
 {
     buf text = {0};
     describe_steps(&text, v->receipts + v->events, v->events);
-    buf_printf(&text, " in %" PRIu64 " record%s", v->records, plural(v->records));
+    buf_printf(&text, " in %" PRIu64 " %srecord%s", v->records, v->unread.n ? "new " : "",
+               plural(v->records));
     if (v->erased)
         buf_printf(&text, "; %" PRIu64 " erased, which can no longer be replayed", v->erased);
     if (v->damaged)
@@ -151,6 +170,10 @@ static void write_text(const audit_report *v, buf *out)
     }
     for (size_t i = 0; i < v->not_covered.n; i++)
         buf_printf(out, "Not covered: %s.\n", v->not_covered.at[i]);
+    str_list unread = describe_unread(v);
+    vec_foreach (char *, line, &unread)
+        buf_printf(out, "%s\n", *line);
+    str_list_free(&unread);
     for (size_t i = 0; i < v->clock_jumps.n; i++)
         buf_printf(out, "Times are unreliable: %s.\n", v->clock_jumps.at[i]);
     char *extent = describe_extent(v);
@@ -259,7 +282,7 @@ static void list_receipts(const verification *v, table *rows)
 {
     selection all = {0};
     diag err;
-    if (audit_report_status(v->report) != OK ||
+    if (audit_report_status(v->report) != OK || v->report->unread.n ||
         audit_reader_open((const char *const *)v->paths.at, v->paths.n, NULL, &all.reader, &err) !=
             OK)
         return;
@@ -289,6 +312,10 @@ static status write_page(const args *a, const verification *checked, diag *err)
     add_section(&page, "Checks", &checks);
     for (size_t i = 0; i < v->not_covered.n; i++)
         html_paragraph(&page, "Not covered: %s.", v->not_covered.at[i]);
+    str_list unread = describe_unread(v);
+    vec_foreach (char *, line, &unread)
+        html_paragraph(&page, "%s", *line);
+    str_list_free(&unread);
     for (size_t i = 0; i < v->clock_jumps.n; i++)
         html_paragraph(&page, "Times are unreliable: %s.", v->clock_jumps.at[i]);
     add_findings(v, &page);
@@ -359,6 +386,7 @@ const command verify_command = {
         "A bundle or a response with no trust file gives status 3.",
     .examples = "verbatim verify\n"
                 "verbatim verify --store a --store b --trust trust.jsonl --checkpoint january\n"
+                "verbatim verify --trust trust.jsonl --resume verified.json\n"
                 "verbatim verify case-4711 --trust trust.jsonl --report case-4711.html\n"
                 "verbatim verify response.json --trust trust.jsonl --request request.json",
     .flags = {stores_flags, trust_flags, verification_flags, verify_flags},

@@ -1,78 +1,12 @@
 #include "audit/record/filter.h"
 
+#include "audit/record/condition.h"
 #include "audit/record/record.h"
 #include "base/clock.h"
 #include "base/json_read.h"
 #include "base/json_write.h"
 #include "base/mem.h"
 #include "base/unicode/normal.h"
-
-#define OWN_PREFIX "request."
-#define METADATA_PREFIX "metadata."
-
-static const struct {
-    const char *name;
-    bool added_later; /* than release 0.1.0, whose requests have it */
-    bool is_shared;   /* its bare name finds the member of metadata too */
-} references[] = {{"user", false, false},           {"safety_identifier", true, false},
-                  {"request_id", false, false},     {"custom_id", true, false},
-                  {"prompt_version", false, false}, {"trace_id", false, true}};
-
-enum { NO_REFERENCE = -1 };
-
-static int reference_named(span name)
-{
-    for (int i = 0; i < (int)COUNT_OF(references); i++)
-        if (span_is(name, references[i].name))
-            return i;
-    return NO_REFERENCE;
-}
-
-static span after(span text, const char *prefix)
-{
-    size_t n = span_starts_with(text, span_of(prefix)) ? strlen(prefix) : 0;
-    return (span){text.at + n, text.n - n};
-}
-
-typedef struct {
-    int reference;
-    bool bare;
-    span path;         /* in metadata */
-    const char *value; /* NULL for any */
-} condition;
-
-static condition condition_of(const char *text)
-{
-    span key = {text, strcspn(text, "=")}, name = after(key, OWN_PREFIX);
-    return (condition){reference_named(name), name.n == key.n, after(key, METADATA_PREFIX),
-                       text[key.n] ? text + key.n + 1 : NULL};
-}
-
-static bool is_ascii(span text)
-{
-    for (size_t i = 0; i < text.n; i++)
-        if ((unsigned char)text.at[i] > 0x7f)
-            return false;
-    return true;
-}
-
-static bool same_text(span a, span b)
-{
-    if (span_equal(a, b) || (is_ascii(a) && is_ascii(b)))
-        return span_equal(a, b);
-    buf x = {0}, y = {0};
-    nfc_add(&x, a);
-    nfc_add(&y, b);
-    bool same = span_equal(buf_span(&x), buf_span(&y));
-    buf_free(&x);
-    buf_free(&y);
-    return same;
-}
-
-static bool same_key(condition a, condition b)
-{
-    return a.reference == b.reference && (a.reference != NO_REFERENCE || same_text(a.path, b.path));
-}
 
 bool filter_has_references(const audit_filter *f)
 {
@@ -99,8 +33,8 @@ static bool policy_matches(const char *id, const char *wanted)
 
 bool filter_names_model_by_digest(const audit_filter *f, const json_t *predicate)
 {
-    span digits = after(span_of(predicate_text(predicate, "model", "digest")), "sha256:");
-    return f->model && span_starts_with(digits, after(span_of(f->model), "sha256:"));
+    span digits = without_prefix(span_of(predicate_text(predicate, "model", "digest")), "sha256:");
+    return f->model && span_starts_with(digits, without_prefix(span_of(f->model), "sha256:"));
 }
 
 bool filter_accepts_predicate(const audit_filter *f, const json_t *predicate, bool is_event)
@@ -152,8 +86,8 @@ static filter_match match_condition(condition c, const json_t *context)
     const json_t *metadata = json_member(context, "metadata");
     if (c.reference == NO_REFERENCE)
         return has_at(metadata, c.path, c.value) ? FILTER_MATCHES : FILTER_MISSES;
-    const json_t *own = json_member(context, references[c.reference].name);
-    if (references[c.reference].is_shared)
+    const json_t *own = json_member(context, own_references[c.reference].name);
+    if (own_references[c.reference].is_shared)
         return value_is(own, c.value) || (c.bare && has_at(metadata, c.path, c.value))
                    ? FILTER_MATCHES
                    : FILTER_MISSES;
@@ -179,12 +113,13 @@ filter_match filter_match_context(const audit_filter *f, const json_t *context, 
         filter_match any = match_condition(c, context);
         for (size_t k = 0; any != FILTER_MATCHES && k < f->n_where; k++) {
             condition other = condition_of(f->where[k]);
-            filter_match found =
-                k != i && same_key(c, other) ? match_condition(other, context) : FILTER_MISSES;
+            filter_match found = k != i && conditions_share_key(c, other)
+                                     ? match_condition(other, context)
+                                     : FILTER_MISSES;
             any = MAX(any, found);
         }
         if (any == FILTER_AMBIGUOUS)
-            *name = references[c.reference].name;
+            *name = own_references[c.reference].name;
         all = MIN(all, any);
     }
     return all;
@@ -194,10 +129,18 @@ bool filter_needs_request(const audit_filter *f, const json_t *context)
 {
     for (size_t i = 0; i < f->n_where; i++) {
         int r = condition_of(f->where[i]).reference;
-        if (r != NO_REFERENCE && references[r].added_later &&
-            !json_object_get(context, references[r].name))
+        if (r != NO_REFERENCE && own_references[r].added_later &&
+            !json_object_get(context, own_references[r].name))
             return json_is_object(context);
     }
+    return false;
+}
+
+bool context_needs_lifting(const json_t *context)
+{
+    for (size_t i = 0; i < N_OWN_REFERENCES; i++)
+        if (own_references[i].added_later && !json_object_get(context, own_references[i].name))
+            return json_is_object(context);
     return false;
 }
 
@@ -206,10 +149,10 @@ void context_lift(json_t *context, span request)
     json_t *body;
     diag not_json; /* then it has no references */
     json_parse(request, JSON_AS_SENT, &body, &not_json);
-    for (size_t i = 0; i < COUNT_OF(references); i++) {
-        json_t *value = json_member(body, references[i].name);
-        if (references[i].added_later && !json_object_get(context, references[i].name))
-            json_object_set(context, references[i].name, value ? value : json_null());
+    for (size_t i = 0; i < N_OWN_REFERENCES; i++) {
+        json_t *value = json_member(body, own_references[i].name);
+        if (own_references[i].added_later && !json_object_get(context, own_references[i].name))
+            json_object_set(context, own_references[i].name, value ? value : json_null());
     }
     json_decref(body);
 }
@@ -239,9 +182,9 @@ void filter_hint(const audit_filter *f, buf *out)
 {
     for (size_t i = 0; i < f->n_where; i++) {
         condition c = condition_of(f->where[i]);
-        bool is_sure = c.reference == NO_REFERENCE || !references[c.reference].added_later;
+        bool is_sure = c.reference == NO_REFERENCE || !own_references[c.reference].added_later;
         for (size_t k = 0; k < f->n_where; k++)
-            is_sure &= k == i || !same_key(c, condition_of(f->where[k]));
+            is_sure &= k == i || !conditions_share_key(c, condition_of(f->where[k]));
         const char *dot = memrchr(c.path.at, '.', c.path.n), *last = dot ? dot + 1 : c.path.at;
         if (is_sure)
             keep_longest_run(c.value ? span_of(c.value) : span_of(last), out);
@@ -255,16 +198,16 @@ void filter_hint(const audit_filter *f, buf *out)
 json_t *context_references(const json_t *context)
 {
     json_t *flat = json_object(), *value;
-    for (size_t i = 0; i < COUNT_OF(references); i++)
-        if ((value = json_member(context, references[i].name)) &&
-            strcmp(references[i].name, "prompt_version") != 0)
-            json_object_set(flat, references[i].name, value);
+    for (size_t i = 0; i < N_OWN_REFERENCES; i++)
+        if ((value = json_member(context, own_references[i].name)) &&
+            strcmp(own_references[i].name, "prompt_version") != 0)
+            json_object_set(flat, own_references[i].name, value);
     const char *key;
     json_object_foreach (json_member(context, "metadata"), key, value) {
-        int own = reference_named(after(span_of(key), OWN_PREFIX));
+        int own = reference_named(without_prefix(span_of(key), OWN_PREFIX));
         bool is_free = own == NO_REFERENCE ||
-                       (references[own].is_shared && strcmp(key, references[own].name) == 0 &&
-                        !json_object_get(flat, key));
+                       (own_references[own].is_shared &&
+                        strcmp(key, own_references[own].name) == 0 && !json_object_get(flat, key));
         bool is_taken = !is_free || span_starts_with(span_of(key), span_of(METADATA_PREFIX));
         char *name = str_format("%s%s", is_taken ? METADATA_PREFIX : "", key);
         json_object_set(flat, name, value);

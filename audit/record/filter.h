@@ -55,6 +55,7 @@ filter_match filter_match_context(const audit_filter *f, const json_t *context, 
  * so, call the second with the content of that opening before matching. */
 bool filter_needs_request(const audit_filter *f, const json_t *context);
 void context_lift(json_t *context, span request);
+bool context_needs_lifting(const json_t *context); /* for some filter */
 
 /* Appends bytes that the `context` opening of every match holds; perhaps none. */
 void filter_hint(const audit_filter *f, buf *out);

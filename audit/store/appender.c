@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "audit/record/envelope.h"
+#include "audit/store/index.h"
 #include "base/json_write.h"
 
 static status open_locked(appender *a, const appender_options *o, diag *err)
@@ -88,6 +89,7 @@ static status check_not_rewound(const appender *a, diag *err)
 status append_begin(appender *a, diag *err)
 {
     a->pending_start = a->start;
+    a->appended = 0;
     TRY(store_folder_lock(&a->folder, err));
     TRY(store_folder_check_files(&a->folder, err));
     sql_run(a->db, "BEGIN IMMEDIATE", "");
@@ -106,9 +108,20 @@ static void sign_checkpoint(appender *a, int64_t log)
     buf_free(&note);
 }
 
+/* One run more than this transaction may have completed, so that a backlog shrinks. What is not
+ * indexed is still found, so only the database's own failure fails the transaction. */
+static void extend_index(appender *a)
+{
+    diag ignored;
+    int64_t left;
+    index_catch_up(a->db, CEIL_DIV(a->appended, RUN_RECORDS) + 1, &left, &ignored);
+}
+
 status append_end(appender *a, status s, diag *err)
 {
     record_place end = a->end;
+    if (s == OK)
+        extend_index(a);
     for (size_t log = 0; log < a->tails.n; log++) {
         log_tail *tail = &a->tails.at[log];
         if (s == OK && tail->grew) {
@@ -289,6 +302,7 @@ static void insert(appender *a, const unsigned_record *entry, const signed_recor
     frontier_push(&tail->tree, merkle_leaf(buf_span(&r->envelope)), &nodes);
     tail->grew = true;
     a->last = r->place;
+    a->appended++;
     int64_t first_opening = a->last_opening + 1;
     for (size_t i = 0; i < entry->n_salted; i++)
         sql_run(a->db, "INSERT INTO openings VALUES (?, ?, ?)", "itb", ++a->last_opening,

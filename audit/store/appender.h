@@ -1,7 +1,7 @@
 /* Appending to a store, in transactions that one process at a time may hold. One thread may call.
  *
  * Each transaction reads the logs afresh, so it builds on whatever other processes have done, and
- * its commit signs a checkpoint for every log that grew. */
+ * its commit signs a checkpoint for every log that grew, and extends the search index. */
 #pragma once
 
 #include "audit/store/folder.h"
@@ -68,6 +68,7 @@ typedef struct {
     stored_logs logs;
     VEC(log_tail) tails; /* one for each log */
     int64_t last_opening;
+    int64_t appended; /* records, in this transaction */
 } appender;
 
 /* Borrowed while it opens. */

@@ -61,6 +61,7 @@ status chore_end(chore *c, status s, diag *err)
     for (size_t i = 0; s == OK && i < json_array_size(c->batch); i++)
         chore_count_changed(c, json_string_value(json_array_get(c->batch, i)));
     json_array_clear(c->batch);
+    index_erasure_clear(&c->unfiled);
     c->batch_bytes = 0;
     if (c->appender)
         chore_pause();

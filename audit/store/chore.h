@@ -3,6 +3,7 @@
 #pragma once
 
 #include "audit/store/appender.h"
+#include "audit/store/index.h"
 #include "audit/store/standing.h"
 #include "audit/store/upkeep.h"
 
@@ -13,7 +14,8 @@ typedef struct {
     standing_holds standing; /* as last refreshed */
     buf reason;
     upkeep_counts *counts;
-    json_t *batch; /* the ids for this transaction's record */
+    json_t *batch;         /* the ids for this transaction's record */
+    index_erasure unfiled; /* what this transaction takes out of the search index */
     int64_t batch_bytes, page_bytes;
 } chore;
 

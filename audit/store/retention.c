@@ -1,6 +1,7 @@
 /* Erasure on request, and expiry. */
 #include "audit/store/archive.h"
 #include "audit/store/scrub.h"
+#include "audit/store/search.h"
 
 typedef struct {
     chore chore;
@@ -22,7 +23,12 @@ static status last_older_record(sql *db, int64_t before_ms, int64_t *seq, diag *
     enum { RECORDS_PER_QUERY = 65536 };
     time_text before = time_format(before_ms), now = time_format(clock_unix_ms());
     int64_t last = sql_int(db, "SELECT max(seq) FROM records", ""), younger = 0;
-    for (int64_t at = 0; !younger && at < last; at += RECORDS_PER_QUERY)
+    int64_t at = 0;
+    diag damaged; /* then every record is read */
+    sql_run(db, "BEGIN", "");
+    index_skip_to_time(db, before.text, "~", &at, &damaged);
+    TRY(sql_finish(db, OK, err));
+    for (; !younger && at < last; at += RECORDS_PER_QUERY)
         younger = sql_int(db,
                           "SELECT seq FROM records WHERE seq > ?1 AND seq <= ?1 + ?2"
                           " AND time >= ?3 AND time <= ?4 ORDER BY seq",
@@ -53,7 +59,10 @@ static status add_to_erasure(chore *c, const char *id, record_place result, diag
     if (!c->appender)
         return OK;
     sql_run(c->db, "INSERT INTO erased VALUES (?, -1, -1)", "t", id);
+    int64_t index_bytes = 0;
+    TRY(index_erasure_add(c->db, &c->unfiled, result, &index_bytes, err));
     TRY(scrub_openings(c, store_admission_of(c->db, result), NULL, err));
+    c->batch_bytes += index_bytes;
     return scrub_openings(c, result, NULL, err);
 }
 
@@ -61,6 +70,7 @@ static status record_erasure(chore *c, const char *fields, diag *err)
 {
     if (!c->appender || json_array_size(c->batch) == 0)
         return OK;
+    TRY(index_erasure_apply(c->db, &c->unfiled, err));
     TRY(chore_record(c, RECORD_ERASURE, span_of(fields), NULL, err));
     record_place place = c->appender->last;
     size_t i;

@@ -29,7 +29,13 @@ static const char *const migrations[] = {
     "CREATE TABLE holds (id TEXT PRIMARY KEY) WITHOUT ROWID;"
     "CREATE TABLE policies (id TEXT PRIMARY KEY, digest TEXT NOT NULL) WITHOUT ROWID;",
     /* This also keeps out the writers of format 1, whose expiry would pass through such a hold. */
-    "CREATE INDEX standing_holds ON records (seq) WHERE kind = 'standing_hold';"
+    "CREATE INDEX rare_records ON records (kind, seq)"
+    "  WHERE kind = 'start' OR kind = 'hold' OR kind = 'standing_hold';"
+    /* The search index starts empty, and writers fill it: see index.h. */
+    "CREATE TABLE index_state (one INTEGER PRIMARY KEY, runs INTEGER NOT NULL, key TEXT NOT NULL);"
+    "CREATE TABLE index_periods (period INTEGER PRIMARY KEY, earliest TEXT NOT NULL,"
+    "  latest TEXT NOT NULL, erased_receipts INTEGER NOT NULL, erased_events INTEGER NOT NULL);"
+    "CREATE TABLE index_cells (cell INTEGER PRIMARY KEY, bytes BLOB NOT NULL);"
     "CREATE UNIQUE INDEX events ON records (id) WHERE kind = 'event';",
 };
 

@@ -76,5 +76,9 @@ status store_expire(const upkeep_options *o, int64_t before_ms, upkeep_counts *c
 status store_rotate(const upkeep_options *o, const char *new_key, int64_t *open_requests,
                     diag *err);
 
+/* Brings the search index up to date, migrating the store if need be; with `anew`, from nothing. It
+ * signs no record, and can be stopped at any moment. *records says how many the store has. */
+status store_index(const upkeep_options *o, bool anew, int64_t *records, diag *err);
+
 /* Copies a live store, without its keys, into the new folder `to`, sealed against writing. */
 status store_backup(const char *folder, const char *to, diag *err);

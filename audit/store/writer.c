@@ -6,6 +6,7 @@
 #include "audit/store/commit_queue.h"
 #include "audit/store/file_system.h"
 #include "audit/store/policy_record.h"
+#include "audit/store/reindex.h"
 #include "audit/store/requests.h"
 #include "audit/store/rotate.h"
 #include "base/json_read.h"
@@ -126,6 +127,7 @@ static status open_parts(audit_writer *w, const audit_options *o, diag *err)
         &(appender_options){o->folder, o->signing_key, o->manifest, o->models, o->n_models},
         &w->appender, err));
     TRY(append_end(w->appender, write_first_records(w->appender, err), err));
+    TRY(index_fill_at_start(w->appender, err));
     commit_options queue = {w->appender,
                             AUDIT_LARGE_BYTES,
                             w,

@@ -27,6 +27,7 @@ void audit_report_free(audit_report *v)
         free(v->logs.at[i].source);
     vec_free(&v->findings);
     vec_free(&v->not_covered);
+    vec_free(&v->unread);
     vec_free(&v->logs);
     str_list_free(&v->clock_jumps);
     json_decref(v->statuses);

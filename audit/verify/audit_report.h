@@ -39,6 +39,13 @@ typedef struct {
     uint64_t held_size; /* the largest such */
 } log_summary;
 
+/* The start of a log, which an earlier verification read and this one did not. */
+typedef struct {
+    log_identity identity;
+    uint64_t count;
+    time_text verified;
+} unread_records;
+
 typedef struct {
     struct {
         check_state state;
@@ -48,6 +55,8 @@ typedef struct {
     VEC(finding) findings;
     bool undecided;
     VEC(const char *) not_covered; /* literals: what a reader might wrongly take as verified */
+
+    VEC(unread_records) unread; /* no count below includes these */
 
     VEC(log_summary) logs;
     uint64_t records, receipts, events, open_requests;

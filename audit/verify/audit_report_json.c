@@ -48,12 +48,21 @@ void audit_report_write_json(const audit_report *v, buf *out)
     for (size_t i = 0; i < v->not_covered.n; i++)
         jw_text(out, NULL, v->not_covered.at[i]);
     jw_array_end(out);
+    jw_array(out, "not_read_again");
+    vec_foreach (const unread_records, unread, &v->unread) {
+        jw_object(out, NULL);
+        jw_text(out, "origin", unread->identity.origin);
+        jw_int(out, "records", (int64_t)unread->count);
+        jw_text(out, "verified", unread->verified.text);
+        jw_object_end(out);
+    }
+    jw_array_end(out);
     jw_array(out, "clock_jumps");
     for (size_t i = 0; i < v->clock_jumps.n; i++)
         jw_text(out, NULL, v->clock_jumps.at[i]);
     jw_array_end(out);
     jw_int(out, "records", (int64_t)v->records);
-    jw_text(out, "last_record_time", v->records ? v->end_time.text : NULL);
+    jw_text(out, "last_record_time", v->end_time.text[0] ? v->end_time.text : NULL);
     jw_int(out, "receipts", (int64_t)v->receipts);
     jw_int(out, "events", (int64_t)v->events);
     jw_int(out, "open_requests", (int64_t)v->open_requests);

@@ -87,13 +87,13 @@ static status refresh(source *src, diag *err)
     return OK;
 }
 
-static status next(source *src, receipt_hint *hint, int64_t *cursor, record_place *out, bool *found,
-                   diag *err)
+static status next(source *src, receipt_hint *hint, source_cursor *cursor, record_place *out,
+                   bool *found, diag *err)
 {
     (void)hint, (void)err;
     const bundle_files *files = src->self;
-    if ((*found = (size_t)*cursor < files->places.n))
-        *out = files->places.at[(*cursor)++];
+    if ((*found = (size_t)cursor->at < files->places.n))
+        *out = files->places.at[cursor->at++];
     return OK;
 }
 
@@ -272,8 +272,8 @@ static status check_format(const char *bundle, diag *err)
 
 status bundle_source_open(source *src, diag *err)
 {
-    static const source_methods methods = {refresh,       next,  find,        envelope,
-                                           fetch_opening, proof, close_bundle};
+    static const source_methods methods = {refresh,       next,  find,         envelope,
+                                           fetch_opening, proof, close_bundle, .extent = NULL};
     bundle_files *files = mem_new(1, sizeof *files);
     src->methods = &methods;
     src->self = files;

@@ -186,3 +186,38 @@ status history_end(const history *h, audit_report *v, diag *err)
     }
     return OK;
 }
+
+record_place history_open_place(const history *h, const source *src, size_t which)
+{
+    const record *r = &h->admissions.at[which].admitted;
+    const source_log *log = find_log(src, r->origin);
+    return (record_place){log ? log - src->logs.at : -1, r->index};
+}
+
+json_t *history_save(const history *h)
+{
+    json_t *standing = json_deep_copy(h->standing), *listed;
+    const char *name;
+    json_object_foreach (standing, name, listed) /* a selector is not read again */
+        json_object_del(listed, "");
+    return json_pack("{sO sO so sO}", "policies", h->policies, "holds", h->holds, "standing",
+                     standing, "closed", h->closed);
+}
+
+bool history_is_saved(const json_t *value)
+{
+    return json_is_object(json_member(value, "policies")) &&
+           json_is_object(json_member(value, "holds")) &&
+           json_is_object(json_member(value, "standing")) &&
+           json_is_object(json_member(value, "closed"));
+}
+
+void history_restore(history *h, const json_t *saved)
+{
+    json_t *own = json_deep_copy(saved);
+    json_object_update(h->policies, json_member(own, "policies"));
+    json_object_update(h->holds, json_member(own, "holds"));
+    json_object_update(h->standing, json_member(own, "standing"));
+    json_object_update(h->closed, json_member(own, "closed"));
+    json_decref(own);
+}

@@ -25,3 +25,10 @@ MUST_CHECK status history_add(history *h, const source *src, record *r, content_
 
 /* Call at the end. ERR_CHECK_FAILED if a request was left open in a closed log. */
 MUST_CHECK status history_end(const history *h, audit_report *v, diag *err);
+
+/* For a later verification: the place of an open admission; and all else that the rules need, which
+ * the caller owns. history_restore takes that, once the admissions have been added again. */
+record_place history_open_place(const history *h, const source *src, size_t which);
+json_t *history_save(const history *h);
+bool history_is_saved(const json_t *value);
+void history_restore(history *h, const json_t *saved);

@@ -52,6 +52,18 @@ status audit_selection_next(audit_selection *selection, const audit_listing **ou
  */
 uint64_t audit_selection_unsearched(const audit_selection *selection);
 
+/* Whether audit_selection_draw can be used: it cannot for ids, or in a bundle. */
+bool audit_selection_can_draw(const audit_selection *selection);
+
+/* Narrows a selection that has not begun to `count` of its receipts, each as likely as any other,
+ * and whatever records it met that cannot be read. It reads about that many, if the selection has
+ * several times more. The same seed draws the same ones, however much else is written meanwhile.
+ * ERR_BAD_INPUT as above. */
+status audit_selection_draw(audit_selection *selection, uint64_t seed, uint64_t count, diag *err);
+
+/* Starts it again, with the same draw. */
+void audit_selection_rewind(audit_selection *selection);
+
 /* Why a sound receipt cannot be replayed. */
 typedef enum {
     RECEIPT_REPLAYABLE,

@@ -5,8 +5,10 @@
 #include "audit/verify/source.h"
 #include "base/pool.h"
 
-/* Rebuilds each log's tree from its envelopes, up to the checkpoints that the source holds now. */
-void scan_store(source *src, pool *threads, audit_report *v);
+/* Rebuilds each log's tree from its envelopes, up to the checkpoints that the source holds now.
+ * `resume` is NULL, or the stores of a resume file: it goes on from where that says, and then notes
+ * there where it ended. */
+void scan_store(source *src, pool *threads, json_t *resume, audit_report *v);
 
 /* Checks each record by its own proof, and that nothing it points to is missing. `leaves` is an
  * object that lasts from one bundle to the next, to show two records at one index. */

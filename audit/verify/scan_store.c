@@ -4,7 +4,8 @@
 #include <inttypes.h>
 
 #include "audit/store/standing.h"
-#include "audit/verify/history.h"
+#include "audit/verify/check_index.h"
+#include "audit/verify/resume.h"
 
 enum { PAGE_MAX_RECORDS = 512, PAGE_MAX_BYTES = 4 << 20 };
 
@@ -54,6 +55,8 @@ typedef struct {
     size_t n_logs;
     history history;
     standing_holds standing;
+    verified_store earlier;
+    bool has_format_2;
 
     page *checking; /* on every thread */
     page *turning;  /* on one, which alone uses all of the above */
@@ -104,11 +107,19 @@ static bool has_usual_types(sqlite3_stmt *q)
 static bool is_findable(scan *s, const row *r, int64_t seq, const char *kind, const char *id)
 {
     record_place by_id;
-    return sql_int(s->db, "SELECT seq FROM records WHERE log = ? AND idx = ?", "ii", r->place.log,
-                   r->place.index) == seq &&
-           ((strcmp(kind, record_kind_names[RECORD_RESULT]) != 0 &&
-             strcmp(kind, record_kind_names[RECORD_EVENT]) != 0) ||
-            (store_find_receipt(s->db, id, &by_id) && by_id.index == r->place.index));
+    if (sql_int(s->db, "SELECT seq FROM records WHERE log = ? AND idx = ?", "ii", r->place.log,
+                r->place.index) != seq ||
+        sql_int(s->db, "SELECT seq FROM records WHERE seq > ? - 1 ORDER BY seq", "i", seq) != seq ||
+        !sql_int(s->db, "SELECT 1 FROM records WHERE seq = ?", "i", seq))
+        return false;
+    if (s->has_format_2 && strcmp(kind, record_kind_names[RECORD_STANDING_HOLD]) == 0)
+        return sql_int(s->db,
+                       "SELECT seq FROM records WHERE kind = 'standing_hold' AND seq > ? - 1"
+                       " ORDER BY seq",
+                       "i", seq) == seq;
+    return (strcmp(kind, record_kind_names[RECORD_RESULT]) != 0 &&
+            strcmp(kind, record_kind_names[RECORD_EVENT]) != 0) ||
+           (store_find_receipt(s->db, id, &by_id) && by_id.index == r->place.index);
 }
 
 static status fetch_page(scan *s, diag *err)
@@ -315,6 +326,7 @@ static status take_snapshot(scan *s, diag *err)
 {
     sql_run(s->db, "BEGIN", "");
     s->last = sql_int(s->db, "SELECT max(seq) FROM records", "");
+    s->has_format_2 = sql_int(s->db, "PRAGMA user_version", "") >= 2;
     TRY(s->src->methods->refresh(s->src, err));
     s->n_logs = s->src->logs.n;
     s->logs = mem_new(s->n_logs + 1, sizeof *s->logs);
@@ -327,6 +339,88 @@ static status take_snapshot(scan *s, diag *err)
     }
     return OK;
 }
+
+/* ---- Going on from an earlier verification ---- */
+
+static status resume_log(scan *s, size_t which, diag *err)
+{
+    const verified_log *was = &s->earlier.logs.at[which];
+    const log_identity *now = which < s->n_logs ? &s->src->logs.at[which].identity : NULL;
+    if (!now || strcmp(now->origin, was->identity.origin) != 0 ||
+        !key_equal(&now->key, &was->identity.key))
+        return diag_set(err, ERR_CHECK_FAILED, "the log %s is missing, or has another key",
+                        was->identity.origin);
+    log_progress *log = &s->logs[which];
+    stored_tree nodes = {s->db, (int64_t)which};
+    if (was->head.size > log->signed_head.size ||
+        !frontier_load(store_nodes(&nodes), was->head.size, &log->tree) ||
+        !digest_equal(frontier_head(&log->tree).root, was->head.root))
+        return diag_set(err, ERR_CHECK_FAILED,
+                        "%s does not begin with the %" PRIu64
+                        " records that it had: it was cut off, forked or rewritten",
+                        now->origin, was->head.size);
+    log->next_index = was->head.size;
+    return OK;
+}
+
+static status reopen_request(scan *s, record_place place, diag *err)
+{
+    buf envelope = {0};
+    record admitted;
+    status got = source_read_verified(s->src, place, &envelope, &admitted, err);
+    if (got == OK)
+        got = history_add(&s->history, s->src, &admitted, CONTENT_PRESENT, s->report, err);
+    record_free(&admitted);
+    buf_free(&envelope);
+    return got;
+}
+
+/* A store that is not what was verified is read from its start. */
+static status resume_scan(scan *s, diag *err)
+{
+    verified_store *earlier = &s->earlier;
+    audit_report *v = s->report;
+    for (size_t i = 0; i < earlier->logs.n; i++)
+        if (sql_finish(s->db, resume_log(s, i, err), err) != OK) {
+            audit_report_take(v, CHECK_CONSISTENCY,
+                              diag_prefix(err, "since it was verified at %s", earlier->when.text),
+                              err);
+            for (size_t k = 0; k < s->n_logs; k++)
+                s->logs[k].next_index = s->logs[k].tree.size = 0;
+            earlier->runs = 0;
+            return OK;
+        }
+    for (size_t i = 0; i < earlier->logs.n; i++) {
+        const verified_log *was = &earlier->logs.at[i];
+        vec_push(&v->unread, (unread_records){was->identity, was->head.size, earlier->when});
+        record_place last = {(int64_t)i, was->head.size - 1};
+        if (was->head.size)
+            take_at(v, CHECK_TRUSTED_KEY, s->src, last, source_check_cut_off(s->src, last, err),
+                    err);
+    }
+    s->cursor = earlier->last;
+    v->end_time = earlier->last_record_time;
+    time_parse(v->end_time.text, &v->previous_ms);
+    vec_foreach (const record_place, place, &earlier->open)
+        TRY(reopen_request(s, *place, err));
+    history_restore(&s->history, earlier->history);
+    return OK;
+}
+
+static void note_progress(const scan *s, int64_t runs, json_t *resume)
+{
+    verified_store now = {time_format(clock_unix_ms()), s->report->end_time, s->last, runs,
+                          .history = history_save(&s->history)};
+    for (size_t i = 0; i < s->n_logs; i++)
+        vec_push(&now.logs, (verified_log){s->src->logs.at[i].identity, s->logs[i].signed_head});
+    for (size_t i = 0; i < s->history.admissions.n; i++)
+        vec_push(&now.open, history_open_place(&s->history, s->src, i));
+    if (now.logs.n)
+        resume_put(resume, s->src->path, &now);
+    verified_store_free(&now);
+}
+
+/* ---- The whole ---- */
 
 static void work_on_pages(void *context, size_t task, int thread)
 {
@@ -352,6 +446,8 @@ static status scan_pages(scan *s, pool *threads, diag *err)
         audit_report_fail(s->report, CHECK_COMPLETENESS,
                           "%s has a record before its first, where no search would find it",
                           s->src->path);
+    if (s->earlier.logs.n)
+        TRY(resume_scan(s, err));
     do {
         pool_run(threads, 1 + s->checking->n_rows, work_on_pages, s);
         page *checked = s->checking;
@@ -366,15 +462,22 @@ static status scan_pages(scan *s, pool *threads, diag *err)
     return OK;
 }
 
-void scan_store(source *src, pool *threads, audit_report *v)
+void scan_store(source *src, pool *threads, json_t *resume, audit_report *v)
 {
     diag err;
     scan s = {.src = src, .db = src->self, .report = v, .history = history_new()};
     page *pages = mem_new(2, sizeof *pages);
     s.checking = &pages[0];
     s.turning = &pages[1];
-    if (!audit_report_take(v, CHECK_COMPLETENESS, scan_pages(&s, threads, &err), &err))
+    resume_get(resume, src->path, &s.earlier);
+    if (audit_report_take(v, CHECK_COMPLETENESS, scan_pages(&s, threads, &err), &err)) {
+        int64_t runs = check_index(src, s.earlier.runs, v);
+        if (resume)
+            note_progress(&s, MIN(runs, s.last / RUN_RECORDS), resume);
+    } else {
         audit_report_skip_all(v, "not every record could be read");
+    }
+    verified_store_free(&s.earlier);
     history_free(&s.history);
     standing_free(&s.standing);
     buf_free(&pages[0].bytes);

@@ -1,5 +1,5 @@
-/* Selecting receipts. References are searched in the `context` openings themselves, so there is no
- * index in which they could outlive an erasure. */
+/* Selecting receipts. A source only proposes them: each is judged by its own record and context. */
+#include "audit/verify/lottery.h"
 #include "audit/verify/reader_state.h"
 #include "base/clock.h"
 #include "base/json_read.h"
@@ -12,8 +12,12 @@ struct audit_selection {
     receipt_hint hint;
     char *model; /* the digest that the filter's first digits have matched */
 
-    size_t next_id, next_source;
-    int64_t *cursors; /* one for each source */
+    size_t next_id, next_source, n_cursors;
+    source_cursor *cursors; /* one for each source */
+
+    bool is_drawn;
+    VEC(audit_place) drawn;
+    size_t next_drawn;
 
     record current;
     json_t *context, *references;
@@ -25,12 +29,12 @@ audit_selection *audit_select(audit_reader *reader, const audit_filter *filter)
     audit_selection *s = mem_new(1, sizeof *s);
     s->reader = reader;
     s->filter = filter;
-    s->cursors = mem_new(reader->sources.n + 1, sizeof *s->cursors);
+    s->n_cursors = reader->sources.n;
+    s->cursors = mem_new(s->n_cursors + 1, sizeof *s->cursors);
     s->since = filter->since_ms ? time_format(filter->since_ms) : (time_text){""};
     s->until = filter->until_ms ? time_format(filter->until_ms) : (time_text){"~"};
     filter_hint(filter, &s->wanted);
-    s->hint = (receipt_hint){s->since.text,
-                             s->until.text,
+    s->hint = (receipt_hint){{filter, s->since.text, s->until.text},
                              filter_takes_receipts(filter),
                              filter_takes_events(filter),
                              filter_has_references(filter) ? buf_span(&s->wanted).at : NULL,
@@ -53,6 +57,9 @@ void audit_selection_free(audit_selection *selection)
     forget_current(selection);
     buf_free(&selection->wanted);
     free(selection->model);
+    vec_free(&selection->drawn);
+    for (size_t i = 0; i < selection->n_cursors; i++)
+        vec_free(&selection->cursors[i].ahead);
     free(selection->cursors);
     free(selection);
 }
@@ -182,6 +189,12 @@ status audit_selection_next(audit_selection *selection, const audit_listing **ou
 {
     audit_selection *s = selection;
     *out = NULL;
+    while (!*out && s->next_drawn < s->drawn.n) {
+        audit_place place = s->drawn.at[s->next_drawn++];
+        TRY(consider(s, place.source, place_in_source(place), NULL, out, err));
+    }
+    if (s->is_drawn)
+        return OK;
     while (!*out && s->next_id < s->filter->n_ids)
         TRY(consider_id(s, s->filter->ids[s->next_id++], out, err));
     while (!*out && !s->filter->n_ids && s->next_source < s->reader->sources.n) {
@@ -198,4 +211,97 @@ status audit_selection_next(audit_selection *selection, const audit_listing **ou
     if (!*out)
         s->next_source = 0;
     return OK;
+}
+
+void audit_selection_rewind(audit_selection *selection)
+{
+    audit_selection *s = selection;
+    s->next_id = s->next_source = s->next_drawn = 0;
+    s->hint.erased = s->is_drawn ? s->hint.erased : 0;
+    for (size_t i = 0; i < s->n_cursors; i++) {
+        vec_free(&s->cursors[i].ahead);
+        s->cursors[i] = (source_cursor){0};
+    }
+}
+
+/* ---- Samples ---- */
+
+bool audit_selection_can_draw(const audit_selection *selection)
+{
+    bool can = selection->filter->n_ids == 0;
+    vec_foreach (source *, src, &selection->reader->sources)
+        can &= (*src)->methods->probe && (*src)->logs.n;
+    return can;
+}
+
+typedef struct {
+    lottery order;
+    source_sieve *sieves; /* one for each source */
+    json_t *seen;         /* the bytes of each place that was read */
+} drawing;
+
+static status draw(audit_selection *s, drawing *d, uint64_t count, diag *err)
+{
+    receipt_hint hint = s->hint;
+    hint.events = false;
+    size_t which;
+    for (int64_t position; count && lottery_next(&d->order, &which, &position);) {
+        source *src = s->reader->sources.at[which];
+        record_place at;
+        bool found;
+        TRY(src->methods->probe(src, &hint, &d->sieves[which], position, &at, &found, err));
+        if (!found)
+            continue;
+        audit_place place = {(uint32_t)which, (uint32_t)at.log, at.index};
+        if (json_object_getn(d->seen, (const char *)&place, sizeof place))
+            continue;
+        json_object_setn_new_nocheck(d->seen, (const char *)&place, sizeof place, json_true());
+        const audit_listing *listed = NULL;
+        status got = consider(s, which, at, NULL, &listed, err);
+        if (got == ERR_BAD_INPUT)
+            return got;
+        if (got != OK || listed)
+            vec_push(&s->drawn, place);
+        count -= listed != NULL;
+    }
+    return OK;
+}
+
+static int by_place(const void *a, const void *b)
+{
+    const audit_place *x = a, *y = b;
+    if (x->source != y->source)
+        return x->source < y->source ? -1 : 1;
+    if (x->log != y->log)
+        return x->log < y->log ? -1 : 1;
+    return (x->index > y->index) - (x->index < y->index);
+}
+
+status audit_selection_draw(audit_selection *selection, uint64_t seed, uint64_t count, diag *err)
+{
+    audit_selection *s = selection;
+    drawing d = {.sieves = mem_new(s->n_cursors + 1, sizeof *d.sieves), .seen = json_object()};
+    status got = OK;
+    for (size_t i = 0; got == OK && i < s->n_cursors; i++) {
+        source *src = s->reader->sources.at[i];
+        int64_t last;
+        if ((got = src->methods->extent(src, &s->hint, &last, err)) == OK)
+            lottery_add(&d.order, seed, src->logs.at[0].identity.origin, i, last);
+    }
+    uint64_t erased = s->hint.erased;
+    if (got == OK)
+        got = draw(s, &d, count, err);
+    s->hint.erased = erased;
+    s->is_drawn = true;
+    if (s->drawn.n)
+        qsort(s->drawn.at, s->drawn.n, sizeof *s->drawn.at, by_place);
+    for (size_t i = 0; i < s->n_cursors; i++) {
+        vec_foreach (uint8_t *, bits, &d.sieves[i])
+            free(*bits);
+        vec_free(&d.sieves[i]);
+    }
+    free(d.sieves);
+    vec_free(&d.order);
+    json_decref(d.seen);
+    return got;
 }

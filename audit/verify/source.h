@@ -2,7 +2,7 @@
  * checks that can be made on one record. One thread at a time may use a source. */
 #pragma once
 
-#include "audit/store/store.h"
+#include "audit/store/search.h"
 #include "audit/verify/trust.h"
 
 typedef struct {
@@ -18,13 +18,23 @@ typedef struct {
 
 /* Narrows a search for receipts. A source may ignore it, so the caller checks again. */
 typedef struct {
-    const char *since, *until; /* times as records hold them */
-    bool receipts, events;     /* which are wanted */
+    index_query query;
+    bool receipts, events; /* which are wanted */
     /* Bytes of the `context` opening, or NULL. With any, even none, erased receipts are passed over
      * and counted. */
     const char *in_context;
     uint64_t erased;
 } receipt_hint;
+
+/* How far a search has come in one source. All zeros is its start. The caller frees `ahead`. */
+typedef struct {
+    int64_t at;       /* the source's own count of what it has gone past */
+    seq_ranges ahead; /* what an index found before that, from `next` on still to be given */
+    size_t next;
+} source_cursor;
+
+/* For each stretch that has been asked about, a bit for each record that may match; or NULL. */
+typedef VEC(uint8_t *) source_sieve;
 
 typedef struct source source;
 
@@ -33,9 +43,9 @@ typedef struct source source;
 typedef struct {
     /* Reads the logs and their checkpoints again. */
     status (*refresh)(source *src, diag *err);
-    /* The next place after `cursor`, which starts at 0, that may hold a receipt or an event. */
-    status (*next)(source *src, receipt_hint *hint, int64_t *cursor, record_place *out, bool *found,
-                   diag *err);
+    /* The next place after `cursor` that may hold a receipt or an event. */
+    status (*next)(source *src, receipt_hint *hint, source_cursor *cursor, record_place *out,
+                   bool *found, diag *err);
     /* With RECORD_RESULT, the receipt or event itself; with RECORD_ERASURE, what erased it. */
     status (*find)(source *src, record_kind kind, const char *id, record_place *out, bool *found,
                    diag *err);
@@ -47,6 +57,13 @@ typedef struct {
     status (*proof)(source *src, int64_t log, proof_kind kind, uint64_t number, hash_list *out,
                     diag *err);
     void (*close)(source *src);
+
+    /* For drawing a sample; NULL where records have no positions. The first gives the last
+     * position, and counts what a whole search would in the hint. The second says whether a
+     * position, from 1, may hold a receipt or an event that matches. */
+    status (*extent)(source *src, receipt_hint *hint, int64_t *last, diag *err);
+    status (*probe)(source *src, const receipt_hint *hint, source_sieve *sieve, int64_t position,
+                    record_place *out, bool *found, diag *err);
 } source_methods;
 
 struct source {

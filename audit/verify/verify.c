@@ -1,7 +1,7 @@
 #include "audit/verify/verify.h"
 
 #include "audit/verify/bundle.h"
-#include "audit/verify/scan.h"
+#include "audit/verify/resume.h"
 
 typedef struct {
     const char *path;
@@ -14,6 +14,7 @@ typedef struct {
     trust_list trust;
     VEC(held_checkpoint) held;
     VEC(source *) sources;
+    json_t *resume; /* or NULL */
     audit_report *report;
 } audit;
 
@@ -21,6 +22,8 @@ static status read_inputs(audit *a, const verify_options *options, diag *err)
 {
     if (options->trust_file)
         TRY(trust_read(options->trust_file, &a->trust, err));
+    if (options->resume_file)
+        TRY(resume_read(options->resume_file, &a->resume, err));
     for (size_t i = 0; i < options->n_checkpoints; i++) {
         vec_push(&a->held, (held_checkpoint){.path = options->checkpoint_files[i]});
         held_checkpoint *h = &a->held.at[i];
@@ -36,6 +39,8 @@ static status open_source(audit *a, const char *path, diag *err)
                         "%s holds both a bundle's records and a store (" STORE_DATABASE
                         "), and a verdict on one would pass for the other's; move them apart",
                         path);
+    if (a->resume && !is_store(path) && has_bundled_records(path))
+        return diag_set(err, ERR_BAD_INPUT, "--resume goes with stores, and %s is a bundle", path);
     source *src;
     status s = source_open(path, a->trust.n ? &a->trust : NULL, &src, err);
     if (s == OK)
@@ -144,7 +149,7 @@ static void check_sources(audit *a, int n_threads)
         if (src->is_bundle)
             scan_bundle(src, leaves, v);
         else
-            scan_store(src, threads, v);
+            scan_store(src, threads, a->resume, v);
         for (; log < src->logs.n; log++) /* a live store may have been rotated meanwhile */
             check_log(a, src, (int64_t)log);
     }
@@ -154,7 +159,7 @@ static void check_sources(audit *a, int n_threads)
     if (a->trust.n == 0)
         audit_report_skip(v, CHECK_TRUSTED_KEY,
                           "no --trust file, so the store's own keys were used");
-    if (a->held.n == 0)
+    if (a->held.n == 0 && v->unread.n == 0)
         audit_report_skip(v, CHECK_CONSISTENCY,
                           "no --checkpoint, so a cut tail or a rewritten log would not show");
 }
@@ -168,7 +173,9 @@ status verify_logs(const char *const *paths, size_t n_paths, const verify_option
         s = open_source(&a, paths[i], err);
     if (s == OK)
         check_sources(&a, options->threads);
-    else
+    if (s == OK && a.resume && audit_report_status(a.report) == OK)
+        s = resume_write(options->resume_file, a.resume, err);
+    if (s != OK)
         audit_report_free(a.report);
     *out = s == OK ? a.report : NULL;
     for (size_t i = 0; i < a.sources.n; i++)
@@ -178,5 +185,6 @@ status verify_logs(const char *const *paths, size_t n_paths, const verify_option
     vec_free(&a.sources);
     vec_free(&a.held);
     vec_free(&a.trust);
+    json_decref(a.resume);
     return s;
 }

@@ -11,6 +11,8 @@ typedef struct {
     const char *const *checkpoint_files; /* checkpoints that the auditor holds */
     size_t n_checkpoints;
     int threads; /* for the records of a store */
+    /* Or NULL. Stores are read from where it says, and it is brought up to date if all is well. */
+    const char *resume_file;
 } verify_options;
 
 /* Each path is a store or a bundle. Every record of a store is read once, in flat memory, while

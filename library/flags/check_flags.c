@@ -31,6 +31,9 @@ const flag shard_flags[] = {
 const flag verification_flags[] = {
     {"checkpoint", "FILE", .repeats = true,
      .help = "a checkpoint kept elsewhere, which the log must extend; may be repeated"},
+    {"resume", "FILE",
+     .help = "read only the records written since the verification that this file notes, and note "
+             "this one there"},
     {"threads", "N", .help = "threads that check a store's records (default: every core)"},
     {0},
 };
@@ -137,7 +140,7 @@ status verification_open(const args *a, verification *out, diag *err)
     for (const char *path; (path = args_nth(a, "checkpoint", out->checkpoints.n));)
         vec_push(&out->checkpoints, path);
     out->options = (verify_options){args_text(a, "trust"), out->checkpoints.at, out->checkpoints.n,
-                                    cpu_usable_cores()};
+                                    cpu_usable_cores(), .resume_file = args_text(a, "resume")};
     return args_int(a, "threads", 1, POOL_MAX_THREADS, &out->options.threads, err);
 }
 

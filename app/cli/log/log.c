@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "base/json_write.h"
 #include "base/note.h"
+#include "base/number.h"
 
 typedef status store_printer(const args *a, sql *db, buf *out, diag *err);
 
@@ -120,6 +121,39 @@ static status run_rotate(const args *a, diag *err)
     return with_store(a, "log rotate", "old-key", "a change of key", rotate, err);
 }
 
+static status fill_index(const args *a, const upkeep_options *o, diag *err)
+{
+    int64_t records;
+    TRY(store_index(o, args_has(a, "rebuild"), &records, err));
+    if (args_has(a, "json"))
+        printf("{\"records\":%" PRId64 "}\n", records);
+    else
+        printf("The search index is up to date, for %" PRId64 " record%s.\n", records,
+               plural((uint64_t)records));
+    return OK;
+}
+
+static status run_index(const args *a, diag *err)
+{
+    return with_store(a, "log index", "signing-key", "indexing", fill_index, err);
+}
+
+static const flag index_flags[] = {
+    {"rebuild", .help = "discard the index first, as when `verify` finds fault with it"},
+    {0},
+};
+
+static const command log_index_command = {
+    .name = "index",
+    .summary = "Brings the store's search index up to date.",
+    .usage = "[--store DIR] [--rebuild]",
+    .details = "Writers keep the index as they go, and fill in an older store's bit by bit. This\n"
+               "does the rest at once. It changes no record, and can be stopped at any moment.",
+    .examples = "verbatim log index",
+    .flags = {store_flags, index_flags, log_json_flags},
+    .run = run_index,
+};
+
 static status run_backup(const args *a, diag *err)
 {
     if ((a->operands.n == 1) == args_has(a, "output"))
@@ -176,17 +210,9 @@ static const command log_backup_command = {
 };
 
 static const command *const subcommands[] = {
-    &log_list_command,
-    &log_show_command,
-    &log_export_command,
-    &log_checkpoint_command,
-    &log_key_command,
-    &log_erase_command,
-    &log_hold_command,
-    &log_expire_command,
-    &log_rotate_command,
-    &log_backup_command,
-    NULL,
+    &log_list_command,   &log_show_command,   &log_export_command, &log_checkpoint_command,
+    &log_key_command,    &log_erase_command,  &log_hold_command,   &log_expire_command,
+    &log_rotate_command, &log_backup_command, &log_index_command,  NULL,
 };
 
 const command log_command = {

@@ -1,0 +1,45 @@
+/* Keeping a store's search index: its postings and its periods.
+ *
+ * All of it follows from the records and their openings, so it can always be made again, and
+ * `verify` compares the two. It grows a run at a time, each in one transaction, so a kill loses
+ * nothing. Every call is inside the caller's transaction. */
+#pragma once
+
+#include "audit/record/terms.h"
+#include "audit/store/periods.h"
+#include "audit/store/postings.h"
+#include "audit/store/store.h"
+
+typedef struct {
+    int64_t runs; /* 0 in a store of format 1 */
+    int64_t last; /* the `seq` of the store's last record */
+    /* Whether `key` is the one that the terms of content were made with. */
+    bool has_key;
+    term_key key;
+} index_state;
+
+status index_read_state(sql *db, index_state *out, diag *err);
+
+/* What the index should have of one run: it appends the entries, and sets the period. */
+status index_derive_run(sql *db, const index_state *state, int64_t run, posting_list *entries,
+                        period *times, diag *err);
+
+/* Adds up to `most` of the runs that are complete, and sets *left to how many remain. An index that
+ * proves to be damaged, or to have another key, is begun again. If it fails but sql_failed is
+ * false, the transaction can go on. */
+status index_catch_up(sql *db, int64_t most, int64_t *left, diag *err);
+
+/* Empties the index. Old copies stay in the write-ahead log, as with scrub_openings. */
+void index_drop(sql *db);
+
+/* The receipts and events that one transaction erases. All zeros is empty. */
+typedef struct {
+    posting_list entries;
+    seq_list unread; /* those whose entries could not be worked out */
+} index_erasure;
+
+/* Call the first for each, before its openings go; then the second, which takes whatever came from
+ * their content out of the index. The first adds what that may write to *bytes. */
+status index_erasure_add(sql *db, index_erasure *e, record_place step, int64_t *bytes, diag *err);
+status index_erasure_apply(sql *db, index_erasure *e, diag *err);
+void index_erasure_clear(index_erasure *e);

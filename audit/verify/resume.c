@@ -1,5 +1,7 @@
 #include "audit/verify/resume.h"
 
+#include <sys/stat.h>
+
 #include "base/file.h"
 #include "base/format.h"
 #include "base/json_read.h"

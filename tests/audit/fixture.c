@@ -1,5 +1,6 @@
 #include "tests/audit/fixture.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 
 #include "audit/store/store.h"
@@ -218,11 +219,74 @@ bool folder_holds(const char *folder, const char *text)
     return WEXITSTATUS(result) == 0;
 }
 
+size_t count_terms_in_files(const char *folder, const uint64_t *terms, size_t n)
+{
+    diag err;
+    buf all = {0};
+    char *command = str_format("cat '%s'/audit.db* > '%s'", folder, scratch_path("bytes"));
+    ck_assert_int_eq(system(command), 0); /* NOLINT(bugprone-command-processor) */
+    assert_ok(file_read(scratch_path("bytes"), SIZE_MAX, &all, &err));
+    size_t count = 0;
+    for (size_t i = 0; i < n; i++) {
+        uint64_t stored = htobe64(terms[i]);
+        count += memmem(all.at, all.n, &stored, sizeof stored) != NULL;
+    }
+    buf_free(&all);
+    free(command);
+    return count;
+}
+
+void answer_cases(audit_writer *w, size_t first, size_t n, char *(*context_of)(size_t i))
+{
+    enum { AT_ONCE = 256 };
+    diag err;
+    exchange *x = mem_new(AT_ONCE, sizeof *x);
+    for (size_t done = 0; done < n; done += AT_ONCE) {
+        size_t now = MIN(n - done, AT_ONCE);
+        for (size_t k = 0, i = first + done; k < now; k++, i++) {
+            char *context = context_of(i);
+            send_admission(w, (question){.context = context, .policy = i % 97 ? "p@1" : "rare@1"},
+                           &x[k]);
+            send_result(w, &x[k]);
+            free(context);
+        }
+        for (size_t k = 0; k < now; k++) {
+            while (sem_wait(&x[k].settled) != 0)
+                ;
+            if (wait_for_record(&x[k], &err) != OK)
+                ck_abort_msg("%s", err.message);
+        }
+    }
+    free(x);
+}
+
+char *selected_ids(const char *path, audit_filter filter, uint64_t sample, uint64_t seed)
+{
+    diag err;
+    audit_reader *reader;
+    buf ids = {0};
+    assert_ok(audit_reader_open(&path, 1, NULL, &reader, &err));
+    audit_selection *selection = audit_select(reader, &filter);
+    if (sample)
+        assert_ok(audit_selection_draw(selection, seed, sample, &err));
+    const audit_listing *listed;
+    status s;
+    while ((s = audit_selection_next(selection, &listed, &err)) == ERR_BAD_INPUT || listed)
+        buf_printf(&ids, "%s ", listed ? listed->id : "ambiguous");
+    assert_ok(s);
+    if (audit_selection_unsearched(selection))
+        buf_printf(&ids, "%" PRIu64 " erased", audit_selection_unsearched(selection));
+    audit_selection_free(selection);
+    audit_reader_free(reader);
+    return buf_release(&ids);
+}
+
 audit_report *report_on(target t)
 {
     diag err;
     audit_report *v;
-    verify_options options = {t.trust, &t.checkpoint, t.checkpoint ? 1 : 0, .threads = 2};
+    verify_options options = {t.trust, &t.checkpoint, t.checkpoint ? 1 : 0, .threads = 2,
+                              .resume_file = t.resume};
     assert_ok(verify_logs(&t.path, 1, &options, &v, &err));
     return v;
 }

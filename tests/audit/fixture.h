@@ -53,10 +53,20 @@ const char *export_all(const char *folder, const char *name, const char *checkpo
 void run_sql(const char *folder, const char *statements);
 int64_t query_sql(const char *folder, const char *query);
 bool folder_holds(const char *folder, const char *text);
+/* How many of the search index's terms are anywhere in the folder's files. */
+size_t count_terms_in_files(const char *folder, const uint64_t *terms, size_t n);
+
+/* Answers many at once. The i-th has the context that `context_of` gives, which this frees, and the
+ * policy "p@1", or "rare@1" if i is a multiple of 97. */
+void answer_cases(audit_writer *w, size_t first, size_t n, char *(*context_of)(size_t i));
+
+/* The ids that the filter selects, each followed by a space; then, if any were erased, that count.
+ * With `sample`, only so many, drawn with `seed`. The caller frees it. */
+char *selected_ids(const char *path, audit_filter filter, uint64_t sample, uint64_t seed);
 
 /* What to verify. The files may be NULL. */
 typedef struct {
-    const char *path, *trust, *checkpoint;
+    const char *path, *trust, *checkpoint, *resume;
 } target;
 
 audit_report *report_on(target t);

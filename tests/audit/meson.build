@@ -4,7 +4,7 @@ audit_fixture = declare_dependency(
 
 check_tests += ['audit/formats']
 foreach name : ['audit/writer', 'audit/select', 'audit/retention', 'audit/store_tampering',
-                'audit/bundle', 'audit/crash']
+                'audit/bundle', 'audit/crash', 'audit/postings', 'audit/index', 'audit/scale']
   check_tests += name
   check_extras += {name: audit_fixture}
 endforeach

@@ -288,6 +288,59 @@ START_TEST(two_bundles_show_a_fork_between_them)
 }
 END_TEST
 
+/* The hold, the policy, the open request and the closed log all lie before where it goes on. */
+START_TEST(a_resumed_verification_keeps_the_rules_across_its_start)
+{
+    diag err;
+    target t = {make_store().path, .resume = scratch_path("verified")};
+    sign_into(t.path, RECORD_HOLD, "{\"action\":\"place\",\"receipts\":[\"d\"]}");
+    audit_writer *w = open_writer(t.path);
+    exchange slow;
+    send_admission(w, (question){0}, &slow);
+    assert_ok(wait_for_record(&slow, &err));
+    ck_assert_uint_eq(assert_verifies(t), 3);
+    send_result(w, &slow);
+    assert_ok(wait_for_record(&slow, &err));
+    audit_writer_close(w);
+    audit_report *v = report_on(t);
+    ck_assert(audit_report_status(v) == OK && v->records == 1 && v->present == 1);
+    ck_assert(v->unread.n == 1 && v->unread.at[0].count == 10);
+    audit_report_free(v);
+    ck_assert_uint_eq(assert_verifies(t), 0);
+
+    if (_i) {
+        rotate_key(t.path);
+        assert_verifies(t);
+        sign_into(t.path, RECORD_HOLD, "{}");
+        assert_caught(t, CHECK_COMPLETENESS, "appended after its log was closed");
+        return;
+    }
+    sign_into(t.path, RECORD_ERASURE, "{\"receipts\":[\"d\"]}");
+    sign_into(t.path, RECORD_ADMITTED,
+              "{\"id\":\"c\",\"start\":\"0\",\"policy\":{\"id\":\"default@1\",\"digest\":\"x\"}}");
+    assert_caught(t, CHECK_COMPLETENESS, "erases d, which was under a hold");
+    assert_caught(t, CHECK_COMPLETENESS, "default@1 had other content"); /* no failure is noted */
+}
+END_TEST
+
+START_TEST(a_resumed_verification_catches_a_cut_a_fork_and_another_store)
+{
+    diag err;
+    target t = {make_store().path, .resume = scratch_path("verified")};
+    copy_file("store/audit.db", "old.db");
+    add_answers(t.path, 2);
+    assert_verifies(t);
+    assert_ok(remove_tree(scratch_path("store/audit.db-wal"), &err));
+    copy_file("old.db", "store/audit.db");
+    assert_caught(t, CHECK_CONSISTENCY, "does not begin with the 12 records that it had");
+    add_answers(t.path, 4);
+    assert_caught(t, CHECK_CONSISTENCY, "does not begin with the 12 records that it had");
+    assert_ok(remove_tree(t.path, &err));
+    add_answers(t.path, 6);
+    assert_caught(t, CHECK_CONSISTENCY, "is missing, or has another key");
+}
+END_TEST
+
 static int connections_until_rotation;
 
 static int rotate_on_cue(void)
@@ -343,5 +396,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, an_erasure_outside_the_log_excuses_nothing);
     tcase_add_loop_test(tests, two_bundles_show_a_fork_between_them, 0, 2);
     tcase_add_test(tests, a_log_that_starts_during_verification_needs_trust_too);
+    tcase_add_loop_test(tests, a_resumed_verification_keeps_the_rules_across_its_start, 0, 2);
+    tcase_add_test(tests, a_resumed_verification_catches_a_cut_a_fork_and_another_store);
     tcase_add_test(tests, a_retired_key_signs_nothing_more);
 }

@@ -114,8 +114,9 @@ START_TEST(writers_readers_and_a_rotation_share_one_store)
         audit_lookup_close(processes[i].lookup);
         audit_writer_close(processes[i].writer);
     }
-    ck_assert_uint_eq(assert_verifies((target){store, save_trust(store, "trust"), early}),
-                      CLIENTS * ANSWERS_EACH);
+    ck_assert_uint_eq(
+        assert_verifies((target){store, save_trust(store, "trust"), .checkpoint = early}),
+        CLIENTS * ANSWERS_EACH);
 }
 END_TEST
 

@@ -19,7 +19,8 @@ static target make_bundle(void)
     assert_ok(audit_record_policies(w, span_of("the policy file"), NULL, 0, "start", &err));
     only = answer(w, (question){0});
     audit_writer_close(w);
-    target t = {export_all(store, "bundle", early), save_trust(store, "trust"), early};
+    target t = {export_all(store, "bundle", early), save_trust(store, "trust"),
+                .checkpoint = early};
     ck_assert_uint_eq(assert_verifies(t), 1);
     return t;
 }
@@ -200,8 +201,8 @@ START_TEST(a_retired_key_needs_a_proof_up_to_its_cut_off)
     ck_assert_int_eq(audit_report_status(v), ERR_UNAVAILABLE);
     ck_assert(strstr(v->findings.at[0].message, "ask for it again"));
     audit_report_free(v);
-    assert_verifies(
-        (target){export_all(store, "after", before.checkpoint), before.trust, before.checkpoint});
+    assert_verifies((target){export_all(store, "after", before.checkpoint), before.trust,
+                             .checkpoint = before.checkpoint});
 
     erase_receipt(store, only.id);
     target erased = {export_all(store, "erased", NULL), .trust = before.trust};

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include "audit/store/binding.h"
+#include "audit/store/index.h"
 #include "audit/store/partial_folder.h"
 #include "base/clock.h"
 
@@ -16,11 +17,23 @@ static status copy_database(const char *folder, const char *path, diag *err)
     return s;
 }
 
+/* Whoever has the key store could test a guess at erased references against the index. */
+static void drop_index_of_encrypted(sql *db)
+{
+    store_binding b;
+    if (!binding_read(db, &b))
+        return;
+    sql_script(db, "PRAGMA journal_mode = OFF; PRAGMA secure_delete = ON");
+    index_drop(db);
+    sql_script(db, "PRAGMA incremental_vacuum");
+}
+
 /* Without a write-ahead log, a backup is one file, which can be read on read-only media. */
 static status seal(const char *path, diag *err)
 {
     sql *db;
     TRY(sql_open(path, SQLITE_OPEN_READWRITE, &db, err));
+    drop_index_of_encrypted(db);
     sql_script(db, "PRAGMA journal_mode = DELETE");
     sql_run(db, "INSERT INTO seal VALUES (?)", "t", time_format(clock_unix_ms()).text);
     status s = sql_finish(db, OK, err);

@@ -30,12 +30,18 @@ static const char *const migrations[] = {
     "CREATE TABLE holds (id TEXT PRIMARY KEY) WITHOUT ROWID;"
     "CREATE TABLE policies (id TEXT PRIMARY KEY, digest TEXT NOT NULL) WITHOUT ROWID;",
     /* See binding.h. The first has a row once the store has a content key. */
-    "CREATE TABLE binding (key_table TEXT NOT NULL, content_key TEXT NOT NULL, folder TEXT NOT "
-    "NULL,"
-    "  step INTEGER NOT NULL, mark INTEGER NOT NULL, last_plain INTEGER NOT NULL);"
+    "CREATE TABLE binding (key_table TEXT NOT NULL, content_key TEXT NOT NULL,"
+    "  folder TEXT NOT NULL, step INTEGER NOT NULL, mark INTEGER NOT NULL,"
+    "  last_plain INTEGER NOT NULL);"
     "CREATE TABLE owed_to_keys (log INTEGER, idx INTEGER, PRIMARY KEY (log, idx)) WITHOUT ROWID;"
     /* This also keeps out the writers of format 1, whose expiry would pass through such a hold. */
-    "CREATE INDEX standing_holds ON records (seq) WHERE kind = 'standing_hold';"
+    "CREATE INDEX rare_records ON records (kind, seq)"
+    "  WHERE kind = 'start' OR kind = 'hold' OR kind = 'standing_hold';"
+    /* The search index starts empty, and writers fill it: see index.h. */
+    "CREATE TABLE index_state (one INTEGER PRIMARY KEY, runs INTEGER NOT NULL, key TEXT NOT NULL);"
+    "CREATE TABLE index_periods (period INTEGER PRIMARY KEY, earliest TEXT NOT NULL,"
+    "  latest TEXT NOT NULL, erased_receipts INTEGER NOT NULL, erased_events INTEGER NOT NULL);"
+    "CREATE TABLE index_cells (cell INTEGER PRIMARY KEY, bytes BLOB NOT NULL);"
     "CREATE UNIQUE INDEX events ON records (id) WHERE kind = 'event';",
 };
 
@@ -223,14 +229,22 @@ bool store_opening_as_stored(sql *db, record_place place, const char *name, buf 
                      "iit", place.log, place.index, name);
 }
 
-bool store_opening(sql *db, record_place place, const char *name, buf *out)
+status store_try_opening(sql *db, record_place place, const char *name, buf *out, bool *found,
+                         diag *err)
 {
     buf stored = {0};
-    diag err;
-    bool found = store_opening_as_stored(db, place, name, &stored);
-    if (found && content_read(sql_keys(db), buf_span(&stored), name, out, &found, &err) != OK)
-        sql_fail(db, &err);
+    *found = store_opening_as_stored(db, place, name, &stored);
+    status s = *found ? content_read(sql_keys(db), buf_span(&stored), name, out, found, err) : OK;
     buf_free(&stored);
+    return s;
+}
+
+bool store_opening(sql *db, record_place place, const char *name, buf *out)
+{
+    diag err;
+    bool found;
+    if (store_try_opening(db, place, name, out, &found, &err) != OK)
+        sql_fail(db, &err);
     return found;
 }
 
@@ -309,9 +323,11 @@ status store_content(sql *db, record_place place, const record *r, const char *n
     buf bytes = {0};
     span content = {0};
     const subject *named = record_subject(r, name);
-    status s = named && store_opening(db, place, name, &bytes)
-                   ? subject_open(named, buf_span(&bytes), &content, err)
-                   : diag_set(err, ERR_CHECK_FAILED, "its `%s` opening is missing", name);
+    bool found = false;
+    status s = named ? store_try_opening(db, place, name, &bytes, &found, err) : OK;
+    if (s == OK)
+        s = found ? subject_open(named, buf_span(&bytes), &content, err)
+                  : diag_set(err, ERR_CHECK_FAILED, "its `%s` opening is missing", name);
     if (s == OK)
         buf_add_span(out, content);
     else

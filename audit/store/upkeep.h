@@ -94,3 +94,7 @@ status store_backup(const char *folder, const char *to, buf *needs, diag *err);
 /* Copies the store's key table, out of `key_store` or with NULL from where it was last used, into
  * the new folder `to`. */
 status store_backup_keys(const char *folder, const char *key_store, const char *to, diag *err);
+
+/* Brings the search index up to date, migrating the store if need be; with `anew`, from nothing. It
+ * signs no record, and can be stopped at any moment. *records says how many the store has. */
+status store_index(const upkeep_options *o, bool anew, int64_t *records, diag *err);

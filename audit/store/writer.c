@@ -7,6 +7,7 @@
 #include "audit/store/encrypt.h"
 #include "audit/store/file_system.h"
 #include "audit/store/policy_record.h"
+#include "audit/store/reindex.h"
 #include "audit/store/requests.h"
 #include "audit/store/rotate.h"
 #include "base/json_read.h"
@@ -134,6 +135,7 @@ static status open_parts(audit_writer *w, const audit_options *o, diag *err)
     TRY(appender_open(&options, &w->appender, err));
     TRY(append_end(w->appender, write_first_records(w->appender, err), err));
     TRY(encrypt_old_content(w->appender, &encrypted, err));
+    TRY(index_fill_at_start(w->appender, err));
     commit_options queue = {w->appender,
                             AUDIT_LARGE_BYTES,
                             w,

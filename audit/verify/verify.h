@@ -11,7 +11,9 @@ typedef struct {
     const char *trust_file;              /* or NULL */
     const char *const *checkpoint_files; /* checkpoints that the auditor holds */
     size_t n_checkpoints;
-    int threads;             /* for the records of a store */
+    int threads; /* for the records of a store */
+    /* Or NULL. Stores are read from where it says, and it is brought up to date if all is well. */
+    const char *resume_file;
     const key_options *keys; /* or NULL */
 } verify_options;
 

@@ -2,6 +2,7 @@
 #include <zstd.h>
 
 #include "audit/store/binding.h"
+#include "audit/store/index.h"
 #include "base/random.h"
 #include "tests/audit/fixture.h"
 
@@ -175,6 +176,88 @@ START_TEST(a_store_gets_no_key_under_a_writer_that_has_none)
 }
 END_TEST
 
+static char *context_of(size_t i)
+{
+    return str_format("{\"format\":1,\"user\":\"user-%zu\"}", i);
+}
+
+/* How many of user-7's terms, under this key, are in the folder's files. */
+static size_t count_user_terms(const char *folder, const term_key *under)
+{
+    term_list terms = {0};
+    json_t *context = json_pack("{ss}", "user", "user-7");
+    terms_of_context(under, context, &terms);
+    size_t n = count_terms_in_files(folder, terms.at, terms.n);
+    json_decref(context);
+    vec_free(&terms);
+    return n;
+}
+
+static term_key index_key(const char *store)
+{
+    diag err;
+    sql *db;
+    keyring *ring;
+    index_state state;
+    assert_ok(store_open_to_read(store, &db, &err));
+    assert_ok(keyring_open(&fixture_keys, false, &ring, &err));
+    assert_ok(binding_use_keys(db, store, ring, &err));
+    assert_ok(index_read_state(db, &state, &err));
+    ck_assert(state.has_key && state.runs > 0);
+    sql_close(db);
+    keyring_free(ring);
+    return state.key;
+}
+
+static char *user_seven(const char *folder)
+{
+    return selected_ids(
+        folder, (audit_filter){.where = &(const char *){"user=user-7"}, .n_where = 1}, 0, 0);
+}
+
+START_TEST(no_backup_has_an_index_that_confirms_a_guess)
+{
+    diag err;
+    const char *store = scratch_path("store"), *backup = scratch_path("backup");
+    audit_writer *w = open_writer(store);
+    answer_cases(w, 0, RUN_RECORDS / 2 + 8, context_of);
+    audit_writer_close(w);
+    term_key open = index_key(store);
+    ck_assert_uint_gt(count_user_terms(store, &open), 0);
+    char *before = user_seven(store);
+
+    use_content_keys();
+    audit_writer_close(open_writer(store));
+    term_key secret = index_key(store);
+    ck_assert_uint_eq(count_user_terms(store, &open), 0);
+    ck_assert_uint_gt(count_user_terms(store, &secret), 0);
+    ck_assert(!folder_holds(store, "user-"));
+
+    buf needs = {0};
+    assert_ok(store_backup(store, backup, &needs, &err));
+    ck_assert_uint_eq(count_user_terms(backup, &secret), 0);
+    char *found[] = {user_seven(store), user_seven(backup)};
+    for (size_t i = 0; i < COUNT_OF(found); i++) {
+        ck_assert_str_eq(found[i], before);
+        free(found[i]);
+    }
+    assert_verifies((target){.path = store});
+
+    /* A lost key is no fault of the index. */
+    str_list files = list_folder(fixture_keys.folders[0]);
+    char *loss = str_format("ATTACH '%s/%s' AS k; DELETE FROM k.keys WHERE n = 100",
+                            fixture_keys.folders[0], files.at[files.n - 1]);
+    run_sql(store, loss);
+    audit_report *v = report_on((target){.path = store});
+    ck_assert(audit_report_status(v) == ERR_UNAVAILABLE && v->encrypted == 1);
+    audit_report_free(v);
+    str_list_free(&files);
+    free(loss);
+    free(before);
+    buf_free(&needs);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, every_form_gives_the_opening_back, 0, 3);
@@ -182,6 +265,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_frame_cannot_claim_more_than_its_ratio);
     tcase_add_test(tests, keys_are_wrapped_as_the_standard_says);
     tcase_add_test(tests, only_ciphertext_is_given_for_a_copy_that_cannot_be_erased);
+    tcase_add_test(tests, no_backup_has_an_index_that_confirms_a_guess);
     tcase_add_test(tests, a_running_writer_stops_while_its_key_store_is_away);
     tcase_add_test(tests, a_store_gets_no_key_under_a_writer_that_has_none);
 }

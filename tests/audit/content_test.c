@@ -246,7 +246,7 @@ START_TEST(no_backup_has_an_index_that_confirms_a_guess)
     /* A lost key is no fault of the index. */
     str_list files = list_folder(fixture_keys.folders[0]);
     char *loss = str_format("ATTACH '%s/%s' AS k; DELETE FROM k.keys WHERE n = 100",
-                            fixture_keys.folders[0], files.at[files.n - 1]);
+                            fixture_keys.folders[0], files.at[strcmp(files.at[0], "README.txt") == 0]);
     run_sql(store, loss);
     audit_report *v = report_on((target){.path = store});
     ck_assert(audit_report_status(v) == ERR_UNAVAILABLE && v->encrypted == 1);

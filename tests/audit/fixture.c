@@ -337,7 +337,7 @@ status load_receipt(target t, const char *id, audit_receipt **out, diag *err)
     audit_reader *reader;
     *out = NULL;
     TRY(audit_reader_open(&t.path, 1, t.trust, &reader, err));
-    assert_ok(audit_reader_use_keys(reader, &fixture_keys, err));
+    ck_assert_int_eq(audit_reader_use_keys(reader, &fixture_keys, err), OK);
     audit_filter filter = {.ids = &id, .n_ids = 1};
     audit_selection *receipts = audit_select(reader, &filter);
     const audit_listing *listed;

@@ -7,12 +7,18 @@
 #include "base/random.h"
 #include "tests/audit/fixture.h"
 
-/* A text in which any 16 bytes name its class, so that even a fragment is found. */
+/* A text in which any 16 bytes name its class, so that even a fragment is found. One that is long
+ * enough to be compressed has noise between its marks, so that it is stored as it is. */
 static char *marked_text(int class, size_t length)
 {
+    enum { LONG = 900, NOISE = 200 };
+    static rng random;
     buf text = {0};
-    while (text.n < length)
+    while (text.n < length) {
         buf_printf(&text, "secret%c ", 'A' + class);
+        for (int i = 0; length > LONG && i < NOISE; i++)
+            buf_add_char(&text, (char)rng_between(&random, 1, 255));
+    }
     return buf_release(&text);
 }
 

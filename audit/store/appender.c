@@ -60,6 +60,7 @@ void appender_close(appender *a)
         return;
     sql_close(a->db);
     keyring_free(a->keys.ring);
+    base_hints_free(&a->bases);
     presence_withdraw(&a->presence);
     store_folder_close(&a->folder);
     keep_tails(a, 0);
@@ -301,6 +302,24 @@ static status check_sizes(const unsigned_record *entry, const signed_record *r, 
     return OK;
 }
 
+static void store_openings(appender *a, const unsigned_record *entry, record_place place)
+{
+    salted_opening stored[RECORD_MAX_SUBJECTS];
+    buf deltas[RECORD_MAX_SUBJECTS] = {0};
+    size_t n = entry->n_salted;
+    if (entry->kind == RECORD_ADMITTED && !a->keys.table)
+        deltas_choose(&a->bases, a->db, place, entry->salted, n, deltas);
+    for (size_t i = 0; i < n; i++) {
+        stored[i] = entry->salted[i];
+        if (deltas[i].n)
+            stored[i].compressed = deltas[i];
+    }
+    key_writer_store(&a->keys, a->db, entry->id ? entry->id : entry->hold, stored, n,
+                     &a->last_opening);
+    for (size_t i = 0; i < n; i++)
+        buf_free(&deltas[i]);
+}
+
 static void insert(appender *a, const unsigned_record *entry, const signed_record *r)
 {
     log_tail *tail = &a->tails.at[r->place.log];
@@ -310,8 +329,7 @@ static void insert(appender *a, const unsigned_record *entry, const signed_recor
     a->last = r->place;
     a->appended++;
     int64_t first_opening = a->last_opening + 1;
-    key_writer_store(&a->keys, a->db, entry->id ? entry->id : entry->hold, entry->salted,
-                     entry->n_salted, &a->last_opening);
+    store_openings(a, entry, r->place);
     key_writer_note(&a->keys, a->db, entry->kind, r->place);
     sql_run(a->db, "INSERT INTO records VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", "iittitiibb",
             r->place.log, r->place.index, record_kind_names[entry->kind], entry->id,

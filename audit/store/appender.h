@@ -5,6 +5,7 @@
 #pragma once
 
 #include "audit/store/binding.h"
+#include "audit/store/deltas.h"
 #include "audit/store/folder.h"
 #include "audit/store/presence.h"
 #include "audit/store/store.h"
@@ -72,6 +73,7 @@ typedef struct {
     VEC(log_tail) tails; /* one for each log */
     int64_t last_opening;
     key_writer keys;
+    base_hints bases;
     int64_t appended; /* records, in this transaction */
 } appender;
 

@@ -1,14 +1,17 @@
 #include "audit/store/content.h"
 
+#include <endian.h>
 #include <zstd.h>
 
 #include "audit/record/record.h"
 
 #define ZSTD_MAGIC "\x28\xb5\x2f\xfd"
 #define ENCRYPTED_MAGIC "\x01"
+#define DELTA_MAGIC "\x02"
 
 enum {
     TABLE_NAME_BYTES = sizeof(random_name) - 1,
+    DELTA_HEADER_BYTES = 1 + sizeof(uint64_t),
     PADDING_BYTES = 128, /* a length then tells little of a short text */
     PADDING_START = 0x80,
     /* Between these sizes, a slower search gains the most for its time. */
@@ -16,6 +19,7 @@ enum {
     LARGE_BYTES = 256 << 10,
     LEVEL = 6,
     FAST_LEVEL = 1,
+    DELTA_LEVEL = 3,
     JOB_MIN_MATCH = 6, /* in a list of token ids, shorter matches cost more than they save */
 };
 
@@ -30,28 +34,36 @@ bool opening_is_erasable(const char *name)
 
 /* ---- Compressed: one zstd frame that states its size, and then any zeros ---- */
 
-void content_compress(const char *name, span opening_bytes, buf *out)
+/* Appends to `out`, or frees it if that gains too little. `base` may be empty. */
+static void compress(const char *name, span bytes, span base, buf *out)
 {
-    size_t n = opening_bytes.n;
-    if (n < COMPRESSION_MIN_BYTES || n > OPENING_MAX_BYTES || !opening_is_erasable(name))
-        return;
-    size_t room = n - n / 16; /* or it is not worth a reader's time */
+    size_t n = bytes.n, start = out->n, room = n - n / 16;
     ZSTD_CCtx *context = ZSTD_createCCtx();
     if (!context)
-        return;
+        abort();
     ZSTD_CCtx_setParameter(context, ZSTD_c_compressionLevel,
-                           n >= SMALL_BYTES && n <= LARGE_BYTES ? LEVEL : FAST_LEVEL);
+                           base.n                                 ? DELTA_LEVEL
+                           : n >= SMALL_BYTES && n <= LARGE_BYTES ? LEVEL
+                                                                  : FAST_LEVEL);
     if (strcmp(name, "job") == 0)
         ZSTD_CCtx_setParameter(context, ZSTD_c_minMatch, JOB_MIN_MATCH);
-    size_t used = ZSTD_compress2(context, buf_extend(out, room), room, opening_bytes.at, n);
+    ZSTD_CCtx_refPrefix(context, base.at, base.n);
+    size_t used = ZSTD_compress2(context, buf_extend(out, room), room, bytes.at, n);
     ZSTD_freeCCtx(context);
     if (ZSTD_isError(used)) {
         buf_free(out);
         return;
     }
     size_t length = MAX(used, n / COMPRESSION_MAX_RATIO + 1);
-    memset(out->at + used, 0, length - used);
-    buf_truncate(out, length);
+    memset(out->at + start + used, 0, length - used);
+    buf_truncate(out, start + length);
+}
+
+void content_compress(const char *name, span opening_bytes, buf *out)
+{
+    size_t n = opening_bytes.n;
+    if (n >= COMPRESSION_MIN_BYTES && n <= OPENING_MAX_BYTES && opening_is_erasable(name))
+        compress(name, opening_bytes, span_of(""), out);
 }
 
 /* False if the frame claims more than a reader allows. */
@@ -65,7 +77,19 @@ static bool expanded_size(span bytes, size_t *out)
     return claimed <= OPENING_MAX_BYTES && claimed <= (uint64_t)bytes.n * COMPRESSION_MAX_RATIO;
 }
 
-static status expand(span bytes, const char *name, buf *out, diag *err)
+/* With the whole output at hand, zstd allocates no window. */
+static bool decompress(span frame, span base, char *out, size_t size)
+{
+    ZSTD_DCtx *context = ZSTD_createDCtx();
+    if (!context)
+        abort();
+    ZSTD_DCtx_refPrefix(context, base.at, base.n);
+    size_t got = ZSTD_decompressDCtx(context, out, size, frame.at, frame.n);
+    ZSTD_freeDCtx(context);
+    return got == size;
+}
+
+static status expand(span bytes, span base, const char *name, buf *out, diag *err)
 {
     if (!span_starts_with(bytes, span_of(ZSTD_MAGIC))) {
         buf_add_span(out, bytes);
@@ -77,14 +101,58 @@ static status expand(span bytes, const char *name, buf *out, diag *err)
                         "its `%s` opening claims to be over %d times as long as it is stored, or "
                         "over %d bytes",
                         name, COMPRESSION_MAX_RATIO, OPENING_MAX_BYTES);
-    /* With the whole output at hand, zstd allocates no window. */
     if (!ZSTD_isError(frame) &&
-        ZSTD_decompress(buf_extend(out, size), size, bytes.at, frame) == size)
+        decompress((span){bytes.at, frame}, base, buf_extend(out, size), size))
         return OK;
     if (out->n > start)
         buf_truncate(out, start);
     return diag_set(err, ERR_CHECK_FAILED, "its `%s` opening was changed: it does not decompress",
                     name);
+}
+
+/* ---- A delta: the magic, the base's index, and the compressed form with the base as its prefix
+ * ---- */
+
+void content_make_delta(const char *name, span opening_bytes, span base, uint64_t base_index,
+                        buf *out)
+{
+    uint64_t index = htobe64(base_index);
+    buf_add_text(out, DELTA_MAGIC);
+    buf_add(out, &index, sizeof index);
+    compress(name, opening_bytes, base, out);
+}
+
+bool content_is_delta(span stored, uint64_t *base_index)
+{
+    if (stored.n < DELTA_HEADER_BYTES || !span_starts_with(stored, span_of(DELTA_MAGIC)))
+        return false;
+    memcpy(base_index, stored.at + 1, sizeof *base_index);
+    *base_index = be64toh(*base_index);
+    return true;
+}
+
+static span frame_of(span stored)
+{
+    uint64_t base;
+    size_t header = content_is_delta(stored, &base) ? DELTA_HEADER_BYTES : 0;
+    return (span){stored.at + header, stored.n - header};
+}
+
+status content_apply_delta(span stored, span stored_base, const char *name, buf *out, diag *err)
+{
+    buf base = {0};
+    size_t size;
+    bool has_base = stored_base.n && expanded_size(stored_base, &size) &&
+                    size <= DELTA_BASE_BYTES &&
+                    expand(stored_base, span_of(""), name, &base, err) == OK;
+    status s = has_base
+                   ? expand(frame_of(stored), buf_span(&base), name, out, err)
+                   : diag_set(err, ERR_CHECK_FAILED,
+                              "its `%s` opening is stored as a delta from an earlier one, which "
+                              "is missing or was changed",
+                              name);
+    buf_free(&base);
+    return s;
 }
 
 /* ---- Encrypted: the magic, the table's name, the owner's id and a NUL; then the box ---- */
@@ -162,7 +230,7 @@ status content_decode(span stored, const char *name, const secret_key *key, buf 
 {
     buf room = {0};
     status s = !content_is_encrypted(stored) || decrypt(stored, key, &room, &stored)
-                   ? expand(stored, name, out, err)
+                   ? expand(stored, span_of(""), name, out, err)
                    : diag_set(err, ERR_CHECK_FAILED,
                               "its `%s` opening was changed: it does not decrypt", name);
     buf_free(&room);
@@ -190,7 +258,7 @@ size_t content_size(keyring *ring, span stored)
     size_t size;
     bool known = content_find_key(ring, stored, &key, &erased, &ignored) == OK && !erased &&
                  (!content_is_encrypted(stored) || decrypt(stored, &key, &room, &stored)) &&
-                 expanded_size(stored, &size);
+                 expanded_size(frame_of(stored), &size);
     secret_forget(&key);
     buf_free(&room);
     return known ? size : 0;

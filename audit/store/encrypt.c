@@ -1,65 +1,23 @@
-/* A row with content must not grow (see scrub.h), so a record's openings move to the table's end.
- * The newest go first, so that `last_plain` alone says what is left. */
+/* The newest go first, so that `last_plain` alone says what is left, and a delta goes before its
+ * base. */
 #include "audit/store/encrypt.h"
 
+#include "audit/store/restow.h"
 #include "audit/store/scrub.h"
 
 enum { RECORDS_PER_TRANSACTION = 1024 };
 
-typedef struct {
-    salted_opening at[RECORD_MAX_SUBJECTS];
-    size_t n;
-    bool has_plain;
-} old_openings;
-
-static void read_openings(sql *db, int64_t seq, old_openings *out)
+static bool has_plain_content(sql *db, int64_t seq)
 {
     sqlite3_stmt *q = sql_query(db,
-                                "SELECT name, bytes FROM records CROSS JOIN openings"
-                                " ON n BETWEEN first_opening AND last_opening"
-                                " WHERE seq = ? AND name NOT NULL LIMIT ?",
-                                "ii", seq, (int64_t)RECORD_MAX_SUBJECTS);
-    while (sql_row(db, q)) {
-        salted_opening *o = &out->at[out->n++];
-        snprintf(o->subject.name, sizeof o->subject.name, "%s", sql_text(q, 0));
-        buf_add_span(&o->bytes, sql_span(q, 1));
-        out->has_plain |=
-            opening_is_erasable(o->subject.name) && !content_is_encrypted(buf_span(&o->bytes));
-    }
-}
-
-/* The key's owner is taken from what was signed, since an erasure will name it so. */
-static status move_openings(chore *c, int64_t seq, record_place place, old_openings *old, diag *err)
-{
-    appender *a = c->appender;
-    record r;
-    if ((size_t)place.log >= a->logs.n)
-        return diag_set(err, ERR_CHECK_FAILED, "the store has a record of a missing log");
-    TRY(store_record(c->db, &a->logs.at[place.log].identity, place, &r, err));
-    status s = scrub_openings(c, place, NULL, err);
-    for (salted_opening *o = old->at; o < old->at + old->n; o++)
-        content_compress(o->subject.name, buf_span(&o->bytes), &o->compressed);
-    int64_t first = a->last_opening + 1;
-    key_writer_store(&a->keys, c->db, *r.id ? r.id : predicate_text(r.predicate, "hold", NULL),
-                     old->at, old->n, &a->last_opening);
-    sql_run(c->db, "UPDATE records SET first_opening = ?, last_opening = ? WHERE seq = ?", "iii",
-            first, a->last_opening, seq);
-    record_free(&r);
-    return s;
-}
-
-static status encrypt_record(chore *c, int64_t seq, record_place place, uint64_t *records,
-                             diag *err)
-{
-    old_openings old = {0};
-    read_openings(c->db, seq, &old);
-    status s = old.has_plain ? move_openings(c, seq, place, &old, err) : OK;
-    *records += old.has_plain;
-    for (size_t i = 0; i < old.n; i++) {
-        buf_free(&old.at[i].bytes);
-        buf_free(&old.at[i].compressed);
-    }
-    return s;
+                                "SELECT name, substr(bytes, 1, 1) FROM records CROSS JOIN openings"
+                                " ON n BETWEEN first_opening AND last_opening WHERE seq = ?",
+                                "i", seq);
+    bool found = false;
+    while (!found && sql_row(db, q))
+        found = opening_is_erasable(sql_text(q, 0)) && !content_is_encrypted(sql_span(q, 1));
+    sql_stop(q);
+    return found;
 }
 
 /* It leaves `last_plain` at 1 or more, as the write-ahead log still has the text. */
@@ -77,7 +35,10 @@ static status encrypt_batch(chore *c, bool *done, uint64_t *records, diag *err)
         seq = MIN(seq, sqlite3_column_int64(q, 0));
         record_place place = {sqlite3_column_int64(q, 1), (uint64_t)sqlite3_column_int64(q, 2)};
         sql_stop(q);
-        TRY(encrypt_record(c, seq--, place, records, err));
+        if (has_plain_content(c->db, seq--)) {
+            TRY(restow_openings(c, place, err));
+            ++*records;
+        }
     }
     sql_run(c->db, "UPDATE binding SET last_plain = max(?, 1) WHERE last_plain > 0", "i", seq);
     *done = seq <= 0;

@@ -1,5 +1,6 @@
 /* Erasure on request, and expiry. */
 #include "audit/store/archive.h"
+#include "audit/store/restow.h"
 #include "audit/store/scrub.h"
 #include "audit/store/search.h"
 
@@ -61,7 +62,10 @@ static status add_to_erasure(chore *c, const char *id, record_place result, diag
     sql_run(c->db, "INSERT INTO erased VALUES (?, -1, -1)", "t", id);
     int64_t index_bytes = 0;
     TRY(index_erasure_add(c->db, &c->unfiled, result, &index_bytes, err));
-    TRY(scrub_openings(c, store_admission_of(c->db, result), NULL, err));
+    record_place admitted = store_admission_of(c->db, result);
+    TRY(restow_dependents(c, admitted, err));
+    deltas_forget(c->db, admitted);
+    TRY(scrub_openings(c, admitted, NULL, err));
     c->batch_bytes += index_bytes;
     return scrub_openings(c, result, NULL, err);
 }

@@ -29,6 +29,9 @@ static const char *const migrations[] = {
     "  WITHOUT ROWID;"
     "CREATE TABLE holds (id TEXT PRIMARY KEY) WITHOUT ROWID;"
     "CREATE TABLE policies (id TEXT PRIMARY KEY, digest TEXT NOT NULL) WITHOUT ROWID;",
+    /* See deltas.h. */
+    "CREATE TABLE deltas (log INTEGER, base INTEGER, idx INTEGER, PRIMARY KEY (log, base, idx))"
+    "  WITHOUT ROWID;"
     /* See binding.h. The first has a row once the store has a content key. */
     "CREATE TABLE binding (key_table TEXT NOT NULL, content_key TEXT NOT NULL,"
     "  folder TEXT NOT NULL, step INTEGER NOT NULL, mark INTEGER NOT NULL,"
@@ -220,22 +223,40 @@ bool store_envelope(sql *db, record_place place, buf *out)
                      place.log, place.index);
 }
 
+#define SELECT_OPENING                                                                             \
+    "SELECT bytes FROM records CROSS JOIN openings ON n BETWEEN first_opening AND last_opening"    \
+    " WHERE log = ? AND idx = ? AND name = ?"
+
 bool store_opening_as_stored(sql *db, record_place place, const char *name, buf *out)
 {
-    return sql_bytes(db, out,
-                     "SELECT bytes FROM records CROSS JOIN openings"
-                     " ON n BETWEEN first_opening AND last_opening"
-                     " WHERE log = ? AND idx = ? AND name = ?",
-                     "iit", place.log, place.index, name);
+    return sql_bytes(db, out, SELECT_OPENING, "iit", place.log, place.index, name);
 }
 
+bool store_delta_base(sql *db, int64_t log, const char *name, span stored, buf *out)
+{
+    uint64_t base;
+    if (!content_is_delta(stored, &base))
+        return false;
+    sql_bytes(db, out, SELECT_OPENING " AND length(bytes) <= ?", "iiti", log, base, name,
+              (int64_t)DELTA_BASE_BYTES);
+    return true;
+}
+
+/* While the query is open, a base is read from the same moment as its delta. */
 status store_try_opening(sql *db, record_place place, const char *name, buf *out, bool *found,
                          diag *err)
 {
-    buf stored = {0};
-    *found = store_opening_as_stored(db, place, name, &stored);
-    status s = *found ? content_read(sql_keys(db), buf_span(&stored), name, out, found, err) : OK;
-    buf_free(&stored);
+    buf base = {0};
+    status s = OK;
+    sqlite3_stmt *q = sql_query(db, SELECT_OPENING, "iit", place.log, place.index, name);
+    *found = sql_row(db, q) && sqlite3_column_type(q, 0) != SQLITE_NULL;
+    if (*found && store_delta_base(db, place.log, name, sql_span(q, 0), &base))
+        s = content_apply_delta(sql_span(q, 0), buf_span(&base), name, out, err);
+    else if (*found)
+        s = content_read(sql_keys(db), sql_span(q, 0), name, out, found, err);
+    sql_stop(q);
+    buf_free(&base);
+    *found &= s == OK;
     return s;
 }
 

@@ -69,6 +69,9 @@ bool store_has_run_model(sql *db, const char *label);
 /* The record that has a receipt's `request` and `context`. An event has its own. */
 record_place store_admission_of(sql *db, record_place result);
 
+/* Whether an opening of the log is stored as a delta. If so, appends its base as that is stored. */
+bool store_delta_base(sql *db, int64_t log, const char *name, span stored, buf *out);
+
 /* As store_opening, but bytes that cannot be decoded are no failure of `db`. */
 status store_try_opening(sql *db, record_place place, const char *name, buf *out, bool *found,
                          diag *err);

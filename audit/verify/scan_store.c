@@ -21,7 +21,8 @@ typedef struct {
     extent envelope, hashes, kind, id, time;
     uint64_t admitted;
     struct {
-        extent name, bytes;
+        extent name, bytes, base;
+        bool is_delta;
         secret_key key;
         enum { HAS_KEY, KEY_ERASED, KEY_ELSEWHERE } access;
     } openings[RECORD_MAX_SUBJECTS];
@@ -108,6 +109,11 @@ static void fetch_openings(scan *s, row *r, int64_t first, int64_t last)
         r->openings[r->n_openings].name = keep(s->turning, sql_span(q, 0));
         r->openings[r->n_openings].bytes = keep(s->turning, sql_span(q, 1));
         fetch_key(s, r, sql_span(q, 1));
+        buf *all = &s->turning->bytes;
+        size_t start = all->n;
+        r->openings[r->n_openings].is_delta =
+            store_delta_base(s->db, r->place.log, sql_text(q, 0), sql_span(q, 1), all);
+        r->openings[r->n_openings].base = (extent){start, all->n - start};
     }
 }
 
@@ -182,9 +188,12 @@ static void check_stored(const page *p, row *r, size_t i, const subject *named)
     buf bytes = {0};
     span content;
     diag err;
-    if (content_decode(kept(p, r->openings[i].bytes), named->name, &r->openings[i].key, &bytes,
-                       &err) != OK ||
-        subject_open(named, buf_span(&bytes), &content, &err) != OK)
+    span stored = kept(p, r->openings[i].bytes);
+    status got =
+        r->openings[i].is_delta
+            ? content_apply_delta(stored, kept(p, r->openings[i].base), named->name, &bytes, &err)
+            : content_decode(stored, named->name, &r->openings[i].key, &bytes, &err);
+    if (got != OK || subject_open(named, buf_span(&bytes), &content, &err) != OK)
         r->content = err;
     secret_forget(&r->openings[i].key);
     buf_free(&bytes);

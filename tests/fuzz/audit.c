@@ -167,6 +167,18 @@ static void read_stored(span bytes)
     content_compress("request", bytes, &compressed);
     if (sometimes(compressed.n > 0))
         decodes(buf_span(&compressed), &key, &bytes);
+    buf delta = {0}, back = {0};
+    accepted(content_apply_delta(bytes, bytes, "request", &back, &err));
+    buf_truncate(&back, 0);
+    if (compressed.n && bytes.n <= DELTA_BASE_BYTES)
+        content_make_delta("request", bytes, bytes, 1, &delta);
+    if (delta.n) {
+        require_ok(
+            content_apply_delta(buf_span(&delta), buf_span(&compressed), "request", &back, &err));
+        require(span_equal(buf_span(&back), bytes));
+    }
+    buf_free(&delta);
+    buf_free(&back);
     buf_free(&sealed);
     buf_free(&compressed);
 }

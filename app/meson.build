@@ -1,6 +1,7 @@
 command_sources = files(
   'cli/ab/ab.c',
   'cli/ab/design.c',
+  'cli/anchor_flags.c',
   'cli/bench.c',
   'cli/command.c',
   'cli/golden/check.c',
@@ -8,6 +9,7 @@ command_sources = files(
   'cli/golden/promote.c',
   'cli/golden/shared.c',
   'cli/grammar.c',
+  'cli/log/anchor.c',
   'cli/log/case_file.c',
   'cli/log/columns.c',
   'cli/log/csv.c',
@@ -87,6 +89,7 @@ command_sources = files(
   'report/exchange.c',
   'report/html.c',
   'report/table.c',
+  'server/anchor_timer.c',
   'server/api_keys.c',
   'server/checkpoint_drop.c',
   'server/errands.c',

@@ -1,4 +1,8 @@
 sources += files(
+  'anchor/quorum.c',
+  'anchor/round.c',
+  'anchor/timestamp.c',
+  'anchor/witness.c',
   'log/checkpoint.c',
   'log/merkle.c',
   'record/envelope.c',
@@ -6,6 +10,7 @@ sources += files(
   'record/key.c',
   'record/opening.c',
   'record/record.c',
+  'store/anchors.c',
   'store/appender.c',
   'store/archive.c',
   'store/backup.c',

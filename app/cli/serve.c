@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "app/cli/anchor_flags.h"
 #include "app/cli/command.h"
 #include "app/cli/lookout.h"
 #include "app/cli/progress.h"
@@ -48,7 +49,7 @@ static const flag serve_flags[] = {
      .help = "drop the log's checkpoints there, each as a new file"},
     {.name = "checkpoint-every",
      .value = "SECONDS",
-     .help = "how often, if the log has grown (default: 10)"},
+     .help = "how often to drop or anchor one, if the log has grown (default: 10)"},
     {.name = "seed",
      .value = "N",
      .help = "requests with no seed get theirs from this, in turn (default: at random)"},
@@ -95,6 +96,7 @@ static const flag serve_limit_flags[] = {
 
 typedef struct {
     const char *checkpoint_folder; /* or NULL */
+    anchor_plan anchoring;
     http_address address;
     server_config parts;
     server *server;
@@ -215,8 +217,12 @@ static status open_serving(const args *a, serving *v, diag *err)
     double checkpoint_seconds = 10;
     service_config config = {.keeps = KEEP_EVERY_MODEL};
     v->checkpoint_folder = args_text(a, "checkpoint-dir");
-    if (args_has(a, "checkpoint-every") && !v->checkpoint_folder)
-        return diag_set(err, ERR_BAD_INPUT, "--checkpoint-every needs --checkpoint-dir");
+    TRY(anchor_plan_from_args(a, &v->anchoring, err));
+    bool anchors = !anchor_plan_is_empty(&v->anchoring);
+    if (args_has(a, "checkpoint-every") && !v->checkpoint_folder && !anchors)
+        return diag_set(
+            err, ERR_BAD_INPUT,
+            "--checkpoint-every needs --checkpoint-dir, --timestamp-url or --witnesses");
     TRY(args_int(a, "port", 0, UINT16_MAX, &port, err));
     TRY(read_seconds(a, "checkpoint-every", &checkpoint_seconds, err));
     TRY(serving_from_args(a, &config, err));
@@ -238,6 +244,9 @@ static status open_serving(const args *a, serving *v, diag *err)
     housekeeping_fit_connections(&v->parts);
     TRY(wakeup_start(err));
     TRY(housekeeping_start(&v->parts, v->checkpoint_folder, checkpoint_seconds, &v->house, err));
+    if (anchors)
+        TRY(anchor_timer_start(&v->anchoring, checkpoint_seconds, v->parts.journal,
+                               &v->parts.anchors, err));
     v->lookout = (lookout){.writer = service_recorder(v->parts.service),
                            .drain_seconds = v->parts.limits.drain_seconds,
                            .as_json = true};
@@ -266,6 +275,7 @@ static void close_serving(serving *v)
     model_watch_close(v->parts.kept_models);
     service_close(v->parts.service);
     journal_close(v->parts.journal);
+    anchor_plan_free(&v->anchoring);
     api_keys_free(v->parts.keys);
     tls_identity_free(v->parts.tls);
     vec_free(&v->parts.hosts.allowed);
@@ -282,6 +292,7 @@ static status serve_models(const args *a, diag *err)
         serve_until_stopped(&v);
     lookout_note_closing(&v.lookout);
     housekeeping_close(v.house);
+    anchor_timer_stop(v.parts.anchors);
     if (s == OK)
         s = drop_checkpoint(&v, err);
     close_serving(&v);
@@ -337,7 +348,7 @@ const command serve_command = {
                 "--host 0.0.0.0",
     .flags = {several_models_flags, template_flags, serve_flags, serving_flags, serve_limit_flags,
               memory_flags, store_flags, recorder_flags, arithmetic_flags, engine_flags, hub_flags,
-              expectation_flags},
+              expectation_flags, anchor_flags},
     .translate = vllm_translate,
     .max_operands = -1,
     .run = serve,

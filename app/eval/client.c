@@ -136,7 +136,8 @@ static void *sender_main(void *self)
     http_client *http = http_client_new();
     for (flight *f; (f = queue_take(c, &c->unsent));) {
         const char *path = f->request->dialect->path + strlen("/v1/");
-        http_request request = {.json = f->request->body,
+        http_request request = {.body = f->request->body,
+                                .content_type = "application/json",
                                 .stall_seconds = ANSWER_STALL_SECONDS,
                                 .cancelled = &c->ending};
         f->reply.sent_at = clock_seconds();

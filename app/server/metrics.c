@@ -48,6 +48,10 @@ enum {
     DROPPED_LINES,
     MEMORY_TAKEN,
     MEMORY_BOUND,
+    ANCHOR_FAILURES,
+    ANCHOR_UNCOVERED,
+    ANCHOR_BEHIND,
+    ANCHOR_REFUSED,
     N_FAMILIES,
     FIRST_READING = RUNNING,
 };
@@ -119,6 +123,14 @@ static const metric_family families[N_FAMILIES] = {
     [EVENTS] = COUNTER("verbatim_events_total", "Events signed into the log.", 0),
     [MEMORY_TAKEN] = GAUGE("verbatim_request_memory_bytes", "Charged to requests in flight.", 0),
     [MEMORY_BOUND] = GAUGE("verbatim_request_memory_limit_bytes", "The bound on that.", 0),
+    [ANCHOR_FAILURES] = COUNTER("verbatim_anchor_failures_total",
+                                "Rounds of anchoring in which a party failed.", "kind"),
+    [ANCHOR_UNCOVERED] = GAUGE("verbatim_anchor_uncovered_records",
+                               "Records that the last round left uncovered.", "kind"),
+    [ANCHOR_BEHIND] = GAUGE("verbatim_anchor_lag_seconds",
+                            "How long anchoring has been trying without success.", "kind"),
+    [ANCHOR_REFUSED] = GAUGE("verbatim_anchor_refused",
+                             "1 if the last round met another history of the log.", "kind"),
     [DROPPED_LINES] =
         COUNTER("verbatim_log_lines_dropped_total", "Log lines that stderr did not take.", 0),
 };
@@ -237,6 +249,14 @@ static void read_engine(meter r, engine_stats e)
     add(r, ACCEPTED_DRAFTS, (double)e.accepted_drafts);
 }
 
+static void read_duty(meter whole, const char *kind, const duty_reading *r)
+{
+    metric_add(whole, ANCHOR_FAILURES, kind, NULL, (double)r->failures);
+    metric_add(whole, ANCHOR_UNCOVERED, kind, NULL, (double)r->uncovered);
+    metric_add(whole, ANCHOR_BEHIND, kind, NULL, r->behind_seconds);
+    metric_add(whole, ANCHOR_REFUSED, kind, NULL, r->is_refused);
+}
+
 void metrics_write(meter whole, const server_readings *now, buf *out)
 {
     for (size_t family = FIRST_READING; family < N_FAMILIES; family++)
@@ -250,6 +270,9 @@ void metrics_write(meter whole, const server_readings *now, buf *out)
         (double)(shares_taken(now->memory->held) + shares_taken(now->memory->working)));
     add(whole, MEMORY_BOUND, (double)now->memory->bound);
     add(whole, DROPPED_LINES, (double)now->dropped_log_lines);
+    for (duty d = 0; d < N_DUTIES; d++)
+        if (now->duties[d].is_planned)
+            read_duty(whole, duty_names[d], &now->duties[d]);
     if (now->policies)
         read_policies(whole, now->policies, now->models);
     registry_write(whole.registry, out);

@@ -2,6 +2,7 @@
  * event loop's thread may call. */
 #pragma once
 
+#include "app/server/anchor_timer.h"
 #include "app/server/prometheus.h"
 #include "service/service.h"
 
@@ -27,6 +28,7 @@ typedef struct {
     const request_memory *memory;
     size_t connections, requests;
     uint64_t dropped_log_lines;
+    duty_reading duties[N_DUTIES];
 } server_readings;
 
 void metrics_write(meter whole, const server_readings *now, buf *out);

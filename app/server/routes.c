@@ -140,6 +140,8 @@ static void serve_metrics(server *s, http_exchange *x, const target *t)
                            .connections = http_server_connections(s->http),
                            .requests = s->n_generations,
                            .dropped_log_lines = c->journal ? journal_dropped(c->journal) : 0};
+    if (c->anchors)
+        anchor_timer_read(c->anchors, now.duties);
     buf body = {0};
     metrics_write(s->metrics, &now, &body);
     http_respond(x, 200, "Content-Type: text/plain; version=0.0.4; charset=utf-8\r\n",

@@ -5,6 +5,7 @@
  * loop through its mailbox. */
 #pragma once
 
+#include "app/server/anchor_timer.h"
 #include "app/server/api_keys.h"
 #include "app/server/http/address.h"
 #include "app/server/http/http.h"
@@ -32,6 +33,7 @@ typedef struct {
     tls_identity *tls;        /* or NULL */
     policy_watch *policies;   /* or NULL */
     model_watch *kept_models; /* or NULL */
+    anchor_timer *anchors;    /* or NULL */
     server_limits limits;
 } server_config;
 

@@ -47,7 +47,7 @@ void note_sign(buf *note, span text, const log_identity *identity, const signing
 }
 
 /* The signatures follow the last empty line. */
-static bool split_note(span note, span *text, span *signatures)
+bool note_split(span note, span *text, span *signatures)
 {
     if (note.n > NOTE_MAX_BYTES)
         return false;
@@ -57,6 +57,31 @@ static bool split_note(span note, span *text, span *signatures)
             *signatures = (span){note.at + end, note.n - end};
             return true;
         }
+    return false;
+}
+
+span note_own_part(span note)
+{
+    span text, rest, first;
+    bool is_note = note_split(note, &text, &rest) && take_line(&rest, &first);
+    return (span){note.at, is_note ? note.n - rest.n : 0};
+}
+
+bool note_next_signature(span *signatures, signature_line *out)
+{
+    const span mark = span_of(SIGNATURE_MARK);
+    for (span line; take_line(signatures, &line);) {
+        const char *gap =
+            span_starts_with(line, mark) ? memchr(line.at + mark.n, ' ', line.n - mark.n) : NULL;
+        buf_truncate(&out->bytes, 0);
+        if (!gap ||
+            !base64_decode(&out->bytes, (span){gap + 1, line.n - (size_t)(gap + 1 - line.at)}))
+            continue;
+        out->line = (span){line.at, line.n + 1};
+        out->name = (span){line.at + mark.n, (size_t)(gap - line.at) - mark.n};
+        return true;
+    }
+    buf_free(&out->bytes);
     return false;
 }
 
@@ -80,7 +105,7 @@ static note_signature check_signature_line(span line, span text, const log_ident
 note_signature note_verify(span note, const log_identity *identity)
 {
     span text, signatures, line;
-    if (!split_note(note, &text, &signatures))
+    if (!note_split(note, &text, &signatures))
         return NOTE_FORGED;
     note_signature found = NOTE_OTHER_KEY;
     while (take_line(&signatures, &line)) {
@@ -106,7 +131,7 @@ bool checkpoint_parse(span note, log_checkpoint *out)
 {
     span text, signatures, origin, size, root;
     *out = (log_checkpoint){0};
-    if (!split_note(note, &text, &signatures) || !take_line(&text, &origin) ||
+    if (!note_split(note, &text, &signatures) || !take_line(&text, &origin) ||
         !take_line(&text, &size) || !take_line(&text, &root) || !origin_is_valid(origin))
         return false;
     memcpy(out->origin, origin.at, origin.n);
@@ -181,10 +206,8 @@ void proof_write(buf *out, proof_kind kind, uint64_t number, const hash_list *pr
 /* Either may have gained a witness's line since. */
 static bool is_same_checkpoint(span a, span b)
 {
-    span text_a, text_b, lines_a, lines_b, first_a, first_b;
-    return split_note(a, &text_a, &lines_a) && split_note(b, &text_b, &lines_b) &&
-           span_equal(text_a, text_b) && take_line(&lines_a, &first_a) &&
-           take_line(&lines_b, &first_b) && span_equal(first_a, first_b);
+    span own = note_own_part(a);
+    return own.n && span_equal(own, note_own_part(b));
 }
 
 static bool read_hashes(span rest, span note, hash_list *proof)

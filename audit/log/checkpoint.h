@@ -9,6 +9,21 @@ enum { NOTE_MAX_BYTES = 1 << 16 };
 /* Appends `text`, which ends in a newline, with its signature. */
 void note_sign(buf *note, span text, const log_identity *identity, const signing_key *key);
 
+/* False if it is no note. `signatures` are its lines after the empty one. */
+bool note_split(span note, span *text, span *signatures);
+
+/* The text with its first signature, which is the log's own. Empty if it is no note. */
+span note_own_part(span note);
+
+typedef struct {
+    span line, name; /* the first with its newline */
+    buf bytes;       /* the key's hint, and then the signature */
+} signature_line;
+
+/* Takes the next line off `signatures`, passing over any that is malformed. `out` starts as zeros,
+ * and its bytes are freed when this returns false, so go on until then. */
+bool note_next_signature(span *signatures, signature_line *out);
+
 typedef enum { NOTE_SIGNED, NOTE_OTHER_KEY, NOTE_FORGED } note_signature;
 
 /* Signatures by other keys, such as a witness's, are passed over. */

@@ -28,6 +28,11 @@ static const char *const migrations[] = {
     "  WITHOUT ROWID;"
     "CREATE TABLE holds (id TEXT PRIMARY KEY) WITHOUT ROWID;"
     "CREATE TABLE policies (id TEXT PRIMARY KEY, digest TEXT NOT NULL) WITHOUT ROWID;",
+    /* `witnessed` is a witness_level. */
+    "CREATE TABLE anchors (log INTEGER NOT NULL, size INTEGER NOT NULL,"
+    "  witnessed INTEGER NOT NULL, note BLOB NOT NULL, stamp BLOB, UNIQUE (log, size));"
+    "CREATE INDEX witnessed_anchors ON anchors (log, witnessed, size);"
+    "CREATE INDEX stamped_anchors ON anchors (log, size) WHERE stamp IS NOT NULL;"
     /* This also keeps out the writers of format 1, whose expiry would pass through such a hold. */
     "CREATE INDEX standing_holds ON records (seq) WHERE kind = 'standing_hold';"
     "CREATE UNIQUE INDEX events ON records (id) WHERE kind = 'event';",

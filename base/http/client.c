@@ -15,6 +15,7 @@ typedef struct {
     CURL *curl;
     const http_request *request;
     http_response *response;
+    char *shown_url;
     status failure; /* of a callback */
     diag *err;
 } exchange;
@@ -45,7 +46,7 @@ static size_t keep(exchange *x, buf *out, span bytes, size_t limit)
 {
     if (out->n + bytes.n > limit) {
         x->failure = diag_set(x->err, ERR_UNAVAILABLE, "%s answered with more than %zu bytes",
-                              x->request->url, limit);
+                              x->shown_url, limit);
         return 0;
     }
     buf_add_span(out, bytes);
@@ -70,7 +71,8 @@ static size_t take_body(char *data, size_t size, size_t count, void *context)
     exchange *x = context;
     span bytes = {data, size * count};
     if (!x->request->on_body || x->response->code / 100 != 2)
-        return keep(x, &x->response->body, bytes, HTTP_MAX_BODY_BYTES);
+        return keep(x, &x->response->body, bytes,
+                    x->request->max_bytes ? x->request->max_bytes : HTTP_MAX_BODY_BYTES);
     x->failure = x->request->on_body(x->request->user, x->response, bytes, x->err);
     return x->failure == OK ? bytes.n : 0;
 }
@@ -97,8 +99,10 @@ static status add_header(struct curl_slist **list, const char *line, diag *err)
 static status list_headers(const http_request *r, struct curl_slist **list, diag *err)
 {
     TRY(add_header(list, "Accept-Encoding: identity", err));
-    if (r->json.n) {
-        TRY(add_header(list, "Content-Type: application/json", err));
+    if (r->body.at) {
+        char type[256]; /* with no value, it removes libcurl's own */
+        snprintf(type, sizeof type, "Content-Type: %s", r->content_type ? r->content_type : "");
+        TRY(add_header(list, type, err));
         TRY(add_header(list, "Expect:", err)); /* no wait for a 100 Continue */
     }
     for (const char *const *line = r->headers; line && *line; line++)
@@ -120,7 +124,6 @@ static void set_transport(CURL *curl)
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(curl, CURLOPT_TCP_KEEPALIVE, 1L);
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_SECONDS);
-    curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
     curl_easy_setopt(curl, CURLOPT_MAXREDIRS, (long)MAX_REDIRECTS);
     curl_easy_setopt(curl, CURLOPT_POSTREDIR, (long)(CURL_REDIR_POST_301 | CURL_REDIR_POST_302));
 #if CURL_AT_LEAST_VERSION(7, 85, 0)
@@ -149,10 +152,19 @@ static void set_request(exchange *x)
         curl_easy_setopt(x->curl, CURLOPT_XFERINFODATA, x);
         curl_easy_setopt(x->curl, CURLOPT_NOPROGRESS, 0L);
     }
-    if (r->json.n) {
-        curl_easy_setopt(x->curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)r->json.n);
-        curl_easy_setopt(x->curl, CURLOPT_POSTFIELDS, r->json.at);
+    curl_easy_setopt(x->curl, CURLOPT_TIMEOUT, (long)r->total_seconds);
+#if CURL_AT_LEAST_VERSION(7, 87, 0) /* or giving up waits for a name server that is silent */
+    curl_easy_setopt(x->curl, CURLOPT_QUICK_EXIT, (long)(r->total_seconds > 0));
+#endif
+    curl_easy_setopt(x->curl, CURLOPT_FOLLOWLOCATION, (long)!r->stays);
+    if (r->body.at) {
+        curl_easy_setopt(x->curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)r->body.n);
+        curl_easy_setopt(x->curl, CURLOPT_POSTFIELDS, r->body.at);
     }
+    if (r->method && strcmp(r->method, "HEAD") == 0)
+        curl_easy_setopt(x->curl, CURLOPT_NOBODY, 1L);
+    else
+        curl_easy_setopt(x->curl, CURLOPT_CUSTOMREQUEST, r->method);
     if (r->from) {
         char range[32];
         snprintf(range, sizeof range, "%" PRIu64 "-", r->from);
@@ -178,7 +190,12 @@ status http_send(http_client *client, const http_request *request, http_response
     *out = (http_response){0};
     struct curl_slist *headers = NULL;
     char reason[CURL_ERROR_SIZE] = "";
-    exchange x = {(CURL *)client, request, out, list_headers(request, &headers, err), err};
+    exchange x = {(CURL *)client,
+                  request,
+                  out,
+                  http_url_shown(request->url),
+                  list_headers(request, &headers, err),
+                  err};
     if (x.failure == OK) {
         set_transport(x.curl);
         set_request(&x);
@@ -187,11 +204,12 @@ status http_send(http_client *client, const http_request *request, http_response
         CURLcode result = curl_easy_perform(x.curl);
         out->was_cut = is_passing_fault(result);
         if (result != CURLE_OK && x.failure == OK)
-            x.failure = diag_set(err, ERR_UNAVAILABLE, "the request to %s failed: %s", request->url,
+            x.failure = diag_set(err, ERR_UNAVAILABLE, "the request to %s failed: %s", x.shown_url,
                                  reason[0] ? reason : curl_easy_strerror(result));
         curl_easy_reset(x.curl);
     }
     curl_slist_free_all(headers);
+    free(x.shown_url);
     return x.failure;
 }
 
@@ -212,6 +230,21 @@ span http_header(const http_response *response, const char *name)
         }
     }
     return span_of("");
+}
+
+bool is_http_url(const char *text)
+{
+    size_t scheme = strncasecmp(text, "https://", 8) == 0  ? 8
+                    : strncasecmp(text, "http://", 7) == 0 ? 7
+                                                           : 0;
+    return scheme && strcspn(text + scheme, "/?#") > 0 && !strpbrk(text, " \t\r\n");
+}
+
+char *http_url_shown(const char *url)
+{
+    const char *slashes = strstr(url, "://"), *host = slashes ? slashes + 3 : url;
+    const char *sign = memrchr(host, '@', strcspn(host, "/?#"));
+    return str_format("%.*s%s", (int)(host - url), url, sign ? sign + 1 : host);
 }
 
 void http_escape(buf *out, const char *text)

@@ -24,9 +24,14 @@ typedef struct {
     const char *url;
     const char *bearer;           /* a token, sent to the URL's own origin only; or NULL */
     const char *const *headers;   /* "Name: value" each, and then NULL; or NULL */
-    span json;                    /* if not empty, it is sent by POST */
+    const char *method;           /* NULL for GET, or for POST with a body */
+    span body;                    /* sent unless `at` is NULL */
+    const char *content_type;     /* of the body; NULL names none */
     uint64_t from;                /* asks for the bytes from this offset on */
     int stall_seconds;            /* gives up after so long without a byte; 0 waits for ever */
+    int total_seconds;            /* gives up after so long in all; 0 for no bound */
+    size_t max_bytes;             /* of the response's `body`; 0 for HTTP_MAX_BODY_BYTES */
+    bool stays;                   /* a redirect is returned, and not followed */
     const atomic_bool *cancelled; /* another thread sets it to give up within a second; or NULL */
 
     /* If set, takes the body of a 2xx response as it arrives. Its failure ends the request. */
@@ -44,6 +49,11 @@ void http_response_free(http_response *response);
 
 /* The first header of that name, in any case; empty if there is none. */
 span http_header(const http_response *response, const char *name);
+
+bool is_http_url(const char *text); /* or https */
+
+/* For messages: the URL without its user and password. The caller frees it. */
+char *http_url_shown(const char *url);
 
 /* Appends `text`, percent-encoded to be one segment of a path. */
 void http_escape(buf *out, const char *text);

@@ -16,7 +16,7 @@ typedef struct {
     bool repeats; /* it may be given more than once */
 } flag;
 
-enum { MAX_FLAG_LISTS = 14 };
+enum { MAX_FLAG_LISTS = 18 };
 
 /* The flag of that name in any of MAX_FLAG_LISTS lists, or NULL. */
 const flag *flag_named(const flag *const *lists, span name);

@@ -66,7 +66,8 @@ START_TEST(a_post_streams_its_answer_and_keeps_a_refusal)
     http_request request = {.url = url,
                             .bearer = "secret\r\nX-Injected: 1",
                             .headers = (const char *[]){"X-Route: a", NULL},
-                            .json = span_of(BODY),
+                            .body = span_of(BODY),
+                            .content_type = "application/json",
                             .on_body = collect,
                             .user = &streamed};
     http_client *client = http_client_new();

@@ -176,17 +176,9 @@ static const command log_backup_command = {
 };
 
 static const command *const subcommands[] = {
-    &log_list_command,
-    &log_show_command,
-    &log_export_command,
-    &log_checkpoint_command,
-    &log_key_command,
-    &log_erase_command,
-    &log_hold_command,
-    &log_expire_command,
-    &log_rotate_command,
-    &log_backup_command,
-    NULL,
+    &log_list_command,   &log_show_command,   &log_export_command, &log_checkpoint_command,
+    &log_anchor_command, &log_key_command,    &log_erase_command,  &log_hold_command,
+    &log_expire_command, &log_rotate_command, &log_backup_command, NULL,
 };
 
 const command log_command = {

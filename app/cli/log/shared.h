@@ -6,7 +6,7 @@
 #include "library/flags/selection_flags.h"
 
 extern const command log_list_command, log_show_command, log_export_command, log_erase_command,
-    log_hold_command, log_expire_command;
+    log_hold_command, log_expire_command, log_anchor_command;
 
 /* Opens the selection, runs `action` on it and closes it. With `needs_choice`, a command line that
  * would select every receipt without saying --all is refused. */

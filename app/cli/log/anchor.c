@@ -1,0 +1,95 @@
+/* `log anchor`: one round of what `serve` does on its checkpoint timer. */
+#include <inttypes.h>
+
+#include "app/cli/anchor_flags.h"
+#include "app/cli/log/shared.h"
+#include "base/json_write.h"
+#include "base/note.h"
+#include "base/number.h"
+
+static const char *const gains[N_DUTIES] = {[DUTY_TIMESTAMP] = "timestamp",
+                                            [DUTY_WITNESS] = "cosignature"};
+
+static void write_text(duty d, const duty_outcome *o, buf *out)
+{
+    buf_printf(out, "Stored %" PRIu64 " new %s%s; ", o->added, gains[d], plural(o->added));
+    if (o->is_done)
+        buf_add_text(out, "every record is covered.\n");
+    else
+        buf_printf(out, "%" PRIu64 " record%s not covered.\n", o->uncovered,
+                   o->uncovered == 1 ? " is" : "s are");
+}
+
+static void write_json(duty d, const duty_outcome *o, buf *out)
+{
+    jw_object(out, duty_names[d]);
+    jw_int(out, "added", (int64_t)o->added);
+    jw_int(out, "uncovered_records", (int64_t)o->uncovered);
+    jw_text(out, "error", o->failure.code == OK ? NULL : o->failure.message);
+    jw_object_end(out);
+}
+
+/* A fork outranks an outage, and an outage that leaves a quorum is only mentioned. */
+static const diag *worst_failure(const round_outcome *outcome)
+{
+    const diag *worst = NULL;
+    for (duty d = 0; d < N_DUTIES; d++) {
+        const duty_outcome *o = &outcome->of[d];
+        if (o->failure.code == ERR_CHECK_FAILED || (!worst && !o->is_done))
+            worst = &o->failure;
+    }
+    return worst;
+}
+
+static status report(const args *a, const anchor_plan *plan, const round_outcome *outcome,
+                     diag *err)
+{
+    const diag *worst = worst_failure(outcome);
+    bool as_json = args_has(a, "json");
+    buf out = {0};
+    if (as_json) {
+        jw_object(&out, NULL);
+        jw_bool(&out, "ok", !worst);
+    }
+    for (duty d = 0; d < N_DUTIES; d++) {
+        const duty_outcome *o = &outcome->of[d];
+        if (anchor_plan_has(plan, d))
+            (as_json ? write_json : write_text)(d, o, &out);
+        if (o->failure.code != OK && &o->failure != worst)
+            note_printf("%s", o->failure.message);
+    }
+    buf_add_text(&out, as_json ? "}\n" : "");
+    print_and_clear(&out);
+    return worst ? (*err = *worst).code : OK;
+}
+
+static status run_anchor(const args *a, diag *err)
+{
+    anchor_plan plan;
+    round_outcome outcome;
+    status s = anchor_plan_from_args(a, &plan, err);
+    if (s == OK && anchor_plan_is_empty(&plan))
+        s = diag_set(err, ERR_BAD_INPUT,
+                     "say who is to anchor the log, with --timestamp-url or --witnesses");
+    if (s == OK)
+        s = anchor_round(&plan, NULL, &outcome, err);
+    if (s == OK)
+        s = report(a, &plan, &outcome, err);
+    anchor_plan_free(&plan);
+    return s;
+}
+
+const command log_anchor_command = {
+    .name = "anchor",
+    .summary = "Has each log's latest checkpoint timestamped, and cosigned by witnesses.",
+    .usage = "[--timestamp-url URL] [--witnesses FILE] [FLAGS]",
+    .details =
+        "What they sign is stored, and travels in backups and bundles. They are sent only\n"
+        "hashes and sizes. `verbatim serve` takes the same flags, and does this on a timer.\n\n"
+        "Status 1 means that a witness has seen another history of the log.\n"
+        "Status 3 means that records are left uncovered; run it again.",
+    .examples =
+        "verbatim log anchor --timestamp-url https://tsa.example/ --witnesses witnesses.txt",
+    .flags = {store_flags, anchor_flags, log_json_flags},
+    .run = run_anchor,
+};

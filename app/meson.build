@@ -75,6 +75,7 @@ command_sources = files(
   'eval/whatif/wording.c',
   'eval/margin.c',
   'eval/similarity.c',
+  'report/anchoring.c',
   'report/case/dialogue.c',
   'report/case/gist.c',
   'report/case/page.c',

@@ -88,3 +88,15 @@ void sort_numbers(uint64_t *numbers, size_t n)
     if (n)
         qsort(numbers, n, sizeof *numbers, by_value);
 }
+
+size_t sort_distinct(uint64_t *numbers, size_t n)
+{
+    if (n == 0)
+        return 0;
+    sort_numbers(numbers, n);
+    size_t kept = 1;
+    for (size_t i = 1; i < n; i++)
+        if (numbers[i] != numbers[kept - 1])
+            numbers[kept++] = numbers[i];
+    return kept;
+}

@@ -58,6 +58,8 @@ void *mem_grow(void *items, size_t *capacity, size_t wanted, size_t size);
 #define vec_free(v) (free((v)->at), (v)->at = NULL, (v)->n = (v)->capacity = 0)
 
 void sort_numbers(uint64_t *numbers, size_t n); /* the least first */
+/* That, and then drops repeats. Returns how many are left. */
+size_t sort_distinct(uint64_t *numbers, size_t n);
 
 /* Owns its strings. */
 typedef VEC(char *) str_list;

@@ -73,7 +73,7 @@ static status verify(args *a, void *context, diag *err)
 int verbatim_verify(const char *options, char **report, char **error)
 {
     static const flag *const lists[MAX_FLAG_LISTS] = {bundle_flags, stores_flags, trust_flags,
-                                                      verification_flags};
+                                                      verification_flags, outsider_flags};
     return run_check(lists, options, verify, (check_call){0}, report, error);
 }
 

@@ -2,6 +2,7 @@
 
 #include "app/cli/command.h"
 #include "app/cli/log/columns.h"
+#include "app/report/anchoring.h"
 #include "app/report/html.h"
 #include "base/file.h"
 #include "base/number.h"
@@ -52,6 +53,10 @@ static const char *const meanings[N_CHECKS] = {
     [CHECK_CONSISTENCY] = "the log only grew since the checkpoint that was kept elsewhere",
     [CHECK_COMPLETENESS] = "no record is missing, repeated or out of order",
     [CHECK_CONTENT] = "the content is what was signed, or a signed erasure accounts for it",
+    [CHECK_TIMESTAMP] =
+        "an authority that you trust stamped this log, and no record's time contradicts it",
+    [CHECK_WITNESS] =
+        "your quorum of witnesses cosigned this log, and no record's time contradicts it",
 };
 
 static table checks_table(const audit_report *v)
@@ -60,6 +65,8 @@ static table checks_table(const audit_report *v)
         {.title = "Check"}, {.title = "Result"}, {.title = "Meaning"}, {0}};
     table t = {.columns = columns};
     for (check c = 0; c < N_CHECKS; c++) {
+        if (!audit_report_has(v, c))
+            continue;
         uint64_t n = v->checks[c].n_findings;
         table_add(&t, check_names[c]);
         table_add(&t, check_state_names[v->checks[c].state]);
@@ -122,13 +129,18 @@ static char *describe_extent(const audit_report *v)
     return buf_release(&text);
 }
 
-static const char *headline(const audit_report *v)
+/* The caller frees it. */
+static char *headline(const audit_report *v)
 {
     status s = audit_report_status(v);
     if (s != OK)
-        return s == ERR_CHECK_FAILED ? "Verification failed" : "Could not be checked";
-    return v->checks[CHECK_TRUSTED_KEY].state == CHECK_PASSED ? "Verified"
-                                                              : "Intact under the store's own keys";
+        return str_copy(s == ERR_CHECK_FAILED ? "Verification failed" : "Could not be checked");
+    const char *but = anchoring_reservation(v);
+    return str_format("%s%s%s",
+                      v->checks[CHECK_TRUSTED_KEY].state == CHECK_PASSED
+                          ? "Verified"
+                          : "Intact under the store's own keys",
+                      but ? ", but " : "", but ? but : "");
 }
 
 static void write_text(const audit_report *v, buf *out)
@@ -142,6 +154,7 @@ static void write_text(const audit_report *v, buf *out)
         terminal_text(out, span_of(v->findings.at[i].message), false);
         buf_add_char(out, '\n');
     }
+    anchoring_write_text(v, out);
     for (size_t i = 0; i < v->logs.n; i++) {
         const log_summary *log = &v->logs.at[i];
         uint64_t after = log->head.size - log->held_size;
@@ -153,8 +166,9 @@ static void write_text(const audit_report *v, buf *out)
         buf_printf(out, "Not covered: %s.\n", v->not_covered.at[i]);
     for (size_t i = 0; i < v->clock_jumps.n; i++)
         buf_printf(out, "Times are unreliable: %s.\n", v->clock_jumps.at[i]);
-    char *extent = describe_extent(v);
-    buf_printf(out, "%s: %s\n", headline(v), extent);
+    char *verdict = headline(v), *extent = describe_extent(v);
+    buf_printf(out, "%s: %s\n", verdict, extent);
+    free(verdict);
     free(extent);
 }
 
@@ -251,6 +265,8 @@ static table list_inputs(const args *a, const verification *v)
     table_add_pair(&inputs, "Trust file", v->options.trust_file);
     for (size_t i = 0; i < v->checkpoints.n; i++)
         table_add_pair(&inputs, "Checkpoint", v->checkpoints.at[i]);
+    table_add_pair(&inputs, "Timestamp authorities", v->options.anchors.timestamp_ca);
+    table_add_pair(&inputs, "Witnesses", v->options.anchors.witnesses);
     return inputs;
 }
 
@@ -275,13 +291,14 @@ static status write_page(const args *a, const verification *checked, diag *err)
     buf page = {0};
     status s = audit_report_status(v);
     bool trusted = v->checks[CHECK_TRUSTED_KEY].state == CHECK_PASSED;
-    char *extent = describe_extent(v);
+    char *verdict = headline(v), *extent = describe_extent(v);
     html_begin(&page, "Verification report");
     html_banner(&page,
-                s == ERR_CHECK_FAILED ? TONE_BAD
-                : s == OK && trusted  ? TONE_GOOD
-                                      : TONE_UNSURE,
-                headline(v), extent);
+                s == ERR_CHECK_FAILED                             ? TONE_BAD
+                : s == OK && trusted && !anchoring_reservation(v) ? TONE_GOOD
+                                                                  : TONE_UNSURE,
+                verdict, extent);
+    free(verdict);
     free(extent);
     table inputs = list_inputs(a, checked), receipts = {.columns = brief_columns};
     html_table(&page, &inputs);
@@ -292,6 +309,7 @@ static status write_page(const args *a, const verification *checked, diag *err)
     for (size_t i = 0; i < v->clock_jumps.n; i++)
         html_paragraph(&page, "Times are unreliable: %s.", v->clock_jumps.at[i]);
     add_findings(v, &page);
+    anchoring_write_page(v, &page);
     add_counts(v, &page);
     add_logs(v, &page);
     html_heading(&page, "What this shows");
@@ -305,6 +323,7 @@ static status write_page(const args *a, const verification *checked, diag *err)
                               "made it and when, and not that it is true.");
     list_receipts(checked, &receipts);
     add_list(v, &receipts, &page);
+    anchoring_write_list(v, &page);
     html_end(&page);
 
     s = file_write(args_text(a, "report"), buf_span(&page), MODE_PRIVATE, err);
@@ -356,12 +375,13 @@ const command verify_command = {
         "No model is needed, and nothing is written to a store. RESPONSE is a response or a\n"
         "stream as a client saved it, or what GET /v1/receipts/ID/copy gave.\n\n"
         "Each property is reported apart, as pass, fail or unchecked.\n"
-        "A bundle or a response with no trust file gives status 3.",
+        "A bundle or a response with no trust file gives status 3.\n\n"
+        "With --timestamp-ca or --witnesses, it also says by when each receipt existed.",
     .examples = "verbatim verify\n"
                 "verbatim verify --store a --store b --trust trust.jsonl --checkpoint january\n"
                 "verbatim verify case-4711 --trust trust.jsonl --report case-4711.html\n"
                 "verbatim verify response.json --trust trust.jsonl --request request.json",
-    .flags = {stores_flags, trust_flags, verification_flags, verify_flags},
+    .flags = {stores_flags, trust_flags, outsider_flags, verification_flags, verify_flags},
     .max_operands = -1,
     .run = run_verify,
 };

@@ -154,7 +154,7 @@ static void list_errands(session *s, const stored_log *log, errands *out)
         return;
     for (size_t i = 0; i < quorum_count(q); i++)
         if (can_be_asked(quorum_witness(q, i)) && found.times[i] == NEVER_MS)
-            vec_push(out, (errand){s, quorum_witness(q, i)});
+            vec_push(out, (errand){.session = s, .witness = quorum_witness(q, i)});
 }
 
 static status run_errands(errands *list, diag *err)

@@ -19,11 +19,9 @@ bool store_anchor_from(sql *db, int64_t log, uint64_t size, anchor *out)
         return false;
     sqlite3_stmt *q = sql_query(db,
                                 "SELECT size, witnessed, note, stamp FROM anchors"
-                                " WHERE log = ? AND size >= ? AND typeof(size) = 'integer'"
-                                " ORDER BY size LIMIT 1",
+                                " WHERE log = ? AND size >= ? ORDER BY size LIMIT 1",
                                 "ii", log, size);
-    /* The second test brings even a damaged file to an end. */
-    bool found = sql_row(db, q) && sqlite3_column_int64(q, 0) >= (int64_t)size;
+    bool found = sql_row(db, q);
     if (found) {
         out->size = (uint64_t)sqlite3_column_int64(q, 0);
         out->witnessed = (witness_level)(sqlite3_column_int(q, 1) & WITNESSED_ALL);
@@ -32,6 +30,16 @@ bool store_anchor_from(sql *db, int64_t log, uint64_t size, anchor *out)
     }
     sql_stop(q);
     return found;
+}
+
+void store_list_anchors(sql *db, int64_t log, anchor_sizes *out)
+{
+    if (!has_table(db))
+        return;
+    sqlite3_stmt *q =
+        sql_query(db, "SELECT size FROM anchors WHERE log = ? ORDER BY size", "i", log);
+    while (sql_row(db, q))
+        vec_push(out, (uint64_t)sqlite3_column_int64(q, 0));
 }
 
 void store_put_anchor(sql *db, int64_t log, const anchor *a)

@@ -4,8 +4,10 @@
 #include <stdarg.h>
 
 const char *const check_names[N_CHECKS] = {
-    "signature", "trusted_key", "inclusion", "consistency", "completeness", "content",
+    "signature",    "trusted_key", "inclusion", "consistency",
+    "completeness", "content",     "timestamp", "witness",
 };
+const char *const outsider_proofs[N_OUTSIDERS] = {"timestamp", "quorum of witnesses"};
 const char *const check_state_names[CHECK_FAILED + 1] = {"pass", "unchecked", "fail"};
 
 audit_report *audit_report_new(void)
@@ -29,6 +31,8 @@ void audit_report_free(audit_report *v)
     vec_free(&v->not_covered);
     vec_free(&v->logs);
     str_list_free(&v->clock_jumps);
+    vec_free(&v->dated);
+    str_list_free(&v->anchor_notes);
     json_decref(v->statuses);
     json_decref(v->policies);
     json_decref(v->models);

@@ -1,6 +1,7 @@
 /* What a verification found: each property apart, the findings behind it, and what was seen. */
 #pragma once
 
+#include "audit/anchor/party.h"
 #include "audit/log/checkpoint.h"
 #include "audit/record/record.h"
 #include "base/clock.h"
@@ -13,12 +14,23 @@ typedef enum {
     CHECK_CONSISTENCY,
     CHECK_COMPLETENESS,
     CHECK_CONTENT,
+    CHECK_TIMESTAMP, /* these two are made only on request */
+    CHECK_WITNESS,
     N_CHECKS,
 } check;
+
+/* The kinds of outsider whose word dates a record, in the order of their checks. */
+typedef enum { BY_TIMESTAMP, BY_WITNESS, N_OUTSIDERS } outsider;
+
+static inline check check_of(outsider who)
+{
+    return (check)(CHECK_TIMESTAMP + who);
+}
 
 typedef enum { CHECK_PASSED, CHECK_UNCHECKED, CHECK_FAILED } check_state;
 
 extern const char *const check_names[N_CHECKS];
+extern const char *const outsider_proofs[N_OUTSIDERS]; /* to follow "a" or "no" */
 extern const char *const check_state_names[CHECK_FAILED + 1];
 
 enum { AUDIT_REPORT_MAX_FINDINGS = 20 /* for each check */, AUDIT_REPORT_MAX_NAMES = 100 };
@@ -38,6 +50,23 @@ typedef struct {
     bool has_held;      /* it was found to extend a checkpoint that the auditor holds */
     uint64_t held_size; /* the largest such */
 } log_summary;
+
+/* How far one kind of outsider covers the receipts and events. */
+typedef struct {
+    bool is_asked;
+    uint64_t anchors; /* those that verified */
+    uint64_t covered, uncovered;
+    uint64_t late;            /* of the covered: those anchored long after their own time */
+    int64_t longest_delay_ms; /* from that time to the anchor's */
+} coverage;
+
+enum { AUDIT_REPORT_MAX_DATED = 10000 };
+
+typedef struct {
+    char id[RECEIPT_ID_MAX_BYTES + 1];
+    time_text time;             /* its own statement */
+    int64_t by_ms[N_OUTSIDERS]; /* or NEVER_MS */
+} dated_step;
 
 typedef struct {
     struct {
@@ -61,7 +90,17 @@ typedef struct {
     bool was_behind;     /* since a step back, it has not regained `peak_ms` */
     int64_t peak_ms;
     json_t *statuses, *policies, *models; /* receipts, counted by each */
+
+    coverage coverage[N_OUTSIDERS];
+    VEC(dated_step) dated; /* the first receipts and events, if any outsider was asked for */
+    str_list anchor_notes; /* sentences on what is no failure, but must not be missed */
 } audit_report;
+
+/* Whether the check is one of this report's. */
+static inline bool audit_report_has(const audit_report *v, check c)
+{
+    return c < CHECK_TIMESTAMP || v->coverage[c - CHECK_TIMESTAMP].is_asked;
+}
 
 /* Every check starts as passed. */
 audit_report *audit_report_new(void);
@@ -81,6 +120,9 @@ void audit_report_count(audit_report *v, const record *r);
 
 /* OK, ERR_CHECK_FAILED, or ERR_UNAVAILABLE if it is undecided. */
 MUST_CHECK status audit_report_status(const audit_report *v);
+
+/* Writes the member `key`: for each outsider that `is_asked`, a time or null. */
+void existed_by_write_json(buf *out, const char *key, const bool *is_asked, const int64_t *by_ms);
 
 /* Appends one JSON object. */
 void audit_report_write_json(const audit_report *v, buf *out);

@@ -21,17 +21,61 @@ static void write_logs_json(const audit_report *v, buf *out)
     jw_array_end(out);
 }
 
+void existed_by_write_json(buf *out, const char *key, const bool *is_asked, const int64_t *by_ms)
+{
+    jw_object(out, key);
+    for (outsider who = 0; who < N_OUTSIDERS; who++)
+        if (is_asked[who])
+            jw_text(out, check_names[check_of(who)],
+                    by_ms[who] == NEVER_MS ? NULL : time_format(by_ms[who]).text);
+    jw_object_end(out);
+}
+
+static void write_anchors_json(const audit_report *v, buf *out)
+{
+    bool is_asked[N_OUTSIDERS];
+    jw_object(out, "anchors");
+    for (outsider who = 0; who < N_OUTSIDERS; who++) {
+        const coverage *c = &v->coverage[who];
+        if (!(is_asked[who] = c->is_asked))
+            continue;
+        jw_object(out, check_names[check_of(who)]);
+        jw_int(out, "anchors", (int64_t)c->anchors);
+        jw_int(out, "covered", (int64_t)c->covered);
+        jw_int(out, "not_covered", (int64_t)c->uncovered);
+        jw_int(out, "late", (int64_t)c->late);
+        jw_int(out, "longest_delay_seconds", CEIL_DIV(c->longest_delay_ms, 1000));
+        jw_object_end(out);
+    }
+    jw_array(out, "notes");
+    for (size_t i = 0; i < v->anchor_notes.n; i++)
+        jw_text(out, NULL, v->anchor_notes.at[i]);
+    jw_array_end(out);
+    jw_array(out, "receipts");
+    vec_foreach (const dated_step, step, &v->dated) {
+        jw_object(out, NULL);
+        jw_text(out, "id", step->id);
+        jw_text(out, "time", step->time.text);
+        existed_by_write_json(out, "existed_by", is_asked, step->by_ms);
+        jw_object_end(out);
+    }
+    jw_array_end(out);
+    jw_object_end(out);
+}
+
 void audit_report_write_json(const audit_report *v, buf *out)
 {
     jw_object(out, NULL);
     jw_bool(out, "ok", audit_report_status(v) == OK);
     jw_object(out, "checks");
     for (check c = 0; c < N_CHECKS; c++)
-        jw_text(out, check_names[c], check_state_names[v->checks[c].state]);
+        if (audit_report_has(v, c))
+            jw_text(out, check_names[c], check_state_names[v->checks[c].state]);
     jw_object_end(out);
     jw_object(out, "why_unchecked");
     for (check c = 0; c < N_CHECKS; c++)
-        if (v->checks[c].state == CHECK_UNCHECKED && !v->checks[c].n_findings)
+        if (audit_report_has(v, c) && v->checks[c].state == CHECK_UNCHECKED &&
+            !v->checks[c].n_findings)
             jw_text(out, check_names[c], v->checks[c].why_unchecked);
     jw_object_end(out);
     jw_array(out, "findings");
@@ -66,5 +110,6 @@ void audit_report_write_json(const audit_report *v, buf *out)
     jw_value(out, "policies", v->policies);
     jw_value(out, "models", v->models);
     write_logs_json(v, out);
+    write_anchors_json(v, out);
     jw_object_end(out);
 }

@@ -25,6 +25,11 @@ path_text bundle_opening_path(const char *folder, digest d)
     return path_format("%s/openings/%s", folder, digest_hex(d).text);
 }
 
+path_text bundle_anchor_path(const char *folder, uint64_t size, const char *ending)
+{
+    return path_format("%s/anchors/%" PRIu64 "%s", folder, size, ending);
+}
+
 static bool has_records(const char *folder)
 {
     return is_folder(path_format("%s/records", folder).text);
@@ -68,8 +73,7 @@ bool has_bundled_records(const char *path)
     return found;
 }
 
-/* Whatever is wrong with a bundle's own file is a failed check. */
-static status read_part(const char *path, size_t limit, buf *out, diag *err)
+status bundle_read_part(const char *path, size_t limit, buf *out, diag *err)
 {
     if (!is_file(path))
         return diag_set(err, ERR_CHECK_FAILED, "%s is missing", path);
@@ -99,8 +103,8 @@ static status next(source *src, receipt_hint *hint, int64_t *cursor, record_plac
 
 static status envelope(source *src, record_place place, buf *out, diag *err)
 {
-    return read_part(bundle_record_path(bundle_folder_of(src, place.log), place.index).text,
-                     ENVELOPE_MAX_BYTES, out, err);
+    return bundle_read_part(bundle_record_path(bundle_folder_of(src, place.log), place.index).text,
+                            ENVELOPE_MAX_BYTES, out, err);
 }
 
 static void index_record(bundle_files *files, const record *r, size_t position)
@@ -152,7 +156,7 @@ static status fetch_opening(source *src, record_place owner, const subject *s, b
 {
     path_text path = bundle_opening_path(bundle_folder_of(src, owner.log), s->digest);
     *found = is_file(path.text);
-    return *found ? read_part(path.text, OPENING_MAX_BYTES, out, err) : OK;
+    return *found ? bundle_read_part(path.text, OPENING_MAX_BYTES, out, err) : OK;
 }
 
 static status proof(source *src, int64_t log, proof_kind kind, uint64_t number, hash_list *out,
@@ -165,7 +169,7 @@ static status proof(source *src, int64_t log, proof_kind kind, uint64_t number, 
                         "; have it exported with --checkpoint FILE",
                         number);
     buf text = {0};
-    status s = read_part(path.text, 2 * NOTE_MAX_BYTES, &text, err);
+    status s = bundle_read_part(path.text, 2 * NOTE_MAX_BYTES, &text, err);
     if (s == OK &&
         !proof_parse(buf_span(&text), kind, number, buf_span(&src->logs.at[log].note), out))
         s = diag_set(err, ERR_CHECK_FAILED,
@@ -197,7 +201,8 @@ static status open_log(source *src, size_t log, diag *err)
     bundle_files *files = src->self;
     const char *folder = files->folders.at[log];
     buf note = {0};
-    status s = read_part(path_format("%s/checkpoint", folder).text, NOTE_MAX_BYTES, &note, err);
+    status s =
+        bundle_read_part(path_format("%s/checkpoint", folder).text, NOTE_MAX_BYTES, &note, err);
     if (s == OK)
         s = source_set_log(src, log, NULL, buf_span(&note), err);
     buf_free(&note);
@@ -220,7 +225,7 @@ static status open_log(source *src, size_t log, diag *err)
 static bool is_part(const char *name)
 {
     static const char *const parts[] = {"checkpoint",  "records", "proofs", "openings",
-                                        "consistency", "model",   "format"};
+                                        "consistency", "anchors", "model",  "format"};
     for (size_t i = 0; i < COUNT_OF(parts); i++)
         if (strcmp(name, parts[i]) == 0)
             return true;
@@ -259,7 +264,7 @@ static status check_format(const char *bundle, diag *err)
         return OK;
     buf text = {0};
     uint64_t format = 0;
-    status s = read_part(path.text, MOST_BYTES, &text, err);
+    status s = bundle_read_part(path.text, MOST_BYTES, &text, err);
     span line = {buf_span(&text).at, strcspn(buf_span(&text).at, "\r\n")};
     if (s == OK && (!decimal_parse(line, &format) || format < 1))
         s = diag_set(err, ERR_CHECK_FAILED, "%s is damaged: it must hold a format's number",

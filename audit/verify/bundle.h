@@ -1,6 +1,6 @@
 /* Bundles: plain folders with some records of a log, and all that is needed to check them.
  *
- *   checkpoint  records/N.json  proofs/N  openings/HEX  consistency/SIZE
+ *   checkpoint  records/N.json  proofs/N  openings/HEX  consistency/SIZE  anchors/SIZE[.tsr]
  *
  * A bundle that draws on several logs has one such folder for each: log-1, log-2 and so on. */
 #pragma once
@@ -22,6 +22,11 @@ const char *bundle_folder_of(const source *src, int64_t log);
 path_text bundle_record_path(const char *folder, uint64_t index);
 path_text bundle_proof_path(const char *folder, proof_kind kind, uint64_t number);
 path_text bundle_opening_path(const char *folder, digest d);
+#define STAMP_ENDING ".tsr" /* an anchor's checkpoint has none */
+path_text bundle_anchor_path(const char *folder, uint64_t size, const char *ending);
+
+/* As file_read, but whatever is wrong with a bundle's own file is a failed check. */
+status bundle_read_part(const char *path, size_t limit, buf *out, diag *err);
 
 /* What an open bundle's `self` points to. */
 typedef struct {

@@ -4,6 +4,7 @@
 
 #include "audit/verify/bundle.h"
 #include "audit/verify/reader_state.h"
+#include "audit/verify/source_anchors.h"
 #include "base/file.h"
 #include "base/json_read.h"
 
@@ -142,25 +143,43 @@ static status write_record(const part *p, const char *folder, uint64_t index, di
     return s;
 }
 
-static void sort_without_repeats(part *p)
+/* A consistency proof ties it to the bundle's checkpoint, and so to each record below its size. */
+static status write_anchor(part *p, const char *folder, uint64_t size, diag *err)
 {
-    sort_numbers(p->records.at, p->records.n);
-    size_t kept = 1;
-    for (size_t i = 1; i < p->records.n; i++)
-        if (p->records.at[i] != p->records.at[kept - 1])
-            p->records.at[kept++] = p->records.at[i];
-    p->records.n = kept;
+    anchor a = {0};
+    status s = source_read_anchor(p->src, p->log, size, &a, err);
+    if (s == OK)
+        s = write_part(bundle_anchor_path(folder, size, ""), buf_span(&a.note), err);
+    if (s == OK && a.stamp.n)
+        s = write_part(bundle_anchor_path(folder, size, STAMP_ENDING), buf_span(&a.stamp), err);
+    vec_push(&p->old_sizes, size);
+    anchor_free(&a);
+    return s;
+}
+
+static status write_anchors(part *p, const char *folder, diag *err)
+{
+    anchor_sizes sizes = {0};
+    status s = OK;
+    for (size_t i = 0; s == OK && i < (p->src->is_bundle ? 1 : p->records.n); i++)
+        s = source_anchors_around(p->src, (record_place){p->log, p->records.at[i]}, &sizes, err);
+    anchor_sizes_tidy(&sizes);
+    for (size_t i = 0; s == OK && i < sizes.n; i++)
+        s = write_anchor(p, folder, sizes.at[i], err);
+    vec_free(&sizes);
+    return s;
 }
 
 static status write_log(part *p, const char *folder, diag *err)
 {
-    sort_without_repeats(p);
+    p->records.n = sort_distinct(p->records.at, p->records.n);
     for (size_t i = 0; i < p->records.n; i++)
         TRY(write_record(p, folder, p->records.at[i], err));
     /* Reading records may move a live store's checkpoint on. Making proofs does not. */
     const source_log *log = &p->src->logs.at[p->log];
     for (size_t i = 0; i < p->records.n; i++)
         TRY(write_proof(p, folder, PROOF_INCLUSION, p->records.at[i], err));
+    TRY(write_anchors(p, folder, err));
     if (log->trusted && log->trusted->retired)
         vec_push(&p->old_sizes, log->trusted->until.size);
     for (size_t i = 0; i < p->old_sizes.n; i++)
@@ -178,7 +197,10 @@ static const char bundle_readme[] =
     "                    after a label line and a salt line; HEX is the file's SHA-256\n"
     "  proofs/N          the RFC 6962 proof that record N is in the log\n"
     "  checkpoint        the log's size and root, as a signed note\n"
-    "  consistency/SIZE  if asked for: the proof that the log only grew from that size\n"
+    "  anchors/SIZE      if the log is anchored: an earlier checkpoint, with any witnesses'\n"
+    "                    cosignatures; SIZE.tsr is an RFC 3161 timestamp of its first five lines\n"
+    "  consistency/SIZE  for those, or if asked for: the proof that the log only grew from that "
+    "size\n"
     "  model/            if asked for: the model\n"
     "  log-1/, log-2/    if the receipts come from several logs: all of that, for each\n"
     "  format            the version of this layout\n"

@@ -1,8 +1,7 @@
 /* The two ways to go through every record of a source. Both put what they find in the report. */
 #pragma once
 
-#include "audit/verify/audit_report.h"
-#include "audit/verify/source.h"
+#include "audit/verify/dating.h"
 #include "base/pool.h"
 
 /* Rebuilds each log's tree from its envelopes, up to the checkpoints that the source holds now. */

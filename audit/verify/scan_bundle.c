@@ -107,6 +107,7 @@ static void check_record(scan *s, record_place place)
         got = record_read(buf_span(&envelope), log->has_key ? &log->identity.key : NULL, &r, &err);
     if (take_at(v, CHECK_SIGNATURE, src, place, got, &err)) {
         audit_report_count(v, &r);
+        dating_take(src->dating, place, &r);
         take_at(v, CHECK_CONSISTENCY, src, place, check_no_fork(s, &r, buf_span(&envelope), &err),
                 &err);
         take_at(v, CHECK_COMPLETENESS, src, place, check_links(s, place, &r, &err), &err);

@@ -280,6 +280,7 @@ static void check_in_order(scan *s, row *r)
         return;
     }
     audit_report_count(v, &r->record);
+    dating_take(s->src->dating, r->place, &r->record);
     take_at(v, CHECK_COMPLETENESS, s->src, r->place, check_filing(s, r, &err), &err);
     content_state content = CONTENT_DAMAGED;
     if (take_at(v, CHECK_CONTENT, s->src, r->place, check_content(s, r, &err), &err))

@@ -58,6 +58,7 @@ struct source {
     VEC(source_log) logs;
     record erasure; /* the last one read, since each lists many receipts */
     record_place erasure_place;
+    struct dating *dating; /* borrowed, during a scan */
 };
 
 status source_open(const char *path, const trust_list *trust, source **out, diag *err);

@@ -12,6 +12,7 @@ typedef struct {
 
 typedef struct {
     trust_list trust;
+    anchor_trust outsiders;
     VEC(held_checkpoint) held;
     VEC(source *) sources;
     audit_report *report;
@@ -21,6 +22,9 @@ static status read_inputs(audit *a, const verify_options *options, diag *err)
 {
     if (options->trust_file)
         TRY(trust_read(options->trust_file, &a->trust, err));
+    TRY(anchor_trust_read(&options->anchors, &a->outsiders, err));
+    for (outsider who = 0; who < N_OUTSIDERS; who++)
+        a->report->coverage[who].is_asked = a->outsiders.is_asked[who];
     for (size_t i = 0; i < options->n_checkpoints; i++) {
         vec_push(&a->held, (held_checkpoint){.path = options->checkpoint_files[i]});
         held_checkpoint *h = &a->held.at[i];
@@ -76,6 +80,7 @@ static void check_log(audit *a, source *src, int64_t log)
         if (audit_report_take(v, CHECK_CONSISTENCY, check_held(src, log, h, &err), &err)) {
             summary.has_held = true;
             summary.held_size = MAX(summary.held_size, h->said.head.size);
+            dating_add_held(src->dating, log, h->path, buf_span(&h->note), h->said.head.size);
         }
     }
     vec_push(&v->logs, summary);
@@ -134,6 +139,7 @@ static void check_sources(audit *a, int n_threads)
     for (size_t i = 0; i < a->sources.n; i++) {
         source *src = a->sources.at[i];
         has_store |= !src->is_bundle;
+        src->dating = dating_begin(&a->outsiders, src, v);
         size_t log = 0;
         for (; log < src->logs.n; log++)
             check_log(a, src, (int64_t)log);
@@ -147,6 +153,8 @@ static void check_sources(audit *a, int n_threads)
             scan_store(src, threads, v);
         for (; log < src->logs.n; log++) /* a live store may have been rotated meanwhile */
             check_log(a, src, (int64_t)log);
+        dating_end(src->dating);
+        src->dating = NULL;
     }
     json_decref(leaves);
     pool_free(threads);
@@ -178,5 +186,6 @@ status verify_logs(const char *const *paths, size_t n_paths, const verify_option
     vec_free(&a.sources);
     vec_free(&a.held);
     vec_free(&a.trust);
+    anchor_trust_free(&a.outsiders);
     return s;
 }

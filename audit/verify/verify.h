@@ -4,13 +4,14 @@
  * inputs could not be used, and leaves *out NULL. The caller frees *out. */
 #pragma once
 
-#include "audit/verify/audit_report.h"
+#include "audit/verify/timeline.h"
 
 typedef struct {
     const char *trust_file;              /* or NULL */
     const char *const *checkpoint_files; /* checkpoints that the auditor holds */
     size_t n_checkpoints;
     int threads; /* for the records of a store */
+    anchor_options anchors;
 } verify_options;
 
 /* Each path is a store or a bundle. Every record of a store is read once, in flat memory, while

@@ -221,6 +221,10 @@ status verify_response(const response_claim *claim, const verify_options *option
     if (options->n_checkpoints)
         return diag_set(err, ERR_BAD_INPUT,
                         "a response has no proof to hold against a checkpoint; verify a bundle");
+    if (options->anchors.timestamp_ca || options->anchors.witnesses)
+        return diag_set(err, ERR_BAD_INPUT,
+                        "a response leaves before its anchor is made; verify its bundle (`verbatim "
+                        "log export ID`)");
     if (options->trust_file)
         TRY(trust_read(options->trust_file, &trust, err));
     check_response(claim, &trust, *out = audit_report_new());

@@ -31,9 +31,31 @@ const flag shard_flags[] = {
 const flag verification_flags[] = {
     {"checkpoint", "FILE", .repeats = true,
      .help = "a checkpoint kept elsewhere, which the log must extend; may be repeated"},
+    {"anchored-since", "TIME",
+     .help = "when the operator began anchoring (default: the first anchor's time)"},
     {"threads", "N", .help = "threads that check a store's records (default: every core)"},
     {0},
 };
+
+const flag outsider_flags[] = {
+    {"timestamp-ca", "FILE", .help = "check timestamps against these authorities' certificates"},
+    {"witnesses", "FILE", .help = "check cosignatures against the quorum in this C2SP tlog-policy"},
+    {"max-anchor-delay", "AGE",
+     .help = "how long after its time a receipt may be anchored (default: 1d)"},
+    {0},
+};
+
+status anchor_options_from_args(const args *a, anchor_options *out, diag *err)
+{
+    static const char *const details[] = {"max-anchor-delay", "anchored-since"};
+    *out = (anchor_options){args_text(a, "timestamp-ca"), .witnesses = args_text(a, "witnesses")};
+    for (size_t i = 0; i < COUNT_OF(details); i++)
+        if (args_has(a, details[i]) && !out->timestamp_ca && !out->witnesses)
+            return diag_set(err, ERR_BAD_INPUT, "--%s goes with --timestamp-ca or --witnesses",
+                            details[i]);
+    TRY(args_duration(a, "max-anchor-delay", &out->max_delay_ms, err));
+    return args_time(a, "anchored-since", &out->since_ms, err);
+}
 
 status shard_from_args(const args *a, shard *out, diag *err)
 {
@@ -137,7 +159,8 @@ status verification_open(const args *a, verification *out, diag *err)
     for (const char *path; (path = args_nth(a, "checkpoint", out->checkpoints.n));)
         vec_push(&out->checkpoints, path);
     out->options = (verify_options){args_text(a, "trust"), out->checkpoints.at, out->checkpoints.n,
-                                    cpu_usable_cores()};
+                                    .threads = cpu_usable_cores()};
+    TRY(anchor_options_from_args(a, &out->options.anchors, err));
     return args_int(a, "threads", 1, POOL_MAX_THREADS, &out->options.threads, err);
 }
 

@@ -12,8 +12,11 @@ extern const flag replay_session_flags[];
 
 extern const flag shard_flags[]; /* --shard */
 
-/* --checkpoint and --threads; they go with stores_flags and trust_flags. */
+/* They go with stores_flags, trust_flags and outsider_flags. */
 extern const flag verification_flags[];
+
+extern const flag outsider_flags[]; /* whose anchors count */
+status anchor_options_from_args(const args *a, anchor_options *out, diag *err);
 
 status shard_from_args(const args *a, shard *out, diag *err);
 

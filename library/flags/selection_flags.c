@@ -66,7 +66,7 @@ status store_paths_from_args(const args *a, str_list *out, diag *err)
     return OK;
 }
 
-static bool read_age(const char *text, int64_t *unix_ms)
+static bool read_age(const char *text, int64_t *ms)
 {
     static const char units[] = "smhdw";
     static const int64_t seconds[] = {1, 60, 3600, 86400, 604800};
@@ -75,7 +75,7 @@ static bool read_age(const char *text, int64_t *unix_ms)
     uint64_t count;
     if (!unit || !decimal_parse((span){text, n - 1}, &count) || count > INT32_MAX)
         return false;
-    *unix_ms = clock_unix_ms() - (int64_t)count * seconds[unit - units] * 1000;
+    *ms = (int64_t)count * seconds[unit - units] * 1000;
     return true;
 }
 
@@ -92,12 +92,24 @@ status args_time(const args *a, const char *name, int64_t *unix_ms, diag *err)
         return OK;
     if (is_blank(text))
         return diag_set(err, ERR_BAD_INPUT, "--%s \"%s\" has an empty value", name, text);
-    if (!read_age(text, unix_ms) && !time_parse(text, unix_ms))
+    if (read_age(text, unix_ms))
+        *unix_ms = clock_unix_ms() - *unix_ms;
+    else if (!time_parse(text, unix_ms))
         return diag_set(err, ERR_BAD_INPUT,
                         "--%s takes a time such as 2026-01-31T09:30:00Z, a date, or an age such as "
                         "90d, not \"%s\"",
                         name, text);
     *unix_ms = MIN(MAX(*unix_ms, 1), end_of_9999);
+    return OK;
+}
+
+status args_duration(const args *a, const char *name, int64_t *ms, diag *err)
+{
+    const char *text = args_text(a, name);
+    if (text && (!read_age(text, ms) || *ms == 0))
+        return diag_set(err, ERR_BAD_INPUT,
+                        "--%s takes a length of time such as 30s, 10m, 12h or 7d, not \"%s\"", name,
+                        text);
     return OK;
 }
 

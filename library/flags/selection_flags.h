@@ -26,6 +26,9 @@ status args_time(const args *a, const char *name, int64_t *unix_ms, diag *err);
 /* The same, for a command that destroys: a time in the future, or minutes, is ERR_BAD_INPUT. */
 status args_past_time(const args *a, const char *name, int64_t *unix_ms, diag *err);
 
+/* Reads such an age, above zero, as a length of time. */
+status args_duration(const args *a, const char *name, int64_t *ms, diag *err);
+
 /* Each operand is a receipt's id, or the folder of a bundle or store. With no folder, the stores
  * are those of store_paths_from_args. A selector that is empty is refused. Call selection_close
  * whatever this returns. */

@@ -216,6 +216,8 @@ static void describe_selection(case_file *c)
                        s->paths.at[i]);
     table_add_pair(notes, "Trust file",
                    args_has(c->args, "trust") ? args_text(c->args, "trust") : "none was given");
+    table_add_pair(notes, "Timestamp authorities", args_text(c->args, "timestamp-ca"));
+    table_add_pair(notes, "Witnesses", args_text(c->args, "witnesses"));
     free(flags);
     buf_free(&ids);
 }
@@ -274,7 +276,7 @@ static status check_sources(const args *a, const selection *s, diag *err)
     return OK;
 }
 
-status write_case_file(const args *a, selection *s, prompt_reader *prompts, diag *err)
+status write_case_file(const args *a, selection *s, prompt_reader *prompts, dater *dates, diag *err)
 {
     TRY(check_destination(args_text(a, "report"), err));
     TRY(check_sources(a, s, err));
@@ -284,6 +286,7 @@ status write_case_file(const args *a, selection *s, prompt_reader *prompts, diag
                   .reader = s->reader,
                   .has_trust_file = args_has(a, "trust"),
                   .prompts = prompts,
+                  .dater = dates,
                   .models = json_object(),
                   .policies = json_object()};
     status ended = gather(&c, err);

@@ -7,6 +7,7 @@
 #include "app/report/case/story.h"
 #include "base/hash.h"
 #include "base/json_write.h"
+#include "library/flags/check_flags.h"
 #include "library/flags/engine_flags.h"
 
 /* As the JSON that it is; or, if it is none, as a string. */
@@ -21,7 +22,8 @@ static void add_content(buf *out, const char *key, span content)
     json_decref(value);
 }
 
-static void write_json(const audit_listing *l, const audit_receipt *r, buf *out)
+static void write_json(const audit_listing *l, const audit_receipt *r, const existence *existed,
+                       buf *out)
 {
     buf envelope = {0};
     base64_encode(&envelope, r->envelope);
@@ -29,6 +31,8 @@ static void write_json(const audit_listing *l, const audit_receipt *r, buf *out)
     jw_text(out, "id", r->id);
     jw_text(out, "kind", r->is_event ? "event" : "receipt");
     jw_text(out, "time", l->time);
+    if (existed)
+        existed_by_write_json(out, "existed_by", existed->is_asked, existed->by_ms);
     jw_text(out, "status", r->is_event ? NULL : r->status);
     jw_text(out, "policy", r->is_event ? NULL : l->policy);
     jw_text(out, "model_digest", r->is_event ? NULL : l->model_digest);
@@ -45,16 +49,20 @@ static void write_json(const audit_listing *l, const audit_receipt *r, buf *out)
     buf_free(&envelope);
 }
 
-static status show_json(selection *s, diag *err)
+static status show_json(selection *s, dater *dates, diag *err)
 {
     size_t count = 0;
     for (const audit_listing *listed; (listed = selection_next(s, err)); count++) {
         audit_receipt *receipt;
         buf out = {0};
         TRY(audit_load(s->reader, listed->place, &receipt, err));
-        write_json(listed, receipt, &out);
+        existence existed;
+        status dated = dates ? dater_date(dates, listed->place, receipt, &existed, err) : OK;
+        if (dated == OK)
+            write_json(listed, receipt, dates ? &existed : NULL, &out);
         print_and_clear(&out);
         audit_receipt_free(receipt);
+        TRY(dated);
     }
     return err->code != OK || count ? err->code : selection_no_match(s, err);
 }
@@ -82,13 +90,15 @@ static status tell_each(selection *s, story *told, diag *err)
     return told->steps ? err->code : selection_no_match(s, err);
 }
 
-static status show_text(const args *a, selection *s, prompt_reader *prompts, diag *err)
+static status show_text(const args *a, selection *s, prompt_reader *prompts, dater *dates,
+                        diag *err)
 {
     sheet terminal = {.methods = &terminal_methods, .width = terminal_width()};
     story told = {.sheet = &terminal,
                   .reader = s->reader,
                   .has_trust_file = args_has(a, "trust"),
-                  .prompts = prompts};
+                  .prompts = prompts,
+                  .dater = dates};
     status ended = tell_each(s, &told, err);
     story_free(&told);
     return ended;
@@ -133,12 +143,12 @@ static status resolve_models(const args *a, str_list *folders, diag *err)
     return OK;
 }
 
-static status show(const args *a, selection *s, diag *err)
+static status show_steps(const args *a, selection *s, dater *dates, diag *err)
 {
     if (args_has(a, "request-bytes"))
         return show_request(s, err);
     if (args_has(a, "json"))
-        return show_json(s, err);
+        return show_json(s, dates, err);
     str_list folders = {0};
     bool is_exact = args_has(a, "exact-prompt");
     status ended = is_exact ? resolve_models(a, &folders, err) : OK;
@@ -147,9 +157,22 @@ static status show(const args *a, selection *s, diag *err)
         .places = {(const char *const *)folders.at, folders.n, model_archive_from_args(a)}};
     if (ended == OK)
         ended = (args_has(a, "report") ? write_case_file
-                                       : show_text)(a, s, is_exact ? &prompts : NULL, err);
+                                       : show_text)(a, s, is_exact ? &prompts : NULL, dates, err);
     prompt_reader_free(&prompts);
     str_list_free(&folders);
+    return ended;
+}
+
+static status show(const args *a, selection *s, diag *err)
+{
+    anchor_options options;
+    dater *dates;
+    TRY(anchor_options_from_args(a, &options, err));
+    TRY(dater_open(&options, s->reader, &dates, err));
+    status ended = show_steps(a, s, dates, err);
+    if (ended == OK && dates)
+        ended = dater_conclude(dates, err);
+    dater_free(dates);
     return ended;
 }
 
@@ -174,6 +197,8 @@ static status check_flags(const args *a, diag *err)
 {
     static const char *const rivals[][2] = {{"request-bytes", "json"},
                                             {"request-bytes", "report"},
+                                            {"request-bytes", "timestamp-ca"},
+                                            {"request-bytes", "witnesses"},
                                             {"report", "json"},
                                             {"exact-prompt", "json"},
                                             {"exact-prompt", "request-bytes"}};
@@ -215,7 +240,7 @@ const command log_show_command = {
                 "verbatim log show case-4711 --trust trust.jsonl --report case.html --replay\n"
                 "verbatim log show case-4711 --trust trust.jsonl --json",
     .flags = {stores_flags, trust_flags, selection_flags, all_flags, log_json_flags, show_flags,
-              model_place_flags, sweep_flags, engine_flags},
+              outsider_flags, model_place_flags, sweep_flags, engine_flags},
     .max_operands = -1,
     .run = run_show,
 };

@@ -45,6 +45,12 @@ static void add_detail(buf *out, const case_page *p, const story *s)
     add_count(out, p->matched, "was run again, and matched bit for bit",
               "were run again, and matched bit for bit");
     add_count(out, p->mismatched, "did not match on replay", "did not match on replay");
+    if (s->dater) {
+        add_count(out, dater_uncovered(s->dater), "is not yet covered by an anchor",
+                  "are not yet covered by an anchor");
+        add_count(out, dater_late(s->dater), "was anchored long after its stated time",
+                  "were anchored long after their stated times");
+    }
     if (!p->was_replayed)
         buf_add_text(out, " Nothing was replayed.");
     if (!s->has_trust_file)
@@ -67,6 +73,9 @@ static void add_banner(buf *out, const case_page *p, const story *s)
         html_banner(out, TONE_UNSURE, "Not everything could be checked", detail.at);
     else if (!s->has_trust_file)
         html_banner(out, TONE_UNSURE, "Intact, but only under the store's own keys", detail.at);
+    else if (s->dater && (dater_uncovered(s->dater) || dater_late(s->dater)))
+        html_banner(out, TONE_UNSURE, "Every step verified, but not all were anchored in time",
+                    detail.at);
     else if (p->matched)
         html_banner(out, TONE_GOOD, "Every step verified, and every replay matched", detail.at);
     else
@@ -168,6 +177,12 @@ static void add_meaning(buf *out, const case_page *p, const story *s)
         table_add_pair(&t, "Replay matched",
                        "The named model, given the same request again, gave the same answer, bit "
                        "for bit.");
+    if (s->dater)
+        table_add_pair(
+            &t, "Existed by",
+            "An outsider, a timestamp authority or a quorum of witnesses, signed the log "
+            "with this step in it at that time. The step cannot have been written or "
+            "changed since, even by the operator.");
     table_add_pair(
         &t, "Not shown by this",
         "That an answer is right, that an event is true, or that no step was left out of "

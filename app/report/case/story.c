@@ -21,6 +21,7 @@ typedef struct {
     json_t *event;   /* an event's body, or NULL */
     exchange said;   /* empty unless it is a request that could be read */
     diag unreadable; /* why it is none of those three */
+    existence existed;
     step_gist *gist;
 } step;
 
@@ -129,11 +130,33 @@ static bool fits_a_line(const json_t *value)
     return !data_has_rows(value, 0) && json_span(value).n <= NAME_CHARACTERS;
 }
 
+static void write_existence(const step *t)
+{
+    buf text = {0};
+    for (outsider who = 0; who < N_OUTSIDERS; who++) {
+        int64_t by_ms = t->existed.by_ms[who], delay_ms = t->existed.delay_ms[who];
+        if (!t->existed.is_asked[who])
+            continue;
+        buf_add_text(&text, text.n ? "; " : "");
+        if (by_ms == NEVER_MS) {
+            buf_printf(&text, "no %s covers it yet", outsider_proofs[who]);
+            continue;
+        }
+        add_time(&text, time_format(ROUND_UP(by_ms, 1000)).text);
+        buf_printf(&text, ", by a %s", outsider_proofs[who]);
+        if (delay_ms)
+            buf_printf(&text, ", which is %s after its stated time", duration_text(delay_ms).text);
+    }
+    write_fact(t, "Existed by", text.at);
+    buf_free(&text);
+}
+
 static void write_facts(const step *t)
 {
     const audit_receipt *r = t->receipt;
     add_time(&t->gist->time, predicate_text(r->admitted, "time", NULL));
     write_fact(t, "Time (UTC)", t->gist->time.at);
+    write_existence(t);
     if (!r->is_event) {
         write_model(t);
         write_policy(t);
@@ -377,6 +400,8 @@ status story_tell(story *s, audit_place place, replayed replay, step_gist *out, 
         body_parse(r->request, &t.event, &t.unreadable);
     else
         exchange_read(r->request, r->context, r->output, &t.said, &t.unreadable);
+    if (verified == OK && s->dater)
+        verified = dater_date(s->dater, place, r, &t.existed, err);
     if (verified == OK)
         write_step(&t, replay);
     json_decref(t.erasure);

@@ -4,13 +4,15 @@
 #include "app/report/case/gist.h"
 #include "app/report/case/prompts.h"
 #include "app/report/case/threads.h"
+#include "audit/verify/existence.h"
 
-/* Set the first four members, and zero the rest. They are borrowed. */
+/* Set the first five members, and zero the rest. They are borrowed. */
 typedef struct {
     sheet *sheet;
     audit_reader *reader;
     bool has_trust_file;
     prompt_reader *prompts; /* NULL unless exact prompts are wanted */
+    dater *dater;           /* NULL unless anchors are to be checked */
 
     size_t steps;
     threads *earlier;

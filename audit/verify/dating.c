@@ -1,0 +1,247 @@
+#include "audit/verify/dating.h"
+
+#include <inttypes.h>
+
+#include "base/number.h"
+
+/* Receipts and events, under one kind of outsider. */
+typedef struct {
+    int64_t since_ms; /* when anchoring began: as the auditor says, or else the earliest anchor */
+    uint64_t covered, uncovered;
+    uint64_t older, overdue; /* late, and from before `since_ms`; or late even by that */
+    int64_t oldest_uncovered_ms, worst_delay_ms;
+    char worst_id[RECEIPT_ID_MAX_BYTES + 1];
+} tally;
+
+struct dating {
+    const anchor_trust *trust;
+    source *src;
+    audit_report *report;
+    VEC(timeline) logs;
+    bool is_sealed;
+    tally tallies[N_OUTSIDERS];
+    int64_t newest_ms; /* of any record */
+};
+
+dating *dating_begin(const anchor_trust *trust, source *src, audit_report *v)
+{
+    dating *d = mem_new(1, sizeof *d);
+    *d = (dating){trust, src, .report = v};
+    for (size_t log = 0, n = src->logs.n; log < n; log++) {
+        diag err;
+        anchor_sizes sizes = {0};
+        vec_push(&d->logs, (timeline){0});
+        audit_report_take(v, CHECK_COMPLETENESS,
+                          source_list_anchors(src, (int64_t)log, &sizes, &err), &err);
+        timeline_add_anchors(&d->logs.at[log], trust, src, (int64_t)log, &sizes, v);
+        vec_free(&sizes);
+        const source_log *l = &src->logs.at[log];
+        /* Whoever hands over a bundle may have had its own checkpoint cosigned. */
+        char *name = str_format("the checkpoint of %s", l->identity.origin);
+        timeline_add_held(&d->logs.at[log], trust, name, buf_span(&l->note), l->head.size, v);
+        free(name);
+        if (trust->witnesses && l->has_key && !quorum_admits(trust->witnesses, &l->identity))
+            audit_report_fail(v, CHECK_WITNESS,
+                              "the file of witnesses has `log` lines, but none for the key of %s",
+                              l->identity.origin);
+    }
+    return d;
+}
+
+void dating_add_held(dating *d, int64_t log, const char *path, span note, uint64_t size)
+{
+    if (!d->is_sealed && (size_t)log < d->logs.n)
+        timeline_add_held(&d->logs.at[log], d->trust, path, note, size, d->report);
+}
+
+static int64_t earliest_anchor(const dating *d, outsider who)
+{
+    int64_t earliest = NEVER_MS;
+    vec_foreach (const timeline, t, &d->logs)
+        if (t->marks[who].n)
+            earliest = MIN(earliest, t->marks[who].at[0].by_ms);
+    return earliest;
+}
+
+static void seal(dating *d)
+{
+    if (d->is_sealed)
+        return;
+    d->is_sealed = true;
+    vec_foreach (timeline, t, &d->logs)
+        timeline_seal(t);
+    for (outsider who = 0; who < N_OUTSIDERS; who++)
+        d->tallies[who] =
+            (tally){.since_ms = d->trust->since_ms ? d->trust->since_ms : earliest_anchor(d, who),
+                    .oldest_uncovered_ms = NEVER_MS};
+}
+
+static void count_step(dating *d, outsider who, const record *r, int64_t stated_ms, int64_t by_ms)
+{
+    tally *t = &d->tallies[who];
+    coverage *c = &d->report->coverage[who];
+    int64_t due_from = MAX(stated_ms, t->since_ms);
+    if (by_ms == NEVER_MS) {
+        t->uncovered++;
+        t->oldest_uncovered_ms = MIN(t->oldest_uncovered_ms, due_from);
+        return;
+    }
+    int64_t delay = by_ms - stated_ms;
+    t->covered++;
+    c->longest_delay_ms = MAX(c->longest_delay_ms, delay);
+    if (delay <= d->trust->max_delay_ms)
+        return;
+    if (by_ms - due_from <= d->trust->max_delay_ms) {
+        t->older++;
+        return;
+    }
+    t->overdue++;
+    if (delay > t->worst_delay_ms)
+        snprintf(t->worst_id, sizeof t->worst_id, "%s", r->id);
+    t->worst_delay_ms = MAX(t->worst_delay_ms, delay);
+}
+
+void dating_take(dating *d, record_place place, const record *r)
+{
+    static const timeline none; /* of a log that began during the scan */
+    if (!d->trust->is_asked[BY_TIMESTAMP] && !d->trust->is_asked[BY_WITNESS])
+        return;
+    seal(d);
+    int64_t stated_ms = 0; /* a time that cannot be read is thus older than every anchor */
+    time_parse(r->time, &stated_ms);
+    d->newest_ms = MAX(d->newest_ms, stated_ms);
+    const timeline *t = (size_t)place.log < d->logs.n ? &d->logs.at[place.log] : &none;
+    dated_step step = {0};
+    for (outsider who = 0; who < N_OUTSIDERS; who++) {
+        diag err;
+        if (!d->trust->is_asked[who])
+            continue;
+        status s = timeline_date(t, who, place.index, stated_ms, &step.by_ms[who], &err);
+        audit_report_take(d->report, check_of(who), source_blame(d->src, place, s, &err), &err);
+        if (kind_is_step(r->kind))
+            count_step(d, who, r, stated_ms, step.by_ms[who]);
+    }
+    if (!kind_is_step(r->kind) || d->report->dated.n == AUDIT_REPORT_MAX_DATED)
+        return;
+    snprintf(step.id, sizeof step.id, "%s", r->id);
+    snprintf(step.time.text, sizeof step.time.text, "%s", r->time);
+    vec_push(&d->report->dated, step);
+}
+
+/* ---- Conclusions ---- */
+
+#define STEPS "%" PRIu64 " %s"
+#define STEPS_OF(n) (n), (n) == 1 ? "receipt or event" : "receipts or events"
+
+static void note(const dating *d, char *sentence)
+{
+    vec_push(&d->report->anchor_notes, sentence);
+}
+
+static void note_signatures(const dating *d)
+{
+    uint64_t stamps = 0, cosigned = 0, strangers = 0;
+    vec_foreach (const timeline, t, &d->logs) {
+        stamps += t->unchecked[BY_TIMESTAMP];
+        cosigned += t->unchecked[BY_WITNESS];
+        strangers += t->strangers;
+    }
+    if (stamps)
+        note(d, str_format("Without --timestamp-ca, %" PRIu64 " timestamp%s went unchecked", stamps,
+                           plural(stamps)));
+    if (cosigned)
+        note(d, str_format("Without --witnesses, %" PRIu64 " cosignature%s went unchecked",
+                           cosigned, plural(cosigned)));
+    if (strangers)
+        note(d, str_format("The file of witnesses has no key for %" PRIu64
+                           " cosignature%s, which counted for nothing",
+                           strangers, plural(strangers)));
+}
+
+/* With no quorum anywhere that is a failure, and otherwise it may be an outage. */
+static void name_missing_witnesses(const dating *d, bool has_quorum)
+{
+    for (size_t log = 0; log < d->logs.n; log++) {
+        const timeline *t = &d->logs.at[log];
+        if (!t->short_of_quorum)
+            continue;
+        char *sentence = str_format(
+            "%" PRIu64 " checkpoint%s of %s fell short of the quorum: on that of %" PRIu64
+            " records, the cosignature of %s is missing",
+            t->short_of_quorum, plural(t->short_of_quorum), d->src->logs.at[log].identity.origin,
+            t->short_size, buf_span(&t->missing).at);
+        if (has_quorum) {
+            note(d, sentence);
+        } else {
+            audit_report_fail(d->report, CHECK_WITNESS, "%s", sentence);
+            free(sentence);
+        }
+    }
+}
+
+/* These may have been written, or rewritten, at any time up to their anchor or their export. */
+static status check_delays(const dating *d, outsider who, diag *err)
+{
+    const tally *t = &d->tallies[who];
+    if (t->overdue)
+        return diag_set(
+            err, ERR_UNAVAILABLE,
+            "in %s, " STEPS " got a %s only long after the stated time (%s, after %s): "
+            "that was an outage, or anchors were dropped, and backdating would not show. "
+            "--max-anchor-delay allows %s",
+            d->src->path, STEPS_OF(t->overdue), outsider_proofs[who], t->worst_id,
+            duration_text(t->worst_delay_ms).text, duration_text(d->trust->max_delay_ms).text);
+    if (t->uncovered && d->newest_ms - t->oldest_uncovered_ms > d->trust->max_delay_ms)
+        return diag_set(err, ERR_UNAVAILABLE,
+                        "%s went on for %s after a receipt or event that no %s covers: that is an "
+                        "outage, or anchors were dropped. --max-anchor-delay allows %s",
+                        d->src->path, duration_text(d->newest_ms - t->oldest_uncovered_ms).text,
+                        outsider_proofs[who], duration_text(d->trust->max_delay_ms).text);
+    if (t->uncovered && !t->covered)
+        return diag_set(err, ERR_UNAVAILABLE,
+                        "no %s covers any receipt or event in %s yet; ask for it again after the "
+                        "log's next anchor",
+                        outsider_proofs[who], d->src->path);
+    return OK;
+}
+
+static void conclude(const dating *d, outsider who)
+{
+    const tally *t = &d->tallies[who];
+    coverage *c = &d->report->coverage[who];
+    bool has_anchor = earliest_anchor(d, who) != NEVER_MS;
+    diag err;
+    c->covered += t->covered;
+    c->uncovered += t->uncovered;
+    c->late += t->older + t->overdue;
+    if (who == BY_WITNESS)
+        name_missing_witnesses(d, has_anchor);
+    if (has_anchor)
+        audit_report_take(d->report, check_of(who), check_delays(d, who, &err), &err);
+    else
+        audit_report_fail(
+            d->report, check_of(who),
+            "%s has no checkpoint with a valid %s: it was never anchored, its anchors "
+            "are missing, or it was rewritten",
+            d->src->path, outsider_proofs[who]);
+    if (t->older)
+        note(d,
+             str_format("In %s, " STEPS " got a %s only long after the stated time, as if from "
+                        "before anchoring began, at %s. A rewritten log looks the same%s",
+                        d->src->path, STEPS_OF(t->older), outsider_proofs[who],
+                        time_format(t->since_ms).text,
+                        d->trust->since_ms ? "" : "; if it began earlier, give --anchored-since"));
+}
+
+void dating_end(dating *d)
+{
+    seal(d);
+    note_signatures(d);
+    for (outsider who = 0; who < N_OUTSIDERS; who++)
+        if (d->trust->is_asked[who])
+            conclude(d, who);
+    vec_foreach (timeline, t, &d->logs)
+        timeline_free(t);
+    vec_free(&d->logs);
+    free(d);
+}

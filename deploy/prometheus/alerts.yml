@@ -40,3 +40,20 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} refused its policy file, and would not restart with it"
           action: "`verbatim policy status` says why."
+
+      # Answers go on meanwhile, but nothing outside vouches for them.
+      - alert: VerbatimAnchoringBehind
+        expr: max by (job, instance, kind) (verbatim_anchor_lag_seconds) > 600
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} has had no {{ $labels.kind }} anchor for its new records in over ten minutes"
+          action: "Its last `anchor_failed` log line says why."
+
+      - alert: VerbatimAnchorRefused
+        expr: max by (job, instance) (verbatim_anchor_refused) == 1
+        labels:
+          severity: page
+        annotations:
+          summary: "The log of {{ $labels.instance }} contradicts one that was anchored"
+          action: "Its store was restored, copied or changed. Keep it as it is, and serve from a new one."

@@ -56,3 +56,27 @@ tests:
             exp_annotations:
               summary: stuck refused its policy file, and would not restart with it
               action: "`verbatim policy status` says why."
+
+  - interval: 1m
+    input_series:
+      - {series: 'verbatim_anchor_lag_seconds{job="j",instance="cut-off",kind="witness"}', values: 0+60x15}
+      - {series: 'verbatim_anchor_lag_seconds{job="j",instance="cut-off",kind="timestamp"}', values: 0x15}
+      - {series: 'verbatim_anchor_lag_seconds{job="j",instance="mended",kind="witness"}', values: 0+60x8 0x6}
+      - {series: 'verbatim_anchor_refused{job="j",instance="cut-off",kind="witness"}', values: 0x15}
+      - {series: 'verbatim_anchor_refused{job="j",instance="forked",kind="witness"}', values: 0 1x14}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: VerbatimAnchoringBehind, exp_alerts: []}
+      - eval_time: 12m
+        alertname: VerbatimAnchoringBehind
+        exp_alerts:
+          - exp_labels: {job: j, instance: cut-off, kind: witness, severity: warning}
+            exp_annotations:
+              summary: cut-off has had no witness anchor for its new records in over ten minutes
+              action: "Its last `anchor_failed` log line says why."
+      - eval_time: 2m
+        alertname: VerbatimAnchorRefused
+        exp_alerts:
+          - exp_labels: {job: j, instance: forked, severity: page}
+            exp_annotations:
+              summary: The log of forked contradicts one that was anchored
+              action: "Its store was restored, copied or changed. Keep it as it is, and serve from a new one."

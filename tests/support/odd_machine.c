@@ -28,6 +28,12 @@ int clock_gettime(clockid_t clock, struct timespec *now)
     return result;
 }
 
+time_t time(time_t *out)
+{
+    time_t now = REAL(time)(NULL) + number("ODD_CLOCK_SHIFT");
+    return out ? (*out = now) : now;
+}
+
 int statfs64(const char *path, struct statfs64 *disk)
 {
     int result = REAL(statfs64)(path, disk);

@@ -1,0 +1,484 @@
+"""Timestamps and cosignatures: getting them, carrying them, and what they catch."""
+
+import base64
+import json
+import shutil
+import socket
+import sqlite3
+import subprocess
+import threading
+from contextlib import closing
+from datetime import UTC, datetime
+
+import pytest
+
+from examples.timestamp_authority import Authority
+from tests import harness
+from tests.app.server.harness import SHORT, Server, wait_for
+from tests.audit.conftest import ask
+from tests.audit.outsiders import Witness, made_up_key, running
+
+DAY = 86400
+
+
+@pytest.fixture
+def verbatim(verbatim):
+    verbatim.env |= {"no_proxy": "127.0.0.1"}
+    return verbatim
+
+
+@pytest.fixture(scope="session")
+def authority(tmp_path_factory):
+    with running(Authority(tmp_path_factory.mktemp("authority"))) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def witnesses(tmp_path_factory):
+    started = []
+    try:
+        for name in ("ann", "bob"):
+            started.append(Witness(tmp_path_factory.mktemp(name), name))
+        yield started
+    finally:
+        for witness in started:
+            witness.stop()
+
+
+@pytest.fixture
+def refusing():
+    """The URL of a port of our own that nothing listens on."""
+    with socket.socket() as port:
+        port.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{port.getsockname()[1]}"
+
+
+class Log:
+    """A store with one receipt, and the flags that anchor and check it."""
+
+    def __init__(self, verbatim, model, authority, witnesses=()):
+        self.verbatim, self.model, self.witnesses = verbatim, model, witnesses
+        self.ids = []
+        self.ask()
+        self.anchoring = ["--timestamp-url", authority.url]
+        self.checking = ["--trust", verbatim.trust_file(), "--timestamp-ca", authority.ca]
+        if witnesses:
+            self.introduce()
+            self.policy = self.quorum("all")
+            self.anchoring += ["--witnesses", self.policy]
+            self.checking += ["--witnesses", self.policy]
+
+    def introduce(self):
+        for witness in self.witnesses:
+            witness.learn(self.verbatim)
+
+    def quorum(self, needed, url_of_bob=None):
+        ann, bob = self.witnesses
+        path = self.verbatim.folder / f"witnesses-{needed}-{bool(url_of_bob)}"
+        group = f"group both {needed} ann bob\nquorum both\n"
+        path.write_text(ann.line() + bob.line(url_of_bob) + group)
+        return path
+
+    def ask(self, **options):
+        self.ids += ask(self.verbatim, self.model, {}, **options)
+
+    def anchor(self, *flags):
+        return self.verbatim("log", "anchor", *(flags or self.anchoring))
+
+    def verify(self, *more, status=0):
+        return self.verbatim("verify", "--json", *self.checking, *more).fails(status).json()
+
+    def export(self, *ids):
+        bundle = self.verbatim.folder / "bundle"
+        shutil.rmtree(bundle, ignore_errors=True)
+        self.verbatim("log", "export", *(ids or ["--all"]), "-o", bundle).ok()
+        return bundle
+
+    def sql(self, statement, *rows):
+        with closing(sqlite3.connect(self.verbatim.store / "audit.db")) as db, db:
+            return db.executemany(statement, rows) if rows else db.execute(statement).fetchall()
+
+    def save(self):
+        """Returns a function that puts the store back as it is now."""
+        copy = shutil.copytree(self.verbatim.store, self.verbatim.folder / "earlier")
+        return lambda: (shutil.rmtree(self.verbatim.store), copy.rename(self.verbatim.store))
+
+
+@pytest.fixture
+def stamped(verbatim, tiny_model, authority):
+    return Log(verbatim, tiny_model, authority)
+
+
+@pytest.fixture
+def witnessed(verbatim, tiny_model, authority, witnesses):
+    return Log(verbatim, tiny_model, authority, witnesses)
+
+
+def assert_finds(report, check, *words, result="fail"):
+    assert report["checks"][check] == result, report
+    said = [f["message"] for f in report["findings"] if f["check"] == check]
+    assert any(all(word in message for word in words) for message in said), said
+
+
+def existence(report):
+    return {each["id"]: each["existed_by"] for each in report["anchors"]["receipts"]}
+
+
+def stamp_time(path):
+    text = subprocess.check_output(
+        ["openssl", "ts", "-reply", "-text", "-in", path], text=True, stderr=subprocess.DEVNULL
+    )
+    said = text.partition("Time stamp: ")[2].partition(" GMT")[0]
+    return datetime.strptime(said, "%b %d %H:%M:%S %Y").replace(tzinfo=UTC).timestamp()
+
+
+def cosigned_time(line):
+    return int.from_bytes(base64.b64decode(line.split()[-1])[4:12])
+
+
+def test_each_receipt_is_dated_by_its_first_anchor_wherever_it_travels(witnessed, authority):
+    log, verbatim = witnessed, witnessed.verbatim
+    for _ in range(3):
+        assert log.anchor(*log.anchoring, "--json").ok().json()["witness"]["added"] == 2
+        log.ask()
+    report = log.verify()
+    assert report["checks"]["timestamp"] == report["checks"]["witness"] == "pass"
+    for kind in ("timestamp", "witness"):
+        counts = report["anchors"][kind]
+        assert (counts["anchors"], counts["covered"], counts["not_covered"]) == (3, 3, 1)
+    dates = existence(report)
+    assert dates[log.ids[3]] == {"timestamp": None, "witness": None}
+    page = verbatim.folder / "page.html"
+    said = verbatim("verify", *log.checking, "--report", page).ok().stdout
+    for text in (said, page.read_text()):
+        assert "Verified, but not all is anchored" in text and "Not yet covered: 1" in text
+        assert dates[log.ids[0]]["witness"] in text
+
+    verbatim("log", "backup", "-o", backup := verbatim.folder / "backup").ok()
+    assert existence(log.verify(backup)) == dates
+    log.anchor(*log.anchoring, "--store", backup).fails(3, "sealed")
+
+    bundle = log.export(log.ids[1])
+    assert existence(log.verify(bundle)) == {log.ids[1]: dates[log.ids[1]]}
+    assert {path.name for path in bundle.glob("anchors/*")} == {"3", "3.tsr", "6", "6.tsr"}
+    lines = (bundle / "anchors/6").read_text().splitlines(keepends=True)
+    proved = {k: datetime.fromisoformat(v).timestamp() for k, v in dates[log.ids[1]].items()}
+    assert proved == {
+        "timestamp": stamp_time(bundle / "anchors/6.tsr") + 1,
+        "witness": max(map(cosigned_time, lines[5:])) + 1,
+    }
+    (signed := verbatim.folder / "signed").write_text("".join(lines[:5]))
+    outside = ["openssl", "ts", "-verify", "-data", signed, "-CAfile", authority.ca, "-in"]
+    subprocess.run([*outside, bundle / "anchors/6.tsr"], check=True, capture_output=True)
+    verbatim(
+        "log", "export", bundle, *log.checking[:2], "--all", "-o", bundle.parent / "again"
+    ).ok()
+    assert existence(log.verify(bundle.parent / "again")) == existence(log.verify(bundle))
+
+    shown = verbatim("log", "show", "--all", "--json", *log.checking).ok().json_lines()
+    assert {each["id"]: each["existed_by"] for each in shown} == dates
+    verbatim("log", "show", log.export(), *log.checking, "--report", page).ok()
+    assert page.read_text().count(", by a quorum of witnesses") == 3
+    assert "1 is not yet covered by an anchor" in page.read_text()
+    verbatim("log", "show", log.ids[3], *log.checking).fails(3, "no timestamp covers")
+    assert_finds(log.verify(log.export(log.ids[3]), status=3), "witness", "yet", result="unchecked")
+
+    plain = verbatim("verify", "--json").ok().json()
+    assert "witness" not in plain["checks"]
+    assert "Without --witnesses, 6 cosignatures went unchecked" in plain["anchors"]["notes"]
+
+
+def test_a_log_that_was_rewritten_with_its_own_key_is_caught(witnessed):
+    log = witnessed
+    rewind = log.save()
+    log.ask()
+    log.anchor().ok()
+    anchors = log.sql("SELECT * FROM anchors")
+    rewind()
+    log.anchor("--witnesses", log.policy).fails(1, "the witness ann", "6 records", "cut off")
+    log.ask()
+    log.anchor("--witnesses", log.policy).fails(1, "another history", "forked or rewritten")
+    log.ask()
+    log.verbatim("verify", *log.checking[:2]).ok()  # which is all that its own key can say
+    log.anchor().fails(1, "another history", "at 6 records")
+    assert_finds(log.verify(status=1), "witness", "no checkpoint with a valid quorum")
+
+    log.sql("INSERT INTO anchors VALUES (?, ?, ?, ?, ?)", *anchors)
+    for where in ([], [log.export()]):
+        report = log.verify(*where, status=1)
+        for check in ("consistency", "timestamp", "witness"):
+            assert_finds(report, check, "the anchor of 6 records", "forked or rewritten")
+    assert_finds(log.verbatim("verify", "--json").fails(1).json(), "consistency", "rewritten")
+
+    with Server(log.verbatim, log.model, "--witnesses", log.policy) as server:
+        assert "another history" in wait_for(lambda: server.log("anchor_refused"))[0]["message"]
+        assert server.metrics()("verbatim_anchor_refused", kind="witness") == 1
+        server.complete(SHORT).json()
+
+
+@pytest.mark.parametrize("shift, word", [(-3600, "backdated"), (3600, "postdated")])
+def test_a_record_with_a_false_time_is_caught(witnessed, odd_machine, shift, word):
+    log = witnessed
+    log.anchor().ok()
+    log.ask(env=odd_machine(clock_shift=shift // 60))  # a clock may be a minute off
+    log.anchor().ok()
+    log.verify()
+    log.ask(env=odd_machine(clock_shift=shift))
+    log.anchor().ok()
+    for where in ([], [log.export(log.ids[2])]):
+        report = log.verify(*where, status=1)
+        assert_finds(report, "timestamp", "record 8 of", word)
+        assert_finds(report, "witness", "record 8 of", word)
+    log.verbatim("log", "show", log.ids[2], *log.checking).fails(1, word)
+    log.verbatim("log", "show", log.ids[1], *log.checking).ok()
+
+
+def test_a_forged_or_missing_cosignature_is_named(witnessed):
+    log, verbatim = witnessed, witnessed.verbatim
+    log.anchor().ok()
+    bundle = log.export()
+    *head, last = (bundle / "anchors/3").read_text().splitlines(keepends=True)
+    signed = base64.b64decode(last.split()[-1])
+
+    def note(signature):
+        return "".join(head) + f"— bob.example {base64.b64encode(signature).decode()}\n"
+
+    earlier = (cosigned_time(last) - 1).to_bytes(8)
+    held = verbatim.folder / "held"
+    for signature, why in [
+        (signed[:4] + earlier + signed[12:], "bob is forged: it does not verify"),
+        (signed[:4] + bytes(72), "bob is forged: it is all zeros"),
+        (bytes(76), "bob.example is forged: it is all zeros"),
+    ]:
+        (bundle / "anchors/3").write_text(note(signature))
+        assert_finds(log.verify(bundle, status=1), "witness", "the anchor of 3 records", why)
+        held.write_text(note(signature))
+        assert_finds(log.verify("--checkpoint", held, status=1), "witness", str(held), why)
+    assert "is forged: it is all zeros" in verbatim("verify", "--checkpoint", held).ok().stdout
+
+    (bundle / "anchors/3").write_text("".join(head))
+    assert_finds(log.verify(bundle, status=1), "witness", "the cosignature of bob is missing")
+    verbatim("verify", bundle, *log.checking[:2], "--witnesses", log.quorum("any")).ok()
+    (bundle / "anchors/3").write_text("".join(head) + head[-1])  # one witness, twice
+    assert_finds(log.verify(bundle, status=1), "witness", "the cosignature of bob is missing")
+    held.write_text(note(signed))
+    assert log.verify(bundle, "--checkpoint", held)["anchors"]["witness"]["covered"] == 1
+
+    log.policy.write_text(f"log {made_up_key('another', kind=1)}\n{log.policy.read_text()}")
+    assert_finds(log.verify(status=1), "witness", "`log` lines")
+
+
+def test_a_stamp_from_another_authority_or_for_another_checkpoint_is_named(
+    stamped, authority, tmp_path
+):
+    log = stamped
+    log.anchor().ok()
+    log.ask()
+    log.anchor().ok()
+    (der := tmp_path / "signer.der").write_bytes(
+        base64.b64decode("".join((authority.folder / "signer.pem").read_text().split("\n")[1:-2]))
+    )
+    log.verbatim("verify", "--timestamp-ca", der).ok()
+    bundle = log.export()
+    first, second = bundle / "anchors/3.tsr", bundle / "anchors/6.tsr"
+    stamp = second.read_bytes()
+    year = str(datetime.now(UTC).year).encode()
+    for forged, why in [
+        (first.read_bytes(), "for another checkpoint"),
+        (stamp.replace(b"\x18\x0f" + year, b"\x18\x0f1999"), "forged"),
+        (stamp[:-1], "no RFC 3161 reply"),
+    ]:
+        second.write_bytes(forged)
+        assert_finds(log.verify(bundle, status=1), "timestamp", "6 records", why)
+    second.write_bytes(stamp)
+    (bundle / "consistency/3").unlink()
+    assert_finds(log.verify(bundle, status=1), "timestamp", "no proof ties it")
+
+    with running(Authority(tmp_path / "other", name="stranger")) as other:
+        log.ask()
+        log.anchor("--timestamp-url", other.url).ok()
+    assert_finds(log.verify(status=1), "timestamp", "CN=stranger", "another authority")
+    log.verbatim("log", "show", log.ids[2], *log.checking).fails(1, "another authority")
+    (both := tmp_path / "both.pem").write_text(authority.ca.read_text() + other.ca.read_text())
+    log.verbatim("verify", "--timestamp-ca", both).ok()
+
+
+def test_a_stamp_outlives_its_certificate(stamped, odd_machine):
+    stamped.anchor().ok()
+    stamped.verbatim("verify", *stamped.checking, env=odd_machine(clock_shift=400 * DAY)).ok()
+
+
+def test_dropping_anchors_gives_no_quiet_pass(stamped, odd_machine):
+    log = stamped
+    log.anchor().ok()
+    shutil.rmtree((bundle := log.export()) / "anchors")
+    assert_finds(log.verify(bundle, status=1), "timestamp", "anchors are missing")
+    log.sql("DELETE FROM anchors")
+    assert_finds(log.verify(status=1), "timestamp", "anchors are missing")
+
+    log.ask(env=odd_machine(clock_shift=-30 * DAY))  # no anchor is left to contradict it
+    log.anchor().ok()
+    said = log.verbatim("verify", *log.checking).ok().stdout
+    assert "Verified, but anchored late" in said and "--anchored-since" in said
+    assert (
+        "30 days after its stated time"
+        in log.verbatim("log", "show", "--all", *log.checking).ok().stdout
+    )
+    report = log.verify("--anchored-since", "90d", status=3)
+    assert_finds(report, "timestamp", log.ids[1], "30 days", "dropped", result="unchecked")
+    assert log.verify("--anchored-since", "90d", "--max-anchor-delay", "31d")["ok"]
+
+    log.ask()
+    log.ask(env=odd_machine(clock_shift=3 * DAY))
+    assert_finds(log.verify(status=3), "timestamp", "went on for 3 days", result="unchecked")
+
+
+def test_a_retired_log_gets_its_last_anchor_and_a_witness_is_caught_up(witnessed, refusing):
+    log, verbatim = witnessed, witnessed.verbatim
+    log.anchor("--witnesses", log.quorum("all", refusing)).fails(3, "the witness bob")
+    assert_finds(log.verify(status=1), "witness", "the cosignature of bob is missing")
+    log.ask()
+    assert "the witness bob" in log.anchor("--witnesses", log.quorum("any", refusing)).ok().stderr
+    verbatim("log", "rotate").ok()
+    log.ask()
+    new_key = verbatim("log", "key").ok().json_lines()[1]["vkey"]
+    log.anchor().fails(3, "does not know this log", new_key)
+    log.introduce()
+    log.anchor().ok()
+    assert log.anchor().ok().stdout.count("Stored 0 new") == 2
+    verbatim.trust_file()
+    for where in ([], [log.export()]):
+        report = log.verify(*where)["anchors"]
+        assert report["timestamp"]["covered"] == report["witness"]["covered"] == 3
+        assert "fell short of the quorum" in report["notes"][0]
+
+
+def test_an_answer_that_is_no_stamp_is_not_stored(stamped, authority, tmp_path, refusing):
+    asked = []
+
+    class Odd(Authority):
+        def answer(self, query):
+            asked.append(query)
+            return self.odd(query)
+
+    with running(Odd(shutil.copytree(authority.folder, tmp_path / "odd"))) as odd:
+        sha384 = ["openssl", "ts", "-query", "-sha384", "-digest", "00" * 48]
+        for odd.odd, why in [
+            (lambda _: (503, b""), "status 503"),
+            (lambda _: (200, b"<html>"), "no RFC 3161 reply"),
+            (lambda _: (200, bytes(1 << 17)), "more than 65536 bytes"),
+            (lambda _: authority.answer(asked[0]), "nonce"),
+            (
+                lambda _: authority.answer(subprocess.run(sha384, capture_output=True).stdout),
+                "refusal",
+            ),
+        ]:
+            stamped.anchor("--timestamp-url", odd.url).fails(3, why)
+    failed = stamped.anchor("--timestamp-url", refusing.replace("//", "//me:secret@"))
+    assert "secret" not in failed.fails(3, refusing).stderr
+    assert stamped.sql("SELECT * FROM anchors") == []
+
+
+def test_a_server_anchors_on_its_timer_and_as_it_stops(witnessed):
+    log = witnessed
+    with Server(log.verbatim, log.model, *log.anchoring, "--checkpoint-every", 0.01) as server:
+        server.complete(SHORT).json()
+        log.anchor().ok()  # beside the timer, whose turn it never takes for a fork
+        server.complete(SHORT).json()
+        wait_for(lambda: log.verify()["anchors"]["witness"]["covered"] == 3)
+    assert not server.log("anchor_refused") and not server.log("anchor_failed")
+    with Server(log.verbatim, log.model, *log.anchoring, "--checkpoint-every", 3600) as server:
+        server.wait_for_metric("verbatim_anchor_lag_seconds", 0)
+        server.complete(SHORT).json()
+    # A machine may be too busy for the last round, and the server then says so.
+    assert log.verify()["anchors"]["witness"]["covered"] == 4 or server.log("warning")
+
+
+def test_an_outage_withholds_no_answer_and_shows(stamped, authority, tmp_path):
+    up, hanging, released = (threading.Event() for _ in range(3))
+
+    class Fickle(Authority):
+        hangs = False
+
+        def answer(self, query):
+            if self.hangs:
+                hanging.set()
+                released.wait()
+            return super().answer(query) if up.is_set() else (503, b"")
+
+        def handle_error(self, *_):
+            pass
+
+    with running(Fickle(shutil.copytree(authority.folder, tmp_path / "fickle"))) as fickle:
+        flags = ("--timestamp-url", fickle.url, "--checkpoint-every", 0.01)
+        try:
+            with Server(stamped.verbatim, stamped.model, *flags) as server:
+                server.complete(SHORT).json()
+                server.wait_for_metric("verbatim_anchor_uncovered_records", 6, kind="timestamp")
+                metric = server.metrics()
+                assert metric("verbatim_anchor_failures_total") and metric(
+                    "verbatim_anchor_lag_seconds"
+                )
+                assert server("/health").status == 200
+                up.set()
+                server.wait_for_metric("verbatim_anchor_uncovered_records", 0)
+                server.wait_for_metric("verbatim_anchor_lag_seconds", 0)
+                fickle.hangs = True
+                server.complete(SHORT).json()
+                wait_for(hanging.is_set)
+                server.complete(SHORT).json()
+        finally:
+            released.set()
+    assert len(server.log("anchor_failed")) == len(server.log("anchor_restored")) == 1
+    assert "without a last anchor" in server.log("warning")[-1]["message"]
+    assert stamped.verify()["anchors"]["timestamp"]["not_covered"] == 2
+
+
+def test_a_store_of_the_first_release_can_be_anchored(verbatim, authority):
+    old = harness.ROOT / "goldens/formats/0.1.0/backup"
+    report = verbatim("verify", old, "--json", "--timestamp-ca", authority.ca).fails(1).json()
+    assert_finds(report, "timestamp", "never anchored")
+    shutil.copytree(harness.ROOT / "tests/audit/store-0.1.0", verbatim.store)
+    verbatim("log", "anchor", "--timestamp-url", authority.url).ok()
+    report = verbatim("verify", "--json", "--timestamp-ca", authority.ca).ok().json()
+    assert report["anchors"]["timestamp"]["covered"] == report["receipts"] > 0
+
+
+A, B = (f"witness {name} {made_up_key(name, name)}\n" for name in "ab")
+BAD_FILES = {
+    "has no line `quorum": A,
+    "line 3: a file has one such line": f"{A}quorum a\nquorum a",
+    'line 1: no earlier line has a witness or group "a"': f"quorum a\n{A}",
+    "line 2: an earlier witness has the same key": f"{A}witness c {made_up_key('c', 'a')}",
+    'line 2: the name "a" is taken': A + B.replace("witness b", "witness a"),
+    'line 2: "a" is a member already': f"{A}group g 2 a a",
+    "from 1 to 2": f"{A}{B}group g 3 a b",
+    "as a log's has": f"witness a {made_up_key('a', kind=1)}",
+    "does not fit its name": A.replace(" a+", " c+"),
+    "is no verifier key": "witness a https://a.example",
+    "needs ML-DSA keys": f"witness a {made_up_key('a', kind=6, size=1312)}\nquorum a",
+    "which any log meets": f"{A}quorum none",
+    "line 1: it begins with": json.dumps({"witnesses": []}),
+}
+
+
+def test_files_and_flags_that_cannot_work_are_refused_by_name(
+    verbatim, audited, authority, tmp_path
+):
+    path = tmp_path / "witnesses"
+    for why, text in BAD_FILES.items():
+        path.write_text(text)
+        verbatim("verify", "--witnesses", path).fails(2, path, why)
+    path.write_bytes(f"\ufeff# ours\n\n\t{A}quorum  a".replace("\n", "\r\n").encode())
+    verbatim("verify", "--witnesses", path).fails(1)
+    verbatim("log", "anchor", "--witnesses", path).fails(2, "have a URL")
+    verbatim("log", "anchor").fails(2, "--timestamp-url")
+    verbatim("log", "anchor", "--timestamp-url", "file:///stamp").fails(2, "https://")
+    verbatim("log", "anchor", "--timestamp-url", authority.url, "--store", path.parent).fails(
+        2, "no store"
+    )
+    verbatim("verify", "--timestamp-ca", path).fails(2, path, "PEM")
+    verbatim("verify", "--anchored-since", "3d").fails(2, "goes with")
+    verbatim("verify", "--witnesses", path, "--max-anchor-delay", "5").fails(2, "10m")
+    (response := tmp_path / "response").write_text(json.dumps(audited.responses[0]))
+    verbatim("verify", response, "--witnesses", path).fails(2, "bundle")

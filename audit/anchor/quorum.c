@@ -8,6 +8,7 @@
 enum {
     MAX_NODES = QUORUM_MAX_WITNESSES + QUORUM_MAX_GROUPS,
     MAX_WORDS = 3 + MAX_NODES,
+    WITNESS_MAX_NAME_BYTES = 255, /* so that every line fits in a note */
     KEY_OF_LOG = 1,
     KEY_ED25519 = 4,
     KEY_ML_DSA = 6,
@@ -106,6 +107,9 @@ static status check_witness_key(const vkey *key, diag *err)
         return diag_set(err, ERR_BAD_INPUT,
                         "the key has type %d%s and %zu bytes, but a witness's has type 4 and 32",
                         type, type == KEY_OF_LOG ? ", as a log's has," : "", key->typed.n - 1);
+    if (key->name.n > WITNESS_MAX_NAME_BYTES)
+        return diag_set(err, ERR_BAD_INPUT, "the key's name has more than %d bytes",
+                        WITNESS_MAX_NAME_BYTES);
     buf named = {0};
     buf_add_span(&named, key->name);
     buf_add_char(&named, '\n');

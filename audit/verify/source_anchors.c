@@ -1,5 +1,6 @@
 #include "audit/verify/source_anchors.h"
 
+#include "audit/anchor/party.h"
 #include "audit/verify/bundle.h"
 #include "base/number.h"
 
@@ -56,6 +57,7 @@ status source_read_anchor(source *src, int64_t log, uint64_t size, anchor *out, 
     out->size = size;
     TRY(bundle_read_part(bundle_anchor_path(folder, size, "").text, NOTE_MAX_BYTES, &out->note,
                          err));
-    return is_file(stamp.text) ? bundle_read_part(stamp.text, STAMP_MAX_BYTES, &out->stamp, err)
-                               : OK;
+    return is_file(stamp.text)
+               ? bundle_read_part(stamp.text, PARTY_MAX_REPLY_BYTES, &out->stamp, err)
+               : OK;
 }

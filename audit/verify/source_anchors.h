@@ -4,8 +4,6 @@
 #include "audit/store/anchors.h"
 #include "audit/verify/source.h"
 
-enum { STAMP_MAX_BYTES = 64 << 10 };
-
 /* Appends the sizes of all of a log's anchors, the least first. */
 status source_list_anchors(source *src, int64_t log, anchor_sizes *out, diag *err);
 

@@ -379,6 +379,24 @@ def test_an_answer_that_is_no_stamp_is_not_stored(stamped, authority, tmp_path, 
     assert stamped.sql("SELECT * FROM anchors") == []
 
 
+SLOW = pytest.mark.skipif(not harness.SOAKING, reason="slow: tools/soak runs it")
+
+
+@SLOW
+def test_a_silent_authority_is_given_up_on(stamped):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        stamped.anchor("--timestamp-url", url).fails(3, "timed out")
+
+
+@SLOW
+def test_receipts_past_the_list_are_still_counted(stamped):
+    ask(stamped.verbatim, stamped.model, *[{}] * 10_000)
+    stamped.anchor().ok()
+    report = stamped.verify()["anchors"]
+    assert (len(report["receipts"]), report["timestamp"]["covered"]) == (10_000, 10_001)
+
+
 def test_a_server_anchors_on_its_timer_and_as_it_stops(witnessed):
     log = witnessed
     with Server(log.verbatim, log.model, *log.anchoring, "--checkpoint-every", 0.01) as server:

@@ -85,6 +85,15 @@ def bundles():
     yield event_parts()
 
 
+def anchors():
+    """The files in anchor/ are from one round with tests/audit/anchors_test.py's counterparts."""
+    names = ["witnesses", "checkpoint", "ca.pem", "stamp.tsr"]
+    file, note, *stamped = ((ROOT / "tests/fuzz/anchor" / name).read_bytes() for name in names)
+    yield file, note, *stamped
+    yield file.replace(b"all", b"1"), note.replace(b"\n6\n", b"\n7\n"), *stamped
+    yield b"# none\nlog a+00000000+AQI=\n" + file.replace(b"quorum both", b"quorum none"), note
+
+
 def checkpoints():
     for name in ["checkpoint", "proofs/0", "proofs/21", "consistency/10", "records/0.json"]:
         yield [(BUNDLE / name).read_bytes()]

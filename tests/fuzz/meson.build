@@ -3,6 +3,7 @@ if '-fsanitize=fuzzer-no-link' in get_option('c_args')
   executable(
     'fuzz',
     files(
+      'anchor.c',
       'audit.c',
       'forger.c',
       'fuzz.c',

@@ -9,6 +9,7 @@ import sys
 
 import pytest
 
+from tests.audit.outsiders import made_up_key
 from tests.limits.harness import LIMIT, SLOW, Capped, bomb, cases, limit_of, sparse
 
 POLICY = {"owner": "risk"}
@@ -25,6 +26,8 @@ READERS = {
     "MAX_FILE_BYTES instance": "grammar check SCHEMA FILE",
     "TRUST_FILE_MAX_BYTES": "verify BUNDLE --trust FILE",
     "NOTE_MAX_BYTES": "verify BUNDLE --trust TRUST --checkpoint FILE",
+    "QUORUM_FILE_MAX_BYTES": "verify BUNDLE --witnesses FILE",
+    "AUTHORITIES_FILE_MAX_BYTES": "verify BUNDLE --timestamp-ca FILE",
     "KEY_FILE_MAX_BYTES": "run -m MODEL --signing-key FILE Hi",
     "API_KEYS_MAX_FILE_BYTES": "serve -m MODEL --port 0 --api-keys FILE",
     "CONFIG_MAX_BYTES": "serve --config FILE",
@@ -139,6 +142,15 @@ def trusted(n):
     return "\n".join(lines)
 
 
+def witnesses(n, name="w"):
+    return "".join(f"witness {i} {made_up_key(name, i)}\n" for i in range(n))
+
+
+def groups(n):
+    return witnesses(1) + "".join(f"group {i + 1} any {i}\n" for i in range(n))
+
+
+WITNESSED = READERS["QUORUM_FILE_MAX_BYTES"]
 CHECK, RECORD = "policy check FILE", "golden record FILE -m MODEL --arithmetic portable-1"
 SERVE = READERS["API_KEYS_MAX_FILE_BYTES"]
 
@@ -155,6 +167,9 @@ CONTENTS = {
     "SUITE_MAX_BYTES": (RECORD, lambda n: suite(range(16), "a" * (n // 16))),
     "AB_MAX_PROMPTS": ("ab -m MODEL --input FILE", lambda n: suite(range(n))),
     "TRUST_MAX_LOGS": ("verify BUNDLE --trust FILE", trusted),
+    "QUORUM_MAX_WITNESSES": (WITNESSED, witnesses),
+    "QUORUM_MAX_GROUPS": (WITNESSED, groups),
+    "WITNESS_MAX_NAME_BYTES": (WITNESSED, lambda n: witnesses(1, "w" * n)),
     "API_KEYS_MAX": (SERVE, lambda n: "".join(f"user key-{i:08}\n" for i in range(n))),
     "CONFIG_MAX_FLAGS": ("serve --config FILE", lambda n: "seed: 1\n" * n),
     "CONFIG_MAX_DEPTH": ("serve --config FILE", lambda n: "a: " + "{a: " * n + "}" * n),

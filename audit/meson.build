@@ -4,6 +4,8 @@ sources += files(
   'anchor/round.c',
   'anchor/timestamp.c',
   'anchor/witness.c',
+  'keys/p256.c',
+  'keys/token.c',
   'log/checkpoint.c',
   'log/merkle.c',
   'record/envelope.c',

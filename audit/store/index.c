@@ -2,13 +2,21 @@
 
 #include <stdio.h>
 
+#include "audit/store/binding.h"
 #include "base/json_read.h"
 
 /* Where content is kept in the clear, so is the key: it is zeros. */
 static status read_key(sql *db, term_key *out, diag *err)
 {
+    store_binding b;
+    secret_key secret;
     *out = (term_key){0};
-    return sql_check(db, OK, err);
+    if (!binding_read(db, &b))
+        return sql_check(db, OK, err);
+    TRY(binding_secret(db, "search index", &secret, err));
+    memcpy(out->bytes, secret.bytes, sizeof out->bytes);
+    secret_forget(&secret);
+    return OK;
 }
 
 static digest_text name_of_key(const term_key *key)
@@ -45,43 +53,60 @@ void index_drop(sql *db)
 
 /* ---- What a record is filed under ---- */
 
-static status read_context(sql *db, record_place step, const record *r, json_t **out, diag *err)
+/* Fills the empty `bytes`. Unlike store_content, it leaves no failure in `db` if a key is amiss. */
+static bool read_content(sql *db, record_place place, const subject *named, buf *bytes, span *out)
 {
-    record_place admitted = step;
-    record_link(r, "admitted", &admitted.index);
-    buf text = {0};
-    diag not_json; /* then it has no references */
-    status s = store_content(db, admitted, r, "context", &text, err);
-    if (s == OK)
-        json_parse(buf_span(&text), JSON_AS_SENT, out, &not_json);
-    buf_truncate(&text, 0);
-    if (s == OK && context_needs_lifting(*out) && record_subject(r, "request") &&
-        (s = store_content(db, admitted, r, "request", &text, err)) == OK)
-        context_lift(*out, buf_span(&text));
-    buf_free(&text);
-    return s;
+    buf stored = {0};
+    diag ignored;
+    bool found = store_opening_as_stored(db, place, named->name, &stored);
+    bool sound =
+        found &&
+        content_read(sql_keys(db), buf_span(&stored), named->name, bytes, &found, &ignored) == OK &&
+        found && subject_open(named, buf_span(bytes), out, &ignored) == OK;
+    buf_free(&stored);
+    return sound;
 }
 
-/* With no key, it leaves out the terms of content. */
-static status read_terms(sql *db, const term_key *key, record_place step, span envelope,
-                         term_list *out, diag *err)
+static bool read_context(sql *db, record_place step, const record *r, json_t **out)
+{
+    const subject *context = record_subject(r, "context"), *request = record_subject(r, "request");
+    record_place admitted = step;
+    record_link(r, "admitted", &admitted.index);
+    buf bytes = {0};
+    span text;
+    diag not_json; /* then it has no references */
+    bool sound = !context || read_content(db, admitted, context, &bytes, &text);
+    if (sound && context)
+        json_parse(text, JSON_AS_SENT, out, &not_json);
+    buf_truncate(&bytes, 0);
+    if (request && context_needs_lifting(*out) &&
+        (sound = read_content(db, admitted, request, &bytes, &text)))
+        context_lift(*out, text);
+    buf_free(&bytes);
+    return sound;
+}
+
+/* With no key, it leaves out the terms of content. False if something could not be read, so that a
+ * term which meets every search stands in. */
+static bool read_terms(sql *db, const term_key *key, record_place step, span envelope,
+                       term_list *out)
 {
     record r;
-    if (record_read(envelope, NULL, &r, err) != OK) {
+    diag ignored;
+    if (record_read(envelope, NULL, &r, &ignored) != OK) {
         vec_push(out, TERM_ANY_RECORD);
-        return OK;
+        return false;
     }
     terms_of_predicate(r.predicate, r.kind == RECORD_EVENT, out);
     json_t *context = NULL;
-    status s =
-        key && record_subject(&r, "context") ? read_context(db, step, &r, &context, err) : OK;
-    if (s == ERR_CHECK_FAILED)
+    bool sound = !key || read_context(db, step, &r, &context);
+    if (!sound)
         vec_push(out, TERM_ANY_CONTEXT);
     else if (context)
         terms_of_context(key, context, out);
     json_decref(context);
     record_free(&r);
-    return sql_check(db, s == ERR_CHECK_FAILED ? OK : s, err);
+    return sound;
 }
 
 static void add_distinct(term_list *terms, int64_t seq, posting_list *out)
@@ -93,20 +118,18 @@ static void add_distinct(term_list *terms, int64_t seq, posting_list *out)
     terms->n = 0;
 }
 
-status index_derive_run(sql *db, const index_state *state, int64_t run, posting_list *entries,
-                        period *times, diag *err)
+status index_derive_run(sql *db, const index_state *state, int64_t run, derived_run *out, diag *err)
 {
     term_list terms = {0};
-    status s = OK;
-    *times = (period){0};
+    *out = (derived_run){0};
     sqlite3_stmt *q = sql_query(db,
                                 "SELECT seq, time, kind = 'result', kind = 'event', id, log, idx,"
                                 " CASE WHEN kind IN ('result', 'event') THEN envelope END"
                                 " FROM records WHERE seq > ?1 AND seq <= ?1 + ?2 ORDER BY seq",
                                 "ii", run * RUN_RECORDS, (int64_t)RUN_RECORDS);
-    for (int64_t before = run * RUN_RECORDS; s == OK && sql_row(db, q);) {
+    for (int64_t before = run * RUN_RECORDS; sql_row(db, q);) {
         int64_t seq = sqlite3_column_int64(q, 0);
-        if (seq <= before) /* only in a damaged file */
+        if (seq <= before || run_of(seq) != run) /* only in a damaged file */
             continue;
         before = seq;
         bool is_receipt = sqlite3_column_int(q, 2), is_event = sqlite3_column_int(q, 3);
@@ -115,15 +138,15 @@ status index_derive_run(sql *db, const index_state *state, int64_t run, posting_
         period own = {.erased_receipts = erased && is_receipt, .erased_events = erased && is_event};
         snprintf(own.earliest.text, sizeof own.earliest.text, "%s", sql_text(q, 1));
         own.latest = own.earliest;
-        period_extend(times, &own);
+        period_extend(&out->period, &own);
+        const term_key *key = state->has_key && !erased ? &state->key : NULL;
         if (is_receipt || is_event)
-            s = read_terms(db, state->has_key && !erased ? &state->key : NULL, step, sql_span(q, 7),
-                           &terms, err);
-        add_distinct(&terms, seq, entries);
+            out->unread[(seq - 1) % RUN_RECORDS] =
+                !read_terms(db, key, step, sql_span(q, 7), &terms);
+        add_distinct(&terms, seq, &out->entries);
     }
-    sql_stop(q);
     vec_free(&terms);
-    return sql_check(db, s, err);
+    return sql_check(db, OK, err);
 }
 
 /* ---- Growing ---- */
@@ -139,14 +162,13 @@ static status drop_if_damaged(sql *db, status s, diag *err)
 
 static status add_run(sql *db, index_state *state, diag *err)
 {
-    posting_list entries = {0};
-    period times;
-    status s = index_derive_run(db, state, state->runs, &entries, &times, err);
+    derived_run run;
+    status s = index_derive_run(db, state, state->runs, &run, err);
     if (s == OK)
-        s = postings_add_run(db, state->runs, &entries, err);
-    vec_free(&entries);
+        s = postings_add_run(db, state->runs, &run.entries, err);
+    vec_free(&run.entries);
     TRY(s);
-    TRY(periods_extend(db, state->runs++, true, &times, err));
+    TRY(periods_extend(db, state->runs++, true, &run.period, err));
     sql_run(db, "INSERT OR REPLACE INTO index_state VALUES (1, ?, ?)", "it", state->runs,
             name_of_key(&state->key).text);
     return sql_check(db, OK, err);
@@ -193,15 +215,11 @@ static status note_erasure(sql *db, index_erasure *e, record_place step, int64_t
 
     buf envelope = {0};
     term_list all = {0}, terms = {0};
-    diag unreadable;
     store_envelope(db, step, &envelope);
-    bool known = state.has_key &&
-                 read_terms(db, &state.key, step, buf_span(&envelope), &all, &unreadable) == OK;
-    vec_foreach (const uint64_t, term, &all) {
-        known &= *term != TERM_ANY_RECORD;
+    bool known = state.has_key && read_terms(db, &state.key, step, buf_span(&envelope), &all);
+    vec_foreach (const uint64_t, term, &all)
         if (term_is_of_content(*term))
             vec_push(&terms, *term);
-    }
     *bytes += (int64_t)terms.n * CELL_BYTES;
     if (known)
         add_distinct(&terms, seq, &e->entries);
@@ -228,10 +246,7 @@ static status apply_erasure(sql *db, index_erasure *e, diag *err)
         return OK;
     TRY(postings_remove(db, state.runs, &e->entries, &e->unread, err));
     sort_numbers(e->unread.at, e->unread.n);
-    for (size_t i = 0; i < e->unread.n; i++)
-        if (i == 0 || e->unread.at[i] != e->unread.at[i - 1])
-            TRY(postings_sweep(db, state.runs, (int64_t)e->unread.at[i], err));
-    return OK;
+    return postings_sweep(db, state.runs, &e->unread, err);
 }
 
 status index_erasure_apply(sql *db, index_erasure *e, diag *err)

@@ -308,17 +308,18 @@ status postings_remove(sql *db, int64_t runs, const posting_list *entries, seq_l
     return sql_check(db, s, err);
 }
 
-status postings_sweep(sql *db, int64_t runs, int64_t seq, diag *err)
+/* `marked` is for each record of the stretch. */
+static status sweep_stretch(sql *db, int64_t runs, seq_range within, const bool *marked, diag *err)
 {
-    cell_list cells = cells_of_stretch(runs, run_of(seq) / STRETCH_RUNS);
+    cell_list cells = cells_of_stretch(runs, within.after / STRETCH_RECORDS);
     posting_list entries = {0};
     status s = OK;
     for (size_t i = 0; s == OK && i < cells.n; i++) {
         size_t kept = entries.n = 0;
-        if (overlaps(cells.at[i], (seq_range){seq - 1, seq}))
+        if (overlaps(cells.at[i], within))
             s = read_cell(db, cells.at[i], NULL, &entries, err);
         vec_foreach (const posting, entry, &entries)
-            if (entry->seq != seq || !term_is_of_content(entry->term))
+            if (!marked[(entry->seq - 1) % STRETCH_RECORDS] || !term_is_of_content(entry->term))
                 entries.at[kept++] = *entry;
         if (s == OK && kept < entries.n)
             write_cell(db, cells.at[i], &entries, 0, kept);
@@ -326,4 +327,20 @@ status postings_sweep(sql *db, int64_t runs, int64_t seq, diag *err)
     vec_free(&entries);
     vec_free(&cells);
     return sql_check(db, s, err);
+}
+
+status postings_sweep(sql *db, int64_t runs, const seq_list *records, diag *err)
+{
+    status s = OK;
+    for (size_t i = 0; s == OK && i < records->n;) {
+        bool *marked = mem_new(STRETCH_RECORDS, sizeof *marked);
+        uint64_t after = records->at[i] - 1;
+        for (; i < records->n && (records->at[i] - 1) / STRETCH_RECORDS == after / STRETCH_RECORDS;
+             i++)
+            marked[(records->at[i] - 1) % STRETCH_RECORDS] = true;
+        s = sweep_stretch(db, runs, (seq_range){(int64_t)after, (int64_t)records->at[i - 1]},
+                          marked, err);
+        free(marked);
+    }
+    return s;
 }

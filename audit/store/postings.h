@@ -39,8 +39,9 @@ status postings_find(sql *db, int64_t runs, uint64_t term, seq_range within, seq
 status postings_remove(sql *db, int64_t runs, const posting_list *entries, seq_list *missed,
                        diag *err);
 
-/* Removes every entry of the record that comes from content. It reads up to a whole stretch. */
-status postings_sweep(sql *db, int64_t runs, int64_t seq, diag *err);
+/* Removes every entry that comes from the content of these records, which are in rising order. It
+ * reads up to the whole stretch of each. */
+status postings_sweep(sql *db, int64_t runs, const seq_list *records, diag *err);
 
 /* Visits every entry that a lookup could find in `within`, which lies in one stretch. Fails too if
  * that stretch has a cell that no lookup would read. */

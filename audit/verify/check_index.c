@@ -10,6 +10,8 @@
 
 typedef struct {
     uint32_t of_predicate, of_content;
+    /* Its context cannot be read, which another check reports; or every search meets it. */
+    bool is_excused;
 } sums;
 
 typedef struct {
@@ -36,6 +38,7 @@ static void add_found(void *self, posting entry)
 {
     comparison *c = self;
     add_to(c, c->found, entry);
+    c->found[entry.seq - c->part.after - 1].is_excused |= entry.term == TERM_ANY_CONTEXT;
 }
 
 /* Begins a transaction. */
@@ -58,17 +61,21 @@ static status wrong_period(const comparison *c, int64_t run, diag *err)
                     c->src->path, run * RUN_RECORDS);
 }
 
-static status read_run(comparison *c, int64_t run, posting_list *entries, diag *err)
+static status read_run(comparison *c, int64_t run, diag *err)
 {
     index_state now;
-    period derived, stored;
-    entries->n = 0;
+    derived_run derived;
+    period stored;
     TRY(begin(c, &now, err));
-    TRY(index_derive_run(c->db, &now, run, entries, &derived, err));
-    vec_foreach (const posting, entry, entries)
+    status s = index_derive_run(c->db, &now, run, &derived, err);
+    vec_foreach (const posting, entry, &derived.entries)
         add_to(c, c->expected, *entry);
+    vec_free(&derived.entries);
+    TRY(s);
+    for (int64_t i = 0; i < RUN_RECORDS; i++)
+        c->expected[run * RUN_RECORDS + i - c->part.after].is_excused = derived.unread[i];
     TRY(period_read(c->db, 0, run, &stored, err));
-    return period_equal(&derived, &stored) ? OK : wrong_period(c, run, err);
+    return period_equal(&derived.period, &stored) ? OK : wrong_period(c, run, err);
 }
 
 static status check_group(const comparison *c, int64_t runs, int level, int64_t first, diag *err)
@@ -96,7 +103,8 @@ static void judge(const comparison *c, int64_t seq, sums expected, sums found)
         place = (record_place){sqlite3_column_int64(q, 0), (uint64_t)sqlite3_column_int64(q, 1)};
     sql_stop(q);
     diag err;
-    bool differs = expected.of_predicate != found.of_predicate || (!erased && c->state.has_key);
+    bool differs = expected.of_predicate != found.of_predicate ||
+                   (!erased && c->state.has_key && !expected.is_excused && !found.is_excused);
     if (!differs && !(erased && found.of_content))
         return;
     diag_set(&err, ERR_CHECK_FAILED,
@@ -121,7 +129,8 @@ static status read_index(comparison *c, diag *err)
              run += runs_in_group(level))
             TRY(check_group(c, now.runs, level, run, err));
     for (int64_t i = 0; i < c->part.last - c->part.after; i++)
-        if (memcmp(&c->expected[i], &c->found[i], sizeof(sums)) != 0)
+        if (c->expected[i].of_predicate != c->found[i].of_predicate ||
+            c->expected[i].of_content != c->found[i].of_content)
             judge(c, c->part.after + 1 + i, c->expected[i], c->found[i]);
     return OK;
 }
@@ -131,13 +140,11 @@ static status compare_part(comparison *c, diag *err)
     size_t n = (size_t)(c->part.last - c->part.after);
     c->expected = mem_new(2 * n + 1, sizeof(sums));
     c->found = c->expected + n;
-    posting_list entries = {0};
     status s = OK;
     for (int64_t after = c->part.after; s == OK && after < c->part.last; after += RUN_RECORDS)
-        s = sql_finish(c->db, read_run(c, after / RUN_RECORDS, &entries, err), err);
+        s = sql_finish(c->db, read_run(c, after / RUN_RECORDS, err), err);
     if (s == OK)
         s = sql_finish(c->db, read_index(c, err), err);
-    vec_free(&entries);
     free(c->expected);
     return s;
 }

@@ -15,11 +15,13 @@ typedef struct {
     VEC(held_checkpoint) held;
     VEC(source *) sources;
     json_t *resume; /* or NULL */
+    keyring *keys;
     audit_report *report;
 } audit;
 
 static status read_inputs(audit *a, const verify_options *options, diag *err)
 {
+    TRY(keyring_open(options->keys, false, &a->keys, err));
     if (options->trust_file)
         TRY(trust_read(options->trust_file, &a->trust, err));
     if (options->resume_file)
@@ -43,8 +45,11 @@ static status open_source(audit *a, const char *path, diag *err)
         return diag_set(err, ERR_BAD_INPUT, "--resume goes with stores, and %s is a bundle", path);
     source *src;
     status s = source_open(path, a->trust.n ? &a->trust : NULL, &src, err);
-    if (s == OK)
+    if (s == OK) {
         vec_push(&a->sources, src);
+        if (!audit_report_take(a->report, CHECK_CONTENT, source_use_keys(src, a->keys, err), err))
+            src->lacks_keys = true;
+    }
     if (s != ERR_CHECK_FAILED)
         return s;
     audit_report_take(a->report, CHECK_COMPLETENESS, s, err);
@@ -184,6 +189,7 @@ status verify_logs(const char *const *paths, size_t n_paths, const verify_option
         buf_free(&a.held.at[i].note);
     vec_free(&a.sources);
     vec_free(&a.held);
+    keyring_free(a.keys);
     vec_free(&a.trust);
     json_decref(a.resume);
     return s;

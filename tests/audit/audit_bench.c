@@ -1,7 +1,7 @@
 /* How fast a store takes receipts, and how verifying and searching it grow.
  *
  *   audit_bench NEW_FOLDER [RECORDS]
- *   audit_bench NEW_FOLDER --search [RECEIPTS]
+ *   audit_bench NEW_FOLDER --search [RECEIPTS [CONTENT_KEY NEW_KEY_STORE]]
  *
  * The store grows with the writer's queue kept full and every commit flushed. A million records
  * take about 4 GB. In the first form it grows to RECORDS (50,000 by default) in three doublings.
@@ -33,6 +33,7 @@ static const char provenance[] =
 
 static char filler[1024];
 static sem_t free_slots;
+static key_options keys;
 
 static void must(status s, const diag *err)
 {
@@ -72,7 +73,7 @@ static void append(const char *folder, long done, long receipts)
     const opening answered[] = {{"output", {filler, 400}}, {"trace", {filler, 1024}}};
     diag err;
     audit_writer *w;
-    must(audit_writer_open(&(audit_options){.folder = folder}, &w, &err), &err);
+    must(audit_writer_open(&(audit_options){.folder = folder, .keys = &keys}, &w, &err), &err);
     double start = clock_seconds(), processor = processor_seconds();
     for (long i = 0; i < receipts; i++) {
         sem_wait(&free_slots);
@@ -136,6 +137,7 @@ static uint64_t time_selection(const char *folder, const audit_filter *filter, u
     audit_reader *reader;
     double start = clock_seconds();
     must(audit_reader_open(&folder, 1, NULL, &reader, &err), &err);
+    must(audit_reader_use_keys(reader, &keys, &err), &err);
     audit_selection *selection = audit_select(reader, filter);
     bundle_writer *writer = bundle_writer_new(reader);
     if (sample)
@@ -215,9 +217,12 @@ int main(int argc, char **argv)
                     : argc > 3 ? strtol(argv[3], NULL, 10)
                                : 1000000;
     if (argc < 2 || is_folder(argv[1]) || receipts < (searches ? 10 * SAMPLE : 4)) {
-        fprintf(stderr, "usage: audit_bench NEW_FOLDER [RECORDS | --search [RECEIPTS]]\n");
+        fprintf(stderr,
+                "usage: audit_bench NEW_FOLDER [RECORDS | --search [RECEIPTS [KEY KEY_STORE]]]\n");
         return 2;
     }
+    if (searches && argc > 5)
+        keys = (key_options){{argv[4]}, {argv[5]}, 1, 1};
     rng random = {1};
     for (size_t i = 0; i < sizeof filler; i++)
         filler[i] = (char)rng_between(&random, 'a', 'z');

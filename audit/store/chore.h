@@ -3,6 +3,7 @@
 #pragma once
 
 #include "audit/store/appender.h"
+#include "audit/store/index.h"
 #include "audit/store/standing.h"
 #include "audit/store/upkeep.h"
 
@@ -10,10 +11,13 @@ typedef struct {
     const char *folder;
     appender *appender; /* NULL in a dry run, whose `db` cannot write */
     sql *db;
+    keyring *dry_keys;       /* of a dry run */
+    const char *hold;        /* the standing hold that the next record is about, or NULL */
     standing_holds standing; /* as last refreshed */
     buf reason;
     upkeep_counts *counts;
-    json_t *batch; /* the ids for this transaction's record */
+    json_t *batch;         /* the ids for this transaction's record */
+    index_erasure unfiled; /* what this transaction takes out of the search index */
     int64_t batch_bytes, page_bytes;
 } chore;
 

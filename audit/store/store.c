@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <unistd.h>
 
+#include "audit/store/content.h"
 #include "audit/store/presence.h"
 #include "base/format.h"
 
@@ -33,8 +34,19 @@ static const char *const migrations[] = {
     "  witnessed INTEGER NOT NULL, note BLOB NOT NULL, stamp BLOB, UNIQUE (log, size));"
     "CREATE INDEX witnessed_anchors ON anchors (log, witnessed, size);"
     "CREATE INDEX stamped_anchors ON anchors (log, size) WHERE stamp IS NOT NULL;"
+    /* See binding.h. The first has a row once the store has a content key. */
+    "CREATE TABLE binding (key_table TEXT NOT NULL, content_key TEXT NOT NULL, folder TEXT NOT "
+    "NULL,"
+    "  step INTEGER NOT NULL, mark INTEGER NOT NULL, last_plain INTEGER NOT NULL);"
+    "CREATE TABLE owed_to_keys (log INTEGER, idx INTEGER, PRIMARY KEY (log, idx)) WITHOUT ROWID;"
     /* This also keeps out the writers of format 1, whose expiry would pass through such a hold. */
-    "CREATE INDEX standing_holds ON records (seq) WHERE kind = 'standing_hold';"
+    "CREATE INDEX rare_records ON records (kind, seq)"
+    "  WHERE kind = 'start' OR kind = 'hold' OR kind = 'standing_hold';"
+    /* The search index starts empty, and writers fill it: see index.h. */
+    "CREATE TABLE index_state (one INTEGER PRIMARY KEY, runs INTEGER NOT NULL, key TEXT NOT NULL);"
+    "CREATE TABLE index_periods (period INTEGER PRIMARY KEY, earliest TEXT NOT NULL,"
+    "  latest TEXT NOT NULL, erased_receipts INTEGER NOT NULL, erased_events INTEGER NOT NULL);"
+    "CREATE TABLE index_cells (cell INTEGER PRIMARY KEY, bytes BLOB NOT NULL);"
     "CREATE UNIQUE INDEX events ON records (id) WHERE kind = 'event';",
 };
 
@@ -139,10 +151,9 @@ static status prepare_to_write(sql *db, const char *folder, diag *err)
 
 static status open_database(const char *folder, int flags, sql **out, diag *err)
 {
-    path_text path = store_database_path(folder), index = path_format("%s-shm", path.text);
-    bool unlocked =
-        flags == SQLITE_OPEN_READONLY && !is_file(index.text) && access(folder, W_OK) != 0;
-    TRY(unlocked ? sql_open_unlocked(path.text, out, err) : sql_open(path.text, flags, out, err));
+    path_text path = store_database_path(folder);
+    TRY(flags == SQLITE_OPEN_READONLY ? sql_open_to_read(folder, path.text, out, err)
+                                      : sql_open(path.text, flags, out, err));
     status s =
         (flags == SQLITE_OPEN_READONLY ? prepare_to_read : prepare_to_write)(*out, folder, err);
     if ((s = sql_finish(*out, s, err)) != OK) {
@@ -214,7 +225,7 @@ bool store_envelope(sql *db, record_place place, buf *out)
                      place.log, place.index);
 }
 
-bool store_opening(sql *db, record_place place, const char *name, buf *out)
+bool store_opening_as_stored(sql *db, record_place place, const char *name, buf *out)
 {
     return sql_bytes(db, out,
                      "SELECT bytes FROM records CROSS JOIN openings"
@@ -223,14 +234,24 @@ bool store_opening(sql *db, record_place place, const char *name, buf *out)
                      "iit", place.log, place.index, name);
 }
 
+bool store_opening(sql *db, record_place place, const char *name, buf *out)
+{
+    buf stored = {0};
+    diag err;
+    bool found = store_opening_as_stored(db, place, name, &stored);
+    if (found && content_read(sql_keys(db), buf_span(&stored), name, out, &found, &err) != OK)
+        sql_fail(db, &err);
+    buf_free(&stored);
+    return found;
+}
+
 size_t store_opening_size(sql *db, record_place place, const char *name)
 {
-    int64_t bytes = sql_int(db,
-                            "SELECT length(bytes) FROM records CROSS JOIN openings"
-                            " ON n BETWEEN first_opening AND last_opening"
-                            " WHERE log = ? AND idx = ? AND name = ?",
-                            "iit", place.log, place.index, name);
-    return (size_t)MAX(bytes, 0);
+    buf stored = {0};
+    store_opening_as_stored(db, place, name, &stored);
+    size_t bytes = content_size(sql_keys(db), buf_span(&stored));
+    buf_free(&stored);
+    return bytes;
 }
 
 bool store_has_run_model(sql *db, const char *label)

@@ -68,6 +68,13 @@ typedef struct {
     int64_t by_ms[N_OUTSIDERS]; /* or NEVER_MS */
 } dated_step;
 
+/* The start of a log, which an earlier verification read and this one did not. */
+typedef struct {
+    log_identity identity;
+    uint64_t count;
+    time_text verified;
+} unread_records;
+
 typedef struct {
     struct {
         check_state state;
@@ -78,9 +85,12 @@ typedef struct {
     bool undecided;
     VEC(const char *) not_covered; /* literals: what a reader might wrongly take as verified */
 
+    VEC(unread_records) unread; /* no count below includes these */
+
     VEC(log_summary) logs;
     uint64_t records, receipts, events, open_requests;
     uint64_t present, erased, damaged; /* receipts and events, by the state of their content */
+    uint64_t encrypted;                /* likewise, where its key is not at hand */
     time_text end_time;                /* of the last record */
     time_text first_time, last_time;   /* of receipts */
     /* The first few times that the writer's clock went back, or lay ahead of ours. */

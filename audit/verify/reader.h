@@ -7,6 +7,7 @@
  * One thread at a time may use a reader and its selections. */
 #pragma once
 
+#include "audit/keys/key_options.h"
 #include "audit/record/filter.h"
 #include "base/hash.h"
 
@@ -16,6 +17,9 @@ typedef struct audit_reader audit_reader;
  * keys that it names itself, and a bundle can be listed but not loaded. */
 status audit_reader_open(const char *const *paths, size_t n_paths, const char *trust_file,
                          audit_reader **out, diag *err);
+/* Call it once, before selecting. ERR_UNAVAILABLE, naming what is missing, if some store's content
+ * is encrypted and these are not its keys. */
+status audit_reader_use_keys(audit_reader *reader, const key_options *keys, diag *err);
 void audit_reader_free(audit_reader *reader);
 
 /* Where a receipt lies. A plain value, which lasts as long as its reader. */
@@ -51,6 +55,18 @@ status audit_selection_next(audit_selection *selection, const audit_listing **ou
 /* So far: the erased receipts in the filter's time, which a filter with references cannot search.
  */
 uint64_t audit_selection_unsearched(const audit_selection *selection);
+
+/* Whether audit_selection_draw can be used: it cannot for ids, or in a bundle. */
+bool audit_selection_can_draw(const audit_selection *selection);
+
+/* Narrows a selection that has not begun to `count` of its receipts, each as likely as any other,
+ * and whatever records it met that cannot be read. It reads about that many, if the selection has
+ * several times more. The same seed draws the same ones, however much else is written meanwhile.
+ * ERR_BAD_INPUT as above. */
+status audit_selection_draw(audit_selection *selection, uint64_t seed, uint64_t count, diag *err);
+
+/* Starts it again, with the same draw. */
+void audit_selection_rewind(audit_selection *selection);
 
 /* Why a sound receipt cannot be replayed. */
 typedef enum {

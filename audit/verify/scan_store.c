@@ -3,8 +3,11 @@
  * finishes the page before, and fetches the page after, while the others are at work. */
 #include <inttypes.h>
 
+#include "audit/store/content.h"
 #include "audit/store/standing.h"
-#include "audit/verify/history.h"
+#include "audit/verify/check_index.h"
+#include "audit/verify/later_erasure.h"
+#include "audit/verify/resume.h"
 
 enum { PAGE_MAX_RECORDS = 512, PAGE_MAX_BYTES = 4 << 20 };
 
@@ -19,6 +22,8 @@ typedef struct {
     uint64_t admitted;
     struct {
         extent name, bytes;
+        secret_key key;
+        enum { HAS_KEY, KEY_ERASED, KEY_ELSEWHERE } access;
     } openings[RECORD_MAX_SUBJECTS];
     size_t n_openings;
     bool marked_erased, findable; /* by the searches of other commands */
@@ -28,7 +33,7 @@ typedef struct {
     record record;
     diag signature, content;
     const char *missing; /* the name of an opening that is not there, or NULL */
-    bool has_content;
+    bool has_content, key_erased, key_elsewhere;
 } row;
 
 typedef struct {
@@ -54,6 +59,9 @@ typedef struct {
     size_t n_logs;
     history history;
     standing_holds standing;
+    verified_store earlier;
+    bool has_format_2;
+    bool met_later_erasure;
 
     page *checking; /* on every thread */
     page *turning;  /* on one, which alone uses all of the above */
@@ -72,6 +80,23 @@ static span kept(const page *p, extent e)
     return (span){p->bytes.at + e.start, e.n};
 }
 
+static void fetch_key(scan *s, row *r, span stored)
+{
+    bool erased = false;
+    diag err;
+    if (!content_is_encrypted(stored))
+        return;
+    if (s->src->lacks_keys) {
+        r->openings[r->n_openings].access = KEY_ELSEWHERE;
+    } else if (content_find_key(s->src->keys, stored, &r->openings[r->n_openings].key, &erased,
+                                &err) != OK) {
+        r->openings[r->n_openings].access = KEY_ELSEWHERE;
+        r->content = err;
+    } else if (erased) {
+        r->openings[r->n_openings].access = KEY_ERASED;
+    }
+}
+
 static void fetch_openings(scan *s, row *r, int64_t first, int64_t last)
 {
     sqlite3_stmt *q = sql_query(s->db,
@@ -82,6 +107,7 @@ static void fetch_openings(scan *s, row *r, int64_t first, int64_t last)
         r->findable &= sqlite3_column_type(q, 0) == SQLITE_TEXT;
         r->openings[r->n_openings].name = keep(s->turning, sql_span(q, 0));
         r->openings[r->n_openings].bytes = keep(s->turning, sql_span(q, 1));
+        fetch_key(s, r, sql_span(q, 1));
     }
 }
 
@@ -104,11 +130,19 @@ static bool has_usual_types(sqlite3_stmt *q)
 static bool is_findable(scan *s, const row *r, int64_t seq, const char *kind, const char *id)
 {
     record_place by_id;
-    return sql_int(s->db, "SELECT seq FROM records WHERE log = ? AND idx = ?", "ii", r->place.log,
-                   r->place.index) == seq &&
-           ((strcmp(kind, record_kind_names[RECORD_RESULT]) != 0 &&
-             strcmp(kind, record_kind_names[RECORD_EVENT]) != 0) ||
-            (store_find_receipt(s->db, id, &by_id) && by_id.index == r->place.index));
+    if (sql_int(s->db, "SELECT seq FROM records WHERE log = ? AND idx = ?", "ii", r->place.log,
+                r->place.index) != seq ||
+        sql_int(s->db, "SELECT seq FROM records WHERE seq > ? - 1 ORDER BY seq", "i", seq) != seq ||
+        !sql_int(s->db, "SELECT 1 FROM records WHERE seq = ?", "i", seq))
+        return false;
+    if (s->has_format_2 && strcmp(kind, record_kind_names[RECORD_STANDING_HOLD]) == 0)
+        return sql_int(s->db,
+                       "SELECT seq FROM records WHERE kind = 'standing_hold' AND seq > ? - 1"
+                       " ORDER BY seq",
+                       "i", seq) == seq;
+    return (strcmp(kind, record_kind_names[RECORD_RESULT]) != 0 &&
+            strcmp(kind, record_kind_names[RECORD_EVENT]) != 0) ||
+           (store_find_receipt(s->db, id, &by_id) && by_id.index == r->place.index);
 }
 
 static status fetch_page(scan *s, diag *err)
@@ -143,15 +177,28 @@ static status fetch_page(scan *s, diag *err)
     return sql_finish(s->db, OK, err);
 }
 
+static void check_stored(const page *p, row *r, size_t i, const subject *named)
+{
+    buf bytes = {0};
+    span content;
+    diag err;
+    if (content_decode(kept(p, r->openings[i].bytes), named->name, &r->openings[i].key, &bytes,
+                       &err) != OK ||
+        subject_open(named, buf_span(&bytes), &content, &err) != OK)
+        r->content = err;
+    secret_forget(&r->openings[i].key);
+    buf_free(&bytes);
+}
+
 static void check_opening(const page *p, row *r, const subject *named)
 {
-    span content;
     for (size_t i = 0; i < r->n_openings; i++)
         if (span_is(kept(p, r->openings[i].name), named->name)) {
+            r->key_erased |= r->openings[i].access == KEY_ERASED;
+            r->key_elsewhere |= r->openings[i].access == KEY_ELSEWHERE;
             r->has_content = true;
-            status got = subject_open(named, kept(p, r->openings[i].bytes), &content, &r->content);
-            if (got != OK)
-                r->content.code = got;
+            if (r->openings[i].access == HAS_KEY)
+                check_stored(p, r, i, named);
             return;
         }
     if (!r->missing)
@@ -243,10 +290,40 @@ static status check_released(scan *s, row *r, diag *err)
     return OK;
 }
 
+/* In a copy that is older than the erasure or release, or a store that has moved on meanwhile. */
+static status check_key_erased(scan *s, row *r, diag *err)
+{
+    const char *hold = predicate_text(r->record.predicate, "hold", NULL);
+    const record *by = &s->src->erasure;
+    bool found;
+    if (r->record.kind != RECORD_STANDING_HOLD) {
+        if (source_check_erased(s->src, r->record.id, err) != OK)
+            return diag_prefix(err, "its key is gone");
+    } else if (check_released(s, r, err) == OK) {
+        return OK;
+    } else {
+        TRY(read_later_erasure(s->src, hold, &found, err));
+        if (!found || by->kind != RECORD_STANDING_HOLD ||
+            strcmp(predicate_text(by->predicate, "hold", NULL), hold) != 0 ||
+            strcmp(predicate_text(by->predicate, "action", NULL), "release") != 0)
+            return diag_set(err, ERR_CHECK_FAILED,
+                            "its key is gone, and no signed release accounts for that");
+    }
+    if (s->src->erased_later && !s->met_later_erasure)
+        vec_push(&s->report->not_covered,
+                 "that the erasures signed after this copy ends are in the log, and that no hold "
+                 "stood then: the store, or a later backup, shows that");
+    s->met_later_erasure |= s->src->erased_later;
+    r->marked_erased = true;
+    return OK;
+}
+
 static status check_content(scan *s, row *r, diag *err)
 {
     if (r->content.code != OK)
         return (*err = r->content).code;
+    if (r->key_erased && !r->marked_erased && !r->missing)
+        return check_key_erased(s, r, err);
     if (r->record.kind == RECORD_STANDING_HOLD && r->missing && strcmp(r->missing, "selector") == 0)
         return check_released(s, r, err);
     if (r->missing && !r->marked_erased)
@@ -284,7 +361,11 @@ static void check_in_order(scan *s, row *r)
     take_at(v, CHECK_COMPLETENESS, s->src, r->place, check_filing(s, r, &err), &err);
     content_state content = CONTENT_DAMAGED;
     if (take_at(v, CHECK_CONTENT, s->src, r->place, check_content(s, r, &err), &err))
-        content = r->marked_erased ? CONTENT_ERASED : CONTENT_PRESENT;
+        content = r->marked_erased   ? CONTENT_ERASED
+                  : r->key_elsewhere ? CONTENT_ENCRYPTED
+                                     : CONTENT_PRESENT;
+    else if (err.code == ERR_UNAVAILABLE && (r->key_elsewhere || r->key_erased))
+        content = CONTENT_ENCRYPTED;
     status broke = history_add(&s->history, s->src, &r->record, content, v, &err);
     record_free(&r->record);
     if (v->checks[CHECK_SIGNATURE].n_findings == 0) /* or the history has a gap that explains it */
@@ -316,6 +397,7 @@ static status take_snapshot(scan *s, diag *err)
 {
     sql_run(s->db, "BEGIN", "");
     s->last = sql_int(s->db, "SELECT max(seq) FROM records", "");
+    s->has_format_2 = sql_int(s->db, "PRAGMA user_version", "") >= 2;
     TRY(s->src->methods->refresh(s->src, err));
     s->n_logs = s->src->logs.n;
     s->logs = mem_new(s->n_logs + 1, sizeof *s->logs);
@@ -328,6 +410,88 @@ static status take_snapshot(scan *s, diag *err)
     }
     return OK;
 }
+
+/* ---- Going on from an earlier verification ---- */
+
+static status resume_log(scan *s, size_t which, diag *err)
+{
+    const verified_log *was = &s->earlier.logs.at[which];
+    const log_identity *now = which < s->n_logs ? &s->src->logs.at[which].identity : NULL;
+    if (!now || strcmp(now->origin, was->identity.origin) != 0 ||
+        !key_equal(&now->key, &was->identity.key))
+        return diag_set(err, ERR_CHECK_FAILED, "the log %s is missing, or has another key",
+                        was->identity.origin);
+    log_progress *log = &s->logs[which];
+    stored_tree nodes = {s->db, (int64_t)which};
+    if (was->head.size > log->signed_head.size ||
+        !frontier_load(store_nodes(&nodes), was->head.size, &log->tree) ||
+        !digest_equal(frontier_head(&log->tree).root, was->head.root))
+        return diag_set(err, ERR_CHECK_FAILED,
+                        "%s does not begin with the %" PRIu64
+                        " records that it had: it was cut off, forked or rewritten",
+                        now->origin, was->head.size);
+    log->next_index = was->head.size;
+    return OK;
+}
+
+static status reopen_request(scan *s, record_place place, diag *err)
+{
+    buf envelope = {0};
+    record admitted;
+    status got = source_read_verified(s->src, place, &envelope, &admitted, err);
+    if (got == OK)
+        got = history_add(&s->history, s->src, &admitted, CONTENT_PRESENT, s->report, err);
+    record_free(&admitted);
+    buf_free(&envelope);
+    return got;
+}
+
+/* A store that is not what was verified is read from its start. */
+static status resume_scan(scan *s, diag *err)
+{
+    verified_store *earlier = &s->earlier;
+    audit_report *v = s->report;
+    for (size_t i = 0; i < earlier->logs.n; i++)
+        if (sql_finish(s->db, resume_log(s, i, err), err) != OK) {
+            audit_report_take(v, CHECK_CONSISTENCY,
+                              diag_prefix(err, "since it was verified at %s", earlier->when.text),
+                              err);
+            for (size_t k = 0; k < s->n_logs; k++)
+                s->logs[k].next_index = s->logs[k].tree.size = 0;
+            earlier->runs = 0;
+            return OK;
+        }
+    for (size_t i = 0; i < earlier->logs.n; i++) {
+        const verified_log *was = &earlier->logs.at[i];
+        vec_push(&v->unread, (unread_records){was->identity, was->head.size, earlier->when});
+        record_place last = {(int64_t)i, was->head.size - 1};
+        if (was->head.size)
+            take_at(v, CHECK_TRUSTED_KEY, s->src, last, source_check_cut_off(s->src, last, err),
+                    err);
+    }
+    s->cursor = earlier->last;
+    v->end_time = earlier->last_record_time;
+    time_parse(v->end_time.text, &v->previous_ms);
+    vec_foreach (const record_place, place, &earlier->open)
+        TRY(reopen_request(s, *place, err));
+    history_restore(&s->history, earlier->history);
+    return OK;
+}
+
+static void note_progress(const scan *s, int64_t runs, json_t *resume)
+{
+    verified_store now = {time_format(clock_unix_ms()), s->report->end_time, s->last, runs,
+                          .history = history_save(&s->history)};
+    for (size_t i = 0; i < s->n_logs; i++)
+        vec_push(&now.logs, (verified_log){s->src->logs.at[i].identity, s->logs[i].signed_head});
+    for (size_t i = 0; i < s->history.admissions.n; i++)
+        vec_push(&now.open, history_open_place(&s->history, s->src, i));
+    if (now.logs.n)
+        resume_put(resume, s->src->path, &now);
+    verified_store_free(&now);
+}
+
+/* ---- The whole ---- */
 
 static void work_on_pages(void *context, size_t task, int thread)
 {
@@ -353,6 +517,8 @@ static status scan_pages(scan *s, pool *threads, diag *err)
         audit_report_fail(s->report, CHECK_COMPLETENESS,
                           "%s has a record before its first, where no search would find it",
                           s->src->path);
+    if (s->earlier.logs.n)
+        TRY(resume_scan(s, err));
     do {
         pool_run(threads, 1 + s->checking->n_rows, work_on_pages, s);
         page *checked = s->checking;
@@ -367,15 +533,22 @@ static status scan_pages(scan *s, pool *threads, diag *err)
     return OK;
 }
 
-void scan_store(source *src, pool *threads, audit_report *v)
+void scan_store(source *src, pool *threads, json_t *resume, audit_report *v)
 {
     diag err;
     scan s = {.src = src, .db = src->self, .report = v, .history = history_new()};
     page *pages = mem_new(2, sizeof *pages);
     s.checking = &pages[0];
     s.turning = &pages[1];
-    if (!audit_report_take(v, CHECK_COMPLETENESS, scan_pages(&s, threads, &err), &err))
+    resume_get(resume, src->path, &s.earlier);
+    if (audit_report_take(v, CHECK_COMPLETENESS, scan_pages(&s, threads, &err), &err)) {
+        int64_t runs = check_index(src, s.earlier.runs, v);
+        if (resume)
+            note_progress(&s, MIN(runs, s.last / RUN_RECORDS), resume);
+    } else {
         audit_report_skip_all(v, "not every record could be read");
+    }
+    verified_store_free(&s.earlier);
     history_free(&s.history);
     standing_free(&s.standing);
     buf_free(&pages[0].bytes);

@@ -2,7 +2,8 @@
  * checks that can be made on one record. One thread at a time may use a source. */
 #pragma once
 
-#include "audit/store/store.h"
+#include "audit/keys/keyring.h"
+#include "audit/store/search.h"
 #include "audit/verify/trust.h"
 
 typedef struct {
@@ -18,13 +19,23 @@ typedef struct {
 
 /* Narrows a search for receipts. A source may ignore it, so the caller checks again. */
 typedef struct {
-    const char *since, *until; /* times as records hold them */
-    bool receipts, events;     /* which are wanted */
+    index_query query;
+    bool receipts, events; /* which are wanted */
     /* Bytes of the `context` opening, or NULL. With any, even none, erased receipts are passed over
      * and counted. */
     const char *in_context;
     uint64_t erased;
 } receipt_hint;
+
+/* How far a search has come in one source. All zeros is its start. The caller frees `ahead`. */
+typedef struct {
+    int64_t at;       /* the source's own count of what it has gone past */
+    seq_ranges ahead; /* what an index found before that, from `next` on still to be given */
+    size_t next;
+} source_cursor;
+
+/* For each stretch that has been asked about, a bit for each record that may match; or NULL. */
+typedef VEC(uint8_t *) source_sieve;
 
 typedef struct source source;
 
@@ -33,9 +44,9 @@ typedef struct source source;
 typedef struct {
     /* Reads the logs and their checkpoints again. */
     status (*refresh)(source *src, diag *err);
-    /* The next place after `cursor`, which starts at 0, that may hold a receipt or an event. */
-    status (*next)(source *src, receipt_hint *hint, int64_t *cursor, record_place *out, bool *found,
-                   diag *err);
+    /* The next place after `cursor` that may hold a receipt or an event. */
+    status (*next)(source *src, receipt_hint *hint, source_cursor *cursor, record_place *out,
+                   bool *found, diag *err);
     /* With RECORD_RESULT, the receipt or event itself; with RECORD_ERASURE, what erased it. */
     status (*find)(source *src, record_kind kind, const char *id, record_place *out, bool *found,
                    diag *err);
@@ -47,6 +58,13 @@ typedef struct {
     status (*proof)(source *src, int64_t log, proof_kind kind, uint64_t number, hash_list *out,
                     diag *err);
     void (*close)(source *src);
+
+    /* For drawing a sample; NULL where records have no positions. The first gives the last
+     * position, and counts what a whole search would in the hint. The second says whether a
+     * position, from 1, may hold a receipt or an event that matches. */
+    status (*extent)(source *src, receipt_hint *hint, int64_t *last, diag *err);
+    status (*probe)(source *src, const receipt_hint *hint, source_sieve *sieve, int64_t position,
+                    record_place *out, bool *found, diag *err);
 } source_methods;
 
 struct source {
@@ -59,10 +77,21 @@ struct source {
     record erasure; /* the last one read, since each lists many receipts */
     record_place erasure_place;
     struct dating *dating; /* borrowed, during a scan */
+
+    keyring *keys;   /* borrowed; NULL if none was given */
+    bool lacks_keys; /* that was reported, so a scan passes over encrypted content */
+    bool is_live;    /* a store that is no backup, so it should have every erasure */
+    /* `erasure` came from a key table, and has no place here: this copy ends before it. */
+    bool erased_later;
+    buf later_reason; /* its `reason` opening, unverified */
 };
 
 status source_open(const char *path, const trust_list *trust, source **out, diag *err);
 void source_free(source *src);
+
+/* Borrows the keyring, which may be NULL. ERR_UNAVAILABLE if the source is known to need other
+ * keys; all but its content can then still be read. */
+status source_use_keys(source *src, keyring *ring, diag *err);
 
 /* For the two kinds of source. Each sets `methods` and `self` even if it fails. */
 status store_source_open(source *src, diag *err);
@@ -98,7 +127,7 @@ MUST_CHECK status source_read_verified(source *src, record_place place, buf *env
                                        diag *err);
 
 /* Whether an erasure in the log lists the receipt, which is what excuses a missing opening. On
- * success its place is src->erasure_place. */
+ * success its place is src->erasure_place, unless src->erased_later. */
 MUST_CHECK status source_check_erased(source *src, const char *id, diag *err);
 
 /* Fetches and checks one opening of `r`, into the empty `bytes`. If it was erased, *content has a

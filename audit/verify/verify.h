@@ -4,13 +4,17 @@
  * inputs could not be used, and leaves *out NULL. The caller frees *out. */
 #pragma once
 
+#include "audit/keys/key_options.h"
 #include "audit/verify/timeline.h"
 
 typedef struct {
     const char *trust_file;              /* or NULL */
     const char *const *checkpoint_files; /* checkpoints that the auditor holds */
     size_t n_checkpoints;
-    int threads; /* for the records of a store */
+    int threads;             /* for the records of a store */
+    const key_options *keys; /* or NULL */
+    /* Or NULL. Stores are read from where it says, and it is brought up to date if all is well. */
+    const char *resume_file;
     anchor_options anchors;
 } verify_options;
 

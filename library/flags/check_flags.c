@@ -33,6 +33,9 @@ const flag verification_flags[] = {
      .help = "a checkpoint kept elsewhere, which the log must extend; may be repeated"},
     {"anchored-since", "TIME",
      .help = "when the operator began anchoring (default: the first anchor's time)"},
+    {"resume", "FILE",
+     .help = "read only the records written since the verification that this file notes, and note "
+             "this one there"},
     {"threads", "N", .help = "threads that check a store's records (default: every core)"},
     {0},
 };
@@ -158,8 +161,10 @@ status verification_open(const args *a, verification *out, diag *err)
     *out = (verification){0};
     for (const char *path; (path = args_nth(a, "checkpoint", out->checkpoints.n));)
         vec_push(&out->checkpoints, path);
-    out->options = (verify_options){args_text(a, "trust"), out->checkpoints.at, out->checkpoints.n,
-                                    .threads = cpu_usable_cores()};
+    out->options = (verify_options){args_text(a, "trust"), out->checkpoints.at,
+                                    out->checkpoints.n,    cpu_usable_cores(),
+                                    .keys = &out->keys,    .resume_file = args_text(a, "resume")};
+    TRY(key_options_from_args(a, &out->keys, err));
     TRY(anchor_options_from_args(a, &out->options.anchors, err));
     return args_int(a, "threads", 1, POOL_MAX_THREADS, &out->options.threads, err);
 }

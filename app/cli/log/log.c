@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "base/json_write.h"
 #include "base/note.h"
+#include "base/number.h"
 
 typedef status store_printer(const args *a, sql *db, buf *out, diag *err);
 
@@ -56,7 +57,7 @@ static const command log_key_command = {
     .details = "Give it to auditors by a way that they trust, and again after each rotation.\n"
                "Trust files of several stores can be concatenated.",
     .examples = "verbatim log key > trust.jsonl",
-    .flags = {stores_flags, key_flags},
+    .flags = {keyless_stores_flags, key_flags},
     .run = run_key,
 };
 
@@ -92,7 +93,7 @@ static const command log_checkpoint_command = {
     .details = "Keep checkpoints where the operator cannot change them. With one,\n"
                "`verbatim verify --checkpoint` shows that the log has only grown since.",
     .examples = "verbatim log checkpoint > /mnt/write-once/$(date +%F).checkpoint",
-    .flags = {store_flags, checkpoint_flags, log_json_flags},
+    .flags = {keyless_store_flags, checkpoint_flags, log_json_flags},
     .run = run_checkpoint,
 };
 
@@ -120,6 +121,39 @@ static status run_rotate(const args *a, diag *err)
     return with_store(a, "log rotate", "old-key", "a change of key", rotate, err);
 }
 
+static status fill_index(const args *a, const upkeep_options *o, diag *err)
+{
+    int64_t records;
+    TRY(store_index(o, args_has(a, "rebuild"), &records, err));
+    if (args_has(a, "json"))
+        printf("{\"records\":%" PRId64 "}\n", records);
+    else
+        printf("The search index is up to date, for %" PRId64 " record%s.\n", records,
+               plural((uint64_t)records));
+    return OK;
+}
+
+static status run_index(const args *a, diag *err)
+{
+    return with_store(a, "log index", "signing-key", "indexing", fill_index, err);
+}
+
+static const flag index_flags[] = {
+    {"rebuild", .help = "discard the index first, as when `verify` finds fault with it"},
+    {0},
+};
+
+static const command log_index_command = {
+    .name = "index",
+    .summary = "Brings the store's search index up to date.",
+    .usage = "[--store DIR] [--rebuild]",
+    .details = "Writers keep the index as they go, and fill in an older store's bit by bit. This\n"
+               "does the rest at once. It changes no record, and can be stopped at any moment.",
+    .examples = "verbatim log index",
+    .flags = {store_flags, index_flags, log_json_flags},
+    .run = run_index,
+};
+
 static status run_backup(const args *a, diag *err)
 {
     if ((a->operands.n == 1) == args_has(a, "output"))
@@ -127,11 +161,13 @@ static status run_backup(const args *a, diag *err)
     const char *to = a->operands.n ? a->operands.at[0] : args_text(a, "output");
     char *folder;
     TRY(store_folder_from_args(a, &folder, err));
-    status s = store_backup(folder, to, err);
+    buf needs = {0};
+    status s = store_backup(folder, to, &needs, err);
     if (s == OK && args_has(a, "json"))
-        puts("{\"ok\":true}");
+        puts(needs.n ? "{\"ok\":true,\"encrypted\":true}" : "{\"ok\":true}");
     else if (s == OK)
-        printf("Backed up %s to %s.\n", folder, to);
+        printf("Backed up %s to %s.\n%s", folder, to, buf_span(&needs).at);
+    buf_free(&needs);
     char *models = store_archive_path(folder);
     if (s == OK && is_folder(models) && !is_empty_folder(models))
         note_printf("a replay also needs the models in %s; they never change, so copy each once",
@@ -168,17 +204,20 @@ static const command log_backup_command = {
     .name = "backup",
     .summary = "Copies a live store into a new folder, sealed against writing.",
     .usage = "-o DIR [--store DIR]",
-    .details = "Every command that reads a store can read the backup. It holds no private key.",
+    .details = "Every command that reads a store can read the backup. It holds no private key.\n"
+               "If the content is encrypted, its README.txt says which keys a reader needs.",
     .examples = "verbatim log backup -o /mnt/backups/$(date +%F)",
-    .flags = {store_flags, backup_flags, log_json_flags},
+    .flags = {keyless_store_flags, backup_flags, log_json_flags},
     .max_operands = 1,
     .run = run_backup,
 };
 
 static const command *const subcommands[] = {
-    &log_list_command,   &log_show_command,   &log_export_command, &log_checkpoint_command,
-    &log_anchor_command, &log_key_command,    &log_erase_command,  &log_hold_command,
-    &log_expire_command, &log_rotate_command, &log_backup_command, NULL,
+    &log_list_command,        &log_show_command,   &log_export_command,
+    &log_checkpoint_command,  &log_anchor_command, &log_key_command,
+    &log_erase_command,       &log_hold_command,   &log_expire_command,
+    &log_rotate_command,      &log_backup_command, &log_encrypt_command,
+    &log_backup_keys_command, &log_index_command,  NULL,
 };
 
 const command log_command = {

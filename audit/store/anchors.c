@@ -32,12 +32,13 @@ bool store_anchor_from(sql *db, int64_t log, uint64_t size, anchor *out)
     return found;
 }
 
-void store_list_anchors(sql *db, int64_t log, anchor_sizes *out)
+void store_list_anchors(sql *db, record_place place, anchor_sizes *out)
 {
     if (!has_table(db))
         return;
     sqlite3_stmt *q =
-        sql_query(db, "SELECT size FROM anchors WHERE log = ? ORDER BY size", "i", log);
+        sql_query(db, "SELECT size FROM anchors WHERE log = ? AND size > ? ORDER BY size", "ii",
+                  place.log, place.index);
     while (sql_row(db, q))
         vec_push(out, (uint64_t)sqlite3_column_int64(q, 0));
 }

@@ -22,8 +22,8 @@ typedef VEC(uint64_t) anchor_sizes;
 /* Replaces `out` with the log's smallest anchor of at least that size. False if there is none. */
 bool store_anchor_from(sql *db, int64_t log, uint64_t size, anchor *out);
 
-/* Appends the size of each, the least first. */
-void store_list_anchors(sql *db, int64_t log, anchor_sizes *out);
+/* Appends the size of each that holds this record, the least first. */
+void store_list_anchors(sql *db, record_place place, anchor_sizes *out);
 
 /* Replaces the anchor of its size. */
 void store_put_anchor(sql *db, int64_t log, const anchor *a);

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "audit/verify/resume.h"
 #include "base/number.h"
 
 /* Receipts and events, under one kind of outsider. */
@@ -18,33 +19,38 @@ struct dating {
     source *src;
     audit_report *report;
     VEC(timeline) logs;
-    bool is_sealed;
+    bool is_sealed, is_resumed;
     tally tallies[N_OUTSIDERS];
     int64_t newest_ms; /* of any record */
 };
 
-dating *dating_begin(const anchor_trust *trust, source *src, audit_report *v)
+static void add_log(dating *d, record_place from)
 {
+    audit_report *v = d->report;
+    diag err;
+    anchor_sizes sizes = {0};
+    timeline t = {0};
+    audit_report_take(v, CHECK_COMPLETENESS, source_list_anchors(d->src, from, &sizes, &err), &err);
+    timeline_add_anchors(&t, d->trust, d->src, from.log, &sizes, v);
+    vec_free(&sizes);
+    /* Whoever hands over a bundle may have had its own checkpoint cosigned. */
+    const source_log *l = &d->src->logs.at[from.log];
+    char *name = str_format("the checkpoint of %s", l->identity.origin);
+    timeline_add_held(&t, d->trust, name, buf_span(&l->note), l->head.size, v);
+    free(name);
+    vec_push(&d->logs, t);
+}
+
+dating *dating_begin(const anchor_trust *trust, source *src, const json_t *resume, audit_report *v)
+{
+    verified_store earlier;
+    resume_get(src->is_bundle ? NULL : resume, src->path, &earlier);
     dating *d = mem_new(1, sizeof *d);
-    *d = (dating){trust, src, .report = v};
-    for (size_t log = 0, n = src->logs.n; log < n; log++) {
-        diag err;
-        anchor_sizes sizes = {0};
-        vec_push(&d->logs, (timeline){0});
-        audit_report_take(v, CHECK_COMPLETENESS,
-                          source_list_anchors(src, (int64_t)log, &sizes, &err), &err);
-        timeline_add_anchors(&d->logs.at[log], trust, src, (int64_t)log, &sizes, v);
-        vec_free(&sizes);
-        const source_log *l = &src->logs.at[log];
-        /* Whoever hands over a bundle may have had its own checkpoint cosigned. */
-        char *name = str_format("the checkpoint of %s", l->identity.origin);
-        timeline_add_held(&d->logs.at[log], trust, name, buf_span(&l->note), l->head.size, v);
-        free(name);
-        if (trust->witnesses && l->has_key && !quorum_admits(trust->witnesses, &l->identity))
-            audit_report_fail(v, CHECK_WITNESS,
-                              "the file of witnesses has `log` lines, but none for the key of %s",
-                              l->identity.origin);
-    }
+    *d = (dating){trust, src, v, .is_resumed = earlier.logs.n > 0};
+    for (size_t log = 0, n = src->logs.n; log < n; log++)
+        add_log(d, (record_place){(int64_t)log,
+                                  log < earlier.logs.n ? earlier.logs.at[log].head.size : 0});
+    verified_store_free(&earlier);
     return d;
 }
 
@@ -197,7 +203,7 @@ static status check_delays(const dating *d, outsider who, diag *err)
                         "outage, or anchors were dropped. --max-anchor-delay allows %s",
                         d->src->path, duration_text(d->newest_ms - t->oldest_uncovered_ms).text,
                         outsider_proofs[who], duration_text(d->trust->max_delay_ms).text);
-    if (t->uncovered && !t->covered)
+    if (t->uncovered && !t->covered && !d->is_resumed)
         return diag_set(err, ERR_UNAVAILABLE,
                         "no %s covers any receipt or event in %s yet; ask for it again after the "
                         "log's next anchor",

@@ -6,8 +6,8 @@
 
 typedef struct dating dating;
 
-/* Borrows its arguments. */
-dating *dating_begin(const anchor_trust *trust, source *src, audit_report *v);
+/* Borrows its arguments. With `resume`, as resume_read gives it, older anchors are passed over. */
+dating *dating_begin(const anchor_trust *trust, source *src, const json_t *resume, audit_report *v);
 
 /* Adds a checkpoint that the auditor holds, and that the log extends. */
 void dating_add_held(dating *d, int64_t log, const char *path, span note, uint64_t size);

@@ -43,7 +43,6 @@ void dater_free(dater *d)
 
 static void verify_anchors(dater *d, source *src)
 {
-    const quorum *q = d->trust.witnesses;
     audit_report *v = audit_report_new();
     timeline_free(&d->timeline);
     d->timeline = (timeline){0};
@@ -51,12 +50,8 @@ static void verify_anchors(dater *d, source *src)
     timeline_seal(&d->timeline);
     d->has_timeline = true;
     d->failure.code = OK;
-    const log_identity *log = &src->logs.at[d->place.log].identity;
     if (v->findings.n)
         diag_set(&d->failure, audit_report_status(v), "%s", v->findings.at[0].message);
-    else if (q && !quorum_admits(q, log))
-        diag_set(&d->failure, ERR_CHECK_FAILED,
-                 "the file of witnesses has `log` lines, but none for the key of %s", log->origin);
     audit_report_free(v);
 }
 

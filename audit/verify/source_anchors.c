@@ -28,19 +28,21 @@ static status list_bundled(const char *folder, anchor_sizes *out, diag *err)
     return s;
 }
 
-status source_list_anchors(source *src, int64_t log, anchor_sizes *out, diag *err)
-{
-    if (src->is_bundle)
-        return list_bundled(bundle_folder_of(src, log), out, err);
-    store_list_anchors(src->self, log, out);
-    return sql_finish(src->self, OK, err);
-}
-
 status source_anchors_around(source *src, record_place place, anchor_sizes *out, diag *err)
 {
     if (src->is_bundle)
-        return source_list_anchors(src, place.log, out, err);
+        return list_bundled(bundle_folder_of(src, place.log), out, err);
     store_anchors_around(src->self, place, src->logs.at[place.log].head.size, out);
+    return sql_finish(src->self, OK, err);
+}
+
+status source_list_anchors(source *src, record_place from, anchor_sizes *out, diag *err)
+{
+    TRY(source_anchors_around(src, from, out, err));
+    if (src->is_bundle)
+        return OK;
+    store_list_anchors(src->self, from, out);
+    anchor_sizes_tidy(out);
     return sql_finish(src->self, OK, err);
 }
 

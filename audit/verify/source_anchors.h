@@ -4,8 +4,8 @@
 #include "audit/store/anchors.h"
 #include "audit/verify/source.h"
 
-/* Appends the sizes of all of a log's anchors, the least first. */
-status source_list_anchors(source *src, int64_t log, anchor_sizes *out, diag *err);
+/* Gives the sizes of the anchors that date this record and all after it, the least first. */
+status source_list_anchors(source *src, record_place from, anchor_sizes *out, diag *err);
 
 /* Appends the sizes of those that date a record of the log as it was last read. They may repeat. A
  * bundle gives all that it has. */

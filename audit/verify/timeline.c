@@ -112,6 +112,11 @@ void timeline_add_anchors(timeline *t, const anchor_trust *trust, source *src, i
                           const anchor_sizes *sizes, audit_report *v)
 {
     anchor a = {0};
+    const source_log *l = &src->logs.at[log];
+    if (trust->witnesses && l->has_key && !quorum_admits(trust->witnesses, &l->identity))
+        audit_report_fail(v, CHECK_WITNESS,
+                          "the file of witnesses has `log` lines, but none for the key of %s",
+                          l->identity.origin);
     for (size_t i = 0; i < sizes->n; i++) {
         diag err;
         char name[ORIGIN_MAX_BYTES + 64];

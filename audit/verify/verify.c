@@ -149,7 +149,7 @@ static void check_sources(audit *a, int n_threads)
     for (size_t i = 0; i < a->sources.n; i++) {
         source *src = a->sources.at[i];
         has_store |= !src->is_bundle;
-        src->dating = dating_begin(&a->outsiders, src, v);
+        src->dating = dating_begin(&a->outsiders, src, a->resume, v);
         size_t log = 0;
         for (; log < src->logs.n; log++)
             check_log(a, src, (int64_t)log);

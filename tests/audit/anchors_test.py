@@ -303,6 +303,27 @@ def test_a_stamp_from_another_authority_or_for_another_checkpoint_is_named(
     log.verbatim("verify", "--timestamp-ca", both).ok()
 
 
+def test_a_resumed_verification_reads_only_the_anchors_of_new_records(stamped, odd_machine):
+    log, resume = stamped, ("--resume", stamped.verbatim.folder / "resume")
+    log.anchor().ok()
+    for _ in range(2):
+        log.ask()
+        log.anchor().ok()
+        report = log.verify(*resume)
+    assert report["anchors"]["timestamp"]["anchors"] == 2 and list(existence(report)) == log.ids[2:]
+    log.ask(env=odd_machine(clock_shift=-3600))
+    assert_finds(log.verify(*resume, status=1), "timestamp", "backdated")
+
+
+def test_a_store_with_encrypted_content_is_anchored_without_its_keys(stamped, tmp_path):
+    new = ["openssl", "genpkey", "-algorithm", "EC", "-pkeyopt", "ec_paramgen_curve:P-256", "-out"]
+    subprocess.run([*new, tmp_path / "key.pem"], check=True)
+    keys = ("--content-key", tmp_path / "key.pem", "--content-key-store", tmp_path / "keys")
+    stamped.ask(flags=keys)
+    stamped.anchor().ok()
+    assert stamped.verify(*keys)["anchors"]["timestamp"]["covered"] == 2
+
+
 def test_a_stamp_outlives_its_certificate(stamped, odd_machine):
     stamped.anchor().ok()
     stamped.verbatim("verify", *stamped.checking, env=odd_machine(clock_shift=400 * DAY)).ok()

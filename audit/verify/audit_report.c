@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <stdarg.h>
 
+#include "base/number.h"
+
 const char *const check_names[N_CHECKS] = {
     "signature",    "trusted_key", "inclusion", "consistency",
     "completeness", "content",     "timestamp", "witness",
@@ -138,4 +140,19 @@ status audit_report_status(const audit_report *v)
         if (v->checks[c].state == CHECK_FAILED)
             return ERR_CHECK_FAILED;
     return v->undecided ? ERR_UNAVAILABLE : OK;
+}
+
+time_text duration_text(int64_t ms)
+{
+    static const struct {
+        const char *name;
+        int64_t ms;
+    } units[] = {{"day", 86400000}, {"hour", 3600000}, {"minute", 60000}, {"second", 1000}};
+    size_t i = 0;
+    while (i + 1 < COUNT_OF(units) && ms < units[i].ms)
+        i++;
+    uint64_t count = (uint64_t)MAX((ms + units[i].ms / 2) / units[i].ms, 1);
+    time_text out;
+    snprintf(out.text, sizeof out.text, "%" PRIu64 " %s%s", count, units[i].name, plural(count));
+    return out;
 }

@@ -131,6 +131,9 @@ void audit_report_count(audit_report *v, const record *r);
 /* OK, ERR_CHECK_FAILED, or ERR_UNAVAILABLE if it is undecided. */
 MUST_CHECK status audit_report_status(const audit_report *v);
 
+/* Roughly, in its largest unit: "3 days". */
+time_text duration_text(int64_t ms);
+
 /* Writes the member `key`: for each outsider that `is_asked`, a time or null. */
 void existed_by_write_json(buf *out, const char *key, const bool *is_asked, const int64_t *by_ms);
 

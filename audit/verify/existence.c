@@ -1,6 +1,7 @@
 #include "audit/verify/existence.h"
 
 #include "audit/verify/reader_state.h"
+#include "audit/verify/timeline.h"
 #include "base/json_read.h"
 
 struct dater {

@@ -1,8 +1,9 @@
 /* By when single receipts existed, for a reader that does not go through whole logs. */
 #pragma once
 
+#include "audit/verify/anchor_options.h"
+#include "audit/verify/audit_report.h"
 #include "audit/verify/reader.h"
-#include "audit/verify/timeline.h"
 
 typedef struct dater dater;
 

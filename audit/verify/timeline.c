@@ -194,18 +194,3 @@ status timeline_date(const timeline *t, outsider who, uint64_t index, int64_t st
                         time_format(stated_ms).text, word, time_format(*by_ms).text);
     return OK;
 }
-
-time_text duration_text(int64_t ms)
-{
-    static const struct {
-        const char *name;
-        int64_t ms;
-    } units[] = {{"day", 86400000}, {"hour", 3600000}, {"minute", 60000}, {"second", 1000}};
-    size_t i = 0;
-    while (i + 1 < COUNT_OF(units) && ms < units[i].ms)
-        i++;
-    uint64_t count = (uint64_t)MAX((ms + units[i].ms / 2) / units[i].ms, 1);
-    time_text out;
-    snprintf(out.text, sizeof out.text, "%" PRIu64 " %s%s", count, units[i].name, plural(count));
-    return out;
-}

@@ -6,18 +6,12 @@
 
 #include "audit/anchor/quorum.h"
 #include "audit/anchor/timestamp.h"
+#include "audit/verify/anchor_options.h"
 #include "audit/verify/audit_report.h"
 #include "audit/verify/source_anchors.h"
 
 /* For a clock that is a minute off, and an answer that took a minute. */
 enum { ANCHOR_TOLERANCE_SECONDS = 120, DEFAULT_ANCHOR_DELAY_SECONDS = 86400 };
-
-/* The auditor's own choices. The strings are borrowed, and may be NULL. */
-typedef struct {
-    const char *timestamp_ca, *witnesses; /* files */
-    int64_t max_delay_ms; /* from a record's time to its anchor's; 0 for the default */
-    int64_t since_ms;     /* when anchoring began; 0 if it is not known */
-} anchor_options;
 
 typedef struct {
     authorities *authorities; /* or NULL */
@@ -67,6 +61,3 @@ void timeline_seal(timeline *t);
  * contradicts `stated_ms`, the record's own time. */
 MUST_CHECK status timeline_date(const timeline *t, outsider who, uint64_t index, int64_t stated_ms,
                                 int64_t *by_ms, diag *err);
-
-/* Roughly, in its largest unit: "3 days". */
-time_text duration_text(int64_t ms);

@@ -5,7 +5,8 @@
 #pragma once
 
 #include "audit/keys/key_options.h"
-#include "audit/verify/timeline.h"
+#include "audit/verify/anchor_options.h"
+#include "audit/verify/audit_report.h"
 
 typedef struct {
     const char *trust_file;              /* or NULL */

@@ -2,7 +2,6 @@
  * The newest go first, so that `last_plain` alone says what is left. */
 #include "audit/store/encrypt.h"
 
-#include "audit/store/reindex.h"
 #include "audit/store/scrub.h"
 
 enum { RECORDS_PER_TRANSACTION = 1024 };
@@ -116,8 +115,6 @@ status store_encrypt(const upkeep_options *o, upkeep_counts *counts, diag *err)
     status s = append_end(a, append_begin(a, err), err);
     if (s == OK)
         s = encrypt_old_content(a, &counts->changed, err);
-    if (s == OK)
-        s = index_fill_at_start(a, err);
     appender_close(a);
     return s;
 }

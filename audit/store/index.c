@@ -53,37 +53,21 @@ void index_drop(sql *db)
 
 /* ---- What a record is filed under ---- */
 
-/* Fills the empty `bytes`. Unlike store_content, it leaves no failure in `db` if a key is amiss. */
-static bool read_content(sql *db, record_place place, const subject *named, buf *bytes, span *out)
+static status read_context(sql *db, record_place step, const record *r, json_t **out, diag *err)
 {
-    buf stored = {0};
-    diag ignored;
-    bool found = store_opening_as_stored(db, place, named->name, &stored);
-    bool sound =
-        found &&
-        content_read(sql_keys(db), buf_span(&stored), named->name, bytes, &found, &ignored) == OK &&
-        found && subject_open(named, buf_span(bytes), out, &ignored) == OK;
-    buf_free(&stored);
-    return sound;
-}
-
-static bool read_context(sql *db, record_place step, const record *r, json_t **out)
-{
-    const subject *context = record_subject(r, "context"), *request = record_subject(r, "request");
     record_place admitted = step;
     record_link(r, "admitted", &admitted.index);
-    buf bytes = {0};
-    span text;
+    buf text = {0};
     diag not_json; /* then it has no references */
-    bool sound = !context || read_content(db, admitted, context, &bytes, &text);
-    if (sound && context)
-        json_parse(text, JSON_AS_SENT, out, &not_json);
-    buf_truncate(&bytes, 0);
-    if (request && context_needs_lifting(*out) &&
-        (sound = read_content(db, admitted, request, &bytes, &text)))
-        context_lift(*out, text);
-    buf_free(&bytes);
-    return sound;
+    status s = store_content(db, admitted, r, "context", &text, err);
+    if (s == OK)
+        json_parse(buf_span(&text), JSON_AS_SENT, out, &not_json);
+    buf_truncate(&text, 0);
+    if (s == OK && context_needs_lifting(*out) && record_subject(r, "request") &&
+        (s = store_content(db, admitted, r, "request", &text, err)) == OK)
+        context_lift(*out, buf_span(&text));
+    buf_free(&text);
+    return s;
 }
 
 /* With no key, it leaves out the terms of content. False if something could not be read, so that a
@@ -99,7 +83,8 @@ static bool read_terms(sql *db, const term_key *key, record_place step, span env
     }
     terms_of_predicate(r.predicate, r.kind == RECORD_EVENT, out);
     json_t *context = NULL;
-    bool sound = !key || read_context(db, step, &r, &context);
+    bool sound = !key || !record_subject(&r, "context") ||
+                 read_context(db, step, &r, &context, &ignored) == OK;
     if (!sound)
         vec_push(out, TERM_ANY_CONTEXT);
     else if (context)

@@ -69,6 +69,10 @@ bool store_has_run_model(sql *db, const char *label);
 /* The record that has a receipt's `request` and `context`. An event has its own. */
 record_place store_admission_of(sql *db, record_place result);
 
+/* As store_opening, but bytes that cannot be decoded are no failure of `db`. */
+status store_try_opening(sql *db, record_place place, const char *name, buf *out, bool *found,
+                         diag *err);
+
 /* Reads a record, checking it against the log's key and its place. */
 MUST_CHECK status store_record(sql *db, const log_identity *identity, record_place place,
                                record *out, diag *err);

@@ -4,7 +4,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "audit/store/binding.h"
 #include "audit/store/index.h"
 #include "base/json_read.h"
 #include "tests/audit/faulty_disk.h"
@@ -96,7 +95,7 @@ START_TEST(the_index_finds_just_what_reading_finds)
     ck_assert_uint_gt(erase_matches(store, (audit_filter){WHERE("user=u6")}), 90);
     ck_assert_int_eq(query_sql(store, "SELECT runs FROM index_state"), 5);
     assert_verifies((target){.path = store});
-    assert_ok(store_backup(store, plain, NULL, &err));
+    assert_ok(store_backup(store, plain, &(buf){0}, &err));
     chmod(store_database_path(plain).text, 0600);
     run_sql(plain, "DELETE FROM index_state");
 
@@ -143,17 +142,12 @@ START_TEST(the_index_finds_just_what_reading_finds)
 }
 END_TEST
 
-static size_t count_confirmed(const char *store, term_key key, const char *guess)
+static size_t count_guesses_confirmed(const char *store, const char *guess)
 {
-    term_clauses clauses = clauses_of_filter(&key, &(audit_filter){WHERE(guess)});
+    term_clauses clauses = clauses_of_filter(&(term_key){0}, &(audit_filter){WHERE(guess)});
     size_t count = count_terms_in_files(store, &clauses.at[0].at[clauses.at[0].n - 1], 1);
     term_clauses_free(&clauses);
     return count;
-}
-
-static size_t count_guesses_confirmed(const char *store, const char *guess)
-{
-    return count_confirmed(store, (term_key){0}, guess);
 }
 
 static void assert_finds(const char *store, audit_filter filter, const char *want)
@@ -190,50 +184,6 @@ START_TEST(no_file_confirms_a_guess_at_an_erased_reference)
     audit_writer_close(w);
     assert_verifies((target){.path = store});
     free(id);
-}
-END_TEST
-
-static term_key key_of_index(const char *store)
-{
-    diag err;
-    sql *db;
-    keyring *ring;
-    index_state state;
-    assert_ok(keyring_open(&fixture_keys, false, &ring, &err));
-    assert_ok(store_open_to_read(store, &db, &err));
-    assert_ok(binding_use_keys(db, store, ring, &err));
-    assert_ok(index_read_state(db, &state, &err));
-    ck_assert(state.has_key && state.runs == 2);
-    sql_close(db);
-    keyring_free(ring);
-    return state.key;
-}
-
-START_TEST(a_content_key_keys_the_index_and_keeps_it_out_of_backups)
-{
-    diag err;
-    const char *store = make_store(260), *backup = scratch_path("backup");
-    audit_filter filter = {WHERE("case=8")};
-    char *want = selected_ids(store, filter, 0, 0);
-    ck_assert_uint_eq(count_guesses_confirmed(store, "case=8"), 1);
-    use_content_keys();
-    audit_writer *w = open_writer(store);
-    term_key key = key_of_index(store);
-    ck_assert_uint_eq(count_guesses_confirmed(store, "case=8"), 0);
-    ck_assert_uint_eq(count_confirmed(store, key, "case=8"), 1);
-    assert_finds(store, filter, want);
-
-    buf needs = {0};
-    assert_ok(store_backup(store, backup, &needs, &err));
-    ck_assert_uint_eq(count_confirmed(backup, key, "case=8"), 0);
-    assert_finds(backup, filter, want);
-    ck_assert_uint_eq(erase_matches(store, filter), 1);
-    ck_assert_uint_eq(count_confirmed(store, key, "case=8"), 0);
-    audit_writer_close(w);
-    assert_verifies((target){.path = store});
-    assert_verifies((target){.path = backup});
-    buf_free(&needs);
-    free(want);
 }
 END_TEST
 
@@ -411,7 +361,6 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, a_changed_index_is_caught_and_can_be_made_again, 0,
                         COUNT_OF(changes));
     tcase_add_loop_test(tests, a_bent_b_tree_is_caught, 0, 2);
-    tcase_add_test(tests, a_content_key_keys_the_index_and_keeps_it_out_of_backups);
     tcase_add_test(tests, one_missing_entry_is_caught_and_its_record_named);
     tcase_add_test(tests, a_fault_at_any_step_of_the_migration_loses_nothing);
 }

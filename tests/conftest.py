@@ -2,6 +2,7 @@
 
 import functools
 import os
+import socket
 import subprocess
 from pathlib import Path
 
@@ -91,3 +92,11 @@ def shim_program():
 def on_shim(verbatim, shim_program):
     """As `verbatim`, and with the same store, but on the SIMT shim."""
     return harness.Verbatim(verbatim.folder, shim_program)
+
+
+@pytest.fixture
+def refusing():
+    """The URL of a port of our own that nothing listens on."""
+    with socket.socket() as port:
+        port.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{port.getsockname()[1]}"

@@ -45,14 +45,6 @@ def witnesses(tmp_path_factory):
             witness.stop()
 
 
-@pytest.fixture
-def refusing():
-    """The URL of a port of our own that nothing listens on."""
-    with socket.socket() as port:
-        port.bind(("127.0.0.1", 0))
-        yield f"http://127.0.0.1:{port.getsockname()[1]}"
-
-
 class Log:
     """A store with one receipt, and the flags that anchor and check it."""
 

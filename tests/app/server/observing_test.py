@@ -57,8 +57,9 @@ def test_metrics_count_by_policy(serve):
     assert [metric("vllm:request_prompt_tokens_bucket", le=le) for le in (2.0, 5.0)] == [0, 3]
 
 
-def test_requests_cannot_add_series_and_labels_are_escaped(serve):
-    server = serve("--served-model-name", 'a"b\\c\nd', "--policies", POLICIES)
+def test_requests_cannot_add_series_and_labels_are_escaped(serve, refusing):
+    flags = ("--policies", POLICIES, "--timestamp-url", refusing)
+    server = serve("--served-model-name", 'a"b\\c\nd', *flags, env={"no_proxy": "127.0.0.1"})
 
     def series(i):
         server(f"/path{i}")

@@ -72,9 +72,9 @@ typedef struct {
     stored_logs logs;
     VEC(log_tail) tails; /* one for each log */
     int64_t last_opening;
+    int64_t appended; /* records, in this transaction */
     key_writer keys;
     base_hints bases;
-    int64_t appended; /* records, in this transaction */
 } appender;
 
 /* Borrowed while it opens. */

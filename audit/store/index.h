@@ -20,9 +20,15 @@ typedef struct {
 
 status index_read_state(sql *db, index_state *out, diag *err);
 
-/* What the index should have of one run: it appends the entries, and sets the period. */
-status index_derive_run(sql *db, const index_state *state, int64_t run, posting_list *entries,
-                        period *times, diag *err);
+/* What the index should have of one run. The caller frees `entries`, even after a failure. */
+typedef struct {
+    posting_list entries;
+    period period;
+    bool unread[RUN_RECORDS]; /* of each record: it or its context could not be read */
+} derived_run;
+
+status index_derive_run(sql *db, const index_state *state, int64_t run, derived_run *out,
+                        diag *err);
 
 /* Adds up to `most` of the runs that are complete, and sets *left to how many remain. An index that
  * proves to be damaged, or to have another key, is begun again. If it fails but sql_failed is

@@ -32,6 +32,11 @@ static const char *const migrations[] = {
     /* See deltas.h. */
     "CREATE TABLE deltas (log INTEGER, base INTEGER, idx INTEGER, PRIMARY KEY (log, base, idx))"
     "  WITHOUT ROWID;"
+    /* `witnessed` is a witness_level. */
+    "CREATE TABLE anchors (log INTEGER NOT NULL, size INTEGER NOT NULL,"
+    "  witnessed INTEGER NOT NULL, note BLOB NOT NULL, stamp BLOB, UNIQUE (log, size));"
+    "CREATE INDEX witnessed_anchors ON anchors (log, witnessed, size);"
+    "CREATE INDEX stamped_anchors ON anchors (log, size) WHERE stamp IS NOT NULL;"
     /* See binding.h. The first has a row once the store has a content key. */
     "CREATE TABLE binding (key_table TEXT NOT NULL, content_key TEXT NOT NULL,"
     "  folder TEXT NOT NULL, step INTEGER NOT NULL, mark INTEGER NOT NULL,"

@@ -78,6 +78,10 @@ status store_expire(const upkeep_options *o, int64_t before_ms, upkeep_counts *c
 status store_rotate(const upkeep_options *o, const char *new_key, int64_t *open_requests,
                     diag *err);
 
+/* Brings the search index up to date, migrating the store if need be; with `anew`, from nothing. It
+ * signs no record, and can be stopped at any moment. *records says how many the store has. */
+status store_index(const upkeep_options *o, bool anew, int64_t *records, diag *err);
+
 /* Gives the store the content key in o->keys, unless it has that one, and encrypts what is still in
  * the clear. counts->changed is the number of records whose content it encrypted. */
 status store_encrypt(const upkeep_options *o, upkeep_counts *counts, diag *err);
@@ -94,7 +98,3 @@ status store_backup(const char *folder, const char *to, buf *needs, diag *err);
 /* Copies the store's key table, out of `key_store` or with NULL from where it was last used, into
  * the new folder `to`. */
 status store_backup_keys(const char *folder, const char *key_store, const char *to, diag *err);
-
-/* Brings the search index up to date, migrating the store if need be; with `anew`, from nothing. It
- * signs no record, and can be stopped at any moment. *records says how many the store has. */
-status store_index(const upkeep_options *o, bool anew, int64_t *records, diag *err);

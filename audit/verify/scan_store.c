@@ -60,9 +60,9 @@ typedef struct {
     size_t n_logs;
     history history;
     standing_holds standing;
-    bool met_later_erasure;
     verified_store earlier;
     bool has_format_2;
+    bool met_later_erasure;
 
     page *checking; /* on every thread */
     page *turning;  /* on one, which alone uses all of the above */
@@ -366,6 +366,7 @@ static void check_in_order(scan *s, row *r)
         return;
     }
     audit_report_count(v, &r->record);
+    dating_take(s->src->dating, r->place, &r->record);
     take_at(v, CHECK_COMPLETENESS, s->src, r->place, check_filing(s, r, &err), &err);
     content_state content = CONTENT_DAMAGED;
     if (take_at(v, CHECK_CONTENT, s->src, r->place, check_content(s, r, &err), &err))

@@ -76,6 +76,7 @@ struct source {
     VEC(source_log) logs;
     record erasure; /* the last one read, since each lists many receipts */
     record_place erasure_place;
+    struct dating *dating; /* borrowed, during a scan */
 
     keyring *keys;   /* borrowed; NULL if none was given */
     bool lacks_keys; /* that was reported, so a scan passes over encrypted content */

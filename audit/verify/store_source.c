@@ -22,8 +22,8 @@ static bool read_page(sql *db, receipt_hint *hint, seq_range *records, record_pl
         "SELECT seq, log, idx, CASE WHEN NOT ((kind = 'result' AND ?6 OR kind = 'event' AND ?7)"
         " AND time >= ?2 AND time < ?3)"
         " THEN 0 WHEN ?4 IS NULL THEN 1 ELSE coalesce("
-        "  (SELECT ?4 = '' OR NOT " SQL_OPENING_IS_PLAIN
-        " OR instr(bytes, CAST(?4 AS BLOB)) > 0 FROM records a CROSS JOIN openings"
+        "  (SELECT ?4 = '' OR NOT " SQL_OPENING_IS_PLAIN " OR instr(bytes, CAST(?4 AS BLOB)) > 0"
+        "    FROM records a CROSS JOIN openings"
         "    ON n BETWEEN a.first_opening AND a.last_opening WHERE a.log = r.log"
         "    AND a.idx = CASE r.kind WHEN 'event' THEN r.idx ELSE r.admitted END"
         "    AND name = 'context'),"

@@ -12,10 +12,11 @@ typedef struct {
 
 typedef struct {
     trust_list trust;
+    anchor_trust outsiders;
     VEC(held_checkpoint) held;
     VEC(source *) sources;
-    keyring *keys;
     json_t *resume; /* or NULL */
+    keyring *keys;
     audit_report *report;
 } audit;
 
@@ -24,6 +25,9 @@ static status read_inputs(audit *a, const verify_options *options, diag *err)
     TRY(keyring_open(options->keys, false, &a->keys, err));
     if (options->trust_file)
         TRY(trust_read(options->trust_file, &a->trust, err));
+    TRY(anchor_trust_read(&options->anchors, &a->outsiders, err));
+    for (outsider who = 0; who < N_OUTSIDERS; who++)
+        a->report->coverage[who].is_asked = a->outsiders.is_asked[who];
     if (options->resume_file)
         TRY(resume_read(options->resume_file, &a->resume, err));
     for (size_t i = 0; i < options->n_checkpoints; i++) {
@@ -86,6 +90,7 @@ static void check_log(audit *a, source *src, int64_t log)
         if (audit_report_take(v, CHECK_CONSISTENCY, check_held(src, log, h, &err), &err)) {
             summary.has_held = true;
             summary.held_size = MAX(summary.held_size, h->said.head.size);
+            dating_add_held(src->dating, log, h->path, buf_span(&h->note), h->said.head.size);
         }
     }
     vec_push(&v->logs, summary);
@@ -144,6 +149,7 @@ static void check_sources(audit *a, int n_threads)
     for (size_t i = 0; i < a->sources.n; i++) {
         source *src = a->sources.at[i];
         has_store |= !src->is_bundle;
+        src->dating = dating_begin(&a->outsiders, src, a->resume, v);
         size_t log = 0;
         for (; log < src->logs.n; log++)
             check_log(a, src, (int64_t)log);
@@ -157,6 +163,8 @@ static void check_sources(audit *a, int n_threads)
             scan_store(src, threads, a->resume, v);
         for (; log < src->logs.n; log++) /* a live store may have been rotated meanwhile */
             check_log(a, src, (int64_t)log);
+        dating_end(src->dating);
+        src->dating = NULL;
     }
     json_decref(leaves);
     pool_free(threads);
@@ -191,6 +199,7 @@ status verify_logs(const char *const *paths, size_t n_paths, const verify_option
     vec_free(&a.held);
     keyring_free(a.keys);
     vec_free(&a.trust);
+    anchor_trust_free(&a.outsiders);
     json_decref(a.resume);
     return s;
 }

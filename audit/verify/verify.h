@@ -5,16 +5,18 @@
 #pragma once
 
 #include "audit/keys/key_options.h"
+#include "audit/verify/anchor_options.h"
 #include "audit/verify/audit_report.h"
 
 typedef struct {
     const char *trust_file;              /* or NULL */
     const char *const *checkpoint_files; /* checkpoints that the auditor holds */
     size_t n_checkpoints;
-    int threads; /* for the records of a store */
+    int threads;             /* for the records of a store */
+    const key_options *keys; /* or NULL */
     /* Or NULL. Stores are read from where it says, and it is brought up to date if all is well. */
     const char *resume_file;
-    const key_options *keys; /* or NULL */
+    anchor_options anchors;
 } verify_options;
 
 /* Each path is a store or a bundle. Every record of a store is read once, in flat memory, while

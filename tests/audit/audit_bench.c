@@ -1,13 +1,12 @@
 /* How fast a store takes receipts, and how verifying and searching it grow.
  *
  *   audit_bench NEW_FOLDER [RECORDS]
- *   audit_bench NEW_FOLDER --search [RECEIPTS]
+ *   audit_bench NEW_FOLDER --search [RECEIPTS [CONTENT_KEY NEW_KEY_STORE]]
  *
  * The store grows with the writer's queue kept full and every commit flushed. A million records
  * take about 4 GB. In the first form it grows to RECORDS (50,000 by default) in three doublings.
  * After each, it is verified in a fresh process; the first time, also on one thread. In the second
- * it is searched at a tenth of RECEIPTS (a million by default), and at all of them. With the
- * variables CONTENT_KEY and CONTENT_KEY_STORE, its content is encrypted. */
+ * it is searched at a tenth of RECEIPTS (a million by default), and at all of them. */
 #include <semaphore.h>
 #include <spawn.h>
 #include <stdio.h>
@@ -108,8 +107,7 @@ static void verify(const char *folder, int threads)
     diag err;
     audit_report *v;
     double start = clock_seconds();
-    must(verify_logs(&folder, 1, &(verify_options){.threads = threads, .keys = &keys}, &v, &err),
-         &err);
+    must(verify_logs(&folder, 1, &(verify_options){.threads = threads}, &v, &err), &err);
     double seconds = clock_seconds() - start;
     must(audit_report_status(v), &(diag){.message = "the store does not verify"});
     printf("verify %8ld records on %d threads: %6.0f a second, %.2f cores busy, peak %ld MB\n",
@@ -209,8 +207,6 @@ static void grow_and_verify(char *folder, long receipts)
 
 int main(int argc, char **argv)
 {
-    keys = (key_options){{getenv("CONTENT_KEY")}, {getenv("CONTENT_KEY_STORE")}, 0, 0};
-    keys.n_keys = keys.n_folders = keys.keys[0] && keys.folders[0];
     const char *option = argc > 2 ? argv[2] : "50000";
     if (strncmp(option, "--verify", strlen("--verify")) == 0) {
         verify(argv[1], strcmp(option, "--verify") == 0 ? cpu_usable_cores() : 1);
@@ -221,9 +217,12 @@ int main(int argc, char **argv)
                     : argc > 3 ? strtol(argv[3], NULL, 10)
                                : 1000000;
     if (argc < 2 || is_folder(argv[1]) || receipts < (searches ? 10 * SAMPLE : 4)) {
-        fprintf(stderr, "usage: audit_bench NEW_FOLDER [RECORDS | --search [RECEIPTS]]\n");
+        fprintf(stderr,
+                "usage: audit_bench NEW_FOLDER [RECORDS | --search [RECEIPTS [KEY KEY_STORE]]]\n");
         return 2;
     }
+    if (searches && argc > 5)
+        keys = (key_options){{argv[4]}, {argv[5]}, 1, 1};
     rng random = {1};
     for (size_t i = 0; i < sizeof filler; i++)
         filler[i] = (char)rng_between(&random, 'a', 'z');

@@ -243,6 +243,11 @@ START_TEST(no_backup_has_an_index_that_confirms_a_guess)
     }
     assert_verifies((target){.path = store});
 
+    /* Only the term for having any user is left. */
+    *strchr(before, ' ') = '\0';
+    erase_receipt(store, before);
+    ck_assert_uint_eq(count_user_terms(store, &secret), 1);
+
     /* A lost key is no fault of the index. */
     str_list files = list_folder(fixture_keys.folders[0]);
     char *loss = str_format("ATTACH '%s/%s' AS k; DELETE FROM k.keys WHERE n = 100",

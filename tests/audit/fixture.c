@@ -301,8 +301,8 @@ audit_report *report_on(target t)
 {
     diag err;
     audit_report *v;
-    verify_options options = {t.trust,      &t.checkpoint,         t.checkpoint ? 1 : 0,
-                              .threads = 2, .keys = &fixture_keys, .resume_file = t.resume};
+    verify_options options = {t.trust,      &t.checkpoint,           t.checkpoint ? 1 : 0,
+                              .threads = 2, .resume_file = t.resume, .keys = &fixture_keys};
     assert_ok(verify_logs(&t.path, 1, &options, &v, &err));
     return v;
 }

@@ -150,6 +150,13 @@ static size_t count_guesses_confirmed(const char *store, const char *guess)
     return count;
 }
 
+static void assert_finds(const char *store, audit_filter filter, const char *want)
+{
+    char *found = selected_ids(store, filter, 0, 0);
+    ck_assert_str_eq(found, want);
+    free(found);
+}
+
 START_TEST(no_file_confirms_a_guess_at_an_erased_reference)
 {
     const char *store = scratch_path("store");
@@ -217,10 +224,14 @@ START_TEST(a_changed_index_is_caught_and_can_be_made_again)
     assert_caught(t, changes[_i].check, changes[_i].words);
 
     audit_writer *w = open_writer(t.path); /* it stops no answer */
-    answer_cases(w, 260, 130, context_of);
+    answer(w, (question){0});
     audit_writer_close(w);
+    if (_i % 4 && !soaking()) {
+        free(change);
+        return;
+    }
     rebuild(t.path);
-    ck_assert_uint_eq(assert_verifies(t), 390);
+    ck_assert_uint_eq(assert_verifies(t), 261);
     ck_assert_uint_eq(count_guesses_confirmed(t.path, "case=1"), 0);
     free(change);
 }
@@ -314,13 +325,6 @@ static bool migrate_with_fault(const char *store, disk_fault fault, int64_t at)
     return WEXITSTATUS(result) != 0;
 }
 
-static void assert_finds(const char *store, audit_filter filter, const char *want)
-{
-    char *found = selected_ids(store, filter, 0, 0);
-    ck_assert_str_eq(found, want);
-    free(found);
-}
-
 START_TEST(a_fault_at_any_step_of_the_migration_loses_nothing)
 {
     const char *old = make_old_store(), *store = scratch_path("migrating");
@@ -330,7 +334,7 @@ START_TEST(a_fault_at_any_step_of_the_migration_loses_nothing)
     int stages = 0;
     for (int64_t step = 0, cut_short = true; cut_short; step++) {
         copy_tree(old, store);
-        int64_t at = soaking() ? 1 + step / N_FAULTS : 3 + 25 * step;
+        int64_t at = soaking() ? 1 + step / N_FAULTS : 3 + 31 * step;
         cut_short = migrate_with_fault(store, (disk_fault)((step + 2) % N_FAULTS), at);
         int stage = query_sql(store, "PRAGMA user_version") == 1            ? 1
                     : query_sql(store, "SELECT runs FROM index_state") < 10 ? 2

@@ -101,8 +101,9 @@ START_TEST(after_a_removal_the_table_is_as_if_the_entry_had_never_been_there)
     for (int64_t run = 0; run < RUNS; run++) {
         add_run(with, run, true);
         add_run(without, run, run % 3 == 0);
+        seq_list one = {&(uint64_t){(uint64_t)own_entry(run).seq}, .n = 1};
         if (run % 6 == 1)
-            assert_ok(postings_sweep(with, run + 1, own_entry(run).seq, &err));
+            assert_ok(postings_sweep(with, run + 1, &one, &err));
         else if (run % 3)
             vec_push(&gone, own_entry(run));
     }

@@ -2,6 +2,7 @@
 #include "app/cli/command.h"
 #include "audit/record/envelope.h"
 #include "audit/store/content.h"
+#include "audit/verify/resume.h"
 #include "audit/verify/trust.h"
 #include "audit/verify/verify.h"
 #include "base/json_write.h"
@@ -183,6 +184,46 @@ static void read_stored(span bytes)
     buf_free(&compressed);
 }
 
+static void read_resume_file(span text)
+{
+    json_t *stores;
+    verified_store store;
+    if (sometimes(accepted(resume_read(scratch_file("verified.json", text), &stores, &err)))) {
+        resume_get(stores, "/no store", &store);
+        history h = history_new();
+        if (sometimes(store.logs.n > 0))
+            history_restore(&h, store.history);
+        history_free(&h);
+        verified_store_free(&store);
+    }
+    json_decref(stores);
+}
+
+static void check_posting(void *self, posting entry)
+{
+    (void)self;
+    require(entry.seq >= 1 && entry.seq <= RUN_RECORDS);
+}
+
+/* As the only cell of a search index, between the zeros that a cell has. */
+static void read_cell(span entries)
+{
+    enum { LEAD_BYTES = 1024, CELL_BYTES = 8700 };
+    static sql *db;
+    if (!db) {
+        require_ok(sql_open(":memory:", SQLITE_OPEN_READWRITE, &db, &err));
+        sql_script(db, "CREATE TABLE index_cells (cell INTEGER PRIMARY KEY, bytes BLOB)");
+    }
+    char cell[CELL_BYTES] = {0};
+    memcpy(cell + LEAD_BYTES, entries.at, MIN(entries.n, sizeof cell - LEAD_BYTES));
+    sql_run(db, "REPLACE INTO index_cells VALUES (0, ?)", "b", (span){cell, sizeof cell});
+    seq_range all = {0, RUN_RECORDS};
+    if (!sometimes(accepted(postings_visit(db, 1, all, check_posting, NULL, &err))))
+        return;
+    require_ok(postings_sweep(db, 1, &(seq_list){&(uint64_t){1}, .n = 1}, &err));
+    require_ok(postings_visit(db, 1, all, check_posting, NULL, &err));
+}
+
 /* The whole input is given to each reader. */
 void fuzz_checkpoint(span input)
 {
@@ -192,6 +233,8 @@ void fuzz_checkpoint(span input)
     read_proof(input, PROOF_CONSISTENCY);
     read_envelope(input);
     read_stored(input);
+    read_resume_file(input);
+    read_cell(input);
     if (span_starts_with(input, span_of(forger_identity()->origin)))
         read_signed(input);
     signing_key key;

@@ -85,6 +85,15 @@ def bundles():
     yield event_parts()
 
 
+def anchors():
+    """The files in anchor/ are from one round with tests/audit/anchors_test.py's counterparts."""
+    names = ["witnesses", "checkpoint", "ca.pem", "stamp.tsr"]
+    file, note, *stamped = ((ROOT / "tests/fuzz/anchor" / name).read_bytes() for name in names)
+    yield file, note, *stamped
+    yield file.replace(b"all", b"1"), note.replace(b"\n6\n", b"\n7\n"), *stamped
+    yield b"# none\nlog a+00000000+AQI=\n" + file.replace(b"quorum both", b"quorum none"), note
+
+
 def checkpoints():
     yield [b"\x28\xb5\x2f\xfd\x20\x05\x29\x00\x00hello"]  # a zstd frame
     yield ["\x010123456789abcdefrcpt-1\0" + "box " * 40]
@@ -94,6 +103,12 @@ def checkpoints():
     yield ["\ufeff" + note.replace("\n", "\r\n")]
     yield ["fuzz\n" + note.split("\n\n")[0].split("\n", 1)[1] + "\nan extension\n"]
     yield [trust + json.dumps(json.loads(trust) | {"until": note})]
+    yield ["\x02a term 1\x01\x05\x01b term 2\x7f"]  # a cell of the search index
+    log = {"vkey": json.loads(trust)["vkey"], "size": 3, "root": "ab" * 32}
+    history = {"policies": {"p@1": "x"}, "holds": {"a": True}, "standing": {"h": {}}, "closed": {}}
+    store = {"verified": "2026-01-31", "last_record_time": "2026-01-30", "records": 3, "runs": 0}
+    store |= {"logs": [log], "open": [{"log": 0, "index": 2}], "history": history}
+    yield [{"format": 1, "verified_stores": {"/no store": store}}]
     zeros = base64.b64encode(bytes.fromhex("302e020100300506032b657004220420") + bytes(32)).decode()
     yield [f"-----BEGIN PRIVATE KEY-----\n{zeros}\n-----END PRIVATE KEY-----\n"]
 

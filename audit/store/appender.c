@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include "audit/record/envelope.h"
-#include "audit/store/index.h"
 #include "base/json_write.h"
 
 static status open_locked(appender *a, const appender_options *o, diag *err)
@@ -64,6 +63,7 @@ void appender_close(appender *a)
     store_folder_close(&a->folder);
     keep_tails(a, 0);
     vec_free(&a->tails);
+    term_memo_clear(&a->memo);
     stored_logs_free(&a->logs);
     signing_key_forget(&a->key);
     vec_foreach (start_content, start, &a->starts) {
@@ -118,7 +118,7 @@ static void extend_index(appender *a)
 {
     diag ignored;
     int64_t left;
-    index_catch_up(a->db, CEIL_DIV(a->appended, RUN_RECORDS) + 1, &left, &ignored);
+    index_catch_up(a->db, &a->memo, CEIL_DIV(a->appended, RUN_RECORDS) + 1, &left, &ignored);
 }
 
 status append_end(appender *a, status s, diag *err)
@@ -140,6 +140,7 @@ status append_end(appender *a, status s, diag *err)
     a->committed = s == OK;
     if (s != OK) {
         keep_tails(a, 0); /* a log that was rolled back leaves its number to another */
+        term_memo_clear(&a->memo);
         return s;
     }
     a->start = a->pending_start;
@@ -317,6 +318,8 @@ static void insert(appender *a, const unsigned_record *entry, const signed_recor
             r->place.log, r->place.index, record_kind_names[entry->kind], entry->id,
             entry->admitted, r->time.text, first_opening, a->last_opening,
             (span){(const char *)nodes.at, nodes.n * sizeof *nodes.at}, buf_span(&r->envelope));
+    if (entry->terms)
+        term_memo_add(&a->memo, sql_int(a->db, "SELECT last_insert_rowid()", ""), entry->terms);
 }
 
 static status append(appender *a, int64_t log, const unsigned_record *entry, const uint64_t *start,

@@ -6,6 +6,7 @@
 
 #include "audit/store/binding.h"
 #include "audit/store/folder.h"
+#include "audit/store/index.h"
 #include "audit/store/presence.h"
 #include "audit/store/store.h"
 #include "base/clock.h"
@@ -30,6 +31,8 @@ typedef struct {
     const char *hold; /* the standing hold whose `selector` it has, or NULL */
 
     const char *model; /* the digest of the one whose `start` it points to; NULL for the first */
+    /* A receipt's, under the key of the appender's memo; or NULL, to have them worked out. */
+    const term_list *terms;
 } unsigned_record;
 
 /* All zeros is empty. The caller frees `envelope`. */
@@ -72,6 +75,7 @@ typedef struct {
     VEC(log_tail) tails; /* one for each log */
     int64_t last_opening;
     int64_t appended; /* records, in this transaction */
+    term_memo memo;
     key_writer keys;
 } appender;
 

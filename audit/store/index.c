@@ -103,7 +103,32 @@ static void add_distinct(term_list *terms, int64_t seq, posting_list *out)
     terms->n = 0;
 }
 
-status index_derive_run(sql *db, const index_state *state, int64_t run, derived_run *out, diag *err)
+void term_memo_add(term_memo *memo, int64_t seq, const term_list *terms)
+{
+    struct remembered_terms *slot = &memo->latest[(uint64_t)seq % COUNT_OF(memo->latest)];
+    slot->seq = seq;
+    slot->terms.n = 0;
+    vec_append(&slot->terms, terms->at, terms->n);
+}
+
+void term_memo_clear(term_memo *memo)
+{
+    for (size_t i = 0; i < COUNT_OF(memo->latest); i++)
+        vec_free(&memo->latest[i].terms);
+}
+
+static bool recall(const term_memo *memo, const term_key *key, int64_t seq, term_list *out)
+{
+    if (!memo || !key || memcmp(key, &memo->key, sizeof *key) != 0)
+        return false;
+    const struct remembered_terms *slot = &memo->latest[(uint64_t)seq % COUNT_OF(memo->latest)];
+    if (slot->seq == seq)
+        vec_append(out, slot->terms.at, slot->terms.n);
+    return out->n > 0;
+}
+
+status index_derive_run(sql *db, const index_state *state, const term_memo *memo, int64_t run,
+                        derived_run *out, diag *err)
 {
     term_list terms = {0};
     *out = (derived_run){0};
@@ -125,7 +150,7 @@ status index_derive_run(sql *db, const index_state *state, int64_t run, derived_
         own.latest = own.earliest;
         period_extend(&out->period, &own);
         const term_key *key = state->has_key && !erased ? &state->key : NULL;
-        if (is_receipt || is_event)
+        if ((is_receipt || is_event) && !recall(memo, key, seq, &terms))
             out->unread[(seq - 1) % RUN_RECORDS] =
                 !read_terms(db, key, step, sql_span(q, 7), &terms);
         add_distinct(&terms, seq, &out->entries);
@@ -145,10 +170,10 @@ static status drop_if_damaged(sql *db, status s, diag *err)
     return sql_check(db, OK, err);
 }
 
-static status add_run(sql *db, index_state *state, diag *err)
+static status add_run(sql *db, index_state *state, const term_memo *memo, diag *err)
 {
     derived_run run;
-    status s = index_derive_run(db, state, state->runs, &run, err);
+    status s = index_derive_run(db, state, memo, state->runs, &run, err);
     if (s == OK)
         s = postings_add_run(db, state->runs, &run.entries, err);
     vec_free(&run.entries);
@@ -159,7 +184,7 @@ static status add_run(sql *db, index_state *state, diag *err)
     return sql_check(db, OK, err);
 }
 
-static status catch_up(sql *db, int64_t most, int64_t *left, diag *err)
+static status catch_up(sql *db, const term_memo *memo, int64_t most, int64_t *left, diag *err)
 {
     index_state state;
     status keyed;
@@ -171,13 +196,13 @@ static status catch_up(sql *db, int64_t most, int64_t *left, diag *err)
     if (!state.has_key)
         return ERR_CHECK_FAILED;
     for (; *left > 0 && most > 0; --*left, most--)
-        TRY(add_run(db, &state, err));
+        TRY(add_run(db, &state, memo, err));
     return OK;
 }
 
-status index_catch_up(sql *db, int64_t most, int64_t *left, diag *err)
+status index_catch_up(sql *db, const term_memo *memo, int64_t most, int64_t *left, diag *err)
 {
-    status s = catch_up(db, most, left, err);
+    status s = catch_up(db, memo, most, left, err);
     if (s == ERR_CHECK_FAILED)
         *left = sql_int(db, "SELECT max(seq) FROM records", "") / RUN_RECORDS;
     return drop_if_damaged(db, s, err);

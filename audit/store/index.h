@@ -20,6 +20,19 @@ typedef struct {
 
 status index_read_state(sql *db, index_state *out, diag *err);
 
+/* The terms of a writer's latest receipts, which it worked out beforehand, so that its busiest
+ * thread need not parse them again. All zeros is empty. */
+typedef struct {
+    term_key key;
+    struct remembered_terms {
+        int64_t seq;
+        term_list terms;
+    } latest[8 * RUN_RECORDS];
+} term_memo;
+
+void term_memo_add(term_memo *memo, int64_t seq, const term_list *terms);
+void term_memo_clear(term_memo *memo); /* but for its key */
+
 /* What the index should have of one run. The caller frees `entries`, even after a failure. */
 typedef struct {
     posting_list entries;
@@ -27,13 +40,14 @@ typedef struct {
     bool unread[RUN_RECORDS]; /* of each record: it or its context could not be read */
 } derived_run;
 
-status index_derive_run(sql *db, const index_state *state, int64_t run, derived_run *out,
-                        diag *err);
+/* `memo` may be NULL, here and below. */
+status index_derive_run(sql *db, const index_state *state, const term_memo *memo, int64_t run,
+                        derived_run *out, diag *err);
 
 /* Adds up to `most` of the runs that are complete, and sets *left to how many remain. An index that
  * proves to be damaged, or to have another key, is begun again. If it fails but sql_failed is
  * false, the transaction can go on. */
-status index_catch_up(sql *db, int64_t most, int64_t *left, diag *err);
+status index_catch_up(sql *db, const term_memo *memo, int64_t most, int64_t *left, diag *err);
 
 /* Empties the index. Old copies stay in the write-ahead log, as with scrub_openings. */
 void index_drop(sql *db);

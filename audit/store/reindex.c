@@ -11,7 +11,7 @@ static status fill_some(appender *a, bool anew, int64_t *left, diag *err)
     TRY(append_begin(a, err));
     if (anew)
         index_drop(a->db);
-    return index_catch_up(a->db, RUNS_PER_TRANSACTION, left, err);
+    return index_catch_up(a->db, NULL, RUNS_PER_TRANSACTION, left, err);
 }
 
 static status fill(appender *a, bool anew, diag *err)
@@ -28,6 +28,7 @@ status index_fill_at_start(appender *a, diag *err)
     index_state state;
     sql_run(a->db, "BEGIN", "");
     TRY(sql_finish(a->db, index_read_state(a->db, &state, err), err));
+    a->memo.key = state.key;
     int64_t backlog = state.last / RUN_RECORDS - state.runs;
     if (backlog > STRETCH_RUNS)
         note_printf("%" PRId64

@@ -65,7 +65,8 @@ status request_finish(appender *a, const admission *request, request_part part, 
                              .salted = part.openings,
                              .n_salted = part.n_openings,
                              .id = request->id,
-                             .admitted = request->place.index};
+                             .admitted = request->place.index,
+                             .terms = request->terms.n ? &request->terms : NULL};
     status s = append_to_log(a, place.log, &entry, out, err);
     buf_free(&fields);
     if (s == OK)

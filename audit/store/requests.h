@@ -13,6 +13,7 @@ typedef struct {
     time_text time;
     subject subjects[RECORD_MAX_SUBJECTS];
     size_t n_subjects;
+    term_list terms; /* of its receipt, or none if they are not known; the owner frees them */
 } admission;
 
 /* Appends those members of `object` that are provenance, and that `except` does not have. */

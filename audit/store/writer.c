@@ -186,7 +186,8 @@ struct audit_request {
     json_t *provenance; /* for the callers' threads */
     char *policy, *policy_digest;
     salt request_salt;
-    diag failure; /* of the admission */
+    bool has_terms; /* its admission has those of its context */
+    diag failure;   /* of the admission */
 };
 
 typedef struct {
@@ -331,6 +332,7 @@ static void settle_result(void *self, commit_task *task, const diag *failure)
         vec_push(&w->abandoned, str_copy(request->admission.id));
     report(w, task, failure);
     buf_free(&request->admission.provenance);
+    vec_free(&request->admission.terms);
     free(request->policy);
     free(request->policy_digest);
     free(request);
@@ -361,6 +363,27 @@ static void make_id(char id[static RECEIPT_ID_MAX_BYTES + 1], const char *prefix
              random_name_new().text);
 }
 
+static void note_context_terms(const audit_writer *w, audit_request *request, span text)
+{
+    json_t *context;
+    diag not_json;
+    request->has_terms = json_parse(text, JSON_AS_SENT, &context, &not_json) == OK &&
+                         !context_needs_lifting(context);
+    if (request->has_terms)
+        terms_of_context(&w->appender->memo.key, context, &request->admission.terms);
+    json_decref(context);
+}
+
+/* `fields` are the result's own, and become as much of its predicate as has terms. */
+static void note_predicate_terms(audit_request *request, json_t *fields, const char *ending)
+{
+    if (!request->has_terms)
+        return;
+    json_object_update(fields, request->provenance);
+    json_object_set_new(fields, "status", json_string(ending));
+    terms_of_predicate(fields, false, &request->admission.terms);
+}
+
 audit_request *audit_admit(audit_writer *w, span fields, const opening *openings, size_t n_openings,
                            audit_done *done, void *context)
 {
@@ -376,8 +399,11 @@ audit_request *audit_admit(audit_writer *w, span fields, const opening *openings
     request->policy = str_copy(predicate_text(request->provenance, "policy", "id"));
     request->policy_digest = str_copy(predicate_text(request->provenance, "policy", "digest"));
     request->request_salt = find_salt(t, "request");
-    for (size_t i = 0; i < n_openings; i++)
+    for (size_t i = 0; i < n_openings; i++) {
         request->admission.subjects[request->admission.n_subjects++] = t->openings[i].subject;
+        if (strcmp(openings[i].name, "context") == 0)
+            note_context_terms(w, request, openings[i].content);
+    }
     commit_submit(w->queue, &t->task);
     return request;
 }
@@ -396,6 +422,7 @@ void audit_finish(audit_writer *w, audit_request *request, const char *ending, s
     json_t *parsed = NULL;
     t->refusal.code = parse_fields(fields, &parsed, &t->refusal);
     members_add_provenance(&t->fields, parsed, request->provenance);
+    note_predicate_terms(request, parsed, ending);
     json_decref(parsed);
     json_decref(request->provenance);
     t->ending = str_copy(ending);

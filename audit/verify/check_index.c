@@ -67,7 +67,7 @@ static status read_run(comparison *c, int64_t run, diag *err)
     derived_run derived;
     period stored;
     TRY(begin(c, &now, err));
-    status s = index_derive_run(c->db, &now, run, &derived, err);
+    status s = index_derive_run(c->db, &now, NULL, run, &derived, err);
     vec_foreach (const posting, entry, &derived.entries)
         add_to(c, c->expected, *entry);
     vec_free(&derived.entries);

@@ -31,7 +31,8 @@ static char *context_of(size_t i)
                i % 7, i);
     for (size_t k = 0; i == 5 && k < TERMS_MAX_PER_CONTEXT / 2; k++)
         buf_printf(&text, ",\"k%zu\":1", k);
-    buf_add_text(&text, "}}");
+    /* As in release 0.1.0, some lack these. */
+    buf_add_text(&text, i % 4 ? "},\"safety_identifier\":null,\"custom_id\":null}" : "}}");
     return buf_release(&text);
 }
 
@@ -177,7 +178,9 @@ START_TEST(no_file_confirms_a_guess_at_an_erased_reference)
 
     /* With its context damaged, nothing says what a receipt was filed under. */
     char *id = selected_ids(store, (audit_filter){WHERE("case=10")}, 0, 0);
-    run_sql(store, "UPDATE openings SET bytes = replace(bytes, ':10}', ':11}')");
+    run_sql(
+        store,
+        "UPDATE openings SET bytes = replace(bytes, ':10}', ':11}') WHERE instr(bytes, ':10}')");
     *strchr(id, ' ') = '\0';
     erase_receipt(store, id);
     ck_assert_uint_eq(count_guesses_confirmed(store, "case=10"), 0);

@@ -133,13 +133,20 @@ static void verify_the_rest(const landmarks *l)
     audit_report_free(v);
 }
 
+/* Two grow until the store fills one stretch of the index, and then no more: an erasure rewrites
+ * the stretch's cells of terms that most receipts have, and a verification counts its cells. */
+enum { STRETCH_PAGES = 512 };
+
 static const struct {
     const char *name;
     void (*run)(const landmarks *l);
-} tasks[] = {{"hold and erase", hold_and_erase}, {"export a case", export_case},
-             {"find by time", find_by_time},     {"find by policy", find_by_policy},
-             {"find by id", find_by_id},         {"draw a sample", draw_sample},
-             {"start serving", start_serving},   {"verify the rest", verify_the_rest}};
+    bool grows_with_stretch;
+} tasks[] = {
+    {"hold and erase", hold_and_erase, true}, {"export a case", export_case, false},
+    {"find by time", find_by_time, false},    {"find by policy", find_by_policy, false},
+    {"find by id", find_by_id, false},        {"draw a sample", draw_sample, false},
+    {"start serving", start_serving, false},  {"verify the rest", verify_the_rest, true},
+};
 
 /* Both sizes leave about as many records beyond the index. */
 START_TEST(ten_times_the_receipts_cost_under_twice_the_pages)
@@ -168,8 +175,11 @@ START_TEST(ten_times_the_receipts_cost_under_twice_the_pages)
             if (soaking())
                 printf("%7zu receipts, %s: %ld pages\n", sizes[stage], tasks[i].name,
                        (long)pages_read);
-            ck_assert_msg(stage == 0 || pages_read < 2 * before[i], "%s: %ld pages, after %ld",
-                          tasks[i].name, (long)pages_read, (long)before[i]);
+            fflush(stdout);
+            int64_t spare = soaking() && tasks[i].grows_with_stretch ? STRETCH_PAGES : 0;
+            ck_assert_msg(stage == 0 || pages_read < 2 * before[i] + spare,
+                          "%s: %ld pages, after %ld", tasks[i].name, (long)pages_read,
+                          (long)before[i]);
             before[i] = pages_read;
         }
     }

@@ -25,6 +25,7 @@ READERS = {
     "MAX_FILE_BYTES instance": "grammar check SCHEMA FILE",
     "TRUST_FILE_MAX_BYTES": "verify BUNDLE --trust FILE",
     "NOTE_MAX_BYTES": "verify BUNDLE --trust TRUST --checkpoint FILE",
+    "RESUME_MAX_BYTES": "verify --resume FILE",
     "KEY_FILE_MAX_BYTES": "run -m MODEL --signing-key FILE Hi",
     "API_KEYS_MAX_FILE_BYTES": "serve -m MODEL --port 0 --api-keys FILE",
     "CONFIG_MAX_BYTES": "serve --config FILE",

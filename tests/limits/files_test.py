@@ -28,6 +28,7 @@ READERS = {
     "NOTE_MAX_BYTES": "verify BUNDLE --trust TRUST --checkpoint FILE",
     "QUORUM_FILE_MAX_BYTES": "verify BUNDLE --witnesses FILE",
     "AUTHORITIES_FILE_MAX_BYTES": "verify BUNDLE --timestamp-ca FILE",
+    "RESUME_MAX_BYTES": "verify --resume FILE",
     "KEY_FILE_MAX_BYTES": "run -m MODEL --signing-key FILE Hi",
     "API_KEYS_MAX_FILE_BYTES": "serve -m MODEL --port 0 --api-keys FILE",
     "CONFIG_MAX_BYTES": "serve --config FILE",

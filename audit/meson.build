@@ -1,6 +1,10 @@
 sources += files(
   'keys/p256.c',
   'keys/token.c',
+  'anchor/quorum.c',
+  'anchor/round.c',
+  'anchor/timestamp.c',
+  'anchor/witness.c',
   'log/checkpoint.c',
   'log/merkle.c',
   'record/envelope.c',
@@ -8,6 +12,7 @@ sources += files(
   'record/key.c',
   'record/opening.c',
   'record/record.c',
+  'store/anchors.c',
   'store/appender.c',
   'store/archive.c',
   'store/backup.c',

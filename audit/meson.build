@@ -6,6 +6,7 @@ sources += files(
   'anchor/timestamp.c',
   'anchor/witness.c',
   'log/checkpoint.c',
+  'log/grant.c',
   'log/merkle.c',
   'record/envelope.c',
   'record/filter.c',

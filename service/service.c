@@ -16,6 +16,7 @@ static status open_recorder(service *p, const service_config *config, diag *err)
     }
     audit_options options = {.folder = config->store,
                              .signing_key = config->signing_key,
+                             .root_key = config->root_key,
                              .models = models,
                              .n_models = p->models.n};
     status s = audit_writer_open(&options, &p->recorder, err);

@@ -32,7 +32,7 @@ typedef struct {
     container_image container;
 
     const char *store; /* with none, nothing is recorded and responses have no `audit` */
-    const char *signing_key;
+    const char *signing_key, *root_key;
     /* Where a copy of each model is kept, under its digest. By default it is the store's own
      * archive, for the models that `keeps` says. */
     const char *model_archive;

@@ -35,15 +35,21 @@ static bool read_hash(span line, digest *out)
     return ok;
 }
 
+void note_add_signature(buf *note, const char *name, span hinted)
+{
+    buf_printf(note, SIGNATURE_MARK "%s ", name);
+    base64_encode(note, hinted);
+    buf_add_char(note, '\n');
+}
+
 void note_sign(buf *note, span text, const log_identity *identity, const signing_key *key)
 {
     uint8_t hinted[sizeof identity->hint + SIGNATURE_BYTES];
     memcpy(hinted, identity->hint, sizeof identity->hint);
     key_sign(key, text, hinted + sizeof identity->hint);
     buf_add_span(note, text);
-    buf_printf(note, "\n" SIGNATURE_MARK "%s ", identity->origin);
-    base64_encode(note, (span){(const char *)hinted, sizeof hinted});
     buf_add_char(note, '\n');
+    note_add_signature(note, identity->origin, (span){(const char *)hinted, sizeof hinted});
 }
 
 /* The signatures follow the last empty line. */

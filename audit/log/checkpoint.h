@@ -9,6 +9,9 @@ enum { NOTE_MAX_BYTES = 1 << 16 };
 /* Appends `text`, which ends in a newline, with its signature. */
 void note_sign(buf *note, span text, const log_identity *identity, const signing_key *key);
 
+/* Appends one more signature's line. */
+void note_add_signature(buf *note, const char *name, span hinted);
+
 /* False if it is no note. `signatures` are its lines after the empty one. */
 bool note_split(span note, span *text, span *signatures);
 

@@ -4,6 +4,7 @@
 #include <pwd.h>
 #include <unistd.h>
 
+#include "audit/log/grant.h"
 #include "audit/record/envelope.h"
 #include "base/json_write.h"
 
@@ -19,6 +20,8 @@ static status open_parts(appender *a, const appender_options *o, diag *err)
     if (o->key_file)
         TRY(signing_key_read(o->key_file, &a->key, err));
     a->key_file = str_copy(o->key_file);
+    if (o->root_key && p256_open(o->root_key, &a->root, err) != OK)
+        return diag_prefix(err, "--root-key");
     TRY(store_folder_open(o->folder, &a->folder, err));
     TRY(store_folder_lock(&a->folder, err));
     status s = open_locked(a, o, err);
@@ -62,6 +65,7 @@ void appender_close(appender *a)
     vec_free(&a->tails);
     stored_logs_free(&a->logs);
     signing_key_forget(&a->key);
+    p256_close(a->root);
     vec_foreach (start_content, start, &a->starts) {
         free(start->model);
         buf_free(&start->manifest);
@@ -97,11 +101,17 @@ status append_begin(appender *a, diag *err)
     return check_not_rewound(a, err);
 }
 
-static void sign_checkpoint(appender *a, int64_t log)
+void append_write_checkpoint(const appender *a, int64_t log, buf *note)
 {
     const log_tail *tail = &a->tails.at[log];
+    checkpoint_sign(note, frontier_head(&tail->tree), &a->logs.at[log].identity, &tail->key);
+    grants_copy(note, buf_span(&a->logs.at[log].note));
+}
+
+static void sign_checkpoint(appender *a, int64_t log)
+{
     buf note = {0};
-    checkpoint_sign(&note, frontier_head(&tail->tree), &a->logs.at[log].identity, &tail->key);
+    append_write_checkpoint(a, log, &note);
     sql_run(a->db, "UPDATE logs SET checkpoint = ? WHERE log = ?", "bi", buf_span(&note), log);
     buf_free(&note);
 }
@@ -334,6 +344,19 @@ status append_check_ready(appender *a, diag *err)
     if (a->logs.n == 0)
         return diag_set(err, ERR_BAD_INPUT, "the store %s has no log yet", a->folder.path);
     return sql_check(a->db, load_tail(a, append_active_log(a), err), err);
+}
+
+status append_grant(appender *a, diag *err)
+{
+    if (!a->root)
+        return OK;
+    TRY(append_check_ready(a, err));
+    int64_t log = append_active_log(a);
+    TRY(grant_add(&a->logs.at[log].note, a->root, &a->logs.at[log].identity, err));
+    a->tails.at[log].grew = true;
+    p256_close(a->root);
+    a->root = NULL;
+    return OK;
 }
 
 status append_start(appender *a, diag *err)

@@ -4,6 +4,7 @@
  * its commit signs a checkpoint for every log that grew. */
 #pragma once
 
+#include "audit/keys/p256.h"
 #include "audit/store/folder.h"
 #include "audit/store/presence.h"
 #include "audit/store/store.h"
@@ -56,6 +57,7 @@ typedef struct {
     VEC(start_content) starts; /* at least one; a log has them one after another */
     char *key_file;            /* the key that the user named, or NULL */
     signing_key key;
+    p256_key *root; /* until it has vouched for the log; or NULL */
     /* The first of this process's latest `start` records, as committed and as of this transaction.
      * log is -1 for none.
      */
@@ -77,6 +79,7 @@ typedef struct {
     span manifest;        /* for this process's `start` records, if it runs no model */
     const audit_model *models;
     size_t n_models;
+    const char *root_key; /* a URI for p256_open, or NULL */
 } appender_options;
 
 status appender_open(const appender_options *o, appender **out, diag *err);
@@ -96,6 +99,12 @@ status append_new_log(appender *a, const char *key_file, diag *err);
 
 /* Whether the active log could be appended to: its key is at hand, and its tree is sound. */
 status append_check_ready(appender *a, diag *err);
+
+/* If there is a root key, it vouches for the active log, and is then closed. */
+status append_grant(appender *a, diag *err);
+
+/* Appends the checkpoint that a commit would now give a log that this transaction appended to. */
+void append_write_checkpoint(const appender *a, int64_t log, buf *note);
 
 /* Writes this process's `start` records into the active log, unless they are there already. */
 status append_start(appender *a, diag *err);

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include "audit/log/grant.h"
 #include "audit/record/opening.h"
 #include "audit/store/store.h"
 #include "base/json_read.h"
@@ -114,6 +115,10 @@ static status write_copy(sql *db, record_place place, span envelope, buf *out, d
     jw_object(out, NULL);
     jw_text(out, "id", r.id);
     jw_raw(out, "envelope", envelope);
+    buf note = {0};
+    sql_bytes(db, &note, "SELECT checkpoint FROM logs WHERE log = ?", "i", place.log);
+    grants_write_member(out, buf_span(&note));
+    buf_free(&note);
     jw_object(out, "openings");
     status s = OK;
     for (size_t i = 0; s == OK && i < N_COPIED_OPENINGS; i++)

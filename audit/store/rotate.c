@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "audit/log/grant.h"
 #include "audit/store/requests.h"
 #include "audit/store/upkeep.h"
 #include "base/json_write.h"
@@ -28,8 +29,7 @@ static status close_log(appender *a, int64_t log, span reason, diag *err)
     status s = append_close(a, log, "successor", buf_span(&successor), reason, err);
     if (s == OK) {
         /* Ed25519 is deterministic, so the commit will sign this very checkpoint. */
-        const log_tail *tail = &a->tails.at[log];
-        checkpoint_sign(&note, frontier_head(&tail->tree), &a->logs.at[log].identity, &tail->key);
+        append_write_checkpoint(a, log, &note);
         s = append_close(a, -1, "closed", buf_span(&note), reason, err);
         sql_run(a->db, "UPDATE logs SET closed = 1 WHERE log = ?", "i", log);
         a->logs.at[log].closed = true;
@@ -61,6 +61,11 @@ static status rotate(appender *a, const char *why, const char *new_key, int64_t 
     /* A record in the old log shows that its key is at hand, as closing it will need. */
     TRY(append_start(a, err));
     int64_t old = append_active_log(a);
+    const stored_log *retiring = &a->logs.at[old];
+    if (!a->root && grants_in_note(buf_span(&retiring->note), retiring->identity.origin).n)
+        return diag_set(err, ERR_BAD_INPUT,
+                        "a root key vouches for this store's log, and auditors who trust it would "
+                        "refuse a new log that it does not vouch for; pass --root-key URI");
     buf reason = {0};
     reason_write(&reason, why);
     sql_run(a->db, "UPDATE logs SET closing_reason = ? WHERE log = ?", "bi", buf_span(&reason),
@@ -68,6 +73,7 @@ static status rotate(appender *a, const char *why, const char *new_key, int64_t 
     buf_free(&reason);
     TRY(append_new_log(a, new_key, err));
     TRY(append_start(a, err));
+    TRY(append_grant(a, err));
     TRY(requests_recover(a, err));
     *open_requests = sql_int(a->db, "SELECT count(*) FROM open_requests WHERE log = ?", "i", old);
     return close_drained_logs(a, err);
@@ -91,9 +97,27 @@ status store_rotate(const upkeep_options *o, const char *new_key, int64_t *open_
     appender *a;
     TRY(store_require(o->folder, err));
     TRY(refuse_root_on_anothers_store(o->folder, err));
-    TRY(appender_open(&(appender_options){o->folder, o->signing_key, .manifest = o->manifest}, &a,
-                      err));
+    TRY(appender_open(&(appender_options){o->folder, o->signing_key, .manifest = o->manifest,
+                                          .root_key = o->root_key},
+                      &a, err));
     status s = append_end(a, rotate(a, o->reason, new_key, open_requests, err), err);
+    appender_close(a);
+    return s;
+}
+
+static status vouch(appender *a, diag *err)
+{
+    TRY(append_begin(a, err));
+    return append_grant(a, err);
+}
+
+status store_vouch(const upkeep_options *o, diag *err)
+{
+    appender *a;
+    TRY(store_require(o->folder, err));
+    TRY(appender_open(&(appender_options){o->folder, o->signing_key, .root_key = o->root_key}, &a,
+                      err));
+    status s = append_end(a, vouch(a, err), err);
     appender_close(a);
     return s;
 }

@@ -12,8 +12,9 @@ typedef struct {
     const char *folder;      /* a store that exists */
     const char *signing_key; /* the active log's key, if it is not where the store last saw it */
     const char *reason;
-    span manifest; /* for this process's `start` record */
-    bool dry_run;  /* for recovery, erasure and expiry: count, and write nothing */
+    span manifest;        /* for this process's `start` record */
+    bool dry_run;         /* for recovery, erasure and expiry: count, and write nothing */
+    const char *root_key; /* for a change of key, and for store_vouch: a URI, or NULL */
 } upkeep_options;
 
 /* Receipts and events, which are treated alike, by what became of them. */
@@ -75,6 +76,9 @@ status store_expire(const upkeep_options *o, int64_t before_ms, upkeep_counts *c
  * one. The old log is closed after its last open request; *open_requests says how many are left. */
 status store_rotate(const upkeep_options *o, const char *new_key, int64_t *open_requests,
                     diag *err);
+
+/* Has the root key vouch for the log in use. */
+status store_vouch(const upkeep_options *o, diag *err);
 
 /* Copies a live store, without its keys, into the new folder `to`, sealed against writing. */
 status store_backup(const char *folder, const char *to, diag *err);

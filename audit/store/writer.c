@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <inttypes.h>
 
+#include "audit/log/grant.h"
 #include "audit/store/commit_queue.h"
 #include "audit/store/file_system.h"
 #include "audit/store/policy_record.h"
@@ -117,14 +118,15 @@ static status write_first_records(appender *a, diag *err)
         TRY(check_given_key(a, err));
     TRY(requests_recover(a, err));
     TRY(append_start(a, err));
+    TRY(append_grant(a, err));
     return close_drained_logs(a, err);
 }
 
 static status open_parts(audit_writer *w, const audit_options *o, diag *err)
 {
-    TRY(appender_open(
-        &(appender_options){o->folder, o->signing_key, o->manifest, o->models, o->n_models},
-        &w->appender, err));
+    TRY(appender_open(&(appender_options){o->folder, o->signing_key, o->manifest, o->models,
+                                          o->n_models, .root_key = o->root_key},
+                      &w->appender, err));
     TRY(append_end(w->appender, write_first_records(w->appender, err), err));
     commit_options queue = {w->appender,
                             AUDIT_LARGE_BYTES,
@@ -271,6 +273,7 @@ void audit_write_proof(buf *out, const audit_written *written)
     jw_raw(out, "receipt", span_of("\""));
     base64_encode(out, written->envelope);
     buf_add_char(out, '"');
+    grants_write_member(out, written->checkpoint);
     jw_object(out, "salts");
     jw_text(out, "request", written->request_salt.hex);
     if (written->output_salt.hex[0])
@@ -281,14 +284,17 @@ void audit_write_proof(buf *out, const audit_written *written)
 /* Tells the caller, and frees the task. */
 static void report(void *self, commit_task *task, const diag *failure)
 {
-    (void)self;
+    const appender *a = ((audit_writer *)self)->appender;
     request_task *t = (request_task *)task;
     audit_written written = {.failure = failure, .id = "", .envelope = span_of("")};
     if (!failure)
-        written = (audit_written){NULL, t->request ? t->request->admission.id : t->event_id,
-                                  buf_span(&t->written.envelope),
-                                  t->request ? t->request->request_salt : find_salt(t, "request"),
-                                  find_salt(t, "output")};
+        written = (audit_written){
+            NULL,
+            t->request ? t->request->admission.id : t->event_id,
+            buf_span(&t->written.envelope),
+            t->request ? t->request->request_salt : find_salt(t, "request"),
+            find_salt(t, "output"),
+            t->written.envelope.n ? buf_span(&a->logs.at[t->written.place.log].note) : span_of("")};
     if (t->done)
         t->done(t->context, &written);
     for (size_t i = 0; i < t->n_openings; i++)

@@ -24,6 +24,7 @@ enum { AUDIT_WRITER_CACHE_BYTES = 16 << 20 }; /* the most that SQLite keeps for 
 typedef struct {
     const char *folder;      /* created, with a log and its key, on first use */
     const char *signing_key; /* a PEM file; NULL for the key that the store made or remembers */
+    const char *root_key;    /* the URI of a key that is to vouch for the log; or NULL */
     span manifest;           /* the `manifest` opening of its `start` record, if it runs no model */
     /* Those that it runs, which expiry then keeps. Each has a `start` record of its own, to which
      * the requests with its model.digest point. Any other record points to the first. */
@@ -45,9 +46,10 @@ typedef struct {
     const char *id;
     span envelope; /* the signed record: for a result, the receipt */
     salt request_salt, output_salt;
+    span checkpoint; /* an earlier one of its log, for its grants */
 } audit_written;
 
-/* Appends `id`, `receipt` and `salts` to a response's open `audit` object. */
+/* Appends `id`, `receipt`, `salts` and any `grants` to a response's open `audit` object. */
 void audit_write_proof(buf *out, const audit_written *written);
 
 /* Called exactly once, on the writer's thread, so it must be quick. It may queue more records, but

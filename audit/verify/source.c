@@ -31,11 +31,12 @@ status source_set_log(source *src, size_t log, const log_identity *claimed, span
     *l = (source_log){.head = said.head};
     buf_add_span(&l->note, note);
     memcpy(l->identity.origin, said.origin, sizeof said.origin);
-    l->trusted =
-        src->trust ? trust_find(src->trust, claimed ? claimed->origin : said.origin) : NULL;
+    const char *origin = claimed ? claimed->origin : said.origin;
+    grant_list grants = grants_in_note(src->trust ? note : span_of(""), origin);
+    l->trusted = src->trust ? trust_resolve(src->trust, origin, &grants, &l->trusted_as) : NULL;
     l->has_key = claimed || l->trusted;
     if (l->has_key)
-        l->identity = claimed ? *claimed : l->trusted->identity;
+        l->identity = claimed ? *claimed : l->trusted_as;
     return OK;
 }
 
@@ -67,11 +68,8 @@ status source_check_key(const source *src, int64_t log, diag *err)
     if (!src->trust)
         return OK;
     if (!l->trusted)
-        return diag_set(err, ERR_CHECK_FAILED,
-                        "the trust file has no key for the log %s; if the operator has changed "
-                        "keys, get the current trust file",
-                        l->identity.origin);
-    const log_identity *trusted = &l->trusted->identity;
+        return trust_refuse(src->trust, l->identity.origin, err);
+    const log_identity *trusted = &l->trusted_as;
     if (!key_equal(&l->identity.key, &trusted->key) ||
         note_verify(buf_span(&l->note), trusted) == NOTE_OTHER_KEY)
         return diag_set(err, ERR_CHECK_FAILED,

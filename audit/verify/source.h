@@ -10,7 +10,8 @@ typedef struct {
      * origin is known. */
     log_identity identity;
     bool has_key;
-    const trusted_log *trusted; /* or NULL */
+    const trusted_log *trusted; /* its own entry or its root's; or NULL */
+    log_identity trusted_as;    /* with the key that this stands for */
     buf note;                   /* the checkpoint that proofs lead to */
     tree_head head;             /* what that says */
     bool vouched;               /* every check on the log has passed for this checkpoint */

@@ -5,14 +5,62 @@
 #include "base/json_read.h"
 #include "base/json_write.h"
 
-enum { TRUST_FORMAT = 1 }; /* which an entry need not state */
+enum { ROOT_FORMAT = 2, TRUST_FORMAT = 2 }; /* an entry that states none has the first */
 
 const trusted_log *trust_find(const trust_list *trust, const char *origin)
 {
     for (size_t i = 0; i < trust->n; i++)
-        if (strcmp(trust->at[i].identity.origin, origin) == 0)
+        if (!trust->at[i].is_root && strcmp(trust->at[i].identity.origin, origin) == 0)
             return &trust->at[i];
     return NULL;
+}
+
+/* With NULL, any root. */
+static const trusted_log *find_root(const trust_list *trust, const p256_public *root)
+{
+    for (size_t i = 0; i < trust->n; i++)
+        if (trust->at[i].is_root && (!root || root_equal(&trust->at[i].root, root)))
+            return &trust->at[i];
+    return NULL;
+}
+
+const trusted_log *trust_resolve(const trust_list *trust, const char *origin,
+                                 const grant_list *grants, log_identity *identity)
+{
+    const trusted_log *entry = trust_find(trust, origin);
+    if (entry)
+        *identity = entry->identity;
+    for (size_t i = 0; !entry && i < grants->n; i++)
+        if ((entry = find_root(trust, &grants->at[i].root)))
+            *identity = grants->at[i].log;
+    return entry;
+}
+
+status trust_refuse(const trust_list *trust, const char *origin, diag *err)
+{
+    if (find_root(trust, NULL))
+        return diag_set(err, ERR_CHECK_FAILED,
+                        "no root key of the trust file vouches for the key of the log %s, and the "
+                        "file does not list it",
+                        origin);
+    return diag_set(err, ERR_CHECK_FAILED,
+                    "the trust file has no key for the log %s; if the operator has changed keys, "
+                    "get the current trust file",
+                    origin);
+}
+
+static status read_root(const json_t *entry, trusted_log *out, diag *err)
+{
+    if (json_member(entry, "vkey") || json_member(entry, "origin") || json_member(entry, "until"))
+        return diag_set(err, ERR_BAD_INPUT, "\"root\" cannot go with a log's members");
+    buf der = {0};
+    out->is_root = base64_decode(&der, json_span(json_member(entry, "root"))) &&
+                   p256_parse_public(buf_span(&der), &out->root);
+    buf_free(&der);
+    return out->is_root ? OK
+                        : diag_set(err, ERR_BAD_INPUT,
+                                   "\"root\" is not a P-256 public key, as `verbatim log key` "
+                                   "prints one");
 }
 
 static status read_entry(const json_t *entry, trusted_log *out, diag *err)
@@ -21,6 +69,8 @@ static status read_entry(const json_t *entry, trusted_log *out, diag *err)
     json_int_t format = json_integer_value(json_member(entry, "format"));
     if (format > TRUST_FORMAT)
         return format_too_new(err, ERR_BAD_INPUT, "the entry", format, TRUST_FORMAT);
+    if (json_member(entry, "root"))
+        return read_root(entry, out, err);
     if (!identity_parse(json_span(json_member(entry, "vkey")), &out->identity))
         return diag_set(err, ERR_BAD_INPUT,
                         "\"vkey\" is not a verifier key, as `verbatim log key` prints one");
@@ -39,9 +89,10 @@ static status read_entry(const json_t *entry, trusted_log *out, diag *err)
 
 static status add_entry(trust_list *trust, const json_t *listed, diag *err)
 {
-    trusted_log entry;
+    trusted_log entry = {0};
     TRY(read_entry(listed, &entry, err));
-    trusted_log *known = (trusted_log *)trust_find(trust, entry.identity.origin);
+    trusted_log *known = (trusted_log *)(entry.is_root ? find_root(trust, &entry.root)
+                                                       : trust_find(trust, entry.identity.origin));
     if (!known && trust->n == TRUST_MAX_LOGS)
         return diag_set(err, ERR_BAD_INPUT, "more than %d logs are listed", TRUST_MAX_LOGS);
     if (!known)
@@ -105,6 +156,20 @@ status trust_read(const char *path, trust_list *out, diag *err)
         vec_free(out);
     buf_free(&text);
     return s;
+}
+
+void trust_write_root(buf *out, const p256_public *root)
+{
+    buf der = {0}, text = {0};
+    p256_write_public(&der, root);
+    base64_encode(&text, buf_span(&der));
+    jw_object(out, NULL);
+    jw_int(out, "format", ROOT_FORMAT);
+    jw_text(out, "root", text.at);
+    jw_object_end(out);
+    buf_add_char(out, '\n');
+    buf_free(&der);
+    buf_free(&text);
 }
 
 void trust_write_line(buf *out, const log_identity *identity, span until)

@@ -112,7 +112,7 @@ static void check_nothing_is_hidden(audit *a, bool has_store)
 {
     diag err;
     for (size_t i = 0; has_store && i < a->trust.n; i++)
-        if (!stores_have(a, &a->trust.at[i]))
+        if (!a->trust.at[i].is_root && !stores_have(a, &a->trust.at[i]))
             audit_report_fail(a->report, CHECK_COMPLETENESS,
                               "the trust file lists the log %s, which is missing from these stores",
                               a->trust.at[i].identity.origin);

@@ -6,23 +6,33 @@
 #include "base/json_read.h"
 #include "base/json_write.h"
 
-static const public_key *find_key(const trust_list *trust, span id)
+/* Who the trust file says may have signed a receipt. */
+typedef struct {
+    const trusted_log *entry; /* of the receipt's log, or of its root; or NULL */
+    log_identity identity;
+    bool is_named; /* by the envelope, as its key */
+} signer;
+
+static signer find_signer(const response_claim *claim, const trust_list *trust, span envelope,
+                          const char *origin)
 {
-    for (size_t i = 0; i < trust->n; i++)
-        if (span_is(id, trust->at[i].identity.key.id))
-            return &trust->at[i].identity.key;
-    return NULL;
+    signer s = {0};
+    grant_list grants = grants_in_member(claim->audit, origin);
+    s.entry = trust_resolve(trust, origin, &grants, &s.identity);
+    s.is_named = s.entry && span_is(envelope_key_id(envelope), s.identity.key.id);
+    return s;
 }
 
-static status check_trust(const trust_list *trust, const public_key *key, const record *r,
-                          diag *err)
+static status check_trust(const trust_list *trust, const signer *by, const record *r, diag *err)
 {
     if (trust->n == 0)
         return diag_set(err, ERR_UNAVAILABLE,
                         "a response is checked only against a trust file, since anyone can sign "
                         "one; get it from the operator (`verbatim log key`) and pass --trust FILE");
-    const trusted_log *log = trust_find(trust, r->origin);
-    if (!key || !log || !key_equal(key, &log->identity.key))
+    const trusted_log *log = by->entry;
+    if (!log)
+        return trust_refuse(trust, r->origin, err);
+    if (!by->is_named)
         return diag_set(err, ERR_CHECK_FAILED,
                         "the receipt is not signed with a key that the trust file has for %s",
                         r->origin);
@@ -109,13 +119,17 @@ static status check_request(const response_claim *claim, const record *r, diag *
                     r->id);
 }
 
-static status read_receipt(const response_claim *claim, const trust_list *trust,
-                           const public_key **key, record *r, diag *err)
+static status read_receipt(const response_claim *claim, const trust_list *trust, signer *by,
+                           record *r, diag *err)
 {
     buf envelope = {0};
     base64_decode(&envelope, json_span(json_member(claim->audit, "receipt")));
-    *key = find_key(trust, envelope_key_id(buf_span(&envelope)));
-    status s = record_read(buf_span(&envelope), *key, r, err);
+    status s = record_read(buf_span(&envelope), NULL, r, err);
+    *by = s == OK ? find_signer(claim, trust, buf_span(&envelope), r->origin) : (signer){0};
+    if (by->is_named) {
+        record_free(r);
+        s = record_read(buf_span(&envelope), &by->identity.key, r, err);
+    }
     record_kind kind = claim->is_event ? RECORD_EVENT : RECORD_RESULT;
     if (s == OK && r->kind != kind)
         s = diag_set(err, ERR_CHECK_FAILED, "the record is no `%s`", record_kind_names[kind]);
@@ -168,7 +182,8 @@ static status check_copied(const response_claim *claim, const record *r, diag *e
     }
     if (!json_member_is(copy, "id", r->id))
         return diag_set(err, ERR_CHECK_FAILED, "the copy's id is not the signed one, %s", r->id);
-    if (json_object_size(copy) != 3 || json_object_size(openings) != signed_for)
+    if (json_object_size(copy) != 3U + json_is_array(json_member(copy, "grants")) ||
+        json_object_size(openings) != signed_for)
         return diag_set(err, ERR_CHECK_FAILED, "the copy has a member that was never sent");
     return check_request(claim, r, err);
 }
@@ -191,17 +206,17 @@ static void check_response(const response_claim *claim, const trust_list *trust,
 {
     diag err;
     record r = {0};
-    const public_key *key;
+    signer by;
     audit_report_skip(v, CHECK_INCLUSION, "a response has no proof; a bundle has");
     audit_report_skip(v, CHECK_CONSISTENCY, "a response has no checkpoint; a bundle has");
     audit_report_skip(v, CHECK_COMPLETENESS, "a response cannot show that no receipt was left out");
     if (!claim->copy)
         (claim->is_event ? note_event_limits : note_answer_limits)(claim, v);
-    if (audit_report_take(v, CHECK_SIGNATURE, read_receipt(claim, trust, &key, &r, &err), &err)) {
-        if (!key)
+    if (audit_report_take(v, CHECK_SIGNATURE, read_receipt(claim, trust, &by, &r, &err), &err)) {
+        if (!by.is_named)
             audit_report_skip(v, CHECK_SIGNATURE, "there is no trusted key to check with");
         audit_report_count(v, &r);
-        audit_report_take(v, CHECK_TRUSTED_KEY, check_trust(trust, key, &r, &err), &err);
+        audit_report_take(v, CHECK_TRUSTED_KEY, check_trust(trust, &by, &r, &err), &err);
         (claim->copy ? check_copy_content : check_response_content)(claim, &r, v);
     } else {
         audit_report_skip_all(v, BEHIND_UNREADABLE_RECORD);
@@ -252,7 +267,8 @@ static json_t *audit_of_copy(const json_t *copy)
     const char *name;
     json_object_foreach (json_member(copy, "openings"), name, each)
         json_object_set(salts, name, json_member(each, "salt"));
-    json_t *audit = json_pack("{ss, so}", "receipt", buf_span(&encoded).at, "salts", salts);
+    json_t *audit = json_pack("{ss, so, sO*}", "receipt", buf_span(&encoded).at, "salts", salts,
+                              "grants", json_member(copy, "grants"));
     json_decref(ordered);
     buf_free(&envelope);
     buf_free(&encoded);
@@ -270,7 +286,7 @@ status verify_copy(const json_t *copy, const span *request, const verify_options
     json_t *audit = audit_of_copy(copy);
     response_claim claim = {.audit = audit, .request = request, .copy = copy};
     record r = {0};
-    const public_key *none;
+    signer none;
     claim.is_event =
         read_receipt(&claim, &(trust_list){0}, &none, &r, err) != OK && r.kind == RECORD_EVENT;
     record_free(&r);

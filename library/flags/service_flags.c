@@ -43,6 +43,9 @@ const flag recorder_flags[] = {
     {.name = "signing-key",
      .value = "FILE",
      .help = "an Ed25519 private key in PEM (default: one that the store makes)"},
+    {.name = "root-key",
+     .value = "URI",
+     .help = "a P-256 key that vouches for the log's: a PEM file, or pkcs11:..."},
     {.name = "model-archive",
      .value = "DIR",
      .help = "keep the model there, not in the store (default: $VERBATIM_MODEL_ARCHIVE)"},
@@ -162,6 +165,7 @@ static status read_flags(const args *a, service_config *config, diag *err)
     TRY(container_from_args(a, &config->container, err));
     TRY(args_size(a, "max-request-memory", LEAST_REQUEST_MEMORY, &config->request_memory, err));
     config->signing_key = args_text(a, "signing-key");
+    config->root_key = args_text(a, "root-key");
     if (args_has(a, "no-model-archive") && args_has(a, "model-archive"))
         return diag_set(err, ERR_BAD_INPUT, "give --model-archive or --no-model-archive, not both");
     config->keeps = args_has(a, "no-model-archive") ? KEEP_NO_MODEL

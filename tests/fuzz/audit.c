@@ -86,7 +86,8 @@ static void read_trust(span text)
     if (!sometimes(accepted(trust_read(scratch_file("trust.jsonl", text), &trust, &err))))
         return;
     for (size_t i = 0; i < trust.n; i++)
-        require(trust_find(&trust, trust.at[i].identity.origin) == &trust.at[i]);
+        require(trust.at[i].is_root ||
+                trust_find(&trust, trust.at[i].identity.origin) == &trust.at[i]);
     vec_free(&trust);
 }
 

@@ -29,30 +29,58 @@ static status print_stores(const args *a, store_printer *print, diag *err)
     return s;
 }
 
+/* A retired log keeps a line of its own, since nothing else can take a key's trust away. */
+static void write_log_lines(const stored_log *log, bool by_root, buf *out)
+{
+    grant_list grants = grants_in_note(buf_span(&log->note), log->identity.origin);
+    for (size_t i = 0; by_root && i < grants.n; i++) {
+        buf line = {0};
+        trust_write_root(&line, &grants.at[i].root);
+        if (!strstr(buf_span(out).at, line.at))
+            buf_add_span(out, buf_span(&line));
+        buf_free(&line);
+    }
+    if (!by_root || !grants.n || log->closed)
+        trust_write_line(out, &log->identity, log->closed ? buf_span(&log->note) : span_of(""));
+}
+
 static status write_trust_lines(const args *a, sql *db, buf *out, diag *err)
 {
-    (void)a;
     stored_logs logs = {0};
     status s = store_read_logs(db, &logs, err);
     for (size_t i = 0; i < logs.n; i++)
-        trust_write_line(out, &logs.at[i].identity,
-                         logs.at[i].closed ? buf_span(&logs.at[i].note) : span_of(""));
+        write_log_lines(&logs.at[i], !args_has(a, "each-log"), out);
     stored_logs_free(&logs);
     return s;
 }
 
 static status run_key(const args *a, diag *err)
 {
-    return print_stores(a, write_trust_lines, err);
+    if (!args_has(a, "root-key"))
+        return print_stores(a, write_trust_lines, err);
+    if (args_has(a, "each-log"))
+        return diag_set(err, ERR_BAD_INPUT, "give --root-key or --each-log, not both");
+    p256_key *root;
+    TRY(p256_open(args_text(a, "root-key"), &root, err));
+    buf line = {0};
+    trust_write_root(&line, p256_public_of(root));
+    print_and_clear(&line);
+    buf_free(&line);
+    p256_close(root);
+    return OK;
 }
 
-static const flag key_flags[] = {{"json", .help = "the same, since a trust file is JSON Lines"},
-                                 {0}};
+static const flag key_flags[] = {
+    {"root-key", "URI", .help = "only the line of this root key; no store is read"},
+    {"each-log", .help = "a line for each log, even where a root key vouches for it"},
+    {"json", .help = "the same, since a trust file is JSON Lines"},
+    {0},
+};
 
 static const command log_key_command = {
     .name = "key",
-    .summary = "Prints the trust file: each log's public key, and where a retired one ends.",
-    .usage = "[--store DIR]...",
+    .summary = "Prints the trust file: each log's key or its root's, and where a retired one ends.",
+    .usage = "[--store DIR]... [--each-log]\n--root-key URI",
     .details = "Give it to auditors by a way that they trust, and again after each rotation.\n"
                "Trust files of several stores can be concatenated.",
     .examples = "verbatim log key > trust.jsonl",
@@ -143,6 +171,7 @@ static status run_backup(const args *a, diag *err)
 
 static const flag rotate_flags[] = {
     {"signing-key", "FILE", .help = "the new key (default: a fresh one, kept in the store)"},
+    {"root-key", "URI", .help = "a P-256 key to vouch for the new one: a PEM file, or pkcs11:..."},
     {"old-key", "FILE", .help = "the present key, if it is not where the store last saw it"},
     {0},
 };

@@ -43,8 +43,12 @@ status with_store(const args *a, const char *name, const char *key_flag, const c
     jw_text(&manifest, "commit", product_commit);
     jw_text(&manifest, "command", name);
     jw_object_end(&manifest);
-    upkeep_options o = {folder, args_text(a, key_flag), reason, buf_span(&manifest),
-                        args_has(a, "dry-run")};
+    upkeep_options o = {folder,
+                        args_text(a, key_flag),
+                        reason,
+                        buf_span(&manifest),
+                        args_has(a, "dry-run"),
+                        .root_key = args_text(a, "root-key")};
     status s = action(a, &o, err);
     buf_free(&manifest);
     free(folder);

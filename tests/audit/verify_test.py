@@ -225,7 +225,7 @@ def test_a_rotation_makes_nothing_older_look_tampered(verbatim, verify_response,
 
     trust.write_text(trust.read_text().splitlines()[1])
     unknown = verify_response(audited.responses[0], trust=trust).fails(1)
-    assert "not signed with a key" in unknown.stdout
+    assert "get the current trust file" in unknown.stdout
 
 
 def test_a_stolen_key_counts_only_up_to_its_cut_off(verbatim, verify_response, audited, tmp_path):

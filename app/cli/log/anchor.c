@@ -63,21 +63,37 @@ static status report(const args *a, const anchor_plan *plan, const round_outcome
     return worst ? (*err = *worst).code : OK;
 }
 
+static status vouch(const args *a, const upkeep_options *o, diag *err)
+{
+    TRY(store_vouch(o, err));
+    if (!args_has(a, "json"))
+        puts("The root key vouches for the log in use.");
+    return OK;
+}
+
 static status run_anchor(const args *a, diag *err)
 {
     anchor_plan plan;
-    round_outcome outcome;
+    round_outcome outcome = {0};
     status s = anchor_plan_from_args(a, &plan, err);
-    if (s == OK && anchor_plan_is_empty(&plan))
-        s = diag_set(err, ERR_BAD_INPUT,
-                     "say who is to anchor the log, with --timestamp-url or --witnesses");
-    if (s == OK)
+    if (s == OK && args_has(a, "root-key"))
+        s = with_store(a, "log anchor", "signing-key", "a grant", vouch, err);
+    else if (s == OK && anchor_plan_is_empty(&plan))
+        s = diag_set(
+            err, ERR_BAD_INPUT,
+            "say who is to anchor the log, with --timestamp-url, --witnesses or --root-key");
+    if (s == OK && !anchor_plan_is_empty(&plan))
         s = anchor_round(&plan, NULL, &outcome, err);
     if (s == OK)
         s = report(a, &plan, &outcome, err);
     anchor_plan_free(&plan);
     return s;
 }
+
+static const flag root_flags[] = {
+    {"root-key", "URI", .help = "a P-256 key to vouch for the log's: a PEM file, or pkcs11:..."},
+    {0},
+};
 
 const command log_anchor_command = {
     .name = "anchor",
@@ -90,6 +106,6 @@ const command log_anchor_command = {
         "Status 3 means that records are left uncovered; run it again.",
     .examples =
         "verbatim log anchor --timestamp-url https://tsa.example/ --witnesses witnesses.txt",
-    .flags = {store_flags, anchor_flags, log_json_flags},
+    .flags = {store_flags, anchor_flags, root_flags, log_key_flags, log_json_flags},
     .run = run_anchor,
 };

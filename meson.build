@@ -11,11 +11,38 @@ if get_option('strict')
 endif
 
 libraries = [dependency('threads'), cc.find_library('m')]
-least_versions = {'jansson': '2.14', 'libcrypto': '3.0', 'libcurl': '7.68', 'libsodium': '1.0.18',
-                  'libutf8proc': '2.3', 'libxxhash': '0.8', 'sqlite3': '3.31'}
-foreach name, least : least_versions
-  libraries += dependency(name, version: '>=' + least, include_type: 'system')
+app_libraries = []
+missing = []
+# Each one's least version, and its package on Debian and Ubuntu.
+foreach name, need : {
+  'jansson': ['2.14', 'libjansson-dev'],
+  'libcrypto': ['3.0', 'libssl-dev'],
+  'libcurl': ['7.68', 'libcurl4-openssl-dev'],
+  'libevent': ['2.1.8', 'libevent-dev'],
+  'libsodium': ['1.0.18', 'libsodium-dev'],
+  'libutf8proc': ['2.3', 'libutf8proc-dev'],
+  'libxxhash': ['0.8', 'libxxhash-dev'],
+  'sqlite3': ['3.31', 'libsqlite3-dev'],
+}
+  found = dependency(name, version: '>=' + need[0], include_type: 'system', required: false)
+  if not found.found()
+    missing += [[name + ' >=' + need[0], need[1]]]
+  elif name == 'libevent'
+    app_libraries += found
+  else
+    libraries += found
+  endif
 endforeach
+if missing.length() > 0
+  names = []
+  packages = []
+  foreach each : missing
+    names += each[0]
+    packages += each[1]
+  endforeach
+  error('pkg-config finds no ' + ', '.join(names) + '. Install the development files and try again;',
+        'on Debian or Ubuntu: sudo apt-get install pkg-config ' + ' '.join(packages))
+endif
 
 # Each folder adds its files to `sources`, or a library with flags of its own to `parts`.
 root = include_directories('.')
@@ -44,6 +71,9 @@ program = executable('verbatim', app_sources, c_args: source_warnings,
 subdir('app/man')
 install_data('LICENSE', 'base/unicode/tables/LICENSE.unicode',
              install_dir: get_option('datadir') / 'doc/verbatim')
+if get_option('python')
+  subdir('library/python')
+endif
 meson.add_dist_script('tools/stamp-commit')
 
 if get_option('tests')

@@ -79,4 +79,3 @@ command_sources = files(
   'server/server.c',
 )
 app_sources = command_sources + files('cli/main.c')
-app_libraries = [dependency('libevent', version: '>=2.1.8', include_type: 'system')]

@@ -28,5 +28,7 @@ sources += files(
 subdir('http')
 
 core_args += '-DVERBATIM_VERSION="@0@"'.format(meson.project_version())
+# A copy with no .git of its own must not take the commit of a repository around it.
 sources += vcs_tag(input: 'version.c.in', output: 'version.c', fallback: 'unknown',
-                   command: ['git', 'describe', '--always', '--dirty', '--abbrev=40', '--exclude=*'])
+                   command: ['git', '-C', meson.project_source_root(), '--git-dir=.git', 'describe',
+                             '--always', '--dirty', '--abbrev=40', '--exclude=*'])

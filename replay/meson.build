@@ -9,6 +9,7 @@ sources += files(
   'golden/local.c',
   'golden/pooled.c',
   'golden/promote.c',
+  'golden/receipt.c',
   'golden/roster.c',
   'golden/suite.c',
   'golden/text_diff.c',

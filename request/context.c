@@ -106,11 +106,12 @@ static status make(const json_t *body, const api_arrival *a, request_context *c,
         return diag_set(err, ERR_UNAVAILABLE, "there is no source of random numbers");
     uint64_t random[2];
     randombytes_buf(random, sizeof random);
-    c->drawn_seed = random[0] >> 11;
-    policy_query query = {c->route, c->caller, c->user, random[1]};
+    c->drawn_seed = a->fixed.has_seed ? (uint64_t)a->fixed.seed : random[0] >> 11;
+    policy_query query = {c->route, c->caller, c->user,
+                          a->fixed.has_seed ? c->drawn_seed : random[1]};
     TRY(policy_choose(a->policies, &query, &c->policy, err));
     if (!policy_template_clock(c->policy, &c->clock_ms))
-        c->clock_ms = clock_unix_ms();
+        c->clock_ms = a->fixed.date_ms ? a->fixed.date_ms : clock_unix_ms();
     return OK;
 }
 

@@ -19,6 +19,13 @@ typedef struct {
     int32_t max_tokens; /* a ceiling on each choice; 0 for none */
 } api_limits;
 
+/* What stands in for the random source and the clock, so that a request always gets one answer. */
+typedef struct {
+    bool has_seed;
+    int32_t seed;
+    int64_t date_ms; /* 0 for the clock's */
+} api_fixtures;
+
 /* What the program knows of a request besides its body. Each pointer may be NULL. */
 typedef struct {
     const api_dialect *dialect; /* by default, the one that the body looks like */
@@ -29,6 +36,7 @@ typedef struct {
     const json_t *custom_id;            /* from a file's line, which comes before a body's */
     const policy_file *policies;
     api_limits limits;
+    api_fixtures fixed;
 } api_arrival;
 
 typedef struct {

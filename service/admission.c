@@ -137,6 +137,7 @@ static status read_body(service_request *r, service_input input, policy_file *po
         input.parsed = parsed;
     }
     input.arrival.policies = policies;
+    input.arrival.fixed = r->service->fixed;
     request_context context;
     status s = context_make(input.parsed, &input.arrival, &context, err);
     if (s == OK)

@@ -66,6 +66,7 @@ static status check_requirements(const service *p, const policy_file *file, diag
 static status open_parts(service *p, const service_config *config, diag *err)
 {
     p->max_tokens = config->max_tokens;
+    p->fixed = config->fixed;
     TRY(open_models(p, config, err));
     /* A migration shuts the older release out, so what may fail comes before it. */
     if (config->policies)

@@ -26,6 +26,7 @@ typedef struct {
     engine_config engine;
     int32_t max_tokens;    /* a ceiling on each choice; 0 for none */
     size_t request_memory; /* for all requests in flight; 0 for the default */
+    api_fixtures fixed;
     policy_file *policies;
     container_image container;
 

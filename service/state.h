@@ -20,6 +20,7 @@ struct service {
     audit_writer *recorder;
     audit_lookup *lookup;
     int32_t max_tokens;
+    api_fixtures fixed;
 
     pthread_mutex_t changing_policies; /* keeps records in the order of the swaps */
     request_memory memory;

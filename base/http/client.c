@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "base/env.h"
+#include "base/file.h"
 #include "base/mem.h"
 #include "base/version.h"
 
@@ -112,6 +113,34 @@ static status list_headers(const http_request *r, struct curl_slist **list, diag
     return s;
 }
 
+/* A wheel brings its own libcurl, which knows only where its builder's system kept these. */
+static const char *bundle_of_another_system(void)
+{
+#if CURL_AT_LEAST_VERSION(7, 70, 0)
+    static const char *const usual[] = {
+        "/etc/ssl/certs/ca-certificates.crt", /* Debian, Arch */
+        "/etc/pki/tls/certs/ca-bundle.crt",   /* Red Hat, Amazon */
+        "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
+        "/etc/ssl/ca-bundle.pem", /* SUSE */
+        "/etc/ssl/cert.pem",
+    };
+    const char *built_in = curl_version_info(CURLVERSION_NOW)->cainfo;
+    for (size_t i = 0; built_in && !is_file(built_in) && i < COUNT_OF(usual); i++)
+        if (is_file(usual[i]))
+            return usual[i];
+#endif
+    return NULL;
+}
+
+static void set_certificates(CURL *curl)
+{
+    const char *bundle = env_text("SSL_CERT_FILE");
+    bundle = bundle ? bundle : env_text("CURL_CA_BUNDLE");
+    bundle = bundle ? bundle : bundle_of_another_system();
+    if (bundle)
+        curl_easy_setopt(curl, CURLOPT_CAINFO, bundle);
+}
+
 static void set_transport(CURL *curl)
 {
     char agent[128]; /* libcurl keeps a copy */
@@ -128,10 +157,7 @@ static void set_transport(CURL *curl)
 #else
     curl_easy_setopt(curl, CURLOPT_PROTOCOLS, (long)(CURLPROTO_HTTP | CURLPROTO_HTTPS));
 #endif
-    static const char *const bundles[] = {"CURL_CA_BUNDLE", "SSL_CERT_FILE"}; /* the last wins */
-    for (size_t i = 0; i < COUNT_OF(bundles); i++)
-        if (env_text(bundles[i]))
-            curl_easy_setopt(curl, CURLOPT_CAINFO, env_text(bundles[i]));
+    set_certificates(curl);
 }
 
 static void set_request(exchange *x)

@@ -54,6 +54,12 @@ const flag serving_flags[] = {
      .value = "N",
      .help = "tokens in a prompt and its output (default: the model's, if the KV cache holds it)"},
     {.name = "max-tokens", .value = "N", .help = "a ceiling on each choice (default: none)"},
+    {.name = "default-seed",
+     .value = "N",
+     .help = "for tests: the seed of requests that have none (default: drawn for each)"},
+    {.name = "template-date",
+     .value = "DATE",
+     .help = "for tests: the day that templates see, unless a policy says (default: now)"},
     {0},
 };
 
@@ -90,6 +96,9 @@ status container_from_args(const args *a, container_image *out, diag *err)
 status serving_from_args(const args *a, service_config *config, diag *err)
 {
     TRY(args_int(a, "max-model-len", 1, INT32_MAX, &config->engine.max_context, err));
+    config->fixed.has_seed = args_has(a, "default-seed");
+    TRY(args_int(a, "default-seed", 0, INT32_MAX, &config->fixed.seed, err));
+    TRY(args_time(a, "template-date", &config->fixed.date_ms, err));
     return args_int(a, "max-tokens", 1, INT32_MAX, &config->max_tokens, err);
 }
 

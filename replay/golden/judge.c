@@ -195,7 +195,8 @@ static const char *judge_answer(json_t *row, const golden_item *item, golden_lev
         answers_share(item->recorded, item->answer, "prompt"))
         json_object_set_new(row, "logprob_shift",
                             shift_to_json(answer_shift(item->recorded, item->answer)));
-    if (!item->is_new && !item->is_cut_short && golden_item_holds(item, level)) {
+    bool other_job = item->job_must_hold && answers_differ(item->recorded, item->answer, "job");
+    if (!item->is_new && !item->is_cut_short && !other_job && golden_item_holds(item, level)) {
         json_object_set_new(row, "changes", changes_between(item->recorded, item->answer, false));
         return "pass";
     }

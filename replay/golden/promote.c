@@ -3,32 +3,12 @@
 #include "audit/record/record.h"
 #include "base/file.h"
 #include "base/json_write.h"
-#include "engine/job/job_encoding.h"
-#include "engine/job/trace_encoding.h"
 #include "replay/golden/answer.h"
-#include "request/body.h"
+#include "replay/golden/receipt.h"
 #include "service/tally.h"
 
-/* A receipt's openings, decoded. */
-typedef struct {
-    json_t *request, *manifest;
-    request_context context;
-    job job;
-    trace trace;
-} contents;
-
-static status decode(const audit_receipt *receipt, contents *c, diag *err)
-{
-    TRY(body_parse(receipt->request, &c->request, err));
-    TRY(json_parse(receipt->manifest, 0, &c->manifest, err));
-    TRY(context_decode(receipt->context, &c->context, err));
-    TRY(job_decode(receipt->job, &c->job, err));
-    TRY(trace_decode(receipt->trace, &c->trace, err));
-    return trace_check(&c->trace, &c->job, err);
-}
-
 /* What the server supplied is written out, so that the request gives the same answer anywhere. */
-static json_t *self_contained_body(const contents *c)
+static json_t *self_contained_body(const receipt_contents *c)
 {
     json_t *body = body_without_references(c->request);
     json_object_del(body, "custom_id");
@@ -43,18 +23,13 @@ static json_t *self_contained_body(const contents *c)
     return body;
 }
 
-static status add_case(const audit_receipt *receipt, const contents *c, buf *cases,
+static status add_case(const audit_receipt *receipt, const receipt_contents *c, buf *cases,
                        golden_file *expected, diag *err)
 {
     json_t *body = self_contained_body(c), *answer = answer_new(body);
-    answer_pin_origin(answer, c->manifest);
-    answer_pin_policy(answer, policy_id(c->context.policy), policy_digest(c->context.policy));
-    answer_pin_job(answer, &c->job, c->context.limits.context);
     template_date_write(answer, c->context.clock_ms);
     json_object_set_new(answer, "promoted_from", json_string(receipt->id));
-    status s = answer_add_outcome(answer, &c->job, &c->trace.outcome, receipt->output, err);
-    if (s == OK)
-        s = answer_check(answer, err);
+    status s = answer_add_receipt(answer, receipt, c, err);
     if (s == OK) {
         jw_object(cases, NULL);
         jw_text(cases, "custom_id", receipt->id);
@@ -73,11 +48,6 @@ static status add_case(const audit_receipt *receipt, const contents *c, buf *cas
 static status check_fit(const audit_receipt *receipt, golden_file *expected, diag *err)
 {
     const char *arithmetic = predicate_text(receipt->predicate, "arithmetic", NULL);
-    if (receipt->obstacle != RECEIPT_REPLAYABLE)
-        return diag_set(err, ERR_BAD_INPUT, "%s", receipt_obstacle_text(receipt->obstacle));
-    if (strcmp(receipt->status, "completed") != 0)
-        return diag_set(err, ERR_BAD_INPUT, "it was %s; select with --status completed",
-                        receipt->status);
     if (!expected->arithmetic)
         expected->arithmetic = str_copy(arithmetic);
     if (strcmp(arithmetic, expected->arithmetic) != 0)
@@ -89,17 +59,13 @@ static status check_fit(const audit_receipt *receipt, golden_file *expected, dia
 static status promote_receipt(const audit_receipt *receipt, buf *cases, golden_file *expected,
                               diag *err)
 {
-    contents c = {0};
-    status s = check_fit(receipt, expected, err);
+    receipt_contents c = {0};
+    status s = receipt_contents_read(receipt, &c, err);
     if (s == OK)
-        s = decode(receipt, &c, err);
+        s = check_fit(receipt, expected, err);
     if (s == OK)
         s = add_case(receipt, &c, cases, expected, err);
-    json_decref(c.request);
-    json_decref(c.manifest);
-    context_free(&c.context);
-    job_free(&c.job);
-    trace_free(&c.trace);
+    receipt_contents_free(&c);
     return s == OK ? OK : diag_prefix(err, "receipt %s cannot be promoted", receipt->id);
 }
 

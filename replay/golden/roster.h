@@ -21,8 +21,9 @@ typedef struct {
     difference first_diff;
     diag error;
     bool skipped;
-    bool is_cut_short; /* a choice stopped at its first other token, in a sweep */
-    char *evidence;    /* the file with a server's response */
+    bool is_cut_short;  /* a choice stopped at its first other token, in a sweep */
+    bool job_must_hold; /* another job fails, even if it gives the same answer */
+    char *evidence;     /* the file with a server's response */
 } golden_item;
 
 typedef struct {

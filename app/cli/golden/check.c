@@ -10,7 +10,9 @@
 #include "base/number.h"
 #include "library/flags/check_flags.h"
 #include "library/flags/engine_flags.h"
+#include "library/flags/selection_flags.h"
 #include "replay/golden/local.h"
+#include "replay/golden/receipt.h"
 
 enum { DEFAULT_LOAD = 16 };
 
@@ -24,11 +26,26 @@ static status read_level(const args *a, golden_level *out, diag *err)
     return OK;
 }
 
-static status check_flags(const args *a, const golden_check *c, diag *err)
+static status check_receipts_flags(const args *a, diag *err)
+{
+    static const char *const others[] = {"model",        "url",        "policies",   "evidence",
+                                         "changed-only", "max-memory", "concurrency"};
+    for (size_t i = 0; i < COUNT_OF(others); i++)
+        if (args_has(a, others[i]))
+            return diag_set(err, ERR_BAD_INPUT,
+                            "--receipts takes answers that were given already, so --%s has no use",
+                            others[i]);
+    return OK;
+}
+
+static status check_source_flags(const args *a, diag *err)
 {
     bool remote = args_has(a, "url");
     static const char *const need_url[] = {"concurrency", "evidence", "trust"};
-    const char *mode = args_text(a, "mode");
+    if (args_has(a, "receipts"))
+        return check_receipts_flags(a, err);
+    if (args_has(a, "store"))
+        return diag_set(err, ERR_BAD_INPUT, "--store goes with --receipts");
     for (size_t i = 0; i < COUNT_OF(need_url); i++)
         if (!remote && args_has(a, need_url[i]))
             return diag_set(err, ERR_BAD_INPUT, "--%s goes with --url", need_url[i]);
@@ -40,6 +57,13 @@ static status check_flags(const args *a, const golden_check *c, diag *err)
                         "server runs");
     if (remote && args_has(a, "max-memory"))
         return diag_set(err, ERR_BAD_INPUT, "--max-memory is for a local model, not for --url");
+    return OK;
+}
+
+static status check_flags(const args *a, const golden_check *c, diag *err)
+{
+    const char *mode = args_text(a, "mode");
+    TRY(check_source_flags(a, err));
     if (c->accepting && args_has(a, "max-memory"))
         return diag_set(err, ERR_BAD_INPUT,
                         "--update needs whole answers, and --max-memory generates none");
@@ -123,6 +147,22 @@ static status run_through(const args *a, golden_server *server, golden_check *c,
     return ran;
 }
 
+static status run_from_receipts(const args *a, golden_check *c, diag *err)
+{
+    char *store;
+    audit_reader *reader = NULL;
+    TRY(golden_check_list(c, true, err));
+    TRY(store_folder_from_args(a, &store, err));
+    status s = OK;
+    if (c->cases.cases.n)
+        s = audit_reader_open((const char *const *)&store, 1, args_text(a, "trust"), &reader, err);
+    if (s == OK)
+        s = golden_run_receipts(c, reader, args_text(a, "receipts"), err);
+    audit_reader_free(reader);
+    free(store);
+    return s;
+}
+
 /* ---- Reporting ---- */
 
 static void summarise_record(const golden_check *c)
@@ -161,7 +201,9 @@ static status run(const args *a, bool recording, diag *err)
     golden_server server = {.trust_file = args_text(a, "trust")};
     status s = read_check(a, &c, err);
     if (s == OK)
-        s = args_has(a, "url") ? run_through(a, &server, &c, err) : run_here(a, &c, err);
+        s = args_has(a, "receipts") ? run_from_receipts(a, &c, err)
+            : args_has(a, "url")    ? run_through(a, &server, &c, err)
+                                    : run_here(a, &c, err);
     progress_end();
     if (s == OK)
         s = conclude(a, &c, err);
@@ -184,7 +226,10 @@ static const flag source_flags[] = {
     {"url", "URL", .help = "ask this Verbatim server, with no local model; -m is its model's name"},
     {"concurrency", "N", .help = "with --url, the requests in flight (default: 16)"},
     {"evidence", "DIR", .help = "with --url, where signed responses go (default: x.evidence)"},
-    {"trust", "FILE", .help = "with --url, the keys that must have signed them"},
+    {"receipts", "FILE",
+     .help = "take each case's answer from the receipt in --store that this JSON object gives for "
+             "its custom_id"},
+    {"trust", "FILE", .help = "with --url or --receipts, the keys that must have signed them"},
     {"container-digest", "DIGEST",
      .help = "this container's image, to be noted (default: $VERBATIM_CONTAINER_DIGEST)"},
     {0},
@@ -214,7 +259,7 @@ const command golden_record_command = {
         "record needs --arithmetic; later ones keep it, and the seed and date.",
     .examples = "verbatim golden record prompts.jsonl -m ./model --arithmetic hopper-1",
     .flags = {model_flags, arithmetic_flags, record_flags, golden_file_flags, source_flags,
-              engine_flags},
+              store_flags, engine_flags},
     .max_operands = 1,
     .run = record_suite,
 };
@@ -235,7 +280,7 @@ const command golden_check_command = {
         "verbatim golden check prompts.jsonl -m ./model --update invoice-7\n"
         "verbatim golden check prompts.jsonl --url https://staging.example --trust trust.jsonl",
     .flags = {model_flags, check_only_flags, golden_report_flags, golden_file_flags, source_flags,
-              shard_flags, arithmetic_flags, sweep_flags, engine_flags},
+              store_flags, shard_flags, arithmetic_flags, sweep_flags, engine_flags},
     .max_operands = -1,
     .run = check_suite,
 };

@@ -41,6 +41,7 @@ class Installation:
     def client(self, program):
         client = harness.Verbatim(self.folder, program)
         client.env["LD_LIBRARY_PATH"] = self.library.parent
+        client.env["PYTHONPATH"] = harness.ROOT / "library/python"
         return client
 
     def pkg_config(self, *flags):
@@ -110,34 +111,30 @@ def test_a_hosts_locale_changes_nothing(installed, tiny_model, tmp_path, name):
     run("localedef", "-i", language, "-f", characters, tmp_path / language)
     body = {**BODY, "temperature": 0.75, "top_p": 0.5, "logprobs": True}
     host = f"""
-import locale
-from answer import *
+import json, locale, verbatim_engine
 locale.setlocale(locale.LC_ALL, "{language}")
-model, request, text = c_void_p(), c_void_p(), c_char_p()
-call(library.verbatim_open, dict(model={str(tiny_model)!r}), byref(model))
-call(library.verbatim_submit, model, {body}, None, byref(request))
-call(library.verbatim_read, request, -1, byref(text))
-print(json.dumps(take(text)["choices"]))
-call(library.verbatim_replay, dict(sample="100.0%"), None)
+print(json.dumps(verbatim_engine.Model({str(tiny_model)!r}).request({body})["choices"]))
+verbatim_engine.replay(sample="100.0%")
 assert locale.str(0.5) != "0.5"
 """
     python = installed.client(sys.executable)
-    choices = python("-Bc", host, env={"LOCPATH": tmp_path, "PYTHONPATH": EXAMPLES}).ok().json()
+    choices = python("-Bc", host, env={"LOCPATH": tmp_path}).ok().json()
     assert choices == installed.verbatim.answers(tiny_model, [body])[0]["choices"]
     installed.verbatim("replay", "--all").ok()
 
 
 def test_the_manual_lists_each_calls_options(installed):
     host = """
-from answer import *
-for name in "open", "verify", "replay":
+from verbatim_engine import *
+calls = {"open": lambda **options: Model("m", **options), "verify": verify, "replay": replay}
+for name, call in calls.items():
     try:
-        call(getattr(library, "verbatim_" + name), dict(unknown=1), None)
-    except RuntimeError as refusal:
+        call(unknown=1)
+    except BadInput as refusal:
         print(name, str(refusal).partition("takes ")[2].replace(",", ""))
 """
     python = installed.client(sys.executable)
-    lines = python("-Bc", host, env={"PYTHONPATH": EXAMPLES}).ok().stdout.splitlines()
+    lines = python("-Bc", host).ok().stdout.splitlines()
     page = (harness.ROOT / "docs/reference/library.md").read_text()
     manual = page.partition("| Call | Takes |")[2]
     engines = manual.partition("The engine's are")[2].partition(".")[0]

@@ -1,6 +1,7 @@
 """What a build and the container's image ask of the system."""
 
 import os
+import re
 import shutil
 import subprocess
 
@@ -48,3 +49,22 @@ def test_a_library_that_is_too_old_is_named_with_its_least_version(tmp_path):
     )
     assert done.returncode != 0
     assert all(word in done.stdout for word in ["jansson", ">=2.14", "2.13.1"]), done.stdout
+
+
+def test_every_missing_library_is_named_at_once_with_its_package(tmp_path):
+    done = subprocess.run(
+        ["meson", "setup", "-Dcuda=disabled", tmp_path / "build", harness.ROOT],
+        env={**os.environ, "PKG_CONFIG_LIBDIR": str(tmp_path), "PKG_CONFIG_PATH": ""},
+        capture_output=True,
+        text=True,
+    )
+    advised = set(done.stdout.partition("apt-get install ")[2].partition("\n")[0].split())
+    assert done.returncode != 0 and {"libevent-dev", "libxxhash-dev"} <= advised, done.stdout
+    assert advised <= set(re.findall(r"[\w-]+", (harness.ROOT / "tools/deps").read_text()))
+
+
+def test_pip_would_install_every_file_of_the_module():
+    folder = harness.ROOT / "library/python"
+    listed = re.findall(r"'(verbatim_engine/\S+\.\w+)'", (folder / "meson.build").read_text())
+    present = [path for path in folder.glob("*/**/*") if path.suffix in (".py", ".typed")]
+    assert {folder / name for name in listed} == set(present)

@@ -93,7 +93,8 @@ class Goldens:
             first = next(iter(server.models))
             for each in self._read_pins(calls, server):
                 digest = each.pins["model"]
-                mark = "" if digest == first else f"@{file_name(server.models[digest])}"
+                name = file_name(server.models[digest].replace("/", "--"))
+                mark = "" if digest == first else f"@{name}"
                 suites.setdefault(self._folder / f"{self._name}{mark}.jsonl", []).append(each)
         findings = []
         for suite, answered in suites.items():

@@ -4,6 +4,7 @@ import os
 import shlex
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -23,7 +24,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         action="store_true",
         help="record the calls of the tests that pass as their goldens",
     )
-    parser.addini("verbatim_model", "the models to serve, each MODEL or NAME=MODEL", type="args")
+    parser.addini(
+        "verbatim_model", "the models to serve, each MODEL or NAME=MODEL", type="linelist"
+    )
     parser.addini("verbatim_arithmetic", "the profile that production runs", default="portable-1")
     parser.addini("verbatim_flags", "more flags for `verbatim serve`", default="")
 
@@ -49,13 +52,18 @@ def verbatim(request: pytest.FixtureRequest) -> Iterator[Pinned]:
     relay.end()
 
 
-def _serve_flags(config: pytest.Config) -> list[str]:
+def _serve_flags(config: pytest.Config, folder: Path) -> list[str]:
+    """A line may have several models, unless it is a folder's name as it stands."""
+    models: list[tuple[str, str]] = []
+    for line in config.getini("verbatim_model"):
+        if (folder / line).is_dir():
+            models.append(("", line))
+        else:
+            models += [entry.rpartition("=")[::2] for entry in shlex.split(line)]
     flags = ["--arithmetic", config.getini("verbatim_arithmetic")]
-    entries = [os.path.expanduser(entry) for entry in config.getini("verbatim_model")]
-    for entry in entries:
-        name, _, model = entry.rpartition("=")
-        flags += ["--model", model]
-        if any("=" in other for other in entries):
+    for name, model in models:
+        flags += ["--model", os.path.expanduser(model)]
+        if any(name for name, _ in models):
             flags += ["--served-model-name", name or model]
     return flags + shlex.split(config.getini("verbatim_flags"))
 
@@ -83,7 +91,10 @@ class _Run:
             self._keeper_port: int = config.workerinput["verbatim_keeper"]
         else:
             folder = config.inipath.parent if config.inipath else config.rootpath
-            self._keeper = Keeper(_serve_flags(config), folder)
+            try:
+                self._keeper = Keeper(_serve_flags(config, folder), folder)
+            except ValueError as why:
+                raise pytest.UsageError(f"verbatim_model or verbatim_flags: {why}") from None
             self._keeper_port = self._keeper.port
 
     @pytest.hookimpl(optionalhook=True)

@@ -74,7 +74,7 @@ class Keeper:
             with contextlib.suppress(OSError), self._listener.accept()[0] as line:
                 try:
                     reply = reply or vars(self._start())
-                except (Problem, OSError) as why:
+                except Exception as why:  # whoever asked would otherwise wait for ever
                     reply = {"problem": str(why)}
                 line.sendall(json.dumps(reply).encode())
 

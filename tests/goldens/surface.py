@@ -4,11 +4,13 @@
 """
 
 import base64
+import inspect
 import json
 import re
 import tempfile
 from pathlib import Path
 
+from library.python import verbatim_engine
 from tests.app.server.harness import HELLO, SHORT, Server
 from tests.harness import ROOT, Verbatim, helps, write_json_lines, write_policies
 from tools.tiny_models import write_model
@@ -78,6 +80,18 @@ def functions():
     for declaration in re.findall(r"[^;{}]*\bverbatim_\w+\)?\([^;{}]*\);", text):
         yield "function " + " ".join(declaration.split())
     yield from (f"constant {found}" for found in re.findall(r"VERBATIM_\w+ = \d+", text))
+
+
+def python_names():
+    """What the module exports, with each class's own members, and the plugin's settings."""
+    for name in verbatim_engine.__all__:
+        yield f"python {name}"
+        value = getattr(verbatim_engine, name)
+        if inspect.isclass(value) and "verbatim_engine" in value.__module__:
+            yield from (f"python {name}.{each}" for each in vars(value) if each[0] != "_")
+    plugin = Path(verbatim_engine.__file__).with_name("testing") / "plugin.py"
+    settings = re.findall(r'add(?:ini|option)\(\s*"([\w-]+)"', plugin.read_text())
+    yield from (f"pytest {name}" for name in settings)
 
 
 def policy_file(folder, version):
@@ -216,7 +230,7 @@ def records(bundle):
 
 
 def observe(verbatim, model):
-    names = {*commands_and_flags(verbatim), *functions()}
+    names = {*commands_and_flags(verbatim), *functions(), *python_names()}
     names.update(served(verbatim, model), outputs(verbatim, model), pooled(verbatim))
     return names | set(records(verbatim.folder / "bundle"))
 

@@ -2,7 +2,6 @@
 runs these; tests/library has the module and the plugin against the build at hand."""
 
 import hashlib
-import json
 import re
 import shutil
 import sys
@@ -64,9 +63,8 @@ def test_the_package_outlives_its_source(form, real_model, tmp_path):
     )
     assert library.is_relative_to(venv)
     for response, file in (ours, library), (theirs, native):
-        shown = verbatim("log", "show", response["id"], "--json").ok().stdout
-        assert harness.predicate(response)["executable"] == label_of(file)
-        assert f'"{commit}"' in json.dumps([harness.predicate(response), json.loads(shown)])
+        manifest = verbatim("log", "show", response["id"], "--json").ok().json()["manifest"]
+        assert (manifest["executable"], manifest["commit"]) == (label_of(file), commit)
 
     (licenses,) = venv.rglob("verbatim_engine-*.dist-info/licenses")
     assert "Apache License" in (licenses / "LICENSE").read_text()

@@ -5,6 +5,7 @@
 #include "base/json_write.h"
 #include "replay/golden/answer.h"
 #include "replay/golden/receipt.h"
+#include "request/dialect/dialect.h"
 #include "service/tally.h"
 
 /* What the server supplied is written out, so that the request gives the same answer anywhere. */
@@ -33,6 +34,8 @@ static status add_case(const audit_receipt *receipt, const receipt_contents *c, 
     if (s == OK) {
         jw_object(cases, NULL);
         jw_text(cases, "custom_id", receipt->id);
+        if (dialect_of_body(body) != c->context.dialect)
+            jw_text(cases, "url", c->context.dialect->path);
         jw_value(cases, "body", body);
         buf_add_text(cases, "}\n");
         json_t *runtime = runtime_note(c->manifest);

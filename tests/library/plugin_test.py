@@ -109,6 +109,23 @@ def test_every_call_becomes_an_ordinary_golden(project, verbatim, tiny_models):
         assert report["passed"] == count and not any(case["changes"] for case in report["cases"])
 
 
+def test_the_responses_and_messages_dialects_are_pinned(project, verbatim, tiny_model):
+    """A response's items, which the next request repeats, have new ids in each run."""
+    project.write("""
+def test_it(verbatim):
+    question = [{"role": "user", "content": "Hi"}]
+    first = json.load(post(verbatim, "/responses", input=question, max_output_tokens=16))
+    history = question + first["output"] + question
+    post(verbatim, "/responses", input=history, max_output_tokens=16, stream=True).read()
+    for stream in False, True:
+        post(verbatim, "/v1/messages", messages=question, max_tokens=5, stream=stream).read()
+    post(verbatim, "/v1/messages/count_tokens", messages=question)
+""")
+    assert project.run("--verbatim-update") == {} == project.run()
+    suite = project.goldens / "test_it.jsonl"
+    assert verbatim("golden", "check", suite, "-m", tiny_model, "--json").ok().json()["passed"] == 4
+
+
 BEFORE = """
 def test_same(verbatim): ask(verbatim, "same")
 def test_edited(verbatim): ask(verbatim, "first"), ask(verbatim, "France")

@@ -1,10 +1,11 @@
 #include "replay/golden/receipt.h"
 
 #include "base/clock.h"
-#include "base/file.h"
 #include "engine/job/job_encoding.h"
 #include "replay/golden/answer.h"
 #include "request/body.h"
+
+enum { RECEIPT_IDS_MAX_BYTES = 16 << 20 };
 
 status receipt_contents_read(const audit_receipt *receipt, receipt_contents *out, diag *err)
 {
@@ -122,23 +123,25 @@ static void answer_item(golden_check *check, golden_item *item, audit_reader *re
 
 static status read_ids(const char *path, json_t **out, diag *err)
 {
-    buf text = {0};
-    TRY(file_read(path, SUITE_MAX_BYTES, &text, err));
-    json_allowance room = {.mebibytes = JSON_MAX_TREE_MIB};
-    status s = json_parse_within(&room, skip_byte_order_mark(buf_span(&text)), 0, out, err);
-    buf_free(&text);
-    if (s == OK && !json_is_object(*out))
-        s = diag_set(err, ERR_BAD_INPUT, "it must be an object of receipts' ids, by custom_id");
-    return s == OK ? OK : diag_prefix(err, "%s", path);
+    TRY(json_parse_file(path, RECEIPT_IDS_MAX_BYTES, 0, out, err));
+    if (json_is_object(*out))
+        return OK;
+    return diag_set(err, ERR_BAD_INPUT, "%s must be an object of receipts' ids, by custom_id",
+                    path);
 }
 
-status golden_run_receipts(golden_check *c, audit_reader *reader, const char *ids_path, diag *err)
+status golden_run_receipts(golden_check *c, const char *ids_path, const char *store,
+                           const char *trust_file, diag *err)
 {
     json_t *ids = NULL;
+    audit_reader *reader = NULL;
     status s = read_ids(ids_path, &ids, err);
+    if (s == OK && c->cases.cases.n)
+        s = audit_reader_open(&store, 1, trust_file, &reader, err);
     vec_foreach (golden_item, item, &c->roster.items)
         if (s == OK && golden_item_is_due(item))
             answer_item(c, item, reader, json_member_text(ids, item->id));
+    audit_reader_free(reader);
     json_decref(ids);
     return s;
 }

@@ -25,5 +25,6 @@ status answer_add_receipt(json_t *answer, const audit_receipt *receipt, const re
 
 /* Answers each item with the receipt that the file `ids_path` names for its case, and computes
  * nothing. That file is a JSON object of receipts' ids, by custom_id. An item whose receipt is
- * missing, or answers another request, is left unchecked. */
-status golden_run_receipts(golden_check *c, audit_reader *reader, const char *ids_path, diag *err);
+ * missing, or answers another request, is left unchecked. `trust_file` may be NULL. */
+status golden_run_receipts(golden_check *c, const char *ids_path, const char *store,
+                           const char *trust_file, diag *err);

@@ -30,6 +30,7 @@ READERS = {
     "SAVED_REQUEST_MAX_BYTES": "verify RESPONSE --trust TRUST --request FILE",
     "SAVED_FILE_MAX_BYTES": "verify FILE --trust TRUST",
     "SHARD_MAX_REPORT_BYTES": "golden merge FILE",
+    "RECEIPT_IDS_MAX_BYTES": "golden record SUITE --arithmetic portable-1 --receipts FILE",
     "WHATIF_MAX_SYSTEM_BYTES": "whatif --all --system FILE",
 }
 
@@ -39,7 +40,8 @@ def command(verbatim, tiny_model, evidence, tmp_path):
     """Runs a command line, with paths in place of its capitals."""
     (tmp_path / "schema").write_text("{}")
     known = {name.upper(): path for name, path in evidence._asdict().items()}
-    known |= {"MODEL": tiny_model, "SCHEMA": tmp_path / "schema"}
+    (tmp_path / "suite").write_text(suite("a"))
+    known |= {"MODEL": tiny_model, "SCHEMA": tmp_path / "schema", "SUITE": tmp_path / "suite"}
     return lambda line, file=None: verbatim(
         *((known | {"FILE": file}).get(w, w) for w in line.split())
     )

@@ -150,15 +150,9 @@ static status run_through(const args *a, golden_server *server, golden_check *c,
 static status run_from_receipts(const args *a, golden_check *c, diag *err)
 {
     char *store;
-    audit_reader *reader = NULL;
     TRY(golden_check_list(c, true, err));
     TRY(store_folder_from_args(a, &store, err));
-    status s = OK;
-    if (c->cases.cases.n)
-        s = audit_reader_open((const char *const *)&store, 1, args_text(a, "trust"), &reader, err);
-    if (s == OK)
-        s = golden_run_receipts(c, reader, args_text(a, "receipts"), err);
-    audit_reader_free(reader);
+    status s = golden_run_receipts(c, args_text(a, "receipts"), store, args_text(a, "trust"), err);
     free(store);
     return s;
 }
@@ -268,7 +262,8 @@ const command golden_check_command = {
     .name = "check",
     .summary =
         "Compares a suite's answers with the recorded ones, and names the cause of a change.",
-    .usage = "SUITE [ID...] -m MODEL [FLAGS]\nSUITE [ID...] --url URL [FLAGS]",
+    .usage = "SUITE [ID...] -m MODEL [FLAGS]\nSUITE [ID...] --url URL [FLAGS]\n"
+             "SUITE [ID...] --receipts FILE [FLAGS]",
     .details =
         "It runs under the recorded arithmetic, on any machine, unless --arithmetic says\n"
         "otherwise. IDs, which may have * and ?, choose cases. A server's API key comes from\n"

@@ -1,6 +1,8 @@
 """A loaded model, and its requests."""
 
+import base64
 import contextlib
+import json
 import time
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
@@ -106,7 +108,7 @@ class Model:
             raise BadInput("for a stream, call stream() or request_stream()")
         with Stream(self, body, caller) as messages:
             response = Response(next(messages))
-        if any(choice["finish_reason"] == "cancelled" for choice in response.get("choices", ())):
+        if self._handle.closed and _signed_status(response) != "completed":
             raise Unavailable(f"the model was closed before {response.id} had ended")
         return response
 
@@ -127,3 +129,8 @@ class Model:
 
 def _conversation(messages: Messages) -> Sequence[Mapping[str, Any]]:
     return [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
+
+
+def _signed_status(response: Response) -> str:
+    envelope = json.loads(base64.b64decode(response["audit"]["receipt"]))
+    return str(json.loads(base64.b64decode(envelope["payload"]))["predicate"]["status"])

@@ -13,21 +13,24 @@ endif
 libraries = [dependency('threads'), cc.find_library('m')]
 app_libraries = []
 missing = []
-# Each one's least version, and its package on Debian and Ubuntu.
+# Each one's least version, its package on Debian and Ubuntu, and whether only the program needs it.
 foreach name, need : {
-  'jansson': ['2.14', 'libjansson-dev'],
-  'libcrypto': ['3.0', 'libssl-dev'],
-  'libcurl': ['7.68', 'libcurl4-openssl-dev'],
-  'libevent': ['2.1.8', 'libevent-dev'],
-  'libsodium': ['1.0.18', 'libsodium-dev'],
-  'libutf8proc': ['2.3', 'libutf8proc-dev'],
-  'libxxhash': ['0.8', 'libxxhash-dev'],
-  'sqlite3': ['3.31', 'libsqlite3-dev'],
+  'jansson': ['2.14', 'libjansson-dev', false],
+  'libcrypto': ['3.0', 'libssl-dev', false],
+  'libcurl': ['7.68', 'libcurl4-openssl-dev', false],
+  'libevent': ['2.1.8', 'libevent-dev', true],
+  'libevent_openssl': ['2.1.8', 'libevent-dev', true],
+  'libsodium': ['1.0.18', 'libsodium-dev', false],
+  'libssl': ['3.0', 'libssl-dev', true],
+  'libutf8proc': ['2.3', 'libutf8proc-dev', false],
+  'libxxhash': ['0.8', 'libxxhash-dev', false],
+  'sqlite3': ['3.31', 'libsqlite3-dev', false],
+  'yaml-0.1': ['0.2.2', 'libyaml-dev', true],
 }
   found = dependency(name, version: '>=' + need[0], include_type: 'system', required: false)
   if not found.found()
     missing += [[name + ' >=' + need[0], need[1]]]
-  elif name == 'libevent'
+  elif need[2]
     app_libraries += found
   else
     libraries += found
@@ -38,7 +41,7 @@ if missing.length() > 0
   packages = []
   foreach each : missing
     names += each[0]
-    packages += each[1]
+    packages += each[1] in packages ? [] : [each[1]]
   endforeach
   error('pkg-config finds no ' + ', '.join(names) + '. Install the development files and try again;',
         'on Debian or Ubuntu: sudo apt-get install pkg-config ' + ' '.join(packages))

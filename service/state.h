@@ -21,6 +21,9 @@ struct service {
     audit_lookup *lookup;
     int32_t max_tokens;
     api_fixtures fixed;
+    bool has_seed;
+    uint64_t seed;
+    atomic_uint_fast64_t seeds_drawn;
 
     pthread_mutex_t changing_policies; /* keeps records in the order of the swaps */
     request_memory memory;
@@ -41,6 +44,7 @@ struct service_request {
     api_request parsed;
     buf body, context, job; /* the openings, until they are queued */
     policy *policy;
+    bool has_given_template;
     char *prompt_version, *route, *id;
     json_t *custom_id;
     uint64_t owner;

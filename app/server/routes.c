@@ -24,13 +24,14 @@ static bool is_anthropic_client(const http_exchange *x)
     return http_message_header(&x->request, "anthropic-version") != NULL;
 }
 
-static void write_model(const server *s, const http_exchange *x, const served_model *m, buf *out)
+static void write_model(const server *s, const http_exchange *x, const served_model *m,
+                        const char *name, buf *out)
 {
     jw_object(out, NULL);
-    jw_text(out, "id", m->name);
+    jw_text(out, "id", name);
     if (is_anthropic_client(x)) {
         jw_text(out, "type", "model");
-        jw_text(out, "display_name", m->name);
+        jw_text(out, "display_name", name);
         jw_text(out, "created_at", time_format(s->started * 1000).text);
         jw_text(out, "lifecycle", "active");
         jw_int(out, "max_input_tokens", server_api_limits(m).context);
@@ -56,13 +57,18 @@ static void serve_models(server *s, http_exchange *x, const target *t)
     if (is_anthropic_client(x)) {
         jw_bool(&body, "has_more", false);
         jw_text(&body, "first_id", models->at[0].name);
-        jw_text(&body, "last_id", models->at[models->n - 1].name);
+        const served_model *last = &models->at[models->n - 1];
+        const str_list *more = &last->more_names;
+        jw_text(&body, "last_id", more->n ? more->at[more->n - 1] : last->name);
     } else {
         jw_text(&body, "object", "list");
     }
     jw_array(&body, "data");
-    vec_foreach (const served_model, m, models)
-        write_model(s, x, m, &body);
+    vec_foreach (const served_model, m, models) {
+        write_model(s, x, m, m->name, &body);
+        vec_foreach (char *const, name, &m->more_names)
+            write_model(s, x, m, *name, &body);
+    }
     buf_add_text(&body, "]}");
     respond_and_free(x, &body);
 }
@@ -85,7 +91,7 @@ static void serve_model(server *s, http_exchange *x, const target *t)
     if (!m)
         return;
     buf body = {0};
-    write_model(s, x, m, &body);
+    write_model(s, x, m, served_model_is_called(m, t->name) ? t->name : m->name, &body);
     respond_and_free(x, &body);
 }
 
@@ -96,7 +102,7 @@ static void serve_tokenizer_info(server *s, http_exchange *x, const target *t)
         return;
     buf body = {0};
     api_limits limits = server_api_limits(m);
-    api_tokenizer_info(m->loaded.front, &limits, &body);
+    api_tokenizer_info(m->front, &limits, &body);
     respond_and_free(x, &body);
 }
 
@@ -275,7 +281,7 @@ static bool on_head(void *self, http_exchange *x)
     x->dialect = !e->dialect && is_anthropic_client(x) ? &messages_dialect : e->dialect;
     if (s->config.keys && !e->open && !authenticate(s, x))
         return false;
-    if (!s->config.keys && !admit_without_key(s, x))
+    if (!api_keys_keep_strangers_out(s->config.keys) && !admit_without_key(s, x))
         return false;
     if (!e->path) {
         refuse_path(x, p.rest);

@@ -35,6 +35,7 @@ status answer_add_receipt(json_t *answer, const audit_receipt *receipt, const re
                           diag *err)
 {
     answer_pin_origin(answer, c->manifest);
+    answer_pin_template(answer, c->context.chat_template);
     answer_pin_policy(answer, policy_id(c->context.policy), policy_digest(c->context.policy));
     answer_pin_job(answer, &c->job, c->context.limits.context);
     TRY(answer_add_outcome(answer, &c->job, &c->trace.outcome, receipt->output, err));

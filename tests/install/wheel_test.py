@@ -41,6 +41,8 @@ def test_the_package_outlives_its_source(form, real_model, tmp_path):
     run(sys.executable, "-m", "venv", venv)
     wanted = run(source / "tools/wheel").strip() if form == "wheel" else f"git+{source.as_uri()}"
     run(venv / "bin/pip", "install", "--no-cache-dir", wanted, "pytest")
+    if form == "wheel":
+        run(venv / "bin/pip", "install", "--target", tmp_path / "elsewhere", wanted)
     shutil.rmtree(source)
 
     verbatim = harness.Verbatim(tmp_path, venv / "bin/verbatim")
@@ -84,3 +86,9 @@ def test_the_package_outlives_its_source(form, real_model, tmp_path):
         done = python("-m", "pytest", *flags, cwd=project)
         assert done.status == status, done.stdout
     verbatim("golden", "check", project / "goldens/test_app/test_it.jsonl", "-m", real_model).ok()
+
+    if form == "wheel":  # outside the default site, as with --user
+        run(venv / "bin/pip", "uninstall", "--yes", "verbatim-engine")
+        moved = harness.Verbatim(tmp_path, tmp_path / "elsewhere/bin/verbatim")
+        moved.env["PYTHONPATH"] = tmp_path / "elsewhere"
+        moved("verify").ok()

@@ -82,7 +82,8 @@ def test_all(verbatim):
         list(pool.map(chat, os.environ.get("ORDER", "abcda")))
     assert list(chat("streamed", stream=True))
     chat("left early", stream=True).close()
-    client.completions.create(model="chat", prompt="A", max_tokens=4)
+    kept = client.completions.create(model="chat", prompt="A", max_tokens=4).id
+    urllib.request.urlopen(f"{verbatim.base_url}/receipts/{kept}/copy").read()
     client.embeddings.create(model="embed", input=["a", "b"])
     post(verbatim, "/v1/rerank", query="a", documents=["b", "c"])
     post(verbatim, "/events", type="note", data={})
@@ -252,6 +253,30 @@ def test_it(verbatim):
     suite = project.goldens / "test_it.jsonl"
     assert json.loads(suite.read_text())["body"]["route"] == "r"
     verbatim("golden", "check", suite, "-m", tiny_model, "--policies", policies).ok()
+
+
+def test_the_flags_and_key_of_a_team_that_ran_vllm(project, verbatim, tiny_model):
+    template = project.folder / "t.jinja"
+    template.write_text("Q: {{ messages[0].content }}")
+    flags = "verbatim_flags = --chat-template t.jinja --served-model-name first second"
+    project.configure(tiny_model, more=flags)
+    project.python.env["VLLM_API_KEY"] = "the-application-has-one"
+    project.write("""
+def test_it(verbatim):
+    assert verbatim.models == ("first",) and ask(verbatim, "a", model="second")
+""")
+    assert project.run("--verbatim-update") == {}
+    suite = project.goldens / "test_it.jsonl"
+    verbatim("golden", "check", suite, "-m", tiny_model, "--chat-template", template).ok()
+    template.write_text("Question: {{ messages[0].content }}")
+    assert "prompt: the chat template (--chat-template) was" in project.run()["test_it"]
+
+    project.configure(tiny_model, more="verbatim_flags = --api-key 0123456789abcdef0123")
+    assert (
+        "give none in verbatim_flags" in project.python("-m", "pytest", cwd=project.folder).stdout
+    )
+    both = verbatim("serve", tiny_model, "--seed", 1, "--default-seed", 1)
+    both.fails(2, "--default-seed", "choose one")
 
 
 def test_the_server_starts_only_for_a_test_that_needs_it(project):

@@ -22,7 +22,7 @@ NOT_PASSED = {"connection", "content-length", "expect", "keep-alive", "transfer-
 class Call:
     url: str = ""
     body: Json = field(default_factory=dict)
-    receipt: str | None = None  # which a request that was refused lacks
+    receipt: str | None = None  # only if a model ran
     lost: str | None = None  # why the server's response did not come
     ended: threading.Event = field(default_factory=threading.Event)
 
@@ -120,7 +120,7 @@ class _Handler(BaseHTTPRequestHandler):
         prefix = re.match("(?:/routes/([^/]+))?([^?]*)", path)
         assert prefix
         route, url = prefix[1] or self.headers["X-Verbatim-Route"], prefix[2]
-        if receipt and url != "/v1/events":
+        if receipt and self.command == "POST" and url != "/v1/events":
             call.url = "/v1/rerank" if url.endswith("/rerank") else url
             call.body = {**json.loads(body), **({"route": route} if route else {})}
             call.receipt = receipt

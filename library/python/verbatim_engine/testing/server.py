@@ -47,10 +47,14 @@ def find_server(keeper_port: int) -> Server:
 def _models_of(port: int) -> dict[str, str]:
     with contextlib.closing(http.client.HTTPConnection(LOOPBACK, port)) as connection:
         connection.request("GET", "/v1/models")
-        listing = json.load(connection.getresponse())
-    if "data" not in listing:
-        raise Problem(f"the server does not list its models: {listing}")
-    return {model["digest"]: model["id"] for model in listing["data"]}
+        response = connection.getresponse()
+        if response.status == http.HTTPStatus.UNAUTHORIZED:
+            raise Problem("the tests' server takes any API key, so give none in verbatim_flags")
+        listing = json.load(response)
+    models: dict[str, str] = {}
+    for model in listing["data"]:
+        models.setdefault(model["digest"], model["id"])
+    return models
 
 
 class Keeper:
@@ -91,6 +95,7 @@ class Keeper:
                 process = self._process = subprocess.Popen(
                     [*command, "--store", store, *self._flags],
                     cwd=self._cwd,
+                    env={**os.environ, "VLLM_API_KEY": ""},  # which is the application's
                     stdin=subprocess.DEVNULL,
                     stdout=subprocess.PIPE,
                     stderr=errors,
@@ -104,6 +109,8 @@ class Keeper:
             process.kill()
             said = log.read_text(errors="replace").strip()
             raise Problem(f"the server did not start:\n{said}")
+        if not ready.startswith("listening on http://"):
+            raise Problem("the tests' server speaks no TLS, so give none in verbatim_flags")
         port = int(ready.rpartition(":")[2])
         return Server(port, store, _models_of(port))
 

@@ -100,8 +100,13 @@ status api_count_tokens(const front_end *f, const json_t *body, const request_co
         s = tokenizer_encode_voiced(f->tokenizer, buf_span(&text.text), &text.voices,
                                     json_is_true(json_member(request, "add_special_tokens")),
                                     SIZE_MAX, &tokens, err);
-    if (s == OK)
-        buf_printf(out, "{\"input_tokens\":%zu}", tokens.n);
+    if (s == OK) {
+        jw_object(out, NULL);
+        if (context->dialect == &responses_dialect)
+            jw_text(out, "object", "response.input_tokens");
+        jw_int(out, "input_tokens", (int64_t)tokens.n);
+        jw_object_end(out);
+    }
     vec_free(&tokens);
     chat_prompt_free(&text);
     json_decref(request);

@@ -18,7 +18,8 @@ struct errand {
     status (*work)(errand *e, diag *err); /* fills `body` */
     const char *headers;                  /* NULL for JSON */
     char *name;
-    json_t *parsed; /* the request's body, during the work */
+    const api_dialect *dialect; /* of a body whose tokens are counted */
+    json_t *parsed;             /* the request's body, during the work */
     buf body;
     buf event_context; /* if the work fills it, the request is signed as an event */
     portion memory;    /* for the work, and then for `body` */
@@ -145,6 +146,7 @@ static void send_errand(server *s, http_exchange *x, const target *t, workers *t
                   .deadline = evtimer_new(s->base, on_deadline, e),
                   .work = work,
                   .name = str_copy(t->name),
+                  .dialect = t->dialect,
                   .memory.owner = x->owner};
     struct timeval limit = timeval_of(s->config.limits.request_seconds);
     evtimer_add(e->deadline, &limit);
@@ -198,7 +200,7 @@ static status tokenize(errand *e, diag *err)
 
 static status count_tokens(errand *e, diag *err)
 {
-    return read_prompt(e, &messages_dialect, api_count_tokens, err);
+    return read_prompt(e, e->dialect, api_count_tokens, err);
 }
 
 static status detokenize(errand *e, diag *err)

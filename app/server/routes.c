@@ -163,6 +163,7 @@ static const endpoint endpoints[] = {
     {"/rerank", serve_generation, .post = true, .dialect = &rerank_dialect},
     {"/v2/rerank", serve_generation, .post = true, .dialect = &rerank_dialect},
     {"/v1/messages/count_tokens", serve_count, .post = true, .dialect = &messages_dialect},
+    {"/v1/responses/input_tokens", serve_count, .post = true, .dialect = &responses_dialect},
     {"/tokenize", serve_tokenize, .post = true},
     {"/detokenize", serve_detokenize, .post = true},
     {"/tokenizer_info", serve_tokenizer_info, .post = false},

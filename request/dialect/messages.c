@@ -532,6 +532,9 @@ static void write_error(const api_error *e, buf *out)
             type = types[i].type;
     buf_printf(out, "{\"type\":\"error\",\"error\":{\"type\":\"%s\"", type);
     jw_text(out, "message", e->message);
+    /* The client's tool runner asks for a thread by default. On this code, it does without. */
+    if (e->param && strcmp(e->param, "thread") == 0)
+        jw_raw(out, "details", span_of("{\"error_code\":\"thread_unsupported_request\"}"));
     buf_add_text(out, "}}");
 }
 

@@ -137,8 +137,9 @@ def dialects(server):
             yield from (f"field {path} {field}" for field in CONVERSATION[path] | options[place])
             stream = server(path, body | {"stream": True}, keyed).body.decode()
             yield from (f"event {path} {name}" for name in re.findall("^event: (.*)", stream, re.M))
-    counted = server(f"{MESSAGES}/count_tokens", CONVERSATION[MESSAGES], keyed).json()
-    yield from members(f"POST {MESSAGES}/count_tokens", counted)
+    for path, counter in ((RESPONSES, "input_tokens"), (MESSAGES, "count_tokens")):
+        counted = server(f"{path}/{counter}", CONVERSATION[path], keyed).json()
+        yield from members(f"POST {path}/{counter}", counted)
     yield from members("Anthropic's GET /v1/models", server("/v1/models", None, keyed).json())
     yield from members("Anthropic's error", json.loads(server(MESSAGES, {}, keyed).body))
 

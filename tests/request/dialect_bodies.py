@@ -3,6 +3,7 @@
 CHAT, RESPONSES, MESSAGES = "/v1/chat/completions", "/v1/responses", "/v1/messages"
 PORT = {"type": "object", "properties": {"port": {"type": "string"}}, "required": ["port"]}
 TIDE = {"name": "tide", "description": "High water."}
+TOOLS = [TIDE, {"name": "wind", "description": "Its force."}]
 CORK, BREST = '{"port": "Cork"}', '{"port": "Brest"}'
 USER = {"role": "user", "content": "When is high tide?"}
 
@@ -25,7 +26,7 @@ CONVERSATION = {
             {"role": "tool", "tool_call_id": "a", "content": "noon"},
             {"role": "tool", "tool_call_id": "b", "content": "one\no'clock"},
         ],
-        "tools": [{"type": "function", "function": TIDE | {"parameters": PORT}}],
+        "tools": [{"type": "function", "function": tool | {"parameters": PORT}} for tool in TOOLS],
         "max_tokens": 24,
     },
     RESPONSES: {
@@ -40,7 +41,7 @@ CONVERSATION = {
             {"type": "function_call_output", "call_id": "b"}
             | {"output": texts("input_text", "one", "o'clock")},
         ],
-        "tools": [{"parameters": PORT, "strict": False, "type": "function"} | TIDE],
+        "tools": [{"parameters": PORT, "strict": False, "type": "function"} | t for t in TOOLS],
         "max_output_tokens": 24,
     },
     MESSAGES: {
@@ -65,7 +66,7 @@ CONVERSATION = {
                 ],
             },
         ],
-        "tools": [{"input_schema": PORT} | TIDE],
+        "tools": [{"input_schema": PORT} | tool for tool in TOOLS],
         "max_tokens": 24,
     },
 }
@@ -84,7 +85,7 @@ OPTIONS = {
         {"parallel_tool_calls": False}
         | {
             "tool_choice": {"type": "allowed_tools", "mode": "required"}
-            | {"tools": [{"type": "function", "name": "tide"}]}
+            | {"tools": [{"type": "function", "name": tool["name"]} for tool in TOOLS]}
         },
         {"tool_choice": {"type": "any", "disable_parallel_tool_use": True}},
     ),

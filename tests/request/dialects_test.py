@@ -115,6 +115,10 @@ def test_the_prompt_has_all_of_the_conversation_and_is_counted(server):
         prompt = server("/detokenize", {"tokens": answer["audit"]["prompt_token_ids"]}).json()
         shown = ["Two ports.", "Looking.", "Brest", "one\no'clock"] if "o'" in str(body) else []
         assert all(text in prompt["prompt"] for text in ["system\nBe brief.", "High water", *shown])
+    body = CONVERSATION[RESPONSES]
+    counted = server(f"{RESPONSES}/input_tokens", body).json()
+    counted = openai.types.responses.InputTokenCountResponse.model_validate(counted)
+    assert counted.input_tokens == server(RESPONSES, body).json()["usage"]["input_tokens"]
     long = [{"role": "user", "content": "x y " * 2000}]
     assert clients(server)[1].messages.count_tokens(model="tiny", messages=long).input_tokens > 1024
     assert "prompt is too long" in refusal(server, MESSAGES, {"messages": long})["message"]
@@ -268,6 +272,18 @@ def test_what_needs_stored_state_is_refused_with_the_way_round(server):
     assert (
         refusal(server, MESSAGES, {"model": "x"} | HI[MESSAGES], 404)["type"] == "not_found_error"
     )
+
+
+@pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
+@pytest.mark.filterwarnings("ignore:Tool 'tide' not found")
+@pytest.mark.parametrize("stream", [False, True])
+def test_anthropics_tool_runner_does_without_a_thread(caller, stream):
+    beta = clients(caller)[1].beta.messages
+    asked = {"model": "tiny", "max_tokens": 99, "extra_body": {"temperature": 0}} | ASKED[MESSAGES]
+    with pytest.raises(anthropic.types.ThreadUnsupportedRequestError, match="send all of it"):
+        beta.create(**asked, thread={"type": "continue", "previous_message_id": "m"})
+    last = beta.tool_runner(**asked, stream=stream, max_iterations=1).until_done()
+    verify(caller, last.model_dump()).ok()
 
 
 def test_limits_count_what_a_body_becomes(server):

@@ -96,25 +96,25 @@ static json_t *long_number_new(span digits)
 
 /* Members keep their order and no key repeats, so the tree has its numbers in the text's order.
  * Returns what takes the place of `value`, or NULL if it stays. */
-static json_t *restore(json_t *value, span *rest)
+static json_t *restore(json_t *value, span *rest, bool all)
 {
     if (json_is_number(value)) {
         span number = cut_number(rest);
-        return is_long(number) ? long_number_new(number) : NULL;
+        return all || is_long(number) ? long_number_new(number) : NULL;
     }
     json_t *restored;
     for (size_t i = 0; i < json_array_size(value); i++)
-        if ((restored = restore(json_array_get(value, i), rest)))
+        if ((restored = restore(json_array_get(value, i), rest, all)))
             json_array_set_new(value, i, restored);
     for (void *at = json_object_iter(value); at; at = json_object_iter_next(value, at))
-        if ((restored = restore(json_object_iter_value(at), rest)))
+        if ((restored = restore(json_object_iter_value(at), rest, all)))
             json_object_iter_set_new(value, at, restored);
     return NULL;
 }
 
-json_t *json_restore_long_numbers(json_t *tree, span text)
+json_t *json_restore_numbers(json_t *tree, span text, bool all)
 {
-    json_t *restored = restore(tree, &text);
+    json_t *restored = restore(tree, &text, all);
     if (!restored)
         return tree;
     json_decref(tree);

@@ -18,6 +18,6 @@ size_t json_mend_surrogates(buf *text);
 /* Turns each long number into a 0 and spaces. Returns how many there were. */
 size_t json_blank_long_numbers(buf *text);
 
-/* Puts the long numbers of `text` back in `tree`, which was parsed from its blanked copy. Takes
- * `tree`, and the caller owns the result. */
-json_t *json_restore_long_numbers(json_t *tree, span text);
+/* Puts the long numbers of `text`, or the digits of `all`, back in `tree`, which was parsed from it
+ * or from its blanked copy. Takes `tree`, and the caller owns the result. */
+json_t *json_restore_numbers(json_t *tree, span text, bool all);

@@ -50,7 +50,8 @@ status json_allow(json_allowance *allowance, span text, diag *err)
 static status load(span text, size_t flags, json_t **out, diag *err)
 {
     json_error_t why;
-    flags = (flags & ~(size_t)JSON_AS_SENT) | JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL;
+    flags = (flags & ~(size_t)(JSON_AS_SENT | JSON_KEEP_DIGITS)) | JSON_REJECT_DUPLICATES |
+            JSON_ALLOW_NUL;
     *out = json_loadb(text.n ? text.at : "", text.n, flags | JSON_DECODE_ANY, &why);
     if (*out)
         return OK;
@@ -83,10 +84,10 @@ static status load_mended(json_allowance *allowance, span text, size_t flags, js
     if (s == OK)
         s = load(buf_span(&mended), flags, out, err);
     buf_free(&mended);
-    if (s == OK && numbers) {
+    if (s == OK && numbers)
         allowance->used = used;
-        *out = json_restore_long_numbers(*out, text);
-    }
+    if (s == OK && numbers && !(flags & JSON_KEEP_DIGITS))
+        *out = json_restore_numbers(*out, text, false);
     return s;
 }
 
@@ -101,6 +102,8 @@ status json_parse_within(json_allowance *allowance, span text, size_t flags, jso
     status s = load(text, flags, out, &refusal);
     if (s == ERR_BAD_INPUT && flags & JSON_AS_SENT)
         s = load_mended(allowance, text, flags, out, &refusal);
+    if (s == OK && flags & JSON_KEEP_DIGITS)
+        *out = json_restore_numbers(*out, text, true);
     if (s != OK)
         *err = refusal;
     return s;

@@ -21,6 +21,9 @@ enum {
     JSON_MEND_SURROGATES = 1 << 21,
     /* For requests, and for whatever repeats a part of one. */
     JSON_AS_SENT = JSON_KEEP_LONG | JSON_MEND_SURROGATES,
+    /* For showing: every number is kept as a long one is, so 1.50 is written as 1.50 again. The
+     * allowance does not count their digits. */
+    JSON_KEEP_DIGITS = 1 << 22,
 };
 
 /* The memory that parsed values may take. A tree can be eighty times its text, so a limit on bytes

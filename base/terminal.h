@@ -8,3 +8,7 @@
  * JSON.
  */
 void terminal_text(buf *out, span text, bool multiline);
+
+/* The same, for a report: it also spells out the characters that show nothing but that a model
+ * reads. JSON does not stay JSON. */
+void visible_text(buf *out, span text, bool multiline);

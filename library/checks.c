@@ -114,7 +114,7 @@ static status replay(args *a, void *context, diag *err)
 int verbatim_replay(const char *options, char **report, char **error)
 {
     static const flag *const lists[MAX_FLAG_LISTS] = {
-        id_flags,    bundle_flags, replay_session_flags, selection_flags, stores_flags,
-        trust_flags, shard_flags,  sweep_flags,          engine_flags};
+        id_flags,     bundle_flags, replay_session_flags, model_place_flags, selection_flags,
+        stores_flags, trust_flags,  shard_flags,          sweep_flags,       engine_flags};
     return run_check(lists, options, replay, (check_call){0}, report, error);
 }

@@ -2,6 +2,7 @@
 
 #include "base/unicode/case.h"
 #include "base/unicode/characters.h"
+#include "base/utf8.h"
 #include "request/body.h"
 #include "request/policy/field.h"
 
@@ -44,15 +45,20 @@ static status refuse_length(const pooled_maker *m, size_t length, const char *un
     return diag_because(err, REASON_CONTEXT_EXCEEDED);
 }
 
-/* Counting all the tokens of a large text takes time and memory that only a cut is granted. */
+/* Counting all the tokens of a large text takes time and memory that only a cut is granted. Even to
+ * normalise it does, so its start is tried first. A word that is cut there may gain tokens. */
 static status check_large_text(const pooled_maker *m, span text, diag *err)
 {
-    enum { LARGE_BYTES = 64 << 10 };
-    if (m->cuts || text.n <= LARGE_BYTES)
-        return OK;
-    token_list ids = {0};
-    status s = tokenizer_encode(m->front->tokenizer, text, false, m->limit, &ids, err);
-    vec_free(&ids);
+    enum { LARGE_BYTES = 64 << 10, GROWTH = 8, GAINED_BY_A_CUT = 1024 };
+    status s = OK;
+    for (size_t n = LARGE_BYTES; s == OK && !m->cuts && n < text.n;) {
+        n *= GROWTH;
+        span start = {text.at, n < text.n ? utf8_valid_prefix(text.at, n) : text.n};
+        token_list ids = {0};
+        s = tokenizer_encode(m->front->tokenizer, start, false,
+                             m->limit + (n < text.n ? GAINED_BY_A_CUT : 0), &ids, err);
+        vec_free(&ids);
+    }
     return s == ERR_BAD_INPUT && !*err->param ? refuse_length(m, text.n, "bytes", err) : s;
 }
 

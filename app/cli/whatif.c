@@ -1,6 +1,5 @@
 #include "app/eval/whatif/whatif.h"
 
-#include <libgen.h>
 #include <unistd.h>
 
 #include "app/cli/command.h"
@@ -10,6 +9,7 @@
 #include "app/eval/whatif/print.h"
 #include "app/eval/whatif/tally.h"
 #include "app/eval/whatif/wording.h"
+#include "app/report/html.h"
 #include "base/file.h"
 #include "base/json_pointer.h"
 #include "base/json_write.h"
@@ -58,19 +58,6 @@ typedef struct {
     whatif_page page;
 } display;
 
-/* Before the work, which may take hours. */
-static status check_page_path(const char *path, diag *err)
-{
-    if (!*path || is_folder(path))
-        return diag_set(err, ERR_BAD_INPUT, "--report \"%s\" must name a file", path);
-    char *copy = str_copy(path);
-    status s = access(dirname(copy), W_OK | X_OK) == 0
-                   ? OK
-                   : diag_errno(err, ERR_UNAVAILABLE, "cannot write %s", path);
-    free(copy);
-    return s;
-}
-
 static status display_read(const args *a, display *d, diag *err)
 {
     if (args_has(a, "json") && args_has(a, "csv"))
@@ -88,7 +75,7 @@ static status display_read(const args *a, display *d, diag *err)
                                   .keys = &d->keys,
                                   .keeps_texts = args_has(a, "shard")};
     d->page_path = args_text(a, "report");
-    return d->page_path ? check_page_path(d->page_path, err) : OK;
+    return d->page_path ? html_check_path(d->page_path, err) : OK;
 }
 
 static bool show_row(void *user, json_t *row)

@@ -1,8 +1,10 @@
 #include "app/report/html.h"
 
 #include <stdarg.h>
+#include <unistd.h>
 
 #include "base/clock.h"
+#include "base/file.h"
 #include "base/version.h"
 
 static const char style[] =
@@ -28,10 +30,24 @@ static const char style[] =
 
 static const char *const tone_classes[] = {"good", "unsure", "bad"};
 
+status html_check_path(const char *path, diag *err)
+{
+    const char *slash = strrchr(path, '/');
+    path_text folder = path_format("%.*s", slash ? (int)(slash - path) + 1 : 1, slash ? path : ".");
+    if (!is_folder(folder.text))
+        return diag_set(err, ERR_BAD_INPUT, "--report: there is no folder %s", folder.text);
+    if (!*path || (access(path, F_OK) == 0 && !is_file(path)))
+        return diag_set(err, ERR_BAD_INPUT, "--report needs the name of a plain file, not \"%s\"",
+                        path);
+    if (access(folder.text, W_OK | X_OK) != 0)
+        return diag_errno(err, ERR_UNAVAILABLE, "cannot write %s", path);
+    return OK;
+}
+
 void html_text(buf *out, span text)
 {
     buf shown = {0};
-    terminal_text(&shown, text, true);
+    visible_text(&shown, text, true);
     for (size_t i = 0; i < shown.n; i++)
         if (strchr("&<>\"'", shown.at[i]))
             buf_printf(out, "&#%d;", shown.at[i]);

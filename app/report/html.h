@@ -3,6 +3,7 @@
 #pragma once
 
 #include "app/report/table.h"
+#include "base/diag.h"
 
 typedef enum { TONE_GOOD, TONE_UNSURE, TONE_BAD } tone;
 
@@ -28,3 +29,6 @@ void html_table(buf *out, const table *t);
 
 /* Escaped text, for markup of the caller's own, such as an SVG chart. Safe in quoted attributes. */
 void html_text(buf *out, span text);
+
+/* Whether a --report could replace `path`. Ask before the work, which may take hours. */
+status html_check_path(const char *path, diag *err);

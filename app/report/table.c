@@ -54,7 +54,7 @@ static const char *cell_at(const table *t, size_t width, size_t row, size_t plac
 static size_t show_cell(buf *shown, const char *text)
 {
     buf_truncate(shown, 0);
-    terminal_text(shown, span_of(text), false);
+    visible_text(shown, span_of(text), false);
     return utf8_length(buf_span(shown));
 }
 

@@ -12,14 +12,18 @@ const flag replay_session_flags[] = {
     {.name = "all", .help = "every receipt in the store"},
     {"sample", "N|P%", .help = "a random N receipts of the selection, or each with a chance of P%"},
     {"seed", "N", .help = "the sample's seed (default: drawn, and printed)"},
-    {"model", "MODEL", .letter = 'm', .repeats = true,
-     .help = "where the model is, if it has moved; may be repeated"},
-    {"model-archive", "DIR",
-     .help = "look for models there too (default: $VERBATIM_MODEL_ARCHIVE)"},
     {.name = "attest", .help = "sign a record of what matched on this machine, into the store"},
     {"signing-key", "FILE", .help = "the store's key, for --attest, if it has moved"},
     {"container-digest", "DIGEST",
      .help = "this container's image (default: $VERBATIM_CONTAINER_DIGEST)"},
+    {0},
+};
+
+const flag model_place_flags[] = {
+    {"model", "MODEL", .letter = 'm', .repeats = true,
+     .help = "where the model is, if it has moved; may be repeated"},
+    {"model-archive", "DIR",
+     .help = "look for models there too (default: $VERBATIM_MODEL_ARCHIVE)"},
     {0},
 };
 
@@ -84,6 +88,16 @@ static status read_shard(const args *a, shard *part, diag *err)
     return OK;
 }
 
+status check_bundles_have_trust(const args *a, const selection *chosen, diag *err)
+{
+    for (size_t i = 0; i < chosen->paths.n; i++)
+        if (!args_has(a, "trust") && !is_store(chosen->paths.at[i]))
+            return diag_set(
+                err, ERR_UNAVAILABLE,
+                "a bundle cannot vouch for its own key; name a trust file with --trust");
+    return OK;
+}
+
 static status check_choice(const args *a, const selection *chosen, diag *err)
 {
     if (chosen->ids.n && (args_has(a, "all") || args_has(a, "follow")))
@@ -93,12 +107,7 @@ static status check_choice(const args *a, const selection *chosen, diag *err)
         !args_has(a, "follow"))
         return diag_set(err, ERR_BAD_INPUT,
                         "name receipts by id, a bundle, a selection such as --since, or --all");
-    for (size_t i = 0; i < chosen->paths.n; i++)
-        if (!args_has(a, "trust") && !is_store(chosen->paths.at[i]))
-            return diag_set(
-                err, ERR_UNAVAILABLE,
-                "a bundle cannot vouch for its own key; name a trust file with --trust");
-    return OK;
+    return check_bundles_have_trust(a, chosen, err);
 }
 
 status replay_choice_from_args(const args *a, replay_session *s, diag *err)
@@ -115,15 +124,22 @@ status replay_choice_from_args(const args *a, replay_session *s, diag *err)
     return check_choice(a, &s->chosen, err);
 }
 
+status model_places_from_args(const args *a, const model_progress *downloads, str_list *folders,
+                              diag *err)
+{
+    for (const char *name; (name = args_nth(a, "model", folders->n));) {
+        char *folder;
+        TRY(hub_resolve(name, downloads, &folder, err));
+        vec_push(folders, folder);
+    }
+    return OK;
+}
+
 status replay_session_from_args(const args *a, const model_progress *downloads, replay_session *s,
                                 diag *err)
 {
     TRY(replay_choice_from_args(a, s, err));
-    for (const char *name; (name = args_nth(a, "model", s->models.n));) {
-        char *folder;
-        TRY(hub_resolve(name, downloads, &folder, err));
-        vec_push(&s->models, folder);
-    }
+    TRY(model_places_from_args(a, downloads, &s->models, err));
     if (args_has(a, "attest"))
         TRY(store_folder_from_args(a, &s->attesting_store, err));
     return replay_session_open(s, err);

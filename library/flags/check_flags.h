@@ -6,16 +6,24 @@
 #include "replay/replay_session.h"
 #include "replay/verification.h"
 
-/* They go with selection_flags, stores_flags, trust_flags, shard_flags and engine_flags. A caller
- * that has a `carries_on` may add --follow. */
+/* They go with model_place_flags, selection_flags, stores_flags, trust_flags, shard_flags and
+ * engine_flags. A caller that has a `carries_on` may add --follow. */
 extern const flag replay_session_flags[];
 
-extern const flag shard_flags[]; /* --shard */
+extern const flag model_place_flags[]; /* -m and --model-archive */
+extern const flag shard_flags[];       /* --shard */
 
 /* --checkpoint and --threads; they go with stores_flags and trust_flags. */
 extern const flag verification_flags[];
 
 status shard_from_args(const args *a, shard *out, diag *err);
+
+/* Fills the empty `folders` with that of each -m, which is downloaded if need be. */
+status model_places_from_args(const args *a, const model_progress *downloads, str_list *folders,
+                              diag *err);
+
+/* ERR_UNAVAILABLE if a bundle was chosen without --trust. */
+status check_bundles_have_trust(const args *a, const selection *chosen, diag *err);
 
 /* Fills and opens `s`, which has only its host so far. It borrows from `a`, whose operands are ids
  * and bundles. Call replay_session_close whatever this returns. */

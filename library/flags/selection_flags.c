@@ -33,8 +33,7 @@ const flag selection_flags[] = {
     {"event-type", "TYPE", .help = "events of this type"},
     {"where", "KEY=VALUE", .repeats = true,
      .help = "by user, safety_identifier, request_id, custom_id, prompt_version, trace_id, or a "
-             "path in "
-             "metadata; repeat a key for either value"},
+             "path in metadata; repeat a key for either value"},
     {0},
 };
 

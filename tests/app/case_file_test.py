@@ -345,6 +345,17 @@ def test_users_text_cannot_pass_for_a_verdict(verbatim, tiny_model):
     assert len(theirs) > 8 and all(re.match(r"[\w ',]*│ ", line) for line in theirs)
 
 
+def test_numbers_are_shown_as_written_and_hidden_text_is_spelled_out(verbatim, tiny_model):
+    numbers = ["1500.00", "10000000000000000.01", "-0", "1E3", "12345678901234567890123"]
+    data = '{"sums": [' + ", ".join(numbers) + '], "note": "❤\ufe0f\U000e0158\U000e0159\u3164"}'
+    with Server(verbatim, tiny_model) as server:
+        server("/v1/events", f'{{"type": "paid", "data": {data}}}'.encode()).json()
+        server.complete(chat(QUESTION, answer=data)).json()
+    told = verbatim("log", "show", "--all").ok().stdout
+    assert re.findall(r"│   \d\. ([-\d].*)", told) == numbers * 2
+    assert told.count("│ note: ❤\ufe0f" + r"\U000e0158\U000e0159\u3164") == 2
+
+
 def test_a_list_can_have_the_answer_or_its_fields(verbatim, call, tiny_model):
     tell(
         verbatim,

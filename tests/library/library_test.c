@@ -398,6 +398,39 @@ START_TEST(a_response_verifies_until_it_or_its_request_changes)
 }
 END_TEST
 
+START_TEST(an_embedding_has_the_programs_bits_and_verifies_and_replays)
+{
+    const char *body = "{\"input\":[\"hail\",\"flood\"],\"encoding_format\":\"base64\"}";
+    const char *trust = "{\"trust\":\"trust\"}";
+    diag err;
+    json_t *config;
+    assert_ok(json_parse_file("model/config.json", 1 << 10, 0, &config, &err));
+    json_object_set_new(config, "architectures", json_pack("[s]", "LlamaModel"));
+    save("model/config.json", json_dumps(config, 0));
+    json_decref(config);
+    assert_ok(make_folders("model/1_Pooling", 0700, &err));
+    save("model/1_Pooling/config.json", str_copy("{\"pooling_mode\":\"lasttoken\"}"));
+    save("model/modules.json",
+         str_copy("[{\"path\":\"\",\"type\":\"sentence_transformers.models.Transformer\"},"
+                  "{\"path\":\"1_Pooling\",\"type\":\"sentence_transformers.models.Pooling\"}]"));
+    save("requests", str_copy(body));
+    char *response = answer_once(body), *error;
+    const json_t *vectors = json_member(take(str_copy(response)), "data");
+    ck_assert_uint_eq(json_array_size(vectors), 2);
+    ck_assert(json_equal(vectors,
+                         json_member(take(program_says("run -m model --input requests")), "data")));
+    expect_receipts("completed", 2);
+
+    save("trust", program_says("log key"));
+    succeeds(verbatim_verify_response(response, body, trust, NULL, &error));
+    char *first = strstr(response, json_member_text(json_array_get(vectors, 0), "embedding"));
+    *first = *first == 'A' ? 'B' : 'A';
+    fails(verbatim_verify_response(response, body, trust, NULL, &error), VERBATIM_CHECK_FAILED,
+          "content: ");
+    free(response);
+}
+END_TEST
+
 START_TEST(a_receipt_replays_by_id_and_from_a_bundle)
 {
     const char *id = json_member_text(take(answer_once(WHOLE)), "id");
@@ -491,6 +524,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, options_reach_the_answer_and_its_receipt);
     tcase_add_test(tests, verify_and_replay_catch_tampering_as_the_program_does);
     tcase_add_loop_test(tests, a_response_verifies_until_it_or_its_request_changes, 0, 2);
+    tcase_add_test(tests, an_embedding_has_the_programs_bits_and_verifies_and_replays);
     tcase_add_test(tests, a_receipt_replays_by_id_and_from_a_bundle);
     tcase_add_test(tests, the_hosts_rounding_mode_neither_counts_nor_changes);
     tcase_add_test(tests, a_store_is_kept_when_the_host_changes_its_folder);

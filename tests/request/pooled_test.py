@@ -2,6 +2,7 @@
 
 import base64
 import copy
+import hashlib
 import json
 import shutil
 import struct
@@ -132,6 +133,15 @@ def test_text_that_is_too_long_is_refused_unless_it_is_to_be_cut(server):
     assert ids(server, EMBED, {"input": " " * 100_000}) == [[CLS, SEP]]
 
 
+def test_a_large_text_is_judged_by_all_of_it_unless_its_start_is_too_long(server):
+    sparse = " " * 600_000 + "a " * (LIMIT - 2)
+    assert len(ids(server, EMBED, {"input": sparse})[0]) == LIMIT
+    assert ids(server, EMBED, {"input": "é" * 300_000 + " a"}) == ids(
+        server, EMBED, {"input": "é" * 300 + " a"}
+    )
+    server(EMBED, {"input": sparse + "a " * 9}).error(400, "context_length_exceeded")
+
+
 def test_the_longer_text_of_a_pair_is_cut(server):
     pair = {"query": "a b", "documents": ["c", "d " * 600]}
     error = server(RERANK, pair).error(400, "context_length_exceeded")
@@ -256,6 +266,41 @@ def test_an_edited_response_does_not_verify(server, tmp_path, path, body):
         verify(server, tmp_path, json.dumps(edited)).fails(1)
 
 
+def spelled(score):
+    """As docs/spec/audit-format.md has it. `repr` lays digits out in that way."""
+    roundings = (float(f"{struct.unpack('<f', packed([score]))[0]:.{n}g}") for n in range(6, 10))
+    return repr(next(r for r in roundings if packed([r]) == packed([score])))
+
+
+def test_the_specification_is_enough_to_rebuild_an_output(server, tmp_path):
+    def digest(content):
+        return f'"sha256:{hashlib.sha256(content).hexdigest()}"'
+
+    def item(index, **members):
+        return f'{{"index":{index}' + "".join(f',"{k}":{v}' for k, v in members.items()) + "}"
+
+    def check(response, key, items):
+        output = f'{{"{key}":[{",".join(items)}]}}'
+        opening = f"verbatim/output/v1\n{response['audit']['salts']['output']}\n{output}"
+        statement = json.loads(base64.b64decode(response["audit"]["receipt"]))["payload"]
+        signed = {"sha256": hashlib.sha256(opening.encode()).hexdigest()}
+        subjects = json.loads(base64.b64decode(statement))["subject"]
+        assert {"name": "output", "digest": signed} in subjects
+        said = verify(server, tmp_path, json.dumps(response)).ok().stdout
+        assert "scores and documents" in said and "finish reasons" not in said
+
+    embedded = server(EMBED, {"input": TEXTS}).json()
+    check(embedded, "data", [item(i, embedding=digest(v)) for i, v in enumerate(vectors(embedded))])
+    for shown in (True, False):
+        documents = [f"é {i}" for i in range(60)]
+        body = {"query": "a", "documents": documents, "top_n": 50, "return_documents": shown}
+        ranked, items = server(RERANK, body).json(), []
+        for r in ranked["results"]:
+            more = {"document": digest(documents[r["index"]].encode())} if shown else {}
+            items.append(item(r["index"], relevance_score=spelled(r["relevance_score"]), **more))
+        check(ranked, "results", items)
+
+
 # ---- run ----
 
 
@@ -278,6 +323,17 @@ def test_a_file_takes_bodies_and_batch_lines_even_block_by_block(verbatim, tiny_
     assert all("this one reranks documents" in line["error"]["message"] for line in refused)
     swept = verbatim(*command, "--max-memory", "1G").fails(2, "block by block").json_lines()
     assert swept[0]["results"] == plain["results"]
+
+
+def test_refusing_a_huge_text_takes_little_more_memory_than_reading_it(verbatim, tiny_models):
+    def peak(words, **more):
+        body = {"input": "É " * (2 << 20), **more}
+        (path := verbatim.folder / "huge.json").write_text(json.dumps(body, ensure_ascii=False))
+        result, most = verbatim.measured("run", "-m", tiny_models("bert"), "--input", path)
+        assert result.status == 2 and words in result.stdout
+        return most
+
+    assert peak("too long") < peak("dimensions", dimensions=0) + (16 << 20)
 
 
 def test_vectors_count_against_the_memory_for_requests(verbatim, tiny_models):

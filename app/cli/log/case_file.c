@@ -1,7 +1,5 @@
 #include "app/cli/log/case_file.h"
 
-#include <unistd.h>
-
 #include "app/cli/progress.h"
 #include "app/report/case/page.h"
 #include "audit/store/store.h"
@@ -251,33 +249,10 @@ static status conclude(const case_file *c, const story *told, const diag *saving
     return err->code;
 }
 
-/* Before a replay, which may be long. */
-static status check_destination(const char *path, diag *err)
-{
-    const char *slash = strrchr(path, '/');
-    path_text folder = path_format("%.*s", slash ? (int)(slash - path) + 1 : 1, slash ? path : ".");
-    if (!is_folder(folder.text))
-        return diag_set(err, ERR_BAD_INPUT, "--report: there is no folder %s", folder.text);
-    if (!*path || (access(path, F_OK) == 0 && !is_file(path)))
-        return diag_set(err, ERR_BAD_INPUT, "--report needs the name of a plain file, not \"%s\"",
-                        path);
-    return OK;
-}
-
-static status check_sources(const args *a, const selection *s, diag *err)
-{
-    for (size_t i = 0; i < s->paths.n; i++)
-        if (!args_has(a, "trust") && !is_store(s->paths.at[i]))
-            return diag_set(
-                err, ERR_UNAVAILABLE,
-                "a bundle cannot vouch for its own key; name a trust file with --trust");
-    return OK;
-}
-
 status write_case_file(const args *a, selection *s, prompt_reader *prompts, diag *err)
 {
-    TRY(check_destination(args_text(a, "report"), err));
-    TRY(check_sources(a, s, err));
+    TRY(html_check_path(args_text(a, "report"), err));
+    TRY(check_bundles_have_trust(a, s, err));
     case_file c = {.args = a, .chosen = s, .page.notes.columns = pair_columns};
     sheet steps = {.methods = &page_methods};
     story told = {.sheet = &steps,

@@ -7,6 +7,7 @@
 #include "app/report/case/story.h"
 #include "base/hash.h"
 #include "base/json_write.h"
+#include "library/flags/check_flags.h"
 #include "library/flags/engine_flags.h"
 
 /* As the JSON that it is; or, if it is none, as a string. */
@@ -123,16 +124,6 @@ static status show_request(selection *s, diag *err)
     return kept;
 }
 
-static status resolve_models(const args *a, str_list *folders, diag *err)
-{
-    for (const char *name; (name = args_nth(a, "model", folders->n));) {
-        char *folder;
-        TRY(hub_resolve(name, &progress_of_models, &folder, err));
-        vec_push(folders, folder);
-    }
-    return OK;
-}
-
 static status show(const args *a, selection *s, diag *err)
 {
     if (args_has(a, "request-bytes"))
@@ -141,7 +132,7 @@ static status show(const args *a, selection *s, diag *err)
         return show_json(s, err);
     str_list folders = {0};
     bool is_exact = args_has(a, "exact-prompt");
-    status ended = is_exact ? resolve_models(a, &folders, err) : OK;
+    status ended = is_exact ? model_places_from_args(a, &progress_of_models, &folders, err) : OK;
     progress_end();
     prompt_reader prompts = {
         .places = {(const char *const *)folders.at, folders.n, model_archive_from_args(a)}};
@@ -159,14 +150,6 @@ static const flag show_flags[] = {
     {"exact-prompt",
      .help = "add each prompt as the model was given it; it needs the model's files"},
     {"request-bytes", .help = "print only one receipt's request, byte for byte"},
-    {0},
-};
-
-static const flag model_place_flags[] = {
-    {"model", "MODEL", .letter = 'm', .repeats = true,
-     .help = "where the model is, if it has moved; may be repeated"},
-    {"model-archive", "DIR",
-     .help = "look for models there too (default: $VERBATIM_MODEL_ARCHIVE)"},
     {0},
 };
 

@@ -162,8 +162,8 @@ const command replay_command = {
                 "verbatim replay --where case=4711 -m ./model\n"
                 "verbatim replay bundle/ --trust trust.jsonl\n"
                 "verbatim replay --follow --sample 2% --attest",
-    .flags = {replay_session_flags, replay_flags, selection_flags, stores_flags, trust_flags,
-              shard_flags, sweep_flags, engine_flags},
+    .flags = {replay_session_flags, model_place_flags, replay_flags, selection_flags, stores_flags,
+              trust_flags, shard_flags, sweep_flags, engine_flags},
     .max_operands = -1,
     .run = replay,
 };

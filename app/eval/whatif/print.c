@@ -12,7 +12,7 @@ enum { TRANSITIONS_SHOWN = 20, GROUPS_SHOWN = 50, TRANSITIONS_OF_A_GROUP = 3 };
 
 static void add_line(buf *out, buf *text)
 {
-    terminal_text(out, span_trim(buf_span(text), " "), false);
+    visible_text(out, span_trim(buf_span(text), " "), false);
     buf_add_char(out, '\n');
     buf_free(text);
 }

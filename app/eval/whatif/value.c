@@ -88,12 +88,28 @@ static json_t *column_of(const json_t *rows, const char *key)
     return values;
 }
 
+/* The chosen fields that a ranking's output has, in the shape of an answer's; NULL for none. */
+static json_t *fields_of_ranking(const json_t *output, const whatif_change *change)
+{
+    json_t *found = json_object();
+    vec_foreach (const char *const, pointer, &change->fields)
+        json_object_set(found, *pointer, (json_t *)json_pointed(output, span_of(*pointer)));
+    json_t *fields = !json_object_size(found) ? NULL
+                     : change->fields.n == 1  ? json_object_get(found, change->fields.at[0])
+                                              : found;
+    json_incref(fields);
+    json_decref(found);
+    return fields;
+}
+
 compared_value value_of(const json_t *output, const utterance_list *answers,
                         const whatif_change *change)
 {
     const json_t *ranking = json_member(output, "results"), *vectors = json_member(output, "data");
     if (ranking || vectors) {
-        json_t *values = ranking ? column_of(ranking, "index") : column_of(vectors, "embedding");
+        json_t *values = ranking ? fields_of_ranking(output, change) : NULL;
+        if (!values)
+            values = ranking ? column_of(ranking, "index") : column_of(vectors, "embedding");
         return (compared_value){values, json_incref(values), true};
     }
     compared_value v = {json_array(), json_array(), !change->fields.n};

@@ -106,7 +106,7 @@ static void add_attention(buf *out, const case_page *p)
 static void add_quoted_cell(buf *out, const buf *text)
 {
     buf shown = {0};
-    add_visible(&shown, buf_span(text), false);
+    visible_text(&shown, buf_span(text), false);
     buf_add_text(out, shown.n ? "<td><q>" : "<td>");
     html_text(out, buf_span(&shown));
     buf_add_text(out, shown.n ? "</q></td>" : "</td>");

@@ -50,36 +50,12 @@ void sheet_text_or_data(sheet *s, box_kind kind, const char *label, span name, s
     json_t *value = NULL;
     diag not_json;
     if (text.n <= LONGEST_LAID_OUT)
-        json_parse(text, JSON_AS_SENT, &value, &not_json);
+        json_parse(text, JSON_AS_SENT | JSON_KEEP_DIGITS, &value, &not_json);
     if (data_has_rows(value, 0))
         sheet_value(s, kind, label, name, value);
     else
         sheet_text(s, kind, label, name, text);
     json_decref(value);
-}
-
-/* Spaces of no width, and the tag characters, which can spell a whole hidden sentence. Joiners and
- * marks of direction stay, since scripts need them. */
-static bool shows_nothing(int32_t c)
-{
-    return c == 0x200b || (c >= 0x2060 && c <= 0x2064) || c == 0xfeff ||
-           (c >= 0xe0000 && c <= 0xe007f);
-}
-
-void add_visible(buf *out, span text, bool multiline)
-{
-    size_t start = 0;
-    for (size_t at = 0; at < text.n;) {
-        size_t before = at;
-        int32_t c = character_next(text, &at);
-        if (!shows_nothing(c))
-            continue;
-        terminal_text(out, span_between(text, start, before), multiline);
-        buf_printf(out, c > 0xffff ? "\\U%08x" : "\\u%04x", (unsigned)c);
-        start = at;
-    }
-    if (start < text.n)
-        terminal_text(out, span_between(text, start, text.n), multiline);
 }
 
 void add_excerpt(buf *out, span text, size_t characters)

@@ -48,9 +48,6 @@ void sheet_text(sheet *s, box_kind kind, const char *label, span name, span text
 void sheet_text_or_data(sheet *s, box_kind kind, const char *label, span name, span text);
 void sheet_value(sheet *s, box_kind kind, const char *label, span name, const json_t *value);
 
-/* For the kinds of sheet. As terminal_text, and it also spells out characters that show nothing
- * but that a model reads. */
-void add_visible(buf *out, span text, bool multiline);
 /* Whether a value at this depth, from 0, gets rows of its own. */
 bool data_has_rows(const json_t *value, int depth);
 

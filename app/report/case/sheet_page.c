@@ -41,7 +41,7 @@ const char page_sheet_css[] =
 static void add_theirs(buf *out, const char *open, span text, bool multiline, const char *close)
 {
     buf shown = {0};
-    add_visible(&shown, text, multiline);
+    visible_text(&shown, text, multiline);
     buf_add_text(out, open);
     html_text(out, buf_span(&shown));
     buf_add_text(out, close);

@@ -34,7 +34,7 @@ static size_t row_length(span line, size_t room)
 static void add_rows(sheet *s, const char *lead, const char *indent, span text, bool multiline)
 {
     buf shown = {0};
-    add_visible(&shown, text, multiline);
+    visible_text(&shown, text, multiline);
     span rest = buf_span(&shown);
     do {
         const char *end = memchr(rest.at, '\n', rest.n);
@@ -99,7 +99,7 @@ static void add_member(sheet *s, const char *key, const char *mark, const json_t
 {
     char *lead = str_format("%s%*s", bar, 2 * depth, ""), *indent = str_format("%s    ", lead);
     buf row = {0};
-    add_visible(&row, span_of(key), false);
+    visible_text(&row, span_of(key), false);
     buf_add_text(&row, mark);
     bool has_rows = data_has_rows(value, depth + 1);
     if (!has_rows) {

@@ -361,6 +361,15 @@ static void write_step(const step *t, replayed replay)
     t->sheet->methods->end_step(t->sheet);
 }
 
+/* The limits on a body come first, since its digits take more room than its numbers. */
+static void read_event(span request, json_t **out, diag *unreadable)
+{
+    if (body_parse(request, out, unreadable) != OK)
+        return;
+    json_decref(*out);
+    json_parse(request, JSON_AS_SENT | JSON_KEEP_DIGITS, out, unreadable);
+}
+
 status story_tell(story *s, audit_place place, replayed replay, step_gist *out, diag *err)
 {
     audit_receipt *r;
@@ -371,7 +380,7 @@ status story_tell(story *s, audit_place place, replayed replay, step_gist *out, 
     if (r->obstacle == RECEIPT_ERASED)
         verified = audit_load_erasure(s->reader, place, r->id, &t.erasure, err);
     else if (r->is_event)
-        body_parse(r->request, &t.event, &t.unreadable);
+        read_event(r->request, &t.event, &t.unreadable);
     else
         exchange_read(r->request, r->context, r->output, &t.said, &t.unreadable);
     if (verified == OK)

@@ -52,6 +52,14 @@ def test_users_text_stays_text_in_every_form(verbatim, tmp_path):
     assert row["after"] == row["who"] == f"'{SHOWN}\n" and EXACT in table.stderr
 
 
+def test_a_change_that_shows_nothing_is_spelled_out(verbatim, tmp_path):
+    verbatim.answers(scripted(tmp_path / "old", ["fine#"]), [claim(0, temperature=0)])
+    new = scripted(tmp_path / "new", ["fi\u200bne#"])
+    said = verbatim("whatif", "--all", "-m", new, "--report", tmp_path / "page.html").ok().stdout
+    for text in (said, Page(tmp_path / "page.html").text):
+        assert r"fi\u200bne#" in text and "\u200b" not in text
+
+
 def test_a_long_answer_is_on_the_page_and_not_on_the_terminal(verbatim, tmp_path):
     same = ["Mrs Private's claim " + "é" * 70 + "#"]
     verbatim.answers(scripted(tmp_path / "old", [*same, " stands#"]), [claim(0, temperature=0)])

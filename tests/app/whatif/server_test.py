@@ -120,6 +120,7 @@ def another_makers_server(answer):
 
 def test_another_makers_server_gets_a_plain_body_and_no_claim_of_exactness(verbatim, tiny_model):
     past = verbatim.answers(tiny_model, [claim(i, user="u", store=True) for i in range(4)])
+    past.sort(key=lambda response: int(predicate(response)["index"]))  # as they ended
     message = {"role": "assistant", "content": text(past[0])}
     replies = [
         (200, {"choices": [{"index": 0, "message": message, "finish_reason": "stop"}]}),

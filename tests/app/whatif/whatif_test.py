@@ -1,6 +1,7 @@
 """`whatif` gives what running the requests in full gives, and claims no more than is true."""
 
 import json
+import os
 import shutil
 import signal
 import sqlite3
@@ -230,6 +231,9 @@ def test_a_model_replaces_only_the_steps_of_its_kind(verbatim, tiny_models):
     assert (row["before"], row["after"], row["kind"]) == (before, after, "rerank")
     assert row["margin"] == pytest.approx(lead, abs=1e-6)
     assert some(report["skipped_as"]) == {"untouched": 2} and report["exact"]
+    for field, want in ((f"/results/{at}/index", (before[at], after[at])), ("/x", (before, after))):
+        (row,) = rows(whatif(verbatim, "--all", "-m", other, "--field", field), [ranked])
+        assert (row["before"], row["after"]) == want
 
     report = whatif(verbatim, "--all", "-m", tiny_models("bert", 1), "-m", tiny_models())
     found = [row["changed"] for row in rows(report, [ranked, embedded, answered])]
@@ -315,6 +319,7 @@ def test_a_bundle_needs_trust_and_a_tampered_receipt_is_never_compared(
 def test_bad_flags_are_named_before_any_work(verbatim, tiny_model, tmp_path):
     verbatim.answers(tiny_model, [claim(0)])
     (tmp_path / "latin").write_bytes(b"caf\xe9")
+    os.mkfifo(tmp_path / "pipe")
     for status, words, *flags in (
         (2, "/decision", "--field", "decision"),
         (2, "not UTF-8", "--system", tmp_path / "latin"),
@@ -324,7 +329,8 @@ def test_bad_flags_are_named_before_any_work(verbatim, tiny_model, tmp_path):
         (2, "unknown arithmetic", "--arithmetic", "later-9"),
         (2, "unknown device", "--device", "abacus"),
         (2, "--merge takes no --all", "--merge"),
-        (3, "cannot write", "--report", tmp_path / "no" / "page.html"),
+        (2, "no folder", "--report", tmp_path / "no" / "page.html"),
+        (2, "a plain file", "--report", tmp_path / "pipe"),
         (3, "no receipt was selected", "--where", "case=7"),
     ):
         assert verbatim("whatif", "--all", *flags).fails(status, words).stdout == ""

@@ -1,8 +1,8 @@
 #include "text/grammar/schema/document.h"
 
 #include "base/hash.h"
+#include "base/json_pointer.h"
 #include "base/json_read.h"
-#include "base/number.h"
 
 typedef struct site {
     const struct site *parent;
@@ -181,28 +181,6 @@ static void add_percent_decoded(buf *out, const char *text)
     }
 }
 
-/* RFC 6901. */
-static const json_t *follow_pointer(const json_t *value, span pointer)
-{
-    buf key = {0};
-    for (size_t i = 0; value && i < pointer.n;) {
-        buf_truncate(&key, 0);
-        for (i++; i < pointer.n && pointer.at[i] != '/'; i++) {
-            char c = pointer.at[i];
-            if (c == '~' && (pointer.at[i + 1] == '0' || pointer.at[i + 1] == '1'))
-                c = pointer.at[++i] == '0' ? '~' : '/';
-            buf_add_char(&key, c);
-        }
-        uint64_t index;
-        if (json_is_array(value) && decimal_parse(buf_span(&key), &index))
-            value = json_array_get(value, index);
-        else
-            value = json_object_getn(value, buf_span(&key).at, key.n);
-    }
-    buf_free(&key);
-    return value;
-}
-
 static const json_t *find_target(const document *d, const json_t *schema)
 {
     const char *reference = json_member_text(schema, "$ref");
@@ -214,7 +192,7 @@ static const json_t *find_target(const document *d, const json_t *schema)
     add_percent_decoded(&fragment, hash ? hash + 1 : "");
     const json_t *target;
     if (fragment.n == 0 || *fragment.at == '/') {
-        target = follow_pointer(json_object_get(d->targets, uri), buf_span(&fragment));
+        target = json_pointed(json_object_get(d->targets, uri), buf_span(&fragment));
     } else {
         char *name = str_format("%s#%s", uri, fragment.at);
         target = json_object_get(d->targets, name);

@@ -80,14 +80,17 @@ status budget_make(forward *f, const arch *a, const conveyor *c, int32_t positio
     find_limit(f, cap, b);
     size_t left = b->most - MIN(b->most, b->others), spare = left - MIN(left, b->weights.least);
 
-    /* What grows with the positions is touched only as far as they go. */
-    b->least_step = step_bytes(f, a, LEAST_ROWS, 0);
+    /* What grows with the positions is touched only as far as they go. But a GPU gives all that is
+     * reserved, which is much where a step has room for a whole prompt. */
+    bool gpu = forward_table(f)->device->kind == DEVICE_CUDA;
+    int32_t given = gpu && arch_takes_whole_prompts(a) ? positions : 0;
+    b->least_step = step_bytes(f, a, LEAST_ROWS, given);
     b->position =
         CEIL_DIV(step_bytes(f, a, LEAST_ROWS, positions) - b->least_step, (size_t)positions);
     int32_t rows = b->limits.rows;
-    while (rows > LEAST_ROWS && step_bytes(f, a, rows, 0) > spare / STEP_SHARE)
+    while (rows > LEAST_ROWS && step_bytes(f, a, rows, given) > spare / STEP_SHARE)
         rows /= 2;
-    b->room = left - MIN(left, step_bytes(f, a, rows, 0));
+    b->room = left - MIN(left, step_bytes(f, a, rows, given));
     b->limits.rows = rows;
     forward_limit(f, &b->limits);
     TRY(forward_by_parts(f, err));

@@ -1,6 +1,7 @@
 /* Going block by block: how jobs share sweeps, and how a sweep ends early. */
 #include <semaphore.h>
 
+#include "engine/sweep/budget.h"
 #include "tests/engine/schedule/tiny.h"
 
 enum { JOBS = 12, PROMPT = 150, OUTPUT = 6 };
@@ -224,11 +225,38 @@ START_TEST(cancelling_ends_a_sweep_early_or_leaves_the_rest_unmoved)
 }
 END_TEST
 
+/* A CPU stands in for the GPU, whose kind alone decides. */
+START_TEST(a_gpu_pays_at_once_for_a_step_that_holds_a_whole_prompt)
+{
+    model = tiny_new(TINY_ENCODER);
+    const arch *a = &model->arch;
+    step_limits most = budget_limits(a, a->max_positions);
+    backend cpu;
+    forward *f;
+    sweep_budget b;
+    diag err;
+    assert_ok(backend_open(&(backend_options){"cpu", .threads = 1}, DTYPE_F32, &cpu, &err));
+    assert_ok(forward_open(a, &cpu, &model->weights, &most, &f, &err));
+    conveyor *c = conveyor_new(a, forward_weights(f), forward_table(f), &model->weights);
+    size_t before = cpu.device->allocated;
+    cpu.device->kind = DEVICE_CUDA;
+    assert_ok(budget_make(f, a, c, a->max_positions, (memory_cap){.most = SIZE_MAX}, &b, &err));
+    cpu.device->kind = DEVICE_CPU;
+    size_t taken = cpu.device->allocated - before, counted = b.most - b.others - b.room;
+    ck_assert_uint_gt(counted, taken / 10 * 9);
+    ck_assert_uint_eq(b.position, 0);
+    conveyor_free(c);
+    forward_close(f);
+    backend_close(&cpu);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, NULL, tear_down);
     tcase_add_loop_test(tests, jobs_share_one_sweep_and_their_common_beginning, 0, 2);
     tcase_add_test(tests, what_is_boarded_takes_exactly_one_sweep);
+    tcase_add_test(tests, a_gpu_pays_at_once_for_a_step_that_holds_a_whole_prompt);
     tcase_add_test(tests, a_job_that_is_too_large_names_a_cap_that_takes_it);
     tcase_add_loop_test(tests, a_source_that_fails_gives_no_token_and_spoils_no_later_sweep, 0, 2);
     tcase_add_loop_test(tests, cancelling_ends_a_sweep_early_or_leaves_the_rest_unmoved, 0, 2);

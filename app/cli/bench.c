@@ -58,6 +58,10 @@ static status find_weights(session *s, diag *err)
     status found = model_open(folder, &s->model, err);
     free(folder);
     TRY(found);
+    if (arch_pools(&s->model->arch))
+        return diag_set(err, ERR_BAD_INPUT,
+                        "bench times a model that generates, and this one embeds or reranks; time "
+                        "`verbatim run --input` on a file of its requests");
     model_release_text(s->model);
     s->weights = s->model->weights;
     s->arch = s->model->arch;

@@ -97,3 +97,7 @@ def test_selftest_compares_every_kernel(verbatim):
     assert report["ok"] and all(k["matched"] and k["cases"] for k in report["kernels"])
     assert {k["weights"] for k in report["kernels"]} == {"BF16", "F16", "F32"}
     assert {"matmul", "norm", "sample"} <= {k["kernel"] for k in report["kernels"]}
+
+
+def test_a_model_that_pools_is_refused_by_name(verbatim, tiny_models):
+    verbatim("bench", "-m", tiny_models("bert"), *CPU).fails(2, "embeds or reranks")

@@ -74,12 +74,3 @@ recased unicode_lower_at(span text, size_t start)
         return (recased){{FINAL_SIGMA}, 1};
     return unicode_recase(c, UNICODE_TO_LOWER);
 }
-
-void unicode_add_lower(buf *out, span text)
-{
-    for (size_t at = 0; at < text.n; character_next(text, &at)) {
-        recased made = unicode_lower_at(text, at);
-        for (size_t i = 0; i < made.n; i++)
-            character_add(out, made.at[i]);
-    }
-}

@@ -26,6 +26,3 @@ bool unicode_is_cased(int32_t c);
 /* The character at `start` in lower case, as Python's str.lower gives it: a sigma that ends a word
  * is final. */
 recased unicode_lower_at(span text, size_t start);
-
-/* Appends all of `text`, which is UTF-8, lowered in that way. */
-void unicode_add_lower(buf *out, span text);

@@ -8,7 +8,6 @@
  *     with "offsets": true               ->  where each id begins
  *   {"input": [text, text?], "trusts_all": bool, "trusted": n, "cut": "right" | "left", "max": n}
  *                                      ->  [ids, second type's start, full length], or the refusal
- *   {"lower": text}                    ->  text
  *   {"decode": ids, "special": bool}   ->  text
  *   {"bytes": ids}                     ->  the ids' bytes under the frozen rule, in hex */
 #include <stdio.h>
@@ -17,7 +16,6 @@
 #include "base/hash.h"
 #include "base/json_read.h"
 #include "base/json_write.h"
-#include "base/unicode/case.h"
 #include "engine/decode/vocab/spellings.h"
 #include "engine/decode/vocab/vocab.h"
 #include "engine/model/tokenizer_class.h"
@@ -90,9 +88,6 @@ static status answer(const subject *s, const json_t *question, buf *out, diag *e
         result = encode(s->tokenizer, question, special, out, err);
     } else if (json_member(question, "input")) {
         encode_input(s->tokenizer, question, out);
-    } else if (json_member(question, "lower")) {
-        unicode_add_lower(&text, json_span(json_member(question, "lower")));
-        jw_span(out, NULL, buf_span(&text));
     } else if (json_member(question, "decode")) {
         read_ids(json_member(question, "decode"), &ids);
         tokenizer_decode(s->tokenizer, ids.at, ids.n, !special, &text);

@@ -89,13 +89,6 @@ def test_an_odd_template_for_pairs_refuses_only_pairs(pair, cause, tmp_path):
     assert cause in refusal
 
 
-def test_a_text_is_lowered_as_in_python(tmp_path):
-    rng = random.Random(3)
-    texts = ["".join(rng.choices("ΣΣΑσ İẞǅA.'\u0301\u02b0\0", k=6)) for _ in range(1000)]
-    answers = ask(cases.folder_of("bert", tmp_path), [{"lower": text} for text in texts])
-    assert answers == [text.lower() for text in texts]
-
-
 TABLE = charsmap({"a": "é"})
 VALUE = struct.pack("<I", 1 << 31)
 

@@ -56,6 +56,14 @@ static status complete_vocab(front_end *f, const model *m, diag *err)
     return OK;
 }
 
+static cut_side cut_of(const model *m)
+{
+    bool left = json_member(m->tokenizer_config, "truncation_side")
+                    ? json_member_is(m->tokenizer_config, "truncation_side", "left")
+                    : json_member_is(json_member(m->tokenizer, "truncation"), "direction", "Left");
+    return left ? CUT_LEFT : CUT_RIGHT;
+}
+
 status front_end_open(const model *m, const vocab *v, front_end **out, diag *err)
 {
     front_end *f = mem_new(1, sizeof *f);
@@ -64,7 +72,7 @@ status front_end_open(const model *m, const vocab *v, front_end **out, diag *err
     f->usage = m->usage;
     f->usage.prompts = json_deep_copy(m->usage.prompts);
     f->usage.default_prompt = str_copy(m->usage.default_prompt);
-    f->cut = json_member_is(m->tokenizer_config, "truncation_side", "left") ? CUT_LEFT : CUT_RIGHT;
+    f->cut = cut_of(m);
     *out = NULL;
     status s = settings_read(m->sampling_defaults, f->defaults, err);
     if (s != OK) {

@@ -215,6 +215,13 @@ static status read_embeddings(pooled_maker *m, diag *err)
 
 /* ---- Pairs ---- */
 
+/* No token of a decoder sees those after it, so they can go. */
+static void drop_padding(const pooling_usage *usage, token_list *ids)
+{
+    while (usage->drops_padding && ids->n > 1 && ids->at[ids->n - 1] == usage->padding)
+        ids->n--;
+}
+
 static status add_document(pooled_maker *m, const json_t *document, bool shown, diag *err)
 {
     if (json_object_size(document) == 1)
@@ -240,6 +247,7 @@ static status add_document(pooled_maker *m, const json_t *document, bool shown, 
     if (m->front->model.added.parts > 1)
         vec_push(&m->job->pooling.second_parts, (int32_t)encoded.second_type);
     status s = add_prompt(m, encoded.ids, err);
+    drop_padding(&m->front->usage, &m->job->prompts.at[m->job->prompts.n - 1]);
     return s != OK && err->reason == REASON_CONTEXT_EXCEEDED ? diag_prefix(err, "with the query")
                                                              : s;
 }

@@ -23,6 +23,8 @@ typedef struct {
     bool skips_prompt;  /* a mean leaves out a named prompt's tokens, and the special ones before */
     json_t *prompts;    /* an object, from a name to the text that goes before an input; or NULL */
     char *default_prompt; /* one of those names, or NULL */
+    bool drops_padding;   /* a score is of the last token that is not `padding` */
+    int64_t padding;
 } pooling_usage;
 
 /* Callers read these fields, and change none. */

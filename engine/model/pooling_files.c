@@ -320,6 +320,8 @@ status pooling_files_read(model_folder *f, const earlier_files *earlier, arch *a
         read_activation(&r, config, "sbert_ce_default_activation_function", err) != OK)
         return folder_blame(f, FILE_CONFIG, err);
     usage->normalise |= !r.has_activation;
+    usage->drops_padding =
+        !arch_is_encoder(a) && json_whole(json_member(config, "pad_token_id"), &usage->padding);
     return OK;
 }
 

@@ -108,7 +108,8 @@ def test_stop_tokens_are_counted(verbatim, tiny_models):
 
 
 def test_the_tokens_of_all_pairs_are_counted(verbatim, tiny_models):
-    n, model = LIMIT["POOLED_MAX_TOKENS"], tiny_models("bert_reranker", max_position_embeddings=1024)
+    n = LIMIT["POOLED_MAX_TOKENS"]
+    model = tiny_models("bert_reranker", max_position_embeddings=1024)
     model = shutil.copytree(model, verbatim.folder / "model")
     (model / "tokenizer_config.json").write_text('{"model_max_length": 1024}')
     body = {"query": "a " * 1020, "documents": ["b"] * (n // 1024 + 1)}

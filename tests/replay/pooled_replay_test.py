@@ -100,7 +100,7 @@ def test_the_levels_tell_other_bits_from_another_answer(verbatim, tiny_models, f
 
     near = ("-m", nearly(model, verbatim.folder))
     row = check(verbatim, suite, *near, status=1)["plain"]
-    assert (row["cause"], row["first_diff"]["kind"], row["same_tokens"]) == ("model", "values", True)
+    assert (row["cause"], row["first_diff"]["kind"]) == ("model", "values") and row["same_tokens"]
     assert ("cosine of 1.0000" if family == "bert" else "in the same order") in row["message"]
     for level in ("tokens", "json"):
         check(verbatim, suite, *near, "--level", level)

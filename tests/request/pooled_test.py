@@ -140,13 +140,28 @@ def test_the_longer_text_of_a_pair_is_cut(server):
     assert cut == ids(server, RERANK, pair | {"documents": ["c", "d d d"]})
 
 
-def test_a_tokenizer_may_ask_to_lose_the_start(verbatim, tiny_models):
+@pytest.mark.parametrize(
+    "side, direction, kept",
+    [("left", "Right", "b c"), (None, "Left", "b c"), ("right", "Left", "a b")],
+)
+def test_a_tokenizer_may_ask_to_lose_the_start(verbatim, tiny_models, side, direction, kept):
     model = shutil.copytree(tiny_models("bert"), verbatim.folder / "model")
-    config = model / "tokenizer_config.json"
-    config.write_text(json.dumps(json.loads(config.read_text()) | {"truncation_side": "left"}))
-    bodies = [{"input": "a b c", "truncate_prompt_tokens": 4}, {"input": "b c"}]
-    cut, end = map(vectors, verbatim.answers(model, bodies))
-    assert cut == end
+    for name, change in {
+        "tokenizer_config.json": {"truncation_side": side} if side else {},
+        "tokenizer.json": {"truncation": {"direction": direction}},
+    }.items():
+        (model / name).write_text(json.dumps(json.loads((model / name).read_text()) | change))
+    bodies = [{"input": "a b c", "truncate_prompt_tokens": 4}, {"input": kept}]
+    cut, whole = map(vectors, verbatim.answers(model, bodies))
+    assert cut == whole
+
+
+def test_a_decoders_score_passes_over_padding_at_the_end(verbatim, tiny_models):
+    body = {"query": "a", "documents": ["b", ""], "return_token_ids": True}
+    (plain,) = verbatim.answers(tiny_models("qwen3_reranker"), [body])
+    pair, alone = plain["prompt_token_ids"]
+    (padded,) = verbatim.answers(tiny_models("qwen3_reranker", pad_token_id=pair[-1]), [body])
+    assert padded["prompt_token_ids"] == [pair[:-1], alone[:-2]]
 
 
 REFUSED = [

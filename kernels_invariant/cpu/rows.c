@@ -186,11 +186,10 @@ static void rope_task(void *context, size_t index, int thread)
     const head_shape *shape = &a->shape;
     int32_t dim = shape->head_dim, width = (shape->heads + 2 * shape->kv_heads) * dim;
     int32_t first = (int32_t)index * TASK_ROWS, end = task_end(index, a->rows.n_rows);
-    bool untouched = a->unturned == dim && !a->q_norm && !a->k_norm;
     for (int32_t row = first; row < end; row++) {
         float *q = a->qkv + (size_t)row * (size_t)width;
         size_t turn = (size_t)a->rows.positions[row] * (size_t)(dim - a->unturned);
-        for (int32_t head = 0; !untouched && head < shape->heads + shape->kv_heads; head++)
+        for (int32_t head = 0; head < shape->heads + shape->kv_heads; head++)
             rotate_head(a, q + head * dim, head < shape->heads ? a->q_norm : a->k_norm,
                         a->rotations + turn);
         if (saturate_all(q, width, rules->limit))

@@ -244,7 +244,7 @@ static status add_document(pooled_maker *m, const json_t *document, bool shown, 
     TRY(tokenizer_encode_input(m->front->tokenizer, &input, &encoded, err));
     if (!m->query_ids.n) /* else a long query of only white space would be read for each */
         buf_truncate(&m->first, 0);
-    if (m->front->model.added.parts > 1)
+    if (m->front->usage.has_parts)
         vec_push(&m->job->pooling.second_parts, (int32_t)encoded.second_type);
     status s = add_prompt(m, encoded.ids, err);
     drop_padding(&m->front->usage, &m->job->prompts.at[m->job->prompts.n - 1]);

@@ -201,6 +201,9 @@ status model_complete_tokenizer(model *m, diag *err)
     model_folder f = {.path = m->folder};
     if (merge_tokenizer_files(m, err) != OK && !m->listed)
         return err->code;
+    tokenizer_class kind = tokenizer_class_of(m->text->config, m->tokenizer_config, m->tokenizer);
+    m->usage.has_parts =
+        m->arch.added.parts > 1 && tokenizer_class_gives_types(kind, m->tokenizer_config);
     bool refused = tokenizer_class_apply(m->text->config, m->tokenizer_config, m->tokenizer, err);
     if ((refused && !m->listed) || generation_add_tokenizer_eos(m, err) != OK)
         return folder_blame(&f, FILE_TOKENIZER_CONFIG, err);

@@ -25,6 +25,7 @@ typedef struct {
     char *default_prompt; /* one of those names, or NULL */
     bool drops_padding;   /* a score is of the last token that is not `padding` */
     int64_t padding;
+    bool has_parts; /* a pair's type ids pick its rows of the table of parts */
 } pooling_usage;
 
 /* Callers read these fields, and change none. */

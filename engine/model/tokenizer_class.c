@@ -122,6 +122,12 @@ const char *tokenizer_class_default(tokenizer_class kind, const char *name)
                                              : NULL;
 }
 
+bool tokenizer_class_gives_types(tokenizer_class kind, const json_t *config)
+{
+    const json_t *names = json_member(config, "model_input_names");
+    return names ? json_lists(names, "token_type_ids") : kind == CLASS_BERT;
+}
+
 /* Which runs of text a SentencePiece file puts a space before, in Metaspace's words. */
 static const char *prepend_scheme_of(const json_t *tokenizer)
 {

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <jansson.h>
+#include <stdbool.h>
 
 #include "base/diag.h"
 
@@ -24,6 +25,9 @@ tokenizer_class tokenizer_class_of(const json_t *model_config, const json_t *con
 
 /* How the class spells "bos_token" and the like where no file does; or NULL. */
 const char *tokenizer_class_default(tokenizer_class kind, const char *name);
+
+/* Whether the model is given the type ids of a pair, which model_input_names decides. */
+bool tokenizer_class_gives_types(tokenizer_class kind, const json_t *config);
 
 /* Changes the steps of `tokenizer` where add_prefix_space, legacy or fix_mistral_regex ask for
  * others than it has. One that cannot be honoured is ERR_BAD_MODEL, and changes nothing. */

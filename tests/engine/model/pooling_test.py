@@ -114,6 +114,20 @@ def test_the_length_is_found_as_sentence_transformers_finds_it(verbatim, changed
     assert response["usage"]["prompt_tokens"] == limit
 
 
+def test_type_ids_count_where_transformers_would_give_them(verbatim, changed):
+    def scores(**settings):
+        folder = changed("bert_reranker", {SETTINGS: settings})
+        [response] = verbatim.answers(folder, [PAIR])
+        shutil.rmtree(folder)
+        return response["results"]
+
+    generic = "PreTrainedTokenizerFast"
+    typed, untyped = scores(), scores(model_input_names=["input_ids", "attention_mask"])
+    assert typed != untyped
+    assert scores(tokenizer_class=generic) == untyped
+    assert scores(tokenizer_class=generic, model_input_names=["token_type_ids"]) == typed
+
+
 @pytest.mark.parametrize("name", POOLED)
 def test_the_files_are_signed_and_kept_for_a_replay(verbatim, changed, name):
     folder = changed(name, {})

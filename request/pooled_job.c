@@ -2,6 +2,7 @@
 
 #include "base/unicode/case.h"
 #include "base/unicode/characters.h"
+#include "base/utf8.h"
 #include "request/body.h"
 #include "request/policy/field.h"
 
@@ -44,15 +45,20 @@ static status refuse_length(const pooled_maker *m, size_t length, const char *un
     return diag_because(err, REASON_CONTEXT_EXCEEDED);
 }
 
-/* Counting all the tokens of a large text takes time and memory that only a cut is granted. */
+/* Counting all the tokens of a large text takes time and memory that only a cut is granted. Even to
+ * normalise it does, so its start is tried first. A word that is cut there may gain tokens. */
 static status check_large_text(const pooled_maker *m, span text, diag *err)
 {
-    enum { LARGE_BYTES = 64 << 10 };
-    if (m->cuts || text.n <= LARGE_BYTES)
-        return OK;
-    token_list ids = {0};
-    status s = tokenizer_encode(m->front->tokenizer, text, false, m->limit, &ids, err);
-    vec_free(&ids);
+    enum { LARGE_BYTES = 64 << 10, GROWTH = 8, GAINED_BY_A_CUT = 1024 };
+    status s = OK;
+    for (size_t n = LARGE_BYTES; s == OK && !m->cuts && n < text.n;) {
+        n *= GROWTH;
+        span start = {text.at, n < text.n ? utf8_valid_prefix(text.at, n) : text.n};
+        token_list ids = {0};
+        s = tokenizer_encode(m->front->tokenizer, start, false,
+                             m->limit + (n < text.n ? GAINED_BY_A_CUT : 0), &ids, err);
+        vec_free(&ids);
+    }
     return s == ERR_BAD_INPUT && !*err->param ? refuse_length(m, text.n, "bytes", err) : s;
 }
 
@@ -215,6 +221,13 @@ static status read_embeddings(pooled_maker *m, diag *err)
 
 /* ---- Pairs ---- */
 
+/* No token of a decoder sees those after it, so they can go. */
+static void drop_padding(const pooling_usage *usage, token_list *ids)
+{
+    while (usage->drops_padding && ids->n > 1 && ids->at[ids->n - 1] == usage->padding)
+        ids->n--;
+}
+
 static status add_document(pooled_maker *m, const json_t *document, bool shown, diag *err)
 {
     if (json_object_size(document) == 1)
@@ -237,9 +250,10 @@ static status add_document(pooled_maker *m, const json_t *document, bool shown, 
     TRY(tokenizer_encode_input(m->front->tokenizer, &input, &encoded, err));
     if (!m->query_ids.n) /* else a long query of only white space would be read for each */
         buf_truncate(&m->first, 0);
-    if (m->front->model.added.parts > 1)
+    if (m->front->usage.has_parts)
         vec_push(&m->job->pooling.second_parts, (int32_t)encoded.second_type);
     status s = add_prompt(m, encoded.ids, err);
+    drop_padding(&m->front->usage, &m->job->prompts.at[m->job->prompts.n - 1]);
     return s != OK && err->reason == REASON_CONTEXT_EXCEEDED ? diag_prefix(err, "with the query")
                                                              : s;
 }

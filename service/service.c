@@ -67,6 +67,7 @@ static status check_requirements(const service *p, const policy_file *file, diag
 static status open_parts(service *p, const service_config *config, diag *err)
 {
     p->max_tokens = config->max_tokens;
+    p->fixed = config->fixed;
     p->has_seed = config->seed != NULL;
     p->seed = config->seed ? *config->seed : 0;
     TRY(open_models(p, config, err));

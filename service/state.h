@@ -20,6 +20,7 @@ struct service {
     audit_writer *recorder;
     audit_lookup *lookup;
     int32_t max_tokens;
+    api_fixtures fixed;
     bool has_seed;
     uint64_t seed;
     atomic_uint_fast64_t seeds_drawn;

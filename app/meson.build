@@ -117,8 +117,3 @@ command_sources = files(
   'server/server.c',
 )
 app_sources = command_sources + files('cli/main.c')
-app_libraries = []
-foreach name, least : {'libevent': '2.1.8', 'libevent_openssl': '2.1.8', 'libssl': '3.0',
-                       'yaml-0.1': '0.2.2'}
-  app_libraries += dependency(name, version: '>=' + least, include_type: 'system')
-endforeach

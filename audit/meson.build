@@ -10,6 +10,7 @@ sources += files(
   'keys/p256.c',
   'keys/token.c',
   'log/checkpoint.c',
+  'log/grant.c',
   'log/merkle.c',
   'record/condition.c',
   'record/envelope.c',

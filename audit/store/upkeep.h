@@ -16,6 +16,7 @@ typedef struct {
     span manifest;           /* for this process's `start` record */
     bool dry_run;            /* for recovery, erasure and expiry: count, and write nothing */
     const key_options *keys; /* or NULL */
+    const char *root_key;    /* for a change of key, and for store_vouch: a URI, or NULL */
 } upkeep_options;
 
 /* Receipts and events, which are treated alike, by what became of them. */
@@ -77,6 +78,9 @@ status store_expire(const upkeep_options *o, int64_t before_ms, upkeep_counts *c
  * one. The old log is closed after its last open request; *open_requests says how many are left. */
 status store_rotate(const upkeep_options *o, const char *new_key, int64_t *open_requests,
                     diag *err);
+
+/* Has the root key vouch for the log in use. */
+status store_vouch(const upkeep_options *o, diag *err);
 
 /* Brings the search index up to date, migrating the store if need be; with `anew`, from nothing. It
  * signs no record, and can be stopped at any moment. *records says how many the store has. */

@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <inttypes.h>
 
+#include "audit/log/grant.h"
 #include "audit/store/commit_queue.h"
 #include "audit/store/encrypt.h"
 #include "audit/store/file_system.h"
@@ -119,6 +120,7 @@ static status write_first_records(appender *a, diag *err)
         TRY(check_given_key(a, err));
     TRY(requests_recover(a, err));
     TRY(append_start(a, err));
+    TRY(append_grant(a, err));
     return close_drained_logs(a, err);
 }
 
@@ -130,6 +132,7 @@ static status open_parts(audit_writer *w, const audit_options *o, diag *err)
                                 o->models,
                                 o->n_models,
                                 .keys = o->keys,
+                                .root_key = o->root_key,
                                 .key_use = o->only_bound_keys ? KEYS_IF_BOUND : KEYS_BIND};
     uint64_t encrypted = 0;
     TRY(appender_open(&options, &w->appender, err));
@@ -282,6 +285,7 @@ void audit_write_proof(buf *out, const audit_written *written)
     jw_raw(out, "receipt", span_of("\""));
     base64_encode(out, written->envelope);
     buf_add_char(out, '"');
+    grants_write_member(out, written->checkpoint);
     jw_object(out, "salts");
     jw_text(out, "request", written->request_salt.hex);
     if (written->output_salt.hex[0])
@@ -292,14 +296,17 @@ void audit_write_proof(buf *out, const audit_written *written)
 /* Tells the caller, and frees the task. */
 static void report(void *self, commit_task *task, const diag *failure)
 {
-    (void)self;
+    const appender *a = ((audit_writer *)self)->appender;
     request_task *t = (request_task *)task;
     audit_written written = {.failure = failure, .id = "", .envelope = span_of("")};
     if (!failure)
-        written = (audit_written){NULL, t->request ? t->request->admission.id : t->event_id,
-                                  buf_span(&t->written.envelope),
-                                  t->request ? t->request->request_salt : find_salt(t, "request"),
-                                  find_salt(t, "output")};
+        written = (audit_written){
+            NULL,
+            t->request ? t->request->admission.id : t->event_id,
+            buf_span(&t->written.envelope),
+            t->request ? t->request->request_salt : find_salt(t, "request"),
+            find_salt(t, "output"),
+            t->written.envelope.n ? buf_span(&a->logs.at[t->written.place.log].note) : span_of("")};
     if (t->done)
         t->done(t->context, &written);
     for (size_t i = 0; i < t->n_openings; i++) {

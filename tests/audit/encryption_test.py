@@ -12,18 +12,13 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from tests import harness
+from tests.app.server.harness import Server
 from tests.audit.conftest import ask, listed, store_holds
+from tests.audit.keys import Token, key_in_file
 
 FLAGS = ("--content-key", "--content-key-store")
 ADA = {"prompt": "Zebulon owes", "user": "ada-lovelace"}
 BOB = {"prompt": "Quentin paid", "user": "bob-noxious"}
-
-
-def new_key(path):
-    key = ec.generate_private_key(ec.SECP256R1())
-    form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
-    path.write_bytes(key.private_bytes(*form, serialization.NoEncryption()))
-    return path
 
 
 def key_flags(key, folder):
@@ -51,7 +46,7 @@ def content(result):
 @pytest.fixture(scope="module")
 def first_keyed(tmp_path_factory, tiny_model):
     folder = tmp_path_factory.mktemp("keyed")
-    flags = key_flags(new_key(folder / "content.pem"), folder / "keys")
+    flags = key_flags(key_in_file(folder / "content.pem"), folder / "keys")
     return folder, ask(harness.Verbatim(folder), tiny_model, ADA, BOB, flags=flags)
 
 
@@ -192,7 +187,7 @@ def test_a_missing_wrong_or_replaced_key_store_is_refused_by_name(keyed, verbati
     assert not list(elsewhere.iterdir())
     (elsewhere / table.name).touch()
     refused(key_flags(keyed.key, elsewhere), 3, "emptied or replaced")
-    refused(key_flags(new_key(keyed.folder / "other.pem"), keyed.keys), 3, "is not the key of")
+    refused(key_flags(key_in_file(keyed.folder / "other.pem"), keyed.keys), 3, "is not the key of")
     refused(keyed.flags[:2], 2, "give both")
     query(table, "PRAGMA user_version = 2")
     refused(keyed.flags, 3, table.name, "format")
@@ -251,7 +246,7 @@ def test_holds_protect_keys_even_from_an_older_copy_of_the_store(keyed, verbatim
 
 
 def test_replicas_share_a_key_store_or_not(keyed, verbatim, tiny_model):
-    apart = key_flags(new_key(keyed.folder / "apart.pem"), keyed.folder / "apart")
+    apart = key_flags(key_in_file(keyed.folder / "apart.pem"), keyed.folder / "apart")
     stores, ids = ["--store", verbatim.store], [keyed.ada]
     for name, flags in ("sharing", keyed.flags), ("alone", apart):
         stores += ["--store", keyed.folder / name]
@@ -264,7 +259,7 @@ def test_replicas_share_a_key_store_or_not(keyed, verbatim, tiny_model):
 
 def test_a_store_of_the_first_release_is_encrypted_whole(verbatim):
     shutil.copytree(harness.ROOT / "tests/audit/store-0.1.0-held", verbatim.store)
-    flags = key_flags(new_key(verbatim.folder / "content.pem"), verbatim.folder / "keys")
+    flags = key_flags(key_in_file(verbatim.folder / "content.pem"), verbatim.folder / "keys")
     before = verbatim("log", "show", "--all", "--json").ok().stdout
     labels = [f"verbatim/{name}/v1".encode() for name in ("request", "context", "job", "output")]
     assert all(store_holds(verbatim, label) for label in labels)
@@ -274,3 +269,22 @@ def test_a_store_of_the_first_release_is_encrypted_whole(verbatim):
     assert verbatim("log", "show", "--all", "--json", *flags).ok().stdout == before
     verbatim("verify", *flags).ok()
     assert verbatim("log", "encrypt", "--json", *flags).ok().json() == {"encrypted": 0}
+
+
+def test_a_server_with_its_key_in_a_token_gives_copies_and_forgets_keys(verbatim, tiny_model):
+    keys = verbatim.folder / "keys"
+    flags = key_flags(Token(verbatim).new_key("content"), keys)
+    asked = [("/v1/completions", ADA | {"max_tokens": 1})]
+    asked.append(("/v1/events", {"type": "note", "data": "Zebulon " * 1000}))
+    with Server(verbatim, tiny_model, *flags) as server:
+        for path, body in asked:
+            id = server(path, body).json()["id"]
+            copy = server(f"/v1/receipts/{id}/copy").json()
+            assert "Zebulon" in copy["openings"]["request"]["content"]
+            assert not store_holds(verbatim, b"Zebulon")
+            [(wrapped,)] = query(table_in(keys), "SELECT wrapped FROM keys WHERE owner = ?", id)
+            assert holds(keys, wrapped)
+            verbatim("log", "erase", id, "--reason", "asked", *flags).ok()
+            assert not holds(keys, wrapped)
+            server(f"/v1/receipts/{id}/copy").error(404, "receipt_not_found")
+    assert content(verbatim("verify", "--json", *flags).ok()) == {"erased": 2}

@@ -27,7 +27,8 @@ def python_folder(soaking):
     if not soaking:
         return Path(sys.executable).parent
     folder = harness.BUILD_DIR / "clients"
-    subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+    if not (folder / "bin/pip").exists():
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
     wanted = HERE / "clients-requirements.txt"
     subprocess.run([folder / "bin/pip", "install", "-q", "-r", wanted], check=True)
     return folder / "bin"
@@ -58,11 +59,11 @@ def offline(port, refused):
     return {"PYTHONPATH": str(HERE / "offline"), "ONLY_PORT": str(port), "REFUSED": str(refused)}
 
 
-@pytest.mark.parametrize("real", [False, True][: 1 + harness.SOAKING], ids=str)
+@pytest.mark.parametrize("kind", ["scripted", "named"] if harness.SOAKING else ["scripted"])
 def test_each_client_keeps_its_receipts_and_they_replay(
-    verbatim, python_folder, soaking, tmp_path, monkeypatch, real
+    verbatim, python_folder, soaking, tmp_path, monkeypatch, kind
 ):
-    if real:
+    if kind == "named":
         model = verbatim("pull", NAMED_MODEL).ok().stdout.rstrip("\n")
     else:
         model = scripted(tmp_path / "model")

@@ -182,6 +182,10 @@ static void serve(const front_end *front, span body, const json_t *parsed,
     if (accepted(api_tokenize(front, parsed, context, &out, &err)) ||
         accepted(api_detokenize(front, parsed, &out, &err)))
         require(is_json(buf_span(&out)));
+    buf_truncate(&out, 0);
+    if (context->dialect->converses &&
+        accepted(api_count_tokens(front, parsed, context, &out, &err)))
+        require(is_json(buf_span(&out)));
     buf_free(&out);
 }
 

@@ -221,6 +221,10 @@ static status open_serving(const args *a, serving *v, diag *err)
     TRY(read_seconds(a, "checkpoint-every", &checkpoint_seconds, err));
     TRY(serving_from_args(a, &config, err));
     TRY(args_real(a, "gpu-memory-utilization", 0.001, 1, &config.engine.gpu_share, err));
+    if (args_has(a, "seed") && args_has(a, "default-seed"))
+        return diag_set(err, ERR_BAD_INPUT,
+                        "--seed gives each request another seed, and --default-seed gives all the "
+                        "same; choose one");
     uint64_t seed = 0;
     TRY(args_u64(a, "seed", &seed, err));
     config.seed = args_has(a, "seed") ? &seed : NULL;

@@ -25,6 +25,11 @@ def test_a_chat_of_fifty_turns_takes_a_third_of_its_first_size(verbatim, tiny_mo
     model = shutil.copytree(tiny, verbatim.folder / "model")
     for file in real_model.glob("tokenizer*.json"):
         shutil.copy(file, model)
-    verbatim.answers(model, chat(), "--no-model-archive", "--max-batch", 1)
-    assert sum(path.stat().st_size for path in verbatim.store.glob("audit.db*")) <= 1_974_000 // 3
+
+    def size_after(requests):
+        verbatim.answers(model, requests, "--no-model-archive", "--max-batch", 1)
+        return sum(path.stat().st_size for path in verbatim.store.glob("audit.db*"))
+
+    before = size_after([{"prompt": "Once", "max_tokens": 1}])  # a page for each table
+    assert size_after(chat()) - before <= 1_974_000 // 3
     verbatim("verify").ok()

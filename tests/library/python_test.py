@@ -15,6 +15,7 @@ import pytest
 
 import verbatim_engine as ve
 from tests import harness
+from tests.audit.keys import key_in_file
 
 LIBRARY = harness.BUILD_DIR / "library/libverbatim.so.1"
 SHORT = {"max_tokens": 8, "seed": 3}
@@ -199,3 +200,15 @@ else:
 """
     assert "before a fork" in python("-Bc", host, tiny_model).ok().stdout
     assert statuses(verbatim) == ["cancelled"]
+
+
+def test_encrypted_content_needs_its_keys(tiny_model, tmp_path):
+    keys = {
+        "content_key": key_in_file(tmp_path / "key.pem"),
+        "content_key_store": tmp_path / "keys",
+    }
+    with ve.Model(tiny_model, **keys) as model:
+        model.complete("A", **SHORT)
+    assert ve.verify(**keys)["content"]["present"] == ve.replay(all=True, **keys)["matched"] == 1
+    with pytest.raises(ve.Unavailable, match="content-key"):
+        ve.verify()

@@ -4,8 +4,8 @@
 #include <pwd.h>
 #include <unistd.h>
 
+#include "audit/log/grant.h"
 #include "audit/record/envelope.h"
-#include "audit/store/index.h"
 #include "base/json_write.h"
 
 static status open_locked(appender *a, const appender_options *o, diag *err)
@@ -22,6 +22,8 @@ static status open_parts(appender *a, const appender_options *o, diag *err)
         TRY(signing_key_read(o->key_file, &a->key, err));
     a->key_file = str_copy(o->key_file);
     TRY(keyring_open(o->keys, true, &a->keys.ring, err));
+    if (o->root_key && p256_open(o->root_key, &a->root, err) != OK)
+        return diag_prefix(err, "--root-key");
     TRY(store_folder_open(o->folder, &a->folder, err));
     TRY(store_folder_lock(&a->folder, err));
     status s = open_locked(a, o, err);
@@ -60,12 +62,15 @@ void appender_close(appender *a)
         return;
     sql_close(a->db);
     keyring_free(a->keys.ring);
+    base_hints_free(&a->bases);
     presence_withdraw(&a->presence);
     store_folder_close(&a->folder);
     keep_tails(a, 0);
     vec_free(&a->tails);
+    term_memo_clear(&a->memo);
     stored_logs_free(&a->logs);
     signing_key_forget(&a->key);
+    p256_close(a->root);
     vec_foreach (start_content, start, &a->starts) {
         free(start->model);
         buf_free(&start->manifest);
@@ -103,11 +108,17 @@ status append_begin(appender *a, diag *err)
     return key_writer_begin(&a->keys, a->db, a->folder.path, &a->logs, err);
 }
 
-static void sign_checkpoint(appender *a, int64_t log)
+void append_write_checkpoint(const appender *a, int64_t log, buf *note)
 {
     const log_tail *tail = &a->tails.at[log];
+    checkpoint_sign(note, frontier_head(&tail->tree), &a->logs.at[log].identity, &tail->key);
+    grants_copy(note, buf_span(&a->logs.at[log].note));
+}
+
+static void sign_checkpoint(appender *a, int64_t log)
+{
     buf note = {0};
-    checkpoint_sign(&note, frontier_head(&tail->tree), &a->logs.at[log].identity, &tail->key);
+    append_write_checkpoint(a, log, &note);
     sql_run(a->db, "UPDATE logs SET checkpoint = ? WHERE log = ?", "bi", buf_span(&note), log);
     buf_free(&note);
 }
@@ -118,7 +129,7 @@ static void extend_index(appender *a)
 {
     diag ignored;
     int64_t left;
-    index_catch_up(a->db, CEIL_DIV(a->appended, RUN_RECORDS) + 1, &left, &ignored);
+    index_catch_up(a->db, &a->memo, CEIL_DIV(a->appended, RUN_RECORDS) + 1, &left, &ignored);
 }
 
 status append_end(appender *a, status s, diag *err)
@@ -140,6 +151,7 @@ status append_end(appender *a, status s, diag *err)
     a->committed = s == OK;
     if (s != OK) {
         keep_tails(a, 0); /* a log that was rolled back leaves its number to another */
+        term_memo_clear(&a->memo);
         return s;
     }
     a->start = a->pending_start;
@@ -301,6 +313,24 @@ static status check_sizes(const unsigned_record *entry, const signed_record *r, 
     return OK;
 }
 
+static void store_openings(appender *a, const unsigned_record *entry, record_place place)
+{
+    salted_opening stored[RECORD_MAX_SUBJECTS];
+    buf deltas[RECORD_MAX_SUBJECTS] = {0};
+    size_t n = entry->n_salted;
+    if (entry->kind == RECORD_ADMITTED && !a->keys.table)
+        deltas_choose(&a->bases, a->db, place, entry->salted, n, deltas);
+    for (size_t i = 0; i < n; i++) {
+        stored[i] = entry->salted[i];
+        if (deltas[i].n)
+            stored[i].compressed = deltas[i];
+    }
+    key_writer_store(&a->keys, a->db, entry->id ? entry->id : entry->hold, stored, n,
+                     &a->last_opening);
+    for (size_t i = 0; i < n; i++)
+        buf_free(&deltas[i]);
+}
+
 static void insert(appender *a, const unsigned_record *entry, const signed_record *r)
 {
     log_tail *tail = &a->tails.at[r->place.log];
@@ -310,13 +340,14 @@ static void insert(appender *a, const unsigned_record *entry, const signed_recor
     a->last = r->place;
     a->appended++;
     int64_t first_opening = a->last_opening + 1;
-    key_writer_store(&a->keys, a->db, entry->id ? entry->id : entry->hold, entry->salted,
-                     entry->n_salted, &a->last_opening);
+    store_openings(a, entry, r->place);
     key_writer_note(&a->keys, a->db, entry->kind, r->place);
     sql_run(a->db, "INSERT INTO records VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", "iittitiibb",
             r->place.log, r->place.index, record_kind_names[entry->kind], entry->id,
             entry->admitted, r->time.text, first_opening, a->last_opening,
             (span){(const char *)nodes.at, nodes.n * sizeof *nodes.at}, buf_span(&r->envelope));
+    if (entry->terms)
+        term_memo_add(&a->memo, sql_int(a->db, "SELECT last_insert_rowid()", ""), entry->terms);
 }
 
 static status append(appender *a, int64_t log, const unsigned_record *entry, const uint64_t *start,
@@ -354,6 +385,19 @@ status append_check_ready(appender *a, diag *err)
     if (a->logs.n == 0)
         return diag_set(err, ERR_BAD_INPUT, "the store %s has no log yet", a->folder.path);
     return sql_check(a->db, load_tail(a, append_active_log(a), err), err);
+}
+
+status append_grant(appender *a, diag *err)
+{
+    if (!a->root)
+        return OK;
+    TRY(append_check_ready(a, err));
+    int64_t log = append_active_log(a);
+    TRY(grant_add(&a->logs.at[log].note, a->root, &a->logs.at[log].identity, err));
+    a->tails.at[log].grew = true;
+    p256_close(a->root);
+    a->root = NULL;
+    return OK;
 }
 
 status append_start(appender *a, diag *err)

@@ -4,8 +4,11 @@
  * its commit signs a checkpoint for every log that grew, and extends the search index. */
 #pragma once
 
+#include "audit/keys/p256.h"
 #include "audit/store/binding.h"
+#include "audit/store/deltas.h"
 #include "audit/store/folder.h"
+#include "audit/store/index.h"
 #include "audit/store/presence.h"
 #include "audit/store/store.h"
 #include "base/clock.h"
@@ -30,6 +33,8 @@ typedef struct {
     const char *hold; /* the standing hold whose `selector` it has, or NULL */
 
     const char *model; /* the digest of the one whose `start` it points to; NULL for the first */
+    /* A receipt's, under the key of the appender's memo; or NULL, to have them worked out. */
+    const term_list *terms;
 } unsigned_record;
 
 /* All zeros is empty. The caller frees `envelope`. */
@@ -59,6 +64,7 @@ typedef struct {
     VEC(start_content) starts; /* at least one; a log has them one after another */
     char *key_file;            /* the key that the user named, or NULL */
     signing_key key;
+    p256_key *root; /* until it has vouched for the log; or NULL */
     /* The first of this process's latest `start` records, as committed and as of this transaction.
      * log is -1 for none.
      */
@@ -72,7 +78,9 @@ typedef struct {
     VEC(log_tail) tails; /* one for each log */
     int64_t last_opening;
     int64_t appended; /* records, in this transaction */
+    term_memo memo;
     key_writer keys;
+    base_hints bases;
 } appender;
 
 /* Borrowed while it opens. */
@@ -84,6 +92,7 @@ typedef struct {
     size_t n_models;
     const key_options *keys; /* or NULL */
     key_use key_use;
+    const char *root_key; /* a URI for p256_open, or NULL */
 } appender_options;
 
 status appender_open(const appender_options *o, appender **out, diag *err);
@@ -103,6 +112,12 @@ status append_new_log(appender *a, const char *key_file, diag *err);
 
 /* Whether the active log could be appended to: its key is at hand, and its tree is sound. */
 status append_check_ready(appender *a, diag *err);
+
+/* If there is a root key, it vouches for the active log, and is then closed. */
+status append_grant(appender *a, diag *err);
+
+/* Appends the checkpoint that a commit would now give a log that this transaction appended to. */
+void append_write_checkpoint(const appender *a, int64_t log, buf *note);
 
 /* Writes this process's `start` records into the active log, unless they are there already. */
 status append_start(appender *a, diag *err);

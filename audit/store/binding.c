@@ -6,6 +6,7 @@
 #include "audit/store/file_system.h"
 #include "audit/store/presence.h"
 #include "base/json_read.h"
+#include "base/note.h"
 
 bool binding_read(sql *db, store_binding *out)
 {
@@ -168,6 +169,10 @@ static status bind_store(key_writer *w, sql *db, const char *store, const char *
     /* A token that cannot unlock the table must not leave the store bound to it. */
     TRY(keyring_table(w->ring, b->table.text, &w->table, err));
     binding_insert(db, b);
+    note_printf(
+        "the content of %s is encrypted from now on, and is lost if the content key or %s is; "
+        "`verbatim log backup-keys` copies that",
+        store, key_table_path(folder, b->table.text).text);
     return OK;
 }
 

@@ -4,11 +4,13 @@
 """
 
 import base64
+import inspect
 import json
 import re
 import tempfile
 from pathlib import Path
 
+from library.python import verbatim_engine
 from tests.app.server.harness import HELLO, SHORT, Server
 from tests.harness import ROOT, Verbatim, helps, write_json_lines, write_policies
 from tests.request.dialect_bodies import CONVERSATION, MESSAGES, OPTIONS, RESPONSES
@@ -82,6 +84,18 @@ def functions():
     yield from (f"constant {found}" for found in re.findall(r"VERBATIM_\w+ = \d+", text))
 
 
+def python_names():
+    """What the module exports, with each class's own members, and the plugin's settings."""
+    for name in verbatim_engine.__all__:
+        yield f"python {name}"
+        value = getattr(verbatim_engine, name)
+        if inspect.isclass(value) and "verbatim_engine" in value.__module__:
+            yield from (f"python {name}.{each}" for each in vars(value) if each[0] != "_")
+    plugin = Path(verbatim_engine.__file__).with_name("testing") / "plugin.py"
+    settings = re.findall(r'add(?:ini|option)\(\s*"([\w-]+)"', plugin.read_text())
+    yield from (f"pytest {name}" for name in settings)
+
+
 def policy_file(folder, version):
     entry = {"defaults": {"temperature": version}, "ceilings": {"n": 4}}
     return write_policies(folder / f"policies-{version}.json", {f"p@{version}": entry})
@@ -137,8 +151,9 @@ def dialects(server):
             yield from (f"field {path} {field}" for field in CONVERSATION[path] | options[place])
             stream = server(path, body | {"stream": True}, keyed).body.decode()
             yield from (f"event {path} {name}" for name in re.findall("^event: (.*)", stream, re.M))
-    counted = server(f"{MESSAGES}/count_tokens", CONVERSATION[MESSAGES], keyed).json()
-    yield from members(f"POST {MESSAGES}/count_tokens", counted)
+    for path, counter in ((RESPONSES, "input_tokens"), (MESSAGES, "count_tokens")):
+        counted = server(f"{path}/{counter}", CONVERSATION[path], keyed).json()
+        yield from members(f"POST {path}/{counter}", counted)
     yield from members("Anthropic's GET /v1/models", server("/v1/models", None, keyed).json())
     yield from members("Anthropic's error", json.loads(server(MESSAGES, {}, keyed).body))
 
@@ -237,7 +252,7 @@ def records(bundle):
 
 
 def observe(verbatim, model):
-    names = {*commands_and_flags(verbatim), *functions()}
+    names = {*commands_and_flags(verbatim), *functions(), *python_names()}
     names.update(served(verbatim, model), outputs(verbatim, model), pooled(verbatim))
     return names | set(records(verbatim.folder / "bundle"))
 

@@ -173,7 +173,7 @@ def test_keys_and_reach_are_reported(suite, verbatim, tiny_model):
         shown = suite("check", "--url", url, **known).fails(3).stdout
         assert "routed under extract@2: unchecked" in shown and "4 passed" in shown
         shown = suite("check", "chat", "--url", url, "--trust", trust, **known).fails(1).stdout
-        assert "not signed with a key that the trust file has" in shown
+        assert "the trust file has no key for the log" in shown
     suite("check", "--url", url).fails(3, url)
 
 

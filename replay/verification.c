@@ -63,8 +63,12 @@ status verification_check_response(verification *v, const char *name, span respo
     json_t *event = parse_if_event(response);
     status s = event ? read_event(event, &saved, err) : saved_response_read(response, &saved, err);
     if (s == OK) {
-        response_claim claim = {saved.id, saved.audit, buf_span(&saved.output), request,
-                                .is_event = event != NULL};
+        response_claim claim = {saved.id,
+                                saved.audit,
+                                buf_span(&saved.output),
+                                request,
+                                .is_event = event != NULL,
+                                .not_covered = saved.not_covered};
         s = verify_response(&claim, &v->options, &v->report, err);
     } else {
         diag_prefix(err, "%s", name);

@@ -27,6 +27,8 @@ typedef struct {
     buf output;    /* the canonical form */
     char *id;      /* or NULL */
     json_t *audit; /* the `audit` object, or NULL */
+    /* What its dialect shows beside that form, as static phrases that end in NULL. */
+    const char *const *not_covered;
 } saved_response;
 
 /* Reads a response as an application saved it: one JSON object in any layout, or a stream's chunks

@@ -69,7 +69,8 @@ static status add_prompt(pooled_maker *m, token_list ids, diag *err)
     if (ids.n > m->limit)
         return refuse_length(m, ids.n, "tokens", err);
     if (ids.n <= (size_t)m->job->pooling.skipped)
-        return diag_set(err, ERR_BAD_INPUT, "it has no tokens");
+        return diag_set(err, ERR_BAD_INPUT, "it has no tokens%s",
+                        m->job->pooling.skipped ? " after the model's prompt" : "");
     if ((m->tokens += ids.n) > POOLED_MAX_TOKENS)
         return diag_set(err, ERR_BAD_INPUT,
                         "with it the request has more than %d tokens; send fewer at a time",

@@ -264,7 +264,13 @@ static status read_stream(assembly *a, const json_t *events, saved_response *out
 
 status saved_read_messages(const json_t *events, saved_response *out, diag *err)
 {
+    static const char *const not_covered[] = {
+        PARTS_BITS_NOT_COVERED,
+        "its `model`, `usage` and other members beside its `content` and `stop_reason`",
+        "whether a stop sequence or the model ended its turn, and which `stop_sequence`",
+        PARTS_ORDER_NOT_COVERED, NULL};
     const json_t *first = json_array_get(events, 0);
+    out->not_covered = not_covered;
     if (json_member_is(first, "type", "message"))
         return json_array_size(events) == 1
                    ? read_message(first, out, err)

@@ -226,7 +226,13 @@ static status read_all(reading *r, const json_t *events, diag *err)
 
 status saved_read_responses(const json_t *events, saved_response *out, diag *err)
 {
+    static const char *const not_covered[] = {
+        PARTS_BITS_NOT_COVERED,
+        "its `model`, `usage`, `created_at`, what it repeats of the request, such as "
+        "`instructions` and `tools`, and other members beside its `output` and `status`",
+        PARTS_ORDER_NOT_COVERED, NULL};
     reading r = {.out = out};
+    out->not_covered = not_covered;
     status s = read_all(&r, events, err);
     message_free(&r.message);
     vec_free(&r.items);

@@ -6,6 +6,10 @@
 #include "request/dialect/parts.h"
 #include "request/output.h"
 
+#define PARTS_BITS_NOT_COVERED                                                                     \
+    "the response's token ids and fingerprint: replay its bundle, which holds the signed ones"
+#define PARTS_ORDER_NOT_COVERED "where its text stands among its tool calls"
+
 /* Whether a response, or a stream's first event, is in that dialect. */
 bool saved_is_responses(const json_t *first);
 bool saved_is_messages(const json_t *first);

@@ -17,6 +17,18 @@ typedef struct {
     saved_response *out;
 } assembly;
 
+static const char *const beside_choices[] = {
+    "the response's logprobs, token ids and fingerprints: replay its bundle, which holds the "
+    "signed ones",
+    "its `model`, `usage`, `created` and other members beside the choices' text, tool calls and "
+    "finish reasons",
+    NULL};
+
+static const char *const beside_pooled[] = {
+    "the response's `model`, `usage`, token ids and other members beside the vectors, or the "
+    "results' order, scores and documents",
+    NULL};
+
 static status add_text(const json_t *object, const char *key, buf *to, diag *err)
 {
     json_t *text = NULL;
@@ -137,6 +149,7 @@ static status add_part(assembly *a, const json_t *part, diag *err)
         json_decref(a->out->audit);
         a->out->audit = json_incref(audit);
     }
+    a->out->not_covered = dialect->read_output ? beside_pooled : beside_choices;
     if (dialect->read_output)
         return json_array_size(a->parts) == 1
                    ? dialect->read_output(part, &a->out->output, err)
@@ -148,18 +161,13 @@ static status add_part(assembly *a, const json_t *part, diag *err)
 
 static span trimmed(span text)
 {
-    while (text.n && (text.at[0] == ' ' || text.at[0] == '\t'))
-        text = (span){text.at + 1, text.n - 1};
-    while (text.n && (text.at[text.n - 1] == ' ' || text.at[text.n - 1] == '\r'))
-        text.n--;
-    return text;
+    return span_trim(text, " \t\r");
 }
 
 /* A line's chunk; empty if it has none, as blank lines, comments and other fields do not. */
 static span chunk_text(span line)
 {
     static const char *const others[] = {":", "event:", "id:", "retry:"};
-    line = trimmed(line);
     for (size_t i = 0; i < COUNT_OF(others); i++)
         if (span_starts_with(line, span_of(others[i])))
             return span_of("");
@@ -168,20 +176,36 @@ static span chunk_text(span line)
     return span_is(line, "[DONE]") ? span_of("") : line;
 }
 
+/* Some readers go by an event's name, and would pass over a delta that is named a ping. A gateway
+ * may write `message`, which is what no name means. */
+static status check_event_name(span name, const json_t *chunk, diag *err)
+{
+    const json_t *type = json_member(chunk, "type");
+    return saved_require(!type || !name.n || span_is(name, "message") ||
+                             span_equal(name, json_span(type)),
+                         "event's name", err);
+}
+
 static status parse_lines(span text, json_t *parts, diag *err)
 {
     json_allowance room = {.mebibytes = JSON_MAX_TREE_MIB};
+    span name = span_of(""); /* of the next chunk's event */
     for (size_t at = 0, number = 1; at < text.n; number++) {
         const char *end = memchr(text.at + at, '\n', text.n - at);
         span line = {text.at + at, end ? (size_t)(end - text.at) - at : text.n - at};
+        at += line.n + 1;
+        line = trimmed(line);
         span chunk = chunk_text(line);
         json_t *part;
-        at += line.n + 1;
+        if (span_starts_with(line, span_of("event:")))
+            name = trimmed((span){line.at + 6, line.n - 6});
         if (!chunk.n)
             continue;
         if (json_parse_within(&room, chunk, JSON_KEEP_LONG, &part, err) != OK)
             return diag_prefix(err, "line %zu", number);
         json_array_append_new(parts, part);
+        TRY(field_within(check_event_name(name, part, err), err, "line %zu", number));
+        name.n = 0;
     }
     return OK;
 }

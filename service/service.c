@@ -196,6 +196,11 @@ status service_set_policies(service *p, policy_file *file, const char *why, diag
     return s;
 }
 
+api_fixtures service_fixtures(const service *p)
+{
+    return p->fixed;
+}
+
 policy_file *service_policies(service *p)
 {
     pthread_mutex_lock(&p->lock);

@@ -65,6 +65,8 @@ status service_set_policies(service *p, policy_file *file, const char *why, diag
 /* The file in force, which the caller releases; or NULL. */
 policy_file *service_policies(service *p);
 
+api_fixtures service_fixtures(const service *p);
+
 /* Borrowed only for the call. Every pointer but the body's may be NULL. */
 typedef struct {
     span body;

@@ -183,7 +183,8 @@ static status read_prompt(errand *e, const api_dialect *dialect, prompt_reader *
                            .caller = e->request.caller,
                            .route = e->request.route,
                            .policies = policies,
-                           .limits = server_api_limits(m)};
+                           .limits = server_api_limits(m),
+                           .fixed = service_fixtures(e->server->config.service)};
     request_context context;
     status s = context_make(e->parsed, &arrival, &context, err);
     if (s == OK)

@@ -127,16 +127,8 @@ static status read_receipt(const response_claim *claim, const trust_list *trust,
 
 static void note_answer_limits(const response_claim *claim, audit_report *v)
 {
-    if (span_starts_with(claim->output, span_of("{\"choices\""))) {
-        vec_push(&v->not_covered, "the response's logprobs, token ids and fingerprints: replay its "
-                                  "bundle, which holds the signed ones");
-        vec_push(&v->not_covered, "its `model`, `usage`, `created` and other members beside the "
-                                  "choices' text, tool calls and finish reasons");
-    } else {
-        vec_push(&v->not_covered,
-                 "the response's `model`, `usage`, token ids and other members "
-                 "beside the vectors, or the results' order, scores and documents");
-    }
+    for (const char *const *each = claim->not_covered; each && *each; each++)
+        vec_push(&v->not_covered, *each);
     if (!claim->request)
         vec_push(&v->not_covered, "which question it answers: pass --request FILE");
 }

@@ -1,6 +1,7 @@
 """This build opens each release's sample of every stored format, and refuses a later format."""
 
 import contextlib
+import functools
 import json
 import shutil
 import sqlite3
@@ -44,6 +45,25 @@ def test_a_saved_answer_verifies(there, saved):
     there(
         "verify", f"{saved}.txt", "--request", f"{saved}.request.json", "--trust=first-trust.jsonl"
     ).ok()
+
+
+def test_the_dialects_samples_open_as_released_and_as_recorded_now(verbatim, tiny_model, tmp_path):
+    tools = shutil.copytree(ROOT / "tools", tmp_path / "tools")
+    (tmp_path / "goldens/formats").mkdir(parents=True)
+    python = Verbatim(tmp_path, sys.executable)
+    python(tools / "record-goldens", "--only=formats", env={"VERBATIM_BUILD": BUILD_DIR}).ok()
+    (fresh,) = tmp_path.glob("goldens/formats/*/dialects")
+    for folder in (fresh, *GOLDENS.glob("formats/*/dialects")):
+        there = functools.partial(verbatim, cwd=folder)
+        for name in ("responses", "messages"):
+            assert '"tide"' in (folder / f"{name}-copy.txt").read_text().replace("\\", "")
+            for saved, asked in ((name, name), (f"{name}-copy", name), (f"{name}-stream",) * 2):
+                there("verify", f"{saved}.txt", "--request", f"{asked}.request.json", *TRUST).ok()
+        replayed = there("replay", "bundle", *TRUST, "-m", tiny_model, "--json").ok().json()
+        assert replayed["matched"] == 4
+        check = ("golden", "check", "suite.jsonl", "-m", tiny_model)
+        there(*check, "--chat-template=chat.jinja").ok()
+        assert "--chat-template" in there(*check).fails(1).stdout
 
 
 def test_a_policy_file_keeps_its_digests_and_a_key_file_its_keys(there, kept, verbatim, tiny_model):

@@ -71,6 +71,17 @@ def test_whole_and_streamed_answers_are_the_programs(verbatim, model, tiny_model
     assert ve.version() == verbatim("--version").stdout.split()[1]
 
 
+def test_the_text_is_found_in_every_dialect(model):
+    said = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hé"}]
+    text = model.generate(said, **SHORT).text
+    assert model.generate("Hé", system="Be brief.", **SHORT).text == text != ""
+    for stream in (
+        model.stream("Hé", system="Be brief.", **SHORT),
+        model.request_stream({"input": "Hé", "instructions": "Be brief.", **SHORT}),
+    ):
+        assert "".join(chunk.text for chunk in stream) == text
+
+
 def test_embeddings_and_rankings_are_the_programs(verbatim, tiny_models):
     texts = ["the quick fox", "a"]
     (theirs,) = verbatim.answers(tiny_models("bert"), [{"input": texts}])

@@ -49,6 +49,16 @@ def test_receipts_replay_without_the_flag(verbatim, tiny_model, template, tmp_pa
     assert report["matched"] == 1
 
 
+def test_tokens_are_counted_on_the_day_that_the_server_was_given(verbatim, tiny_model):
+    dated = "{{ strftime_now('%d %B %Y') }}" + SOURCE
+    flags = ("--chat-template", dated, "--template-date", "2001-05-03")
+    with Server(verbatim, tiny_model, *flags) as server:
+        tokens = prompt(server.complete(CHAT).json())
+        assert server("/tokenize", {"messages": HELLO}).json()["tokens"] == tokens
+        counted = server("/v1/messages/count_tokens", {"messages": HELLO}).json()
+        assert counted == {"input_tokens": len(tokens)}
+
+
 def test_a_user_cannot_spell_a_tag_that_only_the_given_template_has(verbatim, tiny_model, tmp_path):
     model = shutil.copytree(tiny_model, tmp_path / "model")
     tokenizer = json.loads((model / "tokenizer.json").read_text())

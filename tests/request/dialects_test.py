@@ -1,7 +1,10 @@
 """Responses and Messages: the same job as a chat, in the official clients' own types."""
 
+import base64
 import copy
+import hashlib
 import json
+import re
 import shutil
 import signal
 
@@ -217,6 +220,43 @@ def test_an_edit_that_is_made_everywhere_fails(caller, path):
         for old in (b"Two", b"Looking", b"Cork", b'"tide"', b'"call_'):
             forged = saved.replace(old, old[:2] + b"x" + old[3:]).replace(b"cxll_id", b"call_id")
             assert verify(caller, forged).fails(1) and forged != saved
+
+
+@BOTH
+def test_the_specification_is_enough_to_rebuild_the_signed_output(caller, path):
+    saved = caller(path, ASKED[path] | {"temperature": 0}).json()
+    audit = saved["audit"]
+    if path == RESPONSES:
+        *items, call = saved["output"]
+        thought, text = (item["content"][0]["text"] for item in items)
+        call = {"id": call["call_id"], "name": call["name"], "arguments": call["arguments"]}
+    else:
+        thought, text, call = saved["content"]
+        thought, text = thought["thinking"], text["text"]
+        call = {"id": call["id"], "name": call["name"], "arguments": audit["arguments"][0]}
+    message = {"content": text, "reasoning": thought, "tool_calls": [call]}
+    choice = {"index": 0, "message": message, "finish_reason": audit["finish_reason"]}
+    output = json.dumps({"choices": [choice]}, separators=(",", ":"), ensure_ascii=False)
+    opening = f"verbatim/output/v1\n{audit['salts']['output']}\n{output}".encode()
+    statement = base64.b64decode(json.loads(base64.b64decode(audit["receipt"]))["payload"])
+    subject = {"name": "output", "digest": {"sha256": hashlib.sha256(opening).hexdigest()}}
+    assert subject in json.loads(statement)["subject"]
+
+
+@BOTH
+def test_an_event_keeps_its_name(caller, path):
+    saved = caller(path, ASKED[path] | {"temperature": 0, "stream": True}).body
+    verify(caller, saved.replace(b"\n\n", b"\r\n")).ok()
+    renamed = re.sub(rb"event: \S+delta", b"event: ping", saved, count=1)
+    assert "its event's name" in verify(caller, renamed).fails(1).stdout
+
+
+@pytest.mark.parametrize("path, named", [(RESPONSES, "instructions"), (MESSAGES, "stop_sequence")])
+def test_what_is_not_covered_is_said_in_the_dialects_words(caller, path, named):
+    for streamed in (False, True):
+        said = verify(caller, caller(path, HI[path] | {"stream": streamed}).body).ok().stdout
+        assert f"`{named}`" in said and "among its tool calls" in said
+        assert "choices" not in said and "vectors" not in said
 
 
 def test_a_call_cannot_be_edited_together_with_its_text_in_audit(caller):

@@ -174,6 +174,19 @@ def test_a_decoders_score_passes_over_padding_at_the_end(verbatim, tiny_models):
     assert padded["prompt_token_ids"] == [pair[:-1], alone[:-2]]
 
 
+def test_a_text_with_nothing_after_a_prompt_that_is_not_pooled_is_refused(
+    verbatim, tiny_models, tmp_path
+):
+    model = shutil.copytree(tiny_models("mistral_embedding"), tmp_path / "model")
+    pooling = model / "1_Pooling/config.json"
+    pooling.write_text(json.dumps(json.loads(pooling.read_text()) | {"include_prompt": False}))
+    tokenizer = model / "tokenizer.json"  # which would add a last token
+    tokenizer.write_text(json.dumps(json.loads(tokenizer.read_text()) | {"post_processor": None}))
+    body = json.dumps({"input": "", "prompt_name": "query"})
+    refused = verbatim("run", "-m", model, "--input", "-", stdin=body)
+    refused.fails(2, "no tokens after the model's prompt")
+
+
 REFUSED = [
     (EMBED, {"input": []}, "input", "must be a string"),
     (EMBED, {"input": {"text": "a"}}, "input", "must be a string"),

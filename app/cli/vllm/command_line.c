@@ -187,12 +187,25 @@ static bool is_set_again(const vllm_option *o, const vllm_options *options, size
     return false;
 }
 
-/* Of a flag of vLLM's that comes twice, the last counts. Each model may have a name. */
+static const vllm_option *last_named(const vllm_options *options, const char *name)
+{
+    for (size_t i = options->n; i--;)
+        if (is_named(&options->at[i], name))
+            return &options->at[i];
+    return NULL;
+}
+
+/* Of a flag of vLLM's that comes twice, the last counts. Each model may have a name. Any other flag
+ * gives way only to its negation. */
 static bool is_replaced(const vllm_options *options, size_t i)
 {
     const vllm_option *o = &options->at[i];
-    return !is_named(o, "--served-model-name") && vllm_row_for(o->name, NULL) &&
-           is_set_again(o, options, i + 1);
+    if (vllm_row_for(o->name, NULL))
+        return !is_named(o, "--served-model-name") && is_set_again(o, options, i + 1);
+    char *name = str_format(NEGATION "%s", o->name + strspn(o->name, "-"));
+    const vllm_option *negation = last_named(options, name);
+    free(name);
+    return negation && negation > o;
 }
 
 /* Leaves out what `overriding` sets. */
@@ -205,14 +218,6 @@ static status judge_all(const flag *const *own, const vllm_options *options,
             TRY(judge(own, o, out, err));
     }
     return OK;
-}
-
-static const vllm_option *last_named(const vllm_options *options, const char *name)
-{
-    for (size_t i = options->n; i--;)
-        if (is_named(&options->at[i], name))
-            return &options->at[i];
-    return NULL;
 }
 
 static status add_config(const flag *const *own, const vllm_options *given, str_list *out,
@@ -232,12 +237,30 @@ static status add_config(const flag *const *own, const vllm_options *given, str_
     return s;
 }
 
+/* A key that misses its flag would be quoted in an error, or looked up on the hub as a model. */
+static status check_stray_keys(const vllm_options *given, diag *err)
+{
+    size_t operands = 0;
+    vec_foreach (const vllm_option, o, given)
+        operands += !o->name;
+    for (size_t i = 1; i < given->n; i++) {
+        const char *name = given->at[i].name;
+        if (is_named(&given->at[i - 1], "--api-key") && (name ? name[1] != '-' : operands > 1))
+            return diag_set(err, ERR_BAD_INPUT,
+                            "the word after --api-key may be a stray key. Name models first, write "
+                            "several keys as --api-key A B, and put one that starts with a dash in "
+                            "--api-keys FILE");
+    }
+    return OK;
+}
+
 static status translate(const flag *const *own, const vllm_options *given, str_list *out, diag *err)
 {
     if (last_named(given, "--help") || last_named(given, "-h")) {
         vec_push(out, str_copy("--help"));
         return OK;
     }
+    TRY(check_stray_keys(given, err));
     TRY(judge_all(own, given, &(vllm_options){0}, out, err));
     TRY(add_config(own, given, out, err));
     vec_push(out, str_copy("--"));

@@ -13,11 +13,13 @@ class Response(dict[str, Any]):
 
 
 class Answer(Response):
-    """A chat completion, or a plain one."""
+    """A chat completion, a plain one, or a message if its fields were Anthropic's."""
 
     @property
     def text(self) -> str:
         """The first choice's, without its reasoning or tool calls."""
+        if "choices" not in self:
+            return "".join(block.get("text", "") for block in self["content"])
         choice = self["choices"][0]
         return str((choice["message"]["content"] if "message" in choice else choice["text"]) or "")
 
@@ -31,7 +33,9 @@ class Chunk(Response):
         for choice in self.get("choices", ()):
             if choice["index"] == 0:
                 return str(choice.get("delta", {}).get("content") or choice.get("text") or "")
-        return ""
+        if self.get("type") == "content_block_delta":
+            return str(self["delta"].get("text", ""))
+        return str(self["delta"]) if self.get("type") == "response.output_text.delta" else ""
 
 
 class Embeddings(Response):

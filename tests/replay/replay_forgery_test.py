@@ -171,6 +171,7 @@ def test_an_innocent_request_beside_another_prompt(verbatim, parts, tmp_path):
     ("path", "value", "words"),
     [
         (("provenance", "policy", "id"), "reviewed@3", "policy"),
+        (("provenance", "chat_template"), "sha256:" + "0" * 64, "chat template"),
         (("provenance", "model", "digest"), "sha256:" + "0" * 64, "manifest lists"),
         (("fields", "seed"), "6", "seed"),
         (("job", "samples"), 0, "the job"),
@@ -184,6 +185,11 @@ def test_other_false_claims(verbatim, parts, path, value, words):
         inside = inside[key]
     inside[path[-1]] = value
     assert words in str(replay(verbatim, parts, 1)["reasons"])
+
+
+def test_a_given_template_that_the_receipt_does_not_name(verbatim, parts):
+    parts["context"] |= {"format": 2, "chat_template": "{{ messages }}"}
+    assert "chat template" in replay(verbatim, parts, 1)["reasons"]["request"]
 
 
 @pytest.mark.parametrize("part", ["request", "output"])

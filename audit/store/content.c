@@ -211,7 +211,10 @@ static bool decrypt(span stored, const secret_key *key, buf *room, span *text)
     *text = (span){room->at + CIPHER_NONCE_BYTES, room->n - CIPHER_NONCE_BYTES - CIPHER_TAG_BYTES};
     while (text->n && text->at[text->n - 1] == 0)
         text->n--;
-    return text->n && (uint8_t)text->at[--text->n] == PADDING_START;
+    if (!text->n)
+        return false;
+    text->n--;
+    return (uint8_t)text->at[text->n] == PADDING_START;
 }
 
 status content_find_key(keyring *ring, span stored, secret_key *out, bool *erased, diag *err)

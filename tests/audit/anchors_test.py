@@ -307,13 +307,17 @@ def test_a_resumed_verification_reads_only_the_anchors_of_new_records(stamped, o
     assert_finds(log.verify(*resume, status=1), "timestamp", "backdated")
 
 
-def test_a_store_with_encrypted_content_is_anchored_without_its_keys(stamped, tmp_path):
+def test_a_store_with_a_content_key_and_a_root_is_anchored_without_them(witnessed, tmp_path):
     new = ["openssl", "genpkey", "-algorithm", "EC", "-pkeyopt", "ec_paramgen_curve:P-256", "-out"]
     subprocess.run([*new, tmp_path / "key.pem"], check=True)
     keys = ("--content-key", tmp_path / "key.pem", "--content-key-store", tmp_path / "keys")
-    stamped.ask(flags=keys)
-    stamped.anchor().ok()
-    assert stamped.verify(*keys)["anchors"]["timestamp"]["covered"] == 2
+    subprocess.run([*new, tmp_path / "root.pem"], check=True)
+    witnessed.ask(flags=(*keys, "--root-key", tmp_path / "root.pem"))
+    witnessed.anchor().ok()
+    assert b"verbatim-root" in witnessed.sql("SELECT note FROM anchors")[0][0]
+    report = witnessed.verify(*keys)["anchors"]
+    assert (report["timestamp"]["covered"], report["witness"]["covered"]) == (2, 2)
+    assert report["notes"] == []  # a grant is no cosignature
 
 
 def test_a_stamp_outlives_its_certificate(stamped, odd_machine):

@@ -118,11 +118,16 @@ static void describe_ends(const audit_report *v, buf *text)
 static str_list describe_unread(const audit_report *v)
 {
     str_list lines = {0};
-    vec_foreach (const unread_records, unread, &v->unread)
-        vec_push(&lines,
-                 str_format("Not read again: the first %" PRIu64 " record%s of %s, verified at %s.",
-                            unread->count, plural(unread->count), unread->identity.origin,
-                            unread->verified.text));
+    vec_foreach (const unread_records, unread, &v->unread) {
+        buf line = {0};
+        buf_printf(&line, "Not read again: the first %" PRIu64 " record%s of %s, verified ",
+                   unread->count, plural(unread->count), unread->identity.origin);
+        if (strcmp(unread->since.text, unread->verified.text) == 0)
+            buf_printf(&line, "at %s.", unread->verified.text);
+        else
+            buf_printf(&line, "between %s and %s.", unread->since.text, unread->verified.text);
+        vec_push(&lines, buf_release(&line));
+    }
     if (lines.n)
         vec_push(&lines, str_copy("The log still commits to those very records. But a later loss "
                                   "of them, a change to their content or index entries, or text "

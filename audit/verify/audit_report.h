@@ -72,7 +72,7 @@ typedef struct {
 typedef struct {
     log_identity identity;
     uint64_t count;
-    time_text verified;
+    time_text since, verified; /* each was read at some time from the first to the second */
 } unread_records;
 
 typedef struct {

@@ -97,6 +97,7 @@ void audit_report_write_json(const audit_report *v, buf *out)
         jw_object(out, NULL);
         jw_text(out, "origin", unread->identity.origin);
         jw_int(out, "records", (int64_t)unread->count);
+        jw_text(out, "verified_since", unread->since.text);
         jw_text(out, "verified", unread->verified.text);
         jw_object_end(out);
     }

@@ -1,6 +1,8 @@
 #include "audit/verify/resume.h"
 
+#include <libgen.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/file.h"
 #include "base/format.h"
@@ -34,7 +36,8 @@ static bool parse_store(const json_t *saved, verified_store *out)
     const json_t *item;
     int64_t number, records = 0;
     *out = (verified_store){.history = json_incref(json_member(saved, "history"))};
-    if (!read_time(saved, "verified", &out->when) ||
+    if (!read_time(saved, "verified_since", &out->since) ||
+        !read_time(saved, "verified", &out->when) ||
         !read_time(saved, "last_record_time", &out->last_record_time) ||
         !read_count(saved, "records", &out->last) || !read_count(saved, "runs", &out->runs) ||
         !history_is_saved(out->history) || !json_is_array(json_member(saved, "open")))
@@ -91,6 +94,11 @@ status resume_read(const char *path, json_t **stores, diag *err)
             s = check_file(path, file, err);
         else
             diag_prefix(err, "--resume takes a new file, or one that it wrote");
+    } else { /* now, rather than after hours of reading */
+        char *copy = str_copy(path);
+        if (!*path || access(dirname(copy), W_OK) != 0)
+            s = diag_errno(err, ERR_BAD_INPUT, "cannot write %s", path);
+        free(copy);
     }
     *stores = s == OK && file ? json_incref(json_member(file, "verified_stores")) : json_object();
     json_decref(file);
@@ -144,9 +152,10 @@ void resume_put(json_t *stores, const char *store, const verified_store *s)
         json_array_append_new(open, json_pack("{sI sI}", "log", (json_int_t)place->log, "index",
                                               (json_int_t)place->index));
     json_object_set_new(stores, json_span(name).at,
-                        json_pack("{ss ss sI sI so so sO}", "verified", s->when.text,
-                                  "last_record_time", s->last_record_time.text, "records",
-                                  (json_int_t)s->last, "runs", (json_int_t)s->runs, "logs", logs,
-                                  "open", open, "history", s->history));
+                        json_pack("{ss ss ss sI sI so so sO}", "verified_since", s->since.text,
+                                  "verified", s->when.text, "last_record_time",
+                                  s->last_record_time.text, "records", (json_int_t)s->last, "runs",
+                                  (json_int_t)s->runs, "logs", logs, "open", open, "history",
+                                  s->history));
     json_decref(name);
 }

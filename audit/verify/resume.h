@@ -13,7 +13,8 @@ typedef struct {
 
 /* How far one store was verified. All zeros is not at all. */
 typedef struct {
-    time_text when, last_record_time;
+    time_text since, when; /* the last verification that read it all, and the last of any kind */
+    time_text last_record_time;
     int64_t last, runs; /* the `seq` of its last record, and the runs of its search index */
     VEC(verified_log) logs;
     VEC(record_place) open; /* the admissions that had no result */

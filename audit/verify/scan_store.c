@@ -472,7 +472,8 @@ static status resume_scan(scan *s, diag *err)
         }
     for (size_t i = 0; i < earlier->logs.n; i++) {
         const verified_log *was = &earlier->logs.at[i];
-        vec_push(&v->unread, (unread_records){was->identity, was->head.size, earlier->when});
+        vec_push(&v->unread,
+                 (unread_records){was->identity, was->head.size, earlier->since, earlier->when});
         record_place last = {(int64_t)i, was->head.size - 1};
         if (was->head.size)
             take_at(v, CHECK_TRUSTED_KEY, s->src, last, source_check_cut_off(s->src, last, err),
@@ -489,8 +490,10 @@ static status resume_scan(scan *s, diag *err)
 
 static void note_progress(const scan *s, int64_t runs, json_t *resume)
 {
-    verified_store now = {time_format(clock_unix_ms()), s->report->end_time, s->last, runs,
-                          .history = history_save(&s->history)};
+    time_text when = time_format(clock_unix_ms());
+    verified_store now = {
+        s->earlier.logs.n ? s->earlier.since : when, when, s->report->end_time, s->last, runs,
+        .history = history_save(&s->history)};
     for (size_t i = 0; i < s->n_logs; i++)
         vec_push(&now.logs, (verified_log){s->src->logs.at[i].identity, s->logs[i].signed_head});
     for (size_t i = 0; i < s->history.admissions.n; i++)

@@ -48,6 +48,7 @@ def test_verify_goes_on_and_says_what_it_did_not_read(verbatim, audited, tiny_mo
     for text in (said, (tmp_path / "report.html").read_text()):
         assert f"Not read again: the first {first['records'] + held['records']} records" in text
         assert "1 receipt in 5 new records" in text and "would not show" in text
+        assert f"verified between {held['not_read_again'][0]['verified']} and" in text
     assert verbatim("verify").status == 1
 
 
@@ -71,3 +72,4 @@ def test_only_stores_are_resumed(verbatim, audited, tmp_path):
     verbatim("log", "export", "--all", "-o", tmp_path / "bundle").ok()
     for operand in (tmp_path / "bundle", audited.checkpoint):
         verbatim("verify", operand, "--resume", tmp_path / "new").fails(2, "goes with stores")
+    verbatim("verify", "--resume", tmp_path / "no/such").fails(2, "cannot write")

@@ -107,6 +107,7 @@ def checkpoints():
     log = {"vkey": json.loads(trust)["vkey"], "size": 3, "root": "ab" * 32}
     history = {"policies": {"p@1": "x"}, "holds": {"a": True}, "standing": {"h": {}}, "closed": {}}
     store = {"verified": "2026-01-31", "last_record_time": "2026-01-30", "records": 3, "runs": 0}
+    store["verified_since"] = store["verified"]
     store |= {"logs": [log], "open": [{"log": 0, "index": 2}], "history": history}
     yield [{"format": 1, "verified_stores": {"/no store": store}}]
     zeros = base64.b64encode(bytes.fromhex("302e020100300506032b657004220420") + bytes(32)).decode()

@@ -133,19 +133,25 @@ static void verify_the_rest(const landmarks *l)
     audit_report_free(v);
 }
 
-/* Two grow until the store fills one stretch of the index, and then no more: an erasure rewrites
- * the stretch's cells of terms that most receipts have, and a verification counts its cells. */
-enum { STRETCH_PAGES = 512 };
+/* What may grow until the store fills one stretch of the index, and then no more. An erasure
+ * rewrites the stretch's cells of terms that most receipts have, and a verification counts its
+ * cells. A lookup of two terms meets up to 15 more cells, of two pages each, for a further level.
+ */
+enum { STRETCH_PAGES = 512, LEVEL_PAGES = 2 * 15 * 2 };
 
 static const struct {
     const char *name;
     void (*run)(const landmarks *l);
-    bool grows_with_stretch;
+    int64_t spare_pages; /* at full size */
 } tasks[] = {
-    {"hold and erase", hold_and_erase, true}, {"export a case", export_case, false},
-    {"find by time", find_by_time, false},    {"find by policy", find_by_policy, false},
-    {"find by id", find_by_id, false},        {"draw a sample", draw_sample, false},
-    {"start serving", start_serving, false},  {"verify the rest", verify_the_rest, true},
+    {"hold and erase", hold_and_erase, STRETCH_PAGES},
+    {"export a case", export_case, 0},
+    {"find by time", find_by_time, 0},
+    {"find by policy", find_by_policy, LEVEL_PAGES},
+    {"find by id", find_by_id, 0},
+    {"draw a sample", draw_sample, 0},
+    {"start serving", start_serving, 0},
+    {"verify the rest", verify_the_rest, STRETCH_PAGES},
 };
 
 /* Both sizes leave about as many records beyond the index. */
@@ -176,7 +182,7 @@ START_TEST(ten_times_the_receipts_cost_under_twice_the_pages)
                 printf("%7zu receipts, %s: %ld pages\n", sizes[stage], tasks[i].name,
                        (long)pages_read);
             fflush(stdout);
-            int64_t spare = soaking() && tasks[i].grows_with_stretch ? STRETCH_PAGES : 0;
+            int64_t spare = soaking() ? tasks[i].spare_pages : 0;
             ck_assert_msg(stage == 0 || pages_read < 2 * before[i] + spare,
                           "%s: %ld pages, after %ld", tasks[i].name, (long)pages_read,
                           (long)before[i]);

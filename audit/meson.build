@@ -33,6 +33,7 @@ sources += files(
   'store/folder.c',
   'store/holds.c',
   'store/index.c',
+  'store/key_writer.c',
   'store/lookup.c',
   'store/partial_folder.c',
   'store/periods.c',

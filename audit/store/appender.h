@@ -5,10 +5,10 @@
 #pragma once
 
 #include "audit/keys/p256.h"
-#include "audit/store/binding.h"
 #include "audit/store/deltas.h"
 #include "audit/store/folder.h"
 #include "audit/store/index.h"
+#include "audit/store/key_writer.h"
 #include "audit/store/presence.h"
 #include "audit/store/store.h"
 #include "base/clock.h"

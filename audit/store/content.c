@@ -1,6 +1,7 @@
 #include "audit/store/content.h"
 
 #include <endian.h>
+#include <sodium.h>
 #include <zstd.h>
 
 #include "audit/record/record.h"
@@ -89,9 +90,10 @@ static bool decompress(span frame, span base, char *out, size_t size)
     return got == size;
 }
 
+/* Whatever is no frame, or may not be one, is the opening itself. */
 static status expand(span bytes, span base, const char *name, buf *out, diag *err)
 {
-    if (!span_starts_with(bytes, span_of(ZSTD_MAGIC))) {
+    if (!span_starts_with(bytes, span_of(ZSTD_MAGIC)) || !opening_is_erasable(name)) {
         buf_add_span(out, bytes);
         return OK;
     }
@@ -102,6 +104,7 @@ static status expand(span bytes, span base, const char *name, buf *out, diag *er
                         "over %d bytes",
                         name, COMPRESSION_MAX_RATIO, OPENING_MAX_BYTES);
     if (!ZSTD_isError(frame) &&
+        sodium_is_zero((const uint8_t *)bytes.at + frame, bytes.n - frame) &&
         decompress((span){bytes.at, frame}, base, buf_extend(out, size), size))
         return OK;
     if (out->n > start)
@@ -110,8 +113,7 @@ static status expand(span bytes, span base, const char *name, buf *out, diag *er
                     name);
 }
 
-/* ---- A delta: the magic, the base's index, and the compressed form with the base as its prefix
- * ---- */
+/* ---- A delta: the magic, the base's index, and a frame with the base as its prefix ---- */
 
 void content_make_delta(const char *name, span opening_bytes, span base, uint64_t base_index,
                         buf *out)
@@ -124,7 +126,9 @@ void content_make_delta(const char *name, span opening_bytes, span base, uint64_
 
 bool content_is_delta(span stored, uint64_t *base_index)
 {
-    if (stored.n < DELTA_HEADER_BYTES || !span_starts_with(stored, span_of(DELTA_MAGIC)))
+    if (stored.n < DELTA_HEADER_BYTES || !span_starts_with(stored, span_of(DELTA_MAGIC)) ||
+        !span_starts_with((span){stored.at + DELTA_HEADER_BYTES, stored.n - DELTA_HEADER_BYTES},
+                          span_of(ZSTD_MAGIC)))
         return false;
     memcpy(base_index, stored.at + 1, sizeof *base_index);
     *base_index = be64toh(*base_index);
@@ -142,8 +146,9 @@ status content_apply_delta(span stored, span stored_base, const char *name, buf 
 {
     buf base = {0};
     size_t size;
-    bool has_base = stored_base.n && expanded_size(stored_base, &size) &&
-                    size <= DELTA_BASE_BYTES &&
+    bool is_whole = span_starts_with(stored_base, span_of("verbatim/")) ||
+                    span_starts_with(stored_base, span_of(ZSTD_MAGIC));
+    bool has_base = is_whole && expanded_size(stored_base, &size) && size <= DELTA_BASE_BYTES &&
                     expand(stored_base, span_of(""), name, &base, err) == OK;
     status s = has_base
                    ? expand(frame_of(stored), buf_span(&base), name, out, err)
@@ -232,7 +237,8 @@ status content_find_key(keyring *ring, span stored, secret_key *out, bool *erase
 status content_decode(span stored, const char *name, const secret_key *key, buf *out, diag *err)
 {
     buf room = {0};
-    status s = !content_is_encrypted(stored) || decrypt(stored, key, &room, &stored)
+    bool is_clear = !content_is_encrypted(stored) || !opening_is_erasable(name);
+    status s = is_clear || decrypt(stored, key, &room, &stored)
                    ? expand(stored, span_of(""), name, out, err)
                    : diag_set(err, ERR_CHECK_FAILED,
                               "its `%s` opening was changed: it does not decrypt", name);

@@ -8,7 +8,7 @@ enum {
     HINT_SLOTS = 1 << 16,
     SHORTEST_HINT_BYTES = 256,
     /* Deltas grow with the distance from their base, so past this share a new base is cheaper. */
-    SHARE_OF_WHOLE = 5,
+    SHARE_OF_WHOLE = 4,
     RECENT_RECORDS = 32,
 };
 
@@ -136,6 +136,14 @@ void deltas_choose(base_hints *hints, sql *db, record_place place, const salted_
         base = place;
     for (size_t length = SHORTEST_HINT_BYTES; length <= text.n; length *= 2)
         *slot_of(hints, text, length) = base;
+}
+
+bool delta_is_listed(sql *db, record_place place, span stored)
+{
+    uint64_t base;
+    return content_is_delta(stored, &base) &&
+           sql_int(db, "SELECT 1 FROM deltas WHERE log = ? AND base = ? AND idx = ?", "iii",
+                   place.log, base, place.index);
 }
 
 void deltas_forget(sql *db, record_place place)

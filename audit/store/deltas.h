@@ -24,5 +24,8 @@ void base_hints_free(base_hints *hints);
 void deltas_choose(base_hints *hints, sql *db, record_place place, const salted_opening *openings,
                    size_t n, buf *deltas);
 
+/* Whether an opening of the record is a delta that would outlive the erasure of its base. */
+bool delta_is_listed(sql *db, record_place place, span stored);
+
 /* Takes the record off its base's list, before its openings are erased or moved. */
 void deltas_forget(sql *db, record_place place);

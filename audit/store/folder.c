@@ -104,3 +104,32 @@ status store_folder_check_files(const store_folder *f, diag *err)
     }
     return OK;
 }
+
+/* With its links resolved as far as it exists, and a final slash. The caller frees it. */
+static char *resolved_folder(const char *path)
+{
+    char *known = path_absolute(path), *rest = str_copy(""), *real;
+    while (!(real = realpath(known, NULL))) {
+        char *slash = strrchr(known, '/');
+        if (!slash)
+            break;
+        char *longer = slash[1] ? str_format("%s%s", slash, rest) : str_copy(rest);
+        free(rest);
+        rest = longer;
+        slash[slash == known] = '\0';
+    }
+    char *whole = str_format("%s%s/", !real ? known : strcmp(real, "/") == 0 ? "" : real, rest);
+    free(real);
+    free(rest);
+    free(known);
+    return whole;
+}
+
+bool folders_overlap(const char *one, const char *other)
+{
+    char *a = resolved_folder(one), *b = resolved_folder(other);
+    bool overlap = strncmp(a, b, MIN(strlen(a), strlen(b))) == 0;
+    free(a);
+    free(b);
+    return overlap;
+}

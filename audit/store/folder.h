@@ -36,3 +36,6 @@ void store_folder_unlock(store_folder *f);
  * leads to other files, or to none. */
 status store_folder_note_files(store_folder *f, diag *err);
 status store_folder_check_files(const store_folder *f, diag *err);
+
+/* Whether one folder is the other or lies in it. Neither need exist yet. */
+bool folders_overlap(const char *one, const char *other);

@@ -1,4 +1,5 @@
-/* Erasure on request, and expiry. */
+/* Erasure on request, and expiry. Both take the latest admission first, so that a delta goes before
+ * its base and is not stored whole on the way, which would need room. */
 #include "audit/store/archive.h"
 #include "audit/store/restow.h"
 #include "audit/store/scrub.h"
@@ -6,7 +7,7 @@
 
 typedef struct {
     chore chore;
-    int64_t cursor, end; /* in an expiry, by `seq` */
+    int64_t cursor, end; /* by `seq`; an expiry's cursor falls from the end */
     json_t *would_go;    /* in a dry expiry, the ids */
 } erasing;
 
@@ -56,7 +57,7 @@ static status add_to_erasure(chore *c, const char *id, record_place result, diag
         c->counts->unchanged++;
         return OK;
     }
-    json_array_append_new(c->batch, json_string(id));
+    json_array_insert_new(c->batch, 0, json_string(id));
     if (!c->appender)
         return OK;
     sql_run(c->db, "INSERT INTO erased VALUES (?, -1, -1)", "t", id);
@@ -106,22 +107,37 @@ static status check_erasable(erasing *e, const char *id, record_place *place, di
     return OK;
 }
 
-static status check_all(erasing *e, const char *const *ids, size_t n, diag *err)
+typedef struct {
+    const char *id;
+    record_place admitted;
+} erasable;
+
+static int latest_first(const void *one, const void *other)
+{
+    record_place a = ((const erasable *)one)->admitted, b = ((const erasable *)other)->admitted;
+    return a.log != b.log ? (a.log < b.log) - (a.log > b.log)
+                          : (a.index < b.index) - (a.index > b.index);
+}
+
+static status check_all(erasing *e, const char *const *ids, size_t n, erasable *out, diag *err)
 {
     record_place place;
     TRY(standing_refresh(e->chore.db, &e->chore.standing, err));
-    for (size_t i = 0; i < n; i++)
+    for (size_t i = 0; i < n; i++) {
         TRY(check_erasable(e, ids[i], &place, err));
+        out[i] = (erasable){ids[i], store_admission_of(e->chore.db, place)};
+    }
+    qsort(out, n, sizeof *out, latest_first);
     return OK;
 }
 
-static status erase_batch(erasing *e, const char *const *ids, size_t n, size_t *next, diag *err)
+static status erase_batch(erasing *e, const erasable *all, size_t n, size_t *next, diag *err)
 {
     TRY(begin_batch(e, err));
     for (; *next < n && !chore_batch_is_full(&e->chore); ++*next) {
         record_place place;
-        TRY(check_erasable(e, ids[*next], &place, err));
-        TRY(add_to_erasure(&e->chore, ids[*next], place, err));
+        TRY(check_erasable(e, all[*next].id, &place, err));
+        TRY(add_to_erasure(&e->chore, all[*next].id, place, err));
     }
     return record_erasure(&e->chore, "\"cause\":\"request\"", err);
 }
@@ -132,10 +148,12 @@ static status erase(erasing *e, const char *const *ids, size_t n, int64_t before
     e->end = INT64_MAX;
     if (before_ms)
         TRY(last_older_record(c->db, before_ms, &e->end, err));
-    TRY(sql_finish(c->db, check_all(e, ids, n, err), err));
-    for (size_t next = 0; next < n;)
-        TRY(chore_end(c, erase_batch(e, ids, n, &next, err), err));
-    return c->appender ? scrub_finish(c, err) : OK;
+    erasable *all = mem_new(n + 1, sizeof *all);
+    status s = sql_finish(c->db, check_all(e, ids, n, all, err), err);
+    for (size_t next = 0; s == OK && next < n;)
+        s = chore_end(c, erase_batch(e, all, n, &next, err), err);
+    free(all);
+    return s == OK && c->appender ? scrub_finish(c, err) : s;
 }
 
 status store_erase(const upkeep_options *o, const char *const *ids, size_t n, int64_t before_ms,
@@ -151,9 +169,14 @@ status store_erase(const upkeep_options *o, const char *const *ids, size_t n, in
 
 /* ---- By age ---- */
 
-static status expire_one(erasing *e, const char *id, record_place place, diag *err)
+static status expire_one(erasing *e, const char *id, const char *before, diag *err)
 {
     const char *hold;
+    record_place place;
+    if (!store_find_receipt(e->chore.db, id, &place) ||
+        !sql_int(e->chore.db, "SELECT seq <= ? AND time < ? FROM records WHERE log = ? AND idx = ?",
+                 "itii", e->end, before, place.log, place.index))
+        return OK;
     TRY(find_hold(e, id, place, &hold, err));
     e->chore.counts->held += hold != NULL;
     if (!hold && e->would_go && !chore_is_erased(&e->chore, id))
@@ -166,22 +189,20 @@ static status expire_batch(erasing *e, const char *before, diag *err)
     enum { RECORDS_PER_TRANSACTION = 4096 };
     chore *c = &e->chore;
     TRY(begin_batch(e, err));
-    int64_t stop = MIN(e->cursor + RECORDS_PER_TRANSACTION, e->end);
-    while (e->cursor < stop && !chore_batch_is_full(c)) {
+    int64_t stop = MAX(e->cursor - RECORDS_PER_TRANSACTION, 0);
+    while (e->cursor > stop && !chore_batch_is_full(c)) {
         sqlite3_stmt *q = sql_query(c->db,
-                                    "SELECT seq, id, log, idx FROM records WHERE seq > ?"
-                                    " AND seq <= ? AND +kind IN ('result', 'event') AND time < ?"
-                                    " ORDER BY seq",
-                                    "iit", e->cursor, stop, before);
+                                    "SELECT seq, id FROM records WHERE seq > ? AND seq <= ?"
+                                    " AND +kind IN ('admitted', 'event') ORDER BY seq DESC",
+                                    "ii", stop, e->cursor);
         if (!sql_row(c->db, q)) {
             e->cursor = stop;
             break;
         }
         char *id = str_copy(sql_text(q, 1));
-        record_place place = {sqlite3_column_int64(q, 2), (uint64_t)sqlite3_column_int64(q, 3)};
-        e->cursor = sqlite3_column_int64(q, 0);
+        e->cursor = MIN(e->cursor, sqlite3_column_int64(q, 0)) - 1;
         sql_stop(q);
-        status s = expire_one(e, id, place, err);
+        status s = expire_one(e, id, before, err);
         free(id);
         TRY(s);
     }
@@ -193,7 +214,7 @@ static status expire(erasing *e, int64_t before_ms, diag *err)
     chore *c = &e->chore;
     time_text before = time_format(before_ms);
     TRY(last_older_record(c->db, before_ms, &e->end, err));
-    while (e->cursor < e->end)
+    for (e->cursor = e->end; e->cursor > 0;)
         TRY(chore_end(c, expire_batch(e, before.text, err), err));
     if (c->appender) {
         TRY(scrub_give_pages_back(c, err));

@@ -37,7 +37,7 @@ static const char *const migrations[] = {
     "  witnessed INTEGER NOT NULL, note BLOB NOT NULL, stamp BLOB, UNIQUE (log, size));"
     "CREATE INDEX witnessed_anchors ON anchors (log, witnessed, size);"
     "CREATE INDEX stamped_anchors ON anchors (log, size) WHERE stamp IS NOT NULL;"
-    /* See binding.h. The first has a row once the store has a content key. */
+    /* See key_writer.h. The first has a row once the store has a content key. */
     "CREATE TABLE binding (key_table TEXT NOT NULL, content_key TEXT NOT NULL,"
     "  folder TEXT NOT NULL, step INTEGER NOT NULL, mark INTEGER NOT NULL,"
     "  last_plain INTEGER NOT NULL);"

@@ -213,10 +213,22 @@ static request_part part_of(const request_task *t)
     return (request_part){t->ending, buf_span(&t->fields), t->openings, t->n_openings};
 }
 
+/* Erasure writes to the key store too. */
+static status check_room_for_keys(const audit_writer *w, diag *err)
+{
+    const key_writer *keys = &w->appender->keys;
+    if (!keys->table || file_system_of(keyring_folder(keys->ring)).free_bytes > w->reserve_bytes)
+        return OK;
+    return diag_set(err, ERR_UNAVAILABLE,
+                    "the disk of the key store %s is full, down to its reserve; free some space",
+                    keyring_folder(keys->ring));
+}
+
 static status take_room(audit_writer *w, const request_task *t, diag *err)
 {
     const store_folder *folder = &w->appender->folder;
     if (!w->knows_room) {
+        TRY(check_room_for_keys(w, err));
         int64_t open = sql_int(w->appender->db, "SELECT count(*) FROM open_requests", "");
         w->room = (int64_t)MIN(file_system_of(folder->path).free_bytes, INT64_MAX) -
                   (int64_t)w->reserve_bytes - open * RESERVE_BYTES_PER_OPEN_REQUEST;

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "audit/store/content.h"
+#include "audit/store/deltas.h"
 #include "audit/store/standing.h"
 #include "audit/verify/check_index.h"
 #include "audit/verify/later_erasure.h"
@@ -108,12 +109,18 @@ static void fetch_openings(scan *s, row *r, int64_t first, int64_t last)
         r->findable &= sqlite3_column_type(q, 0) == SQLITE_TEXT;
         r->openings[r->n_openings].name = keep(s->turning, sql_span(q, 0));
         r->openings[r->n_openings].bytes = keep(s->turning, sql_span(q, 1));
-        fetch_key(s, r, sql_span(q, 1));
+        if (opening_is_erasable(sql_text(q, 0)))
+            fetch_key(s, r, sql_span(q, 1));
         buf *all = &s->turning->bytes;
         size_t start = all->n;
         r->openings[r->n_openings].is_delta =
             store_delta_base(s->db, r->place.log, sql_text(q, 0), sql_span(q, 1), all);
         r->openings[r->n_openings].base = (extent){start, all->n - start};
+        if (r->openings[r->n_openings].is_delta &&
+            !delta_is_listed(s->db, r->place, sql_span(q, 1)))
+            diag_set(&r->content, ERR_CHECK_FAILED,
+                     "it is stored as a delta that the store does not list, so erasing another "
+                     "receipt would destroy it");
     }
 }
 

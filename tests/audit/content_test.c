@@ -95,6 +95,32 @@ START_TEST(a_frame_cannot_claim_more_than_its_ratio)
 }
 END_TEST
 
+/* Searches for a model read manifests as they are stored. */
+START_TEST(only_the_specified_forms_are_read)
+{
+    diag err;
+    uint64_t base;
+    buf text = text_of(2000, 4), frame = {0}, sealed = {0}, out = {0};
+    content_compress("request", buf_span(&text), &frame);
+    content_encrypt("0123456789abcdef", "rcpt-1", &key, buf_span(&text), &sealed);
+    const buf *forms[] = {&frame, &sealed};
+    for (size_t i = 0; i < COUNT_OF(forms); i++) {
+        assert_ok(content_decode(buf_span(forms[i]), "manifest", &key, &out, &err));
+        ck_assert(span_equal(buf_span(&out), buf_span(forms[i])));
+        buf_free(&out);
+    }
+    buf_add_char(&frame, 0);
+    assert_decodes(buf_span(&frame), buf_span(&text));
+    buf_add_char(&frame, 1);
+    assert_fails(content_decode(buf_span(&frame), "request", &key, &out, &err), ERR_CHECK_FAILED,
+                 "was changed");
+    ck_assert(!content_is_delta((span){"\2\0\0\0\0\0\0\0\1verbatim/", 18}, &base));
+    buf_free(&text);
+    buf_free(&frame);
+    buf_free(&sealed);
+}
+END_TEST
+
 /* RFC 3394, section 4.6. */
 START_TEST(keys_are_wrapped_as_the_standard_says)
 {
@@ -250,8 +276,9 @@ START_TEST(no_backup_has_an_index_that_confirms_a_guess)
 
     /* A lost key is no fault of the index. */
     str_list files = list_folder(fixture_keys.folders[0]);
-    char *loss = str_format("ATTACH '%s/%s' AS k; DELETE FROM k.keys WHERE n = 100",
-                            fixture_keys.folders[0], files.at[strcmp(files.at[0], "README.txt") == 0]);
+    char *loss =
+        str_format("ATTACH '%s/%s' AS k; DELETE FROM k.keys WHERE n = 100", fixture_keys.folders[0],
+                   files.at[strcmp(files.at[0], "README.txt") == 0]);
     run_sql(store, loss);
     audit_report *v = report_on((target){.path = store});
     ck_assert(audit_report_status(v) == ERR_UNAVAILABLE && v->encrypted == 1);
@@ -268,6 +295,7 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, every_form_gives_the_opening_back, 0, 3);
     tcase_add_test(tests, any_change_to_encrypted_content_is_caught);
     tcase_add_test(tests, a_frame_cannot_claim_more_than_its_ratio);
+    tcase_add_test(tests, only_the_specified_forms_are_read);
     tcase_add_test(tests, keys_are_wrapped_as_the_standard_says);
     tcase_add_test(tests, only_ciphertext_is_given_for_a_copy_that_cannot_be_erased);
     tcase_add_test(tests, no_backup_has_an_index_that_confirms_a_guess);

@@ -21,6 +21,15 @@ typedef struct {
 
 static const char *store, *promises_path;
 
+/* Long enough that, without a content key, each request is a delta from an earlier one. */
+static question usual_question(void)
+{
+    static buf text;
+    if (!text.n)
+        add_noise(&text, &(rng){1}, 3000);
+    return (question){.text = text.at};
+}
+
 static void make_promise(promise p, const exchange *x)
 {
     if (x) {
@@ -109,7 +118,7 @@ static void await_promise(exchange *x, int kind)
 
 static void answer_one(audit_writer *w, exchange *x)
 {
-    send_admission(w, (question){0}, x);
+    send_admission(w, usual_question(), x);
     await_promise(x, PROMISED_ADMITTED);
     send_result(w, x);
     await_promise(x, PROMISED_RECEIPT);
@@ -155,7 +164,7 @@ static void live_a_short_life(void)
     exchange first, slow, last, event;
     answer_one(w, &first);
     sign_one(w, &event);
-    send_admission(w, (question){0}, &slow);
+    send_admission(w, usual_question(), &slow);
     await_promise(&slow, PROMISED_ADMITTED);
     try_rotating();
     send_result(w, &slow);
@@ -198,6 +207,11 @@ START_TEST(a_fault_at_any_disk_operation_breaks_no_promise)
         use_content_keys();
     tally whole = live_with_fault(fault, INT64_MAX);
     ck_assert_uint_eq(whole.receipts, 4);
+    /* Erasing the first request had to store the slow one whole. */
+    ck_assert_int_eq(query_sql(store, "SELECT count(*) FROM records a, records r WHERE a.id = r.id"
+                                      " AND a.kind = 'admitted' AND r.kind = 'result'"
+                                      " AND a.first_opening > r.first_opening"),
+                     _i < N_FAULTS);
     size_t points = 0, cut_short = 0, interrupted = 0;
     for (int64_t at = soaking() ? 1 : 1 + 3 * _i; at <= whole.operations;
          at += soaking() ? 1 : stride) {
@@ -229,11 +243,14 @@ static tally encrypt_with_fault(disk_fault fault, int64_t at)
     audit_writer *w = open_writer(store);
     answer(w, (question){.text = "Zebulon"});
     sign_event(w, (question){.text = "Zebulon"});
+    answer(w, usual_question());
+    answer(w, usual_question());
     audit_writer_close(w);
+    ck_assert_int_eq(query_sql(store, "SELECT count(*) FROM deltas"), 1);
     ck_assert(folder_holds(store, "Zebulon"));
     fixture_keys = keys;
     tally t = go_through(try_encrypting, fault, at); /* which verifies every opening */
-    ck_assert_uint_eq(assert_verifies((target){.path = store}), 1);
+    ck_assert_uint_eq(assert_verifies((target){.path = store}), 3);
     ck_assert_msg(!folder_holds(store, "Zebulon"), "fault %d at %ld left text", fault, (long)at);
     return t;
 }
@@ -259,7 +276,7 @@ static void serve_until_killed(int ready, bool does_upkeep)
     for (int turn = 0;; turn++) {
         exchange x[AT_ONCE], event;
         for (size_t i = 0; i < AT_ONCE; i++)
-            send_admission(w, (question){0}, &x[i]);
+            send_admission(w, usual_question(), &x[i]);
         if (does_upkeep && turn == 1)
             try_rotating();
         for (size_t i = 0; i < AT_ONCE; i++) {

@@ -1,8 +1,10 @@
 /* Requests that repeat earlier ones are stored as deltas, and each can still be erased alone. */
 #include <endian.h>
+#include <unistd.h>
 
+#include "audit/store/content.h"
 #include "audit/store/deltas.h"
-#include "base/random.h"
+#include "base/clock.h"
 #include "tests/audit/fixture.h"
 
 enum { TURNS = 24 };
@@ -11,12 +13,6 @@ typedef struct {
     const char *store;
     exchange turns[TURNS];
 } chat;
-
-static void add_noise(buf *text, rng *random, int n)
-{
-    while (n-- > 0)
-        buf_add_char(text, (char)rng_between(random, 'a', 'p'));
-}
 
 /* With `restarts`, each turn has a writer of its own, as `run` does. */
 static chat *hold_chat(bool restarts)
@@ -105,6 +101,94 @@ START_TEST(erasing_a_base_or_a_delta_leaves_the_rest_whole)
 }
 END_TEST
 
+/* Else it would need room, and erasure is how a full disk gets some. */
+START_TEST(a_delta_that_goes_with_its_base_is_not_stored_whole_first)
+{
+    enum { AT_ONCE = 4 };
+    diag err;
+    const char *store = scratch_path("store"), *ids[AT_ONCE];
+    buf text = {0};
+    add_noise(&text, &(rng){1}, 4000);
+    audit_writer *w = open_writer(store);
+    exchange x[AT_ONCE];
+    for (size_t i = 0; i < AT_ONCE; i++) {
+        send_admission(w, (question){.text = text.at}, &x[i]);
+        assert_ok(wait_for_record(&x[i], &err));
+    }
+    for (size_t i = 0; i < AT_ONCE; i++) { /* the base ends neither first nor last */
+        exchange *next = &x[(i + 2) % AT_ONCE];
+        send_result(w, next);
+        assert_ok(wait_for_record(next, &err));
+        ids[i] = next->id;
+    }
+    audit_writer_close(w);
+    ck_assert_int_eq(count_deltas(store), AT_ONCE - 1);
+
+    static const char rows[] = "SELECT max(last_opening) FROM records WHERE kind = 'admitted'";
+    int64_t before = query_sql(store, rows);
+    upkeep_counts counts;
+    upkeep_options o = upkeep_of(store);
+    usleep(2000);
+    assert_ok(_i ? store_expire(&o, clock_unix_ms(), &counts, &err)
+                 : store_erase(&o, ids, AT_ONCE, 0, &counts, &err));
+    ck_assert_uint_eq(counts.changed, AT_ONCE);
+    ck_assert_int_eq(query_sql(store, rows), before);
+    ck_assert_int_eq(count_deltas(store), 0);
+    assert_verifies((target){.path = store});
+    buf_free(&text);
+}
+END_TEST
+
+START_TEST(held_and_running_requests_outlive_their_base)
+{
+    diag err;
+    const char *store = scratch_path("store");
+    buf text = {0};
+    add_noise(&text, &(rng){1}, 4000);
+    audit_writer *w = open_writer(store);
+    exchange base = answer(w, (question){.text = text.at}), running;
+    exchange held = answer(w, (question){.text = text.at});
+    send_admission(w, (question){.text = text.at}, &running);
+    assert_ok(wait_for_record(&running, &err));
+    ck_assert_int_eq(count_deltas(store), 2);
+
+    upkeep_counts counts;
+    upkeep_options o = upkeep_of(store);
+    assert_ok(store_hold(&o, &(const char *){held.id}, 1, false, &counts, &err));
+    assert_ok(store_expire(&o, clock_unix_ms(), &counts, &err));
+    ck_assert(counts.changed == 1 && counts.held == 1);
+    send_result(w, &running);
+    assert_ok(wait_for_record(&running, &err));
+    audit_writer_close(w);
+    target t = {.path = store};
+    assert_verifies(t);
+    assert_loads(t, base.id, "completed", RECEIPT_ERASED);
+    assert_loads(t, held.id, "completed", RECEIPT_REPLAYABLE);
+    assert_loads(t, running.id, "completed", RECEIPT_REPLAYABLE);
+    buf_free(&text);
+}
+END_TEST
+
+/* Its delta is far past the ratio that a reader allows, so it is padded. */
+START_TEST(a_long_repetitive_request_is_a_base_up_to_the_limit)
+{
+    const char *store = scratch_path("store");
+    salted_opening empty = opening_salt((opening){"request", span_of("")}, salt_new());
+    size_t n = DELTA_BASE_BYTES - empty.bytes.n + _i;
+    buf text = {0};
+    add_noise(&text, &(rng){1}, 300000);
+    memset(buf_extend(&text, n - 300000), 'a', n - 300000);
+    audit_writer *w = open_writer(store);
+    answer(w, (question){.text = text.at});
+    answer(w, (question){.text = text.at});
+    audit_writer_close(w);
+    ck_assert_int_eq(count_deltas(store), !_i);
+    assert_verifies((target){.path = store});
+    buf_free(&text);
+    buf_free(&empty.bytes);
+}
+END_TEST
+
 START_TEST(an_erased_request_is_no_base_for_a_running_writer)
 {
     const char *store = scratch_path("store");
@@ -133,13 +217,14 @@ START_TEST(encryption_leaves_no_delta)
 }
 END_TEST
 
-/* The base is gone, is a delta itself, or is too long. */
+/* The base is gone, is a delta itself, is too long, or would be erased from under it. */
 START_TEST(a_delta_without_a_sound_base_is_caught)
 {
     static const char *const edits[] = {
         "UPDATE openings SET bytes = NULL WHERE n = 2",
         "UPDATE openings SET bytes = (SELECT bytes FROM openings WHERE n = 7) WHERE n = 2",
         "UPDATE openings SET bytes = zeroblob(1048577) WHERE n = 2",
+        "DELETE FROM deltas WHERE idx = 3",
     };
     chat *c = hold_chat(false);
     run_sql(c->store, edits[_i]);
@@ -152,7 +237,10 @@ void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, a_base_carries_only_so_many_deltas, 0, 2);
     tcase_add_test(tests, erasing_a_base_or_a_delta_leaves_the_rest_whole);
+    tcase_add_loop_test(tests, a_delta_that_goes_with_its_base_is_not_stored_whole_first, 0, 2);
+    tcase_add_test(tests, held_and_running_requests_outlive_their_base);
+    tcase_add_loop_test(tests, a_long_repetitive_request_is_a_base_up_to_the_limit, 0, 2);
     tcase_add_test(tests, an_erased_request_is_no_base_for_a_running_writer);
     tcase_add_test(tests, encryption_leaves_no_delta);
-    tcase_add_loop_test(tests, a_delta_without_a_sound_base_is_caught, 0, 3);
+    tcase_add_loop_test(tests, a_delta_without_a_sound_base_is_caught, 0, 4);
 }

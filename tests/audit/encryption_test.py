@@ -288,3 +288,22 @@ def test_a_server_with_its_key_in_a_token_gives_copies_and_forgets_keys(verbatim
             assert not holds(keys, wrapped)
             server(f"/v1/receipts/{id}/copy").error(404, "receipt_not_found")
     assert content(verbatim("verify", "--json", *flags).ok()) == {"erased": 2}
+
+
+def test_a_key_that_cannot_unlock_a_table_is_given_to_no_store(verbatim, tiny_model):
+    ask(verbatim, tiny_model, ADA)
+    keys = verbatim.folder / "keys"
+    flags = key_flags(Token(verbatim).new_key("content", uses=["sign"]), keys)
+    verbatim("log", "encrypt", *flags).fails(3, "cannot unlock", "has not been given")
+    assert not list(keys.glob("keys-*"))
+    assert "Zebulon" in verbatim("log", "show", "--all").ok().stdout
+
+
+def test_a_full_disk_under_the_keys_stops_admissions_but_not_erasure(
+    keyed, tiny_model, odd_machine
+):
+    full = odd_machine(full_folder=keyed.keys)
+    keyed.verbatim("run", "-m", tiny_model, "Once", *keyed.flags, env=full).fails(
+        3, f"key store {keyed.keys} is full"
+    )
+    keyed.verbatim("log", "erase", keyed.ada, "--reason", "asked", *keyed.flags, env=full).ok()

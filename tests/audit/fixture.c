@@ -38,6 +38,12 @@ static void on_written(void *context, const audit_written *written)
     sem_post(&x->settled);
 }
 
+void add_noise(buf *text, rng *random, int n)
+{
+    while (n-- > 0)
+        buf_add_char(text, (char)rng_between(random, 'a', 'p'));
+}
+
 void send_admission(audit_writer *w, question q, exchange *x)
 {
     *x = (exchange){.question = q};

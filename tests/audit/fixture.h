@@ -7,6 +7,7 @@
 #include "audit/store/writer.h"
 #include "audit/verify/reader.h"
 #include "audit/verify/verify.h"
+#include "base/random.h"
 #include "tests/support/support.h"
 
 /* Each member may be NULL, for a default. */
@@ -34,6 +35,9 @@ void send_probe(audit_writer *w, exchange *x);
 status wait_for_record(exchange *x, diag *err);
 status try_answer(audit_writer *w, question q, exchange *x, diag *err);
 upkeep_options upkeep_of(const char *folder);
+
+/* Appends random letters, which compress by half. */
+void add_noise(buf *text, rng *random, int n);
 
 /* The rest assert that they succeed. */
 

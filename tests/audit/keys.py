@@ -40,10 +40,10 @@ class Token:
         pins = ["--pin", PIN, "--so-pin", PIN]
         self.run("softhsm2-util", "--init-token", "--free", "--label", label, *pins)
 
-    def new_key(self, label):
+    def new_key(self, label, uses=("sign", "derive")):
         """Returns its URI."""
         where = ["--module", SOFTHSM, "--token-label", "audit", "--pin", PIN]
-        what = ["--key-type", "EC:prime256v1", "--usage-sign", "--usage-derive"]
+        what = ["--key-type", "EC:prime256v1", *(f"--usage-{use}" for use in uses)]
         names = ["--label", label, "--id", label.encode().hex()]
         self.run("pkcs11-tool", *where, "--keypairgen", *what, *names)
         return f"pkcs11:token=audit;object={label}?module-path={SOFTHSM}&pin-source={self.pin_file}"

@@ -3,9 +3,11 @@
  *   ODD_CLOCK_SHIFT   seconds to add to the time of day
  *   ODD_FS_TYPE       what statfs gives as f_type
  *   ODD_FREE_BYTES    what fstatvfs gives as free
+ *   ODD_FULL_FOLDER   a path at which statfs finds nothing free
  *   ODD_STALL_WHILE   a file; no flush of a disk ends while it exists */
 #include <dlfcn.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/statvfs.h>
 #include <sys/vfs.h>
 #include <time.h>
@@ -39,6 +41,9 @@ int statfs64(const char *path, struct statfs64 *disk)
     int result = REAL(statfs64)(path, disk);
     if (number("ODD_FS_TYPE"))
         disk->f_type = number("ODD_FS_TYPE");
+    const char *full = getenv("ODD_FULL_FOLDER");
+    if (full && strcmp(path, full) == 0)
+        disk->f_bavail = 0;
     return result;
 }
 

@@ -101,6 +101,30 @@ START_TEST(erasing_a_base_or_a_delta_leaves_the_rest_whole)
 }
 END_TEST
 
+START_TEST(a_request_that_was_moved_leaves_neither_form_behind)
+{
+    chat *c = hold_chat(false);
+    buf forms[DELTAS_PER_BASE][2];
+    for (size_t whole = 0; whole < 2; whole++) {
+        for (size_t i = 0; i < DELTAS_PER_BASE; i++) {
+            forms[i][whole] = stored_request(c->store, c->turns[1 + i].id);
+            ck_assert(store_has(c->store, &forms[i][whole]));
+        }
+        if (!whole)
+            erase_receipt(c->store, c->turns[0].id);
+    }
+    for (size_t i = 0; i < DELTAS_PER_BASE; i++) {
+        buf *both = forms[i * 5 % DELTAS_PER_BASE];
+        erase_receipt(c->store, c->turns[1 + i * 5 % DELTAS_PER_BASE].id);
+        ck_assert(!store_has(c->store, &both[0]) && !store_has(c->store, &both[1]));
+        buf_free(&both[0]);
+        buf_free(&both[1]);
+    }
+    assert_verifies((target){.path = c->store});
+    free(c);
+}
+END_TEST
+
 /* Else it would need room, and erasure is how a full disk gets some. */
 START_TEST(a_delta_that_goes_with_its_base_is_not_stored_whole_first)
 {
@@ -237,6 +261,7 @@ void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, a_base_carries_only_so_many_deltas, 0, 2);
     tcase_add_test(tests, erasing_a_base_or_a_delta_leaves_the_rest_whole);
+    tcase_add_test(tests, a_request_that_was_moved_leaves_neither_form_behind);
     tcase_add_loop_test(tests, a_delta_that_goes_with_its_base_is_not_stored_whole_first, 0, 2);
     tcase_add_test(tests, held_and_running_requests_outlive_their_base);
     tcase_add_loop_test(tests, a_long_repetitive_request_is_a_base_up_to_the_limit, 0, 2);

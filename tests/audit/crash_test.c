@@ -147,18 +147,18 @@ static void try_rotating(void)
     store_rotate(&o, NULL, &open_requests, &err);
 }
 
-static audit_writer *try_opening(void)
+static audit_writer *try_opening(diag *err)
 {
-    diag err;
     audit_writer *w;
-    audit_writer_open(&(audit_options){.folder = store, .keys = &fixture_keys}, &w, &err);
+    audit_writer_open(&(audit_options){.folder = store, .keys = &fixture_keys}, &w, err);
     return w;
 }
 
 /* A store's whole life, one step at a time, so that its disk operations are the same each time. */
 static void live_a_short_life(void)
 {
-    audit_writer *w = try_opening();
+    diag err;
+    audit_writer *w = try_opening(&err);
     if (!w)
         return;
     exchange first, slow, last, event;
@@ -270,7 +270,10 @@ END_TEST
 static void serve_until_killed(int ready, bool does_upkeep)
 {
     enum { AT_ONCE = 8 };
-    audit_writer *w = try_opening();
+    diag err;
+    audit_writer *w = try_opening(&err);
+    if (!w)
+        fprintf(stderr, "%s\n", err.message);
     if (!w || write(ready, "", 1) != 1)
         _exit(1);
     for (int turn = 0;; turn++) {

@@ -119,6 +119,19 @@ static status check_step(const key_writer *w, const char *store, key_step table,
                     keyring_folder(w->ring), store);
 }
 
+/* The table is a step ahead, so a writer died between the two commits, or in the store's. That one
+ * may lie whole but unseen in the write-ahead log, to come back when the store is next recovered,
+ * with a mark that the table is about to forget. Any commit overwrites it. */
+static void bury_lost_commit(key_writer *w, sql *db, key_step table)
+{
+    key_step *own = &w->binding.step;
+    if (table.mark == own->mark || table.number == own->number)
+        return;
+    own->number = table.number;
+    sql_run(db, "UPDATE binding SET step = ?", "i", own->number);
+    sql_script(db, "COMMIT; BEGIN IMMEDIATE");
+}
+
 static void carry_record(key_writer *w, sql *db, record_place place, const record *r)
 {
     bool releases = r->kind == RECORD_STANDING_HOLD &&
@@ -170,6 +183,7 @@ status key_writer_begin(key_writer *w, sql *db, const char *store, const stored_
     w->begun = true;
     TRY(key_table_begin(w->table, &last, err));
     TRY(check_step(w, store, last, err));
+    bury_lost_commit(w, db, last);
     return carry_owed_records(w, db, logs, err);
 }
 

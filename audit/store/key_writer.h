@@ -30,8 +30,8 @@ typedef struct {
 status key_writer_open(key_writer *w, sql *db, const char *store, key_use use, const char *writer,
                        diag *err);
 
-/* Just after the store's transaction begins, just before it commits, and just after. The second is
- * due whatever happened before it, and returns the first failure. */
+/* Before the store's transaction writes, just before it commits, and just after. The second is due
+ * whatever happened before it, and returns the first failure. */
 status key_writer_begin(key_writer *w, sql *db, const char *store, const stored_logs *logs,
                         diag *err);
 status key_writer_commit(key_writer *w, sql *db, status s, diag *err);

@@ -6,7 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "audit/store/binding.h"
+#include "audit/store/appender.h"
 #include "base/file.h"
 #include "base/random.h"
 #include "tests/audit/faulty_disk.h"
@@ -267,6 +267,44 @@ START_TEST(a_fault_while_old_content_is_encrypted_loses_and_leaves_nothing)
 }
 END_TEST
 
+/* A writer that dies just after its flush leaves a commit that nobody sees until all have closed
+ * the store. Putting back the header of the write-ahead log's index makes one. */
+static bool hide_a_commit_and_die_in_the_next(void)
+{
+    diag err;
+    appender *a;
+    char header[96];
+    if (appender_open(&(appender_options){.folder = store, .keys = &fixture_keys}, &a, &err) != OK)
+        return false;
+    int index = open(path_format("%s-shm", store_database_path(store).text).text, O_RDWR);
+    for (int turn = 0; turn < 2; turn++) { /* the first starts the write-ahead log */
+        if (pread(index, header, sizeof header, 0) < 0 || append_begin(a, &err) != OK ||
+            append_start(a, &err) != OK)
+            return false;
+        a->keys.changed = true;
+        if (append_end(a, OK, &err) != OK)
+            return false;
+    }
+    if (pwrite(index, header, sizeof header, 0) < 0 || append_begin(a, &err) != OK)
+        return false;
+    a->keys.changed = true;
+    return key_writer_commit(&a->keys, a->db, OK, &err) == OK;
+}
+
+START_TEST(two_deaths_in_a_row_leave_a_store_in_step_with_its_keys)
+{
+    start_afresh();
+    use_content_keys();
+    audit_writer_close(open_writer(store));
+    pid_t child = fork();
+    if (child == 0)
+        _exit(!hide_a_commit_and_die_in_the_next());
+    int result;
+    ck_assert(waitpid(child, &result, 0) == child && result == 0);
+    recover_and_check();
+}
+END_TEST
+
 static void serve_until_killed(int ready, bool does_upkeep)
 {
     enum { AT_ONCE = 8 };
@@ -349,5 +387,6 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, a_fault_at_any_disk_operation_breaks_no_promise, 0, 2 * N_FAULTS);
     tcase_add_loop_test(tests, a_fault_while_old_content_is_encrypted_loses_and_leaves_nothing, 0,
                         N_FAULTS);
+    tcase_add_test(tests, two_deaths_in_a_row_leave_a_store_in_step_with_its_keys);
     tcase_add_loop_test(tests, killing_writers_under_load_breaks_no_promise, 0, 2);
 }

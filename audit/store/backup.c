@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include "audit/store/binding.h"
+#include "audit/store/index.h"
 #include "audit/store/partial_folder.h"
 #include "base/clock.h"
 
@@ -21,6 +22,12 @@ static status seal(const char *path, diag *err)
 {
     sql *db;
     TRY(sql_open(path, SQLITE_OPEN_READWRITE, &db, err));
+    store_binding b;
+    if (binding_read(db, &b)) { /* the loss of a key would not reach the index's references */
+        sql_script(db, "PRAGMA journal_mode = OFF; PRAGMA secure_delete = ON");
+        index_drop(db);
+        sql_script(db, "PRAGMA incremental_vacuum");
+    }
     sql_script(db, "PRAGMA journal_mode = DELETE");
     sql_run(db, "INSERT INTO seal VALUES (?)", "t", time_format(clock_unix_ms()).text);
     status s = sql_finish(db, OK, err);

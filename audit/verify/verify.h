@@ -5,7 +5,7 @@
 #pragma once
 
 #include "audit/keys/key_options.h"
-#include "audit/verify/audit_report.h"
+#include "audit/verify/timeline.h"
 
 typedef struct {
     const char *trust_file;              /* or NULL */
@@ -13,6 +13,9 @@ typedef struct {
     size_t n_checkpoints;
     int threads;             /* for the records of a store */
     const key_options *keys; /* or NULL */
+    /* Or NULL. Stores are read from where it says, and it is brought up to date if all is well. */
+    const char *resume_file;
+    anchor_options anchors;
 } verify_options;
 
 /* Each path is a store or a bundle. Every record of a store is read once, in flat memory, while

@@ -35,9 +35,9 @@ static const char *const migrations[] = {
     "CREATE INDEX witnessed_anchors ON anchors (log, witnessed, size);"
     "CREATE INDEX stamped_anchors ON anchors (log, size) WHERE stamp IS NOT NULL;"
     /* See binding.h. The first has a row once the store has a content key. */
-    "CREATE TABLE binding (key_table TEXT NOT NULL, content_key TEXT NOT NULL, folder TEXT NOT "
-    "NULL,"
-    "  step INTEGER NOT NULL, mark INTEGER NOT NULL, last_plain INTEGER NOT NULL);"
+    "CREATE TABLE binding (key_table TEXT NOT NULL, content_key TEXT NOT NULL,"
+    "  folder TEXT NOT NULL, step INTEGER NOT NULL, mark INTEGER NOT NULL,"
+    "  last_plain INTEGER NOT NULL);"
     "CREATE TABLE owed_to_keys (log INTEGER, idx INTEGER, PRIMARY KEY (log, idx)) WITHOUT ROWID;"
     /* This also keeps out the writers of format 1, whose expiry would pass through such a hold. */
     "CREATE INDEX rare_records ON records (kind, seq)"
@@ -234,14 +234,22 @@ bool store_opening_as_stored(sql *db, record_place place, const char *name, buf 
                      "iit", place.log, place.index, name);
 }
 
-bool store_opening(sql *db, record_place place, const char *name, buf *out)
+status store_try_opening(sql *db, record_place place, const char *name, buf *out, bool *found,
+                         diag *err)
 {
     buf stored = {0};
-    diag err;
-    bool found = store_opening_as_stored(db, place, name, &stored);
-    if (found && content_read(sql_keys(db), buf_span(&stored), name, out, &found, &err) != OK)
-        sql_fail(db, &err);
+    *found = store_opening_as_stored(db, place, name, &stored);
+    status s = *found ? content_read(sql_keys(db), buf_span(&stored), name, out, found, err) : OK;
     buf_free(&stored);
+    return s;
+}
+
+bool store_opening(sql *db, record_place place, const char *name, buf *out)
+{
+    diag err;
+    bool found;
+    if (store_try_opening(db, place, name, out, &found, &err) != OK)
+        sql_fail(db, &err);
     return found;
 }
 
@@ -320,9 +328,11 @@ status store_content(sql *db, record_place place, const record *r, const char *n
     buf bytes = {0};
     span content = {0};
     const subject *named = record_subject(r, name);
-    status s = named && store_opening(db, place, name, &bytes)
-                   ? subject_open(named, buf_span(&bytes), &content, err)
-                   : diag_set(err, ERR_CHECK_FAILED, "its `%s` opening is missing", name);
+    bool found = false;
+    status s = named ? store_try_opening(db, place, name, &bytes, &found, err) : OK;
+    if (s == OK)
+        s = found ? subject_open(named, buf_span(&bytes), &content, err)
+                  : diag_set(err, ERR_CHECK_FAILED, "its `%s` opening is missing", name);
     if (s == OK)
         buf_add_span(out, content);
     else

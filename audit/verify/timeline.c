@@ -112,6 +112,11 @@ void timeline_add_anchors(timeline *t, const anchor_trust *trust, source *src, i
                           const anchor_sizes *sizes, audit_report *v)
 {
     anchor a = {0};
+    const source_log *l = &src->logs.at[log];
+    if (trust->witnesses && l->has_key && !quorum_admits(trust->witnesses, &l->identity))
+        audit_report_fail(v, CHECK_WITNESS,
+                          "the file of witnesses has `log` lines, but none for the key of %s",
+                          l->identity.origin);
     for (size_t i = 0; i < sizes->n; i++) {
         diag err;
         char name[ORIGIN_MAX_BYTES + 64];
@@ -188,19 +193,4 @@ status timeline_date(const timeline *t, outsider who, uint64_t index, int64_t st
                         "it is postdated: it says %s, but a %s of %s holds it already",
                         time_format(stated_ms).text, word, time_format(*by_ms).text);
     return OK;
-}
-
-time_text duration_text(int64_t ms)
-{
-    static const struct {
-        const char *name;
-        int64_t ms;
-    } units[] = {{"day", 86400000}, {"hour", 3600000}, {"minute", 60000}, {"second", 1000}};
-    size_t i = 0;
-    while (i + 1 < COUNT_OF(units) && ms < units[i].ms)
-        i++;
-    uint64_t count = (uint64_t)MAX((ms + units[i].ms / 2) / units[i].ms, 1);
-    time_text out;
-    snprintf(out.text, sizeof out.text, "%" PRIu64 " %s%s", count, units[i].name, plural(count));
-    return out;
 }

@@ -45,14 +45,6 @@ def witnesses(tmp_path_factory):
             witness.stop()
 
 
-@pytest.fixture
-def refusing():
-    """The URL of a port of our own that nothing listens on."""
-    with socket.socket() as port:
-        port.bind(("127.0.0.1", 0))
-        yield f"http://127.0.0.1:{port.getsockname()[1]}"
-
-
 class Log:
     """A store with one receipt, and the flags that anchor and check it."""
 
@@ -301,6 +293,27 @@ def test_a_stamp_from_another_authority_or_for_another_checkpoint_is_named(
     log.verbatim("log", "show", log.ids[2], *log.checking).fails(1, "another authority")
     (both := tmp_path / "both.pem").write_text(authority.ca.read_text() + other.ca.read_text())
     log.verbatim("verify", "--timestamp-ca", both).ok()
+
+
+def test_a_resumed_verification_reads_only_the_anchors_of_new_records(stamped, odd_machine):
+    log, resume = stamped, ("--resume", stamped.verbatim.folder / "resume")
+    log.anchor().ok()
+    for _ in range(2):
+        log.ask()
+        log.anchor().ok()
+        report = log.verify(*resume)
+    assert report["anchors"]["timestamp"]["anchors"] == 2 and list(existence(report)) == log.ids[2:]
+    log.ask(env=odd_machine(clock_shift=-3600))
+    assert_finds(log.verify(*resume, status=1), "timestamp", "backdated")
+
+
+def test_a_store_with_encrypted_content_is_anchored_without_its_keys(stamped, tmp_path):
+    new = ["openssl", "genpkey", "-algorithm", "EC", "-pkeyopt", "ec_paramgen_curve:P-256", "-out"]
+    subprocess.run([*new, tmp_path / "key.pem"], check=True)
+    keys = ("--content-key", tmp_path / "key.pem", "--content-key-store", tmp_path / "keys")
+    stamped.ask(flags=keys)
+    stamped.anchor().ok()
+    assert stamped.verify(*keys)["anchors"]["timestamp"]["covered"] == 2
 
 
 def test_a_stamp_outlives_its_certificate(stamped, odd_machine):

@@ -8,7 +8,9 @@
 static status encrypt(const args *a, const upkeep_options *o, diag *err)
 {
     upkeep_counts counts;
+    int64_t indexed;
     TRY(store_encrypt(o, &counts, err));
+    TRY(store_index(o, false, &indexed, err)); /* under its new key */
     if (args_has(a, "json"))
         printf("{\"encrypted\":%" PRIu64 "}\n", counts.changed);
     else

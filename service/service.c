@@ -16,6 +16,7 @@ static status open_recorder(service *p, const service_config *config, diag *err)
     }
     audit_options options = {.folder = config->store,
                              .signing_key = config->signing_key,
+                             .root_key = config->root_key,
                              .models = models,
                              .n_models = p->models.n,
                              .keys = &config->content_keys};
@@ -67,6 +68,7 @@ static status check_requirements(const service *p, const policy_file *file, diag
 static status open_parts(service *p, const service_config *config, diag *err)
 {
     p->max_tokens = config->max_tokens;
+    p->fixed = config->fixed;
     p->has_seed = config->seed != NULL;
     p->seed = config->seed ? *config->seed : 0;
     TRY(open_models(p, config, err));

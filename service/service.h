@@ -26,13 +26,14 @@ typedef struct {
     engine_config engine;
     int32_t max_tokens;    /* a ceiling on each choice; 0 for none */
     size_t request_memory; /* for all requests in flight; 0 for the default */
+    api_fixtures fixed;
     /* With it, the seeds that are drawn for requests follow from this and their order. */
     const uint64_t *seed;
     policy_file *policies;
     container_image container;
 
     const char *store; /* with none, nothing is recorded and responses have no `audit` */
-    const char *signing_key;
+    const char *signing_key, *root_key;
     key_options content_keys;
     /* Where a copy of each model is kept, under its digest. By default it is the store's own
      * archive, for the models that `keeps` says. */

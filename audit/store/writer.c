@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <inttypes.h>
 
+#include "audit/log/grant.h"
 #include "audit/store/commit_queue.h"
 #include "audit/store/encrypt.h"
 #include "audit/store/file_system.h"
@@ -119,6 +120,7 @@ static status write_first_records(appender *a, diag *err)
         TRY(check_given_key(a, err));
     TRY(requests_recover(a, err));
     TRY(append_start(a, err));
+    TRY(append_grant(a, err));
     return close_drained_logs(a, err);
 }
 
@@ -130,6 +132,7 @@ static status open_parts(audit_writer *w, const audit_options *o, diag *err)
                                 o->models,
                                 o->n_models,
                                 .keys = o->keys,
+                                .root_key = o->root_key,
                                 .key_use = o->only_bound_keys ? KEYS_IF_BOUND : KEYS_BIND};
     uint64_t encrypted = 0;
     TRY(appender_open(&options, &w->appender, err));
@@ -186,7 +189,8 @@ struct audit_request {
     json_t *provenance; /* for the callers' threads */
     char *policy, *policy_digest;
     salt request_salt;
-    diag failure; /* of the admission */
+    bool has_terms; /* its admission has those of its context */
+    diag failure;   /* of the admission */
 };
 
 typedef struct {
@@ -281,6 +285,7 @@ void audit_write_proof(buf *out, const audit_written *written)
     jw_raw(out, "receipt", span_of("\""));
     base64_encode(out, written->envelope);
     buf_add_char(out, '"');
+    grants_write_member(out, written->checkpoint);
     jw_object(out, "salts");
     jw_text(out, "request", written->request_salt.hex);
     if (written->output_salt.hex[0])
@@ -291,14 +296,17 @@ void audit_write_proof(buf *out, const audit_written *written)
 /* Tells the caller, and frees the task. */
 static void report(void *self, commit_task *task, const diag *failure)
 {
-    (void)self;
+    const appender *a = ((audit_writer *)self)->appender;
     request_task *t = (request_task *)task;
     audit_written written = {.failure = failure, .id = "", .envelope = span_of("")};
     if (!failure)
-        written = (audit_written){NULL, t->request ? t->request->admission.id : t->event_id,
-                                  buf_span(&t->written.envelope),
-                                  t->request ? t->request->request_salt : find_salt(t, "request"),
-                                  find_salt(t, "output")};
+        written = (audit_written){
+            NULL,
+            t->request ? t->request->admission.id : t->event_id,
+            buf_span(&t->written.envelope),
+            t->request ? t->request->request_salt : find_salt(t, "request"),
+            find_salt(t, "output"),
+            t->written.envelope.n ? buf_span(&a->logs.at[t->written.place.log].note) : span_of("")};
     if (t->done)
         t->done(t->context, &written);
     for (size_t i = 0; i < t->n_openings; i++) {
@@ -331,6 +339,7 @@ static void settle_result(void *self, commit_task *task, const diag *failure)
         vec_push(&w->abandoned, str_copy(request->admission.id));
     report(w, task, failure);
     buf_free(&request->admission.provenance);
+    vec_free(&request->admission.terms);
     free(request->policy);
     free(request->policy_digest);
     free(request);
@@ -361,6 +370,27 @@ static void make_id(char id[static RECEIPT_ID_MAX_BYTES + 1], const char *prefix
              random_name_new().text);
 }
 
+static void note_context_terms(const audit_writer *w, audit_request *request, span text)
+{
+    json_t *context;
+    diag not_json;
+    request->has_terms = json_parse(text, JSON_AS_SENT, &context, &not_json) == OK &&
+                         !context_needs_lifting(context);
+    if (request->has_terms)
+        terms_of_context(&w->appender->memo.key, context, &request->admission.terms);
+    json_decref(context);
+}
+
+/* `fields` are the result's own, and become as much of its predicate as has terms. */
+static void note_predicate_terms(audit_request *request, json_t *fields, const char *ending)
+{
+    if (!request->has_terms)
+        return;
+    json_object_update(fields, request->provenance);
+    json_object_set_new(fields, "status", json_string(ending));
+    terms_of_predicate(fields, false, &request->admission.terms);
+}
+
 audit_request *audit_admit(audit_writer *w, span fields, const opening *openings, size_t n_openings,
                            audit_done *done, void *context)
 {
@@ -376,8 +406,11 @@ audit_request *audit_admit(audit_writer *w, span fields, const opening *openings
     request->policy = str_copy(predicate_text(request->provenance, "policy", "id"));
     request->policy_digest = str_copy(predicate_text(request->provenance, "policy", "digest"));
     request->request_salt = find_salt(t, "request");
-    for (size_t i = 0; i < n_openings; i++)
+    for (size_t i = 0; i < n_openings; i++) {
         request->admission.subjects[request->admission.n_subjects++] = t->openings[i].subject;
+        if (strcmp(openings[i].name, "context") == 0)
+            note_context_terms(w, request, openings[i].content);
+    }
     commit_submit(w->queue, &t->task);
     return request;
 }
@@ -396,6 +429,7 @@ void audit_finish(audit_writer *w, audit_request *request, const char *ending, s
     json_t *parsed = NULL;
     t->refusal.code = parse_fields(fields, &parsed, &t->refusal);
     members_add_provenance(&t->fields, parsed, request->provenance);
+    note_predicate_terms(request, parsed, ending);
     json_decref(parsed);
     json_decref(request->provenance);
     t->ending = str_copy(ending);

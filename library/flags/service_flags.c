@@ -43,6 +43,9 @@ const flag recorder_flags[] = {
     {.name = "signing-key",
      .value = "FILE",
      .help = "an Ed25519 private key in PEM (default: one that the store makes)"},
+    {.name = "root-key",
+     .value = "URI",
+     .help = "a P-256 key that vouches for the log's: a PEM file, or pkcs11:..."},
     {.name = "model-archive",
      .value = "DIR",
      .help = "keep the model there, not in the store (default: $VERBATIM_MODEL_ARCHIVE)"},
@@ -65,6 +68,12 @@ const flag serving_flags[] = {
      .value = "N",
      .help = "tokens in a prompt and its output (default: the model's, if the KV cache holds it)"},
     {.name = "max-tokens", .value = "N", .help = "a ceiling on each choice (default: none)"},
+    {.name = "default-seed",
+     .value = "N",
+     .help = "for tests: the seed of requests that have none (default: drawn for each)"},
+    {.name = "template-date",
+     .value = "DATE",
+     .help = "for tests: the day that templates see, unless a policy says (default: now)"},
     {0},
 };
 
@@ -101,6 +110,9 @@ status container_from_args(const args *a, container_image *out, diag *err)
 status serving_from_args(const args *a, service_config *config, diag *err)
 {
     TRY(args_int(a, "max-model-len", 1, INT32_MAX, &config->engine.max_context, err));
+    config->fixed.has_seed = args_has(a, "default-seed");
+    TRY(args_int(a, "default-seed", 0, INT32_MAX, &config->fixed.seed, err));
+    TRY(args_time(a, "template-date", &config->fixed.date_ms, err));
     return args_int(a, "max-tokens", 1, INT32_MAX, &config->max_tokens, err);
 }
 
@@ -163,6 +175,7 @@ static status read_flags(const args *a, service_config *config, diag *err)
     TRY(args_size(a, "max-request-memory", LEAST_REQUEST_MEMORY, &config->request_memory, err));
     config->signing_key = args_text(a, "signing-key");
     TRY(key_options_from_args(a, &config->content_keys, err));
+    config->root_key = args_text(a, "root-key");
     if (args_has(a, "no-model-archive") && args_has(a, "model-archive"))
         return diag_set(err, ERR_BAD_INPUT, "give --model-archive or --no-model-archive, not both");
     config->keeps = args_has(a, "no-model-archive") ? KEEP_NO_MODEL

@@ -28,6 +28,7 @@ READERS = {
     "NOTE_MAX_BYTES": "verify BUNDLE --trust TRUST --checkpoint FILE",
     "QUORUM_FILE_MAX_BYTES": "verify BUNDLE --witnesses FILE",
     "AUTHORITIES_FILE_MAX_BYTES": "verify BUNDLE --timestamp-ca FILE",
+    "RESUME_MAX_BYTES": "verify --resume FILE",
     "KEY_FILE_MAX_BYTES": "run -m MODEL --signing-key FILE Hi",
     "API_KEYS_MAX_FILE_BYTES": "serve -m MODEL --port 0 --api-keys FILE",
     "CONFIG_MAX_BYTES": "serve --config FILE",
@@ -36,6 +37,7 @@ READERS = {
     "SAVED_REQUEST_MAX_BYTES": "verify RESPONSE --trust TRUST --request FILE",
     "SAVED_FILE_MAX_BYTES": "verify FILE --trust TRUST",
     "SHARD_MAX_REPORT_BYTES": "golden merge FILE",
+    "RECEIPT_IDS_MAX_BYTES": "golden record SUITE --arithmetic portable-1 --receipts FILE",
     "WHATIF_MAX_SYSTEM_BYTES": "whatif --all --system FILE",
 }
 
@@ -45,7 +47,8 @@ def command(verbatim, tiny_model, evidence, tmp_path):
     """Runs a command line, with paths in place of its capitals."""
     (tmp_path / "schema").write_text("{}")
     known = {name.upper(): path for name, path in evidence._asdict().items()}
-    known |= {"MODEL": tiny_model, "SCHEMA": tmp_path / "schema"}
+    (tmp_path / "suite").write_text(suite("a"))
+    known |= {"MODEL": tiny_model, "SCHEMA": tmp_path / "schema", "SUITE": tmp_path / "suite"}
     return lambda line, file=None: verbatim(
         *((known | {"FILE": file}).get(w, w) for w in line.split())
     )

@@ -19,6 +19,7 @@ command_sources = files(
   'cli/log/hold.c',
   'cli/log/list.c',
   'cli/log/log.c',
+  'cli/log/restore.c',
   'cli/log/shared.c',
   'cli/log/show.c',
   'cli/lookout.c',

@@ -8,6 +8,9 @@ void verification_close(verification *v)
 {
     audit_report_free(v->report);
     str_list_free(&v->paths);
+    vec_foreach (working_copy *, copy, &v->archives)
+        working_copy_close(*copy);
+    vec_free(&v->archives);
     vec_free(&v->checkpoints);
     free(v->receipt_id);
 }

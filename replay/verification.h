@@ -2,6 +2,7 @@
  * Tampering is no failure here; it is in the report. */
 #pragma once
 
+#include "audit/archive/working_copy.h"
 #include "audit/verify/verify.h"
 #include "base/mem.h"
 
@@ -10,9 +11,10 @@ typedef struct {
     verify_options options;
     key_options keys;
     VEC(const char *) checkpoints;
-    str_list paths;       /* the stores and bundles; empty for a response */
-    char *receipt_id;     /* a response's, or NULL */
-    audit_report *report; /* once a check has returned OK */
+    str_list paths;               /* the stores and bundles; empty for a response */
+    VEC(working_copy *) archives; /* kept, so that a report lists what was verified */
+    char *receipt_id;             /* a response's, or NULL */
+    audit_report *report;         /* once a check has returned OK */
 } verification;
 
 void verification_close(verification *v);

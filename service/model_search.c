@@ -1,8 +1,11 @@
 #include "service/model_search.h"
 
+#include "audit/archive/fetch_file.h"
 #include "audit/store/store.h"
+#include "base/env.h"
 #include "base/file.h"
 #include "base/json_read.h"
+#include "base/note.h"
 #include "service/hub/hub.h"
 
 /* The member "model" of the receipt's manifest, which the caller frees; or NULL. */
@@ -113,17 +116,49 @@ static status try_each(const str_list *list, const model_files *files, model_att
     return first;
 }
 
+static status choose_cache(const model_places *places, path_text *out, diag *err)
+{
+    if (!places->archive && !env_text("XDG_CACHE_HOME") && !env_text("HOME"))
+        return diag_set(err, ERR_UNAVAILABLE, "name a folder for it with --model-archive");
+    *out = places->archive ? path_format("%s", places->archive)
+           : env_text("XDG_CACHE_HOME")
+               ? path_format("%s/verbatim/models", env_text("XDG_CACHE_HOME"))
+               : path_format("%s/.cache/verbatim/models", env_text("HOME"));
+    return OK;
+}
+
+/* A copy from an earlier time is hashed, and mended where it differs. */
+static status try_download(const char *url, const model_places *places, const model_files *files,
+                           model_attempt *attempt, void *context, diag *err)
+{
+    archive_place place;
+    path_text cache;
+    digest_text hex = digest_hex(model_files_digest(files));
+    TRY(archive_place_parse(url, &place, err));
+    TRY(choose_cache(places, &cache, err));
+    path_text folder = path_format("%s/%s", cache.text, hex.text);
+    if (!is_folder(folder.text))
+        note_printf("downloading the model from the archive into %s", folder.text);
+    vec_foreach (const model_file, file, files)
+        TRY(archive_fetch_file(&place, model_key(hex.text, file->name).text, file->sha256,
+                               cache.text, err));
+    return attempt(context, folder.text, files, err);
+}
+
 status receipt_model_search(const audit_receipt *receipt, const model_places *places,
                             model_attempt *attempt, void *context, diag *err)
 {
     model_files files;
     str_list list = {0};
     status s = receipt_model_files(receipt, &files, err);
+    bool may_download = s == OK && !places->n_folders && is_archive_url(receipt->source);
     if (s == OK) {
         list_candidates(&list, receipt, places, &files);
         s = list.n ? try_each(&list, &files, attempt, context, err) : not_found(receipt, err);
     }
-    if (s != OK && list.n)
+    if (s != OK && may_download)
+        s = try_download(receipt->source, places, &files, attempt, context, err);
+    if (s != OK && (list.n || may_download))
         diag_prefix(err, "cannot use the receipt's model, %s", signed_fact(receipt, "digest"));
     str_list_free(&list);
     vec_free(&files);

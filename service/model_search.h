@@ -21,9 +21,9 @@ typedef status model_attempt(void *context, const char *folder, const model_file
 
 /* Makes attempts until one succeeds: on the user's folders if there are any, and otherwise on the
  * bundle, the store's archive, the user's, the Hugging Face cache and the folder that the receipt
- * was made from. A copy in a bundle is evidence, so no other stands in for a damaged one. Nothing
- * is downloaded. The message of a failure names the model wanted, and what was wrong with the first
- * one found. */
+ * was made from. A copy in a bundle is evidence, so no other stands in for a damaged one. Only a
+ * receipt that was read from a write-once archive has its model downloaded, from there and last.
+ * The message of a failure names the model wanted, and what was wrong with the first one found. */
 status receipt_model_search(const audit_receipt *receipt, const model_places *places,
                             model_attempt *attempt, void *context, diag *err);
 

@@ -222,7 +222,7 @@ static status open_serving(const args *a, serving *v, diag *err)
     if (args_has(a, "checkpoint-every") && !v->checkpoint_folder && !anchors)
         return diag_set(
             err, ERR_BAD_INPUT,
-            "--checkpoint-every needs --checkpoint-dir, --timestamp-url or --witnesses");
+            "--checkpoint-every needs --checkpoint-dir, --timestamp-url, --witnesses or --archive");
     TRY(args_int(a, "port", 0, UINT16_MAX, &port, err));
     TRY(read_seconds(a, "checkpoint-every", &checkpoint_seconds, err));
     TRY(serving_from_args(a, &config, err));

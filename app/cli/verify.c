@@ -31,7 +31,8 @@ static status check_saved_response(const args *a, verification *v, diag *err)
 
 static bool names_response(const args *a)
 {
-    return a->operands.n == 1 && !is_folder(a->operands.at[0]);
+    return a->operands.n == 1 && !is_folder(a->operands.at[0]) &&
+           !is_archive_url(a->operands.at[0]);
 }
 
 static status check_operands(const args *a, verification *v, diag *err)

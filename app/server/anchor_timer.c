@@ -10,7 +10,8 @@
 enum { LAST_ROUND_SECONDS = 2 };
 
 struct anchor_timer {
-    const anchor_plan *plan;
+    anchor_plan plan;   /* its share, whose members are borrowed */
+    anchor_timer *next; /* for the rest of the plan; or NULL */
     double seconds;
     journal *journal;
     workers *thread;
@@ -49,7 +50,7 @@ static void run_round(anchor_timer *t)
 
     round_outcome outcome;
     diag err; /* it is each duty's failure too */
-    bool has_counts = anchor_round(t->plan, &t->cancelled, &outcome, &err) == OK;
+    bool has_counts = anchor_round(&t->plan, &t->cancelled, &outcome, &err) == OK;
 
     pthread_mutex_lock(&t->lock);
     t->last_round_seconds = clock_seconds() - t->round_since;
@@ -65,7 +66,7 @@ static void run_round(anchor_timer *t)
     }
     pthread_mutex_unlock(&t->lock);
     for (duty d = 0; d < N_DUTIES; d++)
-        if (anchor_plan_has(t->plan, d))
+        if (anchor_plan_has(&t->plan, d))
             tell(t, d, &outcome.of[d].failure);
 }
 
@@ -86,19 +87,35 @@ static void keep_anchoring(void *self)
     sem_post(&t->ended);
 }
 
-status anchor_timer_start(const anchor_plan *plan, double seconds, journal *j, anchor_timer **out,
-                          diag *err)
+/* Puts one before those at *first, unless it would have nothing to do. */
+static status add_timer(const char *name, anchor_plan plan, double seconds, journal *j,
+                        anchor_timer **first, diag *err)
 {
     workers *thread;
-    TRY(workers_start("anchor-timer", 1, 1, &thread, err));
-    anchor_timer *t = *out = mem_new(1, sizeof *t);
-    *t = (anchor_timer){plan, seconds, j, thread, .lock = PTHREAD_MUTEX_INITIALIZER};
+    if (anchor_plan_is_empty(&plan))
+        return OK;
+    TRY(workers_start(name, 1, 1, &thread, err));
+    anchor_timer *t = mem_new(1, sizeof *t);
+    *t = (anchor_timer){plan, *first, seconds, j, thread, .lock = PTHREAD_MUTEX_INITIALIZER};
+    *first = t;
     for (duty d = 0; d < N_DUTIES; d++)
-        t->readings[d].is_planned = anchor_plan_has(plan, d);
+        t->readings[d].is_planned = anchor_plan_has(&plan, d);
     sem_init(&t->ending, 0, 0);
     sem_init(&t->ended, 0, 0);
     workers_run(thread, 0, keep_anchoring, t);
     return OK;
+}
+
+/* No timestamp waits for a long upload. The archive's timer stops last, and so takes the last one.
+ */
+status anchor_timer_start(const anchor_plan *plan, double seconds, journal *j, anchor_timer **out,
+                          diag *err)
+{
+    anchor_plan parties = *plan, archive = {plan->folder, .archive = plan->archive};
+    parties.archive = NULL;
+    *out = NULL;
+    TRY(add_timer("archive-timer", archive, seconds, j, out, err));
+    return add_timer("anchor-timer", parties, seconds, j, out, err);
 }
 
 void anchor_timer_stop(anchor_timer *t)
@@ -116,6 +133,7 @@ void anchor_timer_stop(anchor_timer *t)
     workers_stop(t->thread);
     sem_destroy(&t->ending);
     sem_destroy(&t->ended);
+    anchor_timer_stop(t->next);
     free(t);
 }
 
@@ -123,8 +141,12 @@ void anchor_timer_read(anchor_timer *t, duty_reading out[N_DUTIES])
 {
     pthread_mutex_lock(&t->lock);
     for (duty d = 0; d < N_DUTIES; d++) {
+        if (!t->readings[d].is_planned)
+            continue;
         out[d] = t->readings[d];
         out[d].behind_seconds = t->behind_since[d] > 0 ? clock_seconds() - t->behind_since[d] : 0;
     }
     pthread_mutex_unlock(&t->lock);
+    if (t->next)
+        anchor_timer_read(t->next, out);
 }

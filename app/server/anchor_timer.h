@@ -1,4 +1,4 @@
-/* A server's rounds of anchoring, on a thread of their own, so that no answer waits for one. */
+/* A server's rounds of anchoring, on threads of their own, so that no answer waits for one. */
 #pragma once
 
 #include "app/server/journal.h"
@@ -21,5 +21,5 @@ typedef struct {
     bool is_refused;       /* the last round met a fork */
 } duty_reading;
 
-/* Any thread may call. */
+/* Sets those of the duties that are planned. Any thread may call. */
 void anchor_timer_read(anchor_timer *t, duty_reading out[N_DUTIES]);

@@ -19,7 +19,7 @@
  * that come later than this after the checkpoint was read are dropped. */
 enum { FRESH_MS = 60000 };
 
-const char *const duty_names[N_DUTIES] = {"timestamp", "witness"};
+const char *const duty_names[N_DUTIES] = {"timestamp", "witness", "archive"};
 
 /* ---- The plan ---- */
 
@@ -56,7 +56,9 @@ status anchor_plan_check(const anchor_plan *plan, diag *err)
 
 bool anchor_plan_has(const anchor_plan *plan, duty d)
 {
-    return d == DUTY_TIMESTAMP ? plan->timestamp_url != NULL : plan->witnesses != NULL;
+    return d == DUTY_TIMESTAMP ? plan->timestamp_url != NULL
+           : d == DUTY_WITNESS ? plan->witnesses != NULL
+                               : plan->archive != NULL;
 }
 
 bool anchor_plan_is_empty(const anchor_plan *plan)
@@ -72,6 +74,7 @@ void anchor_plan_free(anchor_plan *plan)
     free(plan->folder);
     free(plan->timestamp_url);
     quorum_free(plan->witnesses);
+    free(plan->archive);
 }
 
 /* ---- One log ---- */
@@ -81,7 +84,7 @@ typedef struct {
     const atomic_bool *cancelled;
     round_outcome *outcome;
     store_folder folder;
-    int turn; /* the folder, with its flock; or -1 */
+    int turn; /* what has the flock; or -1 */
     sql *db;
     pthread_mutex_t db_lock; /* while parties are asked */
 
@@ -269,11 +272,14 @@ static bool is_cancelled(const session *s)
 }
 
 /* Or a witness could hear of a checkpoint after a later one, which looks like a cut log. */
-static status take_turn(session *s, diag *err)
+static status take_turn(session *s, const char *lock_file, diag *err)
 {
     enum { PAUSE_MICROSECONDS = 5000 };
     const char *folder = s->plan->folder;
-    if ((s->turn = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
+    s->turn = lock_file ? open(path_format("%s/%s", folder, lock_file).text,
+                               O_RDONLY | O_CREAT | O_CLOEXEC, 0600)
+                        : open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (s->turn < 0)
         return diag_errno(err, ERR_UNAVAILABLE, "cannot open %s", folder);
     for (double start = clock_seconds(); flock(s->turn, LOCK_EX | LOCK_NB) != 0;) {
         if (errno != EWOULDBLOCK && errno != EINTR)
@@ -285,11 +291,12 @@ static status take_turn(session *s, diag *err)
     return OK;
 }
 
-static status open_session(session *s, diag *err)
+/* With no `lock_file`, turns go by the folder itself. */
+static status open_session(session *s, const char *lock_file, diag *err)
 {
     TRY(store_require(s->plan->folder, err));
     TRY(presence_check_host(s->plan->folder, err));
-    TRY(take_turn(s, err));
+    TRY(take_turn(s, lock_file, err));
     TRY(store_folder_open(s->plan->folder, &s->folder, err));
     TRY(store_folder_lock(&s->folder, err));
     status got = store_open_to_write(s->folder.path, &s->db, err);
@@ -318,24 +325,57 @@ static status anchor_logs(session *s, diag *err)
     return got;
 }
 
-status anchor_round(const anchor_plan *plan, const atomic_bool *cancelled, round_outcome *out,
-                    diag *err)
+static status upload_store(session *s, diag *err)
 {
-    *out = (round_outcome){0};
+    upload_outcome *upload = &s->outcome->upload;
+    duty_outcome *o = &s->outcome->of[DUTY_ARCHIVE];
+    diag failure;
+    status got =
+        archive_upload(s->plan->archive, &s->folder, s->db, s->cancelled, upload, &failure);
+    o->added = upload->segments;
+    o->uncovered = upload->uncovered;
+    o->is_done = got == OK;
+    o->failure = got == OK ? upload->missing_model : failure;
+    return sql_finish(s->db, OK, err);
+}
+
+static status ask_parties(session *s, diag *err)
+{
+    TRY(anchor_logs(s, err));
+    for (duty d = 0; d < DUTY_ARCHIVE; d++)
+        s->outcome->of[d].is_done = s->outcome->of[d].uncovered == 0;
+    return OK;
+}
+
+static status run_session(const anchor_plan *plan, const atomic_bool *cancelled,
+                          const char *lock_file, status (*work)(session *s, diag *err),
+                          round_outcome *out, diag *err)
+{
     session s = {
         plan, cancelled, out, .folder.lock = -1, .turn = -1, .db_lock = PTHREAD_MUTEX_INITIALIZER};
-    status got = open_session(&s, err);
+    status got = open_session(&s, lock_file, err);
     if (got == OK)
-        got = anchor_logs(&s, err);
-    for (duty d = 0; d < N_DUTIES; d++) {
-        out->of[d].is_done = got == OK && out->of[d].uncovered == 0;
-        if (got != OK)
-            note_failure(&out->of[d], err);
-    }
+        got = work(&s, err);
     anchor_free(&s.anchor);
     sql_close(s.db);
     store_folder_close(&s.folder);
     if (s.turn >= 0)
         close(s.turn);
+    return got;
+}
+
+status anchor_round(const anchor_plan *plan, const atomic_bool *cancelled, round_outcome *out,
+                    diag *err)
+{
+    *out = (round_outcome){0};
+    status got = OK;
+    if (plan->timestamp_url || plan->witnesses)
+        got = run_session(plan, cancelled, NULL, ask_parties, out, err);
+    if (got == OK && plan->archive)
+        got = run_session(plan, cancelled, "archive.lock", upload_store, out, err);
+    for (duty d = 0; got != OK && d < N_DUTIES; d++) {
+        out->of[d].is_done = false;
+        note_failure(&out->of[d], err);
+    }
     return got;
 }

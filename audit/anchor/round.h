@@ -1,20 +1,23 @@
 /* One round of anchoring: the latest checkpoint of each of a store's logs goes to every party that
  * has not signed it yet, and what comes back is stored. It needs no signing key, and holds the
- * store's write lock only to open it and to store. Rounds on one store take turns. */
+ * store's write lock only to open it and to store. Rounds on one store take turns. Then the
+ * store is uploaded to its archive, which has turns of its own. */
 #pragma once
 
 #include "audit/anchor/quorum.h"
+#include "audit/archive/upload.h"
 
 /* What a round does for the store. Each succeeds or fails by itself. */
-typedef enum { DUTY_TIMESTAMP, DUTY_WITNESS, N_DUTIES } duty;
+typedef enum { DUTY_TIMESTAMP, DUTY_WITNESS, DUTY_ARCHIVE, N_DUTIES } duty;
 
 extern const char *const duty_names[N_DUTIES];
 
 /* It owns its members. */
 typedef struct {
-    char *folder;        /* the store's */
-    char *timestamp_url; /* or NULL */
-    quorum *witnesses;   /* or NULL */
+    char *folder;          /* the store's */
+    char *timestamp_url;   /* or NULL */
+    quorum *witnesses;     /* or NULL */
+    archive_plan *archive; /* or NULL */
 } anchor_plan;
 
 /* ERR_BAD_INPUT if a URL is none, or the witnesses that have one cannot make up the quorum. */
@@ -24,7 +27,7 @@ bool anchor_plan_is_empty(const anchor_plan *plan);
 void anchor_plan_free(anchor_plan *plan); /* the contents */
 
 typedef struct {
-    uint64_t added;     /* stamps, or cosignatures */
+    uint64_t added;     /* stamps, cosignatures, or segments */
     uint64_t uncovered; /* the records that it was to cover, and did not */
     bool is_done;       /* there are none; a witness beyond the quorum may still have failed */
     /* The first failure of the worst kind; else its code is OK. ERR_CHECK_FAILED is a fork. */
@@ -33,6 +36,7 @@ typedef struct {
 
 typedef struct {
     duty_outcome of[N_DUTIES];
+    upload_outcome upload;
 } round_outcome;
 
 /* Fails only if the store does, and then so has every duty. `cancelled` may be NULL. */

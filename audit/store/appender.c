@@ -334,18 +334,15 @@ static void store_openings(appender *a, const unsigned_record *entry, record_pla
 static void insert(appender *a, const unsigned_record *entry, const signed_record *r)
 {
     log_tail *tail = &a->tails.at[r->place.log];
-    hash_list nodes;
-    frontier_push(&tail->tree, merkle_leaf(buf_span(&r->envelope)), &nodes);
     tail->grew = true;
     a->last = r->place;
     a->appended++;
     int64_t first_opening = a->last_opening + 1;
     store_openings(a, entry, r->place);
     key_writer_note(&a->keys, a->db, entry->kind, r->place);
-    sql_run(a->db, "INSERT INTO records VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", "iittitiibb",
-            r->place.log, r->place.index, record_kind_names[entry->kind], entry->id,
-            entry->admitted, r->time.text, first_opening, a->last_opening,
-            (span){(const char *)nodes.at, nodes.n * sizeof *nodes.at}, buf_span(&r->envelope));
+    record_row row = {r->place,     entry->kind,   entry->id,       entry->admitted,
+                      r->time.text, first_opening, a->last_opening, buf_span(&r->envelope)};
+    store_add_record(a->db, &row, &tail->tree);
     if (entry->terms)
         term_memo_add(&a->memo, sql_int(a->db, "SELECT last_insert_rowid()", ""), entry->terms);
 }

@@ -14,19 +14,14 @@ bool store_erasure_is_unfinished(const char *folder)
     return is_file(mark_path(folder).text);
 }
 
-#define OF_RECORD                                                                                  \
-    " WHERE n BETWEEN (SELECT first_opening FROM records WHERE log = ?1 AND idx = ?2)"             \
-    " AND (SELECT last_opening FROM records WHERE log = ?1 AND idx = ?2)"                          \
-    " AND (?3 IS NULL OR name = ?3)"
-
 status scrub_openings(chore *c, record_place place, const char *name, diag *err)
 {
     if (c->batch_bytes == 0)
         TRY(file_overwrite(mark_path(c->folder).text, span_of(""), MODE_PRIVATE, err));
-    c->batch_bytes += sql_int(c->db, "SELECT sum(length(bytes) + ?4) FROM openings" OF_RECORD,
-                              "iiti", place.log, place.index, name, c->page_bytes);
-    sql_run(c->db, "UPDATE openings SET name = NULL, bytes = NULL" OF_RECORD, "iit", place.log,
-            place.index, name);
+    c->batch_bytes +=
+        sql_int(c->db, "SELECT sum(length(bytes) + ?4) FROM openings" SQL_OPENINGS_OF_RECORD,
+                "iiti", place.log, place.index, name, c->page_bytes);
+    store_empty_openings(c->db, place, name);
     return OK;
 }
 

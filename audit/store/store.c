@@ -42,6 +42,15 @@ static const char *const migrations[] = {
     "  folder TEXT NOT NULL, step INTEGER NOT NULL, mark INTEGER NOT NULL,"
     "  last_plain INTEGER NOT NULL);"
     "CREATE TABLE owed_to_keys (log INTEGER, idx INTEGER, PRIMARY KEY (log, idx)) WITHOUT ROWID;"
+    /* What has been uploaded: see archive/ledger.h. Times are in seconds. */
+    "CREATE TABLE archives (archive INTEGER PRIMARY KEY, url TEXT NOT NULL, segments INTEGER,"
+    "  records INTEGER, anchors INTEGER, covered INTEGER, until INTEGER, closing TEXT);"
+    "CREATE TABLE archived_models (archive INTEGER, model TEXT, log INTEGER, start INTEGER,"
+    "  until INTEGER, stage INTEGER, missed INTEGER, PRIMARY KEY (archive, model)) WITHOUT ROWID;"
+    "CREATE TABLE archived_objects (archive INTEGER, key TEXT, model TEXT, sha256 TEXT,"
+    "  version TEXT, until INTEGER, held INTEGER, PRIMARY KEY (archive, key)) WITHOUT ROWID;"
+    "CREATE INDEX archived_by_end ON archived_objects (archive, model, until);"
+    "CREATE INDEX archived_by_hold ON archived_objects (archive, held);"
     /* This also keeps out the writers of format 1, whose expiry would pass through such a hold. */
     "CREATE INDEX rare_records ON records (kind, seq)"
     "  WHERE kind = 'start' OR kind = 'hold' OR kind = 'standing_hold';"
@@ -220,6 +229,22 @@ void stored_logs_free(stored_logs *logs)
     for (size_t i = 0; i < logs->n; i++)
         buf_free(&logs->at[i].note);
     vec_free(logs);
+}
+
+void store_add_record(sql *db, const record_row *r, frontier *tree)
+{
+    hash_list nodes;
+    frontier_push(tree, merkle_leaf(r->envelope), &nodes);
+    sql_run(db, "INSERT INTO records VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", "iittitiibb",
+            r->place.log, r->place.index, record_kind_names[r->kind], r->id, r->admitted, r->time,
+            r->first_opening, r->last_opening,
+            (span){(const char *)nodes.at, nodes.n * sizeof *nodes.at}, r->envelope);
+}
+
+void store_empty_openings(sql *db, record_place place, const char *name)
+{
+    sql_run(db, "UPDATE openings SET name = NULL, bytes = NULL" SQL_OPENINGS_OF_RECORD, "iit",
+            place.log, place.index, name);
 }
 
 bool store_envelope(sql *db, record_place place, buf *out)

@@ -52,6 +52,28 @@ typedef struct {
     uint64_t index;
 } record_place;
 
+typedef struct {
+    record_place place;
+    record_kind kind;
+    const char *id; /* or NULL */
+    uint64_t admitted;
+    const char *time;
+    int64_t first_opening, last_opening;
+    span envelope;
+} record_row;
+
+/* Adds it to the table, and to its log's tree. */
+void store_add_record(sql *db, const record_row *r, frontier *tree);
+
+/* Selects the openings of record ?2 of log ?1: the one named ?3, or with NULL all. */
+#define SQL_OPENINGS_OF_RECORD                                                                     \
+    " WHERE n BETWEEN (SELECT first_opening FROM records WHERE log = ?1 AND idx = ?2)"             \
+    " AND (SELECT last_opening FROM records WHERE log = ?1 AND idx = ?2)"                          \
+    " AND (?3 IS NULL OR name = ?3)"
+
+/* Empties those rows. An erasure needs more: see scrub.h. */
+void store_empty_openings(sql *db, record_place place, const char *name);
+
 /* Each is false if there is no such thing. Bytes are appended. */
 bool store_envelope(sql *db, record_place place, buf *out);
 bool store_opening_as_stored(sql *db, record_place place, const char *name, buf *out);

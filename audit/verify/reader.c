@@ -1,15 +1,31 @@
 #include "audit/verify/reader_state.h"
 
+static status add_sources(audit_reader *reader, const char *path, const trust_list *trust,
+                          diag *err)
+{
+    source *src;
+    working_copy *copy;
+    if (!is_archive_url(path)) {
+        TRY(source_open(path, trust, &src, err));
+        vec_push(&reader->sources, src);
+        return OK;
+    }
+    TRY(working_copy_open_whole(path, &copy, err));
+    status s = OK;
+    vec_foreach (const archived_store, store, &working_copy_reading(copy)->stores)
+        if (s == OK && (s = source_open_archived(copy, store, trust, &src, err)) == OK)
+            vec_push(&reader->sources, src);
+    working_copy_close(copy);
+    return s;
+}
+
 status audit_reader_open(const char *const *paths, size_t n_paths, const char *trust_file,
                          audit_reader **out, diag *err)
 {
     audit_reader *reader = mem_new(1, sizeof *reader);
     status s = trust_file ? trust_read(trust_file, &reader->trust, err) : OK;
-    for (size_t i = 0; s == OK && i < n_paths; i++) {
-        source *src;
-        if ((s = source_open(paths[i], trust_file ? &reader->trust : NULL, &src, err)) == OK)
-            vec_push(&reader->sources, src);
-    }
+    for (size_t i = 0; s == OK && i < n_paths; i++)
+        s = add_sources(reader, paths[i], trust_file ? &reader->trust : NULL, err);
     if (s != OK)
         audit_reader_free(reader);
     *out = s == OK ? reader : NULL;

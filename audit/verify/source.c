@@ -15,6 +15,7 @@ void source_free(source *src)
     vec_free(&src->logs);
     record_free(&src->erasure);
     buf_free(&src->later_reason);
+    working_copy_close(src->copy);
     free(src->path);
     free(src);
 }

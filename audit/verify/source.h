@@ -2,6 +2,7 @@
  * checks that can be made on one record. One thread at a time may use a source. */
 #pragma once
 
+#include "audit/archive/working_copy.h"
 #include "audit/keys/keyring.h"
 #include "audit/store/search.h"
 #include "audit/verify/trust.h"
@@ -71,7 +72,8 @@ typedef struct {
 struct source {
     const source_methods *methods;
     void *self;
-    char *path;
+    char *path;         /* or the URL of a store in an archive */
+    working_copy *copy; /* of that archive; or NULL */
     bool is_bundle;
     const trust_list *trust; /* borrowed; NULL if there is no trust file */
     VEC(source_log) logs;
@@ -88,6 +90,9 @@ struct source {
 };
 
 status source_open(const char *path, const trust_list *trust, source **out, diag *err);
+/* One of the stores that were read from an archive. */
+status source_open_archived(working_copy *copy, const archived_store *store,
+                            const trust_list *trust, source **out, diag *err);
 void source_free(source *src);
 
 /* Borrows the keyring, which may be NULL. ERR_UNAVAILABLE if the source is known to need other
@@ -95,7 +100,7 @@ void source_free(source *src);
 status source_use_keys(source *src, keyring *ring, diag *err);
 
 /* For the two kinds of source. Each sets `methods` and `self` even if it fails. */
-status store_source_open(source *src, diag *err);
+status store_source_open(source *src, const char *folder, diag *err);
 status bundle_source_open(source *src, diag *err);
 /* Sets the checkpoint of a log, which is new if it is one past the last. `claimed` may be NULL. */
 status source_set_log(source *src, size_t log, const log_identity *claimed, span note, diag *err);

@@ -197,13 +197,13 @@ static void close_store(source *src)
     sql_close(src->self);
 }
 
-status store_source_open(source *src, diag *err)
+status store_source_open(source *src, const char *folder, diag *err)
 {
     static const source_methods methods = {refresh, next,        find,   envelope, fetch_opening,
                                            proof,   close_store, extent, probe};
     sql *db;
     src->methods = &methods;
-    TRY(store_open_to_read(src->path, &db, err));
+    TRY(store_open_to_read(folder, &db, err));
     src->self = db;
     src->is_live = !sql_int(db, "SELECT count(*) FROM seal", "");
     return refresh(src, err);

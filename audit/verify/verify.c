@@ -38,17 +38,9 @@ static status read_inputs(audit *a, const verify_options *options, diag *err)
     return OK;
 }
 
-static status open_source(audit *a, const char *path, diag *err)
+/* `s` is how opening it went. */
+static status take_source(audit *a, status s, source *src, diag *err)
 {
-    if (is_store(path) && has_bundled_records(path))
-        return diag_set(err, ERR_BAD_INPUT,
-                        "%s holds both a bundle's records and a store (" STORE_DATABASE
-                        "), and a verdict on one would pass for the other's; move them apart",
-                        path);
-    if (a->resume && !is_store(path) && has_bundled_records(path))
-        return diag_set(err, ERR_BAD_INPUT, "--resume goes with stores, and %s is a bundle", path);
-    source *src;
-    status s = source_open(path, a->trust.n ? &a->trust : NULL, &src, err);
     if (s == OK) {
         vec_push(&a->sources, src);
         if (!audit_report_take(a->report, CHECK_CONTENT, source_use_keys(src, a->keys, err), err))
@@ -59,6 +51,56 @@ static status open_source(audit *a, const char *path, diag *err)
     audit_report_take(a->report, CHECK_COMPLETENESS, s, err);
     audit_report_skip_all(a->report, "not every record could be read");
     return OK;
+}
+
+static void report_faults(audit_report *v, const archive_reading *r)
+{
+    if (r->loss)
+        audit_report_fail(v, CHECK_COMPLETENESS, "%s", r->loss);
+    vec_foreach (char *const, fault, &r->faults)
+        if (*fault != r->loss)
+            audit_report_fail(v, CHECK_COMPLETENESS, "%s", *fault);
+    if (!r->stores.n)
+        audit_report_skip_all(v, "not every record could be read");
+    if (r->unlocked)
+        vec_push(&v->not_covered,
+                 "that the archive cannot be changed: some of its segments show no "
+                 "lock in compliance mode, or one that has ended");
+    if (r->uncovered)
+        vec_push(&v->not_covered, "the archive's last records, whose upload has not yet reached a "
+                                  "checkpoint");
+}
+
+static status open_archive(audit *a, const char *url, diag *err)
+{
+    working_copy *copy;
+    TRY(working_copy_open(url, &copy, err));
+    const archive_reading *r = working_copy_reading(copy);
+    report_faults(a->report, r);
+    status s = OK;
+    for (size_t i = 0; s == OK && i < r->stores.n; i++) {
+        source *src;
+        s = source_open_archived(copy, &r->stores.at[i], a->trust.n ? &a->trust : NULL, &src, err);
+        s = take_source(a, s, src, err);
+    }
+    working_copy_close(copy);
+    return s;
+}
+
+static status open_source(audit *a, const char *path, diag *err)
+{
+    if (is_archive_url(path))
+        return open_archive(a, path, err);
+    if (is_store(path) && has_bundled_records(path))
+        return diag_set(err, ERR_BAD_INPUT,
+                        "%s holds both a bundle's records and a store (" STORE_DATABASE
+                        "), and a verdict on one would pass for the other's; move them apart",
+                        path);
+    if (a->resume && !is_store(path) && has_bundled_records(path))
+        return diag_set(err, ERR_BAD_INPUT, "--resume goes with stores, and %s is a bundle", path);
+    source *src;
+    status s = source_open(path, a->trust.n ? &a->trust : NULL, &src, err);
+    return take_source(a, s, src, err);
 }
 
 static status check_held(source *src, int64_t log, const held_checkpoint *h, diag *err)

@@ -19,8 +19,9 @@ typedef struct {
     anchor_options anchors;
 } verify_options;
 
-/* Each path is a store or a bundle. Every record of a store is read once, in flat memory, while
- * writers go on. If any is a store, every log in the trust file must be among the stores. */
+/* Each path is a store, a bundle or an archive. Every record of a store is read once, in flat
+ * memory, while writers go on. If any is a store, every log in the trust file must be among the
+ * stores. */
 MUST_CHECK status verify_logs(const char *const *paths, size_t n_paths,
                               const verify_options *options, audit_report **out, diag *err);
 

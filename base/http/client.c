@@ -99,12 +99,15 @@ static status add_header(struct curl_slist **list, const char *line, diag *err)
 
 static status list_headers(const http_request *r, struct curl_slist **list, diag *err)
 {
-    TRY(add_header(list, "Accept-Encoding: identity", err));
+    /* libcurl signs every header: one that a proxy may change, and even one that it leaves out. */
+    if (!r->signer)
+        TRY(add_header(list, "Accept-Encoding: identity", err));
     if (r->body.at) {
         char type[256]; /* with no value, it removes libcurl's own */
         snprintf(type, sizeof type, "Content-Type: %s", r->content_type ? r->content_type : "");
         TRY(add_header(list, type, err));
-        TRY(add_header(list, "Expect:", err)); /* no wait for a 100 Continue */
+        if (!r->signer)
+            TRY(add_header(list, "Expect:", err)); /* no wait for a 100 Continue */
     }
     for (const char *const *line = r->headers; line && *line; line++)
         TRY(add_header(list, *line, err));
@@ -163,10 +166,39 @@ static void set_transport(CURL *curl)
     set_certificates(curl);
 }
 
+status http_check_aws_signing(diag *err)
+{
+    enum { FIRST_THAT_SIGNS_FOR_S3 = CURL_VERSION_BITS(7, 87, 0) };
+    const curl_version_info_data *running = curl_version_info(CURLVERSION_NOW);
+    if (CURL_AT_LEAST_VERSION(7, 75, 0) && running->version_num >= FIRST_THAT_SIGNS_FOR_S3)
+        return OK;
+    return diag_set(err, ERR_BAD_INPUT,
+                    "signing for S3 needs libcurl 7.87 or later; this is %s, in a program that was "
+                    "built with " LIBCURL_VERSION,
+                    running->version);
+}
+
+static void set_signer(CURL *curl, const http_aws_signer *signer)
+{
+    char scope[160];
+    snprintf(scope, sizeof scope, "aws:amz:%s:%s", signer->region, signer->service);
+#if CURL_AT_LEAST_VERSION(7, 75, 0)
+    curl_easy_setopt(curl, CURLOPT_AWS_SIGV4, scope);
+    curl_easy_setopt(curl, CURLOPT_USERNAME, signer->key_id);
+    curl_easy_setopt(curl, CURLOPT_PASSWORD, signer->secret);
+#else
+    (void)curl;
+#endif
+}
+
 static void set_request(exchange *x)
 {
     const http_request *r = x->request;
     curl_easy_setopt(x->curl, CURLOPT_URL, r->url);
+    if (r->signer)
+        set_signer(x->curl, r->signer);
+    if (r->ca_file)
+        curl_easy_setopt(x->curl, CURLOPT_CAINFO, r->ca_file);
     curl_easy_setopt(x->curl, CURLOPT_HEADERFUNCTION, take_header);
     curl_easy_setopt(x->curl, CURLOPT_HEADERDATA, x);
     curl_easy_setopt(x->curl, CURLOPT_WRITEFUNCTION, take_body);

@@ -116,6 +116,10 @@ static status read_shard(const args *a, shard *part, diag *err)
 status check_bundles_have_trust(const args *a, const selection *chosen, diag *err)
 {
     for (size_t i = 0; i < chosen->paths.n; i++)
+        if (args_has(a, "follow") && is_archive_url(chosen->paths.at[i]))
+            return diag_set(err, ERR_BAD_INPUT,
+                            "an archive is read once, so --follow needs a store's folder");
+    for (size_t i = 0; chosen->has_bundle && i < chosen->paths.n; i++)
         if (!args_has(a, "trust") && !is_store(chosen->paths.at[i]))
             return diag_set(
                 err, ERR_UNAVAILABLE,
@@ -191,5 +195,12 @@ status verification_check_logs(verification *v, const args *a, diag *err)
         vec_push(&v->paths, str_copy(a->operands.at[i]));
     if (v->paths.n == 0)
         TRY(store_paths_from_args(a, &v->paths, err));
+    vec_foreach (char *, path, &v->paths) {
+        working_copy *copy;
+        if (!is_archive_url(*path))
+            continue;
+        TRY(working_copy_open(*path, &copy, err));
+        vec_push(&v->archives, copy);
+    }
     return verify_logs((const char *const *)v->paths.at, v->paths.n, &v->options, &v->report, err);
 }

@@ -1,5 +1,6 @@
 #include "library/flags/selection_flags.h"
 
+#include "audit/archive/place.h"
 #include "base/clock.h"
 #include "base/env.h"
 #include "base/file.h"
@@ -7,7 +8,8 @@
 #include "base/unicode/normal.h"
 
 #define STORE_HELP "the store (default: $VERBATIM_STORE, or under $XDG_DATA_HOME)"
-#define STORES_HELP "a store; may be repeated (default: $VERBATIM_STORE, or under $XDG_DATA_HOME)"
+#define STORES_HELP                                                                                \
+    "a store, or s3://...; may be repeated (default: $VERBATIM_STORE, or under $XDG_DATA_HOME)"
 #define KEY_HELP "the P-256 key of encrypted content: a PEM file, or pkcs11:..."
 #define KEY_STORE_HELP "where each receipt's own key is kept, apart from the store"
 
@@ -57,7 +59,7 @@ char *default_store_folder(void)
     return env_text("HOME") ? str_format("%s/.local/share/verbatim/store", env_text("HOME")) : NULL;
 }
 
-status store_folder_from_args(const args *a, char **out, diag *err)
+status store_path_from_args(const args *a, char **out, diag *err)
 {
     const char *named = args_text(a, "store");
     *out = !named ? default_store_folder() : *named ? str_copy(named) : NULL;
@@ -66,10 +68,24 @@ status store_folder_from_args(const args *a, char **out, diag *err)
     return diag_set(err, ERR_BAD_INPUT, "name the store's folder with --store or VERBATIM_STORE");
 }
 
+status store_folder_from_args(const args *a, char **out, diag *err)
+{
+    TRY(store_path_from_args(a, out, err));
+    if (!is_archive_url(*out))
+        return OK;
+    diag_set(err, ERR_BAD_INPUT,
+             "%s is an archive, and this needs a store's folder; --archive uploads a store, and "
+             "`verbatim log restore` makes one again",
+             *out);
+    free(*out);
+    *out = NULL;
+    return ERR_BAD_INPUT;
+}
+
 status store_paths_from_args(const args *a, str_list *out, diag *err)
 {
     char *first;
-    TRY(store_folder_from_args(a, &first, err));
+    TRY(store_path_from_args(a, &first, err));
     vec_push(out, first);
     for (size_t i = 1; args_nth(a, "store", i); i++)
         vec_push(out, str_copy(args_nth(a, "store", i)));
@@ -238,6 +254,9 @@ static status read_operands(const args *a, selection *s, diag *err)
         json_object_set_nocheck(seen, operand, json_true());
         if (is_folder(operand))
             vec_push(&s->paths, str_copy(operand));
+        else if (is_archive_url(operand))
+            got = diag_set(err, ERR_BAD_INPUT, "name an archive as a store is named: --store %s",
+                           operand);
         else if (strchr(operand, '/') || is_file(operand))
             got = diag_set(err, ERR_BAD_INPUT, "%s is neither a receipt's id nor a bundle's folder",
                            operand);

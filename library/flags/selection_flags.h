@@ -19,6 +19,8 @@ status store_folder_from_args(const args *a, char **out, diag *err);
 char *default_store_folder(void);
 
 /* Appends every --store, or else the folder above. */
+/* The same, but it may be the URL of an archive, as may each of several. */
+status store_path_from_args(const args *a, char **out, diag *err);
 status store_paths_from_args(const args *a, str_list *out, diag *err);
 
 status key_options_from_args(const args *a, key_options *out, diag *err);

@@ -2,6 +2,7 @@
 
 #include "app/cli/progress.h"
 #include "app/report/case/page.h"
+#include "audit/archive/place.h"
 #include "audit/store/store.h"
 #include "base/clock.h"
 #include "base/file.h"
@@ -210,7 +211,10 @@ static void describe_selection(case_file *c)
     table_add_pair(notes, "Records that match", flags && *flags ? flags : NULL);
     table_add_pair(notes, "Records", s->narrowed ? NULL : "all");
     for (size_t i = 0; i < s->paths.n; i++)
-        table_add_pair(notes, is_store(s->paths.at[i]) ? "From the store" : "From the bundle",
+        table_add_pair(notes,
+                       is_archive_url(s->paths.at[i]) ? "From the archive"
+                       : is_store(s->paths.at[i])     ? "From the store"
+                                                      : "From the bundle",
                        s->paths.at[i]);
     table_add_pair(notes, "Trust file",
                    args_has(c->args, "trust") ? args_text(c->args, "trust") : "none was given");

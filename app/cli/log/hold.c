@@ -88,6 +88,13 @@ static void write_holds(buf *out, const json_t *holds)
     }
 }
 
+static status add_holds(const args *a, const char *folder, void *list, diag *err)
+{
+    key_options keys;
+    TRY(key_options_from_args(a, &keys, err));
+    return store_list_holds(folder, &keys, list, err);
+}
+
 static status list_holds(const args *a, diag *err)
 {
     key_options keys;
@@ -96,11 +103,9 @@ static status list_holds(const args *a, diag *err)
         a->given.n > 1u + args_has(a, "json") + args_has(a, "store") + keys.n_keys + keys.n_folders)
         return diag_set(err, ERR_BAD_INPUT,
                         "--list takes no flag but --store and --json, and the content's keys");
-    char *folder;
-    TRY(store_folder_from_args(a, &folder, err));
     json_t *holds = json_array();
     buf out = {0};
-    status s = store_list_holds(folder, &keys, holds, err);
+    status s = with_each_store(a, false, add_holds, holds, err);
     if (s == OK && args_has(a, "json")) {
         jw_value(&out, NULL, holds);
         buf_add_char(&out, '\n');
@@ -109,7 +114,6 @@ static status list_holds(const args *a, diag *err)
     }
     print_and_clear(&out);
     json_decref(holds);
-    free(folder);
     return s;
 }
 

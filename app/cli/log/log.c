@@ -3,6 +3,7 @@
 
 #include "app/cli/log/shared.h"
 
+#include "audit/archive/place.h"
 #include "audit/store/store.h"
 #include "audit/verify/trust.h"
 #include "base/file.h"
@@ -12,21 +13,28 @@
 
 typedef status store_printer(const args *a, sql *db, buf *out, diag *err);
 
-static status print_stores(const args *a, store_printer *print, diag *err)
+typedef struct {
+    store_printer *print;
+    buf out;
+} printing;
+
+static status print_store(const args *a, const char *folder, void *self, diag *err)
 {
-    str_list paths = {0};
-    buf out = {0};
-    status s = store_paths_from_args(a, &paths, err);
-    for (size_t i = 0; s == OK && i < paths.n; i++) {
-        sql *db;
-        if ((s = store_open_to_read(paths.at[i], &db, err)) == OK)
-            s = print(a, db, &out, err);
-        sql_close(db);
-    }
+    printing *p = self;
+    sql *db;
+    TRY(store_open_to_read(folder, &db, err));
+    status s = p->print(a, db, &p->out, err);
+    sql_close(db);
+    return s;
+}
+
+static status print_stores(const args *a, bool only_one, store_printer *print, diag *err)
+{
+    printing p = {.print = print};
+    status s = with_each_store(a, only_one, print_store, &p, err);
     if (s == OK)
-        print_and_clear(&out);
-    buf_free(&out);
-    str_list_free(&paths);
+        print_and_clear(&p.out);
+    buf_free(&p.out);
     return s;
 }
 
@@ -58,7 +66,7 @@ static status write_trust_lines(const args *a, sql *db, buf *out, diag *err)
 static status run_key(const args *a, diag *err)
 {
     if (!args_has(a, "root-key"))
-        return print_stores(a, write_trust_lines, err);
+        return print_stores(a, false, write_trust_lines, err);
     if (args_has(a, "each-log"))
         return diag_set(err, ERR_BAD_INPUT, "give --root-key or --each-log, not both");
     p256_key *root;
@@ -106,7 +114,7 @@ static status write_checkpoint(const args *a, sql *db, buf *out, diag *err)
 
 static status run_checkpoint(const args *a, diag *err)
 {
-    return print_stores(a, write_checkpoint, err);
+    return print_stores(a, true, write_checkpoint, err);
 }
 
 static const flag checkpoint_flags[] = {
@@ -188,7 +196,12 @@ static status run_backup(const args *a, diag *err)
         return diag_set(err, ERR_BAD_INPUT, "name one new folder for the backup");
     const char *to = a->operands.n ? a->operands.at[0] : args_text(a, "output");
     char *folder;
-    TRY(store_folder_from_args(a, &folder, err));
+    TRY(store_path_from_args(a, &folder, err));
+    if (is_archive_url(folder)) {
+        status restored = restore_archive(a, folder, to, err);
+        free(folder);
+        return restored;
+    }
     buf needs = {0};
     status s = store_backup(folder, to, &needs, err);
     if (s == OK && args_has(a, "json"))
@@ -242,11 +255,10 @@ static const command log_backup_command = {
 };
 
 static const command *const subcommands[] = {
-    &log_list_command,        &log_show_command,   &log_export_command,
-    &log_checkpoint_command,  &log_anchor_command, &log_key_command,
-    &log_erase_command,       &log_hold_command,   &log_expire_command,
-    &log_rotate_command,      &log_backup_command, &log_encrypt_command,
-    &log_backup_keys_command, &log_index_command,  NULL,
+    &log_list_command,    &log_show_command,        &log_export_command, &log_checkpoint_command,
+    &log_anchor_command,  &log_key_command,         &log_erase_command,  &log_hold_command,
+    &log_expire_command,  &log_rotate_command,      &log_backup_command, &log_restore_command,
+    &log_encrypt_command, &log_backup_keys_command, &log_index_command,  NULL,
 };
 
 const command log_command = {

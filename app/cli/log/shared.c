@@ -1,5 +1,6 @@
 #include "app/cli/log/shared.h"
 
+#include "audit/archive/working_copy.h"
 #include "base/json_write.h"
 #include "base/version.h"
 
@@ -29,6 +30,15 @@ status with_selection(const args *a, bool needs_choice, selection_action *action
     return got;
 }
 
+void write_command_manifest(buf *out, const char *name)
+{
+    jw_object(out, NULL);
+    jw_text(out, "version", product_version);
+    jw_text(out, "commit", product_commit);
+    jw_text(out, "command", name);
+    jw_object_end(out);
+}
+
 status with_store(const args *a, const char *name, const char *key_flag, const char *default_reason,
                   upkeep_action *action, diag *err)
 {
@@ -40,11 +50,7 @@ status with_store(const args *a, const char *name, const char *key_flag, const c
     TRY(key_options_from_args(a, &keys, err));
     TRY(store_folder_from_args(a, &folder, err));
     buf manifest = {0};
-    jw_object(&manifest, NULL);
-    jw_text(&manifest, "version", product_version);
-    jw_text(&manifest, "commit", product_commit);
-    jw_text(&manifest, "command", name);
-    jw_object_end(&manifest);
+    write_command_manifest(&manifest, name);
     upkeep_options o = {folder,
                         args_text(a, key_flag),
                         reason,
@@ -55,5 +61,32 @@ status with_store(const args *a, const char *name, const char *key_flag, const c
     status s = action(a, &o, err);
     buf_free(&manifest);
     free(folder);
+    return s;
+}
+
+static status read_archive(const args *a, const char *url, bool only_one, store_reader *read,
+                           void *user, diag *err)
+{
+    working_copy *copy;
+    TRY(working_copy_open_whole(url, &copy, err));
+    const archive_reading *r = working_copy_reading(copy);
+    status s = OK;
+    if (only_one && r->stores.n > 1)
+        s = diag_set(err, ERR_BAD_INPUT, "the archive has %zu stores; name one, such as %s",
+                     r->stores.n, r->stores.at[0].url);
+    for (size_t i = 0; s == OK && i < r->stores.n; i++)
+        s = read(a, r->stores.at[i].folder, user, err);
+    working_copy_close(copy);
+    return s;
+}
+
+status with_each_store(const args *a, bool only_one, store_reader *read, void *user, diag *err)
+{
+    str_list paths = {0};
+    status s = store_paths_from_args(a, &paths, err);
+    for (size_t i = 0; s == OK && i < paths.n; i++)
+        s = is_archive_url(paths.at[i]) ? read_archive(a, paths.at[i], only_one, read, user, err)
+                                        : read(a, paths.at[i], user, err);
+    str_list_free(&paths);
     return s;
 }

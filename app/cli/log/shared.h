@@ -21,3 +21,15 @@ status with_store(const args *a, const char *name, const char *key_flag, const c
 
 extern const flag all_flags[], log_json_flags[], reason_flags[], log_key_flags[];
 extern const command log_encrypt_command, log_backup_keys_command;
+
+/* Calls it with the folder of each store that --store names, or that an archive there holds. With
+ * `only_one`, an archive of several is refused. */
+typedef status store_reader(const args *a, const char *folder, void *user, diag *err);
+status with_each_store(const args *a, bool only_one, store_reader *read, void *user, diag *err);
+
+/* `log restore`, into the folder `to`. */
+status restore_archive(const args *a, const char *url, const char *to, diag *err);
+extern const command log_restore_command;
+
+/* The manifest of a `start` record, for the command `name`. */
+void write_command_manifest(buf *out, const char *name);

@@ -1,0 +1,181 @@
+#include "audit/archive/models.h"
+
+#include <stdio.h>
+
+#include "audit/archive/listing.h"
+#include "base/clock.h"
+#include "base/json_read.h"
+
+enum { REST_SECONDS = 3600 };
+
+typedef struct {
+    digest_text hex;
+    record_place start;
+    int64_t until, missed; /* the second is when it was last not found */
+    json_t *manifest;
+    str_list folders; /* where it may be */
+} needed_model;
+
+/* Replaces *m with the next one. */
+static bool next_needed(const ledger *l, needed_model *m)
+{
+    sqlite3_stmt *q = sql_query(l->db,
+                                "SELECT model, log, start, until, missed FROM archived_models"
+                                " WHERE archive = ? AND stage = ? AND model > ? ORDER BY model",
+                                "iit", l->archive, (int64_t)MODEL_NEEDED, m->hex.text);
+    if (!sql_row(l->db, q))
+        return false;
+    needed_model next = {
+        .start = {sqlite3_column_int64(q, 1), (uint64_t)sqlite3_column_int64(q, 2)},
+        .until = sqlite3_column_int64(q, 3),
+        .missed = sqlite3_column_int64(q, 4)};
+    snprintf(next.hex.text, sizeof next.hex.text, "%s", sql_text(q, 0));
+    sql_stop(q);
+    *m = next;
+    return true;
+}
+
+static status read_manifest(sql *db, needed_model *m, diag *err)
+{
+    stored_logs logs = {0};
+    record start = {0};
+    buf text = {0};
+    status s = store_read_logs(db, &logs, err);
+    if (s == OK)
+        s = (size_t)m->start.log < logs.n
+                ? store_record(db, &logs.at[m->start.log].identity, m->start, &start, err)
+                : diag_set(err, ERR_CHECK_FAILED, "the store has a record of a missing log");
+    if (s == OK)
+        s = store_content(db, m->start, &start, "manifest", &text, err);
+    if (s == OK && json_parse(buf_span(&text), 0, &m->manifest, err) != OK)
+        s = diag_set(err, ERR_BAD_MODEL, "its manifest is not JSON");
+    buf_free(&text);
+    record_free(&start);
+    stored_logs_free(&logs);
+    return sql_finish(db, s, err);
+}
+
+static void list_folders_of(needed_model *m, const char *store, const char *model_archive)
+{
+    char *own = store_archive_path(store);
+    const char *run_from = json_member_text(json_member(m->manifest, "model"), "folder");
+    vec_push(&m->folders, str_format("%s/%s", own, m->hex.text));
+    if (model_archive)
+        vec_push(&m->folders, str_format("%s/%s", model_archive, m->hex.text));
+    if (run_from)
+        vec_push(&m->folders, str_copy(run_from));
+    free(own);
+}
+
+/* Whoever uploaded it, receipts will depend on it, so it is read once. */
+static status accept_existing(uploader *u, const char *key, digest wanted, object_state *out,
+                              diag *err)
+{
+    listing found = {0};
+    digest has;
+    *out = (object_state){0};
+    status s = list_objects(u->client, key, NULL, &found, err);
+    const object_version *original = original_version(listing_find(&found, key));
+    if (s == OK && original)
+        s = object_hash(u->client, key, original->id, -1, &has, err);
+    if (s == OK && original)
+        s = digest_equal(has, wanted)
+                ? object_look(u->client, key, original->id, out, err)
+                : diag_set(err, ERR_CHECK_FAILED, "%s is not the file of that model",
+                           archive_url(s3_place(u->client), key).text);
+    listing_free(&found);
+    return s;
+}
+
+static status upload_from_any(uploader *u, const needed_model *m, const char *name, digest wanted,
+                              object_state *out, diag *err)
+{
+    status s = diag_set(err, ERR_BAD_MODEL, "no copy of its %s is on this machine", name);
+    for (size_t i = 0; s == ERR_BAD_MODEL && i < m->folders.n; i++) {
+        path_text path = path_format("%s/%s", m->folders.at[i], name);
+        file_upload file = {path.text, wanted, u->meanwhile, u->user};
+        /* A model that was found late may be due a lock that has ended already. */
+        int64_t until = MAX(m->until, clock_unix_ms() / 1000 + u->period);
+        if (is_file(path.text))
+            s = object_put_file(u->client, model_key(m->hex.text, name).text, &file, until, out,
+                                err);
+    }
+    return s;
+}
+
+static status upload_file(uploader *u, const needed_model *m, const char *name, span sha256_hex,
+                          uint64_t *files, diag *err)
+{
+    ledger *l = &u->ledger;
+    archive_text key = model_key(m->hex.text, name);
+    object_state state;
+    digest wanted;
+    if (!is_model_key(span_of(key.text)) || !digest_parse(sha256_hex, &wanted))
+        return diag_set(err, ERR_BAD_MODEL, "its manifest lists a file that no model has");
+    if (sql_int(l->db, "SELECT 1 FROM archived_objects WHERE archive = ? AND key = ?", "it",
+                l->archive, key.text))
+        return OK;
+    TRY(accept_existing(u, key.text, wanted, &state, err));
+    if (!*state.version) {
+        TRY(upload_from_any(u, m, name, wanted, &state, err));
+        *files += *state.version != '\0';
+    }
+    if (!*state.version)
+        TRY(accept_existing(u, key.text, wanted, &state, err));
+    if (!*state.version)
+        return diag_set(err, ERR_UNAVAILABLE, "the server neither takes %s nor lists it",
+                        archive_url(s3_place(u->client), key.text).text);
+    status s = ledger_begin(l, err);
+    if (s == OK)
+        ledger_add_object(l, key.text, m->hex.text, digest_hex(wanted).text, &state);
+    return ledger_end(l, s, err);
+}
+
+static status upload_files(uploader *u, needed_model *m, const char *model_archive, uint64_t *files,
+                           diag *err)
+{
+    TRY(read_manifest(u->ledger.db, m, err));
+    list_folders_of(m, u->ledger.folder->path, model_archive);
+    const char *name;
+    json_t *listed = json_member(json_member(m->manifest, "model"), "files"), *sha256_hex;
+    if (!json_object_size(listed))
+        return diag_set(err, ERR_BAD_MODEL, "its manifest lists no files");
+    json_object_foreach (listed, name, sha256_hex) {
+        TRY(u->meanwhile(u->user, err));
+        TRY(upload_file(u, m, name, json_span(sha256_hex), files, err));
+    }
+    return OK;
+}
+
+static status note_outcome(ledger *l, const needed_model *m, bool is_whole, diag *err)
+{
+    status s = ledger_begin(l, err);
+    if (s == OK)
+        sql_run(l->db,
+                "UPDATE archived_models SET stage = ?, missed = ? WHERE archive = ? AND model = ?",
+                "iiit", (int64_t)(is_whole ? MODEL_UPLOADED : MODEL_NEEDED),
+                is_whole ? 0 : clock_unix_ms() / 1000, l->archive, m->hex.text);
+    return ledger_end(l, s, err);
+}
+
+status upload_models(uploader *u, const char *model_archive, bool rests, uint64_t *files,
+                     diag *missing, diag *err)
+{
+    for (needed_model m = {0}; next_needed(&u->ledger, &m);) {
+        bool is_resting = rests && llabs(clock_unix_ms() / 1000 - m.missed) < REST_SECONDS;
+        status s = is_resting ? diag_set(err, ERR_BAD_MODEL, "no intact copy is on this machine")
+                              : upload_files(u, &m, model_archive, files, err);
+        json_decref(m.manifest);
+        str_list_free(&m.folders);
+        if (s == ERR_BAD_MODEL)
+            diag_set(missing, ERR_UNAVAILABLE,
+                     "the archive lacks the model sha256:%s, which a replay needs: %s; name a "
+                     "folder that keeps it with --model-archive",
+                     m.hex.text, err->message);
+        else if (s != OK)
+            return s;
+        if (!is_resting)
+            TRY(note_outcome(&u->ledger, &m, s == OK, err));
+    }
+    return sql_finish(u->ledger.db, OK, err);
+}

@@ -6,8 +6,8 @@
 enum { SEGMENT_MAX_FIELDS = 2 + 2 * RECORD_MAX_SUBJECTS };
 
 /* A segment ends with the entry that takes it past the first. No record reaches the second. */
-#define SEGMENT_FULL_BYTES ((size_t)8 << 20)
-#define SEGMENT_MAX_BYTES ((size_t)2 << 30)
+enum { SEGMENT_FULL_BYTES = 8 << 20, SEGMENT_MAX_MIB = 2048 };
+#define SEGMENT_MAX_BYTES ((size_t)SEGMENT_MAX_MIB << 20)
 
 typedef enum {
     ENTRY_END = 0,

@@ -7,7 +7,10 @@
 #include "audit/archive/place.h"
 #include "audit/store/sql.h"
 
-enum { ARCHIVE_DEFAULT_DAYS = 184 /* the longest six months */, ARCHIVE_MAX_DAYS = 36525 };
+enum {
+    ARCHIVE_DEFAULT_DAYS = 184, /* the longest six months */
+    ARCHIVE_MAX_DAYS = 36525,
+};
 
 typedef struct {
     archive_place place;

@@ -17,7 +17,8 @@ from tests.app.server.harness import SHORT, Server, wait_for
 from tests.audit import buckets
 from tests.audit.buckets import BUCKET, Mock, Seaweed, Version
 from tests.audit.conftest import ask, listed
-from tests.audit.encryption_test import ADA, BOB, holds, key_flags, new_key, query
+from tests.audit.encryption_test import ADA, BOB, holds, key_flags, query
+from tests.audit.keys import key_in_file
 from tests.audit.outsiders import running
 
 URL = f"s3://{BUCKET}/prod/eu"
@@ -62,7 +63,7 @@ class Site:
 def first_site(tmp_path_factory, tiny_model):
     """Its model is nowhere but in its store."""
     site = Site(harness.Verbatim(tmp_path_factory.mktemp("site")), 0)
-    new_key(site.folder / "content.pem")
+    key_in_file(site.folder / "content.pem")
     model = shutil.copytree(tiny_model, site.folder / "model")
     ids = site.ask(model, ADA, BOB)
     shutil.rmtree(model)
@@ -124,26 +125,34 @@ def assert_yields_nothing(objects, *texts):
 def test_a_case_outlives_its_store_and_model_in_seaweedfs(verbatim, tmp_path_factory, large_model):
     with Seaweed(tmp_path_factory.mktemp("weed")) as weed:
         site, other = Site(verbatim, weed.port), ("--store", verbatim.folder / "other")
-        new_key(site.folder / "content.pem")
+        key_in_file(site.folder / "content.pem")
         model = shutil.copytree(large_model, site.folder / "model")
         ada, bob = site.ask(model, ADA, BOB)
-        site.ask(model, {"user": "cy"}, flags=other)
+        [cy] = site.ask(model, {"user": "cy"}, flags=other)
         site("log", "anchor", "--archive", f"s3://{buckets.UNLOCKED}").fails(2, "no Object Lock")
         assert site.upload("--archive-retention", "1d").ok().json()["archive"]["model_files"] > 2
         assert site.upload(*other).ok().json()["archive"]["model_files"] == 0
         trust = verbatim.trust_file("--store", verbatim.store, *other)
 
-        def shown(header):
-            return {weed("HEAD", key, versionId=v)[1][header] for key, v in weed.versions()}
+        def shown(header, part=""):
+            chosen = [(key, v) for key, v in weed.versions() if part in key]
+            return {weed("HEAD", key, versionId=v)[1][header] for key, v in chosen}
 
         assert shown(buckets.MODE) == {"COMPLIANCE"} and len(shown(buckets.UNTIL)) > 1
         site("log", "hold", bob, "--reason", "a suit").ok()
+        site("log", "hold", cy, "--reason", "a suit", *other).ok()
         site.upload().ok()
-        assert "ON" in shown(buckets.HOLD) and len(shown(buckets.UNTIL)) == 1
+        site.upload(*other).ok()
+        assert shown(buckets.HOLD) == {"ON"} and len(shown(buckets.UNTIL)) == 1
         site("log", "hold", bob, "--release", "--reason", "settled").ok()
         site("log", "erase", ada, "--reason", "request 77").ok()
         site.upload().ok()
+        assert shown(buckets.HOLD, "/models/") == {"ON"} != shown(buckets.HOLD)
+        site("log", "hold", cy, "--release", "--reason", "settled", *other).ok()
+        site.upload(*other).ok()
         assert "ON" not in shown(buckets.HOLD)
+        query(verbatim.store / "audit.db", "UPDATE archives SET segments = 2, records = 5")
+        assert site.upload().ok().json()["archive"]["added"] == 0  # as after a kill
 
         for folder in (verbatim.store, other[1], model):
             shutil.rmtree(folder)
@@ -166,6 +175,17 @@ def test_a_case_outlives_its_store_and_model_in_seaweedfs(verbatim, tmp_path_fac
         assert f"{weights} was overwritten" in found
         shutil.rmtree(site.folder / "cache")
         assert "was deleted" in site.read("replay", bob).ok().stderr
+
+
+@pytest.mark.skipif(not harness.SOAKING, reason="it takes minutes")
+def test_seaweedfs_gives_back_more_segments_than_a_page_lists(site, tmp_path_factory, tiny_model):
+    with Seaweed(tmp_path_factory.mktemp("weed")) as weed:
+        site.verbatim.env |= buckets.variables(weed.port)
+        with Server(site.verbatim, tiny_model, *site.flags) as server:
+            for _ in range(1010):
+                server("/v1/events", {"type": "tick", "data": 1}).json()
+                site.upload().ok()
+        site.assert_whole()
 
 
 # ---- What goes up ----
@@ -240,7 +260,7 @@ def test_a_store_of_the_first_release_goes_up_encrypted(site, bucket):
     shutil.copytree(harness.ROOT / "tests/audit/store-0.1.0-held", site.verbatim.store)
     before = site.verbatim("log", "show", "--all", "--json").ok().stdout
     done = site.upload().ok()
-    assert "encrypted the content" in done.stderr and "lacks the model" in done.stderr
+    assert "encrypted from now on" in done.stderr
     assert done.json()["archive"]["held"]
     assert_yields_nothing([version.data for [version] in bucket.objects.values()])
     assert site.read("log", "show", "--all", "--json").ok().stdout == before
@@ -263,10 +283,10 @@ def test_a_server_that_ignores_locks_is_found_out(site, bucket):
 
 
 def test_erasure_reaches_the_archive(site, bucket, tiny_model):
-    site("log", "hold", "--where", "user=secret-suspect", "--reason", "a suit").ok()
+    site("log", "hold", "--where", "user=ada-lovelace", "--reason", "a suit").ok()
     site.upload().ok()
+    site("log", "hold", "--where", "user=ada-lovelace", "--release", "--reason", "over").ok()
     site("log", "erase", site.ada, "--reason", "request 77").ok()
-    site("log", "hold", "--where", "user=secret-suspect", "--release", "--reason", "over").ok()
     for has_the_erasure in (False, True):
         report = site.read("verify", "--json").ok().json()
         assert report["content"]["erased"] == 1 and bool(report["not_covered"]) != has_the_erasure
@@ -278,7 +298,7 @@ def test_erasure_reaches_the_archive(site, bucket, tiny_model):
     site.upload().ok()
     site.assert_whole()
     objects = [version.data for [version] in bucket.objects.values()]
-    texts = [*ADA.values(), "user=ada-lovelace", "secret-suspect", "gone-before-upload"]
+    texts = [*ADA.values(), "user=ada-lovelace", "gone-before-upload"]
     assert_yields_nothing(objects, *texts, *BOB.values())
     assert query(
         next((site.folder / "keys").glob("*.db")),
@@ -311,13 +331,12 @@ def test_a_long_backlog_takes_several_segments_and_counts_once_it_is_closed(
 # ---- Kills and outages ----
 
 
-def attempts(site, bucket, hits):
-    """Puts the store and the bucket back, and gives each count of requests for which `hits` holds,
-    until a round needs no more."""
+def attempts(site, bucket, steps, hits):
+    """Puts the store and the bucket back for each step, until one adds nothing to `hits`."""
     before = site.folder / "before"
     shutil.copytree(site.verbatim.store, before, ignore=shutil.ignore_patterns("models"))
     objects = copy.deepcopy(bucket.objects)
-    for step in itertools.count():
+    for step in steps:
         yield step
         if not hits:
             break
@@ -329,9 +348,14 @@ def attempts(site, bucket, hits):
     assert step > 5
 
 
-@pytest.mark.parametrize("fault", ["kill", "outage", "lost answer"])
+FAULTS = ["kill", "outage", "lost answer"]
+
+
+@pytest.mark.parametrize("fault", FAULTS)
 def test_a_fault_at_any_step_of_an_upload_loses_nothing(site, bucket, fault, soaking):
-    """The fault comes just after a request takes effect. Only writes are tried, but in a soak."""
+    """The fault comes just after a request takes effect. A soak tries each fault at every
+    request; otherwise they take turns, at the writes."""
+    steps = itertools.count() if soaking else itertools.count(FAULTS.index(fault), len(FAULTS))
     site("log", "hold", site.bob, "--reason", "a suit").ok()
     hits, started = [], threading.Event()
 
@@ -347,7 +371,7 @@ def test_a_fault_at_any_step_of_an_upload_loses_nothing(site, bucket, fault, soa
             process.kill()
         return reply if fault == "outage" else None
 
-    for step in attempts(site, bucket, hits):  # noqa: B007
+    for step in attempts(site, bucket, steps, hits):  # noqa: B007
         count, bucket.interfere = itertools.count(), interfere
         started.clear()
         with site.verbatim.start("log", "anchor", "--archive", URL, *site.flags) as process:
@@ -369,7 +393,8 @@ def test_parts_survive_faults_and_a_wrong_file_is_never_locked(site, bucket, lar
     model = shutil.copytree(large_model, site.folder / "large")
     [receipt] = site.ask(model, {}, flags=["--no-model-archive"])
     harness.change_a_weight(model)
-    assert "is not the file that was run" in site.upload().ok().stderr
+    said = site.upload().ok().stderr
+    assert "lacks the model" in said and "is not the file that was run" in said
     assert len([key for key in bucket.objects if key.endswith(".safetensors")]) == 1
     harness.change_a_weight(model)
     for step in ("uploads", "partNumber", "uploadId"):
@@ -613,7 +638,7 @@ def test_holds_carry_over_and_a_shared_model_stays_held_for_any_store(site, buck
 
 
 def test_anchors_grants_and_rotations_come_back(site, bucket, tmp_path_factory, tiny_model):
-    root = new_key(site.folder / "root.pem")
+    root = key_in_file(site.folder / "root.pem")
     with running(Authority(tmp_path_factory.mktemp("authority"))) as authority:
         stamps = ("--timestamp-url", authority.url)
         site.upload().ok()

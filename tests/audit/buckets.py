@@ -17,6 +17,7 @@ import uuid
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import parse_qsl, quote, unquote
 from xml.etree import ElementTree
 from xml.sax.saxutils import escape
@@ -95,12 +96,14 @@ class Seaweed:
         flags += " -master.volumeSizeLimitMB=64 -master.electionTimeout=500ms"
         flags += " -volume.minFreeSpace=1MiB -filer.localSocket=filer.sock"
         flags += " -s3 -s3.config=s3.json -s3.port.iceberg=0 -s3.localSocket=s3.sock"
+        self.sockets = []  # that it makes, and a kill leaves behind
         with contextlib.ExitStack() as taken:
             for part in ("master", "volume", "filer", "s3"):
                 for kind in ("port.grpc", "port"):
                     free = taken.enter_context(socket.create_server(("127.0.0.1", 0)))
                     self.port = free.getsockname()[1]
                     flags += f" -{part}.{kind}={self.port}"
+                    self.sockets.append(Path(f"/tmp/seaweedfs-{part}-grpc-{self.port}.sock"))
         with (folder / "log").open("w") as log:
             command = [WEED, "server", *flags.split()]
             self.process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
@@ -123,6 +126,8 @@ class Seaweed:
     def __exit__(self, *_):
         self.process.kill()
         self.process.wait()
+        for path in self.sockets:
+            path.unlink(missing_ok=True)
 
     def __call__(self, method, key, body=b"", **query):
         return send(self.port, method, f"/{BUCKET}/{key}", query, body)

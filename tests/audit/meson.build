@@ -2,7 +2,7 @@ audit_fixture = declare_dependency(
   link_with: static_library('audit_fixture', 'fixture.c', 'faulty_disk.c',
                             dependencies: support_dep))
 
-check_tests += ['audit/formats']
+check_tests += ['audit/archive_place', 'audit/formats']
 foreach name : ['audit/writer', 'audit/select', 'audit/retention', 'audit/store_tampering',
                 'audit/bundle', 'audit/crash', 'audit/postings', 'audit/index', 'audit/scale',
                 'audit/content', 'audit/deltas']

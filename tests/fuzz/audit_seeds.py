@@ -94,6 +94,18 @@ def anchors():
     yield b"# none\nlog a+00000000+AQI=\n" + file.replace(b"quorum both", b"quorum none"), note
 
 
+def archives():
+    """archive/segment is the first of a store with a policy, a stamp, holds and an erasure, as
+    `log anchor --archive` wrote it. archive/page is SeaweedFS's."""
+    segment, page = ((ROOT / "tests/fuzz/archive" / n).read_bytes() for n in ("segment", "page"))
+    _, name, _, entries = segment[:-32].split(b"\n", 3)
+    fields = b"models/" + b"0" * 64 + b"/config.json", b"1" * 64
+    yield name, b"F\2" + b"".join(len(field).to_bytes(4) + field for field in fields) + entries
+    yield name, entries[:3000]
+    yield "", segment[:200]
+    yield "", page
+
+
 def checkpoints():
     yield [b"\x28\xb5\x2f\xfd\x20\x05\x29\x00\x00hello"]  # a zstd frame
     yield ["\x010123456789abcdefrcpt-1\0" + "box " * 40]

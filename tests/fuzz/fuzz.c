@@ -20,23 +20,15 @@ static const struct {
     const char *name;
     fuzz_target *run;
 } targets[] = {
-    {"anchor", fuzz_anchor},
-    {"bundle", fuzz_bundle},
-    {"checkpoint", fuzz_checkpoint},
-    {"flags", fuzz_flags},
-    {"grammar", fuzz_grammar},
-    {"http", fuzz_http},
-    {"policy", fuzz_policy},
-    {"pooling", fuzz_pooling},
-    {"quantised", fuzz_quantised},
-    {"replay", fuzz_replay},
-    {"request", fuzz_request},
-    {"saved", fuzz_saved},
-    {"safetensors", fuzz_safetensors},
-    {"schema", fuzz_schema},
-    {"suite", fuzz_suite},
-    {"template", fuzz_template},
-    {"tokenizer", fuzz_tokenizer},
+    {"anchor", fuzz_anchor},     {"archive", fuzz_archive},
+    {"bundle", fuzz_bundle},     {"checkpoint", fuzz_checkpoint},
+    {"flags", fuzz_flags},       {"grammar", fuzz_grammar},
+    {"http", fuzz_http},         {"policy", fuzz_policy},
+    {"pooling", fuzz_pooling},   {"quantised", fuzz_quantised},
+    {"replay", fuzz_replay},     {"request", fuzz_request},
+    {"saved", fuzz_saved},       {"safetensors", fuzz_safetensors},
+    {"schema", fuzz_schema},     {"suite", fuzz_suite},
+    {"template", fuzz_template}, {"tokenizer", fuzz_tokenizer},
 };
 
 static fuzz_target *chosen;

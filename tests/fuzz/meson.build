@@ -4,6 +4,7 @@ if '-fsanitize=fuzzer-no-link' in get_option('c_args')
     'fuzz',
     files(
       'anchor.c',
+      'archive.c',
       'audit.c',
       'forger.c',
       'fuzz.c',

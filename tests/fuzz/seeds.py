@@ -18,6 +18,7 @@ from tools.tiny_models import write_model
 # For each target: what makes its seeds, and the sources that hold its words.
 TARGETS = {
     "anchor": (audit_seeds.anchors, "audit/anchor/quorum.c"),
+    "archive": (audit_seeds.archives, "audit/archive"),
     "bundle": (audit_seeds.bundles, "audit/record audit/verify request/context.c"),
     "checkpoint": (audit_seeds.checkpoints, "audit/log audit/record audit/verify/trust.c"),
     "flags": (request_seeds.command_lines, "library/flags app/cli/ab app/eval/ab/arm.c"),

@@ -99,12 +99,7 @@ static status encrypt(const args *a, const upkeep_options *o, diag *err)
 {
     (void)a;
     upkeep_counts counts;
-    TRY(store_encrypt(o, &counts, err));
-    if (counts.changed)
-        note_printf("encrypted the content of %" PRIu64
-                    " record%s first; the store now needs " KEY_FLAGS,
-                    counts.changed, plural(counts.changed));
-    return OK;
+    return store_encrypt(o, &counts, err);
 }
 
 static status run_anchor(const args *a, diag *err)

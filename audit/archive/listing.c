@@ -72,9 +72,9 @@ bool listing_add_page(listing *l, span page, const char *prefix)
 {
     span entry;
     char *key;
-    size_t last = l->objects.n;
-    while (last-- && !l->objects.at[last].versions.n)
-        continue;
+    size_t last = l->objects.n - 1; /* past the end for none */
+    while (last < l->objects.n && !l->objects.at[last].versions.n)
+        last--;
     if (!xml_next(&page, "ListVersionsResult", &entry))
         return false;
     page = entry;

@@ -47,7 +47,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.instance }} has had no {{ $labels.kind }} anchor for its new records in over ten minutes"
+          summary: "{{ $labels.instance }} has had no {{ $labels.kind }} cover for its new records in over ten minutes"
           action: "Its last `anchor_failed` log line says why."
 
       - alert: VerbatimAnchorRefused

@@ -61,6 +61,7 @@ tests:
     input_series:
       - {series: 'verbatim_anchor_lag_seconds{job="j",instance="cut-off",kind="witness"}', values: 0+60x15}
       - {series: 'verbatim_anchor_lag_seconds{job="j",instance="cut-off",kind="timestamp"}', values: 0x15}
+      - {series: 'verbatim_anchor_lag_seconds{job="j",instance="no-bucket",kind="archive"}', values: 0+60x15}
       - {series: 'verbatim_anchor_lag_seconds{job="j",instance="mended",kind="witness"}', values: 0+60x8 0x6}
       - {series: 'verbatim_anchor_refused{job="j",instance="cut-off",kind="witness"}', values: 0x15}
       - {series: 'verbatim_anchor_refused{job="j",instance="forked",kind="witness"}', values: 0 1x14}
@@ -71,7 +72,11 @@ tests:
         exp_alerts:
           - exp_labels: {job: j, instance: cut-off, kind: witness, severity: warning}
             exp_annotations:
-              summary: cut-off has had no witness anchor for its new records in over ten minutes
+              summary: cut-off has had no witness cover for its new records in over ten minutes
+              action: "Its last `anchor_failed` log line says why."
+          - exp_labels: {job: j, instance: no-bucket, kind: archive, severity: warning}
+            exp_annotations:
+              summary: no-bucket has had no archive cover for its new records in over ten minutes
               action: "Its last `anchor_failed` log line says why."
       - eval_time: 2m
         alertname: VerbatimAnchorRefused

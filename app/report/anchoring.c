@@ -41,12 +41,6 @@ static str_list sentences_of(const audit_report *v)
     return list;
 }
 
-/* Only a report that passed lends its authority to times. */
-static size_t rows_of(const audit_report *v, size_t most)
-{
-    return audit_report_status(v) == ERR_CHECK_FAILED ? 0 : MIN(v->dated.n, most);
-}
-
 /* `columns` has room for every title, and is zeros. */
 static table times_table(const audit_report *v, size_t rows, column *columns)
 {
@@ -75,7 +69,7 @@ static table times_table(const audit_report *v, size_t rows, column *columns)
 
 void anchoring_write_text(const audit_report *v, buf *out)
 {
-    size_t rows = rows_of(v, TERMINAL_ROWS);
+    size_t rows = MIN(audit_report_dated(v), TERMINAL_ROWS);
     if (rows) {
         column columns[N_OUTSIDERS + 3] = {0};
         table t = times_table(v, rows, columns);
@@ -105,7 +99,7 @@ void anchoring_write_page(const audit_report *v, buf *out)
 
 void anchoring_write_list(const audit_report *v, buf *out)
 {
-    size_t rows = rows_of(v, PAGE_ROWS);
+    size_t rows = MIN(audit_report_dated(v), PAGE_ROWS);
     if (!rows)
         return;
     column columns[N_OUTSIDERS + 3] = {0};

@@ -9,6 +9,11 @@ enum { PARTY_PATIENCE_SECONDS = 20, PARTY_MAX_REPLY_BYTES = 64 << 10 };
  * rounded up. */
 #define NEVER_MS INT64_MAX
 
+/* A party signed between these two, by its own account of its clock. */
+typedef struct {
+    int64_t from_ms, by_ms;
+} signing_time;
+
 /* Free `out` whatever this returns. */
 status party_post(const char *url, const char *content_type, span body,
                   const atomic_bool *cancelled, http_response *out, diag *err);

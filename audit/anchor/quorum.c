@@ -60,6 +60,12 @@ typedef struct {
     buf hint, typed; /* the second is the type's byte and the key */
 } vkey;
 
+/* A URL that is out of its place may hold a password. */
+static const char *quotable(const char *word)
+{
+    return strchr(word, '@') ? "...@..." : word;
+}
+
 static status read_vkey(quorum *q, const char *line_kind, const char *text, vkey *out, diag *err)
 {
     const char *first = strchr(text, '+'), *second = first ? strchr(first + 1, '+') : NULL;
@@ -67,7 +73,7 @@ static status read_vkey(quorum *q, const char *line_kind, const char *text, vkey
         !hex_decode(&out->hint, (span){first + 1, (size_t)(second - first - 1)}) ||
         out->hint.n != 4 || !base64_decode(&out->typed, span_of(second + 1)) || out->typed.n < 2)
         return diag_set(err, ERR_BAD_INPUT,
-                        "\"%.120s\" is no verifier key, of the form NAME+ID+KEY", text);
+                        "\"%.120s\" is no verifier key, of the form NAME+ID+KEY", quotable(text));
     out->name = (span){text, (size_t)(first - text)};
     buf seen = {0};
     buf_add_text(&seen, line_kind);
@@ -205,7 +211,7 @@ static status add_line(quorum *q, char *line, vkey *key, diag *err)
         return set_top(q, &w, err);
     return diag_set(err, ERR_BAD_INPUT,
                     "it begins with \"%.40s\", and not with witness, group, quorum, log or #",
-                    w.at[0]);
+                    quotable(w.at[0]));
 }
 
 static status read_line(quorum *q, span line, diag *err)

@@ -28,21 +28,32 @@ static bool can_be_asked(const witness *w)
     return w->url && w->is_usable;
 }
 
+static status check_url(const char *url, diag *err)
+{
+    if (!is_http_url(url))
+        return diag_set(err, ERR_BAD_INPUT,
+                        "it must begin with https:// or http://, and have no spaces");
+    /* Part of a password would pass for the host, and the rest be shown in messages. */
+    const char *host = strstr(url, "://") + strlen("://");
+    if (strchr(host + strcspn(host, "/?#"), '@'))
+        return diag_set(err, ERR_BAD_INPUT,
+                        "it has an @ after a /, ? or #; in a password, write those as %%2F, %%3F "
+                        "and %%23, and in a path, write @ as %%40");
+    return OK;
+}
+
 status anchor_plan_check(const anchor_plan *plan, diag *err)
 {
-    if (plan->timestamp_url && !is_http_url(plan->timestamp_url))
-        return diag_set(err, ERR_BAD_INPUT,
-                        "the timestamp authority's URL must begin with https:// or http://");
+    if (plan->timestamp_url && check_url(plan->timestamp_url, err) != OK)
+        return diag_prefix(err, "the timestamp authority's URL");
     if (!plan->witnesses)
         return OK;
     int64_t times[QUORUM_MAX_WITNESSES];
     bool has_any = false;
     for (size_t i = 0; i < quorum_count(plan->witnesses); i++) {
         const witness *w = quorum_witness(plan->witnesses, i);
-        if (w->url && !is_http_url(w->url))
-            return diag_set(err, ERR_BAD_INPUT,
-                            "the URL of the witness %s must begin with https:// or http://",
-                            w->name);
+        if (w->url && check_url(w->url, err) != OK)
+            return diag_prefix(err, "the URL of the witness %s", w->name);
         times[i] = can_be_asked(w) ? 1 : NEVER_MS;
         has_any |= can_be_asked(w);
     }
@@ -299,18 +310,28 @@ static status open_session(session *s, diag *err)
     return got;
 }
 
+/* Waits for a commit that is under way. Its records have their times already, and would look
+ * backdated beside an anchor that was made without them. */
+static status read_checkpoints(session *s, stored_logs *logs, int64_t *read_ms, diag *err)
+{
+    TRY(store_folder_lock(&s->folder, err));
+    *read_ms = clock_unix_ms();
+    status got = store_read_logs(s->db, logs, err);
+    store_folder_unlock(&s->folder);
+    return got;
+}
+
 /* The log in use comes first. Checkpoints are read again after each wait. */
 static status anchor_logs(session *s, diag *err)
 {
     stored_logs logs = {0};
-    int64_t read_ms = clock_unix_ms();
-    status got = store_read_logs(s->db, &logs, err);
+    int64_t read_ms = 0;
+    status got = read_checkpoints(s, &logs, &read_ms, err);
     for (s->log = (int64_t)logs.n - 1; got == OK && s->log >= 0; s->log--) {
         bool has_asked = false;
         got = anchor_log(s, &logs.at[s->log], read_ms, &has_asked, err);
         if (got == OK && has_asked && s->log > 0) {
-            read_ms = clock_unix_ms();
-            got = store_read_logs(s->db, &logs, err);
+            got = read_checkpoints(s, &logs, &read_ms, err);
             s->log = MIN(s->log, (int64_t)logs.n);
         }
     }

@@ -1,6 +1,6 @@
 /* One round of anchoring: the latest checkpoint of each of a store's logs goes to every party that
  * has not signed it yet, and what comes back is stored. It needs no signing key, and holds the
- * store's write lock only to open it and to store. Rounds on one store take turns. */
+ * store's write lock only to read and to store. Rounds on one store take turns. */
 #pragma once
 
 #include "audit/anchor/quorum.h"

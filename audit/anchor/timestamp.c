@@ -191,10 +191,12 @@ static int64_t accuracy_ms(TS_TST_INFO *info)
         return 0;
     long seconds = ASN1_INTEGER_get(TS_ACCURACY_get_seconds(accuracy));
     long ms = ASN1_INTEGER_get(TS_ACCURACY_get_millis(accuracy));
-    return MIN(MAX(seconds, 0), INT32_MAX) * 1000 + MIN(MAX(ms, 0), 999);
+    bool has_micros = ASN1_INTEGER_get(TS_ACCURACY_get_micros(accuracy)) > 0;
+    return MIN(MAX(seconds, 0), INT32_MAX) * 1000 + MIN(MAX(ms, 0), 999) + has_micros;
 }
 
-static status check_signer(const authorities *trusted, TS_RESP *reply, int64_t *by_ms, diag *err)
+static status check_signer(const authorities *trusted, TS_RESP *reply, signing_time *when,
+                           diag *err)
 {
     TS_TST_INFO *info = TS_RESP_get_tst_info(reply);
     struct tm parts;
@@ -206,18 +208,19 @@ static status check_signer(const authorities *trusted, TS_RESP *reply, int64_t *
     if (TS_RESP_verify_signature(TS_RESP_get_token(reply), trusted->certificates, trusted->store,
                                  NULL) != 1)
         return name_stranger(reply, err);
-    *by_ms = ((int64_t)seconds + 1) * 1000 + accuracy_ms(info);
+    int64_t ms = (int64_t)seconds * 1000, accuracy = accuracy_ms(info);
+    *when = (signing_time){ms - accuracy, ms + 1000 + accuracy};
     return OK;
 }
 
-status timestamp_verify(const authorities *trusted, span stamp, span message, int64_t *by_ms,
+status timestamp_verify(const authorities *trusted, span stamp, span message, signing_time *when,
                         diag *err)
 {
     TS_RESP *reply;
-    *by_ms = NEVER_MS;
+    *when = (signing_time){0, NEVER_MS};
     status s = open_reply(stamp, message, &reply, err);
     if (s == OK)
-        s = check_signer(trusted, reply, by_ms, err);
+        s = check_signer(trusted, reply, when, err);
     TS_RESP_free(reply);
     ERR_clear_error();
     return s;

@@ -19,7 +19,7 @@ typedef struct authorities authorities;
 status authorities_read(const char *path, authorities **out, diag *err);
 void authorities_free(authorities *trusted);
 
-/* Gives the time by which `message` existed. Certificates must have been valid at that time.
- * Failure is ERR_CHECK_FAILED. */
+/* Gives when `message` was stamped. Certificates must have been valid then. Failure is
+ * ERR_CHECK_FAILED. */
 MUST_CHECK status timestamp_verify(const authorities *trusted, span stamp, span message,
-                                   int64_t *by_ms, diag *err);
+                                   signing_time *when, diag *err);

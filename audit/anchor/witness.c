@@ -39,7 +39,7 @@ static bool is_blank(const signature_line *s)
            memcmp(s->bytes.at + s->bytes.n - sizeof zeros, zeros, sizeof zeros) == 0;
 }
 
-/* A time begins with a zero byte, as an ECDSA signature never does. */
+/* A time begins with a zero byte, as a grant or an ECDSA signature never does. */
 static bool looks_cosigned(const signature_line *s)
 {
     return s->bytes.n >= LINE_BYTES && s->bytes.at[HINT_BYTES] == 0;
@@ -74,10 +74,9 @@ status cosignatures_read(const quorum *q, span note, cosignatures *out, diag *er
     *out = (cosignatures){0};
     for (size_t i = 0; i < COUNT_OF(out->times); i++)
         out->times[i] = NEVER_MS;
-    span own = note_own_part(note), text, lines;
-    if (!note_split(own, &text, &lines))
+    span text, lines;
+    if (!note_split(note, &text, &lines))
         return diag_set(err, ERR_CHECK_FAILED, "the checkpoint is malformed");
-    lines = (span){note.at + own.n, note.n - own.n};
     status worst = OK;
     for (signature_line s = {0}; note_next_signature(&lines, &s);)
         if (take_line(q, &s, text, out, err) != OK)

@@ -10,8 +10,8 @@ typedef struct {
     size_t strangers; /* lines that look like cosignatures, by keys that are not listed */
 } cosignatures;
 
-/* Reads the lines after the log's own. `q` may be NULL. ERR_CHECK_FAILED if a listed witness's line
- * does not verify, or anyone's is all zeros; `out` has the others even then. */
+/* `q` may be NULL. ERR_CHECK_FAILED if a listed witness's line does not verify,
+ * or anyone's is all zeros; `out` has the others even then. */
 MUST_CHECK status cosignatures_read(const quorum *q, span note, cosignatures *out, diag *err);
 
 /* Appends the names of the witnesses that have not cosigned, with commas. */

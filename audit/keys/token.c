@@ -22,7 +22,8 @@ static status tell(CK_RV code, const char *doing, diag *err)
 {
     if (code == CKR_OK)
         return OK;
-    return diag_set(err, code == CKR_PIN_INCORRECT ? ERR_BAD_INPUT : ERR_UNAVAILABLE,
+    bool is_bad_pin = code == CKR_PIN_INCORRECT || code == CKR_PIN_LEN_RANGE;
+    return diag_set(err, is_bad_pin ? ERR_BAD_INPUT : ERR_UNAVAILABLE,
                     "the PKCS #11 token cannot %s: %s", doing, p11_kit_strerror(code));
 }
 
@@ -89,7 +90,9 @@ static status log_in(token_key *k, const CK_TOKEN_INFO *token, diag *err)
         TRY(file_read_text(is_uri ? file + strlen("file:") : file, PIN_FILE_MAX_BYTES, &text, err));
     }
     span pin = value ? span_of(value) : span_trim(skip_byte_order_mark(buf_span(&text)), "\r\n");
-    CK_RV code = k->module->C_Login(k->session, CKU_USER, (CK_UTF8CHAR *)pin.at, pin.n);
+    CK_RV code = CKR_PIN_LEN_RANGE; /* a token may count an empty one as a wrong try */
+    if (pin.n)
+        code = k->module->C_Login(k->session, CKU_USER, (CK_UTF8CHAR *)pin.at, pin.n);
     if (text.at)
         sodium_memzero(text.at, text.n);
     buf_free(&text);
@@ -151,6 +154,11 @@ status token_open(const char *uri, token_key **out, p256_public *public, diag *e
     if (code != P11_KIT_URI_OK || p11_kit_uri_any_unrecognized(k->uri))
         return diag_set(err, ERR_BAD_INPUT, "the PKCS #11 URI cannot be read: %s",
                         code ? p11_kit_uri_message(code) : "it has an unknown attribute");
+    /* It would be taken for part of a path, which messages name. */
+    if (strstr(uri, "pin-value=") && !p11_kit_uri_get_pin_value(k->uri))
+        return diag_set(
+            err, ERR_BAD_INPUT,
+            "the PKCS #11 URI cannot be read: after its `?`, attributes are joined by `&`");
     CK_TOKEN_INFO token = {0};
     TRY(load_modules(k, err));
     TRY(open_session(k, &token, err));

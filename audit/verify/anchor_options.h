@@ -7,5 +7,5 @@
 typedef struct {
     const char *timestamp_ca, *witnesses; /* files */
     int64_t max_delay_ms; /* from a record's time to its anchor's; 0 for the default */
-    int64_t since_ms;     /* when anchoring began; 0 if it is not known */
+    int64_t since_ms;     /* when anchoring began; 0 for always */
 } anchor_options;

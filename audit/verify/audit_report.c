@@ -142,6 +142,11 @@ status audit_report_status(const audit_report *v)
     return v->undecided ? ERR_UNAVAILABLE : OK;
 }
 
+size_t audit_report_dated(const audit_report *v)
+{
+    return audit_report_status(v) == ERR_CHECK_FAILED ? 0 : v->dated.n;
+}
+
 time_text duration_text(int64_t ms)
 {
     static const struct {

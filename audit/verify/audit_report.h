@@ -131,6 +131,9 @@ void audit_report_count(audit_report *v, const record *r);
 /* OK, ERR_CHECK_FAILED, or ERR_UNAVAILABLE if it is undecided. */
 MUST_CHECK status audit_report_status(const audit_report *v);
 
+/* How many of `dated` may be shown: none after a failure, since a record may not be in its log. */
+size_t audit_report_dated(const audit_report *v);
+
 /* Roughly, in its largest unit: "3 days". */
 time_text duration_text(int64_t ms);
 

@@ -52,7 +52,8 @@ static void write_anchors_json(const audit_report *v, buf *out)
         jw_text(out, NULL, v->anchor_notes.at[i]);
     jw_array_end(out);
     jw_array(out, "receipts");
-    vec_foreach (const dated_step, step, &v->dated) {
+    for (size_t i = 0, n = audit_report_dated(v); i < n; i++) {
+        const dated_step *step = &v->dated.at[i];
         jw_object(out, NULL);
         jw_text(out, "id", step->id);
         jw_text(out, "time", step->time.text);

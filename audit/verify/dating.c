@@ -3,13 +3,13 @@
 #include <inttypes.h>
 
 #include "audit/verify/resume.h"
+#include "base/clock.h"
 #include "base/number.h"
 
 /* Receipts and events, under one kind of outsider. */
 typedef struct {
-    int64_t since_ms; /* when anchoring began: as the auditor says, or else the earliest anchor */
     uint64_t covered, uncovered;
-    uint64_t older, overdue; /* late, and from before `since_ms`; or late even by that */
+    uint64_t older, overdue; /* late, but from before anchoring began; or late even by that */
     int64_t oldest_uncovered_ms, worst_delay_ms;
     char worst_id[RECEIPT_ID_MAX_BYTES + 1];
 } tally;
@@ -21,7 +21,7 @@ struct dating {
     VEC(timeline) logs;
     bool is_sealed, is_resumed;
     tally tallies[N_OUTSIDERS];
-    int64_t newest_ms; /* of any record */
+    int64_t until_ms; /* what has no anchor may have been written as late as this */
 };
 
 static void add_log(dating *d, record_place from)
@@ -47,6 +47,8 @@ dating *dating_begin(const anchor_trust *trust, source *src, const json_t *resum
     resume_get(src->is_bundle ? NULL : resume, src->path, &earlier);
     dating *d = mem_new(1, sizeof *d);
     *d = (dating){trust, src, v, .is_resumed = earlier.logs.n > 0};
+    /* A backup can get no more anchors, so only its own last record's time counts. */
+    d->until_ms = src->is_bundle || src->is_live ? clock_unix_ms() : 0;
     for (size_t log = 0, n = src->logs.n; log < n; log++)
         add_log(d, (record_place){(int64_t)log,
                                   log < earlier.logs.n ? earlier.logs.at[log].head.size : 0});
@@ -60,13 +62,12 @@ void dating_add_held(dating *d, int64_t log, const char *path, span note, uint64
         timeline_add_held(&d->logs.at[log], d->trust, path, note, size, d->report);
 }
 
-static int64_t earliest_anchor(const dating *d, outsider who)
+static bool has_anchor(const dating *d, outsider who)
 {
-    int64_t earliest = NEVER_MS;
     vec_foreach (const timeline, t, &d->logs)
         if (t->marks[who].n)
-            earliest = MIN(earliest, t->marks[who].at[0].by_ms);
-    return earliest;
+            return true;
+    return false;
 }
 
 static void seal(dating *d)
@@ -77,34 +78,37 @@ static void seal(dating *d)
     vec_foreach (timeline, t, &d->logs)
         timeline_seal(t);
     for (outsider who = 0; who < N_OUTSIDERS; who++)
-        d->tallies[who] =
-            (tally){.since_ms = d->trust->since_ms ? d->trust->since_ms : earliest_anchor(d, who),
-                    .oldest_uncovered_ms = NEVER_MS};
+        d->tallies[who].oldest_uncovered_ms = NEVER_MS;
+}
+
+/* Whether the delay is more than the auditor allows. */
+static bool note_overdue(dating *d, outsider who, const record *r, int64_t stated_ms, int64_t by_ms)
+{
+    tally *t = &d->tallies[who];
+    if (by_ms == NEVER_MS || by_ms - MAX(stated_ms, d->trust->since_ms) <= d->trust->max_delay_ms)
+        return false;
+    if (by_ms - stated_ms > t->worst_delay_ms) {
+        snprintf(t->worst_id, sizeof t->worst_id, "%s", r->id);
+        t->worst_delay_ms = by_ms - stated_ms;
+    }
+    return true;
 }
 
 static void count_step(dating *d, outsider who, const record *r, int64_t stated_ms, int64_t by_ms)
 {
     tally *t = &d->tallies[who];
     coverage *c = &d->report->coverage[who];
-    int64_t due_from = MAX(stated_ms, t->since_ms);
     if (by_ms == NEVER_MS) {
         t->uncovered++;
-        t->oldest_uncovered_ms = MIN(t->oldest_uncovered_ms, due_from);
+        t->oldest_uncovered_ms = MIN(t->oldest_uncovered_ms, MAX(stated_ms, d->trust->since_ms));
         return;
     }
-    int64_t delay = by_ms - stated_ms;
     t->covered++;
-    c->longest_delay_ms = MAX(c->longest_delay_ms, delay);
-    if (delay <= d->trust->max_delay_ms)
-        return;
-    if (by_ms - due_from <= d->trust->max_delay_ms) {
-        t->older++;
-        return;
-    }
-    t->overdue++;
-    if (delay > t->worst_delay_ms)
-        snprintf(t->worst_id, sizeof t->worst_id, "%s", r->id);
-    t->worst_delay_ms = MAX(t->worst_delay_ms, delay);
+    c->longest_delay_ms = MAX(c->longest_delay_ms, by_ms - stated_ms);
+    if (note_overdue(d, who, r, stated_ms, by_ms))
+        t->overdue++;
+    else
+        t->older += by_ms - stated_ms > d->trust->max_delay_ms;
 }
 
 void dating_take(dating *d, record_place place, const record *r)
@@ -115,7 +119,7 @@ void dating_take(dating *d, record_place place, const record *r)
     seal(d);
     int64_t stated_ms = 0; /* a time that cannot be read is thus older than every anchor */
     time_parse(r->time, &stated_ms);
-    d->newest_ms = MAX(d->newest_ms, stated_ms);
+    d->until_ms = MAX(d->until_ms, stated_ms);
     const timeline *t = (size_t)place.log < d->logs.n ? &d->logs.at[place.log] : &none;
     dated_step step = {0};
     for (outsider who = 0; who < N_OUTSIDERS; who++) {
@@ -126,6 +130,8 @@ void dating_take(dating *d, record_place place, const record *r)
         audit_report_take(d->report, check_of(who), source_blame(d->src, place, s, &err), &err);
         if (kind_is_step(r->kind))
             count_step(d, who, r, stated_ms, step.by_ms[who]);
+        else if (r->kind == RECORD_ADMITTED) /* which says when a receipt's request came */
+            note_overdue(d, who, r, stated_ms, step.by_ms[who]);
     }
     if (!kind_is_step(r->kind) || d->report->dated.n == AUDIT_REPORT_MAX_DATED)
         return;
@@ -135,9 +141,6 @@ void dating_take(dating *d, record_place place, const record *r)
 }
 
 /* ---- Conclusions ---- */
-
-#define STEPS "%" PRIu64 " %s"
-#define STEPS_OF(n) (n), (n) == 1 ? "receipt or event" : "receipts or events"
 
 static void note(const dating *d, char *sentence)
 {
@@ -189,20 +192,24 @@ static void name_missing_witnesses(const dating *d, bool has_quorum)
 static status check_delays(const dating *d, outsider who, diag *err)
 {
     const tally *t = &d->tallies[who];
-    if (t->overdue)
+    if (t->worst_delay_ms)
         return diag_set(
             err, ERR_UNAVAILABLE,
-            "in %s, " STEPS " got a %s only long after the stated time (%s, after %s): "
-            "that was an outage, or anchors were dropped, and backdating would not show. "
-            "--max-anchor-delay allows %s",
-            d->src->path, STEPS_OF(t->overdue), outsider_proofs[who], t->worst_id,
-            duration_text(t->worst_delay_ms).text, duration_text(d->trust->max_delay_ms).text);
-    if (t->uncovered && d->newest_ms - t->oldest_uncovered_ms > d->trust->max_delay_ms)
+            "in %s, %s got a %s only %s after its stated time, the longest delay: "
+            "that was an outage, anchors were dropped, or the log was rewritten, and backdating "
+            "would not show. --max-anchor-delay allows %s%s",
+            d->src->path, t->worst_id, outsider_proofs[who], duration_text(t->worst_delay_ms).text,
+            duration_text(d->trust->max_delay_ms).text,
+            d->trust->since_ms ? ""
+                               : "; if you know that anchoring began later, give --anchored-since");
+    if (t->uncovered && d->until_ms - t->oldest_uncovered_ms > d->trust->max_delay_ms)
         return diag_set(err, ERR_UNAVAILABLE,
-                        "%s went on for %s after a receipt or event that no %s covers: that is an "
-                        "outage, or anchors were dropped. --max-anchor-delay allows %s",
-                        d->src->path, duration_text(d->newest_ms - t->oldest_uncovered_ms).text,
-                        outsider_proofs[who], duration_text(d->trust->max_delay_ms).text);
+                        "in %s, a receipt or event has no %s after %s, and may have been written "
+                        "at any time since: that is an outage, anchors were dropped, or it was "
+                        "exported before its anchor. --max-anchor-delay allows %s",
+                        d->src->path, outsider_proofs[who],
+                        duration_text(d->until_ms - t->oldest_uncovered_ms).text,
+                        duration_text(d->trust->max_delay_ms).text);
     if (t->uncovered && !t->covered && !d->is_resumed)
         return diag_set(err, ERR_UNAVAILABLE,
                         "no %s covers any receipt or event in %s yet; ask for it again after the "
@@ -215,14 +222,13 @@ static void conclude(const dating *d, outsider who)
 {
     const tally *t = &d->tallies[who];
     coverage *c = &d->report->coverage[who];
-    bool has_anchor = earliest_anchor(d, who) != NEVER_MS;
     diag err;
     c->covered += t->covered;
     c->uncovered += t->uncovered;
     c->late += t->older + t->overdue;
     if (who == BY_WITNESS)
-        name_missing_witnesses(d, has_anchor);
-    if (has_anchor)
+        name_missing_witnesses(d, has_anchor(d, who));
+    if (has_anchor(d, who))
         audit_report_take(d->report, check_of(who), check_delays(d, who, &err), &err);
     else
         audit_report_fail(
@@ -231,12 +237,12 @@ static void conclude(const dating *d, outsider who)
             "are missing, or it was rewritten",
             d->src->path, outsider_proofs[who]);
     if (t->older)
-        note(d,
-             str_format("In %s, " STEPS " got a %s only long after the stated time, as if from "
-                        "before anchoring began, at %s. A rewritten log looks the same%s",
-                        d->src->path, STEPS_OF(t->older), outsider_proofs[who],
-                        time_format(t->since_ms).text,
-                        d->trust->since_ms ? "" : "; if it began earlier, give --anchored-since"));
+        note(d, str_format("In %s, %" PRIu64
+                           " %s got a %s only long after the stated time, as if from "
+                           "before anchoring began, at %s. A rewritten log looks the same",
+                           d->src->path, t->older,
+                           t->older == 1 ? "receipt or event" : "receipts or events",
+                           outsider_proofs[who], time_format(d->trust->since_ms).text));
 }
 
 void dating_end(dating *d)

@@ -86,7 +86,8 @@ static status date_record(const dater *d, outsider who, audit_place place, const
     time_parse(predicate_text(predicate, "time", NULL), &stated_ms);
     status s = timeline_date(&d->timeline, who, place.index, stated_ms, &out->by_ms[who], err);
     int64_t delay = out->by_ms[who] == NEVER_MS ? 0 : out->by_ms[who] - stated_ms;
-    out->delay_ms[who] = delay > d->trust.max_delay_ms ? delay : 0;
+    if (delay > d->trust.max_delay_ms)
+        out->delay_ms[who] = MAX(out->delay_ms[who], delay);
     return source_blame(d->reader->sources.at[place.source], place_in_source(place), s, err);
 }
 

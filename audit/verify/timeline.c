@@ -48,12 +48,12 @@ static void add_stamp(timeline *t, const anchor_trust *trust, const char *name, 
                       audit_report *v)
 {
     diag err;
-    int64_t ms;
+    signing_time when;
     if (!trust->authorities)
         t->unchecked[BY_TIMESTAMP]++;
     else if (timestamp_verify(trust->authorities, buf_span(&a->stamp),
-                              note_own_part(buf_span(&a->note)), &ms, &err) == OK)
-        add_mark(t, BY_TIMESTAMP, (time_mark){a->size, .ms = ms}, v);
+                              note_own_part(buf_span(&a->note)), &when, &err) == OK)
+        add_mark(t, BY_TIMESTAMP, (time_mark){a->size, .when = when}, v);
     else
         audit_report_fail(v, CHECK_TIMESTAMP, "the timestamp on %s: %s", name, err.message);
 }
@@ -71,7 +71,9 @@ static void add_cosignatures(timeline *t, const anchor_trust *trust, const char 
             vec_push(&v->anchor_notes, str_format("On %s, %s", name, err.message));
     }
     *(q ? &t->strangers : &t->unchecked[BY_WITNESS]) += found.strangers;
-    if (q && (mark.ms = quorum_time(q, found.times)) != NEVER_MS) {
+    int64_t ms = q ? quorum_time(q, found.times) : NEVER_MS;
+    if (ms != NEVER_MS) {
+        mark.when = (signing_time){ms - 1000, ms};
         add_mark(t, BY_WITNESS, mark, v);
     } else if (q && (!mark.is_held || found.valid)) {
         t->short_of_quorum++;
@@ -150,12 +152,12 @@ static void seal_marks(time_mark *m, size_t n)
 {
     qsort(m, n, sizeof *m, by_size);
     for (size_t i = n; i-- > 0;)
-        m[i].by_ms = i + 1 < n ? MIN(m[i].ms, m[i + 1].by_ms) : m[i].ms;
+        m[i].by_ms = i + 1 < n ? MIN(m[i].when.by_ms, m[i + 1].by_ms) : m[i].when.by_ms;
     time_mark latest = {0};
     for (size_t i = 0; i < n; i++) {
-        if (!m[i].is_held && m[i].ms > latest.ms)
+        if (!m[i].is_held && m[i].when.from_ms > latest.when.from_ms)
             latest = m[i];
-        m[i].after_ms = latest.ms;
+        m[i].after_ms = latest.when.from_ms;
         m[i].after_size = latest.size;
     }
 }

@@ -26,7 +26,7 @@ void anchor_trust_free(anchor_trust *trust); /* the contents */
 
 typedef struct {
     uint64_t size;
-    int64_t ms;
+    signing_time when;
     bool is_held; /* by the auditor, who may have had it cosigned long after it was the latest */
     /* Once it is sealed: the earliest time from here on, and the latest up to here, with its size.
      */

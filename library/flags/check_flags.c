@@ -36,7 +36,7 @@ const flag verification_flags[] = {
     {"checkpoint", "FILE", .repeats = true,
      .help = "a checkpoint kept elsewhere, which the log must extend; may be repeated"},
     {"anchored-since", "TIME",
-     .help = "when the operator began anchoring (default: the first anchor's time)"},
+     .help = "when anchoring began, so that older receipts do not count as overdue"},
     {"resume", "FILE",
      .help = "read only the records written since the verification that this file notes, and note "
              "this one there"},

@@ -16,6 +16,7 @@ from examples.timestamp_authority import Authority
 from tests import harness
 from tests.app.server.harness import SHORT, Server, wait_for
 from tests.audit.conftest import ask
+from tests.audit.keys import key_in_file
 from tests.audit.outsiders import Witness, made_up_key, running
 
 DAY = 86400
@@ -253,8 +254,9 @@ def test_a_forged_or_missing_cosignature_is_named(witnessed):
     verbatim("verify", bundle, *log.checking[:2], "--witnesses", log.quorum("any")).ok()
     (bundle / "anchors/3").write_text("".join(head) + head[-1])  # one witness, twice
     assert_finds(log.verify(bundle, status=1), "witness", "the cosignature of bob is missing")
-    held.write_text(note(signed))
-    assert log.verify(bundle, "--checkpoint", held)["anchors"]["witness"]["covered"] == 1
+    for lines in ([*head, last], [*head[:4], last, *head[4:]]):  # they may come in any order
+        held.write_text("".join(lines))
+        assert log.verify(bundle, "--checkpoint", held)["anchors"]["witness"]["covered"] == 1
 
     log.policy.write_text(f"log {made_up_key('another', kind=1)}\n{log.policy.read_text()}")
     assert_finds(log.verify(status=1), "witness", "`log` lines")
@@ -308,16 +310,20 @@ def test_a_resumed_verification_reads_only_the_anchors_of_new_records(stamped, o
 
 
 def test_a_store_with_a_content_key_and_a_root_is_anchored_without_them(witnessed, tmp_path):
-    new = ["openssl", "genpkey", "-algorithm", "EC", "-pkeyopt", "ec_paramgen_curve:P-256", "-out"]
-    subprocess.run([*new, tmp_path / "key.pem"], check=True)
-    keys = ("--content-key", tmp_path / "key.pem", "--content-key-store", tmp_path / "keys")
-    subprocess.run([*new, tmp_path / "root.pem"], check=True)
-    witnessed.ask(flags=(*keys, "--root-key", tmp_path / "root.pem"))
+    keys = (
+        "--content-key",
+        key_in_file(tmp_path / "key"),
+        "--content-key-store",
+        tmp_path / "keys",
+    )
+    witnessed.ask(flags=(*keys, "--root-key", key_in_file(tmp_path / "root")))
     witnessed.anchor().ok()
+    assert "root" in json.loads(witnessed.verbatim.trust_file().read_text())
     assert b"verbatim-root" in witnessed.sql("SELECT note FROM anchors")[0][0]
     report = witnessed.verify(*keys)["anchors"]
     assert (report["timestamp"]["covered"], report["witness"]["covered"]) == (2, 2)
     assert report["notes"] == []  # a grant is no cosignature
+    assert witnessed.verify(witnessed.export(*keys, "--all"))["anchors"] == report
 
 
 def test_a_stamp_outlives_its_certificate(stamped, odd_machine):
@@ -335,19 +341,58 @@ def test_dropping_anchors_gives_no_quiet_pass(stamped, odd_machine):
 
     log.ask(env=odd_machine(clock_shift=-30 * DAY))  # no anchor is left to contradict it
     log.anchor().ok()
-    said = log.verbatim("verify", *log.checking).ok().stdout
-    assert "Verified, but anchored late" in said and "--anchored-since" in said
+    assert_finds(log.verify(status=3), "timestamp", "--anchored-since", result="unchecked")
+    said = log.verbatim("verify", *log.checking, "--anchored-since", "1h").ok().stdout
+    assert "Verified, but anchored late" in said
     assert (
         "30 days after its stated time"
         in log.verbatim("log", "show", "--all", *log.checking).ok().stdout
     )
     report = log.verify("--anchored-since", "90d", status=3)
     assert_finds(report, "timestamp", log.ids[1], "30 days", "dropped", result="unchecked")
-    assert log.verify("--anchored-since", "90d", "--max-anchor-delay", "31d")["ok"]
+    assert log.verify("--max-anchor-delay", "31d")["ok"]
 
+
+def test_a_receipt_cannot_stay_uncovered_for_good(stamped, odd_machine):
+    """Or one could be added at any time, with a date just after the last anchor."""
+    log, later = stamped, odd_machine(clock_shift=3 * DAY)
+    log.anchor().ok()
     log.ask()
-    log.ask(env=odd_machine(clock_shift=3 * DAY))
-    assert_finds(log.verify(status=3), "timestamp", "went on for 3 days", result="unchecked")
+    log.verify()
+    for where in ([], [log.export()]):
+        report = log.verbatim("verify", *where, *log.checking, "--json", env=later).fails(3).json()
+        assert_finds(report, "timestamp", "no timestamp after 3 days", result="unchecked")
+    log.verbatim("log", "backup", "-o", backup := log.verbatim.folder / "backup").ok()
+    said = log.verbatim("verify", backup, *log.checking, env=later).ok().stdout
+    assert "but not all is anchored" in said
+    log.ask(env=later)
+    shutil.rmtree(backup)
+    log.verbatim("log", "backup", "-o", backup).ok()
+    assert_finds(log.verify(backup, status=3), "timestamp", "3 days", result="unchecked")
+
+
+def test_a_record_that_is_not_in_the_log_gets_no_proved_time(stamped):
+    log = stamped
+    rewind = log.save()
+    log.ask()
+    other = (log.export(log.ids[1]) / "records/5.json").read_bytes()
+    rewind()
+    log.ask()
+    log.anchor().ok()
+    ((bundle := log.export()) / "records/5.json").write_bytes(other)
+    report = log.verify(bundle, status=1)
+    assert report["checks"]["inclusion"] == "fail" and existence(report) == {}
+
+
+def test_a_stamps_accuracy_widens_its_time_both_ways(stamped, authority, tmp_path):
+    log = stamped
+    with running(Authority(shutil.copytree(authority.folder, tmp_path / "rough"))) as rough:
+        with (rough.folder / "openssl.cnf").open("a") as config:
+            config.write("accuracy = secs:600\n")
+        log.anchor("--timestamp-url", rough.url).ok()
+    log.ask()
+    proved = datetime.fromisoformat(existence(log.verify())[log.ids[0]]["timestamp"])
+    assert proved.timestamp() == stamp_time(log.export() / "anchors/3.tsr") + 601
 
 
 def test_a_retired_log_gets_its_last_anchor_and_a_witness_is_caught_up(witnessed, refusing):
@@ -394,6 +439,15 @@ def test_an_answer_that_is_no_stamp_is_not_stored(stamped, authority, tmp_path, 
     failed = stamped.anchor("--timestamp-url", refusing.replace("//", "//me:secret@"))
     assert "secret" not in failed.fails(3, refusing).stderr
     assert stamped.sql("SELECT * FROM anchors") == []
+
+
+def test_a_misplaced_password_is_not_shown(verbatim, refusing, tmp_path):
+    url = refusing.replace("//", "//me:a/secret@")
+    refused = [verbatim("log", "anchor", "--timestamp-url", url).fails(2, "%2F")]
+    for text in (f"{A.strip()} {url}\nquorum a", f"witness a {url}", f"{A}{url}"):
+        (tmp_path / "witnesses").write_text(text)
+        refused.append(verbatim("log", "anchor", "--witnesses", tmp_path / "witnesses").fails(2))
+    assert not any("secret" in each.stderr for each in refused)
 
 
 SLOW = pytest.mark.skipif(not harness.SOAKING, reason="slow: tools/soak runs it")
@@ -475,7 +529,8 @@ def test_a_store_of_the_first_release_can_be_anchored(verbatim, authority):
     assert_finds(report, "timestamp", "never anchored")
     shutil.copytree(harness.ROOT / "tests/audit/store-0.1.0", verbatim.store)
     verbatim("log", "anchor", "--timestamp-url", authority.url).ok()
-    report = verbatim("verify", "--json", "--timestamp-ca", authority.ca).ok().json()
+    checking = ("--timestamp-ca", authority.ca, "--anchored-since", "1h")
+    report = verbatim("verify", "--json", *checking).ok().json()
     assert report["anchors"]["timestamp"]["covered"] == report["receipts"] > 0
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests import harness
+from tests.audit.keys import key_in_file
 
 GUIDE = (harness.ROOT / "docs/guides/outside-verifiers.md").read_text()
 OPENSSL_COMMANDS, GO_COMMANDS = re.findall(r"```bash\n(.*?)```", GUIDE, re.S)
@@ -18,7 +19,9 @@ OPENSSL_COMMANDS, GO_COMMANDS = re.findall(r"```bash\n(.*?)```", GUIDE, re.S)
 
 @pytest.fixture
 def bundle(verbatim, audited, tmp_path):
+    """Its checkpoint has a grant, which these tools must pass over."""
     folder = tmp_path / "bundle"
+    verbatim("log", "anchor", "--root-key", key_in_file(tmp_path / "root.pem")).ok()
     verbatim("log", "export", audited.id(2), "-o", folder, "--checkpoint", audited.checkpoint).ok()
     return folder
 
@@ -48,10 +51,11 @@ def assert_each_change_is_refused(commands, bundle, audited, changes):
 
 def shared_changes(bundle):
     proof = min((bundle / "proofs").iterdir())
+    own_lines = (bundle / "checkpoint").read_bytes().split(b"\n")[:5]
     return [
         (bundle / "records" / f"{proof.name}.json", b'"sig":"'),
         (proof, f"index {proof.name}\n".encode()),
-        (bundle / "checkpoint", (bundle / "checkpoint").read_bytes()[:-20]),
+        (bundle / "checkpoint", b"\n".join(own_lines)[:-20]),
     ]
 
 

@@ -60,7 +60,7 @@ class Witness:
         """Gives it the keys of that store's logs."""
         config = json.loads(self.config.read_text())
         known = {log["origin"] for log in config["logs"]}
-        for log in verbatim("log", "key").ok().json_lines():
+        for log in verbatim("log", "key", "--each-log").ok().json_lines():
             if log["origin"] not in known:
                 config["logs"].append({"origin": log["origin"], "vkeys": [log["vkey"]]})
         self.config.write_text(json.dumps(config))

@@ -113,7 +113,7 @@ def test_a_running_servers_log_gets_a_grant(verbatim, tiny_model, root):
     trust = trusting(verbatim, root)
     with Server(verbatim, tiny_model) as server:
         earlier = server.complete(QUESTION).json()
-        verbatim("log", "anchor", "--root-key", root).ok()
+        assert verbatim("log", "anchor", "--root-key", root, "--json").ok().json() == {"ok": True}
         later = server.complete(QUESTION).json()
         event = server("/v1/events", {"type": "note", "data": 1}).json()
         copy = server(f"/v1/receipts/{earlier['id']}/copy").json()
@@ -140,6 +140,12 @@ def test_a_key_that_cannot_be_used_is_refused_before_anything_is_written(
     assert not (verbatim.store / "audit.db").exists()
 
 
+def test_a_key_reads_alike_as_windows_saves_it(verbatim, root):
+    line = verbatim("log", "key", "--root-key", root).ok().stdout
+    root.write_bytes(("\ufeff" + root.read_text().replace("\n", "\r\n")).encode())
+    assert verbatim("log", "key", "--root-key", root).ok().stdout == line
+
+
 def test_trouble_with_a_token_is_named_and_its_pin_is_not(verbatim):
     token = Token(verbatim)
     uri = token.new_key("root")
@@ -159,6 +165,9 @@ def test_trouble_with_a_token_is_named_and_its_pin_is_not(verbatim):
         ("object=root", "object=none", "no private"),
         ("object=", "objekt=", "unknown attribute"),
         (".so", ".none", "cannot load"),
+        ("&", ";", "joined by `&`"),
+        ("pkcs11:", "pkcs:", "must begin with pkcs11:"),
+        (PIN, "", "log in"),
     ]:
         result = verbatim("log", "key", "--root-key", given.replace(old, new)).fails(2, words)
         assert PIN not in result.stderr

@@ -27,13 +27,13 @@ static void read_cosignatures(span file, span note)
 static void read_stamp(span certificates, span stamp, span note)
 {
     authorities *trusted;
-    int64_t ms;
+    signing_time when;
     if (!sometimes(accepted(authorities_read(scratch_file("ca", certificates), &trusted, &err))))
         return;
     bool holds =
-        sometimes(accepted(timestamp_verify(trusted, stamp, note_own_part(note), &ms, &err)));
-    require(holds == (ms != NEVER_MS));
-    require(!accepted(timestamp_verify(trusted, stamp, span_of("another message"), &ms, &err)));
+        sometimes(accepted(timestamp_verify(trusted, stamp, note_own_part(note), &when, &err)));
+    require(holds == (when.by_ms != NEVER_MS) && when.from_ms < when.by_ms);
+    require(!accepted(timestamp_verify(trusted, stamp, span_of("another message"), &when, &err)));
     authorities_free(trusted);
 }
 

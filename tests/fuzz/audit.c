@@ -5,6 +5,7 @@
 #include "audit/verify/resume.h"
 #include "audit/verify/trust.h"
 #include "audit/verify/verify.h"
+#include "base/json_read.h"
 #include "base/json_write.h"
 #include "replay/replay.h"
 #include "tests/fuzz/forger.h"
@@ -88,7 +89,7 @@ static void read_trust(span text)
     if (!sometimes(accepted(trust_read(scratch_file("trust.jsonl", text), &trust, &err))))
         return;
     for (size_t i = 0; i < trust.n; i++)
-        require(trust.at[i].is_root ||
+        require(sometimes(trust.at[i].is_root) ||
                 trust_find(&trust, trust.at[i].identity.origin) == &trust.at[i]);
     vec_free(&trust);
 }
@@ -102,6 +103,27 @@ static void read_checkpoint(span note)
         require(checkpoint_parse(buf_span(&tidied), &parsed) &&
                 parsed.head.size == saved.head.size);
     buf_free(&tidied);
+}
+
+/* A grant holds for one origin, and reads alike from a note and from a response. */
+static void read_grants(span note)
+{
+    log_checkpoint said;
+    if (!checkpoint_parse(note, &said))
+        return;
+    grant_list grants = grants_in_note(note, said.origin);
+    if (!sometimes(grants.n > 0))
+        return;
+    require(grants_in_note(note, "another log").n == 0);
+    buf text = {0};
+    json_t *audit;
+    jw_object(&text, NULL);
+    grants_write_member(&text, note);
+    jw_object_end(&text);
+    require_ok(json_parse(buf_span(&text), 0, &audit, &err));
+    require(grants_in_member(audit, said.origin).n == grants.n);
+    json_decref(audit);
+    buf_free(&text);
 }
 
 /* The text of a note is signed, and read as a checkpoint and as a key's cut-off. */
@@ -229,6 +251,7 @@ static void read_cell(span entries)
 void fuzz_checkpoint(span input)
 {
     read_checkpoint(input);
+    read_grants(input);
     read_trust(input);
     read_proof(input, PROOF_INCLUSION);
     read_proof(input, PROOF_CONSISTENCY);

@@ -103,6 +103,8 @@ def checkpoints():
     yield ["\ufeff" + note.replace("\n", "\r\n")]
     yield ["fuzz\n" + note.split("\n\n")[0].split("\n", 1)[1] + "\nan extension\n"]
     yield [trust + json.dumps(json.loads(trust) | {"until": note})]
+    for name in ["granted", "root.jsonl"]:  # from `log checkpoint` and `log key`, with a root key
+        yield [(ROOT / "tests/fuzz/anchor" / name).read_bytes()]
     yield ["\x02a term 1\x01\x05\x01b term 2\x7f"]  # a cell of the search index
     log = {"vkey": json.loads(trust)["vkey"], "size": 3, "root": "ab" * 32}
     history = {"policies": {"p@1": "x"}, "holds": {"a": True}, "standing": {"h": {}}, "closed": {}}

@@ -47,13 +47,31 @@ def test_a_saved_answer_verifies(there, saved):
     ).ok()
 
 
-def test_the_dialects_samples_open_as_released_and_as_recorded_now(verbatim, tiny_model, tmp_path):
-    tools = shutil.copytree(ROOT / "tools", tmp_path / "tools")
-    (tmp_path / "goldens/formats").mkdir(parents=True)
-    python = Verbatim(tmp_path, sys.executable)
-    python(tools / "record-goldens", "--only=formats", env={"VERBATIM_BUILD": BUILD_DIR}).ok()
-    (fresh,) = tmp_path.glob("goldens/formats/*/dialects")
-    for folder in (fresh, *GOLDENS.glob("formats/*/dialects")):
+@pytest.fixture(scope="module")
+def samples(tmp_path_factory):
+    """Finds the folders of a name: as they are recorded now, and as they were released."""
+    root = tmp_path_factory.mktemp("recording")
+    for name in ("tools", "examples"):
+        shutil.copytree(ROOT / name, root / name)
+    (root / "goldens/formats").mkdir(parents=True)
+    env = {"VERBATIM_BUILD": BUILD_DIR, "no_proxy": "127.0.0.1"}
+    Verbatim(root, sys.executable)(root / "tools/record-goldens", "--only=formats", env=env).ok()
+    (fresh,) = root.glob("goldens/formats/*")
+    return lambda name: (fresh / name, *GOLDENS.glob(f"formats/*/{name}"))
+
+
+def test_anchors_and_grants_open_as_released_and_as_recorded_now(verbatim, samples, tmp_path):
+    for i, folder in enumerate(samples("anchored")):
+        there = functools.partial(verbatim, cwd=shutil.copytree(folder, tmp_path / str(i)))
+        there("verify", "response.txt", *TRUST).ok()
+        for source in ("bundle", "backup"):
+            outsiders = ("--timestamp-ca=ca.pem", "--witnesses=witnesses")
+            found = there("verify", source, *TRUST, *outsiders, "--json").ok().json()["anchors"]
+            assert found["timestamp"]["covered"] == found["witness"]["covered"] == 2
+
+
+def test_the_dialects_samples_open_as_released_and_as_recorded_now(verbatim, tiny_model, samples):
+    for folder in samples("dialects"):
         there = functools.partial(verbatim, cwd=folder)
         for name in ("responses", "messages"):
             assert '"tide"' in (folder / f"{name}-copy.txt").read_text().replace("\\", "")

@@ -14,8 +14,10 @@ from types import SimpleNamespace
 import pytest
 
 import verbatim_engine as ve
+from examples.timestamp_authority import Authority
 from tests import harness
 from tests.audit.keys import key_in_file
+from tests.audit.outsiders import made_up_key, running
 
 LIBRARY = harness.BUILD_DIR / "library/libverbatim.so.1"
 SHORT = {"max_tokens": 8, "seed": 3}
@@ -223,3 +225,19 @@ def test_encrypted_content_needs_its_keys(tiny_model, tmp_path):
     assert ve.verify(**keys)["content"]["present"] == ve.replay(all=True, **keys)["matched"] == 1
     with pytest.raises(ve.Unavailable, match="content-key"):
         ve.verify()
+
+
+def test_a_root_vouches_and_anchors_are_checked(verbatim, tiny_model, tmp_path):
+    root, trust, witnesses = key_in_file(tmp_path / "root"), tmp_path / "trust", tmp_path / "w"
+    trust.write_text(verbatim("log", "key", "--root-key", root).ok().stdout)
+    with ve.Model(tiny_model, root_key=root) as model:
+        answer = model.complete("A", **SHORT)
+    assert ve.verify_response(answer, trust=trust)["checks"]["trusted_key"] == "pass"
+    with running(Authority(tmp_path / "authority")) as authority:
+        flags = ("--timestamp-url", authority.url)
+        verbatim("log", "anchor", *flags, env={"no_proxy": "127.0.0.1"}).ok()
+    (dated,) = ve.verify(trust=trust, timestamp_ca=authority.ca)["anchors"]["receipts"]
+    assert dated["id"] == answer["id"] and dated["existed_by"]["timestamp"] > dated["time"]
+    witnesses.write_text(f"witness ann {made_up_key('ann')}\nquorum ann\n")
+    with pytest.raises(ve.CheckFailed, match="ann is missing"):
+        ve.verify(trust=trust, witnesses=witnesses)

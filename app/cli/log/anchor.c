@@ -30,12 +30,13 @@ static void write_json(duty d, const duty_outcome *o, buf *out)
 }
 
 /* A fork outranks an outage, and an outage that leaves a quorum is only mentioned. */
-static const diag *worst_failure(const round_outcome *outcome)
+static const diag *worst_failure(const anchor_plan *plan, const round_outcome *outcome)
 {
     const diag *worst = NULL;
     for (duty d = 0; d < N_DUTIES; d++) {
         const duty_outcome *o = &outcome->of[d];
-        if (o->failure.code == ERR_CHECK_FAILED || (!worst && !o->is_done))
+        if (anchor_plan_has(plan, d) &&
+            (o->failure.code == ERR_CHECK_FAILED || (!worst && !o->is_done)))
             worst = &o->failure;
     }
     return worst;
@@ -44,7 +45,7 @@ static const diag *worst_failure(const round_outcome *outcome)
 static status report(const args *a, const anchor_plan *plan, const round_outcome *outcome,
                      diag *err)
 {
-    const diag *worst = worst_failure(outcome);
+    const diag *worst = worst_failure(plan, outcome);
     bool as_json = args_has(a, "json");
     buf out = {0};
     if (as_json) {

@@ -60,8 +60,6 @@ bool p256_parse_public(span der, p256_public *out)
 static status open_file(const char *path, p256_key *key, diag *err)
 {
     char curve[16];
-    if (strstr(path, "pin-value="))
-        return diag_set(err, ERR_BAD_INPUT, "a token's URI must begin with pkcs11:");
     TRY(private_key_read(path, &key->in_memory, err));
     if (key->in_memory && EVP_PKEY_get_group_name(key->in_memory, curve, sizeof curve, NULL) &&
         strcmp(curve, "prime256v1") == 0 && export(key->in_memory, &key->public))

@@ -46,6 +46,11 @@ void signing_key_forget(signing_key *key)
 status private_key_read(const char *path, EVP_PKEY **out, diag *err)
 {
     char no_passphrase[] = ""; /* keeps OpenSSL from asking at the terminal */
+    *out = NULL;
+    if (strstr(path, "pin-value=")) /* a message would name the path */
+        return diag_set(err, ERR_BAD_INPUT,
+                        "a token's URI must begin with pkcs11:, and is only for --root-key and "
+                        "--content-key");
     buf pem = {0};
     status s = file_read(path, KEY_FILE_MAX_BYTES, &pem, err);
     BIO *text = s == OK ? BIO_new_mem_buf(buf_span(&pem).at, (int)pem.n) : NULL;

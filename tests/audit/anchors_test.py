@@ -3,6 +3,7 @@
 import base64
 import json
 import shutil
+import signal
 import socket
 import sqlite3
 import subprocess
@@ -14,7 +15,7 @@ import pytest
 
 from examples.timestamp_authority import Authority
 from tests import harness
-from tests.app.server.harness import SHORT, Server, wait_for
+from tests.app.server.harness import ENDLESS, SHORT, Server, wait_for
 from tests.audit.conftest import ask
 from tests.audit.keys import key_in_file
 from tests.audit.outsiders import Witness, made_up_key, running
@@ -369,6 +370,22 @@ def test_a_receipt_cannot_stay_uncovered_for_good(stamped, odd_machine):
     shutil.rmtree(backup)
     log.verbatim("log", "backup", "-o", backup).ok()
     assert_finds(log.verify(backup, status=3), "timestamp", "3 days", result="unchecked")
+
+
+def test_a_request_that_claims_to_have_come_long_before_its_result_is_overdue(stamped, odd_machine):
+    log = stamped
+    server = Server(log.verbatim, log.model, env=odd_machine(clock_shift=-30 * DAY))
+    try:
+        waiting = server.start(ENDLESS)
+        wait_for(lambda: log.sql("SELECT * FROM open_requests"))
+    finally:
+        server.stop(signal.SIGKILL)
+    with waiting:
+        log.ask()  # which gives it a result, with today's date
+    log.anchor().ok()
+    report = log.verify(status=3)
+    assert_finds(report, "timestamp", "30 days", result="unchecked")
+    assert report["anchors"]["timestamp"]["longest_delay_seconds"] < DAY
 
 
 def test_a_record_that_is_not_in_the_log_gets_no_proved_time(stamped):

@@ -146,7 +146,7 @@ def test_a_key_reads_alike_as_windows_saves_it(verbatim, root):
     assert verbatim("log", "key", "--root-key", root).ok().stdout == line
 
 
-def test_trouble_with_a_token_is_named_and_its_pin_is_not(verbatim):
+def test_trouble_with_a_token_is_named_and_its_pin_is_not(verbatim, tiny_model):
     token = Token(verbatim)
     uri = token.new_key("root")
     line = verbatim("log", "key", "--root-key", uri).ok().stdout
@@ -171,6 +171,8 @@ def test_trouble_with_a_token_is_named_and_its_pin_is_not(verbatim):
     ]:
         result = verbatim("log", "key", "--root-key", given.replace(old, new)).fails(2, words)
         assert PIN not in result.stderr
+    ask(verbatim, tiny_model, {})
+    assert PIN not in verbatim("log", "rotate", "--signing-key", given).fails(2, "only for").stderr
 
 
 @pytest.mark.parametrize("entry", [{"root": "AAAA"}, {"root": 1}, {"until": "x"}])

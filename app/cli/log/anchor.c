@@ -52,8 +52,8 @@ static const diag *worst_failure(const anchor_plan *plan, const round_outcome *o
     const diag *worst = NULL;
     for (duty d = 0; d < N_DUTIES; d++) {
         const duty_outcome *o = &outcome->of[d];
-        if (o->failure.code == ERR_CHECK_FAILED ||
-            (!worst && !o->is_done && anchor_plan_has(plan, d)))
+        if (anchor_plan_has(plan, d) &&
+            (o->failure.code == ERR_CHECK_FAILED || (!worst && !o->is_done)))
             worst = &o->failure;
     }
     return worst;

@@ -19,7 +19,7 @@
  * that come later than this after the checkpoint was read are dropped. */
 enum { FRESH_MS = 60000 };
 
-const char *const duty_names[N_DUTIES] = {"timestamp", "witness"};
+const char *const duty_names[N_DUTIES] = {"timestamp", "witness", "archive"};
 
 /* ---- The plan ---- */
 
@@ -28,21 +28,32 @@ static bool can_be_asked(const witness *w)
     return w->url && w->is_usable;
 }
 
+static status check_url(const char *url, diag *err)
+{
+    if (!is_http_url(url))
+        return diag_set(err, ERR_BAD_INPUT,
+                        "it must begin with https:// or http://, and have no spaces");
+    /* Part of a password would pass for the host, and the rest be shown in messages. */
+    const char *host = strstr(url, "://") + strlen("://");
+    if (strchr(host + strcspn(host, "/?#"), '@'))
+        return diag_set(err, ERR_BAD_INPUT,
+                        "it has an @ after a /, ? or #; in a password, write those as %%2F, %%3F "
+                        "and %%23, and in a path, write @ as %%40");
+    return OK;
+}
+
 status anchor_plan_check(const anchor_plan *plan, diag *err)
 {
-    if (plan->timestamp_url && !is_http_url(plan->timestamp_url))
-        return diag_set(err, ERR_BAD_INPUT,
-                        "the timestamp authority's URL must begin with https:// or http://");
+    if (plan->timestamp_url && check_url(plan->timestamp_url, err) != OK)
+        return diag_prefix(err, "the timestamp authority's URL");
     if (!plan->witnesses)
         return OK;
     int64_t times[QUORUM_MAX_WITNESSES];
     bool has_any = false;
     for (size_t i = 0; i < quorum_count(plan->witnesses); i++) {
         const witness *w = quorum_witness(plan->witnesses, i);
-        if (w->url && !is_http_url(w->url))
-            return diag_set(err, ERR_BAD_INPUT,
-                            "the URL of the witness %s must begin with https:// or http://",
-                            w->name);
+        if (w->url && check_url(w->url, err) != OK)
+            return diag_prefix(err, "the URL of the witness %s", w->name);
         times[i] = can_be_asked(w) ? 1 : NEVER_MS;
         has_any |= can_be_asked(w);
     }
@@ -56,7 +67,9 @@ status anchor_plan_check(const anchor_plan *plan, diag *err)
 
 bool anchor_plan_has(const anchor_plan *plan, duty d)
 {
-    return d == DUTY_TIMESTAMP ? plan->timestamp_url != NULL : plan->witnesses != NULL;
+    return d == DUTY_TIMESTAMP ? plan->timestamp_url != NULL
+           : d == DUTY_WITNESS ? plan->witnesses != NULL
+                               : plan->archive != NULL;
 }
 
 bool anchor_plan_is_empty(const anchor_plan *plan)
@@ -72,6 +85,7 @@ void anchor_plan_free(anchor_plan *plan)
     free(plan->folder);
     free(plan->timestamp_url);
     quorum_free(plan->witnesses);
+    free(plan->archive);
 }
 
 /* ---- One log ---- */
@@ -81,7 +95,7 @@ typedef struct {
     const atomic_bool *cancelled;
     round_outcome *outcome;
     store_folder folder;
-    int turn; /* the folder, with its flock; or -1 */
+    int turn; /* what has the flock; or -1 */
     sql *db;
     pthread_mutex_t db_lock; /* while parties are asked */
 
@@ -269,11 +283,14 @@ static bool is_cancelled(const session *s)
 }
 
 /* Or a witness could hear of a checkpoint after a later one, which looks like a cut log. */
-static status take_turn(session *s, diag *err)
+static status take_turn(session *s, const char *lock_file, diag *err)
 {
     enum { PAUSE_MICROSECONDS = 5000 };
     const char *folder = s->plan->folder;
-    if ((s->turn = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
+    s->turn = lock_file ? open(path_format("%s/%s", folder, lock_file).text,
+                               O_RDONLY | O_CREAT | O_CLOEXEC, 0600)
+                        : open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (s->turn < 0)
         return diag_errno(err, ERR_UNAVAILABLE, "cannot open %s", folder);
     for (double start = clock_seconds(); flock(s->turn, LOCK_EX | LOCK_NB) != 0;) {
         if (errno != EWOULDBLOCK && errno != EINTR)
@@ -285,11 +302,12 @@ static status take_turn(session *s, diag *err)
     return OK;
 }
 
-static status open_session(session *s, diag *err)
+/* With no `lock_file`, turns go by the folder itself. */
+static status open_session(session *s, const char *lock_file, diag *err)
 {
     TRY(store_require(s->plan->folder, err));
     TRY(presence_check_host(s->plan->folder, err));
-    TRY(take_turn(s, err));
+    TRY(take_turn(s, lock_file, err));
     TRY(store_folder_open(s->plan->folder, &s->folder, err));
     TRY(store_folder_lock(&s->folder, err));
     status got = store_open_to_write(s->folder.path, &s->db, err);
@@ -299,18 +317,28 @@ static status open_session(session *s, diag *err)
     return got;
 }
 
+/* Waits for a commit that is under way. Its records have their times already, and would look
+ * backdated beside an anchor that was made without them. */
+static status read_checkpoints(session *s, stored_logs *logs, int64_t *read_ms, diag *err)
+{
+    TRY(store_folder_lock(&s->folder, err));
+    *read_ms = clock_unix_ms();
+    status got = store_read_logs(s->db, logs, err);
+    store_folder_unlock(&s->folder);
+    return got;
+}
+
 /* The log in use comes first. Checkpoints are read again after each wait. */
 static status anchor_logs(session *s, diag *err)
 {
     stored_logs logs = {0};
-    int64_t read_ms = clock_unix_ms();
-    status got = store_read_logs(s->db, &logs, err);
+    int64_t read_ms = 0;
+    status got = read_checkpoints(s, &logs, &read_ms, err);
     for (s->log = (int64_t)logs.n - 1; got == OK && s->log >= 0; s->log--) {
         bool has_asked = false;
         got = anchor_log(s, &logs.at[s->log], read_ms, &has_asked, err);
         if (got == OK && has_asked && s->log > 0) {
-            read_ms = clock_unix_ms();
-            got = store_read_logs(s->db, &logs, err);
+            got = read_checkpoints(s, &logs, &read_ms, err);
             s->log = MIN(s->log, (int64_t)logs.n);
         }
     }
@@ -318,24 +346,57 @@ static status anchor_logs(session *s, diag *err)
     return got;
 }
 
-status anchor_round(const anchor_plan *plan, const atomic_bool *cancelled, round_outcome *out,
-                    diag *err)
+static status upload_store(session *s, diag *err)
 {
-    *out = (round_outcome){0};
+    upload_outcome *upload = &s->outcome->upload;
+    duty_outcome *o = &s->outcome->of[DUTY_ARCHIVE];
+    diag failure;
+    status got =
+        archive_upload(s->plan->archive, &s->folder, s->db, s->cancelled, upload, &failure);
+    o->added = upload->segments;
+    o->uncovered = upload->uncovered;
+    o->is_done = got == OK;
+    o->failure = got == OK ? upload->missing_model : failure;
+    return sql_finish(s->db, OK, err);
+}
+
+static status ask_parties(session *s, diag *err)
+{
+    TRY(anchor_logs(s, err));
+    for (duty d = 0; d < DUTY_ARCHIVE; d++)
+        s->outcome->of[d].is_done = s->outcome->of[d].uncovered == 0;
+    return OK;
+}
+
+static status run_session(const anchor_plan *plan, const atomic_bool *cancelled,
+                          const char *lock_file, status (*work)(session *s, diag *err),
+                          round_outcome *out, diag *err)
+{
     session s = {
         plan, cancelled, out, .folder.lock = -1, .turn = -1, .db_lock = PTHREAD_MUTEX_INITIALIZER};
-    status got = open_session(&s, err);
+    status got = open_session(&s, lock_file, err);
     if (got == OK)
-        got = anchor_logs(&s, err);
-    for (duty d = 0; d < N_DUTIES; d++) {
-        out->of[d].is_done = got == OK && out->of[d].uncovered == 0;
-        if (got != OK)
-            note_failure(&out->of[d], err);
-    }
+        got = work(&s, err);
     anchor_free(&s.anchor);
     sql_close(s.db);
     store_folder_close(&s.folder);
     if (s.turn >= 0)
         close(s.turn);
+    return got;
+}
+
+status anchor_round(const anchor_plan *plan, const atomic_bool *cancelled, round_outcome *out,
+                    diag *err)
+{
+    *out = (round_outcome){0};
+    status got = OK;
+    if (plan->timestamp_url || plan->witnesses)
+        got = run_session(plan, cancelled, NULL, ask_parties, out, err);
+    if (got == OK && plan->archive)
+        got = run_session(plan, cancelled, "archive.lock", upload_store, out, err);
+    for (duty d = 0; got != OK && d < N_DUTIES; d++) {
+        out->of[d].is_done = false;
+        note_failure(&out->of[d], err);
+    }
     return got;
 }

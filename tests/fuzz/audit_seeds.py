@@ -94,6 +94,18 @@ def anchors():
     yield b"# none\nlog a+00000000+AQI=\n" + file.replace(b"quorum both", b"quorum none"), note
 
 
+def archives():
+    """archive/segment is the first of a store with a policy, a stamp, holds and an erasure, as
+    `log anchor --archive` wrote it. archive/page is SeaweedFS's."""
+    segment, page = ((ROOT / "tests/fuzz/archive" / n).read_bytes() for n in ("segment", "page"))
+    _, name, _, entries = segment[:-32].split(b"\n", 3)
+    fields = b"models/" + b"0" * 64 + b"/config.json", b"1" * 64
+    yield name, b"F\2" + b"".join(len(field).to_bytes(4) + field for field in fields) + entries
+    yield name, entries[:3000]
+    yield "", segment[:200]
+    yield "", page
+
+
 def checkpoints():
     yield [b"\x28\xb5\x2f\xfd\x20\x05\x29\x00\x00hello"]  # a zstd frame
     yield ["\x010123456789abcdefrcpt-1\0" + "box " * 40]
@@ -103,6 +115,8 @@ def checkpoints():
     yield ["\ufeff" + note.replace("\n", "\r\n")]
     yield ["fuzz\n" + note.split("\n\n")[0].split("\n", 1)[1] + "\nan extension\n"]
     yield [trust + json.dumps(json.loads(trust) | {"until": note})]
+    for name in ["granted", "root.jsonl"]:  # from `log checkpoint` and `log key`, with a root key
+        yield [(ROOT / "tests/fuzz/anchor" / name).read_bytes()]
     yield ["\x02a term 1\x01\x05\x01b term 2\x7f"]  # a cell of the search index
     log = {"vkey": json.loads(trust)["vkey"], "size": 3, "root": "ab" * 32}
     history = {"policies": {"p@1": "x"}, "holds": {"a": True}, "standing": {"h": {}}, "closed": {}}

@@ -11,8 +11,8 @@ typedef struct {
     chore *chore;
     const json_t *gone;
     char *folder;
-    json_t *unneeded; /* by digest, as far as the records up to `cursor` show */
-    int64_t cursor;
+    json_t *unneeded; /* by digest, as far as the records that were read show */
+    int64_t cursor;   /* no record after it was read */
 } survey;
 
 /* A link is someone's own arrangement, and leads to files that other stores may need. */
@@ -35,25 +35,30 @@ static status note_need(survey *s, const char *id, span envelope, diag *err)
 }
 
 /* Short reads, so that it holds up no erasure. */
-static status read_new_admissions(survey *s, diag *err)
+static status read_admissions(survey *s, int64_t *cursor, int64_t last, diag *err)
 {
     enum { RECORDS_PER_QUERY = 1024 };
     sql *db = s->chore->db;
-    int64_t last = sql_int(db, "SELECT max(seq) FROM records", "");
-    while (s->cursor < last && json_object_size(s->unneeded)) {
-        int64_t stop = MIN(s->cursor + RECORDS_PER_QUERY, last);
+    while (*cursor < last && json_object_size(s->unneeded)) {
+        int64_t stop = MIN(*cursor + RECORDS_PER_QUERY, last);
         sqlite3_stmt *q = sql_query(
             db,
             "SELECT id, envelope FROM records WHERE seq > ? AND seq <= ? AND +kind = 'admitted'",
-            "ii", s->cursor, stop);
+            "ii", *cursor, stop);
         status got = OK;
         while (got == OK && sql_row(db, q))
             got = note_need(s, sql_text(q, 0), sql_span(q, 1), err);
         sql_stop(q);
         TRY(sql_check(db, got, err));
-        s->cursor = stop;
+        *cursor = stop;
     }
     return sql_check(db, OK, err);
+}
+
+static status read_new_admissions(survey *s, diag *err)
+{
+    int64_t last = sql_int(s->chore->db, "SELECT max(seq) FROM records", "");
+    return read_admissions(s, &s->cursor, last, err);
 }
 
 /* Under the lock no writer can start, and none can admit. A rename is quick. */
@@ -99,15 +104,17 @@ static status drop(survey *s, diag *err)
             json_object_set_new(s->unneeded, digest_label(d).text, json_string(*name));
     }
     str_list_free(&names);
+    int64_t start = 0, expired = s->cursor;
     TRY(sql_finish(s->chore->db, read_new_admissions(s, err), err));
+    TRY(sql_finish(s->chore->db, read_admissions(s, &start, expired, err), err));
     if (json_object_size(s->unneeded))
         TRY(chore_end(s->chore, set_aside(s, err), err));
     return s->chore->appender ? remove_set_aside(s, err) : OK;
 }
 
-status archive_drop_unneeded(chore *c, const json_t *gone, diag *err)
+status archive_drop_unneeded(chore *c, int64_t expired, const json_t *gone, diag *err)
 {
-    survey s = {c, gone, store_archive_path(c->folder), json_object(), 0};
+    survey s = {c, gone, store_archive_path(c->folder), json_object(), expired};
     status dropped = is_own_folder(s.folder) ? drop(&s, err) : OK;
     json_decref(s.unneeded);
     free(s.folder);

@@ -5,5 +5,6 @@
 #include "audit/store/chore.h"
 
 /* Removes each model that no running writer has, and no request with content names. In a dry run it
- * only counts them, as if the receipts in the object `gone` had been erased. */
-status archive_drop_unneeded(chore *c, const json_t *gone, diag *err);
+ * only counts them, as if the receipts in the object `gone` had been erased. Requests up to the
+ * `seq` `expired` are read last, since few of them have content. */
+status archive_drop_unneeded(chore *c, int64_t expired, const json_t *gone, diag *err);

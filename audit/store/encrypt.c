@@ -60,7 +60,7 @@ status encrypt_old_content(appender *a, uint64_t *records, diag *err)
     for (bool done = false; !done;)
         if (chore_end(&c, encrypt_batch(&c, &done, records, err), err) != OK)
             return diag_prefix(err, "cannot encrypt what %s has already", c.folder);
-    TRY(scrub_give_pages_back(&c, err));
+    TRY(scrub_give_pages_back(&c, INT64_MAX, err));
     TRY(scrub_finish(&c, err));
     return chore_end(&c, note_done(&c, err), err);
 }

@@ -145,7 +145,9 @@ status index_derive_run(sql *db, const index_state *state, const term_memo *memo
         bool is_receipt = sqlite3_column_int(q, 2), is_event = sqlite3_column_int(q, 3);
         record_place step = {sqlite3_column_int64(q, 5), (uint64_t)sqlite3_column_int64(q, 6)}, by;
         bool erased = (is_receipt || is_event) && store_find_erasure(db, sql_text(q, 4), &by);
-        period own = {.erased_receipts = erased && is_receipt, .erased_events = erased && is_event};
+        period own = {.steps = is_receipt || is_event,
+                      .erased_receipts = erased && is_receipt,
+                      .erased_events = erased && is_event};
         snprintf(own.earliest.text, sizeof own.earliest.text, "%s", sql_text(q, 1));
         own.latest = own.earliest;
         period_extend(&out->period, &own);

@@ -9,6 +9,7 @@ void period_extend(period *p, const period *by)
         p->earliest = by->earliest;
     if (strcmp(by->latest.text, p->latest.text) > 0)
         p->latest = by->latest;
+    p->steps += by->steps;
     p->erased_receipts += by->erased_receipts;
     p->erased_events += by->erased_events;
 }
@@ -16,7 +17,7 @@ void period_extend(period *p, const period *by)
 bool period_equal(const period *a, const period *b)
 {
     return strcmp(a->earliest.text, b->earliest.text) == 0 &&
-           strcmp(a->latest.text, b->latest.text) == 0 &&
+           strcmp(a->latest.text, b->latest.text) == 0 && a->steps == b->steps &&
            a->erased_receipts == b->erased_receipts && a->erased_events == b->erased_events;
 }
 
@@ -28,7 +29,7 @@ static int64_t period_number(int level, int64_t run)
 status period_read(sql *db, int level, int64_t run, period *out, diag *err)
 {
     sqlite3_stmt *q = sql_query(db,
-                                "SELECT earliest, latest, erased_receipts, erased_events"
+                                "SELECT earliest, latest, steps, erased_receipts, erased_events"
                                 " FROM index_periods WHERE period = ?",
                                 "i", period_number(level, run));
     bool found = sql_row(db, q);
@@ -36,8 +37,9 @@ status period_read(sql *db, int level, int64_t run, period *out, diag *err)
     if (found) {
         snprintf(out->earliest.text, sizeof out->earliest.text, "%s", sql_text(q, 0));
         snprintf(out->latest.text, sizeof out->latest.text, "%s", sql_text(q, 1));
-        out->erased_receipts = sqlite3_column_int(q, 2);
-        out->erased_events = sqlite3_column_int(q, 3);
+        out->steps = sqlite3_column_int(q, 2);
+        out->erased_receipts = sqlite3_column_int(q, 3);
+        out->erased_events = sqlite3_column_int(q, 4);
     }
     sql_stop(q);
     return sql_check(db, found ? OK : index_is_damaged(err), err);
@@ -50,9 +52,9 @@ status periods_extend(sql *db, int64_t run, bool is_new, const period *by, diag 
         if (!is_new || run % runs_in_group(level))
             TRY(period_read(db, level, run, &p, err));
         period_extend(&p, by);
-        sql_run(db, "INSERT OR REPLACE INTO index_periods VALUES (?, ?, ?, ?, ?)", "ittii",
-                period_number(level, run), p.earliest.text, p.latest.text, p.erased_receipts,
-                p.erased_events);
+        sql_run(db, "INSERT OR REPLACE INTO index_periods VALUES (?, ?, ?, ?, ?, ?)", "ittiii",
+                period_number(level, run), p.earliest.text, p.latest.text, p.steps,
+                p.erased_receipts, p.erased_events);
     }
     return sql_check(db, OK, err);
 }
@@ -76,5 +78,23 @@ status periods_find(sql *db, int64_t runs, seq_range within, const char *since, 
                 break;
             }
         }
+    return OK;
+}
+
+status periods_skip_erased(sql *db, seq_range *records, const char *until, uint64_t *erased,
+                           diag *err)
+{
+    for (int level = TOP_LEVEL; level >= 0; level--) {
+        int64_t size = runs_in_group(level) * RUN_RECORDS;
+        if (records->after % size || size > records->last - records->after)
+            continue;
+        period p;
+        TRY(period_read(db, level, records->after / RUN_RECORDS, &p, err));
+        if (p.erased_receipts + p.erased_events != p.steps || strcmp(p.latest.text, until) >= 0)
+            continue;
+        *erased += (uint64_t)p.steps;
+        records->after += size;
+        level = TOP_LEVEL + 1;
+    }
     return OK;
 }

@@ -12,6 +12,7 @@
 /* All zeros is of no records. */
 typedef struct {
     time_text earliest, latest; /* of records of any kind */
+    int64_t steps;              /* receipts and events, erased or not */
     int64_t erased_receipts, erased_events;
 } period;
 
@@ -36,3 +37,8 @@ typedef VEC(period_piece) period_pieces;
  * `within` is whole runs, of the `runs` that the index has. */
 status periods_find(sql *db, int64_t runs, seq_range within, const char *since, const char *until,
                     period_pieces *out, diag *err);
+
+/* Moves records->after, if it ends a run, over the whole runs of `records` that lie before `until`
+ * and have nothing left to erase. Adds their receipts and events to *erased. */
+status periods_skip_erased(sql *db, seq_range *records, const char *until, uint64_t *erased,
+                           diag *err);

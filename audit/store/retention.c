@@ -6,8 +6,9 @@
 
 typedef struct {
     chore chore;
-    int64_t cursor, end; /* in an expiry, by `seq` */
-    json_t *would_go;    /* in a dry expiry, the ids */
+    int64_t cursor, end;  /* in an expiry, by `seq` */
+    int64_t last_opening; /* of the records that an expiry has reached */
+    json_t *would_go;     /* in a dry expiry, the ids */
 } erasing;
 
 static status begin_batch(erasing *e, diag *err)
@@ -161,18 +162,16 @@ static status expire_one(erasing *e, const char *id, record_place place, diag *e
     return hold ? OK : add_to_erasure(&e->chore, id, place, err);
 }
 
-static status expire_batch(erasing *e, const char *before, diag *err)
+static status expire_run(erasing *e, const char *before, diag *err)
 {
-    enum { RECORDS_PER_TRANSACTION = 4096 };
     chore *c = &e->chore;
-    TRY(begin_batch(e, err));
-    int64_t stop = MIN(e->cursor + RECORDS_PER_TRANSACTION, e->end);
+    int64_t stop = MIN((e->cursor / RUN_RECORDS + 1) * RUN_RECORDS, e->end);
     while (e->cursor < stop && !chore_batch_is_full(c)) {
-        sqlite3_stmt *q = sql_query(c->db,
-                                    "SELECT seq, id, log, idx FROM records WHERE seq > ?"
-                                    " AND seq <= ? AND +kind IN ('result', 'event') AND time < ?"
-                                    " ORDER BY seq",
-                                    "iit", e->cursor, stop, before);
+        sqlite3_stmt *q =
+            sql_query(c->db,
+                      "SELECT seq, id, log, idx, last_opening FROM records WHERE seq > ?"
+                      " AND seq <= ? AND +kind IN ('result', 'event') AND time < ? ORDER BY seq",
+                      "iit", e->cursor, stop, before);
         if (!sql_row(c->db, q)) {
             e->cursor = stop;
             break;
@@ -180,10 +179,27 @@ static status expire_batch(erasing *e, const char *before, diag *err)
         char *id = str_copy(sql_text(q, 1));
         record_place place = {sqlite3_column_int64(q, 2), (uint64_t)sqlite3_column_int64(q, 3)};
         e->cursor = sqlite3_column_int64(q, 0);
+        e->last_opening = MAX(e->last_opening, sqlite3_column_int64(q, 4));
         sql_stop(q);
         status s = expire_one(e, id, place, err);
         free(id);
         TRY(s);
+    }
+    return OK;
+}
+
+static status expire_batch(erasing *e, const char *before, diag *err)
+{
+    enum { RUNS_PER_TRANSACTION = 16 };
+    chore *c = &e->chore;
+    TRY(begin_batch(e, err));
+    for (int i = 0; i < RUNS_PER_TRANSACTION && e->cursor < e->end && !chore_batch_is_full(c);
+         i++) {
+        seq_range rest = {e->cursor, e->end};
+        diag damaged; /* then the records are read */
+        index_skip_erased(c->db, &rest, before, &c->counts->unchanged, &damaged);
+        e->cursor = rest.after;
+        TRY(expire_run(e, before, err));
     }
     return record_erasure(c, "\"cause\":\"retention\"", err);
 }
@@ -193,13 +209,14 @@ static status expire(erasing *e, int64_t before_ms, diag *err)
     chore *c = &e->chore;
     time_text before = time_format(before_ms);
     TRY(last_older_record(c->db, before_ms, &e->end, err));
+    e->last_opening = sql_int(c->db, "SELECT last_opening FROM records WHERE seq = ?", "i", e->end);
     while (e->cursor < e->end)
         TRY(chore_end(c, expire_batch(e, before.text, err), err));
     if (c->appender) {
-        TRY(scrub_give_pages_back(c, err));
+        TRY(scrub_give_pages_back(c, e->last_opening, err));
         TRY(scrub_finish(c, err));
     }
-    return archive_drop_unneeded(c, e->would_go, err);
+    return archive_drop_unneeded(c, e->end, e->would_go, err);
 }
 
 status store_expire(const upkeep_options *o, int64_t before_ms, upkeep_counts *counts, diag *err)

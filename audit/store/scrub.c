@@ -38,7 +38,9 @@ static status delete_empty_rows(chore *c, int64_t *cursor, int64_t *run_start, i
     TRY(chore_begin(c, err));
     /* Deleting a row can move those of three pages. */
     int64_t guard = 3 * c->page_bytes / EMPTY_ROW_MIN_BYTES;
-    int64_t stop = MIN(*cursor + ROWS_PER_DELETION, end);
+    int64_t next = sql_int(db, "SELECT min(n) FROM openings WHERE n > ?", "i", *cursor);
+    int64_t stop =
+        next > *cursor && next < end - ROWS_PER_DELETION ? next + ROWS_PER_DELETION : end;
     while (*cursor < stop) {
         int64_t kept =
             sql_int(db, "SELECT n FROM openings WHERE n > ? AND n <= ? AND name NOT NULL", "ii",
@@ -54,9 +56,10 @@ static status delete_empty_rows(chore *c, int64_t *cursor, int64_t *run_start, i
     return OK;
 }
 
-status scrub_give_pages_back(chore *c, diag *err)
+status scrub_give_pages_back(chore *c, int64_t end, diag *err)
 {
-    int64_t end = sql_int(c->db, "SELECT max(n) FROM openings", ""), cursor = 0, run_start = 0;
+    int64_t cursor = 0, run_start = 0;
+    end = MIN(end, sql_int(c->db, "SELECT max(n) FROM openings", ""));
     while (cursor < end)
         TRY(chore_end(c, delete_empty_rows(c, &cursor, &run_start, end, err), err));
     return sql_finish(c->db, OK, err);

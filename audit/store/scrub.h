@@ -12,6 +12,7 @@
  * in the write-ahead log until scrub_finish, and the store is marked as unfinished until then. */
 status scrub_openings(chore *c, record_place place, const char *name, diag *err);
 
-/* Each makes its own transactions. The second finishes the erasure of keys too. */
-status scrub_give_pages_back(chore *c, diag *err);
+/* Each makes its own transactions. The first reads the rows of `openings` up to number `end`. The
+ * second finishes the erasure of keys too. */
+status scrub_give_pages_back(chore *c, int64_t end, diag *err);
 status scrub_finish(chore *c, diag *err);

@@ -148,3 +148,12 @@ status index_skip_to_time(sql *db, const char *since, const char *until, int64_t
     vec_free(&pieces);
     return s;
 }
+
+status index_skip_erased(sql *db, seq_range *records, const char *until, uint64_t *erased,
+                         diag *err)
+{
+    index_state state;
+    TRY(index_read_state(db, &state, err));
+    records->last = MIN(records->last, state.runs * RUN_RECORDS);
+    return periods_skip_erased(db, records, until, erased, err);
+}

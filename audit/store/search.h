@@ -21,3 +21,7 @@ status index_count_erased(sql *db, const index_query *query, uint64_t *erased, d
 
 /* Sets *after so that no record up to it has since <= time < until. */
 status index_skip_to_time(sql *db, const char *since, const char *until, int64_t *after, diag *err);
+
+/* As periods_skip_erased, once it has cut `records` to what the index has. */
+status index_skip_erased(sql *db, seq_range *records, const char *until, uint64_t *erased,
+                         diag *err);

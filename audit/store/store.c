@@ -48,7 +48,8 @@ static const char *const migrations[] = {
     /* The search index starts empty, and writers fill it: see index.h. */
     "CREATE TABLE index_state (one INTEGER PRIMARY KEY, runs INTEGER NOT NULL, key TEXT NOT NULL);"
     "CREATE TABLE index_periods (period INTEGER PRIMARY KEY, earliest TEXT NOT NULL,"
-    "  latest TEXT NOT NULL, erased_receipts INTEGER NOT NULL, erased_events INTEGER NOT NULL);"
+    "  latest TEXT NOT NULL, steps INTEGER NOT NULL, erased_receipts INTEGER NOT NULL,"
+    "  erased_events INTEGER NOT NULL);"
     "CREATE TABLE index_cells (cell INTEGER PRIMARY KEY, bytes BLOB NOT NULL);"
     "CREATE UNIQUE INDEX events ON records (id) WHERE kind = 'event';",
 };

@@ -10,7 +10,7 @@
 
 typedef struct {
     uint32_t of_predicate, of_content;
-    /* Its context cannot be read, which another check reports; or every search meets it. */
+    /* Its context cannot be read, which another check may report; or every search meets it. */
     bool is_excused;
 } sums;
 
@@ -18,6 +18,7 @@ typedef struct {
     source *src;
     sql *db;
     audit_report *report;
+    bool met_damage;   /* in the records; without any, an unread context is no excuse */
     index_state state; /* at the start */
     uint8_t key[crypto_shorthash_KEYBYTES];
     seq_range part;         /* of one stretch */
@@ -73,7 +74,8 @@ static status read_run(comparison *c, int64_t run, diag *err)
     vec_free(&derived.entries);
     TRY(s);
     for (int64_t i = 0; i < RUN_RECORDS; i++)
-        c->expected[run * RUN_RECORDS + i - c->part.after].is_excused = derived.unread[i];
+        c->expected[run * RUN_RECORDS + i - c->part.after].is_excused =
+            derived.unread[i] && c->met_damage;
     TRY(period_read(c->db, 0, run, &stored, err));
     return period_equal(&derived.period, &stored) ? OK : wrong_period(c, run, err);
 }
@@ -171,11 +173,11 @@ static status compare(comparison *c, int64_t first_run, diag *err)
 
 int64_t check_index(source *src, int64_t first_run, audit_report *v)
 {
-    comparison c = {src, src->self, v, .expected = NULL};
+    comparison c = {src, src->self, v, .met_damage = audit_report_status(v) != OK};
     diag err;
     if (sodium_init() < 0)
         abort();
     crypto_shorthash_keygen(c.key);
     audit_report_take(v, CHECK_COMPLETENESS, compare(&c, first_run, &err), &err);
-    return c.state.runs;
+    return c.state.has_key ? c.state.runs : MIN(first_run, c.state.runs);
 }

@@ -102,7 +102,7 @@ static void fetch_openings(scan *s, row *r, int64_t first, int64_t last)
 {
     sqlite3_stmt *q = sql_query(s->db,
                                 "SELECT name, bytes FROM openings WHERE n BETWEEN ? AND ?"
-                                " AND bytes IS NOT NULL LIMIT ?",
+                                " AND (name NOT NULL OR bytes NOT NULL) LIMIT ?",
                                 "iii", first, last, (int64_t)RECORD_MAX_SUBJECTS);
     for (; sql_row(s->db, q); r->n_openings++) {
         r->findable &= sqlite3_column_type(q, 0) == SQLITE_TEXT;
@@ -141,8 +141,10 @@ static bool is_findable(scan *s, const row *r, int64_t seq, const char *kind, co
         sql_int(s->db, "SELECT seq FROM records WHERE seq > ? - 1 ORDER BY seq", "i", seq) != seq ||
         !sql_int(s->db, "SELECT 1 FROM records WHERE seq = ?", "i", seq))
         return false;
-    if (s->has_format_2 && strcmp(kind, record_kind_names[RECORD_STANDING_HOLD]) == 0)
-        return sql_int(s->db,
+    /* Nobody looks for one in a store of format 1. */
+    if (strcmp(kind, record_kind_names[RECORD_STANDING_HOLD]) == 0)
+        return s->has_format_2 &&
+               sql_int(s->db,
                        "SELECT seq FROM records WHERE kind = 'standing_hold' AND seq > ? - 1"
                        " ORDER BY seq",
                        "i", seq) == seq;

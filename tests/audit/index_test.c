@@ -214,6 +214,7 @@ static const struct {
     {"UPDATE index_periods SET earliest = '3000' WHERE period = 3", CHECK_COMPLETENESS,
      "other times"},
     {"UPDATE index_periods SET erased_receipts = 0", CHECK_COMPLETENESS, "or counts"},
+    {"UPDATE index_periods SET steps = erased_receipts", CHECK_COMPLETENESS, "or counts"},
     {"DELETE FROM index_periods WHERE period = 2", CHECK_COMPLETENESS, "index is damaged"},
 };
 
@@ -260,25 +261,59 @@ START_TEST(a_bent_b_tree_is_caught)
 }
 END_TEST
 
-START_TEST(one_missing_entry_is_caught_and_its_record_named)
+static void unfile(const char *store, const char *condition, int64_t seq)
 {
     diag err;
-    target t = {.path = make_store(130)};
-    audit_filter filter = {WHERE("case=20")};
+    audit_filter filter = {WHERE(condition)};
     term_clauses clauses = clauses_of_filter(&(term_key){0}, &filter);
     posting_list entry = {0};
     seq_list missed = {0};
-    vec_push(&entry, (posting){clauses.at[0].at[clauses.at[0].n - 1], 43});
+    vec_push(&entry, (posting){clauses.at[0].at[clauses.at[0].n - 1], seq});
     sql *db;
-    assert_ok(store_open_to_write(t.path, &db, &err));
+    assert_ok(store_open_to_write(store, &db, &err));
     assert_ok(postings_remove(db, 1, &entry, &missed, &err));
     sql_close(db);
-    char *found = selected_ids(t.path, filter, 0, 0);
-    ck_assert(missed.n == 0 && !*found);
-    assert_caught(t, CHECK_COMPLETENESS, "record 42 of");
-    free(found);
+    ck_assert_uint_eq(missed.n, 0);
+    assert_finds(store, filter, "");
     vec_free(&entry);
     term_clauses_free(&clauses);
+}
+
+START_TEST(one_missing_entry_is_caught_and_its_record_named)
+{
+    target t = {.path = make_store(130)};
+    unfile(t.path, "case=20", 43);
+    assert_caught(t, CHECK_COMPLETENESS, "record 42 of");
+}
+END_TEST
+
+/* The receipt is new, but its context lies among the records that are not read again. */
+START_TEST(a_lost_context_excuses_no_missing_entry_in_a_resumed_verification)
+{
+    diag err;
+    target t = {scratch_path("store"), .resume = scratch_path("verified")};
+    audit_writer *w = open_writer(t.path);
+    exchange slow;
+    send_admission(w, (question){.context = "{\"metadata\":{\"case\":\"slow\"}}"}, &slow);
+    assert_ok(wait_for_record(&slow, &err));
+    assert_verifies(t);
+    send_result(w, &slow);
+    answer_cases(w, 0, 130, context_of);
+    audit_writer_close(w);
+    unfile(t.path, "case=slow", 3);
+    run_sql(t.path, "DELETE FROM openings WHERE instr(bytes, 'slow')");
+    assert_caught(t, CHECK_COMPLETENESS, "record 2 of");
+}
+END_TEST
+
+START_TEST(references_that_were_not_compared_are_compared_the_next_time)
+{
+    target t = {make_store(130), .resume = scratch_path("verified")};
+    unfile(t.path, "case=20", 43);
+    run_sql(t.path, "UPDATE index_state SET key = '-' || key");
+    assert_verifies(t); /* searches do not ask such an index for references */
+    run_sql(t.path, "UPDATE index_state SET key = substr(key, 2)");
+    assert_caught(t, CHECK_COMPLETENESS, "record 42 of");
 }
 END_TEST
 
@@ -291,10 +326,10 @@ static void copy_tree(const char *from, const char *to)
     free(command);
 }
 
-/* The tables of release 0.1.0, with enough records for several transactions of indexing. */
-static const char *make_old_store(void)
+/* The tables of release 0.1.0, with the records of `store`. */
+static const char *make_old_store(const char *store)
 {
-    const char *store = make_store(1300), *old = scratch_path("old");
+    const char *old = scratch_path("old");
     copy_tree(store, old);
     copy_tree(source_path("tests/audit/store-0.1.0/audit.db"), store_database_path(old).text);
     buf moves = {0};
@@ -328,9 +363,22 @@ static bool migrate_with_fault(const char *store, disk_fault fault, int64_t at)
     return WEXITSTATUS(result) != 0;
 }
 
+START_TEST(a_standing_hold_cannot_hide_in_a_store_of_the_first_format)
+{
+    diag err;
+    hold_name name;
+    upkeep_counts counts;
+    upkeep_options o = upkeep_of(make_store(1));
+    assert_ok(
+        store_hold_standing(&o, &(audit_filter){WHERE("case")}, "", NULL, 0, &name, &counts, &err));
+    assert_caught((target){.path = make_old_store(o.folder)}, CHECK_COMPLETENESS, "would hide it");
+}
+END_TEST
+
+/* It has enough records for several transactions of indexing. */
 START_TEST(a_fault_at_any_step_of_the_migration_loses_nothing)
 {
-    const char *old = make_old_store(), *store = scratch_path("migrating");
+    const char *old = make_old_store(make_store(1300)), *store = scratch_path("migrating");
     target t = {store, .checkpoint = save_checkpoint(old, "checkpoint")};
     audit_filter filter = {WHERE("case=3", "case=700", "case=1298")};
     char *want = selected_ids(old, filter, 0, 0);
@@ -365,5 +413,8 @@ void add_tests(TCase *tests)
                         COUNT_OF(changes));
     tcase_add_loop_test(tests, a_bent_b_tree_is_caught, 0, 2);
     tcase_add_test(tests, one_missing_entry_is_caught_and_its_record_named);
+    tcase_add_test(tests, a_lost_context_excuses_no_missing_entry_in_a_resumed_verification);
+    tcase_add_test(tests, references_that_were_not_compared_are_compared_the_next_time);
+    tcase_add_test(tests, a_standing_hold_cannot_hide_in_a_store_of_the_first_format);
     tcase_add_test(tests, a_fault_at_any_step_of_the_migration_loses_nothing);
 }

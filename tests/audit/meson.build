@@ -5,7 +5,7 @@ audit_fixture = declare_dependency(
 check_tests += ['audit/formats']
 foreach name : ['audit/writer', 'audit/select', 'audit/retention', 'audit/store_tampering',
                 'audit/bundle', 'audit/crash', 'audit/postings', 'audit/index', 'audit/scale',
-                'audit/content', 'audit/deltas']
+                'audit/search', 'audit/content', 'audit/deltas']
   check_tests += name
   check_extras += {name: audit_fixture}
 endforeach

@@ -1,5 +1,6 @@
 /* What work on a store costs, in pages read, as the store grows tenfold; and samples. */
 #include <stdio.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "audit/store/store.h"
@@ -143,16 +144,32 @@ static const struct {
     const char *name;
     void (*run)(const landmarks *l);
     int64_t spare_pages; /* at full size */
+    bool has_shortcut;   /* the index, or the resume file */
 } tasks[] = {
-    {"hold and erase", hold_and_erase, STRETCH_PAGES},
-    {"export a case", export_case, 0},
-    {"find by time", find_by_time, 0},
-    {"find by policy", find_by_policy, LEVEL_PAGES},
-    {"find by id", find_by_id, 0},
-    {"draw a sample", draw_sample, 0},
-    {"start serving", start_serving, 0},
-    {"verify the rest", verify_the_rest, STRETCH_PAGES},
+    {"hold and erase", hold_and_erase, STRETCH_PAGES, true},
+    {"export a case", export_case, 0, true},
+    {"find by time", find_by_time, 0, true},
+    {"find by policy", find_by_policy, LEVEL_PAGES, true},
+    {"find by id", find_by_id, 0, false},
+    {"draw a sample", draw_sample, 0, false},
+    {"start serving", start_serving, 0, false},
+    {"verify the rest", verify_the_rest, STRETCH_PAGES, true},
 };
+
+/* Each limit, with its spare pages, is one that the work overruns once it has to read the store. */
+static void assert_limits_bite(const landmarks *l, const int64_t *pages)
+{
+    unlink(scratch_path("verified"));
+    for (size_t i = 0; i < COUNT_OF(tasks); i++) {
+        if (!tasks[i].has_shortcut)
+            continue;
+        run_sql(l->store, "DELETE FROM index_state; DELETE FROM index_cells");
+        pages_read = 0;
+        tasks[i].run(l);
+        ck_assert_msg(pages_read > 2 * pages[i] + tasks[i].spare_pages, "%s: only %ld pages",
+                      tasks[i].name, (long)pages_read);
+    }
+}
 
 /* Both sizes leave about as many records beyond the index. */
 START_TEST(ten_times_the_receipts_cost_under_twice_the_pages)
@@ -189,10 +206,60 @@ START_TEST(ten_times_the_receipts_cost_under_twice_the_pages)
             before[i] = pages_read;
         }
     }
-    run_sql(l.store, "DELETE FROM index_state");
+    assert_limits_bite(&l, before);
+    sqlite3_reset_auto_extension();
+}
+END_TEST
+
+static int64_t pages_to_expire(const char *store, int64_t before_ms, upkeep_counts *counts)
+{
+    diag err;
+    upkeep_options o = upkeep_of(store);
     pages_read = 0;
-    export_case(&l);
-    ck_assert_int_gt(pages_read, 10 * before[1]);
+    assert_ok(store_expire(&o, before_ms, counts, &err));
+    return pages_read;
+}
+
+/* The archive has a model that the later receipts need, and one that only the held receipt does. */
+START_TEST(an_expiry_reads_neither_what_expired_earlier_nor_what_is_to_stay)
+{
+    enum { OLD = 2200, LATER = 1024 };
+    diag err;
+    upkeep_counts counts;
+    const char *store = scratch_path("store");
+    upkeep_options o = upkeep_of(store);
+    digest old = sha256(span_of("old")), later = sha256(span_of("later"));
+    audit_writer *w = open_writer(store);
+    answer_cases(w, 0, OLD / 2, context_of);
+    exchange held = answer(w, (question){.model = digest_label(old).text});
+    answer_cases(w, OLD / 2, OLD / 2, context_of);
+    usleep(2000);
+    int64_t cut_off = clock_unix_ms();
+    answer(w, (question){.model = digest_label(later).text});
+    answer_cases(w, OLD, LATER / 8, context_of);
+    assert_ok(store_hold(&o, &(const char *){held.id}, 1, false, &counts, &err));
+    path_text models[] = {path_format("%s/models/%s", store, digest_hex(old).text),
+                          path_format("%s/models/%s", store, digest_hex(later).text)};
+    mkdir(path_format("%s/models", store).text, 0700);
+    ck_assert(mkdir(models[0].text, 0700) == 0 && mkdir(models[1].text, 0700) == 0);
+
+    sqlite3_auto_extension((void (*)(void))on_open);
+    pages_to_expire(store, cut_off, &counts);
+    ck_assert(counts.changed == OLD && counts.held == 1 && counts.models == 0);
+    ck_assert_int_eq(rmdir(models[0].text), 0);
+    int64_t pages = pages_to_expire(store, cut_off, &counts);
+    ck_assert(counts.changed == 0 && counts.unchanged == OLD && counts.held == 1);
+    ck_assert_int_lt(pages, query_sql(store, "PRAGMA page_count") / 2);
+    answer_cases(w, OLD, LATER - LATER / 8, context_of);
+    audit_writer_close(w);
+    ck_assert_int_lt(pages_to_expire(store, cut_off, &counts), pages + 20);
+
+    assert_ok(store_hold(&o, &(const char *){held.id}, 1, true, &counts, &err));
+    pages_to_expire(store, cut_off, &counts);
+    ck_assert(counts.changed == 1 && counts.unchanged == OLD && counts.models == 0);
+    run_sql(store, "DELETE FROM index_periods");
+    pages_to_expire(store, clock_unix_ms() + 1000, &counts);
+    ck_assert(counts.changed == LATER + 1 && counts.unchanged == OLD + 1 && counts.models == 1);
     sqlite3_reset_auto_extension();
 }
 END_TEST
@@ -251,6 +318,7 @@ END_TEST
 void add_tests(TCase *tests)
 {
     tcase_add_test(tests, ten_times_the_receipts_cost_under_twice_the_pages);
+    tcase_add_test(tests, an_expiry_reads_neither_what_expired_earlier_nor_what_is_to_stay);
     tcase_add_test(tests, every_position_is_as_likely_as_any_other);
     tcase_add_test(tests, a_draw_keeps_to_its_filter_and_its_seed_whatever_is_written_later);
 }

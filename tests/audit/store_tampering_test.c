@@ -33,6 +33,10 @@ static const struct {
     {"UPDATE openings SET bytes = replace(bytes, ', unless', '') WHERE name = 'output'",
      CHECK_CONTENT, "`output` opening is damaged", true},
     {"DELETE FROM openings WHERE name = 'request'", CHECK_CONTENT, "no signed erasure", true},
+    {"UPDATE openings SET n = 100 * n; UPDATE records SET first_opening = 100 * first_opening - 1,"
+     " last_opening = 100 * last_opening;"
+     "INSERT INTO openings SELECT first_opening, 'context', NULL FROM records WHERE idx = 3",
+     CHECK_CONTENT, "record 3 of", true},
     {"DELETE FROM openings WHERE name = 'manifest'", CHECK_CONTENT, "`manifest` opening is missing",
      true},
     {"DELETE FROM openings WHERE n > 1; INSERT INTO erased SELECT id, 0, 0 FROM records"

@@ -46,7 +46,7 @@ static status read_admissions(survey *s, int64_t *cursor, int64_t last, diag *er
             "SELECT id, envelope FROM records WHERE seq > ? AND seq <= ? AND +kind = 'admitted'",
             "ii", *cursor, stop);
         status got = OK;
-        while (got == OK && sql_row(db, q))
+        while (got == OK && json_object_size(s->unneeded) && sql_row(db, q))
             got = note_need(s, sql_text(q, 0), sql_span(q, 1), err);
         sql_stop(q);
         TRY(sql_check(db, got, err));

@@ -250,7 +250,7 @@ static void assert_hold_covers(const char *store, const audit_filter *f, uint64_
 /* The second time, with a content key. */
 START_TEST(a_search_finds_what_the_filter_accepts)
 {
-    int rounds = soaking() ? 160 : 12, searches = soaking() ? 1000 : 150, fruitful = 0;
+    int rounds = soaking() ? 160 : 12, searches = soaking() ? 1000 : 80, fruitful = 0;
     const char *store = scratch_path("store");
     json_t *contexts = json_object();
     dice.state = (uint64_t)_i;

@@ -99,13 +99,21 @@ static status search_stretch(sql *db, const index_state *state, const index_quer
     return sql_check(db, s, err);
 }
 
+/* An empty caller or event type is met by having none, which no term says. */
+static bool can_search_references(const index_state *state, const audit_filter *f)
+{
+    return state->has_key &&
+           (f->n_where || (f->caller && *f->caller) || (f->event_type && *f->event_type));
+}
+
 status index_search(sql *db, const index_query *query, int64_t *after, seq_ranges *out,
                     uint64_t *erased, diag *err)
 {
     index_state state;
     TRY(index_read_state(db, &state, err));
     seq_range within = {*after, state.runs * RUN_RECORDS};
-    if (within.after >= within.last || (filter_has_references(query->filter) && !state.has_key))
+    if (within.after >= within.last ||
+        (filter_has_references(query->filter) && !can_search_references(&state, query->filter)))
         return OK;
     within.last = MIN(within.last, (*after / STRETCH_RECORDS + 1) * STRETCH_RECORDS);
     term_clauses clauses = clauses_of_filter(&state.key, query->filter);

@@ -276,7 +276,7 @@ START_TEST(a_search_finds_what_the_filter_accepts)
     for (int i = 0; i < searches; i++) {
         str_list where = {0};
         buf want = {0};
-        audit_filter f = any_filter(&all, &where);
+        audit_filter f = i ? any_filter(&all, &where) : (audit_filter){.caller = ""};
         uint64_t covered = read_plainly(&all, &f, &want);
         char *found = selected_ids(store, f, 0, 0);
         ck_assert_msg(strcmp(found, buf_span(&want).at) == 0,

@@ -7,8 +7,9 @@
 
 typedef struct {
     chore chore;
-    int64_t cursor, end; /* by `seq`; an expiry's cursor falls from the end */
-    json_t *would_go;    /* in a dry expiry, the ids */
+    int64_t end;          /* the `seq` of the last record that is old enough */
+    int64_t last_opening; /* of the records that an expiry has reached */
+    json_t *would_go;     /* in a dry expiry, the ids */
 } erasing;
 
 static status begin_batch(erasing *e, diag *err)
@@ -169,14 +170,32 @@ status store_erase(const upkeep_options *o, const char *const *ids, size_t n, in
 
 /* ---- By age ---- */
 
-static status expire_one(erasing *e, const char *id, const char *before, diag *err)
+/* Lists the stretches of records that may have anything left to expire. */
+static status find_unexpired(erasing *e, const char *before, seq_ranges *out, diag *err)
+{
+    enum { LONGEST = 16 * RUN_RECORDS };
+    chore *c = &e->chore;
+    for (int64_t at = 0; at < e->end;) {
+        seq_range rest = {at, e->end};
+        diag damaged; /* then the records are read */
+        sql_run(c->db, "BEGIN", "");
+        index_skip_erased(c->db, &rest, before, &c->counts->unchanged, &damaged);
+        TRY(sql_finish(c->db, OK, err));
+        at = MIN((rest.after / RUN_RECORDS + 1) * RUN_RECORDS, e->end);
+        seq_range *last = out->n ? &out->at[out->n - 1] : NULL;
+        if (last && last->last == rest.after && at - last->after <= LONGEST)
+            last->last = at;
+        else if (rest.after < at)
+            vec_push(out, (seq_range){rest.after, at});
+    }
+    return OK;
+}
+
+static status expire_one(erasing *e, const char *id, diag *err)
 {
     const char *hold;
     record_place place;
-    if (!store_find_receipt(e->chore.db, id, &place) ||
-        !sql_int(e->chore.db, "SELECT seq <= ? AND time < ? FROM records WHERE log = ? AND idx = ?",
-                 "itii", e->end, before, place.log, place.index))
-        return OK;
+    TRY(chore_find(&e->chore, id, &place, err));
     TRY(find_hold(e, id, place, &hold, err));
     e->chore.counts->held += hold != NULL;
     if (!hold && e->would_go && !chore_is_erased(&e->chore, id))
@@ -184,29 +203,32 @@ static status expire_one(erasing *e, const char *id, const char *before, diag *e
     return hold ? OK : add_to_erasure(&e->chore, id, place, err);
 }
 
-static status expire_batch(erasing *e, const char *before, diag *err)
+static status expire_batch(erasing *e, const str_list *ids, size_t *next, diag *err)
 {
-    enum { RECORDS_PER_TRANSACTION = 4096 };
-    chore *c = &e->chore;
     TRY(begin_batch(e, err));
-    int64_t stop = MAX(e->cursor - RECORDS_PER_TRANSACTION, 0);
-    while (e->cursor > stop && !chore_batch_is_full(c)) {
-        sqlite3_stmt *q = sql_query(c->db,
-                                    "SELECT seq, id FROM records WHERE seq > ? AND seq <= ?"
-                                    " AND +kind IN ('admitted', 'event') ORDER BY seq DESC",
-                                    "ii", stop, e->cursor);
-        if (!sql_row(c->db, q)) {
-            e->cursor = stop;
-            break;
-        }
-        char *id = str_copy(sql_text(q, 1));
-        e->cursor = MIN(e->cursor, sqlite3_column_int64(q, 0)) - 1;
-        sql_stop(q);
-        status s = expire_one(e, id, before, err);
-        free(id);
-        TRY(s);
+    for (; *next < ids->n && !chore_batch_is_full(&e->chore); ++*next)
+        TRY(expire_one(e, ids->at[*next], err));
+    return record_erasure(&e->chore, "\"cause\":\"retention\"", err);
+}
+
+static status expire_stretch(erasing *e, seq_range records, const char *before, diag *err)
+{
+    chore *c = &e->chore;
+    str_list ids = {0};
+    sqlite3_stmt *q = sql_query(c->db,
+                                "SELECT id, last_opening FROM records WHERE seq > ? AND seq <= ?"
+                                " AND +kind IN ('result', 'event') AND time < ? ORDER BY +log DESC,"
+                                " CASE kind WHEN 'event' THEN idx ELSE admitted END DESC",
+                                "iit", records.after, records.last, before);
+    while (sql_row(c->db, q)) {
+        vec_push(&ids, str_copy(sql_text(q, 0)));
+        e->last_opening = MAX(e->last_opening, sqlite3_column_int64(q, 1));
     }
-    return record_erasure(c, "\"cause\":\"retention\"", err);
+    status s = sql_finish(c->db, OK, err);
+    for (size_t next = 0; s == OK && next < ids.n;)
+        s = chore_end(c, expire_batch(e, &ids, &next, err), err);
+    str_list_free(&ids);
+    return s;
 }
 
 static status expire(erasing *e, int64_t before_ms, diag *err)
@@ -214,13 +236,18 @@ static status expire(erasing *e, int64_t before_ms, diag *err)
     chore *c = &e->chore;
     time_text before = time_format(before_ms);
     TRY(last_older_record(c->db, before_ms, &e->end, err));
-    for (e->cursor = e->end; e->cursor > 0;)
-        TRY(chore_end(c, expire_batch(e, before.text, err), err));
+    e->last_opening = sql_int(c->db, "SELECT last_opening FROM records WHERE seq = ?", "i", e->end);
+    seq_ranges stretches = {0};
+    status s = find_unexpired(e, before.text, &stretches, err);
+    while (s == OK && stretches.n)
+        s = expire_stretch(e, stretches.at[--stretches.n], before.text, err);
+    vec_free(&stretches);
+    TRY(s);
     if (c->appender) {
-        TRY(scrub_give_pages_back(c, err));
+        TRY(scrub_give_pages_back(c, e->last_opening, err));
         TRY(scrub_finish(c, err));
     }
-    return archive_drop_unneeded(c, e->would_go, err);
+    return archive_drop_unneeded(c, e->end, e->would_go, err);
 }
 
 status store_expire(const upkeep_options *o, int64_t before_ms, upkeep_counts *counts, diag *err)

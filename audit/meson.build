@@ -16,6 +16,7 @@ sources += files(
   'archive/restore.c',
   'archive/s3.c',
   'archive/segment.c',
+  'archive/temp_folder.c',
   'archive/unpack.c',
   'archive/upload.c',
   'archive/working_copy.c',

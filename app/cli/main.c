@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "app/cli/command.h"
+#include "audit/archive/temp_folder.h"
 #include "base/device/cpu.h"
 #include "base/file.h"
 #include "base/note.h"
@@ -134,6 +135,7 @@ int main(int argc, char **argv)
     /* A closed pipe or a file size limit is an error to report, with every receipt written. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
+    temp_folders_go_on_signals();
     guard_streams();
     notes_go_to(tell);
     cpu_fit_heaps_to_limit();

@@ -356,7 +356,8 @@ static status upload_store(session *s, diag *err)
     o->added = upload->segments;
     o->uncovered = upload->uncovered;
     o->is_done = got == OK;
-    o->failure = got == OK ? upload->missing_model : failure;
+    if (got != OK)
+        o->failure = failure;
     return sql_finish(s->db, OK, err);
 }
 

@@ -76,8 +76,14 @@ void ledger_add_object(ledger *l, const char *key, const char *model, const char
             l->archive, key, model, sha256, state->version, state->until, (int64_t)HOLD_OFF);
 }
 
-uint64_t ledger_count_uncovered(const ledger *l)
+uint64_t ledger_count_uncovered(const ledger *l, bool with_models)
 {
     int64_t last = sql_int(l->db, "SELECT max(seq) FROM records", "");
-    return (uint64_t)MAX(last - l->progress.covered, 0);
+    int64_t lacking = sql_int(
+        l->db, "SELECT min(first_seq) FROM archived_models WHERE archive = ? AND stage != ?", "ii",
+        l->archive, (int64_t)MODEL_LISTED_IN_SEGMENT);
+    int64_t covered = l->progress.covered;
+    if (with_models && lacking)
+        covered = MIN(covered, lacking - 1);
+    return (uint64_t)MAX(last - covered, 0);
 }

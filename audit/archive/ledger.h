@@ -23,7 +23,8 @@ typedef struct {
     archive_progress progress;
 } ledger;
 
-/* A model that archived content needs. */
+/* A model that archived content needs. The admissions that do lie from its `first_seq` to its
+ * `last_seq`. */
 typedef enum { MODEL_NEEDED, MODEL_UPLOADED, MODEL_LISTED_IN_SEGMENT } model_stage;
 
 /* An object's legal hold. */
@@ -47,5 +48,6 @@ status ledger_end(ledger *l, status s, diag *err);
 void ledger_add_object(ledger *l, const char *key, const char *model, const char *sha256,
                        const object_state *state);
 
-/* The records that no checkpoint in the archive covers. */
-uint64_t ledger_count_uncovered(const ledger *l);
+/* The records that no checkpoint in the archive covers; and `with_models`, all from the first whose
+ * model it lacks. */
+uint64_t ledger_count_uncovered(const ledger *l, bool with_models);

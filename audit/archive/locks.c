@@ -62,12 +62,14 @@ static int64_t soon(void)
     return clock_unix_ms() / 1000 + 60;
 }
 
-static sqlite3_stmt *segments_due(const ledger *l)
+/* Those that end first, of the ones that end before `before`. */
+static sqlite3_stmt *segments_due(const ledger *l, int64_t before)
 {
     return sql_query(l->db,
                      "SELECT key, version, ?2 FROM archived_objects INDEXED BY archived_by_end"
-                     " WHERE archive = ?1 AND model = '' AND until < ?2 AND ?2 > ?3" IN_A_BATCH,
-                     "iii", l->archive, l->progress.until, soon());
+                     " WHERE archive = ?1 AND model = '' AND until < ?4 AND ?2 > ?3"
+                     " ORDER BY until" IN_A_BATCH,
+                     "iiii", l->archive, l->progress.until, soon(), MIN(before, l->progress.until));
 }
 
 static sqlite3_stmt *models_due(const ledger *l)
@@ -82,7 +84,12 @@ static sqlite3_stmt *models_due(const ledger *l)
 static status extend_locks(uploader *u, batch *objects, diag *err)
 {
     const ledger *l = &u->ledger;
-    while (batch_read(l->db, segments_due(l), objects) || batch_read(l->db, models_due(l), objects))
+    for (int64_t before = INT64_MAX; batch_read(l->db, segments_due(l, before), objects);) {
+        TRY(extend_batch(u, objects, err));
+        if (u->is_timed)
+            before = soon() + u->period / 2;
+    }
+    while (batch_read(l->db, models_due(l), objects))
         TRY(extend_batch(u, objects, err));
     return OK;
 }

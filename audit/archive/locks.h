@@ -13,5 +13,7 @@
  * period, and of 90 days at most, so that earlier locks need extending only that often. */
 int64_t lock_end(int64_t now, int64_t period);
 
-/* Sets *is_held to whether a hold stands. */
+/* Sets *is_held to whether a hold stands. Extending a large archive takes hours, which no hold or
+ * model should wait for. So a timed round extends one batch of segments, and beyond that only those
+ * with under half of the period left. */
 status update_locks(uploader *u, bool *is_held, diag *err);

@@ -12,6 +12,7 @@ typedef struct {
     digest_text hex;
     record_place start;
     int64_t until, missed; /* the second is when it was last not found */
+    int64_t first_seq, last_seq;
     json_t *manifest;
     str_list folders; /* where it may be */
 } needed_model;
@@ -19,16 +20,19 @@ typedef struct {
 /* Replaces *m with the next one. */
 static bool next_needed(const ledger *l, needed_model *m)
 {
-    sqlite3_stmt *q = sql_query(l->db,
-                                "SELECT model, log, start, until, missed FROM archived_models"
-                                " WHERE archive = ? AND stage = ? AND model > ? ORDER BY model",
-                                "iit", l->archive, (int64_t)MODEL_NEEDED, m->hex.text);
+    sqlite3_stmt *q = sql_query(
+        l->db,
+        "SELECT model, log, start, until, missed, first_seq, last_seq"
+        " FROM archived_models WHERE archive = ? AND stage = ? AND model > ? ORDER BY model",
+        "iit", l->archive, (int64_t)MODEL_NEEDED, m->hex.text);
     if (!sql_row(l->db, q))
         return false;
     needed_model next = {
         .start = {sqlite3_column_int64(q, 1), (uint64_t)sqlite3_column_int64(q, 2)},
         .until = sqlite3_column_int64(q, 3),
-        .missed = sqlite3_column_int64(q, 4)};
+        .missed = sqlite3_column_int64(q, 4),
+        .first_seq = sqlite3_column_int64(q, 5),
+        .last_seq = sqlite3_column_int64(q, 6)};
     snprintf(next.hex.text, sizeof next.hex.text, "%s", sql_text(q, 0));
     sql_stop(q);
     *m = next;
@@ -147,33 +151,71 @@ static status upload_files(uploader *u, needed_model *m, const char *model_archi
     return OK;
 }
 
+/* Of an admission that names it, and has not been erased. */
+static status is_needed_at(sql *db, const needed_model *m, int64_t seq, bool *is_needed, diag *err)
+{
+    buf envelope = {0};
+    record admitted = {0};
+    digest model;
+    bool has_job = sql_bytes(db, &envelope,
+                             "SELECT envelope FROM records CROSS JOIN openings ON n BETWEEN"
+                             " first_opening AND last_opening WHERE seq = ? AND name = 'job'",
+                             "i", seq);
+    status s = has_job ? record_read(buf_span(&envelope), NULL, &admitted, err) : OK;
+    *is_needed =
+        has_job && s == OK &&
+        digest_parse(span_of(predicate_text(admitted.predicate, "model", "digest")), &model) &&
+        strcmp(digest_hex(model).text, m->hex.text) == 0;
+    record_free(&admitted);
+    buf_free(&envelope);
+    return sql_check(db, s, err);
+}
+
+/* Moves m->first_seq on to the first that is, so no record is passed twice. */
+static status pass_erased(uploader *u, needed_model *m, diag *err)
+{
+    for (bool is_needed; m->first_seq <= m->last_seq; m->first_seq++) {
+        TRY(u->meanwhile(u->user, err));
+        TRY(is_needed_at(u->ledger.db, m, m->first_seq, &is_needed, err));
+        if (is_needed)
+            break;
+    }
+    return OK;
+}
+
 static status note_outcome(ledger *l, const needed_model *m, bool is_whole, diag *err)
 {
     status s = ledger_begin(l, err);
-    if (s == OK)
+    if (s == OK) {
         sql_run(l->db,
-                "UPDATE archived_models SET stage = ?, missed = ? WHERE archive = ? AND model = ?",
-                "iiit", (int64_t)(is_whole ? MODEL_UPLOADED : MODEL_NEEDED),
-                is_whole ? 0 : clock_unix_ms() / 1000, l->archive, m->hex.text);
+                "UPDATE archived_models SET stage = ?, missed = ?, first_seq = ?"
+                " WHERE archive = ? AND model = ?",
+                "iiiit", (int64_t)(is_whole ? MODEL_UPLOADED : MODEL_NEEDED),
+                is_whole ? 0 : clock_unix_ms() / 1000, m->first_seq, l->archive, m->hex.text);
+        sql_run(l->db, "DELETE FROM archived_models WHERE first_seq > last_seq", "");
+    }
     return ledger_end(l, s, err);
 }
 
-status upload_models(uploader *u, const char *model_archive, bool rests, uint64_t *files,
-                     diag *missing, diag *err)
+status upload_models(uploader *u, const char *model_archive, uint64_t *files, diag *missing,
+                     diag *err)
 {
     for (needed_model m = {0}; next_needed(&u->ledger, &m);) {
-        bool is_resting = rests && llabs(clock_unix_ms() / 1000 - m.missed) < REST_SECONDS;
-        status s = is_resting ? diag_set(err, ERR_BAD_MODEL, "no intact copy is on this machine")
-                              : upload_files(u, &m, model_archive, files, err);
+        diag why;
+        bool is_resting = u->is_timed && llabs(clock_unix_ms() / 1000 - m.missed) < REST_SECONDS;
+        status s = is_resting ? diag_set(&why, ERR_BAD_MODEL, "no intact copy is on this machine")
+                              : upload_files(u, &m, model_archive, files, &why);
         json_decref(m.manifest);
         str_list_free(&m.folders);
-        if (s == ERR_BAD_MODEL)
+        if (s != OK && s != ERR_BAD_MODEL)
+            return (*err = why).code;
+        if (s != OK && !is_resting)
+            TRY(pass_erased(u, &m, err));
+        if (s != OK && m.first_seq <= m.last_seq)
             diag_set(missing, ERR_UNAVAILABLE,
                      "the archive lacks the model sha256:%s, which a replay needs: %s; name a "
                      "folder that keeps it with --model-archive",
-                     m.hex.text, err->message);
-        else if (s != OK)
-            return s;
+                     m.hex.text, why.message);
         if (!is_resting)
             TRY(note_outcome(&u->ledger, &m, s == OK, err));
     }

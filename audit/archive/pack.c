@@ -108,7 +108,7 @@ static void add_files(const ledger *l, buf *out)
     sqlite3_stmt *q =
         sql_query(l->db,
                   "SELECT key, sha256 FROM archived_models CROSS JOIN archived_objects"
-                  " USING (archive, model) WHERE archive = ? AND stage = ?",
+                  " USING (archive, model) WHERE archive = ? AND stage = ? ORDER BY key",
                   "ii", l->archive, (int64_t)MODEL_UPLOADED);
     while (sql_row(l->db, q))
         segment_add(out, &(segment_entry){ENTRY_FILE, 2, {sql_span(q, 0), sql_span(q, 1)}});
@@ -229,7 +229,7 @@ static bool has_job(const segment_entry *e)
 }
 
 /* `last` is the model that was noted before, which most requests repeat. */
-static status note_need(ledger *l, const segment_entry *e, digest *last, diag *err)
+static status note_need(ledger *l, const segment_entry *e, int64_t seq, digest *last, diag *err)
 {
     record admitted;
     digest model;
@@ -238,25 +238,27 @@ static status note_need(ledger *l, const segment_entry *e, digest *last, diag *e
     if (digest_parse(span_of(predicate_text(admitted.predicate, "model", "digest")), &model) &&
         !digest_equal(model, *last) && record_link(&admitted, "start", &start)) {
         sql_run(l->db,
-                "INSERT INTO archived_models VALUES (?1, ?2, ?3, ?4, ?5, ?6, 0) ON CONFLICT"
-                " (archive, model) DO UPDATE SET log = ?3, start = ?4, until = max(until, ?5)",
-                "itiiii", l->archive, digest_hex(model).text, number_of_field(e->at[0]), start,
-                l->progress.until, (int64_t)MODEL_NEEDED);
+                "INSERT INTO archived_models VALUES (?1, ?2, ?3, ?4, ?5, ?6, 0, ?7, ?8)"
+                " ON CONFLICT (archive, model) DO UPDATE SET log = ?3, start = ?4,"
+                " until = max(until, ?5), last_seq = ?8",
+                "itiiiiii", l->archive, digest_hex(model).text, number_of_field(e->at[0]), start,
+                l->progress.until, (int64_t)MODEL_NEEDED, seq, l->progress.records);
         *last = model;
     }
     record_free(&admitted);
     return OK;
 }
 
-status pack_note_models(ledger *l, span bytes, diag *err)
+status pack_note_models(ledger *l, span bytes, int64_t seq, diag *err)
 {
     span entries;
     digest last = {0};
     TRY(segment_open(bytes, l->store.text, (uint64_t)l->progress.segments, &entries, err));
     for (segment_entry e; entries.n;) {
         TRY(segment_next(&entries, &e, err));
+        seq += e.kind == ENTRY_RECORD;
         if (e.kind == ENTRY_RECORD && has_job(&e))
-            TRY(note_need(l, &e, &last, err));
+            TRY(note_need(l, &e, seq, &last, err));
         if (e.kind == ENTRY_FILE)
             sql_run(l->db,
                     "UPDATE archived_models SET stage = ?1 WHERE archive = ?2 AND stage = ?3"

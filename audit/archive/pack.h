@@ -13,5 +13,6 @@ status pack_segment(const ledger *l, buf *out, archive_progress *after, bool *cl
  * records, with all their openings. */
 status pack_compare(const ledger *l, span bytes, archive_progress *after, diag *err);
 
-/* Within the ledger's transaction: notes the models that the segment needs, and those it lists. */
-status pack_note_models(ledger *l, span bytes, diag *err);
+/* Within the ledger's transaction: notes the models that the segment needs, and those it lists.
+ * Its records are those after `seq`. */
+status pack_note_models(ledger *l, span bytes, int64_t seq, diag *err);

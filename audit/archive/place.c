@@ -58,14 +58,15 @@ static void split_off_store(archive_place *place)
         place->prefix[n - tail_bytes] = '\0';
 }
 
+/* No message repeats the URL, as it may have a secret in it. */
 status archive_place_parse(const char *url, archive_place *out, diag *err)
 {
     *out = (archive_place){0};
     if (!is_archive_url(url))
-        return diag_set(err, ERR_BAD_INPUT, "an archive is named s3://BUCKET/PREFIX, not \"%s\"",
-                        url);
+        return diag_set(
+            err, ERR_BAD_INPUT,
+            "an archive is named s3://BUCKET/PREFIX; AWS_ENDPOINT_URL names the server");
     span rest = span_of(url + strlen(SCHEME)), bucket = span_take(&rest, LETTERS DIGITS ".-");
-    /* The URL is not repeated, as it may have a secret in it. */
     if (bucket.n < 3 || bucket.n >= sizeof out->bucket || (rest.n && !take_text(&rest, "/")) ||
         span_trim(bucket, ".-").n != bucket.n)
         return diag_set(err, ERR_BAD_INPUT,

@@ -13,10 +13,10 @@ struct unpacker {
     random_name store;
     uint64_t segments, records, covered;
     int64_t last_opening;
-    VEC(frontier) trees; /* one for each log */
-    size_t logs_closed;  /* so far, in this segment */
-    json_t *selectors;   /* from each standing hold's name to the row of its selector */
-    json_t *files;
+    VEC(frontier) trees;       /* one for each log */
+    size_t logs_closed;        /* so far, in this segment */
+    json_t *selectors;         /* from each standing hold's name to the row of its selector */
+    json_t *files, *new_files; /* the second are this segment's */
 };
 
 status unpack_begin(const char *folder, const char *store, unpacker **out, diag *err)
@@ -27,7 +27,8 @@ status unpack_begin(const char *folder, const char *store, unpacker **out, diag 
     sql_run(db, "INSERT INTO seal VALUES (?)", "t", time_format(clock_unix_ms()).text);
     sql_run(db, "BEGIN", "");
     unpacker *u = *out = mem_new(1, sizeof *u);
-    *u = (unpacker){db, .selectors = json_object(), .files = json_object()};
+    *u = (unpacker){db, .selectors = json_object(), .files = json_object(),
+                    .new_files = json_object()};
     snprintf(u->store.text, sizeof u->store.text, "%s", store);
     return OK;
 }
@@ -175,9 +176,33 @@ static status add_file(unpacker *u, const segment_entry *e, diag *err)
     digest sum;
     if (!is_model_key(e->at[0]) || !digest_parse(e->at[1], &sum))
         return refuse(err, "it lists a file that no model has");
-    if (!json_object_getn(u->files, e->at[0].at, e->at[0].n))
-        json_object_setn_new_nocheck(u->files, e->at[0].at, e->at[0].n,
-                                     json_string(digest_hex(sum).text));
+    json_object_setn_new_nocheck(u->new_files, e->at[0].at, e->at[0].n,
+                                 json_string(digest_hex(sum).text));
+    return OK;
+}
+
+/* Nothing signs a model's list, but it must give the digest that its folder is named by. */
+static status accept_files(unpacker *u, diag *err)
+{
+    const size_t hex_at = strlen(ARCHIVE_MODELS), name_at = hex_at + 2 * sizeof(digest) + 1;
+    buf lines = {0};
+    bool is_true = true;
+    for (void *at = json_object_iter(u->new_files); is_true && at;) {
+        const char *key = json_object_iter_key(at);
+        buf_printf(&lines, "%s  %s\n", json_string_value(json_object_iter_value(at)),
+                   key + name_at);
+        at = json_object_iter_next(u->new_files, at);
+        if (at && strncmp(key, json_object_iter_key(at), name_at) == 0)
+            continue;
+        is_true = span_starts_with(span_of(key + hex_at),
+                                   span_of(digest_hex(sha256(buf_span(&lines))).text));
+        buf_truncate(&lines, 0);
+    }
+    buf_free(&lines);
+    if (!is_true)
+        return refuse(err, "its list of a model's files does not give that model's digest");
+    json_object_update(u->files, u->new_files);
+    json_object_clear(u->new_files);
     return OK;
 }
 
@@ -255,7 +280,10 @@ status unpack_segment(unpacker *u, span bytes, diag *err)
         TRY(sql_check(u->db, add_entry(u, &e, err), err));
     }
     if (e.kind != ENTRY_KEYS)
-        return u->logs_closed ? refuse(err, "it ends within its checkpoints") : OK;
+        return u->logs_closed || json_object_size(u->new_files)
+                   ? refuse(err, "it ends before its checkpoints do")
+                   : OK;
+    TRY(accept_files(u, err));
     u->logs_closed = 0;
     sql_script(u->db, "COMMIT; BEGIN");
     TRY(sql_check(u->db, OK, err));
@@ -273,6 +301,7 @@ status unpack_end(unpacker *u, unpacked *out, diag *err)
     sql_close(u->db);
     vec_free(&u->trees);
     json_decref(u->selectors);
+    json_decref(u->new_files);
     free(u);
     return s;
 }

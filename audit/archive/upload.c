@@ -49,7 +49,7 @@ static status note_segment(ledger *l, span bytes, const archive_progress *after,
     status s = ledger_begin(l, err);
     if (s == OK) {
         ledger_add_object(l, key_of(l, after->segments).text, "", "", state);
-        s = pack_note_models(l, bytes, err);
+        s = pack_note_models(l, bytes, before.records, err);
     }
     if ((s = ledger_end(l, s, err)) != OK)
         l->progress = before;
@@ -57,6 +57,25 @@ static status note_segment(ledger *l, span bytes, const archive_progress *after,
 }
 
 /* ---- Segments that the bucket has, and the ledger has not ---- */
+
+static status confirm_lock(uploader *u, const char *key, const object_state *state, diag *err)
+{
+    object_state found;
+    TRY(object_look(u->client, key, state->version, &found, err));
+    if (found.until < state->until)
+        return diag_set(err, ERR_UNAVAILABLE,
+                        "the server does not show %s as locked in compliance mode; showing that "
+                        "takes the permission s3:GetObjectRetention",
+                        url_of(u, key).text);
+    return OK;
+}
+
+static status lock_late(uploader *u, const char *key, object_state *state, diag *err)
+{
+    state->until = lock_end(clock_unix_ms() / 1000, u->period);
+    TRY(object_retain(u->client, key, state->version, state->until, err));
+    return confirm_lock(u, key, state, err);
+}
 
 static status adopt(uploader *u, const char *key, const object_version *version, diag *err)
 {
@@ -67,7 +86,9 @@ static status adopt(uploader *u, const char *key, const object_version *version,
                           &bytes, &state, err);
     if (s == OK && (s = pack_compare(&u->ledger, buf_span(&bytes), &after, err)) != OK)
         diag_prefix(err, "cannot go on from %s", url_of(u, key).text);
-    after.until = state.until ? state.until : lock_end(clock_unix_ms() / 1000, u->period);
+    if (s == OK && !state.until)
+        s = lock_late(u, key, &state, err);
+    after.until = state.until;
     if (s == OK)
         s = note_segment(&u->ledger, buf_span(&bytes), &after, &state, err);
     buf_free(&bytes);
@@ -110,15 +131,9 @@ static status put_segment(session *s, span bytes, archive_progress *after, bool 
         return OK;
     }
     s->outcome->segments++;
-    if (!s->is_confirmed) {
-        object_state found;
-        TRY(object_look(u->client, key.text, state.version, &found, err));
-        if (!(s->is_confirmed = found.until >= after->until))
-            return diag_set(err, ERR_UNAVAILABLE,
-                            "the server does not show %s as locked in compliance mode; showing "
-                            "that takes the permission s3:GetObjectRetention",
-                            url_of(u, key.text).text);
-    }
+    if (!s->is_confirmed)
+        TRY(confirm_lock(u, key.text, &state, err));
+    s->is_confirmed = true;
     return note_segment(&u->ledger, bytes, after, &state, err);
 }
 
@@ -172,7 +187,7 @@ static status check_last_segment(uploader *u, diag *err)
     return s;
 }
 
-static status run_round(session *s, const archive_plan *plan, bool is_timed, diag *err)
+static status run_round(session *s, const archive_plan *plan, diag *err)
 {
     uploader *u = &s->u;
     upload_outcome *out = s->outcome;
@@ -185,27 +200,30 @@ static status run_round(session *s, const archive_plan *plan, bool is_timed, dia
     TRY(check_last_segment(u, err));
     TRY(upload_segments(s, err));
     TRY(update_locks(u, &out->is_held, err));
+    diag missing = {0};
     if (plan->takes_models)
-        TRY(upload_models(u, plan->model_archive, is_timed, &out->files, &out->missing_model, err));
-    if (!sql_int(u->ledger.db, "SELECT 1 FROM archived_models WHERE archive = ? AND stage = ?",
-                 "ii", u->ledger.archive, (int64_t)MODEL_UPLOADED))
-        return OK;
-    TRY(upload_segments(s, err));
-    return update_locks(u, &out->is_held, err);
+        TRY(upload_models(u, plan->model_archive, &out->files, &missing, err));
+    if (sql_int(u->ledger.db, "SELECT 1 FROM archived_models WHERE archive = ? AND stage = ?", "ii",
+                u->ledger.archive, (int64_t)MODEL_UPLOADED)) {
+        TRY(upload_segments(s, err));
+        TRY(update_locks(u, &out->is_held, err));
+    }
+    return missing.code == OK ? OK : (*err = missing).code;
 }
 
 status archive_upload(const archive_plan *plan, store_folder *folder, sql *db,
                       const atomic_bool *cancelled, upload_outcome *out, diag *err)
 {
     *out = (upload_outcome){0};
-    session s = {{.meanwhile = upload_if_due, .user = &s}, .outcome = out};
+    session s = {{.is_timed = cancelled != NULL, .meanwhile = upload_if_due, .user = &s},
+                 .outcome = out};
     TRY(ledger_open(folder, db, &plan->place, &s.u.ledger, err));
     status got = s3_open(&plan->place, cancelled, &s.u.client, err);
     if (got == OK)
-        got = run_round(&s, plan, cancelled != NULL, err);
+        got = run_round(&s, plan, err);
     s3_close(s.u.client);
     got = sql_finish(db, got, err);
-    out->uncovered = ledger_count_uncovered(&s.u.ledger);
+    out->uncovered = ledger_count_uncovered(&s.u.ledger, plan->takes_models);
     out->until = s.u.ledger.progress.until;
     return sql_finish(db, got, err);
 }

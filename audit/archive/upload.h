@@ -25,13 +25,13 @@ status archive_plan_check(const archive_plan *plan, diag *err);
 
 typedef struct {
     uint64_t segments, files; /* that it uploaded */
-    uint64_t uncovered;       /* records that the archive cannot give back */
+    uint64_t uncovered;       /* records that the archive cannot give back, or cannot replay */
     int64_t until;            /* the end of the segments' locks, in seconds since 1970; or 0 */
     bool is_held;
-    diag missing_model; /* else its code is OK */
 } upload_outcome;
 
 /* `db` is the store's, open for writing. Rounds on one store must take turns. A server's, on its
- * timer, have a `cancelled`. ERR_CHECK_FAILED if the archive contradicts the store. */
+ * timer, have a `cancelled`. ERR_CHECK_FAILED if the archive contradicts the store. A model
+ * that is not found is ERR_UNAVAILABLE, once all the rest is done. */
 status archive_upload(const archive_plan *plan, store_folder *folder, sql *db,
                       const atomic_bool *cancelled, upload_outcome *out, diag *err);

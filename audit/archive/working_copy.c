@@ -1,21 +1,15 @@
 #include "audit/archive/working_copy.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
 #include <pthread.h>
-#include <sys/file.h>
-#include <unistd.h>
 
-#include "base/env.h"
-#include "base/file.h"
+#include "audit/archive/temp_folder.h"
 #include "base/note.h"
 #include "base/number.h"
 
-#define FOLDER_PREFIX "verbatim-archive-"
-
 struct working_copy {
-    char *url, *folder;
-    int lock; /* the folder, with its flock; or -1 */
+    char *url;
+    temp_folder *folder;
     archive_reading reading;
     pthread_t opener;
     size_t users;
@@ -25,53 +19,16 @@ struct working_copy {
 static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
 static working_copy *open_copies;
 
-/* Those of processes that were killed. One that is still empty may not be locked yet. */
-static void remove_leftovers(const char *parent)
-{
-    str_list names = list_folder(parent);
-    vec_foreach (char *, name, &names) {
-        if (!span_starts_with(span_of(*name), span_of(FOLDER_PREFIX)) ||
-            strlen(*name) != strlen(FOLDER_PREFIX) + sizeof(random_name) - 1)
-            continue;
-        path_text path = path_format("%s/%s", parent, *name);
-        int fd = open(path.text, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-        struct stat info;
-        diag ignored;
-        if (fd < 0)
-            continue;
-        if (fstat(fd, &info) == 0 && info.st_uid == geteuid() && !is_empty_folder(path.text) &&
-            flock(fd, LOCK_EX | LOCK_NB) == 0)
-            remove_tree(path.text, &ignored);
-        close(fd);
-    }
-    str_list_free(&names);
-}
-
 static status fill(working_copy *c, diag *err)
 {
-    /* Not /tmp, which is often memory. */
-    const char *parent = env_text("TMPDIR") ? env_text("TMPDIR") : "/var/tmp";
-    remove_leftovers(parent);
-    path_text folder = path_format("%s/" FOLDER_PREFIX "%s", parent, random_name_new().text);
-    if (mkdir(folder.text, 0700) != 0)
-        return diag_errno(err, ERR_UNAVAILABLE, "cannot read %s into %s, which TMPDIR can change",
-                          c->url, parent);
-    c->folder = str_copy(folder.text);
-    if ((c->lock = open(c->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0 ||
-        flock(c->lock, LOCK_EX) != 0)
-        return diag_errno(err, ERR_UNAVAILABLE, "cannot lock %s", c->folder);
-    return archive_download(c->url, c->folder, false, &c->reading, err);
+    TRY(temp_folder_new(&c->folder, err));
+    return archive_download(c->url, temp_folder_path(c->folder), false, &c->reading, err);
 }
 
 static void discard(working_copy *c)
 {
-    diag ignored;
-    if (c->folder)
-        remove_tree(c->folder, &ignored);
-    if (c->lock >= 0)
-        close(c->lock);
+    temp_folder_free(c->folder);
     archive_reading_free(&c->reading);
-    free(c->folder);
     free(c->url);
     free(c);
 }
@@ -88,7 +45,7 @@ status working_copy_open(const char *url, working_copy **out, diag *err)
     if ((*out = c))
         return OK;
     c = mem_new(1, sizeof *c);
-    *c = (working_copy){str_copy(url), .lock = -1, .opener = pthread_self(), .users = 1};
+    *c = (working_copy){str_copy(url), .opener = pthread_self(), .users = 1};
     status s = fill(c, err);
     if (s != OK) {
         discard(c);

@@ -48,7 +48,7 @@ dating *dating_begin(const anchor_trust *trust, source *src, const json_t *resum
     dating *d = mem_new(1, sizeof *d);
     *d = (dating){trust, src, v, .is_resumed = earlier.logs.n > 0};
     /* A backup can get no more anchors, so only its own last record's time counts. */
-    d->until_ms = src->is_bundle || src->is_live ? clock_unix_ms() : 0;
+    d->until_ms = src->is_bundle || src->is_live || src->copy ? clock_unix_ms() : 0;
     for (size_t log = 0, n = src->logs.n; log < n; log++)
         add_log(d, (record_place){(int64_t)log,
                                   log < earlier.logs.n ? earlier.logs.at[log].head.size : 0});

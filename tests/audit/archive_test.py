@@ -5,6 +5,7 @@ import hashlib
 import itertools
 import os
 import shutil
+import signal
 import struct
 import threading
 import time
@@ -236,6 +237,7 @@ def test_what_cannot_be_honoured_is_refused_before_anything_changes(site, bucket
         f"{URL}//a": "single slashes",
         f"s3://{BUCKET}/{'a' * 513}": "at most 512",
         "s3://user:hidden@host/a": "the bucket's name",
+        "https://user:hidden@host/a": "AWS_ENDPOINT_URL names the server",
         "/mnt/archive": "s3://BUCKET/PREFIX",
     }.items():
         assert "hidden" not in site("log", "anchor", "--archive", url).fails(2, said).stderr
@@ -259,7 +261,7 @@ def test_a_store_of_the_first_release_goes_up_encrypted(site, bucket):
     shutil.rmtree(site.verbatim.store)
     shutil.copytree(harness.ROOT / "tests/audit/store-0.1.0-held", site.verbatim.store)
     before = site.verbatim("log", "show", "--all", "--json").ok().stdout
-    done = site.upload().ok()
+    done = site.upload("--no-model-archive").ok()
     assert "encrypted from now on" in done.stderr
     assert done.json()["archive"]["held"]
     assert_yields_nothing([version.data for [version] in bucket.objects.values()])
@@ -278,8 +280,41 @@ def test_damage_in_the_store_is_never_locked(site, bucket):
 
 def test_a_server_that_ignores_locks_is_found_out(site, bucket):
     bucket.locks = False
-    site.upload().fails(3, "does not show", "as locked")
+    bucket.interfere = lambda _, key, query, act: (200, {}, b"") if "retention" in query else act()
+    for _ in range(2):
+        site.upload().fails(3, "does not show", "as locked")
     assert "no lock" in site.read("verify", "--json").ok().json()["not_covered"][0]
+    bucket.locks = True
+    bucket.behave()
+    site.upload().ok()
+    site.assert_whole()
+
+
+def test_no_redirect_is_followed(site, bucket):
+    with running(Mock()) as other:
+        moved = {"Location": f"http://127.0.0.1:{other.port}/{BUCKET}"}
+        bucket.interfere = lambda *_: (307, moved, b"")
+        site.upload().fails(3, "answered 307")
+        assert not other.requests
+
+
+def test_a_missing_model_leaves_its_receipts_uncovered_until_they_are_erased(
+    site, bucket, tiny_models
+):
+    shutil.rmtree(site.verbatim.store / "models")
+    flags = (*site.flags, "--archive", URL, "--checkpoint-every", 0.01)
+    with Server(site.verbatim, tiny_models(seed=1), *flags) as server:
+        server.wait_for_metric("verbatim_anchor_uncovered_records", 5, kind="archive")
+        assert server.metrics()("verbatim_anchor_lag_seconds", kind="archive") > 0
+    assert "lacks the model" in server.log("anchor_failed")[0]["message"]
+    site.assert_whole()
+    assert site.upload("--no-model-archive").ok().json()["archive"]["uncovered_records"] == 0
+    site.ask(tiny_models(seed=1), {})
+    site("log", "erase", site.ada, "--reason", "request 77").ok()
+    done = site.upload().fails(3, "lacks the model").json()
+    assert not done["ok"] and done["archive"]["model_files"] > 2
+    site("log", "erase", site.bob, "--reason", "request 78").ok()
+    assert site.upload().ok().json()["archive"]["uncovered_records"] == 0
 
 
 def test_erasure_reaches_the_archive(site, bucket, tiny_model):
@@ -393,7 +428,7 @@ def test_parts_survive_faults_and_a_wrong_file_is_never_locked(site, bucket, lar
     model = shutil.copytree(large_model, site.folder / "large")
     [receipt] = site.ask(model, {}, flags=["--no-model-archive"])
     harness.change_a_weight(model)
-    said = site.upload().ok().stderr
+    said = site.upload().fails(3).stderr
     assert "lacks the model" in said and "is not the file that was run" in said
     assert len([key for key in bucket.objects if key.endswith(".safetensors")]) == 1
     harness.change_a_weight(model)
@@ -473,6 +508,7 @@ def test_each_kind_of_harm_to_an_object_is_named(site, bucket, tiny_model):
     plain = ("R", [*records[1][1][:3], b"verbatim/request/v1\n"])
     rekeyed = ("K", [b"0" * 16, *keys[1][1:]])
     climbing = ("F", [file[8:].rsplit("/", 1)[0].encode() + b"/../../x", b"0" * 64])
+    planted = ("F", [file[8:].rsplit("/", 1)[0].encode() + b"/planted.json", b"0" * 64])
 
     def forged(*entries):
         return [Version(segment_of(header, entries))]
@@ -493,6 +529,8 @@ def test_each_kind_of_harm_to_an_object_is_named(site, bucket, tiny_model):
         (third, forged(*records, log, rekeyed), "another than earlier", True),
         (third, forged(records[0], plain), "not encrypted", True),
         (third, forged(climbing), "a file that no model has", True),
+        (third, forged(*records, planted, log, keys), "does not give that model's digest", True),
+        (third, forged(*records, planted), "ends before its checkpoints", True),
     ]:
         bucket.objects = whole | {key: versions}
         found = site.findings().split("\n")[0]
@@ -589,6 +627,33 @@ def test_no_lock_ends_before_one_that_depends_on_it(site, bucket, tiny_model, ti
     assert left in days_left(bucket, "stores") and min(days_left(bucket, "stores")) <= 2
 
 
+@pytest.mark.parametrize(("days", "first_round"), [(30, 256), (3, 302)])
+def test_a_server_spreads_extensions_over_its_rounds_unless_they_are_urgent(
+    site, bucket, tiny_model, days, first_round
+):
+    site.upload("--archive-retention", f"{days}d").ok()
+    query(
+        site.verbatim.store / "audit.db",
+        "WITH RECURSIVE n(i) AS (VALUES (1) UNION ALL SELECT i + 1 FROM n WHERE i < 300)"
+        " INSERT INTO archived_objects SELECT 1, 'stores/earlier/' || i, '', '', 'v', ?, 0 FROM n",
+        int(time.time()) + days * DAY,
+    )
+    site("log", "rotate").ok()
+    bucket.requests.clear()
+    bucket.interfere = lambda _, key, query, act: (200, {}, b"") if "earlier" in key else act()
+
+    def rounds():
+        """How many locks each extended."""
+        steps = [set(query) for _, _, query, _ in bucket.requests]
+        marks = "".join("|" if "object-lock" in s else "x" * ("retention" in s) for s in steps)
+        return [len(each) for each in marks.split("|") if each]
+
+    flags = ("--archive", URL, "--archive-retention", "40d", "--checkpoint-every", 0.01)
+    with Server(site.verbatim, tiny_model, *site.flags, *flags):
+        wait_for(lambda: sum(rounds()) == 302)
+    assert rounds()[0] == first_round
+
+
 def test_holds_carry_over_and_a_shared_model_stays_held_for_any_store(site, bucket, tiny_model):
     def held(part):
         return {bucket.objects[key][0].held for key in bucket.keys(part)}
@@ -665,6 +730,19 @@ def test_anchors_grants_and_rotations_come_back(site, bucket, tmp_path_factory, 
     site.read("replay", "--all").ok()
 
 
+def test_an_archives_unanchored_receipts_age_by_the_auditors_clock(
+    site, tmp_path_factory, tiny_model, odd_machine
+):
+    with running(Authority(tmp_path_factory.mktemp("authority"))) as authority:
+        site.upload("--timestamp-url", authority.url).ok()
+    site.ask(tiny_model, {})
+    site.upload().ok()
+    words = ("verify", URL, "--json", "--timestamp-ca", authority.ca)
+    site(*words).ok()
+    later = site(*words, env=odd_machine(clock_shift=3 * DAY)).fails(3)
+    assert "after 3 days" in later.stdout
+
+
 def test_a_restored_store_is_sealed_or_takes_the_lost_ones_place(site, bucket, tiny_model):
     site("log", "hold", site.bob, "--reason", "a suit").ok()
     site.upload().ok()
@@ -691,7 +769,8 @@ def test_a_restored_store_is_sealed_or_takes_the_lost_ones_place(site, bucket, t
     site.assert_whole()
 
 
-def test_a_killed_readers_copy_has_no_text_and_is_swept(site, bucket):
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM])
+def test_a_readers_copy_is_private_has_no_text_and_goes(site, bucket, ending):
     site.upload().ok()
     arrived, released = threading.Event(), threading.Event()
 
@@ -708,8 +787,11 @@ def test_a_killed_readers_copy_has_no_text_and_is_swept(site, bucket):
             site.read("verify").ok()
             assert holds(site.folder / "tmp", site.bob.encode())
             assert not holds(site.folder / "tmp", b"Quentin")
+            [folder] = (site.folder / "tmp").iterdir()
+            assert folder.stat().st_mode & 0o777 == 0o700
         finally:
-            reader.kill()
+            reader.send_signal(ending)
             released.set()
+    assert reader.returncode == -ending and folder.exists() == (ending == signal.SIGKILL)
     site.read("verify").ok()
     assert not any((site.folder / "tmp").iterdir())

@@ -1,6 +1,7 @@
 """Seeds for what the program signs and saves. Each is a list of the parts that its target takes."""
 
 import base64
+import hashlib
 import json
 
 from tests.harness import ROOT
@@ -99,7 +100,8 @@ def archives():
     `log anchor --archive` wrote it. archive/page is SeaweedFS's."""
     segment, page = ((ROOT / "tests/fuzz/archive" / n).read_bytes() for n in ("segment", "page"))
     _, name, _, entries = segment[:-32].split(b"\n", 3)
-    fields = b"models/" + b"0" * 64 + b"/config.json", b"1" * 64
+    model = hashlib.sha256(b"1" * 64 + b"  config.json\n").hexdigest()
+    fields = f"models/{model}/config.json".encode(), b"1" * 64
     yield name, b"F\2" + b"".join(len(field).to_bytes(4) + field for field in fields) + entries
     yield name, entries[:3000]
     yield "", segment[:200]

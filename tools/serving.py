@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,15 @@ class Server:
 
     def kill(self) -> None:
         os.kill(self.pid, signal.SIGKILL)
+
+    def thread_nanoseconds(self) -> Counter[tuple[str, str]]:
+        """The CPU time of each thread that is running, by its name and id."""
+        spent: Counter[tuple[str, str]] = Counter()
+        for task in Path(f"/proc/{self.pid}/task").iterdir():
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                name = (task / "comm").read_text().strip()
+                spent[name, task.name] = int((task / "schedstat").read_text().split()[0])
+        return spent
 
     def lines(self, path: str, body: Json | None = None) -> Iterator[str]:
         with contextlib.closing(http.client.HTTPConnection(self.address)) as connection:

@@ -130,12 +130,30 @@ static void tell(const char *text)
     fprintf(stderr, "verbatim: %s\n", text);
 }
 
+static void tidy_and_end(int number)
+{
+    temp_folders_remove_all();
+    raise(number);
+    _exit(128 + number); /* a container's first process is deaf to that */
+}
+
+/* Only for signals that would end the program anyway. */
+static void tidy_on_signals(void)
+{
+    static const int endings[] = {SIGINT, SIGTERM, SIGHUP};
+    struct sigaction had,
+        action = {.sa_handler = tidy_and_end, .sa_flags = SA_RESETHAND | SA_NODEFER};
+    for (size_t i = 0; i < COUNT_OF(endings); i++)
+        if (sigaction(endings[i], NULL, &had) == 0 && had.sa_handler == SIG_DFL)
+            sigaction(endings[i], &action, NULL);
+}
+
 int main(int argc, char **argv)
 {
     /* A closed pipe or a file size limit is an error to report, with every receipt written. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
-    temp_folders_go_on_signals();
+    temp_folders_announce_to(tidy_on_signals);
     guard_streams();
     notes_go_to(tell);
     cpu_fit_heaps_to_limit();

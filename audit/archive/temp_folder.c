@@ -2,7 +2,6 @@
 
 #include <dirent.h>
 #include <fcntl.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <sys/file.h>
 #include <unistd.h>
@@ -20,7 +19,7 @@ struct temp_folder {
 
 /* ---- Signals ---- */
 
-static bool heeds_signals;
+static void (*on_new_folder)(void);
 
 /* A folder that finds no room here is left to the next command. */
 static temp_folder *_Atomic watched[16];
@@ -42,29 +41,23 @@ static void remove_at(int parent, const char *name)
     unlinkat(parent, name, fd >= 0 ? AT_REMOVEDIR : 0);
 }
 
-static void on_signal(int number)
+void temp_folders_remove_all(void)
 {
     for (size_t i = 0; i < COUNT_OF(watched); i++) {
         const temp_folder *f = atomic_exchange(&watched[i], NULL);
         if (f)
             remove_at(AT_FDCWD, f->path.text);
     }
-    raise(number);
-    _exit(128 + number); /* a container's first process is deaf to that */
 }
 
-void temp_folders_go_on_signals(void)
+void temp_folders_announce_to(void (*listener)(void))
 {
-    heeds_signals = true;
+    on_new_folder = listener;
 }
 
 static void watch(temp_folder *f)
 {
-    static const int endings[] = {SIGINT, SIGTERM, SIGHUP};
-    struct sigaction had, action = {.sa_handler = on_signal, .sa_flags = SA_RESETHAND | SA_NODEFER};
-    for (size_t i = 0; i < COUNT_OF(endings); i++)
-        if (sigaction(endings[i], NULL, &had) == 0 && had.sa_handler == SIG_DFL)
-            sigaction(endings[i], &action, NULL);
+    on_new_folder();
     for (size_t i = 0; i < COUNT_OF(watched); i++)
         if (atomic_compare_exchange_strong(&watched[i], &(temp_folder *){NULL}, f))
             return;
@@ -111,7 +104,7 @@ status temp_folder_new(temp_folder **out, diag *err)
         temp_folder_free(f);
         return ERR_UNAVAILABLE;
     }
-    if (heeds_signals)
+    if (on_new_folder)
         watch(f);
     *out = f;
     return OK;

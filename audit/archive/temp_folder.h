@@ -10,6 +10,7 @@ status temp_folder_new(temp_folder **out, diag *err);
 void temp_folder_free(temp_folder *f); /* removes it; accepts NULL */
 const char *temp_folder_path(const temp_folder *f);
 
-/* For a program, before it starts any thread: while it has such a folder, a SIGINT, SIGTERM or
- * SIGHUP that would end it removes the folder first. */
-void temp_folders_go_on_signals(void);
+/* For a program that removes them when a signal ends it. It calls the first before it starts any
+ * thread, to hear of each new folder. A signal's handler may call the second. */
+void temp_folders_announce_to(void (*listener)(void));
+void temp_folders_remove_all(void);

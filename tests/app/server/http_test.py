@@ -129,7 +129,7 @@ def test_the_base_url_is_blamed_only_where_it_is_wrong(server, route):
 
     for path in (
         "/v1/moderations",
-        "/v1/responses",
+        "/v1/assistants",
         "/v1/tokenize",
         "/v1/completions/",
         "/api/chat",

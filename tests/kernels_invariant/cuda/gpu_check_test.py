@@ -160,6 +160,7 @@ def test_a_wgmma_crash_or_stall_is_named_and_the_rest_runs_without(gpu_check, fa
     assert re.search(r"replay cuda on cpu, hopper-1 \(without wgmma\) +pass", table)
 
 
+@pytest.mark.skipif(not SOAKING, reason="tools/soak runs it")
 def test_a_crash_of_clusters_costs_only_the_variants_that_form_them(gpu_check):
     table = gpu_check("selftest", "sweep", "bench", VERBATIM_SHIM_FAULT="cluster").fails(1).stdout
     assert re.search(r"sweep: wgmma-128x256-s4-c1 \(without clusters\) +pass +5 whole", table)
@@ -204,6 +205,7 @@ def test_running_out_of_time_costs_wgmma_only_after_two_silences(
     assert (seen, ",".join(machine.without)) == (tries, kept)
 
 
+@pytest.mark.skipif(not SOAKING, reason="tools/soak runs it")
 def test_one_wrong_element_in_a_large_matrix_is_found_by_the_sweep_and_at_real_size(gpu_check):
     table = gpu_check(*STEPS, VERBATIM_SHIM_FAULT="long-wgmma").fails(1).stdout
     rows = rows_of(table)

@@ -90,7 +90,8 @@ static status survey(replay_feed *f, rank_list *ranks, replay_summary *summary, 
         vec_push(ranks, rank_of(f, next->id));
         if (ranks->n / 2 >= f->rule.count)
             keep_lowest(ranks, f->rule.count);
-        if (can_draw && ++ranked > RANKED_RECEIPTS &&
+        ranked++;
+        if (can_draw && ranked > RANKED_RECEIPTS &&
             (ranked - RANKED_RECEIPTS - 1) / RANKED_PER_PICK >= f->rule.count)
             TRY(draw_instead(f, ranks, summary, err));
     }

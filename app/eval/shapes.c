@@ -27,7 +27,7 @@ static status stack(const shape *s, arch *out, diag *err)
     enum { ATTENTION_EVERY = 4 };
     bool hybrid = s->delta.key_heads;
     norm_spec norm = {1e-5f, .plus_one = hybrid};
-    *out = (arch){s->hidden, s->vocab, 1 << 16, 1, .head = {HEAD_LOGITS, norm, 1, s->tied}};
+    *out = (arch){s->hidden, s->vocab, 1 << 16, 1, .head = {HEAD_LOGITS, norm, 1, .tied = s->tied}};
     block_spec attention = {BLOCK_ATTENTION, norm, 1,
                             .attention = {s->heads, s->kv_heads, s->head_dim, s->qkv_bias,
                                           .qk_norm = hybrid, .rope = {.theta = 1e6},

@@ -13,7 +13,7 @@ status arch_lift(const arch_version1 *old, arch *out, diag *err)
     block_spec attention = {BLOCK_ATTENTION, norm, .gain = 1,
                             .attention = {old->heads, old->kv_heads, old->head_dim, old->qkv_bias,
                                           old->out_bias, old->qk_norm, .rope = old->rope}};
-    block_spec mlp = {BLOCK_MLP, norm, .gain = 1, .mlp = {old->mlp, old->mlp_bias}};
+    block_spec mlp = {BLOCK_MLP, norm, .gain = 1, .mlp = {old->mlp, old->mlp_bias, MLP_GATED_SILU}};
     for (int32_t layer = 0; layer < old->layers; layer++) {
         attention.attention.window = old->slides[layer] ? old->window : 0;
         TRY(arch_add(out, &attention, err));

@@ -181,10 +181,11 @@ static void search(const char *folder, long receipts)
         }
     for (int task = FIND; task < TASKS; task++)
         sort_numbers(took[task], TRIES);
+    const size_t middle = TRIES / 2;
     printf("search %8ld receipts: median %.2f ms to find a case, %.2f to find and export one, %.2f "
            "to draw %d\n",
-           receipts, (double)took[FIND][TRIES / 2] / 1e3, (double)took[EXPORT][TRIES / 2] / 1e3,
-           (double)took[DRAW][TRIES / 2] / 1e3, SAMPLE);
+           receipts, (double)took[FIND][middle] / 1e3, (double)took[EXPORT][middle] / 1e3,
+           (double)took[DRAW][middle] / 1e3, SAMPLE);
 }
 
 static void grow_and_search(const char *folder, long receipts)

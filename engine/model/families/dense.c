@@ -196,7 +196,7 @@ status dense_stack(const json_t *config, dense *d, arch *out, diag *err)
         TRY(read_layer_types(json_member(config, "layer_types"), d, err));
     norm_spec norm = {.eps = (float)d->eps, .plus_one = d->plus_one};
     *out = (arch){d->hidden, d->vocab, d->max_positions, (float)d->embedding_gain,
-                  .head = {HEAD_LOGITS, norm, (float)d->logit_gain, d->tied}};
+                  .head = {HEAD_LOGITS, norm, (float)d->logit_gain, .tied = d->tied}};
     block_spec mlp = {BLOCK_MLP, norm, (float)d->block_gain, .mlp = d->mlp};
     block_spec experts = {BLOCK_EXPERTS, norm, mlp.gain, .experts = d->experts};
     block_spec delta_net = {BLOCK_DELTA_NET, norm, mlp.gain, .delta = d->delta};

@@ -101,7 +101,7 @@ def test_openssl_checks_a_grant_as_it_is_specified(verbatim, tiny_model, tmp_pat
 def test_a_retired_logs_own_line_outranks_its_grant(verbatim, tiny_model, tmp_path, root):
     (response,) = verbatim.answers(tiny_model, [QUESTION], "--root-key", root)
     verbatim("log", "rotate").fails(2, "--root-key")
-    verbatim("log", "rotate", "--root-key", root).ok()
+    assert "covers the new log" in verbatim("log", "rotate", "--root-key", root).ok().stdout
     first, retired = verbatim("log", "key").ok().json_lines()
     assert "root" in first and "until" in retired
     trust = ["--trust", verbatim.trust_file()]

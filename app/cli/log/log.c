@@ -149,6 +149,9 @@ static status rotate(const args *a, const upkeep_options *o, diag *err)
         printf("New requests go to a new log, and the old one is closed.\n"
                "Give auditors the new trust file (`verbatim log key`).\n");
     printf("Under it, bundles made before then must be exported again.\n");
+    if (o->root_key)
+        printf("The root key's line covers the new log already. Only the new file ends the old "
+               "key's trust.\n");
     return OK;
 }
 

@@ -37,3 +37,14 @@ file_system file_system_of(const char *path)
             found = (file_system){known[i].reach, known[i].name, found.free_bytes};
     return found;
 }
+
+status refuse_network_file_system(const char *path, const char *what, diag *err)
+{
+    file_system disk = file_system_of(path);
+    if (disk.reach != REACH_NETWORK)
+        return OK;
+    return diag_set(err, ERR_BAD_INPUT,
+                    "%s is on a network file system (%s), whose locks cannot keep a %s whole; put "
+                    "the %s on a local disk",
+                    path, disk.name, what, what);
+}

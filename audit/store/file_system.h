@@ -3,6 +3,8 @@
 
 #include <stdint.h>
 
+#include "base/diag.h"
+
 typedef enum {
     REACH_LOCAL,   /* one kernel has it at a time */
     REACH_UNKNOWN, /* such as 9p and FUSE, which may lead to a host's disk or to a cluster */
@@ -16,3 +18,6 @@ typedef struct {
 } file_system;
 
 file_system file_system_of(const char *path);
+
+/* ERR_BAD_INPUT on a network's. `what` is to be kept there, such as "store". */
+status refuse_network_file_system(const char *path, const char *what, diag *err);

@@ -30,12 +30,7 @@ status store_folder_open(const char *path, store_folder *out, diag *err)
     /* The library's host may change its working folder. */
     *out = (store_folder){path_absolute(path), .lock = -1};
     TRY(make_folders(path, 0700, err));
-    file_system disk = file_system_of(path);
-    if (disk.reach == REACH_NETWORK)
-        return diag_set(err, ERR_BAD_INPUT,
-                        "%s is on a network file system (%s), whose locks cannot keep a store "
-                        "whole; put the store on a local disk",
-                        path, disk.name);
+    TRY(refuse_network_file_system(path, "store", err));
     /* A folder that is in other use keeps its permissions. The files are private in any case. */
     if (is_empty_folder(path))
         chmod(path, 0700);

@@ -18,13 +18,7 @@ static status check_place(const char *folder, const char *store, diag *err)
                         "the key store %s and the store %s lie one in the other, so a copy of one "
                         "would keep what erasure removes; put the key store on another disk",
                         folder, store);
-    file_system disk = file_system_of(folder);
-    if (disk.reach == REACH_NETWORK)
-        return diag_set(err, ERR_BAD_INPUT,
-                        "%s is on a network file system (%s), whose locks cannot keep a key store "
-                        "whole; put it on a local disk",
-                        folder, disk.name);
-    return OK;
+    return refuse_network_file_system(folder, "key store", err);
 }
 
 static status bind_store(key_writer *w, sql *db, const char *store, const char *writer, diag *err)

@@ -19,6 +19,10 @@ def openssl(*words: str | Path) -> bytes:
     return subprocess.check_output(["openssl", *words])
 
 
+def make_p256_key(path: Path) -> None:
+    openssl("genpkey", "-algorithm", "EC", "-pkeyopt", "ec_paramgen_curve:P-256", "-out", path)
+
+
 @contextlib.contextmanager
 def running(server: HTTPServer) -> Iterator[str]:
     with server:

@@ -16,6 +16,7 @@
 
 #include "kernels_invariant/finding.h"
 #include "kernels_invariant/math/delta.h"
+#include "kernels_invariant/math/gate.h"
 #include "kernels_invariant/math/routing.h"
 #include "kernels_invariant/math/weight_format.h"
 
@@ -24,7 +25,7 @@ enum {
     SEGMENT_PAGES = 4,
     HASH_TILE = 1024, /* logits */
     MAX_TOP_LOGPROBS = 20,
-    MAX_HEAD_DIM = 256,
+    MAX_HEAD_DIM = 512,
     MAX_LOGITS = 1 << 20, /* in a row */
     CODED_SIDE = 64,
 };
@@ -49,23 +50,27 @@ typedef struct {
 } kernel_limits;
 
 /* Weights for y = W x + bias, with W [outputs][inputs]. A gated matrix has two such parts, the
- * gate and then the up projection, and gives silu(gate) * up. */
+ * gate and then the up projection, and gives gate_value(rule, gate, up). */
 typedef struct {
     weight_format format; /* under a tensor profile, plain values are bf16 */
     int32_t outputs, inputs;
     bool gated;
     void *packed; /* with any scales, zeros and map */
     float *bias;  /* [parts][outputs], or NULL */
-    /* If not 0, it stands for this many matrices, `stride` bytes apart, which have no bias. Each
-     * has its own map. Only `experts` takes it whole; all else takes a matrix_member. */
+    /* If not 0, it stands for this many matrices, `stride` bytes apart. Each has its own map, and
+     * its own bias after the last one's. Only `experts` takes it whole; all else takes a
+     * matrix_member. */
     int32_t count;
     size_t stride;
+    gate_rule rule; /* if it is gated */
 } matrix;
 
 MATH_FN matrix matrix_member(const matrix *m, int32_t index)
 {
     matrix one = *m;
     one.packed = (char *)m->packed + (size_t)index * m->stride;
+    if (m->bias)
+        one.bias = m->bias + (size_t)index * (size_t)(m->gated ? 2 : 1) * (size_t)m->outputs;
     one.count = 0;
     return one;
 }
@@ -92,7 +97,8 @@ typedef struct {
 } step_rows;
 
 /* One layer's keys and values: page p has kv_layer_bytes at base + p x stride. Slots that no row
- * of the sequence has written may hold anything. */
+ * of the sequence has written may hold anything, and so may pages that lie wholly before the window
+ * of a span's first row. */
 typedef struct {
     void *base;
     size_t stride;
@@ -156,18 +162,21 @@ typedef struct {
     /* [width], or NULL. With it the norm is centred: the mean is taken away first, and this is
      * added last. */
     const float *bias;
-    float *plain; /* [n_rows][width], for the result in binary32 too; or NULL. With no `pick`, it
-                     may be `in` */
+    float *plain;    /* [n_rows][width], for the result in binary32 too; or NULL. With no `pick`, it
+                        may be `in` */
+    bool accumulate; /* plain += the result, which is rounded first. There is then no `out` */
+    const float *rescale; /* [1], or NULL: it multiplies that sum */
 } norm_args;
 
-typedef enum { ACTIVATION_NONE, ACTIVATION_GELU, ACTIVATION_TANH } activation;
+typedef enum { ACTIVATION_NONE, ACTIVATION_GELU, ACTIVATION_TANH, ACTIVATION_GATE } activation;
 
 /* Each element by itself. */
 typedef struct {
     int32_t n_rows, width;
     activation function;
-    const float *in; /* [n_rows][width] */
+    const float *in; /* [n_rows][width]; for a gate, [n_rows][2][width] as a gated matrix's parts */
     void *out;       /* operand */
+    gate_rule rule;  /* of a gate */
 } activate_args;
 
 typedef struct {
@@ -199,6 +208,7 @@ typedef struct {
     float *out;      /* [n_rows][width]; may be `in` */
     float gain;
     bool accumulate;
+    float cap; /* if not 0, the product y becomes cap x tanh(y / cap) */
 } scale_args;
 
 /* Normalises and rotates q and k, and writes k and v to the cache. It may overwrite `qkv`, in any
@@ -212,7 +222,9 @@ typedef struct {
     kv_layer cache;
     int32_t *faults; /* [n_rows]: set to 1 where q, k or v has a NaN, else left alone */
     head_shape shape;
-    int32_t unturned; /* this many elements at a head's end are not rotated; it is even */
+    int32_t unturned;         /* this many elements at a head's end are not rotated; it is even */
+    bool v_norm;              /* each head of v is normed too, with weights of 1 */
+    const float *query_gains; /* [position], or NULL: they multiply q once it is rotated */
 } rope_args;
 
 typedef struct {
@@ -227,6 +239,7 @@ typedef struct {
     /* A query sees every key up to its span's end, and there is no window. Each span then starts at
      * position 0. */
     bool both_ways;
+    const float *sinks; /* [heads], or NULL: the logit of one more key, which has no value */
 } attention_args;
 
 /* All of one sequence's rows in a step, and its cell, which holds what recurrent blocks remember:
@@ -274,6 +287,7 @@ typedef struct {
     const float *logits;  /* [n_rows][count + shared]: the last is the shared expert's */
     bool renormalise;     /* the weights' sum is over the chosen, and not over all */
     expert_route *routes; /* [n_rows][chosen + shared], by rising expert; the shared one is last */
+    const float *gains;   /* [count], or NULL: each multiplies its expert's weight, last */
 } route_args;
 
 /* results[row][j] = down(gate_up(row)), by the expert of the row's j-th route. */

@@ -9,15 +9,17 @@ enum { ROTATION_BATCH = 256 }; /* positions whose angles are worked out at a tim
 
 typedef struct {
     norm_weights norm;
-    float *q_norm, *k_norm;
+    float *q_norm, *k_norm, *sinks;
     matrix qkv, gate, out;
+    ending_weights ending;
 } attention_weights;
 
 typedef struct {
-    float *qkv;       /* [rows][heads + 2 kv_heads][head_dim] */
-    float *gate;      /* [rows][heads][head_dim] */
-    void *mixed;      /* an operand */
-    float *rotations; /* [positions][turned], of which n_rotations are filled */
+    float *qkv;         /* [rows][heads + 2 kv_heads][head_dim] */
+    float *gate;        /* [rows][heads][head_dim] */
+    void *mixed;        /* an operand */
+    float *rotations;   /* [positions][turned], of which n_rotations are filled */
+    float *query_gains; /* [positions], likewise */
     int32_t n_rotations;
     float new_rotations[ROTATION_BATCH * MAX_HEAD_DIM];
 } attention_scratch;
@@ -45,7 +47,8 @@ static void declare_inputs(const attention_spec *a, int32_t hidden, attention_we
         declare_outputs(list, &w->gate, (projection){"attention.gate", a->head_dim});
     }
     declare_outputs(list, &w->qkv, (projection){"attention.k", a->kv_heads * a->head_dim});
-    declare_outputs(list, &w->qkv, (projection){"attention.v", a->kv_heads * a->head_dim});
+    const char *values = a->values_from_keys ? "attention.k_as_v" : "attention.v";
+    declare_outputs(list, &w->qkv, (projection){values, a->kv_heads * a->head_dim});
     if (a->qkv_bias)
         declare_biases(list, start);
 }
@@ -61,7 +64,10 @@ static void declare(const block_spec *b, int32_t hidden, void *weights, tensor_l
         declare_norm(list, &w->q_norm, "attention.q_norm", a->head_dim, b->norm.plus_one);
         declare_norm(list, &w->k_norm, "attention.k_norm", a->head_dim, b->norm.plus_one);
     }
+    if (a->sinks)
+        declare_values(list, &w->sinks, "attention.sinks", 1, a->heads, 1, 2);
     declare_matrix(list, &w->out, q, false, a->out_bias, PROJECTIONS({"attention.out", hidden}));
+    declare_ending(list, &w->ending, b, hidden, "attention.norm_after");
 }
 
 static void lay_out(const block_spec *b, int32_t hidden, const kernel_table *t, void *scratch,
@@ -74,8 +80,9 @@ static void lay_out(const block_spec *b, int32_t hidden, const kernel_table *t, 
     s->qkv = region_take(memory, rows * (size_t)(a->heads + 2 * a->kv_heads), head_bytes);
     s->gate = a->gated ? region_take(memory, rows * (size_t)a->heads, head_bytes) : NULL;
     s->mixed = region_take(memory, t->operand_bytes(t->limits.max_rows, a->heads * a->head_dim), 1);
-    s->rotations = region_take(memory, (size_t)ROUND_UP(t->limits.max_positions, ROTATION_BATCH),
-                               (size_t)turned(a) * sizeof(float));
+    size_t positions = (size_t)ROUND_UP(t->limits.max_positions, ROTATION_BATCH);
+    s->rotations = region_take(memory, positions, (size_t)turned(a) * sizeof(float));
+    s->query_gains = a->growth_span ? region_take(memory, positions, sizeof(float)) : NULL;
 }
 
 static void run(const block_spec *b, const void *weights, const void *scratch, const pass *p)
@@ -87,9 +94,9 @@ static void run(const block_spec *b, const void *weights, const void *scratch, c
     row_range all = {0, p->rows.n_rows};
 
     pass_norm(p, b, w->norm, all);
-    t->matmul(t, &(matmul_args){&w->qkv, all.n, p->normed, s->qkv, .accumulate = false});
+    pass_multiply(p, &w->qkv, p->normed, s->qkv, all);
     if (a->gated && p->wanted.n)
-        t->matmul(t, &(matmul_args){&w->gate, all.n, p->normed, s->gate, .accumulate = false});
+        pass_multiply(p, &w->gate, p->normed, s->gate, all);
     t->rope_store_kv(t, &(rope_args){.rows = p->rows,
                                      .shape = shape_of(a),
                                      .qkv = s->qkv,
@@ -98,6 +105,8 @@ static void run(const block_spec *b, const void *weights, const void *scratch, c
                                      .eps = b->norm.eps,
                                      .rotations = s->rotations,
                                      .unturned = a->unturned,
+                                     .v_norm = a->v_norm,
+                                     .query_gains = s->query_gains,
                                      .cache = p->pages,
                                      .faults = p->faults});
     if (!p->wanted.n)
@@ -110,8 +119,9 @@ static void run(const block_spec *b, const void *weights, const void *scratch, c
                                       .scale = a->scale,
                                       .gate = s->gate,
                                       .both_ways = a->both_ways,
+                                      .sinks = w->sinks,
                                       .out = s->mixed});
-    pass_add(p, b->gain, &w->out, s->mixed, all);
+    pass_add(p, b, w->ending, &w->out, s->mixed, all);
 }
 
 static status state(const block_spec *b, const kernel_table *t, state_size *size, diag *err)
@@ -128,6 +138,12 @@ static void reach(const block_spec *b, const kernel_table *t, void *scratch, int
         rope_rotations(&b->attention.rope, dim, s->n_rotations, ROTATION_BATCH, s->new_rotations);
         t->device->ops->upload(t->device, s->rotations + (size_t)s->n_rotations * (size_t)dim,
                                s->new_rotations, (size_t)dim * ROTATION_BATCH * sizeof(float));
+        if (!s->query_gains)
+            continue;
+        float gains[ROTATION_BATCH];
+        for (int32_t i = 0; i < ROTATION_BATCH; i++)
+            gains[i] = rope_query_gain(&b->attention, s->n_rotations + i);
+        t->device->ops->upload(t->device, s->query_gains + s->n_rotations, gains, sizeof gains);
     }
 }
 

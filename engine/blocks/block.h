@@ -23,7 +23,7 @@ typedef struct {
     row_range wanted; /* Every row adds to a block's state, but only these need its output. */
     float *x;         /* [rows][hidden], the residual stream */
     void *normed;     /* an operand, of `hidden` columns */
-    float *update;    /* [rows][hidden]; only where a block has a gain */
+    float *update;    /* [rows][hidden]; only where block_needs_update */
     int32_t *faults;  /* [rows] */
     kv_layer pages;   /* the block's part of each page */
     cell_layer cells; /* and of each cell */
@@ -57,15 +57,32 @@ extern const block_kind attention_block, mlp_block, delta_net_block, experts_blo
 /* normed = norm(x), for these rows; and so is x, if the block keeps its norm. */
 void pass_norm(const pass *p, const block_spec *b, norm_weights w, row_range rows);
 
+/* out = W in, for these rows of the step. `in` and `out` start at the first of them. */
+void pass_multiply(const pass *p, const matrix *w, const void *in, void *out, row_range rows);
+
+/* What a block's result goes through on its way into x. */
+typedef struct {
+    float *norm, *rescale;
+} ending_weights;
+
+void declare_ending(tensor_list *list, ending_weights *out, const block_spec *b, int32_t hidden,
+                    const char *norm_name);
+
+/* Whether the result cannot be added to x as it is. */
+bool block_needs_update(const block_spec *b);
+
 /* A block's last kernel writes these rows to `out`, or adds them to it. Then pass_finish has
- * x += gain * those. */
+ * brought them into x. */
 typedef struct {
     float *out;
     bool accumulate;
 } pass_target;
 
-pass_target pass_target_of(const pass *p, float gain, row_range rows);
-void pass_finish(const pass *p, float gain, row_range rows);
+pass_target pass_target_of(const pass *p, const block_spec *b, row_range rows);
+void pass_finish(const pass *p, const block_spec *b, ending_weights e, row_range rows);
 
-/* x += gain * W in, for these rows. */
-void pass_add(const pass *p, float gain, const matrix *w, const void *in, row_range rows);
+/* Both, for a result that is W in. */
+void pass_add(const pass *p, const block_spec *b, ending_weights e, const matrix *w, const void *in,
+              row_range rows);
+
+gate_rule gate_rule_of(mlp_activation f, float limit, float slope);

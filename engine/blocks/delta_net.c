@@ -5,6 +5,7 @@ typedef struct {
     norm_weights norm;
     float *taps, *log_decay, *step_bias, *out_norm;
     matrix in, rates, out; /* quantised models leave `rates` plain, so it stands apart */
+    ending_weights ending;
 } delta_weights;
 
 typedef struct {
@@ -35,6 +36,7 @@ static void declare(const block_spec *b, int32_t hidden, void *weights, tensor_l
     declare_norm(list, &w->out_norm, "delta_net.out_norm", s.value_dim, false);
     declare_matrix(list, &w->out, delta_values(s), false, false,
                    PROJECTIONS({"delta_net.out", hidden}));
+    declare_ending(list, &w->ending, b, hidden, "delta_net.norm_after");
 }
 
 static void lay_out(const block_spec *b, int32_t hidden, const kernel_table *t, void *scratch,
@@ -58,8 +60,8 @@ static void run(const block_spec *b, const void *weights, const void *scratch, c
     row_range all = {0, p->rows.n_rows};
 
     pass_norm(p, b, w->norm, all);
-    t->matmul(t, &(matmul_args){&w->in, all.n, p->normed, s->in, .accumulate = false});
-    t->matmul(t, &(matmul_args){&w->rates, all.n, p->normed, s->rates, .accumulate = false});
+    pass_multiply(p, &w->in, p->normed, s->in, all);
+    pass_multiply(p, &w->rates, p->normed, s->rates, all);
     t->delta_net(t, &(delta_args){.shape = shape_of(b),
                                   .n_rows = all.n,
                                   .n_runs = p->n_runs,
@@ -76,7 +78,7 @@ static void run(const block_spec *b, const void *weights, const void *scratch, c
                                   .work = s->work,
                                   .out = s->mixed});
     if (p->wanted.n)
-        pass_add(p, b->gain, &w->out, s->mixed, all);
+        pass_add(p, b, w->ending, &w->out, s->mixed, all);
 }
 
 static status state(const block_spec *b, const kernel_table *t, state_size *size, diag *err)

@@ -29,10 +29,11 @@ void head_declare(const arch *a, head_weights *w, tensor_list *list)
                   (projection){"embedding.positions", a->added.positions});
 }
 
-static void multiply(kernel_table *t, float *values, int32_t n_rows, int32_t width, float gain)
+static void multiply(kernel_table *t, float *values, int32_t n_rows, int32_t width, float gain,
+                     float cap)
 {
-    if (gain != 1)
-        t->scale(t, &(scale_args){n_rows, width, values, values, gain, .accumulate = false});
+    if (gain != 1 || cap != 0)
+        t->scale(t, &(scale_args){n_rows, width, values, values, gain, .cap = cap});
 }
 
 void embedding_run(const arch *a, const head_weights *w, const pass *p, const embedded_rows *rows)
@@ -41,7 +42,7 @@ void embedding_run(const arch *a, const head_weights *w, const pass *p, const em
     int32_t n = p->rows.n_rows;
     const matrix *embedding = a->head.tied ? &w->out : &w->embedding;
     t->embed(t, &(embed_args){embedding, n, rows->tokens, rows->previous, .out = p->x});
-    multiply(t, p->x, n, a->hidden, a->embedding_gain);
+    multiply(t, p->x, n, a->hidden, a->embedding_gain, 0);
     if (a->added.parts)
         t->embed(t, &(embed_args){&w->parts, n, rows->parts, .out = p->x, .accumulate = true});
     if (a->added.positions)
@@ -57,7 +58,7 @@ void head_run(const arch *a, const head_weights *w, const pass *p, const int32_t
     t->norm(t, &(norm_args){n, a->hidden, p->x, picks, w->norm.weight, a->head.norm.eps,
                             .out = p->normed});
     t->matmul(t, &(matmul_args){&w->out, n, p->normed, logits, .accumulate = false});
-    multiply(t, logits, n, a->vocab, a->head.gain);
+    multiply(t, logits, n, a->vocab, a->head.gain, a->head.cap);
     t->hash_rows(t, slab);
     t->sample(t, slab);
     if (logprobs)
@@ -69,7 +70,8 @@ static void project(const pass *p, const pooled_rows *rows, activation f, const 
                     float *out)
 {
     kernel_table *t = p->table;
-    t->activate(t, &(activate_args){rows->n_prompts, p->hidden, f, rows->vectors, p->normed});
+    t->activate(t,
+                &(activate_args){rows->n_prompts, p->hidden, f, rows->vectors, .out = p->normed});
     t->matmul(t, &(matmul_args){w, rows->n_prompts, p->normed, out, .accumulate = false});
 }
 

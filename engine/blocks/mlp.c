@@ -1,9 +1,10 @@
-/* x += down(silu(gate(norm(x))) * up(norm(x))), or down(gelu(up(norm(x)))) */
+/* x += down(f(gate(norm(x)), up(norm(x)))), or down(gelu(up(norm(x)))) */
 #include "engine/blocks/block.h"
 
 typedef struct {
     norm_weights norm;
     matrix up, down; /* the first has the gate too, if there is one */
+    ending_weights ending;
 } mlp_weights;
 
 typedef struct {
@@ -21,7 +22,9 @@ static void declare(const block_spec *b, int32_t hidden, void *weights, tensor_l
     else
         declare_matrix(list, &w->up, hidden, true, b->mlp.bias,
                        PROJECTIONS({"mlp.gate", width}, {"mlp.up", width}));
+    w->up.rule = gate_rule_of(b->mlp.activation, 0, 0);
     declare_matrix(list, &w->down, width, false, b->mlp.bias, PROJECTIONS({"mlp.down", hidden}));
+    declare_ending(list, &w->ending, b, hidden, "mlp.norm_after");
 }
 
 static void lay_out(const block_spec *b, int32_t hidden, const kernel_table *t, void *scratch,
@@ -43,11 +46,11 @@ static void run(const block_spec *b, const void *weights, const void *scratch, c
         return;
     pass_norm(p, b, w->norm, p->wanted);
     void *out = w->up.gated ? s->activated : s->wide;
-    t->matmul(t, &(matmul_args){&w->up, p->wanted.n, p->normed, out, .accumulate = false});
+    pass_multiply(p, &w->up, p->normed, out, p->wanted);
     if (!w->up.gated)
-        t->activate(
-            t, &(activate_args){p->wanted.n, b->mlp.width, ACTIVATION_GELU, s->wide, s->activated});
-    pass_add(p, b->gain, &w->down, s->activated, p->wanted);
+        t->activate(t, &(activate_args){p->wanted.n, b->mlp.width, ACTIVATION_GELU, s->wide,
+                                        .out = s->activated});
+    pass_add(p, b, w->ending, &w->down, s->activated, p->wanted);
 }
 
 const block_kind mlp_block = {sizeof(mlp_weights), sizeof(mlp_scratch), declare, lay_out,

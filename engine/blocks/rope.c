@@ -33,7 +33,7 @@ static double slowed_share(const rope_spec *r, int32_t head_dim, int32_t pair, d
 
 static float frequency_of(const rope_spec *r, int32_t head_dim, int32_t pair)
 {
-    if (r->kind == ROPE_NONE)
+    if (r->kind == ROPE_NONE || pair >= head_dim / 2 - r->still_pairs)
         return 0;
     double plain = exp_f64(-2.0 * pair / head_dim * log_f64(r->theta));
     if (r->kind == ROPE_DEFAULT)
@@ -61,4 +61,10 @@ void rope_rotations(const rope_spec *spec, int32_t head_dim, int32_t first, int3
             out[(size_t)i * head_dim + half + pair] = (float)(sine * gain);
         }
     }
+}
+
+float rope_query_gain(const attention_spec *a, int32_t position)
+{
+    int32_t spans = position / a->growth_span;
+    return (float)(a->growth * log_f64(spans + 1.0) + 1.0);
 }

@@ -6,3 +6,6 @@
 /* Writes out[count][head_dim] for the positions from `first`: the cosines, then the sines. */
 void rope_rotations(const rope_spec *spec, int32_t head_dim, int32_t first, int32_t count,
                     float *out);
+
+/* For a block whose queries grow. */
+float rope_query_gain(const attention_spec *a, int32_t position);

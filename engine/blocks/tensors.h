@@ -61,7 +61,7 @@ void declare_matrix(tensor_list *list, matrix *out, int32_t inputs, bool gated, 
                     const projection *projections, size_t n);
 /* The same for each of `count` experts in turn. */
 void declare_matrices(tensor_list *list, matrix *out, int32_t count, int32_t inputs, bool gated,
-                      const projection *projections, size_t n);
+                      bool biased, const projection *projections, size_t n);
 /* Adds the next outputs to a matrix that is not gated, whose `inputs` are set. Its tensors may
  * alternate with another's, as their rows do in a file. */
 void declare_outputs(tensor_list *list, matrix *out, projection outputs);

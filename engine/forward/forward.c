@@ -24,6 +24,7 @@ struct forward {
 
     state_store states[STATE_UNITS];
     size_t last_with_state; /* of the blocks */
+    int32_t window;         /* as forward_window gives it */
 
     region staging;
     step steps[DEVICE_MARKS];
@@ -52,6 +53,8 @@ static void lay_out_step(const forward *f, region *b, step *s)
     s->runs = region_take(b, spans, sizeof *s->runs);
     s->picks = region_take(b, rows, sizeof *s->picks);
     s->pages = region_take(b, pages, sizeof *s->pages);
+    s->sliding_slots = region_take(b, f->window ? rows : 0, sizeof *s->sliding_slots);
+    s->sliding_pages = region_take(b, f->window ? pages : 0, sizeof *s->sliding_pages);
     if (arch_pools(&f->arch)) {
         s->parts = region_take(b, rows, sizeof *s->parts);
         s->places = region_take(b, rows, sizeof *s->places);
@@ -86,14 +89,14 @@ static void lay_out(forward *f)
     const kernel_table *t = f->table;
     size_t stream_values = (size_t)f->limits.rows * (size_t)a->hidden;
     region *b = &f->working;
-    bool has_gain = false;
+    bool has_update = false;
     f->pass.x = region_take(b, stream_values, sizeof(float));
     f->pass.normed = region_take(b, t->operand_bytes(f->limits.rows, a->hidden), 1);
     for (size_t i = 0; i < a->kinds.n; i++) {
         block_kind_of(&a->kinds.at[i])->lay_out(&a->kinds.at[i], a->hidden, t, f->scratch[i], b);
-        has_gain |= a->kinds.at[i].gain != 1;
+        has_update |= block_needs_update(&a->kinds.at[i]);
     }
-    f->pass.update = region_take(b, has_gain ? stream_values : 0, sizeof(float));
+    f->pass.update = region_take(b, has_update ? stream_values : 0, sizeof(float));
     lay_out_step(f, b, &f->inputs);
     if (arch_pools(a))
         lay_out_pooling(f, b);
@@ -143,15 +146,29 @@ static void add_state(state_store *store, size_t block, size_t bytes, bool overl
     store->unit_bytes = MAX(store->unit_bytes, store->offsets[block] + bytes);
 }
 
+/* A window that the context never leaves is none. */
+static int32_t window_of(const forward *f, const block_spec *b)
+{
+    int32_t window = b->type == BLOCK_ATTENTION ? b->attention.window : 0;
+    return window < f->limits.positions ? window : 0;
+}
+
+static state_unit page_unit_of(const forward *f, const block_spec *b)
+{
+    return f->window && window_of(f, b) ? STATE_SLIDING_PAGE : STATE_PAGE;
+}
+
 static status lay_out_states(forward *f, bool overlaid, diag *err)
 {
+    for (size_t i = 0; !overlaid && i < f->arch.kinds.n; i++)
+        f->window = MAX(f->window, window_of(f, &f->arch.kinds.at[i]));
     for (size_t i = 0; i < f->arch.blocks.n; i++) {
         const block_spec *b = arch_block(&f->arch, i);
         state_size size = {0};
         if (!block_kind_of(b)->state)
             continue;
         TRY(block_kind_of(b)->state(b, f->table, &size, err));
-        add_state(&f->states[STATE_PAGE], i, size.page, overlaid);
+        add_state(&f->states[page_unit_of(f, b)], i, size.page, overlaid);
         add_state(&f->states[STATE_CELL], i, size.cell, overlaid);
         f->last_with_state = i;
     }
@@ -229,6 +246,11 @@ size_t forward_weight_bytes(const forward *f)
     return part_bytes(f->weights, f->table, &f->all);
 }
 
+int32_t forward_window(const forward *f)
+{
+    return f->window;
+}
+
 size_t forward_state_bytes(const forward *f, state_unit unit)
 {
     return f->states[unit].unit_bytes;
@@ -238,6 +260,7 @@ status forward_reserve_state(forward *f, state_unit unit, size_t count, diag *er
 {
     static const char *const uses[] = {
         [STATE_PAGE] = "the KV cache (lower --kv-tokens)",
+        [STATE_SLIDING_PAGE] = "the KV cache (lower --kv-tokens or --max-batch)",
         [STATE_CELL] = "the recurrent state (lower --max-batch or --snapshot-memory)"};
     region *r = &f->states[unit].memory;
     f->device->ops->release(f->device, r->base, r->size);
@@ -256,6 +279,8 @@ static char *state_at(const forward *f, state_unit unit, int32_t number)
 
 void forward_copy_state(forward *f, state_unit unit, int32_t to, int32_t from)
 {
+    if (!forward_state_bytes(f, unit))
+        return;
     f->device->ops->copy(f->device, state_at(f, unit, to), state_at(f, unit, from),
                          forward_state_bytes(f, unit));
 }
@@ -263,6 +288,8 @@ void forward_copy_state(forward *f, state_unit unit, int32_t to, int32_t from)
 void forward_poison_state(forward *f, state_unit unit, int32_t number)
 {
     size_t bytes = forward_state_bytes(f, unit);
+    if (!bytes)
+        return;
     void *nans = memset(mem_new(bytes, 1), 0xff, bytes);
     f->device->ops->upload(f->device, state_at(f, unit, number), nans, bytes);
     free(nans);
@@ -310,9 +337,13 @@ static pass pass_for(const forward *f, const step *s)
 
 static void run_block(const forward *f, size_t i, pass *p)
 {
-    const state_store *pages = &f->states[STATE_PAGE], *cells = &f->states[STATE_CELL];
     const block_spec *b = arch_block(&f->arch, i);
-    p->pages = (kv_layer){pages->memory.base + pages->offsets[i], pages->unit_bytes};
+    state_unit unit = page_unit_of(f, b);
+    const state_store *pages = &f->states[unit], *cells = &f->states[STATE_CELL];
+    p->rows.slots = unit == STATE_PAGE ? f->inputs.slots : f->inputs.sliding_slots;
+    p->rows.pages = unit == STATE_PAGE ? f->inputs.pages : f->inputs.sliding_pages;
+    if (pages->unit_bytes)
+        p->pages = (kv_layer){pages->memory.base + pages->offsets[i], pages->unit_bytes};
     if (cells->unit_bytes)
         p->cells = (cell_layer){cells->memory.base + cells->offsets[i], cells->unit_bytes};
     block_kind_of(b)->run(b, f->weights->blocks.at[i], f->scratch[f->arch.blocks.at[i]], p);
@@ -419,6 +450,8 @@ static void upload_step(const forward *f, const step *s)
     UPLOAD(spans, s->n_spans);
     UPLOAD(runs, s->n_runs);
     UPLOAD(pages, s->n_pages);
+    UPLOAD(sliding_slots, f->window ? s->n_rows : 0);
+    UPLOAD(sliding_pages, f->window ? s->n_pages : 0);
     UPLOAD(picks, s->n_draws);
     UPLOAD(parts, added->parts ? s->n_rows : 0);
     UPLOAD(places, added->positions ? s->n_rows : 0);

@@ -18,6 +18,7 @@ typedef struct {
 typedef struct {
     int32_t n_rows, n_spans, n_decodes, n_pages, n_draws, n_adjustments, n_masks, n_runs;
     int32_t *tokens, *positions, *slots, *pages;
+    int32_t *sliding_slots, *sliding_pages; /* the same for sliding blocks, if there is a window */
     row_span *spans;
     cell_run *runs; /* one for each sequence, if the model has cells */
     int32_t *picks; /* the row behind each draw */
@@ -50,10 +51,14 @@ void forward_close(forward *f);
 int32_t forward_short_span(const forward *f);
 size_t forward_weight_bytes(const forward *f); /* that forward_load takes */
 
-/* What blocks remember lies in pages, each of some positions, and in cells, each of a sequence. */
-typedef enum { STATE_PAGE, STATE_CELL, STATE_UNITS } state_unit;
+/* What blocks remember lies in pages, each of some positions, and in cells, each of a sequence.
+ * Blocks whose attention slides have pages apart, so that those can be given up sooner. */
+typedef enum { STATE_PAGE, STATE_SLIDING_PAGE, STATE_CELL, STATE_UNITS } state_unit;
 
-/* Of one unit. A cell's are 0 where no block is recurrent. */
+/* The widest window of the blocks that have sliding pages, or 0 if none has. */
+int32_t forward_window(const forward *f);
+
+/* Of one unit; 0 where no block uses it. */
 size_t forward_state_bytes(const forward *f, state_unit unit);
 /* For each unit that has bytes, before the first step. It replaces any earlier ones. */
 status forward_reserve_state(forward *f, state_unit unit, size_t count, diag *err);

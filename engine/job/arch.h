@@ -13,7 +13,7 @@ enum {
     ARCH_MAX_LAYERS = 256,
     ARCH_MAX_BLOCKS = 512,
     ARCH_MAX_KINDS = 16, /* blocks that differ in more than their weights */
-    ARCH_MAX_HEAD_DIM = 256,
+    ARCH_MAX_HEAD_DIM = 512,
     ARCH_MAX_WIDTH = 1 << 17, /* hidden, mlp, and heads x head_dim */
     ARCH_MAX_VOCAB = 1 << 20,
     ARCH_MAX_POSITIONS = 1 << 22,
@@ -35,6 +35,7 @@ typedef struct {
     double beta_fast, beta_slow;              /* yarn */
     double attention_factor;                  /* yarn; 0 means 1 + 0.1 ln(factor) */
     bool truncate;                            /* yarn */
+    int32_t still_pairs; /* all but none: the last so many have the frequency 0 */
 } rope_spec;
 
 typedef struct {
@@ -48,15 +49,22 @@ typedef struct {
     bool qkv_bias, out_bias;
     bool qk_norm; /* the block's norm again, on each head of q and k, before RoPE */
     rope_spec rope;
-    int32_t window;   /* a query sees keys above position - window; 0 for all */
-    double scale;     /* of the scores; 0 means 1 / sqrt(head_dim) */
-    int32_t unturned; /* the elements at a head's end that RoPE leaves alone */
-    bool gated;       /* the result is multiplied by the sigmoid of one more projection */
-    bool both_ways;   /* a query sees every key of its prompt */
+    int32_t window;        /* a query sees keys above position - window; 0 for all */
+    double scale;          /* of the scores; 0 means 1 / sqrt(head_dim) */
+    int32_t unturned;      /* the elements at a head's end that RoPE leaves alone */
+    bool gated;            /* the result is multiplied by the sigmoid of one more projection */
+    bool both_ways;        /* a query sees every key of its prompt */
+    bool v_norm;           /* the block's norm on each head of v, with weights of 1 */
+    bool values_from_keys; /* v comes from k's matrix */
+    bool sinks;            /* each head's softmax has one more logit, which is learned */
+    /* q is multiplied by 1 + growth ln(1 + floor(position / growth_span)). Both are 0, or neither.
+     */
+    double growth;
+    int32_t growth_span;
 } attention_spec;
 
-/* down(silu(gate, up)), or down(gelu(up)) */
-typedef enum { MLP_GATED_SILU, MLP_GELU } mlp_activation;
+/* down(f(gate, up)), or for MLP_GELU, down(gelu(up)). Only experts can be clamped. */
+typedef enum { MLP_GATED_SILU, MLP_GELU, MLP_GATED_GELU, MLP_GATED_CLAMPED } mlp_activation;
 
 typedef struct {
     int32_t width;
@@ -70,8 +78,18 @@ typedef struct {
 
 typedef struct {
     int32_t count, chosen, width;
-    bool renormalise;     /* the weights of the chosen add up to 1 */
-    int32_t shared_width; /* of one more expert, which takes every row; 0 for none */
+    bool renormalise;          /* the weights of the chosen add up to 1 */
+    int32_t shared_width;      /* of one more expert, which takes every row; 0 for none */
+    mlp_activation activation; /* a gated one */
+    float limit, slope;        /* clamped */
+    bool bias;                 /* of the router, and of the experts that it chooses among */
+    bool expert_gains;         /* each expert has a learned factor on its weight */
+    /* If not 0, the router has a norm of its own, and its logits are multiplied by this. */
+    float router_gain;
+    /* If not 0, an MLP of this width stands beside the experts, with a norm of its own before it.
+     * The two results are normed apart, and added. The block is then `normed_after`, and has no
+     * shared expert. */
+    int32_t beside_width;
 } experts_spec;
 
 typedef enum { BLOCK_ATTENTION, BLOCK_MLP, BLOCK_DELTA_NET, BLOCK_EXPERTS, BLOCK_TYPES } block_type;
@@ -84,6 +102,8 @@ typedef struct {
     /* x becomes norm(x) before the sum. An encoder's norms, which follow its sums, are thus each
      * the next block's, and the last is the head's. */
     bool keeps_norm;
+    bool normed_after; /* f's result goes through a norm of its own. The gain is then 1 */
+    bool rescaled;     /* with that: the sum is multiplied by a learned number */
     union {
         attention_spec attention;
         mlp_spec mlp;
@@ -93,7 +113,7 @@ typedef struct {
 } block_spec;
 
 /* With h = norm(x):
- *   logits   gain * W h, at each position
+ *   logits   gain * W h, capped, at each position
  *   vector   pool(h), for a whole prompt
  *   score    W pool(h), or W tanh(P pool(h)) with a pooler: one number for a whole prompt */
 typedef enum { HEAD_LOGITS, HEAD_VECTOR, HEAD_SCORE, HEAD_TYPES } head_type;
@@ -108,6 +128,7 @@ typedef struct {
     bool tied;            /* logits: W is the embedding */
     pooling_kind pooling; /* vector, score */
     bool pooler, bias;    /* score; `bias` is of both W and P */
+    float cap;            /* logits: if not 0, y becomes cap tanh(y / cap) */
 } head_spec;
 
 /* Tables whose rows are added to a token's embedding: its part's, and then its position's. */

@@ -90,3 +90,10 @@ MATH_FN float normalise(float total, float sum)
 {
     return fmaf(total, 1.0f / sum, 0.0f);
 }
+
+/* A query's sum of weights, with its head's sink. `scale` is attention_scale for base e, in every
+ * profile. */
+MATH_FN float sum_with_sink(float sum, float peak, float scale, float sink)
+{
+    return sum + exp_f32(fmaf(-peak, scale, sink));
+}

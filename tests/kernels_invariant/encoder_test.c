@@ -50,8 +50,8 @@ START_TEST(activations_match_the_reference_over_all_of_binary32)
         for (size_t i = 0; i < MOST_VALUES; i++, u += soaking() ? 1 : 8192)
             x[i] = f32_from_bits((uint32_t)u);
         for (activation f = ACTIVATION_NONE; f <= ACTIVATION_TANH; f++) {
-            t->activate(t, &(activate_args){1, MOST_VALUES, f, x, got});
-            reference->activate(reference, &(activate_args){1, MOST_VALUES, f, x, want});
+            t->activate(t, &(activate_args){1, MOST_VALUES, f, x, .out = got});
+            reference->activate(reference, &(activate_args){1, MOST_VALUES, f, x, .out = want});
             assert_same_values(got, want, MOST_VALUES, x);
         }
     }
@@ -79,7 +79,7 @@ START_TEST(norms_and_means_match_the_reference_at_any_magnitude)
                        i % 7 ? 1e-12f : 0,
                        got,
                        i % 3 ? bias : NULL,
-                       got + MOST_VALUES};
+                       .plain = got + MOST_VALUES};
         t->norm(t, &a);
         a.out = NULL;
         a.plain = want;
@@ -114,7 +114,7 @@ START_TEST(many_rows_take_a_bias_and_accumulate_as_the_reference_does)
             m.packed = mem_new(t->packed_bytes(&m), 1);
             void *operand = mem_new(t->operand_bytes(ROWS, INPUTS), 1);
             t->pack_weights(t, &(pack_args){&m, 0, 0, OUTPUTS, {.values = stored}});
-            t->activate(t, &(activate_args){ROWS, INPUTS, ACTIVATION_NONE, in, operand});
+            t->activate(t, &(activate_args){ROWS, INPUTS, ACTIVATION_NONE, in, .out = operand});
             float *out = memcpy(tuned ? got : want, x, sizeof x);
             t->matmul(t, &(matmul_args){&m, ROWS, operand, out, .accumulate = true});
             free(operand);
@@ -154,7 +154,8 @@ static void norm_uncentred(kernel_table *t, const norm_args *a)
 
 static void activate_without_tanh(kernel_table *t, const activate_args *a)
 {
-    right.activate(t, &(activate_args){a->n_rows, a->width, a->function % 2, a->in, a->out});
+    right.activate(t,
+                   &(activate_args){a->n_rows, a->width, a->function % 2, a->in, a->out, a->rule});
 }
 
 static void pool_too_few(kernel_table *t, const pool_args *a)

@@ -21,7 +21,7 @@ static expert_route *random_routes(trial_rig *r, experts_shape s, int32_t rows, 
         logits[3 * columns - 1] = -INFINITY;
     }
     rig_input(r, "the router's logits", BY_ROW, logits, rows, columns);
-    route_args a = {s, rows, rig_give(r, logits, n), renormalise, NULL};
+    route_args a = {s, rows, rig_give(r, logits, n), .renormalise = renormalise};
     a.routes = rig_blank(r, (size_t)rows * (size_t)routes_per_row(s) * sizeof *a.routes);
     r->t->route(r->t, &a);
     return a.routes;

@@ -47,7 +47,7 @@ static job full_job(void)
                        .qk_norm = true,
                        .window = 32,
                        .slides = {true, false, true}};
-    a.rope = (rope_spec){ROPE_YARN, 1e4, 4, 128, 0, 0, 32, 1, 0.1, true};
+    a.rope = (rope_spec){ROPE_YARN, 1e4, 4, 128, 0, 0, 32, 1, 0.1, .truncate = true};
     arch blocks;
     diag err;
     assert_ok(arch_lift(&a, &blocks, &err));

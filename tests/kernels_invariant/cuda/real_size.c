@@ -186,7 +186,7 @@ static void shrink_hybrid(arch *a)
         else if (b->type == BLOCK_MLP)
             b->mlp.width = 128;
         else
-            b->experts = (experts_spec){4, 2, 128, true, 128};
+            b->experts = (experts_spec){4, 2, 128, true, .shared_width = 128};
     }
 }
 

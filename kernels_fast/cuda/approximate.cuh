@@ -28,10 +28,10 @@ struct approximate_math {
     {
         return approximate_exp2(x);
     }
-    template <int N> DEVICE void silu(float (&gates)[N])
+    template <int N> DEVICE void gate(float (&values)[N], const float (&gates)[N])
     {
         UNROLL
         for (int i = 0; i < N; i++)
-            gates[i] *= approximate_reciprocal(1.0f + approximate_exp2(gates[i] * -EXP_LOG2E));
+            values[i] *= approximate_reciprocal(1.0f + approximate_exp2(gates[i] * -EXP_LOG2E));
     }
 };

@@ -11,14 +11,13 @@ template <int DIM> using unfolded_stream = page_stream<DIM, PREFILL_WIDTH<DIM>, 
 
 template <int DIM>
 DEVICE prefill_state<DIM> walk_unfolded(const attention_job &job, const key_range &keys,
-                                        const uint32_t (&q)[DIM / 16][4], const int positions[2])
+                                        const prefill_queries<DIM> &q, const int positions[2])
 {
     prefill_state<DIM> state;
-    auto add = [&](uint32_t stage, int page, auto await_values) {
-        add_prefill_page<DIM, approximate_math>(state, job, q, stage, page, positions,
-                                                await_values);
+    auto add = [&](uint32_t piece, int page, auto await_piece) {
+        add_prefill_page<DIM, approximate_math>(state, job, q, piece, page, positions, await_piece);
     };
-    unfolded_stream<DIM>::walk(job, keys, [] {}, add);
+    walk_pages<unfolded_stream<DIM>>(job, keys, [] {}, add);
     return state;
 }
 
@@ -64,13 +63,13 @@ static __global__ void __launch_bounds__(ATTENTION_THREADS) fast_decode(split_jo
     keys.begin = max(keys.begin, start_of(piece));
     keys.end = min(keys.end, start_of(piece + 1));
 
-    uint32_t q[DIM / 16][4] = {};
+    queries<DIM, DIM> q;
     decode_state<DIM> state;
-    auto add = [&](uint32_t stage, int page, auto await_values) {
-        add_decode_page<DIM, approximate_math>(state, job, q, stage, page, mine.position,
-                                               await_values);
+    auto add = [&](uint32_t arrived, int page, auto await_piece) {
+        add_decode_page<DIM, approximate_math>(state, job, q, arrived, page, mine.position,
+                                               await_piece);
     };
-    decode_stream<DIM>::walk(
+    walk_pages<decode_stream<DIM>>(
         job, keys, [&] { load_query<DIM>(q, 0, job, mine.row, mine.head); }, add);
     store_decoded<DIM>(state, job, mine, cut.pieces == 1, piece);
 }
@@ -82,7 +81,7 @@ template <int DIM> static __global__ void __launch_bounds__(DIM) fast_fold(split
     row_span span = s.job.a.rows.spans[blockIdx.y];
     int pieces = cut_keys(s, span.first_position).pieces;
     if (pieces > 1)
-        fold_partials<DIM, approximate_math>(s.job, span.first_row, 0, pieces - 1);
+        fold_partials<DIM, approximate_math>(s.job, span.first_row, pieces);
 }
 
 /* ---- Launchers ---- */
@@ -94,11 +93,11 @@ template <int DIM> static void launch_split_decodes(kernel_table *t, const atten
     const cuda_table *own = (cuda_table *)t;
     int spans = job.a.rows.n_decodes, head_blocks = decode_head_blocks(job);
     int to_fill = ways_to_fill(own, head_blocks * spans);
-    size_t piece_bytes = (size_t)spans * job.a.shape.heads * (DIM + PARTIAL_EXTRA) * sizeof(float);
+    size_t piece_bytes = spans * partial_bytes(job.a.shape.heads, DIM);
     int room = (int)MIN(own->scratch_bytes / piece_bytes, MOST_PIECES);
 
     split_job s = {job, to_fill > 1 ? LEAST_PAGES_IF_IDLE : LEAST_PAGES_IF_FULL};
-    int longest = CEIL_DIV(t->limits.max_positions, PAGE_TOKENS) / s.least_pages;
+    int longest = most_runs_seen(t, job.a, PAGE_TOKENS) / s.least_pages;
     s.job.segments = MAX(MIN(MAX(to_fill, 2), MIN(room, longest)), 1);
     s.job.partials = (float *)own->scratch;
     launch(t, "fast decode attention", fast_decode<DIM>,
@@ -120,8 +119,5 @@ template <int DIM> static void launch_fast_attention(kernel_table *t, const atte
 
 void cuda_fast_attention(kernel_table *t, const attention_args *a)
 {
-    int dim = a->shape.head_dim;
-    (dim == 64    ? launch_fast_attention<64>
-     : dim == 128 ? launch_fast_attention<128>
-                  : launch_fast_attention<256>)(t, a);
+    with_head_dim(a, [&](auto dim) { launch_fast_attention<decltype(dim)::value>(t, a); });
 }

@@ -61,10 +61,10 @@ static __global__ void __launch_bounds__(REDUCTION_THREADS) add_parts(reduction 
     if (p.gated && output < p.weight_rows / 2) {
         int gate_row = output / 8 * 16 + output % 8;
         float gate[] = {sum_of_parts(r, token, gate_row) + bias_at(p, 0, output)};
-        approximate_math::silu(gate);
-        float y = gate[0] * (sum_of_parts(r, token, gate_row + 8) + bias_at(p, 1, output));
+        float up[] = {sum_of_parts(r, token, gate_row + 8) + bias_at(p, 1, output)};
+        apply_gates<approximate_math>(p.rule, gate, up);
         ((uint16_t *)p.out)[tiled_index(p.outputs, token, output)] =
-            output < p.outputs ? (uint16_t)bf16_pair(y, 0.0f) : 0;
+            output < p.outputs ? (uint16_t)bf16_pair(gate[0], 0.0f) : 0;
     } else if (!p.gated && output < p.outputs) {
         float *out = (float *)p.out + (size_t)token * p.outputs + output;
         float y = sum_of_parts(r, token, output) + bias_at(p, 0, output);

@@ -51,14 +51,14 @@ template <int N> DEVICE void fold_into(softmax_state<N> &state, folded &total, f
 /* The state of all the keys, for two halves at these positions. */
 template <int DIM>
 DEVICE prefill_state<DIM> walk_keys(const attention_job &job, const key_range &keys,
-                                    const uint32_t (&q)[DIM / 16][4], const int positions[2])
+                                    const prefill_queries<DIM> &q, const int positions[2])
 {
     auto *outputs = (float4 *)(shared_memory() + prefill_stream<DIM>::BYTES);
     folded total = {{}, {}, outputs + warp() * (PREFILL_WIDTH<DIM> / 8) * WARP + lane()};
     prefill_state<DIM> state;
     int first = keys.begin / PAGE_TOKENS, last = (keys.end - 1) / PAGE_TOKENS;
-    auto add = [&](uint32_t stage, int page, auto await_values) {
-        add_prefill_page<DIM, exact_math>(state, job, q, stage, page, positions, await_values);
+    auto add = [&](uint32_t piece, int page, auto await_piece) {
+        add_prefill_page<DIM, exact_math>(state, job, q, piece, page, positions, await_piece);
         if (page < last && (page + 1) % SEGMENT_PAGES)
             return;
         if (page / SEGMENT_PAGES > first / SEGMENT_PAGES)
@@ -68,7 +68,7 @@ DEVICE prefill_state<DIM> walk_keys(const attention_job &job, const key_range &k
         keep_folded(total, state);
         state = {};
     };
-    prefill_stream<DIM>::walk(job, keys, [] {}, add);
+    walk_pages<prefill_stream<DIM>>(job, keys, [] {}, add);
     return state;
 }
 
@@ -103,14 +103,14 @@ static __global__ void __launch_bounds__(ATTENTION_THREADS) attention_decode(att
     if (page * PAGE_TOKENS >= keys.end)
         return;
 
-    uint32_t q[DIM / 16][4] = {};
+    queries<DIM, DIM> q;
     decode_state<DIM> state;
-    auto add = [&](uint32_t stage, int at, auto await_values) {
-        add_decode_page<DIM, exact_math>(state, job, q, stage, at, mine.position, await_values);
+    auto add = [&](uint32_t piece, int at, auto await_piece) {
+        add_decode_page<DIM, exact_math>(state, job, q, piece, at, mine.position, await_piece);
         if (at < mine.position / PAGE_TOKENS && (at + 1) % SEGMENT_PAGES)
             return;
         store_decoded<DIM>(state, job, mine, is_one_segment(keys.begin, keys.end),
-                           at / SEGMENT_PAGES);
+                           at / SEGMENT_PAGES - keys.begin / SEGMENT_KEYS);
         state = {};
     };
     decode_stream<DIM>::walk(
@@ -125,8 +125,8 @@ template <int DIM> static __global__ void __launch_bounds__(DIM) attention_fold(
     row_span span = job.a.rows.spans[job.first_span + blockIdx.y];
     int begin = first_key(span.first_position, job.a.window);
     if (!is_one_segment(begin, span.first_position + 1))
-        fold_partials<DIM, exact_math>(job, span.first_row, begin / SEGMENT_KEYS,
-                                       span.first_position / SEGMENT_KEYS);
+        fold_partials<DIM, exact_math>(
+            job, span.first_row, span.first_position / SEGMENT_KEYS - begin / SEGMENT_KEYS + 1);
 }
 
 /* ---- Launchers ---- */
@@ -134,9 +134,10 @@ template <int DIM> static __global__ void __launch_bounds__(DIM) attention_fold(
 template <int DIM> static void launch_decodes(kernel_table *t, attention_job job)
 {
     const cuda_table *own = (cuda_table *)t;
-    int at_once = (int)(own->scratch_bytes / partials_bytes(&t->limits));
+    job.segments = most_runs_seen(t, job.a, SEGMENT_KEYS);
+    int at_once =
+        (int)(own->scratch_bytes / (job.segments * partial_bytes(job.a.shape.heads, DIM)));
     int head_blocks = decode_head_blocks(job);
-    job.segments = max_segments(&t->limits);
     job.partials = (float *)own->scratch;
     for (; job.first_span < job.a.rows.n_decodes; job.first_span += at_once) {
         int spans = MIN(at_once, job.a.rows.n_decodes - job.first_span);
@@ -160,8 +161,5 @@ template <int DIM> static void launch_attention(kernel_table *t, const attention
 
 void cuda_tensor_attention(kernel_table *t, const attention_args *a)
 {
-    int dim = a->shape.head_dim;
-    (dim == 64    ? launch_attention<64>
-     : dim == 128 ? launch_attention<128>
-                  : launch_attention<256>)(t, a);
+    with_head_dim(a, [&](auto dim) { launch_attention<decltype(dim)::value>(t, a); });
 }

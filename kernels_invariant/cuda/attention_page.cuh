@@ -7,6 +7,7 @@
 
 #include "kernels_invariant/cuda/exact_math.cuh"
 
+constexpr int ATTENTION_WARPS = 4, ATTENTION_THREADS = ATTENTION_WARPS * WARP;
 constexpr int KEY_FRAGMENTS = PAGE_TOKENS / 8, KEY_STEPS = PAGE_TOKENS / 16;
 constexpr int SEGMENT_KEYS = SEGMENT_PAGES * PAGE_TOKENS;
 static_assert((int)PAGE_TOKENS == (int)TILE, "a page's keys are the rows of its tiles");
@@ -14,8 +15,9 @@ static_assert((int)PAGE_TOKENS == (int)TILE, "a page's keys are the rows of its 
 struct attention_job {
     attention_args a;
     int group; /* query heads for each KV head */
-    float scale;
-    /* Decode only: its first span, and [span][head][segment][head_dim + PARTIAL_EXTRA]. */
+    float scale, sink_scale;
+    /* Decode only: its first span, and [span][head][segment][head_dim + PARTIAL_EXTRA]. A span's
+     * segments are counted from the first that its window reaches. */
     int first_span, segments;
     float *partials;
 };
@@ -23,42 +25,93 @@ struct attention_job {
 /* One KV head's part of a page has the keys' tiles, then the values'. */
 template <int DIM> constexpr int VALUES_OFFSET = DIM / TILE * TILE_BYTES;
 
-template <int DIM>
-DEVICE void load_query(uint32_t (&q)[DIM / 16][4], int half, const attention_job &job, int row,
+/* A page of heads of 512 does not fit in shared memory, so it comes in pieces of PIECE_TILES.
+ * Its keys are cut along the dimensions, and WIDTH dimensions of its values along the keys: both in
+ * the order of their chains. Other heads have one piece of each. */
+constexpr int PIECE_TILES = 2;
+template <int DIM> constexpr bool IN_PIECES = DIM > 256;
+template <int DIM> constexpr int PIECE_DIMS = IN_PIECES<DIM> ? PIECE_TILES * TILE : DIM;
+template <int DIM, int WIDTH>
+constexpr int PIECE_KEYS = IN_PIECES<DIM> ? PIECE_TILES * TILE_VALUES / WIDTH : PAGE_TOKENS;
+
+/* A warp's queries, as the left operands of each step, in a block that takes WIDTH dimensions of
+ * the values. Those that registers have no room for lie at the start of shared memory, each
+ * thread's its own. */
+template <int DIM, int WIDTH> struct queries {
+    static constexpr int HELD = MIN(DIM, WIDTH > 256 ? 256 : 384) / 16;
+    static constexpr int SHARED_BYTES = (DIM / 16 - HELD) * ATTENTION_THREADS * 16;
+    uint32_t held[HELD][4] = {};
+
+    DEVICE uint4 *spare(int step)
+    {
+        return (uint4 *)shared_memory() + (step - HELD) * ATTENTION_THREADS + threadIdx.x;
+    }
+};
+
+/* Half 0 comes first, and leaves zeros in half 1. */
+template <int DIM, int WIDTH>
+DEVICE void load_query(queries<DIM, WIDTH> &q, int half, const attention_job &job, int row,
                        int head)
 {
+    constexpr int HELD = queries<DIM, WIDTH>::HELD;
     auto *pairs =
         (const float2 *)(job.a.qkv +
                          ((size_t)row * (job.a.shape.heads + 2 * job.a.shape.kv_heads) + head) *
                              DIM);
-    UNROLL
-    for (int i = 0; i < DIM / 8; i++) {
+    auto rounded = [&](int i) {
         float2 pair = pairs[4 * i + lane() % 4];
-        q[i / 2][i % 2 * 2 + half] = bf16_pair(pair.x, pair.y);
+        return bf16_pair(pair.x, pair.y);
+    };
+    UNROLL
+    for (int i = 0; i < 2 * HELD; i++)
+        q.held[i / 2][i % 2 * 2 + half] = rounded(i);
+    if constexpr (HELD < DIM / 16) {
+        uint32_t rest[DIM / 8 - 2 * HELD];
+        UNROLL
+        for (int i = 2 * HELD; i < DIM / 8; i++)
+            rest[i - 2 * HELD] = rounded(i);
+        UNROLL
+        for (int step = HELD, i = 0; step < DIM / 16; step++, i += 2) {
+            uint4 &to = *queries<DIM, WIDTH>::spare(step);
+            to = half ? uint4{to.x, rest[i], to.z, rest[i + 1]} : uint4{rest[i], 0, rest[i + 1], 0};
+        }
     }
 }
 
-/* For ldmatrix: key `key` + `lane_key`, from dimension `d` + `lane_d`. */
+template <int DIM, int WIDTH> DEVICE uint4 query_step(const queries<DIM, WIDTH> &q, int step)
+{
+    if (step >= queries<DIM, WIDTH>::HELD)
+        return *queries<DIM, WIDTH>::spare(step);
+    return {q.held[step][0], q.held[step][1], q.held[step][2], q.held[step][3]};
+}
+
+/* For ldmatrix, in tiles of KEYS lines: key `key` + `lane_key`, from dimension `d` + `lane_d`. */
+template <int KEYS>
 DEVICE uint32_t kv_address(uint32_t tiles, int key, int lane_key, int d, int lane_d)
 {
-    return tiles + d / TILE * TILE_BYTES + key * LINE_BYTES +
+    return tiles + (d / TILE * KEYS + key) * LINE_BYTES +
            2 * index_in_tile(lane_key, d % TILE + lane_d);
 }
 
-/* Scores the 8 N keys from `first` on. */
-template <int DIM, int N>
-DEVICE void score_keys(float (&scores)[N][4], const uint32_t (&q)[DIM / 16][4], uint32_t keys,
-                       int first)
+/* Scores the 8 N keys from `first` on. `keys` is their first piece. */
+template <int DIM, int WIDTH, int N, class Await>
+DEVICE void score_keys(float (&scores)[N][4], const queries<DIM, WIDTH> &q, uint32_t keys,
+                       int first, Await await_piece)
 {
     UNROLL
-    for (int step = 0; step < DIM / 16; step++) {
+    for (int d = 0; d < DIM; d += 16) {
+        if (d && d % PIECE_DIMS<DIM> == 0)
+            keys = await_piece();
+        uint4 words = query_step(q, d / 16);
+        const uint32_t left[4] = {words.x, words.y, words.z, words.w};
         UNROLL
         for (int j = 0; j < N; j += 2) {
             uint32_t k[4];
-            load_matrices(k, kv_address(keys, first + j * 8, lane() / 16 * 8 + lane() % 8,
-                                        step * 16, lane() / 8 % 2 * 8));
-            mma(scores[j], q[step], k[0], k[1]);
-            mma(scores[j + 1], q[step], k[2], k[3]);
+            load_matrices(k,
+                          kv_address<PAGE_TOKENS>(keys, first + j * 8, lane() / 16 * 8 + lane() % 8,
+                                                  d % PIECE_DIMS<DIM>, lane() / 8 % 2 * 8));
+            mma(scores[j], left, k[0], k[1]);
+            mma(scores[j + 1], left, k[2], k[3]);
         }
     }
 }
@@ -117,36 +170,46 @@ DEVICE void weigh_page(softmax_state<N> &state, uint32_t (&weights)[KEY_STEPS][4
                       weigh<Math>(scores[j][2 * half + 1], peak, scale));
 }
 
-/* Adds weights x values, for the 8 N dimensions from `first_d` on. */
-template <int N>
+/* Adds weights x values, for the 8 N dimensions from `first_d` on. `values` is their first piece,
+ * of KEYS keys. */
+template <int KEYS, int N, class Await>
 DEVICE void add_values(softmax_state<N> &state, const uint32_t (&weights)[KEY_STEPS][4],
-                       uint32_t values, int first_d)
+                       uint32_t values, int first_d, Await await_piece)
 {
     constexpr uint32_t TWO_ONES = 0x3f803f80;
     UNROLL
     for (int step = 0; step < KEY_STEPS; step++) {
+        if (step && step * 16 % KEYS == 0)
+            values = await_piece();
         mma(state.sum, weights[step], TWO_ONES, TWO_ONES);
         UNROLL
         for (int j = 0; j < N; j += 2) {
             uint32_t v[4];
-            load_matrices_transposed(
-                v, kv_address(values, step * 16, lane() % 16, first_d + j * 8, lane() / 16 * 8));
+            load_matrices_transposed(v, kv_address<KEYS>(values, step * 16 % KEYS, lane() % 16,
+                                                         first_d + j * 8, lane() / 16 * 8));
             mma(state.out[j], weights[step], v[0], v[1]);
             mma(state.out[j + 1], weights[step], v[2], v[3]);
         }
     }
 }
 
-/* Writes one half's finished outputs into the operand, from `first_column` on. */
-template <int DIM, int N>
-DEVICE void store_half(const softmax_state<N> &state, int half, const attention_args &a, int row,
-                       int first_column)
+/* What a head's outputs are divided by. */
+DEVICE float final_sum(const attention_job &job, int head, float sum, float peak)
 {
-    int columns = a.shape.heads * DIM, column = first_column + lane() % 4 * 2;
-    float y[2 * N];
+    return job.a.sinks ? sum_with_sink(sum, peak, job.sink_scale, job.a.sinks[head]) : sum;
+}
+
+/* Writes one half's finished outputs into the operand, from the head's dimension `first_d` on. */
+template <int DIM, int N>
+DEVICE void store_half(const softmax_state<N> &state, int half, const attention_job &job, int row,
+                       int head, int first_d)
+{
+    const attention_args &a = job.a;
+    int columns = a.shape.heads * DIM, column = head * DIM + first_d + lane() % 4 * 2;
+    float y[2 * N], sum = final_sum(job, head, state.sum[2 * half], state.peak[half]);
     UNROLL
     for (int i = 0; i < 2 * N; i++)
-        y[i] = normalise(state.out[i / 2][2 * half + i % 2], state.sum[2 * half]);
+        y[i] = normalise(state.out[i / 2][2 * half + i % 2], sum);
     if (a.gate) {
         float gates[2 * N];
         UNROLL

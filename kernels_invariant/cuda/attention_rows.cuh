@@ -6,8 +6,36 @@
 
 static inline attention_job attention_job_for(const attention_args *a)
 {
-    float scale = attention_scale(1, a->shape.head_dim, a->scale);
-    return {*a, a->shape.heads / a->shape.kv_heads, scale, 0, 0, nullptr};
+    attention_job job = {};
+    job.a = *a;
+    job.group = a->shape.heads / a->shape.kv_heads;
+    job.scale = attention_scale(1, a->shape.head_dim, a->scale);
+    job.sink_scale = attention_scale(0, a->shape.head_dim, a->scale);
+    return job;
+}
+
+/* Calls `launch` with the head's size, as a constant. */
+template <class Launch> static void with_head_dim(const attention_args *a, Launch launch)
+{
+    switch (a->shape.head_dim) {
+    case 64:
+        return launch(std::integral_constant<int, 64>());
+    case 128:
+        return launch(std::integral_constant<int, 128>());
+    case 256:
+        return launch(std::integral_constant<int, 256>());
+    default:
+        return launch(std::integral_constant<int, 512>());
+    }
+}
+
+/* The most runs of `run` keys, pages or segments, that one query's keys lie in. */
+static inline int most_runs_seen(const kernel_table *t, const attention_args &a, int run)
+{
+    int all = CEIL_DIV(MAX(t->limits.max_positions, 1), run);
+    return a.window && a.window < t->limits.max_positions
+               ? MIN(CEIL_DIV(a.window - 1, run) + 1, all)
+               : all;
 }
 
 /* ---- Prefill ---- */
@@ -15,9 +43,10 @@ static inline attention_job attention_job_for(const attention_args *a)
 /* A thread block's rows are (token, head) pairs of one KV head, so the group shares its loads. */
 constexpr int PREFILL_ROWS = ATTENTION_WARPS * 16;
 
-/* The dimensions of the output that it takes. Registers do not hold 256 beside the queries, so two
- * blocks then score the same keys. */
-template <int DIM> constexpr int PREFILL_WIDTH = DIM == 256 ? 128 : DIM;
+/* The dimensions of the output that it takes. Registers do not hold more than 128 beside the
+ * queries, so several blocks then score the same keys. */
+template <int DIM> constexpr int PREFILL_WIDTH = MIN(DIM, 128);
+template <int DIM> using prefill_queries = queries<DIM, PREFILL_WIDTH<DIM>>;
 template <int DIM> using prefill_state = softmax_state<PREFILL_WIDTH<DIM> / 8>;
 
 /* Numbers the tiles of rows, without a running sum: this leaves each span enough, and at most one
@@ -39,19 +68,19 @@ template <int DIM> static dim3 prefill_grid(const attention_job &job)
 
 template <int DIM, class Math, class Await>
 DEVICE void add_prefill_page(prefill_state<DIM> &state, const attention_job &job,
-                             const uint32_t (&q)[DIM / 16][4], uint32_t stage, int page,
-                             const int positions[2], Await await_values)
+                             const prefill_queries<DIM> &q, uint32_t piece, int page,
+                             const int positions[2], Await await_piece)
 {
     float scores[KEY_FRAGMENTS][4] = {};
     uint32_t weights[KEY_STEPS][4];
-    score_keys<DIM>(scores, q, stage, 0);
-    await_values();
+    score_keys<DIM>(scores, q, piece, 0, await_piece);
+    piece = await_piece();
     UNROLL
     for (int half = 0; half < 2; half++) {
         hide_unseen_keys(scores, half, page, positions[half], job.a.window);
         weigh_page<Math>(state, weights, scores, half, job.scale);
     }
-    add_values(state, weights, stage + VALUES_OFFSET<DIM>, 0);
+    add_values<PIECE_KEYS<DIM, PREFILL_WIDTH<DIM>>>(state, weights, piece, 0, await_piece);
 }
 
 /* A prefill kernel's whole body. WALK(job, keys, q, positions) gives the state of all the keys, for
@@ -74,7 +103,7 @@ template <int DIM, auto WALK> DEVICE void prefill_tile(const attention_job &job)
     if (first >= count)
         return;
 
-    uint32_t q[DIM / 16][4];
+    prefill_queries<DIM> q;
     int pairs[2], positions[2];
     UNROLL
     for (int half = 0; half < 2; half++) {
@@ -93,8 +122,8 @@ template <int DIM, auto WALK> DEVICE void prefill_tile(const attention_job &job)
     UNROLL
     for (int half = 0; half < 2; half++)
         if (pairs[half] < count)
-            store_half<DIM>(state, half, job.a, span.first_row + pairs[half] / job.group,
-                            (kv_head * job.group + pairs[half] % job.group) * DIM + keys.first_d);
+            store_half<DIM>(state, half, job, span.first_row + pairs[half] / job.group,
+                            kv_head * job.group + pairs[half] % job.group, keys.first_d);
 }
 
 /* ---- Decode: the grid is heads, spans, and parts of the keys ---- */
@@ -159,13 +188,13 @@ template <int DIM, int N> DEVICE void store_partial(const softmax_state<N> &stat
 
 template <int DIM, class Math, int N, class Await>
 DEVICE void add_decode_page(softmax_state<N> &state, const attention_job &job,
-                            const uint32_t (&q)[DIM / 16][4], uint32_t stage, int page,
-                            int position, Await await_values)
+                            const queries<DIM, DIM> &q, uint32_t piece, int page, int position,
+                            Await await_piece)
 {
     auto *exchange = (float2 *)(shared_memory() + decode_stream<DIM>::BYTES) + lane();
     float mine[2][4] = {}, scores[KEY_FRAGMENTS][4] = {};
     uint32_t weights[KEY_STEPS][4] = {};
-    score_keys<DIM>(mine, q, stage, warp() * 16);
+    score_keys<DIM>(mine, q, piece, warp() * 16, await_piece);
     UNROLL
     for (int j = 0; j < 2; j++)
         exchange[(2 * warp() + j) * WARP] = {mine[j][0], mine[j][1]};
@@ -175,10 +204,10 @@ DEVICE void add_decode_page(softmax_state<N> &state, const attention_job &job,
         float2 pair = exchange[j * WARP];
         scores[j][0] = pair.x, scores[j][1] = pair.y;
     }
-    await_values();
+    piece = await_piece();
     hide_unseen_keys(scores, 0, page, position, job.a.window);
     weigh_page<Math>(state, weights, scores, 0, job.scale);
-    add_values(state, weights, stage + VALUES_OFFSET<DIM>, warp() * N * 8);
+    add_values<PIECE_KEYS<DIM, DIM>>(state, weights, piece, warp() * N * 8, await_piece);
 }
 
 /* Into the operand if the state is `whole`, and otherwise as that partial. */
@@ -187,26 +216,26 @@ DEVICE void store_decoded(const softmax_state<N> &state, const attention_job &jo
                           const decode_rows &mine, bool whole, int segment)
 {
     if (mine.wanted && whole)
-        store_half<DIM>(state, 0, job.a, mine.row, mine.head * DIM + warp() * N * 8);
+        store_half<DIM>(state, 0, job, mine.row, mine.head, warp() * N * 8);
     else if (mine.wanted)
         store_partial<DIM>(state, partial_of<DIM>(job, (int)blockIdx.y, mine.head, segment));
 }
 
 /* Folds partials in rising order, on a grid of heads and spans with one thread a dimension. */
 template <int DIM, class Math>
-DEVICE void fold_partials(const attention_job &job, int row, int first, int last)
+DEVICE void fold_partials(const attention_job &job, int row, int count)
 {
     int head = (int)blockIdx.x;
     float peak = EMPTY_PEAK, sum = 0.0f, out = 0.0f;
     UNROLL_BY(8)
-    for (int segment = first; segment <= last; segment++) {
+    for (int segment = 0; segment < count; segment++) {
         const float *partial = partial_of<DIM>(job, (int)blockIdx.y, head, segment);
         float2 f = fold_factors<Math>(peak, partial[DIM], job.scale);
         sum = fold_value(sum, f.x, partial[DIM + 1], f.y);
         out = fold_value(out, f.x, partial[threadIdx.x], f.y);
     }
     int columns = job.a.shape.heads * DIM, column = head * DIM + (int)threadIdx.x;
-    out = normalise(out, sum);
+    out = normalise(out, final_sum(job, head, sum, peak));
     if (job.a.gate)
         out = sigmoid_gate(job.a.gate[(size_t)row * columns + column], out);
     ((uint16_t *)job.a.out)[tiled_index(columns, row, column)] = bf16_round(out);

@@ -1,9 +1,9 @@
 /* How pages of keys and values reach a thread block's shared memory. */
 #pragma once
 
-#include "kernels_invariant/cuda/attention_page.cuh"
+#include <type_traits>
 
-constexpr int ATTENTION_WARPS = 4, ATTENTION_THREADS = ATTENTION_WARPS * WARP;
+#include "kernels_invariant/cuda/attention_page.cuh"
 
 /* The keys from `begin` up to `end` of one head of one sequence, with their values from dimension
  * `first_d` on. */
@@ -12,29 +12,37 @@ struct key_range {
     int kv_head, begin, end, first_d;
 };
 
-/* Starts the copies of BYTES from `offset` in the head's part of a page; none past the end. Slots
- * outside the range may hold anything, and 0 x NaN is NaN, so they are loaded as zeros. */
-template <int DIM, int BYTES>
+/* Starts the copies of TILES tiles from `first_tile` in the head's part of a page: of each, KEYS
+ * lines from `first_slot`; none past the end. Slots outside the range may hold anything, and 0 x
+ * NaN is NaN, so they are loaded as zeros. */
+template <int DIM, int TILES, int KEYS = PAGE_TOKENS>
 DEVICE void load_tiles(uint32_t to, const attention_job &job, const key_range &keys, int page,
-                       int offset)
+                       int first_tile, int first_slot = 0)
 {
     if (page * PAGE_TOKENS >= keys.end)
         return;
     const char *from = (char *)job.a.cache.base + keys.pages[page] * job.a.cache.stride +
-                       keys.kv_head * 2 * VALUES_OFFSET<DIM> + offset;
+                       keys.kv_head * 2 * VALUES_OFFSET<DIM> + first_tile * TILE_BYTES +
+                       first_slot * LINE_BYTES;
     UNROLL
-    for (int first = 0; first < TILE_BYTES; first += ATTENTION_THREADS * 16) {
-        int at = first + (int)threadIdx.x * 16, key = page * PAGE_TOKENS + at / LINE_BYTES;
+    for (int first = 0; first < KEYS * LINE_BYTES; first += ATTENTION_THREADS * 16) {
+        int at = first + (int)threadIdx.x * 16,
+            key = page * PAGE_TOKENS + first_slot + at / LINE_BYTES;
         UNROLL
-        for (int tile = 0; tile < BYTES; tile += TILE_BYTES)
-            copy_async_or_zero(to + tile + at, from + tile + at,
+        for (int tile = 0; tile < TILES; tile++)
+            copy_async_or_zero(to + tile * KEYS * LINE_BYTES + at, from + tile * TILE_BYTES + at,
                                key >= keys.begin && key < keys.end);
     }
 }
 
+/* Each kind of stream has BYTES of shared memory, and a `walk`. That goes from `page` by next(page)
+ * to the keys' end. It calls begin() once the first copies have started, and then add(piece, page,
+ * await_piece) for each page, with the address of its first piece. await_piece() ends the use of
+ * one piece and gives the next, and must be called for all of them. */
+
 /* A stage has a page's keys, and then WIDTH dimensions of its values. Heads of 256 leave room for
  * only one stage, in which the keys arrive while the values are used, and the reverse. */
-template <int DIM, int WIDTH, int WANTED_STAGES> struct page_stream {
+template <int DIM, int WIDTH, int WANTED_STAGES> struct stage_stream {
     static constexpr int STAGES = DIM > 128 ? 1 : WANTED_STAGES;
     static constexpr int STAGE_BYTES = VALUES_OFFSET<DIM> + WIDTH / TILE * TILE_BYTES;
     static constexpr int BYTES = STAGES * STAGE_BYTES;
@@ -47,14 +55,11 @@ template <int DIM, int WIDTH, int WANTED_STAGES> struct page_stream {
 
     DEVICE void load(int turn, const attention_job &job, const key_range &keys, int page)
     {
-        constexpr int AHEAD_BYTES = STAGES == 1 ? VALUES_OFFSET<DIM> : STAGE_BYTES;
-        load_tiles<DIM, AHEAD_BYTES>(stage_of(turn), job, keys, page, 0);
+        load_tiles<DIM, (STAGES == 1 ? DIM : DIM + WIDTH) / TILE>(stage_of(turn), job, keys, page,
+                                                                  0);
         copy_commit();
     }
 
-    /* Goes from `page` by next(page) to the keys' end. It calls begin() once the first copies have
-     * started, and then add(stage, page, await_values) for each page. That must call await_values()
-     * after its last use of the keys, and before its first of the values. */
     template <class Next, class Begin, class Add>
     DEVICE void walk(const attention_job &job, const key_range &keys, int page, Next next,
                      Begin begin, Add add)
@@ -67,28 +72,84 @@ template <int DIM, int WIDTH, int WANTED_STAGES> struct page_stream {
         do {
             copy_wait<MAX(STAGES - 2, 0)>();
             __syncthreads(); /* these keys have arrived, and every warp has left the page before */
+            uint32_t values = stage_of(turn) + VALUES_OFFSET<DIM>;
             if constexpr (STAGES > 1) {
                 load(turn + STAGES - 1, job, keys, ahead);
-                add(stage_of(turn), page, [] {});
+                add(stage_of(turn), page, [&] { return values; });
             } else {
-                load_tiles<DIM, STAGE_BYTES - VALUES_OFFSET<DIM>>(
-                    stage_of(0) + VALUES_OFFSET<DIM>, job, keys, page,
-                    VALUES_OFFSET<DIM> + keys.first_d / TILE * TILE_BYTES);
+                load_tiles<DIM, WIDTH / TILE>(values, job, keys, page, (DIM + keys.first_d) / TILE);
                 copy_commit();
                 add(stage_of(0), page, [&] {
                     copy_wait<0>();
                     __syncthreads(); /* the values have arrived, and every warp has left the keys */
                     load(0, job, keys, ahead);
+                    return values;
                 });
             }
             turn++, page = next(page), ahead = next(ahead);
         } while (page * PAGE_TOKENS < keys.end);
     }
+};
 
-    /* The same, through every page. */
-    template <class Begin, class Add>
-    DEVICE void walk(const attention_job &job, const key_range &keys, Begin begin, Add add)
+/* A ring of PLACES for pieces, after the queries. While one is used, the others are on their way.
+ */
+template <int DIM, int WIDTH, int PLACES> struct piece_stream {
+    static constexpr int OF_KEYS = DIM / PIECE_DIMS<DIM>, KEYS = PIECE_KEYS<DIM, WIDTH>;
+    static constexpr int PIECES = OF_KEYS + PAGE_TOKENS / KEYS,
+                         PIECE_BYTES = PIECE_TILES * TILE_BYTES;
+    static constexpr int BYTES = queries<DIM, WIDTH>::SHARED_BYTES + PLACES * PIECE_BYTES;
+    static_assert(PLACES <= PIECES && KEYS % 16 == 0);
+
+    DEVICE uint32_t place_of(unsigned turn)
     {
-        walk(job, keys, keys.begin / PAGE_TOKENS, [](int page) { return page + 1; }, begin, add);
+        return shared_address(shared_memory()) + queries<DIM, WIDTH>::SHARED_BYTES +
+               turn % PLACES * PIECE_BYTES;
+    }
+
+    DEVICE void load(int turn, const attention_job &job, const key_range &keys, int page, int piece)
+    {
+        if (piece < OF_KEYS)
+            load_tiles<DIM, PIECE_TILES>(place_of(turn), job, keys, page, piece * PIECE_TILES);
+        else
+            load_tiles<DIM, WIDTH / TILE, KEYS>(place_of(turn), job, keys, page,
+                                                (DIM + keys.first_d) / TILE,
+                                                (piece - OF_KEYS) * KEYS);
+        copy_commit();
+    }
+
+    template <class Next, class Begin, class Add>
+    DEVICE void walk(const attention_job &job, const key_range &keys, int page, Next next,
+                     Begin begin, Add add)
+    {
+        UNROLL
+        for (int piece = 0; piece < PLACES - 1; piece++)
+            load(piece, job, keys, page, piece);
+        begin();
+        int turn = 0;
+        do {
+            int ahead = PLACES - 1;
+            auto await_piece = [&] {
+                copy_wait<PLACES - 2>();
+                __syncthreads(); /* this piece has arrived, and every warp has left the last */
+                load(turn + PLACES - 1, job, keys, ahead < PIECES ? page : next(page),
+                     ahead % PIECES);
+                ahead++;
+                return place_of(turn++);
+            };
+            add(await_piece(), page, await_piece);
+            page = next(page);
+        } while (page * PAGE_TOKENS < keys.end);
     }
 };
+
+template <int DIM, int WIDTH, int STAGES>
+using page_stream = std::conditional_t<IN_PIECES<DIM>, piece_stream<DIM, WIDTH, STAGES + 1>,
+                                       stage_stream<DIM, WIDTH, STAGES>>;
+
+/* The stream's walk, through every page. */
+template <class Stream, class Begin, class Add>
+DEVICE void walk_pages(const attention_job &job, const key_range &keys, Begin begin, Add add)
+{
+    Stream::walk(
+        job, keys, keys.begin / PAGE_TOKENS, [](int page) { return page + 1; }, begin, add);
+}

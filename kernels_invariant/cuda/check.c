@@ -19,7 +19,7 @@ static status compare_steps(void *context, kernel_finding *f, diag *err)
 }
 
 /* Between them the cases go round the ring of stages, cross a tile's edge in each direction, use
- * each epilogue, and give a resident block a second tile. */
+ * each epilogue and gate rule, and give a resident block a second tile. */
 static status compare_variant(void *context, kernel_finding *f, diag *err)
 {
     const subject *s = context;
@@ -32,6 +32,13 @@ static status compare_variant(void *context, kernel_finding *f, diag *err)
          .biased = true,
          .accumulate = true},
         {.outputs = v->weight_rows / 2 - 3, .rows = v->token_rows - 1, .inputs = 40, .gated = true},
+        {.outputs = 9, .rows = v->token_rows, .inputs = 16, .gated = true, .gate = GATE_GELU},
+        {.outputs = 9,
+         .rows = v->token_rows,
+         .inputs = 16,
+         .gated = true,
+         .biased = true,
+         .gate = GATE_CLAMPED},
         {.outputs = 2 * STEP_FAMILIES, .rows = 2 * STEP_FAMILIES, .inputs = 48, .extreme = true},
         {.outputs = blocks * v->weight_rows, .rows = 2, .inputs = 16},
     };
@@ -50,7 +57,10 @@ static status compare_coded_variant(void *context, kernel_finding *f, diag *err)
         matmul_case c = {.outputs = v->weight_rows - 3,
                          .rows = v->token_rows,
                          .inputs = v->inputs_in_flight / MAX(v->stages, 1) + 19,
-                         .gated = i == 6};
+                         .gated = i >= 4 && i <= 6,
+                         .gate = i == 4   ? GATE_GELU
+                                 : i == 5 ? GATE_CLAMPED
+                                          : GATE_SILU};
         if (i < 3)
             c = (matmul_case){.outputs = v->weight_rows + 5,
                               .rows = v->token_rows + 3,

@@ -8,6 +8,7 @@
 typedef struct {
     int32_t outputs, rows, inputs;
     bool gated, biased, accumulate;
+    gate_function gate;
     bool extreme; /* subnormals, overflow, infinities and NaNs, in place of ordinary values */
     weight_format format; /* for a variant of quantised matrices */
 } matmul_case;

@@ -82,6 +82,7 @@ static void prepare(trial *x, const cuda_table *t)
     size_t rows = ROUND_UP((size_t)c->rows, TILE), inputs = (size_t)c->inputs;
     x->m = (matrix){
         .format.type = DTYPE_BF16, .outputs = c->outputs, .inputs = c->inputs, .gated = c->gated};
+    x->m.rule = (gate_rule){c->gate, .limit = 0.4f, .slope = 1.702f}; /* many sums are past that */
     if (c->format.codes)
         x->m.format = c->format;
     x->weight_period = c->extreme ? parts(x) * c->outputs : WEIGHT_PERIOD;
@@ -145,7 +146,7 @@ static float expected(const trial *x, int32_t row, int32_t output)
         return 0.0f;
     float y = biased_sum(x, 0, row, output);
     if (x->c->gated)
-        return bf16_value(bf16_round(silu_gate(y, biased_sum(x, 1, row, output))));
+        return bf16_value(bf16_round(gate_value(x->m.rule, y, biased_sum(x, 1, row, output))));
     return x->c->accumulate ? starting_output(row, output) + y : y;
 }
 
@@ -156,9 +157,12 @@ static void describe(const trial *x, int32_t row, int32_t output, kernel_finding
                                         [CODES_INT8] = ", of int8 codes",
                                         [CODES_E2M1] = ", of e2m1 codes",
                                         [CODES_E4M3] = ", of e4m3 codes"};
+    static const char *const gates[] = {[GATE_SILU] = ", gated",
+                                        [GATE_GELU] = ", gated by GELU",
+                                        [GATE_CLAMPED] = ", gated and clamped"};
     const matmul_case *c = x->c;
     finding_set_place(f, "row %d, output %d of %d rows, %d inputs and %d outputs%s%s%s%s%s%s", row,
-                      output, c->rows, c->inputs, c->outputs, c->gated ? ", gated" : "",
+                      output, c->rows, c->inputs, c->outputs, c->gated ? gates[c->gate] : "",
                       c->biased ? ", biased" : "", c->accumulate ? ", accumulating" : "",
                       c->extreme ? ", of extreme values" : "", codes[c->format.codes],
                       format_is_mapped(&c->format) ? " with a map" : "");

@@ -50,16 +50,17 @@ static inline bool uses_tiles(const kernel_table *t)
     return t->profile->block != 0;
 }
 
-static inline int32_t max_segments(const kernel_limits *limits)
+/* What decode attention leaves for one segment of one sequence. */
+static inline size_t partial_bytes(int32_t heads, int32_t head_dim)
 {
-    return CEIL_DIV(MAX(limits->max_positions, 1), SEGMENT_PAGES * PAGE_TOKENS);
+    return (size_t)heads * (size_t)(head_dim + PARTIAL_EXTRA) * sizeof(float);
 }
 
-/* The scratch memory that one decoding sequence needs. */
+/* The scratch memory that one decoding sequence may need. */
 static inline size_t partials_bytes(const kernel_limits *limits)
 {
-    return (size_t)limits->heads * (size_t)max_segments(limits) *
-           (size_t)(limits->head_dim + PARTIAL_EXTRA) * sizeof(float);
+    int32_t segments = CEIL_DIV(MAX(limits->max_positions, 1), SEGMENT_PAGES * PAGE_TOKENS);
+    return (size_t)segments * partial_bytes(limits->heads, limits->head_dim);
 }
 
 /* One way to do a tensor profile's matmul. All give the same bits. */

@@ -34,6 +34,8 @@ DEVICE bool enter_group(grouped_product &p, int index, corner &at)
     if (!group.rows)
         return false;
     p.weights += group.weights_at;
+    if (p.bias)
+        p.bias += group.bias_at;
     p.token_rows = group.rows;
     at = corner_of<WEIGHTS, TOKENS>(p, index - group.first_tile * down);
     at.token += group.first_slot;
@@ -46,6 +48,7 @@ template <int N>
 DEVICE void store_results(const grouped_product &p, corner at, const float (&sums)[N][4])
 {
     int output = at.weight + lane() / 4, token = at.token + lane() % 4 * 2;
+    float bias[2] = {bias_at(p, 0, output), bias_at(p, 0, output + 8)};
     int routes[2 * N];
     UNROLL
     for (int i = 0, slot = token; i < 2 * N; slot += i++ % 2 ? 7 : 1)
@@ -54,9 +57,9 @@ DEVICE void store_results(const grouped_product &p, corner at, const float (&sum
     for (int i = 0; i < 2 * N; i++) {
         size_t first = (size_t)routes[i] * p.outputs + output;
         if (routes[i] >= 0 && output < p.outputs)
-            ((float *)p.out)[first] = sums[i / 2][i % 2];
+            ((float *)p.out)[first] = sums[i / 2][i % 2] + bias[0];
         if (routes[i] >= 0 && output + 8 < p.outputs)
-            ((float *)p.out)[first + 8] = sums[i / 2][2 + i % 2];
+            ((float *)p.out)[first + 8] = sums[i / 2][2 + i % 2] + bias[1];
     }
 }
 

@@ -18,6 +18,8 @@ static __global__ void __launch_bounds__(CHUNK_WARPS *WARP) experts_portable(gro
         return;
     panel_product p = job.p;
     p.m.packed = (char *)p.m.packed + group.weights_at;
+    if (p.m.bias)
+        p.m.bias += group.bias_at;
     p.a.n_rows = group.first_slot + group.rows;
     p.first_row = group.first_slot + ((int)blockIdx.x - group.first_tile) * PORTABLE_ROWS;
     p.panel = (int)blockIdx.y;

@@ -72,7 +72,7 @@ DEVICE void store_pair(const panel_product &p, int row, float2 total)
     auto biased = [&](float y, int index) { return p.m.bias ? y + p.m.bias[index] : y; };
     if (p.m.gated && pair < outputs)
         store_output(p, row, pair,
-                     silu_gate(biased(total.x, pair), biased(total.y, outputs + pair)));
+                     gate_value(p.m.rule, biased(total.x, pair), biased(total.y, outputs + pair)));
     if (!p.m.gated && 2 * pair < outputs)
         store_output(p, row, 2 * pair, biased(total.x, 2 * pair));
     if (!p.m.gated && 2 * pair + 1 < outputs)

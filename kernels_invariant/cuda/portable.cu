@@ -25,7 +25,7 @@ void cuda_portable_matmul(kernel_table *t, const matmul_args *a)
 
 /* ---- Attention: one warp for each head of each row ---- */
 
-constexpr int HEAD_WARPS = 4, LANE_DIMS = MAX_HEAD_DIM / WARP;
+constexpr int HEAD_WARPS = 4;
 
 struct portable_attention {
     attention_args a;
@@ -39,7 +39,7 @@ struct portable_query {
 };
 
 /* Lane l has dimensions l, l + 32 and so on. */
-struct lane_partial {
+template <int LANE_DIMS> struct lane_partial {
     float peak = EMPTY_PEAK, sum = 0.0f, out[LANE_DIMS] = {};
 };
 
@@ -60,8 +60,9 @@ DEVICE float score_key(const portable_attention &job, const portable_query &q,
 }
 
 /* Keys that the query does not see are skipped: they could change only the sign of a zero. */
+template <int LANE_DIMS>
 DEVICE void add_portable_page(const portable_attention &job, const portable_query &q, int page,
-                              lane_partial &p)
+                              lane_partial<LANE_DIMS> &p)
 {
     auto *cached =
         (const uint16_t *)((char *)job.a.cache.base + q.pages[page] * job.a.cache.stride);
@@ -89,7 +90,9 @@ DEVICE void add_portable_page(const portable_attention &job, const portable_quer
     }
 }
 
-DEVICE void fold_portable(lane_partial &total, const lane_partial &segment, float scale)
+template <int LANE_DIMS>
+DEVICE void fold_portable(lane_partial<LANE_DIMS> &total, const lane_partial<LANE_DIMS> &segment,
+                          float scale)
 {
     float peak = max(total.peak, segment.peak);
     float a = exp_f32((total.peak - peak) * scale), b = exp_f32((segment.peak - peak) * scale);
@@ -100,6 +103,7 @@ DEVICE void fold_portable(lane_partial &total, const lane_partial &segment, floa
         total.out[i] = fold_value(total.out[i], a, segment.out[i], b);
 }
 
+template <int LANE_DIMS>
 static __global__ void __launch_bounds__(HEAD_WARPS *WARP)
     attention_portable(portable_attention job)
 {
@@ -116,7 +120,7 @@ static __global__ void __launch_bounds__(HEAD_WARPS *WARP)
                         job.a.shape.head_dim,
         rows.pages + span.first_page, head / (job.a.shape.heads / job.a.shape.kv_heads),
         first_key(position, job.a.window), position};
-    lane_partial total, segment;
+    lane_partial<LANE_DIMS> total, segment;
     for (int page = q.first / PAGE_TOKENS; page * PAGE_TOKENS <= q.last; page++) {
         add_portable_page(job, q, page, segment);
         if ((page + 1) % SEGMENT_PAGES == 0 || page == q.last / PAGE_TOKENS) {
@@ -124,6 +128,8 @@ static __global__ void __launch_bounds__(HEAD_WARPS *WARP)
             segment = {};
         }
     }
+    if (job.a.sinks)
+        total.sum = sum_with_sink(total.sum, total.peak, job.scale, job.a.sinks[head]);
     size_t first = ((size_t)row * job.a.shape.heads + head) * job.a.shape.head_dim;
     UNROLL
     for (int i = 0; i < LANE_DIMS; i++) {
@@ -137,7 +143,9 @@ static __global__ void __launch_bounds__(HEAD_WARPS *WARP)
 
 void cuda_portable_attention(kernel_table *t, const attention_args *a)
 {
-    launch(t, "attention", attention_portable,
+    constexpr int MOST = MAX_HEAD_DIM / WARP;
+    bool wide = a->shape.head_dim > MAX_HEAD_DIM / 2;
+    launch(t, "attention", wide ? attention_portable<MOST> : attention_portable<MOST / 2>,
            {dim3(a->rows.n_rows, CEIL_DIV(a->shape.heads, HEAD_WARPS)), HEAD_WARPS * WARP},
            {*a, attention_scale(0, a->shape.head_dim, a->scale)});
 }

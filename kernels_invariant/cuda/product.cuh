@@ -14,6 +14,7 @@ struct product {
     const float *bias;
     void *out;
     bool gated, accumulate;
+    gate_rule rule;
     int prefetching_blocks;
     const char *name, **stalled; /* of the kernel, and where that goes if it stalls */
 };
@@ -31,6 +32,7 @@ static inline product product_for(const cuda_table *t, const char *name, const m
     p.bias = m->bias;
     p.out = a->out;
     p.gated = m->gated;
+    p.rule = m->rule;
     p.accumulate = a->accumulate;
     p.prefetching_blocks = t->gpu->multiprocessors;
     p.name = name;
@@ -99,15 +101,16 @@ DEVICE void store_gated(const product &p, corner at, const float (&sums)[N][4])
     for (int first = 0; first < N; first += BATCH) {
         if (at.token + first * 8 >= p.token_rows)
             return;
-        float gates[2 * BATCH];
+        float gates[2 * BATCH], ups[2 * BATCH];
         UNROLL
-        for (int i = 0; i < 2 * BATCH; i++)
+        for (int i = 0; i < 2 * BATCH; i++) {
             gates[i] = sums[first + i / 2][i % 2] + gate_bias;
-        Math::silu(gates);
+            ups[i] = sums[first + i / 2][2 + i % 2] + up_bias;
+        }
+        apply_gates<Math>(p.rule, gates, ups);
         UNROLL
         for (int i = 0, j = first; i < BATCH; i++, j++) {
-            uint32_t pair = kept & bf16_pair(gates[2 * i] * (sums[j][2] + up_bias),
-                                             gates[2 * i + 1] * (sums[j][3] + up_bias));
+            uint32_t pair = kept & bf16_pair(gates[2 * i], gates[2 * i + 1]);
             if (j * 8 < tokens_left)
                 even[j % IN_TILE * 8 * TILE] = (uint16_t)pair;
             if (j * 8 + 1 < tokens_left)

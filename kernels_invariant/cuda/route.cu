@@ -62,6 +62,7 @@ static __global__ void __launch_bounds__(WARP) route_rows(routing job)
         contender best = take_best(logits, s.count);
         own = j == lane() ? best : own;
     }
+    float gain = job.a.gains ? job.a.gains[own.expert] : 1.0f;
     int place = 0;
     for (int j = 0; j < s.chosen; j++)
         place += __shfl_sync(ALL_LANES, own.expert, j) < own.expert;
@@ -79,7 +80,7 @@ static __global__ void __launch_bounds__(WARP) route_rows(routing job)
 
     expert_route *routes = job.a.routes + (size_t)blockIdx.x * routes_per_row(s);
     if (lane() < s.chosen)
-        routes[place] = {own.expert, has_nan ? NAN : weight / sum};
+        routes[place] = {own.expert, has_nan ? NAN : weight / sum * gain};
     if (lane() == 0 && s.shared)
         routes[s.chosen] = {s.count, has_nan ? NAN : sigmoid_gate(logits[s.count], 1.0f)};
 }

@@ -107,6 +107,27 @@ DEVICE float norm_factor(const float *x, int width, float eps, float mean = 0.0f
     return rms_factor(warp_sum(sum), width, eps);
 }
 
+/* By a whole block. Loads come a batch ahead of stores, or each would wait for the store before it.
+ */
+template <class Value> DEVICE void add_to_row(const norm_args &a, int row, Value value)
+{
+    constexpr int BATCH = 8;
+    int threads = (int)blockDim.x;
+    float *plain = a.plain + (size_t)row * a.width, rescale = a.rescale ? *a.rescale : 1.0f;
+    for (int first = (int)threadIdx.x; first < a.width; first += BATCH * threads) {
+        float sums[BATCH];
+        UNROLL
+        for (int j = 0; j < BATCH; j++) {
+            int i = first + j * threads < a.width ? first + j * threads : first;
+            sums[j] = plain[i] + value(i);
+        }
+        UNROLL
+        for (int j = 0; j < BATCH; j++)
+            if (first + j * threads < a.width)
+                plain[first + j * threads] = sums[j] * rescale;
+    }
+}
+
 /* One block a row. The row is copied to shared memory with all its loads in flight at once; each
  * warp then sums it for itself, which is quicker than a second barrier. */
 template <bool TILED, bool CENTRED> static __global__ void norm_rows(norm_args a)
@@ -131,7 +152,9 @@ template <bool TILED, bool CENTRED> static __global__ void norm_rows(norm_args a
         float y = (x[i] - mean) * factor * a.weight[i];
         return CENTRED ? y + a.bias[i] : y;
     };
-    if (a.plain)
+    if (a.accumulate)
+        add_to_row(a, row, normed);
+    else if (a.plain)
         store_row<false>(a.plain, a.width, row, normed);
     if (a.out)
         store_row<TILED>(a.out, a.width, row, normed);
@@ -152,9 +175,11 @@ void cuda_norm(kernel_table *t, const norm_args *a)
 template <bool TILED> static __global__ void activate_rows(activate_args a)
 {
     follow_previous_kernel();
-    const float *x = a.in + (size_t)blockIdx.x * a.width;
+    bool gates = a.function == ACTIVATION_GATE;
+    const float *x = a.in + (size_t)blockIdx.x * (gates ? 2 : 1) * a.width;
     store_row<TILED>(a.out, a.width, (int)blockIdx.x, [&](int i) {
-        return a.function == ACTIVATION_GELU   ? gelu(x[i])
+        return gates                           ? gate_value(a.rule, x[i], x[a.width + i])
+               : a.function == ACTIVATION_GELU ? gelu(x[i])
                : a.function == ACTIVATION_TANH ? tanh_f32(x[i])
                                                : x[i];
     });
@@ -197,6 +222,8 @@ static __global__ void scale_rows(scale_args a)
         return;
     size_t at = (size_t)blockIdx.x * a.width + column;
     float y = a.in[at] * a.gain;
+    if (a.cap != 0)
+        y = a.cap * tanh_f32(y / a.cap);
     a.out[at] = a.accumulate ? a.out[at] + y : y;
 }
 
@@ -249,21 +276,21 @@ template <bool TILED> static __global__ void rope_store_kv(rope_job job)
     float *x = a.qkv + ((size_t)blockIdx.x * all_heads + head) * a.shape.head_dim;
     bool turned = head < a.shape.heads + a.shape.kv_heads;
     const float *weight = head < a.shape.heads ? a.q_norm : turned ? a.k_norm : nullptr;
-    const float *turn = a.rotations + (size_t)a.rows.positions[blockIdx.x] * 2 * half;
-    float factor = weight ? norm_factor(x, a.shape.head_dim, a.eps) : 1.0f;
+    int position = a.rows.positions[blockIdx.x];
+    const float *turn = a.rotations + (size_t)position * 2 * half;
+    bool normed = turned ? weight != nullptr : a.v_norm;
+    float gain = head < a.shape.heads && a.query_gains ? a.query_gains[position] : 1.0f;
+    float factor = normed ? norm_factor(x, a.shape.head_dim, a.eps) : 1.0f;
+    auto element = [&](int d) { return x[d] * factor * (weight ? weight[d] : 1.0f); };
     for (int d = lane(); d < half; d += WARP) {
-        float low = x[d], high = x[half + d];
-        if (weight) {
-            low = low * factor * weight[d];
-            high = high * factor * weight[half + d];
-        }
+        float low = element(d), high = element(half + d);
         if (turned)
             rotate_pair(&low, &high, turn[d], turn[half + d]);
-        store_head_value<TILED>(job, head, x, d, low);
-        store_head_value<TILED>(job, head, x, half + d, high);
+        store_head_value<TILED>(job, head, x, d, low * gain);
+        store_head_value<TILED>(job, head, x, half + d, high * gain);
     }
     for (int d = 2 * half + lane(); d < a.shape.head_dim; d += WARP)
-        store_head_value<TILED>(job, head, x, d, weight ? x[d] * factor * weight[d] : x[d]);
+        store_head_value<TILED>(job, head, x, d, element(d) * gain);
 }
 
 void cuda_rope_store_kv(kernel_table *t, const rope_args *a)

@@ -91,11 +91,12 @@ static size_t scratch_needed(const kernel_table *t)
 
 static status check_tensor_shape(const kernel_table *t, head_shape shape, diag *err)
 {
-    if (shape.head_dim != 64 && shape.head_dim != 128 && shape.head_dim != 256)
+    int32_t dim = shape.head_dim;
+    if (dim != 64 && dim != 128 && dim != 256 && dim != 512)
         return diag_set(err, ERR_BAD_MODEL,
-                        "%s attention on a GPU takes a head_dim of 64, 128 or 256, and this "
-                        "model's is %d; use --arithmetic portable-1 or --device cpu",
-                        t->profile->name, shape.head_dim);
+                        "%s attention on a GPU takes a head_dim of 64, 128, 256 or 512, and "
+                        "this model's is %d; use --arithmetic portable-1 or --device cpu",
+                        t->profile->name, dim);
     return OK;
 }
 

@@ -90,11 +90,11 @@ START_TEST(a_head_size_with_no_kernel_is_refused_by_name)
     cuda_table *t = open_table(90, "hopper-1", trial_limits(128, 1, 32));
     assert_ok(t->base.check_shape(&t->base, (head_shape){2, 1, 64}, &err));
     assert_fails(t->base.check_shape(&t->base, (head_shape){2, 1, 96}, &err), ERR_BAD_MODEL,
-                 "head_dim of 64, 128 or 256, and this model's is 96");
+                 "head_dim of 64, 128, 256 or 512, and this model's is 96");
     backend b = {.device = t->base.device, .profile = t->base.profile, .set = &cuda_kernels};
     assert_fails(
         selftest_run(&b, DTYPE_BF16, &(selftest_options){.head_dim = 96, .group = 1}, &err),
-        ERR_BAD_MODEL, "head_dim of 64, 128 or 256, and this model's is 96");
+        ERR_BAD_MODEL, "head_dim of 64, 128, 256 or 512, and this model's is 96");
     close_with_device(t);
 }
 END_TEST

@@ -17,6 +17,7 @@
 #include "kernels_invariant/finding.h"
 #include "kernels_invariant/math/delta.h"
 #include "kernels_invariant/math/gate.h"
+#include "kernels_invariant/math/low_rank.h"
 #include "kernels_invariant/math/routing.h"
 #include "kernels_invariant/math/weight_format.h"
 
@@ -200,6 +201,17 @@ typedef struct {
     bool accumulate; /* out += the result */
 } matmul_args;
 
+/* y = fma(scale, B (A in), y), for each row that has an adapter and each projection that this
+ * adapts. All other values are left alone. */
+typedef struct {
+    const adaptation *with; /* host */
+    int32_t n_rows;
+    const int32_t *adapters; /* [n_rows]: each one's, or NO_ADAPTER */
+    const void *in;          /* operand */
+    float *y;                /* [n_rows][outputs] */
+    void *work;              /* adapt_work_bytes; it may hold anything */
+} adapt_args;
+
 /* out = in x gain, or out + (in x gain). The product is rounded before the sum, in every profile.
  * Subnormals are kept, and NaN payloads unspecified. */
 typedef struct {
@@ -344,6 +356,7 @@ struct kernel_table {
     size_t (*delta_cell_bytes)(const kernel_table *t, delta_shape shape); /* a multiple of 256 */
     size_t (*delta_work_bytes)(const kernel_table *t, delta_shape shape);
     size_t (*experts_work_bytes)(const kernel_table *t, experts_shape shape);
+    size_t (*adapt_work_bytes)(const kernel_table *t, const adaptation *with);
 
     /* `packed` starts zeroed. Rows may come in any order. */
     void (*pack_weights)(kernel_table *t, const pack_args *a);
@@ -351,6 +364,7 @@ struct kernel_table {
     void (*norm)(kernel_table *t, const norm_args *a);
     void (*activate)(kernel_table *t, const activate_args *a);
     void (*matmul)(kernel_table *t, const matmul_args *a);
+    void (*adapt)(kernel_table *t, const adapt_args *a);
     void (*scale)(kernel_table *t, const scale_args *a);
     void (*rope_store_kv)(kernel_table *t, const rope_args *a);
     void (*attention)(kernel_table *t, const attention_args *a);

@@ -6,7 +6,14 @@
 #include "engine/job/arch.h"
 #include "kernels_invariant/table.h"
 
-typedef enum { TENSOR_MATRIX, TENSOR_NORM, TENSOR_BIAS, TENSOR_VALUES } tensor_kind;
+typedef enum {
+    TENSOR_MATRIX,
+    TENSOR_NORM,
+    TENSOR_BIAS,
+    TENSOR_VALUES,
+    TENSOR_FACTOR_A, /* these two only in an adapter's list; see adapter.h */
+    TENSOR_FACTOR_B,
+} tensor_kind;
 
 enum { NO_BLOCK = -1 };
 

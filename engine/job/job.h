@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/buf.h"
+#include "base/hash.h"
 #include "base/mem.h"
 #include "engine/job/arch.h"
 
@@ -91,9 +92,11 @@ typedef struct {
     bool normalise;     /* a vector then gets the length 1, and a score goes through the sigmoid */
 } pooling;
 
-/* Where the model pools, only `model`, `prompts` and `pooling` differ from job_defaults. */
+/* Where the model pools, only `model`, `adapter`, `prompts` and `pooling` differ from
+ * job_defaults. */
 typedef struct {
     arch model;
+    digest adapter; /* of the LoRA adapter that the model runs with; all zeros for none */
     VEC(token_list) prompts;
     int32_t samples; /* choices for each prompt; choice = prompt x samples + sample */
     sampling sampling;
@@ -113,6 +116,11 @@ typedef struct {
  * prompt yet. */
 job job_defaults(const arch *model);
 void job_free(job *j); /* the contents */
+
+static inline bool job_has_adapter(const job *j)
+{
+    return !digest_equal(j->adapter, (digest){0});
+}
 
 size_t job_choices(const job *j);
 size_t job_prompt_tokens(const job *j); /* of all its prompts */

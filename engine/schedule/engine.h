@@ -2,7 +2,7 @@
  * these functions, which only send it messages. */
 #pragma once
 
-#include "engine/blocks/tensors.h"
+#include "engine/blocks/adapter.h"
 #include "engine/decode/vocab/vocab.h"
 #include "engine/forward/backend.h"
 #include "engine/job/outcome.h"
@@ -28,6 +28,7 @@ typedef enum {
 /* None of these but the backend's arithmetic changes a bit of any output. Zeros are defaults. */
 typedef struct {
     backend_options backend;
+    adapter_list adapters; /* that jobs may name; borrowed only while the engine opens */
     int32_t max_batch;     /* sequences in one step */
     int32_t prefill_chunk; /* prompt tokens in one step */
     int32_t kv_tokens;     /* the KV cache's size, rounded up to whole pages */
@@ -101,7 +102,7 @@ typedef struct {
     /* Owners take turns for the batch, the prefill chunk and the KV cache. */
     uint64_t owner;
 
-    digest cache_scope; /* the prefix cache is shared only among equal scopes */
+    digest cache_scope; /* the prefix cache is shared only among equal scopes and adapters */
     cache_fence fence;
     int32_t unrepeated; /* the prompt's last tokens, which a chat's next turn may not have */
 
@@ -117,8 +118,8 @@ typedef struct {
 
 typedef uint64_t engine_ticket;
 
-/* Whether the engine would take the job: job_check, the architecture, the memory and the
- * grammar, which is decoded here so that the engine's thread need not. */
+/* Whether the engine would take the job: job_check, the architecture, the adapter, the memory and
+ * the grammar, which is decoded here so that the engine's thread need not. */
 status engine_check_submission(const engine *e, const submission *s, diag *err);
 status engine_check(const engine *e, const job *j, diag *err); /* for one that is not open-ended */
 
@@ -163,6 +164,7 @@ typedef struct {
     uint64_t steps;
     uint64_t max_batch;        /* the most sequences in one step */
     uint64_t mixed_steps;      /* steps with both prefill and decode */
+    uint64_t max_adapters;     /* the most in one step, where rows with none count as one more */
     uint64_t overlapped_steps; /* steps prepared while the one before was under way */
     uint64_t prefill_chunks;   /* runs of prompt tokens; one for each prompt if none is cut */
     uint64_t cache_hits;       /* sequences that started from cached tokens */

@@ -31,7 +31,11 @@ static void prepare_head(const kernel_table *t, const rope_args *a, int32_t row,
             reference_rms_norm(x, weight, dim, a->eps, x);
         for (int32_t i = 0; i < half; i++)
             rotate_pair(&x[i], &x[half + i], turn[i], turn[half + i]);
+    } else if (a->v_norm) {
+        reference_rms_norm(x, NULL, dim, a->eps, x);
     }
+    for (int32_t i = 0; kv < 0 && a->query_gains && i < dim; i++)
+        x[i] *= a->query_gains[a->rows.positions[row]];
     for (int32_t i = 0; i < dim; i++) {
         if (isnan(x[i]))
             a->faults[row] = 1;
@@ -59,7 +63,7 @@ typedef struct {
     const attention_args *args;
     const int32_t *pages;
     const float *q;
-    int32_t kv_head, first, last;
+    int32_t head, kv_head, first, last;
 } query;
 
 typedef struct {
@@ -139,6 +143,9 @@ static void attend(const query *q, float *out)
         for (int32_t d = 0; d < dim; d++)
             total.out[d] = fold_value(total.out[d], a, segment.out[d], b);
     }
+    if (q->args->sinks)
+        total.sum = sum_with_sink(total.sum, total.peak, attention_scale(0, dim, q->args->scale),
+                                  q->args->sinks[q->head]);
     for (int32_t d = 0; d < dim; d++)
         out[d] = normalise(total.out[d], total.sum);
 }
@@ -155,6 +162,7 @@ void reference_attention(kernel_table *t, const attention_args *a)
                        .args = a,
                        .pages = a->rows.pages + rows->first_page,
                        .q = head_vector(a->shape, a->qkv, row, head),
+                       .head = head,
                        .kv_head = head / group,
                        .first = first_key(position, a->window),
                        .last = a->both_ways ? rows->first_position + rows->n_rows - 1 : position};

@@ -46,19 +46,24 @@ void reference_embed(kernel_table *t, const embed_args *a)
     }
 }
 
-float reference_sum_of_squares(const float *x, int32_t width)
+static float squares_about(float mean, const float *x, int32_t width)
 {
     float lanes[SUM_LANES] = {0};
     for (int32_t i = 0; i < width; i++)
-        lanes[i % SUM_LANES] = fmaf(x[i], x[i], lanes[i % SUM_LANES]);
+        lanes[i % SUM_LANES] = fmaf(x[i] - mean, x[i] - mean, lanes[i % SUM_LANES]);
     return reference_tree(lanes, SUM_LANES);
+}
+
+float reference_sum_of_squares(const float *x, int32_t width)
+{
+    return squares_about(0.0f, x, width);
 }
 
 void reference_rms_norm(const float *x, const float *weight, int32_t width, float eps, float *out)
 {
     float factor = rms_factor(reference_sum_of_squares(x, width), width, eps);
     for (int32_t i = 0; i < width; i++)
-        out[i] = x[i] * factor * weight[i];
+        out[i] = x[i] * factor * (weight ? weight[i] : 1.0f);
 }
 
 static float mean_of(const float *x, int32_t width)
@@ -73,27 +78,42 @@ void reference_norm(kernel_table *t, const norm_args *a)
 {
     (void)t;
     size_t width = (size_t)a->width;
-    for (int32_t row = 0; row < a->n_rows; row++) {
-        const float *x = a->in + (a->pick ? a->pick[row] : row) * width;
-        float *y = (a->out ? (float *)a->out : a->plain) + row * width;
+    for (size_t row = 0; row < (size_t)a->n_rows; row++) {
+        const float *x = a->in + (a->pick ? (size_t)a->pick[row] : row) * width;
         float mean = a->bias ? mean_of(x, a->width) : 0.0f;
-        for (size_t i = 0; i < width; i++)
-            y[i] = x[i] - mean;
-        reference_rms_norm(y, a->weight, a->width, a->eps, y);
-        for (size_t i = 0; a->bias && i < width; i++)
-            y[i] += a->bias[i];
-        if (a->out && a->plain)
-            memcpy(a->plain + row * width, y, width * sizeof *y);
+        float factor = rms_factor(squares_about(mean, x, a->width), a->width, a->eps);
+        for (size_t i = 0, at = row * width; i < width; i++, at++) {
+            float y = (x[i] - mean) * factor * a->weight[i];
+            if (a->bias)
+                y += a->bias[i];
+            if (a->accumulate)
+                y = a->rescale ? (a->plain[at] + y) * *a->rescale : a->plain[at] + y;
+            if (a->out)
+                ((float *)a->out)[at] = y;
+            if (a->plain)
+                a->plain[at] = y;
+        }
     }
+}
+
+static float activated(const activate_args *a, size_t row, size_t i)
+{
+    size_t width = (size_t)a->width;
+    if (a->function == ACTIVATION_GATE)
+        return gate_value(a->rule, a->in[2 * row * width + i], a->in[(2 * row + 1) * width + i]);
+    float x = a->in[row * width + i];
+    return a->function == ACTIVATION_GELU   ? gelu(x)
+           : a->function == ACTIVATION_TANH ? tanh_f32(x)
+                                            : x;
 }
 
 void reference_activate(kernel_table *t, const activate_args *a)
 {
     (void)t;
-    for (size_t i = 0; i < (size_t)a->n_rows * (size_t)a->width; i++)
-        ((float *)a->out)[i] = a->function == ACTIVATION_GELU   ? gelu(a->in[i])
-                               : a->function == ACTIVATION_TANH ? tanh_f32(a->in[i])
-                                                                : a->in[i];
+    float *out = a->out;
+    for (size_t row = 0; row < (size_t)a->n_rows; row++)
+        for (size_t i = 0; i < (size_t)a->width; i++)
+            *out++ = activated(a, row, i);
 }
 
 void reference_pool(kernel_table *t, const pool_args *a)
@@ -137,7 +157,7 @@ void reference_matmul(kernel_table *t, const matmul_args *a)
         for (size_t j = 0; j < outputs; j++) {
             float y = dot(t->profile, m, j, x);
             if (m->gated)
-                y = silu_gate(y, dot(t->profile, m, outputs + j, x));
+                y = gate_value(m->rule, y, dot(t->profile, m, outputs + j, x));
             out[j] = a->accumulate ? out[j] + y : y;
         }
     }
@@ -148,6 +168,8 @@ void reference_scale(kernel_table *t, const scale_args *a)
     (void)t;
     for (size_t i = 0; i < (size_t)a->n_rows * (size_t)a->width; i++) {
         float y = a->in[i] * a->gain;
+        if (a->cap != 0)
+            y = a->cap * tanh_f32(y / a->cap);
         a->out[i] = a->accumulate ? a->out[i] + y : y;
     }
 }

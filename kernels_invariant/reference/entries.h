@@ -22,6 +22,7 @@ float reference_chain(const profile *p, const float *x, const float *y, size_t n
 float reference_tree(float *lanes, int n);
 
 float reference_sum_of_squares(const float *x, int32_t width);
+/* A `weight` of NULL is all ones. */
 void reference_rms_norm(const float *x, const float *weight, int32_t width, float eps, float *out);
 
 size_t reference_packed_bytes(const matrix *m);

@@ -30,7 +30,7 @@ static void route_row(const route_args *a, const float *raw, float limit, expert
             sum += weight;
     }
     for (int32_t j = 0; j < s.chosen; j++)
-        out[j].weight /= sum;
+        out[j].weight = out[j].weight / sum * (a->gains ? a->gains[out[j].expert] : 1.0f);
     if (s.shared)
         out[s.chosen] = (expert_route){s.count, sigmoid_gate(logits[s.count], 1.0f)};
     for (int32_t j = 0; has_nan && j < routes_per_row(s); j++)

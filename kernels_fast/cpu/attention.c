@@ -70,7 +70,7 @@ arena fast_attention_needs(const kernel_limits *limits, int threads)
 /* ---- One piece ---- */
 
 /* Scaling the queries once spares every score a multiplication. Even at the largest scale, scores
- * stay below 2^99, and so above EMPTY_PEAK. */
+ * stay within 2^100, and so above EMPTY_PEAK. */
 static void begin_piece(const work *p, const query_tile *at, workspace *w, float *state)
 {
     float scale = attention_scale(1, p->dim, p->args->scale);
@@ -175,10 +175,14 @@ static void merge_pieces(const work *p, const piece *first)
 static void store_outputs(const work *p, const query_tile *at, float *state)
 {
     for (int32_t i = 0; i < at->n_queries; i++, state += p->stride) {
-        float inverse = 1.0f / vtree(vload(state + p->sum_at));
+        query_place to = place_of(p->args, at, i);
+        float sum = vtree(vload(state + p->sum_at));
+        if (p->args->sinks)
+            sum = sum_with_sink(sum, state[p->level_at], EXP_LN2_HIGH, sink_of(p->args, to));
+        float inverse = 1.0f / sum;
         for (int32_t d = 0; d < p->dim; d += LANES)
             vstore(state + d, vload(state + d) * inverse);
-        store_output(p->args, place_of(p->args, at, i), state);
+        store_output(p->args, to, state);
     }
 }
 

@@ -24,9 +24,9 @@ size_t fast_matmul_bytes(int threads)
     return 2 * PIECES_A_THREAD * (size_t)threads * sizeof(partial);
 }
 
-INLINE vf approximate_gate(vf gate, vf up)
+INLINE vf approximate_sigmoid(vf gate, vf x)
 {
-    return gate / (1.0f + vexp2_cubic(vmin(gate * -EXP_LOG2E, vsplat(EXP_RANGE)))) * up;
+    return x / (1.0f + vexp2_cubic(vmin(gate * -EXP_LOG2E, vsplat(EXP_RANGE))));
 }
 
 /* Under any profile. */
@@ -39,12 +39,12 @@ INLINE void plain_product(const profile *rules, const product *p)
 static void strip_task(void *context, size_t index, int thread)
 {
     (void)thread;
-    multiply_strip(plain_product, approximate_gate, PRODUCT_CHAIN, context, index);
+    multiply_strip(plain_product, approximate_sigmoid, PRODUCT_CHAIN, context, index);
 }
 
 static void codes_task(void *context, size_t index, int thread)
 {
-    multiply_codes(NULL, approximate_gate, PRODUCT_CHAIN, context, index, thread);
+    multiply_codes(NULL, approximate_sigmoid, PRODUCT_CHAIN, context, index, thread);
 }
 
 /* Whichever task finishes a panel adds up its parts, in order of k. */
@@ -68,7 +68,7 @@ static void part_task(void *context, size_t index, int thread)
             for (int j = 0; j < PANEL; j += LANES)
                 vstore(parts->sums[row] + j,
                        vload(parts->sums[row] + j) + vload(parts[other].sums[row] + j));
-    finish_rows(approximate_gate, a, outputs_of(a, 0, panel), a->n_rows, parts->sums);
+    finish_rows(approximate_sigmoid, a, outputs_of(a, 0, panel), a->n_rows, parts->sums);
 }
 
 void fast_matmul(kernel_table *table, const matmul_args *a)

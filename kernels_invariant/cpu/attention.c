@@ -292,11 +292,15 @@ static void fold_segment(const view *v, const float *state)
 static void write_output(const view *v)
 {
     for (int32_t i = 0; i < v->tile->n_queries; i++) {
-        float *total = v->total + i * v->stride;
-        vf inverse = vsplat(1.0f / total[sum_at(v->dim)]);
+        query_place to = place_of(v->args, v->tile, i);
+        float *total = v->total + i * v->stride, sum = total[sum_at(v->dim)];
+        if (v->args->sinks)
+            sum = sum_with_sink(sum, total[peak_at(v->dim)],
+                                attention_scale(0, v->dim, v->args->scale), sink_of(v->args, to));
+        vf inverse = vsplat(1.0f / sum);
         for (int32_t d = 0; d < v->dim; d += LANES)
             vstore(total + d, vfma(vload(total + d), inverse, vsplat(0.0f)));
-        store_output(v->args, place_of(v->args, v->tile, i), total);
+        store_output(v->args, to, total);
     }
 }
 

@@ -27,7 +27,7 @@ row_product *row_product_for(const matrix *m);
 
 /* As multiply_strip. A mapped matrix's task is one panel, whose groups go in the thread's scratch.
  */
-INLINE void multiply_codes(const profile *rules, vf (*gate)(vf, vf), product_mode later,
+INLINE void multiply_codes(const profile *rules, sigmoid_fn *sigmoid, product_mode later,
                            const matmul_cut *cut, size_t index, int thread)
 {
     const matmul_args *a = cut->args;
@@ -39,7 +39,7 @@ INLINE void multiply_codes(const profile *rules, vf (*gate)(vf, vf), product_mod
     row_product *whole = a->n_rows == 1 && !(rules && rules->block) ? row_product_for(m) : NULL;
     for (int32_t panel = s.first_panel; whole && panel < s.end_panel; panel++) {
         whole(m, &at, panel, a->in, sums[0][0]);
-        finish_rows(gate, a, outputs_of(a, 0, panel), 1, sums[0]);
+        finish_rows(sigmoid, a, outputs_of(a, 0, panel), 1, sums[0]);
     }
     if (whole)
         return;
@@ -83,7 +83,7 @@ INLINE void multiply_codes(const profile *rules, vf (*gate)(vf, vf), product_mod
             panel_outputs to = outputs_of(a, s.first_row, panel);
             prefetch_outputs(to, s.rows);
             codes_product(rules, &c);
-            finish_rows(gate, a, to, s.rows, sums[panel - s.first_panel]);
+            finish_rows(sigmoid, a, to, s.rows, sums[panel - s.first_panel]);
         }
     }
 }

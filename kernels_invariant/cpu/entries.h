@@ -89,6 +89,11 @@ static inline const float *query_at(const attention_args *a, query_place at)
     return a->qkv + (size_t)at.row * width + at.column;
 }
 
+static inline float sink_of(const attention_args *a, query_place at)
+{
+    return a->sinks[at.column / a->shape.head_dim];
+}
+
 /* Gates the values, and stores them in runs that each end with a chunk of the operand. */
 static inline void store_output(const attention_args *a, query_place at, float *values)
 {

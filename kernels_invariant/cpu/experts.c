@@ -38,8 +38,10 @@ static void route_row(const route_args *a, const float *raw, float limit, expert
         if (chosen[e])
             out[n++] = (expert_route){e, weight};
     }
-    for (int32_t j = 0; j < s.chosen; j++)
-        out[j].weight = vany(any_nan) ? NAN : out[j].weight / sum;
+    for (int32_t j = 0; j < s.chosen; j++) {
+        float gain = a->gains ? a->gains[out[j].expert] : 1.0f;
+        out[j].weight = vany(any_nan) ? NAN : out[j].weight / sum * gain;
+    }
     if (s.shared)
         out[s.chosen] =
             (expert_route){s.count, vany(any_nan) ? NAN : sigmoid_gate(logits[s.count], 1.0f)};

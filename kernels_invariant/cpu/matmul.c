@@ -166,13 +166,13 @@ static matmul_cut own_cut(const matmul_cut *cut, int thread)
 static void matmul_task(void *context, size_t index, int thread)
 {
     const matmul_cut cut = own_cut(context, thread);
-    multiply_strip(panel_product, vsilu_gate, later_mode(&cut), &cut, index);
+    multiply_strip(panel_product, vsigmoid_gate, later_mode(&cut), &cut, index);
 }
 
 static void codes_task(void *context, size_t index, int thread)
 {
     const matmul_cut cut = own_cut(context, thread);
-    multiply_codes(cut.table->base.profile, vsilu_gate, later_mode(&cut), &cut, index, thread);
+    multiply_codes(cut.table->base.profile, vsigmoid_gate, later_mode(&cut), &cut, index, thread);
 }
 
 static pool_task *task_of(const matmul_cut *cut)

@@ -88,8 +88,8 @@ INLINE panel_outputs outputs_of(const matmul_args *a, int32_t first_row, int32_t
                            MIN(m->outputs - column, outputs_per_panel(m))};
 }
 
-/* Adds the bias to n rows of a panel's sums, and writes them out. `gate` is a constant. */
-INLINE void finish_rows(vf (*gate)(vf, vf), const matmul_args *a, panel_outputs to, int32_t n,
+/* Adds the bias to n rows of a panel's sums, and writes them out. `sigmoid` is a constant. */
+INLINE void finish_rows(sigmoid_fn *sigmoid, const matmul_args *a, panel_outputs to, int32_t n,
                         float (*sums)[PANEL])
 {
     const matrix *m = a->weights;
@@ -100,12 +100,13 @@ INLINE void finish_rows(vf (*gate)(vf, vf), const matmul_args *a, panel_outputs 
                 vstore(sums[row] + at, vload(sums[row] + at) + bias);
         }
     bool gated = m->gated, accumulate = a->accumulate;
+    const gate_rule rule = m->rule;
     for (int32_t row = 0; row < n; row++) {
         float *out = to.first + (size_t)row * to.stride;
         for (int32_t j = 0; j < to.width; j += LANES) {
             vf y = vload(sums[row] + j);
             if (gated)
-                vstore(out + j, gate(y, vload(sums[row] + HALF_PANEL + j)));
+                vstore(out + j, vgate_value(sigmoid, rule, y, vload(sums[row] + HALF_PANEL + j)));
             else
                 vstore_some(out + j, to.width - j,
                             accumulate ? vload_some(out + j, to.width - j, 0) + y : y);
@@ -172,8 +173,8 @@ INLINE void share_rows(const matmul_cut *cut, bool first_panel, product *p)
 }
 
 /* One task. `later` is the mode of every chunk but the
- * first, and `multiply` and `gate` are constants. */
-INLINE void multiply_strip(void (*multiply)(const profile *, const product *), vf (*gate)(vf, vf),
+ * first, and `multiply` and `sigmoid` are constants. */
+INLINE void multiply_strip(void (*multiply)(const profile *, const product *), sigmoid_fn *sigmoid,
                            product_mode later, const matmul_cut *cut, size_t index)
 {
     const matmul_args *a = cut->args;
@@ -207,6 +208,6 @@ INLINE void multiply_strip(void (*multiply)(const profile *, const product *), v
             }
             prefetch_outputs(to, rows);
             multiply(cut->table->base.profile, &p);
-            finish_rows(gate, a, to, rows, sums[panel - first]);
+            finish_rows(sigmoid, a, to, rows, sums[panel - first]);
         }
 }

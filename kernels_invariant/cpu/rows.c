@@ -3,15 +3,7 @@
 #include "kernels_invariant/cpu/entries.h"
 #include "kernels_invariant/cpu/simd_math.h"
 
-static float norm_factor(const float *x, int32_t width, float eps)
-{
-    return rms_factor(sum_of_squares(x, width), width, eps);
-}
-
-INLINE vf normed(const float *x, const float *weight, int32_t left, float factor)
-{
-    return vload_some(x, left, 0.0f) * factor * vload_some(weight, left, 0.0f);
-}
+enum { TASK_VALUES = 8192 }; /* in one task of an entry that takes each element by itself */
 
 /* `centred` is a constant. */
 INLINE void norm_row(bool centred, const norm_args a, int32_t row)
@@ -19,6 +11,8 @@ INLINE void norm_row(bool centred, const norm_args a, int32_t row)
     const float *x = a.in + (size_t)(a.pick ? a.pick[row] : row) * (size_t)a.width;
     float mean = centred ? lane_sum(false, x, a.width, 0.0f) / (float)a.width : 0.0f;
     float factor = rms_factor(lane_sum(true, x, a.width, mean), a.width, a.eps);
+    float rescale = a.rescale ? *a.rescale : 1.0f;
+    float *plain = a.plain ? a.plain + (size_t)row * (size_t)a.width : NULL;
     for (int32_t i = 0; i < a.width; i += LANES) {
         int32_t left = a.width - i;
         vf y = (vload_some(x + i, left, mean) - mean) * factor * vload_some(a.weight + i, left, 0);
@@ -26,8 +20,9 @@ INLINE void norm_row(bool centred, const norm_args a, int32_t row)
             y += vload_some(a.bias + i, left, 0);
         if (a.out)
             vstore((float *)a.out + operand_index(a.n_rows, row, i), y);
-        if (a.plain)
-            vstore_some(a.plain + (size_t)row * (size_t)a.width + i, left, y);
+        if (plain)
+            vstore_some(plain + i, left,
+                        a.accumulate ? (vload_some(plain + i, left, 0) + y) * rescale : y);
     }
 }
 
@@ -47,31 +42,50 @@ void cpu_norm(kernel_table *t, const norm_args *a)
     run_tasks(t, (size_t)CEIL_DIV(a->n_rows, TASK_ROWS), norm_task, a);
 }
 
+/* An operand has room up to its chunk's end, so both of these write whole vectors. */
+static void activate_row(const activate_args a, int32_t row)
+{
+    for (int32_t i = 0; i < a.width; i += ABREAST * LANES) {
+        const float *in = a.in + (size_t)row * (size_t)a.width + i;
+        float *out = (float *)a.out + operand_index(a.n_rows, row, i);
+        if (a.width - i < ABREAST * LANES) {
+            memset(out, 0, sizeof(vf[ABREAST]));
+            in = memcpy(out, in, (size_t)(a.width - i) * sizeof *in);
+        }
+        vf x[ABREAST];
+        EACH_ABREAST (v, ABREAST)
+            x[v] = vload(in + v * LANES);
+        if (a.function == ACTIVATION_GELU)
+            vgelu_each(x);
+        EACH_ABREAST (v, ABREAST)
+            vstore(out + v * LANES, a.function == ACTIVATION_TANH ? vtanh(x[v]) : x[v]);
+    }
+}
+
+static void gate_row(const activate_args a, int32_t row)
+{
+    const float *gate = a.in + 2 * (size_t)row * (size_t)a.width, *up = gate + a.width;
+    for (int32_t i = 0; i < a.width; i += LANES)
+        vstore((float *)a.out + operand_index(a.n_rows, row, i),
+               vgate_value(vsigmoid_gate, a.rule, vload_some(gate + i, a.width - i, 0),
+                           vload_some(up + i, a.width - i, 0)));
+}
+
 static void activate_task(void *context, size_t index, int thread)
 {
     (void)thread;
-    const activate_args a = *(const activate_args *)((const call *)context)->args;
-    for (int32_t row = (int32_t)index * TASK_ROWS; row < task_end(index, a.n_rows); row++)
-        for (int32_t i = 0; i < a.width; i += ABREAST * LANES) {
-            const float *in = a.in + (size_t)row * (size_t)a.width + i;
-            float *out = (float *)a.out + operand_index(a.n_rows, row, i);
-            if (a.width - i < ABREAST * LANES) { /* an operand has room up to its chunk's end */
-                memset(out, 0, sizeof(vf[ABREAST]));
-                in = memcpy(out, in, (size_t)(a.width - i) * sizeof *in);
-            }
-            vf x[ABREAST];
-            EACH_ABREAST (v, ABREAST)
-                x[v] = vload(in + v * LANES);
-            if (a.function == ACTIVATION_GELU)
-                vgelu_each(x);
-            EACH_ABREAST (v, ABREAST)
-                vstore(out + v * LANES, a.function == ACTIVATION_TANH ? vtanh(x[v]) : x[v]);
-        }
+    const activate_args *a = ((const call *)context)->args;
+    int32_t rows = CEIL_DIV(TASK_VALUES, a->width), first = (int32_t)index * rows;
+    for (int32_t row = first; row < MIN(first + rows, a->n_rows); row++)
+        if (a->function == ACTIVATION_GATE)
+            gate_row(*a, row);
+        else
+            activate_row(*a, row);
 }
 
 void cpu_activate(kernel_table *t, const activate_args *a)
 {
-    run_tasks(t, (size_t)CEIL_DIV(a->n_rows, TASK_ROWS), activate_task, a);
+    run_tasks(t, (size_t)CEIL_DIV(a->n_rows, CEIL_DIV(TASK_VALUES, a->width)), activate_task, a);
 }
 
 static void pool_range(void *context, size_t index, int thread)
@@ -93,31 +107,53 @@ void cpu_pool(kernel_table *t, const pool_args *a)
     run_tasks(t, (size_t)a->n_ranges, pool_range, a);
 }
 
+/* Without a cap there is so little to do that a task takes more. */
+static size_t scale_task_values(const scale_args *a)
+{
+    return a->cap != 0 ? TASK_VALUES : 8 * TASK_VALUES;
+}
+
 static void scale_task(void *context, size_t index, int thread)
 {
     (void)thread;
-    const scale_args *a = ((const call *)context)->args;
-    for (int32_t row = (int32_t)index * TASK_ROWS; row < task_end(index, a->n_rows); row++)
-        for (int32_t i = 0; i < a->width; i += LANES) {
-            size_t at = (size_t)row * (size_t)a->width + (size_t)i;
-            int32_t left = a->width - i;
-            vf y = vload_some(a->in + at, left, 0.0f) * a->gain;
-            vstore_some(a->out + at, left,
-                        a->accumulate ? vload_some(a->out + at, left, 0.0f) + y : y);
-        }
+    const scale_args a = *(const scale_args *)((const call *)context)->args;
+    size_t first = index * scale_task_values(&a);
+    int32_t n = (int32_t)MIN((size_t)a.n_rows * (size_t)a.width - first, scale_task_values(&a));
+    for (int32_t i = 0; i < n; i += LANES) {
+        float *out = a.out + first + i;
+        vf y = vload_some(a.in + first + i, n - i, 0.0f) * a.gain;
+        if (a.cap != 0)
+            y = a.cap * vtanh(y / a.cap);
+        vstore_some(out, n - i, a.accumulate ? vload_some(out, n - i, 0.0f) + y : y);
+    }
 }
 
 void cpu_scale(kernel_table *t, const scale_args *a)
 {
-    run_tasks(t, (size_t)CEIL_DIV(a->n_rows, TASK_ROWS), scale_task, a);
+    size_t values = (size_t)a->n_rows * (size_t)a->width;
+    run_tasks(t, CEIL_DIV(values, scale_task_values(a)), scale_task, a);
+}
+
+/* x = (x factor) weight, where a `weight` of NULL is all ones. */
+INLINE void multiply_all(float *x, int32_t n, float factor, const float *weight)
+{
+    for (int32_t i = 0; i < n; i += LANES) {
+        vf y = vload_some(x + i, n - i, 0) * factor;
+        vstore_some(x + i, n - i, weight ? y * vload_some(weight + i, n - i, 0) : y);
+    }
+}
+
+INLINE void norm_head(const rope_args *a, float *x, const float *weight)
+{
+    int32_t dim = a->shape.head_dim;
+    multiply_all(x, dim, rms_factor(sum_of_squares(x, dim), dim, a->eps), weight);
 }
 
 static void rotate_head(const rope_args *a, float *x, const float *weight, const float *turn)
 {
-    int32_t dim = a->shape.head_dim, half = (dim - a->unturned) / 2;
-    float factor = weight ? norm_factor(x, dim, a->eps) : 0.0f;
-    for (int32_t i = 0; weight && i < dim; i += LANES)
-        vstore_some(x + i, dim - i, normed(x + i, weight + i, dim - i, factor));
+    int32_t half = (a->shape.head_dim - a->unturned) / 2;
+    if (weight)
+        norm_head(a, x, weight);
     for (int32_t i = 0; i < half; i += LANES) {
         int32_t left = half - i;
         vf low = vload_some(x + i, left, 0), high = vload_some(x + half + i, left, 0);
@@ -192,6 +228,10 @@ static void rope_task(void *context, size_t index, int thread)
         for (int32_t head = 0; head < shape->heads + shape->kv_heads; head++)
             rotate_head(a, q + head * dim, head < shape->heads ? a->q_norm : a->k_norm,
                         a->rotations + turn);
+        if (a->query_gains)
+            multiply_all(q, shape->heads * dim, a->query_gains[a->rows.positions[row]], NULL);
+        for (int32_t head = 1; a->v_norm && head <= shape->kv_heads; head++)
+            norm_head(a, q + width - head * dim, NULL);
         if (saturate_all(q, width, rules->limit))
             a->faults[row] = 1;
     }

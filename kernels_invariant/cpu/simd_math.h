@@ -3,7 +3,7 @@
 
 #include "base/mem.h"
 #include "kernels_invariant/cpu/simd.h"
-#include "kernels_invariant/math/layer.h"
+#include "kernels_invariant/math/gate.h"
 
 /* A polynomial is one long chain, so up to this many take turns to keep the FMA units busy. */
 enum { ABREAST = 4 };
@@ -60,6 +60,24 @@ INLINE vf vsigmoid_gate(vf gate, vf x)
 {
     vf minus = -gate; /* a NaN must reach vexp */
     return x / (1.0f + vexp(vselect(minus > EXP_RANGE, vsplat(EXP_RANGE), minus)));
+}
+
+/* vsigmoid_gate, or in fast mode something near it. */
+typedef vf sigmoid_fn(vf gate, vf x);
+
+/* gate_value. `sigmoid` is a constant. */
+INLINE vf vgate_value(sigmoid_fn *sigmoid, gate_rule rule, vf gate, vf up)
+{
+    vf argument = gate;
+    if (rule.function == GATE_GELU) {
+        argument = gate * vfma(gate * gate, vsplat(GELU_CUBIC), vsplat(GELU_LINEAR));
+    } else if (rule.function == GATE_CLAMPED) {
+        vf limit = vsplat(rule.limit);
+        gate = vselect(gate > limit, limit, gate);
+        argument = gate * rule.slope;
+        up = vselect(up > limit, limit, vselect(up < -limit, -limit, up)) + 1.0f;
+    }
+    return sigmoid(argument, gate) * up;
 }
 
 /* Of ABREAST vectors, in place. */

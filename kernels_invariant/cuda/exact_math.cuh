@@ -30,22 +30,15 @@ struct exact_math {
     }
 };
 
-/* Turns each gate into its gate_value. All the rules share the sigmoid, and SiLU jumps over the
- * rest. */
+/* Turns each gate into its gate_value. */
 template <class Math, int N>
 DEVICE void apply_gates(gate_rule rule, float (&gates)[N], float (&ups)[N])
 {
     float arguments[N];
     UNROLL
-    for (int i = 0; i < N; i++)
-        arguments[i] = gates[i];
-    if (rule.function != GATE_SILU) {
-        UNROLL
-        for (int i = 0; i < N; i++) {
-            gate_terms t = gate_terms_of(rule, gates[i], ups[i]);
-            gates[i] = t.gate, arguments[i] = t.argument, ups[i] = t.factor;
-        }
-        settle(arguments);
+    for (int i = 0; i < N; i++) {
+        gate_terms t = gate_terms_of(rule, gates[i], ups[i]);
+        gates[i] = t.gate, arguments[i] = t.argument, ups[i] = t.factor;
     }
     Math::gate(gates, arguments);
     UNROLL

@@ -86,7 +86,7 @@ DEVICE float bias_at(const product &p, int part, int output)
 /* A fragment's upper rows are gates, and its lower rows their up projections. A lane has two
  * tokens of each, and takes up to eight at a time. */
 template <class Math, int N>
-DEVICE void store_gated(const product &p, corner at, const float (&sums)[N][4])
+DEVICE void store_by_rule(const product &p, gate_rule rule, corner at, const float (&sums)[N][4])
 {
     constexpr int BATCH = MIN(N, 4), IN_TILE = TILE / 8;
     int output = at.weight / 2 + lane() / 4, token = at.token + lane() % 4 * 2;
@@ -107,7 +107,7 @@ DEVICE void store_gated(const product &p, corner at, const float (&sums)[N][4])
             gates[i] = sums[first + i / 2][i % 2] + gate_bias;
             ups[i] = sums[first + i / 2][2 + i % 2] + up_bias;
         }
-        apply_gates<Math>(p.rule, gates, ups);
+        apply_gates<Math>(rule, gates, ups);
         UNROLL
         for (int i = 0, j = first; i < BATCH; i++, j++) {
             uint32_t pair = kept & bf16_pair(gates[2 * i], gates[2 * i + 1]);
@@ -119,6 +119,16 @@ DEVICE void store_gated(const product &p, corner at, const float (&sums)[N][4])
         if ((first + BATCH) % IN_TILE == 0)
             even += to_next_tile, odd += to_next_tile;
     }
+}
+
+/* SiLU has a copy of the code to itself, with no test of the rule inside. */
+template <class Math, int N>
+DEVICE void store_gated(const product &p, corner at, const float (&sums)[N][4])
+{
+    if (p.rule.function == GATE_SILU)
+        store_by_rule<Math>(p, {}, at, sums);
+    else
+        store_by_rule<Math>(p, p.rule, at, sums);
 }
 
 /* Loads come a batch ahead of stores, or each would wait for the store before it. */

@@ -5,6 +5,7 @@ sources += files(
   'device/cpu.c',
   'device/cpu_device.c',
   'device/device.c',
+  'device/group.c',
   'diag.c',
   'file.c',
   'hash.c',

@@ -14,6 +14,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/device/gather.h"
 #include "kernels_invariant/finding.h"
 #include "kernels_invariant/math/delta.h"
 #include "kernels_invariant/math/gate.h"
@@ -335,6 +336,7 @@ struct kernel_table {
     /* Against many keys, a span of up to this many rows is quicker as one span for each row, since
      * decode attention spreads the keys over the device. 0 where it never is. */
     int32_t short_span;
+    array_layout operand_layout; /* for a gather */
 
     /* Refuses a shape that the table has no kernels for. NULL if it takes all within its limits. */
     status (*check_shape)(const kernel_table *t, head_shape shape, diag *err);

@@ -107,6 +107,7 @@ device *cpu_device_new(int threads)
     *d = (device){.ops = &ops,
                   .kind = DEVICE_CPU,
                   .name = "cpu",
+                  .place = "cpu",
                   .threads = pool_new(threads ? threads : cpu_usable_cores())};
     return d;
 }

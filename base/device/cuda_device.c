@@ -204,6 +204,7 @@ static status describe(cuda_device *d, diag *err)
         !cuda_ok(d, cudaDriverGetVersion(&driver), what))
         return first_failure(d, err);
     snprintf(d->base.name, sizeof d->base.name, "%.127s", gpu.name);
+    snprintf(d->base.place, sizeof d->base.place, "cuda:%d", d->index);
     format_version(d->base.runtime, runtime);
     format_version(d->base.driver, driver);
     d->base.capability = gpu.major * 10 + gpu.minor;

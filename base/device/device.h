@@ -54,6 +54,7 @@ struct device {
     const device_ops *ops;
     device_kind kind;
     char name[128];     /* "cpu", or the GPU's model */
+    char place[16];     /* as --device spells it: "cpu" or "cuda:N" */
     pool *threads;      /* CPU only */
     size_t allocated;   /* CPU only: the bytes from `alloc` that are not released */
     size_t total_bytes; /* CUDA only; `free_bytes` sets it */

@@ -3,7 +3,7 @@
 #include "base/device/cpu.h"
 #include "base/mem.h"
 #include "base/note.h"
-#include "base/number.h"
+#include "engine/forward/device_list.h"
 #include "kernels_invariant/cpu/cpu.h"
 #include "kernels_invariant/reference/reference.h"
 #ifdef VERBATIM_CUDA
@@ -101,35 +101,40 @@ static const char *device_name(const backend_options *options)
     return !options->isa ? "auto" : isa_is_for_gpu(options->isa) ? "cuda" : "cpu";
 }
 
-static status open_device(const backend_options *options, device **out, diag *err)
+static status open_devices(const backend_options *options, device_group **out, diag *err)
 {
     const char *name = device_name(options);
-    bool automatic = strcmp(name, "auto") == 0;
-    uint64_t index = 0;
-    bool cuda = strcmp(name, "cuda") == 0 ||
-                (strncmp(name, "cuda:", 5) == 0 && decimal_parse(span_of(name + 5), &index));
-    if (!cuda && !automatic && strcmp(name, "cpu") != 0)
-        return diag_set(err, ERR_BAD_INPUT, "unknown device \"%s\"; use auto, cpu, cuda or cuda:N",
-                        name);
+    device_list list;
+    TRY(device_list_parse(name, options->shares, &list, err));
+    bool cuda = list.kind == DEVICE_CUDA;
     if (options->isa && cuda != isa_is_for_gpu(options->isa))
         return diag_set(err, ERR_BAD_INPUT, "--isa %s picks %s kernels, but the device is %s",
                         options->isa, cuda ? "CPU" : "GPU", name);
 
     int count = 0;
-    if (cuda || automatic)
+    if (cuda)
         TRY(cuda_count(&count, err));
-    if (cuda && count == 0) {
-        err->code = ERR_UNAVAILABLE;
-        return diag_prefix(err, "cannot use --device %s", name);
-    }
-    if (count == 0) {
-        *out = cpu_device_new(options->threads);
+    if (!cuda || (count == 0 && list.automatic)) {
+        *out = cpu_group_new(list.n, options->threads);
         return OK;
     }
-    if (index >= (uint64_t)count)
-        return diag_set(err, ERR_UNAVAILABLE, "cannot use --device %s: the last GPU is cuda:%d",
-                        name, count - 1);
-    return cuda_device_open((int)index, out, err);
+    if (count == 0)
+        err->code = ERR_UNAVAILABLE;
+    for (int i = 0; i < list.n; i++) {
+        if (list.gpus[i] < count)
+            continue;
+        if (count)
+            diag_set(err, ERR_UNAVAILABLE, "the last GPU is cuda:%d", count - 1);
+        if (list.n > 1 && !strchr(name, ','))
+            return diag_prefix(err, "--tensor-parallel-size %d needs as many GPUs", list.n);
+        return diag_prefix(err, "cannot use --device %s", name);
+    }
+    device *gpu;
+    if (list.n > 1)
+        return diag_set(err, ERR_UNAVAILABLE, "this build runs a model on only one GPU");
+    TRY(cuda_device_open(list.gpus[0], &gpu, err));
+    *out = group_of_one(gpu);
+    return OK;
 }
 
 static status choose_profile(const char *name, dtype weights, backend *b, diag *err)
@@ -156,8 +161,9 @@ static void leave_unfit_gpu(const backend_options *options, backend *b)
         b->profile == native_profile(b->device))
         return;
     note_printf("%s does not run %s, so the CPU does", b->device->name, b->profile->name);
-    device_close(b->device);
-    b->device = cpu_device_new(options->threads);
+    group_close(b->group);
+    b->group = cpu_group_new(1, options->threads);
+    b->device = b->group->at[0];
 }
 
 static status choose_set(const char *isa, backend *b, diag *err)
@@ -180,7 +186,8 @@ status backend_open(const backend_options *options, dtype weights, backend *out,
     *out = (backend){.fast = options->fast};
     if (options->isa)
         TRY(check_isa(options->isa, err));
-    TRY(open_device(options, &out->device, err));
+    TRY(open_devices(options, &out->group, err));
+    out->device = out->group->at[0];
     status s = choose_profile(options->arithmetic, weights, out, err);
     if (s == OK)
         leave_unfit_gpu(options, out);
@@ -197,8 +204,16 @@ status backend_open(const backend_options *options, dtype weights, backend *out,
 
 void backend_close(backend *b)
 {
-    device_close(b->device);
+    if (b->group)
+        group_close(b->group);
+    else
+        device_close(b->device);
     *b = (backend){0};
+}
+
+backend backend_share(const backend *b, int share)
+{
+    return (backend){b->group->at[share], b->profile, b->set, b->fast, NULL};
 }
 
 const char *backend_mode(const backend *b)

@@ -1,5 +1,6 @@
 sources += files(
   'backend.c',
+  'device_list.c',
   'forward.c',
   'selftest.c',
   'selftest_model.c',

@@ -40,6 +40,7 @@ static status open_table(const profile *p, device *d, const kernel_limits *limit
         .logit_rows = 64,
         .kv_layer_bytes = kv_layer_bytes,
         .packed_bytes = cpu_packed_bytes,
+        .operand_layout = {.chunk = PRODUCT_CHUNK},
         .operand_bytes = operand_bytes,
         .delta_cell_bytes = cpu_delta_cell_bytes,
         .delta_work_bytes = cpu_delta_work_bytes,

@@ -111,6 +111,7 @@ static status open_table(const profile *p, device *d, const kernel_limits *limit
         .limits = *limits,
         .logit_rows = MIN(limits->max_rows, LOGIT_ROWS),
         .short_span = p->block ? SHORT_SPAN : 0,
+        .operand_layout = {.tiled = p->block != 0},
         .check_shape = p->block ? check_tensor_shape : NULL,
         .kv_layer_bytes = kv_layer_bytes,
         .packed_bytes = p->block ? tiled_matrix_bytes : panel_matrix_bytes,

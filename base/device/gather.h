@@ -29,14 +29,14 @@ GATHER_FN size_t layout_value_bytes(array_layout l)
 
 /* Counts values. */
 GATHER_FN size_t layout_index(array_layout l, size_t rows, uint32_t columns, size_t row,
-                              uint32_t column)
+                              uint32_t col)
 {
     const uint32_t side = LAYOUT_TILE, chunk = (uint32_t)l.chunk;
     if (l.tiled) {
-        size_t tile = row / side * ((columns + side - 1) / side) + column / side;
-        return (tile * side + row % side) * side + ((column % side) ^ (row % 8 * 8));
+        size_t tile = row / side * ((columns + side - 1) / side) + col / side;
+        return (tile * side + row % side) * side + ((col % side) ^ (row % 8 * 8));
     }
-    return chunk ? (column / chunk * rows + row) * chunk + column % chunk : row * columns + column;
+    return chunk ? (col / chunk * rows + row) * chunk + col % chunk : row * columns + col;
 }
 
 /* One share's side of a gather. The pointers are memory of its device, and do not overlap. */
@@ -61,21 +61,21 @@ typedef struct {
     gather_share at[MAX_SHARES];
 } gather_args;
 
-GATHER_FN int gather_owner(const gather_args *a, int shares, const int32_t *keys, size_t row,
+GATHER_FN int gather_owner(const gather_args *a, int n_shares, const int32_t *keys, size_t row,
                            uint32_t part)
 {
     int32_t key = keys[row * (size_t)a->row_stride + part * (size_t)a->part_stride];
-    int owner = shares - 1;
+    int owner = n_shares - 1;
     while (owner > 0 && a->at[owner].first_key > key)
         owner--;
     return owner;
 }
 
 /* Of the whole. */
-GATHER_FN uint32_t gather_columns(const gather_args *a, int shares)
+GATHER_FN uint32_t gather_columns(const gather_args *a, int n_shares)
 {
     uint32_t columns = 0;
-    for (int i = 0; i < (a->parts ? 1 : shares); i++)
+    for (int i = 0; i < (a->parts ? 1 : n_shares); i++)
         columns += (uint32_t)a->at[i].columns;
     return columns;
 }

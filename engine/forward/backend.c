@@ -129,7 +129,7 @@ static status open_devices(const backend_options *options, device_group **out, d
             return diag_prefix(err, "--tensor-parallel-size %d needs as many GPUs", list.n);
         return diag_prefix(err, "cannot use --device %s", name);
     }
-    device *gpu;
+    device *gpu = NULL;
     if (list.n > 1)
         return diag_set(err, ERR_UNAVAILABLE, "this build runs a model on only one GPU");
     TRY(cuda_device_open(list.gpus[0], &gpu, err));

@@ -1,6 +1,10 @@
 #include "app/eval/shapes.h"
 
+#include <math.h>
+
 #include "base/buf.h"
+
+typedef enum { LIKE_LLAMA, LIKE_GEMMA_4, LIKE_GPT_OSS } shape_family;
 
 typedef struct {
     const char *name;
@@ -8,6 +12,7 @@ typedef struct {
     bool tied, qkv_bias;
     delta_spec delta;     /* if it has any, its layers are Qwen3.5's */
     experts_spec experts; /* in place of the MLP */
+    shape_family family;
 } shape;
 
 static const shape shapes[] = {
@@ -20,7 +25,39 @@ static const shape shapes[] = {
     {"qwen3.6-27b", 64, 5120, 17408, 248320, 24, 4, 256, .delta = {16, 48, 128, 128}},
     {"qwen3.6-35b-a3b", 40, 2048, 0, 248320, 16, 2, 256, .delta = {16, 32, 128, 128},
      .experts = {256, 8, 512, true, 512}},
+    {"gemma-4-26b-a4b", 30, 2816, 0, 262144, 16, 8, 256, .tied = true, .family = LIKE_GEMMA_4,
+     .experts = {128, 8, 704, true, .activation = MLP_GATED_GELU, .expert_gains = true,
+                 .beside_width = 2112}},
+    {"gpt-oss-20b", 24, 2880, 0, 201088, 64, 8, 64, .qkv_bias = true, .family = LIKE_GPT_OSS,
+     .experts = {32, 4, 2880, true, .activation = MLP_GATED_CLAMPED, .limit = 7, .slope = 1.702f,
+                 .bias = true}},
 };
+
+/* Five layers in six slide. The sixth has fewer and larger heads of keys. */
+static void make_gemma_4(int32_t layer, arch *a, block_spec *mixer, block_spec *mlp)
+{
+    attention_spec *at = &mixer->attention;
+    a->embedding_gain = sqrtf((float)a->hidden);
+    a->head.cap = 30;
+    mixer->normed_after = mlp->normed_after = mlp->rescaled = true;
+    mlp->experts.router_gain = 1 / a->embedding_gain;
+    at->qk_norm = at->v_norm = true;
+    at->scale = 1;
+    if (layer % 6) {
+        at->window = 1024;
+        return;
+    }
+    at->kv_heads /= 4;
+    at->head_dim *= 2;
+    at->values_from_keys = true;
+    at->rope.still_pairs = at->head_dim / 8 * 3;
+}
+
+static void make_gpt_oss(int32_t layer, attention_spec *at)
+{
+    at->out_bias = at->sinks = true;
+    at->window = layer % 2 ? 128 : 0;
+}
 
 static status stack(const shape *s, arch *out, diag *err)
 {
@@ -37,8 +74,14 @@ static status stack(const shape *s, arch *out, diag *err)
     block_spec mlp = {BLOCK_MLP, norm, 1, .mlp.width = s->mlp};
     block_spec experts = {BLOCK_EXPERTS, norm, 1, .experts = s->experts};
     for (int32_t layer = 1; layer <= s->layers; layer++) {
-        TRY(arch_add(out, hybrid && layer % ATTENTION_EVERY ? &delta : &attention, err));
-        TRY(arch_add(out, s->experts.count ? &experts : &mlp, err));
+        block_spec first = hybrid && layer % ATTENTION_EVERY ? delta : attention;
+        block_spec second = s->experts.count ? experts : mlp;
+        if (s->family == LIKE_GEMMA_4)
+            make_gemma_4(layer, out, &first, &second);
+        if (s->family == LIKE_GPT_OSS)
+            make_gpt_oss(layer, &first.attention);
+        TRY(arch_add(out, &first, err));
+        TRY(arch_add(out, &second, err));
     }
     return OK;
 }
@@ -66,12 +109,13 @@ status named_format(const char *name, weight_format *out, diag *err)
         {"fp8", {CODES_E4M3, .scales = SCALES_F32, .group = 128, .banded = true}},
         {"int8", {CODES_INT8, .scales = SCALES_BF16, .group = 32, .zero = 128}},
         {"int4", {CODES_INT4, .scales = SCALES_BF16, .group = 32, .zero = 8}},
+        {"mxfp4", {CODES_E2M1, .scales = SCALES_E8M0, .group = 32}},
     };
     for (size_t i = 0; i < COUNT_OF(formats); i++)
         if (strcmp(formats[i].name, name) == 0) {
             *out = formats[i].format;
             return OK;
         }
-    return diag_set(err, ERR_BAD_INPUT, "unknown weights \"%s\"; use bf16, fp8, int8 or int4",
-                    name);
+    return diag_set(err, ERR_BAD_INPUT,
+                    "unknown weights \"%s\"; use bf16, fp8, int8, int4 or mxfp4", name);
 }

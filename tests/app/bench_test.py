@@ -81,7 +81,7 @@ def test_only_a_workload_that_asks_for_drafts_makes_them(verbatim):
         (["--workload", "4x"], "SEQUENCESxPROMPT"),
         (["--workload", "4x8+"], "SEQUENCESxPROMPT"),
         (["--shape", "tiny", "--workload", "2048x4000000"], "workload 2048x4000000"),
-        (["--weights", "int3"], "bf16, fp8, int8 or int4"),
+        (["--weights", "int3"], "bf16, fp8, int8, int4 or mxfp4"),
         (["-m", "any", "--weights", "int4"], "--weights is for --shape"),
         (["--shape", "huge"], "qwen2.5-7b"),
         (["--shape", "tiny", "--isa", "mmx"], "unknown instruction set"),

@@ -11,11 +11,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from gpu_check import answers, hybrid, kernels, real_size, timings
+from gpu_check import answers, kernels, real_size, shapes, timings
 from gpu_check.host import Host, Outcome
 from gpu_check.rows import BLOCKED, CRASH, CRASHED, FAIL, SILENCE, Check, Row
 
-TIME_LIMIT = 470  # seconds, for everything
+TIME_LIMIT = 530  # seconds, for everything
 ARCHIVE = "gpu-check-logs"
 FALLBACKS = [{"wgmma"}, {"overlap", "graphs"}, {"wgmma", "overlap", "graphs"}]
 
@@ -32,8 +32,10 @@ STEPS = {
     "real-size": Step(55, [real_size.real_size]),
     "bench": Step(75, timings.BENCHES),
     "quantised": Step(30, [real_size.quantised, *timings.QUANTISED_BENCHES]),
-    "deltanet": Step(45, hybrid.checks(hybrid.DENSE)),
-    "experts": Step(40, hybrid.checks(hybrid.EXPERTS)),
+    "deltanet": Step(45, shapes.checks(shapes.DENSE)),
+    "experts": Step(40, shapes.checks(shapes.EXPERTS)),
+    "gemma": Step(35, shapes.checks(shapes.GEMMA)),
+    "gpt-oss": Step(25, shapes.checks(shapes.GPT_OSS)),
     "replay": Step(25, answers.REPLAYS),
     "times": Step(10, [timings.kernel_times]),
     "invariance": Step(70, answers.INVARIANCE),

@@ -68,7 +68,8 @@ static void make_call(void *context)
         c->t->experts(c->t, &c->a);
 }
 
-/* The bytes after the work memory are recorded too. */
+/* Its number gives the gate rule, and whether there are biases. The bytes after the work memory are
+ * recorded too. */
 static void try_current(trial_rig *r, int number)
 {
     enum { GUARD = 64 };
@@ -76,6 +77,11 @@ static void try_current(trial_rig *r, int number)
     device *d = r->t->device;
     matrix gate_up = some_members(r, (matrix){.outputs = s.width, .inputs = s.hidden, .gated = 1});
     matrix down = some_members(r, (matrix){.outputs = s.hidden, .inputs = s.width});
+    gate_up.rule = (gate_rule){(gate_function)(number % 3), .limit = 0.4f, .slope = 1.702f};
+    if (number / 2 % 2) {
+        gate_up.bias = random_input(r, NULL, BY_ALL, gate_up.count, 2 * s.width, 1);
+        down.bias = random_input(r, NULL, BY_ALL, down.count, s.hidden, 1);
+    }
     size_t bytes = (size_t)current.rows * (size_t)routes_per_row(s) * sizeof(expert_route);
     expert_route *drawn = mem_new(bytes, 1), *routes = rig_blank(r, bytes);
     call c = {r->t, {s, current.rows, routes, &gate_up, &down, .first_expert = current.first}};

@@ -101,8 +101,8 @@ def test_a_sound_device_passes_with_the_checkout_out_of_reach(bundle, tmp_path, 
     assert "shim.txt, case" in reader(env={"VERBATIM_RECORDINGS": recorded.parent}).fails(1).stdout
 
 
-@pytest.mark.parametrize("step", ["experts"] + ["deltanet"] * SOAKING)
-def test_qwens_shapes_agree_in_every_way_and_their_kernels_are_timed(gpu_check, tmp_path, step):
+@pytest.mark.parametrize("step", ["experts", "gpt-oss"] + ["deltanet", "gemma"] * SOAKING)
+def test_other_shapes_agree_in_every_way_and_their_kernels_are_timed(gpu_check, tmp_path, step):
     rows = rows_of(gpu_check(step).ok().stdout)
     ways = {check.partition(", ")[2] for check in ending(rows, "pass")}
     assert ways == {
@@ -112,7 +112,9 @@ def test_qwens_shapes_agree_in_every_way_and_their_kernels_are_timed(gpu_check, 
         "replay on the CPU",
     }
     alone, widest, prefill = logs_in(tmp_path / "out")["kernel-times.txt"].split("One step of ")[1:]
-    assert "recurrence, 4 blocks" in alone and "recurrence, 16 blocks" in widest
+    assert "norm, 1 blocks" in alone and "norm, 4 blocks" in widest
+    if step in ("experts", "deltanet"):
+        assert "recurrence, 4 blocks" in alone and "recurrence, 16 blocks" in widest
     assert "prefill attention" in prefill and "prefill attention" not in widest
 
 

@@ -15,7 +15,8 @@ static matmul_case ragged_case(const matmul_variant *v, int number, rng *r)
                      .inputs = rng_between(r, 1, number < 3 ? v->inputs_in_flight + 128 : 130),
                      .gated = number % 3 == 1,
                      .accumulate = number % 3 == 2,
-                     .biased = number / 3 % 2};
+                     .biased = number / 3 % 2,
+                     .gate = (gate_function)rng_between(r, GATE_SILU, GATE_CLAMPED)};
     return c;
 }
 

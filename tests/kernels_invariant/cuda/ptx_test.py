@@ -54,7 +54,7 @@ def test_the_machine_code_has_what_the_speed_rests_on(tmp_path, build_dir):
     if not report.exists() or "sm_90a" not in report.read_text():
         pytest.skip("this build has no kernels for sm_90a")
     figures = Verbatim(tmp_path, ROOT / "tools/check-sass")(build_dir).ok().stdout
-    assert len(figures.splitlines()) == 20 and "FAIL" not in figures
+    assert len(figures.splitlines()) == 21 and "FAIL" not in figures
 
 
 def test_a_build_with_no_kernels_does_not_pass(check_ptx, tmp_path):

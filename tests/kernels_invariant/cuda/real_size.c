@@ -5,9 +5,8 @@
  *        real_size [--tiny] chunks      a batch, in small chunks and with drafts
  *        real_size [--tiny] int4 RUN...   with the blocks' matrices in GPTQ's usual format
  *        real_size [--tiny] cpu PROFILE TOKEN...   replays the first answer, which is short
- *        real_size [--tiny] --shape NAME ...   any of those, on one of Qwen3.6's shapes
+ *        real_size [--tiny] --shape NAME ...   any of those, on one of `cuts`
  *
- * That shape is cut to its first four layers, which have every kind of block, and is in FP8.
  * Each run is a line of JSON, with the counters that show what it went through. --tiny shrinks
  * everything, for where there is no GPU. */
 #include <stdio.h>
@@ -19,10 +18,24 @@
 #include "engine/schedule/batch.h"
 #include "kernels_invariant/math/bits.h"
 
-enum { MOST_JOBS = 32, ALONE_EVERY = 3, HYBRID_BLOCKS = 8 };
+enum { MOST_JOBS = 32, ALONE_EVERY = 3, TINY_BLOCKS = 4 };
+
+/* A few layers of a large shape. The last two have every kind of block. */
+typedef struct {
+    const char *shape, *format;
+    size_t first_block, end_block;
+} cut;
+
+static const cut cuts[] = {
+    {"qwen3.6-27b", "fp8", 0, 8},
+    {"qwen3.6-35b-a3b", "fp8", 0, 8},
+    {"gemma-4-26b-a4b", "bf16", 6, 12},
+    {"gpt-oss-20b", "mxfp4", 0, 8},
+};
 
 typedef struct {
-    bool tiny, hybrid;
+    bool tiny;
+    const cut *cut; /* or NULL */
     arch arch;
     job jobs[MOST_JOBS];
     size_t n_jobs;
@@ -143,8 +156,8 @@ static status run_all(subject *s, const vocab *v, char **words, diag *err)
 {
     bool cpu = strcmp(*words, "cpu") == 0, chunks = strcmp(*words, "chunks") == 0;
     weight_recipe recipe = {.seed = 1, .type = DTYPE_BF16};
-    if (s->hybrid)
-        TRY(named_format("fp8", &recipe.quantised, err));
+    if (s->cut)
+        TRY(named_format(s->cut->format, &recipe.quantised, err));
     if (strcmp(*words, "int4") == 0) {
         recipe.quantised = (weight_format){CODES_INT4, .scales = SCALES_F16, .group = 128,
                                            .zero = 1, .zeros = true};
@@ -172,22 +185,40 @@ static status run_all(subject *s, const vocab *v, char **words, diag *err)
 }
 
 /* Heads keep their sizes. */
-static void shrink_hybrid(arch *a)
+static void shrink_block(block_spec *b)
 {
-    a->hidden = 128;
-    a->vocab = 512;
-    a->blocks.at[0] = a->blocks.at[HYBRID_BLOCKS - 2];
-    a->blocks.n = 4;
-    vec_foreach (block_spec, b, &a->kinds) {
-        if (b->type == BLOCK_ATTENTION)
-            b->attention.heads = b->attention.kv_heads = 1;
-        else if (b->type == BLOCK_DELTA_NET)
-            b->delta.key_heads = b->delta.value_heads = 1;
-        else if (b->type == BLOCK_MLP)
-            b->mlp.width = 128;
-        else
-            b->experts = (experts_spec){4, 2, 128, true, .shared_width = 128};
+    if (b->type == BLOCK_ATTENTION) {
+        b->attention.heads = b->attention.kv_heads = 1;
+        b->attention.window = MIN(b->attention.window, 70);
+    } else if (b->type == BLOCK_DELTA_NET) {
+        b->delta.key_heads = b->delta.value_heads = 1;
+    } else if (b->type == BLOCK_MLP) {
+        b->mlp.width = 128;
+    } else {
+        b->experts.count = 4;
+        b->experts.chosen = 2;
+        b->experts.width = 128;
+        b->experts.shared_width = MIN(b->experts.shared_width, 128);
+        b->experts.beside_width = MIN(b->experts.beside_width, 128);
     }
+}
+
+static status cut_down(subject *s, diag *err)
+{
+    arch whole = s->arch;
+    s->arch.kinds.n = s->arch.blocks.n = 0;
+    if (s->tiny) {
+        s->arch.hidden = 128;
+        s->arch.vocab = 512;
+    }
+    size_t end = s->cut->end_block;
+    for (size_t i = s->tiny ? end - TINY_BLOCKS : s->cut->first_block; i < end; i++) {
+        block_spec b = *arch_block(&whole, i);
+        if (s->tiny)
+            shrink_block(&b);
+        TRY(arch_add(&s->arch, &b, err));
+    }
+    return OK;
 }
 
 /* Takes the options, and returns the words after them; NULL if they are wrong. */
@@ -196,17 +227,16 @@ static char **choose_subject(subject *s, char **words)
     diag err;
     s->tiny = *words && strcmp(*words, "--tiny") == 0;
     words += s->tiny;
-    s->hybrid = *words && strcmp(*words, "--shape") == 0 && words[1];
-    const char *name = s->hybrid ? words[1] : s->tiny ? "tiny" : "qwen2.5-7b";
-    words += s->hybrid ? 2 : 0;
-    if (!*words || named_shape(name, &s->arch, &err) != OK ||
-        s->hybrid != !!arch_first(&s->arch, BLOCK_DELTA_NET))
+    for (size_t i = 0; *words && words[1] && i < COUNT_OF(cuts); i++)
+        if (strcmp(*words, "--shape") == 0 && strcmp(words[1], cuts[i].shape) == 0)
+            s->cut = &cuts[i];
+    words += s->cut ? 2 : 0;
+    const char *name = s->cut ? s->cut->shape : s->tiny ? "tiny" : "qwen2.5-7b";
+    if (!*words || **words == '-' || named_shape(name, &s->arch, &err) != OK)
         return NULL;
-    if (s->hybrid)
-        s->arch.blocks.n = HYBRID_BLOCKS;
-    if (s->hybrid && s->tiny)
-        shrink_hybrid(&s->arch);
-    else if (s->tiny)
+    if (s->cut)
+        return cut_down(s, &err) == OK ? words : NULL;
+    if (s->tiny)
         s->arch.kinds.at[1].mlp.width = 1984; /* for chains longer than any of the self-test's */
     return words;
 }
@@ -217,7 +247,7 @@ int main(int argc, char **argv)
     static subject s;
     char **words = argc > 1 ? choose_subject(&s, argv + 1) : NULL;
     if (!words) {
-        fprintf(stderr, "usage: real_size [--tiny] [--shape QWEN3.6-SHAPE] [int4] RUN...\n");
+        fprintf(stderr, "usage: real_size [--tiny] [--shape NAME] [int4] RUN...\n");
         return 2;
     }
     s.n_jobs = s.tiny ? 4 : MOST_JOBS;

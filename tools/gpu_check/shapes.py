@@ -1,4 +1,4 @@
-"""Qwen3.6's shapes in FP8: DeltaNet, gated heads of 256 and experts, for bits and for speed."""
+"""Shapes with other blocks than Llama's, for bits and for speed."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -9,7 +9,9 @@ from gpu_check.host import Host
 from gpu_check.rows import SKIPPED, Check, Row, failure, speed
 
 DENSE, EXPERTS = "qwen3.6-27b", "qwen3.6-35b-a3b"
-# Tokens a second, for the dense one on an H100.
+GEMMA, GPT_OSS = "gemma-4-26b-a4b", "gpt-oss-20b"
+WEIGHTS = {DENSE: "fp8", EXPERTS: "fp8", GEMMA: "bf16", GPT_OSS: "mxfp4"}
+# Tokens a second, for Qwen's dense one on an H100.
 H100_TARGETS = {"1x512+64": 80, "32x512+64": 1800, "2x2048": 11000}
 
 
@@ -29,7 +31,7 @@ def one_at_a_time(host: Host, base: Any, shape: str) -> Iterator[Row]:
     yield real_size.compare(check, base, batch, not batch["graphs"], how)
     yield real_size.by_themselves(base, alone, f"{shape}, ")
 
-    rows_of = partial(blocks_of, kernel="the DeltaNet norm")
+    rows_of = partial(blocks_of, kernel="rope_store_kv")
     steps = list(filter(rows_of, timings.steps_in(path)))
     decodes = [step for step in steps if blocks_of(step, "decode attention")]
     decodes = [step for step in decodes if not blocks_of(step, "prefill attention")]
@@ -42,7 +44,7 @@ def one_at_a_time(host: Host, base: Any, shape: str) -> Iterator[Row]:
         yield timings.step_times(host, f"{shape}, {name}", step)
 
 
-def first_layers(host: Host, shape: str) -> Iterator[Row]:
+def some_layers(host: Host, shape: str) -> Iterator[Row]:
     outcome = real_size.run(host, "--shape", shape, "batch")
     if outcome.status != 0:
         yield failure(f"real size: {shape}", outcome)
@@ -60,14 +62,16 @@ def whole(host: Host, shape: str) -> Iterator[Row]:
     if host.shim:
         yield Row(f"bench {shape}", SKIPPED, "it is too large for the shim")
         return
-    flags = ["--weights", "fp8", "--repeats", 2]
+    flags = ["--weights", WEIGHTS[shape], "--repeats", 2]
     command = timings.bench_command(host, list(H100_TARGETS), *flags, of=shape)
     program = host.follow("bench", command, 60)
     for result in program:
         name, rate = result["name"], result["tokens_per_s"]
         target = f"; the H100 target is {H100_TARGETS[name]:,}" if shape == DENSE else ""
         detail = f"{rate:,.0f} tokens/s{target}"
-        yield speed(host, f"bench {shape} {name}, fp8", detail, timings.caveats(result))
+        yield speed(
+            host, f"bench {shape} {name}, {WEIGHTS[shape]}", detail, timings.caveats(result)
+        )
     if program.outcome.says("not enough GPU memory|no memory for|did not hold the prompts"):
         yield Row(f"bench {shape}", SKIPPED, program.outcome.why())
     elif program.outcome.status != 0:
@@ -75,4 +79,4 @@ def whole(host: Host, shape: str) -> Iterator[Row]:
 
 
 def checks(shape: str) -> list[Check]:
-    return [partial(first_layers, shape=shape), partial(whole, shape=shape)]
+    return [partial(some_layers, shape=shape), partial(whole, shape=shape)]

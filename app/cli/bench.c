@@ -215,8 +215,8 @@ static const flag own_flags[] = {
              "gemma-4-26b-a4b, gpt-oss-20b or tiny"},
     {.name = "weights",
      .value = "FORMAT",
-     .help = "how a shape's matrices are kept: bf16 (the default), fp8 in blocks of 128, or int8 "
-             "or int4 in groups of 32; the embedding, the head and routers stay bf16"},
+     .help = "how a shape's matrices are kept: bf16 (the default), fp8 in blocks of 128, or int8, "
+             "int4 or mxfp4 in groups of 32; the embedding, the head and routers stay bf16"},
     {.name = "workload",
      .value = "SPEC",
      .repeats = true,

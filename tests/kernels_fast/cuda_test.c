@@ -49,6 +49,17 @@ START_TEST(each_matmul_variant_is_within_its_tolerance)
 }
 END_TEST
 
+/* A split leaves the gate to the second kernel. */
+START_TEST(gate_rules_are_within_the_tolerance_whole_and_split)
+{
+    cuda_table *t = open_fast(90, 64, 1);
+    t->base.matmul = forced_matmul;
+    forced = (split_choice){&split_variants[_i / 2], 1 + _i % 2};
+    assert_all_close(&t->base, trial_named("with gate rules"), DTYPE_BF16);
+    close_with_device(t);
+}
+END_TEST
+
 static int splits;
 
 static void split_codes(kernel_table *table, const matmul_args *a)
@@ -125,6 +136,17 @@ START_TEST(attention_is_within_its_tolerance)
     t->gpu->multiprocessors = heads[_i].multiprocessors;
     printf("cuda %s: off by at most %.1e\n", heads[_i].trial,
            assert_all_close(&t->base, trial_named(heads[_i].trial), DTYPE_BF16));
+    close_with_device(t);
+}
+END_TEST
+
+/* The first case has both prefill and decode, and the second is cut in pieces. */
+START_TEST(sinks_and_heads_of_512_are_within_the_tolerance)
+{
+    cuda_table *t = open_fast(86, _i ? 512 : 64, 1);
+    const trial *which = trial_named("sinks");
+    for (int number = 0; number < (soaking() ? which->cases : _i ? 1 : 2); number++)
+        assert_close(&t->base, which, number, DTYPE_BF16);
     close_with_device(t);
 }
 END_TEST
@@ -243,6 +265,8 @@ void add_tests(TCase *tests)
                    codes_are_split_only_in_a_narrow_matrix_and_by_a_variant_that_passed_its_check);
     tcase_add_loop_test(tests, attention_is_within_its_tolerance, 0, COUNT_OF(heads));
     tcase_add_test(tests, one_table_serves_several_head_shapes_and_scales_in_turn);
+    tcase_add_loop_test(tests, sinks_and_heads_of_512_are_within_the_tolerance, 0, 2);
+    tcase_add_loop_test(tests, gate_rules_are_within_the_tolerance_whole_and_split, 0, 4);
     tcase_add_test(tests, how_a_sequence_is_cut_changes_bits);
     tcase_add_test(tests, k_is_split_only_where_tiles_are_too_few);
     tcase_add_test(tests, a_variant_that_failed_its_check_is_never_split);

@@ -7,7 +7,16 @@
 #include "tests/support/support.h"
 
 /* Of quantised.c's formats. */
-enum { PLAIN = -1, INT4 = 1, UNSTREAMED = 2, MAPPED_INT4 = 3, INT8 = 4, FP8 = 7, NVFP4 = 13 };
+enum {
+    PLAIN = -1,
+    INT4 = 1,
+    UNSTREAMED = 2,
+    MAPPED_INT4 = 3,
+    INT8 = 4,
+    FP8 = 7,
+    MXFP4 = 11,
+    NVFP4 = 13
+};
 
 typedef enum { AT_RANDOM, ALL_ALIKE, IN_TURN, SKEWED, ROUTINGS } routing;
 
@@ -271,6 +280,28 @@ START_TEST(dispatch_goes_by_the_rows_of_an_expert_and_drops_what_its_twin_failed
 }
 END_TEST
 
+/* gpt-oss's two sizes, and Gemma 4's 26B. */
+START_TEST(experts_in_four_bit_floats_stream_until_wgmma_pays)
+{
+    static const experts_shape shapes[] = {
+        {32, 4, 2880, 2880, false}, {128, 4, 2880, 2880, false}, {128, 8, 2816, 704, false}};
+    static const weight_format formats[] = {{CODES_E2M1, .scales = SCALES_E8M0, .group = 32},
+                                            {CODES_E2M1, .scales = SCALES_E4M3_TIMES, .group = 16}};
+    cuda_table *t = open_arithmetic(_i, MAX_ROWS);
+    for (size_t i = 0; i < COUNT_OF(shapes) * COUNT_OF(formats); i++) {
+        experts_shape s = shapes[i / COUNT_OF(formats)];
+        weight_format f = formats[i % COUNT_OF(formats)];
+        ck_assert_str_eq(choice(t, s, f, 32).gate_up->tile.name, "experts-codes-64x16-w4x1-d4-s3");
+        ck_assert_str_eq(choice(t, s, f, 2048).down->tile.name, "experts-codes-128x64-w4x1-d1-s5");
+        ck_assert_int_eq(choice(t, s, f, 32768).down->tile.wgmma, t->with_wgmma);
+    }
+    if (soaking())
+        assert_matches(t, (experts_case){{2, 1, 2880, 2880, false}, 2, MXFP4, .routing = IN_TURN},
+                       DTYPE_BF16);
+    close_with_device(t);
+}
+END_TEST
+
 /* A bit for each variant, and one for widening. */
 static unsigned kernels_of(experts_choice c, bool coded_gate_up, bool coded_down)
 {
@@ -371,6 +402,8 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, dispatch_goes_by_the_rows_of_an_expert_and_drops_what_its_twin_failed);
     tcase_add_loop_test(tests, the_quick_self_test_reaches_each_kernel_that_a_model_can, 0,
                         TENSOR_PROFILES * COUNT_OF(model_formats));
+    tcase_add_loop_test(tests, experts_in_four_bit_floats_stream_until_wgmma_pays, 0,
+                        TENSOR_PROFILES);
     tcase_add_test(tests, where_wgmma_errs_the_experts_pass_the_self_test_without_it);
     tcase_add_test(tests, fast_mode_keeps_the_experts_bits);
 }

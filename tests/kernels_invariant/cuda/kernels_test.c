@@ -1,5 +1,8 @@
 /* Every entry of the CUDA table against the reference, bit for bit. */
 #include "engine/forward/selftest.h"
+#include "engine/forward/trials/rig.h"
+#include "kernels_fast/fast.h"
+#include "kernels_invariant/math/layer.h"
 #include "tests/kernels_invariant/cuda/shim_table.h"
 #include "tests/support/support.h"
 
@@ -50,29 +53,96 @@ START_TEST(attention_matches_at_each_head_size_and_group)
 }
 END_TEST
 
-/* Qwen3.6's, in the least shared memory, and a size that only portable-1 takes. */
+/* Qwen3.6's and Gemma 4's, in the least shared memory; gpt-oss's; and sizes that only portable-1
+ * takes. Wide heads are slow here, so a soak alone takes every case. */
 static const struct {
-    const char *profile;
+    const char *trial, *profile;
     int capability, head_dim, group;
-    int cases[3];
-} gated_heads[] = {
-    {"hopper-1", 120, 256, 6, {0, 1, 2}},
-    {"ampere-1", 86, 256, 1, {3, 4, 5}},
-    {"ampere-1", 80, 128, 2, {0, 1, 2}},
-    {"portable-1", 90, 42, 2, {0, 1, 3}},
+    unsigned cases; /* a bit for each */
+} rarer_heads[] = {
+    {"gated", "hopper-1", 120, 256, 6, 0x07},
+    {"gated", "ampere-1", 86, 256, 1, 0x38},
+    {"gated", "ampere-1", 80, 128, 2, 0x07},
+    {"gated", "portable-1", 90, 42, 2, 0x0b},
+    {"normed values", "hopper-1", 120, 512, 8, 0x01},
+    {"normed values", "ampere-1", 86, 512, 1, 0x02},
+    {"normed values", "portable-1", 90, 512, 1, 0x01},
+    {"sinks", "hopper-1", 90, 64, 8, 0x03},
+    {"sinks", "ampere-1", 80, 512, 1, 0x01},
+    {"sinks", "portable-1", 90, 258, 1, 0x01},
 };
 
-START_TEST(gated_attention_with_partial_rope_matches_at_each_head_size)
+START_TEST(gates_partial_rope_normed_values_and_sinks_match_at_each_head_size)
 {
-    cuda_table *t = open_table(gated_heads[_i].capability, gated_heads[_i].profile,
-                               trial_limits(gated_heads[_i].head_dim, gated_heads[_i].group, 32));
-    const trial *which = trial_named("gated");
-    if (soaking())
-        assert_trial_matches(t, which, DTYPE_BF16);
-    for (int i = 0; i < 3; i++)
-        ck_assert_msg(case_matches(&t->base, which, gated_heads[_i].cases[i], DTYPE_BF16),
-                      "case %d", gated_heads[_i].cases[i]);
+    cuda_table *t = open_table(rarer_heads[_i].capability, rarer_heads[_i].profile,
+                               trial_limits(rarer_heads[_i].head_dim, rarer_heads[_i].group, 32));
+    const trial *which = trial_named(rarer_heads[_i].trial);
+    for (int number = 0; number < which->cases; number++)
+        if (soaking() || rarer_heads[_i].cases >> number & 1)
+            ck_assert_msg(case_matches(&t->base, which, number, DTYPE_BF16), "%s, case %d",
+                          which->kernel, number);
     close_with_device(t);
+}
+END_TEST
+
+enum { FAR_PAGES = 1 << 13 };
+static int32_t skipped_pages;
+
+/* Three rows decode and two are a prompt's, in a window that crosses a segment's edge. Each page
+ * before it has a number that the shim refuses to read. */
+static void try_far_window(trial_rig *r, int number)
+{
+    (void)number;
+    enum { WINDOW = 70, ROWS = 5, HELD = 3 };
+    static int32_t pages[FAR_PAGES + SEGMENT_PAGES + 1];
+    int32_t first = (skipped_pages + SEGMENT_PAGES) * PAGE_TOKENS;
+    for (int32_t i = 0, held = 0; i <= first / PAGE_TOKENS; i++)
+        pages[i] = i < first_key(first, WINDOW) / PAGE_TOKENS ? INT32_MAX : held++;
+    row_span spans[] = {
+        {0, 1, first, 0}, {1, 1, first + 5, 0}, {2, 1, first + 63, 0}, {3, 2, first + 4, 0}};
+    size_t page_bytes = r->t->kv_layer_bytes(r->t, r->shape);
+    uint16_t *cached = mem_new(HELD, page_bytes);
+    for (size_t i = 0; i < HELD * page_bytes / 2; i++) /* ordinary in f16 and in bf16 */
+        cached[i] = 0x3e00 | (rng_next(&r->random) & 0x81ff);
+    int32_t columns = r->shape.heads * r->shape.head_dim;
+    attention_args a = {{ROWS, COUNT_OF(spans), 3, .spans = rig_upload(r, spans, sizeof spans)},
+                        .window = WINDOW,
+                        .shape = r->shape};
+    a.rows.pages = rig_upload(r, pages, sizeof pages);
+    a.qkv = random_input(r, NULL, BY_ROW, ROWS, 3 * columns, 1);
+    a.cache = (kv_layer){rig_upload(r, cached, HELD * page_bytes), page_bytes};
+    a.out = rig_blank(r, r->t->operand_bytes(ROWS, columns));
+    free(cached);
+    diag err;
+    assert_ok(device_finish(r->t->device, &err));
+    long before = shim_seen.kernels;
+    r->t->attention(r->t, &a);
+    assert_ok(device_finish(r->t->device, &err));
+    ck_assert_int_le(shim_seen.kernels - before, 3);
+    record_operand(r, a.out, ROWS, columns);
+}
+
+/* The scratch memory holds the partials of only one whole context, but of many windows. */
+START_TEST(what_lies_before_a_window_is_not_read_and_takes_no_room)
+{
+    diag err;
+    kernel_limits limits = trial_limits(64, 1, 32);
+    limits.max_positions = 2 * FAR_PAGES * PAGE_TOKENS;
+    kernel_table *t = &open_table(90, _i ? "hopper-1" : "portable-1", limits)->base;
+    if (_i == 2)
+        assert_ok(cuda_fast_set.take_over(FAST_ATTENTION, &t, &err));
+    cuda_table *own = (cuda_table *)t;
+    size_t room = own->scratch_bytes;
+    own->scratch_bytes = MIN(room, partials_bytes(&limits));
+    skipped_pages = 0;
+    buf near = transcript_of(t, &(trial){.run = try_far_window}, 0, DTYPE_BF16);
+    skipped_pages = FAR_PAGES;
+    buf far = transcript_of(t, &(trial){.run = try_far_window}, 0, DTYPE_BF16);
+    ck_assert(span_equal(buf_span(&near), buf_span(&far)));
+    buf_free(&near);
+    buf_free(&far);
+    own->scratch_bytes = room;
+    close_with_device(own);
 }
 END_TEST
 
@@ -141,8 +211,9 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, every_entry_matches_the_reference, 0,
                         sanitized() ? 2 : COUNT_OF(arithmetics));
     tcase_add_loop_test(tests, attention_matches_at_each_head_size_and_group, 0, COUNT_OF(heads));
-    tcase_add_loop_test(tests, gated_attention_with_partial_rope_matches_at_each_head_size, 0,
-                        COUNT_OF(gated_heads));
+    tcase_add_loop_test(tests, gates_partial_rope_normed_values_and_sinks_match_at_each_head_size,
+                        0, COUNT_OF(rarer_heads));
+    tcase_add_loop_test(tests, what_lies_before_a_window_is_not_read_and_takes_no_room, 0, 3);
     tcase_add_loop_test(tests, one_table_serves_several_head_shapes_in_turn, 0, 3);
     tcase_add_loop_test(tests, a_cramped_gpu_gives_the_same_bits, 0, 2);
     tcase_add_test(tests, portable_products_add_their_chunks_in_order);

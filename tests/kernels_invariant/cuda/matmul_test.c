@@ -85,6 +85,30 @@ START_TEST(a_gpu_with_little_shared_memory_uses_the_variants_that_fit)
 }
 END_TEST
 
+/* The MLPs of Gemma 4's 31B in NVFP4, and of Devstral Small 2 in FP8 with one scale. */
+START_TEST(published_quantised_mlps_stream_in_decode_and_are_widened_in_prefill)
+{
+    static const matrix matrices[] = {
+        {{CODES_E2M1, .scales = SCALES_E4M3_TIMES, .group = 16}, 21504, 5376, .gated = true},
+        {{CODES_E2M1, .scales = SCALES_E4M3_TIMES, .group = 16}, 5376, .inputs = 21504},
+        {{CODES_E4M3, .scales = SCALES_F32, .group = 5120}, 32768, 5120, .gated = true},
+        {{CODES_E4M3, .scales = SCALES_F32, .group = 32768}, 5120, .inputs = 32768},
+    };
+    cuda_table *t = open_tensor_table(_i ? 86 : 90);
+    t->gpu->multiprocessors = _i ? 84 : 132;
+    for (size_t i = 0; i < COUNT_OF(matrices); i++) {
+        matrix m = matrices[i];
+        m.format.groups = m.inputs / m.format.group;
+        for (int32_t rows = 1; rows <= 4096; rows *= rows < 32 ? 32 : 128) {
+            const matmul_variant *v = choose_coded_variant(t, &(matmul_args){&m, .n_rows = rows});
+            ck_assert_msg(variant_widens(v) == (rows == 4096), "matrix %zu, %d rows: %s", i, rows,
+                          v->name);
+        }
+    }
+    close_with_device(t);
+}
+END_TEST
+
 START_TEST(a_head_size_with_no_kernel_is_refused_by_name)
 {
     diag err;
@@ -107,5 +131,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, tiles_are_all_visited_across_a_band_edge);
     tcase_add_test(tests, dispatch_streams_small_batches_and_tiles_large_ones);
     tcase_add_test(tests, a_gpu_with_little_shared_memory_uses_the_variants_that_fit);
+    tcase_add_loop_test(tests, published_quantised_mlps_stream_in_decode_and_are_widened_in_prefill,
+                        0, 2);
     tcase_add_test(tests, a_head_size_with_no_kernel_is_refused_by_name);
 }

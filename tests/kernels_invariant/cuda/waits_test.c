@@ -9,7 +9,7 @@
 #include "tests/kernels_invariant/cuda/shim_table.h"
 #include "tests/support/support.h"
 
-static cuda_table *tensor, *wide, *portable;
+static cuda_table *tensor, *wide, *widest, *portable;
 
 static bool variant_matches(int index)
 {
@@ -46,6 +46,11 @@ static bool attention_matches(int number)
 static bool wide_attention_matches(int number)
 {
     return case_matches(&wide->base, trial_named("gated"), number, DTYPE_BF16);
+}
+
+static bool attention_in_pieces_matches(int number)
+{
+    return case_matches(&widest->base, trial_named("normed values"), number, DTYPE_BF16);
 }
 
 static bool delta_net_matches(int number)
@@ -127,6 +132,7 @@ START_TEST(deleting_any_barrier_or_wait_makes_a_comparison_fail)
 {
     tensor = open_table(90, "hopper-1", trial_limits(64, 2, 32));
     wide = open_table(90, "hopper-1", trial_limits(256, 1, 32));
+    widest = open_table(90, "hopper-1", trial_limits(512, 1, 32));
     portable = open_table(90, "portable-1", trial_limits(64, 2, 2500));
     shim_seen.n_waits = 0;
     for (int i = 0; i < (int)n_matmul_variants; i++)
@@ -138,12 +144,14 @@ START_TEST(deleting_any_barrier_or_wait_makes_a_comparison_fail)
     drop_new_waits(product_matches, 2100);
     drop_new_waits(attention_matches, 2);
     drop_new_waits(wide_attention_matches, 0);
+    drop_new_waits(attention_in_pieces_matches, 0);
     drop_new_waits(delta_net_matches, 1);
     drop_new_waits(logits_match, 2);
     ck_assert_int_eq(lines_reached(), lines_written());
     printf("%d waits on %d lines, each of them needed\n", shim_seen.n_waits, lines_written());
     close_with_device(tensor);
     close_with_device(wide);
+    close_with_device(widest);
     close_with_device(portable);
 }
 END_TEST

@@ -239,7 +239,9 @@ static void read_engine(meter r, engine_stats e)
 {
     add(r, RUNNING, (double)e.running);
     add(r, WAITING, (double)e.waiting);
-    add(r, KV_USAGE, (double)e.pages_in_use / (double)e.pages);
+    add(r, KV_USAGE,
+        MAX((double)e.pages_in_use / (double)e.pages,
+            (double)e.sliding_in_use / (double)MAX(e.sliding_pages, 1)));
     add(r, CACHE_QUERIES, (double)e.cache_queried_tokens);
     add(r, CACHE_HITS, (double)e.cache_hit_tokens);
     add(r, SNAPSHOT_HITS, (double)e.snapshot_hits);

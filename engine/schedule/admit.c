@@ -87,10 +87,10 @@ static bool acquire_pages(scheduler *s, sequence *q)
                             .shares =
                                 !s->sweep && (!s->config.no_prefix_cache || job_of(q)->samples > 1),
                             .tail = tail_of(q)};
-    if (s->stats.cells)
+    if (s->stats.cells || s->stats.sliding_pages)
         wanted.system_end = system_end_of(q);
     const owner *o = q->request->owner;
-    int32_t n_pages = CEIL_DIV(wanted.positions, PAGE_TOKENS);
+    int32_t n_pages = state_weight_for(s->states, wanted.positions);
     bool is_scarce = s->starved || s->reserved;
     if (is_scarce && !is_within_part(s, o, n_pages) && !becomes_guest(s, q, n_pages))
         return false;
@@ -113,6 +113,7 @@ static bool admit(scheduler *s, sequence *q, int32_t *budget)
     sequence_move(s, q, RUNNING);
     count_start(s, q);
     int32_t n_rows = MIN(sequence_next_rows(s, q), s->whole_prompts ? INT32_MAX : *budget);
+    n_rows = state_room_for(s->states, &q->lease, q->n_planned, n_rows);
     vec_push(&s->allotments, (allotment){.sequence = q, .n_rows = n_rows});
     *budget -= n_rows;
     return true;

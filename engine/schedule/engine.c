@@ -31,9 +31,15 @@ struct engine {
 static void publish_stats(scheduler *s)
 {
     engine *e = (engine *)s;
-    s->stats.pages_in_use = s->stats.pages - (uint64_t)state_pages_available(s->states);
-    s->stats.peak_pages_in_use = MAX(s->stats.peak_pages_in_use, s->stats.pages_in_use);
-    s->stats.snapshots = (uint64_t)state_snapshots(s->states);
+    engine_stats *now = &s->stats;
+    sliding_usage sliding = state_sliding_usage(s->states);
+    now->pages_in_use = now->pages - (uint64_t)state_pages_available(s->states);
+    now->sliding_in_use = (uint64_t)sliding.in_use;
+    now->sliding_touched = (uint64_t)sliding.touched;
+    now->kv_bytes =
+        now->pages_in_use * now->page_bytes + now->sliding_in_use * now->sliding_page_bytes;
+    now->peak_kv_bytes = MAX(now->peak_kv_bytes, now->kv_bytes);
+    now->snapshots = (uint64_t)state_snapshots(s->states);
     pthread_mutex_lock(&e->lock);
     e->stats = s->stats;
     pthread_mutex_unlock(&e->lock);

@@ -173,8 +173,11 @@ typedef struct {
     uint64_t prefill_tokens, decode_tokens;
     double prefill_seconds, decode_seconds; /* a mixed step's time is shared by rows */
     uint64_t running, waiting;              /* sequences, now */
-    uint64_t pages, pages_in_use, peak_pages_in_use;
+    uint64_t pages, pages_in_use;
     uint64_t page_bytes;
+    /* Those of sliding blocks, which have pages apart. Only the touched cost a CPU memory. */
+    uint64_t sliding_pages, sliding_in_use, sliding_touched, sliding_page_bytes;
+    uint64_t kv_bytes, peak_kv_bytes; /* in use, of both kinds */
     uint64_t cells, cell_bytes,
         snapshots; /* each running sequence holds a cell, if there are any */
     /* Sweeps begun, the rows that they compute, and how many of their sequences' rows are done. */

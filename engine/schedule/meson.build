@@ -6,6 +6,7 @@ sources += files(
   'cells.c',
   'commit.c',
   'engine.c',
+  'sliding.c',
   'state_cache.c',
   'sweeping.c',
   'owners.c',

@@ -46,6 +46,11 @@ int32_t page_pool_idle(const page_pool *p)
     return p->n_idle;
 }
 
+int32_t page_pool_touched(const page_pool *p)
+{
+    return p->n_touched;
+}
+
 int32_t page_pool_holders(const page_pool *p, int32_t page)
 {
     return p->pages[page].holders;

@@ -17,6 +17,7 @@ void page_pool_free(page_pool *p);
 int32_t page_pool_available(const page_pool *p);
 
 int32_t page_pool_idle(const page_pool *p);
+int32_t page_pool_touched(const page_pool *p); /* those that were ever handed out */
 int32_t page_pool_holders(const page_pool *p, int32_t page);
 
 /* One of those, now held once. Whatever it held before is lost. */

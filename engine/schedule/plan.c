@@ -86,21 +86,24 @@ static bool find_page(scheduler *s, sequence *q)
     return q->state == RUNNING;
 }
 
-/* Every decoding sequence gets a row. */
-static void allot_decoding(scheduler *s)
-{
-    s->decoding.n = 0;
-    for (sequence *q = TAILQ_FIRST(&s->running); q; q = TAILQ_NEXT(q, queue))
-        if (decodes_now(s, q) && rows_left(q) > 0)
-            vec_push(&s->decoding, q);
-    for (size_t i = 0; i < s->decoding.n; i++)
-        if (find_page(s, s->decoding.at[i]))
-            vec_push(&s->allotments, (allotment){.sequence = s->decoding.at[i], .n_rows = 1});
-}
-
 static int32_t prefill_rows_of(const scheduler *s, const sequence *q)
 {
     return decodes_now(s, q) ? 0 : sequence_next_rows(s, q);
+}
+
+/* Every decoding sequence gets a row. A prompt gets room for one, which only sliding pages can
+ * lack. */
+static void allot_decoding(scheduler *s)
+{
+    s->advancing.n = 0;
+    for (sequence *q = TAILQ_FIRST(&s->running); q; q = TAILQ_NEXT(q, queue))
+        if (decodes_now(s, q) ? rows_left(q) > 0 : prefill_rows_of(s, q) > 0)
+            vec_push(&s->advancing, q);
+    for (size_t i = 0; i < s->advancing.n; i++) {
+        sequence *q = s->advancing.at[i];
+        if (find_page(s, q) && decodes_now(s, q))
+            vec_push(&s->allotments, (allotment){.sequence = q, .n_rows = 1});
+    }
 }
 
 /* The oldest first. Returns what is left of `budget`. */
@@ -108,6 +111,7 @@ static int32_t allot_prefill_of(scheduler *s, owner *o, int32_t budget)
 {
     for (sequence *q = TAILQ_FIRST(&s->running); q && o->prefill_rows; q = TAILQ_NEXT(q, queue)) {
         int32_t n_rows = q->request->owner == o ? MIN(prefill_rows_of(s, q), budget) : 0;
+        n_rows = state_room_for(s->states, &q->lease, q->n_planned, n_rows);
         if (n_rows)
             vec_push(&s->allotments, (allotment){.sequence = q, .n_rows = n_rows});
         budget -= n_rows;
@@ -209,9 +213,7 @@ static bool add_row(const scheduler *s, step *st, sequence *q, int32_t drawn_by,
     if (draws)
         st->picks[st->n_draws++] = st->n_rows;
     st->tokens[st->n_rows] = token;
-    st->positions[st->n_rows] = position;
-    st->slots[st->n_rows++] =
-        q->lease.pages.at[position / PAGE_TOKENS] * PAGE_TOKENS + position % PAGE_TOKENS;
+    st->positions[st->n_rows++] = position;
     q->n_planned++;
     return true;
 }
@@ -255,9 +257,7 @@ static void add_span(scheduler *s, plan *p, step *st, const allotment *a)
         return;
     }
 
-    int32_t n_pages = CEIL_DIV(q->n_planned, PAGE_TOKENS);
-    memcpy(st->pages + st->n_pages, q->lease.pages.at, (size_t)n_pages * sizeof *st->pages);
-    st->n_pages += n_pages;
+    state_place_rows(s->states, &q->lease, rows, st);
     for (int32_t i = 0; a->singly && i < rows.n_rows; i++, st->n_decodes++)
         st->spans[st->n_spans++] =
             (row_span){rows.first_row + i, 1, rows.first_position + i, rows.first_page};

@@ -18,7 +18,8 @@
  *
  * 1. A sequence is in `running`, or in its owner's `waiting`, or has ended. The counts of the
  *    scheduler and of each owner agree with that, and at most `max_batch` run.
- * 2. A running sequence holds pages for all its planned rows, and any cell, which is settled no
+ * 2. A running sequence holds pages for all its planned rows, sliding ones for those that its
+ *    uncommitted rows see, and any cell, which is settled no
  *    further than those. A waiting one holds nothing: it keeps its tokens, and finds or recomputes
  *    the rest.
  * 3. n_published <= n_planned <= tokens.n, but for one row that is planned while the step that
@@ -150,7 +151,7 @@ typedef struct scheduler {
     const owner *guest; /* or NULL; nobody takes its last sequence's pages, for this many steps */
     int64_t guest_steps;
     sequence_queue running;    /* the oldest first */
-    VEC(sequence *) decoding;  /* in the step being planned */
+    VEC(sequence *) advancing; /* in the step being planned */
     VEC(allotment) allotments; /* of the step being planned */
     bool overlapping;          /* a step is under way meanwhile, so no sequence can be put back */
     bool starved;              /* a sequence lacked a page, or a place that was its due */

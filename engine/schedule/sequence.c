@@ -217,8 +217,10 @@ void scheduler_check(const scheduler *s)
     uint64_t running = 0, of_owners = 0;
     for (const sequence *q = TAILQ_FIRST(&s->running); q; q = TAILQ_NEXT(q, queue), running++) {
         int32_t n_tokens = (int32_t)q->tokens.n;
-        assert(q->state == RUNNING && q->request->owner->running > 0);                /* 1 */
-        assert((size_t)q->n_planned <= q->lease.pages.n * PAGE_TOKENS);               /* 2 */
+        assert(q->state == RUNNING && q->request->owner->running > 0);  /* 1 */
+        assert((size_t)q->n_planned <= q->lease.pages.n * PAGE_TOKENS); /* 2 */
+        assert(!s->stats.sliding_pages ||
+               q->n_planned <= q->lease.end_sliding * PAGE_TOKENS);                   /* 2 */
         assert(q->lease.settled <= q->n_planned);                                     /* 2 */
         assert(q->lease.n_published <= q->n_planned && q->n_planned <= n_tokens + 1); /* 3 */
         assert(q->n_prompt <= q->n_known && q->n_known <= n_tokens);                  /* 4 */

@@ -186,7 +186,7 @@ void scheduler_close(scheduler *s)
 {
     owners_sweep(s);
     vec_free(&s->owners);
-    vec_free(&s->decoding);
+    vec_free(&s->advancing);
     vec_free(&s->allotments);
     constraint_cache_free(s->grammars);
     state_cache_free(s->states);

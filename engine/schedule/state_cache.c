@@ -3,11 +3,14 @@
 #include <assert.h>
 
 #include "engine/schedule/page_pool.h"
+#include "engine/schedule/sliding.h"
+#include "kernels_invariant/math/layer.h"
 
 enum {
     BUCKETS_PER_PAGE = 16,
     MARK_EVERY = 4096,
     WORTH_A_SNAPSHOT = 16, /* the fewest rows that one must save, beside the one before it */
+    TAIL_SLACK = 256, /* positions; prompts that differ only in so short an end share a window */
 };
 
 struct state_cache {
@@ -15,7 +18,8 @@ struct state_cache {
     state_sizes sizes;
     page_pool *pool;
     prefix_cache *prefixes;
-    cell_pool *cells; /* or NULL */
+    cell_pool *cells;      /* or NULL */
+    sliding_pool *sliding; /* or NULL */
 };
 
 state_cache *state_cache_new(forward *f, const state_sizes *sizes)
@@ -27,6 +31,9 @@ state_cache *state_cache_new(forward *f, const state_sizes *sizes)
     if (sizes->n_cells)
         cache->cells =
             cell_pool_new(f, cache->prefixes, sizes->n_cells, sizes->most_snapshots, sizes->poison);
+    if (sizes->n_sliding)
+        cache->sliding = sliding_pool_new(f, sizes->n_pages, sizes->n_sliding,
+                                          sizes->most_idle_sliding, sizes->poison);
     return cache;
 }
 
@@ -35,6 +42,7 @@ void state_cache_free(state_cache *cache)
     if (!cache)
         return;
     cell_pool_free(cache->cells);
+    sliding_pool_free(cache->sliding);
     page_pool_free(cache->pool);
     prefix_cache_free(cache->prefixes);
     free(cache);
@@ -50,6 +58,20 @@ int32_t state_snapshots(const state_cache *cache)
     return cache->cells ? cell_pool_snapshots(cache->cells) : 0;
 }
 
+sliding_usage state_sliding_usage(const state_cache *cache)
+{
+    if (!cache->sliding)
+        return (sliding_usage){0};
+    return (sliding_usage){cache->sizes.n_sliding - sliding_available(cache->sliding),
+                           sliding_touched(cache->sliding)};
+}
+
+/* The first of a sequence's pages that the row at `position` sees in a sliding block. */
+static int32_t first_seen(const state_cache *cache, int32_t position)
+{
+    return first_key(position, forward_window(cache->forward)) / PAGE_TOKENS;
+}
+
 static page_place place_after(const state_lease *lease, const cache_scope *scope, size_t n_pages)
 {
     return (page_place){scope, n_pages ? lease->pages.at[n_pages - 1] : -1,
@@ -61,6 +83,8 @@ static void add_page(state_cache *cache, state_lease *lease, int32_t source)
 {
     int32_t page = page_pool_take(cache->pool);
     prefix_cache_forget(cache->prefixes, page);
+    if (cache->sliding)
+        sliding_forget(cache->sliding, page);
     if (source < 0 && cache->sizes.poison)
         forward_poison_state(cache->forward, STATE_PAGE, page);
     else if (source >= 0 && source != page)
@@ -73,13 +97,70 @@ static int32_t pages_short(const state_lease *lease, int32_t positions)
     return CEIL_DIV(positions, PAGE_TOKENS) - (int32_t)lease->pages.n;
 }
 
-bool state_extend(state_cache *cache, state_lease *lease, int32_t positions)
+static void add_pages(state_cache *cache, state_lease *lease, int32_t positions)
 {
-    if (pages_short(lease, positions) > state_pages_available(cache))
-        return false;
     while (pages_short(lease, positions) > 0)
         add_page(cache, lease, -1);
+}
+
+int32_t state_room_for(state_cache *cache, state_lease *lease, int32_t first, int32_t n)
+{
+    if (!cache->sliding)
+        return n;
+    while (lease->end_sliding * PAGE_TOKENS < first + n && sliding_available(cache->sliding))
+        sliding_take(cache->sliding, lease->pages.at[lease->end_sliding++], -1);
+    return MIN(n, lease->end_sliding * PAGE_TOKENS - first);
+}
+
+bool state_extend(state_cache *cache, state_lease *lease, int32_t positions)
+{
+    int32_t sliding_short = CEIL_DIV(positions, PAGE_TOKENS) - lease->end_sliding;
+    if (pages_short(lease, positions) > state_pages_available(cache) ||
+        (cache->sliding && sliding_short > sliding_available(cache->sliding)))
+        return false;
+    add_pages(cache, lease, positions);
+    state_room_for(cache, lease, 0, positions);
     return true;
+}
+
+void state_place_rows(const state_cache *cache, const state_lease *lease, row_span rows, step *st)
+{
+    int32_t n = CEIL_DIV(rows.first_position + rows.n_rows, PAGE_TOKENS);
+    int32_t *pages = st->pages + rows.first_page;
+    memcpy(pages, lease->pages.at, (size_t)n * sizeof *pages);
+    for (int32_t i = 0; cache->sliding && i < n; i++)
+        st->sliding_pages[rows.first_page + i] =
+            i < lease->first_sliding ? 0 : sliding_companion(cache->sliding, pages[i]);
+    for (int32_t i = 0; i < rows.n_rows; i++) {
+        int32_t position = rows.first_position + i, slot = position % PAGE_TOKENS;
+        int32_t at = rows.first_page + position / PAGE_TOKENS;
+        st->slots[rows.first_row + i] = st->pages[at] * PAGE_TOKENS + slot;
+        if (cache->sliding)
+            st->sliding_slots[rows.first_row + i] = st->sliding_pages[at] * PAGE_TOKENS + slot;
+    }
+    st->n_pages += n;
+}
+
+static bool precedes_mark(const state_cache *cache, const state_lease *lease, int32_t index)
+{
+    for (int i = 0; i < MARKS; i++) {
+        int32_t mark = lease->marks[i], earliest = mark - (i == MARK_TAIL ? TAIL_SLACK : 0);
+        if (index * PAGE_TOKENS < mark && index >= first_seen(cache, earliest))
+            return true;
+    }
+    return lease->has_cell &&
+           index >= first_seen(cache, ROUND_UP(index * PAGE_TOKENS + 1, MARK_EVERY));
+}
+
+/* Lets go of the companions before `end`. */
+static void slide_to(state_cache *cache, state_lease *lease, int32_t end, bool keep_all)
+{
+    for (; lease->first_sliding < MIN(end, lease->end_sliding); lease->first_sliding++) {
+        int32_t page = lease->pages.at[lease->first_sliding];
+        sliding_release(cache->sliding, page,
+                        prefix_cache_has(cache->prefixes, page) &&
+                            (keep_all || precedes_mark(cache, lease, lease->first_sliding)));
+    }
 }
 
 /* From the end, so that a page is evicted before the ones that lead to it. */
@@ -119,18 +200,58 @@ static void set_marks(state_lease *lease, const state_request *wanted, int32_t m
     marks[MARK_TAIL] = wanted->tail;
 }
 
+/* The last position up to `n` whose window is all there. */
+static int32_t deepest_window(const state_cache *cache, const state_lease *lease, int32_t partial,
+                              int32_t n)
+{
+    for (int32_t i = CEIL_DIV(n, PAGE_TOKENS) - 1; cache->sliding && i >= first_seen(cache, n); i--)
+        if (sliding_companion(cache->sliding,
+                              (size_t)i < lease->pages.n ? lease->pages.at[i] : partial) < 0)
+            n = i * PAGE_TOKENS;
+    return n;
+}
+
+/* The last position up to `matched` from which every block can go on. */
+static int32_t deepest_start(state_cache *cache, const state_lease *lease,
+                             const state_request *wanted, int32_t partial, int32_t matched)
+{
+    for (int32_t start = matched;;) {
+        int32_t seen = deepest_window(cache, lease, partial, start);
+        if (!cache->cells)
+            return seen;
+        start = cell_deepest(cache->cells,
+                             (cached_prefix){wanted->scope, wanted->tokens, lease->pages.at, seen});
+        if (start == seen || !cache->sliding)
+            return start;
+    }
+}
+
+/* Holds the window before `start`. Returns whether the rest of one that slides would have room. */
+static bool hold_window(state_cache *cache, state_lease *lease, const state_request *wanted,
+                        int32_t start)
+{
+    if (!cache->sliding)
+        return true;
+    lease->first_sliding = lease->end_sliding = first_seen(cache, start);
+    while ((size_t)lease->end_sliding < lease->pages.n)
+        sliding_hold(cache->sliding, lease->pages.at[lease->end_sliding++]);
+    int32_t held = lease->end_sliding - lease->first_sliding;
+    int32_t more = MIN(pages_short(lease, wanted->positions),
+                       sliding_span(forward_window(cache->forward)) - held);
+    return more + wanted->spare <= sliding_available(cache->sliding);
+}
+
 int32_t state_acquire(state_cache *cache, state_lease *lease, const state_request *wanted)
 {
     /* Full pages are shared. A last, partial one is copied, since its owner writes on. */
-    int32_t partial = -1, matched = match_pages(cache, lease, wanted, &partial), start = matched;
-    if (cache->cells)
-        start = cell_deepest(
-            cache->cells, (cached_prefix){wanted->scope, wanted->tokens, lease->pages.at, matched});
+    int32_t partial = -1, matched = match_pages(cache, lease, wanted, &partial);
+    int32_t start = deepest_start(cache, lease, wanted, partial, matched);
     size_t full = (size_t)start / PAGE_TOKENS;
     if (full < lease->pages.n)
         partial = lease->pages.at[full];
     keep_pages(cache, lease, full);
-    if (pages_short(lease, wanted->positions) + wanted->spare > state_pages_available(cache)) {
+    if (!hold_window(cache, lease, wanted, start) ||
+        pages_short(lease, wanted->positions) + wanted->spare > state_pages_available(cache)) {
         state_release(cache, lease, wanted->scope, wanted->tokens);
         return -1;
     }
@@ -141,11 +262,15 @@ int32_t state_acquire(state_cache *cache, state_lease *lease, const state_reques
         lease->cell = cell_take(
             cache->cells, (cached_prefix){wanted->scope, wanted->tokens, lease->pages.at, start});
         lease->settled = lease->last_snapshot = start;
-        set_marks(lease, wanted, matched);
     }
-    if (start % PAGE_TOKENS)
+    set_marks(lease, wanted, matched);
+    if (start % PAGE_TOKENS) {
+        int32_t companion = cache->sliding ? sliding_companion(cache->sliding, partial) : -1;
         add_page(cache, lease, partial);
-    state_extend(cache, lease, wanted->positions);
+        if (cache->sliding)
+            sliding_take(cache->sliding, lease->pages.at[lease->end_sliding++], companion);
+    }
+    add_pages(cache, lease, wanted->positions);
     return start;
 }
 
@@ -196,6 +321,7 @@ void state_publish(state_cache *cache, state_lease *lease, const cache_scope *sc
                             place_after(lease, scope, (size_t)index), tokens + start,
                             lease->n_published - start);
     }
+    slide_to(cache, lease, first_seen(cache, n), false);
     if (lease->at_mark && lease->settled <= n) {
         cell_snapshot(cache->cells, lease->cell,
                       (cached_prefix){scope, tokens, lease->pages.at, lease->settled});
@@ -209,7 +335,21 @@ double state_weight(const state_cache *cache, const state_lease *lease)
     double pages = 0;
     for (size_t i = 0; i < lease->pages.n; i++)
         pages += 1.0 / page_pool_holders(cache->pool, lease->pages.at[i]);
-    return pages;
+    if (!cache->sliding)
+        return pages;
+    double sliding = 0;
+    for (int32_t i = lease->first_sliding; i < lease->end_sliding; i++)
+        sliding += 1.0 / sliding_holders(cache->sliding, lease->pages.at[i]);
+    return MAX(pages, sliding * cache->sizes.n_pages / cache->sizes.n_sliding);
+}
+
+int32_t state_weight_for(const state_cache *cache, int32_t positions)
+{
+    int32_t pages = CEIL_DIV(positions, PAGE_TOKENS);
+    if (!cache->sliding)
+        return pages;
+    int64_t sliding = MIN(pages, sliding_span(forward_window(cache->forward)));
+    return MAX(pages, (int32_t)CEIL_DIV(sliding * cache->sizes.n_pages, cache->sizes.n_sliding));
 }
 
 void state_release(state_cache *cache, state_lease *lease, const cache_scope *scope,
@@ -220,6 +360,7 @@ void state_release(state_cache *cache, state_lease *lease, const cache_scope *sc
     if (lease->has_cell)
         cell_release(cache->cells, lease->cell,
                      (cached_prefix){scope, tokens, lease->pages.at, is_kept ? lease->settled : 0});
+    slide_to(cache, lease, INT32_MAX, true);
     keep_pages(cache, lease, 0);
     vec_free(&lease->pages);
     *lease = (state_lease){0};

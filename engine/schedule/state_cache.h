@@ -4,7 +4,10 @@
  *
  * Pages can be cut at any position, but a cell cannot. Its state is *settled* up to some position,
  * and only the few rows after that can be taken back. So another sequence can start only where a
- * snapshot was kept. A lease has *marks*, at which one is worth its copy. */
+ * snapshot was kept. A lease has *marks*, at which one is worth its copy.
+ *
+ * Sliding blocks forget what lies behind their window, so another sequence can start only where
+ * the window before is still there. Those before the marks, and before a lease's end, are kept. */
 #pragma once
 
 #include "base/mem.h"
@@ -17,7 +20,8 @@ enum { MARK_SYSTEM, MARK_FORK, MARK_TAIL, MARKS };
 /* All zeros holds nothing. */
 typedef struct {
     VEC(int32_t) pages;
-    int32_t n_published; /* the positions that other sequences may start from */
+    int32_t n_published;                /* the positions that other sequences may start from */
+    int32_t first_sliding, end_sliding; /* it holds the companions of those of `pages` */
 
     bool has_cell;
     int32_t cell, settled; /* the latter once the planned rows have run */
@@ -29,6 +33,7 @@ typedef struct {
 
 typedef struct {
     int32_t n_pages, most_idle_pages;
+    int32_t n_sliding, most_idle_sliding; /* none, where `f` has no window */
     int32_t n_cells, most_snapshots, lag; /* no cells, where no block is recurrent */
     bool poison; /* pages and cells are filled with NaN as they are handed out */
 } state_sizes;
@@ -38,6 +43,12 @@ state_cache *state_cache_new(forward *f, const state_sizes *sizes);
 void state_cache_free(state_cache *cache);
 int32_t state_pages_available(const state_cache *cache);
 int32_t state_snapshots(const state_cache *cache);
+
+typedef struct {
+    int32_t in_use, touched;
+} sliding_usage;
+
+sliding_usage state_sliding_usage(const state_cache *cache);
 
 typedef struct {
     const cache_scope *scope;
@@ -72,13 +83,23 @@ bool state_can_rewind(const state_lease *lease, int32_t position);
 /* Makes room for `positions`, or returns false and changes nothing. */
 bool state_extend(state_cache *cache, state_lease *lease, int32_t positions);
 
-/* Offers the first n positions to other sequences, if it shares. They must be final, and free of
- * faults. */
+/* Sliding pages are taken as a prompt goes by. Makes room for as many of the n rows from `first` as
+ * it can, and returns how many. They lie within what was acquired or extended. */
+int32_t state_room_for(state_cache *cache, state_lease *lease, int32_t first, int32_t n);
+
+/* Adds rows' slots to the step, and the pages up to their end. `rows.first_page` is its count. */
+void state_place_rows(const state_cache *cache, const state_lease *lease, row_span rows, step *st);
+
+/* Offers the first n positions to other sequences, if it shares, and gives up what later rows will
+ * not see. They must be final, and free of faults. */
 void state_publish(state_cache *cache, state_lease *lease, const cache_scope *scope,
                    const int32_t *tokens, int32_t n);
 
-/* The lease's pages, where one that n leases hold counts as 1/n. */
+/* The lease's pages, where one that n leases hold counts as 1/n. If it has a larger part of
+ * the sliding pages, it weighs that part of the ordinary ones. */
 double state_weight(const state_cache *cache, const state_lease *lease);
+/* The weight of a lease of so many positions that shares none. */
+int32_t state_weight_for(const state_cache *cache, int32_t positions);
 
 /* `scope` and `tokens` are those that were published. */
 void state_release(state_cache *cache, state_lease *lease, const cache_scope *scope,

@@ -46,7 +46,7 @@ static status save_stats(engine_stats s, const char *path, diag *err)
         {"passes", s.sweeps},
         {"prefill_tokens", s.prefill_tokens},
         {"decode_tokens", s.decode_tokens},
-        {"peak_kv_bytes", s.peak_pages_in_use * s.page_bytes},
+        {"peak_kv_bytes", s.peak_kv_bytes},
     };
     buf out = {0};
     jw_object(&out, NULL);

@@ -124,7 +124,7 @@ typedef struct {
 
     /* One before the start, and one for each reply, which lets the next request in. */
     VEC(tick) ticks;
-    uint64_t earlier_peak_pages;
+    uint64_t earlier_peak_bytes;
     double peak_kv_bytes;
 } running_load;
 
@@ -135,13 +135,13 @@ static void read_counters(running_load *l, size_t positions_freed)
         return;
     engine_stats s = engine_get_stats(service_model(l->arm->service)->engine);
     if (!l->ticks.n)
-        l->earlier_peak_pages = s.peak_pages_in_use;
+        l->earlier_peak_bytes = s.peak_kv_bytes;
     vec_push(&l->ticks, (tick){s.steps, s.prefill_chunks + s.decode_tokens - s.accepted_drafts});
     /* The engine's own peak spans its whole life, so it counts only if this load raised it. */
-    uint64_t pages = MAX(s.pages_in_use, CEIL_DIV(positions_freed, PAGE_TOKENS));
-    if (s.peak_pages_in_use > l->earlier_peak_pages)
-        pages = s.peak_pages_in_use;
-    l->peak_kv_bytes = fmax(l->peak_kv_bytes, (double)(pages * s.page_bytes));
+    uint64_t bytes = MAX(s.kv_bytes, CEIL_DIV(positions_freed, PAGE_TOKENS) * s.page_bytes);
+    if (s.peak_kv_bytes > l->earlier_peak_bytes)
+        bytes = s.peak_kv_bytes;
+    l->peak_kv_bytes = fmax(l->peak_kv_bytes, (double)bytes);
 }
 
 static double mean_batch(const running_load *l, size_t request)

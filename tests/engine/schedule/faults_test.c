@@ -133,7 +133,7 @@ START_TEST(choices_share_one_prefill_in_replay_too)
     outcome first = run_one(e, (submission){.job = &j});
     engine_stats stats = engine_get_stats(e);
     ck_assert_uint_eq(stats.prefill_tokens, 200 + 4);
-    ck_assert_uint_le(stats.peak_pages_in_use, 3 + 5);
+    ck_assert_uint_le(stats.peak_kv_bytes, (3 + 5) * stats.page_bytes);
     ck_assert_mem_ne(first.choices.at[0].rows.tokens.at, first.choices.at[1].rows.tokens.at, 40);
 
     outcome again = run_one(e, (submission){.job = &j, .proposed = &first});

@@ -131,7 +131,8 @@ static engine_stats run_mix(const tiny *m, engine_config config, size_t n_owners
     engine *e = tiny_engine(m, config);
     assert_ok(engine_run_batch(e, batch, n, got, &err));
     engine_stats stats = engine_get_stats(e);
-    ck_assert_msg(!stats.pages_in_use && !stats.running && !stats.waiting, "%s: a leak", label);
+    ck_assert_msg(!stats.pages_in_use && !stats.kv_bytes && !stats.running && !stats.waiting,
+                  "%s: a leak", label);
     ck_assert_uint_le(stats.snapshots * stats.cell_bytes, engine_settings(e)->snapshot_bytes);
     engine_close(e);
     for (size_t i = 0; i < n; i++) {

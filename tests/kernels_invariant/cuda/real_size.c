@@ -98,7 +98,7 @@ static void print_counters(const subject *s, counters before)
            engine_backend(s->engine)->profile->name, GAIN(stats.steps), GAIN(stats.prefill_chunks),
            GAIN(stats.accepted_drafts), GAIN(stats.cache_hit_tokens), GAIN(graphs), GAIN(wgmma),
            engine_backend(s->engine)->device->capability, (unsigned long long)now.stats.max_batch,
-           (unsigned long long)(now.stats.peak_pages_in_use * now.stats.page_bytes));
+           (unsigned long long)now.stats.peak_kv_bytes);
 #undef GAIN
 }
 

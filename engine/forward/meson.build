@@ -8,6 +8,7 @@ sources += files(
   'trials/delta_net.c',
   'trials/encoder.c',
   'trials/experts.c',
+  'trials/gates.c',
   'trials/layers.c',
   'trials/logits.c',
   'trials/quantised.c',

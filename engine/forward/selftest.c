@@ -59,7 +59,11 @@ static status open_tables(comparison *c, device *cpu, diag *err)
     if (o->with & WITH_ENCODER && takes_heads_of(first, 32))
         TRY(open_pair(c, cpu, trial_limits(32, 1, 97), WITH_ENCODER, err));
     if (o->with & WITH_GATE)
-        TRY(open_pair(c, cpu, trial_limits(MAX_HEAD_DIM, 1, 97), WITH_GATE, err));
+        TRY(open_pair(c, cpu, trial_limits(256, 1, 97), WITH_GATE, err));
+    if (o->with & WITH_SINKS)
+        TRY(open_pair(c, cpu, trial_limits(64, 2, 97), WITH_SINKS, err));
+    if (o->with & WITH_HEAD_GAINS)
+        TRY(open_pair(c, cpu, trial_limits(MAX_HEAD_DIM, 1, 97), WITH_HEAD_GAINS, err));
     return OK;
 }
 
@@ -68,6 +72,7 @@ static status compare_case(const comparison *c, int number, const table_pair *pa
 {
     trial_subject on = trial_subject_of(pair->tested, c->weights);
     on.delta = c->options->delta;
+    on.gate = c->options->gate;
     size_t own = c->trial->quantised ? c->options->n_formats : 0;
     for (size_t i = 0; i < MAX(own, 1); i++) {
         on.codes = own ? &c->options->formats[i] : NULL;
@@ -76,14 +81,15 @@ static status compare_case(const comparison *c, int number, const table_pair *pa
     return OK;
 }
 
-/* Gates, DeltaNet and attention both ways owe nothing to the weights' type, and their larger cases
- * are slow. */
+/* DeltaNet and the rarer forms of attention owe nothing to the weights' type, and their larger
+ * cases are slow. */
 static bool takes_all_cases(const comparison *c, const table_pair *pair)
 {
+    enum { WITH_OWN_HEADS = WITH_GATE | WITH_SINKS | WITH_HEAD_GAINS };
     const trial *which = c->trial;
-    if (which->with == WITH_GATE && !pair->only && !c->options->head_dim)
+    if (which->with & WITH_OWN_HEADS && !pair->only && !c->options->head_dim)
         return false;
-    bool once = which->with & (WITH_GATE | WITH_DELTA_NET) ||
+    bool once = which->with & (WITH_OWN_HEADS | WITH_DELTA_NET) ||
                 (which->with == WITH_ENCODER && which->shaped);
     return c->options->thorough && (!once || c->weights == DTYPE_BF16);
 }

@@ -10,9 +10,10 @@ typedef struct {
     bool quantised;               /* the kernels for codes too */
     const weight_format *formats; /* a model's own, which are then tried in place of the usual */
     size_t n_formats;
-    unsigned with;     /* as a trial has it: the kernels for those too */
-    delta_shape delta; /* a model's own, likewise */
-    bool thorough;     /* more and larger cases than the few milliseconds' worth run at start-up */
+    unsigned with;      /* as a trial has it: the kernels for those too */
+    delta_shape delta;  /* a model's own, likewise */
+    gate_function gate; /* and its gate rule */
+    bool thorough;      /* more and larger cases than the few milliseconds' worth run at start-up */
 } selftest_options;
 
 /* Runs every kernel, whatever the others did, unless one crashes the device. ERR_CHECK_FAILED names

@@ -1,7 +1,17 @@
 #include "engine/forward/selftest_model.h"
 
+#include "engine/blocks/block.h"
 #include "engine/blocks/weights.h"
 #include "engine/forward/selftest.h"
+
+static void cover_gate(mlp_activation f, selftest_options *o)
+{
+    gate_function gate = gate_rule_of(f, 0, 0).function;
+    if (gate == GATE_SILU)
+        return;
+    o->gate = gate;
+    o->with |= WITH_GATE_RULES;
+}
 
 /* Adds what the block needs to the options. Returns whether they had another shape. */
 static bool cover(const block_spec *b, selftest_options *o)
@@ -11,13 +21,20 @@ static bool cover(const block_spec *b, selftest_options *o)
         o->head_dim = b->attention.head_dim;
         o->group = b->attention.heads / b->attention.kv_heads;
         o->with |= b->attention.gated || b->attention.unturned ? WITH_GATE : 0;
+        o->with |= b->attention.sinks ? WITH_SINKS : 0;
+        o->with |= b->attention.v_norm || b->attention.growth_span ? WITH_HEAD_GAINS : 0;
     } else if (b->type == BLOCK_DELTA_NET) {
         o->delta = (delta_shape){.key_dim = b->delta.key_dim, .value_dim = b->delta.value_dim};
         o->with |= WITH_DELTA_NET;
     } else if (b->type == BLOCK_EXPERTS) {
-        o->with |= WITH_EXPERTS;
+        o->with |= WITH_EXPERTS | (b->experts.bias ? WITH_GATE_RULES : 0);
+        o->with |= b->experts.expert_gains ? WITH_EXPERT_GAINS : 0;
+        cover_gate(b->experts.activation, o);
+    } else {
+        cover_gate(b->mlp.activation, o);
     }
-    return o->head_dim != before.head_dim || o->group != before.group ||
+    o->with |= b->normed_after ? WITH_NORM_AFTER : 0;
+    return o->gate != before.gate || o->head_dim != before.head_dim || o->group != before.group ||
            o->delta.key_dim != before.delta.key_dim || o->delta.value_dim != before.delta.value_dim;
 }
 
@@ -26,6 +43,7 @@ static status test_shapes(const arch *a, const backend *b, dtype weights, selfte
                           diag *err)
 {
     quick.with |= arch_pools(a) ? WITH_ENCODER : 0; /* every encoder pools */
+    quick.with |= a->head.cap != 0 ? WITH_CAP : 0;
     for (size_t i = a->kinds.n; i--;)
         cover(&a->kinds.at[i], &quick);
     TRY(selftest_run(b, weights, &quick, err));

@@ -15,6 +15,18 @@ float *random_input(trial_rig *r, const char *name, input_use use, int32_t rows,
     return rig_give(r, values, n);
 }
 
+float *extreme_input(trial_rig *r, const char *name, int32_t rows, int32_t columns, float scale)
+{
+    static const float extremes[] = {NAN,   INFINITY, -INFINITY, -0.0f, 1e-40f,
+                                     1e20f, -1e20f,   70,        -70};
+    size_t width = (size_t)columns, n = (size_t)rows * width, count = COUNT_OF(extremes);
+    float *values = rig_floats(r, n, scale);
+    for (size_t row = 0; row < MIN((size_t)rows, 2 * count); row++) /* at each end of a row */
+        values[row * width + (row < count ? 0 : width - 1)] = extremes[row % count];
+    rig_input(r, name, BY_ROW, values, rows, columns);
+    return rig_give(r, values, n);
+}
+
 void record_array(trial_rig *r, trial_array shape, const void *memory)
 {
     size_t bytes = (size_t)shape.rows * (size_t)shape.columns * sizeof(uint32_t);

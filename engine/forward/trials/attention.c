@@ -1,6 +1,6 @@
 /* Trials of rope_store_kv and attention. */
 #include "engine/forward/trials/rig.h"
-#include "kernels_invariant/math/bits.h"
+#include "kernels_invariant/math/layer.h"
 
 typedef enum { EARLIER_ROWS, OWN_ROWS, EXTREME_ROWS } row_kind;
 
@@ -59,11 +59,34 @@ static const float *random_gates(trial_rig *r, int32_t rows, int32_t columns)
     return rig_give(r, gates, n);
 }
 
+static const float *random_sinks(trial_rig *r, bool extreme)
+{
+    static const float extremes[] = {100, NAN, -INFINITY, INFINITY};
+    size_t n = (size_t)r->shape.heads;
+    float *sinks = rig_floats(r, n, 16);
+    for (size_t i = 0; i < n; i++)
+        sinks[i] = extreme && i < MIN(n - 1, COUNT_OF(extremes)) ? extremes[i] : sinks[i] + 4;
+    rig_input(r, "the sinks", BY_ALL, sinks, 1, r->shape.heads);
+    return rig_give(r, sinks, n);
+}
+
+/* The start of the first page that any of the spans sees. */
+static int32_t first_needed(const row_span *spans, int32_t n_spans, int32_t window)
+{
+    int32_t first = INT32_MAX;
+    for (int32_t s = 0; s < n_spans; s++)
+        first = MIN(first, first_key(spans[s].first_position, window));
+    return first - first % PAGE_TOKENS;
+}
+
 void try_attention(trial_rig *r, int number)
 {
     /* The last meets saturated queries and keys. */
     static const double scales[] = {0.013, MIN_ATTENTION_SCALE, 0.3, MAX_ATTENTION_SCALE};
-    double scale = r->variant == GIVEN_SCALE ? scales[number] : 0;
+    bool sinks = r->variant == SINKS, gains = r->variant == HEAD_GAINS;
+    double scale = r->variant == GIVEN_SCALE             ? scales[number]
+                   : (sinks || gains) && number % 3 == 1 ? 0.05
+                                                         : 0;
     static const struct {
         int32_t window, n_spans;
         row_span spans[3];
@@ -87,8 +110,11 @@ void try_attention(trial_rig *r, int number)
     a.q_norm = number % 2 ? NULL : random_input(r, "q_norm", BY_ALL, 1, dim, 3);
     a.k_norm = number % 2 ? NULL : random_input(r, "k_norm", BY_ALL, 1, dim, 3);
     int32_t window = steps[number].window;
+    a.v_norm = gains && number != 2;
+    a.query_gains = gains && number != 4 ? random_input(r, NULL, BY_ALL, end, 1, 2) : NULL;
+    /* Pages that no window reaches keep their NaNs, as freed ones may. */
     int32_t first =
-        number == 0 ? 3 * PAGE_TOKENS : 0; /* what its window cannot reach is left out */
+        number == 0 || sinks || gains ? first_needed(spans, steps[number].n_spans, window) : 0;
     for (; first < end; first += MAX_ROWS)
         store_rows(r, a, &(row_span){0, MIN(end - first, MAX_ROWS), first, 0}, 1, EARLIER_ROWS);
     a = store_rows(r, a, spans, steps[number].n_spans, number == 3 ? EXTREME_ROWS : OWN_ROWS);
@@ -101,7 +127,8 @@ void try_attention(trial_rig *r, int number)
     void *out = rig_blank(r, r->t->operand_bytes(a.rows.n_rows, columns));
     const float *gate = r->variant == GATED ? random_gates(r, a.rows.n_rows, columns) : NULL;
     r->t->attention(r->t, &(attention_args){a.rows, a.qkv, a.cache, window, out, r->shape, scale,
-                                            .gate = gate});
+                                            .gate = gate,
+                                            .sinks = sinks ? random_sinks(r, number == 3) : NULL});
     record_operand(r, out, a.rows.n_rows, columns);
 }
 

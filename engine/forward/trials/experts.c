@@ -5,7 +5,7 @@ typedef enum { SPREAD, TIED, EXTREME } logit_kind;
 
 /* The lower experts are favoured, so that some have many rows and some none. */
 static expert_route *random_routes(trial_rig *r, experts_shape s, int32_t rows, bool renormalise,
-                                   logit_kind kind)
+                                   logit_kind kind, const float *gains)
 {
     int32_t columns = s.count + s.shared;
     size_t n = (size_t)rows * (size_t)columns;
@@ -22,6 +22,7 @@ static expert_route *random_routes(trial_rig *r, experts_shape s, int32_t rows, 
     }
     rig_input(r, "the router's logits", BY_ROW, logits, rows, columns);
     route_args a = {s, rows, rig_give(r, logits, n), .renormalise = renormalise};
+    a.gains = gains;
     a.routes = rig_blank(r, (size_t)rows * (size_t)routes_per_row(s) * sizeof *a.routes);
     r->t->route(r->t, &a);
     return a.routes;
@@ -45,8 +46,10 @@ void try_route(trial_rig *r, int number)
     };
     experts_shape s = cases[number].shape;
     int32_t rows = cases[number].rows;
+    const float *gains =
+        r->variant == EXPERT_GAINS ? random_input(r, "gains", BY_ALL, 1, s.count, 2) : NULL;
     const expert_route *routes =
-        random_routes(r, s, rows, cases[number].renormalise, cases[number].kind);
+        random_routes(r, s, rows, cases[number].renormalise, cases[number].kind, gains);
     rig_describe(r, "%d of %d experts, for %d rows", s.chosen, s.count, rows);
     record_floats(r, "the experts and their weights", (const float *)routes, rows,
                   2 * routes_per_row(s));
@@ -63,7 +66,9 @@ static void run_experts(trial_rig *r, experts_args a, int32_t first, int32_t end
     r->t->experts(r->t, &a);
 }
 
-/* With codes, a case is a format at a shape: the model's own at each quick shape, or else each of
+/* Biased experts have a gate rule too.
+ *
+ * With codes, a case is a format at a shape: the model's own at each quick shape, or else each of
  * the formats at one shape. Between them, the quick cases reach each of a GPU's tiles. It widens
  * any format for a large step, so the last has one matrix that it always widens. */
 void try_experts(trial_rig *r, int number)
@@ -77,25 +82,31 @@ void try_experts(trial_rig *r, int number)
         {{4, 2, 192, 128, true}, 11},
     };
     static const weight_format widened = {CODES_INT4, .scales = SCALES_F32, .group = 16, .zero = 8};
-    bool coded = r->variant == CODED_EXPERTS;
+    bool coded = r->variant & CODED_EXPERTS, ruled = r->variant & RULED;
     int shape = number % EXPERT_SHAPES;
     experts_shape s = cases[shape].shape;
     matrix gate_up = {.outputs = s.width, .inputs = s.hidden, .gated = true, .count = s.count};
     matrix down = {.outputs = s.hidden, .inputs = s.width, .count = s.count};
     const char *format = "plain";
     if (coded) {
-        format = fill_with_codes(r, &gate_up, number);
+        int codes = ruled ? MXFP4_FORMAT + 3 * number : number;
+        format = fill_with_codes(r, &gate_up, codes);
         if (r->codes && number == QUICK_EXPERT_SHAPES - 1)
             r->codes = &widened;
-        fill_with_codes(r, &down, number);
+        fill_with_codes(r, &down, codes);
     } else {
         gate_up = random_matrix(r, gate_up, false, false);
         down = random_matrix(r, down, false, false);
     }
+    if (ruled) {
+        gate_up.rule = tried_rule(r, number);
+        gate_up.bias = random_input(r, NULL, BY_ALL, s.count, 2 * s.width, 1);
+        down.bias = random_input(r, NULL, BY_ALL, s.count, s.hidden, 1);
+    }
     experts_args a = {s, cases[shape].rows, .gate_up = &gate_up, .down = &down};
     rig_describe(r, "%s; %d rows, %d of %d experts, of %d by %d", format, a.n_rows, s.chosen,
                  s.count, s.hidden, s.width);
-    a.routes = random_routes(r, s, a.n_rows, number % 2, SPREAD);
+    a.routes = random_routes(r, s, a.n_rows, number % 2, SPREAD, NULL);
     a.in = plain_operand(r, a.n_rows, s.hidden);
     a.work = rig_blank(r, r->t->experts_work_bytes(r->t, s));
     a.results = random_input(r, NULL, BY_ROW, a.n_rows, s.chosen * s.hidden, 1);

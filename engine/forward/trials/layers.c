@@ -78,6 +78,30 @@ void try_norm(trial_rig *r, int number)
     record_operand(r, a.out, a.n_rows, a.width);
 }
 
+/* One case is in place, as the results of experts are normed before their sum. */
+void try_accumulating_norm(trial_rig *r, int number)
+{
+    static const struct {
+        int32_t rows, width;
+        bool in_place, rescaled, extreme;
+    } cases[] = {
+        {3, 300, .rescaled = false}, {2, 77, .rescaled = true},   {3, 45, .in_place = true},
+        {19, 6, false, true, true},  {5, 2816, .rescaled = true}, {20, 1031, .rescaled = false},
+    };
+    norm_args a = {cases[number].rows, cases[number].width, .eps = 1e-6f,
+                   .accumulate = !cases[number].in_place};
+    a.in = a.plain = cases[number].extreme ? extreme_input(r, "x", a.n_rows, a.width, 30)
+                                           : random_input(r, "x", BY_ROW, a.n_rows, a.width, 30);
+    if (a.accumulate)
+        a.plain = random_input(r, "added to", BY_ROW, a.n_rows, a.width, 2);
+    a.weight = random_input(r, "weight", BY_COLUMN, a.width, 1, 2);
+    a.rescale = cases[number].rescaled ? random_input(r, "rescale", BY_ALL, 1, 1, 2) : NULL;
+    rig_describe(r, "%d rows of %d%s%s", a.n_rows, a.width, a.rescale ? ", rescaled" : "",
+                 a.accumulate ? "" : ", in place");
+    r->t->norm(r->t, &a);
+    record_floats(r, "the output", a.plain, a.n_rows, a.width);
+}
+
 void try_scale(trial_rig *r, int number)
 {
     static const struct {
@@ -98,6 +122,24 @@ void try_scale(trial_rig *r, int number)
     a.in = a.out = random_input(r, "x", BY_ROW, a.n_rows, a.width, cases[number].size);
     if (!cases[number].in_place)
         a.out = random_input(r, a.accumulate ? "added to" : NULL, BY_ROW, a.n_rows, a.width, 1);
+    r->t->scale(r->t, &a);
+    record_floats(r, "the output", a.out, a.n_rows, a.width);
+}
+
+void try_capped_scale(trial_rig *r, int number)
+{
+    static const scale_args cases[] = {
+        {2, 301, .gain = 1, .cap = 30},
+        {9, 5, .gain = 0.3f, .cap = 7},
+        {3, 77, .gain = -1.7f, .accumulate = true, .cap = 0.9f},
+        {3, 6001, .gain = 1, .cap = 50},
+    };
+    scale_args a = cases[number];
+    rig_describe(r, "%d rows of %d, times %a, capped at %a%s", a.n_rows, a.width, (double)a.gain,
+                 (double)a.cap, a.accumulate ? ", accumulating" : "");
+    a.in = a.out = extreme_input(r, "x", a.n_rows, a.width, 3 * a.cap);
+    if (a.accumulate)
+        a.out = random_input(r, "added to", BY_ROW, a.n_rows, a.width, 1);
     r->t->scale(r->t, &a);
     record_floats(r, "the output", a.out, a.n_rows, a.width);
 }

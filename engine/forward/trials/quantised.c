@@ -20,7 +20,7 @@ static const struct {
                            {CODES_E4M3, .scales = SCALES_F32, .group = 64, .banded = true}},
     {"fp8 by rows", {CODES_E4M3, .scales = SCALES_F32, .group = WHOLE_ROW}},
     {"mapped fp8", {CODES_E4M3, .scales = SCALES_E8M0}},
-    {"mxfp4", {CODES_E2M1, .scales = SCALES_E8M0, .group = 32}},
+    [MXFP4_FORMAT] = {"mxfp4", {CODES_E2M1, .scales = SCALES_E8M0, .group = 32}},
     {"nvfp4, multiplied", {CODES_E2M1, .scales = SCALES_E4M3_TIMES, .group = 16}},
     {"nvfp4, divided", {CODES_E2M1, .scales = SCALES_E4M3_OVER, .group = 16}},
     {"mxfp8", {CODES_E4M3, .scales = SCALES_E8M0, .group = 32}},
@@ -81,9 +81,11 @@ void try_quantised_matmul(trial_rig *r, int number)
     } shapes[TRIED_SHAPES] = {{1, 36, 288},  {2, 20, 272},  {3, 20, 272}, {4, 20, 272},
                               {5, 20, 275},  {16, 20, 272}, {1, 70, 579}, {31, 66, 336},
                               {64, 34, 130}, {75, 35, 320}};
-    int shape = number / (r->codes ? 2 : TRIED_FORMATS);
+    bool ruled = r->variant == RULED;
+    int shape = ruled ? number % TRIED_SHAPES : number / (r->codes ? 2 : TRIED_FORMATS);
     matrix m = {.outputs = shapes[shape].outputs, .inputs = shapes[shape].inputs};
-    m.gated = shape && (number + number / 2) % 2;
+    m.gated = ruled || (shape && (number + number / 2) % 2);
+    m.rule = ruled ? tried_rule(r, number) : m.rule;
     const char *name = fill_with_codes(r, &m, number);
     size_t biases = 2 * (size_t)m.outputs;
     m.bias = number % 3 ? NULL : rig_give(r, rig_floats(r, biases, 1), biases);

@@ -9,6 +9,7 @@ enum { KV_HEADS = 2, MAX_ROWS = 320, MAX_SPANS = 8, MAX_PAGES = 10, MAX_LAG = 8 
 enum { EVERY_PATH_CASE = 4 }; /* of the trials of logits */
 enum {
     TRIED_FORMATS = 19,
+    MXFP4_FORMAT = 11,
     TRIED_SHAPES = 10,
     QUICK_SHAPES = 6
 }; /* in the trials of quantised matrices */
@@ -16,10 +17,12 @@ enum {
 enum { EXPERT_SHAPES = 7, QUICK_EXPERT_SHAPES = 4 };
 enum { TRIED_CODED_WEIGHTS = 256 * 640 }; /* their largest, as kernel_limits counts */
 
-/* Variants: of embed; of attention; of experts; and of logits, whose entries run in this order. */
+/* Variants: of embed; of attention; of route; of experts and quantised matmuls, as bits; and of
+ * logits, whose entries run in this order. */
 enum { COPIED_ROWS, ADDED_ROWS };
-enum { USUAL_SCALE, GIVEN_SCALE, GATED };
-enum { PLAIN_EXPERTS, CODED_EXPERTS };
+enum { USUAL_SCALE, GIVEN_SCALE, GATED, SINKS, HEAD_GAINS };
+enum { PLAIN_ROUTES, EXPERT_GAINS };
+enum { CODED_EXPERTS = 1, RULED = 2 };
 enum { TO_HASH, TO_SAMPLE, TO_LOGPROBS };
 
 struct trial_rig {
@@ -32,6 +35,7 @@ struct trial_rig {
     int variant;
     const weight_format *codes;
     delta_shape delta;
+    gate_function gate;
     int32_t first_row; /* of the records, in a trial of several steps */
 };
 
@@ -57,6 +61,8 @@ void rig_output(trial_rig *r, trial_array shape, const void *words);
 /* arrays.c. All are on the device. An input with a `name` is kept in the record. */
 float *random_input(trial_rig *r, const char *name, input_use use, int32_t rows, int32_t columns,
                     float scale);
+/* The same, with a hard value in each of the first rows, since it may spoil its row. */
+float *extreme_input(trial_rig *r, const char *name, int32_t rows, int32_t columns, float scale);
 /* `shape` gives its sizes. With `is_input`, its rows are kept as the inputs of each column. */
 matrix random_matrix(trial_rig *r, matrix shape, bool biased, bool is_input);
 /* An operand that owes nothing to the norm's arithmetic. */
@@ -71,16 +77,23 @@ void record_operand(trial_rig *r, const void *in, int32_t rows, int32_t columns)
  */
 const char *fill_with_codes(trial_rig *r, matrix *m, int number);
 
+/* gates.c. A rule other than SiLU, whose limit many of a trial's values pass. */
+gate_rule tried_rule(const trial_rig *r, int number);
+
 /* Each runs its entry on seeded inputs, and records the output. */
 void run_embed(trial_rig *r, const matrix *table, bool accumulate);
 void run_matmul(trial_rig *r, const matrix *m, int32_t rows, bool accumulate);
 
-/* The trials, in layers.c, attention.c, encoder.c, logits.c, delta_net.c, experts.c and
+/* The trials, in layers.c, attention.c, encoder.c, gates.c, logits.c, delta_net.c, experts.c and
  * quantised.c. */
 void try_embed(trial_rig *r, int number);
 void try_matmul(trial_rig *r, int number);
 void try_norm(trial_rig *r, int number);
 void try_scale(trial_rig *r, int number);
+void try_accumulating_norm(trial_rig *r, int number);
+void try_capped_scale(trial_rig *r, int number);
+void try_gate_rules(trial_rig *r, int number);
+void try_activate_gate(trial_rig *r, int number);
 void try_attention(trial_rig *r, int number);
 void try_attention_both_ways(trial_rig *r, int number);
 void try_centred_norm(trial_rig *r, int number);

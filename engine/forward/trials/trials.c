@@ -28,6 +28,20 @@ const trial trials[] = {
      .quantised = true},
     {"quantised experts", try_experts, TRIED_FORMATS, QUICK_EXPERT_SHAPES, .variant = CODED_EXPERTS,
      .quantised = true, .with = WITH_EXPERTS},
+    {"matmul with gate rules", try_gate_rules, 6, 2, .tall_cases = 1 << 4, .with = WITH_GATE_RULES},
+    {"quantised gate rules", try_quantised_matmul, TRIED_FORMATS, QUICK_SHAPES, .variant = RULED,
+     .quantised = true, .with = WITH_GATE_RULES},
+    {"biased experts", try_experts, EXPERT_SHAPES, QUICK_EXPERT_SHAPES, .variant = RULED,
+     .with = WITH_EXPERTS | WITH_GATE_RULES},
+    {"quantised biased experts", try_experts, EXPERT_SHAPES, QUICK_EXPERT_SHAPES,
+     .variant = CODED_EXPERTS | RULED, .quantised = true, .with = WITH_EXPERTS | WITH_GATE_RULES},
+    {"activate as a gate", try_activate_gate, 9, 3, .with = WITH_ADAPTERS},
+    {"accumulating norm", try_accumulating_norm, 6, 3, .with = WITH_NORM_AFTER},
+    {"capped scale", try_capped_scale, 4, 2, .with = WITH_CAP},
+    {"route with gains", try_route, 4, 2, .variant = EXPERT_GAINS, .with = WITH_EXPERT_GAINS},
+    {"attention with sinks", try_attention, 6, 1, true, .variant = SINKS, .with = WITH_SINKS},
+    {"normed v and query gains", try_attention, 6, 1, true, .variant = HEAD_GAINS,
+     .with = WITH_HEAD_GAINS},
 };
 const size_t n_trials = COUNT_OF(trials);
 
@@ -56,7 +70,7 @@ status trial_run(const trial *which, int number, trial_subject on, trial_record 
     size_t width = (size_t)(on.shape.heads + 2 * on.shape.kv_heads) * (size_t)on.shape.head_dim;
     size_t widest = MAX(width, 1100); /* of operands, which an identity matrix reads in detail */
     trial_rig r = {on.table, on.weights,     on.shape, {(uint64_t)number}, {0},
-                   out,      which->variant, on.codes, .delta = on.delta};
+                   out,      which->variant, on.codes, .delta = on.delta,  .gate = on.gate};
     /* Room for the largest case. Only what a case touches costs a CPU anything. */
     r.memory.size = (16 << 20) + 8 * MAX_ROWS * width * sizeof(float) +
                     256 * (size_t)on.table->limits.vocab +

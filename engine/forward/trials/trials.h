@@ -9,7 +9,20 @@
 typedef struct trial_rig trial_rig;
 
 /* What only some models have. A decoder that pools counts as an encoder. */
-enum { WITH_GATE = 1, WITH_DELTA_NET = 2, WITH_EXPERTS = 4, WITH_ENCODER = 8, WITH_ALL = 15 };
+enum {
+    WITH_GATE = 1, /* on attention */
+    WITH_DELTA_NET = 2,
+    WITH_EXPERTS = 4,
+    WITH_ENCODER = 8,
+    WITH_ADAPTERS = 16,
+    WITH_GATE_RULES = 32, /* other than SiLU; or experts with biases */
+    WITH_NORM_AFTER = 64,
+    WITH_CAP = 128,
+    WITH_SINKS = 256,
+    WITH_HEAD_GAINS = 512, /* a norm on v, or queries that grow */
+    WITH_EXPERT_GAINS = 1024,
+    WITH_ALL = 2047,
+};
 
 typedef struct {
     const char *kernel; /* the one at fault if this trial fails and those before it pass */
@@ -38,6 +51,7 @@ typedef struct {
     head_shape shape;           /* within the table's limits */
     const weight_format *codes; /* if not NULL, the quick cases of a quantised trial all take it */
     delta_shape delta;          /* if it is not all zeros, every case takes its dims */
+    gate_function gate; /* if it is not SiLU, every case of a trial of gate rules takes it */
 } trial_subject;
 
 /* With the largest heads that the table was opened for. */

@@ -60,16 +60,11 @@ static const struct {
     int capability, head_dim, group;
     unsigned cases; /* a bit for each */
 } rarer_heads[] = {
-    {"gated", "hopper-1", 120, 256, 6, 0x07},
-    {"gated", "ampere-1", 86, 256, 1, 0x38},
-    {"gated", "ampere-1", 80, 128, 2, 0x07},
-    {"gated", "portable-1", 90, 42, 2, 0x0b},
-    {"normed values", "hopper-1", 120, 512, 8, 0x01},
-    {"normed values", "ampere-1", 86, 512, 1, 0x02},
-    {"normed values", "portable-1", 90, 512, 1, 0x01},
-    {"sinks", "hopper-1", 90, 64, 8, 0x03},
-    {"sinks", "ampere-1", 80, 512, 1, 0x01},
-    {"sinks", "portable-1", 90, 258, 1, 0x01},
+    {"gated", "hopper-1", 120, 256, 6, 0x07},     {"gated", "ampere-1", 86, 256, 1, 0x38},
+    {"gated", "ampere-1", 80, 128, 2, 0x07},      {"gated", "portable-1", 90, 42, 2, 0x0b},
+    {"normed v", "hopper-1", 120, 512, 8, 0x01},  {"normed v", "ampere-1", 86, 512, 1, 0x02},
+    {"normed v", "portable-1", 90, 512, 1, 0x01}, {"sinks", "hopper-1", 90, 64, 8, 0x03},
+    {"sinks", "ampere-1", 80, 512, 1, 0x01},      {"sinks", "portable-1", 90, 258, 1, 0x01},
 };
 
 START_TEST(gates_partial_rope_normed_values_and_sinks_match_at_each_head_size)

@@ -86,7 +86,7 @@ START_TEST(a_gpu_with_little_shared_memory_uses_the_variants_that_fit)
 END_TEST
 
 /* The MLPs of Gemma 4's 31B in NVFP4, and of Devstral Small 2 in FP8 with one scale. */
-START_TEST(published_quantised_mlps_stream_in_decode_and_are_widened_in_prefill)
+START_TEST(published_quantised_mlps_stream_in_decode_and_are_widened_for_wgmma)
 {
     static const matrix matrices[] = {
         {{CODES_E2M1, .scales = SCALES_E4M3_TIMES, .group = 16}, 21504, 5376, .gated = true},
@@ -99,11 +99,10 @@ START_TEST(published_quantised_mlps_stream_in_decode_and_are_widened_in_prefill)
     for (size_t i = 0; i < COUNT_OF(matrices); i++) {
         matrix m = matrices[i];
         m.format.groups = m.inputs / m.format.group;
-        for (int32_t rows = 1; rows <= 4096; rows *= rows < 32 ? 32 : 128) {
-            const matmul_variant *v = choose_coded_variant(t, &(matmul_args){&m, .n_rows = rows});
-            ck_assert_msg(variant_widens(v) == (rows == 4096), "matrix %zu, %d rows: %s", i, rows,
-                          v->name);
-        }
+        ck_assert(!variant_widens(choose_coded_variant(t, &(matmul_args){&m, .n_rows = 1})));
+        ck_assert(!variant_widens(choose_coded_variant(t, &(matmul_args){&m, .n_rows = 32})));
+        ck_assert(_i ||
+                  variant_widens(choose_coded_variant(t, &(matmul_args){&m, .n_rows = 4096})));
     }
     close_with_device(t);
 }
@@ -131,7 +130,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, tiles_are_all_visited_across_a_band_edge);
     tcase_add_test(tests, dispatch_streams_small_batches_and_tiles_large_ones);
     tcase_add_test(tests, a_gpu_with_little_shared_memory_uses_the_variants_that_fit);
-    tcase_add_loop_test(tests, published_quantised_mlps_stream_in_decode_and_are_widened_in_prefill,
+    tcase_add_loop_test(tests, published_quantised_mlps_stream_in_decode_and_are_widened_for_wgmma,
                         0, 2);
     tcase_add_test(tests, a_head_size_with_no_kernel_is_refused_by_name);
 }

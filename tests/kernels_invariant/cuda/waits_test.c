@@ -50,7 +50,7 @@ static bool wide_attention_matches(int number)
 
 static bool attention_in_pieces_matches(int number)
 {
-    return case_matches(&widest->base, trial_named("normed values"), number, DTYPE_BF16);
+    return case_matches(&widest->base, trial_named("normed v"), number, DTYPE_BF16);
 }
 
 static bool delta_net_matches(int number)

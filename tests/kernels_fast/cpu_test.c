@@ -53,6 +53,10 @@ START_TEST(each_kernel_is_within_its_tolerance)
             /* A tensor profile's reference rounds the weights too, which fast mode need not. */
             if (1u << i == FAST_MATMUL && s->weights == DTYPE_BF16 && !t->profile->block)
                 assert_all_close(t, trial_named("quantised matmul"), s->weights);
+            if (1u << i == FAST_MATMUL)
+                assert_all_close(t, trial_named("gate rules"), s->weights);
+            if (1u << i == FAST_ATTENTION && s->head_dim < 64)
+                assert_all_close(t, trial_named("sinks"), s->weights);
             if (1u << i == FAST_ATTENTION && !t->profile->block) {
                 assert_all_close(t, trial_named("gated attention"), s->weights);
                 assert_all_close(t, trial_named("both ways"), s->weights);
@@ -81,6 +85,15 @@ START_TEST(one_table_serves_several_head_shapes_and_scales_in_turn)
         t->close(t);
     }
     device_close(cpu);
+}
+END_TEST
+
+START_TEST(the_widest_heads_are_within_the_tolerance)
+{
+    setting widest = {"portable-1", DTYPE_BF16, 2, MAX_HEAD_DIM, 2};
+    kernel_table *t = open_table(NULL, &widest, FAST_ATTENTION);
+    assert_all_close(t, trial_named("query gains"), DTYPE_BF16);
+    close_table(t);
 }
 END_TEST
 
@@ -206,6 +219,7 @@ void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, each_kernel_is_within_its_tolerance, 0, COUNT_OF(settings));
     tcase_add_loop_test(tests, one_table_serves_several_head_shapes_and_scales_in_turn, 0, 2);
+    tcase_add_test(tests, the_widest_heads_are_within_the_tolerance);
     /* Whether two or three rows have a lone row's order depends on the width of a vector. */
     tcase_add_loop_test(tests, the_batch_chooses_the_order_of_a_sum, 3, COUNT_OF(batches));
     tcase_add_loop_test(tests, every_weight_is_used_exactly, 0, COUNT_OF(batches));

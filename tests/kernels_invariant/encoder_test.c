@@ -3,32 +3,10 @@
 #include "base/random.h"
 #include "engine/forward/selftest.h"
 #include "kernels_invariant/reference/reference.h"
+#include "tests/kernels_invariant/plain_tables.h"
 #include "tests/support/support.h"
 
 enum { MOST_VALUES = 4099 };
-
-static kernel_table *open_table(const kernel_set *set)
-{
-    diag err;
-    kernel_table *t;
-    kernel_limits limits = trial_limits(32, 1, 32);
-    assert_ok(set->open(&profiles[0], cpu_device_new(2), &limits, &t, &err));
-    return t;
-}
-
-static void close_table(kernel_table *t)
-{
-    device *d = t->device;
-    t->close(t);
-    device_close(d);
-}
-
-static void assert_same_values(const float *got, const float *want, size_t n, const float *x)
-{
-    for (size_t i = 0; i < n; i++)
-        if (f32_bits(got[i]) != f32_bits(want[i]) && !(isnan(got[i]) && isnan(want[i])))
-            ck_abort_msg("value %zu of %zu, from %a: %a, not %a", i, n, x[i], got[i], want[i]);
-}
 
 /* Around 2^exponent, and so subnormal or infinite at the ends, with a few special values. */
 static void fill_widely(rng *r, float *x, size_t n, int exponent)
@@ -45,7 +23,8 @@ static float got[2 * MOST_VALUES], want[2 * MOST_VALUES], x[MOST_VALUES];
 
 START_TEST(activations_match_the_reference_over_all_of_binary32)
 {
-    kernel_table *t = open_table(kernel_sets[_i]), *reference = open_table(&reference_kernels);
+    kernel_table *t = open_plain_table(kernel_sets[_i]),
+                 *reference = open_plain_table(&reference_kernels);
     for (uint64_t u = 0; u >> 32 == 0;) {
         for (size_t i = 0; i < MOST_VALUES; i++, u += soaking() ? 1 : 8192)
             x[i] = f32_from_bits((uint32_t)u);
@@ -55,14 +34,15 @@ START_TEST(activations_match_the_reference_over_all_of_binary32)
             assert_same_values(got, want, MOST_VALUES, x);
         }
     }
-    close_table(t);
-    close_table(reference);
+    close_plain_table(t);
+    close_plain_table(reference);
 }
 END_TEST
 
 START_TEST(norms_and_means_match_the_reference_at_any_magnitude)
 {
-    kernel_table *t = open_table(kernel_sets[_i]), *reference = open_table(&reference_kernels);
+    kernel_table *t = open_plain_table(kernel_sets[_i]),
+                 *reference = open_plain_table(&reference_kernels);
     rng r = {1};
     for (int i = 0; i < 3000; i++) {
         float weight[100], bias[COUNT_OF(weight)];
@@ -91,8 +71,8 @@ START_TEST(norms_and_means_match_the_reference_at_any_magnitude)
         reference->pool(reference, &(pool_args){1, a.width, &rows, x, want});
         assert_same_values(got, want, width, x + width);
     }
-    close_table(t);
-    close_table(reference);
+    close_plain_table(t);
+    close_plain_table(reference);
 }
 END_TEST
 
@@ -109,7 +89,7 @@ START_TEST(many_rows_take_a_bias_and_accumulate_as_the_reference_does)
         for (size_t i = 0; i < COUNT_OF(weights); i++)
             dtype_store(type, stored, i, weights[i]);
         for (int tuned = 0; tuned <= 1; tuned++) {
-            kernel_table *t = open_table(tuned ? kernel_sets[_i] : &reference_kernels);
+            kernel_table *t = open_plain_table(tuned ? kernel_sets[_i] : &reference_kernels);
             matrix m = {.format.type = type, .outputs = OUTPUTS, .inputs = INPUTS, .bias = x};
             m.packed = mem_new(t->packed_bytes(&m), 1);
             void *operand = mem_new(t->operand_bytes(ROWS, INPUTS), 1);
@@ -119,7 +99,7 @@ START_TEST(many_rows_take_a_bias_and_accumulate_as_the_reference_does)
             t->matmul(t, &(matmul_args){&m, ROWS, operand, out, .accumulate = true});
             free(operand);
             free(m.packed);
-            close_table(t);
+            close_plain_table(t);
         }
         assert_same_values(got, want, MOST_VALUES, x);
         free(stored);
@@ -130,11 +110,11 @@ END_TEST
 /* Squares of the values themselves would lose the variance, which is 2^-40 of them. */
 START_TEST(the_centred_norm_takes_the_mean_away_before_it_squares)
 {
-    kernel_table *t = open_table(&reference_kernels);
+    kernel_table *t = open_plain_table(&reference_kernels);
     const float in[] = {0x1p20f - 1, 0x1p20f + 1, 5, 5}, weight[] = {2, 3}, bias[] = {0.5f, 7};
     t->norm(t, &(norm_args){2, 2, in, NULL, weight, 1e-12f, .bias = bias, .plain = got});
     assert_same_values(got, (float[]){-1.5f, 10, 0.5f, 7}, 4, in);
-    close_table(t);
+    close_plain_table(t);
 }
 END_TEST
 

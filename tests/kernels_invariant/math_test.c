@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "base/random.h"
-#include "kernels_invariant/math/layer.h"
+#include "kernels_invariant/math/gate.h"
 #include "tests/support/support.h"
 
 static void expect_below(const char *what, long double error, long double bound)
@@ -99,6 +99,45 @@ START_TEST(tanh_is_within_a_few_ulps_of_1)
 }
 END_TEST
 
+static const gate_rule gelu_rule = {.function = GATE_GELU}, clamped = {GATE_CLAMPED, 7, 1.702f};
+
+static double gelu_gate_error(float x)
+{
+    double inner = sqrt(2 / M_PI) * (x + 0.044715 * x * x * x);
+    return fabs(gate_value(gelu_rule, x, 1) - x * (1 + tanh(inner)) / 2) / fmax(fabsf(x), 0x1p-125);
+}
+
+static double clamped_gate_error(float x)
+{
+    double g = fmin(x, 7);
+    return fabs(gate_value(clamped, x, 0) - g / (1 + exp(-1.702 * g))) / fmax(fabs(g), 0x1p-125);
+}
+
+static double cap_error(float x)
+{
+    return fabs(30 * tanh_f32(x / 30) - 30 * tanh(x / 30.0)) / 30;
+}
+
+START_TEST(gates_are_within_a_few_ulps_of_their_input)
+{
+    expect_below("the GELU gate, over |g|", worst_error(gelu_gate_error), 2e-7);
+    expect_below("the clamped gate, over |g|", worst_error(clamped_gate_error), 2e-7);
+    ck_assert(gate_value(gelu_rule, INFINITY, 1) == INFINITY &&
+              gate_value(gelu_rule, -INFINITY, 1) == -INFINITY);
+    ck_assert(gate_value(clamped, INFINITY, INFINITY) == 8 * gate_value(clamped, 7, 0) &&
+              gate_value(clamped, 1, -INFINITY) == -6 * gate_value(clamped, 1, 0));
+    ck_assert(isnan(gate_value(gelu_rule, NAN, 1)) && isnan(gate_value(clamped, NAN, 1)) &&
+              isnan(gate_value(clamped, 1, NAN)));
+    ck_assert(gate_value(gelu_rule, -0.0f, 1) == 0 && gate_value(clamped, -0.0f, 1) == 0);
+}
+END_TEST
+
+START_TEST(a_capped_logit_is_within_a_few_ulps_of_the_cap)
+{
+    expect_below("a cap of 30, over the cap", worst_error(cap_error), 3e-7);
+}
+END_TEST
+
 START_TEST(the_binary64_functions_are_within_a_few_ulps)
 {
     rng r = {2};
@@ -143,6 +182,8 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, exp2_cubic_is_closer_than_bf16_can_tell);
     tcase_add_test(tests, gelu_is_within_a_few_ulps_of_its_input);
     tcase_add_test(tests, tanh_is_within_a_few_ulps_of_1);
+    tcase_add_test(tests, gates_are_within_a_few_ulps_of_their_input);
+    tcase_add_test(tests, a_capped_logit_is_within_a_few_ulps_of_the_cap);
     tcase_add_test(tests, the_binary64_functions_are_within_a_few_ulps);
     tcase_add_test(tests, narrow_floats_round_to_nearest_even);
 }

@@ -8,6 +8,7 @@ check_tests += [
   'kernels_invariant/products',
   'kernels_invariant/sampler',
   'kernels_invariant/tensor_step',
+  'kernels_invariant/variants',
 ]
 check_extras += {'kernels_invariant/kernels': declare_dependency(sources: trial_runs)}
 subdir('cuda')

@@ -8,7 +8,9 @@
 
 static void assert_trial_matches(cuda_table *t, const trial *which, dtype weights)
 {
-    for (int number = 0; number < which->cases; number++)
+    /* These vary a trial that is tried in full, and other tests have more of them. */
+    bool brief = which->with & (WITH_GATE_RULES | WITH_SINKS | WITH_HEAD_GAINS) && !soaking();
+    for (int number = 0; number < (brief ? which->quick_cases : which->cases); number++)
         ck_assert_msg(case_matches(&t->base, which, number, weights), "%s: %s, case %d",
                       t->base.profile->name, which->kernel, number);
 }

@@ -214,6 +214,8 @@ static status cut_down(subject *s, diag *err)
     size_t end = s->cut->end_block;
     for (size_t i = s->tiny ? end - TINY_BLOCKS : s->cut->first_block; i < end; i++) {
         block_spec b = *arch_block(&whole, i);
+        if (b.type == BLOCK_ATTENTION)
+            b.attention.scale = 0; /* with Gemma's own, one key would hide all the others */
         if (s->tiny)
             shrink_block(&b);
         TRY(arch_add(&s->arch, &b, err));

@@ -11,7 +11,7 @@ template <int DIM> using unfolded_stream = page_stream<DIM, PREFILL_WIDTH<DIM>, 
 
 template <int DIM>
 DEVICE prefill_state<DIM> walk_unfolded(const attention_job &job, const key_range &keys,
-                                        const prefill_queries<DIM> &q, const int positions[2])
+                                        const queries<DIM> &q, const int positions[2])
 {
     prefill_state<DIM> state;
     auto add = [&](uint32_t piece, int page, auto await_piece) {
@@ -63,7 +63,7 @@ static __global__ void __launch_bounds__(ATTENTION_THREADS) fast_decode(split_jo
     keys.begin = max(keys.begin, start_of(piece));
     keys.end = min(keys.end, start_of(piece + 1));
 
-    queries<DIM, DIM> q;
+    queries<DIM> q;
     decode_state<DIM> state;
     auto add = [&](uint32_t arrived, int page, auto await_piece) {
         add_decode_page<DIM, approximate_math>(state, job, q, arrived, page, mine.position,

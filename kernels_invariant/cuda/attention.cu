@@ -51,7 +51,7 @@ template <int N> DEVICE void fold_into(softmax_state<N> &state, folded &total, f
 /* The state of all the keys, for two halves at these positions. */
 template <int DIM>
 DEVICE prefill_state<DIM> walk_keys(const attention_job &job, const key_range &keys,
-                                    const prefill_queries<DIM> &q, const int positions[2])
+                                    const queries<DIM> &q, const int positions[2])
 {
     auto *outputs = (float4 *)(shared_memory() + prefill_stream<DIM>::BYTES);
     folded total = {{}, {}, outputs + warp() * (PREFILL_WIDTH<DIM> / 8) * WARP + lane()};
@@ -103,7 +103,7 @@ static __global__ void __launch_bounds__(ATTENTION_THREADS) attention_decode(att
     if (page * PAGE_TOKENS >= keys.end)
         return;
 
-    queries<DIM, DIM> q;
+    queries<DIM> q;
     decode_state<DIM> state;
     auto add = [&](uint32_t piece, int at, auto await_piece) {
         add_decode_page<DIM, exact_math>(state, job, q, piece, at, mine.position, await_piece);

@@ -34,11 +34,10 @@ template <int DIM> constexpr int PIECE_DIMS = IN_PIECES<DIM> ? PIECE_TILES * TIL
 template <int DIM, int WIDTH>
 constexpr int PIECE_KEYS = IN_PIECES<DIM> ? PIECE_TILES * TILE_VALUES / WIDTH : PAGE_TOKENS;
 
-/* A warp's queries, as the left operands of each step, in a block that takes WIDTH dimensions of
- * the values. Those that registers have no room for lie at the start of shared memory, each
- * thread's its own. */
-template <int DIM, int WIDTH> struct queries {
-    static constexpr int HELD = MIN(DIM, WIDTH > 256 ? 256 : 384) / 16;
+/* A warp's queries, as the left operands of each step. Those that registers have no room for lie at
+ * the start of shared memory, each thread's its own. */
+template <int DIM> struct queries {
+    static constexpr int HELD = MIN(DIM, 256) / 16;
     static constexpr int SHARED_BYTES = (DIM / 16 - HELD) * ATTENTION_THREADS * 16;
     uint32_t held[HELD][4] = {};
 
@@ -49,11 +48,10 @@ template <int DIM, int WIDTH> struct queries {
 };
 
 /* Half 0 comes first, and leaves zeros in half 1. */
-template <int DIM, int WIDTH>
-DEVICE void load_query(queries<DIM, WIDTH> &q, int half, const attention_job &job, int row,
-                       int head)
+template <int DIM>
+DEVICE void load_query(queries<DIM> &q, int half, const attention_job &job, int row, int head)
 {
-    constexpr int HELD = queries<DIM, WIDTH>::HELD;
+    constexpr int HELD = queries<DIM>::HELD;
     auto *pairs =
         (const float2 *)(job.a.qkv +
                          ((size_t)row * (job.a.shape.heads + 2 * job.a.shape.kv_heads) + head) *
@@ -72,16 +70,16 @@ DEVICE void load_query(queries<DIM, WIDTH> &q, int half, const attention_job &jo
             rest[i - 2 * HELD] = rounded(i);
         UNROLL
         for (int step = HELD, i = 0; step < DIM / 16; step++, i += 2) {
-            uint4 &to = *queries<DIM, WIDTH>::spare(step);
+            uint4 &to = *queries<DIM>::spare(step);
             to = half ? uint4{to.x, rest[i], to.z, rest[i + 1]} : uint4{rest[i], 0, rest[i + 1], 0};
         }
     }
 }
 
-template <int DIM, int WIDTH> DEVICE uint4 query_step(const queries<DIM, WIDTH> &q, int step)
+template <int DIM> DEVICE uint4 query_step(const queries<DIM> &q, int step)
 {
-    if (step >= queries<DIM, WIDTH>::HELD)
-        return *queries<DIM, WIDTH>::spare(step);
+    if (step >= queries<DIM>::HELD)
+        return *queries<DIM>::spare(step);
     return {q.held[step][0], q.held[step][1], q.held[step][2], q.held[step][3]};
 }
 
@@ -94,9 +92,9 @@ DEVICE uint32_t kv_address(uint32_t tiles, int key, int lane_key, int d, int lan
 }
 
 /* Scores the 8 N keys from `first` on. `keys` is their first piece. */
-template <int DIM, int WIDTH, int N, class Await>
-DEVICE void score_keys(float (&scores)[N][4], const queries<DIM, WIDTH> &q, uint32_t keys,
-                       int first, Await await_piece)
+template <int DIM, int N, class Await>
+DEVICE void score_keys(float (&scores)[N][4], const queries<DIM> &q, uint32_t keys, int first,
+                       Await await_piece)
 {
     UNROLL
     for (int d = 0; d < DIM; d += 16) {

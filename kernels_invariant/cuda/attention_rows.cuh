@@ -46,7 +46,6 @@ constexpr int PREFILL_ROWS = ATTENTION_WARPS * 16;
 /* The dimensions of the output that it takes. Registers do not hold more than 128 beside the
  * queries, so several blocks then score the same keys. */
 template <int DIM> constexpr int PREFILL_WIDTH = MIN(DIM, 128);
-template <int DIM> using prefill_queries = queries<DIM, PREFILL_WIDTH<DIM>>;
 template <int DIM> using prefill_state = softmax_state<PREFILL_WIDTH<DIM> / 8>;
 
 /* Numbers the tiles of rows, without a running sum: this leaves each span enough, and at most one
@@ -68,7 +67,7 @@ template <int DIM> static dim3 prefill_grid(const attention_job &job)
 
 template <int DIM, class Math, class Await>
 DEVICE void add_prefill_page(prefill_state<DIM> &state, const attention_job &job,
-                             const prefill_queries<DIM> &q, uint32_t piece, int page,
+                             const queries<DIM> &q, uint32_t piece, int page,
                              const int positions[2], Await await_piece)
 {
     float scores[KEY_FRAGMENTS][4] = {};
@@ -103,7 +102,7 @@ template <int DIM, auto WALK> DEVICE void prefill_tile(const attention_job &job)
     if (first >= count)
         return;
 
-    prefill_queries<DIM> q;
+    queries<DIM> q;
     int pairs[2], positions[2];
     UNROLL
     for (int half = 0; half < 2; half++) {
@@ -188,7 +187,7 @@ template <int DIM, int N> DEVICE void store_partial(const softmax_state<N> &stat
 
 template <int DIM, class Math, int N, class Await>
 DEVICE void add_decode_page(softmax_state<N> &state, const attention_job &job,
-                            const queries<DIM, DIM> &q, uint32_t piece, int page, int position,
+                            const queries<DIM> &q, uint32_t piece, int page, int position,
                             Await await_piece)
 {
     auto *exchange = (float2 *)(shared_memory() + decode_stream<DIM>::BYTES) + lane();

@@ -97,12 +97,12 @@ template <int DIM, int WIDTH, int PLACES> struct piece_stream {
     static constexpr int OF_KEYS = DIM / PIECE_DIMS<DIM>, KEYS = PIECE_KEYS<DIM, WIDTH>;
     static constexpr int PIECES = OF_KEYS + PAGE_TOKENS / KEYS,
                          PIECE_BYTES = PIECE_TILES * TILE_BYTES;
-    static constexpr int BYTES = queries<DIM, WIDTH>::SHARED_BYTES + PLACES * PIECE_BYTES;
+    static constexpr int BYTES = queries<DIM>::SHARED_BYTES + PLACES * PIECE_BYTES;
     static_assert(PLACES <= PIECES && KEYS % 16 == 0);
 
     DEVICE uint32_t place_of(unsigned turn)
     {
-        return shared_address(shared_memory()) + queries<DIM, WIDTH>::SHARED_BYTES +
+        return shared_address(shared_memory()) + queries<DIM>::SHARED_BYTES +
                turn % PLACES * PIECE_BYTES;
     }
 
@@ -142,8 +142,9 @@ template <int DIM, int WIDTH, int PLACES> struct piece_stream {
     }
 };
 
+/* STAGES is 2 or 3, for at most 64 or 96 KiB. */
 template <int DIM, int WIDTH, int STAGES>
-using page_stream = std::conditional_t<IN_PIECES<DIM>, piece_stream<DIM, WIDTH, STAGES + 1>,
+using page_stream = std::conditional_t<IN_PIECES<DIM>, piece_stream<DIM, WIDTH, 2 * STAGES - 2>,
                                        stage_stream<DIM, WIDTH, STAGES>>;
 
 /* The stream's walk, through every page. */

@@ -104,7 +104,7 @@ DEVICE void fold_portable(lane_partial<LANE_DIMS> &total, const lane_partial<LAN
 }
 
 template <int LANE_DIMS>
-static __global__ void __launch_bounds__(HEAD_WARPS *WARP)
+static __global__ void __launch_bounds__(HEAD_WARPS *WARP, 64 / LANE_DIMS)
     attention_portable(portable_attention job)
 {
     follow_previous_kernel();

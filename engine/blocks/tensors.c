@@ -49,14 +49,14 @@ void declare_biases(tensor_list *list, size_t start)
 void declare_matrices(tensor_list *list, matrix *out, int32_t count, int32_t inputs, bool gated,
                       bool biased, const projection *projections, size_t n)
 {
+    size_t start = list->tensors.n;
     for (int32_t member = 0; member < MAX(count, 1); member++) {
-        size_t start = list->tensors.n;
         *out = (matrix){.inputs = inputs, .gated = gated, .count = count};
         for (size_t i = 0; i < n; i++)
             declare_part(list, out, member, gated ? (int32_t)i : 0, projections[i]);
-        if (biased)
-            declare_biases(list, start);
     }
+    if (biased)
+        declare_biases(list, start);
 }
 
 void declare_matrix(tensor_list *list, matrix *out, int32_t inputs, bool gated, bool biased,

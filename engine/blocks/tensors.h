@@ -59,7 +59,7 @@ void declare_values(tensor_list *list, float **out, const char *name, int32_t ro
                     float centre, float spread);
 void declare_matrix(tensor_list *list, matrix *out, int32_t inputs, bool gated, bool biased,
                     const projection *projections, size_t n);
-/* The same for each of `count` experts in turn. */
+/* The same for each of `count` experts in turn. Their biases follow the last one. */
 void declare_matrices(tensor_list *list, matrix *out, int32_t count, int32_t inputs, bool gated,
                       bool biased, const projection *projections, size_t n);
 /* Adds the next outputs to a matrix that is not gated, whose `inputs` are set. Its tensors may

@@ -50,13 +50,14 @@ weight_part part_of_experts(const model_weights *w, size_t block, int32_t first,
     tensor_range before = part_of_block(w, block).ranges[0];
     size_t start = before.first + before.n;
     weight_part p = {.first_expert = first};
+    tensor_range *range = p.ranges;
     for (size_t i = 0; i < COUNT_OF(p.experts); i++) {
         const matrix *m = w->list.tensors.at[start].matrix;
         size_t each = (size_t)1 << m->gated;
         p.experts[i] = *m;
         p.experts[i].count = MIN(n, m->count - first);
-        p.ranges[i] = (tensor_range){start + each * first, each * p.experts[i].count};
-        start += each * m->count;
+        for (; w->list.tensors.at[start].matrix == m; start += each * m->count)
+            *range++ = (tensor_range){start + each * first, each * p.experts[i].count};
     }
     return p;
 }
@@ -78,13 +79,22 @@ static void place_array(float **array, size_t n, region *memory)
         *array = placed;
 }
 
+static void place_bias(matrix *m, region *memory)
+{
+    place_array(&m->bias, (size_t)MAX(m->count, 1) * (size_t)m->outputs << m->gated, memory);
+}
+
 /* In the order of use, so that a prefetch past one matrix lands in the next. Measuring changes
  * nothing, since the same tensors may be loaded meanwhile. */
 static void lay_out(const model_weights *w, const kernel_table *table, weight_part *p)
 {
     if (p->experts[0].count) {
-        for (size_t i = 0; i < COUNT_OF(p->experts); i++)
+        bool biased = p->ranges[COUNT_OF(p->experts)].n;
+        for (size_t i = 0; i < COUNT_OF(p->experts); i++) {
             place_matrix(table, &p->experts[i], &p->memory);
+            if (biased)
+                place_bias(&p->experts[i], &p->memory);
+        }
         return;
     }
     const tensor *first = w->list.tensors.at + p->ranges[0].first;
@@ -92,8 +102,7 @@ static void lay_out(const model_weights *w, const kernel_table *table, weight_pa
         if (t->array)
             place_array(t->array, (size_t)t->rows * (size_t)t->columns, &p->memory);
         else if (tensor_leads(t) && t->kind == TENSOR_BIAS)
-            place_array(&t->matrix->bias, (size_t)t->matrix->outputs << t->matrix->gated,
-                        &p->memory);
+            place_bias(t->matrix, &p->memory);
         else if (tensor_leads(t))
             place_matrix(table, t->matrix, &p->memory);
 }
@@ -159,7 +168,8 @@ static status take_piece(void *context, const weight_piece *piece, diag *err)
         formats_pack(f->table, piece, &into);
     } else if (t->rows == 1) {
         upload_values(d, piece, 0, 1, n,
-                      t->array ? *t->array : t->matrix->bias + (size_t)t->part * n + t->first);
+                      t->array ? *t->array
+                               : member_for(f->part, t).bias + (size_t)t->part * n + t->first);
     } else {
         for (size_t column = 0; column < n; column++)
             upload_values(d, piece, column, n, (size_t)piece->n_rows,

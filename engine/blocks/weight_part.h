@@ -9,9 +9,9 @@ typedef struct {
 } tensor_range;
 
 typedef struct {
-    tensor_range ranges[2];
+    tensor_range ranges[4]; /* up to the first that is empty */
     /* Some of a block's experts are not given to the block, but held here: each range is one
-     * matrix's. Both counts are 0 in any other part. */
+     * matrix's, or its bias's. Both counts are 0 in any other part. */
     matrix experts[2];
     int32_t first_expert;
     region memory;

@@ -22,11 +22,18 @@ static status check_real(const char *name, double value, double least, double mo
                     most);
 }
 
-static status check_rope(const rope_spec *r, diag *err)
+static status refuse_if(bool found, const char *what, diag *err)
+{
+    return found ? diag_set(err, ERR_BAD_MODEL, "%s is not supported", what) : OK;
+}
+
+static status check_rope(const rope_spec *r, int32_t pairs, diag *err)
 {
     if (r->kind == ROPE_NONE)
         return OK;
     TRY(check_real("rope_theta", r->theta, 2, 1e15, err));
+    TRY(check_real("the count of pairs that partial_rotary_factor leaves still", r->still_pairs, 0,
+                   pairs - 1, err));
     if (r->kind != ROPE_DEFAULT)
         TRY(check_real("the RoPE factor", r->factor, 1, 1e6, err));
     if (r->kind == ROPE_LLAMA3 || r->kind == ROPE_YARN)
@@ -66,7 +73,11 @@ static status check_attention(const attention_spec *a, diag *err)
         return diag_set(err, ERR_BAD_MODEL,
                         "num_attention_heads (%d) is no multiple of num_key_value_heads (%d)",
                         a->heads, a->kv_heads);
-    return check_rope(&a->rope, err);
+    if (a->growth != 0 || a->growth_span) {
+        TRY(check_real("llama_4_scaling_beta", a->growth, 1e-6, 16, err));
+        TRY(check_size("the span of the queries' growth", a->growth_span, INT32_MAX, err));
+    }
+    return check_rope(&a->rope, (a->head_dim - a->unturned) / 2, err);
 }
 
 static status check_delta_dim(const char *name, int32_t dim, diag *err)
@@ -89,12 +100,29 @@ static status check_delta(const delta_spec *d, diag *err)
     return OK;
 }
 
+static status check_experts_gate(const experts_spec *e, diag *err)
+{
+    TRY(refuse_if(e->activation == MLP_GELU, "an expert with no gate", err));
+    if (e->activation != MLP_GATED_CLAMPED)
+        return refuse_if(e->limit != 0 || e->slope != 0,
+                         "a limit or a slope on a gate that is not clamped", err);
+    TRY(check_real("swiglu_limit", e->limit, 1e-6, 1e6, err));
+    return check_real("the slope of a clamped gate", e->slope, 1e-6, 1e6, err);
+}
+
 static status check_experts(const experts_spec *e, diag *err)
 {
     TRY(check_size("the number of experts", e->count, ARCH_MAX_EXPERTS, err));
     TRY(check_size("num_experts_per_tok", e->chosen, MIN(e->count, ARCH_MAX_CHOSEN_EXPERTS), err));
     TRY(check_size("an expert's intermediate size", e->width, ARCH_MAX_WIDTH, err));
-    return check_real("shared_expert_intermediate_size", e->shared_width, 0, ARCH_MAX_WIDTH, err);
+    TRY(check_real("shared_expert_intermediate_size", e->shared_width, 0, ARCH_MAX_WIDTH, err));
+    TRY(check_real("intermediate_size", e->beside_width, 0, ARCH_MAX_WIDTH, err));
+    if (e->router_gain != 0)
+        TRY(check_real("the router's gain", e->router_gain, 1e-6, 1e6, err));
+    TRY(refuse_if(e->shared_width &&
+                      (e->bias || e->expert_gains || e->router_gain != 0 || e->beside_width),
+                  "a shared expert with bias, expert_gains, router_gain or beside_width", err));
+    return check_experts_gate(e, err);
 }
 
 static status check_step(norm_spec norm, const char *gain_name, float gain, diag *err)
@@ -103,21 +131,26 @@ static status check_step(norm_spec norm, const char *gain_name, float gain, diag
     return check_real(gain_name, gain, 1e-6, 1e6, err);
 }
 
+static status check_ending(const block_spec *b, diag *err)
+{
+    if (b->normed_after)
+        return refuse_if(b->gain != 1, "normed_after with a gain", err);
+    return refuse_if(b->rescaled || (b->type == BLOCK_EXPERTS && b->experts.beside_width),
+                     "rescaled or beside_width without normed_after", err);
+}
+
 static status check_block(const block_spec *b, diag *err)
 {
     TRY(check_step(b->norm, "residual_multiplier", b->gain, err));
+    TRY(check_ending(b, err));
     if (b->type == BLOCK_ATTENTION)
         return check_attention(&b->attention, err);
     if (b->type == BLOCK_DELTA_NET)
         return check_delta(&b->delta, err);
     if (b->type == BLOCK_EXPERTS)
         return check_experts(&b->experts, err);
+    TRY(refuse_if(b->mlp.activation == MLP_GATED_CLAMPED, "a clamped gate outside experts", err));
     return check_size("intermediate_size", b->mlp.width, ARCH_MAX_WIDTH, err);
-}
-
-static status refuse_if(bool found, const char *what, diag *err)
-{
-    return found ? diag_set(err, ERR_BAD_MODEL, "%s is not supported", what) : OK;
 }
 
 static status check_norm(const arch *a, norm_spec norm, diag *err)
@@ -138,6 +171,9 @@ static status check_place(const arch *a, const block_spec *b, diag *err)
         return refuse_if(b->keeps_norm || (b->type == BLOCK_MLP && b->mlp.activation == MLP_GELU),
                          "keeps_norm or GELU outside an encoder", err);
     TRY(refuse_if(b->type == BLOCK_EXPERTS, "an encoder with experts", err));
+    TRY(refuse_if(b->normed_after, "an encoder with normed_after", err));
+    TRY(refuse_if(at && (at->v_norm || at->values_from_keys || at->sinks || at->growth_span),
+                  "attention both ways with v_norm, values_from_keys, sinks or growth", err));
     return refuse_if(at && (at->window || at->gated || at->qk_norm),
                      "attention both ways with a window, a gate or qk_norm", err);
 }
@@ -160,6 +196,8 @@ static status check_head(const arch *a, diag *err)
     TRY(refuse_if(arch_is_encoder(a) && !arch_pools(a), "an encoder that gives logits", err));
     TRY(refuse_if(h->pooling == POOL_FIRST && !arch_is_encoder(a),
                   "pooling a decoder's first token", err));
+    if (h->cap != 0)
+        TRY(check_real("final_logit_softcapping", h->cap, 1e-6, 1e6, err));
     return check_step(h->norm, "1 / logits_scaling", arch_pools(a) ? 1 : h->gain, err);
 }
 

@@ -10,20 +10,29 @@ static const char *const rope_names[] = {[ROPE_DEFAULT] = "default",
                                          [ROPE_NONE] = "none"};
 static const codec rope_kind_codec = ENUM_CODEC(rope_names);
 
+#define ROPE_MEMBERS_OF_VERSION_1                                                                  \
+    {"kind", offsetof(rope_spec, kind), &rope_kind_codec},                                         \
+        {"theta", offsetof(rope_spec, theta), &f64_codec},                                         \
+        {"factor", offsetof(rope_spec, factor), &f64_codec},                                       \
+        {"original_positions", offsetof(rope_spec, original_positions), &int32_codec},             \
+        {"low_freq_factor", offsetof(rope_spec, low_freq_factor), &f64_codec},                     \
+        {"high_freq_factor", offsetof(rope_spec, high_freq_factor), &f64_codec},                   \
+        {"beta_fast", offsetof(rope_spec, beta_fast), &f64_codec},                                 \
+        {"beta_slow", offsetof(rope_spec, beta_slow), &f64_codec},                                 \
+        {"attention_factor", offsetof(rope_spec, attention_factor), &f64_codec},                   \
+    {                                                                                              \
+        "truncate", offsetof(rope_spec, truncate), &bool_codec                                     \
+    }
+
+static const codec_member rope_version1_members[] = {ROPE_MEMBERS_OF_VERSION_1, {0}};
+const codec rope_version1_codec = STRUCT_CODEC(rope_version1_members);
+
 static const codec_member rope_members[] = {
-    {"kind", offsetof(rope_spec, kind), &rope_kind_codec},
-    {"theta", offsetof(rope_spec, theta), &f64_codec},
-    {"factor", offsetof(rope_spec, factor), &f64_codec},
-    {"original_positions", offsetof(rope_spec, original_positions), &int32_codec},
-    {"low_freq_factor", offsetof(rope_spec, low_freq_factor), &f64_codec},
-    {"high_freq_factor", offsetof(rope_spec, high_freq_factor), &f64_codec},
-    {"beta_fast", offsetof(rope_spec, beta_fast), &f64_codec},
-    {"beta_slow", offsetof(rope_spec, beta_slow), &f64_codec},
-    {"attention_factor", offsetof(rope_spec, attention_factor), &f64_codec},
-    {"truncate", offsetof(rope_spec, truncate), &bool_codec},
+    ROPE_MEMBERS_OF_VERSION_1,
+    {"still_pairs", offsetof(rope_spec, still_pairs), &optional_int32_codec},
     {0},
 };
-const codec rope_codec = STRUCT_CODEC(rope_members);
+static const codec rope_codec = STRUCT_CODEC(rope_members);
 
 static const codec_member norm_members[] = {
     {"eps", offsetof(norm_spec, eps), &f32_codec},
@@ -43,8 +52,10 @@ static const codec block_type_codec = ENUM_CODEC(block_names);
     {"type", offsetof(block_spec, type), &block_type_codec},                                       \
         {"norm", offsetof(block_spec, norm), &norm_codec},                                         \
         {"gain", offsetof(block_spec, gain), &f32_codec},                                          \
+        {"keeps_norm", offsetof(block_spec, keeps_norm), &optional_bool_codec},                    \
+        {"normed_after", offsetof(block_spec, normed_after), &optional_bool_codec},                \
     {                                                                                              \
-        "keeps_norm", offsetof(block_spec, keeps_norm), &optional_bool_codec                       \
+        "rescaled", offsetof(block_spec, rescaled), &optional_bool_codec                           \
     }
 
 static const codec_member attention_members[] = {
@@ -61,11 +72,18 @@ static const codec_member attention_members[] = {
     {"unturned", offsetof(block_spec, attention.unturned), &optional_int32_codec},
     {"gated", offsetof(block_spec, attention.gated), &optional_bool_codec},
     {"both_ways", offsetof(block_spec, attention.both_ways), &optional_bool_codec},
+    {"v_norm", offsetof(block_spec, attention.v_norm), &optional_bool_codec},
+    {"values_from_keys", offsetof(block_spec, attention.values_from_keys), &optional_bool_codec},
+    {"sinks", offsetof(block_spec, attention.sinks), &optional_bool_codec},
+    {"growth", offsetof(block_spec, attention.growth), &optional_f64_codec},
+    {"growth_span", offsetof(block_spec, attention.growth_span), &optional_int32_codec},
     {0},
 };
 
 static const char *const activation_names[] = {[MLP_GATED_SILU] = "gated_silu",
-                                               [MLP_GELU] = "gelu"};
+                                               [MLP_GELU] = "gelu",
+                                               [MLP_GATED_GELU] = "gated_gelu",
+                                               [MLP_GATED_CLAMPED] = "gated_clamped"};
 static const codec activation_codec = {.write = enum_write,
                                        .read = enum_read,
                                        .names = activation_names,
@@ -96,6 +114,13 @@ static const codec_member experts_members[] = {
     {"width", offsetof(block_spec, experts.width), &int32_codec},
     {"renormalise", offsetof(block_spec, experts.renormalise), &bool_codec},
     {"shared_width", offsetof(block_spec, experts.shared_width), &int32_codec},
+    {"activation", offsetof(block_spec, experts.activation), &activation_codec},
+    {"limit", offsetof(block_spec, experts.limit), &optional_f32_codec},
+    {"slope", offsetof(block_spec, experts.slope), &optional_f32_codec},
+    {"bias", offsetof(block_spec, experts.bias), &optional_bool_codec},
+    {"expert_gains", offsetof(block_spec, experts.expert_gains), &optional_bool_codec},
+    {"router_gain", offsetof(block_spec, experts.router_gain), &optional_f32_codec},
+    {"beside_width", offsetof(block_spec, experts.beside_width), &optional_int32_codec},
     {0},
 };
 
@@ -118,6 +143,7 @@ static const codec_member logits_members[] = {
     {"norm", offsetof(head_spec, norm), &norm_codec},
     {"gain", offsetof(head_spec, gain), &f32_codec},
     {"tied", offsetof(head_spec, tied), &bool_codec},
+    {"cap", offsetof(head_spec, cap), &optional_f32_codec},
     {0},
 };
 

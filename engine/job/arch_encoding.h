@@ -3,4 +3,4 @@
 
 #include "engine/job/value_encoding.h"
 
-extern const codec arch_codec, block_codec, rope_codec;
+extern const codec arch_codec, block_codec, rope_version1_codec;

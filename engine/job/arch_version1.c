@@ -4,6 +4,8 @@
 #include "engine/job/arch_encoding.h"
 #include "engine/job/job.h"
 
+enum { VERSION_1_MAX_HEAD_DIM = 256 };
+
 status arch_lift(const arch_version1 *old, arch *out, diag *err)
 {
     TRY(arch_check_layers(old->layers, err));
@@ -28,6 +30,8 @@ bool arch_lower(const arch *a, arch_version1 *out)
     if (!first || !mlp || first->attention.rope.kind == ROPE_NONE)
         return false;
     const attention_spec *at = &first->attention;
+    if (at->rope.still_pairs || at->head_dim > VERSION_1_MAX_HEAD_DIM)
+        return false;
     *out = (arch_version1){.layers = (int32_t)a->blocks.n / 2,
                            .hidden = a->hidden,
                            .mlp = mlp->mlp.width,
@@ -96,7 +100,7 @@ static const codec_member members[] = {
     {"out_bias", offsetof(arch_version1, out_bias), &bool_codec},
     {"mlp_bias", offsetof(arch_version1, mlp_bias), &bool_codec},
     {"qk_norm", offsetof(arch_version1, qk_norm), &bool_codec},
-    {"rope", offsetof(arch_version1, rope), &rope_codec},
+    {"rope", offsetof(arch_version1, rope), &rope_version1_codec},
     {"window", offsetof(arch_version1, window), &int32_codec},
     {"sliding_layers", offsetof(arch_version1, slides), &layers_codec},
     {0},
@@ -118,6 +122,9 @@ static status lifted_read(const codec *self, const json_t *json, void *value, di
     TRY(struct_read(&arch_version1_codec, json, &old, err));
     if (old.rope.kind == ROPE_NONE)
         return diag_set(err, ERR_BAD_INPUT, "version 1 has no rope of the kind \"none\"");
+    if (old.head_dim > VERSION_1_MAX_HEAD_DIM)
+        return diag_set(err, ERR_BAD_INPUT, "head_dim is %d, but version 1 has none above %d",
+                        old.head_dim, VERSION_1_MAX_HEAD_DIM);
     if (arch_lift(&old, value, err) == OK)
         return OK;
     return err->code = ERR_BAD_INPUT;

@@ -112,6 +112,10 @@ const codec optional_int32_codec = {
 const codec uint64_codec = {.write = uint64_write, .read = uint64_read};
 const codec f32_codec = {.write = f32_write, .read = f32_read};
 const codec f64_codec = {.write = f64_write, .read = f64_read};
+const codec optional_f32_codec = {
+    .write = f32_write, .read = f32_read, .optional_size = sizeof(float)};
+const codec optional_f64_codec = {
+    .write = f64_write, .read = f64_read, .optional_size = sizeof(double)};
 const codec bytes_codec = {.write = bytes_write, .read = bytes_read};
 const codec tokens_codec = LIST_CODEC(int32_t, &int32_codec);
 

@@ -35,7 +35,8 @@ struct codec {
 };
 
 extern const codec bool_codec, int32_codec, f32_codec, f64_codec;
-extern const codec optional_bool_codec, optional_int32_codec;
+extern const codec optional_bool_codec, optional_int32_codec, optional_f32_codec,
+    optional_f64_codec;
 extern const codec uint64_codec; /* a string of decimal digits */
 extern const codec bytes_codec;  /* a buf, in base64 */
 extern const codec tokens_codec; /* a VEC of int32_t */

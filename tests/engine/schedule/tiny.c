@@ -16,10 +16,17 @@ static vocab *tiny_vocab(void)
     return vocab_from_list(tokens, special, TINY_VOCAB);
 }
 
+static void restack(arch *a, const block_spec *const *blocks, size_t n)
+{
+    diag err;
+    a->kinds.n = a->blocks.n = 0;
+    for (size_t i = 0; i < n; i++)
+        assert_ok(arch_add(a, blocks[i], &err));
+}
+
 /* Qwen3.5's blocks: recurrent ones on both sides of a gated attention, then an MLP or experts. */
 static void make_hybrid(arch *a, bool with_experts)
 {
-    diag err;
     norm_spec norm = {1e-5f, .plus_one = true};
     block_spec attention = a->kinds.at[0];
     attention.norm = a->head.norm = norm;
@@ -33,9 +40,54 @@ static void make_hybrid(arch *a, bool with_experts)
     const block_spec *blocks[] = {&delta,     with_experts ? &experts : &mlp,
                                   &attention, with_experts ? &other_experts : &mlp,
                                   &delta,     with_experts ? &experts : &mlp};
-    a->kinds.n = a->blocks.n = 0;
-    for (size_t i = 0; i < COUNT_OF(blocks); i++)
-        assert_ok(arch_add(a, blocks[i], &err));
+    restack(a, blocks, COUNT_OF(blocks));
+}
+
+/* The dense one has a head of 512, on a device that is tested. */
+static void make_gemma(arch *a, bool with_experts)
+{
+    block_spec sliding = a->kinds.at[0];
+    sliding.normed_after = sliding.attention.qk_norm = sliding.attention.v_norm = true;
+    block_spec full = sliding;
+    sliding.attention.window = TINY_WINDOW;
+    full.attention.head_dim *= getenv("VERBATIM_TEST_DEVICE") && !with_experts ? 8 : 2;
+    full.attention.rope.still_pairs = full.attention.head_dim / 8 * 3;
+    full.attention.values_from_keys = true;
+    block_spec mlp = {BLOCK_MLP,
+                      sliding.norm,
+                      1,
+                      .normed_after = true,
+                      .rescaled = true,
+                      .mlp = {40, false, MLP_GATED_GELU}};
+    if (with_experts) {
+        mlp.type = BLOCK_EXPERTS;
+        mlp.experts = (experts_spec){6,
+                                     2,
+                                     20,
+                                     true,
+                                     .activation = MLP_GATED_GELU,
+                                     .expert_gains = true,
+                                     .router_gain = 0.5f,
+                                     .beside_width = 24};
+    }
+    a->embedding_gain = 1.5f;
+    a->head.cap = 6;
+    restack(a, (const block_spec *[]){&sliding, &mlp, &full, &mlp}, 4);
+}
+
+/* With Ministral's growing queries too. */
+static void make_gpt_oss(arch *a)
+{
+    block_spec full = a->kinds.at[0];
+    full.attention.qkv_bias = full.attention.out_bias = full.attention.sinks = true;
+    block_spec sliding = full;
+    sliding.attention.window = TINY_WINDOW;
+    full.attention.growth = 0.25;
+    full.attention.growth_span = 50;
+    block_spec experts = {BLOCK_EXPERTS, full.norm, 1,
+                          .experts = {5, 2, 20, true, .activation = MLP_GATED_CLAMPED,
+                                      .limit = 1.5f, .slope = 1.702f, .bias = true}};
+    restack(a, (const block_spec *[]){&sliding, &experts, &full, &experts}, 4);
 }
 
 static void make_pooled(arch *a, int variant)
@@ -114,6 +166,10 @@ tiny *tiny_new(int variant)
     }
     if (variant >= TINY_ENCODER)
         make_pooled(&m->arch, variant);
+    else if (variant == TINY_GPT_OSS)
+        make_gpt_oss(&m->arch);
+    else if (variant >= TINY_GEMMA)
+        make_gemma(&m->arch, variant == TINY_GEMMA_EXPERTS);
     else if (variant >= TINY_HYBRID)
         make_hybrid(&m->arch, variant == TINY_EXPERTS);
     m->recipe = (weight_recipe){.seed = (uint64_t)variant, .type = DTYPE_BF16};

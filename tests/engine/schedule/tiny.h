@@ -19,8 +19,10 @@ typedef struct {
 /* Variant 0 is plain. 1 has biases, head norms and a sliding layer; 2 is small and fast. The first
  * two have products longer than 512 that are no multiple of 256. The next two are recurrent. */
 enum { TINY_HYBRID = 3, TINY_EXPERTS };
+/* These have windows of TINY_WINDOW, and the blocks of Gemma 4, of its experts, and of gpt-oss. */
+enum { TINY_GEMMA = TINY_EXPERTS + 1, TINY_GEMMA_EXPERTS, TINY_GPT_OSS, TINY_WINDOW = 77 };
 /* These pool: encoders by the mean and to a score, and decoders by the last token and the mean. */
-enum { TINY_ENCODER = TINY_EXPERTS + 1, TINY_RERANKER, TINY_LAST, TINY_MEAN, TINY_VARIANTS };
+enum { TINY_ENCODER = TINY_GPT_OSS + 1, TINY_RERANKER, TINY_LAST, TINY_MEAN, TINY_VARIANTS };
 tiny *tiny_new(int variant);
 void tiny_free(tiny *m);
 

@@ -206,6 +206,103 @@ START_TEST(a_shape_that_version_1_cannot_express_is_a_list_of_blocks)
 }
 END_TEST
 
+/* Typed from docs/spec/jobs.md, with every optional member of a decoder's blocks. */
+static const char every_member[] =
+    "{\"hidden\":64,\"vocab\":300,\"max_positions\":512,\"embedding_gain\":8.0,\"kinds\":["
+    "{\"type\":\"attention\",\"norm\":{\"eps\":1e-06},\"gain\":1.0,\"normed_after\":true,"
+    "\"heads\":2,\"kv_heads\":1,\"head_dim\":512,\"qkv_bias\":false,\"out_bias\":false,"
+    "\"qk_norm\":true,\"rope\":{\"kind\":\"default\",\"theta\":10000.0,\"factor\":0.0,"
+    "\"original_positions\":0,\"low_freq_factor\":0.0,\"high_freq_factor\":0.0,"
+    "\"beta_fast\":0.0,\"beta_slow\":0.0,\"attention_factor\":0.0,\"truncate\":false,"
+    "\"still_pairs\":192},\"window\":0,\"scale\":1.0,\"v_norm\":true,\"values_from_keys\":true,"
+    "\"sinks\":true,\"growth\":0.1,\"growth_span\":128},"
+    "{\"type\":\"mlp\",\"norm\":{\"eps\":1e-06},\"gain\":1.0,\"normed_after\":true,"
+    "\"rescaled\":true,\"width\":96,\"bias\":false,\"activation\":\"gated_gelu\"},"
+    "{\"type\":\"experts\",\"norm\":{\"eps\":1e-06},\"gain\":1.0,\"normed_after\":true,"
+    "\"count\":4,\"chosen\":2,\"width\":32,\"renormalise\":true,\"shared_width\":0,"
+    "\"activation\":\"gated_clamped\",\"limit\":7.0,\"slope\":1.702,\"bias\":true,"
+    "\"expert_gains\":true,\"router_gain\":0.125,\"beside_width\":48}],\"blocks\":[0,1,0,2],"
+    "\"head\":{\"type\":\"logits\",\"norm\":{\"eps\":1e-06},\"gain\":1.0,\"tied\":true,"
+    "\"cap\":30.0}}";
+
+START_TEST(optional_members_of_blocks_are_written_read_and_bounded)
+{
+    static const char *const damages[][3] = {
+        {"512,\"qkv", "514,\"qkv", "head_dim is 514"},
+        {":192", ":256", "leaves still is 256"},
+        {":192", ":-1", "leaves still is -1"},
+        {"\"growth\":0.1,", "", "llama_4_scaling_beta is 0"},
+        {",\"growth_span\":128", "", "growth is 0"},
+        {"1.0,\"normed_after", "2.0,\"normed_after", "normed_after with a gain"},
+        {"\"normed_after\":true,\"rescaled", "\"rescaled", "without normed_after"},
+        {"\"normed_after\":true,\"count", "\"count", "without normed_after"},
+        {"gated_gelu", "gated_clamped", "a clamped gate outside experts"},
+        {"gated_clamped", "gelu", "an expert with no gate"},
+        {"gated_clamped", "gated_gelu", "a gate that is not clamped"},
+        {"7.0", "0", "swiglu_limit is 0"},
+        {"1.702", "-1", "slope of a clamped gate is -1"},
+        {"0.125", "-1", "router's gain is -1"},
+        {":48", ":-1", "intermediate_size is -1"},
+        {"\"shared_width\":0", "\"shared_width\":8", "a shared expert with"},
+        {"30.0", "-30", "final_logit_softcapping is -30"},
+        {"\"sinks\"", "\"both_ways\":true,\"sinks\"", "an encoder with normed_after"},
+    };
+    diag err;
+    norm_spec norm = {.eps = 1e-6f};
+    block_spec attention = {BLOCK_ATTENTION, norm, 1, .normed_after = true,
+                            .attention = {2, 1, 512, .qk_norm = true,
+                                          .rope = {.theta = 1e4, .still_pairs = 192}, .scale = 1,
+                                          .v_norm = true, .values_from_keys = true, .sinks = true,
+                                          .growth = 0.1, .growth_span = 128}};
+    block_spec mlp = {BLOCK_MLP,
+                      norm,
+                      1,
+                      .normed_after = true,
+                      .rescaled = true,
+                      .mlp = {96, false, MLP_GATED_GELU}};
+    block_spec experts = {
+        BLOCK_EXPERTS, norm, 1, .normed_after = true,
+        .experts = {4, 2, 32, true, 0, MLP_GATED_CLAMPED, 7, 1.702f, true, true, 0.125f, 48}};
+    job j = full_job(), back;
+    j.model = (arch){64,
+                     300,
+                     512,
+                     8,
+                     .kinds = {3, {attention, mlp, experts}},
+                     .blocks = {4, {0, 1, 0, 2}},
+                     .head = {HEAD_LOGITS, norm, 1, .tied = true, .cap = 30}};
+    buf text = {0};
+    job_encode(&j, &text);
+    ck_assert_msg(strstr(text.at, every_member), "%s", text.at);
+    assert_ok(job_decode(buf_span(&text), &back, &err));
+    ck_assert(arch_equal(&j.model, &back.model));
+    job_free(&back);
+    for (size_t i = 0; i < COUNT_OF(damages); i++) {
+        char *damaged = replaced(text.at, damages[i][0], damages[i][1]);
+        assert_fails(job_decode(span_of(damaged), &back, &err), ERR_BAD_INPUT, damages[i][2]);
+        free(damaged);
+    }
+    job_free(&j);
+    buf_free(&text);
+}
+END_TEST
+
+START_TEST(a_wide_head_or_still_pairs_need_version_2)
+{
+    job j = full_job();
+    attention_spec *first = &j.model.kinds.at[0].attention, *last = &j.model.kinds.at[2].attention;
+    if (_i)
+        first->head_dim = last->head_dim = 512;
+    else
+        first->rope.still_pairs = last->rope.still_pairs = 2;
+    buf text = {0};
+    job_encode(&j, &text);
+    ck_assert(span_starts_with(buf_span(&text), span_of("{\"version\":2,")));
+    job_free(&j);
+    buf_free(&text);
+}
+END_TEST
+
 START_TEST(an_architecture_has_room_for_so_many_blocks_and_kinds)
 {
     diag err;
@@ -273,6 +370,8 @@ static const damage job_damage[] = {
     {"\"samples\"", "\"banned\":[],\"samples\"", ERR_UNAVAILABLE, "the field \"banned"},
     {"\"top_k\"", "\"typical_p\":0.5,\"top_k\"", ERR_UNAVAILABLE,
      "sampling: the field \"typical_p"},
+    {"\"truncate\"", "\"still_pairs\":2,\"truncate\"", ERR_UNAVAILABLE, "the field \"still_pairs"},
+    {"\"head_dim\":16", "\"head_dim\":258", ERR_BAD_INPUT, "version 1 has none above 256"},
     {"yarn", "longrope", ERR_UNAVAILABLE, "\"longrope\" is unknown"},
     {"\"version\":1,", "", ERR_BAD_INPUT, "no version"},
     {"\"samples\":1,", "", ERR_BAD_INPUT, "\"samples\" is missing"},
@@ -362,6 +461,8 @@ END_TEST
 
 void add_tests(TCase *tests)
 {
+    tcase_add_test(tests, optional_members_of_blocks_are_written_read_and_bounded);
+    tcase_add_loop_test(tests, a_wide_head_or_still_pairs_need_version_2, 0, 2);
     tcase_add_test(tests, version_1_of_a_job_is_written_and_read_as_documented);
     tcase_add_test(tests, version_2_of_a_job_is_written_and_read_as_documented);
     tcase_add_test(tests, a_shape_that_version_1_cannot_express_is_a_list_of_blocks);

@@ -6,7 +6,7 @@
 #include "tests/support/grammars.h"
 
 enum { JOBS = 12, LONGEST_PROMPT = 560, LONGEST_OUTPUT = 70 };
-enum { FIRST_RECURRENT_SEED = 24 };
+enum { FIRST_RECURRENT_SEED = 24, FIRST_SLIDING_SEED = 48 };
 
 static bool one_in(rng *r, int32_t n)
 {
@@ -167,8 +167,10 @@ START_TEST(a_job_gets_the_bits_that_it_gets_alone_on_the_reference)
 {
     rng r = {(uint64_t)_i};
     const profile *p = tiny_profile(_i);
-    bool recurrent = _i >= FIRST_RECURRENT_SEED;
-    tiny *m = tiny_new((recurrent ? TINY_HYBRID : 0) + (_i + _i / 4) % 2);
+    bool recurrent = _i >= FIRST_RECURRENT_SEED && _i < FIRST_SLIDING_SEED;
+    tiny *m =
+        tiny_new(_i >= FIRST_SLIDING_SEED ? TINY_GEMMA + (_i + _i / 12) % 3
+                                          : (recurrent ? TINY_HYBRID : 0) + (_i + _i / 4) % 2);
     static const weight_format quantised[] = {
         {CODES_INT4, .scales = SCALES_F16, .group = 16, .zeros = true},
         {CODES_E4M3, .scales = SCALES_F32, .group = 128, .banded = true},
@@ -234,4 +236,7 @@ void add_tests(TCase *tests)
         if (!sanitized() || i == 1)
             tcase_add_loop_test(tests, a_job_gets_the_bits_that_it_gets_alone_on_the_reference,
                                 FIRST_RECURRENT_SEED + i, FIRST_RECURRENT_SEED + i + 1);
+    int n_sliding = seeds || sanitized() ? 0 : soaking() ? 24 : 3;
+    tcase_add_loop_test(tests, a_job_gets_the_bits_that_it_gets_alone_on_the_reference,
+                        FIRST_SLIDING_SEED, FIRST_SLIDING_SEED + n_sliding);
 }

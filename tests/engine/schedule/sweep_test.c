@@ -96,7 +96,7 @@ static void expect_as_recorded(size_t first)
 
 START_TEST(jobs_share_one_sweep_and_their_common_beginning)
 {
-    record(_i ? TINY_HYBRID : 2);
+    record((int[]){2, TINY_HYBRID, TINY_GEMMA_EXPERTS, TINY_GPT_OSS}[_i]);
     for (int apart = 0; apart <= !_i; apart++) {
         engine *e =
             tiny_engine(model, (engine_config){.max_memory = CAP, .no_prefix_cache = apart});
@@ -254,7 +254,7 @@ END_TEST
 void add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, NULL, tear_down);
-    tcase_add_loop_test(tests, jobs_share_one_sweep_and_their_common_beginning, 0, 2);
+    tcase_add_loop_test(tests, jobs_share_one_sweep_and_their_common_beginning, 0, 4);
     tcase_add_test(tests, what_is_boarded_takes_exactly_one_sweep);
     tcase_add_test(tests, a_gpu_pays_at_once_for_a_step_that_holds_a_whole_prompt);
     tcase_add_test(tests, a_job_that_is_too_large_names_a_cap_that_takes_it);

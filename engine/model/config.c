@@ -3,9 +3,11 @@
 #include "base/mem.h"
 
 static const model_family *const families[] = {
-    &llama_family,     &mistral_family, &mixtral_family,     &qwen2_family,      &qwen3_family,
-    &qwen3_moe_family, &qwen3_5_family, &qwen3_5_moe_family, &smollm3_family,    &granite_family,
-    &phi3_family,      &bert_family,    &roberta_family,     &xlm_roberta_family};
+    &llama_family,   &mistral_family,        &mixtral_family,    &qwen2_family,
+    &qwen3_family,   &qwen3_moe_family,      &qwen3_5_family,    &qwen3_5_moe_family,
+    &smollm3_family, &granite_family,        &phi3_family,       &gemma3_family,
+    &gemma4_family,  &gemma4_unified_family, &gpt_oss_family,    &ministral3_family,
+    &bert_family,    &roberta_family,        &xlm_roberta_family};
 
 static bool is_outer(const json_t *config, const model_family *f)
 {
@@ -25,7 +27,7 @@ static head_type head_of_class(const model_family *f, const char *name)
     if (!name || strcasecmp(name, f->class_name) == 0 ||
         (f->outer_class && strcasecmp(name, f->outer_class) == 0))
         return f->encoder_root ? HEAD_VECTOR : HEAD_LOGITS;
-    if (f->outer_type || strncmp(name, f->class_name, (size_t)stem_length(f)) != 0)
+    if (f->only_generates || strncmp(name, f->class_name, (size_t)stem_length(f)) != 0)
         return HEAD_TYPES;
     const char *task = name + stem_length(f);
     if (strcmp(task, "Model") == 0 || (f->encoder_root && strcmp(task, "ForPreTraining") == 0))
@@ -53,9 +55,25 @@ status config_quantisation(const json_t *config, quantisation *out, diag *err)
     return out->declared || text == config ? OK : quantisation_read(text, out, err);
 }
 
+static const char *inner_type_of(const json_t *config, const model_family *f)
+{
+    if (!f->usual_inner_type)
+        return f->model_type;
+    const char *type = json_member_text(json_member(config, "text_config"), "model_type");
+    return type ? type : f->usual_inner_type;
+}
+
+static bool is_of_family(const json_t *config, const model_family *f)
+{
+    head_type head = head_of_class(f, class_of(config));
+    if (is_outer(config, f))
+        return head == HEAD_LOGITS && strcmp(inner_type_of(config, f), f->model_type) == 0;
+    return head != HEAD_TYPES && json_member_is(config, "model_type", f->model_type);
+}
+
 static status find_family(const json_t *config, const model_family **out, diag *err)
 {
-    const char *type = "";
+    const char *type = "", *inner = NULL;
     TRY(config_require(config, "model_type", err));
     TRY(config_text(config, "model_type", &type, err));
     const char *name = class_of(config);
@@ -63,32 +81,24 @@ static status find_family(const json_t *config, const model_family **out, diag *
     *out = NULL;
     for (size_t i = 0; i < COUNT_OF(families); i++) {
         const model_family *f = families[i];
-        if ((strcmp(type, f->model_type) == 0 || is_outer(config, f)) &&
-            head_of_class(f, name) != HEAD_TYPES)
+        if (is_of_family(config, f))
             *out = f;
-        if (f->encoder_root)
-            buf_printf(&known, ", %.*sModel", stem_length(f), f->class_name);
-        else
-            buf_printf(&known, "%s%s", known.n ? ", " : "", f->class_name);
-        if (f->outer_class)
-            buf_printf(&known, ", %s", f->outer_class);
+        if (is_outer(config, f) && f->usual_inner_type)
+            inner = inner_type_of(config, f);
+        buf_printf(&known, "%s%.*s", known.n ? ", " : "", stem_length(f), f->class_name);
     }
-    status s = *out
-                   ? OK
-                   : diag_set(err, ERR_BAD_MODEL,
-                              "the architecture %s (model_type %s) is not supported; these are: %s",
-                              name ? name : "of this model", type, known.at);
+    status s = *out ? OK
+                    : diag_set(err, ERR_BAD_MODEL,
+                               "the architecture %s (model_type %s%s%s) is not supported; these "
+                               "families are: %s",
+                               name ? name : "of this model", type, inner ? " around " : "",
+                               inner ? inner : "", known.at);
     buf_free(&known);
     return s;
 }
 
 static status refuse_variants(const json_t *config, diag *err)
 {
-    const char *activation = "silu";
-    TRY(config_text(config, "hidden_act", &activation, err));
-    if (strcmp(activation, "silu") != 0 && strcmp(activation, "swish") != 0)
-        return diag_set(err, ERR_BAD_MODEL, "hidden_act \"%s\" is not supported, only silu",
-                        activation);
     if (json_member(config, "dual_chunk_attention_config"))
         return diag_set(err, ERR_BAD_MODEL, "dual_chunk_attention_config is not supported");
     if (json_is_false(json_member(config, "is_causal")))

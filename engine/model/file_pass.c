@@ -58,15 +58,17 @@ static void forget(char *bytes, size_t n)
         madvise(bytes + lead, (n - lead) / page * page, MADV_DONTNEED);
 }
 
+static status no_memory(const module *m, diag *err)
+{
+    return diag_set(err, ERR_UNAVAILABLE, "there is no memory to read %s", m->values->stored->name);
+}
+
 static status read_transposed(piece_source *from, diag *err)
 {
     const module *m = from->module;
     void *strip = malloc(pieces_strip_bytes(m));
     from->transposed = malloc(pieces_transposed_bytes(m));
-    status s = strip && from->transposed
-                   ? pieces_transpose(from, strip, err)
-                   : diag_set(err, ERR_UNAVAILABLE, "there is no memory to read %s",
-                              m->values->stored->name);
+    status s = strip && from->transposed ? pieces_transpose(from, strip, err) : no_memory(m, err);
     free(strip);
     return s;
 }
@@ -79,6 +81,8 @@ static status cut_uses(piece_source *from, const tensor_uses *uses, const piece_
         TRY(companions_read_aside(from->set, m, &from->companions, err));
     if (module_is_transposed(m))
         TRY(read_transposed(from, err));
+    if (pieces_slab_bytes(m) && !(from->slab = malloc(pieces_slab_bytes(m))))
+        return no_memory(m, err);
     size_t first = 0, row_bytes = value_row_bytes(&m->format, m->columns);
     for (const tensor *use = uses->at; use < uses->at + uses->n; first += piece_stride(m, use++)) {
         int32_t step = piece_rows(use);
@@ -90,7 +94,7 @@ static status cut_uses(piece_source *from, const tensor_uses *uses, const piece_
             status s = piece_fill(from, first + (size_t)row, buffer, &piece, err);
             buffers->take_back(buffers->self, buffer, s == OK ? &piece : NULL);
             TRY(s);
-            if (from->transposed)
+            if (from->transposed && !m->order.repeated)
                 forget(from->transposed + (first + (size_t)row) * row_bytes,
                        (size_t)piece.n_rows * row_bytes);
         }
@@ -104,6 +108,7 @@ static status read_uses(reader *r, const tensor_uses *uses, diag *err)
     status s = cut_uses(&from, uses, &r->pass->buffers, err);
     companions_free(&from.companions);
     free(from.transposed);
+    free(from.slab);
     return s;
 }
 

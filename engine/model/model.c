@@ -26,7 +26,7 @@ static status read_config(model *m, json_t *config, diag *err)
     m->text->config = json_incref(config);
     TRY(config_resolve(config, &m->family, &m->arch, err));
     if (!m->listed)
-        TRY(unsupported_in_config(config, &m->arch, err));
+        TRY(unsupported_in_config(config, m->family, &m->arch, err));
     TRY(generation_add_eos(m, config, err));
     return generation_add_eos(m, config_of_text(config), err);
 }

@@ -571,6 +571,74 @@ status module_of_fused(const shards *set, const quantisation *q, shard_tensor *t
     return t->stored->readable ? OK : describe_fused_codes(&r, members, part_rows, err);
 }
 
+/* ---- Woven experts ---- */
+
+static status check_woven_bytes(const shards *set, const shard_tensor *t, tensor_shape wanted,
+                                diag *err)
+{
+    if (!has_type(t, "U8"))
+        return wrong_type(set, t, "U8", err);
+    if (!shape_equal(t->stored->shape, wanted))
+        return wrong_shape(set, t, wanted, err);
+    return check_bytes(set, t, 1, err);
+}
+
+static status describe_blocks(reading *r, int32_t members, diag *err)
+{
+    module *m = r->m;
+    bool declared = false;
+    for (const scheme *s = r->q->at; s < r->q->at + r->q->n; s++)
+        declared |= s->codes == CODES_E2M1 && s->width == MX_GROUP;
+    if (!declared || m->columns % MX_GROUP)
+        return shards_blame(r->set, m->values, err,
+                            "needs the quant_method mxfp4 in " FILE_CONFIG
+                            ", and rows of whole groups of %d",
+                            MX_GROUP);
+    m->layout = LAYOUT_PAIRS;
+    m->height = 1;
+    m->format = (weight_format){CODES_E2M1, .group = MX_GROUP, .groups = m->columns / MX_GROUP};
+    tensor_shape grid = shape_3d(members, m->rows / members, m->format.groups), codes = grid;
+    codes.at[codes.rank++] = MX_GROUP / 2;
+    TRY(check_woven_bytes(r->set, m->values, codes, err));
+    char *name = str_format("%s_scales", r->stem);
+    m->scales = shards_find(r->set, name, NULL);
+    status s = m->scales ? check_woven_bytes(r->set, m->scales, grid, err)
+                         : shards_missing(r->set, name, NULL, err);
+    free(name);
+    return s == OK ? describe_scales(r, err) : s;
+}
+
+static status refuse_woven_strangers(const reading *r, diag *err)
+{
+    const shards *set = r->set;
+    for (size_t i = shards_place(set, r->stem); i < set->by_name.n; i++) {
+        const shard_tensor *t = set->by_name.at[i];
+        if (!span_starts_with(span_of(t->stored->name), span_of(r->stem)))
+            break;
+        if (t != r->m->values && t != r->m->scales &&
+            strcmp(t->stored->name + strlen(r->stem), "_bias") != 0)
+            return shards_blame(set, t, err, "is not supported beside %s %s, which it may change",
+                                r->m->values->stored->type_name, r->m->values->stored->name);
+    }
+    return OK;
+}
+
+status module_of_woven(const shards *set, const quantisation *q, const char *stem, shard_tensor *t,
+                       int32_t members, int32_t rows, int32_t columns, module *out, diag *err)
+{
+    if (!rows)
+        return describe_plain(set, t, 0, columns, shape_2d(members, columns / members), out, err);
+    *out = (module){rows, columns, .values = t};
+    reading r = {set, q, stem, .m = out};
+    if (strcmp(t->stored->name, stem) == 0)
+        TRY(describe_plain(set, t, rows, columns, shape_3d(members, columns, rows / members), out,
+                           err));
+    else
+        TRY(describe_blocks(&r, members, err));
+    out->by_columns = !out->format.codes;
+    return refuse_woven_strangers(&r, err);
+}
+
 void module_free(module *m)
 {
     free(m->group_of);

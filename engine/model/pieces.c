@@ -53,19 +53,60 @@ status pieces_transpose(const piece_source *from, void *strip, diag *err)
     return OK;
 }
 
-status piece_fill(const piece_source *from, size_t first, char *buffer, weight_piece *p, diag *err)
+/* A vector's values count as rows. */
+static size_t stored_row_bytes(const module *m)
+{
+    return m->rows ? unpack_stored_row_bytes(m) : dtype_size(m->format.type);
+}
+
+size_t pieces_slab_bytes(const module *m)
+{
+    return module_is_transposed(m) ? 0 : (size_t)m->order.slab * stored_row_bytes(m);
+}
+
+/* Takes n rows out of a slab that lies by columns. They start at its row `first`. */
+static void turn_rows(const module *m, const void *slab, size_t first, size_t n, void *out)
+{
+    size_t columns = (size_t)m->columns, step = (size_t)1 << m->order.alternate;
+    bool wide = m->format.type == DTYPE_F32;
+    for (size_t k = 0, at = first; k < columns; k++, at += (size_t)m->order.slab)
+        for (size_t i = 0; i < n; i++)
+            if (wide)
+                ((uint32_t *)out)[i * columns + k] = ((const uint32_t *)slab)[at + i * step];
+            else
+                ((uint16_t *)out)[i * columns + k] = ((const uint16_t *)slab)[at + i * step];
+}
+
+static status read_rows(piece_source *from, size_t first, size_t n, char *out, diag *err)
+{
+    const module *m = from->module;
+    size_t bytes = stored_row_bytes(m), slab = (size_t)m->order.slab;
+    if (!slab)
+        return from->read(from->self, first * bytes, out, n * bytes, err);
+    size_t start = first - first % slab;
+    if (from->slab_end != start + slab)
+        TRY(from->read(from->self, start * bytes, from->slab, slab * bytes, err));
+    from->slab_end = start + slab;
+    if (m->by_columns)
+        turn_rows(m, from->slab, module_stored_row(m, first) - start, n, out);
+    else
+        for (size_t i = 0; i < n; i++)
+            memcpy(out + i * bytes, from->slab + (module_stored_row(m, first + i) - start) * bytes,
+                   bytes);
+    return OK;
+}
+
+status piece_fill(piece_source *from, size_t first, char *buffer, weight_piece *p, diag *err)
 {
     const module *m = from->module;
     size_t n = (size_t)p->n_rows, row_bytes = value_row_bytes(&m->format, p->tensor->columns);
     p->rows.values = buffer;
     if (!m->format.codes)
-        return from->read(from->self, first * (m->rows ? row_bytes : dtype_size(m->format.type)),
-                          buffer, n * row_bytes, err);
+        return read_rows(from, first, m->rows ? n : (size_t)p->tensor->columns, buffer, err);
     if (module_is_transposed(m)) {
         memcpy(buffer, from->transposed + first * row_bytes, n * row_bytes);
     } else {
-        size_t stored = unpack_stored_row_bytes(m);
-        TRY(from->read(from->self, first * stored, buffer, n * stored, err));
+        TRY(read_rows(from, first, n, buffer, err));
         TRY(unpack_rows(from->set, m, buffer, n, err));
     }
     piece_plan plan = plan_of(p->tensor);

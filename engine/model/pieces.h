@@ -27,6 +27,8 @@ typedef struct {
     status (*read)(void *self, uint64_t offset, void *out, size_t n, diag *err);
     companions companions;
     char *transposed; /* all its rows of codes, where they do not lie in order */
+    char *slab;       /* room for one, where the module has them */
+    size_t slab_end;  /* the row after those that it holds; 0 while it holds none */
 } piece_source;
 
 /* The memory that pieces_transpose needs, for `transposed` and for `strip`. */
@@ -35,12 +37,14 @@ size_t pieces_strip_bytes(const module *m);
 /* Fills `transposed`, reading in order. */
 status pieces_transpose(const piece_source *from, void *strip, diag *err);
 
+size_t pieces_slab_bytes(const module *m);
+
 /* How far the next tensor of the module lies from this one: in rows, or in a vector's values. */
 static inline size_t piece_stride(const module *m, const tensor *use)
 {
-    return (size_t)(m->rows ? use->rows : use->columns);
+    return m->order.repeated ? 0 : (size_t)(m->rows ? use->rows : use->columns);
 }
 
 /* Gives the piece its rows, which are the module's from `first`, as piece_stride counts.
  * `companions` must cover them. */
-status piece_fill(const piece_source *from, size_t first, char *buffer, weight_piece *p, diag *err);
+status piece_fill(piece_source *from, size_t first, char *buffer, weight_piece *p, diag *err);

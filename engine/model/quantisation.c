@@ -4,7 +4,7 @@
 
 #include "engine/model/config_values.h"
 
-enum { USUAL_GROUP = 128, USUAL_BLOCK = 128, MX_GROUP = 32, NV_GROUP = 16 };
+enum { USUAL_GROUP = 128, USUAL_BLOCK = 128, NV_GROUP = 16 };
 
 static status add(quantisation *q, scheme s, diag *err)
 {
@@ -88,7 +88,7 @@ static status read_parts(const json_t *settings, const char *key, part_reader *r
     return OK;
 }
 
-/* ---- FP8 ---- */
+/* ---- FP8 and MXFP4 ---- */
 
 static scheme fp8(int32_t height, int32_t width)
 {
@@ -116,6 +116,12 @@ static status read_fp8(const json_t *settings, quantisation *q, diag *err)
     scheme s = fp8(0, 0);
     TRY(read_block(settings, "weight_block_size", &s, err));
     return add(q, s, err);
+}
+
+static status read_mxfp4(const json_t *settings, quantisation *q, diag *err)
+{
+    (void)settings;
+    return add(q, fp4(MX_GROUP), err);
 }
 
 /* ---- compressed-tensors ---- */
@@ -395,6 +401,7 @@ static status read_method(const json_t *settings, quantisation *q, diag *err)
     } methods[] = {
         {"fp8", read_fp8},
         {"fbgemm_fp8", read_fp8},
+        {"mxfp4", read_mxfp4},
         {"compressed-tensors", read_compressed},
         {"gptq", read_gptq},
         {"awq", read_awq},
@@ -416,9 +423,9 @@ static status read_method(const json_t *settings, quantisation *q, diag *err)
             return methods[i].read(settings, q, err);
         }
     }
-    return refuse_text("quant_method", method,
-                       "fp8, fbgemm_fp8, compressed-tensors, gptq, awq, auto-round and modelopt",
-                       err);
+    return refuse_text(
+        "quant_method", method,
+        "fp8, fbgemm_fp8, mxfp4, compressed-tensors, gptq, awq, auto-round and modelopt", err);
 }
 
 status quantisation_read(const json_t *config, quantisation *out, diag *err)

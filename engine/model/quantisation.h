@@ -17,7 +17,7 @@ typedef enum {
     LAYOUT_AWQ,   /* [columns][rows / 8] words, each of the rows 0, 2, 4, 6, 1, 3, 5 and 7 */
 } code_layout;
 
-enum { WHOLE = INT32_MAX, MAX_SCHEMES = 64 };
+enum { WHOLE = INT32_MAX, MAX_SCHEMES = 64, MX_GROUP = 32 };
 
 typedef struct {
     code_layout layout;

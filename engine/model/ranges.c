@@ -2,7 +2,15 @@
 
 #include <assert.h>
 
-typedef enum { FOR_PIECE, FOR_SCALES, FOR_ZEROS, FOR_STRIP, FOR_TRANSPOSED, N_BUFFERS } purpose;
+typedef enum {
+    FOR_PIECE,
+    FOR_SCALES,
+    FOR_ZEROS,
+    FOR_STRIP,
+    FOR_TRANSPOSED,
+    FOR_SLAB,
+    N_BUFFERS
+} purpose;
 
 typedef struct {
     const module *module;
@@ -29,6 +37,8 @@ static void size_buffers(const shards *set, const tensor_uses *uses, size_t size
     sizes[FOR_PIECE] = pieces_buffer_bytes(set, uses);
     for (const tensor_uses *u = uses; u < uses + set->by_name.n; u++) {
         const module *m = &u->module;
+        if (u->n)
+            raise_to(&sizes[FOR_SLAB], pieces_slab_bytes(m));
         if (!u->n || !m->format.codes)
             continue;
         companions all;
@@ -78,9 +88,12 @@ status ranges_new(const shards *set, seals *sealed, const tensor_uses *uses,
         if (sizes[p] && !(r->buffers[p] = malloc(sizes[p])))
             return diag_set(err, ERR_UNAVAILABLE, "there is no memory to read %s",
                             set->folder.path);
-    r->from = (piece_source){set, .self = r, .read = read_values,
+    r->from = (piece_source){set,
+                             .self = r,
+                             .read = read_values,
                              .companions = {r->buffers[FOR_SCALES], .zeros = r->buffers[FOR_ZEROS]},
-                             .transposed = r->buffers[FOR_TRANSPOSED]};
+                             .transposed = r->buffers[FOR_TRANSPOSED],
+                             .slab = r->buffers[FOR_SLAB]};
     return OK;
 }
 
@@ -111,6 +124,7 @@ static status read_companions(ranges *r, size_t first, size_t n, diag *err)
 static status enter_module(ranges *r, const module *m, diag *err)
 {
     r->from.module = m;
+    r->from.slab_end = 0;
     if (!module_is_transposed(m))
         return OK;
     TRY(read_companions(r, 0, (size_t)m->rows, err));

@@ -6,6 +6,7 @@
 
 #define PLAIN_ROOT "model."
 #define INNER_ROOT "model.language_model."
+#define OLD_INNER "language_model." /* which comes before the head's name too */
 
 /* Llama's, and Qwen's for the blocks that Llama lacks. */
 static const tensor_name usual_names[] = {
@@ -83,15 +84,30 @@ bool stored_is_bare(const shards *set, const model_family *f)
 stored_naming stored_naming_of(const shards *set, const model_family *f, bool pools)
 {
     if (f->outer_type && has_prefix(set, INNER_ROOT))
-        return (stored_naming){f, INNER_ROOT};
-    return (stored_naming){f, pools && stored_is_bare(set, f) ? "" : usual_root(f)};
+        return (stored_naming){f, INNER_ROOT, ""};
+    if (f->outer_type && has_prefix(set, OLD_INNER PLAIN_ROOT) && !has_prefix(set, PLAIN_ROOT))
+        return (stored_naming){f, OLD_INNER PLAIN_ROOT,
+                               has_prefix(set, OLD_INNER "lm_head.") ? OLD_INNER : ""};
+    return (stored_naming){f, pools && stored_is_bare(set, f) ? "" : usual_root(f), ""};
 }
 
 static const char *ending_of(const tensor *t, stored_form form)
 {
-    return form == STORED_ALONE || form == STORED_FUSED ? NULL
-           : t->kind == TENSOR_BIAS                     ? "bias"
-                                                        : "weight";
+    if (form == STORED_ALONE || form == STORED_WOVEN)
+        return NULL;
+    return t->kind == TENSOR_BIAS ? "bias" : form == STORED_FUSED ? NULL : "weight";
+}
+
+/* Their companions are named by an ending with no dot. */
+static void find_woven(const shards *set, const tensor *t, stored_place *p)
+{
+    size_t n = strlen(p->stem);
+    if (t->kind == TENSOR_MATRIX && p->values)
+        return;
+    snprintf(p->stem + n, sizeof p->stem - n, t->kind == TENSOR_BIAS ? "_bias" : "_blocks");
+    p->values = shards_find(set, p->stem, NULL);
+    if (t->kind == TENSOR_MATRIX)
+        p->stem[n] = 0;
 }
 
 /* The first BERT checkpoints call a norm's weight gamma, and its bias beta. */
@@ -120,10 +136,12 @@ static stored_place place_by(const shards *set, stored_naming naming, const tens
     else if (t->block != NO_BLOCK || way->form == STORED_EARLIER)
         snprintf(p.stem, sizeof p.stem, "%s%s%d.%s", root, layers, layer, name);
     else
-        snprintf(p.stem, sizeof p.stem, "%s", name);
+        snprintf(p.stem, sizeof p.stem, "%s%s", naming.head_root, name);
     const char *ending = ending_of(t, p.form);
     p.values = ending && t->kind != TENSOR_BIAS ? module_values(set, p.stem)
                                                 : shards_find(set, p.stem, ending);
+    if (p.form == STORED_WOVEN)
+        find_woven(set, t, &p);
     if (!p.values && t->array && naming.family->encoder_root)
         try_old_endings(set, t, &p);
     return p;
@@ -151,9 +169,10 @@ status stored_place_of(const shards *set, stored_naming naming, const tensor *t,
     if (out->values)
         return OK;
     shards_missing(set, out->stem, ending_of(t, out->form), err);
-    if (last.form != STORED_FUSED)
+    bool woven = last.form == STORED_WOVEN && t->kind == TENSOR_MATRIX;
+    if (last.form != STORED_FUSED && !woven)
         return ERR_BAD_MODEL;
     diag first = *err;
-    return diag_set(err, ERR_BAD_MODEL, "%s, and there is no %s in its place", first.message,
-                    last.stem);
+    return diag_set(err, ERR_BAD_MODEL, "%s, and there is no %s%s in its place", first.message,
+                    last.stem, woven ? "_blocks" : "");
 }

@@ -16,7 +16,7 @@ bool stored_is_bare(const shards *set, const model_family *f);
 
 typedef struct {
     const model_family *family;
-    const char *root;
+    const char *root, *head_root; /* the second comes before names that lie outside the first */
 } stored_naming;
 
 /* Only a model that pools may be bare. */

@@ -30,6 +30,9 @@ static byte_range all_of(const shard_tensor *t)
 void companions_locate(companions *c, const module *m, size_t first, size_t n)
 {
     size_t groups = (size_t)m->format.groups, height = (size_t)m->height;
+    size_t last = module_stored_row(m, first + n - 1);
+    first = module_stored_row(m, first);
+    n = last + 1 - first;
     c->of_scales = module_is_transposed(m)
                        ? all_of(m->scales)
                        : rows_of(first, n, height, groups * scale_size(m->format.scales));
@@ -157,7 +160,7 @@ void companions_unpack(const companions *c, const module *m, size_t first, size_
 {
     size_t groups = (size_t)m->format.groups, row_bytes = groups * scale_size(m->format.scales);
     for (size_t i = 0; i < n; i++) {
-        unpack_scales(m, c, first + i, (char *)scales + i * row_bytes);
+        unpack_scales(m, c, module_stored_row(m, first + i), (char *)scales + i * row_bytes);
         if (m->zeros)
             unpack_zeros(m, c, first + i, zeros + i * groups);
     }

@@ -144,7 +144,8 @@ static status refuse_other_attention(const json_t *config, const arch *a, diag *
 
 static status refuse_other_rope(const json_t *rope, const attention_spec *at, diag *err)
 {
-    TRY(refuse_if_set(rope, "llama_4_scaling_beta", "queries scaled by their position", err));
+    if (!at->growth_span)
+        TRY(refuse_if_set(rope, "llama_4_scaling_beta", "queries scaled by their position", err));
     TRY(refuse_if_set(rope, "use_fope", "Fourier position embeddings", err));
     if (config_is_set(rope, "rope_dim") &&
         json_number_value(json_member(rope, "rope_dim")) != at->head_dim - at->unturned)
@@ -158,24 +159,38 @@ static status refuse_other_rope(const json_t *rope, const attention_spec *at, di
     return refuse_unless_one(rope, "extrapolation_factor", variant, err);
 }
 
-status unsupported_in_config(const json_t *config, const arch *a, diag *err)
+static status refuse_in_text(const json_t *text, const arch *a, diag *err)
+{
+    TRY(refuse_other_parts(text, a, err));
+    TRY(refuse_other_gates(text, a, err));
+    TRY(refuse_other_experts(text, a, err));
+    TRY(refuse_other_attention(text, a, err));
+    const json_t *rope =
+        json_member(text, config_is_set(text, "rope_scaling") ? "rope_scaling" : "rope_parameters");
+    for (const block_spec *b = a->kinds.at; b < a->kinds.at + a->kinds.n; b++) {
+        if (b->type != BLOCK_ATTENTION)
+            continue;
+        const json_t *own =
+            json_member(rope, b->attention.window ? "sliding_attention" : "full_attention");
+        TRY(refuse_other_rope(own ? own : rope, &b->attention, err));
+    }
+    return OK;
+}
+
+status unsupported_in_config(const json_t *config, const model_family *f, const arch *a, diag *err)
 {
     TRY(refuse_own_code(config, err));
     if (a->head.type == HEAD_SCORE)
         TRY(refuse_if_set(json_member(config, "auto_map"), "AutoModelForSequenceClassification",
                           "the model's own Python code", err));
     TRY(refuse_other_files(config, err));
-    const json_t *text = config_of_text(config);
-    TRY(refuse_outer_rope(config, text, err));
-    TRY(refuse_other_parts(text, a, err));
-    TRY(refuse_other_gates(text, a, err));
-    TRY(refuse_other_experts(text, a, err));
-    TRY(refuse_other_attention(text, a, err));
-    const char *rope = config_is_set(text, "rope_scaling") ? "rope_scaling" : "rope_parameters";
-    for (const block_spec *b = a->kinds.at; b < a->kinds.at + a->kinds.n; b++)
-        if (b->type == BLOCK_ATTENTION)
-            TRY(refuse_other_rope(json_member(text, rope), &b->attention, err));
-    return OK;
+    TRY(refuse_outer_rope(config, config_of_text(config), err));
+    json_t *unread = json_copy((json_t *)config_of_text(config));
+    if (f->own_key)
+        json_object_del(unread, f->own_key);
+    status s = refuse_in_text(unread, a, err);
+    json_decref(unread);
+    return s;
 }
 
 status unsupported_in_tokenizer_config(const json_t *config, diag *err)

@@ -4,11 +4,11 @@
  * A replay asks none of them: a receipt says what ran, whatever is refused since. */
 #pragma once
 
-#include "engine/job/arch.h"
+#include "engine/model/families/family.h"
 #include "engine/model/folder.h"
 
 /* `a` is what config_resolve made of `config`. */
-status unsupported_in_config(const json_t *config, const arch *a, diag *err);
+status unsupported_in_config(const json_t *config, const model_family *f, const arch *a, diag *err);
 
 status unsupported_in_tokenizer_config(const json_t *config, diag *err);
 

@@ -55,11 +55,21 @@ static status describe_anew(const weight_files *set, const stored_place *place, 
         return module_of_fused(&set->shards, &set->schemes, place->values, members, first->rows,
                                rows, columns, m, err);
     }
+    if (place->form == STORED_WOVEN)
+        return module_of_woven(&set->shards, &set->schemes, place->stem, place->values,
+                               first->matrix->count, rows, columns, m, err);
     if (first->kind == TENSOR_VALUES && rows)
         return module_of_taps(&set->shards, place->values, rows, columns, m, err);
     if (first->kind == TENSOR_BIAS || place->form == STORED_ALONE)
         return module_of_plain(&set->shards, place->values, rows, columns, m, err);
     return module_describe(&set->shards, &set->schemes, place->stem, rows, columns, m, err);
+}
+
+static row_order order_of(stored_form form, const tensor *first, int32_t length)
+{
+    if (form == STORED_WOVEN)
+        return (row_order){length / first->matrix->count, .alternate = first->matrix->gated};
+    return form == STORED_AGAIN ? (row_order){length, .repeated = true} : (row_order){0};
 }
 
 /* What was found of a module is kept, so that a second description reads nothing. */
@@ -69,15 +79,17 @@ static status describe(const weight_files *set, const stored_place *place, const
     module *m = &uses->module;
     bool has_rows = first->kind == TENSOR_MATRIX || first->rows > 1;
     int32_t length = 0;
-    for (size_t i = 0; i < n; i++)
+    for (size_t i = 0; i < (place->form == STORED_AGAIN ? 1 : n); i++)
         length += has_rows ? first[i].rows : first[i].columns;
     int32_t rows = has_rows ? length : 0, columns = has_rows ? first->columns : length;
-    if (m->values && m->rows == rows && m->columns == columns)
+    row_order order = order_of(place->form, first, length);
+    if (m->values && m->rows == rows && m->columns == columns && m->order.slab == order.slab)
         return OK;
     if (uses->is_pinned)
         return shards_blame(&set->shards, place->values, err, "is in use with another shape");
     module_free(m);
     status s = describe_anew(set, place, first, n, rows, columns, m, err);
+    m->order = order;
     if (s == OK && module_is_transposed(m) &&
         span_starts_with(span_of(first->name), span_of("embedding")))
         s = shards_blame(&set->shards, place->values, err, "is not supported: it is an embedding");
@@ -89,8 +101,8 @@ static status describe(const weight_files *set, const stored_place *place, const
 static void give_formats(const tensor_uses *uses)
 {
     const module *m = &uses->module;
-    int32_t first = 0;
-    for (tensor *t = uses->at; t < uses->at + uses->n; first += t++->rows) {
+    size_t first = 0;
+    for (tensor *t = uses->at; t < uses->at + uses->n; first += piece_stride(m, t++)) {
         t->format = m->format;
         t->group_of = m->group_of;
         if (m->format.codes && !m->format.zeros)

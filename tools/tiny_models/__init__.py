@@ -75,14 +75,14 @@ def write_text_files(folder: Path, family: Family) -> None:
         "pad_token": SPECIAL_TOKENS[END_OF_TEXT],
         "model_max_length": int(1e30),  # as transformers writes "no limit"
     }
-    template = XML_TEMPLATE if family.outer else CHAT_TEMPLATE
+    template = XML_TEMPLATE if family.is_qwen3_5 else CHAT_TEMPLATE
     if family.template_file:
         (folder / "chat_template.jinja").write_text(template, encoding="utf-8")
     else:
         settings["chat_template"] = template
     write_json(folder / "tokenizer.json", tokenizer())
     write_json(folder / "tokenizer_config.json", settings)
-    if not family.outer:
+    if not family.is_qwen3_5:
         write_json(folder / "generation_config.json", {"eos_token_id": [END_OF_TURN, END_OF_TEXT]})
 
 

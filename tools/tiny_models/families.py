@@ -14,11 +14,16 @@ class Family:
     settings: Json
     shards: int = 1
     template_file: bool = False
-    outer: bool = False  # laid out as a model with a vision tower, whose template is XML_TEMPLATE
+    outer: str = ""  # the architecture of a model that holds it beside a vision tower
 
     @property
-    def model_type(self) -> str:
-        return self.architecture.lower().replace("moe", "_moe")
+    def is_qwen3_5(self) -> bool:
+        """Those have XML_TEMPLATE, and no generation config."""
+        return self.architecture.startswith("Qwen3_5")
+
+
+def model_type(architecture: str) -> str:
+    return architecture.lower().replace("moe", "_moe").replace("gptoss", "gpt_oss")
 
 
 COMMON: Json = {
@@ -32,6 +37,31 @@ COMMON: Json = {
     "vocab_size": TOKENIZER_SIZE,
     "bos_token_id": START_OF_TURN,
     "eos_token_id": END_OF_TURN,
+}
+
+GEMMA: Json = {
+    "hidden_activation": "gelu_pytorch_tanh",
+    "head_dim": 64,
+    "num_key_value_heads": 1,
+    "rms_norm_eps": 1e-6,
+    "tie_word_embeddings": True,
+}
+
+GEMMA_4: Json = {
+    **GEMMA,
+    "num_key_value_heads": 2,
+    "layer_types": ["sliding_attention", "full_attention"],
+    "final_logit_softcapping": 8.0,
+    "hidden_size_per_layer_input": 0,
+    "use_bidirectional_attention": "vision",
+    "rope_parameters": {
+        "full_attention": {
+            "rope_type": "proportional",
+            "rope_theta": 1000000.0,
+            "partial_rotary_factor": 0.25,
+        },
+        "sliding_attention": {"rope_type": "default", "rope_theta": 10000.0},
+    },
 }
 
 FAMILIES = {
@@ -187,7 +217,7 @@ FAMILIES = {
             },
         },
         template_file=True,
-        outer=True,
+        outer="Qwen3_5",
     ),
     "qwen3_5_moe": Family(
         "Qwen3_5Moe",
@@ -217,7 +247,7 @@ FAMILIES = {
             },
         },
         template_file=True,
-        outer=True,
+        outer="Qwen3_5Moe",
     ),
     "qwen3_moe": Family(
         "Qwen3Moe",
@@ -247,23 +277,112 @@ FAMILIES = {
         },
         shards=2,
     ),
+    "gemma3": Family(
+        "Gemma3",
+        "bfloat16",
+        {
+            **GEMMA,
+            "num_hidden_layers": 3,
+            "sliding_window": 100,
+            "sliding_window_pattern": 2,
+            "query_pre_attn_scalar": 80,
+            "rope_scaling": {"rope_type": "linear", "factor": 8.0},
+        },
+        outer="Gemma3",
+    ),
+    "gemma4": Family(
+        "Gemma4",
+        "bfloat16",
+        {
+            **GEMMA_4,
+            "sliding_window": 100,
+            "global_head_dim": 512,
+            "attention_k_eq_v": True,
+            "num_global_key_value_heads": 1,
+        },
+        template_file=True,
+        outer="Gemma4",
+    ),
+    "gemma4_moe": Family(
+        "Gemma4",
+        "bfloat16",
+        {
+            **GEMMA_4,
+            "intermediate_size": 96,
+            "sliding_window": 150,
+            "global_head_dim": 128,
+            "attention_k_eq_v": False,
+            "enable_moe_block": True,
+            "num_experts": 6,
+            "top_k_experts": 2,
+            "moe_intermediate_size": 64,
+        },
+        template_file=True,
+        outer="Gemma4",
+    ),
+    "gpt_oss": Family(
+        "GptOss",
+        "bfloat16",
+        {
+            "hidden_size": 160,
+            "intermediate_size": 96,
+            "head_dim": 64,
+            "num_key_value_heads": 1,
+            "attention_bias": True,
+            "sliding_window": 128,
+            "num_local_experts": 5,
+            "num_experts_per_tok": 2,
+            "swiglu_limit": 1.5,
+            "rope_theta": 150000,
+            "rope_scaling": {
+                "rope_type": "yarn",
+                "factor": 4.0,
+                "original_max_position_embeddings": 1024,
+                "truncate": False,
+            },
+        },
+        shards=2,
+        template_file=True,
+    ),
+    "ministral3": Family(
+        "Ministral3",
+        "bfloat16",
+        {
+            "head_dim": 128,
+            "num_key_value_heads": 1,
+            "rope_parameters": {
+                "rope_type": "yarn",
+                "rope_theta": 1000000.0,
+                "factor": 32.0,
+                "original_max_position_embeddings": 128,
+                "mscale": 0.75,
+                "mscale_all_dim": 1.0,
+                "llama_4_scaling_beta": 0.1,
+            },
+        },
+        template_file=True,
+        outer="Mistral3",
+    ),
 }
 
 
 def config_of(family: Family, **settings: Any) -> Json:
+    has_text_type = family.outer == family.architecture
     config = {
         "architectures": [f"{family.architecture}ForCausalLM"],
-        "model_type": family.model_type + "_text" * family.outer,
+        "model_type": model_type(family.architecture) + "_text" * has_text_type,
         "torch_dtype": family.dtype,
         **COMMON,
         **family.settings,
         **settings,
     }
+    if "hidden_activation" in config:
+        del config["hidden_act"]
     if not family.outer:
         return config
     del config["architectures"]
     return {
-        "architectures": [f"{family.architecture}ForConditionalGeneration"],
-        "model_type": family.model_type,
+        "architectures": [f"{family.outer}ForConditionalGeneration"],
+        "model_type": model_type(family.outer),
         "text_config": config,
     }

@@ -50,14 +50,22 @@ def norm(config: Json, name: str, n: int, gain: float = 1) -> Plan:
     return Plan(f"{name}.weight", (n,), 0.2, gain - is_hybrid(config))
 
 
+def is_gemma(config: Json) -> bool:
+    return bool(config["model_type"].startswith("gemma"))
+
+
+def gemma_norm(config: Json, name: str, n: int, gain: float = 1) -> Plan:
+    return Plan(f"{name}.weight", (n,), 0.2 * gain, gain - (config["model_type"] == "gemma3_text"))
+
+
 def attention(config: Json, at: str, gain: float) -> Iterator[Plan]:
     kind, hidden, heads = config["model_type"], config["hidden_size"], config["num_attention_heads"]
     head_dim = config.get("head_dim", hidden // heads)
     q, kv = heads * head_dim, config.get("num_key_value_heads", heads) * head_dim
     out_bias = config.get("attention_bias", False)
     qkv_bias = out_bias or kind == "qwen2"
-    # Qwen2's queries are smaller, since its YaRN scales the scores up.
-    q_gain = 1 if kind == "qwen2" else 1.4
+    # These have smaller queries, since their YaRN scales the scores up.
+    q_gain = 1 if kind in ("qwen2", "gpt_oss") else 1.4
     yield from linear(f"{at}.q_proj", q << is_hybrid(config), hidden, q_gain, qkv_bias)
     yield from linear(f"{at}.k_proj", kv, hidden, 1.3, qkv_bias)
     yield from linear(f"{at}.v_proj", kv, hidden, 1, qkv_bias)
@@ -65,6 +73,8 @@ def attention(config: Json, at: str, gain: float) -> Iterator[Plan]:
     if kind.startswith("qwen3"):
         yield norm(config, f"{at}.q_norm", head_dim, 1.4)
         yield norm(config, f"{at}.k_norm", head_dim, 1.3)
+    if kind == "gpt_oss":  # about as heavy as all of a window's keys
+        yield Plan(f"{at}.sinks", (heads,), 1, 5)
 
 
 def delta_net(config: Json, at: str, gain: float) -> Iterator[Plan]:
@@ -83,6 +93,7 @@ def delta_net(config: Json, at: str, gain: float) -> Iterator[Plan]:
 
 def mlp(config: Json, at: str, width: int) -> Iterator[Plan]:
     hidden, bias = config["hidden_size"], config.get("mlp_bias", False)
+    bias |= config["model_type"] == "gpt_oss"
     yield from linear(f"{at}.gate_proj", width, hidden, 1, bias)
     yield from linear(f"{at}.up_proj", width, hidden, 1, bias)
     yield from linear(f"{at}.down_proj", hidden, width, 4, bias)
@@ -94,12 +105,67 @@ def expert_count(config: Json) -> int:
 
 def experts(config: Json, at: str) -> Iterator[Plan]:
     width = config.get("moe_intermediate_size") or config["intermediate_size"]
-    yield from linear(f"{at}.gate", expert_count(config), config["hidden_size"], 1)
+    biased = config["model_type"] == "gpt_oss"
+    router = "router" if biased else "gate"
+    yield from linear(f"{at}.{router}", expert_count(config), config["hidden_size"], 1, biased)
     for expert in range(expert_count(config)):
         yield from mlp(config, f"{at}.experts.{expert}", width)
     if shared := config.get("shared_expert_intermediate_size"):
         yield from mlp(config, f"{at}.shared_expert", shared)
         yield from linear(f"{at}.shared_expert_gate", 1, config["hidden_size"], 1)
+
+
+def gemma_attention(config: Json, at: str, layer: int) -> Iterator[Plan]:
+    hidden, heads = config["hidden_size"], config["num_attention_heads"]
+    head_dim, kv_heads, has_values = config["head_dim"], config["num_key_value_heads"], True
+    if "global_head_dim" in config and config["layer_types"][layer] == "full_attention":
+        head_dim, has_values = config["global_head_dim"], not config["attention_k_eq_v"]
+        kv_heads = kv_heads if has_values else config["num_global_key_value_heads"]
+    bias = config.get("attention_bias", False)
+    yield from linear(f"{at}.q_proj", heads * head_dim, hidden, 1, bias)
+    yield from linear(f"{at}.k_proj", kv_heads * head_dim, hidden, 1, bias)
+    if has_values:
+        yield from linear(f"{at}.v_proj", kv_heads * head_dim, hidden, 1, bias)
+    yield from linear(f"{at}.o_proj", hidden, heads * head_dim, 1, bias)
+    scale = math.sqrt(config.get("query_pre_attn_scalar", 1) / head_dim)
+    yield gemma_norm(config, f"{at}.q_norm", head_dim, 1.3 * scale)
+    yield gemma_norm(config, f"{at}.k_norm", head_dim, 1.3)
+
+
+def gemma_experts(config: Json, at: str) -> Iterator[Plan]:
+    hidden, count = config["hidden_size"], config["num_experts"]
+    yield Plan(f"{at}.router.scale", (hidden,), 0.2 * math.sqrt(hidden), math.sqrt(hidden))
+    yield from linear(f"{at}.router.proj", count, hidden, 1)
+    yield Plan(f"{at}.router.per_expert_scale", (count,), 0.3, 1)
+    for expert in range(count):
+        yield from mlp(config, f"{at}.experts.{expert}", config["moe_intermediate_size"])
+    yield gemma_norm(config, f"{at}.pre_feedforward_layernorm_2", hidden)
+    yield gemma_norm(config, f"{at}.post_feedforward_layernorm_1", hidden)
+    yield gemma_norm(config, f"{at}.post_feedforward_layernorm_2", hidden)
+
+
+def gemma_layer(config: Json, at: str, layer: int) -> Iterator[Plan]:
+    """The norms that end its blocks set their gains."""
+    hidden = config["hidden_size"]
+    yield gemma_norm(config, f"{at}.input_layernorm", hidden)
+    yield from gemma_attention(config, f"{at}.self_attn", layer)
+    yield gemma_norm(config, f"{at}.post_attention_layernorm", hidden, 1 if layer else 0.125)
+    yield gemma_norm(config, f"{at}.pre_feedforward_layernorm", hidden)
+    yield from mlp(config, f"{at}.mlp", config["intermediate_size"])
+    if config.get("enable_moe_block"):
+        yield from gemma_experts(config, at)
+    yield gemma_norm(config, f"{at}.post_feedforward_layernorm", hidden, 2)
+    if config["model_type"] != "gemma3_text":
+        yield Plan(f"{at}.layer_scalar", (1,), 0.05, 0.75)
+
+
+def gemma_plans(config: Json) -> Iterator[Plan]:
+    """The embedding is multiplied by the root of its width. So it is small here, and the last
+    norm makes up for that."""
+    yield from linear("model.embed_tokens", config["vocab_size"], config["hidden_size"], 0.25)
+    for layer in range(config["num_hidden_layers"]):
+        yield from gemma_layer(config, f"model.layers.{layer}", layer)
+    yield gemma_norm(config, "model.norm", config["hidden_size"], 8)
 
 
 def is_recurrent(config: Json, layer: int) -> bool:
@@ -127,6 +193,9 @@ def plans(config: Json) -> Iterator[Plan]:
     counts. So an answer depends on every earlier token and on its position. The layers far
     outweigh the embedding, or a tied model would keep repeating its last token."""
     text = config.get("text_config", config)
+    if is_gemma(text):
+        yield from gemma_plans(text)
+        return
     yield from linear("model.embed_tokens", text["vocab_size"], text["hidden_size"], 2)
     for layer in range(text["num_hidden_layers"]):
         yield from layer_plans(text, f"model.layers.{layer}", layer)
@@ -138,6 +207,8 @@ def plans(config: Json) -> Iterator[Plan]:
 def stored_name(config: Json, name: str, fused: bool = False) -> str:
     """Tensors that get one name are stored as one."""
     if fused:
+        name = re.sub(r"experts\.\d+\.(gate|up)_proj.bias", "experts.gate_up_proj_bias", name)
+        name = re.sub(r"experts\.\d+\.down_proj.bias", "experts.down_proj_bias", name)
         name = re.sub(r"experts\.\d+\.(gate|up)_proj.weight", "experts.gate_up_proj", name)
         name = re.sub(r"experts\.\d+\.down_proj.weight", "experts.down_proj", name)
     elif config["model_type"] == "mixtral":
@@ -145,18 +216,30 @@ def stored_name(config: Json, name: str, fused: bool = False) -> str:
         name = name.replace("down_proj", "w2").replace("up_proj", "w3")
     if config["model_type"] == "phi3":
         name = re.sub(r"\b(gate|up)_proj", "gate_up_proj", re.sub(r"[qkv]_proj", "qkv_proj", name))
+    if config["model_type"] in ("gemma3", "mistral3"):
+        return f"language_model.{name}"
     return name.replace("model.", "model.language_model.") if "text_config" in config else name
+
+
+def weave(name: str, values: Floats, count: int) -> Floats:
+    """gpt-oss's experts, from their rows in order: gate and up take turns, and a matrix has a
+    column for each output."""
+    halves = values.reshape(count, 1 + ("gate_up" in name), -1, *values.shape[1:])
+    woven = halves.swapaxes(1, 2).reshape(count, -1, *values.shape[1:])
+    return np.ascontiguousarray(woven.swapaxes(1, -1))
 
 
 def tensors(config: Json, seed: int, fused: bool | None = None) -> Iterator[tuple[str, Floats]]:
     """As the family stores them, unless `fused` says how to store experts."""
-    fused = config["model_type"].startswith("qwen3_5") if fused is None else fused
+    kind, count = config["model_type"], expert_count(config.get("text_config", config))
+    fused = kind.startswith(("qwen3_5", "gemma4", "gpt_oss")) if fused is None else fused
     parts: dict[str, list[Floats]] = {}
     for plan in plans(config):
         parts.setdefault(stored_name(config, plan.name, fused), []).append(plan.values(seed))
     for name, rows in parts.items():
         values = np.concatenate(rows)
-        if name.endswith("_proj"):
-            count = expert_count(config.get("text_config", config))
+        if kind == "gpt_oss" and name.endswith(("_proj", "_proj_bias")):
+            values = weave(name, values, count)
+        elif name.endswith("_proj"):
             values = values.reshape(count, -1, values.shape[1])
         yield name, values

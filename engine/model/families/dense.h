@@ -17,16 +17,23 @@ typedef struct {
     bool plus_one;
     bool may_recur;
     delta_spec delta;
-    experts_spec experts; /* with these, intermediate_size may be absent */
+    experts_spec experts;          /* with these, intermediate_size may be absent */
+    int32_t layers, hidden, vocab; /* with no default, the config must have these */
 
     /* From dense_read on. */
-    int32_t layers, hidden, vocab;
-    double embedding_gain, block_gain, logit_gain;
+    double embedding_gain, block_gain, logit_gain, cap;
+    bool normed_after, rescaled; /* the second only of a layer's last block */
+    attention_spec sliding; /* if it has heads, it stands for `attention` in layers that slide */
     bool slides[ARCH_MAX_LAYERS], without_rope[ARCH_MAX_LAYERS];
     bool recurrent[ARCH_MAX_LAYERS], sparse[ARCH_MAX_LAYERS];
 } dense;
 
 status dense_read(const json_t *config, dense *d, diag *err);
+
+/* Its parts, for a family that has its own rules for RoPE. The settings may be NULL. */
+status dense_read_shape(const json_t *config, dense *d, diag *err);
+json_t *dense_rope_settings(const json_t *config);
+status dense_read_rope(const json_t *config, json_t *settings, dense *d, diag *err);
 
 /* `attention_bias`, for all four projections. */
 status dense_read_attention_bias(const json_t *config, dense *d, diag *err);
@@ -35,6 +42,9 @@ status dense_read_attention_bias(const json_t *config, dense *d, diag *err);
  * default in d->window. */
 status dense_read_window(const json_t *config, int32_t first, dense *d, diag *err);
 
+/* Makes every layer slide but the last of each `period`. */
+void dense_slide_all_but(dense *d, int32_t period);
+
 /* Qwen's rule: `use_sliding_window`, from the layer `max_window_layers` on. */
 status dense_read_late_window(const json_t *config, dense *d, diag *err);
 
@@ -42,4 +52,7 @@ status dense_read_late_window(const json_t *config, dense *d, diag *err);
 status dense_read_experts(const json_t *config, dense *d, diag *err);
 
 /* The config's `layer_types`, if it has any, decide which layers slide or are recurrent. */
+status dense_read_layer_types(const json_t *config, dense *d, diag *err);
+
+/* Reads those too. */
 status dense_stack(const json_t *config, dense *d, arch *out, diag *err);

@@ -13,6 +13,10 @@ typedef enum {
     /* A module of the layer before, which for the head is the last. The first layer has the
      * table's "embedding.norm" in its place. */
     STORED_EARLIER,
+    STORED_AGAIN, /* the module of the tensor before, which has the same rows */
+    /* All experts in one, where a gate's rows alternate with its up's. The name is that of plain
+     * [experts][columns][rows], and "_blocks", "_scales" and "_bias" may follow it. */
+    STORED_WOVEN,
 } stored_form;
 
 /* Tensors that follow one another under one stored name are its rows, in that order. A name that a
@@ -29,11 +33,16 @@ typedef struct {
     status (*read)(const json_t *config, arch *out, diag *err);
     const tensor_name *names; /* those that differ from the usual; or NULL */
     /* Of a model that holds this one beside a vision tower; or NULL. It has the settings under
-     * `text_config`, and the tensors under "model.language_model.". */
+     * `text_config`, and the tensors under a root of their own. */
     const char *outer_type, *outer_class;
+    /* If that may hold several families: the model_type of a `text_config` that names none. */
+    const char *usual_inner_type;
+    bool only_generates; /* none of its classes that pool is supported */
+    const char *own_key; /* one that it reads, and that is refused in other families; or NULL */
     const char *encoder_root; /* what an encoder has for "model."; NULL for a decoder */
 } model_family;
 
 extern const model_family llama_family, mistral_family, mixtral_family, qwen2_family, qwen3_family,
     qwen3_moe_family, qwen3_5_family, qwen3_5_moe_family, smollm3_family, granite_family,
-    phi3_family, bert_family, roberta_family, xlm_roberta_family;
+    phi3_family, gemma3_family, gemma4_family, gemma4_unified_family, gpt_oss_family,
+    ministral3_family, bert_family, roberta_family, xlm_roberta_family;

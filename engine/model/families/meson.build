@@ -1,8 +1,11 @@
 sources += files(
   'bert.c',
   'dense.c',
+  'gemma.c',
+  'gpt_oss.c',
   'granite.c',
   'llama.c',
+  'ministral3.c',
   'mistral.c',
   'mixtral.c',
   'phi3.c',
@@ -10,5 +13,6 @@ sources += files(
   'qwen3.c',
   'qwen3_5.c',
   'qwen3_moe.c',
+  'rope_settings.c',
   'smollm3.c',
 )

@@ -8,4 +8,9 @@ static status read_config(const json_t *config, arch *out, diag *err)
     return dense_stack(config, &d, out, err);
 }
 
-const model_family mistral_family = {"mistral", "MistralForCausalLM", .read = read_config};
+const model_family mistral_family = {"mistral",
+                                     "MistralForCausalLM",
+                                     read_config,
+                                     .outer_type = "mistral3",
+                                     .outer_class = "Mistral3ForConditionalGeneration",
+                                     .usual_inner_type = "mistral"};

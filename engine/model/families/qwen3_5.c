@@ -55,9 +55,15 @@ static status read_sparse(const json_t *config, arch *out, diag *err)
     return dense_stack(config, &d, out, err);
 }
 
-const model_family qwen3_5_family = {"qwen3_5_text", "Qwen3_5ForCausalLM", read_dense,
+const model_family qwen3_5_family = {"qwen3_5_text",
+                                     "Qwen3_5ForCausalLM",
+                                     read_dense,
                                      .outer_type = "qwen3_5",
-                                     .outer_class = "Qwen3_5ForConditionalGeneration"};
-const model_family qwen3_5_moe_family = {"qwen3_5_moe_text", "Qwen3_5MoeForCausalLM", read_sparse,
+                                     .outer_class = "Qwen3_5ForConditionalGeneration",
+                                     .only_generates = true};
+const model_family qwen3_5_moe_family = {"qwen3_5_moe_text",
+                                         "Qwen3_5MoeForCausalLM",
+                                         read_sparse,
                                          .outer_type = "qwen3_5_moe",
-                                         .outer_class = "Qwen3_5MoeForConditionalGeneration"};
+                                         .outer_class = "Qwen3_5MoeForConditionalGeneration",
+                                         .only_generates = true};

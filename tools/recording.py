@@ -20,6 +20,11 @@ def real_model() -> Path:
 
 
 def load(folder: Path, dtype: Any) -> Any:
+    config = transformers.AutoConfig.from_pretrained(folder)
+    if config.model_type in ("gemma3", "mistral3"):  # their towers have no weights here
+        config.vision_config.num_hidden_layers = 0
+        whole = transformers.AutoModelForImageTextToText
+        return whole.from_pretrained(folder, config=config, dtype=dtype).eval()
     return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype).eval()
 
 

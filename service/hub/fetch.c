@@ -67,7 +67,7 @@ static status check_config(fetching *f, diag *err)
     TRY(folder_read_json(&f->folder, FILE_CONFIG, JSON_DECODE_INT_AS_REAL, &config, err));
     status s = config_resolve(config, &kin, &shape, err);
     if (s == OK && f->options.refuses &&
-        (s = unsupported_in_config(config, family, &shape, err)) == OK)
+        (s = unsupported_in_config(config, kin, &shape, err)) == OK)
         s = check_settings_apart(f, config, err);
     json_decref(config);
     return s == OK ? OK : folder_blame(&f->folder, FILE_CONFIG, err);

@@ -59,7 +59,7 @@ static status resolve_published_blocks(const char *folder, arch *out, diag *err)
     const model_family *f;
     status s = config_resolve(config, &f, out, err);
     if (s == OK)
-        s = unsupported_in_config(config, family, out, err);
+        s = unsupported_in_config(config, f, out, err);
     json_decref(config);
     free(path);
     return s;

@@ -51,7 +51,7 @@ template <int DIM> struct queries {
 template <int DIM>
 DEVICE void load_query(queries<DIM> &q, int half, const attention_job &job, int row, int head)
 {
-    constexpr int HELD = queries<DIM>::HELD;
+    constexpr int HELD = queries<DIM>::HELD, BATCH = 8;
     auto *pairs =
         (const float2 *)(job.a.qkv +
                          ((size_t)row * (job.a.shape.heads + 2 * job.a.shape.kv_heads) + head) *
@@ -60,26 +60,28 @@ DEVICE void load_query(queries<DIM> &q, int half, const attention_job &job, int 
         float2 pair = pairs[4 * i + lane() % 4];
         return bf16_pair(pair.x, pair.y);
     };
+    UNROLL_BY(1) /* or the loads in flight would take every register */
+    for (int first = HELD; first < DIM / 16; first += BATCH) {
+        uint32_t words[2 * BATCH];
+        UNROLL
+        for (int i = 0; i < 2 * BATCH; i++)
+            words[i] = rounded(2 * first + i);
+        UNROLL
+        for (int i = 0; i < 2 * BATCH; i += 2) {
+            uint4 &to = *queries<DIM>::spare(first + i / 2);
+            to = half ? uint4{to.x, words[i], to.z, words[i + 1]}
+                      : uint4{words[i], 0, words[i + 1], 0};
+        }
+    }
     UNROLL
     for (int i = 0; i < 2 * HELD; i++)
         q.held[i / 2][i % 2 * 2 + half] = rounded(i);
-    if constexpr (HELD < DIM / 16) {
-        uint32_t rest[DIM / 8 - 2 * HELD];
-        UNROLL
-        for (int i = 2 * HELD; i < DIM / 8; i++)
-            rest[i - 2 * HELD] = rounded(i);
-        UNROLL
-        for (int step = HELD, i = 0; step < DIM / 16; step++, i += 2) {
-            uint4 &to = *queries<DIM>::spare(step);
-            to = half ? uint4{to.x, rest[i], to.z, rest[i + 1]} : uint4{rest[i], 0, rest[i + 1], 0};
-        }
-    }
 }
 
 template <int DIM> DEVICE uint4 query_step(const queries<DIM> &q, int step)
 {
     if (step >= queries<DIM>::HELD)
-        return *queries<DIM>::spare(step);
+        return load_shared(shared_address(queries<DIM>::spare(step)));
     return {q.held[step][0], q.held[step][1], q.held[step][2], q.held[step][3]};
 }
 
@@ -217,9 +219,11 @@ DEVICE void store_half(const softmax_state<N> &state, int half, const attention_
         }
         exact_math::gate(y, gates);
     }
+    /* `first_d` is a multiple of 8 N, so within a tile the swizzle only flips the bits of j. */
+    size_t first = tiled_index(columns, row, column);
     UNROLL
     for (int j = 0; j < N; j++)
-        *(uint32_t *)((uint16_t *)a.out + tiled_index(columns, row, column + j * 8)) =
+        *(uint32_t *)((uint16_t *)a.out + (first ^ j * 8 % TILE) + j * 8 / TILE * TILE_VALUES) =
             bf16_pair(y[2 * j], y[2 * j + 1]);
 }
 

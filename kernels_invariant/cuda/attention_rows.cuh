@@ -103,14 +103,16 @@ template <int DIM, auto WALK> DEVICE void prefill_tile(const attention_job &job)
         return;
 
     queries<DIM> q;
-    int pairs[2], positions[2];
+    auto pair_of = [](int first_pair, int half) {
+        return first_pair + warp() * 16 + half * 8 + lane() / 4;
+    };
+    int positions[2];
     UNROLL
     for (int half = 0; half < 2; half++) {
-        pairs[half] = first + warp() * 16 + half * 8 + lane() / 4;
-        int token = min(pairs[half], count - 1) / job.group;
+        int pair = pair_of(first, half), token = min(pair, count - 1) / job.group;
         positions[half] = last_key_of(job.a, span, token);
         load_query<DIM>(q, half, job, span.first_row + token,
-                        kv_head * job.group + pairs[half] % job.group);
+                        kv_head * job.group + pair % job.group);
     }
     key_range keys = {rows.pages + span.first_page, kv_head,
                       first_key(span.first_position + first / job.group, job.a.window),
@@ -118,11 +120,15 @@ template <int DIM, auto WALK> DEVICE void prefill_tile(const attention_job &job)
                           1,
                       (int)(blockIdx.x % PARTS) * PREFILL_WIDTH<DIM>};
     prefill_state<DIM> state = WALK(job, keys, q, positions);
+
+    span = rows.spans[s]; /* read again, so that the walk keeps no registers for the stores */
     UNROLL
-    for (int half = 0; half < 2; half++)
-        if (pairs[half] < count)
-            store_half<DIM>(state, half, job, span.first_row + pairs[half] / job.group,
-                            kv_head * job.group + pairs[half] % job.group, keys.first_d);
+    for (int half = 0; half < 2; half++) {
+        int pair = pair_of((tile - first_tile(s)) * PREFILL_ROWS, half);
+        if (pair < span.n_rows * job.group)
+            store_half<DIM>(state, half, job, span.first_row + pair / job.group,
+                            kv_head * job.group + pair % job.group, keys.first_d);
+    }
 }
 
 /* ---- Decode: the grid is heads, spans, and parts of the keys ---- */
@@ -214,8 +220,10 @@ template <int DIM, int N>
 DEVICE void store_decoded(const softmax_state<N> &state, const attention_job &job,
                           const decode_rows &mine, bool whole, int segment)
 {
+    /* Read again, so that no registers hold the outputs' addresses from page to page. */
+    int row = job.a.rows.spans[job.first_span + blockIdx.y].first_row;
     if (mine.wanted && whole)
-        store_half<DIM>(state, 0, job, mine.row, mine.head, warp() * N * 8);
+        store_half<DIM>(state, 0, job, row, mine.head, warp() * N * 8);
     else if (mine.wanted)
         store_partial<DIM>(state, partial_of<DIM>(job, (int)blockIdx.y, mine.head, segment));
 }

@@ -12,26 +12,39 @@ struct key_range {
     int kv_head, begin, end, first_d;
 };
 
-/* Starts the copies of TILES tiles from `first_tile` in the head's part of a page: of each, KEYS
- * lines from `first_slot`; none past the end. Slots outside the range may hold anything, and 0 x
- * NaN is NaN, so they are loaded as zeros. */
-template <int DIM, int TILES, int KEYS = PAGE_TOKENS>
-DEVICE void load_tiles(uint32_t to, const attention_job &job, const key_range &keys, int page,
-                       int first_tile, int first_slot = 0)
+/* The head's part of a page, as one thread copies it: 16 bytes of every sixteenth line. */
+struct page_source {
+    const char *first; /* NULL past the keys' end */
+    int begin, end;    /* of the range, in lines from this thread's first */
+};
+
+template <int DIM>
+DEVICE page_source source_of(const attention_job &job, const key_range &keys, int page)
 {
     if (page * PAGE_TOKENS >= keys.end)
+        return {};
+    int at = (int)threadIdx.x * 16, key = page * PAGE_TOKENS + at / LINE_BYTES;
+    return {(char *)job.a.cache.base + keys.pages[page] * job.a.cache.stride +
+                (keys.kv_head * 2 * VALUES_OFFSET<DIM> + at),
+            keys.begin - key, keys.end - key};
+}
+
+/* Starts the copies of TILES tiles from `first_tile`: of each, KEYS lines from `first_line`. Slots
+ * outside the range may hold anything, and 0 x NaN is NaN, so they are loaded as zeros. */
+template <int TILES, int KEYS = PAGE_TOKENS>
+DEVICE void load_tiles(uint32_t to, const page_source &from, int first_tile, int first_line = 0)
+{
+    if (!from.first)
         return;
-    const char *from = (char *)job.a.cache.base + keys.pages[page] * job.a.cache.stride +
-                       keys.kv_head * 2 * VALUES_OFFSET<DIM> + first_tile * TILE_BYTES +
-                       first_slot * LINE_BYTES;
     UNROLL
-    for (int first = 0; first < KEYS * LINE_BYTES; first += ATTENTION_THREADS * 16) {
-        int at = first + (int)threadIdx.x * 16,
-            key = page * PAGE_TOKENS + first_slot + at / LINE_BYTES;
+    for (int i = 0; i < KEYS; i += ATTENTION_THREADS * 16 / LINE_BYTES) {
+        int line = first_line + i;
         UNROLL
         for (int tile = 0; tile < TILES; tile++)
-            copy_async_or_zero(to + tile * KEYS * LINE_BYTES + at, from + tile * TILE_BYTES + at,
-                               key >= keys.begin && key < keys.end);
+            copy_async_or_zero(to + threadIdx.x * 16 + (tile * KEYS + i) * LINE_BYTES,
+                               from.first + first_tile * TILE_BYTES +
+                                   (tile * TILE + line) * LINE_BYTES,
+                               line >= from.begin && line < from.end);
     }
 }
 
@@ -55,8 +68,8 @@ template <int DIM, int WIDTH, int WANTED_STAGES> struct stage_stream {
 
     DEVICE void load(int turn, const attention_job &job, const key_range &keys, int page)
     {
-        load_tiles<DIM, (STAGES == 1 ? DIM : DIM + WIDTH) / TILE>(stage_of(turn), job, keys, page,
-                                                                  0);
+        load_tiles<(STAGES == 1 ? DIM : DIM + WIDTH) / TILE>(stage_of(turn),
+                                                             source_of<DIM>(job, keys, page), 0);
         copy_commit();
     }
 
@@ -77,7 +90,8 @@ template <int DIM, int WIDTH, int WANTED_STAGES> struct stage_stream {
                 load(turn + STAGES - 1, job, keys, ahead);
                 add(stage_of(turn), page, [&] { return values; });
             } else {
-                load_tiles<DIM, WIDTH / TILE>(values, job, keys, page, (DIM + keys.first_d) / TILE);
+                load_tiles<WIDTH / TILE>(values, source_of<DIM>(job, keys, page),
+                                         (DIM + keys.first_d) / TILE);
                 copy_commit();
                 add(stage_of(0), page, [&] {
                     copy_wait<0>();
@@ -106,14 +120,13 @@ template <int DIM, int WIDTH, int PLACES> struct piece_stream {
                turn % PLACES * PIECE_BYTES;
     }
 
-    DEVICE void load(int turn, const attention_job &job, const key_range &keys, int page, int piece)
+    DEVICE void load(int turn, const page_source &from, int first_d, int piece)
     {
         if (piece < OF_KEYS)
-            load_tiles<DIM, PIECE_TILES>(place_of(turn), job, keys, page, piece * PIECE_TILES);
+            load_tiles<PIECE_TILES>(place_of(turn), from, piece * PIECE_TILES);
         else
-            load_tiles<DIM, WIDTH / TILE, KEYS>(place_of(turn), job, keys, page,
-                                                (DIM + keys.first_d) / TILE,
-                                                (piece - OF_KEYS) * KEYS);
+            load_tiles<WIDTH / TILE, KEYS>(place_of(turn), from, (DIM + first_d) / TILE,
+                                           (piece - OF_KEYS) * KEYS);
         copy_commit();
     }
 
@@ -121,19 +134,20 @@ template <int DIM, int WIDTH, int PLACES> struct piece_stream {
     DEVICE void walk(const attention_job &job, const key_range &keys, int page, Next next,
                      Begin begin, Add add)
     {
+        page_source from = source_of<DIM>(job, keys, page);
         UNROLL
         for (int piece = 0; piece < PLACES - 1; piece++)
-            load(piece, job, keys, page, piece);
+            load(piece, from, keys.first_d, piece);
         begin();
         int turn = 0;
         do {
             int ahead = PLACES - 1;
             auto await_piece = [&] {
+                if (ahead == PIECES)
+                    from = source_of<DIM>(job, keys, next(page));
                 copy_wait<PLACES - 2>();
                 __syncthreads(); /* this piece has arrived, and every warp has left the last */
-                load(turn + PLACES - 1, job, keys, ahead < PIECES ? page : next(page),
-                     ahead % PIECES);
-                ahead++;
+                load(turn + PLACES - 1, from, keys.first_d, ahead++ % PIECES);
                 return place_of(turn++);
             };
             add(await_piece(), page, await_piece);

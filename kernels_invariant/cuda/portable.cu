@@ -103,8 +103,9 @@ DEVICE void fold_portable(lane_partial<LANE_DIMS> &total, const lane_partial<LAN
         total.out[i] = fold_value(total.out[i], a, segment.out[i], b);
 }
 
+/* Left to itself, the assembler gives the wide form too few registers. */
 template <int LANE_DIMS>
-static __global__ void __launch_bounds__(HEAD_WARPS *WARP, 64 / LANE_DIMS)
+static __global__ void __launch_bounds__(HEAD_WARPS *WARP, LANE_DIMS > 8 ? 4 : 0)
     attention_portable(portable_attention job)
 {
     follow_previous_kernel();

@@ -23,8 +23,8 @@ static status open_model(args *a, void *context, diag *err)
 int verbatim_open(const char *options, verbatim_model **m, char **error)
 {
     static const flag *const lists[MAX_FLAG_LISTS] = {
-        model_flags,  model_name_flags, serving_flags, store_flags,   recorder_flags,
-        memory_flags, arithmetic_flags, engine_flags,  template_flags};
+        model_flags,  model_name_flags, serving_flags, store_flags,    recorder_flags,
+        memory_flags, arithmetic_flags, engine_flags,  template_flags, adapter_flags};
     if (m)
         *m = NULL;
     return call_run(lists, options, open_model, m, error);

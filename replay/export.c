@@ -3,8 +3,8 @@
 #include "audit/record/record.h"
 #include "audit/store/partial_folder.h"
 #include "audit/verify/export.h"
+#include "base/file.h"
 #include "engine/model/copy.h"
-#include "service/known_models.h"
 #include "service/model_search.h"
 
 typedef struct {
@@ -34,26 +34,53 @@ static status add_receipt(export *e, const audit_listing *listed, diag *err)
     return OK;
 }
 
-static status copy_model(const export_options *o, const audit_receipt *receipt, const char *bundle,
-                         bool is_only, diag *err)
+typedef struct {
+    const export_options *options;
+    const char *bundle;
+    bool has_one_model;
+    str_list copied; /* folders in the bundle, since adapters share a base */
+    diag unwritten;  /* which another source would not mend */
+} model_copier;
+
+static status copy_folder(model_copier *c, const char *from, const model_files *files, bool is_only,
+                          diag *err)
 {
-    char *given = NULL, *found = NULL;
-    if (o->model)
-        TRY(known_models_resolve(NULL, o->model, o->progress, &given, err));
-    model_places places = {(const char *const *)&given, given ? 1 : 0, o->model_archive};
-    model_files files = {0};
-    status s = receipt_model_find(receipt, &places, &files, &found, err);
-    if (s == OK) {
-        digest d = {0};
-        digest_parse(span_of(model_of(receipt)), &d);
-        char *to = is_only ? str_format("%s/model", bundle)
-                           : str_format("%s/model/%s", bundle, digest_hex(d).text);
-        s = model_copy(found, &files, to, (copy_options){.progress = o->progress}, err);
-        free(to);
-    }
-    vec_free(&files);
-    free(found);
-    free(given);
+    path_text to =
+        is_only ? path_format("%s/model", c->bundle)
+                : path_format("%s/model/%s", c->bundle, digest_hex(model_files_digest(files)).text);
+    vec_foreach (char *const, done, &c->copied)
+        if (strcmp(*done, to.text) == 0)
+            return OK;
+    TRY(model_files_verify(from, files, err));
+    diag why;
+    if (c->unwritten.code == OK &&
+        model_copy(from, files, to.text, (copy_options){.progress = c->options->progress}, &why) !=
+            OK)
+        c->unwritten = why;
+    vec_push(&c->copied, str_copy(to.text));
+    return OK;
+}
+
+static status copy_model(void *context, const model_location *at, diag *err)
+{
+    model_copier *c = context;
+    TRY(copy_folder(c, at->folder, at->listed, c->has_one_model && !at->adapter, err));
+    return at->adapter ? copy_folder(c, at->adapter, at->adapter_listed, false, err) : OK;
+}
+
+static status copy_models(const export_options *o, const export *e, const char *bundle, diag *err)
+{
+    model_copier c = {o, bundle, .has_one_model = e->by_model.n == 1};
+    str_list given = {0};
+    status s =
+        o->model && e->by_model.n ? model_places_add(o->model, true, o->progress, &given, err) : OK;
+    model_places places = {(const char *const *)given.at, given.n, o->model_archive};
+    for (size_t i = 0; s == OK && i < e->by_model.n; i++)
+        if ((s = receipt_model_search(e->by_model.at[i], &places, copy_model, &c, err)) == OK &&
+            c.unwritten.code != OK)
+            s = (*err = c.unwritten).code;
+    str_list_free(&given);
+    str_list_free(&c.copied);
     return s;
 }
 
@@ -67,9 +94,7 @@ static status fill(const export_options *o, selection *s, export *e, const char 
     for (size_t i = 0; i < o->n_checkpoints; i++)
         TRY(bundle_prove_from(e->bundle, o->checkpoints[i], err));
     TRY(bundle_write(e->bundle, folder, err));
-    for (size_t i = 0; o->with_model && i < e->by_model.n; i++)
-        TRY(copy_model(o, e->by_model.at[i], folder, e->by_model.n == 1, err));
-    return OK;
+    return o->with_model ? copy_models(o, e, folder, err) : OK;
 }
 
 status selection_export(selection *s, const export_options *o, export_counts *counts, diag *err)

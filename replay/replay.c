@@ -197,14 +197,13 @@ static bool rig_suits(const rig *g, const replay_case *c)
            (g->loaded.engine || strcmp(g->source, receipt->source) == 0);
 }
 
-static status load_folder(void *context, const char *folder, const model_files *files, diag *err)
+static status load_folder(void *context, const model_location *at, diag *err)
 {
     replayer *r = context;
     engine_config config = r->config.engine;
     config.backend.arithmetic = r->current.arithmetic;
     config.sweep = SWEEP_IF_TIGHT;
-    return loaded_model_open_listed(folder, files, &r->current.architecture, &config,
-                                    &r->current.loaded, err);
+    return loaded_model_open_as(at, &r->current.architecture, &config, &r->current.loaded, err);
 }
 
 static status rig_open(replayer *r, const replay_case *c, diag *err)
@@ -241,10 +240,8 @@ static void start(const rig *g, entry *e)
 
 static bool lists_its_model(replay_result *result)
 {
-    model_files files;
     diag err;
-    status s = receipt_model_files(result->receipt, &files, &err);
-    vec_free(&files);
+    status s = receipt_model_check(result->receipt, &err);
     if (s != OK)
         replay_verdict_set(&result->verdicts[ON_RECORD], VERDICT_FAIL, "%s", err.message);
     return s == OK;

@@ -1,5 +1,6 @@
 #include "replay/replay_case.h"
 
+#include "audit/record/record.h"
 #include "base/json_read.h"
 #include "engine/job/job_encoding.h"
 #include "request/output.h"
@@ -19,6 +20,9 @@ static status check_claims(const replay_case *c, diag *err)
         return diag_set(err, ERR_CHECK_FAILED,
                         "the receipt's status is %.20s, but its trace shows an answer that was %s",
                         receipt->status, ending);
+    if (strcmp(predicate_adapter(receipt->predicate),
+               job_has_adapter(&c->job) ? digest_label(c->job.adapter).text : "") != 0)
+        return diag_set(err, ERR_CHECK_FAILED, "the receipt's adapter is not its job's");
     buf text = {0};
     result_fields_write(&text, &c->job, &c->trace.outcome);
     json_t *fields, *value;

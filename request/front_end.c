@@ -14,6 +14,7 @@ typedef struct {
 struct front_end_variants {
     pthread_mutex_t lock;
     VEC(variant *) made;
+    bool borrows; /* their front end owns nothing but them */
 };
 
 static bool template_spells(const front_end *f, bool with_tools, span text)
@@ -77,12 +78,19 @@ static cut_side cut_of(const model *m)
     return left ? CUT_LEFT : CUT_RIGHT;
 }
 
+static front_end_variants *variants_new(bool borrows)
+{
+    front_end_variants *variants = mem_new(1, sizeof *variants);
+    pthread_mutex_init(&variants->lock, NULL);
+    variants->borrows = borrows;
+    return variants;
+}
+
 status front_end_open(const model *m, const vocab *v, front_end **out, diag *err)
 {
     front_end *f = mem_new(1, sizeof *f);
     *f = (front_end){.model = m->arch, .vocab = v, .defaults = json_object()};
-    f->variants = mem_new(1, sizeof *f->variants);
-    pthread_mutex_init(&f->variants->lock, NULL);
+    f->variants = variants_new(false);
     f->generation = m->generation;
     f->usage = m->usage;
     f->usage.prompts = json_deep_copy(m->usage.prompts);
@@ -110,6 +118,15 @@ status front_end_open(const model *m, const vocab *v, front_end **out, diag *err
     find_markers(f, m->tokenizer_config);
     *out = f;
     return OK;
+}
+
+front_end *front_end_for_adapter(const front_end *f, digest adapter)
+{
+    front_end *view = mem_new(1, sizeof *view);
+    *view = *f;
+    view->adapter = adapter;
+    view->variants = variants_new(true);
+    return view;
 }
 
 static void variant_free(variant *v)
@@ -154,15 +171,8 @@ status front_end_with_template(const front_end *f, const char *source, const fro
     return OK;
 }
 
-void front_end_free(front_end *f)
+static void free_parts(front_end *f)
 {
-    if (!f)
-        return;
-    vec_foreach (variant *, v, &f->variants->made)
-        variant_free(*v);
-    vec_free(&f->variants->made);
-    pthread_mutex_destroy(&f->variants->lock);
-    free(f->variants);
     vocab_free(f->own_vocab);
     respellings_free(&f->respellings);
     tokenizer_free(f->tokenizer);
@@ -171,6 +181,19 @@ void front_end_free(front_end *f)
     json_decref(f->usage.prompts);
     free(f->usage.default_prompt);
     vec_free(&f->eos);
+}
+
+void front_end_free(front_end *f)
+{
+    if (!f)
+        return;
+    vec_foreach (variant *, v, &f->variants->made)
+        variant_free(*v);
+    if (!f->variants->borrows)
+        free_parts(f);
+    vec_free(&f->variants->made);
+    pthread_mutex_destroy(&f->variants->lock);
+    free(f->variants);
     free(f);
 }
 

@@ -17,6 +17,7 @@ typedef struct front_end_variants front_end_variants;
 
 typedef struct {
     arch model;
+    digest adapter;              /* as a job has it */
     const vocab *vocab;          /* with the tokens that the tokenizer's config adds or changes */
     vocab *own_vocab;            /* that one, if there are any; else NULL */
     respelling_list respellings; /* those tokens, which every job tells the engine of */
@@ -36,6 +37,9 @@ typedef struct {
  * `m`. */
 status front_end_open(const model *m, const vocab *v, front_end **out, diag *err);
 void front_end_free(front_end *f);
+
+/* The same front end, for jobs that name `adapter`. Free it before `f`. */
+front_end *front_end_for_adapter(const front_end *f, digest adapter);
 
 /* The same front end with the chat template `source` in place of the model's; with NULL, `f`. It
  * is made once, and lasts as long as `f`. Fails only where the machine does. */

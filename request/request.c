@@ -330,6 +330,7 @@ status api_request_make(const front_end *front, const json_t *body, const reques
     *out = (api_request){.job = job_defaults(&front->model),
                          .delivery = {.dialect = context->dialect, .prompt_logprobs = -1},
                          .front = front};
+    out->job.adapter = front->adapter;
     status s = make(fields, context, out, err);
     if (s != OK) {
         blame_spelling(context->dialect, body, err);

@@ -67,7 +67,7 @@ static status choose_model(service_request *r, const service_input *input,
 {
     const model_set *models = &r->service->models;
     r->model = &models->at[0];
-    if (input->chooses_model)
+    if (input->chooses_model || models->n > 1)
         TRY(model_set_choose(models, input->parsed, context->dialect, &r->model, err));
     r->summary.model = r->model->name;
     if (policy_check_runtime(context->policy, &r->model->runtime, err) == OK ||

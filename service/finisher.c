@@ -28,6 +28,8 @@ static void write_audit(buf *out, const service_request *r, const audit_written 
     jw_text(out, "mode", runtime->mode);
     jw_text(out, "arithmetic", runtime->arithmetic);
     jw_text(out, "model_digest", runtime->model_digest);
+    if (runtime->adapter_digest)
+        jw_text(out, "adapter_digest", runtime->adapter_digest);
     jw_object_end(out);
 }
 

@@ -6,20 +6,23 @@
 #include "base/file.h"
 
 struct kept_model {
-    const model *model;
+    const char *from;
+    const model_files *files;
     char *store; /* NULL unless the archive is its own */
     char *archive, *folder;
     bool was_saved;
     digest saved; /* the copy's stamp then */
 };
 
-kept_model *kept_model_new(const model *m, const char *archive, const char *store)
+kept_model *kept_model_new(const char *from, const model_files *files, const char *archive,
+                           const char *store)
 {
     kept_model *k = mem_new(1, sizeof *k);
-    k->model = m;
+    k->from = from;
+    k->files = files;
     k->store = archive ? NULL : str_copy(store);
     k->archive = archive ? str_copy(archive) : store_archive_path(store);
-    k->folder = str_format("%s/%s", k->archive, digest_hex(model_files_digest(&m->files)).text);
+    k->folder = str_format("%s/%s", k->archive, digest_hex(model_files_digest(files)).text);
     return k;
 }
 
@@ -51,7 +54,7 @@ static digest stamp_of(const char *folder, const model_files *files, bool follow
 
 static digest stamp_of_copy(const kept_model *k)
 {
-    return stamp_of(k->folder, &k->model->files, false);
+    return stamp_of(k->folder, k->files, false);
 }
 
 /* A file may be harmed while a later one is copied, so only a pass that changes nothing counts. */
@@ -64,7 +67,7 @@ status kept_model_save(kept_model *k, const model_progress *progress, diag *err)
         TRY(make_folders(k->archive, 0700, err));
     for (int pass = 0; pass < MOST_PASSES; pass++) {
         digest before = stamp_of_copy(k);
-        TRY(model_copy(k->model->folder, &k->model->files, k->folder, options, err));
+        TRY(model_copy(k->from, k->files, k->folder, options, err));
         if (digest_equal(before, stamp_of_copy(k))) {
             k->saved = before;
             k->was_saved = true;
@@ -80,6 +83,6 @@ bool kept_model_has_changed(const kept_model *k, model_stamps *now)
     now->copy = stamp_of_copy(k);
     if (digest_equal(now->copy, k->saved) || (k->store && !is_store(k->store)))
         return false;
-    now->source = stamp_of(k->model->folder, &k->model->files, true);
+    now->source = stamp_of(k->from, k->files, true);
     return true;
 }

@@ -1,14 +1,15 @@
-/* The copy of a loaded model that its receipts need, in ARCHIVE/HEX, named by its digest. One
- * thread at a time may call. */
+/* The copy of a loaded model or adapter that its receipts need, in ARCHIVE/HEX, named by its
+ * digest. One thread at a time may call. */
 #pragma once
 
 #include "engine/model/copy.h"
-#include "engine/model/model.h"
 
 typedef struct kept_model kept_model;
 
-/* Borrows `m`, and writes nothing. With no `archive`, it is the own one of `store`. */
-kept_model *kept_model_new(const model *m, const char *archive, const char *store);
+/* Borrows `from` and its `files`, and writes nothing. With no `archive`, it is the own one of
+ * `store`. */
+kept_model *kept_model_new(const char *from, const model_files *files, const char *archive,
+                           const char *store);
 void kept_model_free(kept_model *k); /* accepts NULL */
 
 /* Makes the copy whole, from the folder that the model was loaded from. What is intact stays, and

@@ -10,10 +10,12 @@ static bool member_is(const json_t *object, const char *key, const char *label)
 
 static bool policies_name(const policy_file *file, const char *label)
 {
-    for (size_t i = 0; file && i < policy_file_count(file); i++)
-        if (member_is(json_member(policy_resolved(policy_file_at(file, i)), "require"),
-                      "model_digest", label))
+    for (size_t i = 0; file && i < policy_file_count(file); i++) {
+        const json_t *required = json_member(policy_resolved(policy_file_at(file, i)), "require");
+        if (member_is(required, "model_digest", label) ||
+            member_is(required, "adapter_digest", label))
             return true;
+    }
     return false;
 }
 
@@ -23,7 +25,8 @@ static bool goldens_name(const json_t *cases, const char *label)
     json_t *answers, *answer;
     json_object_foreach ((json_t *)cases, id, answers)
         json_object_foreach (answers, under, answer)
-            if (member_is(answer, "model", label))
+            if (member_is(answer, "model", label) || member_is(answer, "base", label) ||
+                member_is(answer, "adapter", label))
                 return true;
     return false;
 }

@@ -8,7 +8,7 @@
 /* Borrowed; each may be NULL. */
 typedef struct {
     const char *store;           /* its folder, which need not exist */
-    const policy_file *policies; /* by their require.model_digest */
+    const policy_file *policies; /* by the digests that they require */
     const json_t *golden_cases;  /* a golden file's answers, by case and policy */
 } known_models;
 

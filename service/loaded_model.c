@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "engine/model/folder.h"
 #include "service/hub/cache.h"
 
 #include "base/device/cpu.h"
@@ -32,10 +33,17 @@ static status open_text(loaded_model *m, bool needs_front, diag *err)
         TRY(vocab_from_tokenizer(m->model->tokenizer, m->model->arch.vocab, &m->vocab, err));
     /* Only now, since the frozen rule for tokens' bytes reads tokenizer.json as it is written. */
     TRY(model_complete_tokenizer(m->model, err));
-    if (front_end_open(m->model, m->vocab, &m->front, &m->front_error) == OK || !needs_front)
-        return OK;
-    *err = m->front_error;
-    return err->code;
+    if (front_end_open(m->model, m->vocab, &m->plain_front, &m->front_error) != OK && needs_front)
+        return (*err = m->front_error).code;
+    m->front = m->plain_front;
+    model_release_text(m->model);
+    for (size_t i = 0; i < m->adapters.n; i++) {
+        diag *why = &m->adapters.at[i].front_error;
+        if (loaded_adapter_open_text(m->adapters.at, i, m->model, m->vocab, m->front, why) != OK &&
+            needs_front)
+            return (*err = *why).code;
+    }
+    return OK;
 }
 
 /* The parsed tokenizer files are given back as the weights take their memory. */
@@ -103,64 +111,130 @@ static status stream_some_weights(void *self, const tensor_list *wanted, size_t 
     return weights->stream_some(weights->self, wanted, first, n, sink, context, err);
 }
 
-/* With no `listed` files, `a` is NULL too. */
-static status load(loaded_model *m, const char *folder, const model_files *listed, const arch *a,
+static status open_adapter(loaded_model *m, const model_location *at, diag *err)
+{
+    loaded_adapter *a = &m->adapters.at[m->adapters.n++];
+    *a = (loaded_adapter){0};
+    TRY(adapter_files_open(at->adapter, at->adapter_listed, m->model, &a->source, err));
+    cache_identify(a->source.folder, &a->hub_name, &a->hub_commit);
+    for (const loaded_adapter *other = m->adapters.at; other < a; other++)
+        if (digest_equal(other->source.digest, a->source.digest))
+            return diag_set(err, ERR_BAD_INPUT, "%s and %s are the same adapter; give it once",
+                            other->source.folder, a->source.folder);
+    return OK;
+}
+
+static status open_files(loaded_model *m, const model_location *all, size_t n, diag *err)
+{
+    TRY(model_begin(all->folder, all->listed, &m->model, err));
+    cache_identify(m->model->folder, &m->hub_name, &m->hub_commit);
+    vec_reserve(&m->adapters, n);
+    for (size_t i = 0; i < n; i++)
+        if (all[i].adapter)
+            TRY(open_adapter(m, &all[i], err));
+    return OK;
+}
+
+static status open_engine(loaded_model *m, const arch *a, engine_config settings, diag *err)
+{
+    adapter *adapters = mem_new(m->adapters.n + 1, sizeof *adapters);
+    for (size_t i = 0; i < m->adapters.n; i++)
+        adapters[i] = adapter_files_for_engine(&m->adapters.at[i].source);
+    settings.adapters = (adapter_list){adapters, m->adapters.n};
+    weight_source weights = {m->loading, describe_weights, stream_weights, settle_weights,
+                             stream_some_weights};
+    status s =
+        engine_open_awaiting(a, &weights, await_vocab, m->loading, &settings, &m->engine, err);
+    free(adapters);
+    vec_foreach (loaded_adapter, each, &m->adapters)
+        adapter_files_release_weights(&each->source);
+    return s;
+}
+
+static status load(loaded_model *m, const model_location *all, size_t n, const arch *a,
                    const engine_config *config, diag *err)
 {
     size_t earlier_peak = cpu_peak_memory();
-    TRY(model_begin(folder, listed, &m->model, err));
+    TRY(open_files(m, all, n, err));
     size_t peak = cpu_peak_memory();
     engine_config settings = *config;
     settings.callers_peak = peak > earlier_peak ? peak : 0;
-    cache_identify(m->model->folder, &m->hub_name, &m->hub_commit);
     a = a ? a : &m->model->arch;
     if (a->vocab != m->model->arch.vocab)
         return diag_set(err, ERR_BAD_MODEL, "%s has %d tokens, not %d", m->model->folder,
                         m->model->arch.vocab, a->vocab);
     loading *l = m->loading = mem_new(1, sizeof *l);
-    *l = (loading){m->model->weights, m, .needs_front = !listed};
+    *l = (loading){m->model->weights, m, .needs_front = !all->listed};
     if (thread_start(&l->thread, NULL, text_main, l) != 0)
         return diag_set(err, ERR_UNAVAILABLE, "cannot start a thread to read the tokenizer");
-    weight_source weights = {l, describe_weights, stream_weights, settle_weights,
-                             stream_some_weights};
-    status s = engine_open_awaiting(a, &weights, await_vocab, l, &settings, &m->engine, err);
+    status s = open_engine(m, a, settings, err);
     TRY(await_text(l, err)); /* whichever failed first, the tokenizer's fault is named */
     return s;
 }
 
-status loaded_model_open_listed(const char *folder, const model_files *listed, const arch *a,
-                                const engine_config *config, loaded_model *out, diag *err)
+static void put_under(loaded_model *m, size_t nth)
+{
+    m->adapter = &m->adapters.at[nth];
+    m->front = m->adapter->front;
+    m->front_error = m->adapter->front_error;
+}
+
+/* Follows an opening of one location, which ended with `s`. */
+static status conclude(loaded_model *m, status s)
+{
+    if (s != OK)
+        loaded_model_close(m);
+    else if (m->adapters.n)
+        put_under(m, 0);
+    return s;
+}
+
+status loaded_model_open_as(const model_location *at, const arch *a, const engine_config *config,
+                            loaded_model *out, diag *err)
 {
     *out = (loaded_model){0};
-    status s = load(out, folder, listed, a, config, err);
+    return conclude(out, load(out, at, 1, a, config, err));
+}
+
+status loaded_model_open(const model_location *at, const engine_config *config, loaded_model *out,
+                         diag *err)
+{
+    return loaded_model_open_as(at, NULL, config, out, err);
+}
+
+status loaded_model_open_text(const model_location *at, loaded_model *out, diag *err)
+{
+    *out = (loaded_model){0};
+    status s = open_files(out, at, 1, err);
+    return conclude(out, s == OK ? open_text(out, true, err) : s);
+}
+
+status loaded_model_open_base(const model_location *all, size_t n, const engine_config *config,
+                              loaded_model *out, diag *err)
+{
+    *out = (loaded_model){0};
+    status s = load(out, all, n, NULL, config, err);
     if (s != OK)
         loaded_model_close(out);
     return s;
 }
 
-status loaded_model_open(const char *folder, const engine_config *config, loaded_model *out,
-                         diag *err)
+loaded_model loaded_model_view(const loaded_model *base, size_t nth)
 {
-    return loaded_model_open_listed(folder, NULL, NULL, config, out, err);
-}
-
-status loaded_model_open_text(const char *folder, const model_files *listed, loaded_model *out,
-                              diag *err)
-{
-    *out = (loaded_model){0};
-    status s = model_begin(folder, listed, &out->model, err);
-    if (s == OK && (s = open_text(out, true, err)) == OK)
-        model_release_text(out->model);
-    else
-        loaded_model_close(out);
-    return s;
+    loaded_model view = *base;
+    if (nth != BASE_ALONE)
+        put_under(&view, nth);
+    return view;
 }
 
 void loaded_model_close(loaded_model *m)
 {
     engine_close(m->engine);
     free(m->loading);
-    front_end_free(m->front);
+    while (m->adapters.n)
+        loaded_adapter_close(&m->adapters.at[--m->adapters.n]);
+    vec_free(&m->adapters);
+    front_end_free(m->plain_front);
     vocab_free(m->vocab);
     model_close(m->model);
     free(m->hub_name);
@@ -168,9 +242,17 @@ void loaded_model_close(loaded_model *m)
     *m = (loaded_model){0};
 }
 
+digest loaded_model_digest(const loaded_model *m)
+{
+    return m->adapter ? adapted_digest(m->model->digest, m->adapter->source.digest)
+                      : m->model->digest;
+}
+
 const char *loaded_model_name(const loaded_model *m)
 {
-    return m->hub_name ? m->hub_name : strrchr(m->model->folder, '/') + 1;
+    const char *published = m->adapter ? m->adapter->hub_name : m->hub_name;
+    return published ? published
+                     : last_name(m->adapter ? m->adapter->source.folder : m->model->folder);
 }
 
 status loaded_model_summarise(const loaded_model *m, weight_summary *out, diag *err)

@@ -20,23 +20,67 @@
 #define COMPILER "gcc " __VERSION__
 #endif
 
+model_labels model_labels_of(const loaded_model *m)
+{
+    model_labels labels = {.whole = digest_label(loaded_model_digest(m)),
+                           .base = digest_label(m->model->digest)};
+    if (m->adapter)
+        labels.adapter = digest_label(m->adapter->source.digest);
+    return labels;
+}
+
 policy_runtime provenance_runtime(const loaded_model *m, container_image container,
-                                  digest_text *model_digest)
+                                  model_labels *labels)
 {
     const backend *b = engine_backend(m->engine);
-    *model_digest = digest_label(m->model->digest);
+    *labels = model_labels_of(m);
     return (policy_runtime){.mode = backend_mode(b),
                             .arithmetic = b->profile->name,
-                            .model_digest = model_digest->text,
+                            .model_digest = labels->whole.text,
+                            .base_digest = labels->base.text,
+                            .adapter_digest = m->adapter ? labels->adapter.text : NULL,
                             .container = container.digest,
                             .cuda = b->device->kind == DEVICE_CUDA ? b->device->runtime : NULL};
 }
 
-static void write_model_name(buf *out, const loaded_model *m)
+typedef struct {
+    digest digest;
+    const char *name, *commit, *folder;
+    const model_files *files;
+} model_part;
+
+/* Opens an object. */
+static void write_part(buf *out, const char *key, model_part part, bool in_full)
 {
-    jw_text(out, "digest", digest_label(m->model->digest).text);
-    jw_text(out, "name", m->hub_name);
-    jw_text(out, "commit", m->hub_commit);
+    jw_object(out, key);
+    jw_text(out, "digest", digest_label(part.digest).text);
+    jw_text(out, "name", part.name);
+    jw_text(out, "commit", part.commit);
+    if (in_full)
+        jw_text(out, "folder", part.folder);
+    if (in_full && part.files)
+        model_files_write(out, "files", part.files);
+}
+
+static void write_model(buf *out, const loaded_model *m, bool in_full)
+{
+    const loaded_adapter *a = m->adapter;
+    model_part base = {m->model->digest, m->hub_name, m->hub_commit, m->model->folder,
+                       &m->model->files};
+    if (a) {
+        model_part own = {a->source.digest, a->hub_name, a->hub_commit, a->source.folder,
+                          &a->source.files};
+        write_part(out, "model",
+                   (model_part){loaded_model_digest(m), own.name, own.commit, own.folder, NULL},
+                   in_full);
+        write_part(out, "base", base, in_full);
+        jw_object_end(out);
+        write_part(out, "adapter", own, in_full);
+        jw_object_end(out);
+    } else {
+        write_part(out, "model", base, in_full);
+    }
+    jw_object_end(out);
 }
 
 static void write_container(buf *out, container_image container)
@@ -49,8 +93,8 @@ static void write_container(buf *out, container_image container)
 
 static void write_arithmetic(buf *out, const loaded_model *m)
 {
-    digest_text model_digest;
-    policy_runtime runtime = provenance_runtime(m, (container_image){0}, &model_digest);
+    model_labels labels;
+    policy_runtime runtime = provenance_runtime(m, (container_image){0}, &labels);
     jw_object(out, "cuda");
     jw_text(out, "runtime", runtime.cuda);
     jw_text(out, "driver", runtime.cuda ? engine_backend(m->engine)->device->driver : NULL);
@@ -61,9 +105,7 @@ static void write_arithmetic(buf *out, const loaded_model *m)
 
 void provenance_write(buf *out, const loaded_model *m, container_image container)
 {
-    jw_object(out, "model");
-    write_model_name(out, m);
-    jw_object_end(out);
+    write_model(out, m, false);
     write_container(out, container);
     write_arithmetic(out, m);
 }
@@ -156,11 +198,7 @@ static void write_engine(buf *out, const loaded_model *m)
     write_arithmetic(out, m);
     write_configuration(out, m->engine);
     jw_text(out, "self_test", "pass"); /* an engine that fails it does not open */
-    jw_object(out, "model");
-    write_model_name(out, m);
-    jw_text(out, "folder", m->model->folder);
-    model_files_write(out, "files", &m->model->files);
-    jw_object_end(out);
+    write_model(out, m, true);
 }
 
 void manifest_write(buf *out, const loaded_model *m, container_image container)

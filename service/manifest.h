@@ -17,9 +17,16 @@ void manifest_write(buf *out, const loaded_model *m, container_image container);
 /* Appends members to an open object: model, container, cuda, mode and arithmetic. */
 void provenance_write(buf *out, const loaded_model *m, container_image container);
 
-/* The same facts, to hold against a policy's requirements. Borrows from all three arguments. */
+/* Each as "sha256:HEX". With no adapter, the first two are the same and the last is empty. */
+typedef struct {
+    digest_text whole, base, adapter;
+} model_labels;
+
+model_labels model_labels_of(const loaded_model *m);
+
+/* A receipt's facts, to hold against a policy's requirements. Borrows from all three arguments. */
 policy_runtime provenance_runtime(const loaded_model *m, container_image container,
-                                  digest_text *model_digest);
+                                  model_labels *labels);
 
 typedef struct {
     const char *field; /* such as "cuda.driver"; static */

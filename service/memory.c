@@ -8,8 +8,8 @@ static size_t default_bound(const model_set *models)
 {
     device *d = engine_backend(models->at[0].loaded.engine)->device;
     size_t left = d->kind == DEVICE_CPU ? d->ops->free_bytes(d) : cpu_reservable_memory() / 2;
-    for (size_t i = 1; d->kind == DEVICE_CPU && i < models->n; i++)
-        left -= MIN(engine_backend(models->at[i].loaded.engine)->device->allocated, left);
+    for (size_t i = 1; d->kind == DEVICE_CPU && i < models->bases.n; i++)
+        left -= MIN(engine_backend(models->bases.at[i].engine)->device->allocated, left);
     /* A cache that the user sized may be reserved far beyond what it will use. */
     size_t usable = cpu_usable_memory(), least = MIN(usable, cpu_reservable_memory()) / 8;
     return MAX(MIN(left, usable / 3), MAX(least, LEAST_BOUND));

@@ -6,6 +6,7 @@ sources += files(
   'loaded_model.c',
   'manifest.c',
   'memory.c',
+  'model_location.c',
   'model_search.c',
   'model_set.c',
   'policy_state.c',
@@ -16,4 +17,5 @@ sources += files(
   'status_board.c',
   'tally.c',
 )
+subdir('adapter')
 subdir('hub')

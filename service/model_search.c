@@ -1,47 +1,115 @@
 #include "service/model_search.h"
 
 #include "audit/archive/fetch_file.h"
+#include "audit/record/record.h"
 #include "audit/store/store.h"
 #include "base/env.h"
 #include "base/file.h"
 #include "base/json_read.h"
 #include "base/note.h"
-#include "service/hub/hub.h"
+#include "engine/model/folder.h"
 
-/* The member "model" of the receipt's manifest, which the caller frees; or NULL. */
-static json_t *recorded_model(const audit_receipt *receipt)
+status model_places_add(const char *name, bool with_base, const model_progress *downloads,
+                        str_list *folders, diag *err)
+{
+    model_lookup how = {.progress = downloads};
+    model_location at;
+    diag absent; /* the search has other places */
+    TRY(model_locate_named(name, &how, &at, err));
+    if (at.folder || (with_base && model_locate_base(&how, &at, &absent) == OK))
+        vec_push(folders, str_copy(at.folder));
+    if (at.adapter)
+        vec_push(folders, str_copy(at.adapter));
+    model_location_free(&at);
+    return OK;
+}
+
+/* ---- What a receipt wants ---- */
+
+/* One folder. */
+typedef struct {
+    const audit_receipt *receipt;
+    bool is_adapter;
+    const char *noun;
+    const json_t *claimed; /* by the receipt */
+    char *ran_from;        /* or NULL */
+    model_files files;
+} wanted_part;
+
+typedef struct {
+    wanted_part at[2]; /* as model_parts has them */
+    size_t n;
+} wanted_model;
+
+static const char *signed_fact(const wanted_part *w, const char *key)
+{
+    return json_member_text(w->claimed, key);
+}
+
+static status check_claim(const char *noun, const json_t *claim, digest listed, diag *err)
+{
+    const char *claimed = json_member_text(claim, "digest");
+    if (claimed && strcmp(claimed, digest_label(listed).text) == 0)
+        return OK;
+    return diag_set(err, ERR_CHECK_FAILED,
+                    "the receipt names the %s %.80s, but its manifest lists the files of %s", noun,
+                    claimed ? claimed : "null", digest_label(listed).text);
+}
+
+static status read_part(wanted_part *w, const json_t *described, diag *err)
+{
+    w->ran_from = str_copy(json_member_text(described, "folder"));
+    if (model_files_read(json_member(described, "files"), &w->files, err) != OK) {
+        err->code = ERR_CHECK_FAILED;
+        return diag_prefix(err, "the manifest's list of %s files", w->noun);
+    }
+    return check_claim(w->noun, w->claimed, model_files_digest(&w->files), err);
+}
+
+/* Free `out` even after a failure. */
+static status wanted_read(const audit_receipt *receipt, wanted_model *out, diag *err)
 {
     json_t *manifest;
     diag ignored;
     json_parse(receipt->manifest, 0, &manifest, &ignored);
-    json_t *described = json_incref(json_member(manifest, "model"));
-    json_decref(manifest);
-    return described;
-}
-
-static const char *signed_fact(const audit_receipt *receipt, const char *key)
-{
-    return json_member_text(json_member(receipt->predicate, "model"), key);
-}
-
-status receipt_model_files(const audit_receipt *receipt, model_files *out, diag *err)
-{
-    *out = (model_files){0};
-    json_t *described = recorded_model(receipt);
-    status s = model_files_read(json_member(described, "files"), out, err);
-    json_decref(described);
-    if (s != OK) {
-        err->code = ERR_CHECK_FAILED;
-        return diag_prefix(err, "the manifest's list of model files");
+    model_parts claimed = model_parts_of(receipt->predicate), described = model_parts_of(manifest);
+    *out = (wanted_model){.n = claimed.n};
+    status s = OK;
+    for (size_t i = 0; s == OK && i < claimed.n; i++) {
+        out->at[i] =
+            (wanted_part){receipt, i > 0, i ? "adapter" : "model", .claimed = claimed.at[i]};
+        s = read_part(&out->at[i], described.n == claimed.n ? described.at[i] : NULL, err);
     }
-    const char *claimed = signed_fact(receipt, "digest");
-    digest_text listed = digest_label(model_files_digest(out));
-    if (!claimed || strcmp(claimed, listed.text) != 0)
-        return diag_set(err, ERR_CHECK_FAILED,
-                        "the receipt names the model %.80s, but its manifest lists the files of %s",
-                        claimed ? claimed : "null", listed.text);
-    return OK;
+    json_decref(manifest);
+    if (s != OK || out->n == 1)
+        return s;
+    digest both = adapted_digest(model_files_digest(&out->at[0].files),
+                                 model_files_digest(&out->at[1].files));
+    return check_claim("model", json_member(receipt->predicate, "model"), both, err);
 }
+
+static void wanted_free(wanted_model *m)
+{
+    vec_foreach (wanted_part, w, m) {
+        free(w->ran_from);
+        vec_free(&w->files);
+    }
+}
+
+status receipt_model_check(const audit_receipt *receipt, diag *err)
+{
+    wanted_model m;
+    status s = wanted_read(receipt, &m, err);
+    wanted_free(&m);
+    return s;
+}
+
+/* ---- Searching for one folder ---- */
+
+typedef struct {
+    status (*run)(void *context, const char *folder, diag *err);
+    void *context;
+} trial;
 
 static void add_if_there(str_list *list, const char *folder)
 {
@@ -63,54 +131,46 @@ static void list_bundled(str_list *list, const audit_receipt *receipt, const mod
         add_if_there(list, bundled.text);
 }
 
-static void list_candidates(str_list *list, const audit_receipt *receipt,
-                            const model_places *places, const model_files *files)
+static void list_candidates(str_list *list, const wanted_part *w, const model_places *places)
 {
-    for (size_t i = 0; i < places->n_folders; i++)
-        vec_push(list, str_copy(places->folders[i]));
-    if (list->n == 0)
-        list_bundled(list, receipt, files);
+    list_bundled(list, w->receipt, &w->files);
     if (list->n)
         return;
 
-    char *own = store_archive_path(receipt->source);
-    add_by_digest(list, own, files);
+    char *own = store_archive_path(w->receipt->source);
+    add_by_digest(list, own, &w->files);
     free(own);
     if (places->archive)
-        add_by_digest(list, places->archive, files);
+        add_by_digest(list, places->archive, &w->files);
     char *cached;
     diag ignored;
-    if (hub_find(files, &cached, &ignored) == OK)
+    if (hub_find(&w->files, &cached, &ignored) == OK)
         vec_push(list, cached);
-    json_t *described = recorded_model(receipt);
-    const char *recorded = json_member_text(described, "folder");
-    if (recorded && (list->n == 0 || strcmp(list->at[list->n - 1], recorded) != 0))
-        add_if_there(list, recorded);
-    json_decref(described);
+    if (w->ran_from && (list->n == 0 || strcmp(list->at[list->n - 1], w->ran_from) != 0))
+        add_if_there(list, w->ran_from);
 }
 
-static status not_found(const audit_receipt *receipt, diag *err)
+static status not_found(const wanted_part *w, diag *err)
 {
-    const char *wanted = signed_fact(receipt, "digest"), *name = signed_fact(receipt, "name");
-    const char *commit = signed_fact(receipt, "commit");
+    const char *wanted = signed_fact(w, "digest"), *name = signed_fact(w, "name");
+    const char *commit = signed_fact(w, "commit");
     if (name && commit)
         return diag_set(err, ERR_UNAVAILABLE,
-                        "the model %s is not on this machine; run `verbatim pull %s@%s`, or name "
+                        "the %s %s is not on this machine; run `verbatim pull %s@%s`, or name "
                         "its folder with -m",
-                        wanted, name, commit);
+                        w->noun, wanted, name, commit);
     return diag_set(err, ERR_UNAVAILABLE,
-                    "the model %s is not on this machine; name its folder with -m, or an archive "
+                    "the %s %s is not on this machine; name its folder with -m, or an archive "
                     "with --model-archive",
-                    wanted);
+                    w->noun, wanted);
 }
 
-static status try_each(const str_list *list, const model_files *files, model_attempt *attempt,
-                       void *context, diag *err)
+static status try_each(const str_list *list, trial t, diag *err)
 {
-    status first = attempt(context, list->at[0], files, err);
+    status first = t.run(t.context, list->at[0], err);
     for (size_t i = 1; first != OK && i < list->n; i++) {
         diag later;
-        if (attempt(context, list->at[i], files, &later) == OK)
+        if (t.run(t.context, list->at[i], &later) == OK)
             return OK;
     }
     return first;
@@ -129,7 +189,7 @@ static status choose_cache(const model_places *places, path_text *out, diag *err
 
 /* A copy from an earlier time is hashed, and mended where it differs. */
 static status try_download(const char *url, const model_places *places, const model_files *files,
-                           model_attempt *attempt, void *context, diag *err)
+                           trial t, diag *err)
 {
     archive_place place;
     path_text cache;
@@ -142,40 +202,64 @@ static status try_download(const char *url, const model_places *places, const mo
     vec_foreach (const model_file, file, files)
         TRY(archive_fetch_file(&place, model_key(hex.text, file->name).text, file->sha256,
                                cache.text, err));
-    return attempt(context, folder.text, files, err);
+    return t.run(t.context, folder.text, err);
+}
+
+static status search(const wanted_part *w, const model_places *places, trial t, diag *err)
+{
+    str_list list = {0};
+    for (size_t i = 0; i < places->n_folders; i++)
+        if (folder_is_adapter(places->folders[i]) == w->is_adapter)
+            vec_push(&list, str_copy(places->folders[i]));
+    bool may_download = !list.n && is_archive_url(w->receipt->source);
+    if (!list.n)
+        list_candidates(&list, w, places);
+    status s = list.n ? try_each(&list, t, err) : not_found(w, err);
+    if (s != OK && may_download)
+        s = try_download(w->receipt->source, places, &w->files, t, err);
+    if (s != OK && (list.n || may_download))
+        diag_prefix(err, "cannot use the receipt's %s, %s", w->noun, signed_fact(w, "digest"));
+    str_list_free(&list);
+    return s;
+}
+
+/* ---- The whole model ---- */
+
+typedef struct {
+    model_location at;
+    model_attempt *attempt;
+    void *context;
+} quest;
+
+static status try_adapter(void *context, const char *folder, diag *err)
+{
+    quest *q = context;
+    TRY(model_files_verify(folder, q->at.adapter_listed, err));
+    q->at.adapter = str_copy(folder);
+    return OK;
+}
+
+static status try_base(void *context, const char *folder, diag *err)
+{
+    quest *q = context;
+    free(q->at.folder);
+    q->at.folder = str_copy(folder);
+    return q->attempt(q->context, &q->at, err);
 }
 
 status receipt_model_search(const audit_receipt *receipt, const model_places *places,
                             model_attempt *attempt, void *context, diag *err)
 {
-    model_files files;
-    str_list list = {0};
-    status s = receipt_model_files(receipt, &files, err);
-    bool may_download = s == OK && !places->n_folders && is_archive_url(receipt->source);
-    if (s == OK) {
-        list_candidates(&list, receipt, places, &files);
-        s = list.n ? try_each(&list, &files, attempt, context, err) : not_found(receipt, err);
+    wanted_model m;
+    quest q = {{.listed = &m.at[0].files}, attempt, context};
+    status s = wanted_read(receipt, &m, err);
+    if (s == OK && m.n > 1) {
+        q.at.adapter_listed = &m.at[1].files;
+        s = search(&m.at[1], places, (trial){try_adapter, &q}, err);
     }
-    if (s != OK && may_download)
-        s = try_download(receipt->source, places, &files, attempt, context, err);
-    if (s != OK && (list.n || may_download))
-        diag_prefix(err, "cannot use the receipt's model, %s", signed_fact(receipt, "digest"));
-    str_list_free(&list);
-    vec_free(&files);
+    if (s == OK)
+        s = search(&m.at[0], places, (trial){try_base, &q}, err);
+    model_location_free(&q.at);
+    wanted_free(&m);
     return s;
-}
-
-static status hash_folder(void *found, const char *folder, const model_files *files, diag *err)
-{
-    TRY(model_files_verify(folder, files, err));
-    *(char **)found = str_copy(folder);
-    return OK;
-}
-
-status receipt_model_find(const audit_receipt *receipt, const model_places *places,
-                          model_files *files, char **folder, diag *err)
-{
-    *folder = NULL;
-    TRY(receipt_model_files(receipt, files, err));
-    return receipt_model_search(receipt, places, hash_folder, folder, err);
 }

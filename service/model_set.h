@@ -5,16 +5,24 @@
 #include "request/context.h"
 #include "service/served_model.h"
 
-enum { SERVICE_MAX_MODELS = 16 };
+enum {
+    SERVICE_MAX_BASES = 16,
+    SERVICE_MAX_ADAPTERS = 256,
+    SERVICE_MAX_MODELS = SERVICE_MAX_BASES + SERVICE_MAX_ADAPTERS,
+};
 
 /* In the order given. No two have one name or one digest. It must not move. */
 typedef struct {
-    served_model at[SERVICE_MAX_MODELS];
+    served_model *at;
     size_t n;
+    struct {
+        loaded_model at[SERVICE_MAX_BASES];
+        size_t n;
+    } bases; /* each is loaded once, with all its adapters */
 } model_set;
 
-/* Each gets `config`, and a part of the device's memory. With several, its `max_context` is only a
- * ceiling. Close `out` even after a failure. */
+/* Each base gets `config`, and a part of the device's memory. With several, its `max_context` is
+ * only a ceiling. Close `out` even after a failure. */
 status model_set_open(const model_source *sources, size_t n, const engine_config *config,
                       container_image container, model_set *out, diag *err);
 void model_set_close(model_set *set);

@@ -1,17 +1,13 @@
 #include "service/served_model.h"
 
-#include <limits.h>
 #include <stdio.h>
 
 #include "base/json_write.h"
-#include "service/hub/cache.h"
 
-status served_model_open(const model_source *source, const engine_config *config,
+status served_model_open(const model_source *source, const loaded_model *m,
                          container_image container, served_model *out, diag *err)
 {
-    *out = (served_model){0};
-    TRY(loaded_model_open(source->folder, config, &out->loaded, err));
-    const loaded_model *m = &out->loaded;
+    *out = (served_model){*m, .only_by_name = source->only_by_name};
     out->name = str_copy(source->name ? source->name : loaded_model_name(m));
     out->alias = str_copy(source->alias ? source->alias : out->name);
     for (const char *const *name = source->more_names; name && *name; name++)
@@ -20,18 +16,18 @@ status served_model_open(const model_source *source, const engine_config *config
     out->chat_template = str_copy(source->chat_template);
     TRY(front_end_with_template(m->front, out->chat_template, &out->front, err));
     container.digest = out->container_digest = str_copy(container.digest);
-    out->runtime = provenance_runtime(m, container, &out->digest);
+    out->runtime = provenance_runtime(m, container, &out->digests);
     jw_object(&out->provenance, NULL);
     provenance_write(&out->provenance, m, container);
     snprintf(out->system_fingerprint, sizeof out->system_fingerprint, "%s-%.12s",
-             out->runtime.arithmetic, digest_hex(m->model->digest).text);
+             out->runtime.arithmetic, digest_hex(loaded_model_digest(m)).text);
     return OK;
 }
 
 void served_model_close(served_model *m)
 {
-    kept_model_free(m->kept);
-    loaded_model_close(&m->loaded);
+    for (size_t i = 0; i < KEPT_PARTS; i++)
+        kept_model_free(m->kept[i]);
     buf_free(&m->provenance);
     free(m->container_digest);
     free(m->name);
@@ -47,19 +43,4 @@ bool served_model_is_called(const served_model *m, const char *name)
         if (strcmp(name, *other) == 0)
             return true;
     return strcmp(name, m->name) == 0;
-}
-
-/* A folder elsewhere may be laid out as a snapshot is, but no replay searches there. */
-bool served_model_is_in_hub_cache(const served_model *m)
-{
-    str_list snapshots = {0};
-    diag no_cache;
-    if (m->loaded.hub_name)
-        cache_list_snapshots(&snapshots, &no_cache);
-    bool found = false;
-    char real[PATH_MAX];
-    for (size_t i = 0; !found && i < snapshots.n; i++)
-        found = realpath(snapshots.at[i], real) && strcmp(real, m->loaded.model->folder) == 0;
-    str_list_free(&snapshots);
-    return found;
 }

@@ -1,7 +1,10 @@
 /* Opening and closing a service, and changing its policies. */
 #include "service/service.h"
 
+#include <limits.h>
+
 #include "audit/store/store.h"
+#include "service/hub/cache.h"
 #include "service/state.h"
 
 enum { LARGE_FINISHERS = 4, THREADS_BYTES = 4 << 20 };
@@ -11,8 +14,10 @@ static status open_recorder(service *p, const service_config *config, diag *err)
     buf manifests[SERVICE_MAX_MODELS] = {0};
     audit_model models[SERVICE_MAX_MODELS];
     for (size_t i = 0; i < p->models.n; i++) {
+        const model_labels *digests = &p->models.at[i].digests;
         manifest_write(&manifests[i], &p->models.at[i].loaded, config->container);
-        models[i] = (audit_model){p->models.at[i].digest.text, buf_span(&manifests[i])};
+        models[i] = (audit_model){digests->whole.text, buf_span(&manifests[i]), digests->base.text,
+                                  digests->adapter.text};
     }
     audit_options options = {.folder = config->store,
                              .signing_key = config->signing_key,
@@ -26,34 +31,54 @@ static status open_recorder(service *p, const service_config *config, diag *err)
     return s == OK ? audit_lookup_open(config->store, &config->content_keys, &p->lookup, err) : s;
 }
 
-static bool keeps_model(const served_model *m, const service_config *config)
+/* A folder elsewhere may be laid out as a snapshot is, but no replay searches there. */
+static bool is_in_hub_cache(const char *folder)
 {
-    if (config->model_archive)
-        return true;
-    return config->store && config->keeps != KEEP_NO_MODEL &&
-           (config->keeps == KEEP_EVERY_MODEL || !served_model_is_in_hub_cache(m));
+    str_list snapshots = {0};
+    diag no_cache;
+    if (strstr(folder, "/snapshots/"))
+        cache_list_snapshots(&snapshots, &no_cache);
+    bool found = false;
+    char real[PATH_MAX];
+    for (size_t i = 0; !found && i < snapshots.n; i++)
+        found = realpath(snapshots.at[i], real) && strcmp(real, folder) == 0;
+    str_list_free(&snapshots);
+    return found;
+}
+
+/* NULL where no copy is wanted. */
+static kept_model *copy_of(const char *folder, const model_files *files,
+                           const service_config *config)
+{
+    bool keeps =
+        config->model_archive || (config->store && config->keeps != KEEP_NO_MODEL &&
+                                  (config->keeps == KEEP_EVERY_MODEL || !is_in_hub_cache(folder)));
+    return keeps ? kept_model_new(folder, files, config->model_archive, config->store) : NULL;
 }
 
 static status keep_models(const service *p, const service_config *config, diag *err)
 {
     vec_foreach (const served_model, m, &p->models)
-        if (m->kept && kept_model_save(m->kept, config->progress, err) != OK)
-            return diag_prefix(err, "cannot keep the model for replay (--model-archive names "
-                                    "another place, and --no-model-archive does without)");
+        for (size_t i = 0; i < KEPT_PARTS; i++)
+            if (m->kept[i] && kept_model_save(m->kept[i], config->progress, err) != OK)
+                return diag_prefix(err, "cannot keep the model for replay (--model-archive names "
+                                        "another place, and --no-model-archive does without)");
     return OK;
 }
 
 static status open_models(service *p, const service_config *config, diag *err)
 {
-    size_t n = 1;
-    while (n < SERVICE_MAX_MODELS && config->models[n].folder)
-        n++;
     engine_config settings = config->engine;
     settings.callers_memory += THREADS_BYTES + (config->store ? AUDIT_WRITER_CACHE_BYTES : 0);
-    TRY(model_set_open(config->models, n, &settings, config->container, &p->models, err));
-    vec_foreach (served_model, m, &p->models)
-        if (keeps_model(m, config))
-            m->kept = kept_model_new(m->loaded.model, config->model_archive, config->store);
+    TRY(model_set_open(config->models, config->n_models, &settings, config->container, &p->models,
+                       err));
+    vec_foreach (served_model, m, &p->models) {
+        const loaded_adapter *a = m->loaded.adapter;
+        if (m->leads)
+            m->kept[KEPT_BASE] = copy_of(m->loaded.model->folder, &m->loaded.model->files, config);
+        if (a)
+            m->kept[KEPT_ADAPTER] = copy_of(a->source.folder, &a->source.files, config);
+    }
     return OK;
 }
 
@@ -104,8 +129,8 @@ status service_open(const service_config *config, service **out, diag *err)
 static void end_requests(service *p)
 {
     service_cancel_all(p);
-    vec_foreach (const served_model, m, &p->models)
-        engine_hold(m->loaded.engine, false);
+    vec_foreach (const loaded_model, base, &p->models.bases)
+        engine_hold(base->engine, false);
     pthread_mutex_lock(&p->lock);
     while (!LIST_EMPTY(&p->in_flight))
         pthread_cond_wait(&p->emptied, &p->lock);

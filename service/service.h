@@ -20,9 +20,10 @@
 typedef struct service service;
 typedef struct service_request service_request;
 
-/* Borrowed only while the service opens. Every pointer but the first model's folder may be NULL. */
+/* Borrowed only while the service opens. Every pointer but `models` may be NULL. */
 typedef struct {
-    model_source models[SERVICE_MAX_MODELS]; /* as many as have a folder */
+    const model_source *models;
+    size_t n_models;
     engine_config engine;
     int32_t max_tokens;    /* a ceiling on each choice; 0 for none */
     size_t request_memory; /* for all requests in flight; 0 for the default */
@@ -75,7 +76,8 @@ typedef struct {
     /* The service sets its policies and limits. Callers never share cached prefixes, and the
      * `custom_id` goes into the response, and into an error. */
     api_arrival arrival;
-    bool chooses_model; /* by model_set_choose; otherwise it is the first, whatever the body says */
+    bool chooses_model; /* by model_set_choose; otherwise a sole model answers, whatever the body
+                           says */
     const atomic_bool *gives_up; /* ends a wait for the memory to read it */
 } service_input;
 

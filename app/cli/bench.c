@@ -33,6 +33,7 @@ typedef struct {
     weight_source weights;
     weight_summary summary;
     arch arch;
+    adapter_files adapter;
     vocab *vocab;
     engine *engine;
     int32_t repeats, n_measured;
@@ -53,10 +54,12 @@ static status find_weights(session *s, diag *err)
         s->weights = random_weights(&s->recipe);
         return named_shape(shape ? shape : "smollm2-135m", &s->arch, err);
     }
-    char *folder;
-    TRY(model_folder_from_name(name, NULL, &folder, err));
-    status found = model_open(folder, &s->model, err);
-    free(folder);
+    model_location at;
+    TRY(model_from_name(name, NULL, &at, err));
+    status found = model_open(at.folder, &s->model, err);
+    if (found == OK && at.adapter)
+        found = adapter_files_open(at.adapter, NULL, s->model, &s->adapter, err);
+    model_location_free(&at);
     TRY(found);
     if (arch_pools(&s->model->arch))
         return diag_set(err, ERR_BAD_INPUT,
@@ -80,6 +83,8 @@ static status start(session *s, diag *err)
     span *no_text = mem_new((size_t)s->arch.vocab, sizeof *no_text);
     s->vocab = vocab_from_list(no_text, NULL, s->arch.vocab);
     free(no_text);
+    adapter own = s->adapter.folder ? adapter_files_for_engine(&s->adapter) : (adapter){0};
+    config.adapters = (adapter_list){&own, s->adapter.folder != NULL};
     TRY(engine_open(&s->arch, &s->weights, s->vocab, &config, &s->engine, err));
     return weights_summarise(&s->arch, &s->weights, engine_backend(s->engine)->profile, &s->summary,
                              err);
@@ -141,6 +146,7 @@ static status measure(session *s, const char *name, diag *err)
     w.may_draft |= args_has(s->args, "speculate");
     const device *d = engine_backend(s->engine)->device;
     uint64_t wgmma_before = d->wgmma_launches;
+    w.adapter = s->adapter.digest;
     if (workload_time(s->engine, &s->arch, w, s->repeats, &timing, err) != OK)
         return diag_prefix(err, "workload %s", name);
     buf_add_text(&s->json, s->n_measured++ ? ", " : "");
@@ -201,6 +207,7 @@ static status run_bench(const args *a, diag *err)
         puts("]}");
     engine_close(s.engine);
     vocab_free(s.vocab);
+    adapter_files_close(&s.adapter);
     model_close(s.model);
     buf_free(&s.json);
     return result;

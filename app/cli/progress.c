@@ -161,18 +161,19 @@ static void print_note(void *user, const char *text)
 
 const model_progress progress_of_models = {.report = report_file, .note = print_note};
 
-status model_folder_from_name(const char *name, const known_models *known, char **folder, diag *err)
+status model_from_name(const char *name, const known_models *known, model_location *out, diag *err)
 {
-    status s = known_models_resolve(known, name, &progress_of_models, folder, err);
+    status s =
+        model_locate(name, &(model_lookup){known, .progress = &progress_of_models}, out, err);
     progress_end();
     return s;
 }
 
-status model_folder_from_args(const args *a, known_models known, char **folder, diag *err)
+status model_from_args(const args *a, known_models known, model_location *out, diag *err)
 {
     char *store = default_store_folder();
     known.store = store;
-    status s = model_folder_from_name(args_text(a, "model"), &known, folder, err);
+    status s = model_from_name(args_text(a, "model"), &known, out, err);
     free(store);
     return s;
 }

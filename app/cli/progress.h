@@ -16,12 +16,11 @@ void progress_estimate(size_t count, const char *noun, size_t tokens, double sec
 
 extern const model_progress progress_of_models; /* shows downloads and copies */
 
-/* known_models_resolve, with progress on stderr. */
-status model_folder_from_name(const char *name, const known_models *known, char **folder,
-                              diag *err);
+/* model_locate, with progress on stderr. */
+status model_from_name(const char *name, const known_models *known, model_location *out, diag *err);
 
 /* That, for -m in a command that keeps no store of its own: the user's counts as known too. */
-status model_folder_from_args(const args *a, known_models known, char **folder, diag *err);
+status model_from_args(const args *a, known_models known, model_location *out, diag *err);
 
 /* service_from_args, with progress on stderr. */
 status service_from_command(const args *a, service_config config, service **out, diag *err);

@@ -1,4 +1,3 @@
-#include <limits.h>
 #include <stdio.h>
 
 #include "app/cli/command.h"
@@ -12,59 +11,79 @@ static const flag pull_flags[] = {
     {0},
 };
 
-static status print_json(const char *folder, diag *err)
+/* Appends members to an open object. */
+static status describe_folder(buf *out, const char *folder, const char *digest_key, digest *found,
+                              diag *err)
 {
     model_files files;
     TRY(model_files_hash(folder, &files, err));
     char *name = NULL, *commit = NULL;
     cache_identify(folder, &name, &commit);
-    buf out = {0};
-    jw_object(&out, NULL);
-    jw_text(&out, "folder", folder);
-    jw_text(&out, "name", name);
-    jw_text(&out, "commit", commit);
-    jw_text(&out, "model_digest", digest_label(model_files_digest(&files)).text);
-    model_files_write(&out, "files", &files);
-    jw_object_end(&out);
-    puts(out.at);
-    buf_free(&out);
+    *found = model_files_digest(&files);
+    jw_text(out, "folder", folder);
+    jw_text(out, "name", name);
+    jw_text(out, "commit", commit);
+    jw_text(out, digest_key, digest_label(*found).text);
+    model_files_write(out, "files", &files);
     vec_free(&files);
     free(name);
     free(commit);
     return OK;
 }
 
-/* Opens it as the commands that use it will. */
-static status check_model(const char *folder, diag *err)
+static status describe(buf *out, const char *folder, const char *adapted_by, diag *err)
 {
-    model *m = NULL;
-    status s = model_open(folder, &m, err);
-    model_close(m);
+    digest base, own;
+    if (!adapted_by)
+        return describe_folder(out, folder, "model_digest", &base, err);
+    TRY(describe_folder(out, adapted_by, "adapter_digest", &own, err));
+    jw_object(out, "base");
+    TRY(describe_folder(out, folder, "model_digest", &base, err));
+    jw_object_end(out);
+    jw_text(out, "model_digest", digest_label(adapted_digest(base, own)).text);
+    return OK;
+}
+
+static status print_json(const char *folder, const char *adapted_by, diag *err)
+{
+    buf out = {0};
+    jw_object(&out, NULL);
+    status s = describe(&out, folder, adapted_by, err);
+    jw_object_end(&out);
+    if (s == OK)
+        puts(out.at);
+    buf_free(&out);
     return s;
 }
 
-static status print_folder(const args *a, const char *folder, diag *err)
+/* Opens it as the commands that use it will. */
+static status check_and_print(const args *a, const model_location *at, diag *err)
 {
-    char absolute[PATH_MAX];
-    if (!realpath(folder, absolute))
-        return diag_errno(err, ERR_UNAVAILABLE, "cannot open %s", folder);
-    TRY(check_model(absolute, err));
-    if (args_has(a, "json"))
-        return print_json(absolute, err);
-    puts(absolute);
-    return OK;
+    model *m;
+    adapter_files own = {0};
+    TRY(model_open(at->folder, &m, err));
+    status s = at->adapter ? adapter_files_open(at->adapter, NULL, m, &own, err) : OK;
+    if (s == OK && args_has(a, "json"))
+        s = print_json(m->folder, own.folder, err);
+    else if (s == OK)
+        puts(own.folder ? own.folder : m->folder);
+    adapter_files_close(&own);
+    model_close(m);
+    return s;
 }
 
 static status pull(const args *a, diag *err)
 {
     if (!a->operands.n)
         return diag_set(err, ERR_BAD_INPUT, "name the MODEL to pull; see `verbatim pull --help`");
-    char *folder;
-    status s = hub_pull(a->operands.at[0], &progress_of_models, &folder, err);
+    model_location at;
+    status s =
+        model_locate(a->operands.at[0],
+                     &(model_lookup){.progress = &progress_of_models, .pulls = true}, &at, err);
     progress_end();
     if (s == OK)
-        s = print_folder(a, folder, err);
-    free(folder);
+        s = check_and_print(a, &at, err);
+    model_location_free(&at);
     return s;
 }
 
@@ -76,6 +95,7 @@ const command pull_command = {
         "MODEL is org/name or org/name@revision on the Hugging Face hub, or a folder, which\n"
         "is only checked. An interrupted download resumes, and a damaged file is fetched\n"
         "again. Other commands download a model on first use, and then never refresh it.\n"
+        "An adapter brings its base with it.\n"
         "\n"
         "Environment: HF_HOME, HF_HUB_CACHE, HF_TOKEN, HF_TOKEN_PATH, HF_ENDPOINT,\n"
         "HF_HUB_OFFLINE, and others as for huggingface_hub.",

@@ -350,9 +350,9 @@ const command serve_command = {
                 "verbatim serve -m ./chat-model -m sentence-transformers/all-MiniLM-L6-v2\n"
                 "verbatim serve -m ./model --policies policies/example.json --api-keys keys.txt "
                 "--host 0.0.0.0",
-    .flags = {several_models_flags, template_flags, serve_flags, serving_flags, serve_limit_flags,
-              memory_flags, store_flags, recorder_flags, arithmetic_flags, engine_flags, hub_flags,
-              expectation_flags, anchor_flags},
+    .flags = {several_models_flags, adapter_flags, template_flags, serve_flags, serving_flags,
+              serve_limit_flags, memory_flags, store_flags, recorder_flags, arithmetic_flags,
+              engine_flags, hub_flags, expectation_flags, anchor_flags},
     .translate = vllm_translate,
     .max_operands = -1,
     .run = serve,

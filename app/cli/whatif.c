@@ -196,14 +196,14 @@ static status read_change(const args *a, whatif_change *c, diag *err)
 static status add_local_model(whatif *w, const char *name, diag *err)
 {
     known_models known = {.store = w->source.chosen.paths.at[0], .policies = w->change.policies};
-    char *folder;
+    model_location at;
     model *m = NULL;
-    TRY(model_folder_from_name(name, &known, &folder, err));
-    status s = model_begin(folder, NULL, &m, err);
+    TRY(model_from_name(name, &known, &at, err));
+    status s = model_begin(at.folder, NULL, &m, err);
     if (s == OK)
-        s = change_replace_model(&w->change, m->arch.head.type, name, folder, err);
+        s = change_replace_model(&w->change, m->arch.head.type, name, &at, err);
     model_close(m);
-    free(folder);
+    model_location_free(&at);
     return s;
 }
 

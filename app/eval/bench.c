@@ -51,6 +51,7 @@ status workload_parse(const char *text, workload *out, diag *err)
 static job job_for(const arch *a, workload w, rng *random)
 {
     job j = job_defaults(a);
+    j.adapter = w.adapter;
     j.stop.max_tokens = w.new_tokens + 1;
     if (w.top_p) {
         j.sampling.temperature = 1;

@@ -11,6 +11,7 @@ typedef struct {
     bool top_p;  /* it samples at temperature 1 and top_p 0.9, in place of greedily */
     bool drafts; /* its output repeats one token, so that drafts are made and accepted */
     bool may_draft;
+    digest adapter; /* as a job has it */
 } workload;
 
 /* Reads SEQUENCESxPROMPT, or SEQUENCESxPROMPT+NEW and then any of ",top-p" and ",drafts". */

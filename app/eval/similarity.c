@@ -12,7 +12,8 @@ struct similarity {
     VEC(float) vectors;
 };
 
-static status load(similarity *s, const char *folder, const backend_options *options, diag *err)
+static status load(similarity *s, const model_location *at, const backend_options *options,
+                   diag *err)
 {
     engine_config config = {.backend = {.device = "cpu",
                                         .arithmetic = "portable-1",
@@ -20,18 +21,18 @@ static status load(similarity *s, const char *folder, const backend_options *opt
                                         .threads = options->threads},
                             .max_batch = 1,
                             .no_prefix_cache = true};
-    TRY(loaded_model_open(folder, &config, &s->loaded, err));
+    TRY(loaded_model_open(at, &config, &s->loaded, err));
     if (s->loaded.model->arch.head.type != HEAD_VECTOR)
-        return diag_set(err, ERR_BAD_MODEL, "%s is not a model that makes embeddings", folder);
+        return diag_set(err, ERR_BAD_MODEL, "%s is not a model that makes embeddings", at->folder);
     return OK;
 }
 
-status similarity_open(const char *folder, const backend_options *options, similarity **out,
+status similarity_open(const model_location *at, const backend_options *options, similarity **out,
                        diag *err)
 {
     similarity *s = mem_new(1, sizeof *s);
     s->places = json_object();
-    status result = load(s, folder, options, err);
+    status result = load(s, at, options, err);
     if (result != OK)
         similarity_close(s);
     *out = result == OK ? s : NULL;

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "engine/forward/backend.h"
+#include "service/model_location.h"
 
 #include "base/buf.h"
 
@@ -12,7 +13,7 @@
 typedef struct similarity similarity;
 
 /* Of `options`, only the instruction set and the threads count. */
-status similarity_open(const char *folder, const backend_options *options, similarity **out,
+status similarity_open(const model_location *at, const backend_options *options, similarity **out,
                        diag *err);
 void similarity_close(similarity *s); /* accepts NULL */
 

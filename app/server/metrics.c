@@ -262,7 +262,8 @@ void metrics_write(meter whole, const server_readings *now, buf *out)
     for (size_t family = FIRST_READING; family < N_FAMILIES; family++)
         metric_clear(whole.registry, family);
     vec_foreach (const served_model, m, now->models)
-        read_engine(meter_for(whole, m->name), engine_get_stats(m->loaded.engine));
+        if (m->leads)
+            read_engine(meter_for(whole, m->name), engine_get_stats(m->loaded.engine));
     add(whole, FILE_REFUSED, now->policies_refused);
     add(whole, CONNECTIONS, (double)now->connections);
     add(whole, IN_FLIGHT, (double)now->requests);

@@ -14,6 +14,7 @@ enum { LEAST_REST_SECONDS = 2, REST_PER_SECOND_TRIED = 20 };
 
 typedef struct {
     const served_model *model;
+    kept_model *kept;
     journal *log;
     atomic_bool missing;
 
@@ -56,13 +57,13 @@ static void put_back(watched *w)
 {
     diag err;
     double began = clock_seconds();
-    if (kept_model_save(w->model->kept, NULL, &err) == OK) {
+    if (kept_model_save(w->kept, NULL, &err) == OK) {
         note_kept(w);
         return;
     }
     double now = clock_seconds();
     w->rests_until = now + MAX(LEAST_REST_SECONDS, REST_PER_SECOND_TRIED * (now - began));
-    kept_model_has_changed(w->model->kept, &w->tried);
+    kept_model_has_changed(w->kept, &w->tried);
     diag_prefix(&err, "cannot put back the model's copy");
     if (strcmp(err.message, w->failure.message) != 0)
         note(w, "model_not_kept", err.message);
@@ -73,7 +74,7 @@ static void put_back(watched *w)
 static void look(watched *w)
 {
     model_stamps now = {0};
-    bool changed = kept_model_has_changed(w->model->kept, &now);
+    bool changed = kept_model_has_changed(w->kept, &now);
     bool lasts = changed && w->had_changed, is_still = lasts && stamps_equal(&now, &w->seen);
     w->had_changed = changed;
     w->seen = now;
@@ -103,8 +104,9 @@ status model_watch_open(const model_set *models, journal *log, model_watch **out
     *out = NULL;
     model_watch *w = mem_new(1, sizeof *w);
     vec_foreach (const served_model, m, models)
-        if (m->kept)
-            w->at[w->n++] = (watched){m, .log = log};
+        for (size_t i = 0; i < KEPT_PARTS; i++)
+            if (m->kept[i])
+                w->at[w->n++] = (watched){m, m->kept[i], .log = log};
     status s = w->n ? workers_start("model-watch", 1, 1, &w->thread, err) : OK;
     if (!w->n || s != OK) {
         free(w);

@@ -24,6 +24,15 @@ static bool is_anthropic_client(const http_exchange *x)
     return http_message_header(&x->request, "anthropic-version") != NULL;
 }
 
+/* NULL unless the base is served too. */
+static const char *name_of_base(const server *s, const served_model *m)
+{
+    vec_foreach (const served_model, other, service_models(s->config.service))
+        if (!other->loaded.adapter && other->loaded.engine == m->loaded.engine)
+            return other->name;
+    return NULL;
+}
+
 static void write_model(const server *s, const http_exchange *x, const served_model *m,
                         const char *name, buf *out)
 {
@@ -43,7 +52,12 @@ static void write_model(const server *s, const http_exchange *x, const served_mo
     jw_text(out, "owned_by", "verbatim");
     jw_text(out, "root", m->alias);
     jw_int(out, "max_model_len", server_api_limits(m).context);
-    jw_text(out, "digest", m->digest.text);
+    jw_text(out, "digest", m->digests.whole.text);
+    if (m->loaded.adapter) {
+        jw_text(out, "parent", name_of_base(s, m));
+        jw_text(out, "base_digest", m->digests.base.text);
+        jw_text(out, "adapter_digest", m->digests.adapter.text);
+    }
     jw_text(out, "kind", model_kind_names[m->loaded.model->arch.head.type]);
     jw_object_end(out);
 }

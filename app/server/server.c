@@ -78,8 +78,8 @@ status server_start(const server_config *config, int *fd, server **out, diag *er
     server *s = mem_new(1, sizeof *s);
     const model_set *models = service_models(config->service);
     size_t places = (size_t)config->limits.queue;
-    vec_foreach (const served_model, m, models)
-        places += (size_t)engine_settings(m->loaded.engine)->max_batch;
+    vec_foreach (const loaded_model, base, &models->bases)
+        places += (size_t)engine_settings(base->engine)->max_batch;
     *s = (server){.config = *config,
                   .started = clock_unix_ms() / 1000,
                   .metrics = metrics_new(models),

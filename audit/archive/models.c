@@ -59,10 +59,22 @@ static status read_manifest(sql *db, needed_model *m, diag *err)
     return sql_finish(db, s, err);
 }
 
+/* What a manifest or a predicate says of it, as a whole model, a base or an adapter; or NULL. */
+static const json_t *part_in(const json_t *document, const needed_model *m)
+{
+    model_parts parts = model_parts_of(document);
+    digest named;
+    for (size_t i = 0; i < parts.n; i++)
+        if (digest_parse(json_span(json_member(parts.at[i], "digest")), &named) &&
+            strcmp(digest_hex(named).text, m->hex.text) == 0)
+            return parts.at[i];
+    return NULL;
+}
+
 static void list_folders_of(needed_model *m, const char *store, const char *model_archive)
 {
     char *own = store_archive_path(store);
-    const char *run_from = json_member_text(json_member(m->manifest, "model"), "folder");
+    const char *run_from = json_member_text(part_in(m->manifest, m), "folder");
     vec_push(&m->folders, str_format("%s/%s", own, m->hex.text));
     if (model_archive)
         vec_push(&m->folders, str_format("%s/%s", model_archive, m->hex.text));
@@ -141,7 +153,7 @@ static status upload_files(uploader *u, needed_model *m, const char *model_archi
     TRY(read_manifest(u->ledger.db, m, err));
     list_folders_of(m, u->ledger.folder->path, model_archive);
     const char *name;
-    json_t *listed = json_member(json_member(m->manifest, "model"), "files"), *sha256_hex;
+    json_t *listed = json_member(part_in(m->manifest, m), "files"), *sha256_hex;
     if (!json_object_size(listed))
         return diag_set(err, ERR_BAD_MODEL, "its manifest lists no files");
     json_object_foreach (listed, name, sha256_hex) {
@@ -156,16 +168,12 @@ static status is_needed_at(sql *db, const needed_model *m, int64_t seq, bool *is
 {
     buf envelope = {0};
     record admitted = {0};
-    digest model;
     bool has_job = sql_bytes(db, &envelope,
                              "SELECT envelope FROM records CROSS JOIN openings ON n BETWEEN"
                              " first_opening AND last_opening WHERE seq = ? AND name = 'job'",
                              "i", seq);
     status s = has_job ? record_read(buf_span(&envelope), NULL, &admitted, err) : OK;
-    *is_needed =
-        has_job && s == OK &&
-        digest_parse(span_of(predicate_text(admitted.predicate, "model", "digest")), &model) &&
-        strcmp(digest_hex(model).text, m->hex.text) == 0;
+    *is_needed = has_job && s == OK && part_in(admitted.predicate, m);
     record_free(&admitted);
     buf_free(&envelope);
     return sql_check(db, s, err);

@@ -232,17 +232,20 @@ static bool has_job(const segment_entry *e)
 static status note_need(ledger *l, const segment_entry *e, int64_t seq, digest *last, diag *err)
 {
     record admitted;
-    digest model;
+    digest model, part;
     uint64_t start;
     TRY(record_read(e->at[1], NULL, &admitted, err));
     if (digest_parse(span_of(predicate_text(admitted.predicate, "model", "digest")), &model) &&
         !digest_equal(model, *last) && record_link(&admitted, "start", &start)) {
-        sql_run(l->db,
-                "INSERT INTO archived_models VALUES (?1, ?2, ?3, ?4, ?5, ?6, 0, ?7, ?8)"
-                " ON CONFLICT (archive, model) DO UPDATE SET log = ?3, start = ?4,"
-                " until = max(until, ?5), last_seq = ?8",
-                "itiiiiii", l->archive, digest_hex(model).text, number_of_field(e->at[0]), start,
-                l->progress.until, (int64_t)MODEL_NEEDED, seq, l->progress.records);
+        model_parts parts = model_parts_of(admitted.predicate);
+        for (size_t i = 0; i < parts.n; i++)
+            if (digest_parse(span_of(predicate_text(parts.at[i], "digest", NULL)), &part))
+                sql_run(l->db,
+                        "INSERT INTO archived_models VALUES (?1, ?2, ?3, ?4, ?5, ?6, 0, ?7, ?8)"
+                        " ON CONFLICT (archive, model) DO UPDATE SET log = ?3, start = ?4,"
+                        " until = max(until, ?5), last_seq = ?8",
+                        "itiiiiii", l->archive, digest_hex(part).text, number_of_field(e->at[0]),
+                        start, l->progress.until, (int64_t)MODEL_NEEDED, seq, l->progress.records);
         *last = model;
     }
     record_free(&admitted);

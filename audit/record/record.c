@@ -128,6 +128,18 @@ const char *predicate_text(const json_t *predicate, const char *name, const char
     return json_span(inner ? json_member(value, inner) : value).at;
 }
 
+model_parts model_parts_of(const json_t *predicate)
+{
+    const json_t *whole = json_member(predicate, "model"), *adapter = json_member(whole, "adapter");
+    return adapter ? (model_parts){{json_member(whole, "base"), adapter}, 2}
+                   : (model_parts){{whole}, 1};
+}
+
+const char *predicate_adapter(const json_t *predicate)
+{
+    return predicate_text(json_member(predicate, "model"), "adapter", "digest");
+}
+
 bool record_link(const record *r, const char *name, uint64_t *index)
 {
     return json_decimal(json_member(r->predicate, name), index);

@@ -58,6 +58,18 @@ void record_free(record *r); /* the contents */
 /* The predicate's string `name`, or the string `inner` inside it; "" if there is none. */
 const char *predicate_text(const json_t *predicate, const char *name, const char *inner);
 
+/* The folders that a model is made of, from a predicate or a manifest: its `model`, or else that
+ * one's `base` and `adapter`. */
+typedef struct {
+    const json_t *at[2];
+    size_t n;
+} model_parts;
+
+model_parts model_parts_of(const json_t *predicate);
+
+/* The `digest` of the adapter there; "" if there is none. */
+const char *predicate_adapter(const json_t *predicate);
+
 /* Reads the index of the record that the predicate's member `name` points to. */
 bool record_link(const record *r, const char *name, uint64_t *index);
 

@@ -37,7 +37,7 @@ status appender_open(const appender_options *o, appender **out, diag *err)
     a->folder.lock = -1;
     a->start.log = a->end.log = -1;
     for (size_t i = 0; i < MAX(o->n_models, 1); i++) {
-        audit_model m = o->n_models ? o->models[i] : (audit_model){NULL, o->manifest};
+        audit_model m = o->n_models ? o->models[i] : (audit_model){.manifest = o->manifest};
         vec_push(&a->starts, (start_content){.model = str_copy(m.digest)});
         buf_add_span(&a->starts.at[i].manifest, m.manifest);
     }

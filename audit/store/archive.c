@@ -29,7 +29,9 @@ static status note_need(survey *s, const char *id, span envelope, diag *err)
     record admitted;
     if (record_read(envelope, NULL, &admitted, err) != OK)
         return diag_prefix(err, "cannot tell which model %s needs", id);
-    json_object_del(s->unneeded, predicate_text(admitted.predicate, "model", "digest"));
+    model_parts parts = model_parts_of(admitted.predicate);
+    for (size_t i = 0; i < parts.n; i++)
+        json_object_del(s->unneeded, predicate_text(parts.at[i], "digest", NULL));
     record_free(&admitted);
     return OK;
 }

@@ -11,7 +11,7 @@
 #include "base/file.h"
 #include "base/hash.h"
 
-enum { KERNEL_DIGITS = 16, MOST_BYTES = 4096 };
+enum { KERNEL_DIGITS = 16, MOST_BYTES = 64 << 10 };
 
 static path_text path_of(const char *folder, const char *name)
 {
@@ -61,7 +61,8 @@ status presence_announce(const char *folder, const audit_model *models, size_t n
     bool is_made = (out->fd = open(out->path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600)) >= 0 &&
                    flock(out->fd, LOCK_EX | LOCK_NB) == 0;
     for (size_t i = 0; is_made && i < n; i++)
-        is_made = write_all(out->fd, span_of(models[i].digest));
+        is_made = write_all(out->fd, span_of(models[i].base ? models[i].base : models[i].digest)) &&
+                  (!models[i].adapter || write_all(out->fd, span_of(models[i].adapter)));
     if (!is_made)
         return diag_errno(err, ERR_UNAVAILABLE, "cannot create and lock %s", out->path);
     return presence_check_host(folder, err);

@@ -12,6 +12,7 @@
 typedef struct {
     const char *digest; /* "sha256:HEX" */
     span manifest;
+    const char *base, *adapter; /* likewise, for the copies that it needs; or NULL */
 } audit_model;
 
 typedef struct {

@@ -102,6 +102,10 @@ static status check_content(const response_claim *claim, const record *r, diag *
                             "the response's audit.%s is not the signed one, %s", repeated[i].shown,
                             *said ? said : "which has none");
     }
+    const json_t *adapter = json_member(claim->audit, "adapter_digest");
+    if (adapter && !span_is(json_span(adapter), predicate_adapter(r->predicate)))
+        return diag_set(err, ERR_CHECK_FAILED,
+                        "the response's audit.adapter_digest is not the signed one");
     return OK;
 }
 

@@ -107,6 +107,7 @@ static const codec_member job_members[] = {
     {"grammar_prefix", offsetof(job, grammar_prefix), &bytes_codec},
     {"text_budget", offsetof(job, text_budget), &text_budget_codec},
     {"pooling", offsetof(job, pooling), &pooling_codec},
+    {"adapter", offsetof(job, adapter), &optional_digest_codec},
     {0},
 };
 static const document_format job_format = {"job", JOB_VERSION, job_members, &version_1};
@@ -115,7 +116,7 @@ void job_encode(const job *j, buf *out)
 {
     arch_version1 old;
     bool needs_2 = !arch_lower(&j->model, &old) || j->sampling.banned.n || j->respellings.n ||
-                   j->grammar_prefix.n || j->text_budget.end.n;
+                   j->grammar_prefix.n || j->text_budget.end.n || job_has_adapter(j);
     document_write(needs_2 ? &job_format : &version_1, j, out);
 }
 

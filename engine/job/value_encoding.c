@@ -103,6 +103,21 @@ static status bytes_read(const codec *self, const json_t *json, void *value, dia
     return OK;
 }
 
+static void digest_write(const codec *self, const void *value, buf *out)
+{
+    (void)self;
+    jw_text(out, NULL, digest_label(*(const digest *)value).text);
+}
+
+static status digest_read(const codec *self, const json_t *json, void *value, diag *err)
+{
+    (void)self;
+    digest *d = value;
+    if (!digest_parse(json_span(json), d) || !span_is(json_span(json), digest_label(*d).text))
+        return expected("sha256: and 64 lower-case hex digits", err);
+    return OK;
+}
+
 const codec bool_codec = {.write = bool_write, .read = bool_read};
 const codec optional_bool_codec = {
     .write = bool_write, .read = bool_read, .optional_size = sizeof(bool)};
@@ -112,6 +127,8 @@ const codec optional_int32_codec = {
 const codec uint64_codec = {.write = uint64_write, .read = uint64_read};
 const codec f32_codec = {.write = f32_write, .read = f32_read};
 const codec f64_codec = {.write = f64_write, .read = f64_read};
+const codec optional_digest_codec = {
+    .write = digest_write, .read = digest_read, .optional_size = sizeof(digest)};
 const codec bytes_codec = {.write = bytes_write, .read = bytes_read};
 const codec tokens_codec = LIST_CODEC(int32_t, &int32_codec);
 

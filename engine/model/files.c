@@ -14,6 +14,12 @@ digest model_files_digest(const model_files *files)
     return d;
 }
 
+digest adapted_digest(digest base, digest adapter)
+{
+    model_file parts[] = {{"adapter", adapter}, {"base", base}};
+    return model_files_digest(&(model_files){.at = parts, .n = COUNT_OF(parts)});
+}
+
 void model_files_write(buf *out, const char *key, const model_files *files)
 {
     jw_object(out, key);

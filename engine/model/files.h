@@ -34,6 +34,10 @@ typedef struct {
 /* in-toto's dirHash: the SHA-256 of what `sha256sum` prints for the files. */
 digest model_files_digest(const model_files *files);
 
+/* The digest of a base under an adapter: the same, of a folder with the files "adapter" and "base"
+ * that have those digests. */
+digest adapted_digest(digest base, digest adapter);
+
 /* As a JSON object, {"config.json":"HEX",...}, in the manner of base/json_write.h. */
 void model_files_write(buf *out, const char *key, const model_files *files);
 /* Reads that object. Anything else, or a name that no model uses, is ERR_BAD_INPUT. */

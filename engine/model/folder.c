@@ -68,7 +68,8 @@ bool is_model_file_name(const char *name)
     for (size_t i = 0; i < N_POOLING_FILES; i++)
         if (strcmp(name, pooling_files[i]) == 0)
             return true;
-    return strcmp(name, FILE_INDEX) == 0 || (is_plain_name(span_of(name)) && is_weights_name(name));
+    return strcmp(name, FILE_INDEX) == 0 || strcmp(name, FILE_ADAPTER) == 0 ||
+           (is_plain_name(span_of(name)) && is_weights_name(name));
 }
 
 static model_file *files_find(const model_files *files, const char *name)
@@ -125,6 +126,13 @@ bool folder_has(const model_folder *f, const char *name)
     bool found = lstat(path, &info) == 0;
     free(path);
     return found;
+}
+
+bool folder_is_adapter(const char *path)
+{
+    model_folder f = {.path = path};
+    return folder_has(&f, FILE_ADAPTER) && !folder_has(&f, FILE_WEIGHTS) &&
+           !folder_has(&f, FILE_INDEX);
 }
 
 /* As in the hub's cache, git-annex and DVC, which moves two of an MD5's digits to a folder. */
@@ -343,9 +351,28 @@ status folder_hash_all(model_folder *f, bool weights, diag *err)
     return OK;
 }
 
+/* The base's config.json decides the architecture, so a copy beside the adapter does not count. */
+static status list_adapter(model_folder *f, diag *err)
+{
+    for (size_t i = 0; i < COUNT_OF(text_files); i++)
+        if (strcmp(text_files[i].name, FILE_CONFIG) != 0 && folder_has(f, text_files[i].name))
+            files_add(f->files, text_files[i].name);
+    files_add(f->files, FILE_ADAPTER);
+    files_add(f->files, FILE_ADAPTER_WEIGHTS);
+    if (folder_has(f, FILE_ADAPTER_WEIGHTS))
+        return OK;
+    return diag_set(err, ERR_BAD_MODEL, "%s has no " FILE_ADAPTER_WEIGHTS "%s", f->path,
+                    folder_has(f, "adapter_model.bin")
+                        ? "; adapter_model.bin is a pickle, which is never read, so save the "
+                          "adapter again with safe_serialization=True"
+                        : "");
+}
+
 status folder_list(model_folder *f, diag *err)
 {
     TRY(folder_check(f, err));
+    if (folder_is_adapter(f->path))
+        return list_adapter(f, err);
     for (size_t i = 0; i < COUNT_OF(text_files); i++)
         if (text_files[i].required || folder_has(f, text_files[i].name))
             files_add(f->files, text_files[i].name);

@@ -14,6 +14,7 @@
 #define FILE_INDEX "model.safetensors.index.json"
 #define FILE_ADDED_TOKENS "added_tokens.json"
 #define FILE_ADAPTER "adapter_config.json"
+#define FILE_ADAPTER_WEIGHTS "adapter_model.safetensors"
 #define FILE_MODELOPT "hf_quant_config.json"
 #define FOLDER_TEMPLATES "additional_chat_templates"
 #define FOLDER_POOLING "1_Pooling"
@@ -73,6 +74,9 @@ status folder_check(const model_folder *f, diag *err);
 
 bool folder_has(const model_folder *f, const char *name);
 
+/* Whether it has an adapter's config, and no whole model's weights. */
+bool folder_is_adapter(const char *path);
+
 /* Opens a regular file for reading. Refuses a link that leaves the folder
  * (docs/reference/limits.md). */
 status folder_open(const model_folder *f, const char *name, int *fd, uint64_t *size, diag *err);
@@ -93,7 +97,8 @@ status folder_parse_json(const model_folder *f, const char *name, span text, siz
 /* Adds the names of the weights' files to the list, from their index if they have one. */
 status folder_add_weights(model_folder *f, diag *err);
 
-/* Adds the names of the model's files, but for the extra ones, to a list that is not settled. */
+/* Adds the names of the model's or the adapter's files, but for the extra ones, to a list that is
+ * not settled. */
 status folder_list(model_folder *f, diag *err);
 
 /* Reads a file in pieces and records its digest. */

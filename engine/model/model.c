@@ -143,25 +143,35 @@ static status read_pooling(model *m, model_folder *f, diag *err)
     return arch_pools(&m->arch) ? pooling_files_read(f, &earlier, &m->arch, &m->usage, err) : OK;
 }
 
+static model_folder *holder_of(const char *name, model_folder *f, model_folder *over)
+{
+    return over && folder_has(over, name) ? over : f;
+}
+
 /* Fills all that the files besides the weights decide, but the tokenizer, and lists each that
- * counts. */
-static status text_read(model *m, model_folder *f, diag *err)
+ * counts. `over` is an adapter's folder, or NULL. */
+static status text_read(model *m, model_folder *f, model_folder *over, diag *err)
 {
     m->text = mem_new(1, sizeof *m->text);
     TRY(unsupported_in_folder(f, err));
     TRY(read_settings(m, f, FILE_CONFIG, read_config, err));
     TRY(unsupported_in_modelopt_file(f, err));
-    TRY(read_defaults(m, f, err));
-    TRY(folder_read(f, FILE_TOKENIZER, &m->text->tokenizer, err));
-    if (folder_has(f, FILE_TEMPLATE))
-        TRY(read_template(f, FILE_TEMPLATE, &m->template_file, err));
-    if (folder_has(f, FILE_TOKENIZER_CONFIG))
-        TRY(read_settings(m, f, FILE_TOKENIZER_CONFIG, read_tokenizer_config, err));
+    TRY(read_defaults(m, holder_of(FILE_GENERATION, f, over), err));
+    TRY(folder_read(holder_of(FILE_TOKENIZER, f, over), FILE_TOKENIZER, &m->text->tokenizer, err));
+    model_folder *saved = holder_of(FILE_TOKENIZER_CONFIG, f, over);
+    model_folder *from = holder_of(FILE_TEMPLATE, saved, over);
+    if (folder_has(from, FILE_TEMPLATE))
+        TRY(read_template(from, FILE_TEMPLATE, &m->template_file, err));
+    if (folder_has(saved, FILE_TOKENIZER_CONFIG))
+        TRY(read_settings(m, saved, FILE_TOKENIZER_CONFIG, read_tokenizer_config, err));
     TRY(read_pooling(m, f, err));
-    for (extra_file which = 0; which < N_EXTRA_FILES; which++)
-        if (tokenizer_files_reads(m->tokenizer_config, which) && folder_has(f, extra_files[which]))
-            TRY(read_extra(m, f, which, err));
-    return m->listed ? OK : unlist_idle_extras(m, err);
+    for (extra_file which = 0; which < N_EXTRA_FILES; which++) {
+        from = holder_of(extra_files[which], saved, over);
+        if (tokenizer_files_reads(m->tokenizer_config, which) &&
+            folder_has(from, extra_files[which]))
+            TRY(read_extra(m, from, which, err));
+    }
+    return m->listed || over ? OK : unlist_idle_extras(m, err);
 }
 
 status model_parse_tokenizer(model *m, diag *err)
@@ -299,7 +309,7 @@ static status load(model *m, diag *err)
     model_folder f = {m->folder, &m->files, m->listed, NULL};
     if (m->listed) /* this covers those that nothing below reads, such as the index */
         TRY(folder_hash_all(&f, false, err));
-    TRY(text_read(m, &f, err));
+    TRY(text_read(m, &f, NULL, err));
     TRY(folder_add_weights(&f, err));
     quantisation schemes;
     TRY(config_quantisation(m->text->config, &schemes, err));
@@ -346,6 +356,21 @@ status model_begin(const char *folder, const model_files *listed, model **out, d
     return suspect_other_weights(folder, listed, open_folder(folder, listed, out, err), err);
 }
 
+status model_begin_over(const model *base, const char *folder, const model_files *files,
+                        model **out, diag *err)
+{
+    model_files below = base->files, above = *files;
+    model *m = model_new(str_copy(folder));
+    m->listed = base->listed;
+    status s = text_read(m, &(model_folder){base->folder, &below, true, NULL},
+                         &(model_folder){folder, &above, true, NULL}, err);
+    m->arch = base->arch;
+    if (s != OK)
+        model_close(m);
+    *out = s == OK ? m : NULL;
+    return s;
+}
+
 status model_open(const char *folder, model **out, diag *err)
 {
     TRY(model_begin(folder, NULL, out, err));
@@ -368,11 +393,24 @@ static status list_extras(model_folder *f, diag *err)
     if (!any)
         return OK;
     model *m = model_new(str_copy(f->path));
-    status s = text_read(m, &(model_folder){m->folder, &m->files, false, NULL}, err);
+    status s = text_read(m, &(model_folder){m->folder, &m->files, false, NULL}, NULL, err);
     for (size_t i = 0; i < m->files.n; i++)
         files_add(f->files, m->files.at[i].name);
     model_close(m);
     return s;
+}
+
+/* An adapter's count wherever transformers would read them. */
+static status list_adapters_extras(model_folder *f, diag *err)
+{
+    json_t *config = NULL;
+    if (folder_has(f, FILE_TOKENIZER_CONFIG))
+        TRY(folder_read_json(f, FILE_TOKENIZER_CONFIG, JSON_DECODE_INT_AS_REAL, &config, err));
+    for (extra_file which = 0; which < N_EXTRA_FILES; which++)
+        if (tokenizer_files_reads(config, which) && folder_has(f, extra_files[which]))
+            files_add(f->files, extra_files[which]);
+    json_decref(config);
+    return OK;
 }
 
 status model_files_list(const char *folder, model_files *out, diag *err)
@@ -381,7 +419,7 @@ status model_files_list(const char *folder, model_files *out, diag *err)
     model_folder f = {folder, out, false, NULL};
     status s = folder_list(&f, err);
     if (s == OK)
-        s = list_extras(&f, err);
+        s = folder_is_adapter(folder) ? list_adapters_extras(&f, err) : list_extras(&f, err);
     if (s != OK)
         vec_free(out);
     return s;

@@ -79,6 +79,13 @@ status model_open(const char *folder, model **out, diag *err);
  * refuses in a folder is then passed over, as it was when the receipt was made. */
 status model_begin(const char *folder, const model_files *listed, model **out, diag *err);
 
+/* The same for a base's text under an adapter, whose `files` are in `folder`: each of the
+ * tokenizer's, the templates and generation_config.json takes the place of the base's. With a
+ * tokenizer_config.json, none of the base's templates or extra files counts. It has no weights or
+ * digest. `base` may be streaming meanwhile. */
+status model_begin_over(const model *base, const char *folder, const model_files *files,
+                        model **out, diag *err);
+
 /* The slow part, which sets `tokenizer` to the file as it is written. It and the next two may run
  * while another thread streams the weights. */
 status model_parse_tokenizer(model *m, diag *err);
@@ -96,6 +103,7 @@ void model_close(model *m);
  * sentence-transformers' files count. */
 bool model_may_pool(const char *folder);
 
-/* Lists the files of the model in `folder`, and reads no weights. The second hashes them too. */
+/* Lists the files of the model or the adapter in `folder`, and reads no weights. The second hashes
+ * them too. */
 status model_files_list(const char *folder, model_files *out, diag *err);
 status model_files_hash(const char *folder, model_files *out, diag *err);

@@ -192,8 +192,8 @@ status unsupported_in_folder(const model_folder *f, diag *err)
     if (!folder_has(f, FILE_ADAPTER))
         return OK;
     diag_set(err, ERR_BAD_MODEL,
-             "adapters are not supported, and the base model would answer in this one's place; "
-             "merge it into the weights, as PEFT's merge_and_unload does, and save them apart");
+             "it lies beside a whole model, and nothing says whether it has been merged into those "
+             "weights; keep the adapter in a folder of its own");
     return folder_blame(f, FILE_ADAPTER, err);
 }
 

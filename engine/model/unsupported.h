@@ -12,7 +12,7 @@ status unsupported_in_config(const json_t *config, const arch *a, diag *err);
 
 status unsupported_in_tokenizer_config(const json_t *config, diag *err);
 
-/* An adapter, with or without base weights beside it. */
+/* An adapter among a whole model's files. */
 status unsupported_in_folder(const model_folder *f, diag *err);
 
 /* An algorithm that hf_quant_config.json names. That file does not become one of the model's. */

@@ -140,6 +140,14 @@ status weight_files_fit(weight_files *set, tensor_list *wanted, diag *err)
     return OK;
 }
 
+char *weight_files_module(const weight_files *set, const tensor *t)
+{
+    stored_place place;
+    diag absent; /* which fitting reports */
+    stored_place_of(&set->shards, set->naming, t, t->block, &place, &absent);
+    return str_copy(place.stem);
+}
+
 static stored_place place_of_end(const weight_files *set, const char *name)
 {
     stored_place place;

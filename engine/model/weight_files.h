@@ -17,6 +17,9 @@ void weight_files_close(weight_files *set);
 /* As weight_source's `describe`. Tensors that are not wanted are ignored. */
 status weight_files_fit(weight_files *set, tensor_list *wanted, diag *err);
 
+/* The module that holds a block's tensor, as "model.layers.0.mlp.up_proj". The caller frees it. */
+char *weight_files_module(const weight_files *set, const tensor *t);
+
 /* Whether there is an lm_head that may differ from the embedding, which must fit. */
 status weight_files_head_differs(const weight_files *set, bool *out, diag *err);
 

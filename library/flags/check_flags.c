@@ -156,11 +156,9 @@ status replay_choice_from_args(const args *a, replay_session *s, diag *err)
 status model_places_from_args(const args *a, const model_progress *downloads, str_list *folders,
                               diag *err)
 {
-    for (const char *name; (name = args_nth(a, "model", folders->n));) {
-        char *folder;
-        TRY(hub_resolve(name, downloads, &folder, err));
-        vec_push(folders, folder);
-    }
+    size_t n = args_count(a, "model");
+    for (size_t i = 0; i < n; i++)
+        TRY(model_places_add(args_nth(a, "model", i), n == 1, downloads, folders, err));
     return OK;
 }
 

@@ -5,6 +5,7 @@ sources += files(
   'expectation_flags.c',
   'flags.c',
   'json_options.c',
+  'model_sources.c',
   'selection_flags.c',
   'service_flags.c',
 )

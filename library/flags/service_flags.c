@@ -4,12 +4,12 @@
 #include "base/file.h"
 #include "base/utf8.h"
 #include "library/flags/engine_flags.h"
-#include "library/flags/expectation_flags.h"
+#include "library/flags/model_sources.h"
 #include "library/flags/selection_flags.h"
 
 enum { LEAST_REQUEST_MEMORY = 16 << 20, TEMPLATE_FILE_MAX_BYTES = 1 << 20 };
 
-#define MODEL_HELP "a folder, or org/name[@revision] on the Hugging Face hub"
+#define MODEL_HELP "a folder, or org/name[@revision] on the Hugging Face hub; an adapter too"
 #define NAME_HELP "the model's name in the API (default: its hub name, or its folder's)"
 #define POLICIES_HELP "sampling policies, and the routes to them"
 
@@ -29,6 +29,12 @@ const flag several_models_flags[] = {
     {"served-model-name", "NAME", NAME_HELP "; once for each model, in order, or several for one",
      .repeats = true},
     {.name = "policies", .value = "FILE", .help = POLICIES_HELP},
+    {0},
+};
+
+const flag adapter_flags[] = {
+    {"lora-modules", "NAME=MODEL",
+     "an adapter, which a request's `model` chooses by NAME; may be repeated", .repeats = true},
     {0},
 };
 
@@ -140,32 +146,8 @@ status chat_template_from_args(const args *a, char **out, diag *err)
     return s == OK ? OK : diag_prefix(err, "--chat-template");
 }
 
-/* Each one's alias is the model as it was given. */
-static status read_models(const args *a, model_source *models, diag *err)
-{
-    size_t n = args_count(a, "model"), names = args_count(a, "served-model-name");
-    if (!n)
-        return diag_set(err, ERR_BAD_INPUT, "name a model with -m: a folder, or org/name");
-    if (n > SERVICE_MAX_MODELS)
-        return diag_set(err, ERR_BAD_INPUT, "there are %zu models; the limit is %d", n,
-                        SERVICE_MAX_MODELS);
-    if (names && names != n && n > 1)
-        return diag_set(err, ERR_BAD_INPUT,
-                        "give --served-model-name once for each model, or not at all: %zu for %zu",
-                        names, n);
-    for (size_t i = 0; i < n; i++) {
-        models[i].name = args_nth(a, "served-model-name", i);
-        models[i].alias = args_nth(a, "model", i);
-    }
-    for (size_t i = 0; i < names; i++)
-        if (!*args_nth(a, "served-model-name", i))
-            return diag_set(err, ERR_BAD_INPUT, "--served-model-name is empty");
-    return OK;
-}
-
 static status read_flags(const args *a, service_config *config, diag *err)
 {
-    TRY(read_models(a, config->models, err));
     engine_config callers = config->engine;
     TRY(engine_config_from_args(a, &config->engine, err));
     config->engine.max_context = callers.max_context;
@@ -188,35 +170,30 @@ static status read_flags(const args *a, service_config *config, diag *err)
 
 status service_from_args(const args *a, service_config config, service **out, diag *err)
 {
-    char *folders[SERVICE_MAX_MODELS] = {0}, *store = NULL, *template = NULL;
-    size_t n_names = args_count(a, "served-model-name");
-    const char **names = mem_new(n_names + 1, sizeof *names);
-    for (size_t i = 0; i < n_names; i++)
-        names[i] = args_nth(a, "served-model-name", i);
-    config.models[0].more_names = args_count(a, "model") == 1 ? names : NULL;
+    char *store = NULL, *template = NULL;
+    model_sources models;
     *out = NULL;
-    status s = read_flags(a, &config, err);
+    status s = model_sources_read(a, &models, err);
+    if (s == OK)
+        s = read_flags(a, &config, err);
     if (s == OK)
         s = chat_template_from_args(a, &template, err);
     if (s == OK)
         s = store_folder_from_args(a, &store, err);
-    for (size_t i = 0; s == OK && i < SERVICE_MAX_MODELS && config.models[i].alias; i++) {
-        s = known_models_resolve(&(known_models){store, config.policies, NULL},
-                                 config.models[i].alias, config.progress, &folders[i], err);
-        config.models[i].folder = folders[i];
-        config.models[i].chat_template = template;
-        if (s == OK)
-            s = expectations_check(a, folders[i], err);
-    }
+    if (s == OK)
+        s = model_sources_locate(a, &models, &(known_models){store, config.policies, NULL},
+                                 config.progress, err);
     if (s == OK) {
+        vec_foreach (model_source, each, &models.list)
+            each->chat_template = template;
+        config.models = models.list.at;
+        config.n_models = models.list.n;
         config.store = store;
         s = service_open(&config, out, err);
     }
     policy_file_release(config.policies);
-    for (size_t i = 0; i < SERVICE_MAX_MODELS; i++)
-        free(folders[i]);
+    model_sources_free(&models);
     free(store);
     free(template);
-    free(names);
     return s;
 }

@@ -11,6 +11,8 @@ extern const flag model_flags[];
 extern const flag model_name_flags[];
 /* Both of those lists, for a server, which may have several models. */
 extern const flag several_models_flags[];
+/* --lora-modules. */
+extern const flag adapter_flags[];
 /* --chat-template. */
 extern const flag template_flags[];
 /* --signing-key, --model-archive and --container-digest; they go with selection.h's store_flags. */

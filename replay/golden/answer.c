@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "audit/record/record.h"
 #include "base/json_write.h"
 #include "engine/job/job_encoding.h"
 #include "engine/job/trace_encoding.h"
@@ -102,8 +103,11 @@ void answer_pin_origin(json_t *answer, const json_t *origin)
     copy_member(answer, "chat_template", origin, "chat_template");
     copy_member(answer, "model", named, "digest");
     copy_member(answer, "model_name", named, "name");
-    if (json_member(named, "files"))
-        pin_weights(answer, json_member(named, "files"));
+    copy_member(answer, "base", json_member(named, "base"), "digest");
+    copy_member(answer, "adapter", json_member(named, "adapter"), "digest");
+    const json_t *files = json_member(model_parts_of(origin).at[0], "files");
+    if (files)
+        pin_weights(answer, files);
 }
 
 void answer_pin_template(json_t *answer, const char *source)

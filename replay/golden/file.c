@@ -172,8 +172,8 @@ static void write_case(buf *out, const char *id, json_t *answers)
 {
     static const char *const readable[] = {"policy", "output", NULL};
     static const char *const exact[] = {
-        "policy",        "policy_digest", "arithmetic",    "model",   "model_name",
-        "weights",       "request",       "prompt",        "job",     "template_date",
+        "policy",        "policy_digest", "arithmetic",    "model",   "model_name", "base",
+        "adapter",       "weights",       "request",       "prompt",  "job",        "template_date",
         "chat_template", "promoted_from", "prompt_tokens", "choices", NULL};
     const char **policies = sorted_keys(answers);
     for (const char **under = policies; *under; under++) {

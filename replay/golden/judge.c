@@ -36,6 +36,17 @@ static const char *template_name(const json_t *answer)
     return given ? given : "the model's own";
 }
 
+static const char *adapter_name(const json_t *answer)
+{
+    const char *pinned = json_member_text(answer, "adapter");
+    return pinned ? pinned : "none";
+}
+
+static const json_t *base_of(const json_t *answer)
+{
+    return json_member(answer, json_member(answer, "base") ? "base" : "model");
+}
+
 /* Every pin that moved, the likeliest culprit first. A request or a policy that still gives the
  * same job cannot have moved a token, so with `culprits_only` it is left out. */
 static json_t *changes_between(const json_t *was, const json_t *is, bool culprits_only)
@@ -43,15 +54,21 @@ static json_t *changes_between(const json_t *was, const json_t *is, bool culprit
     json_t *changes = json_array();
     bool job_counts = !culprits_only || !answers_share(was, is, "job");
     bool files = answers_differ(was, is, "model"), request = answers_differ(was, is, "request");
+    bool adapter = files && strcmp(adapter_name(was), adapter_name(is)) != 0;
+    bool base = files && !json_equal(base_of(was), base_of(is));
     bool weights =
         answers_differ(was, is, "weights") ||
-        (files && !answers_share(was, is, "weights") && answers_differ(was, is, "model_name"));
+        (base && !answers_share(was, is, "weights") && answers_differ(was, is, "model_name"));
     bool given = job_counts && answers_differ_in_template(was, is);
     bool template = files && !request && !given && answers_differ(was, is, "prompt");
 
     if (weights)
         add_change(changes, "model",
                    was_and_is("the weights or their config changed: the model", was, is, "model"));
+    if (adapter)
+        add_change(
+            changes, "adapter",
+            json_sprintf("the adapter was %s, and is %s", adapter_name(was), adapter_name(is)));
     if (answers_differ(was, is, "arithmetic"))
         add_change(changes, "arithmetic", was_and_is("the arithmetic", was, is, "arithmetic"));
     if (request && job_counts)
@@ -66,12 +83,12 @@ static json_t *changes_between(const json_t *was, const json_t *is, bool culprit
                                "prompt tokens"));
     if (job_counts)
         add_policy_change(changes, was, is);
-    if (weights && !request && !template && !given && answers_share(was, is, "policy_digest") &&
-        answers_differ(was, is, "job"))
+    if (weights && !adapter && !request && !template && !given &&
+        answers_share(was, is, "policy_digest") && answers_differ(was, is, "job"))
         add_change(
             changes, "model",
             json_string("its architecture or generation settings changed, and give another job"));
-    if (files && !weights && !template)
+    if (base && !weights && !template)
         add_change(changes, "model",
                    was_and_is(answers_share(was, is, "weights")
                                   ? "the weights are the same, but the model's digest"

@@ -36,13 +36,15 @@ typedef struct {
  * the model pools, the policy may name that of another step. */
 static status check_requirements(const run *r, const policy *p, diag *err)
 {
-    digest_text model_digest;
-    policy_runtime runtime = provenance_runtime(r->model, r->container, &model_digest);
+    model_labels labels;
+    policy_runtime runtime = provenance_runtime(r->model, r->container, &labels);
     const json_t *required = json_member(policy_resolved(p), "require");
     runtime.container = json_member_text(required, "container");
     runtime.cuda = json_member_text(required, "cuda");
-    if (arch_pools(&r->model->model->arch))
+    if (arch_pools(&r->model->model->arch)) {
         runtime.model_digest = json_member_text(required, "model_digest");
+        runtime.adapter_digest = json_member_text(required, "adapter_digest");
+    }
     return policy_check_runtime(p, &runtime, err);
 }
 
@@ -269,7 +271,8 @@ status golden_run_local(golden_check *c, const loaded_model *m, container_image 
                         bool changed_only, diag *err)
 {
     /* Else a report left by a check of another model would merge with this one's. */
-    char *both = str_format("%s %s", digest_hex(c->work).text, digest_hex(m->model->digest).text);
+    char *both =
+        str_format("%s %s", digest_hex(c->work).text, digest_hex(loaded_model_digest(m)).text);
     c->work = sha256(span_of(both));
     if (c->chat_template) {
         free(both);
@@ -280,8 +283,8 @@ status golden_run_local(golden_check *c, const loaded_model *m, container_image 
 
     weight_summary weights;
     TRY(loaded_model_summarise(m, &weights, err));
-    golden_file_name_model(&c->expected, digest_label(m->model->digest).text, loaded_model_name(m),
-                           weights.format);
+    golden_file_name_model(&c->expected, digest_label(loaded_model_digest(m)).text,
+                           loaded_model_name(m), weights.format);
 
     run r = {c, m, container, changed_only, .engine = m->engine};
     buf manifest = {0};

@@ -120,13 +120,24 @@ static status read_date(const json_t *entry, json_t *out, diag *err)
     return OK;
 }
 
-static const char *const requirements[] = {"mode", "arithmetic", "model_digest", "container",
-                                           "cuda"};
+static const char *const requirements[] = {"mode",      "arithmetic", "model_digest",
+                                           "container", "cuda",       "adapter_digest"};
+
+static status read_digest(json_t *required, const char *key, diag *err)
+{
+    const json_t *given = json_member(required, key);
+    digest d;
+    if (given && !digest_parse(json_span(given), &d))
+        return diag_set(err, ERR_BAD_INPUT, "%s must be sha256: and 64 hex digits", key);
+    if (given)
+        add_member(required, key, json_string(digest_label(d).text));
+    return OK;
+}
 
 static status read_requirements(const json_t *given, json_t *out, diag *err)
 {
     const char *mode;
-    TRY(fields_only(given, "mode, arithmetic, model_digest, container, cuda", err));
+    TRY(fields_only(given, "mode, arithmetic, model_digest, adapter_digest, container, cuda", err));
     TRY(field_word(given, "mode", "invariant, fast", &mode, err));
     for (size_t i = 0; i < COUNT_OF(requirements); i++) {
         const char *value = NULL;
@@ -137,13 +148,8 @@ static status read_requirements(const json_t *given, json_t *out, diag *err)
     const char *arithmetic = json_member_text(out, "arithmetic");
     if (arithmetic && !profile_named(arithmetic))
         return diag_set(err, ERR_BAD_INPUT, "this release has no arithmetic \"%s\"", arithmetic);
-    const json_t *model = json_member(out, "model_digest");
-    digest d;
-    if (model && !digest_parse(json_span(model), &d))
-        return diag_set(err, ERR_BAD_INPUT, "model_digest must be sha256: and 64 hex digits");
-    if (model)
-        add_member(out, "model_digest", json_string(digest_label(d).text));
-    return OK;
+    TRY(read_digest(out, "model_digest", err));
+    return read_digest(out, "adapter_digest", err);
 }
 
 /* Otherwise every request under the policy would be refused. */
@@ -309,11 +315,18 @@ bool policy_template_clock(const policy *p, int64_t *unix_ms)
 
 status policy_check_runtime(const policy *p, const policy_runtime *runtime, diag *err)
 {
-    const char *actual[COUNT_OF(requirements)] = {runtime->mode, runtime->arithmetic,
-                                                  runtime->model_digest, runtime->container,
-                                                  runtime->cuda};
+    const json_t *required = json_member(p->resolved, "require");
+    bool names_parts = json_member(required, "adapter_digest") && runtime->base_digest &&
+                       json_member_is(required, "model_digest", runtime->base_digest);
+    const char *actual[COUNT_OF(requirements)] = {
+        runtime->mode,
+        runtime->arithmetic,
+        names_parts ? runtime->base_digest : runtime->model_digest,
+        runtime->container,
+        runtime->cuda,
+        runtime->adapter_digest};
     for (size_t i = 0; i < COUNT_OF(requirements); i++) {
-        const char *wanted = json_member_text(json_member(p->resolved, "require"), requirements[i]);
+        const char *wanted = json_member_text(required, requirements[i]);
         if (wanted && (!actual[i] || strcmp(wanted, actual[i]) != 0))
             return diag_set(err, ERR_BAD_INPUT, "policy %s requires %s %s, but this process has %s",
                             p->id, requirements[i], wanted, actual[i] ? actual[i] : "none");

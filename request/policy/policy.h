@@ -50,7 +50,9 @@ bool policy_template_clock(const policy *p, int64_t *unix_ms);
 /* What a process runs on, spelled as in a receipt. NULL where there is none. */
 typedef struct {
     const char *mode, *arithmetic, *model_digest, *container, *cuda;
+    const char *adapter_digest, *base_digest;
 } policy_runtime;
 
-/* ERR_BAD_INPUT, naming the requirement, unless `runtime` meets all that the policy requires. */
+/* ERR_BAD_INPUT, naming the requirement, unless `runtime` meets all that the policy requires. Its
+ * model_digest may be the base's only if it names the adapter too. */
 status policy_check_runtime(const policy *p, const policy_runtime *runtime, diag *err);

@@ -4,6 +4,7 @@
 #include "engine/model/config.h"
 #include "engine/model/model.h"
 #include "engine/model/unsupported.h"
+#include "service/adapter/peft_config.h"
 #include "service/hub/download.h"
 #include "service/hub/snapshot.h"
 
@@ -110,11 +111,8 @@ static status fetch_weights(fetching *f, diag *err)
     return OK;
 }
 
-/* The optional files come first, so that a download never looks complete before it is. An
- * adapter's config is among them, so that the snapshot is refused with no network too. */
-static status fetch_files(fetching *f, diag *err)
+static status fetch_model(fetching *f, diag *err)
 {
-    TRY(fetch_optional_files(f, err));
     if (f->options.refuses)
         TRY(unsupported_in_folder(&f->folder, err));
     TRY(fetch(f, FILE_CONFIG, err));
@@ -123,7 +121,43 @@ static status fetch_files(fetching *f, diag *err)
     TRY(check_modelopt_file(f, err));
     TRY(check_tokenizer_config(f, err));
     TRY(fetch(f, FILE_TOKENIZER, err));
-    TRY(fetch_weights(f, err));
+    return fetch_weights(f, err);
+}
+
+static status check_adapter_config(fetching *f, diag *err)
+{
+    json_t *config;
+    TRY(folder_read_json(&f->folder, FILE_ADAPTER, JSON_DECODE_INT_AS_REAL, &config, err));
+    status s = f->options.refuses ? peft_config_check(config, err) : OK;
+    json_decref(config);
+    return s == OK ? OK : folder_blame(&f->folder, FILE_ADAPTER, err);
+}
+
+static status fetch_adapter(fetching *f, diag *err)
+{
+    TRY(check_adapter_config(f, err));
+    if (!remote_has(f->hub, FILE_ADAPTER_WEIGHTS))
+        return diag_set(err, ERR_BAD_MODEL,
+                        "%s has no " FILE_ADAPTER_WEIGHTS
+                        "; only safetensors weights can be read, and never a pickle",
+                        f->hub->repo->name);
+    snapshot_note_absent(f->hub->repo, f->hub->commit, FILE_WEIGHTS);
+    if (remote_has(f->hub, FILE_TOKENIZER))
+        TRY(fetch(f, FILE_TOKENIZER, err));
+    else
+        snapshot_note_absent(f->hub->repo, f->hub->commit, FILE_TOKENIZER);
+    return fetch(f, FILE_ADAPTER_WEIGHTS, err);
+}
+
+/* The optional files come first, so that a download never looks complete before it is. An
+ * adapter's config is among them, so that one beside a whole model is refused with no network too.
+ */
+static status fetch_files(fetching *f, diag *err)
+{
+    TRY(fetch_optional_files(f, err));
+    bool is_adapter = remote_has(f->hub, FILE_ADAPTER) && !remote_has(f->hub, FILE_WEIGHTS) &&
+                      !remote_has(f->hub, FILE_INDEX);
+    TRY(is_adapter ? fetch_adapter(f, err) : fetch_model(f, err));
     /* Last, so that a failed update leaves the revision on its old, complete snapshot. */
     return cache_set_ref(f->hub->repo, f->hub->commit, err);
 }

@@ -87,7 +87,8 @@ static status ask_witness(const cached_repo *repo, const snapshot *cached, const
 {
     digest found;
     if (cached->state == SNAPSHOT_UNSURE) {
-        TRY(unsupported_in_folder(&(model_folder){.path = folder}, err));
+        if (!folder_is_adapter(folder))
+            TRY(unsupported_in_folder(&(model_folder){.path = folder}, err));
         /* A model that pools may have no digest, for want of that very file. */
         diag cause = *err;
         if (snapshot_digest(folder, repo->progress, &found, err) != OK) {

@@ -118,6 +118,7 @@ static void examine_files(const cached_repo *repo, const char *folder, snapshot 
     out->state = SNAPSHOT_WHOLE;
     for (size_t i = 0; snapshot_optional_file(i); i++)
         examine_file(repo, folder, tree, snapshot_optional_file(i), out);
+    examine_file(repo, folder, tree, FILE_TOKENIZER, out); /* which an adapter may do without */
     /* The single file of weights wins over an index where a commit has both. */
     examine_file(repo, folder, tree, FILE_WEIGHTS, out);
     size_t n = has_file(folder, pooling_files[POOLING_MODULES]) ? N_POOLING_FILES : 1;

@@ -75,7 +75,9 @@ static service *open_service(bool recorded)
 {
     diag err;
     service *p;
-    service_config config = {.models = {{.folder = ascii_model_write()}},
+    model_source source = {.at.folder = (char *)ascii_model_write()};
+    service_config config = {.models = &source,
+                             .n_models = 1,
                              .engine = {.backend = {.device = "cpu", .threads = 1}},
                              .store = recorded ? scratch_path("store") : NULL};
     assert_ok(service_open(&config, &p, &err));

@@ -47,18 +47,18 @@ static mode_t mode_of_results(const args *a)
 static status find_models(const args *a, ab_experiment *e, diag *err)
 {
     known_models known = {.policies = e->setting.policies};
-    const char *shared = NULL;
+    const model_location *shared = NULL;
     for (ab_arm *arm = e->arms; arm < e->arms + e->n_arms; arm++) {
         if (arm->kind != ARM_LOCAL)
             continue;
         if (arm->model) {
-            if (model_folder_from_name(arm->model, &known, &arm->model_folder, err) != OK)
+            if (model_from_name(arm->model, &known, &arm->location, err) != OK)
                 return diag_prefix(err, "arm %s", arm->name);
         } else if (shared) {
-            arm->model_folder = str_copy(shared);
+            arm->location = model_location_copy(shared);
         } else if (args_has(a, "model")) {
-            TRY(model_folder_from_args(a, known, &arm->model_folder, err));
-            shared = arm->model_folder;
+            TRY(model_from_args(a, known, &arm->location, err));
+            shared = &arm->location;
         } else {
             return diag_set(err, ERR_BAD_INPUT, "name a model with -m: a folder, or org/name");
         }
@@ -101,10 +101,10 @@ typedef struct {
 static status try_cosine(lazy_encoder *l, span a, span b, double *cosine, diag *err)
 {
     if (!l->model) {
-        char *folder;
-        TRY(model_folder_from_name(l->name, NULL, &folder, err));
-        status s = similarity_open(folder, &l->options, &l->model, err);
-        free(folder);
+        model_location at;
+        TRY(model_from_name(l->name, NULL, &at, err));
+        status s = similarity_open(&at, &l->options, &l->model, err);
+        model_location_free(&at);
         TRY(s);
     }
     return similarity_between(l->model, a, b, cosine, err);

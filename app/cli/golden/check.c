@@ -108,18 +108,18 @@ static status run_here(const args *a, golden_check *c, diag *err)
     engine_config config;
     loaded_model loaded;
     container_image container;
-    char *folder;
+    model_location at;
     TRY(golden_check_list(c, false, err));
     TRY(engine_config_from_args(a, &config, err));
     golden_configure_local(c, &config);
     TRY(container_from_args(a, &container, err));
     known_models known = {.policies = c->policies, .golden_cases = c->expected.cases};
-    TRY(model_folder_from_args(a, known, &folder, err));
-    status ran = loaded_model_open(folder, &config, &loaded, err);
+    TRY(model_from_args(a, known, &at, err));
+    status ran = loaded_model_open(&at, &config, &loaded, err);
     if (ran == OK)
         ran = golden_run_local(c, &loaded, container, args_has(a, "changed-only"), err);
     loaded_model_close(&loaded);
-    free(folder);
+    model_location_free(&at);
     return ran;
 }
 

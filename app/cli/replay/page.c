@@ -66,6 +66,11 @@ static void note_runtime(replay_page *page, span runtime)
     table_add(&page->notes, "Model");
     table_printf(&page->notes, "%s, %s", *name ? name : predicate_text(m, "model", "folder"),
                  predicate_text(m, "model", "digest"));
+    model_parts parts = model_parts_of(m);
+    for (size_t i = 0; parts.n > 1 && i < parts.n; i++) {
+        table_add(&page->notes, i ? "Adapter" : "Base");
+        table_add(&page->notes, predicate_text(parts.at[i], "digest", NULL));
+    }
     table_add(&page->notes, "Recomputed on");
     table_printf(&page->notes, "%s (%s, %s kernels), in the arithmetic %s",
                  predicate_text(m, "host", NULL), predicate_text(m, "device", NULL),

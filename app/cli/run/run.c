@@ -139,8 +139,8 @@ const command run_command = {
     .examples = "verbatim run -m HuggingFaceTB/SmolLM2-135M-Instruct \"Why is the sky blue?\"\n"
                 "verbatim run -m ./model --temperature 0.8 --seed 7 --json \"Name a colour.\"\n"
                 "verbatim run -m ./model --input requests.jsonl > responses.jsonl",
-    .flags = {model_flags, template_flags, run_flags, turn_flags, store_flags, recorder_flags,
-              arithmetic_flags, memory_flags, sweep_flags, engine_flags},
+    .flags = {model_flags, adapter_flags, template_flags, run_flags, turn_flags, store_flags,
+              recorder_flags, arithmetic_flags, memory_flags, sweep_flags, engine_flags},
     .max_operands = 1,
     .run = run,
 };

@@ -195,13 +195,14 @@ static const vllm_option *last_named(const vllm_options *options, const char *na
     return NULL;
 }
 
-/* Of a flag of vLLM's that comes twice, the last counts. Each model may have a name. Any other flag
- * gives way only to its negation. */
+/* Of a flag of vLLM's that comes twice, the last counts. Each model may have a name, and adapters
+ * add up. Any other flag gives way only to its negation. */
 static bool is_replaced(const vllm_options *options, size_t i)
 {
     const vllm_option *o = &options->at[i];
     if (vllm_row_for(o->name, NULL))
-        return !is_named(o, "--served-model-name") && is_set_again(o, options, i + 1);
+        return !is_named(o, "--served-model-name") && !is_named(o, "--lora-modules") &&
+               is_set_again(o, options, i + 1);
     char *name = str_format(NEGATION "%s", o->name + strspn(o->name, "-"));
     const vllm_option *negation = last_named(options, name);
     free(name);

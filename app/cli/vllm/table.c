@@ -7,7 +7,6 @@
     "--tensor-parallel-size, --pipeline-parallel-size, --decode-context-parallel-size, "           \
     "--prefill-context-parallel-size, --nnodes"
 #define NO_CONVERSION "a model's own files say what it does, and it is never converted"
-#define NO_ADAPTERS "adapters are not supported; merge one into its model, and serve that"
 #define NO_CORS "no CORS headers are sent; put a proxy in front for those"
 #define ONE_DEVICE "a model runs on one device"
 #define TEXT_ONLY "only text is read"
@@ -111,8 +110,21 @@ static const vllm_row rows[] = {
      "--mm-processor-cache-gb, --mm-processor-cache-type, --mm-encoder-tp-mode",
      .why = TEXT_ONLY},
     {ACCEPTED, "--language-model-only, --skip-mm-profiling", .why = TEXT_ONLY, .arity = NO_VALUE},
-    {REFUSED, "--enable-lora, --fully-sharded-loras", .why = NO_ADAPTERS, .arity = NO_VALUE},
-    {REFUSED, "--lora-*, --max-loras, --max-lora-rank, --max-cpu-loras", .why = NO_ADAPTERS},
+
+    /* Adapters */
+    {HONOURED, "--lora-modules", .why = "each is NAME=MODEL, or JSON with a name and a path",
+     .arity = MANY_VALUES},
+    {ACCEPTED, "--enable-lora",
+     .why = "--lora-modules is enough, and adapters are fixed at the start", .arity = NO_VALUE},
+    {ACCEPTED, "--max-loras, --max-cpu-loras, --max-lora-rank, --lora-extra-vocab-size",
+     .why = "every adapter is loaded at its own rank, and any may share a step"},
+    {ACCEPTED, "--fully-sharded-loras, --specialize-active-lora", .why = OWN_KERNELS,
+     .arity = NO_VALUE},
+    {ACCEPTED, "--lora-dtype", .values = "auto", .why = "--arithmetic decides every rounding"},
+    {REFUSED, "--lora-dtype", .why = "--arithmetic decides every rounding"},
+    {REFUSED, "--lora-*", .why = "an adapter is applied whole, as its files describe it"},
+    {REFUSED, "--default-mm-loras", .why = TEXT_ONLY},
+    {REFUSED, "--enable-tower-connector-lora", .why = TEXT_ONLY, .arity = NO_VALUE},
 
     /* Speed and memory */
     {ACCEPTED, "--max-model-len", .values = "auto, -1", .why = "the default is the most that fits"},

@@ -115,7 +115,8 @@ static status serve_on_loopback(ab_arm *arm, diag *err)
 
 static status open_local(ab_arm *arm, const ab_setting *setting, diag *err)
 {
-    service_config config = {.models = {{.folder = arm->model_folder}}, .engine = arm->engine};
+    service_config config = {
+        .models = &(model_source){.at = arm->location}, .n_models = 1, .engine = arm->engine};
     TRY(pin_policy(arm->rules, &config.policies, err));
     status s = service_open(&config, &arm->service, err);
     policy_file_release(config.policies);
@@ -142,7 +143,9 @@ static status describe_engine(buf *out, const ab_arm *arm, diag *err)
     json_object_del(configuration, "max_context");
 
     jw_text(out, "mode", arm->engine.backend.fast ? "fast" : "invariant");
-    jw_text(out, "model_digest", digest_label(loaded->model->digest).text);
+    jw_text(out, "model_digest", digest_label(loaded_model_digest(loaded)).text);
+    if (loaded->adapter)
+        jw_text(out, "adapter_digest", model_labels_of(loaded).adapter.text);
     jw_text(out, "weights", weights.format);
     static const char *const copied[] = {"arithmetic", "device",    "processor",
                                          "version",    "commit",    "compiler",
@@ -227,7 +230,7 @@ void ab_arm_close(ab_arm *arm)
     ab_results_free(&arm->results);
     free(arm->name);
     free(arm->label);
-    free(arm->model_folder);
+    model_location_free(&arm->location);
 }
 
 bool ab_arm_is_invariant(const ab_arm *arm)

@@ -18,7 +18,7 @@ typedef struct {
     engine_config engine;
     const policy *rules; /* of a policy arm */
 
-    char *model_folder; /* the caller sets it before a local arm opens, and the arm frees it */
+    model_location location; /* the caller sets it before a local arm opens, and the arm frees it */
 
     /* From ab_arm_open. */
     service *service;

@@ -9,7 +9,7 @@ void change_free(whatif_change *c)
 {
     for (size_t kind = 0; kind < HEAD_TYPES; kind++) {
         free(c->models[kind].name);
-        free(c->models[kind].folder);
+        model_location_free(&c->models[kind].at);
     }
     policy_file_release(c->policies);
     free(c->system);
@@ -17,14 +17,15 @@ void change_free(whatif_change *c)
     vec_free(&c->fields);
 }
 
-status change_replace_model(whatif_change *c, head_type kind, const char *name, const char *folder,
-                            diag *err)
+status change_replace_model(whatif_change *c, head_type kind, const char *name,
+                            const model_location *at, diag *err)
 {
     if (c->models[kind].name)
         return diag_set(err, ERR_BAD_INPUT,
                         "%s and %s are both models for %s; give -m at most one of each kind",
                         c->models[kind].name, name, model_kind_names[kind]);
-    c->models[kind] = (replacement){.name = str_copy(name), .folder = str_copy(folder)};
+    c->models[kind] = (replacement){.name = str_copy(name),
+                                    .at = at ? model_location_copy(at) : (model_location){0}};
     return OK;
 }
 

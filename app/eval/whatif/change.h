@@ -4,13 +4,14 @@
 #include "base/json_read.h"
 #include "base/mem.h"
 #include "request/dialect/dialect.h"
+#include "service/model_location.h"
 
 enum { WHATIF_MAX_SYSTEM_BYTES = 8 << 20 };
 
 /* The model that takes over the steps of one kind. A step's kind is its model's head. */
 typedef struct {
     char *name;         /* as the user gave it; NULL where the steps keep their own */
-    char *folder;       /* NULL for a server's */
+    model_location at;  /* empty for a server's */
     digest_text digest; /* empty until its files have been read */
 } replacement;
 
@@ -26,9 +27,9 @@ typedef struct {
 
 void change_free(whatif_change *c); /* the contents */
 
-/* Refuses a second model of one kind. `folder` may be NULL. */
-status change_replace_model(whatif_change *c, head_type kind, const char *name, const char *folder,
-                            diag *err);
+/* Refuses a second model of one kind. `at` may be NULL. */
+status change_replace_model(whatif_change *c, head_type kind, const char *name,
+                            const model_location *at, diag *err);
 
 /* Reads the system prompt: the file's text, with LF between its lines and none after the last. */
 status change_read_system(whatif_change *c, const char *path, diag *err);

@@ -77,8 +77,7 @@ static bool device_runs(const backend_options *asked)
     return runs;
 }
 
-/* `files` is NULL for a model that the user named. */
-static status load_folder(void *context, const char *folder, const model_files *files, diag *err)
+static status load_folder(void *context, const model_location *at, diag *err)
 {
     const loading_order *order = context;
     engine_config config = *order->runner->config;
@@ -87,8 +86,7 @@ static status load_folder(void *context, const char *folder, const model_files *
         if (!device_runs(&config.backend))
             config.backend.arithmetic = NULL;
     }
-    return loaded_model_open_listed(folder, files, NULL, &config, &order->runner->current.loaded,
-                                    err);
+    return loaded_model_open(at, &config, &order->runner->current.loaded, err);
 }
 
 static status rig_load(local_runner *l, const whatif_step *s, diag *err)
@@ -96,9 +94,9 @@ static status rig_load(local_runner *l, const whatif_step *s, diag *err)
     replacement *other = &l->change->models[s->job.model.head.type];
     const loaded_model *m = &l->current.loaded;
     loading_order order = {l, predicate_text(s->receipt->predicate, "arithmetic", NULL)};
-    if (other->folder) {
-        TRY(load_folder(&order, other->folder, NULL, err));
-        other->digest = digest_label(m->model->digest);
+    if (other->at.folder) {
+        TRY(load_folder(&order, &other->at, err));
+        other->digest = digest_label(loaded_model_digest(m));
         return OK;
     }
     TRY(receipt_model_search(s->receipt, l->places, load_folder, &order, err));
@@ -109,11 +107,11 @@ static status rig_load(local_runner *l, const whatif_step *s, diag *err)
 
 static char *key_for(const local_runner *l, const whatif_step *s)
 {
-    const char *folder = l->change->models[s->job.model.head.type].folder;
+    const char *named = l->change->models[s->job.model.head.type].name;
     const json_t *facts = s->receipt->predicate;
     return str_format("%s %s",
                       l->change->arithmetic ? "" : predicate_text(facts, "arithmetic", NULL),
-                      folder ? folder : predicate_text(facts, "model", "digest"));
+                      named ? named : predicate_text(facts, "model", "digest"));
 }
 
 /* ---- A step ---- */
@@ -122,10 +120,12 @@ static char *key_for(const local_runner *l, const whatif_step *s)
 static status check_required_model(const loaded_model *m, const policy *p, diag *err)
 {
     const json_t *required = json_member(policy_resolved(p), "require");
-    digest_text running = digest_label(m->model->digest);
+    model_labels running = model_labels_of(m);
     policy_runtime runtime = {.mode = json_member_text(required, "mode"),
                               .arithmetic = json_member_text(required, "arithmetic"),
-                              .model_digest = running.text,
+                              .model_digest = running.whole.text,
+                              .base_digest = running.base.text,
+                              .adapter_digest = m->adapter ? running.adapter.text : NULL,
                               .container = json_member_text(required, "container"),
                               .cuda = json_member_text(required, "cuda")};
     return policy_check_runtime(p, &runtime, err);
@@ -133,7 +133,7 @@ static status check_required_model(const loaded_model *m, const policy *p, diag 
 
 static bool is_own_model(const loaded_model *m, const whatif_step *s)
 {
-    return strcmp(digest_label(m->model->digest).text,
+    return strcmp(digest_label(loaded_model_digest(m)).text,
                   predicate_text(s->receipt->predicate, "model", "digest")) == 0;
 }
 
@@ -164,7 +164,7 @@ static void note_caveats(local_runner *l, task *t)
     whatif_step *s = t->step;
     const loaded_model *m = &l->current.loaded;
     const json_t *facts = s->receipt->predicate;
-    digest_text running;
+    model_labels running;
     policy_runtime runtime = provenance_runtime(m, (container_image){0}, &running);
     bool is_own = is_own_model(m, s);
     s->caveats[CAVEAT_ARITHMETIC] =
@@ -249,7 +249,7 @@ static status rig_prepare(local_runner *l, const whatif_step *s, diag *err)
     if (rig_load(l, s, err) == OK)
         return OK;
     g->failure = *err;
-    bool is_named = l->change->models[s->job.model.head.type].folder != NULL;
+    bool is_named = l->change->models[s->job.model.head.type].at.folder != NULL;
     return is_named || err->code == ERR_BAD_INPUT ? err->code : OK;
 }
 

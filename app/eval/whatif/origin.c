@@ -12,9 +12,9 @@ void origin_close(origin *o)
     *o = (origin){0};
 }
 
-static status open_text(void *into, const char *folder, const model_files *files, diag *err)
+static status open_text(void *into, const model_location *at, diag *err)
 {
-    return loaded_model_open_text(folder, files, into, err);
+    return loaded_model_open_text(at, into, err);
 }
 
 static const front_end *front_for(origin *o, const audit_receipt *r, const model_places *places)

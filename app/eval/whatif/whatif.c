@@ -57,14 +57,11 @@ static status run_batch(whatif *w, diag *err)
 static status hash_models(whatif_change *c, diag *err)
 {
     for (replacement *m = c->models; m < c->models + HEAD_TYPES; m++) {
-        if (!m->folder || *m->digest.text)
+        if (!m->at.folder || *m->digest.text)
             continue;
-        model_files files = {0};
-        status s = model_files_hash(m->folder, &files, err);
-        if (s == OK)
-            m->digest = digest_label(model_files_digest(&files));
-        vec_free(&files);
-        TRY(s);
+        digest found;
+        TRY(model_location_digest(&m->at, &found, err));
+        m->digest = digest_label(found);
     }
     return OK;
 }

@@ -11,14 +11,23 @@ void prompt_reader_free(prompt_reader *p)
     }
 }
 
-static status open_tokenizer(void *out, const char *folder, const model_files *files, diag *err)
+static status read_tokenizer(model *m, tokenizer **out, diag *err)
 {
-    model *m = NULL;
-    status s = model_begin(folder, files, &m, err);
-    if (s == OK && (s = model_parse_tokenizer(m, err)) == OK &&
-        (s = model_complete_tokenizer(m, err)) == OK)
-        s = tokenizer_new(m->tokenizer, out, err);
-    model_close(m);
+    TRY(model_parse_tokenizer(m, err));
+    TRY(model_complete_tokenizer(m, err));
+    return tokenizer_new(m->tokenizer, out, err);
+}
+
+static status open_tokenizer(void *out, const model_location *at, diag *err)
+{
+    model *base, *adapted = NULL;
+    TRY(model_begin(at->folder, at->listed, &base, err));
+    status s =
+        at->adapter ? model_begin_over(base, at->adapter, at->adapter_listed, &adapted, err) : OK;
+    if (s == OK)
+        s = read_tokenizer(adapted ? adapted : base, out, err);
+    model_close(adapted);
+    model_close(base);
     return s;
 }
 

@@ -65,6 +65,9 @@ static void write_model(const step *t)
     char *text = str_format("%s%s%.*s", name, *name ? ", " : "",
                             t->story->models ? DIGEST_SHOWN : (int)strlen(whole), whole);
     write_fact(t, "Model", text);
+    model_parts parts = model_parts_of(t->receipt->predicate);
+    for (size_t i = 0; parts.n > 1 && i < parts.n; i++)
+        write_fact(t, i ? "Adapter" : "Base", predicate_text(parts.at[i], "digest", NULL));
     const char *given = json_member_text(t->receipt->predicate, "chat_template");
     if (given)
         write_fact(t, "Template", given);

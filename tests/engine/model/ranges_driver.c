@@ -162,7 +162,7 @@ static void try_engine(const char *folder, size_t max_memory)
                             .max_context = 256,
                             .sweep = SWEEP_IF_TIGHT,
                             .max_memory = max_memory};
-    need(loaded_model_open(folder, &config, &m, &err) == OK);
+    need(loaded_model_open(&(model_location){.folder = (char *)folder}, &config, &m, &err) == OK);
     job j = job_defaults(&m.model->arch);
     token_list prompt = {0};
     for (int32_t i = 0; i < 40; i++)

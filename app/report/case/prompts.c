@@ -2,6 +2,7 @@
 
 #include "audit/record/record.h"
 #include "engine/job/job_encoding.h"
+#include "engine/model/model.h"
 
 void prompt_reader_free(prompt_reader *p)
 {

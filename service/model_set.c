@@ -34,7 +34,7 @@ typedef struct {
     const model_source *sources;
     placing *placed;
     size_t n, n_bases, n_adapters;
-    preview bases[SERVICE_MAX_BASES];
+    preview bases[SERVICE_MAX_MODELS];
 } layout;
 
 static size_t bytes_of_file(const char *folder, const char *name)
@@ -102,13 +102,13 @@ static status find_base(layout *l, const char *folder, placing *p, diag *err)
     char *real = absolute_path(folder);
     while (p->base < l->n_bases && strcmp(l->bases[p->base].folder, real) != 0)
         p->base++;
-    if (p->base == l->n_bases && p->base < SERVICE_MAX_BASES)
+    if (p->base == l->n_bases && p->base < SERVICE_MAX_MODELS)
         l->bases[l->n_bases++] = (preview){p->label, .folder = real};
     else
         free(real);
-    if (p->base == SERVICE_MAX_BASES)
+    if (p->base == SERVICE_MAX_MODELS)
         return diag_set(err, ERR_BAD_INPUT, "there are more than %d models, which is the limit",
-                        SERVICE_MAX_BASES);
+                        SERVICE_MAX_MODELS);
     return OK;
 }
 

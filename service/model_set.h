@@ -6,9 +6,9 @@
 #include "service/served_model.h"
 
 enum {
-    SERVICE_MAX_BASES = 16,
+    SERVICE_MAX_MODELS = 16,
     SERVICE_MAX_ADAPTERS = 256,
-    SERVICE_MAX_MODELS = SERVICE_MAX_BASES + SERVICE_MAX_ADAPTERS,
+    SERVICE_MAX_SERVED = SERVICE_MAX_MODELS + SERVICE_MAX_ADAPTERS,
 };
 
 /* In the order given. No two have one name or one digest. It must not move. */
@@ -16,7 +16,7 @@ typedef struct {
     served_model *at;
     size_t n;
     struct {
-        loaded_model at[SERVICE_MAX_BASES];
+        loaded_model at[SERVICE_MAX_MODELS];
         size_t n;
     } bases; /* each is loaded once, with all its adapters */
 } model_set;

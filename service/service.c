@@ -11,8 +11,8 @@ enum { LARGE_FINISHERS = 4, THREADS_BYTES = 4 << 20 };
 
 static status open_recorder(service *p, const service_config *config, diag *err)
 {
-    buf manifests[SERVICE_MAX_MODELS] = {0};
-    audit_model models[SERVICE_MAX_MODELS];
+    buf manifests[SERVICE_MAX_SERVED] = {0};
+    audit_model models[SERVICE_MAX_SERVED];
     for (size_t i = 0; i < p->models.n; i++) {
         const model_labels *digests = &p->models.at[i].digests;
         manifest_write(&manifests[i], &p->models.at[i].loaded, config->container);
@@ -84,7 +84,7 @@ static status open_models(service *p, const service_config *config, diag *err)
 
 static status check_requirements(const service *p, const policy_file *file, diag *err)
 {
-    policy_runtime runtimes[SERVICE_MAX_MODELS];
+    policy_runtime runtimes[SERVICE_MAX_SERVED];
     for (size_t i = 0; i < p->models.n; i++)
         runtimes[i] = p->models.at[i].runtime;
     return policy_file_check_runtimes(file, runtimes, p->models.n, err);

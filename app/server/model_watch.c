@@ -28,7 +28,7 @@ typedef struct {
 struct model_watch {
     workers *thread;
     sem_t closing;
-    watched at[SERVICE_MAX_MODELS];
+    watched at[SERVICE_MAX_SERVED];
     size_t n;
 };
 

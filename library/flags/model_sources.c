@@ -10,9 +10,9 @@ static status read_models(const args *a, model_sources *out, diag *err)
     size_t n = args_count(a, "model"), names = args_count(a, "served-model-name");
     if (!n)
         return diag_set(err, ERR_BAD_INPUT, "name a model with -m: a folder, or org/name");
-    if (n > SERVICE_MAX_BASES)
+    if (n > SERVICE_MAX_MODELS)
         return diag_set(err, ERR_BAD_INPUT, "there are %zu models; the limit is %d", n,
-                        SERVICE_MAX_BASES);
+                        SERVICE_MAX_MODELS);
     if (names && names != n && n > 1)
         return diag_set(err, ERR_BAD_INPUT,
                         "give --served-model-name once for each model, or not at all: %zu for %zu",

@@ -4,8 +4,6 @@
 #include "request/front_end.h"
 #include "service/adapter/adapter_files.h"
 
-enum { ADAPTER_MAX_RESPELLINGS = 1024 };
-
 /* Any thread may read these fields. All zeros is closed. It must not move. */
 typedef struct {
     adapter_files source;

@@ -9,14 +9,14 @@ static status read_text(model *text, const vocab *v, front_end **out, diag *err)
     text->tokenizer_completed = true;
     TRY(front_end_open(text, v, out, err));
     size_t n = (*out)->respellings.n;
-    if (n <= JOB_MAX_RESPELLINGS)
+    if (n <= ADAPTER_MAX_RESPELLINGS)
         return OK;
     front_end_free(*out);
     *out = NULL;
     return diag_set(err, ERR_BAD_MODEL,
                     "its tokenizer differs from its base's in %zu tokens, and the limit is %d; it "
                     "may be for another base",
-                    n, JOB_MAX_RESPELLINGS);
+                    n, ADAPTER_MAX_RESPELLINGS);
 }
 
 static status open_own_text(loaded_adapter *a, const model *base, const vocab *v, diag *err)

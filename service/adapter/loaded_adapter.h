@@ -4,6 +4,8 @@
 #include "request/front_end.h"
 #include "service/adapter/adapter_files.h"
 
+enum { ADAPTER_MAX_RESPELLINGS = 256 };
+
 /* Any thread may read these fields. All zeros is closed. It must not move. */
 typedef struct {
     adapter_files source;

@@ -1,6 +1,7 @@
 sources += files(
   'finding.c',
   'profile.c',
+  'reference/adapt.c',
   'reference/attention.c',
   'reference/delta_net.c',
   'reference/dense.c',

@@ -3,6 +3,7 @@ sources += files(
   'forward.c',
   'selftest.c',
   'selftest_model.c',
+  'trials/adapt.c',
   'trials/arrays.c',
   'trials/attention.c',
   'trials/delta_net.c',

@@ -150,6 +150,8 @@ static inline void run_tasks(kernel_table *t, size_t count, pool_task *task, con
 #define cpu_norm SIMD_NAME(norm)
 #define cpu_activate SIMD_NAME(activate)
 #define cpu_pool SIMD_NAME(pool)
+#define cpu_adapt SIMD_NAME(adapt)
+#define cpu_adapt_work_bytes SIMD_NAME(adapt_work_bytes)
 #define cpu_scale SIMD_NAME(scale)
 #define cpu_rope_store_kv SIMD_NAME(rope_store_kv)
 #define cpu_attention SIMD_NAME(attention)
@@ -176,6 +178,7 @@ void cpu_matmul(kernel_table *t, const matmul_args *a);
 void cpu_norm(kernel_table *t, const norm_args *a);
 void cpu_activate(kernel_table *t, const activate_args *a);
 void cpu_pool(kernel_table *t, const pool_args *a);
+void cpu_adapt(kernel_table *t, const adapt_args *a);
 void cpu_scale(kernel_table *t, const scale_args *a);
 void cpu_rope_store_kv(kernel_table *t, const rope_args *a);
 void cpu_attention(kernel_table *t, const attention_args *a);
@@ -195,6 +198,7 @@ status cpu_measure_peaks(device *d, device_peaks *out, diag *err);
 /* The bytes that those entries need. */
 size_t cpu_delta_cell_bytes(const kernel_table *t, delta_shape shape);
 size_t cpu_delta_work_bytes(const kernel_table *t, delta_shape shape);
+size_t cpu_adapt_work_bytes(const kernel_table *t, const adaptation *with);
 size_t cpu_experts_work_bytes(const kernel_table *t, experts_shape shape);
 size_t cpu_matmul_scratch(void);
 size_t cpu_attention_scratch(const kernel_limits *limits);

@@ -1,4 +1,5 @@
 simd_sources = files(
+  'adapt.c',
   'attention.c',
   'codes_packing.c',
   'codes_product.c',

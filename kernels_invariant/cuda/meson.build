@@ -42,7 +42,7 @@ if get_option('strict')
 endif
 
 cuda_objects = {}
-foreach name : ['attention', 'codes', 'delta_net', 'experts_groups', 'experts_matmul',
+foreach name : ['adapt', 'attention', 'codes', 'delta_net', 'experts_groups', 'experts_matmul',
                 'experts_portable', 'hash', 'logprobs', 'matmul', 'matmul_coded', 'portable',
                 'route', 'rows', 'sample']
   cuda_objects += {name: custom_target(input: name + '.cu', output: name + '.o',

@@ -32,6 +32,7 @@ void reference_weights(const matrix *m, size_t row, size_t first, size_t n, floa
 
 size_t reference_delta_cell_bytes(const kernel_table *t, delta_shape shape);
 size_t reference_delta_work_bytes(const kernel_table *t, delta_shape shape);
+size_t reference_adapt_work_bytes(const kernel_table *t, const adaptation *with);
 size_t reference_experts_work_bytes(const kernel_table *t, experts_shape shape);
 
 void reference_embed(kernel_table *t, const embed_args *a);
@@ -39,6 +40,7 @@ void reference_norm(kernel_table *t, const norm_args *a);
 void reference_activate(kernel_table *t, const activate_args *a);
 void reference_pool(kernel_table *t, const pool_args *a);
 void reference_matmul(kernel_table *t, const matmul_args *a);
+void reference_adapt(kernel_table *t, const adapt_args *a);
 void reference_scale(kernel_table *t, const scale_args *a);
 void reference_rope_store_kv(kernel_table *t, const rope_args *a);
 void reference_attention(kernel_table *t, const attention_args *a);

@@ -14,6 +14,7 @@ enum {
 }; /* in the trials of quantised matrices */
 
 enum { EXPERT_SHAPES = 7, QUICK_EXPERT_SHAPES = 4 };
+enum { ADAPT_SHAPES = 7 };
 enum { TRIED_CODED_WEIGHTS = 256 * 640 }; /* their largest, as kernel_limits counts */
 
 /* Variants: of embed; of attention; of experts; and of logits, whose entries run in this order. */
@@ -80,6 +81,7 @@ void run_matmul(trial_rig *r, const matrix *m, int32_t rows, bool accumulate);
 void try_embed(trial_rig *r, int number);
 void try_matmul(trial_rig *r, int number);
 void try_norm(trial_rig *r, int number);
+void try_adapt(trial_rig *r, int number);
 void try_scale(trial_rig *r, int number);
 void try_attention(trial_rig *r, int number);
 void try_attention_both_ways(trial_rig *r, int number);

@@ -20,6 +20,7 @@ shim_includes = [include_directories('shim'), root]
 shim = static_library(
   'shim',
   files(
+    'shim/adapt_kernels.cpp',
     'shim/coded_kernels.cpp',
     'shim/delta_net_kernels.cpp',
     'shim/experts_kernels.cpp',

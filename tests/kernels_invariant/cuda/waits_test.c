@@ -58,6 +58,11 @@ static bool experts_match(int number)
     return case_matches(&tensor->base, trial_named("experts and mix"), number, DTYPE_BF16);
 }
 
+static bool adapters_match(int number)
+{
+    return case_matches(&tensor->base, trial_named("adapt"), number, DTYPE_BF16);
+}
+
 static bool logits_match(int number)
 {
     return case_matches(&portable->base, trial_named("logprobs"), number, DTYPE_BF16);
@@ -139,6 +144,7 @@ START_TEST(deleting_any_barrier_or_wait_makes_a_comparison_fail)
     drop_new_waits(attention_matches, 2);
     drop_new_waits(wide_attention_matches, 0);
     drop_new_waits(delta_net_matches, 1);
+    drop_new_waits(adapters_match, 1);
     drop_new_waits(logits_match, 2);
     ck_assert_int_eq(lines_reached(), lines_written());
     printf("%d waits on %d lines, each of them needed\n", shim_seen.n_waits, lines_written());

@@ -43,3 +43,13 @@ static inline bool tensor_takes_adapters(const tensor *t)
     return t->kind == TENSOR_MATRIX && t->block != NO_BLOCK && !t->matrix->count &&
            !strstr(t->name, "router");
 }
+
+/* NULL if it leaves that one alone. */
+static inline const adapted_projection *adapter_projection(const adapter *a, int32_t block,
+                                                           const char *name)
+{
+    for (size_t i = 0; i < a->n_projections; i++)
+        if (a->projections[i].block == block && strcmp(a->projections[i].name, name) == 0)
+            return &a->projections[i];
+    return NULL;
+}

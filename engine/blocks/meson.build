@@ -1,4 +1,7 @@
 sources += files(
+  'adapted.c',
+  'adapter_factors.c',
+  'adapter_set.c',
   'attention.c',
   'block.c',
   'delta_net.c',
@@ -6,6 +9,7 @@ sources += files(
   'formats.c',
   'head.c',
   'mlp.c',
+  'random_adapter.c',
   'random_weights.c',
   'rope.c',
   'tensors.c',

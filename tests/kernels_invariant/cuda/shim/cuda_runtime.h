@@ -110,6 +110,24 @@ template <class T> T __shfl_up_sync(unsigned lanes, T value, int distance)
     return __shfl_sync(lanes, value, lane >= distance ? lane - distance : lane);
 }
 
+inline unsigned __ballot_sync(unsigned lanes, bool vote)
+{
+    unsigned votes = (unsigned)vote << threadIdx.x % 32;
+    for (int w = 16; w >= 1; w /= 2)
+        votes |= __shfl_xor_sync(lanes, votes, w);
+    return votes;
+}
+
+inline int __ffs(int bits)
+{
+    return __builtin_ffs(bits);
+}
+
+inline int __popc(unsigned bits)
+{
+    return __builtin_popcount(bits);
+}
+
 /* One fibre runs at a time. Floats are left out on purpose. */
 template <class T> std::enable_if_t<std::is_integral_v<T>, T> atomicAdd(T *to, T value)
 {

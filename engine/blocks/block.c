@@ -19,7 +19,7 @@ void pass_norm(const pass *p, const block_spec *b, norm_weights w, row_range row
 
 void pass_multiply(const pass *p, const matrix *w, const void *in, void *out, row_range rows)
 {
-    p->table->matmul(p->table, &(matmul_args){w, rows.n, in, out, .accumulate = false});
+    adapted_matmul(p->table, &p->adapters, rows.first, (matmul_args){w, rows.n, in, out, false});
 }
 
 void declare_ending(tensor_list *list, ending_weights *out, const block_spec *b, int32_t hidden,
@@ -57,7 +57,7 @@ void pass_add(const pass *p, const block_spec *b, ending_weights e, const matrix
               row_range rows)
 {
     pass_target to = pass_target_of(p, b, rows);
-    p->table->matmul(p->table, &(matmul_args){w, rows.n, in, to.out, to.accumulate});
+    adapted_matmul(p->table, &p->adapters, rows.first, (matmul_args){w, rows.n, in, to.out, to.accumulate});
     pass_finish(p, b, e, rows);
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/device/region.h"
+#include "engine/blocks/adapted.h"
 #include "engine/blocks/tensors.h"
 #include "engine/job/arch.h"
 
@@ -28,6 +29,7 @@ typedef struct {
     kv_layer pages;   /* the block's part of each page */
     cell_layer cells; /* and of each cell */
     expert_feed feed; /* all zeros where they are */
+    pass_adapters adapters;
 } pass;
 
 /* The bytes that a block keeps for each page of positions, and for each sequence. */

@@ -1,5 +1,7 @@
 #include "engine/forward/forward.h"
 
+#include "engine/blocks/adapter_set.h"
+
 /* The pages, or the cells. */
 typedef struct {
     region memory; /* [unit][block] */
@@ -12,6 +14,7 @@ struct forward {
     device *device;
     kernel_table *table;
     model_weights *weights;
+    adapter_set *adapters;
     weight_part all;   /* of those, if they are loaded whole */
     float *final_rows; /* or else, what the head draws from */
 
@@ -48,6 +51,7 @@ static void lay_out_step(const forward *f, region *b, step *s)
     s->tokens = region_take(b, rows, sizeof *s->tokens);
     s->positions = region_take(b, rows, sizeof *s->positions);
     s->slots = region_take(b, rows, sizeof *s->slots);
+    s->adapters = region_take(b, rows, sizeof *s->adapters);
     s->faults = region_take(b, rows, sizeof *s->faults);
     s->spans = region_take(b, spans, sizeof *s->spans);
     s->runs = region_take(b, spans, sizeof *s->runs);
@@ -59,6 +63,7 @@ static void lay_out_step(const forward *f, region *b, step *s)
         s->parts = region_take(b, rows, sizeof *s->parts);
         s->places = region_take(b, rows, sizeof *s->places);
         s->pooled = region_take(b, (size_t)f->limits.sequences, sizeof *s->pooled);
+        s->pooled_adapters = region_take(b, (size_t)f->limits.sequences, sizeof(int32_t));
         s->values = region_take(b, (size_t)f->limits.sequences, value_bytes(f));
         return;
     }
@@ -97,6 +102,7 @@ static void lay_out(forward *f)
         has_update |= block_needs_update(&a->kinds.at[i]);
     }
     f->pass.update = region_take(b, has_update ? stream_values : 0, sizeof(float));
+    adapter_set_lay_out(f->adapters, t, &f->pass.adapters, b);
     lay_out_step(f, b, &f->inputs);
     if (arch_pools(a))
         lay_out_pooling(f, b);
@@ -190,7 +196,7 @@ static kernel_limits kernel_limits_for(const arch *a, const step_limits *limits)
 }
 
 status forward_open(const arch *a, const backend *b, const weight_source *weights,
-                    const step_limits *limits, forward **out, diag *err)
+                    adapter_list adapters, const step_limits *limits, forward **out, diag *err)
 {
     forward *f = *out = mem_new(1, sizeof *f);
     f->arch = *a;
@@ -200,6 +206,7 @@ status forward_open(const arch *a, const backend *b, const weight_source *weight
     for (size_t i = 0; i < a->kinds.n; i++)
         f->scratch[i] = mem_new(1, block_kind_of(&a->kinds.at[i])->scratch_size);
     kernel_limits sizes = kernel_limits_for(a, &f->limits);
+    TRY(adapter_set_new(adapters, f->weights, &f->adapters, err));
     TRY(weights_describe(f->weights, weights, b->profile, err));
     format_survey has = formats_survey(&f->weights->list);
     sizes.coded_weights = has.coded_weights;
@@ -215,6 +222,7 @@ status forward_load(forward *f, const weight_source *weights, diag *err)
     TRY(lay_out_states(f, arch_takes_whole_prompts(&f->arch), err));
     TRY(part_reserve(f->weights, f->table, &f->all, err));
     TRY(part_fill(f->weights, f->table, weights, &f->all, err));
+    TRY(forward_load_adapters(f, err));
     return reserve_working_memory(f, err);
 }
 
@@ -228,12 +236,18 @@ void forward_close(forward *f)
     d->ops->release(d, f->working.base, f->working.size);
     d->ops->release_staging(d, f->staging.base, f->staging.size);
     part_release(d, &f->all);
+    adapter_set_free(f->adapters);
     weights_free(f->weights);
     if (f->table)
         f->table->close(f->table);
     for (size_t i = 0; i < f->arch.kinds.n; i++)
         free(f->scratch[i]);
     free(f);
+}
+
+int32_t forward_adapter(const forward *f, digest wanted)
+{
+    return adapter_set_find(f->adapters, wanted);
 }
 
 int32_t forward_short_span(const forward *f)
@@ -243,7 +257,7 @@ int32_t forward_short_span(const forward *f)
 
 size_t forward_weight_bytes(const forward *f)
 {
-    return part_bytes(f->weights, f->table, &f->all);
+    return part_bytes(f->weights, f->table, &f->all) + forward_adapter_bytes(f);
 }
 
 int32_t forward_window(const forward *f)
@@ -303,6 +317,14 @@ static bool recurs(const step *s)
     return s->n_decodes == s->n_rows && s->n_draws == s->n_rows;
 }
 
+static bool is_adapted(const step *s)
+{
+    for (int32_t i = 0; i < s->n_rows; i++)
+        if (s->adapters[i] != NO_ADAPTER)
+            return true;
+    return false;
+}
+
 /* After the last block that has state, a row matters only if the head picks it. */
 static row_range drawn_rows(const step *s)
 {
@@ -332,6 +354,7 @@ static pass pass_for(const forward *f, const step *s)
     p.runs = in->runs;
     p.wanted = (row_range){0, s->n_rows};
     p.faults = in->faults;
+    p.adapters.of_rows = is_adapted(s) ? in->adapters : NULL;
     return p;
 }
 
@@ -346,6 +369,7 @@ static void run_block(const forward *f, size_t i, pass *p)
         p->pages = (kv_layer){pages->memory.base + pages->offsets[i], pages->unit_bytes};
     if (cells->unit_bytes)
         p->cells = (cell_layer){cells->memory.base + cells->offsets[i], cells->unit_bytes};
+    adapter_set_enter(f->adapters, i, &p->adapters);
     block_kind_of(b)->run(b, f->weights->blocks.at[i], f->scratch[f->arch.blocks.at[i]], p);
 }
 
@@ -386,6 +410,8 @@ static void gather_picks(const forward *f, int32_t n, pass *p)
     p->table->pool(p->table, &(pool_args){n, p->hidden, f->inputs.pooled, p->x, f->pooled.picked});
     p->x = f->pooled.picked;
     p->wanted = (row_range){0, n};
+    if (p->adapters.of_rows)
+        p->adapters.of_rows = f->inputs.pooled_adapters;
 }
 
 static void run_model(void *context)
@@ -440,12 +466,17 @@ static void upload_step(const forward *f, const step *s)
     const added_tables *added = &f->arch.added;
     for (int32_t i = 0; added->positions && i < s->n_rows; i++)
         s->places[i] = added->first_position + s->positions[i];
+    bool adapted = is_adapted(s), gathers = adapted && f->arch.head.pooling != POOL_MEAN;
+    for (int32_t i = 0; gathers && i < s->n_pooled; i++)
+        s->pooled_adapters[i] = s->adapters[s->pooled[i].first];
 #define UPLOAD(array, count)                                                                       \
     if ((count) > 0)                                                                               \
     d->ops->upload(d, f->inputs.array, s->array, (size_t)(count) * sizeof *s->array)
     UPLOAD(tokens, s->n_rows);
     UPLOAD(positions, s->n_rows);
     UPLOAD(slots, s->n_rows);
+    UPLOAD(adapters, adapted ? s->n_rows : 0);
+    UPLOAD(pooled_adapters, gathers ? s->n_pooled : 0);
     UPLOAD(faults, s->n_rows);
     UPLOAD(spans, s->n_spans);
     UPLOAD(runs, s->n_runs);
@@ -476,7 +507,7 @@ void forward_start(forward *f, step *s)
     reach_positions(f, s);
     upload_step(f, s);
 
-    uint64_t shape = (uint64_t)s->n_rows << 1 | p.logprobs;
+    uint64_t shape = (uint64_t)s->n_rows << 2 | (uint64_t)is_adapted(s) << 1 | p.logprobs;
     if (f->final_rows)
         d->ops->run(d, 0, run_only_head, &p);
     else
@@ -505,6 +536,16 @@ model_weights *forward_weights(forward *f)
 kernel_table *forward_table(forward *f)
 {
     return f->table;
+}
+
+size_t forward_adapter_bytes(const forward *f)
+{
+    return adapter_set_bytes(f->adapters, f->table);
+}
+
+status forward_load_adapters(forward *f, diag *err)
+{
+    return adapter_set_load(f->adapters, f->table, err);
 }
 
 status forward_by_parts(forward *f, diag *err)

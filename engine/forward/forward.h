@@ -2,6 +2,7 @@
  * reserved before the first. One thread at a time may call. */
 #pragma once
 
+#include "engine/blocks/adapter.h"
 #include "engine/blocks/weight_part.h"
 #include "engine/forward/backend.h"
 #include "engine/job/arch.h"
@@ -19,6 +20,7 @@ typedef struct {
     int32_t n_rows, n_spans, n_decodes, n_pages, n_draws, n_adjustments, n_masks, n_runs;
     int32_t *tokens, *positions, *slots, *pages;
     int32_t *sliding_slots, *sliding_pages; /* the same for sliding blocks, if there is a window */
+    int32_t *adapters; /* for each row, as forward_adapter gives it */
     row_span *spans;
     cell_run *runs; /* one for each sequence, if the model has cells */
     int32_t *picks; /* the row behind each draw */
@@ -31,7 +33,7 @@ typedef struct {
     int32_t n_pooled;
     row_range *pooled;
     int32_t *parts;  /* for each row */
-    int32_t *places; /* the forward pass's own */
+    int32_t *places, *pooled_adapters; /* the forward pass's own */
 
     int32_t *faults;      /* for each row, after forward_wait */
     draw_result *results; /* for each draw, likewise */
@@ -40,12 +42,17 @@ typedef struct {
 
 typedef struct forward forward;
 
-/* Borrows the backend, and loads nothing yet. Close *out also after a failure. */
+/* Borrows the backend, and the adapters until they are loaded. It loads nothing yet. Close *out also
+ * after a failure. */
 status forward_open(const arch *a, const backend *b, const weight_source *weights,
+                    adapter_list adapters,
                     const step_limits *limits, forward **out, diag *err);
-/* Loads all the weights, from the same source. */
+/* Loads all the weights, from the same source, and the adapters. */
 status forward_load(forward *f, const weight_source *weights, diag *err);
 void forward_close(forward *f);
+
+/* The number of the adapter with that digest, or NO_ADAPTER. Any thread may ask. */
+int32_t forward_adapter(const forward *f, digest wanted);
 
 /* As kernel_table.short_span. */
 int32_t forward_short_span(const forward *f);
@@ -78,6 +85,10 @@ status forward_wait(forward *f, const step *s, diag *err);
 model_weights *forward_weights(forward *f);
 kernel_table *forward_table(forward *f);
 
+/* Adapters are always held whole. */
+size_t forward_adapter_bytes(const forward *f);
+status forward_load_adapters(forward *f, diag *err);
+
 /* Takes up limits that are no higher than it was opened with. Returns the memory that steps need.
  */
 size_t forward_limit(forward *f, const step_limits *limits);
@@ -90,6 +101,7 @@ enum { THE_EMBEDDING = -1 };
 
 /* Takes the step's rows, which are `x` on the device, through that block or from the embedding, and
  * waits. Only a block with state needs the spans and the runs; the embedding needs the positions.
+ * All need the adapters.
  */
 status forward_run_part(forward *f, step *s, int32_t block, float *x, row_range wanted,
                         expert_feed feed, diag *err);

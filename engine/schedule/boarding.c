@@ -96,7 +96,7 @@ static size_t shared_bytes(boarding *b, const job *j)
 /* Returns whether all its choices had room. */
 static bool add_choices(boarding *b, const submission *s)
 {
-    cache_scope scope = {s->cache_scope, s->fence};
+    cache_scope scope = {s->cache_scope, s->fence, s->job->adapter};
     if (!b->shares_prefixes)
         scope.name = sha256((span){(const char *)&b->load.jobs, sizeof b->load.jobs});
     token_list tokens = {0};

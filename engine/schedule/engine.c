@@ -147,6 +147,7 @@ status engine_open_awaiting(const arch *a, const weight_source *weights, vocab_s
     if (s == OK && e->scheduler.sweep)
         e->boarding = (boarding){.cargo.budget = sweep_budget_of(e->scheduler.sweep),
                                  .shares_prefixes = !engine_settings(e)->no_prefix_cache};
+    e->scheduler.config.adapters.at = NULL; /* they were only borrowed */
     e->scheduler.publish_stats = publish_stats;
     e->stats = e->scheduler.stats;
     if (s == OK && thread_start(&e->thread, NULL, engine_main, e) != 0)
@@ -229,6 +230,9 @@ status engine_check_submission(const engine *e, const submission *s, diag *err)
     if (!arch_equal(&j->model, &e->arch))
         return diag_set(err, ERR_BAD_INPUT,
                         "the job is for another architecture than the engine's");
+    if (job_has_adapter(j) && forward_adapter(e->scheduler.forward, j->adapter) == NO_ADAPTER)
+        return diag_set(err, ERR_BAD_INPUT, "the job is for the adapter %s, which is not loaded",
+                        digest_label(j->adapter).text);
     TRY(job_check(j, engine_context(e), err));
     TRY(check_room(e, s, err));
     if (!j->grammar.n)

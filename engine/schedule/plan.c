@@ -210,6 +210,7 @@ static bool add_row(const scheduler *s, step *st, sequence *q, int32_t drawn_by,
         st->picks[st->n_draws++] = st->n_rows;
     st->tokens[st->n_rows] = token;
     st->positions[st->n_rows] = position;
+    st->adapters[st->n_rows] = q->request->adapter;
     st->slots[st->n_rows++] =
         q->lease.pages.at[position / PAGE_TOKENS] * PAGE_TOKENS + position % PAGE_TOKENS;
     q->n_planned++;

@@ -35,7 +35,7 @@ static cache_fence fence_before(const cache_scope *scope, int32_t n)
 bool scopes_share(const cache_scope *a, const cache_scope *b, int32_t n)
 {
     cache_fence x = fence_before(a, n), y = fence_before(b, n);
-    return digest_equal(a->name, b->name) && x.tag == y.tag && x.position == y.position;
+    return digest_equal(a->name, b->name) && digest_equal(a->adapter, b->adapter) && x.tag == y.tag && x.position == y.position;
 }
 
 prefix_cache *prefix_cache_new(int32_t n_pages, size_t n_buckets)
@@ -64,8 +64,8 @@ uint64_t prefix_cache_history(const prefix_cache *c, int32_t page)
 
 static uint64_t place_hash(const prefix_cache *c, page_place place)
 {
-    return XXH64(&place.scope->name, sizeof place.scope->name,
-                 prefix_cache_history(c, place.before));
+    digest both[] = {place.scope->name, place.scope->adapter};
+    return XXH64(both, sizeof both, prefix_cache_history(c, place.before));
 }
 
 /* With the token in slot i of the page. */

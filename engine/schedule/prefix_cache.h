@@ -16,6 +16,7 @@ typedef struct {
 typedef struct {
     digest name;
     cache_fence fence;
+    digest adapter; /* the job's */
 } cache_scope;
 
 /* Whether the first n positions under one may be shared with the other. */

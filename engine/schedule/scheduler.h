@@ -79,6 +79,7 @@ struct request {
     engine_ticket ticket;
     owner *owner;
     cache_scope scope;
+    int32_t adapter; /* as forward_adapter gives it */
     stop_matcher *stops;
     outcome outcome;
     sequence *sequences;

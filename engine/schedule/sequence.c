@@ -9,7 +9,7 @@ request *request_new(const submission *s)
     const job *j = s->job;
     request *r = mem_new(1, sizeof *r);
     r->given = *s;
-    r->scope = (cache_scope){s->cache_scope, s->fence};
+    r->scope = (cache_scope){s->cache_scope, s->fence, j->adapter};
     r->stops = stop_matcher_new(j->stop.strings.at, j->stop.strings.n);
     r->outcome = outcome_for(j);
     r->outcome.queued_at = clock_seconds();
@@ -39,6 +39,7 @@ void scheduler_add(scheduler *s, request *r)
     /* With no prefix cache, a request's choices still share their prompt with each other. */
     if (s->config.no_prefix_cache)
         r->scope.name = sha256((span){(const char *)&r->ticket, sizeof r->ticket});
+    r->adapter = forward_adapter(s->forward, r->scope.adapter);
     r->owner = owner_join(s, r->given.owner);
     TAILQ_INSERT_TAIL(&s->requests, r, queue);
     for (size_t i = 0; i < r->n_open; i++) {

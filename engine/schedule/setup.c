@@ -88,7 +88,7 @@ static status reopen_forward(scheduler *s, const arch *a, const weight_source *w
     sweep_close(s->sweep);
     s->sweep = NULL;
     forward_close(s->forward);
-    return forward_open(a, b, weights, limits, &s->forward, err);
+    return forward_open(a, b, weights, s->config.adapters, limits, &s->forward, err);
 }
 
 static status open_sweep(scheduler *s, const arch *a, const weight_source *weights,
@@ -134,7 +134,7 @@ static status await_vocab(scheduler *s, vocab_source *await, void *user, diag *e
 static status test_kernels(scheduler *s, const arch *a, const weight_source *weights,
                            const backend *b, diag *err)
 {
-    status tested = selftest_model(a, b, weights, err);
+    status tested = selftest_model(a, b, weights, s->config.adapters.n > 0, err);
     s->stats.self_test_failed = tested == ERR_CHECK_FAILED && s->config.unsigned_work;
     if (!s->stats.self_test_failed)
         return tested;
@@ -159,7 +159,7 @@ status scheduler_open(scheduler *s, const arch *a, const weight_source *weights,
         s->config.spared_bytes = free_bytes - MIN(allowed, free_bytes);
     }
     TRY(test_kernels(s, a, weights, b, err));
-    TRY(forward_open(a, b, weights, &s->limits, &s->forward, err));
+    TRY(forward_open(a, b, weights, config->adapters, &s->limits, &s->forward, err));
     fit found = fit_of(forward_weight_bytes(s->forward), b->device, &s->misfit);
     bool must_sweep = config->max_memory || (found == DOES_NOT_FIT && config->sweep);
     if (must_sweep || (found == FITS_TIGHTLY && config->sweep == SWEEP_IF_TIGHT)) {

@@ -68,6 +68,7 @@ static void find_limit(forward *f, memory_cap cap, sweep_budget *b)
         available = b->others + available / 10 * 9;
     else if (!cap.most)
         available = MIN(available, cpu_usable_memory() / 4 * 3);
+    b->others += forward_adapter_bytes(f); /* which are not loaded yet */
     b->is_capped = cap.most && cap.most <= available;
     b->most = b->is_capped ? cap.most : available;
     b->peak = b->is_capped ? cap.peak : 0;

@@ -59,7 +59,7 @@ int32_t strands_add(strand_set *set, const strand_request *wanted)
             vec_push(&s.pages, page);
             vec_push(&set->pages, (sweep_page){.first_row = (int32_t)set->rows.n});
         }
-        vec_push(&set->rows, (sweep_row){wanted->tokens[position], position,
+        vec_push(&set->rows, (sweep_row){wanted->tokens[position], position, wanted->adapter,
                                          .is_second = position >= s.end - wanted->n_second});
     }
     vec_push(&set->strands, s);

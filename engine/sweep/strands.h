@@ -14,7 +14,7 @@ typedef struct {
 } strand;
 
 typedef struct {
-    int32_t token, position;
+    int32_t token, position, adapter;
     bool is_second; /* its part */
     bool is_drawn;  /* from, by some strand */
     bool is_flagged;
@@ -45,6 +45,7 @@ typedef struct {
     row_range drawn;  /* the positions that the head takes */
     int32_t n_second; /* the last so many are of the second part */
     bool is_whole;    /* it shares no rows, and no step takes only some of them */
+    int32_t adapter;  /* as a step has it */
 } strand_request;
 
 /* The rows of its own that it would have. */

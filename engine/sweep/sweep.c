@@ -53,6 +53,7 @@ status sweep_open(forward *f, const arch *a, const weight_source *source, int32_
 status sweep_settle(sweep *s, diag *err)
 {
     TRY(pace_measure(forward_table(s->forward), &s->fmas_per_second, err));
+    TRY(forward_load_adapters(s->forward, err));
     double began = clock_seconds();
     TRY(s->source.settle(s->source.self, &forward_weights(s->forward)->list, err));
     s->seconds_to_read = clock_seconds() - began;
@@ -265,6 +266,7 @@ static status run_rows(sweep *s, diag *err)
     for (int32_t i = 0; i < rows.n; i++) {
         st->tokens[i] = each[i].token;
         st->positions[i] = each[i].position;
+        st->adapters[i] = each[i].adapter;
         st->faults[i] = 0;
         if (s->arch.added.parts)
             st->parts[i] = each[i].is_second;

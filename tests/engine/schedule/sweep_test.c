@@ -236,7 +236,7 @@ START_TEST(a_gpu_pays_at_once_for_a_step_that_holds_a_whole_prompt)
     sweep_budget b;
     diag err;
     assert_ok(backend_open(&(backend_options){"cpu", .threads = 1}, DTYPE_F32, &cpu, &err));
-    assert_ok(forward_open(a, &cpu, &model->weights, &most, &f, &err));
+    assert_ok(forward_open(a, &cpu, &model->weights, (adapter_list){0}, &most, &f, &err));
     conveyor *c = conveyor_new(a, forward_weights(f), forward_table(f), &model->weights);
     size_t before = cpu.device->allocated;
     cpu.device->kind = DEVICE_CUDA;

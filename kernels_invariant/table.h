@@ -140,18 +140,32 @@ typedef struct {
 } draw_result;
 
 typedef struct {
+    int32_t first, n;
+} row_range;
+
+typedef struct {
     const matrix *table; /* host */
     int32_t n_rows;
     const int32_t *tokens;       /* t < 0 stands for previous[-1 - t].token */
     const draw_result *previous; /* the last step's */
     float *out;                  /* [n_rows][inputs]; a tensor profile rounds them to bf16 */
     bool accumulate;             /* out += the rows */
+    /* If there is `named`, which is [n_rows], it gets each row's token. The table then has only the
+     * tokens `held`, and gives its first row for any other. */
+    row_range held;
+    int32_t *named;
 } embed_args;
 
-MATH_FN int32_t embedded_token(const embed_args *a, size_t row)
+/* The table's row for a row of `out`. Of the calls for one row, one `names` its token. */
+MATH_FN int32_t embedded_row(const embed_args *a, size_t row, bool names)
 {
     int32_t token = a->tokens[row];
-    return token < 0 ? a->previous[-1 - token].token : token;
+    token = token < 0 ? a->previous[-1 - token].token : token;
+    if (!a->named)
+        return token;
+    if (names)
+        a->named[row] = token;
+    return token >= a->held.first && token - a->held.first < a->held.n ? token - a->held.first : 0;
 }
 
 typedef struct {
@@ -180,10 +194,6 @@ typedef struct {
     void *out;       /* operand */
     gate_rule rule;  /* of a gate */
 } activate_args;
-
-typedef struct {
-    int32_t first, n;
-} row_range;
 
 /* The mean of each range of rows: from the first, the others are added in order, and the sum is
  * divided by their count. */

@@ -5,6 +5,48 @@ static float *row_at(const pass *p, int32_t row)
     return p->x + (size_t)row * (size_t)p->hidden;
 }
 
+void *take_gathered_operand(scratch_plan *plan, int32_t columns, int32_t own)
+{
+    const kernel_table *t = plan->table;
+    plan->piece_bytes = MAX(plan->piece_bytes, t->operand_bytes(t->limits.max_rows, own));
+    return region_take(plan->memory, t->operand_bytes(t->limits.max_rows, columns), 1);
+}
+
+static void *gather_columns_of(const pass *p, array_layout layout, void *whole, int32_t n_rows,
+                               int32_t own)
+{
+    if (p->share.count == 1)
+        return whole;
+    p->gather->rows = n_rows;
+    p->gather->layout = layout;
+    p->gather->at[p->share.index] = (gather_share){p->piece, own, .whole = whole};
+    return p->piece;
+}
+
+void *pass_gather_operand(const pass *p, void *whole, int32_t n_rows, int32_t own)
+{
+    return gather_columns_of(p, p->table->operand_layout, whole, n_rows, own);
+}
+
+float *pass_gather_values(const pass *p, float *whole, int32_t n_rows, int32_t own)
+{
+    return gather_columns_of(p, (array_layout){0}, whole, n_rows, own);
+}
+
+float *pass_gather_keyed(const pass *p, float *whole, keyed_rows rows)
+{
+    if (p->share.count == 1)
+        return whole;
+    gather_args *g = p->gather;
+    g->rows = rows.n_rows;
+    g->parts = rows.parts;
+    g->row_stride = rows.row_stride;
+    g->part_stride = rows.part_stride;
+    g->at[p->share.index] =
+        (gather_share){p->piece, rows.parts * p->hidden, whole, rows.keys, rows.first_key};
+    return p->piece;
+}
+
 void pass_norm(const pass *p, const block_spec *b, norm_weights w, row_range rows)
 {
     p->table->norm(p->table, &(norm_args){.n_rows = rows.n,
@@ -53,12 +95,22 @@ void pass_finish(const pass *p, const block_spec *b, ending_weights e, row_range
         t->scale(t, &(scale_args){rows.n, p->hidden, p->update, x, b->gain, .accumulate = true});
 }
 
-void pass_add(const pass *p, const block_spec *b, ending_weights e, const matrix *w, const void *in,
-              row_range rows)
+void pass_add(const pass *p, const block_spec *b, const matrix *w, const void *in, row_range rows)
 {
     pass_target to = pass_target_of(p, b, rows);
+    if (p->share.count > 1)
+        to = (pass_target){pass_gather_values(p, p->update, rows.n, w->outputs), false};
     p->table->matmul(p->table, &(matmul_args){w, rows.n, in, to.out, to.accumulate});
-    pass_finish(p, b, e, rows);
+}
+
+/* A gain of 1 is exact, so the sum is the one that a matmul would have made. */
+void pass_finish_adding(const pass *p, const block_spec *b, ending_weights e, row_range rows)
+{
+    if (p->share.count == 1 || block_needs_update(b))
+        pass_finish(p, b, e, rows);
+    else
+        p->table->scale(p->table, &(scale_args){rows.n, p->hidden, p->update, row_at(p, rows.first),
+                                                1, .accumulate = true});
 }
 
 gate_rule gate_rule_of(mlp_activation f, float limit, float slope)

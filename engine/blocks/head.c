@@ -16,17 +16,17 @@ void head_declare(const arch *a, head_weights *w, tensor_list *list)
     declare_row_norm(list, &w->norm, "head.norm", a->hidden, h->norm);
     if (h->pooler)
         declare_matrix(list, &w->pooler, a->hidden, false, h->bias,
-                       PROJECTIONS({"head.pooler", a->hidden}));
+                       PROJECTIONS({"head.pooler", .outputs = a->hidden}));
     if (h->type == HEAD_SCORE)
-        declare_matrix(list, &w->out, a->hidden, false, h->bias, PROJECTIONS({"head.score", 1}));
+        declare_matrix(list, &w->out, a->hidden, false, h->bias, PROJECTIONS({"head.score", .outputs = 1}));
     if (h->type == HEAD_LOGITS)
         declare_matrix(list, &w->out, a->hidden, false, false,
-                       PROJECTIONS({h->tied ? "embedding" : "head", a->vocab}));
+                       PROJECTIONS(own_columns(list, h->tied ? "embedding" : "head", a->vocab)));
     if (!h->tied)
-        declare_table(list, &w->embedding, a->hidden, (projection){"embedding", a->vocab});
-    declare_table(list, &w->parts, a->hidden, (projection){"embedding.parts", a->added.parts});
+        declare_table(list, &w->embedding, a->hidden, own_columns(list, "embedding", a->vocab));
+    declare_table(list, &w->parts, a->hidden, (projection){"embedding.parts", .outputs = a->added.parts});
     declare_table(list, &w->positions, a->hidden,
-                  (projection){"embedding.positions", a->added.positions});
+                  (projection){"embedding.positions", .outputs = a->added.positions});
 }
 
 static void multiply(kernel_table *t, float *values, int32_t n_rows, int32_t width, float gain,
@@ -36,12 +36,19 @@ static void multiply(kernel_table *t, float *values, int32_t n_rows, int32_t wid
         t->scale(t, &(scale_args){n_rows, width, values, values, gain, .cap = cap});
 }
 
-void embedding_run(const arch *a, const head_weights *w, const pass *p, const embedded_rows *rows)
+void embedding_look_up(const arch *a, const head_weights *w, const pass *p, const embedded_rows *rows)
+{
+    int32_t n = p->rows.n_rows;
+    row_range held = share_of_columns(p->share, a->vocab);
+    float *out = pass_gather_keyed(p, p->x, (keyed_rows){n, 1, rows->named, 1, 0, held.first});
+    p->table->embed(p->table, &(embed_args){a->head.tied ? &w->out : &w->embedding, n, rows->tokens,
+                                            rows->previous, out, .held = held, .named = rows->named});
+}
+
+void embedding_finish(const arch *a, const head_weights *w, const pass *p, const embedded_rows *rows)
 {
     kernel_table *t = p->table;
     int32_t n = p->rows.n_rows;
-    const matrix *embedding = a->head.tied ? &w->out : &w->embedding;
-    t->embed(t, &(embed_args){embedding, n, rows->tokens, rows->previous, .out = p->x});
     multiply(t, p->x, n, a->hidden, a->embedding_gain, 0);
     if (a->added.parts)
         t->embed(t, &(embed_args){&w->parts, n, rows->parts, .out = p->x, .accumulate = true});
@@ -49,16 +56,20 @@ void embedding_run(const arch *a, const head_weights *w, const pass *p, const em
         t->embed(t, &(embed_args){&w->positions, n, rows->places, .out = p->x, .accumulate = true});
 }
 
-void head_run(const arch *a, const head_weights *w, const pass *p, const int32_t *picks,
-              const logit_args *slab, bool logprobs)
+void head_logits(const arch *a, const head_weights *w, const pass *p, const int32_t *picks,
+                 int32_t n, float *logits)
 {
     kernel_table *t = p->table;
-    int32_t n = slab->n_rows;
-    float *logits = (float *)slab->logits;
+    float *out = pass_gather_values(p, logits, n, w->out.outputs);
     t->norm(t, &(norm_args){n, a->hidden, p->x, picks, w->norm.weight, a->head.norm.eps,
                             .out = p->normed});
-    t->matmul(t, &(matmul_args){&w->out, n, p->normed, logits, .accumulate = false});
-    multiply(t, logits, n, a->vocab, a->head.gain, a->head.cap);
+    t->matmul(t, &(matmul_args){&w->out, n, p->normed, out, .accumulate = false});
+}
+
+void head_draw(const arch *a, const pass *p, const logit_args *slab, bool logprobs)
+{
+    kernel_table *t = p->table;
+    multiply(t, (float *)slab->logits, slab->n_rows, a->vocab, a->head.gain, a->head.cap);
     t->hash_rows(t, slab);
     t->sample(t, slab);
     if (logprobs)

@@ -1,5 +1,5 @@
 /* The ends of the list of blocks: the embedding, and the head that turns rows into draws, or pools
- * them. */
+ * them. Shares deal out the vocabulary, and the first one alone draws or pools. */
 #pragma once
 
 #include "engine/blocks/block.h"
@@ -18,14 +18,18 @@ void head_declare(const arch *a, head_weights *w, tensor_list *list);
 typedef struct {
     const int32_t *tokens, *parts, *places;
     const draw_result *previous; /* as in embed_args */
+    int32_t *named;              /* likewise; only where there are shares */
 } embedded_rows;
 
-/* x = gain * the tokens' rows of the embedding, and then the added tables' rows. */
-void embedding_run(const arch *a, const head_weights *w, const pass *p, const embedded_rows *rows);
+/* In two stages: x = gain * the tokens' rows of the embedding, and then the added tables' rows. */
+void embedding_look_up(const arch *a, const head_weights *w, const pass *p, const embedded_rows *rows);
+void embedding_finish(const arch *a, const head_weights *w, const pass *p, const embedded_rows *rows);
 
-/* Makes the draws of `slab`, one from each of the rows `picks`. It writes the slab's logits. */
-void head_run(const arch *a, const head_weights *w, const pass *p, const int32_t *picks,
-              const logit_args *slab, bool logprobs);
+/* A stage, which makes the logits of the rows `picks`. Only the first share has room for them. */
+void head_logits(const arch *a, const head_weights *w, const pass *p, const int32_t *picks,
+                 int32_t n, float *logits);
+/* Then that share makes the slab's draws. It changes the logits. */
+void head_draw(const arch *a, const pass *p, const logit_args *slab, bool logprobs);
 
 /* The prompts that end in one step. */
 typedef struct {

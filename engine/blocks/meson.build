@@ -8,8 +8,10 @@ sources += files(
   'mlp.c',
   'random_weights.c',
   'rope.c',
+  'share.c',
   'tensors.c',
   'weight_part.c',
+  'weight_shares.c',
   'weight_summary.c',
   'weights.c',
 )

@@ -8,7 +8,7 @@ typedef struct {
 } mlp_weights;
 
 typedef struct {
-    float *wide;     /* [rows][width], before GELU */
+    float *wide;     /* [rows][this share's columns], before GELU */
     void *activated; /* an operand */
 } mlp_scratch;
 
@@ -18,40 +18,56 @@ static void declare(const block_spec *b, int32_t hidden, void *weights, tensor_l
     int32_t width = b->mlp.width;
     declare_row_norm(list, &w->norm, "mlp.norm", hidden, b->norm);
     if (b->mlp.activation == MLP_GELU)
-        declare_matrix(list, &w->up, hidden, false, b->mlp.bias, PROJECTIONS({"mlp.up", width}));
+        declare_matrix(list, &w->up, hidden, false, b->mlp.bias, PROJECTIONS(own_columns(list, "mlp.up", width)));
     else
         declare_matrix(list, &w->up, hidden, true, b->mlp.bias,
-                       PROJECTIONS({"mlp.gate", width}, {"mlp.up", width}));
+                       PROJECTIONS(own_columns(list, "mlp.gate", width), own_columns(list, "mlp.up", width)));
     w->up.rule = gate_rule_of(b->mlp.activation, 0, 0);
-    declare_matrix(list, &w->down, width, false, b->mlp.bias, PROJECTIONS({"mlp.down", hidden}));
+    declare_matrix(list, &w->down, width, false, b->mlp.bias, PROJECTIONS(own_columns(list, "mlp.down", hidden)));
     declare_ending(list, &w->ending, b, hidden, "mlp.norm_after");
 }
 
-static void lay_out(const block_spec *b, int32_t hidden, const kernel_table *t, void *scratch,
-                    region *memory)
+static void lay_out(const block_spec *b, scratch_plan *plan, void *scratch)
 {
-    (void)hidden;
     mlp_scratch *s = scratch;
-    size_t rows = b->mlp.activation == MLP_GELU ? (size_t)t->limits.max_rows : 0;
-    s->wide = region_take(memory, rows, (size_t)b->mlp.width * sizeof(float));
-    s->activated = region_take(memory, t->operand_bytes(t->limits.max_rows, b->mlp.width), 1);
+    int32_t own = share_of_columns(plan->share, b->mlp.width).n;
+    size_t rows = b->mlp.activation == MLP_GELU ? (size_t)plan->table->limits.max_rows : 0;
+    s->wide = region_take(plan->memory, rows, (size_t)own * sizeof(float));
+    s->activated = take_gathered_operand(plan, b->mlp.width, own);
 }
 
-static void run(const block_spec *b, const void *weights, const void *scratch, const pass *p)
+static void widen(const block_spec *b, const void *weights, const void *scratch, const pass *p)
 {
     const mlp_weights *w = weights;
     const mlp_scratch *s = scratch;
     kernel_table *t = p->table;
-    if (!p->wanted.n)
-        return;
+    int32_t n = p->wanted.n, own = w->up.outputs;
+    void *out = pass_gather_operand(p, s->activated, n, own);
     pass_norm(p, b, w->norm, p->wanted);
-    void *out = w->up.gated ? s->activated : s->wide;
-    pass_multiply(p, &w->up, p->normed, out, p->wanted);
+    pass_multiply(p, &w->up, p->normed, w->up.gated ? out : s->wide, p->wanted);
     if (!w->up.gated)
-        t->activate(t, &(activate_args){p->wanted.n, b->mlp.width, ACTIVATION_GELU, s->wide,
-                                        .out = s->activated});
-    pass_add(p, b, w->ending, &w->down, s->activated, p->wanted);
+        t->activate(t, &(activate_args){n, own, ACTIVATION_GELU, s->wide, .out = out});
 }
 
-const block_kind mlp_block = {sizeof(mlp_weights), sizeof(mlp_scratch), declare, lay_out,
-                              .run = run};
+static void project(const block_spec *b, const void *weights, const void *scratch, const pass *p)
+{
+    const mlp_weights *w = weights;
+    const mlp_scratch *s = scratch;
+    pass_add(p, b, &w->down, s->activated, p->wanted);
+}
+
+static void finish(const block_spec *b, const void *weights, const void *scratch, const pass *p)
+{
+    (void)scratch;
+    const mlp_weights *w = weights;
+    pass_finish_adding(p, b, w->ending, p->wanted);
+}
+
+static share_limit most_shares(const block_spec *b)
+{
+    return (share_limit){b->mlp.width, "columns in an MLP"};
+}
+
+const block_kind mlp_block = {.weights_size = sizeof(mlp_weights),
+    .scratch_size = sizeof(mlp_scratch), .declare = declare, .lay_out = lay_out,
+    .stages = {widen, project, finish}, .most_shares = most_shares};

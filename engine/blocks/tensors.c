@@ -22,12 +22,39 @@ void declare_values(tensor_list *list, float **out, const char *name, int32_t ro
                                       .centre = centre, .spread = spread});
 }
 
+static int32_t count_kept(const tensor_cut *kept, int32_t all)
+{
+    int32_t n = 0;
+    for (size_t i = 0; i < COUNT_OF(kept->ranges); i++)
+        n += kept->ranges[i].n;
+    return kept->is_cut ? n : all;
+}
+
+void keep_values(tensor_list *list, tensor_cut kept)
+{
+    tensor *t = &list->tensors.at[list->tensors.n - 1];
+    int32_t *side = t->rows == 1 ? &t->columns : &t->rows;
+    *side = count_kept(&kept, *side);
+    t->kept = kept;
+}
+
+projection own_columns(const tensor_list *list, const char *name, int32_t outputs)
+{
+    return (projection){name, outputs, cut_to(share_of_columns(list->share, outputs))};
+}
+
+bool tensor_is_others(const tensor *t)
+{
+    return !t->rows || !t->columns || t->member < 0 ||
+           (t->matrix && t->member >= MAX(t->matrix->count, 1));
+}
+
 static void declare_part(tensor_list *list, matrix *m, int32_t member, int32_t part, projection p)
 {
-    int32_t first = m->gated ? 0 : m->outputs;
-    vec_push(&list->tensors, (tensor){list->block, p.name, TENSOR_MATRIX, p.outputs, m->inputs, m,
-                                      part, first, .member = member});
-    m->outputs = first + p.outputs;
+    int32_t first = m->gated ? 0 : m->outputs, outputs = count_kept(&p.kept, p.outputs);
+    vec_push(&list->tensors, (tensor){list->block, p.name, TENSOR_MATRIX, outputs, m->inputs, m,
+                                      part, first, .member = member, .kept = p.kept});
+    m->outputs = first + outputs;
 }
 
 void declare_outputs(tensor_list *list, matrix *out, projection outputs)
@@ -49,11 +76,12 @@ void declare_biases(tensor_list *list, size_t start)
 void declare_matrices(tensor_list *list, matrix *out, int32_t count, int32_t inputs, bool gated,
                       bool biased, const projection *projections, size_t n)
 {
+    row_range held = share_of_items(list->share, count);
     for (int32_t member = 0; member < MAX(count, 1); member++) {
         size_t start = list->tensors.n;
-        *out = (matrix){.inputs = inputs, .gated = gated, .count = count};
+        *out = (matrix){.inputs = inputs, .gated = gated, .count = held.n};
         for (size_t i = 0; i < n; i++)
-            declare_part(list, out, member, gated ? (int32_t)i : 0, projections[i]);
+            declare_part(list, out, member - held.first, gated ? (int32_t)i : 0, projections[i]);
         if (biased)
             declare_biases(list, start);
     }

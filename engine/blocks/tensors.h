@@ -3,8 +3,8 @@
 #pragma once
 
 #include "base/mem.h"
+#include "engine/blocks/share.h"
 #include "engine/job/arch.h"
-#include "kernels_invariant/table.h"
 
 typedef enum {
     TENSOR_MATRIX,
@@ -16,6 +16,18 @@ typedef enum {
 } tensor_kind;
 
 enum { NO_BLOCK = -1 };
+
+/* What a share keeps of a tensor's rows; or of its columns, if it is a single row and no matrix. The
+ * ranges rise, and are joined. All zeros keeps everything. */
+typedef struct {
+    bool is_cut;
+    row_range ranges[3];
+} tensor_cut;
+
+static inline tensor_cut cut_to(row_range kept)
+{
+    return (tensor_cut){true, {kept}};
+}
 
 /* A matrix is [outputs][inputs], row-major. A norm's weights and a bias are a single row. Other
  * values go to the device in binary32, as [columns][rows]. */
@@ -38,11 +50,16 @@ typedef struct {
      * as its columns. Only a matrix has codes. */
     weight_format format;
     const int32_t *group_of; /* [columns], where the format is mapped; the source owns it */
+
+    /* In a share's list, the sizes and places above are those of what it keeps. */
+    tensor_cut kept;
+    size_t origin; /* its place in the whole model's list */
 } tensor;
 
 /* In the order of their use. */
 typedef struct {
     VEC(tensor) tensors;
+    model_share share;    /* a source sees only the list of a whole model */
     int32_t block;        /* of those that are declared next */
     size_t settled_bytes; /* once described: the memory that the source holds after `settle` */
 } tensor_list;
@@ -55,7 +72,11 @@ typedef struct {
 typedef struct {
     const char *name;
     int32_t outputs;
+    tensor_cut kept;
 } projection;
+
+/* One whose outputs are dealt out by share_of_columns. */
+projection own_columns(const tensor_list *list, const char *name, int32_t outputs);
 
 /* Each notes an `out` that must stay where it is, and that loading completes. The projections are
  * stacked; or, in a gated matrix, are its two parts. */
@@ -64,9 +85,11 @@ void declare_row_norm(tensor_list *list, norm_weights *out, const char *name, in
                       norm_spec spec);
 void declare_values(tensor_list *list, float **out, const char *name, int32_t rows, int32_t columns,
                     float centre, float spread);
+/* Cuts the values that were declared last. */
+void keep_values(tensor_list *list, tensor_cut kept);
 void declare_matrix(tensor_list *list, matrix *out, int32_t inputs, bool gated, bool biased,
                     const projection *projections, size_t n);
-/* The same for each of `count` experts in turn. */
+/* The same for each of `count` experts in turn. A share holds those that share_of_items gives it. */
 void declare_matrices(tensor_list *list, matrix *out, int32_t count, int32_t inputs, bool gated,
                       bool biased, const projection *projections, size_t n);
 /* Adds the next outputs to a matrix that is not gated, whose `inputs` are set. Its tensors may
@@ -80,6 +103,9 @@ static inline bool tensor_leads(const tensor *t)
 {
     return !t->part && !t->first && !t->member;
 }
+
+/* In a share's list, until such tensors are left out: whether it is only other shares'. */
+bool tensor_is_others(const tensor *t);
 
 #define PROJECTIONS(...)                                                                           \
     (const projection[]){__VA_ARGS__},                                                             \

@@ -16,6 +16,8 @@ typedef struct {
 
 /* Needs no device, so the list can be held against a checkpoint first. */
 model_weights *weights_declare(const arch *a);
+/* Only the tensors that the share holds, for weight_shares.h to describe and to load. */
+model_weights *weights_declare_share(const arch *a, model_share s);
 /* Gives the tensors the source's formats, and the matrices theirs under `p`, which may be NULL. */
 status weights_describe(model_weights *w, const weight_source *source, const profile *p, diag *err);
 void weights_free(model_weights *w);

@@ -1,46 +1,13 @@
-/* The forward pass: a model on a device, run a step at a time. All the memory that a step needs is
+/* The forward pass: a model on its devices, run a step at a time. All the memory that a step needs is
  * reserved before the first. One thread at a time may call. */
 #pragma once
 
-#include "engine/blocks/weight_part.h"
 #include "engine/forward/backend.h"
-#include "engine/job/arch.h"
-
-/* The most that one step can hold of each. A step has at most one draw a row. Where the model takes
- * whole prompts, the last of them may go past `rows`. */
-typedef struct {
-    int32_t rows, sequences, positions, adjustments, masks;
-    int32_t spans; /* one for each sequence, and more for those whose rows go singly */
-    int32_t lag;   /* as kernel_limits has it */
-} step_limits;
-
-/* A step's inputs and results, in host memory. kernels_invariant/table.h describes the arrays. */
-typedef struct {
-    int32_t n_rows, n_spans, n_decodes, n_pages, n_draws, n_adjustments, n_masks, n_runs;
-    int32_t *tokens, *positions, *slots, *pages;
-    int32_t *sliding_slots, *sliding_pages; /* the same for sliding blocks, if there is a window */
-    row_span *spans;
-    cell_run *runs; /* one for each sequence, if the model has cells */
-    int32_t *picks; /* the row behind each draw */
-    draw *draws;
-    adjustment *adjustments;
-    uint32_t *masks;
-
-    /* Where the model pools, `n_draws` counts only picks, and each prompt that ends in the step has
-     * a range: for a mean, of the picks; and otherwise of the step's rows, with just its pick. */
-    int32_t n_pooled;
-    row_range *pooled;
-    int32_t *parts;  /* for each row */
-    int32_t *places; /* the forward pass's own */
-
-    int32_t *faults;      /* for each row, after forward_wait */
-    draw_result *results; /* for each draw, likewise */
-    float *values;        /* or else the head's vector or score, for each pooled prompt */
-} step;
+#include "engine/forward/walk.h"
 
 typedef struct forward forward;
 
-/* Borrows the backend, and loads nothing yet. Close *out also after a failure. */
+/* Borrows the backend, whose devices each get a share, and loads nothing yet. Close *out also after a failure. */
 status forward_open(const arch *a, const backend *b, const weight_source *weights,
                     const step_limits *limits, forward **out, diag *err);
 /* Loads all the weights, from the same source. */
@@ -49,16 +16,22 @@ void forward_close(forward *f);
 
 /* As kernel_table.short_span. */
 int32_t forward_short_span(const forward *f);
-size_t forward_weight_bytes(const forward *f); /* that forward_load takes */
+size_t forward_weight_bytes(const forward *f); /* that forward_load takes, in all shares */
 
-/* What blocks remember lies in pages, each of some positions, and in cells, each of a sequence.
- * Blocks whose attention slides have pages apart, so that those can be given up sooner. */
-typedef enum { STATE_PAGE, STATE_SLIDING_PAGE, STATE_CELL, STATE_UNITS } state_unit;
+typedef struct {
+    size_t weights, states, working;
+} share_bytes;
+
+/* What a share's weights take, and what it has reserved so far for the rest. */
+share_bytes forward_share_bytes(const forward *f, int32_t share);
+
+/* The most that could still be reserved for states, in all shares, before one ran out of memory. */
+size_t forward_free_bytes(const forward *f);
 
 /* The widest window of the blocks that have sliding pages, or 0 if none has. */
 int32_t forward_window(const forward *f);
 
-/* Of one unit; 0 where no block uses it. */
+/* Of one unit, in all shares; 0 where no block uses it. */
 size_t forward_state_bytes(const forward *f, state_unit unit);
 /* For each unit that has bytes, before the first step. It replaces any earlier ones. */
 status forward_reserve_state(forward *f, state_unit unit, size_t count, diag *err);
@@ -75,6 +48,10 @@ status forward_wait(forward *f, const step *s, diag *err);
 
 /* ---- In place of forward_load, for a caller that loads one part at a time ---- */
 
+/* As forward_open, but on the first device alone. */
+status forward_open_alone(const arch *a, const backend *b, const weight_source *weights,
+                          const step_limits *limits, forward **out, diag *err);
+
 model_weights *forward_weights(forward *f);
 kernel_table *forward_table(forward *f);
 
@@ -85,8 +62,6 @@ size_t forward_limit(forward *f, const step_limits *limits);
 /* Reserves that memory. Pages and cells then have room for one block, and all blocks use the same.
  */
 status forward_by_parts(forward *f, diag *err);
-
-enum { THE_EMBEDDING = -1 };
 
 /* Takes the step's rows, which are `x` on the device, through that block or from the embedding, and
  * waits. Only a block with state needs the spans and the runs; the embedding needs the positions.

@@ -2,8 +2,11 @@ sources += files(
   'backend.c',
   'device_list.c',
   'forward.c',
+  'resident.c',
   'selftest.c',
   'selftest_model.c',
+  'states.c',
+  'step.c',
   'trials/arrays.c',
   'trials/attention.c',
   'trials/delta_net.c',
@@ -14,4 +17,5 @@ sources += files(
   'trials/quantised.c',
   'trials/rig.c',
   'trials/trials.c',
+  'walk.c',
 )

@@ -138,7 +138,7 @@ static void embed_task(void *context, size_t index, int thread)
     const embed_args *a = c->args;
     for (size_t row = index * EMBED_ROWS; row < MIN((index + 1) * EMBED_ROWS, (size_t)a->n_rows);
          row++) {
-        int32_t token = embedded_token(a, row);
+        int32_t token = embedded_row(a, row, true);
         read_row(c->table->base.profile, a->table, token, a->accumulate,
                  a->out + row * (size_t)a->table->inputs);
     }

@@ -103,8 +103,8 @@ struct code_embedding {
 static __global__ void embed_codes(code_embedding job)
 {
     follow_previous_kernel();
-    int token = embedded_token(&job.a, blockIdx.x),
-        k = (int)(blockIdx.y * blockDim.x + threadIdx.x);
+    int k = (int)(blockIdx.y * blockDim.x + threadIdx.x);
+    int token = embedded_row(&job.a, blockIdx.x, k == 0);
     if (k >= job.width)
         return;
     float w = coded_weight(&job.table, token, k);

@@ -69,8 +69,8 @@ struct embed_job {
 static __global__ void embed(embed_job job)
 {
     follow_previous_kernel();
-    int token = embedded_token(&job.a, blockIdx.x),
-        k = (int)(blockIdx.y * blockDim.x + threadIdx.x);
+    int k = (int)(blockIdx.y * blockDim.x + threadIdx.x);
+    int token = embedded_row(&job.a, blockIdx.x, k == 0);
     if (k < job.table.inputs)
         store_embedded(job.a, (size_t)blockIdx.x * job.table.inputs + k,
                        dtype_load(job.table.format.type, job.table.packed,

@@ -35,7 +35,7 @@ void reference_embed(kernel_table *t, const embed_args *a)
 {
     size_t width = (size_t)a->table->inputs;
     for (int32_t row = 0; row < a->n_rows; row++) {
-        int32_t token = embedded_token(a, (size_t)row);
+        int32_t token = embedded_row(a, (size_t)row, true);
         float *out = a->out + row * width;
         for (size_t i = 0; i < width; i++) {
             float w;

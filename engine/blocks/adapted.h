@@ -5,16 +5,12 @@
 #include "kernels_invariant/table.h"
 
 typedef struct {
-    const matrix *declared; /* by its block */
+    int32_t block;
+    const matrix *declared; /* by that */
     matrix stacked;         /* if that is gated, this holds its weights, as a plain matrix */
     adaptation with;
     const char *names[MAX_STACKED]; /* of its projections */
 } adapted_matrix;
-
-static inline const matrix *adapted_weights(const adapted_matrix *m)
-{
-    return m->declared->gated ? &m->stacked : m->declared;
-}
 
 /* Among its projections; their count if none has that name. */
 int32_t adapted_place_of(const adapted_matrix *m, const char *name);

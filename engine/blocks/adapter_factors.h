@@ -21,10 +21,10 @@ typedef struct {
     VEC(arriving_factor) factors;
 } factor_list;
 
-/* Adds what `f` needs for one of the model's tensors, if it has a rank. The tensor lies in a
- * projection that has so many of its matrix's outputs, from `first`. Tensors come in their order. */
-void factor_list_add(factor_list *l, const tensor *of_model, const low_rank *f, int32_t first,
-                     int32_t outputs);
+/* Adds what `f` needs for the next of the whole model's tensors, if it has a rank. `own` is the
+ * share's part of that tensor, or NULL, and lies among these `outputs` of its matrix. */
+void factor_list_add(factor_list *l, const tensor *of_whole, const tensor *own, const low_rank *f,
+                     row_range outputs);
 status factor_list_load(factor_list *l, const kernel_table *t, const weight_source *source,
                         diag *err);
 void factor_list_free(factor_list *l); /* the contents */

@@ -67,14 +67,14 @@ static int32_t highest_rank(const adapter_set *set, const tensor *t)
     return rank;
 }
 
-/* Among the block's that is being gone through. */
-static adapted_matrix *matrix_for(adapter_set *set, const matrix *m)
+static adapted_matrix *matrix_for(adapter_set *set, const tensor *t)
 {
-    for (size_t i = set->firsts.at[set->firsts.n - 1]; i < set->matrices.n; i++)
+    const matrix *m = t->matrix;
+    for (size_t i = set->firsts.at[t->block]; i < set->matrices.n; i++)
         if (set->matrices.at[i].declared == m)
             return &set->matrices.at[i];
     adaptation with = {m->inputs, m->outputs << m->gated, .n_adapters = (int32_t)set->given.n};
-    vec_push(&set->matrices, (adapted_matrix){m, .with = with});
+    vec_push(&set->matrices, (adapted_matrix){t->block, m, .with = with});
     return &set->matrices.at[set->matrices.n - 1];
 }
 
@@ -84,7 +84,7 @@ static void add_tensor(adapter_set *set, const tensor *t)
     int32_t rank = tensor_takes_adapters(t) ? highest_rank(set, t) : 0;
     if (!rank)
         return;
-    adapted_matrix *m = matrix_for(set, t->matrix);
+    adapted_matrix *m = matrix_for(set, t);
     int32_t p = adapted_place_of(m, t->name);
     if (p == m->with.n_projections) {
         assert(p < MAX_STACKED);
@@ -99,7 +99,7 @@ static void add_tensor(adapter_set *set, const tensor *t)
 static void stack_parts(adapted_matrix *m, tensor *of_block)
 {
     m->stacked = (matrix){.outputs = m->with.outputs, .inputs = m->with.inputs};
-    for (tensor *t = of_block; t->block == of_block->block; t++) {
+    for (tensor *t = of_block; t->block == m->block; t++) {
         if (t->matrix != m->declared)
             continue;
         t->first += t->part * m->declared->outputs;
@@ -125,10 +125,9 @@ status adapter_set_new(adapter_list given, model_weights *w, adapter_set **out, 
             add_tensor(set, t);
     }
     vec_push(&set->firsts, set->matrices.n);
-    for (size_t block = 0; block < w->blocks.n; block++)
-        for (size_t i = set->firsts.at[block]; i < set->firsts.at[block + 1]; i++)
-            if (set->matrices.at[i].declared->gated)
-                stack_parts(&set->matrices.at[i], w->list.tensors.at + w->first_tensors.at[block]);
+    vec_foreach (adapted_matrix, m, &set->matrices)
+        if (m->declared->gated)
+            stack_parts(m, w->list.tensors.at + w->first_tensors.at[m->block]);
     return OK;
 }
 
@@ -160,14 +159,14 @@ static size_t count_of_factors(const adapted_matrix *m)
 }
 
 /* Returns the host's copy of m's `factors`, which the caller frees. */
-static low_rank *place_factors(const adapter_set *set, size_t block, const adapted_matrix *m,
-                               dtype type, region *memory)
+static low_rank *place_factors(const adapter_set *set, const adapted_matrix *m, dtype type,
+                               region *memory)
 {
     low_rank *all = mem_new(count_of_factors(m), sizeof *all), *f = all;
     for (size_t i = 0; i < set->given.n; i++)
         for (int32_t p = 0; p < m->with.n_projections; p++, f++) {
             const adapted_projection *own =
-                adapter_projection(&set->given.at[i], (int32_t)block, m->names[p]);
+                adapter_projection(&set->given.at[i], m->block, m->names[p]);
             if (!own)
                 continue;
             *f = (low_rank){.rank = own->rank, .scale = own->scale};
@@ -180,37 +179,47 @@ static low_rank *place_factors(const adapter_set *set, size_t block, const adapt
 
 size_t adapter_set_bytes(const adapter_set *set, const kernel_table *t)
 {
+    if (set->memory.base)
+        return set->memory.size;
     region measured = {0};
-    for (size_t block = 0; block + 1 < set->firsts.n; block++)
-        for (size_t i = set->firsts.at[block]; i < set->firsts.at[block + 1]; i++) {
-            const adapted_matrix *m = &set->matrices.at[i];
-            region_take(&measured, count_of_factors(m), sizeof(low_rank));
-            free(place_factors(set, block, m, factor_type(t), &measured));
-        }
+    vec_foreach (const adapted_matrix, m, &set->matrices) {
+        region_take(&measured, count_of_factors(m), sizeof(low_rank));
+        free(place_factors(set, m, factor_type(t), &measured));
+    }
     return measured.used;
 }
 
-/* Adds the block's tensors to that adapter's list. `placed` has each matrix's factors. */
-static void list_factors(const adapter_set *set, size_t block, size_t number,
-                         low_rank *const *placed, factor_list *list)
+/* NULL if the share keeps none of it. */
+static const tensor *own_tensor(const adapter_set *set, const tensor *of_whole)
 {
-    for (const tensor *t = first_of_block(set->weights, block); t->block == (int32_t)block; t++)
-        for (size_t i = set->firsts.at[block]; i < set->firsts.at[block + 1]; i++) {
-            const adapted_matrix *m = &set->matrices.at[i];
-            int32_t p = adapted_place_of(m, t->name), n = m->with.n_projections;
-            if (t->kind == TENSOR_MATRIX && t->matrix == adapted_weights(m) && p < n)
-                factor_list_add(list, t, &placed[i][number * (size_t)n + (size_t)p],
-                                m->with.projections[p].first, m->with.projections[p].outputs);
-        }
+    const tensor *t = first_of_block(set->weights, (size_t)of_whole->block);
+    while (t->origin < of_whole->origin)
+        t++;
+    return t->origin == of_whole->origin ? t : NULL;
 }
 
-static status fill(const adapter_set *set, const kernel_table *t, low_rank *const *placed,
-                   diag *err)
+/* For the adapter of that number. `placed` has each matrix's factors. */
+static void list_factors(const adapter_set *set, const tensor *of_whole, size_t number,
+                         low_rank *const *placed, factor_list *list)
+{
+    for (size_t i = set->firsts.at[of_whole->block]; i < set->firsts.at[of_whole->block + 1]; i++) {
+        const adapted_matrix *m = &set->matrices.at[i];
+        int32_t p = adapted_place_of(m, of_whole->name), n = m->with.n_projections;
+        if (p < n)
+            factor_list_add(list, of_whole, own_tensor(set, of_whole),
+                            &placed[i][number * (size_t)n + (size_t)p],
+                            (row_range){m->with.projections[p].first, m->with.projections[p].outputs});
+    }
+}
+
+static status fill(const adapter_set *set, const model_weights *whole, const kernel_table *t,
+                   low_rank *const *placed, diag *err)
 {
     for (size_t i = 0; i < set->given.n; i++) {
         factor_list list = {0};
-        for (size_t block = 0; block + 1 < set->firsts.n; block++)
-            list_factors(set, block, i, placed, &list);
+        vec_foreach (const tensor, of_whole, &whole->list.tensors)
+            if (tensor_takes_adapters(of_whole))
+                list_factors(set, of_whole, i, placed, &list);
         status s = factor_list_load(&list, t, &set->given.at[i].weights, err);
         factor_list_free(&list);
         TRY(s);
@@ -218,7 +227,8 @@ static status fill(const adapter_set *set, const kernel_table *t, low_rank *cons
     return device_finish(t->device, err);
 }
 
-status adapter_set_load(adapter_set *set, const kernel_table *t, diag *err)
+status adapter_set_load(adapter_set *set, const model_weights *whole, const kernel_table *t,
+                        diag *err)
 {
     if (!set->matrices.n)
         return OK;
@@ -226,15 +236,14 @@ status adapter_set_load(adapter_set *set, const kernel_table *t, diag *err)
     set->memory.size = adapter_set_bytes(set, t);
     TRY(d->ops->alloc(d, set->memory.size, "the adapters", (void **)&set->memory.base, err));
     low_rank **placed = mem_new(set->matrices.n, sizeof(low_rank *));
-    for (size_t block = 0; block + 1 < set->firsts.n; block++)
-        for (size_t i = set->firsts.at[block]; i < set->firsts.at[block + 1]; i++) {
-            adapted_matrix *m = &set->matrices.at[i];
-            low_rank *factors = region_take(&set->memory, count_of_factors(m), sizeof *factors);
-            placed[i] = place_factors(set, block, m, factor_type(t), &set->memory);
-            d->ops->upload(d, factors, placed[i], count_of_factors(m) * sizeof *factors);
-            m->with.factors = factors;
-        }
-    status s = fill(set, t, placed, err);
+    for (size_t i = 0; i < set->matrices.n; i++) {
+        adapted_matrix *m = &set->matrices.at[i];
+        low_rank *factors = region_take(&set->memory, count_of_factors(m), sizeof *factors);
+        placed[i] = place_factors(set, m, factor_type(t), &set->memory);
+        d->ops->upload(d, factors, placed[i], count_of_factors(m) * sizeof *factors);
+        m->with.factors = factors;
+    }
+    status s = fill(set, whole, t, placed, err);
     for (size_t i = 0; i < set->matrices.n; i++)
         free(placed[i]);
     free(placed);

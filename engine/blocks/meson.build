@@ -12,8 +12,10 @@ sources += files(
   'random_adapter.c',
   'random_weights.c',
   'rope.c',
+  'share.c',
   'tensors.c',
   'weight_part.c',
+  'weight_shares.c',
   'weight_summary.c',
   'weights.c',
 )

@@ -2,8 +2,11 @@ sources += files(
   'backend.c',
   'device_list.c',
   'forward.c',
+  'resident.c',
   'selftest.c',
   'selftest_model.c',
+  'states.c',
+  'step.c',
   'trials/adapt.c',
   'trials/arrays.c',
   'trials/attention.c',
@@ -16,4 +19,5 @@ sources += files(
   'trials/quantised.c',
   'trials/rig.c',
   'trials/trials.c',
+  'walk.c',
 )

@@ -42,6 +42,7 @@ const trial trials[] = {
     {"attention with sinks", try_attention, 6, 1, true, .variant = SINKS, .with = WITH_SINKS},
     {"normed v and query gains", try_attention, 6, 1, true, .variant = HEAD_GAINS,
      .with = WITH_HEAD_GAINS},
+    {"adapt", try_adapt, ADAPT_SHAPES, 3, .with = WITH_ADAPTERS},
 };
 const size_t n_trials = COUNT_OF(trials);
 

@@ -5,7 +5,7 @@
 #include "app/eval/bench.h"
 #include "app/eval/shapes.h"
 #include "base/json_write.h"
-#include "engine/blocks/random_weights.h"
+#include "engine/blocks/random_adapter.h"
 #include "engine/blocks/weight_summary.h"
 #include "engine/model/model.h"
 #include "library/flags/engine_flags.h"
@@ -31,6 +31,8 @@ typedef struct {
     model *model; /* NULL for a named shape */
     weight_recipe recipe;
     weight_source weights;
+    adapter adapters[BENCH_ADAPTERS];
+    size_t n_adapters; /* none, unless a workload has them */
     weight_summary summary;
     arch arch;
     vocab *vocab;
@@ -74,6 +76,9 @@ static status start(session *s, diag *err)
     TRY(engine_config_from_args(s->args, &config, err));
     TRY(args_int(s->args, "repeats", 1, 1000, &s->repeats, err));
     TRY(find_weights(s, err));
+    for (size_t i = 0; i < s->n_adapters; i++)
+        s->adapters[i] = random_adapter(&s->arch, i, BENCH_RANK);
+    config.adapters = (adapter_list){s->adapters, s->n_adapters};
     config.unsigned_work = true;
     config.fill_cache = true; /* decoding is timed from cached prompts */
 
@@ -177,8 +182,10 @@ static status measure_all(session *s, diag *err)
 {
     const char *name;
     workload w;
-    for (size_t i = 0; (name = args_nth(s->args, "workload", i)); i++)
+    for (size_t i = 0; (name = args_nth(s->args, "workload", i)); i++) {
         TRY(workload_parse(name, &w, err));
+        s->n_adapters = w.adapters ? BENCH_ADAPTERS : s->n_adapters;
+    }
     TRY(start(s, err));
     describe(s);
     for (size_t i = 0; (name = args_nth(s->args, "workload", i)); i++)
@@ -200,6 +207,8 @@ static status run_bench(const args *a, diag *err)
     if (s.engine && args_has(a, "json"))
         puts("]}");
     engine_close(s.engine);
+    for (size_t i = 0; i < s.n_adapters; i++)
+        random_adapter_free(&s.adapters[i]);
     vocab_free(s.vocab);
     model_close(s.model);
     buf_free(&s.json);
@@ -220,8 +229,9 @@ static const flag own_flags[] = {
      .value = "SPEC",
      .repeats = true,
      .help = "8x512 times the prefill of 8 prompts of 512 tokens, and 8x512+32 the decoding of 32 "
-             "tokens after them; add \",top-p\" to sample, or \",drafts\" for an output that "
-             "speculation guesses; may be repeated"},
+             "tokens after them; add \",top-p\" to sample, \",drafts\" for an output that "
+             "speculation guesses, or \",adapters\" to deal the sequences out among 4 random LoRA "
+             "adapters of rank 16; may be repeated"},
     {.name = "repeats", .value = "N", .help = "runs to take the median of (default: 3)"},
     {.name = "json", .help = "print the results as JSON"},
     {0},

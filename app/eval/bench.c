@@ -3,6 +3,7 @@
 #include "app/eval/ab/statistics.h"
 #include "base/number.h"
 #include "base/random.h"
+#include "engine/blocks/random_adapter.h"
 #include "engine/schedule/batch.h"
 
 enum { REPEATED_TOKENS = 16 }; /* end a prompt, for the first draft to match */
@@ -33,18 +34,20 @@ status workload_parse(const char *text, workload *out, diag *err)
     *out = (workload){0};
     bool valid = take_count(&at, "", JOB_MAX_PROMPTS, &out->sequences) &&
                  take_count(&at, "x", ARCH_MAX_POSITIONS, &out->prompt_tokens) &&
-                 (!*at || take_count(&at, "+", ARCH_MAX_POSITIONS, &out->new_tokens));
+                 (*at != '+' || take_count(&at, "+", ARCH_MAX_POSITIONS, &out->new_tokens));
     while (valid && *at)
         if (take_word(&at, ",top-p"))
             out->top_p = true;
+        else if (take_word(&at, ",adapters"))
+            out->adapters = true;
         else
             valid = out->drafts = out->may_draft = take_word(&at, ",drafts");
     if (valid)
         return OK;
     return diag_set(err, ERR_BAD_INPUT,
                     "the workload \"%s\" is neither SEQUENCESxPROMPT, such as 1x512, nor "
-                    "SEQUENCESxPROMPT+NEW, such as 16x128+32, which \",top-p\" and \",drafts\" may "
-                    "follow",
+                    "SEQUENCESxPROMPT+NEW, such as 16x128+32, which \",top-p\", \",drafts\" and "
+                    "\",adapters\" may follow",
                     text);
 }
 
@@ -70,19 +73,46 @@ static job job_for(const arch *a, workload w, rng *random)
     return j;
 }
 
+/* Each has a run of the job's prompts, and its own adapter. Returns their count. */
+static size_t split_job(const job *j, workload w, job parts[BENCH_ADAPTERS])
+{
+    size_t n = w.adapters ? MIN(j->prompts.n, BENCH_ADAPTERS) : 1;
+    for (size_t i = 0; i < n; i++) {
+        size_t first = i * j->prompts.n / n;
+        parts[i] = *j;
+        parts[i].prompts.at += first;
+        parts[i].prompts.n = (i + 1) * j->prompts.n / n - first;
+        parts[i].adapter = w.adapters ? random_adapter_digest(i) : (digest){0};
+    }
+    return n;
+}
+
 /* By the clock, so that scheduling and sampling count. */
 static status time_job(engine *e, const job *j, workload w, double *seconds, diag *err)
 {
-    outcome result;
+    job parts[BENCH_ADAPTERS];
+    submission batch[BENCH_ADAPTERS];
+    outcome results[BENCH_ADAPTERS];
+    size_t n = split_job(j, w, parts), cached = 0;
+    for (size_t i = 0; i < n; i++)
+        batch[i] = (submission){.job = &parts[i], .no_drafts = !w.may_draft};
+    TRY(engine_run_batch(e, batch, n, results, err));
     bool decoding = j->stop.max_tokens > 1;
-    TRY(engine_run_batch(e, &(submission){.job = j, .no_drafts = !w.may_draft}, 1, &result, err));
-    *seconds = result.ended_at - (decoding ? result.first_token_at : result.queued_at);
-    *err = result.error;
-    if (decoding && result.cached_tokens < j->prompts.n * (j->prompts.at[0].n - 1))
+    double began = INFINITY, ended = 0;
+    err->code = OK;
+    for (outcome *result = results; result < results + n; result++) {
+        began = MIN(began, decoding ? result->first_token_at : result->queued_at);
+        ended = MAX(ended, result->ended_at);
+        cached += result->cached_tokens;
+        if (result->error.code != OK)
+            *err = result->error;
+        outcome_free(result);
+    }
+    *seconds = ended - began;
+    if (decoding && cached < j->prompts.n * (j->prompts.at[0].n - 1))
         diag_set(err, ERR_BAD_INPUT,
                  "decoding is timed from the prefix cache, which did not hold the prompts; raise "
                  "--kv-tokens or --snapshot-memory, and leave out --no-prefix-cache");
-    outcome_free(&result);
     return err->code;
 }
 

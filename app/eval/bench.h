@@ -4,6 +4,9 @@
 #include "engine/blocks/weight_summary.h"
 #include "engine/schedule/engine.h"
 
+/* A workload's adapters are random_adapter's, of the seeds from 0. The engine must have them. */
+enum { BENCH_ADAPTERS = 4, BENCH_RANK = 16 };
+
 /* Sequences of random tokens that arrive together. With no new tokens it times their prefill;
  * otherwise only the decoding, which starts when every prompt is in the cache. */
 typedef struct {
@@ -11,9 +14,11 @@ typedef struct {
     bool top_p;  /* it samples at temperature 1 and top_p 0.9, in place of greedily */
     bool drafts; /* its output repeats one token, so that drafts are made and accepted */
     bool may_draft;
+    bool adapters; /* its sequences are dealt out among BENCH_ADAPTERS */
 } workload;
 
-/* Reads SEQUENCESxPROMPT, or SEQUENCESxPROMPT+NEW and then any of ",top-p" and ",drafts". */
+/* Reads SEQUENCESxPROMPT, or SEQUENCESxPROMPT+NEW, and then any of ",top-p", ",drafts" and
+ * ",adapters". */
 status workload_parse(const char *text, workload *out, diag *err);
 
 typedef struct {

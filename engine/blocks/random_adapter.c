@@ -2,12 +2,16 @@
 
 #include "engine/blocks/weights.h"
 
+digest random_adapter_digest(uint64_t seed)
+{
+    return sha256((span){(const char *)&seed, sizeof seed});
+}
+
 adapter random_adapter(const arch *a, uint64_t seed, int32_t rank)
 {
     weight_recipe *recipe = mem_new(1, sizeof *recipe);
     *recipe = (weight_recipe){.seed = seed, .type = DTYPE_F32};
-    adapter made = {sha256((span){(const char *)&seed, sizeof seed}),
-                    .weights = random_weights(recipe)};
+    adapter made = {random_adapter_digest(seed), .weights = random_weights(recipe)};
     VEC(adapted_projection) all = {0};
     model_weights *w = weights_declare(a);
     vec_foreach (const tensor, t, &w->list.tensors) {

@@ -130,6 +130,26 @@ void tiny_free(tiny *m)
     free(m);
 }
 
+void tiny_adapters(const tiny *m, adapter out[TINY_ADAPTERS])
+{
+    static const size_t steps[TINY_ADAPTERS] = {1, 3, 2};
+    for (size_t i = 0; i < TINY_ADAPTERS; i++) {
+        out[i] = random_adapter(&m->arch, 100 + i, i ? 4 : 16);
+        adapted_projection *all = (adapted_projection *)out[i].projections;
+        out[i].n_projections /= steps[i];
+        for (size_t j = 0; j < out[i].n_projections; j++) {
+            all[j] = all[(j + 1) * steps[i] - 1];
+            all[j].rank = i == 2 ? 1 + (int32_t)j * 7 % 20 : all[j].rank;
+        }
+    }
+}
+
+void tiny_adapters_free(adapter all[TINY_ADAPTERS])
+{
+    for (size_t i = 0; i < TINY_ADAPTERS; i++)
+        random_adapter_free(&all[i]);
+}
+
 engine *tiny_engine(const tiny *m, engine_config config)
 {
     const char *wanted = getenv("VERBATIM_TEST_DEVICE");

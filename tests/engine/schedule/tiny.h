@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/random.h"
-#include "engine/blocks/random_weights.h"
+#include "engine/blocks/random_adapter.h"
 #include "engine/schedule/batch.h"
 #include "tests/support/support.h"
 
@@ -23,6 +23,11 @@ enum { TINY_HYBRID = 3, TINY_EXPERTS };
 enum { TINY_ENCODER = TINY_EXPERTS + 1, TINY_RERANKER, TINY_LAST, TINY_MEAN, TINY_VARIANTS };
 tiny *tiny_new(int variant);
 void tiny_free(tiny *m);
+
+/* One adapts every projection, one a third of them, and one half, each at another rank. */
+enum { TINY_ADAPTERS = 3 };
+void tiny_adapters(const tiny *m, adapter out[TINY_ADAPTERS]);
+void tiny_adapters_free(adapter all[TINY_ADAPTERS]);
 
 /* Runs on the CPU, or on the device that VERBATIM_TEST_DEVICE names unless `config` names one or
  * an instruction set. Free pages hold NaN. */

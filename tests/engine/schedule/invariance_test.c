@@ -98,6 +98,7 @@ static engine_config random_config(rng *r, int round, const profile *p)
 static void add_stats(engine_stats *total, engine_stats s)
 {
     total->max_batch = MAX(total->max_batch, s.max_batch);
+    total->max_adapters = MAX(total->max_adapters, s.max_adapters);
     total->mixed_steps += s.mixed_steps;
     total->overlapped_steps += s.overlapped_steps;
     total->prefill_chunks = MAX(total->prefill_chunks, s.prefill_chunks);
@@ -145,7 +146,8 @@ static engine_stats run_mix(const tiny *m, engine_config config, size_t n_owners
 }
 
 /* All the jobs' replays, twice over, block by block. */
-static void sweep_all(const tiny *m, const profile *p, const job *jobs, const outcome *alone)
+static void sweep_all(const tiny *m, const profile *p, adapter_list adapters, const job *jobs,
+                      const outcome *alone)
 {
     submission batch[2 * JOBS];
     outcome got[2 * JOBS];
@@ -153,6 +155,7 @@ static void sweep_all(const tiny *m, const profile *p, const job *jobs, const ou
         batch[i] = (submission){.job = &jobs[i % JOBS], .proposed = &alone[i % JOBS]};
     diag err;
     engine *e = tiny_engine(m, (engine_config){.backend = {.arithmetic = p->name, .threads = 2},
+                                               .adapters = adapters,
                                                .max_memory = SIZE_MAX});
     assert_ok(engine_run_batch(e, batch, COUNT_OF(batch), got, &err));
     engine_stats stats = engine_get_stats(e);
@@ -162,6 +165,19 @@ static void sweep_all(const tiny *m, const profile *p, const job *jobs, const ou
         expect_same_outcome(&got[i], &alone[i % JOBS], "block by block");
         outcome_free(&got[i]);
     }
+}
+
+/* In an engine that has no adapter but the job's own. */
+static outcome run_alone(const tiny *m, const profile *p, const job *j, const adapter *own)
+{
+    engine *reference =
+        tiny_engine(m, (engine_config){.backend = {.arithmetic = p->name, .isa = "reference"},
+                                       .adapters = {own, own != NULL},
+                                       .max_batch = 1,
+                                       .no_prefix_cache = true});
+    outcome o = run_one(reference, (submission){.job = j});
+    engine_close(reference);
+    return o;
 }
 
 START_TEST(a_job_gets_the_bits_that_it_gets_alone_on_the_reference)
@@ -179,18 +195,18 @@ START_TEST(a_job_gets_the_bits_that_it_gets_alone_on_the_reference)
         m->recipe.quantised = quantised[_i / 3 % COUNT_OF(quantised)];
     job jobs[JOBS];
     outcome alone[JOBS];
-    engine *reference =
-        tiny_engine(m, (engine_config){.backend = {.arithmetic = p->name, .isa = "reference"},
-                                       .max_batch = 1,
-                                       .no_prefix_cache = true});
+    adapter adapters[TINY_ADAPTERS];
+    tiny_adapters(m, adapters);
+    adapter_list loaded = {adapters, _i % 2 ? TINY_ADAPTERS : 0};
     for (size_t i = 0; i < JOBS; i++) {
         jobs[i] = random_job(m, &r, i, jobs);
-        alone[i] = run_one(reference, (submission){.job = &jobs[i]});
+        const adapter *own = i % (loaded.n + 1) ? &adapters[i % (loaded.n + 1) - 1] : NULL;
+        jobs[i].adapter = own ? own->digest : (digest){0};
+        alone[i] = run_alone(m, p, &jobs[i], own);
         ck_assert_msg(alone[i].error.code == OK, "job %zu: %s", i, alone[i].error.message);
     }
-    engine_close(reference);
 
-    sweep_all(m, p, jobs, alone);
+    sweep_all(m, p, loaded, jobs, alone);
 
     engine_stats seen = {0};
     /* A CPU is ten times as slow under a tensor profile, whose seeds share the rounds out. */
@@ -199,9 +215,15 @@ START_TEST(a_job_gets_the_bits_that_it_gets_alone_on_the_reference)
         char label[64];
         snprintf(label, sizeof label, "%s, seed %d, round %d", p->name, _i, round);
         size_t n_owners = (round + _i) % 2 ? 1 : 2 + (size_t)round % 3;
-        add_stats(&seen, run_mix(m, random_config(&r, round, p), n_owners, &r, jobs, alone, label));
+        engine_config config = random_config(&r, round, p);
+        config.adapters = loaded;
+        adapter first_one = adapters[0]; /* their order changes */
+        adapters[0] = adapters[1 + round % 2];
+        adapters[1 + round % 2] = first_one;
+        add_stats(&seen, run_mix(m, config, n_owners, &r, jobs, alone, label));
     }
     ck_assert_uint_ge(seen.max_batch, 8);
+    ck_assert_uint_eq(seen.max_adapters, loaded.n + 1);
     ck_assert_uint_gt(seen.prefill_chunks, 2 * JOBS);
     ck_assert_uint_gt(seen.mixed_steps, 0);
     ck_assert_uint_gt(seen.overlapped_steps, 0);
@@ -215,6 +237,7 @@ START_TEST(a_job_gets_the_bits_that_it_gets_alone_on_the_reference)
         outcome_free(&alone[i]);
         job_free(&jobs[i]);
     }
+    tiny_adapters_free(adapters);
     tiny_free(m);
 }
 END_TEST

@@ -90,7 +90,7 @@ void keep_values(tensor_list *list, tensor_cut kept);
 void declare_matrix(tensor_list *list, matrix *out, int32_t inputs, bool gated, bool biased,
                     const projection *projections, size_t n);
 /* The same for each of `count` experts in turn. A share holds those that share_of_items gives it.
- */
+ * Their biases follow the last one. */
 void declare_matrices(tensor_list *list, matrix *out, int32_t count, int32_t inputs, bool gated,
                       bool biased, const projection *projections, size_t n);
 /* Adds the next outputs to a matrix that is not gated, whose `inputs` are set. Its tensors may

@@ -35,6 +35,7 @@ CASES = {
     "layers": Case("llama_biased", "float16", SECOND_LAYER),
     "phi3": Case("phi3", "bfloat16", {}),
     "qwen3_5": Case("qwen3_5", "bfloat16", {}),
+    "gemma4": Case("gemma4", "bfloat16", {}),
     "int4": Case("default", "float32", {}, "int4"),
     "real": Case("real", "float32", {"r": 16, "lora_alpha": 8}),
 }
@@ -88,3 +89,8 @@ def write_adapter(
     write_json(folder / CONFIG, settings)
     write_safetensors(folder / WEIGHTS, list(factors(config, settings, seed)), dtype)
     return folder
+
+
+def write_portable_pair(folder: Path, base: Path) -> str:
+    """The name of an adapter with its base. It holds no path, so its digest is always the same."""
+    return f"{base}+{write_adapter(folder, base, base_model_name_or_path=None, **PATTERNS)}"

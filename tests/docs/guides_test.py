@@ -6,6 +6,7 @@ import pytest
 from tests import harness
 from tests.docs.pasting import blocks, paste
 from tools import quantised_models
+from tools.tiny_models.adapters import write_adapter
 
 # These need root, a cluster or a GPU, or tests elsewhere run their commands.
 NOT_PASTED = {"install", "scaling", "gpu-check", "outside-verifiers", "clients"}
@@ -26,6 +27,9 @@ def follow(request, soaking, tmp_path):
             changes["SOURCE=~/verbatim"] = f"SOURCE={harness.ROOT}"
         if "COPY=./model-int4" in script:
             quantised_models.write_model(tmp_path / "model-int4")
+        if "ADAPTER=./my-adapter" in script:
+            base = request.getfixturevalue("real_model" if soaking else "tiny_model")
+            write_adapter(tmp_path / "my-adapter", base)
         paste(steps, tmp_path, changes)
 
     return run

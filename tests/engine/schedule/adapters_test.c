@@ -38,7 +38,7 @@ static status stream_factors(void *self, const tensor_list *wanted, weight_sink 
                                   row,
                                   MIN(t->rows - row, WEIGHT_PIECE_ROWS),
                                   {.values = values + (size_t)row * (size_t)t->columns}};
-            assert_ok(sink(context, &piece, err));
+            ck_assert_int_eq(sink(context, &piece, err), OK);
         }
         free(values);
     }

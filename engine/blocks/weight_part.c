@@ -168,14 +168,16 @@ static status take_piece(void *context, const weight_piece *piece, diag *err)
     return OK;
 }
 
+void part_take(kernel_table *t, const weight_part *p, const weight_piece *piece)
+{
+    take_piece(&(filling){t, p}, piece, NULL);
+}
+
 status part_fill(const model_weights *w, kernel_table *t, const weight_source *source,
                  const weight_part *p, diag *err)
 {
     filling f = {t, p};
-    if (p->ranges[0].n == w->list.tensors.n)
-        TRY(source->stream(source->self, &w->list, take_piece, &f, err));
-    else
-        for (const tensor_range *r = p->ranges; r < p->ranges + COUNT_OF(p->ranges) && r->n; r++)
-            TRY(source->stream_some(source->self, &w->list, r->first, r->n, take_piece, &f, err));
+    for (const tensor_range *r = p->ranges; r < p->ranges + COUNT_OF(p->ranges) && r->n; r++)
+        TRY(source->stream_some(source->self, &w->list, r->first, r->n, take_piece, &f, err));
     return device_finish(t->device, err);
 }

@@ -28,9 +28,11 @@ weight_part part_of_experts(const model_weights *w, size_t block, int32_t first,
 /* The weights must have been described, under the table's profile. */
 size_t part_bytes(const model_weights *w, const kernel_table *t, const weight_part *p);
 status part_reserve(model_weights *w, kernel_table *t, weight_part *p, diag *err);
-/* After that, from the source that described them. On a CPU, any one thread may do this while the
- * table computes with other parts. */
+/* After that, from the source that described and settled them. On a CPU, any one thread may do this
+ * while the table computes with other parts. */
 status part_fill(const model_weights *w, kernel_table *t, const weight_source *source,
                  const weight_part *p, diag *err);
+/* Or else a piece at a time. */
+void part_take(kernel_table *t, const weight_part *p, const weight_piece *piece);
 /* Leaves it all zeros, which it accepts too. */
 void part_release(device *d, weight_part *p);

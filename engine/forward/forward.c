@@ -42,7 +42,8 @@ static status open_shares(const arch *a, const backend *b, int32_t n, const weig
         if (f->whole)
             share_describe(r->weights, f->whole);
         kernel_limits sizes = resident_kernel_limits(r);
-        TRY(backend_open_share_table(b, i, &sizes, &r->table, err));
+        backend own = backend_share(b, i);
+        TRY(backend_open_table(&own, &sizes, &r->table, err));
     }
     return OK;
 }
@@ -102,7 +103,8 @@ status forward_load(forward *f, const weight_source *weights, diag *err)
         TRY(part_reserve(r->weights, r->table, &r->all, err));
         shares[i] = (share_to_fill){r->weights, r->table, &r->all};
     }
-    TRY(shares_fill(f->whole ? f->whole : f->shares[0]->weights, weights, shares, (size_t)f->n_shares, err));
+    TRY(shares_fill(f->whole ? f->whole : f->shares[0]->weights, weights, shares,
+                    (size_t)f->n_shares, err));
     return reserve_working_memory(f, err);
 }
 

@@ -87,7 +87,7 @@ static status reserve_pages(scheduler *s, device *d, size_t room, state_sizes *s
 /* A GPU's cache takes most of what is left. A CPU's is reserved, and costs only what is used. */
 status reserve_cache(scheduler *s, device *d, diag *err)
 {
-    size_t free_bytes = d->ops->free_bytes(d);
+    size_t free_bytes = forward_free_bytes(s->forward);
     free_bytes -= MIN(s->config.others_bytes + s->config.spared_bytes, free_bytes);
     free_bytes -= (size_t)((double)free_bytes * s->config.others_share);
     size_t room = d->kind == DEVICE_CUDA ? free_bytes / 10 * 9 : free_bytes / 2;

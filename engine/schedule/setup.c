@@ -82,13 +82,11 @@ static fit fit_of(size_t weights, device *d, diag *why)
     return found;
 }
 
-static status reopen_forward(scheduler *s, const arch *a, const weight_source *weights,
-                             const backend *b, const step_limits *limits, diag *err)
+static void close_forward(scheduler *s)
 {
     sweep_close(s->sweep);
     s->sweep = NULL;
     forward_close(s->forward);
-    return forward_open(a, b, weights, limits, &s->forward, err);
 }
 
 static status open_sweep(scheduler *s, const arch *a, const weight_source *weights,
@@ -96,7 +94,8 @@ static status open_sweep(scheduler *s, const arch *a, const weight_source *weigh
 {
     const engine_config *c = &s->config;
     step_limits most = budget_limits(a, c->max_context);
-    TRY(reopen_forward(s, a, weights, b, &most, err));
+    close_forward(s);
+    TRY(forward_open_alone(a, b, weights, &most, &s->forward, err));
     constraint_cache_prepare(s->grammars); /* so that its memory is counted */
     size_t peak = cpu_peak_memory();
     memory_cap cap = {c->max_memory, c->callers_memory,
@@ -169,7 +168,8 @@ status scheduler_open(scheduler *s, const arch *a, const weight_source *weights,
             return settle_sweep(s, err);
         if (must_sweep)
             return err->code;
-        TRY(reopen_forward(s, a, weights, b, &s->limits, err));
+        close_forward(s);
+        TRY(forward_open(a, b, weights, &s->limits, &s->forward, err));
     } else if (found == DOES_NOT_FIT) {
         *err = s->misfit;
         return err->code;

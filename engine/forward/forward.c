@@ -15,6 +15,7 @@ struct forward {
     step steps[DEVICE_MARKS];
     int32_t *faults[DEVICE_MARKS][MAX_SHARES]; /* of each step, as each share found them */
     size_t n_started;
+    uint64_t gathers;
 };
 
 static void take_limits(forward *f, const step_limits *limits)
@@ -129,8 +130,6 @@ int32_t forward_short_span(const forward *f)
 
 share_bytes forward_share_bytes(const forward *f, int32_t share)
 {
-    if (share >= f->n_shares)
-        return (share_bytes){0};
     const resident *r = f->shares[share];
     share_bytes bytes = {part_bytes(r->weights, r->table, &r->all), .working = r->working.size};
     for (state_unit unit = 0; unit < STATE_UNITS; unit++)
@@ -230,13 +229,14 @@ void forward_start(forward *f, step *s)
     for (int32_t i = 0; !s->n_pooled && i < s->n_draws; i++)
         w.logprobs |= s->draws[i].top_count >= 0;
 
-    uint64_t shape = (uint64_t)s->n_rows << 1 | w.logprobs;
+    uint64_t shape = (uint64_t)s->n_rows << 1 | w.logprobs, earlier_gathers = g->gathers;
     if (f->final_rows) {
         w.passes[0].x = f->final_rows;
         g->ops->run(g, 0, walk_head, &w);
     } else {
         g->ops->run(g, step_recurs(s) ? shape : 0, walk_model, &w);
     }
+    f->gathers += g->gathers - earlier_gathers;
 
     int mark = (int)(f->n_started++ % DEVICE_MARKS);
     for (int32_t i = 0; i < f->n_shares; i++)
@@ -254,6 +254,11 @@ status forward_wait(forward *f, const step *s, diag *err)
         for (int32_t row = 0; row < s->n_rows; row++)
             s->faults[row] |= f->faults[mark][i][row];
     return OK;
+}
+
+uint64_t forward_gathers(const forward *f)
+{
+    return f->gathers;
 }
 
 /* ---- One part at a time ---- */

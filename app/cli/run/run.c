@@ -47,6 +47,7 @@ static status save_stats(engine_stats s, const char *path, diag *err)
         {"prefill_tokens", s.prefill_tokens},
         {"decode_tokens", s.decode_tokens},
         {"peak_kv_bytes", s.peak_kv_bytes},
+        {"gathers", s.gathers},
     };
     buf out = {0};
     jw_object(&out, NULL);
@@ -54,6 +55,15 @@ static status save_stats(engine_stats s, const char *path, diag *err)
         jw_int(&out, counters[i].name, (int64_t)counters[i].value);
     jw_real(&out, "prefill_tokens_per_s", rate(s.prefill_tokens, s.prefill_seconds));
     jw_real(&out, "decode_tokens_per_s", rate(s.decode_tokens, s.decode_seconds));
+    jw_array(&out, "devices");
+    for (const share_bytes *own = s.shares; own < s.shares + MAX_SHARES && own->weights; own++) {
+        jw_object(&out, NULL);
+        jw_int(&out, "weight_bytes", (int64_t)own->weights);
+        jw_int(&out, "state_bytes", (int64_t)own->states);
+        jw_int(&out, "working_bytes", (int64_t)own->working);
+        jw_object_end(&out);
+    }
+    jw_array_end(&out);
     buf_add_text(&out, "}\n");
     status saved = file_overwrite(path, buf_span(&out), MODE_SHARED, err);
     buf_free(&out);

@@ -17,8 +17,8 @@ typedef enum {
 
 enum { NO_BLOCK = -1 };
 
-/* What a share keeps of a tensor's rows; or of its columns, if it is a single row and no matrix. The
- * ranges rise, and are joined. All zeros keeps everything. */
+/* What a share keeps of a tensor's rows; or of its columns, if it is a single row and no matrix.
+ * The ranges rise, and are joined. All zeros keeps everything. */
 typedef struct {
     bool is_cut;
     row_range ranges[3];
@@ -89,7 +89,8 @@ void declare_values(tensor_list *list, float **out, const char *name, int32_t ro
 void keep_values(tensor_list *list, tensor_cut kept);
 void declare_matrix(tensor_list *list, matrix *out, int32_t inputs, bool gated, bool biased,
                     const projection *projections, size_t n);
-/* The same for each of `count` experts in turn. A share holds those that share_of_items gives it. */
+/* The same for each of `count` experts in turn. Their biases follow the last one. A share holds
+ * those that share_of_items gives it. */
 void declare_matrices(tensor_list *list, matrix *out, int32_t count, int32_t inputs, bool gated,
                       bool biased, const projection *projections, size_t n);
 /* Adds the next outputs to a matrix that is not gated, whose `inputs` are set. Its tensors may

@@ -9,9 +9,9 @@ typedef struct {
 } tensor_range;
 
 typedef struct {
-    tensor_range ranges[2];
+    tensor_range ranges[4]; /* up to the first that is empty */
     /* Some of a block's experts are not given to the block, but held here: each range is one
-     * matrix's. Both counts are 0 in any other part. */
+     * matrix's, or its bias's. Both counts are 0 in any other part. */
     matrix experts[2];
     int32_t first_expert;
     region memory;
@@ -28,9 +28,11 @@ weight_part part_of_experts(const model_weights *w, size_t block, int32_t first,
 /* The weights must have been described, under the table's profile. */
 size_t part_bytes(const model_weights *w, const kernel_table *t, const weight_part *p);
 status part_reserve(model_weights *w, kernel_table *t, weight_part *p, diag *err);
-/* After that, from the source that described them. On a CPU, any one thread may do this while the
- * table computes with other parts. */
+/* After that, from the source that described and settled them. On a CPU, any one thread may do this
+ * while the table computes with other parts. */
 status part_fill(const model_weights *w, kernel_table *t, const weight_source *source,
                  const weight_part *p, diag *err);
+/* Or else a piece at a time. */
+void part_take(kernel_table *t, const weight_part *p, const weight_piece *piece);
 /* Leaves it all zeros, which it accepts too. */
 void part_release(device *d, weight_part *p);

@@ -15,6 +15,7 @@ struct forward {
     step steps[DEVICE_MARKS];
     int32_t *faults[DEVICE_MARKS][MAX_SHARES]; /* of each step, as each share found them */
     size_t n_started;
+    uint64_t gathers;
 };
 
 static void take_limits(forward *f, const step_limits *limits)
@@ -49,7 +50,8 @@ static status open_shares(const arch *a, const backend *b, int32_t n, const weig
         if (f->whole)
             share_describe(r->weights, f->whole);
         kernel_limits sizes = resident_kernel_limits(r);
-        TRY(backend_open_share_table(b, i, &sizes, &r->table, err));
+        backend own = backend_share(b, i);
+        TRY(backend_open_table(&own, &sizes, &r->table, err));
     }
     return OK;
 }
@@ -147,8 +149,6 @@ int32_t forward_short_span(const forward *f)
 
 share_bytes forward_share_bytes(const forward *f, int32_t share)
 {
-    if (share >= f->n_shares)
-        return (share_bytes){0};
     const resident *r = f->shares[share];
     share_bytes bytes = {part_bytes(r->weights, r->table, &r->all), .working = r->working.size};
     bytes.weights += adapter_set_bytes(r->adapters, r->table);
@@ -252,12 +252,14 @@ void forward_start(forward *f, step *s)
         w.logprobs |= s->draws[i].top_count >= 0;
 
     uint64_t shape = (uint64_t)s->n_rows << 2 | (uint64_t)step_is_adapted(s) << 1 | w.logprobs;
+    uint64_t earlier_gathers = g->gathers;
     if (f->final_rows) {
         w.passes[0].x = f->final_rows;
         g->ops->run(g, 0, walk_head, &w);
     } else {
         g->ops->run(g, step_recurs(s) ? shape : 0, walk_model, &w);
     }
+    f->gathers += g->gathers - earlier_gathers;
 
     int mark = (int)(f->n_started++ % DEVICE_MARKS);
     for (int32_t i = 0; i < f->n_shares; i++)
@@ -275,6 +277,11 @@ status forward_wait(forward *f, const step *s, diag *err)
         for (int32_t row = 0; row < s->n_rows; row++)
             s->faults[row] |= f->faults[mark][i][row];
     return OK;
+}
+
+uint64_t forward_gathers(const forward *f)
+{
+    return f->gathers;
 }
 
 /* ---- One part at a time ---- */

@@ -1,5 +1,5 @@
-/* The forward pass: a model on its devices, run a step at a time. All the memory that a step needs is
- * reserved before the first. One thread at a time may call. */
+/* The forward pass: a model on its devices, run a step at a time. All the memory that a step needs
+ * is reserved before the first. One thread at a time may call. */
 #pragma once
 
 #include "engine/forward/backend.h"
@@ -20,10 +20,6 @@ int32_t forward_adapter(const forward *f, digest wanted);
 /* As kernel_table.short_span. */
 int32_t forward_short_span(const forward *f);
 size_t forward_weight_bytes(const forward *f); /* that forward_load takes, in all shares */
-
-typedef struct {
-    size_t weights, states, working;
-} share_bytes;
 
 /* What a share's weights and adapters take, and what it has reserved so far for the rest. */
 share_bytes forward_share_bytes(const forward *f, int32_t share);
@@ -48,6 +44,8 @@ void forward_poison_state(forward *f, state_unit unit, int32_t number);
 step *forward_next_step(forward *f);
 void forward_start(forward *f, step *s);
 status forward_wait(forward *f, const step *s, diag *err);
+/* Those that steps have queued so far. A recorded step counts once. */
+uint64_t forward_gathers(const forward *f);
 
 /* ---- In place of forward_load, for a caller that loads one part at a time ---- */
 

@@ -39,6 +39,7 @@ static void publish_stats(scheduler *s)
     now->kv_bytes =
         now->pages_in_use * now->page_bytes + now->sliding_in_use * now->sliding_page_bytes;
     now->peak_kv_bytes = MAX(now->peak_kv_bytes, now->kv_bytes);
+    now->gathers = forward_gathers(s->forward);
     now->snapshots = (uint64_t)state_snapshots(s->states);
     pthread_mutex_lock(&e->lock);
     e->stats = s->stats;

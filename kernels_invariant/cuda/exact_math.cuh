@@ -29,3 +29,19 @@ struct exact_math {
         gate(gates, gates);
     }
 };
+
+/* Turns each gate into its gate_value. */
+template <class Math, int N>
+DEVICE void apply_gates(gate_rule rule, float (&gates)[N], float (&ups)[N])
+{
+    float arguments[N];
+    UNROLL
+    for (int i = 0; i < N; i++) {
+        gate_terms t = gate_terms_of(rule, gates[i], ups[i]);
+        gates[i] = t.gate, arguments[i] = t.argument, ups[i] = t.factor;
+    }
+    Math::gate(gates, arguments);
+    UNROLL
+    for (int i = 0; i < N; i++)
+        gates[i] *= ups[i];
+}

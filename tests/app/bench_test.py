@@ -73,6 +73,13 @@ def test_only_a_workload_that_asks_for_drafts_makes_them(verbatim):
     assert shares[:2] == [0, 0] and min(shares[2:]) > 0.8
 
 
+def test_workloads_with_adapters_run_beside_those_without(verbatim):
+    names = ["6x40+4,adapters", "2x40,adapters", "6x40+4"]
+    flags = [f"--workload={name}" for name in names]
+    report = verbatim("bench", "--shape", "tiny", *flags, "--json", *CPU).ok().json()
+    assert [row["name"] for row in report["workloads"] if row["self_test_passed"]] == names
+
+
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
@@ -81,7 +88,7 @@ def test_only_a_workload_that_asks_for_drafts_makes_them(verbatim):
         (["--workload", "4x"], "SEQUENCESxPROMPT"),
         (["--workload", "4x8+"], "SEQUENCESxPROMPT"),
         (["--shape", "tiny", "--workload", "2048x4000000"], "workload 2048x4000000"),
-        (["--weights", "int3"], "bf16, fp8, int8 or int4"),
+        (["--weights", "int3"], "bf16, fp8, int8, int4 or mxfp4"),
         (["-m", "any", "--weights", "int4"], "--weights is for --shape"),
         (["--shape", "huge"], "qwen2.5-7b"),
         (["--shape", "tiny", "--isa", "mmx"], "unknown instruction set"),

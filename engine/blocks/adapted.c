@@ -27,7 +27,8 @@ void adapted_matmul(kernel_table *t, const pass_adapters *p, int32_t first_row, 
         return;
     }
     float *y = w->gated || a.accumulate ? p->products : a.out;
-    t->matmul(t, &(matmul_args){w->gated ? &m->stacked : w, a.n_rows, a.in, y, .accumulate = false});
+    t->matmul(t,
+              &(matmul_args){w->gated ? &m->stacked : w, a.n_rows, a.in, y, .accumulate = false});
     if (p->of_rows)
         t->adapt(t, &(adapt_args){&m->with, a.n_rows, p->of_rows + first_row, a.in, y, p->work});
     if (w->gated)

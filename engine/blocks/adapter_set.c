@@ -206,9 +206,10 @@ static void list_factors(const adapter_set *set, const tensor *of_whole, size_t 
         const adapted_matrix *m = &set->matrices.at[i];
         int32_t p = adapted_place_of(m, of_whole->name), n = m->with.n_projections;
         if (p < n)
-            factor_list_add(list, of_whole, own_tensor(set, of_whole),
-                            &placed[i][number * (size_t)n + (size_t)p],
-                            (row_range){m->with.projections[p].first, m->with.projections[p].outputs});
+            factor_list_add(
+                list, of_whole, own_tensor(set, of_whole),
+                &placed[i][number * (size_t)n + (size_t)p],
+                (row_range){m->with.projections[p].first, m->with.projections[p].outputs});
     }
 }
 

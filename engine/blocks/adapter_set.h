@@ -1,5 +1,5 @@
-/* An engine's adapters, on one share's device: for each matrix that any of them adapts, what all add.
- * A share holds all of each A, and its own rows of each B. */
+/* An engine's adapters, on one share's device: for each matrix that any of them adapts, what all
+ * add. A share holds all of each A, and its own rows of each B. */
 #pragma once
 
 #include "engine/blocks/adapter.h"
@@ -16,7 +16,8 @@ void adapter_set_free(adapter_set *set);
 /* That loading takes on the table's device. */
 size_t adapter_set_bytes(const adapter_set *set, const kernel_table *t);
 /* `whole` is the model of which `w` is a share, or else `w`. */
-status adapter_set_load(adapter_set *set, const model_weights *whole, const kernel_table *t, diag *err);
+status adapter_set_load(adapter_set *set, const model_weights *whole, const kernel_table *t,
+                        diag *err);
 
 /* Its place in the list, or NO_ADAPTER. Any thread may ask. */
 int32_t adapter_set_find(const adapter_set *set, digest wanted);

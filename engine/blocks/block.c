@@ -100,7 +100,8 @@ void pass_add(const pass *p, const block_spec *b, const matrix *w, const void *i
     pass_target to = pass_target_of(p, b, rows);
     if (p->share.count > 1)
         to = (pass_target){pass_gather_values(p, p->update, rows.n, w->outputs), false};
-    adapted_matmul(p->table, &p->adapters, rows.first, (matmul_args){w, rows.n, in, to.out, to.accumulate});
+    adapted_matmul(p->table, &p->adapters, rows.first,
+                   (matmul_args){w, rows.n, in, to.out, to.accumulate});
 }
 
 /* A gain of 1 is exact, so the sum is the one that a matmul would have made. */

@@ -47,7 +47,8 @@ typedef struct {
     size_t piece_bytes; /* raised to the most that a stage gives to a gather */
 } scratch_plan;
 
-/* An operand for a step's rows, which is gathered, and of which this share computes `own` columns. */
+/* An operand for a step's rows, which is gathered, and of which this share computes `own` columns.
+ */
 void *take_gathered_operand(scratch_plan *plan, int32_t columns, int32_t own);
 
 /* All shares run a stage, and then what they asked to gather is whole, and they run the next. */
@@ -73,7 +74,8 @@ typedef struct {
     void (*declare)(const block_spec *b, int32_t hidden, void *weights, tensor_list *list);
     /* Lays out what a step needs. Blocks of one spec share it. */
     void (*lay_out)(const block_spec *b, scratch_plan *plan, void *scratch);
-    /* Up to the first NULL. Where no row is wanted, only a kind with state runs, and only its first.
+    /* Up to the first NULL. Where no row is wanted, only a kind with state runs, and only its
+     * first.
      */
     block_stage *stages[MAX_STAGES];
     share_limit (*most_shares)(const block_spec *b);
@@ -81,20 +83,22 @@ typedef struct {
     /* The rest are NULL for a kind that has no state. */
 
     /* `size` starts zeroed. Fails if `t` cannot run it. */
-    status (*state)(const block_spec *b, model_share s, const kernel_table *t, state_size *size, diag *err);
+    status (*state)(const block_spec *b, model_share s, const kernel_table *t, state_size *size,
+                    diag *err);
     /* Readies it for rows at positions below `end`; may be NULL. */
     void (*reach)(const block_spec *b, const kernel_table *t, void *scratch, int32_t end);
 } block_kind;
 
 extern const block_kind attention_block, mlp_block, delta_net_block, experts_block;
 
-/* A stage calls at most one of these, and writes its own columns where that says. In the next stage,
- * `whole` has those of all shares. A share that has no use for them may give NULL, unless it is alone. */
+/* A stage calls at most one of these, and writes its own columns where that says. In the next
+ * stage, `whole` has those of all shares. A share that has no use for them may give NULL, unless it
+ * is alone. */
 void *pass_gather_operand(const pass *p, void *whole, int32_t n_rows, int32_t own);
 float *pass_gather_values(const pass *p, float *whole, int32_t n_rows, int32_t own);
 
-/* Rows of `parts` vectors of `hidden` values. Each is computed by the share that holds its key, which
- * is a token or an expert. */
+/* Rows of `parts` vectors of `hidden` values. Each is computed by the share that holds its key,
+ * which is a token or an expert. */
 typedef struct {
     int32_t n_rows, parts;
     const int32_t *keys;

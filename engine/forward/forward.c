@@ -29,8 +29,9 @@ static model_weights *whole_weights(const forward *f)
     return f->whole ? f->whole : f->shares[0]->weights;
 }
 
-static status open_shares(const arch *a, const backend *b, int32_t n, const weight_source *weights, adapter_list adapters,
- const step_limits *limits, forward **out, diag *err)
+static status open_shares(const arch *a, const backend *b, int32_t n, const weight_source *weights,
+                          adapter_list adapters, const step_limits *limits, forward **out,
+                          diag *err)
 {
     forward *f = *out = mem_new(1, sizeof *f);
     f->arch = *a;
@@ -56,8 +57,8 @@ static status open_shares(const arch *a, const backend *b, int32_t n, const weig
     return OK;
 }
 
-status forward_open(const arch *a, const backend *b, const weight_source *weights, adapter_list adapters,
- const step_limits *limits, forward **out, diag *err)
+status forward_open(const arch *a, const backend *b, const weight_source *weights,
+                    adapter_list adapters, const step_limits *limits, forward **out, diag *err)
 {
     return open_shares(a, b, b->group->n, weights, adapters, limits, out, err);
 }
@@ -286,8 +287,9 @@ uint64_t forward_gathers(const forward *f)
 
 /* ---- One part at a time ---- */
 
-status forward_open_alone(const arch *a, const backend *b, const weight_source *weights, adapter_list adapters,
- const step_limits *limits, forward **out, diag *err)
+status forward_open_alone(const arch *a, const backend *b, const weight_source *weights,
+                          adapter_list adapters, const step_limits *limits, forward **out,
+                          diag *err)
 {
     return open_shares(a, b, 1, weights, adapters, limits, out, err);
 }

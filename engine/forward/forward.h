@@ -7,9 +7,10 @@
 
 typedef struct forward forward;
 
-/* Borrows the backend, whose devices each get a share, and the adapters until they are loaded. It loads nothing yet. Close *out also after a failure. */
-status forward_open(const arch *a, const backend *b, const weight_source *weights, adapter_list adapters,
-                    const step_limits *limits, forward **out, diag *err);
+/* Borrows the backend, whose devices each get a share, and the adapters until they are loaded. It
+ * loads nothing yet. Close *out also after a failure. */
+status forward_open(const arch *a, const backend *b, const weight_source *weights,
+                    adapter_list adapters, const step_limits *limits, forward **out, diag *err);
 /* Loads all the weights, from the same source, and the adapters. */
 status forward_load(forward *f, const weight_source *weights, diag *err);
 void forward_close(forward *f);
@@ -50,8 +51,9 @@ uint64_t forward_gathers(const forward *f);
 /* ---- In place of forward_load, for a caller that loads one part at a time ---- */
 
 /* As forward_open, but on the first device alone. */
-status forward_open_alone(const arch *a, const backend *b, const weight_source *weights, adapter_list adapters,
-                          const step_limits *limits, forward **out, diag *err);
+status forward_open_alone(const arch *a, const backend *b, const weight_source *weights,
+                          adapter_list adapters, const step_limits *limits, forward **out,
+                          diag *err);
 
 model_weights *forward_weights(forward *f);
 kernel_table *forward_table(forward *f);

@@ -38,9 +38,12 @@ kernel_limits resident_kernel_limits(const resident *r)
     const step_limits *limits = &r->form->limits;
     format_survey has = formats_survey(&r->weights->list);
     vec_free(&has.codes);
-    kernel_limits most = {limits->rows, limits->spans, limits->positions,
+    kernel_limits most = {limits->rows,
+                          limits->spans,
+                          limits->positions,
                           .vocab = r->share.index ? 1 : a->vocab,
-                          .coded_weights = has.coded_weights, .lag = limits->lag};
+                          .coded_weights = has.coded_weights,
+                          .lag = limits->lag};
     for (const block_spec *b = a->kinds.at; b < a->kinds.at + a->kinds.n; b++) {
         if (b->type != BLOCK_ATTENTION)
             continue;
@@ -72,7 +75,8 @@ static void lay_out_logits(resident *r, scratch_plan *plan)
 {
     int32_t vocab = r->form->arch->vocab;
     size_t column_bytes = (size_t)r->table->logit_rows * sizeof(float);
-    plan->piece_bytes = MAX(plan->piece_bytes, (size_t)share_of_columns(r->share, vocab).n * column_bytes);
+    plan->piece_bytes =
+        MAX(plan->piece_bytes, (size_t)share_of_columns(r->share, vocab).n * column_bytes);
     if (!r->share.index)
         r->logits = region_take(plan->memory, (size_t)vocab, column_bytes);
 }

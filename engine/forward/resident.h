@@ -1,5 +1,5 @@
-/* One share of a model, as it lives on its device: its table, its weights, its states, and the memory
- * that a step works in. */
+/* One share of a model, as it lives on its device: its table, its weights, its states, and the
+ * memory that a step works in. */
 #pragma once
 
 #include "engine/blocks/adapter_set.h"
@@ -25,7 +25,8 @@ typedef struct {
     pooled_rows pooled;            /* or else, only its arrays */
 } resident;
 
-/* Declares its weights. The caller adds the adapters, describes the weights, opens the table, and frees the result. */
+/* Declares its weights. The caller adds the adapters, describes the weights, opens the table, and
+ * frees the result. */
 resident *resident_new(const step_form *form, model_share share, device *d);
 void resident_free(resident *r);
 

@@ -54,7 +54,8 @@ static status test_shapes(const arch *a, const backend *b, dtype weights, selfte
 }
 
 /* With each type of plain values that the model has, and each format of codes. */
-status selftest_model(const arch *a, const backend *b, const weight_source *weights, bool adapted, diag *err)
+status selftest_model(const arch *a, const backend *b, const weight_source *weights, bool adapted,
+                      diag *err)
 {
     format_survey has;
     TRY(weights_survey(a, weights, b->profile, &has, err));

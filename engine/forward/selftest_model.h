@@ -6,4 +6,5 @@
 #include "engine/job/arch.h"
 
 /* Fails as selftest_run does, or as describing the weights does. */
-status selftest_model(const arch *a, const backend *b, const weight_source *weights, bool adapted, diag *err);
+status selftest_model(const arch *a, const backend *b, const weight_source *weights, bool adapted,
+                      diag *err);

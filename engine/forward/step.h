@@ -18,7 +18,7 @@ typedef struct {
     int32_t n_rows, n_spans, n_decodes, n_pages, n_draws, n_adjustments, n_masks, n_runs;
     int32_t *tokens, *positions, *slots, *pages;
     int32_t *sliding_slots, *sliding_pages; /* the same for sliding blocks, if there is a window */
-    int32_t *adapters; /* for each row, as forward_adapter gives it */
+    int32_t *adapters;                      /* for each row, as forward_adapter gives it */
     row_span *spans;
     cell_run *runs; /* one for each sequence, if the model has cells */
     int32_t *picks; /* the row behind each draw */
@@ -30,7 +30,7 @@ typedef struct {
      * a range: for a mean, of the picks; and otherwise of the step's rows, with just its pick. */
     int32_t n_pooled;
     row_range *pooled;
-    int32_t *parts;  /* for each row */
+    int32_t *parts;                    /* for each row */
     int32_t *places, *pooled_adapters; /* the forward pass's own */
 
     int32_t *faults;      /* for each row, after forward_wait */

@@ -73,7 +73,8 @@ static void draw_slab(walk *w, int32_t first, int32_t n)
 {
     for (int32_t i = 0; i < w->n_shares; i++) {
         const resident *r = w->shares[i];
-        head_logits(w->arch, &r->weights->head, &w->passes[i], r->inputs.picks + first, n, r->logits);
+        head_logits(w->arch, &r->weights->head, &w->passes[i], r->inputs.picks + first, n,
+                    r->logits);
     }
     end_stage(w);
     const step *in = &w->shares[0]->inputs;
@@ -93,7 +94,8 @@ static void spread_draws(walk *w)
     w->gather.at[0] = (gather_share){.piece = w->shares[0]->inputs.results,
                                      .columns = sizeof(draw_result) / sizeof(float)};
     for (int32_t i = 1; i < w->n_shares; i++)
-        w->gather.at[i] = (gather_share){w->passes[i].piece, 0, .whole = w->shares[i]->inputs.results};
+        w->gather.at[i] =
+            (gather_share){w->passes[i].piece, 0, .whole = w->shares[i]->inputs.results};
     end_stage(w);
 }
 
@@ -122,8 +124,8 @@ static row_range drawn_rows(const step *s)
     return (row_range){first, MAX(end - first, 0)};
 }
 
-/* One row of each prompt lies all over a step, so those are collected, each as a mean of itself, and
- * take the place of x. */
+/* One row of each prompt lies all over a step, so those are collected, each as a mean of itself,
+ * and take the place of x. */
 static void collect_picks(const resident *r, int32_t n, pass *p)
 {
     p->table->pool(p->table, &(pool_args){n, p->hidden, r->inputs.pooled, p->x, r->pooled.picked});

@@ -1,5 +1,5 @@
-/* A step's way through the model: its embedding, its blocks and its head. All shares take each stage
- * in turn, and what they then gather is the only thing that passes between them. */
+/* A step's way through the model: its embedding, its blocks and its head. All shares take each
+ * stage in turn, and what they then gather is the only thing that passes between them. */
 #pragma once
 
 #include "base/device/group.h"

@@ -35,7 +35,8 @@ static cache_fence fence_before(const cache_scope *scope, int32_t n)
 bool scopes_share(const cache_scope *a, const cache_scope *b, int32_t n)
 {
     cache_fence x = fence_before(a, n), y = fence_before(b, n);
-    return digest_equal(a->name, b->name) && digest_equal(a->adapter, b->adapter) && x.tag == y.tag && x.position == y.position;
+    return digest_equal(a->name, b->name) && digest_equal(a->adapter, b->adapter) &&
+           x.tag == y.tag && x.position == y.position;
 }
 
 prefix_cache *prefix_cache_new(int32_t n_pages, size_t n_buckets)

@@ -7,8 +7,12 @@
 static strand_request strand_of(const scheduler *s, const sequence *q)
 {
     int32_t n = sequence_rows_end(q), first = sequence_scores(q) ? 0 : q->n_prompt - 1;
-    strand_request wanted = {&q->request->scope, q->tokens.at, n, .drawn = {first, n - first},
-                             .is_whole = s->whole_prompts, .adapter = q->request->adapter};
+    strand_request wanted = {&q->request->scope,
+                             q->tokens.at,
+                             n,
+                             .drawn = {first, n - first},
+                             .is_whole = s->whole_prompts,
+                             .adapter = q->request->adapter};
     if (sequence_pools(q)) {
         wanted.drawn = sequence_pooled_rows(q);
         wanted.n_second = n - job_second_part(job_of(q), q->index);

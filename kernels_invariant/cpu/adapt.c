@@ -72,8 +72,7 @@ INLINE void chains_of(dtype type, int rows, const char *band, const float *x, in
 typedef void chains_fn(const char *band, const float *x, int32_t n, vf (*out)[BAND_VECTORS]);
 
 #define DEFINE_CHAINS(type, rows)                                                                  \
-    static void type##_##rows(const char *band, const float *x, int32_t n,                         \
-                              vf(*out)[BAND_VECTORS])                                              \
+    static void type##_##rows(const char *band, const float *x, int32_t n, vf(*out)[BAND_VECTORS]) \
     {                                                                                              \
         chains_of(DTYPE_##type, MIN(rows, GROUP_ROWS), band, x, n, out);                           \
     }
@@ -85,8 +84,8 @@ EACH_HEIGHT(DEFINE_CHAINS, F32)
 
 static chains_fn *chains_for(const slab *s, const row_group *g)
 {
-    static chains_fn *const narrow[] = {EACH_HEIGHT(LIST_CHAINS, BF16)};
-    static chains_fn *const wide[] = {EACH_HEIGHT(LIST_CHAINS, F32)};
+    static chains_fn *const narrow[] = { EACH_HEIGHT(LIST_CHAINS, BF16) };
+    static chains_fn *const wide[] = { EACH_HEIGHT(LIST_CHAINS, F32) };
     return (s->type == DTYPE_BF16 ? narrow : wide)[g->n - 1];
 }
 
@@ -122,7 +121,8 @@ static void shrink_task(void *context, size_t index, int thread)
         for (int32_t r = 0; r < g->n; r++) {
             const float *in = (const float *)a->in + operand_index(a->n_rows, g->rows[r], k);
             for (int32_t i = 0; i < n; i += LANES) /* an operand has room up to its chunk's end */
-                vstore(x[r] + i, s->type == DTYPE_BF16 ? vround_bf16(vload(in + i)) : vload(in + i));
+                vstore(x[r] + i,
+                       s->type == DTYPE_BF16 ? vround_bf16(vload(in + i)) : vload(in + i));
         }
         chains_for(s, g)(factor_at(s, f->a, inputs, piece.start, k), x[0], n, sums);
         for (int32_t r = 0; r < g->n; r++)

@@ -147,7 +147,8 @@ DEVICE void add_chunks(const adapting &job, const row_group &g, int column, floa
     for (int r = 1; r < GROUP_ROWS; r++)
         row = warp() == r ? g.rows[r] : row;
     for (int j = lane(); j < g.factors.rank; j += WARP) {
-        const float *chain = (const float *)job.a.work + chain_index(job.chains, row, 0, column + j);
+        const float *chain =
+            (const float *)job.a.work + chain_index(job.chains, row, 0, column + j);
         float sum = 0.0f;
         for (int first = 0; first < job.chains.chunks; first += BATCH) {
             float values[BATCH];
@@ -218,8 +219,8 @@ static int blocks_for_a_window(const adapt_args *a)
 
 template <class Stored> static void launch_stages(kernel_table *t, const adapt_args *a)
 {
-    constexpr int SHRINK_BYTES = GROUP_ROWS * INPUT_STRIDE * sizeof(float) +
-                                 PRODUCT_CHUNK * FACTOR_BAND * sizeof(Stored);
+    constexpr int SHRINK_BYTES =
+        GROUP_ROWS * INPUT_STRIDE * sizeof(float) + PRODUCT_CHUNK * FACTOR_BAND * sizeof(Stored);
     adapting job = {*a, *a->with, chain_layout_of(a->with)};
     int shrinks = job.chains.chunks * adapt_pieces(a->with, ALONG_RANK, FACTOR_BAND);
     int expands = adapt_pieces(a->with, ALONG_OUTPUTS, EXPAND_THREADS);

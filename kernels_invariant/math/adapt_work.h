@@ -58,8 +58,7 @@ MATH_FN chain_layout chain_layout_of(const adaptation *w)
 
 MATH_FN size_t chain_index(chain_layout l, int32_t row, int32_t chunk, int32_t column)
 {
-    return ((size_t)row * (size_t)l.chunks + (size_t)chunk) * (size_t)l.columns +
-           (size_t)column;
+    return ((size_t)row * (size_t)l.chunks + (size_t)chunk) * (size_t)l.columns + (size_t)column;
 }
 
 MATH_FN size_t chains_bytes(const kernel_table *t, const adaptation *w)

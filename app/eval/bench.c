@@ -36,18 +36,20 @@ status workload_parse(const char *text, workload *out, diag *err)
                  take_count(&at, "x", ARCH_MAX_POSITIONS, &out->prompt_tokens) &&
                  (*at != '+' || take_count(&at, "+", ARCH_MAX_POSITIONS, &out->new_tokens));
     while (valid && *at)
-        if (take_word(&at, ",top-p"))
-            out->top_p = true;
-        else if (take_word(&at, ",adapters"))
+        if (take_word(&at, ",adapters"))
             out->adapters = true;
+        else if (!out->new_tokens)
+            valid = false;
+        else if (take_word(&at, ",top-p"))
+            out->top_p = true;
         else
             valid = out->drafts = out->may_draft = take_word(&at, ",drafts");
     if (valid)
         return OK;
     return diag_set(err, ERR_BAD_INPUT,
                     "the workload \"%s\" is neither SEQUENCESxPROMPT, such as 1x512, nor "
-                    "SEQUENCESxPROMPT+NEW, such as 16x128+32, which \",top-p\", \",drafts\" and "
-                    "\",adapters\" may follow",
+                    "SEQUENCESxPROMPT+NEW, such as 16x128+32, which \",top-p\" and \",drafts\" may "
+                    "follow; \",adapters\" may follow either",
                     text);
 }
 

@@ -8,6 +8,11 @@ typedef struct {
     int32_t index, count;
 } model_share;
 
+/* What a share takes of its device's memory: weights, pages and cells, and what steps work in. */
+typedef struct {
+    size_t weights, states, working;
+} share_bytes;
+
 #define WHOLE_MODEL ((model_share){0, 1})
 
 /* In each of these there are at least as many things as shares, and no share goes without. */

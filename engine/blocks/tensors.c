@@ -76,8 +76,8 @@ void declare_biases(tensor_list *list, size_t start)
 void declare_matrices(tensor_list *list, matrix *out, int32_t count, int32_t inputs, bool gated,
                       bool biased, const projection *projections, size_t n)
 {
-    row_range held = share_of_items(list->share, count);
     size_t start = list->tensors.n;
+    row_range held = share_of_items(list->share, count);
     for (int32_t member = 0; member < MAX(count, 1); member++) {
         *out = (matrix){.inputs = inputs, .gated = gated, .count = held.n};
         for (size_t i = 0; i < n; i++)

@@ -73,6 +73,13 @@ def test_only_a_workload_that_asks_for_drafts_makes_them(verbatim):
     assert shares[:2] == [0, 0] and min(shares[2:]) > 0.8
 
 
+def test_workloads_with_adapters_run_beside_those_without(verbatim):
+    names = ["6x40+4,adapters", "2x40,adapters", "6x40+4"]
+    flags = [f"--workload={name}" for name in names]
+    report = verbatim("bench", "--shape", "tiny", *flags, "--json", *CPU).ok().json()
+    assert [row["name"] for row in report["workloads"] if row["self_test_passed"]] == names
+
+
 @pytest.mark.parametrize(
     ("flags", "words"),
     [

@@ -58,11 +58,24 @@ static bool can_reserve(device *d, size_t bytes)
     return can;
 }
 
-/* Unless it FITS, `why` says so, and what can be done. */
-static fit fit_of(size_t weights, device *d, diag *why)
+/* What the fullest memory holds of the weights. */
+static size_t most_weights(const forward *f, const device_group *g)
 {
+    size_t most = 0;
+    for (int i = 0; i < g->n; i++)
+        most = MAX(most, forward_share_bytes(f, i).weights);
+    return g->one_memory ? forward_weight_bytes(f) : most;
+}
+
+/* Unless it FITS, `why` says so, and what can be done. */
+static fit fit_of(const forward *f, const device_group *g, diag *why)
+{
+    device *d = g->at[0];
     bool gpu = d->kind == DEVICE_CUDA;
-    size_t memory = gpu ? d->ops->free_bytes(d) : cpu_usable_memory();
+    size_t weights = most_weights(f, g);
+    size_t memory = !gpu            ? cpu_usable_memory()
+                    : g->one_memory ? d->ops->free_bytes(d)
+                                    : group_free_bytes(g);
     size_t limit = gpu ? SIZE_MAX : cpu_reservable_memory();
     fit found = FITS;
     if (weights >= memory || (limit != SIZE_MAX && !can_reserve(d, weights)))
@@ -72,23 +85,23 @@ static fit fit_of(size_t weights, device *d, diag *why)
         found = FITS_TIGHTLY;
     if (found != FITS)
         diag_set(why, ERR_UNAVAILABLE,
-                 "the model does not fit: its weights take %zu MiB, and %s has %zu MiB%s. To "
+                 "the model does not fit: its weights take %zu MiB%s, and %s has %zu MiB%s. To "
                  "generate, use %s; `replay`, `golden check` and scoring (`run --input`, with "
                  "max_tokens of 0 or 1) work here, block by block",
-                 CEIL_DIV(weights, 1 << 20), gpu ? d->name : "this process",
-                 MIN(memory, limit) >> 20, gpu ? " free" : " for everything",
-                 gpu ? "a quantised model, a larger GPU or --device cpu"
+                 CEIL_DIV(weights, 1 << 20), g->one_memory ? "" : " of each GPU",
+                 gpu ? d->name : "this process", MIN(memory, limit) >> 20,
+                 gpu ? " free" : " for everything",
+                 gpu ? "a quantised model, a larger GPU, more GPUs (--tensor-parallel-size) or "
+                       "--device cpu"
                      : "a quantised model or more memory");
     return found;
 }
 
-static status reopen_forward(scheduler *s, const arch *a, const weight_source *weights,
-                             const backend *b, const step_limits *limits, diag *err)
+static void close_forward(scheduler *s)
 {
     sweep_close(s->sweep);
     s->sweep = NULL;
     forward_close(s->forward);
-    return forward_open(a, b, weights, limits, &s->forward, err);
 }
 
 static status open_sweep(scheduler *s, const arch *a, const weight_source *weights,
@@ -96,7 +109,8 @@ static status open_sweep(scheduler *s, const arch *a, const weight_source *weigh
 {
     const engine_config *c = &s->config;
     step_limits most = budget_limits(a, c->max_context);
-    TRY(reopen_forward(s, a, weights, b, &most, err));
+    close_forward(s);
+    TRY(forward_open_alone(a, b, weights, s->config.adapters, &most, &s->forward, err));
     constraint_cache_prepare(s->grammars); /* so that its memory is counted */
     size_t peak = cpu_peak_memory();
     memory_cap cap = {c->max_memory, c->callers_memory,
@@ -134,12 +148,23 @@ static status await_vocab(scheduler *s, vocab_source *await, void *user, diag *e
 static status test_kernels(scheduler *s, const arch *a, const weight_source *weights,
                            const backend *b, diag *err)
 {
-    status tested = selftest_model(a, b, weights, err);
+    status tested = selftest_model(a, b, weights, s->config.adapters.n > 0, err);
     s->stats.self_test_failed = tested == ERR_CHECK_FAILED && s->config.unsigned_work;
     if (!s->stats.self_test_failed)
         return tested;
     note_printf("%s", err->message);
     return OK;
+}
+
+/* In all the GPUs together, for no more than `part` of each to be used. */
+static size_t bytes_to_spare(const device_group *g, double part)
+{
+    size_t spared = 0;
+    for (int i = 0; i < (g->one_memory ? 1 : g->n); i++) {
+        size_t free_bytes = g->at[i]->ops->free_bytes(g->at[i]);
+        spared += free_bytes - MIN((size_t)(part * (double)g->at[i]->total_bytes), free_bytes);
+    }
+    return spared;
 }
 
 status scheduler_open(scheduler *s, const arch *a, const weight_source *weights, const backend *b,
@@ -153,14 +178,11 @@ status scheduler_open(scheduler *s, const arch *a, const weight_source *weights,
     TAILQ_INIT(&s->requests);
     TAILQ_INIT(&s->running);
     resolve_defaults(s, a, b);
-    if (config->gpu_share > 0 && b->device->kind == DEVICE_CUDA) {
-        size_t free_bytes = b->device->ops->free_bytes(b->device);
-        size_t allowed = (size_t)(config->gpu_share * (double)b->device->total_bytes);
-        s->config.spared_bytes = free_bytes - MIN(allowed, free_bytes);
-    }
+    if (config->gpu_share > 0 && b->device->kind == DEVICE_CUDA)
+        s->config.spared_bytes = bytes_to_spare(b->group, config->gpu_share);
     TRY(test_kernels(s, a, weights, b, err));
-    TRY(forward_open(a, b, weights, &s->limits, &s->forward, err));
-    fit found = fit_of(forward_weight_bytes(s->forward), b->device, &s->misfit);
+    TRY(forward_open(a, b, weights, s->config.adapters, &s->limits, &s->forward, err));
+    fit found = fit_of(s->forward, b->group, &s->misfit);
     bool must_sweep = config->max_memory || (found == DOES_NOT_FIT && config->sweep);
     if (must_sweep || (found == FITS_TIGHTLY && config->sweep == SWEEP_IF_TIGHT)) {
         /* First, since what the vocabulary takes is not left for the sweep. */
@@ -169,13 +191,16 @@ status scheduler_open(scheduler *s, const arch *a, const weight_source *weights,
             return settle_sweep(s, err);
         if (must_sweep)
             return err->code;
-        TRY(reopen_forward(s, a, weights, b, &s->limits, err));
+        close_forward(s);
+        TRY(forward_open(a, b, weights, s->config.adapters, &s->limits, &s->forward, err));
     } else if (found == DOES_NOT_FIT) {
         *err = s->misfit;
         return err->code;
     }
     TRY(forward_load(s->forward, weights, err));
     TRY(reserve_cache(s, b->device, err));
+    for (int i = 0; i < b->group->n; i++)
+        s->stats.shares[i] = forward_share_bytes(s->forward, i);
     if (s->config.max_batch < config->max_batch)
         note_printf("memory holds the recurrent state of a batch of %d, and not --max-batch's %d",
                     s->config.max_batch, config->max_batch);

@@ -17,6 +17,7 @@ from tools.tiny_models import write_model
 
 # For each target: what makes its seeds, and the sources that hold its words.
 TARGETS = {
+    "adapter": (model_seeds.adapters, "service/adapter"),
     "anchor": (audit_seeds.anchors, "audit/anchor/quorum.c"),
     "archive": (audit_seeds.archives, "audit/archive"),
     "bundle": (audit_seeds.bundles, "audit/record audit/verify request/context.c"),

@@ -10,6 +10,7 @@ from gpu_check.rows import Check, Row, failure, judged, verdict
 
 SHIM_LOADS = ["--tiers", "1,4", "--repeats", "2", "--rounds", "1", "--filler-tokens", "4"]
 OWN = "the GPU's own profile"
+MORE_FAMILIES = ["gemma3", "gemma4", "gemma4_moe", "gpt_oss", "ministral3"]
 
 
 def invariance(host: Host, name: str, seeds: str) -> Iterator[Row]:
@@ -20,7 +21,8 @@ def invariance(host: Host, name: str, seeds: str) -> Iterator[Row]:
     yield verdict(f"invariance, {name}", outcome, outcome.stdout.strip().split("\n")[-1])
 
 
-# Seeds 25 and 28 have DeltaNet with experts, and 26 with MLPs.
+# Seeds 25 and 28 have DeltaNet with experts, and 26 with MLPs. From 48 on, the blocks are
+# Gemma's and gpt-oss's.
 INVARIANCE: list[Check] = [
     partial(invariance, name=name, seeds=seeds)
     for name, seeds in [
@@ -28,6 +30,8 @@ INVARIANCE: list[Check] = [
         ("portable-1", "0 1"),
         (f"recurrent, {OWN}", "25 27"),
         ("recurrent, portable-1", "28 29"),
+        (f"sliding, {OWN}", "49 52"),
+        ("sliding, portable-1", "48 49"),
     ]
 ]
 
@@ -70,15 +74,18 @@ def pooling(host: Host, folder: Path, family: str, count: int, *flags: str) -> l
     )
 
 
-def replay_across(host: Host, source: str, target: str, arithmetic: str) -> Row:
+def replay_across(
+    host: Host, source: str, target: str, arithmetic: str, decoders: Sequence[str]
+) -> Row:
     check, folder = f"replay {source} on {target}, {arithmetic}", host.new_folder()
     count = 2 if host.shim else 6
     portable = arithmetic == "portable-1"
-    families = {
+    families = dict.fromkeys(decoders, generation) or {
         "qwen3": generation,
         "llama2" if portable else "qwen2": generation,
         "bert" if portable else "bert_reranker": pooling,
     }
+    check += ", more families" if decoders else ""
     for family, command_for in families.items():
         flags = ["--device", source, "--arithmetic", arithmetic]
         made = host.run("replay", command_for(host, folder, family, count, *flags), 20)
@@ -93,7 +100,7 @@ def replay_across(host: Host, source: str, target: str, arithmetic: str) -> Row:
     return judged(check, holds, f"{matched} of {expected} receipts match")
 
 
-def replay(host: Host, arithmetic: str) -> Iterator[Row]:
+def replay(host: Host, arithmetic: str, decoders: Sequence[str] = ()) -> Iterator[Row]:
     if arithmetic == OWN:
         command = generation(host, host.new_folder(), "qwen3", 1, "--device", "cuda")
         first = host.run("replay", command, 20)
@@ -101,11 +108,14 @@ def replay(host: Host, arithmetic: str) -> Iterator[Row]:
             yield failure(f"replay, {OWN}", first)
             return
         arithmetic = first.objects()[0]["audit"]["arithmetic"]
-    yield replay_across(host, "cuda", "cpu", arithmetic)
-    yield replay_across(host, "cpu", "cuda", arithmetic)
+    yield replay_across(host, "cuda", "cpu", arithmetic, decoders)
+    yield replay_across(host, "cpu", "cuda", arithmetic, decoders)
 
 
 REPLAYS: list[Check] = [partial(replay, arithmetic=name) for name in (OWN, "portable-1")]
+MORE_REPLAYS: list[Check] = [
+    partial(replay, arithmetic=name, decoders=MORE_FAMILIES) for name in (OWN, "portable-1")
+]
 
 
 def ab(host: Host) -> Iterator[Row]:

@@ -9,6 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from gpu_check.answers import MORE_FAMILIES
 from gpu_check.recipe import add_recipe
 
 TOOLS = Path(__file__).resolve().parent.parent
@@ -22,7 +23,7 @@ PROGRAMS = {
     "real-size": (f"{CUDA_TESTS}/real_size", f"{CUDA_TESTS}/real_size-shim"),
 }
 # Head sizes 64 and 128, with biases, a window and q/k norms between them; f16 weights; encoders.
-MODELS = ["qwen2", "qwen3", "llama2", "bert", "bert_reranker"]
+MODELS = ["qwen2", "qwen3", "llama2", "bert", "bert_reranker", *MORE_FAMILIES]
 # These go apart, for a host whose own C library is too old. The driver needs the last three.
 C_LIBRARY = r"ld-linux.*|lib(c|m|resolv)\.so\.\d+"
 DRIVER_NEEDS = ["libdl.so.2", "libpthread.so.0", "librt.so.1"]

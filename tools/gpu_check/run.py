@@ -15,7 +15,7 @@ from gpu_check import answers, kernels, real_size, shapes, timings
 from gpu_check.host import Host, Outcome
 from gpu_check.rows import BLOCKED, CRASH, CRASHED, FAIL, SILENCE, Check, Row
 
-TIME_LIMIT = 530  # seconds, for everything
+TIME_LIMIT = 540  # seconds, for everything
 ARCHIVE = "gpu-check-logs"
 FALLBACKS = [{"wgmma"}, {"overlap", "graphs"}, {"wgmma", "overlap", "graphs"}]
 
@@ -34,9 +34,10 @@ STEPS = {
     "quantised": Step(30, [real_size.quantised, *timings.QUANTISED_BENCHES]),
     "deltanet": Step(45, shapes.checks(shapes.DENSE)),
     "experts": Step(40, shapes.checks(shapes.EXPERTS)),
-    "gemma": Step(35, shapes.checks(shapes.GEMMA)),
-    "gpt-oss": Step(25, shapes.checks(shapes.GPT_OSS)),
+    "gemma": Step(30, shapes.checks(shapes.GEMMA)),
+    "gpt-oss": Step(20, shapes.checks(shapes.GPT_OSS)),
     "replay": Step(25, answers.REPLAYS),
+    "families": Step(20, answers.MORE_REPLAYS),
     "times": Step(10, [timings.kernel_times]),
     "invariance": Step(70, answers.INVARIANCE),
     "pytorch": Step(20, [timings.pytorch]),

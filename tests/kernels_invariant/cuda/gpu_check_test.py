@@ -101,7 +101,7 @@ def test_a_sound_device_passes_with_the_checkout_out_of_reach(bundle, tmp_path, 
     assert "shim.txt, case" in reader(env={"VERBATIM_RECORDINGS": recorded.parent}).fails(1).stdout
 
 
-@pytest.mark.parametrize("step", ["experts", "gpt-oss"] + ["deltanet", "gemma"] * SOAKING)
+@pytest.mark.parametrize("step", ["experts"] + ["deltanet", "gemma", "gpt-oss"] * SOAKING)
 def test_other_shapes_agree_in_every_way_and_their_kernels_are_timed(gpu_check, tmp_path, step):
     rows = rows_of(gpu_check(step).ok().stdout)
     ways = {check.partition(", ")[2] for check in ending(rows, "pass")}
@@ -116,6 +116,12 @@ def test_other_shapes_agree_in_every_way_and_their_kernels_are_timed(gpu_check, 
     if step in ("experts", "deltanet"):
         assert "recurrence, 4 blocks" in alone and "recurrence, 16 blocks" in widest
     assert "prefill attention" in prefill and "prefill attention" not in widest
+
+
+@pytest.mark.skipif(not SOAKING, reason="tools/soak runs it")
+def test_receipts_of_more_families_cross_both_ways_under_both_profiles(gpu_check):
+    table = gpu_check("families").ok().stdout
+    assert len(re.findall(r"more families +pass +10 of 10 receipts match", table)) == 4
 
 
 def assert_complete(rows):
@@ -145,7 +151,7 @@ def test_another_corner_rule_is_named_and_blocks_only_what_signs_under_it(gpu_ch
         ("FAIL", "lost, by 1024 steps; in hopper-1 it is kept")
     ]
     own = "the GPU's own profile"
-    soaked = [f"invariance, {own}", f"invariance, recurrent, {own}"] * SOAKING
+    soaked = [f"invariance, {kind}{own}" for kind in ("", "recurrent, ", "sliding, ")] * SOAKING
     blocked = {f"replay, {own}", "quick A/B", *soaked}
     assert ending(rows, "BLOCKED") == blocked
 

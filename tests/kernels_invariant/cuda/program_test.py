@@ -28,6 +28,8 @@ CASES = [
     ("mistral", 80, "ampere-1"),
     ("llama_biased", 90, "portable-1"),
     ("qwen3_5_moe", 90, "hopper-1"),
+    ("gpt_oss", 90, "hopper-1"),
+    ("gemma4_moe", 80, "portable-1"),
 ]
 if SOAKING:
     CASES += [("qwen2", 90, "hopper-1"), ("llama3", 86, "ampere-1"), ("llama2", 80, "portable-1")]
@@ -36,6 +38,12 @@ if SOAKING:
         ("mixtral", 80, "ampere-1"),
         ("qwen3_5_moe", 80, "ampere-1"),
         ("qwen3_moe", 90, "hopper-1"),
+        ("gemma3", 80, "ampere-1"),
+        ("gemma4", 86, "ampere-1"),
+        ("gemma4", 90, "portable-1"),
+        ("gemma4_moe", 90, "hopper-1"),
+        ("gpt_oss", 80, "portable-1"),
+        ("ministral3", 90, "hopper-1"),
     ]
 
 

@@ -39,6 +39,18 @@ typedef struct {
     buf json;
 } session;
 
+static status make_weights(session *s, const char *shape, const char *format, diag *err)
+{
+    int32_t layers = 0;
+    TRY(args_int(s->args, "layers", 1, ARCH_MAX_LAYERS, &layers, err));
+    TRY(named_format(format, &s->recipe.quantised, err));
+    TRY(named_shape(shape, &s->arch, err));
+    s->recipe.experts_alone =
+        s->recipe.quantised.codes == CODES_E2M1 && arch_first(&s->arch, BLOCK_EXPERTS);
+    s->weights = random_weights(&s->recipe);
+    return layers ? shape_cut(&s->arch, layers, err) : OK;
+}
+
 static status find_weights(session *s, diag *err)
 {
     const char *name = args_text(s->args, "model"), *shape = args_text(s->args, "shape");
@@ -48,11 +60,10 @@ static status find_weights(session *s, diag *err)
     if (name && format)
         return diag_set(err, ERR_BAD_INPUT,
                         "--weights is for --shape; a model is timed with the weights that it has");
-    if (!name) {
-        TRY(named_format(format ? format : "bf16", &s->recipe.quantised, err));
-        s->weights = random_weights(&s->recipe);
-        return named_shape(shape ? shape : "smollm2-135m", &s->arch, err);
-    }
+    if (name && args_has(s->args, "layers"))
+        return diag_set(err, ERR_BAD_INPUT, "--layers is for --shape; a model is timed whole");
+    if (!name)
+        return make_weights(s, shape ? shape : "smollm2-135m", format ? format : "bf16", err);
     char *folder;
     TRY(model_folder_from_name(name, NULL, &folder, err));
     status found = model_open(folder, &s->model, err);
@@ -211,12 +222,17 @@ static const flag own_flags[] = {
     {.name = "shape",
      .value = "NAME",
      .help = "seeded random weights in the shape of smollm2-135m (the default), smollm2-360m, "
-             "smollm2-1.7b, llama-3.2-1b, qwen2.5-7b, qwen3.6-27b, qwen3.6-35b-a3b, "
-             "gemma-4-26b-a4b, gpt-oss-20b or tiny"},
+             "smollm2-1.7b, llama-3.2-1b, llama-3.1-8b, qwen2.5-7b, qwen3.6-27b, qwen3.6-35b-a3b, "
+             "gemma-3-270m, gemma-3-27b, gemma-4-31b, gemma-4-26b-a4b, gpt-oss-20b, "
+             "ministral-3-8b or tiny"},
+    {.name = "layers",
+     .value = "N",
+     .help = "keep only a shape's first N layers, and as large a part of its vocabulary"},
     {.name = "weights",
      .value = "FORMAT",
      .help = "how a shape's matrices are kept: bf16 (the default), fp8 in blocks of 128, or int8, "
-             "int4 or mxfp4 in groups of 32; the embedding, the head and routers stay bf16"},
+             "int4 or mxfp4 in groups of 32; the embedding, the head and routers stay bf16, "
+             "and under mxfp4 so does all but the experts, if there are any"},
     {.name = "workload",
      .value = "SPEC",
      .repeats = true,

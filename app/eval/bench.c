@@ -195,9 +195,10 @@ static block_cost cost_of_block(const block_spec *b, double hidden, workload w)
                             2 * state * sizeof(float), hidden * values, 0, true};
     }
     const experts_spec *e = &b->experts;
-    double fmas = b->type == BLOCK_MLP ? 3 * hidden * b->mlp.width
-                                       : hidden * (3.0 * (e->chosen * e->width + e->shared_width) +
-                                                   e->count + (e->shared_width > 0));
+    double fmas = b->type == BLOCK_MLP
+                      ? 3 * hidden * b->mlp.width
+                      : hidden * (3.0 * (e->chosen * e->width + e->shared_width + e->beside_width) +
+                                  e->count + (e->shared_width > 0));
     return (block_cost){fmas, 0, fmas, 0, false};
 }
 

@@ -4,7 +4,7 @@
 
 #include "base/buf.h"
 
-typedef enum { LIKE_LLAMA, LIKE_GEMMA_4, LIKE_GPT_OSS } shape_family;
+typedef enum { LIKE_LLAMA, LIKE_GEMMA_3, LIKE_GEMMA_4, LIKE_GPT_OSS, LIKE_MINISTRAL } shape_family;
 
 typedef struct {
     const char *name;
@@ -13,6 +13,7 @@ typedef struct {
     delta_spec delta;     /* if it has any, its layers are Qwen3.5's */
     experts_spec experts; /* in place of the MLP */
     shape_family family;
+    int32_t window; /* of the layers that slide */
 } shape;
 
 static const shape shapes[] = {
@@ -21,42 +22,68 @@ static const shape shapes[] = {
     {"smollm2-360m", 32, 960, 2560, 49152, 15, 5, 64, .tied = true},
     {"smollm2-1.7b", 24, 2048, 8192, 49152, 32, 32, 64, .tied = true},
     {"llama-3.2-1b", 16, 2048, 8192, 128256, 32, 8, 64, .tied = true},
+    {"llama-3.1-8b", 32, 4096, 14336, 128256, 32, 8, 128, .tied = false},
     {"qwen2.5-7b", 28, 3584, 18944, 152064, 28, 4, 128, .qkv_bias = true},
     {"qwen3.6-27b", 64, 5120, 17408, 248320, 24, 4, 256, .delta = {16, 48, 128, 128}},
     {"qwen3.6-35b-a3b", 40, 2048, 0, 248320, 16, 2, 256, .delta = {16, 32, 128, 128},
      .experts = {256, 8, 512, true, 512}},
-    {"gemma-4-26b-a4b", 30, 2816, 0, 262144, 16, 8, 256, .tied = true, .family = LIKE_GEMMA_4,
+    {"gemma-3-270m", 18, 640, 2048, 262144, 4, 1, 256, true, .family = LIKE_GEMMA_3, .window = 512},
+    {"gemma-3-27b", 62, 5376, 21504, 262208, 32, 16, 128, true, .family = LIKE_GEMMA_3,
+     .window = 1024},
+    {"gemma-4-31b", 60, 5376, 21504, 262144, 32, 16, 256, true, .family = LIKE_GEMMA_4,
+     .window = 1024},
+    {"gemma-4-26b-a4b", 30, 2816, 0, 262144, 16, 8, 256, true, .family = LIKE_GEMMA_4,
+     .window = 1024,
      .experts = {128, 8, 704, true, .activation = MLP_GATED_GELU, .expert_gains = true,
                  .beside_width = 2112}},
     {"gpt-oss-20b", 24, 2880, 0, 201088, 64, 8, 64, .qkv_bias = true, .family = LIKE_GPT_OSS,
+     .window = 128,
      .experts = {32, 4, 2880, true, .activation = MLP_GATED_CLAMPED, .limit = 7, .slope = 1.702f,
                  .bias = true}},
+    {"ministral-3-8b", 34, 4096, 14336, 131072, 32, 8, 128, .family = LIKE_MINISTRAL},
 };
 
-/* Five layers in six slide. The sixth has fewer and larger heads of keys. */
-static void make_gemma_4(int32_t layer, arch *a, block_spec *mixer, block_spec *mlp)
+/* Five layers in six slide. */
+static void make_gemma(int32_t window, int32_t layer, arch *a, block_spec *mixer, block_spec *mlp)
 {
-    attention_spec *at = &mixer->attention;
     a->embedding_gain = sqrtf((float)a->hidden);
+    mixer->normed_after = mlp->normed_after = mixer->attention.qk_norm = true;
+    mixer->attention.window = layer % 6 ? window : 0;
+    if (mlp->type == BLOCK_MLP)
+        mlp->mlp.activation = MLP_GATED_GELU;
+}
+
+/* After make_gemma. A layer that does not slide has fewer and larger heads of keys. */
+static void make_gemma_4(arch *a, attention_spec *at, block_spec *mlp)
+{
     a->head.cap = 30;
-    mixer->normed_after = mlp->normed_after = mlp->rescaled = true;
-    mlp->experts.router_gain = 1 / a->embedding_gain;
-    at->qk_norm = at->v_norm = true;
+    mlp->rescaled = at->v_norm = true;
+    if (mlp->type == BLOCK_EXPERTS)
+        mlp->experts.router_gain = 1 / a->embedding_gain;
     at->scale = 1;
-    if (layer % 6) {
-        at->window = 1024;
+    if (at->window)
         return;
-    }
     at->kv_heads /= 4;
     at->head_dim *= 2;
     at->values_from_keys = true;
     at->rope.still_pairs = at->head_dim / 8 * 3;
 }
 
-static void make_gpt_oss(int32_t layer, attention_spec *at)
+static void make_layer(const shape *s, int32_t layer, arch *a, block_spec *mixer, block_spec *mlp)
 {
-    at->out_bias = at->sinks = true;
-    at->window = layer % 2 ? 128 : 0;
+    attention_spec *at = &mixer->attention;
+    if (s->family == LIKE_GEMMA_3 || s->family == LIKE_GEMMA_4)
+        make_gemma(s->window, layer, a, mixer, mlp);
+    if (s->family == LIKE_GEMMA_4)
+        make_gemma_4(a, at, mlp);
+    if (s->family == LIKE_GPT_OSS) {
+        at->out_bias = at->sinks = true;
+        at->window = layer % 2 ? s->window : 0;
+    }
+    if (s->family == LIKE_MINISTRAL) {
+        at->growth = 0.1;
+        at->growth_span = 16384;
+    }
 }
 
 static status stack(const shape *s, arch *out, diag *err)
@@ -76,10 +103,7 @@ static status stack(const shape *s, arch *out, diag *err)
     for (int32_t layer = 1; layer <= s->layers; layer++) {
         block_spec first = hybrid && layer % ATTENTION_EVERY ? delta : attention;
         block_spec second = s->experts.count ? experts : mlp;
-        if (s->family == LIKE_GEMMA_4)
-            make_gemma_4(layer, out, &first, &second);
-        if (s->family == LIKE_GPT_OSS)
-            make_gpt_oss(layer, &first.attention);
+        make_layer(s, layer, out, &first, &second);
         TRY(arch_add(out, &first, err));
         TRY(arch_add(out, &second, err));
     }
@@ -97,6 +121,20 @@ status named_shape(const char *name, arch *out, diag *err)
     diag_set(err, ERR_BAD_INPUT, "unknown shape \"%s\"; use one of %s", name, names.at);
     buf_free(&names);
     return err->code;
+}
+
+status shape_cut(arch *a, int32_t layers, diag *err)
+{
+    const arch whole = *a;
+    size_t blocks = 2 * (size_t)layers;
+    if (blocks > whole.blocks.n)
+        return diag_set(err, ERR_BAD_INPUT, "--layers is %d, and the shape has only %zu", layers,
+                        whole.blocks.n / 2);
+    a->vocab = (int32_t)((size_t)whole.vocab * blocks / whole.blocks.n);
+    a->blocks.n = a->kinds.n = 0;
+    for (size_t i = 0; i < blocks; i++)
+        TRY(arch_add(a, arch_block(&whole, i), err));
+    return OK;
 }
 
 status named_format(const char *name, weight_format *out, diag *err)

@@ -128,7 +128,8 @@ static status describe(void *self, tensor_list *wanted, diag *err)
     const weight_recipe *recipe = self;
     vec_foreach (tensor, t, &wanted->tensors) {
         t->format = (weight_format){.type = recipe->type};
-        if (recipe->quantised.codes && is_quantised(t)) {
+        if (recipe->quantised.codes && is_quantised(t) &&
+            (t->matrix->count || !recipe->experts_alone)) {
             t->format = recipe->quantised;
             t->format.groups = CEIL_DIV(t->columns, t->format.group);
         }

@@ -9,6 +9,7 @@ typedef struct {
     dtype type;
     /* If it has codes, the blocks' matrices take this format, with as many groups as they need. */
     weight_format quantised;
+    bool experts_alone; /* or only the experts do */
 } weight_recipe;
 
 /* The source borrows `recipe`. */

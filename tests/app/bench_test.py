@@ -35,6 +35,12 @@ def test_bench_names_the_weights_and_counts_their_bytes(verbatim, weights, words
     assert (report["weights"], report["weight_bytes_per_step"]) == (words, matrices)
 
 
+def test_a_cut_shape_keeps_the_heads_share_of_the_weights(verbatim):
+    flags = ["--shape", "tiny", "--layers", 1, "--workload", "1x2", "--repeats", 1, "--json", *CPU]
+    report = verbatim("bench", *flags, "--isa", "reference").ok().json()
+    assert report["weight_bytes_per_step"] == 2 * (128 * 1152 + 128 * 256)
+
+
 def test_a_models_bytes_are_those_of_its_own_type(verbatim, tiny_models):
     flags = ["--workload", "1x2", "--repeats", 1, "--arithmetic", "portable-1", "--json", *CPU]
     report = verbatim("bench", "-m", tiny_models("llama_biased"), *flags).ok().json()
@@ -83,6 +89,8 @@ def test_only_a_workload_that_asks_for_drafts_makes_them(verbatim):
         (["--shape", "tiny", "--workload", "2048x4000000"], "workload 2048x4000000"),
         (["--weights", "int3"], "bf16, fp8, int8, int4 or mxfp4"),
         (["-m", "any", "--weights", "int4"], "--weights is for --shape"),
+        (["-m", "any", "--layers", "1"], "--layers is for --shape"),
+        (["--shape", "tiny", "--layers", "3"], "has only 2"),
         (["--shape", "huge"], "qwen2.5-7b"),
         (["--shape", "tiny", "--isa", "mmx"], "unknown instruction set"),
         (["--shape", "tiny", "--arithmetic", "x"], "portable-1, hopper-1, ampere-1"),

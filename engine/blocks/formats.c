@@ -39,11 +39,11 @@ static bool agree(const tensor *a, const tensor *b)
     return true;
 }
 
-/* `t` does not lead its matrix. */
+/* `t` does not lead its matrix. Biases lie between experts. */
 static const tensor *tensor_before(const tensor *t)
 {
     const tensor *earlier = t - 1;
-    while (earlier->matrix != t->matrix)
+    while (earlier->matrix != t->matrix || earlier->kind != TENSOR_MATRIX)
         earlier--;
     return earlier;
 }

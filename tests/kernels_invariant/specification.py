@@ -127,6 +127,19 @@ def sigmoid_times(gate, x):
     return x / (F32(1) + exp(-gate))
 
 
+def silu(g, u):
+    return sigmoid_times(g, g) * u
+
+
+def gated_gelu(g, u):
+    return sigmoid_times(g * fma(g * g, HEX("1.2444f2p-4"), HEX("1.988454p0")), g) * u
+
+
+def gated_clamped(g, u, limit, slope):
+    g, u = np.minimum(g, F32(limit)), np.clip(u, -F32(limit), F32(limit))
+    return sigmoid_times(g * F32(slope), g) * (u + F32(1))
+
+
 def lane_sum(x, y, n_lanes):
     """Of the products along the last axis."""
     lanes = np.zeros((*np.broadcast(x, y).shape[:-1], n_lanes), F32)
@@ -157,32 +170,44 @@ def chain(profile, x, y, c):
     return c
 
 
-def frequency(config, i, size):
-    rope = config.get("rope_scaling") or config.get("rope_parameters", {"type": "default"})
-    log_theta = log64(config.get("rope_theta") or rope["rope_theta"])
+def frequency(rope, i, size):
+    """And RoPE's gain."""
+    log_theta = log64(rope["rope_theta"])
     g, kind = exp64(-2 * i / size * log_theta), rope.get("rope_type") or rope["type"]
     if kind == "default":
         return g, 1
-    original, gain = rope["original_max_position_embeddings"], 1
+    if kind == "proportional":
+        return g * (i < rope["partial_rotary_factor"] * size / 2), 1
+    original, gain, s = rope.get("original_max_position_embeddings"), 1, 1
     if kind == "llama3":
         high, low = rope["high_freq_factor"], rope["low_freq_factor"]
         s = (high - original * g / (4 * H1)) / (high - low)
-    else:
+    elif kind == "yarn":
         a, b = (size * log64(original / (beta * 4 * H1)) / (2 * log_theta) for beta in (32, 1))
-        a, b = max(math.floor(a), 0), min(math.ceil(b), size - 1)
-        s, gain = (i - a) / (b - a or 0.001), 0.1 * log64(rope["factor"]) + 1
+        if rope.get("truncate", True):
+            a, b = math.floor(a), math.ceil(b)
+        a, b = max(a, 0), min(b, size - 1)
+        s = (i - a) / (b - a or 0.001)
+        gain = rope.get("attention_factor") or 0.1 * log64(rope["factor"]) + 1
     s = min(max(s, 0), 1)
     return g / rope["factor"] * s + g * (1 - s), gain
 
 
 class Model:
+    gate, router = staticmethod(silu), "gate"
+    plus_one = v_norm = False
+
     def __init__(self, folder, profile):
         config = json.loads((folder / "config.json").read_text())
         self.config = config.get("text_config", config)
         self.weights = {plan.name: bf16(plan.values(0)) for plan in plans(config)}
         self.profile, self.tensor = profile, profile in TENSOR_STEPS
-        self.size, self.hybrid = self.config["head_dim"], "text_config" in config
+        self.size, self.hybrid = self.config["head_dim"], "linear_num_key_heads" in self.config
         self.turned = self.size // 4 if self.hybrid else self.size
+        self.plus_one |= self.hybrid
+        self.score_scale = self.config.get("attention_multiplier")
+        given = self.config.get("rope_scaling") or self.config.get("rope_parameters", {})
+        self.rope = {"type": "default", "rope_theta": self.config.get("rope_theta")} | given
 
     def product(self, name, x):
         w, total = self.weights[f"{name}.weight"], None
@@ -192,18 +217,22 @@ class Model:
             total = part if total is None else total + part
         return total + self.weights[f"{name}.bias"] if f"{name}.bias" in self.weights else total
 
-    def norm(self, name, x, plus_one=True):
+    def unit_norm(self, x):
         mean = lane_sum(x, x, 32) / F32(x.shape[-1])
-        f, w = (
-            F32(1) / np.sqrt(mean + F32(self.config["rms_norm_eps"])),
-            self.weights[f"{name}.weight"],
-        )
-        return x * f[..., None] * (F32(1) + w if self.hybrid and plus_one else w)
+        return x * (F32(1) / np.sqrt(mean + F32(self.config["rms_norm_eps"])))[..., None]
+
+    def norm(self, name, x, plus_one=True):
+        w = self.weights[f"{name}.weight"]
+        return self.unit_norm(x) * (F32(1) + w if self.plus_one and plus_one else w)
 
     def rotations(self, n):
-        pairs = [frequency(self.config, i, self.turned) for i in range(self.turned // 2)]
-        turns = [[sincos(float(F32(p) * F32(g))) for g, _ in pairs] for p in range(n)]
+        pairs = [frequency(self.rope, i, self.turned) for i in range(self.turned // 2)]
+        turn = functools.cache(sincos)
+        turns = [[turn(float(F32(p) * F32(g))) for g, _ in pairs] for p in range(n)]
         return np.moveaxis((np.array(turns) * pairs[0][1]).astype(F32), -1, 0)
+
+    def grown(self, q):
+        return q
 
     def heads(self, at, letter, y, rotations):
         y = y.reshape(len(y), -1, self.size).swapaxes(0, 1)
@@ -212,14 +241,20 @@ class Model:
         if letter != "v":
             (a, b, rest), (sin, cos) = np.split(y, [self.turned // 2, self.turned], -1), rotations
             y = np.concatenate([fma(a, cos, -(b * sin)), fma(b, cos, a * sin), rest], axis=-1)
-        return y if letter == "q" else bf16(y) if self.tensor else y.astype(np.float16).astype(F32)
+        elif self.v_norm:
+            y = self.unit_norm(y)
+        if letter == "q":
+            return self.grown(y)
+        return bf16(y) if self.tensor else y.astype(np.float16).astype(F32)
+
+    def score_factor(self, unit):
+        return F32(unit * self.score_scale if self.score_scale else unit / math.sqrt(self.size))
 
     def weigh(self, s, m):
-        unit, given = LOG2E if self.tensor else 1, self.config.get("attention_multiplier")
-        factor = F32(unit * given if given else unit / math.sqrt(self.size))
+        factor = self.score_factor(LOG2E if self.tensor else 1)
         return (exp2c if self.tensor else exp)((s - m) * factor)
 
-    def attend(self, q, k, v, window, both_ways=False):
+    def attend(self, q, k, v, window, both_ways=False, sink=None):
         n = len(q)
         k, v = (np.pad(each, ((0, -n % 64), (0, 0))) for each in (k, v))
         back = np.arange(n)[:, None] - np.arange(len(k))
@@ -242,16 +277,24 @@ class Model:
             peak = np.maximum(total_m, m)
             a, b, total_m = self.weigh(total_m, peak), self.weigh(m, peak), peak
             total_sum, total_out = fma(weight, b, total_sum * a), fma(out, b, total_out * a)
+        if sink is not None:
+            total_sum = total_sum + exp(fma(-total_m, self.score_factor(1), sink))
         return fma(total_out, F32(1) / total_sum, 0)
 
     def attention(self, at, h, rotations, window):
-        y = {letter: self.product(f"{at}.{letter}_proj", h) for letter in "qkv"}
+        y = {letter: self.product(f"{at}.{letter}_proj", h) for letter in "qk"}
+        y["v"] = (
+            self.product(f"{at}.v_proj", h) if f"{at}.v_proj.weight" in self.weights else y["k"]
+        )
         if self.hybrid:
             y["q"], gate = np.split(y["q"].reshape(len(h), -1, 2 * self.size), 2, axis=-1)
         q, k, v = (self.heads(at, letter, y[letter], rotations) for letter in "qkv")
-        group = len(q) // len(k)
+        group, sinks = len(q) // len(k), self.weights.get(f"{at}.sinks", [None] * len(q))
         out = np.hstack(
-            [self.attend(q[n], k[n // group], v[n // group], window) for n in range(len(q))]
+            [
+                self.attend(q[n], k[n // group], v[n // group], window, sink=sinks[n])
+                for n in range(len(q))
+            ]
         )
         return self.product(
             f"{at}.o_proj", sigmoid_times(gate.reshape(out.shape), out) if self.hybrid else out
@@ -281,26 +324,34 @@ class Model:
             columns = fma(k[t], d[..., None], columns)
             o[t] = lane_sum(q[t], columns, 8)
         normed = self.norm(f"{at}.norm", o, plus_one=False).reshape(z.shape)
-        return self.product(f"{at}.out_proj", sigmoid_times(z, z) * normed)
+        return self.product(f"{at}.out_proj", silu(z, normed))
 
     def mlp(self, at, h):
         g, u = (self.product(f"{at}.{part}_proj", h) for part in ("gate", "up"))
-        return self.product(f"{at}.down_proj", sigmoid_times(g, g) * u)
+        return self.product(f"{at}.down_proj", self.gate(g, u))
 
-    def experts(self, at, h):
-        logits, y, total = self.product(f"{at}.gate", h), np.zeros_like(h), F32(0)
+    def routed(self, at, h, logits, n_chosen, gains=None):
+        y, total = np.zeros_like(h), F32(0)
         ranks = np.argsort(np.argsort(-logits, kind="stable"))
-        chosen = ranks < self.config["num_experts_per_tok"]
+        chosen = ranks < n_chosen
         weights = exp(logits - logits.max(-1, keepdims=True))
         for w in (weights * chosen if self.config.get("norm_topk_prob", True) else weights).T:
             total = total + w
         for e, rows in enumerate(chosen.T):
-            p = (weights[:, e] / total)[rows, None]
+            p = (weights[:, e] / total)[rows, None] * (F32(1) if gains is None else gains[e])
             y[rows] = fma(p, self.mlp(f"{at}.experts.{e}", h[rows]), y[rows])
+        return y
+
+    def experts(self, at, h):
+        logits = self.product(f"{at}.{self.router}", h)
+        y = self.routed(at, h, logits, self.config["num_experts_per_tok"])
         if not self.hybrid:
             return y
         p = sigmoid_times(self.product(f"{at}.shared_expert_gate", h), F32(1))
         return fma(p, self.mlp(f"{at}.shared_expert", h), y)
+
+    def slides(self, layer):
+        return layer >= self.config.get("max_window_layers", 99)
 
     def last_rows(self, tokens):
         """After the head's norm."""
@@ -310,25 +361,29 @@ class Model:
         for layer in range(self.config["num_hidden_layers"]):
             has_rope = "no_rope_layers" not in self.config or self.config["no_rope_layers"][layer]
             rotations = turning if has_rope else (F32(0), F32(1))
-            at, slides = f"model.layers.{layer}", layer >= self.config.get("max_window_layers", 99)
+            at = f"model.layers.{layer}"
             normed = self.norm(f"{at}.input_layernorm", x)
             if f"{at}.linear_attn.A_log" in self.weights:
                 y = self.delta_net(f"{at}.linear_attn", normed)
             else:
-                window = self.config["sliding_window"] if slides else n
+                window = self.config["sliding_window"] if self.slides(layer) else n
                 y = self.attention(f"{at}.self_attn", normed, rotations, window)
             x = scale(y, gain, x)
-            block = self.experts if f"{at}.mlp.gate.weight" in self.weights else self.mlp
+            block = self.experts if f"{at}.mlp.{self.router}.weight" in self.weights else self.mlp
             x = scale(block(f"{at}.mlp", self.norm(f"{at}.post_attention_layernorm", x)), gain, x)
         return self.norm("model.norm", x)
 
     def logits(self, tokens, first_row):
         head = "lm_head" if "lm_head.weight" in self.weights else "model.embed_tokens"
         logits = self.product(head, self.last_rows(tokens)[first_row:])
-        return scale(logits, 1 / self.config.get("logits_scaling", 1))
+        logits = scale(logits, 1 / self.config.get("logits_scaling", 1))
+        cap = self.config.get("final_logit_softcapping")
+        return F32(cap) * tanh(logits / F32(cap)) if cap else logits
 
 
 class Encoder(Model):
+    score_scale = None
+
     def __init__(self, folder, profile):
         self.config = config = json.loads((folder / "config.json").read_text())
         self.profile, self.tensor = profile, profile in TENSOR_STEPS

@@ -18,6 +18,7 @@ from tests.kernels_invariant.specification import (
     tanh,
     unit_length,
 )
+from tests.kernels_invariant.specification_families import MODELS
 from tests.replay.replay_forgery_test import forger
 from tools.quantised_models import read_safetensors, write_model
 
@@ -63,6 +64,38 @@ def test_the_page_is_enough_to_reproduce_the_bits(verbatim, tiny_models, family,
     assert fingerprint(rows) == choice["fingerprint"]
     assert [draw(row, body, 1, output[:i]) for i, row in enumerate(rows)] == output
     assert list(map(logprob, rows, output)) == list(map(F32, choice["logprobs"]["token_logprobs"]))
+
+
+SMALL = {"hidden_size": 32, "intermediate_size": 32, "head_dim": 16, "num_attention_heads": 2}
+SMALL |= {"num_key_value_heads": 1, "num_hidden_layers": 2}
+
+
+@pytest.mark.parametrize(
+    ("family", "profile", "settings"),
+    [
+        ("gemma3", "portable-1", {}),
+        ("gemma3", "ampere-1", {}),
+        ("gemma4", "portable-1", {"num_attention_heads": 1}),  # of 512
+        ("gemma4", "hopper-1", {"global_head_dim": 32}),
+        ("gemma4_moe", "portable-1", {"global_head_dim": 32}),
+        ("gemma4_moe", "hopper-1", {"global_head_dim": 32}),
+        ("gpt_oss", "portable-1", {}),
+        ("gpt_oss", "hopper-1", {}),
+        ("gpt_oss", "ampere-1", {}),
+        ("ministral3", "portable-1", {}),
+        ("ministral3", "hopper-1", {}),
+    ],
+)
+def test_the_page_is_enough_for_the_rarer_fields(verbatim, tiny_models, family, profile, settings):
+    """The prompt passes each window, and Ministral's span."""
+    folder = tiny_models(family, **SMALL | settings)
+    body = {"prompt": [i * i % 499 for i in range(260 if profile == "portable-1" else 155)]}
+    body |= {"max_tokens": 3, "temperature": 0, "ignore_eos": True, "return_token_ids": True}
+    [response] = verbatim.answers(folder, [body], "--device", "cpu", "--arithmetic", profile)
+    [choice] = response["choices"]
+    tokens = body["prompt"] + choice["token_ids"][:-1]
+    rows = MODELS[family](folder, profile).logits(tokens, len(body["prompt"]) - 1)
+    assert fingerprint(rows) == choice["fingerprint"]
 
 
 def e4m3(code):

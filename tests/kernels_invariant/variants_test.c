@@ -2,6 +2,7 @@
  * are freed. */
 #include "base/random.h"
 #include "engine/blocks/random_weights.h"
+#include "engine/blocks/weight_summary.h"
 #include "engine/forward/selftest.h"
 #include "engine/forward/selftest_model.h"
 #include "kernels_invariant/reference/reference.h"
@@ -172,6 +173,8 @@ static const char *const refusals[] = {
     [LONE_GATE] = "activate as a gate differs",
 };
 
+static const weight_format mxfp4 = {CODES_E2M1, .scales = SCALES_E8M0, .group = 32};
+
 static kernel_table right;
 static feature ignored;
 
@@ -252,7 +255,7 @@ static status test_at_start_up(const backend *b, feature f, diag *err)
         TRY(arch_add(&a, &blocks[i], err));
     weight_recipe recipe = {.type = DTYPE_BF16};
     if (ignored == CODED_MLP_RULE || ignored == CODED_EXPERT_RULE)
-        recipe.quantised = (weight_format){CODES_E2M1, .scales = SCALES_E8M0, .group = 32};
+        recipe.quantised = mxfp4;
     weight_source weights = random_weights(&recipe);
     return selftest_model(&a, b, &weights, err);
 }
@@ -273,6 +276,22 @@ START_TEST(the_start_up_self_test_refuses_a_wrong_entry_only_for_a_model_that_ne
 }
 END_TEST
 
+/* Their biases lie between them in the list of tensors. */
+START_TEST(experts_that_have_biases_stay_quantised)
+{
+    diag err;
+    norm_spec norm = {.eps = 1e-5f};
+    arch a = {32, 32, 64, 1, .head = {HEAD_LOGITS, norm, 1, .tied = true}};
+    assert_ok(arch_add(
+        &a, &(block_spec){BLOCK_EXPERTS, norm, 1, .experts = {3, 1, 64, .bias = true}}, &err));
+    weight_recipe recipe = {.type = DTYPE_BF16, .quantised = mxfp4, .experts_alone = true};
+    weight_source weights = random_weights(&recipe);
+    weight_summary summary;
+    assert_ok(weights_summarise(&a, &weights, &profiles[0], &summary, &err));
+    ck_assert_double_eq(summary.expert_bytes, 3 * 3 * 64 * (16 + 1));
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     const device cpu = {.kind = DEVICE_CPU};
@@ -285,6 +304,7 @@ void add_tests(TCase *tests)
             tcase_add_loop_test(tests, gates_and_caps_match_the_reference_over_all_of_binary32, i,
                                 i + 1);
     }
+    tcase_add_test(tests, experts_that_have_biases_stay_quantised);
     tcase_add_loop_test(tests, a_sink_takes_its_share_of_the_softmax, 0, (int)n_profiles);
     tcase_add_loop_test(tests,
                         the_start_up_self_test_refuses_a_wrong_entry_only_for_a_model_that_needs_it,

@@ -80,7 +80,7 @@ INLINE void pass(form f, const codes_chunk *chunk, widened out)
         UNROLL
         for (int i = 0; i < SLOT_PERIOD; i++) {
             g.scale[i] = next->scale[i];
-            g.shift[i] = codes_are_integers(f.codes) ? next->shift[i] : vsplat(0.0f);
+            g.shift[i] = has_shift(f.codes, f.folded) ? next->shift[i] : vsplat(0.0f);
         }
         for (size_t stop = MIN(end, n); k < stop; lines += LINE_BYTES) {
             take_lines(f, &c, &g, lines, c.p.plane, k, sum, out);
@@ -119,6 +119,7 @@ typedef void passes_fn(const codes_chunk *c, int first, widened out);
     EACH_HEIGHT(X, INT4, 1)                                                                        \
     EACH_HEIGHT(X, INT8, 0)                                                                        \
     EACH_HEIGHT(X, INT8, 1)                                                                        \
+    EACH_HEIGHT(X, E2M1, 1)                                                                        \
     EACH_HEIGHT(X, E2M1, 0)                                                                        \
     EACH_HEIGHT(X, E4M3, 1)                                                                        \
     EACH_HEIGHT(X, E4M3, 0)

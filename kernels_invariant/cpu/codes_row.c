@@ -46,7 +46,7 @@ INLINE void multiply_row(code_type codes, scale_type type, record_reader r, cons
     X(INT4, BF16, 1) X(INT4, F16, 1)                                                               \
     X(INT8, BF16, 1) X(INT8, F16, 1) X(INT8, BF16, 0) X(INT8, F16, 0) X(INT8, F32, 0)              \
     X(E4M3, BF16, 1) X(E4M3, F32, 1) X(E4M3, E8M0, 1)                                              \
-    X(E2M1, E8M0, 0) X(E2M1, E4M3_TIMES, 0) X(E2M1, E4M3_OVER, 0)
+    X(E2M1, E8M0, 1) X(E2M1, E4M3_TIMES, 0) X(E2M1, E4M3_OVER, 0)
 /* clang-format on */
 #define DEFINE(codes, type, folds)                                                                 \
     static void codes##_##type##_##folds(const matrix *m, const codes_layout *at, int32_t panel,   \

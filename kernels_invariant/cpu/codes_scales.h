@@ -61,11 +61,11 @@ INLINE void widen_record(code_type codes, scale_type type, const record_reader *
     for (int i = 0; i < SLOT_PERIOD; i++) {
         int column = i % VECTORS * LANES;
         vf scale = load_scales(type, !integers && f->banded, r->record, r->factors, column);
-        vf shift = r->less_zero - slot_base(codes, i);
+        vf shift = (integers ? r->less_zero : (vf){0}) - slot_base(codes, i);
         if (integers && f->zeros)
             shift -= __builtin_convertvector((vi)vload_bytes(r->record + r->zeros + column), vf);
         g->scale[i] = r->folded ? scale * slot_unit(codes, i) : scale;
-        if (integers)
+        if (has_shift(codes, type == SCALES_E8M0))
             g->shift[i] = r->folded ? shift * scale : shift;
     }
 }

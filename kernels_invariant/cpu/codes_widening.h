@@ -77,15 +77,22 @@ typedef struct {
 
 /* Whether the slots' units and bases, and any zeros, go into the scales with no rounding, so that a
  * weight is a single operation. A base plus a zero has 13 significant bits at most, and a 16-bit
- * scale 11. */
+ * scale 11. An e8m0 scale has 1, and is at most 2^100. */
 static inline bool scales_fold(const matrix *m)
 {
     const weight_format *f = &m->format;
     if (f->codes == CODES_E4M3)
         return !*(const char *)m->packed;
+    if (f->codes == CODES_E2M1)
+        return f->scales == SCALES_E8M0;
     if (f->codes == CODES_INT8 && (f->zeros || f->zero != 128))
         return false;
-    return f->codes != CODES_E2M1 && f->scales <= SCALES_F16;
+    return f->scales <= SCALES_F16;
+}
+
+INLINE bool has_shift(code_type codes, bool folded)
+{
+    return codes_are_integers(codes) || (codes == CODES_E2M1 && folded);
 }
 
 /* All but the pointers are constants. */
@@ -96,8 +103,10 @@ INLINE vf slot_weights(code_type codes, bool folded, bool crowded, const group_v
     vf values = slot_values(codes, crowded, line, slot), scale = g->scale[slot % SLOT_PERIOD];
     if (codes == CODES_E4M3)
         return (folded ? values : values * unit) * scale;
-    if (codes == CODES_E2M1)
+    if (codes == CODES_E2M1 && !folded)
         return (values - slot_base(codes, slot)) * scale;
     vf shift = g->shift[slot % SLOT_PERIOD];
+    if (codes == CODES_E2M1 && crowded) /* its table takes registers too */
+        return vfma_with(values, &g->scale[slot % SLOT_PERIOD], shift);
     return folded ? vfma(values, scale, shift) : (values * unit + shift) * scale;
 }

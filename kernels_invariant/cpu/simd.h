@@ -209,6 +209,17 @@ INLINE vu vand_with(vu x, const vu *mask)
 #endif
 }
 
+/* x *factor + addend, where likewise the factor stays in memory. */
+INLINE vf vfma_with(vf x, const vf *factor, vf addend)
+{
+#if defined(SIMD_AVX2)
+    __asm__("vfmadd132ps %1, %2, %0" : "+x"(x) : "m"(*factor), "x"(addend));
+    return x;
+#else
+    return vfma(x, *factor, addend);
+#endif
+}
+
 /* The same value, which the compiler cannot rewrite into the operations that use it. */
 INLINE vu vopaque(vu x)
 {

@@ -250,6 +250,9 @@ INVERSE, PACKED = ("weight", "weight_scale_inv"), ("weight_packed", "weight_scal
 ACTIVATIONS = {"input_scale": stored("F32", 0.3)}
 
 FP8 = Scheme("bytes", "e4m3", TENSOR, "F32", grid="scalar", extras=ACTIVATIONS)
+MISTRAL_FP8 = replace(
+    FP8, scales="BF16", names=INVERSE, extras={"activation_scale": stored("F32", 0.3)}
+)
 FP8_CHANNEL = Scheme("bytes", "e4m3", CHANNEL)
 FP8_BLOCK = Scheme("bytes", "e4m3", (128, 128), names=INVERSE)
 MXFP8 = Scheme("bytes", "e4m3", (1, 32), "U8")
@@ -343,7 +346,12 @@ LAYOUTS = {
     ),
     "modelopt-fp8-block": modelopt("fp8_pb_wo", replace(FP8, block=(128, 128), grid="4d")),
     "modelopt-nvfp4": declared("modelopt", MODELOPT_NVFP4, quant_algo="NVFP4"),
+    "fp8-mistral": declared("fp8", MISTRAL_FP8, activation_scheme="static", weight_block_size=None),
 }
+
+
+# Only for gpt-oss, whose experts alone it quantises.
+WOVEN_MXFP4 = declared("mxfp4", MXFP4)
 
 
 def read_safetensors(path: Path) -> Tensors:
@@ -362,19 +370,38 @@ write_safetensors = tensor_files.write_in_order
 
 def stays_plain(name: str) -> bool:
     """What makers leave alone inside a layer: routers, and DeltaNet's rates."""
-    return name.endswith((".gate", "_gate", ".in_proj_a", ".in_proj_b"))
+    return name.endswith((".gate", "_gate", ".router", ".router.proj", ".in_proj_a", ".in_proj_b"))
+
+
+def woven_blocks(name: str, values: Floats, twin: str | None) -> Iterator[tuple[str, Stored]]:
+    """`values` are [experts][inputs][outputs], and so is a twin. Codes have a row for an output."""
+    count, inputs, outputs = values.shape
+    q = quantise(values.swapaxes(1, 2).reshape(-1, inputs), MXFP4, name)
+    if twin:
+        dense = np.ascontiguousarray(q.dense.reshape(count, outputs, inputs).swapaxes(1, 2))
+        yield name, to_float(dense, FLOAT_NAMES[twin])[0]
+        return
+    pairs = module_tensors(q, MXFP4)["weight_packed"].array
+    yield f"{name}_blocks", stored("U8", pairs.reshape(count, outputs, -1, 16))
+    yield f"{name}_scales", stored("U8", q.scales.array.reshape(count, outputs, -1))
 
 
 def tensors(config: Json, layout: Layout, twin: str | None = None) -> Iterator[tuple[str, Stored]]:
-    """Those of the quantised model, or of its twin of that type. Experts are separate."""
+    """Those of the quantised model, or of its twin of that type. Experts are separate, but for
+    gpt-oss's."""
     turn = 0
     dtype = config.get("text_config", config)["torch_dtype"]
     ends = [tiny_models.stored_name(config, end) for end in layout.ends]
-    for name, values in tiny_models.tensors(config, 0, fused=False):
+    woven = config["model_type"] == "gpt_oss"
+    for name, values in tiny_models.tensors(config, 0, fused=woven):
+        if layout is WOVEN_MXFP4 and values.ndim == 3:
+            yield from woven_blocks(name, values, twin)
+            continue
         stem = name.removesuffix(".weight")
         plain, dense = to_float(values, FLOAT_NAMES[dtype])
         scheme = None
-        if values.ndim == 2 and (".layers." in stem and not stays_plain(stem) or stem in ends):
+        is_matrix = values.ndim == 2 and stem != name and layout is not WOVEN_MXFP4
+        if is_matrix and (".layers." in stem and not stays_plain(stem) or stem in ends):
             scheme = layout.schemes[turn % len(layout.schemes)]
             turn += 1
         q = quantise(values, scheme, stem) if scheme else None
@@ -415,6 +442,7 @@ def write_model(
     """With `twin`, which is float32 or bfloat16, writes the dense twin instead. `settings` replace
     those of config.json. A family with shards has each module's tensors spread over them."""
     chosen = LAYOUTS[layout] if isinstance(layout, str) else layout
+    chosen = WOVEN_MXFP4 if (layout, family) == ("mxfp4", "gpt_oss") else chosen
     tiny_models.write_model(folder, family, **settings)
     config = json.loads((folder / "config.json").read_text())
     named = list(tensors(config, chosen, twin))
@@ -423,7 +451,7 @@ def write_model(
         write_safetensors(path, dict(named[i :: len(files)]))
     if len(files) > 1:
         places = {name: files[i % len(files)].name for i, (name, _) in enumerate(named)}
-        write_json(folder / "model.safetensors.index.json", {"weight_map": places})
+        write_json(folder / "model.safetensors.index.json", {"metadata": {}, "weight_map": places})
     write_json(folder / "config.json", config | ({"torch_dtype": twin} if twin else chosen.config))
     if chosen.modelopt_file and not twin:
         write_json(folder / "hf_quant_config.json", chosen.modelopt_file)

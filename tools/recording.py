@@ -25,6 +25,10 @@ def load(folder: Path, dtype: Any) -> Any:
         config.vision_config.num_hidden_layers = 0
         whole = transformers.AutoModelForImageTextToText
         return whole.from_pretrained(folder, config=config, dtype=dtype).eval()
+    if getattr(config, "quantization_config", {}).get("quant_method") == "mxfp4":
+        plain = transformers.Mxfp4Config(dequantize=True)  # which gives bf16, exactly
+        auto = transformers.AutoModelForCausalLM
+        return auto.from_pretrained(folder, dtype=dtype, quantization_config=plain).to(dtype).eval()
     return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype).eval()
 
 

@@ -23,6 +23,7 @@ static const struct {
 const char *const extra_files[N_EXTRA_FILES] = {
     [EXTRA_ADDED_TOKENS] = FILE_ADDED_TOKENS,
     [EXTRA_SPECIAL_TOKENS] = "special_tokens_map.json",
+    [EXTRA_PROCESSOR_TEMPLATE] = "chat_template.json",
     [EXTRA_DEFAULT_TEMPLATE] = FOLDER_TEMPLATES "/default.jinja",
     [EXTRA_TOOL_TEMPLATE] = FOLDER_TEMPLATES "/tool_use.jinja",
 };

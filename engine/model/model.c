@@ -143,12 +143,18 @@ static status read_pooling(model *m, model_folder *f, diag *err)
     return arch_pools(&m->arch) ? pooling_files_read(f, &earlier, &m->arch, &m->usage, err) : OK;
 }
 
+static bool is_in_folder(const void *folder, const char *name)
+{
+    return folder_has(folder, name);
+}
+
 /* Fills all that the files besides the weights decide, but the tokenizer, and lists each that
  * counts. */
 static status text_read(model *m, model_folder *f, diag *err)
 {
     m->text = mem_new(1, sizeof *m->text);
     TRY(unsupported_in_folder(f, err));
+    TRY(unsupported_in_listing(is_in_folder, f, f->path, err));
     TRY(read_settings(m, f, FILE_CONFIG, read_config, err));
     TRY(unsupported_in_modelopt_file(f, err));
     TRY(read_defaults(m, f, err));

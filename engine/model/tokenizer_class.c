@@ -49,6 +49,8 @@ static const struct {
     {"qwen3_5_moe", CLASS_QWEN2, true},
     {"qwen3_5_moe_text", CLASS_QWEN2, true},
     {"mistral", CLASS_GENERIC, true},
+    {"mistral3", CLASS_GENERIC, true},
+    {"ministral3", CLASS_GENERIC, true},
     {"mixtral", CLASS_GENERIC, true},
     {"phi3", CLASS_GENERIC, true},
     {"granite", CLASS_GENERIC, true},
@@ -245,7 +247,8 @@ static bool asks_for_tekken(const json_t *model_config, const json_t *config,
     const json_t *vocab = json_member(json_member(tokenizer, "model"), "vocab");
     const char *saved_by = json_span(json_member(model_config, "transformers_version")).at;
     return json_is_true(json_member(config, "fix_mistral_regex")) &&
-           json_member_is(model_config, "model_type", "mistral") &&
+           (json_member_is(model_config, "model_type", "mistral") ||
+            json_member_is(model_config, "model_type", "mistral3")) &&
            strtol(saved_by, NULL, 10) < 5 && json_object_size(vocab) >= TEKKEN_FEWEST_TOKENS;
 }
 

@@ -10,6 +10,9 @@ static const char *const standard_names[] = {"bos_token", "eos_token", "unk_toke
 
 bool tokenizer_files_reads(const json_t *config, extra_file which)
 {
+    if (which == EXTRA_PROCESSOR_TEMPLATE) /* Mistral Small 3.1 has its template only there */
+        return json_member_is(config, "processor_class", "PixtralProcessor") &&
+               !json_member(config, "chat_template");
     return is_template_file(which) || !json_member(config, "added_tokens_decoder");
 }
 
@@ -43,6 +46,8 @@ static template_pair choose_templates(const tokenizer_files *f)
         t.with_tools = configured_template(f->config, "tool_use");
     if (!t.plain)
         t.plain = configured_template(f->config, "default");
+    if (!t.plain)
+        t.plain = json_member_text(f->extras[EXTRA_PROCESSOR_TEMPLATE], "chat_template");
     if (!t.with_tools)
         t.with_tools = t.plain;
     return t;

@@ -212,6 +212,21 @@ status unsupported_in_folder(const model_folder *f, diag *err)
     return folder_blame(f, FILE_ADAPTER, err);
 }
 
+status unsupported_in_listing(bool (*has)(const void *self, const char *name), const void *self,
+                              const char *label, diag *err)
+{
+    static const struct {
+        const char *usual, *own;
+    } files[] = {{FILE_CONFIG, "params.json"}, {FILE_TOKENIZER, "tekken.json"}};
+    for (size_t i = 0; i < COUNT_OF(files); i++)
+        if (!has(self, files[i].usual) && has(self, files[i].own))
+            return diag_set(err, ERR_BAD_MODEL,
+                            "%s has %s and no %s: that format is not supported; use a copy of the "
+                            "model in Hugging Face's format",
+                            label, files[i].own, files[i].usual);
+    return OK;
+}
+
 status unsupported_in_modelopt_file(const model_folder *f, diag *err)
 {
     if (!folder_has(f, FILE_MODELOPT))

@@ -17,3 +17,8 @@ status unsupported_in_folder(const model_folder *f, diag *err);
 
 /* An algorithm that hf_quant_config.json names. That file does not become one of the model's. */
 status unsupported_in_modelopt_file(const model_folder *f, diag *err);
+
+/* Mistral's own files, in place of the usual ones. `has` says what a folder or a repository holds.
+ */
+status unsupported_in_listing(bool (*has)(const void *self, const char *name), const void *self,
+                              const char *label, diag *err);

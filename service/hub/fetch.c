@@ -111,10 +111,16 @@ static status fetch_weights(fetching *f, diag *err)
     return OK;
 }
 
+static bool is_on_hub(const void *hub, const char *name)
+{
+    return remote_has(hub, name);
+}
+
 /* The optional files come first, so that a download never looks complete before it is. An
  * adapter's config is among them, so that the snapshot is refused with no network too. */
 static status fetch_files(fetching *f, diag *err)
 {
+    TRY(unsupported_in_listing(is_on_hub, f->hub, f->hub->repo->name, err));
     TRY(fetch_optional_files(f, err));
     if (f->options.refuses)
         TRY(unsupported_in_folder(&f->folder, err));

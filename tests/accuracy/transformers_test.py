@@ -19,7 +19,7 @@ from tests.accuracy.harness import (
     load_reference,
     prompt_errors,
 )
-from tools import tensor_files
+from tools import quantised_models, tensor_files
 from tools.quantised_models import to_float
 from tools.tiny_models import FAMILIES
 
@@ -47,6 +47,35 @@ def test_the_real_model_matches_transformers(verbatim, real_model, soaking, prof
     check(verbatim, "real", real_model, profile, short=profile != PORTABLE and not soaking)
 
 
+def test_mxfp4_experts_match_transformers_own_dequantisation(verbatim, tmp_path):
+    folder = quantised_models.write_model(tmp_path / "model", "mxfp4", "gpt_oss")
+    check(verbatim, "gpt_oss-mxfp4", folder, PORTABLE, short=False)
+
+
+def with_rope(family, layers=None, **settings):
+    rope = FAMILIES[family].settings["rope_parameters"]
+    return {"rope_parameters": rope | ({layers: rope[layers] | settings} if layers else settings)}
+
+
+def errors_of(verbatim, family, folder):
+    reference = load_reference(family)
+    body = completion(reference["tokens"], 1, echo=True)
+    [scored] = verbatim.answers(folder, [body], "--arithmetic", PORTABLE)
+    return prompt_errors(reference, len(reference["tokens"]), scored)
+
+
+def with_constant(original, folder, ending, value):
+    """A copy in which every tensor whose name ends so has this one value."""
+    shutil.copytree(original, folder)
+    for path in original.glob("*.safetensors"):
+        named = tensor_files.read(path)
+        for name, (kind, values) in named.items():
+            if name.endswith(ending):
+                named[name] = to_float(np.full(values.shape, value), kind)[0]
+        tensor_files.write(folder / path.name, named)
+    return folder
+
+
 @pytest.mark.parametrize(
     ("family", "mistake"),
     [
@@ -66,29 +95,52 @@ def test_the_real_model_matches_transformers(verbatim, real_model, soaking, prof
         ("qwen3_5_moe", {"partial_rotary_factor": 0.5}),
         ("qwen3_moe", {"norm_topk_prob": True}),
         ("mixtral", {"sliding_window": 201}),
+        ("gemma3", {"sliding_window": 101}),
+        ("gemma3", {"rope_scaling": None}),
+        ("gemma3", {"rope_local_base_freq": 12000}),
+        ("gemma4", {"final_logit_softcapping": 9}),
+        ("gemma4", with_rope("gemma4", "full_attention", partial_rotary_factor=0.375)),
+        ("gemma4_moe", {"top_k_experts": 3}),
+        ("gpt_oss", {"sliding_window": 129}),
+        ("gpt_oss", {"swiglu_limit": 1.6}),
+        ("gpt_oss", {"swiglu_alpha": 1.6}),
+        ("ministral3", with_rope("ministral3", llama_4_scaling_beta=0.09)),
+        ("ministral3", with_rope("ministral3", mscale=0.8)),
     ],
     ids=str,
 )
 def test_the_references_expose_a_small_mistake(verbatim, tiny_models, family, mistake):
-    reference = load_reference(family)
-    body = completion(reference["tokens"], 1, echo=True)
-    [scored] = verbatim.answers(tiny_models(family, **mistake), [body], "--arithmetic", PORTABLE)
-    errors = prompt_errors(reference, len(reference["tokens"]), scored)
+    errors = errors_of(verbatim, family, tiny_models(family, **mistake))
     assert max(errors) > BOUNDS[PORTABLE].worst
+
+
+@pytest.mark.parametrize(
+    ("family", "ending", "idle"),
+    [
+        ("gemma4", "layer_scalar", 1),
+        ("gemma4_moe", "per_expert_scale", 1),
+        ("gemma4_moe", "router.scale", 11.3),
+        ("gemma4_moe", "post_feedforward_layernorm_1.weight", 1),
+        ("gpt_oss", "sinks", -1000),
+        ("gpt_oss", "router.bias", 0),
+        ("gpt_oss", "gate_up_proj_bias", 0),
+        ("gpt_oss", "down_proj_bias", 0),
+    ],
+)
+def test_the_references_expose_a_tensor_that_does_nothing(
+    verbatim, tiny_models, tmp_path, family, ending, idle
+):
+    folder = with_constant(tiny_models(family), tmp_path / "model", ending, idle)
+    errors = errors_of(verbatim, family, folder)
+    print(f"{family}, with no {ending}: mean {fmean(errors):.2f}, worst {max(errors):.2f}")
+    assert fmean(errors) > TENSOR_BOUNDS.mean
 
 
 @pytest.mark.parametrize("family", ["qwen3_5", "qwen3_5_moe"])
 def test_the_references_expose_a_state_that_is_lost(verbatim, tiny_models, tmp_path, family):
     """With an A_log of 20, each token erases the state that the earlier ones left."""
-    folder = shutil.copytree(tiny_models(family), tmp_path / "model")
-    named = tensor_files.read(tiny_models(family) / "model.safetensors")
-    for name, (kind, values) in named.items():
-        if name.endswith("A_log"):
-            named[name] = to_float(np.full(values.shape, 20), kind)[0]
-    tensor_files.write(folder / "model.safetensors", named)
-    reference = load_reference(family)
-    [scored] = verbatim.answers(folder, [completion(reference["tokens"], 1, echo=True)])
-    errors = prompt_errors(reference, len(reference["tokens"]), scored)
+    folder = with_constant(tiny_models(family), tmp_path / "model", "A_log", 20)
+    errors = errors_of(verbatim, family, folder)
     print(f"{family}, with no state: mean {fmean(errors):.2f}, worst {max(errors):.2f}")
     assert fmean(errors) > 10 * TENSOR_BOUNDS.mean and max(errors) > 5 * TENSOR_BOUNDS.worst
 

@@ -27,6 +27,7 @@ def header(named):
 def small_parts(family):
     """Experts and DeltaNet at their least sizes, where the family has them."""
     least = dict.fromkeys(["num_experts", "num_local_experts", "num_experts_per_tok"], 2)
+    least["global_head_dim"] = 32
     least |= dict.fromkeys(["moe_intermediate_size", "shared_expert_intermediate_size"], 4)
     least |= dict.fromkeys(["linear_num_key_heads", "linear_num_value_heads"], 1)
     least |= dict.fromkeys(["linear_key_head_dim", "linear_value_head_dim"], 32)
@@ -64,6 +65,23 @@ def quantised():
         yield config | layout.config, "", *quantised_models.safetensors(named)
     fused = quantised_models.fuse_experts(named)
     yield config | layout.config, "", *quantised_models.safetensors(fused)
+    yield from quantised_kin()
+
+
+def quantised_kin():
+    """Woven experts in both forms, and a matrix that gives keys and values."""
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "vocab_size": 10, "head_dim": 16}
+    sizes |= {"num_hidden_layers": 1, "num_attention_heads": 1, "num_key_value_heads": 1}
+    woven, layouts = quantised_models.WOVEN_MXFP4, quantised_models.LAYOUTS
+    for name, layout, twin in [
+        ("gpt_oss", woven, None),
+        ("gpt_oss", woven, "bfloat16"),
+        ("gemma4", layouts["modelopt-nvfp4"], None),
+        ("gemma4", layouts["gptq"], None),
+    ]:
+        config = config_of(FAMILIES[name], **sizes | small_parts(FAMILIES[name]))
+        named = dict(quantised_models.tensors(config, layout, twin))
+        yield config | layout.config, "", *quantised_models.safetensors(named)
 
 
 def pooling():
@@ -129,6 +147,7 @@ def tokenizers():
         tokenizer(piece, sequence("decoders", *spaces), normalizer=marks, post_processor=frame),
         tokenizer(piece, metaspace, pre_tokenizer=metaspace),
         tokenizer(piece, metaspace, pre_tokenizer=split("Removed", String=" ")),
+        tokenizer(piece, metaspace, pre_tokenizer=split("MergedWithPrevious", String=" ")),
         tokenizer(
             word_piece | {"max_input_chars_per_word": 100},
             {"type": "WordPiece", "prefix": "##", "cleanup": True},

@@ -34,7 +34,7 @@ def wait_for(stream, words):
     assert any(words in line.decode() for line in stream), f"no {words!r}"
 
 
-@pytest.mark.parametrize("family", ["default", "qwen3_5_moe"])
+@pytest.mark.parametrize("family", ["default", "qwen3_5_moe", "gemma4", "gpt_oss"])
 def test_the_report_is_that_of_the_whole_model(verbatim, tiny_models, family):
     verbatim.answers(tiny_models(family), BODIES)
     erased = verbatim.answers(tiny_models(family), BODIES[:2], "--arithmetic", "hopper-1")[0]

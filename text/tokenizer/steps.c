@@ -85,6 +85,8 @@ static status split(step_runner *r, size_t index, piece p, diag *err)
     text_range match;
     for (size_t at = 0; at < p.text.n; at = match.end) {
         TRY(pattern_find(step->pattern, p.text, at, &match, err));
+        if (step->joins_matches)
+            match.start = at;
         if (!step->drops_gaps)
             TRY(run_from(r, index + 1, piece_part(p, at, match.start), err));
         if (!step->drops_matches)

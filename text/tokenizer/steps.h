@@ -38,6 +38,7 @@ typedef struct {
     bool unless_present, only_at_start; /* of a prefix */
     pattern *pattern;
     bool drops_matches, drops_gaps; /* of a split */
+    bool joins_matches;             /* likewise: each goes with the gap before it */
     bool strips_left, strips_right;
     bert_options bert;
     charsmap *charsmap;

@@ -162,7 +162,10 @@ static status read_split(const json_t *json, void *out, diag *err)
 {
     span behavior = json_span(json_member(json, "behavior"));
     bool removes = span_is(behavior, "Removed"), invert = json_is_true(json_member(json, "invert"));
-    if (!removes && !span_is(behavior, "Isolated"))
+    bool joins = span_is(behavior, "MergedWithPrevious");
+    if (joins && invert)
+        return diag_set(err, ERR_BAD_MODEL, "invert is not supported with MergedWithPrevious");
+    if (!removes && !joins && !span_is(behavior, "Isolated"))
         return diag_set(err, ERR_BAD_MODEL, "behavior \"%.80s\" is not supported", behavior.at);
 
     step_list *steps = out;
@@ -170,6 +173,7 @@ static status read_split(const json_t *json, void *out, diag *err)
     TRY(add_split(steps, json_span(regex ? regex : json_member(source, "String")), !regex, err));
     steps->at[steps->n - 1].drops_matches = removes && !invert;
     steps->at[steps->n - 1].drops_gaps = removes && invert;
+    steps->at[steps->n - 1].joins_matches = joins;
     return OK;
 }
 

@@ -1,6 +1,8 @@
 /* Real configs, and the variants that a loader meets. The expected values are transformers'. */
 #include "engine/model/config.h"
 
+#include <math.h>
+
 #include "base/json_read.h"
 #include "base/mem.h"
 #include "engine/job/arch_version1.h"
@@ -42,7 +44,7 @@ static const struct {
     const char *folder, *words;
 } published_but_refused[] = {
     {"DeepSeek-V3", "DeepseekV3ForCausalLM"},
-    {"gpt-oss-20b", "GptOssForCausalLM"},
+    {"Nemotron-3-Nano-30B-A3B-BF16", "NemotronHForCausalLM"},
 };
 
 static bool same_shape(const arch_version1 *a, const arch_version1 *b)
@@ -122,6 +124,99 @@ START_TEST(published_configs_with_recurrence_or_experts_resolve)
         assert_ok(arch_add(&want, mlp.mlp.width ? &mlp : &experts, &err));
     }
     ck_assert_msg(arch_equal(&got, &want), "%s", published_blocks[_i].folder);
+}
+END_TEST
+
+/* Fails unless the folder gives `want` with these layers. The last of each period has `full`. */
+static void expect_published(const char *folder, arch want, int32_t layers, int32_t period,
+                             const block_spec *sliding, const block_spec *full,
+                             const block_spec *second)
+{
+    diag err;
+    arch got;
+    assert_ok(resolve_published_blocks(folder, &got, &err));
+    for (int32_t layer = 1; layer <= layers; layer++) {
+        assert_ok(arch_add(&want, layer % period ? sliding : full, &err));
+        assert_ok(arch_add(&want, second, &err));
+    }
+    ck_assert_msg(arch_equal(&got, &want), "%s", folder);
+}
+
+START_TEST(the_published_gemma_3_resolves)
+{
+    norm_spec norm = {1e-6f, .plus_one = true};
+    block_spec sliding = {
+        BLOCK_ATTENTION, norm, 1, .normed_after = true,
+        .attention = {32, 16, 128, .qk_norm = true, .rope.theta = 1e4, .scale = 1 / sqrt(168)}};
+    block_spec full = sliding;
+    sliding.attention.window = 1024;
+    full.attention.rope = (rope_spec){ROPE_LINEAR, 1e6, .factor = 8};
+    block_spec mlp = {BLOCK_MLP, norm, 1, .normed_after = true,
+                      .mlp = {21504, false, MLP_GATED_GELU}};
+    arch a = {5376, 262208, 131072, sqrtf(5376), .head = {HEAD_LOGITS, norm, 1, .tied = true}};
+    expect_published("gemma-3", a, 62, 6, &sliding, &full, &mlp);
+}
+END_TEST
+
+START_TEST(the_published_gemma_4s_resolve)
+{
+    int32_t heads = _i ? 16 : 32, hidden = _i ? 2816 : 5376;
+    norm_spec norm = {.eps = 1e-6f};
+    block_spec sliding = {BLOCK_ATTENTION, norm, 1, .normed_after = true,
+                          .attention = {heads, heads / 2, 256, .qk_norm = true, .rope.theta = 1e4,
+                                        .window = 1024, .scale = 1, .v_norm = true}};
+    block_spec full = {BLOCK_ATTENTION, norm, 1, .normed_after = true,
+                       .attention = {heads, heads / 8, 512, .qk_norm = true,
+                                     .rope = {.theta = 1e6, .still_pairs = 192}, .scale = 1,
+                                     .v_norm = true, .values_from_keys = true}};
+    block_spec mlp = {BLOCK_MLP,
+                      norm,
+                      1,
+                      .normed_after = true,
+                      .rescaled = true,
+                      .mlp = {21504, false, MLP_GATED_GELU}};
+    block_spec experts = {BLOCK_EXPERTS,
+                          norm,
+                          1,
+                          .normed_after = true,
+                          .rescaled = true,
+                          .experts = {128, 8, 704, true, .activation = MLP_GATED_GELU,
+                                      .expert_gains = true, .router_gain = (float)(1 / sqrt(2816)),
+                                      .beside_width = 2112}};
+    arch a = {hidden, 262144, 262144, sqrtf((float)hidden),
+              .head = {HEAD_LOGITS, norm, 1, .tied = true, .cap = 30}};
+    expect_published(_i ? "gemma-4-26B-A4B" : "Gemma-4-31B-IT-NVFP4", a, _i ? 30 : 60, 6, &sliding,
+                     &full, _i ? &experts : &mlp);
+}
+END_TEST
+
+START_TEST(the_published_gpt_oss_resolves)
+{
+    norm_spec norm = {.eps = 1e-5f};
+    rope_spec rope = {ROPE_YARN, 150000, 32, 4096, .beta_fast = 32, .beta_slow = 1};
+    block_spec full = {BLOCK_ATTENTION, norm, 1,
+                       .attention = {64, 8, 64, true, true, .rope = rope, .sinks = true}};
+    block_spec sliding = full;
+    sliding.attention.window = 128;
+    block_spec experts = {
+        BLOCK_EXPERTS, norm, 1,
+        .experts = {_i ? 128 : 32, 4, 2880, true, 0, MLP_GATED_CLAMPED, 7, 1.702f, .bias = true}};
+    arch a = {2880, 201088, 131072, 1, .head = {HEAD_LOGITS, norm, .gain = 1}};
+    expect_published(_i ? "gpt-oss-120b" : "gpt-oss-20b", a, _i ? 36 : 24, 2, &sliding, &full,
+                     &experts);
+}
+END_TEST
+
+START_TEST(the_published_devstral_resolves)
+{
+    norm_spec norm = {.eps = 1e-5f};
+    rope_spec rope = {ROPE_YARN,       1e8, 48, 8192, 0, 0, 32, 1, .attention_factor = 1,
+                      .truncate = true};
+    block_spec full = {BLOCK_ATTENTION, norm, 1,
+                       .attention = {32, 8, 128, .rope = rope, .growth = 0.1, .growth_span = 8192}};
+    block_spec mlp = {BLOCK_MLP, norm, 1, .mlp.width = 32768};
+    arch a = {5120, 131072, 393216, 1, .head = {HEAD_LOGITS, norm, .gain = 1}};
+    expect_published("Devstral-Small-2-24B-Instruct", a, 40, 1, NULL, &full, &mlp);
 }
 END_TEST
 
@@ -259,6 +354,25 @@ START_TEST(granite_and_phi3_have_their_own_defaults)
 }
 END_TEST
 
+#define GEMMA_4 "'model_type':'gemma4_text','hidden_size_per_layer_input':0"
+
+START_TEST(gemma_gpt_oss_and_ministral_have_their_own_defaults)
+{
+    arch a = blocks_of("gemma3", "'text_config':{'hidden_size':2560,'num_hidden_layers':7}");
+    const attention_spec *first = &a.kinds.at[0].attention, *other = &a.kinds.at[2].attention;
+    ck_assert(first->heads == 8 && first->head_dim == 256 && first->scale == 0.0625);
+    ck_assert(first->window == 4096 && other->rope.theta == 1e6 && a.vocab == 262208);
+    a = blocks_of("", GEMMA_4); /* whose last layer never slides */
+    ck_assert(first->window == 512 && !other->window && a.blocks.at[4] == 2);
+    ck_assert(other->head_dim == 512 && other->rope.still_pairs == 192 && other->kv_heads == 4);
+    a = blocks_of("gpt_oss", "");
+    ck_assert(first->rope.factor == 32 && !first->rope.truncate && first->rope.theta == 150000);
+    ck_assert(first->window == 128 && !other->window && first->qkv_bias);
+    a = blocks_of("ministral3", "");
+    ck_assert(first->growth == 0.1 && first->growth_span == 16384 && first->rope.factor == 16);
+}
+END_TEST
+
 static const struct {
     const char *type, *members, *blocks; /* a letter for each block */
 } stacks[] = {
@@ -342,6 +456,25 @@ static const struct {
     const char *members, *words;
 } refused[] = {
     {"'model_type':'gemma2'", "model_type gemma2"},
+    {"'model_type':'gemma3n'", "model_type gemma3n"},
+    {"'model_type':'gemma3_text','architectures':['Gemma3TextModel']", "Gemma3TextModel"},
+    {"'model_type':'gemma3_text','hidden_activation':'gelu'", "hidden_activation \"gelu\""},
+    {"'model_type':'gemma3_text','sliding_window_pattern':0", "sliding_window_pattern"},
+    {"'model_type':'gemma3_text','query_pre_attn_scalar':0", "query_pre_attn_scalar"},
+    {"'model_type':'gemma3_text','final_logit_softcapping':0", "final_logit_softcapping"},
+    {"'model_type':'gemma3_text','rope_parameters':{'factor':8}", "an object for full_attention"},
+    {"'model_type':'gemma3_text','rope_scaling':{'partial_rotary_factor':0.5}", "partial_rotary"},
+    {"'model_type':'gemma4_text'", "per-layer embeddings"},
+    {"'model_type':'gemma4_text','hidden_size_per_layer_input':256", "per-layer embeddings"},
+    {GEMMA_4 ",'rope_scaling':{'type':'linear','factor':2}", "rope_scaling is not supported"},
+    {GEMMA_4 ",'num_hidden_layers':1,'layer_types':['sliding_attention']", "must end with full"},
+    {GEMMA_4 ",'per_layer_config':{'0':{'head_dim':64}}", "per_layer_config"},
+    {GEMMA_4 ",'per_layer_config':{'2':{'intermediate_size':64}}", "per_layer_config"},
+    {GEMMA_4 ",'enable_moe_block':true", "num_experts is missing"},
+    {"'model_type':'gpt_oss','swiglu_limit':0", "swiglu_limit"},
+    {"'model_type':'mistral3','text_config':{'model_type':'mistral4'}", "mistral3 around mistral4"},
+    {"'model_type':'ministral3','rope_parameters':{'llama_4_scaling_beta':0.1}",
+     "original_max_position_embeddings is missing"},
     {"'model_type':'smollm3','no_rope_layers':[1,0]", "each of the 3 layers"},
     {"'model_type':'smollm3','no_rope_layer_interval':0", "no_rope_layer_interval"},
     {"'model_type':'granite','attention_multiplier':0", "attention_multiplier"},
@@ -409,10 +542,15 @@ void add_tests(TCase *tests)
         tcase_add_loop_test(tests, published_configs_resolve, 0, COUNT_OF(published));
         tcase_add_loop_test(tests, published_configs_with_recurrence_or_experts_resolve, 0,
                             COUNT_OF(published_blocks));
+        tcase_add_test(tests, the_published_gemma_3_resolves);
+        tcase_add_loop_test(tests, the_published_gemma_4s_resolve, 0, 2);
+        tcase_add_loop_test(tests, the_published_gpt_oss_resolves, 0, 2);
+        tcase_add_test(tests, the_published_devstral_resolves);
         tcase_add_loop_test(tests, other_published_configs_are_refused_by_name, 0,
                             COUNT_OF(published_but_refused));
     }
     tcase_add_test(tests, absent_and_null_members_take_each_familys_defaults);
+    tcase_add_test(tests, gemma_gpt_oss_and_ministral_have_their_own_defaults);
     tcase_add_test(tests, each_family_has_its_own_biases);
     tcase_add_loop_test(tests, the_right_layers_slide, 0, COUNT_OF(windows));
     tcase_add_test(tests, smollm3_leaves_out_rope_where_its_layers_may_slide);

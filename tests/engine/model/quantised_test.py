@@ -50,7 +50,7 @@ def weights_like(layout, **members):
 REFUSED = [
     ({"quant_method": "bitsandbytes"}, '"bitsandbytes" is not supported'),
     ({"load_in_4bit": True}, '"bitsandbytes" is not supported'),
-    ({"quant_method": "mxfp4"}, '"mxfp4" is not supported'),
+    ({"quant_method": "quark"}, '"quark" is not supported'),
     ({"bits": 4}, "quant_method is missing"),
     (like("fp8-block", fmt="e5m2"), 'fmt "e5m2"'),
     (like("fp8-block", weight_block_size=[128, 0]), "weight_block_size must be"),

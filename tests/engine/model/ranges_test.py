@@ -43,6 +43,8 @@ def test_plain_weights(driver, tiny_models, family):
         *zip(LAYOUTS, cycle(AWKWARD_FAMILIES)),
         *zip(["fp8-block-odd", "int4-zeros", "gptq-ordered", "awq"], cycle(["qwen3_5"])),
         ("mixed", "qwen3_5_moe"),
+        ("mxfp4", "gpt_oss"),
+        *((layout, "gemma4") for layout in ["int4-zeros", "awq"]),
     ],
 )
 def test_codes(driver, tmp_path, layout, family):
@@ -54,6 +56,13 @@ def test_codes(driver, tmp_path, layout, family):
 def test_tensors_of_many_pieces(driver, tmp_path, layout):
     sizes = {"intermediate_size": 6002, **ONE_LAYER}
     check_ranges(driver, quantised_models.write_model(tmp_path / "m", layout, "phi3", **sizes))
+
+
+@pytest.mark.parametrize("twin", [None, "float32"])
+def test_woven_experts_of_many_pieces(driver, tmp_path, twin):
+    sizes = {"intermediate_size": 992 if twin else 6400, "num_local_experts": 2, **ONE_LAYER}
+    model = quantised_models.write_model(tmp_path / "m", "mxfp4", "gpt_oss", twin, **sizes)
+    check_ranges(driver, model)
 
 
 def test_a_file_that_is_hashed_on_a_thread_of_its_own(driver, tiny_models):

@@ -47,6 +47,11 @@ REFUSED = [
     ("qwen3_moe", {"shared_expert_intermediate_size": 64}),
     ("mixtral", {"mlp_bias": True}),
     ("mixtral", {"swiglu_limit": 7.0}),
+    ("gemma3", {"attn_logit_softcapping": 50.0}),
+    ("gemma3", {"use_bidirectional_attention": True}),
+    ("gemma4", {"use_bidirectional_attention": "all"}),
+    ("gemma4", {"num_kv_shared_layers": 1}),
+    ("gemma4", {"sliding_window_pattern": 2}),
 ]
 IDLE = [
     ("qwen3_5", {"attn_output_gate": True, "output_gate_type": "swish"}),
@@ -108,6 +113,19 @@ def test_a_key_of_another_file_is_named(verbatim, tmp_path, name, content, words
     folder = Folder({name: content}).write(tmp_path / "model")
     verbatim("pull", folder).fails(2, folder, name, words)
     verbatim("run", "-m", folder, "Hi").fails(2, folder, name, words)
+
+
+@pytest.mark.parametrize(
+    ("usual", "own"), [(CONFIG, "params.json"), ("tokenizer.json", "tekken.json")]
+)
+def test_mistrals_own_format_is_named(verbatim, hub, tmp_path, usual, own):
+    folder = Folder({own: {}}, "ministral3").write(tmp_path / "model")
+    verbatim("pull", folder).ok()
+    (folder / usual).unlink()
+    verbatim("run", "-m", folder, "Hi").fails(2, f"has {own} and no {usual}")
+    hub.publish(folder)
+    verbatim("pull", NAME).fails(2, f"has {own} and no {usual}")
+    assert not hub.downloads(".safetensors")
 
 
 def test_an_adapter_is_named_with_or_without_its_base(verbatim, tmp_path):

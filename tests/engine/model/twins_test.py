@@ -29,6 +29,17 @@ SPARSE_AND_RECURRENT = [
     ("awq", "mixtral", "ampere-1"),
     ("mixed", "qwen3_5_moe", PORTABLE),
 ]
+# Likewise. Under GPTQ, a matrix that gives both keys and values is stored transposed.
+SLIDING_AND_GROWING = [
+    ("mxfp4", "gpt_oss", PORTABLE),
+    ("mxfp4", "gpt_oss", "hopper-1"),
+    ("modelopt-nvfp4", "gemma4", "hopper-1"),
+    ("nvfp4", "gemma4_moe", PORTABLE),
+    ("gptq-ordered", "gemma4", PORTABLE),
+    ("fp8-channel", "gemma3", PORTABLE),
+    ("fp8-mistral", "ministral3", "ampere-1"),
+]
+PUBLISHED = SPARSE_AND_RECURRENT + SLIDING_AND_GROWING
 
 
 def fingerprint(program, model, profile, *flags):
@@ -46,13 +57,13 @@ def twins(folder, layout, family, profile):
 def cases():
     """Every combination when soaking; otherwise the layouts take families and profiles in turn."""
     if SOAKING:
-        others = dict.fromkeys(family for _, family, _ in SPARSE_AND_RECURRENT)
+        others = dict.fromkeys(family for _, family, _ in PUBLISHED)
         return list(product(LAYOUTS, ["default", "qwen2", *AWKWARD_FAMILIES, *others], PROFILES))
     turns = cycle(product(PROFILES, AWKWARD_FAMILIES))
     quick = [
         (name, family, profile) for name, (profile, family) in zip(LAYOUTS, turns, strict=False)
     ]
-    return quick + [("mixed", "default", profile) for profile in PROFILES] + SPARSE_AND_RECURRENT
+    return quick + [("mixed", "default", profile) for profile in PROFILES] + PUBLISHED
 
 
 @pytest.mark.parametrize(("layout", "family", "profile"), cases())

@@ -76,6 +76,23 @@ def test_qwen_3_5s_pattern_agrees_with_the_library(published, shared, tmp_path):
     assert_agrees(file, tmp_path, 100_000 if harness.SOAKING else 5_000)
 
 
+# Words split where their case changes. gpt-oss's take a contraction, and its numbers three digits.
+UPPER, LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+CASED = {"tekken": ("", ""), "o200k_harmony": ("(?i:'s|'t|'re|'ve|'m|'ll|'d)?", "{1,3}")}
+
+
+@pytest.mark.parametrize("name", CASED)
+def test_patterns_that_heed_case_agree_with_the_library(name, published, tmp_path):
+    ending, digits = CASED[name]
+    words = [rf"[^\r\n\p{{L}}\p{{N}}]?{UPPER}{a}{LOWER}{b}{ending}" for a, b in ("*+", "+*")]
+    rest = [r"\p{N}" + digits, r" ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"]
+    file = published("qwen3")
+    file["normalizer"] = None
+    file["model"].update(ignore_merges=True, merges=file["model"]["merges"][:20_000])
+    file["pre_tokenizer"]["pretokenizers"][0]["pattern"]["Regex"] = "|".join(words + rest)
+    assert_agrees(file, tmp_path, 100_000 if harness.SOAKING else 2_000)
+
+
 def metaspace(scheme, split):
     def change(file):
         step = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": scheme, "split": split}
@@ -104,7 +121,17 @@ def split_on(behavior, invert, **pattern):
     return lambda file: file.update(pre_tokenizer={"type": "Sequence", "pretokenizers": steps})
 
 
+def as_gemma(file):
+    """Spaces become marks before the split looks for them, and none is put first."""
+    file["normalizer"] = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
+    split = {"type": "Split", "pattern": {"String": " "}, "behavior": "MergedWithPrevious"}
+    file["pre_tokenizer"] = split | {"invert": False}
+    file["decoder"]["decoders"] = [s for s in file["decoder"]["decoders"] if s["type"] != "Strip"]
+
+
 VARIANTS = {
+    "gemma": [as_gemma],
+    "split-merged": [split_on("MergedWithPrevious", False, Regex=r"[e▁]|\p{P}+")],
     "metaspace-first": [metaspace("first", False)],
     "metaspace-always": [metaspace("always", True)],
     "metaspace-never": [metaspace("never", True)],

@@ -12,6 +12,7 @@ from tests.text.jinja.cases import REQUEST, STATEMENTS
 from tools import quantised_models
 from tools.charsmap import charsmap, precompiled
 from tools.tiny_models import CHAT_TEMPLATE, FAMILIES, config_of, pooled, tensors
+from tools.tiny_models.adapters import PATTERNS, factors, projections
 
 TEXT = "Hello, the é\u0301 日本 😀 it's 12  ab<end> a\tb\r\n zq ▁ba"
 
@@ -49,6 +50,18 @@ def folders():
     config["layer_types"] = ["full_attention"]
     yield config, {}, {}, header(named[::2]), {"weight_map": places}, header(named[1::2])
     yield config, {}, {}, struct.pack("<Q", 2) + b"{}"
+
+
+def adapters():
+    sizes = {"hidden_size": 16, "intermediate_size": 8, "vocab_size": 8, "head_dim": 16}
+    sizes |= {"num_hidden_layers": 1, "num_attention_heads": 1, "num_key_value_heads": 1}
+    for family in map(FAMILIES.get, ["default", "phi3", "qwen3_5_moe"]):
+        config = config_of(family, **sizes | small_parts(family))
+        targets = sorted({path.rpartition(".")[2] for path in projections(config)})
+        settings = {"peft_type": "LORA", "r": 2, "target_modules": targets, **PATTERNS}
+        base, own = header(tensors(config, 0)), header(factors(config, settings, 0))
+        yield config, base, settings | {"layers_to_transform": [0, 1]}, own
+        yield config, base, settings | {"target_modules": ".*_proj.*", "exclude_modules": "x"}, own
 
 
 def quantised():

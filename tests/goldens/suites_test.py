@@ -4,6 +4,7 @@ import pytest
 
 from tests.harness import ROOT
 from tools.tiny_models import FAMILIES, POOLED
+from tools.tiny_models.adapters import write_portable_pair
 
 GOLDENS = ROOT / "goldens"
 PROFILES = ["portable-1", "hopper-1", "ampere-1"]
@@ -38,5 +39,10 @@ def test_the_real_model_gives_its_recorded_bits(verbatim, real_model, profile):
     check(verbatim, "real", "smollm2", profile, real_model)
 
 
+@pytest.mark.parametrize("profile", PROFILES)
+def test_an_adapter_gives_its_recorded_bits(verbatim, tiny_model, tmp_path, profile):
+    check(verbatim, "families", "lora", profile, write_portable_pair(tmp_path / "lora", tiny_model))
+
+
 def test_no_golden_file_goes_unchecked():
-    assert len(list((GOLDENS / "expected").iterdir())) == len(TINY) + len(PROFILES)
+    assert len(list((GOLDENS / "expected").iterdir())) == len(TINY) + 2 * len(PROFILES)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/random.h"
-#include "engine/blocks/random_weights.h"
+#include "engine/blocks/random_adapter.h"
 #include "engine/schedule/batch.h"
 #include "tests/support/support.h"
 
@@ -25,6 +25,11 @@ enum { TINY_GEMMA = TINY_EXPERTS + 1, TINY_GEMMA_EXPERTS, TINY_GPT_OSS, TINY_WIN
 enum { TINY_ENCODER = TINY_GPT_OSS + 1, TINY_RERANKER, TINY_LAST, TINY_MEAN, TINY_VARIANTS };
 tiny *tiny_new(int variant);
 void tiny_free(tiny *m);
+
+/* One adapts every projection, one a third of them, and one half, each at another rank. */
+enum { TINY_ADAPTERS = 3 };
+void tiny_adapters(const tiny *m, adapter out[TINY_ADAPTERS]);
+void tiny_adapters_free(adapter all[TINY_ADAPTERS]);
 
 /* Runs on the CPU, or on the device that VERBATIM_TEST_DEVICE names unless `config` names one or
  * an instruction set. Free pages hold NaN. */

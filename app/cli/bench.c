@@ -5,7 +5,7 @@
 #include "app/eval/bench.h"
 #include "app/eval/shapes.h"
 #include "base/json_write.h"
-#include "engine/blocks/random_weights.h"
+#include "engine/blocks/random_adapter.h"
 #include "engine/blocks/weight_summary.h"
 #include "engine/model/model.h"
 #include "library/flags/engine_flags.h"
@@ -31,8 +31,11 @@ typedef struct {
     model *model; /* NULL for a named shape */
     weight_recipe recipe;
     weight_source weights;
+    adapter adapters[BENCH_ADAPTERS + 1]; /* the last may be the model's own */
+    size_t n_adapters;                    /* none, unless a workload has them */
     weight_summary summary;
     arch arch;
+    adapter_files adapter;
     vocab *vocab;
     engine *engine;
     int32_t repeats, n_measured;
@@ -64,10 +67,12 @@ static status find_weights(session *s, diag *err)
         return diag_set(err, ERR_BAD_INPUT, "--layers is for --shape; a model is timed whole");
     if (!name)
         return make_weights(s, shape ? shape : "smollm2-135m", format ? format : "bf16", err);
-    char *folder;
-    TRY(model_folder_from_name(name, NULL, &folder, err));
-    status found = model_open(folder, &s->model, err);
-    free(folder);
+    model_location at;
+    TRY(model_from_name(name, NULL, &at, err));
+    status found = model_open(at.folder, &s->model, err);
+    if (found == OK && at.adapter)
+        found = adapter_files_open(at.adapter, NULL, s->model, &s->adapter, err);
+    model_location_free(&at);
     TRY(found);
     if (arch_pools(&s->model->arch))
         return diag_set(err, ERR_BAD_INPUT,
@@ -85,6 +90,11 @@ static status start(session *s, diag *err)
     TRY(engine_config_from_args(s->args, &config, err));
     TRY(args_int(s->args, "repeats", 1, 1000, &s->repeats, err));
     TRY(find_weights(s, err));
+    for (size_t i = 0; i < s->n_adapters; i++)
+        s->adapters[i] = random_adapter(&s->arch, i, BENCH_RANK);
+    config.adapters = (adapter_list){s->adapters, s->n_adapters};
+    if (s->adapter.folder)
+        s->adapters[config.adapters.n++] = adapter_files_for_engine(&s->adapter);
     config.unsigned_work = true;
     config.fill_cache = true; /* decoding is timed from cached prompts */
 
@@ -152,6 +162,7 @@ static status measure(session *s, const char *name, diag *err)
     w.may_draft |= args_has(s->args, "speculate");
     const device *d = engine_backend(s->engine)->device;
     uint64_t wgmma_before = d->wgmma_launches;
+    w.adapter = s->adapter.digest;
     if (workload_time(s->engine, &s->arch, w, s->repeats, &timing, err) != OK)
         return diag_prefix(err, "workload %s", name);
     buf_add_text(&s->json, s->n_measured++ ? ", " : "");
@@ -188,8 +199,10 @@ static status measure_all(session *s, diag *err)
 {
     const char *name;
     workload w;
-    for (size_t i = 0; (name = args_nth(s->args, "workload", i)); i++)
+    for (size_t i = 0; (name = args_nth(s->args, "workload", i)); i++) {
         TRY(workload_parse(name, &w, err));
+        s->n_adapters = w.adapters ? BENCH_ADAPTERS : s->n_adapters;
+    }
     TRY(start(s, err));
     describe(s);
     for (size_t i = 0; (name = args_nth(s->args, "workload", i)); i++)
@@ -211,7 +224,10 @@ static status run_bench(const args *a, diag *err)
     if (s.engine && args_has(a, "json"))
         puts("]}");
     engine_close(s.engine);
+    for (size_t i = 0; i < s.n_adapters; i++)
+        random_adapter_free(&s.adapters[i]);
     vocab_free(s.vocab);
+    adapter_files_close(&s.adapter);
     model_close(s.model);
     buf_free(&s.json);
     return result;
@@ -237,8 +253,9 @@ static const flag own_flags[] = {
      .value = "SPEC",
      .repeats = true,
      .help = "8x512 times the prefill of 8 prompts of 512 tokens, and 8x512+32 the decoding of 32 "
-             "tokens after them; add \",top-p\" to sample, or \",drafts\" for an output that "
-             "speculation guesses; may be repeated"},
+             "tokens after them; add \",top-p\" to sample, \",drafts\" for an output that "
+             "speculation guesses, or \",adapters\" to deal the sequences out among 4 random LoRA "
+             "adapters of rank 16; may be repeated"},
     {.name = "repeats", .value = "N", .help = "runs to take the median of (default: 3)"},
     {.name = "json", .help = "print the results as JSON"},
     {0},

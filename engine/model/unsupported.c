@@ -207,9 +207,24 @@ status unsupported_in_folder(const model_folder *f, diag *err)
     if (!folder_has(f, FILE_ADAPTER))
         return OK;
     diag_set(err, ERR_BAD_MODEL,
-             "adapters are not supported, and the base model would answer in this one's place; "
-             "merge it into the weights, as PEFT's merge_and_unload does, and save them apart");
+             "it lies beside a whole model, and nothing says whether it has been merged into those "
+             "weights; keep the adapter in a folder of its own");
     return folder_blame(f, FILE_ADAPTER, err);
+}
+
+status unsupported_in_listing(bool (*has)(const void *self, const char *name), const void *self,
+                              const char *label, diag *err)
+{
+    static const struct {
+        const char *usual, *own;
+    } files[] = {{FILE_CONFIG, "params.json"}, {FILE_TOKENIZER, "tekken.json"}};
+    for (size_t i = 0; i < COUNT_OF(files); i++)
+        if (!has(self, files[i].usual) && has(self, files[i].own))
+            return diag_set(err, ERR_BAD_MODEL,
+                            "%s has %s and no %s: that format is not supported; use a copy of the "
+                            "model in Hugging Face's format",
+                            label, files[i].own, files[i].usual);
+    return OK;
 }
 
 status unsupported_in_modelopt_file(const model_folder *f, diag *err)

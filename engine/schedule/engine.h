@@ -185,8 +185,10 @@ typedef struct {
     /* Sweeps begun, the rows that they compute, and how many of their sequences' rows are done. */
     uint64_t sweeps, swept_rows;
     double swept_tokens;
-    bool device_failed;    /* in the last step; a GPU does not recover */
-    bool self_test_failed; /* which only unsigned work outlives */
+    share_bytes shares[MAX_SHARES]; /* for each device; zeros past the last, and where it sweeps */
+    uint64_t gathers;               /* between those; a recorded step's count once */
+    bool device_failed;             /* in the last step; a GPU does not recover */
+    bool self_test_failed;          /* which only unsigned work outlives */
 } engine_stats;
 
 engine_stats engine_get_stats(engine *e);

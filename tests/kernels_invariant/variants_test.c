@@ -3,7 +3,6 @@
 #include "base/random.h"
 #include "engine/blocks/random_weights.h"
 #include "engine/blocks/weight_summary.h"
-#include "engine/forward/selftest.h"
 #include "engine/forward/selftest_model.h"
 #include "kernels_invariant/reference/reference.h"
 #include "tests/kernels_invariant/plain_tables.h"
@@ -153,7 +152,8 @@ typedef enum {
     SINKS,
     V_NORM,
     QUERY_GAINS,
-    LONE_GATE,
+    LONE_GATE, /* which adapters need */
+    NO_FEATURE,
 } feature;
 
 static const char *const refusals[] = {
@@ -233,7 +233,7 @@ static status open_wrong(const profile *p, device *d, const kernel_limits *limit
     return OK;
 }
 
-/* Of a model that has that one feature, or if it is LONE_GATE, none. */
+/* Of a model that has that one feature. */
 static status test_at_start_up(const backend *b, feature f, diag *err)
 {
     norm_spec norm = {.eps = 1e-5f};
@@ -257,7 +257,7 @@ static status test_at_start_up(const backend *b, feature f, diag *err)
     if (ignored == CODED_MLP_RULE || ignored == CODED_EXPERT_RULE)
         recipe.quantised = mxfp4;
     weight_source weights = random_weights(&recipe);
-    return selftest_model(&a, b, &weights, err);
+    return selftest_model(&a, b, &weights, f == LONE_GATE, err);
 }
 
 START_TEST(the_start_up_self_test_refuses_a_wrong_entry_only_for_a_model_that_needs_it)
@@ -267,11 +267,8 @@ START_TEST(the_start_up_self_test_refuses_a_wrong_entry_only_for_a_model_that_ne
     backend b = {.device = cpu_device_new(1),
                  .profile = &profiles[0],
                  .set = &(kernel_set){.name = "wrong", .open = open_wrong}};
-    selftest_options adapted = {.head_dim = 16, .group = 1, .with = WITH_ADAPTERS};
-    assert_ok(test_at_start_up(&b, LONE_GATE, &err));
-    assert_fails(ignored == LONE_GATE ? selftest_run(&b, DTYPE_BF16, &adapted, &err)
-                                      : test_at_start_up(&b, ignored, &err),
-                 ERR_CHECK_FAILED, refusals[_i]);
+    assert_ok(test_at_start_up(&b, NO_FEATURE, &err));
+    assert_fails(test_at_start_up(&b, ignored, &err), ERR_CHECK_FAILED, refusals[_i]);
     backend_close(&b);
 }
 END_TEST

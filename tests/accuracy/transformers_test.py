@@ -21,7 +21,7 @@ from tests.accuracy.harness import (
 )
 from tools import quantised_models, tensor_files
 from tools.quantised_models import to_float
-from tools.tiny_models import FAMILIES
+from tools.tiny_models import FAMILIES, write_model
 
 TINY_CASES = [
     (name, profile)
@@ -109,8 +109,8 @@ def with_constant(original, folder, ending, value):
     ],
     ids=str,
 )
-def test_the_references_expose_a_small_mistake(verbatim, tiny_models, family, mistake):
-    errors = errors_of(verbatim, family, tiny_models(family, **mistake))
+def test_the_references_expose_a_small_mistake(verbatim, tmp_path, family, mistake):
+    errors = errors_of(verbatim, family, write_model(tmp_path / "model", family, **mistake))
     assert max(errors) > BOUNDS[PORTABLE].worst
 
 

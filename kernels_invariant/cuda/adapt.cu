@@ -21,6 +21,7 @@ struct adapting {
 struct row_group {
     low_rank factors;
     int n, rows[GROUP_ROWS]; /* those past n repeat the last */
+    unsigned bits;           /* of those, in the window */
 };
 
 DEVICE float factor_value(float value)
@@ -50,8 +51,9 @@ DEVICE void each_group(const adapting &job, int projection, int least, Take take
             g.rows[r] = rest ? window + __ffs((int)rest) - 1 : g.rows[max(r - 1, 0)];
             rest &= rest - 1;
         }
-        g.n = __popc(same ^ rest);
-        left ^= same ^ rest;
+        g.bits = same ^ rest;
+        g.n = __popc(g.bits);
+        left ^= g.bits;
         if (turn % gridDim.y != blockIdx.y)
             continue;
         g.factors = job.with.factors[adapter * job.with.n_projections + projection];
@@ -90,7 +92,8 @@ DEVICE void stage_chunk(const adapting &job, const row_group &g, const Stored *f
     __syncwarp();
 }
 
-template <class Stored> static __global__ void __launch_bounds__(WARP) adapt_shrink(adapting job)
+template <class Stored>
+static __global__ void __launch_bounds__(WARP, 16) adapt_shrink(adapting job)
 {
     constexpr int OWN = GROUP_ROWS / 2;
     int chunk = (int)blockIdx.x % job.chains.chunks, k = chunk * PRODUCT_CHUNK;
@@ -142,10 +145,10 @@ DEVICE void add_chunks(const adapting &job, const row_group &g, int column, floa
 {
     constexpr int BATCH = 16; /* chunks whose loads are in flight together */
     static_assert(EXPAND_THREADS == GROUP_ROWS * WARP, "a warp takes a row");
-    int row = g.rows[0];
-    UNROLL
-    for (int r = 1; r < GROUP_ROWS; r++)
-        row = warp() == r ? g.rows[r] : row;
+    unsigned rest = g.bits; /* to index `rows` would put the group in local memory */
+    for (int r = min(warp(), g.n - 1); r > 0; r--)
+        rest &= rest - 1;
+    int row = (int)blockIdx.z * WARP + __ffs((int)rest) - 1;
     for (int j = lane(); j < g.factors.rank; j += WARP) {
         const float *chain =
             (const float *)job.a.work + chain_index(job.chains, row, 0, column + j);
@@ -166,7 +169,7 @@ DEVICE void add_chunks(const adapting &job, const row_group &g, int column, floa
 }
 
 template <class Stored>
-static __global__ void __launch_bounds__(EXPAND_THREADS) adapt_expand(adapting job)
+static __global__ void __launch_bounds__(EXPAND_THREADS, 3) adapt_expand(adapting job)
 {
     adapt_piece piece = adapt_piece_at(&job.with, ALONG_OUTPUTS, EXPAND_THREADS, (int)blockIdx.x);
     int output = piece.start + (int)threadIdx.x;

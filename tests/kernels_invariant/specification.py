@@ -8,6 +8,7 @@ import hashlib
 import json
 import math
 import struct
+from types import MappingProxyType
 
 import numpy as np
 
@@ -157,6 +158,11 @@ def chain(profile, x, y, c):
     return c
 
 
+def chunked(profile, x, w, size):
+    cuts = (slice(k, k + size) for k in range(0, w.shape[1], size))
+    return functools.reduce(np.add, (chain(profile, x[:, k], w[:, k], F32(0)) for k in cuts))
+
+
 def frequency(config, i, size):
     rope = config.get("rope_scaling") or config.get("rope_parameters", {"type": "default"})
     log_theta = log64(config.get("rope_theta") or rope["rope_theta"])
@@ -176,6 +182,8 @@ def frequency(config, i, size):
 
 
 class Model:
+    adapter = MappingProxyType({})  # A, B and s, by the name of the projection
+
     def __init__(self, folder, profile):
         config = json.loads((folder / "config.json").read_text())
         self.config = config.get("text_config", config)
@@ -185,12 +193,14 @@ class Model:
         self.turned = self.size // 4 if self.hybrid else self.size
 
     def product(self, name, x):
-        w, total = self.weights[f"{name}.weight"], None
-        chunk = w.shape[1] if self.tensor else 256
-        for k in range(0, w.shape[1], chunk):
-            part = chain(self.profile, x[:, k : k + chunk], w[:, k : k + chunk], F32(0))
-            total = part if total is None else total + part
-        return total + self.weights[f"{name}.bias"] if f"{name}.bias" in self.weights else total
+        w = self.weights[f"{name}.weight"]
+        y = chunked(self.profile, x, w, w.shape[1] if self.tensor else 256)
+        y = y + self.weights[f"{name}.bias"] if f"{name}.bias" in self.weights else y
+        if name not in self.adapter:
+            return y
+        *both, s = self.adapter[name]
+        a, b, x = (bf16(each) if self.tensor else each for each in (*both, x))
+        return fma(s, chain("portable-1", chunked("portable-1", x, a, 256), b, F32(0)), y)
 
     def norm(self, name, x, plus_one=True):
         mean = lane_sum(x, x, 32) / F32(x.shape[-1])

@@ -20,6 +20,7 @@ from tests.kernels_invariant.specification import (
 )
 from tests.replay.replay_forgery_test import forger
 from tools.quantised_models import read_safetensors, write_model
+from tools.tiny_models.adapters import WEIGHTS, WRAPPER, write_adapter
 
 
 @pytest.mark.parametrize(
@@ -91,6 +92,27 @@ def test_the_page_is_enough_for_a_quantised_model(verbatim, tmp_path, profile):
         model.weights[f"{stem}.weight"] = nvfp4_weights(stored, stem)
     body = {"prompt": [5, 80, 7, 300, 41], "max_tokens": 1}
     [response] = verbatim.answers(folder, [body], "--device", "cpu", "--arithmetic", profile)
+    assert fingerprint(model.logits(body["prompt"], 4)) == response["choices"][0]["fingerprint"]
+
+
+@pytest.mark.parametrize("profile", ["portable-1", "hopper-1"])
+def test_the_page_is_enough_for_an_adapter(verbatim, tiny_models, tmp_path, profile):
+    shape = {"hidden_size": 40, "intermediate_size": 520, "num_hidden_layers": 1, "head_dim": 16}
+    base = tiny_models("qwen2", num_attention_heads=2, num_key_value_heads=1, **shape)
+    folder = write_adapter(tmp_path / "adapter", base, r=5, lora_alpha=7)
+    model, stored = Model(base, profile), read_safetensors(folder / WEIGHTS)
+    model.adapter = {
+        name.removeprefix(WRAPPER).removesuffix(".lora_A.weight"): (
+            a.array,
+            stored[name.replace("lora_A", "lora_B")].array,
+            F32(7 / 5),
+        )
+        for name, a in stored.items()
+        if "lora_A" in name
+    }
+    body = {"prompt": [5, 80, 7, 300, 41], "max_tokens": 1}
+    [response] = verbatim.answers(folder, [body], "--device", "cpu", "--arithmetic", profile)
+    assert len(model.adapter) == 7
     assert fingerprint(model.logits(body["prompt"], 4)) == response["choices"][0]["fingerprint"]
 
 

@@ -169,7 +169,7 @@ DEVICE void add_chunks(const adapting &job, const row_group &g, int column, floa
 }
 
 template <class Stored>
-static __global__ void __launch_bounds__(EXPAND_THREADS, 3) adapt_expand(adapting job)
+static __global__ void __launch_bounds__(EXPAND_THREADS, 2) adapt_expand(adapting job)
 {
     adapt_piece piece = adapt_piece_at(&job.with, ALONG_OUTPUTS, EXPAND_THREADS, (int)blockIdx.x);
     int output = piece.start + (int)threadIdx.x;

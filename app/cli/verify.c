@@ -256,7 +256,10 @@ static void add_counts(const audit_report *v, buf *out)
     const struct {
         const char *title;
         json_t *counts;
-    } groups[] = {{"Status", v->statuses}, {"Policy", v->policies}, {"Model", v->models}};
+    } groups[] = {{"Status", v->statuses},
+                  {"Policy", v->policies},
+                  {"Model", v->models},
+                  {"Adapter", v->adapters}};
     table t = {.columns = columns};
     for (size_t i = 0; i < COUNT_OF(groups); i++) {
         const char *name;

@@ -18,6 +18,7 @@ audit_report *audit_report_new(void)
     v->statuses = json_object();
     v->policies = json_object();
     v->models = json_object();
+    v->adapters = json_object();
     return v;
 }
 
@@ -39,6 +40,7 @@ void audit_report_free(audit_report *v)
     json_decref(v->statuses);
     json_decref(v->policies);
     json_decref(v->models);
+    json_decref(v->adapters);
     free(v);
 }
 
@@ -132,6 +134,8 @@ void audit_report_count(audit_report *v, const record *r)
     count_name(v->statuses, predicate_text(r->predicate, "status", NULL));
     count_name(v->policies, predicate_text(r->predicate, "policy", "id"));
     count_name(v->models, predicate_text(r->predicate, "model", "digest"));
+    if (*predicate_adapter(r->predicate))
+        count_name(v->adapters, predicate_adapter(r->predicate));
 }
 
 status audit_report_status(const audit_report *v)

@@ -99,7 +99,7 @@ typedef struct {
     int64_t previous_ms; /* of the last record counted; 0 at the start of a source */
     bool was_behind;     /* since a step back, it has not regained `peak_ms` */
     int64_t peak_ms;
-    json_t *statuses, *policies, *models; /* receipts, counted by each */
+    json_t *statuses, *policies, *models, *adapters; /* receipts, counted by each */
 
     coverage coverage[N_OUTSIDERS];
     VEC(dated_step) dated; /* the first receipts and events, if any outsider was asked for */

@@ -122,6 +122,8 @@ void audit_report_write_json(const audit_report *v, buf *out)
     jw_value(out, "statuses", v->statuses);
     jw_value(out, "policies", v->policies);
     jw_value(out, "models", v->models);
+    if (json_object_size(v->adapters))
+        jw_value(out, "adapters", v->adapters);
     write_logs_json(v, out);
     write_anchors_json(v, out);
     jw_object_end(out);

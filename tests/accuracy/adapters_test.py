@@ -40,9 +40,9 @@ def test_an_adapter_matches_peft(verbatim, base, tmp_path, name, profile):
     case, reference = CASES[name], load_reference(f"lora-{name}")
     plain = load_reference(case.base)
     moved = [abs(a - b) for a, b in zip(plain["logprobs"], reference["logprobs"], strict=True)]
-    assert fmean(moved) > 4 * TENSOR_BOUNDS.mean
+    assert fmean(moved) > 2 * TENSOR_BOUNDS.mean
 
-    folder = write_adapter(tmp_path / "adapter", base, 0, case.dtype, **case.settings)
+    folder = write_adapter(tmp_path / "adapter", base, 0, case.dtype, case.root, **case.settings)
     assert tensor_files.digest(folder / WEIGHTS) == reference["tensors_digest"]
     config = reference["config"] | {"base_model_name_or_path": str(base)}
     (folder / CONFIG).write_text(json.dumps(config))

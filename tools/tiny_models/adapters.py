@@ -13,6 +13,7 @@ from .weights import noise, plans, stored_name
 WRAPPER = "base_model.model."
 WEIGHTS = "adapter_model.safetensors"
 CONFIG = "adapter_config.json"
+INNER_ROOT = "model.language_model."
 
 
 class Case(NamedTuple):
@@ -22,6 +23,7 @@ class Case(NamedTuple):
     dtype: str
     settings: Json
     layout: str | None = None  # of tools/quantised_models.py
+    root: str = INNER_ROOT  # of the text in a model that sees, as transformers loads it
 
 
 PATTERNS = {
@@ -34,7 +36,7 @@ CASES = {
     "patterns": Case("default", "float32", PATTERNS),
     "layers": Case("llama_biased", "float16", SECOND_LAYER),
     "phi3": Case("phi3", "bfloat16", {}),
-    "qwen3_5": Case("qwen3_5", "bfloat16", {}),
+    "qwen3_5": Case("qwen3_5", "bfloat16", {}, root="model."),
     "gemma4": Case("gemma4", "bfloat16", {}),
     "int4": Case("default", "float32", {}, "int4"),
     "real": Case("real", "float32", {"r": 16, "lora_alpha": 8}),
@@ -71,7 +73,12 @@ def factors(config: Json, settings: Json, seed: int) -> Iterator[tuple[str, Floa
 
 
 def write_adapter(
-    folder: Path, base: Path, seed: int = 0, dtype: str = "float32", **changes: Any
+    folder: Path,
+    base: Path,
+    seed: int = 0,
+    dtype: str = "float32",
+    root: str = INNER_ROOT,
+    **changes: Any,
 ) -> Path:
     """For the model in `base`, and by default on all its projections. `changes` replace the
     members of adapter_config.json."""
@@ -87,7 +94,8 @@ def write_adapter(
     }
     folder.mkdir(parents=True, exist_ok=True)
     write_json(folder / CONFIG, settings)
-    write_safetensors(folder / WEIGHTS, list(factors(config, settings, seed)), dtype)
+    named = [(name.replace(INNER_ROOT, root), v) for name, v in factors(config, settings, seed)]
+    write_safetensors(folder / WEIGHTS, named, dtype)
     return folder
 
 

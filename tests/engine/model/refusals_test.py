@@ -110,7 +110,7 @@ def test_a_key_of_another_file_is_named(verbatim, tmp_path, name, content, words
     verbatim("run", "-m", folder, "Hi").fails(2, folder, name, words)
 
 
-def test_an_adapter_is_named_with_or_without_its_base(verbatim, tmp_path):
+def test_an_adapter_beside_a_whole_model_is_named(verbatim, tmp_path):
     folder = Folder(ADAPTER).write(tmp_path / "model")
     verbatim("run", "-m", folder, "Hi").fails(2, folder / "adapter_config.json", "merge")
     (folder / CONFIG).unlink()

@@ -1,6 +1,7 @@
 """Adapters are served beside their base, and are in all the evidence."""
 
 import hashlib
+import itertools
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,7 @@ from tests.audit.archive.harness import Site
 from tests.audit.buckets import Mock
 from tests.audit.keys import key_in_file
 from tests.audit.outsiders import running
-from tests.harness import predicate, write_json_lines, write_policies
+from tests.harness import SOAKING, predicate, write_json_lines, write_policies
 from tests.replay.golden_harness import Suite
 from tests.service.hub.conftest import cache, hub  # noqa: F401
 from tests.service.hub.mock_hub import NAME
@@ -48,7 +49,7 @@ def mixed(verbatim, adapt, tiny_model, tmp_path):
 
 def test_a_server_has_many_on_one_base(verbatim, adapt, tiny_model):
     folders = {"tiny": tiny_model, "a": adapt("a"), "b": adapt("b", seed=1, r=3)}
-    (folders["b"] / "chat_template.jinja").write_text("B")
+    (folders["b"] / "chat_template.jinja").write_text("{{ messages[0].content }}")
     alone = {name: bits(verbatim.answers(folder, [BODY])[0]) for name, folder in folders.items()}
     assert len({tuple(each) for each in alone.values()}) == 3
     described = json.dumps({"name": "b", "path": str(folders["b"]), "base_model_name": "x"})
@@ -71,7 +72,7 @@ def test_a_server_has_many_on_one_base(verbatim, adapt, tiny_model):
         assert listed[1]["adapter_digest"] == digest_of(folders["a"])
         chat = {"messages": [{"role": "user", "content": "Hi"}]}
         counts = [server("/tokenize", chat | {"model": n}).json()["count"] for n in folders]
-        assert counts[0] == counts[1] > counts[2] == 1
+        assert counts[0] == counts[1] > counts[2]
         assert server("/metrics").body.count(b"\nvllm:num_requests_running{") == 1
     assert verbatim("replay", "--all", "--json").ok().json()["matched"] == 16
 
@@ -104,9 +105,9 @@ def test_a_receipt_names_both_parts(verbatim, mixed, tmp_path):
     verbatim("log", "show", adapted["id"], "--report", page, "--replay").ok()
     assert own in page.read_text()
     assert own in verbatim("log", "show", adapted["id"]).ok().stdout
-    check = ("verify", "--response", saved, "--trust", verbatim.trust_file())
+    check = ("verify", saved, "--json", "--trust", verbatim.trust_file())
     saved.write_text(json.dumps(adapted))
-    assert own in verbatim(*check).ok().stdout
+    assert verbatim(*check).ok().json()["adapters"] == {own: 1}
     adapted["audit"]["adapter_digest"] = whole
     saved.write_text(json.dumps(adapted))
     assert "adapter_digest" in "".join(verbatim(*check).fails(1)[1:])
@@ -140,7 +141,7 @@ def test_a_copy_goes_with_the_last_receipt_that_needs_it(verbatim, mixed):
         return len(list((verbatim.store / "models").iterdir()))
 
     verbatim("log", "hold", mixed[0]["id"], "--reason", "a suit").ok()
-    verbatim("log", "expire", "--before", "2999-01-01", "--reason", "old").ok()
+    verbatim("log", "expire", "--older-than", "0s").ok()
     assert kept() == 2
     verbatim("replay", mixed[0]["id"]).ok()
 
@@ -164,7 +165,7 @@ def test_a_policy_pins_what_it_names(verbatim, adapt, tiny_model, tmp_path):
         {"model_digest": pins["base"]["model_digest"]},
         {"adapter_digest": pins["adapter_digest"]},
     )
-    names = [str(tiny_model), "a", "b"]
+    names, versions = [str(tiny_model), "a", "b"], itertools.count(2)
     requests = write_json_lines(
         tmp_path / "in.jsonl", [BODY | {"model": n, "route": "r"} for n in names]
     )
@@ -175,7 +176,9 @@ def test_a_policy_pins_what_it_names(verbatim, adapt, tiny_model, tmp_path):
         (base | own, 1),
         ({"model_digest": pins["model_digest"]}, 1),
     ]:
-        policies = write_policies(tmp_path / "p.json", {"p@1": {"require": required}})
+        policies = write_policies(
+            tmp_path / "p.json", {f"p@{next(versions)}": {"require": required}}
+        )
         result = verbatim(
             "run", "-m", tiny_model, *flags, "--policies", policies, "--input", requests
         )
@@ -198,18 +201,24 @@ def test_a_golden_check_names_the_adapter(verbatim, adapt, tiny_model):
         assert digest_of(verbatim.folder / "a") in row["changes"][0]["what"]
 
 
-def test_whatif_ab_and_bench_take_one(verbatim, mixed, tmp_path):
-    base, own = tmp_path / "away/base", f"{tmp_path / 'away/base'}+{tmp_path / 'away/a'}"
+def test_whatif_and_bench_take_one(verbatim, mixed, tmp_path):
+    own = f"{tmp_path / 'away/base'}+{tmp_path / 'away/a'}"
     assert verbatim("whatif", "--all", "--json").ok().json()["changed"] == 0
     report = verbatim("whatif", "--all", "-m", own, "--json").ok().json()
     changed = {row["id"]: row["changed"] for row in report["results"]}
     assert [changed[answer["id"]] for answer in mixed] == [False, True, True, False]
-    design = ["--tiers=1", "--repeats=2", "--similarity=none", "--out", tmp_path / "ab"]
-    verbatim("ab", "-m", base, "--a=invariant", f"--b=model={own}", *design).ok()
-    assert mixed[0]["audit"]["adapter_digest"] in (tmp_path / "ab/b.jsonl").read_text()
     verbatim("bench", "-m", own, "--workload", "2x8+2", "--repeats", 1).ok()
 
 
+@pytest.mark.skipif(not SOAKING, reason="tools/soak runs it")
+def test_an_experiment_takes_one(verbatim, mixed, tmp_path):
+    base, own = tmp_path / "away/base", f"{tmp_path / 'away/base'}+{tmp_path / 'away/a'}"
+    design = ["--tiers=1", "--repeats=2", "--similarity=none", "--out", tmp_path / "ab"]
+    verbatim("ab", "-m", base, "--a=invariant", f"--b=model={own}", *design).ok()
+    assert mixed[0]["audit"]["adapter_digest"] in (tmp_path / "ab/b.jsonl").read_text()
+
+
+@pytest.mark.parametrize("hub", ["hub"], indirect=True)
 def test_one_on_the_hub_brings_its_base(verbatim, hub, adapt, tiny_model, tmp_path):  # noqa: F811
     """The mock gives every name the same commits, so revisions tell the two apart."""
     commit = hub.publish(tiny_model, "v1")

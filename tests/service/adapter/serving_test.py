@@ -201,18 +201,18 @@ def test_a_golden_check_names_the_adapter(verbatim, adapt, tiny_model):
         assert digest_of(verbatim.folder / "a") in row["changes"][0]["what"]
 
 
-def test_whatif_and_bench_take_one(verbatim, mixed, tmp_path):
+def test_whatif_takes_one(verbatim, mixed, tmp_path):
     own = f"{tmp_path / 'away/base'}+{tmp_path / 'away/a'}"
     assert verbatim("whatif", "--all", "--json").ok().json()["changed"] == 0
     report = verbatim("whatif", "--all", "-m", own, "--json").ok().json()
     changed = {row["id"]: row["changed"] for row in report["results"]}
     assert [changed[answer["id"]] for answer in mixed] == [False, True, True, False]
-    verbatim("bench", "-m", own, "--workload", "2x8+2", "--repeats", 1).ok()
 
 
 @pytest.mark.skipif(not SOAKING, reason="tools/soak runs it")
-def test_an_experiment_takes_one(verbatim, mixed, tmp_path):
+def test_bench_and_ab_take_one(verbatim, mixed, tmp_path):
     base, own = tmp_path / "away/base", f"{tmp_path / 'away/base'}+{tmp_path / 'away/a'}"
+    verbatim("bench", "-m", own, "--workload", "2x8+2", "--repeats", 1).ok()
     design = ["--tiers=1", "--repeats=2", "--similarity=none", "--out", tmp_path / "ab"]
     verbatim("ab", "-m", base, "--a=invariant", f"--b=model={own}", *design).ok()
     assert mixed[0]["audit"]["adapter_digest"] in (tmp_path / "ab/b.jsonl").read_text()

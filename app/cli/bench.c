@@ -211,7 +211,7 @@ static const flag own_flags[] = {
     {.name = "shape",
      .value = "NAME",
      .help = "seeded random weights in the shape of smollm2-135m (the default), smollm2-360m, "
-             "smollm2-1.7b, llama-3.2-1b, qwen2.5-7b, qwen3.6-27b, qwen3.6-35b-a3b, "
+             "smollm2-1.7b, llama-3.2-1b, llama-3.3-70b, qwen2.5-7b, qwen3.6-27b, qwen3.6-35b-a3b, "
              "gemma-4-26b-a4b, gpt-oss-20b or tiny"},
     {.name = "weights",
      .value = "FORMAT",

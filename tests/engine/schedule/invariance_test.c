@@ -1,11 +1,12 @@
-/* The promise, as a property: under any load and schedule, on any kernels, a job gets the bits that
- * it gets alone on the reference. A failure prints the seeds that reproduce it. */
+/* The promise, as a property: under any load and schedule, on any kernels and any count of devices,
+ * a job gets the bits that it gets alone on the reference. A failure prints the seeds that
+ * reproduce it. */
 #include <stdio.h>
 
 #include "tests/engine/schedule/tiny.h"
 #include "tests/support/grammars.h"
 
-enum { JOBS = 12, LONGEST_PROMPT = 560, LONGEST_OUTPUT = 70 };
+enum { JOBS = 12, LONGEST_PROMPT = 560, LONGEST_OUTPUT = 70, MOST_SHARES = 4 };
 enum { FIRST_RECURRENT_SEED = 24, FIRST_SLIDING_SEED = 48 };
 
 static bool one_in(rng *r, int32_t n)
@@ -133,6 +134,7 @@ static engine_stats run_mix(const tiny *m, engine_config config, size_t n_owners
     engine_stats stats = engine_get_stats(e);
     ck_assert_msg(!stats.pages_in_use && !stats.kv_bytes && !stats.running && !stats.waiting,
                   "%s: a leak", label);
+    expect_shares(&stats, config.backend.shares);
     ck_assert_uint_le(stats.snapshots * stats.cell_bytes, engine_settings(e)->snapshot_bytes);
     engine_close(e);
     for (size_t i = 0; i < n; i++) {
@@ -179,6 +181,7 @@ START_TEST(a_job_gets_the_bits_that_it_gets_alone_on_the_reference)
         {CODES_INT8, .group = 40, .zero = 128}};
     if (_i > 1 && _i % 3 == 1)
         m->recipe.quantised = quantised[_i / 3 % COUNT_OF(quantised)];
+    tiny_allow_shares(m, MOST_SHARES);
     job jobs[JOBS];
     outcome alone[JOBS];
     engine *reference =
@@ -201,7 +204,9 @@ START_TEST(a_job_gets_the_bits_that_it_gets_alone_on_the_reference)
         char label[64];
         snprintf(label, sizeof label, "%s, seed %d, round %d", p->name, _i, round);
         size_t n_owners = (round + _i) % 2 ? 1 : 2 + (size_t)round % 3;
-        add_stats(&seen, run_mix(m, random_config(&r, round, p), n_owners, &r, jobs, alone, label));
+        engine_config config = random_config(&r, round, p);
+        config.backend.shares = 1 + (round + round / MOST_SHARES + _i) % MOST_SHARES;
+        add_stats(&seen, run_mix(m, config, n_owners, &r, jobs, alone, label));
     }
     ck_assert_uint_ge(seen.max_batch, 8);
     ck_assert_uint_gt(seen.prefill_chunks, 2 * JOBS);

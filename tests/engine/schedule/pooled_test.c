@@ -5,7 +5,13 @@
 #include "engine/job/trace_encoding.h"
 #include "tests/engine/schedule/tiny.h"
 
-enum { JOBS = 8, LONGEST = 300, ROUNDS = 6, POOLED_VARIANTS = TINY_VARIANTS - TINY_ENCODER };
+enum {
+    JOBS = 8,
+    LONGEST = 300,
+    ROUNDS = 6,
+    MOST_SHARES = 4,
+    POOLED_VARIANTS = TINY_VARIANTS - TINY_ENCODER
+};
 
 static void add_input(const tiny *m, rng *r, job *j, int32_t length)
 {
@@ -74,6 +80,7 @@ START_TEST(an_input_gets_the_bits_that_it_gets_alone_on_the_reference)
     rng r = {(uint64_t)_i};
     const profile *p = tiny_profile(_i / POOLED_VARIANTS % 3 ? _i / POOLED_VARIANTS % 3 + 1 : 0);
     tiny *m = tiny_new(TINY_ENCODER + _i % POOLED_VARIANTS);
+    tiny_allow_shares(m, MOST_SHARES);
     bool whole = arch_takes_whole_prompts(&m->arch);
     job jobs[JOBS];
     outcome alone[JOBS];
@@ -102,8 +109,10 @@ START_TEST(an_input_gets_the_bits_that_it_gets_alone_on_the_reference)
     for (int round = 0; round < (soaking() && !p->block ? 5 : 1) * ROUNDS; round++) {
         char label[64];
         snprintf(label, sizeof label, "%s, seed %d, round %d", p->name, _i, round);
-        engine_stats s =
-            run_all(m, config_for(&r, round, p), 1 + (size_t)round / 3 % 3, jobs, alone, label);
+        engine_config config = config_for(&r, round, p);
+        config.backend.shares = 1 + (round + round / MOST_SHARES + _i) % MOST_SHARES;
+        engine_stats s = run_all(m, config, 1 + (size_t)round / 3 % 3, jobs, alone, label);
+        expect_shares(&s, config.backend.shares);
         ck_assert(!whole || (s.prefill_chunks == inputs && s.prefill_tokens == tokens));
         seen.max_batch = MAX(seen.max_batch, s.max_batch);
         seen.prefill_chunks = MAX(seen.prefill_chunks, s.prefill_chunks);

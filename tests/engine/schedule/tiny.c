@@ -180,6 +180,17 @@ tiny *tiny_new(int variant)
     return m;
 }
 
+void tiny_allow_shares(tiny *m, int32_t n)
+{
+    for (block_spec *b = m->arch.kinds.at; b < m->arch.kinds.at + m->arch.kinds.n; b++)
+        if (b->type == BLOCK_ATTENTION)
+            b->attention.heads = ROUND_UP(MAX(b->attention.heads, n), b->attention.kv_heads);
+        else if (b->type == BLOCK_DELTA_NET)
+            b->delta.value_heads = ROUND_UP(MAX(b->delta.value_heads, n), b->delta.key_heads);
+        else if (b->type == BLOCK_EXPERTS)
+            b->experts.count = MAX(b->experts.count, n);
+}
+
 void tiny_free(tiny *m)
 {
     vocab_free(m->vocab);
@@ -191,12 +202,17 @@ engine *tiny_engine(const tiny *m, engine_config config)
     const char *wanted = getenv("VERBATIM_TEST_DEVICE");
     if (!config.backend.device)
         config.backend.device = wanted && !config.backend.isa ? wanted : "cpu";
+    buf named = {0};
+    for (int i = 0; strcmp(config.backend.device, "cuda") == 0 && i < config.backend.shares; i++)
+        buf_add_text(&named, i ? ",cuda:0" : "cuda:0");
+    config.backend.device = named.n ? named.at : config.backend.device;
     config.backend.threads = MAX(config.backend.threads, 1);
     config.kv_tokens = config.kv_tokens ? config.kv_tokens : 8192;
     config.poison_pages = true;
     diag err;
     engine *e;
     assert_ok(engine_open(&m->arch, &m->weights, m->vocab, &config, &e, &err));
+    buf_free(&named);
     return e;
 }
 
@@ -230,6 +246,13 @@ outcome run_one(engine *e, submission s)
     outcome o;
     assert_ok(engine_run_batch(e, &s, 1, &o, &err));
     return o;
+}
+
+void expect_shares(const engine_stats *stats, int n)
+{
+    for (int i = 0; i < MAX_SHARES; i++)
+        ck_assert_int_eq(stats->shares[i].weights && stats->shares[i].states, i < n);
+    ck_assert_int_eq(stats->gathers > 0, n > 1);
 }
 
 #define SAME(a, b) ((a).n == (b).n && (!(a).n || !memcmp((a).at, (b).at, (a).n * sizeof *(a).at)))

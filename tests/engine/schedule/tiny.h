@@ -24,10 +24,12 @@ enum { TINY_GEMMA = TINY_EXPERTS + 1, TINY_GEMMA_EXPERTS, TINY_GPT_OSS, TINY_WIN
 /* These pool: encoders by the mean and to a score, and decoders by the last token and the mean. */
 enum { TINY_ENCODER = TINY_GPT_OSS + 1, TINY_RERANKER, TINY_LAST, TINY_MEAN, TINY_VARIANTS };
 tiny *tiny_new(int variant);
+/* Adds heads and experts where there are too few for that many shares. */
+void tiny_allow_shares(tiny *m, int32_t n);
 void tiny_free(tiny *m);
 
 /* Runs on the CPU, or on the device that VERBATIM_TEST_DEVICE names unless `config` names one or
- * an instruction set. Free pages hold NaN. */
+ * an instruction set. Shares are all on that one device. Free pages hold NaN. */
 engine *tiny_engine(const tiny *m, engine_config config);
 
 /* Seeds take turns at the profiles that the tests' device runs; every fourth is portable-1's. */
@@ -37,6 +39,9 @@ const profile *tiny_profile(int seed);
 job tiny_job(const tiny *m, rng *r, int32_t prompt_tokens, int32_t max_tokens);
 
 outcome run_one(engine *e, submission s);
+
+/* Fails the test unless that many shares held the model, and gathered if they were several. */
+void expect_shares(const engine_stats *stats, int n);
 
 /* Fails the test unless all that is signed is equal. */
 void expect_same_rows(const row_trace *got, const row_trace *want, const char *label);

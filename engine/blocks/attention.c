@@ -15,7 +15,7 @@ typedef struct {
 } attention_weights;
 
 typedef struct {
-    head_shape shape; /* of this share's heads */
+    head_shape shape;   /* of this share's heads */
     float *qkv;         /* [rows][heads + 2 kv_heads][head_dim] */
     float *gate;        /* [rows][heads][head_dim] */
     void *mixed;        /* an operand, of all heads */
@@ -181,5 +181,10 @@ static void reach(const block_spec *b, const kernel_table *t, void *scratch, int
 }
 
 const block_kind attention_block = {.weights_size = sizeof(attention_weights),
-    .scratch_size = sizeof(attention_scratch), .declare = declare, .lay_out = lay_out,
-    .stages = {attend, project, finish}, .most_shares = most_shares, .state = state, .reach = reach};
+                                    .scratch_size = sizeof(attention_scratch),
+                                    .declare = declare,
+                                    .lay_out = lay_out,
+                                    .stages = {attend, project, finish},
+                                    .most_shares = most_shares,
+                                    .state = state,
+                                    .reach = reach};

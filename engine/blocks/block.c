@@ -61,7 +61,7 @@ void pass_norm(const pass *p, const block_spec *b, norm_weights w, row_range row
 
 void pass_multiply(const pass *p, const matrix *w, const void *in, void *out, row_range rows)
 {
-    p->table->matmul(p->table, &(matmul_args){w, rows.n, in, out, .accumulate = false});
+    adapted_matmul(p->table, &p->adapters, rows.first, (matmul_args){w, rows.n, in, out, false});
 }
 
 void declare_ending(tensor_list *list, ending_weights *out, const block_spec *b, int32_t hidden,
@@ -100,7 +100,8 @@ void pass_add(const pass *p, const block_spec *b, const matrix *w, const void *i
     pass_target to = pass_target_of(p, b, rows);
     if (p->share.count > 1)
         to = (pass_target){pass_gather_values(p, p->update, rows.n, w->outputs), false};
-    p->table->matmul(p->table, &(matmul_args){w, rows.n, in, to.out, to.accumulate});
+    adapted_matmul(p->table, &p->adapters, rows.first,
+                   (matmul_args){w, rows.n, in, to.out, to.accumulate});
 }
 
 /* A gain of 1 is exact, so the sum is the one that a matmul would have made. */

@@ -26,7 +26,8 @@ static delta_shape shape_of(const block_spec *b, model_share s)
 static tensor_cut own_channels(delta_shape s, head_share own)
 {
     row_range q = range_times(own.groups, s.key_dim), v = range_times(own.heads, s.value_dim);
-    return (tensor_cut){true, {q, {delta_keys(s) + q.first, q.n}, {2 * delta_keys(s) + v.first, v.n}}};
+    return (tensor_cut){true,
+                        {q, {delta_keys(s) + q.first, q.n}, {2 * delta_keys(s) + v.first, v.n}}};
 }
 
 static void declare(const block_spec *b, int32_t hidden, void *weights, tensor_list *list)
@@ -38,9 +39,11 @@ static void declare(const block_spec *b, int32_t hidden, void *weights, tensor_l
     delta_weights *w = weights;
     declare_row_norm(list, &w->norm, "delta_net.norm", hidden, b->norm);
     declare_matrix(list, &w->in, hidden, false, false,
-        PROJECTIONS({"delta_net.qkv", delta_channels(s), channels}, {"delta_net.z", delta_values(s), values}));
-    declare_matrix(list, &w->rates, hidden, false, false,
-                   PROJECTIONS({"delta_net.a", s.value_heads, heads}, {"delta_net.b", s.value_heads, heads}));
+                   PROJECTIONS({"delta_net.qkv", delta_channels(s), channels},
+                               {"delta_net.z", delta_values(s), values}));
+    declare_matrix(
+        list, &w->rates, hidden, false, false,
+        PROJECTIONS({"delta_net.a", s.value_heads, heads}, {"delta_net.b", s.value_heads, heads}));
     declare_values(list, &w->taps, "delta_net.taps", delta_channels(s), DELTA_TAPS, 0, 0.8f);
     keep_values(list, channels);
     declare_values(list, &w->log_decay, "delta_net.log_decay", 1, s.value_heads, -3, 4);
@@ -63,7 +66,8 @@ static void lay_out(const block_spec *b, scratch_plan *plan, void *scratch)
     s->in = region_take(memory, (size_t)delta_channels(own) + delta_values(own), column_bytes);
     s->rates = region_take(memory, 2 * (size_t)own.value_heads, column_bytes);
     s->work = region_take(memory, t->delta_work_bytes(t, own), 1);
-    s->mixed = take_gathered_operand(plan, delta_values(shape_of(b, WHOLE_MODEL)), delta_values(own));
+    s->mixed =
+        take_gathered_operand(plan, delta_values(shape_of(b, WHOLE_MODEL)), delta_values(own));
 }
 
 static void recur(const block_spec *b, const void *weights, const void *scratch, const pass *p)
@@ -76,7 +80,8 @@ static void recur(const block_spec *b, const void *weights, const void *scratch,
     pass_norm(p, b, w->norm, all);
     pass_multiply(p, &w->in, p->normed, s->in, all);
     pass_multiply(p, &w->rates, p->normed, s->rates, all);
-    void *out = p->wanted.n ? pass_gather_operand(p, s->mixed, all.n, delta_values(s->shape)) : s->mixed;
+    void *out =
+        p->wanted.n ? pass_gather_operand(p, s->mixed, all.n, delta_values(s->shape)) : s->mixed;
     t->delta_net(t, &(delta_args){.shape = s->shape,
                                   .n_rows = all.n,
                                   .n_runs = p->n_runs,
@@ -122,5 +127,9 @@ static status state(const block_spec *b, model_share s, const kernel_table *t, s
 }
 
 const block_kind delta_net_block = {.weights_size = sizeof(delta_weights),
-    .scratch_size = sizeof(delta_scratch), .declare = declare, .lay_out = lay_out,
-    .stages = {recur, project, finish}, .most_shares = most_shares, .state = state};
+                                    .scratch_size = sizeof(delta_scratch),
+                                    .declare = declare,
+                                    .lay_out = lay_out,
+                                    .stages = {recur, project, finish},
+                                    .most_shares = most_shares,
+                                    .state = state};

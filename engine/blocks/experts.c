@@ -64,7 +64,8 @@ static void declare_dense(const block_spec *b, int32_t hidden, experts_weights *
     bool beside = b->experts.beside_width, plus_one = b->norm.plus_one;
     int32_t width = dense_width(&b->experts);
     model_share s = share_of_dense(&b->experts, list->share);
-    tensor_cut inner = cut_to(share_of_columns(s, width)), outer = cut_to(share_of_columns(s, hidden));
+    tensor_cut inner = cut_to(share_of_columns(s, width)),
+               outer = cut_to(share_of_columns(s, hidden));
     declare_matrix(list, &w->dense_gate_up, hidden, true, false,
                    PROJECTIONS({beside ? "mlp.gate" : "experts.shared_gate", width, inner},
                                {beside ? "mlp.up" : "experts.shared_up", width, inner}));
@@ -87,8 +88,9 @@ static void declare(const block_spec *b, int32_t hidden, void *weights, tensor_l
     if (dense_width(e))
         declare_dense(b, hidden, w, list);
     declare_ending(list, &w->ending, b, hidden, "experts.norm_after");
-    declare_matrices(list, &w->experts[0], e->count, hidden, true, e->bias,
-                     PROJECTIONS({"experts.gate", .outputs = e->width}, {"experts.up", .outputs = e->width}));
+    declare_matrices(
+        list, &w->experts[0], e->count, hidden, true, e->bias,
+        PROJECTIONS({"experts.gate", .outputs = e->width}, {"experts.up", .outputs = e->width}));
     declare_matrices(list, &w->experts[1], e->count, e->width, false, e->bias,
                      PROJECTIONS({"experts.down", .outputs = hidden}));
     w->dense_gate_up.rule = w->experts[0].rule = gate_rule_of(e->activation, e->limit, e->slope);
@@ -154,22 +156,26 @@ static void route(const block_spec *b, const void *weights, const void *scratch,
     if (!dense_width(&b->experts))
         return;
     const matrix *m = &w->dense_gate_up;
-    void *out = s->splits_dense ? pass_gather_operand(p, s->gated, p->wanted.n, m->outputs) : s->gated;
+    void *out =
+        s->splits_dense ? pass_gather_operand(p, s->gated, p->wanted.n, m->outputs) : s->gated;
     pass_multiply(p, m, p->normed, out, p->wanted);
 }
 
-static void project_dense(const block_spec *b, const void *weights, const void *scratch, const pass *p)
+static void project_dense(const block_spec *b, const void *weights, const void *scratch,
+                          const pass *p)
 {
     const experts_weights *w = weights;
     const experts_scratch *s = scratch;
     if (!dense_width(&b->experts))
         return;
     const matrix *m = &w->dense_down;
-    float *out = s->splits_dense ? pass_gather_values(p, s->dense, p->wanted.n, m->outputs) : s->dense;
+    float *out =
+        s->splits_dense ? pass_gather_values(p, s->dense, p->wanted.n, m->outputs) : s->dense;
     pass_multiply(p, m, s->gated, out, p->wanted);
 }
 
-static void run_experts(const block_spec *b, const void *weights, const void *scratch, const pass *p)
+static void run_experts(const block_spec *b, const void *weights, const void *scratch,
+                        const pass *p)
 {
     const experts_weights *w = weights;
     const experts_scratch *s = scratch;
@@ -178,8 +184,10 @@ static void run_experts(const block_spec *b, const void *weights, const void *sc
     int32_t n = p->wanted.n, words = sizeof(expert_route) / sizeof(int32_t);
     if (w->beside_norm)
         pass_norm(p, b, w->norm, p->wanted);
-    float *results = pass_gather_keyed(p, s->results,
-        (keyed_rows){n, shape.chosen, &s->routes->expert, routes_per_row(shape) * words, words, s->held.first});
+    float *results =
+        pass_gather_keyed(p, s->results,
+                          (keyed_rows){n, shape.chosen, &s->routes->expert,
+                                       routes_per_row(shape) * words, words, s->held.first});
     for (int32_t first = s->held.first; first < s->held.first + s->held.n;) {
         const matrix *held = p->feed.next ? p->feed.next(p->feed.self) : w->experts;
         if (!held)
@@ -195,7 +203,8 @@ static void mix(const block_spec *b, const void *weights, const void *scratch, c
     const experts_weights *w = weights;
     const experts_scratch *s = scratch;
     pass_target to = pass_target_of(p, b, p->wanted);
-    p->table->mix(p->table, &(mix_args){shape_of(&b->experts, p->hidden), p->wanted.n, s->routes, s->results, s->dense, to.out, to.accumulate});
+    p->table->mix(p->table, &(mix_args){shape_of(&b->experts, p->hidden), p->wanted.n, s->routes,
+                                        s->results, s->dense, to.out, to.accumulate});
     if (w->beside_norm)
         join_beside(b, w, s, p);
     pass_finish(p, b, w->ending, p->wanted);
@@ -207,5 +216,8 @@ static share_limit most_shares(const block_spec *b)
 }
 
 const block_kind experts_block = {.weights_size = sizeof(experts_weights),
-    .scratch_size = sizeof(experts_scratch), .declare = declare, .lay_out = lay_out,
-    .stages = {route, project_dense, run_experts, mix}, .most_shares = most_shares};
+                                  .scratch_size = sizeof(experts_scratch),
+                                  .declare = declare,
+                                  .lay_out = lay_out,
+                                  .stages = {route, project_dense, run_experts, mix},
+                                  .most_shares = most_shares};

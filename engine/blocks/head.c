@@ -18,13 +18,15 @@ void head_declare(const arch *a, head_weights *w, tensor_list *list)
         declare_matrix(list, &w->pooler, a->hidden, false, h->bias,
                        PROJECTIONS({"head.pooler", .outputs = a->hidden}));
     if (h->type == HEAD_SCORE)
-        declare_matrix(list, &w->out, a->hidden, false, h->bias, PROJECTIONS({"head.score", .outputs = 1}));
+        declare_matrix(list, &w->out, a->hidden, false, h->bias,
+                       PROJECTIONS({"head.score", .outputs = 1}));
     if (h->type == HEAD_LOGITS)
         declare_matrix(list, &w->out, a->hidden, false, false,
                        PROJECTIONS(own_columns(list, h->tied ? "embedding" : "head", a->vocab)));
     if (!h->tied)
         declare_table(list, &w->embedding, a->hidden, own_columns(list, "embedding", a->vocab));
-    declare_table(list, &w->parts, a->hidden, (projection){"embedding.parts", .outputs = a->added.parts});
+    declare_table(list, &w->parts, a->hidden,
+                  (projection){"embedding.parts", .outputs = a->added.parts});
     declare_table(list, &w->positions, a->hidden,
                   (projection){"embedding.positions", .outputs = a->added.positions});
 }
@@ -36,16 +38,19 @@ static void multiply(kernel_table *t, float *values, int32_t n_rows, int32_t wid
         t->scale(t, &(scale_args){n_rows, width, values, values, gain, .cap = cap});
 }
 
-void embedding_look_up(const arch *a, const head_weights *w, const pass *p, const embedded_rows *rows)
+void embedding_look_up(const arch *a, const head_weights *w, const pass *p,
+                       const embedded_rows *rows)
 {
     int32_t n = p->rows.n_rows;
     row_range held = share_of_columns(p->share, a->vocab);
     float *out = pass_gather_keyed(p, p->x, (keyed_rows){n, 1, rows->named, 1, 0, held.first});
-    p->table->embed(p->table, &(embed_args){a->head.tied ? &w->out : &w->embedding, n, rows->tokens,
-                                            rows->previous, out, .held = held, .named = rows->named});
+    p->table->embed(p->table,
+                    &(embed_args){a->head.tied ? &w->out : &w->embedding, n, rows->tokens,
+                                  rows->previous, out, .held = held, .named = rows->named});
 }
 
-void embedding_finish(const arch *a, const head_weights *w, const pass *p, const embedded_rows *rows)
+void embedding_finish(const arch *a, const head_weights *w, const pass *p,
+                      const embedded_rows *rows)
 {
     kernel_table *t = p->table;
     int32_t n = p->rows.n_rows;

@@ -22,8 +22,10 @@ typedef struct {
 } embedded_rows;
 
 /* In two stages: x = gain * the tokens' rows of the embedding, and then the added tables' rows. */
-void embedding_look_up(const arch *a, const head_weights *w, const pass *p, const embedded_rows *rows);
-void embedding_finish(const arch *a, const head_weights *w, const pass *p, const embedded_rows *rows);
+void embedding_look_up(const arch *a, const head_weights *w, const pass *p,
+                       const embedded_rows *rows);
+void embedding_finish(const arch *a, const head_weights *w, const pass *p,
+                      const embedded_rows *rows);
 
 /* A stage, which makes the logits of the rows `picks`. Only the first share has room for them. */
 void head_logits(const arch *a, const head_weights *w, const pass *p, const int32_t *picks,

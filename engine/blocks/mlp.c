@@ -18,12 +18,15 @@ static void declare(const block_spec *b, int32_t hidden, void *weights, tensor_l
     int32_t width = b->mlp.width;
     declare_row_norm(list, &w->norm, "mlp.norm", hidden, b->norm);
     if (b->mlp.activation == MLP_GELU)
-        declare_matrix(list, &w->up, hidden, false, b->mlp.bias, PROJECTIONS(own_columns(list, "mlp.up", width)));
+        declare_matrix(list, &w->up, hidden, false, b->mlp.bias,
+                       PROJECTIONS(own_columns(list, "mlp.up", width)));
     else
-        declare_matrix(list, &w->up, hidden, true, b->mlp.bias,
-                       PROJECTIONS(own_columns(list, "mlp.gate", width), own_columns(list, "mlp.up", width)));
+        declare_matrix(
+            list, &w->up, hidden, true, b->mlp.bias,
+            PROJECTIONS(own_columns(list, "mlp.gate", width), own_columns(list, "mlp.up", width)));
     w->up.rule = gate_rule_of(b->mlp.activation, 0, 0);
-    declare_matrix(list, &w->down, width, false, b->mlp.bias, PROJECTIONS(own_columns(list, "mlp.down", hidden)));
+    declare_matrix(list, &w->down, width, false, b->mlp.bias,
+                   PROJECTIONS(own_columns(list, "mlp.down", hidden)));
     declare_ending(list, &w->ending, b, hidden, "mlp.norm_after");
 }
 
@@ -69,5 +72,8 @@ static share_limit most_shares(const block_spec *b)
 }
 
 const block_kind mlp_block = {.weights_size = sizeof(mlp_weights),
-    .scratch_size = sizeof(mlp_scratch), .declare = declare, .lay_out = lay_out,
-    .stages = {widen, project, finish}, .most_shares = most_shares};
+                              .scratch_size = sizeof(mlp_scratch),
+                              .declare = declare,
+                              .lay_out = lay_out,
+                              .stages = {widen, project, finish},
+                              .most_shares = most_shares};

@@ -9,8 +9,8 @@ const block_kind *block_kind_of(const block_spec *b)
     return kinds[b->type];
 }
 
-/* Of the list from `start`, where the whole model's has `left_out` more before that. Returns how many
- * more it has afterwards. */
+/* Of the list from `start`, where the whole model's has `left_out` more before that. Returns how
+ * many more it has afterwards. */
 static size_t keep_own(tensor_list *list, size_t start, size_t left_out)
 {
     size_t end = list->tensors.n;

@@ -24,8 +24,14 @@ static void take_limits(forward *f, const step_limits *limits)
     f->form.limits.rows += arch_takes_whole_prompts(&f->arch) ? limits->positions : 0;
 }
 
+static model_weights *whole_weights(const forward *f)
+{
+    return f->whole ? f->whole : f->shares[0]->weights;
+}
+
 static status open_shares(const arch *a, const backend *b, int32_t n, const weight_source *weights,
-                          const step_limits *limits, forward **out, diag *err)
+                          adapter_list adapters, const step_limits *limits, forward **out,
+                          diag *err)
 {
     forward *f = *out = mem_new(1, sizeof *f);
     f->arch = *a;
@@ -36,8 +42,10 @@ static status open_shares(const arch *a, const backend *b, int32_t n, const weig
     for (f->n_shares = 0; f->n_shares < n; f->n_shares++)
         f->shares[f->n_shares] =
             resident_new(&f->form, (model_share){f->n_shares, n}, b->group->at[f->n_shares]);
+    for (int32_t i = 0; i < n; i++)
+        TRY(adapter_set_new(adapters, f->shares[i]->weights, &f->shares[i]->adapters, err));
     f->whole = n > 1 ? weights_declare(a) : NULL;
-    TRY(weights_describe(f->whole ? f->whole : f->shares[0]->weights, weights, b->profile, err));
+    TRY(weights_describe(whole_weights(f), weights, b->profile, err));
     for (int32_t i = 0; i < n; i++) {
         resident *r = f->shares[i];
         if (f->whole)
@@ -50,9 +58,9 @@ static status open_shares(const arch *a, const backend *b, int32_t n, const weig
 }
 
 status forward_open(const arch *a, const backend *b, const weight_source *weights,
-                    const step_limits *limits, forward **out, diag *err)
+                    adapter_list adapters, const step_limits *limits, forward **out, diag *err)
 {
-    return open_shares(a, b, b->group->n, weights, limits, out, err);
+    return open_shares(a, b, b->group->n, weights, adapters, limits, out, err);
 }
 
 static void lay_out_staging(forward *f)
@@ -94,6 +102,13 @@ static status reserve_working_memory(forward *f, diag *err)
     return OK;
 }
 
+status forward_load_adapters(forward *f, diag *err)
+{
+    for (int32_t i = 0; i < f->n_shares; i++)
+        TRY(adapter_set_load(f->shares[i]->adapters, whole_weights(f), f->shares[i]->table, err));
+    return OK;
+}
+
 status forward_load(forward *f, const weight_source *weights, diag *err)
 {
     /* No later step needs a whole prompt's keys, so each block may overwrite the last one's. */
@@ -104,8 +119,8 @@ status forward_load(forward *f, const weight_source *weights, diag *err)
         TRY(part_reserve(r->weights, r->table, &r->all, err));
         shares[i] = (share_to_fill){r->weights, r->table, &r->all};
     }
-    TRY(shares_fill(f->whole ? f->whole : f->shares[0]->weights, weights, shares,
-                    (size_t)f->n_shares, err));
+    TRY(shares_fill(whole_weights(f), weights, shares, (size_t)f->n_shares, err));
+    TRY(forward_load_adapters(f, err));
     return reserve_working_memory(f, err);
 }
 
@@ -121,6 +136,11 @@ void forward_close(forward *f)
     free(f);
 }
 
+int32_t forward_adapter(const forward *f, digest wanted)
+{
+    return adapter_set_find(f->shares[0]->adapters, wanted);
+}
+
 int32_t forward_short_span(const forward *f)
 {
     return f->shares[0]->table->short_span;
@@ -132,6 +152,7 @@ share_bytes forward_share_bytes(const forward *f, int32_t share)
 {
     const resident *r = f->shares[share];
     share_bytes bytes = {part_bytes(r->weights, r->table, &r->all), .working = r->working.size};
+    bytes.weights += adapter_set_bytes(r->adapters, r->table);
     for (state_unit unit = 0; unit < STATE_UNITS; unit++)
         bytes.states += r->states.of[unit].memory.size;
     return bytes;
@@ -205,6 +226,8 @@ static void begin(forward *f, step *s, walk *w)
     const added_tables *added = &f->arch.added;
     for (int32_t i = 0; added->positions && i < s->n_rows; i++)
         s->places[i] = added->first_position + s->positions[i];
+    for (int32_t i = 0; i < s->n_pooled; i++) /* a mean has no use for them */
+        s->pooled_adapters[i] = s->adapters[s->pooled[i].first];
     for (int32_t i = 0; i < f->n_shares; i++)
         resident_prepare(f->shares[i], s);
     *w = (walk){&f->arch, f->group, f->shares, f->n_shares, .step = s};
@@ -229,7 +252,8 @@ void forward_start(forward *f, step *s)
     for (int32_t i = 0; !s->n_pooled && i < s->n_draws; i++)
         w.logprobs |= s->draws[i].top_count >= 0;
 
-    uint64_t shape = (uint64_t)s->n_rows << 1 | w.logprobs, earlier_gathers = g->gathers;
+    uint64_t shape = (uint64_t)s->n_rows << 2 | (uint64_t)step_is_adapted(s) << 1 | w.logprobs;
+    uint64_t earlier_gathers = g->gathers;
     if (f->final_rows) {
         w.passes[0].x = f->final_rows;
         g->ops->run(g, 0, walk_head, &w);
@@ -264,9 +288,10 @@ uint64_t forward_gathers(const forward *f)
 /* ---- One part at a time ---- */
 
 status forward_open_alone(const arch *a, const backend *b, const weight_source *weights,
-                          const step_limits *limits, forward **out, diag *err)
+                          adapter_list adapters, const step_limits *limits, forward **out,
+                          diag *err)
 {
-    return open_shares(a, b, 1, weights, limits, out, err);
+    return open_shares(a, b, 1, weights, adapters, limits, out, err);
 }
 
 model_weights *forward_weights(forward *f)
@@ -277,6 +302,11 @@ model_weights *forward_weights(forward *f)
 kernel_table *forward_table(forward *f)
 {
     return f->shares[0]->table;
+}
+
+size_t forward_adapter_bytes(const forward *f)
+{
+    return adapter_set_bytes(f->shares[0]->adapters, f->shares[0]->table);
 }
 
 size_t forward_limit(forward *f, const step_limits *limits)

@@ -7,19 +7,22 @@
 
 typedef struct forward forward;
 
-/* Borrows the backend, whose devices each get a share, and loads nothing yet. Close *out also after
- * a failure. */
+/* Borrows the backend, whose devices each get a share, and the adapters until they are loaded. It
+ * loads nothing yet. Close *out also after a failure. */
 status forward_open(const arch *a, const backend *b, const weight_source *weights,
-                    const step_limits *limits, forward **out, diag *err);
-/* Loads all the weights, from the same source. */
+                    adapter_list adapters, const step_limits *limits, forward **out, diag *err);
+/* Loads all the weights, from the same source, and the adapters. */
 status forward_load(forward *f, const weight_source *weights, diag *err);
 void forward_close(forward *f);
+
+/* The number of the adapter with that digest, or NO_ADAPTER. Any thread may ask. */
+int32_t forward_adapter(const forward *f, digest wanted);
 
 /* As kernel_table.short_span. */
 int32_t forward_short_span(const forward *f);
 size_t forward_weight_bytes(const forward *f); /* that forward_load takes, in all shares */
 
-/* What a share's weights take, and what it has reserved so far for the rest. */
+/* What a share's weights and adapters take, and what it has reserved so far for the rest. */
 share_bytes forward_share_bytes(const forward *f, int32_t share);
 
 /* The most that could still be reserved for states, in all shares, before one ran out of memory. */
@@ -49,10 +52,15 @@ uint64_t forward_gathers(const forward *f);
 
 /* As forward_open, but on the first device alone. */
 status forward_open_alone(const arch *a, const backend *b, const weight_source *weights,
-                          const step_limits *limits, forward **out, diag *err);
+                          adapter_list adapters, const step_limits *limits, forward **out,
+                          diag *err);
 
 model_weights *forward_weights(forward *f);
 kernel_table *forward_table(forward *f);
+
+/* Adapters are always held whole. */
+size_t forward_adapter_bytes(const forward *f);
+status forward_load_adapters(forward *f, diag *err);
 
 /* Takes up limits that are no higher than it was opened with. Returns the memory that steps need.
  */
@@ -64,7 +72,7 @@ status forward_by_parts(forward *f, diag *err);
 
 /* Takes the step's rows, which are `x` on the device, through that block or from the embedding, and
  * waits. Only a block with state needs the spans and the runs; the embedding needs the positions.
- */
+ * All need the adapters. */
 status forward_run_part(forward *f, step *s, int32_t block, float *x, row_range wanted,
                         expert_feed feed, diag *err);
 

@@ -7,6 +7,7 @@ sources += files(
   'selftest_model.c',
   'states.c',
   'step.c',
+  'trials/adapt.c',
   'trials/arrays.c',
   'trials/attention.c',
   'trials/delta_net.c',

@@ -1,7 +1,8 @@
-/* One share of a model, as it lives on its device: its table, its weights, its states, and the memory
- * that a step works in. */
+/* One share of a model, as it lives on its device: its table, its weights, its states, and the
+ * memory that a step works in. */
 #pragma once
 
+#include "engine/blocks/adapter_set.h"
 #include "engine/blocks/weight_part.h"
 #include "engine/forward/states.h"
 
@@ -12,6 +13,7 @@ typedef struct {
     kernel_table *table;
     model_weights *weights;
     weight_part all; /* of those, if they are loaded whole */
+    adapter_set *adapters;
     block_states states;
 
     region working;                /* on the device: what follows */
@@ -23,7 +25,8 @@ typedef struct {
     pooled_rows pooled;            /* or else, only its arrays */
 } resident;
 
-/* Declares its weights. The caller describes them, opens the table, and frees the result. */
+/* Declares its weights. The caller adds the adapters, describes the weights, opens the table, and
+ * frees the result. */
 resident *resident_new(const step_form *form, model_share share, device *d);
 void resident_free(resident *r);
 

@@ -54,7 +54,8 @@ static status test_shapes(const arch *a, const backend *b, dtype weights, selfte
 }
 
 /* With each type of plain values that the model has, and each format of codes. */
-status selftest_model(const arch *a, const backend *b, const weight_source *weights, diag *err)
+status selftest_model(const arch *a, const backend *b, const weight_source *weights, bool adapted,
+                      diag *err)
 {
     format_survey has;
     TRY(weights_survey(a, weights, b->profile, &has, err));
@@ -63,8 +64,10 @@ status selftest_model(const arch *a, const backend *b, const weight_source *weig
     status s = OK;
     for (dtype type = DTYPE_BF16; s == OK && type <= DTYPE_F32; type++) {
         bool with_codes = type == DTYPE_BF16 && codes.quantised;
+        selftest_options quick = with_codes ? codes : (selftest_options){0};
+        quick.with = adapted ? WITH_ADAPTERS : 0;
         if (has.plain[type] || with_codes)
-            s = test_shapes(a, b, type, with_codes ? codes : (selftest_options){0}, err);
+            s = test_shapes(a, b, type, quick, err);
     }
     vec_free(&has.codes);
     return s;

@@ -17,6 +17,7 @@ void step_lay_out(const step_form *f, region *memory, step *s)
     s->tokens = region_take(memory, rows, sizeof *s->tokens);
     s->positions = region_take(memory, rows, sizeof *s->positions);
     s->slots = region_take(memory, rows, sizeof *s->slots);
+    s->adapters = region_take(memory, rows, sizeof *s->adapters);
     s->faults = region_take(memory, rows, sizeof *s->faults);
     s->spans = region_take(memory, spans, sizeof *s->spans);
     s->runs = region_take(memory, spans, sizeof *s->runs);
@@ -28,6 +29,7 @@ void step_lay_out(const step_form *f, region *memory, step *s)
         s->parts = region_take(memory, rows, sizeof *s->parts);
         s->places = region_take(memory, rows, sizeof *s->places);
         s->pooled = region_take(memory, (size_t)f->limits.sequences, sizeof *s->pooled);
+        s->pooled_adapters = region_take(memory, (size_t)f->limits.sequences, sizeof(int32_t));
         s->values = region_take(memory, (size_t)f->limits.sequences, value_bytes(f));
         return;
     }
@@ -37,15 +39,25 @@ void step_lay_out(const step_form *f, region *memory, step *s)
     s->adjustments = region_take(memory, (size_t)f->limits.adjustments, sizeof *s->adjustments);
 }
 
+bool step_is_adapted(const step *s)
+{
+    for (int32_t i = 0; i < s->n_rows; i++)
+        if (s->adapters[i] != NO_ADAPTER)
+            return true;
+    return false;
+}
+
 void step_upload(const step_form *f, device *d, const step *to, const step *s)
 {
     const added_tables *added = &f->arch->added;
+    bool adapted = step_is_adapted(s);
 #define UPLOAD(array, count)                                                                       \
     if ((count) > 0)                                                                               \
     d->ops->upload(d, to->array, s->array, (size_t)(count) * sizeof *s->array)
     UPLOAD(tokens, s->n_rows);
     UPLOAD(positions, s->n_rows);
     UPLOAD(slots, s->n_rows);
+    UPLOAD(adapters, adapted ? s->n_rows : 0);
     UPLOAD(faults, s->n_rows);
     UPLOAD(spans, s->n_spans);
     UPLOAD(runs, s->n_runs);
@@ -56,6 +68,7 @@ void step_upload(const step_form *f, device *d, const step *to, const step *s)
     UPLOAD(parts, added->parts ? s->n_rows : 0);
     UPLOAD(places, added->positions ? s->n_rows : 0);
     UPLOAD(pooled, s->n_pooled);
+    UPLOAD(pooled_adapters, adapted ? s->n_pooled : 0);
     UPLOAD(draws, s->n_pooled ? 0 : s->n_draws);
     UPLOAD(adjustments, s->n_adjustments);
     UPLOAD(masks, (size_t)s->n_masks * mask_words(f));

@@ -18,6 +18,7 @@ typedef struct {
     int32_t n_rows, n_spans, n_decodes, n_pages, n_draws, n_adjustments, n_masks, n_runs;
     int32_t *tokens, *positions, *slots, *pages;
     int32_t *sliding_slots, *sliding_pages; /* the same for sliding blocks, if there is a window */
+    int32_t *adapters;                      /* for each row, as forward_adapter gives it */
     row_span *spans;
     cell_run *runs; /* one for each sequence, if the model has cells */
     int32_t *picks; /* the row behind each draw */
@@ -29,8 +30,8 @@ typedef struct {
      * a range: for a mean, of the picks; and otherwise of the step's rows, with just its pick. */
     int32_t n_pooled;
     row_range *pooled;
-    int32_t *parts;  /* for each row */
-    int32_t *places; /* the forward pass's own */
+    int32_t *parts;                    /* for each row */
+    int32_t *places, *pooled_adapters; /* the forward pass's own */
 
     int32_t *faults;      /* for each row, after forward_wait */
     draw_result *results; /* for each draw, likewise */
@@ -50,6 +51,9 @@ void step_lay_out(const step_form *f, region *memory, step *s);
 void step_upload(const step_form *f, device *d, const step *to, const step *s);
 /* Fetches its results or its values. */
 void step_download(const step_form *f, device *d, step *s, const step *from);
+
+/* Whether any row has an adapter. */
+bool step_is_adapted(const step *s);
 
 /* Steps that only decode recur, and their launches are recorded. */
 static inline bool step_recurs(const step *s)

@@ -4,15 +4,15 @@
  * A replay asks none of them: a receipt says what ran, whatever is refused since. */
 #pragma once
 
-#include "engine/job/arch.h"
+#include "engine/model/families/family.h"
 #include "engine/model/folder.h"
 
 /* `a` is what config_resolve made of `config`. */
-status unsupported_in_config(const json_t *config, const arch *a, diag *err);
+status unsupported_in_config(const json_t *config, const model_family *f, const arch *a, diag *err);
 
 status unsupported_in_tokenizer_config(const json_t *config, diag *err);
 
-/* An adapter, with or without base weights beside it. */
+/* An adapter among a whole model's files. */
 status unsupported_in_folder(const model_folder *f, diag *err);
 
 /* An algorithm that hf_quant_config.json names. That file does not become one of the model's. */

@@ -110,7 +110,7 @@ static status open_sweep(scheduler *s, const arch *a, const weight_source *weigh
     const engine_config *c = &s->config;
     step_limits most = budget_limits(a, c->max_context);
     close_forward(s);
-    TRY(forward_open_alone(a, b, weights, &most, &s->forward, err));
+    TRY(forward_open_alone(a, b, weights, s->config.adapters, &most, &s->forward, err));
     constraint_cache_prepare(s->grammars); /* so that its memory is counted */
     size_t peak = cpu_peak_memory();
     memory_cap cap = {c->max_memory, c->callers_memory,
@@ -148,7 +148,7 @@ static status await_vocab(scheduler *s, vocab_source *await, void *user, diag *e
 static status test_kernels(scheduler *s, const arch *a, const weight_source *weights,
                            const backend *b, diag *err)
 {
-    status tested = selftest_model(a, b, weights, err);
+    status tested = selftest_model(a, b, weights, s->config.adapters.n > 0, err);
     s->stats.self_test_failed = tested == ERR_CHECK_FAILED && s->config.unsigned_work;
     if (!s->stats.self_test_failed)
         return tested;
@@ -181,7 +181,7 @@ status scheduler_open(scheduler *s, const arch *a, const weight_source *weights,
     if (config->gpu_share > 0 && b->device->kind == DEVICE_CUDA)
         s->config.spared_bytes = bytes_to_spare(b->group, config->gpu_share);
     TRY(test_kernels(s, a, weights, b, err));
-    TRY(forward_open(a, b, weights, &s->limits, &s->forward, err));
+    TRY(forward_open(a, b, weights, s->config.adapters, &s->limits, &s->forward, err));
     fit found = fit_of(s->forward, b->group, &s->misfit);
     bool must_sweep = config->max_memory || (found == DOES_NOT_FIT && config->sweep);
     if (must_sweep || (found == FITS_TIGHTLY && config->sweep == SWEEP_IF_TIGHT)) {
@@ -192,7 +192,7 @@ status scheduler_open(scheduler *s, const arch *a, const weight_source *weights,
         if (must_sweep)
             return err->code;
         close_forward(s);
-        TRY(forward_open(a, b, weights, &s->limits, &s->forward, err));
+        TRY(forward_open(a, b, weights, s->config.adapters, &s->limits, &s->forward, err));
     } else if (found == DOES_NOT_FIT) {
         *err = s->misfit;
         return err->code;

@@ -70,8 +70,8 @@ def test_the_guide_has_the_table_and_each_row_holds(verbatim):
     "line, said",
     [
         ("-tp 2", "--tensor-parallel-size 2 is refused: a model runs on one device"),
-        ("--enable_lora", "adapters are not supported"),
-        ("--lora-modules a=b c=d", "adapters are not supported"),
+        ("--lora_dtype float16", "decides every rounding"),
+        ("--lora-modules a=b c", "--lora-modules c: write NAME=MODEL"),
         ("--kv-cache-dtype fp8", "it would change answers"),
         ("--hf-overrides.rope_theta 5", "make the change in a copy"),
         ("--dtype.x auto", "is refused"),

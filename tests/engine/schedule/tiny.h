@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/random.h"
-#include "engine/blocks/random_weights.h"
+#include "engine/blocks/random_adapter.h"
 #include "engine/schedule/batch.h"
 #include "tests/support/support.h"
 
@@ -27,6 +27,11 @@ tiny *tiny_new(int variant);
 /* Adds heads and experts where there are too few for that many shares. */
 void tiny_allow_shares(tiny *m, int32_t n);
 void tiny_free(tiny *m);
+
+/* One adapts every projection, one a third of them, and one half, each at another rank. */
+enum { TINY_ADAPTERS = 3 };
+void tiny_adapters(const tiny *m, adapter out[TINY_ADAPTERS]);
+void tiny_adapters_free(adapter all[TINY_ADAPTERS]);
 
 /* Runs on the CPU, or on the device that VERBATIM_TEST_DEVICE names unless `config` names one or
  * an instruction set. Shares are all on that one device. Free pages hold NaN. */

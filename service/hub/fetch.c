@@ -112,8 +112,14 @@ static status fetch_weights(fetching *f, diag *err)
     return OK;
 }
 
+static bool is_on_hub(const void *hub, const char *name)
+{
+    return remote_has(hub, name);
+}
+
 static status fetch_model(fetching *f, diag *err)
 {
+    TRY(unsupported_in_listing(is_on_hub, f->hub, f->hub->repo->name, err));
     if (f->options.refuses)
         TRY(unsupported_in_folder(&f->folder, err));
     TRY(fetch(f, FILE_CONFIG, err));

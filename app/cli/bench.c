@@ -238,9 +238,9 @@ static const flag own_flags[] = {
     {.name = "shape",
      .value = "NAME",
      .help = "seeded random weights in the shape of smollm2-135m (the default), smollm2-360m, "
-             "smollm2-1.7b, llama-3.2-1b, llama-3.1-8b, qwen2.5-7b, qwen3.6-27b, qwen3.6-35b-a3b, "
-             "gemma-3-270m, gemma-3-27b, gemma-4-31b, gemma-4-26b-a4b, gpt-oss-20b, "
-             "ministral-3-8b or tiny"},
+             "smollm2-1.7b, llama-3.2-1b, llama-3.1-8b, llama-3.3-70b, qwen2.5-7b, qwen3.6-27b, "
+             "qwen3.6-35b-a3b, gemma-3-270m, gemma-3-27b, gemma-4-31b, gemma-4-26b-a4b, "
+             "gpt-oss-20b, ministral-3-8b or tiny"},
     {.name = "layers",
      .value = "N",
      .help = "keep only a shape's first N layers, and as large a part of its vocabulary"},

@@ -8,6 +8,7 @@ import hashlib
 import json
 import math
 import struct
+from types import MappingProxyType
 
 import numpy as np
 
@@ -170,6 +171,11 @@ def chain(profile, x, y, c):
     return c
 
 
+def chunked(profile, x, w, size):
+    cuts = (slice(k, k + size) for k in range(0, w.shape[1], size))
+    return functools.reduce(np.add, (chain(profile, x[:, k], w[:, k], F32(0)) for k in cuts))
+
+
 def frequency(rope, i, size):
     """And RoPE's gain."""
     log_theta = log64(rope["rope_theta"])
@@ -196,6 +202,7 @@ def frequency(rope, i, size):
 class Model:
     gate, router = staticmethod(silu), "gate"
     plus_one = v_norm = False
+    adapter = MappingProxyType({})  # A, B and s, by the name of the projection
 
     def __init__(self, folder, profile):
         config = json.loads((folder / "config.json").read_text())
@@ -210,12 +217,14 @@ class Model:
         self.rope = {"type": "default", "rope_theta": self.config.get("rope_theta")} | given
 
     def product(self, name, x):
-        w, total = self.weights[f"{name}.weight"], None
-        chunk = w.shape[1] if self.tensor else 256
-        for k in range(0, w.shape[1], chunk):
-            part = chain(self.profile, x[:, k : k + chunk], w[:, k : k + chunk], F32(0))
-            total = part if total is None else total + part
-        return total + self.weights[f"{name}.bias"] if f"{name}.bias" in self.weights else total
+        w = self.weights[f"{name}.weight"]
+        y = chunked(self.profile, x, w, w.shape[1] if self.tensor else 256)
+        y = y + self.weights[f"{name}.bias"] if f"{name}.bias" in self.weights else y
+        if name not in self.adapter:
+            return y
+        *both, s = self.adapter[name]
+        a, b, x = (bf16(each) if self.tensor else each for each in (*both, x))
+        return fma(s, chain("portable-1", chunked("portable-1", x, a, 256), b, F32(0)), y)
 
     def unit_norm(self, x):
         mean = lane_sum(x, x, 32) / F32(x.shape[-1])

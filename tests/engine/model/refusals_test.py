@@ -128,7 +128,7 @@ def test_mistrals_own_format_is_named(verbatim, hub, tmp_path, usual, own):
     assert not hub.downloads(".safetensors")
 
 
-def test_an_adapter_is_named_with_or_without_its_base(verbatim, tmp_path):
+def test_an_adapter_beside_a_whole_model_is_named(verbatim, tmp_path):
     folder = Folder(ADAPTER).write(tmp_path / "model")
     verbatim("run", "-m", folder, "Hi").fails(2, folder / "adapter_config.json", "merge")
     (folder / CONFIG).unlink()

@@ -10,6 +10,7 @@
 
 #include "base/file.h"
 #include "engine/forward/selftest.h"
+#include "engine/forward/selftest_gather.h"
 
 /* From the child. Its pointers are to constants, which the parent has at the same addresses. */
 typedef struct {
@@ -25,7 +26,7 @@ typedef struct {
 
     /* The child's own: */
     message next;
-    bool recalled;
+    bool recalled, several; /* GPUs */
     buf step_cases;
     diag saving;
 } diagnosis;
@@ -44,7 +45,7 @@ static bool recall(void *user, kernel_finding *f)
     diagnosis_row *now = &d->next.row;
     vec_foreach (const diagnosis_row, row, &d->rows)
         if (row->set == now->set && row->profile == now->profile && row->weights == now->weights &&
-            strcmp(row->found.kernel, f->kernel) == 0) {
+            strcmp(row->device, now->device) == 0 && strcmp(row->found.kernel, f->kernel) == 0) {
             *f = row->found;
             return d->recalled = true;
         }
@@ -78,7 +79,11 @@ static void report(void *user, const kernel_finding *f)
 static status test_backend(diagnosis *d, const backend *b, dtype weights, diag *err)
 {
     d->next.row = (diagnosis_row){.set = b->set, .profile = b->profile, .weights = weights};
-    snprintf(d->next.row.device, sizeof d->next.row.device, "%s", b->device->name);
+    if (d->several)
+        snprintf(d->next.row.device, sizeof d->next.row.device, "%.100s (%s)", b->device->name,
+                 b->device->place);
+    else
+        snprintf(d->next.row.device, sizeof d->next.row.device, "%s", b->device->name);
     buf *cases = d->options->record_path ? &d->step_cases : NULL;
     selftest_options options = {.examiner = {recall, report, d, cases},
                                 .quantised = weights == DTYPE_BF16,
@@ -103,6 +108,14 @@ static status test_set(diagnosis *d, const backend *chosen, const kernel_set *se
     return OK;
 }
 
+static status test_gather(diagnosis *d, const backend *b, diag *err)
+{
+    d->next.row = (diagnosis_row){.set = b->set, .profile = b->profile, .weights = DTYPE_BF16};
+    backend_name_devices(b, d->next.row.device);
+    status s = selftest_gather(b->group, &(examiner){recall, report, d, NULL}, err);
+    return s == ERR_CHECK_FAILED ? OK : s;
+}
+
 static status test_device(diagnosis *d, diag *err)
 {
     backend chosen;
@@ -113,9 +126,15 @@ static status test_device(diagnosis *d, diag *err)
         s = diag_set(err, ERR_BAD_INPUT, "only a GPU under its own profile has steps to record");
     /* A GPU's best set holds the other's kernels. The reference, which comes first, is compared
      * with itself only if it is the choice. */
-    for (size_t i = 0; s == OK && i < n_kernel_sets; i++)
-        if (kernel_sets[i] == chosen.set || (i > 0 && !gpu && !d->options->backend.isa))
-            s = test_set(d, &chosen, kernel_sets[i], err);
+    d->several = !chosen.group->one_memory;
+    for (int share = 0; share < (d->several ? chosen.group->n : 1); share++) {
+        backend one = backend_share(&chosen, share);
+        for (size_t i = 0; s == OK && i < n_kernel_sets; i++)
+            if (kernel_sets[i] == chosen.set || (i > 0 && !gpu && !d->options->backend.isa))
+                s = test_set(d, &one, kernel_sets[i], err);
+    }
+    if (s == OK && chosen.group->n > 1)
+        s = test_gather(d, &chosen, err);
     backend_close(&chosen);
     return s;
 }

@@ -7,7 +7,7 @@
 #include "engine/forward/backend.h"
 
 typedef struct {
-    char device[128];
+    char device[DEVICES_TEXT];
     const kernel_set *set;
     const profile *profile;
     dtype weights;

@@ -34,32 +34,42 @@ static status gpu_alloc(device *base, size_t bytes, const char *what, void **out
         return first_failure(d, err);
     cudaError_t result = cudaMalloc(out, MAX(bytes, 1));
     if (result == cudaErrorMemoryAllocation)
-        return diag_set(err, ERR_UNAVAILABLE,
-                        "not enough GPU memory for %s: it needs %zu MiB, and %s has %zu MiB free; "
-                        "lower --kv-tokens or --max-batch, stop other programs on the GPU, or use "
-                        "--device cpu",
-                        what, CEIL_DIV(bytes, MIB), base->name, gpu_free_bytes(base) / MIB);
+        return diag_set(
+            err, ERR_UNAVAILABLE,
+            "not enough GPU memory for %s: it needs %zu MiB, and %s has %zu MiB free (%s); "
+            "lower --kv-tokens or --max-batch, stop other programs on the GPU, or use "
+            "--device cpu",
+            what, CEIL_DIV(bytes, MIB), base->name, gpu_free_bytes(base) / MIB, base->place);
     if (cuda_ok(d, result, what))
         cuda_ok(d, cudaMemsetAsync(*out, 0, bytes, d->stream), what);
     return first_failure(d, err);
 }
 
+static void drain(cuda_device *d)
+{
+    if (d->drain)
+        d->drain(d->group);
+    else if (!d->abandoned)
+        cuda_ok(d, cudaStreamSynchronize(d->stream), "its queued work");
+}
+
 /* Queued work and recorded graphs may both point into memory that is about to be freed. */
-static void prepare_to_free(cuda_device *d)
+static bool prepare_to_free(cuda_device *d)
 {
     cuda_enter(d);
-    cuda_ok(d, cudaStreamSynchronize(d->stream), "its queued work");
-    graph_cache_clear(d);
+    drain(d);
+    cuda_enter(d);
+    if (!d->abandoned && d->graphs)
+        graph_cache_clear(d);
+    return !d->abandoned;
 }
 
 static void gpu_release(device *base, void *memory, size_t bytes)
 {
     (void)bytes;
     cuda_device *d = (cuda_device *)base;
-    if (!memory)
-        return;
-    prepare_to_free(d);
-    cuda_ok(d, cudaFree(memory), "freeing memory");
+    if (memory && prepare_to_free(d))
+        cuda_ok(d, cudaFree(memory), "freeing memory");
 }
 
 static status gpu_alloc_staging(device *base, size_t bytes, void **out, diag *err)
@@ -68,7 +78,8 @@ static status gpu_alloc_staging(device *base, size_t bytes, void **out, diag *er
     *out = NULL;
     if (!cuda_enter(d))
         return first_failure(d, err);
-    cudaError_t result = cudaHostAlloc(out, MAX(bytes, 1), cudaHostAllocMapped);
+    cudaError_t result =
+        cudaHostAlloc(out, MAX(bytes, 1), cudaHostAllocMapped | cudaHostAllocPortable);
     if (result != cudaSuccess)
         return diag_set(err, ERR_UNAVAILABLE, "cannot pin %zu MiB of host memory for the GPU: %s",
                         CEIL_DIV(bytes, MIB), cudaGetErrorString(result));
@@ -80,10 +91,8 @@ static void gpu_release_staging(device *base, void *memory, size_t bytes)
 {
     (void)bytes;
     cuda_device *d = (cuda_device *)base;
-    if (!memory)
-        return;
-    prepare_to_free(d);
-    cuda_ok(d, cudaFreeHost(memory), "freeing pinned memory");
+    if (memory && prepare_to_free(d))
+        cuda_ok(d, cudaFreeHost(memory), "freeing pinned memory");
 }
 
 static void transfer(device *base, void *to, const void *from, size_t bytes,
@@ -103,7 +112,7 @@ static void gpu_upload(device *base, void *to, const void *from, size_t bytes)
     transfer(base, to, from, bytes, cudaMemcpyHostToDevice);
     if (bytes && cuda_ok(d, cudaPointerGetAttributes(&source, from), "a copy") &&
         source.type != cudaMemoryTypeHost)
-        cuda_ok(d, cudaStreamSynchronize(d->stream), "its queued work");
+        drain(d);
 }
 
 static void gpu_download(device *d, void *to, const void *from, size_t bytes)
@@ -141,12 +150,7 @@ static status gpu_wait(device *base, int number, diag *err)
     cuda_device *d = (cuda_device *)base;
     if (cuda_enter(d))
         cuda_ok(d, cudaEventSynchronize(d->marks[number]), "its queued work");
-    TRY(first_failure(d, err));
-    const char *stalled = *(const char *volatile *)d->stalled;
-    if (stalled)
-        return diag_set(err, ERR_UNAVAILABLE, "%s on GPU %d gave up waiting at a barrier", stalled,
-                        d->index);
-    return OK;
+    return cuda_verdict(d, err);
 }
 
 static bool gpu_forget_stall(device *base)
@@ -166,6 +170,8 @@ static void gpu_close(device *base)
     if (d->stream)
         cuda_ok(d, cudaStreamDestroy(d->stream), "closing");
     kernel_times_close(d);
+    if (d->graphs)
+        graph_cache_clear(d);
     free(d->graphs);
     free(d);
 }

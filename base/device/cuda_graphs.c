@@ -1,10 +1,11 @@
 #include "base/device/cuda_graphs.h"
 
+#include "base/device/gather.h"
 #include "base/mem.h"
 
 typedef struct {
     uint64_t key, last_use; /* both 0 while the entry is empty */
-    cudaGraphExec_t program;
+    cudaGraphExec_t programs[MAX_SHARES];
 } cached_graph;
 
 struct graph_cache {
@@ -20,8 +21,9 @@ graph_cache *graph_cache_new(void)
 /* A graph that is still running is freed by the driver when it ends. */
 static void forget(cuda_device *d, cached_graph *entry)
 {
-    if (entry->program)
-        cuda_ok(d, cudaGraphExecDestroy(entry->program), "freeing a graph");
+    for (int i = 0; i < MAX_SHARES; i++)
+        if (entry->programs[i])
+            cuda_ok(d, cudaGraphExecDestroy(entry->programs[i]), "freeing a graph");
     *entry = (cached_graph){0};
 }
 
@@ -44,30 +46,50 @@ static cached_graph *find(graph_cache *cache, uint64_t key)
     return oldest;
 }
 
-static cudaGraphExec_t record(cuda_device *d, void (*launch)(void *context), void *context)
+cudaGraphExec_t *graph_cache_find(cuda_device *d, uint64_t key)
 {
-    const char *what = "recording a graph";
+    cached_graph *entry = find(d->graphs, key);
+    if (entry->key != key)
+        forget(d, entry);
+    entry->key = key;
+    entry->last_use = ++d->graphs->uses;
+    return entry->programs;
+}
+
+static const char *const RECORDING = "recording a graph";
+
+bool graph_begin(cuda_device *d)
+{
+    return cuda_enter(d) &&
+           cuda_ok(d, cudaStreamBeginCapture(d->stream, cudaStreamCaptureModeThreadLocal),
+                   RECORDING);
+}
+
+cudaGraph_t graph_end(cuda_device *d)
+{
     cudaGraph_t graph = NULL;
+    cuda_enter(d);
+    return cuda_ok(d, cudaStreamEndCapture(d->stream, &graph), RECORDING) ? graph : NULL;
+}
+
+cudaGraphExec_t graph_build(cuda_device *d, cudaGraph_t graph)
+{
     cudaGraphExec_t program = NULL;
-    if (!cuda_ok(d, cudaStreamBeginCapture(d->stream, cudaStreamCaptureModeThreadLocal), what))
+    if (!graph)
         return NULL;
-    launch(context);
-    if (!cuda_ok(d, cudaStreamEndCapture(d->stream, &graph), what))
-        return NULL;
-    bool built = cuda_ok(d, cudaGraphInstantiate(&program, graph, 0), what);
-    cuda_ok(d, cudaGraphDestroy(graph), what);
+    bool built = cuda_enter(d) && cuda_ok(d, cudaGraphInstantiate(&program, graph, 0), RECORDING);
+    cuda_ok(d, cudaGraphDestroy(graph), RECORDING);
     return built ? program : NULL;
 }
 
 void graph_cache_run(cuda_device *d, uint64_t key, void (*launch)(void *context), void *context)
 {
-    cached_graph *entry = find(d->graphs, key);
-    if (entry->key != key) {
-        forget(d, entry);
-        *entry = (cached_graph){.key = key, .program = record(d, launch, context)};
+    cudaGraphExec_t *program = graph_cache_find(d, key);
+    if (!*program && graph_begin(d)) {
+        launch(context);
+        *program = graph_build(d, graph_end(d));
     }
-    entry->last_use = ++d->graphs->uses;
     d->base.graph_launches++;
     if (cuda_enter(d))
-        cuda_ok(d, cudaGraphLaunch(entry->program, d->stream), "launching a graph");
+        cuda_ok(d, cudaGraphLaunch(*program, d->stream), "launching a graph");
 }

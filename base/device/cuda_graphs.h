@@ -14,3 +14,10 @@ void graph_cache_clear(cuda_device *d);
 
 /* Queues the graph of that key, first recording it from `launch` if there is none. */
 void graph_cache_run(cuda_device *d, uint64_t key, void (*launch)(void *context), void *context);
+
+/* The parts of that, for a group. A key has room for a graph of each share; all are NULL if it is
+ * new. The last two give NULL after a failure, and the last takes `graph`. */
+cudaGraphExec_t *graph_cache_find(cuda_device *d, uint64_t key);
+bool graph_begin(cuda_device *d);
+cudaGraph_t graph_end(cuda_device *d);
+cudaGraphExec_t graph_build(cuda_device *d, cudaGraph_t graph);

@@ -31,6 +31,11 @@ typedef struct {
      * one is there. */
     const char **stalled;
     diag failure; /* the first; its code is OK until then */
+
+    /* In a group, where to wait for one stream might be to wait for another GPU that has failed. */
+    void (*drain)(void *group);
+    void *group;
+    bool abandoned; /* the group has failed, and freeing its memory might never return */
 } cuda_device;
 
 /* Follows each launch. `name` must outlast the device. */
@@ -42,3 +47,6 @@ bool cuda_ok(cuda_device *d, cudaError_t result, const char *what);
 
 /* Makes `d` the calling thread's GPU. False once it has failed, and then no work may be queued. */
 bool cuda_enter(cuda_device *d);
+
+/* What `wait` reports, once the work has ended: the first failure, or else a stall. */
+status cuda_verdict(const cuda_device *d, diag *err);

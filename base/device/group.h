@@ -27,6 +27,7 @@ struct device_group {
     int n;
     device *at[MAX_SHARES]; /* all of one kind and one generation; the group owns them */
     bool one_memory;        /* they are the same CPU or GPU, named n times */
+    char nccl[16];          /* its version, if it does the gathering */
     uint64_t gathers;       /* asked for so far: for checks to know what they reached */
 };
 

@@ -1,5 +1,7 @@
 #include "engine/forward/backend.h"
 
+#include <stdio.h>
+
 #include "base/device/cpu.h"
 #include "base/mem.h"
 #include "base/note.h"
@@ -8,6 +10,7 @@
 #include "kernels_invariant/reference/reference.h"
 #ifdef VERBATIM_CUDA
 #include "base/device/cuda.h"
+#include "kernels_invariant/cuda/gather.h"
 #include "kernels_invariant/cuda/kernels.h"
 #endif
 
@@ -47,16 +50,26 @@ static const fast_set *fast_set_for(const kernel_set *set)
     return *found;
 }
 
-#ifndef VERBATIM_CUDA
+#ifdef VERBATIM_CUDA
+static status open_gpus(const device_list *list, device_group **out, diag *err)
+{
+    if (list->n > 1)
+        return cuda_group_open(list->gpus, list->n, cuda_move_values, out, err);
+    device *gpu;
+    TRY(cuda_device_open(list->gpus[0], &gpu, err));
+    *out = group_of_one(gpu);
+    return OK;
+}
+#else
 static status cuda_count(int *count, diag *err)
 {
     *count = 0;
     return diag_set(err, OK, "this build has no CUDA kernels");
 }
 
-static status cuda_device_open(int index, device **out, diag *err)
+static status open_gpus(const device_list *list, device_group **out, diag *err)
 {
-    (void)index, (void)out;
+    (void)list, (void)out;
     return diag_set(err, ERR_UNAVAILABLE, "this build has no CUDA kernels");
 }
 #endif
@@ -129,12 +142,7 @@ static status open_devices(const backend_options *options, device_group **out, d
             return diag_prefix(err, "--tensor-parallel-size %d needs as many GPUs", list.n);
         return diag_prefix(err, "cannot use --device %s", name);
     }
-    device *gpu = NULL;
-    if (list.n > 1)
-        return diag_set(err, ERR_UNAVAILABLE, "this build runs a model on only one GPU");
-    TRY(cuda_device_open(list.gpus[0], &gpu, err));
-    *out = group_of_one(gpu);
-    return OK;
+    return open_gpus(&list, out, err);
 }
 
 static status choose_profile(const char *name, dtype weights, backend *b, diag *err)
@@ -214,6 +222,13 @@ void backend_close(backend *b)
 backend backend_share(const backend *b, int share)
 {
     return (backend){b->group->at[share], b->profile, b->set, b->fast, NULL};
+}
+
+void backend_name_devices(const backend *b, char text[DEVICES_TEXT])
+{
+    for (int i = 0, n = 0; i < b->group->n; i++)
+        n += snprintf(text + n, (size_t)(DEVICES_TEXT - n), "%s%.14s", i ? "," : "",
+                      b->group->at[i]->place);
 }
 
 const char *backend_mode(const backend *b)

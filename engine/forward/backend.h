@@ -31,6 +31,10 @@ void backend_close(backend *b);
 /* A borrowed view of one of the devices, with no group: for its table, or its self-test. */
 backend backend_share(const backend *b, int share);
 
+/* As --device spells them. */
+enum { DEVICES_TEXT = 128 };
+void backend_name_devices(const backend *b, char text[DEVICES_TEXT]);
+
 /* "fast" if any operation is, and otherwise "invariant". */
 const char *backend_mode(const backend *b);
 

@@ -3,6 +3,7 @@ sources += files(
   'device_list.c',
   'forward.c',
   'selftest.c',
+  'selftest_gather.c',
   'selftest_model.c',
   'trials/arrays.c',
   'trials/attention.c',

@@ -3,6 +3,7 @@
 #include "engine/blocks/block.h"
 #include "engine/blocks/weights.h"
 #include "engine/forward/selftest.h"
+#include "engine/forward/selftest_gather.h"
 
 static void cover_gate(mlp_activation f, selftest_options *o)
 {
@@ -54,7 +55,7 @@ static status test_shapes(const arch *a, const backend *b, dtype weights, selfte
 }
 
 /* With each type of plain values that the model has, and each format of codes. */
-status selftest_model(const arch *a, const backend *b, const weight_source *weights, diag *err)
+static status test_device(const arch *a, const backend *b, const weight_source *weights, diag *err)
 {
     format_survey has;
     TRY(weights_survey(a, weights, b->profile, &has, err));
@@ -68,4 +69,17 @@ status selftest_model(const arch *a, const backend *b, const weight_source *weig
     }
     vec_free(&has.codes);
     return s;
+}
+
+status selftest_model(const arch *a, const backend *b, const weight_source *weights, diag *err)
+{
+    device_group *g = b->group;
+    if (!g || g->n == 1)
+        return test_device(a, b, weights, err);
+    for (int i = 0; i < (g->one_memory ? 1 : g->n); i++) {
+        backend one = backend_share(b, i);
+        if (test_device(a, &one, weights, err) != OK)
+            return diag_prefix(err, "%s", one.device->place);
+    }
+    return selftest_gather(g, &(examiner){0}, err);
 }

@@ -25,7 +25,8 @@ static void resolve_defaults(scheduler *s, const arch *a, const backend *b)
                                    .arithmetic = b->profile->name,
                                    .isa = b->set->name,
                                    .threads = gpu ? 0 : pool_threads(b->device->threads),
-                                   .fast = b->fast};
+                                   .fast = b->fast,
+                                   .shares = b->group->n};
     c->prefill_chunk = c->prefill_chunk ? MIN(c->prefill_chunk, LARGEST_CHUNK) : gpu ? 4096 : 512;
     int32_t texts = arch_pools(a) ? MIN(c->prefill_chunk / SHORT_TEXT, ENGINE_MAX_BATCH) : 0;
     c->max_batch = c->max_batch ? c->max_batch : MAX(DEFAULT_BATCH, texts);

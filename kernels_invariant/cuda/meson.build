@@ -1,9 +1,13 @@
 # The tests build these again, for the SIMT shim.
 cuda_host_sources = files(
   '../../base/device/cuda_device.c',
+  '../../base/device/cuda_gather.c',
   '../../base/device/cuda_graphs.c',
+  '../../base/device/cuda_group.c',
+  '../../base/device/cuda_shares.c',
   '../../base/device/cuda_stream.c',
   '../../base/device/cuda_times.c',
+  '../../base/device/nccl_library.c',
   'check.c',
   'check_codes.c',
   'check_matmul.c',
@@ -44,7 +48,7 @@ endif
 cuda_objects = {}
 foreach name : ['attention', 'codes', 'delta_net', 'experts_groups', 'experts_matmul',
                 'experts_portable', 'hash', 'logprobs', 'matmul', 'matmul_coded', 'portable',
-                'route', 'rows', 'sample']
+                'route', 'rows', 'sample', 'gather']
   cuda_objects += {name: custom_target(input: name + '.cu', output: name + '.o',
                                        depfile: name + '.o.d', command: nvcc_command)}
   sources += cuda_objects[name]

@@ -3,7 +3,13 @@
 #include "base/mem.h"
 
 const flag engine_flags[] = {
-    {.name = "device", .value = "NAME", .help = "auto (the default), cpu, cuda or cuda:N"},
+    {.name = "device",
+     .value = "NAME",
+     .help = "auto (the default), cpu, cuda or cuda:N; or a list, such as cuda:0,cuda:1, to split "
+             "the model over"},
+    {.name = "tensor-parallel-size",
+     .value = "N",
+     .help = "split the model over the first N GPUs, with the same answers (default: 1)"},
     {.name = "isa",
      .value = "NAME",
      .help = "the kernels: reference, avx2, avx512 or neon on a CPU; cuda, or cuda-mma to do "
@@ -61,6 +67,7 @@ status engine_config_from_args(const args *a, engine_config *out, diag *err)
     else if (mode && strcmp(mode, "invariant") != 0)
         return diag_set(err, ERR_BAD_INPUT, "unknown mode \"%s\"; use invariant or fast", mode);
     TRY(args_int(a, "threads", 1, POOL_MAX_THREADS, &out->backend.threads, err));
+    TRY(args_int(a, "tensor-parallel-size", 1, MAX_SHARES, &out->backend.shares, err));
     TRY(args_int(a, "max-batch", 1, ENGINE_MAX_BATCH, &out->max_batch, err));
     TRY(args_int(a, "prefill-chunk", 1, ENGINE_MAX_CHUNK, &out->prefill_chunk, err));
     TRY(args_int(a, "kv-tokens", 1, ENGINE_MAX_KV_TOKENS, &out->kv_tokens, err));

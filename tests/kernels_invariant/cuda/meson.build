@@ -23,11 +23,15 @@ shim = static_library(
     'shim/coded_kernels.cpp',
     'shim/delta_net_kernels.cpp',
     'shim/experts_kernels.cpp',
+    'shim/gather_kernels.cpp',
+    'shim/gpu_memory.cpp',
     'shim/kernels.cpp',
     'shim/matrices.cpp',
     'shim/memory.cpp',
+    'shim/nccl.cpp',
     'shim/runtime.cpp',
     'shim/scheduler.cpp',
+    'shim/streams.cpp',
     'shim/tensor_core.cpp',
     'widening_check.cpp',
   ),
@@ -35,7 +39,8 @@ shim = static_library(
   fast_cuda_host_sources,
   files('../../../engine/forward/backend.c', '../../kernels_fast/shim_kernels.cpp'),
   include_directories: shim_includes,
-  c_args: source_warnings + ['-DVERBATIM_CUDA'],
+  c_args: source_warnings + ['-DVERBATIM_CUDA', '-Ddlopen=shim_dlopen', '-Ddlsym=shim_dlsym',
+                            '-Ddlerror=shim_dlerror'],
   cpp_args: ['-mavx2', '-mfma', '-ffp-contract=off', '-fno-strict-aliasing', '-fno-math-errno',
              '-fcf-protection=none'],
   override_options: ['cpp_std=c++17'],
@@ -49,7 +54,7 @@ executable('real_size-shim', real_size, dependencies: [shim_dep, core_dep])
 executable('invariance-shim', '../../engine/schedule/invariance_test.c',
            '../../engine/schedule/tiny.c', dependencies: [shim_dep, support_dep])
 
-foreach name : ['codes', 'device', 'examine', 'experts', 'kernels', 'matmul', 'waits']
+foreach name : ['codes', 'device', 'examine', 'experts', 'group', 'kernels', 'matmul', 'waits']
   check_tests += 'kernels_invariant/cuda/' + name
   check_extras += {'kernels_invariant/cuda/' + name: declare_dependency(
     sources: files('shim_table.c') + trial_runs, dependencies: shim_dep)}

@@ -3,8 +3,8 @@
  *
  * It is as unkind as the manual allows. Each warp runs until it blocks, in an order that changes
  * from block to block. Memory starts as NaNs. An asynchronous copy spoils its target at once, and
- * lands only when waited for; so does work on the stream. What would be undefined on a GPU ends the
- * process with a message and the status SHIM_EXIT. */
+ * lands only when waited for; so does work on streams, which take turns at random. What would be
+ * undefined on a GPU ends the process with a message and the status SHIM_EXIT. */
 #pragma once
 
 #include <stdbool.h>
@@ -38,16 +38,27 @@ typedef struct {
      *   cluster                         a kernel crashes if its blocks form clusters
      *   overlap                         a kernel crashes if it may start before the last has ended
      *   graph                           a kernel crashes in the first graph that is launched
+     *   late-crash, late-hang           half-way through the third graph that the GPU launches
+     *   no-nccl, old-nccl               what the machine lacks
+     *   nccl-init                       NCCL cannot connect the GPUs
+     *   nccl-flip                       it gets a bit wrong
+     *   nccl-lost, nccl-stuck           from the third graph on, its gathers never end, with an
+     *                                   asynchronous error or without
      * Under CUDA_LAUNCH_BLOCKING, as on a GPU, a launch waits for its kernel. */
     const char *fault;
     /* Turns the order of warps round. */
     bool reversed;
     /* The entry of shim_seen.waits that does nothing, as if its line were deleted; or -1. */
     int dropped_wait;
+    /* VERBATIM_SHIM_GPUS: how many there are. With several, only the last has the fault, and each
+     * one's memory is out of reach of the others and of the host. */
+    int gpus;
+    /* VERBATIM_SHIM_LAST_GPU: the last one's capability, if it is not 0. */
+    int last_capability;
 } shim_settings;
 
 typedef struct {
-    long kernels, graphs_recorded, graphs_launched, graphs_alive;
+    long kernels, graphs_recorded, graphs_launched, graphs_alive, all_gathers, comms_alive;
     /* Each line of source with a barrier or a wait that has run so far. One that serves
      * mbarriers of different counts has an entry for each. */
     struct {

@@ -14,6 +14,11 @@ RUN tools/stamp-commit . "$COMMIT" \
     && meson setup build --prefix=/usr/local $MESON_OPTIONS \
     && meson install -C build --destdir /stage
 RUN tools/program-packages build/verbatim >/packages
+# Several GPUs need NCCL, which the program loads by name. NVIDIA's build images have it.
+RUN case "$MESON_OPTIONS" in *-Dcuda=enabled*) \
+        install -D "$(ldconfig -p | awk '$1 == "libnccl.so.2" {print $NF; exit}')" \
+            /stage/usr/local/lib/libnccl.so.2 ;; \
+    esac
 
 FROM ${RUN_IMAGE}
 COPY --from=build /packages /tmp/packages
@@ -25,7 +30,7 @@ COPY --from=build /stage/usr/local /usr/local
 RUN ldconfig && install -d -o 1000 -g 1000 /data
 
 # An image cannot know its own digest. Set VERBATIM_CONTAINER_DIGEST when it is run.
-ENV HOME=/data HF_HOME=/data/models VERBATIM_STORE=/data/store
+ENV HOME=/data HF_HOME=/data/models VERBATIM_STORE=/data/store NCCL_SOCKET_IFNAME=lo
 USER 1000:1000
 WORKDIR /data
 VOLUME /data

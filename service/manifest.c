@@ -150,9 +150,24 @@ static void write_configuration(buf *out, const engine *e)
     jw_object_end(out);
 }
 
+static void write_shares(buf *out, const device_group *g)
+{
+    jw_array(out, "devices");
+    for (int i = 0; i < g->n; i++) {
+        jw_object(out, NULL);
+        jw_text(out, "place", g->at[i]->place);
+        jw_text(out, "name", g->at[i]->name);
+        jw_object_end(out);
+    }
+    jw_array_end(out);
+    jw_text(out, "nccl", g->nccl[0] ? g->nccl : NULL);
+}
+
 static void write_engine(buf *out, const loaded_model *m)
 {
     jw_text(out, "device", engine_backend(m->engine)->device->name);
+    if (engine_backend(m->engine)->group->n > 1)
+        write_shares(out, engine_backend(m->engine)->group);
     write_arithmetic(out, m);
     write_configuration(out, m->engine);
     jw_text(out, "self_test", "pass"); /* an engine that fails it does not open */
@@ -199,6 +214,8 @@ provenance_changes manifest_compare(const json_t *recorded, const json_t *now)
                                          "cuda.runtime",
                                          "cuda.driver",
                                          "device",
+                                         "devices",
+                                         "nccl",
                                          "processor",
                                          "configuration.kernels",
                                          "configuration.threads",

@@ -6,10 +6,14 @@ enum { LEAST_BOUND = 256 << 20 };
 
 static size_t default_bound(const model_set *models)
 {
-    device *d = engine_backend(models->at[0].loaded.engine)->device;
-    size_t left = d->kind == DEVICE_CPU ? d->ops->free_bytes(d) : cpu_reservable_memory() / 2;
-    for (size_t i = 1; d->kind == DEVICE_CPU && i < models->n; i++)
-        left -= MIN(engine_backend(models->at[i].loaded.engine)->device->allocated, left);
+    const device_group *first = engine_backend(models->at[0].loaded.engine)->group;
+    bool on_cpu = first->at[0]->kind == DEVICE_CPU;
+    size_t left = on_cpu ? group_free_bytes(first) * (size_t)first->n : cpu_reservable_memory() / 2;
+    for (size_t i = 1; on_cpu && i < models->n; i++) {
+        const device_group *g = engine_backend(models->at[i].loaded.engine)->group;
+        for (int share = 0; share < g->n; share++)
+            left -= MIN(g->at[share]->allocated, left);
+    }
     /* A cache that the user sized may be reserved far beyond what it will use. */
     size_t usable = cpu_usable_memory(), least = MIN(usable, cpu_reservable_memory()) / 8;
     return MAX(MIN(left, usable / 3), MAX(least, LEAST_BOUND));

@@ -110,6 +110,23 @@ static void end_line(session *s)
     fflush(stdout);
 }
 
+/* What is in use is the driver's count, which has its own memory, NCCL's and other programs'. */
+static void write_devices(buf *out, const device_group *g)
+{
+    jw_array(out, "devices");
+    for (int i = 0; i < g->n; i++) {
+        device *d = g->at[i];
+        size_t unused = d->ops->free_bytes(d);
+        jw_object(out, NULL);
+        jw_text(out, "place", d->place);
+        jw_int(out, "reserved_bytes", (int64_t)d->allocated);
+        if (d->kind == DEVICE_CUDA)
+            jw_int(out, "used_bytes", (int64_t)(d->total_bytes - unused));
+        jw_object_end(out);
+    }
+    jw_array_end(out);
+}
+
 static void describe(session *s)
 {
     const backend *b = engine_backend(s->engine);
@@ -117,6 +134,7 @@ static void describe(session *s)
     double step_bytes = step_bytes_for(&s->arch, &s->summary, 1);
     jw_object(&s->json, NULL);
     jw_text(&s->json, "device", b->device->name);
+    write_devices(&s->json, b->group);
     jw_text(&s->json, "kernels", b->set->name);
     jw_text(&s->json, "arithmetic", b->profile->name);
     jw_int(&s->json, "threads", threads);
@@ -127,6 +145,8 @@ static void describe(session *s)
     if (args_has(s->args, "json"))
         return;
     printf("%s, %s kernels, %s", b->device->name, b->set->name, b->profile->name);
+    if (b->group->n > 1)
+        printf(", %d shares", b->group->n);
     if (threads)
         printf(", %d threads", threads);
     printf("\nweights: %s; a step reads %.1f MB of them", s->summary.format, step_bytes / 1e6);

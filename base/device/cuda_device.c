@@ -36,12 +36,14 @@ static status gpu_alloc(device *base, size_t bytes, const char *what, void **out
     if (result == cudaErrorMemoryAllocation)
         return diag_set(
             err, ERR_UNAVAILABLE,
-            "not enough GPU memory for %s: it needs %zu MiB, and %s has %zu MiB free (%s); "
+            "not enough GPU memory for %s: it needs %zu MiB, and %s has %zu MiB free, as %s; "
             "lower --kv-tokens or --max-batch, stop other programs on the GPU, or use "
             "--device cpu",
             what, CEIL_DIV(bytes, MIB), base->name, gpu_free_bytes(base) / MIB, base->place);
-    if (cuda_ok(d, result, what))
+    if (cuda_ok(d, result, what)) {
+        base->allocated += bytes;
         cuda_ok(d, cudaMemsetAsync(*out, 0, bytes, d->stream), what);
+    }
     return first_failure(d, err);
 }
 
@@ -66,8 +68,8 @@ static bool prepare_to_free(cuda_device *d)
 
 static void gpu_release(device *base, void *memory, size_t bytes)
 {
-    (void)bytes;
     cuda_device *d = (cuda_device *)base;
+    base->allocated -= memory ? bytes : 0;
     if (memory && prepare_to_free(d))
         cuda_ok(d, cudaFree(memory), "freeing memory");
 }

@@ -12,7 +12,7 @@
 enum {
     STAGING_PART = 2048, /* of a GPU's memory: 40 MB of an H100's */
     USUAL_PATIENCE = 120,
-    MOST_PATIENCE = 86400,
+    MOST_GPU_PATIENCE = 86400,
 };
 
 /* ---- Steps ---- */
@@ -139,7 +139,7 @@ static void close_all(device_group *group)
     for (int last = group->n - 1; last >= 0; last--) {
         cuda_share *s = &g->at[last];
         s->gpu->drain = NULL;
-        s->gpu->base.ops->release(&s->gpu->base, s->staging, 0);
+        s->gpu->base.ops->release(&s->gpu->base, s->staging, (size_t)group->n * g->slot_bytes);
         cudaEvent_t events[] = {s->reached, s->paced, s->drained};
         for (size_t i = 0; i < COUNT_OF(events); i++)
             if (events[i])
@@ -187,10 +187,11 @@ static status read_patience(cuda_group *g, diag *err)
 {
     const char *text = env_text("VERBATIM_CUDA_PATIENCE");
     uint64_t seconds = USUAL_PATIENCE;
-    if (text && (!decimal_parse(span_of(text), &seconds) || !seconds || seconds > MOST_PATIENCE))
+    if (text &&
+        (!decimal_parse(span_of(text), &seconds) || !seconds || seconds > MOST_GPU_PATIENCE))
         return diag_set(err, ERR_BAD_INPUT,
                         "VERBATIM_CUDA_PATIENCE is \"%.32s\"; it takes 1 to %d seconds", text,
-                        MOST_PATIENCE);
+                        MOST_GPU_PATIENCE);
     g->patience = (double)seconds;
     return OK;
 }
@@ -216,7 +217,7 @@ static status connect_gpus(cuda_group *g, const int *gpus, diag *err)
         return nccl_failure(&g->nccl, result, "to connect the GPUs", err);
     FOR_SHARES (s, g)
         s->comm = comms[s - g->at];
-    snprintf(g->base.nccl, sizeof g->base.nccl, "%s", g->nccl.version);
+    snprintf(g->base.nccl, sizeof g->base.nccl, "%.15s", g->nccl.version);
     return OK;
 }
 

@@ -53,14 +53,14 @@ typedef struct {
 struct device {
     const device_ops *ops;
     device_kind kind;
-    char name[128];     /* "cpu", or the GPU's model */
-    char place[16];     /* as --device spells it: "cpu" or "cuda:N" */
-    pool *threads;      /* CPU only */
-    size_t allocated;   /* CPU only: the bytes from `alloc` that are not released */
-    size_t total_bytes; /* CUDA only; `free_bytes` sets it */
-    int capability;     /* CUDA only: 90 for sm_90 */
-    char runtime[16];   /* CUDA only: "13.0" */
-    char driver[16];    /* CUDA only */
+    char name[128];                          /* "cpu", or the GPU's model */
+    char place[16];                          /* as --device spells it: "cpu" or "cuda:N" */
+    pool *threads;                           /* CPU only */
+    size_t allocated;                        /* the bytes from `alloc` that are not released */
+    size_t total_bytes;                      /* CUDA only; `free_bytes` sets it */
+    int capability;                          /* CUDA only: 90 for sm_90 */
+    char runtime[16];                        /* CUDA only: "13.0" */
+    char driver[16];                         /* CUDA only */
     uint64_t graph_launches, wgmma_launches; /* CUDA only: for checks to know what they reached */
 };
 

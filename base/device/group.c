@@ -119,7 +119,8 @@ size_t group_free_bytes(const device_group *g)
     size_t least = SIZE_MAX;
     for (int i = 0; i < g->n; i++) {
         size_t unused = g->at[i]->ops->free_bytes(g->at[i]);
-        for (int other = 0; other < g->n; other++) /* a CPU counts only what it gave itself */
+        /* A CPU counts only what it gave itself. */
+        for (int other = 0; g->at[i]->kind == DEVICE_CPU && other < g->n; other++)
             unused -= other == i ? 0 : MIN(unused, g->at[other]->allocated);
         least = MIN(least, unused);
     }

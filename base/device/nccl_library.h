@@ -24,7 +24,7 @@ typedef struct {
     nccl_result (*GroupEnd)(void);
     nccl_result (*AllGather)(const void *from, void *to, size_t count, nccl_type type,
                              nccl_comm comm, cudaStream_t stream);
-    char version[16]; /* "2.28.9" */
+    char version[24]; /* "2.28.9" */
 } nccl_library;
 
 /* From the file that VERBATIM_NCCL names, or else libnccl.so.2. It is never unloaded. */

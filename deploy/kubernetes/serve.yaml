@@ -1,6 +1,6 @@
 # Two replicas, each with a store that outlives its pod (docs/guides/scaling.md). Before applying
-# it, set the image (a CUDA one: docs/guides/install.md), the model and the arithmetic, and create
-# what it mounts:
+# it, set the image (a CUDA one: docs/guides/install.md), the model, the arithmetic and GPUS, and
+# create what it mounts:
 #
 #   kubectl create secret generic verbatim-api-keys --from-file=api-keys
 #   kubectl create configmap verbatim-policies --from-file=policies.json
@@ -49,6 +49,7 @@ spec:
             # Pinned, so that a node with other hardware cannot serve other bits.
             - --arithmetic=hopper-1
             - --device=cuda
+            - --tensor-parallel-size=$(GPUS)
             - --store=/data/store
             - --host=0.0.0.0
             - --port=8000
@@ -60,6 +61,10 @@ spec:
           env:
             - {name: VERBATIM_CONTAINER_DIGEST, value: *image}
             - {name: HF_HOME, value: /data/models}
+            # For each replica, from 1 to 8. The count changes no answer.
+            - {name: GPUS, value: &gpus "1"}
+            # NCCL listens while it connects the GPUs, and nothing outside the pod needs to reach it.
+            - {name: NCCL_SOCKET_IFNAME, value: lo}
           ports: [{name: http, containerPort: 8000}]
           startupProbe:
             httpGet: {path: /health, port: http}
@@ -72,12 +77,15 @@ spec:
             timeoutSeconds: 5
           resources:
             requests: {cpu: "4", memory: 16Gi}
-            limits: {nvidia.com/gpu: 1}
+            limits: {nvidia.com/gpu: *gpus}
           volumeMounts:
             - {name: data, mountPath: /data}
             - {name: keys, mountPath: /etc/verbatim/keys, readOnly: true}
             - {name: policies, mountPath: /etc/verbatim/policies, readOnly: true}
+            - {name: shm, mountPath: /dev/shm}
       volumes:
+        # NCCL may need more shared memory than a container's 64 MiB. Only what is used counts.
+        - {name: shm, emptyDir: {medium: Memory, sizeLimit: 1Gi}}
         - {name: keys, secret: {secretName: verbatim-api-keys}}
         - {name: policies, configMap: {name: verbatim-policies}}
   volumeClaimTemplates:

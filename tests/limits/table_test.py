@@ -26,6 +26,8 @@ INTERNAL = {
 
 # Limits that a test in another folder passes.
 ELSEWHERE = {
+    "MAX_SHARES": "devices_that_cannot_work_together_are_refused",
+    "MOST_GPU_PATIENCE": "test_what_several_gpus_lack_is_named",
     "JOB_MAX_PREFIX_BYTES": "test_a_prefill_under_a_constraint_has_a_limit",
     "ARCH_MAX_BLOCKS": "an_architecture_has_room_for_so_many_blocks_and_kinds",
     "ARCH_MAX_KINDS": "an_architecture_has_room_for_so_many_blocks_and_kinds",

@@ -15,7 +15,7 @@ from typing import Any
 from gpu_check.rebuild import COMPILE, digests, nvcc_version
 
 ROOT = Path(__file__).resolve().parent.parent.parent
-KNOWS_THE_GPU = r"kernels_\w+/cuda/|base/device/cuda|tests/.*/shim/"
+KNOWS_THE_GPU = r"kernels_\w+/cuda/|base/device/(cuda|nccl)|tests/.*/shim/"
 # What a card with other corner rules makes one change.
 DEFINES_A_PROFILE = ["kernels_invariant/profile.c", "kernels_invariant/reference/tensor_step.c"]
 KEPT_FLAGS = r"-(D|O|std=|m|pthread|f(?!diagnostics))"

@@ -4,12 +4,12 @@
 #include "base/mem.h"
 
 #define PARALLEL_SIZES                                                                             \
-    "--tensor-parallel-size, --pipeline-parallel-size, --decode-context-parallel-size, "           \
+    "--pipeline-parallel-size, --decode-context-parallel-size, "                                   \
     "--prefill-context-parallel-size, --nnodes"
 #define NO_CONVERSION "a model's own files say what it does, and it is never converted"
 #define NO_ADAPTERS "adapters are not supported; merge one into its model, and serve that"
 #define NO_CORS "no CORS headers are sent; put a proxy in front for those"
-#define ONE_DEVICE "a model runs on one device"
+#define ONE_SPLIT "a model is split only by --tensor-parallel-size, in one process"
 #define TEXT_ONLY "only text is read"
 #define OWN_KERNELS "the kernels are built in, and no graph is compiled"
 #define OWN_LOG "log lines have one form, with no prompt or answer; receipts have those"
@@ -153,16 +153,19 @@ static const vllm_row rows[] = {
     {ACCEPTED, "--cpu-offload-gb", .values = "0", .why = "nothing is offloaded"},
     {REFUSED, "--cpu-offload-*, --offload-*, --kv-offloading-*, --kv-transfer-config",
      .why = "weights and the KV cache stay on the device"},
+    {HONOURED, "--tensor-parallel-size", .why = "it takes the first GPUs, and changes no bit"},
     {ACCEPTED, PARALLEL_SIZES ", --data-parallel-size, --api-server-count", .values = "1",
-     .why = ONE_DEVICE},
-    {REFUSED, PARALLEL_SIZES, .why = ONE_DEVICE ", and cannot be split across several"},
+     .why = ONE_SPLIT},
+    {REFUSED, PARALLEL_SIZES, .why = ONE_SPLIT},
     {REFUSED, "--data-parallel-*, --api-server-count",
      .why = "start a server for each device, behind a balancer; all give the same bits"},
-    {REFUSED, "--enable-expert-parallel, --headless", .why = ONE_DEVICE, .arity = NO_VALUE},
+    {ACCEPTED, "--enable-expert-parallel", .why = "experts are always dealt out whole",
+     .arity = NO_VALUE},
+    {REFUSED, "--headless", .why = ONE_SPLIT, .arity = NO_VALUE},
     {ACCEPTED, "--distributed-executor-backend", .values = "mp, uni",
      .why = "there is one process"},
     {REFUSED, "--distributed-executor-backend", .why = "there is one process"},
-    {REFUSED, "--device-ids", .why = "choose one with --device cuda:N"},
+    {REFUSED, "--device-ids", .why = "name them with --device cuda:0,cuda:1"},
     {REFUSED, "--enable-sleep-mode", .why = "a model stays loaded", .arity = NO_VALUE},
 
     /* The server */

@@ -69,7 +69,7 @@ def test_the_guide_has_the_table_and_each_row_holds(verbatim):
 @pytest.mark.parametrize(
     "line, said",
     [
-        ("-tp 2", "--tensor-parallel-size 2 is refused: a model runs on one device"),
+        ("-pp 2", "--pipeline-parallel-size 2 is refused: a model is split only by"),
         ("--enable_lora", "adapters are not supported"),
         ("--lora-modules a=b c=d", "adapters are not supported"),
         ("--kv-cache-dtype fp8", "it would change answers"),
@@ -194,7 +194,7 @@ compilation-config: {{pass_config: {{fuse: [true]}}}}
 @pytest.mark.parametrize(
     "text, said",
     [
-        ("tensor-parallel-size: 8", "is refused"),
+        ("pipeline-parallel-size: 8", "is refused"),
         (f"api-key:{KEY}", "one mapping"),
         (f"api-key: '{KEY}", "is not YAML"),
         (f"port: 0\n? api-key:{KEY}", "line 2"),

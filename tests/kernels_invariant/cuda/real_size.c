@@ -94,11 +94,12 @@ static void print_counters(const subject *s, counters before)
 #define GAIN(field) (unsigned long long)(now.field - before.field)
     printf("},\"arithmetic\":\"%s\",\"steps\":%llu,\"chunks\":%llu,\"drafts\":%llu,"
            "\"cached\":%llu,\"graphs\":%llu,\"wgmma\":%llu,\"capability\":%d,"
-           "\"most_together\":%llu,\"kv_bytes\":%llu}\n",
+           "\"most_together\":%llu,\"kv_bytes\":%llu,\"gathers\":%llu}\n",
            engine_backend(s->engine)->profile->name, GAIN(stats.steps), GAIN(stats.prefill_chunks),
            GAIN(stats.accepted_drafts), GAIN(stats.cache_hit_tokens), GAIN(graphs), GAIN(wgmma),
            engine_backend(s->engine)->device->capability, (unsigned long long)now.stats.max_batch,
-           (unsigned long long)now.stats.peak_kv_bytes);
+           (unsigned long long)now.stats.peak_kv_bytes,
+           (unsigned long long)engine_backend(s->engine)->group->gathers);
 #undef GAIN
 }
 
@@ -151,16 +152,19 @@ static status run_all(subject *s, const vocab *v, char **words, diag *err)
         words++;
     }
     weight_source weights = random_weights(&recipe);
-    engine_config config = {
-        .backend = {.device = cpu ? "cpu" : "cuda", .arithmetic = cpu ? words[1] : NULL},
-        .prefill_chunk = !chunks   ? (s->tiny ? 400 : 0)
-                         : s->tiny ? 100
-                                   : 1111,
-        .kv_tokens = cpu || s->tiny ? 1024 : 0,
-        .max_context = s->tiny ? 1024 : 10000,
-        .no_prefix_cache = true,
-        .speculate = chunks ? 8 : 0,
-        .unsigned_work = true};
+    const char *gpus = getenv("VERBATIM_TEST_DEVICE");
+    engine_config config = {.backend = {.device = cpu    ? "cpu"
+                                                  : gpus ? gpus
+                                                         : "cuda",
+                                        .arithmetic = cpu ? words[1] : NULL},
+                            .prefill_chunk = !chunks   ? (s->tiny ? 400 : 0)
+                                             : s->tiny ? 100
+                                                       : 1111,
+                            .kv_tokens = cpu || s->tiny ? 1024 : 0,
+                            .max_context = s->tiny ? 1024 : 10000,
+                            .no_prefix_cache = true,
+                            .speculate = chunks ? 8 : 0,
+                            .unsigned_work = true};
     TRY(engine_open(&s->arch, &weights, v, &config, &s->engine, err));
     if (cpu)
         return replay(s, words + 2, err);

@@ -14,6 +14,7 @@ struct product {
     const float *bias;
     void *out;
     bool gated, accumulate;
+    gate_rule rule;
     int prefetching_blocks;
     const char *name, **stalled; /* of the kernel, and where that goes if it stalls */
 };
@@ -31,6 +32,7 @@ static inline product product_for(const cuda_table *t, const char *name, const m
     p.bias = m->bias;
     p.out = a->out;
     p.gated = m->gated;
+    p.rule = m->rule;
     p.accumulate = a->accumulate;
     p.prefetching_blocks = t->gpu->multiprocessors;
     p.name = name;
@@ -84,7 +86,7 @@ DEVICE float bias_at(const product &p, int part, int output)
 /* A fragment's upper rows are gates, and its lower rows their up projections. A lane has two
  * tokens of each, and takes up to eight at a time. */
 template <class Math, int N>
-DEVICE void store_gated(const product &p, corner at, const float (&sums)[N][4])
+DEVICE void store_by_rule(const product &p, gate_rule rule, corner at, const float (&sums)[N][4])
 {
     constexpr int BATCH = MIN(N, 4), IN_TILE = TILE / 8;
     int output = at.weight / 2 + lane() / 4, token = at.token + lane() % 4 * 2;
@@ -99,15 +101,16 @@ DEVICE void store_gated(const product &p, corner at, const float (&sums)[N][4])
     for (int first = 0; first < N; first += BATCH) {
         if (at.token + first * 8 >= p.token_rows)
             return;
-        float gates[2 * BATCH];
+        float gates[2 * BATCH], ups[2 * BATCH];
         UNROLL
-        for (int i = 0; i < 2 * BATCH; i++)
+        for (int i = 0; i < 2 * BATCH; i++) {
             gates[i] = sums[first + i / 2][i % 2] + gate_bias;
-        Math::silu(gates);
+            ups[i] = sums[first + i / 2][2 + i % 2] + up_bias;
+        }
+        apply_gates<Math>(rule, gates, ups);
         UNROLL
         for (int i = 0, j = first; i < BATCH; i++, j++) {
-            uint32_t pair = kept & bf16_pair(gates[2 * i] * (sums[j][2] + up_bias),
-                                             gates[2 * i + 1] * (sums[j][3] + up_bias));
+            uint32_t pair = kept & bf16_pair(gates[2 * i], gates[2 * i + 1]);
             if (j * 8 < tokens_left)
                 even[j % IN_TILE * 8 * TILE] = (uint16_t)pair;
             if (j * 8 + 1 < tokens_left)
@@ -116,6 +119,16 @@ DEVICE void store_gated(const product &p, corner at, const float (&sums)[N][4])
         if ((first + BATCH) % IN_TILE == 0)
             even += to_next_tile, odd += to_next_tile;
     }
+}
+
+/* SiLU has a copy of the code to itself, with no test of the rule inside. */
+template <class Math, int N>
+DEVICE void store_gated(const product &p, corner at, const float (&sums)[N][4])
+{
+    if (p.rule.function == GATE_SILU)
+        store_by_rule<Math>(p, {}, at, sums);
+    else
+        store_by_rule<Math>(p, p.rule, at, sums);
 }
 
 /* Loads come a batch ahead of stores, or each would wait for the store before it. */

@@ -18,7 +18,8 @@ def test_our_calls_are_those_of_nccls_header_and_its_library_loads(tmp_path):
         pytest.skip("NCCL is not installed")
     library = next(iter([*found[0].glob("libnccl.so.2"), *found[0].glob("*/libnccl.so.2")]))
     sources = ["tests/base/nccl_check.c", "base/device/nccl_library.c", "base/diag.c"]
-    build = ["cc", "-D_GNU_SOURCE", "-I.", "-isystem", TOOLKIT / "include", *sources, "-ldl"]
+    sources += ["base/buf.c", "base/mem.c", "base/utf8.c", "-ldl", "-lutf8proc"]
+    build = ["cc", "-D_GNU_SOURCE", "-I.", "-isystem", TOOLKIT / "include", *sources]
     subprocess.run([*build, "-o", tmp_path / "check"], cwd=ROOT, check=True)
     check = Verbatim(tmp_path, tmp_path / "check")
 

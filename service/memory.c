@@ -9,8 +9,8 @@ static size_t default_bound(const model_set *models)
     const device_group *first = engine_backend(models->at[0].loaded.engine)->group;
     bool on_cpu = first->at[0]->kind == DEVICE_CPU;
     size_t left = on_cpu ? group_free_bytes(first) * (size_t)first->n : cpu_reservable_memory() / 2;
-    for (size_t i = 1; on_cpu && i < models->n; i++) {
-        const device_group *g = engine_backend(models->at[i].loaded.engine)->group;
+    for (size_t i = 1; on_cpu && i < models->bases.n; i++) {
+        const device_group *g = engine_backend(models->bases.at[i].engine)->group;
         for (int share = 0; share < g->n; share++)
             left -= MIN(g->at[share]->allocated, left);
     }

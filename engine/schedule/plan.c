@@ -213,6 +213,7 @@ static bool add_row(const scheduler *s, step *st, sequence *q, int32_t drawn_by,
     if (draws)
         st->picks[st->n_draws++] = st->n_rows;
     st->tokens[st->n_rows] = token;
+    st->adapters[st->n_rows] = q->request->adapter;
     st->positions[st->n_rows++] = position;
     q->n_planned++;
     return true;

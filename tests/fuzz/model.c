@@ -7,6 +7,7 @@
 #include "engine/model/folder.h"
 #include "engine/model/safetensors.h"
 #include "request/front_end.h"
+#include "service/adapter/adapter_files.h"
 #include "tests/fuzz/fuzz.h"
 
 enum { MAX_TENSOR_BYTES = 1 << 20 };
@@ -179,6 +180,30 @@ void fuzz_quantised(span input)
     if (!accepted(model_open(folder, &m, &err)))
         return;
     sometimes(stream_every_weight(m));
+    model_close(m);
+}
+
+/* Parts: the base's config.json and safetensors header, and then the adapter's two. All the rest is
+ * its tensors' bytes. */
+void fuzz_adapter(span input)
+{
+    const char *base = begin_folder(next_part(&input));
+    write_weights("model/" FILE_WEIGHTS, next_part(&input), span_of(""));
+    const char *folder = scratch_folder("adapter");
+    scratch_file("adapter/" FILE_ADAPTER, next_part(&input));
+    span header = next_part(&input);
+    write_weights("adapter/" FILE_ADAPTER_WEIGHTS, header, input);
+    model *m;
+    adapter_files opened;
+    if (!accepted(model_open(base, &m, &err)))
+        return;
+    if (sometimes(accepted(adapter_files_open(folder, NULL, m, &opened, &err)))) {
+        adapter a = adapter_files_for_engine(&opened);
+        require(a.n_projections > 0);
+        for (const adapted_projection *p = a.projections; p < a.projections + a.n_projections; p++)
+            require(p->rank >= 1 && p->rank <= MAX_RANK && isfinite(p->scale));
+    }
+    adapter_files_close(&opened);
     model_close(m);
 }
 

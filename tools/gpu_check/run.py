@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from gpu_check import answers, kernels, real_size, shapes, timings
+from gpu_check import answers, kernels, real_size, shapes, shares, timings
 from gpu_check.host import Host, Outcome
 from gpu_check.rows import BLOCKED, CRASH, CRASHED, FAIL, SILENCE, Check, Row
 
@@ -36,6 +36,7 @@ STEPS = {
     "experts": Step(40, shapes.checks(shapes.EXPERTS)),
     "gemma": Step(35, shapes.checks(shapes.GEMMA)),
     "gpt-oss": Step(25, shapes.checks(shapes.GPT_OSS)),
+    "shares": Step(45, shares.CHECKS),
     "replay": Step(25, answers.REPLAYS),
     "times": Step(10, [timings.kernel_times]),
     "invariance": Step(70, answers.INVARIANCE),

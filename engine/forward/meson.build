@@ -4,6 +4,7 @@ sources += files(
   'forward.c',
   'resident.c',
   'selftest.c',
+  'selftest_gather.c',
   'selftest_model.c',
   'states.c',
   'step.c',

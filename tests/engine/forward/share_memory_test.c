@@ -42,7 +42,7 @@ static void measure(size_t model, int n, allocations *out)
     assert_ok(
         backend_open(&(backend_options){"cpu", .threads = 1, .shares = n}, DTYPE_BF16, &b, &err));
     step_limits limits = {.rows = 1, .sequences = 1, .positions = 2048, .spans = 1, .lag = 4};
-    assert_ok(forward_open(&a, &b, &source, &limits, &f, &err));
+    assert_ok(forward_open(&a, &b, &source, (adapter_list){0}, &limits, &f, &err));
     assert_ok(forward_load(f, &source, &err));
     for (int i = 0; i < n; i++) {
         out[i].loaded = b.group->at[i]->allocated;

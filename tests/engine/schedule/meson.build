@@ -4,6 +4,5 @@ foreach name : ['adapters', 'faults', 'invariance', 'pooled', 'sliding', 'snapsh
   check_extras += {'engine/schedule/' + name: declare_dependency(sources: files('tiny.c'))}
   threaded_tests += 'engine/schedule/' + name
 endforeach
-split_models = files('split.c', 'tiny.c')
 check_tests += 'engine/schedule/shares'
-check_extras += {'engine/schedule/shares': declare_dependency(sources: split_models)}
+check_extras += {'engine/schedule/shares': declare_dependency(sources: files('split.c', 'tiny.c'))}

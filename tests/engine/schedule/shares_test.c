@@ -12,7 +12,7 @@ START_TEST(sizes_that_nothing_divides_give_the_bits_of_one_device)
     tiny *m = awkward_model(variant, format, _i % 2 ? 10 : 16, n);
     const char *isa = _i % 5 == 4 ? "reference" : NULL;
     expect_bits_of_one(m, (backend_options){"cpu", profiles[_i / 2 % 3].name, isa, 2, .shares = n},
-                       label);
+                       (_i + _i / TINY_VARIANTS) % 3 != 0, label);
     tiny_free(m);
 }
 END_TEST

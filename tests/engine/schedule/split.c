@@ -57,23 +57,32 @@ static job short_job(const tiny *m, rng *r, int32_t prompt_tokens)
     return j;
 }
 
-engine_stats expect_bits_of_one(const tiny *m, backend_options devices, const char *label)
+void expect_bits_of_one(const tiny *m, backend_options devices, bool adapted, const char *label)
 {
     rng r = {3};
     job jobs[JOBS];
     submission batch[JOBS];
     outcome got[JOBS];
+    adapter adapters[TINY_ADAPTERS];
+    tiny_adapters(m, adapters);
     for (int32_t i = 0; i < JOBS; i++) {
         jobs[i] = short_job(m, &r, 2 + 3 * i * i);
+        jobs[i].adapter = adapted && i ? adapters[i - 1].digest : (digest){0};
         batch[i] = (submission){.job = &jobs[i]};
     }
     diag err;
-    engine_config config = {devices,          .max_batch = JOBS, .prefill_chunk = 12,
-                            .kv_tokens = 512, .max_context = 64, .look_ahead = LOOK_AHEAD_ON};
+    engine_config config = {devices,
+                            {adapters, adapted ? TINY_ADAPTERS : 0},
+                            .max_batch = JOBS,
+                            .prefill_chunk = 12,
+                            .kv_tokens = 512,
+                            .max_context = 64,
+                            .look_ahead = LOOK_AHEAD_ON};
     engine *e = tiny_engine(m, config);
     assert_ok(engine_run_batch(e, batch, JOBS, got, &err));
     engine_stats stats = engine_get_stats(e);
     expect_shares(&stats, devices.shares);
+    ck_assert_int_eq(stats.max_adapters > 1, adapted);
     ck_assert(stats.overlapped_steps > 0 || arch_takes_whole_prompts(&m->arch));
     engine_close(e);
 
@@ -88,5 +97,5 @@ engine_stats expect_bits_of_one(const tiny *m, backend_options devices, const ch
         job_free(&jobs[i]);
     }
     engine_close(e);
-    return stats;
+    tiny_adapters_free(adapters);
 }

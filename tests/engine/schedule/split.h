@@ -9,5 +9,6 @@ enum { SPLIT_FORMATS = 6 };
  * in one of the formats. The first is plain. */
 tiny *awkward_model(int variant, int format, int32_t head_dim, int32_t n_shares);
 
-/* Runs a few short jobs together, with look-ahead, on those devices. */
-engine_stats expect_bits_of_one(const tiny *m, backend_options devices, const char *label);
+/* Runs a few short jobs together, with look-ahead, on those devices. If they are `adapted`, all but
+ * the first have an adapter. */
+void expect_bits_of_one(const tiny *m, backend_options devices, bool adapted, const char *label);

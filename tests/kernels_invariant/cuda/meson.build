@@ -60,3 +60,7 @@ foreach name : ['codes', 'device', 'examine', 'experts', 'group', 'kernels', 'ma
   check_extras += {'kernels_invariant/cuda/' + name: declare_dependency(
     sources: files('shim_table.c') + trial_runs, dependencies: shim_dep)}
 endforeach
+check_tests += 'kernels_invariant/cuda/split'
+check_extras += {'kernels_invariant/cuda/split': declare_dependency(
+  sources: files('../../engine/schedule/split.c', '../../engine/schedule/tiny.c'),
+  dependencies: shim_dep)}

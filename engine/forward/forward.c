@@ -38,7 +38,6 @@ static status open_shares(const arch *a, const backend *b, int32_t n, const weig
     f->form.arch = &f->arch;
     take_limits(f, limits);
     f->group = b->group;
-    TRY(shares_check(a, n, err));
     for (f->n_shares = 0; f->n_shares < n; f->n_shares++)
         f->shares[f->n_shares] =
             resident_new(&f->form, (model_share){f->n_shares, n}, b->group->at[f->n_shares]);

@@ -7,8 +7,8 @@
 
 typedef struct forward forward;
 
-/* Borrows the backend, whose devices each get a share, and the adapters until they are loaded. It
- * loads nothing yet. Close *out also after a failure. */
+/* Borrows the backend, whose devices each get a share and must pass shares_check, and the adapters
+ * until they are loaded. It loads nothing yet. Close *out also after a failure. */
 status forward_open(const arch *a, const backend *b, const weight_source *weights,
                     adapter_list adapters, const step_limits *limits, forward **out, diag *err);
 /* Loads all the weights, from the same source, and the adapters. */

@@ -1,6 +1,7 @@
 /* From a configuration to a scheduler that is ready to run: defaults, and loading or sweeping. */
 #include "base/device/cpu.h"
 #include "base/note.h"
+#include "engine/blocks/weight_shares.h"
 #include "engine/forward/selftest_model.h"
 #include "engine/schedule/scheduler.h"
 
@@ -174,6 +175,7 @@ status scheduler_open(scheduler *s, const arch *a, const weight_source *weights,
     if (config->max_context > a->max_positions)
         return diag_set(err, ERR_BAD_INPUT, "a context of %d tokens is past the model's own, of %d",
                         config->max_context, a->max_positions);
+    TRY(shares_check(a, b->group->n, err));
     size_t earlier_peak = cpu_peak_memory();
     s->config = *config;
     TAILQ_INIT(&s->requests);

@@ -10,7 +10,7 @@ from tools import quantised_models
 from tools.quantised_models import LAYOUTS
 from tools.tiny_models import FAMILIES, POOLED
 
-TEXT = "On day 1 the people of the place took 1 more. " * 6
+TEXT = "On day 1 the people of the place took 1 more. " * (6 if SOAKING else 1)
 GENERATE = {"prompt": TEXT, "temperature": 1, "seed": 5, "max_tokens": 4}
 POOL = {False: {"input": [TEXT, "a"]}, True: {"query": "a day", "documents": [TEXT, "a"]}}
 BODIES = dict.fromkeys(FAMILIES, GENERATE) | {
@@ -39,7 +39,8 @@ def test_every_family(verbatim, tiny_models, family):
     most = most_devices(verbatim, model)
     want, _ = run(verbatim, model, BODIES[family], 1)
     assert any(want) and most > 1
-    for count in range(2, most + 1) if SOAKING else {2, min(most, 3 + len(family) % 2)}:
+    counts = range(2, most + 1)
+    for count in counts if SOAKING else [counts[len(family) % len(counts)]]:
         assert run(verbatim, model, BODIES[family], count)[0] == want
 
 

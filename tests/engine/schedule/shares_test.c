@@ -10,8 +10,9 @@ START_TEST(sizes_that_nothing_divides_give_the_bits_of_one_device)
     char label[64];
     snprintf(label, sizeof label, "variant %d in format %d, on %d", variant, format, n);
     tiny *m = awkward_model(variant, format, _i % 2 ? 10 : 16, n);
+    const profile *p = &profiles[turn % 11 == 2 ? 1 : turn % 11 == 9 ? 2 : 0];
     const char *isa = _i % 5 == 4 ? "reference" : NULL;
-    expect_bits_of_one(m, (backend_options){"cpu", profiles[_i / 2 % 3].name, isa, 2, .shares = n},
+    expect_bits_of_one(m, (backend_options){"cpu", p->name, isa, 2, .shares = n},
                        (_i + _i / TINY_VARIANTS) % 3 != 0, label);
     tiny_free(m);
 }

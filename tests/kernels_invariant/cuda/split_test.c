@@ -5,7 +5,7 @@
 #include "tests/engine/schedule/split.h"
 #include "tests/kernels_invariant/cuda/shim/shim.h"
 
-/* CI takes the first, which between them have every kind of block. */
+/* CI takes the first, which has every kind of block. */
 static const int variants[TINY_VARIANTS] = {
     TINY_EXPERTS, TINY_RERANKER, TINY_GEMMA_EXPERTS, TINY_GPT_OSS, TINY_HYBRID, 1,
     TINY_GEMMA,   TINY_ENCODER,  TINY_LAST,          TINY_MEAN,    0,           2};

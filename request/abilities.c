@@ -16,6 +16,8 @@
     "{`role`:`assistant`,`content`:``,`tool_calls`:[{`id`:`abcdefghi`,`type`:`function`,"          \
     "`function`:{`name`:`called`,`arguments`:{`a`:" value "}}}]},"                                 \
     "{`role`:`tool`,`tool_call_id`:`abcdefghi`,`name`:`called`,`content`:`Result`}"
+#define PONDERED                                                                                   \
+    "{`messages`:[" ASK ",{`role`:`assistant`,`content`:`Reply`,`reasoning_content`:`Ponder`}]}"
 
 typedef struct {
     fitting fitting;
@@ -77,7 +79,7 @@ static bool wrote_parameter(const prober *p, tool_format format, const char *val
     const parameter_form *form = syntax->parameters;
     char *call =
         str_format("%scalled%s%sa%s%s%s%s%s%s", syntax->opens[0], syntax->middles[0], form->open,
-                   form->middle, value, form->close, form->after, form->end, syntax->close);
+                   form->middle, value, form->close, form->after, form->end, syntax->closes[0]);
     bool found = strstr(buf_span(&p->last).at, call);
     free(call);
     return found;
@@ -98,6 +100,11 @@ static tool_format learn_tools(prober *p)
         return TOOLS_UNTAUGHT;
     if (is_xml)
         return learn_xml_words(p);
+    for (tool_format format = 0; format < TOOL_FORMATS; format++) {
+        const char *sign = call_syntax_of(format, false)->sign;
+        if (sign && strstr(history, sign))
+            return format;
+    }
     /* Others wrap XML in the same tags as Qwen's JSON. */
     if (!*history)
         return strstr(listing, "<tool_call>") && !strstr(listing, "<function=") &&
@@ -141,11 +148,20 @@ static bool knows_think_tags(prober *p)
 {
     const char *history = probe(p, "{`messages`:[" ASK
                                    "," ANSWER(THINK_START "Ponder" THINK_END "Reply") "," ASK "]}");
-    const char *apart = probe(p, "{`messages`:[" ASK ",{`role`:`assistant`,`content`:`Reply`,"
-                                 "`reasoning_content`:`Ponder`}]}");
+    const char *apart = probe(p, PONDERED);
     return (*history && !strstr(history, "Ponder")) || strstr(apart, THINK_START) ||
            strstr(with_variables(p, "`enable_thinking`:true"), THINK_START) ||
            strstr(with_variables(p, "`enable_thinking`:false"), THINK_START);
+}
+
+static bool wants_thought_parts(prober *p)
+{
+    if (strstr(probe(p, PONDERED), "Ponder"))
+        return false;
+    p->fitting.always = REPAIR_THOUGHT_PART;
+    const char *in_parts = probe(p, PONDERED);
+    p->fitting.always = 0;
+    return strstr(in_parts, "[THINK]Ponder[/THINK]");
 }
 
 status abilities_learn(const chat_template *t, abilities *out, diag *err)
@@ -158,6 +174,7 @@ status abilities_learn(const chat_template *t, abilities *out, diag *err)
     can.effort_none = can.reasoning_effort && *with_variables(&p, "`reasoning_effort`:`none`");
     can.enable_thinking = differ(&p, "`enable_thinking`:true", "`enable_thinking`:false");
     can.think_tags = knows_think_tags(&p);
+    can.thought_parts = wants_thought_parts(&p);
     str_list_free(&p.texts);
     buf_free(&p.last);
     *out = can;

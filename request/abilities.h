@@ -5,9 +5,6 @@
 #include "request/call_syntax.h"
 #include "text/jinja/chat_template.h"
 
-#define THINK_START "<think>"
-#define THINK_END "</think>"
-
 typedef struct {
     tool_format tools;
     bool developer;        /* it knows that role, and does not just print any role's name */
@@ -15,6 +12,7 @@ typedef struct {
     bool enable_thinking;  /* likewise */
     bool effort_none;      /* it does not refuse the reasoning_effort "none" */
     bool think_tags;       /* it writes or reads THINK_START or THINK_END */
+    bool thought_parts;    /* it takes earlier reasoning only as a part of the content */
 } abilities;
 
 /* Fails only where the machine does, with ERR_UNAVAILABLE. */

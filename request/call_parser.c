@@ -1,10 +1,17 @@
 #include "request/call_parser.h"
 
+#include "request/policy/field.h"
+
 typedef enum { MATCH_NO, MATCH_SO_FAR, MATCH_WHOLE } match;
 
 static bool is_blank(char c)
 {
     return c == ' ' || c == '\n';
+}
+
+static bool is_simple(const char *c, const char *others)
+{
+    return is_simple_name((span){c, 1}, 1, others);
 }
 
 /* Moves *at past a whole match. */
@@ -16,14 +23,17 @@ static match match_pattern(span text, size_t *at, const char *pattern)
             next++;
         if (next == text.n)
             return MATCH_SO_FAR;
-        if (*pattern != CALL_BLANKS && text.at[next++] != *pattern)
+        if (*pattern == CALL_BLANKS)
+            continue;
+        if (*pattern == CALL_ALNUM ? !is_simple(text.at + next, "") : text.at[next] != *pattern)
             return MATCH_NO;
+        next++;
     }
     *at = next;
     return MATCH_WHOLE;
 }
 
-static match match_any(span text, size_t *at, const char *const patterns[CALL_SPELLINGS])
+static match match_any(span text, size_t *at, pattern_list patterns)
 {
     match best = MATCH_NO;
     for (size_t i = 0; i < CALL_SPELLINGS && patterns[i] && best != MATCH_WHOLE; i++) {
@@ -34,25 +44,36 @@ static match match_any(span text, size_t *at, const char *const patterns[CALL_SP
 }
 
 /* All of a call that comes before its arguments. */
-static match match_head(const delivery *d, span text, size_t *at, span *name)
+static match match_head(const delivery *d, bool is_first, span text, size_t *at, span *name)
 {
     const call_syntax *syntax = d->syntax;
     if (syntax->known_by_name && match_pattern(text, at, syntax->trigger) == MATCH_SO_FAR)
         return MATCH_SO_FAR;
-    match m = match_any(text, at, syntax->opens);
+    match m =
+        match_any(text, at, is_first || !syntax->reopens[0] ? syntax->opens : syntax->reopens);
     if (m != MATCH_WHOLE)
         return m;
     *name = (span){text.at + *at, 0};
-    for (; *at < text.n && text.at[*at] != *syntax->middles[0] && name->n < TOOL_MAX_NAME; ++*at)
+    for (; *at < text.n && is_simple(text.at + *at, TOOL_NAME_SIGNS) && name->n < TOOL_MAX_NAME;
+         ++*at)
         name->n++;
+    if (*at == text.n)
+        return MATCH_SO_FAR;
     m = match_any(text, at, syntax->middles);
     bool unlisted = syntax->known_by_name && !json_object_getn(d->callable, name->at, name->n);
     return m == MATCH_WHOLE && unlisted ? MATCH_NO : m;
 }
 
+bool call_parser_sees_call(const delivery *d, span text)
+{
+    span name;
+    return match_head(d, true, text, &(size_t){0}, &name) == MATCH_WHOLE;
+}
+
 static void send_text(call_parser *p, span answer, message *out)
 {
-    buf_add(&out->content, answer.at + p->sent, p->at - p->sent);
+    span fresh = {answer.at + p->sent, p->at - p->sent};
+    (p->delivery->has_marks ? marks_strip : buf_add_span)(&out->content, fresh);
     p->sent = p->at;
 }
 
@@ -60,10 +81,16 @@ static void send_text(call_parser *p, span answer, message *out)
 
 static bool step_text(call_parser *p, span answer, bool final, message *out)
 {
+    const call_syntax *syntax = p->delivery->syntax;
     size_t end = p->at;
     span name;
+    if (syntax->ending && out->calls.n &&
+        match_pattern(answer, &p->at, syntax->ending) == MATCH_WHOLE) {
+        p->sent = p->at;
+        return true;
+    }
     bool may_open = p->delivery->calls == CALLS_AFTER_TEXT || p->at == 0 || out->calls.n;
-    match m = may_open ? match_head(p->delivery, answer, &end, &name) : MATCH_NO;
+    match m = may_open ? match_head(p->delivery, !out->calls.n, answer, &end, &name) : MATCH_NO;
     if (m == MATCH_SO_FAR && !final)
         return false;
     if (m == MATCH_WHOLE) {
@@ -72,11 +99,13 @@ static bool step_text(call_parser *p, span answer, bool final, message *out)
         vec_push(&out->calls, call);
         p->at = end;
         p->state = IN_ARGUMENTS;
-        p->parameters =
-            (parameter_parser){p->delivery->syntax->parameters, .readings = p->delivery->readings};
+        p->parameters = (parameter_parser){syntax->parameters, .readings = p->delivery->readings};
+        p->terse.quote = syntax->quote;
         return true;
     }
-    if (!is_blank(answer.at[p->at++]))
+    char c = answer.at[p->at];
+    p->at += c == MARK_LEAD ? MARK_BYTES : 1;
+    if (!is_blank(c))
         send_text(p, answer, out);
     return true;
 }
@@ -101,10 +130,11 @@ static bool step_json(call_parser *p, span answer, tool_call *call)
 static bool step_arguments(call_parser *p, span answer, message *out)
 {
     tool_call *call = &out->calls.at[out->calls.n - 1];
-    if (!p->parameters.form)
+    if (!p->parameters.form && !p->terse.quote)
         return step_json(p, answer, call);
-    if (!parameter_parser_read(&p->parameters, buf_span(&call->name), answer, &p->at,
-                               &call->arguments))
+    if (p->terse.quote ? !terse_parser_read(&p->terse, answer, &p->at, &call->arguments)
+                       : !parameter_parser_read(&p->parameters, buf_span(&call->name), answer,
+                                                &p->at, &call->arguments))
         return false;
     p->state = IN_CLOSE;
     return true;
@@ -112,7 +142,7 @@ static bool step_arguments(call_parser *p, span answer, message *out)
 
 static bool step_close(call_parser *p, span answer)
 {
-    if (match_pattern(answer, &p->at, p->delivery->syntax->close) == MATCH_SO_FAR)
+    if (match_any(answer, &p->at, p->delivery->syntax->closes) == MATCH_SO_FAR)
         return false;
     p->sent = p->at;
     p->state = IN_TEXT;
@@ -128,4 +158,9 @@ void call_parser_read(call_parser *p, span answer, bool final, message *out)
                                            : step_close(p, answer);
     if (final && !out->calls.n)
         send_text(p, answer, out);
+}
+
+void call_parser_free(call_parser *p)
+{
+    buf_free(&p->terse.open);
 }

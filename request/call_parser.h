@@ -4,6 +4,7 @@
 
 #include "request/message.h"
 #include "request/parameter_parser.h"
+#include "request/terse_parser.h"
 #include "request/tools.h"
 
 typedef enum { IN_TEXT, IN_ARGUMENTS, IN_CLOSE } call_state;
@@ -17,7 +18,13 @@ typedef struct {
     int depth;   /* in arguments that are JSON */
     bool quoted, escaped;
     parameter_parser parameters; /* in those that are not */
+    terse_parser terse;
 } call_parser;
+
+void call_parser_free(call_parser *p); /* the contents */
+
+/* Whether `text` starts with all of a call that comes before its arguments. */
+bool call_parser_sees_call(const delivery *d, span text);
 
 /* `answer` is all of it so far, in whole characters. New calls get no id. A call that is cut off
  * before its name ends stays in the text. */

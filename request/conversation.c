@@ -142,6 +142,15 @@ static status check_documents(const fitting *how, chat_input input, span prompt,
     return s;
 }
 
+/* Those that a template needs although it drops nothing without them. */
+static repair_set standing_repairs(const front_end *f, const chat_input *input)
+{
+    bool text_trails = call_syntax_of(f->can.tools, false)->text_trails;
+    return (f->can.tools == TOOLS_UNTAUGHT ? REPAIR_SPELL | REPAIR_TEACH : 0) |
+           (text_trails && !input->continue_final_message ? REPAIR_TEXT_FIRST : 0) |
+           (f->can.thought_parts ? REPAIR_THOUGHT_PART : 0);
+}
+
 static status render(const front_end *f, json_t *messages, chat_input *input, chat_prompt *out,
                      diag *err)
 {
@@ -151,8 +160,8 @@ static status render(const front_end *f, json_t *messages, chat_input *input, ch
     json_array_foreach (messages, i, message)
         TRY(field_within(tidy_message(f, message, &room, err), err, "messages[%zu]", i));
     input->messages = messages;
-    fitting how = {f->chat_template, call_syntax_of(f->can.tools, false),
-                   .always = f->can.tools == TOOLS_UNTAUGHT ? REPAIR_SPELL | REPAIR_TEACH : 0};
+    fitting how = {f->chat_template, call_syntax_for_spelling(f->can.tools),
+                   .always = standing_repairs(f, input)};
     diag cause;
     status s = fitting_render(&how, input, out, &cause);
     if (s == ERR_UNAVAILABLE)

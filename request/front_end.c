@@ -44,13 +44,47 @@ static void find_markers(front_end *f, const json_t *config)
     }
 }
 
+int32_t front_end_token(const front_end *f, const char *spelling)
+{
+    int32_t token = tokenizer_find(f->tokenizer, span_of(spelling));
+    return token < f->model.vocab ? token : -1;
+}
+
 static void find_reasoning_tokens(front_end *f)
 {
-    int32_t start = tokenizer_find(f->tokenizer, span_of(THINK_START));
-    int32_t end = tokenizer_find(f->tokenizer, span_of(THINK_END));
-    bool reasons = MIN(start, end) >= 0 && MAX(start, end) < f->model.vocab;
-    f->think_start = reasons ? start : -1;
-    f->think_end = reasons ? end : -1;
+    f->think = &think_syntaxes[0];
+    f->think_start = f->think_end = -1;
+    for (size_t i = 0; i < THINK_SYNTAXES && !front_end_channels(f); i++) {
+        const think_syntax *tags = &think_syntaxes[i];
+        int32_t start = front_end_token(f, tags->start), end = front_end_token(f, tags->end);
+        if (MIN(start, end) < 0 || (i && !template_spells(f, false, span_of(tags->start))))
+            continue;
+        f->think = tags;
+        f->think_start = start;
+        f->think_end = end;
+    }
+}
+
+/* All that follows from the template and the vocabulary together. */
+static status learn_template(front_end *f, const json_t *config, diag *err)
+{
+    TRY(abilities_learn(f->chat_template, &f->can, err));
+    const call_syntax *syntax = call_syntax_of(f->can.tools, false);
+    for (size_t i = 0; i < MOST_MARKS && syntax->marks[i]; i++)
+        if (front_end_token(f, syntax->marks[i]) < 0)
+            f->can.tools = TOOLS_FOREIGN;
+    find_reasoning_tokens(f);
+    find_markers(f, config);
+    return OK;
+}
+
+static void find_mark_forgers(front_end *f)
+{
+    for (int32_t id = 0; id < f->model.vocab; id++) {
+        span bytes = vocab_bytes(f->vocab, id);
+        if (bytes.n && memchr(bytes.at, MARK_LEAD, bytes.n))
+            vec_push(&f->mark_forgers, id);
+    }
 }
 
 static status complete_vocab(front_end *f, const model *m, diag *err)
@@ -102,12 +136,11 @@ status front_end_open(const model *m, const vocab *v, front_end **out, diag *err
     vec_append(&f->eos, m->eos, m->n_eos);
     f->chat_template = chat_template_new(m->tokenizer_config,
                                          m->template_file ? span_of(m->template_file) : (span){0});
-    if ((s = abilities_learn(f->chat_template, &f->can, err)) != OK) {
+    if ((s = learn_template(f, m->tokenizer_config, err)) != OK) {
         front_end_free(f);
         return s;
     }
-    find_reasoning_tokens(f);
-    find_markers(f, m->tokenizer_config);
+    find_mark_forgers(f);
     *out = f;
     return OK;
 }
@@ -127,8 +160,7 @@ static variant *variant_new(const front_end *f, const char *source, diag *err)
     *v = (variant){str_copy(source), *f};
     v->front.tokenizer = tokenizer_view_new(f->tokenizer);
     v->front.chat_template = chat_template_instead_of(f->chat_template, span_of(source));
-    find_markers(&v->front, NULL);
-    if (abilities_learn(v->front.chat_template, &v->front.can, err) == OK)
+    if (learn_template(&v->front, NULL, err) == OK)
         return v;
     variant_free(v);
     return NULL;
@@ -171,12 +203,18 @@ void front_end_free(front_end *f)
     json_decref(f->usage.prompts);
     free(f->usage.default_prompt);
     vec_free(&f->eos);
+    vec_free(&f->mark_forgers);
     free(f);
+}
+
+const channel_syntax *front_end_channels(const front_end *f)
+{
+    return call_syntax_of(f->can.tools, false)->channels;
 }
 
 bool front_end_reasons(const front_end *f)
 {
-    return f->think_end >= 0 || f->can.think_tags;
+    return f->think_end >= 0 || f->can.think_tags || front_end_channels(f);
 }
 
 int32_t front_end_positions(const front_end *f, int32_t limit)

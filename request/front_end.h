@@ -11,7 +11,7 @@
 /* Raise this with any change to the job that a request gives, or the message that an outcome gives:
  * in this folder, the tokenizer, the template interpreter or the grammar compilers. Replay uses it
  * to tell a later fix from tampering. */
-enum { FRONT_END_REVISION = 3 };
+enum { FRONT_END_REVISION = 4 };
 
 typedef struct front_end_variants front_end_variants;
 
@@ -25,6 +25,8 @@ typedef struct {
     json_t *defaults; /* from generation_config.json, as request fields */
     generation_limits generation;
     token_list eos;
+    token_list mark_forgers; /* the tokens that have MARK_LEAD among their bytes, rising */
+    const think_syntax *think;
     int32_t think_start, think_end; /* both -1 unless the tags of reasoning are tokens */
     pooling_usage usage;
     cut_side cut;  /* the end of a text that a model that pools loses, if it is cut */
@@ -42,7 +44,13 @@ void front_end_free(front_end *f);
 status front_end_with_template(const front_end *f, const char *source, const front_end **out,
                                diag *err);
 
-/* Whether the model is known to reason, between tags that are tokens or text. */
+/* The model's token that is spelled so, or -1. */
+int32_t front_end_token(const front_end *f, const char *spelling);
+
+/* How a turn is parted into messages, or NULL if it is not. */
+const channel_syntax *front_end_channels(const front_end *f);
+
+/* Whether the model is known to reason: on a channel, or between tags that are tokens or text. */
 bool front_end_reasons(const front_end *f);
 
 /* The context length: the model's own, or `limit` if that is less and not 0. */

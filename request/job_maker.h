@@ -22,8 +22,14 @@ typedef struct {
 /* Sets the job's prompts, the prefill, and the text to echo. */
 status maker_prompts(job_maker *m, diag *err);
 
-/* Sets where reasoning may be, and its budget. Follows maker_prompts. */
+/* Sets the syntax of calls, and what its tokens are in the job. Follows maker_prompts. */
+void maker_syntax(job_maker *m);
+
+/* Sets where reasoning may be, and its budget. Follows maker_syntax. */
 status maker_reasoning(job_maker *m, diag *err);
+
+/* What the model writes before its first header, where its turn has channels. */
+const char *maker_channel_start(const job_maker *m);
 
 /* The part of the prefill that comes after any reasoning. Follows maker_reasoning. */
 span maker_begun_answer(const job_maker *m);

@@ -5,6 +5,7 @@
 #include "base/utf8.h"
 #include "engine/decode/emit.h"
 #include "request/call_parser.h"
+#include "request/channel_parser.h"
 #include "request/dialect/dialect.h"
 
 /* A stretch of the choice's text, on its way to being whole characters. */
@@ -24,7 +25,11 @@ struct message_reader {
     bool undecided;             /* the text so far may be the start of a tag */
     bool in_reasoning;
     size_t reasoning_end, answer_start; /* the second only after a tag that is text */
+    span label;                         /* what the reasoning may yet start with, to be left out */
     stretch reasoning, answer;
+
+    buf turn; /* all the text, where it has channels */
+    channel_parser channels;
 
     buf unparsed; /* the answer, if it may hold calls */
     call_parser parser;
@@ -40,6 +45,11 @@ static text_thought text_tags(const api_request *r)
     return r->delivery.dialect->converses ? r->delivery.thought : THOUGHT_NONE;
 }
 
+static bool has_channels(const api_request *r)
+{
+    return r->delivery.has_marks && r->delivery.syntax->channels;
+}
+
 message_reader *message_reader_new(const api_request *r, size_t choice_index)
 {
     message_reader *m = mem_new(1, sizeof *m);
@@ -50,6 +60,7 @@ message_reader *message_reader_new(const api_request *r, size_t choice_index)
     m->in_reasoning = has_token_tags(r) ? r->job.reasoning.open : text_tags(r) == THOUGHT_OPEN;
     m->answer.begun = !has_token_tags(r) || r->delivery.constrained;
     m->parser = (call_parser){.delivery = &r->delivery};
+    m->channels = channel_parser_for(&r->delivery);
     if (prompt < r->delivery.echoed.n)
         buf_add_span(&m->message.content, buf_span(&r->delivery.echoed.at[prompt]));
     return m;
@@ -71,7 +82,9 @@ void message_reader_free(message_reader *m)
     if (!m)
         return;
     message_free(&m->message);
+    buf_free(&m->turn);
     buf_free(&m->unparsed);
+    call_parser_free(&m->parser);
     free(m);
 }
 
@@ -93,6 +106,7 @@ static void follow_token_tags(message_reader *m, const token_list *tokens)
         if (!m->in_reasoning) {
             m->in_reasoning = true;
             m->reasoning.at = m->token_bytes;
+            m->label = span_of(m->request->front->think->label);
         } else if (token == rule->end_token) {
             m->in_reasoning = false;
             m->reasoning_end = before;
@@ -147,10 +161,37 @@ static void take(stretch *s, const buf *text, size_t end, bool final, buf *out)
     s->at += utf8_add_lossy(out, (span){text->at + s->at, end - s->at}, final);
 }
 
+/* The same, less any marks. */
+static void take_unmarked(const message_reader *m, stretch *s, const buf *text, size_t end,
+                          bool final, buf *out)
+{
+    if (!m->request->delivery.has_marks) {
+        take(s, text, end, final, out);
+        return;
+    }
+    buf marked = {0};
+    take(s, text, end, final, &marked);
+    marks_strip(out, buf_span(&marked));
+    buf_free(&marked);
+}
+
+/* Returns false to wait for more. A label that is cut short goes too. */
+static bool skip_label(message_reader *m, const buf *text, size_t end, bool final)
+{
+    size_t at = m->reasoning.at, n = MIN(m->label.n, end - MIN(at, end));
+    bool fits = !n || memcmp(text->at + at, m->label.at, n) == 0;
+    if (fits && n < m->label.n && !final)
+        return false;
+    m->reasoning.at += fits ? n : 0;
+    m->label.n = 0;
+    return true;
+}
+
 static void take_reasoning(message_reader *m, const buf *text, size_t end, bool final)
 {
     buf fresh = {0}, *out = &m->message.reasoning;
-    take(&m->reasoning, text, end, final, &fresh);
+    if (skip_label(m, text, end, final))
+        take_unmarked(m, &m->reasoning, text, end, final, &fresh);
     for (size_t i = 0; i < fresh.n && !m->request->delivery.hides_reasoning; i++) {
         if (fresh.at[i] == '\n') {
             m->reasoning.newlines++;
@@ -173,7 +214,17 @@ static void name_call(const message_reader *m, size_t index)
     sha256_add(hash, place, sizeof place);
     sha256_add(hash, prompt->at, prompt->n * sizeof *prompt->at);
     tool_call *call = &m->message.calls.at[index];
-    snprintf(call->id, sizeof call->id, "call_%.24s", digest_hex(sha256_end(hash)).text);
+    snprintf(call->id, sizeof call->id,
+             m->request->delivery.syntax->short_ids ? "%.9s" : "call_%.24s",
+             digest_hex(sha256_end(hash)).text);
+}
+
+static void parse_calls(message_reader *m, bool final)
+{
+    size_t named = m->message.calls.n;
+    call_parser_read(&m->parser, buf_span(&m->unparsed), final, &m->message);
+    for (; named < m->message.calls.n; named++)
+        name_call(m, named);
 }
 
 static void take_answer(message_reader *m, const buf *text, size_t end, bool final)
@@ -182,20 +233,35 @@ static void take_answer(message_reader *m, const buf *text, size_t end, bool fin
     if (d->trims_space && !d->constrained && m->answer.at == 0 && end && *text->at == ' ')
         m->answer.at++;
     if (d->calls == CALLS_NONE) {
-        take(&m->answer, text, end, final, &m->message.content);
+        take_unmarked(m, &m->answer, text, end, final, &m->message.content);
         return;
     }
-    size_t named = m->message.calls.n;
     take(&m->answer, text, end, final, &m->unparsed);
-    call_parser_read(&m->parser, buf_span(&m->unparsed), final, &m->message);
-    for (; named < m->message.calls.n; named++)
-        name_call(m, named);
+    parse_calls(m, final);
 }
 
-const message *message_read(message_reader *m, const choice *so_far)
+/* The tokens up to the end of the last message that is reasoning. */
+static size_t count_thought_tokens(const message_reader *m, const token_list *tokens)
 {
-    bool final = so_far->finish != FINISH_NONE;
-    size_t end = final ? so_far->text.n : MIN(so_far->settled, so_far->text.n);
+    const char *end = m->request->delivery.syntax->channels->end;
+    size_t n = 0;
+    for (size_t ended = 0; n < tokens->n && ended < m->channels.thoughts; n++)
+        ended += span_is(message_token_text(m->request, tokens->at[n]), end);
+    return n;
+}
+
+static void read_channels(message_reader *m, const choice *so_far, size_t end, bool final)
+{
+    take(&m->answer, &so_far->text, end, final, &m->turn);
+    channel_parser_read(&m->channels, buf_span(&m->turn), final, &m->message, &m->unparsed);
+    if (m->unparsed.n)
+        parse_calls(m, final);
+    if (final)
+        m->message.reasoning_tokens = count_thought_tokens(m, &so_far->rows.tokens);
+}
+
+static void read_tagged(message_reader *m, const choice *so_far, size_t end, bool final)
+{
     size_t known = end;
     if (has_token_tags(m->request)) {
         follow_token_tags(m, &so_far->rows.tokens);
@@ -208,6 +274,13 @@ const message *message_read(message_reader *m, const choice *so_far)
     take_reasoning(m, &so_far->text, closed ? m->reasoning_end : known, closed || final);
     if (!m->in_reasoning && !m->undecided)
         take_answer(m, &so_far->text, end, final);
+}
+
+const message *message_read(message_reader *m, const choice *so_far)
+{
+    bool final = so_far->finish != FINISH_NONE;
+    size_t end = final ? so_far->text.n : MIN(so_far->settled, so_far->text.n);
+    (has_channels(m->request) ? read_channels : read_tagged)(m, so_far, end, final);
     bool called = m->message.calls.n && m->parser.state != IN_ARGUMENTS;
     m->message.finish =
         so_far->finish == FINISH_STOP && called ? "tool_calls" : finish_name(so_far->finish);

@@ -44,6 +44,16 @@ static size_t opening_systems(const json_t *messages)
     return n;
 }
 
+static bool has_text_and_calls(const json_t *message)
+{
+    return calls_of(message) && text_of(message, "content").n;
+}
+
+static bool has_thought_too(const json_t *message)
+{
+    return has_text_and_calls(message) && text_of(message, thought_names[0]).n;
+}
+
 repair_set repairs_that_apply(const chat_input *input)
 {
     const repair_set for_tool_use = REPAIR_IDS | REPAIR_MEMBERS | REPAIR_MERGE | REPAIR_SPELL;
@@ -57,6 +67,7 @@ repair_set repairs_that_apply(const chat_input *input)
         set |= message_instructs(message) ? REPAIR_FOLD : 0;
         set |= is_empty_answer(message) ? REPAIR_FILL : 0;
         set |= json_member(message, thought_names[0]) ? REPAIR_NO_THOUGHT : 0;
+        set |= has_thought_too(message) ? REPAIR_AS_THOUGHT : 0;
         json_array_foreach (calls_of(message), k, call) {
             set |= for_tool_use | REPAIR_NULL | REPAIR_ARGUMENTS | (k ? REPAIR_SPLIT : 0);
             if (!json_is_object(json_member(json_member(call, "function"), "arguments")))
@@ -240,7 +251,7 @@ static void spell_out(json_t *message, const call_syntax *syntax)
             add_parameters(&text, syntax->parameters, json_object_get(function, "arguments"));
         else
             add_json(&text, json_object_get(function, "arguments"));
-        add_ours(&text, syntax->close);
+        add_ours(&text, syntax->closes[0]);
     }
     json_set_span(message, "content", buf_span(&text));
     json_object_del(message, "tool_calls");
@@ -271,7 +282,7 @@ static void teach_tools(json_t *system, const json_t *tools, const call_syntax *
     else
         add_ours(&text, "ARGUMENTS");
     json_decref(example);
-    add_ours(&text, syntax->close);
+    add_ours(&text, syntax->closes[0]);
     json_set_span(system, "content", buf_span(&text));
     buf_free(&text);
 }
@@ -321,9 +332,34 @@ static void add_turn(rewriting *r, json_t *message, bool joins)
     r->last_joins = joins;
 }
 
+static void join_text_to_thought(json_t *message)
+{
+    buf joined = {0};
+    buf_add_span(&joined, text_of(message, thought_names[0]));
+    buf_add_text(&joined, "\n\n");
+    buf_add_span(&joined, text_of(message, "content"));
+    for (size_t i = 0; i < THOUGHT_NAMES; i++)
+        if (json_member(message, thought_names[i]))
+            json_set_span(message, thought_names[i], buf_span(&joined));
+    json_set_span(message, "content", span_of(""));
+    buf_free(&joined);
+}
+
 /* `message` is a copy, but shares its members. */
 static void rewrite(rewriting *r, json_t *message)
 {
+    if ((r->repairs & REPAIR_TEXT_FIRST) && has_text_and_calls(message)) {
+        json_t *calls = json_pack("{ss ss sO}", "role", "assistant", "content", "", "tool_calls",
+                                  calls_of(message));
+        json_object_del(message, "tool_calls");
+        rewrite(r, message);
+        rewrite(r, calls);
+        json_decref(calls);
+        return;
+    }
+    if ((r->repairs & (REPAIR_AS_THOUGHT | REPAIR_NO_THOUGHT)) == REPAIR_AS_THOUGHT &&
+        has_thought_too(message))
+        join_text_to_thought(message);
     bool is_result = message_has_role(message, "tool"), instructs = message_instructs(message);
     bool folds = instructs && (r->repairs & REPAIR_FOLD);
     if (instructs || message_has_role(message, "assistant"))
@@ -346,7 +382,13 @@ static void finish_turn(json_t *turn, repair_set repairs, bool is_continued)
 {
     if ((repairs & REPAIR_FILL) && is_empty_answer(turn) && !is_continued)
         json_set_span(turn, "content", span_of(" "));
-    if ((repairs & REPAIR_NULL) && calls_of(turn) && !text_of(turn, "content").n)
+    json_t *thought = json_member(turn, thought_names[0]);
+    if ((repairs & REPAIR_THOUGHT_PART) && message_has_role(turn, "assistant") &&
+        json_span(thought).n)
+        json_object_set_new(turn, "content",
+                            json_pack("[{ss sO} {ss sO}]", "type", "thinking", "thinking", thought,
+                                      "type", "text", "text", json_member(turn, "content")));
+    else if ((repairs & REPAIR_NULL) && calls_of(turn) && !text_of(turn, "content").n)
         json_object_set_new(turn, "content", json_null());
     else if (repairs & REPAIR_PARTS)
         json_object_set_new(

@@ -7,20 +7,23 @@
 
 /* From the slightest to the most drastic. */
 enum {
-    REPAIR_IDS = 1 << 0,        /* call ids become nine letters and digits */
-    REPAIR_MEMBERS = 1 << 1,    /* optional members of tools, calls and results are filled in */
-    REPAIR_NULL = 1 << 2,       /* the empty content beside calls is null */
-    REPAIR_FILL = 1 << 3,       /* an empty answer is a space */
-    REPAIR_ARGUMENTS = 1 << 4,  /* arguments are JSON text */
-    REPAIR_WRAP = 1 << 5,       /* arguments that are no object go into one */
-    REPAIR_PARTS = 1 << 6,      /* content is a list of one text part */
-    REPAIR_SPLIT = 1 << 7,      /* each call has a turn of its own, before its result */
-    REPAIR_NO_THOUGHT = 1 << 8, /* earlier reasoning is left out */
-    REPAIR_JOIN = 1 << 9,       /* the system messages at the start become one */
-    REPAIR_FOLD = 1 << 10,      /* instructions join a user's turn */
-    REPAIR_MERGE = 1 << 11,     /* results that are spelled out join the user's turns beside them */
-    REPAIR_SPELL = 1 << 12,     /* calls and results are spelled out as text */
-    REPAIR_TEACH = 1 << 13,     /* the tools are described in the system message */
+    REPAIR_IDS = 1 << 0,           /* call ids become nine letters and digits */
+    REPAIR_MEMBERS = 1 << 1,       /* optional members of tools, calls and results are filled in */
+    REPAIR_NULL = 1 << 2,          /* the empty content beside calls is null */
+    REPAIR_FILL = 1 << 3,          /* an empty answer is a space */
+    REPAIR_ARGUMENTS = 1 << 4,     /* arguments are JSON text */
+    REPAIR_WRAP = 1 << 5,          /* arguments that are no object go into one */
+    REPAIR_PARTS = 1 << 6,         /* content is a list of one text part */
+    REPAIR_SPLIT = 1 << 7,         /* each call has a turn of its own, before its result */
+    REPAIR_TEXT_FIRST = 1 << 8,    /* the text beside calls has a turn of its own, before them */
+    REPAIR_AS_THOUGHT = 1 << 9,    /* the text beside calls joins the reasoning beside them */
+    REPAIR_THOUGHT_PART = 1 << 10, /* earlier reasoning is a part of the content */
+    REPAIR_NO_THOUGHT = 1 << 11,   /* earlier reasoning is left out */
+    REPAIR_JOIN = 1 << 12,         /* the system messages at the start become one */
+    REPAIR_FOLD = 1 << 13,         /* instructions join a user's turn */
+    REPAIR_MERGE = 1 << 14, /* results that are spelled out join the user's turns beside them */
+    REPAIR_SPELL = 1 << 15, /* calls and results are spelled out as text */
+    REPAIR_TEACH = 1 << 16, /* the tools are described in the system message */
 };
 typedef unsigned repair_set;
 

@@ -229,13 +229,14 @@ static status make_job(job_maker *m, diag *err)
 {
     TRY(read_settings(m, err));
     set_sampling(m);
-    TRY(check_a_token_is_left(m->job, err));
     vec_foreach (const respelling, r, &m->front->respellings)
         respell(&m->job->respellings, r->token, buf_span(&r->bytes), r->special);
     set_stopping(m);
     TRY(read_delivery(m, err));
     TRY(tool_offer_read(m->body, &m->tools, err));
     TRY(maker_prompts(m, err));
+    maker_syntax(m);
+    TRY(check_a_token_is_left(m->job, err));
     TRY(maker_reasoning(m, err));
     TRY(fit_sizes(m, err));
     TRY(job_check(m->job, m->positions, err));

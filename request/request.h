@@ -32,6 +32,8 @@ typedef struct {
     bool hides_reasoning;
     call_placement calls;
     const call_syntax *syntax; /* of those calls */
+    bool has_marks;            /* the job respells that syntax's tokens (request/marks.h) */
+    bool in_answer;            /* where it has channels: the prompt ends inside the last text */
     json_t *callable;          /* where the syntax needs them, an object with their names as keys */
     parameter_readings *readings; /* where it has parameters */
     buf unenforced;   /* a JSON list of the tools' keywords that the grammar leaves out, or empty */

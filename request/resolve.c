@@ -135,6 +135,20 @@ static status leave_no_budget(json_t *asked)
     return OK;
 }
 
+/* A model with channels knows three efforts, and its template passes on any word. */
+static status fit_channel_effort(const char **effort, bool fits, json_t *asked, diag *err)
+{
+    if (word_listed("low, medium, high", span_of(*effort)))
+        return OK;
+    bool off = strcmp(*effort, "none") == 0;
+    if (!off && !fits)
+        return diag_field(
+            err, "reasoning_effort",
+            "this model has no reasoning_effort \"%s\"; use none, low, medium or high", *effort);
+    *effort = off || strcmp(*effort, "minimal") == 0 ? "low" : "high";
+    return off ? leave_no_budget(asked) : OK;
+}
+
 status resolve_effort(const front_end *f, const json_t *body, json_t *asked, diag *err)
 {
     const char *effort = NULL;
@@ -144,12 +158,17 @@ status resolve_effort(const front_end *f, const json_t *body, json_t *asked, dia
     TRY(field_bool(body, "fit_to_model", &fits, err));
     if (!effort)
         return OK;
+    if (front_end_channels(f))
+        TRY(fit_channel_effort(&effort, fits, asked, err));
     bool off = strcmp(effort, "none") == 0;
     json_t *variable;
     if (off && f->can.enable_thinking && !f->can.effort_none)
         variable = json_pack("{sb}", "enable_thinking", false);
     else if (f->can.reasoning_effort)
         variable = json_pack("{ss}", "reasoning_effort", effort);
+    else if (f->think->when_asked && f->can.enable_thinking &&
+             (fits || strcmp(effort, "medium") == 0))
+        variable = json_pack("{sb}", "enable_thinking", true);
     else if (off ? !front_end_reasons(f) : fits || strcmp(effort, "medium") == 0)
         return OK;
     else if (fits)

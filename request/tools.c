@@ -9,7 +9,7 @@ static status read_function(const json_t *tool, callable *out, diag *err)
     const json_t *function = json_member(tool, "function");
     json_t *parameters = NULL;
     TRY(field_word(tool, "type", "function", &type, err));
-    if (!is_simple_name(json_span(json_member(function, "name")), TOOL_MAX_NAME, "_-."))
+    if (!is_simple_name(json_span(json_member(function, "name")), TOOL_MAX_NAME, TOOL_NAME_SIGNS))
         return diag_field(err, "function.name",
                           "function.name must be 1 to %d letters, digits and _-.", TOOL_MAX_NAME);
     TRY(field_within(field_typed(function, "parameters", JSON_OBJECT, &parameters, err), err,

@@ -4,6 +4,7 @@
 #include "request/front_end.h"
 
 enum { TOOLS_MAX = 2048, TOOL_MAX_NAME = 128 };
+#define TOOL_NAME_SIGNS "_-." /* a name has these, letters and digits */
 
 typedef struct {
     size_t index; /* in `tools` */

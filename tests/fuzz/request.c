@@ -16,23 +16,45 @@
 
 enum { MAX_ANSWERED_CHOICES = 4, MAX_ANSWER_TOKENS = 256 };
 
+static front_end *open_front(const char *folder)
+{
+    model *m;
+    vocab *v;
+    front_end *front;
+    require_ok(model_open(prepared(folder), &m, &err));
+    if (arch_pools(&m->arch))
+        v = vocab_new(m->arch.vocab);
+    else
+        require_ok(vocab_from_tokenizer(m->tokenizer, m->arch.vocab, &v, &err));
+    require_ok(front_end_open(m, v, &front, &err));
+    model_close(m);
+    return front;
+}
+
+/* As if its template asked for tool calls in a format of tokens, with that family's reasoning. */
+static const front_end *front_with_marks(tool_format tools)
+{
+    static front_end *own, variant;
+    if (!own)
+        own = open_front("caller");
+    variant = *own;
+    variant.can.tools = tools;
+    variant.think = &think_syntaxes[tools == TOOLS_HARMONY ? 0 : tools == TOOLS_GEMMA4 ? 2 : 1];
+    variant.think_start = front_end_token(own, variant.think->start);
+    variant.think_end = front_end_token(own, variant.think->end);
+    return &variant;
+}
+
 /* That of a tiny model with this head, as if its template asked for tool calls in this format. */
 static const front_end *front_for(head_type head, tool_format tools)
 {
     static const char *const folders[HEAD_TYPES] = {
         [HEAD_LOGITS] = "model", [HEAD_VECTOR] = "embedder", [HEAD_SCORE] = "reranker"};
     static front_end *own[HEAD_TYPES], variant;
-    if (!own[head]) {
-        model *m;
-        vocab *v;
-        require_ok(model_open(prepared(folders[head]), &m, &err));
-        if (arch_pools(&m->arch))
-            v = vocab_new(m->arch.vocab);
-        else
-            require_ok(vocab_from_tokenizer(m->tokenizer, m->arch.vocab, &v, &err));
-        require_ok(front_end_open(m, v, &own[head], &err));
-        model_close(m);
-    }
+    if (head == HEAD_LOGITS && call_syntax_of(tools, false)->marks[0])
+        return front_with_marks(tools);
+    if (!own[head])
+        own[head] = open_front(folders[head]);
     variant = *own[head];
     variant.can.tools = tools;
     return &variant;
@@ -107,6 +129,15 @@ static void require_shows(const buf *response, const buf *signed_output)
     saved_response_free(&saved);
 }
 
+static void require_no_marks(const api_request *r, const choice *c)
+{
+    message_reader *reader = message_reader_new(r, 0);
+    const message *m = message_read(reader, c);
+    require(!memchr(buf_span(&m->content).at, MARK_LEAD, m->content.n));
+    require(!memchr(buf_span(&m->reasoning).at, MARK_LEAD, m->reasoning.n));
+    message_reader_free(reader);
+}
+
 static const response_head test_head = {.id = "receipt", .model = "tiny"};
 
 /* The values are `bytes`, over and over. With none, every input is cancelled. */
@@ -153,6 +184,8 @@ static void respond(const api_request *r, span text)
     response_write(&whole, r, &o, &test_head, span_of("{}"));
     output_write(&output, r, &o);
     require_shows(&whole, &output);
+    if (r->delivery.has_marks && !r->delivery.echo)
+        require_no_marks(r, &o.choices.at[0]);
     buf framed = sse_frame(&events);
     require_shows(&framed, &output);
     response_stream_free(stream);
@@ -193,7 +226,7 @@ static void serve(const front_end *front, span body, const json_t *parsed,
 void fuzz_request(span input)
 {
     span body = next_part(&input), answered = next_part(&input), format = next_part(&input);
-    tool_format tools = format.n ? (uint8_t)format.at[0] % TOOL_FORMATS : TOOLS_QWEN;
+    tool_format tools = format.n ? (uint8_t)(format.at[0] - '0') % TOOL_FORMATS : TOOLS_QWEN;
     policy_file *policies = NULL;
     if (input.n && !sometimes(accepted(policy_file_parse(next_part(&input), &policies, &err))))
         return;

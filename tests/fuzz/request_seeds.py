@@ -32,6 +32,17 @@ SETTINGS = {
     "chat_template_kwargs": {"enable_thinking": False},
 }
 
+# By the digit of each format that is made of tokens.
+TOKEN_CALLS = {
+    "6": "<|channel|>analysis<|message|>a<|end|><|start|>assistant<|channel|>commentary<|message|>b"
+    "<|end|><|start|>assistant to=functions.f<|channel|>commentary <|constrain|>json<|message|>{}",
+    "7": '<|channel>thought\na<channel|>b<|tool_call>call:f{s:<|"|>é"<|"|>,x:[{y:1}]}<tool_call|>',
+    "8": 'b[TOOL_CALLS][{"name": "f", "arguments": {}, "id": "abcdefghi"}, {"name": "f", "a',
+    "9": '[THINK]a[/THINK]b[TOOL_CALLS]f[ARGS]{"s": "}"}[TOOL_CALLS]f[ARGS]{}',
+    ":": "[TOOL_CALLS]f[CALL_ID]abcdefghi[ARGS]{}",
+}
+FORMAT_TOKENS = re.findall(r"<[^<>]+>|\[/?[A-Z_]+\]", "".join(TOKEN_CALLS.values()))
+
 
 def requests():
     for case in CASES:
@@ -61,6 +72,10 @@ def requests():
     xml = f"<tool_call>\n<function=f>\n{listed}</function>\n</tool_call>"
     for tool_format in "45":
         yield chat | {"tools": typed}, xml, tool_format
+    for tool_format, answer in TOKEN_CALLS.items():
+        yield chat | {"tools": typed, "thinking_token_budget": 3}, answer, tool_format
+        for body in CONVERSATION.values():
+            yield body | {"max_output_tokens": None, "max_tokens": 200}, answer, tool_format
     yield (
         chat | {"tools": tools, "tool_choice": {"type": "function", "function": {"name": "f"}}},
         qwen,

@@ -13,6 +13,8 @@ from pathlib import Path
 
 from tests.fuzz import audit_seeds, model_seeds, request_seeds
 from tests.harness import ROOT
+from tests.request.odd_models import add_tokens
+from tests.request.scripts import TAGS
 from tools.tiny_models import write_model
 
 # For each target: what makes its seeds, and the sources that hold its words.
@@ -60,6 +62,8 @@ def encode(part):
 
 def prepare(folder):
     write_model(folder / "model")
+    write_model(folder / "caller", vocab_size=576)
+    add_tokens(folder / "caller", special=request_seeds.FORMAT_TOKENS, without=TAGS)
     write_model(folder / "embedder", "bert")
     write_model(folder / "reranker", "bert_reranker")
     for target, (make_seeds, sources) in TARGETS.items():

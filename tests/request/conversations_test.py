@@ -13,7 +13,7 @@ from tests.request import odd_models
 from tests.request.scripts import ASK, TEMPLATES, TOOLS
 
 EVERY = sorted(path.stem for path in TEMPLATES.glob("*.jinja") if "training" not in path.stem)
-CONTROL = re.compile(r"<\|[\w:./-]+\|?>|<\w+\|>|<｜[^｜]+｜>|\[/?[A-Z_]{4,}\]|<\w+_of_\w+>|</?s>")
+CONTROL = re.compile(r"<\|[\w:./\"-]+\|?>|<\w+\|>|<｜[^｜]+｜>|\[/?[A-Z_]{4,}\]|<\w+_of_\w+>|</?s>")
 MARKERS = ["<tool_response>", "</tool_response>", "<tool_call>", "</tool_call>"]
 TURNS = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>{% endfor %}"
 ALTERNATING = (
@@ -27,6 +27,7 @@ class Templated(Server):
 
     def __init__(self, verbatim, template, **settings):
         self.special = sorted({"<s>", "</s>", "<|im_end|>", *CONTROL.findall(template)})
+        self.special += ["<|constrain|>"] * ("<|channel|>" in template)  # only the model writes it
         config = {"vocab_size": 640, "max_position_embeddings": 1 << 15, "num_hidden_layers": 1}
         model = odd_models.with_template(verbatim.folder / "model", template, **config)
         self.ids = odd_models.add_tokens(model, [*MARKERS, "#end", "#word"], self.special)

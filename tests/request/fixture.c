@@ -82,11 +82,8 @@ static const char *const templates[] = {
 };
 
 /* Byte-level BPE with no merges, which puts BOS before a text. */
-static json_t *byte_tokenizer(bool reasons)
+static json_t *byte_tokenizer(const char *const *added, bool all_special)
 {
-    const char *added[] = {
-        "<s>",         "</s>",        reasons ? "<think>" : "<a>", reasons ? "</think>" : "</a>",
-        "<tool_call>", "</tool_call>"};
     json_t *file = (json_t *)parsed(quoted(
         "{`added_tokens`:[],`decoder`:{`type`:`ByteLevel`},"
         "`pre_tokenizer`:{`type`:`ByteLevel`,`add_prefix_space`:false},"
@@ -99,28 +96,48 @@ static json_t *byte_tokenizer(bool reasons)
         json_object_set_new((json_t *)at(file, "model.vocab"), c < 0x80 ? one : two,
                             json_integer(byte));
     }
-    for (int i = 0; i < (int)COUNT_OF(added); i++)
+    for (int i = 0; added[i]; i++)
         json_array_append_new(json_member(file, "added_tokens"),
                               json_pack("{si ss sb sb}", "id", BOS + i, "content", added[i],
-                                        "special", BOS + i <= EOS, "normalized", false));
+                                        "special", all_special || BOS + i <= EOS, "normalized",
+                                        false));
     return file;
+}
+
+static const front_end *open_front(const char *template, json_t *tokenizer, const char *defaults)
+{
+    int32_t size = BOS + (int32_t)json_array_size(json_member(tokenizer, "added_tokens")) + 2;
+    model m = {.arch = {.vocab = size, .max_positions = POSITIONS},
+               .eos = {EOS},
+               .n_eos = 1,
+               .sampling_defaults = (json_t *)parsed(quoted("%s", defaults ? defaults : "{}")),
+               .tokenizer = tokenizer,
+               .tokenizer_config = (json_t *)parsed(quoted("{`bos_token`:`<s>`}")),
+               .template_file = (char *)template};
+    vocab *v;
+    front_end *f;
+    diag err;
+    assert_ok(vocab_from_tokenizer(m.tokenizer, size, &v, &err));
+    assert_ok(front_end_open(&m, v, &f, &err));
+    return keep(f);
 }
 
 const front_end *test_front(template_kind kind, const char *defaults)
 {
-    model m = {.arch = {.vocab = VOCAB, .max_positions = POSITIONS},
-               .eos = {EOS},
-               .n_eos = 1,
-               .sampling_defaults = (json_t *)parsed(quoted("%s", defaults ? defaults : "{}")),
-               .tokenizer = byte_tokenizer(kind == QWEN || kind == XML),
-               .tokenizer_config = (json_t *)parsed(quoted("{`bos_token`:`<s>`}")),
-               .template_file = (char *)templates[kind]};
-    vocab *v;
-    front_end *f;
-    diag err;
-    assert_ok(vocab_from_tokenizer(m.tokenizer, VOCAB, &v, &err));
-    assert_ok(front_end_open(&m, v, &f, &err));
-    return keep(f);
+    bool reasons = kind == QWEN || kind == XML;
+    const char *added[] = {"<s>",
+                           "</s>",
+                           reasons ? "<think>" : "<a>",
+                           reasons ? "</think>" : "</a>",
+                           "<tool_call>",
+                           "</tool_call>",
+                           NULL};
+    return open_front(templates[kind], byte_tokenizer(added, false), defaults);
+}
+
+const front_end *test_front_with(const char *template, const char *const *special)
+{
+    return open_front(template, byte_tokenizer(special, true), NULL);
 }
 
 status try_arrival(const front_end *f, span text, const api_arrival *arrival, api_request *out,
@@ -199,15 +216,16 @@ static void score_prompts(const api_request *r, outcome *o)
             add_row(&o->prompts.at[i], r->job.prompts.at[i].at[k], true);
 }
 
-/* Added tokens are spelled out, and any other byte is a token. */
-static int32_t next_token(const vocab *v, const char **script)
+int32_t script_token(const vocab *v, const char **script)
 {
-    for (int32_t token = BOS; token < PADDED; token++) {
-        if (span_starts_with(span_of(*script), vocab_bytes(v, token))) {
-            *script += vocab_bytes(v, token).n;
+    for (int32_t token = BOS; token < vocab_size(v); token++) {
+        span bytes = vocab_bytes(v, token);
+        if (bytes.n && span_starts_with(span_of(*script), bytes)) {
+            *script += bytes.n;
             return token;
         }
     }
+    *script += **script == *AS_TEXT;
     return (uint8_t)*(*script)++;
 }
 
@@ -218,7 +236,7 @@ outcome *scripted(const api_request *r, const char *script, finish_reason finish
     score_prompts(r, o);
     for (size_t i = 0; i < o->choices.n; i++) {
         for (const char *rest = quoted("%s", script); *rest;)
-            add_token(r, &o->choices.at[i], next_token(r->front->vocab, &rest));
+            add_token(r, &o->choices.at[i], script_token(r->front->vocab, &rest));
         o->choices.at[i].finish = finish;
     }
     return o;

@@ -27,6 +27,8 @@ typedef enum { PLAIN, QWEN, XML, LLAMA, FOREIGN, NO_TEMPLATE } template_kind;
 /* These last until the test ends. Only QWEN and XML have reasoning tokens. `defaults` may be NULL.
  */
 const front_end *test_front(template_kind kind, const char *defaults);
+/* With these special tokens, from BOS on, up to a NULL. */
+const front_end *test_front_with(const char *template, const char *const *special);
 /* Formats, then turns each ` into ". */
 const char *quoted(const char *format, ...) __attribute__((format(printf, 1, 2)));
 const json_t *parsed(const char *text);
@@ -49,6 +51,10 @@ const char *prompt_text(const api_request *r);
 
 /* Appends a token as the engine would, with made-up scores, and settles its text. */
 void add_token(const api_request *r, choice *c, int32_t token);
+/* Takes a script's next token. Added tokens are spelled out, unless AS_TEXT comes before one, and
+ * any other byte is a token. */
+#define AS_TEXT "\b"
+int32_t script_token(const vocab *v, const char **script);
 /* Each choice gets the tokens of `script`, and prompts are scored if the job says so. Lasts until
  * the test ends. */
 outcome *scripted(const api_request *r, const char *script, finish_reason finish);

@@ -1,5 +1,5 @@
 api_fixture = declare_dependency(sources: files('fixture.c', '../../app/server/http/sse.c'))
-api_tests = ['grammar', 'message', 'parts', 'refusal', 'request', 'response', 'saved_response', 'wrong_types']
+api_tests = ['formats', 'grammar', 'message', 'parts', 'refusal', 'request', 'response', 'saved_response', 'wrong_types']
 foreach name : api_tests
   check_tests += 'request/' + name
   check_extras += {'request/' + name: api_fixture}

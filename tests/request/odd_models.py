@@ -28,23 +28,33 @@ def with_template(folder, template, **config):
     return folder
 
 
-def scripted(folder, script, template=tiny_models.CHAT_TEMPLATE, special=(), without=()):
-    """Says the pieces of `script`, a token each, and ends its turn. Its second choice is always
-    " work". A token that is no piece is followed by the first."""
-    size = 512
-    with_template(folder, template, vocab_size=size, tie_word_embeddings=False)
-    ids = add_tokens(folder, [*script, " work"], special, without)
+def following(folder, scripts, template, special=(), without=(), **config):
+    """Says pieces of `scripts`, a token each. After a piece it prefers what follows that earliest
+    in them, and then " work". After any other token it prefers their first pieces."""
+    with_template(folder, template, **{"vocab_size": 512, "tie_word_embeddings": False, **config})
+    pieces = list(dict.fromkeys(piece for script in scripts for piece in script[:-1]))
+    ids = add_tokens(folder, [*pieces, " work"], special, without)
     config = json.loads((folder / "config.json").read_bytes())
     tensors = {name: np.zeros_like(values) for name, values in tiny_models.tensors(config, 0)}
     embedding, head = tensors["model.embed_tokens.weight"], tensors["lm_head.weight"]
     tensors["model.norm.weight"] += 1
     embedding[:, 0] = 1
     head[ids[" work"]] = 1
-    for place, piece in enumerate([*script, "<|im_end|>"]):
-        head[ids[piece], place] = 2
-        embedding[ids[piece]] = np.eye(len(embedding[0]))[(place + 1) % (len(script) + 1)]
+    places = {piece: place for place, piece in enumerate([None, *pieces])}
+    for piece in pieces:
+        embedding[ids[piece]] = np.eye(len(embedding[0]))[places[piece]]
+    pairs = [pair for script in scripts for pair in zip([None, *script], script, strict=False)]
+    for piece, place in places.items():
+        after = dict.fromkeys(second for first, second in pairs if first == piece)
+        for rank, second in enumerate(after):
+            head[ids[second], place] = 2 - rank / len(after)
     tiny_models.write_safetensors(folder / "model.safetensors", list(tensors.items()), "float32")
     return folder
+
+
+def scripted(folder, script, template=tiny_models.CHAT_TEMPLATE, special=(), without=()):
+    """Says the pieces of `script` and ends its turn. Its second choice is always " work"."""
+    return following(folder, [[*script, "<|im_end|>"]], template, special, without)
 
 
 def with_mistral_tokenizer(folder, configs):

@@ -164,6 +164,8 @@ uint32_t builder_set(grammar_builder *b, range_list *list)
 {
     builder_spend(b, 8 + 4 * list->n);
     ranges_invert(list);
+    if (b->reserved.high)
+        ranges_add(list, b->reserved.low, b->reserved.high);
     ranges_invert(list);
     uint32_t id = tidy_set(b, list->at, list->n);
     vec_free(list);
@@ -177,6 +179,16 @@ uint32_t builder_range(grammar_builder *b, uint32_t low, uint32_t high)
     range_list list = {0};
     ranges_add(&list, low, high);
     return builder_set(b, &list);
+}
+
+void grammar_reserve(grammar_builder *b, uint32_t low, uint32_t high)
+{
+    b->reserved = (char_range){low, high};
+}
+
+uint32_t builder_reserved(grammar_builder *b, uint32_t c)
+{
+    return tidy_set(b, &(char_range){c, c}, 1);
 }
 
 uint32_t graph_state(graph *g)

@@ -33,6 +33,7 @@ struct grammar_builder {
     VEC(const part *) parts;
     form form; /* its sets and rules; states and edges come from `graph` at the end */
     graph graph;
+    char_range reserved; /* by grammar_reserve; all zeros for none */
 
     bool recovers;             /* whether builder_recover may be called */
     bool provisional;          /* its grammar is not to be used, and will not be encoded */
@@ -92,9 +93,11 @@ typedef VEC(char_range) range_list;
 
 void ranges_add(range_list *list, uint32_t low, uint32_t high);
 void ranges_invert(range_list *list);
-/* The set of these ranges, in any order, without surrogates. Frees the list. */
+/* The set of these ranges, in any order, without surrogates or reserved characters. Frees the list.
+ */
 uint32_t builder_set(grammar_builder *b, range_list *list);
 uint32_t builder_range(grammar_builder *b, uint32_t low, uint32_t high);
+uint32_t builder_reserved(grammar_builder *b, uint32_t c); /* the set of that one */
 
 /* Graphs. */
 

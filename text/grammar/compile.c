@@ -14,6 +14,11 @@ grammar_part grammar_after_reasoning(grammar_builder *b, grammar_part answer)
     return GRAMMAR_SEQUENCE(b, grammar_repeat(b, grammar_literal(b, span_of("\n")), 0, 2), answer);
 }
 
+grammar_part grammar_text(grammar_builder *b)
+{
+    return part_of_dfa(b, &dfa_all);
+}
+
 static grammar_part texts_unmatched(grammar_builder *b, grammar_part expression)
 {
     return part_of_dfa(b, dfa_minus(b, &dfa_all, regex_anywhere(b, expression)));

@@ -26,13 +26,20 @@ typedef uint32_t grammar_part;
 grammar_builder *grammar_builder_new(void);
 void grammar_builder_free(grammar_builder *b);
 
+/* Takes these characters, which lie past the surrogates, out of every part but grammar_reserved's.
+ * Call it before making any part. */
+void grammar_reserve(grammar_builder *b, uint32_t low, uint32_t high);
+grammar_part grammar_reserved(grammar_builder *b, uint32_t character);
+
 grammar_part grammar_literal(grammar_builder *b, span bytes);
 grammar_part grammar_sequence(grammar_builder *b, const grammar_part *parts, size_t n);
 grammar_part grammar_choice(grammar_builder *b, const grammar_part *parts, size_t n);
 grammar_part grammar_repeat(grammar_builder *b, grammar_part part, uint32_t min, uint32_t max);
 /* `answer`, after the blank line that models may leave after their reasoning. */
 grammar_part grammar_after_reasoning(grammar_builder *b, grammar_part answer);
-/* Any UTF-8 text, the empty one too, that does not contain `marker`. */
+/* Any UTF-8 text, the empty one too. */
+grammar_part grammar_text(grammar_builder *b);
+/* The same, less those that contain `marker`. */
 grammar_part grammar_text_without(grammar_builder *b, span marker);
 /* The same, less those that start with a match of `start`, which is made of literals. */
 grammar_part grammar_text_avoiding(grammar_builder *b, grammar_part start, span marker);
@@ -44,6 +51,12 @@ grammar_part grammar_gbnf(grammar_builder *b, span text);
  * within `schema`. If `only_objects`, values of other types are left out. */
 status grammar_schema(grammar_builder *b, const json_t *schema, bool only_objects,
                       grammar_part *out, diag *err);
+/* An object that `schema` accepts, in *terse* notation. That is JSON with no whitespace, whose
+ * strings are raw text between two of the reserved character `quote`. A key may also be bare, and
+ * then runs to the first colon. Named keys come in the order of the alphabet, whatever their case.
+ */
+status grammar_terse_object(grammar_builder *b, const json_t *schema, uint32_t quote,
+                            grammar_part *out, diag *err);
 
 /* Appends the stored form of `root`. The builder must still be freed. */
 status grammar_finish(grammar_builder *b, grammar_part root, buf *out, diag *err);

@@ -27,6 +27,11 @@ grammar_part part_char(grammar_builder *b, uint32_t c)
     return part_new(b, PART_SET, builder_range(b, c, c));
 }
 
+grammar_part grammar_reserved(grammar_builder *b, uint32_t character)
+{
+    return part_new(b, PART_SET, builder_reserved(b, character));
+}
+
 static grammar_part add_list(grammar_builder *b, part_kind kind, const grammar_part *parts,
                              size_t n)
 {

@@ -75,13 +75,19 @@ static status emit_relaxed(grammar_builder *b, relaxation *r, const json_t *sche
 status grammar_schema_relaxed(grammar_builder *b, relaxation *r, const json_t *schema,
                               grammar_part *out, diag *err)
 {
-    return emit_relaxed(b, r, schema, (root_form){true, NULL}, out, err);
+    return emit_relaxed(b, r, schema, (root_form){.only_objects = true}, out, err);
 }
 
 status grammar_parameters_relaxed(grammar_builder *b, relaxation *r, const json_t *schema,
                                   const parameter_list *list, grammar_part *out, diag *err)
 {
-    return emit_relaxed(b, r, schema, (root_form){true, list}, out, err);
+    return emit_relaxed(b, r, schema, (root_form){true, .parameters = list}, out, err);
+}
+
+status grammar_terse_object_relaxed(grammar_builder *b, relaxation *r, const json_t *schema,
+                                    uint32_t quote, grammar_part *out, diag *err)
+{
+    return emit_relaxed(b, r, schema, (root_form){true, .quote = quote}, out, err);
 }
 
 /* ---- Trying again ---- */

@@ -28,6 +28,9 @@ status grammar_schema_relaxed(grammar_builder *b, relaxation *r, const json_t *s
 /* As grammar_parameters, likewise. Each try needs new readings. */
 status grammar_parameters_relaxed(grammar_builder *b, relaxation *r, const json_t *schema,
                                   const parameter_list *list, grammar_part *out, diag *err);
+/* As grammar_terse_object, likewise. */
+status grammar_terse_object_relaxed(grammar_builder *b, relaxation *r, const json_t *schema,
+                                    uint32_t quote, grammar_part *out, diag *err);
 
 /* After a try on `b` has been refused: whether another is worth making. */
 bool relaxation_retry(relaxation *r, const grammar_builder *b);

@@ -7,7 +7,7 @@
  *
  * With {parameters: json | python}, a schema's objects are written as in Qwen's XML calls, with
  * those words. Each walk is then given as the JSON that it parses to, and so is each of the texts,
- * in {parsed}. */
+ * in {parsed}. So it is with {parameters: terse}, for terse notation with QUOTE. */
 #include <stdio.h>
 
 #include "base/hash.h"
@@ -18,6 +18,7 @@
 #include "engine/decode/grammar/constraint.h"
 #include "request/call_syntax.h"
 #include "request/parameter_parser.h"
+#include "request/terse_parser.h"
 #include "tests/support/grammars.h"
 #include "text/grammar/relax.h"
 
@@ -68,7 +69,19 @@ static const char *const parameter_pieces[] = {
     " ",
     "\\",
 };
+#define QUOTE MARK_0
+static const char *const terse_pieces[] = {
+    QUOTE,  "}",  "]",  "@", ":",  ",",   ".", "\"", "\\", "[{", "true",
+    "null", "12", "0.", "é", "😀", "foo", "a", "b",  " ",  "\n",
+};
 enum { CLOSERS = 7, BYTES = 256 };
+
+typedef enum { AS_JSON, AS_PARAMETERS, AS_TERSE, NOTATIONS } notation;
+
+typedef struct {
+    notation kind;
+    parameter_list list;
+} writing;
 
 static vocab *bytes_and(const char *const *pieces, size_t n)
 {
@@ -85,25 +98,30 @@ static vocab *bytes_and(const char *const *pieces, size_t n)
 
 /* Gives the parser `stride` bytes at a time, or more to end a character. Returns whether the list
  * ended with the text. */
-static bool parse(const parameter_list *list, span text, size_t stride, buf *json)
+static bool parse(const writing *w, span text, size_t stride, buf *json)
 {
-    parameter_parser p = {list->form, .readings = list->readings};
+    parameter_parser p = {w->list.form, .readings = w->list.readings};
+    terse_parser terse = {.quote = QUOTE};
     size_t at = 0, n = 0;
     bool ended = false;
     while (!ended && n < text.n) {
         n = MIN(n + stride, text.n);
         while (n < text.n && (text.at[n] & 0xc0) == 0x80)
             n++;
-        ended = parameter_parser_read(&p, span_of(list->function), (span){text.at, n}, &at, json);
+        span so_far = {text.at, n};
+        ended = w->kind == AS_TERSE
+                    ? terse_parser_read(&terse, so_far, &at, json)
+                    : parameter_parser_read(&p, span_of(w->list.function), so_far, &at, json);
     }
+    buf_free(&terse.open);
     return ended && at == text.n;
 }
 
 /* What is no JSON, and so fails a test, if the cuts matter or the list does not end. */
-static void write_parsed(const parameter_list *list, span text, buf *out)
+static void write_parsed(const writing *w, span text, buf *out)
 {
     buf whole = {0}, cut = {0};
-    bool good = parse(list, text, text.n, &whole) && parse(list, text, 1, &cut) &&
+    bool good = parse(w, text, text.n, &whole) && parse(w, text, 1, &cut) &&
                 span_equal(buf_span(&whole), buf_span(&cut));
     jw_span(out, NULL, good ? buf_span(&whole) : text);
     buf_free(&whole);
@@ -121,7 +139,7 @@ static int32_t pick(const uint32_t *mask, int32_t end, rng *r)
 }
 
 /* Writes one walk's text. False at a dead end. */
-static bool walk(constraint *c, const vocab *v, const parameter_list *list, rng *r, buf *out)
+static bool walk(constraint *c, const vocab *v, const writing *w, rng *r, buf *out)
 {
     buf text = {0};
     bool alive = true, done = false;
@@ -143,8 +161,8 @@ static bool walk(constraint *c, const vocab *v, const parameter_list *list, rng 
         if (alive)
             buf_add_span(&text, vocab_bytes(v, token));
     }
-    if (done && list->form)
-        write_parsed(list, buf_span(&text), out);
+    if (done && w->kind != AS_JSON)
+        write_parsed(w, buf_span(&text), out);
     else if (done)
         jw_span(out, NULL, buf_span(&text));
     else
@@ -153,37 +171,44 @@ static bool walk(constraint *c, const vocab *v, const parameter_list *list, rng 
     return alive;
 }
 
-static void renew_readings(parameter_list *list)
+/* For one try. */
+static grammar_builder *builder_for(writing *w)
 {
-    parameter_readings_free(list->readings);
-    list->readings = parameter_readings_new();
+    grammar_builder *b = grammar_builder_new();
+    parameter_readings_free(w->list.readings);
+    w->list.readings = parameter_readings_new();
+    if (w->kind == AS_TERSE)
+        grammar_reserve(b, FIRST_MARK, LAST_MARK);
+    return b;
 }
 
-static status compile_strict(const json_t *schema, parameter_list *list, buf *grammar, diag *err)
+static status compile_strict(const json_t *schema, writing *w, buf *grammar, diag *err)
 {
-    if (!list->form)
+    if (w->kind == AS_JSON)
         return compile_schema(schema, grammar, err);
-    grammar_builder *b = grammar_builder_new();
+    grammar_builder *b = builder_for(w);
     grammar_part root = 0;
-    renew_readings(list);
-    grammar_parameters(b, schema, list, &root, err);
+    if (w->kind == AS_TERSE)
+        grammar_terse_object(b, schema, mark_character(QUOTE), &root, err);
+    else
+        grammar_parameters(b, schema, &w->list, &root, err);
     status s = grammar_finish(b, root, grammar, err);
     grammar_builder_free(b);
     return s;
 }
 
-static status compile_relaxed(const json_t *schema, parameter_list *list, buf *grammar, buf *out,
-                              diag *err)
+static status compile_relaxed(const json_t *schema, writing *w, buf *grammar, buf *out, diag *err)
 {
     relaxation *r = relaxation_new();
     status s;
     int tries = 0;
     for (bool again = true; again; tries++) {
-        grammar_builder *b = grammar_builder_new();
+        grammar_builder *b = builder_for(w);
         grammar_part root = 0;
-        renew_readings(list);
-        if (list->form)
-            grammar_parameters_relaxed(b, r, schema, list, &root, err);
+        if (w->kind == AS_TERSE)
+            grammar_terse_object_relaxed(b, r, schema, mark_character(QUOTE), &root, err);
+        else if (w->kind == AS_PARAMETERS)
+            grammar_parameters_relaxed(b, r, schema, &w->list, &root, err);
         else
             grammar_schema_relaxed(b, r, schema, &root, err);
         s = grammar_finish(b, root, grammar, err);
@@ -198,8 +223,7 @@ static status compile_relaxed(const json_t *schema, parameter_list *list, buf *g
     return s;
 }
 
-static status compile(const json_t *request, parameter_list *list, buf *grammar, buf *out,
-                      diag *err)
+static status compile(const json_t *request, writing *w, buf *grammar, buf *out, diag *err)
 {
     span kind = json_span(json_member(request, "kind"));
     span source = json_span(json_member(request, "source"));
@@ -207,14 +231,14 @@ static status compile(const json_t *request, parameter_list *list, buf *grammar,
         return (span_is(kind, "regex") ? compile_regex : compile_gbnf)(source, grammar, err);
     json_t *schema;
     TRY(json_parse(source, JSON_AS_SENT, &schema, err));
-    status s = span_is(kind, "schema") ? compile_strict(schema, list, grammar, err)
-                                       : compile_relaxed(schema, list, grammar, out, err);
+    status s = span_is(kind, "schema") ? compile_strict(schema, w, grammar, err)
+                                       : compile_relaxed(schema, w, grammar, out, err);
     json_decref(schema);
     return s;
 }
 
-static void exercise(constraint *c, const vocab *v, const parameter_list *list,
-                     const json_t *request, buf *out)
+static void exercise(constraint *c, const vocab *v, const writing *w, const json_t *request,
+                     buf *out)
 {
     size_t i;
     json_t *text;
@@ -225,45 +249,50 @@ static void exercise(constraint *c, const vocab *v, const parameter_list *list,
                 constraint_advance_bytes(c, json_span(text)) && constraint_is_complete(c));
     }
     jw_array_end(out);
-    if (list->form) {
+    if (w->kind != AS_JSON) {
         jw_array(out, "parsed");
         json_array_foreach (json_member(request, "texts"), i, text)
-            write_parsed(list, json_span(text), out);
+            write_parsed(w, json_span(text), out);
         jw_array_end(out);
     }
     rng r = {(uint64_t)json_integer_value(json_member(request, "seed"))};
     int dead_ends = 0;
     jw_array(out, "walks");
     for (json_int_t n = json_integer_value(json_member(request, "walks")); n > 0; n--)
-        dead_ends += !walk(c, v, list, &r, out);
+        dead_ends += !walk(c, v, w, &r, out);
     jw_array_end(out);
     jw_int(out, "dead_ends", dead_ends);
 }
 
 int main(void)
 {
-    vocab *vocabs[] = {bytes_and(json_pieces, COUNT_OF(json_pieces)),
-                       bytes_and(parameter_pieces, COUNT_OF(parameter_pieces))};
-    constraint_cache *caches[] = {constraint_cache_new(vocabs[0]), constraint_cache_new(vocabs[1])};
+    vocab *vocabs[NOTATIONS] = {bytes_and(json_pieces, COUNT_OF(json_pieces)),
+                                bytes_and(parameter_pieces, COUNT_OF(parameter_pieces)),
+                                bytes_and(terse_pieces, COUNT_OF(terse_pieces))};
+    constraint_cache *caches[NOTATIONS];
+    for (size_t i = 0; i < NOTATIONS; i++)
+        caches[i] = constraint_cache_new(vocabs[i]);
     json_t *request;
     while ((request = json_loadf(stdin, JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL, NULL))) {
         buf grammar = {0}, out = {0};
         constraint *c = NULL;
         diag err;
-        bool is_xml = json_member(request, "parameters");
+        notation kind = json_member_is(request, "parameters", "terse") ? AS_TERSE
+                        : json_member(request, "parameters")           ? AS_PARAMETERS
+                                                                       : AS_JSON;
         tool_format xml =
             json_member_is(request, "parameters", "python") ? TOOLS_XML_PYTHON : TOOLS_XML;
-        parameter_list list = {is_xml ? call_syntax_of(xml, false)->parameters : NULL, NULL, "f"};
+        writing w = {kind, {call_syntax_of(xml, false)->parameters, NULL, "f"}};
         jw_object(&out, NULL);
-        if (compile(request, &list, &grammar, &out, &err) != OK)
+        if (compile(request, &w, &grammar, &out, &err) != OK)
             jw_text(&out, "error", err.message);
-        else if (constraint_new(caches[is_xml], buf_span(&grammar), &c, &err) == OK)
-            exercise(c, vocabs[is_xml], &list, request, &out);
+        else if (constraint_new(caches[kind], buf_span(&grammar), &c, &err) == OK)
+            exercise(c, vocabs[kind], &w, request, &out);
         jw_text(&out, "digest", digest_label(sha256(buf_span(&grammar))).text);
         jw_object_end(&out);
         puts(out.at);
         constraint_free(c);
-        parameter_readings_free(list.readings);
+        parameter_readings_free(w.list.readings);
         buf_free(&grammar);
         buf_free(&out);
         json_decref(request);

@@ -43,7 +43,7 @@ static void check_needed_parts(algebra *a, shape whole)
 static void lay_schema(algebra *a, const json_t *schema, root_form as, rule root)
 {
     grammar_builder *b = a->b;
-    emitter e = {.a = a, .b = b};
+    emitter e = {.a = a, .b = b, .quote = as.quote};
     attempt begun = algebra_attempt(a);
     shape s = term_shape(a, term_of_schema(a, schema));
     if (as.only_objects)
@@ -81,11 +81,17 @@ status emit_schema(grammar_builder *b, const json_t *schema, root_form as, waive
 status grammar_schema(grammar_builder *b, const json_t *schema, bool only_objects,
                       grammar_part *out, diag *err)
 {
-    return emit_schema(b, schema, (root_form){only_objects, NULL}, NULL, out, err);
+    return emit_schema(b, schema, (root_form){.only_objects = only_objects}, NULL, out, err);
 }
 
 status grammar_parameters(grammar_builder *b, const json_t *schema, const parameter_list *list,
                           grammar_part *out, diag *err)
 {
-    return emit_schema(b, schema, (root_form){true, list}, NULL, out, err);
+    return emit_schema(b, schema, (root_form){true, .parameters = list}, NULL, out, err);
+}
+
+status grammar_terse_object(grammar_builder *b, const json_t *schema, uint32_t quote,
+                            grammar_part *out, diag *err)
+{
+    return emit_schema(b, schema, (root_form){true, .quote = quote}, NULL, out, err);
 }

@@ -8,6 +8,7 @@
 typedef struct {
     algebra *a;
     grammar_builder *b;
+    uint32_t quote;  /* of terse notation; 0 for JSON */
     word_list rules; /* for each term: its rule + 1, or 0 */
     word_list todo;  /* terms whose rules are still empty */
 } emitter;
@@ -15,6 +16,7 @@ typedef struct {
 typedef struct {
     bool only_objects;
     const parameter_list *parameters; /* how those are written; NULL for JSON */
+    uint32_t quote;                   /* of terse notation; 0 for JSON */
 } root_form;
 
 /* grammar_schema, with waivers unless `w` is NULL. */
@@ -32,6 +34,7 @@ void emit_parameters(emitter *e, const json_t *schema, case_list cases, const pa
 /* Rules for one case. */
 uint32_t emit_array(emitter *e, const shape_case *c);
 uint32_t emit_object(emitter *e, const shape_case *c);
+uint32_t emit_terse_object(emitter *e, const shape_case *c);
 /* A least count takes states for each character or item, so a large one answers for the work. */
 void emit_settle_count(emitter *e, attempt begun, const shape_case *c);
 
@@ -74,3 +77,11 @@ void state_map_free(state_map *map); /* the contents */
 /* Adds a new state after `from`: through the character `c`, or through whitespace. */
 uint32_t emit_after_char(grammar_builder *b, uint32_t from, char c);
 uint32_t emit_after_space(grammar_builder *b, uint32_t from);
+
+/* The same in the emitter's notation: through any whitespace that it allows, and through a string's
+ * opening quote. */
+uint32_t emit_after_gap(emitter *e, uint32_t from);
+uint32_t emit_after_quote(emitter *e, uint32_t from);
+/* The rule for what follows that quote, as string_rule's; and one such text, between two states. */
+uint32_t emit_string(emitter *e, const dfa *text, uint32_t min, uint32_t max);
+void emit_lay_string(emitter *e, span text, uint32_t from, uint32_t to);

@@ -2,7 +2,6 @@
  * matters, and what has been counted. The greatest number is the rule's limit. */
 #include "base/unicode/characters.h"
 #include "text/grammar/schema/emit.h"
-#include "text/grammar/schema/strings.h"
 
 enum { MOST_UNIQUE_CHOICES = 12 };
 
@@ -27,7 +26,7 @@ typedef struct {
 static void add_choice(array_layout *l, span text)
 {
     rule r = builder_rule(l->e->b, FORM_UNLIMITED);
-    string_lay(l->e->b, text, emit_after_char(l->e->b, r.start, '"'), r.end);
+    emit_lay_string(l->e, text, emit_after_quote(l->e, r.start), r.end);
     list_push(l->e->b, &l->choices, r.id);
 }
 
@@ -133,14 +132,14 @@ uint32_t emit_array(emitter *e, const shape_case *c)
     for (size_t t = 0; t < c->tallies.n; t++)
         l.horizon = MAX(l.horizon, c->tallies.at[t].from);
 
-    uint32_t opened = emit_after_space(b, emit_after_char(b, r.start, '['));
+    uint32_t opened = emit_after_gap(e, emit_after_char(b, r.start, '['));
     add_continuations(&l, (progress){0}, opened, opened, r);
     for (uint32_t i = 0; i < l.map.states.n && !builder_failed(b); i++) {
         uint32_t key[PROGRESS_WORDS], state = state_map_read(&l.map, i, key);
         progress p;
         memcpy(&p, key, sizeof p);
-        uint32_t close = emit_after_space(b, state);
-        add_continuations(&l, p, close, emit_after_space(b, emit_after_char(b, state, ',')), r);
+        uint32_t close = emit_after_gap(e, state);
+        add_continuations(&l, p, close, emit_after_gap(e, emit_after_char(b, state, ',')), r);
     }
     state_map_free(&l.map);
     return r.id;

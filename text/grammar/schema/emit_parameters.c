@@ -150,17 +150,6 @@ static void lay_text(grammar_builder *b, span text, uint32_t from, uint32_t to)
     part_lay(b, &b->graph, grammar_literal(b, text), from, to);
 }
 
-static uint32_t literal_rule(grammar_builder *b, const char *text)
-{
-    memo *m = MEMO(b, (uintptr_t)text);
-    if (!m->known) {
-        rule r = builder_rule(b, FORM_UNLIMITED);
-        lay_text(b, span_of(text), r.start, r.end);
-        *m = (memo){.number = r.id, .known = true};
-    }
-    return m->number;
-}
-
 /* The texts in which a parser would find the value's end. */
 static const dfa *closed_texts(list_layout *l)
 {

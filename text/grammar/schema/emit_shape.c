@@ -1,21 +1,23 @@
-/* The rule for a shape's values, as JSON. */
+/* The rule for a shape's values, in the emitter's notation. */
 #include "text/grammar/parts.h"
 #include "text/grammar/schema/emit.h"
-#include "text/grammar/schema/strings.h"
 
 static uint32_t container_rule(emitter *e, case_kind kind, const shape_case *c)
 {
-    memo *m = MEMO(e->b, (uintptr_t)c, kind);
+    memo *m = MEMO(e->b, (uintptr_t)c, kind, e->quote);
     if (!m->known)
-        *m = (memo){.number = kind == ARRAYS ? emit_array(e, c) : emit_object(e, c), .known = true};
+        *m = (memo){.number = kind == ARRAYS ? emit_array(e, c)
+                              : e->quote     ? emit_terse_object(e, c)
+                                             : emit_object(e, c),
+                    .known = true};
     return m->number;
 }
 
 static uint32_t case_rule(emitter *e, case_kind kind, const shape_case *c)
 {
     attempt begun = algebra_attempt(e->a);
-    uint32_t id = kind == STRINGS ? string_rule(e->b, c->text.sure, c->min, c->max)
-                                  : container_rule(e, kind, c);
+    uint32_t id =
+        kind == STRINGS ? emit_string(e, c->text.sure, c->min, c->max) : container_rule(e, kind, c);
     emit_settle_count(e, begun, c);
     return id;
 }
@@ -29,7 +31,7 @@ void emit_shape(emitter *e, shape s, rule r)
             part_lay(b, &b->graph, grammar_literal(b, span_of(constants[i])), r.start, r.end);
     if (s.numbers.sure != &dfa_none)
         builder_call(b, r.start, dfa_rule(b, numbers_spellings(b, s.numbers)), r.end);
-    uint32_t quoted = s.cases[STRINGS].n ? emit_after_char(b, r.start, '"') : 0;
+    uint32_t quoted = s.cases[STRINGS].n ? emit_after_quote(e, r.start) : 0;
     for (size_t i = 0; i < s.cases[STRINGS].n; i++)
         builder_call(b, quoted, case_rule(e, STRINGS, s.cases[STRINGS].at[i]), r.end);
     for (case_kind k = ARRAYS; k <= OBJECTS; k++)

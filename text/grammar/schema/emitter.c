@@ -1,4 +1,5 @@
 /* What the rules of arrays, objects and whole schemas are laid out with. */
+#include "text/grammar/parts.h"
 #include "text/grammar/schema/emit.h"
 #include "text/grammar/schema/strings.h"
 
@@ -35,6 +36,37 @@ uint32_t emit_after_space(grammar_builder *b, uint32_t from)
     uint32_t to = builder_state(b);
     builder_call(b, from, space_rule(b), to);
     return to;
+}
+
+uint32_t emit_after_gap(emitter *e, uint32_t from)
+{
+    return e->quote ? from : emit_after_space(e->b, from);
+}
+
+uint32_t emit_after_quote(emitter *e, uint32_t from)
+{
+    if (!e->quote)
+        return emit_after_char(e->b, from, '"');
+    uint32_t to = builder_state(e->b);
+    part_lay(e->b, &e->b->graph, grammar_reserved(e->b, e->quote), from, to);
+    return to;
+}
+
+uint32_t emit_string(emitter *e, const dfa *text, uint32_t min, uint32_t max)
+{
+    return e->quote ? terse_string_rule(e->b, text, min, max, e->quote)
+                    : string_rule(e->b, text, min, max);
+}
+
+void emit_lay_string(emitter *e, span text, uint32_t from, uint32_t to)
+{
+    grammar_builder *b = e->b;
+    if (!e->quote) {
+        string_lay(b, text, from, to);
+        return;
+    }
+    grammar_part raw = grammar_literal(b, text);
+    part_lay(b, &b->graph, GRAMMAR_SEQUENCE(b, raw, grammar_reserved(b, e->quote)), from, to);
 }
 
 uint32_t emit_value(emitter *e, term t)

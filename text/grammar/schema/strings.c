@@ -81,11 +81,11 @@ static void lay_character(grammar_builder *b, uint32_t from, uint32_t set, bool 
 }
 
 /* The least length is kept in the states, so that the rule's limit alone shows dead ends. The text
- * is JSON's if `close` is NULL. */
+ * is JSON's if it has neither a `close` nor a reserved `quote`. */
 static uint32_t text_rule(grammar_builder *b, const dfa *text, uint32_t min, uint32_t max,
-                          const char *close)
+                          const char *close, uint32_t quote)
 {
-    memo *m = MEMO(b, (uintptr_t)text, min, max, (uintptr_t)close);
+    memo *m = MEMO(b, (uintptr_t)text, min, max, close ? (uintptr_t)close : quote);
     if (m->known)
         return m->number;
     rule r = builder_rule(b, max);
@@ -101,7 +101,10 @@ static uint32_t text_rule(grammar_builder *b, const dfa *text, uint32_t min, uin
     vec_push(&states, r.start);
     for (uint32_t n = 0; n < states.n && !builder_failed(b); n++) {
         uint32_t state = intern_get(&seen, n).at[0], length = intern_get(&seen, n).at[1];
-        if (text->states[state].accepts && length == min)
+        bool may_end = text->states[state].accepts && length == min;
+        if (may_end && quote)
+            part_lay(b, &b->graph, grammar_reserved(b, quote), states.at[n], closing);
+        else if (may_end)
             builder_char(b, states.at[n], close ? (uint32_t)*close : '"', closing);
         for (uint32_t i = 0; i < text->states[state].n && !builder_failed(b); i++) {
             range_list ranges = {0};
@@ -112,7 +115,7 @@ static uint32_t text_rule(grammar_builder *b, const dfa *text, uint32_t min, uin
             if (next == states.n)
                 vec_push(&states, builder_state(b));
             form_edge raw = {states.at[next], builder_set(b, &ranges), EDGE_CHAR, counted};
-            if (close)
+            if (close || quote)
                 graph_add(b, &b->graph, states.at[n], raw);
             else
                 lay_character(b, states.at[n], raw.label, counted, raw.target);
@@ -126,13 +129,19 @@ static uint32_t text_rule(grammar_builder *b, const dfa *text, uint32_t min, uin
 
 uint32_t string_rule(grammar_builder *b, const dfa *text, uint32_t min, uint32_t max)
 {
-    return text_rule(b, text, min, max, NULL);
+    return text_rule(b, text, min, max, NULL, 0);
 }
 
 uint32_t raw_string_rule(grammar_builder *b, const dfa *text, uint32_t min, uint32_t max,
                          const char *close)
 {
-    return text_rule(b, text, min, max, close);
+    return text_rule(b, text, min, max, close, 0);
+}
+
+uint32_t terse_string_rule(grammar_builder *b, const dfa *text, uint32_t min, uint32_t max,
+                           uint32_t quote)
+{
+    return text_rule(b, text, min, max, NULL, quote);
 }
 
 void string_lay(grammar_builder *b, span text, uint32_t from, uint32_t to)
@@ -141,4 +150,15 @@ void string_lay(grammar_builder *b, span text, uint32_t from, uint32_t to)
     json_quote(&quoted, text);
     part_lay(b, &b->graph, grammar_literal(b, (span){quoted.at + 1, quoted.n - 1}), from, to);
     buf_free(&quoted);
+}
+
+uint32_t literal_rule(grammar_builder *b, const char *text)
+{
+    memo *m = MEMO(b, (uintptr_t)text);
+    if (!m->known) {
+        rule r = builder_rule(b, FORM_UNLIMITED);
+        part_lay(b, &b->graph, grammar_literal(b, span_of(text)), r.start, r.end);
+        *m = (memo){.number = r.id, .known = true};
+    }
+    return m->number;
 }

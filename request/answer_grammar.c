@@ -229,7 +229,7 @@ static status compile_answer(job_maker *m, answer_form *form, diag *err)
     TRY(form_read(m->body, m->context->policy, m->tools.callables.n, form, err));
     bool is_free = form->kind == FORM_FREE && !m->tools.callables.n;
     if (is_free && has_channels(m))
-        return m->tools.tools || m->job->text_budget.end.n ? compose_relaxed(m, form, err) : OK;
+        return m->tools.tools || maker_thinking_budget(m) >= 0 ? compose_relaxed(m, form, err) : OK;
     if (is_free)
         return m->tools.tools ? forbid_calls(m, err) : OK;
     TRY(check_tools_beside(m, form, err));

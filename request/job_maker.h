@@ -28,6 +28,8 @@ void maker_syntax(job_maker *m);
 /* Sets where reasoning may be, and its budget. Follows maker_syntax. */
 status maker_reasoning(job_maker *m, diag *err);
 
+int32_t maker_thinking_budget(const job_maker *m); /* -1 for none */
+
 /* What the model writes before its first header, where its turn has channels. */
 const char *maker_channel_start(const job_maker *m);
 

@@ -83,7 +83,7 @@ static span tagged_prefill(const job_maker *m)
     return front_end_reasons(f) || span_starts_with(rest, span_of(THINK_START)) ? all : span_of("");
 }
 
-static int32_t thinking_budget(const job_maker *m)
+int32_t maker_thinking_budget(const job_maker *m)
 {
     return (int32_t)json_integer_value(json_member(m->settings, "thinking_token_budget"));
 }
@@ -92,7 +92,7 @@ static int32_t thinking_budget(const job_maker *m)
 static think_tag tag_of(const job_maker *m, size_t index)
 {
     const token_list *prompt = &m->job->prompts.at[index];
-    bool past_text = m->chat ? m->continues : thinking_budget(m) >= 0;
+    bool past_text = m->chat ? m->continues : maker_thinking_budget(m) >= 0;
     span prefill = tagged_prefill(m);
     if (front_end_channels(m->front))
         return NO_TAG;
@@ -106,7 +106,7 @@ static think_tag tag_of(const job_maker *m, size_t index)
 static status set_text_budget(job_maker *m, bool open, diag *err)
 {
     text_budget *b = &m->job->text_budget;
-    b->tokens = thinking_budget(m);
+    b->tokens = maker_thinking_budget(m);
     buf_add_text(&b->start, open ? "" : THINK_START);
     buf_add_text(&b->end, THINK_END);
     return tokenizer_encode(m->front->tokenizer, span_of(THINK_END), false, SIZE_MAX, &b->closing,
@@ -123,7 +123,7 @@ const char *maker_channel_start(const job_maker *m)
 static status set_channel_budget(job_maker *m, const channel_syntax *channels, diag *err)
 {
     text_budget *b = &m->job->text_budget;
-    if (thinking_budget(m) < 0 || m->continues)
+    if (maker_thinking_budget(m) < 0 || m->continues)
         return OK;
     if (!m->chat)
         return json_member(m->asked, "thinking_token_budget")
@@ -131,7 +131,7 @@ static status set_channel_budget(job_maker *m, const channel_syntax *channels, d
                                 "this model's reasoning can be bounded only in a chat")
                    : OK;
     const char *end = m->delivery->syntax->marks[mark_character(channels->end) - FIRST_MARK];
-    b->tokens = thinking_budget(m);
+    b->tokens = maker_thinking_budget(m);
     buf_printf(&b->start, "%s%s", maker_channel_start(m), channels->thought);
     buf_add_text(&b->end, channels->end);
     vec_push(&b->closing, front_end_token(m->front, end));
@@ -167,7 +167,7 @@ status maker_reasoning(job_maker *m, diag *err)
         return set_channel_budget(m, front_end_channels(f), err);
     if (!m->chat && !front_end_reasons(f))
         return OK;
-    int32_t budget = thinking_budget(m);
+    int32_t budget = maker_thinking_budget(m);
     think_tag tag = tag_of(m, 0);
     bool open = tag == START_TAG;
     /* A bare prompt says nothing of turns, so there only a budget invites reasoning. */
@@ -202,7 +202,7 @@ static status check_budget_binds(const job_maker *m, diag *err)
 {
     const policy *p = m->context->policy;
     const char *name = "thinking_token_budget", *field = NULL;
-    if (thinking_budget(m) < 0 || !(policy_locks(p, name) || policy_ceiling(p, name)) ||
+    if (maker_thinking_budget(m) < 0 || !(policy_locks(p, name) || policy_ceiling(p, name)) ||
         m->job->stop.max_tokens == 0 || tag_of(m, 0) != NO_TAG)
         return OK;
     if (!m->chat)
@@ -226,7 +226,7 @@ static status check_budget_binds(const job_maker *m, diag *err)
 status maker_check_reasoning(const job_maker *m, diag *err)
 {
     const job *j = m->job;
-    if (!front_end_reasons(m->front) || (!j->grammar.n && thinking_budget(m) < 0))
+    if (!front_end_reasons(m->front) || (!j->grammar.n && maker_thinking_budget(m) < 0))
         return OK;
     TRY(check_budget_binds(m, err));
     think_tag first = tag_of(m, 0);

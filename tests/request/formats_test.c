@@ -151,6 +151,7 @@ static const struct {
     {HARMONY, HI BUDGET(1) ",`add_generation_prompt`:false",
      "<|start|>assistant" ANALYSIS("a") FINAL(""), "<|start|>assistant" ANALYSIS("ab") FINAL("")},
     {HARMONY, HI ",`reasoning_effort`:`none`", ANALYSIS("") FINAL("a"), ANALYSIS("a") FINAL("")},
+    {HARMONY, CONTINUED BUDGET(1), "ab", NEXT ANALYSIS("ab") FINAL("")},
     {HARMONY, CONTINUED "," OBJECT, "`a`:1}", FINAL("{}")},
 
     {GEMMA, TOOLS, THOUGHT("a") "So" GEMMA_CALL("f{}") GEMMA_CALL("fg{s:" Q "`\n" Q "}"),

@@ -6,7 +6,14 @@
 #include "engine/job/arch.h"
 #include "kernels_invariant/table.h"
 
-typedef enum { TENSOR_MATRIX, TENSOR_NORM, TENSOR_BIAS, TENSOR_VALUES } tensor_kind;
+typedef enum {
+    TENSOR_MATRIX,
+    TENSOR_NORM,
+    TENSOR_BIAS,
+    TENSOR_VALUES,
+    TENSOR_FACTOR_A, /* these two only in an adapter's list; see adapter.h */
+    TENSOR_FACTOR_B,
+} tensor_kind;
 
 enum { NO_BLOCK = -1 };
 
@@ -59,7 +66,7 @@ void declare_values(tensor_list *list, float **out, const char *name, int32_t ro
                     float centre, float spread);
 void declare_matrix(tensor_list *list, matrix *out, int32_t inputs, bool gated, bool biased,
                     const projection *projections, size_t n);
-/* The same for each of `count` experts in turn. */
+/* The same for each of `count` experts in turn. Their biases follow the last one. */
 void declare_matrices(tensor_list *list, matrix *out, int32_t count, int32_t inputs, bool gated,
                       bool biased, const projection *projections, size_t n);
 /* Adds the next outputs to a matrix that is not gated, whose `inputs` are set. Its tensors may

@@ -1,5 +1,6 @@
 sources += files(
   'backend.c',
+  'device_list.c',
   'forward.c',
   'selftest.c',
   'selftest_model.c',
@@ -8,6 +9,7 @@ sources += files(
   'trials/delta_net.c',
   'trials/encoder.c',
   'trials/experts.c',
+  'trials/gates.c',
   'trials/layers.c',
   'trials/logits.c',
   'trials/quantised.c',

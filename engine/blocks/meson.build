@@ -1,4 +1,7 @@
 sources += files(
+  'adapted.c',
+  'adapter_factors.c',
+  'adapter_set.c',
   'attention.c',
   'block.c',
   'delta_net.c',
@@ -6,10 +9,13 @@ sources += files(
   'formats.c',
   'head.c',
   'mlp.c',
+  'random_adapter.c',
   'random_weights.c',
   'rope.c',
+  'share.c',
   'tensors.c',
   'weight_part.c',
+  'weight_shares.c',
   'weight_summary.c',
   'weights.c',
 )

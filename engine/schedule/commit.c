@@ -164,6 +164,19 @@ static void commit_pooled_span(scheduler *s, const step *st, const planned_span 
     }
 }
 
+/* Rows with none count as one more. */
+static uint64_t count_adapters(const plan *p)
+{
+    bool seen[1 + MAX_ADAPTERS] = {0};
+    uint64_t count = 0;
+    for (size_t i = 0; i < p->spans.n; i++) {
+        bool *own = &seen[p->spans.at[i].sequence->request->adapter - NO_ADAPTER];
+        count += !*own;
+        *own = true;
+    }
+    return count;
+}
+
 static void count_step(scheduler *s, const plan *p)
 {
     engine_stats *stats = &s->stats;
@@ -174,6 +187,7 @@ static void count_step(scheduler *s, const plan *p)
     s->last_step_ended = now;
     stats->steps++;
     stats->max_batch = MAX(stats->max_batch, p->spans.n);
+    stats->max_adapters = MAX(stats->max_adapters, count_adapters(p));
     stats->mixed_steps += decode_rows && decode_rows < n_rows;
     stats->decode_seconds += seconds * decode_rows / n_rows;
     stats->prefill_seconds += seconds * (n_rows - decode_rows) / n_rows;

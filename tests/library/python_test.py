@@ -18,6 +18,7 @@ from examples.timestamp_authority import Authority
 from tests import harness
 from tests.audit.keys import key_in_file
 from tests.audit.outsiders import made_up_key, running
+from tools.tiny_models.adapters import write_adapter
 
 LIBRARY = harness.BUILD_DIR / "library/libverbatim.so.1"
 SHORT = {"max_tokens": 8, "seed": 3}
@@ -241,3 +242,12 @@ def test_a_root_vouches_and_anchors_are_checked(verbatim, tiny_model, tmp_path):
     witnesses.write_text(f"witness ann {made_up_key('ann')}\nquorum ann\n")
     with pytest.raises(ve.CheckFailed, match="ann is missing"):
         ve.verify(trust=trust, witnesses=witnesses)
+
+
+def test_a_request_chooses_an_adapter(tiny_model, tmp_path):
+    folder = write_adapter(tmp_path / "a", tiny_model)
+    with ve.Model(folder) as alone:
+        wanted = alone.complete("Hi", **SHORT).text
+    with ve.Model(tiny_model, lora_modules=[f"mine={folder}"]) as both:
+        assert both.complete("Hi", model="mine", **SHORT).text == wanted
+        assert both.complete("Hi", **SHORT).text != wanted

@@ -87,7 +87,16 @@ def text_of(*folders):
 
 def source():
     return text_of(
-        "app", "library", "replay", "service", "request", "text", "engine", "audit", "base"
+        "app",
+        "library",
+        "replay",
+        "service",
+        "request",
+        "text",
+        "engine",
+        "audit",
+        "base",
+        "kernels_invariant/math",
     )
 
 

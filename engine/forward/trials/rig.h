@@ -15,6 +15,7 @@ enum {
 }; /* in the trials of quantised matrices */
 
 enum { EXPERT_SHAPES = 7, QUICK_EXPERT_SHAPES = 4 };
+enum { ADAPT_SHAPES = 7 };
 enum { TRIED_CODED_WEIGHTS = 256 * 640 }; /* their largest, as kernel_limits counts */
 
 /* Variants: of embed; of attention; of route; of experts and quantised matmuls, as bits; and of
@@ -89,6 +90,7 @@ void run_matmul(trial_rig *r, const matrix *m, int32_t rows, bool accumulate);
 void try_embed(trial_rig *r, int number);
 void try_matmul(trial_rig *r, int number);
 void try_norm(trial_rig *r, int number);
+void try_adapt(trial_rig *r, int number);
 void try_scale(trial_rig *r, int number);
 void try_accumulating_norm(trial_rig *r, int number);
 void try_capped_scale(trial_rig *r, int number);

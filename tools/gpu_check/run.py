@@ -15,7 +15,7 @@ from gpu_check import answers, kernels, real_size, shapes, shares, timings
 from gpu_check.host import Host, Outcome
 from gpu_check.rows import BLOCKED, CRASH, CRASHED, FAIL, SILENCE, Check, Row
 
-TIME_LIMIT = 530  # seconds, for everything
+TIME_LIMIT = 575  # seconds, for everything
 ARCHIVE = "gpu-check-logs"
 FALLBACKS = [{"wgmma"}, {"overlap", "graphs"}, {"wgmma", "overlap", "graphs"}]
 

@@ -3,6 +3,7 @@
 #include "engine/blocks/block.h"
 #include "engine/blocks/weights.h"
 #include "engine/forward/selftest.h"
+#include "engine/forward/selftest_gather.h"
 
 static void cover_gate(mlp_activation f, selftest_options *o)
 {
@@ -54,8 +55,8 @@ static status test_shapes(const arch *a, const backend *b, dtype weights, selfte
 }
 
 /* With each type of plain values that the model has, and each format of codes. */
-status selftest_model(const arch *a, const backend *b, const weight_source *weights, bool adapted,
-                      diag *err)
+static status test_device(const arch *a, const backend *b, const weight_source *weights,
+                          bool adapted, diag *err)
 {
     format_survey has;
     TRY(weights_survey(a, weights, b->profile, &has, err));
@@ -71,4 +72,18 @@ status selftest_model(const arch *a, const backend *b, const weight_source *weig
     }
     vec_free(&has.codes);
     return s;
+}
+
+status selftest_model(const arch *a, const backend *b, const weight_source *weights, bool adapted,
+                      diag *err)
+{
+    device_group *g = b->group;
+    if (!g || g->n == 1)
+        return test_device(a, b, weights, adapted, err);
+    for (int i = 0; i < (g->one_memory ? 1 : g->n); i++) {
+        backend one = backend_share(b, i);
+        if (test_device(a, &one, weights, adapted, err) != OK)
+            return diag_prefix(err, "%s", one.device->place);
+    }
+    return selftest_gather(g, &(examiner){0}, err);
 }

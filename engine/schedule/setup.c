@@ -1,6 +1,7 @@
 /* From a configuration to a scheduler that is ready to run: defaults, and loading or sweeping. */
 #include "base/device/cpu.h"
 #include "base/note.h"
+#include "engine/blocks/weight_shares.h"
 #include "engine/forward/selftest_model.h"
 #include "engine/schedule/scheduler.h"
 
@@ -25,7 +26,8 @@ static void resolve_defaults(scheduler *s, const arch *a, const backend *b)
                                    .arithmetic = b->profile->name,
                                    .isa = b->set->name,
                                    .threads = gpu ? 0 : pool_threads(b->device->threads),
-                                   .fast = b->fast};
+                                   .fast = b->fast,
+                                   .shares = b->group->n};
     c->prefill_chunk = c->prefill_chunk ? MIN(c->prefill_chunk, LARGEST_CHUNK) : gpu ? 4096 : 512;
     int32_t texts = arch_pools(a) ? MIN(c->prefill_chunk / SHORT_TEXT, ENGINE_MAX_BATCH) : 0;
     c->max_batch = c->max_batch ? c->max_batch : MAX(DEFAULT_BATCH, texts);
@@ -173,6 +175,7 @@ status scheduler_open(scheduler *s, const arch *a, const weight_source *weights,
     if (config->max_context > a->max_positions)
         return diag_set(err, ERR_BAD_INPUT, "a context of %d tokens is past the model's own, of %d",
                         config->max_context, a->max_positions);
+    TRY(shares_check(a, b->group->n, err));
     size_t earlier_peak = cpu_peak_memory();
     s->config = *config;
     TAILQ_INIT(&s->requests);

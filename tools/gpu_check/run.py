@@ -11,11 +11,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from gpu_check import answers, kernels, real_size, shapes, timings
+from gpu_check import answers, kernels, real_size, shapes, shares, timings
 from gpu_check.host import Host, Outcome
 from gpu_check.rows import BLOCKED, CRASH, CRASHED, FAIL, SILENCE, Check, Row
 
-TIME_LIMIT = 530  # seconds, for everything
+TIME_LIMIT = 575  # seconds, for everything
 ARCHIVE = "gpu-check-logs"
 FALLBACKS = [{"wgmma"}, {"overlap", "graphs"}, {"wgmma", "overlap", "graphs"}]
 
@@ -36,6 +36,7 @@ STEPS = {
     "experts": Step(40, shapes.checks(shapes.EXPERTS)),
     "gemma": Step(35, shapes.checks(shapes.GEMMA)),
     "gpt-oss": Step(25, shapes.checks(shapes.GPT_OSS)),
+    "shares": Step(45, shares.CHECKS),
     "replay": Step(25, answers.REPLAYS),
     "times": Step(10, [timings.kernel_times]),
     "invariance": Step(70, answers.INVARIANCE),

@@ -42,6 +42,18 @@ typedef struct {
     buf json;
 } session;
 
+static status make_weights(session *s, const char *shape, const char *format, diag *err)
+{
+    int32_t layers = 0;
+    TRY(args_int(s->args, "layers", 1, ARCH_MAX_LAYERS, &layers, err));
+    TRY(named_format(format, &s->recipe.quantised, err));
+    TRY(named_shape(shape, &s->arch, err));
+    s->recipe.experts_alone =
+        s->recipe.quantised.codes == CODES_E2M1 && arch_first(&s->arch, BLOCK_EXPERTS);
+    s->weights = random_weights(&s->recipe);
+    return layers ? shape_cut(&s->arch, layers, err) : OK;
+}
+
 static status find_weights(session *s, diag *err)
 {
     const char *name = args_text(s->args, "model"), *shape = args_text(s->args, "shape");
@@ -51,11 +63,10 @@ static status find_weights(session *s, diag *err)
     if (name && format)
         return diag_set(err, ERR_BAD_INPUT,
                         "--weights is for --shape; a model is timed with the weights that it has");
-    if (!name) {
-        TRY(named_format(format ? format : "bf16", &s->recipe.quantised, err));
-        s->weights = random_weights(&s->recipe);
-        return named_shape(shape ? shape : "smollm2-135m", &s->arch, err);
-    }
+    if (name && args_has(s->args, "layers"))
+        return diag_set(err, ERR_BAD_INPUT, "--layers is for --shape; a model is timed whole");
+    if (!name)
+        return make_weights(s, shape ? shape : "smollm2-135m", format ? format : "bf16", err);
     model_location at;
     TRY(model_from_name(name, NULL, &at, err));
     status found = model_open(at.folder, &s->model, err);
@@ -120,6 +131,23 @@ static void end_line(session *s)
     fflush(stdout);
 }
 
+/* What is in use is the driver's count, which has its own memory, NCCL's and other programs'. */
+static void write_devices(buf *out, const device_group *g)
+{
+    jw_array(out, "devices");
+    for (int i = 0; i < g->n; i++) {
+        device *d = g->at[i];
+        size_t unused = d->ops->free_bytes(d);
+        jw_object(out, NULL);
+        jw_text(out, "place", d->place);
+        jw_int(out, "reserved_bytes", (int64_t)d->allocated);
+        if (d->kind == DEVICE_CUDA)
+            jw_int(out, "used_bytes", (int64_t)(d->total_bytes - unused));
+        jw_object_end(out);
+    }
+    jw_array_end(out);
+}
+
 static void describe(session *s)
 {
     const backend *b = engine_backend(s->engine);
@@ -127,6 +155,7 @@ static void describe(session *s)
     double step_bytes = step_bytes_for(&s->arch, &s->summary, 1);
     jw_object(&s->json, NULL);
     jw_text(&s->json, "device", b->device->name);
+    write_devices(&s->json, b->group);
     jw_text(&s->json, "kernels", b->set->name);
     jw_text(&s->json, "arithmetic", b->profile->name);
     jw_int(&s->json, "threads", threads);
@@ -137,6 +166,8 @@ static void describe(session *s)
     if (args_has(s->args, "json"))
         return;
     printf("%s, %s kernels, %s", b->device->name, b->set->name, b->profile->name);
+    if (b->group->n > 1)
+        printf(", %d shares", b->group->n);
     if (threads)
         printf(", %d threads", threads);
     printf("\nweights: %s; a step reads %.1f MB of them", s->summary.format, step_bytes / 1e6);
@@ -227,12 +258,17 @@ static const flag own_flags[] = {
     {.name = "shape",
      .value = "NAME",
      .help = "seeded random weights in the shape of smollm2-135m (the default), smollm2-360m, "
-             "smollm2-1.7b, llama-3.2-1b, qwen2.5-7b, qwen3.6-27b, qwen3.6-35b-a3b, "
-             "gemma-4-26b-a4b, gpt-oss-20b or tiny"},
+             "smollm2-1.7b, llama-3.2-1b, llama-3.1-8b, llama-3.3-70b, qwen2.5-7b, qwen3.6-27b, "
+             "qwen3.6-35b-a3b, gemma-3-270m, gemma-3-27b, gemma-4-31b, gemma-4-26b-a4b, "
+             "gpt-oss-20b, ministral-3-8b or tiny"},
+    {.name = "layers",
+     .value = "N",
+     .help = "keep only a shape's first N layers, and as large a part of its vocabulary"},
     {.name = "weights",
      .value = "FORMAT",
      .help = "how a shape's matrices are kept: bf16 (the default), fp8 in blocks of 128, or int8, "
-             "int4 or mxfp4 in groups of 32; the embedding, the head and routers stay bf16"},
+             "int4 or mxfp4 in groups of 32; the embedding, the head and routers stay bf16, "
+             "and under mxfp4 so does all but the experts, if there are any"},
     {.name = "workload",
      .value = "SPEC",
      .repeats = true,

@@ -81,7 +81,7 @@ DEVICE void load_query(queries<DIM> &q, int half, const attention_job &job, int 
 template <int DIM> DEVICE uint4 query_step(const queries<DIM> &q, int step)
 {
     if (step >= queries<DIM>::HELD)
-        return load_shared(shared_address(queries<DIM>::spare(step)));
+        return *queries<DIM>::spare(step);
     return {q.held[step][0], q.held[step][1], q.held[step][2], q.held[step][3]};
 }
 

@@ -18,8 +18,10 @@ from tests.kernels_invariant.specification import (
     tanh,
     unit_length,
 )
+from tests.kernels_invariant.specification_families import MODELS
 from tests.replay.replay_forgery_test import forger
 from tools.quantised_models import read_safetensors, write_model
+from tools.tiny_models.adapters import WEIGHTS, WRAPPER, write_adapter
 
 
 @pytest.mark.parametrize(
@@ -65,6 +67,34 @@ def test_the_page_is_enough_to_reproduce_the_bits(verbatim, tiny_models, family,
     assert list(map(logprob, rows, output)) == list(map(F32, choice["logprobs"]["token_logprobs"]))
 
 
+SMALL = {"hidden_size": 32, "intermediate_size": 32, "head_dim": 16, "num_attention_heads": 2}
+SMALL |= {"num_key_value_heads": 1, "num_hidden_layers": 2}
+
+
+@pytest.mark.parametrize(
+    ("family", "profile", "settings"),
+    [
+        ("gemma3", "ampere-1", {}),
+        ("gemma4", "portable-1", {"num_attention_heads": 1}),  # of 512
+        ("gemma4_moe", "portable-1", {"global_head_dim": 32}),
+        ("gemma4_moe", "hopper-1", {"global_head_dim": 32}),
+        ("gpt_oss", "portable-1", {}),
+        ("gpt_oss", "hopper-1", {}),
+        ("ministral3", "portable-1", {}),
+    ],
+)
+def test_the_page_is_enough_for_the_rarer_fields(verbatim, tiny_models, family, profile, settings):
+    """The prompt passes each window, and Ministral's span."""
+    folder = tiny_models(family, **SMALL | settings)
+    body = {"prompt": [i * i % 499 for i in range(260 if profile == "portable-1" else 155)]}
+    body |= {"max_tokens": 3, "temperature": 0, "ignore_eos": True, "return_token_ids": True}
+    [response] = verbatim.answers(folder, [body], "--device", "cpu", "--arithmetic", profile)
+    [choice] = response["choices"]
+    tokens = body["prompt"] + choice["token_ids"][:-1]
+    rows = MODELS[family](folder, profile).logits(tokens, len(body["prompt"]) - 1)
+    assert fingerprint(rows) == choice["fingerprint"]
+
+
 def e4m3(code):
     e, m = (code >> 3 & 15).astype(int), (code & 7).astype(int)
     return np.where(code & 128, -1, 1) * np.where(e, np.ldexp(8 + m, e - 10), np.ldexp(m, -9))
@@ -91,6 +121,27 @@ def test_the_page_is_enough_for_a_quantised_model(verbatim, tmp_path, profile):
         model.weights[f"{stem}.weight"] = nvfp4_weights(stored, stem)
     body = {"prompt": [5, 80, 7, 300, 41], "max_tokens": 1}
     [response] = verbatim.answers(folder, [body], "--device", "cpu", "--arithmetic", profile)
+    assert fingerprint(model.logits(body["prompt"], 4)) == response["choices"][0]["fingerprint"]
+
+
+@pytest.mark.parametrize("profile", ["portable-1", "hopper-1"])
+def test_the_page_is_enough_for_an_adapter(verbatim, tiny_models, tmp_path, profile):
+    shape = {"hidden_size": 40, "intermediate_size": 520, "num_hidden_layers": 1, "head_dim": 16}
+    base = tiny_models("qwen2", num_attention_heads=2, num_key_value_heads=1, **shape)
+    folder = write_adapter(tmp_path / "adapter", base, r=5, lora_alpha=7)
+    model, stored = Model(base, profile), read_safetensors(folder / WEIGHTS)
+    model.adapter = {
+        name.removeprefix(WRAPPER).removesuffix(".lora_A.weight"): (
+            a.array,
+            stored[name.replace("lora_A", "lora_B")].array,
+            F32(7 / 5),
+        )
+        for name, a in stored.items()
+        if "lora_A" in name
+    }
+    body = {"prompt": [5, 80, 7, 300, 41], "max_tokens": 1}
+    [response] = verbatim.answers(folder, [body], "--device", "cpu", "--arithmetic", profile)
+    assert len(model.adapter) == 7
     assert fingerprint(model.logits(body["prompt"], 4)) == response["choices"][0]["fingerprint"]
 
 

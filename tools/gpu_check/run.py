@@ -11,11 +11,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from gpu_check import answers, kernels, real_size, shapes, timings
+from gpu_check import answers, kernels, real_size, shapes, shares, timings
 from gpu_check.host import Host, Outcome
 from gpu_check.rows import BLOCKED, CRASH, CRASHED, FAIL, SILENCE, Check, Row
 
-TIME_LIMIT = 540  # seconds, for everything
+TIME_LIMIT = 575  # seconds, for everything
 ARCHIVE = "gpu-check-logs"
 FALLBACKS = [{"wgmma"}, {"overlap", "graphs"}, {"wgmma", "overlap", "graphs"}]
 
@@ -34,8 +34,9 @@ STEPS = {
     "quantised": Step(30, [real_size.quantised, *timings.QUANTISED_BENCHES]),
     "deltanet": Step(45, shapes.checks(shapes.DENSE)),
     "experts": Step(40, shapes.checks(shapes.EXPERTS)),
-    "gemma": Step(30, shapes.checks(shapes.GEMMA)),
-    "gpt-oss": Step(20, shapes.checks(shapes.GPT_OSS)),
+    "gemma": Step(25, shapes.checks(shapes.GEMMA)),
+    "gpt-oss": Step(15, shapes.checks(shapes.GPT_OSS)),
+    "shares": Step(45, shares.CHECKS),
     "replay": Step(25, answers.REPLAYS),
     "families": Step(20, answers.MORE_REPLAYS),
     "times": Step(10, [timings.kernel_times]),

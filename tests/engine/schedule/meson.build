@@ -4,3 +4,5 @@ foreach name : ['adapters', 'faults', 'invariance', 'pooled', 'sliding', 'snapsh
   check_extras += {'engine/schedule/' + name: declare_dependency(sources: files('tiny.c'))}
   threaded_tests += 'engine/schedule/' + name
 endforeach
+check_tests += 'engine/schedule/shares'
+check_extras += {'engine/schedule/shares': declare_dependency(sources: files('split.c', 'tiny.c'))}

@@ -54,6 +54,7 @@ def test_gpu_and_cpu_give_one_answer_and_replay_each_other(
     model, stats = tiny_models(family), tmp_path / "stats.json"
     on_shim.env["VERBATIM_SHIM_GPU"] = gpu
     chunked = ["--prefill-chunk", 75, "--stats", stats, *SMALL_CACHE]
+    chunked += ["--arithmetic", arithmetic] * (arithmetic == "portable-1")
     from_gpu = on_shim.answers(model, BODIES, *chunked)
     counters = json.loads(stats.read_text())
     assert counters["max_batch"] > 1 and counters["prefill_chunks"] > len(BODIES)
@@ -198,7 +199,7 @@ def test_the_self_test_outlives_a_kernel_that_never_ends(on_shim):
     report = on_shim("selftest", *flags, env={"VERBATIM_SHIM_FAULT": "hang"}).fails(1).json()
     hung = [kernel for kernel in report["kernels"] if kernel["kernel"].startswith("wgmma")]
     assert hung and all(k["stalled"] and k["failure"] == "it had not ended after 1 s" for k in hung)
-    assert report["kernels"][-1]["kernel"] == "quantised experts"
+    assert report["kernels"][-1]["kernel"] == "adapt"
 
 
 def test_bench_runs_on_a_gpu_that_may_sign_nothing_and_says_so(on_shim):

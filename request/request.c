@@ -236,6 +236,7 @@ static status make_job(job_maker *m, diag *err)
     TRY(read_delivery(m, err));
     TRY(tool_offer_read(m->body, &m->tools, err));
     TRY(maker_prompts(m, err));
+    TRY(job_check_prompt_tokens(m->job, err));
     TRY(maker_reasoning(m, err));
     TRY(fit_sizes(m, err));
     TRY(job_check(m->job, m->positions, err));

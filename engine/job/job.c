@@ -124,6 +124,13 @@ static status check_tokens(const job *j, const char *field, const token_list *li
     return OK;
 }
 
+status job_check_prompt_tokens(const job *j, diag *err)
+{
+    vec_foreach (const token_list, prompt, &j->prompts)
+        TRY(check_tokens(j, "prompt", prompt, err));
+    return OK;
+}
+
 static status check_sampling(const job *j, diag *err)
 {
     const sampling *s = &j->sampling;

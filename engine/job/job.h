@@ -134,3 +134,5 @@ int32_t job_second_part(const job *j, size_t prompt);
 /* ERR_BAD_INPUT, naming the request's field, unless every value is in its range and each prompt
  * with `max_tokens` fits in `context` positions. */
 status job_check(const job *j, int32_t context, diag *err);
+/* One part of that. A tokenizer may have tokens for which the embedding has no row. */
+status job_check_prompt_tokens(const job *j, diag *err);

@@ -47,6 +47,19 @@ def test_mistral_small_is_a_mistral_with_its_processors_template(verbatim, tmp_p
     verbatim("replay", got["id"], "-m", model).ok()
 
 
+def test_a_token_with_no_row_is_refused_in_a_prompt(verbatim, tmp_path):
+    """The text-only Gemmas share the tokenizer of those that see."""
+    model = tiny_models.write_model(tmp_path / "model", "gemma3")
+    added = tiny_models.tokenizer()["added_tokens"]
+    image = added[0] | {"id": tiny_models.TOKENIZER_SIZE, "content": "<image_soft_token>"}
+    change(model / "tokenizer.json", {"added_tokens": [*added, image]})
+    verbatim.answers(model, [{"prompt": "Hi", "max_tokens": 1}])
+    asked = tmp_path / "asked.jsonl"
+    asked.write_text(json.dumps({"prompt": "Hi <image_soft_token>", "max_tokens": 1}))
+    [answer] = verbatim("run", "-m", model, "--input", asked).fails(2).json_lines()
+    assert "prompt has the token id 500" in answer["error"]["message"]
+
+
 def test_gemma_4_may_list_its_heads_by_layer_or_be_unified(verbatim, tmp_path):
     model = tiny_models.write_model(tmp_path / "model", "gemma4")
     want, text = fingerprint(verbatim, model, PORTABLE), text_config(model)

@@ -229,7 +229,6 @@ static status make_job(job_maker *m, diag *err)
 {
     TRY(read_settings(m, err));
     set_sampling(m);
-    TRY(check_a_token_is_left(m->job, err));
     vec_foreach (const respelling, r, &m->front->respellings)
         respell(&m->job->respellings, r->token, buf_span(&r->bytes), r->special);
     set_stopping(m);
@@ -237,6 +236,8 @@ static status make_job(job_maker *m, diag *err)
     TRY(tool_offer_read(m->body, &m->tools, err));
     TRY(maker_prompts(m, err));
     TRY(job_check_prompt_tokens(m->job, err));
+    maker_syntax(m);
+    TRY(check_a_token_is_left(m->job, err));
     TRY(maker_reasoning(m, err));
     TRY(fit_sizes(m, err));
     TRY(job_check(m->job, m->positions, err));

@@ -2,7 +2,7 @@
  *
  * A thread block looks at a window of 32 rows, and cuts it into groups: up to 8 rows of one
  * adapter. The blocks along y share a window's groups, so no grid depends on the rows' adapters.
- * No kernel writes those or the factors, so both are read while the kernel before still runs. */
+ * No kernel writes those or the factors, so both are fetched while the kernel before still runs. */
 #include "kernels_invariant/cuda/launch.cuh"
 #include "kernels_invariant/math/adapt_work.h"
 
@@ -78,10 +78,12 @@ DEVICE void stage_chunk(const adapting &job, const row_group &g, const Stored *f
                         float *x, Stored *band)
 {
     constexpr int COPIED = 16 / sizeof(Stored);
+    if (lane() == 0)
+        prefetch_to_l2(from, n * FACTOR_BAND * (int)sizeof(Stored));
+    wait_for_previous_kernel();
     for (int i = lane() * COPIED; i < n * FACTOR_BAND; i += WARP * COPIED)
         copy_async_if(shared_address(band + i), from + i, true);
     copy_commit();
-    wait_for_previous_kernel();
     UNROLL_BY(4)
     for (int i = lane(); i < n; i += WARP) {
         UNROLL

@@ -1,5 +1,6 @@
-/* The promise, as a property: under any load and schedule, on any kernels, a job gets the bits that
- * it gets alone on the reference. A failure prints the seeds that reproduce it. */
+/* The promise, as a property: under any load and schedule, on any kernels and any count of devices,
+ * a job gets the bits that it gets alone on the reference. A failure prints the seeds that
+ * reproduce it. */
 #include <stdio.h>
 
 #include "tests/engine/schedule/tiny.h"
@@ -134,6 +135,7 @@ static engine_stats run_mix(const tiny *m, engine_config config, size_t n_owners
     engine_stats stats = engine_get_stats(e);
     ck_assert_msg(!stats.pages_in_use && !stats.kv_bytes && !stats.running && !stats.waiting,
                   "%s: a leak", label);
+    expect_shares(&stats, config.backend.shares);
     ck_assert_uint_le(stats.snapshots * stats.cell_bytes, engine_settings(e)->snapshot_bytes);
     engine_close(e);
     for (size_t i = 0; i < n; i++) {
@@ -195,6 +197,9 @@ START_TEST(a_job_gets_the_bits_that_it_gets_alone_on_the_reference)
         {CODES_INT8, .group = 40, .zero = 128}};
     if (_i > 1 && _i % 3 == 1)
         m->recipe.quantised = quantised[_i / 3 % COUNT_OF(quantised)];
+    /* More heads are dear where a CPU imitates tensor cores. */
+    int most_shares = p->block && !soaking() && !getenv("VERBATIM_TEST_DEVICE") ? 2 : 4;
+    tiny_allow_shares(m, most_shares);
     job jobs[JOBS];
     outcome alone[JOBS];
     adapter adapters[TINY_ADAPTERS];
@@ -218,6 +223,7 @@ START_TEST(a_job_gets_the_bits_that_it_gets_alone_on_the_reference)
         snprintf(label, sizeof label, "%s, seed %d, round %d", p->name, _i, round);
         size_t n_owners = (round + _i) % 2 ? 1 : 2 + (size_t)round % 3;
         engine_config config = random_config(&r, round, p);
+        config.backend.shares = 1 + (round + round / 4 + _i) % most_shares;
         config.adapters = loaded;
         adapter first_one = adapters[0]; /* their order changes */
         adapters[0] = adapters[1 + round % 2];

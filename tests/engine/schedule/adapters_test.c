@@ -1,7 +1,9 @@
 /* LoRA adapters in the engine. invariance_test.c has them under every schedule. */
 #include <xxhash.h>
 
+#include "engine/forward/selftest_model.h"
 #include "engine/sweep/budget.h"
+#include "kernels_invariant/reference/reference.h"
 #include "tests/engine/schedule/tiny.h"
 
 /* ---- Against a model with W + scale x B A for its matrices ---- */
@@ -105,7 +107,9 @@ static float distance(const outcome *a, const outcome *b)
     return most;
 }
 
-static const int decoders[] = {0, 1, TINY_HYBRID, TINY_EXPERTS};
+static const int decoders[] = {1,           TINY_EXPERTS, TINY_GEMMA_EXPERTS, 0,
+                               TINY_HYBRID, TINY_GEMMA,   TINY_GPT_OSS};
+enum { USUAL_DECODERS = 3 }; /* the others are for a soak */
 
 START_TEST(an_adapter_gives_what_merging_it_into_the_weights_gives)
 {
@@ -237,6 +241,35 @@ START_TEST(adapters_count_among_the_weights)
 }
 END_TEST
 
+static void adapt_nothing(kernel_table *t, const adapt_args *a)
+{
+    (void)t;
+    (void)a;
+}
+
+static status open_faulty(const profile *p, device *d, const kernel_limits *limits,
+                          kernel_table **out, diag *err)
+{
+    TRY(reference_kernels.open(p, d, limits, out, err));
+    (*out)->adapt = adapt_nothing;
+    return OK;
+}
+
+START_TEST(the_self_test_tries_the_kernel_where_a_model_has_adapters)
+{
+    tiny *m = tiny_new(2);
+    diag err;
+    backend cpu;
+    assert_ok(backend_open(&(backend_options){.device = "cpu"}, DTYPE_BF16, &cpu, &err));
+    cpu.set = &(kernel_set){.name = "faulty", .device = DEVICE_CPU, .open = open_faulty};
+    assert_ok(selftest_model(&m->arch, &cpu, &m->weights, false, &err));
+    ck_assert_int_eq(selftest_model(&m->arch, &cpu, &m->weights, true, &err), ERR_CHECK_FAILED);
+    ck_assert_msg(strstr(err.message, "adapt"), "%s", err.message);
+    backend_close(&cpu);
+    tiny_free(m);
+}
+END_TEST
+
 static void expect_refusal(const tiny *m, adapter_list adapters, const char *words)
 {
     diag err;
@@ -299,11 +332,15 @@ END_TEST
 void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, an_adapter_gives_what_merging_it_into_the_weights_gives, 0,
-                        2 * COUNT_OF(decoders));
-    tcase_add_loop_test(tests, adapters_keep_their_bits_in_a_batch_a_sweep_and_shares, 0,
-                        TINY_VARIANTS);
+                        2 * (soaking() ? COUNT_OF(decoders) : USUAL_DECODERS));
+    /* The invariance test has the decoders that do not pool. */
+    for (int i = 0; i < TINY_VARIANTS; i++)
+        if (soaking() || i == TINY_GEMMA_EXPERTS || i == TINY_ENCODER || i == TINY_LAST)
+            tcase_add_loop_test(tests, adapters_keep_their_bits_in_a_batch_a_sweep_and_shares, i,
+                                i + 1);
     tcase_add_loop_test(tests, the_prefix_cache_is_shared_only_within_an_adapter, 0, 2);
     tcase_add_test(tests, adapters_count_among_the_weights);
+    tcase_add_test(tests, the_self_test_tries_the_kernel_where_a_model_has_adapters);
     tcase_add_test(tests, adapters_that_do_not_fit_the_model_are_refused);
     tcase_add_loop_test(tests, a_job_whose_adapter_is_not_loaded_is_refused, 0, 2);
 }

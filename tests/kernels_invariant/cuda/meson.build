@@ -55,3 +55,6 @@ foreach name : ['codes', 'device', 'examine', 'experts', 'kernels', 'matmul', 'w
   check_extras += {'kernels_invariant/cuda/' + name: declare_dependency(
     sources: files('shim_table.c') + trial_runs, dependencies: shim_dep)}
 endforeach
+check_tests += 'kernels_invariant/cuda/adapters'
+check_extras += {'kernels_invariant/cuda/adapters': declare_dependency(
+  sources: files('../../engine/schedule/tiny.c'), dependencies: shim_dep)}

@@ -151,6 +151,7 @@ static engine_config config_among(const preview *all, size_t n, const model_set 
         config.gpu_share = 0;
         config.spared_bytes = engine_settings(opened->bases.at[0].engine)->spared_bytes;
     }
+    config.sweep = SWEEP_NEVER; /* a caller fills the sweeps of only one engine */
     config.others_share = 1 - (double)all[own].cache_parts / parts;
     config.max_context = MIN(config.max_context, all[own].positions);
     return config;
@@ -159,6 +160,9 @@ static engine_config config_among(const preview *all, size_t n, const model_set 
 static status open_bases(layout *l, const engine_config *config, model_set *out, diag *err)
 {
     bool is_alone = l->n_bases == 1;
+    if (!is_alone && config->max_memory)
+        return diag_set(err, ERR_BAD_INPUT,
+                        "--max-memory is for one base, and these adapters have several");
     for (size_t i = 0; !is_alone && i < l->n_bases; i++)
         TRY(look_at(&l->bases[i], err));
     for (const preview *p = l->bases; p < l->bases + l->n_bases; p++) {

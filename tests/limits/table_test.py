@@ -14,6 +14,7 @@ REFUSALS += r"file_read\w*|json_parse_file|read_part|args_int|field_int|field_te
 # Named in a refusal, and yet no limit that a user's input meets.
 INTERNAL = {
     "FIELDS_MAX_BYTES": "of what the program itself puts in a record",
+    "MAX_ADAPTERS": "of an engine, and above what a server takes",
     "MAX_REF_BYTES": "the hub cache's own file, which holds 40 digits",
     "MAX_TOKEN_BYTES": "the hub client's own file",
     "PIN_FILE_MAX_BYTES": "far above any PIN that a token takes",

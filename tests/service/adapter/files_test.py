@@ -6,8 +6,9 @@ import shutil
 import numpy as np
 import pytest
 
+from tests.harness import SOAKING
 from tools import tensor_files
-from tools.tiny_models import CHAT_TEMPLATE
+from tools.tiny_models import CHAT_TEMPLATE, FAMILIES
 from tools.tiny_models.adapters import CONFIG, WEIGHTS, WRAPPER
 
 Q = f"{WRAPPER}model.layers.0.self_attn.q_proj"
@@ -175,3 +176,11 @@ def test_what_is_saved_beside_an_adapter_takes_the_bases_place(verbatim, adapt, 
     verbatim("run", "-m", folder, "--input", "-", stdin=json.dumps(CHAT)).fails(2)
     report = verbatim("replay", "--all", "--json").ok().json()
     assert report["matched"] == 7
+
+
+@pytest.mark.parametrize("family", FAMILIES if SOAKING else ["gemma4_moe", "qwen3_5_moe"])
+def test_a_family_takes_an_adapter_on_all_its_projections(verbatim, adapt, tiny_models, family):
+    base = tiny_models(family)
+    bodies = [TEXT, TEXT | {"model": "a"}]
+    plain, adapted = verbatim.answers(base, bodies, f"--lora-modules=a={adapt(base=base)}")
+    assert plain["choices"][0]["logprobs"] != adapted["choices"][0]["logprobs"]

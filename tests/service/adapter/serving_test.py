@@ -242,3 +242,11 @@ def test_one_on_the_hub_brings_its_base(verbatim, hub, adapt, tiny_model, tmp_pa
     hub.publish(folder, "dora", {CONFIG: b'{"peft_type": "LORA", "use_dora": true}', WEIGHTS: b"x"})
     verbatim("pull", f"{NAME}@dora").fails(2, "DoRA")
     assert not hub.downloads(WEIGHTS)
+
+
+def test_an_adapter_may_bring_a_base_of_its_own(verbatim, adapt, tiny_model, tiny_models):
+    other = tiny_models("qwen3")
+    flag = f"--lora-modules=a={other}+{adapt(base=other)}"
+    _, beside = verbatim.answers(tiny_model, [BODY, BODY | {"model": "a"}], flag)
+    assert bits(beside) == bits(verbatim.answers(verbatim.folder / "a", [BODY])[0])
+    verbatim("run", "-m", tiny_model, flag, "--max-memory", "4G", "Hi").fails(2, "one base")

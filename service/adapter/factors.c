@@ -45,8 +45,8 @@ static const char *root_of(const shards *set, const model *base)
 /* Takes `path` over. */
 static size_t module_at(factors *f, char *path, const tensor *t)
 {
-    for (size_t i = f->modules.n; i-- && f->slots.at[i].block == t->block;) {
-        if (strcmp(f->modules.at[i].path, path) == 0) {
+    for (size_t i = 0; i < f->modules.n; i++) {
+        if (f->slots.at[i].block == t->block && strcmp(f->modules.at[i].path, path) == 0) {
             free(path);
             return i;
         }

@@ -26,7 +26,7 @@ class Case(NamedTuple):
     root: str = INNER_ROOT  # of the text in a model that sees, as transformers loads it
 
 
-PATTERNS = {
+PATTERNS: Json = {
     "use_rslora": True,
     "rank_pattern": {"v_proj": 3, r"^model\.layers\.1\..*_proj": 5},
     "alpha_pattern": {"layers.0.mlp.down_proj": 2, "(q|k)_proj": 5},

@@ -249,4 +249,19 @@ def test_an_adapter_may_bring_a_base_of_its_own(verbatim, adapt, tiny_model, tin
     flag = f"--lora-modules=a={other}+{adapt(base=other)}"
     _, beside = verbatim.answers(tiny_model, [BODY, BODY | {"model": "a"}], flag)
     assert bits(beside) == bits(verbatim.answers(verbatim.folder / "a", [BODY])[0])
-    verbatim("run", "-m", tiny_model, flag, "--max-memory", "4G", "Hi").fails(2, "one base")
+    scoring = ("--max-memory", "4G", "--input", "-")
+    verbatim("run", "-m", tiny_model, flag, *scoring).fails(2, "one base")
+
+
+def test_a_receipt_crosses_devices(verbatim, adapt):
+    [one], [two] = (verbatim.answers(adapt(), [BODY], "--device", d) for d in ("cpu", "cpu,cpu"))
+    assert bits(one) == bits(two)
+
+
+def test_a_receipt_crosses_between_the_shim_and_the_cpu(verbatim, on_shim, adapt):
+    body, folder = BODY | {"prompt": "Hi", "max_tokens": 2}, adapt()
+    [there] = on_shim.answers(folder, [body], "--device", "cuda")
+    assert predicate(there)["cuda"]["runtime"]
+    [here] = verbatim.answers(folder, [body], "--arithmetic", there["audit"]["arithmetic"])
+    assert bits(here) == bits(there)
+    verbatim("replay", there["id"], "--device", "cpu").ok()

@@ -27,7 +27,7 @@ static const shape shapes[] = {
     {"qwen2.5-7b", 28, 3584, 18944, 152064, 28, 4, 128, .qkv_bias = true},
     {"qwen3.6-27b", 64, 5120, 17408, 248320, 24, 4, 256, .delta = {16, 48, 128, 128}},
     {"qwen3.6-35b-a3b", 40, 2048, 0, 248320, 16, 2, 256, .delta = {16, 32, 128, 128},
-     .experts = {256, 8, 512, true, 512}},
+     .experts = {256, 8, 512, true, .shared_width = 512}},
     {"gemma-3-270m", 18, 640, 2048, 262144, 4, 1, 256, true, .family = LIKE_GEMMA_3, .window = 512},
     {"gemma-3-27b", 62, 5376, 21504, 262208, 32, 16, 128, true, .family = LIKE_GEMMA_3,
      .window = 1024},

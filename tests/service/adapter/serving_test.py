@@ -242,3 +242,26 @@ def test_one_on_the_hub_brings_its_base(verbatim, hub, adapt, tiny_model, tmp_pa
     hub.publish(folder, "dora", {CONFIG: b'{"peft_type": "LORA", "use_dora": true}', WEIGHTS: b"x"})
     verbatim("pull", f"{NAME}@dora").fails(2, "DoRA")
     assert not hub.downloads(WEIGHTS)
+
+
+def test_an_adapter_may_bring_a_base_of_its_own(verbatim, adapt, tiny_model, tiny_models):
+    other = tiny_models("qwen3")
+    flag = f"--lora-modules=a={other}+{adapt(base=other)}"
+    _, beside = verbatim.answers(tiny_model, [BODY, BODY | {"model": "a"}], flag)
+    assert bits(beside) == bits(verbatim.answers(verbatim.folder / "a", [BODY])[0])
+    scoring = ("--max-memory", "4G", "--input", "-")
+    verbatim("run", "-m", tiny_model, flag, *scoring).fails(2, "one base")
+
+
+def test_a_receipt_crosses_devices(verbatim, adapt):
+    [one], [two] = (verbatim.answers(adapt(), [BODY], "--device", d) for d in ("cpu", "cpu,cpu"))
+    assert bits(one) == bits(two)
+
+
+def test_a_receipt_crosses_between_the_shim_and_the_cpu(verbatim, on_shim, adapt):
+    body, folder = BODY | {"prompt": "Hi", "max_tokens": 2}, adapt()
+    [there] = on_shim.answers(folder, [body], "--device", "cuda")
+    assert predicate(there)["cuda"]["runtime"]
+    [here] = verbatim.answers(folder, [body], "--arithmetic", there["audit"]["arithmetic"])
+    assert bits(here) == bits(there)
+    verbatim("replay", there["id"], "--device", "cpu").ok()

@@ -45,7 +45,7 @@ constexpr int PREFILL_ROWS = ATTENTION_WARPS * 16;
 
 /* The dimensions of the output that it takes. Registers do not hold more than 128 beside the
  * queries, so several blocks then score the same keys. */
-template <int DIM> constexpr int PREFILL_WIDTH = MIN(DIM, 128);
+template <int DIM> constexpr int PREFILL_WIDTH = DIM == 64 ? 64 : 128;
 template <int DIM> using prefill_state = softmax_state<PREFILL_WIDTH<DIM> / 8>;
 
 /* Numbers the tiles of rows, without a running sum: this leaves each span enough, and at most one

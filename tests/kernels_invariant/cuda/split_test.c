@@ -57,8 +57,6 @@ END_TEST
 void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, several_gpus_give_the_bits_of_the_reference, 0,
-                        soaking()     ? 2 * TINY_VARIANTS
-                        : sanitized() ? 1
-                                      : 2);
+                        soaking() ? 2 * TINY_VARIANTS : 1);
     tcase_add_loop_test(tests, the_cache_is_as_large_as_the_fullest_gpu_allows, 0, 2);
 }

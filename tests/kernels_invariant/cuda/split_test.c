@@ -22,7 +22,7 @@ START_TEST(several_gpus_give_the_bits_of_the_reference)
     tiny *m = awkward_model(variants[_i % TINY_VARIANTS], format, portable ? 10 : 64, n);
     backend_options devices = {apart ? distinct[n - 2] : "cuda",
                                portable ? "portable-1" : "hopper-1", .shares = n};
-    expect_bits_of_one(m, devices, _i % 3 == 2, label);
+    expect_bits_of_one(m, devices, _i % 3 != 1, label);
     ck_assert_int_eq(shim_seen.all_gathers > 0, apart);
     ck_assert(arch_pools(&m->arch) || shim_seen.graphs_launched > 0);
     tiny_free(m);

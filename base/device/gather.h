@@ -39,7 +39,8 @@ GATHER_FN size_t layout_index(array_layout l, size_t rows, uint32_t columns, siz
     return chunk ? (col / chunk * rows + row) * chunk + col % chunk : row * columns + col;
 }
 
-/* One share's side of a gather. The pointers are memory of its device, and do not overlap. */
+/* One share's side of a gather. The pointers are memory of its device. They do not overlap, except
+ * that a row-major piece of one row may lie where it belongs in the whole. */
 typedef struct {
     const void *piece;   /* [rows][columns] */
     int32_t columns;     /* may be 0 */

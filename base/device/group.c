@@ -13,8 +13,8 @@ static void copy_row(const gather_args *a, const gather_share *from, uint32_t fi
     for (uint32_t c = first, n; c < end; c += n) {
         n = chunk ? MIN(end - c, chunk - MAX(c % chunk, (offset + c) % chunk)) : end - c;
         size_t source = layout_index(a->layout, rows, (uint32_t)from->columns, row, c);
-        memcpy(whole + size * layout_index(a->layout, rows, columns, row, offset + c),
-               (const char *)from->piece + size * source, size * n);
+        memmove(whole + size * layout_index(a->layout, rows, columns, row, offset + c),
+                (const char *)from->piece + size * source, size * n);
     }
 }
 

@@ -95,11 +95,23 @@ void pass_finish(const pass *p, const block_spec *b, ending_weights e, row_range
         t->scale(t, &(scale_args){rows.n, p->hidden, p->update, x, b->gain, .accumulate = true});
 }
 
+/* One row is added to where it lies, and gathered there, which spares decoding a kernel. The
+ * shares' columns must be cut between bands, so that they are aligned. */
+static bool adds_in_place(const pass *p, const block_spec *b, row_range rows)
+{
+    return rows.n == 1 && !block_needs_update(b) && p->hidden / p->share.count >= BAND_ROWS;
+}
+
 void pass_add(const pass *p, const block_spec *b, const matrix *w, const void *in, row_range rows)
 {
     pass_target to = pass_target_of(p, b, rows);
-    if (p->share.count > 1)
+    if (p->share.count > 1 && adds_in_place(p, b, rows)) {
+        pass_gather_values(p, to.out, 1, w->outputs);
+        to.out += share_of_columns(p->share, p->hidden).first;
+        p->gather->at[p->share.index].piece = to.out;
+    } else if (p->share.count > 1) {
         to = (pass_target){pass_gather_values(p, p->update, rows.n, w->outputs), false};
+    }
     adapted_matmul(p->table, &p->adapters, rows.first,
                    (matmul_args){w, rows.n, in, to.out, to.accumulate});
 }
@@ -109,7 +121,7 @@ void pass_finish_adding(const pass *p, const block_spec *b, ending_weights e, ro
 {
     if (p->share.count == 1 || block_needs_update(b))
         pass_finish(p, b, e, rows);
-    else
+    else if (!adds_in_place(p, b, rows))
         p->table->scale(p->table, &(scale_args){rows.n, p->hidden, p->update, row_at(p, rows.first),
                                                 1, .accumulate = true});
 }

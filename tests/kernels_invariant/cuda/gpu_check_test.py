@@ -328,3 +328,13 @@ def test_a_tile_that_is_added_on_the_host_is_checked_by_the_next_run(bundle, tmp
     assert "2 files compiled" in rebuild(copy, "--source", checkout).ok().stdout
     table = in_isolation(tmp_path, copy / "gpu-check", "run", "--only", "sweep").ok().stdout
     assert re.search(rf"sweep: {tile} +pass +5 whole outputs agree", table)
+
+
+@pytest.mark.skipif(not SOAKING, reason="it starts six models on the shim; it is for the soak")
+@pytest.mark.parametrize(("cards", "four"), [(1, "cuda:0,cuda:0"), (4, "cuda:2,cuda:3")])
+def test_shares_are_compared_on_whatever_cards_there_are(gpu_check, cards, four):
+    rows = rows_of(gpu_check("shares", VERBATIM_SHIM_GPUS=cards).ok().stdout)
+    assert ending(rows, "pass") == {"shares: 1 and 2", "shares: 1 and 4"}
+    assert rows["shares: 1 and 4"][0][1].endswith(four)
+    assert ending(rows, "measured") == {"shares: memory of 2", "shares: memory of 4"}
+    assert ending(rows, "ran") == {"shares: decode on 2", "shares: decode on 4"}

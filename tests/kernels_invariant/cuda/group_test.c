@@ -130,6 +130,16 @@ START_TEST(an_upload_from_ordinary_memory_waits_for_the_gathers_before_it)
 }
 END_TEST
 
+START_TEST(a_group_closes_only_once_its_gathers_have_ended)
+{
+    relay r = open_relay("cuda:0,cuda:1", 2);
+    long before = shim_seen.all_gathers;
+    r.b.group->ops->run(r.b.group, 0, launch_relay, &r);
+    backend_close(&r.b);
+    ck_assert_int_eq(shim_seen.all_gathers - before, 2);
+}
+END_TEST
+
 static const struct {
     const char *fault, *words;
 } failures[] = {
@@ -261,6 +271,7 @@ void add_tests(TCase *tests)
                         FIRST_ON_GPU, COUNT_OF(lists));
     tcase_add_loop_test(tests, a_failure_in_mid_step_is_named_and_blocks_nothing, 0,
                         COUNT_OF(failures));
+    tcase_add_test(tests, a_group_closes_only_once_its_gathers_have_ended);
     tcase_add_test(tests, two_groups_take_turns);
     tcase_add_exit_test(tests, the_shim_catches_a_kernel_that_uses_the_memory_of_another_gpu,
                         SHIM_EXIT);

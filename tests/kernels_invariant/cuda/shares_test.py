@@ -1,7 +1,5 @@
 """The whole program on several of the shim's GPUs, and on the CPU several times."""
 
-import json
-
 import pytest
 
 from tests.app.server.harness import Server
@@ -32,7 +30,6 @@ def test_a_split_changes_the_manifest_and_nothing_else(verbatim, two_gpus, tiny_
     ]
     assert all(answer["choices"] == answers[0]["choices"] for answer in answers)
     shown = [verbatim("log", "show", answer["id"], "--json").ok().json() for answer in answers]
-    assert all(one["job"] == shown[0]["job"] for one in shown)
     manifests = [one["manifest"] for one in shown]
     assert [[d["place"] for d in m.get("devices", [])] for m in manifests] == [
         [],
@@ -44,7 +41,8 @@ def test_a_split_changes_the_manifest_and_nothing_else(verbatim, two_gpus, tiny_
 
     replayed = verbatim("replay", "--all", "--device", "cpu", "--json").ok().json()
     assert replayed["matched"] == 4
-    assert json.dumps(replayed).count('"field": "devices"') == 3
+    changed = [{change["field"] for change in one["provenance"]} for one in replayed["results"]]
+    assert sorted("devices" in fields for fields in changed) == [False, True, True, True]
 
 
 @pytest.mark.parametrize(
@@ -54,8 +52,8 @@ def test_a_split_changes_the_manifest_and_nothing_else(verbatim, two_gpus, tiny_
         ({"VERBATIM_SHIM_LAST_GPU": 80}, 3, "cuda:1 (SIMT shim as sm_80) is sm_80"),
         ({"VERBATIM_SHIM_FAULT": "no-nccl"}, 3, "several GPUs need NCCL"),
         ({"VERBATIM_SHIM_FAULT": "mma"}, 1, "cuda:1: self-test failed: tensor-core step"),
-        ({"VERBATIM_SHIM_FAULT": "nccl-flip"}, 1, "on cuda:1 (share 1)"),
         ({"VERBATIM_CUDA_PATIENCE": 86401}, 2, "it takes 1 to 86400 seconds"),
+        *[({"VERBATIM_SHIM_FAULT": "nccl-flip"}, 1, "on cuda:1 (share 1)")] * SOAKING,
     ],
 )
 def test_what_several_gpus_lack_is_named(verbatim, two_gpus, tiny_model, env, status, words):

@@ -1,5 +1,6 @@
 /* Our declarations of NCCL against its real header, and our loader against its real library.
  * nccl_test.py compiles it. */
+#if __has_include(<nccl.h>) && __has_include(<cuda_runtime_api.h>)
 #include <nccl.h>
 #include <stdio.h>
 
@@ -35,3 +36,4 @@ int main(void)
     puts(err.message);
     return 0;
 }
+#endif

@@ -40,6 +40,7 @@ struct cuda_group {
     diag trouble;     /* NCCL's; its code is OK until then */
 };
 
+/* NOLINTNEXTLINE(bugprone-macro-parentheses) */
 #define FOR_SHARES(s, g) for (cuda_share *s = (g)->at; s < (g)->at + (g)->base.n; s++)
 
 /* Whether nothing is known to have failed. If something has, the group is given up, as soon as it

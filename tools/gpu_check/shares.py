@@ -8,9 +8,13 @@ from gpu_check import real_size
 from gpu_check.host import Host
 from gpu_check.rows import FAIL, MEASURED, PASS, SKIPPED, Check, Row, failure, speed
 
-COUNTS = [2, 4]
 SHAPE, H100_TARGET = "qwen3.6-27b", 1.8  # on four
 MEMORY_SLACK = 0.10
+
+
+def counts(host: Host) -> list[int]:
+    """The shim's tiny shape has two heads."""
+    return [1, 2] if host.shim else [1, 2, 4]
 
 
 def count_cards(host: Host) -> int:
@@ -27,7 +31,7 @@ def devices(count: int, cards: int) -> str:
 
 def bits(host: Host) -> Iterator[Row]:
     cards, base = count_cards(host), None
-    for count in [1, *COUNTS]:
+    for count in counts(host):
         check, where = f"shares: 1 and {count}", devices(count, cards)
         outcome = real_size.run(host, "batch", VERBATIM_TEST_DEVICE=where)
         if outcome.status != 0:
@@ -73,7 +77,7 @@ def sizes_and_speeds(host: Host) -> Iterator[Row]:
     flags += ["--kv-tokens", 4096, "--max-batch", 8, "--prefill-chunk", 256]
     flags += ["--snapshot-memory", "1G", "--json"]
     cards, whole = count_cards(host), None
-    for count in [1, *COUNTS]:
+    for count in counts(host):
         command = host.program("verbatim", "bench", "--device", devices(count, cards), *flags)
         outcome = host.run("shares", command, 60)
         if outcome.says("not enough GPU memory|no memory for"):

@@ -330,11 +330,11 @@ def test_a_tile_that_is_added_on_the_host_is_checked_by_the_next_run(bundle, tmp
     assert re.search(rf"sweep: {tile} +pass +5 whole outputs agree", table)
 
 
-@pytest.mark.skipif(not SOAKING, reason="it starts six models on the shim; it is for the soak")
-@pytest.mark.parametrize(("cards", "four"), [(1, "cuda:0,cuda:0"), (4, "cuda:2,cuda:3")])
-def test_shares_are_compared_on_whatever_cards_there_are(gpu_check, cards, four):
+@pytest.mark.skipif(not SOAKING, reason="it starts four models on the shim; it is for the soak")
+@pytest.mark.parametrize(("cards", "two"), [(1, "cuda:0,cuda:0"), (2, "cuda:0,cuda:1")])
+def test_shares_are_compared_on_whatever_cards_there_are(gpu_check, cards, two):
     rows = rows_of(gpu_check("shares", VERBATIM_SHIM_GPUS=cards).ok().stdout)
-    assert ending(rows, "pass") == {"shares: 1 and 2", "shares: 1 and 4"}
-    assert rows["shares: 1 and 4"][0][1].endswith(four)
-    assert ending(rows, "measured") == {"shares: memory of 2", "shares: memory of 4"}
-    assert ending(rows, "ran") == {"shares: decode on 2", "shares: decode on 4"}
+    assert ending(rows, "pass") == {"shares: 1 and 2"}
+    assert rows["shares: 1 and 2"][0][1].endswith(two)
+    assert ending(rows, "measured") == {"shares: memory of 2"}
+    assert ending(rows, "ran") == {"shares: decode on 2"}

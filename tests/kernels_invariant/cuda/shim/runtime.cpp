@@ -23,6 +23,11 @@ const char *setting(const char *name, const char *otherwise) noexcept
     return value ? value : otherwise;
 }
 
+int count_gpus() noexcept
+{
+    return (int)std::clamp<long>(strtol(setting("VERBATIM_SHIM_GPUS", "1"), nullptr, 10), 1, MAX_GPUS);
+}
+
 size_t shared_capacity()
 {
     int kib = shim.capability == 80                             ? 163
@@ -39,7 +44,7 @@ shim_settings shim = {
     setting("VERBATIM_SHIM_FAULT", ""),
     false,
     -1,
-    (int)std::clamp<long>(strtol(setting("VERBATIM_SHIM_GPUS", "1"), nullptr, 10), 1, MAX_GPUS),
+    count_gpus(),
     (int)strtol(setting("VERBATIM_SHIM_LAST_GPU", "0"), nullptr, 10),
 };
 shim_record shim_seen;

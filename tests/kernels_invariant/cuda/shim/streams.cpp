@@ -150,9 +150,9 @@ cudaError_t push(const lane_ptr &l, const attempt &work)
 /* One node stands for the whole graph in the launching stream's queue. */
 void queue_graph(const shim_graph &graph, const lane_ptr &stream, const attempt &half_way)
 {
-    std::vector<lane_ptr> lanes;
-    for (size_t i = 0; i < graph.branches.size(); i++)
-        lanes.push_back(add_lane(stream->gpu, stream->error));
+    std::vector<lane_ptr> lanes(graph.branches.size());
+    for (lane_ptr &l : lanes)
+        l = add_lane(stream->gpu, stream->error);
     for (size_t i = 0; i < lanes.size(); i++) {
         lanes[i]->queue.push_back(wait_for(stream, stream->end()));
         for (const node &n : graph.branches[i])

@@ -235,6 +235,7 @@ static status make_job(job_maker *m, diag *err)
     TRY(read_delivery(m, err));
     TRY(tool_offer_read(m->body, &m->tools, err));
     TRY(maker_prompts(m, err));
+    TRY(job_check_prompt_tokens(m->job, err));
     maker_syntax(m);
     TRY(check_a_token_is_left(m->job, err));
     TRY(maker_reasoning(m, err));

@@ -101,7 +101,7 @@ def test_a_sound_device_passes_with_the_checkout_out_of_reach(bundle, tmp_path, 
     assert "shim.txt, case" in reader(env={"VERBATIM_RECORDINGS": recorded.parent}).fails(1).stdout
 
 
-@pytest.mark.parametrize("step", ["experts", "gpt-oss"] + ["deltanet", "gemma"] * SOAKING)
+@pytest.mark.parametrize("step", ["experts"] + ["deltanet", "gemma", "gpt-oss"] * SOAKING)
 def test_other_shapes_agree_in_every_way_and_their_kernels_are_timed(gpu_check, tmp_path, step):
     rows = rows_of(gpu_check(step).ok().stdout)
     ways = {check.partition(", ")[2] for check in ending(rows, "pass")}
@@ -118,10 +118,16 @@ def test_other_shapes_agree_in_every_way_and_their_kernels_are_timed(gpu_check, 
     assert "prefill attention" in prefill and "prefill attention" not in widest
 
 
+@pytest.mark.skipif(not SOAKING, reason="tools/soak runs it")
+def test_receipts_of_more_families_cross_both_ways_under_both_profiles(gpu_check):
+    table = gpu_check("families").ok().stdout
+    assert len(re.findall(r"more families +pass +10 of 10 receipts match", table)) == 4
+
+
 def assert_complete(rows):
     for pattern, count in {
-        r"portable-1 \w+: .*": 58,
-        r"hopper-1 BF16: (?!.*mma|codes).*": 23,
+        r"portable-1 \w+: .*": 87,
+        r"hopper-1 BF16: (?!.*mma|codes).*": 34,
         r"hopper-1 BF16: codes-.*": 5,
         r"hopper-1 BF16: mma-.*": 8,
         r"hopper-1 BF16: wgmma-.*": 7,
@@ -145,7 +151,7 @@ def test_another_corner_rule_is_named_and_blocks_only_what_signs_under_it(gpu_ch
         ("FAIL", "lost, by 1024 steps; in hopper-1 it is kept")
     ]
     own = "the GPU's own profile"
-    soaked = [f"invariance, {own}", f"invariance, recurrent, {own}"] * SOAKING
+    soaked = [f"invariance, {kind}{own}" for kind in ("", "recurrent, ", "sliding, ")] * SOAKING
     blocked = {f"replay, {own}", "quick A/B", *soaked}
     assert ending(rows, "BLOCKED") == blocked
 
@@ -328,3 +334,13 @@ def test_a_tile_that_is_added_on_the_host_is_checked_by_the_next_run(bundle, tmp
     assert "2 files compiled" in rebuild(copy, "--source", checkout).ok().stdout
     table = in_isolation(tmp_path, copy / "gpu-check", "run", "--only", "sweep").ok().stdout
     assert re.search(rf"sweep: {tile} +pass +5 whole outputs agree", table)
+
+
+@pytest.mark.skipif(not SOAKING, reason="it starts four models on the shim; it is for the soak")
+@pytest.mark.parametrize(("cards", "two"), [(1, "cuda:0,cuda:0"), (2, "cuda:0,cuda:1")])
+def test_shares_are_compared_on_whatever_cards_there_are(gpu_check, cards, two):
+    rows = rows_of(gpu_check("shares", VERBATIM_SHIM_GPUS=cards).ok().stdout)
+    assert ending(rows, "pass") == {"shares: 1 and 2"}
+    assert rows["shares: 1 and 2"][0][1].endswith(two)
+    assert ending(rows, "measured") == {"shares: memory of 2"}
+    assert ending(rows, "ran") == {"shares: decode on 2"}

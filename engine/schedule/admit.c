@@ -74,6 +74,16 @@ static int32_t tail_of(const sequence *q)
     return MAX(q->n_prompt - MAX(q->request->given.unrepeated, 1), 0);
 }
 
+/* Sliding pages are taken only as a prompt goes by, so those that running ones will need are set
+ * aside. Otherwise too many would start, and push out the one that has come furthest. */
+static int32_t try_to_acquire(scheduler *s, sequence *q, state_request wanted)
+{
+    sequence *other = s->stats.sliding_pages ? TAILQ_FIRST(&s->running) : NULL;
+    for (; other; other = TAILQ_NEXT(other, queue))
+        wanted.owed += state_sliding_owed(s->states, &other->lease);
+    return state_acquire(s->states, &q->lease, &wanted);
+}
+
 /* Takes pages for all the tokens that it has, so that a prefill never stalls halfway. */
 static bool acquire_pages(scheduler *s, sequence *q)
 {
@@ -94,7 +104,7 @@ static bool acquire_pages(scheduler *s, sequence *q)
     bool is_scarce = s->starved || s->reserved;
     if (is_scarce && !is_within_part(s, o, n_pages) && !becomes_guest(s, q, n_pages))
         return false;
-    while ((q->n_planned = state_acquire(s->states, &q->lease, &wanted)) < 0)
+    while ((q->n_planned = try_to_acquire(s, q, wanted)) < 0)
         if (wanted.spare && (is_within_part(s, o, n_pages) || (o == s->guest && !o->running)))
             wanted.spare = 0; /* which would keep room for others to grow beyond theirs */
         else if (!take_pages_for(s, o, n_pages) && !becomes_guest(s, q, n_pages))

@@ -69,9 +69,10 @@ typedef struct {
     size_t ordinary, sliding;
 } page_pair;
 
-/* Sliding pages are for a full batch's windows, as many kept ones, and the rows under way. Short
- * sequences need one for each ordinary page, and long ones few. So the ordinary keep a quarter of
- * the room, and up to half of it for one whole context. */
+/* Sliding pages are for a full batch's windows, as many kept ones, and the rows under way; or,
+ * since a cached prompt is of no use without its window, an eighth of the room if that is more.
+ * Short sequences need one for each ordinary page, and long ones few. So the ordinary keep a
+ * quarter of the room, and up to half of it for one whole context. */
 static page_pair count_pages(const scheduler *s, page_pair bytes, size_t room)
 {
     size_t asked = (size_t)CEIL_DIV(s->config.kv_tokens, PAGE_TOKENS);
@@ -83,6 +84,7 @@ static page_pair count_pages(const scheduler *s, page_pair bytes, size_t room)
     if (even <= least)
         return (page_pair){even, even};
     size_t most = 2 * (size_t)s->config.max_batch * each + DEVICE_MARKS * least;
+    most = asked ? most : MAX(most, room / 8 / bytes.sliding);
     size_t context = (size_t)CEIL_DIV(s->config.max_context, PAGE_TOKENS) * bytes.ordinary;
     size_t kept = asked ? MIN(asked * bytes.ordinary, room)
                         : MAX(MIN(context, room / 2), bytes.ordinary ? room / 4 : 0);

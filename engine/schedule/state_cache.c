@@ -226,6 +226,23 @@ static int32_t deepest_start(state_cache *cache, const state_lease *lease,
     }
 }
 
+/* For a lease with so many pages `ahead` of its companions. As it moves on, it gets back only those
+ * that it holds alone. */
+static int32_t sliding_owed(const state_cache *cache, const state_lease *lease, int32_t ahead)
+{
+    if (!cache->sliding || !ahead)
+        return 0;
+    int32_t lacking = sliding_span(forward_window(cache->forward));
+    for (int32_t i = lease->first_sliding; i < lease->end_sliding; i++)
+        lacking -= sliding_holders(cache->sliding, lease->pages.at[i]) == 1;
+    return MAX(MIN(ahead, lacking), 0);
+}
+
+int32_t state_sliding_owed(const state_cache *cache, const state_lease *lease)
+{
+    return sliding_owed(cache, lease, (int32_t)lease->pages.n - lease->end_sliding);
+}
+
 /* Holds the window before `start`. Returns whether the rest of one that slides would have room. */
 static bool hold_window(state_cache *cache, state_lease *lease, const state_request *wanted,
                         int32_t start)
@@ -235,10 +252,8 @@ static bool hold_window(state_cache *cache, state_lease *lease, const state_requ
     lease->first_sliding = lease->end_sliding = first_seen(cache, start);
     while ((size_t)lease->end_sliding < lease->pages.n)
         sliding_hold(cache->sliding, lease->pages.at[lease->end_sliding++]);
-    int32_t held = lease->end_sliding - lease->first_sliding;
-    int32_t more = MIN(pages_short(lease, wanted->positions),
-                       sliding_span(forward_window(cache->forward)) - held);
-    return more + wanted->spare <= sliding_available(cache->sliding);
+    int32_t more = sliding_owed(cache, lease, pages_short(lease, wanted->positions));
+    return more + wanted->owed + wanted->spare <= sliding_available(cache->sliding);
 }
 
 int32_t state_acquire(state_cache *cache, state_lease *lease, const state_request *wanted)
@@ -337,7 +352,7 @@ double state_weight(const state_cache *cache, const state_lease *lease)
         pages += 1.0 / page_pool_holders(cache->pool, lease->pages.at[i]);
     if (!cache->sliding)
         return pages;
-    double sliding = 0;
+    double sliding = state_sliding_owed(cache, lease);
     for (int32_t i = lease->first_sliding; i < lease->end_sliding; i++)
         sliding += 1.0 / sliding_holders(cache->sliding, lease->pages.at[i]);
     return MAX(pages, sliding * cache->sizes.n_pages / cache->sizes.n_sliding);

@@ -56,6 +56,7 @@ typedef struct {
     int32_t reusable;  /* at most this many of them may come from the cache */
     int32_t positions; /* to hold pages for; more than `reusable` */
     int32_t spare;     /* pages that must remain available */
+    int32_t owed;      /* and sliding ones besides, which other leases are owed */
     bool shares;       /* its rows will be published */
     /* Where other prompts may leave it: after the system's message, and near its end. 0 if not. */
     int32_t system_end, tail;
@@ -87,6 +88,9 @@ bool state_extend(state_cache *cache, state_lease *lease, int32_t positions);
  * it can, and returns how many. They lie within what was acquired or extended. */
 int32_t state_room_for(state_cache *cache, state_lease *lease, int32_t first, int32_t n);
 
+/* The sliding pages that it has yet to gain, for its window to pass over all that it acquired. */
+int32_t state_sliding_owed(const state_cache *cache, const state_lease *lease);
+
 /* Adds rows' slots to the step, and the pages up to their end. `rows.first_page` is its count. */
 void state_place_rows(const state_cache *cache, const state_lease *lease, row_span rows, step *st);
 
@@ -95,8 +99,8 @@ void state_place_rows(const state_cache *cache, const state_lease *lease, row_sp
 void state_publish(state_cache *cache, state_lease *lease, const cache_scope *scope,
                    const int32_t *tokens, int32_t n);
 
-/* The lease's pages, where one that n leases hold counts as 1/n. If it has a larger part of
- * the sliding pages, it weighs that part of the ordinary ones. */
+/* The lease's pages, where one that n leases hold counts as 1/n. If it has or is owed a larger part
+ * of the sliding pages, it weighs that part of the ordinary ones. */
 double state_weight(const state_cache *cache, const state_lease *lease);
 /* The weight of a lease of so many positions that shares none. */
 int32_t state_weight_for(const state_cache *cache, int32_t positions);

@@ -175,11 +175,64 @@ START_TEST(sequences_take_turns_when_sliding_pages_run_out)
 }
 END_TEST
 
+/* Each owner's share of a chunk is a few rows, so a prompt is slow to fill its window. */
+START_TEST(no_more_prompts_start_than_have_room_for_their_windows)
+{
+    enum { JOBS = 10, SHARED = 200, LENGTH = 700 };
+    open_model(false);
+    job jobs[JOBS];
+    submission batch[JOBS];
+    outcome got[JOBS];
+    for (size_t i = 0; i < JOBS; i++) {
+        jobs[i] = job_after(jobs, i && _i ? SHARED : 0, LENGTH + (int32_t)i, 1);
+        batch[i] = (submission){.job = &jobs[i], .owner = i};
+    }
+    diag err;
+    engine *e = tiny_engine(
+        model, (engine_config){.max_batch = JOBS, .prefill_chunk = 500, .others_share = 1});
+    if (_i) /* they all start from its window, which they then leave one by one */
+        cached_of(e, job_after(jobs, SHARED, SHARED + 20, 1));
+    assert_ok(engine_run_batch(e, batch, JOBS, got, &err));
+    engine_stats stats = engine_get_stats(e);
+    ck_assert_msg(!stats.preemptions, "%d preemptions, and %d prompt rows", (int)stats.preemptions,
+                  (int)stats.prefill_tokens);
+    ck_assert(stats.max_batch > 1 && stats.max_batch < JOBS);
+    engine_close(e);
+    for (size_t i = 0; i < JOBS; i++) {
+        check(&jobs[i], &got[i]);
+        job_free(&jobs[i]);
+    }
+    close_model();
+}
+END_TEST
+
+START_TEST(a_small_batch_leaves_many_prompts_cached)
+{
+    enum { JOBS = 6, LENGTH = 300 };
+    open_model(false);
+    /* With the cache that it gets by default, which tiny_engine would replace. */
+    engine_config config = {
+        .backend = {.device = "cpu", .threads = 1}, .max_batch = 1, .prefill_chunk = CHUNK};
+    diag err;
+    engine *e;
+    assert_ok(engine_open(&model->arch, &model->weights, model->vocab, &config, &e, &err));
+    job first = job_after(NULL, 0, LENGTH, 1);
+    run_checked(e, &first);
+    for (int i = 0; i < JOBS; i++)
+        cached_of(e, job_after(NULL, 0, LENGTH, 1));
+    ck_assert_uint_eq(cached_of(e, first), LENGTH - 1);
+    engine_close(e);
+    close_model();
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, a_long_answer_touches_no_more_sliding_pages_than_a_short_one, 0, 2);
     tcase_add_test(tests, a_long_prompt_touches_no_more_sliding_pages_than_a_short_one);
     tcase_add_loop_test(tests, a_prompt_starts_where_a_window_was_kept, 0, 2);
+    tcase_add_loop_test(tests, no_more_prompts_start_than_have_room_for_their_windows, 0, 2);
+    tcase_add_test(tests, a_small_batch_leaves_many_prompts_cached);
     tcase_add_test(tests, a_next_turn_goes_on_from_the_answers_end);
     tcase_add_loop_test(tests, sequences_take_turns_when_sliding_pages_run_out, 0,
                         soaking() ? 24 : 6);

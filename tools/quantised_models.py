@@ -415,16 +415,18 @@ def tensors(config: Json, layout: Layout, twin: str | None = None) -> Iterator[t
 
 
 def fuse_experts(named: Tensors) -> Tensors:
-    """Separate experts, plain or in FP8, as transformers 5 holds them."""
+    """Separate experts, plain, in FP8 or packed, with each layer's in two stacks."""
+    packed = any(name.endswith(".weight_packed") for name in named)
     out: Tensors = {}
     stacks: dict[str, dict[int, list[Stored]]] = {}
     for name, tensor in sorted(named.items()):
         found = re.fullmatch(r"(.*\.experts)\.(\d+)\.(\w+)\.(\w+)", name)
         if not found:
             out[name] = tensor
-        elif found[4].startswith("weight"):
+        elif found[4].startswith("weight") and found[4] != "weight_shape":
             part = "down" if found[3] in ("down_proj", "w2") else "gate_up"
-            whole = f"{found[1]}.{part}_proj" + ("" if found[4] == "weight" else "_scale_inv")
+            ending = found[4].removeprefix("weight")
+            whole = f"{found[1]}.{part}_proj" + ("_scale_inv" if ending and not packed else ending)
             stacks.setdefault(whole, {}).setdefault(int(found[2]), []).append(tensor)
     for name, members in stacks.items():
         rows = [np.vstack([t.array for t in members[i]]) for i in range(len(members))]

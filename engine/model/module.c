@@ -498,22 +498,38 @@ status module_describe(const shards *set, const quantisation *q, const char *ste
 
 /* ---- Fused experts ---- */
 
-/* Their companions are named by an ending on the values' own name, with no dot. */
-static status find_fused_scales(const shards *set, module *m, diag *err)
+/* Their companions are named by an ending with no dot. That of the scales is `scales`, or NULL. */
+static status find_fused_scales(const reading *r, const char *scales, diag *err)
 {
-    const char *name = m->values->stored->name;
-    for (size_t i = shards_place(set, name) + 1; i < set->by_name.n; i++) {
+    static const char *const idle[] = {"_activation_scale", "_input_scale"};
+    const shards *set = r->set;
+    module *m = r->m;
+    for (size_t i = shards_place(set, r->stem); i < set->by_name.n; i++) {
         shard_tensor *t = set->by_name.at[i];
-        if (!span_starts_with(span_of(t->stored->name), span_of(name)))
+        if (!span_starts_with(span_of(t->stored->name), span_of(r->stem)))
             break;
-        const char *ending = t->stored->name + strlen(name);
-        if (strcmp(ending, "_scale_inv") == 0 && !m->values->stored->readable)
+        const char *ending = t->stored->name + strlen(r->stem);
+        if (scales && strcmp(ending, scales) == 0)
             m->scales = t;
-        else if (strcmp(ending, "_activation_scale") != 0 && strcmp(ending, "_input_scale") != 0)
+        else if (t != m->values && !is_among(ending, idle, COUNT_OF(idle)))
             return shards_blame(set, t, err, "is not supported beside %s %s, which it may change",
-                                m->values->stored->type_name, name);
+                                m->values->stored->type_name, m->values->stored->name);
     }
-    return OK;
+    if (!scales || m->scales)
+        return OK;
+    char *name = str_format("%s%s", r->stem, scales);
+    shards_missing(set, name, NULL, err);
+    free(name);
+    return ERR_BAD_MODEL;
+}
+
+static bool can_be_fused(const module *m, const scheme *s, int32_t members)
+{
+    if (m->layout != LAYOUT_WORDS)
+        return s->codes == CODES_E4M3;
+    return s->layout == LAYOUT_WORDS && s->height == 1 && !s->needs_zeros && !s->needs_map &&
+           shape_equal(m->values->stored->shape,
+                       shape_3d(members, m->rows / members, words_for(m->columns, s->codes)));
 }
 
 /* No block of scales may cross from one part to the next, so the whole is one matrix. */
@@ -521,41 +537,52 @@ static status describe_fused_codes(reading *r, int32_t members, int32_t part_row
 {
     module *m = r->m;
     tensor_shape wanted = {0};
-    if (!m->scales) {
-        char *name = str_format("%s_scale_inv", r->stem);
-        shards_missing(r->set, name, NULL, err);
-        free(name);
-        return ERR_BAD_MODEL;
-    }
-    TRY(check_bytes(r->set, m->values, 1, err));
+    bool packed = m->layout == LAYOUT_WORDS;
+    TRY(find_fused_scales(r, packed ? "_scale" : "_scale_inv", err));
+    TRY(check_bytes(r->set, m->values, packed ? sizeof(int32_t) : 1, err));
     for (const scheme *s = r->q->at; s < r->q->at + r->q->n; s++) {
         int32_t height = s->height == WHOLE ? part_rows : s->height;
         int32_t width = MIN(s->width, m->columns), groups = CEIL_DIV(m->columns, width);
-        if (s->codes != CODES_E4M3 || part_rows % height)
+        if (!can_be_fused(m, s, members) || part_rows % height)
             continue;
         wanted = shape_3d(members, m->rows / members / height, groups);
         if (!shape_equal(m->scales->stored->shape, wanted))
             continue;
-        if (m->height && (m->height != height || m->format.group != width))
+        if (m->height &&
+            (m->height != height || m->format.group != width || m->format.codes != s->codes))
             return shards_blame(r->set, m->scales, err,
                                 "fits two schemes of " FILE_CONFIG " that read it differently");
         m->height = height;
-        m->format = (weight_format){CODES_E4M3, .group = width, .groups = groups};
+        m->format = (weight_format){s->codes, .group = width, .groups = groups};
+        m->format.zero = packed ? 1 << (code_bits(s->codes) - 1) : 0;
     }
     if (m->height)
         return describe_scales(r, err);
     if (wanted.rank)
         return wrong_shape(r->set, m->scales, wanted, err);
+    if (packed)
+        return shards_blame(r->set, m->values, err,
+                            "is not supported: " FILE_CONFIG
+                            " has no scheme of symmetric integers, "
+                            "in groups along a row, that gives the shape %s",
+                            shape_describe(m->values->stored->shape).text);
     return shards_blame(r->set, m->values, err,
                         "is not supported: " FILE_CONFIG
                         " has no scheme of FP8 whose blocks divide an expert's %d rows",
                         part_rows);
 }
 
-status module_of_fused(const shards *set, const quantisation *q, shard_tensor *t, int32_t members,
-                       int32_t part_rows, int32_t rows, int32_t columns, module *out, diag *err)
+status module_of_fused(const shards *set, const quantisation *q, const char *stem, shard_tensor *t,
+                       int32_t members, int32_t part_rows, int32_t rows, int32_t columns,
+                       module *out, diag *err)
 {
     *out = (module){rows, columns, {.type = t->stored->type}, t, .layout = LAYOUT_BYTES};
+    reading r = {set, q, stem, .m = out};
+    if (strcmp(t->stored->name, stem) != 0) {
+        out->layout = LAYOUT_WORDS;
+        return has_type(t, "I32") ? describe_fused_codes(&r, members, part_rows, err)
+                                  : wrong_type(set, t, "I32 where experts are fused", err);
+    }
     if (!t->stored->readable && !has_type(t, "F8_E4M3"))
         return wrong_type(set, t, "BF16, F16, F32 or F8_E4M3 where experts are fused", err);
     tensor_shape has = t->stored->shape, wanted = shape_3d(members, rows / members, columns);
@@ -566,9 +593,8 @@ status module_of_fused(const shards *set, const quantisation *q, shard_tensor *t
                             shape_describe(has).text, shape_describe(wanted).text);
     if (!shape_equal(has, wanted))
         return wrong_shape(set, t, wanted, err);
-    TRY(find_fused_scales(set, out, err));
-    reading r = {set, q, t->stored->name, .m = out};
-    return t->stored->readable ? OK : describe_fused_codes(&r, members, part_rows, err);
+    return t->stored->readable ? find_fused_scales(&r, NULL, err)
+                               : describe_fused_codes(&r, members, part_rows, err);
 }
 
 /* ---- Woven experts ---- */

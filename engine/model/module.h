@@ -64,10 +64,11 @@ status module_of_plain(const shards *set, shard_tensor *t, int32_t rows, int32_t
 status module_of_taps(const shards *set, shard_tensor *t, int32_t rows, int32_t columns,
                       module *out, diag *err);
 
-/* Describes [members][rows / members][columns], plain or in FP8, as one matrix. Each gate, up or
- * down in it has `part_rows`. */
-status module_of_fused(const shards *set, const quantisation *q, shard_tensor *t, int32_t members,
-                       int32_t part_rows, int32_t rows, int32_t columns, module *out, diag *err);
+/* Describes what STORED_FUSED names `stem`, whose values are `t`, as one matrix: plain, FP8 or
+ * packed integers. Each gate, up or down in it has `part_rows`. */
+status module_of_fused(const shards *set, const quantisation *q, const char *stem, shard_tensor *t,
+                       int32_t members, int32_t part_rows, int32_t rows, int32_t columns,
+                       module *out, diag *err);
 
 /* Describes what STORED_WOVEN names `stem`, whose values are `t`: plain or MXFP4 weights, or with
  * no rows their bias. */

@@ -110,6 +110,14 @@ static void find_woven(const shards *set, const tensor *t, stored_place *p)
         p->stem[n] = 0;
 }
 
+static shard_tensor *find_packed(const shards *set, const char *stem)
+{
+    char *name = str_format("%s_packed", stem);
+    shard_tensor *found = shards_find(set, name, NULL);
+    free(name);
+    return found;
+}
+
 /* The first BERT checkpoints call a norm's weight gamma, and its bias beta. */
 static void try_old_endings(const shards *set, const tensor *t, stored_place *p)
 {
@@ -142,6 +150,8 @@ static stored_place place_by(const shards *set, stored_naming naming, const tens
                                                 : shards_find(set, p.stem, ending);
     if (p.form == STORED_WOVEN)
         find_woven(set, t, &p);
+    if (p.form == STORED_FUSED && t->kind == TENSOR_MATRIX && !p.values)
+        p.values = find_packed(set, p.stem);
     if (!p.values && t->array && naming.family->encoder_root)
         try_old_endings(set, t, &p);
     return p;

@@ -52,8 +52,8 @@ static status describe_anew(const weight_files *set, const stored_place *place, 
         if (n != (size_t)members << first->matrix->gated)
             return shards_blame(&set->shards, place->values, err,
                                 "lies beside tensors of single experts");
-        return module_of_fused(&set->shards, &set->schemes, place->values, members, first->rows,
-                               rows, columns, m, err);
+        return module_of_fused(&set->shards, &set->schemes, place->stem, place->values, members,
+                               first->rows, rows, columns, m, err);
     }
     if (place->form == STORED_WOVEN)
         return module_of_woven(&set->shards, &set->schemes, place->stem, place->values,

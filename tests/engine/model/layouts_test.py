@@ -73,8 +73,10 @@ def test_plain_experts(verbatim, tiny_models, tmp_path, family, form):
     assert fingerprint(verbatim, rewrite(model, FORMS[form]), PORTABLE) == want
 
 
-@pytest.mark.parametrize("layout", ["fp8-block", "fp8-block-e8m0", "fp8-tensor"])
-def test_fused_experts_in_fp8(verbatim, tmp_path, layout):
+@pytest.mark.parametrize(
+    "layout", ["fp8-block", "fp8-block-e8m0", "fp8-tensor", "int4", "int8-packed"]
+)
+def test_fused_experts_in_codes(verbatim, tmp_path, layout):
     sizes = {"moe_intermediate_size": 256, "hidden_size": 256, "num_hidden_layers": 1}
     model = quantised_models.write_model(tmp_path / "model", layout, "qwen3_moe", **sizes)
     want = fingerprint(verbatim, model, PORTABLE)
@@ -135,6 +137,21 @@ def refused(verbatim, folder, layout, width, edit, words):
 def test_a_fault_among_the_experts_is_named(verbatim, tmp_path, fault):
     layout = PLAIN if fault in FAULTS else LAYOUTS["fp8-block"]
     refused(verbatim, tmp_path / "model", layout, 128, *(FAULTS | FP8_FAULTS)[fault])
+
+
+PACKED_FAULTS = [
+    ("int4", fused(without(f"{DOWN}_scale")), f"{DOWN}_scale is missing"),
+    ("int4", fused(reshaped(f"{DOWN}_packed", lambda a: a[1:])), "gives the shape [5, 128, 16]"),
+    ("int4", fused(reshaped(f"{DOWN}_scale", lambda a: a[1:])), "implies [6, 128, 4]"),
+    ("int4-zeros", fuse_experts, f"{GATE_UP}_zero_point is not supported"),
+    ("int4-zeros", fused(without(f"{EXPERTS}.*_zero_point")), "no scheme of symmetric integers"),
+    ("mxfp4", fuse_experts, f"{GATE_UP}_packed has the type U8"),
+]
+
+
+@pytest.mark.parametrize(("layout", "edit", "words"), PACKED_FAULTS)
+def test_a_fault_among_packed_experts_is_named(verbatim, tmp_path, layout, edit, words):
+    refused(verbatim, tmp_path / "model", layout, 128, edit, words)
 
 
 def test_a_square_tensor_does_not_hide_that_its_pair_is_transposed(verbatim, tmp_path):

@@ -76,7 +76,7 @@ def with_fused_experts(folder, layout):
     return rewrite(model, fuse_experts)
 
 
-@pytest.mark.parametrize("layout", [PLAIN, "fp8-block", "fp8-tensor"])
+@pytest.mark.parametrize("layout", [PLAIN, "fp8-block", "fp8-tensor", "int4"])
 def test_fused_experts_are_read_one_by_one(driver, tmp_path, layout):
     model = with_fused_experts(tmp_path, layout)
     got = check_ranges(driver, model)

@@ -14,9 +14,24 @@ static size_t find(span turn, size_t first, const char *text)
     return found ? (size_t)(found - turn.at) : turn.n;
 }
 
-static bool has(span header, const char *text)
+/* Whether the last channel that `header` names is the one of `plain`, whatever follows the name. */
+static bool names_channel(span header, const char *plain)
 {
-    return find(header, 0, text) < header.n;
+    span name = {plain, strlen(plain) - MARK_BYTES};
+    for (size_t n = MARK_BYTES; n <= header.n; n++) {
+        span rest = {header.at + header.n - n, n};
+        if (memcmp(rest.at, name.at, MARK_BYTES) == 0)
+            return span_starts_with(rest, name);
+    }
+    return false;
+}
+
+/* What is meant for a tool that nobody offered is not meant for the user. */
+static bool heads_thought(const channel_syntax *channels, span header)
+{
+    return names_channel(header, channels->thought) ||
+           (find(header, 0, channels->recipient) < header.n &&
+            !names_channel(header, channels->answers[0]));
 }
 
 /* Each step_* moves on, or returns false to wait for more. */
@@ -40,8 +55,7 @@ static bool step_header(channel_parser *p, span turn, bool final, message *out)
         p->state = IN_CALL;
         return true;
     }
-    /* What is meant for a tool that nobody offered is not meant for the user. */
-    bool is_thought = has(header, channels->thought) || has(header, channels->recipient);
+    bool is_thought = heads_thought(channels, header);
     p->state = is_thought ? IN_THOUGHT : IN_CONTENT;
     p->thoughts = is_thought ? p->ended + 1 : p->thoughts;
     p->at += header.n;

@@ -126,6 +126,26 @@ static bool has_channels(const job_maker *m)
     return m->chat && m->delivery->syntax->channels;
 }
 
+/* The engine matches stop strings in all the text, so these would leave no answer, or no call. */
+static status check_stops_spare_headers(const job_maker *m, diag *err)
+{
+    if (!has_channels(m) || m->delivery->in_answer)
+        return OK;
+    const call_syntax *syntax = m->delivery->syntax;
+    const channel_syntax *channels = syntax->channels;
+    const char *headers[] = {channels->start, channels->thought, channels->answers[0],
+                             m->tools.callables.n ? syntax->opens[0] : ""};
+    vec_foreach (const buf, stop, &m->job->stop.strings)
+        for (size_t i = 0; i < COUNT_OF(headers); i++)
+            if (memmem(headers[i], strlen(headers[i]), stop->at, stop->n))
+                return diag_field(
+                    err, "stop",
+                    "stop \"%s\" is in a header that this model writes before its "
+                    "answer or call, and would end the turn there; use a longer string",
+                    buf_span(stop).at);
+    return OK;
+}
+
 static status channel_turn(job_maker *m, const answer_form *form, grammar_builder *b, relaxation *r,
                            grammar_part *answer, diag *err)
 {
@@ -227,6 +247,7 @@ static status compile_answer(job_maker *m, answer_form *form, diag *err)
 {
     delivery *shown = m->delivery;
     TRY(form_read(m->body, m->context->policy, m->tools.callables.n, form, err));
+    TRY(check_stops_spare_headers(m, err));
     bool is_free = form->kind == FORM_FREE && !m->tools.callables.n;
     if (is_free && has_channels(m))
         return m->tools.tools || maker_thinking_budget(m) >= 0 ? compose_relaxed(m, form, err) : OK;

@@ -116,6 +116,20 @@ static void ready_for_calls(job_maker *m)
     }
 }
 
+/* A budget lets only the first message be reasoning. A model that begins more must not be left with
+ * a call as the one way on, so no call may then start as reasoning does. */
+static grammar_part open_part(const job_maker *m, grammar_builder *b)
+{
+    const call_syntax *syntax = m->delivery->syntax;
+    if (!syntax->channels || maker_thinking_budget(m) < 0)
+        return any_part(b, syntax->opens, MOST_BLANKS);
+    const char *thought = syntax->channels->thought, *kept[CALL_SPELLINGS] = {0};
+    for (size_t i = 0, n = 0; i < CALL_SPELLINGS && syntax->opens[i]; i++)
+        if (strncmp(syntax->opens[i], thought, strlen(thought) - MARK_BYTES) != 0)
+            kept[n++] = syntax->opens[i];
+    return any_part(b, kept, MOST_BLANKS);
+}
+
 status call_grammar_calls(job_maker *m, grammar_builder *b, relaxation *r, grammar_part *out,
                           diag *err)
 {
@@ -125,7 +139,7 @@ status call_grammar_calls(job_maker *m, grammar_builder *b, relaxation *r, gramm
     ready_for_calls(m);
     for (size_t i = 0; i < tools->callables.n; i++)
         TRY(call_part(m, b, r, &tools->callables.at[i], &each[i], err));
-    grammar_part open = any_part(b, syntax->opens, MOST_BLANKS);
+    grammar_part open = open_part(m, b);
     grammar_part named = grammar_choice(b, each, tools->callables.n);
     grammar_part close = any_part(b, syntax->closes, MOST_BLANKS);
     *out = GRAMMAR_SEQUENCE(b, open, named, close);
@@ -198,11 +212,11 @@ static grammar_part next_message_part(grammar_builder *b, const channel_syntax *
     return GRAMMAR_SEQUENCE(b, end, pattern_part(b, channels->start, 0));
 }
 
-static grammar_part optional_message_part(grammar_builder *b, const channel_syntax *channels,
-                                          const char *header)
+static grammar_part message_part(grammar_builder *b, const channel_syntax *channels,
+                                 const char *header)
 {
     grammar_part head = pattern_part(b, header, 0), text = grammar_text(b);
-    return grammar_repeat(b, GRAMMAR_SEQUENCE(b, head, text, next_message_part(b, channels)), 0, 1);
+    return GRAMMAR_SEQUENCE(b, head, text, next_message_part(b, channels));
 }
 
 grammar_part call_grammar_channels(const job_maker *m, grammar_builder *b,
@@ -212,16 +226,22 @@ grammar_part call_grammar_channels(const job_maker *m, grammar_builder *b,
     const channel_syntax *channels = m->delivery->syntax->channels;
     if (m->delivery->in_answer)
         return answer ? *answer : GRAMMAR_SEQUENCE(b, next_message_part(b, channels), *calls);
-    grammar_part lasts[2], turn[4];
-    size_t n_lasts = 0, n = 0;
+    grammar_part lasts[2], others[2], turn[4];
+    size_t n_lasts = 0, n_others = 0, n = 0;
     if (answer)
         lasts[n_lasts++] = GRAMMAR_SEQUENCE(b, any_part(b, channels->answers, 0), *answer);
     if (calls)
         lasts[n_lasts++] = *calls;
     turn[n++] = pattern_part(b, maker_channel_start(m), 0);
-    turn[n++] = optional_message_part(b, channels, channels->thought);
-    if (free_text)
-        turn[n++] = optional_message_part(b, channels, channels->preamble);
+    grammar_part thought = message_part(b, channels, channels->thought);
+    turn[n++] = grammar_repeat(b, thought, 0, 1);
+    /* These start as a call does, so to forbid one would force a call on a model that began it. */
+    if (answer && calls && maker_thinking_budget(m) < 0)
+        others[n_others++] = thought;
+    if (calls && free_text)
+        others[n_others++] = message_part(b, channels, channels->preamble);
+    if (n_others)
+        turn[n++] = grammar_repeat(b, grammar_choice(b, others, n_others), 0, GRAMMAR_UNBOUNDED);
     turn[n++] = grammar_choice(b, lasts, n_lasts);
     return grammar_sequence(b, turn, n);
 }

@@ -17,7 +17,7 @@ void call_grammar_list_unenforced(const job_maker *m, const relaxation *r);
 grammar_part call_grammar_text(const job_maker *m, grammar_builder *b);
 
 /* A whole turn, where the syntax has channels. It ends with `answer` or `calls`, of which one may
- * be NULL. With `free_text`, a preamble may come before that. */
+ * be NULL. With `free_text` and `calls`, preambles may come before that. */
 grammar_part call_grammar_channels(const job_maker *m, grammar_builder *b,
                                    const grammar_part *answer, const grammar_part *calls,
                                    bool free_text);

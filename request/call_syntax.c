@@ -54,14 +54,15 @@ static const call_syntax harmony = {
     .marks = {"<|start|>", "<|channel|>", "<|constrain|>", "<|message|>", "<|end|>"},
     .stops = {"<|return|>", "<|call|>"},
     .sign = "to=functions.called<|channel|>commentary",
-    .channels = &(const channel_syntax){
-        .thought = CHANNEL "analysis" MESSAGE,
-        .preamble = CHANNEL "commentary" MESSAGE,
-        .answers = {CHANNEL "final" MESSAGE, CHANNEL "final " CONSTRAIN "json" MESSAGE},
-        .body = MESSAGE,
-        .end = END,
-        .start = START "assistant",
-        .recipient = " to="}};
+    .channels = &(const channel_syntax){.thought = CHANNEL "analysis" MESSAGE,
+                                        .preamble = CHANNEL "commentary" MESSAGE,
+                                        .answers = {CHANNEL "final" MESSAGE,
+                                                    CHANNEL "final " CONSTRAIN "json" MESSAGE,
+                                                    CHANNEL "final " CONSTRAIN "JSON" MESSAGE},
+                                        .body = MESSAGE,
+                                        .end = END,
+                                        .start = START "assistant",
+                                        .recipient = " to="}};
 
 static const call_syntax gemma4 = {.opens = {MARK_0 "call:"},
                                    .middles = {""},

@@ -70,6 +70,7 @@ static const api_request *ask(format f, const char *members)
 #define FINAL(text) "<|channel|>final<|message|>" text
 #define TO(name, arguments)                                                                        \
     "<|channel|>commentary to=functions." name " <|constrain|>json<|message|>" arguments
+#define THOUGHT_CALL "<|channel|>analysis to=functions.f<|message|>{}"
 #define Q "<|`|>"
 #define THOUGHT(text) "<|channel>thought\n" text "<channel|>"
 #define GEMMA_CALL(call) "<|tool_call>call:" call "<tool_call|>"
@@ -139,6 +140,14 @@ static const struct {
     {HARMONY, TOOLS, FINAL("a" AS_TEXT "<|end|>"), FINAL("a<|end|>")},
     {HARMONY, TOOLS, TO("fg", "{`s`:`" AS_TEXT "<|end|>`}"), TO("fg", "{`s`:`<|end|>`}")},
     {HARMONY, TOOLS, FINAL(""), AS_TEXT FINAL("")},
+    {HARMONY, TOOLS, ANALYSIS("a") ANALYSIS("b") PREAMBLE("c") PREAMBLE("d") FINAL("e"),
+     ANALYSIS("a")},
+    {HARMONY, TOOLS, ANALYSIS("a") THOUGHT_CALL, PREAMBLE("a")},
+    {HARMONY, TOOLS BUDGET(2), ANALYSIS("a") TO("f", "{}"), ANALYSIS("a") THOUGHT_CALL},
+    {HARMONY, TOOLS BUDGET(2), PREAMBLE("abc") FINAL(""), PREAMBLE("a") ANALYSIS("abc") FINAL("")},
+    {HARMONY, NONE, FINAL("a"), PREAMBLE("{}") FINAL("")},
+    {HARMONY, HI "," OBJECT, "<|channel|>final <|constrain|>JSON<|message|>{}",
+     PREAMBLE("") FINAL("{}")},
     {HARMONY, REQUIRED, ANALYSIS("a") TO("f", "{}"), PREAMBLE("a") TO("f", "{}")},
     {HARMONY, REQUIRED, TO("f", "{}"), FINAL("a")},
     {HARMONY, NAMED, TO("f", "{}"), TO("fg", "{`s`: ``}")},
@@ -199,6 +208,10 @@ static const struct {
     {HARMONY, HI, ANALYSIS("a") PREAMBLE("b") ANALYSIS("c") FINAL("d"), "a|b\n\nd||58"},
     {HARMONY, HI, FINAL("a" AS_TEXT "<|end|><|start|>b"), "|a<|end|>b||0"},
     {HARMONY, HI, "<|channel|>analysis to=python<|message|>1", "1|||21"},
+    {HARMONY, HI, "<|channel|>analysis code<|message|>1", "1|||16"},
+    {HARMONY, HI, "<|channel|>commentary to=assistant" FINAL("a"), "|a||0"},
+    {HARMONY, HI, "<|channel|>analysis" NEXT FINAL("a"), "|a||0"},
+    {HARMONY, HI ",`stop`:[`.`,`assistant:`]", FINAL("a"), "|a||0"},
     {HARMONY, HI, "plain", "|plain||0"},
     {HARMONY, HI ",`include_reasoning`:false", ANALYSIS("a") FINAL("b"), "|b||12"},
     {HARMONY, CONTINUED, "\na", "|\na||0"},
@@ -326,7 +339,7 @@ START_TEST(whatever_the_mask_allows_parses_as_calls)
             with_arguments += !is_bare;
         }
     }
-    ck_assert_uint_gt(with_arguments, 10);
+    ck_assert_uint_gt(with_arguments, 4); /* about one walk in five picks fg */
     sampler_free(&s);
 }
 END_TEST
@@ -366,6 +379,8 @@ START_TEST(what_a_format_cannot_do_is_refused)
         const char *body, *policy, *param;
     } refusals[] = {
         {harmony, "{" HI ",`reasoning_effort`:`max`}", NULL, "reasoning_effort"},
+        {harmony, "{" HI ",`stop`:[`user`,`assistant`]}", NULL, "stop"},
+        {harmony, "{" TOOLS ",`stop`:`.`}", NULL, "stop"},
         {harmony, "{`prompt`:`a`" BUDGET(1) "}", NULL, "thinking_token_budget"},
         {harmony, "{`prompt`:`a`}",
          "`defaults`:{`thinking_token_budget`:1},`locked`:[`thinking_token_budget`]", "prompt"},

@@ -122,12 +122,14 @@ def last_text(path, response):
 def test_a_tool_loop_runs_in_each_dialect_and_replays(verbatim, template_of, name):
     model = scripted_model(verbatim.folder / "model", name, template_of(name))
     saved = []
+    # Without a budget, this model would follow each analysis with another.
+    always = ALWAYS | ({"thinking_token_budget": 9} if name == "gptoss" else {})
     with Server(verbatim, model) as server:
         for path, body in ASKED.items():
-            saved += [server(path, body | ALWAYS | {"stream": s}) for s in (True, False)]
+            saved += [server(path, body | always | {"stream": s}) for s in (True, False)]
             id_, arguments, again = with_result(path, saved[-1].json())
             assert arguments == ARGUMENTS
-            answer = server(path, again | ALWAYS | {"return_token_ids": True}).json()
+            answer = server(path, again | always | {"return_token_ids": True}).json()
             assert last_text(path, answer) == FORMATS[name][1][-2]
             tokens = (answer if path == CHAT else answer["audit"])["prompt_token_ids"]
             prompt = server("/detokenize", {"tokens": tokens}).json()["prompt"]

@@ -250,23 +250,26 @@ START_TEST(a_job_gets_the_bits_that_it_gets_alone_on_the_reference)
 }
 END_TEST
 
+static void add_seeds(TCase *tests, int first, int end)
+{
+    tcase_add_loop_test(tests, a_job_gets_the_bits_that_it_gets_alone_on_the_reference, first, end);
+}
+
 void add_tests(TCase *tests)
 {
-    int first = 0, end = soaking() ? 24 : sanitized() ? 2 : 5;
+    /* The first two have every kind of block, and adapters. Three of the rest are a tensor
+     * profile's, which are dear. */
+    static const int few[] = {1, 25, 0, 2, 4, 24, 27, 28, 48, 49, 50};
     /* On a GPU seed 0 is portable-1's, and tools/gpu-check runs it apart. */
     char *seeds = getenv("VERBATIM_TEST_SEEDS");
     if (seeds) {
-        first = (int)strtol(seeds, &seeds, 10);
-        end = (int)strtol(seeds, NULL, 10);
+        int first = (int)strtol(seeds, &seeds, 10);
+        add_seeds(tests, first, (int)strtol(seeds, NULL, 10));
+    } else if (soaking()) {
+        add_seeds(tests, 0, FIRST_RECURRENT_SEED + 16);
+        add_seeds(tests, FIRST_SLIDING_SEED, FIRST_SLIDING_SEED + 24);
+    } else {
+        for (size_t i = 0; i < (sanitized() ? 2 : COUNT_OF(few)); i++)
+            add_seeds(tests, few[i], few[i] + 1);
     }
-    tcase_add_loop_test(tests, a_job_gets_the_bits_that_it_gets_alone_on_the_reference, first, end);
-    /* The sanitizers get the one with experts, which has every kind of block. */
-    int n_recurrent = seeds ? 0 : soaking() ? 16 : 5;
-    for (int i = 0; i < n_recurrent; i++)
-        if (!sanitized() || i == 1)
-            tcase_add_loop_test(tests, a_job_gets_the_bits_that_it_gets_alone_on_the_reference,
-                                FIRST_RECURRENT_SEED + i, FIRST_RECURRENT_SEED + i + 1);
-    int n_sliding = seeds || sanitized() ? 0 : soaking() ? 24 : 3;
-    tcase_add_loop_test(tests, a_job_gets_the_bits_that_it_gets_alone_on_the_reference,
-                        FIRST_SLIDING_SEED, FIRST_SLIDING_SEED + n_sliding);
 }

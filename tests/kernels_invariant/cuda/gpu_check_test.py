@@ -143,6 +143,7 @@ def assert_complete(rows):
         assert sum(bool(re.fullmatch(pattern, check)) for check in rows) == count, pattern
 
 
+@pytest.mark.skipif(not SOAKING, reason="tools/soak runs it")
 def test_another_corner_rule_is_named_and_blocks_only_what_signs_under_it(gpu_check):
     rows = rows_of(gpu_check(*STEPS, VERBATIM_SHIM_FAULT="lost").fails(1).stdout)
     assert_complete(rows)
@@ -156,9 +157,8 @@ def test_another_corner_rule_is_named_and_blocks_only_what_signs_under_it(gpu_ch
     assert ending(rows, "BLOCKED") == blocked
 
 
-@pytest.mark.parametrize(
-    ("fault", "words"), [("crash", "crashed: ")] + [("stall", "stalled: wgmma")] * SOAKING
-)
+@pytest.mark.skipif(not SOAKING, reason="tools/soak runs it")
+@pytest.mark.parametrize(("fault", "words"), [("crash", "crashed: "), ("stall", "stalled: wgmma")])
 def test_a_wgmma_crash_or_stall_is_named_and_the_rest_runs_without(gpu_check, fault, words):
     table = gpu_check(*STEPS, VERBATIM_SHIM_FAULT=fault).fails(1).stdout
     rows = rows_of(table)

@@ -56,7 +56,7 @@ static status test_shapes(const arch *a, const backend *b, dtype weights, selfte
 
 /* With each type of plain values that the model has, and each format of codes. */
 static status test_device(const arch *a, const backend *b, const weight_source *weights,
-                          bool adapted, diag *err)
+                          unsigned with, diag *err)
 {
     format_survey has;
     TRY(weights_survey(a, weights, b->profile, &has, err));
@@ -66,7 +66,7 @@ static status test_device(const arch *a, const backend *b, const weight_source *
     for (dtype type = DTYPE_BF16; s == OK && type <= DTYPE_F32; type++) {
         bool with_codes = type == DTYPE_BF16 && codes.quantised;
         selftest_options quick = with_codes ? codes : (selftest_options){0};
-        quick.with = adapted ? WITH_ADAPTERS : 0;
+        quick.with = with;
         if (has.plain[type] || with_codes)
             s = test_shapes(a, b, type, quick, err);
     }
@@ -78,11 +78,12 @@ status selftest_model(const arch *a, const backend *b, const weight_source *weig
                       diag *err)
 {
     device_group *g = b->group;
+    unsigned with = adapted ? WITH_ADAPTERS : 0;
     if (!g || g->n == 1)
-        return test_device(a, b, weights, adapted, err);
+        return test_device(a, b, weights, with, err);
     for (int i = 0; i < (g->one_memory ? 1 : g->n); i++) {
         backend one = backend_share(b, i);
-        if (test_device(a, &one, weights, adapted, err) != OK)
+        if (test_device(a, &one, weights, with | WITH_SHARES, err) != OK)
             return diag_prefix(err, "%s", one.device->place);
     }
     return selftest_gather(g, &(examiner){0}, err);

@@ -152,7 +152,10 @@ typedef enum {
     SINKS,
     V_NORM,
     QUERY_GAINS,
-    LONE_GATE, /* which adapters need */
+    LONE_GATE,   /* which adapters need */
+    HELD_TOKENS, /* and these, a split model */
+    CODED_HELD_TOKENS,
+    NAMED_TOKENS,
     NO_FEATURE,
 } feature;
 
@@ -171,6 +174,9 @@ static const char *const refusals[] = {
     [V_NORM] = "normed v and query gains differs",
     [QUERY_GAINS] = "normed v and query gains differs",
     [LONE_GATE] = "activate as a gate differs",
+    [HELD_TOKENS] = ": embed of a share differs",
+    [CODED_HELD_TOKENS] = "quantised embed of a share differs",
+    [NAMED_TOKENS] = "embed of a share differs",
 };
 
 static const weight_format mxfp4 = {CODES_E2M1, .scales = SCALES_E8M0, .group = 32};
@@ -201,6 +207,15 @@ static void wrong_experts(kernel_table *t, const experts_args *given)
     right.experts(t, &a);
 }
 
+static void wrong_embed(kernel_table *t, const embed_args *given)
+{
+    embed_args a = *given;
+    IGNORE(a.table->format.codes ? CODED_HELD_TOKENS : HELD_TOKENS, a.held.first);
+    right.embed(t, &a);
+    if (a.named)
+        IGNORE(NAMED_TOKENS, a.named[0]);
+}
+
 #define WRONG_ENTRY(entry, type, ...)                                                              \
     static void wrong_##entry(kernel_table *t, const type *given)                                  \
     {                                                                                              \
@@ -222,6 +237,7 @@ static status open_wrong(const profile *p, device *d, const kernel_limits *limit
     TRY(reference_kernels.open(p, d, limits, out, err));
     kernel_table *t = *out;
     right = *t;
+    t->embed = wrong_embed;
     t->matmul = wrong_matmul;
     t->experts = wrong_experts;
     t->route = wrong_route;
@@ -234,7 +250,7 @@ static status open_wrong(const profile *p, device *d, const kernel_limits *limit
 }
 
 /* Of a model that has that one feature. */
-static status test_at_start_up(const backend *b, feature f, diag *err)
+static status test_at_start_up(feature f, diag *err)
 {
     norm_spec norm = {.eps = 1e-5f};
     arch a = {32, 32, 64, 1, .head = {HEAD_LOGITS, norm, 1, .cap = f == CAP ? 30 : 0}};
@@ -254,22 +270,25 @@ static status test_at_start_up(const backend *b, feature f, diag *err)
     for (size_t i = 0; i < COUNT_OF(blocks); i++)
         TRY(arch_add(&a, &blocks[i], err));
     weight_recipe recipe = {.type = DTYPE_BF16};
-    if (ignored == CODED_MLP_RULE || ignored == CODED_EXPERT_RULE)
+    if (ignored == CODED_MLP_RULE || ignored == CODED_EXPERT_RULE || ignored == CODED_HELD_TOKENS)
         recipe.quantised = mxfp4;
     weight_source weights = random_weights(&recipe);
-    return selftest_model(&a, b, &weights, f == LONE_GATE, err);
+    device_group *g = cpu_group_new(f >= HELD_TOKENS && f <= NAMED_TOKENS ? 2 : 1, 1);
+    backend b = {.device = g->at[0],
+                 .profile = &profiles[0],
+                 .set = &(kernel_set){.name = "wrong", .open = open_wrong},
+                 .group = g};
+    status s = selftest_model(&a, &b, &weights, f == LONE_GATE, err);
+    backend_close(&b);
+    return s;
 }
 
 START_TEST(the_start_up_self_test_refuses_a_wrong_entry_only_for_a_model_that_needs_it)
 {
     diag err;
     ignored = (feature)_i;
-    backend b = {.device = cpu_device_new(1),
-                 .profile = &profiles[0],
-                 .set = &(kernel_set){.name = "wrong", .open = open_wrong}};
-    assert_ok(test_at_start_up(&b, NO_FEATURE, &err));
-    assert_fails(test_at_start_up(&b, ignored, &err), ERR_CHECK_FAILED, refusals[_i]);
-    backend_close(&b);
+    assert_ok(test_at_start_up(NO_FEATURE, &err));
+    assert_fails(test_at_start_up(ignored, &err), ERR_CHECK_FAILED, refusals[_i]);
 }
 END_TEST
 

@@ -1,8 +1,9 @@
 /* Trials of the entries that every layer is made of, other than attention. */
 #include "engine/forward/trials/rig.h"
 
-void run_embed(trial_rig *r, const matrix *table, bool accumulate)
+void run_embed(trial_rig *r, const matrix *table)
 {
+    bool accumulate = r->variant == ADDED_ROWS;
     int32_t width = table->inputs, tokens[] = {44, 0, -2, 17, 32};
     draw_result previous[] = {{.token = 3}, {.token = 31}};
     embed_args a = {.table = table, .n_rows = COUNT_OF(tokens), .accumulate = accumulate};
@@ -10,17 +11,24 @@ void run_embed(trial_rig *r, const matrix *table, bool accumulate)
     a.previous = rig_upload(r, previous, sizeof previous);
     a.out = accumulate ? random_input(r, "added to", BY_ROW, a.n_rows, width, 1)
                        : rig_blank(r, COUNT_OF(tokens) * width * sizeof(float));
+    if (r->variant == HELD_ROWS) {
+        a.held = (row_range){17, 15}; /* the tokens have its first, its last and the next */
+        a.named = rig_blank(r, sizeof tokens);
+    }
     r->t->embed(r->t, &a);
     rig_describe(r, "rows of %d", width);
     rig_input(r, "token", BY_ROW, tokens, a.n_rows, 1);
     record_floats(r, "the output", a.out, a.n_rows, width);
+    if (a.named)
+        record_array(r, (trial_array){.name = "the tokens", .rows = a.n_rows, .columns = 1},
+                     a.named);
 }
 
 void try_embed(trial_rig *r, int number)
 {
     matrix table =
         random_matrix(r, (matrix){.outputs = 45, .inputs = number ? 200 : 72}, false, false);
-    run_embed(r, &table, r->variant == ADDED_ROWS);
+    run_embed(r, &table);
 }
 
 void run_matmul(trial_rig *r, const matrix *m, int32_t rows, bool accumulate)

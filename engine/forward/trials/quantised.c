@@ -70,7 +70,7 @@ void try_quantised_embed(trial_rig *r, int number)
 {
     matrix table = {.outputs = 45, .inputs = 139};
     const char *name = fill_with_codes(r, &table, number);
-    run_embed(r, &table, r->variant == ADDED_ROWS);
+    run_embed(r, &table);
     rig_describe(r, "%s", name);
 }
 

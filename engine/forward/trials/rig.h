@@ -20,7 +20,7 @@ enum { TRIED_CODED_WEIGHTS = 256 * 640 }; /* their largest, as kernel_limits cou
 
 /* Variants: of embed; of attention; of route; of experts and quantised matmuls, as bits; and of
  * logits, whose entries run in this order. */
-enum { COPIED_ROWS, ADDED_ROWS };
+enum { COPIED_ROWS, ADDED_ROWS, HELD_ROWS };
 enum { USUAL_SCALE, GIVEN_SCALE, GATED, SINKS, HEAD_GAINS };
 enum { PLAIN_ROUTES, EXPERT_GAINS };
 enum { CODED_EXPERTS = 1, RULED = 2 };
@@ -82,7 +82,7 @@ const char *fill_with_codes(trial_rig *r, matrix *m, int number);
 gate_rule tried_rule(const trial_rig *r, int number);
 
 /* Each runs its entry on seeded inputs, and records the output. */
-void run_embed(trial_rig *r, const matrix *table, bool accumulate);
+void run_embed(trial_rig *r, const matrix *table);
 void run_matmul(trial_rig *r, const matrix *m, int32_t rows, bool accumulate);
 
 /* The trials, in layers.c, attention.c, encoder.c, gates.c, logits.c, delta_net.c, experts.c and

@@ -42,6 +42,9 @@ const trial trials[] = {
     {"attention with sinks", try_attention, 6, 1, true, .variant = SINKS, .with = WITH_SINKS},
     {"normed v and query gains", try_attention, 6, 1, true, .variant = HEAD_GAINS,
      .with = WITH_HEAD_GAINS},
+    {"embed of a share", try_embed, 2, 1, .variant = HELD_ROWS, .with = WITH_SHARES},
+    {"quantised embed of a share", try_quantised_embed, TRIED_FORMATS, 1, .variant = HELD_ROWS,
+     .quantised = true, .with = WITH_SHARES},
     {"adapt", try_adapt, ADAPT_SHAPES, 3, .with = WITH_ADAPTERS},
 };
 const size_t n_trials = COUNT_OF(trials);

@@ -21,7 +21,8 @@ enum {
     WITH_SINKS = 256,
     WITH_HEAD_GAINS = 512, /* a norm on v, or queries that grow */
     WITH_EXPERT_GAINS = 1024,
-    WITH_ALL = 2047,
+    WITH_SHARES = 2048, /* it is split over several devices */
+    WITH_ALL = 4095,
 };
 
 typedef struct {

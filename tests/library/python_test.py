@@ -251,3 +251,15 @@ def test_a_request_chooses_an_adapter(tiny_model, tmp_path):
     with ve.Model(tiny_model, lora_modules=[f"mine={folder}"]) as both:
         assert both.complete("Hi", model="mine", **SHORT).text == wanted
         assert both.complete("Hi", **SHORT).text != wanted
+
+
+def test_a_model_is_split_by_either_option(verbatim, tiny_model):
+    ways = [{"device": "cpu"}, {"device": "cpu,cpu"}, {"device": "cpu", "tensor_parallel_size": 2}]
+    texts, counts = set(), []
+    for options in ways:
+        with ve.Model(tiny_model, **options) as model:
+            answer = model.complete("Hi", **SHORT)
+        texts.add(answer.text)
+        manifest = verbatim("log", "show", answer.id, "--json").ok().json()["manifest"]
+        counts.append(len(manifest.get("devices", [])))
+    assert (len(texts), counts) == (1, [0, 2, 2])

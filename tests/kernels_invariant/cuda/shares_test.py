@@ -3,7 +3,7 @@
 import pytest
 
 from tests.app.server.harness import Server
-from tests.harness import SOAKING
+from tests.harness import SOAKING, Verbatim
 from tests.kernels_invariant.cuda.program_test import HELLO, SMALL_CACHE, statuses
 
 BODY = {"prompt": [5, 6, 7], "max_tokens": 6, "seed": 1, "ignore_eos": True, "logprobs": 2}
@@ -89,3 +89,14 @@ def test_the_self_test_has_rows_for_each_gpu_and_for_the_gather(two_gpus):
     assert {row["device"] for row in report["kernels"]} == {first, second, "cuda:0,cuda:1"}
     assert {row["device"] for row in report["kernels"] if not row["matched"]} == {second}
     assert report["kernels"][-1]["kernel"] == "gather"
+
+
+# Dense with adapters; quantised; and both, with DeltaNet and experts. gpu_check_test.py has the
+# shares all on one GPU.
+@pytest.mark.skipif(not SOAKING, reason="the invariance suite takes minutes on the shim")
+@pytest.mark.parametrize("seed", [1, 4, 25])
+def test_the_invariance_property_holds_on_one_to_four_gpus(shim_program, tmp_path, seed):
+    suite = Verbatim(tmp_path, shim_program.with_name("invariance-shim"))
+    suite.env |= {"VERBATIM_SHIM_GPUS": 4, "VERBATIM_TEST_DEVICE": "auto", "VERBATIM_SOAK": None}
+    suite.env |= {"VERBATIM_TEST_SEEDS": f"{seed} {seed + 1}", "CK_TIMEOUT_MULTIPLIER": 6}
+    assert "Checks: 1, Failures: 0, Errors: 0" in suite().ok().stdout

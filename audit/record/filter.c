@@ -37,6 +37,13 @@ bool filter_names_model_by_digest(const audit_filter *f, const json_t *predicate
     return f->model && span_starts_with(digits, without_prefix(span_of(f->model), "sha256:"));
 }
 
+/* Only in full, so that the start of a digest stands for one model. */
+static bool names_adapter(const audit_filter *f, const json_t *predicate)
+{
+    span digits = without_prefix(span_of(predicate_adapter(predicate)), "sha256:");
+    return digits.n && span_equal(digits, without_prefix(span_of(f->model), "sha256:"));
+}
+
 bool filter_accepts_predicate(const audit_filter *f, const json_t *predicate, bool is_event)
 {
     const char *time = predicate_text(predicate, "time", NULL);
@@ -45,6 +52,7 @@ bool filter_accepts_predicate(const audit_filter *f, const json_t *predicate, bo
            (!f->until_ms || strcmp(time, time_format(f->until_ms).text) < 0) &&
            (!f->policy || policy_matches(predicate_text(predicate, "policy", "id"), f->policy)) &&
            (!f->model || filter_names_model_by_digest(f, predicate) ||
+            names_adapter(f, predicate) ||
             strcmp(predicate_text(predicate, "model", "name"), f->model) == 0) &&
            (!f->status || strcmp(predicate_text(predicate, "status", NULL), f->status) == 0);
 }

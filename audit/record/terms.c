@@ -62,6 +62,8 @@ void terms_of_predicate(const json_t *predicate, bool is_event, term_list *out)
     vec_push(out, signed_term("model", span_of(predicate_text(predicate, "model", "name"))));
     vec_push(out,
              signed_term("digest", model_digits(predicate_text(predicate, "model", "digest"))));
+    if (*predicate_adapter(predicate))
+        vec_push(out, signed_term("digest", model_digits(predicate_adapter(predicate))));
     vec_push(out, signed_term("status", span_of(predicate_text(predicate, "status", NULL))));
 }
 

@@ -99,7 +99,8 @@ def test_a_receipt_names_both_parts(verbatim, mixed, tmp_path):
     whole = dir_hash([("adapter", own), ("base", named["base"]["digest"])])
     assert named["digest"] == adapted["audit"]["model_digest"] == whole
     assert "adapter" not in predicate(plain)["model"] and "adapter_digest" not in plain["audit"]
-    assert len(verbatim("log", "list", "--model-digest", whole, "--json").ok().json()) == 2
+    for wanted, count in [(whole, 2), (own, 2), (named["base"]["digest"], 1)]:
+        assert len(verbatim("log", "list", "--model-digest", wanted, "--json").ok().json()) == count
 
     page, saved = tmp_path / "page.html", tmp_path / "saved.json"
     verbatim("log", "show", adapted["id"], "--report", page, "--replay").ok()

@@ -197,6 +197,10 @@ status factors_match(shards *set, const json_t *config, const model *base, facto
 {
     factors *f = *out = mem_new(1, sizeof *f);
     f->set = set;
+    if (!set->by_name.n)
+        return diag_set(err, ERR_BAD_MODEL,
+                        "%s/" FILE_ADAPTER_WEIGHTS " has no tensors; save the adapter again",
+                        set->folder.path);
     list_modules(f, base);
     if (peft_config_apply(config, f->modules.at, f->modules.n, err) != OK)
         return folder_blame(&set->folder, FILE_ADAPTER, err);

@@ -102,6 +102,8 @@ def test_bad_weights_are_refused(verbatim, adapt, tiny_models):
     verbatim("pull", folder).fails(2, Q, "not finite")
     (folder / WEIGHTS).write_bytes((folder / WEIGHTS).read_bytes()[:-1])
     verbatim("pull", folder).fails(2, WEIGHTS)
+    tensor_files.write(folder / WEIGHTS, {})
+    verbatim("pull", folder).fails(2, "no tensors")
     (folder / WEIGHTS).rename(folder / "adapter_model.bin")
     verbatim("pull", folder).fails(2, "pickle")
 
@@ -123,6 +125,15 @@ def test_harmless_settings_change_nothing(verbatim, adapt, tiny_model):
             next_thing=False,
         )
         assert logprobs(verbatim, folder) == wanted
+
+
+def test_the_first_pattern_that_matches_decides(verbatim, adapt):
+    folder, found = adapt(), []
+    broad, narrow = {"q_proj": 2}, {"self_attn.q_proj": 40}
+    for patterns in (broad, broad | narrow, narrow | broad):
+        edit(folder / CONFIG, alpha_pattern=patterns)
+        found.append(logprobs(verbatim, folder))
+    assert found[0] == found[1] != found[2]
 
 
 @pytest.mark.parametrize("root", ["model.", "language_model.model."])

@@ -10,6 +10,7 @@ sources += files(
   'hasher.c',
   'model.c',
   'module.c',
+  'module_experts.c',
   'pieces.c',
   'pooling_files.c',
   'quantisation.c',

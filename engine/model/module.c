@@ -1,22 +1,8 @@
 #include "engine/model/module.h"
 
-#include <inttypes.h>
 #include <math.h>
 
-/* One module, while it is being described. */
-typedef struct {
-    const shards *set;
-    const quantisation *q;
-    const char *stem;
-    module *m;
-    const shard_tensor *taken[8]; /* the tensors whose meaning is known */
-    size_t n_taken;
-} reading;
-
-static bool has_type(const shard_tensor *t, const char *name)
-{
-    return strcmp(t->stored->type_name, name) == 0;
-}
+#include "engine/model/module_reading.h"
 
 static shard_tensor *take(reading *r, const char *ending)
 {
@@ -31,53 +17,11 @@ static const char *ending_of(const reading *r, const shard_tensor *t)
     return t->stored->name + strlen(r->stem) + 1;
 }
 
-static bool is_among(const char *text, const char *const *list, size_t n)
-{
-    for (size_t i = 0; i < n; i++)
-        if (strcmp(text, list[i]) == 0)
-            return true;
-    return false;
-}
-
 /* ---- Types and shapes ---- */
-
-static tensor_shape shape_2d(int64_t rows, int64_t columns)
-{
-    return (tensor_shape){2, {(uint64_t)rows, (uint64_t)columns}};
-}
-
-static tensor_shape shape_3d(int64_t members, int64_t rows, int64_t columns)
-{
-    return (tensor_shape){3, {(uint64_t)members, (uint64_t)rows, (uint64_t)columns}};
-}
 
 static tensor_shape shape_1d(int64_t n)
 {
     return (tensor_shape){1, {(uint64_t)n}};
-}
-
-static status wrong_shape(const shards *set, const shard_tensor *t, tensor_shape wanted, diag *err)
-{
-    return shards_blame(set, t, err, "has the shape %s, but " FILE_CONFIG " implies %s",
-                        shape_describe(t->stored->shape).text, shape_describe(wanted).text);
-}
-
-static status wrong_type(const shards *set, const shard_tensor *t, const char *wanted, diag *err)
-{
-    return shards_blame(set, t, err, "has the type %s, but must be %s", t->stored->type_name,
-                        wanted);
-}
-
-/* Of a tensor whose shape is known to be right. */
-static status check_bytes(const shards *set, const shard_tensor *t, size_t element, diag *err)
-{
-    uint64_t has = t->stored->end - t->stored->begin, needs = element;
-    for (size_t i = 0; i < t->stored->shape.rank; i++)
-        needs *= t->stored->shape.at[i];
-    if (has == needs)
-        return OK;
-    return shards_blame(set, t, err, "has %" PRIu64 " bytes, but its shape and type need %" PRIu64,
-                        has, needs);
 }
 
 static status check_words(const shards *set, const shard_tensor *t, tensor_shape wanted, diag *err)
@@ -87,11 +31,6 @@ static status check_words(const shards *set, const shard_tensor *t, tensor_shape
     if (!shape_equal(t->stored->shape, wanted))
         return wrong_shape(set, t, wanted, err);
     return check_bytes(set, t, sizeof(int32_t), err);
-}
-
-static int64_t words_for(int32_t n, code_type codes)
-{
-    return CEIL_DIV((int64_t)n * code_bits(codes), 32);
 }
 
 /* Whether it is the grid `wanted`, however its tool writes the sides of length 1. */
@@ -218,7 +157,7 @@ static status read_factor(reading *r, diag *err)
     return s;
 }
 
-static status describe_scales(reading *r, diag *err)
+status module_describe_scales(reading *r, diag *err)
 {
     module *m = r->m;
     weight_format *f = &m->format;
@@ -438,7 +377,7 @@ bool module_is_plain(const shards *set, const char *stem)
     return r.m->values && holds_plain_values(&r) && !find_stranger(&r, false);
 }
 
-static status describe_plain(const shards *set, shard_tensor *t, int32_t rows, int32_t columns,
+status module_describe_plain(const shards *set, shard_tensor *t, int32_t rows, int32_t columns,
                              tensor_shape wanted, module *out, diag *err)
 {
     *out = (module){rows, columns, {.type = t->stored->type}, .values = t};
@@ -451,13 +390,13 @@ status module_of_plain(const shards *set, shard_tensor *t, int32_t rows, int32_t
                        module *out, diag *err)
 {
     tensor_shape wanted = rows ? shape_2d(rows, columns) : shape_1d(columns);
-    return describe_plain(set, t, rows, columns, wanted, out, err);
+    return module_describe_plain(set, t, rows, columns, wanted, out, err);
 }
 
 status module_of_taps(const shards *set, shard_tensor *t, int32_t rows, int32_t columns,
                       module *out, diag *err)
 {
-    return describe_plain(set, t, rows, columns, shape_3d(rows, 1, columns), out, err);
+    return module_describe_plain(set, t, rows, columns, shape_3d(rows, 1, columns), out, err);
 }
 
 static status describe_codes(reading *r, diag *err)
@@ -473,7 +412,7 @@ static status describe_codes(reading *r, diag *err)
     m->layout = s.layout;
     m->height = s.height;
     m->format = (weight_format){s.codes, .group = s.width, .groups = CEIL_DIV(m->columns, s.width)};
-    TRY(describe_scales(r, err));
+    TRY(module_describe_scales(r, err));
     TRY(describe_zeros(r, &s, err));
     TRY(read_map(r, &s, err));
     return check_stated_shape(r, err);
@@ -494,175 +433,6 @@ status module_describe(const shards *set, const quantisation *q, const char *ste
         return OK;
     return shards_blame(set, stranger, err, "is not supported beside %s %s, which it may change",
                         out->values->stored->type_name, out->values->stored->name);
-}
-
-/* ---- Fused experts ---- */
-
-/* Their companions are named by an ending with no dot. That of the scales is `scales`, or NULL. */
-static status find_fused_scales(const reading *r, const char *scales, diag *err)
-{
-    static const char *const idle[] = {"_activation_scale", "_input_scale"};
-    const shards *set = r->set;
-    module *m = r->m;
-    for (size_t i = shards_place(set, r->stem); i < set->by_name.n; i++) {
-        shard_tensor *t = set->by_name.at[i];
-        if (!span_starts_with(span_of(t->stored->name), span_of(r->stem)))
-            break;
-        const char *ending = t->stored->name + strlen(r->stem);
-        if (scales && strcmp(ending, scales) == 0)
-            m->scales = t;
-        else if (t != m->values && !is_among(ending, idle, COUNT_OF(idle)))
-            return shards_blame(set, t, err, "is not supported beside %s %s, which it may change",
-                                m->values->stored->type_name, m->values->stored->name);
-    }
-    if (!scales || m->scales)
-        return OK;
-    char *name = str_format("%s%s", r->stem, scales);
-    shards_missing(set, name, NULL, err);
-    free(name);
-    return ERR_BAD_MODEL;
-}
-
-static bool can_be_fused(const module *m, const scheme *s, int32_t members)
-{
-    if (m->layout != LAYOUT_WORDS)
-        return s->codes == CODES_E4M3;
-    return s->layout == LAYOUT_WORDS && s->height == 1 && !s->needs_zeros && !s->needs_map &&
-           shape_equal(m->values->stored->shape,
-                       shape_3d(members, m->rows / members, words_for(m->columns, s->codes)));
-}
-
-/* No block of scales may cross from one part to the next, so the whole is one matrix. */
-static status describe_fused_codes(reading *r, int32_t members, int32_t part_rows, diag *err)
-{
-    module *m = r->m;
-    tensor_shape wanted = {0};
-    bool packed = m->layout == LAYOUT_WORDS;
-    TRY(find_fused_scales(r, packed ? "_scale" : "_scale_inv", err));
-    TRY(check_bytes(r->set, m->values, packed ? sizeof(int32_t) : 1, err));
-    for (const scheme *s = r->q->at; s < r->q->at + r->q->n; s++) {
-        int32_t height = s->height == WHOLE ? part_rows : s->height;
-        int32_t width = MIN(s->width, m->columns), groups = CEIL_DIV(m->columns, width);
-        if (!can_be_fused(m, s, members) || part_rows % height)
-            continue;
-        wanted = shape_3d(members, m->rows / members / height, groups);
-        if (!shape_equal(m->scales->stored->shape, wanted))
-            continue;
-        if (m->height &&
-            (m->height != height || m->format.group != width || m->format.codes != s->codes))
-            return shards_blame(r->set, m->scales, err,
-                                "fits two schemes of " FILE_CONFIG " that read it differently");
-        m->height = height;
-        m->format = (weight_format){s->codes, .group = width, .groups = groups};
-        m->format.zero = packed ? 1 << (code_bits(s->codes) - 1) : 0;
-    }
-    if (m->height)
-        return describe_scales(r, err);
-    if (wanted.rank)
-        return wrong_shape(r->set, m->scales, wanted, err);
-    if (packed)
-        return shards_blame(r->set, m->values, err,
-                            "is not supported: " FILE_CONFIG
-                            " has no scheme of symmetric integers, "
-                            "in groups along a row, that gives the shape %s",
-                            shape_describe(m->values->stored->shape).text);
-    return shards_blame(r->set, m->values, err,
-                        "is not supported: " FILE_CONFIG
-                        " has no scheme of FP8 whose blocks divide an expert's %d rows",
-                        part_rows);
-}
-
-status module_of_fused(const shards *set, const quantisation *q, const char *stem, shard_tensor *t,
-                       int32_t members, int32_t part_rows, int32_t rows, int32_t columns,
-                       module *out, diag *err)
-{
-    *out = (module){rows, columns, {.type = t->stored->type}, t, .layout = LAYOUT_BYTES};
-    reading r = {set, q, stem, .m = out};
-    if (strcmp(t->stored->name, stem) != 0) {
-        out->layout = LAYOUT_WORDS;
-        return has_type(t, "I32") ? describe_fused_codes(&r, members, part_rows, err)
-                                  : wrong_type(set, t, "I32 where experts are fused", err);
-    }
-    if (!t->stored->readable && !has_type(t, "F8_E4M3"))
-        return wrong_type(set, t, "BF16, F16, F32 or F8_E4M3 where experts are fused", err);
-    tensor_shape has = t->stored->shape, wanted = shape_3d(members, rows / members, columns);
-    /* gate_up and down are never both square, so one of them shows a transposed pair. */
-    if (!shape_equal(has, wanted) && shape_equal(has, shape_3d(members, columns, rows / members)))
-        return shards_blame(set, t, err,
-                            "is transposed, which is not supported: it has the shape %s, not %s",
-                            shape_describe(has).text, shape_describe(wanted).text);
-    if (!shape_equal(has, wanted))
-        return wrong_shape(set, t, wanted, err);
-    return t->stored->readable ? find_fused_scales(&r, NULL, err)
-                               : describe_fused_codes(&r, members, part_rows, err);
-}
-
-/* ---- Woven experts ---- */
-
-static status check_woven_bytes(const shards *set, const shard_tensor *t, tensor_shape wanted,
-                                diag *err)
-{
-    if (!has_type(t, "U8"))
-        return wrong_type(set, t, "U8", err);
-    if (!shape_equal(t->stored->shape, wanted))
-        return wrong_shape(set, t, wanted, err);
-    return check_bytes(set, t, 1, err);
-}
-
-static status describe_blocks(reading *r, int32_t members, diag *err)
-{
-    module *m = r->m;
-    bool declared = false;
-    for (const scheme *s = r->q->at; s < r->q->at + r->q->n; s++)
-        declared |= s->codes == CODES_E2M1 && s->width == MX_GROUP;
-    if (!declared || m->columns % MX_GROUP)
-        return shards_blame(r->set, m->values, err,
-                            "needs the quant_method mxfp4 in " FILE_CONFIG
-                            ", and rows of whole groups of %d",
-                            MX_GROUP);
-    m->layout = LAYOUT_PAIRS;
-    m->height = 1;
-    m->format = (weight_format){CODES_E2M1, .group = MX_GROUP, .groups = m->columns / MX_GROUP};
-    tensor_shape grid = shape_3d(members, m->rows / members, m->format.groups), codes = grid;
-    codes.at[codes.rank++] = MX_GROUP / 2;
-    TRY(check_woven_bytes(r->set, m->values, codes, err));
-    char *name = str_format("%s_scales", r->stem);
-    m->scales = shards_find(r->set, name, NULL);
-    status s = m->scales ? check_woven_bytes(r->set, m->scales, grid, err)
-                         : shards_missing(r->set, name, NULL, err);
-    free(name);
-    return s == OK ? describe_scales(r, err) : s;
-}
-
-static status refuse_woven_strangers(const reading *r, diag *err)
-{
-    const shards *set = r->set;
-    for (size_t i = shards_place(set, r->stem); i < set->by_name.n; i++) {
-        const shard_tensor *t = set->by_name.at[i];
-        if (!span_starts_with(span_of(t->stored->name), span_of(r->stem)))
-            break;
-        if (t != r->m->values && t != r->m->scales &&
-            strcmp(t->stored->name + strlen(r->stem), "_bias") != 0)
-            return shards_blame(set, t, err, "is not supported beside %s %s, which it may change",
-                                r->m->values->stored->type_name, r->m->values->stored->name);
-    }
-    return OK;
-}
-
-status module_of_woven(const shards *set, const quantisation *q, const char *stem, shard_tensor *t,
-                       int32_t members, int32_t rows, int32_t columns, module *out, diag *err)
-{
-    if (!rows)
-        return describe_plain(set, t, 0, columns, shape_2d(members, columns / members), out, err);
-    *out = (module){rows, columns, .values = t};
-    reading r = {set, q, stem, .m = out};
-    if (strcmp(t->stored->name, stem) == 0)
-        TRY(describe_plain(set, t, rows, columns, shape_3d(members, columns, rows / members), out,
-                           err));
-    else
-        TRY(describe_blocks(&r, members, err));
-    out->by_columns = !out->format.codes;
-    return refuse_woven_strangers(&r, err);
 }
 
 void module_free(module *m)

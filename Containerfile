@@ -30,7 +30,7 @@ COPY --from=build /stage/usr/local /usr/local
 RUN ldconfig && install -d -o 1000 -g 1000 /data
 
 # An image cannot know its own digest. Set VERBATIM_CONTAINER_DIGEST when it is run.
-ENV HOME=/data HF_HOME=/data/models VERBATIM_STORE=/data/store NCCL_SOCKET_IFNAME=lo
+ENV HOME=/data HF_HOME=/data/models VERBATIM_STORE=/data/store
 USER 1000:1000
 WORKDIR /data
 VOLUME /data

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "base/env.h"
 #include "base/mem.h"
@@ -32,6 +33,9 @@ static status check_version(nccl_library *nccl, const char *path, diag *err)
 status nccl_load(nccl_library *out, diag *err)
 {
     const char *path = env_text("VERBATIM_NCCL") ? env_text("VERBATIM_NCCL") : "libnccl.so.2";
+    /* NCCL listens on a network interface otherwise, though its ranks are all in this process. */
+    if (setenv("NCCL_SOCKET_IFNAME", "lo", 0) != 0)
+        return diag_errno(err, ERR_UNAVAILABLE, "cannot keep NCCL off the network");
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     if (!library)
         return diag_set(err, ERR_UNAVAILABLE,

@@ -63,8 +63,6 @@ spec:
             - {name: HF_HOME, value: /data/models}
             # For each replica, from 1 to 8. The count changes no answer.
             - {name: GPUS, value: &gpus "1"}
-            # NCCL listens while it connects the GPUs, and nothing outside the pod needs to reach it.
-            - {name: NCCL_SOCKET_IFNAME, value: lo}
           ports: [{name: http, containerPort: 8000}]
           startupProbe:
             httpGet: {path: /health, port: http}

@@ -32,6 +32,9 @@ int main(void)
     if (nccl_load(&nccl, &err) == OK) {
         printf("%s %d.%d.%d\n", nccl.version, NCCL_MAJOR, NCCL_MINOR, NCCL_PATCH);
         nccl_failure(&nccl, ncclSystemError, "here", &err);
+        const char *interface = getenv("NCCL_SOCKET_IFNAME");
+        if (!interface || strcmp(interface, "lo") != 0)
+            return 1;
     }
     puts(err.message);
     return 0;

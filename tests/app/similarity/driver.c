@@ -41,7 +41,7 @@ static status write_cosines(const char *folder, const backend_options *options, 
                             buf *out, diag *err)
 {
     similarity *model;
-    status s = similarity_open(folder, options, &model, err);
+    status s = similarity_open(&(model_location){.folder = (char *)folder}, options, &model, err);
     for (size_t i = 0; i < json_array_size(texts); i++)
         for (size_t j = 0; s == OK && j < i; j++) {
             double cosine = 0;

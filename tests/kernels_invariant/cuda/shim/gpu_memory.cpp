@@ -175,7 +175,8 @@ cudaError_t cudaFreeHost(void *memory)
 cudaError_t cudaPointerGetAttributes(cudaPointerAttributes *out, const void *host_memory)
 {
     locked all;
-    out->type = contains(pinned(), host_memory, 1) ? cudaMemoryTypeHost : cudaMemoryTypeUnregistered;
+    out->type =
+        contains(pinned(), host_memory, 1) ? cudaMemoryTypeHost : cudaMemoryTypeUnregistered;
     return cudaSuccess;
 }
 

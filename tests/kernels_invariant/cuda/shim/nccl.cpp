@@ -109,7 +109,8 @@ nccl_result all_gather(const void *from, void *to, size_t count, nccl_type type,
     const char *in = (const char *)from, *out = (const char *)to;
     size_t whole = count * comm->all->ranks.size();
     require(depth > 0, "one thread drives several ranks, but not in a group call");
-    require(!comm->ended && type == NCCL_BYTES, "a gather on an ended communicator, or not of bytes");
+    require(!comm->ended && type == NCCL_BYTES,
+            "a gather on an ended communicator, or not of bytes");
     require(gpu_of(stream) == comm->gpu && gpu_that_has(from, count) == comm->gpu &&
                 gpu_that_has(to, whole) == comm->gpu,
             "a gather's stream or buffer is not its rank's");
@@ -220,7 +221,8 @@ const char *last_error(nccl_comm /* comm */)
 }
 
 nccl_library stand_in = {get_version, error_string, last_error,  init_all,  async_error,
-                         abort_comm,  destroy_comm, group_start, group_end, all_gather, ""};
+                         abort_comm,  destroy_comm, group_start, group_end, all_gather,
+                         ""};
 
 } // namespace
 

@@ -25,7 +25,8 @@ const char *setting(const char *name, const char *otherwise) noexcept
 
 int count_gpus() noexcept
 {
-    return (int)std::clamp<long>(strtol(setting("VERBATIM_SHIM_GPUS", "1"), nullptr, 10), 1, MAX_GPUS);
+    return (int)std::clamp<long>(strtol(setting("VERBATIM_SHIM_GPUS", "1"), nullptr, 10), 1,
+                                 MAX_GPUS);
 }
 
 size_t shared_capacity()
@@ -134,7 +135,8 @@ cudaError_t cudaFuncSetAttribute(const void *kernel, int /* attribute */, int va
     return cudaSuccess;
 }
 
-cudaError_t shim_launch(const cudaLaunchConfig_t &config, const void *kernel, const std::function<void()> &body)
+cudaError_t shim_launch(const cudaLaunchConfig_t &config, const void *kernel,
+                        const std::function<void()> &body)
 {
     locked all;
     if (gpu_of(config.stream) != current_gpu)

@@ -183,8 +183,9 @@ void await_another_launch(int gpu)
                 return true;
         return false;
     };
-    require(all().launched.wait_for(shim_lock(), std::chrono::seconds(20), joined),
-            "a graph with NCCL's work blocks in its launch, and no other thread launches the others");
+    require(
+        all().launched.wait_for(shim_lock(), std::chrono::seconds(20), joined),
+        "a graph with NCCL's work blocks in its launch, and no other thread launches the others");
 }
 
 } // namespace
@@ -282,7 +283,8 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream)
     if (event->gpu != gpu_of(stream))
         return cudaErrorInvalidResourceHandle;
     if (graph)
-        *event = {event->gpu, nullptr, graph->branches[stream->branch].size(), graph, stream->branch, stream->known};
+        *event = {event->gpu, nullptr,        graph->branches[stream->branch].size(),
+                  graph,      stream->branch, stream->known};
     else
         *event = {event->gpu, stream->own, stream->own->end(), nullptr, 0, {}};
     return *stream->own->error;

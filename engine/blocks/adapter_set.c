@@ -31,7 +31,8 @@ static bool has_projection(const model_weights *w, const adapted_projection *p)
 
 static status check_projections(const adapter *a, const model_weights *w, diag *err)
 {
-    for (const adapted_projection *p = a->projections; p < a->projections + a->n_projections; p++) {
+    for (size_t i = 0; i < a->n_projections; i++) {
+        const adapted_projection *p = &a->projections[i];
         if (!has_projection(w, p))
             return diag_set(err, ERR_BAD_MODEL, "block %d has no %s that can be adapted", p->block,
                             p->name);

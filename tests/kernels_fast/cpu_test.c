@@ -20,23 +20,27 @@ static const setting settings[] = {
     {"hopper-1", DTYPE_BF16, 2, 64, 1},   {"ampere-1", DTYPE_BF16, 1, 16, 3},
 };
 
+/* Those of the tables that are open, which are two at most. */
+static backend backends[2];
+
 static kernel_table *open_table(const char *isa, const setting *s, unsigned operations)
 {
     diag err;
-    backend b;
+    backend *b = &backends[backends[0].device != NULL];
     kernel_table *t;
     kernel_limits limits = trial_limits(s->head_dim, s->group, 32);
+    ck_assert_ptr_null(b->device);
     assert_ok(backend_open(&(backend_options){"cpu", s->profile, isa, s->threads, operations},
-                           s->weights, &b, &err));
-    assert_ok(backend_open_table(&b, &limits, &t, &err));
+                           s->weights, b, &err));
+    assert_ok(backend_open_table(b, &limits, &t, &err));
     return t;
 }
 
 static void close_table(kernel_table *t)
 {
-    device *d = t->device;
+    backend *b = &backends[backends[0].device != t->device];
     t->close(t);
-    device_close(d);
+    backend_close(b);
 }
 
 START_TEST(each_kernel_is_within_its_tolerance)

@@ -126,8 +126,8 @@ def test_receipts_of_more_families_cross_both_ways_under_both_profiles(gpu_check
 
 def assert_complete(rows):
     for pattern, count in {
-        r"portable-1 \w+: .*": 87,
-        r"hopper-1 BF16: (?!.*mma|codes).*": 34,
+        r"portable-1 \w+: .*": 91,
+        r"hopper-1 BF16: (?!.*mma|codes).*": 36,
         r"hopper-1 BF16: codes-.*": 5,
         r"hopper-1 BF16: mma-.*": 8,
         r"hopper-1 BF16: wgmma-.*": 7,

@@ -59,6 +59,15 @@ static size_t check(const job *j, outcome *got)
     return cached;
 }
 
+/* Frees the jobs too. */
+static void check_all(job *jobs, outcome *got, size_t n)
+{
+    for (size_t i = 0; i < n; i++) {
+        check(&jobs[i], &got[i]);
+        job_free(&jobs[i]);
+    }
+}
+
 static size_t run_checked(engine *e, const job *j)
 {
     outcome got = run_one(e, (submission){.job = j});
@@ -167,10 +176,7 @@ START_TEST(sequences_take_turns_when_sliding_pages_run_out)
     ck_assert(stats.sliding_pages < 10 && stats.pages > 100 && !stats.sliding_in_use);
     ck_assert(stats.preemptions > 0 && stats.max_batch > 1);
     engine_close(e);
-    for (size_t i = 0; i < JOBS; i++) {
-        check(&jobs[i], &got[i]);
-        job_free(&jobs[i]);
-    }
+    check_all(jobs, got, JOBS);
     close_model();
 }
 END_TEST
@@ -198,10 +204,7 @@ START_TEST(no_more_prompts_start_than_have_room_for_their_windows)
                   (int)stats.prefill_tokens);
     ck_assert(stats.max_batch > 1 && stats.max_batch < JOBS);
     engine_close(e);
-    for (size_t i = 0; i < JOBS; i++) {
-        check(&jobs[i], &got[i]);
-        job_free(&jobs[i]);
-    }
+    check_all(jobs, got, JOBS);
     close_model();
 }
 END_TEST

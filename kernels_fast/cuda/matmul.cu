@@ -100,6 +100,7 @@ template <class S> static void launch_split_mma(cuda_table *t, const matmul_args
 template <class S> static void launch_split_wgmma(cuda_table *t, const matmul_args *a, int ways)
 {
     product p = product_for(t, "the fast matmul on wgmma", a);
+    t->gpu->base.wgmma_launches++;
     launch_parts(t, split_wgmma<approximating<S>>, wgmma_launch_shape<S>(t, p), p, ways);
 }
 

@@ -348,17 +348,14 @@ static __global__ void __launch_bounds__(RECUR_THREADS, 4) delta_recur(delta_job
     auto staged = [&](int position) {
         return (const line *)shared_memory() + (unsigned)(position - run.from) % (2 * STAGE_LINES);
     };
-    auto load_lines =
-        [&](int first, int stop) { /* which follow one another in `work` */
-                                   uint32_t to = shared_address(staged(first)) + 16 * threadIdx.x;
-                                   const float *from =
-                                       work_line(job, line_at(job, run, (int)blockIdx.y, first)) +
-                                       source;
-                                   UNROLL_BY(4)
-                                   for (int i = 0; i < stop - first; i++, from += line_values(s))
-                                       copy_async_if(to + i * (int)sizeof(line), from,
-                                                     16 * threadIdx.x < sizeof(line));
-        };
+    /* Of positions whose lines follow one another in `work`. */
+    auto load_lines = [&](int first, int stop) {
+        uint32_t to = shared_address(staged(first)) + 16 * threadIdx.x;
+        const float *from = work_line(job, line_at(job, run, (int)blockIdx.y, first)) + source;
+        UNROLL_BY(4)
+        for (int i = 0; i < stop - first; i++, from += line_values(s))
+            copy_async_if(to + i * (int)sizeof(line), from, 16 * threadIdx.x < sizeof(line));
+    };
     auto load_stage = [&](int first) {
         int stop = min(first + STAGE_LINES, end);
         load_lines(first, min(stop, run.first_position));

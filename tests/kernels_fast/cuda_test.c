@@ -44,6 +44,7 @@ START_TEST(each_matmul_variant_is_within_its_tolerance)
                 worst, assert_close(&t->base, trial_named("matmul"), cases[i].number, DTYPE_BF16));
         }
     }
+    ck_assert_uint_gt(t->base.device->wgmma_launches, 0);
     printf("cuda matmul: off by at most %.1e\n", worst);
     close_with_device(t);
 }

@@ -8,6 +8,5 @@ threaded_tests += 'kernels_fast/cpu'
 if is_variable('shim_dep')
   check_tests += 'kernels_fast/cuda'
   check_extras += {'kernels_fast/cuda': declare_dependency(
-    sources: files('tolerance.c', '../kernels_invariant/cuda/shim_table.c') + trial_runs,
-    dependencies: shim_dep)}
+    sources: files('tolerance.c'), dependencies: shim_table_dep)}
 endif

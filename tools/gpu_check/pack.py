@@ -38,15 +38,20 @@ def add_libraries(program: Path, into: Path) -> None:
                 shutil.copy(path.parent / name, into / "libc")
 
 
+def add_models(into: Path) -> None:
+    from tiny_models import write_model  # not above, since a bundle has neither it nor numpy
+
+    for family in MODELS:
+        write_model(into / family, family, 0)
+
+
 def assemble(into: Path, build: Path, targets: dict[str, str], shim: bool) -> None:
     for folder in ["bin", "lib", "libc", "models"]:
         (into / folder).mkdir(parents=True)
     for name, target in targets.items():
         subprocess.run(["strip", "-o", into / "bin" / name, build / target], check=True)
         add_libraries(build / target, into)
-    for family in MODELS:
-        command = [sys.executable, TOOLS / "tiny_models", into / "models" / family, family]
-        subprocess.run(list(map(str, command)), check=True, stdout=subprocess.DEVNULL)
+    add_models(into / "models")
     shutil.copy(TOOLS / "gpu-check", into)
     shutil.copytree(
         TOOLS / "gpu_check", into / "gpu_check", ignore=shutil.ignore_patterns("__pycache__")

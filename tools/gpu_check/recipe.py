@@ -30,12 +30,25 @@ def command_for(build: Path, target: str) -> list[str]:
 
 
 @functools.cache
+def dependencies(build: Path) -> dict[str, list[str]]:
+    """The files that went into each object, its source first."""
+    entries = re.findall(
+        r"^(\S.*): #deps.*\n((?: .*\n)*)", output_of(build, "ninja", "-t", "deps"), re.M
+    )
+    return {target: [line.strip() for line in lines.splitlines()] for target, lines in entries}
+
+
+@functools.cache
+def own_name(build: Path, name: str) -> str | None:
+    """None for a file that is not the project's."""
+    path = (build / name).resolve()
+    inside = path.is_relative_to(ROOT) and not path.is_relative_to(build)
+    return str(path.relative_to(ROOT)) if inside else None
+
+
 def own_sources(build: Path, target: str) -> list[str]:
-    """The project's files that went into an object, its source first."""
-    listed = re.findall(r"^ +(.+)", output_of(build, "ninja", "-t", "deps", target), re.M)
-    paths = [(build / name).resolve() for name in listed]
-    inside = [p for p in paths if p.is_relative_to(ROOT) and not p.is_relative_to(build)]
-    return list(dict.fromkeys(str(path.relative_to(ROOT)) for path in inside))
+    names = (own_name(build, name) for name in dependencies(build).get(target, []))
+    return list(dict.fromkeys(filter(None, names)))
 
 
 def is_unit(sources: list[str]) -> bool:

@@ -10,6 +10,7 @@ PASS, FAIL, BLOCKED, SKIPPED, MEASURED = "pass", "FAIL", "BLOCKED", "skipped", "
 CRASH, MISMATCH, SILENCE = "crash", "mismatch", "silence"
 CRASHED = r"GPU \d+ failed in (.*): "
 STALLED = r"gave up waiting at a barrier"
+TOO_LARGE = "not enough GPU memory|no memory for|did not hold the prompts"
 
 
 class Row(NamedTuple):

@@ -6,7 +6,7 @@ from typing import Any
 
 from gpu_check import real_size, timings
 from gpu_check.host import Host
-from gpu_check.rows import SKIPPED, Check, Row, failure, speed
+from gpu_check.rows import SKIPPED, TOO_LARGE, Check, Row, failure
 
 DENSE, EXPERTS = "qwen3.6-27b", "qwen3.6-35b-a3b"
 GEMMA, GPT_OSS = "gemma-4-26b-a4b", "gpt-oss-20b"
@@ -62,20 +62,18 @@ def whole(host: Host, shape: str) -> Iterator[Row]:
     if host.shim:
         yield Row(f"bench {shape}", SKIPPED, "it is too large for the shim")
         return
+
+    def target(name: str, _: float) -> str:
+        return f"; the H100 target is {H100_TARGETS[name]:,}" if shape == DENSE else ""
+
     flags = ["--weights", WEIGHTS[shape], "--repeats", 2]
     command = timings.bench_command(host, list(H100_TARGETS), *flags, of=shape)
-    program = host.follow("bench", command, 60)
-    for result in program:
-        name, rate = result["name"], result["tokens_per_s"]
-        target = f"; the H100 target is {H100_TARGETS[name]:,}" if shape == DENSE else ""
-        detail = f"{rate:,.0f} tokens/s{target}"
-        yield speed(
-            host, f"bench {shape} {name}, {WEIGHTS[shape]}", detail, timings.caveats(result)
-        )
-    if program.outcome.says("not enough GPU memory|no memory for|did not hold the prompts"):
-        yield Row(f"bench {shape}", SKIPPED, program.outcome.why())
-    elif program.outcome.status != 0:
-        yield failure(f"bench {shape}", program.outcome)
+    label = f"bench {shape} {{}}, {WEIGHTS[shape]}"
+    outcome = yield from timings.timed(host, label, command, 60, target)
+    if outcome.says(TOO_LARGE):
+        yield Row(f"bench {shape}", SKIPPED, outcome.why())
+    elif outcome.status != 0:
+        yield failure(f"bench {shape}", outcome)
 
 
 def checks(shape: str) -> list[Check]:

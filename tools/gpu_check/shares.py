@@ -1,46 +1,42 @@
 """One model in 1, 2 and 4 shares: its bits, each share's memory, and the speed-up."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from gpu_check import real_size
-from gpu_check.host import Host
-from gpu_check.rows import FAIL, MEASURED, PASS, SKIPPED, Check, Row, failure, speed
+from gpu_check.host import Host, Outcome
+from gpu_check.rows import FAIL, MEASURED, PASS, SKIPPED, TOO_LARGE, Check, Row, failure, speed
 
 SHAPE, H100_TARGET = "qwen3.6-27b", 1.8  # on four
+COUNTS = [1, 2, 4]
 MEMORY_SLACK = 0.10
+NO_CARDS_OR_NCCL = "the last GPU is|VERBATIM_NCCL"
 
 
-def counts(host: Host) -> list[int]:
-    """The shim's tiny shape has two heads."""
-    return [1, 2] if host.shim else [1, 2, 4]
-
-
-def count_cards(host: Host) -> int:
-    """The program names the last GPU when it is asked for one that is not there."""
-    outcome = host.run("shares", host.program("verbatim", "selftest", "--device", "cuda:999"), 10)
-    last = outcome.says(r"the last GPU is cuda:(\d+)")
-    return int(last[1]) + 1 if last else 1
-
-
-def devices(count: int, cards: int) -> str:
-    """With too few cards, the first takes every share."""
-    return ",".join(f"cuda:{i if count <= cards else 0}" for i in range(count))
+def on_cards(count: int, run: Callable[[str], Outcome]) -> tuple[str, Outcome]:
+    """A card for each share. With too few, or with no NCCL, the first takes every share."""
+    devices = ",".join(f"cuda:{i}" for i in range(count))
+    outcome = run(devices)
+    if count > 1 and outcome.says(NO_CARDS_OR_NCCL):
+        devices = ",".join(["cuda:0"] * count)
+        outcome = run(devices)
+    return devices, outcome
 
 
 def bits(host: Host) -> Iterator[Row]:
-    cards, base = count_cards(host), None
-    for count in counts(host):
-        check, where = f"shares: 1 and {count}", devices(count, cards)
-        outcome = real_size.run(host, "batch", VERBATIM_TEST_DEVICE=where)
+    base = None
+    for count in COUNTS:
+        where, outcome = on_cards(
+            count, lambda devices: real_size.run(host, "batch", VERBATIM_TEST_DEVICE=devices)
+        )
         if outcome.status != 0:
             yield failure(f"shares: {count}, on {where}", outcome)
         elif count == 1:
             (base,) = outcome.objects()
         elif base:
             (other,) = outcome.objects()
-            graphs = other["graphs"] > 0 or not base["graphs"]
+            check, graphs = f"shares: 1 and {count}", other["graphs"] > 0 or not base["graphs"]
             how = f"{other['gathers']} gathers and {other['graphs']} launches of graphs on {where}"
             row = real_size.compare(check, base, other, graphs and other["gathers"] > 0, how)
             yield row._replace(check=check)
@@ -72,15 +68,23 @@ def speed_up(host: Host, whole: Any, split: Any) -> Row:
 
 
 def sizes_and_speeds(host: Host) -> Iterator[Row]:
-    shape, workload = ("tiny", "1x16+4") if host.shim else (SHAPE, "1x512+64")
-    flags = ["--shape", shape, "--weights", "fp8", "--workload", workload, "--repeats", 2]
-    flags += ["--kv-tokens", 4096, "--max-batch", 8, "--prefill-chunk", 256]
+    # The tiny shape has too few heads for four shares.
+    flags: list[object] = (
+        ["--shape", "smollm2-135m", "--layers", 1] if host.shim else ["--shape", SHAPE]
+    )
+    flags += ["--weights", "fp8", "--workload", "1x16+4" if host.shim else "1x512+64"]
+    flags += ["--repeats", 2, "--kv-tokens", 4096, "--max-batch", 8, "--prefill-chunk", 256]
     flags += ["--snapshot-memory", "1G", "--json"]
-    cards, whole = count_cards(host), None
-    for count in counts(host):
-        command = host.program("verbatim", "bench", "--device", devices(count, cards), *flags)
-        outcome = host.run("shares", command, 60)
-        if outcome.says("not enough GPU memory|no memory for"):
+
+    def bench(devices: str) -> Outcome:
+        return host.run(
+            "shares", host.program("verbatim", "bench", "--device", devices, *flags), 60
+        )
+
+    whole = None
+    for count in COUNTS:
+        _, outcome = on_cards(count, bench)
+        if outcome.says(TOO_LARGE):
             yield Row(f"shares: bench on {count}", SKIPPED, outcome.why())
         elif outcome.status != 0:
             yield failure(f"shares: bench on {count}", outcome)

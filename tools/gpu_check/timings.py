@@ -3,12 +3,12 @@
 import json
 import sys
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from gpu_check.host import Host
+from gpu_check.host import Host, Outcome
 from gpu_check.rows import SKIPPED, Check, Row, failure, speed
 
 # Tokens a second, for Qwen2.5-7B's shape on an H100.
@@ -30,8 +30,7 @@ def bench_command(host: Host, workloads: list[str], *flags: object, of: str = ""
 
 
 def beside_ours(host: Host, name: str, rate: float) -> str:
-    ratio = f"; invariant mode is {host.rates[name] / rate:.2f} of it" if name in host.rates else ""
-    return f"{rate:,.0f} tokens/s{ratio}"
+    return f"; invariant mode is {host.rates[name] / rate:.2f} of it" if name in host.rates else ""
 
 
 def caveats(workload: Any) -> str:
@@ -39,36 +38,45 @@ def caveats(workload: Any) -> str:
     return no_wgmma + ("" if workload["self_test_passed"] else "; the self-test had failed")
 
 
-def bench(host: Host, mode: str) -> Iterator[Row]:
-    """With none named, it runs all of a GPU's workloads."""
-    command = bench_command(host, SHIM_WORKLOADS if host.shim else [], "--mode", mode)
-    program = host.follow("bench", command, 90)
+def timed(
+    host: Host, label: str, command: list[object], seconds: int, remark: Callable[[str, float], str]
+) -> Generator[Row, None, Outcome]:
+    """A row for each workload as it ends. `label` has {} for its name."""
+    program = host.follow("bench", command, seconds)
     for result in program:
         name, rate = result["name"], result["tokens_per_s"]
-        if mode == "invariant":
-            host.rates[name] = rate
-            target = f"; the H100 target is {H100_TARGETS[name]:,}" if name in H100_TARGETS else ""
-            detail = f"{rate:,.0f} tokens/s{target}"
-        else:
-            detail = beside_ours(host, name, rate)
-        yield speed(host, f"bench {shape(host)} {name}, {mode}", detail, caveats(result))
-    if program.outcome.status != 0:
-        yield failure(f"bench, {mode}", program.outcome)
+        detail = f"{rate:,.0f} tokens/s{remark(name, rate)}"
+        yield speed(host, label.format(name), detail, caveats(result))
+    return program.outcome
+
+
+def bench(host: Host, mode: str) -> Iterator[Row]:
+    """With none named, it runs all of a GPU's workloads."""
+
+    def remark(name: str, rate: float) -> str:
+        if mode != "invariant":
+            return beside_ours(host, name, rate)
+        host.rates[name] = rate
+        return f"; the H100 target is {H100_TARGETS[name]:,}" if name in H100_TARGETS else ""
+
+    command = bench_command(host, SHIM_WORKLOADS if host.shim else [], "--mode", mode)
+    outcome = yield from timed(host, f"bench {shape(host)} {{}}, {mode}", command, 90, remark)
+    if outcome.status != 0:
+        yield failure(f"bench, {mode}", outcome)
 
 
 BENCHES: list[Check] = [partial(bench, mode=mode) for mode in ("invariant", "fast")]
 
 
 def quantised_bench(host: Host, weights: str) -> Iterator[Row]:
+    def remark(name: str, rate: float) -> str:
+        return f"; {rate / host.rates[name]:.2f} times bf16's" if name in host.rates else ""
+
     workloads = SHIM_WORKLOADS[:2] if host.shim else list(H100_TARGETS)
-    program = host.follow("bench", bench_command(host, workloads, "--weights", weights), 40)
-    for result in program:
-        name, rate = result["name"], result["tokens_per_s"]
-        ratio = f"; {rate / host.rates[name]:.2f} times bf16's" if name in host.rates else ""
-        detail = f"{rate:,.0f} tokens/s{ratio}"
-        yield speed(host, f"bench {shape(host)} {name}, {weights}", detail, caveats(result))
-    if program.outcome.status != 0:
-        yield failure(f"bench, {weights}", program.outcome)
+    command = bench_command(host, workloads, "--weights", weights)
+    outcome = yield from timed(host, f"bench {shape(host)} {{}}, {weights}", command, 40, remark)
+    if outcome.status != 0:
+        yield failure(f"bench, {weights}", outcome)
 
 
 QUANTISED_BENCHES: list[Check] = [partial(quantised_bench, weights=w) for w in ("int4", "fp8")]
@@ -122,7 +130,8 @@ def pytorch(host: Host) -> Iterator[Row]:
     workloads = SHIM_WORKLOADS[:2] if host.shim else PYTORCH_WORKLOADS
     outcome = host.run("pytorch", [sys.executable, script, shape(host), *workloads], 60)
     for result in outcome.objects():
-        detail = beside_ours(host, result["name"], result["tokens_per_s"])
-        yield speed(host, f"PyTorch {shape(host)} {result['name']}", detail)
+        name, rate = result["name"], result["tokens_per_s"]
+        detail = f"{rate:,.0f} tokens/s{beside_ours(host, name, rate)}"
+        yield speed(host, f"PyTorch {shape(host)} {name}", detail)
     if outcome.status != 0:
         yield Row("PyTorch", SKIPPED, outcome.why())

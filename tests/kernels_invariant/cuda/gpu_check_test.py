@@ -118,7 +118,7 @@ def test_other_shapes_agree_in_every_way_and_their_kernels_are_timed(gpu_check, 
     assert "prefill attention" in prefill and "prefill attention" not in widest
 
 
-@pytest.mark.skipif(not SOAKING, reason="tools/soak runs it")
+@SLOW
 def test_receipts_of_more_families_cross_both_ways_under_both_profiles(gpu_check):
     table = gpu_check("families").ok().stdout
     assert len(re.findall(r"more families +pass +10 of 10 receipts match", table)) == 4
@@ -143,7 +143,7 @@ def assert_complete(rows):
         assert sum(bool(re.fullmatch(pattern, check)) for check in rows) == count, pattern
 
 
-@pytest.mark.skipif(not SOAKING, reason="tools/soak runs it")
+@SLOW
 def test_another_corner_rule_is_named_and_blocks_only_what_signs_under_it(gpu_check):
     rows = rows_of(gpu_check(*STEPS, VERBATIM_SHIM_FAULT="lost").fails(1).stdout)
     assert_complete(rows)
@@ -157,7 +157,7 @@ def test_another_corner_rule_is_named_and_blocks_only_what_signs_under_it(gpu_ch
     assert ending(rows, "BLOCKED") == blocked
 
 
-@pytest.mark.skipif(not SOAKING, reason="tools/soak runs it")
+@SLOW
 @pytest.mark.parametrize(("fault", "words"), [("crash", "crashed: "), ("stall", "stalled: wgmma")])
 def test_a_wgmma_crash_or_stall_is_named_and_the_rest_runs_without(gpu_check, fault, words):
     table = gpu_check(*STEPS, VERBATIM_SHIM_FAULT=fault).fails(1).stdout
@@ -168,7 +168,7 @@ def test_a_wgmma_crash_or_stall_is_named_and_the_rest_runs_without(gpu_check, fa
     assert re.search(r"replay cuda on cpu, hopper-1 \(without wgmma\) +pass", table)
 
 
-@pytest.mark.skipif(not SOAKING, reason="tools/soak runs it")
+@SLOW
 def test_a_crash_of_clusters_costs_only_the_variants_that_form_them(gpu_check):
     table = gpu_check("selftest", "sweep", "bench", VERBATIM_SHIM_FAULT="cluster").fails(1).stdout
     assert re.search(r"sweep: wgmma-128x256-s4-c1 \(without clusters\) +pass +5 whole", table)
@@ -213,7 +213,7 @@ def test_running_out_of_time_costs_wgmma_only_after_two_silences(
     assert (seen, ",".join(machine.without)) == (tries, kept)
 
 
-@pytest.mark.skipif(not SOAKING, reason="tools/soak runs it")
+@SLOW
 def test_one_wrong_element_in_a_large_matrix_is_found_by_the_sweep_and_at_real_size(gpu_check):
     table = gpu_check(*STEPS, VERBATIM_SHIM_FAULT="long-wgmma").fails(1).stdout
     rows = rows_of(table)
@@ -336,11 +336,20 @@ def test_a_tile_that_is_added_on_the_host_is_checked_by_the_next_run(bundle, tmp
     assert re.search(rf"sweep: {tile} +pass +5 whole outputs agree", table)
 
 
-@pytest.mark.skipif(not SOAKING, reason="it starts four models on the shim; it is for the soak")
-@pytest.mark.parametrize(("cards", "two"), [(1, "cuda:0,cuda:0"), (2, "cuda:0,cuda:1")])
-def test_shares_are_compared_on_whatever_cards_there_are(gpu_check, cards, two):
-    rows = rows_of(gpu_check("shares", VERBATIM_SHIM_GPUS=cards).ok().stdout)
-    assert ending(rows, "pass") == {"shares: 1 and 2"}
-    assert rows["shares: 1 and 2"][0][1].endswith(two)
-    assert ending(rows, "measured") == {"shares: memory of 2"}
-    assert ending(rows, "ran") == {"shares: decode on 2"}
+@SLOW
+@pytest.mark.parametrize(
+    ("cards", "fault", "two", "four"),
+    [
+        (4, "", "cuda:0,cuda:1", "cuda:0,cuda:1,cuda:2,cuda:3"),
+        (2, "", "cuda:0,cuda:1", "cuda:0,cuda:0,cuda:0,cuda:0"),
+        (4, "no-nccl", "cuda:0,cuda:0", "cuda:0,cuda:0,cuda:0,cuda:0"),
+    ],
+)
+def test_shares_are_compared_on_whatever_cards_there_are(gpu_check, cards, fault, two, four):
+    table = gpu_check("shares", VERBATIM_SHIM_GPUS=cards, VERBATIM_SHIM_FAULT=fault).ok().stdout
+    rows = rows_of(table)
+    assert ending(rows, "pass") == {"shares: 1 and 2", "shares: 1 and 4"}
+    assert rows["shares: 1 and 2"][0][1].endswith(f" on {two}")
+    assert rows["shares: 1 and 4"][0][1].endswith(f" on {four}")
+    assert ending(rows, "measured") == {"shares: memory of 2", "shares: memory of 4"}
+    assert ending(rows, "ran") == {"shares: decode on 2", "shares: decode on 4"}

@@ -48,17 +48,21 @@ shim = static_library(
 )
 shim_dep = declare_dependency(link_whole: shim, include_directories: shim_includes)
 
-executable('verbatim-shim', app_sources, c_args: source_warnings,
+executable('verbatim-shim', objects: program.extract_all_objects(recursive: false),
            dependencies: [shim_dep, core_dep, app_libraries])
 executable('sweep-shim', 'sweep.c', dependencies: [shim_dep, core_dep])
 executable('real_size-shim', real_size, dependencies: [shim_dep, core_dep])
 executable('invariance-shim', '../../engine/schedule/invariance_test.c',
            '../../engine/schedule/tiny.c', dependencies: [shim_dep, support_dep])
 
+shim_table_dep = declare_dependency(
+  link_with: static_library('shim_table', 'shim_table.c', trial_runs,
+                            include_directories: shim_includes, dependencies: support_dep),
+  dependencies: shim_dep,
+)
 foreach name : ['codes', 'device', 'examine', 'experts', 'group', 'kernels', 'matmul', 'waits']
   check_tests += 'kernels_invariant/cuda/' + name
-  check_extras += {'kernels_invariant/cuda/' + name: declare_dependency(
-    sources: files('shim_table.c') + trial_runs, dependencies: shim_dep)}
+  check_extras += {'kernels_invariant/cuda/' + name: shim_table_dep}
 endforeach
 check_tests += 'kernels_invariant/cuda/adapters'
 check_extras += {'kernels_invariant/cuda/adapters': declare_dependency(

@@ -170,19 +170,28 @@ def test_fast_mode_does_without_wgmma_too(on_shim, tiny_model):
     on_shim.answers(tiny_model, [{"prompt": prompt(140), "max_tokens": 1}], *flags)
 
 
+def first_lines_of_self_test(on_shim, fault, count, *flags):
+    """The tensor-core step comes first, and the rest is slow."""
+    command = ["selftest", "--arithmetic", "hopper-1", *flags]
+    with on_shim.start(*command, env={"VERBATIM_SHIM_FAULT": fault}) as process:
+        lines = [process.stdout.readline().decode() for _ in range(count)]
+        process.kill()
+    return lines
+
+
 def test_the_sign_of_an_underflow_refuses_no_gpu(verbatim, on_shim, tiny_model):
-    on_shim.env["VERBATIM_SHIM_FAULT"] = "signed"
-    assert "self-test" not in on_shim("run", "-m", tiny_model, *HELLO).ok().stderr
+    result = on_shim("run", "-m", tiny_model, *HELLO, env={"VERBATIM_SHIM_FAULT": "signed"})
+    assert "self-test" not in result.ok().stderr
     verbatim("replay", "--all", "--device", "cpu").ok()
-    told = on_shim("selftest", "--arithmetic", "hopper-1").ok().stdout
-    assert "156 zeros have the other sign" in told and "the underflow rule: signed" in told
+    _, step, rule = first_lines_of_self_test(on_shim, "signed", 3)
+    assert "matches the reference" in step and "156 zeros have the other sign" in step
+    assert "the underflow rule: signed" in rule
 
 
 def test_the_self_test_gives_operands_from_which_the_difference_can_be_computed(on_shim):
-    flags = ["--arithmetic", "hopper-1", "--json"]
-    report = on_shim("selftest", *flags, env={"VERBATIM_SHIM_FAULT": "lost"}).fails(1).json()
-    step, *others = report["kernels"]
-    assert not report["ok"] and all(kernel["matched"] for kernel in others)
+    _, *lines = first_lines_of_self_test(on_shim, "lost", 5, "--json")
+    step, *others = (json.loads(line.removeprefix(", ")) for line in lines)
+    assert not step["matched"] and all(kernel["matched"] for kernel in others)
     assert [corner["device"] for corner in step["corners"]] == ["positive", "stored", "lost"]
 
     def values(words):
@@ -199,7 +208,7 @@ def test_the_self_test_outlives_a_kernel_that_never_ends(on_shim):
     report = on_shim("selftest", *flags, env={"VERBATIM_SHIM_FAULT": "hang"}).fails(1).json()
     hung = [kernel for kernel in report["kernels"] if kernel["kernel"].startswith("wgmma")]
     assert hung and all(k["stalled"] and k["failure"] == "it had not ended after 1 s" for k in hung)
-    assert report["kernels"][-1]["kernel"] == "adapt"
+    assert not report["ok"] and report["kernels"][-1]["kernel"] == "adapt"
 
 
 def test_bench_runs_on_a_gpu_that_may_sign_nothing_and_says_so(on_shim):

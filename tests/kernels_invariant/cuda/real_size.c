@@ -242,8 +242,10 @@ static char **choose_subject(subject *s, char **words)
         return NULL;
     if (s->cut)
         return cut_down(s, &err) == OK ? words : NULL;
-    if (s->tiny)
-        s->arch.kinds.at[1].mlp.width = 1984; /* for chains longer than any of the self-test's */
+    if (s->tiny) {
+        s->arch.kinds.at[0].attention.heads = 4; /* for four shares */
+        s->arch.kinds.at[1].mlp.width = 1984;    /* for chains longer than any of the self-test's */
+    }
     return words;
 }
 

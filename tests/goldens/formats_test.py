@@ -1,18 +1,20 @@
 """This build opens each release's sample of every stored format, and refuses a later format."""
 
 import contextlib
-import functools
 import json
 import shutil
 import sqlite3
-import sys
 
 import pytest
 
 from tests.app.server.harness import Server
-from tests.harness import BUILD_DIR, ROOT, Verbatim, predicate
+from tests.audit import buckets
+from tests.goldens import samples
+from tests.goldens.kept import GOLDENS, copy_of
+from tests.goldens.samples import ARCHIVE, KEYS
+from tests.harness import ROOT, Verbatim, predicate
+from tools.sample_outsiders import running
 
-GOLDENS = ROOT / "goldens"
 RELEASES = sorted(folder.name for folder in (GOLDENS / "formats").iterdir())
 TRUST = ("--trust", "trust.jsonl")
 AB = ("ab", "--a=saved=ab", "--b=invariant", "--tiers=1,2", "--repeats=2", "--similarity=none")
@@ -20,7 +22,16 @@ AB = ("ab", "--a=saved=ab", "--b=invariant", "--tiers=1,2", "--repeats=2", "--si
 
 @pytest.fixture(params=RELEASES)
 def kept(request, tmp_path):
-    return shutil.copytree(GOLDENS / "formats" / request.param, tmp_path / "kept")
+    if save := samples.FOLDERS.get(request.param):
+        return samples.record(save, tmp_path / "recording", tmp_path / "kept")
+    return copy_of(GOLDENS / "formats" / request.param, tmp_path)
+
+
+def of(name):
+    """Makes `kept` a folder within a release's samples; and once, that folder as recorded now."""
+    released = [f"{path.parent.name}/{name}" for path in sorted(GOLDENS.glob(f"formats/*/{name}"))]
+    now = pytest.param(name, marks=pytest.mark.full, id="now")
+    return pytest.mark.parametrize("kept", [*released, now], indirect=True)
 
 
 @pytest.fixture
@@ -47,41 +58,95 @@ def test_a_saved_answer_verifies(there, saved):
     ).ok()
 
 
-@pytest.fixture(scope="module")
-def samples(tmp_path_factory):
-    """Finds the folders of a name: as they are recorded now, and as they were released."""
-    root = tmp_path_factory.mktemp("recording")
-    for name in ("tools", "examples"):
-        shutil.copytree(ROOT / name, root / name)
-    (root / "goldens/formats").mkdir(parents=True)
-    env = {"VERBATIM_BUILD": BUILD_DIR, "no_proxy": "127.0.0.1"}
-    Verbatim(root, sys.executable)(root / "tools/record-goldens", "--only=formats", env=env).ok()
-    (fresh,) = root.glob("goldens/formats/*")
-    return lambda name: (fresh / name, *GOLDENS.glob(f"formats/*/{name}"))
+@of("anchored")
+def test_anchors_and_grants_verify(there):
+    there("verify", "response.txt", *TRUST).ok()
+    for source in ("bundle", "backup"):
+        outsiders = ("--timestamp-ca=ca.pem", "--witnesses=witnesses")
+        found = there("verify", source, *TRUST, *outsiders, "--json").ok().json()["anchors"]
+        assert found["timestamp"]["covered"] == found["witness"]["covered"] == 2
 
 
-def test_anchors_and_grants_open_as_released_and_as_recorded_now(verbatim, samples, tmp_path):
-    for i, folder in enumerate(samples("anchored")):
-        there = functools.partial(verbatim, cwd=shutil.copytree(folder, tmp_path / str(i)))
-        there("verify", "response.txt", *TRUST).ok()
-        for source in ("bundle", "backup"):
-            outsiders = ("--timestamp-ca=ca.pem", "--witnesses=witnesses")
-            found = there("verify", source, *TRUST, *outsiders, "--json").ok().json()["anchors"]
-            assert found["timestamp"]["covered"] == found["witness"]["covered"] == 2
+@of("dialects")
+def test_responses_messages_and_copies_verify_and_replay(there, kept, tiny_model):
+    for name in ("responses", "messages"):
+        assert '"tide"' in (kept / f"{name}-copy.txt").read_text().replace("\\", "")
+        for saved, asked in ((name, name), (f"{name}-copy", name), (f"{name}-stream",) * 2):
+            there("verify", f"{saved}.txt", "--request", f"{asked}.request.json", *TRUST).ok()
+    assert there("replay", "bundle", *TRUST, "-m", tiny_model, "--json").ok().json()["matched"] == 4
+    check = ("golden", "check", "suite.jsonl", "-m", tiny_model)
+    there(*check, "--chat-template=chat.jinja").ok()
+    assert "--chat-template" in there(*check).fails(1).stdout
 
 
-def test_the_dialects_samples_open_as_released_and_as_recorded_now(verbatim, tiny_model, samples):
-    for folder in samples("dialects"):
-        there = functools.partial(verbatim, cwd=folder)
-        for name in ("responses", "messages"):
-            assert '"tide"' in (folder / f"{name}-copy.txt").read_text().replace("\\", "")
-            for saved, asked in ((name, name), (f"{name}-copy", name), (f"{name}-stream",) * 2):
-                there("verify", f"{saved}.txt", "--request", f"{asked}.request.json", *TRUST).ok()
-        replayed = there("replay", "bundle", *TRUST, "-m", tiny_model, "--json").ok().json()
-        assert replayed["matched"] == 4
-        check = ("golden", "check", "suite.jsonl", "-m", tiny_model)
-        there(*check, "--chat-template=chat.jinja").ok()
-        assert "--chat-template" in there(*check).fails(1).stdout
+@of("cases")
+def test_a_whole_case_verifies_replays_and_keeps_its_hold(there, kept, tmp_path):
+    for name in ("embeddings", "rerank", "turn-2", "event"):
+        there("verify", f"{name}.txt", "--request", f"{name}.request.json", *TRUST).ok()
+    with contextlib.closing(sqlite3.connect(kept / "store/audit.db")) as database:
+        assert database.execute("SELECT * FROM deltas").fetchall()
+    models = samples.case_models(tmp_path)
+    for source in (["bundle"], ["--store=store", "--all"]):
+        replayed = there("replay", *source, *TRUST, *models, "--json").ok().json()
+        assert (replayed["matched"], replayed["events"], replayed["log"]) == (4, 1, "pass")
+    merged = there("whatif", "--merge", "whatif-0.json", "whatif-1.json", "--json").ok().json()
+    assert merged["unchanged"] == 4
+
+    resumed = json.loads((kept / "verified.json").read_text())
+    (note,) = resumed["verified_stores"].values()
+    resumed["verified_stores"] = {str((kept / "store").resolve()): note}
+    (kept / "verified.json").write_text(json.dumps(resumed))
+    there("run", *models[:2], "Hi", "--max-tokens=1", "--metadata=case=1", "--store=store").ok()
+    report = there("verify", "store", *TRUST, "--resume=verified.json", "--json").ok().json()
+    assert report["receipts"] == 1 and report["not_read_again"]
+
+    case = ("--where", "case=1", "--reason=why", "--store=store")
+    there("log", "erase", *case).fails(3, "legal hold")
+    there("log", "hold", *case, "--release").ok()
+    assert there("log", "erase", *case, "--json").ok().json()["erased"] == 6
+    there("verify", "store", *TRUST).ok()
+
+
+def assert_only_adas_is_left(there, model, *source):
+    replayed = there("replay", "--all", *source, *KEYS, *model, "--json").ok().json()
+    assert (replayed["matched"], replayed["skipped_as"]["erased"]) == (1, 1)
+
+
+@of("encrypted")
+def test_encrypted_content_is_read_searched_and_erased(there, tiny_model):
+    model, store = ("-m", tiny_model), ("--store=store", *KEYS)
+    assert_only_adas_is_left(there, model, "--store=store", *TRUST)
+    assert_only_adas_is_left(there, model, "--store=backup", "--trust=first-trust.jsonl")
+    ada = ("--where", "user=ada", "--reason=why", *store)
+    there("log", "erase", *ada).fails(3, "legal hold")
+    there("log", "hold", *ada, "--release").ok()
+    assert there("log", "erase", *ada, "--json").ok().json()["erased"] == 1
+    there("run", *model, "Hi", "--max-tokens=1", *store).ok()
+    there("verify", *store, *TRUST).ok()
+
+
+@of("encrypted")
+def test_an_archive_is_read_restored_and_added_to(there, kept, verbatim, tiny_model):
+    bucket = buckets.Mock()
+    verbatim.env |= buckets.variables(bucket.port) | {"XDG_CACHE_HOME": verbatim.folder}
+    for key, version in json.loads((kept / "versions.json").read_text()).items():
+        path = (kept / "segments" if "/stores/" in key else tiny_model) / key.rpartition("/")[2]
+        bucket.objects[key] = [buckets.Version(path.read_bytes(), until=2**32)]
+        bucket.objects[key][0].id = version
+    with running(bucket):
+        read = ("verify", "--store", ARCHIVE, *TRUST, *KEYS, "--json")
+        assert there(*read, "--timestamp-ca=ca.pem").ok().json()["anchors"]["timestamp"]["covered"]
+        there("log", "restore", ARCHIVE, "-o", "restored").ok()
+        assert_only_adas_is_left(there, (), "--store=restored", *TRUST)
+        there("log", "anchor", "--archive", ARCHIVE, "--store=store", *KEYS).ok()
+        assert there(*read).ok().json()["events"] == 256
+
+
+@of("plugin")
+def test_the_plugin_finds_and_passes_its_goldens(kept, tmp_path):
+    project = samples.plugin_project(tmp_path / "project", (kept / "tests.txt").read_text())
+    shutil.copytree(kept / "goldens", project.folder / "goldens")
+    assert project.run() == {}
 
 
 def test_a_policy_file_keeps_its_digests_and_a_key_file_its_keys(there, kept, verbatim, tiny_model):
@@ -156,11 +221,9 @@ def test_a_later_store_is_refused_and_left_alone(verbatim, tiny_model):
 @pytest.mark.parametrize("part", ["expected", "receipts", "formats", "surface"])
 def test_the_recording_tool_overwrites_nothing_that_was_released(tmp_path, part):
     goldens = shutil.copytree(GOLDENS, tmp_path / "goldens")
-    tools = shutil.copytree(ROOT / "tools", tmp_path / "tools")
     suite = goldens / "features.jsonl"
     suite.write_text(suite.read_text().replace('"max_tokens": ', '"max_tokens": 1', 1))
     before = contents(goldens)
-    python = Verbatim(tmp_path, sys.executable)
-    refused = python(tools / "record-goldens", "--only", part, env={"VERBATIM_BUILD": BUILD_DIR})
+    refused = Verbatim(tmp_path, ROOT / "tools/record-goldens")("--only", part, "--into", goldens)
     refused.fails(1, "is released")
     assert contents(goldens) == before

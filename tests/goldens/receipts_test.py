@@ -1,21 +1,17 @@
 """This build opens, verifies and replays what every release has written."""
 
-import shutil
-
 import pytest
 
-from tests.harness import ROOT
+from tests.goldens.kept import GOLDENS, copy_of
+from tests.goldens.models import other_weights
 from tools.tiny_models import FAMILIES
 
-RELEASES = sorted(folder.name for folder in (ROOT / "goldens/receipts").iterdir())
+RELEASES = sorted(folder.name for folder in (GOLDENS / "receipts").iterdir())
 
 
 @pytest.fixture(params=RELEASES)
 def kept(request, tmp_path):
-    folder = shutil.copytree(ROOT / "goldens/receipts" / request.param, tmp_path / "kept")
-    for key in folder.glob("**/*.pem"):
-        key.chmod(0o600)  # git does not keep this
-    return folder
+    return copy_of(GOLDENS / "receipts" / request.param, tmp_path)
 
 
 def test_this_release_has_left_its_own(verbatim):
@@ -39,8 +35,16 @@ def test_every_family_and_profile_replays(verbatim, tiny_models, kept):
     assert replayed["skipped"] == 0 and replayed["matched"] >= 5 * 17
 
 
+@pytest.mark.parametrize("kept", RELEASES[1:], indirect=True)
+def test_every_layout_adapter_and_pooled_model_replays(verbatim, kept, tmp_path):
+    named = [kept / "weights/store", "--trust", kept / "weights/trust.jsonl"]
+    models = [word for _, model, _ in other_weights(tmp_path) for word in ("-m", model)]
+    replayed = verbatim("replay", *named, *models, "--json").ok().json()
+    assert replayed["skipped"] == 0 and replayed["matched"] >= 70
+
+
 def test_a_receipt_that_a_later_fix_changes_keeps_its_bits_and_is_no_mismatch(verbatim, tiny_model):
-    kept = ROOT / "goldens/receipts/0.1.0/revised"
+    kept = GOLDENS / "receipts/0.1.0/revised"
     named = [kept / "bundle", "--trust", kept / "trust.jsonl", "-m", tiny_model, "--json"]
     results = verbatim("replay", *named).fails(3, "front-end revision 1").json()["results"]
     assert [(r["result"], r["bits"]) for r in results] == [("unchecked", "pass")] * 4

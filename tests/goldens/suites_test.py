@@ -2,22 +2,11 @@
 
 import pytest
 
-from tests.harness import ROOT
-from tools.tiny_models import FAMILIES, POOLED
+from tests.goldens.kept import GOLDENS
+from tests.goldens.models import GENERATING, POOLING, PROFILES
 from tools.tiny_models.adapters import write_portable_pair
 
-GOLDENS = ROOT / "goldens"
-PROFILES = ["portable-1", "hopper-1", "ampere-1"]
-TINY = [
-    ("features" if name == "default" else "families", name, profile)
-    for name, family in FAMILIES.items()
-    for profile in (PROFILES if family.dtype == "bfloat16" else PROFILES[:1])
-] + [
-    ("rerank" if model.scores else "embeddings", name, profile)
-    for name, model in POOLED.items()
-    if model.scores or model.files
-    for profile in (PROFILES if model.config["torch_dtype"] == "bfloat16" else PROFILES[:1])
-]
+TINY = [(suite, name, each) for suite, name, profiles in GENERATING + POOLING for each in profiles]
 
 
 def check(verbatim, suite, name, profile, model):

@@ -1,13 +1,9 @@
-"""Lists the names that a program can depend on, one a line, by using each of them.
-
-`python -m tests.goldens.surface` prints the list, for tools/record-goldens.
-"""
+"""Lists the names that a program can depend on, one a line, by using each of them."""
 
 import base64
 import inspect
 import json
 import re
-import tempfile
 from pathlib import Path
 
 from library.python import verbatim_engine
@@ -255,9 +251,3 @@ def observe(verbatim, model):
     names = {*commands_and_flags(verbatim), *functions(), *python_names()}
     names.update(served(verbatim, model), outputs(verbatim, model), pooled(verbatim))
     return names | set(records(verbatim.folder / "bundle"))
-
-
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        found = observe(Verbatim(Path(scratch)), write_model(Path(scratch) / "model"))
-    print(*sorted(found), sep="\n")

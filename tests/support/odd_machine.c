@@ -4,11 +4,15 @@
  *   ODD_FS_TYPE       what statfs gives as f_type
  *   ODD_FREE_BYTES    what fstatvfs gives as free
  *   ODD_FULL_FOLDER   a path at which statfs finds nothing free
+ *   ODD_NAME          the name of the host, and of every user
  *   ODD_STALL_WHILE   a file; no flush of a disk ends while it exists */
 #include <dlfcn.h>
+#include <pwd.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/statvfs.h>
+#include <sys/utsname.h>
 #include <sys/vfs.h>
 #include <time.h>
 #include <unistd.h>
@@ -52,6 +56,24 @@ int fstatvfs64(int fd, struct statvfs64 *disk)
     int result = REAL(fstatvfs64)(fd, disk);
     if (number("ODD_FREE_BYTES"))
         disk->f_bavail = (unsigned long long)number("ODD_FREE_BYTES") / disk->f_frsize;
+    return result;
+}
+
+int uname(struct utsname *system)
+{
+    int result = REAL(uname)(system);
+    const char *name = getenv("ODD_NAME");
+    if (name)
+        snprintf(system->nodename, sizeof system->nodename, "%s", name);
+    return result;
+}
+
+int getpwuid_r(uid_t uid, struct passwd *entry, char *room, size_t size, struct passwd **found)
+{
+    int result = REAL(getpwuid_r)(uid, entry, room, size, found);
+    char *name = getenv("ODD_NAME");
+    if (name && *found)
+        entry->pw_name = name;
     return result;
 }
 

@@ -1,6 +1,7 @@
 """Lists the names that a program can depend on, one a line, by using each of them."""
 
 import base64
+import functools
 import inspect
 import json
 import re
@@ -8,8 +9,11 @@ from pathlib import Path
 
 from library.python import verbatim_engine
 from tests.app.server.harness import HELLO, SHORT, Server
+from tests.audit import buckets
+from tests.goldens.samples import ARCHIVE, KEYS
 from tests.harness import ROOT, Verbatim, helps, write_json_lines, write_policies
 from tests.request.dialect_bodies import CONVERSATION, MESSAGES, OPTIONS, RESPONSES
+from tools.sample_outsiders import authority, make_p256_key, running, witness
 from tools.tiny_models import write_model
 
 HEADER = ROOT / "library/verbatim.h"
@@ -161,7 +165,7 @@ def metrics(text):
 
 
 def served(verbatim, model):
-    keys = verbatim.folder / "keys"
+    keys = verbatim.folder / "api-keys"
     keys.write_text(f"surface {KEY}\n")
     policies = policy_file(verbatim.folder, 1)
     flags = ("--api-keys", keys, "--policies", policies, "--served-model-name", "tiny")
@@ -189,18 +193,19 @@ def pooled(verbatim):
                 yield from (f"field {path} {field}" for field in body | asked)
 
 
+def command_output(verbatim, name, *words, case=""):
+    result = verbatim(*name.split(), *words, "--json", cwd=verbatim.folder)
+    yield f"status {name}{case}: {result.status}"
+    text = result.stdout.strip()
+    while text:  # one value, or one a line
+        value, end = json.JSONDecoder().raw_decode(text)
+        text = text[end:].strip()
+        yield from members(name, value)
+
+
 def outputs(verbatim, model):
     """Follows `served`, whose receipts it uses."""
-
-    def run(name, *words, case=""):
-        result = verbatim(*name.split(), *words, "--json", cwd=folder)
-        yield f"status {name}{case}: {result.status}"
-        text = result.stdout.strip()
-        while text:  # one value, or one a line
-            value, end = json.JSONDecoder().raw_decode(text)
-            text = text[end:].strip()
-            yield from members(name, value)
-
+    run = functools.partial(command_output, verbatim)
     folder, engine = verbatim.folder, ("-m", model, "--threads", 1)
     old, new = policy_file(folder, 1), policy_file(folder, 2)
     first = verbatim("log", "list", "--json").ok().json()[0]["id"]
@@ -211,7 +216,9 @@ def outputs(verbatim, model):
     yield from members("run --stats", json.loads((folder / "stats.json").read_text()))
     yield from run("replay", first, "--attest", "--threads", 1)
     yield from run("replay", first, "--shard=0/1", "--threads", 1)
-    for command in ("verify", "log list", "log key", "log checkpoint"):
+    other = write_model(folder / "other", seed=1)
+    yield from run("whatif", first, "-m", other, "--by=caller", "--shard=0/1", "--threads", 1)
+    for command in ("verify", "log list", "log key", "log checkpoint", "log index"):
         yield from run(command)
     yield from run("log show", first)
     event = verbatim("log", "list", "--kind=event", "--json").ok().json()[0]["id"]
@@ -239,6 +246,27 @@ def outputs(verbatim, model):
     yield from run("selftest", "--isa=reference", "--arithmetic=portable-1", "--threads=1")
 
 
+def evidence(verbatim):
+    """Follows `outputs`, whose store it encrypts."""
+    run, folder = functools.partial(command_output, verbatim), verbatim.folder
+    make_p256_key(folder / "content.pem")
+    yield from run("log encrypt", *KEYS)
+    yield from run("log backup-keys", "-o", "copy-of-keys")
+    yield from run("log hold", "--caller=surface", "--reason=why", *KEYS, case=" that stands")
+    yield from run("log hold", "--list", *KEYS, case=" --list")
+    bucket, (cosigner, vkey) = buckets.Mock(), witness(folder)
+    verbatim.env |= buckets.variables(bucket.port)
+    with running(bucket), running(authority(folder)) as stamps, running(cosigner) as cosigns:
+        (folder / "witnesses").write_text(f"witness w {vkey} {cosigns}\nquorum w\n")
+        outsiders = ("--timestamp-url", stamps, "--witnesses=witnesses", "--archive", ARCHIVE)
+        yield from run("log anchor", *outsiders, "--no-model-archive", *KEYS)
+        yield from run("log restore", ARCHIVE, "-o", "restored")
+    outsiders = ("--timestamp-ca=ca.pem", "--witnesses=witnesses")
+    yield from run("verify", *outsiders, *KEYS, case=" with anchors")
+    for _ in range(2):
+        yield from run("verify", "--resume=verified.json", *KEYS, case=" --resume")
+
+
 def records(bundle):
     for path in bundle.glob("records/*.json"):
         statement = json.loads(base64.b64decode(json.loads(path.read_text())["payload"]))
@@ -249,5 +277,6 @@ def records(bundle):
 
 def observe(verbatim, model):
     names = {*commands_and_flags(verbatim), *functions(), *python_names()}
-    names.update(served(verbatim, model), outputs(verbatim, model), pooled(verbatim))
+    names.update(served(verbatim, model), outputs(verbatim, model), evidence(verbatim))
+    names.update(pooled(verbatim))
     return names | set(records(verbatim.folder / "bundle"))

@@ -114,7 +114,7 @@ static void assert_matches_twin(const kernel_set *set, const kernel_set *twin_se
 /* From subnormal scales up to MAX_SCALE, where folding a power of two into one could round. */
 START_TEST(any_format_matches_its_twin_over_the_whole_range_of_scales)
 {
-    for (uint64_t seed = 0; seed < (soaking() ? 40000 : sanitized() ? 200 : 1200); seed++) {
+    for (uint64_t seed = 0; seed < (soaking() ? 40000 : brief() ? 200 : 1200); seed++) {
         rng r = {seed};
         matrix m = {.outputs = rng_between(&r, 1, 40),
                     .inputs = GROUP_UNIT * rng_between(&r, 1, 20)};

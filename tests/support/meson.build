@@ -3,8 +3,7 @@ support = static_library(
   files(
     'support.c',
   ),
-  c_args: ['-DSOURCE_ROOT="@0@"'.format(meson.project_source_root()),
-           '-DSANITIZED=@0@'.format(get_option('b_sanitize') == 'none' ? 0 : 1)],
+  c_args: '-DSOURCE_ROOT="@0@"'.format(meson.project_source_root()),
   dependencies: [core_dep, check],
 )
 support_dep = declare_dependency(link_with: support, dependencies: [core_dep, check])

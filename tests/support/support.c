@@ -43,9 +43,9 @@ bool soaking(void)
     return getenv("VERBATIM_SOAK") != NULL;
 }
 
-bool sanitized(void)
+bool brief(void)
 {
-    return SANITIZED;
+    return getenv("VERBATIM_BRIEF") != NULL;
 }
 
 void check_failure(status got, const diag *err, status code, const char *words, int line)

@@ -24,8 +24,8 @@ const char *scratch_path(const char *relative);
 /* Whether tools/soak asked for the full-size form of each test. */
 bool soaking(void);
 
-/* Whether a sanitizer is slowing this build, so that a long test should run its short form. */
-bool sanitized(void);
+/* Whether a long test should run its short form: in plain tools/test, and under the sanitizers. */
+bool brief(void);
 
 /* Both expect a `diag err` in scope. */
 #define assert_ok(call) ck_assert_msg((call) == OK, "%s: %s", #call, err.message)

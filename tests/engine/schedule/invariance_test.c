@@ -257,7 +257,7 @@ static void add_seeds(TCase *tests, int first, int end)
 
 void add_tests(TCase *tests)
 {
-    /* The sanitizers get the first, which has every kind of block, and adapters. Three of the rest
+    /* The short form has the first, which has every kind of block, and adapters. Three of the rest
      * are a tensor profile's, which are dear. */
     static const int few[] = {25, 0, 1, 2, 4, 24, 27, 28, 48, 49, 50};
     /* On a GPU seed 0 is portable-1's, and tools/gpu-check runs it apart. */
@@ -269,7 +269,7 @@ void add_tests(TCase *tests)
         add_seeds(tests, 0, FIRST_RECURRENT_SEED + 16);
         add_seeds(tests, FIRST_SLIDING_SEED, FIRST_SLIDING_SEED + 24);
     } else {
-        for (size_t i = 0; i < (sanitized() ? 1 : COUNT_OF(few)); i++)
+        for (size_t i = 0; i < (brief() ? 1 : COUNT_OF(few)); i++)
             add_seeds(tests, few[i], few[i] + 1);
     }
 }

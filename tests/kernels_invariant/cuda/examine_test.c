@@ -222,7 +222,7 @@ void add_tests(TCase *tests)
 {
     /* Every rule takes the same code through the same memory. */
     tcase_add_loop_test(tests, another_corner_rule_is_named_and_a_profile_that_has_it_passes, 0,
-                        sanitized() ? 2 : 2 * COUNT_OF(alternatives));
+                        brief() ? 2 : 2 * COUNT_OF(alternatives));
     tcase_add_test(tests, a_step_that_fits_no_rules_blames_no_variant);
     tcase_add_loop_test(tests, a_wgmma_variant_that_errs_or_stalls_is_dropped_and_reported, 0,
                         COUNT_OF(wgmma_faults));

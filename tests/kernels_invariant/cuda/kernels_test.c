@@ -206,7 +206,7 @@ void add_tests(TCase *tests)
 {
     /* The first two have both layouts of memory. */
     tcase_add_loop_test(tests, every_entry_matches_the_reference, 0,
-                        sanitized() ? 2 : COUNT_OF(arithmetics));
+                        brief() ? 2 : COUNT_OF(arithmetics));
     tcase_add_loop_test(tests, attention_matches_at_each_head_size_and_group, 0, COUNT_OF(heads));
     tcase_add_loop_test(tests, gates_partial_rope_normed_values_and_sinks_match_at_each_head_size,
                         0, COUNT_OF(rarer_heads));

@@ -48,7 +48,7 @@ shim = static_library(
 )
 shim_dep = declare_dependency(link_whole: shim, include_directories: shim_includes)
 
-executable('verbatim-shim', app_sources, c_args: source_warnings,
+executable('verbatim-shim', objects: program.extract_all_objects(recursive: false),
            dependencies: [shim_dep, core_dep, app_libraries])
 executable('sweep-shim', 'sweep.c', dependencies: [shim_dep, core_dep])
 executable('real_size-shim', real_size, dependencies: [shim_dep, core_dep])

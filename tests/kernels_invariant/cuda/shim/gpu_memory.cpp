@@ -10,7 +10,8 @@
 namespace
 {
 
-constexpr size_t ARENA_BYTES = (size_t)16 << 30, PAGE_BYTES = 4096;
+/* Protecting costs time for each page, so arenas have huge ones, and change them whole. */
+constexpr size_t ARENA_BYTES = (size_t)16 << 30, HUGE_PAGE_BYTES = 2 << 20, ALIGNMENT = 4096;
 
 using ranges = std::map<const char *, size_t>;
 
@@ -18,7 +19,7 @@ struct gpu_memory {
     ranges taken;
     size_t allocated = 0;
     char *arena = nullptr;
-    size_t top = 0;
+    size_t mapped = 0; /* the most of the arena that has been used */
 };
 
 /* They are never destroyed: a group that has failed leaves its memory where it is. */
@@ -52,7 +53,20 @@ void on_fault(int /* signal */, siginfo_t *fault, void * /* context */)
     sigaction(SIGSEGV, &earlier_handler, nullptr);
 }
 
-void *take_from_arena(gpu_memory &m, size_t bytes)
+size_t round_up(size_t n, size_t unit)
+{
+    return (n + unit - 1) / unit * unit;
+}
+
+void *poison(void *in_arena, size_t bytes)
+{
+    open_memory(current_gpu);
+    memset(in_arena, POISON, bytes);
+    open_memory(-1);
+    return in_arena;
+}
+
+char *new_arena()
 {
     static bool watching;
     if (!watching) {
@@ -61,16 +75,25 @@ void *take_from_arena(gpu_memory &m, size_t bytes)
         handler.sa_flags = SA_SIGINFO;
         watching = sigaction(SIGSEGV, &handler, &earlier_handler) == 0;
     }
-    if (!m.arena)
-        m.arena = (char *)mmap(nullptr, ARENA_BYTES, PROT_NONE,
+    char *arena = (char *)mmap(nullptr, ARENA_BYTES + HUGE_PAGE_BYTES, PROT_NONE,
                                MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    require(m.arena != MAP_FAILED && m.top + bytes < ARENA_BYTES, "no room for a GPU's memory");
-    char *start = m.arena + m.top;
-    m.top += (bytes / PAGE_BYTES + 1) * PAGE_BYTES;
-    open_memory(current_gpu);
-    memset(start, POISON, bytes);
-    open_memory(-1);
-    return start;
+    require(arena != MAP_FAILED, "no room for a GPU's memory");
+    arena += -(uintptr_t)arena % HUGE_PAGE_BYTES;
+    madvise(arena, ARENA_BYTES, MADV_HUGEPAGE);
+    return arena;
+}
+
+/* It goes after all that is taken, and never right against it. */
+void *take_from_arena(gpu_memory &m, size_t bytes)
+{
+    if (!m.arena)
+        m.arena = new_arena();
+    size_t at = 0;
+    if (auto last = m.taken.rbegin(); last != m.taken.rend())
+        at = round_up((size_t)(last->first - m.arena) + last->second + 1, ALIGNMENT);
+    require(at + bytes < ARENA_BYTES, "no room for a GPU's memory");
+    m.mapped = max(m.mapped, round_up(at + bytes, HUGE_PAGE_BYTES));
+    return poison(m.arena + at, bytes);
 }
 
 void *take_from_heap(size_t bytes)
@@ -91,7 +114,7 @@ size_t forget(ranges &all, const void *memory)
 void protect(int gpu, int access)
 {
     if (gpu >= 0 && memories()[gpu].arena)
-        mprotect(memories()[gpu].arena, memories()[gpu].top, access);
+        mprotect(memories()[gpu].arena, memories()[gpu].mapped, access);
 }
 
 } // namespace
@@ -148,7 +171,7 @@ cudaError_t cudaFree(void *memory)
     size_t bytes = forget(m.taken, memory);
     m.allocated -= bytes;
     if (m.arena && (size_t)((char *)memory - m.arena) < ARENA_BYTES)
-        madvise(memory, bytes, MADV_DONTNEED);
+        poison(memory, bytes);
     else
         free(memory);
     return cudaSuccess;

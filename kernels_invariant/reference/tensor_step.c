@@ -21,7 +21,7 @@ static term term_of(float value)
     return (term){u >> 31, (int)MAX(field, 1) - 127, (u & 0x7fffff) | (field ? 0x800000 : 0)};
 }
 
-static term factor_of(const profile *p, uint16_t bits)
+static inline term factor_of(const profile *p, uint16_t bits)
 {
     term x = term_of(bf16_value(bits));
     if (p->corners[RULE_SUBNORMALS] == SUBNORMALS_NORMALISED)

@@ -7,6 +7,7 @@ threaded_tests += 'kernels_fast/cpu'
 
 if is_variable('shim_dep')
   check_tests += 'kernels_fast/cuda'
+  full_tests += 'kernels_fast/cuda'
   check_extras += {'kernels_fast/cuda': declare_dependency(
     sources: files('tolerance.c'), dependencies: shim_table_dep)}
 endif

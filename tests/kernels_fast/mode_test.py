@@ -57,10 +57,12 @@ def test_each_family_is_as_accurate_as_bf16(verbatim, tiny_models, family, profi
     assert_within_bf16(verbatim, family, tiny_models(family), *flags)
 
 
+@pytest.mark.full
 def test_the_real_model_is_as_accurate_as_bf16(verbatim, real_model, soaking):
     assert_within_bf16(verbatim, "real", real_model, tokens=None if soaking else 300)
 
 
+@pytest.mark.full
 def test_the_gpu_kernels_are_as_accurate_as_bf16(on_shim, tiny_models, soaking):
     flags = ("--device", "cuda", "--kv-tokens", 4096)
     assert_within_bf16(
@@ -125,8 +127,10 @@ def test_a_mode_that_cannot_run_is_refused(verbatim, tiny_model, flags, words):
     verbatim("run", "-m", tiny_model, *flags, "Hello").fails(2, words)
 
 
+@pytest.mark.full
 def test_bench_modes_gives_the_ratio_of_the_two_rates(verbatim):
     tool = [sys.executable, ROOT / "tools/bench-modes", "--program", verbatim.program]
     command = [*tool, "--rounds", "1", "--json", "--", "--shape", "tiny", "--workload", "2x16+4"]
+    command += ["--repeats", "1"]
     [row] = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)["workloads"]
     assert row["name"] == "2x16+4" and row["ratio"] == row["fast"] / row["invariant"] > 0

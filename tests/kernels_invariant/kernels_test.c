@@ -4,6 +4,7 @@
 #include "base/random.h"
 #include "engine/forward/selftest.h"
 #include "kernels_invariant/math/bits.h"
+#include "kernels_invariant/reference/entries.h"
 #include "kernels_invariant/reference/reference.h"
 #include "tests/kernels_invariant/trial_runs.h"
 #include "tests/support/support.h"
@@ -17,7 +18,8 @@ static bool runs_here(const kernel_set *set)
 START_TEST(every_kernel_matches_the_reference_bit_for_bit)
 {
     diag err;
-    for (size_t p = 0; p < n_profiles; p++)
+    /* The tensor profiles share their code. */
+    for (size_t p = 0; p < (brief() ? 2 : n_profiles); p++)
         for (dtype type = DTYPE_BF16; type <= (profiles[p].block ? DTYPE_BF16 : DTYPE_F32);
              type++) {
             backend b = {.device = cpu_device_new(1 + (int)(p + type) % 3),
@@ -128,34 +130,42 @@ START_TEST(scale_rounds_twice_and_keeps_subnormals)
 }
 END_TEST
 
-static void (*true_attention)(kernel_table *, const attention_args *);
-
-static void attention_one_key_short(kernel_table *t, const attention_args *a)
-{
-    attention_args wrong = *a;
-    wrong.window -= wrong.window > 1;
-    true_attention(t, &wrong);
-}
+/* What a faulty table has in place of the reference's entries. */
+static kernel_table faults;
 
 static status open_faulty(const profile *p, device *d, const kernel_limits *limits,
                           kernel_table **out, diag *err)
 {
     TRY(reference_kernels.open(p, d, limits, out, err));
-    true_attention = (*out)->attention;
-    (*out)->attention = attention_one_key_short;
+    (*out)->attention = faults.attention ? faults.attention : reference_attention;
+    (*out)->sample = faults.sample ? faults.sample : reference_sample;
     return OK;
+}
+
+static void assert_refused_at_start_up(const profile *p, kernel_table entries, const char *words)
+{
+    diag err;
+    faults = entries;
+    backend b = {.device = cpu_device_new(1),
+                 .profile = p,
+                 .set = &(kernel_set){.name = "faulty", .open = open_faulty}};
+    assert_fails(
+        selftest_run(&b, DTYPE_BF16, &(selftest_options){.head_dim = 64, .group = 2}, &err),
+        ERR_CHECK_FAILED, words);
+    backend_close(&b);
+}
+
+static void attention_one_key_short(kernel_table *t, const attention_args *a)
+{
+    attention_args wrong = *a;
+    wrong.window -= wrong.window > 1;
+    reference_attention(t, &wrong);
 }
 
 START_TEST(the_start_up_self_test_names_a_kernel_that_differs)
 {
-    diag err;
-    backend b = {.device = cpu_device_new(1),
-                 .profile = &profiles[_i],
-                 .set = &(kernel_set){.name = "faulty", .open = open_faulty}};
-    assert_fails(
-        selftest_run(&b, DTYPE_BF16, &(selftest_options){.head_dim = 64, .group = 2}, &err),
-        ERR_CHECK_FAILED, "attention differs");
-    backend_close(&b);
+    assert_refused_at_start_up(&profiles[_i], (kernel_table){.attention = attention_one_key_short},
+                               "attention differs");
 }
 END_TEST
 
@@ -163,27 +173,14 @@ static void attention_without_its_scale(kernel_table *t, const attention_args *a
 {
     attention_args wrong = *a;
     wrong.scale = 0;
-    true_attention(t, &wrong);
-}
-
-static status open_unscaled(const profile *p, device *d, const kernel_limits *limits,
-                            kernel_table **out, diag *err)
-{
-    TRY(open_faulty(p, d, limits, out, err));
-    (*out)->attention = attention_without_its_scale;
-    return OK;
+    reference_attention(t, &wrong);
 }
 
 START_TEST(the_start_up_self_test_refuses_attention_that_ignores_its_scale)
 {
-    diag err;
-    backend b = {.device = cpu_device_new(1),
-                 .profile = &profiles[0],
-                 .set = &(kernel_set){.name = "unscaled", .open = open_unscaled}};
-    assert_fails(
-        selftest_run(&b, DTYPE_BF16, &(selftest_options){.head_dim = 64, .group = 2}, &err),
-        ERR_CHECK_FAILED, "attention with a given scale differs");
-    backend_close(&b);
+    assert_refused_at_start_up(&profiles[0],
+                               (kernel_table){.attention = attention_without_its_scale},
+                               "attention with a given scale differs");
 }
 END_TEST
 
@@ -191,7 +188,6 @@ static const size_t sampling_settings[] = {
     offsetof(draw, temperature), offsetof(draw, top_k), offsetof(draw, top_p),
     offsetof(draw, min_p),       offsetof(draw, mask),  offsetof(draw, n_adjustments)};
 static size_t ignored_setting;
-static __typeof__(((kernel_table *)NULL)->sample) true_sample;
 
 static void sample_without_a_setting(kernel_table *t, const logit_args *a)
 {
@@ -201,30 +197,15 @@ static void sample_without_a_setting(kernel_table *t, const logit_args *a)
         memcpy((char *)&draws[row] + ignored_setting, (const char *)&neutral + ignored_setting, 4);
     logit_args changed = *a;
     changed.draws = draws;
-    true_sample(t, &changed);
+    reference_sample(t, &changed);
     free(draws);
-}
-
-static status open_careless(const profile *p, device *d, const kernel_limits *limits,
-                            kernel_table **out, diag *err)
-{
-    TRY(reference_kernels.open(p, d, limits, out, err));
-    true_sample = (*out)->sample;
-    (*out)->sample = sample_without_a_setting;
-    return OK;
 }
 
 START_TEST(the_start_up_self_test_refuses_a_sampler_that_ignores_any_one_setting)
 {
-    diag err;
     ignored_setting = sampling_settings[_i];
-    backend b = {.device = cpu_device_new(1),
-                 .profile = &profiles[0],
-                 .set = &(kernel_set){.name = "careless", .open = open_careless}};
-    assert_fails(
-        selftest_run(&b, DTYPE_BF16, &(selftest_options){.head_dim = 64, .group = 2}, &err),
-        ERR_CHECK_FAILED, "sample differs");
-    backend_close(&b);
+    assert_refused_at_start_up(&profiles[0], (kernel_table){.sample = sample_without_a_setting},
+                               "sample differs");
 }
 END_TEST
 

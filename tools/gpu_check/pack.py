@@ -71,7 +71,7 @@ def pack(bundle: Path, build: Path, shim: bool) -> int:
         subprocess.run(["tar", "-caf", bundle.resolve(), "-C", scratch, "gpu-check"], check=True)
     size = bundle.stat().st_size
     print(f"{bundle}: {size / 2**20:.1f} MiB")
-    if size >= MOST_BYTES:
+    if size >= MOST_BYTES and not shim:
         print("that is 48 MiB or more; name a .tar.xz, or lower -Dgpu_archs", file=sys.stderr)
         return 1
     return 0

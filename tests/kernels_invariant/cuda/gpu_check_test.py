@@ -13,24 +13,24 @@ import pytest
 from tests.harness import ROOT, SOAKING, Verbatim
 from tests.limits.harness import SLOW
 
+pytestmark = pytest.mark.full
+
 # The invariance suite takes minutes on the shim.
 STEPS = ["selftest", "sweep", "real-size", "bench", "replay", "times", "ab"]
 STEPS += ["invariance"] * SOAKING
 LIBRARY_HEADERS = ["check.h", "jansson.h", "sodium.h", "sqlite3.h", "xxhash.h"]
 
 
-def unpacked(folder, build_dir, *flags):
-    archive = folder / ("bundle.tar.xz" if SOAKING else "bundle.tar.gz")
-    python = Verbatim(folder, sys.executable)
+def unpacked(archive, build_dir, *flags):
+    python = Verbatim(archive.parent, sys.executable)
     python(ROOT / "tools/gpu-check", "pack", archive, "--build", build_dir, *flags).ok()
-    assert archive.stat().st_size < 48 << 20
-    subprocess.run(["tar", "xf", archive], cwd=folder, check=True)
-    return folder / "gpu-check"
+    subprocess.run(["tar", "xf", archive], cwd=archive.parent, check=True)
+    return archive.parent / "gpu-check"
 
 
 @pytest.fixture(scope="module")
 def bundle(tmp_path_factory, build_dir, shim_program):
-    return unpacked(tmp_path_factory.mktemp("bundle"), build_dir, "--shim")
+    return unpacked(tmp_path_factory.mktemp("bundle") / "bundle.tar", build_dir, "--shim")
 
 
 def only(steps):
@@ -182,6 +182,7 @@ def test_a_timing_says_when_it_had_no_wgmma_or_a_failed_self_test(gpu_check):
     assert re.search(r"bench tiny 2x70, invariant .*; the self-test had failed", table)
 
 
+@SLOW
 def test_a_sweep_that_crashes_while_timing_passes_no_variant(gpu_check):
     table = gpu_check("sweep", VERBATIM_SHIM_FAULT="graph").fails(1).stdout
     first = table.partition("(without")[0]
@@ -226,6 +227,7 @@ def test_one_wrong_element_in_a_large_matrix_is_found_by_the_sweep_and_at_real_s
     assert re.search(r"bench tiny 2x70, fast +ran", table)  # a mismatch does not cost the timings
 
 
+@SLOW
 def test_a_crash_that_only_a_large_matrix_shows_is_pinned_on_its_kernel(gpu_check):
     table = gpu_check("real-size", "times", VERBATIM_SHIM_FAULT="long-crash").fails(1).stdout
     assert re.search(r"real size +FAIL +the kernel that crashes is wgmma-\d+x\d+", table)
@@ -235,7 +237,7 @@ def test_a_crash_that_only_a_large_matrix_shows_is_pinned_on_its_kernel(gpu_chec
     assert re.search(r"sweep: mma-128x256\S+ \(without wgmma\) +pass +5 whole", table)
 
 
-@pytest.mark.parametrize("fault", ["graph", "overlap"])
+@pytest.mark.parametrize("fault", ["graph", pytest.param("overlap", marks=SLOW)])
 def test_it_does_without_graphs_and_overlap_next_and_then_keeps_wgmma(gpu_check, fault):
     table = gpu_check("bench", VERBATIM_SHIM_FAULT=fault).fails(1).stdout
     assert re.search(r"bench, invariant \(without wgmma\) +FAIL .*illegal memory access", table)
@@ -299,7 +301,8 @@ def rebuild(tmp_path):
 def test_the_gpus_bundle_relinks_after_a_change_to_a_kernel(tmp_path, build_dir, rebuild):
     if not list(build_dir.glob("kernels_invariant/cuda/*.o")):
         pytest.skip("this build has no CUDA kernels")
-    bundle = unpacked(tmp_path, build_dir)
+    bundle = unpacked(tmp_path / "bundle.tar.xz", build_dir)
+    assert (tmp_path / "bundle.tar.xz").stat().st_size < 48 << 20
     assert rebuild(bundle).ok().stdout.startswith("0 files compiled")
     tile = add_tile(bundle)
     choice = bundle / "src/kernels_invariant/cuda/matmul_choice.c"

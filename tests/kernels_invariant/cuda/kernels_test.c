@@ -9,8 +9,8 @@
 static void assert_trial_matches(cuda_table *t, const trial *which, dtype weights)
 {
     /* These vary a trial that is tried in full, and other tests have more of them. */
-    bool brief = which->with & (WITH_GATE_RULES | WITH_SINKS | WITH_HEAD_GAINS) && !soaking();
-    for (int number = 0; number < (brief ? which->quick_cases : which->cases); number++)
+    bool quick = which->with & (WITH_GATE_RULES | WITH_SINKS | WITH_HEAD_GAINS) && !soaking();
+    for (int number = 0; number < (quick ? which->quick_cases : which->cases); number++)
         ck_assert_msg(case_matches(&t->base, which, number, weights), "%s: %s, case %d",
                       t->base.profile->name, which->kernel, number);
 }
@@ -204,8 +204,9 @@ END_TEST
 
 void add_tests(TCase *tests)
 {
-    /* The first two have both layouts of memory. */
-    tcase_add_loop_test(tests, every_entry_matches_the_reference, 0,
+    /* The first two have both layouts of memory, and tools/test --full runs them under the
+     * sanitizers. */
+    tcase_add_loop_test(tests, every_entry_matches_the_reference, brief() || soaking() ? 0 : 2,
                         brief() ? 2 : COUNT_OF(arithmetics));
     tcase_add_loop_test(tests, attention_matches_at_each_head_size_and_group, 0, COUNT_OF(heads));
     tcase_add_loop_test(tests, gates_partial_rope_normed_values_and_sinks_match_at_each_head_size,

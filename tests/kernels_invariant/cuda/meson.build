@@ -71,3 +71,7 @@ check_tests += 'kernels_invariant/cuda/split'
 check_extras += {'kernels_invariant/cuda/split': declare_dependency(
   sources: files('../../engine/schedule/split.c', '../../engine/schedule/tiny.c'),
   dependencies: shim_dep)}
+
+foreach name : ['codes', 'examine', 'kernels', 'split', 'waits']
+  full_tests += 'kernels_invariant/cuda/' + name
+endforeach

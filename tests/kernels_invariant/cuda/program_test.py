@@ -47,7 +47,11 @@ if SOAKING:
     ]
 
 
-@pytest.mark.parametrize(("family", "gpu", "arithmetic"), CASES)
+def full_but_the_first(cases):
+    return [cases[0], *(pytest.param(*case, marks=pytest.mark.full) for case in cases[1:])]
+
+
+@pytest.mark.parametrize(("family", "gpu", "arithmetic"), full_but_the_first(CASES))
 def test_gpu_and_cpu_give_one_answer_and_replay_each_other(
     verbatim, on_shim, tiny_models, tmp_path, family, gpu, arithmetic
 ):
@@ -203,11 +207,20 @@ def test_the_self_test_gives_operands_from_which_the_difference_can_be_computed(
     assert values(step["first"]["got"]) == [pytest.approx(exact - 64)]
 
 
+@pytest.mark.full
 def test_the_self_test_outlives_a_kernel_that_never_ends(on_shim):
-    flags = ["--arithmetic", "hopper-1", "--json", "--patience", 1]
+    flags = [
+        "--arithmetic",
+        "hopper-1",
+        "--json",
+        "--patience",
+        0.1,
+    ]  # which cuts sound kernels short too
     report = on_shim("selftest", *flags, env={"VERBATIM_SHIM_FAULT": "hang"}).fails(1).json()
     hung = [kernel for kernel in report["kernels"] if kernel["kernel"].startswith("wgmma")]
-    assert hung and all(k["stalled"] and k["failure"] == "it had not ended after 1 s" for k in hung)
+    assert hung and all(
+        k["stalled"] and k["failure"] == "it had not ended after 0.1 s" for k in hung
+    )
     assert not report["ok"] and report["kernels"][-1]["kernel"] == "adapt"
 
 

@@ -49,6 +49,7 @@ def test_the_kernels_of_this_build_pass(check_ptx, build_dir):
     assert " 0 problems" in check_ptx(build_dir).ok().stdout
 
 
+@pytest.mark.full
 def test_the_machine_code_has_what_the_speed_rests_on(tmp_path, build_dir):
     report = build_dir / "kernels_invariant/cuda/matmul.o.kept/report.txt"
     if not report.exists() or "sm_90a" not in report.read_text():
@@ -62,6 +63,7 @@ def test_a_build_with_no_kernels_does_not_pass(check_ptx, tmp_path):
 
 
 @pytest.mark.skipif(not NVCC, reason="there is no nvcc")
+@pytest.mark.full
 def test_each_rule_catches_its_kernel(check_ptx, tmp_path):
     folder = tmp_path / "kernels_invariant/cuda"
     folder.mkdir(parents=True)

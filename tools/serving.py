@@ -1,4 +1,4 @@
-"""A server for a benchmark, on 127.0.0.1, with a store that lasts as long as it does."""
+"""What the benchmarks share: the program, and a server on 127.0.0.1 with a store of its own."""
 
 import contextlib
 import http.client
@@ -41,6 +41,11 @@ class Server:
             if response.status != 200:
                 sys.exit(response.read().decode())
             yield from (line.decode() for line in response)
+
+    def metric(self, name: str) -> float:
+        """The sum of its series."""
+        series = (line.split() for line in self.lines("/metrics"))
+        return sum(float(words[-1]) for words in series if words[0].partition("{")[0] == name)
 
 
 @contextlib.contextmanager

@@ -12,7 +12,7 @@ jobs:
   local:
     runs-on: ubuntu-latest
     container:
-      image: registry.example/verbatim:0.1.0
+      image: registry.example/verbatim:VERSION
       options: --user root
     env:
       MODEL: HuggingFaceTB/SmolLM2-135M-Instruct@main # pin a commit, so that the cache is right
@@ -36,7 +36,7 @@ jobs:
   staging:
     runs-on: ubuntu-latest
     container:
-      image: registry.example/verbatim:0.1.0
+      image: registry.example/verbatim:VERSION
       options: --user root
     steps:
       - uses: actions/checkout@v4

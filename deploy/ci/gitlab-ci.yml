@@ -2,7 +2,7 @@
 .goldens:
   stage: test
   image:
-    name: registry.example/verbatim:0.1.0
+    name: registry.example/verbatim:VERSION
     entrypoint: [""]
   artifacts:
     when: always

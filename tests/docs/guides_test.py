@@ -1,5 +1,5 @@
-"""The guides and the README's first screen work as pasted, on a tiny model; under tools/soak, on
-the model that they name, as the auditor's always does."""
+"""The guides and the README's first screen work as pasted. The auditor's guide and the README run
+on the models that they name, and the others on a tiny one, except under tools/soak."""
 
 import pytest
 
@@ -35,14 +35,15 @@ def follow(request, soaking, tmp_path):
     return run
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("guide", GUIDES, ids=lambda path: path.stem)
 def test_a_guide_works_from_top_to_bottom(follow, guide):
     follow(blocks(guide.read_text()))
 
 
-def test_the_readme_leads_to_a_replayed_receipt(follow, tmp_path):
+def test_the_readme_leads_to_a_replayed_receipt_and_its_case_file(real_model, tmp_path):
     (tmp_path / "build").symlink_to(harness.BUILD_DIR)
     first_screen = (harness.ROOT / "README.md").read_text().partition("\n## ")[0]
     (demo, _), *steps = blocks(first_screen)
     assert demo.startswith("tools/demo ") and steps
-    follow(steps)
+    paste(steps, tmp_path, {})

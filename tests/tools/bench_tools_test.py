@@ -3,7 +3,6 @@ depends on a timing."""
 
 import argparse
 import contextlib
-import re
 import runpy
 import sys
 
@@ -119,8 +118,7 @@ def test_timed_prefills_are_never_cached_and_timed_decodes_share_nothing(load_to
 
         def cached_after(workload):
             engine.batch(workload)
-            metrics = "".join(engine.batches.lines("/metrics"))
-            return int(re.findall(r"^vllm:prefix_cache_hits_total\S* (\d+)", metrics, re.M)[0])
+            return engine.batches.metric("vllm:prefix_cache_hits_total")
 
         # Only the decoding requests find their prompts, each its own.
         assert cached_after(tool.Workload(4, 128, 2, None, "decode")) == 4 * 128

@@ -60,6 +60,7 @@ def offline(port, refused):
 
 
 @pytest.mark.parametrize("kind", ["scripted", "named"] if harness.SOAKING else ["scripted"])
+@pytest.mark.full
 def test_each_client_keeps_its_receipts_and_they_replay(
     verbatim, python_folder, soaking, tmp_path, monkeypatch, kind
 ):

@@ -11,7 +11,7 @@ from tests.goldens import samples
 from tests.goldens.kept import GOLDENS
 from tests.goldens.models import GENERATING, POOLING, PROFILES, other_weights
 from tests.goldens.samples import Desk
-from tests.goldens.surface import observe
+from tests.goldens.surface import observe, selftest
 from tests.harness import REAL_MODEL, ROOT, Verbatim
 from tools.tiny_models import write_model
 from tools.tiny_models.adapters import write_portable_pair
@@ -127,7 +127,8 @@ def record_formats(goldens, scratch):
 
 def record_surface(goldens, scratch):
     kept = unrecorded(goldens, scratch, "surface", ".txt")
-    names = observe(Verbatim(scratch), write_model(scratch / "model"))
+    verbatim = Verbatim(scratch)
+    names = observe(verbatim, write_model(scratch / "model")) | selftest(verbatim)
     kept.write_text("".join(f"{name}\n" for name in sorted(names)))
     return kept
 

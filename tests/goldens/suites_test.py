@@ -23,7 +23,9 @@ def test_a_tiny_model_gives_its_recorded_bits(verbatim, tiny_models, suite, fami
     check(verbatim, suite, family, profile, tiny_models(family))
 
 
-@pytest.mark.parametrize("profile", PROFILES)
+@pytest.mark.parametrize(
+    "profile", [PROFILES[0], *(pytest.param(each, marks=pytest.mark.full) for each in PROFILES[1:])]
+)
 def test_the_real_model_gives_its_recorded_bits(verbatim, real_model, profile):
     check(verbatim, "real", "smollm2", profile, real_model)
 

@@ -243,7 +243,12 @@ def outputs(verbatim, model):
     small = ("--tiers=1,2", "--repeats=2", "--filler-tokens=2", "--max-tokens=2")
     yield from run("ab", *engine, *small, "--b=invariant", "--similarity=none")
     yield from run("bench", "--shape=tiny", "--workload=1x8+2", "--repeats=1", "--threads=1")
-    yield from run("selftest", "--isa=reference", "--arithmetic=portable-1", "--threads=1")
+
+
+def selftest(verbatim):
+    """It is apart from `observe`, since it takes longer than all of that."""
+    flags = ("--isa=reference", "--arithmetic=portable-1", "--threads=1")
+    return set(command_output(verbatim, "selftest", *flags))
 
 
 def evidence(verbatim):

@@ -106,6 +106,7 @@ def test_the_python_example_answers_and_replays(installed, tiny_model):
 
 # A decimal comma; a decimal point of two bytes; and a capital I whose lower case is not i.
 @pytest.mark.parametrize("name", ["de_DE.ISO-8859-1", "ps_AF.UTF-8", "tr_TR.ISO-8859-9"])
+@pytest.mark.full
 def test_a_hosts_locale_changes_nothing(installed, tiny_model, tmp_path, name):
     language, characters = name.split(".")
     run("localedef", "-i", language, "-f", characters, tmp_path / language)

@@ -35,10 +35,12 @@ def test_a_diversion_is_not_taken_for_a_package(tmp_path):
 
 
 @pytest.mark.skipif(not shutil.which("dpkg-query"), reason="this is not Debian or Ubuntu")
+@pytest.mark.full
 def test_the_packages_of_this_build_are_found():
     assert {"libc6", "libjansson4"} <= set(packages())
 
 
+@pytest.mark.full
 def test_a_library_that_is_too_old_is_named_with_its_least_version(tmp_path):
     (tmp_path / "jansson.pc").write_text("Name: Jansson\nDescription: JSON\nVersion: 2.13.1\n")
     done = subprocess.run(
@@ -51,6 +53,7 @@ def test_a_library_that_is_too_old_is_named_with_its_least_version(tmp_path):
     assert all(word in done.stdout for word in ["jansson", ">=2.14", "2.13.1"]), done.stdout
 
 
+@pytest.mark.full
 def test_every_missing_library_is_named_at_once_with_its_package(tmp_path):
     done = subprocess.run(
         ["meson", "setup", "-Dcuda=disabled", tmp_path / "build", harness.ROOT],

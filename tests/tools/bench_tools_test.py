@@ -10,6 +10,8 @@ import pytest
 
 from tests.harness import BUILD_DIR, ROOT, Verbatim
 
+pytestmark = pytest.mark.full
+
 PROGRAM = BUILD_DIR / "verbatim"
 
 # It reports the rate that its GGUF file holds. With -rtr it is a fork, which writes to stderr and

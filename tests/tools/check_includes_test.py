@@ -1,13 +1,22 @@
 """tools/check-includes passes this tree, and catches each way of including against the grain."""
 
+import runpy
+import sys
+
 import pytest
 
-from tests.harness import ROOT, Verbatim
+from tests.harness import ROOT, Result
+
+MAIN = runpy.run_path(str(ROOT / "tools/check-includes"))["main"]
 
 
 @pytest.fixture
-def check_includes(tmp_path):
-    return Verbatim(tmp_path, ROOT / "tools/check-includes")
+def check_includes(monkeypatch, capsys):
+    def check(*root):
+        monkeypatch.setattr(sys, "argv", ["check-includes", *map(str, root)])
+        return Result(MAIN(), *capsys.readouterr())
+
+    return check
 
 
 @pytest.fixture

@@ -7,8 +7,7 @@
 #include "base/number.h"
 #include "base/utf8.h"
 
-/* About what jansson allocates on a 64-bit machine. An item is a number, and its place in a list.
- */
+/* About what jansson allocates on a 64-bit machine. An item is a number in a list. */
 enum { OBJECT_BYTES = 256, ARRAY_BYTES = 160, STRING_BYTES = 80, ITEM_BYTES = 40 };
 
 static status check_room(const json_allowance *allowance, size_t used, diag *err)

@@ -17,7 +17,7 @@ sources += files(
   'note.c',
   'number.c',
   'pool.c',
-  'shares.c',
+  'quota.c',
   'terminal.c',
   'thread.c',
   'unicode/case.c',

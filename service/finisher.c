@@ -53,7 +53,7 @@ static void record_result(void *self)
     r->encoding = (portion){r->service->memory.working, r->owner, 0};
     size_t bytes = receipt_footprint(&r->parsed, &r->outcome);
     if (r->is_large)
-        portion_await(&r->encoding, MIN(bytes, shares_most_for_one(r->encoding.from)), NULL);
+        portion_await(&r->encoding, MIN(bytes, quota_most_for_one(r->encoding.from)), NULL);
     buf fields = {0}, output = {0}, encoded = {0};
     result_fields_write(&fields, &r->parsed.job, &r->outcome);
     output_write(&output, &r->parsed, &r->outcome);
@@ -110,7 +110,7 @@ static status make_room(service_request *r, response_body *body, diag *err)
 {
     size_t length = response_length(&r->parsed, &r->outcome);
     size_t bytes = memory_for_response(&r->parsed, length);
-    if (bytes > shares_most_for_one(body->memory.from)) {
+    if (bytes > quota_most_for_one(body->memory.from)) {
         diag_set(err, ERR_UNAVAILABLE,
                  "its response outgrew the memory that one caller can have, with %zu MiB; "
                  "set max_tokens, or raise --max-request-memory",

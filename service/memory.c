@@ -27,8 +27,8 @@ size_t memory_for_backlogs(const request_memory *m)
 request_memory request_memory_new(const model_set *models, size_t bound)
 {
     request_memory m = {.bound = bound ? bound : default_bound(models)};
-    m.held = shares_new(m.bound / 3, SHARE_LEAVING_ROOM);
-    m.working = shares_new(m.bound - m.bound / 3 - memory_for_backlogs(&m), SHARE_LEAVING_ROOM);
+    m.held = quota_new(m.bound / 3, QUOTA_LEAVING_ROOM);
+    m.working = quota_new(m.bound - m.bound / 3 - memory_for_backlogs(&m), QUOTA_LEAVING_ROOM);
     for (size_t i = 0; i < models->n; i++) {
         const front_end *f = models->at[i].loaded.front;
         for (int32_t token = 0; token < f->model.vocab; token++)
@@ -39,19 +39,19 @@ request_memory request_memory_new(const model_set *models, size_t bound)
 
 void request_memory_free(request_memory *m)
 {
-    shares_free(m->held);
-    shares_free(m->working);
+    quota_free(m->held);
+    quota_free(m->working);
 }
 
-static status check_fits(const request_memory *m, const shares *in, size_t bytes, const char *what,
+static status check_fits(const request_memory *m, const quota *in, size_t bytes, const char *what,
                          const char *remedy, diag *err)
 {
-    if (bytes <= shares_most_for_one(in))
+    if (bytes <= quota_most_for_one(in))
         return OK;
     return diag_set(err, ERR_BAD_INPUT,
                     "%s may take %zu MiB of memory, and one caller can have %zu for that, out of "
                     "the %zu of --max-request-memory; %s",
-                    what, bytes >> 20, shares_most_for_one(in) >> 20, m->bound >> 20, remedy);
+                    what, bytes >> 20, quota_most_for_one(in) >> 20, m->bound >> 20, remedy);
 }
 
 status memory_lease_reading(const request_memory *m, span body, reading_kind kind,
@@ -61,7 +61,7 @@ status memory_lease_reading(const request_memory *m, span body, reading_kind kin
     lease->from = m->working;
     TRY(check_fits(m, m->working, size.at_once, "reading this request", "send less text", err));
     if (size.most &&
-        !portion_await(lease, MIN(size.most, shares_most_for_one(m->working)), gives_up))
+        !portion_await(lease, MIN(size.most, quota_most_for_one(m->working)), gives_up))
         return diag_set(err, ERR_UNAVAILABLE, "the request was cancelled before it was read");
     return OK;
 }

@@ -6,13 +6,13 @@
  * That is waited for, by a request that has none of it, so waiting always ends. */
 #pragma once
 
-#include "base/shares.h"
+#include "base/quota.h"
 #include "request/footprint.h"
 #include "service/model_set.h"
 
 typedef struct {
     size_t bound;
-    shares *held, *working;
+    quota *held, *working;
     size_t longest_token; /* in bytes */
 } request_memory;
 

@@ -6,7 +6,7 @@ bool service_reserve(service_request *r, bool keeps_response)
     r->held = (portion){r->service->memory.held, r->owner, 0};
     size_t bytes =
         r->bytes_to_hold + (keeps_response ? response_length_roughly(&r->parsed, NULL) : 0);
-    return portion_resize(&r->held, MIN(bytes, shares_most_for_one(r->held.from)));
+    return portion_resize(&r->held, MIN(bytes, quota_most_for_one(r->held.from)));
 }
 
 void service_unreserve(service_request *r)

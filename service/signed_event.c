@@ -38,7 +38,7 @@ status event_take_memory(const request_memory *m, span body, span context, porti
     if (portion_resize(held, bytes))
         return OK;
     /* The body itself is held too, with room to grow. */
-    if (bytes + 2 * body.n > shares_most_for_one(m->held))
+    if (bytes + 2 * body.n > quota_most_for_one(m->held))
         return diag_set(err, ERR_BAD_INPUT,
                         "the event is larger than --max-request-memory leaves room for");
     diag_set(err, ERR_UNAVAILABLE,

@@ -245,7 +245,7 @@ static status make_room_for_copy(errand *e, size_t content_bytes, diag *err)
     if (content_bytes <= SMALL_BYTES)
         return OK;
     e->memory.from = service_memory(e->server->config.service)->working;
-    if (COPIES * content_bytes > shares_most_for_one(e->memory.from)) {
+    if (COPIES * content_bytes > quota_most_for_one(e->memory.from)) {
         diag_set(err, ERR_UNAVAILABLE,
                  "the copy is larger than --max-request-memory leaves room for; ask the operator "
                  "for `verbatim log export %s`",

@@ -29,7 +29,7 @@ struct generation {
     admitted admitted;
     service_request *request;
     diag error;
-    const shares *lacked; /* what it found no room in, or NULL */
+    const quota *lacked; /* what it found no room in, or NULL */
     response_body response;
     bool streamed; /* that holds events */
     bool lacks_receipt;

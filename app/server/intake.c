@@ -4,7 +4,7 @@
 
 enum { BODY_BYTES, BODY_MEMORY }; /* an exchange's portions */
 
-void server_refuse_full(const server *s, const shares *full, http_exchange *x)
+void server_refuse_full(const server *s, const quota *full, http_exchange *x)
 {
     const char *unit = full == s->queue         ? "sequences"
                        : full == s->slow_bodies ? "large or constrained requests"
@@ -12,7 +12,7 @@ void server_refuse_full(const server *s, const shares *full, http_exchange *x)
                                                 : NULL;
     if (unit)
         http_refuse_with(x, 429, "queue_full", "the server has its limit of %zu %s in flight",
-                         shares_limit(full), unit);
+                         quota_limit(full), unit);
     else if (full == s->body_bytes)
         http_refuse_with(x, 429, "queue_full", "the server holds all the request bodies it can");
     else
@@ -24,15 +24,15 @@ void server_refuse_full(const server *s, const shares *full, http_exchange *x)
 bool server_take_body(void *self, http_exchange *x)
 {
     const server *s = self;
-    shares *from[] = {[BODY_BYTES] = s->body_bytes,
-                      [BODY_MEMORY] = service_memory(s->config.service)->held};
+    quota *from[] = {[BODY_BYTES] = s->body_bytes,
+                     [BODY_MEMORY] = service_memory(s->config.service)->held};
     size_t amounts[] = {[BODY_BYTES] = x->request.body.n, [BODY_MEMORY] = x->request.body.capacity};
     for (size_t i = 0; i < COUNT_OF(from); i++) {
         x->body_portions[i].from = from[i];
         x->body_portions[i].owner = x->owner;
         if (portion_resize(&x->body_portions[i], amounts[i]))
             continue;
-        if (i == BODY_MEMORY && amounts[i] > shares_most_for_one(from[i]))
+        if (i == BODY_MEMORY && amounts[i] > quota_most_for_one(from[i]))
             http_refuse_with(x, 413, "request_too_large",
                              "the body is larger than --max-request-memory leaves room for");
         else
@@ -42,7 +42,7 @@ bool server_take_body(void *self, http_exchange *x)
     return true;
 }
 
-static shares *places_for(const server *s, const workers *readers, uint64_t owner)
+static quota *places_for(const server *s, const workers *readers, uint64_t owner)
 {
     if (readers == s->readers)
         return s->store_reads;

@@ -270,7 +270,7 @@ void metrics_write(meter whole, const server_readings *now, buf *out)
     add(whole, CONNECTIONS, (double)now->connections);
     add(whole, IN_FLIGHT, (double)now->requests);
     add(whole, MEMORY_TAKEN,
-        (double)(shares_taken(now->memory->held) + shares_taken(now->memory->working)));
+        (double)(quota_taken(now->memory->held) + quota_taken(now->memory->working)));
     add(whole, MEMORY_BOUND, (double)now->memory->bound);
     add(whole, DROPPED_LINES, (double)now->dropped_log_lines);
     for (duty d = 0; d < N_DUTIES; d++)

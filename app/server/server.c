@@ -83,10 +83,10 @@ status server_start(const server_config *config, int *fd, server **out, diag *er
     *s = (server){.config = *config,
                   .started = clock_unix_ms() / 1000,
                   .metrics = metrics_new(models),
-                  .queue = shares_new(places, SHARE_WHILE_ANY_IS_FREE),
-                  .slow_bodies = shares_new(places, SHARE_WHILE_ANY_IS_FREE),
-                  .store_reads = shares_new(MOST_STORE_READS, SHARE_WHILE_ANY_IS_FREE),
-                  .body_bytes = shares_new((size_t)config->limits.held_bytes, SHARE_WHAT_FITS)};
+                  .queue = quota_new(places, QUOTA_WHILE_ANY_IS_FREE),
+                  .slow_bodies = quota_new(places, QUOTA_WHILE_ANY_IS_FREE),
+                  .store_reads = quota_new(MOST_STORE_READS, QUOTA_WHILE_ANY_IS_FREE),
+                  .body_bytes = quota_new((size_t)config->limits.held_bytes, QUOTA_WHAT_FITS)};
     s->config.limits.http.loose_bytes = memory_for_backlogs(service_memory(config->service));
     status opened = open_parts(s, fd, err);
     if (opened != OK)
@@ -113,9 +113,9 @@ void server_stop(server *s)
         event_base_free(s->base);
     }
     registry_free(s->metrics.registry);
-    shares_free(s->queue);
-    shares_free(s->slow_bodies);
-    shares_free(s->store_reads);
-    shares_free(s->body_bytes);
+    quota_free(s->queue);
+    quota_free(s->slow_bodies);
+    quota_free(s->store_reads);
+    quota_free(s->body_bytes);
     free(s);
 }

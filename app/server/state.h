@@ -2,7 +2,7 @@
  * the ones after it here: server.c, routes.c, generation.c and errands.c, intake.c.
  *
  * Other threads may read only what is constant while it runs: `config`, `mail` and the workers; and
- * the shares, which lock. */
+ * the quotas, which lock. */
 #pragma once
 
 #include <sys/queue.h>
@@ -26,10 +26,10 @@ struct server {
     workers *loop, *quick, *slow, *readers;
     LIST_HEAD(, generation) generations;
     size_t n_generations;
-    shares *queue; /* a place for each sequence, or for a quick body that is still to be read */
-    shares *slow_bodies; /* apart, so that those waiting to be compiled keep no others out */
-    shares *store_reads; /* apart, since some need no key, and a full queue must not hide the log */
-    shares *body_bytes;
+    quota *queue; /* a place for each sequence, or for a quick body that is still to be read */
+    quota *slow_bodies; /* apart, so that those waiting to be compiled keep no others out */
+    quota *store_reads; /* apart, since some need no key, and a full queue must not hide the log */
+    quota *body_bytes;
     health *health;
     bool draining, out_of_time;
 };
@@ -78,7 +78,7 @@ void admitted_drop_body(admitted *a);
 void admitted_end(server *s, admitted *a);
 
 /* Refuses with 429, for want of what `full` counts. */
-void server_refuse_full(const server *s, const shares *full, http_exchange *x);
+void server_refuse_full(const server *s, const quota *full, http_exchange *x);
 
 /* Charges the bytes of the body so far, or refuses the request and returns false. */
 bool server_take_body(void *self, http_exchange *x);

@@ -10,7 +10,7 @@
 #include "app/server/http/parser.h"
 #include "app/server/http/tls.h"
 #include "base/diag.h"
-#include "base/shares.h"
+#include "base/quota.h"
 #include "request/context.h"
 
 typedef struct {

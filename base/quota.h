@@ -1,5 +1,5 @@
-/* Something limited, such as places in a queue or bytes of memory, and how much of it each owner
- * has. No owner can keep the others out. Any thread may call. */
+/* A quota is something limited, such as places in a queue or bytes of memory, and how much of it
+ * each owner has. No owner can keep the others out. Any thread may call. */
 #pragma once
 
 #include <stdatomic.h>
@@ -7,30 +7,30 @@
 #include <stddef.h>
 #include <stdint.h>
 
-typedef struct shares shares;
+typedef struct quota quota;
 
 typedef enum {
     /* A take of any size passes while others leave any room. When they leave none, it still passes
      * for an owner below an equal part of the limit. So the limit is a soft one. */
-    SHARE_WHILE_ANY_IS_FREE,
+    QUOTA_WHILE_ANY_IS_FREE,
     /* Likewise, but the take itself must fit, in the limit or in the owner's equal part. */
-    SHARE_WHAT_FITS,
+    QUOTA_WHAT_FITS,
     /* The limit holds, and an owner may have three times what then stays free. So one owner can
      * have three quarters, and however many take all they can, they leave some. */
-    SHARE_LEAVING_ROOM,
-} share_rule;
+    QUOTA_LEAVING_ROOM,
+} quota_rule;
 
-shares *shares_new(size_t limit, share_rule rule);
-void shares_free(shares *s);
-size_t shares_limit(const shares *s);
-size_t shares_taken(shares *s);
+quota *quota_new(size_t limit, quota_rule rule);
+void quota_free(quota *q);
+size_t quota_limit(const quota *q);
+size_t quota_taken(quota *q);
 
-/* The most that one owner can have under SHARE_LEAVING_ROOM. */
-size_t shares_most_for_one(const shares *s);
+/* The most that one owner can have under QUOTA_LEAVING_ROOM. */
+size_t quota_most_for_one(const quota *q);
 
 /* What one holder has taken. All zeros but the first two members holds nothing. */
 typedef struct {
-    shares *from;
+    quota *from;
     uint64_t owner;
     size_t amount;
 } portion;

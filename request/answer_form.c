@@ -138,7 +138,7 @@ static status choices_part(grammar_builder *b, const json_t *list, grammar_part 
 status form_part(grammar_builder *b, const answer_form *form, grammar_part *out, diag *err)
 {
     if (form_is_json(form))
-        return grammar_schema(b, form->value, false, out, err);
+        return grammar_schema(b, form->value, out, err);
     if (form->kind == FORM_CHOICE)
         return choices_part(b, form->value, out, err);
     if (!json_is_string(form->value))

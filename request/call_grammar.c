@@ -58,16 +58,11 @@ static status arguments_part(const job_maker *m, grammar_builder *b, relaxation 
         *out = text_part(b, list.form ? list.form->end : "{}");
         return OK;
     }
-    if (m->delivery->syntax->quote) {
-        uint32_t quote = mark_character(m->delivery->syntax->quote);
-        return tool->strict ? grammar_terse_object(b, schema, quote, out, err)
-                            : grammar_terse_object_relaxed(b, r, schema, quote, out, err);
-    }
-    if (list.form)
-        return tool->strict ? grammar_parameters(b, schema, &list, out, err)
-                            : grammar_parameters_relaxed(b, r, schema, &list, out, err);
-    return tool->strict ? grammar_schema(b, schema, true, out, err)
-                        : grammar_schema_relaxed(b, r, schema, out, err);
+    object_notation as = {.parameters = list.form ? &list : NULL};
+    if (m->delivery->syntax->quote)
+        as.quote = mark_character(m->delivery->syntax->quote);
+    return tool->strict ? grammar_object(b, schema, as, out, err)
+                        : grammar_object_relaxed(b, r, schema, as, out, err);
 }
 
 /* From the name to the end of the arguments. */

@@ -78,7 +78,7 @@ static void check_relaxed(const json_t *schema)
     for (bool done = false; !done;) {
         grammar_builder *b = grammar_builder_new();
         grammar_part root = 0;
-        accepted(grammar_schema_relaxed(b, r, schema, &root, &err));
+        accepted(grammar_object_relaxed(b, r, schema, (object_notation){0}, &root, &err));
         done = accepted(grammar_finish(b, root, &grammar, &err));
         require(done || relaxation_retry(r, b));
         grammar_builder_free(b);

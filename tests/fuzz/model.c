@@ -236,12 +236,11 @@ static void encode_pair(const tokenizer *t, span text)
     tokenizer_input in = {text, text, .is_pair = text.n % 4, .first_ids = &shared};
     encoded_input whole, cut;
     if (accepted(tokenizer_encode_input(t, &in, &whole, &err))) {
-        require(whole.ids.n == whole.full_length && whole.second_type <= whole.ids.n);
+        require(whole.second_type <= whole.ids.n);
         in.cut = text.n % 2 ? CUT_LEFT : CUT_RIGHT;
         in.max_tokens = text.n % 16;
         if (accepted(tokenizer_encode_input(t, &in, &cut, &err)))
-            require(cut.ids.n == MIN(whole.ids.n, in.max_tokens) &&
-                    cut.full_length == whole.ids.n && cut.second_type <= cut.ids.n);
+            require(cut.ids.n == MIN(whole.ids.n, in.max_tokens) && cut.second_type <= cut.ids.n);
         vec_free(&cut.ids);
     }
     vec_free(&whole.ids);

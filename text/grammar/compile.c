@@ -39,7 +39,7 @@ static status compile(const json_t *schema, bool after_reasoning, buf *out, diag
 {
     grammar_builder *b = grammar_builder_new();
     grammar_part root;
-    status s = grammar_schema(b, schema, false, &root, err);
+    status s = grammar_schema(b, schema, &root, err);
     if (s == OK)
         s = grammar_finish(b, after_reasoning ? grammar_after_reasoning(b, root) : root, out, err);
     grammar_builder_free(b);

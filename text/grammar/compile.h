@@ -47,16 +47,23 @@ grammar_part grammar_text_avoiding(grammar_builder *b, grammar_part start, span 
 grammar_part grammar_regex(grammar_builder *b, span pattern);
 grammar_part grammar_choices(grammar_builder *b, const span *choices, size_t n);
 grammar_part grammar_gbnf(grammar_builder *b, span text);
-/* One JSON value that `schema` accepts, with no whitespace around it. `$ref`s are resolved
- * within `schema`. If `only_objects`, values of other types are left out. */
-status grammar_schema(grammar_builder *b, const json_t *schema, bool only_objects,
+/* One JSON value that `schema` accepts, with no whitespace around it. `$ref`s are resolved within
+ * `schema`. */
+status grammar_schema(grammar_builder *b, const json_t *schema, grammar_part *out, diag *err);
+
+/* How a call's arguments are written. All zeros is JSON; otherwise one member is set. */
+typedef struct {
+    /* As a list of parameters (text/grammar/parameters.h). */
+    const struct parameter_list *parameters;
+    /* In *terse* notation. That is JSON with no whitespace, whose strings are raw text between two
+     * of this reserved character. A key may also be bare, and then runs to the first colon. Named
+     * keys come in the order of the alphabet, whatever their case. */
+    uint32_t quote;
+} object_notation;
+
+/* As grammar_schema, but values that are not objects are left out. */
+status grammar_object(grammar_builder *b, const json_t *schema, object_notation as,
                       grammar_part *out, diag *err);
-/* An object that `schema` accepts, in *terse* notation. That is JSON with no whitespace, whose
- * strings are raw text between two of the reserved character `quote`. A key may also be bare, and
- * then runs to the first colon. Named keys come in the order of the alphabet, whatever their case.
- */
-status grammar_terse_object(grammar_builder *b, const json_t *schema, uint32_t quote,
-                            grammar_part *out, diag *err);
 
 /* Appends the stored form of `root`. The builder must still be freed. */
 status grammar_finish(grammar_builder *b, grammar_part root, buf *out, diag *err);

@@ -25,15 +25,11 @@ void parameter_readings_free(parameter_readings *r);
 size_t parameter_readings_bytes(const parameter_readings *r); /* roughly; 0 for NULL */
 
 /* How to write one function's parameters, and where their readings go. */
-typedef struct {
+typedef struct parameter_list {
     const parameter_form *form; /* the same throughout a builder */
     parameter_readings *readings;
     const char *function;
 } parameter_list;
-
-/* As grammar_schema with `only_objects`. */
-status grammar_parameters(grammar_builder *b, const json_t *schema, const parameter_list *list,
-                          grammar_part *out, diag *err);
 
 typedef enum { VALUE_UNDECIDED, VALUE_STRING, VALUE_JSON } value_kind;
 

@@ -7,7 +7,7 @@
 static const struct {
     size_t work;
     int tries;
-} shares[] = {
+} budgets[] = {
     [SCOPE_ALL] = {(size_t)GRAMMAR_MAX_WORK * 5 / 2, 32},
     [SCOPE_STRUCTURE] = {GRAMMAR_MAX_WORK, 8},
 };
@@ -54,8 +54,8 @@ static void narrow_scope(waivers *w, waiver_scope scope)
     w->scope = MAX(w->scope, scope);
 }
 
-static status emit_relaxed(grammar_builder *b, relaxation *r, const json_t *schema, root_form as,
-                           grammar_part *out, diag *err)
+status grammar_object_relaxed(grammar_builder *b, relaxation *r, const json_t *schema,
+                              object_notation as, grammar_part *out, diag *err)
 {
     waivers *w = find(r, schema);
     if (!w) {
@@ -65,29 +65,11 @@ static status emit_relaxed(grammar_builder *b, relaxation *r, const json_t *sche
         vec_push(&r->schemas, w);
     }
     if (w->scope == SCOPE_NOTHING)
-        return emit_schema(b, json_true(), as, NULL, out, err);
+        return grammar_object(b, json_true(), as, out, err);
     b->recovers = true;
-    status s = emit_schema(b, schema, as, w, out, err);
+    status s = emit_schema(b, schema, &as, w, out, err);
     b->provisional |= w->changed;
     return s;
-}
-
-status grammar_schema_relaxed(grammar_builder *b, relaxation *r, const json_t *schema,
-                              grammar_part *out, diag *err)
-{
-    return emit_relaxed(b, r, schema, (root_form){.only_objects = true}, out, err);
-}
-
-status grammar_parameters_relaxed(grammar_builder *b, relaxation *r, const json_t *schema,
-                                  const parameter_list *list, grammar_part *out, diag *err)
-{
-    return emit_relaxed(b, r, schema, (root_form){true, .parameters = list}, out, err);
-}
-
-status grammar_terse_object_relaxed(grammar_builder *b, relaxation *r, const json_t *schema,
-                                    uint32_t quote, grammar_part *out, diag *err)
-{
-    return emit_relaxed(b, r, schema, (root_form){true, .quote = quote}, out, err);
 }
 
 /* ---- Trying again ---- */
@@ -143,7 +125,7 @@ bool relaxation_retry(relaxation *r, const grammar_builder *b)
         found |= waivers_end_try(r->schemas.at[i]);
     r->work += b->work;
     r->tries++;
-    if (found && r->work <= shares[r->scope].work && r->tries < shares[r->scope].tries)
+    if (found && r->work <= budgets[r->scope].work && r->tries < budgets[r->scope].tries)
         return true;
     r->scope++;
     r->work = 0;

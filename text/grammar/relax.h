@@ -6,31 +6,25 @@
  *
  *     do {
  *         b = grammar_builder_new();
- *         s = ...grammar_schema_relaxed(b, r, ...) ... grammar_finish(b, ...);
+ *         s = ...grammar_object_relaxed(b, r, ...) ... grammar_finish(b, ...);
  *         again = s != OK && relaxation_retry(r, b);
  *         grammar_builder_free(b);
  *     } while (again);
  *
- * Schemas that need no waiver take one try, and give the bytes that grammar_schema gives. The tries
+ * Schemas that need no waiver take one try, and give the bytes that grammar_object gives. The tries
  * are bounded in steps, so the result is the same on every machine. One thread at a time. */
 #pragma once
 
-#include "text/grammar/parameters.h"
+#include "text/grammar/compile.h"
 
 typedef struct relaxation relaxation;
 
 relaxation *relaxation_new(void);
 void relaxation_free(relaxation *r);
 
-/* As grammar_schema with `only_objects`. `schema` must outlive `r`. */
-status grammar_schema_relaxed(grammar_builder *b, relaxation *r, const json_t *schema,
-                              grammar_part *out, diag *err);
-/* As grammar_parameters, likewise. Each try needs new readings. */
-status grammar_parameters_relaxed(grammar_builder *b, relaxation *r, const json_t *schema,
-                                  const parameter_list *list, grammar_part *out, diag *err);
-/* As grammar_terse_object, likewise. */
-status grammar_terse_object_relaxed(grammar_builder *b, relaxation *r, const json_t *schema,
-                                    uint32_t quote, grammar_part *out, diag *err);
+/* As grammar_object. `schema` must outlive `r`. With parameters, each try needs new readings. */
+status grammar_object_relaxed(grammar_builder *b, relaxation *r, const json_t *schema,
+                              object_notation as, grammar_part *out, diag *err);
 
 /* After a try on `b` has been refused: whether another is worth making. */
 bool relaxation_retry(relaxation *r, const grammar_builder *b);

@@ -18,7 +18,6 @@ typedef struct {
 } trie_node;
 
 struct added_set {
-    const lexicon *words;
     uint32_t roots[256]; /* by first byte */
     VEC(trie_node) nodes;
 };
@@ -98,7 +97,6 @@ status added_sets_new(const json_t *list, const lexicon *words, const step_list 
 {
     *raw = mem_new(1, sizeof **raw);
     *normalized = mem_new(1, sizeof **normalized);
-    (*raw)->words = (*normalized)->words = words;
     int32_t next_id = 0;
     for (int32_t id = 0; id < lexicon_size(words); id++)
         next_id += (lexicon_roles(words, id) & TOKEN_IN_MODEL) != 0;
@@ -124,21 +122,22 @@ void added_set_free(added_set *set)
     free(set);
 }
 
-static bool may_spell(const added_set *set, const added_token *token, piece p, size_t start,
+static bool may_spell(const added_search *search, const added_token *token, size_t start,
                       size_t end)
 {
-    return piece_voice(p, start + token->lead, end) >= lexicon_least_voice(set->words, token->id);
+    return piece_voice(search->whole, start + token->lead, end) >= search->least_voices[token->id];
 }
 
 /* The longest token that may be spelled from `start` on, or NULL. */
-static const added_token *longest_at(const added_set *set, piece p, size_t start, size_t *end)
+static const added_token *longest_at(const added_search *search, size_t start, size_t *end)
 {
-    span text = p.text;
+    const added_set *set = search->set;
+    span text = search->whole.text;
     const added_token *found = NULL;
     uint32_t link = set->roots[(uint8_t)text.at[start]];
     for (size_t at = start + 1; link; at++) {
         const trie_node *node = node_at(set, link);
-        if (node->ends_token && may_spell(set, &node->token, p, start, at)) {
+        if (node->ends_token && may_spell(search, &node->token, start, at)) {
             found = &node->token;
             *end = at;
         }
@@ -180,7 +179,7 @@ int32_t added_next(added_search *search, piece *gap)
     span text = search->whole.text;
     while (search->set->nodes.n && search->searched < text.n) {
         size_t start = search->searched, end = start + 1;
-        const added_token *token = longest_at(search->set, search->whole, start, &end);
+        const added_token *token = longest_at(search, start, &end);
         search->searched = end;
         if (!token || (token->single_word && !stands_alone(text, start, end)))
             continue;
@@ -197,11 +196,4 @@ int32_t added_next(added_search *search, piece *gap)
     }
     *gap = piece_part(search->whole, search->taken, text.n);
     return -1;
-}
-
-added_set *added_set_view_new(const added_set *set, const lexicon *words)
-{
-    added_set *view = mem_copy(set, sizeof *set);
-    view->words = words;
-    return view;
 }

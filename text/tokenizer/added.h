@@ -12,14 +12,15 @@ enum {
 
 typedef struct added_set added_set; /* immutable */
 
-/* Makes both sets from the `added_tokens` of the file that `words` came from. Borrows `words`. */
+/* Makes both sets from the `added_tokens` of the file that `words` came from. */
 status added_sets_new(const json_t *list, const lexicon *words, const step_list *normalizer,
                       added_set **raw, added_set **normalized, diag *err);
 void added_set_free(added_set *set);
 
-/* A pass over one piece. Set the first two members, and zero the rest. */
+/* A pass over one piece. Set the first three members, and zero the rest. */
 typedef struct {
     const added_set *set;
+    const uint8_t *least_voices; /* that may spell each token, by id */
     piece whole;
     size_t searched;  /* where the search goes on */
     size_t start;     /* of the token last found, with the space that lstrip took */
@@ -30,6 +31,3 @@ typedef struct {
 /* Finds the next token that its bytes' voices may spell, leftmost and then longest, and the gap
  * before it, which may be empty. Returns its id, or -1 with the rest of the piece as the gap. */
 int32_t added_next(added_search *search, piece *gap);
-
-/* The same, over a view of its words. It borrows the rest, so give it to free(). */
-added_set *added_set_view_new(const added_set *set, const lexicon *words);

@@ -47,7 +47,7 @@ static void find_single_tokens(bpe *model, bool byte_fallback)
     }
 }
 
-static void find_stand_in(bpe *model)
+static void find_stand_in(bpe *model, token_rights plain)
 {
     span replacement = span_of("\xef\xbf\xbd");
     buf spelled = {0};
@@ -58,8 +58,7 @@ static void find_stand_in(bpe *model)
     merge_scratch scratch = {0};
     word_tokens tokens = {0};
     diag ignored;
-    if (bpe_encode(model, buf_span(&spelled), VOICE_TEXT, SIZE_MAX, &scratch, &tokens, &ignored) ==
-        OK)
+    if (bpe_encode(model, buf_span(&spelled), plain, SIZE_MAX, &scratch, &tokens, &ignored) == OK)
         model->stand_in = tokens;
     else
         vec_free(&tokens);
@@ -67,7 +66,8 @@ static void find_stand_in(bpe *model)
     buf_free(&spelled);
 }
 
-status bpe_new(const json_t *json, const lexicon *words, const decoder *d, bpe **out, diag *err)
+status bpe_new(const json_t *json, const lexicon *words, const decoder *d, token_rights plain,
+               bpe **out, diag *err)
 {
     bpe *model = *out = mem_new(1, sizeof *model);
     TRY(check_options(json, err));
@@ -86,7 +86,7 @@ status bpe_new(const json_t *json, const lexicon *words, const decoder *d, bpe *
         return diag_set(err, ERR_BAD_MODEL, "model.unk_token \"%.80s\" is not in model.vocab",
                         unknown);
     TRY(merges_new(json_member(json, "merges"), words, &model->merges, err));
-    find_stand_in(model);
+    find_stand_in(model, plain);
     return OK;
 }
 
@@ -104,26 +104,19 @@ void bpe_free(bpe *model)
  * their queue short, and what lets them stop at the limit. */
 typedef struct {
     const bpe *model;
-    voice most;
+    token_rights rights;
     merge_scratch *scratch;
     word_tokens *out;
-    size_t run; /* where the symbols that are not merged yet begin */
-    uint32_t
-        unknown; /* the width of an unknown token that is held back, to be fused with the next */
+    size_t run;       /* where the symbols that are not merged yet begin */
+    uint32_t unknown; /* the width of an unknown token that is held back, to fuse with the next */
 } word_state;
-
-static bool is_usable(const word_state *w, int32_t id)
-{
-    return id >= 0 &&
-           (w->most == VOICE_CONTROL || lexicon_least_voice(w->model->words, id) <= w->most);
-}
 
 static void merge_run(word_state *w)
 {
     word_tokens *out = w->out;
     if (out->n > w->run)
-        w->run +=
-            merges_apply(w->model->merges, out->at + w->run, out->n - w->run, w->most, w->scratch);
+        w->run += merges_apply(w->model->merges, out->at + w->run, out->n - w->run, w->rights,
+                               w->scratch);
     out->n = w->run;
 }
 
@@ -145,7 +138,7 @@ static void settle_unknown(word_state *w)
 static bool add_as_bytes(word_state *w, span character)
 {
     for (size_t i = 0; i < character.n; i++)
-        if (!is_usable(w, w->model->byte_ids[(uint8_t)character.at[i]]))
+        if (!may_make(w->rights, w->model->byte_ids[(uint8_t)character.at[i]]))
             return false;
     for (size_t i = 0; i < character.n; i++)
         add_symbol(w, w->model->byte_ids[(uint8_t)character.at[i]], 1);
@@ -174,7 +167,7 @@ static status add_stand_in(word_state *w, span character, diag *err)
         return refuse(w->model, character, err);
     merge_run(w);
     for (size_t i = 0; i < tokens->n; i++) {
-        if (!is_usable(w, tokens->at[i].id))
+        if (!may_make(w->rights, tokens->at[i].id))
             return refuse(w->model, character, err);
         vec_push(w->out,
                  (word_token){tokens->at[i].id, i + 1 < tokens->n ? 0 : (uint32_t)character.n});
@@ -188,11 +181,11 @@ static status add_character(word_state *w, int32_t c, span character, diag *err)
 {
     const bpe *model = w->model;
     int32_t id = c < QUICK_CHARACTERS ? model->character_ids[c] : find(model, character);
-    if (is_usable(w, id)) {
+    if (may_make(w->rights, id)) {
         settle_unknown(w);
         add_symbol(w, id, character.n);
     } else if (!add_as_bytes(w, character)) {
-        if (!is_usable(w, model->unknown))
+        if (!may_make(w->rights, model->unknown))
             return add_stand_in(w, character, err);
         if (!model->fuse_unknown)
             settle_unknown(w);
@@ -201,12 +194,13 @@ static status add_character(word_state *w, int32_t c, span character, diag *err)
     return OK;
 }
 
-status bpe_encode(const bpe *model, span word, voice most, size_t limit, merge_scratch *scratch,
-                  word_tokens *out, diag *err)
+status bpe_encode(const bpe *model, span word, token_rights rights, size_t limit,
+                  merge_scratch *scratch, word_tokens *out, diag *err)
 {
-    word_state w = {.model = model, .most = most, .scratch = scratch, .out = out, .run = out->n};
+    word_state w = {
+        .model = model, .rights = rights, .scratch = scratch, .out = out, .run = out->n};
     int32_t whole = model->ignore_merges && word.n <= model->longest ? find(model, word) : -1;
-    if (is_usable(&w, whole)) {
+    if (may_make(rights, whole)) {
         vec_push(out, (word_token){whole, (uint32_t)word.n});
         return OK;
     }
@@ -220,19 +214,4 @@ status bpe_encode(const bpe *model, span word, voice most, size_t limit, merge_s
     settle_unknown(&w);
     merge_run(&w);
     return OK;
-}
-
-bpe *bpe_view_new(const bpe *model, const lexicon *words)
-{
-    bpe *view = mem_copy(model, sizeof *model);
-    view->words = words;
-    view->merges = merges_view_new(model->merges, words);
-    return view;
-}
-
-void bpe_view_free(bpe *view)
-{
-    if (view)
-        free(view->merges);
-    free(view);
 }

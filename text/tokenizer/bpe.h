@@ -6,18 +6,16 @@
 
 typedef struct bpe bpe;
 
-/* From the `model` of a tokenizer.json. Borrows `words` and `d`. */
-status bpe_new(const json_t *json, const lexicon *words, const decoder *d, bpe **out, diag *err);
+/* From the `model` of a tokenizer.json. Borrows `words` and `d`. `plain` is what any text
+ * may become. */
+status bpe_new(const json_t *json, const lexicon *words, const decoder *d, token_rights plain,
+               bpe **out, diag *err);
 void bpe_free(bpe *model);
 
-/* Appends the tokens of `word`, which is UTF-8, but none that needs more voice than `most`. It
+/* Appends the tokens of `word`, which is UTF-8, but only those within `rights`. It
  * stops short once out->n is past `limit`, and is sure to stay so.
  *
  * A character that has no token, no fallback bytes and no unk_token becomes U+FFFD. Where that has
  * no tokens either, the result is ERR_BAD_INPUT, blamed on the prompt. */
-status bpe_encode(const bpe *model, span word, voice most, size_t limit, merge_scratch *scratch,
-                  word_tokens *out, diag *err);
-
-/* The same, over a view of its words. It borrows the rest. */
-bpe *bpe_view_new(const bpe *model, const lexicon *words);
-void bpe_view_free(bpe *view);
+status bpe_encode(const bpe *model, span word, token_rights rights, size_t limit,
+                  merge_scratch *scratch, word_tokens *out, diag *err);

@@ -194,7 +194,6 @@ status frame_input(const token_frame *frame, const tokenizer_input *in, const to
     vec_append(&out->ids, frame->between.at, frame->between.n);
     add_kept(&out->ids, second, n_second, in->cut);
     vec_append(&out->ids, frame->after.at, frame->after.n);
-    out->full_length = full;
     out->second_type = frame->first_type_tokens + (frame->first_type_texts > 0 ? n_first : 0) +
                        (frame->first_type_texts > 1 ? n_second : 0);
     return OK;

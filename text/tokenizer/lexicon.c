@@ -8,8 +8,6 @@
  * hash, which spares most probes a look at the spelling. */
 enum { SLOT_ID_MASK = 2 * SPELLINGS_MAX_IDS - 1 };
 
-enum { TOKEN_MARKER = 2 * TOKEN_SPECIAL }; /* one more role */
-
 struct lexicon {
     int32_t size;
     buf text;         /* every spelling, in order of id */
@@ -104,33 +102,6 @@ span lexicon_spelling(const lexicon *words, int32_t id)
 unsigned lexicon_roles(const lexicon *words, int32_t id)
 {
     return 0 <= id && id < words->size ? words->roles[id] : 0;
-}
-
-voice lexicon_least_voice(const lexicon *words, int32_t id)
-{
-    unsigned roles = lexicon_roles(words, id);
-    if (roles & TOKEN_SPECIAL)
-        return VOICE_CONTROL;
-    return roles & TOKEN_MARKER ? VOICE_MARKED : VOICE_TEXT;
-}
-
-void lexicon_set_marker(lexicon *words, int32_t id)
-{
-    if (lexicon_roles(words, id))
-        words->roles[id] |= TOKEN_MARKER;
-}
-
-lexicon *lexicon_view_new(const lexicon *words)
-{
-    lexicon *view = mem_copy(words, sizeof *words);
-    view->roles = mem_copy(words->roles, (size_t)words->size);
-    return view;
-}
-
-void lexicon_view_free(lexicon *view)
-{
-    free(view->roles);
-    free(view);
 }
 
 int32_t lexicon_find(const lexicon *words, span spelling, unsigned roles)

@@ -118,7 +118,7 @@ typedef struct {
     const merges *table;
     word_token *tokens;
     uint32_t n;
-    voice most;
+    token_rights rights;
     merge_symbol *symbols;
     uint64_t *queue;
     size_t queued;
@@ -152,8 +152,7 @@ static void rank_pair(merging *w, uint32_t at)
     if (symbol->next < w->n)
         symbol->rank =
             *slot_for(m, pair_key(w->tokens[at].id, w->tokens[symbol->next].id)) & MERGES_MAX;
-    if (w->most < VOICE_CONTROL &&
-        lexicon_least_voice(m->words, m->results[symbol->rank]) > w->most)
+    if (w->rights.most < VOICE_CONTROL && !may_make(w->rights, m->results[symbol->rank]))
         symbol->rank = NO_MERGE;
     if (symbol->rank != NO_MERGE)
         queue_raise(w->queue, w->queued++, (uint64_t)symbol->rank << 32 | at);
@@ -173,14 +172,14 @@ static void merge_with_next(merging *w, uint32_t at)
         rank_pair(w, left->previous);
 }
 
-size_t merges_apply(const merges *m, word_token *tokens, size_t n, voice most,
+size_t merges_apply(const merges *m, word_token *tokens, size_t n, token_rights rights,
                     merge_scratch *scratch)
 {
     if (n < 2)
         return n;
     vec_reserve(&scratch->symbols, n);
     vec_reserve(&scratch->queue, 2 * n); /* each merge takes one entry, and adds at most two */
-    merging w = {m, tokens, (uint32_t)n, most, scratch->symbols.at, scratch->queue.at, 0};
+    merging w = {m, tokens, (uint32_t)n, rights, scratch->symbols.at, scratch->queue.at, 0};
     for (uint32_t at = 0; at < n; at++) {
         w.symbols[at] = (merge_symbol){.previous = at - 1, .next = at + 1};
         rank_pair(&w, at);
@@ -200,11 +199,4 @@ void merge_scratch_free(merge_scratch *scratch)
 {
     vec_free(&scratch->symbols);
     vec_free(&scratch->queue);
-}
-
-merges *merges_view_new(const merges *m, const lexicon *words)
-{
-    merges *view = mem_copy(m, sizeof *m);
-    view->words = words;
-    return view;
 }

@@ -24,10 +24,7 @@ typedef struct {
 
 void merge_scratch_free(merge_scratch *scratch);
 
-/* Merges tokens[n] in place, lowest rank first and leftmost among equals, in O(n log n), into no
- * token that needs more voice than `most`. Returns how many remain. */
-size_t merges_apply(const merges *m, word_token *tokens, size_t n, voice most,
+/* Merges tokens[n] in place, lowest rank first and leftmost among equals, in O(n log n), into
+ * tokens within `rights`. Returns how many remain. */
+size_t merges_apply(const merges *m, word_token *tokens, size_t n, token_rights rights,
                     merge_scratch *scratch);
-
-/* The same, over a view of its words. It borrows the rest, so give it to free(). */
-merges *merges_view_new(const merges *m, const lexicon *words);

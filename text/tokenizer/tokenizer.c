@@ -20,6 +20,9 @@ _Static_assert((uint64_t)TOKENIZER_MAX_TEXT * STEPS_MAX_GROWTH * STEPS_MAX_GROWT
 
 struct tokenizer {
     lexicon *words;
+    /* The least voice that may spell each token: VOICE_CONTROL if it is special, VOICE_MARKED if it
+     * is only a marker, and otherwise VOICE_TEXT. It is all that a view has of its own. */
+    uint8_t *least_voices;
     added_set *raw_added, *normalized_added;
     step_list normalizer, pre_tokenizer;
     token_frames frames;
@@ -28,6 +31,14 @@ struct tokenizer {
     wordpiece *pieces;
     decoder decoder; /* unused by WordPiece */
 };
+
+static uint8_t *least_voices_new(const lexicon *words)
+{
+    uint8_t *voices = mem_new((size_t)lexicon_size(words), 1);
+    for (int32_t id = 0; id < lexicon_size(words); id++)
+        voices[id] = lexicon_roles(words, id) & TOKEN_SPECIAL ? VOICE_CONTROL : VOICE_TEXT;
+    return voices;
+}
 
 static status read_model(tokenizer *t, const json_t *file, diag *err)
 {
@@ -38,10 +49,12 @@ static status read_model(tokenizer *t, const json_t *file, diag *err)
                         "model %.80s is not supported; BPE, Unigram and WordPiece are",
                         spellings_model_type(file));
     TRY(lexicon_new(file, &t->words, err));
+    t->least_voices = least_voices_new(t->words);
     if (pieces)
         return wordpiece_new(file, t->words, &t->pieces, err);
     TRY(decoder_read(file, &t->decoder, err));
-    return merging ? bpe_new(model, t->words, &t->decoder, &t->bpe, err)
+    token_rights plain = {t->least_voices, VOICE_TEXT};
+    return merging ? bpe_new(model, t->words, &t->decoder, plain, &t->bpe, err)
                    : unigram_new(model, t->words, &t->unigram, err);
 }
 
@@ -70,6 +83,7 @@ void tokenizer_free(tokenizer *t)
     if (!t)
         return;
     lexicon_free(t->words);
+    free(t->least_voices);
     added_set_free(t->raw_added);
     added_set_free(t->normalized_added);
     steps_free(&t->normalizer);
@@ -115,13 +129,14 @@ static uint32_t origin_at(piece p, size_t at)
 static status run_model(encoding *e, span word, voice most, word_tokens *out, diag *err)
 {
     size_t room = e->limit - e->out->n;
+    token_rights rights = {e->t->least_voices, most};
     out->n = 0;
     if (e->t->pieces)
-        wordpiece_encode(e->t->pieces, word, most, out);
+        wordpiece_encode(e->t->pieces, word, rights, out);
     else if (e->t->unigram)
-        unigram_encode(e->t->unigram, word, most, out);
+        unigram_encode(e->t->unigram, word, rights, out);
     else
-        TRY(bpe_encode(e->t->bpe, word, most, room, &e->scratch, out, err));
+        TRY(bpe_encode(e->t->bpe, word, rights, room, &e->scratch, out, err));
     return out->n <= room ? OK : too_many_tokens(e, err);
 }
 
@@ -129,7 +144,7 @@ static status run_model(encoding *e, span word, voice most, word_tokens *out, di
  * unknown token, where it stands for something else, is not spelled. */
 static bool is_forged(const encoding *e, int32_t id, piece source)
 {
-    return lexicon_least_voice(e->t->words, id) > piece_voice(source, 0, source.text.n) &&
+    return e->t->least_voices[id] > piece_voice(source, 0, source.text.n) &&
            span_equal(lexicon_spelling(e->t->words, id), source.text);
 }
 
@@ -162,7 +177,7 @@ static status encode_word(void *context, piece word, diag *err)
 /* Adds the tokens of `set` that are in `p`, and sends the gaps between them on to `next`. */
 static status cut_added(encoding *e, const added_set *set, piece p, step_runner *next, diag *err)
 {
-    added_search search = {.set = set, .whole = p};
+    added_search search = {.set = set, .least_voices = e->t->least_voices, .whole = p};
     for (;;) {
         piece gap;
         int32_t id = added_next(&search, &gap);
@@ -263,7 +278,7 @@ static status refuse_separator(const tokenizer *t, const token_list *ids, diag *
     const token_list *separator = &t->frames.pair.between;
     bool ordinary = separator->n > 0;
     vec_foreach (const int32_t, id, separator)
-        ordinary &= lexicon_least_voice(t->words, *id) == VOICE_TEXT;
+        ordinary &= t->least_voices[*id] == VOICE_TEXT;
     for (size_t at = 0; ordinary && at + separator->n <= ids->n; at++)
         if (memcmp(ids->at + at, separator->at, separator->n * sizeof *ids->at) == 0)
             return diag_set(err, ERR_BAD_INPUT,
@@ -329,29 +344,20 @@ bool tokenizer_locate(const tokenizer *t, span text, const token_list *ids, uint
 
 void tokenizer_set_marker(tokenizer *t, int32_t id)
 {
-    lexicon_set_marker(t->words, id);
+    if (lexicon_roles(t->words, id))
+        t->least_voices[id] = MAX(t->least_voices[id], VOICE_MARKED);
 }
 
 tokenizer *tokenizer_view_new(const tokenizer *t)
 {
     tokenizer *view = mem_copy(t, sizeof *t);
-    view->words = lexicon_view_new(t->words);
-    view->raw_added = added_set_view_new(t->raw_added, view->words);
-    view->normalized_added = added_set_view_new(t->normalized_added, view->words);
-    view->bpe = t->bpe ? bpe_view_new(t->bpe, view->words) : NULL;
-    view->unigram = t->unigram ? unigram_view_new(t->unigram, view->words) : NULL;
-    view->pieces = t->pieces ? wordpiece_view_new(t->pieces, view->words) : NULL;
+    view->least_voices = mem_copy(t->least_voices, (size_t)lexicon_size(t->words));
     return view;
 }
 
 void tokenizer_view_free(tokenizer *view)
 {
-    free(view->raw_added);
-    free(view->normalized_added);
-    bpe_view_free(view->bpe);
-    free(view->unigram);
-    free(view->pieces);
-    lexicon_view_free(view->words);
+    free(view->least_voices);
     free(view);
 }
 

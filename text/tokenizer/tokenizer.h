@@ -59,12 +59,11 @@ typedef struct {
 typedef struct {
     token_list ids;     /* the caller frees it (vec_free) */
     size_t second_type; /* where type id 1 begins; ids.n if all are 0, as RoBERTa's pairs are */
-    size_t full_length; /* what ids.n is when nothing is cut */
 } encoded_input;
 
 /* Sets `out` to the input's ids, among the tokens that the post-processor adds. A cut is
- * transformers' `longest_first`, and spares those tokens. Without one there is no limit, and the
- * caller refuses by `full_length`. tokenizer.json's `truncation` and `padding` never act.
+ * transformers' `longest_first`, and spares those tokens. Without one there is no limit.
+ * tokenizer.json's `truncation` and `padding` never act.
  *
  * On failure `out` is empty. ERR_BAD_INPUT has tokenizer_encode's causes, and three more: a text
  * that spells a separator which is no special token, a `max_tokens` that leaves no room for a token

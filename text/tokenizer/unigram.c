@@ -80,14 +80,14 @@ static void offer(paths *p, size_t start, size_t end, int32_t id, double score)
 }
 
 /* Offers every token that begins at `start`, and returns the next character's place. */
-static size_t offer_all(const unigram *m, span word, size_t start, voice most, paths *p)
+static size_t offer_all(const unigram *m, span word, size_t start, token_rights rights, paths *p)
 {
     size_t next = start;
     size_t reach = start + m->longest[character_next(word, &next) % FIRST_CHARACTERS];
     bool known = false;
     for (size_t end = next; end <= reach; character_next(word, &end)) {
         int32_t id = lexicon_find(m->words, span_between(word, start, end), TOKEN_IN_MODEL);
-        if (id >= 0 && lexicon_least_voice(m->words, id) <= most) {
+        if (may_make(rights, id)) {
             offer(p, start, end, id, m->scores[id]);
             known |= end == next;
         }
@@ -99,14 +99,14 @@ static size_t offer_all(const unigram *m, span word, size_t start, voice most, p
     return next;
 }
 
-void unigram_encode(const unigram *model, span word, voice most, word_tokens *out)
+void unigram_encode(const unigram *model, span word, token_rights rights, word_tokens *out)
 {
     vec_reserve(out, out->n + word.n);
     paths p;
     p.last = memset(out->at + out->n, 0, word.n * sizeof *p.last);
     p.sums[0] = 0;
     for (size_t at = 0; at < word.n;)
-        at = offer_all(model, word, at, most, &p);
+        at = offer_all(model, word, at, rights, &p);
 
     /* The best path is gathered backwards at the end of `last`, over entries that it has passed. */
     size_t first = word.n;
@@ -120,11 +120,4 @@ void unigram_encode(const unigram *model, span word, voice most, word_tokens *ou
     }
     memmove(p.last, p.last + first, (word.n - first) * sizeof *p.last);
     out->n += word.n - first;
-}
-
-unigram *unigram_view_new(const unigram *model, const lexicon *words)
-{
-    unigram *view = mem_copy(model, sizeof *model);
-    view->words = words;
-    return view;
 }

@@ -13,9 +13,6 @@ typedef struct unigram unigram;
 status unigram_new(const json_t *json, const lexicon *words, unigram **out, diag *err);
 void unigram_free(unigram *model);
 
-/* Appends the tokens of `word`, which is UTF-8, but none that needs more voice than `most`. A run
+/* Appends the tokens of `word`, which is UTF-8, but only those within `rights`. A run
  * of characters that have no token becomes one unknown token. */
-void unigram_encode(const unigram *model, span word, voice most, word_tokens *out);
-
-/* The same, over a view of its words. It borrows the rest, so give it to free(). */
-unigram *unigram_view_new(const unigram *model, const lexicon *words);
+void unigram_encode(const unigram *model, span word, token_rights rights, word_tokens *out);

@@ -2,6 +2,18 @@
 #pragma once
 
 #include "base/mem.h"
+#include "text/voice.h"
+
+/* Which tokens a word may become: those that a voice of `most` may spell. */
+typedef struct {
+    const uint8_t *least_voices; /* by id */
+    voice most;
+} token_rights;
+
+static inline bool may_make(token_rights rights, int32_t id)
+{
+    return id >= 0 && (rights.most == VOICE_CONTROL || rights.least_voices[id] <= rights.most);
+}
 
 typedef struct {
     int32_t id;

@@ -46,7 +46,7 @@ status wordpiece_new(const json_t *file, const lexicon *words, wordpiece **out, 
 }
 
 /* The longest token at *at, which moves past it; or -1. */
-static int32_t take_longest(const wordpiece *m, span word, voice most, size_t *at)
+static int32_t take_longest(const wordpiece *m, span word, token_rights rights, size_t *at)
 {
     char spelling[MAX_PREFIX_BYTES + 4 * MAX_WORD_CHARACTERS];
     size_t start = *at, lead = start ? m->prefix.n : 0;
@@ -54,19 +54,19 @@ static int32_t take_longest(const wordpiece *m, span word, voice most, size_t *a
     memcpy(spelling + lead, word.at + start, word.n - start);
     for (*at = word.n; *at > start; character_previous(word, at)) {
         int32_t id = lexicon_find(m->words, (span){spelling, lead + *at - start}, TOKEN_IN_MODEL);
-        if (id >= 0 && lexicon_least_voice(m->words, id) <= most)
+        if (may_make(rights, id))
             return id;
     }
     return -1;
 }
 
-void wordpiece_encode(const wordpiece *model, span word, voice most, word_tokens *out)
+void wordpiece_encode(const wordpiece *model, span word, token_rights rights, word_tokens *out)
 {
     size_t before = out->n;
     int32_t id = utf8_length(word) > model->longest_word ? -1 : 0;
     for (size_t at = 0; id >= 0 && at < word.n;) {
         size_t start = at;
-        id = take_longest(model, word, most, &at);
+        id = take_longest(model, word, rights, &at);
         vec_push(out, (word_token){id, (uint32_t)(at - start)});
     }
     if (id < 0) {
@@ -95,11 +95,4 @@ void wordpiece_decode(const wordpiece *model, const int32_t *ids, size_t n, buf 
             buf_add_char(out, ' ');
         buf_add_span(out, spelling);
     }
-}
-
-wordpiece *wordpiece_view_new(const wordpiece *model, const lexicon *words)
-{
-    wordpiece *view = mem_copy(model, sizeof *model);
-    view->words = words;
-    return view;
 }

@@ -10,12 +10,9 @@ typedef struct wordpiece wordpiece;
 /* From the `model` and `decoder` of a tokenizer.json. Borrows `words`. Release it with free(). */
 status wordpiece_new(const json_t *file, const lexicon *words, wordpiece **out, diag *err);
 
-/* Appends the tokens of `word`, which is UTF-8: the longest at each place that needs no more voice
- * than `most`, or else the unknown token for the whole word. */
-void wordpiece_encode(const wordpiece *model, span word, voice most, word_tokens *out);
+/* Appends the tokens of `word`, which is UTF-8: the longest at each place that is within
+ * `rights`, or else the unknown token for the whole word. */
+void wordpiece_encode(const wordpiece *model, span word, token_rights rights, word_tokens *out);
 
 /* As tokenizer_decode, with no token to skip. */
 void wordpiece_decode(const wordpiece *model, const int32_t *ids, size_t n, buf *out);
-
-/* The same, over a view of its words. It borrows the rest, so give it to free(). */
-wordpiece *wordpiece_view_new(const wordpiece *model, const lexicon *words);

@@ -32,7 +32,7 @@ static status add_schema(grammar_builder *b, const char *text, grammar_part *out
 {
     json_t *schema;
     assert_ok(json_parse(span_of(text), 0, &schema, &err));
-    status s = grammar_schema(b, schema, true, out, &err);
+    status s = grammar_object(b, schema, (object_notation){0}, out, &err);
     json_decref(schema);
     return s;
 }

@@ -182,16 +182,19 @@ static grammar_builder *builder_for(writing *w)
     return b;
 }
 
+static object_notation notation_of(const writing *w)
+{
+    return (object_notation){.parameters = w->kind == AS_PARAMETERS ? &w->list : NULL,
+                             .quote = w->kind == AS_TERSE ? mark_character(QUOTE) : 0};
+}
+
 static status compile_strict(const json_t *schema, writing *w, buf *grammar, diag *err)
 {
     if (w->kind == AS_JSON)
         return compile_schema(schema, grammar, err);
     grammar_builder *b = builder_for(w);
     grammar_part root = 0;
-    if (w->kind == AS_TERSE)
-        grammar_terse_object(b, schema, mark_character(QUOTE), &root, err);
-    else
-        grammar_parameters(b, schema, &w->list, &root, err);
+    grammar_object(b, schema, notation_of(w), &root, err);
     status s = grammar_finish(b, root, grammar, err);
     grammar_builder_free(b);
     return s;
@@ -205,12 +208,7 @@ static status compile_relaxed(const json_t *schema, writing *w, buf *grammar, bu
     for (bool again = true; again; tries++) {
         grammar_builder *b = builder_for(w);
         grammar_part root = 0;
-        if (w->kind == AS_TERSE)
-            grammar_terse_object_relaxed(b, r, schema, mark_character(QUOTE), &root, err);
-        else if (w->kind == AS_PARAMETERS)
-            grammar_parameters_relaxed(b, r, schema, &w->list, &root, err);
-        else
-            grammar_schema_relaxed(b, r, schema, &root, err);
+        grammar_object_relaxed(b, r, schema, notation_of(w), &root, err);
         s = grammar_finish(b, root, grammar, err);
         again = s != OK && relaxation_retry(r, b);
         grammar_builder_free(b);

@@ -66,16 +66,20 @@ static void encode_input(const tokenizer *t, const json_t *question, buf *out)
                           .max_tokens = (size_t)json_integer_value(json_member(question, "max"))};
     if (json_member(question, "cut"))
         in.cut = json_member_is(question, "cut", "left") ? CUT_LEFT : CUT_RIGHT;
-    encoded_input made;
+    tokenizer_input uncut = in;
+    uncut.cut = CUT_NOTHING;
+    encoded_input made, whole = {0};
     diag refusal;
-    if (tokenizer_encode_input(t, &in, &made, &refusal) != OK) {
+    if (tokenizer_encode_input(t, &in, &made, &refusal) == OK &&
+        tokenizer_encode_input(t, &uncut, &whole, &refusal) == OK) {
+        buf_add_char(out, '[');
+        jw_ints(out, NULL, made.ids.at, made.ids.n);
+        buf_printf(out, ",%zu,%zu]", made.second_type, whole.ids.n);
+    } else {
         jw_span(out, NULL, span_of(refusal.message));
-        return;
     }
-    buf_add_char(out, '[');
-    jw_ints(out, NULL, made.ids.at, made.ids.n);
-    buf_printf(out, ",%zu,%zu]", made.second_type, made.full_length);
     vec_free(&made.ids);
+    vec_free(&whole.ids);
 }
 
 static status answer(const subject *s, const json_t *question, buf *out, diag *err)

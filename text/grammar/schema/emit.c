@@ -1,6 +1,7 @@
 #include "text/grammar/schema/emit.h"
 
 #include "text/grammar/parts.h"
+#include "text/grammar/schema/meaning.h"
 
 /* Whether all of a shape's values are in one case of `kind`. */
 static bool is_one_case(shape s, case_kind kind)
@@ -40,19 +41,19 @@ static void check_needed_parts(algebra *a, shape whole)
     intern_free(&needed);
 }
 
-static void lay_schema(algebra *a, const json_t *schema, root_form as, rule root)
+static void lay_schema(algebra *a, const json_t *schema, const object_notation *objects, rule root)
 {
     grammar_builder *b = a->b;
-    emitter e = {.a = a, .b = b, .quote = as.quote};
+    emitter e = {.a = a, .b = b, .quote = objects ? objects->quote : 0};
     attempt begun = algebra_attempt(a);
     shape s = term_shape(a, term_of_schema(a, schema));
-    if (as.only_objects)
+    if (objects)
         s = (shape){.numbers = language_none, .cases[OBJECTS] = s.cases[OBJECTS]};
     if (shape_is_empty(&s))
-        builder_fail(b, "no %s can satisfy it", as.only_objects ? "object" : "value");
+        builder_fail(b, "no %s can satisfy it", objects ? "object" : "value");
     check_needed_parts(a, s);
-    if (as.parameters)
-        emit_parameters(&e, schema, s.cases[OBJECTS], as.parameters, root);
+    if (objects && objects->parameters)
+        emit_parameters(&e, schema, s.cases[OBJECTS], objects->parameters, root);
     else
         emit_shape(&e, s, root);
     algebra_settle(a, begun, (origin){schema, NULL});
@@ -64,34 +65,27 @@ static void lay_schema(algebra *a, const json_t *schema, root_form as, rule root
     }
 }
 
-status emit_schema(grammar_builder *b, const json_t *schema, root_form as, waivers *w,
-                   grammar_part *out, diag *err)
+status emit_schema(grammar_builder *b, const json_t *schema, const object_notation *objects,
+                   waivers *w, grammar_part *out, diag *err)
 {
     TRY(builder_status(b, err));
     algebra a;
-    bool begun = algebra_begin(&a, b, schema, w);
+    bool begun = algebra_begin(&a, b, schema, schema_shape, w);
     rule root = builder_rule(b, FORM_UNLIMITED);
     if (begun)
-        lay_schema(&a, schema, as, root);
+        lay_schema(&a, schema, objects, root);
     algebra_free(&a);
     *out = part_new(b, PART_CALL, root.id);
     return builder_status(b, err);
 }
 
-status grammar_schema(grammar_builder *b, const json_t *schema, bool only_objects,
+status grammar_schema(grammar_builder *b, const json_t *schema, grammar_part *out, diag *err)
+{
+    return emit_schema(b, schema, NULL, NULL, out, err);
+}
+
+status grammar_object(grammar_builder *b, const json_t *schema, object_notation as,
                       grammar_part *out, diag *err)
 {
-    return emit_schema(b, schema, (root_form){.only_objects = only_objects}, NULL, out, err);
-}
-
-status grammar_parameters(grammar_builder *b, const json_t *schema, const parameter_list *list,
-                          grammar_part *out, diag *err)
-{
-    return emit_schema(b, schema, (root_form){true, .parameters = list}, NULL, out, err);
-}
-
-status grammar_terse_object(grammar_builder *b, const json_t *schema, uint32_t quote,
-                            grammar_part *out, diag *err)
-{
-    return emit_schema(b, schema, (root_form){true, .quote = quote}, NULL, out, err);
+    return emit_schema(b, schema, &as, NULL, out, err);
 }

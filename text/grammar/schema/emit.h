@@ -13,15 +13,9 @@ typedef struct {
     word_list todo;  /* terms whose rules are still empty */
 } emitter;
 
-typedef struct {
-    bool only_objects;
-    const parameter_list *parameters; /* how those are written; NULL for JSON */
-    uint32_t quote;                   /* of terse notation; 0 for JSON */
-} root_form;
-
-/* grammar_schema, with waivers unless `w` is NULL. */
-status emit_schema(grammar_builder *b, const json_t *schema, root_form as, waivers *w,
-                   grammar_part *out, diag *err);
+/* grammar_object, or grammar_schema if `objects` is NULL; with waivers unless `w` is NULL. */
+status emit_schema(grammar_builder *b, const json_t *schema, const object_notation *objects,
+                   waivers *w, grammar_part *out, diag *err);
 
 /* The rule for a term's values, which may be filled in later. */
 uint32_t emit_value(emitter *e, term t);
@@ -31,10 +25,9 @@ void emit_shape(emitter *e, shape s, rule r);
 void emit_parameters(emitter *e, const json_t *schema, case_list cases, const parameter_list *list,
                      rule r);
 
-/* Rules for one case. */
+/* Rules for one case, in the emitter's notation. */
 uint32_t emit_array(emitter *e, const shape_case *c);
 uint32_t emit_object(emitter *e, const shape_case *c);
-uint32_t emit_terse_object(emitter *e, const shape_case *c);
 /* A least count takes states for each character or item, so a large one answers for the work. */
 void emit_settle_count(emitter *e, attempt begun, const shape_case *c);
 

@@ -1,10 +1,9 @@
-/* An object's rule: the named members in their order, then any others.
+/* An object's rule, in any notation: the named members in their order, then any others.
  *
  * A grammar cannot keep the other keys from repeating, and a parser keeps the last value of a key.
  * So together they count once towards `minProperties`, and one that is a witness by its value must
  * be the last member. */
 #include "text/grammar/schema/emit.h"
-#include "text/grammar/schema/strings.h"
 
 typedef enum { IN_KEY, AFTER_MEMBER, AFTER_LAST } moment; /* IN_KEY: where its text starts */
 
@@ -174,56 +173,4 @@ uint32_t emit_object_as(emitter *e, const shape_case *c, region_list regions,
     }
     state_map_free(&l.map);
     return l.r.id;
-}
-
-/* ---- As JSON. The context is the emitter. ---- */
-
-/* Whitespace, and then `c`. */
-static uint32_t spaced_rule(grammar_builder *b, bool after_comma, char c)
-{
-    memo *m = MEMO(b, after_comma, (uintptr_t)c);
-    if (!m->known) {
-        rule r = builder_rule(b, FORM_UNLIMITED);
-        uint32_t from = after_comma ? emit_after_char(b, r.start, ',') : r.start;
-        builder_char(b, emit_after_space(b, from), (uint32_t)c, r.end);
-        *m = (memo){.number = r.id, .known = true};
-    }
-    return m->number;
-}
-
-static uint32_t json_before_key(void *context, bool is_first)
-{
-    return spaced_rule(((emitter *)context)->b, !is_first, '"');
-}
-
-static uint32_t json_member_rule(void *context, span name, const dfa *keys, term value)
-{
-    emitter *e = context;
-    grammar_builder *b = e->b;
-    uint32_t value_rule = emit_value(e, value);
-    memo *m = MEMO(b, (uintptr_t)name.at, (uintptr_t)keys, value_rule);
-    if (m->known)
-        return m->number;
-    rule r = builder_rule(b, FORM_UNLIMITED);
-    uint32_t after_key = builder_state(b);
-    if (keys)
-        builder_call(b, r.start, string_rule(b, keys, 0, GRAMMAR_UNBOUNDED), after_key);
-    else
-        string_lay(b, name, r.start, after_key);
-    uint32_t colon = emit_after_char(b, after_key, ':');
-    builder_call(b, colon, value_rule, r.end);
-    builder_call(b, emit_after_char(b, colon, ' '), value_rule, r.end);
-    *m = (memo){.number = r.id, .known = true};
-    return r.id;
-}
-
-static uint32_t json_closing(void *context)
-{
-    return spaced_rule(((emitter *)context)->b, false, '}');
-}
-
-uint32_t emit_object(emitter *e, const shape_case *c)
-{
-    object_style json = {'{', json_before_key, json_member_rule, json_closing, e};
-    return emit_object_as(e, c, object_regions(e, c), &json);
 }

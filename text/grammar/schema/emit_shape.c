@@ -6,10 +6,7 @@ static uint32_t container_rule(emitter *e, case_kind kind, const shape_case *c)
 {
     memo *m = MEMO(e->b, (uintptr_t)c, kind, e->quote);
     if (!m->known)
-        *m = (memo){.number = kind == ARRAYS ? emit_array(e, c)
-                              : e->quote     ? emit_terse_object(e, c)
-                                             : emit_object(e, c),
-                    .known = true};
+        *m = (memo){.number = kind == ARRAYS ? emit_array(e, c) : emit_object(e, c), .known = true};
     return m->number;
 }
 

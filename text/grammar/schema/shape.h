@@ -70,9 +70,15 @@ typedef struct {
     bool busy;
 } term_entry;
 
+typedef struct algebra algebra;
+
+/* The shape of a subschema that is an object. The algebra itself knows no keyword's meaning. */
+typedef shape schema_meaning(algebra *a, const json_t *schema);
+
 /* One schema being compiled. */
-typedef struct {
+struct algebra {
     grammar_builder *b;
+    schema_meaning *meaning;
     document document;
     VEC(term_entry) terms;
     intern_table intersections;
@@ -83,16 +89,16 @@ typedef struct {
     waivers *waivers; /* NULL if every keyword must be enforced */
     origin applying;  /* the innermost keyword at work */
     size_t billed;    /* the steps that have been put down to some keyword */
-} algebra;
+};
 
 /* terms.c */
 
 /* Opens the document. `w` may be NULL. False if there is nothing more to do with it. */
-bool algebra_begin(algebra *a, grammar_builder *b, const json_t *root, waivers *w);
+bool algebra_begin(algebra *a, grammar_builder *b, const json_t *root, schema_meaning *meaning,
+                   waivers *w);
 void algebra_free(algebra *a); /* the contents */
 
 term term_of_schema(algebra *a, const json_t *schema);
-term term_of_constant(algebra *a, const json_t *value);
 term term_and(algebra *a, term x, term y);
 term term_not(algebra *a, term x);
 /* The subschema that a term comes from, or the first of them; NULL if none. */
@@ -148,9 +154,8 @@ term case_item(const shape_case *c, size_t index);
 /* Cases whose union is all that is outside `c`. */
 case_list case_violations(algebra *a, const shape_case *c);
 
-/* meaning.c */
+/* intersect.c */
 
 shape term_shape(algebra *a, term t);
-/* True only if it surely has no value. */
-bool term_is_empty(algebra *a, term t);
 shape shape_and(algebra *a, shape x, shape y);
+shape shape_minus(algebra *a, shape x, shape y);

@@ -8,9 +8,10 @@ static term add_term(algebra *a, term_entry entry)
     return (term)a->terms.n - 1;
 }
 
-bool algebra_begin(algebra *a, grammar_builder *b, const json_t *root, waivers *w)
+bool algebra_begin(algebra *a, grammar_builder *b, const json_t *root, schema_meaning *meaning,
+                   waivers *w)
 {
-    *a = (algebra){.b = b, .document.b = b, .waivers = w};
+    *a = (algebra){.b = b, .meaning = meaning, .document.b = b, .waivers = w};
     origin dialect = {root, "$schema"};
     attempt begun = algebra_attempt(a);
     int edition = w && waivers_extent(w, dialect) ? 4 : document_edition(b, root);
@@ -92,7 +93,7 @@ term term_of_schema(algebra *a, const json_t *schema)
     return unique_term(a, (uintptr_t)schema, (term_entry){.kind = OF_SCHEMA, .json = schema});
 }
 
-term term_of_constant(algebra *a, const json_t *value)
+static term term_of_constant(algebra *a, const json_t *value)
 {
     return unique_term(a, (uintptr_t)value, (term_entry){.kind = OF_CONSTANT, .json = value});
 }

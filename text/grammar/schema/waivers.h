@@ -23,7 +23,7 @@ typedef struct {
     size_t work;
 } expense;
 
-/* How much a try attempts. Each scope follows when the one before has had its share of work. */
+/* How much a try attempts. Each scope follows when the one before has spent its budget. */
 typedef enum { SCOPE_ALL, SCOPE_STRUCTURE, SCOPE_NOTHING } waiver_scope;
 
 /* All zeros but for `root` and `room` is empty. */

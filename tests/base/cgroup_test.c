@@ -3,7 +3,6 @@
 #include <libgen.h>
 
 #include "base/file.h"
-#include "base/mem.h"
 #include "tests/support/support.h"
 
 static void put(const char *name, const char *text)

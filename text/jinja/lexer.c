@@ -2,8 +2,8 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <stdlib.h>
 
-#include "base/mem.h"
 #include "base/utf8.h"
 #include "text/jinja/unicode.h"
 

@@ -1,5 +1,4 @@
 /* The methods of Python's str. */
-#include "base/mem.h"
 #include "text/jinja/builtin.h"
 #include "text/jinja/format.h"
 #include "text/jinja/operators.h"

@@ -1,6 +1,5 @@
 #include "text/jinja/unicode.h"
 
-#include "base/mem.h"
 #include "base/unicode/case.h"
 #include "base/unicode/properties.h"
 #include "base/utf8.h"

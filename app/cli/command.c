@@ -1,6 +1,11 @@
 #include "app/cli/command.h"
 
+#include <sys/ioctl.h>
+
 enum { HELP_COLUMN = 30, HELP_WIDTH = 100 };
+
+const flag all_flags[] = {{"all", .help = "every receipt"}, {0}};
+const flag json_flags[] = {{"json", .help = "print JSON"}, {0}};
 
 static void add_lines(FILE *out, const char *first, const char *rest, const char *text)
 {
@@ -72,4 +77,13 @@ void print_and_clear(buf *out)
 {
     fwrite(buf_span(out).at, 1, out->n, stdout);
     buf_free(out);
+}
+
+size_t terminal_width(int fd)
+{
+    enum { USUAL_WIDTH = 80 };
+    struct winsize size;
+    if (ioctl(fd, TIOCGWINSZ, &size) != 0)
+        return 0;
+    return size.ws_col ? size.ws_col : USUAL_WIDTH;
 }

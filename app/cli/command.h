@@ -26,6 +26,11 @@ struct command {
     const command *const *subcommands;
 };
 
+extern const flag all_flags[], json_flags[]; /* --all and --json, where no more need be said */
+
+/* The columns of the terminal at `fd`; 0 for a pipe or a file. */
+size_t terminal_width(int fd);
+
 /* Writes `out` to stdout, and empties it. */
 void print_and_clear(buf *out);
 

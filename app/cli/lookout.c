@@ -44,30 +44,23 @@ static _Noreturn void leave(bool as_json)
 static void look_out(void *self)
 {
     lookout *l = self;
-    double unasked_at = clock_seconds();
-    struct timespec until;
-    do {
-        if (!stop_was_asked())
-            unasked_at = clock_seconds();
-        else if (clock_seconds() - unasked_at > l->drain_seconds + LAST_WORDS_SECONDS &&
-                 store_is_stuck(l))
-            leave(l->as_json);
-        until = clock_deadline(CLOCK_MONOTONIC, LOOK_MS / 1e3);
-    } while (sem_clockwait(&l->stopped, CLOCK_MONOTONIC, &until) != 0);
+    if (!stop_was_asked())
+        l->unasked_at = clock_seconds();
+    else if (clock_seconds() - l->unasked_at > l->drain_seconds + LAST_WORDS_SECONDS &&
+             store_is_stuck(l))
+        leave(l->as_json);
 }
 
 status lookout_start(lookout *l, diag *err)
 {
-    sem_init(&l->stopped, 0, 0);
     pthread_mutex_init(&l->lock, NULL);
-    TRY(workers_start("lookout", 1, 1, &l->thread, err));
-    workers_run(l->thread, 0, look_out, l);
-    return OK;
+    l->unasked_at = clock_seconds();
+    return ticker_start("lookout", LOOK_MS / 1e3, look_out, l, &l->ticker, err);
 }
 
 void lookout_note_closing(lookout *l)
 {
-    if (!l->thread)
+    if (!l->ticker)
         return;
     pthread_mutex_lock(&l->lock);
     l->closing_since = clock_seconds();
@@ -76,7 +69,5 @@ void lookout_note_closing(lookout *l)
 
 void lookout_stop(lookout *l)
 {
-    if (l->thread)
-        sem_post(&l->stopped);
-    workers_stop(l->thread);
+    ticker_close(l->ticker);
 }

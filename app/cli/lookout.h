@@ -3,10 +3,9 @@
 #pragma once
 
 #include <pthread.h>
-#include <semaphore.h>
 
+#include "app/server/ticker.h"
 #include "audit/store/writer.h"
-#include "base/workers.h"
 
 /* Set the first three, and zero the rest. */
 typedef struct {
@@ -14,8 +13,8 @@ typedef struct {
     double drain_seconds; /* that a stop may take in any event */
     bool as_json;         /* its last words are a server's log line */
 
-    workers *thread;
-    sem_t stopped;
+    ticker *ticker;
+    double unasked_at;    /* when it last saw that no stop was asked */
     pthread_mutex_t lock; /* keeps the writer open while the lookout looks at it */
     double closing_since;
 } lookout;

@@ -84,15 +84,21 @@ static status parse_flags(const command *c, int argc, char **argv, args *a, diag
     return OK;
 }
 
+/* A stray word is not quoted, since it may be a key, or a URL with a password. */
 static status parse(const command *c, int argc, char **argv, args *a, diag *err)
 {
     if (c->subcommands && argc && argv[0][0] != '-')
         return diag_set(err, ERR_BAD_INPUT, "unknown command \"%s\"", argv[0]);
     TRY(parse_flags(c, argc, argv, a, err));
-    if (!a->wants_help && c->max_operands >= 0 && a->operands.n > (size_t)c->max_operands)
-        return diag_set(err, ERR_BAD_INPUT, "unexpected argument \"%s\"",
-                        a->operands.at[c->max_operands]);
-    return OK;
+    if (a->wants_help || c->max_operands < 0 || a->operands.n <= (size_t)c->max_operands)
+        return OK;
+    int place = 0;
+    while (argv[place] != a->operands.at[c->max_operands])
+        place++;
+    return diag_set(err, ERR_BAD_INPUT,
+                    "unexpected argument: word %d after the command belongs to no flag, and text "
+                    "with spaces needs quotes",
+                    place + 1);
 }
 
 /* `path` holds the words that led to `c`. */

@@ -2,11 +2,12 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "app/cli/command.h"
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/note.h"
 #include "base/number.h"
 #include "base/utf8.h"
 #include "library/flags/selection_flags.h"
@@ -23,13 +24,10 @@ static struct {
 } task;
 
 /* The terminal's columns, or 0 if stderr is no terminal that can redraw a line. */
-static size_t terminal_width(void)
+static size_t bar_width(void)
 {
     const char *term = getenv("TERM");
-    struct winsize size;
-    if ((term && strcmp(term, "dumb") == 0) || ioctl(STDERR_FILENO, TIOCGWINSZ, &size) != 0)
-        return 0;
-    return size.ws_col ? size.ws_col : 80;
+    return term && strcmp(term, "dumb") == 0 ? 0 : terminal_width(STDERR_FILENO);
 }
 
 /* Not through the stream, which would show it as text. */
@@ -76,7 +74,7 @@ static void add_counts(buf *line, progress_unit unit, uint64_t done, uint64_t to
 
 static void show(const char *label, progress_unit unit, uint64_t done, uint64_t total)
 {
-    size_t width = terminal_width();
+    size_t width = bar_width();
     buf line = {0};
     if (width && total)
         add_bar(&line, (double)done / (double)total);
@@ -100,7 +98,7 @@ static void update(const char *label, progress_unit unit, uint64_t done, uint64_
         task.first_done = done;
     }
     if (total && done >= total) {
-        if (task.shown && !terminal_width())
+        if (task.shown && !bar_width())
             show(label, unit, done, total);
         progress_end();
         return;
@@ -108,7 +106,7 @@ static void update(const char *label, progress_unit unit, uint64_t done, uint64_
     double waited = now - task.shown_at;
     if (waited < bar_every || now - task.started < first_bar_after)
         return;
-    if (waited >= line_every || terminal_width()) {
+    if (waited >= line_every || bar_width()) {
         task.shown_at = now;
         show(label, unit, done, total);
     }
@@ -121,7 +119,7 @@ void progress_update(const char *label, uint64_t done, uint64_t total)
 
 void progress_clear(void)
 {
-    if (task.shown && terminal_width())
+    if (task.shown && bar_width())
         wipe_line();
     task.shown = false;
 }
@@ -136,11 +134,11 @@ void progress_estimate(size_t count, const char *noun, size_t tokens, double sec
 {
     double amount = seconds < 100 ? MAX(seconds, 2) : seconds / (seconds < 6000 ? 60 : 3600);
     progress_clear();
-    fprintf(stderr, "verbatim: %zu %s%s, with about %zu tokens, should take about %.*f %s\n", count,
-            noun, plural(count), tokens, seconds >= 6000, amount,
-            seconds < 100    ? "seconds"
-            : seconds < 6000 ? "minutes"
-                             : "hours");
+    note_printf("%zu %s%s, with about %zu tokens, should take about %.*f %s", count, noun,
+                plural(count), tokens, seconds >= 6000, amount,
+                seconds < 100    ? "seconds"
+                : seconds < 6000 ? "minutes"
+                                 : "hours");
 }
 
 static void report_file(void *user, const char *action, const char *file, uint64_t done,
@@ -156,7 +154,7 @@ static void print_note(void *user, const char *text)
 {
     (void)user;
     progress_clear();
-    fprintf(stderr, "verbatim: %s\n", text);
+    note_printf("%s", text);
 }
 
 const model_progress progress_of_models = {.report = report_file, .note = print_note};

@@ -57,7 +57,7 @@ static status print_json(const char *folder, const char *adapted_by, diag *err)
 }
 
 /* Opens it as the commands that use it will. */
-static status check_and_print(const args *a, const model_location *at, diag *err)
+static status check_and_print(const args *a, const model_location *at, bool is_pair, diag *err)
 {
     model *m;
     adapter_files own = {0};
@@ -65,6 +65,8 @@ static status check_and_print(const args *a, const model_location *at, diag *err
     status s = at->adapter ? adapter_files_open(at->adapter, NULL, m, &own, err) : OK;
     if (s == OK && args_has(a, "json"))
         s = print_json(m->folder, own.folder, err);
+    else if (s == OK && is_pair)
+        printf("%s+%s\n", m->folder, own.folder);
     else if (s == OK)
         puts(own.folder ? own.folder : m->folder);
     adapter_files_close(&own);
@@ -77,12 +79,14 @@ static status pull(const args *a, diag *err)
     if (!a->operands.n)
         return diag_set(err, ERR_BAD_INPUT, "name the MODEL to pull; see `verbatim pull --help`");
     model_location at;
-    status s =
-        model_locate(a->operands.at[0],
-                     &(model_lookup){.progress = &progress_of_models, .pulls = true}, &at, err);
+    model_lookup how = {.progress = &progress_of_models, .pulls = true};
+    status s = model_locate_named(a->operands.at[0], &how, &at, err);
+    bool is_pair = at.folder && at.adapter;
+    if (s == OK && !at.folder)
+        s = model_locate_base(&how, &at, err);
     progress_end();
     if (s == OK)
-        s = check_and_print(a, &at, err);
+        s = check_and_print(a, &at, is_pair, err);
     model_location_free(&at);
     return s;
 }
@@ -95,7 +99,8 @@ const command pull_command = {
         "MODEL is org/name or org/name@revision on the Hugging Face hub, or a folder, which\n"
         "is only checked. An interrupted download resumes, and a damaged file is fetched\n"
         "again. Other commands download a model on first use, and then never refresh it.\n"
-        "An adapter brings its base with it.\n"
+        "An adapter brings its base with it. What is printed can be given to -m: for\n"
+        "BASE+ADAPTER, it is the two folders with a plus between them.\n"
         "\n"
         "Environment: HF_HOME, HF_HUB_CACHE, HF_TOKEN, HF_TOKEN_PATH, HF_ENDPOINT,\n"
         "HF_HUB_OFFLINE, and others as for huggingface_hub.",

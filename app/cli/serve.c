@@ -335,7 +335,7 @@ static status serve(const args *a, diag *err)
 
 const command serve_command = {
     .name = "serve",
-    .summary = "Serves models over OpenAI's API, and signs a receipt for each answer.",
+    .summary = "Serves models over OpenAI's and Anthropic's APIs, and signs each answer.",
     .usage = "MODEL... [FLAGS]\n-m MODEL [-m MODEL]... [FLAGS]",
     .details =
         "When it is ready, it prints `listening on URL`. Give clients URL/v1 as their base URL,\n"

@@ -1,6 +1,6 @@
 #include "app/eval/bench.h"
 
-#include "app/eval/ab/statistics.h"
+#include "app/eval/statistics.h"
 #include "base/number.h"
 #include "base/random.h"
 #include "engine/blocks/random_adapter.h"

@@ -18,9 +18,8 @@ typedef struct {
     bool adapters;  /* its sequences are dealt out among BENCH_ADAPTERS */
 } workload;
 
-/* Reads SEQUENCESxPROMPT, or SEQUENCESxPROMPT+NEW and then any of ",top-p" and ",drafts". Either
- * may have
- * ",adapters". */
+/* Reads SEQUENCESxPROMPT, or SEQUENCESxPROMPT+NEW and then any of ",top-p" and ",drafts".
+ * Either may have ",adapters". */
 status workload_parse(const char *text, workload *out, diag *err);
 
 typedef struct {

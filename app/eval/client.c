@@ -35,6 +35,7 @@ struct client {
     atomic_bool ending; /* this run gives up on what is in flight */
 
     char *base_url, *api_key;
+    char *shown_url;        /* the base, without a password */
     VEC(pthread_t) senders; /* one for each request in flight; each keeps its connection */
 
     pthread_mutex_t lock; /* guards the rest */
@@ -73,27 +74,8 @@ static void flight_land(flight *f)
 
 /* ---- The transport to a URL: one blocking sender for each request in flight ---- */
 
-char *url_without_password(const char *url)
-{
-    const char *host = strstr(url, "://") ? strstr(url, "://") + 3 : url;
-    const char *at = memrchr(host, '@', strcspn(host, "/"));
-    return str_format("%.*s%s", (int)(host - url), url, at ? at + 1 : host);
-}
-
-/* A message may go into a report. */
-static void hide_password(const char *url, diag *err)
-{
-    diag cause = *err;
-    const char *found = strstr(cause.message, url);
-    char *shown = url_without_password(url);
-    if (found)
-        diag_set(err, cause.code, "%.*s%s%s", (int)(found - cause.message), cause.message, shown,
-                 found + strlen(url));
-    free(shown);
-}
-
 /* Servers other than OpenAI's put the message in other places, or send a page. */
-static status refusal(const char *url, const http_response *response, diag *err)
+static status refusal(const client *c, const char *path, const http_response *response, diag *err)
 {
     json_t *body = NULL;
     json_parse(buf_span(&response->body), 0, &body, err);
@@ -102,8 +84,9 @@ static status refusal(const char *url, const http_response *response, diag *err)
         message = json_member_text(body, "message");
     bool about_key = response->code == 401 || response->code == 403;
     bool about_body = response->code == 400 || response->code == 413 || response->code == 422;
-    status s = diag_set(err, about_body ? ERR_BAD_INPUT : ERR_UNAVAILABLE, "%s answered %d: %.*s%s",
-                        url, response->code, message ? (int)strlen(message) : MOST_QUOTED_BYTES,
+    status s = diag_set(err, about_body ? ERR_BAD_INPUT : ERR_UNAVAILABLE,
+                        "%s/%s answered %d: %.*s%s", c->shown_url, path, response->code,
+                        message ? (int)strlen(message) : MOST_QUOTED_BYTES,
                         message ? message : buf_span(&response->body).at,
                         about_key ? " (the key comes from VERBATIM_API_KEY)" : "");
     json_decref(body);
@@ -120,11 +103,9 @@ static status exchange(const client *c, http_client *http, const char *path, htt
     http_response response;
     status s = http_send(http, &request, &response, err);
     if (s == OK && response.code / 100 != 2)
-        s = refusal(url, &response, err);
+        s = refusal(c, path, &response, err);
     if (s == OK)
         buf_add_span(body, buf_span(&response.body));
-    else
-        hide_password(url, err);
     http_response_free(&response);
     free(url);
     return s;
@@ -287,7 +268,7 @@ static status ask_for_model(client *c, diag *err)
         c->model_name =
             str_copy(json_member_text(json_array_get(json_member(list, "data"), 0), "id"));
     if (s == OK && !c->model_name)
-        s = diag_set(err, ERR_UNAVAILABLE, "%s/models lists no model", c->base_url);
+        s = diag_set(err, ERR_UNAVAILABLE, "%s/models lists no model", c->shown_url);
     json_decref(list);
     buf_free(&body);
     return s;
@@ -305,12 +286,11 @@ static char *base_of(const char *url)
 status client_remote(const char *url, const char *model_name, client **out, diag *err)
 {
     *out = NULL;
-    if (!span_starts_with(span_of(url), span_of("http://")) &&
-        !span_starts_with(span_of(url), span_of("https://")))
-        return diag_set(err, ERR_BAD_INPUT, "the URL \"%s\" must start with http:// or https://",
-                        url);
+    if (!is_http_url(url))
+        return diag_set(err, ERR_BAD_INPUT, "a server's URL must start with http:// or https://");
     client *c = client_new();
     c->base_url = base_of(url);
+    c->shown_url = http_url_shown(c->base_url);
     const char *key = env_text("VERBATIM_API_KEY");
     c->api_key = str_copy(key ? key : env_text("OPENAI_API_KEY"));
     c->model_name = str_copy(model_name);
@@ -334,6 +314,7 @@ void client_free(client *c)
         pthread_join(c->senders.at[i], NULL);
     vec_free(&c->senders);
     free(c->base_url);
+    free(c->shown_url);
     free(c->api_key);
     pthread_cond_destroy(&c->landed.filled);
     pthread_cond_destroy(&c->unsent.filled);

@@ -16,9 +16,6 @@ client *client_local(service *p);
  * $VERBATIM_API_KEY, else $OPENAI_API_KEY. With no name, it asks the server for its first. */
 status client_remote(const char *url, const char *model_name, client **out, diag *err);
 
-/* For messages and reports. The caller frees it. */
-char *url_without_password(const char *url);
-
 void client_free(client *c);
 
 /* What a body's `model` should say. Bodies are sent as they are given. */

@@ -7,13 +7,7 @@
 
 #include "base/diag.h"
 
-enum {
-    API_KEYS_MAX_FILE_BYTES = 4 << 20,
-    API_KEYS_MAX = 10000,
-    API_KEYS_MAX_LISTED = 16,
-    API_KEY_MIN_BYTES = 8,
-    API_KEY_MAX_NAME = 128,
-};
+enum { API_KEYS_MAX_LISTED = 16 };
 
 typedef struct api_keys api_keys;
 

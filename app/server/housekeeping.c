@@ -1,21 +1,19 @@
 #include "app/server/housekeeping.h"
 
-#include <semaphore.h>
 #include <stdatomic.h>
 #include <sys/resource.h>
 
 #include "app/server/checkpoint_drop.h"
+#include "app/server/ticker.h"
 #include "base/clock.h"
-#include "base/workers.h"
 
 enum { SPARE_FILES = 192 }; /* for the store, a GPU's driver, and connections being turned away */
 
 struct housekeeping {
     const server_config *parts;
     const char *checkpoint_folder;
-    double checkpoint_seconds;
-    workers *thread;
-    sem_t ending;
+    double checkpoint_seconds, dropped_at;
+    ticker *ticker;
 };
 
 static atomic_bool keys_asked, policies_asked;
@@ -60,45 +58,34 @@ void housekeeping_poll_keys(const housekeeping *h)
 static void keep_house(void *self)
 {
     housekeeping *h = self;
-    double dropped_at = clock_seconds();
-    for (bool ending = false; !ending;) {
-        struct timespec until = clock_deadline(CLOCK_MONOTONIC, HOUSEKEEPING_POLL_MS / 1e3);
-        ending = sem_clockwait(&h->ending, CLOCK_MONOTONIC, &until) == 0;
-        bool reload = atomic_exchange(&policies_asked, false);
-        if (h->parts->policies)
-            policy_watch_poll(h->parts->policies, reload);
-        if (!h->checkpoint_folder || clock_seconds() - dropped_at < h->checkpoint_seconds)
-            continue;
-        dropped_at = clock_seconds();
-        diag err;
-        if (checkpoint_drop(service_lookup(h->parts->service), h->checkpoint_folder, &err) != OK)
-            journal_note(h->parts->journal, "error", err.message);
-    }
+    bool reload = atomic_exchange(&policies_asked, false);
+    if (h->parts->policies)
+        policy_watch_poll(h->parts->policies, reload);
+    if (!h->checkpoint_folder || clock_seconds() - h->dropped_at < h->checkpoint_seconds)
+        return;
+    h->dropped_at = clock_seconds();
+    diag err;
+    if (checkpoint_drop(service_lookup(h->parts->service), h->checkpoint_folder, &err) != OK)
+        journal_note(h->parts->journal, "error", err.message);
 }
 
 status housekeeping_start(const server_config *parts, const char *checkpoint_folder,
                           double checkpoint_seconds, housekeeping **out, diag *err)
 {
-    workers *thread;
-    TRY(workers_start("housekeeping", 1, 1, &thread, err));
     housekeeping *h = *out = mem_new(1, sizeof *h);
-    *h = (housekeeping){parts, checkpoint_folder, checkpoint_seconds, .thread = thread};
-    sem_init(&h->ending, 0, 0);
-    workers_run(thread, 0, keep_house, h);
-    return OK;
+    *h =
+        (housekeeping){parts, checkpoint_folder, checkpoint_seconds, .dropped_at = clock_seconds()};
+    return ticker_start("housekeeping", HOUSEKEEPING_POLL_MS / 1e3, keep_house, h, &h->ticker, err);
 }
 
 void housekeeping_end(housekeeping *h)
 {
-    sem_post(&h->ending);
+    ticker_end(h->ticker);
 }
 
 void housekeeping_close(housekeeping *h)
 {
-    if (!h)
-        return;
-    housekeeping_end(h);
-    workers_stop(h->thread);
-    sem_destroy(&h->ending);
+    if (h)
+        ticker_close(h->ticker);
     free(h);
 }

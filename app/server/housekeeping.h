@@ -11,7 +11,8 @@ enum { HOUSEKEEPING_POLL_MS = 200 };
 /* Raises the limit on open files to what the connections need, or else lowers theirs. */
 void housekeeping_fit_connections(server_config *parts);
 
-/* Borrows `parts` and the folder, which is NULL for no checkpoints. */
+/* Borrows `parts` and the folder, which is NULL for no checkpoints. Close *out whatever this
+ * returns. */
 status housekeeping_start(const server_config *parts, const char *checkpoint_folder,
                           double checkpoint_seconds, housekeeping **out, diag *err);
 

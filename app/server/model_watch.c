@@ -1,11 +1,10 @@
 #include "app/server/model_watch.h"
 
-#include <semaphore.h>
 #include <stdatomic.h>
 
+#include "app/server/ticker.h"
 #include "base/clock.h"
 #include "base/json_write.h"
-#include "base/workers.h"
 
 static const double LOOK_SECONDS = 0.25;
 
@@ -26,8 +25,7 @@ typedef struct {
 } watched;
 
 struct model_watch {
-    workers *thread;
-    sem_t closing;
+    ticker *ticker;
     watched at[SERVICE_MAX_SERVED];
     size_t n;
 };
@@ -91,12 +89,8 @@ static void look(watched *w)
 static void watch(void *self)
 {
     model_watch *w = self;
-    for (bool closing = false; !closing;) {
-        vec_foreach (watched, each, w)
-            look(each);
-        struct timespec until = clock_deadline(CLOCK_MONOTONIC, LOOK_SECONDS);
-        closing = sem_clockwait(&w->closing, CLOCK_MONOTONIC, &until) == 0;
-    }
+    vec_foreach (watched, each, w)
+        look(each);
 }
 
 status model_watch_open(const model_set *models, journal *log, model_watch **out, diag *err)
@@ -107,24 +101,19 @@ status model_watch_open(const model_set *models, journal *log, model_watch **out
         for (size_t i = 0; i < KEPT_PARTS; i++)
             if (m->kept[i])
                 w->at[w->n++] = (watched){m, m->kept[i], .log = log};
-    status s = w->n ? workers_start("model-watch", 1, 1, &w->thread, err) : OK;
+    status s = w->n ? ticker_start("model-watch", LOOK_SECONDS, watch, w, &w->ticker, err) : OK;
     if (!w->n || s != OK) {
         free(w);
         return s;
     }
     *out = w;
-    sem_init(&w->closing, 0, 0);
-    workers_run(w->thread, 0, watch, w);
     return OK;
 }
 
 void model_watch_close(model_watch *w)
 {
-    if (!w)
-        return;
-    sem_post(&w->closing);
-    workers_stop(w->thread);
-    sem_destroy(&w->closing);
+    if (w)
+        ticker_close(w->ticker);
     free(w);
 }
 

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/file.h"
 #include "base/json_write.h"
 #include "service/status_board.h"
 
@@ -18,7 +19,7 @@ struct policy_watch {
     journal *journal;
     status_board *board;
     const char *url;
-    char *path;
+    char *path; /* with its links, which a deployment may swap */
     file_stamp seen;
     bool pending; /* the file with that stamp is yet to be judged */
     digest in_force;
@@ -112,15 +113,6 @@ void policy_watch_poll(policy_watch *w, bool now)
         announce(w);
 }
 
-/* Links are kept, since a deployment may swap them. */
-static char *absolute_path(const char *path)
-{
-    char *here = path[0] == '/' ? NULL : get_current_dir_name();
-    char *whole = here ? str_format("%s/%s", here, path) : str_copy(path);
-    free(here);
-    return whole;
-}
-
 status policy_watch_open(service *p, journal *j, const char *path, const char *store,
                          const char *url, policy_watch **out, diag *err)
 {
@@ -128,7 +120,7 @@ status policy_watch_open(service *p, journal *j, const char *path, const char *s
     TRY(status_board_open(store, &board, err));
     policy_watch *w = *out = mem_new(1, sizeof *w);
     *w = (policy_watch){
-        .service = p, .journal = j, .board = board, .url = url, .path = absolute_path(path)};
+        .service = p, .journal = j, .board = board, .url = url, .path = path_absolute(path)};
     w->pending = true; /* it may have changed while the model loaded */
     policy_file *file = service_policies(p);
     note_in_force(w, file);

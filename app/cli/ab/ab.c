@@ -8,6 +8,7 @@
 #include "app/eval/ab/report.h"
 #include "app/eval/similarity.h"
 #include "base/file.h"
+#include "base/note.h"
 #include "library/flags/engine_flags.h"
 #include "library/flags/selection_flags.h"
 #include "library/flags/service_flags.h"
@@ -116,7 +117,7 @@ static double cosine_of(void *user, span a, span b)
     double cosine = NAN;
     diag why;
     if (l->name && try_cosine(l, a, b, &cosine, &why) != OK) {
-        fprintf(stderr, "verbatim: going on without semantic similarity: %s\n", why.message);
+        note_printf("going on without semantic similarity: %s", why.message);
         l->name = NULL;
     }
     return cosine;
@@ -142,7 +143,7 @@ static status save_reports(const char *folder, mode_t mode, const ab_analysis *a
         buf_free(&text);
         TRY(s);
     }
-    fprintf(stderr, "verbatim: the report is %s/report.html\n", folder);
+    note_printf("the report is %s/report.html", folder);
     return OK;
 }
 

@@ -88,7 +88,8 @@ static status add_traffic(const args *a, size_t limit, ab_design *d, diag *err)
     if (s == ERR_CHECK_FAILED) /* status 1 is kept for an invariant arm that diverges */
         return err->code = ERR_UNAVAILABLE;
     if (s == OK && !d->prompts.n)
-        return diag_set(err, ERR_BAD_INPUT, "--traffic selects no completed request");
+        return diag_set(err, ERR_BAD_INPUT,
+                        "--traffic selects no completed request that generates");
     return s;
 }
 

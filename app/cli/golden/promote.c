@@ -34,8 +34,6 @@ static status promote(const args *a, diag *err)
     return s;
 }
 
-static const flag promote_flags[] = {{"all", .help = "every receipt"}, {0}};
-
 const command golden_promote_command = {
     .name = "promote",
     .summary = "Adds receipts to a suite as cases, with their signed answers as the expected ones.",
@@ -44,7 +42,7 @@ const command golden_promote_command = {
                "user or metadata. The prompt and the answer are copied, and erasing the receipt\n"
                "does not reach them. Both files become readable by their owner alone.",
     .examples = "verbatim golden promote prompts.jsonl --where case=4711",
-    .flags = {promote_flags, golden_file_flags, selection_flags, stores_flags, trust_flags},
+    .flags = {all_flags, golden_file_flags, selection_flags, stores_flags, trust_flags},
     .max_operands = -1,
     .run = promote,
 };

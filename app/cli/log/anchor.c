@@ -148,6 +148,6 @@ const command log_anchor_command = {
         "Status 3 means that records are left uncovered; run it again.",
     .examples =
         "verbatim log anchor --timestamp-url https://tsa.example/ --witnesses witnesses.txt",
-    .flags = {store_flags, anchor_flags, upload_flags, root_flags, log_key_flags, log_json_flags},
+    .flags = {store_flags, anchor_flags, upload_flags, root_flags, log_key_flags, json_flags},
     .run = run_anchor,
 };

@@ -1,111 +1,24 @@
 #include "app/cli/log/case_file.h"
 
 #include "app/cli/progress.h"
+#include "app/report/case/order.h"
 #include "app/report/case/page.h"
 #include "audit/archive/place.h"
 #include "audit/store/store.h"
-#include "base/clock.h"
 #include "base/file.h"
+#include "base/note.h"
+#include "base/number.h"
 #include "library/flags/check_flags.h"
 
-enum { CASE_MAX_STEPS = 2000, CASE_MAX_MIB = 64 };
-
-typedef struct {
-    audit_place place;
-    char *id;          /* NULL for a record that could not be listed */
-    diag *unlisted;    /* why, or NULL */
-    uint64_t admitted; /* the index of its first record */
-    int64_t began_ms;
-    replayed replay;
-} entry;
+enum { CASE_MAX_MIB = 64 };
 
 typedef struct {
     const args *args;
     selection *chosen;
-    VEC(entry) entries;
+    case_steps steps;
     case_page page;
     diag first_failure; /* of the worst kind; else its code is OK */
 } case_file;
-
-/* ---- The steps, in order ---- */
-
-static entry entry_of(const audit_listing *l)
-{
-    entry e = {.place = l->place, .id = str_copy(l->id), .admitted = l->place.index};
-    const char *admitted = json_member_text(l->predicate, "admitted_time");
-    if (!l->is_event)
-        json_decimal(json_member(l->predicate, "admitted"), &e.admitted);
-    time_parse(admitted ? admitted : l->time, &e.began_ms);
-    return e;
-}
-
-/* A record that cannot be read may be of this case, so it is a step, after the others. */
-static status list_entries(case_file *c, audit_selection *cursor, diag *err)
-{
-    for (;;) {
-        const audit_listing *next;
-        diag why;
-        status s = audit_selection_next(cursor, &next, &why);
-        if (s == ERR_BAD_INPUT) {
-            *err = why;
-            return s;
-        }
-        if (s == OK && !next)
-            return c->entries.n ? OK : selection_no_match(c->chosen, err);
-        if (c->entries.n == CASE_MAX_STEPS)
-            return diag_set(err, ERR_BAD_INPUT,
-                            "a case file holds at most %d steps, and more are selected; narrow the "
-                            "selection with --where, --since or --until",
-                            CASE_MAX_STEPS);
-        vec_push(&c->entries, s == OK ? entry_of(next)
-                                      : (entry){.place.source = UINT32_MAX,
-                                                .unlisted = mem_copy(&why, sizeof why),
-                                                .admitted = c->entries.n,
-                                                .began_ms = INT64_MAX});
-    }
-}
-
-#define ORDER_BY(x, y)                                                                             \
-    if ((x) != (y))                                                                                \
-    return (x) < (y) ? -1 : 1
-
-static int by_log(const void *a, const void *b)
-{
-    const entry *x = a, *y = b;
-    ORDER_BY(x->place.source, y->place.source);
-    ORDER_BY(x->place.log, y->place.log);
-    ORDER_BY(x->admitted, y->admitted);
-    return 0;
-}
-
-static int by_time(const void *a, const void *b)
-{
-    const entry *x = a, *y = b;
-    ORDER_BY(x->began_ms, y->began_ms);
-    return by_log(a, b);
-}
-
-/* As they began. Within a log that is its own order, whatever its clock did. */
-static void sort_entries(case_file *c)
-{
-    entry *e = c->entries.at;
-    qsort(e, c->entries.n, sizeof *e, by_log);
-    for (size_t i = 1; i < c->entries.n; i++)
-        if (e[i].place.source == e[i - 1].place.source && e[i].place.log == e[i - 1].place.log)
-            e[i].began_ms = MAX(e[i].began_ms, e[i - 1].began_ms);
-    qsort(e, c->entries.n, sizeof *e, by_time);
-}
-
-static status gather(case_file *c, diag *err)
-{
-    audit_selection *cursor = audit_select(c->chosen->reader, &c->chosen->filter);
-    status s = list_entries(c, cursor, err);
-    c->page.unsearched = audit_selection_unsearched(cursor);
-    audit_selection_free(cursor);
-    if (s == OK)
-        sort_entries(c);
-    return s;
-}
 
 /* ---- Replaying ---- */
 
@@ -131,7 +44,7 @@ static replayed replayed_of(const replay_result *r, bool is_trusted)
 static void take_result(void *user, const replay_summary *so_far, const replay_result *r)
 {
     case_file *c = user;
-    vec_foreach (entry, e, &c->entries) {
+    vec_foreach (case_step, e, &c->steps) {
         if (!r->receipt || !e->id || strcmp(e->id, r->id) != 0)
             continue;
         replayed now = replayed_of(r, args_has(c->args, "trust"));
@@ -170,7 +83,7 @@ static status replay(case_file *c, diag *err)
 
 static status tell_steps(case_file *c, story *told, diag *err)
 {
-    vec_foreach (const entry, e, &c->entries) {
+    vec_foreach (const case_step, e, &c->steps) {
         step_gist gist;
         diag why = e->unlisted ? *e->unlisted : (diag){0};
         if (e->unlisted || story_tell(told, e->place, e->replay, &gist, &why) != OK) {
@@ -233,7 +146,7 @@ static status save(case_file *c, const story *told, diag *err)
     case_page_write(&c->page, told, &html);
     status s = file_write(args_text(c->args, "report"), buf_span(&html), MODE_PRIVATE, err);
     if (s == OK)
-        printf("Wrote %zu step%s to %s.\n", told->steps, told->steps == 1 ? "" : "s",
+        printf("Wrote %zu step%s to %s.\n", told->steps, plural(told->steps),
                args_text(c->args, "report"));
     buf_free(&html);
     free(title);
@@ -250,7 +163,7 @@ static status conclude(const case_file *c, const story *told, const diag *saving
             (endings[i]->code == ERR_CHECK_FAILED && worst->code != ERR_CHECK_FAILED))
             worst = endings[i];
     if (saving->code != OK && worst != saving)
-        fprintf(stderr, "verbatim: %s\n", saving->message);
+        note_printf("%s", saving->message);
     *err = *worst;
     return err->code;
 }
@@ -260,15 +173,15 @@ status write_case_file(const args *a, selection *s, prompt_reader *prompts, date
     TRY(html_check_path(args_text(a, "report"), err));
     TRY(check_bundles_have_trust(a, s, err));
     case_file c = {.args = a, .chosen = s, .page.notes.columns = pair_columns};
-    sheet steps = {.methods = &page_methods};
-    story told = {.sheet = &steps,
+    sheet paper = {.methods = &page_methods};
+    story told = {.sheet = &paper,
                   .reader = s->reader,
                   .has_trust_file = args_has(a, "trust"),
                   .prompts = prompts,
                   .dater = dates,
                   .models = json_object(),
                   .policies = json_object()};
-    status ended = gather(&c, err);
+    status ended = case_steps_list(s, &c.steps, &c.page.unsearched, err);
     if (ended == OK && args_has(a, "replay"))
         ended = replay(&c, err);
     if (ended == OK && (ended = tell_steps(&c, &told, err)) == OK) {
@@ -276,14 +189,9 @@ status write_case_file(const args *a, selection *s, prompt_reader *prompts, date
         saving.code = save(&c, &told, &saving);
         ended = conclude(&c, &told, &saving, err);
     }
-    vec_foreach (entry, e, &c.entries) {
-        free(e->id);
-        free(e->unlisted);
-        free(e->replay.why);
-    }
-    vec_free(&c.entries);
+    case_steps_free(&c.steps);
     case_page_free(&c.page);
     story_free(&told);
-    buf_free(&steps.out);
+    buf_free(&paper.out);
     return ended;
 }

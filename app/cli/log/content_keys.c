@@ -58,7 +58,7 @@ const command log_encrypt_command = {
         "reaches every later backup. There is no way back, and if the content key or the key\n"
         "store is lost, so is the content. Stop the store's writers first.",
     .examples = "verbatim log encrypt --content-key content.pem --content-key-store /mnt/keys",
-    .flags = {store_flags, encrypt_flags, log_key_flags, log_json_flags},
+    .flags = {store_flags, encrypt_flags, log_key_flags, json_flags},
     .run = run_encrypt,
 };
 
@@ -94,6 +94,6 @@ const command log_backup_keys_command = {
         "The keys stay wrapped, so the copy is of no use without the content key. An erasure is\n"
         "complete only when every copy from before it has been deleted.",
     .examples = "verbatim log backup-keys -o /mnt/key-copies/$(date +%F)",
-    .flags = {keyless_store_flags, backup_keys_flags, log_json_flags},
+    .flags = {keyless_store_flags, backup_keys_flags, json_flags},
     .run = run_backup_keys,
 };

@@ -104,8 +104,7 @@ const command log_erase_command = {
                "backups, unless the content was encrypted: its key then goes too.\n"
                "A selection that matches nothing is status 2.",
     .examples = "verbatim log erase --where user=u-1042 --reason \"erasure request 77\"",
-    .flags = {store_flags, selection_flags, dry_run_flags, reason_flags, log_key_flags,
-              log_json_flags},
+    .flags = {store_flags, selection_flags, dry_run_flags, reason_flags, log_key_flags, json_flags},
     .max_operands = -1,
     .run = run_erase,
 };
@@ -123,7 +122,6 @@ const command log_expire_command = {
     .details = "Receipts under a hold are kept, and so are policy files. The space is given back,\n"
                "and the store drops each model that no receipt and no running process needs.",
     .examples = "verbatim log expire --older-than 180d --dry-run",
-    .flags = {store_flags, expire_flags, dry_run_flags, reason_flags, log_key_flags,
-              log_json_flags},
+    .flags = {store_flags, expire_flags, dry_run_flags, reason_flags, log_key_flags, json_flags},
     .run = run_expire,
 };

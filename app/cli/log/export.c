@@ -71,7 +71,7 @@ const command log_export_command = {
         "the trust file too.",
     .examples = "verbatim log export --where case=4711 -o case-4711 --with-model\n"
                 "verbatim log export --since 2026-01-01 -o january --checkpoint december",
-    .flags = {stores_flags, trust_flags, selection_flags, all_flags, export_flags, log_json_flags},
+    .flags = {stores_flags, trust_flags, selection_flags, all_flags, export_flags, json_flags},
     .max_operands = -1,
     .run = run_export,
 };

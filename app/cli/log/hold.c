@@ -140,8 +140,7 @@ const command log_hold_command = {
         "that are selected now.",
     .examples = "verbatim log hold --where case=4711 --reason \"appeal filed\"\n"
                 "verbatim log hold --where case=4711 --release --reason \"appeal decided\"",
-    .flags = {store_flags, selection_flags, hold_flags, reason_flags, log_key_flags,
-              log_json_flags},
+    .flags = {store_flags, selection_flags, hold_flags, reason_flags, log_key_flags, json_flags},
     .max_operands = -1,
     .run = run_hold,
 };

@@ -2,8 +2,8 @@
 
 #include <stdio.h>
 
-#include "app/cli/log/columns.h"
 #include "app/cli/log/csv.h"
+#include "app/report/listing.h"
 #include "base/json_pointer.h"
 #include "base/json_write.h"
 
@@ -119,7 +119,7 @@ const command log_list_command = {
                 "verbatim log list --where case=4711 --json\n"
                 "verbatim log list --store a --store b --csv > receipts.csv\n"
                 "verbatim log list --policy decide --csv --field /decision",
-    .flags = {stores_flags, selection_flags, log_json_flags, csv_flags, trust_flags},
+    .flags = {stores_flags, selection_flags, json_flags, csv_flags, trust_flags},
     .max_operands = -1,
     .run = run_list,
 };

@@ -129,7 +129,7 @@ static const command log_checkpoint_command = {
     .details = "Keep checkpoints where the operator cannot change them. With one,\n"
                "`verbatim verify --checkpoint` shows that the log has only grown since.",
     .examples = "verbatim log checkpoint > /mnt/write-once/$(date +%F).checkpoint",
-    .flags = {keyless_store_flags, checkpoint_flags, log_json_flags},
+    .flags = {keyless_store_flags, checkpoint_flags, json_flags},
     .run = run_checkpoint,
 };
 
@@ -189,7 +189,7 @@ static const command log_index_command = {
     .details = "Writers keep the index as they go, and fill in an older store's bit by bit. This\n"
                "does the rest at once. It changes no record, and can be stopped at any moment.",
     .examples = "verbatim log index",
-    .flags = {store_flags, index_flags, log_json_flags},
+    .flags = {store_flags, index_flags, json_flags},
     .run = run_index,
 };
 
@@ -236,7 +236,7 @@ static const command log_rotate_command = {
         "A running server follows at its next request. The old log is closed after its last\n"
         "open request, and the new one records its last checkpoint.",
     .examples = "verbatim log rotate --reason \"yearly change\" && verbatim log key > trust.jsonl",
-    .flags = {store_flags, rotate_flags, reason_flags, log_json_flags},
+    .flags = {store_flags, rotate_flags, reason_flags, json_flags},
     .run = run_rotate,
 };
 
@@ -252,7 +252,7 @@ static const command log_backup_command = {
     .details = "Every command that reads a store can read the backup. It holds no private key.\n"
                "If the content is encrypted, its README.txt says which keys a reader needs.",
     .examples = "verbatim log backup -o /mnt/backups/$(date +%F)",
-    .flags = {keyless_store_flags, backup_flags, log_json_flags},
+    .flags = {keyless_store_flags, backup_flags, json_flags},
     .max_operands = 1,
     .run = run_backup,
 };
@@ -268,7 +268,7 @@ const command log_command = {
     .name = "log",
     .summary = "Finds, exports, retains and erases the receipts in a store.",
     .usage = "COMMAND [FLAGS]\nCOMMAND --help",
-    .details = "Every command works while a server is writing to the store.",
+    .details = "Every command but `encrypt` works while a server is writing to the store.",
     .examples = "verbatim log list --where case=4711\n"
                 "verbatim log export --where case=4711 -o case-4711 --with-model\n"
                 "verbatim log key > trust.jsonl",

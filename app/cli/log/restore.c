@@ -89,7 +89,7 @@ const command log_restore_command = {
     .details = "It has the records, anchors, content and models, and is sealed as a backup is.\n"
                "Status 1 means that the archive has lost records; what came before is restored.",
     .examples = "verbatim log restore s3://evidence/prod -o restored",
-    .flags = {restore_flags, log_json_flags},
+    .flags = {restore_flags, json_flags},
     .max_operands = 1,
     .run = run_restore,
 };

@@ -4,9 +4,6 @@
 #include "base/json_write.h"
 #include "base/version.h"
 
-const flag all_flags[] = {{"all", .help = "every receipt"}, {0}};
-const flag log_json_flags[] = {{"json", .help = "print JSON"}, {0}};
-
 const flag reason_flags[] = {
     {"reason", "TEXT", .help = "why; it is signed into the log, and never erased"},
     {0},

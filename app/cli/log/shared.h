@@ -19,7 +19,7 @@ typedef status upkeep_action(const args *a, const upkeep_options *o, diag *err);
 status with_store(const args *a, const char *name, const char *key_flag, const char *default_reason,
                   upkeep_action *action, diag *err);
 
-extern const flag all_flags[], log_json_flags[], reason_flags[], log_key_flags[];
+extern const flag reason_flags[], log_key_flags[];
 extern const command log_encrypt_command, log_backup_keys_command;
 
 /* Calls it with the folder of each store that --store names, or that an archive there holds. With

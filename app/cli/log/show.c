@@ -1,6 +1,5 @@
 #include "app/cli/log/case_file.h"
 
-#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "app/cli/progress.h"
@@ -67,16 +66,6 @@ static status show_json(selection *s, dater *dates, diag *err)
     return err->code != OK || count ? err->code : selection_no_match(s, err);
 }
 
-/* 0 for a pipe or a file. */
-static size_t terminal_width(void)
-{
-    enum { USUAL_WIDTH = 80 };
-    struct winsize size;
-    if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) != 0)
-        return 0;
-    return size.ws_col ? size.ws_col : USUAL_WIDTH;
-}
-
 static status tell_each(selection *s, story *told, diag *err)
 {
     for (const audit_listing *listed; (listed = selection_next(s, err));) {
@@ -93,7 +82,7 @@ static status tell_each(selection *s, story *told, diag *err)
 static status show_text(const args *a, selection *s, prompt_reader *prompts, dater *dates,
                         diag *err)
 {
-    sheet terminal = {.methods = &terminal_methods, .width = terminal_width()};
+    sheet terminal = {.methods = &terminal_methods, .width = terminal_width(STDOUT_FILENO)};
     story told = {.sheet = &terminal,
                   .reader = s->reader,
                   .has_trust_file = args_has(a, "trust"),
@@ -221,7 +210,7 @@ const command log_show_command = {
     .examples = "verbatim log show --where case=4711\n"
                 "verbatim log show case-4711 --trust trust.jsonl --report case.html --replay\n"
                 "verbatim log show case-4711 --trust trust.jsonl --json",
-    .flags = {stores_flags, trust_flags, selection_flags, all_flags, log_json_flags, show_flags,
+    .flags = {stores_flags, trust_flags, selection_flags, all_flags, json_flags, show_flags,
               outsider_flags, model_place_flags, sweep_flags, engine_flags},
     .max_operands = -1,
     .run = run_show,

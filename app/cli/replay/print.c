@@ -2,10 +2,10 @@
 #include <stdio.h>
 
 #include "app/cli/command.h"
-#include "app/cli/replay/output.h"
+#include "app/cli/replay/print.h"
+#include "app/report/replay.h"
 #include "base/json_read.h"
 #include "base/json_write.h"
-#include "base/number.h"
 #include "replay/selection.h"
 
 enum { MOST_CHANGES = 40 };
@@ -85,42 +85,6 @@ void replay_print_result(replay_printer *p, const replay_summary *so_far, const 
     buf_free(&line);
 }
 
-typedef struct {
-    size_t count;
-    const char *name;
-} part;
-
-static void describe_parts(buf *out, const part *parts, size_t n)
-{
-    bool any = false;
-    for (size_t i = 0; i < n; i++) {
-        if (parts[i].count)
-            buf_printf(out, "%s%zu %s", any ? ", " : " (", parts[i].count, parts[i].name);
-        any |= parts[i].count > 0;
-    }
-    buf_add_text(out, any ? ")" : "");
-}
-
-static void describe_events(buf *out, size_t events)
-{
-    if (events)
-        buf_printf(out, "; %zu event%s, with nothing to replay", events, plural(events));
-}
-
-void replay_counts_describe(buf *out, const replay_counts *counts)
-{
-    part early[] = {{counts->cancelled, "cancelled"}, {counts->failed, "failed"}};
-    part skipped[] = {{counts->unchecked, "unchecked"},
-                      {counts->erased, "erased"},
-                      {counts->interrupted, "interrupted"},
-                      {counts->fast, "in fast mode"}};
-    buf_printf(out, "%zu matched", counts->matched);
-    describe_parts(out, early, COUNT_OF(early));
-    buf_printf(out, ", %zu mismatched, %zu skipped", counts->mismatched, replay_skipped(counts));
-    describe_parts(out, skipped, COUNT_OF(skipped));
-    describe_events(out, counts->events);
-}
-
 void replay_print_summary(replay_printer *p, const replay_summary *s)
 {
     buf text = {0};
@@ -164,7 +128,7 @@ static void describe_merged(buf *out, const json_t *report)
                json_integer_value(json_member(report, "matched")),
                json_integer_value(json_member(report, "mismatched")),
                json_integer_value(json_member(report, "skipped")));
-    describe_events(out, (size_t)json_integer_value(json_member(report, "events")));
+    replay_events_describe(out, (size_t)json_integer_value(json_member(report, "events")));
     json_int_t unsearched = json_integer_value(json_member(report, "erased_unsearched"));
     describe_unsearched(out, "; ", (uint64_t)unsearched);
 }

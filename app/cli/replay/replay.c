@@ -3,9 +3,12 @@
 
 #include "app/cli/command.h"
 #include "app/cli/progress.h"
-#include "app/cli/replay/output.h"
+#include "app/cli/replay/print.h"
 #include "app/cli/wakeup.h"
+#include "app/report/html.h"
+#include "app/report/replay.h"
 #include "base/file.h"
+#include "base/note.h"
 #include "library/flags/check_flags.h"
 #include "library/flags/engine_flags.h"
 
@@ -111,7 +114,7 @@ static status show_session(display *d, diag *err)
         save_page(d, &s->trouble);
     status ended = replay_session_conclude(s, err);
     if (ended == ERR_CHECK_FAILED && s->trouble.code != OK) /* outranked, but still told */
-        fprintf(stderr, "verbatim: %s\n", s->trouble.message);
+        note_printf("%s", s->trouble.message);
     return ended;
 }
 
@@ -131,6 +134,8 @@ static status replay(const args *a, diag *err)
 {
     if (args_has(a, "merge"))
         return merge(a, err);
+    if (args_has(a, "report"))
+        TRY(html_check_path(args_text(a, "report"), err));
     display d = {.args = a,
                  .session.host = {show_result, carries_on, &d,
                                   .watcher = {show_estimate, show_progress, NULL}}};

@@ -8,6 +8,7 @@
 #include "app/cli/run/run.h"
 #include "app/cli/wakeup.h"
 #include "base/json_write.h"
+#include "base/note.h"
 #include "request/error.h"
 
 /* Several batches wide, so that the engine stays full while one long answer holds up the output. */
@@ -189,8 +190,7 @@ static void give(window *w, slot *s)
     if (s->complaint || w->sweeper)
         progress_clear();
     if (s->complaint) {
-        fprintf(stderr, "verbatim: %s, line %zu: %s\n", json_lines_name(w->input), s->line,
-                s->complaint);
+        note_printf("%s, line %zu: %s", json_lines_name(w->input), s->line, s->complaint);
         w->refused += s->refused;
         w->failed += !s->refused;
     }
@@ -246,7 +246,7 @@ static status conclude(const window *w, diag *err)
                         w->refused + w->failed, w->given, is_short ? ": " : "",
                         is_short ? shortfall.message : "");
     if (w->given == 0)
-        fprintf(stderr, "verbatim: %s has no requests\n", json_lines_name(w->input));
+        note_printf("%s has no requests", json_lines_name(w->input));
     return OK;
 }
 

@@ -162,11 +162,11 @@ typedef struct {
     bool only_vector; /* is printed, of the response */
     bool done, signed_for;
     diag error;
-} mailbox;
+} inbox;
 
 static void on_events(void *user, event_list *events)
 {
-    mailbox *box = user;
+    inbox *box = user;
     pthread_mutex_lock(&box->lock);
     buf_add_span(&box->content, buf_span(&events->content));
     buf_add_span(&box->reasoning, buf_span(&events->reasoning));
@@ -184,7 +184,7 @@ static void write_vector(buf *out, const choice *c)
 
 static void on_done(void *user, const service_result *result)
 {
-    mailbox *box = user;
+    inbox *box = user;
     on_events(box, result->events);
     pthread_mutex_lock(&box->lock);
     if (result->error)
@@ -218,7 +218,7 @@ static void end_line(printer *to)
 }
 
 /* The answer goes to stdout, and the model's reasoning to stderr. */
-static void follow(service_request *r, mailbox *box)
+static void follow(service_request *r, inbox *box)
 {
     printer answer = {.file = stdout}, thoughts = {.file = stderr};
     for (bool done = false; !done;) {
@@ -243,7 +243,7 @@ static void follow(service_request *r, mailbox *box)
     fflush(stdout);
 }
 
-static status conclude(const service_summary *summary, const mailbox *box, diag *err)
+static status conclude(const service_summary *summary, const inbox *box, diag *err)
 {
     if (summary->tally.finishes[FINISH_LENGTH])
         fputs("The answer stopped at the token limit.\n", stderr);
@@ -268,7 +268,7 @@ status run_turn(service *p, span body, const char *route, diag *err)
                         "this model reranks documents; give it requests such as "
                         "{\"query\": \"...\", \"documents\": [\"...\"]} with --input");
     service_request *r = NULL;
-    mailbox box = {.lock = PTHREAD_MUTEX_INITIALIZER};
+    inbox box = {.lock = PTHREAD_MUTEX_INITIALIZER};
     buf embedding = {0};
     status s = head == HEAD_VECTOR ? turn_to_embed(body, &embedding, &box.only_vector, err) : OK;
     service_input input = {.body = embedding.n ? buf_span(&embedding) : body,

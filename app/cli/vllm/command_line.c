@@ -155,6 +155,11 @@ static bool is_idle_negation(const flag *const *own, const vllm_option *o)
 static status judge(const flag *const *own, const vllm_option *o, str_list *out, diag *err)
 {
     const flag *f = own_flag(own, o->name);
+    size_t plain = strcspn(o->name, " \t:");
+    if (o->name[plain]) /* as "--api-key KEY" is, in a container's list of arguments */
+        return diag_set(err, ERR_BAD_INPUT,
+                        "%.*s and its value are one word; give them as two, or join them with =",
+                        (int)plain, o->name);
     if (vllm_row_for(o->name, NULL))
         return judge_by_table(o, out, err);
     if (!f && is_idle_negation(own, o))

@@ -79,15 +79,18 @@ static const vllm_row rows[] = {
     {REFUSED, "--no-enable-auto-tool-choice, --no-enable-reasoning", .why = "it is always on",
      .arity = NO_VALUE},
     {ACCEPTED, "--tool-call-parser",
-     .values = "hermes, qwen3_json, qwen3_xml, qwen3_coder, granite4, llama3_json, llama4_json, hf",
+     .values = "hermes, qwen3_json, qwen3_xml, qwen3_coder, granite4, llama3_json, llama4_json, "
+               "openai, gemma4, mistral, hf",
      .why = "the format is learned from the chat template"},
     {REFUSED, "--tool-call-parser",
-     .why = "only calls in the formats of Hermes, Qwen and Llama 3 are read; without this flag, a "
-            "request can still require a call"},
+     .why = "only the formats of Hermes, Qwen, Llama 3, gpt-oss, Gemma 4 and Mistral are read; "
+            "without this flag, a request can still require a call"},
     {ACCEPTED, "--reasoning-parser",
-     .values = "deepseek_r1, deepseek_v3, qwen3, glm45, nemotron_v3, olmo3, hf",
-     .why = "reasoning between think tags is always set apart"},
-    {REFUSED, "--reasoning-parser", .why = "only reasoning between think tags is set apart"},
+     .values = "deepseek_r1, deepseek_v3, qwen3, glm45, nemotron_v3, olmo3, openai_gptoss, "
+               "gemma4, mistral, hf",
+     .why = "reasoning is always set apart, in the format of the chat template"},
+    {REFUSED, "--reasoning-parser",
+     .why = "only think tags and the formats of gpt-oss, Gemma 4 and Mistral are read"},
     {ACCEPTED, "--guided-decoding-backend", .why = "there is one compiler of grammars"},
     {REFUSED, "--structured-outputs-config",
      .why = "there is one compiler of grammars, with no settings"},

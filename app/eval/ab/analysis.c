@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "app/eval/ab/statistics.h"
+#include "app/eval/statistics.h"
 #include "base/json_read.h"
 
 /* ---- Each answer ---- */

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/http/client.h"
 #include "base/json_read.h"
 #include "base/json_write.h"
 #include "kernels_fast/fast.h"
@@ -43,15 +44,29 @@ static status parse_policy(const char *id, const policy_file *file, ab_arm *arm,
     return OK;
 }
 
+/* The caller frees it. */
+static char *without_password(const char *name)
+{
+    const char *url = value_of(name, "url");
+    if (!url && !strstr(name, "://"))
+        return str_copy(name);
+    char *shown = http_url_shown(url ? url : name);
+    char *whole = str_format("%s%s", url ? "url=" : "", shown);
+    free(shown);
+    return whole;
+}
+
 status ab_arm_parse(const char *text, const ab_setting *setting, ab_arm *out, diag *err)
 {
     size_t lead = strcspn(text, ":=");
-    bool labelled = text[lead] == ':';
-    *out = (ab_arm){.name = str_copy(labelled ? text + lead + 1 : text),
+    bool labelled = text[lead] == ':' && !is_http_url(text);
+    const char *name = labelled ? text + lead + 1 : text, *value;
+    *out = (ab_arm){.name = without_password(name),
                     .label = labelled ? mem_copy(text, lead) : NULL,
+                    .typed = str_copy(name),
                     .engine = setting->engine};
     backend_options *kernels = &out->engine.backend;
-    const char *name = out->name, *value;
+    name = out->typed;
     if ((value = value_of(name, "fast")))
         return parse_operation(value, &kernels->fast, err);
     if ((value = value_of(name, "policy")))
@@ -72,7 +87,7 @@ status ab_arm_parse(const char *text, const ab_setting *setting, ab_arm *out, di
         return diag_set(err, ERR_BAD_INPUT,
                         "unknown arm \"%s\"; use invariant, fast, fast=OPERATION, arithmetic=NAME, "
                         "policy=ID, model=MODEL, url=URL or saved=DIR",
-                        name);
+                        out->name);
     return OK;
 }
 
@@ -199,15 +214,18 @@ static status load_saved(ab_arm *arm, size_t position, const ab_design *d, diag 
     return s;
 }
 
-status ab_arm_open(ab_arm *arm, size_t position, const ab_setting *setting, diag *err)
+status ab_arm_start(ab_arm *arm, const ab_setting *setting, diag *err)
+{
+    if (arm->kind == ARM_URL)
+        return client_remote(arm->target, setting->remote_model, &arm->client, err);
+    return arm->kind == ARM_LOCAL ? open_local(arm, setting, err) : OK;
+}
+
+status ab_arm_open_results(ab_arm *arm, size_t position, const ab_setting *setting, diag *err)
 {
     arm->results.mode = setting->out_mode;
     if (arm->kind == ARM_SAVED)
         return load_saved(arm, position, setting->design, err);
-    if (arm->kind == ARM_URL)
-        TRY(client_remote(arm->target, setting->remote_model, &arm->client, err));
-    else
-        TRY(open_local(arm, setting, err));
     char *path = setting->out ? file_of(setting->out, position) : NULL;
     status s = start_results(arm, path, setting->design, err);
     free(path);
@@ -230,6 +248,7 @@ void ab_arm_close(ab_arm *arm)
     ab_results_free(&arm->results);
     free(arm->name);
     free(arm->label);
+    free(arm->typed);
     model_location_free(&arm->location);
 }
 

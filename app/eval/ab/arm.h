@@ -11,16 +11,18 @@ typedef enum { ARM_LOCAL, ARM_URL, ARM_SAVED } ab_arm_kind;
 /* All zeros is closed. */
 typedef struct {
     /* From ab_arm_parse. */
-    char *name, *label; /* the second is NULL unless the user gave one */
+    char *typed; /* without its label */
+    char *name;  /* that, without the password of a URL */
+    char *label; /* NULL unless the user gave one */
     ab_arm_kind kind;
-    const char *target; /* a URL, or saved results; inside `name` */
+    const char *target; /* a URL, or saved results; inside `typed` */
     const char *model;  /* of a local arm with its own, likewise; or NULL */
     engine_config engine;
     const policy *rules; /* of a policy arm */
 
     model_location location; /* the caller sets it before a local arm opens, and the arm frees it */
 
-    /* From ab_arm_open. */
+    /* From ab_arm_start, and the last from ab_arm_open_results. */
     service *service;
     server *server; /* if a local arm is reached over HTTP */
     client *client;
@@ -41,8 +43,11 @@ typedef struct {
 /* Reads an arm as the user wrote it, and loads nothing. */
 status ab_arm_parse(const char *text, const ab_setting *setting, ab_arm *out, diag *err);
 
-/* `position` counts the experiment's arms from 0, and names the arm's file. */
-status ab_arm_open(ab_arm *arm, size_t position, const ab_setting *setting, diag *err);
+/* Loads its engine, or reaches its server. */
+status ab_arm_start(ab_arm *arm, const ab_setting *setting, diag *err);
+
+/* After that. `position` counts the experiment's arms from 0, and names the arm's file. */
+status ab_arm_open_results(ab_arm *arm, size_t position, const ab_setting *setting, diag *err);
 
 /* Stops its engine and server, and keeps its results. */
 void ab_arm_stop(ab_arm *arm);

@@ -11,9 +11,9 @@
 #include "base/note.h"
 #include "kernels_fast/fast.h"
 
-/* A GPU's cache would take nearly all of its memory, and leave none for the next arm. */
-enum { SHARED_GPU_KV_TOKENS = 32768, DEFAULT_BATCH = 256 };
-
+/* A GPU's caches would take nearly all of its memory, and leave none for the next arm. */
+enum { SHARED_GPU_KV_TOKENS = 32768, SHARED_GPU_SNAPSHOT_BYTES = 1 << 30 };
+enum { DEFAULT_BATCH = 256 };
 enum { LONG_RUN_ANSWERS = 500 };
 
 status ab_add_arm(ab_experiment *e, const char *text, diag *err)
@@ -55,14 +55,16 @@ status ab_size_engines(ab_experiment *e, diag *err)
     int32_t highest = e->setting.design->tiers.at[e->setting.design->tiers.n - 1];
     backend probe;
     TRY(backend_open(&e->setting.engine.backend, DTYPE_BF16, &probe, err));
-    bool shared_gpu = probe.device->kind == DEVICE_CUDA && ab_count_arms(e, ARM_LOCAL) > 1;
+    e->shares_gpu = probe.device->kind == DEVICE_CUDA && ab_count_arms(e, ARM_LOCAL) > 1;
     backend_close(&probe);
     for (size_t i = 0; i < e->n_arms; i++) {
         engine_config *c = &e->arms[i].engine;
         if (!c->max_batch)
             c->max_batch = MAX(highest, DEFAULT_BATCH);
-        if (!c->kv_tokens && shared_gpu)
+        if (!c->kv_tokens && e->shares_gpu)
             c->kv_tokens = MAX(2 * PAGE_TOKENS * highest, SHARED_GPU_KV_TOKENS);
+        if (!c->snapshot_bytes && e->shares_gpu)
+            c->snapshot_bytes = SHARED_GPU_SNAPSHOT_BYTES;
     }
     return OK;
 }
@@ -75,14 +77,58 @@ static void allow_many_files(void)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
 }
 
+static status start_arms(ab_experiment *e, ab_arm_kind kind, diag *err)
+{
+    for (ab_arm *arm = e->arms; arm < e->arms + e->n_arms; arm++)
+        if (arm->kind == kind && ab_arm_start(arm, &e->setting, err) != OK)
+            return diag_prefix(err, "arm %s", arm->name);
+    return OK;
+}
+
+/* Zeros for an arm with no engine. */
+static engine_stats stats_of(const ab_arm *arm)
+{
+    return arm->service ? engine_get_stats(service_model(arm->service)->engine) : (engine_stats){0};
+}
+
+/* A later arm finds less memory for recurrent state, and would be timed with a smaller batch. Then
+ * all start again, with the batch and the cells of the one that got the fewest. */
+static status even_out_cells(ab_experiment *e, diag *err)
+{
+    uint64_t fewest = UINT64_MAX, most = 0;
+    int32_t batch = 0;
+    for (const ab_arm *arm = e->arms; arm < e->arms + e->n_arms; arm++) {
+        uint64_t cells = stats_of(arm).cells;
+        most = MAX(most, cells);
+        if (cells && cells < fewest) {
+            fewest = cells;
+            batch = engine_settings(service_model(arm->service)->engine)->max_batch;
+        }
+    }
+    if (most <= fewest)
+        return OK;
+    note_printf("the arms start again, each with a batch of %d", batch);
+    for (ab_arm *arm = e->arms; arm < e->arms + e->n_arms; arm++) {
+        if (arm->kind != ARM_LOCAL)
+            continue;
+        arm->engine.max_batch = batch;
+        arm->engine.snapshot_bytes = MAX((fewest - (uint64_t)batch) * stats_of(arm).cell_bytes, 1);
+        ab_arm_stop(arm);
+    }
+    return start_arms(e, ARM_LOCAL, err);
+}
+
 status ab_open_arms(ab_experiment *e, ab_arm_kind kind, diag *err)
 {
     allow_many_files();
+    TRY(start_arms(e, kind, err));
+    if (kind == ARM_LOCAL && e->shares_gpu)
+        TRY(even_out_cells(e, err));
     for (size_t i = 0; i < e->n_arms; i++) {
         ab_arm *arm = &e->arms[i];
         if (arm->kind != kind)
             continue;
-        if (ab_arm_open(arm, i, &e->setting, err) != OK)
+        if (ab_arm_open_results(arm, i, &e->setting, err) != OK)
             return diag_prefix(err, "arm %s", arm->name);
         e->setting.over_http |= strcmp(ab_results_fact(&arm->results, "transport"), "http") == 0;
     }
@@ -96,7 +142,7 @@ typedef struct {
     ab_progress *show;
     char label[160]; /* the arm and the load, in words */
     uint64_t done, total;
-} meter;
+} answer_count;
 
 /* The engine's counters at one moment. */
 typedef struct {
@@ -113,7 +159,7 @@ typedef struct {
     const ab_design *design;
     ab_schedule schedule;
     size_t load;
-    meter *answered;
+    answer_count *answered;
 
     size_t n_answered;
     bool done; /* with the measured requests */
@@ -133,7 +179,7 @@ static void read_counters(running_load *l, size_t positions_freed)
 {
     if (!l->arm->service)
         return;
-    engine_stats s = engine_get_stats(service_model(l->arm->service)->engine);
+    engine_stats s = stats_of(l->arm);
     if (!l->ticks.n)
         l->earlier_peak_bytes = s.peak_kv_bytes;
     vec_push(&l->ticks, (tick){s.steps, s.prefill_chunks + s.decode_tokens - s.accepted_drafts});
@@ -229,7 +275,8 @@ static status add_round(const running_load *l, ab_place place, ab_results *to, d
 
 /* Keeps the place's number of requests in flight until the last measured one has been answered,
  * and adds the round to the arm's results. Any request that fails ends it, and adds nothing. */
-static status run_load(ab_arm *arm, const ab_design *d, ab_place place, meter *answered, diag *err)
+static status run_load(ab_arm *arm, const ab_design *d, ab_place place, answer_count *answered,
+                       diag *err)
 {
     running_load l = {
         .arm = arm,
@@ -256,27 +303,27 @@ static status run_load(ab_arm *arm, const ab_design *d, ab_place place, meter *a
 typedef struct {
     ab_arm *arm;
     ab_place place;
-} errand;
+} planned_load;
 
-typedef VEC(errand) errand_list;
+typedef VEC(planned_load) load_list;
 
 /* An arm warms up before its first. */
-static void add_errand(errand_list *list, errand next)
+static void add_load(load_list *list, planned_load next)
 {
     size_t i = 0;
     while (i < list->n && list->at[i].arm != next.arm)
         i++;
     if (i == list->n)
-        vec_push(list, (errand){next.arm, {0, AB_WARM_UP}});
+        vec_push(list, (planned_load){next.arm, {0, AB_WARM_UP}});
     vec_push(list, next);
 }
 
 /* The arms take turns at each load, in an order that reverses every time, so that a machine's
  * drift favours none of them. */
-static errand_list list_errands(ab_experiment *e, size_t *resumed)
+static load_list list_loads(ab_experiment *e, size_t *resumed)
 {
     const ab_design *d = e->setting.design;
-    errand_list list = {0};
+    load_list list = {0};
     for (size_t turn = 0; turn <= d->tiers.n * (size_t)d->rounds; turn++) {
         ab_place place = {0};
         if (turn)
@@ -287,7 +334,7 @@ static errand_list list_errands(ab_experiment *e, size_t *resumed)
             if (arm->kind != ARM_SAVED && ab_results_find(&arm->results, place))
                 ++*resumed;
             else if (arm->kind != ARM_SAVED)
-                add_errand(&list, (errand){arm, place});
+                add_load(&list, (planned_load){arm, place});
         }
     }
     return list;
@@ -296,23 +343,23 @@ static errand_list list_errands(ab_experiment *e, size_t *resumed)
 status ab_run_schedule(ab_experiment *e, ab_progress *show, diag *err)
 {
     size_t resumed = 0;
-    errand_list errands = list_errands(e, &resumed);
+    load_list loads = list_loads(e, &resumed);
     if (resumed)
         note_printf("resuming from %s, with %zu loads done", e->setting.out, resumed);
-    meter m = {.show = show};
-    for (size_t i = 0; i < errands.n; i++)
+    answer_count m = {.show = show};
+    for (size_t i = 0; i < loads.n; i++)
         m.total +=
-            e->setting.design->prompts.n * ab_repeats_at(e->setting.design, errands.at[i].place);
+            e->setting.design->prompts.n * ab_repeats_at(e->setting.design, loads.at[i].place);
     if (!e->setting.out && m.total > LONG_RUN_ANSWERS)
         note_printf("without --out DIR, this run makes no report and cannot resume");
     status s = OK;
-    vec_foreach (const errand, x, &errands) {
+    vec_foreach (const planned_load, x, &loads) {
         snprintf(m.label, sizeof m.label, "%.120s at load %d", x->arm->name, MAX(x->place.load, 1));
         if (run_load(x->arm, e->setting.design, x->place, &m, err) != OK) {
             s = diag_prefix(err, "arm %s", m.label);
             break;
         }
     }
-    vec_free(&errands);
+    vec_free(&loads);
     return s;
 }

@@ -8,6 +8,7 @@ typedef struct {
     ab_setting setting;
     ab_arm arms[AB_MAX_ARMS];
     size_t n_arms;
+    bool shares_gpu; /* between local arms; from ab_size_engines */
 } ab_experiment;
 
 /* As ab_arm_parse; and one for each fast operation that has none yet. */

@@ -104,14 +104,16 @@ status ab_add_input(ab_design *d, const char *path, size_t limit, diag *err)
     return s;
 }
 
-/* The request runs as it did: with its policy's settings, and the seed that it drew. */
+/* The request runs as it did: with its policy's settings, and the seed that it drew. One that
+ * embeds or reranks is passed over. */
 static status add_recorded(const audit_receipt *receipt, ab_design *d, diag *err)
 {
     request_context context;
     json_t *body;
     TRY(context_decode(receipt->context, &context, err));
-    status s = json_parse(receipt->request, JSON_AS_SENT, &body, err);
-    if (s == OK) {
+    bool generates = !dialect_pools(context.dialect);
+    status s = generates ? json_parse(receipt->request, JSON_AS_SENT, &body, err) : OK;
+    if (s == OK && generates) {
         json_t *settings = json_pack("{s:I}", "seed", (json_int_t)context.drawn_seed);
         json_object_update_new(
             settings, json_deep_copy(json_member(policy_resolved(context.policy), "defaults")));

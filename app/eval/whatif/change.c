@@ -1,7 +1,7 @@
 #include "app/eval/whatif/change.h"
 
-#include "app/eval/client.h"
 #include "base/file.h"
+#include "base/http/client.h"
 #include "base/json_write.h"
 #include "request/repairs.h"
 
@@ -105,7 +105,7 @@ json_t *change_describe(const whatif_change *c)
         json_object_set_new(described, "system", json_string("none, since its file is empty"));
     if (c->chat_template)
         add_digest(described, "chat_template", span_of(c->chat_template));
-    char *url = c->url ? url_without_password(c->url) : NULL;
+    char *url = c->url ? http_url_shown(c->url) : NULL;
     if (url)
         json_object_set_new(described, "url", json_string_lossy(span_of(url)));
     free(url);

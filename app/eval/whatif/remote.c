@@ -13,7 +13,7 @@ enum { DATE_CHARACTERS = 10 };
 typedef struct {
     whatif_step *step;
     bool has_pinned_date; /* by its policy there */
-} errand;
+} sent_step;
 
 struct remote_runner {
     const whatif_change *change;
@@ -22,7 +22,7 @@ struct remote_runner {
     policy_file *policies; /* NULL unless the server is Verbatim */
     size_t load;
 
-    VEC(errand) errands;
+    VEC(sent_step) sent;
     size_t done;
     batch_watcher watcher;
 };
@@ -106,7 +106,7 @@ void remote_runner_free(remote_runner *r)
     client_free(r->client);
     json_decref(r->models);
     policy_file_release(r->policies);
-    vec_free(&r->errands);
+    vec_free(&r->sent);
     free(r);
 }
 
@@ -141,7 +141,7 @@ static void address_to_verbatim(json_t *body, const remote_runner *r, const what
     free(user);
 }
 
-static status write_body(const remote_runner *r, errand *e, buf *out, diag *err)
+static status write_body(const remote_runner *r, sent_step *e, buf *out, diag *err)
 {
     static const char *const also_withheld[] = {"custom_id", "prompt_version", "prompt_cache_key",
                                                 "route", "store"};
@@ -185,7 +185,7 @@ static bool has_recorded_prompt(const whatif_step *s, const json_t *response)
 }
 
 /* These are the server's own words: its signature is not checked. */
-static void note_caveats(const errand *e, const json_t *response)
+static void note_caveats(const sent_step *e, const json_t *response)
 {
     whatif_step *s = e->step;
     buf envelope = {0};
@@ -251,7 +251,7 @@ static void find_departure(whatif_step *s, const json_t *response)
                                json_array_get(json_member(response, "choices"), i), i);
 }
 
-static status read_response(const errand *e, span text, diag *err)
+static status read_response(const sent_step *e, span text, diag *err)
 {
     saved_response saved;
     json_t *response = NULL;
@@ -274,7 +274,7 @@ static status on_reply(void *user, client_reply *reply, diag *err)
 {
     (void)err;
     remote_runner *r = user;
-    const errand *e = &r->errands.at[reply->index];
+    const sent_step *e = &r->sent.at[reply->index];
     if (reply->error.code != OK || read_response(e, buf_span(&reply->body), &reply->error) != OK)
         step_fail(e->step, &reply->error);
     r->watcher.tell(r->watcher.user, ++r->done);
@@ -285,16 +285,16 @@ status remote_run(remote_runner *r, whatif_step *const *steps, size_t n, batch_w
                   diag *err)
 {
     VEC(client_request) requests = {0}; /* which own their bodies */
-    r->errands.n = 0;
+    r->sent.n = 0;
     for (size_t i = 0; i < n; i++) {
-        errand e = {.step = steps[i]};
+        sent_step e = {.step = steps[i]};
         buf body = {0};
         diag why;
         if (!e.step->skipped && write_body(r, &e, &body, &why) != OK)
             step_fail(e.step, &why);
         if (e.step->skipped)
             continue;
-        vec_push(&r->errands, e);
+        vec_push(&r->sent, e);
         vec_push(&requests, (client_request){buf_span(&body), e.step->dialect});
     }
     r->watcher = watcher;

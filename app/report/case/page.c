@@ -1,4 +1,5 @@
 #include "app/report/case/page.h"
+#include "base/number.h"
 
 #include <inttypes.h>
 
@@ -34,7 +35,7 @@ static void add_detail(buf *out, const case_page *p, const story *s)
         erased += g->is_erased;
     }
     buf_printf(out, "Signatures and contents hold for %zu of %zu step%s.",
-               n - p->failed - p->unchecked, n, n == 1 ? "" : "s");
+               n - p->failed - p->unchecked, n, plural(n));
     add_count(out, p->failed, "does not verify, and is not shown",
               "do not verify, and are not shown");
     add_count(out, p->unchecked, "could not be verified, and is not shown",

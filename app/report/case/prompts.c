@@ -1,6 +1,7 @@
 #include "app/report/case/prompts.h"
 
 #include "audit/record/record.h"
+#include "base/number.h"
 #include "engine/job/job_encoding.h"
 #include "engine/model/model.h"
 
@@ -60,7 +61,7 @@ status write_exact_prompts(sheet *s, prompt_reader *p, const audit_receipt *r, d
         if (j.prompts.n > 1)
             buf_printf(&label, " %zu of %zu", i + 1, j.prompts.n);
         buf_printf(&label, ", as the model was given it (%zu token%s)", j.prompts.at[i].n,
-                   j.prompts.at[i].n == 1 ? "" : "s");
+                   plural(j.prompts.at[i].n));
         sheet_text(s, BOX_VERBATIM, label.at, span_of(""), buf_span(&text));
         buf_free(&text);
         buf_free(&label);

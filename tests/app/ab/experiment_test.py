@@ -115,11 +115,12 @@ def test_own_requests_keep_their_settings_and_get_a_seed(ab, verbatim, tiny_mode
     assert (row["prompt"], row["fingerprint"]) == ("'=greeting", first["choices"][0]["fingerprint"])
 
 
-def test_traffic_runs_as_it_was_recorded(ab, verbatim, tiny_model):
+def test_traffic_runs_as_it_was_recorded(ab, verbatim, tiny_model, tiny_models):
     routed = {"prompt": "Name a", "max_tokens": 6, "route": "brainstorm"}
     bodies = [routed | {"user": user} for user in ("ann", "bob", "ann")]
     policies = harness.ROOT / "policies/example.json"
     responses = verbatim.answers(tiny_model, bodies, "--policies", policies)
+    verbatim.answers(tiny_models("bert"), [{"input": "passed over", "user": "ann"}])
     [arm] = ab("--b", "none", "--traffic", "--json", where="user=ann").ok().json()["arms"]
     wanted = {r["id"]: r["choices"][0]["text"] for r in responses[::2]}
     assert {w["prompt"]: w["text"] for w in arm["wordings"]} == wanted
@@ -137,6 +138,30 @@ def test_another_server_is_measured_beside_ours_over_http(ab, engine):
     assert other["overall"]["peak_kv_bytes"] is None and ours["overall"]["peak_kv_bytes"] > 0
     control = {"model": "other", "seed": 42, "temperature": 0, "max_tokens": 10, "logprobs": 2}
     assert engine.bodies[0].items() > control.items()
+
+
+def test_the_password_of_a_url_is_written_nowhere(ab, engine, refusing, tmp_path):
+    secret = engine.arm.replace("//", "//me:hunter2@")
+    results = [ab("--a", secret, "--b", "none", tiers="1", out=tmp_path).ok()]
+    engine.fails_after = 0
+    results += [
+        ab("--a", secret).fails(3, "answered 500"),
+        ab("--a", "url=" + refusing.replace("//", "//me:hunter2@")).fails(3, refusing),
+        ab("--a", secret.removeprefix("url=")).fails(2, "unknown arm"),
+        ab("--a", secret.replace("http://", "")).fails(2, "must start with"),
+    ]
+    written = [path.read_text() for path in tmp_path.iterdir()]
+    assert "hunter2" not in "".join(written + [r.stdout + r.stderr for r in results])
+
+
+@pytest.mark.full
+def test_arms_on_one_gpu_get_the_same_batch_of_a_recurrent_model(ab, on_shim, tiny_models):
+    flags = ("--b", "invariant", "--json", "--device", "cuda", "--kv-tokens", 256)
+    small = {"tiers": "1", "repeats": 1, "max_tokens": 1, "prompt": "a"}
+    model, env = tiny_models("qwen3_5"), {"VERBATIM_SHIM_MIB": 32}
+    result = ab(*flags, program=on_shim, env=env, model=model, **small).ok()
+    first, second = (arm["setup"]["configuration"]["max_batch"] for arm in result.json()["arms"])
+    assert first == second < 256 and "start again" in result.stderr
 
 
 def test_chat_logprobs_are_read_and_none_are_needed(ab, engine):

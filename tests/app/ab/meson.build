@@ -1,7 +1,7 @@
 check_tests += ['app/ab/statistics']
 check_extras += {
   'app/ab/statistics': declare_dependency(
-    sources: meson.project_source_root() / 'app/eval/ab/statistics.c'),
+    sources: meson.project_source_root() / 'app/eval/statistics.c'),
 }
 
 # The program with one kernel that breaks the promise, for the detector to catch.

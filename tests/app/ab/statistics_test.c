@@ -1,6 +1,6 @@
 #include <math.h>
 
-#include "app/eval/ab/statistics.h"
+#include "app/eval/statistics.h"
 #include "tests/support/support.h"
 
 #define SAMPLE(...) (&(sample){(double[]){__VA_ARGS__}, COUNT_OF(((double[]){__VA_ARGS__})), 0})

@@ -93,6 +93,8 @@ def test_the_guide_has_the_table_and_each_row_holds(verbatim):
         (f"--api-key={KEY} -m model", "belongs to no flag"),
         (f"--api-key={OTHER_KEY} {KEY}", "stray key"),
         (f"--api-key {OTHER_KEY} -{KEY}", "stray key"),
+        (f"'--api-key {KEY}'", "--api-key and its value are one word"),
+        ("--tool-call-parser pythonic", "only the formats of"),
         ("--no-enable-reasoning", "it is always on"),
         ("--allow-remote-without-keys --no-allow-remote-without-keys --host 0.0.0.0", "loopback"),
         (f"--hf-token {KEY}", "set HF_TOKEN"),
@@ -115,6 +117,8 @@ def test_a_model_that_is_as_the_flags_say_gets_past_them(verbatim, tiny_models, 
     passes(
         tiny_models(), "--dtype", "bfloat16", "--tokenizer", tiny_models(), "--max-model-len", -1
     )
+    for calls, reasoning in (("openai", "openai_gptoss"), ("gemma4",) * 2, ("mistral",) * 2):
+        passes(tiny_models(), "--tool-call-parser", calls, "--reasoning-parser", reasoning)
     passes(tiny_models("bert"), "--runner", "pooling", "--convert", "embed")
     model = shutil.copytree(tiny_models(), tmp_path / "model")
     config = json.loads((model / "config.json").read_text()) | {"torch_dtype": "float16"}

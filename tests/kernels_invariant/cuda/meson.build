@@ -1,5 +1,5 @@
 real_size = files('real_size.c', '../../../app/eval/bench.c', '../../../app/eval/shapes.c',
-                  '../../../app/eval/ab/statistics.c')
+                  '../../../app/eval/statistics.c')
 
 if nvcc.found()
   executable('real_size', real_size, dependencies: core_dep, build_by_default: false)

@@ -1,11 +1,52 @@
-/* `replay --report`: a page for a reader who is no engineer. */
+#include "app/report/replay.h"
+
 #include <inttypes.h>
 
-#include "app/cli/replay/output.h"
 #include "app/report/html.h"
 #include "audit/record/record.h"
 #include "base/json_read.h"
+#include "base/number.h"
 #include "replay/selection.h"
+
+/* ---- Counts ---- */
+
+typedef struct {
+    size_t count;
+    const char *name;
+} part;
+
+static void describe_parts(buf *out, const part *parts, size_t n)
+{
+    bool any = false;
+    for (size_t i = 0; i < n; i++) {
+        if (parts[i].count)
+            buf_printf(out, "%s%zu %s", any ? ", " : " (", parts[i].count, parts[i].name);
+        any |= parts[i].count > 0;
+    }
+    buf_add_text(out, any ? ")" : "");
+}
+
+void replay_events_describe(buf *out, size_t events)
+{
+    if (events)
+        buf_printf(out, "; %zu event%s, with nothing to replay", events, plural(events));
+}
+
+void replay_counts_describe(buf *out, const replay_counts *counts)
+{
+    part early[] = {{counts->cancelled, "cancelled"}, {counts->failed, "failed"}};
+    part skipped[] = {{counts->unchecked, "unchecked"},
+                      {counts->erased, "erased"},
+                      {counts->interrupted, "interrupted"},
+                      {counts->fast, "in fast mode"}};
+    buf_printf(out, "%zu matched", counts->matched);
+    describe_parts(out, early, COUNT_OF(early));
+    buf_printf(out, ", %zu mismatched, %zu skipped", counts->mismatched, replay_skipped(counts));
+    describe_parts(out, skipped, COUNT_OF(skipped));
+    replay_events_describe(out, counts->events);
+}
+
+/* ---- The page ---- */
 
 enum { MOST_LISTED = 1000 };
 

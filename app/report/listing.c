@@ -1,4 +1,4 @@
-#include "app/cli/log/columns.h"
+#include "app/report/listing.h"
 
 #include "base/json_write.h"
 

@@ -1,4 +1,4 @@
-#include "app/eval/ab/statistics.h"
+#include "app/eval/statistics.h"
 
 #include <math.h>
 

@@ -3,6 +3,7 @@
 #include "base/json_read.h"
 #include "base/json_write.h"
 #include "library/flags/selection_flags.h"
+#include "request/policy/policy_file.h"
 #include "service/policy_state.h"
 
 static status with_state(const args *a, status (*act)(policy_state *, bool, buf *, diag *),

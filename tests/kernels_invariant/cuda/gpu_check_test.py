@@ -208,7 +208,7 @@ def test_running_out_of_time_costs_wgmma_only_after_two_silences(
 
     def check(machine):
         seen.append(",".join(machine.without))
-        yield rows.verdict("it", machine.run("it", ["sh", "-c", scripts[len(seen) - 1]], 0.3))
+        yield rows.verdict("it", machine.run("it", ["sh", "-c", scripts[len(seen) - 1]], 0.1))
 
     list(run.with_retries(machine, check, 600))
     assert (seen, ",".join(machine.without)) == (tries, kept)

@@ -3,6 +3,7 @@
 import pytest
 
 CPU = ["--device", "cpu", "--threads", 1]
+UNMEASURED = ["--isa", "reference"]  # which spends no time on measuring the machine
 
 
 def test_bench_gives_each_workload_as_a_share_of_the_limits_beside_it(verbatim):
@@ -28,7 +29,7 @@ def test_bench_gives_each_workload_as_a_share_of_the_limits_beside_it(verbatim):
 )
 def test_bench_names_the_weights_and_counts_their_bytes(verbatim, weights, words, bytes_a_weight):
     flags = ["--shape", "tiny", "--weights", weights, "--workload", "1x2", "--repeats", 1, *CPU]
-    flags += ["--isa", "reference"]  # which spends no time on measuring the machine
+    flags += UNMEASURED
     assert f"weights: {words};" in verbatim("bench", *flags).ok().stdout
     report = verbatim("bench", *flags, "--json").ok().json()
     matrices = 2 * 128 * 1152 * bytes_a_weight + 128 * 512 * 2
@@ -37,10 +38,11 @@ def test_bench_names_the_weights_and_counts_their_bytes(verbatim, weights, words
 
 def test_a_cut_shape_keeps_the_heads_share_of_the_weights(verbatim):
     flags = ["--shape", "tiny", "--layers", 1, "--workload", "1x2", "--repeats", 1, "--json", *CPU]
-    report = verbatim("bench", *flags, "--isa", "reference").ok().json()
+    report = verbatim("bench", *flags, *UNMEASURED).ok().json()
     assert report["weight_bytes_per_step"] == 2 * (128 * 1152 + 128 * 256)
 
 
+@pytest.mark.full
 def test_a_models_bytes_are_those_of_its_own_type(verbatim, tiny_models):
     flags = ["--workload", "1x2", "--repeats", 1, "--arithmetic", "portable-1", "--json", *CPU]
     report = verbatim("bench", "-m", tiny_models("llama_biased"), *flags).ok().json()
@@ -52,6 +54,7 @@ def test_a_models_bytes_are_those_of_its_own_type(verbatim, tiny_models):
     assert reads == pytest.approx(report["weight_bytes_per_step"] / 2)
 
 
+@pytest.mark.full
 def test_a_prefill_is_credited_only_with_the_work_that_it_needs(verbatim):
     flags = ["--shape", "tiny", "--workload", "1x40", "--repeats", 1, "--json", *CPU]
     (row,) = verbatim("bench", *flags).ok().json()["workloads"]
@@ -60,6 +63,7 @@ def test_a_prefill_is_credited_only_with_the_work_that_it_needs(verbatim):
     assert row["share_of_fma_peak"] == pytest.approx(row["tokens_per_s"] * fmas / row["fmas_per_s"])
 
 
+@pytest.mark.full
 def test_a_sliding_window_is_credited_only_with_the_keys_in_it(verbatim, tiny_models):
     work = []
     for window in (None, 100):
@@ -73,15 +77,17 @@ def test_a_sliding_window_is_credited_only_with_the_keys_in_it(verbatim, tiny_mo
 
 
 def test_only_a_workload_that_asks_for_drafts_makes_them(verbatim):
-    workloads = [f"--workload=2x40+64{more}" for more in ("", ",top-p", ",drafts", ",drafts,top-p")]
-    report = verbatim("bench", "--shape", "tiny", *workloads, "--json", *CPU).ok().json()
+    workloads = [f"--workload=2x20+36{more}" for more in ("", ",top-p", ",drafts", ",drafts,top-p")]
+    flags = ["--shape", "tiny", "--repeats", 1, "--json", *CPU, *UNMEASURED]
+    report = verbatim("bench", *flags, *workloads).ok().json()
     shares = [row["share_of_drafts"] for row in report["workloads"]]
     assert shares[:2] == [0, 0] and min(shares[2:]) > 0.8
 
 
+@pytest.mark.full
 def test_workloads_with_adapters_run_beside_those_without(verbatim):
     names = ["6x40+4,adapters", "2x40,adapters", "6x40+4"]
-    flags = [f"--workload={name}" for name in names]
+    flags = [f"--workload={name}" for name in names] + ["--repeats", 1]
     report = verbatim("bench", "--shape", "tiny", *flags, "--json", *CPU).ok().json()
     assert [row["name"] for row in report["workloads"] if row["self_test_passed"]] == names
 
@@ -107,6 +113,7 @@ def test_bench_names_what_it_cannot_take(verbatim, flags, words):
     verbatim("bench", *flags, *CPU).fails(2, words)
 
 
+@pytest.mark.full
 def test_selftest_compares_every_kernel(verbatim):
     report = verbatim("selftest", "--arithmetic", "portable-1", "--json", *CPU).ok().json()
     assert report["ok"] and all(k["matched"] and k["cases"] for k in report["kernels"])

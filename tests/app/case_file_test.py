@@ -391,6 +391,7 @@ def test_flags_that_do_not_go_together_are_named(verbatim, call, arguments, word
     assert not (verbatim.folder / "x").exists()
 
 
+@pytest.mark.full
 def test_a_case_file_has_room_for_so_many_steps_and_bytes(verbatim, tiny_model, soaking):
     most, path = LIMIT["CASE_MAX_STEPS"], verbatim.folder / "case.html"
     quotes = "'" * (LIMIT["CASE_MAX_MIB"] // 5)  # each takes five bytes in a page

@@ -198,6 +198,7 @@ def test_a_turn_that_is_stopped_has_a_cancelled_receipt(verbatim, tiny_model, ho
     assert (result["status"], result["result"]) == ("cancelled", "matched")
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("stalled", ["a turn", "a file", "closing"])
 def test_a_stalled_disk_does_not_outlast_sigterm(
     verbatim, tiny_model, odd_machine, tmp_path, stalled

@@ -239,6 +239,13 @@ def shard_reports():
         yield "shards", *(shard_report(i, key, *row, i) for i, row in enumerate(rows))
         good = [(row | {"status": "pass", "result": "matched"}, name) for row, name in rows]
         yield "shards", *(shard_report(i, key, *row, 0) for i, row in enumerate(good))
+    step = {"changed": True, "before": "yes", "after": {"/a": [1]}, "margin": 0.4, "kind": "rerank"}
+    step |= {"references": {"k": {"l": 1}}, "first_diff": first_diff, "caveats": ["fast"]}
+    step["texts"] = {"question": "Is it?", "before": "yes, it is", "after": "no, it is"}
+    steps = [step | {"id": "a"}, {"id": "b", "skipped": "refused", "reason": "too long"}]
+    about = {"change": {"generation": {"model": "m"}}, "by": [{"key": "k.l"}], "fields": ["/a"]}
+    parts = (shard_report(i, "results", row, row["id"], 0) for i, row in enumerate(steps))
+    yield "shards", *(part | about for part in parts)
 
 
 def arm_results(mode, texts):

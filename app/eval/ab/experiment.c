@@ -60,7 +60,7 @@ status ab_size_engines(ab_experiment *e, diag *err)
     for (size_t i = 0; i < e->n_arms; i++) {
         engine_config *c = &e->arms[i].engine;
         if (!c->max_batch)
-            c->max_batch = MAX(highest, DEFAULT_BATCH);
+            c->max_batch = e->shares_gpu ? highest : MAX(highest, DEFAULT_BATCH);
         if (!c->kv_tokens && e->shares_gpu)
             c->kv_tokens = MAX(2 * PAGE_TOKENS * highest, SHARED_GPU_KV_TOKENS);
         if (!c->snapshot_bytes && e->shares_gpu)

@@ -16,6 +16,7 @@ def figures(arm, key):
     return [tier[key] for tier in arm["tiers"]]
 
 
+@pytest.mark.full
 def test_the_published_experiment_gives_one_fingerprint_in_600(ab, tiny_models, tmp_path):
     out = tmp_path / "out"
     defaults = {"tiers": None, "repeats": None, "filler_tokens": None}
@@ -157,9 +158,8 @@ def test_the_password_of_a_url_is_written_nowhere(ab, engine, refusing, tmp_path
 @pytest.mark.full
 def test_arms_on_one_gpu_get_the_same_batch_of_a_recurrent_model(ab, on_shim, tiny_models):
     flags = ("--b", "invariant", "--json", "--device", "cuda", "--kv-tokens", 256)
-    small = {"tiers": "1", "repeats": 1, "max_tokens": 1, "prompt": "a"}
-    model, env = tiny_models("qwen3_5"), {"VERBATIM_SHIM_MIB": 32}
-    result = ab(*flags, program=on_shim, env=env, model=model, **small).ok()
+    small = {"tiers": "1", "repeats": 1, "max_tokens": 1, "prompt": "a", "prefill_chunk": 64}
+    result = ab(*flags, program=on_shim, model=tiny_models("qwen3_5"), max_batch=256, **small).ok()
     first, second = (arm["setup"]["configuration"]["max_batch"] for arm in result.json()["arms"])
     assert first == second < 256 and "start again" in result.stderr
 
@@ -185,6 +185,7 @@ def test_fillers_follow_the_seed_and_keep_to_the_load(ab, engine):
     assert len(first & first_fillers(7)) > 5 > len(first & first_fillers(8))
 
 
+@pytest.mark.full
 def test_no_filler_is_still_running_when_the_next_load_starts(ab, engine):
     delays = iter([2.5])
     engine.seconds_for = lambda body: SECONDS if "logprobs" in body else next(delays, SECONDS)

@@ -129,6 +129,7 @@ def test_bodies_that_wait_to_be_compiled_keep_nobody_out_and_leave_with_their_cl
         connection.close()
 
 
+@pytest.mark.full
 def test_unread_responses_are_bounded_by_dropping_the_stalest_reader(serve):
     server = serve("--max-unread-bytes", 1 << 20)
     large = {"prompt": ["\1" * 4000] * 4, "n": 128, "echo": True, "max_tokens": 0}  # gives 12 MB
@@ -189,6 +190,7 @@ def test_a_client_that_stops_reading_delays_nobody_and_is_dropped(serve, limit):
     assert sorted(receipt["status"] for receipt in server.receipts()) == ["cancelled", "completed"]
 
 
+@pytest.mark.full
 def test_slow_parsing_and_compiling_hold_up_no_other_request(serve):
     server = serve()
     slow = [server.start(BLOWING_UP) for _ in range(4)]  # as many as there are quick threads

@@ -10,6 +10,8 @@ import time
 from collections import Counter
 from pathlib import Path
 
+import pytest
+
 from tests.app.server.harness import (
     ENDLESS,
     HELLO,
@@ -64,6 +66,7 @@ def test_one_request_among_random_others_has_one_fingerprint(serve, verbatim, ti
     print(f"the largest batch seen had {max(batches):.0f} sequences")
 
 
+@pytest.mark.full
 def test_open_streams_overload_and_mass_disconnects_leave_nothing(serve, verbatim, soaking):
     streams, batch, excess = (1000, 256, 1000) if soaking else (200, 8, 50)
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -95,6 +98,7 @@ def private_kilobytes(server):
     return int(status.split("RssAnon:")[1].split()[0])
 
 
+@pytest.mark.full
 def test_memory_is_flat(serve, verbatim, soaking):
     """The short form finds only gross leaks; in sanitizer builds, the leak check finds the rest."""
     requests = 20000 if soaking else 600

@@ -229,6 +229,7 @@ def test_a_server_takes_sixteen_models(verbatim, serve, tiny_model, tmp_path):
     server.complete(SHORT | {"model": "model-14"}).json()
 
 
+@pytest.mark.full
 def test_models_share_a_gpus_memory(on_shim, pair, tiny_models):
     def kv_tokens(store, *others):
         with Server(on_shim, pair["a"], *others, "--device", "cuda", "--store", store) as server:

@@ -100,6 +100,7 @@ def test_series_past_the_limit_are_added_up_as_one(serve, tmp_path):
     assert server.metrics()(name, overflow="true") == 1
 
 
+@pytest.mark.full
 def test_the_alerts_fire_when_they_should_and_only_then():
     tested = promtool("test", "rules", ALERTS / "alerts_test.yml")
     assert tested.returncode == 0, tested.stdout + tested.stderr

@@ -112,7 +112,13 @@ def disk_stalled(store):
     store.with_name("stall").unlink()
 
 
-@pytest.mark.parametrize("trouble", [lock_held, transaction_open, disk_stalled])
+@pytest.mark.parametrize(
+    "trouble",
+    [
+        lock_held,
+        *(pytest.param(t, marks=pytest.mark.full) for t in (transaction_open, disk_stalled)),
+    ],
+)
 def test_timeouts_and_sigterm_outlast_a_stuck_store(serve, verbatim, odd_machine, trouble):
     env = odd_machine(stall_while=verbatim.store.with_name("stall"))
     server = serve("--request-timeout", 0.5, "--drain-timeout", 0, env=env)
@@ -136,6 +142,7 @@ def test_timeouts_and_sigterm_outlast_a_stuck_store(serve, verbatim, odd_machine
     verbatim("verify").ok()
 
 
+@pytest.mark.full
 def test_a_command_gives_up_on_a_lock(verbatim, tiny_model):
     verbatim.answers(tiny_model, [SHORT])
     with lock_held(verbatim.store):

@@ -218,6 +218,7 @@ def test_a_bad_config_file_is_refused(verbatim, tmp_path, text, said):
     assert KEY not in result.stderr
 
 
+@pytest.mark.full
 def test_a_share_of_a_gpu_bounds_the_cache(on_shim, tiny_model):
     def kv_tokens(share):
         store = ("--store", on_shim.folder / str(share))

@@ -19,14 +19,14 @@ typedef struct {
     float *chains;              /* [weight_period][token_period] */
     size_t bytes[BUFFERS];
     void *host[BUFFERS], *on_device[BUFFERS];
-} trial;
+} comparison;
 
-static int32_t parts(const trial *x)
+static int32_t parts(const comparison *x)
 {
     return x->c->gated ? 2 : 1;
 }
 
-static int32_t distinct_weight_row(const trial *x, int32_t part, int32_t output)
+static int32_t distinct_weight_row(const comparison *x, int32_t part, int32_t output)
 {
     return (part * x->c->outputs + output) % x->weight_period;
 }
@@ -36,7 +36,7 @@ static float starting_output(int32_t row, int32_t output)
     return (float)(row - output) * 0.37f;
 }
 
-static uint16_t *random_rows(const trial *x, int32_t count, step_operand operand, rng *r)
+static uint16_t *random_rows(const comparison *x, int32_t count, step_operand operand, rng *r)
 {
     size_t inputs = (size_t)x->c->inputs;
     uint16_t *rows = mem_new((size_t)count * inputs, sizeof *rows);
@@ -46,17 +46,17 @@ static uint16_t *random_rows(const trial *x, int32_t count, step_operand operand
     return rows;
 }
 
-static const uint16_t *weights_of(const trial *x, int32_t part, int32_t output)
+static const uint16_t *weights_of(const comparison *x, int32_t part, int32_t output)
 {
     return x->weights + distinct_weight_row(x, part, output) * x->c->inputs;
 }
 
-static const uint16_t *tokens_of(const trial *x, int32_t row)
+static const uint16_t *tokens_of(const comparison *x, int32_t row)
 {
     return x->tokens + row % x->token_period * x->c->inputs;
 }
 
-static void lay_out(trial *x)
+static void lay_out(comparison *x)
 {
     const matmul_case *c = x->c;
     for (int32_t i = 0; !c->format.codes && i < parts(x) * c->outputs; i++) {
@@ -75,7 +75,7 @@ static void lay_out(trial *x)
     }
 }
 
-static void prepare(trial *x, const cuda_table *t)
+static void prepare(comparison *x, const cuda_table *t)
 {
     const matmul_case *c = x->c;
     rng r = {(uint64_t)c->outputs << 32 | (uint64_t)c->inputs};
@@ -103,7 +103,7 @@ static void prepare(trial *x, const cuda_table *t)
     lay_out(x);
 }
 
-static void compute_chains(trial *x, const profile *p)
+static void compute_chains(comparison *x, const profile *p)
 {
     size_t inputs = (size_t)x->c->inputs;
     x->chains = mem_new((size_t)x->weight_period * x->token_period, sizeof(float));
@@ -112,7 +112,7 @@ static void compute_chains(trial *x, const profile *p)
                                     x->tokens + i % x->token_period * inputs, inputs, 0.0f);
 }
 
-static status run(cuda_table *t, const matmul_variant *v, trial *x, diag *err)
+static status run(cuda_table *t, const matmul_variant *v, comparison *x, diag *err)
 {
     device *d = t->base.device;
     for (int i = 0; i < BUFFERS; i++) {
@@ -133,14 +133,14 @@ static status run(cuda_table *t, const matmul_variant *v, trial *x, diag *err)
     return device_finish(d, err);
 }
 
-static float biased_sum(const trial *x, int32_t part, int32_t row, int32_t output)
+static float biased_sum(const comparison *x, int32_t part, int32_t row, int32_t output)
 {
     float sum =
         x->chains[distinct_weight_row(x, part, output) * x->token_period + row % x->token_period];
     return x->c->biased ? sum + ((float *)x->host[BIAS])[part * x->c->outputs + output] : sum;
 }
 
-static float expected(const trial *x, int32_t row, int32_t output)
+static float expected(const comparison *x, int32_t row, int32_t output)
 {
     if (output >= x->c->outputs)
         return 0.0f;
@@ -150,7 +150,7 @@ static float expected(const trial *x, int32_t row, int32_t output)
     return x->c->accumulate ? starting_output(row, output) + y : y;
 }
 
-static void describe(const trial *x, int32_t row, int32_t output, kernel_finding *f)
+static void describe(const comparison *x, int32_t row, int32_t output, kernel_finding *f)
 {
     static const char *const codes[] = {[CODES_NONE] = "",
                                         [CODES_INT4] = ", of int4 codes",
@@ -177,7 +177,7 @@ static void describe(const trial *x, int32_t row, int32_t output, kernel_finding
                             sizeof(float));
 }
 
-static void compare(const trial *x, kernel_finding *f)
+static void compare(const comparison *x, kernel_finding *f)
 {
     const matmul_case *c = x->c;
     int32_t columns = c->gated ? ROUND_UP(c->outputs, TILE) : c->outputs;
@@ -194,7 +194,7 @@ static void compare(const trial *x, kernel_finding *f)
 status cuda_check_matmul(cuda_table *t, const profile *rules, const matmul_variant *v,
                          const matmul_case *c, kernel_finding *f, diag *err)
 {
-    trial x = {.c = c};
+    comparison x = {.c = c};
     prepare(&x, t);
     f->cases++;
     status result = run(t, v, &x, err);

@@ -7,13 +7,8 @@
 
 enum { KV_HEADS = 2, MAX_ROWS = 320, MAX_SPANS = 8, MAX_PAGES = 10, MAX_LAG = 8 };
 enum { EVERY_PATH_CASE = 4 }; /* of the trials of logits */
-enum {
-    TRIED_FORMATS = 19,
-    MXFP4_FORMAT = 11,
-    TRIED_SHAPES = 10,
-    QUICK_SHAPES = 6
-}; /* in the trials of quantised matrices */
-
+/* In the trials of quantised matrices. */
+enum { TRIED_FORMATS = 19, MXFP4_FORMAT = 11, TRIED_SHAPES = 10, QUICK_SHAPES = 6 };
 enum { EXPERT_SHAPES = 7, QUICK_EXPERT_SHAPES = 4 };
 enum { ADAPT_SHAPES = 7 };
 enum { TRIED_CODED_WEIGHTS = 256 * 640 }; /* their largest, as kernel_limits counts */

@@ -68,17 +68,31 @@ trial_subject trial_subject_of(kernel_table *t, dtype weights)
         t, weights, {t->limits.heads, t->limits.kv_heads, t->limits.head_dim}, .codes = NULL};
 }
 
+/* For the trial's largest case. A GPU clears all of it for each case, so it should not be lavish.
+ */
+static size_t room_for(const trial *which, trial_subject on, bool in_detail)
+{
+    size_t width = (size_t)(on.shape.heads + 2 * on.shape.kv_heads) * (size_t)on.shape.head_dim;
+    size_t widest = MAX(width, 1100); /* of operands, which an identity matrix reads in detail */
+    size_t room = in_detail || which->with & (WITH_EXPERTS | WITH_DELTA_NET) ? 16 << 20 : 3 << 20;
+    if (which->shaped)
+        room += 4 * MAX_ROWS * width * sizeof(float) + 256 * (size_t)on.table->limits.vocab;
+    return room + (in_detail ? widest * widest * sizeof(float) : 0);
+}
+
 status trial_run(const trial *which, int number, trial_subject on, trial_record *out, diag *err)
 {
     device *d = on.table->device;
-    size_t width = (size_t)(on.shape.heads + 2 * on.shape.kv_heads) * (size_t)on.shape.head_dim;
-    size_t widest = MAX(width, 1100); /* of operands, which an identity matrix reads in detail */
-    trial_rig r = {on.table, on.weights,     on.shape, {(uint64_t)number}, {0},
-                   out,      which->variant, on.codes, .delta = on.delta,  .gate = on.gate};
-    /* Room for the largest case. Only what a case touches costs a CPU anything. */
-    r.memory.size = (16 << 20) + 8 * MAX_ROWS * width * sizeof(float) +
-                    256 * (size_t)on.table->limits.vocab +
-                    (out->in_detail ? widest * widest * sizeof(float) : 0);
+    trial_rig r = {.t = on.table,
+                   .weights = on.weights,
+                   .shape = on.shape,
+                   .random = {(uint64_t)number},
+                   .memory.size = room_for(which, on, out->in_detail),
+                   .record = out,
+                   .variant = which->variant,
+                   .codes = on.codes,
+                   .delta = on.delta,
+                   .gate = on.gate};
     TRY(d->ops->alloc(d, r.memory.size, "the self-test", (void **)&r.memory.base, err));
     which->run(&r, number);
     status s = device_finish(d, err);

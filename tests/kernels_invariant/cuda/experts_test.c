@@ -113,11 +113,11 @@ static void assert_matches(cuda_table *t, experts_case c, dtype weights)
     static int seed;
     current = c;
     shim.reversed = ++seed % 2;
-    ck_assert_msg(case_matches(&t->base, &(trial){.run = try_current}, seed, weights),
-                  "%s, %s: %d rows, %d of %d experts of %d by %d, format %d, routing %d",
-                  t->base.profile->name, c.variant ? c.variant->tile.name : "as dispatched", c.rows,
-                  c.shape.chosen, c.shape.count, c.shape.hidden, c.shape.width, c.format,
-                  c.routing);
+    ck_assert_msg(
+        case_matches(&t->base, &(trial){.run = try_current, .with = WITH_EXPERTS}, seed, weights),
+        "%s, %s: %d rows, %d of %d experts of %d by %d, format %d, routing %d",
+        t->base.profile->name, c.variant ? c.variant->tile.name : "as dispatched", c.rows,
+        c.shape.chosen, c.shape.count, c.shape.hidden, c.shape.width, c.format, c.routing);
 }
 
 static const struct {

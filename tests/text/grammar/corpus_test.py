@@ -5,6 +5,8 @@ import json
 import random
 from collections import Counter
 
+import pytest
+
 from tests.text.grammar.harness import assert_walks_are_valid, drive, schema_request
 
 
@@ -38,6 +40,7 @@ def test_the_suite_has_no_invalid_instance_accepted(shared, soaking):
         assert counts["passed"] >= least and counts["walks"] > least // 2
 
 
+@pytest.mark.full
 def test_real_schemas_pass(shared, soaking):
     lines = gzip.decompress(shared("data/real-schemas/sample.jsonl.gz").read_bytes()).splitlines()
     cases = [json.loads(line) for line in lines]

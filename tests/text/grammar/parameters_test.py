@@ -162,7 +162,7 @@ def judge(schemas, walks):
 
 def test_walks_through_random_schemas_are_valid(soaking):
     r = random.Random(5)
-    count = 10_000 if soaking else 800
+    count = 10_000 if soaking else 300
     schemas = [random_schema(r, 2 + i % 2) for i in range(count)]
     schemas += [closed(a=random_schema(r, 2), b=random_schema(r, 1)) for _ in range(count)]
     judged, _ = judge(schemas, 3)

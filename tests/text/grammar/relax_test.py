@@ -190,6 +190,7 @@ def test_thousands_of_keywords_take_one_more_try():
     assert result["accepted"] == [True, False]
 
 
+@pytest.mark.full
 def test_many_costly_keywords_leave_the_structure_after_a_few_tries():
     costly = {f"p{i}": {"type": "string", "minLength": 5_000_000 + i} for i in range(50)}
     (result,) = drive([request({"properties": costly}, [{"p0": ""}, {"p49": 1}])])

@@ -221,6 +221,7 @@ def test_a_required_part_that_nothing_satisfies_is_named():
     assert "#/properties/rows/items: it is required" in result["error"]
 
 
+@pytest.mark.full
 def test_alternatives_that_come_to_nothing_count_as_steps():
     long = {"type": "array", "anyOf": [{"minItems": 2000 + i} for i in range(1000)]}
     short = {"anyOf": [{"maxItems": i} for i in range(1000)]}

@@ -140,6 +140,7 @@ def test_qwen_and_llama_templates_match_jinja2(name, tmp_path):
 
 
 # Jinja2 takes long to compile them all.
+@pytest.mark.full
 @pytest.mark.parametrize("name", OTHERS if harness.SOAKING else OTHERS[::5])
 def test_other_templates_match_jinja2(name, tmp_path):
     check(name, TEMPLATES[name].read_text("utf-8"), 100 if harness.SOAKING else 30, tmp_path)

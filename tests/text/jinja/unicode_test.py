@@ -2,6 +2,8 @@
 
 import unicodedata
 
+import pytest
+
 from tests.text.jinja.oracle import assert_same_as_jinja2, render
 
 SOURCE = """{% for c in messages[0].content %}
@@ -17,6 +19,7 @@ def request(text):
     return {"messages": [{"role": "user", "content": text}]}
 
 
+@pytest.mark.full
 def test_every_character_that_python_knows_is_treated_as_there(tmp_path):
     known = [chr(c) for c in range(0x20000) if chr(c) not in REVISED]
     known = [c for c in known if unicodedata.category(c) not in ("Cn", "Cs", "Co")]

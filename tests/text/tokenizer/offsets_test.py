@@ -25,6 +25,7 @@ def test_offsets_agree_with_the_library(variant, published, tmp_path):
         assert offsets == case["offsets"], ascii(case["text"])
 
 
+@pytest.mark.full
 def test_an_echo_of_decomposed_text_has_them(verbatim, tiny_models, published, tmp_path):
     folder = shutil.copytree(tiny_models(vocab_size=151_936), tmp_path / "model")
     saved(published("qwen3"), folder)

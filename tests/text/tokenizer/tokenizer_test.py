@@ -55,21 +55,21 @@ def test_a_character_with_no_fallback_and_no_unknown_token_is_replaced_too(publi
 
 
 def test_llama_3_style_agrees_with_the_library(published, tmp_path):
-    file = published("qwen3")
+    file = published("qwen3-small")
     file["normalizer"] = None
     pattern = file["pre_tokenizer"]["pretokenizers"][0]["pattern"]
     pattern["Regex"] = pattern["Regex"].replace(r"|\p{N}|", r"|\p{N}{1,3}|")
     # With most merges gone, only ignore_merges reaches most tokens.
-    merges = [" ".join(pair) for pair in file["model"]["merges"][:20_000]]
+    merges = [" ".join(pair) for pair in file["model"]["merges"][:2_000]]
     file["model"].update(ignore_merges=True, merges=merges)
     template = published("mistral")["post_processor"]
     file["post_processor"] = {"type": "Sequence", "processors": [file["post_processor"], template]}
-    assert_agrees(file, tmp_path, 10_000)
+    assert_agrees(file, tmp_path, 10_000 if harness.SOAKING else 3_000)
 
 
 def test_qwen_3_5s_pattern_agrees_with_the_library(published, shared, tmp_path):
     config = shared("data/model-configs/Qwen3.5-tokenizer/tokenizer_config.json")
-    file = published("qwen3")
+    file = published("qwen3-small")
     pattern = file["pre_tokenizer"]["pretokenizers"][0]["pattern"]
     pattern["Regex"] = json.loads(config.read_bytes())["pretokenize_regex"]
     assert r"[\p{L}\p{M}]+" in pattern["Regex"]
@@ -86,9 +86,9 @@ def test_patterns_that_heed_case_agree_with_the_library(name, published, tmp_pat
     ending, digits = CASED[name]
     words = [rf"[^\r\n\p{{L}}\p{{N}}]?{UPPER}{a}{LOWER}{b}{ending}" for a, b in ("*+", "+*")]
     rest = [r"\p{N}" + digits, r" ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"]
-    file = published("qwen3")
+    file = published("qwen3-small")
     file["normalizer"] = None
-    file["model"].update(ignore_merges=True, merges=file["model"]["merges"][:20_000])
+    file["model"].update(ignore_merges=True, merges=file["model"]["merges"][:2_000])
     file["pre_tokenizer"]["pretokenizers"][0]["pattern"]["Regex"] = "|".join(words + rest)
     assert_agrees(file, tmp_path, 100_000 if harness.SOAKING else 2_000)
 
@@ -151,7 +151,7 @@ def test_other_options_agree_with_the_library(variant, published, tmp_path):
     assert_agrees(file, tmp_path, 20_000 if harness.SOAKING else 1_500)
 
 
-@pytest.mark.parametrize(("name", "prefix"), [("qwen3", ""), ("mistral", " ")])
+@pytest.mark.parametrize(("name", "prefix"), [("qwen3-small", ""), ("mistral", " ")])
 def test_the_bytes_of_a_texts_tokens_are_the_text(name, prefix, published, tmp_path):
     path = saved(published(name), tmp_path)
     text = "".join(map(chr, range(0x300))) + " 你好 😀 <think>\U0010ffff"

@@ -69,12 +69,14 @@ STEPS = {
 }
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("step", STEPS)
 def test_a_step_treats_every_character_as_the_library_does(step, tmp_path):
     members, form = STEPS[step]
     assert_agrees(byte_file(**members), tmp_path, each_character(form))
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("bit", range(5))
 def test_every_character_has_the_librarys_category(bit, tmp_path):
     """Any two categories are told apart by one of the five classes."""
@@ -83,6 +85,7 @@ def test_every_character_has_the_librarys_category(bit, tmp_path):
     assert_agrees(byte_file(split_by(regex)), tmp_path, each_character("@"))
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("name", ["qwen3", "smollm2"])
 def test_new_characters_get_the_librarys_ids(name, published, tmp_path):
     texts = [f"Name: {c}'s house {c}" for c in CHARACTERS[0x800::7] if c < "\U00040000"]
@@ -135,6 +138,7 @@ def random_regex(rng, depth=0):
     return "|".join(sequence() for _ in range(rng.randint(1, 3)))
 
 
+@pytest.mark.full
 def test_random_patterns_split_as_in_the_library(tmp_path):
     rng = random.Random(5)
     texts = [nasty_text(rng, ["ab"])[:40] for _ in range(40)]

@@ -24,7 +24,7 @@ def added(id, content, special=True, **flags):
     return {"id": id, "content": content, "special": special, **off, **flags}
 
 
-@pytest.mark.parametrize("name", ["qwen3", "mistral"])
+@pytest.mark.parametrize("name", ["qwen3-small", "mistral"])
 def test_text_is_encoded_as_if_the_file_had_no_special_tokens(name, published, tmp_path):
     file = published(name)
     library = library_tokenizer(saved(file, tmp_path))
@@ -37,7 +37,7 @@ def test_text_is_encoded_as_if_the_file_had_no_special_tokens(name, published, t
         assert ids == list(wanted.ids), ascii(text)
 
 
-@pytest.mark.parametrize("name", ["smollm2", "qwen3", "mistral"])
+@pytest.mark.parametrize("name", ["smollm2", "qwen3-small", "mistral"])
 def test_voices_change_nothing_where_no_token_is_spelled(name, published, tmp_path):
     file = published(name)
     rng = random.Random(3)

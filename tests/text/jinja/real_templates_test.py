@@ -157,8 +157,9 @@ def test_templates_from_models_folders_match_jinja2(name, shared, tmp_path):
     check(name, source, 1000 if harness.SOAKING else 50, tmp_path)
 
 
-def test_mixtrals_template_matches_jinja2(tmp_path):
-    check("mixtral", TEMPLATES["mistral_v2"].read_text("utf-8"), 50, tmp_path)
+@pytest.mark.parametrize("name", ["mistral_v2", "mistral_v3", "mistral_medium_3_5"])
+def test_mistrals_templates_match_jinja2(name, tmp_path):
+    check(name, TEMPLATES[name].read_text("utf-8"), 50, tmp_path)
 
 
 def test_the_real_model_matches_jinja2(real_model, tmp_path):

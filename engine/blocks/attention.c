@@ -81,17 +81,17 @@ static void declare(const block_spec *b, int32_t hidden, void *weights, tensor_l
     declare_ending(list, &w->ending, b, hidden, "attention.norm_after");
 }
 
-static void lay_out(const block_spec *b, scratch_plan *plan, void *scratch)
+static void lay_out(const block_spec *b, scratch_layout *layout, void *scratch)
 {
     const attention_spec *a = &b->attention;
-    const kernel_table *t = plan->table;
-    region *memory = plan->memory;
+    const kernel_table *t = layout->table;
+    region *memory = layout->memory;
     attention_scratch *s = scratch;
-    head_shape own = s->shape = shape_of(a, plan->share);
+    head_shape own = s->shape = shape_of(a, layout->share);
     size_t rows = (size_t)t->limits.max_rows, head_bytes = (size_t)a->head_dim * sizeof(float);
     s->qkv = region_take(memory, rows * (size_t)(own.heads + 2 * own.kv_heads), head_bytes);
     s->gate = a->gated ? region_take(memory, rows * (size_t)own.heads, head_bytes) : NULL;
-    s->mixed = take_gathered_operand(plan, a->heads * a->head_dim, own.heads * a->head_dim);
+    s->mixed = take_gathered_operand(layout, a->heads * a->head_dim, own.heads * a->head_dim);
     size_t positions = (size_t)ROUND_UP(t->limits.max_positions, ROTATION_BATCH);
     s->rotations = region_take(memory, positions, (size_t)turned(a) * sizeof(float));
     s->query_gains = a->growth_span ? region_take(memory, positions, sizeof(float)) : NULL;

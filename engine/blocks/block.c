@@ -5,11 +5,11 @@ static float *row_at(const pass *p, int32_t row)
     return p->x + (size_t)row * (size_t)p->hidden;
 }
 
-void *take_gathered_operand(scratch_plan *plan, int32_t columns, int32_t own)
+void *take_gathered_operand(scratch_layout *layout, int32_t columns, int32_t own)
 {
-    const kernel_table *t = plan->table;
-    plan->piece_bytes = MAX(plan->piece_bytes, t->operand_bytes(t->limits.max_rows, own));
-    return region_take(plan->memory, t->operand_bytes(t->limits.max_rows, columns), 1);
+    const kernel_table *t = layout->table;
+    layout->piece_bytes = MAX(layout->piece_bytes, t->operand_bytes(t->limits.max_rows, own));
+    return region_take(layout->memory, t->operand_bytes(t->limits.max_rows, columns), 1);
 }
 
 static void *gather_columns_of(const pass *p, array_layout layout, void *whole, int32_t n_rows,

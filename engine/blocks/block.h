@@ -45,11 +45,11 @@ typedef struct {
     model_share share;
     region *memory;
     size_t piece_bytes; /* raised to the most that a stage gives to a gather */
-} scratch_plan;
+} scratch_layout;
 
 /* An operand for a step's rows, which is gathered, and of which this share computes `own` columns.
  */
-void *take_gathered_operand(scratch_plan *plan, int32_t columns, int32_t own);
+void *take_gathered_operand(scratch_layout *layout, int32_t columns, int32_t own);
 
 /* All shares run a stage, and then what they asked to gather is whole, and they run the next. */
 typedef void block_stage(const block_spec *b, const void *weights, const void *scratch,
@@ -73,7 +73,7 @@ typedef struct {
 
     void (*declare)(const block_spec *b, int32_t hidden, void *weights, tensor_list *list);
     /* Lays out what a step needs. Blocks of one spec share it. */
-    void (*lay_out)(const block_spec *b, scratch_plan *plan, void *scratch);
+    void (*lay_out)(const block_spec *b, scratch_layout *layout, void *scratch);
     /* Up to the first NULL. Where no row is wanted, only a kind with state runs, and only its
      * first.
      */

@@ -56,18 +56,18 @@ static void declare(const block_spec *b, int32_t hidden, void *weights, tensor_l
     declare_ending(list, &w->ending, b, hidden, "delta_net.norm_after");
 }
 
-static void lay_out(const block_spec *b, scratch_plan *plan, void *scratch)
+static void lay_out(const block_spec *b, scratch_layout *layout, void *scratch)
 {
-    const kernel_table *t = plan->table;
-    region *memory = plan->memory;
+    const kernel_table *t = layout->table;
+    region *memory = layout->memory;
     delta_scratch *s = scratch;
-    delta_shape own = s->shape = shape_of(b, plan->share);
+    delta_shape own = s->shape = shape_of(b, layout->share);
     size_t column_bytes = (size_t)t->limits.max_rows * sizeof(float);
     s->in = region_take(memory, (size_t)delta_channels(own) + delta_values(own), column_bytes);
     s->rates = region_take(memory, 2 * (size_t)own.value_heads, column_bytes);
     s->work = region_take(memory, t->delta_work_bytes(t, own), 1);
     s->mixed =
-        take_gathered_operand(plan, delta_values(shape_of(b, WHOLE_MODEL)), delta_values(own));
+        take_gathered_operand(layout, delta_values(shape_of(b, WHOLE_MODEL)), delta_values(own));
 }
 
 static void recur(const block_spec *b, const void *weights, const void *scratch, const pass *p)

@@ -96,22 +96,22 @@ static void declare(const block_spec *b, int32_t hidden, void *weights, tensor_l
     w->dense_gate_up.rule = w->experts[0].rule = gate_rule_of(e->activation, e->limit, e->slope);
 }
 
-static void lay_out(const block_spec *b, scratch_plan *plan, void *scratch)
+static void lay_out(const block_spec *b, scratch_layout *layout, void *scratch)
 {
-    const kernel_table *t = plan->table;
-    region *memory = plan->memory;
-    experts_shape shape = shape_of(&b->experts, plan->hidden);
+    const kernel_table *t = layout->table;
+    region *memory = layout->memory;
+    experts_shape shape = shape_of(&b->experts, layout->hidden);
     experts_scratch *s = scratch;
-    size_t rows = (size_t)t->limits.max_rows, row_bytes = (size_t)plan->hidden * sizeof(float);
+    size_t rows = (size_t)t->limits.max_rows, row_bytes = (size_t)layout->hidden * sizeof(float);
     int32_t width = dense_width(&b->experts);
-    model_share dense = share_of_dense(&b->experts, plan->share);
-    s->held = share_of_items(plan->share, shape.count);
+    model_share dense = share_of_dense(&b->experts, layout->share);
+    s->held = share_of_items(layout->share, shape.count);
     s->splits_dense = dense.count > 1;
     s->logits = region_take(memory, rows * (size_t)(shape.count + shape.shared), sizeof(float));
     s->routes = region_take(memory, rows * (size_t)routes_per_row(shape), sizeof(expert_route));
-    s->gated = take_gathered_operand(plan, width, share_of_columns(dense, width).n);
+    s->gated = take_gathered_operand(layout, width, share_of_columns(dense, width).n);
     s->dense = region_take(memory, width ? rows : 0, row_bytes);
-    plan->piece_bytes = MAX(plan->piece_bytes, rows * (size_t)shape.chosen * row_bytes);
+    layout->piece_bytes = MAX(layout->piece_bytes, rows * (size_t)shape.chosen * row_bytes);
     s->results = region_take(memory, rows * (size_t)shape.chosen, row_bytes);
     s->work = region_take(memory, t->experts_work_bytes(t, shape), 1);
 }
@@ -143,6 +143,8 @@ static void join_beside(const block_spec *b, const experts_weights *w, const exp
     p->table->norm(p->table, &a);
 }
 
+/* The router, the dense MLP and the experts may each have a norm of their own, and take turns at
+ * `normed`. */
 static void route(const block_spec *b, const void *weights, const void *scratch, const pass *p)
 {
     const experts_weights *w = weights;

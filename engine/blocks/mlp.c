@@ -30,13 +30,13 @@ static void declare(const block_spec *b, int32_t hidden, void *weights, tensor_l
     declare_ending(list, &w->ending, b, hidden, "mlp.norm_after");
 }
 
-static void lay_out(const block_spec *b, scratch_plan *plan, void *scratch)
+static void lay_out(const block_spec *b, scratch_layout *layout, void *scratch)
 {
     mlp_scratch *s = scratch;
-    int32_t own = share_of_columns(plan->share, b->mlp.width).n;
-    size_t rows = b->mlp.activation == MLP_GELU ? (size_t)plan->table->limits.max_rows : 0;
-    s->wide = region_take(plan->memory, rows, (size_t)own * sizeof(float));
-    s->activated = take_gathered_operand(plan, b->mlp.width, own);
+    int32_t own = share_of_columns(layout->share, b->mlp.width).n;
+    size_t rows = b->mlp.activation == MLP_GELU ? (size_t)layout->table->limits.max_rows : 0;
+    s->wide = region_take(layout->memory, rows, (size_t)own * sizeof(float));
+    s->activated = take_gathered_operand(layout, b->mlp.width, own);
 }
 
 static void widen(const block_spec *b, const void *weights, const void *scratch, const pass *p)

@@ -3,8 +3,9 @@
 
 #include "engine/job/arch.h"
 
-/* Writes out[count][head_dim] for the positions from `first`: the cosines, then the sines. */
-void rope_rotations(const rope_spec *spec, int32_t head_dim, int32_t first, int32_t count,
+/* For heads of which RoPE turns `turned` elements. Writes out[count][turned] for the positions from
+ * `first`: the cosines, then the sines. */
+void rope_rotations(const rope_spec *spec, int32_t turned, int32_t first, int32_t count,
                     float *out);
 
 /* For a block whose queries grow. */

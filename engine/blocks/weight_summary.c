@@ -7,7 +7,7 @@
 typedef struct {
     char words[40];
     double weights;
-} format_share;
+} format_total;
 
 typedef VEC(weight_format) format_list;
 
@@ -20,7 +20,7 @@ static bool is_grouped(const format_list *grouped, const weight_format *f)
     return false;
 }
 
-static format_share share_of(const format_list *grouped, const tensor *t)
+static format_total total_of(const format_list *grouped, const tensor *t)
 {
     static const char *const plain[] = {
         [DTYPE_BF16] = "bf16", [DTYPE_F16] = "f16", [DTYPE_F32] = "f32"};
@@ -29,7 +29,7 @@ static format_share share_of(const format_list *grouped, const tensor *t)
     const weight_format *f = &t->format;
     const char *name = f->codes ? codes[f->codes] : plain[f->type];
     const char *maker = f->scales == SCALES_E8M0 ? "mx" : scales_have_factor(f->scales) ? "nv" : "";
-    format_share s = {.weights = (double)t->rows * t->columns};
+    format_total s = {.weights = (double)t->rows * t->columns};
     if (!f->codes || *maker)
         snprintf(s.words, sizeof s.words, "%s%s", maker, name);
     else if (!is_grouped(grouped, f))
@@ -44,7 +44,7 @@ static format_share share_of(const format_list *grouped, const tensor *t)
 
 static int largest_first(const void *a, const void *b)
 {
-    const format_share *x = a, *y = b;
+    const format_total *x = a, *y = b;
     return x->weights != y->weights ? (x->weights < y->weights ? 1 : -1)
                                     : strcmp(x->words, y->words);
 }
@@ -56,29 +56,29 @@ static void name_formats(const tensor_list *list, weight_summary *out)
     vec_foreach (const tensor, t, &list->tensors)
         if (t->format.groups > 1 && !is_grouped(&grouped, &t->format))
             vec_push(&grouped, t->format);
-    VEC(format_share) shares = {0};
+    VEC(format_total) totals = {0};
     vec_foreach (const tensor, t, &list->tensors) {
         if (t->kind != TENSOR_MATRIX || (t->block == NO_BLOCK && !t->format.codes))
             continue;
-        format_share s = share_of(&grouped, t);
+        format_total s = total_of(&grouped, t);
         size_t i = 0;
-        while (i < shares.n && strcmp(shares.at[i].words, s.words) != 0)
+        while (i < totals.n && strcmp(totals.at[i].words, s.words) != 0)
             i++;
-        if (i < shares.n)
-            shares.at[i].weights += s.weights;
+        if (i < totals.n)
+            totals.at[i].weights += s.weights;
         else
-            vec_push(&shares, s);
+            vec_push(&totals, s);
     }
     vec_free(&grouped);
-    if (!shares.n)
+    if (!totals.n)
         return;
-    qsort(shares.at, shares.n, sizeof *shares.at, largest_first);
-    if (shares.n == 1)
-        snprintf(out->format, sizeof out->format, "%s", shares.at[0].words);
+    qsort(totals.at, totals.n, sizeof *totals.at, largest_first);
+    if (totals.n == 1)
+        snprintf(out->format, sizeof out->format, "%s", totals.at[0].words);
     else
-        snprintf(out->format, sizeof out->format, "%s, with some %s%s", shares.at[0].words,
-                 shares.at[1].words, shares.n > 2 ? " and others" : "");
-    vec_free(&shares);
+        snprintf(out->format, sizeof out->format, "%s, with some %s%s", totals.at[0].words,
+                 totals.at[1].words, totals.n > 2 ? " and others" : "");
+    vec_free(&totals);
 }
 
 static double row_bytes(const matrix *m)

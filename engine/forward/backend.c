@@ -89,9 +89,9 @@ bool kernel_set_runs(const kernel_set *set, const device *d, const profile *p)
     return (cpu_features() & set->needs) == set->needs;
 }
 
-bool isa_is_for_gpu(const char *isa)
+static bool isa_is_for_gpu(const char *isa)
 {
-    return isa && span_starts_with(span_of(isa), span_of("cuda"));
+    return span_starts_with(span_of(isa), span_of("cuda"));
 }
 
 /* A name that only other builds have is no mistake of the user's. */

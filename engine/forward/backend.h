@@ -46,7 +46,5 @@ status backend_open_table(const backend *b, const kernel_limits *limits, kernel_
 extern const kernel_set *const kernel_sets[];
 extern const size_t n_kernel_sets;
 
-/* Whether `isa`, which may be NULL, names a GPU's set. */
-bool isa_is_for_gpu(const char *isa);
 /* Whether `set` can run `p` on `d`. */
 bool kernel_set_runs(const kernel_set *set, const device *d, const profile *p);

@@ -71,14 +71,14 @@ static void lay_out_pooling(resident *r, region *memory)
     }
 }
 
-static void lay_out_logits(resident *r, scratch_plan *plan)
+static void lay_out_logits(resident *r, scratch_layout *layout)
 {
     int32_t vocab = r->form->arch->vocab;
     size_t column_bytes = (size_t)r->table->logit_rows * sizeof(float);
-    plan->piece_bytes =
-        MAX(plan->piece_bytes, (size_t)share_of_columns(r->share, vocab).n * column_bytes);
+    layout->piece_bytes =
+        MAX(layout->piece_bytes, (size_t)share_of_columns(r->share, vocab).n * column_bytes);
     if (!r->share.index)
-        r->logits = region_take(plan->memory, (size_t)vocab, column_bytes);
+        r->logits = region_take(layout->memory, (size_t)vocab, column_bytes);
 }
 
 static void lay_out(resident *r)
@@ -87,13 +87,13 @@ static void lay_out(resident *r)
     int32_t rows = r->form->limits.rows;
     size_t stream_bytes = (size_t)rows * (size_t)a->hidden * sizeof(float);
     region *memory = &r->working;
-    scratch_plan plan = {r->table, a->hidden, r->share, memory, .piece_bytes = stream_bytes};
+    scratch_layout layout = {r->table, a->hidden, r->share, memory, .piece_bytes = stream_bytes};
     bool is_split = r->share.count > 1, has_update = is_split;
     r->pass = (pass){.table = r->table, .hidden = a->hidden, .share = r->share};
     r->pass.x = region_take(memory, stream_bytes, 1);
     r->pass.normed = region_take(memory, r->table->operand_bytes(rows, a->hidden), 1);
     for (size_t i = 0; i < a->kinds.n; i++) {
-        block_kind_of(&a->kinds.at[i])->lay_out(&a->kinds.at[i], &plan, r->scratch[i]);
+        block_kind_of(&a->kinds.at[i])->lay_out(&a->kinds.at[i], &layout, r->scratch[i]);
         has_update |= block_needs_update(&a->kinds.at[i]);
     }
     r->pass.update = region_take(memory, has_update ? stream_bytes : 0, 1);
@@ -102,9 +102,9 @@ static void lay_out(resident *r)
     if (arch_pools(a))
         lay_out_pooling(r, memory);
     else
-        lay_out_logits(r, &plan);
+        lay_out_logits(r, &layout);
     if (is_split) {
-        r->pass.piece = region_take(memory, plan.piece_bytes, 1);
+        r->pass.piece = region_take(memory, layout.piece_bytes, 1);
         r->named = region_take(memory, (size_t)rows, sizeof *r->named);
     }
 }

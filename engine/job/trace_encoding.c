@@ -27,22 +27,7 @@ static status hashes_read(const codec *self, const json_t *json, void *value, di
     return whole ? OK : diag_set(err, ERR_BAD_INPUT, "must be 16 hex digits for each row");
 }
 
-static void digest_write(const codec *self, const void *value, buf *out)
-{
-    (void)self;
-    jw_text(out, NULL, digest_label(*(const digest *)value).text);
-}
-
-static status digest_read(const codec *self, const json_t *json, void *value, diag *err)
-{
-    (void)self;
-    if (!digest_parse(json_span(json), value))
-        return diag_set(err, ERR_BAD_INPUT, "must be a SHA-256 digest");
-    return OK;
-}
-
 static const codec hashes_codec = {.write = hashes_write, .read = hashes_read};
-static const codec digest_codec = {.write = digest_write, .read = digest_read};
 static const codec digests_codec = LIST_CODEC(digest, &digest_codec);
 
 /* Spelled out here, not taken from finish_name: these are signed, and may never change. */

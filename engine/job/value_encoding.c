@@ -127,6 +127,7 @@ const codec optional_int32_codec = {
 const codec uint64_codec = {.write = uint64_write, .read = uint64_read};
 const codec f32_codec = {.write = f32_write, .read = f32_read};
 const codec f64_codec = {.write = f64_write, .read = f64_read};
+const codec digest_codec = {.write = digest_write, .read = digest_read};
 const codec optional_digest_codec = {
     .write = digest_write, .read = digest_read, .optional_size = sizeof(digest)};
 const codec optional_f32_codec = {

@@ -37,10 +37,10 @@ struct codec {
 extern const codec bool_codec, int32_codec, f32_codec, f64_codec;
 extern const codec optional_bool_codec, optional_int32_codec, optional_f32_codec,
     optional_f64_codec;
-extern const codec uint64_codec;          /* a string of decimal digits */
-extern const codec optional_digest_codec; /* "sha256:HEX" */
-extern const codec bytes_codec;           /* a buf, in base64 */
-extern const codec tokens_codec;          /* a VEC of int32_t */
+extern const codec uint64_codec;                        /* a string of decimal digits */
+extern const codec digest_codec, optional_digest_codec; /* "sha256:HEX" */
+extern const codec bytes_codec;                         /* a buf, in base64 */
+extern const codec tokens_codec;                        /* a VEC of int32_t */
 
 #define STRUCT_CODEC(table) {.write = struct_write, .read = struct_read, .members = (table)}
 #define LIST_CODEC(type, of)                                                                       \

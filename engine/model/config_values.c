@@ -45,6 +45,25 @@ bool config_is_set(const json_t *object, const char *key)
            json_array_size(value) || json_object_size(value);
 }
 
+status config_expect_text(const json_t *object, const char *key, const char *only, diag *err)
+{
+    const char *value = only;
+    TRY(config_text(object, key, &value, err));
+    if (strcmp(value, only) == 0)
+        return OK;
+    return diag_set(err, ERR_BAD_MODEL, "%s \"%.60s\" is not supported, only %s", key, value, only);
+}
+
+status config_refuse(const char *key, const char *what, diag *err)
+{
+    return diag_set(err, ERR_BAD_MODEL, "%s is not supported: it asks for %s", key, what);
+}
+
+status config_refuse_if_set(const json_t *object, const char *key, const char *what, diag *err)
+{
+    return config_is_set(object, key) ? config_refuse(key, what, err) : OK;
+}
+
 status config_require(const json_t *object, const char *key, diag *err)
 {
     return json_member(object, key) ? OK : diag_set(err, ERR_BAD_MODEL, "%s is missing", key);

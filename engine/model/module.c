@@ -429,10 +429,7 @@ status module_describe(const shards *set, const quantisation *q, const char *ste
         TRY(describe_codes(&r, err));
     bool quantised = q->declared || out->format.codes;
     const shard_tensor *stranger = find_stranger(&r, quantised);
-    if (!stranger || (!quantised && q->as_recorded))
-        return OK;
-    return shards_blame(set, stranger, err, "is not supported beside %s %s, which it may change",
-                        out->values->stored->type_name, out->values->stored->name);
+    return stranger && (quantised || !q->as_recorded) ? stranger_beside(&r, stranger, err) : OK;
 }
 
 void module_free(module *m)

@@ -1,32 +1,35 @@
 /* Modules that hold all of a layer's experts in one tensor. */
 #include "engine/model/module_reading.h"
 
-/* ---- Fused experts ---- */
-
-/* Their companions are named by an ending with no dot. That of the scales is `scales`, or NULL. */
-static status find_fused_scales(const reading *r, const char *scales, diag *err)
+/* Their companions are named by an ending with no dot. */
+static status find_scales(const reading *r, const char *ending, diag *err)
 {
-    static const char *const idle[] = {"_activation_scale", "_input_scale"};
+    char *name = str_format("%s%s", r->stem, ending);
+    r->m->scales = shards_find(r->set, name, NULL);
+    status s = r->m->scales ? OK : shards_missing(r->set, name, NULL, err);
+    free(name);
+    return s;
+}
+
+/* Of the tensors that start with the stem, only the values, the scales and those with one of the n
+ * `idle` endings are understood. */
+static status refuse_strangers(const reading *r, const char *const *idle, size_t n, diag *err)
+{
     const shards *set = r->set;
-    module *m = r->m;
     for (size_t i = shards_place(set, r->stem); i < set->by_name.n; i++) {
-        shard_tensor *t = set->by_name.at[i];
+        const shard_tensor *t = set->by_name.at[i];
         if (!span_starts_with(span_of(t->stored->name), span_of(r->stem)))
             break;
-        const char *ending = t->stored->name + strlen(r->stem);
-        if (scales && strcmp(ending, scales) == 0)
-            m->scales = t;
-        else if (t != m->values && !is_among(ending, idle, COUNT_OF(idle)))
-            return shards_blame(set, t, err, "is not supported beside %s %s, which it may change",
-                                m->values->stored->type_name, m->values->stored->name);
+        if (t != r->m->values && t != r->m->scales &&
+            !is_among(t->stored->name + strlen(r->stem), idle, n))
+            return stranger_beside(r, t, err);
     }
-    if (!scales || m->scales)
-        return OK;
-    char *name = str_format("%s%s", r->stem, scales);
-    shards_missing(set, name, NULL, err);
-    free(name);
-    return ERR_BAD_MODEL;
+    return OK;
 }
+
+/* ---- Fused experts ---- */
+
+static const char *const of_activations[] = {"_activation_scale", "_input_scale"};
 
 static bool can_be_fused(const module *m, const scheme *s, int32_t members)
 {
@@ -43,7 +46,8 @@ static status describe_fused_codes(reading *r, int32_t members, int32_t part_row
     module *m = r->m;
     tensor_shape wanted = {0};
     bool packed = m->layout == LAYOUT_WORDS;
-    TRY(find_fused_scales(r, packed ? "_scale" : "_scale_inv", err));
+    TRY(find_scales(r, packed ? "_scale" : "_scale_inv", err));
+    TRY(refuse_strangers(r, of_activations, COUNT_OF(of_activations), err));
     TRY(check_bytes(r->set, m->values, packed ? sizeof(int32_t) : 1, err));
     for (const scheme *s = r->q->at; s < r->q->at + r->q->n; s++) {
         int32_t height = s->height == WHOLE ? part_rows : s->height;
@@ -98,7 +102,7 @@ status module_of_fused(const shards *set, const quantisation *q, const char *ste
                             shape_describe(has).text, shape_describe(wanted).text);
     if (!shape_equal(has, wanted))
         return wrong_shape(set, t, wanted, err);
-    return t->stored->readable ? find_fused_scales(&r, NULL, err)
+    return t->stored->readable ? refuse_strangers(&r, of_activations, COUNT_OF(of_activations), err)
                                : describe_fused_codes(&r, members, part_rows, err);
 }
 
@@ -131,27 +135,9 @@ static status describe_blocks(reading *r, int32_t members, diag *err)
     tensor_shape grid = shape_3d(members, m->rows / members, m->format.groups), codes = grid;
     codes.at[codes.rank++] = MX_GROUP / 2;
     TRY(check_woven_bytes(r->set, m->values, codes, err));
-    char *name = str_format("%s_scales", r->stem);
-    m->scales = shards_find(r->set, name, NULL);
-    status s = m->scales ? check_woven_bytes(r->set, m->scales, grid, err)
-                         : shards_missing(r->set, name, NULL, err);
-    free(name);
-    return s == OK ? module_describe_scales(r, err) : s;
-}
-
-static status refuse_woven_strangers(const reading *r, diag *err)
-{
-    const shards *set = r->set;
-    for (size_t i = shards_place(set, r->stem); i < set->by_name.n; i++) {
-        const shard_tensor *t = set->by_name.at[i];
-        if (!span_starts_with(span_of(t->stored->name), span_of(r->stem)))
-            break;
-        if (t != r->m->values && t != r->m->scales &&
-            strcmp(t->stored->name + strlen(r->stem), "_bias") != 0)
-            return shards_blame(set, t, err, "is not supported beside %s %s, which it may change",
-                                r->m->values->stored->type_name, r->m->values->stored->name);
-    }
-    return OK;
+    TRY(find_scales(r, "_scales", err));
+    TRY(check_woven_bytes(r->set, m->scales, grid, err));
+    return module_describe_scales(r, err);
 }
 
 status module_of_woven(const shards *set, const quantisation *q, const char *stem, shard_tensor *t,
@@ -168,5 +154,5 @@ status module_of_woven(const shards *set, const quantisation *q, const char *ste
     else
         TRY(describe_blocks(&r, members, err));
     out->by_columns = !out->format.codes;
-    return refuse_woven_strangers(&r, err);
+    return refuse_strangers(&r, (const char *[]){"_bias"}, 1, err);
 }

@@ -53,6 +53,12 @@ static inline status wrong_type(const shards *set, const shard_tensor *t, const 
                         wanted);
 }
 
+static inline status stranger_beside(const reading *r, const shard_tensor *t, diag *err)
+{
+    return shards_blame(r->set, t, err, "is not supported beside %s %s, which it may change",
+                        r->m->values->stored->type_name, r->m->values->stored->name);
+}
+
 /* Of a tensor whose shape is known to be right. */
 static inline status check_bytes(const shards *set, const shard_tensor *t, size_t element,
                                  diag *err)

@@ -3,22 +3,22 @@
 /* A buffer holds a piece's values, then its scales, then its zeros. */
 typedef struct {
     size_t rows, scales, zeros, end;
-} piece_plan;
+} buffer_layout;
 
-static piece_plan plan_of(const tensor *use)
+static buffer_layout layout_of(const tensor *use)
 {
     const weight_format *f = &use->format;
     size_t values = value_row_bytes(f, use->columns);
     size_t scales = (size_t)f->groups * scale_size(f->scales), zeros = f->zeros ? f->groups : 0;
     size_t rows =
         MAX(PIECE_BYTES / (WEIGHT_PIECE_ROWS * (values + scales + zeros)), 1) * WEIGHT_PIECE_ROWS;
-    return (piece_plan){rows, rows * values, rows * (values + scales),
-                        rows * (values + scales + zeros)};
+    return (buffer_layout){rows, rows * values, rows * (values + scales),
+                           rows * (values + scales + zeros)};
 }
 
 int32_t piece_rows(const tensor *use)
 {
-    return (int32_t)plan_of(use).rows;
+    return (int32_t)layout_of(use).rows;
 }
 
 size_t pieces_buffer_bytes(const shards *set, const tensor_uses *uses)
@@ -26,7 +26,7 @@ size_t pieces_buffer_bytes(const shards *set, const tensor_uses *uses)
     size_t bytes = PIECE_BYTES;
     for (const tensor_uses *u = uses; u < uses + set->by_name.n; u++)
         for (size_t k = 0; k < u->n; k++)
-            bytes = MAX(bytes, plan_of(&u->at[k]).end);
+            bytes = MAX(bytes, layout_of(&u->at[k]).end);
     return bytes;
 }
 
@@ -109,9 +109,9 @@ status piece_fill(piece_source *from, size_t first, char *buffer, weight_piece *
         TRY(read_rows(from, first, n, buffer, err));
         TRY(unpack_rows(from->set, m, buffer, n, err));
     }
-    piece_plan plan = plan_of(p->tensor);
-    uint8_t *zeros = m->zeros ? (uint8_t *)buffer + plan.zeros : NULL;
-    companions_unpack(&from->companions, m, first, n, buffer + plan.scales, zeros);
-    p->rows = (weight_rows){buffer, buffer + plan.scales, zeros, m->factor, m->group_of};
+    buffer_layout at = layout_of(p->tensor);
+    uint8_t *zeros = m->zeros ? (uint8_t *)buffer + at.zeros : NULL;
+    companions_unpack(&from->companions, m, first, n, buffer + at.scales, zeros);
+    p->rows = (weight_rows){buffer, buffer + at.scales, zeros, m->factor, m->group_of};
     return OK;
 }

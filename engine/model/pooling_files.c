@@ -15,17 +15,6 @@ static bool gives_vectors(const reading *r)
     return r->arch->head.type == HEAD_VECTOR;
 }
 
-/* The key may be absent, or have that value. */
-static status expect_text(const json_t *object, const char *key, const char *only, diag *err)
-{
-    const char *value = only;
-    TRY(config_text(object, key, &value, err));
-    if (strcmp(value, only) == 0)
-        return OK;
-    return diag_set(err, ERR_BAD_MODEL, "%s \"%s\" is not supported here, only %s", key, value,
-                    only);
-}
-
 static status refuse_if_set(const json_t *object, const char *key, diag *err)
 {
     return config_is_set(object, key) ? diag_set(err, ERR_BAD_MODEL, "%s is not supported", key)
@@ -128,8 +117,8 @@ static status read_model(reading *r, json_t *settings, diag *err)
 {
     if (!gives_vectors(r))
         TRY(config_require(settings, "model_type", err));
-    TRY(expect_text(settings, "model_type",
-                    gives_vectors(r) ? "SentenceTransformer" : "CrossEncoder", err));
+    TRY(config_expect_text(settings, "model_type",
+                           gives_vectors(r) ? "SentenceTransformer" : "CrossEncoder", err));
     if (config_is_set(settings, "truncate_dim"))
         return diag_set(err, ERR_BAD_MODEL,
                         "truncate_dim is not supported; remove it, and ask for `dimensions`");
@@ -147,9 +136,9 @@ static status check_modalities(const reading *r, json_t *modalities, diag *err)
         if (strcmp(name, "text") != 0)
             return diag_set(err, ERR_BAD_MODEL, "the modality \"%s\" is not supported, only text",
                             name);
-        TRY(expect_text(way, "method", "forward", err));
-        TRY(expect_text(way, "method_output_name",
-                        gives_vectors(r) ? "last_hidden_state" : "logits", err));
+        TRY(config_expect_text(way, "method", "forward", err));
+        TRY(config_expect_text(way, "method_output_name",
+                               gives_vectors(r) ? "last_hidden_state" : "logits", err));
     }
     return OK;
 }
@@ -174,8 +163,9 @@ static status read_transformer(reading *r, json_t *settings, diag *err)
     static const char *const for_tokenizer[] = {"processor_kwargs", "tokenizer_args"};
     for (size_t i = 0; i < COUNT_OF(refused); i++)
         TRY(refuse_if_set(settings, refused[i], err));
-    TRY(expect_text(settings, "transformer_task",
-                    gives_vectors(r) ? "feature-extraction" : "sequence-classification", err));
+    TRY(config_expect_text(settings, "transformer_task",
+                           gives_vectors(r) ? "feature-extraction" : "sequence-classification",
+                           err));
     TRY(check_modalities(r, json_member(settings, "modality_config"), err));
     TRY(config_switch(settings, "do_lower_case", &r->usage->lower_case, err));
     TRY(read_length(r, settings, "max_seq_length", err));
@@ -239,8 +229,8 @@ static status read_mode(reading *r, json_t *settings, diag *err)
 static status read_normalize(reading *r, json_t *settings, diag *err)
 {
     (void)r;
-    TRY(expect_text(settings, "module_input_name", "sentence_embedding", err));
-    return expect_text(settings, "module_output_name", "sentence_embedding", err);
+    TRY(config_expect_text(settings, "module_input_name", "sentence_embedding", err));
+    return config_expect_text(settings, "module_output_name", "sentence_embedding", err);
 }
 
 /* ---- All of them ---- */

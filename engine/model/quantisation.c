@@ -387,9 +387,7 @@ static status refuse_additions(const json_t *settings, diag *err)
         {"adapter", "an adapter"},
     };
     for (size_t i = 0; i < COUNT_OF(additions); i++)
-        if (config_is_set(settings, additions[i].key))
-            return diag_set(err, ERR_BAD_MODEL, "%s is not supported: it asks for %s",
-                            additions[i].key, additions[i].what);
+        TRY(config_refuse_if_set(settings, additions[i].key, additions[i].what, err));
     return OK;
 }
 

@@ -1,9 +1,9 @@
 #include "engine/model/stream.h"
 
 #include <errno.h>
-#include <pthread.h>
 
 #include "base/device/cpu.h"
+#include "base/thread.h"
 
 enum {
     MAX_READERS = 4,
@@ -151,7 +151,7 @@ static status run(shards *set, const tensor_uses *uses, seals *into, weight_sink
 
     pthread_t readers[MAX_READERS];
     size_t started = 0;
-    while (started < wanted && !(errno = pthread_create(&readers[started], NULL, run_reader, &r)))
+    while (started < wanted && !(errno = thread_start(&readers[started], NULL, run_reader, &r)))
         started++;
     if (started && sink)
         run_sink(&r, sink, context);

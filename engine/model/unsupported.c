@@ -2,20 +2,10 @@
 
 #include "engine/model/config.h"
 
-static status refuse(const char *key, const char *what, diag *err)
-{
-    return diag_set(err, ERR_BAD_MODEL, "%s is not supported: it asks for %s", key, what);
-}
-
-static status refuse_if_set(const json_t *object, const char *key, const char *what, diag *err)
-{
-    return config_is_set(object, key) ? refuse(key, what, err) : OK;
-}
-
 static status refuse_unless_one(const json_t *object, const char *key, const char *what, diag *err)
 {
     const json_t *value = json_member(object, key);
-    return value && json_number_value(value) != 1 ? refuse(key, what, err) : OK;
+    return value && json_number_value(value) != 1 ? config_refuse(key, what, err) : OK;
 }
 
 /* Phi-3's folders carry the code that transformers has since taken in, and runs in its place. */
@@ -49,7 +39,8 @@ static status refuse_other_files(const json_t *config, diag *err)
         return diag_set(err, ERR_BAD_MODEL,
                         "transformers_weights is not supported: remove the key, and name the "
                         "weights " FILE_WEIGHTS " or their index " FILE_INDEX);
-    return refuse_if_set(config, "configuration_files", "another file in place of this one", err);
+    return config_refuse_if_set(config, "configuration_files", "another file in place of this one",
+                                err);
 }
 
 /* vLLM reads these where transformers does not, so they pass only if they change nothing. */
@@ -73,9 +64,9 @@ static status refuse_other_parts(const json_t *config, const arch *a, diag *err)
     };
     for (size_t i = 0; i < COUNT_OF(parts); i++)
         if (!parts[i].present)
-            TRY(refuse_if_set(config, parts[i].key, parts[i].what, err));
+            TRY(config_refuse_if_set(config, parts[i].key, parts[i].what, err));
     if (at->out_bias && json_is_false(json_member(config, "qkv_bias")))
-        return refuse("qkv_bias", biases, err);
+        return config_refuse("qkv_bias", biases, err);
     return refuse_unless_one(config, "logit_scale", "scaled logits", err);
 }
 
@@ -85,13 +76,13 @@ static status refuse_other_gates(const json_t *config, const arch *a, diag *err)
     if (!arch_first(a, BLOCK_ATTENTION)->attention.gated)
         return OK;
     if (json_is_false(json_member(config, "attn_output_gate")))
-        return refuse("attn_output_gate", "attention with no gate", err);
+        return config_refuse("attn_output_gate", "attention with no gate", err);
     const char *gate = "silu";
     TRY(config_text(config, "output_gate_type", &gate, err));
     if (strcmp(gate, "silu") != 0 && strcmp(gate, "swish") != 0)
         return diag_set(err, ERR_BAD_MODEL,
                         "output_gate_type \"%s\" is not supported, only silu or swish", gate);
-    return refuse_if_set(config, "layer_scale", "a factor on each block's output", err);
+    return config_refuse_if_set(config, "layer_scale", "a factor on each block's output", err);
 }
 
 static status refuse_other_experts(const json_t *config, const arch *a, diag *err)
@@ -100,11 +91,12 @@ static status refuse_other_experts(const json_t *config, const arch *a, diag *er
     if (!b)
         return OK;
     if (b->experts.renormalise && json_is_false(json_member(config, "norm_topk_prob")))
-        return refuse("norm_topk_prob", "other weights of experts than this model_type has", err);
+        return config_refuse("norm_topk_prob", "other weights of experts than this model_type has",
+                             err);
     if (!b->experts.shared_width)
-        TRY(refuse_if_set(config, "shared_expert_intermediate_size",
-                          "a shared expert, which this model_type lacks", err));
-    return refuse_if_set(config, "swiglu_limit", "clamped experts", err);
+        TRY(config_refuse_if_set(config, "shared_expert_intermediate_size",
+                                 "a shared expert, which this model_type lacks", err));
+    return config_refuse_if_set(config, "swiglu_limit", "clamped experts", err);
 }
 
 /* transformers would pass over a recipe for long contexts that was put in the wrong place. */
@@ -129,7 +121,7 @@ static status refuse_other_attention(const json_t *config, const arch *a, diag *
                                            "sliding_window_pattern", "num_kv_shared_layers",
                                            "kv_sharing_modes"};
     for (size_t i = 0; i < COUNT_OF(patterns); i++)
-        TRY(refuse_if_set(config, patterns[i], "another pattern of attention", err));
+        TRY(config_refuse_if_set(config, patterns[i], "another pattern of attention", err));
     /* transformers applies a Llama's window to new tokens alone, and vLLM to the prompt too. */
     span type = json_span(json_member(config, "model_type"));
     if ((span_is(type, "llama") || span_is(type, "granite")) &&
@@ -139,22 +131,23 @@ static status refuse_other_attention(const json_t *config, const arch *a, diag *
                         "sliding_window is not supported under the model_type %s; a model that "
                         "slides is a mistral, and for one that does not, remove the key",
                         type.at);
-    return refuse_if_set(config, "llama_4_scaling", "queries scaled by their position", err);
+    return config_refuse_if_set(config, "llama_4_scaling", "queries scaled by their position", err);
 }
 
 static status refuse_other_rope(const json_t *rope, const attention_spec *at, diag *err)
 {
     if (!at->growth_span)
-        TRY(refuse_if_set(rope, "llama_4_scaling_beta", "queries scaled by their position", err));
-    TRY(refuse_if_set(rope, "use_fope", "Fourier position embeddings", err));
+        TRY(config_refuse_if_set(rope, "llama_4_scaling_beta", "queries scaled by their position",
+                                 err));
+    TRY(config_refuse_if_set(rope, "use_fope", "Fourier position embeddings", err));
     if (config_is_set(rope, "rope_dim") &&
         json_number_value(json_member(rope, "rope_dim")) != at->head_dim - at->unturned)
-        return refuse("rope_dim", "RoPE on a part of each head", err);
+        return config_refuse("rope_dim", "RoPE on a part of each head", err);
     if (at->rope.kind != ROPE_YARN)
         return OK;
     static const char variant[] = "a variant of YaRN";
     if (json_is_false(json_member(rope, "apply_yarn_scaling")))
-        return refuse("apply_yarn_scaling", variant, err);
+        return config_refuse("apply_yarn_scaling", variant, err);
     TRY(refuse_unless_one(rope, "attn_factor", variant, err));
     return refuse_unless_one(rope, "extrapolation_factor", variant, err);
 }
@@ -181,8 +174,9 @@ status unsupported_in_config(const json_t *config, const model_family *f, const 
 {
     TRY(refuse_own_code(config, err));
     if (a->head.type == HEAD_SCORE)
-        TRY(refuse_if_set(json_member(config, "auto_map"), "AutoModelForSequenceClassification",
-                          "the model's own Python code", err));
+        TRY(config_refuse_if_set(json_member(config, "auto_map"),
+                                 "AutoModelForSequenceClassification",
+                                 "the model's own Python code", err));
     TRY(refuse_other_files(config, err));
     TRY(refuse_outer_rope(config, config_of_text(config), err));
     json_t *unread = json_copy((json_t *)config_of_text(config));
@@ -196,10 +190,10 @@ status unsupported_in_config(const json_t *config, const model_family *f, const 
 status unsupported_in_tokenizer_config(const json_t *config, diag *err)
 {
     TRY(refuse_own_code(config, err));
-    TRY(refuse_if_set(config, "fast_tokenizer_files", "another file in place of " FILE_TOKENIZER,
-                      err));
-    return refuse_if_set(config, "split_special_tokens",
-                         "prompts with no special tokens, even from the chat template", err);
+    TRY(config_refuse_if_set(config, "fast_tokenizer_files",
+                             "another file in place of " FILE_TOKENIZER, err));
+    return config_refuse_if_set(config, "split_special_tokens",
+                                "prompts with no special tokens, even from the chat template", err);
 }
 
 status unsupported_in_folder(const model_folder *f, diag *err)

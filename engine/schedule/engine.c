@@ -24,7 +24,7 @@ struct engine {
     VEC(engine_ticket) cancellations;
     engine_ticket last_ticket;
     bool held, closing;
-    callers_share aboard;
+    bytes_aboard aboard;
     engine_stats stats;
 };
 
@@ -296,7 +296,7 @@ bool engine_board(engine *e, const submission *s)
 sweep_load engine_depart(engine *e)
 {
     sweep_load load = e->boarding.load;
-    callers_share aboard = {e->boarding.kept, e->boarding.held_over};
+    bytes_aboard aboard = {e->boarding.kept, e->boarding.held_over};
     boarding_clear(&e->boarding);
     pthread_mutex_lock(&e->lock);
     e->tokens_before = e->stats.swept_tokens;

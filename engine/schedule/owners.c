@@ -27,7 +27,7 @@ void owners_order(scheduler *s)
         qsort(s->owners.at, s->owners.n, sizeof *s->owners.at, by_turn);
 }
 
-void owners_sweep(scheduler *s)
+void owners_tidy(scheduler *s)
 {
     if (s->guest && (s->guest->running == 0 || --s->guest_steps == 0))
         s->guest = NULL;

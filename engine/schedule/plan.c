@@ -282,7 +282,7 @@ void plan_step(scheduler *s, plan *p, bool overlapping)
     s->allotments.n = 0;
     s->overlapping = overlapping;
     s->starved = s->reserved = false;
-    owners_sweep(s);
+    owners_tidy(s);
     allot_decoding(s);
     allot_prefill(s);
     allot_drafts(s);

@@ -19,9 +19,8 @@
  * 1. A sequence is in `running`, or in its owner's `waiting`, or has ended. The counts of the
  *    scheduler and of each owner agree with that, and at most `max_batch` run.
  * 2. A running sequence holds pages for all its planned rows, sliding ones for those that its
- *    uncommitted rows see, and any cell, which is settled no
- *    further than those. A waiting one holds nothing: it keeps its tokens, and finds or recomputes
- *    the rest.
+ *    uncommitted rows see, and any cell, which is settled no further than those. A waiting one
+ *    holds nothing: it keeps its tokens, and finds or recomputes the rest.
  * 3. n_published <= n_planned <= tokens.n, but for one row that is planned while the step that
  *    draws its token is still under way.
  * 4. n_prompt <= n_known <= tokens.n, and no published row took a token that is only proposed.
@@ -129,7 +128,7 @@ typedef struct {
 /* The bytes that the jobs of a sweep take beside their rows, and those of one that had no room. */
 typedef struct {
     size_t kept, held_over;
-} callers_share;
+} bytes_aboard;
 
 typedef struct scheduler {
     engine_config config;
@@ -143,7 +142,7 @@ typedef struct scheduler {
     diag misfit;       /* why the model cannot be held whole, if it cannot */
     size_t n_in_sweep; /* sequences that have not ended */
     double sweep_tokens, swept_before; /* the rows of this one's sequences, and of earlier ones' */
-    callers_share aboard;
+    bytes_aboard aboard;
     constraint_cache *grammars;
 
     request_queue requests;
@@ -229,7 +228,7 @@ void scheduler_check(const scheduler *s);
 
 /* Frees those with no request left, and counts a step of the guest's. No step may be half planned.
  */
-void owners_sweep(scheduler *s);
+void owners_tidy(scheduler *s);
 
 /* Sorts s->owners into the order of their turns for this step. */
 void owners_order(scheduler *s);

@@ -212,7 +212,7 @@ status scheduler_open(scheduler *s, const arch *a, const weight_source *weights,
 
 void scheduler_close(scheduler *s)
 {
-    owners_sweep(s);
+    owners_tidy(s);
     vec_free(&s->owners);
     vec_free(&s->advancing);
     vec_free(&s->allotments);

@@ -34,7 +34,7 @@ static bool add_to_sweep(scheduler *s, sequence *q)
     return true;
 }
 
-static void gather(scheduler *s)
+static void begin_sweep(scheduler *s)
 {
     sweep_begin(s->sweep, s->aboard.kept, s->aboard.held_over);
     s->swept_before = s->stats.swept_tokens;
@@ -61,7 +61,7 @@ static void fail_sweep(scheduler *s, diag *why)
 bool sweep_on(scheduler *s)
 {
     if (!s->n_in_sweep && s->stats.waiting)
-        gather(s);
+        begin_sweep(s);
     if (!s->n_in_sweep || sweep_progress(s->sweep) == 1)
         return false;
     diag why;

@@ -8,11 +8,12 @@ typedef struct conveyor conveyor;
 
 enum { NO_EXPERTS = -1 };
 
-/* A block, by its number; THE_EMBEDDING; or, one past the last block, the head. */
+/* What comes at one time: a block, by its number; THE_EMBEDDING; or, one past the last block, the
+ * head. */
 typedef struct {
     int32_t block;
     int32_t first_expert; /* if it is some of the block's experts, and not the rest of it */
-} stage;
+} delivery;
 
 /* What must be held at once: at the least, and for no part to be waited for. */
 typedef struct {
@@ -31,6 +32,7 @@ void conveyor_restart(conveyor *c, size_t room);
 /* How many of a block's experts come at a time. */
 int32_t conveyor_experts(const conveyor *c, int32_t block);
 
-/* Lets go of the last stage, but not of a block while its experts come, and loads `now`. Then
+/* Lets go of the last delivery, but not of a block while its experts come, and loads `now`. Then
  * `next`, which may be NULL, is read ahead. The part lasts until the next call. */
-status conveyor_take(conveyor *c, stage now, const stage *next, const weight_part **out, diag *err);
+status conveyor_take(conveyor *c, delivery now, const delivery *next, const weight_part **out,
+                     diag *err);

@@ -9,11 +9,6 @@
 
 enum { STRIP = 32, STRIP_VECTORS = STRIP / LANES };
 
-static size_t state_values(delta_shape s)
-{
-    return (size_t)delta_values(s) * (size_t)s.key_dim;
-}
-
 static int32_t ring_size(const kernel_table *t)
 {
     return DELTA_HISTORY + t->limits.lag;
@@ -22,7 +17,7 @@ static int32_t ring_size(const kernel_table *t)
 size_t cpu_delta_cell_bytes(const kernel_table *t, delta_shape shape)
 {
     size_t ring = (size_t)ring_size(t) * (size_t)delta_inputs(shape);
-    return ROUND_UP((state_values(shape) + ring) * sizeof(float), 256);
+    return ROUND_UP((delta_state_values(shape) + ring) * sizeof(float), 256);
 }
 
 /* A position that a run takes its state through. */
@@ -86,7 +81,7 @@ static float *cell_of(const delta_args *a, const cell_run *run)
 static float *in_ring(const work *w, place at)
 {
     delta_shape s = w->args->shape;
-    return cell_of(w->args, at.run) + state_values(s) +
+    return cell_of(w->args, at.run) + delta_state_values(s) +
            (size_t)(at.position % ring_size(w->table)) * (size_t)delta_inputs(s);
 }
 

@@ -16,11 +16,6 @@ struct delta_job {
     bool tiled;
 };
 
-MATH_FN int state_values(delta_shape s)
-{
-    return delta_values(s) * s.key_dim;
-}
-
 /* q, k and v, and then a float4 for each value head, which starts with its decay and beta. */
 MATH_FN int line_values(delta_shape s)
 {
@@ -30,7 +25,7 @@ MATH_FN int line_values(delta_shape s)
 size_t cuda_delta_cell_bytes(const kernel_table *t, delta_shape shape)
 {
     size_t ring = (size_t)(DELTA_HISTORY + t->limits.lag) * delta_inputs(shape);
-    return ROUND_UP((state_values(shape) + ring) * sizeof(float), 256);
+    return ROUND_UP((delta_state_values(shape) + ring) * sizeof(float), 256);
 }
 
 size_t cuda_delta_work_bytes(const kernel_table *t, delta_shape shape)
@@ -63,7 +58,7 @@ DEVICE float *cell_of(const delta_job &job, const cell_run &run)
 /* u, a and b. */
 DEVICE float *ring_at(const delta_job &job, const cell_run &run, int position)
 {
-    return cell_of(job, run) + state_values(job.a.shape) +
+    return cell_of(job, run) + delta_state_values(job.a.shape) +
            position % (DELTA_HISTORY + job.lag) * delta_inputs(job.a.shape);
 }
 

@@ -25,6 +25,12 @@ MATH_FN int32_t delta_values(delta_shape s)
     return s.value_heads * s.value_dim;
 }
 
+/* Of all heads' states. */
+MATH_FN size_t delta_state_values(delta_shape s)
+{
+    return (size_t)delta_values(s) * (size_t)s.key_dim;
+}
+
 /* Of the convolution: q, k and v. */
 MATH_FN int32_t delta_channels(delta_shape s)
 {

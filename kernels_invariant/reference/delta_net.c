@@ -2,11 +2,6 @@
  * its last positions, in a ring. */
 #include "kernels_invariant/reference/entries.h"
 
-static size_t state_values(delta_shape s)
-{
-    return (size_t)delta_values(s) * (size_t)s.key_dim;
-}
-
 static int32_t ring_size(const kernel_table *t)
 {
     return DELTA_HISTORY + t->limits.lag;
@@ -15,14 +10,14 @@ static int32_t ring_size(const kernel_table *t)
 size_t reference_delta_cell_bytes(const kernel_table *t, delta_shape shape)
 {
     size_t ring = (size_t)ring_size(t) * (size_t)delta_inputs(shape);
-    return ROUND_UP((state_values(shape) + ring) * sizeof(float), 256);
+    return ROUND_UP((delta_state_values(shape) + ring) * sizeof(float), 256);
 }
 
 /* A running state, and y. */
 size_t reference_delta_work_bytes(const kernel_table *t, delta_shape shape)
 {
     (void)t;
-    return (state_values(shape) + (size_t)delta_channels(shape)) * sizeof(float);
+    return (delta_state_values(shape) + (size_t)delta_channels(shape)) * sizeof(float);
 }
 
 typedef struct {
@@ -47,7 +42,7 @@ static size_t row_of(const place *at)
 static float *in_ring(const place *at)
 {
     delta_shape s = at->args->shape;
-    return at->cell + state_values(s) +
+    return at->cell + delta_state_values(s) +
            (size_t)(at->position % ring_size(at->table)) * (size_t)delta_inputs(s);
 }
 
@@ -139,8 +134,8 @@ static void run_sequence(const kernel_table *t, const delta_args *a, const cell_
     delta_shape s = a->shape;
     place at = {t, a, run,
                 .cell = (float *)((char *)a->cells.base + (size_t)run->cell * a->cells.stride)};
-    float *state = a->work, *y = state + state_values(s);
-    size_t bytes = state_values(s) * sizeof *state;
+    float *state = a->work, *y = state + delta_state_values(s);
+    size_t bytes = delta_state_values(s) * sizeof *state;
     int32_t end = run->first_position + run->n_rows;
     if (run->from)
         memcpy(state, at.cell, bytes);

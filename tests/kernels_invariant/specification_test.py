@@ -1,207 +1,393 @@
-"""The numpy copy of docs/spec/arithmetic.md gives the program's tokens, logprobs, fingerprints,
-vectors and scores."""
+"""The numpy copy of docs/spec/arithmetic.md and jobs.md takes a job and a model's files, and gives
+the program's trace."""
 
+import base64
+import functools
 import hashlib
+import json
+import re
+import shutil
 
 import numpy as np
 import pytest
 
-from tests.kernels_invariant.specification import (
-    F32,
-    Encoder,
-    Model,
-    draw,
-    fingerprint,
-    logprob,
-    mean,
-    sigmoid_times,
-    tanh,
-    unit_length,
-)
-from tests.kernels_invariant.specification_families import MODELS
+from tests.harness import BUILD_DIR, ROOT, SOAKING, Verbatim
+from tests.kernels_invariant.specification import F32, LIMITS
+from tests.kernels_invariant.specification_choices import Run
+from tests.kernels_invariant.specification_weights import Files, widen
 from tests.replay.replay_forgery_test import forger
-from tools.quantised_models import read_safetensors, write_model
-from tools.tiny_models.adapters import WEIGHTS, WRAPPER, write_adapter
+from tools import quantised_models, tensor_files, tiny_models
+from tools.tiny_models.adapters import PATTERNS, write_adapter
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # of NaNs and infinities
+PROFILES = [*LIMITS]
+in_each_profile = pytest.mark.parametrize("profile", PROFILES)
 
 
-@pytest.mark.parametrize(
-    ("family", "profile", "settings"),
-    [
-        ("qwen2", "portable-1", {"num_hidden_layers": 2, "sliding_window": 70}),
-        ("qwen3", "hopper-1", {"num_hidden_layers": 1}),
-        ("llama3", "ampere-1", {"num_hidden_layers": 1}),
-        ("granite", "portable-1", {"num_hidden_layers": 1, "rope_theta": 10000}),
-        ("granite", "hopper-1", {"num_hidden_layers": 1, "rope_theta": 10000}),
-        ("smollm3", "portable-1", {"num_hidden_layers": 2, "rope_theta": 2e6}),
-        ("qwen3_5_moe", "portable-1", {"linear_num_value_heads": 4}),
-        ("qwen3_5_moe", "hopper-1", {"linear_num_value_heads": 2}),
-        ("qwen3_moe", "portable-1", {"num_hidden_layers": 1}),
-    ],
-)
-def test_the_page_is_enough_to_reproduce_the_bits(verbatim, tiny_models, family, profile, settings):
-    shape = {"hidden_size": 40, "intermediate_size": 264, "vocab_size": 1100, "head_dim": 16}
-    folder = tiny_models(family, num_attention_heads=2, num_key_value_heads=1, **shape, **settings)
-    body = {
-        "prompt": [i * i % 499 for i in range(246)],
-        "max_tokens": 20,  # past the first segment
-        "n": 2,
-        "seed": 7,
-        "logit_bias": {"17": 7.3},
-        "repetition_penalty": 1.2,
-        "frequency_penalty": 0.3,
-        "presence_penalty": -0.7,
-        "temperature": 1.3,
-        "min_p": 0.03,
-        "top_k": 40,
-        "top_p": 0.9,
-        "ignore_eos": True,
-        "logprobs": 0,
-        "return_token_ids": True,
-    }
-    [response] = verbatim.answers(folder, [body], "--device", "cpu", "--arithmetic", profile)
-    choice = response["choices"][1]
-    output = choice["token_ids"]
-    rows = Model(folder, profile).logits(body["prompt"] + output[:-1], len(body["prompt"]) - 1)
-    assert fingerprint(rows) == choice["fingerprint"]
-    assert [draw(row, body, 1, output[:i]) for i, row in enumerate(rows)] == output
-    assert list(map(logprob, rows, output)) == list(map(F32, choice["logprobs"]["token_logprobs"]))
+def prompt(n):
+    return [i * i % 499 for i in range(3, n + 3)]
 
 
-SMALL = {"hidden_size": 32, "intermediate_size": 32, "head_dim": 16, "num_attention_heads": 2}
-SMALL |= {"num_key_value_heads": 1, "num_hidden_layers": 2}
+SHORT = {"prompt": prompt(11), "max_tokens": 2, "temperature": 0, "ignore_eos": True}
+LONG = SHORT | {"prompt": prompt(260)}  # past the first segment
+PAIRS = {"query": "is it so", "documents": ["the answer", "x, y"]}
+SMALL = {"hidden_size": 40, "intermediate_size": 24, "num_hidden_layers": 1}
+SMALL |= {"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 24}
+SLIDING = {"num_hidden_layers": 2, "sliding_window": 5}
+SPARSE = {"moe_intermediate_size": 24, "shared_expert_intermediate_size": 16}
+RECURRENT = {"num_hidden_layers": 2, "linear_key_head_dim": 32, "linear_value_head_dim": 64}
+RECURRENT |= {"linear_num_value_heads": 4, "head_dim": 32}
+GROWING = tiny_models.FAMILIES["ministral3"].settings["rope_parameters"]
+GROWING = GROWING | {"original_max_position_embeddings": 4}
+
+# A family of tools/tiny_models, with its settings beside SMALL and a request.
+MODELS = {
+    "llama2": ({}, SHORT),
+    "llama3": ({"intermediate_size": 264}, SHORT),  # past the first chunk
+    "llama_biased": ({}, SHORT),
+    "qwen2": (SLIDING, SHORT),
+    "qwen3": ({}, SHORT),
+    "smollm3": ({"num_hidden_layers": 2}, SHORT),
+    "granite": ({}, SHORT),
+    "phi3": ({}, SHORT),
+    "qwen3_5": (RECURRENT | {"linear_key_head_dim": 64, "attention_bias": True}, SHORT),
+    "qwen3_5_moe": (RECURRENT | SPARSE, SHORT),
+    "qwen3_moe": ({"moe_intermediate_size": 24}, SHORT),
+    "mixtral": ({}, SHORT),
+    "gemma3": (SLIDING, SHORT),
+    "gemma4": (SLIDING | {"attention_bias": True}, SHORT | {"prompt": prompt(6)}),  # a head of 512
+    "gemma4_moe": (SLIDING | {"moe_intermediate_size": 16, "global_head_dim": 32}, SHORT),
+    "gpt_oss": (SLIDING, SHORT),
+    "ministral3": ({"rope_parameters": GROWING}, SHORT),
+    "bert": ({"num_hidden_layers": 2}, {"input": [[5], prompt(9)], "dimensions": 35}),
+    "bert_masked": ({}, {"input": prompt(9)}),
+    "xlm_roberta": ({}, {"input": prompt(9)}),
+    "bert_reranker": ({}, PAIRS),
+    "roberta_reranker": ({}, PAIRS),
+    "qwen3_embedding": ({}, {"input": prompt(9)}),
+    "mistral_embedding": ({}, {"input": prompt(9)}),
+    "qwen3_reranker": ({}, PAIRS),
+}
 
 
-@pytest.mark.parametrize(
-    ("family", "profile", "settings"),
-    [
-        ("gemma3", "ampere-1", {}),
-        ("gemma4", "portable-1", {"num_attention_heads": 1}),  # of 512
-        ("gemma4_moe", "portable-1", {"global_head_dim": 32}),
-        ("gemma4_moe", "hopper-1", {"global_head_dim": 32}),
-        ("gpt_oss", "portable-1", {}),
-        ("gpt_oss", "hopper-1", {}),
-        ("ministral3", "portable-1", {}),
-    ],
-)
-def test_the_page_is_enough_for_the_rarer_fields(verbatim, tiny_models, family, profile, settings):
-    """The prompt passes each window, and Ministral's span."""
-    folder = tiny_models(family, **SMALL | settings)
-    body = {"prompt": [i * i % 499 for i in range(260 if profile == "portable-1" else 155)]}
-    body |= {"max_tokens": 3, "temperature": 0, "ignore_eos": True, "return_token_ids": True}
-    [response] = verbatim.answers(folder, [body], "--device", "cpu", "--arithmetic", profile)
-    [choice] = response["choices"]
-    tokens = body["prompt"] + choice["token_ids"][:-1]
-    rows = MODELS[family](folder, profile).logits(tokens, len(body["prompt"]) - 1)
-    assert fingerprint(rows) == choice["fingerprint"]
+@pytest.fixture(scope="module")
+def small(tmp_path_factory):
+    @functools.cache
+    def folder(family):
+        settings = SMALL | MODELS[family][0]
+        return tiny_models.write_model(tmp_path_factory.mktemp(family), family, **settings)
+
+    return folder
 
 
-def e4m3(code):
-    e, m = (code >> 3 & 15).astype(int), (code & 7).astype(int)
-    return np.where(code & 128, -1, 1) * np.where(e, np.ldexp(8 + m, e - 10), np.ldexp(m, -9))
+def receipt(program, model, body, profile):
+    """Its parts."""
+    [answer] = program.answers(model, [body], "--device", "cpu", "--arithmetic", profile)
+    return forger(program.folder)(program.store, answer["id"]).ok().json()
 
 
-def e2m1(code):
-    return np.where(code & 8, -1, 1) * np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6])[code & 7]
-
-
-def nvfp4_weights(stored, stem):
-    pairs, scales, whole_scale = (
-        stored[f"{stem}.weight_{part}"].array for part in ("packed", "scale", "global_scale")
+@pytest.fixture(scope="module")
+def usual(small, tmp_path_factory):
+    """The receipt of a family's request in MODELS. Tests share it."""
+    program = Verbatim(tmp_path_factory.mktemp("usual"))
+    return functools.cache(
+        lambda name, profile: receipt(program, small(name), MODELS[name][1], profile)
     )
-    codes = np.stack([pairs & 15, pairs >> 4], axis=-1).reshape(len(pairs), -1)
-    return e2m1(codes).astype(F32) * (e4m3(scales).astype(F32) / whole_scale).repeat(16, axis=1)
 
 
-@pytest.mark.parametrize("profile", ["portable-1", "hopper-1"])
-def test_the_page_is_enough_for_a_quantised_model(verbatim, tmp_path, profile):
-    shape = {"hidden_size": 48, "intermediate_size": 272, "num_hidden_layers": 1, "head_dim": 16}
-    folder = write_model(tmp_path / "m", "nvfp4", "qwen3", **shape)
-    model, stored = Model(folder, profile), read_safetensors(folder / "model.safetensors")
-    for stem in (name.removesuffix(".weight_packed") for name in stored if "packed" in name):
-        model.weights[f"{stem}.weight"] = nvfp4_weights(stored, stem)
-    body = {"prompt": [5, 80, 7, 300, 41], "max_tokens": 1}
-    [response] = verbatim.answers(folder, [body], "--device", "cpu", "--arithmetic", profile)
-    assert fingerprint(model.logits(body["prompt"], 4)) == response["choices"][0]["fingerprint"]
+def check(parts, files, profile, language=()):
+    guesses = [choice["tokens"][:-1] for choice in parts["trace"]["choices"]]
+    assert Run(parts["job"], files, profile, language, guesses).trace() == parts["trace"]
 
 
-@pytest.mark.parametrize("profile", ["portable-1", "hopper-1"])
-def test_the_page_is_enough_for_an_adapter(verbatim, tiny_models, tmp_path, profile):
-    shape = {"hidden_size": 40, "intermediate_size": 520, "num_hidden_layers": 1, "head_dim": 16}
-    base = tiny_models("qwen2", num_attention_heads=2, num_key_value_heads=1, **shape)
-    folder = write_adapter(tmp_path / "adapter", base, r=5, lora_alpha=7)
-    model, stored = Model(base, profile), read_safetensors(folder / WEIGHTS)
-    model.adapter = {
-        name.removeprefix(WRAPPER).removesuffix(".lora_A.weight"): (
-            a.array,
-            stored[name.replace("lora_A", "lora_B")].array,
-            F32(7 / 5),
-        )
-        for name, a in stored.items()
-        if "lora_A" in name
+def checked_trace(job, folder, profile, language=()):
+    """Of any job, whether or not a request could make it."""
+    runner = Verbatim(folder, BUILD_DIR / "tests/engine/job/run_job")
+    trace = runner(folder, profile, stdin=json.dumps(job)).ok().json()
+    check({"job": job, "trace": trace}, Files(folder), profile, language)
+    return trace
+
+
+def finishes(trace):
+    return {choice["finish"] for choice in trace["choices"]}
+
+
+# ---- Jobs as requests make them ----
+
+
+@in_each_profile
+@pytest.mark.parametrize("family", MODELS)
+def test_each_family(small, usual, family, profile):
+    check(usual(family, profile), Files(small(family)), profile)
+    assert "failed" not in finishes(usual(family, profile)["trace"])
+
+
+@in_each_profile
+@pytest.mark.parametrize(
+    ("family", "settings", "body"),
+    [
+        ("gpt_oss", {"sliding_window": 70, "num_local_experts": 2}, LONG),
+        ("qwen3", {}, LONG),
+        ("bert", {}, {"input": prompt(260)}),
+    ],
+    ids=["sliding", "full", "both ways"],
+)
+def test_pages_and_segments(verbatim, tiny_models, family, settings, body, profile):
+    narrow = {"hidden_size": 16, "intermediate_size": 8, "num_attention_heads": 1, "head_dim": 16}
+    folder = tiny_models(family, **SMALL | narrow | settings)
+    check(receipt(verbatim, folder, body, profile), Files(folder), profile)
+
+
+def test_draws_and_logprobs(verbatim, tiny_models):
+    folder = tiny_models("qwen2", **SMALL, vocab_size=1100)  # past the first tile
+    body = SHORT | {"prompt": [prompt(5), prompt(3)], "max_tokens": 12, "n": 2, "seed": 7}
+    body |= {"logit_bias": {"17": 7.3}, "repetition_penalty": 1.2, "frequency_penalty": 0.3}
+    body |= {"presence_penalty": -0.7, "temperature": 1.3, "min_p": 0.03, "top_k": 40, "top_p": 0.9}
+    parts = receipt(verbatim, folder, body | {"logprobs": 3, "echo": True}, "portable-1")
+    check(parts, Files(folder), "portable-1")
+    assert len(parts["trace"]["prompt_hashes"]) == 2
+
+
+def test_a_response_has_the_traces_fingerprint(verbatim, small, usual):
+    [answer] = verbatim.answers(small("qwen3"), [SHORT], "--device", "cpu")
+    hashes = bytes.fromhex(usual("qwen3", "portable-1")["trace"]["choices"][0]["hashes"])
+    assert answer["choices"][0]["fingerprint"] == hashlib.sha256(hashes).hexdigest()
+
+
+def test_a_response_has_the_values_that_the_trace_hashes(verbatim, small, usual):
+    def both(family):
+        [answer] = verbatim.answers(small(family), [MODELS[family][1]], "--device", "cpu")
+        job = usual(family, "portable-1")["job"]
+        return answer, [v.tolist() for v in Run(job, Files(small(family)), "portable-1").pooled()]
+
+    answer, vectors = both("bert")
+    assert [F32(datum["embedding"]).tolist() for datum in answer["data"]] == vectors
+    answer, scores = both("roberta_reranker")
+    assert {r["index"]: [F32(r["relevance_score"])] for r in answer["results"]} == dict(
+        enumerate(scores)
+    )
+
+
+def quantised_cases():
+    """Each kind of code and scale in each profile; the other layouts take the profiles in turn."""
+    kinds = ["mixed", "mxfp8", "gptq-ordered", "modelopt-nvfp4"]
+    for i, layout in enumerate(quantised_models.LAYOUTS):
+        for profile in PROFILES if SOAKING or layout in kinds else [PROFILES[i % 3]]:
+            yield layout, "llama2", profile
+    yield from (("mxfp4", "gpt_oss", profile) for profile in PROFILES)
+    yield from (("fp8-tensor", "qwen3_moe", "portable-1"), ("int4", "qwen3_moe", "hopper-1"))
+
+
+@pytest.mark.parametrize(("layout", "family", "profile"), quantised_cases())
+def test_quantised_weights(verbatim, tmp_path, layout, family, profile):
+    sizes = {"intermediate_size": 136} if family == "llama2" else {"hidden_size": 64}
+    sizes = SMALL | {"intermediate_size": 32, "moe_intermediate_size": 32} | sizes
+    folder = quantised_models.write_model(tmp_path / "model", layout, family, **sizes)
+    if family == "qwen3_moe":
+        path = folder / "model.safetensors"
+        fused = quantised_models.fuse_experts(quantised_models.read_safetensors(path))
+        tensor_files.write_in_order(path, fused)
+    parts = receipt(verbatim, folder, SHORT | {"prompt": prompt(2), "max_tokens": 1}, profile)
+    check(parts, Files(folder), profile)
+
+
+@in_each_profile
+@pytest.mark.parametrize(
+    ("family", "settings"),
+    [
+        ("llama3", PATTERNS),
+        ("phi3", {"r": 5, "lora_alpha": 7}),
+        ("qwen3_5_moe", {"root": "model."}),
+        ("gemma4", {}),
+    ],
+)
+def test_adapters(verbatim, small, usual, tmp_path, family, settings, profile):
+    adapter = write_adapter(tmp_path / "adapter", small(family), **settings)
+    parts = receipt(verbatim, adapter, MODELS[family][1], profile)
+    check(parts, Files(small(family), adapter), profile)
+    assert parts["trace"] != usual(family, profile)["trace"]
+
+
+NAN, INF, HUGE = np.nan, np.inf, 1e15
+# The first values of some tensors are replaced, each tensor by the end of its name.
+EXTREMES = {
+    "q, k and v saturate": ("llama3", dict.fromkeys(["q_proj", "k_proj", "v_proj"], [HUGE])),
+    "DeltaNet saturates": (
+        "qwen3_5",
+        {"in_proj_qkv": [HUGE], "in_proj_a": [HUGE], "in_proj_b": [HUGE], "conv1d": [9]},
+    ),
+    "a decay is NaN": ("qwen3_5", {"A_log": [NAN, INF, -INF]}),
+    "a gate is NaN": ("qwen3_5", {"q_proj.bias": [0] * 32 + [NAN, INF, -INF]}),
+    "a sink is NaN": ("gpt_oss", {"sinks": [NAN, INF]}),
+    "routes saturate and tie": ("gpt_oss", {"router.bias": [HUGE, INF, HUGE, -INF]}),
+    "a clamp takes infinities": ("gpt_oss", {"gate_up_proj_bias": [INF, INF, -80, -INF] * 60}),
+    "a capped logit is infinite": ("gemma4", {"model.norm": [INF]}),
+    "a norm's squares overflow": ("bert", {"0.output.dense.bias": [1e30]}),
+    "a pooler takes infinities": ("bert_reranker", {"pooler.dense.bias": [INF, -INF]}),
+    "a dropped element is NaN": ("bert", {"1.output.LayerNorm.bias": [0] * 39 + [NAN]}),
+    "a length is tiny": (
+        "qwen3_embedding",
+        {"model.norm": [1e-16] * 40},
+    ),
+    "fails: a key is NaN": ("llama3", {"k_proj": [NAN]}),
+    "fails: a step is NaN": ("qwen3_5", {"dt_bias": [NAN]}),
+    "fails: a route is NaN": ("gpt_oss", {"1.mlp.router.bias": [NAN]}),
+    "fails: a capped logit is NaN": ("gemma4", {"model.norm": [NAN]}),
+    "fails: a length overflows": ("qwen3_embedding", {"model.norm": [1e30]}),
+    "fails: a score is infinite": ("roberta_reranker", {"out_proj.bias": [INF]}),
+    "fails: a pooler takes a NaN": ("bert_reranker", {"pooler.dense.bias": [NAN]}),
+}
+
+
+def replace_first_values(folder, changes):
+    unused = set(changes)
+    for path in folder.glob("*.safetensors"):
+        tensors = quantised_models.read_safetensors(path)
+        for name, tensor in tensors.items():
+            for ending, first in changes.items():
+                if f"model.{name}".removesuffix(".weight").endswith(ending):
+                    values = widen(tensor)
+                    values.flat[: len(first)] = first
+                    tensors[name] = quantised_models.Stored("F32", values)
+                    unused.discard(ending)
+        tensor_files.write(path, tensors)
+    assert not unused
+
+
+@in_each_profile
+@pytest.mark.parametrize("case", EXTREMES)
+def test_infinities_and_nans(small, usual, tmp_path, case, profile):
+    family, changes = EXTREMES[case]
+    folder = shutil.copytree(small(family), tmp_path / "model")
+    replace_first_values(folder, changes)
+    trace = checked_trace(usual(family, profile)["job"], folder, profile)
+    assert ("failed" in finishes(trace)) == case.startswith("fails")
+
+
+# ---- Jobs that no request makes ----
+
+
+def merged(old, changes):
+    """The changes of `kinds` go by the type of a block."""
+    if isinstance(old, list) and isinstance(changes, dict):
+        return [merged(kind, changes.get(kind["type"], {})) for kind in old]
+    if not isinstance(old, dict):
+        return changes
+    return old | {key: merged(old.get(key), value) for key, value in changes.items()}
+
+
+YARN = {"kind": "yarn", "theta": 50.0, "factor": 3.0, "original_positions": 40, "still_pairs": 1}
+YARN |= {"beta_fast": 4.0, "beta_slow": 0.5}
+HEADS = {"unturned": 4, "v_norm": True, "growth": 0.3, "growth_span": 2, "scale": 0.3}
+CLAMPED = {"activation": "gated_clamped", "limit": 0.5, "slope": 1.5}
+GAIN, PLUS_ONE = {"gain": 0.7}, {"norm": {"plus_one": True}}
+# Members together that no family has together.
+MIXTURES = {
+    "gpt_oss": {
+        "kinds": {
+            "attention": HEADS | GAIN | {"rope": YARN},
+            "experts": GAIN | {"renormalise": False},
+        },
+        "head": GAIN | {"cap": 3.0},
+    },
+    "qwen3_5_moe": {
+        "kinds": {"delta_net": GAIN, "attention": HEADS, "experts": CLAMPED | GAIN},
+    },
+    "gemma4_moe": {
+        "kinds": {"attention": PLUS_ONE, "experts": PLUS_ONE | CLAMPED | {"renormalise": False}}
+    },
+    "bert": {
+        "embedding_gain": 1.5,
+        "kinds": {
+            "attention": GAIN | {"rope": YARN, "scale": 0.3, "keeps_norm": False},
+            "mlp": GAIN | PLUS_ONE | {"norm": {"centred": False, "plus_one": True}},
+        },
+    },
+    "bert_reranker": {"head": {"pooling": "mean", "bias": False}},
+}
+
+
+def mixed(usual, family, profile):
+    job = merged(usual(family, profile)["job"], {"architecture": MIXTURES[family]})
+    return merged(job, {"pooling": {"skipped": 2}}) if family == "bert_reranker" else job
+
+
+@in_each_profile
+@pytest.mark.parametrize("family", MIXTURES)
+def test_members_in_other_company(small, usual, family, profile):
+    trace = checked_trace(mixed(usual, family, profile), small(family), profile)
+    assert trace != usual(family, profile)["trace"] and "failed" not in finishes(trace)
+
+
+def b64(text):
+    return base64.b64encode(text.encode()).decode()
+
+
+def spelled(*spellings, special=()):
+    """Respells the tokens from 10 on, and allows only those and the stop token, 2."""
+    tokens = range(10, 10 + len(spellings))
+    return {
+        "respellings": [
+            {"token": token, "bytes": b64(text), "special": text in special}
+            for token, text in zip(tokens, spellings, strict=True)
+        ],
+        "sampling": {"allowed": [2, *tokens]},
     }
-    body = {"prompt": [5, 80, 7, 300, 41], "max_tokens": 1}
-    [response] = verbatim.answers(folder, [body], "--device", "cpu", "--arithmetic", profile)
-    assert len(model.adapter) == 7
-    assert fingerprint(model.logits(body["prompt"], 4)) == response["choices"][0]["fingerprint"]
 
 
-ENCODER = {"hidden_size": 40, "intermediate_size": 264, "num_attention_heads": 2}
-ENCODER |= {"num_hidden_layers": 1, "torch_dtype": "float32"}
+LANGUAGE = ["abab", "ababab", "abba", "aabb<a>", "a<a>ab</a>b"]
+BUDGET = {"start": b64("<a>"), "end": b64("</a>"), "tokens": 1, "closing": [13, 14]}
+TAGS = spelled("a", "b", " <a>", "</", "a>", "<a>")
+ENDINGS = {
+    "banned and respelled": spelled("a", "b", "ab", "c", "", special=["c"])
+    | {"banned": [12], "stop": {"strings": [b64("ba"), b64("aba")], "min_tokens": 2}},
+    "a text budget": TAGS | {"text_budget": BUDGET, "banned": [2, 10, 13]},
+    "a budget that is open": TAGS | {"text_budget": BUDGET | {"start": "", "tokens": 3}},
+    "a prefix": spelled("a", "b", "ab", "ba", special=["ba"]) | {"grammar_prefix": b64("ab")},
+    "a prefix that is whole": TAGS | {"grammar_prefix": b64("abba")},
+    "a prefix and a budget": TAGS
+    | {"grammar_prefix": b64("a"), "text_budget": BUDGET | {"tokens": 0}},
+    "a prefix and reasoning": TAGS
+    | {"grammar_prefix": b64("aba"), "banned": [13]}
+    | {"reasoning": {"start_token": 12, "end_token": 13, "budget": 2}},
+}
 
 
-def pooled_answer(verbatim, folder, profile, **body):
-    flags = ("--device", "cpu", "--arithmetic", profile)
-    [response] = verbatim.answers(folder, [body | {"return_token_ids": True}], *flags)
-    return response
+@pytest.fixture(scope="module")
+def constrained(small, tmp_path_factory):
+    """A receipt of version 2, whose grammar has LANGUAGE."""
+    body = {"prompt": [5], "max_tokens": 7, "n": 8, "temperature": 2, "seed": 1}
+    body |= {"guided_choice": LANGUAGE}
+    return receipt(Verbatim(tmp_path_factory.mktemp("c")), small("granite"), body, "portable-1")
 
 
-def assert_same_vector(datum, want):
-    assert np.array(datum["embedding"], F32).tobytes() == (want + F32(0)).tobytes()
+def ending(constrained, case):
+    job = merged(constrained["job"], ENDINGS[case])
+    return job if job["grammar_prefix"] else job | {"grammar": ""}
 
 
-@pytest.mark.parametrize("profile", ["portable-1", "hopper-1", "ampere-1"])
-def test_the_page_is_enough_for_a_mean_that_is_cut(verbatim, tiny_models, profile):
-    folder = tiny_models("bert", **ENCODER | {"hidden_size": 96, "num_attention_heads": 3})
-    texts = [[5], [i * i % 499 for i in range(260 if profile == "portable-1" else 70)]]
-    response = pooled_answer(verbatim, folder, profile, input=texts, dimensions=45)
-    for tokens, datum in zip(texts, response["data"], strict=True):
-        rows = Encoder(folder, profile).last_rows(tokens)
-        assert_same_vector(datum, unit_length(mean(rows)[:45]))
+@pytest.mark.parametrize("case", ENDINGS)
+def test_masks_and_ends(small, constrained, case):
+    language = [text.encode() for text in LANGUAGE]
+    checked_trace(ending(constrained, case), small("granite"), "portable-1", language)
 
 
-def test_the_page_is_enough_for_a_mean_that_skips_its_prompt(verbatim, tiny_models):
-    folder = tiny_models("bert", **ENCODER | {"hidden_size": 96, "num_attention_heads": 3})
-    response = pooled_answer(verbatim, folder, "portable-1", input="a b", prompt_name="query")
-    [tokens] = response["prompt_token_ids"]
-    rows = Encoder(folder, "portable-1").last_rows(tokens)
-    assert_same_vector(response["data"][0], unit_length(mean(rows[-3:])))  # a, b and [SEP]
+def words_in_use(value):
+    """The names of members that are not 0 or empty, and the texts that they hold."""
+    if isinstance(value, dict):
+        yield from (key for key, inner in value.items() if inner)
+    if isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from words_in_use(inner)
+    elif isinstance(value, str):
+        yield value
 
 
-@pytest.mark.parametrize("profile", ["portable-1", "hopper-1"])
-def test_the_page_is_enough_for_a_decoder_that_pools_and_its_hash(verbatim, tiny_models, profile):
-    folder, tokens = tiny_models("qwen3_embedding", num_hidden_layers=1), [5, 80, 7, 300, 41]
-    response = pooled_answer(verbatim, folder, profile, input=tokens)
-    vector = unit_length(Model(folder, profile).last_rows(tokens)[-1])
-    assert_same_vector(response["data"][0], vector)
-    trace = forger(verbatim.folder)(verbatim.store, response["id"]).ok().json()["trace"]
-    [choice] = trace["choices"]
-    assert hashlib.sha256(bytes.fromhex(choice["hashes"])).hexdigest() == fingerprint([vector])
-
-
-@pytest.mark.parametrize("profile", ["portable-1", "hopper-1"])
-@pytest.mark.parametrize("family", ["bert", "roberta"])
-def test_the_page_is_enough_for_a_score(verbatim, tiny_models, family, profile):
-    folder = tiny_models(f"{family}_reranker", **ENCODER | {"num_hidden_layers": 2})
-    documents = ["the answer", "b", "x, y and z"]
-    response = pooled_answer(verbatim, folder, profile, query="is it so", documents=documents)
-    model = Encoder(folder, profile)
-    assert len(response["results"]) == len(documents)
-    for result in response["results"]:
-        tokens = response["prompt_token_ids"][result["index"]]
-        if family == "bert":
-            v = model.last_rows(tokens, second_part=tokens.index(tokens[-1]) + 1)[:1]
-            score = model.product("classifier", tanh(model.product("model.pooler.dense", v)))
-        else:
-            hidden = tanh(model.product("classifier.dense", model.last_rows(tokens)[:1]))
-            score = sigmoid_times(model.product("classifier.out_proj", hidden), F32(1))
-        assert F32(result["relevance_score"]) == score.item()
+def test_these_jobs_use_every_member_that_the_page_names(usual, constrained):
+    jobs = [usual(family, "portable-1")["job"] for family in MODELS]
+    jobs += [mixed(usual, family, "portable-1") for family in MIXTURES]
+    jobs += [ending(constrained, case) for case in ENDINGS]
+    page = (ROOT / "docs/spec/jobs.md").read_text()
+    table = page.partition("## `job`, version 2")[2].split("\n\n")[2]
+    named, used = set(re.findall(r"`(\w+)`", table)), {*words_in_use(jobs)}
+    assert len(named) > 80 and named - used == {"adapter"}  # which test_adapters has

@@ -36,16 +36,9 @@ static const tensor_name roberta_names[] = {
 
 static status refuse_variants(const json_t *config, diag *err)
 {
-    static const char *const only[][2] = {{"hidden_act", "gelu"},
-                                          {"position_embedding_type", "absolute"}};
     static const char *const switches[] = {"is_decoder", "add_cross_attention", "is_causal"};
-    for (size_t i = 0; i < COUNT_OF(only); i++) {
-        const char *value = only[i][1];
-        TRY(config_text(config, only[i][0], &value, err));
-        if (strcmp(value, only[i][1]) != 0)
-            return diag_set(err, ERR_BAD_MODEL, "%s \"%s\" is not supported, only %s", only[i][0],
-                            value, only[i][1]);
-    }
+    TRY(config_expect_text(config, "hidden_act", "gelu", err));
+    TRY(config_expect_text(config, "position_embedding_type", "absolute", err));
     for (size_t i = 0; i < COUNT_OF(switches); i++)
         if (config_is_set(config, switches[i]))
             return diag_set(err, ERR_BAD_MODEL, "%s is not supported in an encoder", switches[i]);
@@ -60,9 +53,9 @@ static status read_heads(const json_t *config, int32_t hidden, attention_spec *o
         return diag_set(err, ERR_BAD_MODEL,
                         "hidden_size (%d) is no multiple of num_attention_heads (%d)", hidden,
                         heads);
-    *out = (attention_spec){heads,
-                            heads,
-                            hidden / heads,
+    *out = (attention_spec){.heads = heads,
+                            .kv_heads = heads,
+                            .head_dim = hidden / heads,
                             .qkv_bias = true,
                             .out_bias = true,
                             .rope.kind = ROPE_NONE,

@@ -2,8 +2,8 @@
  * their own. In Gemma 4 the sixth has wider heads, and experts may stand beside each MLP. */
 #include <math.h>
 
-#include "engine/model/families/dense.h"
 #include "engine/model/families/rope_settings.h"
+#include "engine/model/families/stack.h"
 
 enum { USUAL_PERIOD = 6 };
 
@@ -33,35 +33,30 @@ static const tensor_name names[] = {
     {0},
 };
 
-static status refuse(const char *key, const char *what, diag *err)
-{
-    return diag_set(err, ERR_BAD_MODEL, "%s is not supported: it asks for %s", key, what);
-}
-
 static status refuse_variants(const json_t *config, diag *err)
 {
     static const char both_ways[] = "use_bidirectional_attention";
     if (config_is_set(config, both_ways) && !json_member_is(config, both_ways, "vision"))
-        return refuse(both_ways, "a decoder that looks both ways", err);
+        return config_refuse(both_ways, "a decoder that looks both ways", err);
     if (json_member(config, "attn_logit_softcapping"))
-        return refuse("attn_logit_softcapping", "a cap on attention's scores", err);
+        return config_refuse("attn_logit_softcapping", "a cap on attention's scores", err);
     return OK;
 }
 
 /* All but RoPE, and which layers slide. */
-static status read_common(const json_t *config, dense *d, diag *err)
+static status read_common(const json_t *config, stack *s, diag *err)
 {
-    d->hidden = 2304;
-    d->mlp = (mlp_spec){9216, .activation = MLP_GATED_GELU};
-    d->attention = (attention_spec){8, 4, 256, .qk_norm = true};
-    d->tied = d->normed_after = true;
+    s->hidden = 2304;
+    s->mlp = (mlp_spec){.width = 9216, .activation = MLP_GATED_GELU};
+    s->attention = (attention_spec){.heads = 8, .kv_heads = 4, .head_dim = 256, .qk_norm = true};
+    s->tied = s->normed_after = true;
     TRY(refuse_variants(config, err));
-    TRY(dense_read_shape(config, d, err));
-    TRY(dense_read_attention_bias(config, d, err));
-    TRY(dense_read_window(config, 0, d, err));
-    d->embedding_gain = sqrt(d->hidden);
-    TRY(config_real(config, "final_logit_softcapping", &d->cap, err));
-    if (json_member(config, "final_logit_softcapping") && (float)d->cap == 0)
+    TRY(stack_read_shape(config, s, err));
+    TRY(stack_read_attention_bias(config, s, err));
+    TRY(stack_read_window(config, 0, s, err));
+    s->embedding_gain = sqrt(s->hidden);
+    TRY(config_real(config, "final_logit_softcapping", &s->cap, err));
+    if (json_member(config, "final_logit_softcapping") && (float)s->cap == 0)
         return diag_set(err, ERR_BAD_MODEL, "final_logit_softcapping must be above 0, or null");
     return OK;
 }
@@ -69,7 +64,7 @@ static status read_common(const json_t *config, dense *d, diag *err)
 /* ---- RoPE ---- */
 
 /* The kind "proportional" has the frequencies of a whole head, and stills its last pairs. */
-static status read_rope(const json_t *config, const json_t *settings, dense *d, attention_spec *a,
+static status read_rope(const json_t *config, const json_t *settings, stack *s, attention_spec *a,
                         diag *err)
 {
     double share = 1, factor = 1;
@@ -78,7 +73,7 @@ static status read_rope(const json_t *config, const json_t *settings, dense *d, 
     if (proportional ? share <= 0 || share > 1 : share != 1)
         return diag_set(err, ERR_BAD_MODEL, "partial_rotary_factor %g is not supported", share);
     if (!proportional) {
-        TRY(rope_settings_read(config, settings, &d->max_positions, &a->rope, err));
+        TRY(rope_settings_read(config, settings, &s->max_positions, &a->rope, err));
         return rope_settings_refuse_ratio(settings, &a->rope, err);
     }
     a->rope.still_pairs = a->head_dim / 2 - (int32_t)(share * a->head_dim / 2);
@@ -91,7 +86,7 @@ static status read_rope(const json_t *config, const json_t *settings, dense *d, 
 }
 
 /* `scaling`, which may be NULL, overrides the settings of the layers that do not slide. */
-static status read_ropes(const json_t *config, json_t *scaling, dense *d, diag *err)
+static status read_ropes(const json_t *config, json_t *scaling, stack *s, diag *err)
 {
     const json_t *types = json_member(config, "rope_parameters");
     json_t *full = json_member(types, "full_attention");
@@ -103,44 +98,44 @@ static status read_ropes(const json_t *config, json_t *scaling, dense *d, diag *
                         "sliding_attention");
     if (scaling && !json_is_object(scaling))
         return diag_set(err, ERR_BAD_MODEL, "rope_scaling must be an object");
-    TRY(read_rope(config, sliding, d, &d->sliding, err));
+    TRY(read_rope(config, sliding, s, &s->sliding, err));
     json_t *merged = json_object();
     json_object_update(merged, full);
     json_object_update(merged, scaling);
-    status s = read_rope(config, merged, d, &d->attention, err);
+    status read = read_rope(config, merged, s, &s->attention, err);
     json_decref(merged);
-    return s;
+    return read;
 }
 
 /* ---- Gemma 3 ---- */
 
 static status read_gemma3(const json_t *config, arch *out, diag *err)
 {
-    dense d = {
+    stack s = {
         .max_positions = 131072, .window = 4096, .plus_one = true, .layers = 26, .vocab = 262208};
     double scalar = 256;
     int32_t period = USUAL_PERIOD;
-    TRY(read_common(config, &d, err));
+    TRY(read_common(config, &s, err));
     TRY(config_real(config, "query_pre_attn_scalar", &scalar, err));
     TRY(config_size(config, "sliding_window_pattern", &period, err));
     if (scalar < 1 || !period)
         return diag_set(err, ERR_BAD_MODEL, "%s must be at least 1",
                         period ? "query_pre_attn_scalar" : "sliding_window_pattern");
-    dense_slide_all_but(&d, period);
-    d.attention.scale = 1 / sqrt(scalar);
-    d.sliding = d.attention;
-    d.attention.rope.theta = 1e6;
-    TRY(config_real(config, "rope_theta", &d.attention.rope.theta, err));
-    TRY(config_real(config, "rope_local_base_freq", &d.sliding.rope.theta, err));
-    TRY(read_ropes(config, json_member(config, "rope_scaling"), &d, err));
-    return dense_stack(config, &d, out, err);
+    stack_slide_all_but(&s, period);
+    s.attention.scale = 1 / sqrt(scalar);
+    s.sliding = s.attention;
+    s.attention.rope.theta = 1e6;
+    TRY(config_real(config, "rope_theta", &s.attention.rope.theta, err));
+    TRY(config_real(config, "rope_local_base_freq", &s.sliding.rope.theta, err));
+    TRY(read_ropes(config, json_member(config, "rope_scaling"), &s, err));
+    return stack_build(config, &s, out, err);
 }
 
 /* ---- Gemma 4 ---- */
 
 /* Later releases of transformers save the heads of each layer that does not slide under its number.
  */
-static status read_listed_heads(json_t *listed, dense *d, diag *err)
+static status read_listed_heads(json_t *listed, stack *s, diag *err)
 {
     const char *number;
     json_t *layer, *first = NULL;
@@ -151,119 +146,122 @@ static status read_listed_heads(json_t *listed, dense *d, diag *err)
         size_t known =
             !!json_member(layer, "head_dim") + !!json_member(layer, "num_key_value_heads");
         first = first ? first : layer;
-        fits &= !*end && index >= 0 && index < d->layers && json_equal(layer, first) &&
+        fits &= !*end && index >= 0 && index < s->layers && json_equal(layer, first) &&
                 json_object_size(layer) == known;
         if (fits)
             is_listed[index] = true;
     }
-    for (int32_t i = 0; first && i < d->layers; i++)
-        fits &= is_listed[i] != d->slides[i];
+    for (int32_t i = 0; first && i < s->layers; i++)
+        fits &= is_listed[i] != s->slides[i];
     if (!fits)
         return diag_set(err, ERR_BAD_MODEL,
                         "per_layer_config is supported only where it gives every layer of "
                         "full_attention the same head_dim and num_key_value_heads, and no more");
-    TRY(config_size(first, "head_dim", &d->attention.head_dim, err));
-    return config_size(first, "num_key_value_heads", &d->attention.kv_heads, err);
+    TRY(config_size(first, "head_dim", &s->attention.head_dim, err));
+    return config_size(first, "num_key_value_heads", &s->attention.kv_heads, err);
 }
 
-static status read_full_heads(const json_t *config, dense *d, diag *err)
+static status read_full_heads(const json_t *config, stack *s, diag *err)
 {
-    attention_spec *a = &d->attention;
+    attention_spec *a = &s->attention;
     TRY(config_switch(config, "attention_k_eq_v", &a->values_from_keys, err));
     if (json_member(config, "per_layer_config"))
-        return read_listed_heads(json_member(config, "per_layer_config"), d, err);
+        return read_listed_heads(json_member(config, "per_layer_config"), s, err);
     a->head_dim = 512;
     if (a->values_from_keys)
         TRY(config_size(config, "num_global_key_value_heads", &a->kv_heads, err));
     return config_size(config, "global_head_dim", &a->head_dim, err);
 }
 
-static status read_experts(const json_t *config, dense *d, diag *err)
+static status read_experts(const json_t *config, stack *s, diag *err)
 {
     bool present = false;
     TRY(config_switch(config, "enable_moe_block", &present, err));
     if (!present)
         return OK;
-    if (!d->mlp.width)
+    if (!s->mlp.width)
         return diag_set(err, ERR_BAD_MODEL, "intermediate_size must be at least 1");
-    d->experts = (experts_spec){.renormalise = true,
+    s->experts = (experts_spec){.renormalise = true,
                                 .activation = MLP_GATED_GELU,
                                 .expert_gains = true,
-                                .router_gain = (float)(1 / sqrt(d->hidden)),
-                                .beside_width = d->mlp.width};
-    for (int32_t layer = 0; layer < d->layers; layer++)
-        d->sparse[layer] = true;
-    TRY(config_require_size(config, "num_experts", &d->experts.count, err));
-    TRY(config_require_size(config, "top_k_experts", &d->experts.chosen, err));
-    return config_require_size(config, "moe_intermediate_size", &d->experts.width, err);
+                                .router_gain = (float)(1 / sqrt(s->hidden)),
+                                .beside_width = s->mlp.width};
+    for (int32_t layer = 0; layer < s->layers; layer++)
+        s->sparse[layer] = true;
+    TRY(config_require_size(config, "num_experts", &s->experts.count, err));
+    TRY(config_require_size(config, "top_k_experts", &s->experts.chosen, err));
+    return config_require_size(config, "moe_intermediate_size", &s->experts.width, err);
 }
 
-static status read_gemma4_layers(const json_t *config, dense *d, diag *err)
+static status read_gemma4_layers(const json_t *config, stack *s, diag *err)
 {
-    d->layers = 30;
-    d->vocab = 262144;
-    if (config_is_set(config, "num_kv_shared_layers"))
-        return refuse("num_kv_shared_layers", "layers that share their keys and values", err);
+    s->layers = 30;
+    s->vocab = 262144;
+    TRY(config_refuse_if_set(config, "num_kv_shared_layers",
+                             "layers that share their keys and values", err));
     if (config_is_set(config, "rope_scaling"))
         return diag_set(err, ERR_BAD_MODEL,
                         "rope_scaling is not supported in Gemma 4; put its settings in "
                         "rope_parameters, under full_attention");
-    TRY(read_common(config, d, err));
-    dense_slide_all_but(d, USUAL_PERIOD);
-    d->slides[d->layers - 1] = false;
-    TRY(dense_read_layer_types(config, d, err));
-    if (d->slides[d->layers - 1])
+    TRY(read_common(config, s, err));
+    stack_slide_all_but(s, USUAL_PERIOD);
+    s->slides[s->layers - 1] = false;
+    TRY(stack_read_layer_types(config, s, err));
+    if (s->slides[s->layers - 1])
         return diag_set(err, ERR_BAD_MODEL, "layer_types must end with full_attention");
-    d->rescaled = d->attention.v_norm = true;
-    d->attention.scale = 1;
-    d->sliding = d->attention;
-    TRY(read_full_heads(config, d, err));
-    d->attention.rope.theta = 1e6;
+    s->rescaled = s->attention.v_norm = true;
+    s->attention.scale = 1;
+    s->sliding = s->attention;
+    TRY(read_full_heads(config, s, err));
+    s->attention.rope.theta = 1e6;
     if (!json_member(config, "rope_parameters"))
-        d->attention.rope.still_pairs = d->attention.head_dim / 2 - d->attention.head_dim / 8;
-    return read_ropes(config, NULL, d, err);
+        s->attention.rope.still_pairs = s->attention.head_dim / 2 - s->attention.head_dim / 8;
+    return read_ropes(config, NULL, s, err);
 }
 
 static status read_gemma4(const json_t *config, arch *out, diag *err)
 {
-    dense d = {.max_positions = 131072, .window = 512};
+    stack s = {.max_positions = 131072, .window = 512};
     static const char per_layer[] = "hidden_size_per_layer_input";
     if (!json_object_get(config, per_layer) || config_is_set(config, per_layer))
         return diag_set(err, ERR_BAD_MODEL,
                         "%s is not 0: per-layer embeddings, as the small Gemmas have them, are not "
                         "supported",
                         per_layer);
-    TRY(read_gemma4_layers(config, &d, err));
-    TRY(read_experts(config, &d, err));
-    return dense_stack(config, &d, out, err);
+    TRY(read_gemma4_layers(config, &s, err));
+    TRY(read_experts(config, &s, err));
+    return stack_build(config, &s, out, err);
 }
 
 /* The same text model, beside other encoders of images and sound. */
 static status read_unified(const json_t *config, arch *out, diag *err)
 {
-    dense d = {.max_positions = 262144, .window = 1024};
-    TRY(read_gemma4_layers(config, &d, err));
-    return dense_stack(config, &d, out, err);
+    stack s = {.max_positions = 262144, .window = 1024};
+    TRY(read_gemma4_layers(config, &s, err));
+    return stack_build(config, &s, out, err);
 }
 
 const model_family gemma3_family = {"gemma3_text",
                                     "Gemma3ForCausalLM",
                                     read_gemma3,
                                     names,
-                                    "gemma3",
-                                    "Gemma3ForConditionalGeneration",
+                                    .outer_type = "gemma3",
+                                    .outer_class = "Gemma3ForConditionalGeneration",
                                     .only_generates = true,
                                     .own_key = "sliding_window_pattern"};
 const model_family gemma4_family = {"gemma4_text",
                                     "Gemma4ForCausalLM",
                                     read_gemma4,
                                     names,
-                                    "gemma4",
-                                    "Gemma4ForConditionalGeneration",
+                                    .outer_type = "gemma4",
+                                    .outer_class = "Gemma4ForConditionalGeneration",
                                     .only_generates = true,
                                     .own_key = "per_layer_config"};
-const model_family gemma4_unified_family = {
-    "gemma4_unified_text",  "Gemma4UnifiedForCausalLM",
-    read_unified,           names,
-    "gemma4_unified",       "Gemma4UnifiedForConditionalGeneration",
-    .only_generates = true, .own_key = "per_layer_config"};
+const model_family gemma4_unified_family = {"gemma4_unified_text",
+                                            "Gemma4UnifiedForCausalLM",
+                                            read_unified,
+                                            names,
+                                            .outer_type = "gemma4_unified",
+                                            .outer_class = "Gemma4UnifiedForConditionalGeneration",
+                                            .only_generates = true,
+                                            .own_key = "per_layer_config"};

@@ -1,6 +1,6 @@
 sources += files(
   'bert.c',
-  'dense.c',
+  'stack.c',
   'gemma.c',
   'gpt_oss.c',
   'granite.c',

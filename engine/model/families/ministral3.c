@@ -1,7 +1,7 @@
 /* Ministral 3 and Devstral 2: Mistral, with queries that grow with their position, and with YaRN's
  * attention_factor as a ratio. */
-#include "engine/model/families/dense.h"
 #include "engine/model/families/rope_settings.h"
+#include "engine/model/families/stack.h"
 #include "kernels_invariant/math/elementary.h"
 
 static double mscale_of(const json_t *settings, const char *key, double factor)
@@ -10,15 +10,15 @@ static double mscale_of(const json_t *settings, const char *key, double factor)
                        : 0.1 * json_number_value(json_member(settings, key)) * log_f64(factor) + 1;
 }
 
-static status read_rope(const json_t *config, dense *d, diag *err)
+static status read_rope(const json_t *config, stack *s, diag *err)
 {
-    json_t *settings = dense_rope_settings(config);
-    attention_spec *a = &d->attention;
-    TRY(dense_read_rope(config, settings, d, err));
+    json_t *settings = stack_rope_settings(config);
+    attention_spec *a = &s->attention;
+    TRY(stack_read_rope(config, settings, s, err));
     if (!settings) {
         a->rope = (rope_spec){
-            ROPE_YARN,       1e6, 16, 16384, .beta_fast = 32, .beta_slow = 1, .attention_factor = 1,
-            .truncate = true};
+            ROPE_YARN,       .theta = 1e6,   .factor = 16,          .original_positions = 16384,
+            .beta_fast = 32, .beta_slow = 1, .attention_factor = 1, .truncate = true};
         a->growth = 0.1;
         a->growth_span = a->rope.original_positions;
         return OK;
@@ -39,17 +39,17 @@ static status read_rope(const json_t *config, dense *d, diag *err)
 
 static status read_config(const json_t *config, arch *out, diag *err)
 {
-    dense d = {.max_positions = 262144,
+    stack s = {.max_positions = 262144,
                .eps = 1e-5,
-               .attention = {32, 8, .head_dim = 128},
+               .attention = {.heads = 32, .kv_heads = 8, .head_dim = 128},
                .mlp.width = 14336,
                .layers = 34,
                .hidden = 4096,
                .vocab = 131072};
-    TRY(dense_read_shape(config, &d, err));
-    TRY(read_rope(config, &d, err));
-    TRY(dense_read_window(config, 0, &d, err));
-    return dense_stack(config, &d, out, err);
+    TRY(stack_read_shape(config, &s, err));
+    TRY(read_rope(config, &s, err));
+    TRY(stack_read_window(config, 0, &s, err));
+    return stack_build(config, &s, out, err);
 }
 
 const model_family ministral3_family = {"ministral3",

@@ -1,5 +1,5 @@
 /* Mistral, with experts in place of every MLP. */
-#include "engine/model/families/dense.h"
+#include "engine/model/families/stack.h"
 
 /* As Mistral published it, and then as transformers 5 may save it. */
 static const tensor_name names[] = {
@@ -22,16 +22,16 @@ static const tensor_name names[] = {
 
 static status read_config(const json_t *config, arch *out, diag *err)
 {
-    dense d = {.max_positions = 131072,
+    stack s = {.max_positions = 131072,
                .eps = 1e-5,
                .attention = {.kv_heads = 8, .rope.theta = 1e6},
                .mlp.width = 14336,
                .experts = {.count = 8, .chosen = 2, .renormalise = true}};
-    TRY(dense_read(config, &d, err));
-    TRY(dense_read_window(config, 0, &d, err));
-    TRY(dense_read_experts(config, &d, err));
-    d.experts.width = d.mlp.width;
-    return dense_stack(config, &d, out, err);
+    TRY(stack_read(config, &s, err));
+    TRY(stack_read_window(config, 0, &s, err));
+    TRY(stack_read_experts(config, &s, err));
+    s.experts.width = s.mlp.width;
+    return stack_build(config, &s, out, err);
 }
 
 const model_family mixtral_family = {"mixtral", "MixtralForCausalLM", read_config, .names = names};

@@ -32,21 +32,6 @@ static void close_model(void)
     tiny_free(model);
 }
 
-/* Its prompt starts with the first `shared` tokens of the other's. */
-static job job_after(const job *other, int32_t shared, int32_t prompt_tokens, int32_t max_tokens)
-{
-    job j = tiny_job(model, &generator, prompt_tokens, max_tokens);
-    j.sampling.temperature = 1;
-    vec_push(&j.stop.tokens, TINY_EOS);
-    j.stop.min_tokens = max_tokens;
-    if (shared) {
-        memcpy(j.prompts.at[0].at, other->prompts.at[0].at, (size_t)shared * sizeof(int32_t));
-        j.prompts.at[0].at[shared] =
-            (other->prompts.at[0].at[shared] + prompt_tokens % 97) % 298 + 1;
-    }
-    return j;
-}
-
 /* Frees `got`, and returns the tokens that came from the cache. */
 static size_t check(const job *j, outcome *got)
 {
@@ -84,7 +69,7 @@ static size_t cached_of(engine *e, job j)
 static engine_stats stats_after(int32_t prompt_tokens, int32_t max_tokens)
 {
     engine *e = tiny_engine(model, (engine_config){.prefill_chunk = CHUNK});
-    cached_of(e, job_after(NULL, 0, prompt_tokens, max_tokens));
+    cached_of(e, job_after(model, &generator, NULL, 0, prompt_tokens, max_tokens));
     engine_stats stats = engine_get_stats(e);
     engine_close(e);
     return stats;
@@ -115,15 +100,18 @@ START_TEST(a_prompt_starts_where_a_window_was_kept)
 {
     open_model(_i);
     engine *e = tiny_engine(model, (engine_config){.prefill_chunk = CHUNK});
-    job first = job_after(NULL, 0, 1500, 400);
+    job first = job_after(model, &generator, NULL, 0, 1500, 400);
     first.prompts.at[0].at[299] = first.prompts.at[0].at[1490] = TINY_EOS;
     ck_assert_uint_eq(run_checked(e, &first), 0);
     ck_assert_uint_eq(run_checked(e, &first), 1499);
-    ck_assert_uint_eq(cached_of(e, job_after(&first, 1250, 1300, 2)), 1250); /* near the tail */
-    ck_assert_uint_eq(cached_of(e, job_after(&first, 300, 350, 2)), 300); /* the system's message */
+    ck_assert_uint_eq(cached_of(e, job_after(model, &generator, &first, 1250, 1300, 2)),
+                      1250); /* near the tail */
+    ck_assert_uint_eq(cached_of(e, job_after(model, &generator, &first, 300, 350, 2)),
+                      300); /* the system's message */
     /* The second to leave it here finds the window that the first computed again. */
-    ck_assert_uint_eq(cached_of(e, job_after(&first, 700, 1400, 2)), 5 * PAGE_TOKENS);
-    ck_assert_uint_eq(cached_of(e, job_after(&first, 700, 720, 2)), 700);
+    ck_assert_uint_eq(cached_of(e, job_after(model, &generator, &first, 700, 1400, 2)),
+                      5 * PAGE_TOKENS);
+    ck_assert_uint_eq(cached_of(e, job_after(model, &generator, &first, 700, 720, 2)), 700);
     engine_close(e);
     job_free(&first);
     close_model();
@@ -134,9 +122,9 @@ START_TEST(a_next_turn_goes_on_from_the_answers_end)
 {
     open_model(false);
     engine *e = tiny_engine(model, (engine_config){0});
-    job j = job_after(NULL, 0, 50, 600);
+    job j = job_after(model, &generator, NULL, 0, 50, 600);
     outcome got = run_one(e, (submission){.job = &j});
-    job next = job_after(NULL, 0, 680, 3);
+    job next = job_after(model, &generator, NULL, 0, 680, 3);
     memcpy(next.prompts.at[0].at, j.prompts.at[0].at, 50 * sizeof(int32_t));
     memcpy(next.prompts.at[0].at + 50, got.choices.at[0].rows.tokens.at, 600 * sizeof(int32_t));
     ck_assert_uint_eq(cached_of(e, next), 649);
@@ -164,7 +152,7 @@ START_TEST(sequences_take_turns_when_sliding_pages_run_out)
         int32_t length = i == 0  ? 700
                          : i % 2 ? rng_between(&generator, 1, 60)
                                  : rng_between(&generator, 200, 600);
-        jobs[i] = job_after(jobs, i % 4 == 2 ? length - 20 : 0, length,
+        jobs[i] = job_after(model, &generator, jobs, i % 4 == 2 ? length - 20 : 0, length,
                             rng_between(&generator, 100, 200));
         jobs[i].samples = i == 4 ? 2 : 1;
         batch[i] = (submission){.job = &jobs[i], .owner = _i < 3 ? 0 : i % 3};
@@ -190,14 +178,14 @@ START_TEST(no_more_prompts_start_than_have_room_for_their_windows)
     submission batch[JOBS];
     outcome got[JOBS];
     for (size_t i = 0; i < JOBS; i++) {
-        jobs[i] = job_after(jobs, i && _i ? SHARED : 0, LENGTH + (int32_t)i, 1);
+        jobs[i] = job_after(model, &generator, jobs, i && _i ? SHARED : 0, LENGTH + (int32_t)i, 1);
         batch[i] = (submission){.job = &jobs[i], .owner = i};
     }
     diag err;
     engine *e = tiny_engine(
         model, (engine_config){.max_batch = JOBS, .prefill_chunk = 500, .others_share = 1});
     if (_i) /* they all start from its window, which they then leave one by one */
-        cached_of(e, job_after(jobs, SHARED, SHARED + 20, 1));
+        cached_of(e, job_after(model, &generator, jobs, SHARED, SHARED + 20, 1));
     assert_ok(engine_run_batch(e, batch, JOBS, got, &err));
     engine_stats stats = engine_get_stats(e);
     ck_assert_msg(!stats.preemptions, "%d preemptions, and %d prompt rows", (int)stats.preemptions,
@@ -219,10 +207,10 @@ START_TEST(a_small_batch_leaves_many_prompts_cached)
     diag err;
     engine *e;
     assert_ok(engine_open(&model->arch, &model->weights, model->vocab, &config, &e, &err));
-    job first = job_after(NULL, 0, LENGTH, 1);
+    job first = job_after(model, &generator, NULL, 0, LENGTH, 1);
     run_checked(e, &first);
     for (int i = 0; i < JOBS; i++)
-        cached_of(e, job_after(NULL, 0, LENGTH, 1));
+        cached_of(e, job_after(model, &generator, NULL, 0, LENGTH, 1));
     ck_assert_uint_eq(cached_of(e, first), LENGTH - 1);
     engine_close(e);
     close_model();

@@ -23,18 +23,6 @@ static void tear_down(void)
     tiny_free(model);
 }
 
-/* Its prompt starts with the first `shared` tokens of the other's. */
-static job job_after(const job *other, int32_t shared, int32_t prompt_tokens, int32_t max_tokens)
-{
-    job j = tiny_job(model, &generator, prompt_tokens, max_tokens);
-    j.sampling.temperature = 1;
-    vec_push(&j.stop.tokens, TINY_EOS);
-    j.stop.min_tokens = max_tokens;
-    if (shared)
-        memcpy(j.prompts.at[0].at, other->prompts.at[0].at, (size_t)shared * sizeof(int32_t));
-    return j;
-}
-
 /* Returns the tokens that came from the cache. */
 static size_t run_checked(engine *e, submission s)
 {
@@ -56,7 +44,7 @@ static size_t cached_of(engine *e, job j)
 
 static job chat_after(const job *other, int32_t system_tokens, int32_t prompt_tokens)
 {
-    job j = job_after(other, other ? system_tokens : 0, prompt_tokens, 3);
+    job j = job_after(model, &generator, other, other ? system_tokens : 0, prompt_tokens, 3);
     j.prompts.at[0].at[system_tokens - 1] = j.prompts.at[0].at[prompt_tokens - 6] = TINY_EOS;
     return j;
 }
@@ -99,10 +87,11 @@ END_TEST
 START_TEST(a_third_prompt_starts_where_the_second_left_the_first)
 {
     engine *e = tiny_engine(model, (engine_config){0});
-    job first = job_after(NULL, 0, 200, 2);
+    job first = job_after(model, &generator, NULL, 0, 200, 2);
     run_checked(e, (submission){.job = &first});
-    ck_assert_uint_eq(cached_of(e, job_after(&first, 128 + _i, 180, 2)), 0);
-    ck_assert_uint_eq(cached_of(e, job_after(&first, 128 + _i, 170, 2)), 128 + _i);
+    ck_assert_uint_eq(cached_of(e, job_after(model, &generator, &first, 128 + _i, 180, 2)), 0);
+    ck_assert_uint_eq(cached_of(e, job_after(model, &generator, &first, 128 + _i, 170, 2)),
+                      128 + _i);
     engine_close(e);
     job_free(&first);
 }
@@ -113,12 +102,12 @@ START_TEST(a_chats_next_turn_goes_on_from_the_prompts_tail_or_the_answers_end)
 {
     engine *e =
         tiny_engine(model, (engine_config){.look_ahead = _i ? LOOK_AHEAD_ON : LOOK_AHEAD_OFF});
-    job first = job_after(NULL, 0, 90, 40);
+    job first = job_after(model, &generator, NULL, 0, 90, 40);
     outcome answer = run_one(e, (submission){.job = &first, .unrepeated = 2});
     ck_assert_uint_eq(engine_get_stats(e).prefill_chunks, 1);
-    ck_assert_uint_eq(cached_of(e, job_after(&first, 88, 150, 3)), 88);
+    ck_assert_uint_eq(cached_of(e, job_after(model, &generator, &first, 88, 150, 3)), 88);
     vec_append(&first.prompts.at[0], answer.choices.at[0].rows.tokens.at, 40);
-    ck_assert_uint_eq(cached_of(e, job_after(&first, 130, 150, 3)),
+    ck_assert_uint_eq(cached_of(e, job_after(model, &generator, &first, 130, 150, 3)),
                       129 - _i); /* less a row planned ahead */
     engine_close(e);
     outcome_free(&answer);
@@ -129,9 +118,9 @@ END_TEST
 START_TEST(a_long_prompt_leaves_a_snapshot_on_its_way)
 {
     engine *e = tiny_engine(model, (engine_config){0});
-    job first = job_after(NULL, 0, 4200, 1);
+    job first = job_after(model, &generator, NULL, 0, 4200, 1);
     outcome answer = run_one(e, (submission){.job = &first});
-    ck_assert_uint_eq(cached_of(e, job_after(&first, 4150, 4160, 2)), 4096);
+    ck_assert_uint_eq(cached_of(e, job_after(model, &generator, &first, 4150, 4160, 2)), 4096);
     engine_close(e);
     outcome_free(&answer);
     job_free(&first);
@@ -143,7 +132,8 @@ END_TEST
 START_TEST(a_snapshot_serves_only_its_own_scope_and_tokens)
 {
     engine *e = tiny_engine(model, (engine_config){0});
-    job j = job_after(NULL, 0, 50, 2), other = job_after(&j, 5, 50, 2);
+    job j = job_after(model, &generator, NULL, 0, 50, 2),
+        other = job_after(model, &generator, &j, 5, 50, 2);
     submission secret = {.job = &j, .unrepeated = 4, .fence = {10, 1}}, guess = secret;
     if (_i == 0)
         guess.cache_scope.bytes[0] = 1;
@@ -168,7 +158,7 @@ START_TEST(snapshots_keep_to_their_bytes_and_the_least_used_goes)
     engine *e = tiny_engine(model, (engine_config){.snapshot_bytes = _i ? 1 : 3 * cell - 1});
     job jobs[3];
     for (size_t i = 0; i < 3; i++)
-        jobs[i] = job_after(NULL, 0, 70, 2);
+        jobs[i] = job_after(model, &generator, NULL, 0, 70, 2);
     static const struct {
         size_t job, cached;
     } turns[] = {{0, 0}, {1, 0}, {0, 69}, {2, 0}, {0, 69}, {1, 0}};
@@ -185,7 +175,7 @@ END_TEST
 
 START_TEST(choices_copy_the_state_of_one_prefill_and_a_replay_is_one_step)
 {
-    job j = job_after(NULL, 0, 200, 10);
+    job j = job_after(model, &generator, NULL, 0, 200, 10);
     j.samples = _i ? 5 : 1;
     engine *e = tiny_engine(model, (engine_config){.no_prefix_cache = true});
     outcome first = run_one(e, (submission){.job = &j});
@@ -205,7 +195,7 @@ END_TEST
 /* The state has then taken in the wrong tokens, and neither this answer nor the next may see it. */
 START_TEST(a_wrong_record_is_taken_back)
 {
-    job j = job_after(NULL, 0, 60, 50);
+    job j = job_after(model, &generator, NULL, 0, 60, 50);
     outcome guess = run_one(alone, (submission){.job = &j});
     int32_t *wrong = &guess.choices.at[0].rows.tokens.at[_i];
     *wrong = *wrong % 200 + 1;
@@ -226,7 +216,7 @@ END_TEST
 START_TEST(forced_tokens_go_as_drafts_no_longer_than_a_cell_can_take_back)
 {
     diag err;
-    job j = job_after(NULL, 0, 20, 120);
+    job j = job_after(model, &generator, NULL, 0, 20, 120);
     j.stop.min_tokens = 0;
     assert_ok(compile_regex(span_of("(THIS STRETCH IS FORCED, TOKEN FOR TOKEN [0-9] abcdabcd ){2}"),
                             &j.grammar, &err));

@@ -260,6 +260,23 @@ job tiny_job(const tiny *m, rng *r, int32_t prompt_tokens, int32_t max_tokens)
     return j;
 }
 
+job job_after(const tiny *m, rng *r, const job *other, int32_t shared, int32_t prompt_tokens,
+              int32_t max_tokens)
+{
+    job j = tiny_job(m, r, prompt_tokens, max_tokens);
+    j.sampling.temperature = 1;
+    vec_push(&j.stop.tokens, TINY_EOS);
+    j.stop.min_tokens = max_tokens;
+    if (!shared)
+        return j;
+    const token_list *theirs = &other->prompts.at[0];
+    int32_t *own = j.prompts.at[0].at;
+    memcpy(own, theirs->at, (size_t)shared * sizeof *own);
+    if ((size_t)shared < theirs->n)
+        own[shared] = (theirs->at[shared] + prompt_tokens % 97) % (TINY_VOCAB - 2) + 1;
+    return j;
+}
+
 outcome run_one(engine *e, submission s)
 {
     diag err;

@@ -43,6 +43,11 @@ const profile *tiny_profile(int seed);
 /* A greedy job with one random prompt. */
 job tiny_job(const tiny *m, rng *r, int32_t prompt_tokens, int32_t max_tokens);
 
+/* A sampled job that runs to its length. Its prompt has the first `shared` tokens of the other's,
+ * and then leaves it. */
+job job_after(const tiny *m, rng *r, const job *other, int32_t shared, int32_t prompt_tokens,
+              int32_t max_tokens);
+
 outcome run_one(engine *e, submission s);
 
 /* Fails the test unless that many shares held the model, and gathered if they were several. */

@@ -15,10 +15,10 @@ struct conveyor {
     size_t room;
     weight_part block, experts;
 
-    /* The delivery that is read ahead. Its part and `failure` are the thread's until it is joined.
+    /* The shipment that is read ahead. Its part and `failure` are the thread's until it is joined.
      */
     bool is_reading;
-    delivery ahead;
+    shipment ahead;
     weight_part coming;
     pthread_t thread;
     diag failure;
@@ -69,7 +69,7 @@ int32_t conveyor_experts(const conveyor *c, int32_t block)
     return (int32_t)MIN(MAX(n, 1), (size_t)arch_block(c->arch, (size_t)block)->experts.count);
 }
 
-static weight_part part_for(const conveyor *c, delivery s)
+static weight_part part_for(const conveyor *c, shipment s)
 {
     if (s.block == THE_EMBEDDING)
         return part_of_embedding(c->weights);
@@ -89,8 +89,8 @@ static void *read_ahead(void *context)
     return NULL;
 }
 
-/* Where it cannot start, the delivery is read when it is wanted. */
-static void start_reading(conveyor *c, delivery next)
+/* Where it cannot start, the shipment is read when it is wanted. */
+static void start_reading(conveyor *c, shipment next)
 {
     weight_part p = part_for(c, next);
     if (c->table->device->kind != DEVICE_CPU ||
@@ -104,7 +104,7 @@ static void start_reading(conveyor *c, delivery next)
         part_release(c->table->device, &c->coming);
 }
 
-/* Returns whether a delivery was being read. */
+/* Returns whether a shipment was being read. */
 static bool finish_reading(conveyor *c)
 {
     bool was_reading = c->is_reading;
@@ -114,7 +114,7 @@ static bool finish_reading(conveyor *c)
     return was_reading;
 }
 
-status conveyor_take(conveyor *c, delivery now, const delivery *next, const weight_part **out,
+status conveyor_take(conveyor *c, shipment now, const shipment *next, const weight_part **out,
                      diag *err)
 {
     device *d = c->table->device;

@@ -13,7 +13,7 @@ enum { NO_EXPERTS = -1 };
 typedef struct {
     int32_t block;
     int32_t first_expert; /* if it is some of the block's experts, and not the rest of it */
-} delivery;
+} shipment;
 
 /* What must be held at once: at the least, and for no part to be waited for. */
 typedef struct {
@@ -32,7 +32,7 @@ void conveyor_restart(conveyor *c, size_t room);
 /* How many of a block's experts come at a time. */
 int32_t conveyor_experts(const conveyor *c, int32_t block);
 
-/* Lets go of the last delivery, but not of a block while its experts come, and loads `now`. Then
+/* Lets go of the last shipment, but not of a block while its experts come, and loads `now`. Then
  * `next`, which may be NULL, is read ahead. The part lasts until the next call. */
-status conveyor_take(conveyor *c, delivery now, const delivery *next, const weight_part **out,
+status conveyor_take(conveyor *c, shipment now, const shipment *next, const weight_part **out,
                      diag *err);

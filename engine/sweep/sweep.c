@@ -231,10 +231,10 @@ static row_range rows_from(const sweep *s, int32_t row)
 static const matrix *next_experts(void *self)
 {
     sweep *s = self;
-    delivery now = {s->block, s->next_expert}, next = now;
+    shipment now = {s->block, s->next_expert}, next = now;
     next.first_expert += conveyor_experts(s->conveyor, s->block);
     if (next.first_expert >= spec_of(s)->experts.count)
-        next = s->has_more_rows ? (delivery){s->block, 0} : (delivery){s->block + 1, NO_EXPERTS};
+        next = s->has_more_rows ? (shipment){s->block, 0} : (shipment){s->block + 1, NO_EXPERTS};
     s->next_expert = next.first_expert;
     const weight_part *held;
     s->failure.code = conveyor_take(s->conveyor, now, &next, &held, &s->failure);
@@ -243,9 +243,9 @@ static const matrix *next_experts(void *self)
 
 static status load_block(sweep *s, diag *err)
 {
-    delivery next = has_experts(s) ? (delivery){s->block, 0} : (delivery){s->block + 1, NO_EXPERTS};
+    shipment next = has_experts(s) ? (shipment){s->block, 0} : (shipment){s->block + 1, NO_EXPERTS};
     const weight_part *held;
-    TRY(conveyor_take(s->conveyor, (delivery){s->block, NO_EXPERTS},
+    TRY(conveyor_take(s->conveyor, (shipment){s->block, NO_EXPERTS},
                       (size_t)next.block <= s->arch.blocks.n ? &next : NULL, &held, err));
     s->is_loaded = true;
     return OK;

@@ -21,7 +21,7 @@ EVERY_CASE = [
     if profile == PORTABLE or name != "layers"  # whose base is not in bf16
 ]
 USUAL_CASES = [
-    *((name, PORTABLE) for name in CASES),
+    *(pytest.param(name, PORTABLE, marks=[pytest.mark.full] * (name == "real")) for name in CASES),
     ("patterns", "hopper-1"),
     ("int4", "ampere-1"),
 ]

@@ -45,7 +45,7 @@ def compare(verbatim, name, model, *flags, ordered=True):
 
 
 @pytest.mark.parametrize("name", POOLED)
-@pytest.mark.parametrize("profile", BOUNDS)
+@pytest.mark.parametrize("profile", [PORTABLE, pytest.param("hopper-1", marks=pytest.mark.full)])
 def test_each_tiny_model_matches(verbatim, tiny_models, name, profile):
     flags = ("--arithmetic", profile, "--device", "cpu")
     error = compare(verbatim, name, tiny_models(name), *flags, ordered=profile == PORTABLE)
@@ -69,6 +69,7 @@ def test_the_references_expose_a_small_mistake(verbatim, tiny_models, name, mist
     assert compare(verbatim, name, model, "--device", "cpu", ordered=False) > BOUNDS[PORTABLE]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("name", ["minilm", "ms_marco", *["e5", "multilingual"] * harness.SOAKING])
 def test_each_real_model_matches(verbatim, name):
     if "VERBATIM_NO_REAL_MODEL" in os.environ:

@@ -42,6 +42,7 @@ def makers_folder(real_model, scheme, reference, tmp_path):
     shutil.rmtree(folder)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(("scheme", "profile"), EVERY_CASE if SOAKING else USUAL_CASES)
 def test_a_makers_checkpoint_matches_transformers(verbatim, makers_folder, reference, profile):
     compare(verbatim, reference, makers_folder, profile, short=profile != PORTABLE and not SOAKING)

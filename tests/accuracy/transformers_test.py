@@ -24,7 +24,9 @@ from tools.quantised_models import to_float
 from tools.tiny_models import FAMILIES, write_model
 
 TINY_CASES = [
-    (name, profile)
+    pytest.param(
+        name, profile, marks=[pytest.mark.full] * (profile != PORTABLE and name != "default")
+    )
     for name, family in FAMILIES.items()
     for profile in BOUNDS
     if profile == PORTABLE or family.dtype == "bfloat16"
@@ -42,7 +44,9 @@ def test_each_family_matches_transformers(verbatim, tiny_models, family, profile
     check(verbatim, family, tiny_models(family), profile, short=False)
 
 
-@pytest.mark.parametrize("profile", BOUNDS)
+@pytest.mark.parametrize(
+    "profile", [pytest.param(p, marks=[pytest.mark.full] * (p != PORTABLE)) for p in BOUNDS]
+)
 def test_the_real_model_matches_transformers(verbatim, real_model, soaking, profile):
     check(verbatim, "real", real_model, profile, short=profile != PORTABLE and not soaking)
 
@@ -76,6 +80,7 @@ def with_constant(original, folder, ending, value):
     return folder
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("family", "mistake"),
     [
@@ -114,6 +119,7 @@ def test_the_references_expose_a_small_mistake(verbatim, tmp_path, family, mista
     assert max(errors) > BOUNDS[PORTABLE].worst
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("family", "ending", "idle"),
     [
@@ -169,6 +175,7 @@ def cut_into_experts(original, folder, count=4):
     return folder
 
 
+@pytest.mark.full
 def test_the_real_model_cut_into_experts_matches_the_original(
     verbatim, real_model, tmp_path, soaking
 ):

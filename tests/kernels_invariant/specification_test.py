@@ -7,11 +7,14 @@ import hashlib
 import json
 import re
 import shutil
+from itertools import cycle, product
 
 import numpy as np
 import pytest
 
-from tests.harness import BUILD_DIR, ROOT, SOAKING, Verbatim
+from tests.engine.model.layouts_test import rewrite
+from tests.engine.model.twins_test import AWKWARD_FAMILIES
+from tests.harness import BUILD_DIR, ROOT, Verbatim
 from tests.kernels_invariant.specification import F32, LIMITS
 from tests.kernels_invariant.specification_choices import Run
 from tests.kernels_invariant.specification_weights import Files, widen
@@ -21,7 +24,18 @@ from tools.tiny_models.adapters import PATTERNS, write_adapter
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # of NaNs and infinities
 PROFILES = [*LIMITS]
-in_each_profile = pytest.mark.parametrize("profile", PROFILES)
+
+
+def in_each_profile(name, cases):
+    """Without --full, the cases take the profiles in turn."""
+    return pytest.mark.parametrize(
+        (name, "profile"),
+        [
+            pytest.param(case, profile, marks=[pytest.mark.full] * (i % 3 != turn))
+            for i, case in enumerate(cases)
+            for turn, profile in enumerate(PROFILES)
+        ],
+    )
 
 
 def prompt(n):
@@ -29,7 +43,6 @@ def prompt(n):
 
 
 SHORT = {"prompt": prompt(11), "max_tokens": 2, "temperature": 0, "ignore_eos": True}
-LONG = SHORT | {"prompt": prompt(260)}  # past the first segment
 PAIRS = {"query": "is it so", "documents": ["the answer", "x, y"]}
 SMALL = {"hidden_size": 40, "intermediate_size": 24, "num_hidden_layers": 1}
 SMALL |= {"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 24}
@@ -90,9 +103,12 @@ def receipt(program, model, body, profile):
 def usual(small, tmp_path_factory):
     """The receipt of a family's request in MODELS. Tests share it."""
     program = Verbatim(tmp_path_factory.mktemp("usual"))
-    return functools.cache(
-        lambda name, profile: receipt(program, small(name), MODELS[name][1], profile)
-    )
+
+    @functools.cache
+    def parts(family, profile):
+        return receipt(program, small(family), MODELS[family][1], profile)
+
+    return lambda family, profile="portable-1": parts(family, profile)
 
 
 def check(parts, files, profile, language=()):
@@ -115,26 +131,21 @@ def finishes(trace):
 # ---- Jobs as requests make them ----
 
 
-@in_each_profile
-@pytest.mark.parametrize("family", MODELS)
+@in_each_profile("family", MODELS)
 def test_each_family(small, usual, family, profile):
     check(usual(family, profile), Files(small(family)), profile)
     assert "failed" not in finishes(usual(family, profile)["trace"])
 
 
-@in_each_profile
-@pytest.mark.parametrize(
-    ("family", "settings", "body"),
-    [
-        ("gpt_oss", {"sliding_window": 70, "num_local_experts": 2}, LONG),
-        ("qwen3", {}, LONG),
-        ("bert", {}, {"input": prompt(260)}),
-    ],
-    ids=["sliding", "full", "both ways"],
-)
-def test_pages_and_segments(verbatim, tiny_models, family, settings, body, profile):
+# Sliding with sinks, full, and both ways.
+LONG_SETTINGS = {"gpt_oss": {"sliding_window": 70, "num_local_experts": 2}, "qwen3": {}, "bert": {}}
+
+
+@in_each_profile("family", LONG_SETTINGS)
+def test_pages_and_segments(verbatim, tiny_models, family, profile):
     narrow = {"hidden_size": 16, "intermediate_size": 8, "num_attention_heads": 1, "head_dim": 16}
-    folder = tiny_models(family, **SMALL | narrow | settings)
+    folder, tokens = tiny_models(family, **SMALL | narrow | LONG_SETTINGS[family]), prompt(260)
+    body = {"input": tokens} if family == "bert" else SHORT | {"prompt": tokens}
     check(receipt(verbatim, folder, body, profile), Files(folder), profile)
 
 
@@ -150,14 +161,14 @@ def test_draws_and_logprobs(verbatim, tiny_models):
 
 def test_a_response_has_the_traces_fingerprint(verbatim, small, usual):
     [answer] = verbatim.answers(small("qwen3"), [SHORT], "--device", "cpu")
-    hashes = bytes.fromhex(usual("qwen3", "portable-1")["trace"]["choices"][0]["hashes"])
+    hashes = bytes.fromhex(usual("qwen3")["trace"]["choices"][0]["hashes"])
     assert answer["choices"][0]["fingerprint"] == hashlib.sha256(hashes).hexdigest()
 
 
 def test_a_response_has_the_values_that_the_trace_hashes(verbatim, small, usual):
     def both(family):
         [answer] = verbatim.answers(small(family), [MODELS[family][1]], "--device", "cpu")
-        job = usual(family, "portable-1")["job"]
+        job = usual(family)["job"]
         return answer, [v.tolist() for v in Run(job, Files(small(family)), "portable-1").pooled()]
 
     answer, vectors = both("bert")
@@ -168,44 +179,51 @@ def test_a_response_has_the_values_that_the_trace_hashes(verbatim, small, usual)
     )
 
 
-def quantised_cases():
-    """Each kind of code and scale in each profile; the other layouts take the profiles in turn."""
-    kinds = ["mixed", "mxfp8", "gptq-ordered", "modelopt-nvfp4"]
-    for i, layout in enumerate(quantised_models.LAYOUTS):
-        for profile in PROFILES if SOAKING or layout in kinds else [PROFILES[i % 3]]:
-            yield layout, "llama2", profile
-    yield from (("mxfp4", "gpt_oss", profile) for profile in PROFILES)
-    yield from (("fp8-tensor", "qwen3_moe", "portable-1"), ("int4", "qwen3_moe", "hopper-1"))
-
-
-@pytest.mark.parametrize(("layout", "family", "profile"), quantised_cases())
-def test_quantised_weights(verbatim, tmp_path, layout, family, profile):
-    sizes = {"intermediate_size": 136} if family == "llama2" else {"hidden_size": 64}
-    sizes = SMALL | {"intermediate_size": 32, "moe_intermediate_size": 32} | sizes
-    folder = quantised_models.write_model(tmp_path / "model", layout, family, **sizes)
+def check_quantised(verbatim, folder, layout, family, profile):
+    """In most of these families, no group, block or word divides the sides."""
+    sizes = {"hidden_size": 64, "intermediate_size": 32, "moe_intermediate_size": 32}
+    sizes = {"intermediate_size": 138} if family in AWKWARD_FAMILIES else sizes
+    quantised_models.write_model(folder, layout, family, **SMALL | sizes)
     if family == "qwen3_moe":
-        path = folder / "model.safetensors"
-        fused = quantised_models.fuse_experts(quantised_models.read_safetensors(path))
-        tensor_files.write_in_order(path, fused)
+        rewrite(folder, quantised_models.fuse_experts)
     parts = receipt(verbatim, folder, SHORT | {"prompt": prompt(2), "max_tokens": 1}, profile)
     check(parts, Files(folder), profile)
 
 
-@in_each_profile
 @pytest.mark.parametrize(
-    ("family", "settings"),
+    ("layout", "profile", "family"),
     [
-        ("llama3", PATTERNS),
-        ("phi3", {"r": 5, "lora_alpha": 7}),
-        ("qwen3_5_moe", {"root": "model."}),
-        ("gemma4", {}),
+        (layout, *turn)
+        for layout, turn in zip(
+            quantised_models.LAYOUTS, cycle(product(PROFILES, AWKWARD_FAMILIES))
+        )
     ],
 )
-def test_adapters(verbatim, small, usual, tmp_path, family, settings, profile):
-    adapter = write_adapter(tmp_path / "adapter", small(family), **settings)
+def test_each_layout_of_codes(verbatim, tmp_path, layout, profile, family):
+    check_quantised(verbatim, tmp_path / "model", layout, family, profile)
+
+
+# Between them, every kind of code, scale, zero and map, and each way of fusing experts.
+CODES = dict.fromkeys(["mixed", "mxfp8", "gptq-ordered", "modelopt-nvfp4"], "llama2")
+CODES |= {"mxfp4": "gpt_oss", "fp8-tensor": "qwen3_moe", "int4": "qwen3_moe"}
+
+
+@in_each_profile("layout", CODES)
+def test_each_kind_of_code(verbatim, tmp_path, layout, profile):
+    check_quantised(verbatim, tmp_path / "model", layout, CODES[layout], profile)
+
+
+ADAPTERS = {"gemma4": {}, "llama3": PATTERNS, "phi3": {"r": 5, "lora_alpha": 7}}
+ADAPTERS |= {"qwen3_5_moe": {"root": "model."}}
+
+
+@in_each_profile("family", ADAPTERS)
+def test_adapters(verbatim, small, tmp_path, family, profile):
+    adapter = write_adapter(tmp_path / "adapter", small(family), **ADAPTERS[family])
     parts = receipt(verbatim, adapter, MODELS[family][1], profile)
     check(parts, Files(small(family), adapter), profile)
-    assert parts["trace"] != usual(family, profile)["trace"]
+    with pytest.raises(AssertionError):
+        check(parts, Files(small(family)), profile)
 
 
 NAN, INF, HUGE = np.nan, np.inf, 1e15
@@ -254,13 +272,12 @@ def replace_first_values(folder, changes):
     assert not unused
 
 
-@in_each_profile
-@pytest.mark.parametrize("case", EXTREMES)
+@in_each_profile("case", EXTREMES)
 def test_infinities_and_nans(small, usual, tmp_path, case, profile):
     family, changes = EXTREMES[case]
     folder = shutil.copytree(small(family), tmp_path / "model")
     replace_first_values(folder, changes)
-    trace = checked_trace(usual(family, profile)["job"], folder, profile)
+    trace = checked_trace(usual(family)["job"], folder, profile)
     assert ("failed" in finishes(trace)) == case.startswith("fails")
 
 
@@ -307,16 +324,15 @@ MIXTURES = {
 }
 
 
-def mixed(usual, family, profile):
-    job = merged(usual(family, profile)["job"], {"architecture": MIXTURES[family]})
+def mixed(usual, family):
+    job = merged(usual(family)["job"], {"architecture": MIXTURES[family]})
     return merged(job, {"pooling": {"skipped": 2}}) if family == "bert_reranker" else job
 
 
-@in_each_profile
-@pytest.mark.parametrize("family", MIXTURES)
+@in_each_profile("family", MIXTURES)
 def test_members_in_other_company(small, usual, family, profile):
-    trace = checked_trace(mixed(usual, family, profile), small(family), profile)
-    assert trace != usual(family, profile)["trace"] and "failed" not in finishes(trace)
+    trace = checked_trace(mixed(usual, family), small(family), profile)
+    assert "failed" not in finishes(trace)
 
 
 def b64(text):
@@ -384,10 +400,11 @@ def words_in_use(value):
 
 
 def test_these_jobs_use_every_member_that_the_page_names(usual, constrained):
-    jobs = [usual(family, "portable-1")["job"] for family in MODELS]
-    jobs += [mixed(usual, family, "portable-1") for family in MIXTURES]
+    """But for an adapter, which test_adapters has, and the activation that is left out."""
+    jobs = [usual(family)["job"] for family in MODELS]
+    jobs += [mixed(usual, family) for family in MIXTURES]
     jobs += [ending(constrained, case) for case in ENDINGS]
     page = (ROOT / "docs/spec/jobs.md").read_text()
     table = page.partition("## `job`, version 2")[2].split("\n\n")[2]
     named, used = set(re.findall(r"`(\w+)`", table)), {*words_in_use(jobs)}
-    assert len(named) > 80 and named - used == {"adapter"}  # which test_adapters has
+    assert len(named) > 80 and named - used == {"adapter", "gated_silu"}

@@ -95,7 +95,8 @@ def matrix_of(module, inputs, config):
         return widen(module["weight"])
     (codes, zeros), scales = codes_of(module, inputs, config), scales_of(module)
     blocks = [*settings_named(config, "weight_block_size", "block_structure")]
-    blocks += [(1, size) for size in settings_named(config, "group_size")] + [(128, 128)]
+    blocks += [(1, size) for size in settings_named(config, "group_size")]
+    blocks += [(128, 128), (1, 32), (1, 16)]  # of methods that need not say
     bands, groups = (
         np.arange(n) // next((s for s in sides if math.ceil(n / s) == count), n // count)
         for n, count, sides in zip(codes.shape, scales.shape, np.transpose(blocks), strict=True)

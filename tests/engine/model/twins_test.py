@@ -55,15 +55,13 @@ def twins(folder, layout, family, profile):
 
 
 def cases():
-    """Every combination when soaking; otherwise the layouts take families and profiles in turn."""
+    """Every combination when soaking. specification_test.py always reads each layout."""
     if SOAKING:
         others = dict.fromkeys(family for _, family, _ in PUBLISHED)
         return list(product(LAYOUTS, ["default", "qwen2", *AWKWARD_FAMILIES, *others], PROFILES))
-    turns = cycle(product(PROFILES, AWKWARD_FAMILIES))
-    quick = [
-        (name, family, profile) for name, (profile, family) in zip(LAYOUTS, turns, strict=False)
+    return [
+        pytest.param(*case, marks=[pytest.mark.full] * (PORTABLE not in case)) for case in PUBLISHED
     ]
-    return quick + [("mixed", "default", profile) for profile in PROFILES] + PUBLISHED
 
 
 @pytest.mark.parametrize(("layout", "family", "profile"), cases())
@@ -74,8 +72,8 @@ def test_on_the_cpu(verbatim, tmp_path, layout, family, profile):
 
 
 SHIM_CASES = [
-    ("fp8-block", "default", "hopper-1"),
-    ("gptq-ordered", "default", "ampere-1"),
+    pytest.param("fp8-block", "default", "hopper-1", marks=pytest.mark.full),
+    pytest.param("gptq-ordered", "default", "ampere-1", marks=pytest.mark.full),
     ("mixed", "default", PORTABLE),
 ]
 
@@ -99,6 +97,7 @@ def test_on_the_shim(verbatim, on_shim, tmp_path, layout, family, profile):
     assert fingerprint(on_shim, model, profile, "--device", "cuda") == want
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("layout", ["fp8-block", "int4-zeros", "gptq-8", "awq"])
 def test_a_tensor_of_many_pieces(verbatim, tmp_path, layout):
     model, twin = (

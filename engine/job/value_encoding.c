@@ -114,7 +114,7 @@ static status digest_read(const codec *self, const json_t *json, void *value, di
     (void)self;
     digest *d = value;
     if (!digest_parse(json_span(json), d) || !span_is(json_span(json), digest_label(*d).text))
-        return expected("sha256: and 64 lower-case hex digits", err);
+        return expected("a SHA-256 digest, as sha256: and 64 lower-case hex digits", err);
     return OK;
 }
 

@@ -12,7 +12,7 @@ from itertools import cycle, product
 import numpy as np
 import pytest
 
-from tests.engine.model.layouts_test import rewrite
+from tests.engine.model.layouts_test import PLAIN, rewrite
 from tests.engine.model.twins_test import AWKWARD_FAMILIES
 from tests.harness import BUILD_DIR, ROOT, Verbatim
 from tests.kernels_invariant.specification import F32, LIMITS
@@ -333,6 +333,23 @@ def mixed(usual, family):
 def test_members_in_other_company(small, usual, family, profile):
     trace = checked_trace(mixed(usual, family), small(family), profile)
     assert "failed" not in finishes(trace)
+
+
+@in_each_profile("family", ["gemma4_moe"])
+def test_separate_experts_and_a_router_with_a_gain_may_have_biases(
+    usual, tmp_path, family, profile
+):
+    def with_biases(named):
+        for name in [
+            name for name in named if re.search(r"(experts.*|router)\W.*proj.weight", name)
+        ]:
+            bias = tiny_models.noise(name, named[name].array.shape[:1], 0.5)
+            named[name.replace("weight", "bias")] = quantised_models.Stored("F32", bias)
+        return named
+
+    folder = quantised_models.write_model(tmp_path, PLAIN, family, **SMALL | MODELS[family][0])
+    job = merged(usual(family)["job"], {"architecture": {"kinds": {"experts": {"bias": True}}}})
+    assert "failed" not in finishes(checked_trace(job, rewrite(folder, with_biases), profile))
 
 
 def b64(text):

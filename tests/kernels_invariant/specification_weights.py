@@ -257,7 +257,8 @@ class Tensors:
         old = {"gate": "w1", "up": "w3", "down": "w2"}[role]
         for name in (f"{at}.{number}.{role}_proj.", f"{at}.{number}.{old}."):
             if module := files.under(name) or files.under(name.replace("experts", "moe.experts")):
-                return Projection(matrix_of(module, inputs, files.config))
+                bias = widen(module["bias"]) if biased else None
+                return Projection(matrix_of(module, inputs, files.config), bias)
         fused = files.under(f"{at}.down_proj" if role == "down" else f"{at}.gate_up_proj")
         own = {f"weight{end}": (kind, array[number]) for end, (kind, array) in fused.items()}
         if "weight_blocks" in own:

@@ -41,7 +41,7 @@ START_TEST(absent_and_null_members_take_each_familys_defaults)
 {
     arch_version1 llama = resolved("llama", "'head_dim':null,'rope_scaling':null");
     arch_version1 want = {3, 2048, 96, 50, 2048, 64, 64, 32, 1e-6f, .rope.theta = 1e4};
-    ck_assert(same_shape(&llama, &want));
+    ck_assert(!codec_differs(&arch_version1_codec, &llama, &want));
     ck_assert_int_eq(resolved("qwen3", "").head_dim, 128);
     ck_assert_int_eq(resolved("mistral", "").kv_heads, 8);
     ck_assert_int_eq(resolved("qwen2", "").kv_heads, 32);

@@ -466,5 +466,5 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, the_host_programs_rounding_mode_changes_nothing);
     tcase_add_loop_test(tests, a_cancelled_request_ends_within_a_step_and_frees_its_pages, 0, 2);
     tcase_add_loop_test(tests, cancellations_in_a_crowd_cut_their_own_answers_and_change_no_other,
-                        0, 5);
+                        brief() ? 2 : 0, brief() ? 4 : 5);
 }

@@ -104,10 +104,9 @@ START_TEST(a_prompt_starts_where_a_window_was_kept)
     first.prompts.at[0].at[299] = first.prompts.at[0].at[1490] = TINY_EOS;
     ck_assert_uint_eq(run_checked(e, &first), 0);
     ck_assert_uint_eq(run_checked(e, &first), 1499);
-    ck_assert_uint_eq(cached_of(e, job_after(model, &generator, &first, 1250, 1300, 2)),
-                      1250); /* near the tail */
-    ck_assert_uint_eq(cached_of(e, job_after(model, &generator, &first, 300, 350, 2)),
-                      300); /* the system's message */
+    /* Near the tail, and after the system's message. */
+    ck_assert_uint_eq(cached_of(e, job_after(model, &generator, &first, 1250, 1300, 2)), 1250);
+    ck_assert_uint_eq(cached_of(e, job_after(model, &generator, &first, 300, 350, 2)), 300);
     /* The second to leave it here finds the window that the first computed again. */
     ck_assert_uint_eq(cached_of(e, job_after(model, &generator, &first, 700, 1400, 2)),
                       5 * PAGE_TOKENS);
@@ -225,6 +224,8 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, no_more_prompts_start_than_have_room_for_their_windows, 0, 2);
     tcase_add_test(tests, a_small_batch_leaves_many_prompts_cached);
     tcase_add_test(tests, a_next_turn_goes_on_from_the_answers_end);
-    tcase_add_loop_test(tests, sequences_take_turns_when_sliding_pages_run_out, 0,
-                        soaking() ? 24 : 6);
+    tcase_add_loop_test(tests, sequences_take_turns_when_sliding_pages_run_out, brief() ? 2 : 0,
+                        soaking() ? 24
+                        : brief() ? 4
+                                  : 6);
 }

@@ -1,5 +1,5 @@
 real_size = files('real_size.c', '../../../app/eval/bench.c', '../../../app/eval/shapes.c',
-                  '../../../app/eval/ab/statistics.c')
+                  '../../../app/eval/statistics.c')
 
 if nvcc.found()
   executable('real_size', real_size, dependencies: core_dep, build_by_default: false)
@@ -55,10 +55,14 @@ executable('real_size-shim', real_size, dependencies: [shim_dep, core_dep])
 executable('invariance-shim', '../../engine/schedule/invariance_test.c',
            '../../engine/schedule/tiny.c', dependencies: [shim_dep, support_dep])
 
+shim_table_dep = declare_dependency(
+  link_with: static_library('shim_table', 'shim_table.c', trial_runs,
+                            include_directories: shim_includes, dependencies: support_dep),
+  dependencies: shim_dep,
+)
 foreach name : ['codes', 'device', 'examine', 'experts', 'group', 'kernels', 'matmul', 'waits']
   check_tests += 'kernels_invariant/cuda/' + name
-  check_extras += {'kernels_invariant/cuda/' + name: declare_dependency(
-    sources: files('shim_table.c') + trial_runs, dependencies: shim_dep)}
+  check_extras += {'kernels_invariant/cuda/' + name: shim_table_dep}
 endforeach
 check_tests += 'kernels_invariant/cuda/adapters'
 check_extras += {'kernels_invariant/cuda/adapters': declare_dependency(
@@ -67,3 +71,7 @@ check_tests += 'kernels_invariant/cuda/split'
 check_extras += {'kernels_invariant/cuda/split': declare_dependency(
   sources: files('../../engine/schedule/split.c', '../../engine/schedule/tiny.c'),
   dependencies: shim_dep)}
+
+foreach name : ['codes', 'examine', 'kernels', 'split', 'waits']
+  full_tests += 'kernels_invariant/cuda/' + name
+endforeach

@@ -30,8 +30,9 @@ static kernel_table *open_table(const char *isa, const setting *s, unsigned oper
     kernel_table *t;
     kernel_limits limits = trial_limits(s->head_dim, s->group, 32);
     ck_assert_ptr_null(b->device);
-    assert_ok(backend_open(&(backend_options){"cpu", s->profile, isa, s->threads, operations},
-                           s->weights, b, &err));
+    assert_ok(
+        backend_open(&(backend_options){"cpu", s->profile, isa, s->threads, .fast = operations},
+                     s->weights, b, &err));
     assert_ok(backend_open_table(b, &limits, &t, &err));
     return t;
 }

@@ -74,7 +74,7 @@ static size_t room_for(const trial *which, trial_subject on, bool in_detail)
 {
     size_t width = (size_t)(on.shape.heads + 2 * on.shape.kv_heads) * (size_t)on.shape.head_dim;
     size_t widest = MAX(width, 1100); /* of operands, which an identity matrix reads in detail */
-    size_t room = in_detail || which->with & (WITH_EXPERTS | WITH_DELTA_NET) ? 16 << 20 : 3 << 20;
+    size_t room = in_detail || which->with & (WITH_EXPERTS | WITH_DELTA_NET) ? 20 << 20 : 3 << 20;
     if (which->shaped)
         room += 4 * MAX_ROWS * width * sizeof(float) + 256 * (size_t)on.table->limits.vocab;
     return room + (in_detail ? widest * widest * sizeof(float) : 0);

@@ -93,8 +93,8 @@ static status read_document(reader *r, vllm_options *out, diag *err)
     static const char form[] = "the file must be one mapping, with lines such as `port: 8000`";
     TRY(advance(r, err));
     TRY(advance(r, err));
-    if (r->event.type == YAML_STREAM_END_EVENT)
-        return OK;
+    if (r->event.type == YAML_STREAM_END_EVENT) /* as a failed copy leaves it, without its keys */
+        return diag_set(err, ERR_BAD_INPUT, "the file has no flags");
     TRY(advance(r, err));
     if (r->event.type != YAML_MAPPING_START_EVENT)
         return refuse(r, form, err);
@@ -119,7 +119,7 @@ status vllm_config_read(const char *path, vllm_options *out, diag *err)
 {
     buf text = {0};
     reader r = {0};
-    status s = file_read(path, CONFIG_MAX_BYTES, &text, err);
+    status s = file_read_text(path, CONFIG_MAX_BYTES, &text, err);
     if (s == OK) {
         if (!yaml_parser_initialize(&r.parser))
             abort(); /* as for any small allocation */

@@ -209,11 +209,13 @@ compilation-config: {{pass_config: {{fuse: [true]}}}}
         ("api-key: {a: b}", "has no members"),
         ("port: &p 0\nseed: *p", "alias"),
         ("port: 0\n---\napi-key: k", "one mapping"),
+        ("# nothing\n", "has no flags"),
+        ("port: 0\n\nserved-model-name: caf\udce9\n", "line 3"),
         ("config: other.yaml", "another config file"),
     ],
 )
 def test_a_bad_config_file_is_refused(verbatim, tmp_path, text, said):
-    (tmp_path / "serve.yaml").write_text(text)
+    (tmp_path / "serve.yaml").write_text(text, errors="surrogateescape")
     result = verbatim("serve", "--config", tmp_path / "serve.yaml").fails(2, "serve.yaml", said)
     assert KEY not in result.stderr
 

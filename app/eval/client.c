@@ -1,7 +1,6 @@
 #include "app/eval/client.h"
 
 #include <errno.h>
-#include <pthread.h>
 #include <stdatomic.h>
 #include <sys/queue.h>
 
@@ -9,6 +8,7 @@
 #include "base/env.h"
 #include "base/http/client.h"
 #include "base/json_read.h"
+#include "base/thread.h"
 
 enum {
     LISTING_STALL_SECONDS = 30,
@@ -135,7 +135,7 @@ static status remote_send(flight *f, size_t in_flight, diag *err)
     client *c = f->client;
     if (c->senders.n < in_flight) {
         pthread_t sender;
-        errno = pthread_create(&sender, NULL, sender_main, c);
+        errno = thread_start(&sender, NULL, sender_main, c);
         if (errno)
             return diag_errno(err, ERR_UNAVAILABLE, "cannot keep %zu requests in flight",
                               in_flight);

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 
 #include "app/report/html.h"
-#include "base/number.h"
 
 enum { TERMINAL_ROWS = 20, PAGE_ROWS = 100 };
 

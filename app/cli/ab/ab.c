@@ -111,7 +111,7 @@ static status try_cosine(lazy_encoder *l, span a, span b, double *cosine, diag *
     return similarity_between(l->model, a, b, cosine, err);
 }
 
-static double cosine_of(void *user, span a, span b)
+static double cosine_between(void *user, span a, span b)
 {
     lazy_encoder *l = user;
     double cosine = NAN;
@@ -152,7 +152,8 @@ static status report(const args *a, const ab_experiment *e, diag *err)
     const char *name = args_has(a, "similarity") ? args_text(a, "similarity") : SIMILARITY_MODEL;
     lazy_encoder encoder = {.name = strcmp(name, "none") == 0 ? NULL : name,
                             .options.threads = e->setting.engine.backend.threads};
-    ab_analysis analysis = ab_analyse(e->setting.design, e->arms, e->n_arms, cosine_of, &encoder);
+    ab_analysis analysis =
+        ab_analyse(e->setting.design, e->arms, e->n_arms, cosine_between, &encoder);
     similarity_close(encoder.model);
 
     buf text = {0};

@@ -28,7 +28,7 @@ typedef enum {
 } skip_reason;
 
 /* What else than the change may have made a difference. */
-typedef enum {
+enum {
     CAVEAT_FAST,
     CAVEAT_ARITHMETIC,
     CAVEAT_FRONT_END,
@@ -36,7 +36,7 @@ typedef enum {
     CAVEAT_SERVER,
     CAVEAT_DATE,
     CAVEATS,
-} caveat;
+};
 
 typedef struct {
     const char *name;    /* in reports */

@@ -194,6 +194,17 @@ static status check_float_zeros(const reading *r, shard_tensor *t, tensor_shape 
     return s;
 }
 
+/* Gives the unused end of each row of GPTQ's qzeros the value of the first zero. */
+static void pad_with_first_zero(const module *m, uint32_t *words)
+{
+    int bits = code_bits(m->format.codes), used = m->rows % (32 / bits) * bits;
+    uint32_t field = (1u << bits) - 1, repeated = (words[0] & field) * (UINT32_MAX / field);
+    for (int32_t group = 1; used && group <= m->format.groups; group++) {
+        uint32_t *last = &words[group * words_for(m->rows, m->format.codes) - 1];
+        *last = (*last & ((1u << used) - 1)) | repeated << used;
+    }
+}
+
 /* A symmetric matrix has one zero throughout, which the kernels then need not read. Some that say
  * they are symmetric store it whole, although their format takes 1 off. */
 static status drop_equal_zeros(const reading *r, bool symmetric, diag *err)
@@ -205,6 +216,8 @@ static status drop_equal_zeros(const reading *r, bool symmetric, diag *err)
     uint8_t middle = is_signed ? 0 : (uint8_t)((1 << (bits - 1)) - m->zero_offset);
     void *read;
     status s = read_now(r, m->zeros, &read, err);
+    if (s == OK && m->layout == LAYOUT_GPTQ)
+        pad_with_first_zero(m, read);
     const uint8_t *bytes = read;
     int twice = bits == 4 ? 0x11 : 1, whole = twice << (bits - 1);
     if (s == OK && (bytes[0] == middle * twice || (symmetric && bytes[0] == whole)) &&

@@ -7,6 +7,7 @@ import hashlib
 import json
 import re
 import shutil
+from dataclasses import replace
 from itertools import cycle, product
 
 import numpy as np
@@ -213,6 +214,20 @@ def test_each_kind_of_code(verbatim, tmp_path, layout, profile):
     check_quantised(verbatim, tmp_path / "model", layout, CODES[layout], profile)
 
 
+# Only with binary32 scales is an integer's weight rounded at all.
+WIDE_SCALES = replace(quantised_models.INT8_PACKED, scales="F32", zeros=True)
+WHOLE_ZEROS = replace(quantised_models.GPTQ, zero_offset=0)
+RARE_LAYOUTS = {
+    "binary32 scales": quantised_models.compressed(WIDE_SCALES, replace(WIDE_SCALES, codes="int4")),
+    "whole zeros": quantised_models.declared("gptq", WHOLE_ZEROS, bits=4, group_size=32, sym=True),
+}
+
+
+@in_each_profile("name", RARE_LAYOUTS)
+def test_rare_layouts_of_codes(verbatim, tmp_path, name, profile):
+    check_quantised(verbatim, tmp_path / "model", RARE_LAYOUTS[name], "llama2", profile)
+
+
 ADAPTERS = {"gemma4": {}, "llama3": PATTERNS, "phi3": {"r": 5, "lora_alpha": 7}}
 ADAPTERS |= {"qwen3_5_moe": {"root": "model."}}
 
@@ -234,6 +249,7 @@ EXTREMES = {
         "qwen3_5",
         {"in_proj_qkv": [HUGE], "in_proj_a": [HUGE], "in_proj_b": [HUGE], "conv1d": [9]},
     ),
+    "a step is past exp's range": ("qwen3_5", {"dt_bias": [80], "A_log": [-6]}),
     "a decay is NaN": ("qwen3_5", {"A_log": [NAN, INF, -INF]}),
     "a gate is NaN": ("qwen3_5", {"q_proj.bias": [0] * 32 + [NAN, INF, -INF]}),
     "a sink is NaN": ("gpt_oss", {"sinks": [NAN, INF]}),
@@ -243,10 +259,7 @@ EXTREMES = {
     "a norm's squares overflow": ("bert", {"0.output.dense.bias": [1e30]}),
     "a pooler takes infinities": ("bert_reranker", {"pooler.dense.bias": [INF, -INF]}),
     "a dropped element is NaN": ("bert", {"1.output.LayerNorm.bias": [0] * 39 + [NAN]}),
-    "a length is tiny": (
-        "qwen3_embedding",
-        {"model.norm": [1e-16] * 40},
-    ),
+    "a length is tiny": ("qwen3_embedding", {"model.norm": [1e-16] * 40}),
     "fails: a key is NaN": ("llama3", {"k_proj": [NAN]}),
     "fails: a step is NaN": ("qwen3_5", {"dt_bias": [NAN]}),
     "fails: a route is NaN": ("gpt_oss", {"1.mlp.router.bias": [NAN]}),
@@ -279,6 +292,13 @@ def test_infinities_and_nans(small, usual, tmp_path, case, profile):
     replace_first_values(folder, changes)
     trace = checked_trace(usual(family)["job"], folder, profile)
     assert ("failed" in finishes(trace)) == case.startswith("fails")
+
+
+def test_no_zero_in_a_vector_has_a_sign(verbatim, small, tmp_path):
+    folder = shutil.copytree(small("qwen3_embedding"), tmp_path / "model")
+    replace_first_values(folder, {"model.norm": [0] * 16})
+    [answer] = verbatim.answers(folder, [{"input": prompt(3), "encoding_format": "base64"}])
+    assert base64.b64decode(answer["data"][0]["embedding"]).startswith(bytes(4 * 16))
 
 
 # ---- Jobs that no request makes ----
@@ -373,7 +393,7 @@ BUDGET = {"start": b64("<a>"), "end": b64("</a>"), "tokens": 1, "closing": [13, 
 TAGS = spelled("a", "b", " <a>", "</", "a>", "<a>")
 ENDINGS = {
     "banned and respelled": spelled("a", "b", "ab", "c", "", special=["c"])
-    | {"banned": [12], "stop": {"strings": [b64("ba"), b64("aba")], "min_tokens": 2}},
+    | {"banned": [12], "stop": {"strings": [b64("a"), b64("ba"), b64("aa")], "min_tokens": 2}},
     "a text budget": TAGS | {"text_budget": BUDGET, "banned": [2, 10, 13]},
     "a budget that is open": TAGS | {"text_budget": BUDGET | {"start": "", "tokens": 3}},
     "a prefix": spelled("a", "b", "ab", "ba", special=["ba"]) | {"grammar_prefix": b64("ab")},

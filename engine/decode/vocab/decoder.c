@@ -3,7 +3,6 @@
 #include <ctype.h>
 
 #include "base/json_read.h"
-#include "base/mem.h"
 #include "base/unicode/characters.h"
 
 /* The byte-level alphabet: a printable Latin-1 byte is the character with its own number. The 68

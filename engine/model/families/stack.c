@@ -1,6 +1,5 @@
 #include "engine/model/families/stack.h"
 
-#include "base/mem.h"
 #include "engine/model/families/rope_settings.h"
 
 static status read_turned(const json_t *config, const json_t *settings, stack *s, diag *err)

@@ -150,6 +150,11 @@ def test_pages_and_segments(verbatim, tiny_models, family, profile):
     check(receipt(verbatim, folder, body, profile), Files(folder), profile)
 
 
+def test_no_family_is_left_out():
+    like_others = {"default", "mistral"}
+    assert {*MODELS, *like_others} == {*tiny_models.FAMILIES, *tiny_models.POOLED}
+
+
 def test_draws_and_logprobs(verbatim, tiny_models):
     folder = tiny_models("qwen2", **SMALL, vocab_size=1100)  # past the first tile
     body = SHORT | {"prompt": [prompt(5), prompt(3)], "max_tokens": 12, "n": 2, "seed": 7}

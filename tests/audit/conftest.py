@@ -1,4 +1,6 @@
 import shutil
+import sqlite3
+from contextlib import closing
 from typing import NamedTuple
 
 import pytest
@@ -21,14 +23,30 @@ QUESTIONS = [
     question("And this one?", user="ann", metadata={"case": "4712", "note": HOSTILE}),
     {"prompt": "Once", "max_tokens": 4, "n": 2, "request_id": "r-3"},
 ]
+ADA = {"prompt": "Zebulon owes", "user": "ada-lovelace"}
+BOB = {"prompt": "Quentin paid", "user": "bob-noxious"}
 
 
 def listed(verbatim, *flags):
     return [receipt["id"] for receipt in verbatim("log", "list", "--json", *flags).ok().json()]
 
 
+def folder_holds(folder, text):
+    return any(text in path.read_bytes() for path in folder.rglob("*") if path.is_file())
+
+
 def store_holds(verbatim, text):
-    return any(text in path.read_bytes() for path in verbatim.store.rglob("*") if path.is_file())
+    return folder_holds(verbatim.store, text)
+
+
+def query(database, text, *values):
+    with closing(sqlite3.connect(database)) as db, db:
+        return db.execute(text, values).fetchall()
+
+
+def tamper(verbatim, statement):
+    with closing(sqlite3.connect(verbatim.store / "audit.db")) as db, db:
+        assert db.execute(statement).rowcount
 
 
 def ask(verbatim, model, *references, flags=(), **options):

@@ -202,7 +202,7 @@ static tally live_with_fault(disk_fault fault, int64_t at)
 START_TEST(a_fault_at_any_disk_operation_breaks_no_promise)
 {
     disk_fault fault = _i % N_FAULTS;
-    int stride = _i < N_FAULTS ? 13 : 29;
+    int stride = (_i < N_FAULTS ? 13 : 29) * (brief() ? 3 : 1);
     if (_i >= N_FAULTS)
         use_content_keys();
     tally whole = live_with_fault(fault, INT64_MAX);
@@ -221,7 +221,7 @@ START_TEST(a_fault_at_any_disk_operation_breaks_no_promise)
         interrupted += t.interrupted;
     }
     ck_assert_uint_gt(cut_short, 0);
-    ck_assert(interrupted > 0 || (_i >= N_FAULTS && !soaking()));
+    ck_assert(interrupted > 0 || brief() || (_i >= N_FAULTS && !soaking()));
     if (soaking())
         printf("fault %d: %zu points, %zu cut short\n", _i, points, cut_short);
 }
@@ -260,7 +260,8 @@ START_TEST(a_fault_while_old_content_is_encrypted_loses_and_leaves_nothing)
     use_content_keys();
     int64_t operations = encrypt_with_fault(_i, INT64_MAX).operations;
     ck_assert_int_gt(operations, 20);
-    for (int64_t at = soaking() ? 1 : 1 + 3 * _i; at <= operations; at += soaking() ? 1 : 13)
+    int stride = soaking() ? 1 : brief() ? 39 : 13;
+    for (int64_t at = soaking() ? 1 : 1 + 3 * _i; at <= operations; at += stride)
         encrypt_with_fault(_i, at);
     if (soaking())
         printf("fault %d: %ld points in an encryption\n", _i, (long)operations);

@@ -3,8 +3,6 @@
 import hashlib
 import hmac
 import shutil
-import sqlite3
-from contextlib import closing
 
 import pytest
 from cryptography.hazmat.primitives import keywrap, serialization
@@ -13,30 +11,15 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from tests import harness
 from tests.app.server.harness import Server
-from tests.audit.conftest import ask, listed, store_holds
-from tests.audit.keys import Token, key_in_file
+from tests.audit.conftest import ADA, BOB, ask, folder_holds, listed, query, store_holds
+from tests.audit.keys import Token, key_flags, key_in_file
 
 FLAGS = ("--content-key", "--content-key-store")
-ADA = {"prompt": "Zebulon owes", "user": "ada-lovelace"}
-BOB = {"prompt": "Quentin paid", "user": "bob-noxious"}
-
-
-def key_flags(key, folder):
-    return (FLAGS[0], key, FLAGS[1], folder)
-
-
-def query(path, text, *values):
-    with closing(sqlite3.connect(path)) as db, db:
-        return db.execute(text, values).fetchall()
 
 
 def table_in(folder):
     [table] = folder.glob("keys-*.db")
     return table
-
-
-def holds(folder, text):
-    return any(text in path.read_bytes() for path in folder.rglob("*") if path.is_file())
 
 
 def content(result):
@@ -111,7 +94,9 @@ def test_erasure_reaches_an_older_backup(keyed, verbatim):
     needs = (keyed.backup / "README.txt").read_text()
     assert needs in said and table_in(keyed.keys).name in needs and all(f in needs for f in FLAGS)
     for text in b"Zebulon", b"ada-lovelace":
-        assert not holds(keyed.folder / "store", text) and not holds(keyed.backup, text)
+        assert not folder_holds(keyed.folder / "store", text) and not folder_holds(
+            keyed.backup, text
+        )
     old = ("--store", keyed.backup, "--trust", verbatim.trust_file())
     assert "Zebulon" in keyed("log", "show", "--where", "user=ada-lovelace", *old).ok().stdout
     [(wrapped,)] = query(table_in(keyed.keys), "SELECT wrapped FROM keys WHERE owner=?", keyed.ada)
@@ -120,7 +105,7 @@ def test_erasure_reaches_an_older_backup(keyed, verbatim):
     old = (*old[:3], keyed.folder / "then.jsonl")
     keyed("log", "rotate").ok()  # so a log that the backup never knew signs the erasure
     keyed.erase("--where", "user=ada-lovelace").ok()
-    assert not holds(keyed.keys, wrapped)
+    assert not folder_holds(keyed.keys, wrapped)
 
     report = keyed("verify", "--json", *old).ok()
     assert content(report) == {"present": 1, "erased": 1}
@@ -215,7 +200,7 @@ def test_an_older_key_store_is_refused_until_it_is_rejoined(keyed, verbatim, tin
     keyed.flags = key_flags(keyed.key, copy)
     keyed("run", "-m", tiny_model, "Once").fails(3, "is an older copy", "--rejoin")
     keyed("log", "encrypt", "--rejoin").ok()
-    assert not holds(copy, wrapped)
+    assert not folder_holds(copy, wrapped)
     report = keyed("verify", "--json")
     assert report.status == 3 and content(report) == {"present": 1, "erased": 1, "encrypted": 1}
     assert f"no key for {lost}" in report.json()["findings"][0]["message"]
@@ -283,9 +268,9 @@ def test_a_server_with_its_key_in_a_token_gives_copies_and_forgets_keys(verbatim
             assert "Zebulon" in copy["openings"]["request"]["content"]
             assert not store_holds(verbatim, b"Zebulon")
             [(wrapped,)] = query(table_in(keys), "SELECT wrapped FROM keys WHERE owner = ?", id)
-            assert holds(keys, wrapped)
+            assert folder_holds(keys, wrapped)
             verbatim("log", "erase", id, "--reason", "asked", *flags).ok()
-            assert not holds(keys, wrapped)
+            assert not folder_holds(keys, wrapped)
             server(f"/v1/receipts/{id}/copy").error(404, "receipt_not_found")
     assert content(verbatim("verify", "--json", *flags).ok()) == {"erased": 2}
 

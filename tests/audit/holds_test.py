@@ -1,22 +1,15 @@
 """Holds by reference, and retention under a clock that is wrong."""
 
 import shutil
-import sqlite3
-from contextlib import closing
 
 import pytest
 
-from tests.audit.conftest import ask, erased, listed, store_holds
+from tests.audit.conftest import ask, erased, listed, store_holds, tamper
 from tests.harness import ROOT
 
 HOLD = ("log", "hold", "--reason", "appeal")
 EXPIRE = ("log", "expire", "--older-than", "0s")
 YEAR = 365 * 86400
-
-
-def tamper(verbatim, statement):
-    with closing(sqlite3.connect(verbatim.store / "audit.db")) as db, db:
-        assert db.execute(statement).rowcount
 
 
 def test_a_hold_by_reference_stands_until_released_and_then_its_selector_goes(verbatim, tiny_model):

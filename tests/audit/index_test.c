@@ -416,5 +416,6 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_lost_context_excuses_no_missing_entry_in_a_resumed_verification);
     tcase_add_test(tests, references_that_were_not_compared_are_compared_the_next_time);
     tcase_add_test(tests, a_standing_hold_cannot_hide_in_a_store_of_the_first_format);
-    tcase_add_test(tests, a_fault_at_any_step_of_the_migration_loses_nothing);
+    if (!brief()) /* selectors_test.py kills one migration */
+        tcase_add_test(tests, a_fault_at_any_step_of_the_migration_loses_nothing);
 }

@@ -16,6 +16,10 @@ def key_in_file(path, curve="P-256"):
     return path
 
 
+def key_flags(key, folder):
+    return ("--content-key", key, "--content-key-store", folder)
+
+
 class Token:
     """A token that `verbatim` can reach, whose keys cannot leave it."""
 

@@ -9,6 +9,7 @@ foreach name : ['audit/writer', 'audit/select', 'audit/retention', 'audit/store_
   check_tests += name
   check_extras += {name: audit_fixture}
 endforeach
+full_tests += 'audit/scale'
 threaded_tests += ['audit/writer']
 
 executable('audit_bench', 'audit_bench.c', dependencies: core_dep, build_by_default: false)

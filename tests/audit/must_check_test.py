@@ -1,8 +1,7 @@
 """Code that ignores the result of a verification does not compile."""
 
+import re
 import subprocess
-
-import pytest
 
 from tests.harness import ROOT
 
@@ -42,8 +41,7 @@ def test_a_caller_that_uses_the_results_compiles():
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize("call", CALLS)
-def test_a_caller_that_ignores_one_does_not(call):
-    done = compile_body(f"{call}; return 0;")
-    assert done.returncode != 0
-    assert "unused-result" in done.stderr
+def test_a_caller_that_ignores_one_does_not():
+    done = compile_body("".join(f"\n{call};" for call in CALLS) + "return 0;")
+    lines = re.findall(r"<stdin>:(\d+):\d+: error: .*unused-result", done.stderr)
+    assert len(set(lines)) == len(CALLS), done.stderr

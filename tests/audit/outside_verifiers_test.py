@@ -60,6 +60,7 @@ def shared_changes(bundle):
 
 
 @pytest.mark.skipif(not (shutil.which("openssl") and shutil.which("jq")), reason="no openssl or jq")
+@pytest.mark.full
 def test_openssl_and_jq_verify_records_openings_checkpoint_and_proofs(bundle, audited):
     (by_hand,) = re.findall(r"\n\n(    t=.*?)\n\n", (bundle / "README.txt").read_text(), re.S)
     commands = textwrap.dedent(by_hand) + "\n" + OPENSSL_COMMANDS
@@ -77,6 +78,7 @@ def test_openssl_and_jq_verify_records_openings_checkpoint_and_proofs(bundle, au
     not (shutil.which("go") and Path("/usr/share/gocode/src/golang.org/x/mod").exists()),
     reason="no golang-go or golang-golang-x-mod-dev",
 )
+@pytest.mark.full
 def test_go_sumdb_verifies_the_checkpoint_and_both_kinds_of_proof(bundle, audited):
     (bundle / "check.go").write_text(GO_PROGRAM)
     done = shell(GO_COMMANDS, bundle, audited)

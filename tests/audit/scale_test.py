@@ -1,19 +1,13 @@
 """What the search index and `verify --resume` look like from the command line."""
 
 import json
-import sqlite3
-from contextlib import closing
 
 import pytest
 
-from tests.audit.conftest import ask, listed
+from tests.audit.conftest import ask, listed, tamper
 
 
-def change(verbatim, statement):
-    with closing(sqlite3.connect(verbatim.store / "audit.db")) as db, db:
-        db.execute(statement)
-
-
+@pytest.mark.full
 def test_a_large_selection_is_drawn_from_and_a_damaged_index_is_made_again(verbatim, tiny_model):
     ids = ask(verbatim, tiny_model, *({"metadata": {"case": i}} for i in range(1020)))
 
@@ -25,7 +19,7 @@ def test_a_large_selection_is_drawn_from_and_a_damaged_index_is_made_again(verba
     assert len(set(drawn)) == 4 and set(drawn) <= set(ids) and sample(2) != drawn
     assert sorted(sample(1, "--shard", "0/2") + sample(1, "--shard", "1/2")) == sorted(drawn)
 
-    change(verbatim, "DELETE FROM index_cells WHERE cell = 0")
+    tamper(verbatim, "DELETE FROM index_cells WHERE cell = 0")
     verbatim("log", "list", "--where", "case=7").fails(1, "log index --rebuild")
     assert len(listed(verbatim)) == len(ids)
     assert verbatim("log", "index", "--rebuild", "--json").ok().json()["records"] > 2 * len(ids)
@@ -43,7 +37,7 @@ def test_verify_goes_on_and_says_what_it_did_not_read(verbatim, audited, tiny_mo
 
     verbatim("log", "hold", "--release", "--where", "case=4711", "--reason", "ended").ok()
     ask(verbatim, tiny_model, {})
-    change(verbatim, "UPDATE openings SET bytes = x'00' WHERE n = 1")
+    tamper(verbatim, "UPDATE openings SET bytes = x'00' WHERE n = 1")
     said = verbatim(*resume, "--report", tmp_path / "report.html").ok().stdout
     for text in (said, (tmp_path / "report.html").read_text()):
         assert f"Not read again: the first {first['records'] + held['records']} records" in text

@@ -2,6 +2,8 @@
 
 import shutil
 
+import pytest
+
 from tests.harness import ROOT
 
 TURNS, TEXT_BYTES = 50, 21_000
@@ -19,6 +21,7 @@ def chat():
     return [{"messages": messages[: 2 * turn + 1], "max_tokens": 8} for turn in range(TURNS)]
 
 
+@pytest.mark.full
 def test_a_chat_of_fifty_turns_takes_a_third_of_its_first_size(verbatim, tiny_models, real_model):
     """Uncompressed it took 1,974 KB. Only the tokenizer of the real model matters to that."""
     tiny = tiny_models(max_position_embeddings=16384, vocab_size=49152)

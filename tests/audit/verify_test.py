@@ -6,15 +6,13 @@ import json
 import re
 import shutil
 import signal
-import sqlite3
 import time
-from contextlib import closing
 
 import pytest
 
 from tests import harness
 from tests.app.server.harness import SHORT, Server, background
-from tests.audit.conftest import QUESTIONS, question
+from tests.audit.conftest import QUESTIONS, question, tamper
 
 CHECKS = ["signature", "trusted_key", "inclusion", "consistency", "completeness", "content"]
 
@@ -247,8 +245,7 @@ def test_the_report_stands_alone_and_keeps_users_text_as_text(verbatim, audited,
     assert "alert(1)" in page
     assert not any(outside in page for outside in ["<script", "src=", "href=", "url("])
 
-    with closing(sqlite3.connect(verbatim.store / "audit.db")) as db, db:
-        db.execute("DELETE FROM records WHERE idx = 2")
+    tamper(verbatim, "DELETE FROM records WHERE idx = 2")
     verbatim("verify", "--trust", audited.trust, "--report", report).fails(1)
     assert "<strong>Verification failed</strong>" in report.read_text()
     assert "record 2 of" in report.read_text()
@@ -289,9 +286,11 @@ def test_a_verdict_says_where_the_log_ends_and_that_nothing_vouches_for_that(
     assert "Nothing vouches for its end" in (tmp_path / "page.html").read_text()
 
 
-def test_a_verdict_on_a_live_store_ends_at_the_last_record_that_it_read(verbatim, tiny_model):
+def test_a_verdict_on_a_live_store_ends_at_the_last_record_that_it_read(
+    verbatim, tiny_model, soaking
+):
     with Server(verbatim, tiny_model) as server, background(lambda: server.complete(SHORT), 4):
-        for _ in range(20):
+        for _ in range(20 if soaking else 5):  # each reads more than the last
             found = verbatim("verify", "--json").ok().json()
             assert int(found["logs"][0]["size"]) == found["records"]
 

@@ -87,7 +87,7 @@ def bundles():
 
 
 def anchors():
-    """The files in anchor/ are from one round with tests/audit/anchors_test.py's counterparts."""
+    """The files in anchor/ are from one round with the outsiders of tests/audit/anchor."""
     names = ["witnesses", "checkpoint", "ca.pem", "stamp.tsr"]
     file, note, *stamped = ((ROOT / "tests/fuzz/anchor" / name).read_bytes() for name in names)
     yield file, note, *stamped

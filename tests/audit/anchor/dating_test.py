@@ -1,14 +1,9 @@
-"""Timestamps and cosignatures: getting them, carrying them, and what they catch."""
+"""What timestamps and cosignatures prove, wherever they travel, and what they catch."""
 
 import base64
-import json
 import shutil
 import signal
-import socket
-import sqlite3
 import subprocess
-import threading
-from contextlib import closing
 from datetime import UTC, datetime
 
 import pytest
@@ -16,106 +11,11 @@ import pytest
 from examples.timestamp_authority import Authority
 from tests import harness
 from tests.app.server.harness import ENDLESS, SHORT, Server, wait_for
+from tests.audit.anchor.harness import assert_finds, existence
 from tests.audit.conftest import ask
-from tests.audit.keys import key_in_file
-from tests.audit.outsiders import Witness, made_up_key, running
+from tests.audit.outsiders import made_up_key, running
 
 DAY = 86400
-
-
-@pytest.fixture
-def verbatim(verbatim):
-    verbatim.env |= {"no_proxy": "127.0.0.1"}
-    return verbatim
-
-
-@pytest.fixture(scope="session")
-def authority(tmp_path_factory):
-    with running(Authority(tmp_path_factory.mktemp("authority"))) as server:
-        yield server
-
-
-@pytest.fixture(scope="session")
-def witnesses(tmp_path_factory):
-    started = []
-    try:
-        for name in ("ann", "bob"):
-            started.append(Witness(tmp_path_factory.mktemp(name), name))
-        yield started
-    finally:
-        for witness in started:
-            witness.stop()
-
-
-class Log:
-    """A store with one receipt, and the flags that anchor and check it."""
-
-    def __init__(self, verbatim, model, authority, witnesses=()):
-        self.verbatim, self.model, self.witnesses = verbatim, model, witnesses
-        self.ids = []
-        self.ask()
-        self.anchoring = ["--timestamp-url", authority.url]
-        self.checking = ["--trust", verbatim.trust_file(), "--timestamp-ca", authority.ca]
-        if witnesses:
-            self.introduce()
-            self.policy = self.quorum("all")
-            self.anchoring += ["--witnesses", self.policy]
-            self.checking += ["--witnesses", self.policy]
-
-    def introduce(self):
-        for witness in self.witnesses:
-            witness.learn(self.verbatim)
-
-    def quorum(self, needed, url_of_bob=None):
-        ann, bob = self.witnesses
-        path = self.verbatim.folder / f"witnesses-{needed}-{bool(url_of_bob)}"
-        group = f"group both {needed} ann bob\nquorum both\n"
-        path.write_text(ann.line() + bob.line(url_of_bob) + group)
-        return path
-
-    def ask(self, **options):
-        self.ids += ask(self.verbatim, self.model, {}, **options)
-
-    def anchor(self, *flags):
-        return self.verbatim("log", "anchor", *(flags or self.anchoring))
-
-    def verify(self, *more, status=0):
-        return self.verbatim("verify", "--json", *self.checking, *more).fails(status).json()
-
-    def export(self, *ids):
-        bundle = self.verbatim.folder / "bundle"
-        shutil.rmtree(bundle, ignore_errors=True)
-        self.verbatim("log", "export", *(ids or ["--all"]), "-o", bundle).ok()
-        return bundle
-
-    def sql(self, statement, *rows):
-        with closing(sqlite3.connect(self.verbatim.store / "audit.db")) as db, db:
-            return db.executemany(statement, rows) if rows else db.execute(statement).fetchall()
-
-    def save(self):
-        """Returns a function that puts the store back as it is now."""
-        copy = shutil.copytree(self.verbatim.store, self.verbatim.folder / "earlier")
-        return lambda: (shutil.rmtree(self.verbatim.store), copy.rename(self.verbatim.store))
-
-
-@pytest.fixture
-def stamped(verbatim, tiny_model, authority):
-    return Log(verbatim, tiny_model, authority)
-
-
-@pytest.fixture
-def witnessed(verbatim, tiny_model, authority, witnesses):
-    return Log(verbatim, tiny_model, authority, witnesses)
-
-
-def assert_finds(report, check, *words, result="fail"):
-    assert report["checks"][check] == result, report
-    said = [f["message"] for f in report["findings"] if f["check"] == check]
-    assert any(all(word in message for word in words) for message in said), said
-
-
-def existence(report):
-    return {each["id"]: each["existed_by"] for each in report["anchors"]["receipts"]}
 
 
 def stamp_time(path):
@@ -310,23 +210,6 @@ def test_a_resumed_verification_reads_only_the_anchors_of_new_records(stamped, o
     assert_finds(log.verify(*resume, status=1), "timestamp", "backdated")
 
 
-def test_a_store_with_a_content_key_and_a_root_is_anchored_without_them(witnessed, tmp_path):
-    keys = (
-        "--content-key",
-        key_in_file(tmp_path / "key"),
-        "--content-key-store",
-        tmp_path / "keys",
-    )
-    witnessed.ask(flags=(*keys, "--root-key", key_in_file(tmp_path / "root")))
-    witnessed.anchor().ok()
-    assert "root" in json.loads(witnessed.verbatim.trust_file().read_text())
-    assert b"verbatim-root" in witnessed.sql("SELECT note FROM anchors")[0][0]
-    report = witnessed.verify(*keys)["anchors"]
-    assert (report["timestamp"]["covered"], report["witness"]["covered"]) == (2, 2)
-    assert report["notes"] == []  # a grant is no cosignature
-    assert witnessed.verify(witnessed.export(*keys, "--all"))["anchors"] == report
-
-
 def test_a_stamp_outlives_its_certificate(stamped, odd_machine):
     stamped.anchor().ok()
     stamped.verbatim("verify", *stamped.checking, env=odd_machine(clock_shift=400 * DAY)).ok()
@@ -412,180 +295,9 @@ def test_a_stamps_accuracy_widens_its_time_both_ways(stamped, authority, tmp_pat
     assert proved.timestamp() == stamp_time(log.export() / "anchors/3.tsr") + 601
 
 
-def test_a_retired_log_gets_its_last_anchor_and_a_witness_is_caught_up(witnessed, refusing):
-    log, verbatim = witnessed, witnessed.verbatim
-    log.anchor("--witnesses", log.quorum("all", refusing)).fails(3, "the witness bob")
-    assert_finds(log.verify(status=1), "witness", "the cosignature of bob is missing")
-    log.ask()
-    assert "the witness bob" in log.anchor("--witnesses", log.quorum("any", refusing)).ok().stderr
-    verbatim("log", "rotate").ok()
-    log.ask()
-    new_key = verbatim("log", "key").ok().json_lines()[1]["vkey"]
-    log.anchor().fails(3, "does not know this log", new_key)
-    log.introduce()
-    log.anchor().ok()
-    assert log.anchor().ok().stdout.count("Stored 0 new") == 2
-    verbatim.trust_file()
-    for where in ([], [log.export()]):
-        report = log.verify(*where)["anchors"]
-        assert report["timestamp"]["covered"] == report["witness"]["covered"] == 3
-        assert "fell short of the quorum" in report["notes"][0]
-
-
-def test_an_answer_that_is_no_stamp_is_not_stored(stamped, authority, tmp_path, refusing):
-    asked = []
-
-    class Odd(Authority):
-        def answer(self, query):
-            asked.append(query)
-            return self.odd(query)
-
-    with running(Odd(shutil.copytree(authority.folder, tmp_path / "odd"))) as odd:
-        sha384 = ["openssl", "ts", "-query", "-sha384", "-digest", "00" * 48]
-        for odd.odd, why in [
-            (lambda _: (503, b""), "status 503"),
-            (lambda _: (200, b"<html>"), "no RFC 3161 reply"),
-            (lambda _: (200, bytes(1 << 17)), "more than 65536 bytes"),
-            (lambda _: authority.answer(asked[0]), "nonce"),
-            (
-                lambda _: authority.answer(subprocess.run(sha384, capture_output=True).stdout),
-                "refusal",
-            ),
-        ]:
-            stamped.anchor("--timestamp-url", odd.url).fails(3, why)
-    failed = stamped.anchor("--timestamp-url", refusing.replace("//", "//me:secret@"))
-    assert "secret" not in failed.fails(3, refusing).stderr
-    assert stamped.sql("SELECT * FROM anchors") == []
-
-
-def test_a_misplaced_password_is_not_shown(verbatim, refusing, tmp_path):
-    url = refusing.replace("//", "//me:a/secret@")
-    refused = [verbatim("log", "anchor", "--timestamp-url", url).fails(2, "%2F")]
-    for text in (f"{A.strip()} {url}\nquorum a", f"witness a {url}", f"{A}{url}"):
-        (tmp_path / "witnesses").write_text(text)
-        refused.append(verbatim("log", "anchor", "--witnesses", tmp_path / "witnesses").fails(2))
-    assert not any("secret" in each.stderr for each in refused)
-
-
-SLOW = pytest.mark.skipif(not harness.SOAKING, reason="slow: tools/soak runs it")
-
-
-@SLOW
-def test_a_silent_authority_is_given_up_on(stamped):
-    with socket.create_server(("127.0.0.1", 0)) as silent:
-        url = f"http://127.0.0.1:{silent.getsockname()[1]}"
-        stamped.anchor("--timestamp-url", url).fails(3, "timed out")
-
-
-@SLOW
+@pytest.mark.skipif(not harness.SOAKING, reason="slow: tools/soak runs it")
 def test_receipts_past_the_list_are_still_counted(stamped):
     ask(stamped.verbatim, stamped.model, *[{}] * 10_000)
     stamped.anchor().ok()
     report = stamped.verify()["anchors"]
     assert (len(report["receipts"]), report["timestamp"]["covered"]) == (10_000, 10_001)
-
-
-def test_a_server_anchors_on_its_timer_and_as_it_stops(witnessed):
-    log = witnessed
-    with Server(log.verbatim, log.model, *log.anchoring, "--checkpoint-every", 0.01) as server:
-        server.complete(SHORT).json()
-        log.anchor().ok()  # beside the timer, whose turn it never takes for a fork
-        server.complete(SHORT).json()
-        wait_for(lambda: log.verify()["anchors"]["witness"]["covered"] == 3)
-    assert not server.log("anchor_refused") and not server.log("anchor_failed")
-    with Server(log.verbatim, log.model, *log.anchoring, "--checkpoint-every", 3600) as server:
-        server.wait_for_metric("verbatim_anchor_lag_seconds", 0)
-        server.complete(SHORT).json()
-    # A machine may be too busy for the last round, and the server then says so.
-    assert log.verify()["anchors"]["witness"]["covered"] == 4 or server.log("warning")
-
-
-def test_an_outage_withholds_no_answer_and_shows(stamped, authority, tmp_path):
-    up, hanging, released = (threading.Event() for _ in range(3))
-
-    class Fickle(Authority):
-        hangs = False
-
-        def answer(self, query):
-            if self.hangs:
-                hanging.set()
-                released.wait()
-            return super().answer(query) if up.is_set() else (503, b"")
-
-        def handle_error(self, *_):
-            pass
-
-    with running(Fickle(shutil.copytree(authority.folder, tmp_path / "fickle"))) as fickle:
-        flags = ("--timestamp-url", fickle.url, "--checkpoint-every", 0.01)
-        try:
-            with Server(stamped.verbatim, stamped.model, *flags) as server:
-                server.complete(SHORT).json()
-                server.wait_for_metric("verbatim_anchor_uncovered_records", 6, kind="timestamp")
-                metric = server.metrics()
-                assert metric("verbatim_anchor_failures_total") and metric(
-                    "verbatim_anchor_lag_seconds"
-                )
-                assert server("/health").status == 200
-                up.set()
-                server.wait_for_metric("verbatim_anchor_uncovered_records", 0)
-                server.wait_for_metric("verbatim_anchor_lag_seconds", 0)
-                fickle.hangs = True
-                server.complete(SHORT).json()
-                wait_for(hanging.is_set)
-                server.complete(SHORT).json()
-        finally:
-            released.set()
-    assert len(server.log("anchor_failed")) == len(server.log("anchor_restored")) == 1
-    assert "without a last anchor" in server.log("warning")[-1]["message"]
-    assert stamped.verify()["anchors"]["timestamp"]["not_covered"] == 2
-
-
-def test_a_store_of_the_first_release_can_be_anchored(verbatim, authority):
-    old = harness.ROOT / "goldens/formats/0.1.0/backup"
-    report = verbatim("verify", old, "--json", "--timestamp-ca", authority.ca).fails(1).json()
-    assert_finds(report, "timestamp", "never anchored")
-    shutil.copytree(harness.ROOT / "tests/audit/store-0.1.0", verbatim.store)
-    verbatim("log", "anchor", "--timestamp-url", authority.url).ok()
-    checking = ("--timestamp-ca", authority.ca, "--anchored-since", "1h")
-    report = verbatim("verify", "--json", *checking).ok().json()
-    assert report["anchors"]["timestamp"]["covered"] == report["receipts"] > 0
-
-
-A, B = (f"witness {name} {made_up_key(name, name)}\n" for name in "ab")
-BAD_FILES = {
-    "has no line `quorum": A,
-    "line 3: a file has one such line": f"{A}quorum a\nquorum a",
-    'line 1: no earlier line has a witness or group "a"': f"quorum a\n{A}",
-    "line 2: an earlier witness has the same key": f"{A}witness c {made_up_key('c', 'a')}",
-    'line 2: the name "a" is taken': A + B.replace("witness b", "witness a"),
-    'line 2: "a" is a member already': f"{A}group g 2 a a",
-    "from 1 to 2": f"{A}{B}group g 3 a b",
-    "as a log's has": f"witness a {made_up_key('a', kind=1)}",
-    "does not fit its name": A.replace(" a+", " c+"),
-    "is no verifier key": "witness a https://a.example",
-    "needs ML-DSA keys": f"witness a {made_up_key('a', kind=6, size=1312)}\nquorum a",
-    "which any log meets": f"{A}quorum none",
-    "line 1: it begins with": json.dumps({"witnesses": []}),
-}
-
-
-def test_files_and_flags_that_cannot_work_are_refused_by_name(
-    verbatim, audited, authority, tmp_path
-):
-    path = tmp_path / "witnesses"
-    for why, text in BAD_FILES.items():
-        path.write_text(text)
-        verbatim("verify", "--witnesses", path).fails(2, path, why)
-    path.write_bytes(f"\ufeff# ours\n\n\t{A}quorum  a".replace("\n", "\r\n").encode())
-    verbatim("verify", "--witnesses", path).fails(1)
-    verbatim("log", "anchor", "--witnesses", path).fails(2, "have a URL")
-    verbatim("log", "anchor").fails(2, "--timestamp-url")
-    verbatim("log", "anchor", "--timestamp-url", "file:///stamp").fails(2, "https://")
-    verbatim("log", "anchor", "--timestamp-url", authority.url, "--store", path.parent).fails(
-        2, "no store"
-    )
-    verbatim("verify", "--timestamp-ca", path).fails(2, path, "PEM")
-    verbatim("verify", "--anchored-since", "3d").fails(2, "goes with")
-    verbatim("verify", "--witnesses", path, "--max-anchor-delay", "5").fails(2, "10m")
-    (response := tmp_path / "response").write_text(json.dumps(audited.responses[0]))
-    verbatim("verify", response, "--witnesses", path).fails(2, "bundle")

@@ -21,7 +21,7 @@ kept_model *kept_model_new(const char *from, const model_files *files, const cha
     k->from = from;
     k->files = files;
     k->store = archive ? NULL : str_copy(store);
-    k->archive = archive ? str_copy(archive) : store_archive_path(store);
+    k->archive = archive ? str_copy(archive) : store_models_path(store);
     k->folder = str_format("%s/%s", k->archive, digest_hex(model_files_digest(files)).text);
     return k;
 }

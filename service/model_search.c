@@ -137,7 +137,7 @@ static void list_candidates(str_list *list, const wanted_part *w, const model_pl
     if (list->n)
         return;
 
-    char *own = store_archive_path(w->receipt->source);
+    char *own = store_models_path(w->receipt->source);
     add_by_digest(list, own, &w->files);
     free(own);
     if (places->archive)

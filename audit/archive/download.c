@@ -26,7 +26,7 @@ typedef struct {
     archive_reading *out;
     fetch fetches[CONNECTIONS];
     listing segments;
-    json_t *files_seen;
+    json_t *files_seen, *needs; /* of all its stores, as in `unpacked` */
 } download;
 
 void archive_reading_free(archive_reading *r)
@@ -38,6 +38,7 @@ void archive_reading_free(archive_reading *r)
     }
     vec_free(&r->stores);
     str_list_free(&r->faults);
+    str_list_free(&r->absent_models);
 }
 
 static void add_fault(archive_reading *r, const char *key, const char *what, bool loses_records)
@@ -155,6 +156,16 @@ static status check_files(download *d, json_t *files, diag *err)
     return s;
 }
 
+static void list_absent_models(download *d)
+{
+    const char *key;
+    json_t *unused;
+    json_object_foreach (d->files_seen, key, unused)
+        json_object_deln(d->needs, key + strlen(ARCHIVE_MODELS), 2 * sizeof(digest));
+    json_object_foreach (d->needs, key, unused)
+        vec_push(&d->out->absent_models, str_copy(key));
+}
+
 /* ---- Stores ---- */
 
 typedef struct {
@@ -188,12 +199,14 @@ static status read_store(download *d, const listed_store *listed, const char *fo
     if (s == OK)
         d->out->uncovered += done.dropped;
     json_object_update_missing(d->files_seen, done.files);
+    json_object_update(d->needs, done.needs);
     if (done.records)
         vec_push(
             &d->out->stores,
             (archived_store){str_copy(archive_store_url(&d->out->place, listed->name.text).text),
                              str_copy(folder), done.records, json_incref(done.files)});
     json_decref(done.files);
+    json_decref(done.needs);
     if (s != OK && s != ERR_CHECK_FAILED)
         return s;
     return ended == OK ? OK : (*err = ending).code;
@@ -231,6 +244,7 @@ static status read_stores(download *d, const char *url, const char *folder, bool
     if (!out->stores.n && !out->loss)
         return diag_set(err, ERR_UNAVAILABLE,
                         "%s has no checkpoint yet: its first upload has not ended", url);
+    list_absent_models(d);
     return check_files(d, d->files_seen, err);
 }
 
@@ -242,6 +256,7 @@ status archive_download(const char *url, const char *folder, bool only_one, arch
     download *d = mem_new(1, sizeof *d);
     d->out = out;
     d->files_seen = json_object();
+    d->needs = json_object();
     listed_stores stores = {0};
     status s = read_stores(d, url, folder, only_one, &stores, err);
     for (size_t i = 0; i < CONNECTIONS; i++) {
@@ -251,6 +266,7 @@ status archive_download(const char *url, const char *folder, bool only_one, arch
     vec_free(&stores);
     listing_free(&d->segments);
     json_decref(d->files_seen);
+    json_decref(d->needs);
     free(d);
     return s;
 }

@@ -19,8 +19,9 @@ typedef struct {
     VEC(archived_store) stores; /* those of which anything could be read */
     str_list faults;            /* each names an object that was deleted, overwritten or damaged */
     const char *loss;           /* the first of those that cost records, or NULL */
-    uint64_t unlocked;  /* segments that show no lock in compliance mode, or one that ended */
-    uint64_t uncovered; /* records that no checkpoint follows yet, which are left out */
+    str_list absent_models; /* in hex: those that a replay needs, and that have not been uploaded */
+    uint64_t unlocked;      /* segments that show no lock in compliance mode, or one that ended */
+    uint64_t uncovered;     /* records that no checkpoint follows yet, which are left out */
 } archive_reading;
 
 void archive_reading_free(archive_reading *r); /* the contents */

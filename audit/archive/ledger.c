@@ -71,14 +71,19 @@ status ledger_end(ledger *l, status s, diag *err)
 void ledger_add_object(ledger *l, const char *key, const char *model, const char *sha256,
                        const object_state *state)
 {
-    /* A hold that it has already is someone else's, or is placed again. */
+    /* A hold that it has already may be this store's own, from before the store was restored. In a
+     * store that never had one, it is someone else's, and is left alone. */
+    bool may_be_own = state->is_held &&
+                      (sql_int(l->db, "SELECT 1 FROM records WHERE kind = 'hold'", "") ||
+                       sql_int(l->db, "SELECT 1 FROM records WHERE kind = 'standing_hold'", ""));
     sql_run(l->db, "REPLACE INTO archived_objects VALUES (?, ?, ?, ?, ?, ?, ?)", "ittttii",
-            l->archive, key, model, sha256, state->version, state->until, (int64_t)HOLD_OFF);
+            l->archive, key, model, sha256, state->version, state->until,
+            (int64_t)(may_be_own ? HOLD_IN_DOUBT : HOLD_OFF));
 }
 
 uint64_t ledger_count_uncovered(const ledger *l, bool with_models)
 {
-    int64_t last = sql_int(l->db, "SELECT max(seq) FROM records", "");
+    int64_t last = store_last_seq(l->db);
     int64_t lacking = sql_int(
         l->db, "SELECT min(first_seq) FROM archived_models WHERE archive = ? AND stage != ?", "ii",
         l->archive, (int64_t)MODEL_LISTED_IN_SEGMENT);

@@ -30,7 +30,7 @@ typedef enum { MODEL_NEEDED, MODEL_UPLOADED, MODEL_LISTED_IN_SEGMENT } model_sta
 /* An object's legal hold. */
 typedef enum {
     HOLD_OFF,
-    HOLD_IN_DOUBT, /* it was being changed */
+    HOLD_IN_DOUBT, /* it was being changed, or was found on */
     HOLD_ON,
     HOLD_LEFT_ON, /* a model's, for the sake of another store, which may release it */
     N_HOLD_STAGES,

@@ -27,12 +27,11 @@ static bool next_needed(const ledger *l, needed_model *m)
         "iit", l->archive, (int64_t)MODEL_NEEDED, m->hex.text);
     if (!sql_row(l->db, q))
         return false;
-    needed_model next = {
-        .start = {sqlite3_column_int64(q, 1), (uint64_t)sqlite3_column_int64(q, 2)},
-        .until = sqlite3_column_int64(q, 3),
-        .missed = sqlite3_column_int64(q, 4),
-        .first_seq = sqlite3_column_int64(q, 5),
-        .last_seq = sqlite3_column_int64(q, 6)};
+    needed_model next = {.start = store_place_in_row(q, 1),
+                         .until = sqlite3_column_int64(q, 3),
+                         .missed = sqlite3_column_int64(q, 4),
+                         .first_seq = sqlite3_column_int64(q, 5),
+                         .last_seq = sqlite3_column_int64(q, 6)};
     snprintf(next.hex.text, sizeof next.hex.text, "%s", sql_text(q, 0));
     sql_stop(q);
     *m = next;
@@ -41,21 +40,15 @@ static bool next_needed(const ledger *l, needed_model *m)
 
 static status read_manifest(sql *db, needed_model *m, diag *err)
 {
-    stored_logs logs = {0};
-    record start = {0};
+    record start;
     buf text = {0};
-    status s = store_read_logs(db, &logs, err);
-    if (s == OK)
-        s = (size_t)m->start.log < logs.n
-                ? store_record(db, &logs.at[m->start.log].identity, m->start, &start, err)
-                : diag_set(err, ERR_CHECK_FAILED, "the store has a record of a missing log");
+    status s = store_record_alone(db, m->start, &start, err);
     if (s == OK)
         s = store_content(db, m->start, &start, "manifest", &text, err);
     if (s == OK && json_parse(buf_span(&text), 0, &m->manifest, err) != OK)
         s = diag_set(err, ERR_BAD_MODEL, "its manifest is not JSON");
     buf_free(&text);
     record_free(&start);
-    stored_logs_free(&logs);
     return sql_finish(db, s, err);
 }
 
@@ -73,7 +66,7 @@ static const json_t *part_in(const json_t *document, const needed_model *m)
 
 static void list_folders_of(needed_model *m, const char *store, const char *model_archive)
 {
-    char *own = store_archive_path(store);
+    char *own = store_models_path(store);
     const char *run_from = json_member_text(part_in(m->manifest, m), "folder");
     vec_push(&m->folders, str_format("%s/%s", own, m->hex.text));
     if (model_archive)

@@ -4,6 +4,7 @@
 
 #include "audit/archive/segment.h"
 #include "audit/store/binding.h"
+#include "audit/store/content.h"
 
 /* ---- A record of the store, as an entry ---- */
 
@@ -27,19 +28,22 @@ static buf *next_field(packed_record *r)
     return field;
 }
 
-static status read_openings(sql *db, record_place place, int64_t first, int64_t last,
-                            packed_record *r, diag *err)
+static status read_openings(sql *db, int64_t first, int64_t last, packed_record *r, diag *err)
 {
     status s = OK;
-    sqlite3_stmt *q =
-        sql_query(db, "SELECT name FROM openings WHERE n BETWEEN ? AND ? AND name NOT NULL LIMIT ?",
-                  "iii", first, last, (int64_t)RECORD_MAX_SUBJECTS);
-    for (bool found; s == OK && sql_row(db, q);) {
+    sqlite3_stmt *q = sql_query(
+        db, "SELECT name, bytes FROM openings WHERE n BETWEEN ? AND ? AND name NOT NULL LIMIT ?",
+        "iii", first, last, (int64_t)RECORD_MAX_SUBJECTS);
+    while (s == OK && sql_row(db, q)) {
+        if (opening_is_erasable(sql_text(q, 0)) && !content_is_encrypted(sql_span(q, 1)))
+            s = diag_set(err, ERR_UNAVAILABLE,
+                         "its `%s` opening is not encrypted; run `verbatim log encrypt`",
+                         sql_text(q, 0));
         buf_add_span(next_field(r), sql_span(q, 0));
-        s = binding_copy_opening(db, place, sql_text(q, 0), next_field(r), &found, err);
+        buf_add_span(next_field(r), sql_span(q, 1));
     }
     sql_stop(q);
-    return s;
+    return sql_check(db, s, err);
 }
 
 /* Reads the record after *seq, and moves that on. With none, the entry is ENTRY_END. */
@@ -52,16 +56,16 @@ static status read_record(sql *db, int64_t *seq, packed_record *r, diag *err)
                                 "i", *seq);
     if (!sql_row(db, q))
         return sql_check(db, OK, err);
-    record_place place = {sqlite3_column_int64(q, 1), (uint64_t)sqlite3_column_int64(q, 2)};
+    record_place place = store_place_in_row(q, 1);
     digest leaf = merkle_leaf(sql_span(q, 6));
     r->entry = (segment_entry){ENTRY_RECORD, 1, {field_of_number(&r->log, place.log)}};
     buf_add_span(next_field(r), sql_span(q, 6));
     /* What is locked cannot be put right. */
-    status s = sqlite3_column_int64(q, 0) == ++*seq &&
-                       span_starts_with(sql_span(q, 5), (span){(char *)leaf.bytes, sizeof leaf})
-                   ? read_openings(db, place, sqlite3_column_int64(q, 3),
-                                   sqlite3_column_int64(q, 4), r, err)
-                   : diag_set(err, ERR_CHECK_FAILED, "it is damaged; run `verbatim verify`");
+    status s =
+        sqlite3_column_int64(q, 0) == ++*seq &&
+                span_starts_with(sql_span(q, 5), (span){(char *)leaf.bytes, sizeof leaf})
+            ? read_openings(db, sqlite3_column_int64(q, 3), sqlite3_column_int64(q, 4), r, err)
+            : diag_set(err, ERR_CHECK_FAILED, "it is damaged; run `verbatim verify`");
     sql_stop(q);
     for (size_t i = 1; i < r->entry.n; i++)
         r->entry.at[i] = buf_span(&r->fields[i]);
@@ -165,21 +169,15 @@ status pack_segment(const ledger *l, buf *out, archive_progress *after, bool *cl
 
 /* ---- A segment that is there already ---- */
 
-static bool has_opening(const segment_entry *e, span name, span bytes)
-{
-    for (size_t i = 2; i < e->n; i += 2)
-        if (span_equal(e->at[i], name))
-            return span_equal(e->at[i + 1], bytes);
-    return false;
-}
-
 /* The archive's may have more, since the store's may have been erased. */
 static bool is_within(const segment_entry *own, const segment_entry *archived)
 {
     bool within = own->kind && span_equal(own->at[0], archived->at[0]) &&
                   span_equal(own->at[1], archived->at[1]);
-    for (size_t i = 2; within && i < own->n; i += 2)
-        within = has_opening(archived, own->at[i], own->at[i + 1]);
+    for (size_t i = 2; within && i < own->n; i += 2) {
+        const span *theirs = entry_opening(archived, own->at[i]);
+        within = theirs && span_equal(*theirs, own->at[i + 1]);
+    }
     return within;
 }
 
@@ -220,14 +218,6 @@ status pack_compare(const ledger *l, span bytes, archive_progress *after, diag *
 
 /* ---- Models ---- */
 
-static bool has_job(const segment_entry *e)
-{
-    for (size_t i = 2; i < e->n; i += 2)
-        if (span_is(e->at[i], "job"))
-            return true;
-    return false;
-}
-
 /* `last` is the model that was noted before, which most requests repeat. */
 static status note_need(ledger *l, const segment_entry *e, int64_t seq, digest *last, diag *err)
 {
@@ -260,7 +250,7 @@ status pack_note_models(ledger *l, span bytes, int64_t seq, diag *err)
     for (segment_entry e; entries.n;) {
         TRY(segment_next(&entries, &e, err));
         seq += e.kind == ENTRY_RECORD;
-        if (e.kind == ENTRY_RECORD && has_job(&e))
+        if (e.kind == ENTRY_RECORD && entry_opening(&e, span_of("job")))
             TRY(note_need(l, &e, seq, &last, err));
         if (e.kind == ENTRY_FILE)
             sql_run(l->db,

@@ -7,7 +7,7 @@
 
 static status restore_models(const archive_reading *r, const char *folder, diag *err)
 {
-    char *models = store_archive_path(folder);
+    char *models = store_models_path(folder);
     status s = OK;
     const char *key;
     json_t *sha256_hex;

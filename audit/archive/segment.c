@@ -35,6 +35,14 @@ int64_t number_of_field(span field)
     return (int64_t)big_endian(field);
 }
 
+const span *entry_opening(const segment_entry *entry, span name)
+{
+    for (size_t i = 2; i < entry->n; i += 2)
+        if (span_equal(entry->at[i], name))
+            return &entry->at[i + 1];
+    return NULL;
+}
+
 void segment_begin(buf *out, const char *store, uint64_t number)
 {
     buf_printf(out, MAGIC "%d\n%s\n%" PRIu64 "\n", FORMAT, store, number);

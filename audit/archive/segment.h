@@ -25,6 +25,9 @@ typedef struct {
     span at[SEGMENT_MAX_FIELDS];
 } segment_entry;
 
+/* The stored bytes of an opening in a record's entry; NULL if it has none of that name. */
+const span *entry_opening(const segment_entry *entry, span name);
+
 /* A number as a field, which lasts as long as this does. */
 typedef struct {
     char bytes[8];

@@ -17,6 +17,7 @@ struct unpacker {
     size_t logs_closed;        /* so far, in this segment */
     json_t *selectors;         /* from each standing hold's name to the row of its selector */
     json_t *files, *new_files; /* the second are this segment's */
+    json_t *needs;             /* from each model's digest to how many stored jobs need it */
 };
 
 status unpack_begin(const char *folder, const char *store, unpacker **out, diag *err)
@@ -28,7 +29,7 @@ status unpack_begin(const char *folder, const char *store, unpacker **out, diag 
     sql_run(db, "BEGIN", "");
     unpacker *u = *out = mem_new(1, sizeof *u);
     *u = (unpacker){db, .selectors = json_object(), .files = json_object(),
-                    .new_files = json_object()};
+                    .new_files = json_object(), .needs = json_object()};
     snprintf(u->store.text, sizeof u->store.text, "%s", store);
     return OK;
 }
@@ -40,20 +41,48 @@ static status refuse(diag *err, const char *why)
 
 /* ---- Records ---- */
 
-static void erase(sql *db, const char *id, record_place erasure)
+static void count_need(unpacker *u, const record *admitted, json_int_t change)
 {
-    record_place result;
-    sql_run(db, "INSERT OR IGNORE INTO erased VALUES (?, ?, ?)", "tii", id, erasure.log,
-            erasure.index);
-    if (store_find_receipt(db, id, &result)) {
-        store_empty_openings(db, store_admission_of(db, result), NULL);
-        store_empty_openings(db, result, NULL);
+    model_parts parts = model_parts_of(admitted->predicate);
+    digest model;
+    for (size_t i = 0; i < parts.n; i++) {
+        if (!digest_parse(json_span(json_member(parts.at[i], "digest")), &model))
+            continue;
+        digest_text hex = digest_hex(model);
+        json_int_t jobs = json_integer_value(json_object_get(u->needs, hex.text)) + change;
+        if (jobs > 0)
+            json_object_set_new(u->needs, hex.text, json_integer(jobs));
+        else
+            json_object_del(u->needs, hex.text);
     }
 }
 
-static void remember_policy(sql *db, const char *id, const char *content)
+static void forget_need(unpacker *u, record_place admission)
 {
-    sql_run(db, "INSERT OR IGNORE INTO policies VALUES (?, ?)", "tt", id, content);
+    buf job = {0}, envelope = {0};
+    record admitted;
+    diag damaged; /* it was read once already */
+    if (store_opening_as_stored(u->db, admission, "job", &job) &&
+        store_envelope(u->db, admission, &envelope) &&
+        record_read(buf_span(&envelope), NULL, &admitted, &damaged) == OK) {
+        count_need(u, &admitted, -1);
+        record_free(&admitted);
+    }
+    buf_free(&job);
+    buf_free(&envelope);
+}
+
+static void erase(unpacker *u, const char *id, record_place erasure)
+{
+    record_place result;
+    sql_run(u->db, "INSERT OR IGNORE INTO erased VALUES (?, ?, ?)", "tii", id, erasure.log,
+            erasure.index);
+    if (!store_find_receipt(u->db, id, &result))
+        return;
+    record_place admission = store_admission_of(u->db, result);
+    forget_need(u, admission);
+    store_empty_openings(u->db, admission, NULL);
+    store_empty_openings(u->db, result, NULL);
 }
 
 static void remember_policy_file(sql *db, record_place place)
@@ -67,7 +96,7 @@ static void remember_policy_file(sql *db, record_place place)
         opening_content(buf_span(&bytes), "policy_digests", &content))
         json_parse(content, 0, &digests, &damaged);
     json_object_foreach (digests, id, label)
-        remember_policy(db, id, json_span(label).at);
+        store_remember_policy(db, id, json_span(label).at);
     json_decref(digests);
     buf_free(&bytes);
 }
@@ -95,19 +124,16 @@ static void follow_record(unpacker *u, record_place place, const record *r)
     bool releases = json_member_is(r->predicate, "action", "release");
     json_array_foreach (json_member(r->predicate, "receipts"), i, id)
         if (r->kind == RECORD_ERASURE)
-            erase(u->db, json_span(id).at, place);
+            erase(u, json_span(id).at, place);
         else if (r->kind == RECORD_HOLD)
-            sql_run(u->db,
-                    releases ? "DELETE FROM holds WHERE id = ?"
-                             : "INSERT OR IGNORE INTO holds VALUES (?)",
-                    "t", json_span(id).at);
+            store_set_hold(u->db, json_span(id).at, !releases);
     if (r->kind == RECORD_STANDING_HOLD)
         follow_standing_hold(u, place, r);
     if (r->kind == RECORD_POLICY)
         remember_policy_file(u->db, place);
     if (r->kind == RECORD_ADMITTED)
-        remember_policy(u->db, predicate_text(r->predicate, "policy", "id"),
-                        predicate_text(r->predicate, "policy", "digest"));
+        store_remember_policy(u->db, predicate_text(r->predicate, "policy", "id"),
+                              predicate_text(r->predicate, "policy", "digest"));
 }
 
 static status add_opening(unpacker *u, span name, span bytes, diag *err)
@@ -144,6 +170,8 @@ static status add_record(unpacker *u, const segment_entry *e, diag *err)
     record_link(&r, "admitted", &row.admitted);
     store_add_record(u->db, &row, &u->trees.at[log]);
     follow_record(u, row.place, &r);
+    if (entry_opening(e, span_of("job")))
+        count_need(u, &r, 1);
     record_free(&r);
     u->records++;
     return OK;
@@ -297,7 +325,7 @@ status unpack_end(unpacker *u, unpacked *out, diag *err)
     sql_finish(u->db, diag_set(&told, ERR_UNAVAILABLE, "no checkpoint covers the rest"), &told);
     sql_script(u->db, "PRAGMA journal_mode = DELETE");
     status s = sql_finish(u->db, OK, err);
-    *out = (unpacked){u->covered, u->records - u->covered, u->files};
+    *out = (unpacked){u->covered, u->records - u->covered, u->files, u->needs};
     sql_close(u->db);
     vec_free(&u->trees);
     json_decref(u->selectors);

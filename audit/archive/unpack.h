@@ -18,8 +18,9 @@ MUST_CHECK status unpack_segment(unpacker *u, span bytes, diag *err);
 typedef struct {
     uint64_t records; /* in the store: those up to the last closing segment that was accepted */
     uint64_t dropped; /* those after it */
-    /* From each model file's key to its SHA-256 in hex. The caller owns it. */
-    struct json_t *files;
+    /* The caller owns both. The first is from each model file's key to its SHA-256 in hex. The keys
+     * of the second are the digests, in hex, of the models that a replay of its jobs needs. */
+    struct json_t *files, *needs;
 } unpacked;
 
 /* Frees `u`, even if it fails. */

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "audit/store/file_system.h"
 #include "audit/store/sql.h"
 #include "base/format.h"
 #include "base/hash.h"
@@ -157,15 +158,9 @@ static status unlock(key_table *t, const char *name, p256_key *const *keys, size
     return s;
 }
 
-static status look_at(const key_table *t, size_t file, struct stat *out, diag *err)
+static path_text own_path(const key_table *t, size_t file)
 {
-    path_text path = path_format("%s%s", t->path.text, file_suffixes[file]);
-    if (stat(path.text, out) == 0)
-        return OK;
-    return diag_errno(err, ERR_UNAVAILABLE,
-                      "the key store was deleted or moved while this process had it open; put it "
-                      "back: %s",
-                      path.text);
+    return path_format("%s%s", t->path.text, file_suffixes[file]);
 }
 
 static status prepare_to_write(key_table *t, diag *err)
@@ -174,7 +169,7 @@ static status prepare_to_write(key_table *t, diag *err)
     sql_script(t->db, "PRAGMA synchronous = FULL; PRAGMA journal_mode = WAL;"
                       "PRAGMA secure_delete = ON; SELECT 1 FROM step");
     for (size_t i = 0; i < COUNT_OF(t->files); i++)
-        TRY(look_at(t, i, &t->files[i], err));
+        TRY(open_file_note(own_path(t, i).text, "key store", &t->files[i], err));
     return OK;
 }
 
@@ -294,15 +289,8 @@ status key_table_copy(const char *folder, const char *name, const char *to, diag
 
 static status check_files(const key_table *t, diag *err)
 {
-    for (size_t i = 0; i < COUNT_OF(t->files); i++) {
-        struct stat now;
-        TRY(look_at(t, i, &now, err));
-        if (now.st_dev != t->files[i].st_dev || now.st_ino != t->files[i].st_ino)
-            return diag_set(err, ERR_UNAVAILABLE,
-                            "the key store was replaced while this process had it open, so %s%s is "
-                            "another file; put it back, or start again",
-                            t->path.text, file_suffixes[i]);
-    }
+    for (size_t i = 0; i < COUNT_OF(t->files); i++)
+        TRY(open_file_check(own_path(t, i).text, "key store", &t->files[i], err));
     return OK;
 }
 

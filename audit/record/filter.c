@@ -31,17 +31,25 @@ static bool policy_matches(const char *id, const char *wanted)
            same_text((span){id, strcspn(id, "@")}, span_of(wanted));
 }
 
-bool filter_names_model_by_digest(const audit_filter *f, const json_t *predicate)
+const char *filter_matched_digest(const audit_filter *f, const json_t *predicate)
 {
-    span digits = without_prefix(span_of(predicate_text(predicate, "model", "digest")), "sha256:");
-    return f->model && span_starts_with(digits, without_prefix(span_of(f->model), "sha256:"));
+    const json_t *models[MODEL_MAX_ALIASES];
+    for (size_t i = 0, n = f->model ? model_aliases(predicate, models) : 0; i < n; i++) {
+        const char *label = predicate_text(models[i], "digest", NULL);
+        if (span_starts_with(without_prefix(span_of(label), "sha256:"),
+                             without_prefix(span_of(f->model), "sha256:")))
+            return label;
+    }
+    return NULL;
 }
 
-/* Only in full, so that the start of a digest stands for one model. */
-static bool names_adapter(const audit_filter *f, const json_t *predicate)
+static bool model_matches(const audit_filter *f, const json_t *predicate)
 {
-    span digits = without_prefix(span_of(predicate_adapter(predicate)), "sha256:");
-    return digits.n && span_equal(digits, without_prefix(span_of(f->model), "sha256:"));
+    const json_t *models[MODEL_MAX_ALIASES];
+    for (size_t i = 0, n = model_aliases(predicate, models); i < n; i++)
+        if (json_member_is(models[i], "name", f->model))
+            return true;
+    return filter_matched_digest(f, predicate) != NULL;
 }
 
 bool filter_accepts_predicate(const audit_filter *f, const json_t *predicate, bool is_event)
@@ -51,9 +59,7 @@ bool filter_accepts_predicate(const audit_filter *f, const json_t *predicate, bo
            (!f->since_ms || strcmp(time, time_format(f->since_ms).text) >= 0) &&
            (!f->until_ms || strcmp(time, time_format(f->until_ms).text) < 0) &&
            (!f->policy || policy_matches(predicate_text(predicate, "policy", "id"), f->policy)) &&
-           (!f->model || filter_names_model_by_digest(f, predicate) ||
-            names_adapter(f, predicate) ||
-            strcmp(predicate_text(predicate, "model", "name"), f->model) == 0) &&
+           (!f->model || model_matches(f, predicate)) &&
            (!f->status || strcmp(predicate_text(predicate, "status", NULL), f->status) == 0);
 }
 

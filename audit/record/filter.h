@@ -22,7 +22,7 @@ typedef struct {
     size_t n_ids;
     int64_t since_ms, until_ms; /* since <= the receipt's time < until; 0 for no bound */
     const char *policy;         /* a name, or name@version */
-    const char *model;          /* a digest or its first digits, or the predicate's model.name */
+    const char *model; /* a name, or the start of a digest: of the model, its base or its adapter */
     const char *status, *caller;
     const char *kind;         /* "receipt" or "event". An event has no policy, model or status */
     const char *event_type;   /* which only an event has */
@@ -39,7 +39,9 @@ bool filter_has_references(const audit_filter *f);
 
 /* The parts that the predicate decides. The ids are the caller's to look up. */
 bool filter_accepts_predicate(const audit_filter *f, const json_t *predicate, bool is_event);
-bool filter_names_model_by_digest(const audit_filter *f, const json_t *predicate);
+
+/* The digest there that the filter's `model` begins; or NULL. */
+const char *filter_matched_digest(const audit_filter *f, const json_t *predicate);
 
 typedef enum {
     FILTER_MISSES,

@@ -135,6 +135,14 @@ model_parts model_parts_of(const json_t *predicate)
                    : (model_parts){{whole}, 1};
 }
 
+size_t model_aliases(const json_t *predicate, const json_t *out[static MODEL_MAX_ALIASES])
+{
+    out[0] = json_member(predicate, "model");
+    out[1] = json_member(out[0], "base");
+    out[2] = json_member(out[0], "adapter");
+    return out[2] ? MODEL_MAX_ALIASES : 1;
+}
+
 const char *predicate_adapter(const json_t *predicate)
 {
     return predicate_text(json_member(predicate, "model"), "adapter", "digest");
@@ -213,7 +221,7 @@ status record_check_ending(const record *result, diag *err)
 {
     if (result->kind == RECORD_EVENT)
         return check_event(result, err);
-    if (strcmp(predicate_text(result->predicate, "status", NULL), "interrupted") == 0 &&
+    if (json_member_is(result->predicate, "status", "interrupted") &&
         (record_subject(result, "output") || record_subject(result, "trace")))
         return diag_set(err, ERR_CHECK_FAILED,
                         "it says `interrupted`, which no replay checks, yet signs an answer");

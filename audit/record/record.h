@@ -67,6 +67,10 @@ typedef struct {
 
 model_parts model_parts_of(const json_t *predicate);
 
+/* All that a search may know its model by: the `model`, and then any `base` and `adapter`. */
+enum { MODEL_MAX_ALIASES = 3 };
+size_t model_aliases(const json_t *predicate, const json_t *out[static MODEL_MAX_ALIASES]);
+
 /* The `digest` of the adapter there; "" if there is none. */
 const char *predicate_adapter(const json_t *predicate);
 

@@ -59,11 +59,12 @@ void terms_of_predicate(const json_t *predicate, bool is_event, term_list *out)
     const char *policy = predicate_text(predicate, "policy", "id");
     vec_push(out, signed_term("policy", span_of(policy)));
     vec_push(out, signed_term("policy", (span){policy, strcspn(policy, "@")}));
-    vec_push(out, signed_term("model", span_of(predicate_text(predicate, "model", "name"))));
-    vec_push(out,
-             signed_term("digest", model_digits(predicate_text(predicate, "model", "digest"))));
-    if (*predicate_adapter(predicate))
-        vec_push(out, signed_term("digest", model_digits(predicate_adapter(predicate))));
+    const json_t *models[MODEL_MAX_ALIASES];
+    for (size_t i = 0, n = model_aliases(predicate, models); i < n; i++) {
+        const char *label = predicate_text(models[i], "digest", NULL);
+        vec_push(out, signed_term("model", span_of(predicate_text(models[i], "name", NULL))));
+        vec_push(out, signed_term("digest", model_digits(label)));
+    }
     vec_push(out, signed_term("status", span_of(predicate_text(predicate, "status", NULL))));
 }
 

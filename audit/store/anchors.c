@@ -9,7 +9,7 @@ void anchor_free(anchor *a)
 
 static bool has_table(sql *db)
 {
-    return sql_int(db, "PRAGMA user_version", "") >= 2;
+    return store_format(db) >= 2;
 }
 
 bool store_anchor_from(sql *db, int64_t log, uint64_t size, anchor *out)

@@ -3,7 +3,7 @@
 bool binding_read(sql *db, store_binding *out)
 {
     *out = (store_binding){0};
-    if (sql_int(db, "PRAGMA user_version", "") < 2)
+    if (store_format(db) < 2)
         return false;
     sqlite3_stmt *q = sql_query(
         db, "SELECT key_table, content_key, folder, step, mark, last_plain FROM binding", "");
@@ -76,19 +76,4 @@ bool binding_key_is_erased(sql *db, const char *owner)
                  key_table_find(table, owner, &key, &erased, &unknown) == OK;
     secret_forget(&key);
     return known && erased;
-}
-
-status binding_copy_opening(sql *db, record_place place, const char *name, buf *out, bool *found,
-                            diag *err)
-{
-    buf stored = {0};
-    status s = OK;
-    *found = store_opening_as_stored(db, place, name, &stored);
-    if (*found && opening_is_erasable(name) && !content_is_encrypted(buf_span(&stored)))
-        s = diag_set(err, ERR_UNAVAILABLE,
-                     "its `%s` opening is not encrypted; run `verbatim log encrypt`", name);
-    else
-        buf_add_span(out, buf_span(&stored));
-    buf_free(&stored);
-    return sql_check(db, s, err);
 }

@@ -32,8 +32,3 @@ status binding_secret(sql *db, const char *purpose, secret_key *out, diag *err);
 
 /* Whether the key is gone, even if this copy of the store does not say so. */
 bool binding_key_is_erased(sql *db, const char *owner);
-
-/* Appends an opening as it is stored, for a copy that can never be erased. ERR_UNAVAILABLE if it is
- * erasable and not encrypted. */
-status binding_copy_opening(sql *db, record_place place, const char *name, buf *out, bool *found,
-                            diag *err);

@@ -33,7 +33,7 @@ static status encrypt_batch(chore *c, bool *done, uint64_t *records, diag *err)
             break;
         }
         seq = MIN(seq, sqlite3_column_int64(q, 0));
-        record_place place = {sqlite3_column_int64(q, 1), (uint64_t)sqlite3_column_int64(q, 2)};
+        record_place place = store_place_in_row(q, 1);
         sql_stop(q);
         if (has_plain_content(c->db, seq--)) {
             TRY(restow_openings(c, place, err));

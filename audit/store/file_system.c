@@ -48,3 +48,25 @@ status refuse_network_file_system(const char *path, const char *what, diag *err)
                     "the %s on a local disk",
                     path, disk.name, what, what);
 }
+
+status open_file_note(const char *path, const char *what, struct stat *out, diag *err)
+{
+    if (stat(path, out) == 0)
+        return OK;
+    return diag_errno(err, ERR_UNAVAILABLE,
+                      "the %s was deleted or moved while this process had it open; put it back, or "
+                      "start again: %s",
+                      what, path);
+}
+
+status open_file_check(const char *path, const char *what, const struct stat *noted, diag *err)
+{
+    struct stat now;
+    TRY(open_file_note(path, what, &now, err));
+    if (now.st_dev == noted->st_dev && now.st_ino == noted->st_ino)
+        return OK;
+    return diag_set(err, ERR_UNAVAILABLE,
+                    "the %s was replaced while this process had it open, so %s is another file; "
+                    "put it back, or start again",
+                    what, path);
+}

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdint.h>
+#include <sys/stat.h>
 
 #include "base/diag.h"
 
@@ -21,3 +22,8 @@ file_system file_system_of(const char *path);
 
 /* ERR_BAD_INPUT on a network's. `what` is to be kept there, such as "store". */
 status refuse_network_file_system(const char *path, const char *what, diag *err);
+
+/* A file that a writer has open must stay the one that its path names. Call the first once it is
+ * open. The second is then ERR_UNAVAILABLE whenever the path leads to another file, or to none. */
+status open_file_note(const char *path, const char *what, struct stat *out, diag *err);
+status open_file_check(const char *path, const char *what, const struct stat *noted, diag *err);

@@ -68,35 +68,22 @@ void store_folder_unlock(store_folder *f)
     flock(f->lock, LOCK_UN);
 }
 
-static status look_at(const store_folder *f, size_t file, struct stat *out, diag *err)
+static path_text own_path(const store_folder *f, size_t file)
 {
-    path_text path = path_format("%s/%s", f->path, own_files[file]);
-    if (stat(path.text, out) == 0)
-        return OK;
-    return diag_errno(err, ERR_UNAVAILABLE,
-                      "the store was deleted or moved while this process had it open; put it "
-                      "back, or start again: %s",
-                      path.text);
+    return path_format("%s/%s", f->path, own_files[file]);
 }
 
 status store_folder_note_files(store_folder *f, diag *err)
 {
     for (size_t i = 0; i < COUNT_OF(own_files); i++)
-        TRY(look_at(f, i, &f->own[i], err));
+        TRY(open_file_note(own_path(f, i).text, "store", &f->own[i], err));
     return OK;
 }
 
 status store_folder_check_files(const store_folder *f, diag *err)
 {
-    for (size_t i = 0; i < COUNT_OF(own_files); i++) {
-        struct stat now;
-        TRY(look_at(f, i, &now, err));
-        if (now.st_dev != f->own[i].st_dev || now.st_ino != f->own[i].st_ino)
-            return diag_set(err, ERR_UNAVAILABLE,
-                            "the store was replaced while this process had it open, so %s/%s is "
-                            "another file; put it back, or start again",
-                            f->path, own_files[i]);
-    }
+    for (size_t i = 0; i < COUNT_OF(own_files); i++)
+        TRY(open_file_check(own_path(f, i).text, "store", &f->own[i], err));
     return OK;
 }
 

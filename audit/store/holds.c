@@ -54,11 +54,7 @@ static status hold_batch(holding *h, bool release, diag *err)
         const char *id = h->ids[h->next];
         if (!release)
             TRY(check_holdable(c, id, err));
-        if ((!h->only || json_object_get(h->only, id)) &&
-            sql_run(c->db,
-                    release ? "DELETE FROM holds WHERE id = ?"
-                            : "INSERT OR IGNORE INTO holds VALUES (?)",
-                    "t", id))
+        if ((!h->only || json_object_get(h->only, id)) && store_set_hold(c->db, id, !release))
             json_array_append_new(c->batch, json_string(id));
         else
             c->counts->unchanged++;
@@ -101,8 +97,8 @@ static status find_old_holds(sql *db, json_t *ids, diag *err)
     while (s == OK && sql_row(db, q)) {
         record r;
         s = record_read(sql_span(q, 0), NULL, &r, err);
-        bool is_old = strcmp(predicate_text(r.predicate, "action", NULL), "place") == 0 &&
-                      !json_member(r.predicate, "by_id");
+        bool is_old =
+            json_member_is(r.predicate, "action", "place") && !json_member(r.predicate, "by_id");
         size_t i;
         const json_t *id;
         json_array_foreach (json_member(r.predicate, "receipts"), i, id)

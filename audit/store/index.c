@@ -27,9 +27,9 @@ static digest_text name_of_key(const term_key *key)
 /* *keyed says how the search for the key ended, and `why` why. */
 static status read_state(sql *db, index_state *out, status *keyed, diag *why, diag *err)
 {
-    *out = (index_state){.last = sql_int(db, "SELECT max(seq) FROM records", "")};
+    *out = (index_state){.last = store_last_seq(db)};
     *keyed = OK;
-    if (sql_int(db, "PRAGMA user_version", "") < 2)
+    if (store_format(db) < 2)
         return sql_check(db, OK, err);
     out->runs = sql_int(db, "SELECT runs FROM index_state", "");
     *keyed = read_key(db, &out->key, why);
@@ -143,7 +143,7 @@ status index_derive_run(sql *db, const index_state *state, const term_memo *memo
             continue;
         before = seq;
         bool is_receipt = sqlite3_column_int(q, 2), is_event = sqlite3_column_int(q, 3);
-        record_place step = {sqlite3_column_int64(q, 5), (uint64_t)sqlite3_column_int64(q, 6)}, by;
+        record_place step = store_place_in_row(q, 5), by;
         bool erased = (is_receipt || is_event) && store_find_erasure(db, sql_text(q, 4), &by);
         period own = {.steps = is_receipt || is_event,
                       .erased_receipts = erased && is_receipt,
@@ -206,7 +206,7 @@ status index_catch_up(sql *db, const term_memo *memo, int64_t most, int64_t *lef
 {
     status s = catch_up(db, memo, most, left, err);
     if (s == ERR_CHECK_FAILED)
-        *left = sql_int(db, "SELECT max(seq) FROM records", "") / RUN_RECORDS;
+        *left = store_last_seq(db) / RUN_RECORDS;
     return drop_if_damaged(db, s, err);
 }
 

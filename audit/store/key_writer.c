@@ -36,8 +36,7 @@ static status bind_store(key_writer *w, sql *db, const char *store, const char *
         return diag_errno(err, ERR_UNAVAILABLE, "cannot make the key store %s", folder);
     store_binding *b = &w->binding;
     *b = (store_binding){random_name_new(), content_key_fingerprint(keyring_key(w->ring)),
-                         path_format("%s", folder),
-                         .last_plain = sql_int(db, "SELECT max(seq) FROM records", "")};
+                         path_format("%s", folder), .last_plain = store_last_seq(db)};
     TRY(key_table_create(folder, b->table.text, keyring_key(w->ring), err));
     /* A token that cannot unlock the table must not leave the store bound to it. */
     if (keyring_table(w->ring, b->table.text, &w->table, err) != OK) {
@@ -128,8 +127,8 @@ static void bury_lost_commit(key_writer *w, sql *db, key_step table)
 
 static void carry_record(key_writer *w, sql *db, record_place place, const record *r)
 {
-    bool releases = r->kind == RECORD_STANDING_HOLD &&
-                    strcmp(predicate_text(r->predicate, "action", NULL), "release") == 0;
+    bool releases =
+        r->kind == RECORD_STANDING_HOLD && json_member_is(r->predicate, "action", "release");
     bool hands_over = r->kind == RECORD_CLOSE && json_member(r->predicate, "successor");
     if (r->kind != RECORD_ERASURE && !releases && !hands_over)
         return;
@@ -153,9 +152,7 @@ static status carry_owed_records(key_writer *w, sql *db, const stored_logs *logs
     record_place place;
     while (store_place(db, "SELECT log, idx FROM owed_to_keys", NULL, &place)) {
         record r;
-        if ((size_t)place.log >= logs->n)
-            return diag_set(err, ERR_CHECK_FAILED, "the store has a record of a missing log");
-        TRY(store_record(db, &logs->at[place.log].identity, place, &r, err));
+        TRY(store_record(db, logs, place, &r, err));
         carry_record(w, db, place, &r);
         record_free(&r);
         if (!sql_run(db, "DELETE FROM owed_to_keys WHERE log = ? AND idx = ?", "ii", place.log,

@@ -6,7 +6,7 @@ static status read_file(sql *db, const stored_logs *logs, record_place place,
                         recorded_policies *out, diag *err)
 {
     record r;
-    TRY(store_record(db, &logs->at[place.log].identity, place, &r, err));
+    TRY(store_record(db, logs, place, &r, err));
     snprintf(out->time.text, sizeof out->time.text, "%s", r.time);
     status s = store_content(db, place, &r, "policy", &out->file, err);
     record_free(&r);
@@ -22,7 +22,7 @@ static status read_history(sql *db, const stored_logs *logs, size_t limit, polic
                                 " AND log BETWEEN 0 AND ? ORDER BY seq DESC",
                                 "i", (int64_t)logs->n - 1);
     while (s == OK && out->n < limit && sql_row(db, q)) {
-        record_place place = {sqlite3_column_int64(q, 0), (uint64_t)sqlite3_column_int64(q, 1)};
+        record_place place = store_place_in_row(q, 0);
         recorded_policies found = {0};
         s = read_file(db, logs, place, &found, err);
         if (s != OK ||

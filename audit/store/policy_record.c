@@ -48,8 +48,3 @@ status policy_check_known(appender *a, const char *id, const char *digest_label,
                         id);
     return OK;
 }
-
-void policy_remember(appender *a, const char *id, const char *digest_label)
-{
-    sql_run(a->db, "INSERT OR IGNORE INTO policies VALUES (?, ?)", "tt", id, digest_label);
-}

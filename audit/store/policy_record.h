@@ -17,4 +17,3 @@ void policy_record_free(policy_record *p); /* the contents */
 
 /* ERR_BAD_INPUT if the store knows this policy id with another digest. */
 status policy_check_known(appender *a, const char *id, const char *digest_label, diag *err);
-void policy_remember(appender *a, const char *id, const char *digest_label);

@@ -41,7 +41,7 @@ status index_fill_at_start(appender *a, diag *err)
 static status index_all(chore *c, bool anew, int64_t *records, diag *err)
 {
     TRY(fill(c->appender, anew, err));
-    *records = sql_int(c->db, "SELECT max(seq) FROM records", "");
+    *records = store_last_seq(c->db);
     TRY(sql_finish(c->db, OK, err));
     /* The old index may have had references that were erased. */
     return anew ? scrub_finish(c, err) : OK;

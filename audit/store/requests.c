@@ -1,6 +1,27 @@
 #include "audit/store/requests.h"
 
+#include "base/json_read.h"
 #include "base/json_write.h"
+
+/* Leaves room in an envelope for what an `interrupted` result adds. */
+enum { FIELDS_MAX_BYTES = 40000 };
+
+status fields_parse(span text, json_t **out, diag *err)
+{
+    if (text.n > FIELDS_MAX_BYTES)
+        return diag_set(err, ERR_BAD_INPUT,
+                        "a record's fields are larger than the limit of %d bytes",
+                        FIELDS_MAX_BYTES);
+    TRY(json_parse(text.n ? text : span_of("{}"), 0, out, err));
+    if (!json_is_object(*out))
+        return diag_set(err, ERR_BAD_INPUT, "a record's fields must be a JSON object");
+    const char *name;
+    json_t *value;
+    json_object_foreach (*out, name, value)
+        if (!is_provenance(name))
+            return diag_set(err, ERR_BAD_INPUT, "the field \"%s\" is the log's own", name);
+    return OK;
+}
 
 void members_add_provenance(buf *out, json_t *object, const json_t *except)
 {
@@ -90,7 +111,7 @@ status request_interrupt(appender *a, const char *id, diag *err)
     record admitted;
     if (!find_open(a, id, &place))
         return OK;
-    TRY(store_record(a->db, &a->logs.at[place.log].identity, place, &admitted, err));
+    TRY(store_record(a->db, &a->logs, place, &admitted, err));
     admission request = admission_of(&admitted, place);
     status s =
         admitted.kind == RECORD_ADMITTED && strcmp(admitted.id, id) == 0

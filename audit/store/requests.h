@@ -16,6 +16,10 @@ typedef struct {
     term_list terms; /* of its receipt, or none if they are not known; the owner frees them */
 } admission;
 
+/* Reads the fields that a caller gives a record: a JSON object with none of the log's own members,
+ * or nothing. The caller owns *out, even on failure. */
+status fields_parse(span text, json_t **out, diag *err);
+
 /* Appends those members of `object` that are provenance, and that `except` does not have. */
 void members_add_provenance(buf *out, json_t *object, const json_t *except);
 

@@ -62,9 +62,7 @@ status restow_openings(chore *c, record_place place, diag *err)
     record r;
     if (!a->keys.table)
         return restow_for(c, place, NULL, err);
-    if ((size_t)place.log >= a->logs.n)
-        return diag_set(err, ERR_CHECK_FAILED, "the store has a record of a missing log");
-    TRY(store_record(c->db, &a->logs.at[place.log].identity, place, &r, err));
+    TRY(store_record(c->db, &a->logs, place, &r, err));
     status s = restow_for(c, place, *r.id ? r.id : predicate_text(r.predicate, "hold", NULL), err);
     record_free(&r);
     return s;

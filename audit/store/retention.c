@@ -1,6 +1,6 @@
 /* Erasure on request, and expiry. Both take the latest admission first, so that a delta goes before
  * its base and is not stored whole on the way, which would need room. */
-#include "audit/store/archive.h"
+#include "audit/store/kept_models.h"
 #include "audit/store/restow.h"
 #include "audit/store/scrub.h"
 #include "audit/store/search.h"
@@ -25,7 +25,7 @@ static status last_older_record(sql *db, int64_t before_ms, int64_t *seq, diag *
 {
     enum { RECORDS_PER_QUERY = 65536 };
     time_text before = time_format(before_ms), now = time_format(clock_unix_ms());
-    int64_t last = sql_int(db, "SELECT max(seq) FROM records", ""), younger = 0;
+    int64_t last = store_last_seq(db), younger = 0;
     int64_t at = 0;
     diag damaged; /* then every record is read */
     sql_run(db, "BEGIN", "");
@@ -170,7 +170,7 @@ status store_erase(const upkeep_options *o, const char *const *ids, size_t n, in
 
 /* ---- By age ---- */
 
-/* Lists the stretches of records that may have anything left to expire. */
+/* Lists the ranges of records that may have anything left to expire. */
 static status find_unexpired(erasing *e, const char *before, seq_ranges *out, diag *err)
 {
     enum { LONGEST = 16 * RUN_RECORDS };
@@ -191,43 +191,51 @@ static status find_unexpired(erasing *e, const char *before, seq_ranges *out, di
     return OK;
 }
 
-static status expire_one(erasing *e, const char *id, diag *err)
+typedef struct {
+    char *id;
+    record_place place;
+} old_step;
+
+typedef VEC(old_step) old_steps;
+
+static status expire_one(erasing *e, old_step step, diag *err)
 {
     const char *hold;
-    record_place place;
-    TRY(chore_find(&e->chore, id, &place, err));
-    TRY(find_hold(e, id, place, &hold, err));
+    TRY(find_hold(e, step.id, step.place, &hold, err));
     e->chore.counts->held += hold != NULL;
-    if (!hold && e->would_go && !chore_is_erased(&e->chore, id))
-        json_object_set(e->would_go, id, json_true());
-    return hold ? OK : add_to_erasure(&e->chore, id, place, err);
+    if (!hold && e->would_go && !chore_is_erased(&e->chore, step.id))
+        json_object_set(e->would_go, step.id, json_true());
+    return hold ? OK : add_to_erasure(&e->chore, step.id, step.place, err);
 }
 
-static status expire_batch(erasing *e, const str_list *ids, size_t *next, diag *err)
+static status expire_batch(erasing *e, const old_steps *steps, size_t *next, diag *err)
 {
     TRY(begin_batch(e, err));
-    for (; *next < ids->n && !chore_batch_is_full(&e->chore); ++*next)
-        TRY(expire_one(e, ids->at[*next], err));
+    for (; *next < steps->n && !chore_batch_is_full(&e->chore); ++*next)
+        TRY(expire_one(e, steps->at[*next], err));
     return record_erasure(&e->chore, "\"cause\":\"retention\"", err);
 }
 
-static status expire_stretch(erasing *e, seq_range records, const char *before, diag *err)
+static status expire_range(erasing *e, seq_range records, const char *before, diag *err)
 {
     chore *c = &e->chore;
-    str_list ids = {0};
-    sqlite3_stmt *q = sql_query(c->db,
-                                "SELECT id, last_opening FROM records WHERE seq > ? AND seq <= ?"
-                                " AND +kind IN ('result', 'event') AND time < ? ORDER BY +log DESC,"
-                                " CASE kind WHEN 'event' THEN idx ELSE admitted END DESC",
-                                "iit", records.after, records.last, before);
+    old_steps steps = {0};
+    sqlite3_stmt *q =
+        sql_query(c->db,
+                  "SELECT id, log, idx, last_opening FROM records WHERE seq > ? AND seq <= ?"
+                  " AND +kind IN ('result', 'event') AND time < ? ORDER BY +log DESC,"
+                  " CASE kind WHEN 'event' THEN idx ELSE admitted END DESC",
+                  "iit", records.after, records.last, before);
     while (sql_row(c->db, q)) {
-        vec_push(&ids, str_copy(sql_text(q, 0)));
-        e->last_opening = MAX(e->last_opening, sqlite3_column_int64(q, 1));
+        vec_push(&steps, (old_step){str_copy(sql_text(q, 0)), store_place_in_row(q, 1)});
+        e->last_opening = MAX(e->last_opening, sqlite3_column_int64(q, 3));
     }
     status s = sql_finish(c->db, OK, err);
-    for (size_t next = 0; s == OK && next < ids.n;)
-        s = chore_end(c, expire_batch(e, &ids, &next, err), err);
-    str_list_free(&ids);
+    for (size_t next = 0; s == OK && next < steps.n;)
+        s = chore_end(c, expire_batch(e, &steps, &next, err), err);
+    vec_foreach (old_step, step, &steps)
+        free(step->id);
+    vec_free(&steps);
     return s;
 }
 
@@ -237,17 +245,17 @@ static status expire(erasing *e, int64_t before_ms, diag *err)
     time_text before = time_format(before_ms);
     TRY(last_older_record(c->db, before_ms, &e->end, err));
     e->last_opening = sql_int(c->db, "SELECT last_opening FROM records WHERE seq = ?", "i", e->end);
-    seq_ranges stretches = {0};
-    status s = find_unexpired(e, before.text, &stretches, err);
-    while (s == OK && stretches.n)
-        s = expire_stretch(e, stretches.at[--stretches.n], before.text, err);
-    vec_free(&stretches);
+    seq_ranges ranges = {0};
+    status s = find_unexpired(e, before.text, &ranges, err);
+    while (s == OK && ranges.n)
+        s = expire_range(e, ranges.at[--ranges.n], before.text, err);
+    vec_free(&ranges);
     TRY(s);
     if (c->appender) {
         TRY(scrub_give_pages_back(c, e->last_opening, err));
         TRY(scrub_finish(c, err));
     }
-    return archive_drop_unneeded(c, e->end, e->would_go, err);
+    return kept_models_drop_unneeded(c, e->end, e->would_go, err);
 }
 
 status store_expire(const upkeep_options *o, int64_t before_ms, upkeep_counts *counts, diag *err)

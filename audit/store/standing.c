@@ -58,19 +58,6 @@ void standing_free(standing_holds *all)
     json_decref(all->released);
 }
 
-static status read_signed(sql *db, record_place place, record *out, diag *err)
-{
-    stored_logs logs = {0};
-    *out = (record){0};
-    status s = store_read_logs(db, &logs, err);
-    if (s == OK)
-        s = (size_t)place.log < logs.n
-                ? store_record(db, &logs.at[place.log].identity, place, out, err)
-                : diag_set(err, ERR_CHECK_FAILED, "the store has a record of a missing log");
-    stored_logs_free(&logs);
-    return s;
-}
-
 static void apply(standing_holds *all, record_place place, const record *r)
 {
     const char *id = predicate_text(r->predicate, "hold", NULL);
@@ -94,7 +81,7 @@ status standing_refresh_ids(sql *db, standing_holds *all, diag *err)
     if (!all->released)
         all->released = json_object();
     /* A store of format 1 has none, and no index to say so quickly. */
-    if (sql_int(db, "PRAGMA user_version", "") < 2)
+    if (store_format(db) < 2)
         return sql_check(db, OK, err);
     for (;;) {
         sqlite3_stmt *q = sql_query(db,
@@ -104,10 +91,10 @@ status standing_refresh_ids(sql *db, standing_holds *all, diag *err)
         if (!sql_row(db, q))
             return sql_check(db, OK, err);
         int64_t seq = sqlite3_column_int64(q, 0);
-        record_place place = {sqlite3_column_int64(q, 1), (uint64_t)sqlite3_column_int64(q, 2)};
+        record_place place = store_place_in_row(q, 1);
         sql_stop(q);
         record r;
-        TRY(read_signed(db, place, &r, err));
+        TRY(store_record_alone(db, place, &r, err));
         apply(all, place, &r);
         record_free(&r);
         all->cursor = MAX(seq, all->cursor + 1); /* even a damaged file must come to an end */
@@ -131,7 +118,7 @@ status standing_refresh(sql *db, standing_holds *all, diag *err)
     /* Only a release erases a hold's key, so a backup that has the hold is older than that. */
     for (size_t i = all->holds.n; i-- > 0;)
         if (!all->holds.at[i].selector && binding_key_is_erased(db, all->holds.at[i].id) &&
-            sql_int(db, "SELECT count(*) FROM seal", "")) {
+            store_is_sealed(db)) {
             hold_free(&all->holds.at[i]);
             memmove(&all->holds.at[i], &all->holds.at[i + 1],
                     (--all->holds.n - i) * sizeof *all->holds.at);
@@ -140,7 +127,7 @@ status standing_refresh(sql *db, standing_holds *all, diag *err)
         if (h->selector)
             continue;
         record r;
-        status s = read_signed(db, h->place, &r, err);
+        status s = store_record_alone(db, h->place, &r, err);
         if (s == OK)
             s = read_content(db, h->place, &r, "selector", &h->selector, err);
         record_free(&r);
@@ -210,9 +197,7 @@ status filter_count_open(sql *db, const audit_filter *filter, int64_t *count, di
     sqlite3_stmt *q = sql_query(
         db, "SELECT log, idx, envelope FROM open_requests CROSS JOIN records USING (log, idx)", "");
     while (s == OK && sql_row(db, q)) {
-        candidate c = {db,
-                       {sqlite3_column_int64(q, 0), (uint64_t)sqlite3_column_int64(q, 1)},
-                       .context = NULL};
+        candidate c = {db, store_place_in_row(q, 0), .context = NULL};
         bool covered = false;
         if ((s = record_read(sql_span(q, 2), NULL, &c.record, err)) == OK)
             s = covers(&any_ending, &c, &covered, err);

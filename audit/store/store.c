@@ -64,6 +64,21 @@ static const char *const migrations[] = {
     "CREATE UNIQUE INDEX events ON records (id) WHERE kind = 'event';",
 };
 
+size_t store_format(sql *db)
+{
+    return (size_t)sql_int(db, "PRAGMA user_version", "");
+}
+
+bool store_is_sealed(sql *db)
+{
+    return sql_int(db, "SELECT 1 FROM seal", "");
+}
+
+int64_t store_last_seq(sql *db)
+{
+    return sql_int(db, "SELECT max(seq) FROM records", "");
+}
+
 static void read_schema(sql *db, buf *out)
 {
     sqlite3_stmt *q = sql_query(
@@ -76,7 +91,7 @@ status store_check_tables(sql *db, diag *err)
 {
     sql *fresh;
     TRY(sql_open(":memory:", SQLITE_OPEN_READWRITE, &fresh, err));
-    size_t format = (size_t)sql_int(db, "PRAGMA user_version", "");
+    size_t format = store_format(db);
     for (size_t i = 0; i < MIN(format, COUNT_OF(migrations)); i++)
         sql_script(fresh, migrations[i]);
     buf expected = {0}, found = {0};
@@ -97,7 +112,7 @@ path_text store_database_path(const char *folder)
     return path_format("%s/" STORE_DATABASE, folder);
 }
 
-char *store_archive_path(const char *folder)
+char *store_models_path(const char *folder)
 {
     return str_format("%s/models", folder);
 }
@@ -109,7 +124,7 @@ bool is_store(const char *folder)
 
 static status read_format(sql *db, const char *folder, size_t *format, diag *err)
 {
-    *format = (size_t)sql_int(db, "PRAGMA user_version", "");
+    *format = store_format(db);
     if (*format <= COUNT_OF(migrations))
         return OK;
     return format_too_new(err, ERR_UNAVAILABLE, folder, (long long)*format, COUNT_OF(migrations));
@@ -142,7 +157,7 @@ static status prepare_to_write(sql *db, const char *folder, diag *err)
 {
     size_t format;
     TRY(read_format(db, folder, &format, err));
-    if (format > 0 && sql_int(db, "SELECT count(*) FROM seal", ""))
+    if (format > 0 && store_is_sealed(db))
         return diag_set(err, ERR_UNAVAILABLE,
                         "%s is a backup, sealed against writing, since a second writer would fork "
                         "its log; write to a new store",
@@ -200,8 +215,7 @@ bool store_awaits_migration(const char *folder)
     diag ignored; /* opening it to write says what is wrong */
     if (store_open_to_read(folder, &db, &ignored) != OK)
         return false;
-    bool awaits = (size_t)sql_int(db, "PRAGMA user_version", "") < COUNT_OF(migrations) &&
-                  !sql_int(db, "SELECT count(*) FROM seal", "");
+    bool awaits = store_format(db) < COUNT_OF(migrations) && !store_is_sealed(db);
     awaits &= sql_finish(db, OK, &ignored) == OK;
     sql_close(db);
     return awaits;
@@ -247,6 +261,18 @@ void store_empty_openings(sql *db, record_place place, const char *name)
 {
     sql_run(db, "UPDATE openings SET name = NULL, bytes = NULL" SQL_OPENINGS_OF_RECORD, "iit",
             place.log, place.index, name);
+}
+
+bool store_set_hold(sql *db, const char *id, bool is_held)
+{
+    return sql_run(
+        db, is_held ? "INSERT OR IGNORE INTO holds VALUES (?)" : "DELETE FROM holds WHERE id = ?",
+        "t", id);
+}
+
+void store_remember_policy(sql *db, const char *id, const char *digest_label)
+{
+    sql_run(db, "INSERT OR IGNORE INTO policies VALUES (?, ?)", "tt", id, digest_label);
 }
 
 bool store_envelope(sql *db, record_place place, buf *out)
@@ -319,12 +345,18 @@ bool store_has_run_model(sql *db, const char *label)
                    "t", label);
 }
 
+record_place store_place_in_row(sqlite3_stmt *query, int column)
+{
+    return (record_place){sqlite3_column_int64(query, column),
+                          (uint64_t)sqlite3_column_int64(query, column + 1)};
+}
+
 bool store_place(sql *db, const char *query, const char *id, record_place *out)
 {
     sqlite3_stmt *q = sql_query(db, query, id ? "t" : "", id);
     bool found = sql_row(db, q);
     if (found)
-        *out = (record_place){sqlite3_column_int64(q, 0), (uint64_t)sqlite3_column_int64(q, 1)};
+        *out = store_place_in_row(q, 0);
     sql_stop(q);
     return found;
 }
@@ -352,11 +384,13 @@ record_place store_admission_of(sql *db, record_place result)
     return (record_place){result.log, (uint64_t)index};
 }
 
-status store_record(sql *db, const log_identity *identity, record_place place, record *out,
-                    diag *err)
+status store_record(sql *db, const stored_logs *logs, record_place place, record *out, diag *err)
 {
-    buf envelope = {0};
     *out = (record){0};
+    if ((size_t)place.log >= logs->n)
+        return diag_set(err, ERR_CHECK_FAILED, "the store has a record of a missing log");
+    const log_identity *identity = &logs->at[place.log].identity;
+    buf envelope = {0};
     status s = store_envelope(db, place, &envelope)
                    ? record_read(buf_span(&envelope), &identity->key, out, err)
                    : diag_set(err, ERR_CHECK_FAILED, "it is missing");
@@ -368,6 +402,17 @@ status store_record(sql *db, const log_identity *identity, record_place place, r
         diag_prefix(err, "record %" PRIu64 " of %s", place.index, identity->origin);
     }
     return sql_check(db, s, err);
+}
+
+status store_record_alone(sql *db, record_place place, record *out, diag *err)
+{
+    stored_logs logs = {0};
+    *out = (record){0};
+    status s = store_read_logs(db, &logs, err);
+    if (s == OK)
+        s = store_record(db, &logs, place, out, err);
+    stored_logs_free(&logs);
+    return s;
 }
 
 status store_content(sql *db, record_place place, const record *r, const char *name, buf *out,

@@ -14,8 +14,8 @@
 
 path_text store_database_path(const char *folder);
 
-/* The folder of the store's own archive of models, which the caller frees. */
-char *store_archive_path(const char *folder);
+/* The folder of the models that the store keeps, which the caller frees. */
+char *store_models_path(const char *folder);
 
 bool is_store(const char *folder);
 /* ERR_BAD_INPUT unless it is one. */
@@ -33,6 +33,13 @@ bool store_awaits_migration(const char *folder);
 
 /* ERR_CHECK_FAILED unless the tables and indexes are defined as this program defines them. */
 MUST_CHECK status store_check_tables(sql *db, diag *err);
+
+/* Format 1 has no events, standing holds, anchors, search index or content key. */
+size_t store_format(sql *db);
+bool store_is_sealed(sql *db); /* as a backup is */
+
+/* A record's `seq` is its place in the order of writing, from 1, whatever its log. */
+int64_t store_last_seq(sql *db);
 
 /* One of the store's logs. They are numbered from 0, and the last takes new requests. */
 typedef struct {
@@ -74,6 +81,12 @@ void store_add_record(sql *db, const record_row *r, frontier *tree);
 /* Empties those rows. An erasure needs more: see scrub.h. */
 void store_empty_openings(sql *db, record_place place, const char *name);
 
+/* A hold by id. False if it was so already. */
+bool store_set_hold(sql *db, const char *id, bool is_held);
+
+/* A policy id keeps the first digest that it is given. */
+void store_remember_policy(sql *db, const char *id, const char *digest_label);
+
 /* Each is false if there is no such thing. Bytes are appended. */
 bool store_envelope(sql *db, record_place place, buf *out);
 bool store_opening_as_stored(sql *db, record_place place, const char *name, buf *out);
@@ -82,6 +95,9 @@ bool store_opening(sql *db, record_place place, const char *name, buf *out);
 size_t store_opening_size(sql *db, record_place place, const char *name); /* 0 if there is none */
 bool store_find_receipt(sql *db, const char *id, record_place *out);      /* or event */
 bool store_find_erasure(sql *db, const char *id, record_place *out);
+/* The place in two columns of the current row. */
+record_place store_place_in_row(sqlite3_stmt *query, int column);
+
 /* The place in the first row of `query`, whose only parameter is `id`, unless that is NULL. */
 bool store_place(sql *db, const char *query, const char *id, record_place *out);
 
@@ -98,9 +114,11 @@ bool store_delta_base(sql *db, int64_t log, const char *name, span stored, buf *
 status store_try_opening(sql *db, record_place place, const char *name, buf *out, bool *found,
                          diag *err);
 
-/* Reads a record, checking it against the log's key and its place. */
-MUST_CHECK status store_record(sql *db, const log_identity *identity, record_place place,
-                               record *out, diag *err);
+/* Each reads a record, checking it against its log's key and its place. The second reads the logs
+ * for itself. */
+MUST_CHECK status store_record(sql *db, const stored_logs *logs, record_place place, record *out,
+                               diag *err);
+MUST_CHECK status store_record_alone(sql *db, record_place place, record *out, diag *err);
 
 /* Appends the content of one of the record's own openings, checked against its digest. */
 MUST_CHECK status store_content(sql *db, record_place place, const record *r, const char *name,

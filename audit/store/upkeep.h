@@ -24,7 +24,7 @@ typedef struct {
     uint64_t changed, unchanged; /* `unchanged` ones were as asked already */
     uint64_t events;             /* of those that changed */
     uint64_t held;   /* passed over by an expiry; or under another hold, after a release */
-    uint64_t models; /* dropped from the store's archive */
+    uint64_t models; /* dropped from those that the store keeps */
 } upkeep_counts;
 
 /* Gives the open requests of dead processes their `interrupted` receipts, without which no

@@ -31,7 +31,7 @@ void audit_report_free(audit_report *v)
     for (size_t i = 0; i < v->logs.n; i++)
         free(v->logs.at[i].source);
     vec_free(&v->findings);
-    vec_free(&v->not_covered);
+    str_list_free(&v->not_covered);
     vec_free(&v->unread);
     vec_free(&v->logs);
     str_list_free(&v->clock_jumps);
@@ -78,6 +78,14 @@ void audit_report_skip_all(audit_report *v, const char *why)
 {
     for (check c = 0; c < N_CHECKS; c++)
         audit_report_skip(v, c, why);
+}
+
+void audit_report_leave_out(audit_report *v, const char *phrase)
+{
+    vec_foreach (char *, earlier, &v->not_covered)
+        if (strcmp(*earlier, phrase) == 0)
+            return;
+    vec_push(&v->not_covered, str_copy(phrase));
 }
 
 static void count_name(json_t *counts, const char *name)

@@ -83,7 +83,7 @@ typedef struct {
     } checks[N_CHECKS];
     VEC(finding) findings;
     bool undecided;
-    VEC(const char *) not_covered; /* literals: what a reader might wrongly take as verified */
+    str_list not_covered; /* what a reader might wrongly take as verified */
 
     VEC(unread_records) unread; /* no count below includes these */
 
@@ -125,6 +125,9 @@ void audit_report_fail(audit_report *v, check c, const char *format, ...)
 /* Marks a check that does not apply here, or that another failure stands in the way of. */
 void audit_report_skip(audit_report *v, check c, const char *why);
 void audit_report_skip_all(audit_report *v, const char *why);
+
+/* Adds a phrase to `not_covered`, unless it is there. */
+void audit_report_leave_out(audit_report *v, const char *phrase);
 
 void audit_report_count(audit_report *v, const record *r);
 

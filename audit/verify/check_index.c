@@ -102,7 +102,7 @@ static void judge(const comparison *c, int64_t seq, sums expected, sums found)
     bool exists = sql_row(c->db, q), erased = exists && sqlite3_column_int(q, 2);
     record_place place = {-1, 0};
     if (exists)
-        place = (record_place){sqlite3_column_int64(q, 0), (uint64_t)sqlite3_column_int64(q, 1)};
+        place = store_place_in_row(q, 0);
     sql_stop(q);
     diag err;
     bool differs = expected.of_predicate != found.of_predicate ||
@@ -154,13 +154,13 @@ static status compare_part(comparison *c, diag *err)
 static status compare(comparison *c, int64_t first_run, diag *err)
 {
     sql_run(c->db, "BEGIN", "");
-    bool has_index = sql_int(c->db, "PRAGMA user_version", "") >= 2;
+    bool has_index = store_format(c->db) >= 2;
     TRY(sql_finish(c->db, index_read_state(c->db, &c->state, err), err));
     if (!has_index)
         return OK;
     if (c->state.runs && !c->state.has_key)
-        vec_push(&c->report->not_covered,
-                 "the references in the search index, since their key is not at hand");
+        audit_report_leave_out(
+            c->report, "the references in the search index, since their key is not at hand");
     int64_t end = c->state.runs * RUN_RECORDS;
     c->part.last = MIN(first_run, c->state.runs) * RUN_RECORDS;
     do {

@@ -104,7 +104,7 @@ static status add_standing_hold(history *h, const record *r, content_state selec
 
 static status add_hold_or_erasure(history *h, const record *r, diag *err)
 {
-    bool releases = strcmp(predicate_text(r->predicate, "action", NULL), "release") == 0;
+    bool releases = json_member_is(r->predicate, "action", "release");
     const json_t *listed, *list = json_member(r->predicate, "receipts");
     size_t i;
     json_array_foreach (list, i, listed) {

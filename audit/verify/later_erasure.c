@@ -14,7 +14,8 @@ static status follow_handover(key_table *table, log_identity *log, const char *w
     status s = key_table_handover(table, log->origin, &envelope, err);
     if (s == OK && !envelope.n)
         s = diag_set(err, ERR_UNAVAILABLE,
-                     "its key was erased by the log %s, and nothing shows yet that this follows %s",
+                     "it is by the log %s, and nothing shows yet that this follows %s. After a "
+                     "restoration nothing will: give a --trust file that lists both",
                      wanted, log->origin);
     if (s == OK)
         s = record_read(buf_span(&envelope), &log->key, &r, err);
@@ -38,6 +39,9 @@ static status find_signer(const source *src, key_table *table, const char *origi
             return OK;
         }
     }
+    const trusted_log *trusted = src->trust ? trust_find(src->trust, origin) : NULL;
+    if (trusted)
+        *out = trusted->identity;
     for (int i = 0; i < MAX_HANDOVERS && strcmp(out->origin, origin) != 0; i++)
         TRY(follow_handover(table, out, origin, err));
     return OK;

@@ -1,4 +1,5 @@
 #include "audit/verify/reader_state.h"
+#include "base/json_read.h"
 
 static status add_sources(audit_reader *reader, const char *path, const trust_list *trust,
                           diag *err)
@@ -178,7 +179,7 @@ static void describe(loaded_receipt *l)
         r->obstacle = RECEIPT_EVENT;
     else if (strcmp(r->status, "interrupted") == 0)
         r->obstacle = RECEIPT_INTERRUPTED;
-    else if (strcmp(predicate_text(r->predicate, "mode", NULL), "fast") == 0)
+    else if (json_member_is(r->predicate, "mode", "fast"))
         r->obstacle = RECEIPT_FAST_MODE;
 }
 

@@ -141,14 +141,15 @@ static status list_context(audit_selection *s, source *src, record_place place, 
 
 static status check_one_model(audit_selection *s, diag *err)
 {
-    if (!filter_names_model_by_digest(s->filter, s->listing.predicate))
+    const char *matched = filter_matched_digest(s->filter, s->listing.predicate);
+    if (!matched)
         return OK;
     if (!s->model)
-        s->model = str_copy(s->listing.model_digest);
-    if (strcmp(s->model, s->listing.model_digest) == 0)
+        s->model = str_copy(matched);
+    if (strcmp(s->model, matched) == 0)
         return OK;
     return diag_set(err, ERR_BAD_INPUT, "\"%s\" begins both %s and %s; give more digits",
-                    s->filter->model, s->model, s->listing.model_digest);
+                    s->filter->model, s->model, matched);
 }
 
 static status judge_context(audit_selection *s, const audit_listing **out, diag *err)

@@ -35,7 +35,7 @@ static bool read_page(sql *db, receipt_hint *hint, seq_range *records, record_pl
     bool found = false;
     while (!found && sql_row(db, q)) {
         records->after = sqlite3_column_int64(q, 0);
-        *out = (record_place){sqlite3_column_int64(q, 1), (uint64_t)sqlite3_column_int64(q, 2)};
+        *out = store_place_in_row(q, 1);
         found = sqlite3_column_int(q, 3) == 1;
         hint->erased += sqlite3_column_int(q, 3) == 2;
     }
@@ -99,7 +99,7 @@ static status next(source *src, receipt_hint *hint, source_cursor *cursor, recor
                    bool *found, diag *err)
 {
     sql *db = src->self;
-    int64_t last = sql_int(db, "SELECT max(seq) FROM records", "");
+    int64_t last = store_last_seq(db);
     status s = sql_check(db, OK, err);
     for (*found = false;
          s == OK && !*found && (cursor->next < cursor->ahead.n || cursor->at < last);)
@@ -115,7 +115,7 @@ static status extent(source *src, receipt_hint *hint, int64_t *last, diag *err)
 {
     sql *db = src->self;
     sql_run(db, "BEGIN", "");
-    *last = sql_int(db, "SELECT max(seq) FROM records", "");
+    *last = store_last_seq(db);
     status s = index_count_erased(db, &hint->query, &hint->erased, err);
     int64_t most = sql_int(db, "PRAGMA page_count", "") * RUN_RECORDS; /* far above any store's */
     if (s == OK && *last > most)
@@ -205,6 +205,6 @@ status store_source_open(source *src, const char *folder, diag *err)
     src->methods = &methods;
     TRY(store_open_to_read(folder, &db, err));
     src->self = db;
-    src->is_live = !sql_int(db, "SELECT count(*) FROM seal", "");
+    src->is_live = !store_is_sealed(db);
     return refresh(src, err);
 }

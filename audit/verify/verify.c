@@ -63,12 +63,19 @@ static void report_faults(audit_report *v, const archive_reading *r)
     if (!r->stores.n)
         audit_report_skip_all(v, "not every record could be read");
     if (r->unlocked)
-        vec_push(&v->not_covered,
-                 "that the archive cannot be changed: some of its segments show no "
-                 "lock in compliance mode, or one that has ended");
+        audit_report_leave_out(v,
+                               "that the archive cannot be changed: some of its segments show no "
+                               "lock in compliance mode, or one that has ended");
     if (r->uncovered)
-        vec_push(&v->not_covered, "the archive's last records, whose upload has not yet reached a "
+        audit_report_leave_out(v, "the archive's last records, whose upload has not yet reached a "
                                   "checkpoint");
+    for (size_t i = 0; i < MIN(r->absent_models.n, AUDIT_REPORT_MAX_FINDINGS); i++) {
+        char *phrase = str_format("that the archive is enough for a replay: it lacks the model "
+                                  "sha256:%s, which has not been uploaded",
+                                  r->absent_models.at[i]);
+        audit_report_leave_out(v, phrase);
+        free(phrase);
+    }
 }
 
 static status open_archive(audit *a, const char *url, diag *err)

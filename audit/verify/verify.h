@@ -32,8 +32,7 @@ typedef struct {
     const span *request; /* the body that was sent, or NULL */
     bool is_event;       /* it answers an event, and has no output */
     const json_t *copy;  /* only for verify_copy */
-    /* What the response shows beside its output, as phrases that outlive the report and end in
-     * NULL; or NULL. */
+    /* What the response shows beside its output, as phrases that end in NULL; or NULL. */
     const char *const *not_covered;
 } response_claim;
 

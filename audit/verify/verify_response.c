@@ -146,15 +146,15 @@ static status read_receipt(const response_claim *claim, const trust_list *trust,
 static void note_answer_limits(const response_claim *claim, audit_report *v)
 {
     for (const char *const *each = claim->not_covered; each && *each; each++)
-        vec_push(&v->not_covered, *each);
+        audit_report_leave_out(v, *each);
     if (!claim->request)
-        vec_push(&v->not_covered, "which question it answers: pass --request FILE");
+        audit_report_leave_out(v, "which question it answers: pass --request FILE");
 }
 
 static void note_event_limits(const response_claim *claim, audit_report *v)
 {
-    vec_push(&v->not_covered, "whether the event is true: it is its caller's own statement");
-    vec_push(&v->not_covered, "its caller, and the references from its headers: a bundle has them");
+    audit_report_leave_out(v, "whether the event is true: it is its caller's own statement");
+    audit_report_leave_out(v, "its caller, and the references from its headers: a bundle has them");
     if (!claim->request)
         audit_report_skip(v, CHECK_CONTENT,
                           "only its request says what the event was; pass --request FILE");
@@ -194,7 +194,7 @@ static void check_copy_content(const response_claim *claim, const record *r, aud
 {
     diag err;
     if (claim->is_event)
-        vec_push(&v->not_covered, "whether the event is true: it is its caller's own statement");
+        audit_report_leave_out(v, "whether the event is true: it is its caller's own statement");
     if (!json_member(claim->copy, "envelope")) {
         audit_report_skip(v, CHECK_CONTENT,
                           "an envelope has no content; GET /v1/receipts/ID/copy gives that too");

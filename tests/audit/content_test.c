@@ -141,32 +141,6 @@ START_TEST(keys_are_wrapped_as_the_standard_says)
 }
 END_TEST
 
-START_TEST(only_ciphertext_is_given_for_a_copy_that_cannot_be_erased)
-{
-    diag err;
-    const char *store = scratch_path("store");
-    audit_writer *w = open_writer(store);
-    exchange x = answer(w, (question){.text = "Zebulon"});
-    audit_writer_close(w);
-    for (int encrypted = 0; encrypted < 2; encrypted++) {
-        sql *db;
-        record_place place;
-        buf copy = {0};
-        bool found;
-        assert_ok(store_open_to_read(store, &db, &err));
-        ck_assert(store_find_receipt(db, x.id, &place));
-        status s = binding_copy_opening(db, place, "output", &copy, &found, &err);
-        ck_assert_int_eq(s, encrypted ? OK : ERR_UNAVAILABLE);
-        ck_assert(encrypted ? content_is_encrypted(buf_span(&copy)) : copy.n == 0);
-        buf_free(&copy);
-        sql_close(db);
-        if (!encrypted)
-            use_content_keys();
-        audit_writer_close(open_writer(store));
-    }
-}
-END_TEST
-
 START_TEST(a_running_writer_stops_while_its_key_store_is_away)
 {
     diag err;
@@ -297,7 +271,6 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_frame_cannot_claim_more_than_its_ratio);
     tcase_add_test(tests, only_the_specified_forms_are_read);
     tcase_add_test(tests, keys_are_wrapped_as_the_standard_says);
-    tcase_add_test(tests, only_ciphertext_is_given_for_a_copy_that_cannot_be_erased);
     tcase_add_test(tests, no_backup_has_an_index_that_confirms_a_guess);
     tcase_add_test(tests, a_running_writer_stops_while_its_key_store_is_away);
     tcase_add_test(tests, a_store_gets_no_key_under_a_writer_that_has_none);

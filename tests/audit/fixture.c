@@ -49,12 +49,12 @@ void send_admission(audit_writer *w, question q, exchange *x)
     *x = (exchange){.question = q};
     sem_init(&x->settled, 0, 0);
     span text = span_of(or_else(q.text, "some text"));
-    char *fields =
-        str_format("{\"model\":{\"digest\":\"%s\"},\"policy\":{\"id\":\"%s\",\"digest\":\"%s\"},"
-                   "\"container\":{\"digest\":null,\"source\":null},\"mode\":\"%s\"}",
-                   or_else(q.model, "sha256:0123"), or_else(q.policy, "default@1"),
-                   digest_label(sha256(span_of(or_else(q.policy_content, "")))).text,
-                   or_else(q.mode, "invariant"));
+    char *fields = str_format(
+        "{\"model\":{\"digest\":\"%s\"%s},\"policy\":{\"id\":\"%s\",\"digest\":\"%s\"},"
+        "\"container\":{\"digest\":null,\"source\":null},\"mode\":\"%s\"}",
+        or_else(q.model, "sha256:0123"), or_else(q.parts, ""), or_else(q.policy, "default@1"),
+        digest_label(sha256(span_of(or_else(q.policy_content, "")))).text,
+        or_else(q.mode, "invariant"));
     opening openings[] = {
         {"request", text}, {"context", span_of(or_else(q.context, "{}"))}, {"job", text}};
     x->request = audit_admit(w, span_of(fields), openings, COUNT_OF(openings), on_written, x);

@@ -14,6 +14,7 @@
 typedef struct {
     const char *text; /* goes into every opening */
     const char *context, *policy, *policy_content, *model, *mode, *ending;
+    const char *parts; /* more members of `model`, each after a comma */
 } question;
 
 /* One request on its way. It must not move until it has ended. */

@@ -92,6 +92,9 @@ static void send_any(audit_writer *w, exchange *x, json_t **context, char **requ
     json_object_update(c, body);
     question q = { *request = text_of(body), text, .policy = ANY(policies)};
     q.model = ANY(models);
+    if (one_in(3))
+        q.parts = ",\"base\":{\"digest\":\"sha256:0123aa\",\"name\":\"the/base\"},"
+                  "\"adapter\":{\"digest\":\"sha256:555555\"}";
     q.ending = ANY(endings);
     (is_event ? send_event : send_admission)(w, q, x);
     if (!is_event)
@@ -189,7 +192,8 @@ static char *any_condition(void)
 /* Its conditions go into `where`. */
 static audit_filter any_filter(const step_list *all, str_list *where)
 {
-    static const char *const digits[] = {"01", "0123", "sha256:abcde", "sha256:0123aa"};
+    static const char *const digits[] = {"01",    "0123",    "sha256:abcde", "sha256:0123aa",
+                                         "55555", "the/base"};
     audit_filter f = {0};
     for (bool more = !one_in(8); more; more = one_in(4))
         vec_push(where, any_condition());

@@ -41,6 +41,7 @@ static void unpack_entries(const char *name, span entries)
     json_object_foreach (done.files, key, sha256_hex)
         require(!strstr(key, "/../"));
     json_decref(done.files);
+    json_decref(done.needs);
     buf_free(&segment);
 }
 

@@ -212,7 +212,7 @@ static status run_backup(const args *a, diag *err)
     else if (s == OK)
         printf("Backed up %s to %s.\n%s", folder, to, buf_span(&needs).at);
     buf_free(&needs);
-    char *models = store_archive_path(folder);
+    char *models = store_models_path(folder);
     if (s == OK && is_folder(models) && !is_empty_folder(models))
         note_printf("a replay also needs the models in %s; they never change, so copy each once",
                     models);

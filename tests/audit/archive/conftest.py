@@ -7,7 +7,7 @@ import pytest
 from tests import harness
 from tests.audit.archive.harness import Site
 from tests.audit.buckets import Mock
-from tests.audit.encryption_test import ADA, BOB
+from tests.audit.conftest import ADA, BOB
 from tests.audit.keys import key_in_file
 from tests.audit.outsiders import running
 

@@ -74,6 +74,7 @@ def test_a_fault_at_any_step_of_an_upload_loses_nothing(site, bucket, fault, soa
         assert len(listed_files) == len(bucket.keys("models")) > 2
 
 
+@pytest.mark.full
 def test_parts_survive_faults_and_a_wrong_file_is_never_locked(site, bucket, large_model):
     model = shutil.copytree(large_model, site.folder / "large")
     [receipt] = site.ask(model, {}, flags=["--no-model-archive"])
@@ -107,6 +108,7 @@ def test_parts_survive_faults_and_a_wrong_file_is_never_locked(site, bucket, lar
     site.read("replay", receipt).ok()
 
 
+@pytest.mark.full
 def test_an_outage_withholds_no_answer_and_shows(site, bucket, tiny_model):
     hanging, released = threading.Event(), threading.Event()
 

@@ -6,7 +6,7 @@ import struct
 from tests.audit import buckets
 from tests.audit.buckets import BUCKET
 from tests.audit.conftest import ask
-from tests.audit.encryption_test import key_flags
+from tests.audit.keys import key_flags
 
 URL = f"s3://{BUCKET}/prod/eu"
 DAY = 86400

@@ -7,7 +7,7 @@ import pytest
 from tests.app.server.harness import Server, wait_for
 from tests.audit import buckets
 from tests.audit.archive.harness import DAY, URL
-from tests.audit.encryption_test import query
+from tests.audit.conftest import query
 
 
 def days_left(bucket, part):

@@ -9,8 +9,7 @@ import pytest
 from examples.timestamp_authority import Authority
 from tests.app.server.harness import wait_for
 from tests.audit.archive.harness import DAY, URL
-from tests.audit.conftest import listed
-from tests.audit.encryption_test import holds
+from tests.audit.conftest import folder_holds, listed
 from tests.audit.keys import key_in_file
 from tests.audit.outsiders import running
 
@@ -65,7 +64,7 @@ def test_a_restored_store_is_sealed_or_takes_the_lost_ones_place(site, bucket, t
 
     sealed = site.folder / "sealed"
     site.verbatim("log", "restore", URL, "-o", sealed).ok()
-    assert not holds(sealed, b"Quentin")
+    assert not folder_holds(sealed, b"Quentin")
     bucket.requests.clear()
     site("replay", site.bob, "--store", sealed).ok()
     site("log", "rotate", "--store", sealed).fails(3, "sealed")
@@ -80,6 +79,23 @@ def test_a_restored_store_is_sealed_or_takes_the_lost_ones_place(site, bucket, t
     assert site("verify", "--json", "--trust", trust).ok().json()["content"]["erased"] == 1
     assert site.upload().ok().json()["archive"]["model_files"] == 0
     site.assert_whole()
+
+
+def test_a_restored_store_ends_the_lost_ones_holds_and_erases_from_its_backups(site, bucket):
+    site("log", "hold", site.bob, "--reason", "a suit").ok()
+    site.upload().ok()
+    site.verbatim("log", "backup", "-o", backup := site.folder / "backup").ok()
+    shutil.rmtree(site.verbatim.store)
+    site("log", "restore", URL, "-o", site.verbatim.store, "--writable").ok()
+    site("log", "hold", site.bob, "--release", "--reason", "settled").ok()
+    site.upload().ok()
+    assert not any(version.held for [version] in bucket.objects.values())
+
+    site("log", "erase", site.bob, "--reason", "request 77").ok()
+    assert "--trust file that lists both" in site("verify", backup).fails(3).stdout
+    both = ("--store", backup, "--store", site.verbatim.store)
+    report = site("verify", *both, "--trust", site.verbatim.trust_file(), "--json").ok().json()
+    assert report["content"]["erased"] == 2
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM])
@@ -98,8 +114,8 @@ def test_a_readers_copy_is_private_has_no_text_and_goes(site, bucket, ending):
         try:
             wait_for(arrived.is_set)
             site.read("verify").ok()
-            assert holds(site.folder / "tmp", site.bob.encode())
-            assert not holds(site.folder / "tmp", b"Quentin")
+            assert folder_holds(site.folder / "tmp", site.bob.encode())
+            assert not folder_holds(site.folder / "tmp", b"Quentin")
             [folder] = (site.folder / "tmp").iterdir()
             assert folder.stat().st_mode & 0o777 == 0o700
         finally:

@@ -9,10 +9,11 @@ from tests.app.server.harness import Server
 from tests.audit import buckets
 from tests.audit.archive.harness import Site, assert_yields_nothing
 from tests.audit.buckets import Seaweed
-from tests.audit.encryption_test import ADA, BOB, query
+from tests.audit.conftest import ADA, BOB, query
 from tests.audit.keys import key_in_file
 
 
+@pytest.mark.full
 def test_a_case_outlives_its_store_and_model_in_seaweedfs(verbatim, tmp_path_factory, large_model):
     with Seaweed(tmp_path_factory.mktemp("weed")) as weed:
         site, other = Site(verbatim, weed.port), ("--store", verbatim.folder / "other")

@@ -9,7 +9,7 @@ from tests.app.server.harness import Server
 from tests.audit import buckets
 from tests.audit.archive.harness import URL, assert_yields_nothing, entries_of
 from tests.audit.buckets import BUCKET, Mock
-from tests.audit.encryption_test import ADA, BOB, query
+from tests.audit.conftest import ADA, BOB, query
 from tests.audit.outsiders import running
 
 
@@ -87,7 +87,8 @@ def test_a_store_of_the_first_release_goes_up_encrypted(site, bucket):
     assert done.json()["archive"]["held"]
     assert_yields_nothing([version.data for [version] in bucket.objects.values()])
     assert site.read("log", "show", "--all", "--json").ok().stdout == before
-    site.assert_whole()
+    [lacking] = site.read("verify", "--json").ok().json()["not_covered"]
+    assert "lacks the model" in lacking
 
 
 def test_damage_in_the_store_is_never_locked(site, bucket):
@@ -128,7 +129,8 @@ def test_a_missing_model_leaves_its_receipts_uncovered_until_they_are_erased(
         server.wait_for_metric("verbatim_anchor_uncovered_records", 5, kind="archive")
         assert server.metrics()("verbatim_anchor_lag_seconds", kind="archive") > 0
     assert "lacks the model" in server.log("anchor_failed")[0]["message"]
-    site.assert_whole()
+    [lacking] = site.read("verify", "--json").ok().json()["not_covered"]
+    assert site("log", "list", "--json").json()[0]["model_digest"] in lacking
     assert site.upload("--no-model-archive").ok().json()["archive"]["uncovered_records"] == 0
     site.ask(tiny_models(seed=1), {})
     site("log", "erase", site.ada, "--reason", "request 77").ok()
@@ -136,6 +138,7 @@ def test_a_missing_model_leaves_its_receipts_uncovered_until_they_are_erased(
     assert not done["ok"] and done["archive"]["model_files"] > 2
     site("log", "erase", site.bob, "--reason", "request 78").ok()
     assert site.upload().ok().json()["archive"]["uncovered_records"] == 0
+    site.assert_whole()
 
 
 def test_erasure_reaches_the_archive(site, bucket, tiny_model):

@@ -99,7 +99,7 @@ def test_a_receipt_names_both_parts(verbatim, mixed, tmp_path):
     whole = dir_hash([("adapter", own), ("base", named["base"]["digest"])])
     assert named["digest"] == adapted["audit"]["model_digest"] == whole
     assert "adapter" not in predicate(plain)["model"] and "adapter_digest" not in plain["audit"]
-    for wanted, count in [(whole, 2), (own, 2), (named["base"]["digest"], 1)]:
+    for wanted, count in [(whole, 2), (own, 2), (own[:19], 2), (named["base"]["digest"], 4)]:
         assert len(verbatim("log", "list", "--model-digest", wanted, "--json").ok().json()) == count
 
     page, saved = tmp_path / "page.html", tmp_path / "saved.json"

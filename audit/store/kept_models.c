@@ -1,4 +1,4 @@
-#include "audit/store/archive.h"
+#include "audit/store/kept_models.h"
 
 #include <stdio.h>
 #include <sys/stat.h>
@@ -59,7 +59,7 @@ static status read_admissions(survey *s, int64_t *cursor, int64_t last, diag *er
 
 static status read_new_admissions(survey *s, diag *err)
 {
-    int64_t last = sql_int(s->chore->db, "SELECT max(seq) FROM records", "");
+    int64_t last = store_last_seq(s->chore->db);
     return read_admissions(s, &s->cursor, last, err);
 }
 
@@ -114,9 +114,9 @@ static status drop(survey *s, diag *err)
     return s->chore->appender ? remove_set_aside(s, err) : OK;
 }
 
-status archive_drop_unneeded(chore *c, int64_t expired, const json_t *gone, diag *err)
+status kept_models_drop_unneeded(chore *c, int64_t expired, const json_t *gone, diag *err)
 {
-    survey s = {c, gone, store_archive_path(c->folder), json_object(), expired};
+    survey s = {c, gone, store_models_path(c->folder), json_object(), expired};
     status dropped = is_own_folder(s.folder) ? drop(&s, err) : OK;
     json_decref(s.unneeded);
     free(s.folder);

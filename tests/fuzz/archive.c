@@ -1,4 +1,5 @@
 /* What a bucket gives a reader: segments, and lists of versions. */
+#include "app/cli/command.h"
 #include "audit/archive/listing.h"
 #include "audit/archive/segment.h"
 #include "audit/archive/unpack.h"
@@ -17,7 +18,7 @@ static void rewrite_entries(span entries)
 }
 
 /* They get a header and a checksum, so that the code behind those is reached. A store has either
- * all of a segment or none. */
+ * all of a segment or none, and is then read as an auditor reads it. */
 static void unpack_entries(const char *name, span entries)
 {
     buf segment = {0};
@@ -36,6 +37,10 @@ static void unpack_entries(const char *name, span entries)
     require_ok(store_open_to_read(folder, &db, &err));
     require((uint64_t)sql_int(db, "SELECT count(*) FROM records", "") == done.records);
     sql_close(db);
+    if (done.records) {
+        RUN(verify_command, folder, "--threads", "1");
+        RUN(log_command, "list", folder, "--where", "case=4711");
+    }
     const char *key;
     json_t *sha256_hex;
     json_object_foreach (done.files, key, sha256_hex)

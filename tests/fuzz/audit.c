@@ -20,12 +20,17 @@ void fuzz_bundle(span input)
     const char *form = input.n % 2 ? "--json" : "--";
     sometimes(RUN(verify_command, bundle, "--trust", trust, "--threads", "1", "--report",
                   scratch("report.html"), form));
-    switch (input.n / 2 % 3) {
+    switch (input.n / 2 % 4) {
     case 0:
         RUN(log_command, "list", bundle, "--where", "case=4711", "--since", "2026-01-01", form);
         break;
     case 1:
         RUN(log_command, "list", bundle, "--csv");
+        RUN(log_command, "list", bundle, "--where", "custom_id=a");
+        break;
+    case 2:
+        scratch_folder("suite");
+        RUN(golden_command, "promote", scratch("suite/x.jsonl"), bundle, "--trust", trust);
         break;
     default:
         RUN(log_command, "show", bundle, "--trust", trust, form);

@@ -89,7 +89,8 @@ def bundles():
 def anchors():
     """The files in anchor/ are from one round with tests/audit/anchors_test.py's counterparts."""
     names = ["witnesses", "checkpoint", "ca.pem", "stamp.tsr"]
-    file, note, *stamped = ((ROOT / "tests/fuzz/anchor" / name).read_bytes() for name in names)
+    file, note, ca, stamp = ((ROOT / "tests/fuzz/anchor" / name).read_bytes() for name in names)
+    stamped = ca, "409\n\n2\n", b"200\n\n" + note.split(b"\n\n")[1], "", stamp
     yield file, note, *stamped
     yield file.replace(b"all", b"1"), note.replace(b"\n6\n", b"\n7\n"), *stamped
     yield b"# none\nlog a+00000000+AQI=\n" + file.replace(b"quorum both", b"quorum none"), note
@@ -128,6 +129,15 @@ def checkpoints():
     yield [{"format": 1, "verified_stores": {"/no store": store}}]
     zeros = base64.b64encode(bytes.fromhex("302e020100300506032b657004220420") + bytes(32)).decode()
     yield [f"-----BEGIN PRIVATE KEY-----\n{zeros}\n-----END PRIVATE KEY-----\n"]
+
+
+def keys():
+    """The private key is the number 1."""
+    der = "3041020100301306072a8648ce3d020106082a8648ce3d030107042730250201010420" + f"{1:064x}"
+    text = base64.b64encode(bytes.fromhex(der)).decode()
+    key = f"-----BEGIN PRIVATE KEY-----\n{text}\n-----END PRIVATE KEY-----\n"
+    yield [key]
+    yield from ((key, str(which) + "\4" * size) for which, size in enumerate([71, 65, *[40] * 8]))
 
 
 def responses():
@@ -241,6 +251,16 @@ def shard_reports():
         yield "shards", *(shard_report(i, key, *row, 0) for i, row in enumerate(good))
 
 
+def whatif_reports():
+    texts = {"question": "q", "before": "a", "after": "b"}
+    row = {"changed": True, "before": "approve", "after": ["refuse"], "margin": 0.4, "texts": texts}
+    row |= {"first_diff": {"choice": 0, "position": 4}, "references": {"case": "4711"}}
+    rows = [row | {"id": "a", "caveats": ["date"]}, {"id": "b", "skipped": "erased", "reason": "r"}]
+    summary = {"change": {"url": True}, "fields": ["/a"], "by": [{"key": "case"}], "log": "pass"}
+    parts = [shard_report(i, "results", row, row["id"], 0) for i, row in enumerate(rows)]
+    yield "shards", *(part | summary for part in parts)
+
+
 def arm_results(mode, texts):
     def answer(text):
         figures = {"completion_tokens": 2, "latency_ms": 2.5 * len(text), "batch": 3}
@@ -257,4 +277,5 @@ def arm_results(mode, texts):
 def saved_files():
     yield from responses()
     yield from shard_reports()
+    yield from whatif_reports()
     yield "ab", arm_results("invariant", ["ab", "ab"]), arm_results("fast", ["ab", "acd"])

@@ -11,6 +11,7 @@
 #include "base/file.h"
 #include "base/utf8.h"
 #include "tests/fuzz/mutator.h"
+#include "tests/fuzz/peer.h"
 
 /* CPU time, since a busy machine would turn libFuzzer's own limit into false alarms. The
  * sanitizers and the counters make this code some twenty times slower than a release. */
@@ -20,25 +21,18 @@ static const struct {
     const char *name;
     fuzz_target *run;
 } targets[] = {
-    {"adapter", fuzz_adapter},
-    {"anchor", fuzz_anchor},
-    {"archive", fuzz_archive},
-    {"bundle", fuzz_bundle},
-    {"checkpoint", fuzz_checkpoint},
-    {"flags", fuzz_flags},
-    {"grammar", fuzz_grammar},
-    {"http", fuzz_http},
-    {"policy", fuzz_policy},
-    {"pooling", fuzz_pooling},
-    {"quantised", fuzz_quantised},
-    {"replay", fuzz_replay},
-    {"request", fuzz_request},
-    {"saved", fuzz_saved},
-    {"safetensors", fuzz_safetensors},
-    {"schema", fuzz_schema},
-    {"suite", fuzz_suite},
-    {"template", fuzz_template},
-    {"tokenizer", fuzz_tokenizer},
+    {"adapter", fuzz_adapter},   {"anchor", fuzz_anchor},
+    {"archive", fuzz_archive},   {"bucket", fuzz_bucket},
+    {"bundle", fuzz_bundle},     {"checkpoint", fuzz_checkpoint},
+    {"client", fuzz_client},     {"event", fuzz_event},
+    {"flags", fuzz_flags},       {"grammar", fuzz_grammar},
+    {"http", fuzz_http},         {"hub", fuzz_hub},
+    {"keys", fuzz_keys},         {"policy", fuzz_policy},
+    {"pooling", fuzz_pooling},   {"quantised", fuzz_quantised},
+    {"replay", fuzz_replay},     {"request", fuzz_request},
+    {"saved", fuzz_saved},       {"safetensors", fuzz_safetensors},
+    {"schema", fuzz_schema},     {"suite", fuzz_suite},
+    {"template", fuzz_template}, {"tokenizer", fuzz_tokenizer},
 };
 
 static fuzz_target *chosen;
@@ -227,6 +221,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     allow_seconds(MAX_SECONDS_PER_INPUT);
     chosen((span){(const char *)data, size});
     allow_seconds(0);
+    peer_forget();
     while (temporaries.n)
         free(temporaries.at[--temporaries.n]);
     json_array_clear(temporary_values);

@@ -10,9 +10,10 @@
 enum { PART_END = '\f' };
 
 typedef void fuzz_target(span input);
-fuzz_target fuzz_adapter, fuzz_anchor, fuzz_archive, fuzz_bundle, fuzz_checkpoint, fuzz_flags,
-    fuzz_grammar, fuzz_http, fuzz_policy, fuzz_pooling, fuzz_quantised, fuzz_replay, fuzz_request,
-    fuzz_safetensors, fuzz_saved, fuzz_schema, fuzz_suite, fuzz_template, fuzz_tokenizer;
+fuzz_target fuzz_adapter, fuzz_anchor, fuzz_archive, fuzz_bucket, fuzz_bundle, fuzz_checkpoint,
+    fuzz_client, fuzz_event, fuzz_flags, fuzz_grammar, fuzz_http, fuzz_hub, fuzz_keys, fuzz_policy,
+    fuzz_pooling, fuzz_quantised, fuzz_replay, fuzz_request, fuzz_safetensors, fuzz_saved,
+    fuzz_schema, fuzz_suite, fuzz_template, fuzz_tokenizer;
 
 /* Takes a part off the front of `rest`. It is a copy with nothing after it, not even a NUL, so that
  * reading past its end is a fault. It lasts until the target returns. */

@@ -2,11 +2,13 @@
 #include "app/cli/ab/design.h"
 #include "app/cli/command.h"
 #include "app/eval/ab/arm.h"
+#include "app/eval/bench.h"
 #include "app/server/api_keys.h"
 #include "app/server/http/address.h"
 #include "library/flags/check_flags.h"
 #include "library/flags/engine_flags.h"
 #include "library/flags/json_options.h"
+#include "library/flags/model_sources.h"
 #include "library/flags/selection_flags.h"
 #include "service/hub/cache.h"
 #include "tests/fuzz/fuzz.h"
@@ -26,6 +28,7 @@ static void describe(buf *out, const http_parser *p, const http_message *r)
         require(!strpbrk(r->headers.at[i].value, "\r\n"));
         buf_printf(out, "%s: %s\n", r->headers.at[i].name, r->headers.at[i].value);
     }
+    free(http_message_list(r, "Host"));
     buf_add_span(out, buf_span(&r->body));
     accepted(host_check(&(host_rules){0}, r, &err));
 }
@@ -73,6 +76,10 @@ static void read_flags(const args *a)
         require(!part.count || part.index < part.count);
     vec_free(&part.places);
     accepted(engine_config_from_args(a, &config, &err));
+    model_sources models;
+    sometimes(accepted(model_sources_read(a, &models, &err)));
+    model_sources_free(&models);
+    accepted(serving_from_args(a, &(service_config){0}, &err));
     if (!args_has(a, "input") && !args_has(a, "traffic")) {
         ab_design design;
         accepted(ab_design_from_args(a, &design, &err));
@@ -83,6 +90,7 @@ static void read_flags(const args *a)
         cached_repo repo;
         accepted(ab_arm_parse(a->operands.at[i], &(ab_setting){0}, &arm, &err));
         ab_arm_close(&arm);
+        accepted(workload_parse(a->operands.at[i], &(workload){0}, &err));
         if (accepted(cache_open(a->operands.at[i], NULL, &repo, &err)))
             require(!strstr(repo.folder, "/../") && repo.revision[0] != '.' &&
                     !strstr(repo.revision, "/."));
@@ -112,8 +120,9 @@ static void read_as_vllm_does(span config, char *const *given, size_t n)
  * command line. */
 void fuzz_flags(span input)
 {
-    static const flag *const lists[MAX_FLAG_LISTS] = {selection_flags, shard_flags, engine_flags,
-                                                      arithmetic_flags, ab_design_flags};
+    static const flag *const lists[MAX_FLAG_LISTS] = {
+        selection_flags, shard_flags,          engine_flags,  arithmetic_flags,
+        ab_design_flags, several_models_flags, adapter_flags, serving_flags};
     api_keys *keys;
     if (sometimes(accepted(api_keys_open(scratch_file("keys", next_part(&input)), &keys, &err)))) {
         require(!api_keys_name_of(keys, ""));

@@ -230,6 +230,8 @@ void fuzz_request(span input)
     policy_file *policies = NULL;
     if (input.n && !sometimes(accepted(policy_file_parse(next_part(&input), &policies, &err))))
         return;
+    reading_size size = reading_footprint(body, body.n % 3, 64);
+    require(size.most == 0 || size.at_once <= size.most);
     json_t *parsed;
     request_context context;
     if (sometimes(

@@ -98,6 +98,15 @@ def requests():
     yield [{"query": "a", "documents": [{"text": "b"}], "return_token_ids": True, "stream": False}]
 
 
+def events():
+    trace = f"00-{'1' * 32}-{'2' * 16}-01"
+    metadata = {"case": 4711, "to": {"name": "é"}, "tags": ["a", 1.5]}
+    body = {"type": "override", "data": {"to": "approve"}, "metadata": metadata}
+    yield body, "case=4711, step = d%C3%A9cide,,", trace, "r", "to.name=e\u0301"
+    references = {"user": "u", "safety_identifier": [1], "custom_id": 2, "prompt_version": "1"}
+    yield body | references, "user=v", f"01{trace[2:]}-more", "", "request.user=v"
+
+
 def policy_files():
     yield POLICIES, DOCUMENTED_POLICIES
     yield DOCUMENTED_POLICIES, DOCUMENTED_POLICIES
@@ -143,6 +152,7 @@ def command_lines():
         "--since 2026-01-31T09:30:00.25+01:00 --shard=1/4 org/name@refs/pr/1 a../b..@c../d",
         "--since=90d --threads 2 --mode fast --kv-tokens 64 -- label:fast=matmul url=x",
         "--tiers 1,8 --repeats 2 --temperature 0.5 --prompt hi --chat --seed 1 arithmetic=a",
+        '-m a --lora-modules n=b --lora-modules {"name":"c","path":"d"} --max-tokens 9 4x8+2,top-p',
     ]:
         yield keys, options, *line.split()
     config = "port: 0\napi_key: [a, 'b']\nenable-lora: no\ncompilation-config:\n  a: {b: [1]}\n"

@@ -73,6 +73,8 @@ static void merge_reports(span input, const char *form)
     sometimes(RUN(golden_command, "merge", first, second, "--junit", scratch("junit.xml"),
                   "--markdown", scratch("summary.md"), form));
     sometimes(RUN(replay_command, "--merge", first, second, form));
+    sometimes(
+        RUN(whatif_command, "--merge", first, second, "--report", scratch("whatif.html"), form));
 }
 
 /* ---- Experiments ---- */

@@ -8,10 +8,11 @@ once showed a fault. A dictionary has the short strings in the sources of the ta
 
 import json
 import re
+import shutil
 import sys
 from pathlib import Path
 
-from tests.fuzz import audit_seeds, model_seeds, request_seeds
+from tests.fuzz import audit_seeds, model_seeds, peer_seeds, request_seeds
 from tests.harness import ROOT
 from tests.request.odd_models import add_tokens
 from tests.request.scripts import TAGS
@@ -22,11 +23,16 @@ TARGETS = {
     "adapter": (model_seeds.adapters, "service/adapter"),
     "anchor": (audit_seeds.anchors, "audit/anchor/quorum.c"),
     "archive": (audit_seeds.archives, "audit/archive"),
+    "bucket": (peer_seeds.buckets, "audit/archive"),
     "bundle": (audit_seeds.bundles, "audit/record audit/verify request/context.c"),
     "checkpoint": (audit_seeds.checkpoints, "audit/log audit/record audit/verify/trust.c"),
+    "client": (peer_seeds.servers, "app/eval/client.c app/eval/golden app/eval/whatif"),
+    "event": (request_seeds.events, "request/context.c audit/record/condition.c"),
     "flags": (request_seeds.command_lines, "library/flags app/cli/ab app/eval/ab/arm.c"),
     "grammar": (model_seeds.grammars, "text/grammar"),
     "http": (request_seeds.connections, "app/server/http"),
+    "hub": (peer_seeds.hubs, "service/hub engine/model/folder.c engine/model/folder.h"),
+    "keys": (audit_seeds.keys, "audit/keys/p256.c"),
     "policy": (request_seeds.policy_files, "request/policy"),
     "pooling": (model_seeds.pooling, "engine/model/pooling_files.c engine/model/families/bert.c"),
     "quantised": (model_seeds.quantised, "engine/model/quantisation.c engine/model/module.c"),
@@ -67,6 +73,7 @@ def prepare(folder):
     add_tokens(folder / "caller", special=request_seeds.FORMAT_TOKENS, without=TAGS)
     write_model(folder / "embedder", "bert")
     write_model(folder / "reranker", "bert_reranker")
+    shutil.copy(ROOT / "tests/fuzz/archive/segment", folder)
     for target, (make_seeds, sources) in TARGETS.items():
         (folder / target / "seeds").mkdir(parents=True)
         seeds = [b"\f".join(map(encode, parts)) for parts in make_seeds()]

@@ -293,7 +293,7 @@ char *policy_user_for(const policy_file *f, policy_query q, const policy *wanted
         diag ignored;
         q.user = user;
         policy_choose(f, &q, &chosen, &ignored);
-        bool reached = chosen == wanted;
+        bool reached = chosen && strcmp(policy_id(chosen), policy_id(wanted)) == 0;
         policy_release(chosen);
         if (reached)
             break;

@@ -28,8 +28,8 @@ def listed(name):
 def repository(files, own_entries=()):
     """The answers that one pull needs. The listing has two pages."""
     entries = {name: listed(name) for name in files} | {e["path"]: e for e in own_entries}
-    folders = sorted({name.partition("/")[0] for name in files if "/" in name})
-    top = [entry for name, entry in entries.items() if "/" not in name]
+    folders = sorted({name.partition("/")[0] for name in files if "/" in name} - {".."})
+    top = [entry for name, entry in entries.items() if name.partition("/")[0] not in folders]
     top += [{"type": "directory", "path": folder} for folder in folders]
     yield answer("200 /revision/", {"sha": COMMIT})
     yield answer("200 /tree/", top[:2], {"Link": '<https://hub.example/?cursor=2>; rel="next"'})
@@ -59,6 +59,8 @@ def hubs():
         "",
         *repository(small | split | {"hf_quant_config.json": {}}),
     )
+    escape = {"model.safetensors.index.json": {"weight_map": {"a": "../1.safetensors"}}}
+    yield *cache, *repository(small | escape | {"../1.safetensors": "a"})
     yield *cache, *repository({"adapter_config.json": adapter, "adapter_model.safetensors": "w"})
     yield *cache, *repository(whole | {"config.json": bert.config} | bert.files)
 

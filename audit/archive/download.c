@@ -1,7 +1,5 @@
 #include "audit/archive/download.h"
 
-#include <inttypes.h>
-
 #include "audit/archive/listing.h"
 #include "audit/archive/object.h"
 #include "audit/archive/segment.h"

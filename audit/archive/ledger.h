@@ -23,9 +23,9 @@ typedef struct {
     archive_progress progress;
 } ledger;
 
-/* A model that archived content needs. The admissions that do lie from its `first_seq` to its
- * `last_seq`. */
-typedef enum { MODEL_NEEDED, MODEL_UPLOADED, MODEL_LISTED_IN_SEGMENT } model_stage;
+/* The `stage` of a model that archived content needs. The admissions that need it lie from its
+ * `first_seq` to its `last_seq`. */
+enum { MODEL_NEEDED, MODEL_UPLOADED, MODEL_LISTED_IN_SEGMENT };
 
 /* An object's legal hold. */
 typedef enum {

@@ -1,7 +1,5 @@
 #include "audit/archive/object.h"
 
-#include <errno.h>
-#include <inttypes.h>
 #include <stdio.h>
 #include <sys/stat.h>
 

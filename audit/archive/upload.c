@@ -1,7 +1,5 @@
 #include "audit/archive/upload.h"
 
-#include <inttypes.h>
-
 #include "audit/archive/listing.h"
 #include "audit/archive/locks.h"
 #include "audit/archive/models.h"

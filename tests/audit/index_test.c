@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include "audit/store/index.h"
-#include "base/json_read.h"
 #include "tests/audit/faulty_disk.h"
 #include "tests/audit/fixture.h"
 

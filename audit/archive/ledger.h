@@ -23,14 +23,14 @@ typedef struct {
     archive_progress progress;
 } ledger;
 
-/* A model that archived content needs. The admissions that do lie from its `first_seq` to its
- * `last_seq`. */
-typedef enum { MODEL_NEEDED, MODEL_UPLOADED, MODEL_LISTED_IN_SEGMENT } model_stage;
+/* The `stage` of a model that archived content needs. The admissions that need it lie from its
+ * `first_seq` to its `last_seq`. */
+enum { MODEL_NEEDED, MODEL_UPLOADED, MODEL_LISTED_IN_SEGMENT };
 
 /* An object's legal hold. */
 typedef enum {
     HOLD_OFF,
-    HOLD_IN_DOUBT, /* it was being changed */
+    HOLD_IN_DOUBT, /* it was being changed, or was found on */
     HOLD_ON,
     HOLD_LEFT_ON, /* a model's, for the sake of another store, which may release it */
     N_HOLD_STAGES,

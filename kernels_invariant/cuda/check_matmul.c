@@ -5,7 +5,6 @@
 #include "kernels_invariant/cuda/check.h"
 #include "kernels_invariant/cuda/check_codes.h"
 #include "kernels_invariant/cuda/check_values.h"
-#include "kernels_invariant/math/layer.h"
 #include "kernels_invariant/reference/tensor_step.h"
 
 enum { WEIGHT_PERIOD = 13, TOKEN_PERIOD = 7 };

@@ -1,5 +1,4 @@
 /* Quantised matrices on the CPU, against the plain matrices that they stand for. */
-#include "base/device/cpu.h"
 #include "engine/blocks/random_weights.h"
 #include "engine/forward/backend.h"
 #include "kernels_invariant/reference/reference.h"

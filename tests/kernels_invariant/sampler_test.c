@@ -1,7 +1,5 @@
 /* What the sampler means, on rows small enough to work out by hand. */
-#include "base/mem.h"
 #include "engine/forward/backend.h"
-#include "kernels_invariant/math/bits.h"
 #include "tests/support/support.h"
 
 enum { VOCAB = 6 };

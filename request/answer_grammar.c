@@ -67,55 +67,35 @@ static grammar_part text_or_calls(job_maker *m, grammar_builder *b, grammar_part
     return GRAMMAR_SEQUENCE(b, text, grammar_repeat(b, calls, 0, 1));
 }
 
-static status add_calls(job_maker *m, const answer_form *form, grammar_builder *b, relaxation *r,
-                        grammar_part *answer, diag *err)
-{
-    grammar_part calls = 0;
-    TRY(call_grammar_calls(m, b, r, &calls, err));
-    *answer = m->tools.required    ? calls
-              : form_is_json(form) ? GRAMMAR_CHOICE(b, calls, *answer)
-                                   : text_or_calls(m, b, calls);
-    return OK;
-}
-
 /* The message leaves out the blank line that may then come first. */
 static bool follows_reasoning(const job_maker *m)
 {
     return m->chat && m->job->reasoning.end_token >= 0;
 }
 
-/* Whether the grammar has to hold the reasoning too, since its tags are text. */
+/* Whether the grammar has to hold the reasoning too, since its tags are text or marks. */
 static bool holds_thought(const job_maker *m)
 {
-    return m->delivery->thought == THOUGHT_OPEN ||
-           (m->delivery->thought == THOUGHT_MAY_OPEN &&
-            (m->front->can.think_tags ||
-             (m->tools.callables.n && m->delivery->syntax->known_by_name)));
-}
-
-/* `after` is the answer as it may follow reasoning. */
-static grammar_part with_thought(const job_maker *m, grammar_builder *b, grammar_part answer,
-                                 grammar_part after)
-{
-    grammar_part thought = grammar_text_without(b, span_of(THINK_END));
-    after = GRAMMAR_SEQUENCE(b, thought, grammar_literal(b, span_of(THINK_END)), after);
-    if (m->delivery->thought == THOUGHT_OPEN)
-        return after;
-    grammar_part space =
-        grammar_repeat(b, grammar_literal(b, span_of(" ")), 0, m->delivery->trims_space);
-    grammar_part start = grammar_literal(b, span_of(THINK_START));
-    return GRAMMAR_CHOICE(b, GRAMMAR_SEQUENCE(b, space, start, after), answer);
+    const delivery *d = m->delivery;
+    return d->thought == THOUGHT_OPEN ||
+           (d->thought == THOUGHT_MAY_OPEN &&
+            (front_end_reasons(m->front) || (m->tools.callables.n && d->syntax->known_by_name)));
 }
 
 static status plain_turn(job_maker *m, const answer_form *form, grammar_builder *b, relaxation *r,
                          grammar_part *answer, diag *err)
 {
-    if (m->tools.callables.n)
-        TRY(add_calls(m, form, b, r, answer, err));
+    grammar_part calls = 0;
+    if (m->tools.callables.n) {
+        TRY(call_grammar_calls(m, b, r, &calls, err));
+        *answer = m->tools.required    ? calls
+                  : form_is_json(form) ? GRAMMAR_CHOICE(b, calls, *answer)
+                                       : text_or_calls(m, b, calls);
+    }
     bool may_skip_a_line = m->chat && (form_is_json(form) || m->tools.required);
     if (holds_thought(m))
-        *answer = with_thought(m, b, *answer,
-                               may_skip_a_line ? grammar_after_reasoning(b, *answer) : *answer);
+        *answer = call_grammar_thought(
+            m, b, *answer, may_skip_a_line ? grammar_after_reasoning(b, *answer) : *answer, calls);
     else if (follows_reasoning(m) && may_skip_a_line)
         *answer = grammar_after_reasoning(b, *answer);
     return OK;

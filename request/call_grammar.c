@@ -95,10 +95,9 @@ static void respell_call_markers(const job_maker *m)
 {
     const call_syntax *syntax = m->delivery->syntax;
     for (size_t i = 0; i < COUNT_OF(syntax->markers) && syntax->markers[i]; i++) {
-        span marker = span_of(syntax->markers[i]);
-        int32_t token = tokenizer_find(m->front->tokenizer, marker);
-        if (token >= 0 && token < m->front->model.vocab && vocab_is_special(m->front->vocab, token))
-            respell(&m->job->respellings, token, marker, false);
+        int32_t token = front_end_token(m->front, syntax->markers[i]);
+        if (token >= 0 && vocab_is_special(m->front->vocab, token))
+            respell(&m->job->respellings, token, span_of(syntax->markers[i]), false);
     }
 }
 
@@ -192,7 +191,7 @@ static grammar_part head_part(const job_maker *m, grammar_builder *b)
 grammar_part call_grammar_text(const job_maker *m, grammar_builder *b)
 {
     const call_syntax *syntax = m->delivery->syntax;
-    if (m->delivery->has_marks)
+    if (syntax->marks[0])
         return grammar_text(b);
     if (!syntax->known_by_name)
         return grammar_text_without(b, span_of(syntax->trigger));
@@ -203,6 +202,22 @@ grammar_part call_grammar_text(const job_maker *m, grammar_builder *b)
         starts = GRAMMAR_CHOICE(b, starts, GRAMMAR_SEQUENCE(b, space, text_part(b, THINK_START)));
     }
     return grammar_text_avoiding(b, starts, span_of(syntax->trigger));
+}
+
+grammar_part call_grammar_thought(const job_maker *m, grammar_builder *b, grammar_part answer,
+                                  grammar_part after, grammar_part calls)
+{
+    const delivery *d = m->delivery;
+    const char *call = delivery_call_in_thought(d), *barred = call ? call : d->tags->end;
+    grammar_part text =
+        *barred == MARK_LEAD ? grammar_text(b) : grammar_text_without(b, span_of(barred));
+    after = GRAMMAR_SEQUENCE(b, pattern_part(b, d->tags->end, 0), after);
+    after = GRAMMAR_SEQUENCE(b, text, call ? GRAMMAR_CHOICE(b, after, calls) : after);
+    if (d->thought == THOUGHT_OPEN)
+        return after;
+    grammar_part space = grammar_repeat(b, text_part(b, " "), 0, d->trims_space);
+    grammar_part start = pattern_part(b, d->tags->start, 0);
+    return GRAMMAR_CHOICE(b, GRAMMAR_SEQUENCE(b, space, start, after), answer);
 }
 
 /* From the end of one message's text to the next one's header. */

@@ -16,6 +16,11 @@ void call_grammar_list_unenforced(const job_maker *m, const relaxation *r);
 /* Free text in which the parser finds no call. */
 grammar_part call_grammar_text(const job_maker *m, grammar_builder *b);
 
+/* A whole turn, with the delivery's thought. It is `answer` where there is none, and else goes on
+ * with `after`, or with `calls` if one may end the thought. */
+grammar_part call_grammar_thought(const job_maker *m, grammar_builder *b, grammar_part answer,
+                                  grammar_part after, grammar_part calls);
+
 /* A whole turn, where the syntax has channels. It ends with `answer` or `calls`, of which one may
  * be NULL. With `free_text` and `calls`, preambles may come before that. */
 grammar_part call_grammar_channels(const job_maker *m, grammar_builder *b,

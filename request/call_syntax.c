@@ -35,6 +35,7 @@ static const call_syntax bare_or_text = {
      .trailing = "\n",                                                                             \
      .trigger = "<tool_call>",                                                                     \
      .markers = {"<tool_call>", "</tool_call>"},                                                   \
+     .ends_reasoning = "<tool_call>\n<function=",                                                  \
      .after_text = true}
 static const call_syntax xml = XML_SYNTAX(false), xml_python = XML_SYNTAX(true);
 
@@ -70,6 +71,7 @@ static const call_syntax gemma4 = {.opens = {MARK_0 "call:"},
                                    .closes = {MARK_1},
                                    .between = "",
                                    .after_text = true,
+                                   .ends_reasoning = MARK_0,
                                    .marks = {"<|tool_call>", "<tool_call|>", "<|\"|>"},
                                    .stops = {"<turn|>", "<|tool_response>"},
                                    .sign = "<|tool_call>call:called{a:<|\"|>b<|\"|>}<tool_call|>",
@@ -84,12 +86,14 @@ static const call_syntax mistral_list = {
     .reopens = {", {\"name\": \""},
     .ending = "]",
     .after_text = true,
+    .ends_reasoning = MARK_0,
     .marks = {"[TOOL_CALLS]"},
     .sign = "[TOOL_CALLS][{\"name\":\"called\",\"arguments\":{\"a\":\"b\"}",
     .short_ids = true};
 
 #define MISTRAL_SYNTAX                                                                             \
-    .opens = {MARK_0}, .closes = {""}, .between = "", .after_text = true, .short_ids = true
+    .opens = {MARK_0}, .closes = {""}, .between = "", .after_text = true,                          \
+    .ends_reasoning = MARK_0, .short_ids = true
 static const call_syntax mistral = {MISTRAL_SYNTAX, .middles = {MARK_1},
                                     .marks = {"[TOOL_CALLS]", "[ARGS]"},
                                     .sign = "[TOOL_CALLS]called[ARGS]{\"a\":\"b\"}"};
@@ -127,5 +131,7 @@ const call_syntax *call_syntax_for_spelling(tool_format format)
 const think_syntax think_syntaxes[THINK_SYNTAXES] = {
     {THINK_START, THINK_END, .label = ""},
     {"[THINK]", "[/THINK]", .label = ""},
-    {"<|channel>", "<channel|>", .label = "thought\n", .when_asked = true},
+    {"<|channel>", "<channel|>", .label = "thought\n", .when_asked = true, .reopens = true},
 };
+
+const think_syntax marked_think = {MARK_4, MARK_5, .label = ""};

@@ -55,6 +55,9 @@ typedef struct {
     bool after_text;        /* a call may follow text; else only an answer's start can open one */
     /* The trigger may be left out, so a call is known by naming a tool. All else is text. */
     bool known_by_name;
+    /* The start of a call that ends any reasoning between tokens; or NULL if only their end does.
+     */
+    const char *ends_reasoning;
 
     /* The rest are for a format that is made of tokens, which a model must have to use it. */
     const char *marks[MOST_MARKS]; /* each one's token; the unused are NULL */
@@ -78,6 +81,7 @@ typedef struct {
     const char *start, *end;
     const char *label; /* follows the start, and is no part of the reasoning */
     bool when_asked;   /* there is none unless the template's enable_thinking is true */
+    bool reopens;      /* the model may begin some anywhere in its answer */
 } think_syntax;
 
 /* These may be tokens or text. Any others must be tokens that the template writes. */
@@ -86,3 +90,7 @@ typedef struct {
 
 enum { THINK_SYNTAXES = 3 };
 extern const think_syntax think_syntaxes[THINK_SYNTAXES]; /* THINK_START's is the first */
+
+/* What a job respells the two tokens as, where its grammar has to read the reasoning. No format
+ * that has `ends_reasoning` uses these marks. */
+extern const think_syntax marked_think;

@@ -7,17 +7,15 @@ channel_parser channel_parser_for(const delivery *d)
     return (channel_parser){d, d->in_answer ? IN_CONTENT : IN_HEADER, .begun = d->in_answer};
 }
 
-/* Where `text` is in `turn`, from `first` on; or the turn's length. */
-static size_t find(span turn, size_t first, const char *text)
+static span less_body(const char *header)
 {
-    const char *found = memmem(turn.at + first, turn.n - first, text, strlen(text));
-    return found ? (size_t)(found - turn.at) : turn.n;
+    return (span){header, strlen(header) - MARK_BYTES};
 }
 
 /* Whether the last channel that `header` names is the one of `plain`, whatever follows the name. */
 static bool names_channel(span header, const char *plain)
 {
-    span name = {plain, strlen(plain) - MARK_BYTES};
+    span name = less_body(plain);
     for (size_t n = MARK_BYTES; n <= header.n; n++) {
         span rest = {header.at + header.n - n, n};
         if (memcmp(rest.at, name.at, MARK_BYTES) == 0)
@@ -30,8 +28,54 @@ static bool names_channel(span header, const char *plain)
 static bool heads_thought(const channel_syntax *channels, span header)
 {
     return names_channel(header, channels->thought) ||
-           (find(header, 0, channels->recipient) < header.n &&
+           (memmem(header.at, header.n, channels->recipient, strlen(channels->recipient)) &&
             !names_channel(header, channels->answers[0]));
+}
+
+/* Whether the turn has, at `at`, the mark that `pattern` starts with. */
+static bool has_mark(span turn, size_t at, const char *pattern)
+{
+    return span_starts_with((span){turn.at + at, turn.n - at}, (span){pattern, MARK_BYTES});
+}
+
+/* Whether `text` starts with `word`, or is cut short inside it. If so, moves it past that. */
+static bool skip(span *text, span word)
+{
+    size_t n = MIN(text->n, word.n);
+    if (memcmp(text->at, word.at, n) != 0)
+        return false;
+    *text = (span){text->at + n, text->n - n};
+    return true;
+}
+
+/* A model with no grammar may leave out the mark that ends a header, or all of one. This is the
+ * text that it then meant for the user. */
+static span text_in_header(const channel_syntax *channels, span header)
+{
+    bool has_start = skip(&header, span_of(channels->start)), has_channel = false;
+    if (skip(&header, less_body(channels->thought)))
+        return span_of("");
+    for (size_t i = CALL_SPELLINGS; i-- && !has_channel;) /* the longer are later */
+        has_channel = channels->answers[i] && skip(&header, less_body(channels->answers[i]));
+    has_channel = has_channel || skip(&header, less_body(channels->preamble));
+    if (skip(&header, span_of(channels->recipient)))
+        return span_of("");
+    while ((has_start || has_channel) && header.n && char_in(*header.at, " \n"))
+        header = (span){header.at + 1, header.n - 1};
+    return header;
+}
+
+/* Adds the next piece of a message's text, with a blank line after an earlier message's. */
+static void add_text(channel_parser *p, span piece, buf *text)
+{
+    buf fresh = {0};
+    marks_strip(&fresh, piece);
+    if (fresh.n) {
+        buf_add_text(text, text->n && !p->begun ? "\n\n" : "");
+        buf_add_span(text, buf_span(&fresh));
+        p->begun = true;
+    }
+    buf_free(&fresh);
 }
 
 /* Each step_* moves on, or returns false to wait for more. */
@@ -39,48 +83,51 @@ static bool heads_thought(const channel_syntax *channels, span header)
 static bool step_header(channel_parser *p, span turn, bool final, message *out)
 {
     const channel_syntax *channels = p->delivery->syntax->channels;
-    size_t end = p->searched = find(turn, MAX(p->at, p->searched), channels->body);
-    if (end == turn.n) {
-        if (final && !memchr(turn.at, MARK_LEAD, turn.n)) { /* the model wrote no message at all */
-            buf_add_span(&out->content, turn);
-            p->at = turn.n;
-        }
+    size_t end = MAX(p->at, p->searched);
+    while (end < turn.n && !has_mark(turn, end, channels->body) &&
+           !has_mark(turn, end, channels->end))
+        end++;
+    p->searched = end;
+    if (end == turn.n && !final)
         return false;
+    span header = {turn.at + p->at, end - p->at};
+    p->begun = false;
+    if (!has_mark(turn, end, channels->body)) {
+        add_text(p, text_in_header(channels, header), &out->content);
+        p->at = MIN(end + MARK_BYTES, turn.n);
+        return true;
     }
     span start = span_of(channels->start);
-    if (span_starts_with((span){turn.at + p->at, end - p->at}, start))
-        p->at += start.n;
-    span header = {turn.at + p->at, end + MARK_BYTES - p->at};
+    p->at += span_starts_with(header, start) ? start.n : 0;
+    header = (span){turn.at + p->at, end + MARK_BYTES - p->at};
     if (p->delivery->calls != CALLS_NONE && call_parser_sees_call(p->delivery, header)) {
         p->state = IN_CALL;
         return true;
     }
-    bool is_thought = heads_thought(channels, header);
-    p->state = is_thought ? IN_THOUGHT : IN_CONTENT;
-    p->thoughts = is_thought ? p->ended + 1 : p->thoughts;
+    p->state = heads_thought(channels, header) ? IN_THOUGHT : IN_CONTENT;
     p->at += header.n;
-    p->begun = false;
     return true;
 }
 
+/* The next header ends a text too, for a model that leaves out the mark for that. */
 static bool step_text(channel_parser *p, span turn, message *out)
 {
-    size_t end = find(turn, p->at, p->delivery->syntax->channels->end);
-    buf fresh = {0}, *text = p->state == IN_THOUGHT ? &out->reasoning : &out->content;
-    /* A response has its reasoning before its text. */
-    if (p->state == IN_CONTENT || !(p->delivery->hides_reasoning || out->content.n))
-        marks_strip(&fresh, (span){turn.at + p->at, end - p->at});
-    if (fresh.n) {
-        buf_add_text(text, text->n && !p->begun ? "\n\n" : "");
-        buf_add_span(text, buf_span(&fresh));
-        p->begun = true;
-    }
-    buf_free(&fresh);
+    const channel_syntax *channels = p->delivery->syntax->channels;
+    size_t end = p->at;
+    while (end < turn.n && !has_mark(turn, end, channels->end) &&
+           !has_mark(turn, end, channels->start) && !has_mark(turn, end, channels->thought))
+        end++;
+    span piece = {turn.at + p->at, end - p->at};
+    if (p->state == IN_CONTENT)
+        add_text(p, piece, &out->content);
+    else if (!p->delivery->hides_reasoning && !out->content.n) /* a response has it first */
+        add_text(p, piece, &out->reasoning);
     p->at = end;
     if (end == turn.n)
         return false;
-    p->at += MARK_BYTES;
-    p->ended++;
+    if (p->state == IN_THOUGHT)
+        p->thought_end = end + MARK_BYTES;
+    p->at += has_mark(turn, end, channels->end) ? MARK_BYTES : 0;
     p->state = IN_HEADER;
     return true;
 }

@@ -10,11 +10,10 @@ typedef enum { IN_HEADER, IN_THOUGHT, IN_CONTENT, IN_CALL } channel_state;
 typedef struct {
     const delivery *delivery;
     channel_state state;
-    size_t at;       /* the next byte to take, or the start of a header */
-    size_t searched; /* a header does not end before this */
-    bool begun;      /* this message has given text */
-    size_t ended;    /* the messages that have ended */
-    size_t thoughts; /* those up to and with the last that is reasoning */
+    size_t at;          /* the next byte to take, or the start of a header */
+    size_t searched;    /* a header does not end before this */
+    bool begun;         /* this message has given text */
+    size_t thought_end; /* past the mark that ended the last reasoning */
 } channel_parser;
 
 channel_parser channel_parser_for(const delivery *d);

@@ -25,6 +25,9 @@ status maker_prompts(job_maker *m, diag *err);
 /* Sets the syntax of calls, and what its tokens are in the job. Follows maker_prompts. */
 void maker_syntax(job_maker *m);
 
+/* Respells a token as a mark. */
+void maker_mark(job_maker *m, int32_t token, span mark);
+
 /* Sets where reasoning may be, and its budget. Follows maker_syntax. */
 status maker_reasoning(job_maker *m, diag *err);
 

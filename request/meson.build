@@ -28,10 +28,6 @@ sources += files(
   'request.c',
   'resolve.c',
   'response.c',
-  'saved_blocks.c',
-  'saved_checks.c',
-  'saved_items.c',
-  'saved_response.c',
   'syntax_tokens.c',
   'terse_parser.c',
   'tokenize.c',
@@ -39,3 +35,4 @@ sources += files(
 )
 subdir('dialect')
 subdir('policy')
+subdir('saved')

@@ -45,6 +45,12 @@ static text_thought text_tags(const api_request *r)
     return r->delivery.dialect->converses ? r->delivery.thought : THOUGHT_NONE;
 }
 
+/* Where a grammar reads the tags, it allows no second reasoning. */
+static bool may_reopen(const api_request *r)
+{
+    return r->delivery.dialect->converses && r->front->think->reopens && !r->delivery.thought;
+}
+
 static bool has_channels(const api_request *r)
 {
     return r->delivery.has_marks && r->delivery.syntax->channels;
@@ -58,7 +64,8 @@ message_reader *message_reader_new(const api_request *r, size_t choice_index)
     m->index = choice_index;
     m->undecided = text_tags(r) == THOUGHT_MAY_OPEN;
     m->in_reasoning = has_token_tags(r) ? r->job.reasoning.open : text_tags(r) == THOUGHT_OPEN;
-    m->answer.begun = !has_token_tags(r) || r->delivery.constrained;
+    bool has_tokens = has_token_tags(r) || r->delivery.tags == &marked_think;
+    m->answer.begun = !has_tokens || r->delivery.constrained;
     m->parser = (call_parser){.delivery = &r->delivery};
     m->channels = channel_parser_for(&r->delivery);
     if (prompt < r->delivery.echoed.n)
@@ -93,52 +100,95 @@ span message_token_text(const api_request *r, int32_t token)
     return job_token_text(&r->job, r->front->vocab, token);
 }
 
+static void pass_token(message_reader *m, const token_list *tokens)
+{
+    m->token_bytes += message_token_text(m->request, tokens->at[m->tokens++]).n;
+}
+
+/* The next token is the start tag. */
+static void open_reasoning(message_reader *m, const token_list *tokens)
+{
+    pass_token(m, tokens);
+    m->message.reasoning_tokens++;
+    m->in_reasoning = true;
+    m->reasoning = (stretch){m->token_bytes, .newlines = m->message.reasoning.n ? 2 : 0};
+    m->label = span_of(m->request->front->think->label);
+}
+
 static void follow_token_tags(message_reader *m, const token_list *tokens)
 {
-    const reasoning *rule = &m->request->job.reasoning;
-    for (; m->tokens < tokens->n && (m->in_reasoning || m->tokens == 0); m->tokens++) {
-        int32_t token = tokens->at[m->tokens];
+    const api_request *r = m->request;
+    if (!m->in_reasoning && !m->tokens && tokens->n &&
+        tokens->at[0] == r->job.reasoning.start_token)
+        open_reasoning(m, tokens);
+    while (m->in_reasoning && m->tokens < tokens->n) {
         size_t before = m->token_bytes;
-        m->token_bytes += message_token_text(m->request, token).n;
-        if (!m->in_reasoning && token != rule->start_token)
-            continue;
+        m->in_reasoning = tokens->at[m->tokens] != r->front->think_end;
+        pass_token(m, tokens);
         m->message.reasoning_tokens++;
         if (!m->in_reasoning) {
-            m->in_reasoning = true;
-            m->reasoning.at = m->token_bytes;
-            m->label = span_of(m->request->front->think->label);
-        } else if (token == rule->end_token) {
-            m->in_reasoning = false;
             m->reasoning_end = before;
             m->answer.at = m->token_bytes;
         }
     }
 }
 
-/* Returns how much of `text` is known to be no part of the end tag. */
+/* Whether a start tag comes before *end. Lowers *end to what is known to come before any. */
+static bool find_reopening(message_reader *m, const token_list *tokens, size_t *end, bool final)
+{
+    for (; m->tokens < tokens->n; pass_token(m, tokens)) {
+        int32_t token = tokens->at[m->tokens];
+        bool is_there = m->token_bytes + message_token_text(m->request, token).n <= *end;
+        if (!is_there && final)
+            return false;
+        if (!is_there || token == m->request->front->think_start) {
+            *end = MIN(*end, m->token_bytes);
+            return is_there;
+        }
+    }
+    return false;
+}
+
+/* Where `tag` starts, from `first` on; else where the text's end may be its start; else that end.
+ */
+static size_t find_tag(span text, size_t first, span tag, bool final)
+{
+    const char *found = memmem(text.at + first, text.n - first, tag.at, tag.n);
+    if (found)
+        return (size_t)(found - text.at);
+    size_t held = final ? 0 : MIN(tag.n - 1, text.n - first);
+    while (held && !span_starts_with(tag, (span){text.at + text.n - held, held}))
+        held--;
+    return text.n - held;
+}
+
+/* Returns how much of `text` is known to be no part of what ends the reasoning. */
 static size_t follow_text_tags(message_reader *m, span text, bool final)
 {
-    span start = span_of(THINK_START), end = span_of(THINK_END);
+    const delivery *d = &m->request->delivery;
+    span start = span_of(d->tags->start), end = span_of(d->tags->end);
     if (m->undecided) {
         size_t space = text.n && *text.at == ' ';
         span rest = {text.at + space, text.n - space};
         m->in_reasoning = span_starts_with(rest, start);
         m->undecided = !m->in_reasoning && !final && span_starts_with(start, rest);
         m->reasoning.at = m->in_reasoning ? space + start.n : 0;
+        m->label = span_of(m->in_reasoning ? m->request->front->think->label : "");
     }
     if (!m->in_reasoning)
         return text.n;
-    const char *tag = memmem(text.at + m->reasoning.at, text.n - m->reasoning.at, end.at, end.n);
-    if (tag) {
+    const char *call = delivery_call_in_thought(d);
+    size_t at_tag = find_tag(text, m->reasoning.at, end, final);
+    size_t at_call = call ? find_tag(text, m->reasoning.at, span_of(call), final) : text.n;
+    bool by_call = at_call < at_tag;
+    size_t known = MIN(at_tag, at_call);
+    if (text.n - known >= (by_call ? strlen(call) : end.n)) {
         m->in_reasoning = false;
-        m->reasoning_end = (size_t)(tag - text.at);
-        m->answer_start = m->reasoning_end + end.n;
-        m->answer = (stretch){m->answer_start, .begun = m->request->delivery.constrained};
+        m->reasoning_end = known;
+        m->answer_start = known + (by_call ? 0 : end.n);
+        m->answer = (stretch){m->answer_start, .begun = d->constrained};
     }
-    size_t held = final || tag ? 0 : MIN(end.n - 1, text.n);
-    while (held && !span_starts_with(end, (span){text.at + text.n - held, held}))
-        held--;
-    return text.n - held;
+    return known;
 }
 
 /* The tokens that start before the end of the end tag. */
@@ -192,7 +242,9 @@ static void take_reasoning(message_reader *m, const buf *text, size_t end, bool 
     buf fresh = {0}, *out = &m->message.reasoning;
     if (skip_label(m, text, end, final))
         take_unmarked(m, &m->reasoning, text, end, final, &fresh);
-    for (size_t i = 0; i < fresh.n && !m->request->delivery.hides_reasoning; i++) {
+    /* A response has its reasoning before its text. */
+    bool shown = !m->request->delivery.hides_reasoning && !m->message.content.n;
+    for (size_t i = 0; i < fresh.n && shown; i++) {
         if (fresh.at[i] == '\n') {
             m->reasoning.newlines++;
             continue;
@@ -240,13 +292,18 @@ static void take_answer(message_reader *m, const buf *text, size_t end, bool fin
     parse_calls(m, final);
 }
 
-/* The tokens up to the end of the last message that is reasoning. */
+/* The tokens up to the end of the last message that is reasoning. They are found by their marks. */
 static size_t count_thought_tokens(const message_reader *m, const token_list *tokens)
 {
-    const char *end = m->request->delivery.syntax->channels->end;
-    size_t n = 0;
-    for (size_t ended = 0; n < tokens->n && ended < m->channels.thoughts; n++)
-        ended += span_is(message_token_text(m->request, tokens->at[n]), end);
+    if (m->channels.state == IN_THOUGHT)
+        return tokens->n;
+    size_t marks = 0, n = 0;
+    for (size_t i = 0; i < m->channels.thought_end; i++)
+        marks += m->turn.at[i] == MARK_LEAD;
+    for (; n < tokens->n && marks; n++) {
+        span text = message_token_text(m->request, tokens->at[n]);
+        marks -= text.n && *text.at == MARK_LEAD;
+    }
     return n;
 }
 
@@ -260,27 +317,38 @@ static void read_channels(message_reader *m, const choice *so_far, size_t end, b
         m->message.reasoning_tokens = count_thought_tokens(m, &so_far->rows.tokens);
 }
 
-static void read_tagged(message_reader *m, const choice *so_far, size_t end, bool final)
+/* Returns true if it stopped at more reasoning, which is then open. */
+static bool read_thought_and_answer(message_reader *m, const choice *so_far, size_t end, bool final)
 {
+    const token_list *tokens = &so_far->rows.tokens;
     size_t known = end;
-    if (has_token_tags(m->request)) {
-        follow_token_tags(m, &so_far->rows.tokens);
-    } else if (text_tags(m->request)) {
+    if (text_tags(m->request)) {
         known = follow_text_tags(m, (span){buf_span(&so_far->text).at, end}, final);
         if (final)
-            m->message.reasoning_tokens = count_reasoning_tokens(m, &so_far->rows.tokens);
+            m->message.reasoning_tokens = count_reasoning_tokens(m, tokens);
+    } else if (m->request->delivery.dialect->converses) {
+        follow_token_tags(m, tokens);
     }
     bool closed = !m->in_reasoning && end >= m->reasoning_end;
     take_reasoning(m, &so_far->text, closed ? m->reasoning_end : known, closed || final);
-    if (!m->in_reasoning && !m->undecided)
-        take_answer(m, &so_far->text, end, final);
+    if (m->in_reasoning || m->undecided)
+        return false;
+    bool reopened = may_reopen(m->request) && find_reopening(m, tokens, &end, final);
+    take_answer(m, &so_far->text, end, final && !reopened);
+    if (reopened)
+        open_reasoning(m, tokens);
+    return reopened;
 }
 
 const message *message_read(message_reader *m, const choice *so_far)
 {
     bool final = so_far->finish != FINISH_NONE;
     size_t end = final ? so_far->text.n : MIN(so_far->settled, so_far->text.n);
-    (has_channels(m->request) ? read_channels : read_tagged)(m, so_far, end, final);
+    if (has_channels(m->request))
+        read_channels(m, so_far, end, final);
+    else
+        while (read_thought_and_answer(m, so_far, end, final))
+            continue;
     bool called = m->message.calls.n && m->parser.state != IN_ARGUMENTS;
     m->message.finish =
         so_far->finish == FINISH_STOP && called ? "tool_calls" : finish_name(so_far->finish);

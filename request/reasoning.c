@@ -103,14 +103,22 @@ static think_tag tag_of(const job_maker *m, size_t index)
                         : last_spelled_tag(m->front, prompt, past_text);
 }
 
-static status set_text_budget(job_maker *m, bool open, diag *err)
+/* For reasoning that the engine finds only in the text. */
+static void set_thought(job_maker *m, const think_syntax *tags, bool open)
 {
+    m->delivery->thought = open ? THOUGHT_OPEN : THOUGHT_MAY_OPEN;
+    m->delivery->tags = tags;
+}
+
+/* Follows set_thought. Returns the list for the tokens that spell the end tag. */
+static token_list *set_text_budget(job_maker *m, int32_t tokens)
+{
+    const delivery *d = m->delivery;
     text_budget *b = &m->job->text_budget;
-    b->tokens = maker_thinking_budget(m);
-    buf_add_text(&b->start, open ? "" : THINK_START);
-    buf_add_text(&b->end, THINK_END);
-    return tokenizer_encode(m->front->tokenizer, span_of(THINK_END), false, SIZE_MAX, &b->closing,
-                            err);
+    b->tokens = tokens;
+    buf_add_text(&b->start, d->thought == THOUGHT_OPEN ? "" : d->tags->start);
+    buf_add_text(&b->end, d->tags->end);
+    return &b->closing;
 }
 
 const char *maker_channel_start(const job_maker *m)
@@ -149,6 +157,31 @@ static status add_label_tokens(const front_end *f, int32_t *budget, diag *err)
     return s;
 }
 
+/* The job's own rule would keep the grammar out until the end token, so a model that went straight
+ * to a call could not end its turn. Where a call may end the reasoning, the grammar reads it all.
+ */
+static status set_token_reasoning(job_maker *m, bool open, int32_t budget, diag *err)
+{
+    const front_end *f = m->front;
+    if (!open && budget >= 0 && *f->think->label)
+        TRY(add_label_tokens(f, &budget, err));
+    if (!m->tools.callables.n || !m->delivery->syntax->ends_reasoning) {
+        m->job->reasoning = (reasoning){.start_token = open ? -1 : f->think_start,
+                                        .end_token = f->think_end,
+                                        .open = open,
+                                        .budget = budget};
+        return OK;
+    }
+    maker_mark(m, f->think_start, span_of(marked_think.start));
+    maker_mark(m, f->think_end, span_of(marked_think.end));
+    set_thought(m, &marked_think, open);
+    if (budget >= 0) {
+        token_list *closing = set_text_budget(m, budget);
+        vec_push(closing, f->think_end);
+    }
+    return OK;
+}
+
 /* A tokenizer may have tokens that its model lacks. job_check refuses those. */
 static bool has_only_known_tokens(const job *j)
 {
@@ -173,17 +206,13 @@ status maker_reasoning(job_maker *m, diag *err)
     /* A bare prompt says nothing of turns, so there only a budget invites reasoning. */
     if (!open && (tag != NO_TAG || m->continues || (!m->chat && budget < 0)))
         return OK;
-    if (f->think_end >= 0) {
-        if (!open && budget >= 0 && *f->think->label)
-            TRY(add_label_tokens(f, &budget, err));
-        m->job->reasoning = (reasoning){.start_token = open ? -1 : f->think_start,
-                                        .end_token = f->think_end,
-                                        .open = open,
-                                        .budget = budget};
+    if (f->think_end >= 0)
+        return set_token_reasoning(m, open, budget, err);
+    set_thought(m, f->think, open);
+    if (budget < 0 || !(open || f->can.think_tags))
         return OK;
-    }
-    m->delivery->thought = open ? THOUGHT_OPEN : THOUGHT_MAY_OPEN;
-    return budget >= 0 && (open || f->can.think_tags) ? set_text_budget(m, open, err) : OK;
+    return tokenizer_encode(f->tokenizer, span_of(f->think->end), false, SIZE_MAX,
+                            set_text_budget(m, budget), err);
 }
 
 span maker_begun_answer(const job_maker *m)
@@ -193,7 +222,8 @@ span maker_begun_answer(const job_maker *m)
     size_t start = tag == START_TAG ? all.n : tag == END_TAG ? thought.n : 0;
     while (tag == END_TAG && start < all.n && all.at[start] == '\n')
         start++;
-    return m->job->reasoning.open ? span_of("") : (span){all.at + start, all.n - start};
+    bool open = m->job->reasoning.open || m->delivery->thought == THOUGHT_OPEN;
+    return open ? span_of("") : (span){all.at + start, all.n - start};
 }
 
 /* A budget counts only reasoning that is open from the first token. So where the client, and not

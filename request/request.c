@@ -237,8 +237,8 @@ static status make_job(job_maker *m, diag *err)
     TRY(maker_prompts(m, err));
     TRY(job_check_prompt_tokens(m->job, err));
     maker_syntax(m);
-    TRY(check_a_token_is_left(m->job, err));
     TRY(maker_reasoning(m, err));
+    TRY(check_a_token_is_left(m->job, err));
     TRY(fit_sizes(m, err));
     TRY(job_check(m->job, m->positions, err));
     TRY(maker_grammar(m, err));

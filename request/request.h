@@ -13,7 +13,7 @@ typedef enum {
     CALLS_OR_TEXT,    /* calls if the answer starts with one, else text */
 } call_placement;
 
-/* Reasoning whose tags are text. That between tokens is in the job. */
+/* Reasoning whose tags are text, or marks. That between other tokens is in the job. */
 typedef enum { THOUGHT_NONE, THOUGHT_MAY_OPEN, THOUGHT_OPEN } text_thought;
 
 /* How an outcome is shown. None of it changes a token. */
@@ -29,10 +29,11 @@ typedef struct {
     bool open_ended;  /* the request itself sets no max_tokens, or one that gives way */
     bool trims_space; /* the tokenizer's decoder drops a text's first space */
     text_thought thought;
+    const think_syntax *tags; /* of that thought */
     bool hides_reasoning;
     call_placement calls;
     const call_syntax *syntax; /* of those calls */
-    bool has_marks;            /* the job respells that syntax's tokens (request/marks.h) */
+    bool has_marks;            /* the job respells some tokens as marks (request/marks.h) */
     bool in_answer;            /* where it has channels: the prompt ends inside the last text */
     json_t *callable;          /* where the syntax needs them, an object with their names as keys */
     parameter_readings *readings; /* where it has parameters */
@@ -45,6 +46,12 @@ typedef struct {
     bool as_base64; /* vectors */
     int32_t top_n;  /* the most results; 0 for all */
 } delivery;
+
+/* What ends the thought besides its end tag, and is then the start of the answer; or NULL. */
+static inline const char *delivery_call_in_thought(const delivery *d)
+{
+    return d->tags == &marked_think ? d->syntax->ends_reasoning : NULL;
+}
 
 typedef struct {
     job job;

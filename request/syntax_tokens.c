@@ -36,6 +36,14 @@ static void ban(token_list *banned, const token_list *more)
     *banned = all;
 }
 
+void maker_mark(job_maker *m, int32_t token, span mark)
+{
+    if (!m->delivery->has_marks)
+        ban(&m->job->sampling.banned, &m->front->mark_forgers);
+    m->delivery->has_marks = true;
+    respell(&m->job->respellings, token, mark, false);
+}
+
 void maker_syntax(job_maker *m)
 {
     delivery *shown = m->delivery;
@@ -44,12 +52,9 @@ void maker_syntax(job_maker *m)
     if (!m->chat)
         return;
     add_stops(m, syntax);
-    shown->has_marks = syntax->marks[0] && (syntax->channels || m->tools.tools);
     shown->in_answer = syntax->channels && m->continues;
-    if (!shown->has_marks)
+    if (!syntax->channels && !m->tools.tools)
         return;
     for (size_t i = 0; i < MOST_MARKS && syntax->marks[i]; i++)
-        respell(&m->job->respellings, front_end_token(m->front, syntax->marks[i]), mark_text(i),
-                false);
-    ban(&m->job->sampling.banned, &m->front->mark_forgers);
+        maker_mark(m, front_end_token(m->front, syntax->marks[i]), mark_text(i));
 }

@@ -5,9 +5,12 @@ sources += files(
   'embeddings.c',
   'logprobs.c',
   'messages.c',
+  'messages_body.c',
+  'messages_input.c',
   'openai.c',
   'parts.c',
   'rerank.c',
   'responses.c',
+  'responses_body.c',
   'translation.c',
 )

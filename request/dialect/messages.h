@@ -3,9 +3,6 @@
 
 #include "request/dialect/parts.h"
 
-/* Past this, an `input` is empty, since a saved response that held it could not be read. */
-enum { MESSAGES_MAX_INPUT_DEPTH = 120 };
-
 /* For each part_kind. */
 typedef struct {
     const char *type;
@@ -15,7 +12,3 @@ extern const messages_block messages_blocks[PART_CALL + 1];
 
 /* `finish` is as a chat spells it. NULL for an answer that was cancelled, or failed. */
 const char *messages_stop_reason(const char *finish, bool at_stop_string);
-
-/* A call's `input`: the object that its arguments spell. Of a call that was cut off, that is the
- * values that are complete, as Anthropic's client reads a stream. The caller owns it. */
-json_t *messages_input_of(span arguments);

@@ -3,9 +3,6 @@
 
 #include "request/dialect/parts.h"
 
-/* Joins a namespace to its function's name. */
-#define NAMESPACE_MARK '.'
-
 typedef struct {
     const char *finish; /* as a chat spells it */
     const char *status, *event;

@@ -195,7 +195,7 @@ status translation_add_tool(translation *t, span name, const json_t *tool, const
 {
     json_t *description = NULL, *schema = NULL;
     bool strict = false;
-    if (!is_simple_name(name, TOOL_MAX_NAME, "_-."))
+    if (!is_simple_name(name, TOOL_MAX_NAME, TOOL_NAME_SIGNS))
         return diag_field(err, "name", "name must be 1 to %d letters, digits and _-.",
                           TOOL_MAX_NAME);
     TRY(field_typed(tool, "description", JSON_STRING, &description, err));

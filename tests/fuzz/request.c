@@ -222,25 +222,37 @@ static void serve(const front_end *front, span body, const json_t *parsed,
     buf_free(&out);
 }
 
-/* Parts: a body, what the model answers, a digit for its format of tool calls, a policy file. */
+/* NULL for an empty part. The caller frees it. */
+static char *next_header(span *input)
+{
+    span value = next_part(input);
+    return value.n ? mem_copy(value.at, value.n) : NULL;
+}
+
+/* Parts: a body, what the model answers, a digit for its format of tool calls, a policy file, and
+ * the headers for metadata and for a trace. */
 void fuzz_request(span input)
 {
     span body = next_part(&input), answered = next_part(&input), format = next_part(&input);
+    span policy_text = next_part(&input);
     tool_format tools = format.n ? (uint8_t)(format.at[0] - '0') % TOOL_FORMATS : TOOLS_QWEN;
     policy_file *policies = NULL;
-    if (input.n && !sometimes(accepted(policy_file_parse(next_part(&input), &policies, &err))))
+    if (policy_text.n && !sometimes(accepted(policy_file_parse(policy_text, &policies, &err))))
         return;
+    char *metadata = next_header(&input), *traceparent = next_header(&input);
+    api_arrival arrival = {.policies = policies, .metadata = metadata, .traceparent = traceparent};
     json_t *parsed;
     request_context context;
-    if (sometimes(
-            accepted(body_parse(body, &parsed, &err)) &&
-            accepted(context_make(parsed, &(api_arrival){.policies = policies}, &context, &err)))) {
+    if (sometimes(accepted(body_parse(body, &parsed, &err)) &&
+                  accepted(context_make(parsed, &arrival, &context, &err)))) {
         context.drawn_seed = 1; /* so that a run repeats */
         context.clock_ms = 0;
         serve(front_for(context.dialect->head, tools), body, parsed, &context, answered);
         context_free(&context);
     }
     json_decref(parsed);
+    free(metadata);
+    free(traceparent);
     policy_file_release(policies);
 }
 

@@ -41,6 +41,14 @@ TOKEN_CALLS = {
     "9": '[THINK]a[/THINK]b[TOOL_CALLS]f[ARGS]{"s": "}"}[TOOL_CALLS]f[ARGS]{}',
     ":": "[TOOL_CALLS]f[CALL_ID]abcdefghi[ARGS]{}",
 }
+# The same, from models that leave out a mark or write one too many.
+CARELESS = [
+    ("6", "<|channel|>analysis<|message|>a<|channel|>commentary b<|end|><|start|>assistant c"),
+    ("7", "<|channel>thought\na<channel|><|channel>thought\nb<|tool_call>call:f{}<tool_call|>"),
+    ("7", "a<|channel>thought\nb<channel|>c"),
+    ("9", "[THINK]a[TOOL_CALLS]f[ARGS]{}"),
+    ("4", "<think>a<tool_call>\n<function=f>\n</function>\n</tool_call>"),
+]
 FORMAT_TOKENS = re.findall(r"<[^<>]+>|\[/?[A-Z_]+\]", "".join(TOKEN_CALLS.values()))
 
 
@@ -76,6 +84,8 @@ def requests():
         yield chat | {"tools": typed, "thinking_token_budget": 3}, answer, tool_format
         for body in CONVERSATION.values():
             yield body | {"max_output_tokens": None, "max_tokens": 200}, answer, tool_format
+    for tool_format, answer in CARELESS:
+        yield from ((body, answer, tool_format) for body in (chat, chat | {"tools": typed}))
     yield (
         chat | {"tools": tools, "tool_choice": {"type": "function", "function": {"name": "f"}}},
         qwen,
@@ -92,6 +102,8 @@ def requests():
     )
     yield {"prompt": "a", "route": "extract", "guided_json": '{"maxLength":2}'}, "", "1", POLICIES
     yield {"prompt": "a", "route": "extract"}, "{}", "1", DOCUMENTED_POLICIES
+    headers = "case=1, who=Jos%C3%A9", f"00-{'a1' * 16}-{'b2' * 8}-01"
+    yield {"prompt": "a", "metadata": {"case": 1}}, "a", "1", "", *headers
     yield [{"tokens": [5, 300]}]
     for case in sum(POOLED_CASES.values(), []):
         yield case, "some values <=>?"

@@ -73,6 +73,8 @@ static const api_request *ask(format f, const char *members)
 #define THOUGHT_CALL "<|channel|>analysis to=functions.f<|message|>{}"
 #define Q "<|`|>"
 #define THOUGHT(text) "<|channel>thought\n" text "<channel|>"
+#define UNCLOSED(text) "<|channel>thought\n" text
+#define THINKING_OFF HI ",`reasoning_effort`:`none`"
 #define GEMMA_CALL(call) "<|tool_call>call:" call "<tool_call|>"
 #define LISTED(name, arguments) "{`name`: `" name "`, `arguments`: " arguments
 #define FORGED_MARK "\xf2\x80\x80\x80"
@@ -173,6 +175,10 @@ static const struct {
     {GEMMA, REQUIRED, THOUGHT("a") GEMMA_CALL("f{}"), "So" GEMMA_CALL("f{}")},
     {GEMMA, NAMED, GEMMA_CALL("f{}"), GEMMA_CALL("f{}") GEMMA_CALL("f{}")},
     {GEMMA, NONE, "a", GEMMA_CALL("f{}")},
+    {GEMMA, TOOLS, UNCLOSED("a") GEMMA_CALL("f{}"), UNCLOSED("a") GEMMA_CALL("g{}")},
+    {GEMMA, REQUIRED ",`reasoning_effort`:`medium`", "a" GEMMA_CALL("f{}"), "a"},
+    {GEMMA, TOOLS BUDGET(2), UNCLOSED("a") GEMMA_CALL("f{}"), UNCLOSED("ab") GEMMA_CALL("f{}")},
+    {GEMMA, TOOLS BUDGET(2), THOUGHT("ab") "cde", THOUGHT("a") THOUGHT("b")},
     {GEMMA, HI BUDGET(2), THOUGHT("ab") "cde", THOUGHT("abc")},
     {GEMMA, HI BUDGET(2) ",`reasoning_effort`:`medium`", "ab<channel|>cde", "abc<channel|>"},
 
@@ -184,6 +190,7 @@ static const struct {
     {ARGS, TOOLS, AS_TEXT "[TOOL_CALLS]g", "[TOOL_CALLS]f" AS_TEXT "[ARGS]{}"},
     {ARGS, TOOLS ",`parallel_tool_calls`:false", "[TOOL_CALLS]f[ARGS]{}",
      "[TOOL_CALLS]f[ARGS]{}[TOOL_CALLS]f[ARGS]{}"},
+    {ARGS, TOOLS, "[THINK]a[TOOL_CALLS]f[ARGS]{}", "[THINK]a"},
     {ARGS, HI "," OBJECT BUDGET(1), "[THINK]a[/THINK]{}", "[THINK]ab[/THINK]{}"},
     {IDS, REQUIRED, "[TOOL_CALLS]f[CALL_ID]abcDEF123[ARGS]{}[TOOL_CALLS]f[ARGS]{}",
      "[TOOL_CALLS]f[CALL_ID]abc[ARGS]{}"},
@@ -206,7 +213,15 @@ static const struct {
     {HARMONY, HI, ANALYSIS("é") FINAL("b\n"), "é|b\n||13"},
     {HARMONY, HI, ANALYSIS("a") ANALYSIS("b") FINAL("c"), "a\n\nb|c||34"},
     {HARMONY, HI, ANALYSIS("a") PREAMBLE("b") ANALYSIS("c") FINAL("d"), "a|b\n\nd||58"},
-    {HARMONY, HI, FINAL("a" AS_TEXT "<|end|><|start|>b"), "|a<|end|>b||0"},
+    {HARMONY, HI, FINAL("a" AS_TEXT "<|end|><|start|>b"), "|a<|end|>\n\nb||0"},
+    {HARMONY, HI, ANALYSIS("a") "<|channel|>final b", "a|b||12"},
+    {HARMONY, HI, ANALYSIS("a") "<|channel|>final <|constrain|>json{}", "a|{}||12"},
+    {HARMONY, HI, ANALYSIS("a") "Yes to=b", "a|Yes to=b||12"},
+    {HARMONY, HI, "<|channel|>commentary a" NEXT FINAL("b"), "|a\n\nb||0"},
+    {HARMONY, HI, "<|channel|>analysis<|message|>a" FINAL("b"), "a|b||12"},
+    {HARMONY, HI, "<|channel|>analysis<|message|>a<|start|>assistant" FINAL("b"), "a|b||12"},
+    {HARMONY, HI, ANALYSIS("a") "<|channel|>fin", "a|||12"},
+    {HARMONY, TOOLS, "<|channel|>commentary to=functions.f", "|||0"},
     {HARMONY, HI, "<|channel|>analysis to=python<|message|>1", "1|||21"},
     {HARMONY, HI, "<|channel|>analysis code<|message|>1", "1|||16"},
     {HARMONY, HI, "<|channel|>commentary to=assistant" FINAL("a"), "|a||0"},
@@ -223,6 +238,10 @@ static const struct {
     {GEMMA, HI, "<|channel>thin<channel|>b", "thin|b||6"},
     {GEMMA, HI ",`reasoning_effort`:`medium`", "thought\na<channel|>b", "thought\na|b||10"},
     {GEMMA, HI, AS_TEXT "<|channel>a", "|<|channel>a||0"},
+    {GEMMA, THINKING_OFF, THOUGHT("") "b", "|b||10"},
+    {GEMMA, THINKING_OFF ",`skip_special_tokens`:false", THOUGHT("a") "b", "a|b||11"},
+    {GEMMA, HI, THOUGHT("a") THOUGHT("b") "c" THOUGHT("d") "e", "a\n\nb|ce||33"},
+    {GEMMA, TOOLS, UNCLOSED("a\n") GEMMA_CALL("f{}"), "a||f{}|11"},
     {GEMMA, TOOLS,
      THOUGHT("a" Q) "b " GEMMA_CALL("f{}")
          GEMMA_CALL("fg{a:[{k:" Q "}" Q "},1,null],s:" Q "é`\\\n," AS_TEXT Q Q "}"),
@@ -235,6 +254,7 @@ static const struct {
      "|a|f{}fg{`s`:`]`}|0"},
     {ARGS, TOOLS, "[THINK]a[/THINK]b[TOOL_CALLS]f[ARGS]{}[TOOL_CALLS]fg[ARGS]{`s`:``}",
      "a|b|f{}fg{`s`:``}|3"},
+    {ARGS, TOOLS, "[THINK]a[TOOL_CALLS]f[ARGS]{}", "a||f{}|2"},
     {ARGS, TOOLS, AS_TEXT "[TOOL_CALLS]f" AS_TEXT "[ARGS]{}", "|[TOOL_CALLS]f[ARGS]{}||0"},
     {IDS, TOOLS, "[TOOL_CALLS]f[CALL_ID]abcDEF123[ARGS]{}[TOOL_CALLS]f[ARGS]{}", "||f{}f{}|0"},
 };

@@ -64,9 +64,11 @@ static const struct {
     {QWEN, HI ",`include_reasoning`:false", "<think>a</think>b</s>", "", "b", "", "stop"},
     {LLAMA, HI "," TOOL, "{`name`: `f`, `param", "", "{`name`: `f`, `param", "", "length"},
     {XML, TYPED,
-     "<think>" XML_CALL("g", "") "</think>\n\nI will.\n\n" XML_CALL(
+     "<think>No <tool_call>\n<f</think>\n\nI will.\n\n" XML_CALL(
          "f", PARAMETER("s", "1") PARAMETER("b", "True")) "\n" XML_CALL("g", "") "\n</s>",
-     XML_CALL("g", ""), "I will.", "f{`s`: `1`, `b`: true}g{}", "tool_calls"},
+     "No <tool_call>\n<f", "I will.", "f{`s`: `1`, `b`: true}g{}", "tool_calls"},
+    {XML, TYPED, "<think>a\n\n" XML_CALL("g", "") "</s>", "a", "", "g{}", "tool_calls"},
+    {XML, TYPED, "<think>a<tool_call>\n<fu", "a<tool_call>\n<fu", "", "", "length"},
     {XML, TYPED, XML_CALL("f", PARAMETER("s", "\n`é😀\\\n</param\n</tool_call>\n")) "</s>", "", "",
      "f{`s`: `\\n\\`é😀\\\\\\n</param\\n</tool_call>\\n`}", "tool_calls"},
     {XML, TYPED,

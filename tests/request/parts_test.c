@@ -1,5 +1,5 @@
 /* The dialects that show an answer as parts, on answers that no grammar would allow too. */
-#include "request/dialect/messages.h"
+#include "request/dialect/messages_input.h"
 #include "request/footprint.h"
 #include "request/output.h"
 #include "request/policy/field.h"
@@ -138,6 +138,41 @@ START_TEST(an_input_that_nests_too_deep_is_left_to_audit)
 }
 END_TEST
 
+START_TEST(growing_arguments_give_each_input_and_a_string_is_not_parsed_again)
+{
+    const char *text = quoted("{`a`:[1, {`b`:`]\\\\`}],`c`:true,`d`:`\\`%0999d`}", 0);
+    input_reader reader = {0};
+    for (size_t n = 0; n <= strlen(text); n++) {
+        json_t *got = input_read(&reader, (span){text, n}),
+               *want = messages_input_of((span){text, n});
+        ck_assert_msg(json_equal(got, want), "at %zu", n);
+        json_decref(got);
+        json_decref(want);
+    }
+    ck_assert_uint_lt(reader.parsed, 4 * strlen(text));
+    input_reader_free(&reader);
+}
+END_TEST
+
+START_TEST(snapshots_cannot_cost_more_than_their_file_accounts_for)
+{
+    buf file = {0};
+    buf_add_text(&file, "{`type`:`message_start`,`message`:{}}\n{`type`:`content_block_start`,"
+                        "`index`:0,`content_block`:{`type`:`tool_use`,`input`:{}}}\n");
+    for (int i = 0; i < 999; i++)
+        buf_printf(&file,
+                   "{`type`:`content_block_delta`,`index`:0,`delta`:{`type`:`input_json_delta`,"
+                   "`partial_json`:`%1$50s`}}\n{`type`:`input_json`,`partial_json`:`%1$50s`,"
+                   "`snapshot`:{}}\n",
+                   i ? "" : "{");
+    saved_response saved;
+    diag err;
+    assert_fails(saved_response_read(span_of(quoted("%s", file.at)), &saved, &err), ERR_BAD_INPUT,
+                 "too long to check");
+    buf_free(&file);
+}
+END_TEST
+
 START_TEST(the_footprint_covers_all_that_a_stream_repeats)
 {
     const api_request *r = request_for(test_front(QWEN, NULL), bodies[_i % 2], NULL);
@@ -156,5 +191,7 @@ void add_tests(TCase *tests)
                         2 * COUNT_OF(scripts));
     tcase_add_loop_test(tests, no_edit_of_what_shows_the_answer_goes_unnoticed, 0, 4);
     tcase_add_loop_test(tests, an_input_that_nests_too_deep_is_left_to_audit, 0, 2);
+    tcase_add_test(tests, growing_arguments_give_each_input_and_a_string_is_not_parsed_again);
+    tcase_add_test(tests, snapshots_cannot_cost_more_than_their_file_accounts_for);
     tcase_add_loop_test(tests, the_footprint_covers_all_that_a_stream_repeats, 0, 4);
 }

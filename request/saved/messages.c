@@ -1,9 +1,10 @@
 /* A saved response of Anthropic's Messages. A stream is first put together, as its client does. */
-#include "base/json_write.h"
 #include "request/dialect/messages.h"
+#include "base/json_write.h"
+#include "request/dialect/messages_input.h"
 #include "request/policy/field.h"
-#include "request/saved_checks.h"
-#include "request/saved_parts.h"
+#include "request/saved/checks.h"
+#include "request/saved/parts.h"
 
 bool saved_is_messages(const json_t *first)
 {
@@ -19,9 +20,9 @@ static status kind_of(const json_t *block, part_kind *out, diag *err)
     return saved_require_text(block, "type", messages_blocks[*out].type, err);
 }
 
-static status require_input(const json_t *object, const char *key, span arguments, diag *err)
+/* Takes `input` over. */
+static status require_input(const json_t *object, const char *key, json_t *input, diag *err)
 {
-    json_t *input = messages_input_of(arguments);
     bool same = saved_same_value(input, json_member(object, key));
     json_decref(input);
     return saved_require(same, key, err);
@@ -48,7 +49,7 @@ static status add_block(const json_t *block, part_kind kind, const saved_respons
     TRY(saved_add_call(block, "id", m, err));
     buf_add_span(&m->calls.at[m->calls.n - 1].name, json_span(json_member(block, "name")));
     buf_add_span(&m->calls.at[m->calls.n - 1].arguments, json_span(arguments));
-    return require_input(block, "input", json_span(arguments), err);
+    return require_input(block, "input", messages_input_of(json_span(arguments)), err);
 }
 
 static status check_stop(const json_t *whole, const json_t *audit, const char *finish, diag *err)
@@ -108,6 +109,8 @@ typedef struct {
     part_kind kind;
     buf text;
     span last_delta;
+    input_reader input; /* of that text, in a call */
+    size_t parsing;     /* how many more bytes snapshots may have parsed */
     bool ended;
 } assembly;
 
@@ -115,13 +118,14 @@ static status open_block(assembly *a, const json_t *block, diag *err)
 {
     TRY(kind_of(block, &a->kind, err));
     if (a->kind == PART_CALL)
-        TRY(require_input(block, "input", span_of(""), err));
+        TRY(require_input(block, "input", json_object(), err));
     else
         TRY(saved_require_text(block, messages_blocks[a->kind].text_key, "", err));
     TRY(saved_require_text(block, "signature", a->kind == PART_REASONING ? "" : NULL, err));
     a->block = json_copy((json_t *)block);
     json_array_append_new(json_member(a->whole, "content"), a->block);
     buf_truncate(&a->text, 0);
+    input_reader_free(&a->input);
     return OK;
 }
 
@@ -160,8 +164,24 @@ static status close_block(assembly *a, const json_t *shown, diag *err)
     return saved_require_parsed(shown, "parsed_output", text, err);
 }
 
+/* A true snapshot is about as long as what is parsed to check it. So only a forged file, such as
+ * one with endless white space in its arguments, uses up an allowance that grows with its length.
+ */
+static status check_snapshot(assembly *a, const json_t *event, diag *err)
+{
+    size_t before = a->input.parsed;
+    TRY(require_input(event, "snapshot", input_read(&a->input, buf_span(&a->text)), err));
+    size_t parsed = a->input.parsed - before;
+    if (parsed > a->parsing)
+        return diag_set(err, ERR_BAD_INPUT,
+                        "its snapshots take too long to check; save the stream without its "
+                        "input_json events");
+    a->parsing -= parsed;
+    return OK;
+}
+
 /* Anthropic's client follows each delta with an event of its own, which says it again. */
-static status check_echo(const assembly *a, const json_t *event, span type, diag *err)
+static status check_echo(assembly *a, const json_t *event, span type, diag *err)
 {
     const messages_block *names = &messages_blocks[a->kind];
     if (span_is(type, "signature"))
@@ -170,7 +190,7 @@ static status check_echo(const assembly *a, const json_t *event, span type, diag
     TRY(saved_require(span_is(type, a->kind == PART_CALL ? "input_json" : names->type), "type",
                       err));
     TRY(saved_require_span(event, names->text_key, a->last_delta, err));
-    return a->kind == PART_CALL ? require_input(event, "snapshot", buf_span(&a->text), err)
+    return a->kind == PART_CALL ? check_snapshot(a, event, err)
                                 : saved_require_span(event, "snapshot", buf_span(&a->text), err);
 }
 
@@ -262,7 +282,7 @@ static status read_stream(assembly *a, const json_t *events, saved_response *out
                  : OK;
 }
 
-status saved_read_messages(const json_t *events, saved_response *out, diag *err)
+status saved_read_messages(const json_t *events, size_t file_bytes, saved_response *out, diag *err)
 {
     static const char *const not_covered[] = {
         PARTS_BITS_NOT_COVERED,
@@ -275,10 +295,14 @@ status saved_read_messages(const json_t *events, saved_response *out, diag *err)
         return json_array_size(events) == 1
                    ? read_message(first, out, err)
                    : diag_set(err, ERR_BAD_INPUT, "it is a whole response; save each by itself");
-    assembly a = {.whole = json_object(), .arguments = json_array()};
+    enum { PARSING_FOR_EACH_BYTE = 16 };
+    assembly a = {.whole = json_object(),
+                  .arguments = json_array(),
+                  .parsing = PARSING_FOR_EACH_BYTE * file_bytes};
     status s = read_stream(&a, events, out, err);
     json_decref(a.whole);
     json_decref(a.arguments);
     buf_free(&a.text);
+    input_reader_free(&a.input);
     return s;
 }

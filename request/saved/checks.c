@@ -1,4 +1,4 @@
-#include "request/saved_checks.h"
+#include "request/saved/checks.h"
 
 #include <math.h>
 #include <stdio.h>

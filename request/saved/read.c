@@ -7,8 +7,8 @@
 #include "base/file.h"
 #include "request/dialect/dialect.h"
 #include "request/policy/field.h"
-#include "request/saved_checks.h"
-#include "request/saved_parts.h"
+#include "request/saved/checks.h"
+#include "request/saved/parts.h"
 
 typedef struct {
     VEC(message) choices;
@@ -237,7 +237,7 @@ static status assemble(assembly *a, span text, diag *err)
     if (saved_is_responses(json_array_get(a->parts, 0)))
         return saved_read_responses(a->parts, a->out, err);
     if (saved_is_messages(json_array_get(a->parts, 0)))
-        return saved_read_messages(a->parts, a->out, err);
+        return saved_read_messages(a->parts, text.n, a->out, err);
     json_array_foreach (a->parts, i, part) {
         status s = add_part(a, part, err);
         if (json_array_size(a->parts) > 1)

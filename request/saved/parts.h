@@ -1,5 +1,5 @@
 /* Reading a saved response whose one choice is a list of parts (dialect/parts.h), for
- * saved_response.c. As there, whatever shows a piece of the answer must reach the canonical output,
+ * read.c. As there, whatever shows a piece of the answer must reach the canonical output,
  * or agree with what does. */
 #pragma once
 
@@ -16,4 +16,4 @@ bool saved_is_messages(const json_t *first);
 
 /* `events` is a list: of a stream's events, or of just the whole response. */
 status saved_read_responses(const json_t *events, saved_response *out, diag *err);
-status saved_read_messages(const json_t *events, saved_response *out, diag *err);
+status saved_read_messages(const json_t *events, size_t file_bytes, saved_response *out, diag *err);

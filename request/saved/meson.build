@@ -1,0 +1,6 @@
+sources += files(
+  'checks.c',
+  'messages.c',
+  'read.c',
+  'responses.c',
+)

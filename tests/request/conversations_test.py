@@ -12,7 +12,13 @@ from tests.harness import SOAKING
 from tests.request import odd_models
 from tests.request.scripts import ASK, TEMPLATES, TOOLS
 
-EVERY = sorted(path.stem for path in TEMPLATES.glob("*.jinja") if "training" not in path.stem)
+# One template for each format of calls. The full run takes all the others too.
+USUAL = "gemma3 gemma4 glm4moe gptoss llama3_1 mistral_medium_3_5 qwen3 qwen3_5_think".split()
+EVERY = [
+    pytest.param(path.stem, marks=[] if path.stem in USUAL else pytest.mark.full)
+    for path in sorted(TEMPLATES.glob("*.jinja"))
+    if "training" not in path.stem
+]
 CONTROL = re.compile(r"<\|[\w:./\"-]+\|?>|<\w+\|>|<｜[^｜]+｜>|\[/?[A-Z_]{4,}\]|<\w+_of_\w+>|</?s>")
 MARKERS = ["<tool_response>", "</tool_response>", "<tool_call>", "</tool_call>"]
 TURNS = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>{% endfor %}"

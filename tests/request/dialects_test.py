@@ -172,7 +172,9 @@ def test_whole_and_streamed_answers_are_valid_and_verify_wherever_they_are_cut(c
 
 
 @pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
-@pytest.mark.parametrize("limit", [8, 9, 10, 99])
+@pytest.mark.parametrize(
+    "limit", [*(pytest.param(n, marks=pytest.mark.full) for n in (8, 9)), 10, 99]
+)
 def test_what_the_official_clients_save_verifies(caller, limit):
     gpt, claude = clients(caller)
     asked = {"model": "tiny", "extra_body": {"temperature": 0, "max_tokens": limit}}
@@ -374,6 +376,7 @@ def test_a_stream_that_is_cut_ends_in_its_own_error_after_its_receipt(verbatim, 
     verify(server, saved).ok()
 
 
+@pytest.mark.full
 def test_files_goldens_and_reports_take_these_bodies(verbatim, model, server, tmp_path):
     cases = [{"custom_id": path, "body": CONVERSATION[path]} for path in (RESPONSES, MESSAGES)]
     cases += [{"custom_id": f"by {path}", "url": path, "body": HI[path]} for path in HI]

@@ -1,6 +1,7 @@
 /* What the grammar in a job lets the model write. */
 #include "base/random.h"
 #include "engine/decode/grammar/constraint.h"
+#include "request/message.h"
 #include "tests/request/fixture.h"
 
 #define NUMBER_SCHEMA                                                                              \
@@ -98,12 +99,19 @@ START_TEST(the_grammar_allows_what_was_asked_for_and_no_more)
 }
 END_TEST
 
+/* By its bytes as the job spells them. */
+static bool takes(const api_request *r, constraint *c, int32_t token)
+{
+    span text = message_token_text(r, token);
+    return text.n && constraint_advance_bytes(c, text);
+}
+
 static void walk(const api_request *r, constraint *c, rng *random, choice *out)
 {
     constraint_rewind(c, 0);
     while (!constraint_is_complete(c) || (constraint_can_continue(c) && rng_next(random) % 2)) {
         int32_t token = rng_between(random, 0, VOCAB - 1);
-        while (!constraint_advance(c, token))
+        while (!takes(r, c, token))
             token = (token + 1) % VOCAB;
         add_token(r, out, token);
     }

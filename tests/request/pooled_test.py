@@ -353,6 +353,7 @@ def test_a_file_takes_bodies_and_batch_lines_even_block_by_block(verbatim, tiny_
     assert swept[0]["results"] == plain["results"]
 
 
+@pytest.mark.full
 def test_refusing_a_huge_text_takes_little_more_memory_than_reading_it(verbatim, tiny_models):
     def peak(words, **more):
         body = {"input": "É " * (2 << 20), **more}

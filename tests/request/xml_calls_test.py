@@ -38,6 +38,7 @@ PYTHONS = {
     "qwen3_coder_next": False,
     "nemotron_3_nano": True,
 }
+USUAL = ["qwen3_5_think", "qwen3_6", "nemotron_3_nano"]
 
 
 def called(*functions):
@@ -74,7 +75,9 @@ def both_ways(verbatim, client, **body):
     return choice
 
 
-@pytest.mark.parametrize("name", PYTHONS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[] if n in USUAL else pytest.mark.full) for n in PYTHONS]
+)
 def test_calls_as_the_template_writes_them_are_read_back(verbatim, tmp_path, name):
     with Templated(verbatim, real(name)) as server:
         prompt = server.prompt(HISTORY, tools=TOOLS)
@@ -91,6 +94,17 @@ def test_calls_as_the_template_writes_them_are_read_back(verbatim, tmp_path, nam
         (choice,) = response["choices"]
         assert [call["function"] for call in choice["message"]["tool_calls"]] == FUNCTIONS
         assert (choice["message"]["content"], choice["finish_reason"]) == (None, "tool_calls")
+
+
+def test_a_call_that_comes_straight_from_the_reasoning_is_made_and_replays(verbatim, tmp_path):
+    script = ["Soon.\n", "<tool_call>", "\n<function=wait>\n</function>\n", "</tool_call>"]
+    model = odd_models.scripted(tmp_path / "model", script, real("qwen3_6"))
+    body = {"messages": ASK, "tools": TOOLS, "temperature": 0, "max_tokens": 20}
+    for response in verbatim.answers(model, [body, body | {"thinking_token_budget": 3}]):
+        (choice,) = response["choices"]
+        assert (choice["message"]["reasoning"], choice["finish_reason"]) == ("Soon.", "tool_calls")
+        assert [call["function"] for call in choice["message"]["tool_calls"]] == FUNCTIONS[1:]
+    verbatim("replay", "--all", "-m", model).ok()
 
 
 def test_a_client_gets_valid_calls_that_verify_and_replay(verbatim, tmp_path):

@@ -109,7 +109,7 @@ START_TEST(each_requirement_of_a_routed_policy_must_be_met)
                        "`retired@1`:{`owner`:`a`,`require`:{`mode`:`fast`}}",
                        1),
                 "`r`:[{`policy`:`p@1`}]");
-    policy_runtime have = {"invariant", "hopper-1", model_digest, "sha256:ab", "12.4"};
+    policy_runtime have = {"invariant", "hopper-1", model_digest, "sha256:ab", "12.4", NULL, NULL};
     const char **members[] = {&have.mode, &have.arithmetic, &have.model_digest, &have.container,
                               &have.cuda};
     const char *names[] = {"mode", "arithmetic", "model_digest", "container", "cuda"};

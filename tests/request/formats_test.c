@@ -293,6 +293,30 @@ START_TEST(an_answer_reads_alike_wherever_it_is_split_or_cut_off)
 }
 END_TEST
 
+START_TEST(any_jumble_of_tokens_reads_alike_wherever_it_is_split)
+{
+    static const char *const pieces[][10] = {
+        [HARMONY] = {"<|start|>assistant", "<|channel|>", "<|message|>", "<|end|>", "analysis",
+                     "final", "commentary", " to=functions.f", " ", "\xc3"},
+        [GEMMA] = {"<|channel>", "<|channel>thought\n", "<channel|>", "<|tool_call>call:f{", "}",
+                   "<|tool_call>", "th", "\n", "\xc3", "\xa9"}};
+    static const char *const members[] = {HI, TOOLS, TOOLS ",`reasoning_effort`:`medium`",
+                                          THINKING_OFF ",`skip_special_tokens`:false"};
+    const api_request *r = ask(_i % 2, members[_i / 2]);
+    rng random = {5};
+    for (int round = 0; round < (soaking() ? 20000 : 200); round++) {
+        const char *script = "";
+        for (int n = rng_between(&random, 1, 10); n--;)
+            script = quoted("%s%s", script, pieces[_i % 2][rng_between(&random, 0, 9)]);
+        const choice *c = scripted(r, script, FINISH_LENGTH)->choices.at;
+        const char *whole = read_by(r, c, c->text.n + 1), *split = read_by(r, c, 1 + round % 3);
+        const char *mark = strchr(whole, MARK_LEAD); /* only the grammar keeps one from a call */
+        if (strcmp(whole, split) != 0 || (mark && !r->delivery.calls))
+            ck_abort_msg("%s gives %s, and in pieces %s", script, whole, split);
+    }
+}
+END_TEST
+
 START_TEST(each_dialect_shows_the_signed_output_streamed_or_not)
 {
     static const char *const bodies[] = {TOOLS,
@@ -424,6 +448,7 @@ void add_tests(TCase *tests)
                         COUNT_OF(answers));
     tcase_add_loop_test(tests, each_dialect_shows_the_signed_output_streamed_or_not, 0,
                         COUNT_OF(answers));
+    tcase_add_loop_test(tests, any_jumble_of_tokens_reads_alike_wherever_it_is_split, 0, 8);
     tcase_add_loop_test(tests, whatever_the_mask_allows_parses_as_calls, 0, FORMATS);
     tcase_add_test(tests, a_turn_ends_at_the_formats_own_tokens);
     tcase_add_test(tests, an_effort_is_one_that_the_model_knows);

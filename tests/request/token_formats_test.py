@@ -1,4 +1,7 @@
-"""Tool loops in the formats of gpt-oss, Gemma and Mistral, under their own templates."""
+"""Tool loops in the formats of gpt-oss, Gemma and Mistral, under their own templates.
+
+Those named NAME-template are Mistral's, as llama.cpp keeps them in models/templates.
+"""
 
 import json
 
@@ -63,7 +66,7 @@ FORMATS = {
         f"[THINK]{THOUGHT}[/THINK]{TEXT}[TOOL_CALLS]tide[ARGS]{ARGUMENTS}",
     ),
 }
-ALIKE = ["Devstral-Small-2507-template", "mistral_medium_3_5"]  # to Ministral's
+ALIKE = ["Devstral-Small-2507-template", "Ministral-3-Reasoning-template"]  # to Medium 3.5's
 TOOLS = [{"type": "function", "function": TIDE | {"parameters": PORT}}]
 ASKED = {
     CHAT: {"messages": [USER], "tools": TOOLS},

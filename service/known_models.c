@@ -3,17 +3,12 @@
 #include "audit/store/store.h"
 #include "base/json_read.h"
 
-static bool member_is(const json_t *object, const char *key, const char *label)
-{
-    return span_is(json_span(json_member(object, key)), label);
-}
-
 static bool policies_name(const policy_file *file, const char *label)
 {
     for (size_t i = 0; file && i < policy_file_count(file); i++) {
         const json_t *required = json_member(policy_resolved(policy_file_at(file, i)), "require");
-        if (member_is(required, "model_digest", label) ||
-            member_is(required, "adapter_digest", label))
+        if (json_member_is(required, "model_digest", label) ||
+            json_member_is(required, "adapter_digest", label))
             return true;
     }
     return false;
@@ -25,8 +20,8 @@ static bool goldens_name(const json_t *cases, const char *label)
     json_t *answers, *answer;
     json_object_foreach ((json_t *)cases, id, answers)
         json_object_foreach (answers, under, answer)
-            if (member_is(answer, "model", label) || member_is(answer, "base", label) ||
-                member_is(answer, "adapter", label))
+            if (json_member_is(answer, "model", label) || json_member_is(answer, "base", label) ||
+                json_member_is(answer, "adapter", label))
                 return true;
     return false;
 }
@@ -52,5 +47,5 @@ status known_models_resolve(const known_models *known, const char *name,
                             const model_progress *progress, char **folder, diag *err)
 {
     hub_witness witness = {names, known};
-    return hub_resolve_whole(name, progress, known ? &witness : NULL, folder, err);
+    return hub_resolve(name, progress, known ? &witness : NULL, folder, err);
 }

@@ -12,6 +12,6 @@ typedef struct {
     const json_t *golden_cases;  /* a golden file's answers, by case and policy */
 } known_models;
 
-/* hub_resolve_whole, with `known` as the witness; or, if that is NULL, hub_resolve. */
+/* hub_resolve, with `known` as the witness. It may be NULL. */
 status known_models_resolve(const known_models *known, const char *name,
                             const model_progress *progress, char **folder, diag *err);

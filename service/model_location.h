@@ -14,7 +14,7 @@ typedef struct {
 model_location model_location_copy(const model_location *at);
 void model_location_free(model_location *at); /* its strings */
 
-/* Borrowed; all zeros is hub_resolve. */
+/* Borrowed; all zeros is hub_resolve with no witness. */
 typedef struct {
     const known_models *known;
     const model_progress *progress;

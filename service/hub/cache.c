@@ -105,10 +105,7 @@ void cache_report(const cached_repo *repo, const char *action, const char *file,
 
 static bool is_hex(span text, size_t digits)
 {
-    for (size_t i = 0; i < text.n; i++)
-        if (!text.at[i] || !strchr("0123456789abcdef", text.at[i]))
-            return false;
-    return text.n == digits;
+    return text.n == digits && span_take(&text, "0123456789abcdef").n == digits;
 }
 
 bool is_commit(span text)

@@ -37,7 +37,7 @@ static status place_response(transfer *t, const http_response *response, diag *e
     if (span_starts_with(http_header(response, "Content-Range"), span_of(wanted)))
         return OK;
     return diag_set(err, ERR_UNAVAILABLE, "%s sent another part of %s than was asked for",
-                    t->hub->endpoint, t->file.name);
+                    t->hub->shown, t->file.name);
 }
 
 static status store_bytes(transfer *t, const http_response *response, span bytes, diag *err)
@@ -46,7 +46,7 @@ static status store_bytes(transfer *t, const http_response *response, span bytes
         TRY(place_response(t, response, err));
     if (bytes.n > t->file.size - t->have)
         return diag_set(err, ERR_CHECK_FAILED,
-                        "%s sent more of %s than the %" PRIu64 " bytes listed", t->hub->endpoint,
+                        "%s sent more of %s than the %" PRIu64 " bytes listed", t->hub->shown,
                         t->file.name, t->file.size);
     if (!write_all(t->fd, bytes))
         return diag_errno(err, ERR_UNAVAILABLE, "cannot write %s to %s", t->file.name, t->partial);
@@ -72,7 +72,7 @@ static status try_once(transfer *t, http_response *last, diag *err)
         t->hopeless = true;
     if (s == OK && t->have < t->file.size)
         return diag_set(err, ERR_UNAVAILABLE, "%s sent %" PRIu64 " of the %" PRIu64 " bytes of %s",
-                        t->hub->endpoint, t->have, t->file.size, t->file.name);
+                        t->hub->shown, t->have, t->file.size, t->file.name);
     return s;
 }
 
@@ -99,7 +99,7 @@ static status fetch_and_check(transfer *t, diag *err)
     TRY(fetch_rest(t, err));
     if (!cache_blob_matches(t->hub->repo, t->partial, t->file.blob_digest, t->file.name))
         return diag_set(err, ERR_CHECK_FAILED, "%s from %s does not match its listed digest, %s",
-                        t->file.name, t->hub->endpoint, t->file.blob_digest);
+                        t->file.name, t->hub->shown, t->file.blob_digest);
     if (fsync(t->fd) != 0 || rename(t->partial, t->blob) != 0)
         return diag_errno(err, ERR_UNAVAILABLE, "cannot write %s", t->blob);
     return OK;

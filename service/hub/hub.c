@@ -165,17 +165,12 @@ static status locate(const char *name, bool refresh, const model_progress *progr
     return s;
 }
 
-status hub_resolve_whole(const char *name, const model_progress *progress,
-                         const hub_witness *witness, char **folder, diag *err)
+status hub_resolve(const char *name, const model_progress *progress, const hub_witness *witness,
+                   char **folder, diag *err)
 {
     status s = locate(name, false, progress, witness, folder, err);
     /* A bad download is not the finding of the check that wanted the model. */
     return s == ERR_CHECK_FAILED ? (err->code = ERR_UNAVAILABLE) : s;
-}
-
-status hub_resolve(const char *name, const model_progress *progress, char **folder, diag *err)
-{
-    return hub_resolve_whole(name, progress, NULL, folder, err);
 }
 
 status hub_pull(const char *name, const model_progress *progress, char **folder, diag *err)

@@ -9,21 +9,20 @@
 
 #include "engine/model/files.h"
 
-/* For a caller that knows which files it wants, as a replay does, or that signs nothing. Uses the
- * network only if the cache lacks a file that every model needs. `progress` may be NULL. */
-status hub_resolve(const char *name, const model_progress *progress, char **folder, diag *err);
-
 /* Says whether something that the user relies on already names the model "sha256:HEX". */
 typedef struct {
     bool (*names)(const void *user, const char *label);
     const void *user;
 } hub_witness;
 
-/* For a caller that answers in the model's name. Where the cache cannot show that a snapshot is
- * whole (snapshot.h), the hub is asked about that commit; if it cannot be, the snapshot is used
- * only if `witness` names it. With no `witness`, this is hub_resolve. */
-status hub_resolve_whole(const char *name, const model_progress *progress,
-                         const hub_witness *witness, char **folder, diag *err);
+/* With no `witness`, it uses the network only if the cache lacks a file that every model needs.
+ * That suits a caller that knows which files it wants, as a replay does, or that signs nothing.
+ *
+ * A caller that answers in the model's name gives one. Where the cache cannot show that a snapshot
+ * is whole (snapshot.h), the hub is then asked about that commit; if it cannot be, the snapshot is
+ * used only if `witness` names it. `progress` may be NULL. */
+status hub_resolve(const char *name, const model_progress *progress, const hub_witness *witness,
+                   char **folder, diag *err);
 
 /* Asks the hub for the revision's present commit, checks each cached file against the hub's
  * digest, and downloads what is missing or damaged, resuming where an earlier try ended. Where the

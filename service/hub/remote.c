@@ -7,7 +7,7 @@
 
 #define DEFAULT_ENDPOINT "https://huggingface.co"
 
-enum { STALL_SECONDS = 60, MAX_PAGES = 100, MAX_QUOTED_BYTES = 200 };
+enum { HUB_STALL_SECONDS = 60, HUB_MAX_PAGES = 100, MAX_QUOTED_BYTES = 200 };
 
 static const char *advice(const remote *hub, const http_response *response)
 {
@@ -31,9 +31,9 @@ static status explain_refusal(const remote *hub, const char *what, const http_re
     size_t n = 0;
     while (n < MIN(said.n, MAX_QUOTED_BYTES) && said.at[n] >= ' ' && said.at[n] <= '~')
         n++;
-    return diag_set(err, ERR_UNAVAILABLE, "%s answered %d%s%.*s%s for %s of %s@%s; %s",
-                    hub->endpoint, response->code, n ? " (" : "", (int)n, said.at, n ? ")" : "",
-                    what, hub->repo->name, hub->repo->revision, advice(hub, response));
+    return diag_set(err, ERR_UNAVAILABLE, "%s answered %d%s%.*s%s for %s of %s@%s; %s", hub->shown,
+                    response->code, n ? " (" : "", (int)n, said.at, n ? ")" : "", what,
+                    hub->repo->name, hub->repo->revision, advice(hub, response));
 }
 
 /* `what` names the thing asked for, in a refusal. */
@@ -42,7 +42,7 @@ static status ask(const remote *hub, const char *what, http_request request, htt
 {
     request.bearer = hub->token;
     request.stall_seconds = hub_env_seconds(
-        request.on_body ? "HF_HUB_DOWNLOAD_TIMEOUT" : "HF_HUB_ETAG_TIMEOUT", STALL_SECONDS);
+        request.on_body ? "HF_HUB_DOWNLOAD_TIMEOUT" : "HF_HUB_ETAG_TIMEOUT", HUB_STALL_SECONDS);
     TRY(http_send(hub->client, &request, out, err));
     return out->code / 100 == 2 ? OK : explain_refusal(hub, what, out, err);
 }
@@ -91,7 +91,8 @@ static status get_json(remote *hub, const char *route, const char *revision, con
     if (s == OK && json_parse_within(&hub->room, buf_span(&response.body), JSON_DECODE_INT_AS_REAL,
                                      out, err) != OK) {
         err->code = ERR_UNAVAILABLE;
-        s = diag_prefix(err, "%s did not answer as a model hub does", url.at);
+        s = diag_prefix(err, "%s%s did not answer as a model hub does", hub->shown,
+                        url.at + strlen(hub->endpoint));
     }
     read_next_query(&response, query);
     http_response_free(&response);
@@ -107,11 +108,11 @@ static status find_commit(remote *hub, diag *err)
     status s = get_json(hub, "revision", revision, "", &query, &info, err);
     span commit = json_span(json_member(info, "sha"));
     if (s == OK && !is_commit(commit))
-        s = diag_set(err, ERR_UNAVAILABLE, "%s named no commit for %s@%s", hub->endpoint,
+        s = diag_set(err, ERR_UNAVAILABLE, "%s named no commit for %s@%s", hub->shown,
                      hub->repo->name, revision);
     if (s == OK && is_commit(span_of(revision)) && !span_is(commit, revision))
-        s = diag_set(err, ERR_UNAVAILABLE, "%s offered the commit %s in place of %s@%s",
-                     hub->endpoint, commit.at, hub->repo->name, revision);
+        s = diag_set(err, ERR_UNAVAILABLE, "%s offered the commit %s in place of %s@%s", hub->shown,
+                     commit.at, hub->repo->name, revision);
     if (s == OK)
         memcpy(hub->commit, commit.at, commit.n);
     buf_free(&query);
@@ -125,9 +126,9 @@ static status list_folder_on_hub(remote *hub, const char *below, diag *err)
     status s = OK;
     for (int pages = 0; s == OK && (pages == 0 || query.n); pages++) {
         json_t *page = NULL;
-        s = pages == MAX_PAGES
+        s = pages == HUB_MAX_PAGES
                 ? diag_set(err, ERR_UNAVAILABLE, "the listing of %s runs past %d pages",
-                           hub->repo->name, MAX_PAGES)
+                           hub->repo->name, HUB_MAX_PAGES)
                 : get_json(hub, "tree", hub->commit, below, &query, &page, err);
         for (size_t i = 0; i < json_array_size(page); i++) {
             json_t *entry = json_array_get(page, i);
@@ -162,6 +163,7 @@ status remote_open(const cached_repo *repo, bool has_fallback, remote *out, diag
     out->endpoint = str_copy(endpoint ? endpoint : DEFAULT_ENDPOINT);
     for (size_t n = strlen(out->endpoint); n && out->endpoint[n - 1] == '/';)
         out->endpoint[--n] = '\0';
+    out->shown = http_url_shown(out->endpoint);
     out->token = hub_env_token();
     out->client = http_client_new();
     out->listing = json_object();
@@ -174,6 +176,7 @@ void remote_close(remote *hub)
     http_client_free(hub->client);
     json_decref(hub->listing);
     free(hub->endpoint);
+    free(hub->shown);
     free(hub->token);
 }
 
@@ -192,7 +195,7 @@ status remote_describe(const remote *hub, const char *name, remote_file *out, di
     int64_t size;
     if (!is_blob_digest(blob_digest) || !json_whole(json_member(entry, "size"), &size) || size < 0)
         return diag_set(err, ERR_UNAVAILABLE, "%s gave no valid digest and size for %s of %s",
-                        hub->endpoint, name, hub->repo->name);
+                        hub->shown, name, hub->repo->name);
     *out = (remote_file){name, blob_digest, (uint64_t)size};
     return OK;
 }

@@ -9,6 +9,7 @@ typedef struct {
     const cached_repo *repo;
     http_client *client;
     char *endpoint, *token;
+    char *shown; /* the endpoint without a user and password, for messages */
     char commit[COMMIT_DIGITS + 1];
     json_t *listing;     /* from each file's path to its entry in the commit's tree */
     json_allowance room; /* for all the listing's pages */

@@ -109,7 +109,7 @@ static void require_whole(const char *pulled)
 {
     size_t asked = peer_requests()->n;
     char *folder;
-    require_ok(hub_resolve_whole(NAME, NULL, &(hub_witness){says, &(bool){false}}, &folder, &err));
+    require_ok(hub_resolve(NAME, NULL, &(hub_witness){says, &(bool){false}}, &folder, &err));
     require(strcmp(temporary(folder), pulled) == 0 && peer_requests()->n == asked);
     model_files files;
     if (!sometimes(accepted(model_files_hash(pulled, &files, &err))))
@@ -159,8 +159,7 @@ void fuzz_hub(span input)
         require_whole(temporary(pulled));
         leave_as_another_tool(pulled, ref, tree);
     }
-    sometimes(
-        accepted(hub_resolve_whole(NAME, NULL, &(hub_witness){says, &is_named}, &again, &err)));
+    sometimes(accepted(hub_resolve(NAME, NULL, &(hub_witness){says, &is_named}, &again, &err)));
     free(again);
     sometimes(accepted(hub_pull(NAME, NULL, &again, &err)));
     free(again);

@@ -56,7 +56,7 @@ static status write_cosines(const char *folder, const backend_options *options, 
 static status write_folder(const char *name, buf *out, diag *err)
 {
     char *folder;
-    TRY(hub_resolve(name, NULL, &folder, err));
+    TRY(hub_resolve(name, NULL, NULL, &folder, err));
     jw_text(out, NULL, folder);
     free(folder);
     return OK;

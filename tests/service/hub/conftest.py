@@ -14,8 +14,10 @@ def cache(verbatim, tmp_path):
     return tmp_path / "hf" / "hub"
 
 
-@pytest.fixture(params=["hub", "mirror"])
-def hub(request, verbatim, cache, tiny_model):
+@pytest.fixture(params=["hub", pytest.param("mirror", marks=pytest.mark.full)])
+def hub(request, verbatim, cache, tiny_model, odd_machine):
+    """The program does not pause between tries, but lists each pause in the file `sleeps`."""
+    verbatim.env |= odd_machine(sleeps=verbatim.folder / "sleeps")
     mock = MockHub(mirror=request.param == "mirror")
     mock.publish(tiny_model)
     verbatim.env.update(HF_ENDPOINT=mock.url() + "/", no_proxy="*")

@@ -46,9 +46,8 @@ def test_a_busy_hub_does_not_leave_the_cache_on_an_old_commit(verbatim, hub, tin
 )
 def test_it_waits_as_long_as_the_hub_asks(verbatim, hub, where, fault, seconds):
     getattr(hub, where).append(fault)
-    started = time.monotonic()
     assert f"trying again in {seconds} s" in verbatim("pull", NAME).ok().stderr
-    assert time.monotonic() - started >= seconds
+    assert (verbatim.folder / "sleeps").read_text() == f"{seconds}\n"
 
 
 @one_shape
@@ -90,6 +89,16 @@ def test_the_token_is_found_where_huggingface_hub_finds_it(verbatim, hub, cache,
 
 
 @one_shape
+def test_no_message_has_the_password_of_a_mirror(verbatim, hub):
+    verbatim.env["HF_ENDPOINT"] = hub.url().replace("//", "//ann:a-password@")
+    hub.listing_faults, hub.faults = [403, 200], [404]
+    said = [verbatim("pull", NAME).fails(3, hub.url()).stderr for _ in range(3)]
+    hub.serve_as = lambda name, data: data + b"!"
+    said.append(verbatim("pull", NAME).fails(1, hub.url()).stderr)
+    assert "a-password" not in "".join(said)
+
+
+@one_shape
 def test_older_names_and_variables_in_paths_are_read(verbatim, hub, tmp_path):
     places = {
         "old": {"HUGGINGFACE_HUB_CACHE": tmp_path / "old"},
@@ -115,11 +124,11 @@ def test_a_template_in_its_folder_is_fetched(verbatim, hub, tmp_path, links):
 
 
 @one_shape
+@pytest.mark.full
 def test_a_stalled_download_is_tried_again_after_the_users_timeout(verbatim, hub, tiny_model):
-    hub.faults = [lambda socket, body: time.sleep(50)]
-    started = time.monotonic()
+    hub.faults = [lambda socket, body: time.sleep(50) or socket.write(body)]
     assert contents(pull(verbatim, HF_HUB_DOWNLOAD_TIMEOUT=1)) == contents(tiny_model)
-    assert time.monotonic() - started < 50
+    assert len(hub.downloads("model.safetensors")) == 2
 
 
 @one_shape

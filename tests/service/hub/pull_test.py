@@ -152,6 +152,7 @@ def test_wrong_bytes_are_never_kept(verbatim, hub, cache, victim, kept):
         assert not list(cache.glob(f"*/{pattern}"))
 
 
+@pytest.mark.parametrize("hub", ["hub", "mirror"], indirect=True)
 def test_the_token_goes_to_the_hub_alone(verbatim, hub, cache):
     hub.token = "hf_example"
     verbatim("pull", NAME).fails(3, "HF_TOKEN", "not served here" if hub.mirror else "gated")
@@ -250,9 +251,8 @@ def test_no_name_leads_out_of_the_cache(verbatim, hub, cache, tiny_model):
     assert [path.name for path in cache.parent.iterdir()] == ["hub"]
 
 
-def test_the_real_hub_fills_an_empty_cache(verbatim, real_model, soaking, tmp_path):
-    if not soaking:
-        pytest.skip("it downloads 270 MB, so only tools/soak runs it")
+@pytest.mark.skipif(not harness.SOAKING, reason="it downloads 270 MB, so only tools/soak runs it")
+def test_the_real_hub_fills_an_empty_cache(verbatim, real_model, tmp_path):
     env = {"HF_HOME": tmp_path, "HF_HUB_CACHE": None}
     fresh = verbatim("pull", "--json", harness.REAL_MODEL, env=env).ok().json()
     assert tmp_path in Path(fresh["folder"]).parents

@@ -110,7 +110,7 @@ def test_huggingface_hubs_own_listing_is_a_record(verbatim, hub, cache, tiny_mod
         assert not hub.seen
 
 
-@pytest.fixture(params=["offline", "down"])
+@pytest.fixture(params=["offline", pytest.param("down", marks=pytest.mark.full)])
 def unrecorded(request, verbatim, hub, cache):
     """A whole snapshot with no record, and no hub to ask."""
     snapshot = fill(cache, hub)

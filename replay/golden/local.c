@@ -267,19 +267,20 @@ void golden_configure_local(const golden_check *c, engine_config *config)
     }
 }
 
+static void add_to_work(golden_check *c, const char *text)
+{
+    char *both = str_format("%s %s", digest_hex(c->work).text, text);
+    c->work = sha256(span_of(both));
+    free(both);
+}
+
 status golden_run_local(golden_check *c, const loaded_model *m, container_image container,
                         bool changed_only, diag *err)
 {
     /* Else a report left by a check of another model would merge with this one's. */
-    char *both =
-        str_format("%s %s", digest_hex(c->work).text, digest_hex(loaded_model_digest(m)).text);
-    c->work = sha256(span_of(both));
-    if (c->chat_template) {
-        free(both);
-        both = str_format("%s %s", digest_hex(c->work).text, c->chat_template);
-        c->work = sha256(span_of(both));
-    }
-    free(both);
+    add_to_work(c, digest_hex(loaded_model_digest(m)).text);
+    if (c->chat_template)
+        add_to_work(c, c->chat_template);
 
     weight_summary weights;
     TRY(loaded_model_summarise(m, &weights, err));

@@ -13,6 +13,7 @@ static json_t *self_contained_body(const receipt_contents *c)
 {
     json_t *body = body_without_references(c->request);
     json_object_del(body, "custom_id");
+    json_object_del(body, "prompt_cache_key"); /* clients put a user's id there */
     if (!dialect_pools(c->context.dialect))
         json_object_set_new(body, "seed",
                             json_sprintf("%llu", (unsigned long long)c->job.sampling.seed));

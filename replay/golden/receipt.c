@@ -132,13 +132,15 @@ static status read_ids(const char *path, json_t **out, diag *err)
 }
 
 status golden_run_receipts(golden_check *c, const char *ids_path, const char *store,
-                           const char *trust_file, diag *err)
+                           const key_options *keys, const char *trust_file, diag *err)
 {
     json_t *ids = NULL;
     audit_reader *reader = NULL;
     status s = read_ids(ids_path, &ids, err);
     if (s == OK && c->cases.cases.n)
         s = audit_reader_open(&store, 1, trust_file, &reader, err);
+    if (s == OK && reader)
+        s = audit_reader_use_keys(reader, keys, err);
     vec_foreach (golden_item, item, &c->roster.items)
         if (s == OK && golden_item_is_due(item))
             answer_item(c, item, reader, json_member_text(ids, item->id));

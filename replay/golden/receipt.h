@@ -27,4 +27,4 @@ status answer_add_receipt(json_t *answer, const audit_receipt *receipt, const re
  * nothing. That file is a JSON object of receipts' ids, by custom_id. An item whose receipt is
  * missing, or answers another request, is left unchecked. `trust_file` may be NULL. */
 status golden_run_receipts(golden_check *c, const char *ids_path, const char *store,
-                           const char *trust_file, diag *err);
+                           const key_options *keys, const char *trust_file, diag *err);

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.app.server.harness import Server
+from tests.audit.keys import key_in_file
 from tests.harness import write_json_lines
 
 BODIES = {"a": {"prompt": "A", "max_tokens": 6}, "b": {"prompt": "B", "max_tokens": 6}}
@@ -48,3 +49,11 @@ def test_receipts_stand_for_a_model(verbatim, golden, tiny_model):
     golden("check", ids, "-m", tiny_model).fails(2, "--model has no use")
     flags = "-m", tiny_model, "--store", verbatim.store
     verbatim("golden", "check", verbatim.folder / "x.jsonl", *flags).fails(2, "with --receipts")
+
+
+def test_receipts_are_read_from_an_encrypted_store(verbatim, golden, tiny_model, tmp_path):
+    keys = "--content-key", key_in_file(tmp_path / "pem"), "--content-key-store", tmp_path / "keys"
+    ids = answered(verbatim, tiny_model, *FIXED, *keys)
+    flags = "--arithmetic", "portable-1", "--seed", *FIXED[1:]
+    golden("record", ids, *flags).fails(3, "--content-key")
+    golden("record", ids, *flags, *keys).ok()

@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from tests.app.server.harness import Server
 from tests.harness import Verbatim, write_json_lines
 from tests.replay.golden_harness import CASES, CHAT, POLICIES, Suite, causes
 
@@ -387,7 +388,7 @@ def test_bad_flags_are_refused(suite):
 def test_receipts_become_cases_that_check(fresh, verbatim):
     fresh.change_the_template(*DATED)
     fresh.record("--template-date", "2001-02-03")
-    private = {"user": "ada", "metadata": {"case": "4711"}}
+    private = {"user": "ada", "prompt_cache_key": "ada", "metadata": {"case": "4711"}}
     bodies = [{**CHAT, **private}, {**CASES["routed"], **private}, {"prompt": "not chosen"}]
     flags = ["--policies", fresh.policies, "--arithmetic", "portable-1"]
     first, second, _ = (a["id"] for a in verbatim.answers(fresh.model, bodies, *flags))
@@ -411,3 +412,19 @@ def test_receipts_become_cases_that_check(fresh, verbatim):
     verbatim("log", "erase", other["id"], "--reason", "test").ok()
     verbatim("golden", "promote", fresh.path, other["id"]).fails(2, "erased")
     assert fresh.golden.read_bytes() == promoted
+
+
+def test_an_answer_that_met_a_ceiling_is_promoted_in_each_dialect(verbatim, tiny_model, tmp_path):
+    lines = [
+        {"url": "/v1/responses", "body": {"input": "Hello", "max_output_tokens": 3}},
+        {"url": "/v1/responses", "body": {"input": "Hello"}},
+        {"url": "/v1/messages", "body": CHAT},
+        {"messages": CHAT["messages"], "max_completion_tokens": 3},
+        {"messages": CHAT["messages"]},
+    ]
+    with Server(verbatim, tiny_model, "--max-tokens", 12) as server:
+        for line in lines:
+            server(line.get("url", "/v1/chat/completions"), line.get("body", line)).json()
+    verbatim("golden", "promote", tmp_path / "x.jsonl", "--all").ok()
+    report = verbatim("golden", "check", tmp_path / "x.jsonl", "-m", tiny_model, "--json").ok()
+    assert [row["changes"] for row in report.json()["cases"]] == [[]] * len(lines)

@@ -154,9 +154,12 @@ static status run_through(const args *a, golden_server *server, golden_check *c,
 static status run_from_receipts(const args *a, golden_check *c, diag *err)
 {
     char *store;
+    key_options keys;
     TRY(golden_check_list(c, true, err));
+    TRY(key_options_from_args(a, &keys, err));
     TRY(store_folder_from_args(a, &store, err));
-    status s = golden_run_receipts(c, args_text(a, "receipts"), store, args_text(a, "trust"), err);
+    status s =
+        golden_run_receipts(c, args_text(a, "receipts"), store, &keys, args_text(a, "trust"), err);
     free(store);
     return s;
 }

@@ -13,7 +13,8 @@ enum { RANKED_RECEIPTS = 1000, RANKED_PER_PICK = 2 };
 typedef struct {
     audit_place place;
     char *id;
-    size_t group, order, tokens;
+    size_t group, order;
+    size_t tokens; /* 0 where there is nothing to compute */
 } pick;
 
 struct replay_feed {
@@ -229,8 +230,9 @@ static status pick_round(replay_feed *f, const receipt_sink *to, diag *err)
         if (f->dealt && !json_object_getn(f->dealt, (const char *)&next->place, sizeof next->place))
             continue;
         if (in_sample(f, next) && (!f->rule.count || f->picked++ < f->rule.count))
-            vec_push(&f->round, (pick){next->place, str_copy(next->id), group_of(f, next),
-                                       f->round.n, receipt_tokens(next->predicate)});
+            vec_push(&f->round,
+                     (pick){next->place, str_copy(next->id), group_of(f, next), f->round.n,
+                            next->erased ? 0 : receipt_tokens(next->predicate)});
     }
     if (f->round.n)
         qsort(f->round.at, f->round.n, sizeof *f->round.at, by_group);
@@ -242,7 +244,7 @@ static void announce_group(const replay_feed *f, const pick *first, const receip
 {
     double receipts = 0, tokens = 0, rounds = MAX((double)f->left / (double)f->round.n, 1);
     for (const pick *p = first; p < f->round.at + f->round.n && p->group == first->group; p++) {
-        receipts++;
+        receipts += p->tokens > 0;
         tokens += (double)p->tokens;
     }
     rounds = f->last_round ? 1 : rounds;

@@ -10,6 +10,7 @@
 #include <xxhash.h>
 
 #include "base/device/cpu.h"
+#include "base/json_read.h"
 #include "base/json_write.h"
 #include "base/unicode/properties.h"
 #include "base/version.h"
@@ -232,6 +233,19 @@ void manifest_write(buf *out, const loaded_model *m, container_image container)
     jw_object_end(out);
 }
 
+/* As "cuda:0 NAME, cuda:1 NAME". */
+static void describe_devices(buf *out, const json_t *devices)
+{
+    const json_t *each;
+    size_t i;
+    json_array_foreach (devices, i, each) {
+        span place = json_span(json_member(each, "place"));
+        buf_printf(out, "%s%s", i ? ", " : "", place.at);
+        if (!json_member_is(each, "name", place.at))
+            buf_printf(out, " %s", json_span(json_member(each, "name")).at);
+    }
+}
+
 /* A member named as "cuda.driver", as text; "none" if it is absent or null. */
 static char *fact(const json_t *manifest, const char *path)
 {
@@ -242,7 +256,10 @@ static char *fact(const json_t *manifest, const char *path)
     if (!value || json_is_null(value))
         return str_copy("none");
     buf text = {0};
-    json_add_plain(&text, value);
+    if (json_array_size(value))
+        describe_devices(&text, value);
+    else
+        json_add_plain(&text, value);
     return buf_release(&text);
 }
 

@@ -188,17 +188,17 @@ static status choose_cache(const model_places *places, path_text *out, diag *err
 }
 
 /* A copy from an earlier time is hashed, and mended where it differs. */
-static status try_download(const char *url, const model_places *places, const model_files *files,
-                           trial t, diag *err)
+static status try_download(const wanted_part *w, const model_places *places, trial t, diag *err)
 {
+    const model_files *files = &w->files;
     archive_place place;
     path_text cache;
     digest_text hex = digest_hex(model_files_digest(files));
-    TRY(archive_place_parse(url, &place, err));
+    TRY(archive_place_parse(w->receipt->source, &place, err));
     TRY(choose_cache(places, &cache, err));
     path_text folder = path_format("%s/%s", cache.text, hex.text);
     if (!is_folder(folder.text))
-        note_printf("downloading the model from the archive into %s", folder.text);
+        note_printf("downloading the %s from the archive into %s", w->noun, folder.text);
     vec_foreach (const model_file, file, files)
         TRY(archive_fetch_file(&place, model_key(hex.text, file->name).text, file->sha256,
                                cache.text, err));
@@ -216,7 +216,7 @@ static status search(const wanted_part *w, const model_places *places, trial t, 
         list_candidates(&list, w, places);
     status s = list.n ? try_each(&list, t, err) : not_found(w, err);
     if (s != OK && may_download)
-        s = try_download(w->receipt->source, places, &w->files, t, err);
+        s = try_download(w, places, t, err);
     if (s != OK && (list.n || may_download))
         diag_prefix(err, "cannot use the receipt's %s, %s", w->noun, signed_fact(w, "digest"));
     str_list_free(&list);

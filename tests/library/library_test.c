@@ -1,137 +1,16 @@
-/* The shared library, through its public header, beside the program. */
+/* Models and requests through the shared library, and what it leaves of its host's process. */
 #include <fenv.h>
 #include <pthread.h>
 #include <signal.h>
-#include <stdio.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "base/file.h"
-#include "base/json_read.h"
 #include "base/mem.h"
-#include "library/verbatim.h"
-#include "tests/service/ascii_model.h"
-#include "tests/support/support.h"
+#include "tests/library/host.h"
 
-#define SAMPLED "\"max_tokens\":12,\"ignore_eos\":true,\"temperature\":0.7,\"top_p\":0.9"
-#define WHOLE "{\"prompt\":\"MARKED\"," SAMPLED ",\"seed\":1}"
-#define STREAM "{\"prompt\":\"MARKED\"," SAMPLED ",\"seed\":1,\"stream\":true}"
 #define ENDLESS "{\"prompt\":\"a\",\"max_tokens\":4000,\"n\":8,\"ignore_eos\":true,\"stream\":true}"
 
 enum { CLIENTS = 8 };
-
-static json_t *parsed; /* keeps what `take` returned, until the test ends */
-
-static void set_up(void)
-{
-    parsed = json_array();
-    setenv("VERBATIM_STORE", scratch_path("store"), 1);
-    ascii_model_write();
-    ck_assert_int_eq(chdir(scratch_path(".")), 0);
-}
-
-static void tear_down(void)
-{
-    json_decref(parsed);
-}
-
-/* Parses a string that the library gave, and frees it. */
-static json_t *take(char *text)
-{
-    diag err;
-    json_t *value;
-    ck_assert_ptr_nonnull(text);
-    assert_ok(json_parse(span_of(text), 0, &value, &err));
-    json_array_append_new(parsed, value);
-    verbatim_free(text);
-    return value;
-}
-
-static void expect_error(int got, char **error, int wanted, const char *words)
-{
-    ck_assert_int_eq(got, wanted);
-    const char *message = json_member_text(json_member(take(*error), "error"), "message");
-    ck_assert_msg(strstr(message, words), "no \"%s\" in: %s", words, message);
-}
-
-/* Both expect a `char *error` in scope. */
-#define succeeds(call) ck_assert_msg((call) == VERBATIM_OK && !error, "%s: %s", #call, error)
-#define fails(call, status, words) expect_error((call), &error, (status), (words))
-
-/* What the program prints for these arguments, less its last newline. The caller frees it. */
-static char *program_says(const char *arguments)
-{
-    char *line = str_format("'%s' %s 2>/dev/null", PROGRAM, arguments);
-    FILE *output = popen(line, "re"); // NOLINT(bugprone-command-processor)
-    buf text = {0};
-    for (int c; (c = getc(output)) != EOF;)
-        buf_add_char(&text, (char)c);
-    pclose(output);
-    ck_assert_msg(text.n, "%s printed nothing", line);
-    buf_truncate(&text, text.n - 1);
-    free(line);
-    return buf_release(&text);
-}
-
-static void save(const char *name, char *text)
-{
-    diag err;
-    assert_ok(file_write(name, span_of(text), 0600, &err));
-    free(text);
-}
-
-static verbatim_model *open_model(void)
-{
-    verbatim_model *model;
-    char *error;
-    succeeds(verbatim_open("{\"model\":\"model\",\"threads\":1}", &model, &error));
-    return model;
-}
-
-static verbatim_request *submit(verbatim_model *model, const char *body)
-{
-    verbatim_request *request;
-    char *error;
-    succeeds(verbatim_submit(model, body, NULL, &request, &error));
-    return request;
-}
-
-/* The messages that are left, one a line. Releases the request. */
-static char *read_to_end(verbatim_request *request)
-{
-    buf lines = {0};
-    char *message, *error;
-    for (int s; (s = verbatim_read(request, -1, &message, &error)) != VERBATIM_END;) {
-        succeeds(s);
-        buf_printf(&lines, "%s%s", lines.n ? "\n" : "", message);
-        verbatim_free(message);
-    }
-    ck_assert(!message && !error);
-    verbatim_release(request);
-    return buf_release(&lines);
-}
-
-static char *answer_once(const char *body)
-{
-    verbatim_model *model = open_model();
-    char *lines = read_to_end(submit(model, body));
-    verbatim_close(model);
-    return lines;
-}
-
-static const char *of_choice(const json_t *message, const char *key)
-{
-    return json_member_text(json_array_get(json_member(message, "choices"), 0), key);
-}
-
-static void expect_receipts(const char *status_name, int count)
-{
-    char *report, *error;
-    succeeds(verbatim_verify(NULL, &report, &error));
-    const json_t *statuses = json_member(take(report), "statuses");
-    ck_assert_int_eq(json_integer_value(json_member(statuses, status_name)), count);
-    succeeds(verbatim_replay("{\"all\":true}", NULL, &error));
-}
 
 typedef struct {
     pthread_t thread;
@@ -344,113 +223,6 @@ START_TEST(options_reach_the_answer_and_its_receipt)
 }
 END_TEST
 
-static void expect_the_programs(char *report, const char *arguments)
-{
-    char *printed = program_says(arguments);
-    ck_assert_str_eq(report, printed);
-    verbatim_free(report);
-    free(printed);
-}
-
-/* Changes a letter of the prompt, wherever the file has it. */
-static void tamper_with(const char *path)
-{
-    diag err;
-    buf bytes = {0};
-    assert_ok(file_read(path, 1 << 24, &bytes, &err));
-    int changes = 0;
-    for (char *at; (at = memmem(bytes.at, bytes.n, "MARKED", 6)); changes++)
-        *at = 'B';
-    ck_assert_int_gt(changes, 0);
-    assert_ok(file_write(path, buf_span(&bytes), 0600, &err));
-    buf_free(&bytes);
-}
-
-START_TEST(verify_and_replay_catch_tampering_as_the_program_does)
-{
-    char *report, *error;
-    free(answer_once(WHOLE));
-    succeeds(verbatim_verify(NULL, &report, &error));
-    expect_the_programs(report, "verify --json");
-    tamper_with("store/audit.db");
-    fails(verbatim_verify(NULL, &report, &error), VERBATIM_CHECK_FAILED, "content: ");
-    expect_the_programs(report, "verify --json");
-    fails(verbatim_replay("{\"all\":true}", &report, &error), VERBATIM_CHECK_FAILED, "not verify");
-    expect_the_programs(report, "replay --all --json");
-}
-END_TEST
-
-START_TEST(a_response_verifies_until_it_or_its_request_changes)
-{
-    const char *body = _i ? STREAM : WHOLE, *trust = "{\"trust\":\"trust\"}";
-    char *response = answer_once(body), *report, *error;
-    save("trust", program_says("log key"));
-    save("response", str_copy(response));
-    succeeds(verbatim_verify_response(response, NULL, trust, &report, &error));
-    expect_the_programs(report, "verify response --trust trust --json");
-    succeeds(verbatim_verify_response(response, body, trust, NULL, &error));
-    fails(verbatim_verify_response(response, "{}", trust, NULL, &error), VERBATIM_CHECK_FAILED,
-          "request");
-    strstr(response, "\"length\"")[1] = 'L';
-    fails(verbatim_verify_response(response, body, trust, NULL, &error), VERBATIM_CHECK_FAILED,
-          "content: ");
-    free(response);
-}
-END_TEST
-
-START_TEST(an_embedding_has_the_programs_bits_and_verifies_and_replays)
-{
-    const char *body = "{\"input\":[\"hail\",\"flood\"],\"encoding_format\":\"base64\"}";
-    const char *trust = "{\"trust\":\"trust\"}";
-    diag err;
-    json_t *config;
-    assert_ok(json_parse_file("model/config.json", 1 << 10, 0, &config, &err));
-    json_object_set_new(config, "architectures", json_pack("[s]", "LlamaModel"));
-    save("model/config.json", json_dumps(config, 0));
-    json_decref(config);
-    assert_ok(make_folders("model/1_Pooling", 0700, &err));
-    save("model/1_Pooling/config.json", str_copy("{\"pooling_mode\":\"lasttoken\"}"));
-    save("model/modules.json",
-         str_copy("[{\"path\":\"\",\"type\":\"sentence_transformers.models.Transformer\"},"
-                  "{\"path\":\"1_Pooling\",\"type\":\"sentence_transformers.models.Pooling\"}]"));
-    save("requests", str_copy(body));
-    char *response = answer_once(body), *error;
-    const json_t *vectors = json_member(take(str_copy(response)), "data");
-    ck_assert_uint_eq(json_array_size(vectors), 2);
-    ck_assert(json_equal(vectors,
-                         json_member(take(program_says("run -m model --input requests")), "data")));
-    expect_receipts("completed", 2);
-
-    save("trust", program_says("log key"));
-    succeeds(verbatim_verify_response(response, body, trust, NULL, &error));
-    char *first = strstr(response, json_member_text(json_array_get(vectors, 0), "embedding"));
-    *first = *first == 'A' ? 'B' : 'A';
-    fails(verbatim_verify_response(response, body, trust, NULL, &error), VERBATIM_CHECK_FAILED,
-          "content: ");
-    free(response);
-}
-END_TEST
-
-START_TEST(a_receipt_replays_by_id_and_from_a_bundle)
-{
-    const char *id = json_member_text(take(answer_once(WHOLE)), "id");
-    char *options = str_format("{\"id\":\"%s\",\"model\":\"moved\"}", id), *report, *error;
-    char *export = str_format("log export %s -o bundle >/dev/null; '%s' log key", id, PROGRAM);
-    save("trust", program_says(export));
-    const char *bundle = "{\"bundle\":\"bundle\",\"trust\":\"trust\"}";
-    succeeds(verbatim_verify(bundle, NULL, &error));
-    succeeds(verbatim_replay(bundle, NULL, &error));
-
-    ck_assert_int_eq(rename("model", "moved"), 0);
-    fails(verbatim_replay(bundle, &report, &error), VERBATIM_UNAVAILABLE, "could not be checked");
-    expect_the_programs(report, "replay bundle --trust trust --json");
-    succeeds(verbatim_replay(options, &report, &error));
-    ck_assert_int_eq(json_integer_value(json_member(take(report), "matched")), 1);
-    free(options);
-    free(export);
-}
-END_TEST
-
 START_TEST(the_hosts_rounding_mode_neither_counts_nor_changes)
 {
     const json_t *plain = take(answer_once(WHOLE));
@@ -522,10 +294,6 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, bad_options_are_refused_by_name, 0, COUNT_OF(bad_options));
     tcase_add_test(tests, bad_calls_cost_only_themselves);
     tcase_add_test(tests, options_reach_the_answer_and_its_receipt);
-    tcase_add_test(tests, verify_and_replay_catch_tampering_as_the_program_does);
-    tcase_add_loop_test(tests, a_response_verifies_until_it_or_its_request_changes, 0, 2);
-    tcase_add_test(tests, an_embedding_has_the_programs_bits_and_verifies_and_replays);
-    tcase_add_test(tests, a_receipt_replays_by_id_and_from_a_bundle);
     tcase_add_test(tests, the_hosts_rounding_mode_neither_counts_nor_changes);
     tcase_add_test(tests, a_store_is_kept_when_the_host_changes_its_folder);
     tcase_add_test(tests, the_hosts_signals_wait_for_the_host);

@@ -222,6 +222,7 @@ def test_late(late): pass
     assert named == ["test_fails", "test_skips", "test_subtest", "test_unit"]
 
 
+@pytest.mark.full
 def test_workers_share_one_server_and_each_name_has_its_own_file(project):
     project.write("""
 class TestNames:
@@ -255,6 +256,7 @@ def test_it(verbatim):
     verbatim("golden", "check", suite, "-m", tiny_model, "--policies", policies).ok()
 
 
+@pytest.mark.full
 def test_the_flags_and_key_of_a_team_that_ran_vllm(project, verbatim, tiny_model):
     template = project.folder / "t.jinja"
     template.write_text("Q: {{ messages[0].content }}")

@@ -238,6 +238,23 @@ def test_a_huge_part_of_a_bundle_fails_its_check(command, bundle, name):
     command("replay FILE --trust TRUST", bundle).fails(1)
 
 
+def test_a_report_lists_so_many_names_and_findings_and_counts_the_rest(verbatim, tiny_model):
+    names, findings = LIMIT["AUDIT_REPORT_MAX_NAMES"], LIMIT["AUDIT_REPORT_MAX_FINDINGS"]
+    routes = {f"r{i}": [{"policy": f"p@{i}"}] for i in range(names + 2)}
+    path, bundle = verbatim.folder / "policies", verbatim.folder / "bundle"
+    path.write_text(policies({route[0]["policy"]: POLICY for route in routes.values()}, routes))
+    bodies = [{"prompt": [9], "max_tokens": 0, "route": route} for route in routes]
+    verbatim.answers(tiny_model, bodies, "--policies", path)
+    counts = verbatim("verify", "--json").ok().json()["policies"]
+    assert (len(counts), counts["others"]) == (names + 1, 2)
+
+    verbatim("log", "export", "--all", "-o", bundle).ok()
+    for proof in sorted(bundle.glob("proofs/*"))[: findings + 1]:
+        proof.write_text("damaged")
+    shown = verbatim("verify", bundle, "--trust", verbatim.trust_file()).fails(1).stdout
+    assert f"{findings + 1} findings; the first {findings} are below" in shown
+
+
 def loads(n):
     return ",".join(str(i + 1) for i in range(n))
 

@@ -35,7 +35,7 @@ HUBS = {
     ),
     "MAX_REDIRECTS": (lambda hub: answer(hub, 302, {"Location": hub.path}, []), "(10) redirects"),
     "MAX_WAIT_SECONDS": (lambda hub: answer(hub, 429, {"Retry-After": 601}, []), "wait of 601 s"),
-    "MAX_PAGES": (listing(lambda: b"[]"), "100 pages"),
+    "HUB_MAX_PAGES": (listing(lambda: b"[]"), "100 pages"),
     "JSON_MAX_TREE_MIB": (
         listing(lambda: bomb(LIMIT["JSON_MAX_TREE_MIB"] // 50).encode()),
         "too many values",

@@ -5,6 +5,8 @@ import random
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
+
 from tests.app.server.harness import HELLO, SHORT, Server
 from tests.harness import SOAKING
 from tests.limits.harness import LIMIT, Capped, bomb
@@ -61,6 +63,7 @@ class Patient(Capped):
     cpu_seconds = 3600
 
 
+@pytest.mark.full
 def test_a_server_answers_or_refuses_a_seeded_mix_of_the_largest_requests(tmp_path, tiny_model):
     (tmp_path / "keys").write_text("".join(f"key{i} sk-number-{i}\n" for i in range(4)))
     flags = ("--api-keys", tmp_path / "keys", "--request-timeout", 60 if SOAKING else 4)
@@ -82,6 +85,7 @@ def test_a_server_answers_or_refuses_a_seeded_mix_of_the_largest_requests(tmp_pa
         assert server.complete(SHORT, {"Authorization": "Bearer sk-number-0"}).status == 200
 
 
+@pytest.mark.full
 def test_a_file_of_large_requests_waits_for_memory(tmp_path, tiny_model):
     large = {"prompt": ["\1" * 4000] * 4, "n": 128, "echo": True, "max_tokens": 0}  # gives 12 MB
     huge = {"prompt": [9] * 4000, "n": 128, "prompt_logprobs": 20, "max_tokens": 1}

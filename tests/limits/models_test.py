@@ -170,6 +170,22 @@ def test_word_pieces_past_a_limit_are_refused(model, build_dir, tmp_path, name):
     driver("tokens", model / "tokenizer.json", texts).fails(2, f" {limit_of(name)}")
 
 
+PATTERNS = {
+    "PATTERN_MAX_DEPTH": lambda n: "(" * n + "a" + ")" * n,
+    "PATTERN_MAX_COUNT": lambda n: f"a{{1,{n}}}",
+}
+
+
+@cases(PATTERNS)
+def test_a_splitting_pattern_has_exact_limits(verbatim, model, name):
+    split = {"type": "Split", "behavior": "Isolated"}
+    change = part("pre_tokenizer", lambda n: split | {"pattern": {"Regex": PATTERNS[name](n)}})
+    change(model, limit_of(name))
+    run(verbatim, model).ok()
+    change(model, limit_of(name) + 1)
+    run(verbatim, model).fails(2, "tokenizer.json", "regex")
+
+
 def test_a_token_id_past_the_last_is_refused(verbatim, model):
     n = LIMIT["SPELLINGS_MAX_IDS"]
     edit(model / "tokenizer.json", lambda t: t["model"]["vocab"].update(far=n))

@@ -77,6 +77,7 @@ PAST = {
     "GRAMMAR_MAX_DFA_STATES": lambda n: constrained(regex=f"(a{{1000}}){{{n // 1000 + 1}}}"),
     "GRAMMAR_MAX_WORK": lambda n: constrained(regex="(a|b)*a(a|b){40}"),
     "FORM_MAX_STATES": lambda n: repeated("[a-z]{500}", n // 400),
+    "FORM_MAX_BYTES": lambda n: constrained(grammar=f"root ::= {'.{500}' * 2000}({'|' * 10**6})"),
 }
 
 
@@ -97,6 +98,21 @@ def test_a_request_one_past_a_limit_is_refused(server, name):
 @cases(PAST, slow={"GRAMMAR_MAX_WORK", "SCHEMA_MAX_VALUES", "GRAMMAR_MAX_DFA_STATES"})
 def test_a_request_that_asks_for_too_much_work_is_refused(server, name):
     assert str(limit_of(name)) in refusal(server, PAST[name](limit_of(name)))
+
+
+def wide(alternatives, firsts):
+    """Each of `firsts` leads to places of its own, and each place has so many steps."""
+    root = "|".join(f"[{first}] w [{first}]" for first in firsts)
+    return constrained(grammar=f"root ::= {root}\nw ::= ([a-z ]{'|[!]' * alternatives}){{0,1000}}")
+
+
+def test_the_parsers_steps_are_bounded_at_one_place_and_in_one_mask(server):
+    place, mask = LIMIT["PARSER_MAX_PLACE_WORK"], LIMIT["MASK_MAX_WORK"]
+    assert server.complete(wide(place - 100, " ")).json()["choices"]
+    assert "too ambiguous" in refusal(server, wide(place, " "))
+    letters = " abcdefghijklmnopqrstuvwxyz"  # the tiny model's tokens then lead to about 40 places
+    assert server.complete(wide(mask // 80, letters)).json()["choices"]
+    assert "too ambiguous" in refusal(server, wide(mask // 33, letters))
 
 
 def test_stop_tokens_are_counted(verbatim, tiny_models):

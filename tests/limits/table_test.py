@@ -7,6 +7,7 @@ from pathlib import Path
 from tests.harness import ROOT
 from tests.limits.harness import LIMIT
 
+PAGE = (ROOT / "docs/reference/limits.md").read_text()
 NAME = r"\b(?:[A-Z_]+_)?(?:MAX|MOST)(?:_[A-Z_]+|\b(?!\())"
 REFUSALS = "diag_set|diag_field|builder_fail|jinja_fail|refuse_size|check_size|check_range|"
 REFUSALS += r"file_read\w*|json_parse_file|read_part|args_int|field_int|field_text"
@@ -39,8 +40,9 @@ ELSEWHERE = {
     "MAX_SCHEMES": "test_what_the_rule_cannot_express_is_named_from_the_config",
     "JOB_MAX_RESPELLINGS": "respellings_have_limits",
     "JOB_MAX_RESPELLED_BYTES": "respellings_have_limits",
-    "PARSER_MAX_PLACE_WORK": "too_much_ambiguity_fails_at_the_same_token_cold_or_warm",
-    "MASK_MAX_WORK": "too_much_ambiguity_fails_at_the_same_token_cold_or_warm",
+    "FORM_MAX_EDGES": "a_stored_grammar_has_room_for_so_many_edges",
+    "SCHEMA_MAX_LISTED_BYTES": "test_the_list_is_bounded",
+    "HUB_STALL_SECONDS": "test_a_stalled_download_is_tried_again_after_the_users_timeout",
     "OUTPUT_MAX_WORK": "an_output_may_not_fill_memory_with_ever_new_places",
     "COMPRESSION_MAX_RATIO": "a_frame_cannot_claim_more_than_its_ratio",
     "KEY_OPTIONS_MAX": "test_a_missing_wrong_or_replaced_key_store_is_refused_by_name",
@@ -70,15 +72,12 @@ ELSEWHERE = {
     ".drain_seconds": "test_a_drain_that_runs_out_of_time_cancels_with_receipts",
 }
 
-# Limits that no test passes.
-UNREACHED = {
-    "FORM_MAX_EDGES": "in every grammar tried, the limit on states comes first",
-    "FORM_MAX_BYTES": "likewise",
-    "MOST_STORE_READS": "reads end faster than a test can start them",
-    "MOST_WAITING_BYTES": "only a shorter stall is tested",
-    "CONNECT_SECONDS": "it needs a host that does not answer",
-    "STALL_SECONDS": "minutes",
-    "ANSWER_STALL_SECONDS": "an hour",
+# Those whose test has neither their name nor their number, with what it has instead.
+SIGNS = {
+    "OUTPUT_MAX_WORK": "cold > 500 && cold < 1000",
+    "SEGMENT_MAX_MIB": "(2 << 30) + 1",
+    "SCHEMA_MAX_LISTED_BYTES": "< 4 << 20",
+    "PARTY_PATIENCE_SECONDS": "timed out",
 }
 
 
@@ -105,7 +104,7 @@ def source():
 
 @functools.cache
 def definitions():
-    """From each name to the arithmetic that files give it, since two may share a name."""
+    """From each name to the arithmetic that files give it."""
     found = {}
     for name, value in re.findall(r"(\b[A-Z_]+|\.[a-z_]+) = ([\d(][\d <*()-]*)[,}\n/]", source()):
         found.setdefault(name, []).append(value)
@@ -113,10 +112,10 @@ def definitions():
 
 
 def test_each_value_is_its_constants():
-    assert len(LIMIT) == (ROOT / "docs/reference/limits.md").read_text().count("` |\n")
+    assert len(LIMIT) == PAGE.count("` |\n")
     for name, stated in LIMIT.items():
-        values = [eval(value) << 20 * name.endswith("_MIB") for value in definitions()[name]]
-        assert stated in values, name
+        values = {eval(value) << 20 * name.endswith("_MIB") for value in definitions()[name]}
+        assert values == {stated}, name
 
 
 def test_each_limit_that_a_refusal_names_is_in_the_table():
@@ -126,10 +125,29 @@ def test_each_limit_that_a_refusal_names_is_in_the_table():
     assert named - set(LIMIT) - set(INTERNAL) == set()
 
 
-def test_each_row_has_a_test_or_a_reason():
+def test_each_row_is_a_case_here_or_has_a_test_elsewhere():
     here = Path(__file__)
     cases = "".join(path.read_text() for path in here.parent.glob("*_test.py") if path != here)
-    passed = {name for name in LIMIT if re.search(rf'"{re.escape(name)}\b', cases)}
-    assert set(LIMIT) - passed == set(ELSEWHERE) | set(UNREACHED)
-    for test in ELSEWHERE.values():
-        assert re.search(rf"(def |START_TEST\(){test}\b", text_of("tests")), test
+    passed = {
+        name for name in LIMIT if re.search(rf'(LIMIT\[|^    |^\w+ = )"{name}["\s]', cases, re.M)
+    }
+    assert set(LIMIT) - passed == set(ELSEWHERE)
+
+
+def signs_of(name):
+    """A test that passes the limit has a flag that lowers it, or its name or its number."""
+    flags = re.search(rf"\|([^|]*)\|[^|]*\| `{re.escape(name)}` \|", PAGE)[1]
+    numbers = [f"{n:{comma}}" for n in (LIMIT[name], LIMIT[name] + 1) for comma in ("", "_")]
+    lowering = re.findall("`(.*?)`", flags) if name[0] == "." or "SECONDS" in name else []
+    return [SIGNS[name]] if name in SIGNS else lowering or [name, *numbers]
+
+
+def test_a_test_elsewhere_exists_and_knows_its_limit():
+    files = [
+        path.read_text() for path in (ROOT / "tests").rglob("*_test.*") if path.suffix != ".pyc"
+    ]
+    for name, test in ELSEWHERE.items():
+        found = [text for text in files if re.search(rf"(def |START_TEST\(){test}\b", text)]
+        assert found, test
+        signs = "|".join(map(re.escape, signs_of(name)))
+        assert re.search(rf"(?<!\w)({signs})(?!\d)", "".join(found)), name

@@ -1,7 +1,7 @@
 #include "base/unicode/characters.h"
 #include "text/tokenizer/pattern_code.h"
 
-enum { MAX_DEPTH = 64, MAX_COUNT = 65535, LONG_S = 0x17f, KELVIN_SIGN = 0x212a };
+enum { PATTERN_MAX_DEPTH = 64, PATTERN_MAX_COUNT = 65535, LONG_S = 0x17f, KELVIN_SIGN = 0x212a };
 
 #define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 #define PUNCTUATION "!\"#$%&'()*+,-./:;<=>?@[\\]^_`{|}~"
@@ -169,9 +169,9 @@ static bool read_set(reader *r, character_set *set)
 static bool take_number(reader *r, uint32_t *out)
 {
     const char *start = r->at;
-    for (*out = 0; char_in(*r->at, "0123456789") && *out <= MAX_COUNT; r->at++)
+    for (*out = 0; char_in(*r->at, "0123456789") && *out <= PATTERN_MAX_COUNT; r->at++)
         *out = 10 * *out + (uint32_t)(*r->at - '0');
-    return r->at > start && *out <= MAX_COUNT;
+    return r->at > start && *out <= PATTERN_MAX_COUNT;
 }
 
 /* {2}, {2,} or {1,3}. Some libraries read a + or ? after these as a second repeat. */
@@ -238,7 +238,7 @@ static bool read_group(reader *r)
 {
     size_t option = emit(r->out, OP_JUMP), look = emit(r->out, OP_JUMP);
     pattern_op op = OP_JUMP;
-    if (r->depth++ == MAX_DEPTH || !read_group_start(r, &op) || !read_alternatives(r) ||
+    if (r->depth++ == PATTERN_MAX_DEPTH || !read_group_start(r, &op) || !read_alternatives(r) ||
         *r->at != ')' || char_in(r->at[1], "*+{"))
         return false;
     r->at++;

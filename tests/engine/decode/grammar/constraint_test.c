@@ -4,6 +4,7 @@
 #include "base/mem.h"
 #include "base/random.h"
 #include "engine/decode/grammar/constraint.h"
+#include "engine/decode/grammar/form.h"
 #include "tests/support/grammars.h"
 #include "tests/support/support.h"
 
@@ -258,6 +259,22 @@ START_TEST(a_damaged_grammar_is_refused_or_still_exact)
 }
 END_TEST
 
+/* No compiler gets this far, but a stored job may. One state has every edge, and each is empty. */
+START_TEST(a_stored_grammar_has_room_for_so_many_edges)
+{
+    size_t edges = FORM_MAX_EDGES + (size_t)_i, head = 2 * edges + 1;
+    buf bytes = {0};
+    form f = {0};
+    buf_add(&bytes, "VBG\1\0\1\0\1", 8);
+    for (; head; head >>= 7)
+        buf_add_char(&bytes, (char)((head & 0x7f) | (head >> 7 ? 0x80 : 0)));
+    memset(buf_extend(&bytes, 2 * edges), 0, 2 * edges);
+    ck_assert_int_eq(form_decode(buf_span(&bytes), &f, &err), _i ? ERR_BAD_INPUT : OK);
+    form_free(&f);
+    buf_free(&bytes);
+}
+END_TEST
+
 /* The number of tokens after which the mask fails. */
 static size_t follow_until_too_ambiguous(void)
 {
@@ -426,6 +443,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, version_1_keeps_its_meaning);
     tcase_add_test(tests, a_stored_grammar_is_checked);
     tcase_add_test(tests, a_damaged_grammar_is_refused_or_still_exact);
+    tcase_add_loop_test(tests, a_stored_grammar_has_room_for_so_many_edges, 0, 2);
     tcase_add_test(tests, too_much_ambiguity_fails_at_the_same_token_cold_or_warm);
     tcase_add_loop_test(tests, long_outputs_of_recursive_rules_and_counts_go_on, 0, 3);
     tcase_add_test(tests, a_character_goes_on_after_the_parser_has_been_trimmed_inside_it);

@@ -137,8 +137,7 @@ static void respond(void *self)
     service *p = r->service;
     summarise(r);
     response_body body = {.memory = {p->memory.working, r->owner, 0}};
-    service_result result = {
-        .summary = &r->summary, .events = &r->events, .owned = &body, .outcome = &r->outcome};
+    service_result result = {.events = &r->events, .owned = &body, .outcome = &r->outcome};
     diag failure = r->outcome.error;
     if (r->record_error.code != OK) {
         result.error = &r->record_error;

@@ -4,11 +4,10 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "engine/model/folder.h"
-#include "service/hub/cache.h"
-
 #include "base/device/cpu.h"
 #include "base/thread.h"
+#include "engine/model/folder.h"
+#include "service/hub/cache.h"
 
 /* The tokenizer is made on a thread of its own while the weights load, since for a small model the
  * two take about as long. An engine that sweeps goes on using this as its source. */

@@ -132,7 +132,6 @@ typedef struct {
     span body;          /* the response, unless it is a stream; or the error */
     response_body *owned;   /* behind both; the callback may move either member out */
     const outcome *outcome; /* NULL if it could not be recorded */
-    const service_summary *summary;
 } service_result;
 
 /* One request's callbacks come one at a time and in order, on the service's threads, perhaps

@@ -4,6 +4,7 @@
 
 #include "base/file.h"
 #include "base/json_read.h"
+#include "engine/model/folder.h"
 #include "engine/model/model.h"
 
 const flag expectation_flags[] = {
@@ -41,7 +42,7 @@ static status check_quantization(const char *asked, const json_t *config, const 
 {
     const json_t *scheme = configured(config, "quantization_config", "compression_config");
     const char *stored = json_member_text(scheme, "quant_method");
-    if (!stored && (scheme || is_file(path_format("%s/hf_quant_config.json", folder).text)))
+    if (!stored && (scheme || is_file(path_format("%s/" FILE_MODELOPT, folder).text)))
         stored = "modelopt";
     const char *format = asked + (strncmp(asked, "auto_", 5) == 0 ? 5 : 0);
     size_t n = stored ? strlen(stored) : 0;
@@ -73,7 +74,7 @@ status expectations_check(const args *a, const char *folder, diag *err)
     json_t *config = NULL;
     TRY(model_begin(folder, NULL, &m, err));
     /* As model_begin read it, which has bounded its size. */
-    status s = json_parse_file(path_format("%s/config.json", folder).text, INT32_MAX,
+    status s = json_parse_file(path_format("%s/" FILE_CONFIG, folder).text, INT32_MAX,
                                JSON_DECODE_INT_AS_REAL, &config, err);
     if (s == OK && dtype_name)
         s = check_dtype(dtype_name, config, err);

@@ -13,15 +13,15 @@ extern const flag trust_flags[];     /* --trust */
 extern const flag selection_flags[]; /* --since, --until, --policy, --where and the rest */
 
 /* The first --store, else VERBATIM_STORE, else the default under XDG_DATA_HOME. The caller frees
- * *out. */
-status store_folder_from_args(const args *a, char **out, diag *err);
-/* The one that no flag names, which the caller frees; NULL if there is no home folder either. */
-char *default_store_folder(void);
-
-/* Appends every --store, or else the folder above. */
-/* The same, but it may be the URL of an archive, as may each of several. */
+ * *out. The first may give the URL of an archive, which the second refuses. */
 status store_path_from_args(const args *a, char **out, diag *err);
+status store_folder_from_args(const args *a, char **out, diag *err);
+
+/* Appends every --store, or else that default. */
 status store_paths_from_args(const args *a, str_list *out, diag *err);
+
+/* The store that no flag names, which the caller frees; NULL if there is no home folder either. */
+char *default_store_folder(void);
 
 status key_options_from_args(const args *a, key_options *out, diag *err);
 

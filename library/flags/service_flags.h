@@ -15,12 +15,13 @@ extern const flag several_models_flags[];
 extern const flag adapter_flags[];
 /* --chat-template. */
 extern const flag template_flags[];
-/* --signing-key, --model-archive and --container-digest; they go with selection.h's store_flags. */
+/* --signing-key, --model-archive, --container-digest and their like; they go with store_flags. */
 extern const flag recorder_flags[];
 /* --max-request-memory. */
 extern const flag memory_flags[];
 
-/* --max-model-len and --max-tokens, for what answers other programs. */
+/* --max-model-len, --max-tokens, --default-seed and --template-date, for what answers other
+ * programs. */
 extern const flag serving_flags[];
 
 /* Sets what `serving_flags` name in `config`. */

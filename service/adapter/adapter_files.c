@@ -2,7 +2,6 @@
 
 #include <math.h>
 
-#include "base/file.h"
 #include "service/adapter/factors.h"
 #include "service/adapter/peft_config.h"
 

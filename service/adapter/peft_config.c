@@ -66,16 +66,6 @@ static bool is_among(const char *word, const char *const *words, size_t n)
     return false;
 }
 
-static status require_word(const json_t *config, const char *key, const char *only, diag *err)
-{
-    const char *word = only;
-    TRY(config_text(config, key, &word, err));
-    if (strcmp(word, only) == 0)
-        return OK;
-    return diag_set(err, ERR_BAD_MODEL, "%s \"%.60s\" is not supported, only \"%s\"", key, word,
-                    only);
-}
-
 /* PEFT runs the initialisation again when it loads an adapter, and the others change the base. */
 static status check_initialisation(const json_t *config, diag *err)
 {
@@ -100,9 +90,9 @@ static bool is_switched_on(const json_t *config, const char *key)
 status peft_config_check(const json_t *config, diag *err)
 {
     TRY(config_require(config, "peft_type", err));
-    TRY(require_word(config, "peft_type", "LORA", err));
-    TRY(require_word(config, "task_type", "CAUSAL_LM", err));
-    TRY(require_word(config, "bias", "none", err));
+    TRY(config_expect_text(config, "peft_type", "LORA", err));
+    TRY(config_expect_text(config, "task_type", "CAUSAL_LM", err));
+    TRY(config_expect_text(config, "bias", "none", err));
     TRY(check_initialisation(config, err));
     for (size_t i = 0; i < COUNT_OF(unbuilt); i++)
         if (is_switched_on(config, unbuilt[i].key))

@@ -14,6 +14,7 @@ from tests.harness import SOAKING, write_json_lines
 from tests.limits.harness import SLOW
 from tools import quantised_models, random_checkpoint, tensor_files, tiny_models
 
+FULL = pytest.mark.full
 PROFILES = ["portable-1", "hopper-1", "ampere-1"]
 WIDE = {"hidden_size": 512, "intermediate_size": 2048, "num_hidden_layers": 2}
 MIB = 1 << 20
@@ -86,7 +87,7 @@ def scoring(verbatim, model, count, length, *flags, **fields):
 @pytest.mark.parametrize(
     ("kind", "profile"),
     [
-        pytest.param(kind, profile, marks=[SLOW] * (j != i % len(PROFILES)))
+        pytest.param(kind, profile, marks=[SLOW] * (j != i % len(PROFILES)) + [FULL] * (i > 0))
         for i, kind in enumerate(KINDS)
         for j, profile in enumerate(PROFILES)
     ],
@@ -105,6 +106,7 @@ def test_receipts_and_goldens_hold_within_a_fraction_of_the_model(
     assert "1 passed" in within(verbatim, cap, "golden", "check", suite, *made).ok().stdout
 
 
+@FULL
 def test_the_cap_holds_at_ten_times_the_receipts(verbatim, tiny_model):
     count = 20_000 if SOAKING else 250
     stats, report = verbatim.folder / "stats.json", verbatim.folder / "report.html"
@@ -149,6 +151,7 @@ def test_a_longer_prompt_names_the_cap_that_it_needs(verbatim, tiny_models):
     verbatim("replay", "--all", "--max-memory", least * 3 // 4).fails(3, "--max-memory")
 
 
+@FULL
 def test_the_cap_holds_while_a_large_tokenizer_is_read(verbatim, tiny_model, tmp_path):
     model = shutil.copytree(tiny_model, tmp_path / "model")
     file = json.loads((model / "tokenizer.json").read_text())
@@ -157,6 +160,7 @@ def test_the_cap_holds_while_a_large_tokenizer_is_read(verbatim, tiny_model, tmp
     assert at_the_least(verbatim, "replay", "--all")[1] > 80 * MIB
 
 
+@FULL
 def test_the_cap_holds_while_a_large_header_is_read(verbatim, tiny_model, tmp_path):
     model = shutil.copytree(tiny_model, tmp_path / "model")
     path = model / "model.safetensors"
@@ -169,6 +173,7 @@ def test_the_cap_holds_while_a_large_header_is_read(verbatim, tiny_model, tmp_pa
     assert at_the_least(verbatim, "replay", "--all")[1] > 80 * MIB
 
 
+@FULL
 def test_the_cap_holds_while_a_request_of_many_values_is_read(verbatim, tiny_model):
     message = {"role": "user", "content": "Hi", "notes": [{}] * 200_000}
     path = write_json_lines(verbatim.folder / "x.jsonl", [{"messages": [message], "max_tokens": 1}])

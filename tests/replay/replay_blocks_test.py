@@ -137,6 +137,7 @@ def test_replay_gives_no_verdict_on_a_file_that_changed(verbatim, tiny_model, tm
     assert replay.returncode == 3 and b"model.safetensors" in err
 
 
+@pytest.mark.full
 def test_ctrl_c_ends_a_pass(verbatim, tiny_model):
     """Neither pass could end before the signal, and no verdict is given on what was not run."""
 

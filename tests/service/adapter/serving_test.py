@@ -259,6 +259,7 @@ def test_a_receipt_crosses_devices(verbatim, adapt):
     assert bits(one) == bits(two)
 
 
+@pytest.mark.full
 def test_a_receipt_crosses_between_the_shim_and_the_cpu(verbatim, on_shim, adapt):
     body, folder = BODY | {"prompt": "Hi", "max_tokens": 2}, adapt()
     [there] = on_shim.answers(folder, [body], "--device", "cuda")

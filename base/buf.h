@@ -21,6 +21,12 @@ int span_compare(span a, span b); /* as strcmp orders them */
 bool span_is(span a, const char *text);
 bool span_starts_with(span a, span prefix);
 
+/* Empty if `end` comes before `start`. */
+static inline span span_between(span text, size_t start, size_t end)
+{
+    return (span){text.at + start, end > start ? end - start : 0};
+}
+
 /* Unlike strchr, false for NUL. */
 static inline bool char_in(char c, const char *set)
 {

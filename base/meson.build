@@ -9,6 +9,7 @@ sources += files(
   'diag.c',
   'file.c',
   'hash.c',
+  'json_field.c',
   'json_mend.c',
   'json_pointer.c',
   'json_read.c',

@@ -1,8 +1,8 @@
 #include "replay/verification.h"
 
+#include "base/json_field.h"
 #include "base/json_read.h"
 #include "request/output.h"
-#include "request/policy/field.h"
 
 void verification_close(verification *v)
 {

@@ -1,8 +1,8 @@
 #include "request/answer_form.h"
 
+#include "base/json_field.h"
 #include "base/mem.h"
 #include "request/context.h"
-#include "request/policy/field.h"
 
 static const struct {
     const char *key, *field, *old_field; /* in structured_outputs; and as vLLM once spelled it */

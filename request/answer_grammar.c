@@ -1,9 +1,9 @@
 /* The grammar of an answer: the form that the request or its policy asks for, and tool calls. */
+#include "base/json_field.h"
 #include "base/json_read.h"
 #include "engine/decode/guide.h"
 #include "request/answer_form.h"
 #include "request/call_grammar.h"
-#include "request/policy/field.h"
 #include "request/resolve.h"
 
 static status check_tools_beside(const job_maker *m, const answer_form *form, diag *err)

@@ -1,7 +1,7 @@
 #include "request/call_grammar.h"
 
+#include "base/json_field.h"
 #include "base/json_write.h"
-#include "request/policy/field.h"
 
 enum { MOST_BLANKS = 16 }; /* in one place in a call */
 

@@ -1,6 +1,6 @@
 #include "request/call_parser.h"
 
-#include "request/policy/field.h"
+#include "base/json_field.h"
 
 typedef enum { MATCH_NO, MATCH_SO_FAR, MATCH_WHOLE } match;
 

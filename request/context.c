@@ -4,12 +4,12 @@
 
 #include "base/clock.h"
 #include "base/format.h"
+#include "base/json_field.h"
 #include "base/json_write.h"
 #include "base/mem.h"
 #include "base/utf8.h"
 #include "request/dialect/dialect.h"
 #include "request/headers.h"
-#include "request/policy/field.h"
 
 enum { CONTEXT_FORMAT = 2 }; /* 2 adds chat_template, and is written only with one */
 

@@ -1,9 +1,9 @@
 #include "request/conversation.h"
 
+#include "base/json_field.h"
 #include "base/json_write.h"
 #include "request/context.h"
 #include "request/fitting.h"
-#include "request/policy/field.h"
 
 enum { MAX_MESSAGES = 1 << 16 };
 

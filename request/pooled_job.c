@@ -1,10 +1,10 @@
 #include "request/pooled_job.h"
 
+#include "base/json_field.h"
 #include "base/unicode/case.h"
 #include "base/unicode/characters.h"
 #include "base/utf8.h"
 #include "request/body.h"
-#include "request/policy/field.h"
 
 typedef struct {
     const front_end *front;

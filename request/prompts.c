@@ -1,7 +1,7 @@
+#include "base/json_field.h"
 #include "request/body.h"
 #include "request/conversation.h"
 #include "request/job_maker.h"
-#include "request/policy/field.h"
 #include "request/repairs.h"
 
 /* The most tokens that a prompt keeps, from its end; 0 if it is never cut. */

@@ -1,9 +1,9 @@
 #include "request/repairs.h"
 
 #include "base/hash.h"
+#include "base/json_field.h"
 #include "base/json_read.h"
 #include "base/json_write.h"
-#include "request/policy/field.h"
 #include "text/jinja/voiced.h"
 
 enum { SHORT_ID = 9 };

@@ -2,10 +2,10 @@
 
 #include <stdio.h>
 
+#include "base/json_field.h"
 #include "request/body.h"
 #include "request/dialect/dialect.h"
 #include "request/job_maker.h"
-#include "request/policy/field.h"
 #include "request/policy/setting.h"
 #include "request/pooled_job.h"
 #include "request/resolve.h"

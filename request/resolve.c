@@ -2,9 +2,9 @@
 
 #include <string.h>
 
+#include "base/json_field.h"
 #include "base/json_read.h"
 #include "base/json_write.h"
-#include "request/policy/field.h"
 #include "request/policy/setting.h"
 
 /* What a request that says nothing gets, or NULL. The caller owns it. */

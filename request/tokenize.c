@@ -1,10 +1,10 @@
 #include "request/tokenize.h"
 
+#include "base/json_field.h"
 #include "base/json_write.h"
 #include "request/body.h"
 #include "request/conversation.h"
 #include "request/dialect/dialect.h"
-#include "request/policy/field.h"
 #include "request/policy/setting.h"
 #include "request/resolve.h"
 #include "request/tools.h"

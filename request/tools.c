@@ -1,6 +1,6 @@
 #include "request/tools.h"
 
-#include "request/policy/field.h"
+#include "base/json_field.h"
 
 /* Tools and the choice of one are both {"type": "function", "function": {"name": ...}}. */
 static status read_function(const json_t *tool, callable *out, diag *err)

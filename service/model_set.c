@@ -3,10 +3,10 @@
 #include <sys/stat.h>
 
 #include "base/file.h"
+#include "base/json_field.h"
 #include "base/utf8.h"
 #include "engine/model/folder.h"
 #include "request/dialect/dialect.h"
-#include "request/policy/field.h"
 #include "service/hub/cache.h"
 
 /* ---- Opening ---- */

@@ -1,7 +1,7 @@
 #include "service/signed_event.h"
 
+#include "base/json_field.h"
 #include "base/json_write.h"
-#include "request/policy/field.h"
 
 static status read_type(const json_t *body, const char **type, diag *err)
 {

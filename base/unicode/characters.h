@@ -7,12 +7,6 @@
 
 #include "base/buf.h"
 
-/* Empty if `end` comes before `start`. */
-static inline span span_between(span text, size_t start, size_t end)
-{
-    return (span){text.at + start, end > start ? end - start : 0};
-}
-
 /* The length of the character that `text` begins with, which goes in *c; or 0 if it begins with
  * none that is whole and well formed. */
 static inline size_t character_read(span text, int32_t *c)

@@ -1,8 +1,8 @@
 #include "library/flags/model_sources.h"
 
+#include "base/json_field.h"
 #include "base/utf8.h"
 #include "library/flags/expectation_flags.h"
-#include "request/policy/field.h"
 #include "service/model_set.h"
 
 static status read_models(const args *a, model_sources *out, diag *err)

@@ -3,13 +3,13 @@
 #include <math.h>
 
 #include "audit/record/record.h"
+#include "base/json_field.h"
 #include "base/json_write.h"
 #include "engine/job/job_encoding.h"
 #include "engine/job/trace_encoding.h"
 #include "replay/golden/pooled.h"
 #include "replay/golden/suite.h"
 #include "request/dialect/embeddings.h"
-#include "request/policy/field.h"
 #include "service/manifest.h"
 
 enum { PIN_DIGITS = 16, MOST_STEPS = (1 << 4 * ANSWER_ROW_DIGITS) - 1 };

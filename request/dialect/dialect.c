@@ -1,6 +1,6 @@
 #include "request/dialect/dialect.h"
 
-#include "request/policy/field.h"
+#include "base/json_field.h"
 
 const api_dialect *const dialects[] = {&messages_dialect, &responses_dialect,
                                        &rerank_dialect,   &embeddings_dialect,

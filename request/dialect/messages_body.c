@@ -1,8 +1,8 @@
 #include "request/dialect/messages_body.h"
 
+#include "base/json_field.h"
 #include "base/json_write.h"
 #include "request/dialect/translation.h"
-#include "request/policy/field.h"
 
 /* The last four cannot change the output. */
 static const char own_fields[] =

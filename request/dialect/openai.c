@@ -1,8 +1,8 @@
 #include "request/dialect/openai.h"
 
+#include "base/json_field.h"
 #include "base/json_write.h"
 #include "request/dialect/logprobs.h"
-#include "request/policy/field.h"
 #include "request/policy/setting.h"
 
 /* ---- Reading ---- */

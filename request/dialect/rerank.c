@@ -1,9 +1,9 @@
 /* vLLM's rerank, which Jina's and Cohere's clients speak too. */
 #include <math.h>
 
+#include "base/json_field.h"
 #include "base/json_write.h"
 #include "request/dialect/openai.h"
-#include "request/policy/field.h"
 
 static status read_body(const api_dialect *self, const json_t *body, json_t **request, diag *err)
 {

@@ -1,8 +1,8 @@
 #include "request/dialect/responses_body.h"
 
+#include "base/json_field.h"
 #include "base/json_write.h"
 #include "request/dialect/translation.h"
-#include "request/policy/field.h"
 #include "request/tools.h"
 
 #define SEND_HISTORY "no conversation is kept here, so send all its items in input"

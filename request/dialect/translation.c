@@ -1,7 +1,7 @@
 #include "request/dialect/translation.h"
 
+#include "base/json_field.h"
 #include "base/json_write.h"
-#include "request/policy/field.h"
 #include "request/tools.h"
 
 /* What a chat has, but these dialects say otherwise or cannot show. */

@@ -4,10 +4,10 @@
 #include <stdatomic.h>
 #include <time.h>
 
+#include "base/json_field.h"
 #include "base/json_write.h"
 #include "base/mem.h"
 #include "kernels_invariant/profile.h"
-#include "request/policy/field.h"
 #include "request/policy/setting.h"
 #include "text/grammar/compile.h"
 

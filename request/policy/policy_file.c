@@ -4,9 +4,9 @@
 
 #include "base/file.h"
 #include "base/format.h"
+#include "base/json_field.h"
 #include "base/json_write.h"
 #include "base/mem.h"
-#include "request/policy/field.h"
 
 enum { MAX_POLICIES = 4096, MAX_VARIANTS = 256, MAX_WEIGHT = 1000000, DEFAULT_WEIGHT = 100 };
 

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "request/policy/field.h"
+#include "base/json_field.h"
 
 status saved_require(bool holds, const char *key, diag *err)
 {

@@ -1,8 +1,8 @@
 /* A saved response of Anthropic's Messages. A stream is first put together, as its client does. */
 #include "request/dialect/messages.h"
+#include "base/json_field.h"
 #include "base/json_write.h"
 #include "request/dialect/messages_input.h"
-#include "request/policy/field.h"
 #include "request/saved/checks.h"
 #include "request/saved/parts.h"
 

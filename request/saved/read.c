@@ -5,8 +5,8 @@
 #include <stdio.h>
 
 #include "base/file.h"
+#include "base/json_field.h"
 #include "request/dialect/dialect.h"
-#include "request/policy/field.h"
 #include "request/saved/checks.h"
 #include "request/saved/parts.h"
 

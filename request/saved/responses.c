@@ -1,8 +1,8 @@
 /* A saved response of OpenAI's Responses. A stream's last event has the whole response, so that is
  * read, and every other event is held against it. */
 #include "request/dialect/responses.h"
+#include "base/json_field.h"
 #include "request/dialect/responses_body.h"
-#include "request/policy/field.h"
 #include "request/saved/checks.h"
 #include "request/saved/parts.h"
 

@@ -1,8 +1,8 @@
 /* The dialects that show an answer as parts, on answers that no grammar would allow too. */
+#include "base/json_field.h"
 #include "request/dialect/messages_input.h"
 #include "request/footprint.h"
 #include "request/output.h"
-#include "request/policy/field.h"
 #include "tests/request/fixture.h"
 
 #define CALL_F(arguments) QWEN_CALL("f", arguments)

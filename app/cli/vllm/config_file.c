@@ -3,7 +3,7 @@
 #include <yaml.h>
 
 #include "base/file.h"
-#include "request/policy/field.h"
+#include "base/json_field.h"
 
 enum { CONFIG_MAX_BYTES = 256 << 10, CONFIG_MAX_DEPTH = 16, CONFIG_MAX_FLAGS = 1024 };
 

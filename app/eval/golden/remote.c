@@ -4,10 +4,10 @@
 #include "audit/verify/verify.h"
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/json_field.h"
 #include "base/json_write.h"
 #include "replay/golden/answer.h"
 #include "request/output.h"
-#include "request/policy/field.h"
 
 typedef struct {
     golden_check *check;

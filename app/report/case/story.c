@@ -5,10 +5,10 @@
 #include "audit/record/record.h"
 #include "audit/verify/erasure.h"
 #include "base/clock.h"
+#include "base/json_field.h"
 #include "base/json_write.h"
 #include "request/body.h"
 #include "request/dialect/dialect.h"
-#include "request/policy/field.h"
 
 enum { NAME_CHARACTERS = 128, DIGEST_SHOWN = 19 };
 

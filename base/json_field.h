@@ -1,4 +1,4 @@
-/* Typed members of the JSON objects that people write: requests and policies.
+/* Typed members of the JSON objects that people write, such as requests and policies.
  *
  * A member that is absent or null leaves *out alone. A refusal names the member in `err->param`. */
 #pragma once

@@ -1,4 +1,4 @@
-#include "request/policy/field.h"
+#include "base/json_field.h"
 
 #include <stdarg.h>
 #include <stdio.h>

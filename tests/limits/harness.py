@@ -27,10 +27,11 @@ LIMIT = read_table()
 SLOW = pytest.mark.skipif(not SOAKING, reason="tools/soak runs it")
 
 
-def cases(table, slow=()):
+def cases(table, slow=(), full=()):
     """Runs a test for each name in the table. A name is a constant, and perhaps a remark."""
-    assert set(slow) <= set(table)
-    names = [pytest.param(name, marks=[SLOW] * (name in slow)) for name in table]
+    assert {*slow, *full} <= set(table)
+    marks = dict.fromkeys(slow, SLOW) | dict.fromkeys(full, pytest.mark.full)
+    names = [pytest.param(name, marks=marks.get(name, ())) for name in table]
     return pytest.mark.parametrize("name", names)
 
 

@@ -192,7 +192,7 @@ def test_a_token_id_past_the_last_is_refused(verbatim, model):
     run(verbatim, model).fails(2, "tokenizer.json", f"0 to {n - 1}")
 
 
-@cases(TEMPLATES, slow={"JINJA_MAX_MEMORY", "JINJA_MAX_STEPS"})
+@cases(TEMPLATES, slow={"JINJA_MAX_STEPS"}, full={"JINJA_MAX_MEMORY"})
 def test_a_template_past_a_limit_fails_its_request(verbatim, model, name):
     make, words = TEMPLATES[name]
     (model / "chat_template.jinja").write_text(make(limit_of(name)))

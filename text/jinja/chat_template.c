@@ -262,8 +262,8 @@ status chat_template_render(const chat_template *t, const chat_input *input, cha
         buf_add_span(&out->text, job.prompt);
         jinja_list_voices(&s, job.prompt, &out->voices);
     }
-    if (input->steps)
-        *input->steps = s.steps;
+    if (input->steps) /* each rendering has its memory anew, so together they pay for filling it */
+        *input->steps = s.steps + s.memory / JINJA_BYTES_PER_STEP;
     jinja_state_free(&s);
     return result;
 }

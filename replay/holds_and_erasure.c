@@ -11,9 +11,16 @@ static status gather(selection *s, const upkeep_options *o, str_list *ids, int64
         return diag_set(err, ERR_BAD_INPUT,
                         "name the receipts: by id, or with a flag such as --where");
     TRY(store_recover(o, s->ids.n ? NULL : &s->filter, running, err));
-    for (const audit_listing *receipt; (receipt = selection_next(s, err));)
-        if (s->ids.n || !receipt->erased)
-            vec_push(ids, str_copy(receipt->id));
+    size_t adapted = 0;
+    for (const audit_listing *receipt; (receipt = selection_next(s, err));) {
+        if (!s->ids.n && receipt->erased)
+            continue;
+        vec_push(ids, str_copy(receipt->id));
+        adapted += filter_names_base(&s->filter, receipt->predicate);
+    }
+    if (err->code == OK && adapted)
+        note_printf("a base's --model-digest selects its adapters' receipts too: %zu of these %zu",
+                    adapted, ids->n);
     return err->code;
 }
 

@@ -31,25 +31,39 @@ static bool policy_matches(const char *id, const char *wanted)
            same_text((span){id, strcspn(id, "@")}, span_of(wanted));
 }
 
+static bool digest_matches(const json_t *model, const char *wanted)
+{
+    return span_starts_with(without_prefix(json_span(json_member(model, "digest")), "sha256:"),
+                            without_prefix(span_of(wanted), "sha256:"));
+}
+
+static bool alias_matches(const json_t *model, const char *wanted)
+{
+    return json_member_is(model, "name", wanted) || digest_matches(model, wanted);
+}
+
 const char *filter_matched_digest(const audit_filter *f, const json_t *predicate)
 {
     const json_t *models[MODEL_MAX_ALIASES];
-    for (size_t i = 0, n = f->model ? model_aliases(predicate, models) : 0; i < n; i++) {
-        const char *label = predicate_text(models[i], "digest", NULL);
-        if (span_starts_with(without_prefix(span_of(label), "sha256:"),
-                             without_prefix(span_of(f->model), "sha256:")))
-            return label;
-    }
+    for (size_t i = 0, n = f->model ? model_aliases(predicate, models) : 0; i < n; i++)
+        if (digest_matches(models[i], f->model))
+            return predicate_text(models[i], "digest", NULL);
     return NULL;
+}
+
+bool filter_names_base(const audit_filter *f, const json_t *predicate)
+{
+    model_parts parts = model_parts_of(predicate);
+    return f->model && parts.n > 1 && alias_matches(parts.at[0], f->model);
 }
 
 static bool model_matches(const audit_filter *f, const json_t *predicate)
 {
     const json_t *models[MODEL_MAX_ALIASES];
     for (size_t i = 0, n = model_aliases(predicate, models); i < n; i++)
-        if (json_member_is(models[i], "name", f->model))
+        if (alias_matches(models[i], f->model))
             return true;
-    return filter_matched_digest(f, predicate) != NULL;
+    return false;
 }
 
 bool filter_accepts_predicate(const audit_filter *f, const json_t *predicate, bool is_event)

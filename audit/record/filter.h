@@ -43,6 +43,9 @@ bool filter_accepts_predicate(const audit_filter *f, const json_t *predicate, bo
 /* The digest there that the filter's `model` begins; or NULL. */
 const char *filter_matched_digest(const audit_filter *f, const json_t *predicate);
 
+/* Whether it ran under an adapter, on the base that the filter's `model` names. */
+bool filter_names_base(const audit_filter *f, const json_t *predicate);
+
 typedef enum {
     FILTER_MISSES,
     /* It would match if a bare NAME meant the member of metadata, and it has no such reference. */

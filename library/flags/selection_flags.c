@@ -39,7 +39,9 @@ const flag selection_flags[] = {
     {"since", "TIME", .help = "receipts from this time on: RFC 3339, a date (UTC), or an age (7d)"},
     {"until", "TIME", .help = "receipts before this time"},
     {"policy", "ID", .help = "receipts under this policy: NAME or NAME@VERSION"},
-    {"model-digest", "DIGEST", .help = "receipts of this model: its digest, a prefix, or its name"},
+    {"model-digest", "DIGEST",
+     .help = "receipts of this model or adapter: its digest, a prefix, or its name. A base's "
+             "include those of all its adapters"},
     {"status", "STATUS", .help = "completed, cancelled, failed or interrupted"},
     {"caller", "NAME", .help = "receipts of the API key with this name"},
     {"kind", "KIND", .help = "receipt or event (default: both)"},

@@ -114,6 +114,18 @@ def test_a_receipt_names_both_parts(verbatim, mixed, tmp_path):
     assert "adapter_digest" in "".join(verbatim(*check).fails(1)[1:])
 
 
+def test_an_erasure_by_a_base_says_that_it_reaches_the_adapters(verbatim, mixed):
+    adapted, plain = (answer["audit"] for answer in mixed[:2])
+    erase = ("log", "erase", "--reason", "withdrawn", "--json", "--model-digest")
+    assert "its adapters" in " ".join(verbatim("log", "erase", "--help").ok().stdout.split())
+    tried = verbatim(*erase, plain["model_digest"], "--dry-run").ok()
+    assert "adapters' receipts too: 3 of these 4" in tried.stderr
+    done = verbatim(*erase, adapted["adapter_digest"]).ok()
+    assert done.json()["erased"] == 2 and "adapters" not in done.stderr
+    done = verbatim(*erase, plain["model_digest"]).ok()
+    assert done.json()["erased"] == 2 and "1 of these 2" in done.stderr
+
+
 def test_a_mixed_store_replays_and_exports_with_one_copy_of_the_base(verbatim, mixed, tmp_path):
     kept, bundle, away = verbatim.store / "models", tmp_path / "bundle", tmp_path / "away"
     assert verbatim("replay", "--all", "--json").ok().json()["matched"] == 4

@@ -13,6 +13,7 @@ typedef struct {
     size_t at;          /* the next byte to take, or the start of a header */
     size_t searched;    /* a header does not end before this */
     bool begun;         /* this message has given text */
+    bool unclosed;      /* what may be a header began inside reasoning */
     size_t thought_end; /* past the mark that ended the last reasoning */
 } channel_parser;
 

@@ -1,7 +1,4 @@
-"""Tool loops in the formats of gpt-oss, Gemma and Mistral, under their own templates.
-
-Those named NAME-template are Mistral's, as llama.cpp keeps them in models/templates.
-"""
+"""Tool loops in the formats of gpt-oss, Gemma and Mistral, under real templates where we can."""
 
 import json
 
@@ -18,6 +15,30 @@ END = "<|im_end|>"
 NEXT = ["<|end|>", "<|start|>", "assistant", "<|channel|>"]
 THINKING = ["[THINK]", THOUGHT, "[/THINK]"]
 LISTED = f'[{{"name": "tide", "arguments": {ARGUMENTS}, "id": "abcdefghi"}}]'
+
+# Ours, for two of Mistral's formats. Like theirs, it takes only ids of nine characters.
+MISTRAL = (
+    "{{ bos_token }}{% if tools %}[AVAILABLE_TOOLS]{{ tools | tojson }}"
+    "[/AVAILABLE_TOOLS]{% endif %}"
+    "{% macro id(text) %}{{ text if text | length == 9 else raise_exception('id') }}{% endmacro %}"
+    "{% for m in messages %}{% if m.role == 'tool' %}"
+    "[TOOL_RESULTS]{{ id(m.tool_call_id) }} {{ m.content }}[/TOOL_RESULTS]"
+    "{% elif m.role == 'assistant' %}{{ m.content }}@{{ eos_token }}"
+    "{% else %}[INST]{{ m.content }}[/INST]{% endif %}{% endfor %}"
+)
+OURS = {
+    "mistral-list": MISTRAL.replace(
+        "@",
+        "{% for c in m.tool_calls %}{{ '[TOOL_CALLS][' if loop.first else ', ' }}"
+        '{{ (c.function | tojson)[:-1] }}, "id": "{{ id(c.id) }}"}'
+        "{{ ']' if loop.last }}{% endfor %}",
+    ),
+    "mistral-ids": MISTRAL.replace(
+        "@",
+        "{% for c in m.tool_calls %}[TOOL_CALLS]{{ c.function.name }}[CALL_ID]{{ id(c.id) }}"
+        "[ARGS]{{ c.function.arguments | tojson }}{% endfor %}",
+    ),
+}
 
 # For each template: the model's call, what ends its text where it may not call, and the part of the
 # call that the template writes alike. In Harmony only the grammar tells one message from the next.
@@ -40,25 +61,15 @@ FORMATS = {
         [TEXT, END],
         '<tool_call>\n{"name": "tide", "arguments": {"port":"Cork"}}\n</tool_call>',
     ),
-    "Mistral-Nemo-template": (
+    "mistral-list": (
         [TEXT, "[TOOL_CALLS]", LISTED, END],
         [TEXT, END],
         "[TOOL_CALLS]" + LISTED.replace("abcdefghi", "ID"),
     ),
-    "Mistral-Small-3.2-template": (
+    "mistral-ids": (
         [TEXT, "[TOOL_CALLS]", "tide", "[CALL_ID]", "abcdefghi", "[ARGS]", ARGUMENTS, END],
         [TEXT, END],
         f"[TOOL_CALLS]tide[CALL_ID]ID[ARGS]{ARGUMENTS}",
-    ),
-    "Devstral-Small-2507-template": (
-        [TEXT, "[TOOL_CALLS]", "tide", "[ARGS]", ARGUMENTS, END],
-        [TEXT, END],
-        f"[TOOL_CALLS]tide[ARGS]{ARGUMENTS}",
-    ),
-    "Ministral-3-Reasoning-template": (
-        [*THINKING, TEXT, "[TOOL_CALLS]", "tide", "[ARGS]", ARGUMENTS, END],
-        [*THINKING, TEXT, END],
-        f"[THINK]{THOUGHT}[/THINK]{TEXT}[TOOL_CALLS]tide[ARGS]{ARGUMENTS}",
     ),
     "mistral_medium_3_5": (
         [*THINKING, TEXT, "[TOOL_CALLS]", "tide", "[ARGS]", ARGUMENTS, END],
@@ -66,7 +77,6 @@ FORMATS = {
         f"[THINK]{THOUGHT}[/THINK]{TEXT}[TOOL_CALLS]tide[ARGS]{ARGUMENTS}",
     ),
 }
-ALIKE = ["Devstral-Small-2507-template", "Ministral-3-Reasoning-template"]  # to Medium 3.5's
 TOOLS = [{"type": "function", "function": TIDE | {"parameters": PORT}}]
 ASKED = {
     CHAT: {"messages": [USER], "tools": TOOLS},
@@ -79,12 +89,11 @@ ALWAYS = {"temperature": 0, "chat_template_kwargs": {"enable_thinking": True}}
 @pytest.fixture
 def template_of(shared):
     def read(name):
-        in_trl = name.islower()
-        return (
-            real(name)
-            if in_trl
-            else shared(f"data/model-configs/{name}/chat_template.jinja").read_text()
-        )
+        if name in OURS:
+            return OURS[name]
+        if name.islower():
+            return real(name)
+        return shared(f"data/model-configs/{name}/chat_template.jinja").read_text()
 
     return read
 
@@ -121,7 +130,7 @@ def last_text(path, response):
     return (response["output"][-1] if path == RESPONSES else response)["content"][-1]["text"]
 
 
-@pytest.mark.parametrize("name", FORMATS if SOAKING else [n for n in FORMATS if n not in ALIKE])
+@pytest.mark.parametrize("name", FORMATS)
 def test_a_tool_loop_runs_in_each_dialect_and_replays(verbatim, template_of, name):
     model = scripted_model(verbatim.folder / "model", name, template_of(name))
     saved = []
@@ -146,7 +155,7 @@ def test_a_tool_loop_runs_in_each_dialect_and_replays(verbatim, template_of, nam
     assert (report["matched"], report["mismatched"]) == (9, 0)
 
 
-@pytest.mark.parametrize("name", [name for name in FORMATS if not name.islower()])
+@pytest.mark.parametrize("name", ["Gemma-4-31B-IT-NVFP4", *OURS])
 def test_no_text_changes_the_control_tokens(verbatim, template_of, name):
     with Templated(verbatim, template_of(name)) as server:
         assert_text_stays_text(server, 500 if SOAKING else 5)

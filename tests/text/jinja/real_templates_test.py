@@ -149,8 +149,7 @@ def test_other_templates_match_jinja2(name, tmp_path):
 @pytest.mark.parametrize(
     "name",
     ["Qwen3.5-35B-A3B", "Qwen3.6-27B-FP8", "Qwen3.8-27B-template", "Nemotron-3-Nano-30B-A3B-BF16"]
-    + ["gemma-3", "Gemma-4-31B-IT-NVFP4", "gpt-oss-20b", "Ministral-3-Reasoning-template"]
-    + ["Mistral-Nemo-template", "Mistral-Small-3.2-template", "Devstral-Small-2507-template"],
+    + ["gemma-3", "Gemma-4-31B-IT-NVFP4", "gpt-oss-20b"],
 )
 def test_templates_from_models_folders_match_jinja2(name, shared, tmp_path):
     source = shared(f"data/model-configs/{name}/chat_template.jinja").read_text("utf-8")

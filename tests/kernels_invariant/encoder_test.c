@@ -122,7 +122,7 @@ static kernel_table right;
 
 static void embed_afresh(kernel_table *t, const embed_args *a)
 {
-    right.embed(t, &(embed_args){a->table, a->n_rows, a->tokens, a->previous, a->out, false});
+    right.embed(t, &(embed_args){a->table, a->n_rows, a->tokens, a->previous, .out = a->out});
 }
 
 static void norm_uncentred(kernel_table *t, const norm_args *a)

@@ -122,7 +122,9 @@ static kernel_table right;
 
 static void embed_afresh(kernel_table *t, const embed_args *a)
 {
-    right.embed(t, &(embed_args){a->table, a->n_rows, a->tokens, a->previous, a->out, false});
+    embed_args afresh = *a;
+    afresh.accumulate = false;
+    right.embed(t, &afresh);
 }
 
 static void norm_uncentred(kernel_table *t, const norm_args *a)

@@ -48,14 +48,17 @@ static bool is_plain_path(span path)
     return true;
 }
 
-static void split_off_store(archive_place *place)
+/* What comes before a final stores/NAME, if there is one. */
+static span split_off_store(span path, random_name *store)
 {
-    size_t n = strlen(place->prefix), tail_bytes = strlen(ARCHIVE_STORES) + NAME_DIGITS + 1;
-    if (n < tail_bytes || (n > tail_bytes && place->prefix[n - tail_bytes - 1] != '/'))
-        return;
-    span tail = span_of(place->prefix + n - tail_bytes);
-    if (take_text(&tail, ARCHIVE_STORES) && take_name(&tail, &place->store))
-        place->prefix[n - tail_bytes] = '\0';
+    size_t tail_bytes = strlen(ARCHIVE_STORES) + NAME_DIGITS;
+    if (path.n < tail_bytes)
+        return path;
+    size_t before = path.n - tail_bytes;
+    span tail = span_between(path, before, path.n);
+    bool named = (!before || path.at[before - 1] == '/') && take_text(&tail, ARCHIVE_STORES) &&
+                 take_name(&tail, store);
+    return named ? (span){path.at, before ? before - 1 : 0} : path;
 }
 
 /* No message repeats the URL, as it may have a secret in it. */
@@ -72,9 +75,10 @@ status archive_place_parse(const char *url, archive_place *out, diag *err)
         return diag_set(err, ERR_BAD_INPUT,
                         "in s3://BUCKET/PREFIX, the bucket's name has 3 to 63 lower-case letters, "
                         "digits, dots and hyphens; AWS_ENDPOINT_URL names the server");
-    span prefix = span_take(&rest, LETTERS CAPITALS DIGITS "._-=/");
-    prefix.n -= prefix.n && prefix.at[prefix.n - 1] == '/';
-    if (rest.n || prefix.n > ARCHIVE_MAX_PREFIX || (prefix.n && !is_plain_path(prefix)))
+    span path = span_take(&rest, LETTERS CAPITALS DIGITS "._-=/");
+    path.n -= path.n && path.at[path.n - 1] == '/';
+    span prefix = split_off_store(path, &out->store);
+    if (rest.n || prefix.n > ARCHIVE_MAX_PREFIX || (path.n && !is_plain_path(path)))
         return diag_set(err, ERR_BAD_INPUT,
                         "in s3://BUCKET/PREFIX, the prefix has at most %d letters, digits and ._-= "
                         "in parts between single slashes, none of them . or ..",
@@ -82,7 +86,6 @@ status archive_place_parse(const char *url, archive_place *out, diag *err)
     snprintf(out->bucket, sizeof out->bucket, "%.*s", (int)bucket.n, bucket.at);
     snprintf(out->prefix, sizeof out->prefix, "%.*s%s", (int)prefix.n, prefix.at,
              prefix.n ? "/" : "");
-    split_off_store(out);
     return OK;
 }
 

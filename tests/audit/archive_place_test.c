@@ -36,6 +36,22 @@ START_TEST(the_server_follows_from_the_variables)
 }
 END_TEST
 
+START_TEST(a_store_can_be_named_under_any_prefix)
+{
+    static const int lengths[] = {0, 1, ARCHIVE_MAX_PREFIX};
+    diag err;
+    char url[1024];
+    archive_place place, again;
+    snprintf(url, sizeof url, "s3://evidence/%.*d", lengths[_i], 0);
+    assert_ok(archive_place_parse(url, &place, &err));
+    assert_ok(
+        archive_place_parse(archive_store_url(&place, "0123456789abcdef").text, &again, &err));
+    ck_assert_uint_eq(strlen(again.prefix), lengths[_i] + (lengths[_i] > 0));
+    ck_assert_str_eq(again.prefix, place.prefix);
+    ck_assert_str_eq(again.store.text, "0123456789abcdef");
+}
+END_TEST
+
 START_TEST(a_lock_lasts_its_period_and_seldom_moves)
 {
     const int64_t day = 86400, start = 1800000000;
@@ -58,6 +74,7 @@ END_TEST
 
 void add_tests(TCase *tests)
 {
+    tcase_add_loop_test(tests, a_store_can_be_named_under_any_prefix, 0, 3);
     tcase_add_loop_test(tests, the_server_follows_from_the_variables, 0, COUNT_OF(servers));
     tcase_add_test(tests, a_lock_lasts_its_period_and_seldom_moves);
 }

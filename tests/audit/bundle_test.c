@@ -220,12 +220,8 @@ START_TEST(a_bundle_emptied_of_its_receipts_fails)
     diag err;
     target t = make_bundle();
     for (uint64_t i = 1; i < 4; i++) {
-        char *paths[] = {str_copy(bundle_record_path(t.path, i).text),
-                         str_copy(bundle_proof_path(t.path, PROOF_INCLUSION, i).text)};
-        for (size_t j = 0; j < COUNT_OF(paths); j++) {
-            assert_ok(remove_tree(paths[j], &err));
-            free(paths[j]);
-        }
+        assert_ok(remove_tree(bundle_record_path(t.path, i).text, &err));
+        assert_ok(remove_tree(bundle_proof_path(t.path, PROOF_INCLUSION, i).text, &err));
     }
     assert_caught(t, CHECK_COMPLETENESS, "has no receipt");
 }

@@ -132,6 +132,13 @@ static void copy_file(const char *from, const char *to)
     buf_free(&bytes);
 }
 
+static void restore_old_copy(void)
+{
+    diag err;
+    assert_ok(remove_tree(scratch_path("store/audit.db-wal"), &err));
+    copy_file("old.db", "store/audit.db");
+}
+
 static void add_answers(const char *store, int n)
 {
     audit_writer *w = open_writer(store);
@@ -154,8 +161,7 @@ START_TEST(a_restored_copy_and_a_fork_show_against_a_checkpoint)
     t.checkpoint = save_checkpoint(t.path, "late");
     assert_ok(store_backup(t.path, scratch_path("backup"), &(buf){0}, &err));
 
-    assert_ok(remove_tree(scratch_path("store/audit.db-wal"), &err));
-    copy_file("old.db", "store/audit.db");
+    restore_old_copy();
     ck_assert_uint_eq(assert_verifies((target){t.path, .trust = t.trust}), 3);
     assert_caught(t, CHECK_CONSISTENCY, "tail was cut off, or a backup was restored");
     add_answers(t.path, 4);
@@ -279,8 +285,7 @@ START_TEST(two_bundles_show_a_fork_between_them)
     copy_file("store/audit.db", "old.db");
     add_answers(t.path, 1);
     const char *bundles[] = {export_all(t.path, "a", NULL), NULL};
-    assert_ok(remove_tree(scratch_path("store/audit.db-wal"), &err));
-    copy_file("old.db", "store/audit.db");
+    restore_old_copy();
     if (_i)
         add_answers(t.path, 2);
     bundles[1] = export_all(t.path, "b", NULL);
@@ -334,8 +339,7 @@ START_TEST(a_resumed_verification_catches_a_cut_a_fork_and_another_store)
     copy_file("store/audit.db", "old.db");
     add_answers(t.path, 2);
     assert_verifies(t);
-    assert_ok(remove_tree(scratch_path("store/audit.db-wal"), &err));
-    copy_file("old.db", "store/audit.db");
+    restore_old_copy();
     assert_caught(t, CHECK_CONSISTENCY, "does not begin with the 12 records that it had");
     add_answers(t.path, 4);
     assert_caught(t, CHECK_CONSISTENCY, "does not begin with the 12 records that it had");

@@ -12,6 +12,8 @@ STATEMENTS = {
     int(path.stem): json.loads(base64.b64decode(json.loads(path.read_text())["payload"]))
     for path in BUNDLE.glob("records/*")
 }
+# The public key of forger.c, after the byte that says Ed25519.
+FORGER_KEY = bytes.fromhex("013b6a27bcceb6a42d62a3a8d02a6f0d73653215771de243a63ac048a18b59da29")
 
 
 def of_kind(kind):
@@ -136,8 +138,22 @@ def keys():
     der = "3041020100301306072a8648ce3d020106082a8648ce3d030107042730250201010420" + f"{1:064x}"
     text = base64.b64encode(bytes.fromhex(der)).decode()
     key = f"-----BEGIN PRIVATE KEY-----\n{text}\n-----END PRIVATE KEY-----\n"
-    yield [key]
-    yield from ((key, str(which) + "\4" * size) for which, size in enumerate([71, 65, *[40] * 8]))
+    reason = f'verbatim/reason/v1\n{"0" * 64}\n{{"reason":"asked"}}'
+    named = {"name": "reason", "digest": {"sha256": hashlib.sha256(reason.encode()).hexdigest()}}
+    [erasure] = of_kind("erasure")
+
+    def erased_by(origin):
+        predicate = erasure["predicate"] | {"origin": origin, "receipts": ["erased"]}
+        return erasure | {"subject": [named], "predicate": predicate}
+
+    key_id = hashlib.sha256(b"next\n" + FORGER_KEY).hexdigest()[:8]
+    closing = {"origin": "fuzz", "index": "1", "start": "0", "time": erasure["predicate"]["time"]}
+    closing["successor"] = f"next+{key_id}+{base64.b64encode(FORGER_KEY).decode()}"
+    handover = erasure | {"predicateType": "urn:verbatim:close:v1", "predicate": closing}
+    for origin in "fuzz", "next":
+        yield key, erased_by(origin), reason, handover, "", *log_of([0])
+    for which, size in enumerate([71, 65, *[40] * 8]):
+        yield key, erased_by("next"), reason, handover, str(which) + "\4" * size, "", *log_of([0])
 
 
 def responses():

@@ -3,6 +3,7 @@
 import json
 import re
 
+from tests.fuzz import audit_seeds
 from tests.harness import ROOT
 from tests.request.dialect_bodies import AGENTS, CONVERSATION, OPTIONS
 
@@ -130,6 +131,20 @@ def lines_of(values, end="\n"):
     return "".join(json.dumps(value) + end for value in values)
 
 
+def answered_suites(golden):
+    """A case for each receipt, which is given the seed and date that the target records with."""
+    for records in audit_seeds.bundles():
+        texts = dict(part.partition("\n")[::2] for part in records if isinstance(part, str))
+        if "request" not in texts:
+            continue
+        context = json.loads(texts["context"]) | {"drawn_seed": "1", "clock_ms": "0"}
+        old, new = f"context\n{texts['context']}", f"context\n{json.dumps(context)}"
+        *_, last = (part for part in records if isinstance(part, dict))
+        case = {"custom_id": "a", "body": json.loads(texts["request"])}
+        ids = {"a": last["predicate"]["id"]}
+        yield case, golden, "", ids, *(new if p == old else p for p in records)
+
+
 def suites():
     recorded = GOLDENS / "expected/features.default.portable-1.golden.jsonl"
     head, *halves = map(json.loads, recorded.read_text().splitlines())
@@ -144,6 +159,7 @@ def suites():
     yield ["\ufeff" + lines_of([batch, CASES[1]], "\r\n\r\n")]
     yield [json.dumps([batch, CASES[1]], indent=1)]
     yield [json.dumps(batch, indent=1) + "\n{broken\n" + json.dumps(CASES[1])]
+    yield from answered_suites(lines_of([head]))
 
 
 def connections():

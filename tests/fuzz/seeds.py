@@ -32,7 +32,7 @@ TARGETS = {
     "grammar": (model_seeds.grammars, "text/grammar"),
     "http": (request_seeds.connections, "app/server/http"),
     "hub": (peer_seeds.hubs, "service/hub engine/model/folder.c engine/model/folder.h"),
-    "keys": (audit_seeds.keys, "audit/keys/p256.c"),
+    "keys": (audit_seeds.keys, "audit/keys/p256.c audit/verify/later_erasure.c audit/record"),
     "policy": (request_seeds.policy_files, "request/policy"),
     "pooling": (model_seeds.pooling, "engine/model/pooling_files.c engine/model/families/bert.c"),
     "quantised": (model_seeds.quantised, "engine/model/quantisation.c engine/model/module.c"),

@@ -1,9 +1,11 @@
-/* Files of requests, suites and golden files. */
+/* Files of requests, suites and golden files, and the receipts that answer a suite. */
+#include "app/cli/command.h"
 #include "app/eval/golden/report.h"
 #include "base/file.h"
 #include "replay/golden/answer.h"
 #include "replay/golden/judge.h"
 #include "request/json_lines.h"
+#include "tests/fuzz/forger.h"
 #include "tests/fuzz/fuzz.h"
 
 static void read_requests(const char *path)
@@ -69,7 +71,19 @@ static void judge(golden_roster *roster, golden_level level)
     json_decref(report);
 }
 
-/* Parts: a suite, its golden file, and a policy file. */
+/* What is recorded from receipts then holds against them. */
+static void answer_from_receipts(const char *path, span input)
+{
+    const char *ids = scratch_file("ids.json", next_part(&input));
+    const char *bundle = forge_bundle(input), *trust = forger_trust_file();
+    if (sometimes(RUN(golden_command, "record", path, "--receipts", ids, "--store", bundle,
+                      "--trust", trust, "--arithmetic", "portable-1", "--seed", "1",
+                      "--template-date", "1970-01-01")))
+        require(RUN(golden_command, "check", path, "--receipts", ids, "--store", bundle, "--trust",
+                    trust));
+}
+
+/* Parts: a suite, its golden file, a policy file, the file of --receipts, and forge_bundle's. */
 void fuzz_suite(span input)
 {
     golden_level level = input.n % LEVELS;
@@ -93,4 +107,6 @@ void fuzz_suite(span input)
     policy_file_release(policies);
     golden_file_free(&expected);
     suite_free(&cases);
+    if (input.n)
+        answer_from_receipts(requests, input);
 }

@@ -15,7 +15,7 @@ from tests import harness
 from tests.app.privacy_test import on_terminal
 from tests.app.server.harness import ENDLESS, Server, wait_for
 from tests.limits.harness import LIMIT
-from tests.replay.replay_forgery_test import forger, sign
+from tests.replay.forgery import parts_of, sign
 
 CASE = ("--where", "case=7")
 CITY = {"type": "object", "properties": {"city": {"enum": ["Oslo"]}}, "required": ["city"]}
@@ -259,7 +259,7 @@ def test_content_that_does_not_verify_is_withheld(verbatim, call, tmp_path):
 
 def test_a_signed_answer_that_the_model_did_not_give_fails_its_replay(verbatim, tiny_model):
     (response,) = tell(verbatim, tiny_model, chat(QUESTION, answer="No."))
-    parts = forger(verbatim.folder)(verbatim.store, response["id"]).ok().json()
+    parts = parts_of(verbatim, response)
     parts["output"]["choices"][0]["message"]["content"] = "Yes."
     sign(verbatim, parts)
     page = report(verbatim, "--all", "--trust", verbatim.trust_file(), "--replay", status=1)

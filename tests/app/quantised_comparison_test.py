@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.app.ab.report_test import Page
+from tests.app.page import Page
 from tests.harness import write_json_lines
 from tools import quantised_models
 
@@ -154,7 +154,7 @@ def test_ab_names_both_models_and_measures_the_change(verbatim, tiny_model, copy
         )
         assert rows[name]["model"].startswith("'=")
 
-    page = Page((out / "report.html").read_text())
+    page = Page(out / "report.html")
     assert "b" not in page.tags and "\x1b" not in printed
     for text in (printed, page.text):
         assert digest(verbatim, tiny_model) in text and digest(verbatim, copy) in text

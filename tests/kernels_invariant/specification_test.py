@@ -19,7 +19,7 @@ from tests.harness import BUILD_DIR, ROOT, Verbatim
 from tests.kernels_invariant.specification import F32, LIMITS
 from tests.kernels_invariant.specification_choices import Run
 from tests.kernels_invariant.specification_weights import Files, widen
-from tests.replay.replay_forgery_test import forger
+from tests.replay.forgery import parts_of
 from tools import quantised_models, tensor_files, tiny_models
 from tools.tiny_models.adapters import PATTERNS, write_adapter
 
@@ -97,7 +97,7 @@ def small(tmp_path_factory):
 def receipt(program, model, body, profile):
     """Its parts."""
     [answer] = program.answers(model, [body], "--device", "cpu", "--arithmetic", profile)
-    return forger(program.folder)(program.store, answer["id"]).ok().json()
+    return parts_of(program, answer)
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ import pytest
 
 from tests.app.server.harness import Server
 from tests.harness import write_json_lines
-from tests.replay.replay_forgery_test import HASH_DIGITS, forger, replay, verdicts
+from tests.replay.forgery import HASH_DIGITS, parts_of, replay, verdicts
 
 TEXTS = ["the quick fox", "one more time", "a", "b c", "the end of it"]
 CASES = {
@@ -34,13 +34,13 @@ def test_receipts_replay_from_a_store_a_bundle_and_block_by_block(verbatim, tiny
         assert (report["matched"], report["skipped"]) == (2, 0) and report["tokens"] > 20
 
 
-def parts_of(verbatim, model, body):
+def answered_parts(verbatim, model, body):
     (response,) = verbatim.answers(model, [body])
-    return forger(verbatim.folder)(verbatim.store, response["id"]).ok().json()
+    return parts_of(verbatim, response)
 
 
 def test_a_vector_that_the_model_did_not_give_is_named(verbatim, tiny_models):
-    parts = parts_of(verbatim, tiny_models("bert"), CASES["bert"]["plain"])
+    parts = answered_parts(verbatim, tiny_models("bert"), CASES["bert"]["plain"])
     parts["trace"]["choices"][2]["hashes"] = "0" * HASH_DIGITS
     result = replay(verbatim, parts, 1)
     assert verdicts(result) == ["fail", "unchecked", "pass"]
@@ -50,7 +50,7 @@ def test_a_vector_that_the_model_did_not_give_is_named(verbatim, tiny_models):
 
 @each_kind
 def test_a_delivered_output_that_the_model_did_not_give(verbatim, tiny_models, family):
-    parts = parts_of(verbatim, tiny_models(family), CASES[family]["plain"])
+    parts = answered_parts(verbatim, tiny_models(family), CASES[family]["plain"])
     (items,) = parts["output"].values()
     key = "embedding" if family == "bert" else "index"
     items[0][key], items[1][key] = items[1][key], items[0][key]
@@ -60,7 +60,7 @@ def test_a_delivered_output_that_the_model_did_not_give(verbatim, tiny_models, f
 @each_kind
 def test_an_input_that_was_cancelled_replays_as_null(verbatim, tiny_models, family):
     body = {"input": ["a"]} if family == "bert" else {"query": "a", "documents": ["b"]}
-    parts = parts_of(verbatim, tiny_models(family), body)
+    parts = answered_parts(verbatim, tiny_models(family), body)
     parts["status"] = "cancelled"
     parts["trace"]["choices"][0] |= {"hashes": "", "finish": "cancelled"}
     parts["fields"]["finish_reasons"] = {"cancelled": 1}

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from tests.harness import change_a_weight, write_json_lines
+from tests.replay.forgery import parts_of, sign
 from tests.replay.golden_harness import CASES, Suite
-from tests.replay.replay_forgery_test import forger, sign
 from tools import tensor_files
 
 CAP = ("--max-memory", "3G")
@@ -30,7 +30,7 @@ BODIES = [
 LONG = [{"prompt": [i + 3] * 1000, "max_tokens": 1} for i in range(8)]
 
 
-def wait_for(stream, words):
+def read_until(stream, words):
     assert any(words in line.decode() for line in stream), f"no {words!r}"
 
 
@@ -69,7 +69,7 @@ def test_a_gpu_replays_what_a_cpu_made(verbatim, on_shim, tiny_model):
 
 def test_a_forged_token_is_found_among_true_receipts(verbatim, tiny_model):
     first = verbatim.answers(tiny_model, [{**BODIES[0], "ignore_eos": True}, BODIES[1]])[0]
-    parts = forger(verbatim.folder)(verbatim.store, first["id"]).ok().json()
+    parts = parts_of(verbatim, first)
     tokens = parts["trace"]["choices"][0]["tokens"]
     tokens[4] = (tokens[4] + 1) % 500
     sign(verbatim, parts)
@@ -127,7 +127,7 @@ def test_replay_gives_no_verdict_on_a_file_that_changed(verbatim, tiny_model, tm
     verbatim.answers(tiny_model, BODIES[:1])
     with verbatim.start("replay", "--follow", "-m", model, *CAP) as replay:
         try:
-            wait_for(replay.stdout, " matched")
+            read_until(replay.stdout, " matched")
             change_a_weight(model)
             verbatim.answers(tiny_model, BODIES[:1])
             assert b" unchecked" in replay.stdout.readline()
@@ -143,7 +143,7 @@ def test_ctrl_c_ends_a_pass(verbatim, tiny_model):
 
     def stopped(*words):
         with verbatim.start(*words, *CAP, *SLOWLY) as process:
-            wait_for(process.stderr, "should take about")
+            read_until(process.stderr, "should take about")
             process.send_signal(signal.SIGINT)
             return process.communicate()[0].decode(), process.returncode
 

@@ -1,20 +1,15 @@
-"""Receipts that are validly signed and false. tests/service/forge.c signs them."""
+"""Receipts that are validly signed and false."""
 
 import base64
 import copy
 import hashlib
-import json
 
 import pytest
 
 from tests.harness import BUILD_DIR, Verbatim
+from tests.replay.forgery import HASH_DIGITS, parts_of, replay, sign, verdicts
 
 BODY = {"prompt": "Is the loan approved?", "max_tokens": 12, "seed": 5, "ignore_eos": True}
-HASH_DIGITS = 16
-
-
-def forger(folder):
-    return Verbatim(folder, BUILD_DIR / "tests/service/forge")
 
 
 @pytest.fixture(scope="module")
@@ -24,33 +19,12 @@ def honest(tmp_path_factory, tiny_model):
     scored = {**BODY, "logprobs": 1, "echo": True, "n": 2}
     bodies = {"whole": BODY, "start": {**BODY, "max_tokens": 5}, "scored": scored}
     responses = program.answers(tiny_model, bodies.values())
-    show = forger(program.folder)
-    return {
-        name: show(program.store, response["id"]).ok().json()
-        for name, response in zip(bodies, responses, strict=True)
-    }
+    return {name: parts_of(program, each) for name, each in zip(bodies, responses, strict=True)}
 
 
 @pytest.fixture
 def parts(honest):
     return copy.deepcopy(honest["whole"])
-
-
-def sign(verbatim, parts):
-    compact = {"separators": (",", ":"), "ensure_ascii": False}
-    texts = {k: v if k == "status" else json.dumps(v, **compact) for k, v in parts.items()}
-    return forger(verbatim.folder)(verbatim.store, stdin=json.dumps(texts)).ok().stdout.strip()
-
-
-def replay(verbatim, parts, status):
-    """The result for a receipt with these parts, which must verify, and give this status."""
-    forged = sign(verbatim, parts)
-    verbatim("verify").ok()
-    return verbatim("replay", forged, "--json").fails(status).json()["results"][0]
-
-
-def verdicts(result):
-    return [result[name] for name in ("bits", "text", "request")]
 
 
 def test_an_unchanged_copy_matches(verbatim, parts):
@@ -88,7 +62,7 @@ def test_an_answer_from_other_weights_under_this_model_s_name(
     other = Verbatim(tmp_path / "other")
     other.folder.mkdir()
     (response,) = other.answers(tiny_models(seed=1), [BODY])
-    theirs = forger(tmp_path)(other.store, response["id"]).ok().json()
+    theirs = parts_of(other, response)
     parts |= {name: theirs[name] for name in ("trace", "output")}
     assert replay(verbatim, parts, 1)["first_diff"]["position"] == 0
 

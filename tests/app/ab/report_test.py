@@ -5,13 +5,13 @@ import json
 import math
 import os
 import re
-from html.parser import HTMLParser
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
 from tests import harness
+from tests.app.page import Page
 
 REFERENCE = json.loads((harness.ROOT / "tests/app/similarity/reference.json").read_text())
 FIRST, SECOND = REFERENCE["texts"][:2]
@@ -101,27 +101,13 @@ def test_the_encoder_is_wanted_only_when_texts_differ(ab, saved, tmp_path):
     assert "fast (saved): 2 texts and 4 fingerprints in 12 answers." in result.stdout
 
 
-class Page(HTMLParser):
-    def __init__(self, text):
-        super().__init__()
-        self.tags, self.attributes, self.text = set(), set(), ""
-        self.feed(text)
-
-    def handle_starttag(self, tag, attrs):
-        self.tags.add(tag)
-        self.attributes |= {name for name, _ in attrs}
-
-    def handle_data(self, data):
-        self.text += data
-
-
 def test_reports_stand_alone_and_keep_answers_as_text(ab, saved, tmp_path):
     out = tmp_path / "out"
     result = ab(*saved(HOSTILE, name="<b>&\x1b"), out=out).ok()
     assert "\x1b" not in result.stdout
 
-    page = Page((out / "report.html").read_text())
-    assert "svg" in page.tags and not page.tags & {"script", "b", "link", "img"}
+    page = Page(out / "report.html")
+    assert "svg" in page.tags and not {"script", "b", "link", "img"} & set(page.tags)
     assert not page.attributes & {"src", "href"}
     assert FIRST in page.text and HOSTILE.split("\n")[0] in page.text
 

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from tests.app.server.harness import HELLO, SHORT, Server
+from tests.app.server.harness import HELLO, SHORT, Server, bearing
 from tests.harness import Verbatim
 
-ALICE, BOB = ({"Authorization": f"Bearer the-key-of-{name}"} for name in ("alice", "bob"))
+ALICE, BOB = (bearing(f"the-key-of-{name}") for name in ("alice", "bob"))
 ASKED = {
     "chat": ("/v1/chat/completions", {"messages": HELLO, "max_tokens": 3}),
     "stream": ("/v1/completions", SHORT | {"prompt": "Un café\n", "stream": True}),

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import pytest
 
-from tests.app.server.harness import SHORT, Server, encode, read_reply, wait_for
+from tests.app.server.harness import SHORT, Server, bearing, encode, read_reply, wait_for
 from tests.app.server.store_test import disk_stalled, lock_held
 from tests.audit.conftest import erased, listed, store_holds
 from tests.harness import ROOT, Verbatim, predicate
@@ -23,10 +23,6 @@ WHY = ("--reason", "a test")
 NOTE = {"type": "note"}
 # Its spacing and its number are kept, since its bytes are what is signed.
 OVERRIDE = b'{"type": "overruling",  "data": {"by": "Zebulon", "sum": 1.10}, "user": "ann"}'
-
-
-def key(text):
-    return {"Authorization": f"Bearer {text}"}
 
 
 class Claim(NamedTuple):
@@ -45,21 +41,21 @@ def first_store(tmp_path_factory, tiny_model):
     keys = verbatim.folder / "keys"
     keys.write_text(f"clerk {CLERK}\njudge {JUDGE}\n")
     case = {"metadata": {"case": "4711"}}
-    traced = key(CLERK) | {"traceparent": f"00-{TRACE}-00f067aa0ba902b7-01"}
+    traced = bearing(CLERK) | {"traceparent": f"00-{TRACE}-00f067aa0ba902b7-01"}
     with Server(verbatim, tiny_model, "--api-keys", keys) as server:
         server(EVENTS, NOTE).error(401, "invalid_api_key")
         replies = [
             server(EVENTS, {"type": "retrieval", "data": ["Clause nine"]} | case, traced),
             server.complete(SHORT | case, traced),
-            server(EVENTS, OVERRIDE, key(JUDGE) | {"X-Verbatim-Metadata": "case=4711"}),
-            server(EVENTS, {"type": "retrieval", "metadata": {"case": "4712"}}, key(CLERK)),
+            server(EVENTS, OVERRIDE, bearing(JUDGE) | {"X-Verbatim-Metadata": "case=4711"}),
+            server(EVENTS, {"type": "retrieval", "metadata": {"case": "4712"}}, bearing(CLERK)),
         ]
         responses = [reply.json() for reply in replies]
         ids = [response["id"] for response in responses]
         assert [reply.headers["X-Verbatim-Receipt"] for reply in replies] == ids
-        fetched = server(f"/v1/receipts/{ids[2]}", headers=key(JUDGE))
+        fetched = server(f"/v1/receipts/{ids[2]}", headers=bearing(JUDGE))
         assert fetched.body == base64.b64decode(responses[2]["audit"]["receipt"])
-        server(f"/v1/receipts/{ids[2]}", headers=key(CLERK)).error(404, "receipt_not_found")
+        server(f"/v1/receipts/{ids[2]}", headers=bearing(CLERK)).error(404, "receipt_not_found")
         assert server.metrics()("verbatim_events_total") == 3
     assert [line["id"] for line in server.log() if "id" in line] == ids
     assert "overruling" not in server.log_path.read_text()

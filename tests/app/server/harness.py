@@ -28,6 +28,10 @@ def wait_for(condition):
     return value
 
 
+def bearing(key):
+    return {"Authorization": f"Bearer {key}"}
+
+
 class Reply(NamedTuple):
     status: int
     headers: http.client.HTTPMessage

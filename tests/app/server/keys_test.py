@@ -7,13 +7,9 @@ import signal
 
 import pytest
 
-from tests.app.server.harness import SHORT, wait_for
+from tests.app.server.harness import SHORT, bearing, wait_for
 
 ALICE, BOB = "sk-alice-0123456789", "c2stYm9iLTAxMjM0NQ=="
-
-
-def bearing(key):
-    return {"Authorization": f"Bearer {key}"}
 
 
 @pytest.fixture
@@ -206,7 +202,7 @@ def test_with_no_keys_a_web_page_is_refused(server):
 def test_a_proxy_or_a_page_can_be_allowed(serve, keys):
     def statuses(*flags):
         server = serve(*flags)
-        key = {"Authorization": f"Bearer {ALICE}"}
+        key = bearing(ALICE)
         return [server("/v1/models", headers=page | key).status for page in FOREIGN_PAGES]
 
     named = ("--allow-host", "other.example", "--allow-host", "PAGE.example")

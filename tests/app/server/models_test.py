@@ -111,8 +111,7 @@ def test_a_mixed_store_and_its_bundle_replay_across_a_rotation(verbatim, pair, t
         later = [server.complete(ASK | {"model": name}).json() for name in "ba"]
     verbatim("verify").ok()
     assert verbatim("replay", "--all", "--threads", 1, "--json").ok().json()["matched"] == 4
-    trust = tmp_path / "trust.jsonl"
-    trust.write_text(verbatim("log", "key").ok().stdout)
+    trust = verbatim.trust_file()
     for name, answers in (("all", first + later), ("second", first[1:])):
         ids, bundle = [answer["id"] for answer in answers], tmp_path / name
         verbatim("log", "export", *ids, "--with-model", "-o", bundle).ok()
@@ -210,8 +209,7 @@ def test_a_bad_list_of_models_is_refused_before_the_store_is_made(verbatim, pair
         ((a, "-m", b), "give every model with -m"),
         ((a, cut), f"cannot load {cut}"),
     ):
-        result = verbatim("serve", *words, "--port", 0, "--threads", 1)
-        assert result.status == 2 and cause in result.stderr, result
+        verbatim("serve", *words, "--port", 0, "--threads", 1).fails(2, cause)
         assert not verbatim.store.exists()
 
 
@@ -222,8 +220,7 @@ def test_a_server_takes_sixteen_models(verbatim, serve, tiny_model, tmp_path):
         with (copy / "config.json").open("a") as config:
             config.write(" " * (i + 1))  # for a digest of its own
         words += ["-m", copy]
-    refused = verbatim("serve", "-m", tiny_model, *words)
-    assert refused.status == 2 and "the limit is 16" in refused.stderr
+    verbatim("serve", "-m", tiny_model, *words).fails(2, "the limit is 16")
     server = serve(*words[:-2], "--max-batch", 1, "--no-model-archive")
     assert len(digests(server)) == 16
     server.complete(SHORT | {"model": "model-14"}).json()

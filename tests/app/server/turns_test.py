@@ -7,9 +7,18 @@ import signal
 
 import pytest
 
-from tests.app.server.harness import ENDLESS, HELLO, SHORT, background, encode, read_reply, wait_for
+from tests.app.server.harness import (
+    ENDLESS,
+    HELLO,
+    SHORT,
+    background,
+    bearing,
+    encode,
+    read_reply,
+    wait_for,
+)
 
-FLOODER, OTHER = ({"Authorization": f"Bearer sk-{name}-0123"} for name in ("flooder", "other"))
+FLOODER, OTHER = (bearing(f"sk-{name}-0123") for name in ("flooder", "other"))
 QUESTION = {"prompt": "Hello", "max_tokens": 8, "seed": 1, "ignore_eos": True}
 
 
@@ -38,9 +47,7 @@ def bits(response):
 
 
 def test_one_request_that_fills_the_queue_and_the_batch_keeps_nobody_out(keyed):
-    server = keyed(
-        "--max-request-memory", "16G"
-    )  # it is only reckoned, and the machine's may be less
+    server = keyed("--max-request-memory", "16G")  # only reckoned, so the machine may have less
     alone = bits(server.complete(QUESTION, OTHER))
     with flood(server, [ENDLESS | {"prompt": ["Hello"] * 10}]) as held:
         server.wait_for_metric("vllm:num_requests_running", 256)

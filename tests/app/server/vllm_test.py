@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.app.server.harness import HELLO, SHORT, Server
+from tests.app.server.harness import HELLO, SHORT, Server, bearing
 from tests.app.server.models_test import manifests
 from tests.harness import ROOT
 
@@ -22,10 +22,6 @@ USUAL = shlex.split("""
     --kv-cache-dtype auto --revision main --swap-space 4 --disable-log-requests -cc.mode=3
     --limit-mm-per-prompt '{"image": 0}' --no-async-scheduling --pipeline-parallel-size 1
 """)
-
-
-def bearing(key):
-    return {"Authorization": f"Bearer {key}"}
 
 
 def configuration(verbatim, *flags):

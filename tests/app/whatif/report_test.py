@@ -1,31 +1,17 @@
 """The forms of `whatif`'s report, and its shards."""
 
 import csv
-import html.parser
 import io
 import json
 import stat
 
+from tests.app.page import Page
 from tests.app.whatif.harness import EXACT, claim, decision, whatif
 from tests.limits.harness import LIMIT
 from tests.request.odd_models import scripted
 
 TRICK = '=1+1<script>x</script>",\x1b[2J\u202e\x00&lt;\n'
 SHOWN = '=1+1<script>x</script>",\\u001b[2J\\u202e\\u0000&lt;'
-
-
-class Page(html.parser.HTMLParser):
-    def __init__(self, path):
-        super().__init__()
-        self.tags, self.attributes, self.text = [], set(), ""
-        self.feed(path.read_text())
-
-    def handle_starttag(self, tag, attrs):
-        self.tags.append(tag)
-        self.attributes |= {name for name, _ in attrs}
-
-    def handle_data(self, data):
-        self.text += data
 
 
 def test_users_text_stays_text_in_every_form(verbatim, tmp_path):

@@ -23,7 +23,7 @@ from tests.app.whatif.harness import (
     whatif,
 )
 from tests.harness import Verbatim, change_a_weight, predicate, write_policies
-from tests.replay.replay_forgery_test import forger, sign
+from tests.replay.forgery import parts_of, sign
 from tests.request.odd_models import scripted, with_template
 from tests.request.scripts import TOOLS
 from tools.tiny_models import CHAT_TEMPLATE
@@ -272,7 +272,7 @@ def test_a_receipt_that_this_release_would_not_make_has_a_caveat(verbatim, tiny_
     (response,) = verbatim.answers(model, [claim(0)], "--no-model-archive")
 
     def forged(change):
-        parts = forger(verbatim.folder)(verbatim.store, response["id"]).ok().json()
+        parts = parts_of(verbatim, response)
         change(parts)
         return sign(verbatim, parts)
 

@@ -267,8 +267,11 @@ def test_an_adapter_may_bring_a_base_of_its_own(verbatim, adapt, tiny_model, tin
 
 
 def test_a_receipt_crosses_devices(verbatim, adapt):
-    [one], [two] = (verbatim.answers(adapt(), [BODY], "--device", d) for d in ("cpu", "cpu,cpu"))
+    folder = adapt()
+    [one], [two] = (verbatim.answers(folder, [BODY], "--device", d) for d in ("cpu", "cpu,cpu"))
     assert bits(one) == bits(two)
+    verbatim("replay", one["id"], "--device", "cpu,cpu").ok()
+    verbatim("replay", two["id"], "--device", "cpu").ok()
 
 
 @pytest.mark.full

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-Tensors = dict[str, tuple[str, Array]]  # as in tensor_files.py
+Tensors = dict[str, tuple[str, Array]]  # as in tiny_models/tensor_files.py
 
 GROUP, BLOCK, MX_GROUP, NV_GROUP = 64, 128, 32, 16
 E4M3_MAX, E2M1_MAX = 448, 6

@@ -18,8 +18,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tools import tensor_files, tiny_models
-from tools.tiny_models import Floats, Json, write_json
+from tools import tiny_models
+from tools.tiny_models import Floats, Json, tensor_files, write_json
 
 Integers = NDArray[np.int64]
 WHOLE = 1 << 30

@@ -24,9 +24,9 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tools import quantised_models, tensor_files, tiny_models
+from tools import quantised_models, tiny_models
 from tools.quantised_models import to_float, to_small_float
-from tools.tiny_models import Json, Plan, linear, noise, write_json
+from tools.tiny_models import Json, Plan, linear, noise, tensor_files, write_json
 
 CONFIGS = Path(__file__).resolve().parents[2] / "shared/data/model-configs"
 RING = 1048573  # a prime above any matrix's rows, so that no two rows are alike

@@ -11,7 +11,8 @@ import pytest
 
 from tests.accuracy.harness import BOUNDS, PORTABLE, TENSOR_BOUNDS, compare, load_reference
 from tests.harness import SOAKING
-from tools import quantised_models, tensor_files
+from tools import quantised_models
+from tools.tiny_models import tensor_files
 from tools.tiny_models.adapters import CASES, CONFIG, WEIGHTS, write_adapter
 
 EVERY_CASE = [

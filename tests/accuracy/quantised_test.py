@@ -12,7 +12,8 @@ import pytest
 
 from tests.accuracy.harness import BOUNDS, PORTABLE, compare, load_reference
 from tests.harness import SOAKING
-from tools import nearest_codes, tensor_files
+from tools import nearest_codes
+from tools.tiny_models import tensor_files
 
 EVERY_CASE = [(scheme, profile) for scheme in nearest_codes.SCHEMES for profile in BOUNDS]
 USUAL_CASES = [

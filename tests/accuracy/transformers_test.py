@@ -19,9 +19,9 @@ from tests.accuracy.harness import (
     load_reference,
     prompt_errors,
 )
-from tools import quantised_models, tensor_files
+from tools import quantised_models
 from tools.quantised_models import to_float
-from tools.tiny_models import FAMILIES, write_model
+from tools.tiny_models import FAMILIES, tensor_files, write_model
 
 TINY_CASES = [
     pytest.param(

@@ -18,6 +18,12 @@ static long double ulps(long double got, long double want, int precision)
     return fabsl(got - want) / ldexpl(1, ilogbl(want) - precision + 1);
 }
 
+/* fmaxl would pass over a NaN. */
+static long double worse(long double a, long double b)
+{
+    return isnan(a) || a > b ? a : b;
+}
+
 static int samples(void)
 {
     return soaking() ? 10000000 : 100000;
@@ -34,7 +40,7 @@ START_TEST(exp_f32_is_within_about_an_ulp)
     /* Below 2^-26 the result is 1. */
     for (uint32_t u = f32_bits(0x1p-26f); u <= f32_bits(EXP_RANGE); u += soaking() ? 1 : 997) {
         float x = f32_from_bits(u);
-        worst = fmaxl(worst, fmaxl(ulps(exp_f32(x), exp((double)x), 24),
+        worst = worse(worst, worse(ulps(exp_f32(x), exp((double)x), 24),
                                    ulps(exp_f32(-x), exp((double)-x), 24)));
         if (exp_f32(-x) > 1)
             ck_abort_msg("exp_f32(%a) is above 1", -x);
@@ -52,7 +58,7 @@ START_TEST(exp2_cubic_is_closer_than_bf16_can_tell)
     long double worst = 0;
     for (int i = 0; i < samples(); i++) {
         float x = (float)uniform(&r, -125, 0);
-        worst = fmaxl(worst, fabsl(exp2_cubic(x) / exp2l(x) - 1));
+        worst = worse(worst, fabsl(exp2_cubic(x) / exp2l(x) - 1));
     }
     expect_below("exp2_cubic, relative", worst, 1.1e-4);
     ck_assert(exp2_cubic(0) == 1 && !f32_bits(exp2_cubic(-127)) &&
@@ -145,11 +151,11 @@ START_TEST(the_binary64_functions_are_within_a_few_ulps)
     for (int i = 0; i < samples(); i++) {
         double x = uniform(&r, -700, 700), y = i % 2 ? exp(x) : uniform(&r, 0.5, 2), sine, cosine;
         double angle = uniform(&r, 0, i % 2 ? 0x1p22 : 7);
-        exp_error = fmaxl(exp_error, ulps(exp_f64(x), expl(x), 53));
-        log_error = fmaxl(log_error, ulps(log_f64(y), logl(y), 53));
+        exp_error = worse(exp_error, ulps(exp_f64(x), expl(x), 53));
+        log_error = worse(log_error, ulps(log_f64(y), logl(y), 53));
         sincos_f64(angle, &sine, &cosine);
         sincos_error =
-            fmaxl(sincos_error, fmaxl(fabsl(sine - sinl(angle)), fabsl(cosine - cosl(angle))));
+            worse(sincos_error, worse(fabsl(sine - sinl(angle)), fabsl(cosine - cosl(angle))));
     }
     expect_below("exp_f64, ulps", exp_error, 2);
     expect_below("log_f64, ulps", log_error, 4);

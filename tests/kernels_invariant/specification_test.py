@@ -13,14 +13,14 @@ from itertools import cycle, product
 import numpy as np
 import pytest
 
-from tests.engine.model.layouts_test import PLAIN, rewrite
-from tests.engine.model.twins_test import AWKWARD_FAMILIES
+from tests.engine.model.weights import AWKWARD_FAMILIES, PLAIN, rewrite
 from tests.harness import BUILD_DIR, ROOT, Verbatim
 from tests.kernels_invariant.specification import F32, LIMITS
 from tests.kernels_invariant.specification_choices import Run
 from tests.kernels_invariant.specification_weights import Files, widen
 from tests.replay.replay_forgery_test import forger
-from tools import quantised_models, tensor_files, tiny_models
+from tools import quantised_models, tiny_models
+from tools.tiny_models import tensor_files
 from tools.tiny_models.adapters import PATTERNS, write_adapter
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # of NaNs and infinities

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tests.kernels_invariant.specification import F32
-from tools import tensor_files
+from tools.tiny_models import tensor_files
 
 E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6], F32)
 AWQ_ORDER = [0, 2, 4, 6, 1, 3, 5, 7]

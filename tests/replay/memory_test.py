@@ -12,7 +12,8 @@ import pytest
 
 from tests.harness import SOAKING, write_json_lines
 from tests.limits.harness import SLOW
-from tools import quantised_models, random_checkpoint, tensor_files, tiny_models
+from tools import quantised_models, random_checkpoint, tiny_models
+from tools.tiny_models import tensor_files
 
 FULL = pytest.mark.full
 PROFILES = ["portable-1", "hopper-1", "ampere-1"]

@@ -11,7 +11,7 @@ import pytest
 from tests.harness import change_a_weight, write_json_lines
 from tests.replay.golden_harness import CASES, Suite
 from tests.replay.replay_forgery_test import forger, sign
-from tools import tensor_files
+from tools.tiny_models import tensor_files
 
 CAP = ("--max-memory", "3G")
 SLOWLY = ("--isa", "reference", "--threads", 1)

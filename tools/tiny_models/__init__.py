@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from .families import FAMILIES, Family, config_of
-from .files import Floats, Json, encode, write_json, write_safetensors, write_weights
+from .files import Floats, Json, write_json, write_safetensors, write_weights
 from .pooled import POOLED, write_pooled
 from .text import (
     CHAT_TEMPLATE,
@@ -40,18 +40,14 @@ __all__ = [
     "END_OF_TEXT",
     "END_OF_TURN",
     "FAMILIES",
-    "Family",
     "Floats",
     "Json",
     "MARKERS",
     "POOLED",
     "Plan",
-    "SPECIAL_TOKENS",
     "START_OF_TURN",
     "TOKENIZER_SIZE",
-    "XML_TEMPLATE",
     "config_of",
-    "encode",
     "expert_count",
     "layer_plans",
     "linear",

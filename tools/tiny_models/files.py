@@ -1,36 +1,28 @@
 """Writing JSON and safetensors."""
 
 import json
-import struct
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from . import tensor_files
+
 Json = dict[str, Any]
 Floats = NDArray[np.float32]
 
 
-def encode(values: Floats, dtype: str) -> tuple[str, bytes]:
+def encode(values: Floats, dtype: str) -> tensor_files.Tensor:
     if dtype == "bfloat16":
         bits = values.view(np.uint32)
-        return "BF16", ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype("<u2").tobytes()
-    name, layout = {"float16": ("F16", "<f2"), "float32": ("F32", "<f4")}[dtype]
-    return name, values.astype(layout).tobytes()
+        return "BF16", ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype("<u2")
+    name = {"float16": "F16", "float32": "F32"}[dtype]
+    return name, values.astype(tensor_files.layout(name))
 
 
 def write_safetensors(path: Path, named: list[tuple[str, Floats]], dtype: str) -> None:
-    header: Json = {"__metadata__": {"format": "pt"}}
-    data = bytearray()
-    for name, values in named:
-        type_name, raw = encode(values, dtype)
-        offsets = [len(data), len(data) + len(raw)]
-        header[name] = {"dtype": type_name, "shape": values.shape, "data_offsets": offsets}
-        data += raw
-    text = json.dumps(header, separators=(",", ":")).encode()
-    text += b" " * (-len(text) % 8)
-    path.write_bytes(struct.pack("<Q", len(text)) + text + data)
+    tensor_files.write_in_order(path, {name: encode(values, dtype) for name, values in named})
 
 
 def write_json(path: Path, value: Json) -> None:

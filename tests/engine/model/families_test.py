@@ -6,8 +6,16 @@ import numpy as np
 import pytest
 
 from tests.engine.model.folders import CONFIG, GONE, SETTINGS, change
-from tests.engine.model.layouts_test import PLAIN, renamed, reshaped, rewrite, transposed, without
-from tests.engine.model.twins_test import PORTABLE, fingerprint
+from tests.engine.model.weights import (
+    PLAIN,
+    PORTABLE,
+    fingerprint,
+    renamed,
+    reshaped,
+    rewrite,
+    transposed,
+    without,
+)
 from tools import quantised_models, tiny_models
 from tools.quantised_models import stored
 

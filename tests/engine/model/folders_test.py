@@ -4,13 +4,12 @@ import gzip
 import json
 import shutil
 
-import numpy as np
 import pytest
 
 from tests import harness
 from tests.engine.model import folders
 from tests.engine.model.folders import GENERATION, GENERATIONS, PROMPT, TOKENIZERS, Folder
-from tools import tiny_models
+from tools import quantised_models, tiny_models
 
 RECORDED = json.loads(folders.RECORDED.read_text())
 GREEDY = {"prompt": PROMPT, "temperature": 0, "max_tokens": 6, "return_token_ids": True}
@@ -103,8 +102,7 @@ def test_a_head_that_repeats_the_embedding_stays_tied(verbatim, tmp_path, dtype)
     """In another type it could not be used, so that one shows that it is not."""
     folder = tiny_models.write_model(tmp_path / "model")
     [embedding, *_] = tiny_models.tensors(json.loads((folder / folders.CONFIG).read_text()), 0)
-    rounded = np.frombuffer(tiny_models.encode(embedding[1], "bfloat16")[1], "<u2")
-    head = (rounded.astype("<u4") << 16).view("<f4").reshape(embedding[1].shape)
+    _, head = quantised_models.to_float(embedding[1], "BF16")
     (folder / "model.safetensors").rename(folder / "a.safetensors")
     tiny_models.write_safetensors(folder / "b.safetensors", [("lm_head.weight", head)], dtype)
     index = {"weight_map": {"a": "a.safetensors", "b": "b.safetensors"}}

@@ -1,53 +1,30 @@
 """Every way to store experts, and a text model beside a vision tower, gives the same bits."""
 
 import json
-import re
 
 import numpy as np
 import pytest
 
 from tests.engine.model.folders import CONFIG, GONE, change
-from tests.engine.model.twins_test import PORTABLE, fingerprint
+from tests.engine.model.weights import (
+    PLAIN,
+    PORTABLE,
+    fingerprint,
+    renamed,
+    reshaped,
+    rewrite,
+    transposed,
+    without,
+)
 from tools import quantised_models, tiny_models
 from tools.quantised_models import (
     LAYOUTS,
-    Stored,
     fuse_experts,
-    read_safetensors,
     stored,
-    write_safetensors,
 )
 
-PLAIN = quantised_models.Layout([None], {})
 EXPERTS = "model.layers.0.mlp.experts"
 GATE_UP, DOWN = f"{EXPERTS}.gate_up_proj", f"{EXPERTS}.down_proj"
-
-
-def rewrite(folder, edit):
-    """Leaves one file, with the tensors that `edit` makes of the folder's."""
-    named = {}
-    for path in folder.glob("*.safetensors"):
-        named |= read_safetensors(path)
-        path.unlink()
-    write_safetensors(folder / "model.safetensors", edit(named))
-    return folder
-
-
-def renamed(*pairs):
-    def rename(name):
-        for old, new in pairs:
-            name = name.replace(old, new)
-        return name
-
-    return lambda named: {rename(name): tensor for name, tensor in named.items()}
-
-
-def without(pattern):
-    return lambda named: {name: t for name, t in named.items() if not re.fullmatch(pattern, name)}
-
-
-def reshaped(name, how):
-    return lambda named: named | {name: Stored(named[name].type, how(named[name].array))}
 
 
 def fused(edit):
@@ -81,10 +58,6 @@ def test_fused_experts_in_codes(verbatim, tmp_path, layout):
     model = quantised_models.write_model(tmp_path / "model", layout, "qwen3_moe", **sizes)
     want = fingerprint(verbatim, model, PORTABLE)
     assert fingerprint(verbatim, rewrite(model, fuse_experts), PORTABLE) == want
-
-
-def transposed(array):
-    return array.swapaxes(1, 2)
 
 
 def both_transposed(named):

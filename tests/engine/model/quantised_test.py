@@ -8,11 +8,12 @@ import shutil
 import numpy as np
 import pytest
 
+from tests.engine.model.folders import CONFIG, change
 from tests.service.hub.mock_hub import NAME
 from tools import quantised_models
 from tools.quantised_models import LAYOUTS, Stored, read_safetensors, stored, write_safetensors
 
-CONFIG, MODELOPT, WEIGHTS = "config.json", "hf_quant_config.json", "model.safetensors"
+MODELOPT, WEIGHTS = "hf_quant_config.json", "model.safetensors"
 UP = "model.layers.0.mlp.up_proj"  # [320, 128]
 BODY = {"prompt": "Hello, the people", "temperature": 0, "max_tokens": 2}
 
@@ -22,10 +23,6 @@ def write(tmp_path):
     return lambda layout, name="model", **options: quantised_models.write_model(
         tmp_path / name, layout, num_hidden_layers=1, **options
     )
-
-
-def edit_json(path, **members):
-    path.write_text(json.dumps(json.loads(path.read_text()) | members))
 
 
 def edit_tensors(folder, edit):
@@ -112,7 +109,7 @@ def test_on_the_hub_it_is_refused_before_the_weights_come(
     verbatim, hub, write, layout, file, members, words
 ):
     folder = write(layout)
-    edit_json(folder / file, **members)
+    change(folder / file, members)
     hub.publish(folder)
     for command in [("pull", NAME), ("run", "-m", NAME, "Hi"), ("run", "-m", folder, "Hi")]:
         verbatim(*command).fails(2, file, words)
@@ -143,7 +140,7 @@ def test_the_published_configs_pass(verbatim, tiny_model, tmp_path, shared):
     names = ["DeepSeek-V3", "Devstral-Small-2-24B-Instruct", "Qwen3.6-27B-NVFP4"]
     for name in [*names, "Gemma-4-31B-IT-NVFP4"]:
         config = json.loads(shared(f"data/model-configs/{name}/{CONFIG}").read_text())
-        edit_json(folder / CONFIG, quantization_config=config["quantization_config"])
+        change(folder / CONFIG, {"quantization_config": config["quantization_config"]})
         verbatim("pull", folder).ok()
     for name in ["Llama-3.1-70B-Instruct-FP8", "Qwen3.6-27B-NVFP4"]:
         shutil.copyfile(shared(f"data/model-configs/{name}/{MODELOPT}"), folder / MODELOPT)
@@ -162,10 +159,10 @@ def last(ending, value):
     return lambda tensors: tensors[f"{UP}.{ending}"].array.reshape(-1).put(-1, value)
 
 
-def reshaped(ending, change):
+def reshaped(ending, how):
     def edit(tensors):
         type_name, array = tensors[f"{UP}.{ending}"]
-        tensors[f"{UP}.{ending}"] = Stored(type_name, change(array))
+        tensors[f"{UP}.{ending}"] = Stored(type_name, how(array))
 
     return edit
 
@@ -246,7 +243,9 @@ def test_a_bad_tensor_is_named(verbatim, write, layout, edit, words):
 
 def test_scales_that_two_schemes_read_differently_are_named(verbatim, write):
     folder = write("gptq")
-    edit_json(folder / CONFIG, quantization_config=like("gptq", dynamic={"x": {"group_size": 33}}))
+    change(
+        folder / CONFIG, {"quantization_config": like("gptq", dynamic={"x": {"group_size": 33}})}
+    )
     verbatim("pull", folder).fails(2, "scales fits two schemes")
 
 
@@ -288,9 +287,8 @@ def test_a_receipt_names_the_files_and_replays(verbatim, write, layout):
     [answer] = verbatim.answers(folder, [BODY])
     names = sorted(path.name for path in folder.iterdir() if path.name != MODELOPT)
     sums = [f"{hashlib.sha256((folder / n).read_bytes()).hexdigest()}  {n}\n" for n in names]
-    assert (
-        hashlib.sha256("".join(sums).encode()).hexdigest()[:12] in answer["audit"]["model_digest"]
-    )
+    digest = hashlib.sha256("".join(sums).encode()).hexdigest()
+    assert answer["audit"]["model_digest"] == f"sha256:{digest}"
     for flags in [(), ("--isa", "reference")]:
         assert verbatim("replay", "--all", "--json", *flags).ok().json()["matched"] == 1
 

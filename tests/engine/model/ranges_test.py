@@ -8,8 +8,7 @@ from itertools import cycle
 import pytest
 
 from tests import harness
-from tests.engine.model.layouts_test import PLAIN, rewrite
-from tests.engine.model.twins_test import AWKWARD_FAMILIES
+from tests.engine.model.weights import AWKWARD_FAMILIES, PLAIN, rewrite
 from tools import quantised_models, tiny_models
 from tools.quantised_models import LAYOUTS, fuse_experts
 

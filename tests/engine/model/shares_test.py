@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.engine.model.twins_test import PORTABLE, SPARSE_AND_RECURRENT, fingerprint
+from tests.engine.model.weights import PORTABLE, SPARSE_AND_RECURRENT, fingerprint
 from tests.harness import SOAKING
 from tools import quantised_models
 from tools.quantised_models import LAYOUTS

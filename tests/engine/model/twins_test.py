@@ -6,30 +6,15 @@ from itertools import cycle, product
 
 import pytest
 
+from tests.engine.model.weights import AWKWARD_FAMILIES, PORTABLE, SPARSE_AND_RECURRENT, fingerprint
 from tests.harness import SOAKING
 from tools import quantised_models
 from tools.quantised_models import LAYOUTS, read_safetensors, to_float, write_safetensors
 
-PORTABLE = "portable-1"
 PROFILES = {PORTABLE: "float32", "hopper-1": "bfloat16", "ampere-1": "bfloat16"}
 GPUS = {PORTABLE: 90, "hopper-1": 90, "ampere-1": 80}
-BODY = {"prompt": "Hello, the people of the water", "temperature": 0, "max_tokens": 2}
 
-# Between them: fused tensors, biases, shards, a head of its own, f16 and f32, and sides that no
-# group, block or word divides.
-AWKWARD_FAMILIES = ["phi3", "llama_biased", "llama2"]
-
-# As they are published. The last mixes formats among one block's experts.
-SPARSE_AND_RECURRENT = [
-    ("fp8-block", "qwen3_5", "hopper-1"),
-    ("fp8-block", "qwen3_5_moe", PORTABLE),
-    ("modelopt-nvfp4", "qwen3_5_moe", "hopper-1"),
-    ("int4", "qwen3_5", PORTABLE),
-    ("gptq-ordered", "qwen3_moe", PORTABLE),
-    ("awq", "mixtral", "ampere-1"),
-    ("mixed", "qwen3_5_moe", PORTABLE),
-]
-# Likewise. Under GPTQ, a matrix that gives both keys and values is stored transposed.
+# As they are published. Under GPTQ, a matrix that gives both keys and values is stored transposed.
 SLIDING_AND_GROWING = [
     ("mxfp4", "gpt_oss", PORTABLE),
     ("mxfp4", "gpt_oss", "hopper-1"),
@@ -40,11 +25,6 @@ SLIDING_AND_GROWING = [
     ("fp8-mistral", "ministral3", "ampere-1"),
 ]
 PUBLISHED = SPARSE_AND_RECURRENT + SLIDING_AND_GROWING
-
-
-def fingerprint(program, model, profile, *flags):
-    [answer] = program.answers(model, [BODY], "--arithmetic", profile, "--kv-tokens", 256, *flags)
-    return answer["choices"][0]["fingerprint"]
 
 
 def twins(folder, layout, family, profile):

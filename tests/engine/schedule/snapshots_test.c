@@ -78,6 +78,9 @@ START_TEST(chats_that_arrive_together_compute_their_system_prompt_once)
     ck_assert_uint_eq(engine_get_stats(e).prefill_tokens, 200 + 5 * 30);
     engine_close(e);
     for (size_t i = 0; i < 5; i++) {
+        outcome want = run_one(alone, batch[i]);
+        expect_same_outcome(&got[i], &want, "arriving together");
+        outcome_free(&want);
         outcome_free(&got[i]);
         job_free(&jobs[i]);
     }

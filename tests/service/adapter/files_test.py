@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 from tests.harness import SOAKING
-from tools import tensor_files
-from tools.tiny_models import CHAT_TEMPLATE, FAMILIES
+from tools.tiny_models import CHAT_TEMPLATE, FAMILIES, tensor_files
 from tools.tiny_models.adapters import CONFIG, WEIGHTS, WRAPPER
 
 Q = f"{WRAPPER}model.layers.0.self_attn.q_proj"

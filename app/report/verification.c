@@ -73,10 +73,12 @@ static void describe_ends(const audit_report *v, buf *text)
                    plural(v->n_clock_jumps));
 }
 
-/* The caller frees the list, which has a paragraph for each log and then one for all. */
-static str_list describe_unread(const audit_report *v)
+/* What the verdict does not vouch for, in paragraphs. The caller frees the list. */
+static str_list describe_caveats(const audit_report *v)
 {
     str_list lines = {0};
+    for (size_t i = 0; i < v->not_covered.n; i++)
+        vec_push(&lines, str_format("Not covered: %s.", v->not_covered.at[i]));
     vec_foreach (const unread_records, unread, &v->unread) {
         buf line = {0};
         buf_printf(&line, "Not read again: the first %" PRIu64 " record%s of %s, verified ",
@@ -87,10 +89,12 @@ static str_list describe_unread(const audit_report *v)
             buf_printf(&line, "between %s and %s.", unread->since.text, unread->verified.text);
         vec_push(&lines, buf_release(&line));
     }
-    if (lines.n)
+    if (v->unread.n)
         vec_push(&lines, str_copy("The log still commits to those very records. But a later loss "
                                   "of them, a change to their content or index entries, or text "
                                   "that a later erasure left behind would not show."));
+    for (size_t i = 0; i < v->clock_jumps.n; i++)
+        vec_push(&lines, str_format("Times are unreliable: %s.", v->clock_jumps.at[i]));
     return lines;
 }
 
@@ -147,14 +151,10 @@ void verification_write_text(const audit_report *v, buf *out)
             buf_printf(out, "%s: %" PRIu64 " record%s came after the checkpoint.\n",
                        log->identity.origin, after, plural(after));
     }
-    for (size_t i = 0; i < v->not_covered.n; i++)
-        buf_printf(out, "Not covered: %s.\n", v->not_covered.at[i]);
-    str_list unread = describe_unread(v);
-    vec_foreach (char *, line, &unread)
+    str_list caveats = describe_caveats(v);
+    vec_foreach (char *, line, &caveats)
         buf_printf(out, "%s\n", *line);
-    str_list_free(&unread);
-    for (size_t i = 0; i < v->clock_jumps.n; i++)
-        buf_printf(out, "Times are unreliable: %s.\n", v->clock_jumps.at[i]);
+    str_list_free(&caveats);
     char *verdict = headline(v), *extent = describe_extent(v);
     buf_printf(out, "%s: %s\n", verdict, extent);
     free(verdict);
@@ -263,14 +263,10 @@ void verification_write_page(const audit_report *v, const table *inputs, const t
     html_table(out, inputs);
     table checks = checks_table(v);
     add_section(out, "Checks", &checks);
-    for (size_t i = 0; i < v->not_covered.n; i++)
-        html_paragraph(out, "Not covered: %s.", v->not_covered.at[i]);
-    str_list unread = describe_unread(v);
-    vec_foreach (char *, line, &unread)
+    str_list caveats = describe_caveats(v);
+    vec_foreach (char *, line, &caveats)
         html_paragraph(out, "%s", *line);
-    str_list_free(&unread);
-    for (size_t i = 0; i < v->clock_jumps.n; i++)
-        html_paragraph(out, "Times are unreliable: %s.", v->clock_jumps.at[i]);
+    str_list_free(&caveats);
     add_findings(v, out);
     anchoring_write_page(v, out);
     add_counts(v, out);
